@@ -1,0 +1,303 @@
+//! One agent process: its handshake, its turns, and the requests that it makes of us.
+
+use std::time::Duration;
+
+use agent_client_protocol_schema::ProtocolVersion;
+use agent_client_protocol_schema::v1 as acp;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::codec::Frame;
+use super::updates::Updates;
+use super::wire::Wire;
+use super::{Decision, Refusal, Reply, Request, Responder, errors};
+use crate::event::{Failure, FailureKind, text};
+use crate::process::{Child, Launch, Log};
+
+/// Requests beyond this many unanswered ones are refused.
+const MOST_OPEN_REQUESTS: usize = 64;
+
+pub struct Client {
+    pub(super) wire: Wire,
+    /// The agent's answer to `initialize`.
+    pub(super) greeting: Value,
+    pub(super) session: Option<String>,
+    pub(super) updates: Updates,
+    /// The id of the prompt that is being answered.
+    turn: Option<Value>,
+    cancelled: bool,
+    open_requests: Vec<Responder>,
+}
+
+pub enum Incoming {
+    /// A sign of life, and what the agent is now doing if that has changed.
+    Update(Option<String>),
+    Request(Responder, Box<Request>),
+    /// The agent no longer wants the answer to a request, and has been told that it gets none.
+    Withdrawn,
+    TurnEnded {
+        end: TurnEnd,
+        tokens: Option<u64>,
+    },
+}
+
+pub enum TurnEnd {
+    Finished,
+    Cancelled,
+    Failed(Failure),
+}
+
+impl Client {
+    pub async fn start(
+        launch: &Launch,
+        transcript: Log,
+        deadline: Duration,
+    ) -> Result<Self, Failure> {
+        let mut client = Self {
+            wire: Wire::open(launch, transcript)?,
+            greeting: Value::Null,
+            session: None,
+            updates: Updates::default(),
+            turn: None,
+            cancelled: false,
+            open_requests: Vec::new(),
+        };
+        let greeted = client.initialize(deadline).await;
+        if greeted.is_err() {
+            client.stop().await;
+        }
+        greeted.map(|()| client)
+    }
+
+    async fn initialize(&mut self, deadline: Duration) -> Result<(), Failure> {
+        let files = acp::FileSystemCapabilities::new().read_text_file(true).write_text_file(true);
+        let request = acp::InitializeRequest::new(ProtocolVersion::V1)
+            .client_capabilities(acp::ClientCapabilities::new().fs(files).terminal(true))
+            .client_info(acp::Implementation::new("orchestrate", env!("CARGO_PKG_VERSION")));
+        self.greeting = self.call("initialize", request, deadline).await?;
+        match &self.greeting["protocolVersion"] {
+            version if version == 1 => Ok(()),
+            version => Err(Failure::new(
+                FailureKind::Config,
+                format!("the agent speaks ACP protocol version {version}, and we speak version 1"),
+            )),
+        }
+    }
+
+    pub fn process(&mut self) -> &mut Child {
+        &mut self.wire.child
+    }
+
+    pub async fn stop(&mut self) {
+        let _ = self.wire.child.stop().await;
+    }
+
+    pub fn record_in(&mut self, transcript: Log) {
+        self.wire.transcript = transcript;
+    }
+
+    /// Starts a turn, which [`Self::next`] then follows.
+    pub fn prompt(&mut self, text: String) {
+        let session = self.session.clone().unwrap_or_default();
+        let request = acp::PromptRequest::new(
+            session,
+            vec![acp::ContentBlock::Text(acp::TextContent::new(text))],
+        );
+        self.updates.begin_turn();
+        self.cancelled = false;
+        self.turn = Some(self.wire.request("session/prompt", request));
+    }
+
+    /// Asks the agent to end its turn. From here on its requests are answered as cancelled.
+    pub fn cancel(&mut self) {
+        let session = self.session.clone().unwrap_or_default();
+        self.wire.notify("session/cancel", acp::CancelNotification::new(session));
+        self.cancelled = true;
+        self.abandon_requests();
+    }
+
+    /// Dropping this future loses nothing.
+    pub async fn next(&mut self) -> Result<Incoming, Failure> {
+        let frame = self.wire.receive().await?;
+        Ok(self.interpret(frame))
+    }
+
+    /// Answers a request, unless it has been answered as cancelled.
+    pub fn respond(&mut self, responder: &Responder, answer: Result<Reply, Refusal>) {
+        if let Some(position) = self.open_requests.iter().position(|open| open.id == responder.id) {
+            self.open_requests.swap_remove(position);
+            if matches!(answer, Ok(Reply::Permission(Decision::Deny))) {
+                self.updates.mark_refused(&responder.tool_call_id);
+            }
+            self.wire.respond(&responder.id, responder.encode(answer));
+        }
+    }
+
+    pub fn is_awaiting(&self, responder: &Responder) -> bool {
+        self.open_requests.iter().any(|open| open.id == responder.id)
+    }
+
+    pub fn is_in_turn(&self) -> bool {
+        self.turn.is_some()
+    }
+
+    pub fn reply(&self) -> &str {
+        self.updates.reply()
+    }
+
+    pub fn used_tools(&self) -> bool {
+        self.updates.used_tools
+    }
+
+    pub fn has_open_tool_call(&self) -> bool {
+        self.updates.has_open_tool_call()
+    }
+
+    pub fn has_running_command(&self) -> bool {
+        self.updates.has_running_command()
+    }
+
+    /// What the session has cost so far.
+    pub fn cost_usd(&self) -> Option<f64> {
+        self.updates.cost_usd
+    }
+
+    /// A failure of the process, with the end of its stderr as evidence.
+    pub fn failure(&self, kind: FailureKind, message: String) -> Failure {
+        self.wire.failure(kind, message)
+    }
+
+    pub(super) async fn call(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+        deadline: Duration,
+    ) -> Result<Value, Failure> {
+        self.try_call(method, params, deadline)
+            .await?
+            .map_err(|error| errors::from_rpc(method, &error))
+    }
+
+    /// The outer error is the process's; the inner one is the agent's answer.
+    pub(super) async fn try_call(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+        deadline: Duration,
+    ) -> Result<Result<Value, Value>, Failure> {
+        let awaited = self.wire.request(method, params);
+        let answer = timeout(deadline, async {
+            loop {
+                match self.wire.receive().await? {
+                    Frame::Response { id, result } if id == awaited => return Ok(result),
+                    frame => drop(self.interpret(frame)),
+                }
+            }
+        });
+        match answer.await {
+            Ok(answer) => answer.map_err(|death: Failure| Failure {
+                message: format!("{} during `{method}`", death.message),
+                ..death
+            }),
+            Err(_) => {
+                let deadline = humantime::format_duration(deadline);
+                Err(self.failure(
+                    FailureKind::Timeout,
+                    format!("the agent timed out: no answer to `{method}` in {deadline}"),
+                ))
+            }
+        }
+    }
+
+    fn interpret(&mut self, frame: Frame) -> Incoming {
+        match frame {
+            Frame::Request { id, method, params } => self.admit(id, &method, params),
+            Frame::Notification { method, params }
+                if method == "session/update" && self.is_ours(&params) =>
+            {
+                Incoming::Update(self.updates.apply(&params["update"]))
+            }
+            Frame::Notification { method, params } if method == "$/cancel_request" => {
+                let withdrawn =
+                    self.open_requests.iter().find(|open| open.id == params["requestId"]);
+                if let Some(responder) = withdrawn.cloned() {
+                    self.respond(&responder, Err(Refusal::Cancelled));
+                }
+                Incoming::Withdrawn
+            }
+            Frame::Response { id, result } if Some(&id) == self.turn.as_ref() => {
+                self.turn = None;
+                self.abandon_requests();
+                let tokens =
+                    result.as_ref().ok().and_then(|response| tokens_used(&response["usage"]));
+                Incoming::TurnEnded { end: self.turn_end(result), tokens }
+            }
+            _ => Incoming::Update(None),
+        }
+    }
+
+    fn admit(&mut self, id: Value, method: &str, params: Value) -> Incoming {
+        let responder = Responder::new(id, method, &params);
+        let is_ours = self.is_ours(&params);
+        let refusal = match Request::parse(method, params, &self.updates) {
+            Err(refusal) => refusal,
+            Ok(_) if !is_ours => Refusal::NotFound("no such session".into()),
+            // Outside a turn the worktree is being checked, or belongs to another task.
+            Ok(_) if self.turn.is_none() || self.cancelled => Refusal::Cancelled,
+            Ok(_) if self.open_requests.len() >= MOST_OPEN_REQUESTS => {
+                Refusal::Failed("too many open requests".into())
+            }
+            Ok(request) => {
+                self.updates.used_tools = true;
+                self.open_requests.push(responder.clone());
+                return Incoming::Request(responder, Box::new(request));
+            }
+        };
+        self.wire.respond(&responder.id, responder.encode(Err(refusal)));
+        Incoming::Update(None)
+    }
+
+    fn is_ours(&self, params: &Value) -> bool {
+        self.session.is_some() && params["sessionId"].as_str() == self.session.as_deref()
+    }
+
+    fn abandon_requests(&mut self) {
+        for responder in std::mem::take(&mut self.open_requests) {
+            self.wire.respond(&responder.id, responder.encode(Err(Refusal::Cancelled)));
+        }
+    }
+
+    fn turn_end(&self, result: Result<Value, Value>) -> TurnEnd {
+        let response = match result {
+            Ok(response) => response,
+            Err(error) => return TurnEnd::Failed(errors::from_rpc("session/prompt", &error)),
+        };
+        let said = self.reply().rsplit("\n\n").next().unwrap_or_default();
+        let (kind, message) = match response["stopReason"].as_str().unwrap_or("none") {
+            "cancelled" => return TurnEnd::Cancelled,
+            "end_turn" if !self.updates.system_error => return TurnEnd::Finished,
+            "end_turn" => {
+                let error = text::tail(said, 1000);
+                (
+                    errors::outage_in(error).unwrap_or(FailureKind::Agent),
+                    format!("the agent's turn failed: {error}"),
+                )
+            }
+            "refusal" => (
+                FailureKind::Refusal,
+                format!("the model refused the task (stop reason `refusal`). {said}"),
+            ),
+            other => (
+                FailureKind::Agent,
+                format!("the turn ended early, with the stop reason `{other}`"),
+            ),
+        };
+        TurnEnd::Failed(Failure::new(kind, message))
+    }
+}
+
+fn tokens_used(usage: &Value) -> Option<u64> {
+    let sum = || usage["inputTokens"].as_u64()?.checked_add(usage["outputTokens"].as_u64()?);
+    usage["totalTokens"].as_u64().or_else(sum)
+}

@@ -1,0 +1,182 @@
+//! Cuts an agent's stdout into JSON-RPC frames, and tells them from noise.
+
+use std::io;
+
+use bytes::{Buf, BytesMut};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use tokio_util::codec::Decoder;
+
+pub const LARGEST_FRAME: usize = 64 << 20;
+
+/// How many `{` in a line are tried as the start of a frame, which keeps reading linear.
+const MOST_RECOVERY_TRIES: usize = 8;
+
+/// Splits on newlines, looking at each byte once.
+pub struct Lines {
+    limit: usize,
+    searched: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Frame {
+    Request { id: Value, method: String, params: Value },
+    Notification { method: String, params: Value },
+    Response { id: Value, result: Result<Value, Value> },
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    jsonrpc: Option<String>,
+    /// `null` is an id too.
+    #[serde(default, deserialize_with = "present")]
+    id: Option<Value>,
+    method: Option<String>,
+    #[serde(default)]
+    params: Value,
+    #[serde(default, deserialize_with = "present")]
+    result: Option<Value>,
+    error: Option<Value>,
+}
+
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+impl Lines {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, searched: 0 }
+    }
+}
+
+impl Decoder for Lines {
+    type Item = String;
+    type Error = io::Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<String>> {
+        let newline = memchr::memchr(b'\n', &buffer[self.searched..]).map(|at| self.searched + at);
+        if newline.unwrap_or(buffer.len()) > self.limit {
+            let message =
+                format!("it sent a frame larger than the limit of {} MiB", self.limit >> 20);
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        let Some(newline) = newline else {
+            self.searched = buffer.len();
+            return Ok(None);
+        };
+        self.searched = 0;
+        let line = String::from_utf8_lossy(&buffer[..newline]).into_owned();
+        buffer.advance(newline + 1);
+        if newline > 1 << 20 {
+            // Or the buffer would stay this large for as long as the agent lives.
+            *buffer = BytesMut::from(&buffer[..]);
+        }
+        Ok(Some(line))
+    }
+
+    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<String>> {
+        if buffer.last().is_some_and(|&last| last != b'\n') {
+            buffer.extend_from_slice(b"\n");
+        }
+        self.decode(buffer)
+    }
+}
+
+/// The frame in `line` and its text, even with log output or terminal escapes glued to it.
+pub fn parse(line: &str) -> Option<(Frame, &str)> {
+    line.match_indices('{').take(MOST_RECOVERY_TRIES).find_map(|(start, _)| {
+        let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<Envelope>();
+        let envelope = values.next()?.ok()?;
+        // A structured log line can have an `id` or a `method` as well.
+        envelope.jsonrpc.as_ref()?;
+        let frame = match envelope {
+            Envelope { method: Some(method), id: Some(id), params, .. } => {
+                Frame::Request { id, method, params }
+            }
+            Envelope { method: Some(method), params, .. } => Frame::Notification { method, params },
+            Envelope { id: Some(id), error: Some(error), .. } => {
+                Frame::Response { id, result: Err(error) }
+            }
+            Envelope { id: Some(id), result: Some(result), .. } => {
+                Frame::Response { id, result: Ok(result) }
+            }
+            _ => return None,
+        };
+        Some((frame, &line[start..start + values.byte_offset()]))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn decode_in_pieces(
+        stream: &[u8],
+        limit: usize,
+        rng: &mut fastrand::Rng,
+    ) -> io::Result<Vec<String>> {
+        let (mut codec, mut buffer, mut lines) = (Lines::new(limit), BytesMut::new(), Vec::new());
+        let mut rest = stream;
+        while !rest.is_empty() {
+            let (piece, after) = rest.split_at(rng.usize(1..=rest.len().min(40)));
+            rest = after;
+            buffer.extend_from_slice(piece);
+            while let Some(line) = codec.decode(&mut buffer)? {
+                lines.push(line);
+            }
+            assert!(buffer.len() <= limit);
+        }
+        lines.extend(codec.decode_eof(&mut buffer)?);
+        Ok(lines)
+    }
+
+    #[test]
+    fn every_frame_survives_noise_and_any_split() {
+        let noise = [
+            "",
+            "\x1b[2K",
+            "\x1b]0;title\x07",
+            "[info] {not json} ",
+            "{\"level\":1,\"id\":1}",
+            "\u{feff}",
+        ];
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut stream, mut sent) = (Vec::new(), Vec::new());
+            for _ in 0..rng.usize(1..10) {
+                let id =
+                    rng.choice([json!(0), json!("a-b"), json!(null), json!(i64::MIN)]).unwrap();
+                let params =
+                    json!((0..rng.usize(..30)).map(|_| rng.char(..)).collect::<String>() + "\n{");
+                let frame = json!({"jsonrpc": "2.0", "id": id, "method": "m", "params": params});
+                sent.push(Frame::Request { id, method: "m".into(), params });
+                stream.extend((0..rng.usize(..20)).map(|_| rng.u8(..)).chain([b'\n']));
+                let (before, after) =
+                    (rng.choice(noise).unwrap(), rng.choice(["", "\r", " x"]).unwrap());
+                stream.extend(format!("{before}{frame}{after}\n").bytes());
+            }
+            stream.truncate(stream.len() - rng.usize(..2));
+            let lines = decode_in_pieces(&stream, 1000, &mut rng).unwrap();
+            let received: Vec<_> = lines.iter().filter_map(|line| Some(parse(line)?.0)).collect();
+            assert_eq!(received, sent, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_line_is_refused_exactly_when_it_passes_the_limit() {
+        for seed in 0..100 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let length = rng.usize(95..105);
+            let stream = format!("short\n{}\n", "x".repeat(length));
+            assert_eq!(decode_in_pieces(stream.as_bytes(), 100, &mut rng).is_err(), length > 100);
+        }
+    }
+
+    #[test]
+    fn a_null_result_is_a_response() {
+        let (frame, _) = parse(r#"{"jsonrpc":"2.0","id":3,"result":null}"#).unwrap();
+        assert_eq!(frame, Frame::Response { id: json!(3), result: Ok(Value::Null) });
+    }
+}

@@ -1,0 +1,106 @@
+//! Sorts an agent's errors into kinds. Text may label a failure here; it never causes one.
+
+use serde_json::Value;
+
+use crate::event::{Failure, FailureKind, text};
+
+pub const AUTH_REQUIRED: i64 = -32000;
+
+const SIGNS: [(FailureKind, &[&str]); 3] = [
+    (
+        FailureKind::Quota,
+        &[
+            "429",
+            "rate limit",
+            "ratelimit",
+            "rate limited",
+            "too many requests",
+            "quota",
+            "usage limit",
+            "usagelimitexceeded",
+            "hit your limit",
+            "limit reached",
+            "credit balance",
+            "billing error",
+            "resource exhausted",
+        ],
+    ),
+    (
+        FailureKind::Login,
+        &[
+            "401",
+            "unauthorized",
+            "authentication required",
+            "authentication failed",
+            "authentication error",
+            "invalid api key",
+            "incorrect api key",
+            "not logged in",
+            "please run login",
+            "please log in",
+            "missing environment variable",
+        ],
+    ),
+    (
+        FailureKind::Overload,
+        &[
+            "500",
+            "502",
+            "503",
+            "504",
+            "529",
+            "overloaded",
+            "server error",
+            "serveroverloaded",
+            "high demand",
+            "service unavailable",
+            "at capacity",
+            "stream disconnected",
+            "connection error",
+        ],
+    ),
+];
+
+/// The outage that an error's text describes, if any.
+pub fn outage_in(text: &str) -> Option<FailureKind> {
+    let words = text::head(text, 8000).split(|letter: char| !letter.is_alphanumeric());
+    let words = format!(
+        " {} ",
+        words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").to_lowercase()
+    );
+    let matches = |signs: &[&str]| signs.iter().any(|sign| words.contains(&format!(" {sign} ")));
+    SIGNS.iter().find(|(_, signs)| matches(signs)).map(|(kind, _)| *kind)
+}
+
+/// The failure for a JSON-RPC error. The cause often hides in `data`, so that is read and shown too.
+pub fn from_rpc(method: &str, error: &Value) -> Failure {
+    let message = error["message"].as_str().unwrap_or("no message");
+    let data = error.get("data").filter(|data| !data.is_null()).map(|data| format!(" {data}"));
+    let text = format!("{message}{}", data.unwrap_or_default());
+    let by_code = (error["code"] == AUTH_REQUIRED).then_some(FailureKind::Login);
+    // Some agents use the code for "authentication required" for any error.
+    let kind = outage_in(&text).or(by_code).unwrap_or(FailureKind::Agent);
+    Failure::new(kind, format!("`{method}` failed: {text}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_wrappers_errors_get_their_kinds() {
+        let internal = |data| json!({"code": -32603, "message": "Internal error", "data": data});
+        for (error, kind) in [
+            (json!({"code": -32000, "message": "Sign in"}), FailureKind::Login),
+            (internal(json!({"errorKind": "rate_limit"})), FailureKind::Quota),
+            (internal(json!({"errorKind": "server_error"})), FailureKind::Overload),
+            (internal(json!({"info": {"http_status_code": 429}})), FailureKind::Quota),
+            (internal(json!({"codexErrorInfo": "usageLimitExceeded"})), FailureKind::Quota),
+            (internal(json!({"errorKind": "unknown", "request": "a4291"})), FailureKind::Agent),
+        ] {
+            assert_eq!(from_rpc("session/prompt", &error).kind, kind, "{error}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The client side of the Agent Client Protocol, version 1.
+//!
+//! Nothing reads ahead: a frame is taken from the pipe only when its caller asks for the next one,
+//! so an agent that floods us is slowed by its own pipe.
+
+mod client;
+mod codec;
+mod errors;
+mod request;
+mod session;
+mod updates;
+mod wire;
+
+pub use client::{Client, Incoming, TurnEnd};
+pub use errors::outage_in;
+pub use request::{Decision, Refusal, Reply, Request, Responder, ToolUse};
+pub use session::SessionSetup;

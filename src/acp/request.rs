@@ -1,0 +1,251 @@
+//! The agent's requests and our answers, converted from and to the protocol's types.
+
+use std::path::PathBuf;
+
+use agent_client_protocol_schema::v1 as acp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::updates::Updates;
+use crate::event::text;
+
+#[derive(Debug)]
+pub enum Request {
+    Permission(ToolUse),
+    ReadFile {
+        path: PathBuf,
+        line: Option<u32>,
+        limit: Option<u32>,
+    },
+    WriteFile {
+        path: PathBuf,
+        content: String,
+    },
+    CreateTerminal {
+        command: String,
+        args: Vec<String>,
+        env: Vec<(String, String)>,
+        cwd: Option<PathBuf>,
+        output_limit: Option<u64>,
+    },
+    TerminalOutput(String),
+    AwaitTerminal(String),
+    KillTerminal(String),
+    ReleaseTerminal(String),
+}
+
+/// What an agent wants to do, as far as it has told us.
+#[derive(Clone, Debug, Default)]
+pub struct ToolUse {
+    /// An ACP tool kind, or `mcp`. Empty if unknown.
+    pub kind: String,
+    pub title: String,
+    pub paths: Vec<PathBuf>,
+    /// As a shell line.
+    pub command: Option<String>,
+    pub cwd: Option<PathBuf>,
+    /// The URL of a fetch, or `SERVER/TOOL` for MCP.
+    pub target: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Permission(Decision),
+    FileContent(String),
+    Terminal(String),
+    Output { output: String, truncated: bool, exit: Option<std::process::ExitStatus> },
+    Exit(std::process::ExitStatus),
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Allow,
+    Deny,
+}
+
+#[derive(Debug)]
+pub enum Refusal {
+    UnknownMethod,
+    Invalid(String),
+    NotFound(String),
+    Failed(String),
+    Cancelled,
+}
+
+/// What it takes to answer one request.
+#[derive(Clone, Debug)]
+pub struct Responder {
+    pub(super) id: Value,
+    /// The options of a permission request.
+    options: Option<Vec<Value>>,
+    pub(super) tool_call_id: Value,
+}
+
+impl Request {
+    pub(super) fn parse(method: &str, params: Value, updates: &Updates) -> Result<Self, Refusal> {
+        fn typed<T: DeserializeOwned>(params: Value) -> Result<T, Refusal> {
+            serde_json::from_value(params).map_err(|error| Refusal::Invalid(error.to_string()))
+        }
+        let terminal =
+            |params| Ok(typed::<acp::TerminalOutputRequest>(params)?.terminal_id.to_string());
+        Ok(match method {
+            "session/request_permission" => {
+                let mut tool_use = updates.tool_use(&params["toolCall"]);
+                if params["_meta"]["is_mcp_tool_approval"] == true {
+                    tool_use.kind = "mcp".into();
+                }
+                Self::Permission(tool_use)
+            }
+            "fs/read_text_file" => {
+                let acp::ReadTextFileRequest { path, line, limit, .. } = typed(params)?;
+                Self::ReadFile { path, line, limit }
+            }
+            "fs/write_text_file" => {
+                let acp::WriteTextFileRequest { path, content, .. } = typed(params)?;
+                Self::WriteFile { path, content }
+            }
+            "terminal/create" => {
+                let acp::CreateTerminalRequest {
+                    command, args, env, cwd, output_byte_limit, ..
+                } = typed(params)?;
+                let env = env.into_iter().map(|variable| (variable.name, variable.value)).collect();
+                Self::CreateTerminal { command, args, env, cwd, output_limit: output_byte_limit }
+            }
+            "terminal/output" => Self::TerminalOutput(terminal(params)?),
+            "terminal/wait_for_exit" => Self::AwaitTerminal(terminal(params)?),
+            "terminal/kill" => Self::KillTerminal(terminal(params)?),
+            "terminal/release" => Self::ReleaseTerminal(terminal(params)?),
+            _ => return Err(Refusal::UnknownMethod),
+        })
+    }
+}
+
+impl ToolUse {
+    const MOST_PATHS: usize = 1000;
+    const LONGEST_COMMAND: usize = 256 << 10;
+
+    /// Takes in the fields that a tool call, or an update to it, has.
+    pub(super) fn absorb(&mut self, call: &Value) {
+        let input = &call["rawInput"];
+        let string = |value: &Value| value.as_str().map(|text| text::head(text, 4096).to_owned());
+        if self.kind != "mcp" {
+            self.kind = string(&call["kind"]).unwrap_or(std::mem::take(&mut self.kind));
+        }
+        self.title = string(&call["title"]).unwrap_or(std::mem::take(&mut self.title));
+        self.cwd = string(&input["cwd"]).map(PathBuf::from).or(self.cwd.take());
+        self.target = string(&input["url"]).or(self.target.take());
+        let command = match input.get("command").or(input.get("cmd")) {
+            Some(Value::String(line)) => Some(with_args(line, &input["args"])),
+            Some(words @ Value::Array(_)) => Some(with_args("", words)),
+            _ => None,
+        };
+        if let Some(command) = command {
+            // Part of a command is no basis for a decision.
+            self.command = (command.len() <= Self::LONGEST_COMMAND).then_some(command);
+        }
+
+        // A rename names its source in one place and its target in another.
+        let listed =
+            ["locations", "content"].into_iter().filter_map(|key| call[key].as_array()).flatten();
+        let named = ["file_path", "path", "notebook_path"].map(|key| &input[key]);
+        let changes = input["changes"].as_object().into_iter().flatten();
+        let changed =
+            changes.flat_map(|(path, change)| [Some(path.clone()), string(&change["move_path"])]);
+        for path in
+            listed.map(|item| &item["path"]).chain(named).map(string).chain(changed).flatten()
+        {
+            if self.paths.len() < Self::MOST_PATHS
+                && !self.paths.iter().any(|known| known.as_os_str() == &*path)
+            {
+                self.paths.push(path.into());
+            }
+        }
+
+        // Each wrapper marks an MCP tool in its own way.
+        let claude = self.title.strip_prefix("mcp__").and_then(|name| name.split_once("__"));
+        let codex = input["server"].as_str().zip(input["tool"].as_str());
+        let zed = input["server_name"].as_str().map(|server| (server, ""));
+        // A shell command must not pass for a tool by its wording.
+        let is_shell = self.kind == "execute" && self.command.is_some();
+        if let Some((server, tool)) = claude.or(codex).or(zed).filter(|_| !is_shell) {
+            self.target = Some(text::line(&format!("{server}/{tool}"), 400));
+            self.kind = "mcp".into();
+        }
+    }
+}
+
+fn with_args(command: &str, args: &Value) -> String {
+    let args =
+        args.as_array().into_iter().flatten().filter_map(Value::as_str).map(text::shell_word);
+    [command.to_owned()].into_iter().chain(args).collect::<Vec<_>>().join(" ").trim().to_owned()
+}
+
+impl Responder {
+    pub(super) fn new(id: Value, method: &str, params: &Value) -> Self {
+        let options = || params["options"].as_array().cloned().unwrap_or_default();
+        let tool_call_id = params["toolCall"]["toolCallId"].clone();
+        Self { id, options: (method == "session/request_permission").then(options), tool_call_id }
+    }
+
+    pub(super) fn encode(&self, answer: Result<Reply, Refusal>) -> Result<Value, Value> {
+        let exit_status = |status: std::process::ExitStatus| {
+            let signal = std::os::unix::process::ExitStatusExt::signal(&status);
+            let signal = signal.map(|number| {
+                crate::process::signal_name(number).map_or(number.to_string(), Into::into)
+            });
+            acp::TerminalExitStatus::new()
+                .exit_code(status.code().map(i32::unsigned_abs))
+                .signal(signal)
+        };
+        Ok(match answer {
+            Ok(Reply::Permission(decision)) => self.outcome(Some(decision)),
+            // An error in answer to a permission request can hang an agent.
+            Err(_) if self.options.is_some() => self.outcome(None),
+            Ok(Reply::FileContent(content)) => json!(acp::ReadTextFileResponse::new(content)),
+            Ok(Reply::Terminal(id)) => json!(acp::CreateTerminalResponse::new(id)),
+            Ok(Reply::Output { output, truncated, exit }) => {
+                json!(
+                    acp::TerminalOutputResponse::new(output, truncated)
+                        .exit_status(exit.map(exit_status))
+                )
+            }
+            Ok(Reply::Exit(status)) => {
+                json!(acp::WaitForTerminalExitResponse::new(exit_status(status)))
+            }
+            Ok(Reply::Done) => json!({}),
+            Err(refusal) => {
+                let (code, message) = match refusal {
+                    Refusal::UnknownMethod => (-32601, "Method not found".to_owned()),
+                    Refusal::Invalid(why) => (-32602, format!("Invalid params: {why}")),
+                    Refusal::NotFound(what) => (-32002, format!("Resource not found: {what}")),
+                    Refusal::Failed(why) => (-32603, why),
+                    Refusal::Cancelled => (-32800, "Request cancelled".to_owned()),
+                };
+                return Err(json!(acp::Error::new(code, message)));
+            }
+        })
+    }
+
+    /// Whether the request offers a way to allow it this once. "Always" would outlive the session.
+    pub fn can_allow(&self) -> bool {
+        self.options.is_none() || self.option(Decision::Allow).is_some()
+    }
+
+    fn option(&self, decision: Decision) -> Option<&str> {
+        let kind = if decision == Decision::Allow { "allow_once" } else { "reject_once" };
+        let offered = self.options.iter().flatten().filter(|option| option["kind"] == kind);
+        // Of Codex's two ways to reject, `cancel` also ends the turn.
+        offered.filter_map(|option| option["optionId"].as_str()).min_by_key(|id| *id != "decline")
+    }
+
+    fn outcome(&self, decision: Option<Decision>) -> Value {
+        let outcome = match decision.and_then(|decision| self.option(decision)) {
+            Some(id) => acp::RequestPermissionOutcome::Selected(
+                acp::SelectedPermissionOutcome::new(id.to_owned()),
+            ),
+            None => acp::RequestPermissionOutcome::Cancelled,
+        };
+        json!(acp::RequestPermissionResponse::new(outcome))
+    }
+}

@@ -1,0 +1,205 @@
+//! Opening, restoring, configuring and closing a session. A process has one at a time.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use agent_client_protocol_schema::v1 as acp;
+use serde_json::{Map, Value, json};
+
+use super::updates::Updates;
+use super::{Client, errors};
+use crate::config::Agent;
+use crate::event::{Failure, FailureKind, RunId, TaskId, text};
+
+pub struct SessionSetup<'a> {
+    pub agent: &'a Agent,
+    pub cwd: &'a Path,
+    /// Further folders that the agent's own sandbox should let it write to.
+    pub also_writable: Vec<PathBuf>,
+    pub run: &'a RunId,
+    pub task: &'a TaskId,
+    /// For each step.
+    pub deadline: Duration,
+}
+
+impl Client {
+    pub fn session(&self) -> Option<&str> {
+        self.session.as_deref()
+    }
+
+    pub async fn open_session(&mut self, setup: &SessionSetup<'_>) -> Result<(), Failure> {
+        let request = acp::NewSessionRequest::new(setup.cwd).meta(setup.meta());
+        let request = json!(request.additional_directories(self.extra_folders(setup)));
+        let answer = self.call_logged_in("session/new", &request, setup).await?;
+        let session = answer.map_err(|error| errors::from_rpc("session/new", &error))?;
+        let id = session["sessionId"].as_str();
+        let id =
+            id.ok_or_else(|| Failure::new(FailureKind::Agent, "`session/new` gave no session id"))?;
+        self.enter(id.to_owned(), &session, setup).await
+    }
+
+    /// Says whether the agent could bring the session back.
+    pub async fn restore_session(
+        &mut self,
+        id: &str,
+        setup: &SessionSetup<'_>,
+    ) -> Result<bool, Failure> {
+        let (session, cwd, meta) = (id.to_owned(), setup.cwd, setup.meta());
+        let folders = self.extra_folders(setup);
+        let (method, request) = if self.offers("resume") {
+            let request = acp::ResumeSessionRequest::new(session, cwd).meta(meta);
+            ("session/resume", json!(request.additional_directories(folders)))
+        } else if self.can_restore() {
+            // The history that this replays is passed over, as the session is not yet ours.
+            let request = acp::LoadSessionRequest::new(session, cwd).meta(meta);
+            ("session/load", json!(request.additional_directories(folders)))
+        } else {
+            return Ok(false);
+        };
+        match self.call_logged_in(method, &request, setup).await? {
+            Ok(session) => self.enter(id.to_owned(), &session, setup).await.map(|()| true),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// Only an error of the process is an error here: the session is left either way.
+    pub async fn close_session(&mut self) -> Result<(), Failure> {
+        if let Some(id) = self.session.take().filter(|_| self.offers("close")) {
+            let request = acp::CloseSessionRequest::new(id);
+            let _ = self.try_call("session/close", request, Duration::from_secs(5)).await?;
+        }
+        Ok(())
+    }
+
+    pub fn can_restore(&self) -> bool {
+        self.offers("resume") || self.greeting["agentCapabilities"]["loadSession"] == true
+    }
+
+    pub fn can_close(&self) -> bool {
+        self.offers("close")
+    }
+
+    fn extra_folders(&self, setup: &SessionSetup) -> Vec<PathBuf> {
+        if self.offers("additionalDirectories") { setup.also_writable.clone() } else { Vec::new() }
+    }
+
+    fn offers(&self, capability: &str) -> bool {
+        self.greeting["agentCapabilities"]["sessionCapabilities"][capability].is_object()
+    }
+
+    /// Calls `method`, and once more after `authenticate` if the agent asks for that.
+    async fn call_logged_in(
+        &mut self,
+        method: &str,
+        request: &Value,
+        setup: &SessionSetup<'_>,
+    ) -> Result<Result<Value, Value>, Failure> {
+        let answer = self.try_call(method, request, setup.deadline).await?;
+        let needs_login =
+            answer.as_ref().is_err_and(|error| error["code"] == errors::AUTH_REQUIRED);
+        let Some(login) = self.login_method(setup.agent).filter(|_| needs_login) else {
+            return Ok(answer);
+        };
+        let logged_in =
+            self.call("authenticate", acp::AuthenticateRequest::new(login), setup.deadline).await;
+        logged_in.map_err(|failure| Failure { kind: FailureKind::Login, ..failure })?;
+        self.try_call(method, request, setup.deadline).await
+    }
+
+    /// For a built-in agent, only a method that is known to need no person or browser.
+    fn login_method(&self, agent: &Agent) -> Option<String> {
+        let methods = self.greeting["authMethods"].as_array()?.iter();
+        let mut ids = methods
+            .filter(|method| method["type"] != "terminal")
+            .filter_map(|method| method["id"].as_str());
+        let has_key = |(_, variables): &(_, &[&str])| {
+            variables.iter().any(|name| agent.variable(name).is_some())
+        };
+        let wanted =
+            agent.auth.as_deref().or(agent.preset.key_login.filter(has_key).map(|(id, _)| id));
+        ids.find(|id| wanted.map_or(agent.preset.is_custom(), |wanted| wanted == *id))
+            .map(str::to_owned)
+    }
+
+    /// Mode and model are set every time, since a restored session may have lost them.
+    async fn enter(
+        &mut self,
+        id: String,
+        session: &Value,
+        setup: &SessionSetup<'_>,
+    ) -> Result<(), Failure> {
+        self.session = Some(id.clone());
+        self.updates = Updates::default();
+        let mut options = session["configOptions"].clone();
+        for (category, wanted) in [("model", &setup.agent.model), ("mode", &setup.agent.mode)] {
+            let Some(wanted) = wanted.clone() else { continue };
+            let (method, request) = match select_option(&options, category) {
+                Some(option) if option["currentValue"] == wanted => continue,
+                Some(option) => {
+                    ensure_offered(category, &wanted, &offered_values(option))?;
+                    let option = option["id"].as_str().unwrap_or(category).to_owned();
+                    let value = acp::SessionConfigValueId::new(wanted);
+                    let request =
+                        acp::SetSessionConfigOptionRequest::new(id.clone(), option, value);
+                    ("session/set_config_option", json!(request))
+                }
+                None => {
+                    let modes = session["modes"]["availableModes"]
+                        .as_array()
+                        .filter(|_| category == "mode");
+                    let modes: Vec<_> = modes
+                        .into_iter()
+                        .flatten()
+                        .filter_map(|mode| mode["id"].as_str())
+                        .collect();
+                    ensure_offered(category, &wanted, &modes)?;
+                    ("session/set_mode", json!(acp::SetSessionModeRequest::new(id.clone(), wanted)))
+                }
+            };
+            let mut answer = self.call(method, request, setup.deadline).await?;
+            if let Some(current) = answer.get_mut("configOptions") {
+                options = current.take();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl SessionSetup<'_> {
+    fn meta(&self) -> Map<String, Value> {
+        let preset = self.agent.preset.session_meta.unwrap_or("{}");
+        let mut meta: Map<_, _> =
+            serde_json::from_str(preset).expect("a preset holds a JSON object");
+        meta.insert("orchestrate".into(), json!({"run": self.run, "task": self.task}));
+        meta
+    }
+}
+
+/// The option for `category`, which an agent may also give only as the option's id.
+fn select_option<'a>(options: &'a Value, category: &str) -> Option<&'a Value> {
+    let selects =
+        || options.as_array().into_iter().flatten().filter(|option| option["type"] == "select");
+    let by = |key: &str| selects().find(|option| option[key] == category);
+    by("category").or_else(|| by("id"))
+}
+
+fn offered_values(option: &Value) -> Vec<&str> {
+    let entries = option["options"].as_array().into_iter().flatten();
+    // An entry is a value, or a group of them.
+    entries
+        .flat_map(|entry| {
+            entry["value"].as_str().map_or_else(|| offered_values(entry), |value| vec![value])
+        })
+        .collect()
+}
+
+fn ensure_offered(category: &str, wanted: &str, offered: &[&str]) -> Result<(), Failure> {
+    if offered.contains(&wanted) {
+        return Ok(());
+    }
+    let offer = if offered.is_empty() { "no choice".into() } else { text::list(offered, 20) };
+    let message = format!(
+        "the agent has no {category} `{wanted}`: it offers {offer}; set `{category}` in agents.toml"
+    );
+    Err(Failure::new(FailureKind::Config, message))
+}

@@ -1,0 +1,132 @@
+//! Folds a session's updates into what we need of them. Unknown kinds and fields are passed over.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use serde_json::Value;
+
+use super::ToolUse;
+use crate::event::text;
+
+const LONGEST_REPLY: usize = 256 << 10;
+const MOST_TOOL_CALLS: usize = 64;
+
+#[derive(Default)]
+pub struct Updates {
+    /// What the agent has said since its last tool call, and what it said before that call.
+    reply: String,
+    earlier_reply: String,
+    message_id: Value,
+    /// The latest ones.
+    tool_calls: VecDeque<ToolCall>,
+    pub used_tools: bool,
+    /// Codex flags a failed turn this way, and then ends it like any other.
+    pub system_error: bool,
+    /// For the whole session so far.
+    pub cost_usd: Option<f64>,
+}
+
+struct ToolCall {
+    id: Value,
+    tool_use: ToolUse,
+    status: String,
+}
+
+impl Updates {
+    pub fn begin_turn(&mut self) {
+        *self = Self { cost_usd: self.cost_usd, ..Self::default() };
+    }
+
+    /// Gives what the agent is now doing, if the update says.
+    pub fn apply(&mut self, update: &Value) -> Option<String> {
+        match update["sessionUpdate"].as_str()? {
+            "agent_message_chunk" => {
+                let starts = self.reply.is_empty();
+                self.say(update["content"]["text"].as_str()?, &update["messageId"]);
+                starts.then(|| "replying".to_owned())
+            }
+            "tool_call" | "tool_call_update" => self.track(update),
+            "usage_update" if update["cost"]["currency"] == "USD" => {
+                self.cost_usd =
+                    update["cost"]["amount"].as_f64().filter(|cost| *cost >= 0.0).or(self.cost_usd);
+                None
+            }
+            "session_info_update" => {
+                self.system_error |=
+                    update["_meta"]["codex"]["threadStatus"]["type"] == "systemError";
+                None
+            }
+            _ => None,
+        }
+    }
+
+    /// The final reply: the last thing that the agent said.
+    pub fn reply(&self) -> &str {
+        let latest = self.reply.trim();
+        if latest.is_empty() { self.earlier_reply.trim() } else { latest }
+    }
+
+    pub fn has_open_tool_call(&self) -> bool {
+        self.tool_calls.iter().any(|call| matches!(&*call.status, "pending" | "in_progress"))
+    }
+
+    pub fn has_running_command(&self) -> bool {
+        self.tool_calls
+            .iter()
+            .any(|call| call.tool_use.kind == "execute" && call.status == "in_progress")
+    }
+
+    /// A call that we turn down may never get a last update.
+    pub fn mark_refused(&mut self, id: &Value) {
+        if let Some(call) = self.tool_calls.iter_mut().find(|call| call.id == *id) {
+            call.status = "failed".into();
+        }
+    }
+
+    /// A permission request often holds only part of the call that it asks about.
+    pub fn tool_use(&self, tool_call: &Value) -> ToolUse {
+        let known = self.tool_calls.iter().find(|call| call.id == tool_call["toolCallId"]);
+        let mut tool_use = known.map(|call| call.tool_use.clone()).unwrap_or_default();
+        tool_use.absorb(tool_call);
+        tool_use
+    }
+
+    fn say(&mut self, chunk: &str, message_id: &Value) {
+        if *message_id != self.message_id {
+            self.message_id = message_id.clone();
+            if !self.reply.is_empty() {
+                self.reply.push('\n');
+            }
+        }
+        self.reply.push_str(chunk);
+        if self.reply.len() > 2 * LONGEST_REPLY {
+            self.reply = text::abridge(&self.reply, LONGEST_REPLY);
+        }
+    }
+
+    fn track(&mut self, update: &Value) -> Option<String> {
+        self.used_tools = true;
+        let id = &update["toolCallId"];
+        if !self.tool_calls.iter().any(|call| call.id == *id) {
+            if self.tool_calls.len() == MOST_TOOL_CALLS {
+                self.tool_calls.pop_front();
+            }
+            self.tool_calls.push_back(ToolCall {
+                id: id.clone(),
+                tool_use: ToolUse::default(),
+                status: "pending".into(),
+            });
+            if !self.reply.trim().is_empty() {
+                self.earlier_reply = mem::take(&mut self.reply);
+            }
+        }
+        let ToolCall { tool_use, status, .. } =
+            self.tool_calls.iter_mut().find(|call| call.id == *id)?;
+        if let Some(latest) = update["status"].as_str() {
+            *status = text::head(latest, 20).to_owned();
+        }
+        let title_before = tool_use.title.clone();
+        tool_use.absorb(update);
+        (tool_use.title != title_before).then(|| tool_use.title.clone())
+    }
+}

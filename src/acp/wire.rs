@@ -1,0 +1,168 @@
+//! Frames to and from one agent process, each written to the transcript.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::StreamExt;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdout;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::codec::FramedRead;
+
+use super::codec::{self, Frame, LARGEST_FRAME, Lines};
+use crate::event::{Failure, FailureKind, text};
+use crate::process::{self, Child, Launch, Log, Tail};
+
+/// A longer frame is abridged in the transcript.
+const LONGEST_RECORDED: usize = 1 << 20;
+/// With this much unsent, we read no further requests until the agent reads our answers.
+const FULL_OUTBOX: usize = 8 << 20;
+/// How long to wait for the last output of a dying process.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+pub struct Wire {
+    pub child: Child,
+    pub transcript: Log,
+    stdout: FramedRead<ChildStdout, Lines>,
+    outbox: BytesMut,
+    stderr: Arc<Mutex<Tail>>,
+    stderr_reader: JoinHandle<()>,
+    /// Set once the process has exited: what it wrote before is read until then.
+    drain_until: Option<Instant>,
+    next_id: u64,
+}
+
+impl Wire {
+    pub fn open(launch: &Launch, transcript: Log) -> Result<Self, Failure> {
+        let cannot_start =
+            |error| Failure::new(FailureKind::Crash, format!("cannot start the agent: {error}"));
+        let (child, stdout, stderr_pipe) = launch.spawn_peer().map_err(cannot_start)?;
+        let stderr = Arc::new(Mutex::new(Tail::new(3000)));
+        let (tail, secrets) = (stderr.clone(), transcript.secrets().clone());
+        let stderr_reader = tokio::spawn(process::copy_lines(stderr_pipe, move |lines| {
+            tail.lock().expect("no panic while reading").push(secrets.redact(lines).as_bytes());
+        }));
+        let stdout = FramedRead::with_capacity(stdout, Lines::new(LARGEST_FRAME), 64 << 10);
+        let outbox = BytesMut::new();
+        Ok(Self {
+            child,
+            transcript,
+            stdout,
+            outbox,
+            stderr,
+            stderr_reader,
+            drain_until: None,
+            next_id: 1,
+        })
+    }
+
+    /// Queues a request, and gives its id. What is queued is sent while [`Self::receive`] runs.
+    pub fn request(&mut self, method: &str, params: impl Serialize) -> Value {
+        let id = json!(self.next_id);
+        self.next_id += 1;
+        self.send(&json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+        id
+    }
+
+    pub fn notify(&mut self, method: &str, params: impl Serialize) {
+        self.send(&json!({"jsonrpc": "2.0", "method": method, "params": params}));
+    }
+
+    pub fn respond(&mut self, id: &Value, result: Result<Value, Value>) {
+        self.send(&match result {
+            Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
+            Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
+        });
+    }
+
+    /// The next frame. Dropping this future loses nothing.
+    pub async fn receive(&mut self) -> Result<Frame, Failure> {
+        loop {
+            let line = match self.next_line().await {
+                Some(Ok(line)) => line,
+                Some(Err(error)) => {
+                    return Err(self.failure(
+                        FailureKind::Crash,
+                        format!("the agent broke the protocol: {error}"),
+                    ));
+                }
+                None => return Err(self.death().await),
+            };
+            match codec::parse(&line) {
+                Some((frame, json)) => {
+                    self.record("in", json);
+                    return Ok(frame);
+                }
+                None if line.trim().is_empty() => {}
+                None => self.record("noise", &json!(text::head(&line, 4096)).to_string()),
+            }
+        }
+    }
+
+    /// A failure of the process, with the end of its stderr as evidence.
+    pub fn failure(&self, kind: FailureKind, message: String) -> Failure {
+        let stderr = self.stderr.lock().expect("no panic while reading").text();
+        let detail = if stderr.trim().is_empty() {
+            stderr
+        } else {
+            format!("Its stderr ended with:\n{stderr}")
+        };
+        Failure::new(kind, message).with_detail(&detail)
+    }
+
+    async fn next_line(&mut self) -> Option<std::io::Result<String>> {
+        // Lines that are already buffered would otherwise starve timers and the other tasks.
+        tokio::task::consume_budget().await;
+        loop {
+            if let Some(deadline) = self.drain_until {
+                return timeout_at(deadline, self.stdout.next()).await.ok().flatten();
+            }
+            let may_read = self.outbox.len() < FULL_OUTBOX;
+            let (stdin, exit) = self.child.stdin_and_exit();
+            tokio::select! {
+                biased;
+                written = async { stdin?.write_buf(&mut self.outbox).await.ok() }, if !self.outbox.is_empty() => {
+                    // An agent that closed its stdin is about to exit, or to run out of time.
+                    if written.is_none() || self.outbox.is_empty() {
+                        self.outbox = BytesMut::new();
+                    }
+                }
+                line = self.stdout.next(), if may_read => return line,
+                () = exit => self.drain_until = Some(Instant::now() + LAST_WORDS),
+            }
+        }
+    }
+
+    async fn death(&mut self) -> Failure {
+        let message = match timeout(Duration::from_secs(3), self.child.wait()).await {
+            Ok(Ok(status)) => format!("the agent died with {}", process::describe(status)),
+            _ => "the agent closed its output".to_owned(),
+        };
+        if !self.stderr_reader.is_finished() {
+            let _ = timeout(LAST_WORDS, &mut self.stderr_reader).await;
+        }
+        self.failure(FailureKind::Crash, message)
+    }
+
+    fn send(&mut self, frame: &Value) {
+        let json = frame.to_string();
+        self.record("out", &json);
+        self.outbox.extend_from_slice(json.as_bytes());
+        self.outbox.extend_from_slice(b"\n");
+    }
+
+    fn record(&self, direction: &str, json: &str) {
+        let abridged = (json.len() > LONGEST_RECORDED)
+            .then(|| json!({"bytes": json.len(), "start": text::head(json, 16 << 10)}).to_string());
+        let (key, json) =
+            abridged.as_ref().map_or(("msg", json), |abridged| ("abridged", abridged));
+        let at = jiff::Timestamp::now();
+        self.transcript.write(&format!(
+            "{{\"v\":1,\"at\":\"{at:.3}\",\"dir\":\"{direction}\",\"{key}\":{json}}}\n"
+        ));
+    }
+}

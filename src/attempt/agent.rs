@@ -1,0 +1,184 @@
+//! An agent's part of an attempt: its session, its turn, and what it leaves running.
+
+use std::rc::Rc;
+
+use super::brief::{self, Situation};
+use super::turn::{Ending, Turn};
+use super::{Attempt, Miss, reply};
+use crate::acp::{Client, outage_in};
+use crate::broker::{Broker, Policy, Setting};
+use crate::event::{Event, Failure, FailureKind, Stop, TaskEvent, Usage};
+use crate::pool::Station;
+use crate::process::Census;
+
+impl Attempt<'_> {
+    pub(super) async fn agent_turn(&mut self) -> Result<(), Miss> {
+        let (here, task, station) = (self.here, self.task, self.station());
+        here.reporter.activity(&task.id, "starting the agent");
+        let restore = self.progress.restorable_session();
+        let connecting = self.seat.connect(&self.assignment.run, task, restore, &here.transcript);
+        let Some(connected) = here.stop.unless(Stop::Turns, connecting).await else {
+            self.seat.stop_agent().await;
+            return Err(Miss::Interrupted(None));
+        };
+        let remembers = connected.map_err(|failure| Miss::Interrupted(Some(failure)))?;
+
+        let changed = match &self.progress.work {
+            Some(work) => self.repo.changed_files(&work.base, &work.commit).await?,
+            None => Vec::new(),
+        };
+        let workplace = &self.seat.workplace;
+        let situation = Situation {
+            station: &station,
+            worktree: workplace.worktree().path(),
+            changed: &changed,
+            remembers,
+        };
+        let prompt = brief::prompt(self.assignment, &self.progress, &situation);
+
+        let mut launch = self.launch();
+        launch
+            .env
+            .extend(station.agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        let agent_is_confined = station.sandbox.process.is_some();
+        let setting = Setting {
+            launch,
+            temp: workplace.temp().into(),
+            writable: &station.agent.writable,
+            agent_is_confined,
+        };
+        let scope = self.scope.clone();
+        let policy = Policy {
+            permissions: &here.permissions,
+            scope: &scope,
+            restorable: changed,
+            verify: task.verify.clone(),
+        };
+        let broker = Broker::new(&task.id, policy, setting, &here.reporter, &here.log);
+
+        let mut client = self.seat.client.take().expect("the seat is connected");
+        self.begin_turn(client.session().map(str::to_owned)).await;
+        let before = client.process().census();
+        let mut turn = Turn {
+            attempt: self,
+            client: &mut client,
+            broker: &broker,
+            station: &station,
+            tokens: None,
+        };
+        let ending = turn.take(prompt).await;
+        let tokens = turn.tokens;
+
+        let reply = reply::for_record(&here.log.secrets().redact(client.reply()));
+        here.log.write(&format!("--- Reply\n{reply}\n---"));
+        // The spend goes first: a kill between the two may cost a turn, but never hides one.
+        self.report_usage(&client, tokens).await;
+        self.suspected_outage =
+            (!client.used_tools() && reply.len() < 400).then(|| outage_in(&reply)).flatten();
+        if matches!(ending, Ending::Finished) {
+            self.emit(TaskEvent::TurnEnded { reply }).await;
+        }
+        broker.close().await;
+        self.seat.client = quiesce(client, &before, &ending).await;
+        let started_from =
+            self.progress.work.as_ref().map_or(&self.base, |work| &work.commit).clone();
+        self.save().await?;
+        if let Some(work) = self.progress.work.as_ref().filter(|_| self.suspected_outage.is_some())
+            && !self.repo.changed_files(&started_from, &work.commit).await?.is_empty()
+        {
+            self.suspected_outage = None;
+        }
+
+        match ending {
+            Ending::Finished if self.suspected_outage.is_some() => Ok(()),
+            Ending::Finished => {
+                station.turn_finished();
+                Ok(())
+            }
+            Ending::Stopped => Err(Miss::Interrupted(None)),
+            Ending::Failed(failure) => Err(self.assess(failure)),
+        }
+    }
+
+    /// Each kind of failure has its own remedy.
+    fn assess(&self, failure: Failure) -> Miss {
+        if failure.is_outage() || failure.kind == FailureKind::Crash {
+            self.station().turn_failed(&self.task.id, &failure);
+        }
+        match failure.kind {
+            _ if failure.is_outage() => Miss::Interrupted(Some(failure)),
+            FailureKind::Refusal => Miss::Fatal(failure),
+            _ => Miss::Finding(failure),
+        }
+    }
+
+    /// Some agents give a quota or login error as their reply. That is believed only of a turn
+    /// that did nothing else and has failed anyway.
+    pub(super) fn unmask_outage(&self, miss: Miss) -> Miss {
+        let reply = &self.progress.reply;
+        match (self.suspected_outage, miss) {
+            (Some(kind), Miss::Finding(_)) => {
+                self.assess(Failure::new(kind, format!("the agent replied: {reply}")))
+            }
+            (_, miss) => miss,
+        }
+    }
+
+    /// Reports what has been spent since the last report.
+    pub(super) async fn report_usage(&mut self, client: &Client, tokens: Option<u64>) {
+        let counted = self.progress.session.as_ref().map_or(0.0, |session| session.cost_usd);
+        // The total is for the whole session. If it fell, the agent has started counting again.
+        let more = client
+            .cost_usd()
+            .map(|total| if total < counted - 1e-9 { total } else { total - counted });
+        let is_news = |more: &f64| *more > 1e-9 || self.progress.usage.cost_usd.is_none();
+        let usage = Usage { tokens, cost_usd: more.filter(is_news) };
+        if usage != Usage::default() {
+            self.emit(TaskEvent::UsageReported { usage, session_cost_usd: client.cost_usd() })
+                .await;
+        }
+    }
+
+    pub(super) async fn leave_session(&mut self) {
+        if let Some(client) = self.seat.client.take() {
+            // A cost can come after its turn has ended.
+            self.report_usage(&client, None).await;
+            self.seat.client = Some(client);
+        }
+        self.seat.disconnect().await;
+        let wants_cost = self.assignment.has_money_budget && self.progress.usage.cost_usd.is_none();
+        if let Some(agent) =
+            self.progress.agent.as_ref().filter(|_| wants_cost && self.progress.attempts > 0)
+        {
+            let warning = format!(
+                "agent `{agent}` reported no cost, so the `usd` budget cannot count its work"
+            );
+            self.here.reporter.emit(Event::warning(warning)).await;
+        }
+    }
+
+    fn station(&self) -> Rc<Station> {
+        self.seat.station().expect("a task with a prompt has an agent").clone()
+    }
+}
+
+/// Ends whatever the turn left running, so that nothing writes after the snapshot.
+/// Gives the client back unless the agent itself had to go.
+async fn quiesce(mut client: Client, before: &Census, ending: &Ending) -> Option<Client> {
+    let crashed = matches!(ending, Ending::Failed(failure) if failure.kind == FailureKind::Crash);
+    let mut must_go = crashed || client.is_in_turn();
+    if !must_go && (client.has_running_command() || client.process().has_grown_since(before)) {
+        if client.can_close() && client.can_restore() {
+            // Feedback restores the session, and with it any helper of the agent's that ends here.
+            must_go = client.close_session().await.is_err();
+        } else {
+            must_go = client.has_running_command();
+        }
+        client.process().kill_all_but(before);
+    }
+    if must_go {
+        client.stop().await;
+        return None;
+    }
+    Some(client)
+}

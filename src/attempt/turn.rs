@@ -1,0 +1,190 @@
+//! Follows one turn: serves the agent's requests, and watches the clock and the stop signal.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use super::Attempt;
+use crate::acp::{Client, Incoming, Refusal, Reply, Responder, TurnEnd};
+use crate::broker::Broker;
+use crate::event::{Failure, FailureKind, Stop};
+use crate::pool::Station;
+
+/// How long a cancelled agent has to end its turn before it is killed.
+const CANCEL_GRACE: Duration = Duration::from_secs(3);
+/// A build can be silent for long, so an open tool call gets this many times `idle_timeout`.
+const TOOL_CALL_ALLOWANCE: u32 = 6;
+/// Some agents end their turn at every denial. This many times, they are asked to go on.
+const MOST_DENIAL_PROMPTS: u32 = 10;
+/// How often a rising cost is recorded.
+const COST_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Turn<'t, 'a> {
+    pub attempt: &'t mut Attempt<'a>,
+    pub client: &'t mut Client,
+    pub broker: &'t Broker<'t>,
+    pub station: &'t Station,
+    pub tokens: Option<u64>,
+}
+
+pub enum Ending {
+    Finished,
+    Stopped,
+    Failed(Failure),
+}
+
+type Answer = Result<Reply, Refusal>;
+type Answering<'t> = Vec<(Responder, LocalBoxFuture<'t, Answer>)>;
+
+impl<'t> Turn<'t, '_> {
+    pub async fn take(&mut self, mut prompt: String) -> Ending {
+        let (here, task) = (self.attempt.here, self.attempt.task);
+        let deadline = Instant::now() + task.timeout;
+        for _ in 0..=MOST_DENIAL_PROMPTS {
+            here.log.write(&format!("--- Prompt\n{prompt}\n---"));
+            here.reporter.activity(&task.id, "thinking");
+            self.client.prompt(prompt);
+            match self.follow(deadline).await {
+                Ok(TurnEnd::Finished) => {
+                    self.await_last_words().await;
+                    return Ending::Finished;
+                }
+                Ok(TurnEnd::Failed(failure)) => return Ending::Failed(failure),
+                Ok(TurnEnd::Cancelled) => match self.broker.take_last_denial() {
+                    Some(denial) => prompt = super::brief::after_denial(&denial),
+                    None => {
+                        return Ending::Failed(Failure::new(
+                            FailureKind::Agent,
+                            "the agent cancelled its own turn",
+                        ));
+                    }
+                },
+                Err(ending) => return ending,
+            }
+        }
+        Ending::Failed(Failure::new(
+            FailureKind::Agent,
+            "the agent kept ending its turn because a request was denied",
+        ))
+    }
+
+    /// `Err` if the turn did not come to an end by itself.
+    async fn follow(&mut self, deadline: Instant) -> Result<TurnEnd, Ending> {
+        let (here, task) = (self.attempt.here, self.attempt.task);
+        let mut answering: Answering<'t> = Vec::new();
+        let (mut last_sign, mut cost_seen, mut cost_due) =
+            (Instant::now(), self.client.cost_usd(), None);
+        let cut_short = loop {
+            let deadline = deadline + self.broker.time_asking();
+            let allowance = task.idle_timeout
+                * if self.client.has_open_tool_call() { TOOL_CALL_ALLOWANCE } else { 1 };
+            // An agent that waits for our answer is not idle.
+            let idle_deadline = answering.is_empty().then(|| last_sign + allowance);
+            let now = Instant::now();
+            if now >= deadline {
+                break self.timed_out(format!(
+                    "the attempt timed out after {}",
+                    humantime::format_duration(task.timeout)
+                ));
+            } else if idle_deadline.is_some_and(|deadline| now >= deadline) {
+                break self.timed_out(format!(
+                    "the agent timed out: idle for {}",
+                    humantime::format_duration(allowance)
+                ));
+            } else if cost_due.take_if(|due| now >= *due).is_some() {
+                self.attempt.report_usage(self.client, None).await;
+            }
+            let wake = [idle_deadline, cost_due].into_iter().flatten().fold(deadline, Instant::min);
+
+            tokio::select! {
+                biased;
+                () = here.stop.reached(Stop::Turns) => break Ending::Stopped,
+                (responder, answer) = first_answer(&mut answering) => self.client.respond(&responder, answer),
+                incoming = self.client.next() => match incoming.map_err(Ending::Failed)? {
+                    Incoming::Update(None) => {}
+                    Incoming::Update(Some(activity)) => self.show(&activity),
+                    Incoming::Request(responder, request) => {
+                        let answer = self.broker.answer(*request, responder.can_allow());
+                        answering.push((responder, answer.boxed_local()));
+                    }
+                    Incoming::Withdrawn => answering.retain(|(responder, _)| self.client.is_awaiting(responder)),
+                    Incoming::TurnEnded { end, tokens } => {
+                        self.count(tokens);
+                        return Ok(end);
+                    }
+                },
+                // The deadline moves on while a person is asked, so it is not chased too closely.
+                () = sleep_until(wake.max(now + Duration::from_millis(20))) => continue,
+            }
+            last_sign = Instant::now();
+            if std::mem::replace(&mut cost_seen, self.client.cost_usd()) != cost_seen {
+                cost_due.get_or_insert(last_sign + COST_INTERVAL);
+            }
+        };
+        drop(answering);
+        self.cancel().await;
+        Err(cut_short)
+    }
+
+    /// Whatever the agent then answers, the turn counts as cut short.
+    async fn cancel(&mut self) {
+        self.client.cancel();
+        let deadline = Instant::now() + CANCEL_GRACE;
+        while Instant::now() < deadline
+            && let Ok(Ok(incoming)) = timeout_at(deadline, self.client.next()).await
+        {
+            if let Incoming::TurnEnded { tokens, .. } = incoming {
+                return self.count(tokens);
+            }
+        }
+    }
+
+    /// Updates can trail the end of a turn. A reply that is still missing is waited for longer.
+    async fn await_last_words(&mut self) {
+        let deadline = Instant::now() + Duration::from_millis(500);
+        while Instant::now() < deadline {
+            let quiet = Duration::from_millis(if self.client.reply().is_empty() { 250 } else { 5 });
+            if !matches!(timeout(quiet, self.client.next()).await, Ok(Ok(_))) {
+                return;
+            }
+        }
+    }
+
+    fn show(&self, activity: &str) {
+        let Attempt { here, task, .. } = *self.attempt;
+        if self.client.used_tools() {
+            self.station.model_answered();
+        }
+        if self.client.has_open_tool_call() {
+            here.log.write(&format!("[tool] {activity}"));
+        }
+        here.reporter.activity(&task.id, here.log.secrets().redact(activity));
+    }
+
+    fn count(&mut self, tokens: Option<u64>) {
+        if let Some(tokens) = tokens {
+            self.tokens = Some(self.tokens.unwrap_or(0).saturating_add(tokens));
+        }
+    }
+
+    fn timed_out(&self, message: String) -> Ending {
+        Ending::Failed(self.client.failure(FailureKind::Timeout, message))
+    }
+}
+
+/// Polls the requests in the order that they came.
+async fn first_answer(answering: &mut Answering<'_>) -> (Responder, Answer) {
+    poll_fn(|context| {
+        for position in 0..answering.len() {
+            if let Poll::Ready(answer) = answering[position].1.poll_unpin(context) {
+                return Poll::Ready((answering.remove(position).0, answer));
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}

@@ -1,0 +1,251 @@
+//! Answers an agent's file, terminal and permission requests, and records each decision.
+
+mod files;
+mod place;
+mod policy;
+mod shell;
+mod terminals;
+mod wrappers;
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use place::{Bounds, Place};
+pub use policy::Policy;
+use policy::Verdict;
+use terminals::Terminals;
+
+use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};
+use crate::event::{Answer, Event, Question, Reporter, TaskEvent, TaskId, text};
+use crate::process::{Launch, Log};
+
+/// Serves one turn of one task.
+pub struct Broker<'a> {
+    task: &'a TaskId,
+    policy: Policy<'a>,
+    bounds: Bounds,
+    /// How the agent's terminals start.
+    launch: Launch,
+    /// Whether we confine the agent's own process.
+    agent_is_confined: bool,
+    reporter: &'a Reporter,
+    log: &'a Log,
+    terminals: Terminals,
+    /// What a person has allowed in this turn: an agent may ask, and then do it through us.
+    approved: RefCell<Vec<(String, String)>>,
+    last_denial: RefCell<Option<String>>,
+    open_questions: Cell<usize>,
+    asking_since: Cell<Option<Instant>>,
+    time_asking: Cell<Duration>,
+}
+
+/// Where a turn takes place.
+pub struct Setting<'a> {
+    /// Starts a command in the worktree.
+    pub launch: Launch,
+    pub temp: PathBuf,
+    pub writable: &'a [PathBuf],
+    pub agent_is_confined: bool,
+}
+
+impl<'a> Broker<'a> {
+    pub fn new(
+        task: &'a TaskId,
+        policy: Policy<'a>,
+        setting: Setting,
+        reporter: &'a Reporter,
+        log: &'a Log,
+    ) -> Self {
+        Self {
+            task,
+            policy,
+            bounds: Bounds::new(&setting.launch.cwd, &setting.temp, setting.writable),
+            launch: setting.launch,
+            agent_is_confined: setting.agent_is_confined,
+            reporter,
+            log,
+            terminals: Terminals::default(),
+            approved: RefCell::default(),
+            last_denial: RefCell::default(),
+            open_questions: Cell::new(0),
+            asking_since: Cell::new(None),
+            time_asking: Cell::default(),
+        }
+    }
+
+    /// `can_allow` is false for a permission request that offers no way to allow it just once.
+    pub async fn answer(&self, request: Request, can_allow: bool) -> Result<Reply, Refusal> {
+        match request {
+            Request::Permission(tool_use) => {
+                let decision = self.permit(&tool_use, can_allow).await;
+                Ok(Reply::Permission(decision.map_or(Decision::Deny, |()| Decision::Allow)))
+            }
+            Request::ReadFile { path, line, limit } => {
+                let place = self.permit_file("read", path).await?;
+                files::read(&place, line, limit).map(Reply::FileContent)
+            }
+            Request::WriteFile { path, content } => {
+                let place = self.permit_file("edit", path).await?;
+                files::write(&place, &content).map(|()| Reply::Done)
+            }
+            Request::CreateTerminal { command, args, env, cwd, output_limit } => {
+                let launch = terminals::launch(&self.launch, command, args, &env, cwd)?;
+                let command = Some(terminals::as_shell_line(&launch));
+                let tool_use = ToolUse {
+                    kind: "execute".into(),
+                    command,
+                    cwd: Some(launch.cwd.clone()),
+                    ..ToolUse::default()
+                };
+                self.decide(&tool_use, launch.confinement.is_some()).await?;
+                self.terminals.create(&launch, output_limit).map(Reply::Terminal)
+            }
+            Request::TerminalOutput(id) => self.terminals.output(&id),
+            Request::AwaitTerminal(id) => self.terminals.wait(&id).await.map(Reply::Exit),
+            Request::KillTerminal(id) => self.terminals.kill(&id).await.map(|()| Reply::Done),
+            Request::ReleaseTerminal(id) => self.terminals.release(&id).await.map(|()| Reply::Done),
+        }
+    }
+
+    /// The time spent waiting for a person, which counts against no limit.
+    pub fn time_asking(&self) -> Duration {
+        self.time_asking.get()
+            + self.asking_since.get().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    pub fn take_last_denial(&self) -> Option<String> {
+        self.last_denial.take()
+    }
+
+    /// Ends every terminal that is still running.
+    pub async fn close(&self) {
+        self.terminals.release_all().await;
+    }
+
+    async fn permit(&self, tool_use: &ToolUse, can_allow: bool) -> Result<(), Refusal> {
+        if !can_allow {
+            return self
+                .record(tool_use, false, "the agent offers no way to allow it only once".into())
+                .await;
+        }
+        self.decide(tool_use, self.agent_is_confined).await
+    }
+
+    async fn permit_file(&self, kind: &str, path: PathBuf) -> Result<Place, Refusal> {
+        if !path.is_absolute() {
+            return Err(Refusal::Invalid(format!("{} is not an absolute path", path.display())));
+        }
+        // Located once: what is opened is what was judged.
+        let place = self.bounds.locate(&path);
+        let tool_use = ToolUse { kind: kind.into(), paths: vec![path], ..ToolUse::default() };
+        let verdict = self.policy.judge(&tool_use, false, |_| place.clone());
+        self.carry_out(&tool_use, verdict).await.map(|()| place)
+    }
+
+    async fn decide(&self, tool_use: &ToolUse, confined: bool) -> Result<(), Refusal> {
+        let verdict = self.policy.judge(tool_use, confined, |path| self.bounds.locate(path));
+        self.carry_out(tool_use, verdict).await
+    }
+
+    async fn carry_out(&self, tool_use: &ToolUse, verdict: Verdict) -> Result<(), Refusal> {
+        let (allowed, reason) = match verdict {
+            Verdict::Allow(reason) => (true, reason),
+            Verdict::Deny(reason) => (false, reason),
+            Verdict::Ask(reason) => {
+                let (allowed, outcome) = self.ask(tool_use).await;
+                (allowed, format!("{reason}, and {outcome}"))
+            }
+        };
+        self.record(tool_use, allowed, reason).await
+    }
+
+    async fn ask(&self, tool_use: &ToolUse) -> (bool, &'static str) {
+        let question = Question {
+            task: self.task.clone(),
+            kind: kind_of(tool_use),
+            subject: self.subject(tool_use),
+        };
+        let key = (question.kind.clone(), question.subject.clone());
+        let earlier = self.approved.borrow().iter().position(|approved| *approved == key);
+        if let Some(earlier) = earlier {
+            self.approved.borrow_mut().swap_remove(earlier);
+            return (true, "the user has just allowed it");
+        }
+        let _asking = Asking::begin(self);
+        match timeout(self.policy.permissions.ask_timeout, self.reporter.ask(question)).await {
+            Ok(Answer::Allow) => {
+                // Only a permission request has a title, and only that can come again as the deed.
+                if !tool_use.title.is_empty() {
+                    self.approved.borrow_mut().push(key);
+                }
+                (true, "the user allowed it")
+            }
+            Ok(Answer::Deny) => (false, "the user denied it"),
+            Ok(Answer::NobodyAttached) => (false, "nobody is attached to ask"),
+            Err(_) => (false, "nobody answered in time"),
+        }
+    }
+
+    async fn record(
+        &self,
+        tool_use: &ToolUse,
+        allowed: bool,
+        reason: String,
+    ) -> Result<(), Refusal> {
+        let (kind, subject) = (kind_of(tool_use), text::line(&self.subject(tool_use), 400));
+        let reason = text::line(&self.log.secrets().redact(&reason), 400);
+        let account = format!("{kind} `{subject}`: {reason}");
+        self.log.write(&format!("[{}] {account}", if allowed { "allowed" } else { "denied" }));
+        let event = TaskEvent::PermissionDecided { kind, subject, allowed, reason };
+        self.reporter.emit(Event::task(self.task, event)).await;
+        if allowed {
+            return Ok(());
+        }
+        self.last_denial.replace(Some(account.clone()));
+        Err(Refusal::Failed(format!("Permission denied: {account}")))
+    }
+
+    fn subject(&self, tool_use: &ToolUse) -> String {
+        let shown = |path: &'_ PathBuf| {
+            path.strip_prefix(&self.launch.cwd)
+                .map_or(path.as_path(), Path::new)
+                .display()
+                .to_string()
+        };
+        let paths =
+            (!tool_use.paths.is_empty()).then(|| text::list(tool_use.paths.iter().map(shown), 20));
+        let command = tool_use.command.clone().filter(|_| tool_use.kind == "execute");
+        let subject =
+            command.or(tool_use.target.clone()).or(paths).unwrap_or(tool_use.title.clone());
+        self.log.secrets().redact(&subject).into_owned()
+    }
+}
+
+fn kind_of(tool_use: &ToolUse) -> String {
+    if tool_use.kind.is_empty() { "other".into() } else { text::line(&tool_use.kind, 40) }
+}
+
+/// Counts the time of an open question, however the question ends.
+struct Asking<'b, 'a>(&'b Broker<'a>);
+
+impl<'b, 'a> Asking<'b, 'a> {
+    fn begin(broker: &'b Broker<'a>) -> Self {
+        if broker.open_questions.replace(broker.open_questions.get() + 1) == 0 {
+            broker.asking_since.set(Some(Instant::now()));
+        }
+        Self(broker)
+    }
+}
+
+impl Drop for Asking<'_, '_> {
+    fn drop(&mut self) {
+        let broker = self.0;
+        if broker.open_questions.replace(broker.open_questions.get() - 1) == 1 {
+            broker.time_asking.set(broker.time_asking());
+            broker.asking_since.set(None);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Finds where a path really leads.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+/// The folders that matter to a task, each resolved like any other path.
+pub struct Bounds {
+    worktree: PathBuf,
+    temp: PathBuf,
+    writable: Vec<PathBuf>,
+}
+
+/// A path that has been resolved. Only this is ever opened.
+#[derive(Clone, Debug)]
+pub struct Place {
+    /// With no `..` and no symbolic link in it.
+    pub real: PathBuf,
+    pub zone: Zone,
+    /// The path as it was asked for, from the top of the worktree if it starts there.
+    pub asked: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Zone {
+    /// With the path from its top.
+    Worktree(PathBuf),
+    /// The private temp folder, or a device such as `/dev/null`.
+    Scratch,
+    /// Under one of the agent's `writable` paths.
+    Granted,
+    Outside,
+}
+
+impl Bounds {
+    pub fn new(worktree: &Path, temp: &Path, writable: &[PathBuf]) -> Self {
+        let real = |path: &Path| resolve(path).unwrap_or(path.into());
+        Self {
+            worktree: real(worktree),
+            temp: real(temp),
+            writable: writable.iter().map(|path| real(path)).collect(),
+        }
+    }
+
+    /// A relative path starts from the worktree.
+    pub fn locate(&self, path: &Path) -> Place {
+        let path = self.worktree.join(path);
+        let asked = path.strip_prefix(&self.worktree).unwrap_or(&path).components().collect();
+        // Resolved here, these would name our own output.
+        if ["/dev/null", "/dev/stdout", "/dev/stderr"]
+            .iter()
+            .any(|device| path == Path::new(device))
+        {
+            return Place { real: "/dev/null".into(), zone: Zone::Scratch, asked };
+        }
+        let Some(real) = resolve(&path) else {
+            return Place { real: path, zone: Zone::Outside, asked };
+        };
+        let zone = match real.strip_prefix(&self.worktree) {
+            Ok(inside) => Zone::Worktree(inside.into()),
+            Err(_) if real.starts_with(&self.temp) => Zone::Scratch,
+            Err(_) if self.writable.iter().any(|granted| real.starts_with(granted)) => {
+                Zone::Granted
+            }
+            Err(_) => Zone::Outside,
+        };
+        Place { real, zone, asked }
+    }
+}
+
+/// Like `canonicalize`, but also for a path that does not exist or ends in a dangling link.
+/// `None` for a loop of links.
+fn resolve(path: &Path) -> Option<PathBuf> {
+    let (mut real, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+    'restart: loop {
+        let mut components = rest.components();
+        while let Some(component) = components.next() {
+            match component {
+                Component::ParentDir => drop(real.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::RootDir | Component::Normal(_) => real.push(component),
+            }
+            if let Ok(target) = fs::read_link(&real) {
+                links += 1;
+                if links > MOST_LINKS {
+                    return None;
+                }
+                real.pop();
+                rest = target.join(components.as_path());
+                continue 'restart;
+            }
+        }
+        return Some(real);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    /// The kernel is the oracle: a write to a random path lands where we said that it would.
+    #[test]
+    fn a_path_is_inside_exactly_when_a_write_to_it_lands_inside() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap().join("1/2/3/4/5/6/7/8/9/10/11/12");
+        let (worktree, outside) = (top.join("work"), top.join("work-outside"));
+        for dir in [worktree.join("a/b"), outside.join("a")] {
+            fs::create_dir_all(dir).unwrap();
+        }
+        symlink(&outside, worktree.join("out")).unwrap();
+        symlink("..", worktree.join("a/up")).unwrap();
+        symlink("../work/a", outside.join("in")).unwrap();
+        symlink("../work-outside/missing", worktree.join("dangling")).unwrap();
+        symlink("loop", worktree.join("loop")).unwrap();
+        symlink(&worktree, top.join("alias")).unwrap();
+        let bounds = Bounds::new(&top.join("alias"), Path::new("/nonexistent"), &[]);
+
+        let mut seen = [0, 0];
+        for seed in 0..4000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let steps = ["a", "b", "..", ".", "out", "up", "in", "work", "alias"];
+            let mut path: PathBuf =
+                (0..rng.usize(..5)).map(|_| rng.choice(steps).unwrap()).collect();
+            path.push(rng.choice(["file", "dangling", "loop"]).unwrap());
+            let (place, path) = (bounds.locate(&path), worktree.join(path));
+            if fs::write(&path, "").is_ok() {
+                let landed = path.canonicalize().unwrap();
+                let inside = matches!(place.zone, Zone::Worktree(_));
+                assert_eq!(
+                    (&place.real, inside),
+                    (&landed, landed.starts_with(&worktree)),
+                    "seed {seed}"
+                );
+                seen[usize::from(inside)] += 1;
+                fs::remove_file(landed).unwrap();
+            }
+        }
+        assert!(seen.iter().all(|&count| count > 100), "{seen:?}");
+    }
+}

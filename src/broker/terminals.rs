@@ -1,0 +1,150 @@
+//! The commands that an agent runs through `terminal/*`.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use crate::acp::{Refusal, Reply};
+use crate::event::text;
+use crate::process::{Launch, Tail};
+
+const MOST_TERMINALS: usize = 32;
+const LARGEST_OUTPUT: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Terminals(RefCell<HashMap<String, Terminal>>);
+
+struct Terminal {
+    output: Rc<RefCell<Tail>>,
+    exit: watch::Receiver<Option<ExitStatus>>,
+    /// The command ends when this is set, or dropped.
+    kill: watch::Sender<bool>,
+}
+
+/// How to start what `terminal/create` asks for.
+pub fn launch(
+    worktree: &Launch,
+    command: String,
+    args: Vec<String>,
+    env: &[(String, String)],
+    cwd: Option<PathBuf>,
+) -> Result<Launch, Refusal> {
+    // Some agents put a whole shell line in `command`.
+    let mut launch = match args.is_empty() {
+        true => worktree.shell(&command),
+        false => Launch {
+            argv: [command].into_iter().chain(args).map(Into::into).collect(),
+            ..worktree.clone()
+        },
+    };
+    if !env.is_empty() {
+        // Through `env`, so that they reach the command and not its supervisor, which is not yet confined.
+        if let Some((name, _)) = env.iter().find(|(name, _)| name.is_empty() || name.contains('='))
+        {
+            return Err(Refusal::Invalid(format!("`{name}` is not a name for a variable")));
+        }
+        let assignments = env.iter().map(|(name, value)| format!("{name}={value}"));
+        let prefix = ["env".to_owned(), "--".to_owned()].into_iter().chain(assignments);
+        launch.argv.splice(..0, prefix.map(Into::into));
+    }
+    match cwd {
+        Some(cwd) if cwd.is_absolute() => Ok(Launch { cwd, ..launch }),
+        Some(cwd) => Err(Refusal::Invalid(format!("{} is not an absolute path", cwd.display()))),
+        None => Ok(launch),
+    }
+}
+
+/// The line that the rules judge, and that a person is shown.
+pub fn as_shell_line(launch: &Launch) -> String {
+    let words: Vec<_> = launch.argv.iter().map(|word| word.to_string_lossy()).collect();
+    match &words[..] {
+        [shell, flag, line] if shell == "sh" && flag == "-c" => line.to_string(),
+        _ => words.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" "),
+    }
+}
+
+impl Terminals {
+    pub fn create(&self, launch: &Launch, output_limit: Option<u64>) -> Result<String, Refusal> {
+        let mut terminals = self.0.borrow_mut();
+        if terminals.len() == MOST_TERMINALS {
+            return Err(Refusal::Failed(format!(
+                "{MOST_TERMINALS} terminals are open; release some"
+            )));
+        }
+        let (mut child, mut pipe) = launch
+            .spawn_merged()
+            .map_err(|error| Refusal::Failed(format!("cannot start the command: {error}")))?;
+        let limit = output_limit.unwrap_or(LARGEST_OUTPUT).min(LARGEST_OUTPUT);
+        let output = Rc::new(RefCell::new(Tail::new(limit as usize)));
+        let ((kill, mut killed), (exited, exit)) = (watch::channel(false), watch::channel(None));
+
+        let tail = output.clone();
+        let reader = spawn_local(async move {
+            let mut buffer = vec![0; 16 << 10];
+            while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+                tail.borrow_mut().push(&buffer[..length]);
+            }
+        });
+        spawn_local(async move {
+            let status = tokio::select! {
+                status = child.wait() => status,
+                _ = killed.changed() => child.stop().await,
+            };
+            let _ = timeout(Duration::from_secs(1), reader).await;
+            exited.send_replace(Some(status.unwrap_or(ExitStatus::from_raw(9))));
+        });
+        let id = format!("terminal-{:08x}", fastrand::u32(..));
+        terminals.insert(id.clone(), Terminal { output, exit, kill });
+        Ok(id)
+    }
+
+    pub fn output(&self, id: &str) -> Result<Reply, Refusal> {
+        self.with(id, |terminal| {
+            let tail = terminal.output.borrow();
+            Reply::Output {
+                output: tail.text(),
+                truncated: tail.is_truncated(),
+                exit: *terminal.exit.borrow(),
+            }
+        })
+    }
+
+    pub async fn wait(&self, id: &str) -> Result<ExitStatus, Refusal> {
+        let mut exit = self.with(id, |terminal| terminal.exit.clone())?;
+        let status = exit.wait_for(Option::is_some).await.ok().and_then(|status| *status);
+        status.ok_or(Refusal::Cancelled)
+    }
+
+    pub async fn kill(&self, id: &str) -> Result<(), Refusal> {
+        self.with(id, |terminal| terminal.kill.send_replace(true))?;
+        self.wait(id).await.map(drop)
+    }
+
+    pub async fn release(&self, id: &str) -> Result<(), Refusal> {
+        self.kill(id).await?;
+        self.0.borrow_mut().remove(id);
+        Ok(())
+    }
+
+    pub async fn release_all(&self) {
+        let ids: Vec<_> = self.0.borrow().keys().cloned().collect();
+        futures_util::future::join_all(ids.iter().map(|id| self.release(id))).await;
+    }
+
+    fn with<T>(&self, id: &str, use_it: impl FnOnce(&Terminal) -> T) -> Result<T, Refusal> {
+        self.0
+            .borrow()
+            .get(id)
+            .map(use_it)
+            .ok_or_else(|| Refusal::NotFound(format!("terminal {id}")))
+    }
+}

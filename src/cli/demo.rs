@@ -1,0 +1,66 @@
+//! `demo`: makes a small repository from `examples/login`, and runs its plan.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use super::args::Session;
+use crate::control::{Project, RunOptions};
+use crate::event::text;
+use crate::git::Repo;
+use crate::report::{Terminal, comment};
+
+macro_rules! example {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../examples/login/", $name)))),*]
+    };
+}
+
+const FILES: [(&str, &str); 5] =
+    example!["README.md", "plan.toml", "agents.toml", "script.toml", "check.sh"];
+
+pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -> Result<ExitCode> {
+    let real_agent = agent.filter(|&agent| agent != "scripted");
+    // Before anything is created.
+    real_agent.map(crate::control::require_agent).transpose()?;
+    let dir = match dir {
+        Some(dir) => dir,
+        None => tempfile::Builder::new().prefix("login-demo-").tempdir()?.keep(),
+    };
+    fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    ensure!(
+        fs::read_dir(&dir)?.next().is_none(),
+        "{} is not empty\nhint: name a new or empty folder",
+        dir.display()
+    );
+    for (name, contents) in FILES {
+        match real_agent {
+            Some(_) if name == "script.toml" || name == "agents.toml" => {}
+            Some(agent) => {
+                let chosen = format!("agent = {}", serde_json::Value::from(agent));
+                fs::write(dir.join(name), contents.replace(r#"agent = "scripted""#, &chosen))?;
+            }
+            None => fs::write(dir.join(name), contents)?,
+        }
+    }
+    Repo::create(&dir, "Start the project\n").await?;
+
+    let folder = text::printable(&text::shell_word(&dir.to_string_lossy()));
+    comment(&format!("Building a login module in {folder}"));
+    if real_agent.is_none() {
+        comment(
+            "The agent replays a script and calls no model. The checks, commits and handoffs are real.",
+        );
+    }
+    comment("");
+    let options = RunOptions { plan_file: dir.join("plan.toml"), ..RunOptions::default() };
+    let ended = Project::open(&dir)
+        .await?
+        .run(&options, session.limits(), Box::new(Terminal::new(session.json)))
+        .await?;
+    let code = super::conclude(&ended, session.json);
+    comment(&format!("\nThose commands work after: cd {folder}"));
+    Ok(code)
+}

@@ -1,0 +1,254 @@
+//! `agents.toml`: the ways to start an agent, and the rules for what agents may do.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::paths::expand_home;
+use super::presets::{self, PRESETS, Preset, SCRIPTED};
+use super::table::{Field, Table, not_blank};
+use super::{Permissions, Source};
+use crate::event::{AgentName, Secrets};
+
+#[derive(Clone, Debug)]
+pub struct Agents {
+    /// Those of the file, in its order, then the remaining built-in ones.
+    all: Vec<Arc<Agent>>,
+    declared: usize,
+    pub permissions: Permissions,
+    /// The file that was read, and its text.
+    pub file: Option<(PathBuf, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub name: AgentName,
+    pub preset: &'static Preset,
+    pub command: PathBuf,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub model: Option<String>,
+    pub mode: Option<String>,
+    /// The ACP authentication method to use when the agent asks for one.
+    pub auth: Option<String>,
+    pub instructions: Option<String>,
+    pub seats: Option<usize>,
+    pub idle_exit: Duration,
+    pub start_timeout: Duration,
+    pub sandbox: SandboxMode,
+    pub writable: Vec<PathBuf>,
+    pods: Vec<String>,
+    secrets: Vec<String>,
+    unset_variables: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SandboxMode {
+    Auto,
+    Required,
+    Off,
+}
+
+pub(super) fn read(source: Option<&Source>) -> Option<Agents> {
+    let (mut all, mut permissions, mut file) = (Vec::new(), Permissions::default(), None);
+    if let Some(source) = source {
+        let entries = source.parse()?;
+        let mut top = Table::new(source, &entries);
+        if let Some(agents) = top.table("agents") {
+            let names: Vec<_> = agents.fields().map(|field| field.key).collect();
+            all.extend(agents.fields().filter_map(|field| read_agent(&field, &names, source)));
+        }
+        permissions = top.table("permissions").map(Permissions::read).unwrap_or_default();
+        top.finish();
+        let name = source.path.file_name().unwrap_or_default();
+        file = Some((source.folder().join(name), source.text.clone()));
+    }
+    let declared = all.len();
+    for preset in &PRESETS {
+        if !all.iter().any(|agent| agent.name.as_str() == preset.name) {
+            all.push(Agent::from_preset(preset.name, preset));
+        }
+    }
+    Some(Agents { all: all.into_iter().map(Arc::new).collect(), declared, permissions, file })
+}
+
+fn read_agent(field: &Field, agent_names: &[&str], source: &Source) -> Option<Agent> {
+    let name = field.key;
+    if name.trim().is_empty() || name.contains(char::is_control) {
+        field.name().reject("an agent's name must be printable text", None);
+    }
+    let mut table = field.table()?;
+    let named_preset = table.text("preset");
+    let preset = presets::find(named_preset.as_ref().map_or(name, |named| named.value));
+    if let (Some(named), None) = (&named_preset, preset) {
+        named.reject_unknown("preset", PRESETS.iter().map(|preset| preset.name));
+    }
+    let mut agent = Agent::from_preset(name, preset.unwrap_or(presets::custom()));
+    let beside_file = |path: &str| source.folder().join(expand_home(path));
+
+    match table.text("command") {
+        Some(command) if command.value.contains('/') => agent.command = beside_file(command.value),
+        Some(command) => agent.command = command.parse(|text| not_blank("command", text))?.into(),
+        None if preset.is_none() && named_preset.is_none() => field.name().reject(
+            format!("agent `{name}` needs a `command` or a `preset`"),
+            Some(r#"for example, preset = "claude""#.into()),
+        ),
+        None => {}
+    }
+    agent.args = table.list("args", |arg| Ok(arg.to_owned())).unwrap_or(agent.args);
+    match table.text("script") {
+        Some(script) if agent.preset.name == SCRIPTED => {
+            agent.args.push(beside_file(script.value).to_string_lossy().into_owned());
+        }
+        Some(script) => script.reject("only the `scripted` preset takes a `script`", None),
+        None => {}
+    }
+    for variable in table.table("env").iter().flat_map(Table::fields) {
+        if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
+            variable.name().reject("this is not a valid name for a variable", None);
+        } else if let Some(value) = variable.text() {
+            agent.set_variable(variable.key, value.value);
+        }
+    }
+    let pod = |pod: &str| match agent_names.contains(&pod) || presets::find(pod).is_some() {
+        true => Err(format!("`{pod}` is the name of an agent, so it cannot name a pod")),
+        false => not_blank("pods", pod),
+    };
+    let sandbox_modes = [
+        ("auto", SandboxMode::Auto),
+        ("required", SandboxMode::Required),
+        ("off", SandboxMode::Off),
+    ];
+    let agent = Agent {
+        model: table.string("model"),
+        mode: table.string("mode").or(agent.mode),
+        auth: table.string("auth"),
+        instructions: table.string("instructions"),
+        seats: table.number("seats", 1),
+        pods: table.list("pods", pod).unwrap_or_default(),
+        idle_exit: table.duration("idle_exit").unwrap_or(agent.idle_exit),
+        start_timeout: table.duration("start_timeout").unwrap_or(agent.start_timeout),
+        sandbox: table.choice("sandbox", &sandbox_modes).unwrap_or(agent.sandbox),
+        writable: table.list("writable", |path| Ok(beside_file(path))).unwrap_or_default(),
+        ..agent
+    };
+    table.finish();
+    Some(agent)
+}
+
+impl Agents {
+    pub fn get(&self, name: &AgentName) -> Option<&Arc<Agent>> {
+        self.all.iter().find(|agent| agent.name == *name)
+    }
+
+    /// The values to hide: those set for an agent, and any of our own that has a secret's name.
+    pub fn secrets(&self) -> Secrets {
+        let inherited = env::vars_os().filter_map(|(name, value)| {
+            let value = value.into_string().ok().filter(|value| !value.starts_with('/'))?;
+            Secrets::is_secret_name(name.to_str()?).then_some(value)
+        });
+        Secrets::new(self.all.iter().flat_map(|agent| agent.secrets.clone()).chain(inherited))
+    }
+
+    /// The agent of that name, or the members of that pod.
+    pub(super) fn resolve(&self, name: &str) -> Vec<AgentName> {
+        let named = |agent: &&Arc<Agent>| {
+            agent.name.as_str() == name || agent.pods.iter().any(|pod| pod == name)
+        };
+        self.all.iter().filter(named).map(|agent| agent.name.clone()).collect()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        let pods = self.all.iter().flat_map(|agent| &agent.pods).map(String::as_str);
+        self.all.iter().map(|agent| agent.name.as_str()).chain(pods)
+    }
+
+    /// The agent for a task that names none. With none installed it is the first built-in one,
+    /// so that the error says how to install that.
+    pub(super) fn default_agent(&self) -> AgentName {
+        let usable = |agent: &&Arc<Agent>| {
+            self.declared > 0 || (agent.preset.name != SCRIPTED && agent.executable().is_ok())
+        };
+        self.all.iter().find(usable).unwrap_or(&self.all[0]).name.clone()
+    }
+}
+
+impl Agent {
+    fn from_preset(name: &str, preset: &'static Preset) -> Self {
+        let own_program = (preset.name == SCRIPTED).then(env::current_exe).and_then(Result::ok);
+        Self {
+            name: AgentName::new(name),
+            preset,
+            command: own_program.unwrap_or(preset.command.into()),
+            args: preset.args.iter().map(|&arg| arg.into()).collect(),
+            env: preset.env.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            model: None,
+            mode: preset.mode.map(str::to_owned),
+            auth: None,
+            instructions: None,
+            seats: None,
+            idle_exit: Duration::from_secs(5 * 60),
+            // A healthy start has been seen to take 46 seconds.
+            start_timeout: Duration::from_secs(90),
+            sandbox: SandboxMode::Auto,
+            writable: Vec::new(),
+            pods: Vec::new(),
+            secrets: Vec::new(),
+            unset_variables: Vec::new(),
+        }
+    }
+
+    /// The program to start, or why this agent cannot start here and what to do about it.
+    pub fn executable(&self) -> Result<PathBuf, String> {
+        let (name, command) = (&self.name, self.command.display());
+        if let Some(variable) = self.unset_variables.first() {
+            return Err(format!(
+                "agent `{name}` needs the variable {variable}, which is not set\n\
+                 hint: export it, or remove it from the agent's `env`"
+            ));
+        }
+        let here = env::current_dir().unwrap_or_default();
+        which::which_in(&self.command, self.variable("PATH"), here).map_err(|_| {
+            let hint = match self.preset.npm_package {
+                Some(package) => format!("install it with: npm install -g {package}"),
+                None => "`command` names one executable; its arguments go in `args`".into(),
+            };
+            format!("agent `{name}` is not installed: `{command}` was not found\nhint: {hint}")
+        })
+    }
+
+    /// A variable as the agent's process will see it.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let own = self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone());
+        own.or_else(|| env::var(name).ok()).filter(|value| !value.is_empty())
+    }
+
+    pub fn has_own_sandbox(&self) -> bool {
+        self.mode.as_deref().is_some_and(|mode| self.preset.sandboxed_modes.contains(&mode))
+    }
+
+    /// Sets `name` to `template`, with each `${VARIABLE}` replaced from our environment.
+    fn set_variable(&mut self, name: &str, template: &str) {
+        let (mut value, mut rest) = (String::new(), template);
+        while let Some((before, after)) = rest.split_once("${")
+            && let Some((variable, after)) = after.split_once('}')
+        {
+            value.push_str(before);
+            match env::var(variable) {
+                Ok(found) => {
+                    value.push_str(&found);
+                    // What is kept out of the file is taken for a secret, unless it is a path.
+                    self.secrets.extend((!found.starts_with('/')).then_some(found));
+                }
+                Err(_) => self.unset_variables.push(variable.to_owned()),
+            }
+            rest = after;
+        }
+        value.push_str(rest);
+        if Secrets::is_secret_name(name) && !value.starts_with('/') {
+            self.secrets.push(value.clone());
+        }
+        self.env.push((name.to_owned(), value));
+    }
+}

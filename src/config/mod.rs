@@ -1,0 +1,59 @@
+//! Reads `plan.toml` and `agents.toml` into checked types, reporting every problem at once.
+
+mod agents;
+mod graph;
+mod paths;
+mod plan;
+mod presets;
+mod rules;
+mod source;
+mod table;
+mod task;
+
+use std::path::{Path, PathBuf};
+
+pub use agents::{Agent, Agents, SandboxMode};
+pub use paths::{WriteScope, home_dir, xdg_dir};
+pub use rules::{Otherwise, Permissions, Rule};
+pub use source::{Diagnostics, Source};
+pub use table::parse_duration;
+
+use crate::event::Plan;
+
+/// A plan and the agents that it refers to.
+pub struct Config {
+    pub plan: Plan,
+    pub plan_file: PathBuf,
+    pub agents: Agents,
+}
+
+/// Reads a plan, and the agents file that is given or else found. `root` is the project root.
+pub fn load(plan_file: &Path, agents_file: Option<&Path>, root: &Path) -> anyhow::Result<Config> {
+    let plan_source = Source::read(plan_file)?;
+    let agents_file = agents_file.map(Path::to_owned).or_else(|| find_agents_file(plan_file, root));
+    let agents_source = agents_file.as_deref().map(Source::read).transpose()?;
+
+    let agents = agents::read(agents_source.as_ref());
+    let plan = plan::read(&plan_source, agents.as_ref());
+    Diagnostics::check(agents_source.iter().chain([&plan_source]))?;
+    let (plan, agents) = plan.zip(agents).expect("a file that cannot be read has a diagnostic");
+    Ok(Config { plan, plan_file: plan_file.canonicalize()?, agents })
+}
+
+/// Reads an agents file alone. With none, only the built-in agents exist.
+pub fn load_agents(source: Option<&Source>) -> anyhow::Result<Agents> {
+    let agents = agents::read(source);
+    Diagnostics::check(source)?;
+    Ok(agents.expect("a file that cannot be read has a diagnostic"))
+}
+
+fn find_agents_file(plan_file: &Path, root: &Path) -> Option<PathBuf> {
+    let mut files = plan_file.parent().into_iter().chain([root]).map(|dir| dir.join("agents.toml"));
+    files.find(|file| file.exists()).or_else(users_agents_file)
+}
+
+/// The one in the user's config folder, if there is one.
+pub fn users_agents_file() -> Option<PathBuf> {
+    Some(xdg_dir("XDG_CONFIG_HOME", ".config")?.join("orchestrate/agents.toml"))
+        .filter(|file| file.exists())
+}

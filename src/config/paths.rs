@@ -1,0 +1,144 @@
+//! Paths and globs relative to the project root, and the user's own folders.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
+
+use crate::event::Task;
+
+/// Matches a path if a pattern matches it or a folder above it.
+#[derive(Clone, Debug)]
+pub struct Globs(GlobSet);
+
+/// What a task may change. The broker and the audit both ask this.
+#[derive(Clone, Debug)]
+pub struct WriteScope {
+    writes: Option<Globs>,
+    protect: Globs,
+}
+
+impl Globs {
+    /// `patterns` have passed [`project_glob`] or [`compile`].
+    pub fn new<S: AsRef<str>>(patterns: &[S]) -> Self {
+        let mut set = GlobSetBuilder::new();
+        for pattern in patterns.iter().map(AsRef::as_ref) {
+            // Also as plain text, since real paths have brackets: `app/[id]/page.tsx`.
+            for glob in [compile(pattern), compile(&globset::escape(pattern))].into_iter().flatten()
+            {
+                set.add(glob);
+            }
+        }
+        Self(set.build().expect("each glob compiled by itself"))
+    }
+
+    pub fn matches(&self, path: impl AsRef<Path>) -> bool {
+        path.as_ref().ancestors().any(|path| !path.as_os_str().is_empty() && self.0.is_match(path))
+    }
+}
+
+impl WriteScope {
+    pub const PROTECTED: &str = "protected";
+
+    pub fn new(writes: Option<&[String]>, protect: &[String]) -> Self {
+        Self { writes: writes.map(Globs::new), protect: Globs::new(protect) }
+    }
+
+    pub fn of(task: &Task) -> Self {
+        Self::new(task.writes.as_deref(), &task.protect)
+    }
+
+    /// Why `path` may not be changed, if it may not.
+    pub fn objection(&self, path: impl AsRef<Path>) -> Option<&'static str> {
+        if self.protect.matches(&path) {
+            Some(Self::PROTECTED)
+        } else if self.writes.as_ref().is_some_and(|writes| !writes.matches(&path)) {
+            Some("outside the task's `writes`")
+        } else {
+            None
+        }
+    }
+}
+
+/// The plain spelling of a path inside the project.
+pub(super) fn project_path(path: &str) -> Result<String, String> {
+    let leaves = || format!("`{path}` leaves the project: paths are relative to its root");
+    if path.starts_with('/') || path.starts_with("~/") {
+        return Err(leaves());
+    }
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop().ok_or_else(leaves)?),
+            _ => parts.push(part),
+        }
+    }
+    if parts.is_empty() {
+        return Err(format!("`{path}` names no file; the glob for everything is \"**\""));
+    }
+    // Read as an escape, `src\*.rs` would protect nothing and say nothing.
+    if path.contains('\\') {
+        return Err(format!("`{path}` has a backslash: separate folders with `/`"));
+    }
+    Ok(parts.join("/"))
+}
+
+pub(super) fn project_glob(pattern: &str) -> Result<String, String> {
+    if pattern.starts_with('!') {
+        return Err(format!("`{pattern}`: a glob cannot be negated; list it under `protect`"));
+    }
+    let pattern = project_path(pattern)?;
+    compile(&pattern)?;
+    Ok(pattern)
+}
+
+pub(super) fn compile(pattern: &str) -> Result<Glob, String> {
+    if pattern.len() > 4096 {
+        return Err("a glob has at most 4096 bytes".into());
+    }
+    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+    glob.map_err(|error| format!("`{pattern}` is not a valid glob: {}", error.kind()))
+}
+
+pub fn home_dir() -> Option<PathBuf> {
+    env::home_dir().filter(|home| home.is_absolute())
+}
+
+/// The folder that an XDG `variable` names, else `fallback` under the home folder.
+pub fn xdg_dir(variable: &str, fallback: &str) -> Option<PathBuf> {
+    let named = env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+    named.or_else(|| Some(home_dir()?.join(fallback)))
+}
+
+/// `path` with a leading `~/` replaced by the home folder.
+pub(super) fn expand_home(path: &str) -> PathBuf {
+    match path.strip_prefix("~/").zip(home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => path.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_covers_what_lies_beneath_its_match() {
+        let globs = Globs::new(&["docs", "src/*.rs", "app/[id]/page.tsx"]);
+        for path in ["docs/a/b.md", "src/main.rs", "app/[id]/page.tsx"] {
+            assert!(globs.matches(path), "{path}");
+        }
+        for path in ["docs2/a.md", "src/a/b.rs", "x/docs/a.md"] {
+            assert!(!globs.matches(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn paths_stay_in_the_project() {
+        assert_eq!(project_path("./a//b/../c/").as_deref(), Ok("a/c"));
+        for path in ["../a", "a/../../b", "/etc/passwd", "~/x", "", "."] {
+            assert!(project_path(path).is_err(), "{path}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The built-in agents, and what we know of each.
+
+#[derive(Debug, Default)]
+pub struct Preset {
+    pub name: &'static str,
+    pub command: &'static str,
+    pub args: &'static [&'static str],
+    pub env: &'static [(&'static str, &'static str)],
+    /// A mode in which the agent asks us, rather than a model, for permission.
+    pub mode: Option<&'static str>,
+    pub npm_package: Option<&'static str>,
+    pub login_hint: Option<&'static str>,
+    /// An ACP authentication method that needs no person, and the variables that it can read.
+    pub key_login: Option<(&'static str, &'static [&'static str])>,
+    /// The agent's own state, under the home folder. A folder ends in `/`.
+    pub home_files: &'static [&'static str],
+    /// A variable that moves that state elsewhere.
+    pub home_variable: Option<&'static str>,
+    /// Modes in which the agent runs commands in a sandbox of its own, which cannot nest in ours.
+    pub sandboxed_modes: &'static [&'static str],
+    /// A JSON object to add to `_meta` in `session/new`.
+    pub session_meta: Option<&'static str>,
+    /// A project guide that our settings stop the agent from loading by itself.
+    pub guide: Option<&'static str>,
+}
+
+const PLAIN: Preset = Preset {
+    name: "",
+    command: "",
+    args: &[],
+    env: &[],
+    mode: None,
+    npm_package: None,
+    login_hint: None,
+    key_login: None,
+    home_files: &[],
+    home_variable: None,
+    sandboxed_modes: &[],
+    session_meta: None,
+    guide: None,
+};
+
+/// The repository's settings are left out, because their hooks would run unasked. The user's stay,
+/// for the login that they may hold; `ask` overrules their allow rules, which would skip us.
+const CLAUDE_META: &str = r#"{"claudeCode": {"options": {
+    "settingSources": ["user"],
+    "settings": {"permissions": {"ask":
+        ["Bash", "Read", "Edit", "Write", "NotebookEdit", "WebFetch", "WebSearch", "mcp__*"]}}
+}}}"#;
+
+pub(super) const SCRIPTED: &str = "scripted";
+
+pub(super) static PRESETS: [Preset; 6] = [
+    Preset {
+        name: "claude",
+        command: "claude-agent-acp",
+        env: &[("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false")],
+        mode: Some("default"),
+        npm_package: Some("@agentclientprotocol/claude-agent-acp@0.101.0"),
+        login_hint: Some("log in with `claude /login`, or set ANTHROPIC_API_KEY"),
+        home_files: &[".claude/", ".claude.json"],
+        home_variable: Some("CLAUDE_CONFIG_DIR"),
+        session_meta: Some(CLAUDE_META),
+        guide: Some("CLAUDE.md"),
+        ..PLAIN
+    },
+    Preset {
+        name: "codex",
+        command: "codex-acp",
+        // In `read-only` no build can run, and an approved edit cannot create a folder.
+        mode: Some("workspace-write"),
+        npm_package: Some("@agentclientprotocol/codex-acp@2.13.0"),
+        login_hint: Some("log in with `codex login`, or set OPENAI_API_KEY"),
+        key_login: Some(("api-key", &["CODEX_API_KEY", "OPENAI_API_KEY"])),
+        home_files: &[".codex/"],
+        home_variable: Some("CODEX_HOME"),
+        sandboxed_modes: &["read-only", "workspace-write", "agent", "auto"],
+        ..PLAIN
+    },
+    Preset {
+        name: "gemini",
+        command: "gemini",
+        args: &["--acp"],
+        npm_package: Some("@google/gemini-cli"),
+        login_hint: Some("log in by running `gemini` once, or set GEMINI_API_KEY"),
+        key_login: Some(("gemini-api-key", &["GEMINI_API_KEY"])),
+        home_files: &[".gemini/"],
+        ..PLAIN
+    },
+    Preset {
+        name: "opencode",
+        command: "opencode",
+        args: &["acp"],
+        npm_package: Some("opencode-ai"),
+        login_hint: Some("log in with `opencode auth login`"),
+        home_files: &[".local/share/opencode/", ".local/state/opencode/", ".config/opencode/"],
+        ..PLAIN
+    },
+    Preset {
+        name: "openclaw",
+        command: "openclaw",
+        args: &["acp"],
+        npm_package: Some("openclaw"),
+        login_hint: Some("set it up with `openclaw onboard`"),
+        home_files: &[".openclaw/"],
+        ..PLAIN
+    },
+    // Its command is this very program.
+    Preset { name: SCRIPTED, args: &["scripted"], ..PLAIN },
+];
+
+pub(super) fn find(name: &str) -> Option<&'static Preset> {
+    PRESETS.iter().find(|preset| preset.name == name)
+}
+
+/// The preset of an agent that has none.
+pub(super) fn custom() -> &'static Preset {
+    &PLAIN
+}
+
+impl Preset {
+    pub fn is_custom(&self) -> bool {
+        self.name.is_empty()
+    }
+}

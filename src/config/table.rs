@@ -1,0 +1,225 @@
+//! Typed reads from a TOML table. A bad value is reported and read as absent, so reading goes on.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Source;
+use crate::event::text;
+
+/// Far below the point where adding it to a clock overflows.
+const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+pub struct Table<'a> {
+    source: &'a Source,
+    entries: &'a DeTable<'a>,
+    /// Every key that was asked for; the others are unknown.
+    known: Vec<&'static str>,
+}
+
+/// A value or key, and where it stands.
+#[derive(Clone)]
+pub struct Field<'a> {
+    source: &'a Source,
+    pub key: &'a str,
+    pub key_span: Range<usize>,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+/// A string from the file, which can be pointed at.
+#[derive(Clone)]
+pub struct Text<'a> {
+    source: &'a Source,
+    span: Range<usize>,
+    pub value: &'a str,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(source: &'a Source, entries: &'a DeTable<'a>) -> Self {
+        Self { source, entries, known: Vec::new() }
+    }
+
+    /// Another table of the same file.
+    pub fn sibling(&self, entries: &'a DeTable<'a>) -> Self {
+        Self::new(self.source, entries)
+    }
+
+    pub fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
+        self.known.push(key);
+        self.fields().find(|field| field.key == key)
+    }
+
+    pub fn text(&mut self, key: &'static str) -> Option<Text<'a>> {
+        self.get(key)?.text()
+    }
+
+    pub fn string(&mut self, key: &'static str) -> Option<String> {
+        Some(self.text(key)?.value.to_owned())
+    }
+
+    pub fn texts(&mut self, key: &'static str) -> Option<Vec<Text<'a>>> {
+        self.get(key)?.texts()
+    }
+
+    /// A list whose items each pass through `parse`, which may reject or rewrite them.
+    pub fn list<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Option<Vec<T>> {
+        Some(self.texts(key)?.iter().filter_map(|text| text.parse(&parse)).collect())
+    }
+
+    pub fn commands(&mut self, key: &'static str) -> Option<Vec<String>> {
+        self.list(key, |command| not_blank(key, command))
+    }
+
+    pub fn table(&mut self, key: &'static str) -> Option<Self> {
+        self.get(key)?.table()
+    }
+
+    pub fn flag(&mut self, key: &'static str) -> Option<bool> {
+        let field = self.get(key)?;
+        field.value.get_ref().as_bool().or_else(|| field.expected("true or false"))
+    }
+
+    pub fn number<T: TryFrom<i64>>(&mut self, key: &'static str, least: i64) -> Option<T> {
+        let field = self.get(key)?;
+        let number = field.integer().filter(|&number| number >= least);
+        let number = number.and_then(|number| T::try_from(number).ok());
+        number.or_else(|| field.expected(&format!("a whole number, {least} or more")))
+    }
+
+    pub fn amount(&mut self, key: &'static str) -> Option<f64> {
+        let field = self.get(key)?;
+        let float = field.value.get_ref().as_float().and_then(|float| float.as_str().parse().ok());
+        let amount = float.or(field.integer().map(|whole| whole as f64));
+        let amount = amount.filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
+        amount.or_else(|| field.expected("a number above 0"))
+    }
+
+    pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
+        let field = self.get(key)?;
+        let duration = field
+            .value
+            .get_ref()
+            .as_str()
+            .and_then(parse_duration)
+            .filter(|duration| !duration.is_zero());
+        duration
+            .or_else(|| field.expected(r#"a duration above 0, such as "90s", "30m" or "1h 30m""#))
+    }
+
+    pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
+        let field = self.get(key)?;
+        let given = field.value.get_ref().as_str();
+        let choice = choices.iter().find(|(name, _)| Some(*name) == given);
+        let names = choices.iter().map(|(name, _)| format!("\"{name}\""));
+        let choice = choice.map(|(_, choice)| *choice);
+        choice.or_else(|| field.expected(&format!("one of {}", text::list(names, 10))))
+    }
+
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = Field<'a>> + use<'a> {
+        let source = self.source;
+        self.entries.iter().map(move |(key, value)| Field {
+            source,
+            key: key.get_ref(),
+            key_span: key.span(),
+            value,
+        })
+    }
+
+    /// Reports every key that nobody asked for.
+    pub fn finish(self) {
+        for field in self.fields().filter(|field| !self.known.contains(&field.key)) {
+            let hint = suggest(field.key, "keys here", self.known.iter().copied());
+            field.name().reject(format!("unknown key `{}`", field.key), hint);
+        }
+    }
+}
+
+impl<'a> Field<'a> {
+    /// The key itself.
+    pub fn name(&self) -> Text<'a> {
+        Text { source: self.source, span: self.key_span.clone(), value: self.key }
+    }
+
+    pub fn text(&self) -> Option<Text<'a>> {
+        self.text_of(self.value).or_else(|| self.expected("a string"))
+    }
+
+    /// One string stands for a list of one.
+    pub fn texts(&self) -> Option<Vec<Text<'a>>> {
+        let texts = match self.value.get_ref() {
+            DeValue::Array(items) => items.iter().map(|item| self.text_of(item)).collect(),
+            _ => self.text_of(self.value).map(|text| vec![text]),
+        };
+        texts.or_else(|| self.expected("a string or a list of strings"))
+    }
+
+    pub fn table(&self) -> Option<Table<'a>> {
+        let table = self.value.get_ref().as_table().map(|table| Table::new(self.source, table));
+        let form = match self.key {
+            "tasks" | "agents" => format!("a table of tables, each headed [{}.NAME]", self.key),
+            _ => "a table".to_owned(),
+        };
+        table.or_else(|| self.expected(&form))
+    }
+
+    fn text_of(&self, value: &'a Spanned<DeValue<'a>>) -> Option<Text<'a>> {
+        let text =
+            Text { source: self.source, span: value.span(), value: value.get_ref().as_str()? };
+        if text.value.contains('\0') {
+            text.reject(format!("`{}` contains a NUL character", self.key), None);
+        }
+        Some(text)
+    }
+
+    fn integer(&self) -> Option<i64> {
+        let integer = self.value.get_ref().as_integer()?;
+        i64::from_str_radix(integer.as_str(), integer.radix()).ok()
+    }
+
+    fn expected<T>(&self, form: &str) -> Option<T> {
+        self.source.report(self.value.span(), format!("`{}` must be {form}", self.key), None);
+        None
+    }
+}
+
+impl Text<'_> {
+    pub fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        parse(self.value).map_err(|message| self.reject(message, None)).ok()
+    }
+
+    pub fn reject(&self, message: impl Into<String>, hint: Option<String>) {
+        self.source.report(self.span.clone(), message, hint);
+    }
+
+    /// Reports that this names no `noun` among `names`.
+    pub fn reject_unknown<'n>(&self, noun: &str, names: impl Iterator<Item = &'n str> + Clone) {
+        let worth_a_hint = !self.source.is_saturated();
+        let hint = worth_a_hint.then(|| suggest(self.value, &format!("{noun}s"), names)).flatten();
+        self.reject(format!("unknown {noun} `{}`", self.value), hint);
+    }
+}
+
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    Some(humantime::parse_duration(text).ok()?.min(LONGEST_DURATION))
+}
+
+pub fn not_blank(key: &str, value: &str) -> Result<String, String> {
+    if value.trim().is_empty() { Err(format!("`{key}` is empty")) } else { Ok(value.to_owned()) }
+}
+
+fn suggest<'n>(
+    typed: &str,
+    plural: &str,
+    names: impl Iterator<Item = &'n str> + Clone,
+) -> Option<String> {
+    match text::nearest(typed, names.clone()) {
+        Some(near) => Some(format!("did you mean `{near}`?")),
+        None => names.clone().next().map(|_| format!("the {plural} are {}", text::list(names, 30))),
+    }
+}

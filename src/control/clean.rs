@@ -1,0 +1,77 @@
+//! `clean`: removes what runs have left, apart from their branches.
+
+use anyhow::Result;
+
+use super::Project;
+use crate::event::{RunId, RunStatus, text};
+use crate::git;
+use crate::run;
+use crate::schedule::Schedule;
+use crate::store::{Owner, Ownership, RunDir, Store};
+
+impl Project {
+    /// Cleans one run or all, and says for each what became of it.
+    pub async fn clean(&self, run: Option<&RunId>, force: bool) -> Result<Vec<String>> {
+        let dirs = match run.map(|id| RunDir::new(&self.repo, id)) {
+            // Even one whose store cannot be read.
+            Some(dir) if dir.path.is_dir() => vec![dir],
+            Some(_) => vec![self.find(run)?],
+            None => RunDir::all(&self.repo),
+        };
+        let mut lines = Vec::new();
+        for dir in dirs {
+            lines.push(match self.clean_run(&dir, force).await {
+                Ok(None) => format!("removed {}; its branch stays", dir.id),
+                Ok(Some(reason)) => format!("kept {}: {reason}", dir.id),
+                Err(error) if run.is_none() => format!("kept {}: {error:#}", dir.id),
+                Err(error) => return Err(error),
+            });
+        }
+        lines.sort();
+        Ok(lines)
+    }
+
+    /// Gives the reason if the run is kept.
+    async fn clean_run(&self, dir: &RunDir, force: bool) -> Result<Option<String>> {
+        if Owner::of(dir).is_some() {
+            return Ok(Some("it is running".into()));
+        }
+        let _ownership = Ownership::take(dir)?;
+        let schedule = match force {
+            true => Schedule::default(),
+            false => Store::read(dir)?.as_ref().map(run::replay).transpose()?.unwrap_or_default(),
+        };
+        run::remove_worktrees(&self.repo, &dir.id, &schedule).await?;
+        if let Some(reason) = self.reason_to_keep(&schedule).await? {
+            return Ok(Some(format!("{reason} (--force removes it)")));
+        }
+        self.repo.delete_work_refs(&dir.id).await?;
+        git::remove(&run::project_folder(self.repo.root(), &dir.id))?;
+        git::remove(&dir.path)?;
+        Ok(None)
+    }
+
+    async fn reason_to_keep(&self, schedule: &Schedule) -> Result<Option<String>> {
+        let Some(origin) = schedule.origin() else { return Ok(None) };
+        let unlanded: Vec<_> = schedule
+            .entries()
+            .filter(|entry| entry.has_unlanded_work())
+            .map(|entry| &entry.task.id)
+            .collect();
+        if !unlanded.is_empty() {
+            return Ok(Some(format!("the work of {} has not landed", text::list(unlanded, 5))));
+        }
+        if schedule.ending().is_none_or(|(status, _)| *status == RunStatus::Paused) {
+            return Ok(Some("it is paused, and can be resumed".into()));
+        }
+        // A branch that was deleted has been dealt with; one that was wound back may have lost work.
+        let Some(tip) = self.repo.branch_tip(&origin.branch).await? else { return Ok(None) };
+        let history = self.repo.history(&origin.run, Some(&origin.base), &tip).await?;
+        let held: std::collections::HashSet<_> =
+            history.iter().filter_map(|commit| Some(&commit.landing.as_ref()?.task)).collect();
+        let dropped = schedule
+            .entries()
+            .find(|entry| !entry.progress.commits.is_empty() && !held.contains(&entry.task.id));
+        Ok(dropped.map(|entry| format!("the work of {} is no longer on the branch", entry.task.id)))
+    }
+}

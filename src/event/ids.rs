@@ -1,0 +1,176 @@
+//! Names of things, and their safe spellings as file names and refs.
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// Leaves room for a suffix within the usual limit of 255 bytes to a file name.
+const LONGEST_NAME: usize = 120;
+
+macro_rules! name_type {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    };
+}
+
+name_type!(
+    /// Valid as it stands in a branch name and a file name.
+    RunId
+);
+name_type!(
+    /// Any text. [`TaskId::escaped`] makes it safe.
+    TaskId
+);
+name_type!(AgentName);
+name_type!(
+    /// The full hash of a git commit or tree.
+    Oid
+);
+
+impl RunId {
+    pub fn branch(&self) -> String {
+        format!("orchestrate/{self}")
+    }
+
+    /// The prefix of every ref that holds this run's work.
+    pub fn work_refs(&self) -> String {
+        format!("refs/orchestrate/_work/{self}")
+    }
+
+    pub fn work_ref(&self, task: &TaskId, attempt: u32) -> String {
+        format!("{}/{}/{attempt}", self.work_refs(), task.escaped())
+    }
+
+    /// An id such as `login-3`, for a plan with any name.
+    pub fn numbered(plan_name: &str, number: usize) -> Self {
+        let words = plan_name.split(|letter: char| !letter.is_alphanumeric());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let stem: String = words.join("-").to_lowercase().chars().take(24).collect();
+        let stem = if stem.is_empty() { "run" } else { stem.trim_end_matches('-') };
+        Self(format!("{stem}-{number}").into())
+    }
+}
+
+impl FromStr for RunId {
+    type Err = String;
+
+    fn from_str(id: &str) -> Result<Self, String> {
+        let forbidden = |letter: char| {
+            letter.is_control() || letter.is_whitespace() || "/\\~^:?*[".contains(letter)
+        };
+        if !id.starts_with(char::is_alphanumeric) {
+            Err("a run id starts with a letter or digit".into())
+        } else if let Some(letter) = id.chars().find(|&letter| forbidden(letter)) {
+            Err(format!("a run id names a git branch, so it cannot contain {letter:?}"))
+        } else if id.contains("..")
+            || id.contains("@{")
+            || id.ends_with('.')
+            || id.ends_with(".lock")
+        {
+            Err("a run id names a git branch: no `..` or `@{` in it, no `.` or `.lock` last".into())
+        } else if id.len() > LONGEST_NAME {
+            Err(format!("a run id has at most {LONGEST_NAME} bytes"))
+        } else {
+            Ok(Self(id.into()))
+        }
+    }
+}
+
+impl TaskId {
+    pub fn new(id: &str) -> Self {
+        Self(id.into())
+    }
+
+    /// One component of a path or ref, different for every id. Plain ids stay as they are.
+    pub fn escaped(&self) -> String {
+        let id = self.as_str();
+        let dots_are_safe = !id.contains("..") && !id.ends_with('.') && !id.ends_with(".lock");
+        let mut escaped = String::new();
+        for (position, letter) in id.char_indices() {
+            if escaped.len() > LONGEST_NAME {
+                return format!("{escaped}+{}", digest(id.as_bytes()));
+            }
+            let safe_inside = letter == '-' || (letter == '.' && dots_are_safe);
+            if letter.is_alphanumeric() || letter == '_' || (position > 0 && safe_inside) {
+                escaped.push(letter);
+            } else {
+                for byte in letter.encode_utf8(&mut [0; 4]).bytes() {
+                    let _ = write!(escaped, "%{byte:02X}");
+                }
+            }
+        }
+        escaped
+    }
+}
+
+impl AgentName {
+    pub fn new(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl Oid {
+    pub fn new(hash: &str) -> Self {
+        Self(hash.into())
+    }
+
+    pub fn short(&self) -> &str {
+        self.0.get(..9).unwrap_or(&self.0)
+    }
+}
+
+/// Sixteen hex digits that stand for `bytes`, the same in every version.
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn task_ids_escape_to_one_safe_component() {
+        for (id, escaped) in [
+            ("api-v1.2", "api-v1.2"),
+            ("登录", "登录"),
+            ("-rf a/b", "%2Drf%20a%2Fb"),
+            ("..", "%2E%2E"),
+            ("x.lock", "x%2Elock"),
+            ("a%2Fb", "a%252Fb"),
+        ] {
+            assert_eq!(TaskId::new(id).escaped(), escaped);
+        }
+    }
+
+    #[test]
+    fn long_task_ids_stay_short_and_distinct() {
+        let escape = |end| TaskId::new(&format!("{}{end}", "长".repeat(200))).escaped();
+        assert!(escape("a").len() < 200);
+        assert_ne!(escape("a"), escape("b"));
+    }
+
+    #[test]
+    fn a_numbered_run_id_is_valid_for_any_plan_name() {
+        for (name, id) in [("Add Login!", "add-login-2"), ("../", "run-2"), ("登录", "登录-2")]
+        {
+            assert_eq!(Ok(RunId::numbered(name, 2)), id.parse());
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What work comes to: saved commits, check results, receipts, failures and spend.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Oid, text};
+
+/// A snapshot of a worktree. The task's change is the diff from `base` to `commit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub base: Oid,
+    pub commit: Oid,
+    pub r#ref: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckResult {
+    pub command: String,
+    pub passed: bool,
+    /// It failed, and then passed on a rerun.
+    pub flaky: bool,
+    pub millis: u64,
+}
+
+/// The record of what a task did. Only `summary`, `open_questions` and `claims` are the agent's word.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    pub summary: String,
+    /// The first of the changed files, from git.
+    pub files: Vec<String>,
+    pub more_files: usize,
+    pub open_questions: Vec<String>,
+    /// The checks that we ran and saw pass.
+    pub verified: Vec<String>,
+    pub claims: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// One line.
+    pub message: String,
+    /// The evidence: a check's output, or the end of an agent's stderr.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    Login,
+    Quota,
+    Overload,
+    Crash,
+    Timeout,
+    Refusal,
+    /// The audit, `outputs`, `verify`, or the command of a `run` task.
+    Check,
+    Merge,
+    /// The agent cannot work as configured, for example with the model that was asked for.
+    Config,
+    /// Any other error that the agent reported.
+    Agent,
+    /// Git, the disk or the workspace's setup.
+    System,
+}
+
+/// `None` is unknown, which is not zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub tokens: Option<u64>,
+    pub cost_usd: Option<f64>,
+}
+
+impl Failure {
+    const LONGEST_DETAIL: usize = 8 << 10;
+
+    pub fn new(kind: FailureKind, message: impl AsRef<str>) -> Self {
+        Self { kind, message: text::line(message.as_ref(), 600), detail: String::new() }
+    }
+
+    pub fn with_detail(mut self, detail: &str) -> Self {
+        self.detail = text::abridge(&text::printable(detail.trim_end()), Self::LONGEST_DETAIL);
+        self
+    }
+
+    /// Whether the fault lies with the agent's account or service, not with the task.
+    pub fn is_outage(&self) -> bool {
+        matches!(self.kind, FailureKind::Login | FailureKind::Quota | FailureKind::Overload)
+    }
+
+    pub fn is_full_disk(&self) -> bool {
+        let signs = ["No space left on device", "Disk quota exceeded", "Out of diskspace"];
+        self.kind == FailureKind::System
+            && signs.iter().any(|sign| self.message.contains(sign) || self.detail.contains(sign))
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        let all = format!("{error:#}");
+        let (message, detail) = all.split_once('\n').unwrap_or((&all, ""));
+        Self::new(FailureKind::System, message).with_detail(detail)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}", self.message)?;
+        if !self.detail.is_empty() {
+            write!(out, "\n{}", self.detail)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        // The agent's lines are quoted, so none can pass for a heading, a trailer or our own words.
+        let summary = if self.summary.is_empty() { "(none given)" } else { &self.summary };
+        writeln!(out, "Summary:\n{}", text::prefix_lines("> ", summary))?;
+
+        let mut files = self.files.clone();
+        if self.more_files > 0 {
+            files.push(format!("and {} more", self.more_files));
+        }
+        let claims = self.claims.iter().map(|claim| format!("claim, not confirmed: {claim}"));
+        let passed = self.verified.iter().map(|command| format!("passed: {command}"));
+        let unchecked =
+            self.verified.is_empty().then(|| "unchecked: it has no `verify`".to_owned());
+        let verified = passed.chain(unchecked).chain(claims).collect();
+        for (heading, items) in
+            [("Files", &files), ("Open questions", &self.open_questions), ("Verified", &verified)]
+        {
+            writeln!(out, "\n{heading}:{}", if items.is_empty() { " none" } else { "" })?;
+            for item in items {
+                writeln!(out, "- {}", text::line(item, 400))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        if let Some(tokens) = more.tokens {
+            self.tokens = Some(self.tokens.unwrap_or(0).saturating_add(tokens));
+        }
+        if let Some(cost) = more.cost_usd {
+            // Rounded to a billionth, so that a sum of decimal prices prints as one.
+            self.cost_usd = Some(((self.cost_usd.unwrap_or(0.0) + cost) * 1e9).round() / 1e9);
+        }
+    }
+}

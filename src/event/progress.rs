@@ -1,0 +1,202 @@
+//! How far one task has come.
+//!
+//! The scheduler and the task's attempt each fold the same events into a copy of this, so a task
+//! that is resumed is in no way special.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AgentName, Check, Failure, Oid, Receipt, Task, TaskEvent, Usage, Work};
+
+/// How often work may go back to its author only because others landed first.
+const MOST_REPAIRS: u32 = 5;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub stage: Stage,
+    /// Counts on across retries of the run, so it names each attempt's ref.
+    pub attempts: u32,
+    pub agent: Option<AgentName>,
+    pub session: Option<Session>,
+    pub usage: Usage,
+    /// The latest snapshot, which the next turn builds on.
+    pub work: Option<Work>,
+    pub latest_ref: Option<String>,
+    /// A worktree that may hold changes which `work` lacks, and the commit that they start from.
+    pub unsaved: Option<(PathBuf, Oid)>,
+    /// What the author has yet to mend.
+    pub finding: Option<Failure>,
+    /// The files that conflict with what others landed.
+    pub conflicts: Vec<String>,
+    /// The merge with those conflicts, until work that builds on it has passed its checks.
+    pub conflicted_merge: Option<Oid>,
+    /// Checks that this task broke, and must pass beside its own.
+    pub owed: Vec<Check>,
+    pub reply: String,
+    pub receipt: Option<Arc<Receipt>>,
+    /// The commits that it has on the branch, oldest first.
+    pub commits: Vec<Oid>,
+    retries_used: u32,
+    repairs_used: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// The next prompt starts an attempt.
+    #[default]
+    NewAttempt,
+    /// The next prompt asks for a merge repair.
+    Repair,
+    /// A turn has begun and not ended.
+    Turn,
+    /// The turn has ended, and only the checks remain.
+    Checks,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    pub agent: AgentName,
+    pub id: String,
+    /// What has been counted of the session's cumulative cost.
+    pub cost_usd: f64,
+}
+
+impl Progress {
+    pub fn apply(&mut self, event: &TaskEvent) {
+        match event {
+            TaskEvent::TaskStarted { agent } => self.agent.clone_from(agent),
+            TaskEvent::AttemptStarted { attempt } => {
+                self.attempts = *attempt;
+                self.stage = Stage::Turn;
+            }
+            TaskEvent::TurnStarted { session, worktree, base } => {
+                self.stage = Stage::Turn;
+                self.unsaved = Some((worktree.clone(), base.clone()));
+                if self.restorable_session() != session.as_deref() {
+                    let session = self.agent.clone().zip(session.clone());
+                    self.session = session.map(|(agent, id)| Session { agent, id, cost_usd: 0.0 });
+                }
+            }
+            TaskEvent::UsageReported { usage, session_cost_usd } => {
+                self.usage += *usage;
+                if let Some((session, total)) = self.session.as_mut().zip(*session_cost_usd) {
+                    session.cost_usd = total;
+                }
+            }
+            TaskEvent::TurnEnded { reply } => {
+                self.stage = Stage::Checks;
+                self.reply.clone_from(reply);
+            }
+            TaskEvent::WorkSaved(work) => self.save(work),
+            TaskEvent::WorkLost { saved_too } => {
+                self.unsaved = None;
+                if *saved_too {
+                    self.start_over();
+                }
+                if self.stage == Stage::Checks {
+                    self.stage = Stage::Turn;
+                }
+            }
+            TaskEvent::WorkMerged { work, conflicts } => {
+                self.save(work);
+                if !conflicts.is_empty() {
+                    self.conflicts.clone_from(conflicts);
+                    self.conflicted_merge = Some(work.commit.clone());
+                }
+            }
+            TaskEvent::FindingRaised { failure } if self.is_repairing() => self.repair(failure),
+            TaskEvent::FindingRaised { failure } => self.retry(failure),
+            TaskEvent::TaskChecked { receipt } => {
+                self.receipt = Some(receipt.clone());
+                self.finding = None;
+                self.conflicted_merge = None;
+            }
+            TaskEvent::TaskReturned { failure, conflicts } => {
+                self.conflicts.clone_from(conflicts);
+                self.repair(failure);
+            }
+            TaskEvent::TaskBlamed { failure, check } => {
+                if !self.owed.contains(check) {
+                    self.owed.push(check.clone());
+                }
+                self.start_over();
+                self.retry(failure);
+            }
+            // An outage that was first taken for a normal end of the turn.
+            TaskEvent::TaskInterrupted { failure: Some(failure) }
+                if failure.is_outage() && self.stage == Stage::Checks =>
+            {
+                self.stage = Stage::Turn;
+            }
+            TaskEvent::TaskLanded { commit, .. } => {
+                self.commits.extend(commit.clone());
+                self.finding = None;
+                self.unsaved = None;
+                self.owed.clear();
+                self.conflicts.clear();
+            }
+            TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),
+            TaskEvent::TaskFailed { failure } => self.finding = Some(failure.clone()),
+            _ => {}
+        }
+    }
+
+    /// Whether the author gets another turn after a finding.
+    pub fn may_try_again(&self, task: &Task) -> bool {
+        if self.is_repairing() { self.may_repair() } else { self.may_retry(task) }
+    }
+
+    pub fn may_retry(&self, task: &Task) -> bool {
+        self.retries_used < task.retries
+    }
+
+    pub fn may_repair(&self) -> bool {
+        self.repairs_used < MOST_REPAIRS
+    }
+
+    /// Whether the work once passed, and is being fitted to what others landed.
+    pub fn is_repairing(&self) -> bool {
+        self.repairs_used > 0
+    }
+
+    /// The session to restore, if it belongs to the agent that has the task now.
+    pub fn restorable_session(&self) -> Option<&str> {
+        let session = self.session.as_ref()?;
+        (Some(&session.agent) == self.agent.as_ref()).then_some(&session.id)
+    }
+
+    /// Grants a full set of attempts again.
+    pub fn refresh(&mut self) {
+        self.stage = Stage::NewAttempt;
+        self.retries_used = 0;
+        self.repairs_used = 0;
+    }
+
+    /// Sets aside the work so far, which stays at its ref: the next attempt starts from the tip.
+    pub fn start_over(&mut self) {
+        self.work = None;
+        self.conflicts.clear();
+        self.conflicted_merge = None;
+        self.repairs_used = 0;
+    }
+
+    fn save(&mut self, work: &Work) {
+        self.latest_ref = Some(work.r#ref.clone());
+        self.work = Some(work.clone());
+        self.unsaved = None;
+    }
+
+    fn retry(&mut self, failure: &Failure) {
+        self.stage = Stage::NewAttempt;
+        self.retries_used += 1;
+        self.finding = Some(failure.clone());
+    }
+
+    fn repair(&mut self, failure: &Failure) {
+        self.stage = Stage::Repair;
+        self.repairs_used += 1;
+        self.finding = Some(failure.clone());
+    }
+}

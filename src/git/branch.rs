@@ -1,0 +1,135 @@
+//! Refs: the run's branch, and those that hold each attempt's work.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Repo, lossy, nul_separated};
+use crate::event::{Oid, RunId, TaskId};
+
+/// A commit on a run's branch.
+#[derive(Clone)]
+pub struct BranchCommit {
+    pub commit: Oid,
+    /// Absent for a commit that a person added.
+    pub landing: Option<Landing>,
+}
+
+/// What the trailers of one of our commits say.
+#[derive(Clone)]
+pub struct Landing {
+    pub task: TaskId,
+    pub spec: String,
+}
+
+impl Landing {
+    pub fn trailers(&self, run: &RunId) -> String {
+        let Self { task, spec } = self;
+        format!("Orchestrate-Task: {task}\nOrchestrate-Run: {run}\nOrchestrate-Spec: {spec}\n")
+    }
+
+    fn parse(message: &str, run: &RunId) -> Option<Self> {
+        let trailer = |key| message.lines().rev().find_map(|line| line.strip_prefix(key));
+        let (task, spec) = (trailer("Orchestrate-Task: ")?, trailer("Orchestrate-Spec: ")?);
+        let landing = Self { task: TaskId::new(task), spec: spec.to_owned() };
+        (trailer("Orchestrate-Run: ")? == run.as_str()).then_some(landing)
+    }
+}
+
+impl Repo {
+    pub async fn branch_tip(&self, branch: &str) -> Result<Option<Oid>> {
+        self.resolve(&format!("refs/heads/{branch}")).await
+    }
+
+    pub async fn tip(&self, run: &RunId) -> Result<Oid> {
+        let branch = run.branch();
+        self.branch_tip(&branch)
+            .await?
+            .with_context(|| format!("the branch {branch} has been deleted"))
+    }
+
+    /// Moves the run's branch if it is still at `from`, or creates it if `from` is `None`.
+    pub async fn advance(&self, run: &RunId, from: Option<&Oid>, to: &Oid) -> Result<bool> {
+        let (name, expected) =
+            (format!("refs/heads/{}", run.branch()), from.map_or("", Oid::as_str));
+        let update = self.git(["update-ref", "-m", "orchestrate", &name, to.as_str(), expected]);
+        match update.bytes().await {
+            Err(_) if self.branch_tip(&run.branch()).await?.as_ref() != from => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    /// The worktree in which someone has the run's branch checked out, or is rebasing it.
+    pub async fn holder(&self, run: &RunId) -> Result<Option<PathBuf>> {
+        let name = format!("refs/heads/{}", run.branch());
+        let _registry = self.lock_worktrees().await?;
+        let path = self.git(["for-each-ref", "--format=%(worktreepath)", &name]).text().await?;
+        if !path.is_empty() && Path::new(&path).exists() {
+            return Ok(Some(path.into()));
+        }
+        let linked =
+            fs::read_dir(self.common_dir().join("worktrees")).into_iter().flatten().flatten();
+        let is_rebasing = |git_dir: &PathBuf| {
+            let head = |kind| fs::read_to_string(git_dir.join(kind).join("head-name"));
+            ["rebase-merge", "rebase-apply"]
+                .into_iter()
+                .flat_map(head)
+                .any(|head| head.trim_end() == name)
+        };
+        Ok(linked.map(|entry| entry.path()).chain([self.common_dir().into()]).find(is_rebasing))
+    }
+
+    /// The first-parent history from `tip` back to `base`, or as far as it goes. Oldest first.
+    pub async fn history(
+        &self,
+        run: &RunId,
+        base: Option<&Oid>,
+        tip: &Oid,
+    ) -> Result<Vec<BranchCommit>> {
+        let git = self.git([
+            "log",
+            "--first-parent",
+            "--reverse",
+            "--no-show-signature",
+            "--encoding=UTF-8",
+        ]);
+        let git = git.args(["-z", "--format=%H %(trailers:only,unfold)", tip.as_str()]);
+        let log = git.args(base.map(|base| format!("^{base}"))).args(["--"]).bytes().await?;
+        let parse = |entry: String| {
+            let (hash, trailers) = entry.split_once(' ')?;
+            Some(BranchCommit { commit: Oid::new(hash), landing: Landing::parse(trailers, run) })
+        };
+        Ok(nul_separated(&log).map(lossy).filter_map(parse).collect())
+    }
+
+    pub async fn set_ref(&self, name: &str, commit: &Oid) -> Result<()> {
+        self.git(["update-ref", name, commit.as_str()]).bytes().await.map(drop)
+    }
+
+    /// The full names of the refs at or under `prefix`.
+    pub async fn refs(&self, prefix: &str) -> Result<Vec<String>> {
+        let names = self.git(["for-each-ref", "--format=%(refname)", prefix]).text().await?;
+        Ok(names.lines().map(str::to_owned).collect())
+    }
+
+    pub async fn delete_work_refs(&self, run: &RunId) -> Result<()> {
+        let names = self.refs(&run.work_refs()).await?;
+        let script: String = names.iter().map(|name| format!("delete {name}\n")).collect();
+        self.git(["update-ref", "--stdin"]).input(script).bytes().await.map(drop)
+    }
+
+    /// Removes the locks that a git which died with the machine left on the run's own refs.
+    pub fn unlock_refs(&self, run: &RunId) {
+        let entries = |dir: PathBuf| {
+            fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        let work_refs = entries(self.common_dir().join(run.work_refs())).flat_map(entries);
+        let branch_lock = self.common_dir().join(format!("refs/heads/{}.lock", run.branch()));
+        for lock in
+            work_refs.filter(|path| path.extension() == Some("lock".as_ref())).chain([branch_lock])
+        {
+            let _ = fs::remove_file(lock);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Reads the user's checkout, without changing it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::Result;
+
+use super::worktree::copy_index;
+use super::{Repo, lossy, nul_separated};
+use crate::event::Oid;
+
+/// Enough of the checkout's state to tell, later, what has changed in it.
+pub struct CheckoutState {
+    head: Option<Oid>,
+    uncommitted: BTreeMap<String, FileState>,
+}
+
+#[derive(PartialEq)]
+struct FileState {
+    /// Git's two letters, and the file's time and size if it exists.
+    code: Vec<u8>,
+    stamp: Option<(SystemTime, u64)>,
+}
+
+impl CheckoutState {
+    pub fn uncommitted(&self) -> impl Iterator<Item = &str> {
+        self.uncommitted.keys().map(String::as_str)
+    }
+
+    pub fn changes_since<'a>(&'a self, earlier: &'a Self) -> Vec<&'a str> {
+        let vanished = earlier.uncommitted().filter(|path| !self.uncommitted.contains_key(*path));
+        let differs = |path: &&str| self.uncommitted.get(*path) != earlier.uncommitted.get(*path);
+        let head = (self.head != earlier.head).then_some("HEAD");
+        head.into_iter().chain(self.uncommitted().filter(differs)).chain(vanished).collect()
+    }
+}
+
+impl Repo {
+    pub async fn checkout_state(&self) -> Result<CheckoutState> {
+        let status =
+            self.git(["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"]);
+        let (status, head) = tokio::try_join!(status.supervised().bytes(), self.resolve("HEAD"))?;
+        let entry = |line: &[u8]| {
+            let (code, path) = line.split_at_checked(3)?;
+            let metadata = self.root().join(OsStr::from_bytes(path)).symlink_metadata().ok();
+            let stamp =
+                metadata.and_then(|metadata| Some((metadata.modified().ok()?, metadata.len())));
+            Some((lossy(path), FileState { code: code.to_owned(), stamp }))
+        };
+        Ok(CheckoutState { head, uncommitted: nul_separated(&status).filter_map(entry).collect() })
+    }
+
+    /// The short name of the branch that `revision` names, if it names one.
+    pub async fn branch_named(&self, revision: &str) -> Result<Option<String>> {
+        let git = self.git([
+            "rev-parse",
+            "--verify",
+            "--quiet",
+            "--symbolic-full-name",
+            "--end-of-options",
+        ]);
+        let name = git.args([revision]).text_if_any().await?.unwrap_or_default();
+        Ok(name.strip_prefix("refs/heads/").map(str::to_owned))
+    }
+
+    /// A commit on `head` that holds the uncommitted changes, or `head` if there are none.
+    pub async fn commit_uncommitted(&self, head: &Oid) -> Result<Oid> {
+        let folder = tempfile::tempdir()?;
+        let index = folder.path().join("index");
+        let git =
+            |args: &[&str]| self.git([]).args(args).env("GIT_INDEX_FILE", &index).supervised();
+        if copy_index(&self.0.git_dir.join("index"), &index).is_err() {
+            git(&["read-tree", head.as_str()]).bytes().await?;
+        }
+        git(&["add", "--all"]).bytes().await?;
+        let tree = git(&["write-tree"]).oid().await?;
+        if tree == self.tree_of(head).await? {
+            return Ok(head.clone());
+        }
+        self.commit(
+            &tree,
+            &[head],
+            "Include the changes that were uncommitted when the run started\n",
+        )
+        .await
+    }
+
+    /// The files that git does not track, ignored or not, which `globs` match or lie above.
+    pub async fn untracked_matching(&self, globs: &[String]) -> Result<Vec<PathBuf>> {
+        let listing =
+            self.git(["ls-files", "--others", "-z", "--"]).args(pathspecs(globs)).bytes().await?;
+        Ok(nul_separated(&listing).map(|path| OsStr::from_bytes(path).into()).collect())
+    }
+
+    /// The user's own ignore patterns, which hold in every repository.
+    pub(super) async fn personal_ignores(&self) -> Result<Vec<u8>> {
+        let configured = self.git(["config", "--path", "core.excludesFile"]).text_if_any().await?;
+        let usual =
+            || Some(crate::config::xdg_dir("XDG_CONFIG_HOME", ".config")?.join("git/ignore"));
+        let file = configured.map(|path| self.root().join(path)).or_else(usual);
+        Ok(file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default())
+    }
+}
+
+pub(super) fn pathspecs(globs: &[String]) -> impl Iterator<Item = String> {
+    globs.iter().flat_map(|glob| [format!(":(glob){glob}"), format!(":(glob){glob}/**")])
+}

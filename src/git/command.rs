@@ -1,0 +1,163 @@
+//! One run of git, with a deadline and an error that quotes it.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+
+use crate::event::Oid;
+use crate::process::{self, Launch};
+
+/// Room for a first checkout that downloads large files.
+const DEADLINE: Duration = Duration::from_secs(30 * 60);
+const LARGEST_OUTPUT: u64 = 256 << 20;
+
+const SETTINGS: [&str; 11] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "core.ignoreStat=false",
+    "core.safecrlf=false",
+    "submodule.recurse=false",
+    "merge.conflictStyle=merge",
+    "i18n.commitEncoding=UTF-8",
+    "gc.auto=0",
+    "maintenance.auto=false",
+];
+
+pub(super) struct Git {
+    launch: Launch,
+    /// The subcommand, for errors.
+    name: String,
+    input: Option<Vec<u8>>,
+    supervised: bool,
+}
+
+impl Git {
+    pub fn new(cwd: &Path) -> Self {
+        let settings = SETTINGS.into_iter().flat_map(|setting| ["-c", setting]);
+        let argv = ["git"].into_iter().chain(settings).map(OsString::from).collect();
+        let launch = Launch { argv, cwd: cwd.into(), ..Launch::default() };
+        Self { launch, name: String::new(), input: None, supervised: false }
+            .env("LC_ALL", "C")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            // Or our `status` could take the index lock from under its owner.
+            .env("GIT_OPTIONAL_LOCKS", "0")
+    }
+
+    /// Overrides a setting. Comes before [`Git::args`].
+    pub fn setting(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        let mut setting = OsString::from(format!("{name}="));
+        setting.push(value);
+        self.launch.argv.extend(["-c".into(), setting]);
+        self
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        for arg in args {
+            if self.name.is_empty() {
+                self.name = arg.as_ref().to_string_lossy().into_owned();
+            }
+            self.launch.argv.push(arg.as_ref().into());
+        }
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.launch.env.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    pub fn input(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.input = Some(input.into());
+        self
+    }
+
+    /// For a command that can start the user's filters, which must not outlive us. It takes no input.
+    pub fn supervised(mut self) -> Self {
+        self.supervised = true;
+        self
+    }
+
+    pub async fn oid(self) -> Result<Oid> {
+        Ok(Oid::new(&self.text().await?))
+    }
+
+    pub async fn text(self) -> Result<String> {
+        Ok(super::lossy(&self.bytes().await?).trim_end().to_owned())
+    }
+
+    pub async fn bytes(self) -> Result<Vec<u8>> {
+        Ok(self.allowing(&[]).await?.stdout)
+    }
+
+    /// `None` if git exits with 1, which is how it says "no".
+    pub async fn text_if_any(self) -> Result<Option<String>> {
+        let output = self.allowing(&[1]).await?;
+        Ok(output.status.success().then(|| super::lossy(&output.stdout).trim_end().to_owned()))
+    }
+
+    /// The output, if git succeeds or exits with one of `codes`.
+    pub async fn allowing(self, codes: &[i32]) -> Result<Output> {
+        let name = self.name.clone();
+        let output = tokio::time::timeout(DEADLINE, self.output()).await;
+        let output =
+            output.map_err(|_| anyhow!("it took more than 30 minutes")).and_then(|output| output);
+        let output = output.with_context(|| format!("`git {name}` failed"))?;
+        if !output.status.success()
+            && !output.status.code().is_some_and(|code| codes.contains(&code))
+        {
+            let complaint = super::lossy(&output.stderr);
+            bail!(
+                "`git {name}` failed with {}: {}",
+                process::describe(output.status),
+                complaint.trim()
+            );
+        }
+        Ok(output)
+    }
+
+    async fn output(self) -> Result<Output> {
+        tracing::debug!(argv = ?&self.launch.argv[1 + 2 * SETTINGS.len()..], "git");
+        if self.supervised {
+            let (mut child, stdout, stderr) = self.launch.spawn_tool()?;
+            let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;
+            return Ok(Output { status: child.wait().await?, stdout, stderr });
+        }
+        let mut child = process::command(Path::new("git"))
+            .args(&self.launch.argv[1..])
+            .envs(self.launch.env)
+            .current_dir(&self.launch.cwd)
+            // Out of reach of Ctrl-C, which must not cut short the saving of work.
+            .process_group(0)
+            .stdin(if self.input.is_some() { Stdio::piped() } else { Stdio::null() })
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?;
+        let feeding = child.stdin.take().zip(self.input);
+        let feed = async {
+            if let Some((mut stdin, input)) = feeding {
+                // If git stops reading, its exit status says why.
+                let _ = stdin.write_all(&input).await;
+            }
+            Ok(())
+        };
+        let (stdout, stderr) =
+            child.stdout.take().zip(child.stderr.take()).expect("both are piped");
+        let ((), stdout, stderr) = tokio::try_join!(feed, read_all(stdout), read_all(stderr))?;
+        Ok(Output { status: child.wait().await?, stdout, stderr })
+    }
+}
+
+async fn read_all(pipe: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if pipe.take(LARGEST_OUTPUT).read_to_end(&mut bytes).await? as u64 == LARGEST_OUTPUT {
+        bail!("it printed more than 256 MiB");
+    }
+    Ok(bytes)
+}

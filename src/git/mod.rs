@@ -1,0 +1,113 @@
+//! The only module that starts git.
+//!
+//! Nothing here runs a hook, signs, prompts or stashes, or writes to the user's files, index,
+//! `HEAD` or config.
+
+mod branch;
+mod checkout;
+mod command;
+mod objects;
+mod worktree;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub use branch::{BranchCommit, Landing};
+pub use checkout::CheckoutState;
+use command::Git;
+pub use worktree::{Worktree, remove};
+
+/// The first with `merge-tree --write-tree`, which merges without a worktree.
+const OLDEST_GIT: (u32, u32) = (2, 38);
+
+#[derive(Clone, Debug)]
+pub struct Repo(Arc<Location>);
+
+#[derive(Debug)]
+struct Location {
+    root: PathBuf,
+    git_dir: PathBuf,
+    common_dir: PathBuf,
+    has_identity: tokio::sync::OnceCell<bool>,
+}
+
+impl Repo {
+    /// The repository whose checkout holds the folder `start`.
+    pub async fn discover(start: &Path) -> Result<Self> {
+        let locate = async |option| {
+            let git = Git::new(start).args(["rev-parse", "--path-format=absolute", option]);
+            let mut path = git.bytes().await?;
+            path.pop_if(|last| *last == b'\n');
+            anyhow::Ok(PathBuf::from(OsString::from_vec(path)).canonicalize()?)
+        };
+        let (version, root, git_dir, common_dir) = tokio::join!(
+            Git::new(start).args(["--version"]).text(),
+            locate("--show-toplevel"),
+            locate("--git-dir"),
+            locate("--git-common-dir"),
+        );
+        check_version(&version.context("cannot run git\nhint: install git 2.38 or later")?)?;
+        let root = match root {
+            Err(error) if error.to_string().contains("not a git repository") => bail!(
+                "{} is not in a git repository\nhint: change to your project, or start one with `git init`",
+                start.display()
+            ),
+            root => root?,
+        };
+        let (git_dir, common_dir, has_identity) = (git_dir?, common_dir?, Default::default());
+        Ok(Self(Arc::new(Location { root, git_dir, common_dir, has_identity })))
+    }
+
+    /// Makes `folder` a repository, with all its files in one commit.
+    pub async fn create(folder: &Path, message: &str) -> Result<Self> {
+        Git::new(folder).args(["init", "--quiet", "--initial-branch=main"]).bytes().await?;
+        let repo = Self::discover(folder).await?;
+        repo.git(["add", "--all", "--force"]).bytes().await?;
+        let tree = repo.git(["write-tree"]).oid().await?;
+        let commit = repo.commit(&tree, &[], message).await?;
+        repo.set_ref("refs/heads/main", &commit).await?;
+        Ok(repo)
+    }
+
+    /// The top of the user's checkout.
+    pub fn root(&self) -> &Path {
+        &self.0.root
+    }
+
+    /// The git directory that all the repository's worktrees share.
+    pub fn common_dir(&self) -> &Path {
+        &self.0.common_dir
+    }
+
+    /// Our own folder in the git directory, out of the reach of `git clean`.
+    pub fn data_dir(&self) -> PathBuf {
+        self.common_dir().join("orchestrate")
+    }
+
+    fn git<const N: usize>(&self, args: [&str; N]) -> Git {
+        Git::new(self.root()).args(args)
+    }
+}
+
+fn check_version(banner: &str) -> Result<()> {
+    let version = banner.strip_prefix("git version ").unwrap_or(banner);
+    let mut numbers = version.split('.').map_while(|part| part.parse::<u32>().ok());
+    ensure!(
+        numbers.next().zip(numbers.next()).is_some_and(|found| found >= OLDEST_GIT),
+        "git {version} is too old\nhint: install git 2.38 or later"
+    );
+    Ok(())
+}
+
+/// The items of git's `-z` output.
+fn nul_separated(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|&byte| byte == 0).filter(|item| !item.is_empty())
+}
+
+fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

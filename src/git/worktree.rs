@@ -1,0 +1,320 @@
+//! A linked worktree of ours.
+//!
+//! We keep an index of our own beside it and name its git directory outright, so a snapshot holds
+//! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::checkout::pathspecs;
+use super::{Git, Repo, lossy, nul_separated};
+use crate::event::{Oid, digest, text};
+
+/// What an operation that an agent left half done leaves in the git directory.
+const LEFTOVERS: [&str; 8] = [
+    "index.lock",
+    "HEAD.lock",
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "rebase-merge",
+    "rebase-apply",
+    "sequencer",
+];
+
+pub struct Worktree {
+    repo: Repo,
+    path: PathBuf,
+    git_dir: PathBuf,
+}
+
+impl Worktree {
+    /// A new worktree in `parent`, with no files yet.
+    pub async fn add(repo: &Repo, parent: &Path, commit: &Oid) -> Result<Self> {
+        fs::create_dir_all(parent)
+            .with_context(|| format!("cannot create {}", parent.display()))?;
+        let worktree =
+            Self::at(repo, &parent.canonicalize()?.join(format!("seat-{:08x}", fastrand::u32(..))));
+        fs::write(
+            worktree.beside("ignore"),
+            [repo.personal_ignores().await?, vec![b'\n']].concat(),
+        )?;
+        let _registry = repo.lock_worktrees().await?;
+        let add = repo.git(["worktree", "add", "--quiet", "--detach", "--no-checkout"]);
+        add.args([worktree.path.as_os_str(), commit.as_str().as_ref()]).bytes().await?;
+        Ok(worktree)
+    }
+
+    /// One that was made earlier. Its folder's name is unique, so git uses that name too.
+    pub fn at(repo: &Repo, path: &Path) -> Self {
+        let git_dir =
+            repo.common_dir().join("worktrees").join(path.file_name().unwrap_or_default());
+        Self { repo: repo.clone(), path: path.into(), git_dir }
+    }
+
+    /// The worktrees that were made in `parent`, whole or not.
+    pub fn all_in(repo: &Repo, parent: &Path) -> Vec<Self> {
+        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|entry| entry.path().with_extension("")).collect();
+        paths.retain(|path| {
+            path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"seat-"))
+        });
+        paths.sort();
+        paths.dedup();
+        paths.iter().map(|path| Self::at(repo, path)).collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where git keeps this worktree's submodules.
+    pub fn modules_dir(&self) -> PathBuf {
+        self.git_dir.join("modules")
+    }
+
+    /// Makes the files those of `commit`, and removes all others that are not ignored.
+    pub async fn check_out(&self, commit: &Oid) -> Result<()> {
+        self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
+        self.git(["clean", "-ffdq"]).bytes().await.map(drop)
+    }
+
+    /// Detaches `HEAD` at `base`, so that the agent's `git diff` shows its own change.
+    /// `files` is the commit that was last checked out.
+    pub async fn set_head(&self, base: &Oid, files: &Oid) -> Result<()> {
+        self.detach(base).await?;
+        let index = self.git_dir.join("index");
+        if base == files {
+            return Ok(copy_index(&self.beside("index"), &index)?);
+        }
+        self.git(["read-tree", base.as_str()]).env("GIT_INDEX_FILE", index).bytes().await.map(drop)
+    }
+
+    /// Takes the worktree off any branch that an agent switched to.
+    pub async fn detach(&self, commit: &Oid) -> Result<()> {
+        for leftover in LEFTOVERS {
+            remove(&self.git_dir.join(leftover))?;
+        }
+        let link = [b"gitdir: ", self.git_dir.as_os_str().as_bytes(), b"\n"].concat();
+        if fs::read(self.path.join(".git")).ok().as_ref() != Some(&link) {
+            remove(&self.path.join(".git"))?;
+            fs::write(self.path.join(".git"), link)?;
+        }
+        if fs::read_to_string(self.git_dir.join("HEAD"))
+            .is_ok_and(|head| head.trim() == commit.as_str())
+        {
+            return Ok(());
+        }
+        self.git(["update-ref", "--no-deref", "HEAD", commit.as_str()]).bytes().await.map(drop)
+    }
+
+    /// Stores the files as a tree.
+    pub async fn snapshot(&self) -> Result<Oid> {
+        loop {
+            let added = self.git(["add", "--all"]).allowing(&[]).await;
+            let complaint =
+                added.as_ref().map_or_else(ToString::to_string, |output| lossy(&output.stderr));
+            ensure!(
+                !complaint.contains("could not open directory"),
+                "cannot save every file: {complaint}"
+            );
+            let saw_repository = ["embedded git repository", "does not have a commit checked out"];
+            if !saw_repository.iter().any(|sign| complaint.contains(sign))
+                || !self.flatten_repositories().await?
+            {
+                added?;
+                return self.git(["write-tree"]).oid().await;
+            }
+        }
+    }
+
+    /// Like [`Self::snapshot`], for a worktree whose owner died: only its files are trusted.
+    pub async fn salvage(mut self, started_from: &Oid) -> Result<Oid> {
+        self.git_dir = self.repo.common_dir().into();
+        remove(&self.beside("index"))?;
+        remove(&self.beside("index.lock"))?;
+        self.git(["read-tree", started_from.as_str()]).bytes().await?;
+        self.snapshot().await
+    }
+
+    /// Fails if a checkout of `commit` does not read back the same, as when a filter is broken.
+    pub async fn ensure_faithful(&self, commit: &Oid) -> Result<()> {
+        let changed = self.repo.changed_files(commit, &self.snapshot().await?).await?;
+        ensure!(
+            changed.is_empty(),
+            "a new worktree differs from its commit in {}\nhint: check the repository's filters and \
+             line endings; committing `git add --renormalize .` often mends this",
+            text::list(&changed, 5)
+        );
+        Ok(())
+    }
+
+    /// Changes whenever a tracked file that `globs` match does.
+    pub async fn fingerprint(&self, globs: &[String]) -> Result<String> {
+        if globs.is_empty() {
+            return Ok(String::new());
+        }
+        Ok(digest(
+            &self.git(["ls-files", "--stage", "-z", "--"]).args(pathspecs(globs)).bytes().await?,
+        ))
+    }
+
+    /// Keeps the files that are now untracked out of every snapshot, and through every reset.
+    pub async fn ignore_untracked(&self) -> Result<()> {
+        let untracked = || self.git(["ls-files", "--others", "--exclude-standard", "-z"]);
+        // By name while they are few, so that an agent's new file in the same folder still counts.
+        let mut listing = untracked().bytes().await?;
+        if nul_separated(&listing).count() > 200 {
+            listing = untracked().args(["--directory"]).bytes().await?;
+        }
+        let patterns: Vec<u8> = nul_separated(&listing).flat_map(ignore_pattern).collect();
+        Ok(OpenOptions::new().append(true).open(self.beside("ignore"))?.write_all(&patterns)?)
+    }
+
+    /// Checks out the submodules, without registering them in the user's config.
+    pub async fn update_submodules(&self) -> Result<()> {
+        if !self.path.join(".gitmodules").exists() {
+            return Ok(());
+        }
+        let git = Git::new(&self.path).setting("submodule.active", ".").supervised();
+        git.args(["submodule", "update", "--recursive", "--force", "--checkout"])
+            .bytes()
+            .await
+            .map(drop)
+    }
+
+    /// The submodules in which something has changed. A snapshot cannot hold that work.
+    pub async fn changed_submodules(&self) -> Result<Vec<String>> {
+        if !self.path.join(".gitmodules").exists() {
+            return Ok(Vec::new());
+        }
+        let changed = self
+            .git(["diff-files", "--name-only", "-z", "--ignore-submodules=none"])
+            .bytes()
+            .await?;
+        let mut changed: Vec<_> = nul_separated(&changed).map(lossy).collect();
+        // Git does not look into a submodule that was never checked out.
+        changed.extend(self.gitlinks().await?.iter().filter_map(|link| {
+            let folder = self.path.join(link);
+            let has_files = fs::read_dir(&folder).ok()?.next().is_some();
+            (has_files && !folder.join(".git").exists()).then(|| link.display().to_string())
+        }));
+        Ok(changed)
+    }
+
+    pub async fn remove(self) -> Result<()> {
+        {
+            let _registry = self.repo.lock_worktrees().await?;
+            remove(&self.git_dir)?;
+            let _ = fs::remove_dir(self.repo.common_dir().join("worktrees"));
+        }
+        let paths = [
+            self.path.clone(),
+            self.beside("index"),
+            self.beside("index.lock"),
+            self.beside("ignore"),
+        ];
+        tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| remove(path)))
+            .await??;
+        Ok(())
+    }
+
+    /// Turns repositories that an agent created into plain folders, whose files git would
+    /// otherwise leave out. Says whether there were any.
+    async fn flatten_repositories(&self) -> Result<bool> {
+        let untracked =
+            self.git(["ls-files", "--others", "--exclude-standard", "-z"]).bytes().await?;
+        let untracked =
+            nul_separated(&untracked).map(|path| PathBuf::from(OsStr::from_bytes(path)));
+        let mut found = false;
+        for folder in untracked.chain(self.gitlinks().await?) {
+            // In a true submodule `.git` is a file.
+            let git_dir = self.path.join(&folder).join(".git");
+            if git_dir.is_dir() {
+                remove(&git_dir)?;
+                self.git(["update-index", "--force-remove", "--"])
+                    .args([folder.components().as_path()])
+                    .bytes()
+                    .await?;
+                found = true;
+            }
+        }
+        Ok(found)
+    }
+
+    async fn gitlinks(&self) -> Result<Vec<PathBuf>> {
+        let index = self.git(["ls-files", "--stage", "-z"]).bytes().await?;
+        let path = |entry: &[u8]| {
+            Some(OsStr::from_bytes(entry.splitn(2, |&byte| byte == b'\t').nth(1)?).into())
+        };
+        Ok(nul_separated(&index)
+            .filter(|entry| entry.starts_with(b"160000"))
+            .filter_map(path)
+            .collect())
+    }
+
+    fn git<const N: usize>(&self, args: [&str; N]) -> Git {
+        Git::new(&self.path)
+            .setting("core.excludesFile", self.beside("ignore"))
+            .env("GIT_DIR", &self.git_dir)
+            .env("GIT_WORK_TREE", &self.path)
+            .env("GIT_INDEX_FILE", self.beside("index"))
+            .supervised()
+            .args(args)
+    }
+
+    fn beside(&self, extension: &str) -> PathBuf {
+        self.path.with_extension(extension)
+    }
+}
+
+impl Repo {
+    /// Git fails when it lists worktrees while another git is adding one, even in another run.
+    pub(super) async fn lock_worktrees(&self) -> Result<File> {
+        fs::create_dir_all(self.data_dir())?;
+        let file = File::create(self.data_dir().join("worktrees.lock"))?;
+        let locking = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
+        let locked = tokio::time::timeout(Duration::from_secs(120), locking).await;
+        Ok(locked.context(
+            "another run has held the lock on the repository's worktrees for two minutes",
+        )???)
+    }
+}
+
+/// Keeps the index's time, by which git tells which files it must read again.
+pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
+    fs::copy(from, to)?;
+    File::options().write(true).open(to)?.set_modified(from.metadata()?.modified()?)
+}
+
+fn ignore_pattern(path: &[u8]) -> Vec<u8> {
+    let mut pattern = vec![b'/'];
+    for &byte in path {
+        match byte {
+            b'\n' | b'\r' => pattern.push(b'?'),
+            b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', byte]),
+            _ => pattern.push(byte),
+        }
+    }
+    pattern.push(b'\n');
+    pattern
+}
+
+/// Removes a file or a folder, if it is there, including folders that a build made read-only.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+            fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()))?;
+            fs::remove_dir(path)
+        }),
+        _ => fs::remove_file(path),
+    }
+}

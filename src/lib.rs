@@ -1,0 +1,31 @@
+//! Turns a plan into a tested git branch, using a pool of ACP coding agents.
+//!
+//! The groups below are layers, top first: a module uses only its own group and those after it.
+//! `docs/architecture.md` is the map.
+
+mod cli;
+mod scripted;
+
+mod control;
+
+mod report;
+mod run;
+
+mod attempt;
+mod land;
+
+mod broker;
+mod mail;
+mod pool;
+mod store;
+
+mod acp;
+mod git;
+mod process;
+
+mod schedule;
+
+mod config;
+mod event;
+
+pub use cli::main;

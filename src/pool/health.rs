@@ -1,0 +1,153 @@
+//! Whether an agent is fit for more work: rests, backoff and the circuit breaker. Pure.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::event::{Failure, FailureKind, TaskId};
+
+const MOST_FAILED_STARTS: u32 = 3;
+/// Counted in tasks, so that one task which crashes its agent cannot take the agent from the others.
+const MOST_CRASHED_TASKS: usize = 5;
+
+#[derive(Default)]
+pub struct Health {
+    /// The latest trouble, until the agent shows that it works.
+    trouble: Option<Failure>,
+    is_out: bool,
+    rest_until: Option<Instant>,
+    rests: u32,
+    /// After trouble, one seat tries the agent before the others do.
+    probing: bool,
+    failed_starts: u32,
+    crashed_tasks: HashSet<TaskId>,
+}
+
+pub enum Outlook {
+    /// It will be tried again shortly.
+    Restarting,
+    /// Its service is limiting it, or is overloaded.
+    Limited(Failure),
+    LoggedOut(Failure),
+    /// It keeps dying, or cannot work as configured.
+    Broken(Failure),
+}
+
+impl Health {
+    pub fn admits(&self, now: Instant) -> bool {
+        !self.is_out && !self.probing && self.rests_until(now).is_none()
+    }
+
+    pub fn admit(&mut self) {
+        self.probing = self.trouble.is_some();
+    }
+
+    pub fn end_probe(&mut self) {
+        self.probing = false;
+    }
+
+    pub fn rests_until(&self, now: Instant) -> Option<Instant> {
+        self.rest_until.filter(|&until| until > now && !self.is_out)
+    }
+
+    pub fn outlook(&self) -> Option<Outlook> {
+        let failure = self.trouble.clone()?;
+        Some(match failure.kind {
+            FailureKind::Login => Outlook::LoggedOut(failure),
+            _ if self.is_out => Outlook::Broken(failure),
+            _ if failure.is_outage() => Outlook::Limited(failure),
+            _ => Outlook::Restarting,
+        })
+    }
+
+    pub fn session_opened(&mut self) {
+        self.failed_starts = 0;
+        if self.trouble.as_ref().is_some_and(|trouble| !trouble.is_outage()) {
+            self.model_answered();
+        }
+    }
+
+    /// Lets the other seats in, but keeps the count of rests: a limit may strike again in this turn.
+    pub fn model_answered(&mut self) {
+        if self.probing && !self.is_out {
+            (self.trouble, self.probing) = (None, false);
+        }
+    }
+
+    pub fn turn_finished(&mut self, now: Instant) {
+        // A turn that began before a limit or a logout proves nothing about now.
+        let is_logged_out = matches!(self.outlook(), Some(Outlook::LoggedOut(_)));
+        if self.rests_until(now).is_none() && !is_logged_out {
+            *self = Self::default();
+        }
+    }
+
+    pub fn start_failed(&mut self, failure: &Failure, now: Instant, jitter: f64) {
+        // Seats that fail together count once.
+        if !failure.is_outage() && self.rests_until(now).is_none() {
+            self.failed_starts += 1;
+        }
+        self.suffer(failure, now, jitter);
+    }
+
+    pub fn turn_failed(&mut self, task: &TaskId, failure: &Failure, now: Instant, jitter: f64) {
+        if failure.kind == FailureKind::Crash {
+            self.crashed_tasks.insert(task.clone());
+        }
+        self.suffer(failure, now, jitter);
+    }
+
+    /// `jitter` is in `0..1`.
+    fn suffer(&mut self, failure: &Failure, now: Instant, jitter: f64) {
+        if self.is_out {
+            return;
+        }
+        self.trouble = Some(failure.clone());
+        self.is_out = matches!(failure.kind, FailureKind::Login | FailureKind::Config)
+            || self.failed_starts >= MOST_FAILED_STARTS
+            || self.crashed_tasks.len() >= MOST_CRASHED_TASKS;
+        if self.rests_until(now).is_none() {
+            let (first, longest) = if failure.is_outage() { (5.0, 300.0) } else { (0.2, 2.0) };
+            let seconds = f64::min(first * 2_f64.powi(self.rests.min(16) as i32), longest);
+            self.rest_until = Some(now + Duration::from_secs_f64(seconds * (1.0 + jitter / 4.0)));
+            self.rests += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rests_double_and_one_seat_probes() {
+        let (mut health, mut now) = (Health::default(), Instant::now());
+        let (task, limit) = (TaskId::new("a"), Failure::new(FailureKind::Quota, "429"));
+        for seconds in [5, 10, 20, 40, 80, 160, 300, 300] {
+            health.turn_failed(&task, &limit, now, 0.0);
+            health.turn_failed(&task, &limit, now, 0.0);
+            health.end_probe();
+            assert_eq!(health.rests_until(now), Some(now + Duration::from_secs(seconds)));
+            now += Duration::from_secs(seconds);
+            assert!(health.admits(now));
+            health.admit();
+            assert!(!health.admits(now));
+        }
+        health.turn_finished(now);
+        health.admit();
+        assert!(health.admits(now));
+    }
+
+    #[test]
+    fn one_task_cannot_trip_the_breaker_but_five_do() {
+        let (mut health, now) = (Health::default(), Instant::now());
+        let crash = Failure::new(FailureKind::Crash, "died");
+        for task in ["a", "a", "a", "a", "a", "a", "b", "c", "d"] {
+            health.turn_failed(&TaskId::new(task), &crash, now, 0.0);
+        }
+        assert!(matches!(health.outlook(), Some(Outlook::Restarting)));
+        health.turn_failed(&TaskId::new("e"), &crash, now, 0.0);
+        assert!(matches!(health.outlook(), Some(Outlook::Broken(_))));
+    }
+}

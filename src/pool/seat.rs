@@ -1,0 +1,170 @@
+//! One agent process, and the worktree that it lives in.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::{Station, Workplace};
+use crate::acp::{Client, SessionSetup};
+use crate::event::{AgentName, Failure, FailureKind, RunId, Task, TaskId};
+use crate::process::{Launch, Log};
+
+/// The longest that one start holds up the next.
+const STAGGER: Duration = Duration::from_millis(250);
+
+pub struct Seat {
+    /// Absent in a seat for `run` tasks.
+    station: Option<Rc<Station>>,
+    pub workplace: Workplace,
+    pub client: Option<Client>,
+}
+
+impl Seat {
+    pub(super) fn new(station: Option<Rc<Station>>, workplace: Workplace) -> Self {
+        Self { station, workplace, client: None }
+    }
+
+    pub fn station(&self) -> Option<&Rc<Station>> {
+        self.station.as_ref()
+    }
+
+    pub(super) fn agent_name(&self) -> Option<&AgentName> {
+        Some(&self.station.as_ref()?.agent.name)
+    }
+
+    /// Where the commands that we run in this seat may write. `None` if anywhere.
+    pub fn writable(&self) -> Option<&[PathBuf]> {
+        self.station.as_ref()?.sandbox.commands.as_deref()
+    }
+
+    /// Puts the agent in a session: the one to `restore` if it can, else a new one.
+    /// Says whether the agent remembers the task.
+    pub async fn connect(
+        &mut self,
+        run: &RunId,
+        task: &Task,
+        restore: Option<&str>,
+        transcript: &Log,
+    ) -> Result<bool, Failure> {
+        let station = self.station.clone().expect("a task with a prompt has an agent");
+        let launch = self.agent_launch(&station);
+        let setup = SessionSetup {
+            agent: &station.agent,
+            cwd: self.workplace.worktree().path(),
+            also_writable: station.sandbox.own.clone().unwrap_or_default(),
+            run,
+            task: &task.id,
+            deadline: station.agent.start_timeout.min(task.timeout),
+        };
+        let enter = async |client: &mut Client| {
+            if let Some(id) = restore
+                && (client.session() == Some(id) || client.restore_session(id, &setup).await?)
+            {
+                return Ok(true);
+            }
+            client.open_session(&setup).await.map(|()| false)
+        };
+
+        let mut entered = Err(None);
+        if let Some(warm) = &mut self.client {
+            warm.record_in(transcript.clone());
+            // A process that died or went stale while it sat idle is no fault of this task.
+            let is_lasting =
+                |failure: &Failure| failure.is_outage() || failure.kind == FailureKind::Config;
+            if !warm.process().has_exited() {
+                entered = enter(warm).await.map_err(|failure| Some(failure).filter(is_lasting));
+            }
+        }
+        let entered = match entered {
+            Ok(remembers) => Ok(remembers),
+            Err(Some(failure)) => Err(failure),
+            Err(None) => {
+                stop(&mut self.client).await;
+                match start(&station, launch, transcript, setup.deadline).await {
+                    Ok(client) => enter(self.client.insert(client)).await,
+                    Err(failure) => Err(failure),
+                }
+            }
+        };
+        match &entered {
+            Ok(_) => station.health.borrow_mut().session_opened(),
+            Err(failure) => {
+                station.health.borrow_mut().start_failed(failure, Instant::now(), fastrand::f64());
+                self.stop_agent().await;
+            }
+        }
+        entered
+    }
+
+    /// Leaves the session, so that the next task finds the process free.
+    pub async fn disconnect(&mut self) {
+        if let Some(client) = &mut self.client
+            && (client.is_in_turn() || client.close_session().await.is_err())
+        {
+            self.stop_agent().await;
+        }
+    }
+
+    pub async fn stop_agent(&mut self) {
+        stop(&mut self.client).await;
+    }
+
+    pub(super) fn idle_deadline(&self, idle_since: Instant) -> Option<Instant> {
+        self.client
+            .as_ref()
+            .and(self.station.as_ref())
+            .map(|station| idle_since + station.agent.idle_exit)
+    }
+
+    fn agent_launch(&self, station: &Station) -> Result<Launch, Failure> {
+        let Station { agent, sandbox, .. } = station;
+        let program =
+            agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
+        let mut launch = self.workplace.launch(sandbox.process.as_deref());
+        launch.argv =
+            [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
+        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        Ok(launch)
+    }
+}
+
+/// What an attempt learns of the agent's health.
+impl Station {
+    pub fn model_answered(&self) {
+        self.health.borrow_mut().model_answered();
+    }
+
+    pub fn turn_finished(&self) {
+        self.health.borrow_mut().turn_finished(Instant::now());
+    }
+
+    pub fn turn_failed(&self, task: &TaskId, failure: &Failure) {
+        self.health.borrow_mut().turn_failed(task, failure, Instant::now(), fastrand::f64());
+    }
+}
+
+async fn start(
+    station: &Station,
+    launch: Result<Launch, Failure>,
+    transcript: &Log,
+    deadline: Duration,
+) -> Result<Client, Failure> {
+    let launch = launch?;
+    let mut starting = pin!(Client::start(&launch, transcript.clone(), deadline));
+    let turn = station.starting.lock().await;
+    let started = timeout(STAGGER, &mut starting).await;
+    drop(turn);
+    match started {
+        Ok(client) => client,
+        Err(_) => starting.await,
+    }
+}
+
+async fn stop(client: &mut Option<Client>) {
+    if let Some(mut client) = client.take() {
+        client.stop().await;
+    }
+}

@@ -1,0 +1,187 @@
+//! A worktree and a private temp folder, made ready for a commit as `[workspace]` says.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::config::xdg_dir;
+use crate::event::{Failure, FailureKind, Oid, RunId, Workspace, digest};
+use crate::git::{self, Repo, Worktree};
+use crate::process::{Confinement, Launch, Setback, Shell};
+
+const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Where workplaces are made.
+#[derive(Clone)]
+pub struct Site {
+    pub repo: Repo,
+    pub worktrees: PathBuf,
+    /// Short, because programs put sockets in their temp folder.
+    pub temp: PathBuf,
+}
+
+/// Nothing exists on disk until the first [`Workplace::check_out`].
+pub struct Workplace {
+    site: Site,
+    worktree: Option<Worktree>,
+    temp: PathBuf,
+    /// The fingerprint of `setup_when` at the last setup that succeeded.
+    set_up_for: Option<String>,
+}
+
+impl Site {
+    /// The folder for a run's worktrees: outside the checkout, and where no system clears it.
+    pub fn worktrees_of(repo: &Repo, run: &RunId) -> Result<PathBuf> {
+        let state = xdg_dir("XDG_STATE_HOME", ".local/state");
+        let state =
+            state.context("there is no home folder for worktrees\nhint: set XDG_STATE_HOME")?;
+        let repository = digest(repo.common_dir().as_os_str().as_encoded_bytes());
+        Ok(state.join("orchestrate").join(format!("{repository}-{run}")))
+    }
+
+    pub fn workplace(&self) -> Workplace {
+        let temp = self.temp.join(format!("{:06x}", fastrand::u32(..1 << 24)));
+        Workplace { site: self.clone(), worktree: None, temp, set_up_for: None }
+    }
+}
+
+impl Workplace {
+    pub fn worktree(&self) -> &Worktree {
+        self.worktree.as_ref().expect("a workplace is checked out before it is used")
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        self.worktree.as_ref().is_some_and(|worktree| worktree.path() == path)
+    }
+
+    pub fn temp(&self) -> &Path {
+        &self.temp
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// Starts a program in the worktree, confined to it and to `writable` if that is given.
+    pub fn launch(&self, writable: Option<&[PathBuf]>) -> Launch {
+        let cwd = self.worktree().path().to_owned();
+        let confinement = writable.map(|writable| Confinement {
+            writable: [cwd.clone(), self.temp.clone()].iter().chain(writable).cloned().collect(),
+        });
+        Launch {
+            argv: Vec::new(),
+            cwd,
+            env: vec![("TMPDIR".into(), self.temp.clone().into())],
+            confinement,
+        }
+    }
+
+    /// Makes the worktree hold `commit`, and beside it only ignored files.
+    /// Says whether the worktree is new, so that no process is at home in it.
+    pub async fn check_out(&mut self, commit: &Oid) -> Result<bool> {
+        if let Some(worktree) = &self.worktree {
+            match reset(worktree, commit).await {
+                Ok(()) => return Ok(false),
+                Err(error) => {
+                    tracing::warn!("replacing a worktree that cannot be reset: {error:#}")
+                }
+            }
+            self.remove().await?;
+        }
+        fs::create_dir_all(&self.temp)
+            .with_context(|| format!("cannot create {}", self.temp.display()))?;
+        let worktree = Worktree::add(&self.site.repo, &self.site.worktrees, commit).await?;
+        reset(&worktree, commit).await?;
+        worktree.ensure_faithful(commit).await?;
+        self.worktree = Some(worktree);
+        Ok(true)
+    }
+
+    /// Copies files in and runs the setup, unless that is done for what is checked out: `commit`.
+    pub async fn provision(
+        &mut self,
+        recipe: &Workspace,
+        commit: &Oid,
+        shell: &Shell<'_>,
+    ) -> Result<(), Setback> {
+        let worktree =
+            self.worktree.as_ref().expect("a workplace is checked out before it is used");
+        if recipe.submodules {
+            worktree.update_submodules().await?;
+        }
+        if recipe.copy.is_empty() && recipe.setup.is_empty() {
+            return Ok(());
+        }
+        let fingerprint = worktree.fingerprint(&recipe.setup_when).await?;
+        if self.set_up_for.as_ref() == Some(&fingerprint) {
+            return Ok(());
+        }
+        self.set_up_for = None;
+        if !recipe.copy.is_empty() {
+            for path in self.site.repo.untracked_matching(&recipe.copy).await? {
+                copy_in(self.site.repo.root(), worktree.path(), &path)
+                    .with_context(|| format!("cannot copy {} into the worktree", path.display()))?;
+            }
+        }
+        let mut shell = Shell { launch: shell.launch.clone(), ..*shell };
+        if let Some(confinement) = &mut shell.launch.confinement {
+            fs::create_dir_all(worktree.modules_dir()).context("cannot prepare for submodules")?;
+            confinement.writable.push(worktree.modules_dir());
+        }
+        for command in &recipe.setup {
+            shell.run(command, SETUP_TIMEOUT).await.map_err(|setback| match setback {
+                Setback::Failed(failure) => {
+                    Failure { message: format!("the setup {}", failure.message), ..failure }.into()
+                }
+                stopped => stopped,
+            })?;
+        }
+        worktree.ignore_untracked().await?;
+        // What the setup did to tracked files is no part of any task.
+        worktree.check_out(commit).await?;
+        self.set_up_for = Some(fingerprint);
+        Ok(())
+    }
+
+    /// The failure to report if the disk is full, which would explain any other.
+    pub fn full_disk(&self) -> Option<Failure> {
+        let path = self.worktree.as_ref()?.path();
+        let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
+        let message = || format!("No space left on device at {}", path.display());
+        (disk.f_bavail.saturating_mul(disk.f_frsize) < 64 << 10)
+            .then(|| Failure::new(FailureKind::System, message()))
+    }
+
+    pub async fn remove(&mut self) -> Result<()> {
+        self.set_up_for = None;
+        git::remove(&self.temp)?;
+        match self.worktree.take() {
+            Some(worktree) => worktree.remove().await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn reset(worktree: &Worktree, commit: &Oid) -> Result<()> {
+    worktree.check_out(commit).await?;
+    worktree.set_head(commit, commit).await
+}
+
+/// Leaves alone what is there already, and never writes through a link that a commit put in the way.
+fn copy_in(checkout: &Path, worktree: &Path, path: &Path) -> std::io::Result<()> {
+    let (from, to) = (checkout.join(path), worktree.join(path));
+    let is_behind_link = path.ancestors().any(|part| worktree.join(part).is_symlink());
+    if is_behind_link || to.exists() || path.starts_with(".orchestrate") {
+        return Ok(());
+    }
+    to.parent().map(fs::create_dir_all).transpose()?;
+    match fs::read_link(&from) {
+        Ok(target) if target.is_relative() || !from.is_file() => {
+            std::os::unix::fs::symlink(target, to)
+        }
+        _ if from.is_file() => fs::copy(from, to).map(drop),
+        _ => Ok(()),
+    }
+}

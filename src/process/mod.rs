@@ -1,0 +1,211 @@
+//! Starts programs so that none outlives us, and limits where they may write.
+
+mod confine;
+mod output;
+mod shell;
+mod supervisor;
+mod tree;
+
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{env, io};
+
+use rustix::process::{Pid, Signal};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+pub use confine::{Confinement, can_confine};
+pub use output::{Log, Tail};
+pub use shell::{Setback, Shell, copy_lines};
+pub use signal_hook::low_level::signal_name;
+pub use supervisor::{SUPERVISE, supervise};
+pub use tree::{is_our_descendant, kill_our_descendants, sweep};
+
+/// Every process that we start carries this variable, so that it can be found if its supervisor dies.
+const MARKER: &str = "ORCHESTRATE_TREE";
+
+/// These would point a child at the user's repository, at a build folder that worktrees must not
+/// share, or make an agent believe that it is nested in itself.
+const WITHHELD_VARIABLES: [&str; 13] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_PREFIX",
+    "GIT_CONFIG",
+    "CARGO_TARGET_DIR",
+    "CARGO_BUILD_TARGET_DIR",
+    "CLAUDECODE",
+    "CLAUDE_CODE_ENTRYPOINT",
+];
+
+/// The supervisor's own grace period, and some slack.
+const STOP_DEADLINE: Duration = Duration::from_secs(5);
+
+/// What the markers of this process's children start with.
+pub fn owner_token() -> &'static str {
+    static TOKEN: LazyLock<String> = LazyLock::new(|| format!("{:016x}", fastrand::u64(..)));
+    &TOKEN
+}
+
+/// A program to run under a supervisor.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    pub argv: Vec<OsString>,
+    pub cwd: PathBuf,
+    pub env: Vec<(String, OsString)>,
+    pub confinement: Option<Confinement>,
+}
+
+/// A supervised process tree. Dropping it ends the tree; [`Child::stop`] also waits for that.
+pub struct Child {
+    supervisor: tokio::process::Child,
+    /// The supervisor ends the tree when this closes. For a peer it is also the program's stdin.
+    lifeline: Option<ChildStdin>,
+    marker: String,
+}
+
+/// The processes of a tree at one moment.
+pub struct Census(Vec<tree::Process>);
+
+impl Launch {
+    pub fn shell(&self, command: &str) -> Self {
+        Self { argv: ["sh", "-c", command].map(OsString::from).into(), ..self.clone() }
+    }
+
+    /// Starts a program that we talk to over its stdin and stdout.
+    pub fn spawn_peer(&self) -> io::Result<(Child, ChildStdout, ChildStderr)> {
+        self.spawn_piped(true)
+    }
+
+    /// Starts a program with no input, keeping its two outputs apart.
+    pub fn spawn_tool(&self) -> io::Result<(Child, ChildStdout, ChildStderr)> {
+        self.spawn_piped(false)
+    }
+
+    /// Starts a program with no input, and both its outputs on one pipe.
+    pub fn spawn_merged(&self) -> io::Result<(Child, tokio::net::unix::pipe::Receiver)> {
+        let (reader, writer) = io::pipe()?;
+        let child = self.spawn(false, writer.try_clone()?.into(), writer.into())?;
+        Ok((child, tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?))
+    }
+
+    fn spawn_piped(&self, share_stdin: bool) -> io::Result<(Child, ChildStdout, ChildStderr)> {
+        let mut child = self.spawn(share_stdin, Stdio::piped(), Stdio::piped())?;
+        let stdout = child.supervisor.stdout.take().expect("stdout is piped");
+        let stderr = child.supervisor.stderr.take().expect("stderr is piped");
+        Ok((child, stdout, stderr))
+    }
+
+    fn spawn(&self, share_stdin: bool, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
+        static TREES: AtomicU64 = AtomicU64::new(0);
+        let marker = format!("{}.{}.", owner_token(), TREES.fetch_add(1, Ordering::Relaxed));
+        let mut supervisor = command(&own_program()?)
+            .arg0("orchestrate")
+            .args(supervisor::arguments(share_stdin, self.confinement.as_ref()))
+            .args(&self.argv)
+            .current_dir(&self.cwd)
+            .env("PWD", &self.cwd)
+            .envs(self.env.iter().map(|(name, value)| (name, value)))
+            .env(MARKER, &marker)
+            .stdin(Stdio::piped())
+            .stdout(stdout)
+            .stderr(stderr)
+            .spawn()?;
+        Ok(Child { lifeline: supervisor.stdin.take(), supervisor, marker })
+    }
+}
+
+/// A command with a cleaned environment and no supervisor: for short steps that start nothing else.
+pub fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    for variable in WITHHELD_VARIABLES {
+        command.env_remove(variable);
+    }
+    command.env(MARKER, owner_token());
+    command
+}
+
+fn own_program() -> io::Result<PathBuf> {
+    // This name outlasts an upgrade that replaces the file during a run.
+    let link = Path::new("/proc/self/exe");
+    if cfg!(target_os = "linux") && link.exists() { Ok(link.into()) } else { env::current_exe() }
+}
+
+impl Child {
+    /// The program's stdin, unless it has been stopped, and a future for its exit.
+    pub fn stdin_and_exit(&mut self) -> (Option<&mut ChildStdin>, impl Future<Output = ()>) {
+        let supervisor = &mut self.supervisor;
+        (self.lifeline.as_mut(), async { drop(supervisor.wait().await) })
+    }
+
+    /// Waits until the program has exited, and all that it started has been ended.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let status = self.supervisor.wait().await?;
+        if status.signal().is_some() {
+            // The supervisor itself may be what was killed.
+            tree::kill_marked(&self.marker);
+        }
+        Ok(status)
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        !matches!(self.supervisor.try_wait(), Ok(None))
+    }
+
+    /// Ends the whole tree, politely at first.
+    pub async fn stop(&mut self) -> io::Result<ExitStatus> {
+        self.lifeline = None;
+        if let Ok(status) = timeout(STOP_DEADLINE, self.wait()).await {
+            return status;
+        }
+        self.kill_all_but(&Census(Vec::new()));
+        if let Some(supervisor) = self.pid() {
+            let _ = rustix::process::kill_process(supervisor, Signal::KILL);
+        }
+        timeout(STOP_DEADLINE, self.wait()).await?
+    }
+
+    pub fn census(&self) -> Census {
+        Census(self.pid().map(tree::descendants).unwrap_or_default())
+    }
+
+    /// Whether the tree has processes that it did not have at `census`.
+    pub fn has_grown_since(&self, census: &Census) -> bool {
+        self.census().0.iter().any(|process| !census.0.contains(process))
+    }
+
+    /// Kills every process that has joined the tree since `census`.
+    pub fn kill_all_but(&self, census: &Census) {
+        tree::kill_until_gone(|| {
+            let Census(mut processes) = self.census();
+            processes.retain(|process| !census.0.contains(process));
+            processes
+        });
+    }
+
+    fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.supervisor.id()?.try_into().ok()?)
+    }
+}
+
+/// "exit status 3", or "signal 9 (SIGKILL)".
+pub fn describe(status: ExitStatus) -> String {
+    let Some(signal) = status.signal() else {
+        return format!("exit status {}", status.code().unwrap_or_default());
+    };
+    let mut text = format!("signal {signal}");
+    if let Some(name) = signal_name(signal) {
+        let _ = write!(text, " ({name})");
+    }
+    text
+}

@@ -1,0 +1,123 @@
+//! Keeps what a process prints within bounds: its end in memory, and a rotating file on disk.
+
+use std::collections::VecDeque;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use crate::event::Secrets;
+
+/// The last bytes of a stream.
+#[derive(Debug)]
+pub struct Tail {
+    bytes: VecDeque<u8>,
+    limit: usize,
+    truncated: bool,
+}
+
+impl Tail {
+    pub fn new(limit: usize) -> Self {
+        Self { bytes: VecDeque::new(), limit, truncated: false }
+    }
+
+    pub fn push(&mut self, more: &[u8]) {
+        self.bytes.extend(more);
+        if self.bytes.len() > self.limit {
+            self.truncated = true;
+            self.bytes.drain(..self.bytes.len() - self.limit);
+            let is_continuation = |byte: &&u8| **byte & 0xC0 == 0x80;
+            self.bytes.drain(..self.bytes.iter().take(3).take_while(is_continuation).count());
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let (front, back) = self.bytes.as_slices();
+        String::from_utf8_lossy(&[front, back].concat()).into_owned()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.truncated
+    }
+}
+
+/// A file to append to, with secrets left out. When full it moves to `NAME.1`, replacing the last.
+///
+/// A write that fails is dropped: a log is never worth a task.
+#[derive(Clone)]
+pub struct Log(Arc<Mutex<LogFile>>, Secrets);
+
+struct LogFile {
+    path: PathBuf,
+    file: Option<File>,
+    size: u64,
+}
+
+impl Log {
+    const FULL: u64 = 8 << 20;
+
+    pub fn new(path: PathBuf, secrets: Secrets) -> Self {
+        Self(Arc::new(Mutex::new(LogFile { path, file: None, size: 0 })), secrets)
+    }
+
+    /// Where the older part of the log at `path` goes.
+    pub fn older_part(path: &Path) -> PathBuf {
+        let mut older = path.as_os_str().to_owned();
+        older.push(".1");
+        older.into()
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.1
+    }
+
+    /// Appends `text`, ending it with a newline if it has none.
+    pub fn write(&self, text: &str) {
+        let mut text = self.1.redact(text);
+        if !text.ends_with('\n') {
+            text.to_mut().push('\n');
+        }
+        let mut file = self.0.lock().expect("no panic while logging");
+        if let Err(error) = file.append(text.as_bytes()) {
+            tracing::warn!("cannot write {}: {error}", file.path.display());
+        }
+    }
+}
+
+impl LogFile {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.size > Log::FULL {
+            (self.file, self.size) = (None, 0);
+            fs::rename(&self.path, Log::older_part(&self.path))?;
+        }
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => {
+                self.path.parent().map(fs::create_dir_all).transpose()?;
+                let file = OpenOptions::new().create(true).append(true).open(&self.path)?;
+                self.size = file.metadata()?.len();
+                self.file.insert(file)
+            }
+        };
+        self.size += bytes.len() as u64;
+        file.write_all(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tail_is_cut_between_characters() {
+        let mut tail = Tail::new(7);
+        tail.push("日本".as_bytes());
+        assert!(!tail.is_truncated());
+        tail.push("語".as_bytes());
+        assert_eq!((tail.text().as_str(), tail.is_truncated()), ("本語", true));
+    }
+}

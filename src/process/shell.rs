@@ -1,0 +1,152 @@
+//! Runs a shell command of the plan to its end, and says how it went.
+
+use std::io;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::{sleep, timeout};
+
+use super::{Launch, Log, Tail, describe};
+use crate::event::{Check, CheckResult, Failure, FailureKind, Stop, StopSignal, text};
+
+/// Where and how the plan's commands run.
+pub struct Shell<'a> {
+    pub launch: Launch,
+    pub log: &'a Log,
+    pub stop: &'a StopSignal,
+}
+
+/// Why work did not reach its end.
+#[derive(Debug)]
+pub enum Setback {
+    Stopped,
+    Failed(Failure),
+}
+
+impl<E: Into<Failure>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl Shell<'_> {
+    /// Runs `command`, and gives both ends of its output if it succeeds.
+    pub async fn run(&self, command: &str, limit: Duration) -> Result<String, Setback> {
+        let name = format!("`{}`", text::line(&self.log.secrets().redact(command), 200));
+        let broken = |error: io::Error| {
+            Failure::new(FailureKind::System, format!("cannot run {name}: {error}"))
+        };
+        self.log.write(&format!("$ {command}"));
+        let (mut child, pipe) = self.launch.shell(command).spawn_merged().map_err(broken)?;
+
+        let mut excerpt = Excerpt::default();
+        let ending = {
+            let mut copy = pin!(copy_lines(pipe, |lines| {
+                self.log.write(lines);
+                excerpt.push(&self.log.secrets().redact(lines));
+            }));
+            let mut supervise = pin!(async {
+                let ending = tokio::select! {
+                    status = child.wait() => return Some(Ok(status)),
+                    () = sleep(limit) => Some(Err(limit)),
+                    () = self.stop.reached(Stop::Everything) => None,
+                };
+                let _ = child.stop().await;
+                ending
+            });
+            tokio::select! {
+                () = &mut copy => supervise.await,
+                ending = &mut supervise => {
+                    // A process that got away may still hold the pipe.
+                    let _ = timeout(Duration::from_secs(1), copy).await;
+                    ending
+                }
+            }
+        };
+        let failure = match ending.ok_or(Setback::Stopped)? {
+            Ok(status) => match status.map_err(broken)? {
+                status if status.success() => return Ok(excerpt.text()),
+                status => Failure::new(
+                    FailureKind::Check,
+                    format!("{name} failed with {}", describe(status)),
+                ),
+            },
+            Err(limit) => {
+                let limit = humantime::format_duration(limit);
+                Failure::new(FailureKind::Timeout, format!("{name} timed out after {limit}"))
+            }
+        };
+        self.log.write(&failure.message);
+        Err(failure.with_detail(&excerpt.text()).into())
+    }
+
+    /// Runs a check, up to `reruns` more times while it fails. Its failure is a result, not an error.
+    pub async fn check(
+        &self,
+        check: &Check,
+        reruns: u32,
+    ) -> Result<(CheckResult, Option<Failure>), Setback> {
+        let (started, mut failures) = (Instant::now(), 0);
+        let failure = loop {
+            match self.run(&check.command, check.timeout).await {
+                Ok(_) => break None,
+                Err(Setback::Failed(failure)) if failure.kind == FailureKind::System => {
+                    return Err(failure.into());
+                }
+                Err(Setback::Failed(failure)) if failures == reruns => break Some(failure),
+                Err(Setback::Failed(_)) => failures += 1,
+                Err(stopped) => return Err(stopped),
+            }
+        };
+        let result = CheckResult {
+            command: check.command.clone(),
+            passed: failure.is_none(),
+            flaky: failure.is_none() && failures > 0,
+            millis: started.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
+        };
+        Ok((result, failure))
+    }
+}
+
+/// Hands on whole lines as they come, so that a secret or a character is not split in two.
+pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&str)) {
+    const LONGEST_LINE: usize = 64 << 10;
+    let mut pending = Vec::with_capacity(8 << 10);
+    while let Ok(1..) = from.read_buf(&mut pending).await {
+        let last_newline = memchr::memrchr(b'\n', &pending).map(|newline| newline + 1);
+        if let Some(end) = last_newline.or((pending.len() > LONGEST_LINE).then_some(pending.len()))
+        {
+            to(&String::from_utf8_lossy(pending.drain(..end).as_slice()));
+        }
+    }
+    if !pending.is_empty() {
+        to(&String::from_utf8_lossy(&pending));
+    }
+}
+
+/// The start and the end of an output.
+struct Excerpt {
+    start: String,
+    end: Tail,
+}
+
+impl Default for Excerpt {
+    fn default() -> Self {
+        Self { start: String::new(), end: Tail::new(6000) }
+    }
+}
+
+impl Excerpt {
+    fn push(&mut self, text: &str) {
+        let room = if self.end.is_empty() { 2000 - self.start.len() } else { 0 };
+        let (start, rest) = text.split_at(text::head(text, room).len());
+        self.start.push_str(start);
+        self.end.push(rest.as_bytes());
+    }
+
+    fn text(&self) -> String {
+        let gap = if self.end.is_truncated() { "\n[…]\n" } else { "" };
+        format!("{}{gap}{}", self.start, self.end.text())
+    }
+}

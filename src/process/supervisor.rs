@@ -1,0 +1,174 @@
+//! The small parent of every agent and command: it ends the whole tree when its stdin closes.
+//!
+//! Only we hold the other end of that pipe, so it closes however we die.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::{Confinement, tree};
+
+/// The first argument that makes this program a supervisor.
+pub const SUPERVISE: &str = "__supervise";
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(1);
+
+enum News {
+    ProgramExited(WaitStatus),
+    /// With the program's exit, unless that has been told.
+    NoChildrenLeft(Option<WaitStatus>),
+    MustStop,
+}
+
+pub(super) fn arguments(share_stdin: bool, confinement: Option<&Confinement>) -> Vec<OsString> {
+    let mut arguments = vec![SUPERVISE.into()];
+    arguments.extend(share_stdin.then(|| "--share-stdin".into()));
+    for path in confinement.iter().flat_map(|confinement| &confinement.writable) {
+        arguments.extend(["--writable".into(), path.into()]);
+    }
+    arguments.push("--".into());
+    arguments
+}
+
+/// Runs the program in `arguments`, and exits as it did once its whole tree is gone.
+pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    let (mut share_stdin, mut writable) = (false, Vec::new());
+    while let Some(option) = arguments.next().filter(|option| option != "--") {
+        match option.to_str() {
+            Some("--writable") => writable.extend(arguments.next().map(PathBuf::from)),
+            _ => share_stdin = true,
+        }
+    }
+    let program = arguments.next().unwrap_or_default();
+    let mut command = Command::new(&program);
+    command.args(arguments).process_group(0);
+    if !share_stdin {
+        command.stdin(Stdio::null());
+    }
+    let confinement = (!writable.is_empty()).then_some(Confinement { writable });
+    match run(command, confinement) {
+        Ok(Some(status)) => exit_like(status),
+        Ok(None) => ExitCode::FAILURE,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "cannot start {}: {error}", program.display());
+            ExitCode::from(127)
+        }
+    }
+}
+
+fn run(mut command: Command, confinement: Option<Confinement>) -> io::Result<Option<WaitStatus>> {
+    // Away from the terminal: Ctrl-C is for the orchestrator, and nothing here may prompt.
+    let _ = process::setsid();
+    #[cfg(target_os = "linux")]
+    {
+        // Orphans become our children, so `setsid` and `nohup` do not get away.
+        process::set_child_subreaper(Some(process::getpid()))?;
+        // `pkill -9 orchestrate` must leave us to clean up.
+        let _ = rustix::thread::set_name(c"orch-supervisor");
+    }
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    if let Some(confinement) = confinement {
+        confinement.enforce()?;
+    }
+    let program = Pid::from_child(&command.spawn()?);
+
+    let (news, inbox) = mpsc::sync_channel(4);
+    let (on_hangup, on_signal) = (news.clone(), news.clone());
+    thread::spawn(move || {
+        await_hangup();
+        on_hangup.send(News::MustStop)
+    });
+    thread::spawn(move || {
+        signals.forever().next();
+        on_signal.send(News::MustStop)
+    });
+    thread::spawn(move || reap(program, &news));
+    Ok(oversee(program, &inbox))
+}
+
+fn reap(program: Pid, news: &mpsc::SyncSender<News>) {
+    let mut options = WaitOptions::empty();
+    let mut exit = None;
+    loop {
+        match process::wait(options) {
+            Ok(Some((pid, status))) if pid == program => {
+                // Look once more before telling: usually nothing is left, and no search is needed.
+                (exit, options) = (Some(status), WaitOptions::NOHANG);
+            }
+            Ok(Some(_)) | Err(Errno::INTR) => {}
+            Ok(None) => {
+                options = WaitOptions::empty();
+                exit.take().map(|status| news.send(News::ProgramExited(status)));
+            }
+            Err(_) => {
+                let _ = news.send(News::NoChildrenLeft(exit));
+                return;
+            }
+        }
+    }
+}
+
+fn oversee(program: Pid, inbox: &Receiver<News>) -> Option<WaitStatus> {
+    let mut exit = None;
+    let mut kill_at: Option<Instant> = None;
+    loop {
+        let news = match kill_at {
+            Some(moment) => inbox.recv_timeout(moment.saturating_duration_since(Instant::now())),
+            None => inbox.recv().map_err(RecvTimeoutError::from),
+        };
+        match news {
+            Ok(News::NoChildrenLeft(status)) => {
+                // Without a subreaper, orphans are known only by their group.
+                if cfg!(not(target_os = "linux")) {
+                    let _ = process::kill_process_group(program, Signal::KILL);
+                }
+                return exit.or(status);
+            }
+            Ok(News::ProgramExited(status)) => exit = Some(status),
+            Ok(News::MustStop) => {}
+            Err(RecvTimeoutError::Timeout) => {
+                tree::kill_until_gone(|| tree::descendants(process::getpid()));
+                kill_at = Some(Instant::now() + GRACE);
+            }
+            Err(RecvTimeoutError::Disconnected) => return exit,
+        }
+        if kill_at.is_none() {
+            tree::signal(&tree::descendants(process::getpid()), Signal::TERM);
+            kill_at = Some(Instant::now() + GRACE);
+        }
+    }
+}
+
+/// Waits for stdin's writer to go, without reading what is meant for the program.
+fn await_hangup() {
+    let stdin = io::stdin();
+    // macOS can miss a hangup that follows unread data, so there the question is put again.
+    let again = cfg!(not(target_os = "linux")).then_some(Timespec { tv_sec: 1, tv_nsec: 0 });
+    loop {
+        match poll(&mut [PollFd::new(&stdin, PollFlags::HUP)], again.as_ref()) {
+            Ok(0) | Err(Errno::INTR) => {}
+            _ => return,
+        }
+    }
+}
+
+fn exit_like(status: WaitStatus) -> ExitCode {
+    if let Some(signal) = status.terminating_signal() {
+        let no_core = process::Rlimit { current: Some(0), maximum: Some(0) };
+        let _ = process::setrlimit(process::Resource::Core, no_core);
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    ExitCode::from(status.exit_status().and_then(|code| code.try_into().ok()).unwrap_or(1))
+}

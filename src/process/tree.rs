@@ -1,0 +1,123 @@
+//! Finds processes by descent or by our marker, and ends them.
+
+use std::collections::HashMap;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, getpid, kill_process};
+
+/// The start time tells a process from a later one with the same id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Process {
+    pid: Pid,
+    started: u64,
+}
+
+/// A process that is not a zombie, and its parent.
+type Row = (Process, Option<Pid>);
+
+pub(super) fn descendants(root: Pid) -> Vec<Process> {
+    let mut children: HashMap<_, Vec<_>> = HashMap::new();
+    for (process, parent) in table() {
+        children.entry(parent).or_default().push(process);
+    }
+    let mut found = children.remove(&Some(root)).unwrap_or_default();
+    let mut next = 0;
+    while let Some(process) = found.get(next) {
+        found.extend(children.remove(&Some(process.pid)).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+pub fn is_our_descendant(pid: i32) -> bool {
+    descendants(getpid()).iter().any(|process| Some(process.pid) == Pid::from_raw(pid))
+}
+
+pub fn kill_our_descendants() {
+    kill_until_gone(|| descendants(getpid()));
+    kill_marked(super::owner_token());
+}
+
+/// Ends what the process with this owner token left behind.
+pub fn sweep(owner_token: &str) {
+    // Asked first, so that git removes its lock files.
+    repeat_until_gone(|| marked(owner_token), Signal::TERM, Duration::from_millis(300));
+    kill_marked(owner_token);
+}
+
+pub(super) fn kill_marked(marker: &str) {
+    kill_until_gone(|| marked(marker));
+}
+
+/// Repeats, because a process may fork between the search and the signal.
+pub(super) fn kill_until_gone(find: impl Fn() -> Vec<Process>) {
+    repeat_until_gone(find, Signal::KILL, Duration::from_secs(2));
+}
+
+fn repeat_until_gone(find: impl Fn() -> Vec<Process>, kind: Signal, limit: Duration) {
+    let deadline = Instant::now() + limit;
+    loop {
+        let processes = find();
+        if processes.is_empty() || Instant::now() > deadline {
+            return;
+        }
+        signal(&processes, kind);
+        sleep(Duration::from_millis(2));
+    }
+}
+
+pub(super) fn signal(processes: &[Process], signal: Signal) {
+    for process in processes {
+        let _ = kill_process(process.pid, signal);
+    }
+}
+
+fn marked(marker: &str) -> Vec<Process> {
+    let wanted = format!("{}={marker}", super::MARKER);
+    let is_marked = |process: &Process| {
+        let environment = std::fs::read(format!("/proc/{}/environ", process.pid.as_raw_nonzero()));
+        environment.is_ok_and(|all| {
+            all.split(|&byte| byte == 0).any(|one| one.starts_with(wanted.as_bytes()))
+        })
+    };
+    let processes = table().into_iter().map(|(process, _)| process);
+    processes.filter(|process| process.pid != getpid() && is_marked(process)).collect()
+}
+
+#[cfg(target_os = "linux")]
+fn table() -> Vec<Row> {
+    let row = |entry: std::fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The name before these fields is in brackets, and may hold anything.
+        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<_> = fields.split_whitespace().collect();
+        let (state, parent, threads) = (*fields.first()?, fields.get(1)?, *fields.get(17)?);
+        let process = Process { pid, started: fields.get(19)?.parse().ok()? };
+        // A process whose first thread has exited reads as a zombie while its others run.
+        (state != "Z" || threads != "1").then_some((process, Pid::from_raw(parent.parse().ok()?)))
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(row).collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn table() -> Vec<Row> {
+    use std::process::{Command, Stdio};
+    let mut ps = Command::new("/bin/ps");
+    let Ok(ps) = ps.args(["-axo", "pid=,ppid=,state="]).stdout(Stdio::piped()).spawn() else {
+        return Vec::new();
+    };
+    let ps_itself = Pid::from_child(&ps);
+    // In a supervisor, the reaper may take the exit status first; the output is what matters.
+    let listing = ps.stdout.and_then(|output| std::io::read_to_string(output).ok());
+    let _ = rustix::process::waitpid(Some(ps_itself), rustix::process::WaitOptions::empty());
+    let row = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let pid = Pid::from_raw(fields.next()?.parse().ok()?)?;
+        let parent = Pid::from_raw(fields.next()?.parse().ok()?);
+        let alive = !fields.next()?.starts_with('Z') && pid != ps_itself;
+        alive.then_some((Process { pid, started: 0 }, parent))
+    };
+    listing.unwrap_or_default().lines().filter_map(row).collect()
+}

@@ -1,0 +1,70 @@
+//! Puts permission questions to the person at the terminal, one at a time, while the run goes on.
+
+use std::io::{self, BufRead, IsTerminal, Read};
+use std::thread;
+
+use indicatif::{MultiProgress, ProgressDrawTarget};
+use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{BOLD, WARY, comment, paint};
+use crate::event::{Answer, Question, text};
+
+pub type Questions = mpsc::Sender<(Question, oneshot::Sender<Answer>)>;
+
+/// A job in the background would be stopped if it read from the terminal.
+pub fn is_attached() -> bool {
+    io::stderr().is_terminal()
+        && tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground == rustix::process::getpgrp())
+}
+
+/// `screen` is hidden while a question is open, so that it does not draw over the answer.
+pub fn start(screen: Option<MultiProgress>) -> Questions {
+    let (questions, mut queue): (Questions, _) = mpsc::channel(256);
+    tokio::spawn(async move {
+        let _ = tcflush(io::stdin(), QueueSelector::IFlush);
+        let mut typed = read_lines();
+        while let Some((question, mut reply)) = queue.recv().await {
+            if reply.is_closed() {
+                continue;
+            }
+            if let Some(screen) = &screen {
+                let _ = screen.clear();
+                screen.set_draw_target(ProgressDrawTarget::hidden());
+            }
+            // What was typed before the question is no answer to it.
+            while typed.try_recv().is_ok() {}
+            let Question { task, kind, subject } = question;
+            comment(&format!(
+                "{} {}",
+                paint(WARY.bold(), format!("{task} asks to {kind}:")),
+                paint(BOLD, text::abridge(&subject, 4000))
+            ));
+            comment("Allow it once? [y/N]");
+            tokio::select! {
+                line = typed.recv() => drop(reply.send(match line.as_deref() {
+                    Some("y" | "yes") => Answer::Allow,
+                    Some(_) => Answer::Deny,
+                    None => Answer::NobodyAttached,
+                })),
+                () = reply.closed() => comment("That question is no longer open."),
+            }
+            if let Some(screen) = &screen {
+                screen.set_draw_target(ProgressDrawTarget::stderr());
+            }
+        }
+    });
+    questions
+}
+
+fn read_lines() -> mpsc::Receiver<String> {
+    let (lines, typed) = mpsc::channel(64);
+    thread::spawn(move || {
+        let mut line = String::new();
+        while let Ok(1..) = io::stdin().lock().take(4096).read_line(&mut line) {
+            let _ = lines.try_send(line.trim().to_lowercase());
+            line.clear();
+        }
+    });
+    typed
+}

@@ -1,0 +1,104 @@
+//! Progress at a terminal: a line for each running task, and one for the run.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::event::{Event, Record, RunEvent, TaskEvent, TaskId, text};
+use crate::schedule::{Phase, Schedule};
+
+const MOST_LINES: usize = 20;
+const TICK: Duration = Duration::from_millis(250);
+
+pub struct Live {
+    screen: MultiProgress,
+    tasks: HashMap<TaskId, ProgressBar>,
+    total: ProgressBar,
+    counted_at: Option<Instant>,
+}
+
+impl Live {
+    pub fn new() -> Self {
+        let screen = MultiProgress::with_draw_target(ProgressDrawTarget::stderr());
+        let total = screen.add(
+            ProgressBar::new(0)
+                .with_style(style("{bar:9.green/dim} {pos}/{len} done {elapsed:.dim} {msg}")),
+        );
+        Self { screen, tasks: HashMap::new(), total, counted_at: None }
+    }
+
+    pub fn screen(&self) -> &MultiProgress {
+        &self.screen
+    }
+
+    pub fn show(&mut self, record: &Record, schedule: &Schedule) {
+        match &record.event {
+            Event::Run(RunEvent::PlanLoaded { .. }) => {
+                self.total.enable_steady_tick(Duration::from_secs(1))
+            }
+            Event::Run(RunEvent::FinalCheckStarted) => {
+                self.total.set_message("running the final check")
+            }
+            Event::Run(RunEvent::FinalCheckFinished { .. }) => self.total.set_message(""),
+            Event::Run(RunEvent::LandingStarted { tasks }) => {
+                tasks.iter().for_each(|task| self.activity(task, "landing"))
+            }
+            Event::Run(RunEvent::RunFinished { .. }) => return self.clear(),
+            Event::Task { task, event: TaskEvent::TaskStarted { agent } }
+                if self.tasks.len() < MOST_LINES =>
+            {
+                let agent = agent.as_ref().map(|agent| format!(" ({agent})")).unwrap_or_default();
+                let bar = ProgressBar::new_spinner()
+                    .with_prefix(text::line(&format!("{task}{agent}"), 50));
+                let bar = bar.with_style(style(
+                    "{spinner:>9.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}",
+                ));
+                let bar = self.screen.insert_before(&self.total, bar);
+                bar.enable_steady_tick(TICK);
+                self.tasks.insert(task.clone(), bar);
+            }
+            Event::Task { task, event: TaskEvent::TaskChecked { .. } } => {
+                self.activity(task, "in the merge queue")
+            }
+            Event::Task { task, .. }
+                if !schedule.entry(task).is_some_and(|entry| entry.phase.is_active()) =>
+            {
+                if let Some(bar) = self.tasks.remove(task) {
+                    self.screen.remove(&bar);
+                }
+            }
+            _ => return,
+        }
+        // Counting takes a pass over the plan, which a large one cannot afford at every event.
+        let tasks = schedule.plan().tasks.len();
+        if tasks < 1000 || self.counted_at.is_none_or(|moment| moment.elapsed() > TICK) {
+            self.counted_at = Some(Instant::now());
+            self.total.set_length(tasks as u64);
+            self.total.set_position(
+                schedule.entries().filter(|entry| entry.phase == Phase::Done).count() as u64,
+            );
+        }
+    }
+
+    pub fn activity(&self, task: &TaskId, activity: &str) {
+        if let Some(bar) = self.tasks.get(task) {
+            bar.set_message(text::line(activity, 200));
+        }
+    }
+
+    fn clear(&mut self) {
+        self.tasks.drain().for_each(|(_, bar)| bar.finish_and_clear());
+        self.total.finish_and_clear();
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are fixed")
+}

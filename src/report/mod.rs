@@ -1,0 +1,89 @@
+//! Views of a run's events and state. Results go to stdout, and commentary to stderr.
+
+mod ask;
+mod lines;
+mod live;
+mod outline;
+mod status;
+mod summary;
+mod table;
+mod terminal;
+
+use anstyle::{AnsiColor, Style};
+use tokio::sync::oneshot;
+
+pub use outline::{outline, unchecked_warning};
+pub use status::{RunListing, Status, TaskState};
+pub use summary::{run_list, summary};
+pub use terminal::Terminal;
+
+use crate::event::{Answer, Question, Record, TaskId};
+use crate::schedule::Schedule;
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const GOOD: Style = AnsiColor::Green.on_default();
+const BAD: Style = AnsiColor::Red.on_default();
+const WARY: Style = AnsiColor::Yellow.on_default();
+
+/// Follows a live run. The defaults are those of a run that nobody watches.
+pub trait View {
+    /// `schedule` has taken in `record`.
+    fn show(&mut self, _record: &Record, _schedule: &Schedule) {}
+
+    fn activity(&mut self, _task: &TaskId, _activity: &str) {}
+
+    fn has_person(&self) -> bool {
+        false
+    }
+
+    fn ask(&mut self, _question: Question, answer: oneshot::Sender<Answer>) {
+        let _ = answer.send(Answer::NobodyAttached);
+    }
+}
+
+pub struct Unwatched;
+
+impl View for Unwatched {}
+
+/// `text`, made printable, in `style`.
+fn paint(style: Style, text: impl std::fmt::Display) -> String {
+    format!("{style}{}{style:#}", crate::event::text::printable(&text.to_string()))
+}
+
+/// Writes a line of results. A reader that has gone away is no reason to stop a run.
+pub fn print(text: &str) {
+    let _ =
+        std::io::Write::write_all(&mut anstream::stdout().lock(), format!("{text}\n").as_bytes());
+}
+
+/// Writes one line of JSON, with the control characters that JSON allows escaped too.
+pub fn print_json(value: &impl serde::Serialize) {
+    let mut json = serde_json::to_string(value).expect("our output is plain data");
+    if json.contains(char::is_control) {
+        let escape = |letter: char| {
+            if letter.is_control() {
+                format!("\\u{:04x}", u32::from(letter))
+            } else {
+                letter.into()
+            }
+        };
+        json = json.chars().map(escape).collect();
+    }
+    json.push('\n');
+    let _ = std::io::Write::write_all(&mut std::io::stdout().lock(), json.as_bytes());
+}
+
+/// Writes a line of commentary.
+pub fn comment(text: &str) {
+    let _ =
+        std::io::Write::write_all(&mut anstream::stderr().lock(), format!("{text}\n").as_bytes());
+}
+
+pub fn warning(text: &str) -> String {
+    format!("{} {}", paint(WARY.bold(), "warning:"), paint(Style::new(), text))
+}
+
+pub fn error(text: &str) -> String {
+    format!("{} {}", paint(BAD.bold(), "error:"), paint(Style::new(), text))
+}

@@ -1,0 +1,62 @@
+//! What `check` prints: a plan's tasks in order, and which can run together.
+
+use std::collections::HashMap;
+
+use super::table::table;
+use super::{BOLD, DIM, paint};
+use crate::event::{Plan, Task, text};
+
+pub fn outline(plan: &Plan) -> String {
+    let mut steps: Vec<Vec<&Task>> = Vec::new();
+    let mut step_of = HashMap::new();
+    for task in &plan.tasks {
+        let step = task.needs.iter().map(|need| step_of[need] + 1).max().unwrap_or(0);
+        step_of.insert(&task.id, step);
+        steps.resize_with(steps.len().max(step + 1), Vec::new);
+        steps[step].push(task);
+    }
+    let mut rows =
+        vec![["step", "task", "by", "needs", "checked by"].map(|title| paint(DIM, title)).to_vec()];
+    for (number, tasks) in steps.iter().enumerate() {
+        rows.extend(tasks.iter().enumerate().map(|(position, task)| {
+            let checks = match &task.verify[..] {
+                _ if plan.leaves_unchecked(task) => "nothing".into(),
+                [] if task.is_command() => "its exit status".into(),
+                [] => "[merge]".into(),
+                commands => commands.join("; "),
+            };
+            vec![
+                if position == 0 { (number + 1).to_string() } else { String::new() },
+                text::line(task.id.as_str(), 50),
+                if task.is_command() {
+                    "(command)".into()
+                } else {
+                    text::line(&text::list(&task.agents, 4), 40)
+                },
+                text::line(&text::list(&task.needs, 4), 40),
+                text::line(&checks, 50),
+            ]
+        }));
+    }
+    let size = format!(
+        "{} in {}",
+        text::count(plan.tasks.len(), "task"),
+        text::count(steps.len(), "step")
+    );
+    format!(
+        "{}: {size}. The tasks of a step can run together.\n\n{}",
+        paint(BOLD, &plan.name),
+        table(&rows, usize::MAX)
+    )
+}
+
+pub fn unchecked_warning(plan: &Plan) -> Option<String> {
+    let ids: Vec<_> =
+        plan.tasks.iter().filter(|task| plan.leaves_unchecked(task)).map(|task| &task.id).collect();
+    (!ids.is_empty()).then(|| {
+        format!(
+            "unchecked, with no `verify` to show that the work is right: {}",
+            text::list(ids, 10)
+        )
+    })
+}

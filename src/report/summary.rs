@@ -1,0 +1,239 @@
+//! The report that ends a run, which `status` prints too.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anstyle::Style;
+
+use super::status::{RunListing, Status, TaskState, TaskStatus};
+use super::table::table;
+use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
+use crate::event::{RunStatus, Usage, text};
+
+/// In a larger plan, tasks that are done or yet to start are only counted.
+const MOST_ROWS: usize = 60;
+const MOST_EXPLAINED: usize = 20;
+const MOST_DETAIL_LINES: usize = 12;
+
+pub fn summary(status: &Status) -> String {
+    let troubled = status
+        .tasks
+        .iter()
+        .filter(|task| matches!(task.status, TaskState::Failed | TaskState::Blocked));
+    let mut sections = vec![task_table(status)];
+    sections.extend(troubled.take(MOST_EXPLAINED).map(explain));
+    sections.extend(final_failure(status));
+    sections.extend(open_questions(status));
+    sections.extend(warnings(status));
+    sections.push(verdict(status));
+    sections.extend(next_steps(status));
+    sections.join("\n\n")
+}
+
+fn task_table(status: &Status) -> String {
+    let is_notable = |task: &&TaskStatus| {
+        status.tasks.len() <= MOST_ROWS
+            || !matches!(task.status, TaskState::Done | TaskState::Pending | TaskState::Skipped)
+    };
+    let heading = ["task", "status", "agent", "attempts", "time", "tokens", "cost"]
+        .map(|title| paint(DIM, title));
+    let mut rows = vec![heading.to_vec()];
+    rows.extend(status.tasks.iter().filter(is_notable).map(|task| {
+        let style = match task.status {
+            TaskState::Done => GOOD,
+            TaskState::Failed => BAD,
+            TaskState::Blocked | TaskState::Cancelled => WARY,
+            _ => Style::new(),
+        };
+        let unchecked = if task.unchecked && task.status == TaskState::Done {
+            paint(WARY, ", unchecked")
+        } else {
+            String::new()
+        };
+        let started = |cell: String| if task.attempts > 0 { cell } else { "-".into() };
+        let mut row = vec![
+            text::line(task.id.as_str(), 50),
+            paint(style, task.status.name()) + &unchecked,
+            task.agent.as_ref().map_or("-".into(), |agent| text::line(agent.as_str(), 20)),
+            started(task.attempts.to_string()),
+            started(seconds(task.seconds)),
+        ];
+        row.extend(usage_cells(task.usage));
+        row
+    }));
+    if rows.len() <= status.tasks.len() || status.usage != Usage::default() {
+        let all = format!("all {}", text::count(status.tasks.len(), "task"));
+        let total = [all, String::new(), String::new(), String::new(), seconds(status.seconds)];
+        rows.push(
+            total
+                .into_iter()
+                .chain(usage_cells(status.usage))
+                .map(|cell| paint(BOLD, cell))
+                .collect(),
+        );
+    }
+    table(&rows, 3)
+}
+
+fn usage_cells(usage: Usage) -> [String; 2] {
+    let cost =
+        |usd: f64| if usd > 0.0 && usd < 0.1 { format!("${usd:.4}") } else { format!("${usd:.2}") };
+    [
+        usage.tokens.map_or("-".into(), |tokens| tokens.to_string()),
+        usage.cost_usd.map_or("-".into(), cost),
+    ]
+}
+
+fn explain(task: &TaskStatus) -> String {
+    let (style, verb) =
+        if task.status == TaskState::Blocked { (WARY, "is blocked") } else { (BAD, "failed") };
+    let mut lines = vec![with_evidence(
+        paint(style.bold(), format!("{} {verb}:", task.id)),
+        task.error.as_deref().unwrap_or_default(),
+    )];
+    lines.extend(task.log.iter().map(|log| format!("  log:  {}", shown(log))));
+    lines.extend(task.r#ref.iter().map(|work| format!("  work: {work}")));
+    lines.join("\n")
+}
+
+fn final_failure(status: &Status) -> Option<String> {
+    let check = status.final_check.as_ref()?;
+    let account = with_evidence(
+        paint(BAD.bold(), "The final check failed:"),
+        &check.failure.as_ref()?.to_string(),
+    );
+    Some(format!("{account}\n  log:  {}", shown(&check.log)))
+}
+
+/// The first line of `error`, and the end of the rest.
+fn with_evidence(lead: String, error: &str) -> String {
+    let error = text::printable(error);
+    let lines: Vec<_> = error.lines().collect();
+    let (message, detail) = lines.split_first().unwrap_or((&"", &[]));
+    let detail = detail[detail.len().saturating_sub(MOST_DETAIL_LINES)..].iter();
+    detail.fold(format!("{lead} {message}"), |all, line| {
+        format!("{all}\n  {} {}", paint(DIM, "|"), text::head(line, 400))
+    })
+}
+
+fn open_questions(status: &Status) -> Option<String> {
+    let questions = status
+        .tasks
+        .iter()
+        .flat_map(|task| task.open_questions.iter().map(move |question| (&task.id, question)));
+    let mut lines: Vec<_> = questions
+        .map(|(task, question)| text::printable(&format!("  {task}: {question}")))
+        .collect();
+    if lines.len() > MOST_ROWS {
+        let more = lines.split_off(MOST_ROWS).len();
+        lines.push(format!("  and {more} more, in `orchestrate status --json`"));
+    }
+    (!lines.is_empty()).then(|| format!("{}\n{}", paint(BOLD, "Open questions:"), lines.join("\n")))
+}
+
+fn warnings(status: &Status) -> Option<String> {
+    let agents = |has_cost: bool| {
+        let tasks = status
+            .tasks
+            .iter()
+            .filter(move |task| task.attempts > 0 && task.usage.cost_usd.is_some() == has_cost);
+        tasks.filter_map(|task| task.agent.as_ref()).collect::<std::collections::BTreeSet<_>>()
+    };
+    let mut lines: Vec<_> = status.warnings.iter().map(|text| warning(text)).collect();
+    let (priced, unpriced) = (agents(true), agents(false));
+    if !priced.is_empty() && !unpriced.is_subset(&priced) {
+        let names = text::list(unpriced.difference(&priced), 10);
+        lines.push(warning(&format!("the total cost leaves out {names}, which reported no cost")));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn verdict(status: &Status) -> String {
+    let landed = format!(
+        "{} of {} done",
+        status.count(TaskState::Done),
+        text::count(status.tasks.len(), "task")
+    );
+    let check = match status.final_check.as_ref().filter(|check| check.failure.is_none()) {
+        Some(check) if check.checks > 0 => "; the final check passed",
+        Some(_) => "; the plan has no check to run on the tip",
+        None => "",
+    };
+    let (style, state) = match status.status {
+        RunStatus::Done => (GOOD, "is done"),
+        RunStatus::Running => (Style::new(), "is running"),
+        RunStatus::Paused => (WARY, "is paused"),
+        RunStatus::Failed => (BAD, "failed"),
+        RunStatus::Cancelled => (BAD, "was cancelled"),
+    };
+    let headline =
+        format!("{} ({landed}{check})", paint(style.bold(), format!("Run {} {state}", status.id)));
+    match status.reason.as_ref().filter(|_| status.status == RunStatus::Paused) {
+        Some(reason) => {
+            format!("{headline}:\n{}", text::prefix_lines("  ", &text::printable(reason)))
+        }
+        None => headline,
+    }
+}
+
+fn next_steps(status: &Status) -> Option<String> {
+    let (id, branch) = (text::shell_word(status.id.as_str()), text::shell_word(&status.branch));
+    let mut steps = Vec::new();
+    if status.tasks.iter().any(|task| task.commit.is_some()) {
+        steps.push(("inspect:", format!("git log --stat {}..{branch}", status.base.short())));
+        steps.push(("merge:", format!("git merge {branch}")));
+    }
+    let has = |state| status.count(state) > 0;
+    match status.status {
+        RunStatus::Paused if has(TaskState::Blocked) => {
+            steps.push((
+                "continue:",
+                format!(
+                    "put the answer in the task's prompt, then: orchestrate run PLAN --id {id}"
+                ),
+            ));
+        }
+        RunStatus::Paused | RunStatus::Cancelled => {
+            steps.push(("continue:", format!("orchestrate resume {id}")))
+        }
+        RunStatus::Failed if has(TaskState::Failed) || has(TaskState::Cancelled) => {
+            steps.push(("retry:", format!("orchestrate resume {id} --retry")));
+        }
+        _ => {}
+    }
+    let rows: Vec<_> = steps
+        .into_iter()
+        .map(|(label, command)| vec![format!("  {}", paint(DIM, label)), command])
+        .collect();
+    (!rows.is_empty()).then(|| table(&rows, usize::MAX))
+}
+
+pub fn run_list(runs: &[RunListing]) -> String {
+    let mut rows =
+        vec![["run", "status", "plan", "started", "done"].map(|title| paint(DIM, title)).to_vec()];
+    rows.extend(runs.iter().map(|run| {
+        let started = run
+            .started_at
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .strftime("%Y-%m-%d %H:%M")
+            .to_string();
+        vec![
+            run.id.to_string(),
+            run.status.name().into(),
+            text::line(&run.name, 40),
+            started,
+            format!("{}/{}", run.done, run.tasks),
+        ]
+    }));
+    table(&rows, 4)
+}
+
+fn seconds(seconds: f64) -> String {
+    text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+/// From the current folder, if it lies within that.
+fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    text::printable(&path.strip_prefix(here).unwrap_or(path).to_string_lossy())
+}

@@ -1,0 +1,70 @@
+//! The view of the process that owns a run: live at a terminal, plain lines in a pipe, or JSON.
+
+use std::io::{IsTerminal, stderr};
+
+use tokio::sync::oneshot;
+
+use super::live::Live;
+use super::{View, ask, comment, lines, print_json};
+use crate::event::{Answer, Event, Question, Record, RunEvent, TaskId};
+use crate::schedule::Schedule;
+
+pub struct Terminal {
+    prints_json: bool,
+    live: Option<Live>,
+    questions: Option<ask::Questions>,
+    last_warning: String,
+}
+
+impl Terminal {
+    pub fn new(prints_json: bool) -> Self {
+        let can_redraw =
+            stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        Self {
+            prints_json,
+            live: (can_redraw && !prints_json).then(Live::new),
+            questions: None,
+            last_warning: String::new(),
+        }
+    }
+}
+
+impl View for Terminal {
+    fn show(&mut self, record: &Record, schedule: &Schedule) {
+        if self.prints_json {
+            return print_json(record);
+        }
+        if let Event::Run(RunEvent::Warning { text }) = &record.event
+            && std::mem::replace(&mut self.last_warning, text.clone()) == *text
+        {
+            return;
+        }
+        let line = lines::line(record, schedule, self.live.is_some());
+        let Some(live) = &mut self.live else { return line.iter().for_each(|line| comment(line)) };
+        live.show(record, schedule);
+        if let Some(line) = line {
+            live.screen().suspend(|| comment(&line));
+        }
+    }
+
+    fn activity(&mut self, task: &TaskId, activity: &str) {
+        if let Some(live) = &self.live {
+            live.activity(task, activity);
+        }
+    }
+
+    fn has_person(&self) -> bool {
+        ask::is_attached()
+    }
+
+    fn ask(&mut self, question: Question, answer: oneshot::Sender<Answer>) {
+        // A question that is dropped reads as one that nobody was there to answer.
+        if self.has_person() {
+            let screen = self.live.as_ref().map(|live| live.screen().clone());
+            let _ = self
+                .questions
+                .get_or_insert_with(|| ask::start(screen))
+                .try_send((question, answer));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The one way an event takes: into the store, then the scheduler, the files and the view.
+
+use anyhow::{Context, Result};
+use tokio::time::Instant;
+
+use super::files::Files;
+use crate::event::{Event, Origin};
+use crate::git::Repo;
+use crate::report::{Status, View};
+use crate::schedule::Schedule;
+use crate::store::{RunDir, Store};
+
+pub struct Journal {
+    dir: RunDir,
+    store: Store,
+    schedule: Schedule,
+    files: Files,
+    view: Box<dyn View>,
+}
+
+/// The state that a run's record adds up to.
+pub fn replay(store: &Store) -> Result<Schedule> {
+    let mut schedule = Schedule::default();
+    store.replay(|record| schedule.apply(&record))?;
+    Ok(schedule)
+}
+
+impl Journal {
+    /// For the run's owner.
+    pub fn open(repo: &Repo, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
+        let store = Store::open(&dir)?;
+        let (files, schedule) = Files::rebuild(repo.root(), &dir.id, &store)?;
+        Ok(Self { dir, store, schedule, files, view })
+    }
+
+    pub fn record(&mut self, event: impl Into<Event>) -> Result<()> {
+        self.record_all([event.into()])
+    }
+
+    /// All are stored, or none.
+    pub fn record_all(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
+        let events: Vec<_> = events.into_iter().collect();
+        if events.is_empty() {
+            return Ok(());
+        }
+        for record in self.store.append(events).context("cannot record the run's progress")? {
+            self.schedule.apply(&record);
+            self.files.follow(&record, &self.schedule);
+            self.view.show(&record, &self.schedule);
+        }
+        Ok(())
+    }
+
+    pub fn flush_due(&self) -> Option<Instant> {
+        self.files.flush_due()
+    }
+
+    pub fn flush_if_due(&mut self) {
+        if self.flush_due().is_some_and(|due| due <= Instant::now()) {
+            self.flush();
+        }
+    }
+
+    /// Brings the files in the project up to date. They are only a view, so a failure is only logged.
+    pub fn flush(&mut self) {
+        if self.files.are_damaged()
+            && let Ok((files, _)) = Files::rebuild(self.files.root(), &self.dir.id, &self.store)
+        {
+            self.files = files;
+        }
+        let (schedule, dir) = (&self.schedule, &self.dir);
+        self.files.flush(|| Status::of(schedule, dir, true));
+    }
+
+    pub fn status(&self) -> Status {
+        Status::of(&self.schedule, &self.dir, true)
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    pub fn origin(&self) -> &Origin {
+        self.schedule.origin().expect("the run has started")
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn dir(&self) -> &RunDir {
+        &self.dir
+    }
+
+    pub fn view(&mut self) -> &mut dyn View {
+        &mut *self.view
+    }
+}

@@ -1,0 +1,89 @@
+//! What to do when tasks are ready and no agent is fit to take them: wait, fail them or pause.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::Run;
+use crate::event::{AgentName, Event, Failure, Halt, TaskEvent, text};
+use crate::pool::Outlook;
+
+impl Run<'_> {
+    /// Says whether anything has changed. If not, a rest must end first.
+    pub(super) fn relieve_starvation(&mut self) -> Result<bool> {
+        let hopeless = self.tasks_with_only_broken_agents();
+        if !hopeless.is_empty() {
+            return self.record(hopeless).map(|()| true);
+        }
+        let wanted: BTreeSet<_> =
+            self.journal.schedule().ready().flat_map(|entry| &entry.task.agents).collect();
+        let (mut limits, mut logins) = (Vec::new(), Vec::new());
+        for agent in wanted {
+            match self.pool.outlook(agent) {
+                Some(Outlook::Restarting) => {
+                    self.starved_since = None;
+                    return Ok(false);
+                }
+                Some(Outlook::Limited(failure)) => limits.push(describe_limit(agent, &failure)),
+                Some(Outlook::LoggedOut(failure)) => {
+                    logins.push(self.describe_login(agent, &failure))
+                }
+                Some(Outlook::Broken(_)) | None => {}
+            }
+        }
+        let (now, patience) = (Instant::now(), self.settings.wait_quota);
+        if !limits.is_empty() {
+            if self.starved_since.is_none() && !patience.is_zero() {
+                let note = format!(
+                    "no agent is available; trying again for up to {}",
+                    text::duration(patience)
+                );
+                self.record([Event::note(note)])?;
+            }
+            if now < *self.starved_since.get_or_insert(now) + patience {
+                return Ok(false);
+            }
+            limits.push("wait for the limit to lift, or allow more time with --wait-quota".into());
+        }
+        logins.extend(limits);
+        self.halt(Halt::Pause { reason: self.settings.secrets.redact(&logins.join("\n")).into() })
+            .map(|()| true)
+    }
+
+    fn tasks_with_only_broken_agents(&self) -> Vec<Event> {
+        let breakage = |agent: &AgentName| match self.pool.outlook(agent)? {
+            Outlook::Broken(failure) => {
+                let message = format!("agent `{agent}` cannot work: {}", failure.message);
+                Some(Failure { message: self.settings.secrets.redact(&message).into(), ..failure })
+            }
+            _ => None,
+        };
+        let hopeless = self.journal.schedule().ready().filter_map(|entry| {
+            let failure = entry
+                .task
+                .agents
+                .iter()
+                .map(breakage)
+                .collect::<Option<Vec<_>>>()?
+                .into_iter()
+                .next()?;
+            Some(Event::task(&entry.task.id, TaskEvent::TaskFailed { failure }))
+        });
+        hopeless.collect()
+    }
+
+    fn describe_login(&self, agent: &AgentName, failure: &Failure) -> String {
+        let hint = self.pool.station(agent).and_then(|station| station.agent.preset.login_hint);
+        let hint = hint.unwrap_or("log in with the agent's own command, or set its key in `env`");
+        format!("agent `{agent}` needs a login: {hint} ({})", failure.message)
+    }
+}
+
+fn describe_limit(agent: &AgentName, failure: &Failure) -> String {
+    let state = match failure.kind {
+        crate::event::FailureKind::Quota => "has hit a rate limit or its quota",
+        _ => "has an overloaded or failing service",
+    };
+    format!("agent `{agent}` {state} ({})", failure.message)
+}

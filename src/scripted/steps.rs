@@ -1,0 +1,142 @@
+//! Plays the steps of one turn.
+
+use std::io;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::script::Step;
+use super::{Peer, Session};
+
+struct Player<'a> {
+    id: &'a str,
+    session: &'a mut Session,
+    peer: &'a mut Peer,
+    tool_calls: u32,
+}
+
+/// Gives the answer to `session/prompt`.
+pub(super) fn play(
+    steps: &[Step],
+    id: &str,
+    session: &mut Session,
+    peer: &mut Peer,
+) -> Result<Value, Value> {
+    let mut player = Player { id, session, peer, tool_calls: 0 };
+    let mut response = json!({"stopReason": "end_turn"});
+    for step in steps {
+        match step {
+            Step::Say { say } => player.say(say),
+            Step::Read { read } => player.use_tool("read", read, |player, path| {
+                player.call("fs/read_text_file", json!({"path": path})).is_ok()
+            }),
+            Step::Write { write, text } => player.use_tool("edit", write, |player, path| {
+                player.call("fs/write_text_file", json!({"path": path, "content": text})).is_ok()
+            }),
+            Step::Run { run } => player
+                .use_tool("execute", run, |player, _| player.run(run).is_ok_and(|code| code == 0)),
+            Step::Shell { shell } if !player.shell(shell) => {
+                player.say(&format!("`{shell}` failed."));
+                break;
+            }
+            Step::Shell { .. } => {}
+            Step::Sleep { sleep } => {
+                player.peer.pause(Duration::try_from_secs_f64(*sleep).unwrap_or_default())
+            }
+            Step::Spend { tokens, usd } => {
+                response["usage"] =
+                    json!({"totalTokens": tokens, "inputTokens": tokens, "outputTokens": 0});
+                usd.iter().for_each(|usd| player.spend(*usd));
+            }
+            Step::Update { update, times } => player.update(update, times.unwrap_or(1)),
+            Step::Call { call, params } => drop(player.call(call, params.clone())),
+            Step::Print { print } => player.peer.write_line(print),
+            Step::Stop { stop } => response["stopReason"] = json!(stop),
+            Step::Fail { error } => return Err(error.clone()),
+            Step::Exit { exit } => std::process::exit((*exit).into()),
+        }
+        if player.peer.cancelled {
+            response["stopReason"] = json!("cancelled");
+            break;
+        }
+    }
+    Ok(response)
+}
+
+impl Player<'_> {
+    fn say(&self, text: &str) {
+        self.update(&json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}), 1);
+    }
+
+    fn spend(&mut self, usd: f64) {
+        self.session.cost_usd += usd;
+        let cost = json!({"amount": self.session.cost_usd, "currency": "USD"});
+        self.update(
+            &json!({"sessionUpdate": "usage_update", "used": 0, "size": 0, "cost": cost}),
+            1,
+        );
+    }
+
+    /// Announces a tool call, asks permission for anything but a read, and reports how it went.
+    fn use_tool(&mut self, kind: &str, subject: &str, act: impl FnOnce(&mut Self, Value) -> bool) {
+        self.tool_calls += 1;
+        let id = format!("call-{}", self.tool_calls);
+        let path = json!(self.session.cwd.join(subject).to_string_lossy());
+        let mut call =
+            json!({"toolCallId": id, "kind": kind, "title": format!("{kind} {subject}")});
+        if kind == "execute" {
+            call["rawInput"] = json!({"command": subject});
+        } else {
+            call["locations"] = json!([{"path": path}]);
+        }
+        let options = [("yes", "allow_once"), ("no", "reject_once")]
+            .map(|(id, kind)| json!({"optionId": id, "name": id, "kind": kind}));
+        let request = json!({"toolCall": call, "options": options});
+        call["sessionUpdate"] = json!("tool_call");
+        self.update(&call, 1);
+
+        let allowed = kind == "read"
+            || self
+                .call("session/request_permission", request)
+                .is_ok_and(|answer| answer["outcome"]["optionId"] == "yes");
+        let status = if allowed && act(self, path) { "completed" } else { "failed" };
+        self.update(
+            &json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": status}),
+            1,
+        );
+    }
+
+    /// Gives the exit code.
+    fn run(&mut self, command: &str) -> Result<Value, Value> {
+        let terminal = self.call("terminal/create", json!({"command": command}))?;
+        let mut exit = self.call("terminal/wait_for_exit", terminal.clone())?;
+        self.call("terminal/output", terminal.clone())?;
+        self.call("terminal/release", terminal)?;
+        Ok(exit["exitCode"].take())
+    }
+
+    fn shell(&self, line: &str) -> bool {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", line]).current_dir(&self.session.cwd).env("TASK", &self.session.task);
+        shell
+            .stdin(Stdio::null())
+            .stdout(io::stderr())
+            .status()
+            .is_ok_and(|status| status.success())
+    }
+
+    fn call(&mut self, method: &str, mut params: Value) -> Result<Value, Value> {
+        if let Some(params) = params.as_object_mut() {
+            params.entry("sessionId").or_insert(json!(self.id));
+        }
+        self.peer.call(method, &params)
+    }
+
+    fn update(&self, update: &Value, times: u64) {
+        let params = json!({"sessionId": self.id, "update": update});
+        let frame =
+            json!({"jsonrpc": "2.0", "method": "session/update", "params": params}).to_string();
+        (0..times).for_each(|_| self.peer.write_line(&frame));
+    }
+}

@@ -1,0 +1,201 @@
+//! The event stream in SQLite.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use rusqlite::{Connection, OpenFlags, params};
+
+use super::RunDir;
+use crate::event::{Event, Record, RunEvent, TaskId};
+
+const VERSION: u32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE events (
+        seq INTEGER PRIMARY KEY,
+        at INTEGER NOT NULL,  -- milliseconds since 1970
+        task TEXT,
+        body TEXT NOT NULL    -- JSON
+    );
+    CREATE INDEX run_events ON events (seq) WHERE task IS NULL;";
+
+pub struct Store {
+    database: Connection,
+    path: PathBuf,
+}
+
+impl Store {
+    /// For the run's owner. Creates the store if there is none.
+    pub fn open(dir: &RunDir) -> Result<Self> {
+        let store = Self::connect(dir, OpenFlags::SQLITE_OPEN_CREATE)?;
+        let prepare = || {
+            // Safe from any kill. A power cut can lose the last events, and then the branch overrules.
+            store
+                .database
+                .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+            if store.version()? == 0 {
+                store.database.execute_batch(&format!(
+                    "BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"
+                ))?;
+            }
+            anyhow::Ok(())
+        };
+        prepare().with_context(|| format!("cannot set up {}", store.path.display()))?;
+        Ok(store)
+    }
+
+    /// For anyone. `None` if the run has no store yet.
+    pub fn read(dir: &RunDir) -> Result<Option<Self>> {
+        if !path(dir).exists() {
+            return Ok(None);
+        }
+        let store = Self::connect(dir, OpenFlags::empty())?;
+        Ok((store.version()? > 0).then_some(store))
+    }
+
+    /// Stores all of `events`, or none.
+    pub fn append(&mut self, events: Vec<Event>) -> Result<Vec<Record>> {
+        let at = Timestamp::from_millisecond(Timestamp::now().as_millisecond())?;
+        let transaction = self.database.transaction()?;
+        let mut records = Vec::new();
+        for event in events {
+            let (task, body) = match &event {
+                Event::Run(event) => (None, serde_json::to_string(event)?),
+                Event::Task { task, event } => (Some(task.as_str()), serde_json::to_string(event)?),
+            };
+            let mut insert = transaction
+                .prepare_cached("INSERT INTO events (at, task, body) VALUES (?, ?, ?)")?;
+            let seq = insert.insert(params![at.as_millisecond(), task, body])?;
+            records.push(Record { seq: seq.try_into()?, at, event });
+        }
+        transaction.commit()?;
+        Ok(records)
+    }
+
+    pub fn replay(&self, visit: impl FnMut(Record)) -> Result<()> {
+        self.select("ORDER BY seq", visit)
+    }
+
+    /// When the run started.
+    pub fn first(&self) -> Result<Option<Record>> {
+        let mut first = None;
+        self.select("ORDER BY seq LIMIT 1", |record| first = Some(record))?;
+        Ok(first)
+    }
+
+    /// The latest event of the run as a whole that has this `type`.
+    pub fn latest(&self, event_type: &'static str) -> Result<Option<RunEvent>> {
+        let mut latest = None;
+        let clause = format!(
+            r#"WHERE task IS NULL AND body GLOB '{{"type":"{event_type}"*' ORDER BY seq DESC LIMIT 1"#
+        );
+        self.select(&clause, |record| {
+            if let Event::Run(event) = record.event {
+                latest = Some(event);
+            }
+        })?;
+        Ok(latest)
+    }
+
+    fn select(&self, clause: &str, mut visit: impl FnMut(Record)) -> Result<()> {
+        let mut read = || {
+            let mut query = self
+                .database
+                .prepare(&format!("SELECT seq, at, task, body FROM events {clause}"))?;
+            let mut rows = query.query([])?;
+            while let Some(row) = rows.next()? {
+                let body = row.get_ref(3)?.as_str()?;
+                let event = match row.get_ref(2)?.as_str_or_null()? {
+                    Some(task) => Event::task(&TaskId::new(task), serde_json::from_str(body)?),
+                    None => Event::Run(serde_json::from_str(body)?),
+                };
+                let (seq, at) =
+                    (row.get::<_, i64>(0)?.try_into()?, Timestamp::from_millisecond(row.get(1)?)?);
+                visit(Record { seq, at, event });
+            }
+            anyhow::Ok(())
+        };
+        read().with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    fn connect(dir: &RunDir, flags: OpenFlags) -> Result<Self> {
+        let path = path(dir);
+        // Before SQLite opens it, which can write.
+        ensure_readable(&path, version_in_header(&path))?;
+        let open = || {
+            let database =
+                Connection::open_with_flags(&path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            database.busy_timeout(Duration::from_secs(10))?;
+            let store = Self { database, path: path.clone() };
+            anyhow::Ok((store.version()?, store))
+        };
+        let (version, store) = open().with_context(|| {
+            format!(
+                "cannot open {} (`orchestrate clean --force {}` discards it)",
+                path.display(),
+                dir.id
+            )
+        })?;
+        ensure_readable(&path, version)?;
+        Ok(store)
+    }
+
+    fn version(&self) -> Result<u32> {
+        Ok(self.database.pragma_query_value(None, "user_version", |row| row.get(0))?)
+    }
+
+    /// Fails if a newer version of this program wrote the run's store.
+    pub fn ensure_not_newer(dir: &RunDir) -> Result<()> {
+        match Self::read(dir) {
+            Err(error) if error.is::<NewerFormat>() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn path(dir: &RunDir) -> PathBuf {
+    dir.path.join("events.db")
+}
+
+/// 0 if the header cannot tell.
+fn version_in_header(path: &Path) -> u32 {
+    // A database in use has this file, and closing a second handle to it would drop SQLite's locks.
+    if path.with_extension("db-wal").exists() {
+        return 0;
+    }
+    let mut header = [0; 64];
+    let read = File::open(path).and_then(|file| file.read_exact_at(&mut header, 0));
+    match header {
+        [.., a, b, c, d] if read.is_ok() && header.starts_with(b"SQLite format 3") => {
+            u32::from_be_bytes([a, b, c, d])
+        }
+        _ => 0,
+    }
+}
+
+fn ensure_readable(path: &Path, version: u32) -> Result<(), NewerFormat> {
+    if version <= VERSION { Ok(()) } else { Err(NewerFormat { path: path.into(), version }) }
+}
+
+#[derive(Debug)]
+struct NewerFormat {
+    path: PathBuf,
+    version: u32,
+}
+
+impl std::fmt::Display for NewerFormat {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (path, version) = (self.path.display(), self.version);
+        writeln!(
+            out,
+            "{path} was written by a newer version of orchestrate (format {version}; this one reads {VERSION})"
+        )?;
+        write!(out, "hint: upgrade orchestrate; the run has been left untouched")
+    }
+}
+
+impl std::error::Error for NewerFormat {}

@@ -1,0 +1,146 @@
+//! The lock that gives a run one owner. The system releases it however the owner dies.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::{RunDir, Store};
+use crate::{git, process};
+
+/// What an owner writes into the lock file: how to reach it, and how to clean up after it.
+#[derive(Serialize, Deserialize)]
+pub struct Owner {
+    version: u32,
+    pub pid: u32,
+    token: String,
+    /// Tells the record of a repository that was copied from the record of the original.
+    run_dir: PathBuf,
+    /// A private folder with a short path.
+    pub temp: PathBuf,
+}
+
+pub struct Ownership {
+    pub owner: Owner,
+    _lock: File,
+}
+
+impl Owner {
+    /// The run's owner, if it is alive.
+    pub fn of(dir: &RunDir) -> Option<Self> {
+        let file = File::open(lock_path(dir)).ok()?;
+        matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+            .then(|| Self::read(&file))?
+    }
+
+    /// Returns when the run has no owner, or after `limit`.
+    pub async fn await_exit(dir: &RunDir, limit: Duration) {
+        let (path, (unlocked, exit)) = (lock_path(dir), tokio::sync::oneshot::channel());
+        std::thread::spawn(move || {
+            unlocked.send(File::open(path).and_then(|file| file.lock_shared()))
+        });
+        let _ = tokio::time::timeout(limit, exit).await;
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.temp.join("control")
+    }
+
+    fn read(file: &File) -> Option<Self> {
+        serde_json::Deserializer::from_reader(std::io::BufReader::new(file))
+            .into_iter()
+            .next()?
+            .ok()
+    }
+}
+
+impl Ownership {
+    /// Takes the run, and ends whatever its last owner left running.
+    pub fn take(dir: &RunDir) -> Result<Self> {
+        Store::ensure_not_newer(dir)?;
+        let path = lock_path(dir);
+        let lock = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        let lock = lock.with_context(|| format!("cannot open {}", path.display()))?;
+        // `status` holds the lock for an instant, to see whether anyone else does.
+        let deadline = Instant::now() + Duration::from_millis(500);
+        while let Err(error) = lock.try_lock() {
+            match error {
+                TryLockError::Error(error) => {
+                    return Err(error).with_context(|| format!("cannot lock {}", path.display()));
+                }
+                TryLockError::WouldBlock if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(10))
+                }
+                TryLockError::WouldBlock => {
+                    let id = &dir.id;
+                    let process = Owner::read(&lock)
+                        .map(|owner| format!(" in process {}", owner.pid))
+                        .unwrap_or_default();
+                    bail!(
+                        "run {id} is already running{process}\nhint: see `orchestrate status {id}`, or end it with `orchestrate cancel {id}`"
+                    );
+                }
+            }
+        }
+        if let Some(last) =
+            Owner::read(&lock).filter(|last| last.run_dir == dir.path && last.token.len() == 16)
+        {
+            if last.token != process::owner_token() {
+                process::sweep(&last.token);
+            }
+            if last
+                .temp
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()))
+            {
+                let _ = git::remove(&last.temp);
+            }
+        }
+        let (pid, token, run_dir) =
+            (std::process::id(), process::owner_token().into(), dir.path.clone());
+        let ownership = Self {
+            owner: Owner { version: 1, pid, token, run_dir, temp: make_temp()? },
+            _lock: lock,
+        };
+        let record = serde_json::to_vec(&ownership.owner)?;
+        let written = ownership
+            ._lock
+            .write_all_at(&record, 0)
+            .and_then(|()| ownership._lock.set_len(record.len() as u64));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(ownership)
+    }
+}
+
+impl Drop for Ownership {
+    fn drop(&mut self) {
+        let _ = git::remove(&self.owner.temp);
+    }
+}
+
+const TEMP_PREFIX: &str = "orchestrate-";
+
+fn make_temp() -> Result<PathBuf> {
+    // A socket's path has room for about 100 bytes.
+    let usual = std::env::temp_dir();
+    let short = if usual.as_os_str().len() < 50 && usual.is_absolute() {
+        &usual
+    } else {
+        Path::new("/tmp")
+    };
+    let make = |parent: &Path| {
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        tempfile::Builder::new().prefix(TEMP_PREFIX).permissions(private).tempdir_in(parent)
+    };
+    let temp = make(short)
+        .or_else(|_| make(&usual))
+        .context("cannot create a temp folder\nhint: check TMPDIR")?;
+    Ok(temp.keep().canonicalize()?)
+}
+
+fn lock_path(dir: &RunDir) -> PathBuf {
+    dir.path.join("lock")
+}
