@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::codec::Frame;
-use super::updates::Updates;
+use super::updates::{Activity, Updates};
 use super::wire::Wire;
 use super::{Decision, Refusal, Reply, Request, Responder, errors};
 use crate::event::{Failure, FailureKind, text};
@@ -32,7 +32,7 @@ pub struct Client {
 
 pub enum Incoming {
     /// A sign of life, and what the agent is now doing if that has changed.
-    Update(Option<String>),
+    Update(Option<Activity>),
     Request(Responder, Box<Request>),
     /// The agent no longer wants the answer to a request, and has been told that it gets none.
     Withdrawn,
@@ -273,7 +273,8 @@ impl Client {
             Ok(response) => response,
             Err(error) => return TurnEnd::Failed(errors::from_rpc("session/prompt", &error)),
         };
-        let said = self.reply().rsplit("\n\n").next().unwrap_or_default();
+        let reply = self.wire.transcript.secrets().redact(self.reply());
+        let said = reply.rsplit("\n\n").next().unwrap_or_default();
         let (kind, message) = match response["stopReason"].as_str().unwrap_or("none") {
             "cancelled" => return TurnEnd::Cancelled,
             "end_turn" if !self.updates.system_error => return TurnEnd::Finished,

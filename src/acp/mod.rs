@@ -15,3 +15,4 @@ pub use client::{Client, Incoming, TurnEnd};
 pub use errors::outage_in;
 pub use request::{Decision, Refusal, Reply, Request, Responder, ToolUse};
 pub use session::SessionSetup;
+pub use updates::Activity;

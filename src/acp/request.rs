@@ -125,6 +125,10 @@ impl ToolUse {
     const MOST_PATHS: usize = 1000;
     const LONGEST_COMMAND: usize = 256 << 10;
 
+    pub fn command(line: &str) -> Self {
+        Self { kind: "execute".into(), command: Some(line.into()), ..Self::default() }
+    }
+
     /// Takes in the fields that a tool call, or an update to it, has.
     pub(super) fn absorb(&mut self, call: &Value) {
         let input = &call["rawInput"];

@@ -17,6 +17,8 @@ pub struct Updates {
     reply: String,
     earlier_reply: String,
     message_id: Value,
+    /// Whether something else has come since the last chunk, so that the next starts a line.
+    was_interrupted: bool,
     /// The latest ones.
     tool_calls: VecDeque<ToolCall>,
     pub used_tools: bool,
@@ -24,6 +26,11 @@ pub struct Updates {
     pub system_error: bool,
     /// For the whole session so far.
     pub cost_usd: Option<f64>,
+}
+
+pub enum Activity {
+    Doing(String),
+    Completed(Box<ToolUse>),
 }
 
 struct ToolCall {
@@ -38,14 +45,21 @@ impl Updates {
     }
 
     /// Gives what the agent is now doing, if the update says.
-    pub fn apply(&mut self, update: &Value) -> Option<String> {
+    pub fn apply(&mut self, update: &Value) -> Option<Activity> {
         match update["sessionUpdate"].as_str()? {
             "agent_message_chunk" => {
                 let starts = self.reply.is_empty();
                 self.say(update["content"]["text"].as_str()?, &update["messageId"]);
-                starts.then(|| "replying".to_owned())
+                starts.then(|| Activity::Doing("replying".into()))
             }
-            "tool_call" | "tool_call_update" => self.track(update),
+            "agent_thought_chunk" => {
+                self.was_interrupted = true;
+                None
+            }
+            "tool_call" | "tool_call_update" => {
+                self.was_interrupted = true;
+                self.track(update)
+            }
             "usage_update" if update["cost"]["currency"] == "USD" => {
                 self.cost_usd =
                     update["cost"]["amount"].as_f64().filter(|cost| *cost >= 0.0).or(self.cost_usd);
@@ -92,7 +106,7 @@ impl Updates {
     }
 
     fn say(&mut self, chunk: &str, message_id: &Value) {
-        if *message_id != self.message_id {
+        if mem::take(&mut self.was_interrupted) || *message_id != self.message_id {
             self.message_id = message_id.clone();
             if !self.reply.is_empty() {
                 self.reply.push('\n');
@@ -104,7 +118,7 @@ impl Updates {
         }
     }
 
-    fn track(&mut self, update: &Value) -> Option<String> {
+    fn track(&mut self, update: &Value) -> Option<Activity> {
         self.used_tools = true;
         let id = &update["toolCallId"];
         if !self.tool_calls.iter().any(|call| call.id == *id) {
@@ -127,6 +141,9 @@ impl Updates {
         }
         let title_before = tool_use.title.clone();
         tool_use.absorb(update);
-        (tool_use.title != title_before).then(|| tool_use.title.clone())
+        if update["status"] == "completed" {
+            return Some(Activity::Completed(Box::new(tool_use.clone())));
+        }
+        (tool_use.title != title_before).then(|| Activity::Doing(tool_use.title.clone()))
     }
 }

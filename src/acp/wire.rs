@@ -95,10 +95,13 @@ impl Wire {
             match codec::parse(&line) {
                 Some((frame, json)) => {
                     self.record("in", json);
-                    return Ok(frame);
+                    return Ok(self.without_secrets(frame));
                 }
                 None if line.trim().is_empty() => {}
-                None => self.record("noise", &json!(text::head(&line, 4096)).to_string()),
+                None => self.record(
+                    "noise",
+                    &json!(text::head(&self.transcript.secrets().redact(&line), 4096)).to_string(),
+                ),
             }
         }
     }
@@ -112,6 +115,13 @@ impl Wire {
             format!("Its stderr ended with:\n{stderr}")
         };
         Failure::new(kind, message).with_detail(&detail)
+    }
+
+    /// An error is redacted here, before anything cuts it in the middle of a secret.
+    fn without_secrets(&self, frame: Frame) -> Frame {
+        let Frame::Response { id, result: Err(error) } = frame else { return frame };
+        let redacted = serde_json::from_str(&self.transcript.secrets().redact(&error.to_string()));
+        Frame::Response { id, result: Err(redacted.unwrap_or(json!({"code": error["code"]}))) }
     }
 
     async fn next_line(&mut self) -> Option<std::io::Result<String>> {
@@ -157,7 +167,7 @@ impl Wire {
 
     fn record(&self, direction: &str, json: &str) {
         let abridged = (json.len() > LONGEST_RECORDED)
-            .then(|| json!({"bytes": json.len(), "start": text::head(json, 16 << 10)}).to_string());
+            .then(|| json!({"bytes": json.len(), "start": text::head(&self.transcript.secrets().redact(json), 16 << 10)}).to_string());
         let (key, json) =
             abridged.as_ref().map_or(("msg", json), |abridged| ("abridged", abridged));
         let at = jiff::Timestamp::now();

@@ -7,53 +7,26 @@ use super::turn::{Ending, Turn};
 use super::{Attempt, Miss, reply};
 use crate::acp::{Client, outage_in};
 use crate::broker::{Broker, Policy, Setting};
-use crate::event::{Event, Failure, FailureKind, Stop, TaskEvent, Usage};
+use crate::event::{Duty, Event, Failure, FailureKind, Oid, Stop, TaskEvent, Usage};
 use crate::pool::Station;
 use crate::process::Census;
 
 impl Attempt<'_> {
     pub(super) async fn agent_turn(&mut self) -> Result<(), Miss> {
         let (here, task, station) = (self.here, self.task, self.station());
-        here.reporter.activity(&task.id, "starting the agent");
-        let restore = self.progress.restorable_session();
-        let connecting = self.seat.connect(&self.assignment.run, task, restore, &here.transcript);
-        let Some(connected) = here.stop.unless(Stop::Turns, connecting).await else {
-            self.seat.stop_agent().await;
-            return Err(Miss::Interrupted(None));
-        };
-        let remembers = connected.map_err(|failure| Miss::Interrupted(Some(failure)))?;
+        let remembers = self.connect().await?;
+        let changed = self.changed_files().await?;
+        let prompt = self.prompt(&changed, remembers).await?;
 
-        let changed = match &self.progress.work {
-            Some(work) => self.repo.changed_files(&work.base, &work.commit).await?,
-            None => Vec::new(),
-        };
-        let workplace = &self.seat.workplace;
-        let situation = Situation {
-            station: &station,
-            worktree: workplace.worktree().path(),
-            changed: &changed,
-            remembers,
-        };
-        let prompt = brief::prompt(self.assignment, &self.progress, &situation);
-
-        let mut launch = self.launch();
-        launch
+        let scope = self.scope.clone();
+        let restorable = if self.footing_for_work().is_some() { changed } else { Vec::new() };
+        let verify = task.check_commands().cloned().collect();
+        let policy = Policy { permissions: &here.permissions, scope: &scope, restorable, verify };
+        let mut setting = self.setting(station.sandbox.process.is_some());
+        setting
+            .launch
             .env
             .extend(station.agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
-        let agent_is_confined = station.sandbox.process.is_some();
-        let setting = Setting {
-            launch,
-            temp: workplace.temp().into(),
-            writable: &station.agent.writable,
-            agent_is_confined,
-        };
-        let scope = self.scope.clone();
-        let policy = Policy {
-            permissions: &here.permissions,
-            scope: &scope,
-            restorable: changed,
-            verify: task.verify.clone(),
-        };
         let broker = Broker::new(&task.id, policy, setting, &here.reporter, &here.log);
 
         let mut client = self.seat.client.take().expect("the seat is connected");
@@ -68,27 +41,18 @@ impl Attempt<'_> {
         };
         let ending = turn.take(prompt).await;
         let tokens = turn.tokens;
-
-        let reply = reply::for_record(&here.log.secrets().redact(client.reply()));
-        here.log.write(&format!("--- Reply\n{reply}\n---"));
-        // The spend goes first: a kill between the two may cost a turn, but never hides one.
-        self.report_usage(&client, tokens).await;
-        self.suspected_outage =
-            (!client.used_tools() && reply.len() < 400).then(|| outage_in(&reply)).flatten();
-        if matches!(ending, Ending::Finished) {
-            self.emit(TaskEvent::TurnEnded { reply }).await;
-        }
+        self.record_turn(&client, &broker, &ending, tokens).await;
         broker.close().await;
-        self.seat.client = quiesce(client, &before, &ending).await;
-        let started_from =
-            self.progress.work.as_ref().map_or(&self.base, |work| &work.commit).clone();
-        self.save().await?;
-        if let Some(work) = self.progress.work.as_ref().filter(|_| self.suspected_outage.is_some())
-            && !self.repo.changed_files(&started_from, &work.commit).await?.is_empty()
-        {
-            self.suspected_outage = None;
-        }
+        self.seat.client = quiesce(client, before, station.agent.preset.helpers, &ending).await;
 
+        let started_from = self.progress.work.as_ref().map(|work| work.commit.clone());
+        self.save().await?;
+        let is_outage = matches!(&ending, Ending::Failed(failure) if failure.is_outage());
+        if (is_outage || self.suspected_outage.is_some())
+            && self.has_changed_since(started_from).await?
+        {
+            (self.suspected_outage, self.seat.made_progress) = (None, self.footing.is_some());
+        }
         match ending {
             Ending::Finished if self.suspected_outage.is_some() => Ok(()),
             Ending::Finished => {
@@ -98,6 +62,87 @@ impl Attempt<'_> {
             Ending::Stopped => Err(Miss::Interrupted(None)),
             Ending::Failed(failure) => Err(self.assess(failure)),
         }
+    }
+
+    /// Says whether the agent remembers the task.
+    async fn connect(&mut self) -> Result<bool, Miss> {
+        self.show("starting the agent");
+        let restore = self.progress.restorable_session();
+        let connecting =
+            self.seat.connect(&self.assignment.run, self.task, restore, &self.here.transcript);
+        let Some(connected) = self.here.stop.unless(Stop::Turns, connecting).await else {
+            self.seat.stop_agent().await;
+            return Err(Miss::Interrupted(None));
+        };
+        connected.map_err(|failure| Miss::Interrupted(Some(failure)))
+    }
+
+    async fn prompt(&self, changed: &[String], remembers: bool) -> Result<String, Miss> {
+        let landed_diff = match self.footing.as_ref().zip(self.progress.commits.last()) {
+            _ if self.assignment.duty == Duty::Review => {
+                return self.review_prompt(remembers).await;
+            }
+            Some((footing, commit)) => {
+                Some(footing.repo.diff_excerpt(&commit.parent(), commit).await?)
+            }
+            None => None,
+        };
+        let planning_rules = (self.assignment.duty == Duty::Plan).then(|| self.planning_rules());
+        let (station, worktree) = (&self.station(), self.seat.workplace.path());
+        let situation =
+            Situation { station, worktree, changed, landed_diff, planning_rules, remembers };
+        Ok(brief::prompt(self.assignment, &self.progress, &situation))
+    }
+
+    pub(super) fn setting(&self, agent_is_confined: bool) -> Setting {
+        let (temp, writable) =
+            (self.seat.workplace.temp().into(), self.station().agent.writable.clone());
+        Setting {
+            launch: self.launch(),
+            temp,
+            writable,
+            agent_is_confined,
+            pointers: self.task.read_first.clone(),
+        }
+    }
+
+    async fn record_turn(
+        &mut self,
+        client: &Client,
+        broker: &Broker<'_>,
+        ending: &Ending,
+        tokens: Option<u64>,
+    ) {
+        let length = if self.assignment.duty == Duty::Plan {
+            reply::PLAN_LENGTH
+        } else {
+            reply::USUAL_LENGTH
+        };
+        let reply = reply::for_record(&self.here.log.secrets().redact(client.reply()), length);
+        self.here.log.write(&format!("--- Reply\n{reply}\n---"));
+        self.suspected_outage =
+            (!client.used_tools() && reply.len() < 400).then(|| outage_in(&reply)).flatten();
+        // The spend goes first: a kill between the two may cost a turn, but never hides one.
+        self.report_usage(client, tokens).await;
+        for path in broker.pointers_read() {
+            if !self.progress.pointers_read.contains(&path) {
+                self.emit(TaskEvent::PointerRead { path }).await;
+            }
+        }
+        if matches!(ending, Ending::Finished) {
+            self.emit(TaskEvent::TurnEnded { reply }).await;
+        }
+    }
+
+    /// Whether the work differs from the snapshot `earlier`, or from the base if there was none.
+    async fn has_changed_since(&self, earlier: Option<Oid>) -> anyhow::Result<bool> {
+        let changed = match (&self.footing, earlier, &self.progress.work) {
+            (Some(footing), Some(earlier), Some(work)) => {
+                footing.repo.changed_files(&earlier, &work.commit).await?
+            }
+            _ => self.changed_files().await?,
+        };
+        Ok(!changed.is_empty())
     }
 
     /// Each kind of failure has its own remedy.
@@ -148,7 +193,7 @@ impl Attempt<'_> {
         self.seat.disconnect().await;
         let wants_cost = self.assignment.has_money_budget && self.progress.usage.cost_usd.is_none();
         if let Some(agent) =
-            self.progress.agent.as_ref().filter(|_| wants_cost && self.progress.attempts > 0)
+            self.progress.agent.as_ref().filter(|_| wants_cost && self.progress.session.is_some())
         {
             let warning = format!(
                 "agent `{agent}` reported no cost, so the `usd` budget cannot count its work"
@@ -164,17 +209,23 @@ impl Attempt<'_> {
 
 /// Ends whatever the turn left running, so that nothing writes after the snapshot.
 /// Gives the client back unless the agent itself had to go.
-async fn quiesce(mut client: Client, before: &Census, ending: &Ending) -> Option<Client> {
+async fn quiesce(
+    mut client: Client,
+    mut before: Census,
+    helpers: &[&str],
+    ending: &Ending,
+) -> Option<Client> {
+    before.add_programs(client.process(), helpers);
     let crashed = matches!(ending, Ending::Failed(failure) if failure.kind == FailureKind::Crash);
     let mut must_go = crashed || client.is_in_turn();
-    if !must_go && (client.has_running_command() || client.process().has_grown_since(before)) {
+    if !must_go && (client.has_running_command() || client.process().has_grown_since(&before)) {
         if client.can_close() && client.can_restore() {
             // Feedback restores the session, and with it any helper of the agent's that ends here.
             must_go = client.close_session().await.is_err();
         } else {
             must_go = client.has_running_command();
         }
-        client.process().kill_all_but(before);
+        client.process().kill_all_but(&before);
     }
     if must_go {
         client.stop().await;

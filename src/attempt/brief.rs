@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Assignment, Handoff};
-use crate::event::{Changes, Progress, Stage, Task, text};
+use crate::event::{Changes, FailureKind, Progress, Prove, Stage, Task, text};
 use crate::pool::Station;
 
 const ROOM_FOR_HANDOFFS: usize = 16 << 10;
@@ -14,22 +14,37 @@ pub struct Situation<'a> {
     pub worktree: &'a Path,
     /// The files that the task has changed so far.
     pub changed: &'a [String],
+    /// What an earlier run of the task landed.
+    pub landed_diff: Option<String>,
+    /// For a planner: the sections that say how to plan.
+    pub planning_rules: Option<Vec<String>>,
     /// Whether this is the session that has had the brief.
     pub remembers: bool,
 }
 
 pub fn prompt(assignment: &Assignment, progress: &Progress, situation: &Situation) -> String {
     let mut sections = Vec::new();
-    // After an interruption we cannot know that the brief arrived.
-    if !situation.remembers || progress.stage == Stage::Turn || progress.finding.is_none() {
+    // Only a turn that was judged shows that the brief arrived.
+    let judged = [FailureKind::Check, FailureKind::Merge, FailureKind::Review];
+    let was_judged =
+        progress.finding.as_ref().is_some_and(|finding| judged.contains(&finding.kind));
+    if !situation.remembers || progress.stage == Stage::Turn || !was_judged {
         sections.extend(brief(assignment, situation));
         sections.extend(earlier_work(progress, situation));
-    } else if progress.stage == Stage::Repair || !progress.owed.is_empty() {
+    } else if progress.receipt.is_some() {
         sections.push(format!("Your worktree is now {}.", situation.worktree.display()));
     }
-    sections.extend(finding(progress));
+    sections.extend(answers(progress));
+    sections.extend(finding(progress, situation));
     sections.extend(conflicts(progress));
-    sections.push(HOW_TO_ANSWER.to_owned());
+    sections.push(
+        if situation.planning_rules.is_some() {
+            super::split::HOW_TO_ANSWER
+        } else {
+            HOW_TO_ANSWER
+        }
+        .to_owned(),
+    );
     sections.join("\n\n")
 }
 
@@ -48,6 +63,7 @@ pretend: reply with a line that starts with `BLOCKED:`, followed by the question
 
 fn brief(assignment: &Assignment, situation: &Situation) -> impl Iterator<Item = String> {
     let (task, agent) = (&assignment.task, &situation.station.agent);
+    let kind = if task.is_goal() { "Split this goal into tasks" } else { "Task" };
     let guide = agent.preset.guide.filter(|guide| situation.worktree.join(guide).is_file());
     let guide = guide.filter(|guide| !task.read_first.iter().any(|path| path == guide));
     let neighbour = |other: &std::sync::Arc<Task>| {
@@ -63,15 +79,26 @@ fn brief(assignment: &Assignment, situation: &Situation) -> impl Iterator<Item =
             .collect::<String>()
     };
     [
-        Some(format!("# Task: {}\n\n{}", task.id, task.action.text().trim_end())),
-        section("The goal that this task serves", assignment.goal.clone()),
+        Some(format!(
+            "# {kind}: {}\n\n{}",
+            text::line(task.public_id().as_str(), 400),
+            task.action.text().trim_end()
+        )),
+        section(
+            "The goal that this task serves",
+            assignment.goal.clone().filter(|goal| goal != task.action.text()),
+        ),
         section("Your standing instructions", agent.instructions.clone()),
         section(
             "Read these first",
             bullets(task.read_first.iter().map(String::as_str).chain(guide)),
         ),
-        section("Where you are", Some(environment(situation))),
-        section("Scope", bullets(scope(task))),
+        section("Where you are", Some(environment(assignment, situation))),
+        situation
+            .planning_rules
+            .as_ref()
+            .map(|rules| rules.join("\n\n"))
+            .or_else(|| section("Scope", bullets(scope(task)))),
         section("Handoffs from the tasks that this one needs", handoffs(&assignment.handoffs)),
         section(
             "What others are doing meanwhile",
@@ -82,19 +109,27 @@ fn brief(assignment: &Assignment, situation: &Situation) -> impl Iterator<Item =
     .flatten()
 }
 
-fn environment(situation: &Situation) -> String {
-    let confinement = match situation.station.sandbox.confines_agent() {
+fn environment(assignment: &Assignment, situation: &Situation) -> String {
+    let (folder, is_confined) =
+        (situation.worktree.display(), situation.station.sandbox.confines_agent());
+    let place = match assignment.workspace.shared {
+        true => format!(
+            "You work in {folder}, beside other agents, and all paths here are relative to it."
+        ),
+        false => format!(
+            "You work alone in a git worktree, {folder}, and all paths here are relative to it. Leave your changes in the \
+             files: we commit them. Do not commit, stash, switch branches or push. Files that git ignores are not committed."
+        ),
+    };
+    let confinement = match is_confined {
         true => {
             "You can write only there, in $TMPDIR and in build caches, so git commands that write will fail."
         }
         false => "Change nothing outside it.",
     };
     format!(
-        "You work alone in a git worktree, {}, and all paths here are relative to it. {confinement} Leave your \
-         changes in the files: we commit them. Do not commit, stash, switch branches or push. Files that git \
-         ignores are not committed. Whatever you leave running is ended with your turn. A request may be denied; \
-         then find another way, and do not work around the rule.",
-        situation.worktree.display()
+        "{place} {confinement} If you start a server, use the port in $PORT. Whatever you leave running is ended with your \
+         turn. A request may be denied; then find another way, and do not work around the rule."
     )
 }
 
@@ -117,6 +152,12 @@ fn scope(task: &Task) -> Vec<String> {
         listed("Never edit, add or delete", &task.protect),
         listed("These files must exist when you finish:", &task.outputs),
         listed("We accept the work only when we see these commands pass:", &task.verify),
+        task.prove.as_ref().map(|Prove { tests, run }| {
+            format!(
+                "Add tests in {} so that `{run}` fails without your fix and passes with it.",
+                text::list(tests, MOST_LISTED)
+            )
+        }),
     ]
     .into_iter()
     .flatten()
@@ -132,16 +173,20 @@ fn handoffs(handoffs: &[Handoff]) -> Option<String> {
     while text.len() < ROOM_FOR_HANDOFFS
         && let Some(Handoff { from, artifacts, receipt }) = rest.next()
     {
-        text += &format!("\n\n### {from}");
+        text += &format!("\n\n### {}", text::line(from.as_str(), 200));
         if !artifacts.is_empty() {
-            text += &format!("\n\nArtifacts: {}", text::list(artifacts, MOST_LISTED));
+            text += &format!(
+                "\n\nArtifacts: {}",
+                text::line(&text::list(artifacts, MOST_LISTED), 2000)
+            );
         }
         if let Some(receipt) = receipt {
             text += &format!("\n\n{}", text::head(&receipt.to_string(), share).trim_end());
         }
     }
     if rest.len() > 0 {
-        let ids = text::list(rest.map(|handoff| &handoff.from), MOST_LISTED);
+        let ids =
+            text::list(rest.map(|handoff| text::line(handoff.from.as_str(), 100)), MOST_LISTED);
         text += &format!("\n\nThe receipts of these are in `git log`: {ids}");
     }
     (!handoffs.is_empty()).then_some(text)
@@ -149,8 +194,9 @@ fn handoffs(handoffs: &[Handoff]) -> Option<String> {
 
 fn earlier_work(progress: &Progress, situation: &Situation) -> Option<String> {
     let mut notes = Vec::new();
-    if let Some(commit) = progress.commits.last() {
-        notes.push(format!("An earlier run of this task has landed: see `git show {commit}`. Change only what is still needed."));
+    if progress.has_landed {
+        notes.push("An earlier run of this task has landed. Change only what is still needed, which may be nothing.".to_owned());
+        notes.extend(situation.landed_diff.as_deref().map(fenced));
     }
     if !situation.changed.is_empty() {
         let changed = text::list(situation.changed, MOST_LISTED);
@@ -162,9 +208,25 @@ fn earlier_work(progress: &Progress, situation: &Situation) -> Option<String> {
     section("Earlier work on this task", (!notes.is_empty()).then(|| notes.join("\n\n")))
 }
 
-fn finding(progress: &Progress) -> Option<String> {
+fn answers(progress: &Progress) -> Option<String> {
+    let answered = progress.questions.iter().filter_map(|(question, answer)| {
+        Some(format!(
+            "You asked:\n{}\n\nThe user answers:\n{}",
+            text::prefix_lines("> ", question),
+            answer.as_ref()?
+        ))
+    });
+    let latest: Vec<_> = answered.rev().take(5).collect();
+    section("Answers to your questions", (!latest.is_empty()).then(|| latest.join("\n\n")))
+}
+
+fn finding(progress: &Progress, situation: &Situation) -> Option<String> {
     let failure = progress.finding.as_ref()?;
-    let (heading, request) = if progress.is_repairing() {
+    let (heading, request) = if situation.planning_rules.is_some() {
+        ("Your plan was not accepted", "Answer again, with the whole plan.")
+    } else if failure.kind == FailureKind::Review && progress.work.is_some() {
+        ("The review asks for changes", "Your work is in your worktree. Make these changes to it.")
+    } else if progress.is_repairing() {
         (
             "Your work does not fit what has landed since",
             "Your worktree holds your change merged with theirs. Make the two work together, and keep what they did.",
@@ -174,6 +236,8 @@ fn finding(progress: &Progress) -> Option<String> {
             "Your work broke the final check",
             "Your worktree holds the branch with all that has landed. The check must pass in a clean checkout, without ignored files.",
         )
+    } else if progress.work.is_none() && (progress.has_landed || progress.watched_since.is_some()) {
+        ("The work does not pass", "Mend this, and finish the task.")
     } else if progress.work.is_some() {
         (
             "The last attempt was not accepted",
@@ -201,11 +265,11 @@ fn conflicts(progress: &Progress) -> Option<String> {
     section("Merge conflicts", Some(format!("{files}\n\n{request}")))
 }
 
-fn section(heading: &str, body: Option<String>) -> Option<String> {
+pub fn section(heading: &str, body: Option<String>) -> Option<String> {
     Some(format!("## {heading}\n\n{}", body?.trim_end()))
 }
 
-fn bullets(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+pub fn bullets(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
     let mut items = items.into_iter();
     let mut lines: Vec<_> =
         items.by_ref().take(MOST_LISTED).map(|item| format!("- {}", item.as_ref())).collect();
@@ -214,7 +278,7 @@ fn bullets(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
 }
 
 /// With a fence longer than any in `text`, so that `text` cannot end it.
-fn fenced(text: &str) -> String {
+pub fn fenced(text: &str) -> String {
     let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}\n{text}\n{fence}")

@@ -1,15 +1,18 @@
 //! Checks the saved work, and writes its receipt.
 
-use super::{Attempt, Miss, audit, reply};
-use crate::event::{Changes, Check, Receipt, TaskEvent, Work};
+use std::sync::Arc;
+
+use super::{Attempt, Footing, Miss, audit, reply};
+use crate::config::Globs;
+use crate::event::{Changes, Check, Failure, FailureKind, Oid, Prove, Receipt, TaskEvent, text};
 use crate::pool::Workplace;
-use crate::process::Shell;
+use crate::process::{Setback, Shell};
 
 const MOST_FILES_LISTED: usize = 100;
 
 impl Attempt<'_> {
     /// The session stays open for feedback, so the agent is still listened to.
-    pub(super) async fn check_while_listening(&mut self) -> Result<Receipt, Miss> {
+    pub(super) async fn check_while_listening(&mut self) -> Result<TaskEvent, Miss> {
         let mut client = self.seat.client.take();
         let listen = async {
             while let Some(client) = &mut client
@@ -22,59 +25,88 @@ impl Attempt<'_> {
             never = listen => never,
         };
         self.seat.client = client;
-        checked
+        checked.map(|receipt| TaskEvent::TaskChecked { receipt: Arc::new(receipt) })
+    }
+
+    /// Runs the task's checks on the tip: for an item that landed before, or a goal whose parts have.
+    pub(super) async fn recheck(&mut self) -> Result<TaskEvent, Miss> {
+        let checking = async {
+            let (missing, _) =
+                self.missing_outputs(self.footing.as_ref().map(|it| &it.base)).await?;
+            if !missing.is_empty() {
+                return Err(Miss::Finding(Failure::new(
+                    FailureKind::Check,
+                    format!("outputs are missing: {}", text::list(missing, 10)),
+                )));
+            }
+            self.run_checks(
+                &self.task.checks().collect::<Vec<_>>(),
+                &self.here.shell(self.launch()),
+            )
+            .await
+        };
+        match checking.await {
+            Ok(()) => Ok(TaskEvent::TaskLanded { commit: None, spec: self.task.spec() }),
+            Err(Miss::Finding(failure)) if !self.task.is_goal() => {
+                Ok(TaskEvent::TaskReopened { failure: Some(failure) })
+            }
+            Err(miss) => Err(miss),
+        }
     }
 
     async fn check(&mut self) -> Result<Receipt, Miss> {
-        let work = self.progress.work.clone().expect("a turn is saved before it is checked");
-        let mut files = self.repo.changed_files(&work.base, &work.commit).await?;
-        self.audit(&work, &files).await?;
+        let (task, mut files) = (self.task, self.changed_files().await?);
+        let commit = self.progress.work.as_ref().map(|work| work.commit.clone());
+        self.audit(commit.as_ref(), &files).await?;
 
-        let own: Vec<_> = self.task.checks().collect();
-        if !own.is_empty() {
-            self.provision(&work.commit).await?;
-            let shell = Shell { launch: self.launch(), log: &self.here.log, stop: &self.here.stop };
-            self.run_checks(&own, &shell).await?;
+        let own: Vec<_> = task.checks().collect();
+        if let Some(commit) = commit.as_ref().filter(|_| !own.is_empty()) {
+            // A check sees the work as a commit, as it will in the merge queue and at the end.
+            self.seat.workplace.worktree().set_head(commit, commit).await?;
+            self.provision(commit).await?;
         }
-        let owed = self.progress.owed.clone();
-        if !owed.is_empty() {
-            let mut clean = self.seat.workplace.site().workplace();
-            let checked = self.check_in(&mut clean, &owed, &work).await;
-            clean.remove().await?;
-            checked?;
+        self.run_checks(&own, &self.here.shell(self.launch())).await?;
+        let (mut proved_by, owed) = (None, self.progress.owed.clone());
+        if let Some((footing, commit)) = self.footing.clone().zip(commit) {
+            // A fix that has landed was proved then, and its tests pass on the base by now.
+            if let Some(prove) = task.prove.as_ref().filter(|_| self.progress.commits.is_empty()) {
+                self.see_tests_fail(prove, &footing, &commit, &files).await?;
+                proved_by = Some(prove.run.clone());
+            }
+            if !owed.is_empty() {
+                let mut clean = self.seat.workplace.site().workplace();
+                let checked = self.check_in(&mut clean, &owed, &commit).await;
+                clean.remove().await?;
+                checked?;
+            }
         }
 
         let more_files = files.len().saturating_sub(MOST_FILES_LISTED);
         files.truncate(MOST_FILES_LISTED);
-        let verified = own
-            .iter()
-            .chain(owed.iter().filter(|check| !self.task.verify.contains(&check.command)));
-        let verified = verified.map(|check| check.command.clone()).collect();
-        Ok(Receipt { files, more_files, verified, ..reply::parse(&self.progress.reply, self.task) })
+        let verified =
+            own.iter().chain(owed.iter().filter(|check| !task.verify.contains(&check.command)));
+        let pointers = task.read_first.iter().filter(|_| !task.is_command());
+        Ok(Receipt {
+            files,
+            more_files,
+            verified: verified.map(|check| check.command.clone()).collect(),
+            proved_by,
+            pointers: pointers
+                .map(|path| (path.clone(), self.progress.pointers_read.contains(path)))
+                .collect(),
+            ..reply::parse(&self.progress.reply, task)
+        })
     }
 
-    async fn audit(&self, work: &Work, files: &[String]) -> Result<(), Miss> {
+    async fn audit(&self, commit: Option<&Oid>, files: &[String]) -> Result<(), Miss> {
         let (task, progress) = (self.task, &self.progress);
-        let (mut marked, missing) = tokio::try_join!(
-            self.repo.files_with_new_markers(&work.base, &work.commit),
-            self.repo.missing_from(&work.commit, &task.outputs),
-        )?;
-        // An output may hold markers on purpose, as a test's input does.
-        marked.retain(|path| progress.conflicts.contains(path) || !task.outputs.contains(path));
-        let left_as_merged = match progress
-            .conflicted_merge
-            .as_ref()
-            .filter(|_| !reply::says_resolved(&progress.reply))
-        {
-            Some(merge) => self.repo.changed_files(merge, &work.commit).await?.is_empty(),
-            None => false,
-        };
-        let on_disk = |path: &String| self.seat.workplace.worktree().path().join(path).exists();
-        let (ignored, missing): (Vec<_>, Vec<_>) = missing.into_iter().partition(on_disk);
+        let ((missing, ignored), (marked, left_as_merged)) =
+            tokio::try_join!(self.missing_outputs(commit), self.unresolved_conflicts(commit))?;
+        let is_error = self.suspected_outage.is_some() && reply::is_only_an_error(&progress.reply);
         let facts = audit::Facts {
-            // Its earlier work is on the branch already.
             changes: match task.changes {
-                Changes::Required if !progress.commits.is_empty() => Changes::Optional,
+                // Its earlier work has landed already.
+                Changes::Required if progress.has_landed => Changes::Optional,
                 changes => changes,
             },
             files,
@@ -83,11 +115,87 @@ impl Attempt<'_> {
             untouched_conflicts: if left_as_merged { &progress.conflicts } else { &[] },
             missing: &missing,
             ignored: &ignored,
-            has_other_evidence: task.is_command()
-                || !progress.reply.is_empty()
-                || !task.verify.is_empty(),
+            // An error in place of a reply is no result, whatever passes on the untouched base.
+            has_other_evidence: !is_error
+                && (task.is_command() || !progress.reply.is_empty() || !task.verify.is_empty()),
         };
         audit::audit(&facts).map_or(Ok(()), |failure| Err(Miss::Finding(failure)))
+    }
+
+    /// The outputs that do not exist, and those that exist only outside `commit`.
+    async fn missing_outputs(
+        &self,
+        commit: Option<&Oid>,
+    ) -> anyhow::Result<(Vec<String>, Vec<String>)> {
+        let (on_disk, missing): (Vec<_>, _) =
+            self.task.outputs.iter().cloned().partition(|path| self.is_on_disk(path));
+        match self.footing.as_ref().zip(commit) {
+            Some((footing, commit)) => {
+                Ok((missing, footing.repo.missing_from(commit, &on_disk).await?))
+            }
+            None => Ok((missing, Vec::new())),
+        }
+    }
+
+    /// The files with conflict markers, and whether the author left a conflicted merge as it was.
+    async fn unresolved_conflicts(
+        &self,
+        commit: Option<&Oid>,
+    ) -> anyhow::Result<(Vec<String>, bool)> {
+        let Some((Footing { repo, base }, commit)) = self.footing.as_ref().zip(commit) else {
+            return Ok((Vec::new(), false));
+        };
+        let progress = &self.progress;
+        let mut marked = repo.files_with_new_markers(base, commit).await?;
+        // An output may hold markers on purpose, as a test's input does.
+        marked
+            .retain(|path| progress.conflicts.contains(path) || !self.task.outputs.contains(path));
+        let Some(merge) = &progress.conflicted_merge else { return Ok((marked, false)) };
+        let mut separated = repo.files_with_stray_separators(merge, commit).await?;
+        separated.retain(|path| progress.conflicts.contains(path) && !marked.contains(path));
+        marked.extend(separated);
+        Ok((
+            marked,
+            !reply::says_resolved(&progress.reply)
+                && repo.changed_files(merge, commit).await?.is_empty(),
+        ))
+    }
+
+    /// The other half of `prove`: with only the tests changed, its command must fail.
+    async fn see_tests_fail(
+        &mut self,
+        prove: &Prove,
+        footing: &Footing,
+        commit: &Oid,
+        files: &[String],
+    ) -> Result<(), Miss> {
+        let unproven = |why: String| {
+            Miss::Finding(Failure::new(FailureKind::Check, format!("`prove` failed: {why}")))
+        };
+        let tests = Globs::new(&prove.tests);
+        if !files.iter().any(|path| tests.matches(path)) {
+            return Err(unproven(format!(
+                "it changed no test; add one in {} that fails without the fix",
+                text::list(&prove.tests, 5)
+            )));
+        }
+        let only_tests =
+            footing.repo.graft(&footing.base, commit, |path| tests.matches(path)).await?;
+        let only_tests = footing
+            .repo
+            .commit(&only_tests, &[&footing.base], "The tests without the fix\n")
+            .await?;
+        self.seat.workplace.check_out(&only_tests).await?;
+        self.show(format!("proving: {}", prove.run));
+        self.here.log.write("Without the fix, this must fail:");
+        match self.here.shell(self.launch()).run(&prove.run, self.task.timeout).await {
+            Ok(_) => Err(unproven(format!(
+                "`{}` passes without the fix, so the new tests do not show it",
+                prove.run
+            ))),
+            Err(Setback::Failed(failure)) if failure.kind != FailureKind::System => Ok(()),
+            Err(setback) => Err(setback.into()),
+        }
     }
 
     /// What failed in a clean worktree must pass in one.
@@ -95,19 +203,17 @@ impl Attempt<'_> {
         &mut self,
         clean: &mut Workplace,
         checks: &[Check],
-        work: &Work,
+        commit: &Oid,
     ) -> Result<(), Miss> {
-        clean.check_out(&work.commit).await?;
-        let mut launch = clean.launch(self.seat.writable());
-        launch.env.extend(super::variables(&self.assignment.run, Some(&self.task.id), &self.base));
-        let shell = Shell { launch, log: &self.here.log, stop: &self.here.stop };
-        clean.provision(&self.assignment.workspace, &work.commit, &shell).await?;
+        clean.check_out(commit).await?;
+        let shell = self.here.shell(self.launch_in(clean));
+        clean.provision(&self.assignment.workspace, commit, &shell).await?;
         self.run_checks(checks, &shell).await
     }
 
     async fn run_checks(&mut self, checks: &[Check], shell: &Shell<'_>) -> Result<(), Miss> {
         for check in checks {
-            self.here.reporter.activity(&self.task.id, format!("checking: {}", check.command));
+            self.show(format!("checking: {}", check.command));
             let (result, failure) = shell.check(check, self.assignment.reruns).await?;
             self.emit(TaskEvent::CheckFinished(result)).await;
             if let Some(failure) = failure {

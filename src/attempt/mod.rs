@@ -7,22 +7,29 @@ mod agent;
 mod audit;
 mod brief;
 mod checks;
+mod files;
+mod in_place;
 mod reply;
+mod review;
+mod split;
 mod turn;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Permissions, WriteScope};
+pub use files::store_work;
+
+use crate::config::{Agents, Permissions, WriteScope};
 use crate::event::{
-    Action, Event, Failure, FailureKind, Oid, Progress, Receipt, Reporter, RunId, Stage, Stop,
-    StopSignal, Task, TaskEvent, TaskId, Work, Workspace,
+    Action, Changes, Duty, Event, Failure, FailureKind, Oid, Progress, Receipt, Reporter, RunId,
+    Stage, StopSignal, Task, TaskEvent, TaskId, Workspace,
 };
 use crate::git::Repo;
-use crate::pool::Seat;
+use crate::pool::{Seat, Workplace};
 use crate::process::{Launch, Log, Setback, Shell};
 
 /// All that an attempt is told.
@@ -30,7 +37,14 @@ use crate::process::{Launch, Log, Setback, Shell};
 pub struct Assignment {
     pub run: RunId,
     pub task: Arc<Task>,
+    pub duty: Duty,
+    /// The branch that the work is for, and those that it starts from. None in a shared folder.
+    pub branch: String,
+    pub starts_from: Vec<String>,
+    /// Folders that are protected unless the task's `writes` names them.
+    pub guarded: Vec<String>,
     pub goal: Option<String>,
+    pub vars: BTreeMap<String, String>,
     pub workspace: Workspace,
     pub reruns: u32,
     pub has_money_budget: bool,
@@ -50,7 +64,10 @@ pub struct Handoff {
 
 /// What an attempt uses of the machine that it runs on.
 pub struct Surroundings {
+    pub agents: Arc<Agents>,
     pub permissions: Arc<Permissions>,
+    /// Where a command that is not the user's own may write, in a seat with no agent. `None` if anywhere.
+    pub writable: Option<Vec<PathBuf>>,
     pub reporter: Reporter,
     pub stop: StopSignal,
     pub log: Log,
@@ -64,14 +81,20 @@ struct Attempt<'a> {
     progress: Progress,
     seat: &'a mut Seat,
     here: &'a Surroundings,
-    repo: Repo,
-    /// The commit that the work starts from.
-    base: Oid,
+    /// Absent in a shared folder.
+    footing: Option<Footing>,
     /// The outage that the last reply describes, if that turn did nothing else.
     suspected_outage: Option<FailureKind>,
 }
 
-/// Why a round ended with no receipt.
+#[derive(Clone)]
+struct Footing {
+    repo: Repo,
+    /// The commit that the work starts from.
+    base: Oid,
+}
+
+/// Why a round did not succeed.
 enum Miss {
     /// The author may mend it.
     Finding(Failure),
@@ -82,15 +105,17 @@ enum Miss {
     Blocked(String),
 }
 
-/// Works on a task until it is ready to land or cannot go on, and gives the event that says which.
+/// Does a task's duty, as far as it can be done, and gives the event that says how that ended.
 pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surroundings) -> TaskEvent {
-    let repo = seat.workplace.site().repo.clone();
-    let tip = match repo.tip(&assignment.run).await {
-        Ok(tip) => tip,
-        Err(error) => return TaskEvent::TaskFailed { failure: error.into() },
+    let task = &*assignment.task;
+    let only_reads = assignment.duty != Duty::Work
+        || (assignment.workspace.shared && task.changes == Changes::None);
+    let scope =
+        if only_reads { WriteScope::nothing() } else { WriteScope::of(task, &assignment.guarded) };
+    let progress = match assignment.duty {
+        Duty::Review => review::reviewers_progress(assignment, seat),
+        _ => assignment.progress.clone(),
     };
-    let (task, progress) = (&*assignment.task, assignment.progress.clone());
-    let scope = WriteScope::of(task);
     let mut attempt = Attempt {
         assignment,
         task,
@@ -98,8 +123,7 @@ pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surround
         progress,
         seat,
         here,
-        repo,
-        base: tip,
+        footing: None,
         suspected_outage: None,
     };
     let outcome = attempt.rounds().await;
@@ -109,34 +133,43 @@ pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surround
         here.log.write(&format!("\n=== Ended: {failure}"));
     }
     attempt.leave_session().await;
-    match outcome {
-        Ok(receipt) => TaskEvent::TaskChecked { receipt: Arc::new(receipt) },
-        Err(Miss::Finding(failure) | Miss::Fatal(failure)) => {
-            TaskEvent::TaskFailed { failure: attempt.redact(failure) }
+    outcome.unwrap_or_else(|miss| match miss {
+        Miss::Finding(failure) | Miss::Fatal(failure) => {
+            match attempt.seat.workplace.machines_fault(&failure) {
+                Some(full) => TaskEvent::TaskInterrupted { failure: Some(full) },
+                None => TaskEvent::TaskFailed { failure: attempt.redact(failure) },
+            }
         }
-        Err(Miss::Interrupted(failure)) => {
+        Miss::Interrupted(failure) => {
             TaskEvent::TaskInterrupted { failure: failure.map(|it| attempt.redact(it)) }
         }
-        Err(Miss::Blocked(question)) => TaskEvent::TaskBlocked { question },
-    }
+        Miss::Blocked(question) => TaskEvent::TaskBlocked { question },
+    })
 }
 
 impl Attempt<'_> {
-    async fn rounds(&mut self) -> Result<Receipt, Miss> {
+    async fn rounds(&mut self) -> Result<TaskEvent, Miss> {
         self.set_up().await?;
+        match self.assignment.duty {
+            Duty::List => return self.list_items().await,
+            Duty::Recheck => return self.recheck().await,
+            Duty::Work | Duty::Plan => self.ensure_pointers_lead_somewhere()?,
+            Duty::Review => {}
+        }
         loop {
             let finding = match self.round().await {
                 Err(Miss::Finding(failure)) => self.redact(failure),
                 outcome => return outcome,
             };
-            if let Some(full) = self.seat.workplace.full_disk() {
-                return Err(Miss::Interrupted(Some(full)));
-            }
-            if !self.progress.may_try_again(self.task) {
+            let may_try_again = match self.assignment.duty {
+                Duty::Review => self.progress.attempts < review::MOST_PROMPTS,
+                _ => self.progress.may_try_again(self.task),
+            };
+            if !may_try_again || self.seat.workplace.machines_fault(&finding).is_some() {
                 return Err(Miss::Fatal(finding));
             }
             self.emit(TaskEvent::FindingRaised { failure: finding.clone() }).await;
-            if finding.kind == FailureKind::Crash {
+            if finding.kind == FailureKind::Crash && self.assignment.duty != Duty::Review {
                 // The pool decides when the agent restarts, or that the next in the list takes over.
                 return Err(Miss::Interrupted(None));
             }
@@ -145,77 +178,36 @@ impl Attempt<'_> {
         }
     }
 
-    async fn round(&mut self) -> Result<Receipt, Miss> {
+    async fn round(&mut self) -> Result<TaskEvent, Miss> {
         if self.progress.stage != Stage::Checks {
             match &self.task.action {
-                Action::Prompt(_) => self.agent_turn().await?,
-                Action::Run(command) => self.command_turn(command).await?,
+                Action::Run(command) if self.assignment.duty == Duty::Work => {
+                    self.command_turn(command).await?
+                }
+                _ => self.agent_turn().await?,
             }
         }
-        if let Some(question) =
-            reply::blocked(&self.progress.reply).filter(|_| !self.task.is_command())
-        {
+        let may_block = !self.task.is_command() && self.assignment.duty != Duty::Review;
+        if let Some(question) = reply::blocked(&self.progress.reply).filter(|_| may_block) {
             return Err(Miss::Blocked(question));
         }
-        let checked = self.check_while_listening().await;
-        checked.map_err(|miss| self.unmask_outage(miss))
-    }
-
-    /// Resets the seat to the tip, with the task's earlier work on top.
-    async fn set_up(&mut self) -> Result<(), Miss> {
-        self.here.reporter.activity(&self.task.id, "preparing the worktree");
-        let earlier = self.progress.work.clone();
-        match &earlier {
-            // A finished turn is checked as it stands.
-            Some(work) if self.progress.stage == Stage::Checks => self.base = work.base.clone(),
-            _ if self.progress.stage == Stage::Checks => self.progress.stage = Stage::Turn,
-            _ => {}
-        }
-        let checkout =
-            self.here.stop.unless(Stop::Everything, self.seat.workplace.check_out(&self.base));
-        if checkout.await.ok_or(Miss::Interrupted(None))?? {
-            self.seat.stop_agent().await;
-        }
-        self.provision(&self.base.clone()).await.map_err(|miss| match miss {
-            Miss::Finding(failure) => Miss::Fatal(Failure { kind: FailureKind::System, ..failure }),
-            other => other,
-        })?;
-
-        let Some(work) = earlier.filter(|_| self.builds_on_work()) else { return Ok(()) };
-        if work.base != self.base {
-            let merged = self.repo.merge(&work, &self.base).await?;
-            let work = self.store(&merged.tree).await?;
-            self.emit(TaskEvent::WorkMerged { work, conflicts: merged.conflicts }).await;
-        }
-        self.lay_out_work().await
-    }
-
-    /// A command runs from a clean start each time, as it may not be safe to repeat.
-    fn builds_on_work(&self) -> bool {
-        !self.task.is_command() || self.progress.stage == Stage::Checks
-    }
-
-    /// Makes the files those that the next turn or check starts from.
-    async fn lay_out_work(&mut self) -> Result<(), Miss> {
-        let work = self.progress.work.as_ref().filter(|_| self.builds_on_work());
-        let files = work.map_or(&self.base, |work| &work.commit);
-        let worktree = self.seat.workplace.worktree();
-        worktree.check_out(files).await?;
-        Ok(worktree.set_head(&self.base, files).await?)
-    }
-
-    async fn provision(&mut self, commit: &Oid) -> Result<(), Miss> {
-        let shell = Shell { launch: self.launch(), log: &self.here.log, stop: &self.here.stop };
-        Ok(self.seat.workplace.provision(&self.assignment.workspace, commit, &shell).await?)
+        let judged = match self.assignment.duty {
+            Duty::Review => self.read_verdict(),
+            Duty::Plan => self.read_plan().await,
+            _ => self.check_while_listening().await,
+        };
+        judged.map_err(|miss| self.unmask_outage(miss))
     }
 
     async fn command_turn(&mut self, command: &str) -> Result<(), Miss> {
         self.begin_turn(None).await;
-        self.here.reporter.activity(&self.task.id, command);
-        let shell = Shell { launch: self.launch(), log: &self.here.log, stop: &self.here.stop };
-        let output = shell.run(command, self.task.timeout).await;
+        self.show(command);
+        let output = self.here.shell(self.launch()).run(command, self.task.timeout).await;
         if let Ok(output) = &output {
-            self.emit(TaskEvent::TurnEnded { reply: reply::for_record(output) }).await;
+            self.emit(TaskEvent::TurnEnded {
+                reply: reply::for_record(output, reply::USUAL_LENGTH),
+            })
+            .await;
         }
         self.save().await?;
         Ok(output.map(drop)?)
@@ -224,56 +216,64 @@ impl Attempt<'_> {
     async fn begin_turn(&mut self, session: Option<String>) {
         if self.progress.stage == Stage::NewAttempt {
             let attempt = self.progress.attempts + 1;
-            self.here.log.write(&format!("\n=== Attempt {attempt}"));
+            let title = if self.assignment.duty == Duty::Review {
+                "Review".into()
+            } else {
+                format!("Attempt {attempt}")
+            };
+            let agent =
+                self.progress.agent.iter().map(|agent| format!(", by {agent}")).collect::<String>();
+            self.here.log.write(&format!("\n=== {title}{agent}"));
             self.emit(TaskEvent::AttemptStarted { attempt }).await;
         }
-        let worktree = self.seat.workplace.worktree().path().to_owned();
-        self.emit(TaskEvent::TurnStarted { session, worktree, base: self.base.clone() }).await;
-    }
-
-    /// Snapshots the worktree to the attempt's ref.
-    async fn save(&mut self) -> Result<(), Miss> {
-        let worktree = self.seat.workplace.worktree();
-        let saving = async {
-            worktree.detach(&self.base).await?;
-            let work = self.store(&worktree.snapshot().await?).await?;
-            anyhow::Ok((work, worktree.changed_submodules().await?))
-        };
-        let kept = format!("the files are kept in {}", worktree.path().display());
-        let (work, submodules) = saving
-            .await
-            .map_err(|error| error.context(format!("cannot save the work ({kept})")))?;
-        if let Some(submodule) = submodules.first() {
-            let message = format!(
-                "it changed files in the submodule {submodule}, which no commit here can hold; {kept}"
-            );
-            return Err(Miss::Fatal(Failure::new(FailureKind::Check, message)));
+        if self.footing.is_none() && self.progress.watched_since.is_none() {
+            self.emit(TaskEvent::WatchStarted { since: in_place::start_watch().await }).await;
         }
-        self.emit(TaskEvent::WorkSaved(work)).await;
-        Ok(())
+        let (worktree, base) =
+            (self.seat.workplace.path().to_owned(), self.footing_for_work().map(|it| it.base));
+        self.emit(TaskEvent::TurnStarted { session, worktree, base }).await;
     }
 
-    async fn store(&self, tree: &Oid) -> Result<Work> {
-        store_work(
-            &self.repo,
-            &self.assignment.run,
-            &self.task.id,
-            &self.progress,
-            &self.base,
-            tree,
-        )
-        .await
+    /// `None` unless what changes on disk is to be saved: a planner's or reviewer's changes never are.
+    fn footing_for_work(&self) -> Option<Footing> {
+        self.footing.clone().filter(|_| self.assignment.duty == Duty::Work)
     }
 
     /// Starts one of the task's commands.
     fn launch(&self) -> Launch {
-        let mut launch = self.seat.workplace.launch(self.seat.writable());
-        launch.env.extend(variables(&self.assignment.run, Some(&self.task.id), &self.base));
+        self.launch_in(&self.seat.workplace)
+    }
+
+    fn launch_in(&self, workplace: &Workplace) -> Launch {
+        let is_users_own = self.task.is_trusted() || self.assignment.duty == Duty::List;
+        let mut launch = workplace.launch(match self.seat.station() {
+            Some(station) => station.sandbox.commands.as_deref(),
+            None => self.here.writable.as_deref().filter(|_| !is_users_own),
+        });
+        let Assignment { run, branch, .. } = self.assignment;
+        launch.env.extend(variables(
+            run,
+            Some(self.task.public_id()),
+            branch,
+            self.footing.as_ref().map(|it| &it.base),
+        ));
         launch
     }
 
+    fn show(&self, activity: impl Into<String>) {
+        self.here.reporter.activity(&self.task.id, activity);
+    }
+
+    /// Of a reviewer's progress only the spend is recorded: the task's own belongs to its author.
     async fn emit(&mut self, event: TaskEvent) {
         self.progress.apply(&event);
+        let event = match event {
+            event if self.assignment.duty != Duty::Review => event,
+            TaskEvent::UsageReported { usage, .. } => {
+                TaskEvent::UsageReported { usage, session_cost_usd: None }
+            }
+            _ => return,
+        };
         self.here.reporter.emit(Event::task(&self.task.id, event)).await;
     }
 
@@ -283,31 +283,21 @@ impl Attempt<'_> {
     }
 }
 
-/// Commits `tree` at the ref of the task's current attempt.
-pub async fn store_work(
-    repo: &Repo,
-    run: &RunId,
-    task: &TaskId,
-    progress: &Progress,
-    base: &Oid,
-    tree: &Oid,
-) -> Result<Work> {
-    let r#ref = run.work_ref(task, progress.attempts);
-    // What the ref held before stays reachable, as a second parent.
-    let replaced =
-        progress.work.as_ref().filter(|work| work.r#ref == r#ref).map(|work| &work.commit);
-    let parents: Vec<_> = [base].into_iter().chain(replaced).collect();
-    let commit = repo
-        .commit(tree, &parents, &format!("Work on {task}, attempt {}\n", progress.attempts))
-        .await?;
-    repo.set_ref(&r#ref, &commit).await?;
-    Ok(Work { base: base.clone(), commit, r#ref })
+impl Surroundings {
+    fn shell(&self, launch: Launch) -> Shell<'_> {
+        Shell { launch, log: &self.log, stop: &self.stop }
+    }
 }
 
 /// What every command of the plan finds in its environment.
-pub fn variables(run: &RunId, task: Option<&TaskId>, base: &Oid) -> [(String, OsString); 4] {
-    let task = task.map_or("", TaskId::as_str);
-    [("RUN", run.as_str()), ("TASK", task), ("BRANCH", &run.branch()), ("BASE", base.as_str())]
+pub fn variables(
+    run: &RunId,
+    task: Option<&TaskId>,
+    branch: &str,
+    base: Option<&Oid>,
+) -> [(String, OsString); 4] {
+    let (task, base) = (task.map_or("", TaskId::as_str), base.map_or("", Oid::as_str));
+    [("RUN", run.as_str()), ("TASK", task), ("BRANCH", branch), ("BASE", base)]
         .map(|(name, value)| (format!("ORCHESTRATE_{name}"), value.into()))
 }
 
@@ -321,7 +311,6 @@ impl From<Setback> for Miss {
     fn from(setback: Setback) -> Self {
         match setback {
             Setback::Stopped => Self::Interrupted(None),
-            Setback::Failed(failure) if failure.is_full_disk() => Self::Interrupted(Some(failure)),
             Setback::Failed(failure) if failure.kind == FailureKind::System => Self::Fatal(failure),
             Setback::Failed(failure) => Self::Finding(failure),
         }

@@ -2,14 +2,16 @@
 
 use crate::event::{Receipt, Task, text};
 
-const LONGEST_RECORDED: usize = 16 << 10;
+/// How much of a reply is stored.
+pub const USUAL_LENGTH: usize = 16 << 10;
+pub const PLAN_LENGTH: usize = 512 << 10;
 const LONGEST_SUMMARY: usize = 2000;
 const MOST_ITEMS: usize = 10;
 
 /// The reply as it is stored: printable and bounded, and still blocked if it was.
-pub fn for_record(reply: &str) -> String {
+pub fn for_record(reply: &str, length: usize) -> String {
     let reply = text::printable(reply);
-    let abridged = text::abridge(reply.trim(), LONGEST_RECORDED);
+    let abridged = text::abridge(reply.trim(), length);
     match blocked(&reply).filter(|_| blocked(&abridged).is_none()) {
         Some(question) => format!("BLOCKED: {question}\n\n{abridged}"),
         None => abridged,
@@ -29,8 +31,59 @@ pub fn blocked(reply: &str) -> Option<String> {
     })
 }
 
+/// Whether the reply starts as an error of a model's API does. A true answer may well mention one.
+pub fn is_only_an_error(reply: &str) -> bool {
+    let starts = [
+        "api error",
+        "error:",
+        "invalid api key",
+        "credit balance",
+        "you've hit your",
+        "claude ai usage limit",
+        "unexpected status",
+        "exceeded retry limit",
+    ];
+    starts.iter().any(|start| reply.to_lowercase().starts_with(start))
+}
+
 pub fn says_resolved(reply: &str) -> bool {
     own_lines(reply).any(|line| after_mark(line, "RESOLVED:").is_some())
+}
+
+/// A reviewer's last verdict. `None` if it gave none, or one that we do not know.
+pub fn approves(reply: &str) -> Option<bool> {
+    let verdict = own_lines(reply).filter_map(|line| after_mark(line, "VERDICT:")).last()?;
+    match verdict.trim_matches(['`', '.', '*']).to_lowercase().as_str() {
+        "approve" | "approved" => Some(true),
+        verdict => verdict.starts_with("changes").then_some(false),
+    }
+}
+
+/// What stands in a planner's one fenced `toml` block.
+pub fn toml_block(reply: &str) -> Result<String, &'static str> {
+    let lines: Vec<_> = reply.lines().collect();
+    let is_opening = |line: &&str| {
+        line.trim().starts_with("```")
+            && line.trim().trim_start_matches('`').trim().eq_ignore_ascii_case("toml")
+    };
+    let start = lines
+        .iter()
+        .position(is_opening)
+        .ok_or("the planner's reply has no fenced `toml` block")?;
+    let fence = lines[start].trim().trim_end_matches(|letter| letter != '`');
+    // A prompt in the plan may hold fences of its own, so the block ends where the TOML does.
+    let ends = (start + 1..lines.len()).filter(|&end| lines[end].trim() == fence);
+    let block = |end: &usize| lines[start + 1..*end].join("\n");
+    let end = ends
+        .clone()
+        .take(50)
+        .find(|end| block(end).parse::<toml::Table>().is_ok())
+        .or(ends.clone().next_back());
+    let end = end.ok_or("the planner's `toml` block is not closed")?;
+    if lines[end..].iter().any(is_opening) {
+        return Err("the planner's reply has more than one `toml` block");
+    }
+    Ok(block(&end))
 }
 
 /// The parts of a receipt that are the agent's word. A free-form reply becomes the summary.
@@ -84,7 +137,8 @@ fn own_lines(reply: &str) -> impl Iterator<Item = &str> {
 
 /// What follows `mark` at the start of a line, allowing for Markdown emphasis.
 fn after_mark<'a>(line: &'a str, mark: &str) -> Option<&'a str> {
-    let rest = line.trim_start_matches(['*', '#', ' ']).strip_prefix(mark.trim_end_matches(':'))?;
+    let rest =
+        line.trim_start_matches(['*', '#', '`', ' ']).strip_prefix(mark.trim_end_matches(':'))?;
     Some(rest.trim_start_matches('*').strip_prefix(':')?.trim_matches(['*', ' ']))
 }
 
@@ -108,7 +162,8 @@ mod tests {
     #[test]
     fn a_long_reply_stays_blocked() {
         let filler = "words\n".repeat(10_000);
-        let recorded = for_record(&format!("{filler}BLOCKED: Which key?\n\n{filler}"));
+        let recorded =
+            for_record(&format!("{filler}BLOCKED: Which key?\n\n{filler}"), USUAL_LENGTH);
         assert_eq!(blocked(&recorded).as_deref(), Some("Which key?"));
     }
 }

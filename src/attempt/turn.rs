@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Attempt;
-use crate::acp::{Client, Incoming, Refusal, Reply, Responder, TurnEnd};
+use crate::acp::{Activity, Client, Incoming, Refusal, Reply, Responder, TurnEnd};
 use crate::broker::Broker;
 use crate::event::{Failure, FailureKind, Stop};
 use crate::pool::Station;
@@ -101,25 +101,26 @@ impl<'t> Turn<'t, '_> {
             let wake = [idle_deadline, cost_due].into_iter().flatten().fold(deadline, Instant::min);
 
             tokio::select! {
-                biased;
-                () = here.stop.reached(Stop::Turns) => break Ending::Stopped,
-                (responder, answer) = first_answer(&mut answering) => self.client.respond(&responder, answer),
-                incoming = self.client.next() => match incoming.map_err(Ending::Failed)? {
-                    Incoming::Update(None) => {}
-                    Incoming::Update(Some(activity)) => self.show(&activity),
-                    Incoming::Request(responder, request) => {
-                        let answer = self.broker.answer(*request, responder.can_allow());
-                        answering.push((responder, answer.boxed_local()));
-                    }
-                    Incoming::Withdrawn => answering.retain(|(responder, _)| self.client.is_awaiting(responder)),
-                    Incoming::TurnEnded { end, tokens } => {
-                        self.count(tokens);
-                        return Ok(end);
-                    }
-                },
-                // The deadline moves on while a person is asked, so it is not chased too closely.
-                () = sleep_until(wake.max(now + Duration::from_millis(20))) => continue,
-            }
+                           biased;
+                           () = here.stop.reached(Stop::Turns) => break Ending::Stopped,
+                           (responder, answer) = first_answer(&mut answering) => self.client.respond(&responder, answer),
+                           incoming = self.client.next() => match incoming.map_err(Ending::Failed)? {
+                               Incoming::Update(None) => {}
+                               Incoming::Update(Some(Activity::Doing(activity))) => self.show(&activity),
+            Incoming::Update(Some(Activity::Completed(tool_use))) => self.broker.observe(&tool_use),
+                               Incoming::Request(responder, request) => {
+                                   let answer = self.broker.answer(*request, responder.can_allow());
+                                   answering.push((responder, answer.boxed_local()));
+                               }
+                               Incoming::Withdrawn => answering.retain(|(responder, _)| self.client.is_awaiting(responder)),
+                               Incoming::TurnEnded { end, tokens } => {
+                                   self.count(tokens);
+                                   return Ok(end);
+                               }
+                           },
+                           // The deadline moves on while a person is asked, so it is not chased too closely.
+                           () = sleep_until(wake.max(now + Duration::from_millis(20))) => continue,
+                       }
             last_sign = Instant::now();
             if std::mem::replace(&mut cost_seen, self.client.cost_usd()) != cost_seen {
                 cost_due.get_or_insert(last_sign + COST_INTERVAL);

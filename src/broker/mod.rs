@@ -34,8 +34,10 @@ pub struct Broker<'a> {
     reporter: &'a Reporter,
     log: &'a Log,
     terminals: Terminals,
-    /// What a person has allowed in this turn: an agent may ask, and then do it through us.
+    /// The requests that a person has allowed, until their deeds follow.
     approved: RefCell<Vec<(String, String)>>,
+    /// Each of `read_first`, and whether we have seen it read.
+    pointers: Vec<(String, Cell<bool>)>,
     last_denial: RefCell<Option<String>>,
     open_questions: Cell<usize>,
     asking_since: Cell<Option<Instant>>,
@@ -43,11 +45,13 @@ pub struct Broker<'a> {
 }
 
 /// Where a turn takes place.
-pub struct Setting<'a> {
+pub struct Setting {
     /// Starts a command in the worktree.
     pub launch: Launch,
     pub temp: PathBuf,
-    pub writable: &'a [PathBuf],
+    pub writable: Vec<PathBuf>,
+    /// The task's `read_first`.
+    pub pointers: Vec<String>,
     pub agent_is_confined: bool,
 }
 
@@ -62,13 +66,14 @@ impl<'a> Broker<'a> {
         Self {
             task,
             policy,
-            bounds: Bounds::new(&setting.launch.cwd, &setting.temp, setting.writable),
+            bounds: Bounds::new(&setting.launch.cwd, &setting.temp, &setting.writable),
             launch: setting.launch,
             agent_is_confined: setting.agent_is_confined,
             reporter,
             log,
             terminals: Terminals::default(),
             approved: RefCell::default(),
+            pointers: setting.pointers.into_iter().map(|path| (path, Cell::new(false))).collect(),
             last_denial: RefCell::default(),
             open_questions: Cell::new(0),
             asking_since: Cell::new(None),
@@ -80,12 +85,18 @@ impl<'a> Broker<'a> {
     pub async fn answer(&self, request: Request, can_allow: bool) -> Result<Reply, Refusal> {
         match request {
             Request::Permission(tool_use) => {
-                let decision = self.permit(&tool_use, can_allow).await;
+                let verdict = match can_allow {
+                    true => self.judge(&tool_use, self.agent_is_confined),
+                    false => Verdict::Deny("the agent offers no way to allow it only once".into()),
+                };
+                let decision = self.carry_out(&tool_use, verdict, Occasion::Request).await;
                 Ok(Reply::Permission(decision.map_or(Decision::Deny, |()| Decision::Allow)))
             }
             Request::ReadFile { path, line, limit } => {
                 let place = self.permit_file("read", path).await?;
-                files::read(&place, line, limit).map(Reply::FileContent)
+                let content = files::read(&place, line, limit)?;
+                self.note_read(&place.asked);
+                Ok(Reply::FileContent(content))
             }
             Request::WriteFile { path, content } => {
                 let place = self.permit_file("edit", path).await?;
@@ -93,14 +104,17 @@ impl<'a> Broker<'a> {
             }
             Request::CreateTerminal { command, args, env, cwd, output_limit } => {
                 let launch = terminals::launch(&self.launch, command, args, &env, cwd)?;
-                let command = Some(terminals::as_shell_line(&launch));
                 let tool_use = ToolUse {
-                    kind: "execute".into(),
-                    command,
                     cwd: Some(launch.cwd.clone()),
-                    ..ToolUse::default()
+                    ..ToolUse::command(&terminals::as_shell_line(&launch))
                 };
-                self.decide(&tool_use, launch.confinement.is_some()).await?;
+                self.carry_out(
+                    &tool_use,
+                    self.judge(&tool_use, launch.confinement.is_some()),
+                    Occasion::Deed,
+                )
+                .await?;
+                self.observe(&tool_use);
                 self.terminals.create(&launch, output_limit).map(Reply::Terminal)
             }
             Request::TerminalOutput(id) => self.terminals.output(&id),
@@ -108,6 +122,35 @@ impl<'a> Broker<'a> {
             Request::KillTerminal(id) => self.terminals.kill(&id).await.map(|()| Reply::Done),
             Request::ReleaseTerminal(id) => self.terminals.release(&id).await.map(|()| Reply::Done),
         }
+    }
+
+    /// Decides a command that is to run later, and gives the reason if it may not.
+    pub async fn refusal_of(&self, command: &str) -> Option<String> {
+        let _ = self.answer(Request::Permission(ToolUse::command(command)), true).await;
+        self.take_last_denial()
+    }
+
+    /// Takes note of what a finished tool call has read.
+    pub fn observe(&self, tool_use: &ToolUse) {
+        let printed = tool_use
+            .command
+            .as_deref()
+            .filter(|_| !self.pointers.is_empty())
+            .map(shell::files_printed);
+        let read = tool_use.paths.iter().filter(|_| tool_use.kind == "read");
+        read.chain(printed.iter().flatten())
+            .for_each(|path| self.note_read(&self.bounds.locate(path).asked));
+    }
+
+    pub fn pointers_read(&self) -> Vec<String> {
+        self.pointers.iter().filter(|(_, seen)| seen.get()).map(|(path, _)| path.clone()).collect()
+    }
+
+    fn note_read(&self, path: &Path) {
+        self.pointers
+            .iter()
+            .filter(|(pointer, _)| path.starts_with(pointer))
+            .for_each(|(_, seen)| seen.set(true));
     }
 
     /// The time spent waiting for a person, which counts against no limit.
@@ -125,13 +168,8 @@ impl<'a> Broker<'a> {
         self.terminals.release_all().await;
     }
 
-    async fn permit(&self, tool_use: &ToolUse, can_allow: bool) -> Result<(), Refusal> {
-        if !can_allow {
-            return self
-                .record(tool_use, false, "the agent offers no way to allow it only once".into())
-                .await;
-        }
-        self.decide(tool_use, self.agent_is_confined).await
+    fn judge(&self, tool_use: &ToolUse, confined: bool) -> Verdict {
+        self.policy.judge(tool_use, confined, |path| self.bounds.locate(path))
     }
 
     async fn permit_file(&self, kind: &str, path: PathBuf) -> Result<Place, Refusal> {
@@ -142,50 +180,45 @@ impl<'a> Broker<'a> {
         let place = self.bounds.locate(&path);
         let tool_use = ToolUse { kind: kind.into(), paths: vec![path], ..ToolUse::default() };
         let verdict = self.policy.judge(&tool_use, false, |_| place.clone());
-        self.carry_out(&tool_use, verdict).await.map(|()| place)
+        self.carry_out(&tool_use, verdict, Occasion::Deed).await.map(|()| place)
     }
 
-    async fn decide(&self, tool_use: &ToolUse, confined: bool) -> Result<(), Refusal> {
-        let verdict = self.policy.judge(tool_use, confined, |path| self.bounds.locate(path));
-        self.carry_out(tool_use, verdict).await
-    }
-
-    async fn carry_out(&self, tool_use: &ToolUse, verdict: Verdict) -> Result<(), Refusal> {
+    async fn carry_out(
+        &self,
+        tool_use: &ToolUse,
+        verdict: Verdict,
+        occasion: Occasion,
+    ) -> Result<(), Refusal> {
         let (allowed, reason) = match verdict {
             Verdict::Allow(reason) => (true, reason),
             Verdict::Deny(reason) => (false, reason),
             Verdict::Ask(reason) => {
-                let (allowed, outcome) = self.ask(tool_use).await;
+                let (allowed, outcome) = self.ask(tool_use, occasion).await;
                 (allowed, format!("{reason}, and {outcome}"))
             }
         };
         self.record(tool_use, allowed, reason).await
     }
 
-    async fn ask(&self, tool_use: &ToolUse) -> (bool, &'static str) {
-        let question = Question {
-            task: self.task.clone(),
-            kind: kind_of(tool_use),
-            subject: self.subject(tool_use),
-        };
-        let key = (question.kind.clone(), question.subject.clone());
+    async fn ask(&self, tool_use: &ToolUse, occasion: Occasion) -> (bool, String) {
+        let (kind, subject) = (kind_of(tool_use), self.subject(tool_use));
+        let key = (kind.clone(), subject.clone());
         let earlier = self.approved.borrow().iter().position(|approved| *approved == key);
-        if let Some(earlier) = earlier {
+        if let Some(earlier) = earlier.filter(|_| occasion == Occasion::Deed) {
             self.approved.borrow_mut().swap_remove(earlier);
-            return (true, "the user has just allowed it");
+            return (true, "the user has just allowed it".into());
         }
-        let _asking = Asking::begin(self);
+        let (_asking, question) =
+            (Asking::begin(self), Question { task: self.task.clone(), kind, subject });
         match timeout(self.policy.permissions.ask_timeout, self.reporter.ask(question)).await {
             Ok(Answer::Allow) => {
-                // Only a permission request has a title, and only that can come again as the deed.
-                if !tool_use.title.is_empty() {
-                    self.approved.borrow_mut().push(key);
-                }
-                (true, "the user allowed it")
+                self.approved.borrow_mut().extend((occasion == Occasion::Request).then_some(key));
+                (true, "the user allowed it".into())
             }
-            Ok(Answer::Deny) => (false, "the user denied it"),
-            Ok(Answer::NobodyAttached) => (false, "nobody is attached to ask"),
-            Err(_) => (false, "nobody answered in time"),
+            Ok(Answer::Deny(why)) if why.is_empty() => (false, "the user denied it".into()),
+            Ok(Answer::Deny(why)) => (false, format!("the user denied it: {why}")),
+            Ok(Answer::NobodyAttached) => (false, "nobody is attached to ask".into()),
+            Err(_) => (false, "nobody answered in time".into()),
         }
     }
 
@@ -208,20 +241,26 @@ impl<'a> Broker<'a> {
         Err(Refusal::Failed(format!("Permission denied: {account}")))
     }
 
+    /// Control characters are spelled out, not dropped: a person must see all that they approve.
     fn subject(&self, tool_use: &ToolUse) -> String {
-        let shown = |path: &'_ PathBuf| {
-            path.strip_prefix(&self.launch.cwd)
-                .map_or(path.as_path(), Path::new)
-                .display()
-                .to_string()
-        };
-        let paths =
-            (!tool_use.paths.is_empty()).then(|| text::list(tool_use.paths.iter().map(shown), 20));
+        let paths = tool_use
+            .paths
+            .iter()
+            .map(|path| path.strip_prefix(&self.launch.cwd).unwrap_or(path).to_string_lossy());
+        let paths: std::collections::BTreeSet<_> = paths.collect();
+        let paths = (!paths.is_empty()).then(|| text::list(paths, 20));
         let command = tool_use.command.clone().filter(|_| tool_use.kind == "execute");
         let subject =
             command.or(tool_use.target.clone()).or(paths).unwrap_or(tool_use.title.clone());
-        self.log.secrets().redact(&subject).into_owned()
+        text::spelled_out(&self.log.secrets().redact(&subject))
     }
+}
+
+/// An agent may first ask whether it may do something, and then do it through us.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Request,
+    Deed,
 }
 
 fn kind_of(tool_use: &ToolUse) -> String {

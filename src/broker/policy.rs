@@ -159,6 +159,9 @@ impl Policy<'_> {
             Zone::Worktree(path) if path.iter().any(|name| name.eq_ignore_ascii_case(".git")) => {
                 Some("part of .git")
             }
+            Zone::Worktree(path) if path.starts_with(".orchestrate") => {
+                Some("part of the run's own files")
+            }
             Zone::Worktree(path)
                 if self.restorable.iter().any(|changed| path == Path::new(changed)) =>
             {

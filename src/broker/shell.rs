@@ -293,3 +293,13 @@ fn is_tractable(line: &str) -> bool {
 pub fn join(words: &[Word]) -> String {
     words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ")
 }
+
+/// The files that a line may print.
+pub fn files_printed(line: &str) -> Vec<std::path::PathBuf> {
+    const PRINTERS: [&str; 8] = ["cat", "head", "tail", "sed", "nl", "less", "more", "bat"];
+    let commands = Script::parse(line)
+        .readings
+        .into_iter()
+        .filter(|words| PRINTERS.contains(&&*words[0].text));
+    commands.flat_map(|words| words.into_iter().skip(1)).map(|word| word.text.into()).collect()
+}

@@ -2,26 +2,69 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use crate::control::Limits;
+use super::session::Session;
 use crate::event::RunId;
 
-const EXAMPLES: &str = "\
-Examples:
-  orchestrate demo               See a whole run, with no agent or account
-  orchestrate check plan.toml    Find mistakes before any agent is paid
-  orchestrate run plan.toml      Build the branch orchestrate/<run>
-  orchestrate resume             Continue after Ctrl-C, a crash or a rate limit
+const OVERVIEW: &str = "\
+Turns a plan into a tested git branch, using a pool of coding agents
+
+  orchestrate run plan.toml
+  orchestrate run -p \"Fix the flaky login test\" --verify \"cargo test\"
+
+Usage: orchestrate <COMMAND>       (orchestrate <COMMAND> --help for more)
+
+Run:
+  run          Run a plan, a goal or one prompt, and build its branch
+  resume       Continue after Ctrl-C, a crash, a rate limit or a wait
+
+Get started:
+  demo         See a whole run, with no agent or account
+  init         Write a starter plan.toml and agents.toml for this project
+  plan         Have an agent split a goal into a plan that you can edit
+  check        Find a plan's mistakes before any agent is paid
+  agents       List the agents, or install one
+  doctor       Check git, the sandbox, and each agent's start and login
+
+Look:
+  status       Show how a run stands
+  runs         List the runs
+  logs         Show what a task was told, did and replied
+  diff         Show what a run or a task has changed
+  graph        Draw the tasks, as Mermaid or DOT
+
+Steer:
+  approve      Say yes to a task's start, its diff, or its permission request
+  deny         Say no, with a message for the agent
+  answer       Answer the question of a blocked task
+  signal       Release the tasks that wait for an outside event
+  cancel       Cancel a run or one task; the work is kept
+
+Tidy and set up:
+  clean        Remove what finished runs have left; their branches stay
+  schema       Print the JSON schema of plan.toml or agents.toml
+  completions  Print completions for a shell
+
+Options:
+  -h, --help     Print help
+  -V, --version  Print version
 
 Exit codes:
-  0 done and checked   1 failed or cancelled   2 bad input   3 paused   130, 143 interrupted";
+  0 done and checked   1 failed or cancelled   2 bad input   3 paused   130, 143 interrupted
+";
 
-/// Turns a plan into a tested git branch, using a pool of coding agents
+const RUN_EXAMPLES: &str = "\
+Examples:
+  orchestrate run plan.toml
+  orchestrate run plan.toml --limit 3                  Try a `for_each` on three items
+  orchestrate run plan.toml --id nightly --remote origin --stop-after 50m --junit report.xml
+  orchestrate run --goal \"Add a login page\" --verify \"npm test\"
+  orchestrate run -p \"Fix issue 12\" --agent claude,codex --race --verify \"cargo test\"";
+
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(version, override_help = OVERVIEW)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -29,38 +72,27 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a plan, and build its branch
+    /// Run a plan, a goal or one prompt, and build its branch
     ///
     /// If the plan's latest run is unfinished and HEAD has not moved, that run continues with the
     /// plan as it now reads. Failed and blocked tasks then get fresh attempts.
-    Run {
-        /// The plan, a TOML file
-        plan: PathBuf,
-        /// Name the run; given again, continue it
+    #[command(after_help = RUN_EXAMPLES)]
+    Run(Box<RunArgs>),
+    /// Continue a paused or interrupted run
+    Resume {
+        /// [default: the latest run]
+        run: Option<RunId>,
+        /// Also give failed, blocked and cancelled tasks fresh attempts
         #[arg(long)]
-        id: Option<RunId>,
-        /// Start a new run, even if one could be continued
-        #[arg(long)]
-        new: bool,
-        /// Start from this commit instead of HEAD
-        #[arg(long, value_name = "REF")]
-        base: Option<String>,
-        /// Start from the checkout as it is, with its uncommitted changes
-        #[arg(long, conflicts_with = "base")]
-        include_dirty: bool,
-        /// The agents file [default: agents.toml beside the plan, in the project, or in your config]
+        retry: bool,
+        /// The agents file [default: the one that the run used]
         #[arg(long, value_name = "FILE")]
         agents: Option<PathBuf>,
+        /// Fetch the run from this git remote, and push it there as it goes
+        #[arg(long)]
+        remote: Option<String>,
         #[command(flatten)]
         session: Session,
-    },
-    /// Check a plan and its agents, and show the order of its tasks
-    Check {
-        /// The plan, a TOML file
-        plan: PathBuf,
-        /// The agents file [default: as for `run`]
-        #[arg(long, value_name = "FILE")]
-        agents: Option<PathBuf>,
     },
     /// Build a login module in a new, small repository
     Demo {
@@ -72,6 +104,53 @@ pub enum Command {
         #[command(flatten)]
         session: Session,
     },
+    /// Write a starter plan.toml and agents.toml for this project
+    Init,
+    /// Have an agent read the project and split a goal into a plan that you can edit
+    #[command(
+        after_help = "Example:\n  orchestrate plan \"Add a login page\" && $EDITOR plan.toml && orchestrate run plan.toml"
+    )]
+    Plan {
+        goal: String,
+        /// A file that does not exist yet, or - for stdout
+        #[arg(short, long, value_name = "FILE", default_value = "plan.toml")]
+        output: PathBuf,
+        /// The agents that plan, and then do the tasks
+        #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+        agent: Vec<String>,
+        /// A command that must pass at the end
+        #[arg(long, value_name = "COMMAND")]
+        verify: Vec<String>,
+        #[command(flatten)]
+        agents: AgentsFile,
+    },
+    /// Check a plan and its agents, and show the order of its tasks
+    Check {
+        /// The plan, a TOML file
+        plan: PathBuf,
+        #[command(flatten)]
+        inputs: PlanInputs,
+    },
+    /// List the agents, or install one
+    Agents {
+        #[command(subcommand)]
+        action: Option<AgentsAction>,
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        agents: AgentsFile,
+    },
+    /// Check git, the sandbox, and each agent's start and login
+    ///
+    /// Each agent gets one very short prompt, since some show a missing login only then.
+    Doctor {
+        /// Instead, give this agent two real tasks: does it follow a pointer, and hold a rule?
+        #[arg(long, value_name = "AGENT")]
+        probe: Option<String>,
+        #[command(flatten)]
+        agents: AgentsFile,
+    },
     /// Show how a run stands
     Status {
         /// [default: the latest run]
@@ -80,18 +159,65 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Continue a paused or interrupted run
-    Resume {
+    /// List this project's runs
+    Runs {
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what a task was told, did and replied, and its checks' output
+    Logs {
+        #[command(flatten)]
+        target: Target,
+        /// Go on printing until the task ends
+        #[arg(short, long)]
+        follow: bool,
+        /// Show the ACP frames instead, as JSON lines
+        #[arg(long)]
+        transcript: bool,
+    },
+    /// Show what a run or one task has changed, as a patch
+    Diff {
         /// [default: the latest run]
         run: Option<RunId>,
-        /// Also give failed, blocked and cancelled tasks fresh attempts
-        #[arg(long)]
-        retry: bool,
-        /// The agents file [default: the one that the run used]
-        #[arg(long, value_name = "FILE")]
-        agents: Option<PathBuf>,
+        #[arg(allow_hyphen_values = true)]
+        task: Option<String>,
+    },
+    /// Draw the tasks of a plan or a run
+    Graph {
+        /// A plan file, or a run [default: the latest run]
+        #[arg(value_name = "PLAN|RUN")]
+        of: Option<String>,
+        #[arg(long, default_value = "mermaid")]
+        format: GraphFormat,
         #[command(flatten)]
-        session: Session,
+        inputs: PlanInputs,
+    },
+    /// Say yes to a task's start, its diff, or its permission request
+    Approve(Target),
+    /// Say no to a task's start, its diff, or its permission request
+    Deny {
+        #[command(flatten)]
+        target: Target,
+        /// For a diff: what its author must change. With no message, the task fails
+        #[arg(conflicts_with = "message_flag")]
+        message: Option<String>,
+        /// The same, as a flag
+        #[arg(short, long = "message", value_name = "MESSAGE", allow_hyphen_values = true)]
+        message_flag: Option<String>,
+    },
+    /// Answer the question of a blocked task
+    Answer {
+        #[command(flatten)]
+        target: Target,
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Release the tasks whose `wait_for` names this event; an early one is kept
+    Signal {
+        run: RunId,
+        #[arg(allow_hyphen_values = true)]
+        name: String,
     },
     /// Cancel a run, or one task of it; the work is kept
     Cancel {
@@ -101,24 +227,6 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         task: Option<String>,
     },
-    /// List this repository's runs
-    Runs {
-        /// Print one JSON array
-        #[arg(long)]
-        json: bool,
-    },
-    /// Show what a task was told, did and replied, and its checks' output
-    Logs {
-        run: RunId,
-        #[arg(allow_hyphen_values = true)]
-        task: String,
-        /// Go on printing until the task ends
-        #[arg(short, long)]
-        follow: bool,
-        /// Show the ACP frames instead, as JSON lines
-        #[arg(long)]
-        transcript: bool,
-    },
     /// Remove the worktrees, work refs and records of finished runs; branches stay
     Clean {
         /// [default: every run]
@@ -127,35 +235,154 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Print the JSON schema of plan.toml or agents.toml, for an editor
+    Schema {
+        #[arg(default_value = "plan")]
+        file: SchemaFile,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Be the bundled ACP agent, which replays a script
     #[command(hide = true)]
     Scripted { script: Option<PathBuf> },
 }
 
-// The options of every command that drives a run.
 #[derive(Args)]
-pub struct Session {
-    /// The most tasks at once
-    #[arg(short, long, value_name = "N", default_value = "4")]
-    jobs: NonZeroUsize,
-    /// Print each event as a line of JSON
+#[command(group = ArgGroup::new("work").required(true).args(["plan", "prompt", "goal"]))]
+pub struct RunArgs {
+    /// The plan, a TOML file
+    pub plan: Option<PathBuf>,
+    /// Name the run; given again, continue it
     #[arg(long)]
-    pub json: bool,
-    /// When every agent is rate-limited, wait this long before pausing
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-    wait_quota: Duration,
-    /// Pause after this long, with all work saved
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    stop_after: Option<Duration>,
+    pub id: Option<RunId>,
+    /// Start a new run, even if one could be continued
+    #[arg(long)]
+    pub new: bool,
+    /// Start from this commit instead of HEAD
+    #[arg(long, value_name = "REF")]
+    pub base: Option<String>,
+    /// Start from the checkout as it is, with its uncommitted changes
+    #[arg(long, conflicts_with = "base")]
+    pub include_dirty: bool,
+    /// Fetch the run from this git remote, and push it there as it goes
+    #[arg(long)]
+    pub remote: Option<String>,
+    #[command(flatten)]
+    pub inputs: PlanInputs,
+    /// Run only the first N items of each `for_each`; a later run does the rest
+    #[arg(long, value_name = "N")]
+    pub limit: Option<NonZeroUsize>,
+    /// Work out the items of each `for_each` again
+    #[arg(long)]
+    pub refresh: bool,
+    /// Do a task, an item or a whole group again, though it has landed
+    #[arg(long, value_name = "TASK", allow_hyphen_values = true)]
+    pub redo: Vec<String>,
+    /// Run one task with this prompt
+    #[arg(
+        short,
+        long,
+        value_name = "TEXT",
+        allow_hyphen_values = true,
+        help_heading = "With no plan file"
+    )]
+    pub prompt: Option<String>,
+    /// Have an agent split this goal into tasks, and run them
+    #[arg(
+        long,
+        value_name = "TEXT",
+        allow_hyphen_values = true,
+        help_heading = "With no plan file"
+    )]
+    pub goal: Option<String>,
+    /// The agents, in order of preference
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        conflicts_with = "plan",
+        help_heading = "With no plan file"
+    )]
+    pub agent: Vec<String>,
+    /// A command that must pass
+    #[arg(
+        long,
+        value_name = "COMMAND",
+        conflicts_with = "plan",
+        help_heading = "With no plan file"
+    )]
+    pub verify: Vec<String>,
+    /// Let every agent try at once; the first to pass lands
+    #[arg(long, conflicts_with = "plan", requires = "agent", help_heading = "With no plan file")]
+    pub race: bool,
+    #[command(flatten)]
+    pub session: Session,
 }
 
-impl Session {
-    pub fn limits(&self) -> Limits {
-        Limits { jobs: self.jobs.get(), wait_quota: self.wait_quota, stop_after: self.stop_after }
+#[derive(Args)]
+pub struct PlanInputs {
+    #[command(flatten)]
+    pub agents: AgentsFile,
+    /// Set {{vars.NAME}}, over the plan's own [vars]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
+    pub vars: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct AgentsFile {
+    /// The agents file [default: agents.toml beside the plan, in the project, or in your config]
+    #[arg(long = "agents", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    pub run: RunId,
+    #[arg(allow_hyphen_values = true)]
+    pub task: String,
+}
+
+#[derive(Subcommand)]
+pub enum AgentsAction {
+    /// Install a built-in agent with npm, at a pinned version, in orchestrate's own data folder
+    Install { name: String },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GraphFormat {
+    Mermaid,
+    Dot,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SchemaFile {
+    Plan,
+    Agents,
+}
+
+fn variable(assignment: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = assignment
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("it must read NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_overview_lists_every_command() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
+            assert!(
+                OVERVIEW.contains(&format!("\n  {} ", command.get_name())),
+                "{}",
+                command.get_name()
+            );
+        }
     }
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    crate::config::parse_duration(text)
-        .ok_or_else(|| "a duration reads 90s, 30m or \"1h 30m\"".into())
 }

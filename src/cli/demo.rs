@@ -6,11 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::args::Session;
-use crate::control::{Project, RunOptions};
+use super::session::Session;
+use crate::config::{self, Source};
+use crate::control::{Project, RunOptions, doctor};
 use crate::event::text;
 use crate::git::Repo;
-use crate::report::{Terminal, comment};
+use crate::report::comment;
 
 macro_rules! example {
     ($($name:literal),*) => {
@@ -24,7 +25,10 @@ const FILES: [(&str, &str); 5] =
 pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -> Result<ExitCode> {
     let real_agent = agent.filter(|&agent| agent != "scripted");
     // Before anything is created.
-    real_agent.map(crate::control::require_agent).transpose()?;
+    if let Some(agent) = real_agent {
+        let users_file = config::users_agents_file().as_deref().map(Source::read).transpose()?;
+        doctor::usable(&config::load_agents(users_file.as_ref())?, agent)?;
+    }
     let dir = match dir {
         Some(dir) => dir,
         None => tempfile::Builder::new().prefix("login-demo-").tempdir()?.keep(),
@@ -56,11 +60,8 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -
     }
     comment("");
     let options = RunOptions { plan_file: dir.join("plan.toml"), ..RunOptions::default() };
-    let ended = Project::open(&dir)
-        .await?
-        .run(&options, session.limits(), Box::new(Terminal::new(session.json)))
-        .await?;
-    let code = super::conclude(&ended, session.json);
+    let ended = Project::open(&dir).await?.run(&options, session.limits(), session.view()).await?;
+    let code = session.conclude(&ended);
     comment(&format!("\nThose commands work after: cd {folder}"));
     Ok(code)
 }

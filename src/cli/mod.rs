@@ -2,19 +2,23 @@
 
 mod args;
 mod demo;
+mod session;
+mod setup;
 
 use std::env;
+use std::io::{IsTerminal, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use args::{Cli, Command};
+use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, RunArgs, SchemaFile, Target};
 
-use crate::config::Diagnostics;
-use crate::control::{self, Ended, Project, RunOptions};
-use crate::event::{RunStatus, TaskId, text};
-use crate::report::{self, Terminal, comment, print, print_json};
+use crate::config::{self, Diagnostics};
+use crate::control::{Order, Project, Request, ResumeOptions, RunOptions, doctor};
+use crate::event::{RunId, RunStatus, TaskId, text};
+use crate::report::{self, Graph, comment, print, print_json};
 use crate::{process, scripted};
 
 /// A task or the final check failed, or the run was cancelled.
@@ -47,95 +51,221 @@ pub fn main() -> ExitCode {
 }
 
 async fn execute(command: Command) -> Result<ExitCode> {
-    let here = env::current_dir().context("the current folder cannot be read")?;
-    let project = || Project::open(&here);
+    let project =
+        Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
+    let id = |task: &str| TaskId::new(task);
     match command {
-        Command::Run { plan, id, new, base, include_dirty, agents, session } => {
-            let options =
-                RunOptions { plan_file: plan, agents_file: agents, id, new, base, include_dirty };
-            let ended = project()
-                .await?
-                .run(&options, session.limits(), Box::new(Terminal::new(session.json)))
-                .await?;
-            return Ok(conclude(&ended, session.json));
-        }
-        Command::Resume { run, retry, agents, session } => {
-            let view = Box::new(Terminal::new(session.json));
-            let ended = project()
-                .await?
-                .resume(run.as_ref(), retry, agents.as_deref(), session.limits(), view)
-                .await?;
-            return Ok(conclude(&ended, session.json));
+        Command::Run(arguments) => return run(&project, *arguments).await,
+        Command::Resume { run, retry, agents, remote, session } => {
+            let options = ResumeOptions { run, retry, agents_file: agents, remote };
+            return Ok(session
+                .conclude(&project.resume(&options, session.limits(), session.view()).await?));
         }
         Command::Demo { dir, agent, session } => {
             return demo::run(dir, agent.as_deref(), &session).await;
         }
-        Command::Check { plan, agents } => {
-            let (config, warnings) = control::check(&here, &plan, agents.as_deref()).await?;
+        Command::Init => setup::init(&project)?,
+        Command::Plan { goal, output, agent, verify, agents } => {
+            let request = Request {
+                text: &goal,
+                is_goal: true,
+                agents: &agent,
+                verify: &verify,
+                race: false,
+            };
+            return setup::plan(&project, &request, agents.file, &output).await;
+        }
+        Command::Check { plan, inputs } => {
+            let (config, warnings) =
+                project.check(&plan, inputs.agents.file.as_deref(), &inputs.vars).await?;
             print(&report::outline(&config.plan));
             warnings.iter().for_each(|warning| comment(&report::warning(warning)));
         }
-        Command::Status { run, json } => {
-            let status = project().await?.status(run.as_ref())?;
-            if json { print_json(&status) } else { print(&report::summary(&status)) }
+        Command::Agents { action: None, json, agents } => {
+            setup::list_agents(&project.agents(agents.file.as_deref())?, json)
         }
-        Command::Runs { json } => {
-            let (runs, errors) = project().await?.runs();
-            errors.iter().for_each(|error| comment(&report::warning(&format!("{error:#}"))));
-            match json {
-                true => print_json(&runs),
-                false if runs.is_empty() => comment("This repository has no runs."),
-                false => print(&report::run_list(&runs)),
-            }
+        Command::Agents { action: Some(AgentsAction::Install { name }), agents, .. } => {
+            print(&doctor::install(&project.agents(agents.file.as_deref())?, &name).await?);
         }
-        Command::Logs { run, task, follow, transcript } => {
-            project().await?.logs(&run, &TaskId::new(&task), transcript, follow, print).await?;
+        Command::Doctor { probe, agents } => {
+            return setup::doctor(
+                &project,
+                &project.agents(agents.file.as_deref())?,
+                probe.as_deref(),
+            )
+            .await;
+        }
+        Command::Status { run, json: true } => print_json(&project.status(run.as_ref())?),
+        Command::Status { run, json: false } => {
+            print(&report::summary(&project.status(run.as_ref())?))
+        }
+        Command::Runs { json } => list_runs(&project, json),
+        Command::Logs { target, follow, transcript } => {
+            project.logs(&target.run, &id(&target.task), transcript, follow, print).await?
+        }
+        Command::Diff { run, task } => {
+            print_patch(&project.diff(run.as_ref(), task.as_deref().map(id).as_ref()).await?)
+        }
+        Command::Graph { of, format, inputs } => {
+            print(&graph(&project, of.as_deref(), format, &inputs)?)
+        }
+        Command::Approve(Target { run, task }) => {
+            order(&project, Some(&run), Order::Approve { task: id(&task) }).await?
+        }
+        Command::Deny { target, message, message_flag } => {
+            let message = message.or(message_flag).unwrap_or_default();
+            order(&project, Some(&target.run), Order::Deny { task: id(&target.task), message })
+                .await?;
+        }
+        Command::Answer { target, text } => {
+            order(&project, Some(&target.run), Order::Answer { task: id(&target.task), text })
+                .await?
+        }
+        Command::Signal { run, name } => {
+            order(&project, Some(&run), Order::Signal { name }).await?
         }
         Command::Cancel { run, task } => {
-            let status = project()
-                .await?
-                .cancel(run.as_ref(), task.as_deref().map(TaskId::new).as_ref())
-                .await?;
-            print(&match task {
-                Some(task) => text::printable(&format!(
-                    "Task {task} of run {} is cancelled; its work is kept.",
-                    status.id
-                )),
-                None if status.status == RunStatus::Running => {
-                    format!("Run {} is still stopping.", status.id)
-                }
-                None => format!("Run {} is {}; its work is kept.", status.id, status.status.name()),
-            });
+            order(&project, run.as_ref(), Order::Cancel { task: task.as_deref().map(id) }).await?
         }
         Command::Clean { run, force } => {
-            let lines = project().await?.clean(run.as_ref(), force).await?;
+            let lines = project.clean(run.as_ref(), force).await?;
             print(&if lines.is_empty() {
                 "There is nothing to clean.".into()
             } else {
                 text::printable(&lines.join("\n"))
             });
         }
+        Command::Schema { file: SchemaFile::Plan } => print(config::PLAN_SCHEMA.trim_end()),
+        Command::Schema { file: SchemaFile::Agents } => print(config::AGENTS_SCHEMA.trim_end()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "orchestrate", &mut script);
+            print(String::from_utf8_lossy(&script).trim_end());
+        }
         Command::Scripted { .. } => unreachable!("the agent runs without the runtime"),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Prints the final report, and gives the run's exit code.
-fn conclude(Ended { status, signal }: &Ended, stdout_is_json: bool) -> ExitCode {
-    comment("");
-    let summary = report::summary(status);
-    if stdout_is_json {
-        comment(&summary)
+async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
+    let RunArgs {
+        plan,
+        id,
+        new,
+        base,
+        include_dirty,
+        remote,
+        inputs,
+        limit,
+        refresh,
+        redo,
+        prompt,
+        goal,
+        agent,
+        verify,
+        race,
+        session,
+    } = arguments;
+    let is_goal = goal.is_some();
+    let text = prompt.or(goal).unwrap_or_default();
+    let options = RunOptions {
+        plan_file: plan.map_or_else(
+            || {
+                project.plan_for(&Request {
+                    text: &text,
+                    is_goal,
+                    agents: &agent,
+                    verify: &verify,
+                    race,
+                })
+            },
+            Ok,
+        )?,
+        agents_file: inputs.agents.file,
+        vars: inputs.vars,
+        id,
+        new,
+        base,
+        include_dirty,
+        sample: limit.map(Into::into),
+        refresh,
+        redo: redo.iter().map(|task| TaskId::new(task)).collect(),
+        remote,
+        only_plans: false,
+    };
+    Ok(session.conclude(&project.run(&options, session.limits(), session.view()).await?))
+}
+
+async fn order(project: &Project, run: Option<&RunId>, order: Order) -> Result<()> {
+    let status = project.order(run, &order).await?;
+    let run = &status.id;
+    let done = match &order {
+        Order::Approve { task } => format!("Approved {task}."),
+        Order::Deny { task, .. } => format!("Denied {task}."),
+        Order::Answer { task, .. } => format!("Task {task} has your answer."),
+        Order::Signal { name } => format!("Run {run} has the signal {name}."),
+        Order::Cancel { task: Some(task) } => {
+            format!("Task {task} of run {run} is cancelled; its work is kept.")
+        }
+        Order::Cancel { task: None } if status.status == RunStatus::Running => {
+            format!("Run {run} is still stopping.")
+        }
+        Order::Cancel { task: None } => {
+            format!("Run {run} is {}; its work is kept.", status.status.name())
+        }
+    };
+    print(&text::printable(&done));
+    if status.status == RunStatus::Paused {
+        print(&format!(
+            "The run is paused. To continue: orchestrate resume {}",
+            text::shell_word(run.as_str())
+        ));
+    }
+    Ok(())
+}
+
+fn list_runs(project: &Project, json: bool) {
+    let (runs, errors) = project.runs();
+    errors.iter().for_each(|error| comment(&report::warning(&format!("{error:#}"))));
+    match json {
+        true => print_json(&runs),
+        false if runs.is_empty() => comment("This project has no runs."),
+        false => print(&report::run_list(&runs)),
+    }
+}
+
+fn graph(
+    project: &Project,
+    of: Option<&str>,
+    format: GraphFormat,
+    inputs: &PlanInputs,
+) -> Result<String> {
+    let graph = match of
+        .map(Path::new)
+        .filter(|path| path.is_file() || path.extension() == Some("toml".as_ref()))
+    {
+        Some(file) => {
+            Graph::of_plan(&project.load(file, inputs.agents.file.as_deref(), &inputs.vars)?.plan)
+        }
+        None => Graph::of_run(
+            &project
+                .status(of.map(str::parse).transpose().map_err(anyhow::Error::msg)?.as_ref())?,
+            false,
+        ),
+    };
+    Ok(match format {
+        GraphFormat::Mermaid => graph.mermaid(),
+        GraphFormat::Dot => graph.dot(),
+    })
+}
+
+/// In a pipe it is left as it is, so that it applies.
+fn print_patch(patch: &[u8]) {
+    if std::io::stdout().is_terminal() {
+        print(text::spelled_out(&String::from_utf8_lossy(patch)).trim_end());
     } else {
-        print(&summary)
+        let _ = std::io::stdout().write_all(patch);
     }
-    match (signal, status.status) {
-        (Some(number), _) => 128 + number,
-        (None, RunStatus::Done) => 0,
-        (None, RunStatus::Failed | RunStatus::Cancelled) => FAILED,
-        (None, RunStatus::Paused | RunStatus::Running) => PAUSED,
-    }
-    .into()
 }
 
 fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {

@@ -38,7 +38,7 @@ pub struct Agent {
     pub start_timeout: Duration,
     pub sandbox: SandboxMode,
     pub writable: Vec<PathBuf>,
-    pods: Vec<String>,
+    pub pods: Vec<String>,
     secrets: Vec<String>,
     unset_variables: Vec<String>,
 }
@@ -142,6 +142,21 @@ impl Agents {
         self.all.iter().find(|agent| agent.name == *name)
     }
 
+    /// Those of the file, then the built-in ones.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.all.iter()
+    }
+
+    /// Those that the user means to use: the ones in the file, and the installed built-in ones that call a model.
+    pub fn in_use(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        let (declared, built_in) = self.all.split_at(self.declared);
+        declared.iter().chain(
+            built_in
+                .iter()
+                .filter(|agent| agent.preset.name != SCRIPTED && agent.executable().is_ok()),
+        )
+    }
+
     /// The values to hide: those set for an agent, and any of our own that has a secret's name.
     pub fn secrets(&self) -> Secrets {
         let inherited = env::vars_os().filter_map(|(name, value)| {
@@ -166,11 +181,8 @@ impl Agents {
 
     /// The agent for a task that names none. With none installed it is the first built-in one,
     /// so that the error says how to install that.
-    pub(super) fn default_agent(&self) -> AgentName {
-        let usable = |agent: &&Arc<Agent>| {
-            self.declared > 0 || (agent.preset.name != SCRIPTED && agent.executable().is_ok())
-        };
-        self.all.iter().find(usable).unwrap_or(&self.all[0]).name.clone()
+    pub fn default_agent(&self) -> AgentName {
+        self.in_use().next().unwrap_or(&self.all[0]).name.clone()
     }
 }
 
@@ -209,9 +221,16 @@ impl Agent {
             ));
         }
         let here = env::current_dir().unwrap_or_default();
-        which::which_in(&self.command, self.variable("PATH"), here).map_err(|_| {
+        let installed = || {
+            which::which_in(
+                &self.command,
+                install_dir(self.preset).map(|dir| dir.join("node_modules/.bin")),
+                "/",
+            )
+        };
+        which::which_in(&self.command, self.variable("PATH"), here).or_else(|_| installed()).map_err(|_| {
             let hint = match self.preset.npm_package {
-                Some(package) => format!("install it with: npm install -g {package}"),
+                Some(package) => format!("install it with `orchestrate agents install {}`, or with `npm install -g {package}`", self.preset.name),
                 None => "`command` names one executable; its arguments go in `args`".into(),
             };
             format!("agent `{name}` is not installed: `{command}` was not found\nhint: {hint}")
@@ -238,8 +257,13 @@ impl Agent {
             match env::var(variable) {
                 Ok(found) => {
                     value.push_str(&found);
-                    // What is kept out of the file is taken for a secret, unless it is a path.
-                    self.secrets.extend((!found.starts_with('/')).then_some(found));
+                    // What is kept out of the file is taken for a secret, unless it is a path or a plain word.
+                    let is_plain_word = found.len() <= 10 && found.chars().all(char::is_alphabetic);
+                    if !found.starts_with('/')
+                        && (!is_plain_word || Secrets::is_secret_name(variable))
+                    {
+                        self.secrets.push(found);
+                    }
                 }
                 Err(_) => self.unset_variables.push(variable.to_owned()),
             }
@@ -251,4 +275,14 @@ impl Agent {
         }
         self.env.push((name.to_owned(), value));
     }
+}
+
+/// Where `agents install` puts a built-in agent.
+pub fn install_dir(preset: &Preset) -> Option<PathBuf> {
+    preset.npm_package?;
+    Some(
+        super::xdg_dir("XDG_DATA_HOME", ".local/share")?
+            .join("orchestrate/agents")
+            .join(preset.name),
+    )
 }

@@ -2,23 +2,39 @@
 
 mod agents;
 mod graph;
+mod items;
 mod paths;
 mod plan;
+mod planned;
+mod pointers;
 mod presets;
+mod quoting;
 mod rules;
 mod source;
 mod table;
 mod task;
+mod template;
 
 use std::path::{Path, PathBuf};
 
-pub use agents::{Agent, Agents, SandboxMode};
-pub use paths::{WriteScope, home_dir, xdg_dir};
+pub use agents::{Agent, Agents, SandboxMode, install_dir};
+pub use items::{item_tasks, parse_items};
+pub use paths::{Globs, WriteScope, home_dir, xdg_dir};
+pub use plan::key_that_needs_git;
+pub use planned::{adopt_planned, read_planned};
+pub use pointers::dangling_pointers;
 pub use rules::{Otherwise, Permissions, Rule};
 pub use source::{Diagnostics, Source};
 pub use table::parse_duration;
+pub use task::group_waits;
 
 use crate::event::Plan;
+
+pub const MOST_TASKS: usize = 100_000;
+
+/// JSON schemas of the two files, for editors.
+pub const PLAN_SCHEMA: &str = include_str!("plan.schema.json");
+pub const AGENTS_SCHEMA: &str = include_str!("agents.schema.json");
 
 /// A plan and the agents that it refers to.
 pub struct Config {
@@ -28,13 +44,18 @@ pub struct Config {
 }
 
 /// Reads a plan, and the agents file that is given or else found. `root` is the project root.
-pub fn load(plan_file: &Path, agents_file: Option<&Path>, root: &Path) -> anyhow::Result<Config> {
+pub fn load(
+    plan_file: &Path,
+    agents_file: Option<&Path>,
+    vars: &[(String, String)],
+    root: &Path,
+) -> anyhow::Result<Config> {
     let plan_source = Source::read(plan_file)?;
     let agents_file = agents_file.map(Path::to_owned).or_else(|| find_agents_file(plan_file, root));
     let agents_source = agents_file.as_deref().map(Source::read).transpose()?;
 
     let agents = agents::read(agents_source.as_ref());
-    let plan = plan::read(&plan_source, agents.as_ref());
+    let plan = plan::read(&plan_source, agents.as_ref(), vars);
     Diagnostics::check(agents_source.iter().chain([&plan_source]))?;
     let (plan, agents) = plan.zip(agents).expect("a file that cannot be read has a diagnostic");
     Ok(Config { plan, plan_file: plan_file.canonicalize()?, agents })
@@ -47,7 +68,7 @@ pub fn load_agents(source: Option<&Source>) -> anyhow::Result<Agents> {
     Ok(agents.expect("a file that cannot be read has a diagnostic"))
 }
 
-fn find_agents_file(plan_file: &Path, root: &Path) -> Option<PathBuf> {
+pub fn find_agents_file(plan_file: &Path, root: &Path) -> Option<PathBuf> {
     let mut files = plan_file.parent().into_iter().chain([root]).map(|dir| dir.join("agents.toml"));
     files.find(|file| file.exists()).or_else(users_agents_file)
 }

@@ -14,7 +14,8 @@ pub struct Globs(GlobSet);
 /// What a task may change. The broker and the audit both ask this.
 #[derive(Clone, Debug)]
 pub struct WriteScope {
-    writes: Option<Globs>,
+    /// A path must match each of these.
+    writes: Vec<Globs>,
     protect: Globs,
 }
 
@@ -32,6 +33,10 @@ impl Globs {
         Self(set.build().expect("each glob compiled by itself"))
     }
 
+    pub fn matches_exactly(&self, path: &str) -> bool {
+        self.0.is_match(path)
+    }
+
     pub fn matches(&self, path: impl AsRef<Path>) -> bool {
         path.as_ref().ancestors().any(|path| !path.as_os_str().is_empty() && self.0.is_match(path))
     }
@@ -41,18 +46,30 @@ impl WriteScope {
     pub const PROTECTED: &str = "protected";
 
     pub fn new(writes: Option<&[String]>, protect: &[String]) -> Self {
-        Self { writes: writes.map(Globs::new), protect: Globs::new(protect) }
+        Self { writes: writes.map(Globs::new).into_iter().collect(), protect: Globs::new(protect) }
     }
 
-    pub fn of(task: &Task) -> Self {
-        Self::new(task.writes.as_deref(), &task.protect)
+    /// `guarded` folders are protected too, unless the user has named them in `writes`.
+    pub fn of(task: &Task, guarded: &[String]) -> Self {
+        let users_writes = if task.is_planned() { &task.within } else { &task.writes };
+        let guarded = guarded
+            .iter()
+            .filter(|folder| !users_writes.iter().flatten().any(|glob| glob.starts_with(*folder)));
+        let protect: Vec<_> = task.protect.iter().chain(guarded).cloned().collect();
+        let mut scope = Self::new(task.writes.as_deref(), &protect);
+        scope.writes.extend(task.within.as_deref().map(Globs::new));
+        scope
+    }
+
+    pub fn nothing() -> Self {
+        Self::new(Some(&[]), &[])
     }
 
     /// Why `path` may not be changed, if it may not.
     pub fn objection(&self, path: impl AsRef<Path>) -> Option<&'static str> {
         if self.protect.matches(&path) {
             Some(Self::PROTECTED)
-        } else if self.writes.as_ref().is_some_and(|writes| !writes.matches(&path)) {
+        } else if self.writes.iter().any(|writes| !writes.matches(&path)) {
             Some("outside the task's `writes`")
         } else {
             None
@@ -89,7 +106,7 @@ pub(super) fn project_glob(pattern: &str) -> Result<String, String> {
         return Err(format!("`{pattern}`: a glob cannot be negated; list it under `protect`"));
     }
     let pattern = project_path(pattern)?;
-    compile(&pattern)?;
+    compile(&super::template::without_placeholders(&pattern))?;
     Ok(pattern)
 }
 

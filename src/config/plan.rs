@@ -1,15 +1,18 @@
 //! `plan.toml`: everything but the keys of a task.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::paths::project_glob;
-use super::table::Table;
-use super::task::{Draft, TaskKeys};
-use super::{Agents, Rule, Source, graph};
-use crate::event::{Budget, Merge, Plan, Workspace};
+use super::table::{Table, not_blank};
+use super::task::{Context, Draft, TaskKeys, read_tasks};
+use super::template::{Values, as_text};
+use super::{Agents, Rule, Source};
+use crate::event::{Action, Budget, Deliver, Merge, Plan, Task, Workspace};
 
-const MOST_TASKS: usize = 100_000;
+/// The one task of a plan that has only a goal.
+const GOAL_TASK: &str = "plan";
 
 const LOCKFILES: [&str; 13] = [
     "Cargo.lock",
@@ -27,55 +30,72 @@ const LOCKFILES: [&str; 13] = [
     "mix.lock",
 ];
 
-/// `agents` is absent when that file could not be read; its names are then taken on trust.
-pub(super) fn read(source: &Source, agents: Option<&Agents>) -> Option<Plan> {
+/// `given` are the variables of the command line, which overrule the file's.
+pub(super) fn read(
+    source: &Source,
+    agents: Option<&Agents>,
+    given: &[(String, String)],
+) -> Option<Plan> {
     let entries = source.parse()?;
     let mut top = Table::new(source, &entries);
-    let name = top.string("name");
-    let goal = top.string("goal");
-    let defaults = top.table("defaults").map(|table| TaskKeys::read(table, source, agents));
-    let mut defaults = defaults.unwrap_or_default();
-    defaults.fall_back_to(agents);
+    let written = top.table("vars").into_iter().flat_map(|table| table.fields());
+    let written = written.map(|field| (field.key.to_owned(), as_text(&field.json())));
+    let vars: BTreeMap<_, _> = written.chain(given.iter().cloned()).collect();
+    let context = Context { source, agents, vars: &vars, is_template: true };
+    let values = context.values();
 
-    let mut drafts: Vec<Draft> = Vec::new();
-    let tasks = top.get("tasks");
-    match tasks.as_ref().map(|field| (field, field.table())) {
-        Some((field, Some(table))) if table.fields().len() > MOST_TASKS => {
-            let message =
-                format!("the plan has {} tasks; the limit is 100,000", table.fields().len());
-            field.name().reject(message, None);
-        }
-        Some((_, Some(table))) if table.fields().len() > 0 => {
-            drafts.extend(table.fields().map(|field| {
-                let keys = field.table().map(|table| TaskKeys::read(table, source, agents));
-                Draft::new(field.name(), keys, &defaults)
-            }));
-        }
-        Some((_, None)) => {}
-        _ => {
-            let hint = r#"add one: [tasks.first] and, under it, prompt = "…""#;
+    let name =
+        top.text("name").and_then(|name| name.parse(|name| values.text(&not_blank("name", name)?)));
+    let goal = top.text("goal").filter(|goal| !goal.value.trim().is_empty());
+    let mut defaults =
+        top.table("defaults").map(|table| TaskKeys::read(table, &context)).unwrap_or_default();
+    defaults.agents.get_or_insert_with(|| agents.map(Agents::default_agent).into_iter().collect());
+    let tasks = read_tasks(&mut top, &defaults, &context).unwrap_or_else(|| {
+        let Some(goal) = &goal else {
+            let hint = r#"add [tasks.first] with prompt = "…", or a `goal` for a planner to split"#;
             source.report(0..0, "the plan has no tasks", Some(hint.into()));
-        }
-    }
+            return Vec::new();
+        };
+        let action = Action::Goal { goal: goal.value.into(), verify: Vec::new() };
+        let keys = TaskKeys::for_action(action);
+        vec![Draft::new(goal.reading(GOAL_TASK), keys, &defaults, &context).task]
+    });
 
     let (deny, ask) = section(&mut top, "permissions", read_permissions);
     let file_stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
     let plan = Plan {
         name: name.unwrap_or(file_stem.into_owned()),
-        goal,
-        tasks: graph::order(drafts).into_iter().map(Arc::new).collect(),
-        merge: section(&mut top, "merge", read_merge),
-        workspace: section(&mut top, "workspace", read_workspace),
+        goal: goal.and_then(|goal| goal.parse(|goal| values.text(goal))),
+        tasks: tasks.into_iter().map(Arc::new).collect(),
+        merge: section(&mut top, "merge", |table| read_merge(table, values)),
+        workspace: section(&mut top, "workspace", |table| read_workspace(table, values)),
         budget: section(&mut top, "budget", read_budget),
+        deliver: section(&mut top, "deliver", |table| read_deliver(table, values)),
+        planner: section(&mut top, "planner", |table| context.agents(&table.get("agent")?))
+            .unwrap_or_default(),
+        vars: vars.clone(),
+        sample: None,
         deny,
         ask,
     };
+    if let Some(mode) = top
+        .table("workspace")
+        .filter(|_| plan.workspace.shared)
+        .and_then(|mut table| table.text("mode"))
+    {
+        for key in keys_that_need_git(&plan) {
+            mode.reject(
+                format!("{key} needs git and worktrees, which a shared folder does without"),
+                None,
+            );
+        }
+    }
     top.finish();
     Some(plan)
 }
 
 /// Reads a table that may be left out, which is the same as leaving it empty.
-fn section<T>(top: &mut Table, key: &'static str, read: fn(&mut Table) -> T) -> T {
+fn section<T>(top: &mut Table, key: &'static str, read: impl FnOnce(&mut Table) -> T) -> T {
     let empty = toml::de::DeTable::new();
     let mut table = top.table(key).unwrap_or_else(|| top.sibling(&empty));
     let section = read(&mut table);
@@ -83,23 +103,67 @@ fn section<T>(top: &mut Table, key: &'static str, read: fn(&mut Table) -> T) -> 
     section
 }
 
-fn read_merge(table: &mut Table) -> Merge {
+fn commands(table: &mut Table, key: &'static str, values: Values) -> Option<Vec<String>> {
+    table.list(key, |command| values.command(&not_blank(key, command)?))
+}
+
+fn keys_that_need_git(plan: &Plan) -> Vec<String> {
+    let Workspace { copy, setup, submodules, .. } = &plan.workspace;
+    let of_plan = [
+        (!copy.is_empty(), "[workspace] `copy`"),
+        (!setup.is_empty(), "[workspace] `setup`"),
+        (*submodules, "[workspace] `submodules`"),
+        (plan.merge.verify.is_some(), "[merge] `verify`"),
+        (plan.deliver.per_task, "[deliver] `branches`"),
+    ];
+    let of_tasks = plan
+        .tasks
+        .iter()
+        .filter_map(|task| Some(format!("{} in task `{}`", key_that_needs_git(task)?, task.id)));
+    of_plan
+        .iter()
+        .filter(|(is_set, _)| *is_set)
+        .map(|(_, key)| (*key).to_owned())
+        .chain(of_tasks)
+        .collect()
+}
+
+/// Each of these relies on a copy of the work that can be thrown away.
+pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
+    let keys = [
+        (task.race, "`race`"),
+        (task.prove.is_some(), "`prove`"),
+        (!task.reviewers().is_empty(), "`review` by an agent"),
+    ];
+    keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))
+}
+
+fn read_merge(table: &mut Table, values: Values) -> Merge {
     Merge {
-        verify: table.commands("verify").filter(|commands| !commands.is_empty()),
-        r#final: table.commands("final"),
+        verify: commands(table, "verify", values).filter(|commands| !commands.is_empty()),
+        r#final: commands(table, "final", values),
         reruns: table.number("reruns", 0).unwrap_or(0),
         timeout: table.duration("timeout").unwrap_or(Duration::from_secs(3600)),
     }
 }
 
-fn read_workspace(table: &mut Table) -> Workspace {
-    table.choice("mode", &[("worktree", ())]);
+fn read_workspace(table: &mut Table, values: Values) -> Workspace {
     let lockfiles = || LOCKFILES.iter().map(|name| format!("**/{name}")).collect();
+    let glob = |glob: &str| values.glob(&project_glob(glob)?);
     Workspace {
-        copy: table.list("copy", project_glob).unwrap_or_default(),
-        setup: table.commands("setup").unwrap_or_default(),
-        setup_when: table.list("setup_when", project_glob).unwrap_or_else(lockfiles),
+        shared: table.choice("mode", &[("worktree", false), ("shared", true)]).unwrap_or(false),
+        copy: table.list("copy", glob).unwrap_or_default(),
+        setup: commands(table, "setup", values).unwrap_or_default(),
+        setup_when: table.list("setup_when", glob).unwrap_or_else(lockfiles),
         submodules: table.flag("submodules").unwrap_or(false),
+    }
+}
+
+fn read_deliver(table: &mut Table, values: Values) -> Deliver {
+    Deliver {
+        per_task: table.choice("branches", &[("one", false), ("per-task", true)]).unwrap_or(false),
+        on_task: commands(table, "on_task", values).unwrap_or_default(),
+        on_finish: commands(table, "on_finish", values).unwrap_or_default(),
     }
 }
 

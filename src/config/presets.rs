@@ -20,6 +20,12 @@ pub struct Preset {
     pub sandboxed_modes: &'static [&'static str],
     /// A JSON object to add to `_meta` in `session/new`.
     pub session_meta: Option<&'static str>,
+    /// Programs that the agent starts in a turn and keeps for itself.
+    pub helpers: &'static [&'static str],
+    /// A folder of the project whose settings the agent obeys unasked, and outside its sandbox.
+    pub project_settings: Option<&'static str>,
+    /// A folder of its own state, with rules that let commands skip us.
+    pub allow_rules: Option<&'static str>,
     /// A project guide that our settings stop the agent from loading by itself.
     pub guide: Option<&'static str>,
 }
@@ -37,6 +43,9 @@ const PLAIN: Preset = Preset {
     home_variable: None,
     sandboxed_modes: &[],
     session_meta: None,
+    helpers: &[],
+    project_settings: None,
+    allow_rules: None,
     guide: None,
 };
 
@@ -74,6 +83,9 @@ pub(super) static PRESETS: [Preset; 6] = [
         key_login: Some(("api-key", &["CODEX_API_KEY", "OPENAI_API_KEY"])),
         home_files: &[".codex/"],
         home_variable: Some("CODEX_HOME"),
+        project_settings: Some(".codex"),
+        allow_rules: Some("rules"),
+        helpers: &["codex-code-mode-host"],
         sandboxed_modes: &["read-only", "workspace-write", "agent", "auto"],
         ..PLAIN
     },
@@ -81,7 +93,7 @@ pub(super) static PRESETS: [Preset; 6] = [
         name: "gemini",
         command: "gemini",
         args: &["--acp"],
-        npm_package: Some("@google/gemini-cli"),
+        npm_package: Some("@google/gemini-cli@0.72.0"),
         login_hint: Some("log in by running `gemini` once, or set GEMINI_API_KEY"),
         key_login: Some(("gemini-api-key", &["GEMINI_API_KEY"])),
         home_files: &[".gemini/"],
@@ -91,7 +103,7 @@ pub(super) static PRESETS: [Preset; 6] = [
         name: "opencode",
         command: "opencode",
         args: &["acp"],
-        npm_package: Some("opencode-ai"),
+        npm_package: Some("opencode-ai@1.19.5"),
         login_hint: Some("log in with `opencode auth login`"),
         home_files: &[".local/share/opencode/", ".local/state/opencode/", ".config/opencode/"],
         ..PLAIN
@@ -100,7 +112,7 @@ pub(super) static PRESETS: [Preset; 6] = [
         name: "openclaw",
         command: "openclaw",
         args: &["acp"],
-        npm_package: Some("openclaw"),
+        npm_package: Some("openclaw@2026.9.6"),
         login_hint: Some("set it up with `openclaw onboard`"),
         home_files: &[".openclaw/"],
         ..PLAIN

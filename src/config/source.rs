@@ -137,6 +137,8 @@ fn syntax_hint(line: &str) -> Option<String> {
         "this line has a non-breaking, full-width or invisible space; use a plain space"
     } else if line.contains(['＝', '［', '］', '，', '＂']) {
         "this line has full-width punctuation; TOML needs the ASCII forms"
+    } else if line.starts_with("```") {
+        "this is a Markdown fence, not TOML; remove it, and the one at the end"
     } else if line.trim_start().starts_with("[tasks.") {
         "each task id appears once, in quotes if it has other than A-Z, 0-9, - and _: [tasks.\"my task\"]"
     } else if line.contains('\\') {

@@ -72,10 +72,6 @@ impl<'a> Table<'a> {
         Some(self.texts(key)?.iter().filter_map(|text| text.parse(&parse)).collect())
     }
 
-    pub fn commands(&mut self, key: &'static str) -> Option<Vec<String>> {
-        self.list(key, |command| not_blank(key, command))
-    }
-
     pub fn table(&mut self, key: &'static str) -> Option<Self> {
         self.get(key)?.table()
     }
@@ -168,6 +164,32 @@ impl<'a> Field<'a> {
         table.or_else(|| self.expected(&form))
     }
 
+    pub fn is_table(&self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    /// The value as JSON, whatever its type.
+    pub fn json(&self) -> serde_json::Value {
+        use serde_json::{Value, json};
+        fn convert(value: &DeValue) -> Value {
+            match value {
+                DeValue::String(text) => json!(text),
+                DeValue::Boolean(flag) => json!(flag),
+                DeValue::Datetime(moment) => json!(moment.to_string()),
+                // As written: 1.10 may be a version.
+                DeValue::Float(float) => json!(float.as_str()),
+                DeValue::Integer(whole) => i64::from_str_radix(whole.as_str(), whole.radix())
+                    .map_or(json!(whole.as_str()), Value::from),
+                DeValue::Array(items) => items.iter().map(|item| convert(item.get_ref())).collect(),
+                DeValue::Table(table) => table
+                    .iter()
+                    .map(|(key, value)| (key.get_ref().to_string(), convert(value.get_ref())))
+                    .collect(),
+            }
+        }
+        convert(self.value.get_ref())
+    }
+
     fn text_of(&self, value: &'a Spanned<DeValue<'a>>) -> Option<Text<'a>> {
         let text =
             Text { source: self.source, span: value.span(), value: value.get_ref().as_str()? };
@@ -182,13 +204,27 @@ impl<'a> Field<'a> {
         i64::from_str_radix(integer.as_str(), integer.radix()).ok()
     }
 
-    fn expected<T>(&self, form: &str) -> Option<T> {
-        self.source.report(self.value.span(), format!("`{}` must be {form}", self.key), None);
+    pub fn expected<T>(&self, form: &str) -> Option<T> {
+        let is_quoted = |text: &str| {
+            text.parse::<f64>().is_ok() && form.contains("number") || text.parse::<bool>().is_ok()
+        };
+        let hint = self
+            .value
+            .get_ref()
+            .as_str()
+            .is_some_and(is_quoted)
+            .then(|| "remove the quotes".to_owned());
+        self.source.report(self.value.span(), format!("`{}` must be {form}", self.key), hint);
         None
     }
 }
 
-impl Text<'_> {
+impl<'a> Text<'a> {
+    /// Other text that is pointed at in the same place.
+    pub fn reading(&self, value: &'a str) -> Self {
+        Self { value, ..self.clone() }
+    }
+
     pub fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         parse(self.value).map_err(|message| self.reject(message, None)).ok()
     }

@@ -1,17 +1,30 @@
 //! The keys of a task, and how they combine with `[defaults]`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::time::Duration;
 
 use super::paths::{project_glob, project_path};
 use super::source::read_text;
-use super::table::{Table, Text, not_blank};
-use super::{Agents, Source};
-use crate::event::{Action, AgentName, Changes, Task, TaskId};
+use super::table::{Field, Table, Text, not_blank};
+use super::template::{Values, mentions_item};
+use super::{Agents, MOST_TASKS, Source, graph, items};
+use crate::event::{
+    Action, AgentName, Changes, ForEach, ItemSource, Prove, Reviewer, Task, TaskId,
+};
 
 /// Mail goes to tasks and to these, by name.
 const RESERVED_IDS: [&str; 2] = ["orchestrator", "user"];
+
+/// What the keys of a task refer to.
+pub(super) struct Context<'a> {
+    pub source: &'a Source,
+    /// Absent when that file could not be read; its names are then taken on trust.
+    pub agents: Option<&'a Agents>,
+    pub vars: &'a BTreeMap<String, String>,
+    /// False for a planner's reply, in which braces are ordinary text.
+    pub is_template: bool,
+}
 
 #[derive(Default)]
 pub(super) struct TaskKeys<'a> {
@@ -19,7 +32,7 @@ pub(super) struct TaskKeys<'a> {
     /// `Some(None)` is an action that was given, but reported as bad.
     action: Option<Option<Action>>,
     needs: Option<Vec<Text<'a>>>,
-    agents: Option<Vec<AgentName>>,
+    pub agents: Option<Vec<AgentName>>,
     outputs: Option<Vec<String>>,
     verify: Option<Vec<String>>,
     changes: Option<Changes>,
@@ -29,6 +42,14 @@ pub(super) struct TaskKeys<'a> {
     retries: Option<u32>,
     timeout: Option<Duration>,
     idle_timeout: Option<Duration>,
+    /// `Some(None)` turns off a default.
+    review: Option<Option<Reviewer>>,
+    race: Option<bool>,
+    prove: Option<Prove>,
+    for_each: Option<ForEach>,
+    locks: Option<Vec<String>>,
+    approve: Option<bool>,
+    wait_for: Option<Vec<String>>,
 }
 
 /// A task whose `needs` are yet to be checked.
@@ -38,126 +59,218 @@ pub(super) struct Draft<'a> {
     pub needs: Vec<Text<'a>>,
 }
 
+/// The tasks under `tasks`, each after those that it needs. `None` if there are none.
+pub(super) fn read_tasks<'a>(
+    top: &mut Table<'a>,
+    defaults: &TaskKeys<'a>,
+    context: &Context,
+) -> Option<Vec<Task>> {
+    let field = top.get("tasks")?;
+    let Some(table) = field.table() else { return Some(Vec::new()) };
+    let count = table.fields().len();
+    if count > MOST_TASKS {
+        field.name().reject(format!("the plan has {count} tasks; the limit is 100,000"), None);
+        return Some(Vec::new());
+    }
+    let draft = |field: Field<'a>| {
+        let keys = field.table().map(|table| TaskKeys::read(table, context));
+        // A task that is no table has been reported.
+        let keys = keys.unwrap_or(TaskKeys { action: Some(None), ..TaskKeys::default() });
+        Draft::new(field.name(), keys, defaults, context)
+    };
+    (count > 0).then(|| graph::order(table.fields().map(draft).collect()))
+}
+
+impl Context<'_> {
+    pub fn values(&self) -> Values<'_> {
+        Values { vars: self.vars, item: None }
+    }
+
+    /// Passes on a value whose variables all exist.
+    fn known(&self, value: String) -> Result<String, String> {
+        if self.is_template { self.values().check(&value).map(|()| value) } else { Ok(value) }
+    }
+
+    /// Agents and pods, as the agents that they stand for.
+    pub fn agents(&self, field: &Field) -> Option<Vec<AgentName>> {
+        let (names, agents) = (field.texts()?, self.agents?);
+        if names.is_empty() {
+            field.name().reject(format!("`{}` is empty", field.key), None);
+        }
+        let resolve = |written: &Text| {
+            let name = written.parse(|name| self.values().text(name))?;
+            let found = agents.resolve(&name);
+            if found.is_empty() {
+                written.reading(&name).reject_unknown("agent", agents.names());
+            }
+            Some(found)
+        };
+        Some(distinct(names.iter().filter_map(resolve).flatten()))
+    }
+}
+
 impl<'a> TaskKeys<'a> {
-    pub fn read(mut table: Table<'a>, source: &Source, agents: Option<&Agents>) -> Self {
+    pub fn for_action(action: Action) -> Self {
+        Self { action: Some(Some(action)), ..Self::default() }
+    }
+
+    pub fn read(mut table: Table<'a>, context: &Context) -> Self {
         let changes = [
             ("required", Changes::Required),
             ("optional", Changes::Optional),
             ("none", Changes::None),
         ];
-        let action = read_action(&mut table, source);
+        let path = |path: &str| context.known(project_path(path)?);
+        let glob = |glob: &str| context.known(project_glob(glob)?);
+        let text = |key: &'static str| move |text: &str| context.known(not_blank(key, text)?);
+        let (action, agent) = (read_action(&mut table, context), table.get("agent"));
+        if let (Some(Some(Action::Run(_))), Some(agent)) = (&action, &agent) {
+            agent.name().reject("a `run` task has no agent", Some("remove this key".into()));
+        }
+        let prove = |field: Field| {
+            let mut table = field.table()?;
+            let (tests, run) = (
+                table.list("tests", glob),
+                table.text("run").and_then(|run| run.parse(text("run"))),
+            );
+            table.finish();
+            let prove = tests.zip(run).map(|(tests, run)| Prove { tests, run });
+            prove.or_else(|| field.expected("{ tests = GLOBS, run = COMMAND }"))
+        };
+        let review = |field: Field| match field.json() {
+            off if off == false => Some(None),
+            user if user == "user" => Some(Some(Reviewer::User)),
+            _ => Some(Some(Reviewer::Agents(context.agents(&field)?))),
+        };
         let keys = Self {
-            title: table
-                .text("title")
-                .and_then(|title| title.parse(|text| not_blank("title", text))),
-            agents: read_agents(&mut table, agents, matches!(action, Some(Some(Action::Run(_))))),
+            title: table.text("title").and_then(|title| title.parse(text("title"))),
             action,
+            agents: agent.and_then(|field| context.agents(&field)),
             needs: table.texts("needs"),
-            outputs: table.list("outputs", project_path),
-            verify: table.commands("verify"),
+            outputs: table.list("outputs", path),
+            verify: table.list("verify", text("verify")),
             changes: table.choice("changes", &changes),
-            writes: table.list("writes", project_glob),
-            protect: table.list("protect", project_glob).unwrap_or_default(),
-            read_first: table.list("read_first", project_path).unwrap_or_default(),
+            writes: table.list("writes", glob),
+            protect: table.list("protect", glob).unwrap_or_default(),
+            read_first: table.list("read_first", path).unwrap_or_default(),
             retries: table.number("retries", 0),
             timeout: table.duration("timeout"),
             idle_timeout: table.duration("idle_timeout"),
+            review: table.get("review").and_then(review),
+            race: table.flag("race"),
+            prove: table.get("prove").and_then(prove),
+            for_each: items::read(&mut table, context.values()),
+            locks: table.list("locks", text("locks")),
+            approve: table.flag("approve"),
+            wait_for: table.list("wait_for", text("wait_for")),
         };
         table.finish();
         keys
     }
-
-    /// Makes the default agent the last resort.
-    pub fn fall_back_to(&mut self, agents: Option<&Agents>) {
-        self.agents.get_or_insert_with(|| agents.map(Agents::default_agent).into_iter().collect());
-    }
 }
 
-fn read_action(table: &mut Table, source: &Source) -> Option<Option<Action>> {
+fn read_action(table: &mut Table, context: &Context) -> Option<Option<Action>> {
     let mut given =
-        ["prompt", "prompt_file", "run"].map(|key| table.get(key)).into_iter().flatten();
+        ["prompt", "prompt_file", "run", "goal"].map(|key| table.get(key)).into_iter().flatten();
     let field = given.next()?;
     for second in given {
         let message = format!("a task cannot have both `{}` and `{}`", field.key, second.key);
         second.name().reject(message, Some("split it into two tasks".into()));
     }
-    let parse = |value: &str| match field.key {
-        "run" => not_blank("run", value).map(Action::Run),
-        "prompt" => not_blank("prompt", value).map(Action::Prompt),
-        _ => {
-            let path = source.folder().join(value);
-            if path.exists() && !path.is_file() {
-                return Err(format!("`{value}` is not a regular file"));
+    let parse = |value: &str| {
+        let text = context.known(not_blank(field.key, value)?)?;
+        match field.key {
+            "run" => Ok(Action::Run(text)),
+            "prompt" => Ok(Action::Prompt(text)),
+            "goal" => Ok(Action::Goal { goal: text, verify: Vec::new() }),
+            _ => {
+                let path = context.source.folder().join(context.values().text(value)?);
+                if path.exists() && !path.is_file() {
+                    return Err(format!("`{value}` is not a regular file"));
+                }
+                let cannot_read =
+                    |error| format!("cannot read `{value}`, relative to the plan: {error}");
+                context
+                    .known(not_blank(value, &read_text(&path).map_err(cannot_read)?)?)
+                    .map(Action::Prompt)
             }
-            let cannot_read =
-                |error| format!("cannot read `{value}`, relative to the plan: {error}");
-            not_blank(value, &read_text(&path).map_err(cannot_read)?).map(Action::Prompt)
         }
     };
     Some(field.text().and_then(|text| text.parse(parse)))
 }
 
-fn read_agents(
-    table: &mut Table,
-    agents: Option<&Agents>,
-    is_command: bool,
-) -> Option<Vec<AgentName>> {
-    let field = table.get("agent")?;
-    let (names, agents) = (field.texts()?, agents?);
-    if is_command {
-        field.name().reject("a `run` task has no agent", Some("remove this key".into()));
-    } else if names.is_empty() {
-        field.name().reject("`agent` is empty", None);
-    }
-    let resolve = |name: &Text| {
-        let found = agents.resolve(name.value);
-        if found.is_empty() {
-            name.reject_unknown("agent", agents.names());
-        }
-        found
-    };
-    Some(distinct(names.iter().flat_map(resolve)))
-}
-
 impl<'a> Draft<'a> {
-    /// `keys` is absent when the task is not a table, which has been reported.
-    pub fn new(id: Text<'a>, keys: Option<TaskKeys<'a>>, defaults: &TaskKeys<'a>) -> Self {
+    pub fn new(
+        id: Text<'a>,
+        keys: TaskKeys<'a>,
+        defaults: &TaskKeys<'a>,
+        context: &Context,
+    ) -> Self {
         id.parse(check_id);
-        let keys = keys.unwrap_or(TaskKeys { action: Some(None), ..TaskKeys::default() });
         let action = or(keys.action, &defaults.action).unwrap_or_else(|| {
-            let hint = "give it `prompt`, `prompt_file` or `run`";
+            let hint = "give it `prompt`, `prompt_file`, `run` or `goal`";
             id.reject(format!("task `{}` has nothing to do", id.value), Some(hint.into()));
             None
         });
-        let action = action.unwrap_or(Action::Prompt(String::new()));
-        let (agents, usual_changes) = match action {
-            Action::Run(_) => (Vec::new(), Changes::Optional),
-            Action::Prompt(_) => {
-                (or(keys.agents, &defaults.agents).unwrap_or_default(), Changes::Required)
-            }
-        };
+        let usual = Task::new(
+            TaskId::new(id.value),
+            match action.unwrap_or(Action::Prompt(String::new())) {
+                Action::Goal { goal, .. } => {
+                    Action::Goal { goal, verify: defaults.verify.clone().unwrap_or_default() }
+                }
+                action => action,
+            },
+        );
         // A default need is not a need of the task that it names.
         let default_needs = defaults.needs.iter().flatten().filter(|need| need.value != id.value);
         let needs = keys.needs.unwrap_or_else(|| default_needs.cloned().collect());
+        let is_work = !usual.is_command();
+        if keys.race == Some(true) && !is_work {
+            id.reject("a `run` task has no agents to `race`", None);
+        }
         let task = Task {
-            id: TaskId::new(id.value),
             title: or(keys.title, &defaults.title),
-            action,
             needs: distinct(needs.iter().map(|need| TaskId::new(need.value))),
-            agents,
+            agents: or(keys.agents, &defaults.agents).filter(|_| is_work).unwrap_or_default(),
             outputs: or(keys.outputs, &defaults.outputs).unwrap_or_default(),
             verify: or(keys.verify, &defaults.verify).unwrap_or_default(),
-            changes: keys.changes.or(defaults.changes).unwrap_or(usual_changes),
+            changes: keys.changes.or(defaults.changes).unwrap_or(usual.changes),
             writes: or(keys.writes, &defaults.writes),
             protect: distinct(defaults.protect.iter().cloned().chain(keys.protect)),
             read_first: distinct(defaults.read_first.iter().cloned().chain(keys.read_first)),
-            retries: keys.retries.or(defaults.retries).unwrap_or(2),
-            timeout: keys.timeout.or(defaults.timeout).unwrap_or(Duration::from_secs(3600)),
-            idle_timeout: (keys.idle_timeout.or(defaults.idle_timeout))
-                .unwrap_or(Duration::from_secs(600)),
+            retries: keys.retries.or(defaults.retries).unwrap_or(usual.retries),
+            timeout: keys.timeout.or(defaults.timeout).unwrap_or(usual.timeout),
+            idle_timeout: keys.idle_timeout.or(defaults.idle_timeout).unwrap_or(usual.idle_timeout),
+            review: or(keys.review, &defaults.review).flatten(),
+            race: is_work && keys.race.or(defaults.race).unwrap_or(false),
+            prove: or(keys.prove, &defaults.prove),
+            for_each: or(keys.for_each, &defaults.for_each),
+            locks: or(keys.locks, &defaults.locks).unwrap_or_default(),
+            approve: keys.approve.or(defaults.approve).unwrap_or(false),
+            wait_for: or(keys.wait_for, &defaults.wait_for).unwrap_or_default(),
+            ..usual
         };
-        Self { task, id, needs }
+        let filled = context.is_template.then(|| id.parse(|_| fill(&task, context))).flatten();
+        Self { task: filled.unwrap_or(task), id, needs }
     }
+}
+
+/// Fills in a task's variables. A group stays a template, but a list of items is tried now.
+fn fill(task: &Task, context: &Context) -> Result<Task, String> {
+    let Some(for_each) = &task.for_each else { return context.values().fill(task) };
+    if task.is_goal() {
+        return Err("a task cannot have both `goal` and `for_each`".into());
+    }
+    if let ItemSource::List(list) = &for_each.source {
+        items::item_tasks(task, list, context.vars)?;
+    }
+    Ok(task.clone())
+}
+
+/// The events that a group waits for before it lists its items: those that name no item.
+pub fn group_waits(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
+    let shared = group.wait_for.iter().filter(|name| !mentions_item(name));
+    shared.flat_map(|name| Values { vars, item: None }.text(name)).collect()
 }
 
 fn check_id(id: &str) -> Result<(), String> {

@@ -12,11 +12,11 @@ use crate::store::{Owner, Ownership, RunDir, Store};
 impl Project {
     /// Cleans one run or all, and says for each what became of it.
     pub async fn clean(&self, run: Option<&RunId>, force: bool) -> Result<Vec<String>> {
-        let dirs = match run.map(|id| RunDir::new(&self.repo, id)) {
+        let dirs = match run.map(|id| RunDir::new(&self.data_dir, id)) {
             // Even one whose store cannot be read.
             Some(dir) if dir.path.is_dir() => vec![dir],
             Some(_) => vec![self.find(run)?],
-            None => RunDir::all(&self.repo),
+            None => RunDir::all(&self.data_dir),
         };
         let mut lines = Vec::new();
         for dir in dirs {
@@ -41,12 +41,16 @@ impl Project {
             true => Schedule::default(),
             false => Store::read(dir)?.as_ref().map(run::replay).transpose()?.unwrap_or_default(),
         };
-        run::remove_worktrees(&self.repo, &dir.id, &schedule).await?;
+        if let Ok(repo) = &self.repo {
+            run::remove_worktrees(repo, &dir.id, &schedule).await?;
+        }
         if let Some(reason) = self.reason_to_keep(&schedule).await? {
             return Ok(Some(format!("{reason} (--force removes it)")));
         }
-        self.repo.delete_work_refs(&dir.id).await?;
-        git::remove(&run::project_folder(self.repo.root(), &dir.id))?;
+        if let Ok(repo) = &self.repo {
+            repo.delete_work_refs(&dir.id).await?;
+        }
+        git::remove(&run::project_folder(&self.root, &dir.id))?;
         git::remove(&dir.path)?;
         Ok(None)
     }
@@ -54,7 +58,7 @@ impl Project {
     async fn reason_to_keep(&self, schedule: &Schedule) -> Result<Option<String>> {
         let Some(origin) = schedule.origin() else { return Ok(None) };
         let unlanded: Vec<_> = schedule
-            .entries()
+            .every_entry()
             .filter(|entry| entry.has_unlanded_work())
             .map(|entry| &entry.task.id)
             .collect();
@@ -64,14 +68,21 @@ impl Project {
         if schedule.ending().is_none_or(|(status, _)| *status == RunStatus::Paused) {
             return Ok(Some("it is paused, and can be resumed".into()));
         }
+        let Some((repo, git)) = self.repo.as_ref().ok().zip(origin.git.as_ref()) else {
+            return Ok(None);
+        };
         // A branch that was deleted has been dealt with; one that was wound back may have lost work.
-        let Some(tip) = self.repo.branch_tip(&origin.branch).await? else { return Ok(None) };
-        let history = self.repo.history(&origin.run, Some(&origin.base), &tip).await?;
+        if schedule.plan().deliver.per_task || repo.branch_tip(&git.branch).await?.is_none() {
+            return Ok(None);
+        }
+        let history = repo.history(&origin.run, Some(&git.base)).await?;
         let held: std::collections::HashSet<_> =
             history.iter().filter_map(|commit| Some(&commit.landing.as_ref()?.task)).collect();
-        let dropped = schedule
-            .entries()
-            .find(|entry| !entry.progress.commits.is_empty() && !held.contains(&entry.task.id));
+        let dropped = schedule.entries().find(|entry| {
+            entry.is_visible()
+                && !entry.progress.commits.is_empty()
+                && !held.contains(&entry.task.id)
+        });
         Ok(dropped.map(|entry| format!("the work of {} is no longer on the branch", entry.task.id)))
     }
 }

@@ -1,25 +1,26 @@
 //! Owns a run in this process, from recovery to its last event.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{preflight, socket};
-use crate::config::{Config, Otherwise};
-use crate::event::{Event, Halt, Origin, RunEvent, RunStatus, text};
-use crate::git::{CheckoutState, Repo};
-use crate::pool::{Pool, Site};
+use super::{notices, preflight, signals, socket};
+use crate::config::Config;
+use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunStatus, TaskId};
+use crate::git::{BranchCommit, CheckoutState, Repo};
+use crate::pool::{Ground, Pool, Site};
 use crate::process;
-use crate::report::{self, Status};
-use crate::run::{self, Journal, Request, Run, Settings};
-use crate::store::{Ownership, replace_file};
+use crate::report::Status;
+use crate::run::{self, Journal, Run, Settings};
+use crate::store::{Ownership, Remote, replace_file};
 
 /// The limits of one invocation.
+#[derive(Clone, Copy)]
 pub struct Limits {
     pub jobs: usize,
     pub wait_quota: Duration,
@@ -30,75 +31,82 @@ pub struct Ended {
     pub status: Status,
     /// The signal that interrupted the run, if one did.
     pub signal: Option<u8>,
+    /// What a planner wrote for the plan's first task.
+    pub planned: Option<String>,
 }
 
 pub(super) struct Launch<'a> {
-    pub repo: &'a Repo,
+    /// Absent in a shared folder.
+    pub repo: Option<&'a Repo>,
     pub ownership: Ownership,
     pub journal: Journal,
     pub config: Config,
     pub limits: Limits,
-    /// To tell the user at the start.
+    pub remote: Option<Rc<Remote>>,
+}
+
+/// How this invocation begins.
+#[derive(Default)]
+pub(super) struct Opening {
+    /// Given for a new run.
+    pub origin: Option<Origin>,
+    pub retry: bool,
+    pub refresh: bool,
+    pub redo: Vec<TaskId>,
+    pub only_plans: bool,
+    pub hides_uncommitted: bool,
+    /// To tell the user.
     pub notes: Vec<String>,
 }
 
 impl Launch<'_> {
-    /// `origin` is given for a new run. An error means that nothing was started.
-    pub async fn go(
-        mut self,
-        origin: Option<Origin>,
-        retry: bool,
-        warn_of_uncommitted: bool,
-    ) -> Result<Ended> {
+    /// An error means that nothing was started.
+    pub async fn go(mut self, opening: Opening) -> Result<Ended> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
         let (requests, mut inbox) = mpsc::channel(16);
         let mut helpers = JoinSet::new();
-        helpers.spawn_local(forward_signals(requests.clone())?);
-        helpers.spawn_local(socket::serve(&self.ownership.owner.socket(), requests)?);
+        helpers.spawn_local(signals::forward(requests.clone())?);
+        helpers.spawn_local(socket::serve(&self.ownership.owner.socket(), requests.clone())?);
 
-        let is_new = origin.is_some();
-        self.take_over(origin, retry).await?;
-        let checkout = self.repo.checkout_state().await.ok();
-        let pool = self.pool()?;
-        self.announce(&pool, checkout.as_ref().filter(|_| is_new && warn_of_uncommitted))?;
+        let history = self.take_over(&opening).await?;
+        let (checkout, pool) = (self.checkout_state().await, self.pool()?);
+        let mut events: Vec<_> = opening.notes.into_iter().map(Event::note).collect();
+        events.extend(notices::at_start(&self.config, &pool, self.journal.view().has_person()));
+        let hidden = checkout.as_ref().filter(|_| opening.hides_uncommitted);
+        events.extend(hidden.and_then(|checkout| {
+            notices::of_uncommitted(&self.config, self.journal.root(), checkout)
+        }));
+        self.journal.record_all(events)?;
 
         let Config { agents, plan, .. } = &self.config;
-        let permissions = Arc::new(agents.permissions.clone().tightened_by(plan));
         let settings = Settings {
-            permissions,
+            permissions: Arc::new(agents.permissions.clone().tightened_by(plan)),
             secrets: agents.secrets(),
+            agents: Arc::new(agents.clone()),
             wait_quota: self.limits.wait_quota,
             stop_at,
+            history,
+            redo: opening.redo,
+            remote: self.remote.clone(),
+            only_plans: opening.only_plans,
         };
         let outcome = async {
-            let ending =
-                Run::new(&mut self.journal, pool, settings).await?.drive(&mut inbox).await?;
-            self.wrap_up(ending, checkout).await
+            let ending = Run::new(&mut self.journal, pool, settings, requests)
+                .await?
+                .drive(&mut inbox)
+                .await;
+            // Whoever gives an order now is told that the run is ending, and acts once it has.
+            drop(inbox);
+            self.wrap_up(ending?, checkout).await
         };
         let outcome = outcome.await;
         process::kill_our_descendants();
-
-        let mut status = self.journal.status();
-        if let Err(error) = outcome {
-            // The record is sound up to here, as after a kill.
-            let reason = Some(format!("{error:#}"));
-            let _ = self.journal.record(RunEvent::RunFinished {
-                status: RunStatus::Paused,
-                reason: reason.clone(),
-            });
-            status = Status { status: RunStatus::Paused, reason, ..self.journal.status() };
-        }
-        self.journal.flush();
-        let signal = match self.journal.schedule().halt() {
-            Some(Halt::Signal { number }) if status.status == RunStatus::Paused => Some(*number),
-            _ => None,
-        };
-        Ok(Ended { status, signal })
+        Ok(self.conclude(outcome))
     }
 
-    async fn take_over(&mut self, origin: Option<Origin>, retry: bool) -> Result<()> {
-        let (repo, journal) = (self.repo, &mut self.journal);
-        let Config { plan, plan_file, agents } = &self.config;
+    /// Gives the commits of the run's branches.
+    async fn take_over(&mut self, opening: &Opening) -> Result<Vec<BranchCommit>> {
+        let (journal, Config { plan, plan_file, agents }) = (&mut self.journal, &self.config);
         if let Some((_, text)) = &agents.file {
             replace_file(&journal.dir().agents_copy(), text.as_bytes())
                 .context("cannot store the agents file")?;
@@ -109,111 +117,112 @@ impl Launch<'_> {
             plan_file: plan_file.clone(),
             agents_file,
         };
-        let history = match origin {
-            Some(origin) => {
-                journal.record_all([RunEvent::RunStarted(origin).into(), loaded.into()])?;
-                run::restore_branch(repo, journal).await?
-            }
-            None => {
-                run::salvage(repo, journal).await?;
-                let history = run::restore_branch(repo, journal).await?;
-                journal.record_all([RunEvent::RunResumed { retry }.into(), loaded.into()])?;
-                history
-            }
+        let mut events = match &opening.origin {
+            Some(origin) => vec![RunEvent::RunStarted(origin.clone()), loaded],
+            None => vec![RunEvent::RunResumed { retry: opening.retry }, loaded],
         };
-        run::adopt_landings(journal, history)?;
-        run::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
+        events.extend(opening.refresh.then_some(RunEvent::ItemsRefreshed));
+        // A new run is recorded before its branch exists; an old one is mended before it is resumed.
+        if opening.origin.is_some() {
+            journal.record_all(events.drain(..).map(Event::Run))?;
+        }
+        let (mut history, mut warnings) = (Vec::new(), Vec::new());
+        if let Some(repo) = self.repo {
+            warnings = run::salvage(repo, journal).await?;
+            history = run::restore_branch(repo, journal).await?;
+            run::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
+        }
+        journal.record_all(events.into_iter().map(Event::Run).chain(warnings))?;
         journal.flush();
-        Ok(())
+        if let Some(remote) = &self.remote {
+            remote.push_all().await?;
+        }
+        Ok(history)
+    }
+
+    async fn checkout_state(&self) -> Option<CheckoutState> {
+        self.repo?.checkout_state().await.ok()
     }
 
     fn pool(&self) -> Result<Pool> {
         let Config { plan, agents, .. } = &self.config;
-        let worktrees = Site::worktrees_of(self.repo, &self.journal.dir().id)?;
-        let site =
-            Site { repo: self.repo.clone(), worktrees, temp: self.ownership.owner.temp.clone() };
-        let problems = preflight::agent_problems(plan, agents);
-        let usable =
-            preflight::agents_of(plan).into_iter().filter(|name| !problems.contains_key(name));
-        Ok(Pool::new(site, usable.filter_map(|name| agents.get(name).cloned()), self.limits.jobs))
-    }
-
-    /// Says what confines each agent, and what the user might wrongly assume.
-    fn announce(&mut self, pool: &Pool, checkout: Option<&CheckoutState>) -> Result<()> {
-        let Config { plan, agents, .. } = &self.config;
-        let mut events: Vec<_> = self.notes.drain(..).map(Event::note).collect();
-        let asks_in_vain =
-            agents.permissions.otherwise != Otherwise::Allow && !self.journal.view().has_person();
-        for station in preflight::agents_of(plan).into_iter().filter_map(|name| pool.station(name))
-        {
-            let mut note = format!("agent {}: {}", station.agent.name, station.sandbox.describe());
-            if asks_in_vain && !station.sandbox.confines_agent() {
-                note +=
-                    "; nobody is attached, so commands outside `allow` and `verify` will be denied";
-            }
-            events.push(Event::note(note));
-        }
-        events.extend(preflight::agent_problems(plan, agents).into_values().map(Event::warning));
-        events.extend(report::unchecked_warning(plan).map(Event::warning));
-
-        let own_files = [Some(&self.config.plan_file), agents.file.as_ref().map(|(path, _)| path)];
-        let is_work = |path: &&str| !own_files.contains(&Some(&self.repo.root().join(path)));
-        let uncommitted: Vec<_> =
-            checkout.iter().flat_map(|state| state.uncommitted()).filter(is_work).collect();
-        if !uncommitted.is_empty() {
-            let files = text::list(uncommitted, 5);
-            events.push(Event::note(format!("tasks cannot see your uncommitted changes ({files}); --include-dirty takes them along")));
-        }
-        self.journal.record_all(events)
+        let ground = match self.repo {
+            Some(repo) => Ground::Git {
+                repo: repo.clone(),
+                worktrees: Site::worktrees_of(repo, &self.journal.dir().id)?,
+            },
+            None => Ground::Shared(self.journal.root().into()),
+        };
+        // A planner may give a task to any agent.
+        let has_goal = plan.tasks.iter().any(|task| task.is_goal());
+        let named = preflight::agents_of(plan);
+        let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
+        let usable = wanted.filter(|agent| preflight::problem_of(agent).is_none());
+        Ok(Pool::new(
+            Site { ground, temp: self.ownership.owner.temp.clone() },
+            usable.cloned(),
+            self.limits.jobs,
+        ))
     }
 
     async fn wrap_up(
         &mut self,
-        ending: Event,
+        ending: RunEvent,
         checkout_before: Option<CheckoutState>,
     ) -> Result<()> {
-        let (repo, origin) = (self.repo, self.journal.origin().clone());
-        let mut events = Vec::new();
-        if let Err(error) = run::remove_worktrees(repo, &origin.run, self.journal.schedule()).await
-        {
-            events.push(Event::warning(format!("a worktree could not be removed: {error:#}")));
+        if let Some(repo) = self.repo {
+            let removed =
+                run::remove_worktrees(repo, &self.journal.dir().id, self.journal.schedule()).await;
+            let mut events =
+                notices::at_end(repo, self.journal.schedule(), checkout_before).await?;
+            events.extend(removed.err().map(|error| {
+                Event::warning(format!("a worktree could not be removed: {error:#}"))
+            }));
+            self.journal.record_all(events)?;
         }
-        if let Some((before, after)) = checkout_before.zip(repo.checkout_state().await.ok()) {
-            let changed = after.changes_since(&before);
-            if !changed.is_empty() {
-                let changed = text::list(changed, 10);
-                events.push(Event::warning(format!(
-                    "your checkout changed during the run, by you or by an agent: {changed}"
-                )));
-            }
+        if let Some(remote) = &self.remote {
+            remote.push_all().await?;
         }
-        if let Some(source) = &origin.source_branch
-            && let (Some(moved_to), Some(tip)) =
-                (repo.branch_tip(source).await?, repo.branch_tip(&origin.branch).await?)
-            && moved_to != origin.source_commit
-            && !repo.is_ancestor(&moved_to, &tip).await?
-        {
-            events.push(Event::warning(format!("{source} has moved on since the run started; the checks did not see its new commits")));
+        let events = run::finish(
+            &self.journal,
+            ending,
+            &self.ownership.owner.temp,
+            &self.config.agents.secrets(),
+        )
+        .await?;
+        self.journal.record_all(events)?;
+        match &self.remote {
+            Some(remote) => remote.push(&[]).await,
+            None => Ok(()),
         }
-        self.journal.record_all(events.into_iter().chain([ending]))
     }
-}
 
-/// The first signal stops the run politely. The second kills everything at once.
-fn forward_signals(requests: mpsc::Sender<Request>) -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut next = async move || {
-        tokio::select! {
-            _ = interrupt.recv() => 2,
-            _ = terminate.recv() => 15,
+    fn conclude(mut self, outcome: Result<()>) -> Ended {
+        let mut status = self.journal.status();
+        if let Err(error) = outcome {
+            // The record is sound up to here, as after a kill.
+            let reason = Some(format!("{error:#}"));
+            let _ = self.journal.record(RunEvent::RunFinished {
+                status: RunStatus::Paused,
+                reason: reason.clone(),
+            });
+            status = Status {
+                status: RunStatus::Paused,
+                reason,
+                ..Status::of(self.journal.schedule(), self.journal.dir(), false)
+            };
         }
-    };
-    Ok(async move {
-        let number: u8 = next().await;
-        let _ = requests.send(Request::Halt(Halt::Signal { number })).await;
-        let number = next().await;
-        process::kill_our_descendants();
-        std::process::exit(128 + i32::from(number));
-    })
+        self.journal.flush();
+        let schedule = self.journal.schedule();
+        let signal = match schedule.halt() {
+            Some(Halt::Signal { number }) if status.status == RunStatus::Paused => Some(*number),
+            _ => None,
+        };
+        let planned = match schedule.plan().tasks.first().and_then(|task| schedule.split(&task.id))
+        {
+            Some(Parts::Planned { toml, .. }) => Some(toml.clone()),
+            _ => None,
+        };
+        Ended { status, signal, planned }
+    }
 }

@@ -44,7 +44,7 @@ impl Project {
             // The state is read less often than the log, since that takes a replay.
             let goes_on = follow
                 && status.status == RunStatus::Running
-                && matches!(state, TaskState::Pending | TaskState::Running);
+                && matches!(state, TaskState::Pending | TaskState::Running | TaskState::Waiting);
             for _ in 0..5 {
                 copy(&mut reader, &mut emit)?;
                 if reader.as_ref().is_none_or(|reader| has_moved(reader.get_ref(), &path)) {

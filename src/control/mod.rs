@@ -3,61 +3,89 @@
 //! An operation on a live run goes through its socket. With no live owner, it takes the run's lock
 //! and acts in this process.
 
-mod cancel;
 mod clean;
+mod diff;
+pub mod doctor;
+mod draft;
 mod launch;
 mod logs;
+mod notices;
+mod orders;
 mod preflight;
+mod signals;
 mod socket;
 mod start;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 
+pub use draft::{Request, write_new};
 pub use launch::{Ended, Limits};
-pub use start::RunOptions;
+pub use start::{ResumeOptions, RunOptions};
 
 use crate::config::{self, Config};
 use crate::event::{RunId, text};
 use crate::git::Repo;
 use crate::report::{RunListing, Status};
 use crate::run;
+pub use crate::run::Order;
 use crate::store::{Owner, RunDir, Store};
 
-/// A git checkout, and the runs of its repository.
+/// A git checkout or a plain folder, and its runs.
 pub struct Project {
-    repo: Repo,
-}
-
-/// Reads a plan and its agents, and gives what a run would warn of. It needs no repository.
-pub async fn check(
-    here: &Path,
-    plan_file: &Path,
-    agents_file: Option<&Path>,
-) -> Result<(Config, Vec<String>)> {
-    let repo = Repo::discover(here).await;
-    let config = config::load(plan_file, agents_file, repo.as_ref().map_or(here, Repo::root))?;
-    let mut warnings = Vec::from_iter(crate::report::unchecked_warning(&config.plan));
-    warnings.extend(preflight::agent_problems(&config.plan, &config.agents).into_values());
-    Ok((config, warnings))
-}
-
-/// Fails unless an agent of that name is built in or in the user's own file, and can start.
-pub fn require_agent(name: &str) -> Result<()> {
-    let source = config::users_agents_file().as_deref().map(config::Source::read).transpose()?;
-    let agents = config::load_agents(source.as_ref())?;
-    let agent = agents.get(&crate::event::AgentName::new(name));
-    let agent = agent.with_context(|| {
-        format!("unknown agent `{name}`\nhint: the agents are {}", text::list(agents.names(), 20))
-    })?;
-    agent.executable().map(drop).map_err(anyhow::Error::msg)
+    root: PathBuf,
+    /// Where runs are stored: in the git directory, if there is one.
+    data_dir: PathBuf,
+    /// Or why there is none.
+    repo: Result<Repo, String>,
 }
 
 impl Project {
     pub async fn open(here: &Path) -> Result<Self> {
-        Ok(Self { repo: Repo::discover(here).await? })
+        let repo = Repo::discover(here).await.map_err(|error| format!("{error:#}"));
+        let root =
+            repo.as_ref().map_or_else(|_| here.canonicalize(), |repo| Ok(repo.root().into()))?;
+        let data_dir =
+            repo.as_ref().map_or_else(|_| root.join(".orchestrate/store"), Repo::data_dir);
+        Ok(Self { root, data_dir, repo })
+    }
+
+    /// Reads a plan and its agents, and gives what a run would warn of. It needs no repository.
+    pub async fn check(
+        &self,
+        plan_file: &Path,
+        agents_file: Option<&Path>,
+        vars: &[(String, String)],
+    ) -> Result<(Config, Vec<String>)> {
+        let config = self.load(plan_file, agents_file, vars)?;
+        let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
+            Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
+            None => None,
+        };
+        preflight::check_pointers(
+            &config.plan,
+            &self.root,
+            head.as_ref().map(|(repo, head)| (*repo, &head[..])),
+        )
+        .await?;
+        let mut warnings = Vec::from_iter(crate::report::unchecked_warning(&config.plan));
+        warnings.extend(preflight::agent_problems(&config.plan, &config.agents).into_values());
+        Ok((config, warnings))
+    }
+
+    pub fn load(
+        &self,
+        plan_file: &Path,
+        agents_file: Option<&Path>,
+        vars: &[(String, String)],
+    ) -> Result<Config> {
+        config::load(plan_file, agents_file, vars, &self.root)
+    }
+
+    fn require_repo(&self) -> Result<&Repo> {
+        self.repo.as_ref().map_err(|why| anyhow!("{why}"))
     }
 
     /// Of the latest run if none is named.
@@ -79,13 +107,17 @@ impl Project {
 
     /// The run of that name, or else the latest.
     fn find(&self, run: Option<&RunId>) -> Result<RunDir> {
-        if let Some(dir) = run.map(|id| RunDir::new(&self.repo, id))
+        if let Some(dir) = run.map(|id| RunDir::new(&self.data_dir, id))
             && started_at(&dir)?.is_some()
         {
             return Ok(dir);
         }
         let mut runs = self.started_runs();
         match (run, runs.is_empty()) {
+            (_, true) if self.repo.is_err() => self
+                .require_repo()
+                .and(Err(anyhow!("there are no runs")))
+                .context("there are no runs here"),
             (_, true) => bail!(
                 "this repository has no runs\nhint: start one with `orchestrate run plan.toml`"
             ),
@@ -103,7 +135,7 @@ impl Project {
     fn started_runs(&self) -> Vec<(Timestamp, RunDir)> {
         let modified = |dir: &RunDir| dir.path.metadata().ok()?.modified().ok()?.try_into().ok();
         let dated = |dir: RunDir| Some((started_at(&dir).unwrap_or_else(|_| modified(&dir))?, dir));
-        let mut runs: Vec<_> = RunDir::all(&self.repo).into_iter().filter_map(dated).collect();
+        let mut runs: Vec<_> = RunDir::all(&self.data_dir).into_iter().filter_map(dated).collect();
         runs.sort_by_key(|(started_at, _)| *started_at);
         runs
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::StreamExt;
 use jsonrpsee::types::ErrorObjectOwned;
 use jsonrpsee::{Methods, RpcModule};
@@ -15,13 +15,14 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::event::{Halt, TaskId};
 use crate::process;
-use crate::run::Request;
+use crate::run::{Order, Request};
 use crate::store::Owner;
 
-const LONGEST_MESSAGE: usize = 2 << 20;
+const LONGEST_MESSAGE: usize = 8 << 20;
 const MOST_CONNECTIONS: usize = 64;
+const REFUSED: i32 = 1;
+const ENDING: i32 = 2;
 const DEADLINE: Duration = Duration::from_secs(30);
 
 /// Binds at once, and serves while the future is polled.
@@ -48,20 +49,19 @@ pub fn serve(
 
 fn methods(requests: mpsc::Sender<Request>) -> Result<Methods> {
     let mut module = RpcModule::new(requests);
-    module.register_async_method("cancel", |params, requests, _| async move {
-        let (task,): (Option<TaskId>,) = params.parse()?;
-        let cancel = async {
-            let Some(task) = task else {
-                return Ok(requests.send(Request::Halt(Halt::Cancel)).await?);
-            };
+    for method in Order::METHODS {
+        module.register_async_method(method, move |params, requests, _| async move {
+            let error = |code, message: String| ErrorObjectOwned::owned(code, message, None::<()>);
+            let order = serde_json::from_value(
+                json!({"method": method, "params": params.parse::<Value>()?}),
+            );
+            let order = order.map_err(|problem| error(-32602, problem.to_string()))?;
             let (reply, outcome) = oneshot::channel();
-            requests.send(Request::CancelTask(task, reply)).await?;
-            outcome.await?
-        };
-        cancel.await.map_err(|error: anyhow::Error| {
-            ErrorObjectOwned::owned(1, format!("{error:#}"), None::<()>)
-        })
-    })?;
+            let _ = requests.send(Request::Order(order, reply)).await;
+            let outcome = outcome.await.map_err(|_| error(ENDING, "the run is ending".into()))?;
+            outcome.map_err(|refusal| error(REFUSED, format!("{refusal:#}")))
+        })?;
+    }
     Ok(module.into())
 }
 
@@ -73,7 +73,7 @@ async fn answer(stream: UnixStream, methods: Methods) -> Result<()> {
     while let Some(line) = lines.next().await.transpose()? {
         let response = if is_task {
             let id = serde_json::from_str::<Value>(&line)?["id"].take();
-            json!({"jsonrpc": "2.0", "id": id, "error": {"code": 2, "message": "a task cannot do this to its own run"}}).to_string()
+            json!({"jsonrpc": "2.0", "id": id, "error": {"code": REFUSED, "message": "a task cannot do this to its own run"}}).to_string()
         } else {
             methods.raw_json_request(&line, 1).await?.0.to_string()
         };
@@ -82,21 +82,27 @@ async fn answer(stream: UnixStream, methods: Methods) -> Result<()> {
     Ok(())
 }
 
-pub async fn call(owner: &Owner, method: &str, params: Value) -> Result<Value> {
+/// Says whether the owner took the order. One that is ending, or has just ended, does not.
+pub async fn call(owner: &Owner, order: &Order) -> Result<bool> {
     let exchange = async {
-        let mut stream = UnixStream::connect(owner.socket()).await?;
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        stream.write_all(format!("{request}\n").as_bytes()).await?;
-        let line =
-            FramedRead::new(stream, LinesCodec::new_with_max_length(LONGEST_MESSAGE)).next().await;
-        anyhow::Ok(serde_json::from_str::<Value>(&line.context("it hung up")??)?)
+        let mut stream = UnixStream::connect(owner.socket()).await.ok()?;
+        let mut request = json!(order);
+        (request["jsonrpc"], request["id"]) = (json!("2.0"), json!(1));
+        stream.write_all(format!("{request}\n").as_bytes()).await.ok()?;
+        let line = FramedRead::new(stream, LinesCodec::new_with_max_length(LONGEST_MESSAGE))
+            .next()
+            .await?
+            .ok()?;
+        serde_json::from_str::<Value>(&line).ok()
     };
-    let response =
-        timeout(DEADLINE, exchange).await.unwrap_or_else(|_| Err(anyhow!("it did not answer")));
-    let mut response =
-        response.with_context(|| format!("cannot reach the run's process, {}", owner.pid))?;
+    let response = timeout(DEADLINE, exchange)
+        .await
+        .with_context(|| format!("the run's process, {}, does not answer", owner.pid))?;
+    let Some(response) = response.filter(|response| response["error"]["code"] != ENDING) else {
+        return Ok(false);
+    };
     if let Some(message) = response["error"]["message"].as_str() {
         bail!("{message}");
     }
-    Ok(response["result"].take())
+    Ok(true)
 }

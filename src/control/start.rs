@@ -1,26 +1,43 @@
 //! `run` and `resume`: which run is meant, where it starts from, and with what plan.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::launch::{Ended, Launch, Limits};
+use super::launch::{Ended, Launch, Limits, Opening};
 use super::{Project, preflight};
 use crate::config::{self, Config, Source};
-use crate::event::{Event, Oid, Origin, RunEvent, RunId, RunStatus, text};
+use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, TaskId, text};
+use crate::git::Repo;
 use crate::report::View;
 use crate::run::Journal;
-use crate::store::{Ownership, RunDir, Store};
+use crate::store::{Ownership, Remote, RunDir, Store};
 
 #[derive(Default)]
 pub struct RunOptions {
     pub plan_file: PathBuf,
     pub agents_file: Option<PathBuf>,
+    pub vars: Vec<(String, String)>,
     pub id: Option<RunId>,
     /// Starts a new run even if one could be continued.
     pub new: bool,
     pub base: Option<String>,
     pub include_dirty: bool,
+    pub sample: Option<usize>,
+    pub refresh: bool,
+    pub redo: Vec<TaskId>,
+    pub remote: Option<String>,
+    /// Pauses once the goal has been split.
+    pub only_plans: bool,
+}
+
+#[derive(Default)]
+pub struct ResumeOptions {
+    pub run: Option<RunId>,
+    pub retry: bool,
+    pub agents_file: Option<PathBuf>,
+    pub remote: Option<String>,
 }
 
 impl Project {
@@ -31,61 +48,87 @@ impl Project {
         limits: Limits,
         view: Box<dyn View>,
     ) -> Result<Ended> {
-        let config =
-            config::load(&options.plan_file, options.agents_file.as_deref(), self.repo.root())?;
-        let revision = options.base.as_deref().unwrap_or("HEAD");
-        let source = self.repo.resolve(revision).await?.with_context(|| match options.base {
-            Some(_) => format!("--base {revision} names no commit"),
-            None => "the repository has no commit to start from\nhint: git add -A && git commit -m 'First commit'".into(),
-        })?;
-        preflight::check(&self.repo, &config.plan, &config.agents).await?;
-
-        let (dir, note) = match &options.id {
-            Some(id) => (RunDir::new(&self.repo, id), None),
-            None => self.choose_run(&config, &source, options).await?,
+        let mut config = config::load(
+            &options.plan_file,
+            options.agents_file.as_deref(),
+            &options.vars,
+            &self.root,
+        )?;
+        config.plan.sample = options.sample;
+        let (repo, revision) =
+            (self.repo_for(&config.plan)?, options.base.as_deref().unwrap_or("HEAD"));
+        let source = match repo {
+            Some(repo) => Some(repo.resolve(revision).await?.with_context(|| match options.base {
+                Some(_) => format!("--base {revision} names no commit"),
+                None => "the repository has no commit to start from\nhint: git add -A && git commit -m 'First commit'".into(),
+            })?),
+            None => None,
         };
-        let is_known = super::started_at(&dir)?.is_some();
-        ensure!(
-            !options.new || !(is_known || self.repo.branch_tip(&dir.id.branch()).await?.is_some()),
-            "run {} exists already, so --new cannot start it\nhint: choose another --id, or leave --id out",
-            dir.id
-        );
-        let origin = if is_known {
-            None
-        } else {
-            Some(self.origin(&dir.id, source, revision, options).await?)
-        };
-        dir.claim().with_context(|| format!("cannot create {}", dir.path.display()))?;
-        let ownership = Ownership::take(&dir)?;
-        let journal = Journal::open(&self.repo, dir, view)?;
+        preflight::check_options(options, &config.plan)?;
+        preflight::check(repo, &config.plan, &config.agents).await?;
 
-        let origin = origin.filter(|_| journal.schedule().origin().is_none());
+        let (dir, note) = self.choose_run(&config, source.as_ref(), options).await?;
+        let (ownership, remote) = self.own(&dir, options.remote.as_deref()).await?;
+        let origin = self.origin(&dir, &config.plan, source, options).await;
+        let origin = origin.inspect_err(|_| dir.discard_if_unstarted())?;
+        let journal = Journal::open(&self.root, dir, view)?;
+
         let mut notes = Vec::from_iter(note);
-        if origin.is_none() && (options.base.is_some() || options.include_dirty) {
-            notes.push("this run keeps the base that it started from; --base and --include-dirty apply to a new run".into());
+        if origin.is_none() {
+            preflight::check_continuation(journal.schedule(), &config.plan, &options.redo)?;
+            let ignores_flag = options.base.is_some() || options.include_dirty;
+            notes.extend(ignores_flag.then(|| "this run keeps the base that it started from; --base and --include-dirty apply to a new run".into()));
         }
-        let sees_checkout = options.include_dirty || options.base.is_some();
-        let launch = Launch { repo: &self.repo, ownership, journal, config, limits, notes };
-        launch.go(origin, true, !sees_checkout).await
+        let opening = Opening {
+            hides_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
+            origin,
+            retry: true,
+            refresh: options.refresh,
+            redo: options.redo.clone(),
+            only_plans: options.only_plans,
+            notes,
+        };
+        Launch { repo, ownership, journal, config, limits, remote }.go(opening).await
     }
 
     /// Continues a run with the plan that it has stored.
     pub async fn resume(
         &self,
-        run: Option<&RunId>,
-        retry: bool,
-        agents_file: Option<&Path>,
+        options: &ResumeOptions,
         limits: Limits,
         view: Box<dyn View>,
     ) -> Result<Ended> {
-        let dir = self.find(run)?;
-        let ownership = Ownership::take(&dir)?;
-        let journal = Journal::open(&self.repo, dir, view)?;
-        let (config, notes) = self.stored_config(&journal, agents_file)?;
-        preflight::check(&self.repo, &config.plan, &config.agents).await?;
-        Launch { repo: &self.repo, ownership, journal, config, limits, notes }
-            .go(None, retry, false)
+        let dir = match options.run.as_ref().filter(|_| options.remote.is_some()) {
+            Some(id) => RunDir::new(&self.data_dir, id),
+            None => self.find(options.run.as_ref())?,
+        };
+        let (ownership, remote) = self.own(&dir, options.remote.as_deref()).await?;
+        self.find(Some(&dir.id)).inspect_err(|_| dir.discard_if_unstarted())?;
+        let journal = Journal::open(&self.root, dir, view)?;
+        let (config, notes) = self.stored_config(&journal, options.agents_file.as_deref())?;
+        let repo = self.repo_for(&config.plan)?;
+        preflight::check(repo, &config.plan, &config.agents).await?;
+        let opening = Opening { retry: options.retry, notes, ..Opening::default() };
+        Launch { repo, ownership, journal, config, limits, remote }.go(opening).await
+    }
+
+    /// `None` for a plan that works in a shared folder.
+    fn repo_for(&self, plan: &Plan) -> Result<Option<&Repo>> {
+        if plan.workspace.shared { Ok(None) } else { self.require_repo().map(Some) }
+    }
+
+    async fn own(
+        &self,
+        dir: &RunDir,
+        remote: Option<&str>,
+    ) -> Result<(Ownership, Option<Rc<Remote>>)> {
+        dir.claim().with_context(|| format!("cannot create {}", dir.path.display()))?;
+        let ownership = Ownership::take(dir)?;
+        let Some(name) = remote else { return Ok((ownership, None)) };
+        let remote = Remote::fetch(self.require_repo()?, name, dir)
             .await
+            .inspect_err(|_| dir.discard_if_unstarted())?;
+        Ok((ownership, Some(Rc::new(remote))))
     }
 
     fn stored_config(
@@ -101,24 +144,34 @@ impl Project {
                 journal.dir().id
             );
         };
-        let agents_file = given_agents.map(Path::to_owned).or(agents_file);
+        let mut agents_file = given_agents.map(Path::to_owned).or(agents_file);
+        let (is_gone, copy) = (
+            given_agents.is_none() && agents_file.as_ref().is_some_and(|file| !file.exists()),
+            journal.dir().agents_copy(),
+        );
+        if is_gone && !copy.exists() {
+            // The run has come from another machine.
+            agents_file = config::find_agents_file(&plan_file, &self.root);
+        }
         let source = match &agents_file {
-            Some(file) if given_agents.is_none() && !file.exists() => {
-                Some(Source::new(file, Source::read(&journal.dir().agents_copy())?.text))
+            Some(file) if is_gone && copy.exists() => {
+                Some(Source::new(file, Source::read(&copy)?.text))
             }
             file => file.as_deref().map(Source::read).transpose()?,
         };
         let agents = config::load_agents(source.as_ref())?;
 
         let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
+        let vars = Vec::from_iter(plan.vars.clone());
         if let Ok(current) = config::load(
             &plan_file,
             agents_file.as_deref().filter(|file| file.exists()),
-            self.repo.root(),
+            &vars,
+            &self.root,
         ) {
             // Raising it is how a run that has reached its budget goes on.
             plan.budget = current.plan.budget.clone();
-            if plan != current.plan {
+            if plan != (Plan { sample: plan.sample, ..current.plan }) {
                 let (file, id) =
                     (text::shell_word(&plan_file.to_string_lossy()), &journal.dir().id);
                 notes.push(format!("the plan file has changed, and `resume` keeps the old plan; to use the new: orchestrate run {file} --id {id}"));
@@ -127,75 +180,125 @@ impl Project {
         Ok((Config { plan, plan_file, agents }, notes))
     }
 
-    /// The plan's latest run if it is unfinished and set out from the same commit, else a new one.
+    /// Without `--id`: the plan's latest run if it has work left and set out from the same commit, else a new one.
     async fn choose_run(
         &self,
         config: &Config,
-        source: &Oid,
+        source: Option<&Oid>,
         options: &RunOptions,
     ) -> Result<(RunDir, Option<String>)> {
+        // Another machine must arrive at the same name.
+        let shared_name = source
+            .filter(|_| options.remote.is_some())
+            .map(|source| RunId::numbered(&config.plan.name, source.short()));
+        if let Some(id) = options.id.clone().or(shared_name) {
+            return Ok((RunDir::new(&self.data_dir, &id), None));
+        }
         let runs = self.started_runs();
         let latest =
             runs.iter().rev().find(|(_, dir)| ran_plan(dir, &config.plan_file).unwrap_or(false));
         if let Some((_, dir)) = latest.filter(|_| !options.new)
-            && let Some(Event::Run(RunEvent::RunStarted(origin))) = Store::read(dir)?
-                .map(|store| store.first())
-                .transpose()?
-                .flatten()
-                .map(|it| it.event)
-            && origin.source_commit == *source
-            && !matches!(super::status_of(dir)?.status, RunStatus::Done | RunStatus::Cancelled)
+            && stored_origin(dir)?
+                .is_some_and(|origin| origin.git.as_ref().map(|git| &git.source_commit) == source)
         {
-            let note = format!(
-                "continuing the unfinished run {} of this plan; --new would start over",
-                dir.id
-            );
-            return Ok((dir.clone(), Some(note)));
+            let status = super::status_of(dir)?;
+            let is_finished = matches!(status.status, RunStatus::Done | RunStatus::Cancelled)
+                && status.left_out == 0;
+            if !is_finished || options.refresh || !options.redo.is_empty() {
+                let note = format!(
+                    "continuing {}, the {} run of this plan; --new would start over",
+                    dir.id,
+                    if is_finished { "latest" } else { "unfinished" }
+                );
+                return Ok((dir.clone(), Some(note)));
+            }
         }
-        let branches = self.repo.refs("refs/heads/orchestrate").await?;
-        for number in 1.. {
-            let dir = RunDir::new(&self.repo, &RunId::numbered(&config.plan.name, number));
-            if !branches.contains(&format!("refs/heads/{}", dir.id.branch())) && dir.claim()? {
+        let branches = match &self.repo {
+            Ok(repo) => [
+                repo.refs("refs/heads/orchestrate").await?,
+                repo.refs("refs/heads/orchestrate-task").await?,
+            ]
+            .concat(),
+            Err(_) => Vec::new(),
+        };
+        for number in 1_usize.. {
+            let dir = RunDir::new(&self.data_dir, &RunId::numbered(&config.plan.name, number));
+            if !branches.iter().any(|branch| branch.split('/').nth(3) == Some(dir.id.as_str()))
+                && dir.claim()?
+            {
                 return Ok((dir, None));
             }
         }
         unreachable!("some number is free")
     }
 
+    /// `None` if the run has started already.
     async fn origin(
         &self,
-        run: &RunId,
-        source_commit: Oid,
-        revision: &str,
+        dir: &RunDir,
+        plan: &Plan,
+        source: Option<Oid>,
         options: &RunOptions,
-    ) -> Result<Origin> {
-        let branch = run.branch();
-        let base = match self.repo.branch_tip(&branch).await? {
-            Some(tip) => self.base_of_branch(run, &tip, &source_commit).await?,
-            None if options.include_dirty => self.repo.commit_uncommitted(&source_commit).await?,
-            None => source_commit.clone(),
+    ) -> Result<Option<Origin>> {
+        let (run, stored) = (&dir.id, stored_origin(dir)?);
+        let Some((repo, source_commit)) = self.repo_for(plan)?.zip(source) else {
+            ensure!(
+                !options.new || stored.is_none(),
+                "run {run} exists already, so --new cannot start it"
+            );
+            preflight::check_pointers(plan, &self.root, None).await?;
+            return Ok(stored.is_none().then(|| Origin { run: run.clone(), git: None }));
         };
-        let source_branch =
-            self.repo.branch_named(revision).await?.filter(|source| *source != branch);
-        Ok(Origin { run: run.clone(), branch, base, source_branch, source_commit })
+        let (branch, revision) = (run.branch(), options.base.as_deref().unwrap_or("HEAD"));
+        let tip = repo.branch_tip(&branch).await?;
+        ensure!(
+            !options.new || (stored.is_none() && tip.is_none()),
+            "run {run} exists already, so --new cannot start it\nhint: choose another --id, or leave --id out"
+        );
+        let base = match (stored.as_ref().and_then(|origin| origin.git.as_ref()), &tip) {
+            (Some(git), _) => git.base.clone(),
+            (None, Some(tip)) => base_of_branch(repo, run, tip, &source_commit).await?,
+            (None, None) if options.include_dirty => {
+                repo.commit_uncommitted(&source_commit).await?
+            }
+            (None, None) => source_commit.clone(),
+        };
+        let commits: Vec<_> = [base.clone()].into_iter().chain(tip).collect();
+        preflight::check_pointers(plan, &self.root, Some((repo, &commits))).await?;
+        let source_branch = repo.branch_named(revision).await?.filter(|source| *source != branch);
+        Ok(stored.is_none().then(|| Origin {
+            run: run.clone(),
+            git: Some(GitOrigin { branch, base, source_branch, source_commit }),
+        }))
     }
+}
 
-    /// For a branch whose store is gone, as in a new clone: its trailers show where the run began.
-    async fn base_of_branch(&self, run: &RunId, tip: &Oid, source: &Oid) -> Result<Oid> {
-        let history = self.repo.history(run, None, tip).await?;
-        match history.iter().position(|commit| commit.landing.is_some()) {
-            Some(first) if first > 0 => Ok(history[first - 1].commit.clone()),
-            None if tip == source => Ok(tip.clone()),
-            Some(_) => bail!(
-                "this shallow clone lacks the start of {}\nhint: git fetch --unshallow",
-                run.branch()
-            ),
-            None => bail!(
-                "the branch {} exists, and is not the work of a run\nhint: choose another --id",
-                run.branch()
-            ),
-        }
+/// For a branch whose store is gone, as in a new clone: its trailers show where the run began.
+async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Result<Oid> {
+    let history = repo.history(run, None).await?;
+    match history.iter().position(|commit| commit.landing.is_some()) {
+        Some(first) if first > 0 => Ok(history[first - 1].commit.clone()),
+        None if tip == source => Ok(tip.clone()),
+        Some(_) => bail!(
+            "this shallow clone lacks the start of {}\nhint: git fetch --unshallow",
+            run.branch()
+        ),
+        None => bail!(
+            "the branch {} exists, and is not the work of a run\nhint: choose another --id",
+            run.branch()
+        ),
     }
+}
+
+fn stored_origin(dir: &RunDir) -> Result<Option<Origin>> {
+    let first = Store::read(dir)?.map(|store| store.first()).transpose()?.flatten();
+    Ok(first.and_then(|record| {
+        if let Event::Run(RunEvent::RunStarted(origin)) = record.event {
+            Some(origin)
+        } else {
+            None
+        }
+    }))
 }
 
 fn ran_plan(dir: &RunDir, file: &Path) -> Result<bool> {

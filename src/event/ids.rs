@@ -49,6 +49,20 @@ impl RunId {
         format!("orchestrate/{self}")
     }
 
+    /// What the name of each task's own branch starts with.
+    pub fn task_branches(&self) -> String {
+        format!("orchestrate-task/{self}")
+    }
+
+    pub fn task_branch(&self, task: &TaskId) -> String {
+        format!("{}/{}", self.task_branches(), task.escaped())
+    }
+
+    /// The ref under which the run's record travels to a remote.
+    pub fn state_ref(&self) -> String {
+        format!("refs/orchestrate/_state/{self}")
+    }
+
     /// The prefix of every ref that holds this run's work.
     pub fn work_refs(&self) -> String {
         format!("refs/orchestrate/_work/{self}")
@@ -59,7 +73,7 @@ impl RunId {
     }
 
     /// An id such as `login-3`, for a plan with any name.
-    pub fn numbered(plan_name: &str, number: usize) -> Self {
+    pub fn numbered(plan_name: &str, number: impl fmt::Display) -> Self {
         let words = plan_name.split(|letter: char| !letter.is_alphanumeric());
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
         let stem: String = words.join("-").to_lowercase().chars().take(24).collect();
@@ -129,6 +143,11 @@ impl AgentName {
 impl Oid {
     pub fn new(hash: &str) -> Self {
         Self(hash.into())
+    }
+
+    /// A name for the commit's first parent.
+    pub fn parent(&self) -> Self {
+        Self(format!("{self}^").into())
     }
 
     pub fn short(&self) -> &str {

@@ -18,7 +18,10 @@ use serde::{Deserialize, Serialize};
 
 pub use ids::{AgentName, Oid, RunId, TaskId, digest};
 pub use outcome::{CheckResult, Failure, FailureKind, Receipt, Usage, Work};
-pub use plan::{Action, Budget, Changes, Check, Merge, Plan, Task, Workspace};
+pub use plan::{
+    Action, Budget, Changes, Check, Deliver, ForEach, ItemSource, Merge, Parent, Parts, Plan,
+    Prove, Reviewer, Task, Workspace,
+};
 pub use progress::{Progress, Stage};
 pub use reporter::{Answer, Question, Report, Reporter, Stop, StopSignal};
 pub use secrets::Secrets;
@@ -51,6 +54,15 @@ pub enum RunEvent {
     RunResumed {
         retry: bool,
     },
+    /// The stored items of every group are dropped, to be worked out again.
+    ItemsRefreshed,
+    SignalReceived {
+        name: String,
+    },
+    /// `on_finish` has succeeded, for a run that ended with `status`.
+    RunDelivered {
+        status: RunStatus,
+    },
     /// The plan as it now reads. It replaces any earlier one.
     PlanLoaded {
         plan: Arc<Plan>,
@@ -69,14 +81,16 @@ pub enum RunEvent {
     },
     /// A check of a merged commit, or of the tip.
     BranchChecked {
-        commit: Oid,
+        commit: Option<Oid>,
         #[serde(flatten)]
         result: CheckResult,
     },
+    /// Only marks the time, for a run with a time budget.
+    Heartbeat,
     FinalCheckStarted,
     FinalCheckAbandoned,
     FinalCheckFinished {
-        commit: Oid,
+        commit: Option<Oid>,
         checks: usize,
         failure: Option<Failure>,
     },
@@ -95,6 +109,52 @@ pub enum TaskEvent {
     /// The task has a seat. A `run` task has no agent.
     TaskStarted {
         agent: Option<AgentName>,
+        duty: Duty,
+    },
+    /// `spec` is the task's [`Task::parts_spec`].
+    TaskSplit {
+        spec: String,
+        parts: Arc<Parts>,
+    },
+    TaskWaiting {
+        r#for: Wait,
+    },
+    /// A person's yes to starting the task.
+    TaskApproved,
+    /// A person's answer to the question that blocked the task.
+    TaskAnswered {
+        answer: String,
+    },
+    /// The task must be done again: a person said so, or it failed a check that it once passed.
+    TaskReopened {
+        failure: Option<Failure>,
+    },
+    /// With `objection`, the work goes back to its author.
+    ReviewFinished {
+        reviewer: String,
+        objection: Option<Failure>,
+    },
+    RaceStarted,
+    RaceWon {
+        entrant: TaskId,
+    },
+    DeliveryStarted,
+    /// `on_task` has run.
+    DeliveryFinished {
+        failure: Option<Failure>,
+    },
+    /// In a shared folder, what changes from now on counts as the task's work.
+    WatchStarted {
+        since: Timestamp,
+    },
+    /// We saw the agent read one of the task's `read_first`.
+    PointerRead {
+        path: String,
+    },
+    /// A person is being asked.
+    PermissionAsked {
+        kind: String,
+        subject: String,
     },
     AttemptStarted {
         attempt: u32,
@@ -103,7 +163,7 @@ pub enum TaskEvent {
     TurnStarted {
         session: Option<String>,
         worktree: PathBuf,
-        base: Oid,
+        base: Option<Oid>,
     },
     PermissionDecided {
         kind: String,
@@ -146,10 +206,11 @@ pub enum TaskEvent {
         failure: Failure,
         conflicts: Vec<String>,
     },
-    /// The task's landed work broke `check`, which it must now pass too.
+    /// The task's work broke `check`, which it must now pass too.
     TaskBlamed {
         failure: Failure,
         check: Check,
+        has_landed: bool,
     },
     /// The task gave up its seat, through no fault of its own.
     TaskInterrupted {
@@ -178,10 +239,39 @@ pub enum TaskEvent {
     TaskCancelled,
 }
 
+/// What a task has taken a seat for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Duty {
+    #[default]
+    Work,
+    /// To work out the items of `for_each`.
+    List,
+    Plan,
+    Review,
+    /// To run its checks on the tip, with no agent.
+    Recheck,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    Approval,
+    Review,
+    Signal(String),
+}
+
 /// Where a run came from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub run: RunId,
+    /// Absent in a shared folder.
+    #[serde(flatten)]
+    pub git: Option<GitOrigin>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GitOrigin {
     pub branch: String,
     pub base: Oid,
     /// The branch that the run set out from, if any, and the commit that it named then.

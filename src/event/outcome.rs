@@ -35,6 +35,11 @@ pub struct Receipt {
     /// The checks that we ran and saw pass.
     pub verified: Vec<String>,
     pub claims: Vec<String>,
+    /// The command of `prove`, which we also saw fail without the fix.
+    pub proved_by: Option<String>,
+    pub approved_by: Option<String>,
+    /// Each of `read_first`, and whether we saw it read.
+    pub pointers: Vec<(String, bool)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +63,8 @@ pub enum FailureKind {
     /// The audit, `outputs`, `verify`, or the command of a `run` task.
     Check,
     Merge,
+    /// A reviewer or a person said no.
+    Review,
     /// The agent cannot work as configured, for example with the model that was asked for.
     Config,
     /// Any other error that the agent reported.
@@ -90,10 +97,18 @@ impl Failure {
         matches!(self.kind, FailureKind::Login | FailureKind::Quota | FailureKind::Overload)
     }
 
-    pub fn is_full_disk(&self) -> bool {
-        let signs = ["No space left on device", "Disk quota exceeded", "Out of diskspace"];
+    /// A full disk, or a git that was killed: no task's fault, and worth a resume.
+    pub fn is_machines_fault(&self) -> bool {
+        let signs = [
+            "No space left on device",
+            "Disk quota exceeded",
+            "Out of diskspace",
+            "` failed with signal",
+        ];
+        let has = |sign: &&str| self.message.contains(sign) || self.detail.contains(sign);
         self.kind == FailureKind::System
-            && signs.iter().any(|sign| self.message.contains(sign) || self.detail.contains(sign))
+            && !self.message.starts_with("the setup")
+            && signs.iter().any(has)
     }
 }
 
@@ -115,6 +130,26 @@ impl fmt::Display for Failure {
     }
 }
 
+impl Receipt {
+    /// What we saw for ourselves, then what the agent claims.
+    pub fn evidence(&self) -> Vec<String> {
+        let claims = self.claims.iter().map(|claim| format!("claim, not confirmed: {claim}"));
+        let passed = self.verified.iter().map(|command| format!("passed: {command}"));
+        let unchecked =
+            self.verified.is_empty().then(|| "unchecked: it has no `verify`".to_owned());
+        let proof = self
+            .proved_by
+            .iter()
+            .map(|command| format!("failed without the fix, as it must: {command}"));
+        let approval =
+            self.approved_by.iter().map(|reviewer| format!("approved in review by {reviewer}"));
+        let pointers = self.pointers.iter().map(|(path, seen)| {
+            format!("{}: {path}", if *seen { "seen read" } else { "not seen read" })
+        });
+        passed.chain(unchecked).chain(proof).chain(approval).chain(pointers).chain(claims).collect()
+    }
+}
+
 impl fmt::Display for Receipt {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         // The agent's lines are quoted, so none can pass for a heading, a trailer or our own words.
@@ -125,11 +160,7 @@ impl fmt::Display for Receipt {
         if self.more_files > 0 {
             files.push(format!("and {} more", self.more_files));
         }
-        let claims = self.claims.iter().map(|claim| format!("claim, not confirmed: {claim}"));
-        let passed = self.verified.iter().map(|command| format!("passed: {command}"));
-        let unchecked =
-            self.verified.is_empty().then(|| "unchecked: it has no `verify`".to_owned());
-        let verified = passed.chain(unchecked).chain(claims).collect();
+        let verified = self.evidence();
         for (heading, items) in
             [("Files", &files), ("Open questions", &self.open_questions), ("Verified", &verified)]
         {

@@ -1,9 +1,11 @@
 //! A plan as it is recorded: checked, with defaults applied and prompt files read.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{AgentName, TaskId, digest, text};
 
@@ -16,6 +18,13 @@ pub struct Plan {
     pub merge: Merge,
     pub workspace: Workspace,
     pub budget: Budget,
+    pub deliver: Deliver,
+    /// Kept for the tasks with `for_each`, which are filled in as their items become known.
+    pub vars: BTreeMap<String, String>,
+    /// The agents that split a goal. If empty, those of the task do.
+    pub planner: Vec<AgentName>,
+    /// With `--limit`: how many items of each group to run.
+    pub sample: Option<usize>,
     /// Permission rules that tighten those of `agents.toml`.
     pub deny: Vec<String>,
     pub ask: Vec<String>,
@@ -39,6 +48,74 @@ pub struct Task {
     pub retries: u32,
     pub timeout: Duration,
     pub idle_timeout: Duration,
+    pub review: Option<Reviewer>,
+    pub race: bool,
+    pub prove: Option<Prove>,
+    pub for_each: Option<ForEach>,
+    pub locks: Vec<String>,
+    pub approve: bool,
+    pub wait_for: Vec<String>,
+    /// For a planned task: the `writes` of its goal, which hold beside its own.
+    pub within: Option<Vec<String>>,
+    /// Absent for a task that stands in the plan itself.
+    pub parent: Option<Parent>,
+}
+
+/// The task that another one came from, and how.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Parent {
+    Group(TaskId),
+    Goal(TaskId),
+    Race(TaskId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reviewer {
+    User,
+    Agents(Vec<AgentName>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prove {
+    pub tests: Vec<String>,
+    pub run: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForEach {
+    pub source: ItemSource,
+    /// The field that identifies an item that is an object.
+    pub key: Option<String>,
+    pub allow_empty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ItemSource {
+    List(Vec<Value>),
+    Glob(Vec<String>),
+    Command(String),
+}
+
+/// What a task with `for_each` or `goal` turned out to consist of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Parts {
+    Items(Vec<Value>),
+    /// The planner's tasks, and the TOML in which it gave them.
+    Planned {
+        tasks: Vec<Task>,
+        toml: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Deliver {
+    pub per_task: bool,
+    pub on_task: Vec<String>,
+    pub on_finish: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +123,11 @@ pub struct Task {
 pub enum Action {
     Prompt(String),
     Run(String),
+    /// `verify` is the plan's default, which every part must pass beside its own.
+    Goal {
+        goal: String,
+        verify: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +152,8 @@ pub struct Workspace {
     pub setup: Vec<String>,
     pub setup_when: Vec<String>,
     pub submodules: bool,
+    /// Tasks run in the project's own folder, and git plays no part.
+    pub shared: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,27 +169,80 @@ pub struct Check {
     pub command: String,
     /// The task whose `verify` this is. Absent for the commands of `[merge]`.
     pub owner: Option<TaskId>,
+    /// It belongs to a command of the user's own, which nothing confines.
+    pub is_trusted: bool,
     pub timeout: Duration,
 }
 
 impl Action {
     pub fn text(&self) -> &str {
-        let (Self::Prompt(text) | Self::Run(text)) = self;
+        let (Self::Prompt(text) | Self::Run(text) | Self::Goal { goal: text, .. }) = self;
         text
     }
 }
 
 impl Task {
+    /// With every other key at its default.
+    pub fn new(id: TaskId, action: Action) -> Self {
+        Self {
+            id,
+            title: None,
+            changes: if matches!(action, Action::Run(_)) {
+                Changes::Optional
+            } else {
+                Changes::Required
+            },
+            action,
+            needs: Vec::new(),
+            agents: Vec::new(),
+            outputs: Vec::new(),
+            verify: Vec::new(),
+            writes: None,
+            protect: Vec::new(),
+            read_first: Vec::new(),
+            retries: 2,
+            timeout: Duration::from_secs(3600),
+            idle_timeout: Duration::from_secs(600),
+            review: None,
+            race: false,
+            prove: None,
+            for_each: None,
+            locks: Vec::new(),
+            approve: false,
+            wait_for: Vec::new(),
+            within: None,
+            parent: None,
+        }
+    }
+
     /// A hash of what decides the task's result.
     ///
-    /// The title, agents and limits are left out, so that changing them repeats no landed work.
+    /// Its title, agents, reviewer, limits and waits are left out, so that changing them repeats
+    /// no landed work.
     pub fn spec(&self) -> String {
-        let Self { action, needs, outputs, verify, changes, writes, protect, read_first, .. } =
-            self;
+        let Self {
+            action,
+            needs,
+            outputs,
+            verify,
+            changes,
+            writes,
+            protect,
+            read_first,
+            prove,
+            ..
+        } = self;
         let spec = serde_json::json!([
-            action, needs, outputs, verify, changes, writes, protect, read_first
+            action, needs, outputs, verify, changes, writes, protect, read_first, prove
         ]);
         digest(spec.to_string().as_bytes())
+    }
+
+    /// A hash of what decides its parts: they are stored for as long as this stays the same.
+    pub fn parts_spec(&self) -> String {
+        let source = self.for_each.as_ref().map(|for_each| &for_each.source);
+        let goal = self.is_goal().then(|| self.action.text());
+        digest(serde_json::json!([source, goal]).to_string().as_bytes())
     }
 
     /// One line that says what the task does: the subject of its commit.
@@ -117,23 +254,90 @@ impl Task {
         text::line(&format!("{}: {first_line}", self.id), 72)
     }
 
+    /// The id that agents, commands and refs see: each entrant of a race works as the task itself.
+    pub fn public_id(&self) -> &TaskId {
+        self.races_for().unwrap_or(&self.id)
+    }
+
+    pub fn races_for(&self) -> Option<&TaskId> {
+        match &self.parent {
+            Some(Parent::Race(task)) => Some(task),
+            _ => None,
+        }
+    }
+
+    pub fn group(&self) -> Option<&TaskId> {
+        match &self.parent {
+            Some(Parent::Group(task)) => Some(task),
+            _ => None,
+        }
+    }
+
     pub fn is_command(&self) -> bool {
         matches!(self.action, Action::Run(_))
     }
 
+    pub fn is_goal(&self) -> bool {
+        matches!(self.action, Action::Goal { .. })
+    }
+
+    pub fn verify_of_parts(&self) -> &[String] {
+        if let Action::Goal { verify, .. } = &self.action { verify } else { &[] }
+    }
+
+    /// Whether its work is done by other tasks, which it is split into.
+    pub fn has_parts(&self) -> bool {
+        self.for_each.is_some() || self.is_goal()
+    }
+
+    /// Whether it is a command that the user wrote, not a planner.
+    pub fn is_trusted(&self) -> bool {
+        self.is_command() && !self.is_planned()
+    }
+
+    pub fn is_planned(&self) -> bool {
+        matches!(self.parent, Some(Parent::Goal(_)))
+    }
+
+    /// Its `verify`, and the run of `prove` that must pass.
+    pub fn check_commands(&self) -> impl Iterator<Item = &String> {
+        let proof =
+            self.prove.iter().map(|prove| &prove.run).filter(|run| !self.verify.contains(run));
+        self.verify.iter().chain(proof)
+    }
+
     pub fn checks(&self) -> impl Iterator<Item = Check> {
-        self.verify.iter().map(|command| Check {
+        self.check_commands().map(|command| Check {
             command: command.clone(),
-            owner: Some(self.id.clone()),
+            owner: Some(self.public_id().clone()),
+            is_trusted: self.is_trusted(),
             timeout: self.timeout,
         })
+    }
+
+    /// Its authors and its reviewers.
+    pub fn all_agents(&self) -> impl Iterator<Item = &AgentName> {
+        self.agents.iter().chain(self.reviewers())
+    }
+
+    pub fn reviewers(&self) -> &[AgentName] {
+        match &self.review {
+            Some(Reviewer::Agents(agents)) => agents,
+            _ => &[],
+        }
     }
 }
 
 impl Plan {
     /// Whether nothing that we run can tell if `task` did its job.
     pub fn leaves_unchecked(&self, task: &Task) -> bool {
-        let merge_checks = self.merge.verify.iter().chain(&self.merge.r#final).flatten().count();
-        !task.is_command() && task.verify.is_empty() && merge_checks == 0
+        let merge_checks = self.merge.verify.iter().chain(&self.merge.r#final).flatten();
+        matches!(task.action, Action::Prompt(_))
+            && task.check_commands().chain(merge_checks).next().is_none()
+    }
+
+    /// The agents that may split the goal of `task`.
+    pub fn planners_of<'a>(&'a self, task: &'a Task) -> &'a [AgentName] {
+        if self.planner.is_empty() { &task.agents } else { &self.planner }
     }
 }

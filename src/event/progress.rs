@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Check, Failure, Oid, Receipt, Task, TaskEvent, Usage, Work};
+use super::{AgentName, Check, Duty, Failure, Oid, Receipt, Task, TaskEvent, Usage, Work};
 
 /// How often work may go back to its author only because others landed first.
 const MOST_REPAIRS: u32 = 5;
+/// How often an agent's review may send work back.
+const MOST_OBJECTIONS: u32 = 3;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
@@ -38,6 +40,17 @@ pub struct Progress {
     pub receipt: Option<Arc<Receipt>>,
     /// The commits that it has on the branch, oldest first.
     pub commits: Vec<Oid>,
+    pub has_landed: bool,
+    /// Whether `work` has passed its checks, and whether a reviewer has approved it.
+    pub is_checked: bool,
+    pub is_approved: bool,
+    /// The questions that blocked it, each with a person's answer once there is one.
+    pub questions: Vec<(String, Option<String>)>,
+    pub pointers_read: Vec<String>,
+    pub watched_since: Option<jiff::Timestamp>,
+    /// Its place in a race, and the number of entrants, who take turns at the numbers of refs.
+    pub lane: Option<(u32, u32)>,
+    objections: u32,
     retries_used: u32,
     repairs_used: u32,
 }
@@ -66,14 +79,38 @@ pub struct Session {
 impl Progress {
     pub fn apply(&mut self, event: &TaskEvent) {
         match event {
-            TaskEvent::TaskStarted { agent } => self.agent.clone_from(agent),
+            TaskEvent::TaskStarted { agent, duty: Duty::Work | Duty::Plan } => {
+                self.agent.clone_from(agent)
+            }
+            TaskEvent::WatchStarted { since } => self.watched_since = Some(*since),
+            TaskEvent::PointerRead { path } => self.pointers_read.push(path.clone()),
+            TaskEvent::TaskBlocked { question } => self.questions.push((question.clone(), None)),
+            TaskEvent::TaskAnswered { answer } => {
+                self.stage = Stage::NewAttempt;
+                if let Some((_, open)) = self.questions.last_mut() {
+                    *open = Some(answer.clone());
+                }
+            }
+            TaskEvent::ReviewFinished { reviewer, objection: None } => {
+                self.is_approved = true;
+                if let Some(receipt) = &mut self.receipt {
+                    Arc::make_mut(receipt).approved_by = Some(reviewer.clone());
+                }
+            }
+            TaskEvent::ReviewFinished { objection: Some(objection), .. } => {
+                self.objections += 1;
+                self.repairs_used = 0;
+                self.ask_to_mend(objection, Stage::NewAttempt);
+            }
+            TaskEvent::TaskReopened { failure } => self.finding.clone_from(failure),
             TaskEvent::AttemptStarted { attempt } => {
                 self.attempts = *attempt;
                 self.stage = Stage::Turn;
             }
             TaskEvent::TurnStarted { session, worktree, base } => {
                 self.stage = Stage::Turn;
-                self.unsaved = Some((worktree.clone(), base.clone()));
+                self.is_approved = false;
+                self.unsaved = base.clone().map(|base| (worktree.clone(), base));
                 if self.restorable_session() != session.as_deref() {
                     let session = self.agent.clone().zip(session.clone());
                     self.session = session.map(|(agent, id)| Session { agent, id, cost_usd: 0.0 });
@@ -109,7 +146,13 @@ impl Progress {
             TaskEvent::FindingRaised { failure } if self.is_repairing() => self.repair(failure),
             TaskEvent::FindingRaised { failure } => self.retry(failure),
             TaskEvent::TaskChecked { receipt } => {
-                self.receipt = Some(receipt.clone());
+                let approved_by = self
+                    .receipt
+                    .as_ref()
+                    .filter(|_| self.is_approved)
+                    .and_then(|it| it.approved_by.clone());
+                self.receipt = Some(Arc::new(Receipt { approved_by, ..(**receipt).clone() }));
+                self.is_checked = true;
                 self.finding = None;
                 self.conflicted_merge = None;
             }
@@ -117,21 +160,27 @@ impl Progress {
                 self.conflicts.clone_from(conflicts);
                 self.repair(failure);
             }
-            TaskEvent::TaskBlamed { failure, check } => {
+            TaskEvent::TaskBlamed { failure, check, has_landed } => {
                 if !self.owed.contains(check) {
                     self.owed.push(check.clone());
                 }
-                self.start_over();
+                if *has_landed {
+                    self.start_over();
+                }
+                self.repairs_used = 0;
                 self.retry(failure);
             }
-            // An outage that was first taken for a normal end of the turn.
+            // The turn seemed to end normally, but an outage or a full disk kept it from working.
             TaskEvent::TaskInterrupted { failure: Some(failure) }
-                if failure.is_outage() && self.stage == Stage::Checks =>
+                if (failure.is_outage() || failure.message.contains("No space left"))
+                    && self.stage == Stage::Checks =>
             {
                 self.stage = Stage::Turn;
             }
             TaskEvent::TaskLanded { commit, .. } => {
                 self.commits.extend(commit.clone());
+                self.has_landed = true;
+                self.watched_since = None;
                 self.finding = None;
                 self.unsaved = None;
                 self.owed.clear();
@@ -149,7 +198,19 @@ impl Progress {
     }
 
     pub fn may_retry(&self, task: &Task) -> bool {
-        self.retries_used < task.retries
+        // However few retries its parts get, a planner's mistakes go back to it.
+        self.retries_used < if task.is_goal() { task.retries.max(2) } else { task.retries }
+    }
+
+    pub fn may_hear_objection(&self) -> bool {
+        self.objections < MOST_OBJECTIONS
+    }
+
+    /// The number in the ref of the current attempt.
+    pub fn ref_number(&self) -> u32 {
+        self.lane.map_or(self.attempts, |(lane, lanes)| {
+            self.attempts.saturating_sub(1) * lanes + lane + 1
+        })
     }
 
     pub fn may_repair(&self) -> bool {
@@ -161,6 +222,11 @@ impl Progress {
         self.repairs_used > 0
     }
 
+    /// Repairs that run side by side can break each other for ever, so one of a task's is made alone.
+    pub fn repairs_alone(&self) -> bool {
+        self.repairs_used == 3
+    }
+
     /// The session to restore, if it belongs to the agent that has the task now.
     pub fn restorable_session(&self) -> Option<&str> {
         let session = self.session.as_ref()?;
@@ -170,6 +236,8 @@ impl Progress {
     /// Grants a full set of attempts again.
     pub fn refresh(&mut self) {
         self.stage = Stage::NewAttempt;
+        self.is_checked = false;
+        self.objections = 0;
         self.retries_used = 0;
         self.repairs_used = 0;
     }
@@ -177,6 +245,7 @@ impl Progress {
     /// Sets aside the work so far, which stays at its ref: the next attempt starts from the tip.
     pub fn start_over(&mut self) {
         self.work = None;
+        self.is_checked = false;
         self.conflicts.clear();
         self.conflicted_merge = None;
         self.repairs_used = 0;
@@ -189,14 +258,18 @@ impl Progress {
     }
 
     fn retry(&mut self, failure: &Failure) {
-        self.stage = Stage::NewAttempt;
         self.retries_used += 1;
-        self.finding = Some(failure.clone());
+        self.ask_to_mend(failure, Stage::NewAttempt);
     }
 
     fn repair(&mut self, failure: &Failure) {
-        self.stage = Stage::Repair;
         self.repairs_used += 1;
+        self.ask_to_mend(failure, Stage::Repair);
+    }
+
+    fn ask_to_mend(&mut self, failure: &Failure, stage: Stage) {
+        self.stage = stage;
+        self.is_checked = false;
         self.finding = Some(failure.clone());
     }
 }

@@ -13,7 +13,7 @@ pub enum Report {
     Activity(TaskId, String),
 }
 
-/// A permission request that only a person can decide.
+/// Something that only a person can decide.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub task: TaskId,
@@ -21,10 +21,11 @@ pub struct Question {
     pub subject: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Allow,
-    Deny,
+    /// With the person's reason, which may be empty.
+    Deny(String),
     NobodyAttached,
 }
 

@@ -7,14 +7,25 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// `text` without anything that could move the cursor, restyle a terminal or reorder a line.
 pub fn printable(text: &str) -> String {
-    let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     // Line by line, so that an unfinished escape sequence hides no more than its own line.
-    text.split_inclusive('\n')
-        .flat_map(|line| anstream::adapter::strip_str(line).flat_map(str::chars))
-        .filter(|&letter| {
-            matches!(letter, '\n' | '\t') || !(letter.is_control() || reorders(letter))
+    let letters = text
+        .split_inclusive('\n')
+        .flat_map(|line| anstream::adapter::strip_str(line).flat_map(str::chars));
+    letters.filter(|&letter| is_harmless(letter)).collect()
+}
+
+/// Like [`printable`], but with each such character written as an escape, so that nothing is hidden.
+pub fn spelled_out(text: &str) -> String {
+    text.chars()
+        .map(|letter| {
+            if is_harmless(letter) { letter.to_string() } else { letter.escape_debug().to_string() }
         })
         .collect()
+}
+
+fn is_harmless(letter: char) -> bool {
+    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    matches!(letter, '\n' | '\t') || !(letter.is_control() || reorders)
 }
 
 /// `text` as one printable line of at most `columns`.

@@ -25,14 +25,23 @@ pub struct Landing {
 
 impl Landing {
     pub fn trailers(&self, run: &RunId) -> String {
-        let Self { task, spec } = self;
+        let (id, spec) = (self.task.as_str(), &self.spec);
+        // An item can hold a newline, and a trailer cannot.
+        let task = if id.contains(char::is_control) || id.starts_with('"') {
+            serde_json::json!(id).to_string()
+        } else {
+            id.into()
+        };
         format!("Orchestrate-Task: {task}\nOrchestrate-Run: {run}\nOrchestrate-Spec: {spec}\n")
     }
 
     fn parse(message: &str, run: &RunId) -> Option<Self> {
         let trailer = |key| message.lines().rev().find_map(|line| line.strip_prefix(key));
         let (task, spec) = (trailer("Orchestrate-Task: ")?, trailer("Orchestrate-Spec: ")?);
-        let landing = Self { task: TaskId::new(task), spec: spec.to_owned() };
+        let landing = Self {
+            task: TaskId::new(&serde_json::from_str(task).unwrap_or(task.to_owned())),
+            spec: spec.to_owned(),
+        };
         (trailer("Orchestrate-Run: ")? == run.as_str()).then_some(landing)
     }
 }
@@ -42,27 +51,25 @@ impl Repo {
         self.resolve(&format!("refs/heads/{branch}")).await
     }
 
-    pub async fn tip(&self, run: &RunId) -> Result<Oid> {
-        let branch = run.branch();
-        self.branch_tip(&branch)
+    pub async fn tip(&self, branch: &str) -> Result<Oid> {
+        self.branch_tip(branch)
             .await?
             .with_context(|| format!("the branch {branch} has been deleted"))
     }
 
-    /// Moves the run's branch if it is still at `from`, or creates it if `from` is `None`.
-    pub async fn advance(&self, run: &RunId, from: Option<&Oid>, to: &Oid) -> Result<bool> {
-        let (name, expected) =
-            (format!("refs/heads/{}", run.branch()), from.map_or("", Oid::as_str));
+    /// Moves a branch if it is still at `from`, or creates it if `from` is `None`.
+    pub async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool> {
+        let (name, expected) = (format!("refs/heads/{branch}"), from.map_or("", Oid::as_str));
         let update = self.git(["update-ref", "-m", "orchestrate", &name, to.as_str(), expected]);
         match update.bytes().await {
-            Err(_) if self.branch_tip(&run.branch()).await?.as_ref() != from => Ok(false),
+            Err(_) if self.branch_tip(branch).await?.as_ref() != from => Ok(false),
             result => result.map(|_| true),
         }
     }
 
-    /// The worktree in which someone has the run's branch checked out, or is rebasing it.
-    pub async fn holder(&self, run: &RunId) -> Result<Option<PathBuf>> {
-        let name = format!("refs/heads/{}", run.branch());
+    /// The worktree in which someone has a branch checked out, or is rebasing it.
+    pub async fn holder(&self, branch: &str) -> Result<Option<PathBuf>> {
+        let name = format!("refs/heads/{branch}");
         let _registry = self.lock_worktrees().await?;
         let path = self.git(["for-each-ref", "--format=%(worktreepath)", &name]).text().await?;
         if !path.is_empty() && Path::new(&path).exists() {
@@ -80,27 +87,34 @@ impl Repo {
         Ok(linked.map(|entry| entry.path()).chain([self.common_dir().into()]).find(is_rebasing))
     }
 
-    /// The first-parent history from `tip` back to `base`, or as far as it goes. Oldest first.
-    pub async fn history(
-        &self,
-        run: &RunId,
-        base: Option<&Oid>,
-        tip: &Oid,
-    ) -> Result<Vec<BranchCommit>> {
+    /// The first-parent history of the run's branches, back to `base` or as far as it goes. Oldest first.
+    pub async fn history(&self, run: &RunId, base: Option<&Oid>) -> Result<Vec<BranchCommit>> {
         let git = self.git([
             "log",
             "--first-parent",
+            "--topo-order",
             "--reverse",
             "--no-show-signature",
             "--encoding=UTF-8",
         ]);
-        let git = git.args(["-z", "--format=%H %(trailers:only,unfold)", tip.as_str()]);
+        let branches = [
+            format!("refs/heads/{}", run.branch()),
+            format!("--branches={}/*", run.task_branches()),
+        ];
+        let git = git.args(["-z", "--format=%H %(trailers:only,unfold)"]).args(branches);
         let log = git.args(base.map(|base| format!("^{base}"))).args(["--"]).bytes().await?;
         let parse = |entry: String| {
             let (hash, trailers) = entry.split_once(' ')?;
             Some(BranchCommit { commit: Oid::new(hash), landing: Landing::parse(trailers, run) })
         };
         Ok(nul_separated(&log).map(lossy).filter_map(parse).collect())
+    }
+
+    pub async fn delete_branch(&self, branch: &str, at: &Oid) -> Result<()> {
+        self.git(["update-ref", "-d", &format!("refs/heads/{branch}"), at.as_str()])
+            .bytes()
+            .await
+            .map(drop)
     }
 
     pub async fn set_ref(&self, name: &str, commit: &Oid) -> Result<()> {
@@ -114,7 +128,8 @@ impl Repo {
     }
 
     pub async fn delete_work_refs(&self, run: &RunId) -> Result<()> {
-        let names = self.refs(&run.work_refs()).await?;
+        let names =
+            [self.refs(&run.work_refs()).await?, self.refs(&run.state_ref()).await?].concat();
         let script: String = names.iter().map(|name| format!("delete {name}\n")).collect();
         self.git(["update-ref", "--stdin"]).input(script).bytes().await.map(drop)
     }
@@ -125,9 +140,13 @@ impl Repo {
             fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
         };
         let work_refs = entries(self.common_dir().join(run.work_refs())).flat_map(entries);
+        let work_refs = work_refs
+            .chain(entries(self.common_dir().join("refs/heads").join(run.task_branches())));
+        let state_lock = self.common_dir().join(format!("{}.lock", run.state_ref()));
         let branch_lock = self.common_dir().join(format!("refs/heads/{}.lock", run.branch()));
-        for lock in
-            work_refs.filter(|path| path.extension() == Some("lock".as_ref())).chain([branch_lock])
+        for lock in work_refs
+            .filter(|path| path.extension() == Some("lock".as_ref()))
+            .chain([branch_lock, state_lock])
         {
             let _ = fs::remove_file(lock);
         }

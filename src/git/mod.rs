@@ -6,7 +6,9 @@
 mod branch;
 mod checkout;
 mod command;
+mod diff;
 mod objects;
+mod remote;
 mod worktree;
 
 use std::ffi::OsString;
@@ -45,15 +47,15 @@ impl Repo {
             anyhow::Ok(PathBuf::from(OsString::from_vec(path)).canonicalize()?)
         };
         let (version, root, git_dir, common_dir) = tokio::join!(
-            Git::new(start).args(["--version"]).text(),
+            version(start),
             locate("--show-toplevel"),
             locate("--git-dir"),
             locate("--git-common-dir"),
         );
-        check_version(&version.context("cannot run git\nhint: install git 2.38 or later")?)?;
+        version?;
         let root = match root {
             Err(error) if error.to_string().contains("not a git repository") => bail!(
-                "{} is not in a git repository\nhint: change to your project, or start one with `git init`",
+                "{} is not in a git repository\nhint: change to your project, start one with `git init`, or set [workspace] mode = \"shared\"",
                 start.display()
             ),
             root => root?,
@@ -93,14 +95,20 @@ impl Repo {
     }
 }
 
-fn check_version(banner: &str) -> Result<()> {
-    let version = banner.strip_prefix("git version ").unwrap_or(banner);
+/// Git's version, if it is new enough.
+pub async fn version(cwd: &Path) -> Result<String> {
+    let banner = Git::new(cwd)
+        .args(["--version"])
+        .text()
+        .await
+        .context("cannot run git, of which we need 2.38 or later")?;
+    let version = banner.strip_prefix("git version ").unwrap_or(&banner);
     let mut numbers = version.split('.').map_while(|part| part.parse::<u32>().ok());
     ensure!(
         numbers.next().zip(numbers.next()).is_some_and(|found| found >= OLDEST_GIT),
         "git {version} is too old\nhint: install git 2.38 or later"
     );
-    Ok(())
+    Ok(format!("version {version}"))
 }
 
 /// The items of git's `-z` output.

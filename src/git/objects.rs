@@ -1,9 +1,9 @@
-//! Commits, trees, diffs and merges, with no worktree involved.
+//! Commits, trees and merges, with no worktree involved.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::{Repo, lossy, nul_separated};
-use crate::event::{Oid, Work};
+use crate::event::{Oid, Work, text};
 
 pub struct Merged {
     /// Holds conflict markers if there are `conflicts`.
@@ -46,29 +46,10 @@ impl Repo {
         Ok(ancestor == of || git.text_if_any().await?.is_some())
     }
 
-    /// The paths that differ. A rename counts as both of its paths.
-    pub async fn changed_files(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
-        self.diff_names(from, to, &[]).await
-    }
-
-    /// The files that have more conflict markers in `to` than in `from`.
-    pub async fn files_with_new_markers(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
-        let count = async |commit: &Oid, path: &str| {
-            let blob = self
-                .git(["cat-file", "blob", &format!("{commit}:{path}")])
-                .allowing(&[128])
-                .await?;
-            let is_marker =
-                |line: &&[u8]| line.starts_with(b"<<<<<<<") || line.starts_with(b">>>>>>>");
-            anyhow::Ok(blob.stdout.split(|&byte| byte == b'\n').filter(is_marker).count())
-        };
-        let mut marked = Vec::new();
-        for path in self.diff_names(from, to, &["-G^(<{7,}|>{7,}) [^<>]"]).await? {
-            if count(to, &path).await? > count(from, &path).await? {
-                marked.push(path);
-            }
-        }
-        Ok(marked)
+    pub async fn files_in(&self, commit: &Oid) -> Result<Vec<String>> {
+        let listing =
+            self.git(["ls-tree", "-r", "-z", "--name-only", commit.as_str()]).bytes().await?;
+        Ok(nul_separated(&listing).map(lossy).collect())
     }
 
     /// Those of `paths` that `commit` does not hold.
@@ -94,25 +75,49 @@ impl Repo {
             self.commit(&Oid::new(&format!("{commit}^{{tree}}")), &[&work.base], "merge side").await
         };
         let (ours, theirs) = tokio::try_join!(child(onto), child(&work.commit))?;
+        self.merge_commits(&ours, &theirs).await
+    }
+
+    /// A commit that holds all of `branches`: the tip of one of them, or else a new merge.
+    pub async fn join(&self, branches: &[String]) -> Result<Oid> {
+        let mut joined: Option<Oid> = None;
+        for branch in branches {
+            let tip = self.tip(branch).await?;
+            joined = Some(match joined {
+                Some(so_far) if self.is_ancestor(&tip, &so_far).await? => so_far,
+                Some(so_far) if !self.is_ancestor(&so_far, &tip).await? => {
+                    let Merged { tree, conflicts } = self.merge_commits(&so_far, &tip).await?;
+                    let files = text::list(&conflicts, 10);
+                    ensure!(
+                        conflicts.is_empty(),
+                        "the branches that it needs conflict in {files}; make one of those tasks need the other"
+                    );
+                    self.commit(&tree, &[&so_far, &tip], &format!("Merge {branch}\n")).await?
+                }
+                _ => tip,
+            });
+        }
+        joined.context("there is no branch to start from")
+    }
+
+    async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
         let git = self.git(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
         let output = git.args([ours.as_str(), theirs.as_str()]).supervised().allowing(&[1]).await?;
         let mut items = nul_separated(&output.stdout).map(lossy);
-        let tree = items
-            .next()
-            .ok_or_else(|| anyhow::anyhow!("cannot merge: {}", lossy(&output.stderr)))?;
+        let tree = Oid::new(
+            &items.next().with_context(|| format!("cannot merge: {}", lossy(&output.stderr)))?,
+        );
         let mut conflicts: Vec<_> = items.collect();
         if conflicts.is_empty() && !output.status.success() {
             // Some conflicts, such as a folder that was split, belong to no one file.
-            conflicts = self.changed_files(&work.base, &work.commit).await?;
+            conflicts = self.changed_files(ours, theirs).await?;
         }
-        Ok(Merged { tree: Oid::new(&tree), conflicts })
+        Ok(Merged { tree, conflicts })
     }
 
-    async fn diff_names(&self, from: &Oid, to: &Oid, filter: &[&str]) -> Result<Vec<String>> {
-        let git =
-            self.git(["diff-tree", "-r", "-z", "--name-only", "--no-renames", "--no-textconv"]);
-        let git =
-            git.args(["--ignore-submodules=none"]).args(filter).args([from.as_str(), to.as_str()]);
-        Ok(nul_separated(&git.bytes().await?).map(lossy).collect())
+    /// A tree that holds one file.
+    pub async fn tree_with(&self, name: &str, contents: Vec<u8>) -> Result<Oid> {
+        let blob = self.git(["hash-object", "-w", "--stdin"]).input(contents).oid().await?;
+        self.git(["mktree"]).input(format!("100644 blob {blob}\t{name}\n")).oid().await
     }
 }

@@ -3,6 +3,7 @@
 //! We keep an index of our own beside it and name its git directory outright, so a snapshot holds
 //! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::checkout::pathspecs;
+use super::diff::raw_changes;
 use super::{Git, Repo, lossy, nul_separated};
 use crate::event::{Oid, digest, text};
 
@@ -32,6 +34,7 @@ pub struct Worktree {
     repo: Repo,
     path: PathBuf,
     git_dir: PathBuf,
+    may_renormalize: Cell<bool>,
 }
 
 impl Worktree {
@@ -55,13 +58,24 @@ impl Worktree {
     pub fn at(repo: &Repo, path: &Path) -> Self {
         let git_dir =
             repo.common_dir().join("worktrees").join(path.file_name().unwrap_or_default());
-        Self { repo: repo.clone(), path: path.into(), git_dir }
+        Self { repo: repo.clone(), path: path.into(), git_dir, may_renormalize: Cell::new(true) }
     }
 
     /// The worktrees that were made in `parent`, whole or not.
     pub fn all_in(repo: &Repo, parent: &Path) -> Vec<Self> {
-        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-        let mut paths: Vec<_> = entries.map(|entry| entry.path().with_extension("")).collect();
+        let entries = |folder: &Path| {
+            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        // One whose folder was deleted is known only by its registration.
+        let registered = entries(&repo.common_dir().join("worktrees")).filter_map(|git_dir| {
+            let path = Path::new(fs::read_to_string(git_dir.join("gitdir")).ok()?.trim_end())
+                .parent()?
+                .to_owned();
+            (path.parent()?.file_name() == parent.file_name())
+                .then(|| Some(parent.join(path.file_name()?)))?
+        });
+        let mut paths: Vec<_> =
+            entries(parent).map(|path| path.with_extension("")).chain(registered).collect();
         paths.retain(|path| {
             path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"seat-"))
         });
@@ -114,8 +128,8 @@ impl Worktree {
         self.git(["update-ref", "--no-deref", "HEAD", commit.as_str()]).bytes().await.map(drop)
     }
 
-    /// Stores the files as a tree.
-    pub async fn snapshot(&self) -> Result<Oid> {
+    /// Stores the files, which started as those of `base`, as a tree.
+    pub async fn snapshot(&self, base: &Oid) -> Result<Oid> {
         loop {
             let added = self.git(["add", "--all"]).allowing(&[]).await;
             let complaint =
@@ -129,23 +143,66 @@ impl Worktree {
                 || !self.flatten_repositories().await?
             {
                 added?;
+                self.unstage_untouched(base).await?;
                 return self.git(["write-tree"]).oid().await;
             }
         }
     }
 
+    /// A file that was committed before its line-ending rule reads as changed though nobody touched it.
+    async fn unstage_untouched(&self, base: &Oid) -> Result<()> {
+        if !self.may_renormalize.get() && !self.path.join(".gitattributes").exists() {
+            return Ok(());
+        }
+        let staged = self.git([
+            "diff-index",
+            "--cached",
+            "-z",
+            "--raw",
+            "--no-renames",
+            "--diff-filter=M",
+            base.as_str(),
+        ]);
+        let mut changes = raw_changes(staged).await?;
+        changes.retain(|change| {
+            change.old_mode == change.new_mode && change.old_mode.starts_with("100")
+        });
+        for some in changes.chunks(200) {
+            let hashes = self
+                .git(["hash-object", "--no-filters", "--"])
+                .args(some.iter().map(|change| &change.path))
+                .text()
+                .await?;
+            for (change, _) in some
+                .iter()
+                .zip(hashes.lines())
+                .filter(|(change, on_disk)| change.old_blob == *on_disk)
+            {
+                self.git(["update-index", "--cacheinfo", &change.old_mode, &change.old_blob])
+                    .args([&change.path])
+                    .bytes()
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Like [`Self::snapshot`], for a worktree whose owner died: only its files are trusted.
-    pub async fn salvage(mut self, started_from: &Oid) -> Result<Oid> {
+    pub async fn salvage(&mut self, started_from: &Oid) -> Result<Oid> {
         self.git_dir = self.repo.common_dir().into();
         remove(&self.beside("index"))?;
         remove(&self.beside("index.lock"))?;
         self.git(["read-tree", started_from.as_str()]).bytes().await?;
-        self.snapshot().await
+        self.snapshot(started_from).await
     }
 
     /// Fails if a checkout of `commit` does not read back the same, as when a filter is broken.
     pub async fn ensure_faithful(&self, commit: &Oid) -> Result<()> {
-        let changed = self.repo.changed_files(commit, &self.snapshot().await?).await?;
+        let differences =
+            async || self.repo.changed_files(commit, &self.snapshot(commit).await?).await;
+        self.may_renormalize.set(false);
+        self.may_renormalize.set(!differences().await?.is_empty());
+        let changed = if self.may_renormalize.get() { differences().await? } else { Vec::new() };
         ensure!(
             changed.is_empty(),
             "a new worktree differs from its commit in {}\nhint: check the repository's filters and \
@@ -206,6 +263,12 @@ impl Worktree {
             (has_files && !folder.join(".git").exists()).then(|| link.display().to_string())
         }));
         Ok(changed)
+    }
+
+    /// Moves the files to where no clean-up looks, and says where.
+    pub fn set_aside(self) -> io::Result<PathBuf> {
+        let kept = self.path.with_file_name(format!("kept-{:08x}", fastrand::u32(..)));
+        fs::rename(&self.path, &kept).map(|()| kept)
     }
 
     pub async fn remove(self) -> Result<()> {

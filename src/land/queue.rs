@@ -1,15 +1,10 @@
 //! Lands a batch: one check for all of it, and bisection when that is red.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use super::{Candidate, Lander, Red, distinct, pause_for};
-use crate::event::{Event, Failure, FailureKind, Oid, Stop, TaskEvent, text};
-use crate::git::Landing;
+use super::{Candidate, Lander, Line, Red, distinct};
+use crate::event::{Event, Failure, FailureKind, Oid, text};
 use crate::process::Setback;
-
-/// Git gives no sign when a branch is released, so we look again this often.
-const RELEASE_POLL: Duration = Duration::from_millis(300);
 
 type Group<'a> = Vec<&'a Candidate>;
 
@@ -20,19 +15,21 @@ struct Stack<'a> {
 }
 
 impl Lander {
-    /// Settles every task of `batch`, and gives the last events to record.
-    pub async fn land(&mut self, batch: &[Candidate]) -> Vec<Event> {
+    /// On a setback, also gives the tasks that are not settled.
+    pub(super) async fn land_together<'a>(
+        &mut self,
+        batch: &'a [Candidate],
+    ) -> Result<(), (Setback, Group<'a>)> {
         let mut groups = VecDeque::from([batch.iter().collect::<Group>()]);
         while let Some(mut group) = groups.pop_front() {
             if let Err(setback) = self.land_group(&mut group, &mut groups).await {
-                let unsettled = group.into_iter().chain(groups.into_iter().flatten());
-                let requeue = |it: &Candidate| {
-                    Event::task(&it.task.id, TaskEvent::TaskInterrupted { failure: None })
-                };
-                return pause_for(setback).into_iter().chain(unsettled.map(requeue)).collect();
+                return Err((
+                    setback,
+                    group.into_iter().chain(groups.into_iter().flatten()).collect(),
+                ));
             }
         }
-        Vec::new()
+        Ok(())
     }
 
     /// Each task of `group` is settled, or moves to one of the `later` groups. On an error, the rest stay.
@@ -59,17 +56,14 @@ impl Lander {
                 }
                 return Ok(());
             }
-            self.await_release().await?;
-            if !self.repo().advance(&self.run, Some(&tip), &stack.head).await? {
+            if !self.advance(&self.run.branch(), Some(&tip), &stack.head).await? {
                 later.push_front(group.clone());
                 return Ok(());
             }
-            self.tip = stack.head;
+            self.line = Some(Line { tip: stack.head, ..self.line() });
         }
-        for (Candidate { task, .. }, commit) in stack.tasks {
-            self.reporter
-                .emit(Event::task(&task.id, TaskEvent::TaskLanded { commit, spec: task.spec() }))
-                .await;
+        for (candidate, commit) in stack.tasks {
+            self.reporter.emit(candidate.landed(commit)).await;
         }
         Ok(())
     }
@@ -81,7 +75,7 @@ impl Lander {
         group: &mut Group<'a>,
         later: &mut VecDeque<Group<'a>>,
     ) -> Result<Stack<'a>, Setback> {
-        let repo = self.repo();
+        let repo = self.line().repo;
         let mut stack = Stack { head: tip.clone(), tasks: Vec::new() };
         let (mut head_tree, mut has_deferred) = (repo.tree_of(tip).await?, false);
         while let Some(&candidate) = group.get(stack.tasks.len()) {
@@ -90,8 +84,9 @@ impl Lander {
             if merged.conflicts.is_empty() {
                 let changes = merged.tree != head_tree;
                 if changes {
-                    stack.head =
-                        repo.commit(&merged.tree, &[&stack.head], &self.message(candidate)).await?;
+                    stack.head = repo
+                        .commit(&merged.tree, &[&stack.head], &candidate.message(&self.run))
+                        .await?;
                     head_tree = merged.tree;
                 }
                 stack.tasks.push((candidate, changes.then(|| stack.head.clone())));
@@ -125,7 +120,7 @@ impl Lander {
         let mut own = distinct(
             candidates.flat_map(|it| it.task.checks().chain(it.progress.owed.iter().cloned())),
         );
-        let mut shared = self.merge_checks(self.plan.merge.verify.as_deref().unwrap_or_default());
+        let mut shared = self.merge_checks(self.plan.merge.verify.iter().flatten());
         let has_shared = !shared.is_empty();
         if let [(alone, _)] = stack.tasks[..]
             && alone.progress.work.as_ref().is_some_and(|work| work.base == *tip)
@@ -157,7 +152,7 @@ impl Lander {
         {
             return Ok(*is_green);
         }
-        let checks = self.merge_checks(self.plan.merge.verify.as_deref().unwrap_or_default());
+        let checks = self.merge_checks(self.plan.merge.verify.iter().flatten());
         let red = self.check(tip, tip, &checks).await?;
         self.merge_verdict = Some((tip.clone(), red.is_none()));
         if let Some(Red { failure, .. }) = &red {
@@ -169,38 +164,5 @@ impl Lander {
             self.reporter.emit(Event::warning(warning)).await;
         }
         Ok(red.is_none())
-    }
-
-    /// Moving a branch that is checked out would change that checkout's status under its user.
-    async fn await_release(&self) -> Result<(), Setback> {
-        let mut has_told = false;
-        while let Some(holder) = self.repo().holder(&self.run).await? {
-            if !std::mem::replace(&mut has_told, true) {
-                let (branch, holder) = (self.run.branch(), holder.display());
-                let note = format!(
-                    "landings wait while {branch} is checked out in {holder}; `git switch --detach` there lets them go on"
-                );
-                self.reporter.emit(Event::note(note)).await;
-            }
-            self.stop
-                .unless(Stop::Everything, tokio::time::sleep(RELEASE_POLL))
-                .await
-                .ok_or(Setback::Stopped)?;
-        }
-        Ok(())
-    }
-
-    async fn send_back(&self, candidate: &Candidate, failure: Failure, conflicts: Vec<String>) {
-        let event = match candidate.progress.may_repair() {
-            true => TaskEvent::TaskReturned { failure, conflicts },
-            false => TaskEvent::TaskFailed { failure },
-        };
-        self.reporter.emit(Event::task(&candidate.task.id, event)).await;
-    }
-
-    fn message(&self, Candidate { task, progress }: &Candidate) -> String {
-        let receipt = progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
-        let trailers = Landing { task: task.id.clone(), spec: task.spec() }.trailers(&self.run);
-        format!("{}\n\n{receipt}\n{trailers}", task.subject())
     }
 }

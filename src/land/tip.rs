@@ -1,13 +1,18 @@
 //! The final check, and the search for the task that broke it.
 
-use super::{Candidate, Lander, Red, distinct, pause_for};
-use crate::event::{Check, Event, Failure, Oid, RunEvent, TaskEvent, text};
+use super::{Candidate, Lander, Line, distinct, is_per_task, pause_for};
+use crate::event::{Action, Check, Event, Oid, RunEvent, text};
 use crate::process::Setback;
 
 impl Lander {
     /// Checks the tip in a clean worktree, and gives the events to record. `landed` are the tasks that are done.
     pub async fn check_tip(&mut self, landed: &[Candidate]) -> Vec<Event> {
-        match self.judge_tip(landed).await {
+        let judged = match self.line {
+            None => self.judge_folder(landed).await,
+            Some(_) if self.plan.deliver.per_task => self.judge_branches(landed).await,
+            Some(_) => self.judge_tip(landed).await,
+        };
+        match judged {
             Ok(events) => events,
             Err(setback) => pause_for(setback)
                 .into_iter()
@@ -16,97 +21,87 @@ impl Lander {
         }
     }
 
+    async fn judge_folder(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+        self.workplace.make_temp()?;
+        let checks = self.final_checks(None, landed);
+        let failure = self.run_checks(&checks, None, None).await?.map(|red| red.failure);
+        Ok(vec![
+            RunEvent::FinalCheckFinished { commit: None, checks: checks.len(), failure }.into(),
+        ])
+    }
+
+    /// Each was checked in a clean worktree as it landed.
+    async fn judge_branches(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+        let mut events = self.overlaps(landed).await?;
+        let checks = self.final_checks(None, landed).len();
+        events.push(RunEvent::FinalCheckFinished { commit: None, checks, failure: None }.into());
+        Ok(events)
+    }
+
     async fn judge_tip(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
         let (tip, checks, red) = loop {
             let tip = self.current_tip().await?;
-            let checks = self.final_checks(&tip, landed);
-            let red = self.check_clean(&tip, &checks).await?;
+            let checks = self.final_checks(Some(&tip), landed);
+            let red = self.check_clean(&tip, &self.line().base, &checks).await?;
             // A person may have committed meanwhile.
             if self.current_tip().await? == tip {
                 break (tip, checks.len(), red);
             }
         };
         let mut events = Vec::from_iter(self.missing_outputs(&tip, landed).await?);
-        let Some(Red { check, mut failure }) = red else {
-            events.push(RunEvent::FinalCheckFinished { commit: tip, checks, failure: None }.into());
-            return Ok(events);
-        };
-        let culprit = self.trace(&tip, &check, landed).await?;
-        let blame = culprit.filter(|culprit| !culprit.task.is_command()).map(
-            |Candidate { task, progress }| {
-                let message = format!(
-                    "its work broke the final check, in a clean worktree: {}",
-                    failure.message
-                );
-                let failure = Failure { message, ..failure.clone() };
-                let event = match progress.may_retry(task) {
-                    true => TaskEvent::TaskBlamed { failure, check },
-                    false => TaskEvent::TaskFailed { failure },
-                };
-                Event::task(&task.id, event)
-            },
-        );
-        if let Some(culprit) = culprit {
+        let (mut failure, mut blame) = (red.as_ref().map(|red| red.failure.clone()), None);
+        if let Some((red, failure)) = red.as_ref().zip(failure.as_mut())
+            && let Some(culprit) = self.trace(&red.check, landed).await?
+        {
             failure.message += &format!(", since task `{}` landed", culprit.task.id);
+            // Only an agent can mend it.
+            blame =
+                matches!(culprit.task.action, Action::Prompt(_)).then(|| culprit.blamed(red, true));
         }
-        events.push(
-            RunEvent::FinalCheckFinished { commit: tip, checks, failure: Some(failure) }.into(),
-        );
+        events.push(RunEvent::FinalCheckFinished { commit: Some(tip), checks, failure }.into());
         events.extend(blame);
         Ok(events)
     }
 
-    fn final_checks(&self, tip: &Oid, landed: &[Candidate]) -> Vec<Check> {
+    fn final_checks(&self, tip: Option<&Oid>, landed: &[Candidate]) -> Vec<Check> {
         let merge = &self.plan.merge;
         match (&merge.r#final, &merge.verify) {
             (None, None) => distinct(landed.iter().flat_map(|candidate| candidate.task.checks())),
             (None, Some(verify)) => self.merge_checks(verify),
             (Some(commands), verify) => {
                 // Tasks may have landed while `[merge] verify` was red, and a red tip is never a success.
-                let unproven = verify
-                    .iter()
-                    .flatten()
-                    .filter(|_| self.merge_verdict != Some((tip.clone(), true)));
-                distinct(
-                    self.merge_checks(
-                        &commands.iter().chain(unproven).cloned().collect::<Vec<_>>(),
-                    )
-                    .into_iter(),
-                )
+                let is_proven = self
+                    .merge_verdict
+                    .as_ref()
+                    .is_some_and(|(commit, is_green)| Some(commit) == tip && *is_green);
+                distinct(self.merge_checks(
+                    commands.iter().chain(verify.iter().flatten().filter(|_| !is_proven)),
+                ))
             }
         }
-    }
-
-    /// With no ignored file left over from anything before.
-    async fn check_clean(
-        &mut self,
-        commit: &Oid,
-        checks: &[Check],
-    ) -> Result<Option<Red>, Setback> {
-        self.workplace.remove().await?;
-        self.check(commit, &self.base.clone(), checks).await
     }
 
     /// The task whose commit turned `check` red, if one did.
     async fn trace<'a>(
         &mut self,
-        tip: &Oid,
         check: &Check,
         landed: &'a [Candidate],
     ) -> Result<Option<&'a Candidate>, Setback> {
-        let history = self.repo().history(&self.run, Some(&self.base), tip).await?;
-        let commits: Vec<_> = [self.base.clone()]
-            .into_iter()
-            .chain(history.into_iter().map(|it| it.commit))
-            .collect();
+        let Line { repo, base, .. } = self.line();
+        let history = repo.history(&self.run, Some(&base)).await?;
+        let commits: Vec<_> =
+            [base.clone()].into_iter().chain(history.into_iter().map(|it| it.commit)).collect();
         let author = |commit: &Oid| {
             landed.iter().find(|candidate| candidate.progress.commits.contains(commit))
         };
 
         // A task's own check need not pass before that task, or the first that shares it, landed.
-        let has_it = |candidate: &Candidate| match check.command.contains("ORCHESTRATE_TASK") {
+        let has_it = |candidate: &Candidate| match is_per_task(check) {
             true => Some(&candidate.task.id) == check.owner.as_ref(),
-            false => check.owner.is_some() && candidate.task.verify.contains(&check.command),
+            false => {
+                check.owner.is_some()
+                    && candidate.task.check_commands().any(|command| *command == check.command)
+            }
         };
         let owned_from = commits.iter().position(|commit| author(commit).is_some_and(has_it));
         let earliest = owned_from.unwrap_or(0);
@@ -117,7 +112,7 @@ impl Lander {
             let probe = green.map_or(red.saturating_sub(stride).max(earliest), |green: usize| {
                 green.midpoint(red)
             });
-            match self.check_clean(&commits[probe], std::slice::from_ref(check)).await? {
+            match self.check_clean(&commits[probe], &base, std::slice::from_ref(check)).await? {
                 Some(_) => red = probe,
                 None => green = Some(probe),
             }
@@ -140,7 +135,7 @@ impl Lander {
             landed.iter().flat_map(|candidate| candidate.task.outputs.clone()).collect();
         let mut missing = Vec::new();
         for some in outputs.chunks(500) {
-            missing.extend(self.repo().missing_from(tip, some).await?);
+            missing.extend(self.line().repo.missing_from(tip, some).await?);
         }
         let warning = || {
             format!(

@@ -1,6 +1,6 @@
 //! Inbox files in the Babel Tower format: one JSON message to a line, one file to a member.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
@@ -54,6 +54,11 @@ impl Message {
         format!("msg_{}_{}", at.strftime("%Y%m%d_%H%M%S"), &digest(seed.as_bytes())[..6])
     }
 
+    /// The same for a message of ours that is written again at another time.
+    pub fn identity(&self) -> String {
+        identity(&self.id, &self.from, &self.to)
+    }
+
     pub fn timestamp(at: Timestamp) -> String {
         at.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string()
     }
@@ -100,17 +105,22 @@ impl Mailroom {
         inbox.write_all(format!("{separator}{}\n", json!(message)).as_bytes())
     }
 
-    pub fn ids_in(&self, member: &str) -> HashSet<String> {
-        let Ok(inbox) = File::open(self.inbox(member)) else { return HashSet::new() };
-        let id = |line: Vec<u8>| {
-            Some(
-                serde_json::from_slice::<serde_json::Value>(&line).ok()?["id"].as_str()?.to_owned(),
-            )
+    /// The id of each message in an inbox, by its [`Message::identity`].
+    pub fn ids_in(&self, member: &str) -> HashMap<String, String> {
+        let Ok(inbox) = File::open(self.inbox(member)) else { return HashMap::new() };
+        let entry = |line: Vec<u8>| {
+            let message: serde_json::Value = serde_json::from_slice(&line).ok()?;
+            let id = message["id"].as_str()?;
+            Some((identity(id, message["from"].as_str()?, member), id.to_owned()))
         };
-        BufReader::new(inbox).split(b'\n').map_while(Result::ok).filter_map(id).collect()
+        BufReader::new(inbox).split(b'\n').map_while(Result::ok).filter_map(entry).collect()
     }
 
     fn inbox(&self, member: &str) -> PathBuf {
         self.dir.join("inbox").join(format!("{}.jsonl", TaskId::new(member).escaped()))
     }
+}
+
+fn identity(id: &str, from: &str, to: &str) -> String {
+    format!("{:?}", (id.rsplit('_').next(), from, to))
 }

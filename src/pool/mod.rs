@@ -1,6 +1,7 @@
 //! Seats: who may have one, and keeping them warm from task to task.
 
 mod health;
+mod port;
 mod sandbox;
 mod seat;
 mod workplace;
@@ -15,9 +16,9 @@ use tokio::time::Instant;
 
 use health::Health;
 pub use health::Outlook;
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, home_files};
 pub use seat::Seat;
-pub use workplace::{Site, Workplace};
+pub use workplace::{Ground, Site, Workplace};
 
 use crate::config::Agent;
 use crate::event::AgentName;
@@ -43,7 +44,7 @@ pub struct Station {
 impl Pool {
     pub fn new(site: Site, agents: impl Iterator<Item = Arc<Agent>>, jobs: usize) -> Self {
         let station = |agent: Arc<Agent>| {
-            let sandbox = Sandbox::of(&agent, &site.repo);
+            let sandbox = Sandbox::of(&agent, site.repo());
             let station = Station {
                 agent,
                 sandbox,
@@ -65,14 +66,23 @@ impl Pool {
         &self.site
     }
 
+    pub fn stations(&self) -> impl Iterator<Item = &Station> {
+        self.stations.values().map(Rc::as_ref)
+    }
+
     pub fn station(&self, agent: &AgentName) -> Option<&Station> {
         self.stations.get(agent).map(Rc::as_ref)
     }
 
     /// Where a check of the merged work may write: wherever one of its authors' checks could.
     /// `None` if anywhere, or if no agent takes part.
-    pub fn writable_for_all(&self) -> Option<Vec<PathBuf>> {
-        let each = self.stations.values().map(|station| station.sandbox.commands.clone());
+    pub fn writable_for_all<'a>(
+        &self,
+        agents: impl Iterator<Item = &'a AgentName>,
+    ) -> Option<Vec<PathBuf>> {
+        let each = agents
+            .filter_map(|agent| self.station(agent))
+            .map(|station| station.sandbox.commands.clone());
         Some(each.collect::<Option<Vec<_>>>()?.concat()).filter(|all| !all.is_empty())
     }
 
@@ -102,7 +112,8 @@ impl Pool {
     }
 
     /// Takes a seat back. With `holds_work`, its worktree has the only copy of something and is left alone.
-    pub fn release(&mut self, seat: Seat, holds_work: bool) {
+    pub fn release(&mut self, mut seat: Seat, holds_work: bool) {
+        seat.made_progress = false;
         *self.in_use.entry(seat.agent_name().cloned()).or_default() -= 1;
         if let Some(station) = seat.station() {
             station.health.borrow_mut().end_probe();

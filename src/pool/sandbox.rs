@@ -46,15 +46,15 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn of(agent: &Agent, repo: &Repo) -> Self {
+    pub fn of(agent: &Agent, repo: Option<&Repo>) -> Self {
         let is_confined = agent.sandbox != SandboxMode::Off && can_confine();
         if !is_confined && !agent.has_own_sandbox() {
             return Self::default();
         }
         // A checkout that lies in a cache folder must not become writable by that.
         let spares_checkout = |path: &PathBuf| {
-            path.canonicalize().is_ok_and(|path| {
-                !repo.root().starts_with(&path) && !repo.common_dir().starts_with(&path)
+            !repo.is_some_and(|repo| {
+                repo.root().starts_with(path) || repo.common_dir().starts_with(path)
             })
         };
         let mut shared = build_caches(agent);
@@ -65,7 +65,8 @@ impl Sandbox {
             .then(|| shared.iter().filter(|path| path.is_dir()).cloned().collect());
 
         // Git's LFS filter needs this even for `git status`.
-        shared.extend([repo.common_dir().join("lfs/tmp"), "/dev".into()]);
+        shared.extend(repo.map(|repo| repo.common_dir().join("lfs/tmp")));
+        shared.push("/dev".into());
         let with_home = || {
             shared
                 .iter()
@@ -117,7 +118,7 @@ fn build_caches(agent: &Agent) -> Vec<PathBuf> {
     caches
 }
 
-fn home_files(agent: &Agent) -> Vec<PathBuf> {
+pub fn home_files(agent: &Agent) -> Vec<PathBuf> {
     if let Some(moved) = agent.preset.home_variable.and_then(|name| agent.variable(name)) {
         return provide(moved.into(), true).into_iter().collect();
     }

@@ -1,6 +1,5 @@
 //! One agent process, and the worktree that it lives in.
 
-use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,11 +19,13 @@ pub struct Seat {
     station: Option<Rc<Station>>,
     pub workplace: Workplace,
     pub client: Option<Client>,
+    /// Whether a turn has changed any file since the seat was granted.
+    pub made_progress: bool,
 }
 
 impl Seat {
     pub(super) fn new(station: Option<Rc<Station>>, workplace: Workplace) -> Self {
-        Self { station, workplace, client: None }
+        Self { station, workplace, client: None, made_progress: false }
     }
 
     pub fn station(&self) -> Option<&Rc<Station>> {
@@ -33,11 +34,6 @@ impl Seat {
 
     pub(super) fn agent_name(&self) -> Option<&AgentName> {
         Some(&self.station.as_ref()?.agent.name)
-    }
-
-    /// Where the commands that we run in this seat may write. `None` if anywhere.
-    pub fn writable(&self) -> Option<&[PathBuf]> {
-        self.station.as_ref()?.sandbox.commands.as_deref()
     }
 
     /// Puts the agent in a session: the one to `restore` if it can, else a new one.
@@ -53,10 +49,10 @@ impl Seat {
         let launch = self.agent_launch(&station);
         let setup = SessionSetup {
             agent: &station.agent,
-            cwd: self.workplace.worktree().path(),
+            cwd: self.workplace.path(),
             also_writable: station.sandbox.own.clone().unwrap_or_default(),
             run,
-            task: &task.id,
+            task: task.public_id(),
             deadline: station.agent.start_timeout.min(task.timeout),
         };
         let enter = async |client: &mut Client| {

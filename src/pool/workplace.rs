@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::port::Port;
 use crate::config::xdg_dir;
 use crate::event::{Failure, FailureKind, Oid, RunId, Workspace, digest};
 use crate::git::{self, Repo, Worktree};
@@ -16,10 +17,17 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Where workplaces are made.
 #[derive(Clone)]
 pub struct Site {
-    pub repo: Repo,
-    pub worktrees: PathBuf,
+    pub ground: Ground,
     /// Short, because programs put sockets in their temp folder.
     pub temp: PathBuf,
+}
+
+#[derive(Clone)]
+pub enum Ground {
+    /// Each workplace is a worktree, in the folder `worktrees`.
+    Git { repo: Repo, worktrees: PathBuf },
+    /// Every workplace is this one folder.
+    Shared(PathBuf),
 }
 
 /// Nothing exists on disk until the first [`Workplace::check_out`].
@@ -27,6 +35,7 @@ pub struct Workplace {
     site: Site,
     worktree: Option<Worktree>,
     temp: PathBuf,
+    port: Port,
     /// The fingerprint of `setup_when` at the last setup that succeeded.
     set_up_for: Option<String>,
 }
@@ -41,15 +50,40 @@ impl Site {
         Ok(state.join("orchestrate").join(format!("{repository}-{run}")))
     }
 
+    pub fn repo(&self) -> Option<&Repo> {
+        match &self.ground {
+            Ground::Git { repo, .. } => Some(repo),
+            Ground::Shared(_) => None,
+        }
+    }
+
     pub fn workplace(&self) -> Workplace {
         let temp = self.temp.join(format!("{:06x}", fastrand::u32(..1 << 24)));
-        Workplace { site: self.clone(), worktree: None, temp, set_up_for: None }
+        Workplace {
+            site: self.clone(),
+            worktree: None,
+            temp,
+            port: Port::reserve(),
+            set_up_for: None,
+        }
     }
 }
 
 impl Workplace {
     pub fn worktree(&self) -> &Worktree {
         self.worktree.as_ref().expect("a workplace is checked out before it is used")
+    }
+
+    pub fn path(&self) -> &Path {
+        match &self.site.ground {
+            Ground::Git { .. } => self.worktree().path(),
+            Ground::Shared(folder) => folder,
+        }
+    }
+
+    pub fn make_temp(&self) -> Result<()> {
+        fs::create_dir_all(&self.temp)
+            .with_context(|| format!("cannot create {}", self.temp.display()))
     }
 
     pub fn is_at(&self, path: &Path) -> bool {
@@ -66,14 +100,17 @@ impl Workplace {
 
     /// Starts a program in the worktree, confined to it and to `writable` if that is given.
     pub fn launch(&self, writable: Option<&[PathBuf]>) -> Launch {
-        let cwd = self.worktree().path().to_owned();
+        let cwd = self.path().to_owned();
         let confinement = writable.map(|writable| Confinement {
             writable: [cwd.clone(), self.temp.clone()].iter().chain(writable).cloned().collect(),
         });
         Launch {
             argv: Vec::new(),
             cwd,
-            env: vec![("TMPDIR".into(), self.temp.clone().into())],
+            env: vec![
+                ("TMPDIR".into(), self.temp.clone().into()),
+                ("PORT".into(), self.port.to_string().into()),
+            ],
             confinement,
         }
     }
@@ -90,9 +127,11 @@ impl Workplace {
             }
             self.remove().await?;
         }
-        fs::create_dir_all(&self.temp)
-            .with_context(|| format!("cannot create {}", self.temp.display()))?;
-        let worktree = Worktree::add(&self.site.repo, &self.site.worktrees, commit).await?;
+        self.make_temp()?;
+        let Ground::Git { repo, worktrees } = &self.site.ground else {
+            unreachable!("a shared folder has no commits")
+        };
+        let worktree = Worktree::add(repo, worktrees, commit).await?;
         reset(&worktree, commit).await?;
         worktree.ensure_faithful(commit).await?;
         self.worktree = Some(worktree);
@@ -119,9 +158,9 @@ impl Workplace {
             return Ok(());
         }
         self.set_up_for = None;
-        if !recipe.copy.is_empty() {
-            for path in self.site.repo.untracked_matching(&recipe.copy).await? {
-                copy_in(self.site.repo.root(), worktree.path(), &path)
+        if let Some(repo) = self.site.repo().filter(|_| !recipe.copy.is_empty()) {
+            for path in repo.untracked_matching(&recipe.copy).await? {
+                copy_in(repo.root(), worktree.path(), &path)
                     .with_context(|| format!("cannot copy {} into the worktree", path.display()))?;
             }
         }
@@ -145,13 +184,26 @@ impl Workplace {
         Ok(())
     }
 
-    /// The failure to report if the disk is full, which would explain any other.
-    pub fn full_disk(&self) -> Option<Failure> {
-        let path = self.worktree.as_ref()?.path();
-        let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
-        let message = || format!("No space left on device at {}", path.display());
-        (disk.f_bavail.saturating_mul(disk.f_frsize) < 64 << 10)
-            .then(|| Failure::new(FailureKind::System, message()))
+    /// The failure to report in place of `failure`, if the machine is to blame, as with a full disk.
+    pub fn machines_fault(&self, failure: &Failure) -> Option<Failure> {
+        // A write that failed has given its space back.
+        const NEXT_TO_NOTHING: u64 = 1 << 20;
+        let is_full = |path: &&Path| {
+            let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+            disk.is_some_and(|disk| {
+                disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < NEXT_TO_NOTHING
+            })
+        };
+        let places: [&Path; 2] = match &self.site.ground {
+            Ground::Git { repo, worktrees } => [worktrees, repo.common_dir()],
+            Ground::Shared(folder) => [folder, &self.temp],
+        };
+        let message = |path: &Path| format!("No space left on device at {}", path.display());
+        let measured = places
+            .into_iter()
+            .find(is_full)
+            .map(|path| Failure::new(FailureKind::System, message(path)));
+        measured.or(failure.is_machines_fault().then(|| failure.clone()))
     }
 
     pub async fn remove(&mut self) -> Result<()> {

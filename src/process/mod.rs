@@ -141,6 +141,16 @@ fn own_program() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") && link.exists() { Ok(link.into()) } else { env::current_exe() }
 }
 
+impl Census {
+    /// Also counts in the processes of `child`'s tree that run one of these programs.
+    pub fn add_programs(&mut self, child: &Child, names: &[&str]) {
+        if !names.is_empty() {
+            self.0
+                .extend(child.census().0.into_iter().filter(|process| process.runs_one_of(names)));
+        }
+    }
+}
+
 impl Child {
     /// The program's stdin, unless it has been stopped, and a future for its exit.
     pub fn stdin_and_exit(&mut self) -> (Option<&mut ChildStdin>, impl Future<Output = ()>) {

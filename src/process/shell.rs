@@ -33,7 +33,7 @@ impl<E: Into<Failure>> From<E> for Setback {
 impl Shell<'_> {
     /// Runs `command`, and gives both ends of its output if it succeeds.
     pub async fn run(&self, command: &str, limit: Duration) -> Result<String, Setback> {
-        let name = format!("`{}`", text::line(&self.log.secrets().redact(command), 200));
+        let name = self.name(command);
         let broken = |error: io::Error| {
             Failure::new(FailureKind::System, format!("cannot run {name}: {error}"))
         };
@@ -79,6 +79,42 @@ impl Shell<'_> {
         };
         self.log.write(&failure.message);
         Err(failure.with_detail(&excerpt.text()).into())
+    }
+
+    /// Runs `command`, and gives all that it printed on stdout. Only its stderr is logged.
+    pub async fn capture(&self, command: &str, limit: Duration) -> Result<String, Setback> {
+        const LARGEST_OUTPUT: u64 = 32 << 20;
+        let name = self.name(command);
+        self.log.write(&format!("$ {command}"));
+        let (mut child, stdout, stderr) =
+            self.launch.shell(command).spawn_tool().map_err(anyhow::Error::from)?;
+        let (mut output, mut complaints) = (Vec::new(), Excerpt::default());
+        let read_output = async { stdout.take(LARGEST_OUTPUT + 1).read_to_end(&mut output).await };
+        let read_errors = copy_lines(stderr, |lines| {
+            self.log.write(lines);
+            complaints.push(&self.log.secrets().redact(lines));
+        });
+        let finishing =
+            timeout(limit, async { tokio::join!(read_output, read_errors, child.wait()).2 });
+        let ending = self.stop.unless(Stop::Everything, finishing).await;
+        let _ = child.stop().await;
+        let problem = match ending.ok_or(Setback::Stopped)? {
+            _ if output.len() as u64 > LARGEST_OUTPUT => {
+                "printed more than the limit of 32 MiB".to_owned()
+            }
+            Ok(Ok(status)) if status.success() => {
+                return Ok(String::from_utf8_lossy(&output).into_owned());
+            }
+            Ok(status) => format!("failed with {}", describe(status.map_err(anyhow::Error::from)?)),
+            Err(_) => format!("timed out after {}", humantime::format_duration(limit)),
+        };
+        Err(Failure::new(FailureKind::Check, format!("{name} {problem}"))
+            .with_detail(&complaints.text())
+            .into())
+    }
+
+    fn name(&self, command: &str) -> String {
+        format!("`{}`", text::line(&self.log.secrets().redact(command), 200))
     }
 
     /// Runs a check, up to `reruns` more times while it fails. Its failure is a result, not an error.

@@ -13,6 +13,13 @@ pub(super) struct Process {
     started: u64,
 }
 
+impl Process {
+    pub(super) fn runs_one_of(&self, names: &[&str]) -> bool {
+        let program = std::fs::read_link(format!("/proc/{}/exe", self.pid.as_raw_nonzero()));
+        program.is_ok_and(|program| names.iter().any(|name| program.ends_with(name)))
+    }
+}
+
 /// A process that is not a zombie, and its parent.
 type Row = (Process, Option<Pid>);
 

@@ -1,4 +1,4 @@
-//! Puts permission questions to the person at the terminal, one at a time, while the run goes on.
+//! Puts questions to the person at the terminal, one at a time, while the run goes on.
 
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::thread;
@@ -38,15 +38,19 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
             comment(&format!(
                 "{} {}",
                 paint(WARY.bold(), format!("{task} asks to {kind}:")),
-                paint(BOLD, text::abridge(&subject, 4000))
+                paint(BOLD, text::abridge(&subject, 256 << 10))
             ));
-            comment("Allow it once? [y/N]");
+            comment(match &*kind {
+                "land" => "Land it? [y/N, or type what must change]",
+                "start" => "Start it? [y/N]",
+                _ => "Allow it once? [y/N]",
+            });
             tokio::select! {
-                line = typed.recv() => drop(reply.send(match line.as_deref() {
-                    Some("y" | "yes") => Answer::Allow,
-                    Some(_) => Answer::Deny,
-                    None => Answer::NobodyAttached,
-                })),
+                line = typed.recv() => drop(reply.send(line.map_or(Answer::NobodyAttached, |line| match &*line.to_lowercase() {
+                    "y" | "yes" => Answer::Allow,
+                    "n" | "no" => Answer::Deny(String::new()),
+                    _ => Answer::Deny(line),
+                }))),
                 () = reply.closed() => comment("That question is no longer open."),
             }
             if let Some(screen) = &screen {
@@ -62,7 +66,7 @@ fn read_lines() -> mpsc::Receiver<String> {
     thread::spawn(move || {
         let mut line = String::new();
         while let Ok(1..) = io::stdin().lock().take(4096).read_line(&mut line) {
-            let _ = lines.try_send(line.trim().to_lowercase());
+            let _ = lines.try_send(line.trim().to_owned());
             line.clear();
         }
     });

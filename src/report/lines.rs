@@ -3,7 +3,9 @@
 use anstyle::Style;
 
 use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
-use crate::event::{Event, Failure, FailureKind, Halt, Record, RunEvent, TaskEvent, text};
+use crate::event::{
+    Duty, Event, Failure, FailureKind, Halt, Parts, Record, RunEvent, RunId, TaskEvent, text,
+};
 use crate::schedule::{Entry, Schedule};
 
 /// With `is_live`, what the progress display already shows is left out.
@@ -12,7 +14,8 @@ pub fn line(record: &Record, schedule: &Schedule, is_live: bool) -> Option<Strin
         Event::Run(event) => run_line(event, schedule),
         Event::Task { event: TaskEvent::TaskStarted { .. }, .. } if is_live => None,
         Event::Task { task, event } => {
-            let (style, verb, rest) = task_line(event, schedule.entry(task)?)?;
+            let (style, verb, rest) =
+                task_line(event, schedule.entry(task)?, &schedule.origin()?.run)?;
             Some(labelled(style, verb, &format!("{task}{rest}")))
         }
     }
@@ -26,50 +29,103 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
     let origin = schedule.origin()?;
     Some(match event {
         RunEvent::PlanLoaded { plan, .. } => {
-            let tasks = text::count(plan.tasks.len(), "task");
+            let place = match &origin.git {
+                Some(git) if plan.deliver.per_task => {
+                    format!("each on a branch from {}", git.base.short())
+                }
+                Some(git) => format!("on {} from {}", git.branch, git.base.short()),
+                None => "in place, with no branch".into(),
+            };
             format!(
-                "{}: {tasks}, on {} from {}",
+                "{}: {}, {place}",
                 paint(BOLD, format!("Run {}", origin.run)),
-                origin.branch,
-                origin.base.short()
+                text::count(plan.tasks.len(), "task")
             )
         }
+        RunEvent::SignalReceived { name } => labelled(GOOD, "signal", name),
         RunEvent::Note { text } => labelled(DIM, "note", text),
         RunEvent::Warning { text } => warning(text),
-        RunEvent::BranchChecked { commit, result } if !result.passed => {
+        RunEvent::BranchChecked { commit: Some(commit), result } if !result.passed => {
             labelled(WARY, "red", &format!("{}: `{}` fails", commit.short(), result.command))
         }
         RunEvent::FinalCheckFinished { failure: Some(failure), .. } => {
             labelled(BAD, "red", &format!("the final check: {}", failure.message))
         }
-        RunEvent::FinalCheckFinished { commit, checks: checks @ 1.., .. } => labelled(
-            GOOD,
-            "checked",
-            &format!(
-                "{} in a clean worktree: {} passed",
-                commit.short(),
-                text::count(*checks, "check")
-            ),
-        ),
+        RunEvent::FinalCheckFinished { commit: Some(commit), checks: checks @ 1.., .. } => {
+            labelled(
+                GOOD,
+                "checked",
+                &format!(
+                    "{} in a clean worktree: {} passed",
+                    commit.short(),
+                    text::count(*checks, "check")
+                ),
+            )
+        }
         RunEvent::RunStopping { halt: Halt::Signal { .. } } => {
             labelled(WARY, "stopping", "and saving the work; Ctrl-C again kills at once")
         }
-        RunEvent::RunStopping { .. } => labelled(WARY, "stopping", "and saving the work"),
+        RunEvent::RunStopping { .. } if schedule.entries().any(|entry| entry.phase.is_active()) => {
+            labelled(WARY, "stopping", "and saving the work")
+        }
         _ => return None,
     })
 }
 
-fn task_line(event: &TaskEvent, entry: &Entry) -> Option<(Style, &'static str, String)> {
+fn task_line(
+    event: &TaskEvent,
+    entry: &Entry,
+    run: &RunId,
+) -> Option<(Style, &'static str, String)> {
     let because = |failure: &Failure| format!(": {}", failure.message);
     Some(match event {
-        TaskEvent::TaskStarted { agent } => {
-            let verb = if entry.progress.attempts == 0 { "started" } else { "continued" };
+        TaskEvent::TaskStarted { agent, duty } => {
+            let verb = match duty {
+                Duty::Work if entry.progress.attempts == 0 => "started",
+                Duty::Work => "continued",
+                Duty::Plan => "planning",
+                Duty::Review => "reviewing",
+                Duty::List | Duty::Recheck => return None,
+            };
             (
                 Style::new(),
                 verb,
-                agent.as_ref().map(|agent| format!(" on {agent}")).unwrap_or_default(),
+                agent
+                    .as_ref()
+                    .filter(|_| entry.is_visible())
+                    .map(|agent| format!(" on {agent}"))
+                    .unwrap_or_default(),
             )
         }
+        TaskEvent::TaskSplit { parts, .. } => match &**parts {
+            Parts::Items(items) => {
+                (GOOD, "listed", format!(": {}", text::count(items.len(), "item")))
+            }
+            Parts::Planned { tasks, .. } => (
+                GOOD,
+                "planned",
+                format!(": {}", text::list(tasks.iter().map(|task| &task.id), 20)),
+            ),
+        },
+        TaskEvent::TaskWaiting { .. } => {
+            let (wait, step) = super::status::wait_of(entry, run, true);
+            (WARY, "waiting", format!(" for {}; to go on: {}", wait?, step?))
+        }
+        TaskEvent::ReviewFinished { reviewer, objection: None } => {
+            (GOOD, "approved", format!(" by {reviewer}"))
+        }
+        TaskEvent::ReviewFinished { objection: Some(failure), .. }
+        | TaskEvent::TaskReopened { failure: Some(failure) } => {
+            (WARY, "reopened", because(failure))
+        }
+        TaskEvent::RaceWon { .. } => {
+            (GOOD, "won", format!(" by {}", entry.progress.agent.as_ref()?))
+        }
+        TaskEvent::DeliveryFinished { failure: None } => (GOOD, "delivered", String::new()),
+        TaskEvent::TaskLanded { commit: None, .. } if entry.duty == Duty::Recheck => {
+            (GOOD, "checked", String::new())
+        }
+        TaskEvent::TaskSkipped { .. } if !entry.is_visible() => return None,
         TaskEvent::PermissionDecided { allowed: false, kind, subject, reason } => {
             (WARY, "denied", format!(": {kind} `{}` ({reason})", text::line(subject, 100)))
         }
@@ -97,9 +153,15 @@ fn task_line(event: &TaskEvent, entry: &Entry) -> Option<(Style, &'static str, S
         TaskEvent::TaskLanded { commit: Some(commit), .. } => {
             (GOOD, "landed", format!(" as {}", commit.short()))
         }
-        TaskEvent::TaskLanded { commit: None, .. } => {
-            (GOOD, "done", ", with nothing to commit".into())
-        }
+        TaskEvent::TaskLanded { commit: None, .. } => (
+            GOOD,
+            "done",
+            if entry.progress.work.is_some() {
+                ", with nothing to commit".into()
+            } else {
+                String::new()
+            },
+        ),
         TaskEvent::TaskUnlanded { commit } => {
             (WARY, "missing", format!(": the branch no longer holds {}", commit.short()))
         }

@@ -45,7 +45,7 @@ impl Live {
                 tasks.iter().for_each(|task| self.activity(task, "landing"))
             }
             Event::Run(RunEvent::RunFinished { .. }) => return self.clear(),
-            Event::Task { task, event: TaskEvent::TaskStarted { agent } }
+            Event::Task { task, event: TaskEvent::TaskStarted { agent, .. } }
                 if self.tasks.len() < MOST_LINES =>
             {
                 let agent = agent.as_ref().map(|agent| format!(" ({agent})")).unwrap_or_default();
@@ -58,7 +58,9 @@ impl Live {
                 bar.enable_steady_tick(TICK);
                 self.tasks.insert(task.clone(), bar);
             }
-            Event::Task { task, event: TaskEvent::TaskChecked { .. } } => {
+            Event::Task { task, .. }
+                if schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Checked) =>
+            {
                 self.activity(task, "in the merge queue")
             }
             Event::Task { task, .. }
@@ -71,13 +73,14 @@ impl Live {
             _ => return,
         }
         // Counting takes a pass over the plan, which a large one cannot afford at every event.
-        let tasks = schedule.plan().tasks.len();
-        if tasks < 1000 || self.counted_at.is_none_or(|moment| moment.elapsed() > TICK) {
+        let tasks = schedule.entries().filter(|entry| entry.is_visible());
+        if self.total.length() < Some(1000)
+            || self.counted_at.is_none_or(|moment| moment.elapsed() > TICK)
+        {
             self.counted_at = Some(Instant::now());
-            self.total.set_length(tasks as u64);
-            self.total.set_position(
-                schedule.entries().filter(|entry| entry.phase == Phase::Done).count() as u64,
-            );
+            self.total.set_length(tasks.clone().count() as u64);
+            self.total
+                .set_position(tasks.filter(|entry| entry.phase == Phase::Done).count() as u64);
         }
     }
 

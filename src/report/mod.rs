@@ -1,8 +1,11 @@
 //! Views of a run's events and state. Results go to stdout, and commentary to stderr.
 
 mod ask;
+mod graph;
+mod junit;
 mod lines;
 mod live;
+mod markdown;
 mod outline;
 mod status;
 mod summary;
@@ -12,9 +15,13 @@ mod terminal;
 use anstyle::{AnsiColor, Style};
 use tokio::sync::oneshot;
 
+pub use graph::Graph;
+pub use junit::junit;
+pub use markdown::markdown;
 pub use outline::{outline, unchecked_warning};
 pub use status::{RunListing, Status, TaskState};
 pub use summary::{run_list, summary};
+pub use table::table;
 pub use terminal::Terminal;
 
 use crate::event::{Answer, Question, Record, TaskId};
@@ -86,4 +93,14 @@ pub fn warning(text: &str) -> String {
 
 pub fn error(text: &str) -> String {
     format!("{} {}", paint(BAD.bold(), "error:"), paint(Style::new(), text))
+}
+
+/// A line of `doctor`. `None` is neither good nor bad.
+pub fn finding(is_healthy: Option<bool>, text: &str) -> String {
+    let (style, label) =
+        is_healthy.map_or(
+            (WARY, "note"),
+            |is_healthy| if is_healthy { (GOOD, "ok  ") } else { (BAD, "FAIL") },
+        );
+    format!("{} {}", paint(style.bold(), label), paint(Style::new(), text.replace('\n', "\n     ")))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::table::table;
 use super::{BOLD, DIM, paint};
-use crate::event::{Plan, Task, text};
+use crate::event::{ItemSource, Plan, Task, text};
 
 pub fn outline(plan: &Plan) -> String {
     let mut steps: Vec<Vec<&Task>> = Vec::new();
@@ -19,7 +19,9 @@ pub fn outline(plan: &Plan) -> String {
         vec![["step", "task", "by", "needs", "checked by"].map(|title| paint(DIM, title)).to_vec()];
     for (number, tasks) in steps.iter().enumerate() {
         rows.extend(tasks.iter().enumerate().map(|(position, task)| {
-            let checks = match &task.verify[..] {
+            let checks: Vec<_> = task.check_commands().cloned().collect();
+            let checks = match &checks[..] {
+                [] if task.is_goal() => "its parts' checks".into(),
                 _ if plan.leaves_unchecked(task) => "nothing".into(),
                 [] if task.is_command() => "its exit status".into(),
                 [] => "[merge]".into(),
@@ -27,7 +29,7 @@ pub fn outline(plan: &Plan) -> String {
             };
             vec![
                 if position == 0 { (number + 1).to_string() } else { String::new() },
-                text::line(task.id.as_str(), 50),
+                text::line(task.id.as_str(), 50) + &extent(task),
                 if task.is_command() {
                     "(command)".into()
                 } else {
@@ -59,4 +61,14 @@ pub fn unchecked_warning(plan: &Plan) -> Option<String> {
             text::list(ids, 10)
         )
     })
+}
+
+/// What a task turns into.
+fn extent(task: &Task) -> String {
+    match task.for_each.as_ref().map(|for_each| &for_each.source) {
+        Some(ItemSource::List(items)) => format!(" ({})", text::count(items.len(), "item")),
+        Some(_) => " (for each item)".into(),
+        None if task.is_goal() => " (to be planned)".into(),
+        None => String::new(),
+    }
 }

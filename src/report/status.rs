@@ -1,15 +1,18 @@
 //! A run's state as `status --json` and `state.json` give it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::event::{AgentName, Failure, FailureKind, Oid, RunId, RunStatus, TaskId, Usage};
+use crate::event::{
+    AgentName, Failure, FailureKind, Oid, Receipt, RunId, RunStatus, TaskId, Usage, Wait, text,
+};
 use crate::schedule::{Entry, FinalCheck, Phase, Schedule};
 use crate::store::RunDir;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct Status {
     pub version: u32,
     pub id: RunId,
@@ -17,8 +20,11 @@ pub struct Status {
     /// Why it is not done.
     pub reason: Option<String>,
     pub name: String,
-    pub branch: String,
-    pub base: Oid,
+    /// Absent in a shared folder, and when each task has a branch of its own.
+    pub branch: Option<String>,
+    pub base: Option<Oid>,
+    /// How many tasks `--limit` has left for a later run.
+    pub left_out: usize,
     pub seconds: f64,
     #[serde(flatten)]
     pub usage: Usage,
@@ -27,15 +33,15 @@ pub struct Status {
     pub tasks: Vec<TaskStatus>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct FinalStatus {
-    pub commit: Oid,
+    pub commit: Option<Oid>,
     pub checks: usize,
     pub failure: Option<Failure>,
     pub log: PathBuf,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct TaskStatus {
     pub id: TaskId,
     pub status: TaskState,
@@ -51,13 +57,24 @@ pub struct TaskStatus {
     pub unchecked: bool,
     pub open_questions: Vec<String>,
     pub log: Option<PathBuf>,
+    pub needs: Vec<TaskId>,
+    /// The task whose `for_each` this is an item of.
+    pub group: Option<TaskId>,
+    /// With `branches = "per-task"`, once it has one.
+    pub branch: Option<String>,
+    pub waiting_for: Option<String>,
+    /// The command that lets a waiting or blocked task go on.
+    pub next_step: Option<String>,
+    #[serde(skip)]
+    pub receipt: Option<Arc<Receipt>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskState {
     Pending,
     Running,
+    Waiting,
     Done,
     Failed,
     Blocked,
@@ -71,7 +88,7 @@ pub struct RunListing {
     pub id: RunId,
     pub status: RunStatus,
     pub name: String,
-    pub branch: String,
+    pub branch: Option<String>,
     pub started_at: Timestamp,
     pub tasks: usize,
     pub done: usize,
@@ -94,9 +111,23 @@ impl Status {
         };
         let task = |entry: &Entry| {
             let Entry { task, progress, .. } = entry;
+            let is_live = status == RunStatus::Running;
+            let (waiting_for, next_step) = wait_of(entry, &origin.run, is_live);
+            let needs = task.needs.iter().chain(entry.parts.iter().flatten());
+            let is_per_task = schedule.plan().deliver.per_task && !progress.commits.is_empty();
             TaskStatus {
+                needs: needs.flat_map(|need| visible(schedule, need)).collect(),
+                group: task.group().cloned(),
+                branch: schedule.branch_of(&task.id).filter(|_| is_per_task),
+                receipt: progress.receipt.clone(),
+                next_step,
                 id: task.id.clone(),
-                status: TaskState::of(entry.phase, status == RunStatus::Running),
+                status: if waiting_for.is_some() {
+                    TaskState::Waiting
+                } else {
+                    TaskState::of(entry.phase, is_live)
+                },
+                waiting_for,
                 agent: progress.agent.clone(),
                 attempts: progress.attempts,
                 commit: progress.commits.last().cloned(),
@@ -111,7 +142,8 @@ impl Status {
                     .as_ref()
                     .map(|it| it.open_questions.clone())
                     .unwrap_or_default(),
-                log: (progress.attempts > 0).then(|| dir.task_log(&task.id)),
+                log: (progress.attempts > 0 || !entry.busy.is_zero())
+                    .then(|| dir.task_log(&task.id)),
             }
         };
         Self {
@@ -120,13 +152,18 @@ impl Status {
             status,
             reason,
             name: schedule.plan().name.clone(),
-            branch: origin.branch.clone(),
-            base: origin.base.clone(),
+            branch: origin
+                .git
+                .as_ref()
+                .filter(|_| !schedule.plan().deliver.per_task)
+                .map(|git| git.branch.clone()),
+            base: origin.git.as_ref().map(|git| git.base.clone()),
+            left_out: schedule.left_out(),
             seconds: schedule.elapsed().as_secs_f64(),
             usage: schedule.usage(),
             final_check,
             warnings: schedule.warnings().to_vec(),
-            tasks: schedule.entries().map(task).collect(),
+            tasks: schedule.entries().filter(|entry| entry.is_visible()).map(task).collect(),
         }
     }
 
@@ -148,13 +185,61 @@ impl Status {
     }
 }
 
+/// A group is seen as its items.
+fn visible(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
+    match schedule.entry(task).filter(|entry| !entry.is_visible()) {
+        Some(group) => group.parts.clone().unwrap_or_default(),
+        None => vec![task.clone()],
+    }
+}
+
+/// What a task waits for, and the command that lets it go on.
+pub(super) fn wait_of(
+    entry: &Entry,
+    run: &RunId,
+    is_live: bool,
+) -> (Option<String>, Option<String>) {
+    let command = |verb: &str, word: &str| {
+        let guard = if word.starts_with('-') { "-- " } else { "" };
+        format!(
+            "orchestrate {verb} {} {guard}{}",
+            text::shell_word(run.as_str()),
+            text::shell_word(word)
+        )
+    };
+    let about_task = |verb| command(verb, entry.task.id.as_str());
+    let (wait, step) = match (entry.phase, &entry.waits_for, &entry.open_request) {
+        (Phase::Blocked, ..) => return (None, Some(about_task("answer") + " 'YOUR ANSWER'")),
+        (Phase::Working, _, Some(request)) if is_live => {
+            (format!("permission to {request}"), about_task("approve"))
+        }
+        (Phase::Waiting, Some(Wait::Approval), _) => {
+            ("your approval to start".into(), about_task("approve"))
+        }
+        (Phase::Waiting, Some(Wait::Review), _) => {
+            (format!("your review of `{}`", about_task("diff")), about_task("approve"))
+        }
+        (Phase::Waiting, Some(Wait::Signal(name)), _) => {
+            (format!("the signal `{name}`"), command("signal", name))
+        }
+        _ => return (None, None),
+    };
+    (Some(wait), Some(step))
+}
+
 impl TaskState {
     fn of(phase: Phase, run_is_live: bool) -> Self {
         match phase {
-            Phase::Working | Phase::Checked | Phase::Landing if run_is_live => Self::Running,
-            Phase::Working | Phase::Checked | Phase::Landing | Phase::Pending | Phase::Ready => {
-                Self::Pending
+            Phase::Working | Phase::Racing | Phase::Checked | Phase::Landing if run_is_live => {
+                Self::Running
             }
+            Phase::Working
+            | Phase::Racing
+            | Phase::Checked
+            | Phase::Landing
+            | Phase::Pending
+            | Phase::Ready => Self::Pending,
+            Phase::Waiting => Self::Waiting,
             Phase::Done => Self::Done,
             Phase::Failed => Self::Failed,
             Phase::Blocked => Self::Blocked,
@@ -167,6 +252,7 @@ impl TaskState {
         match self {
             Self::Pending => "pending",
             Self::Running => "running",
+            Self::Waiting => "waiting",
             Self::Done => "done",
             Self::Failed => "failed",
             Self::Blocked => "blocked",

@@ -16,10 +16,9 @@ const MOST_EXPLAINED: usize = 20;
 const MOST_DETAIL_LINES: usize = 12;
 
 pub fn summary(status: &Status) -> String {
-    let troubled = status
-        .tasks
-        .iter()
-        .filter(|task| matches!(task.status, TaskState::Failed | TaskState::Blocked));
+    let troubled = status.tasks.iter().filter(|task| {
+        matches!(task.status, TaskState::Failed | TaskState::Blocked | TaskState::Waiting)
+    });
     let mut sections = vec![task_table(status)];
     sections.extend(troubled.take(MOST_EXPLAINED).map(explain));
     sections.extend(final_failure(status));
@@ -42,7 +41,7 @@ fn task_table(status: &Status) -> String {
         let style = match task.status {
             TaskState::Done => GOOD,
             TaskState::Failed => BAD,
-            TaskState::Blocked | TaskState::Cancelled => WARY,
+            TaskState::Blocked | TaskState::Waiting | TaskState::Cancelled => WARY,
             _ => Style::new(),
         };
         let unchecked = if task.unchecked && task.status == TaskState::Done {
@@ -75,7 +74,7 @@ fn task_table(status: &Status) -> String {
     table(&rows, 3)
 }
 
-fn usage_cells(usage: Usage) -> [String; 2] {
+pub(super) fn usage_cells(usage: Usage) -> [String; 2] {
     let cost =
         |usd: f64| if usd > 0.0 && usd < 0.1 { format!("${usd:.4}") } else { format!("${usd:.2}") };
     [
@@ -85,12 +84,17 @@ fn usage_cells(usage: Usage) -> [String; 2] {
 }
 
 fn explain(task: &TaskStatus) -> String {
-    let (style, verb) =
-        if task.status == TaskState::Blocked { (WARY, "is blocked") } else { (BAD, "failed") };
+    let (style, verb) = match task.status {
+        TaskState::Blocked => (WARY, "is blocked:"),
+        TaskState::Waiting => (WARY, "waits for"),
+        _ => (BAD, "failed:"),
+    };
+    let reason = task.error.as_ref().or(task.waiting_for.as_ref()).map_or("", String::as_str);
     let mut lines = vec![with_evidence(
-        paint(style.bold(), format!("{} {verb}:", task.id)),
-        task.error.as_deref().unwrap_or_default(),
+        paint(style.bold(), format!("{} {verb}", text::line(task.id.as_str(), 200))),
+        reason,
     )];
+    lines.extend(task.next_step.iter().map(|step| format!("  next: {}", text::printable(step))));
     lines.extend(task.log.iter().map(|log| format!("  log:  {}", shown(log))));
     lines.extend(task.r#ref.iter().map(|work| format!("  work: {work}")));
     lines.join("\n")
@@ -139,7 +143,12 @@ fn warnings(status: &Status) -> Option<String> {
             .filter(move |task| task.attempts > 0 && task.usage.cost_usd.is_some() == has_cost);
         tasks.filter_map(|task| task.agent.as_ref()).collect::<std::collections::BTreeSet<_>>()
     };
-    let mut lines: Vec<_> = status.warnings.iter().map(|text| warning(text)).collect();
+    let mut lines: Vec<_> =
+        status.warnings.iter().map(|text| warning(&text::abridge(text, 2000))).collect();
+    if status.left_out > 0 {
+        let tasks = text::count(status.left_out, "task");
+        lines.push(warning(&format!("this is a sample: --limit left out {tasks}; run it again without --limit to do the rest")));
+    }
     let (priced, unpriced) = (agents(true), agents(false));
     if !priced.is_empty() && !unpriced.is_subset(&priced) {
         let names = text::list(unpriced.difference(&priced), 10);
@@ -155,8 +164,11 @@ fn verdict(status: &Status) -> String {
         text::count(status.tasks.len(), "task")
     );
     let check = match status.final_check.as_ref().filter(|check| check.failure.is_none()) {
+        Some(check) if check.checks > 0 && status.base.is_some() && status.branch.is_none() => {
+            "; each branch passed its checks"
+        }
         Some(check) if check.checks > 0 => "; the final check passed",
-        Some(_) => "; the plan has no check to run on the tip",
+        Some(_) => "; the plan has no final check",
         None => "",
     };
     let (style, state) = match status.status {
@@ -168,7 +180,11 @@ fn verdict(status: &Status) -> String {
     };
     let headline =
         format!("{} ({landed}{check})", paint(style.bold(), format!("Run {} {state}", status.id)));
-    match status.reason.as_ref().filter(|_| status.status == RunStatus::Paused) {
+    match status
+        .reason
+        .as_ref()
+        .filter(|reason| status.status == RunStatus::Paused || reason.contains("`on_"))
+    {
         Some(reason) => {
             format!("{headline}:\n{}", text::prefix_lines("  ", &text::printable(reason)))
         }
@@ -177,29 +193,39 @@ fn verdict(status: &Status) -> String {
 }
 
 fn next_steps(status: &Status) -> Option<String> {
-    let (id, branch) = (text::shell_word(status.id.as_str()), text::shell_word(&status.branch));
+    let id = text::shell_word(status.id.as_str());
+    let is_red = status.final_check.as_ref().is_some_and(|check| check.failure.is_some());
     let mut steps = Vec::new();
-    if status.tasks.iter().any(|task| task.commit.is_some()) {
-        steps.push(("inspect:", format!("git log --stat {}..{branch}", status.base.short())));
-        steps.push(("merge:", format!("git merge {branch}")));
+    if let Some(base) =
+        status.base.as_ref().filter(|_| status.tasks.iter().any(|task| task.commit.is_some()))
+    {
+        match status.branch.as_deref().map(text::shell_word) {
+            Some(branch) => {
+                steps.push(("inspect:", format!("git log --stat {}..{branch}", base.short())));
+                steps.extend((!is_red).then(|| ("merge:", format!("git merge {branch}"))));
+            }
+            None => steps.push((
+                "branches:",
+                format!(
+                    "git branch --list {}",
+                    text::shell_word(&format!("{}/*", status.id.task_branches()))
+                ),
+            )),
+        }
     }
     let has = |state| status.count(state) > 0;
+    let retry =
+        if has(TaskState::Failed) && status.status != RunStatus::Paused { " --retry" } else { "" };
     match status.status {
-        RunStatus::Paused if has(TaskState::Blocked) => {
-            steps.push((
-                "continue:",
-                format!(
-                    "put the answer in the task's prompt, then: orchestrate run PLAN --id {id}"
-                ),
-            ));
-        }
-        RunStatus::Paused | RunStatus::Cancelled => {
-            steps.push(("continue:", format!("orchestrate resume {id}")))
-        }
         RunStatus::Failed if has(TaskState::Failed) || has(TaskState::Cancelled) => {
             steps.push(("retry:", format!("orchestrate resume {id} --retry")));
         }
-        _ => {}
+        RunStatus::Failed if is_red => steps
+            .push(("mend:", format!("commit a fix to the branch, then: orchestrate resume {id}"))),
+        RunStatus::Failed | RunStatus::Paused | RunStatus::Cancelled => {
+            steps.push(("continue:", format!("orchestrate resume {id}{retry}")))
+        }
+        RunStatus::Done | RunStatus::Running => {}
     }
     let rows: Vec<_> = steps
         .into_iter()
@@ -228,7 +254,7 @@ pub fn run_list(runs: &[RunListing]) -> String {
     table(&rows, 4)
 }
 
-fn seconds(seconds: f64) -> String {
+pub(super) fn seconds(seconds: f64) -> String {
     text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 

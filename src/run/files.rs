@@ -11,24 +11,25 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use crate::event::{Event, Record, RunEvent, RunId, TaskEvent};
+use crate::event::{Duty, Event, Record, RunEvent, RunId, TaskEvent, text};
 use crate::mail::{Mailroom, Message, MessageType, ORCHESTRATOR, ReadMarks, USER};
 use crate::report::Status;
 use crate::schedule::{Entry, Schedule};
 use crate::store::{Store, create_private_dir, replace_file};
 
+const MOST_PARTS_LISTED: usize = 100;
 const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Files {
     root: PathBuf,
     run: RunId,
     mailroom: Mailroom,
-    /// What must go out only once, by type, sender, recipient and the spec that it is about.
-    sent: HashSet<(MessageType, String, String, String)>,
+    /// The [`Message::identity`] of what has gone out.
+    sent: HashSet<String>,
     unread: HashMap<String, Vec<String>>,
     read: ReadMarks,
-    /// While rebuilding: the ids that each inbox holds already.
-    present: Option<HashMap<String, HashSet<String>>>,
+    /// What each inbox held when we first looked. `None` if there were no inboxes.
+    present: Option<HashMap<String, HashMap<String, String>>>,
     is_stale: bool,
     has_failed: bool,
     next_flush: Instant,
@@ -48,7 +49,7 @@ impl Files {
             sent: HashSet::new(),
             unread: HashMap::new(),
             read: ReadMarks::new(),
-            present: Some(HashMap::new()),
+            present: project_folder(root, run).exists().then(HashMap::new),
             is_stale: false,
             has_failed: false,
             next_flush: Instant::now(),
@@ -58,7 +59,6 @@ impl Files {
             schedule.apply(&record);
             files.follow(&record, &schedule);
         })?;
-        files.present = None;
         Ok((files, schedule))
     }
 
@@ -74,7 +74,10 @@ impl Files {
     pub fn follow(&mut self, record: &Record, schedule: &Schedule) {
         self.is_stale = true;
         let written = match &record.event {
-            Event::Run(RunEvent::PlanLoaded { .. }) => self.write_manifest(schedule),
+            Event::Run(RunEvent::PlanLoaded { .. })
+            | Event::Task { event: TaskEvent::TaskSplit { .. }, .. } => {
+                self.write_manifest(schedule)
+            }
             Event::Run(_) => Ok(()),
             Event::Task { task, event } => schedule
                 .entry(task)
@@ -113,7 +116,10 @@ impl Files {
         if !ours.join(".gitignore").metadata().is_ok_and(|file| file.len() > 0) {
             std::fs::write(ours.join(".gitignore"), "*\n")?;
         }
-        let tasks = schedule.entries().map(|entry| entry.task.id.as_str());
+        let tasks = schedule
+            .entries()
+            .filter(|entry| entry.task.races_for().is_none())
+            .map(|entry| entry.task.id.as_str());
         self.mailroom.write_manifest(
             self.run.as_str(),
             &schedule.plan().name,
@@ -128,67 +134,95 @@ impl Files {
         event: &TaskEvent,
         schedule: &Schedule,
     ) -> io::Result<()> {
-        let (task, id) = (&entry.task, entry.task.id.as_str());
+        let (task, id) = (&entry.task, entry.task.public_id().as_str());
         let (outcome, body) = match event {
-            TaskEvent::TaskStarted { .. } => {
-                // A need that an edit of the plan added may have landed long ago.
-                for need in task.needs.iter().filter_map(|need| schedule.entry(need)) {
-                    self.hand_off(record, need, id)?;
-                }
-                if !self.sent.insert((
-                    MessageType::TaskAssign,
-                    String::new(),
-                    id.into(),
-                    task.spec(),
-                )) {
-                    return Ok(());
-                }
-                let message = self.message(record, MessageType::TaskAssign, ORCHESTRATOR, id);
-                return self.post(Message {
-                    subject: task.subject(),
-                    body: task.action.text().into(),
-                    ..message
-                });
-            }
             TaskEvent::TurnStarted { .. } => {
                 // The brief carries what is in the inbox.
                 let delivered = self.unread.remove(id).unwrap_or_default();
                 self.read.entry(id.into()).or_default().extend(delivered);
                 return Ok(());
             }
-            TaskEvent::TaskLanded { .. } => {
-                for dependant in schedule.dependants(&task.id) {
-                    self.hand_off(record, entry, dependant.task.id.as_str())?;
+            _ if task.races_for().is_some() => return Ok(()),
+            TaskEvent::TaskStarted { duty: Duty::Work | Duty::Plan, .. }
+            | TaskEvent::RaceStarted => {
+                // A need may have landed before this task was in the graph.
+                for need in task.needs.iter().filter_map(|need| schedule.entry(need)) {
+                    self.hand_off(record, need, id, schedule)?;
                 }
-                ("done", receipt_of(entry))
+                let message =
+                    self.message(record, MessageType::TaskAssign, ORCHESTRATOR, id, &task.spec());
+                return self.post(Message {
+                    subject: task.subject(),
+                    body: task.action.text().into(),
+                    ..message
+                });
+            }
+            TaskEvent::TaskKept | TaskEvent::TaskLanded { .. } => {
+                let is_own_part = |dependant: &Entry| {
+                    dependant.parts.as_ref().is_some_and(|parts| parts.contains(&task.id))
+                };
+                for dependant in schedule
+                    .dependants(&task.id)
+                    .filter(|it| it.task.for_each.is_none() && !is_own_part(it))
+                {
+                    self.hand_off(record, entry, dependant.task.id.as_str(), schedule)?;
+                }
+                if matches!(event, TaskEvent::TaskKept) {
+                    return Ok(());
+                }
+                ("done", receipts_of(entry, schedule))
             }
             TaskEvent::TaskFailed { failure } => ("failed", failure.to_string()),
             TaskEvent::TaskBlocked { question } => ("blocked", question.clone()),
             TaskEvent::TaskCancelled if entry.progress.attempts > 0 => ("cancelled", String::new()),
             _ => return Ok(()),
         };
-        let artifacts = if outcome == "done" { task.outputs.clone() } else { Vec::new() };
-        let message = self.message(record, MessageType::TaskReport, id, ORCHESTRATOR);
+        let (artifacts, about) = match outcome {
+            "done" => (
+                artifacts_of(entry, schedule),
+                format!("{}{:?}", task.spec(), entry.progress.commits.last()),
+            ),
+            _ => (Vec::new(), record.seq.to_string()),
+        };
+        let message = self.message(record, MessageType::TaskReport, id, ORCHESTRATOR, &about);
         self.post(Message { subject: format!("{id}: {outcome}"), body, artifacts, ..message })
     }
 
-    fn hand_off(&mut self, record: &Record, from: &Entry, to: &str) -> io::Result<()> {
-        let task = &from.task;
-        if !self.sent.insert((MessageType::Handoff, task.id.to_string(), to.into(), task.spec())) {
+    fn hand_off(
+        &mut self,
+        record: &Record,
+        from: &Entry,
+        to: &str,
+        schedule: &Schedule,
+    ) -> io::Result<()> {
+        let message = self.message(
+            record,
+            MessageType::Handoff,
+            from.task.id.as_str(),
+            to,
+            &from.task.spec(),
+        );
+        if self.sent.contains(&message.identity()) {
             return Ok(());
         }
-        let message = self.message(record, MessageType::Handoff, task.id.as_str(), to);
-        self.post(Message {
-            subject: task.subject(),
-            body: receipt_of(from),
-            artifacts: task.outputs.clone(),
-            ..message
-        })
+        let (body, artifacts) = (receipts_of(from, schedule), artifacts_of(from, schedule));
+        self.post(Message { subject: from.task.subject(), body, artifacts, ..message })
     }
 
-    fn message(&self, record: &Record, r#type: MessageType, from: &str, to: &str) -> Message {
+    /// Two messages that are `about` the same go out only once.
+    fn message(
+        &self,
+        record: &Record,
+        r#type: MessageType,
+        from: &str,
+        to: &str,
+        about: &str,
+    ) -> Message {
         Message {
-            id: Message::id_for(record.at, &format!("{}\n{}\n{from}\n{to}", self.run, record.seq)),
+            id: Message::id_for(
+                record.at,
+                &format!("{:?}", (self.run.as_str(), r#type, from, to, about)),
+            ),
             from: from.into(),
             to: to.into(),
             r#type,
@@ -202,19 +236,43 @@ impl Files {
     }
 
     fn post(&mut self, message: Message) -> io::Result<()> {
-        if message.to != ORCHESTRATOR {
-            self.unread.entry(message.to.clone()).or_default().push(message.id.clone());
+        let identity = message.identity();
+        if !self.sent.insert(identity.clone()) {
+            return Ok(());
         }
-        let is_present = self.present.as_mut().is_some_and(|present| {
+        let held = self.present.as_mut().and_then(|present| {
             present
                 .entry(message.to.clone())
                 .or_insert_with(|| self.mailroom.ids_in(&message.to))
-                .contains(&message.id)
+                .remove(&identity)
         });
-        if is_present { Ok(()) } else { self.mailroom.append(&message) }
+        if message.to != ORCHESTRATOR {
+            self.unread
+                .entry(message.to.clone())
+                .or_default()
+                .push(held.clone().unwrap_or(message.id.clone()));
+        }
+        if held.is_some() { Ok(()) } else { self.mailroom.append(&message) }
     }
 }
 
-fn receipt_of(entry: &Entry) -> String {
-    entry.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default()
+/// A task's receipt, or a digest of its parts' receipts.
+fn receipts_of(entry: &Entry, schedule: &Schedule) -> String {
+    let Some(parts) = &entry.parts else {
+        return entry.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
+    };
+    let line = |part: &Entry| {
+        let summary = part.progress.receipt.as_ref().map_or("", |receipt| &receipt.summary);
+        format!("\n- {}", text::line(&format!("{}: {summary}", part.task.id), 200))
+    };
+    let lines: String = schedule.doers(&entry.task.id).take(MOST_PARTS_LISTED).map(line).collect();
+    format!("Done in {}.{lines}", text::count(parts.len(), "part"))
+}
+
+fn artifacts_of(entry: &Entry, schedule: &Schedule) -> Vec<String> {
+    let own = entry.task.outputs.iter().filter(|_| entry.task.is_goal());
+    own.chain(schedule.doers(&entry.task.id).flat_map(|doer| &doer.task.outputs))
+        .take(10 * MOST_PARTS_LISTED)
+        .cloned()
+        .collect()
 }

@@ -1,14 +1,16 @@
 //! Starts attempts and landings, and takes in how they ended.
 
+use std::collections::HashSet;
+use std::path::PathBuf;
+
 use anyhow::Result;
-use tokio::sync::watch;
 
 use super::{Journal, Run, Seated, Settings};
 use crate::attempt::{self, Assignment, Handoff, Surroundings};
 use crate::event::{
-    AgentName, Event, Halt, Reporter, RunEvent, Stop, StopSignal, TaskEvent, TaskId,
+    AgentName, Duty, Event, Halt, Reporter, RunEvent, Stop, StopSignal, TaskEvent, TaskId,
 };
-use crate::land::{Candidate, Lander};
+use crate::land::{Candidate, Lander, Line};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;
 use crate::schedule::{Entry, Phase, Schedule};
@@ -18,6 +20,7 @@ const MOST_NEIGHBOURS: usize = 10;
 pub enum Finished {
     Attempt { task: TaskId, seat: Box<Seat>, outcome: TaskEvent },
     Lander { lander: Box<Lander>, events: Vec<Event> },
+    Other(Event),
 }
 
 pub async fn lander(
@@ -25,37 +28,48 @@ pub async fn lander(
     pool: &Pool,
     settings: &Settings,
     reporter: &Reporter,
-) -> Result<(Lander, watch::Sender<Stop>)> {
-    let (stopper, stop) = StopSignal::channel();
+    stop: &StopSignal,
+) -> Result<Lander> {
     let origin = journal.origin();
-    let lander = Lander {
+    let line = match pool.site().repo().zip(origin.git.as_ref()) {
+        Some((repo, git)) => Some(Line {
+            repo: repo.clone(),
+            base: git.base.clone(),
+            tip: repo.tip(&git.branch).await?,
+        }),
+        None => None,
+    };
+    Ok(Lander {
         run: origin.run.clone(),
         plan: journal.schedule().plan().clone(),
-        base: origin.base.clone(),
-        tip: pool.site().repo.tip(&origin.run).await?,
-        writable: pool.writable_for_all(),
+        line,
+        writable: None,
         workplace: pool.site().workplace(),
+        remote: settings.remote.clone(),
         reporter: reporter.clone(),
-        stop,
+        stop: stop.clone(),
         log: Log::new(journal.dir().merge_log(), settings.secrets.clone()),
         merge_verdict: None,
-    };
-    Ok((lander, stopper))
+    })
 }
 
 impl Run<'_> {
-    pub(super) fn start_task(&mut self, task: &TaskId, agent: Option<&AgentName>) {
+    pub(super) fn start_task(&mut self, task: &TaskId, agent: Option<&AgentName>, duty: Duty) {
         let mut seat = Box::new(self.pool.grant(agent));
-        let assignment = assignment(self.journal.schedule(), task);
+        let mut assignment = assignment(self.journal.schedule(), task, duty);
+        assignment.guarded = self.guarded_folders();
         let (stopper, stop) = StopSignal::channel();
         self.seated.insert(task.clone(), Seated { stop: stopper, is_cancelled: false });
         let log = |path| Log::new(path, self.settings.secrets.clone());
+        let (dir, id) = (self.journal.dir(), assignment.task.public_id());
         let here = Surroundings {
+            agents: self.settings.agents.clone(),
             permissions: self.settings.permissions.clone(),
+            writable: self.writable_for_all(),
             reporter: self.reporter.clone(),
             stop,
-            log: log(self.journal.dir().task_log(task)),
-            transcript: log(self.journal.dir().transcript(task)),
+            log: log(dir.task_log(id)),
+            transcript: log(dir.transcript(id)),
         };
         self.jobs.spawn_local(async move {
             let outcome = attempt::carry_out(&assignment, &mut seat, &here).await;
@@ -63,27 +77,62 @@ impl Run<'_> {
         });
     }
 
+    /// Says whether the task holds a seat.
+    pub(super) fn cancel_seated(&mut self, task: &TaskId) -> bool {
+        let Some(seated) = self.seated.get_mut(task) else { return false };
+        seated.is_cancelled = true;
+        seated.stop.send_replace(Stop::Everything);
+        true
+    }
+
     pub(super) fn start_landing(&mut self, tasks: &[TaskId]) {
-        let batch: Vec<_> = tasks
-            .iter()
-            .filter_map(|task| self.journal.schedule().entry(task))
-            .map(candidate)
-            .collect();
+        let schedule = self.journal.schedule();
+        let with_checks = |entry: &Entry| {
+            let needs = if schedule.plan().deliver.per_task {
+                ancestors(schedule, entry, |_| false)
+            } else {
+                Vec::new()
+            };
+            let needs = needs.into_iter().filter(|need| need.task.for_each.is_none());
+            Candidate {
+                inherited: needs.flat_map(|need| need.task.checks()).collect(),
+                ..candidate(entry)
+            }
+        };
+        let batch: Vec<_> =
+            tasks.iter().filter_map(|task| schedule.entry(task)).map(with_checks).collect();
         self.start_lander(async move |lander| lander.land(&batch).await);
     }
 
     pub(super) fn start_final_check(&mut self) {
-        let landed = self.journal.schedule().entries().filter(|entry| entry.phase == Phase::Done);
-        let landed: Vec<_> = landed.map(candidate).collect();
+        let is_landed = |entry: &&Entry| {
+            entry.phase == Phase::Done && entry.is_visible() && entry.task.for_each.is_none()
+        };
+        let landed: Vec<_> =
+            self.journal.schedule().entries().filter(is_landed).map(candidate).collect();
         self.start_lander(async move |lander| lander.check_tip(&landed).await);
     }
 
     fn start_lander(&mut self, work: impl AsyncFnOnce(&mut Lander) -> Vec<Event> + 'static) {
         let mut lander = Box::new(self.lander.take().expect("the lander does one thing at a time"));
+        lander.writable = self.writable_for_all();
         self.jobs.spawn_local(async move {
             let events = work(&mut lander).await;
             Finished::Lander { lander, events }
         });
+    }
+
+    fn writable_for_all(&self) -> Option<Vec<PathBuf>> {
+        self.pool.writable_for_all(self.journal.schedule().authors().iter())
+    }
+
+    /// Settings that one of the run's agents would obey unasked, outside any sandbox.
+    fn guarded_folders(&self) -> Vec<String> {
+        let stations = self.pool.stations().filter(|station| station.sandbox.own.is_some());
+        stations
+            .filter_map(|station| station.agent.preset.project_settings)
+            .map(str::to_owned)
+            .collect()
     }
 
     pub(super) fn finish_job(&mut self, finished: Finished) -> Result<()> {
@@ -93,20 +142,34 @@ impl Run<'_> {
                 self.lander = Some(*lander);
                 return self.record(events);
             }
+            Finished::Other(event) => return self.record([event]),
         };
         let is_cancelled = self.seated.remove(&task).is_some_and(|seated| seated.is_cancelled);
         match &outcome {
-            TaskEvent::TaskInterrupted { failure: Some(failure) } if failure.is_full_disk() => {
-                let reason = format!("the disk is full; free some space. {}", failure.message);
-                self.record([RunEvent::RunStopping { halt: Halt::Pause { reason } }.into()])?;
+            TaskEvent::TaskInterrupted { failure: Some(failure) }
+                if failure.is_machines_fault() =>
+            {
+                self.halt(Halt::Pause {
+                    reason: format!("this machine needs attention: {}", failure.message),
+                })?;
             }
-            TaskEvent::TaskInterrupted { .. } => {}
+            TaskEvent::TaskInterrupted { .. } if !seat.made_progress => {}
             _ => self.starved_since = None,
         }
-        self.record([Event::task(
-            &task,
-            if is_cancelled { TaskEvent::TaskCancelled } else { outcome },
-        )])?;
+        match outcome {
+            _ if is_cancelled => self.record([Event::task(&task, TaskEvent::TaskCancelled)])?,
+            TaskEvent::TaskSplit { spec, parts } => {
+                self.record(super::parts::fit(self.journal.schedule(), &task, spec, &parts))?;
+                self.welcome_tasks()?;
+                if self.settings.only_plans {
+                    self.record([RunEvent::RunStopping {
+                        halt: Halt::Pause { reason: "the plan is written".into() },
+                    }
+                    .into()])?;
+                }
+            }
+            outcome => self.record([Event::task(&task, outcome)])?,
+        }
         // Only now, with the outcome stored, may the worktree be reset for another task.
         let unsaved =
             self.journal.schedule().entry(&task).and_then(|entry| entry.progress.unsaved.as_ref());
@@ -116,20 +179,39 @@ impl Run<'_> {
     }
 }
 
-fn assignment(schedule: &Schedule, task: &TaskId) -> Assignment {
+fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
     let entry = schedule.entry(task).expect("the scheduler starts only its own tasks");
-    let plan = schedule.plan();
+    let (plan, origin) = (schedule.plan(), schedule.origin().expect("the run has started"));
     let handoff = |need: &Entry| Handoff {
         from: need.task.id.clone(),
-        artifacts: need.task.outputs.clone(),
+        artifacts: if need.task.for_each.is_some() {
+            Vec::new()
+        } else {
+            need.task.outputs.clone()
+        },
         receipt: need.progress.receipt.clone(),
     };
-    let neighbours =
-        schedule.in_hand().filter(|other| other.task.id != *task).take(MOST_NEIGHBOURS);
+    let mut starts_from = Vec::from_iter(origin.git.as_ref().map(|git| git.branch.clone()));
+    if plan.deliver.per_task {
+        let has_branch = |entry: &Entry| !entry.progress.commits.is_empty();
+        let built_on = [entry]
+            .into_iter()
+            .chain(ancestors(schedule, entry, has_branch))
+            .filter(|entry| has_branch(entry));
+        starts_from.extend(built_on.map(|entry| origin.run.task_branch(entry.task.public_id())));
+    }
+    let is_neighbour = |other: &&Entry| {
+        other.task.public_id() != entry.task.public_id() && !other.task.has_parts()
+    };
     Assignment {
-        run: schedule.origin().expect("the run has started").run.clone(),
+        run: origin.run.clone(),
         task: entry.task.clone(),
+        duty,
+        branch: schedule.branch_of(entry.task.public_id()).unwrap_or_default(),
+        starts_from,
+        guarded: Vec::new(),
         goal: plan.goal.clone(),
+        vars: if duty == Duty::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),
         reruns: plan.merge.reruns,
         has_money_budget: plan.budget.usd.is_some(),
@@ -138,13 +220,36 @@ fn assignment(schedule: &Schedule, task: &TaskId) -> Assignment {
             .task
             .needs
             .iter()
-            .filter_map(|need| schedule.entry(need))
+            .flat_map(|need| schedule.doers(need))
             .map(handoff)
             .collect(),
-        neighbours: neighbours.map(|other| other.task.clone()).collect(),
+        neighbours: schedule
+            .in_hand()
+            .filter(is_neighbour)
+            .take(MOST_NEIGHBOURS)
+            .map(|other| other.task.clone())
+            .collect(),
     }
 }
 
+/// All that a task builds on, going no further back than those that `suffices`.
+fn ancestors<'a>(
+    schedule: &'a Schedule,
+    entry: &'a Entry,
+    suffices: impl Fn(&Entry) -> bool,
+) -> Vec<&'a Entry> {
+    let (mut found, mut seen, mut unvisited) = (Vec::new(), HashSet::new(), vec![entry]);
+    while let Some(entry) = unvisited.pop() {
+        let needs = entry.task.needs.iter().chain(entry.parts.iter().flatten());
+        for need in needs.filter(|need| seen.insert(*need)).filter_map(|need| schedule.entry(need))
+        {
+            found.push(need);
+            unvisited.extend((!suffices(need)).then_some(need));
+        }
+    }
+    found
+}
+
 fn candidate(entry: &Entry) -> Candidate {
-    Candidate { task: entry.task.clone(), progress: entry.progress.clone() }
+    Candidate { task: entry.task.clone(), progress: entry.progress.clone(), inherited: Vec::new() }
 }

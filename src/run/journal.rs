@@ -1,11 +1,12 @@
 //! The one way an event takes: into the store, then the scheduler, the files and the view.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 use super::files::Files;
 use crate::event::{Event, Origin};
-use crate::git::Repo;
 use crate::report::{Status, View};
 use crate::schedule::Schedule;
 use crate::store::{RunDir, Store};
@@ -27,9 +28,9 @@ pub fn replay(store: &Store) -> Result<Schedule> {
 
 impl Journal {
     /// For the run's owner.
-    pub fn open(repo: &Repo, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
+    pub fn open(root: &Path, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
         let store = Store::open(&dir)?;
-        let (files, schedule) = Files::rebuild(repo.root(), &dir.id, &store)?;
+        let (files, schedule) = Files::rebuild(root, &dir.id, &store)?;
         Ok(Self { dir, store, schedule, files, view })
     }
 
@@ -82,6 +83,10 @@ impl Journal {
 
     pub fn origin(&self) -> &Origin {
         self.schedule.origin().expect("the run has started")
+    }
+
+    pub fn root(&self) -> &Path {
+        self.files.root()
     }
 
     pub fn store(&self) -> &Store {

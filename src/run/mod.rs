@@ -1,50 +1,75 @@
 //! The event loop: records what happens, and carries out the scheduler's commands.
 
+mod deliver;
 mod files;
 mod jobs;
 mod journal;
+mod orders;
+mod parts;
+mod people;
 mod recover;
 mod starved;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use anyhow::{Result, anyhow};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
 
+pub use deliver::finish;
 pub use files::project_folder;
 use jobs::Finished;
 pub use journal::{Journal, replay};
+pub use orders::Order;
 pub use recover::{adopt_landings, remove_worktrees, restore_branch, salvage};
 
-use crate::config::Permissions;
-use crate::event::{Event, Halt, Report, Reporter, RunEvent, Secrets, Stop, TaskEvent, TaskId};
+use crate::config::{Agents, Permissions};
+use crate::event::{
+    Answer, Event, Halt, Report, Reporter, RunEvent, Secrets, Stop, StopSignal, TaskEvent, TaskId,
+};
+use crate::git::BranchCommit;
 use crate::land::Lander;
 use crate::pool::Pool;
-use crate::schedule::{Command, Phase};
+use crate::schedule::Command;
+use crate::store::Remote;
+
+/// The least time between two pushes that only carry the record.
+const PUSH_INTERVAL: Duration = Duration::from_secs(2);
+/// With a time budget, how much time a kill can hide.
+const HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// What holds for one invocation, and is not stored.
 pub struct Settings {
+    pub agents: Arc<Agents>,
     pub permissions: Arc<Permissions>,
     pub secrets: Secrets,
     pub wait_quota: Duration,
     /// When to pause, and the limit as the user gave it.
     pub stop_at: Option<(Instant, Duration)>,
+    /// The commits that the run's branches had at the start.
+    pub history: Vec<BranchCommit>,
+    /// Tasks to do again, as soon as they are in the graph.
+    pub redo: Vec<TaskId>,
+    pub remote: Option<Rc<Remote>>,
+    /// Pause once a goal has been split.
+    pub only_plans: bool,
 }
 
 /// What `control` asks of a live run.
 pub enum Request {
     Halt(Halt),
-    CancelTask(TaskId, oneshot::Sender<Result<()>>),
+    Order(Order, oneshot::Sender<Result<()>>),
 }
 
 pub struct Run<'a> {
     journal: &'a mut Journal,
     pool: Pool,
     settings: Settings,
+    requests: mpsc::Sender<Request>,
     reporter: Reporter,
     reports: mpsc::Receiver<Report>,
     jobs: JoinSet<Finished>,
@@ -52,10 +77,17 @@ pub struct Run<'a> {
     seated: HashMap<TaskId, Seated>,
     /// Absent while it is at work.
     lander: Option<Lander>,
-    lander_stop: watch::Sender<Stop>,
+    /// For the jobs that hold no seat.
+    stop: (watch::Sender<Stop>, StopSignal),
+    /// Permission requests that an order can answer, oldest first.
+    open_requests: Vec<(TaskId, oneshot::Sender<Answer>)>,
+    /// The waiting tasks that the person at the terminal is being asked about.
+    prompts: HashMap<TaskId, AbortHandle>,
+    record_has_grown: Rc<Notify>,
     /// Since when no agent has been left to work with.
     starved_since: Option<Instant>,
     time_is_up_at: Option<Instant>,
+    heartbeat_at: Instant,
 }
 
 struct Seated {
@@ -64,9 +96,14 @@ struct Seated {
 }
 
 impl<'a> Run<'a> {
-    pub async fn new(journal: &'a mut Journal, pool: Pool, settings: Settings) -> Result<Self> {
-        let (reporter, reports) = Reporter::channel();
-        let (lander, lander_stop) = jobs::lander(journal, &pool, &settings, &reporter).await?;
+    pub async fn new(
+        journal: &'a mut Journal,
+        pool: Pool,
+        settings: Settings,
+        requests: mpsc::Sender<Request>,
+    ) -> Result<Self> {
+        let ((reporter, reports), stop) = (Reporter::channel(), StopSignal::channel());
+        let lander = jobs::lander(journal, &pool, &settings, &reporter, &stop.1).await?;
         let schedule = journal.schedule();
         let time_left =
             schedule.plan().budget.time.map(|limit| limit.saturating_sub(schedule.elapsed()));
@@ -74,26 +111,37 @@ impl<'a> Run<'a> {
             journal,
             pool,
             settings,
+            requests,
             reporter,
             reports,
             jobs: JoinSet::new(),
             seated: HashMap::new(),
             lander: Some(lander),
-            lander_stop,
+            stop,
+            open_requests: Vec::new(),
+            prompts: HashMap::new(),
+            record_has_grown: Rc::default(),
             starved_since: None,
             time_is_up_at: time_left.map(|left| Instant::now() + left),
+            heartbeat_at: Instant::now() + HEARTBEAT,
         })
     }
 
     /// Goes on until the run can end, and gives the event that ends it. No process is left by then.
-    pub async fn drive(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<Event> {
+    pub async fn drive(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
+        let mut pusher = JoinSet::new();
+        if let Some(remote) = self.settings.remote.clone() {
+            pusher.spawn_local(keep_pushing(remote, self.record_has_grown.clone()));
+        }
         let ending = self.cycle(requests).await;
+        pusher.shutdown().await;
         self.jobs.shutdown().await;
         self.pool.close().await;
         ending
     }
 
-    async fn cycle(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<Event> {
+    async fn cycle(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
+        self.welcome_tasks()?;
         loop {
             while let Ok(request) = requests.try_recv() {
                 self.serve(request)?;
@@ -115,20 +163,29 @@ impl<'a> Run<'a> {
     }
 
     /// Carries out commands until there is none. The last event is handed back, not recorded.
-    fn advance(&mut self) -> Result<Option<Event>> {
-        while let Some(command) = self.journal.schedule().next(|agent| self.pool.has_seat(agent)) {
+    fn advance(&mut self) -> Result<Option<RunEvent>> {
+        let is_attached = self.journal.view().has_person();
+        while let Some(command) =
+            self.journal.schedule().next(|agent| self.pool.has_seat(agent), is_attached)
+        {
             match &command {
-                Command::Record(ending @ Event::Run(RunEvent::RunFinished { .. })) => {
+                Command::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
                     return Ok(self.jobs.is_empty().then(|| ending.clone()));
                 }
                 // The lander has settled its last task, and is about to come back.
                 Command::Land { .. } | Command::CheckTip if self.lander.is_none() => break,
-                _ => self.journal.record_all(command.event())?,
+                _ => self.record(command.event())?,
             }
             match command {
-                Command::Start { task, agent } => self.start_task(&task, agent.as_ref()),
+                Command::Start { task, agent, duty } => {
+                    self.start_task(&task, agent.as_ref(), duty)
+                }
                 Command::Land { tasks } => self.start_landing(&tasks),
+                Command::Deliver { task } => self.start_delivery(&task),
                 Command::CheckTip => self.start_final_check(),
+                Command::Record(Event::Task { task, event: TaskEvent::TaskWaiting { r#for } }) => {
+                    self.prompt_for(&task, &r#for)
+                }
                 Command::AwaitAgents if !self.relieve_starvation()? => break,
                 Command::AwaitAgents | Command::Record(_) => {}
             }
@@ -142,7 +199,7 @@ impl<'a> Run<'a> {
                 self.record([event])?;
                 let _ = stored.send(());
             }
-            Report::Question(question, answer) => self.journal.view().ask(question, answer),
+            Report::Question(question, answer) => self.put_question(question, answer)?,
             Report::Activity(task, activity) => self.journal.view().activity(&task, &activity),
         }
         Ok(())
@@ -151,21 +208,7 @@ impl<'a> Run<'a> {
     fn serve(&mut self, request: Request) -> Result<()> {
         match request {
             Request::Halt(halt) => self.halt(halt)?,
-            Request::CancelTask(task, reply) => {
-                let phase = self.journal.schedule().entry(&task).map(|entry| entry.phase);
-                let allowed = may_cancel(&task, phase);
-                match self.seated.get_mut(&task).filter(|_| allowed.is_ok()) {
-                    Some(seated) => {
-                        seated.is_cancelled = true;
-                        seated.stop.send_replace(Stop::Everything);
-                    }
-                    None if allowed.is_ok() => {
-                        self.record([Event::task(&task, TaskEvent::TaskCancelled)])?
-                    }
-                    None => {}
-                }
-                let _ = reply.send(allowed);
-            }
+            Request::Order(order, reply) => drop(reply.send(self.obey(&order)?)),
         }
         Ok(())
     }
@@ -180,13 +223,20 @@ impl<'a> Run<'a> {
     /// Records `events`, and stops what they rule out.
     fn record(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
         self.journal.record_all(events)?;
+        self.record_has_grown.notify_one();
+        self.close_prompts();
+        for loser in
+            self.journal.schedule().losers().map(|entry| entry.task.id.clone()).collect::<Vec<_>>()
+        {
+            self.cancel_seated(&loser);
+        }
         let schedule = self.journal.schedule();
         let level = match schedule.halt() {
             Some(_) => Stop::Everything,
             None if schedule.spent_budget().is_some() => Stop::Turns,
             None => return Ok(()),
         };
-        for stop in self.seated.values().map(|seated| &seated.stop).chain([&self.lander_stop]) {
+        for stop in self.seated.values().map(|seated| &seated.stop).chain([&self.stop.0]) {
             stop.send_modify(|current| *current = level.max(*current));
         }
         Ok(())
@@ -204,6 +254,10 @@ impl<'a> Run<'a> {
                 "the time budget is used up; raise `time` under [budget] in the plan".into();
             self.halt(Halt::Pause { reason })?;
         }
+        if self.time_is_up_at.is_some() && self.heartbeat_at <= now {
+            self.heartbeat_at = now + HEARTBEAT;
+            self.record([RunEvent::Heartbeat.into()])?;
+        }
         self.pool.retire_idle();
         self.journal.flush_if_due();
         Ok(())
@@ -215,7 +269,7 @@ impl<'a> Run<'a> {
         let patience_ends = patience_ends.filter(|_| self.jobs.is_empty());
         let deadlines = [
             stop_at,
-            self.time_is_up_at,
+            self.time_is_up_at.map(|end| end.min(self.heartbeat_at)),
             patience_ends,
             self.pool.next_deadline(),
             self.journal.flush_due(),
@@ -224,13 +278,13 @@ impl<'a> Run<'a> {
     }
 }
 
-pub fn may_cancel(task: &TaskId, phase: Option<Phase>) -> Result<()> {
-    match phase {
-        None => bail!("the run has no task `{task}`\nhint: `orchestrate status` lists its tasks"),
-        Some(Phase::Landing) => {
-            bail!("task `{task}` is landing, and can no longer be cancelled by itself")
+/// Landings push by themselves. This carries the spend, the plans and the unfinished work.
+async fn keep_pushing(remote: Rc<Remote>, record_has_grown: Rc<Notify>) {
+    loop {
+        record_has_grown.notified().await;
+        if let Err(error) = remote.push(&[]).await {
+            tracing::warn!("{error:#}");
         }
-        Some(phase) if phase.is_over() => bail!("task `{task}` has already ended"),
-        Some(_) => Ok(()),
+        sleep(PUSH_INTERVAL).await;
     }
 }

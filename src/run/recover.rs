@@ -6,19 +6,19 @@ use anyhow::{Context, Result};
 
 use super::Journal;
 use crate::attempt::store_work;
-use crate::event::{Event, TaskEvent};
+use crate::event::{Event, Origin, RunId, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
 use crate::pool::Site;
 use crate::schedule::Schedule;
 
-/// Saves the files that interrupted tasks left in their worktrees.
-pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<()> {
+/// Saves the files that interrupted tasks left in their worktrees, and gives what the user must be warned of.
+pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
     let run = journal.dir().id.clone();
     repo.unlock_refs(&run);
-    let mut events = Vec::new();
-    for entry in journal.schedule().entries() {
+    let (mut events, mut warnings) = (Vec::new(), Vec::new());
+    for entry in journal.schedule().every_entry() {
         let (task, progress) = (&entry.task.id, &entry.progress);
-        // After a power cut, git may have lost what the record remembers.
+        // After a power cut, or on another machine, git may lack what the record remembers.
         let lost = match &progress.work {
             Some(work) if entry.has_unlanded_work() => {
                 repo.resolve(work.commit.as_str()).await?.is_none()
@@ -34,38 +34,56 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<()> {
                 .as_ref()
                 .filter(|work| work.base == *base)
                 .map_or(base, |work| &work.commit);
-            let tree = Worktree::at(repo, path).salvage(started_from).await.with_context(|| {
+            let mut worktree = Worktree::at(repo, path);
+            let tree = worktree.salvage(started_from).await.with_context(|| {
                 format!(
                     "cannot save what task `{task}` left in {}; mend that folder, or delete it",
                     path.display()
                 )
             })?;
-            let work = store_work(repo, &run, task, progress, base, &tree).await?;
-            events.push(Event::task(task, TaskEvent::WorkSaved(work)));
+            events.push(Event::task(
+                task,
+                TaskEvent::WorkSaved(
+                    store_work(repo, &run, &entry.task, progress, base, &tree).await?,
+                ),
+            ));
+            if !worktree.changed_submodules().await?.is_empty() {
+                let kept = worktree.set_aside()?;
+                let warning = format!(
+                    "task `{task}` changed a submodule, which no commit can hold; its files are kept in {}",
+                    kept.display()
+                );
+                events.push(Event::task(task, TaskEvent::WorkLost { saved_too: false }));
+                warnings.push(Event::warning(warning));
+            }
         }
     }
-    journal.record_all(events)
+    journal.record_all(events).map(|()| warnings)
 }
 
-/// Makes sure that the branch exists, and takes back each landing that it no longer holds.
-/// Gives the branch's commits.
+/// Makes sure that the run's branch exists, and takes back each landing that its branch no longer holds.
+/// Gives the commits of the run's branches.
 pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<BranchCommit>> {
-    let origin = journal.origin().clone();
-    if repo.branch_tip(&origin.branch).await?.is_none() {
-        repo.advance(&origin.run, None, &origin.base).await?;
+    let Origin { run, git: Some(git) } = journal.origin().clone() else { return Ok(Vec::new()) };
+    if repo.branch_tip(&git.branch).await?.is_none() {
+        repo.advance(&git.branch, None, &git.base).await?;
     }
-    let tip = repo.tip(&origin.run).await?;
-    let history = repo.history(&origin.run, Some(&origin.base), &tip).await?;
+    let (history, schedule) = (repo.history(&run, Some(&git.base)).await?, journal.schedule());
     let held: HashSet<_> = history.iter().map(|it| &it.commit).collect();
     let mut events = Vec::new();
-    for entry in journal.schedule().entries() {
-        for commit in entry.progress.commits.iter().filter(|commit| !held.contains(commit)) {
+    for entry in schedule.every_entry().filter(|entry| entry.task.races_for().is_none()) {
+        let (task, commits) = (&entry.task.id, &entry.progress.commits);
+        let branch = schedule.branch_of(task).unwrap_or_default();
+        // Another task's branch may hold the commit, when its own has been deleted.
+        for commit in commits.iter().filter(|commit| !held.contains(commit) || branch != git.branch)
+        {
             // A person's merge can move our commits off the first-parent line.
-            if !repo.is_ancestor(commit, &tip).await.unwrap_or(false) {
-                events.push(Event::task(
-                    &entry.task.id,
-                    TaskEvent::TaskUnlanded { commit: commit.clone() },
-                ));
+            let is_held = match repo.branch_tip(&branch).await? {
+                Some(tip) => repo.is_ancestor(commit, &tip).await.unwrap_or(false),
+                None => held.contains(commit) && repo.advance(&branch, None, commit).await?,
+            };
+            if !is_held {
+                events.push(Event::task(task, TaskEvent::TaskUnlanded { commit: commit.clone() }));
             }
         }
     }
@@ -74,8 +92,8 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
 }
 
 /// Records the landings that the branch holds and the store does not: the branch overrules.
-pub fn adopt_landings(journal: &mut Journal, history: Vec<BranchCommit>) -> Result<()> {
-    let unrecorded = history.into_iter().filter_map(|BranchCommit { commit, landing }| {
+pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result<()> {
+    let unrecorded = history.iter().cloned().filter_map(|BranchCommit { commit, landing }| {
         let landing = landing?;
         let is_known = journal.schedule().entry(&landing.task)?.progress.commits.contains(&commit);
         let event = TaskEvent::TaskLanded { commit: Some(commit), spec: landing.spec };
@@ -85,14 +103,10 @@ pub fn adopt_landings(journal: &mut Journal, history: Vec<BranchCommit>) -> Resu
 }
 
 /// Removes a run's worktrees, except any that holds the only copy of some work.
-pub async fn remove_worktrees(
-    repo: &Repo,
-    run: &crate::event::RunId,
-    schedule: &Schedule,
-) -> Result<()> {
+pub async fn remove_worktrees(repo: &Repo, run: &RunId, schedule: &Schedule) -> Result<()> {
     let parent = Site::worktrees_of(repo, run)?;
     let precious: HashSet<_> = schedule
-        .entries()
+        .every_entry()
         .filter_map(|entry| entry.progress.unsaved.as_ref()?.0.file_name())
         .collect();
     for worktree in Worktree::all_in(repo, &parent) {

@@ -16,8 +16,9 @@ impl Run<'_> {
         if !hopeless.is_empty() {
             return self.record(hopeless).map(|()| true);
         }
+        let schedule = self.journal.schedule();
         let wanted: BTreeSet<_> =
-            self.journal.schedule().ready().flat_map(|entry| &entry.task.agents).collect();
+            schedule.starved().flat_map(|entry| schedule.agents_for(entry)).collect();
         let (mut limits, mut logins) = (Vec::new(), Vec::new());
         for agent in wanted {
             match self.pool.outlook(agent) {
@@ -28,6 +29,9 @@ impl Run<'_> {
                 Some(Outlook::Limited(failure)) => limits.push(describe_limit(agent, &failure)),
                 Some(Outlook::LoggedOut(failure)) => {
                     logins.push(self.describe_login(agent, &failure))
+                }
+                None if self.pool.station(agent).is_none() => {
+                    logins.push(format!("agent `{agent}` is not installed, or no longer defined"))
                 }
                 Some(Outlook::Broken(_)) | None => {}
             }
@@ -59,10 +63,11 @@ impl Run<'_> {
             }
             _ => None,
         };
-        let hopeless = self.journal.schedule().ready().filter_map(|entry| {
-            let failure = entry
-                .task
-                .agents
+        let hopeless = self.journal.schedule().starved().filter_map(|entry| {
+            let failure = self
+                .journal
+                .schedule()
+                .agents_for(entry)
                 .iter()
                 .map(breakage)
                 .collect::<Option<Vec<_>>>()?

@@ -2,20 +2,26 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::{FinalCheck, Phase, Schedule};
-use crate::event::{AgentName, Event, Halt, RunEvent, RunStatus, TaskEvent, TaskId, text};
+use super::{Delivery, FinalCheck, Phase, Schedule};
+use crate::event::{AgentName, Duty, Event, Halt, RunEvent, RunStatus, TaskEvent, TaskId, text};
 
 /// Bounds how many good tasks wait while a red batch is bisected.
 const LARGEST_BATCH: usize = 64;
+/// This many first failures in a row pause a group.
+pub(super) const LONGEST_FAILURE_STREAK: u32 = 10;
 
 #[derive(Debug)]
 pub enum Command {
     Start {
         task: TaskId,
         agent: Option<AgentName>,
+        duty: Duty,
     },
     Land {
         tasks: Vec<TaskId>,
+    },
+    Deliver {
+        task: TaskId,
     },
     CheckTip,
     /// Something follows from the state, and there is nothing to do but record it.
@@ -28,28 +34,43 @@ impl Schedule {
     /// The next command, or `None` until another event comes.
     ///
     /// `has_seat` is the pool's word on an agent; asked of `None`, on a worktree with no agent.
-    pub fn next(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<Command> {
+    /// With `is_attached`, a run that only waits does not pause.
+    pub fn next(
+        &self,
+        has_seat: impl Fn(Option<&AgentName>) -> bool,
+        is_attached: bool,
+    ) -> Option<Command> {
         if self.ending.is_some() {
             return None;
         }
-        if let Some(&node) = self.queues.settled.first() {
-            return Some(self.settle(node));
+        if let Some(event) = self.settle().or_else(|| self.judge_races()) {
+            return Some(Command::Record(event));
         }
+        let mut deliveries = self.queues.deliveries.iter().map(|&node| &self.graph[node]);
+        let is_delivering = deliveries.clone().any(|entry| entry.delivery == Delivery::Running);
         let busy = !self.queues.working.is_empty()
             || !self.queues.landing.is_empty()
+            || is_delivering
             || matches!(self.final_check, FinalCheck::Running);
         if let Some(halt) = &self.halt {
             return (!busy).then(|| self.wind_down(halt));
         }
         let spent = self.spent_budget();
         let start = || spent.is_none().then(|| self.start(has_seat)).flatten();
-        if let Some(command) = start().or_else(|| self.land()) {
+        let deliver = || {
+            Some(Command::Deliver {
+                task: deliveries.next().filter(|_| !is_delivering)?.task.id.clone(),
+            })
+        };
+        if let Some(command) = start().or_else(|| self.land()).or_else(deliver) {
             return Some(command);
         }
         if busy {
             None
-        } else if self.ready().next().is_some() {
+        } else if self.start(|_| true).is_some() {
             Some(spent.map_or(Command::AwaitAgents, |reason| finish(RunStatus::Paused, reason)))
+        } else if is_attached && !self.queues.waiting.is_empty() {
+            None
         } else if self.tip_is_unchecked() {
             Some(Command::CheckTip)
         } else {
@@ -68,12 +89,10 @@ impl Schedule {
         Some(format!("the budget is used up: {spent}; raise `{key}` under [budget] in the plan"))
     }
 
-    fn settle(&self, node: NodeIndex) -> Command {
-        let event = match self.needs_of(node).find(|need| need.phase.is_dead_end()) {
-            Some(need) => TaskEvent::TaskSkipped { need: need.task.id.clone() },
-            None => TaskEvent::TaskKept,
-        };
-        Command::Record(Event::task(&self.graph[node].task.id, event))
+    fn settle(&self) -> Option<Event> {
+        let &node = self.queues.settled.first()?;
+        let event = self.settlement(node).unwrap_or(TaskEvent::TaskInterrupted { failure: None });
+        Some(Event::task(&self.graph[node].task.id, event))
     }
 
     fn start(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<Command> {
@@ -82,17 +101,53 @@ impl Schedule {
             if free.is_none() && !(agents.is_empty() && has_seat(None)) {
                 return None;
             }
-            let unclaimed =
-                |&&(_, node): &&(_, NodeIndex)| !self.claimed(&self.graph[node].progress.conflicts);
-            Some((*queue.iter().find(unclaimed)?, free))
+            Some((*queue.iter().find(|&&(_, node)| self.is_unhindered(node))?, free))
         });
         let ((_, node), free) = candidates.min()?;
         let entry = &self.graph[node];
+        if entry.is_due_to_race() {
+            return Some(Command::Record(Event::task(&entry.task.id, TaskEvent::RaceStarted)));
+        }
         // The author, who has the session, comes before the order of preference.
-        let author = entry.progress.session.as_ref().map(|session| &session.agent);
-        let author =
-            author.filter(|author| entry.task.agents.contains(author) && has_seat(Some(author)));
-        Some(Command::Start { task: entry.task.id.clone(), agent: author.or(free).cloned() })
+        let author = entry
+            .progress
+            .session
+            .as_ref()
+            .map(|session| &session.agent)
+            .filter(|_| entry.duty != Duty::Review);
+        let author = author
+            .filter(|author| self.agents_for(entry).contains(author) && has_seat(Some(author)));
+        Some(Command::Start {
+            task: entry.task.id.clone(),
+            agent: author.or(free).cloned(),
+            duty: entry.duty,
+        })
+    }
+
+    /// Whether a ready task lacks nothing but a seat.
+    pub(super) fn is_unhindered(&self, node: NodeIndex) -> bool {
+        let entry = &self.graph[node];
+        let is_locked = |lock: &String| {
+            let holders = self
+                .queues
+                .locks
+                .range((lock.clone(), NodeIndex::new(0))..=(lock.clone(), NodeIndex::end()));
+            holders.into_iter().any(|&(_, holder)| holder != node)
+        };
+        let needs_locks = !matches!(entry.duty, Duty::List | Duty::Plan);
+        !((entry.progress.is_repairing() && self.claimed(&entry.progress.conflicts))
+            || (needs_locks && entry.task.locks.iter().any(is_locked))
+            || entry
+                .task
+                .group()
+                .is_some_and(|group| self.paused_groups().any(|paused| paused == group)))
+    }
+
+    fn paused_groups(&self) -> impl Iterator<Item = &TaskId> {
+        self.failure_streaks
+            .iter()
+            .filter(|(_, streak)| **streak >= LONGEST_FAILURE_STREAK)
+            .map(|(group, _)| group)
     }
 
     fn land(&self) -> Option<Command> {
@@ -109,11 +164,12 @@ impl Schedule {
         (!tasks.is_empty()).then_some(Command::Land { tasks })
     }
 
-    /// Whether a task is resolving a conflict in one of `files`.
+    /// Whether a repair that is under way has a claim on one of `files`, or on everything.
     fn claimed(&self, files: &[String]) -> bool {
-        let mut claims =
-            self.queues.resolving.iter().flat_map(|&node| &self.graph[node].progress.conflicts);
-        claims.any(|claim| files.contains(claim))
+        let mut repairs = self.queues.resolving.iter().map(|&node| &self.graph[node].progress);
+        repairs.any(|repair| {
+            repair.repairs_alone() || repair.conflicts.iter().any(|claim| files.contains(claim))
+        })
     }
 
     fn tip_is_unchecked(&self) -> bool {
@@ -134,30 +190,45 @@ impl Schedule {
                     None => finish(RunStatus::Cancelled, "the run was cancelled".into()),
                 }
             }
-            _ if unfinished().next().is_none() && !self.tip_is_unchecked() => self.conclude(),
+            _ if unfinished().next().is_none()
+                && !self.tip_is_unchecked()
+                && self.queues.deliveries.is_empty() =>
+            {
+                self.conclude()
+            }
             Halt::Pause { reason } => finish(RunStatus::Paused, reason.clone()),
             Halt::Signal { .. } => finish(RunStatus::Paused, "the run was interrupted".into()),
         }
     }
 
     fn conclude(&self) -> Command {
+        let tasks = || self.entries().filter(|entry| entry.task.races_for().is_none());
         let in_phase = |phase, verb: &str| {
-            let count = self.entries().filter(|entry| entry.phase == phase).count();
+            let count = tasks().filter(|entry| entry.phase == phase).count();
             (count > 0).then(|| format!("{} {verb}", text::count(count, "task")))
         };
+        let holds_items =
+            |group: &&TaskId| self.ready().any(|entry| entry.task.group() == Some(group));
+        let groups = self.paused_groups().filter(holds_items).map(|group| {
+            format!("{LONGEST_FAILURE_STREAK} items of `{group}` failed in a row, so the rest were not started; check its prompt and `verify`")
+        });
+        let people = [
+            in_phase(Phase::Blocked, "blocked on a question"),
+            in_phase(Phase::Waiting, "waiting"),
+        ];
+        let pauses: Vec<_> = groups.chain(people.into_iter().flatten()).collect();
         let tip_is_red = matches!(self.final_check, FinalCheck::Finished { failure: Some(_), .. });
-        if let Some(reason) = in_phase(Phase::Blocked, "blocked on a question") {
-            finish(RunStatus::Paused, reason)
+        let is_undelivered = tasks().any(|entry| entry.delivery == Delivery::Failed);
+        if !pauses.is_empty() {
+            finish(RunStatus::Paused, pauses.join("\n"))
         } else if let Some(reason) = in_phase(Phase::Failed, "failed")
             .or_else(|| in_phase(Phase::Cancelled, "cancelled"))
             .or_else(|| tip_is_red.then(|| "the final check failed".to_owned()))
+            .or_else(|| is_undelivered.then(|| "`on_task` failed".to_owned()))
         {
             finish(RunStatus::Failed, reason)
         } else {
-            assert!(
-                self.entries().all(|entry| entry.phase == Phase::Done),
-                "a task was left behind"
-            );
+            assert!(tasks().all(|entry| entry.phase == Phase::Done), "a task was left behind");
             Command::Record(RunEvent::RunFinished { status: RunStatus::Done, reason: None }.into())
         }
     }
@@ -171,8 +242,9 @@ impl Command {
     /// The event that must be stored before the command runs.
     pub fn event(&self) -> Option<Event> {
         Some(match self {
-            Self::Start { task, agent } => {
-                Event::task(task, TaskEvent::TaskStarted { agent: agent.clone() })
+            Self::Deliver { task } => Event::task(task, TaskEvent::DeliveryStarted),
+            Self::Start { task, agent, duty } => {
+                Event::task(task, TaskEvent::TaskStarted { agent: agent.clone(), duty: *duty })
             }
             Self::Land { tasks } => RunEvent::LandingStarted { tasks: tasks.clone() }.into(),
             Self::CheckTip => RunEvent::FinalCheckStarted.into(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::event::{Failure, Progress, Task};
+use crate::event::{Duty, Failure, Progress, Task, TaskId, Wait};
 
 pub struct Entry {
     pub task: Arc<Task>,
@@ -22,6 +22,29 @@ pub struct Entry {
     pub(super) landed_at: Option<u64>,
     /// The event with which it last changed what its dependants build on.
     pub(super) changed_at: u64,
+    /// The tasks that it has been split into, once it has.
+    pub parts: Option<Vec<TaskId>>,
+    /// The tasks that stand in for it in a race, one for each agent.
+    pub(super) entrants: Vec<TaskId>,
+    /// What it needs a seat for, or holds one for.
+    pub duty: Duty,
+    pub waits_for: Option<Wait>,
+    /// The permission request that a person is being asked about.
+    pub open_request: Option<String>,
+    pub delivery: Delivery,
+    pub(super) may_start: bool,
+    pub(super) holds_locks: bool,
+    pub(super) needs_recheck: bool,
+    pub(super) has_ever_failed: bool,
+}
+
+/// How far `on_task` has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    NotDue,
+    Due,
+    Running,
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +53,11 @@ pub enum Phase {
     Pending,
     /// It waits for a seat.
     Ready,
+    /// It waits for a person, or for a signal.
+    Waiting,
     Working,
+    /// Its entrants are at work.
+    Racing,
     /// It passed its own checks, and waits in the merge queue.
     Checked,
     Landing,
@@ -44,8 +71,19 @@ pub enum Phase {
 impl Entry {
     pub(super) fn new(task: Arc<Task>) -> Self {
         Self {
+            // An entrant stands by until its race starts.
+            phase: if task.races_for().is_some() { Phase::Cancelled } else { Phase::Pending },
             task,
-            phase: Phase::Pending,
+            parts: None,
+            entrants: Vec::new(),
+            duty: Duty::Work,
+            waits_for: None,
+            open_request: None,
+            delivery: Delivery::NotDue,
+            may_start: false,
+            holds_locks: false,
+            needs_recheck: false,
+            has_ever_failed: false,
             progress: Progress::default(),
             error: None,
             busy: Duration::ZERO,
@@ -64,11 +102,32 @@ impl Entry {
     /// Whether some of the task's work is on no branch.
     pub fn has_unlanded_work(&self) -> bool {
         let has_work = self.progress.latest_ref.is_some() || self.progress.unsaved.is_some();
-        has_work && self.phase != Phase::Done && self.landed_at.is_none()
+        has_work && self.phase != Phase::Done && self.landed_at.is_none() && !self.needs_recheck
     }
 
-    /// The task, or what it builds on, has changed: it is briefed anew.
+    pub(super) fn awaits_review(&self) -> bool {
+        self.task.review.is_some() && self.progress.is_checked && !self.progress.is_approved
+    }
+
+    /// Whether people see it as a task. A group is seen as its items, and a race as one task.
+    pub fn is_visible(&self) -> bool {
+        let is_listed = self.task.for_each.is_some()
+            && self.parts.as_ref().is_some_and(|parts| !parts.is_empty());
+        !is_listed && self.task.races_for().is_none()
+    }
+
+    /// The task, or what it builds on, has changed. A landed item is only checked again, so that
+    /// tuning the prompt for a few does not pay for all.
+    pub(super) fn outdate(&mut self) {
+        let is_landed_item =
+            self.task.group().is_some() && (self.landed_at.is_some() || self.needs_recheck);
+        self.reopen();
+        self.needs_recheck = is_landed_item;
+    }
+
+    /// It is briefed anew.
     pub(super) fn reopen(&mut self) {
+        self.needs_recheck = false;
         if self.landed_at.take().is_some() {
             self.progress.start_over();
         }
@@ -79,7 +138,7 @@ impl Entry {
 
 impl Phase {
     pub fn is_active(self) -> bool {
-        matches!(self, Self::Working | Self::Checked | Self::Landing)
+        matches!(self, Self::Working | Self::Racing | Self::Checked | Self::Landing)
     }
 
     pub fn is_over(self) -> bool {

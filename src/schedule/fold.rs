@@ -1,14 +1,12 @@
 //! How each event changes the state.
 
-use std::collections::HashMap;
-use std::mem;
-use std::sync::Arc;
-
 use petgraph::graph::NodeIndex;
 
-use super::{Entry, FinalCheck, Phase, Queues, Schedule};
+use super::decide::LONGEST_FAILURE_STREAK;
+use super::{Delivery, Entry, FinalCheck, Phase, Schedule};
 use crate::event::{
-    CheckResult, Event, FailureKind, Plan, Record, RunEvent, RunStatus, TaskEvent, text,
+    CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,
+    text,
 };
 
 const MOST_WARNINGS: usize = 50;
@@ -25,6 +23,12 @@ impl Schedule {
             Event::Task { task, event } => {
                 if let Some(&node) = self.nodes.get(task) {
                     self.apply_to_task(node, event, record.seq);
+                } else if let Some(entry) = self.retired.get_mut(task) {
+                    entry.progress.apply(event);
+                    if matches!(event, TaskEvent::TaskUnlanded { .. } | TaskEvent::WorkLost { .. })
+                    {
+                        (entry.phase, entry.landed_at) = (Phase::Pending, None);
+                    }
                 }
             }
         }
@@ -34,7 +38,24 @@ impl Schedule {
         match event {
             RunEvent::RunStarted(origin) => self.origin = Some(origin.clone()),
             RunEvent::RunResumed { retry } => self.resume(*retry),
-            RunEvent::PlanLoaded { plan, .. } => self.load(plan),
+            RunEvent::PlanLoaded { plan, .. } => {
+                self.plan = plan.clone();
+                self.rebuild();
+            }
+            RunEvent::ItemsRefreshed => {
+                self.splits.retain(|_, (_, parts)| !matches!(**parts, Parts::Items(_)));
+                self.rebuild();
+            }
+            RunEvent::SignalReceived { name } => {
+                self.signals.insert(name.clone());
+                for node in self.queues.waiting.clone() {
+                    if self.graph[node].waits_for == Some(Wait::Signal(name.clone())) {
+                        self.move_to(node, Phase::Pending);
+                        self.wake(node);
+                    }
+                }
+            }
+            RunEvent::RunDelivered { status } => self.delivered = Some(*status),
             RunEvent::Warning { text } => self.warn(text.clone()),
             RunEvent::BranchChecked { result, .. } => self.note_flaky(result),
             RunEvent::LandingStarted { tasks } => {
@@ -56,61 +77,139 @@ impl Schedule {
             RunEvent::RunFinished { status, reason } => {
                 self.ending = Some((*status, reason.clone()))
             }
-            RunEvent::Note { .. } => {}
+            RunEvent::Note { .. } | RunEvent::Heartbeat => {}
         }
     }
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         let entry = &mut self.graph[node];
-        let was_mending = !entry.progress.owed.is_empty();
+        let (was_mending, had_landed) =
+            (!entry.progress.owed.is_empty(), entry.progress.has_landed);
         entry.progress.apply(event);
         let (phase, error) = match event {
-            TaskEvent::TaskStarted { .. } => (Phase::Working, None),
-            TaskEvent::TaskChecked { .. } => (Phase::Checked, None),
+            TaskEvent::TaskStarted { duty, .. } => {
+                entry.holds_locks |= *duty != Duty::List && *duty != Duty::Plan;
+                (Phase::Working, None)
+            }
+            TaskEvent::TaskSplit { spec, parts } => {
+                self.splits.insert(entry.task.id.clone(), (spec.clone(), parts.clone()));
+                (Phase::Pending, None)
+            }
+            TaskEvent::RaceStarted => (self.start_race(node), None),
+            TaskEvent::RaceWon { entrant } => (self.crown(node, self.nodes[entrant]), None),
+            TaskEvent::TaskWaiting { r#for } => {
+                entry.waits_for = Some(r#for.clone());
+                (Phase::Waiting, None)
+            }
+            TaskEvent::TaskApproved => {
+                entry.may_start = true;
+                if entry.phase != Phase::Waiting {
+                    return;
+                }
+                (Phase::Pending, None)
+            }
+            TaskEvent::TaskChecked { .. } if entry.awaits_review() => (Phase::Pending, None),
+            TaskEvent::TaskChecked { .. } | TaskEvent::ReviewFinished { objection: None, .. } => {
+                (Phase::Checked, None)
+            }
             TaskEvent::TaskInterrupted { .. } if entry.phase == Phase::Landing => {
                 (Phase::Checked, None)
             }
-            TaskEvent::TaskInterrupted { .. } | TaskEvent::TaskReturned { .. } => {
-                (Phase::Pending, None)
-            }
+            TaskEvent::TaskInterrupted { .. }
+            | TaskEvent::TaskReturned { .. }
+            | TaskEvent::TaskAnswered { .. }
+            | TaskEvent::ReviewFinished { .. } => (Phase::Pending, None),
+            TaskEvent::WorkLost { .. } if entry.phase.is_active() => (Phase::Pending, None),
             TaskEvent::TaskBlamed { .. } | TaskEvent::TaskUnlanded { .. } => {
                 entry.landed_at = None;
                 (Phase::Pending, None)
             }
+            TaskEvent::TaskReopened { .. } => {
+                entry.progress.start_over();
+                entry.reopen();
+                self.unsettle_dependants(node);
+                (Phase::Pending, None)
+            }
             TaskEvent::TaskLanded { commit, spec } => {
-                self.final_check = FinalCheck::Due;
-                entry.landed_at = Some(seq);
+                (self.final_check, self.delivered) = (FinalCheck::Due, None);
+                let in_place = self.plan.workspace.shared && entry.phase == Phase::Landing;
                 // Mending a red final check is no reason to redo the tasks that came after.
-                if commit.is_some() && !was_mending {
+                if (commit.is_some() || in_place) && !was_mending {
                     entry.changed_at = seq;
                 }
-                if *spec == entry.task.spec() {
-                    (Phase::Done, None)
-                } else {
-                    entry.reopen();
-                    (Phase::Pending, None)
+                let is_news = commit.is_some()
+                    || !(had_landed || self.plan.deliver.per_task || entry.task.has_parts());
+                if is_news && !self.plan.deliver.on_task.is_empty() {
+                    entry.delivery = Delivery::Due;
                 }
+                let is_current = *spec == entry.task.spec();
+                self.note_done(node, seq);
+                self.count_outcome(node, false);
+                if !is_current {
+                    self.graph[node].outdate();
+                }
+                (if is_current { Phase::Done } else { Phase::Pending }, None)
             }
-            TaskEvent::WorkLost { .. } if entry.phase.is_active() => (Phase::Pending, None),
-            TaskEvent::TaskKept => (Phase::Done, None),
-            TaskEvent::TaskFailed { failure } => (Phase::Failed, Some(failure.to_string())),
+            TaskEvent::TaskKept => {
+                self.note_done(node, seq);
+                (Phase::Done, None)
+            }
+            TaskEvent::TaskFailed { failure } => {
+                self.count_outcome(node, true);
+                (Phase::Failed, Some(failure.to_string()))
+            }
             TaskEvent::TaskBlocked { question } => (Phase::Blocked, Some(question.clone())),
             TaskEvent::TaskSkipped { need } => {
                 (Phase::Skipped, Some(format!("it needs `{need}`, which did not land")))
             }
             TaskEvent::TaskCancelled => (Phase::Cancelled, None),
-            TaskEvent::UsageReported { usage, .. } => return self.usage += *usage,
-            TaskEvent::CheckFinished(result) => return self.note_flaky(result),
-            _ => return,
+            _ => return self.take_note(node, event),
         };
+        let entry = &mut self.graph[node];
+        entry.open_request = None;
         entry.error = error;
         if let Some(seated_at) = entry.seated_at.take() {
             entry.busy += self.elapsed - seated_at;
         }
-        entry.seated_at = (phase == Phase::Working).then_some(self.elapsed);
+        entry.seated_at = matches!(phase, Phase::Working | Phase::Racing).then_some(self.elapsed);
         self.move_to(node, phase);
-        if phase == Phase::Pending {
+        if matches!(event, TaskEvent::TaskSplit { .. }) {
+            self.rebuild();
+        } else if phase == Phase::Pending {
             self.wake(node);
+        }
+    }
+
+    /// For the events that leave a task in its phase.
+    fn take_note(&mut self, node: NodeIndex, event: &TaskEvent) {
+        let entry = &mut self.graph[node];
+        match event {
+            TaskEvent::PermissionAsked { kind, subject } => {
+                entry.open_request = Some(format!("{kind} `{subject}`"))
+            }
+            TaskEvent::PermissionDecided { .. } | TaskEvent::TurnEnded { .. } => {
+                entry.open_request = None
+            }
+            TaskEvent::CheckFinished(result) => self.note_flaky(result),
+            TaskEvent::UsageReported { usage, .. } => {
+                self.usage += *usage;
+                if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
+                    self.graph[race].progress.usage += *usage;
+                }
+            }
+            TaskEvent::DeliveryStarted => entry.delivery = Delivery::Running,
+            // A landing since it started has made another one due.
+            TaskEvent::DeliveryFinished { .. } if entry.delivery == Delivery::Due => {}
+            TaskEvent::DeliveryFinished { failure } => {
+                entry.delivery =
+                    if failure.is_some() { Delivery::Failed } else { Delivery::NotDue };
+                let warning = failure
+                    .as_ref()
+                    .map(|failure| format!("`on_task` failed for {}: {failure}", entry.task.id));
+                self.queues.deliveries.remove(&node);
+                warning.into_iter().for_each(|warning| self.warn(warning));
+            }
+            _ => {}
         }
     }
 
@@ -134,79 +233,87 @@ impl Schedule {
         self.halt = None;
         self.final_check = FinalCheck::Due;
         self.warnings.clear();
-        for entry in self.graph.node_weights_mut() {
+        self.failure_streaks.clear();
+        for entry in self.graph.node_weights_mut().chain(self.retired.values_mut()) {
             if let Some(seated_at) = entry.seated_at.take() {
                 entry.busy += self.elapsed - seated_at;
             }
+            entry.open_request = None;
+            if entry.delivery != Delivery::NotDue {
+                entry.delivery = Delivery::Due;
+            }
+            // A race that ended is run again as a whole, or not at all.
+            let retry = retry && entry.task.races_for().is_none();
             entry.phase = match entry.phase {
                 Phase::Landing => Phase::Checked,
-                Phase::Working | Phase::Skipped => Phase::Pending,
-                Phase::Cancelled if retry || was_cancelled => Phase::Pending,
+                Phase::Working | Phase::Waiting | Phase::Skipped => Phase::Pending,
+                Phase::Cancelled
+                    if retry || (was_cancelled && entry.task.races_for().is_none()) =>
+                {
+                    Phase::Pending
+                }
                 Phase::Blocked if retry => {
                     entry.progress.refresh();
                     Phase::Pending
                 }
                 Phase::Failed if retry => {
-                    let surroundings = [FailureKind::System, FailureKind::Config];
-                    if entry.failure().is_some_and(|failure| surroundings.contains(&failure.kind)) {
-                        // The work was not at fault, so it goes on from where it stood.
-                        entry.progress.finding = None;
-                    } else {
-                        entry.progress.start_over();
-                        entry.reopen();
-                    }
+                    give_fresh_attempts(entry);
                     Phase::Pending
                 }
                 unchanged => unchanged,
             };
+            entry.holds_locks &= entry.phase.is_active();
         }
-        self.load(&self.plan.clone());
+        self.rebuild();
     }
 
-    /// Builds the graph for `plan`. Tasks that were there before keep what they have done.
-    fn load(&mut self, plan: &Arc<Plan>) {
-        let (earlier, _) = mem::take(&mut self.graph).into_nodes_edges();
-        let mut earlier: HashMap<_, _> =
-            earlier.into_iter().map(|node| (node.weight.task.id.clone(), node.weight)).collect();
-        self.plan = plan.clone();
-        self.nodes.clear();
-        self.queues = Queues::default();
+    /// What built on a task is looked at again once that task has landed anew.
+    fn unsettle_dependants(&mut self, node: NodeIndex) {
+        let mut unvisited = vec![node];
+        while let Some(node) = unvisited.pop() {
+            let built_on =
+                |next: &NodeIndex| matches!(self.graph[*next].phase, Phase::Done | Phase::Checked);
+            for dependant in self.graph.neighbors(node).filter(built_on).collect::<Vec<_>>() {
+                self.move_to(dependant, Phase::Pending);
+                unvisited.push(dependant);
+            }
+        }
+    }
 
-        for task in &plan.tasks {
-            let mut entry = earlier.remove(&task.id).unwrap_or_else(|| Entry::new(task.clone()));
-            let needs: Vec<_> = task.needs.iter().map(|need| self.nodes[need]).collect();
-            entry.unmet_needs =
-                needs.iter().filter(|&&need| self.graph[need].phase != Phase::Done).count();
-            if entry.task != *task && entry.task.spec() != task.spec() {
-                entry.reopen();
-                entry.phase = Phase::Pending;
-            }
-            let stale =
-                entry.unmet_needs > 0 && matches!(entry.phase, Phase::Done | Phase::Checked);
-            if stale || matches!(entry.phase, Phase::Ready | Phase::Pending) {
-                entry.phase = Phase::Pending;
-                entry.error = None;
-            }
-            entry.task = task.clone();
-            let node = self.graph.add_node(entry);
-            self.nodes.insert(task.id.clone(), node);
-            for need in needs {
-                self.graph.add_edge(need, node, ());
+    /// Takes in that a task is done, with or without a commit.
+    fn note_done(&mut self, node: NodeIndex, seq: u64) {
+        let parts = self.graph[node].parts.iter().flatten().filter_map(|part| self.entry(part));
+        let parts_changed_at = parts.map(|part| part.changed_at).max();
+        let entry = &mut self.graph[node];
+        entry.changed_at = parts_changed_at.unwrap_or(entry.changed_at);
+        entry.landed_at = Some(seq);
+        entry.needs_recheck = false;
+    }
+
+    /// Ten first failures in a row point at the prompt or the check, not at the items.
+    fn count_outcome(&mut self, node: NodeIndex, failed: bool) {
+        let entry = &mut self.graph[node];
+        let is_first = failed && !std::mem::replace(&mut entry.has_ever_failed, true);
+        if let Some(group) = entry.task.group() {
+            let streak = self.failure_streaks.entry(group.clone()).or_default();
+            if *streak < LONGEST_FAILURE_STREAK {
+                *streak = if failed { *streak + u32::from(is_first) } else { 0 };
             }
         }
-        for node in self.graph.node_indices().rev() {
-            let onward =
-                self.graph.neighbors(node).map(|next| self.graph[next].remaining_path).max();
-            self.graph[node].remaining_path = 1 + onward.unwrap_or(0);
-        }
-        for node in self.graph.node_indices() {
-            if self.graph[node].phase != Phase::Pending {
-                self.index(node, true);
-            } else if self.needs_of(node).any(|need| need.phase.is_dead_end()) {
-                self.queues.settled.insert(node);
-            } else {
-                self.wake(node);
-            }
-        }
+    }
+}
+
+fn give_fresh_attempts(entry: &mut Entry) {
+    let kind = entry.failure().map(|failure| failure.kind);
+    let was_judged =
+        matches!(kind, Some(FailureKind::Check | FailureKind::Merge | FailureKind::Review));
+    if matches!(kind, Some(FailureKind::System | FailureKind::Config))
+        || (entry.awaits_review() && !was_judged)
+    {
+        // The work was not at fault, so it goes on from where it stood.
+        entry.progress.finding = None;
+    } else {
+        entry.progress.start_over();
+        entry.reopen();
     }
 }

@@ -6,6 +6,8 @@
 mod decide;
 mod entry;
 mod fold;
+mod graph;
+mod race;
 #[cfg(test)]
 mod tests;
 
@@ -19,9 +21,12 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 pub use decide::Command;
-pub use entry::{Entry, Phase};
+pub use entry::{Delivery, Entry, Phase};
 
-use crate::event::{AgentName, Failure, Halt, Oid, Origin, Plan, RunStatus, TaskId, Usage};
+use crate::event::{
+    AgentName, Duty, Failure, Halt, Oid, Origin, Parts, Plan, Reviewer, RunStatus, TaskEvent,
+    TaskId, Usage, Wait,
+};
 
 #[derive(Default)]
 pub struct Schedule {
@@ -30,6 +35,18 @@ pub struct Schedule {
     /// An edge leads from a task to one that needs it. Node order is the plan's: needs come first.
     graph: DiGraph<Entry, ()>,
     nodes: HashMap<TaskId, NodeIndex>,
+    /// What each group or goal was split into, and the spec that it had then.
+    splits: HashMap<TaskId, (String, Arc<Parts>)>,
+    /// Tasks that the plan no longer has. They may come back, with all that they have done.
+    retired: HashMap<TaskId, Entry>,
+    /// How many tasks `--limit` leaves for a later run.
+    left_out: usize,
+    authors: BTreeSet<AgentName>,
+    signals: BTreeSet<String>,
+    /// For each group, how many items in a row have failed for the first time.
+    failure_streaks: BTreeMap<TaskId, u32>,
+    /// The status for which `on_finish` has run, if nothing has landed since.
+    delivered: Option<RunStatus>,
     queues: Queues,
     final_check: FinalCheck,
     halt: Option<Halt>,
@@ -52,7 +69,12 @@ struct Queues {
     /// Tasks that are resolving a conflict. Nothing else lands in those files meanwhile, or a
     /// repair could lose the race again and again.
     resolving: BTreeSet<NodeIndex>,
-    /// Pending tasks whose outcome needs no work: they are skipped, or kept as they landed.
+    waiting: BTreeSet<NodeIndex>,
+    /// Races, and the entrants that have not ended.
+    racing: BTreeSet<NodeIndex>,
+    locks: BTreeSet<(String, NodeIndex)>,
+    deliveries: BTreeSet<NodeIndex>,
+    /// Pending tasks whose next step needs no seat: they are skipped, kept as they landed, or wait.
     settled: BTreeSet<NodeIndex>,
 }
 
@@ -62,7 +84,7 @@ pub enum FinalCheck {
     Due,
     Running,
     Finished {
-        commit: Oid,
+        commit: Option<Oid>,
         checks: usize,
         failure: Option<Failure>,
     },
@@ -73,7 +95,11 @@ impl Schedule {
     fn move_to(&mut self, node: NodeIndex, phase: Phase) {
         self.index(node, false);
         let was_done = self.graph[node].phase == Phase::Done;
-        self.graph[node].phase = phase;
+        let duty = self.duty_of(node);
+        let entry = &mut self.graph[node];
+        entry.phase = phase;
+        entry.duty = if phase == Phase::Ready { duty } else { entry.duty };
+        entry.holds_locks &= !phase.is_over() && phase != Phase::Blocked;
         self.index(node, true);
 
         let is_done = phase == Phase::Done;
@@ -83,10 +109,20 @@ impl Schedule {
         for dependant in self.graph.neighbors_directed(node, Outgoing).collect::<Vec<_>>() {
             let entry = &mut self.graph[dependant];
             entry.unmet_needs = entry.unmet_needs + usize::from(was_done) - usize::from(is_done);
-            match entry.phase {
-                Phase::Ready if !is_done => self.move_to(dependant, Phase::Pending),
+            match self.graph[dependant].phase {
+                Phase::Ready | Phase::Waiting if !is_done => {
+                    self.move_to(dependant, Phase::Pending)
+                }
                 Phase::Pending if phase.is_dead_end() => {
                     self.queues.settled.insert(dependant);
+                }
+                // It was about to be kept, which now has to wait.
+                Phase::Pending
+                    if !is_done
+                        && self.queues.settled.contains(&dependant)
+                        && !self.is_doomed(dependant) =>
+                {
+                    self.queues.settled.remove(&dependant);
                 }
                 Phase::Pending => self.wake(dependant),
                 _ => {}
@@ -99,19 +135,33 @@ impl Schedule {
         fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
             _ = if present { set.insert(item) } else { set.remove(&item) };
         }
+        let agents = self.agents_for(&self.graph[node]).to_vec();
         let (entry, queues) = (&self.graph[node], &mut self.queues);
         match entry.phase {
             Phase::Ready => {
-                let queue = queues.ready.entry(entry.task.agents.clone()).or_default();
+                let queue = queues.ready.entry(agents).or_default();
                 set(queue, (Reverse(entry.remaining_path), node), present);
             }
             Phase::Working => set(&mut queues.working, node, present),
+            Phase::Waiting => set(&mut queues.waiting, node, present),
             Phase::Checked => set(&mut queues.checked, node, present),
             Phase::Landing => set(&mut queues.landing, node, present),
             _ => {}
         }
-        let resolving = entry.phase.is_active() && !entry.progress.conflicts.is_empty();
+        let resolving = entry.phase.is_active()
+            && (!entry.progress.conflicts.is_empty() || entry.progress.repairs_alone());
         set(&mut queues.resolving, node, present && resolving);
+        let is_racing = entry.phase == Phase::Racing
+            || (entry.task.races_for().is_some() && !entry.phase.is_over());
+        set(&mut queues.racing, node, present && is_racing);
+        set(
+            &mut queues.deliveries,
+            node,
+            present && matches!(entry.delivery, Delivery::Due | Delivery::Running),
+        );
+        for lock in &entry.task.locks {
+            set(&mut queues.locks, (lock.clone(), node), present && entry.holds_locks);
+        }
         queues.settled.remove(&node);
     }
 
@@ -120,14 +170,71 @@ impl Schedule {
         if self.graph[node].unmet_needs > 0 {
             return;
         }
-        if let Some(landed_at) = self.graph[node].landed_at {
-            if self.needs_of(node).all(|need| need.changed_at < landed_at) {
-                self.queues.settled.insert(node);
-                return;
-            }
-            self.graph[node].reopen();
+        if self.graph[node]
+            .landed_at
+            .is_some_and(|at| self.needs_of(node).any(|need| need.changed_at > at))
+        {
+            self.graph[node].outdate();
         }
-        self.move_to(node, Phase::Ready);
+        if self.settlement(node).is_some() {
+            self.queues.settled.insert(node);
+        } else {
+            self.move_to(node, Phase::Ready);
+        }
+    }
+
+    /// What becomes of a pending task without a seat, if anything does.
+    fn settlement(&self, node: NodeIndex) -> Option<TaskEvent> {
+        let entry = &self.graph[node];
+        let (task, is_split) = (&entry.task, entry.parts.is_some());
+        if let Some(need) = self.needs_of(node).find(|need| need.phase.is_dead_end()) {
+            return Some(TaskEvent::TaskSkipped { need: need.task.id.clone() });
+        }
+        let has_own_checks = task.is_goal() && !(task.verify.is_empty() && task.outputs.is_empty());
+        if entry.landed_at.is_some() || (is_split && !has_own_checks) {
+            return Some(TaskEvent::TaskKept);
+        }
+        let signals = if task.for_each.is_some() {
+            crate::config::group_waits(task, &self.plan.vars)
+        } else {
+            task.wait_for.clone()
+        };
+        let wait = match self.duty_of(node) {
+            Duty::Recheck => return None,
+            Duty::Review => (task.review == Some(Reviewer::User)).then_some(Wait::Review)?,
+            _ if task.approve && !entry.may_start => Wait::Approval,
+            _ => Wait::Signal(signals.into_iter().find(|name| !self.signals.contains(name))?),
+        };
+        Some(TaskEvent::TaskWaiting { r#for: wait })
+    }
+
+    fn duty_of(&self, node: NodeIndex) -> Duty {
+        let entry = &self.graph[node];
+        if entry.needs_recheck || entry.parts.is_some() {
+            Duty::Recheck
+        } else if entry.task.for_each.is_some() {
+            Duty::List
+        } else if entry.task.is_goal() {
+            Duty::Plan
+        } else if entry.awaits_review() {
+            Duty::Review
+        } else {
+            Duty::Work
+        }
+    }
+
+    /// The agents that can do a task's duty, in order of preference. None, if it takes no agent.
+    pub fn agents_for<'a>(&'a self, entry: &'a Entry) -> &'a [AgentName] {
+        match entry.duty {
+            Duty::Work => &entry.task.agents,
+            Duty::Plan => self.plan.planners_of(&entry.task),
+            Duty::Review => entry.task.reviewers(),
+            Duty::List | Duty::Recheck => &[],
+        }
+    }
+
+    fn is_doomed(&self, node: NodeIndex) -> bool {
+        self.needs_of(node).any(|need| need.phase.is_dead_end())
     }
 
     fn needs_of(&self, node: NodeIndex) -> impl Iterator<Item = &Entry> {
@@ -149,6 +256,57 @@ impl Schedule {
         self.graph.raw_nodes().iter().map(|node| &node.weight)
     }
 
+    /// Also those that the plan no longer has.
+    pub fn every_entry(&self) -> impl Iterator<Item = &Entry> {
+        self.entries().chain(self.retired.values())
+    }
+
+    /// The task itself, or its parts if it has been split.
+    pub fn doers<'a>(&'a self, task: &'a TaskId) -> impl Iterator<Item = &'a Entry> {
+        let parts = self.entry(task).and_then(|entry| entry.parts.as_deref());
+        parts.unwrap_or(std::slice::from_ref(task)).iter().filter_map(|part| self.entry(part))
+    }
+
+    pub fn retired(&self, task: &TaskId) -> Option<&Entry> {
+        self.retired.get(task)
+    }
+
+    /// Whether the plan has this task, and `--limit` keeps it out of the graph.
+    pub fn is_left_out(&self, task: &TaskId) -> bool {
+        self.left_out > 0
+            && !self.nodes.contains_key(task)
+            && self.plan.tasks.iter().any(|written| written.id == *task)
+    }
+
+    /// The agents that may write some of the run's work.
+    pub fn authors(&self) -> &BTreeSet<AgentName> {
+        &self.authors
+    }
+
+    /// The branch that a task lands on. `None` in a shared folder.
+    pub fn branch_of(&self, task: &TaskId) -> Option<String> {
+        let Origin { run, git } = self.origin.as_ref()?;
+        git.as_ref().map(|git| {
+            if self.plan.deliver.per_task { run.task_branch(task) } else { git.branch.clone() }
+        })
+    }
+
+    pub fn split(&self, task: &TaskId) -> Option<&Parts> {
+        Some(&self.splits.get(task)?.1)
+    }
+
+    pub fn left_out(&self) -> usize {
+        self.left_out
+    }
+
+    pub fn has_signal(&self, name: &str) -> bool {
+        self.signals.contains(name)
+    }
+
+    pub fn delivered(&self) -> Option<RunStatus> {
+        self.delivered
+    }
+
     pub fn entry(&self, task: &TaskId) -> Option<&Entry> {
         Some(&self.graph[*self.nodes.get(task)?])
     }
@@ -161,6 +319,12 @@ impl Schedule {
     /// The tasks that are at work, then those about to be.
     pub fn in_hand(&self) -> impl Iterator<Item = &Entry> {
         self.queues.working.iter().map(|&node| &self.graph[node]).chain(self.ready())
+    }
+
+    /// The ready tasks that lack nothing but a seat.
+    pub fn starved(&self) -> impl Iterator<Item = &Entry> {
+        let nodes = self.queues.ready.values().flatten().map(|&(_, node)| node);
+        nodes.filter(|&node| self.is_unhindered(node)).map(|node| &self.graph[node])
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &Entry> {

@@ -8,25 +8,15 @@ use fastrand::Rng;
 
 use super::*;
 use crate::event::{
-    Action, Changes, Check, Event, FailureKind, Receipt, Record, RunEvent, RunId, Task, TaskEvent,
+    Action, Check, Event, FailureKind, Receipt, Record, RunEvent, RunId, Task, TaskEvent,
 };
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
     Task {
-        id: TaskId::new(id),
-        title: None,
-        action: Action::Prompt("work".into()),
         needs: needs.iter().map(|need| TaskId::new(need)).collect(),
         agents: agents.iter().map(|agent| AgentName::new(agent)).collect(),
-        outputs: vec![],
-        verify: vec![],
-        changes: Changes::Required,
-        writes: None,
-        protect: vec![],
-        read_first: vec![],
         retries: 1,
-        timeout: Duration::MAX,
-        idle_timeout: Duration::MAX,
+        ..Task::new(TaskId::new(id), Action::Prompt("work".into()))
     }
 }
 
@@ -47,15 +37,7 @@ struct World {
 impl World {
     fn new(tasks: Vec<Task>, jobs: usize) -> Self {
         let mut world = Self { jobs, ..Self::default() };
-        let (run, base) = (RunId::numbered("test", 1), Oid::new("base"));
-        let origin = Origin {
-            branch: run.branch(),
-            run,
-            base: base.clone(),
-            source_branch: None,
-            source_commit: base,
-        };
-        world.emit(RunEvent::RunStarted(origin));
+        world.emit(RunEvent::RunStarted(Origin { run: RunId::numbered("test", 1), git: None }));
         world.load(tasks);
         world
     }
@@ -83,10 +65,10 @@ impl World {
     }
 
     fn obey(&mut self) {
-        while let Some(command) = self.schedule.next(|agent| self.has_seat(agent)) {
+        while let Some(command) = self.schedule.next(|agent| self.has_seat(agent), false) {
             self.emit(command.event().expect("every agent has a seat when nothing runs"));
             match command {
-                Command::Start { task, agent } => {
+                Command::Start { task, agent, .. } => {
                     let spec = &self.schedule.entry(&task).unwrap().task;
                     assert!(
                         spec.needs.iter().all(|need| self.landed.contains(need)),
@@ -113,7 +95,7 @@ impl World {
                     assert!(self.working.is_empty() && self.landing.is_empty());
                     self.checking_tip = true;
                 }
-                Command::Record(_) | Command::AwaitAgents => {}
+                Command::Record(_) | Command::Deliver { .. } | Command::AwaitAgents => {}
             }
         }
     }
@@ -126,7 +108,7 @@ impl World {
 
     fn finish_tip(&mut self, failure: Option<Failure>) {
         self.checking_tip = false;
-        self.emit(RunEvent::FinalCheckFinished { commit: Oid::new("tip"), checks: 1, failure });
+        self.emit(RunEvent::FinalCheckFinished { commit: None, checks: 1, failure });
     }
 
     /// Lets everything pass, in the order that it started. The tasks in `idle` change nothing.
@@ -164,8 +146,16 @@ impl World {
             let is_red = rng.u8(..4) == 0;
             self.finish_tip(is_red.then(|| failure.clone()));
             if let Some(task) = culprit.filter(|_| is_red) {
-                let check = Check { command: "check".into(), owner: None, timeout: Duration::MAX };
-                self.emit(Event::task(&task, TaskEvent::TaskBlamed { failure, check }));
+                let check = Check {
+                    command: "check".into(),
+                    owner: None,
+                    is_trusted: false,
+                    timeout: Duration::MAX,
+                };
+                self.emit(Event::task(
+                    &task,
+                    TaskEvent::TaskBlamed { failure, check, has_landed: true },
+                ));
             }
         } else if !self.landing.is_empty() && (self.working.is_empty() || rng.bool()) {
             let task = self.landing.swap_remove(rng.usize(..self.landing.len()));
@@ -221,7 +211,7 @@ fn random_runs_respect_needs_and_limits_and_always_end() {
         while world.schedule.ending().is_none() {
             assert!(world.record.len() < 10_000, "seed {seed} does not end");
             let could_start = |entry: &Entry| match &entry.task.agents[..] {
-                _ if !entry.progress.conflicts.is_empty() => false,
+                _ if entry.progress.is_repairing() => false,
                 [] => world.has_seat(None),
                 agents => agents.iter().any(|agent| world.has_seat(Some(agent))),
             };

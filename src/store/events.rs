@@ -23,6 +23,15 @@ const SCHEMA: &str = "
     );
     CREATE INDEX run_events ON events (seq) WHERE task IS NULL;";
 
+/// An event as it is stored.
+#[derive(PartialEq, serde::Serialize, serde::Deserialize)]
+pub(super) struct Row {
+    pub seq: i64,
+    at: i64,
+    task: Option<String>,
+    body: String,
+}
+
 pub struct Store {
     database: Connection,
     path: PathBuf,
@@ -74,6 +83,26 @@ impl Store {
         }
         transaction.commit()?;
         Ok(records)
+    }
+
+    pub(super) fn rows_after(&self, seq: i64) -> Result<Vec<Row>> {
+        let mut query = self
+            .database
+            .prepare("SELECT seq, at, task, body FROM events WHERE seq > ? ORDER BY seq")?;
+        let rows = query.query_map([seq], |row| {
+            Ok(Row { seq: row.get(0)?, at: row.get(1)?, task: row.get(2)?, body: row.get(3)? })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    pub(super) fn insert_rows(&mut self, rows: &[Row]) -> Result<()> {
+        let transaction = self.database.transaction()?;
+        for Row { seq, at, task, body } in rows {
+            transaction
+                .prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?
+                .execute(params![seq, at, task, body])?;
+        }
+        Ok(transaction.commit()?)
     }
 
     pub fn replay(&self, visit: impl FnMut(Record)) -> Result<()> {

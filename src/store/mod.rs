@@ -2,6 +2,7 @@
 
 mod events;
 mod owner;
+mod remote;
 
 use std::fs;
 use std::io::{self, Write};
@@ -10,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 pub use events::Store;
 pub use owner::{Owner, Ownership};
+pub use remote::Remote;
 
 use crate::event::{RunId, TaskId};
-use crate::git::Repo;
 
 /// The folder of one run, and the names of what is in it.
 #[derive(Clone)]
@@ -22,14 +23,14 @@ pub struct RunDir {
 }
 
 impl RunDir {
-    pub fn new(repo: &Repo, id: &RunId) -> Self {
-        Self { id: id.clone(), path: repo.data_dir().join("runs").join(id.as_str()) }
+    pub fn new(data_dir: &Path, id: &RunId) -> Self {
+        Self { id: id.clone(), path: data_dir.join("runs").join(id.as_str()) }
     }
 
-    pub fn all(repo: &Repo) -> Vec<Self> {
-        let entries = fs::read_dir(repo.data_dir().join("runs")).into_iter().flatten().flatten();
+    pub fn all(data_dir: &Path) -> Vec<Self> {
+        let entries = fs::read_dir(data_dir.join("runs")).into_iter().flatten().flatten();
         let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        ids.map(|id| Self::new(repo, &id)).collect()
+        ids.map(|id| Self::new(data_dir, &id)).collect()
     }
 
     /// Creates the folder, and says whether this call was the one that did.
@@ -38,6 +39,13 @@ impl RunDir {
         match fs::create_dir(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             created => created.map(|()| true),
+        }
+    }
+
+    /// For a run that was refused before its first event.
+    pub fn discard_if_unstarted(&self) {
+        if matches!(Store::read(self), Ok(None)) {
+            let _ = fs::remove_dir_all(&self.path);
         }
     }
 
@@ -53,6 +61,11 @@ impl RunDir {
     /// The output of the merge checks and the final check.
     pub fn merge_log(&self) -> PathBuf {
         self.path.join("merge.log")
+    }
+
+    /// The output of `on_task` and `on_finish`.
+    pub fn delivery_log(&self) -> PathBuf {
+        self.path.join("deliver.log")
     }
 
     /// A copy of the agents file, for a resume after the original has gone.

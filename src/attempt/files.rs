@@ -1,0 +1,177 @@
+//! The files in the seat: laid out before a turn, and saved to a ref after it.
+
+use std::path::{Component, Path};
+
+use anyhow::Result;
+
+use super::{Attempt, Footing, Miss, in_place};
+use crate::event::{
+    Duty, Failure, FailureKind, Oid, Progress, RunId, Stage, Stop, Task, TaskEvent, Work, text,
+};
+use crate::git::Repo;
+
+impl Attempt<'_> {
+    /// Resets the seat to the tip, with the task's earlier work on top.
+    pub(super) async fn set_up(&mut self) -> Result<(), Miss> {
+        self.show("preparing the worktree");
+        self.seat.workplace.make_temp()?;
+        let Some(repo) = self.seat.workplace.site().repo().cloned() else { return Ok(()) };
+        if self.assignment.duty == Duty::Work
+            && self.progress.stage == Stage::Checks
+            && self.progress.work.is_none()
+        {
+            self.progress.stage = Stage::Turn;
+        }
+        let earlier = self.work_to_build_on().cloned();
+        // A finished turn is checked and reviewed as it stands.
+        let is_finished =
+            self.progress.stage == Stage::Checks || self.assignment.duty == Duty::Review;
+        let base = match earlier.as_ref().filter(|_| is_finished) {
+            Some(work) => work.base.clone(),
+            None => repo.join(&self.assignment.starts_from).await?,
+        };
+        let footing = self.footing.insert(Footing { repo, base }).clone();
+
+        let checkout =
+            self.here.stop.unless(Stop::Everything, self.seat.workplace.check_out(&footing.base));
+        if checkout.await.ok_or(Miss::Interrupted(None))?? {
+            self.seat.stop_agent().await;
+        }
+        self.provision(&footing.base).await.map_err(|miss| match miss {
+            Miss::Finding(failure) => Miss::Fatal(Failure { kind: FailureKind::System, ..failure }),
+            other => other,
+        })?;
+
+        let Some(work) = earlier else { return Ok(()) };
+        if work.base != footing.base {
+            let merged = footing.repo.merge(&work, &footing.base).await?;
+            let work = self.store(&footing, &merged.tree).await?;
+            self.emit(TaskEvent::WorkMerged { work, conflicts: merged.conflicts }).await;
+        }
+        self.lay_out_work().await
+    }
+
+    /// A command runs from a clean start each time, as it may not be safe to repeat.
+    pub(super) fn work_to_build_on(&self) -> Option<&Work> {
+        self.progress.work.as_ref().filter(|_| match self.assignment.duty {
+            Duty::Work => !self.task.is_command() || self.progress.stage == Stage::Checks,
+            duty => duty == Duty::Review,
+        })
+    }
+
+    /// Makes the files those that the next turn or check starts from.
+    pub(super) async fn lay_out_work(&self) -> Result<(), Miss> {
+        let Some(Footing { base, .. }) = &self.footing else { return Ok(()) };
+        let files = self.work_to_build_on().map_or(base, |work| &work.commit);
+        let worktree = self.seat.workplace.worktree();
+        worktree.check_out(files).await?;
+        Ok(worktree.set_head(base, files).await?)
+    }
+
+    pub(super) async fn provision(&mut self, commit: &Oid) -> Result<(), Miss> {
+        let shell = self.here.shell(self.launch());
+        Ok(self.seat.workplace.provision(&self.assignment.workspace, commit, &shell).await?)
+    }
+
+    /// Snapshots the worktree to the attempt's ref.
+    pub(super) async fn save(&mut self) -> Result<(), Miss> {
+        let Some(footing) = self.footing.clone() else { return Ok(()) };
+        let worktree = self.seat.workplace.worktree();
+        worktree.detach(&footing.base).await?;
+        if self.footing_for_work().is_none() {
+            return Ok(());
+        }
+        let saving = async {
+            let work = self.store(&footing, &worktree.snapshot(&footing.base).await?).await?;
+            anyhow::Ok((work, worktree.changed_submodules().await?))
+        };
+        let kept = format!("the files are kept in {}", worktree.path().display());
+        let (work, submodules) = saving
+            .await
+            .map_err(|error| error.context(format!("cannot save the work ({kept})")))?;
+        if let Some(submodule) = submodules.first() {
+            let message = format!(
+                "it changed files in the submodule {submodule}, which no commit here can hold; {kept}"
+            );
+            return Err(Miss::Fatal(Failure::new(FailureKind::Check, message)));
+        }
+        self.emit(TaskEvent::WorkSaved(work)).await;
+        Ok(())
+    }
+
+    /// The files that the task has changed so far.
+    pub(super) async fn changed_files(&self) -> Result<Vec<String>> {
+        match (&self.footing, self.work_to_build_on(), self.progress.watched_since) {
+            (Some(footing), Some(work), _) => {
+                footing.repo.changed_files(&work.base, &work.commit).await
+            }
+            (None, _, Some(since)) => {
+                in_place::changed_since(self.seat.workplace.path(), since, self.scope.clone()).await
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Whether `path` is in the worktree. One with `..` from an item never is.
+    pub(super) fn is_on_disk(&self, path: &str) -> bool {
+        let stays_inside =
+            Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+        stays_inside && self.seat.workplace.path().join(path).exists()
+    }
+
+    /// No agent is paid to follow a pointer that leads nowhere.
+    pub(super) fn ensure_pointers_lead_somewhere(&self) -> Result<(), Miss> {
+        // Later on, it may be the task itself that has removed them.
+        if self.task.is_command() || self.progress.work.is_some() || self.progress.has_landed {
+            return Ok(());
+        }
+        let pointers = self.task.read_first.iter().map(|path| (path, "`read_first`".to_owned()));
+        let artifacts = self.assignment.handoffs.iter().flat_map(|handoff| {
+            handoff
+                .artifacts
+                .iter()
+                .map(|path| (path, format!("an artifact of `{}`", handoff.from)))
+        });
+        let missing = pointers.chain(artifacts).filter(|(path, _)| !self.is_on_disk(path));
+        let missing: Vec<_> = missing.map(|(path, source)| format!("{path} ({source})")).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let message =
+            format!("its brief would point to what does not exist: {}", text::list(missing, 10));
+        Err(Miss::Fatal(Failure::new(FailureKind::Config, message)))
+    }
+
+    async fn store(&self, footing: &Footing, tree: &Oid) -> Result<Work> {
+        store_work(
+            &footing.repo,
+            &self.assignment.run,
+            self.task,
+            &self.progress,
+            &footing.base,
+            tree,
+        )
+        .await
+    }
+}
+
+/// Commits `tree` at the ref of the task's current attempt.
+pub async fn store_work(
+    repo: &Repo,
+    run: &RunId,
+    task: &Task,
+    progress: &Progress,
+    base: &Oid,
+    tree: &Oid,
+) -> Result<Work> {
+    let r#ref = run.work_ref(task.public_id(), progress.ref_number());
+    // What the ref held before stays reachable, as a second parent.
+    let replaced =
+        progress.work.as_ref().filter(|work| work.r#ref == r#ref).map(|work| &work.commit);
+    let parents: Vec<_> = [base].into_iter().chain(replaced).collect();
+    let message =
+        format!("Work on {}, attempt {}\n", text::line(task.id.as_str(), 200), progress.attempts);
+    let commit = repo.commit(tree, &parents, &message).await?;
+    repo.set_ref(&r#ref, &commit).await?;
+    Ok(Work { base: base.clone(), commit, r#ref })
+}

@@ -1,0 +1,161 @@
+//! Splits a task into parts: the items of `for_each`, or the tasks that a planner writes for a goal.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::brief::{bullets, section};
+use super::{Attempt, Miss, in_place, reply};
+use crate::broker::{Broker, Policy};
+use crate::config::{self, Globs, WriteScope};
+use crate::event::{Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
+
+const HOW_TO_PLAN: &str = r#"## How to plan
+
+Read the project first, and change nothing in it. Other agents will do your tasks, side by side where their `needs` allow. Each starts from what has landed, and knows only its own prompt and the receipts of the tasks that it needs.
+
+- Fix the interfaces first: what several tasks share, such as types, a schema or routes, is one early task that they need.
+- Group related files in one task, and let tasks that run together write different files.
+- Give each task `writes`, the globs that it may change, and `verify`, shell commands that pass only when it is done.
+- Write each prompt so that it stands alone.
+- If one agent can do the whole goal well, answer with one task.
+
+The keys of a task are `title`, `prompt` (or `run`, a shell command with no agent), `needs`, `agent`, `writes`, `verify`, `outputs` (files that must exist afterwards) and `read_first` (files that exist, or that a need outputs)."#;
+
+pub const HOW_TO_ANSWER: &str = "## How to answer
+
+Reply with one fenced `toml` block that has only `[tasks.ID]` tables. If the goal is too unclear to plan, reply with \
+a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
+
+impl Attempt<'_> {
+    pub(super) async fn list_items(&mut self) -> Result<TaskEvent, Miss> {
+        self.show("listing the items");
+        let bad = |problem: String| Miss::Fatal(Failure::new(FailureKind::Config, problem));
+        let items = match &self.task.for_each.as_ref().expect("only a group lists items").source {
+            ItemSource::List(items) => items.clone(),
+            ItemSource::Glob(globs) => {
+                let globs = Globs::new(globs);
+                self.all_files()
+                    .await?
+                    .into_iter()
+                    .filter(|path| globs.matches_exactly(path))
+                    .map(Value::from)
+                    .collect()
+            }
+            ItemSource::Command(command) => {
+                let output =
+                    self.here.shell(self.launch()).capture(command, self.task.timeout).await?;
+                config::parse_items(&output)
+                    .map_err(|problem| bad(format!("`for_each`: {problem}")))?
+            }
+        };
+        config::item_tasks(self.task, &items, &self.assignment.vars).map_err(bad)?;
+        Ok(self.split_into(Parts::Items(items)))
+    }
+
+    async fn all_files(&self) -> anyhow::Result<Vec<String>> {
+        if let Some(footing) = &self.footing {
+            return footing.repo.files_in(&footing.base).await;
+        }
+        let files = in_place::walk(self.seat.workplace.path())
+            .await?
+            .into_iter()
+            .filter(|(_, metadata)| !metadata.is_dir());
+        Ok(files.map(|(path, _)| path.to_string_lossy().into_owned()).collect())
+    }
+
+    /// What the planner is told, beside the goal and its surroundings.
+    pub(super) fn planning_rules(&self) -> Vec<String> {
+        let task = self.task;
+        let listed = |lead: &str, items: &[String]| {
+            (!items.is_empty()).then(|| format!("{lead} {}", items.join(", ")))
+        };
+        let agents = self.here.agents.in_use().map(|agent| &agent.name);
+        let limits = [
+            Some(format!("A task with no `agent` goes to {}.", text::list(&task.agents, 10))),
+            Some(format!("The agents are: {}", text::list(agents, 20))),
+            listed("Tasks can change only", task.writes.as_deref().unwrap_or_default()),
+            listed("No task can change", &task.protect),
+            listed("Every task must also pass:", task.verify_of_parts()),
+            listed("When all have landed, these must pass:", &task.verify),
+            listed("When all have landed, these files must exist:", &task.outputs),
+        ];
+        [Some(HOW_TO_PLAN.to_owned()), section("Limits", bullets(limits.into_iter().flatten()))]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    pub(super) async fn read_plan(&mut self) -> Result<TaskEvent, Miss> {
+        let finding = |message: &str, detail: &str| {
+            Miss::Finding(Failure::new(FailureKind::Check, message).with_detail(detail))
+        };
+        let toml =
+            reply::toml_block(&self.progress.reply).map_err(|problem| finding(problem, ""))?;
+        let invalid = |problems: String| {
+            let first = problems.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            finding(&format!("the planner's plan is not valid: {first}"), &problems)
+        };
+        let tasks = config::read_planned(&toml, &self.here.agents).map_err(invalid)?;
+        let mut problems = self.planning_problems(&tasks);
+        problems.extend(self.refused_commands(&tasks).await);
+        if !problems.is_empty() {
+            return Err(invalid(problems.join("\n")));
+        }
+        Ok(self.split_into(Parts::Planned { tasks, toml }))
+    }
+
+    fn planning_problems(&self, tasks: &[Task]) -> Vec<String> {
+        let mut problems = Vec::new();
+        for (task, path) in config::dangling_pointers(tasks, |path| self.is_on_disk(path)) {
+            problems.push(format!("task `{task}`: `read_first` names {path}, which does not exist and is no output of its needs"));
+        }
+        for task in tasks {
+            let agents = task.all_agents().filter_map(|name| self.here.agents.get(name));
+            problems.extend(agents.filter_map(|agent| agent.executable().err()));
+            let needs_git = config::key_that_needs_git(task).filter(|_| self.footing.is_none());
+            problems.extend(needs_git.map(|key| {
+                format!("task `{}`: {key} needs git, which this project does without", task.id)
+            }));
+        }
+        problems
+    }
+
+    /// A command that a planner wrote is judged as if an agent had asked to run it.
+    async fn refused_commands(&self, tasks: &[Task]) -> Vec<String> {
+        let verify = [&self.task.verify, self.task.verify_of_parts()].concat();
+        let scope = WriteScope::of(self.task, &self.assignment.guarded);
+        let policy = Policy {
+            permissions: &self.here.permissions,
+            scope: &scope,
+            restorable: Vec::new(),
+            verify,
+        };
+        let broker = Broker::new(
+            &self.task.id,
+            policy,
+            self.setting(self.here.writable.is_some()),
+            &self.here.reporter,
+            &self.here.log,
+        );
+        let commands = tasks.iter().flat_map(|task| {
+            task.check_commands()
+                .map(String::as_str)
+                .chain(task.is_command().then(|| task.action.text()))
+        });
+        let mut refusals = Vec::new();
+        for command in commands.collect::<std::collections::BTreeSet<_>>() {
+            refusals.extend(
+                broker
+                    .refusal_of(command)
+                    .await
+                    .map(|denial| format!("this command is denied: {denial}")),
+            );
+        }
+        refusals
+    }
+
+    fn split_into(&self, parts: Parts) -> TaskEvent {
+        TaskEvent::TaskSplit { spec: self.task.parts_spec(), parts: Arc::new(parts) }
+    }
+}

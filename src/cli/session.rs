@@ -1,0 +1,104 @@
+//! What every command that drives a run shares: its limits, its view, its reports and its exit code.
+
+use std::fs::File;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::{FAILED, PAUSED};
+use crate::control::{Ended, Limits};
+use crate::event::RunStatus;
+use crate::report::{self, Terminal, View, comment, print};
+
+#[derive(Args)]
+pub struct Session {
+    /// The most tasks at once
+    #[arg(short, long, value_name = "N", default_value = "4", help_heading = "Limits")]
+    jobs: NonZeroUsize,
+    /// When every agent is rate-limited, wait this long before pausing
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration, help_heading = "Limits")]
+    wait_quota: Duration,
+    /// Pause after this long, with all work saved
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Limits")]
+    stop_after: Option<Duration>,
+    /// Print each event as a line of JSON
+    #[arg(long, help_heading = "Reports")]
+    json: bool,
+    /// Write a JUnit report, with a test case for each task
+    #[arg(long, value_name = "FILE", value_parser = report_file, help_heading = "Reports")]
+    junit: Option<PathBuf>,
+    /// Write a Markdown report, for a pull request or a CI step
+    #[arg(long, value_name = "FILE", value_parser = report_file, help_heading = "Reports")]
+    summary: Option<PathBuf>,
+}
+
+impl Session {
+    pub fn limits(&self) -> Limits {
+        Limits { jobs: self.jobs.get(), wait_quota: self.wait_quota, stop_after: self.stop_after }
+    }
+
+    pub fn view(&self) -> Box<dyn View> {
+        Box::new(Terminal::new(self.json))
+    }
+
+    /// Writes the reports, and gives the run's exit code.
+    pub fn conclude(&self, ended: &Ended) -> ExitCode {
+        let code = conclude(ended, self.json);
+        let junit = self.junit.iter().map(|file| (file, report::junit(&ended.status)));
+        let summary = self.summary.iter().map(|file| (file, report::markdown(&ended.status)));
+        junit.chain(summary).fold(code, |code, (file, contents)| match write(file, &contents) {
+            Ok(()) => code,
+            Err(error) => {
+                comment(&report::error(&format!("cannot write {}: {error}", file.display())));
+                if code == ExitCode::SUCCESS { FAILED.into() } else { code }
+            }
+        })
+    }
+}
+
+/// Prints the final report, and gives the run's exit code.
+pub fn conclude(Ended { status, signal, .. }: &Ended, stdout_is_taken: bool) -> ExitCode {
+    comment("");
+    let summary = report::summary(status);
+    if stdout_is_taken {
+        comment(&summary)
+    } else {
+        print(&summary)
+    }
+    match (signal, status.status) {
+        (Some(number), _) => 128 + number,
+        (None, RunStatus::Done) => 0,
+        (None, RunStatus::Failed | RunStatus::Cancelled) => FAILED,
+        (None, RunStatus::Paused | RunStatus::Running) => PAUSED,
+    }
+    .into()
+}
+
+fn write(file: &Path, contents: &str) -> std::io::Result<()> {
+    file.parent().map(std::fs::create_dir_all).transpose()?;
+    File::create(file)?.write_all(contents.as_bytes())
+}
+
+/// Refuses now what could not be written after hours of work.
+fn report_file(path: &str) -> Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    ensure!(!path.is_dir(), "it is a folder");
+    let existing = path.ancestors().find(|part| part.exists()).unwrap_or(&path);
+    ensure!(existing == path || existing.is_dir(), "{} is not a folder", existing.display());
+    ensure!(
+        rustix::fs::access(existing, rustix::fs::Access::WRITE_OK).is_ok(),
+        "{} cannot be written",
+        existing.display()
+    );
+    Ok(path)
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    crate::config::parse_duration(text)
+        .ok_or_else(|| "a duration reads 90s, 30m or \"1h 30m\"".into())
+}

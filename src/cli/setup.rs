@@ -1,0 +1,93 @@
+//! The commands of the first five minutes: `init`, `plan`, `agents` and `doctor`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::FAILED;
+use crate::config::Agents;
+use crate::control::doctor::{self, Examination};
+use crate::control::{Limits, Project, Request, write_new};
+use crate::event::text;
+use crate::report::{self, Terminal, comment, print, print_json};
+
+pub fn init(project: &Project) -> Result<()> {
+    print(&project.init()?.join("\n"));
+    print(
+        "\nNext, put your own task in plan.toml. Then:\n  orchestrate doctor\n  orchestrate run plan.toml",
+    );
+    Ok(())
+}
+
+pub async fn plan(
+    project: &Project,
+    request: &Request<'_>,
+    agents_file: Option<PathBuf>,
+    output: &Path,
+) -> Result<ExitCode> {
+    let (to_stdout, shown) =
+        (output == Path::new("-"), text::shell_word(&output.to_string_lossy()));
+    ensure!(
+        to_stdout || !output.exists(),
+        "{shown} exists already\nhint: name another file with --output"
+    );
+    let limits = Limits { jobs: 1, wait_quota: Duration::from_secs(300), stop_after: None };
+    let plan =
+        match project.plan(request, agents_file, limits, Box::new(Terminal::new(false))).await? {
+            Ok(plan) => plan,
+            Err(ended) => return Ok(super::session::conclude(&ended, true)),
+        };
+    if to_stdout {
+        print(plan.trim_end());
+    } else {
+        // It has been paid for.
+        write_new(output, &plan)
+            .inspect_err(|_| print(&plan))
+            .with_context(|| format!("cannot write {shown}"))?;
+        print(&format!("Wrote {shown}. Read it, then: orchestrate run {shown}"));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn list_agents(agents: &Agents, json: bool) {
+    let listings = doctor::list(agents);
+    if json {
+        return print_json(&listings);
+    }
+    let mut rows = vec![["agent", "state", "model", "pods", "command"].map(str::to_owned).to_vec()];
+    rows.extend(listings.iter().map(|agent| {
+        let state = match &agent.problem {
+            Some(problem) if problem.contains("is not installed") => "not installed",
+            Some(_) => "cannot start",
+            None if agent.default => "installed, default",
+            None => "installed",
+        };
+        let cells = [
+            agent.name.to_string(),
+            state.into(),
+            agent.model.clone().unwrap_or_default(),
+            agent.pods.join(", "),
+            agent.command.display().to_string(),
+        ];
+        cells.iter().map(|cell| text::line(cell, 200)).collect()
+    }));
+    print(&report::table(&rows, usize::MAX));
+    comment(
+        "\n`orchestrate agents install NAME` installs a built-in agent, and `orchestrate doctor` tries each one.",
+    );
+}
+
+pub async fn doctor(project: &Project, agents: &Agents, probe: Option<&str>) -> Result<ExitCode> {
+    let mut is_all_well = true;
+    let tell = |Examination { subject, is_healthy, detail }| {
+        is_all_well &= is_healthy != Some(false);
+        print(&report::finding(is_healthy, &format!("{subject}: {detail}")));
+    };
+    let signal = match probe {
+        Some(agent) => project.probe(agents, agent, tell).await?,
+        None => project.doctor(agents, tell).await?,
+    };
+    Ok(signal.map_or(if is_all_well { 0 } else { FAILED }, |number| 128 + number).into())
+}

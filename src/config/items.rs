@@ -1,0 +1,129 @@
+//! `for_each`: its keys, the items that a command prints, and the task that each item becomes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value;
+
+use super::MOST_TASKS;
+use super::paths::project_glob;
+use super::table::{Table, not_blank};
+use super::template::{Values, as_text};
+use crate::event::{ForEach, ItemSource, Parent, Task, TaskId, text};
+
+/// `key` and `allow_empty` may stand beside `for_each` or inside its table.
+pub(super) fn read(task: &mut Table, values: Values) -> Option<ForEach> {
+    let (mut key, mut allow_empty) = (task.string("key"), task.flag("allow_empty"));
+    let Some(field) = task.get("for_each") else {
+        for stray in task.fields().filter(|field| ["key", "allow_empty"].contains(&field.key)) {
+            stray.name().reject(format!("`{}` belongs with `for_each`", stray.key), None);
+        }
+        return None;
+    };
+    let source = match field.json() {
+        Value::Array(items) => Some(ItemSource::List(items)),
+        item @ Value::String(_) => Some(ItemSource::List(vec![item])),
+        Value::Object(_) => {
+            let mut table = field.table()?;
+            let glob = table.list("glob", project_glob).map(ItemSource::Glob);
+            let command = table
+                .text("command")
+                .and_then(|text| text.parse(|text| not_blank("command", text)));
+            key = table.string("key").or(key);
+            allow_empty = table.flag("allow_empty").or(allow_empty);
+            table.finish();
+            glob.xor(command.map(ItemSource::Command))
+        }
+        _ => None,
+    };
+    let source =
+        source.or_else(|| field.expected("a list, { glob = \"…\" } or { command = \"…\" }"))?;
+    let source = field.name().parse(|_| values.fill_source(source.clone()))?;
+    Some(ForEach { source, key, allow_empty: allow_empty.unwrap_or(false) })
+}
+
+/// The items in a command's output: a JSON array, or else one to a line.
+pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
+    let output = output.trim_start_matches('\u{feff}');
+    let after_bracket = output.trim_start().strip_prefix('[').map(str::trim_start);
+    match after_bracket.map(|rest| (rest, serde_json::from_str(output))) {
+        Some((_, Ok(items))) => Ok(items),
+        // A line may start with a bracket, as `[id].tsx` does, but not like this.
+        Some((rest, Err(error))) if rest.starts_with(['{', '"']) => {
+            Err(format!("its output is not a valid JSON array: {error}"))
+        }
+        _ => Ok(output
+            .lines()
+            .map(|line| line.trim_end_matches('\r'))
+            .filter(|line| !line.trim().is_empty())
+            .map(Value::from)
+            .collect()),
+    }
+}
+
+/// One task `<id>[<item>]` for each item.
+pub fn item_tasks(
+    group: &Task,
+    items: &[Value],
+    vars: &BTreeMap<String, String>,
+) -> Result<Vec<Task>, String> {
+    let for_each = group.for_each.as_ref().expect("only a task with `for_each` has items");
+    if items.len() > MOST_TASKS {
+        return Err(format!("`for_each` gives {} items; the limit is 100,000", items.len()));
+    } else if items.is_empty() && !for_each.allow_empty {
+        return Err("`for_each` gives no items: the list is empty; if that is fine, set `allow_empty = true`".into());
+    }
+    // The group as a whole was approved.
+    let template = Task {
+        for_each: None,
+        approve: false,
+        parent: Some(Parent::Group(group.id.clone())),
+        ..group.clone()
+    };
+    let mut names = HashSet::new();
+    let task = |item: &Value| {
+        let missing = |key| {
+            format!(
+                "the item {} has no field `{key}`, which `key` names",
+                text::line(&item.to_string(), 200)
+            )
+        };
+        let name = as_text(
+            for_each
+                .key
+                .as_ref()
+                .map_or(Ok(item), |key| item.get(key).ok_or_else(|| missing(key)))?,
+        );
+        if name.contains('\0') {
+            return Err(
+                "an item holds a NUL character; print one item to a line, or a JSON array".into()
+            );
+        } else if !names.insert(name.clone()) {
+            return Err(format!(
+                "duplicate item: `for_each` gives `{}` twice",
+                text::line(&name, 200)
+            ));
+        }
+        let id = TaskId::new(&format!("{}[{name}]", group.id));
+        Ok(Task { id, ..Values { vars, item: Some(item) }.fill(&template)? })
+    };
+    items.iter().map(task).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generators_output_gives_the_same_items_however_it_is_saved() {
+        for output in [
+            "a b\n[c]",
+            "\u{feff}a b\r\n\r\n[c]\r\n",
+            " \na b\n[c]",
+            "\u{feff} [\"a b\", \"[c]\"]\r\n",
+        ] {
+            assert_eq!(parse_items(output).unwrap(), ["a b", "[c]"], "{output:?}");
+        }
+        assert_eq!(parse_items("[id].tsx\n").unwrap(), ["[id].tsx"]);
+        assert!(parse_items("[{\"number\": 1},").is_err());
+    }
+}

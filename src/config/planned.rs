@@ -1,0 +1,86 @@
+//! The tasks that a planner writes: checked like a file, and held within the goal's own limits.
+
+use std::collections::BTreeMap;
+
+use super::table::Table;
+use super::task::{Context, TaskKeys, read_tasks};
+use super::{Agents, Diagnostics, Source};
+use crate::event::{Changes, Parent, Task, text};
+
+/// A planner cannot read the user's files into a prompt, raise a limit, or plan without end.
+const WITHHELD_KEYS: [&str; 6] =
+    ["prompt_file", "goal", "for_each", "retries", "timeout", "idle_timeout"];
+
+/// The tasks in `toml`, or every problem with it.
+pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
+    let source = Source::new("your reply".as_ref(), toml.to_owned());
+    let tasks = source.parse().map(|entries| {
+        let mut top = Table::new(&source, &entries);
+        for field in top.fields().filter(|field| field.key != "tasks") {
+            field
+                .name()
+                .reject(format!("a planner can write only [tasks.*], not `{}`", field.key), None);
+        }
+        let tables = top
+            .fields()
+            .filter(|field| field.key == "tasks" && field.is_table())
+            .filter_map(|field| field.table());
+        let tasks = tables
+            .flat_map(|tasks| tasks.fields())
+            .filter(|task| task.is_table())
+            .filter_map(|task| task.table());
+        let withheld: Vec<_> = tasks
+            .flat_map(|task| task.fields())
+            .filter(|field| WITHHELD_KEYS.contains(&field.key))
+            .collect();
+        for field in &withheld {
+            field.name().reject(format!("a planner cannot set `{}`", field.key), None);
+        }
+        if !withheld.is_empty() {
+            return Vec::new();
+        }
+        let context = Context {
+            source: &source,
+            agents: Some(agents),
+            vars: &BTreeMap::new(),
+            is_template: false,
+        };
+        read_tasks(&mut top, &TaskKeys::default(), &context).unwrap_or_else(|| {
+            source.report(0..0, "the plan is empty: it has no tasks", None);
+            Vec::new()
+        })
+    });
+    Diagnostics::check([&source]).map_err(|problems| text::printable(&problems.to_string()))?;
+    Ok(tasks.unwrap_or_default())
+}
+
+/// A planned task as it runs under `goal`, which may have been edited since.
+pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
+    let both = |goals: &[String], own: &[String]| {
+        goals.iter().chain(own.iter().filter(|it| !goals.contains(it))).cloned().collect()
+    };
+    let is_work = !planned.is_command();
+    Task {
+        // Through its sibling, a task with needs has those of the goal already.
+        needs: if planned.needs.is_empty() { goal.needs.clone() } else { planned.needs.clone() },
+        agents: if planned.agents.is_empty() && is_work {
+            goal.agents.clone()
+        } else {
+            planned.agents.clone()
+        },
+        verify: both(goal.verify_of_parts(), &planned.verify),
+        changes: if goal.changes == Changes::None { Changes::None } else { planned.changes },
+        within: goal.writes.clone(),
+        protect: both(&goal.protect, &planned.protect),
+        read_first: both(&goal.read_first, &planned.read_first),
+        locks: both(&goal.locks, &planned.locks),
+        review: goal.review.clone().or(planned.review.clone()),
+        race: is_work && (goal.race || planned.race),
+        prove: goal.prove.clone().filter(|_| is_work).or(planned.prove.clone()),
+        retries: goal.retries,
+        timeout: goal.timeout,
+        idle_timeout: goal.idle_timeout,
+        parent: Some(Parent::Goal(goal.id.clone())),
+        ..planned.clone()
+    }
+}

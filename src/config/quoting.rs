@@ -1,0 +1,217 @@
+//! Puts values into a shell command so that they stay data, however the command quotes them.
+//!
+//! A plain word goes in as it is. Any other value is assigned to a variable ahead of the command,
+//! and only that variable's name goes in, spelled for the quotes that are open at that point.
+
+use super::template::Piece;
+use crate::event::text::shell_word;
+
+pub fn command(pieces: &[Piece]) -> Result<String, String> {
+    let (mut values, mut command) = (Vec::new(), String::new());
+    for piece in pieces {
+        match piece {
+            Piece::Text(text) => command.push_str(text),
+            Piece::Value(value) if is_inert(value) => command.push_str(value),
+            Piece::Value(value) if value.contains('\0') => {
+                return Err("a value in a command cannot hold a NUL character".into());
+            }
+            Piece::Value(value) => {
+                if !values.contains(&value) {
+                    values.push(value);
+                }
+                let number =
+                    values.iter().position(|known| *known == value).unwrap_or_default() + 1;
+                let spelling = spell(&command, &format!("${{ORCHESTRATE_VALUE_{number}}}"));
+                command.push_str(&spelling.map_err(|place| {
+                    format!("the value {value:?} cannot safely stand in {place}")
+                })?);
+            }
+        }
+    }
+    let assign = |(index, value): (usize, &&String)| {
+        format!("export ORCHESTRATE_VALUE_{}={}; ", index + 1, shell_word(value))
+    };
+    Ok(values.iter().enumerate().map(assign).chain([command]).collect())
+}
+
+fn is_inert(value: &str) -> bool {
+    !value.is_empty()
+        && value.chars().all(|letter| letter.is_alphanumeric() || "-_./:@+".contains(letter))
+}
+
+/// What is open at some point of a command.
+enum Open {
+    /// Each with the offset of its opening quote.
+    Single(usize),
+    Double(usize),
+    Brackets,
+    Backticks,
+    Arithmetic,
+    Comment,
+    HereDocument {
+        end: String,
+        expands: bool,
+    },
+}
+
+/// How to write `variable` after `before`, so that it gives its value as one piece of text.
+fn spell(before: &str, variable: &str) -> Result<String, &'static str> {
+    let open = open_at_end(before);
+    if open.iter().any(|open| matches!(open, Open::Arithmetic)) {
+        return Err("arithmetic");
+    }
+    Ok(match open.last() {
+        // The text of `sh -c '…'` is a command of its own, and that shell must do the expanding.
+        Some(&Open::Single(start)) if starts_inner_command(&before[..start]) => {
+            spell(&before[start + 1..], variable)?.replace('\'', r"'\''")
+        }
+        Some(&Open::Double(start)) if starts_inner_command(&before[..start]) => {
+            let inner = before[start + 1..].replace("\\\"", "\"").replace("\\$", "$");
+            spell(&inner, variable)?.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$")
+        }
+        Some(Open::Single(_)) => format!("'\"{variable}\"'"),
+        Some(Open::Double(_) | Open::HereDocument { expands: true, .. }) => variable.to_owned(),
+        Some(Open::HereDocument { .. }) => return Err("a here-document whose end mark is quoted"),
+        None if starts_inner_command(before) => format!("'\"{variable}\"'"),
+        _ => format!("\"{variable}\""),
+    })
+}
+
+/// Whether the next word is one that a shell will run: after `sh -c`, or anywhere after `eval`.
+fn starts_inner_command(before: &str) -> bool {
+    let words: Vec<_> = before
+        .rsplit([';', '&', '|', '(', '\n'])
+        .next()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect();
+    let is_shell = |word: &&str| {
+        ["sh", "bash", "zsh", "dash", "ksh"].contains(&word.rsplit('/').next().unwrap_or(word))
+    };
+    let is_flag_c =
+        |word: &&str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    words.first() == Some(&"eval")
+        || (words.iter().any(is_shell) && words.last().is_some_and(is_flag_c))
+}
+
+fn open_at_end(command: &str) -> Vec<Open> {
+    let (mut open, mut documents) = (Vec::new(), Vec::new());
+    let mut letters = command.char_indices();
+    while let Some((at, letter)) = letters.next() {
+        let (before, rest) = command.split_at(at);
+        match (open.last(), letter) {
+            (Some(Open::Single(_)), '\'')
+            | (Some(Open::Double(_)), '"')
+            | (Some(Open::Backticks), '`') => drop(open.pop()),
+            (Some(Open::Brackets | Open::Arithmetic), ')') => drop(open.pop()),
+            (Some(Open::HereDocument { end, .. }), '\n')
+                if before.rsplit('\n').next().map(str::trim_start) == Some(end) =>
+            {
+                open.pop();
+            }
+            (Some(Open::Comment), '\n') => {
+                open.pop();
+                open.extend(documents.drain(..).rev());
+            }
+            (
+                Some(Open::Single(_) | Open::Comment | Open::HereDocument { expands: false, .. }),
+                _,
+            ) => {}
+            (_, '\\') => drop(letters.next()),
+            (_, '`') => open.push(Open::Backticks),
+            (_, '(') if before.ends_with("$(") => open.push(Open::Arithmetic),
+            (_, '(') if before.ends_with('$') => open.push(Open::Brackets),
+            (Some(Open::Double(_) | Open::HereDocument { .. }), _) => {}
+            (_, '(') => open.push(Open::Brackets),
+            (_, '\'') => open.push(Open::Single(at)),
+            (_, '"') => open.push(Open::Double(at)),
+            (_, '#') if before.is_empty() || before.ends_with([' ', '\t', '\n', ';']) => {
+                open.push(Open::Comment)
+            }
+            (_, '<')
+                if rest.starts_with("<<") && !rest.starts_with("<<<") && !before.ends_with('<') =>
+            {
+                let mark = rest[2..]
+                    .trim_start_matches(['-', ' '])
+                    .split([' ', '\n', ';', '|', '>', ')'])
+                    .next()
+                    .unwrap_or_default();
+                let end = mark.replace(['\'', '"', '\\'], "");
+                documents.push(Open::HereDocument { expands: end == mark, end });
+            }
+            (_, '\n') => open.extend(documents.drain(..).rev()),
+            _ => {}
+        }
+    }
+    open
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::process::Command;
+
+    use super::super::template::Values;
+
+    #[test]
+    fn a_value_comes_out_of_the_shell_as_it_went_in() {
+        let templates = [
+            "printf %s {{item}}",
+            "printf %s '{{item}}'",
+            "printf %s \"{{item}}\"",
+            "printf %s \"$(printf %s {{item}})\"",
+            "printf %s \"`printf %s '{{item}}'`\"",
+            "# it's a comment\nprintf %s {{item}}",
+            "sh -c 'printf %s {{item}}'",
+            "sh -ec 'printf %s \"{{item}}\"'",
+            "sh -c \"printf %s '{{item}}'\"",
+            "sh -c 'printf %s \"$1\"' - {{item}}",
+            "eval printf %s {{item}}",
+            "cat <<END\n{{item}}\nEND\n",
+            "cat >/dev/null <<'END'\nit's\nEND\nprintf %s {{item}}",
+        ];
+        let pieces = [
+            "$(touch x)",
+            "`id`",
+            "'",
+            "\"",
+            "\\",
+            "\n.",
+            " ",
+            "-",
+            "*",
+            "{{item}}",
+            "$HOME",
+            ";",
+            "é",
+            "a",
+            "#",
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        for (seed, template) in templates.iter().cycle().take(260).enumerate() {
+            let mut rng = fastrand::Rng::with_seed(seed as u64);
+            let item: String = (0..rng.usize(..5)).map(|_| rng.choice(pieces).unwrap()).collect();
+            let command = Values { vars: &BTreeMap::new(), item: Some(&item.clone().into()) }
+                .command(template)
+                .unwrap();
+            let output =
+                Command::new("sh").args(["-c", &command]).current_dir(&folder).output().unwrap();
+            assert_eq!(
+                String::from_utf8_lossy(&output.stdout).trim_end_matches('\n'),
+                item,
+                "{command}"
+            );
+        }
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_value_is_refused_where_it_cannot_be_kept_as_data() {
+        for template in ["echo $(( {{item}} + 1 ))", "cat <<'END'\n{{item}}\nEND"] {
+            let fill = |item: &str| {
+                Values { vars: &BTreeMap::new(), item: Some(&item.into()) }.command(template)
+            };
+            assert!(fill("a[$(id)]").is_err() && fill("7").is_ok(), "{template}");
+        }
+    }
+}

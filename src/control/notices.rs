@@ -1,0 +1,119 @@
+//! What a user might wrongly assume of a run, said at its start and at its end.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::preflight;
+use crate::config::{Agent, Config, Otherwise};
+use crate::event::{Event, Origin, text};
+use crate::git::{CheckoutState, Repo};
+use crate::pool::{Pool, home_files};
+use crate::report;
+use crate::schedule::Schedule;
+
+pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: bool) -> Vec<Event> {
+    let mut events = Vec::new();
+    for station in preflight::agents_of(plan).into_iter().filter_map(|name| pool.station(name)) {
+        let (name, sandbox) = (&station.agent.name, &station.sandbox);
+        let mut note = format!("agent {name}: {}", sandbox.describe());
+        if agents.permissions.otherwise != Otherwise::Allow
+            && !has_person
+            && !sandbox.confines_agent()
+        {
+            note += "; nobody is attached, so commands outside `allow` and `verify` will be denied";
+        }
+        events.push(Event::note(note));
+
+        let settings = station.agent.preset.project_settings.filter(|_| sandbox.own.is_some());
+        if let Some(folder) = settings.filter(|folder| {
+            pool.site().repo().is_some_and(|repo| repo.root().join(folder).is_dir())
+        }) {
+            events.push(Event::warning(format!("agent {name} obeys the project's {folder}, and runs what that names unasked and unconfined")));
+        }
+        if let Some(rules) = allow_rules(&station.agent) {
+            events.push(Event::warning(format!(
+                "commands that {} allows skip us and the sandbox of agent {name}",
+                rules.display()
+            )));
+        }
+    }
+    events.extend(preflight::agent_problems(plan, agents).into_values().map(Event::warning));
+    events.extend(report::unchecked_warning(plan).map(Event::warning));
+    events
+}
+
+fn allow_rules(agent: &Agent) -> Option<PathBuf> {
+    let folder = agent.preset.allow_rules?;
+    let mut files = fs::read_dir(home_files(agent).first()?.join(folder))
+        .ok()?
+        .flatten()
+        .map(|entry| entry.path());
+    files.find(|file| fs::read_to_string(file).is_ok_and(|rules| rules.contains("\"allow\"")))
+}
+
+pub fn of_uncommitted(config: &Config, root: &Path, checkout: &CheckoutState) -> Option<Event> {
+    let own_files = [Some(&config.plan_file), config.agents.file.as_ref().map(|(path, _)| path)];
+    let files: Vec<_> = checkout
+        .uncommitted()
+        .filter(|path| !own_files.contains(&Some(&root.join(path))))
+        .collect();
+    let note = || {
+        format!(
+            "tasks cannot see your uncommitted changes ({}); --include-dirty takes them along",
+            text::list(&files, 5)
+        )
+    };
+    (!files.is_empty()).then(|| Event::note(note()))
+}
+
+pub async fn at_end(
+    repo: &Repo,
+    schedule: &Schedule,
+    checkout_before: Option<CheckoutState>,
+) -> Result<Vec<Event>> {
+    let Some(Origin { run, git: Some(git) }) = schedule.origin() else { return Ok(Vec::new()) };
+    let mut warnings = Vec::new();
+    if let Some((before, after)) = checkout_before.zip(repo.checkout_state().await.ok()) {
+        let changed = after.changes_since(&before);
+        let warning = || {
+            format!(
+                "your checkout changed during the run, by you or by an agent: {}",
+                text::list(&changed, 10)
+            )
+        };
+        warnings.extend((!changed.is_empty()).then(warning));
+    }
+    let Some(tip) = repo.branch_tip(&git.branch).await? else {
+        return Ok(warnings.into_iter().map(Event::warning).collect());
+    };
+    if let Some(source) = &git.source_branch
+        && let Some(moved_to) = repo.branch_tip(source).await?
+        && moved_to != git.source_commit
+        && !repo.is_ancestor(&moved_to, &tip).await?
+    {
+        warnings.push(format!(
+            "{source} has moved on since the run started; the checks did not see its new commits"
+        ));
+    }
+    // Until every group and goal is split in full, we cannot tell which tasks the plan has.
+    if schedule.left_out() == 0
+        && schedule.entries().all(|entry| entry.parts.is_some() || !entry.task.has_parts())
+    {
+        let history = repo.history(run, Some(&git.base)).await?;
+        let landings =
+            history.iter().filter_map(|it| Some((&it.landing.as_ref()?.task, &it.commit)));
+        let orphans = landings.filter(|(task, _)| schedule.entry(task).is_none());
+        let orphans: Vec<_> =
+            orphans.map(|(task, commit)| format!("{task} ({})", commit.short())).collect();
+        let warning = || {
+            format!(
+                "the branch keeps commits of tasks that are no longer in the plan: {}",
+                text::list(&orphans, 20)
+            )
+        };
+        warnings.extend((!orphans.is_empty()).then(warning));
+    }
+    Ok(warnings.into_iter().map(Event::warning).collect())
+}

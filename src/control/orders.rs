@@ -1,0 +1,68 @@
+//! Gives an order to a run: through its socket if it is live, and else by writing its record.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::{Project, socket, status_of};
+use crate::event::{RunEvent, RunId, RunStatus};
+use crate::report::{Status, Unwatched};
+use crate::run::{self, Journal, Order};
+use crate::schedule::Command;
+use crate::store::{Owner, Ownership, RunDir};
+
+/// Room for every agent's grace period and snapshot.
+const WIND_DOWN: Duration = Duration::from_secs(60);
+
+impl Project {
+    /// A run that is cancelled as a whole has ended by the time this returns.
+    pub async fn order(&self, run: Option<&RunId>, order: &Order) -> Result<Status> {
+        let dir = self.find(run)?;
+        if let Some(owner) = Owner::of(&dir) {
+            let was_heard = socket::call(&owner, order).await?;
+            if !was_heard || matches!(order, Order::Cancel { task: None }) {
+                Owner::await_exit(&dir, WIND_DOWN).await;
+            }
+            if was_heard {
+                return status_of(&dir);
+            }
+        }
+        self.order_unowned(dir, order).await
+    }
+
+    async fn order_unowned(&self, dir: RunDir, order: &Order) -> Result<Status> {
+        let _ownership = Ownership::take(&dir)?;
+        let mut journal = Journal::open(&self.root, dir, Box::new(Unwatched))?;
+        let before = Status::of(journal.schedule(), journal.dir(), false);
+        let cancels_run = matches!(order, Order::Cancel { task: None });
+        if cancels_run && before.status == RunStatus::Cancelled {
+            return Ok(before);
+        }
+        let is_open = before.status == RunStatus::Paused || !matches!(order, Order::Cancel { .. });
+        ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
+        order.events(journal.schedule())?;
+
+        if let Some(repo) = self.repo.as_ref().ok().filter(|_| before.base.is_some()) {
+            let warnings = run::salvage(repo, &mut journal).await?;
+            journal.record_all(warnings)?;
+            let history = run::restore_branch(repo, &mut journal).await?;
+            run::adopt_landings(&mut journal, &history)?;
+            run::remove_worktrees(repo, &before.id, journal.schedule()).await?;
+        }
+        if cancels_run {
+            journal.record(RunEvent::RunResumed { retry: false })?;
+        }
+        journal.record_all(order.events(journal.schedule())?)?;
+        while let Some(Command::Record(event)) =
+            journal.schedule().next(|_| false, false).filter(|_| cancels_run)
+        {
+            journal.record(event)?;
+        }
+        if journal.schedule().ending().is_none() {
+            journal
+                .record(RunEvent::RunFinished { status: before.status, reason: before.reason })?;
+        }
+        journal.flush();
+        Ok(journal.status())
+    }
+}

@@ -1,0 +1,30 @@
+//! Ctrl-C and SIGTERM.
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::event::Halt;
+use crate::process;
+use crate::run::Request;
+
+/// The first signal stops the run politely. The second kills everything at once.
+///
+/// SIGHUP is left alone, so that `nohup` works. It ends us like a kill, which loses nothing.
+pub fn forward(requests: mpsc::Sender<Request>) -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut next = async move || {
+        tokio::select! {
+            _ = interrupt.recv() => 2,
+            _ = terminate.recv() => 15,
+        }
+    };
+    Ok(async move {
+        let number: u8 = next().await;
+        let _ = requests.send(Request::Halt(Halt::Signal { number })).await;
+        let number = next().await;
+        process::kill_our_descendants();
+        std::process::exit(128 + i32::from(number));
+    })
+}

@@ -1,0 +1,153 @@
+//! What differs between two commits.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Git, Repo, lossy, nul_separated};
+use crate::event::{Oid, text};
+
+/// As much of a diff as goes into a prompt.
+const LONGEST_EXCERPT: usize = 96 << 10;
+
+/// One path in git's raw diff format. A side that lacks the path has the mode `000000`.
+pub(super) struct Change {
+    pub path: PathBuf,
+    pub old_mode: String,
+    pub new_mode: String,
+    pub old_blob: String,
+    pub new_blob: String,
+}
+
+/// The lines of a file that open or close a conflict, and those that separate its two sides.
+#[derive(Default)]
+struct Markers {
+    brackets: usize,
+    separators: usize,
+}
+
+pub(super) async fn raw_changes(git: Git) -> Result<Vec<Change>> {
+    let output = git.bytes().await?;
+    let mut items = nul_separated(&output);
+    let mut next = || {
+        let (facts, path) = (lossy(items.next()?), OsStr::from_bytes(items.next()?).into());
+        let mut facts = facts.trim_start_matches(':').split(' ').map(str::to_owned);
+        Some(Change {
+            path,
+            old_mode: facts.next()?,
+            new_mode: facts.next()?,
+            old_blob: facts.next()?,
+            new_blob: facts.next()?,
+        })
+    };
+    Ok(std::iter::from_fn(&mut next).collect())
+}
+
+impl Repo {
+    /// A rename counts as both of its paths.
+    pub async fn changed_files(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
+        Ok(self.changes(from, to, &[]).await?.iter().map(name).collect())
+    }
+
+    /// The files that have more conflict markers in `to` than in `from`.
+    pub async fn files_with_new_markers(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
+        self.files_where(from, to, |old, new| new.brackets > old.brackets).await
+    }
+
+    /// The files in which a conflict of `merge` has lost its brackets but kept its `=======`.
+    pub async fn files_with_stray_separators(&self, merge: &Oid, to: &Oid) -> Result<Vec<String>> {
+        self.files_where(merge, to, |old, new| {
+            new.separators > old.separators.saturating_sub(old.brackets / 2)
+        })
+        .await
+    }
+
+    /// The patch that leads from one commit to the other.
+    pub async fn diff(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
+        let git = self.git([]).setting("core.quotePath", "false");
+        git.args(["diff-tree", "-r", "--patch", "--find-renames", from.as_str(), to.as_str()])
+            .bytes()
+            .await
+    }
+
+    pub async fn diff_excerpt(&self, from: &Oid, to: &Oid) -> Result<String> {
+        Ok(text::abridge(lossy(&self.diff(from, to).await?).trim_end(), LONGEST_EXCERPT))
+    }
+
+    /// The tree of `base`, with only those changes of `work` whose path is `chosen`.
+    pub async fn graft(
+        &self,
+        base: &Oid,
+        work: &Oid,
+        chosen: impl Fn(&PathBuf) -> bool,
+    ) -> Result<Oid> {
+        let folder = tempfile::tempdir()?;
+        let git = |args: &[&str]| {
+            self.git([]).args(args).env("GIT_INDEX_FILE", folder.path().join("index"))
+        };
+        let entry = |change: &Change| {
+            [
+                format!("{} {}\t", change.new_mode, change.new_blob).as_bytes(),
+                change.path.as_os_str().as_bytes(),
+                b"\0",
+            ]
+            .concat()
+        };
+        let changes = self.changes(base, work, &[]).await?;
+        let entries: Vec<_> =
+            changes.iter().filter(|change| chosen(&change.path)).flat_map(entry).collect();
+        git(&["read-tree", base.as_str()]).bytes().await?;
+        git(&["update-index", "-z", "--index-info"]).input(entries).bytes().await?;
+        git(&["write-tree"]).oid().await
+    }
+
+    /// Looks only at files in which a marker was added or removed.
+    async fn files_where(
+        &self,
+        from: &Oid,
+        to: &Oid,
+        test: fn(Markers, Markers) -> bool,
+    ) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for change in self.changes(from, to, &["-G^(<{7,}|>{7,}) [^<>]"]).await? {
+            let (old, new) =
+                tokio::try_join!(self.markers(&change.old_blob), self.markers(&change.new_blob))?;
+            found.extend(test(old, new).then(|| name(&change)));
+        }
+        Ok(found)
+    }
+
+    async fn markers(&self, blob: &str) -> Result<Markers> {
+        if blob.bytes().all(|digit| digit == b'0') {
+            return Ok(Markers::default());
+        }
+        let contents = self.git(["cat-file", "blob", blob]).bytes().await?;
+        let lines = || contents.split(|&byte| byte == b'\n');
+        let brackets = lines()
+            .filter(|line| line.starts_with(b"<<<<<<<") || line.starts_with(b">>>>>>>"))
+            .count();
+        Ok(Markers {
+            brackets,
+            separators: lines().filter(|line| line.trim_ascii_end() == b"=======").count(),
+        })
+    }
+
+    async fn changes(&self, from: &Oid, to: &Oid, filter: &[&str]) -> Result<Vec<Change>> {
+        let git = self.git([
+            "diff-tree",
+            "-r",
+            "-z",
+            "--raw",
+            "--no-renames",
+            "--no-textconv",
+            "--ignore-submodules=none",
+        ]);
+        raw_changes(git.args(filter).args([from.as_str(), to.as_str()])).await
+    }
+}
+
+fn name(change: &Change) -> String {
+    change.path.to_string_lossy().into_owned()
+}

@@ -1,0 +1,101 @@
+//! Carries a run's refs to and from a remote.
+
+use anyhow::{Result, ensure};
+
+use super::{Repo, lossy};
+use crate::event::{Oid, RunId};
+
+impl Repo {
+    /// Fetches all that `remote` has of the run.
+    /// A local branch only ever moves forward; one that has diverged stays.
+    pub async fn fetch_run(&self, remote: &str, run: &RunId) -> Result<()> {
+        let (work, state) = (format!("{}/*", run.work_refs()), run.state_ref());
+        let branches = [
+            format!("refs/heads/{}", run.branch()),
+            format!("refs/heads/{}/*", run.task_branches()),
+        ];
+        let listing = self
+            .git(["ls-remote", "--refs", "--", remote, &state])
+            .args(&branches)
+            .supervised()
+            .text()
+            .await?;
+        let found: Vec<_> = listing
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .map(|(hash, name)| (name, Oid::new(hash)))
+            .collect();
+        if found.is_empty() {
+            return Ok(());
+        }
+        let wanted = found.iter().map(|(name, _)| {
+            if *name == state { format!("+{state}:{state}") } else { (*name).to_owned() }
+        });
+        let fetch = || {
+            let git = self.git([
+                "fetch",
+                "--quiet",
+                "--no-tags",
+                "--no-prune",
+                "--no-write-fetch-head",
+                "--no-recurse-submodules",
+            ]);
+            git.args(["--update-shallow", "--", remote]).supervised()
+        };
+        fetch().args(wanted).bytes().await?;
+        // Not forced: a work ref that differs here is the newer one, and git then exits with 1.
+        fetch().args([format!("{work}:{work}")]).allowing(&[1]).await?;
+
+        let branches: Vec<_> = found
+            .into_iter()
+            .filter_map(|(name, tip)| Some((name.strip_prefix("refs/heads/")?.to_owned(), tip)))
+            .collect();
+        for (branch, theirs) in &branches {
+            let ours = self.branch_tip(branch).await?;
+            let is_behind = match &ours {
+                Some(ours) => ours != theirs && self.is_ancestor(ours, theirs).await?,
+                None => true,
+            };
+            if is_behind {
+                ensure!(
+                    self.holder(branch).await?.is_none(),
+                    "{branch} is checked out, and behind {remote}\nhint: git switch --detach"
+                );
+                self.advance(branch, ours.as_ref(), theirs).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Pushes the run's work refs and state, and moves each of `branches` forward to its commit.
+    pub async fn push_run(
+        &self,
+        remote: &str,
+        run: &RunId,
+        branches: &[(String, Oid)],
+    ) -> Result<()> {
+        let (work, state) = (format!("{}/*", run.work_refs()), run.state_ref());
+        let push = self.git([
+            "push",
+            "--quiet",
+            "--no-signed",
+            "--no-follow-tags",
+            "--no-recurse-submodules",
+            "--",
+            remote,
+        ]);
+        let push = push.args([format!("+{work}:{work}"), format!("+{state}:{state}")]);
+        push.args(branches.iter().map(|(branch, commit)| format!("{commit}:refs/heads/{branch}")))
+            .supervised()
+            .bytes()
+            .await
+            .map(drop)
+    }
+
+    /// The file called `name` in each commit of `reference`, oldest first, as one text.
+    pub async fn concatenate(&self, reference: &str, name: &str) -> Result<String> {
+        let commits = self.git(["rev-list", "--reverse", reference, "--"]).text().await?;
+        let files: String = commits.lines().map(|commit| format!("{commit}:{name}\n")).collect();
+        Ok(lossy(&self.git(["cat-file", "--batch="]).input(files).bytes().await?))
+    }
+}

@@ -1,0 +1,105 @@
+//! `branches = "per-task"`: each task lands on a branch of its own, which is checked in full there and then.
+
+use std::collections::BTreeMap;
+
+use super::{Candidate, Lander, distinct};
+use crate::event::{Event, Failure, FailureKind, text};
+use crate::process::Setback;
+
+/// Beyond this many pairs of tasks that share a file, more warnings would say nothing new.
+const MOST_PAIRS: usize = 200;
+
+impl Lander {
+    /// On a setback, also gives the tasks that are not settled.
+    pub(super) async fn land_each<'a>(
+        &mut self,
+        batch: &'a [Candidate],
+    ) -> Result<(), (Setback, Vec<&'a Candidate>)> {
+        for (position, candidate) in batch.iter().enumerate() {
+            self.land_alone(candidate)
+                .await
+                .map_err(|setback| (setback, batch[position..].iter().collect()))?;
+        }
+        Ok(())
+    }
+
+    async fn land_alone(&mut self, candidate: &Candidate) -> Result<(), Setback> {
+        let (repo, branch) = (self.line().repo, self.run.task_branch(&candidate.task.id));
+        let work = candidate.progress.work.as_ref().expect("checked work has been saved");
+        let tree = repo.tree_of(&work.commit).await?;
+        let changes = tree != repo.tree_of(&work.base).await?;
+        let head = if changes {
+            repo.commit(&tree, &[&work.base], &candidate.message(&self.run)).await?
+        } else {
+            work.base.clone()
+        };
+
+        let merge = &self.plan.merge;
+        let shared = self.merge_checks(merge.verify.iter().chain(&merge.r#final).flatten());
+        let checks = distinct(
+            candidate.task.checks().chain(candidate.inherited.iter().cloned()).chain(shared),
+        );
+        if let Some(red) = self.check_clean(&head, &work.base, &checks).await? {
+            self.reporter.emit(candidate.blamed(&red, false)).await;
+            return Ok(());
+        }
+        // A branch that exists follows its needs, even if the task has nothing to add.
+        let tip = repo.branch_tip(&branch).await?;
+        if changes || tip.is_some() {
+            let only_adds =
+                if let Some(tip) = &tip { repo.is_ancestor(tip, &head).await? } else { true };
+            if !only_adds || !self.advance(&branch, tip.as_ref(), &head).await? {
+                self.send_back(
+                    candidate,
+                    Failure::new(FailureKind::Merge, format!("{branch} has moved")),
+                    Vec::new(),
+                )
+                .await;
+                return Ok(());
+            }
+        }
+        self.reporter.emit(candidate.landed(changes.then_some(head))).await;
+        Ok(())
+    }
+
+    /// Warns of branches that change the same file, unless one holds the other.
+    pub(super) async fn overlaps(&self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+        let repo = self.line().repo;
+        let mut authors: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        for (position, candidate) in landed.iter().enumerate() {
+            for commit in &candidate.progress.commits {
+                for file in repo.changed_files(&commit.parent(), commit).await? {
+                    authors.entry(file).or_default().push(position);
+                }
+            }
+        }
+        let mut pairs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (file, authors) in &mut authors {
+            authors.dedup();
+            for pair in authors
+                .iter()
+                .enumerate()
+                .flat_map(|(at, first)| authors[at + 1..].iter().map(|second| (*first, *second)))
+                .take(MOST_PAIRS)
+            {
+                pairs.entry(pair).or_default().push(file);
+            }
+        }
+        let mut warnings = Vec::new();
+        for ((first, second), files) in pairs.into_iter().take(MOST_PAIRS) {
+            let [first, second] = [first, second].map(|position| &landed[position].task.id);
+            let [first_tip, second_tip] = [first, second].map(|task| self.run.task_branch(task));
+            // Needs come first, so only the second can hold the first.
+            if !repo
+                .is_ancestor(&repo.tip(&first_tip).await?, &repo.tip(&second_tip).await?)
+                .await?
+            {
+                let files = text::list(files, 5);
+                warnings.push(Event::warning(format!(
+                    "the branches of `{first}` and `{second}` overlap in {files}, and may conflict"
+                )));
+            }
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,150 @@
+//! `--summary`: the run in Markdown, for a pull request or a CI step. Text from a run stays text.
+
+use super::status::TaskStatus;
+use super::summary::{seconds, usage_cells};
+use super::{Graph, Status, TaskState};
+use crate::event::{Receipt, text};
+
+/// GitHub refuses a pull request's body above 65,536 characters.
+const ROOM: usize = 60_000;
+const MOST_NODES: usize = 60;
+const MOST_ROWS: usize = 100;
+
+pub fn markdown(status: &Status) -> String {
+    // What needs a reader comes first, and is never what gets left out.
+    let mut tasks: Vec<_> = status.tasks.iter().collect();
+    tasks.sort_by_key(|task| (task.status == TaskState::Done, task.error.is_none()));
+    let graph = [false, true]
+        .into_iter()
+        .map(|fold| Graph::of_run(status, fold))
+        .find(|graph| graph.size() <= MOST_NODES);
+    let questions = status
+        .tasks
+        .iter()
+        .flat_map(|task| task.open_questions.iter().map(move |it| format!("{}: {it}", task.id)));
+    let sections = [
+        Some(format!("# {}: {}", escape(&status.name), status.status.name())),
+        Some(overview(status)),
+        graph.map(|graph| format!("```mermaid\n{}\n```", graph.mermaid())),
+        Some(task_table(&tasks)),
+        listed("## Warnings", status.warnings.iter().cloned()),
+        listed("## Open questions", questions),
+    ];
+    let mut page = sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
+    let mut accounts = tasks.iter().filter_map(|task| account(task));
+    while let Some(account) = accounts.next() {
+        if page.len() + account.len() > ROOM {
+            page += &format!(
+                "\n\nThe receipts of {} more are in the commit messages.",
+                accounts.count() + 1
+            );
+            break;
+        }
+        page += &format!("\n\n{account}");
+    }
+    page + "\n"
+}
+
+fn overview(status: &Status) -> String {
+    let [tokens, cost] =
+        usage_cells(status.usage).map(|cell| if cell == "-" { "unknown".into() } else { cell });
+    let place =
+        status.branch.iter().map(|branch| format!(" on {}", escape(branch))).collect::<String>();
+    let (done, tasks) = (status.count(TaskState::Done), text::count(status.tasks.len(), "task"));
+    let mut lines = vec![format!(
+        "{done} of {tasks} done{place}, in {}. Tokens: {tokens}. Cost: {}.",
+        seconds(status.seconds),
+        escape(&cost)
+    )];
+    lines.extend(status.reason.iter().map(|reason| format!("**Not done:** {}", escape(reason))));
+    lines.extend(status.final_check.iter().map(|check| match &check.failure {
+        Some(failure) => format!(
+            "**The final check failed:** {}\n\n{}",
+            escape(&failure.message),
+            quote(&failure.detail)
+        ),
+        None if check.checks == 0 => "The plan has no check to run at the end.".into(),
+        None => format!("The final check passed ({}).", text::count(check.checks, "command")),
+    }));
+    lines.join("\n\n")
+}
+
+fn task_table(tasks: &[&TaskStatus]) -> String {
+    let mut lines = vec![
+        "| Task | Status | Agent | Attempts | Time | Tokens | Cost |".to_owned(),
+        "|---|---|---|--:|--:|--:|--:|".into(),
+    ];
+    for task in tasks.iter().take(MOST_ROWS) {
+        let state =
+            format!("{}{}", task.status.name(), if task.unchecked { ", unchecked" } else { "" });
+        let agent = task.agent.as_ref().map_or("-".into(), ToString::to_string);
+        let cells =
+            [task.id.to_string(), state, agent, task.attempts.to_string(), seconds(task.seconds)];
+        let cells: Vec<_> =
+            cells.into_iter().chain(usage_cells(task.usage)).map(|cell| escape(&cell)).collect();
+        lines.push(format!("| {} |", cells.join(" | ")));
+    }
+    if tasks.len() > MOST_ROWS {
+        lines.push(format!("| and {} more | | | | | | |", tasks.len() - MOST_ROWS));
+    }
+    lines.join("\n")
+}
+
+fn account(task: &TaskStatus) -> Option<String> {
+    let mut parts =
+        Vec::from_iter(task.error.as_deref().map(|error| quote(&text::abridge(error, 2000))));
+    if let Some(receipt @ Receipt { summary, files, more_files, .. }) = task.receipt.as_deref() {
+        parts.extend((!summary.is_empty()).then(|| quote(summary)));
+        let more = (*more_files > 0).then(|| format!("and {more_files} more"));
+        parts.extend(listed("**Files**", files.iter().cloned().chain(more)));
+        parts.extend(listed("**Evidence**", receipt.evidence().into_iter()));
+    }
+    parts.extend(task.commit.iter().map(|commit| format!("Commit {commit}")));
+    (!parts.is_empty()).then(|| {
+        format!(
+            "## Task {}: {}\n\n{}",
+            escape(task.id.as_str()),
+            task.status.name(),
+            parts.join("\n\n")
+        )
+    })
+}
+
+fn listed(heading: &str, mut items: impl Iterator<Item = String>) -> Option<String> {
+    let mut lines: Vec<_> = items
+        .by_ref()
+        .take(50)
+        .map(|item| format!("- {}", escape(text::head(&item, 600))))
+        .collect();
+    lines.extend(items.next().map(|_| format!("- and {} more", items.count() + 1)));
+    (!lines.is_empty()).then(|| format!("{heading}\n\n{}", lines.join("\n")))
+}
+
+fn quote(text: &str) -> String {
+    text.lines().map(|line| format!("> {}", escape(line))).collect::<Vec<_>>().join("  \n")
+}
+
+/// One line that renders as `text`: no markup, HTML, link, image, table cell or mention.
+fn escape(text: &str) -> String {
+    let letters: Vec<_> = text::printable(text.trim()).chars().collect();
+    let escape = |(at, &letter): (usize, &char)| {
+        let (before, after) =
+            (at.checked_sub(1).map(|at| letters[at]), letters.get(at + 1).copied());
+        let is_inside_word = before
+            .zip(after)
+            .is_some_and(|(before, after)| before.is_alphanumeric() && after.is_alphanumeric());
+        match letter {
+            '\n' | '\t' => " ".to_owned(),
+            '<' => "&lt;".into(),
+            '>' => "&gt;".into(),
+            '&' => "&amp;".into(),
+            '@' if !is_inside_word => "@&#8203;".into(),
+            '_' if is_inside_word => letter.into(),
+            '(' | '[' | ':' if before == Some(']') => format!("\\{letter}"),
+            '-' | '+' | '=' | '[' if at == 0 && letters.len() > 1 => format!("\\{letter}"),
+            '\\' | '`' | '*' | '_' | '|' | '~' | '$' | '#' | '^' => format!("\\{letter}"),
+            _ => letter.into(),
+        }
+    };
+    letters.iter().enumerate().map(escape).collect()
+}

@@ -1,0 +1,143 @@
+//! `on_task` and `on_finish`.
+//!
+//! They are the user's own commands, and usually hold credentials. So they run in the project's
+//! folder, unconfined, and never in a worktree, where an agent could have rewritten a script.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::jobs::Finished;
+use super::{Journal, Run};
+use crate::attempt::variables;
+use crate::event::{
+    Event, Failure, FailureKind, RunEvent, RunStatus, Secrets, StopSignal, TaskEvent, TaskId,
+};
+use crate::process::{Launch, Log, Setback, Shell};
+use crate::report::{self, Status};
+
+struct Hook {
+    commands: Vec<String>,
+    launch: Launch,
+    /// A file to write first, and its contents.
+    file: (PathBuf, String),
+    log: Log,
+    limit: std::time::Duration,
+}
+
+impl Hook {
+    fn new(
+        journal: &Journal,
+        commands: &[String],
+        file: (PathBuf, String),
+        env: Vec<(String, OsString)>,
+        secrets: &Secrets,
+    ) -> Self {
+        Self {
+            commands: commands.to_vec(),
+            launch: Launch { cwd: journal.root().into(), env, ..Launch::default() },
+            file,
+            log: Log::new(journal.dir().delivery_log(), secrets.clone()),
+            limit: journal.schedule().plan().merge.timeout,
+        }
+    }
+
+    async fn run(self, stop: &StopSignal) -> Option<Failure> {
+        let running = async {
+            std::fs::write(&self.file.0, &self.file.1).map_err(anyhow::Error::from)?;
+            let shell = Shell { launch: self.launch, log: &self.log, stop };
+            for command in &self.commands {
+                shell.run(command, self.limit).await?;
+            }
+            Ok(())
+        };
+        running.await.err().map(|setback| match setback {
+            Setback::Failed(failure) => failure,
+            Setback::Stopped => {
+                Failure::new(FailureKind::System, "the run was stopped; a resume runs it again")
+            }
+        })
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn start_delivery(&mut self, task: &TaskId) {
+        let (schedule, origin) = (self.journal.schedule(), self.journal.origin());
+        let entry = schedule.entry(task).expect("the scheduler delivers only its own tasks");
+        let receipt = self.pool.site().temp.join("receipt.md");
+        let base = entry
+            .progress
+            .work
+            .as_ref()
+            .map(|work| &work.base)
+            .or(origin.git.as_ref().map(|git| &git.base));
+        let mut env =
+            variables(&origin.run, Some(task), &schedule.branch_of(task).unwrap_or_default(), base)
+                .to_vec();
+        let commit = entry.progress.commits.last().map(ToString::to_string).unwrap_or_default();
+        let more = [
+            ("RECEIPT", receipt.clone().into()),
+            ("TITLE", entry.task.subject().into()),
+            ("COMMIT", commit.into()),
+        ];
+        env.extend(more.map(|(name, value)| (format!("ORCHESTRATE_{name}"), value)));
+
+        let text = entry.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
+        let hook = Hook::new(
+            self.journal,
+            &schedule.plan().deliver.on_task,
+            (receipt, text),
+            env,
+            &self.settings.secrets,
+        );
+        let (task, stop) = (task.clone(), self.stop.1.clone());
+        self.jobs.spawn_local(async move {
+            Finished::Other(Event::task(
+                &task,
+                TaskEvent::DeliveryFinished { failure: hook.run(&stop).await },
+            ))
+        });
+    }
+}
+
+/// Runs `on_finish` if the run has finished, and gives the events that end the run: if that fails, so does the run.
+pub async fn finish(
+    journal: &Journal,
+    ending: RunEvent,
+    temp: &Path,
+    secrets: &Secrets,
+) -> Result<Vec<Event>> {
+    let (schedule, origin) = (journal.schedule(), journal.origin());
+    let commands = &schedule.plan().deliver.on_finish;
+    let RunEvent::RunFinished { status: status @ (RunStatus::Done | RunStatus::Failed), reason } =
+        ending.clone()
+    else {
+        return Ok(vec![ending.into()]);
+    };
+    if commands.is_empty() || schedule.left_out() > 0 || schedule.delivered() == Some(status) {
+        return Ok(vec![ending.into()]);
+    }
+    let summary = temp.join("summary.md");
+    let git = origin.git.as_ref();
+    let mut env =
+        variables(&origin.run, None, git.map_or("", |git| &git.branch), git.map(|git| &git.base))
+            .to_vec();
+    env.extend([
+        ("ORCHESTRATE_STATUS".into(), status.name().into()),
+        ("ORCHESTRATE_SUMMARY".into(), summary.clone().into()),
+    ]);
+    let text = report::markdown(&Status { status, reason, ..journal.status() });
+    let (_never, stop) = StopSignal::channel();
+    Ok(match Hook::new(journal, commands, (summary, text), env, secrets).run(&stop).await {
+        None => vec![RunEvent::RunDelivered { status }.into(), ending.into()],
+        Some(failure) => vec![
+            Event::warning(format!("`on_finish` failed: {failure}")),
+            RunEvent::RunFinished {
+                status: RunStatus::Failed,
+                reason: Some("`on_finish` failed".into()),
+            }
+            .into(),
+        ],
+    })
+}

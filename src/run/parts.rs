@@ -1,0 +1,93 @@
+//! What follows when the graph gains tasks: at the start, and when a group or goal is split.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Run, adopt_landings};
+use crate::config::{MOST_TASKS, item_tasks};
+use crate::event::{Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId};
+use crate::schedule::{Phase, Schedule};
+
+impl Run<'_> {
+    /// Takes from the branch what has landed of the new tasks, and reopens those named by `--redo`.
+    pub(super) fn welcome_tasks(&mut self) -> Result<()> {
+        adopt_landings(self.journal, &self.settings.history)?;
+        let schedule = self.journal.schedule();
+        let mut events = Vec::new();
+        self.settings.redo.retain(|task| {
+            let is_known = schedule
+                .entry(task)
+                .is_some_and(|entry| entry.parts.is_some() || !entry.task.has_parts());
+            let landed = schedule.doers(task).filter(|entry| {
+                is_known && entry.progress.has_landed && entry.phase != Phase::Working
+            });
+            events.extend(landed.map(|entry| {
+                Event::task(&entry.task.id, TaskEvent::TaskReopened { failure: None })
+            }));
+            !is_known
+        });
+        self.record(events)
+    }
+}
+
+/// The events for a task that has been split. Its parts must fit beside the run's other tasks.
+pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Parts) -> Vec<Event> {
+    let is_taken = |id: &TaskId| schedule.entry(id).is_some() || schedule.is_left_out(id);
+    let fail = |message: String| {
+        vec![Event::task(
+            task,
+            TaskEvent::TaskFailed { failure: Failure::new(FailureKind::Config, message) },
+        )]
+    };
+    let (mut parts, mut warning) = (parts.clone(), None);
+    let count = match &mut parts {
+        Parts::Items(items) => {
+            let group = &schedule.entry(task).expect("the task has just been split").task;
+            let tasks = item_tasks(group, items, &schedule.plan().vars).unwrap_or_default();
+            if let Some(twin) = tasks.iter().find(|item| is_taken(&item.id)) {
+                return fail(format!(
+                    "an item would become the task `{}`, which exists already",
+                    twin.id
+                ));
+            }
+            warning = items.is_empty().then(|| {
+                Event::warning(format!("`for_each` of `{task}` gives no items: the list is empty"))
+            });
+            items.len()
+        }
+        Parts::Planned { tasks, .. } => {
+            // An id of another goal's earlier plan would inherit that task's landing.
+            let is_anothers = |id: &TaskId| {
+                schedule
+                    .retired(id)
+                    .is_some_and(|old| old.task.parent != Some(Parent::Goal(task.clone())))
+            };
+            if tasks.iter().any(|part| is_taken(&part.id) || is_anothers(&part.id)) {
+                tasks.iter_mut().for_each(|part| put_under(task, part));
+            }
+            if let Some(twin) = tasks.iter().find(|part| is_taken(&part.id)) {
+                return fail(format!(
+                    "the planner wrote the task `{}`, which exists already",
+                    twin.id
+                ));
+            }
+            tasks.len()
+        }
+    };
+    if schedule.entries().count() + count > MOST_TASKS + 1 {
+        return fail(format!(
+            "its {count} parts would take the run past the limit of 100,000 tasks"
+        ));
+    }
+    warning
+        .into_iter()
+        .chain([Event::task(task, TaskEvent::TaskSplit { spec, parts: Arc::new(parts) })])
+        .collect()
+}
+
+fn put_under(goal: &TaskId, part: &mut Task) {
+    for id in part.needs.iter_mut().chain([&mut part.id]) {
+        *id = TaskId::new(&format!("{goal}/{id}"));
+    }
+}

@@ -1,0 +1,114 @@
+//! Questions for a person. Each can be answered at the run's terminal, or by an order from another.
+
+use anyhow::Result;
+use tokio::sync::oneshot;
+
+use super::{Order, Request, Run};
+use crate::event::{Answer, Event, Question, TaskEvent, TaskId, Wait, text};
+use crate::schedule::Phase;
+
+impl Run<'_> {
+    pub(super) fn put_question(
+        &mut self,
+        question: Question,
+        mut reply: oneshot::Sender<Answer>,
+    ) -> Result<()> {
+        if !self.journal.view().has_person() {
+            return Ok(());
+        }
+        let (from_elsewhere, ordered) = oneshot::channel();
+        if self.seated.contains_key(&question.task) {
+            let event = TaskEvent::PermissionAsked {
+                kind: question.kind.clone(),
+                subject: text::line(&question.subject, 400),
+            };
+            self.record([Event::task(&question.task, event)])?;
+            self.open_requests.retain(|(_, answer)| !answer.is_closed());
+            self.open_requests.push((question.task.clone(), from_elsewhere));
+        }
+        let (from_terminal, typed) = oneshot::channel();
+        self.journal.view().ask(question, from_terminal);
+        tokio::task::spawn_local(async move {
+            let answer = tokio::select! {
+                Ok(answer) = ordered => answer,
+                answer = typed => answer.unwrap_or(Answer::NobodyAttached),
+                () = reply.closed() => return,
+            };
+            let _ = reply.send(answer);
+        });
+        Ok(())
+    }
+
+    /// The outer error is the run's own; the inner one is for whoever gave the order.
+    pub(super) fn obey(&mut self, order: &Order) -> Result<Result<()>> {
+        let answer = match order {
+            Order::Approve { task } => Some((task, Answer::Allow)),
+            Order::Deny { task, message } => Some((task, Answer::Deny(message.clone()))),
+            _ => None,
+        };
+        if let Some((task, answer)) = answer
+            && let Some(oldest) = self
+                .open_requests
+                .iter()
+                .position(|(asker, open)| asker == task && !open.is_closed())
+        {
+            let _ = self.open_requests.remove(oldest).1.send(answer);
+            return Ok(Ok(()));
+        }
+        let mut events = match order.events(self.journal.schedule()) {
+            Ok(events) => events,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        // A task in a seat is recorded as cancelled once it has saved its work.
+        events.retain(|event| !matches!(event, Event::Task { task, event: TaskEvent::TaskCancelled } if self.cancel_seated(task)));
+        self.record(events).map(Ok)
+    }
+
+    /// Asks at the terminal about a task that has just begun to wait.
+    pub(super) fn prompt_for(&mut self, task: &TaskId, wait: &Wait) {
+        let Some(entry) = self.journal.schedule().entry(task) else { return };
+        let (mut subject, work) = (entry.task.subject(), entry.progress.work.clone());
+        let (kind, diff) = match wait {
+            Wait::Approval => ("start", None),
+            Wait::Review => ("land", self.pool.site().repo().cloned().zip(work)),
+            Wait::Signal(_) => return,
+        };
+        if !self.journal.view().has_person() {
+            return;
+        }
+        let (id, reporter, requests) = (task.clone(), self.reporter.clone(), self.requests.clone());
+        let asking = tokio::task::spawn_local(async move {
+            if let Some((repo, work)) = diff {
+                subject += &format!(
+                    "\n{}",
+                    repo.diff_excerpt(&work.base, &work.commit).await.unwrap_or_default()
+                );
+            }
+            let question = Question {
+                task: id.clone(),
+                kind: kind.into(),
+                subject: text::spelled_out(&subject),
+            };
+            let order = match reporter.ask(question).await {
+                Answer::Allow => Order::Approve { task: id },
+                Answer::Deny(message) => Order::Deny { task: id, message },
+                Answer::NobodyAttached => return,
+            };
+            let _ = requests.send(Request::Order(order, oneshot::channel().0)).await;
+        });
+        self.prompts.insert(task.clone(), asking.abort_handle());
+    }
+
+    /// Takes back the prompts that have been answered from elsewhere.
+    pub(super) fn close_prompts(&mut self) {
+        let schedule = self.journal.schedule();
+        self.prompts.retain(|task, prompt| {
+            let waits = schedule.halt().is_none()
+                && schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Waiting);
+            if !waits {
+                prompt.abort();
+            }
+            waits
+        });
+    }
+}

@@ -1,0 +1,129 @@
+//! Builds the graph from the plan and from what its groups, goals and races are split into.
+
+use std::collections::HashSet;
+use std::mem;
+use std::sync::Arc;
+
+use petgraph::graph::NodeIndex;
+
+use super::{Entry, Phase, Queues, Schedule};
+use crate::config::{adopt_planned, item_tasks};
+use crate::event::{Parts, Task, TaskId};
+
+impl Schedule {
+    /// Tasks that were there before keep what they have done.
+    pub(super) fn rebuild(&mut self) {
+        let (earlier, _) = mem::take(&mut self.graph).into_nodes_edges();
+        self.retired
+            .extend(earlier.into_iter().map(|node| (node.weight.task.id.clone(), node.weight)));
+        (self.queues, self.left_out) = (Queues::default(), 0);
+        self.nodes.clear();
+
+        let plan = self.plan.clone();
+        let written: HashSet<_> = plan.tasks.iter().map(|task| &task.id).collect();
+        let mut incomplete = HashSet::new();
+        for task in &plan.tasks {
+            // What needs a sampled group waits for the run that does the rest of it.
+            if task.needs.iter().any(|need| incomplete.contains(need)) {
+                incomplete.insert(&task.id);
+                self.left_out += 1;
+                continue;
+            }
+            let is_free =
+                |part: &Task| !written.contains(&part.id) && !self.nodes.contains_key(&part.id);
+            let mut parts = self.parts_of(task).filter(|parts| parts.iter().all(is_free));
+            if let Some((parts, sample)) =
+                parts.as_mut().zip(plan.sample).filter(|_| task.for_each.is_some())
+                && parts.len() > sample
+            {
+                self.left_out += parts.drain(sample..).count();
+                incomplete.insert(&task.id);
+            }
+            let parts = parts.map(|parts| {
+                parts.into_iter().map(|part| self.add_with_entrants(Arc::new(part), None)).collect()
+            });
+            self.add_with_entrants(task.clone(), parts);
+        }
+
+        self.authors = self.entries().flat_map(|entry| &entry.task.agents).cloned().collect();
+        for node in self.graph.node_indices().rev() {
+            let race = self.graph[node]
+                .task
+                .races_for()
+                .map(|task| self.graph[self.nodes[task]].remaining_path);
+            let onward =
+                self.graph.neighbors(node).map(|next| self.graph[next].remaining_path).max();
+            self.graph[node].remaining_path = race.unwrap_or(1 + onward.unwrap_or(0));
+        }
+        for node in self.graph.node_indices() {
+            self.index(node, true);
+        }
+        for node in self
+            .graph
+            .node_indices()
+            .filter(|&node| self.graph[node].phase == Phase::Pending)
+            .collect::<Vec<_>>()
+        {
+            if self.is_doomed(node) {
+                self.queues.settled.insert(node);
+            } else {
+                self.wake(node);
+            }
+        }
+    }
+
+    /// `None` until the task has been split, and again once what is stored no longer fits it.
+    fn parts_of(&self, task: &Task) -> Option<Vec<Task>> {
+        let (_, parts) =
+            self.splits.get(&task.id).filter(|(spec, _)| *spec == task.parts_spec())?;
+        match &**parts {
+            Parts::Items(items) => item_tasks(task, items, &self.plan.vars).ok(),
+            Parts::Planned { tasks, .. } => {
+                Some(tasks.iter().map(|planned| adopt_planned(planned, task)).collect())
+            }
+        }
+    }
+
+    fn add_with_entrants(&mut self, task: Arc<Task>, parts: Option<Vec<TaskId>>) -> TaskId {
+        let entrants = super::race::entrants(&task)
+            .map(|entrant| self.add(Arc::new(entrant), None))
+            .collect::<Vec<_>>();
+        let entrants = entrants.into_iter().map(|node| self.graph[node].task.id.clone()).collect();
+        let node = self.add(task.clone(), parts);
+        self.graph[node].entrants = entrants;
+        task.id.clone()
+    }
+
+    fn add(&mut self, task: Arc<Task>, parts: Option<Vec<TaskId>>) -> NodeIndex {
+        let mut entry = self.retired.remove(&task.id).unwrap_or_else(|| Entry::new(task.clone()));
+        // An entrant is started by its race, not by its needs.
+        let needs =
+            task.needs.iter().filter(|_| task.races_for().is_none()).chain(parts.iter().flatten());
+        let needs: Vec<_> = needs.map(|need| self.nodes[need]).collect();
+        entry.unmet_needs =
+            needs.iter().filter(|&&need| self.graph[need].phase != Phase::Done).count();
+
+        let is_edited = entry.task != task && entry.task.spec() != task.spec();
+        if is_edited || (entry.parts.is_some() && entry.parts != parts) {
+            entry.outdate();
+            entry.may_start &= !is_edited;
+            entry.phase = Phase::Pending;
+        }
+        let is_stale = entry.unmet_needs > 0
+            && matches!(entry.phase, Phase::Done | Phase::Checked | Phase::Racing);
+        let has_other_entrants =
+            entry.phase == Phase::Racing && (!task.race || entry.task.agents != task.agents);
+        if is_stale || has_other_entrants || matches!(entry.phase, Phase::Ready | Phase::Pending) {
+            entry.phase = Phase::Pending;
+            entry.error = None;
+            entry.holds_locks &= entry.unmet_needs == 0;
+        }
+        (entry.task, entry.parts) = (task.clone(), parts);
+        let node = self.graph.add_node(entry);
+        self.nodes.insert(task.id.clone(), node);
+        for need in needs {
+            self.graph.add_edge(need, node, ());
+        }
+        node
+    }
+}

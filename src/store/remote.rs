@@ -1,0 +1,114 @@
+//! Keeps a run on a git remote, so that another machine can continue it.
+//!
+//! The record travels as a chain of commits, each with the events that are new since the last.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::events::Row;
+use super::{RunDir, Store};
+use crate::event::Oid;
+use crate::git::Repo;
+
+const FILE: &str = "events.jsonl";
+const VERSION: u32 = 1;
+
+pub struct Remote {
+    repo: Repo,
+    name: String,
+    dir: RunDir,
+    /// Also lets only one push run at a time.
+    exported: Mutex<Exported>,
+}
+
+/// The newest commit of the chain, and the last event in it.
+#[derive(Default)]
+struct Exported {
+    commit: Option<Oid>,
+    seq: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    v: u32,
+    #[serde(flatten)]
+    row: Row,
+}
+
+impl Remote {
+    /// Fetches the run, and takes in the events that the store lacks. For the run's owner.
+    pub async fn fetch(repo: &Repo, name: &str, dir: &RunDir) -> Result<Self> {
+        repo.unlock_refs(&dir.id);
+        repo.fetch_run(name, &dir.id)
+            .await
+            .with_context(|| format!("cannot fetch run {} from {name}", dir.id))?;
+        let mut exported = Exported::default();
+        if let Some(commit) = repo.resolve(&dir.id.state_ref()).await? {
+            let text = repo.concatenate(commit.as_str(), FILE).await?;
+            let lines =
+                text.lines().filter(|line| !line.is_empty()).map(serde_json::from_str::<Line>);
+            let lines: Vec<_> = lines
+                .collect::<Result<_, _>>()
+                .with_context(|| format!("{} is damaged", dir.id.state_ref()))?;
+            ensure!(
+                lines.iter().all(|line| line.v <= VERSION),
+                "run {} on {name} was written by a newer version of orchestrate\nhint: upgrade orchestrate",
+                dir.id
+            );
+            let theirs: Vec<_> = lines.into_iter().map(|line| line.row).collect();
+            let mut store = Store::open(dir)?;
+            let ours = store.rows_after(0)?;
+            // Records that have diverged cannot be merged. Ours stands, and the branch overrules it.
+            if ours.iter().zip(&theirs).all(|(ours, theirs)| ours == theirs) {
+                store.insert_rows(theirs.get(ours.len()..).unwrap_or_default())?;
+                exported =
+                    Exported { commit: Some(commit), seq: theirs.last().map_or(0, |row| row.seq) };
+            }
+        }
+        Ok(Self {
+            repo: repo.clone(),
+            name: name.into(),
+            dir: dir.clone(),
+            exported: Mutex::new(exported),
+        })
+    }
+
+    /// Pushes the record and the work refs, and moves each of `branches` forward to its commit.
+    pub async fn push(&self, branches: &[(String, Oid)]) -> Result<()> {
+        let mut exported = self.exported.lock().await;
+        let rows =
+            Store::read(&self.dir)?.context("the run has no store")?.rows_after(exported.seq)?;
+        if let Some(seq) = rows.last().map(|row| row.seq) {
+            let lines = rows
+                .into_iter()
+                .map(|row| Ok(serde_json::to_string(&Line { v: VERSION, row })? + "\n"));
+            let tree =
+                self.repo.tree_with(FILE, lines.collect::<Result<String>>()?.into_bytes()).await?;
+            let commit = self
+                .repo
+                .commit(&tree, &Vec::from_iter(&exported.commit), &format!("Events up to {seq}\n"))
+                .await?;
+            self.repo.set_ref(&self.dir.id.state_ref(), &commit).await?;
+            *exported = Exported { commit: Some(commit), seq };
+        }
+        self.repo
+            .push_run(&self.name, &self.dir.id, branches)
+            .await
+            .with_context(|| format!("cannot push to {}", self.name))
+    }
+
+    /// Like [`Self::push`], with every branch of the run as it stands here.
+    pub async fn push_all(&self) -> Result<()> {
+        let mut branches = vec![self.dir.id.branch()];
+        let of_tasks =
+            self.repo.refs(&format!("refs/heads/{}", self.dir.id.task_branches())).await?;
+        branches.extend(
+            of_tasks.iter().filter_map(|name| Some(name.strip_prefix("refs/heads/")?.to_owned())),
+        );
+        let named = branches
+            .into_iter()
+            .map(|branch| (branch.clone(), Oid::new(&format!("refs/heads/{branch}"))));
+        self.push(&named.collect::<Vec<_>>()).await
+    }
+}
