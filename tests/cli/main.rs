@@ -3,6 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod acp;
 mod attempts;
+mod broker;
 mod config;
 mod demo;
+mod pty;
+mod puppet;
