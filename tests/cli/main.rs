@@ -8,5 +8,6 @@ mod attempts;
 mod broker;
 mod config;
 mod demo;
+mod output;
 mod pty;
 mod puppet;
