@@ -11,3 +11,6 @@ mod demo;
 mod output;
 mod pty;
 mod puppet;
+mod chaos;
+mod demo;
+mod faults;

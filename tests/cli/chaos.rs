@@ -1,0 +1,174 @@
+//! Kills a process at seeded random moments. `CHAOS_ROUNDS` and `CHAOS_SEED` choose the rounds.
+
+#![cfg(target_os = "linux")]
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use rustix::process::Signal;
+
+use crate::faults::*;
+use crate::support::*;
+
+/// A diamond whose sides conflict and whose end first fails its check, and then a command.
+const PLAN: &str = r#"
+[tasks.root]
+prompt = "Start."
+verify = "test -f root.txt"
+
+[tasks.left]
+needs = "root"
+prompt = "Sign the list."
+verify = "grep -qx left list.txt"
+
+[tasks.right]
+needs = "root"
+prompt = "Sign the list."
+verify = "grep -qx right list.txt"
+
+[tasks.join]
+needs = ["left", "right"]
+prompt = "Join."
+verify = "grep -qx good join.txt"
+
+[tasks.pack]
+needs = "join"
+run = "cat root.txt list.txt join.txt >> pack.txt"
+outputs = "pack.txt"
+"#;
+
+const EDGES: [(&str, &[&str]); 5] = [
+    ("root", &[]),
+    ("left", &["root"]),
+    ("right", &["root"]),
+    ("join", &["left", "right"]),
+    ("pack", &["join"]),
+];
+
+/// Each turn comes to the same files, however much of it was played before.
+const SCRIPT: &str = r#"
+[[turn]]
+task = "root"
+steps = [{ write = "root.txt", text = "root\n" }, { run = "echo more > more.txt" }, { say = "Done." }]
+
+[[turn]]
+task = "join"
+when = "Finding:"
+steps = [{ write = "join.txt", text = "good\n" }, { say = "Mended." }]
+
+[[turn]]
+task = "join"
+steps = [{ write = "join.txt", text = "bad\n" }, { say = "Done." }]
+
+[[turn]]
+steps = [
+  { shell = "(grep -v '^[<=>]' list.txt; echo $TASK) | sort -u > list.new && mv list.new list.txt" },
+  { say = "Signed." },
+]
+"#;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Victim {
+    Orchestrator,
+    Agent,
+    Supervisor,
+}
+
+#[test]
+fn a_kill_at_any_moment_changes_nothing_in_the_result() {
+    let calm = project();
+    let output = calm.run(&["--json"]).expect(0);
+    assert_eq!(output.events("task_returned").len(), 1, "one conflict");
+    assert_eq!(output.events("finding_raised").len(), 1, "one failed check");
+    let (tree, events) = (tree(&calm), output.stdout.lines().count());
+
+    let first = number_from_env("CHAOS_SEED", 1);
+    let fails = |&seed: &u64| std::panic::catch_unwind(|| round(seed, events, &tree)).is_err();
+    let failed: Vec<_> =
+        (first..first + number_from_env("CHAOS_ROUNDS", 4)).filter(fails).collect();
+    assert!(failed.is_empty(), "these values of CHAOS_SEED failed: {failed:?}");
+}
+
+fn round(seed: u64, events: usize, expected_tree: &str) {
+    let mut rng = Rng::with_seed(seed);
+    let victims = [Victim::Orchestrator, Victim::Agent, Victim::Orchestrator, Victim::Supervisor];
+    let victim = victims[seed as usize % victims.len()];
+    let project = project();
+
+    let mut running = project.start(&["--json"]);
+    let moment = rng.usize(1..events);
+    wait_until("the moment", || running.has_ended() || running.stdout().lines().count() >= moment);
+    std::thread::sleep(Duration::from_micros(rng.u64(..30_000)));
+    let mut killed = None;
+    wait_until("a victim", || {
+        running.has_ended() || {
+            killed = choose(victim, &project, &running, &mut rng);
+            killed.iter().for_each(|(pid, _)| signal(*pid, Signal::KILL));
+            killed.is_some()
+        }
+    });
+    let first = running.finish();
+    println!("seed {seed}: {victim:?} after event {moment}, {}", first.status);
+    let story = format!("seed {seed}, killed {killed:?}\n{}", first.text());
+
+    let story = if victim == Victim::Orchestrator && rng.bool() {
+        // And once more, early in the recovery.
+        let resuming = project.spawn(project.command(BINARY).args(["resume", "r", "--json"]));
+        std::thread::sleep(Duration::from_micros(rng.u64(..300_000)));
+        resuming.signal(Signal::KILL);
+        format!("{story}\n{}", resuming.finish().text())
+    } else {
+        story
+    };
+
+    // A supervisor may be that of a git command, whose failure is final for its task.
+    let retry = (victim == Victim::Supervisor).then_some("--retry");
+    let second =
+        project.orchestrate(&Vec::from_iter(["resume", "r", "--json"].into_iter().chain(retry)));
+    let story = format!("{story}\n{}", second.text());
+    assert_eq!(second.status.code(), Some(0), "{story}");
+    assert_eq!(tree(&project), expected_tree, "{story}");
+    assert_eq!(
+        sorted(project.landed_tasks()),
+        ["join", "left", "pack", "right", "root"],
+        "{story}"
+    );
+    for (task, needs) in EDGES {
+        let handoffs = project.inbox(task).into_iter().filter(|mail| mail["type"] == "handoff");
+        let senders = handoffs.map(|mail| mail["from"].as_str().unwrap().to_owned());
+        assert_eq!(sorted(senders.collect()), needs, "{story}");
+    }
+    for landed in first.stdout.lines().filter(|line| line.contains(r#""task_landed""#)) {
+        let Ok(landed) = serde_json::from_str::<serde_json::Value>(landed) else { continue };
+        let again = second.events("task_started").iter().any(|it| it["task"] == landed["task"]);
+        assert!(!again, "{} ran again: {story}", landed["task"]);
+    }
+    project.assert_nothing_is_left();
+    assert_eq!(project.git(&["status", "--porcelain"]), "");
+}
+
+fn choose(
+    victim: Victim,
+    project: &Project,
+    run: &Running,
+    rng: &mut Rng,
+) -> Option<(i32, String)> {
+    let argument = match victim {
+        Victim::Orchestrator => return Some((run.pid(), "the orchestrator".into())),
+        Victim::Agent => "scripted",
+        Victim::Supervisor => "__supervise",
+    };
+    let mut processes = project.processes();
+    processes.retain(|(_, command)| command.split(" -- ").next().unwrap().contains(argument));
+    rng.choice(processes)
+}
+
+fn project() -> Project {
+    let project = Project::new();
+    project.commit("list.txt", "anne\n").plan(PLAN).script(SCRIPT);
+    project
+}
+
+fn tree(project: &Project) -> String {
+    project.git(&["ls-tree", "-r", "orchestrate/r"])
+}
