@@ -14,3 +14,4 @@ mod puppet;
 mod chaos;
 mod demo;
 mod faults;
+mod recovery;
