@@ -14,4 +14,5 @@ mod puppet;
 mod chaos;
 mod demo;
 mod faults;
+mod processes;
 mod recovery;
