@@ -11,6 +11,7 @@ mod demo;
 mod output;
 mod pty;
 mod puppet;
+mod agents;
 mod chaos;
 mod demo;
 mod faults;
