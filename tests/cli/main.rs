@@ -16,4 +16,5 @@ mod chaos;
 mod demo;
 mod faults;
 mod processes;
+mod queue;
 mod recovery;
