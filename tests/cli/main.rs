@@ -18,3 +18,4 @@ mod faults;
 mod processes;
 mod queue;
 mod recovery;
+mod repositories;
