@@ -1,0 +1,35 @@
+//! Tests of the real binary with the real Claude and Codex wrappers. Their model is a script on
+//! loopback (`model_server.py`), so they need no account. They need Linux, Node and Python 3.11:
+//!
+//! ```sh
+//! npm ci --prefix tests/real
+//! cargo test --test real
+//! ```
+
+#[path = "../support/mod.rs"]
+mod support;
+
+/// Makes a test for each wrapper from a function that takes the agent's name.
+macro_rules! on_each_wrapper {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn claude() {
+                super::$test("claude");
+            }
+
+            #[test]
+            fn codex() {
+                super::$test("codex");
+            }
+        }
+    )*};
+}
+
+mod outages;
+mod permissions;
+mod plans;
+mod recovery;
+mod rig;
+mod schema;
+mod sessions;
