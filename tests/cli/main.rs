@@ -4,18 +4,17 @@
 mod support;
 
 mod acp;
+mod agents;
 mod attempts;
 mod broker;
+mod chaos;
 mod config;
 mod demo;
+mod faults;
 mod output;
+mod processes;
 mod pty;
 mod puppet;
-mod agents;
-mod chaos;
-mod demo;
-mod faults;
-mod processes;
 mod queue;
 mod recovery;
 mod repositories;
