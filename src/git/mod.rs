@@ -16,7 +16,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 pub use branch::{BranchCommit, Landing};
 pub use checkout::CheckoutState;
@@ -97,11 +97,9 @@ impl Repo {
 
 /// Git's version, if it is new enough.
 pub async fn version(cwd: &Path) -> Result<String> {
-    let banner = Git::new(cwd)
-        .args(["--version"])
-        .text()
-        .await
-        .context("cannot run git, of which we need 2.38 or later")?;
+    let banner = Git::new(cwd).args(["--version"]).text().await.map_err(|error| {
+        anyhow!("cannot run git: {}\nhint: install git 2.38 or later", error.root_cause())
+    })?;
     let version = banner.strip_prefix("git version ").unwrap_or(&banner);
     let mut numbers = version.split('.').map_while(|part| part.parse::<u32>().ok());
     ensure!(

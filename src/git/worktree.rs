@@ -178,6 +178,17 @@ impl Worktree {
                 .zip(hashes.lines())
                 .filter(|(change, on_disk)| change.old_blob == *on_disk)
             {
+                // Any other difference is the sign of a broken filter.
+                let diff = self.git([
+                    "diff",
+                    "--quiet",
+                    "--ignore-cr-at-eol",
+                    "--no-ext-diff",
+                    "--no-textconv",
+                ]);
+                if diff.args([&change.old_blob, &change.new_blob]).text_if_any().await?.is_none() {
+                    continue;
+                }
                 self.git(["update-index", "--cacheinfo", &change.old_mode, &change.old_blob])
                     .args([&change.path])
                     .bytes()

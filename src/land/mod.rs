@@ -199,7 +199,12 @@ impl Lander {
         let mut launch = self.workplace.launch(
             self.writable.as_deref().filter(|_| !check.is_some_and(|check| check.is_trusted)),
         );
-        let branch = self.line.as_ref().map(|_| self.run.branch()).unwrap_or_default();
+        let own_branch = check
+            .and_then(|check| check.owner.as_ref())
+            .filter(|_| self.plan.deliver.per_task)
+            .map(|task| self.run.task_branch(task));
+        let branch =
+            own_branch.or(self.line.as_ref().map(|_| self.run.branch())).unwrap_or_default();
         launch.env.extend(attempt::variables(
             &self.run,
             check.and_then(|check| check.owner.as_ref()),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{RunDir, Store};
+use crate::event::digest;
 use crate::{git, process};
 
 /// What an owner writes into the lock file: how to reach it, and how to clean up after it.
@@ -102,7 +103,7 @@ impl Ownership {
         let (pid, token, run_dir) =
             (std::process::id(), process::owner_token().into(), dir.path.clone());
         let ownership = Self {
-            owner: Owner { version: 1, pid, token, run_dir, temp: make_temp()? },
+            owner: Owner { version: 1, pid, token, run_dir, temp: make_temp(dir)? },
             _lock: lock,
         };
         let record = serde_json::to_vec(&ownership.owner)?;
@@ -123,22 +124,29 @@ impl Drop for Ownership {
 
 const TEMP_PREFIX: &str = "orchestrate-";
 
-fn make_temp() -> Result<PathBuf> {
+fn make_temp(dir: &RunDir) -> Result<PathBuf> {
+    let prefix = format!("{TEMP_PREFIX}{}-", &digest(dir.path.as_os_str().as_encoded_bytes())[..8]);
+    let make = |parent: &Path| {
+        // An earlier owner's, if its record was deleted with the store.
+        let earlier = std::fs::read_dir(parent).into_iter().flatten().flatten();
+        for stale in earlier
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+        {
+            let _ = std::fs::remove_dir_all(stale.path());
+        }
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        tempfile::Builder::new()
+            .prefix(&prefix)
+            .permissions(private)
+            .tempdir_in(parent)?
+            .keep()
+            .canonicalize()
+    };
     // A socket's path has room for about 100 bytes.
     let usual = std::env::temp_dir();
-    let short = if usual.as_os_str().len() < 50 && usual.is_absolute() {
-        &usual
-    } else {
-        Path::new("/tmp")
-    };
-    let make = |parent: &Path| {
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        tempfile::Builder::new().prefix(TEMP_PREFIX).permissions(private).tempdir_in(parent)
-    };
-    let temp = make(short)
-        .or_else(|_| make(&usual))
-        .context("cannot create a temp folder\nhint: check TMPDIR")?;
-    Ok(temp.keep().canonicalize()?)
+    let is_short = usual.canonicalize().is_ok_and(|usual| usual.as_os_str().len() < 50);
+    let temp = make(if is_short { &usual } else { Path::new("/tmp") }).or_else(|_| make(&usual));
+    temp.context("cannot create a temp folder\nhint: check TMPDIR")
 }
 
 fn lock_path(dir: &RunDir) -> PathBuf {

@@ -267,7 +267,9 @@ fn commands_are_told_their_run_task_branch_and_base() {
     assert_eq!(project.landed("b"), expected);
     let seen = project.note("seen");
     assert_eq!(seen[..2], [expected.as_str(), "b"]);
-    assert!(seen.chunks(2).all(|lines| lines[0].starts_with("r b c orchestrate/r ")), "{seen:?}");
+    // In the final check, the base is that of the whole run.
+    let base = project.git(&["rev-parse", "HEAD"]);
+    assert_eq!(seen[2..], [format!("r b c orchestrate/r {base}").as_str(), "a", "b"]);
 }
 
 #[test]

@@ -121,10 +121,7 @@ fn round(seed: u64, events: usize, expected_tree: &str) {
         story
     };
 
-    // A supervisor may be that of a git command, whose failure is final for its task.
-    let retry = (victim == Victim::Supervisor).then_some("--retry");
-    let second =
-        project.orchestrate(&Vec::from_iter(["resume", "r", "--json"].into_iter().chain(retry)));
+    let second = project.orchestrate(&["resume", "r", "--json"]);
     let story = format!("{story}\n{}", second.text());
     assert_eq!(second.status.code(), Some(0), "{story}");
     assert_eq!(tree(&project), expected_tree, "{story}");

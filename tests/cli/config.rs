@@ -256,6 +256,7 @@ fn agents_come_from_the_flag_then_beside_the_plan_then_the_project_then_the_user
 #[test]
 fn protect_and_read_first_add_to_the_defaults_and_other_keys_replace_them() {
     let project = Project::new();
+    project.commit("default-read", "").commit("own-read", "");
     project.script(WRITES_A_FILE).beside("prompts/a.md", "\u{feff}From a file.\r\n").plan(
         "[defaults]
         verify = 'echo default-check'
