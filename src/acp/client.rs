@@ -105,7 +105,7 @@ impl Client {
             vec![acp::ContentBlock::Text(acp::TextContent::new(text))],
         );
         self.updates.begin_turn();
-        self.cancelled = false;
+        (self.cancelled, self.wire.is_starting) = (false, false);
         self.turn = Some(self.wire.request("session/prompt", request));
     }
 

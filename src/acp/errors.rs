@@ -72,6 +72,34 @@ pub fn outage_in(text: &str) -> Option<FailureKind> {
     SIGNS.iter().find(|(_, signs)| matches(signs)).map(|(kind, _)| *kind)
 }
 
+/// Whether a line that is no frame is a login prompt, which nobody on our side of the pipe can answer.
+pub fn is_login_prompt(line: &str) -> bool {
+    let line = text::head(line, 1000).to_lowercase();
+    ["visit the following url", "enter the authorization code", "login required"]
+        .iter()
+        .any(|sign| line.contains(sign))
+}
+
+/// Gives a failure to start its kind, if what the agent printed shows a cause that no restart will mend.
+pub fn explain_start(failure: Failure) -> Failure {
+    let said = failure.to_string().to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
+    if says(&["trusted directory", "trusted folder", "untrusted folder", "folder is not trusted"]) {
+        let remedy = "it does not trust the worktree; if you do, tell it to trust $XDG_STATE_HOME/orchestrate (~/.local/state/orchestrate)";
+        Failure {
+            kind: FailureKind::Config,
+            message: format!("{remedy}: {}", failure.message),
+            ..failure
+        }
+    } else if failure.kind == FailureKind::Crash
+        && says(&["not logged in", "please log in", "invalid api key"])
+    {
+        Failure { kind: FailureKind::Login, ..failure }
+    } else {
+        failure
+    }
+}
+
 /// The failure for a JSON-RPC error. The cause often hides in `data`, so that is read and shown too.
 pub fn from_rpc(method: &str, error: &Value) -> Failure {
     let message = error["message"].as_str().unwrap_or("no message");

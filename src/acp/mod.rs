@@ -12,7 +12,7 @@ mod updates;
 mod wire;
 
 pub use client::{Client, Incoming, TurnEnd};
-pub use errors::outage_in;
+pub use errors::{explain_start, outage_in};
 pub use request::{Decision, Refusal, Reply, Request, Responder, ToolUse};
 pub use session::SessionSetup;
 pub use updates::Activity;

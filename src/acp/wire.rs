@@ -27,6 +27,8 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 pub struct Wire {
     pub child: Child,
     pub transcript: Log,
+    /// Until the first prompt.
+    pub is_starting: bool,
     stdout: FramedRead<ChildStdout, Lines>,
     outbox: BytesMut,
     stderr: Arc<Mutex<Tail>>,
@@ -51,6 +53,7 @@ impl Wire {
         Ok(Self {
             child,
             transcript,
+            is_starting: true,
             stdout,
             outbox,
             stderr,
@@ -98,6 +101,13 @@ impl Wire {
                     return Ok(self.without_secrets(frame));
                 }
                 None if line.trim().is_empty() => {}
+                None if self.is_starting && super::errors::is_login_prompt(&line) => {
+                    let prompt = text::line(&self.transcript.secrets().redact(&line), 200);
+                    return Err(self.failure(
+                        FailureKind::Login,
+                        format!("the agent asked for a login on its output, \"{prompt}\","),
+                    ));
+                }
                 None => self.record(
                     "noise",
                     &json!(text::head(&self.transcript.secrets().redact(&line), 4096)).to_string(),

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 
+use std::os::fd::OwnedFd;
+
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
 use super::Place;
@@ -46,31 +48,44 @@ pub fn write(place: &Place, content: &str) -> Result<(), Refusal> {
     write().map_err(|error| refusal(place, &error))
 }
 
-/// Follows no link. We are not confined, and the agent could swap one in after its path was judged.
-fn open(place: &Place, access: OFlags) -> io::Result<File> {
-    #[cfg(target_os = "linux")]
-    const WALK: OFlags = OFlags::PATH;
-    #[cfg(not(target_os = "linux"))]
-    const WALK: OFlags = OFlags::RDONLY;
-    let careful = OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+/// An agent's own sandbox may let it write a file, and not create the folder for it.
+pub fn create_folders(place: &Place) {
+    let _ = open_folder(place, true);
+}
 
-    let mut names = place.real.strip_prefix("/").map_err(io::Error::other)?.iter();
-    let file_name = names.next_back().unwrap_or(".".as_ref());
-    let mut folder = rustix::fs::open("/", careful | WALK, Mode::empty())?;
-    for name in names {
-        if access.contains(OFlags::CREATE) {
-            // If this matters, the next step says so.
-            let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
-        }
-        folder = openat(&folder, name, careful | WALK | OFlags::DIRECTORY, Mode::empty())?;
-    }
-    let file =
-        File::from(openat(&folder, file_name, careful | access, Mode::from_raw_mode(0o666))?);
+/// No link is followed. We are not confined, and the agent could swap one in after its path was judged.
+const CAREFUL: OFlags =
+    OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+
+fn open(place: &Place, access: OFlags) -> io::Result<File> {
+    let (folder, name) = (
+        open_folder(place, access.contains(OFlags::CREATE))?,
+        place.real.file_name().unwrap_or(".".as_ref()),
+    );
+    let file = File::from(openat(&folder, name, CAREFUL | access, Mode::from_raw_mode(0o666))?);
     if file.metadata()?.is_file() {
         Ok(file)
     } else {
         Err(io::Error::other("it is not a regular file"))
     }
+}
+
+/// The folder that holds `place`.
+fn open_folder(place: &Place, create: bool) -> io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    const WALK: OFlags = OFlags::PATH;
+    #[cfg(not(target_os = "linux"))]
+    const WALK: OFlags = OFlags::RDONLY;
+
+    let mut folder = rustix::fs::open("/", CAREFUL | WALK, Mode::empty())?;
+    for name in place.real.parent().into_iter().flatten().skip(1) {
+        if create {
+            // If this matters, the next step says so.
+            let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
+        }
+        folder = openat(&folder, name, CAREFUL | WALK | OFlags::DIRECTORY, Mode::empty())?;
+    }
+    Ok(folder)
 }
 
 fn refusal(place: &Place, error: &io::Error) -> Refusal {

@@ -90,6 +90,12 @@ impl<'a> Broker<'a> {
                     false => Verdict::Deny("the agent offers no way to allow it only once".into()),
                 };
                 let decision = self.carry_out(&tool_use, verdict, Occasion::Request).await;
+                if decision.is_ok() && tool_use.kind == "edit" && !self.agent_is_confined {
+                    tool_use
+                        .paths
+                        .iter()
+                        .for_each(|path| files::create_folders(&self.bounds.locate(path)));
+                }
                 Ok(Reply::Permission(decision.map_or(Decision::Deny, |()| Decision::Allow)))
             }
             Request::ReadFile { path, line, limit } => {

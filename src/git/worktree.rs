@@ -211,6 +211,17 @@ impl Worktree {
     pub async fn ensure_faithful(&self, commit: &Oid) -> Result<()> {
         let differences =
             async || self.repo.changed_files(commit, &self.snapshot(commit).await?).await;
+        // Git trusts a file that it has just written, so some of those with a filter are read back.
+        let filtered =
+            self.git(["ls-files", "-z", "--", ".", ":(exclude,attr:!filter)"]).bytes().await?;
+        let sample: Vec<_> = nul_separated(&filtered).take(8).map(OsStr::from_bytes).collect();
+        if !sample.is_empty() {
+            self.git(["add", "--renormalize", "--"])
+                .args(sample)
+                .env("GIT_LITERAL_PATHSPECS", "1")
+                .bytes()
+                .await?;
+        }
         self.may_renormalize.set(false);
         self.may_renormalize.set(!differences().await?.is_empty());
         let changed = if self.may_renormalize.get() { differences().await? } else { Vec::new() };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::{Station, Workplace};
-use crate::acp::{Client, SessionSetup};
+use crate::acp::{Client, SessionSetup, explain_start};
 use crate::event::{AgentName, Failure, FailureKind, RunId, Task, TaskId};
 use crate::process::{Launch, Log};
 
@@ -85,6 +85,7 @@ impl Seat {
                 }
             }
         };
+        let entered = entered.map_err(explain_start);
         match &entered {
             Ok(_) => station.health.borrow_mut().session_opened(),
             Err(failure) => {

@@ -48,7 +48,14 @@ impl Live {
             Event::Task { task, event: TaskEvent::TaskStarted { agent, .. } }
                 if self.tasks.len() < MOST_LINES =>
             {
-                let agent = agent.as_ref().map(|agent| format!(" ({agent})")).unwrap_or_default();
+                // An entrant of a race has its agent in its id.
+                let is_entrant =
+                    schedule.entry(task).is_some_and(|entry| entry.task.races_for().is_some());
+                let agent = agent
+                    .as_ref()
+                    .filter(|_| !is_entrant)
+                    .map(|agent| format!(" ({agent})"))
+                    .unwrap_or_default();
                 let bar = ProgressBar::new_spinner()
                     .with_prefix(text::line(&format!("{task}{agent}"), 50));
                 let bar = bar.with_style(style(
@@ -58,6 +65,7 @@ impl Live {
                 bar.enable_steady_tick(TICK);
                 self.tasks.insert(task.clone(), bar);
             }
+            Event::Task { event: TaskEvent::RaceWon { entrant }, .. } => self.remove(entrant),
             Event::Task { task, .. }
                 if schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Checked) =>
             {
@@ -66,9 +74,7 @@ impl Live {
             Event::Task { task, .. }
                 if !schedule.entry(task).is_some_and(|entry| entry.phase.is_active()) =>
             {
-                if let Some(bar) = self.tasks.remove(task) {
-                    self.screen.remove(&bar);
-                }
+                self.remove(task)
             }
             _ => return,
         }
@@ -87,6 +93,12 @@ impl Live {
     pub fn activity(&self, task: &TaskId, activity: &str) {
         if let Some(bar) = self.tasks.get(task) {
             bar.set_message(text::line(activity, 200));
+        }
+    }
+
+    fn remove(&mut self, task: &TaskId) {
+        if let Some(bar) = self.tasks.remove(task) {
+            self.screen.remove(&bar);
         }
     }
 

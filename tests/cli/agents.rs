@@ -352,3 +352,34 @@ fn a_time_budget_stays_spent_and_stop_after_does_not() {
         project.script(WRITE_OWN_FILE).orchestrate(&["resume"]).expect(resumed);
     }
 }
+
+#[test]
+fn a_start_that_no_restart_can_mend_fails_fast_with_its_remedy() {
+    for (start, code, remedy) in [
+        (
+            "echo 'Please visit the following URL to authorize:'; cat > /dev/null",
+            3,
+            "needs a login",
+        ),
+        ("echo 'Not logged in' >&2; exit 1", 3, "needs a login"),
+        ("echo 'Not running in a trusted directory' >&2; exit 55", 1, "tell it to trust"),
+    ] {
+        let project = shell_first(start, "");
+        project.plan(&format!("{TASK}agent = 'first'")).run(&[]).expect(code).says(remedy);
+        assert_eq!(project.note("starts").len(), 1);
+    }
+}
+
+#[test]
+fn repairs_that_keep_breaking_each_other_all_land_in_the_end() {
+    let project = Project::new();
+    // Each task takes the next free number, and the numbers must be distinct.
+    let take = "rm -f $TASK.n; n=$(cat *.n | sort -n | tail -n 1); echo $((n + 1)) > $TASK.n";
+    project
+        .commit("zero.n", "0\n")
+        .script(&steps(&format!("{{ shell = '{take}' }}, {{ say = 'Done.' }}")));
+    let tasks: String = (0..10).map(|n| format!("tasks.t{n}.prompt = 'Go.'\n")).collect();
+    project.plan(&format!("merge.verify = 'test -z \"$(cat *.n | sort | uniq -d)\"'\n{tasks}"));
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed_tasks().len(), 10);
+}
