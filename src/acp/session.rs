@@ -97,7 +97,14 @@ impl Client {
         let answer = self.try_call(method, request, setup.deadline).await?;
         let needs_login =
             answer.as_ref().is_err_and(|error| error["code"] == errors::AUTH_REQUIRED);
-        let Some(login) = self.login_method(setup.agent).filter(|_| needs_login) else {
+        let login = self.login_method(setup.agent);
+        if let Some(wanted) = setup.agent.auth.as_ref().filter(|_| needs_login && login.is_none()) {
+            let message = format!(
+                "the agent offers no login method `{wanted}` that we can use; set `auth` in agents.toml"
+            );
+            return Err(Failure::new(FailureKind::Login, message));
+        }
+        let Some(login) = login.filter(|_| needs_login) else {
             return Ok(answer);
         };
         let logged_in =

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{Attempt, Footing, Miss, audit, reply};
 use crate::config::Globs;
-use crate::event::{Changes, Check, Failure, FailureKind, Oid, Prove, Receipt, TaskEvent, text};
+use crate::event::{
+    Changes, Check, Event, Failure, FailureKind, Oid, Prove, Receipt, TaskEvent, text,
+};
 use crate::pool::Workplace;
 use crate::process::{Setback, Shell};
 
@@ -46,7 +48,16 @@ impl Attempt<'_> {
             .await
         };
         match checking.await {
-            Ok(()) => Ok(TaskEvent::TaskLanded { commit: None, spec: self.task.spec() }),
+            Ok(()) => {
+                if let Some(group) = self.task.group() {
+                    let redo = text::shell_word(group.as_str());
+                    let warning = format!(
+                        "the items of `{group}` that landed before it changed were only checked again; --redo {redo} does them anew"
+                    );
+                    self.here.reporter.emit(Event::warning(warning)).await;
+                }
+                Ok(TaskEvent::TaskLanded { commit: None, spec: self.task.spec(), position: None })
+            }
             Err(Miss::Finding(failure)) if !self.task.is_goal() => {
                 Ok(TaskEvent::TaskReopened { failure: Some(failure) })
             }
@@ -119,7 +130,17 @@ impl Attempt<'_> {
             has_other_evidence: !is_error
                 && (task.is_command() || !progress.reply.is_empty() || !task.verify.is_empty()),
         };
-        audit::audit(&facts).map_or(Ok(()), |failure| Err(Miss::Finding(failure)))
+        match audit::audit(&facts) {
+            None => Ok(()),
+            // In a shared folder there is no earlier version to put back.
+            Some(failure)
+                if commit.is_none()
+                    && files.iter().any(|path| self.scope.objection(path).is_some()) =>
+            {
+                Err(Miss::Fatal(failure))
+            }
+            Some(failure) => Err(Miss::Finding(failure)),
+        }
     }
 
     /// The outputs that do not exist, and those that exist only outside `commit`.
@@ -193,7 +214,7 @@ impl Attempt<'_> {
                 "`{}` passes without the fix, so the new tests do not show it",
                 prove.run
             ))),
-            Err(Setback::Failed(failure)) if failure.kind != FailureKind::System => Ok(()),
+            Err(Setback::Failed(failure)) if !failure.is_ours() => Ok(()),
             Err(setback) => Err(setback.into()),
         }
     }

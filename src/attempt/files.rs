@@ -105,8 +105,14 @@ impl Attempt<'_> {
             (Some(footing), Some(work), _) => {
                 footing.repo.changed_files(&work.base, &work.commit).await
             }
-            (None, _, Some(since)) => {
-                in_place::changed_since(self.seat.workplace.path(), since, self.scope.clone()).await
+            (None, _, Some(since)) if self.assignment.duty == Duty::Work => {
+                in_place::changed_since(
+                    self.seat.workplace.path(),
+                    since,
+                    self.task,
+                    &self.assignment.sharers,
+                )
+                .await
             }
             _ => Ok(Vec::new()),
         }
@@ -122,7 +128,7 @@ impl Attempt<'_> {
     /// No agent is paid to follow a pointer that leads nowhere.
     pub(super) fn ensure_pointers_lead_somewhere(&self) -> Result<(), Miss> {
         // Later on, it may be the task itself that has removed them.
-        if self.task.is_command() || self.progress.work.is_some() || self.progress.has_landed {
+        if self.progress.work.is_some() || self.progress.has_landed {
             return Ok(());
         }
         let pointers = self.task.read_first.iter().map(|path| (path, "`read_first`".to_owned()));
@@ -132,13 +138,15 @@ impl Attempt<'_> {
                 .iter()
                 .map(|path| (path, format!("an artifact of `{}`", handoff.from)))
         });
-        let missing = pointers.chain(artifacts).filter(|(path, _)| !self.is_on_disk(path));
+        let missing = pointers
+            .chain(artifacts.filter(|_| !self.task.is_command()))
+            .filter(|(path, _)| !self.is_on_disk(path));
         let missing: Vec<_> = missing.map(|(path, source)| format!("{path} ({source})")).collect();
         if missing.is_empty() {
             return Ok(());
         }
         let message =
-            format!("its brief would point to what does not exist: {}", text::list(missing, 10));
+            format!("it would be pointed to what does not exist: {}", text::list(missing, 10));
         Err(Miss::Fatal(Failure::new(FailureKind::Config, message)))
     }
 

@@ -1,13 +1,17 @@
 //! Without git, the files' own times are the only evidence that a task did something.
 
+use std::collections::HashSet;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::config::WriteScope;
+use crate::config::{Globs, WriteScope};
+use crate::event::{Changes, Task};
 
 /// The clock that stamps files lags by up to one tick of the kernel.
 const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
@@ -19,26 +23,58 @@ pub async fn start_watch() -> Timestamp {
     moment
 }
 
-/// The files in `scope` that anyone has changed since then. If there is none, the folders that lost one.
+/// What has changed since then, as far as it can be put down to `task` and not to one of its `sharers`:
+/// its own files, and the protected ones that nobody may write. If there is no file, a folder that lost one.
 pub async fn changed_since(
     root: &Path,
     since: Timestamp,
-    scope: WriteScope,
+    task: &Task,
+    sharers: &[Arc<Task>],
 ) -> Result<Vec<String>> {
-    let paths = walk(root).await?.into_iter();
-    let stamp = |metadata: &std::fs::Metadata| {
+    let is_newer = |metadata: &Metadata| {
         i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec())
+            > since.as_nanosecond()
     };
-    let changed = paths.filter(|(path, metadata)| {
-        stamp(metadata) > since.as_nanosecond() && scope.objection(path).is_none()
-    });
-    let (folders, files): (Vec<_>, Vec<_>) = changed.partition(|(_, metadata)| metadata.is_dir());
-    let changed = if files.is_empty() { folders } else { files };
-    Ok(changed.into_iter().map(|(path, _)| path.to_string_lossy().into_owned()).collect())
+    let mut changed = walk(root).await?;
+    changed.push((PathBuf::new(), root.metadata()?));
+    changed.retain(|(_, metadata)| is_newer(metadata));
+
+    let claim = |task: &Task| {
+        Globs::new(&task.outputs.iter().chain(task.writes.iter().flatten()).collect::<Vec<_>>())
+    };
+    let (own_scope, own_claim) = (WriteScope::of(task, &[]), claim(task));
+    let others: Vec<_> =
+        sharers.iter().map(|other| (WriteScope::of(other, &[]), claim(other))).collect();
+    let is_ours = |path: &PathBuf| match own_scope.objection(path) {
+        None => {
+            task.changes != Changes::None
+                && (own_claim.matches(path) || !others.iter().any(|(_, claim)| claim.matches(path)))
+        }
+        Some(objection) => {
+            objection == WriteScope::PROTECTED
+                && others.iter().all(|(scope, _)| scope.objection(path).is_some())
+        }
+    };
+    let files = changed.iter().filter(|(path, metadata)| !metadata.is_dir() && is_ours(path));
+    let mut found: Vec<_> = files.map(|(path, _)| path.to_string_lossy().into_owned()).collect();
+    if found.is_empty() {
+        let gained: HashSet<_> = changed.iter().filter_map(|(path, _)| path.parent()).collect();
+        let emptied = changed.iter().filter(|(path, metadata)| {
+            metadata.is_dir() && !gained.contains(path.as_path()) && is_ours(path)
+        });
+        found.extend(emptied.map(|(path, _)| {
+            if path.as_os_str().is_empty() {
+                ".".into()
+            } else {
+                path.to_string_lossy().into_owned()
+            }
+        }));
+    }
+    Ok(found)
 }
 
 /// All that lies under `root`, in order and by its path from there. Links are not followed.
-pub async fn walk(root: &Path) -> Result<Vec<(PathBuf, std::fs::Metadata)>> {
+pub async fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
     let root = root.to_owned();
     let walking = tokio::task::spawn_blocking(move || {
         let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);

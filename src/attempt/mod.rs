@@ -52,6 +52,8 @@ pub struct Assignment {
     pub handoffs: Vec<Handoff>,
     /// Some of the tasks that run beside this one.
     pub neighbours: Vec<Arc<Task>>,
+    /// In a shared folder: every task that could be changing it at the same time.
+    pub sharers: Vec<Arc<Task>>,
 }
 
 /// What a task that this one needs has left it.
@@ -311,7 +313,7 @@ impl From<Setback> for Miss {
     fn from(setback: Setback) -> Self {
         match setback {
             Setback::Stopped => Self::Interrupted(None),
-            Setback::Failed(failure) if failure.kind == FailureKind::System => Self::Fatal(failure),
+            Setback::Failed(failure) if failure.is_ours() => Self::Fatal(failure),
             Setback::Failed(failure) => Self::Finding(failure),
         }
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::brief::{bullets, section};
 use super::{Attempt, Miss, in_place, reply};
 use crate::broker::{Broker, Policy};
-use crate::config::{self, Globs, WriteScope};
+use crate::config::{self, Globs, SandboxMode, WriteScope};
 use crate::event::{Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
 
 const HOW_TO_PLAN: &str = r#"## How to plan
@@ -112,7 +112,16 @@ impl Attempt<'_> {
         }
         for task in tasks {
             let agents = task.all_agents().filter_map(|name| self.here.agents.get(name));
-            problems.extend(agents.filter_map(|agent| agent.executable().err()));
+            problems.extend(agents.clone().filter_map(|agent| agent.executable().err()));
+            // With such an agent among the authors, no check of the run would be confined.
+            let loosens = agents
+                .filter(|agent| agent.sandbox == SandboxMode::Off && self.here.writable.is_some());
+            problems.extend(loosens.map(|agent| {
+                format!(
+                    "agent `{}` is not confined, so only the user can give it a task",
+                    agent.name
+                )
+            }));
             let needs_git = config::key_that_needs_git(task).filter(|_| self.footing.is_none());
             problems.extend(needs_git.map(|key| {
                 format!("task `{}`: {key} needs git, which this project does without", task.id)

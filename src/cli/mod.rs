@@ -104,7 +104,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
             project.logs(&target.run, &id(&target.task), transcript, follow, print).await?
         }
         Command::Diff { run, task } => {
-            print_patch(&project.diff(run.as_ref(), task.as_deref().map(id).as_ref()).await?)
+            print_diff(&project, run.as_ref(), task.as_deref().map(id).as_ref()).await?
         }
         Command::Graph { of, format, inputs } => {
             print(&graph(&project, of.as_deref(), format, &inputs)?)
@@ -260,12 +260,15 @@ fn graph(
 }
 
 /// In a pipe it is left as it is, so that it applies.
-fn print_patch(patch: &[u8]) {
-    if std::io::stdout().is_terminal() {
-        print(text::spelled_out(&String::from_utf8_lossy(patch)).trim_end());
+async fn print_diff(project: &Project, run: Option<&RunId>, task: Option<&TaskId>) -> Result<()> {
+    let is_piped = !std::io::stdout().is_terminal();
+    let patch = project.diff(run, task, is_piped).await?;
+    if is_piped {
+        let _ = std::io::stdout().write_all(&patch);
     } else {
-        let _ = std::io::stdout().write_all(patch);
+        print(text::spelled_out(&String::from_utf8_lossy(&patch)).trim_end());
     }
+    Ok(())
 }
 
 fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {

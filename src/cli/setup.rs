@@ -59,7 +59,7 @@ pub fn list_agents(agents: &Agents, json: bool) {
     let mut rows = vec![["agent", "state", "model", "pods", "command"].map(str::to_owned).to_vec()];
     rows.extend(listings.iter().map(|agent| {
         let state = match &agent.problem {
-            Some(problem) if problem.contains("is not installed") => "not installed",
+            Some(_) if !agent.installed => "not installed",
             Some(_) => "cannot start",
             None if agent.default => "installed, default",
             None => "installed",

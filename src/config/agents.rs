@@ -220,21 +220,21 @@ impl Agent {
                  hint: export it, or remove it from the agent's `env`"
             ));
         }
-        let here = env::current_dir().unwrap_or_default();
-        let installed = || {
-            which::which_in(
-                &self.command,
-                install_dir(self.preset).map(|dir| dir.join("node_modules/.bin")),
-                "/",
-            )
-        };
-        which::which_in(&self.command, self.variable("PATH"), here).or_else(|_| installed()).map_err(|_| {
+        self.program().ok_or_else(|| {
             let hint = match self.preset.npm_package {
                 Some(package) => format!("install it with `orchestrate agents install {}`, or with `npm install -g {package}`", self.preset.name),
                 None => "`command` names one executable; its arguments go in `args`".into(),
             };
             format!("agent `{name}` is not installed: `{command}` was not found\nhint: {hint}")
         })
+    }
+
+    /// On the agent's `PATH`, or else where `agents install` puts it.
+    pub fn program(&self) -> Option<PathBuf> {
+        let installed =
+            install_dir(self.preset).map(|dir| dir.join("node_modules/.bin").into_os_string());
+        let paths = [self.variable("PATH").map(Into::into), installed];
+        paths.into_iter().find_map(|path| which::which_in(&self.command, path, "/").ok())
     }
 
     /// A variable as the agent's process will see it.

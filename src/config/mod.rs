@@ -27,6 +27,7 @@ pub use rules::{Otherwise, Permissions, Rule};
 pub use source::{Diagnostics, Source};
 pub use table::parse_duration;
 pub use task::group_waits;
+pub use template::escape;
 
 use crate::event::Plan;
 

@@ -78,11 +78,8 @@ pub(super) fn read(
         deny,
         ask,
     };
-    if let Some(mode) = top
-        .table("workspace")
-        .filter(|_| plan.workspace.shared)
-        .and_then(|mut table| table.text("mode"))
-    {
+    let workspace = top.fields().find(|field| field.key == "workspace" && plan.workspace.shared);
+    if let Some(mode) = workspace.and_then(|field| field.table()?.text("mode")) {
         for key in keys_that_need_git(&plan) {
             mode.reject(
                 format!("{key} needs git and worktrees, which a shared folder does without"),
@@ -177,7 +174,7 @@ fn read_budget(table: &mut Table) -> Budget {
 
 fn read_permissions(table: &mut Table) -> (Vec<String>, Vec<String>) {
     for key in ["allow", "otherwise"] {
-        if let Some(field) = table.get(key) {
+        if let Some(field) = table.withheld(key) {
             let message = format!("a plan can only tighten permissions, so it cannot set `{key}`");
             field.name().reject(message, Some("move it to [permissions] in agents.toml".into()));
         }

@@ -69,10 +69,10 @@ pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
             planned.agents.clone()
         },
         verify: both(goal.verify_of_parts(), &planned.verify),
-        changes: if goal.changes == Changes::None { Changes::None } else { planned.changes },
+        changes: if goal.changes == Changes::Required { planned.changes } else { goal.changes },
         within: goal.writes.clone(),
         protect: both(&goal.protect, &planned.protect),
-        read_first: both(&goal.read_first, &planned.read_first),
+        read_first: both(if is_work { &goal.read_first } else { &[] }, &planned.read_first),
         locks: both(&goal.locks, &planned.locks),
         review: goal.review.clone().or(planned.review.clone()),
         race: is_work && (goal.race || planned.race),

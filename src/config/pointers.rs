@@ -26,9 +26,8 @@ pub fn dangling_pointers<T: Borrow<Task>>(
         false
     };
     // A pointer of a group that has a placeholder is checked when its item starts.
-    let pointers = tasks()
-        .filter(|task| !task.is_command())
-        .flat_map(|task| task.read_first.iter().map(move |path| (task, path.as_str())));
+    let pointers =
+        tasks().flat_map(|task| task.read_first.iter().map(move |path| (task, path.as_str())));
     let pointers = pointers.filter(|(task, path)| task.for_each.is_none() || !path.contains("{{"));
     let dangling = pointers.filter(|(task, path)| !exists(path) && !is_promised(task, path));
     dangling.map(|(task, path)| (&task.id, path)).take(50).collect()

@@ -51,6 +51,13 @@ impl<'a> Table<'a> {
         self.fields().find(|field| field.key == key)
     }
 
+    /// A key that is refused with its own message, and is never suggested.
+    pub fn withheld(&mut self, key: &'static str) -> Option<Field<'a>> {
+        let field = self.fields().find(|field| field.key == key)?;
+        self.known.push(key);
+        Some(field)
+    }
+
     pub fn text(&mut self, key: &'static str) -> Option<Text<'a>> {
         self.get(key)?.text()
     }

@@ -225,8 +225,12 @@ impl<'a> Draft<'a> {
         let default_needs = defaults.needs.iter().flatten().filter(|need| need.value != id.value);
         let needs = keys.needs.unwrap_or_else(|| default_needs.cloned().collect());
         let is_work = !usual.is_command();
-        if keys.race == Some(true) && !is_work {
-            id.reject("a `run` task has no agents to `race`", None);
+        for (key, _) in
+            [("race", keys.race == Some(true)), ("idle_timeout", keys.idle_timeout.is_some())]
+                .iter()
+                .filter(|(_, is_set)| *is_set && !is_work)
+        {
+            id.reject(format!("a `run` task has no agent, so `{key}` does not apply"), None);
         }
         let task = Task {
             title: or(keys.title, &defaults.title),
@@ -237,7 +241,9 @@ impl<'a> Draft<'a> {
             changes: keys.changes.or(defaults.changes).unwrap_or(usual.changes),
             writes: or(keys.writes, &defaults.writes),
             protect: distinct(defaults.protect.iter().cloned().chain(keys.protect)),
-            read_first: distinct(defaults.read_first.iter().cloned().chain(keys.read_first)),
+            read_first: distinct(
+                defaults.read_first.iter().filter(|_| is_work).cloned().chain(keys.read_first),
+            ),
             retries: keys.retries.or(defaults.retries).unwrap_or(usual.retries),
             timeout: keys.timeout.or(defaults.timeout).unwrap_or(usual.timeout),
             idle_timeout: keys.idle_timeout.or(defaults.idle_timeout).unwrap_or(usual.idle_timeout),

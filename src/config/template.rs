@@ -46,6 +46,15 @@ pub fn without_placeholders(template: &str) -> String {
     placeholders(template).flat_map(|(before, ..)| [before, "x"]).chain([end]).collect()
 }
 
+/// `text` as a template that gives `text`, if the variable `braces` is `{{`.
+pub fn escape(text: &str) -> String {
+    let end = placeholders(text).last().map_or(text, |(_, _, after)| after);
+    placeholders(text)
+        .flat_map(|(before, name, _)| [before, "{{vars.braces}}", name, "}}"])
+        .chain([end])
+        .collect()
+}
+
 /// A string as it is, and anything else as JSON.
 pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)

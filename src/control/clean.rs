@@ -27,6 +27,9 @@ impl Project {
                 Err(error) => return Err(error),
             });
         }
+        if RunDir::all(&self.data_dir).is_empty() {
+            git::remove(&self.data_dir.join("plans"))?;
+        }
         lines.sort();
         Ok(lines)
     }

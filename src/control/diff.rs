@@ -3,14 +3,19 @@
 use anyhow::{Context, Result, bail};
 
 use super::Project;
-use crate::event::{Origin, RunId, TaskId};
+use crate::event::{Oid, Origin, RunId, TaskId};
 use crate::run;
 use crate::schedule::{Entry, Phase};
 use crate::store::Store;
 
 impl Project {
     /// As a patch. For a task that is not done, it is the work that has not landed.
-    pub async fn diff(&self, run: Option<&RunId>, task: Option<&TaskId>) -> Result<Vec<u8>> {
+    pub async fn diff(
+        &self,
+        run: Option<&RunId>,
+        task: Option<&TaskId>,
+        applies: bool,
+    ) -> Result<Vec<u8>> {
         let dir = self.find(run)?;
         let schedule = run::replay(&Store::read(&dir)?.context("the run has been removed")?)?;
         let Some(Origin { git: Some(git), .. }) = schedule.origin() else {
@@ -26,17 +31,21 @@ impl Project {
             None if schedule.plan().deliver.per_task => {
                 schedule.entries().filter(|it| it.is_visible() && it.phase == Phase::Done).collect()
             }
-            None => return repo.diff(&git.base, &repo.tip(&git.branch).await?).await,
+            None => return repo.diff(&git.base, &repo.tip(&git.branch).await?, applies).await,
         };
         let mut patch = Vec::new();
         for entry in entries {
-            match entry.progress.work.as_ref().filter(|_| entry.has_unlanded_work()) {
-                Some(work) => patch.extend(repo.diff(&work.base, &work.commit).await?),
-                None => {
-                    for commit in &entry.progress.commits {
-                        patch.extend(repo.diff(&commit.parent(), commit).await?);
-                    }
-                }
+            // The first parent of a snapshot is the commit that its work started from.
+            let unlanded = entry
+                .progress
+                .latest_ref
+                .as_deref()
+                .filter(|_| entry.has_unlanded_work())
+                .map(Oid::new);
+            for commit in
+                unlanded.as_ref().map_or(&entry.progress.commits[..], std::slice::from_ref)
+            {
+                patch.extend(repo.diff(&commit.parent(), commit, applies).await?);
             }
         }
         Ok(patch)

@@ -162,8 +162,8 @@ pub fn usable<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
 pub fn list(agents: &Agents) -> Vec<AgentListing> {
     let listing = |agent: &Agent| AgentListing {
         name: agent.name.clone(),
-        command: agent.executable().unwrap_or(agent.command.clone()),
-        installed: agent.executable().is_ok(),
+        command: agent.program().unwrap_or(agent.command.clone()),
+        installed: agent.program().is_some(),
         problem: preflight::problem_of(agent),
         default: agents.in_use().next().is_some_and(|first| first.name == agent.name),
         model: agent.model.clone(),

@@ -119,17 +119,24 @@ impl Project {
             [] => "# final = \"make test\"".to_owned(),
             verify => format!("final = {}", quoted_list(verify)),
         };
-        Ok(Ok(format!(
+        let plan = format!(
             "# An agent wrote the tasks below. Read them before you run this plan, above all their\n\
              # `verify` and `run` commands: from here on they count as your own.\n\n\
              name = {}\ngoal = {}\n\n\
+             # A task starts when its `needs` have landed, may change only its `writes`, and lands when `verify` passes.\n{}\n\n\
              # Any task key here holds for every task.\n[defaults]\n{agent}\n# protect = [\".github/**\"]\n# review = \"user\"\n\n\
-             # What must pass once everything has landed. By default, every task's `verify`.\n[merge]\n{last}\n\n\
-             # A task starts when its `needs` have landed, may change only its `writes`, and lands when `verify` passes.\n{}\n",
+             # What must pass once everything has landed. By default, every task's `verify`.\n[merge]\n{last}\n",
             quoted(&name_for(request.text)),
             quoted(request.text),
             tasks.trim()
-        )))
+        );
+        let escaped = config::escape(&plan);
+        Ok(Ok(if escaped == plan {
+            plan
+        } else {
+            escaped
+                + "\n# Keeps braces in the text above from being filled in.\n[vars]\nbraces = \"{{\"\n"
+        }))
     }
 
     /// Writes a starter plan and agents file, and says what it did. A file that exists is left alone.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::{notices, preflight, signals, socket};
 use crate::config::Config;
@@ -16,7 +16,7 @@ use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::pool::{Ground, Pool, Site};
 use crate::process;
 use crate::report::Status;
-use crate::run::{self, Journal, Run, Settings};
+use crate::run::{self, Journal, Request, Run, Settings};
 use crate::store::{Ownership, Remote, replace_file};
 
 /// The limits of one invocation.
@@ -95,9 +95,12 @@ impl Launch<'_> {
                 .await?
                 .drive(&mut inbox)
                 .await;
-            // Whoever gives an order now is told that the run is ending, and acts once it has.
-            drop(inbox);
-            self.wrap_up(ending?, checkout).await
+            self.wrap_up(
+                ending?,
+                checkout,
+                next_halt(&mut inbox, stop_at.map(|(moment, _)| moment)),
+            )
+            .await
         };
         let outcome = outcome.await;
         process::kill_our_descendants();
@@ -169,6 +172,7 @@ impl Launch<'_> {
         &mut self,
         ending: RunEvent,
         checkout_before: Option<CheckoutState>,
+        halt: impl Future<Output = Halt>,
     ) -> Result<()> {
         if let Some(repo) = self.repo {
             let removed =
@@ -188,6 +192,7 @@ impl Launch<'_> {
             ending,
             &self.ownership.owner.temp,
             &self.config.agents.secrets(),
+            halt,
         )
         .await?;
         self.journal.record_all(events)?;
@@ -224,5 +229,17 @@ impl Launch<'_> {
             _ => None,
         };
         Ended { status, signal, planned }
+    }
+}
+
+/// A signal, or the end of `--stop-after`. An order is dropped, which tells its giver that the run is ending.
+async fn next_halt(inbox: &mut mpsc::Receiver<Request>, stop_at: Option<Instant>) -> Halt {
+    loop {
+        tokio::select! {
+            Some(request) = inbox.recv() => if let Request::Halt(halt) = request { return halt },
+            () = sleep_until(stop_at.unwrap_or_else(Instant::now)), if stop_at.is_some() => {
+                return Halt::Pause { reason: "it reached --stop-after".into() };
+            }
+        }
     }
 }

@@ -42,15 +42,16 @@ impl Project {
         ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
         order.events(journal.schedule())?;
 
+        let mut history = Vec::new();
         if let Some(repo) = self.repo.as_ref().ok().filter(|_| before.base.is_some()) {
             let warnings = run::salvage(repo, &mut journal).await?;
             journal.record_all(warnings)?;
-            let history = run::restore_branch(repo, &mut journal).await?;
-            run::adopt_landings(&mut journal, &history)?;
+            history = run::restore_branch(repo, &mut journal).await?;
             run::remove_worktrees(repo, &before.id, journal.schedule()).await?;
         }
         if cancels_run {
             journal.record(RunEvent::RunResumed { retry: false })?;
+            run::adopt_landings(&mut journal, &history)?;
         }
         journal.record_all(order.events(journal.schedule())?)?;
         while let Some(Command::Record(event)) =

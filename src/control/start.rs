@@ -12,7 +12,7 @@ use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStat
 use crate::git::Repo;
 use crate::report::View;
 use crate::run::Journal;
-use crate::store::{Ownership, Remote, RunDir, Store};
+use crate::store::{Ownership, Remote, RunDir, Store, replace_file};
 
 #[derive(Default)]
 pub struct RunOptions {
@@ -102,8 +102,17 @@ impl Project {
             Some(id) => RunDir::new(&self.data_dir, id),
             None => self.find(options.run.as_ref())?,
         };
-        let (ownership, remote) = self.own(&dir, options.remote.as_deref()).await?;
-        self.find(Some(&dir.id)).inspect_err(|_| dir.discard_if_unstarted())?;
+        let remote =
+            options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name()).ok());
+        let (ownership, remote) = self.own(&dir, remote.as_deref()).await?;
+        if stored_origin(&dir)?.is_none() {
+            dir.discard_if_unstarted();
+            bail!(
+                "there is no run `{}`, here or on {}",
+                dir.id,
+                options.remote.as_deref().unwrap_or_default()
+            );
+        }
         let journal = Journal::open(&self.root, dir, view)?;
         let (config, notes) = self.stored_config(&journal, options.agents_file.as_deref())?;
         let repo = self.repo_for(&config.plan)?;
@@ -124,10 +133,14 @@ impl Project {
     ) -> Result<(Ownership, Option<Rc<Remote>>)> {
         dir.claim().with_context(|| format!("cannot create {}", dir.path.display()))?;
         let ownership = Ownership::take(dir)?;
-        let Some(name) = remote else { return Ok((ownership, None)) };
+        let Some(name) = remote else {
+            crate::git::remove(&dir.remote_name())?;
+            return Ok((ownership, None));
+        };
         let remote = Remote::fetch(self.require_repo()?, name, dir)
             .await
             .inspect_err(|_| dir.discard_if_unstarted())?;
+        replace_file(&dir.remote_name(), name.as_bytes())?;
         Ok((ownership, Some(Rc::new(remote))))
     }
 

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use ids::{AgentName, Oid, RunId, TaskId, digest};
-pub use outcome::{CheckResult, Failure, FailureKind, Receipt, Usage, Work};
+pub use outcome::{CheckResult, Failure, FailureKind, Killed, Receipt, Usage, Work};
 pub use plan::{
     Action, Budget, Changes, Check, Deliver, ForEach, ItemSource, Merge, Parent, Parts, Plan,
     Prove, Reviewer, Task, Workspace,
@@ -56,6 +56,8 @@ pub enum RunEvent {
     },
     /// The stored items of every group are dropped, to be worked out again.
     ItemsRefreshed,
+    /// Follows the landings that were taken from the branch.
+    BranchAdopted,
     SignalReceived {
         name: String,
     },
@@ -220,6 +222,9 @@ pub enum TaskEvent {
     TaskLanded {
         commit: Option<Oid>,
         spec: String,
+        /// For a landing that only the branch knew of: its place in the branch's history.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        position: Option<usize>,
     },
     /// The task landed before, and nothing that it needs has changed since.
     TaskKept,

@@ -71,6 +71,10 @@ pub enum FailureKind {
     Agent,
     /// Git, the disk or the workspace's setup.
     System,
+    /// No task's fault, and worth a resume: the run pauses.
+    FullDisk,
+    /// Likewise, for a git of ours that something killed.
+    Killed,
 }
 
 /// `None` is unknown, which is not zero.
@@ -92,23 +96,18 @@ impl Failure {
         self
     }
 
+    pub fn is_machines_fault(&self) -> bool {
+        matches!(self.kind, FailureKind::FullDisk | FailureKind::Killed)
+    }
+
+    /// Whether it says nothing about the work, because our own step went wrong.
+    pub fn is_ours(&self) -> bool {
+        self.kind == FailureKind::System || self.is_machines_fault()
+    }
+
     /// Whether the fault lies with the agent's account or service, not with the task.
     pub fn is_outage(&self) -> bool {
         matches!(self.kind, FailureKind::Login | FailureKind::Quota | FailureKind::Overload)
-    }
-
-    /// A full disk, or a git that was killed: no task's fault, and worth a resume.
-    pub fn is_machines_fault(&self) -> bool {
-        let signs = [
-            "No space left on device",
-            "Disk quota exceeded",
-            "Out of diskspace",
-            "` failed with signal",
-        ];
-        let has = |sign: &&str| self.message.contains(sign) || self.detail.contains(sign);
-        self.kind == FailureKind::System
-            && !self.message.starts_with("the setup")
-            && signs.iter().any(has)
     }
 }
 
@@ -116,7 +115,15 @@ impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         let all = format!("{error:#}");
         let (message, detail) = all.split_once('\n').unwrap_or((&all, ""));
-        Self::new(FailureKind::System, message).with_detail(detail)
+        let is_full = ["No space left on device", "Disk quota exceeded", "Out of diskspace"]
+            .iter()
+            .any(|sign| all.contains(sign));
+        let kind = match error.downcast_ref::<Killed>() {
+            Some(_) => FailureKind::Killed,
+            None if is_full => FailureKind::FullDisk,
+            None => FailureKind::System,
+        };
+        Self::new(kind, message).with_detail(detail)
     }
 }
 
@@ -184,3 +191,15 @@ impl AddAssign for Usage {
         }
     }
 }
+
+/// The error of a program of ours that a signal ended.
+#[derive(Debug)]
+pub struct Killed(pub String);
+
+impl fmt::Display for Killed {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Killed {}

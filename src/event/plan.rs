@@ -316,7 +316,7 @@ impl Task {
     }
 
     /// Its authors and its reviewers.
-    pub fn all_agents(&self) -> impl Iterator<Item = &AgentName> {
+    pub fn all_agents(&self) -> impl Iterator<Item = &AgentName> + Clone {
         self.agents.iter().chain(self.reviewers())
     }
 

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, Check, Duty, Failure, Oid, Receipt, Task, TaskEvent, Usage, Work};
+use super::{
+    AgentName, Check, Duty, Failure, FailureKind, Oid, Receipt, Task, TaskEvent, Usage, Work,
+};
 
 /// How often work may go back to its author only because others landed first.
 const MOST_REPAIRS: u32 = 5;
@@ -172,7 +174,7 @@ impl Progress {
             }
             // The turn seemed to end normally, but an outage or a full disk kept it from working.
             TaskEvent::TaskInterrupted { failure: Some(failure) }
-                if (failure.is_outage() || failure.message.contains("No space left"))
+                if (failure.is_outage() || failure.kind == FailureKind::FullDisk)
                     && self.stage == Stage::Checks =>
             {
                 self.stage = Stage::Turn;
@@ -244,7 +246,7 @@ impl Progress {
 
     /// Sets aside the work so far, which stays at its ref: the next attempt starts from the tip.
     pub fn start_over(&mut self) {
-        self.work = None;
+        (self.work, self.watched_since) = (None, None);
         self.is_checked = false;
         self.conflicts.clear();
         self.conflicted_merge = None;

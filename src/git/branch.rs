@@ -89,6 +89,18 @@ impl Repo {
 
     /// The first-parent history of the run's branches, back to `base` or as far as it goes. Oldest first.
     pub async fn history(&self, run: &RunId, base: Option<&Oid>) -> Result<Vec<BranchCommit>> {
+        let branches = [
+            format!("refs/heads/{}", run.branch()),
+            format!("--branches={}/*", run.task_branches()),
+        ];
+        self.log(run, branches.into_iter().chain(base.map(|base| format!("^{base}")))).await
+    }
+
+    pub(super) async fn log(
+        &self,
+        run: &RunId,
+        range: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<BranchCommit>> {
         let git = self.git([
             "log",
             "--first-parent",
@@ -97,12 +109,12 @@ impl Repo {
             "--no-show-signature",
             "--encoding=UTF-8",
         ]);
-        let branches = [
-            format!("refs/heads/{}", run.branch()),
-            format!("--branches={}/*", run.task_branches()),
-        ];
-        let git = git.args(["-z", "--format=%H %(trailers:only,unfold)"]).args(branches);
-        let log = git.args(base.map(|base| format!("^{base}"))).args(["--"]).bytes().await?;
+        let log = git
+            .args(["-z", "--format=%H %(trailers:only,unfold)"])
+            .args(range)
+            .args(["--"])
+            .bytes()
+            .await?;
         let parse = |entry: String| {
             let (hash, trailers) = entry.split_once(' ')?;
             Some(BranchCommit { commit: Oid::new(hash), landing: Landing::parse(trailers, run) })

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::event::Oid;
+use crate::event::{Killed, Oid};
 use crate::process::{self, Launch};
 
 /// Room for a first checkout that downloads large files.
@@ -108,6 +108,12 @@ impl Git {
         let output =
             output.map_err(|_| anyhow!("it took more than 30 minutes")).and_then(|output| output);
         let output = output.with_context(|| format!("`git {name}` failed"))?;
+        if output.status.code().is_none() {
+            bail!(Killed(format!(
+                "`git {name}` was ended by {}",
+                process::describe(output.status)
+            )));
+        }
         if !output.status.success()
             && !output.status.code().is_some_and(|code| codes.contains(&code))
         {

@@ -64,16 +64,19 @@ impl Repo {
         .await
     }
 
-    /// The patch that leads from one commit to the other.
-    pub async fn diff(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
-        let git = self.git([]).setting("core.quotePath", "false");
-        git.args(["diff-tree", "-r", "--patch", "--find-renames", from.as_str(), to.as_str()])
-            .bytes()
-            .await
+    /// The patch that leads from one commit to the other. With `applies`, binary files are spelled out too.
+    pub async fn diff(&self, from: &Oid, to: &Oid, applies: bool) -> Result<Vec<u8>> {
+        let git = self.git([]).setting("core.quotePath", "false").args([
+            "diff-tree",
+            "-r",
+            "--patch",
+            "--find-renames",
+        ]);
+        git.args(applies.then_some("--binary")).args([from.as_str(), to.as_str()]).bytes().await
     }
 
     pub async fn diff_excerpt(&self, from: &Oid, to: &Oid) -> Result<String> {
-        Ok(text::abridge(lossy(&self.diff(from, to).await?).trim_end(), LONGEST_EXCERPT))
+        Ok(text::abridge(lossy(&self.diff(from, to, false).await?).trim_end(), LONGEST_EXCERPT))
     }
 
     /// The tree of `base`, with only those changes of `work` whose path is `chosen`.

@@ -7,7 +7,7 @@ use crate::event::{Oid, RunId};
 
 impl Repo {
     /// Fetches all that `remote` has of the run.
-    /// A local branch only ever moves forward; one that has diverged stays.
+    /// A branch that has diverged becomes the remote's, if all that it loses can land again from the work refs.
     pub async fn fetch_run(&self, remote: &str, run: &RunId) -> Result<()> {
         let (work, state) = (format!("{}/*", run.work_refs()), run.state_ref());
         let branches = [
@@ -53,7 +53,15 @@ impl Repo {
         for (branch, theirs) in &branches {
             let ours = self.branch_tip(branch).await?;
             let is_behind = match &ours {
-                Some(ours) => ours != theirs && self.is_ancestor(ours, theirs).await?,
+                Some(ours) if self.is_ancestor(theirs, ours).await? => false,
+                Some(ours) => {
+                    let only_ours = self.log(run, [ours.to_string(), format!("^{theirs}")]).await?;
+                    ensure!(
+                        only_ours.iter().all(|commit| commit.landing.is_some()),
+                        "{branch} has other commits here than on {remote}\nhint: merge the two, and run this again"
+                    );
+                    true
+                }
                 None => true,
             };
             if is_behind {

@@ -88,6 +88,16 @@ impl Worktree {
         &self.path
     }
 
+    /// Whether it exists and belongs to this repository, not to another clone or copy on the same disk.
+    pub fn is_ours(&self) -> bool {
+        let link = fs::read_to_string(self.path.join(".git")).unwrap_or_default();
+        let owner = Path::new(link.trim_end().trim_start_matches("gitdir: "));
+        let is_anothers = owner != self.git_dir
+            && owner.file_name() == self.git_dir.file_name()
+            && owner.exists();
+        self.path.is_dir() && self.git_dir.is_dir() && !is_anothers
+    }
+
     /// Where git keeps this worktree's submodules.
     pub fn modules_dir(&self) -> PathBuf {
         self.git_dir.join("modules")

@@ -14,7 +14,7 @@ use anyhow::anyhow;
 
 use crate::attempt;
 use crate::event::{
-    Check, Event, Failure, FailureKind, Halt, Oid, Plan, Progress, Reporter, RunEvent, RunId, Stop,
+    Action, Check, Event, Failure, Halt, Oid, Plan, Progress, Reporter, RunEvent, RunId, Stop,
     StopSignal, Task, TaskEvent,
 };
 use crate::git::{Landing, Repo};
@@ -48,6 +48,8 @@ pub struct Lander {
     pub log: Log,
     /// A tip, and whether `[merge] verify` passes on it.
     pub merge_verdict: Option<(Oid, bool)>,
+    /// The tips of tasks' own branches that have passed all their checks.
+    pub green_tips: HashSet<Oid>,
 }
 
 /// The run's branch.
@@ -121,6 +123,8 @@ impl Lander {
             }
             // First, so that whatever reads as landed here has landed for the next machine too.
             if let Err(error) = remote.push(&[(branch.to_owned(), to.clone())]).await {
+                // Someone may have pushed to the branch. Then it moves here too, and the swap below fails.
+                let _ = remote.fetch_refs().await;
                 self.reporter
                     .emit(Event::note(format!("{error:#}; the next push will try again")))
                     .await;
@@ -155,7 +159,7 @@ impl Lander {
         let setup =
             Shell { launch: self.launch(None, Some(since)), log: &self.log, stop: &self.stop };
         match self.workplace.provision(&self.plan.workspace, commit, &setup).await {
-            Err(Setback::Failed(failure)) if failure.kind != FailureKind::System => {
+            Err(Setback::Failed(failure)) if !failure.is_ours() => {
                 Ok(Some(Red { check: first.clone(), failure }))
             }
             Err(setback) => Err(setback),
@@ -231,8 +235,16 @@ impl Candidate {
         format!("{}\n\n{receipt}\n{trailers}", self.task.subject())
     }
 
+    /// Whether an agent wrote its work, and so could mend it.
+    fn has_author(&self) -> bool {
+        matches!(self.task.action, Action::Prompt(_))
+    }
+
     fn landed(&self, commit: Option<Oid>) -> Event {
-        Event::task(&self.task.id, TaskEvent::TaskLanded { commit, spec: self.task.spec() })
+        Event::task(
+            &self.task.id,
+            TaskEvent::TaskLanded { commit, spec: self.task.spec(), position: None },
+        )
     }
 
     /// Sends a red check back to this task's author, at the cost of a retry.
@@ -240,7 +252,7 @@ impl Candidate {
         let message =
             format!("its work broke the final check, in a clean worktree: {}", failure.message);
         let failure = Failure { message, ..failure.clone() };
-        let event = match self.progress.may_retry(&self.task) && !self.task.is_command() {
+        let event = match self.progress.may_retry(&self.task) && self.has_author() {
             true => TaskEvent::TaskBlamed { failure, check: check.clone(), has_landed },
             false => TaskEvent::TaskFailed { failure },
         };

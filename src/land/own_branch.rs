@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Candidate, Lander, distinct};
-use crate::event::{Event, Failure, FailureKind, text};
+use super::{Candidate, Lander, Line, Red, distinct};
+use crate::event::{Check, Event, Failure, FailureKind, text};
 use crate::process::Setback;
 
 /// Beyond this many pairs of tasks that share a file, more warnings would say nothing new.
@@ -34,15 +34,12 @@ impl Lander {
             work.base.clone()
         };
 
-        let merge = &self.plan.merge;
-        let shared = self.merge_checks(merge.verify.iter().chain(&merge.r#final).flatten());
-        let checks = distinct(
-            candidate.task.checks().chain(candidate.inherited.iter().cloned()).chain(shared),
-        );
+        let checks = self.branch_checks(candidate);
         if let Some(red) = self.check_clean(&head, &work.base, &checks).await? {
             self.reporter.emit(candidate.blamed(&red, false)).await;
             return Ok(());
         }
+        self.green_tips.insert(head.clone());
         // A branch that exists follows its needs, even if the task has nothing to add.
         let tip = repo.branch_tip(&branch).await?;
         if changes || tip.is_some() {
@@ -60,6 +57,30 @@ impl Lander {
         }
         self.reporter.emit(candidate.landed(changes.then_some(head))).await;
         Ok(())
+    }
+
+    fn branch_checks(&self, candidate: &Candidate) -> Vec<Check> {
+        let merge = &self.plan.merge;
+        let shared = self.merge_checks(merge.verify.iter().chain(&merge.r#final).flatten());
+        distinct(candidate.task.checks().chain(candidate.inherited.iter().cloned()).chain(shared))
+    }
+
+    /// The first branch that fails its checks. One that we have just landed has passed them already.
+    pub(super) async fn red_branch<'a>(
+        &mut self,
+        landed: &'a [Candidate],
+    ) -> Result<Option<(&'a Candidate, Red)>, Setback> {
+        let Line { repo, base, .. } = self.line();
+        for candidate in landed {
+            let tip = repo.branch_tip(&self.run.task_branch(&candidate.task.id)).await?;
+            let Some(tip) = tip.filter(|tip| !self.green_tips.contains(tip)) else { continue };
+            let since = candidate.progress.work.as_ref().map_or(&base, |work| &work.base);
+            match self.check_clean(&tip, since, &self.branch_checks(candidate)).await? {
+                Some(red) => return Ok(Some((candidate, red))),
+                None => self.green_tips.insert(tip),
+            };
+        }
+        Ok(None)
     }
 
     /// Warns of branches that change the same file, unless one holds the other.

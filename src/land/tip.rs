@@ -1,7 +1,7 @@
 //! The final check, and the search for the task that broke it.
 
-use super::{Candidate, Lander, Line, distinct, is_per_task, pause_for};
-use crate::event::{Action, Check, Event, Oid, RunEvent, text};
+use super::{Candidate, Lander, Line, Red, distinct, is_per_task, pause_for};
+use crate::event::{Check, Event, Failure, Oid, RunEvent, text};
 use crate::process::Setback;
 
 impl Lander {
@@ -23,44 +23,89 @@ impl Lander {
 
     async fn judge_folder(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
         self.workplace.make_temp()?;
-        let checks = self.final_checks(None, landed);
+        let is_missing = |path: &String| !self.workplace.path().join(path).exists();
+        let missing: Vec<_> = outputs(landed).into_iter().filter(is_missing).collect();
+        let checks =
+            [self.output_checks(&missing, landed), self.final_checks(None, landed)].concat();
         let failure = self.run_checks(&checks, None, None).await?.map(|red| red.failure);
-        Ok(vec![
-            RunEvent::FinalCheckFinished { commit: None, checks: checks.len(), failure }.into(),
-        ])
+        Ok(warn_of(&missing)
+            .chain([
+                RunEvent::FinalCheckFinished { commit: None, checks: checks.len(), failure }.into()
+            ])
+            .collect())
     }
 
-    /// Each was checked in a clean worktree as it landed.
     async fn judge_branches(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        let mut events = self.overlaps(landed).await?;
-        let checks = self.final_checks(None, landed).len();
-        events.push(RunEvent::FinalCheckFinished { commit: None, checks, failure: None }.into());
+        let (mut events, red) = (self.overlaps(landed).await?, self.red_branch(landed).await?);
+        let failure = red.as_ref().map(|(candidate, Red { failure, .. })| Failure {
+            message: format!("on the branch of `{}`, {}", candidate.task.id, failure.message),
+            ..failure.clone()
+        });
+        events.push(
+            RunEvent::FinalCheckFinished {
+                commit: None,
+                checks: self.final_checks(None, landed).len(),
+                failure,
+            }
+            .into(),
+        );
+        events.extend(
+            red.filter(|(candidate, _)| candidate.has_author())
+                .map(|(candidate, red)| candidate.blamed(&red, true)),
+        );
         Ok(events)
     }
 
     async fn judge_tip(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        let (tip, checks, red) = loop {
-            let tip = self.current_tip().await?;
-            let checks = self.final_checks(Some(&tip), landed);
+        let (tip, missing, checks, red) = loop {
+            let (tip, mut missing) = (self.current_tip().await?, Vec::new());
+            for some in outputs(landed).chunks(500) {
+                missing.extend(self.line().repo.missing_from(&tip, some).await?);
+            }
+            let checks =
+                [self.output_checks(&missing, landed), self.final_checks(Some(&tip), landed)]
+                    .concat();
             let red = self.check_clean(&tip, &self.line().base, &checks).await?;
             // A person may have committed meanwhile.
             if self.current_tip().await? == tip {
-                break (tip, checks.len(), red);
+                break (tip, missing, checks.len(), red);
             }
         };
-        let mut events = Vec::from_iter(self.missing_outputs(&tip, landed).await?);
         let (mut failure, mut blame) = (red.as_ref().map(|red| red.failure.clone()), None);
-        if let Some((red, failure)) = red.as_ref().zip(failure.as_mut())
-            && let Some(culprit) = self.trace(&red.check, landed).await?
-        {
-            failure.message += &format!(", since task `{}` landed", culprit.task.id);
-            // Only an agent can mend it.
-            blame =
-                matches!(culprit.task.action, Action::Prompt(_)).then(|| culprit.blamed(red, true));
+        if let Some((red, failure)) = red.as_ref().zip(failure.as_mut()) {
+            if red.check.owner.is_some() && red.check.command.contains("ORCHESTRATE_BASE") {
+                // It may be about its own task's diff alone, so nobody is paid to mend it.
+                failure.message += "; here ORCHESTRATE_BASE is the base of the whole run, so you may want to set [merge] `final`";
+            } else if let Some(culprit) = self.trace(&red.check, landed).await? {
+                failure.message += &format!(", since task `{}` landed", culprit.task.id);
+                blame = culprit.has_author().then(|| culprit.blamed(red, true));
+            }
         }
-        events.push(RunEvent::FinalCheckFinished { commit: Some(tip), checks, failure }.into());
-        events.extend(blame);
-        Ok(events)
+        let warning = warn_of(&missing).filter(|_| red.is_none());
+        Ok(warning
+            .chain([RunEvent::FinalCheckFinished { commit: Some(tip), checks, failure }.into()])
+            .chain(blame)
+            .collect())
+    }
+
+    /// A check for each output that has gone. A plan that removes one on purpose says with `final` what must hold.
+    fn output_checks(&self, missing: &[String], landed: &[Candidate]) -> Vec<Check> {
+        let check = |path: &String| {
+            let owner = landed.iter().find(|candidate| candidate.task.outputs.contains(path))?;
+            let command = format!("test -e {}", text::shell_word(path));
+            Some(Check {
+                command,
+                owner: Some(owner.task.id.clone()),
+                is_trusted: false,
+                timeout: owner.task.timeout,
+            })
+        };
+        missing
+            .iter()
+            .filter(|_| self.plan.merge.r#final.is_none())
+            .take(10)
+            .filter_map(check)
+            .collect()
     }
 
     fn final_checks(&self, tip: Option<&Oid>, landed: &[Candidate]) -> Vec<Check> {
@@ -96,12 +141,10 @@ impl Lander {
         };
 
         // A task's own check need not pass before that task, or the first that shares it, landed.
-        let has_it = |candidate: &Candidate| match is_per_task(check) {
-            true => Some(&candidate.task.id) == check.owner.as_ref(),
-            false => {
-                check.owner.is_some()
-                    && candidate.task.check_commands().any(|command| *command == check.command)
-            }
+        let has_it = |candidate: &Candidate| {
+            let shares_it = !is_per_task(check)
+                && candidate.task.check_commands().any(|command| *command == check.command);
+            check.owner.as_ref().is_some_and(|owner| *owner == candidate.task.id || shares_it)
         };
         let owned_from = commits.iter().position(|commit| author(commit).is_some_and(has_it));
         let earliest = owned_from.unwrap_or(0);
@@ -124,25 +167,18 @@ impl Lander {
         // An owner that committed nothing passed only on what was lying in its worktree.
         Ok(landed.iter().find(|candidate| Some(&candidate.task.id) == check.owner.as_ref()))
     }
+}
 
-    /// A later task may remove an earlier one's output on purpose, so this only warns.
-    async fn missing_outputs(
-        &self,
-        tip: &Oid,
-        landed: &[Candidate],
-    ) -> Result<Option<Event>, Setback> {
-        let outputs: Vec<_> =
-            landed.iter().flat_map(|candidate| candidate.task.outputs.clone()).collect();
-        let mut missing = Vec::new();
-        for some in outputs.chunks(500) {
-            missing.extend(self.line().repo.missing_from(tip, some).await?);
-        }
-        let warning = || {
-            format!(
-                "a later commit removed these outputs of earlier tasks: {}",
-                text::list(&missing, 10)
-            )
-        };
-        Ok((!missing.is_empty()).then(|| Event::warning(warning())))
-    }
+fn outputs(landed: &[Candidate]) -> Vec<String> {
+    landed.iter().flat_map(|candidate| candidate.task.outputs.clone()).collect()
+}
+
+fn warn_of(missing: &[String]) -> impl Iterator<Item = Event> + use<> {
+    let warning = || {
+        format!(
+            "these outputs of landed tasks have been removed since: {}",
+            text::list(missing, 10)
+        )
+    };
+    (!missing.is_empty()).then(|| Event::warning(warning())).into_iter()
 }

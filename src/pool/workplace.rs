@@ -202,7 +202,7 @@ impl Workplace {
         let measured = places
             .into_iter()
             .find(is_full)
-            .map(|path| Failure::new(FailureKind::System, message(path)));
+            .map(|path| Failure::new(FailureKind::FullDisk, message(path)));
         measured.or(failure.is_machines_fault().then(|| failure.clone()))
     }
 

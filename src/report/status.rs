@@ -216,6 +216,9 @@ pub(super) fn wait_of(
         (Phase::Waiting, Some(Wait::Approval), _) => {
             ("your approval to start".into(), about_task("approve"))
         }
+        (Phase::Waiting, Some(Wait::Review), _) if entry.progress.work.is_none() => {
+            ("your review".into(), about_task("approve"))
+        }
         (Phase::Waiting, Some(Wait::Review), _) => {
             (format!("your review of `{}`", about_task("diff")), about_task("approve"))
         }

@@ -180,11 +180,7 @@ fn verdict(status: &Status) -> String {
     };
     let headline =
         format!("{} ({landed}{check})", paint(style.bold(), format!("Run {} {state}", status.id)));
-    match status
-        .reason
-        .as_ref()
-        .filter(|reason| status.status == RunStatus::Paused || reason.contains("`on_"))
-    {
+    match status.reason.as_ref().filter(|_| status.status == RunStatus::Paused) {
         Some(reason) => {
             format!("{headline}:\n{}", text::prefix_lines("  ", &text::printable(reason)))
         }

@@ -12,7 +12,8 @@ use super::jobs::Finished;
 use super::{Journal, Run};
 use crate::attempt::variables;
 use crate::event::{
-    Event, Failure, FailureKind, RunEvent, RunStatus, Secrets, StopSignal, TaskEvent, TaskId,
+    Event, Failure, FailureKind, Halt, RunEvent, RunStatus, Secrets, Stop, StopSignal, TaskEvent,
+    TaskId,
 };
 use crate::process::{Launch, Log, Setback, Shell};
 use crate::report::{self, Status};
@@ -107,6 +108,7 @@ pub async fn finish(
     ending: RunEvent,
     temp: &Path,
     secrets: &Secrets,
+    halt: impl Future<Output = Halt>,
 ) -> Result<Vec<Event>> {
     let (schedule, origin) = (journal.schedule(), journal.origin());
     let commands = &schedule.plan().deliver.on_finish;
@@ -128,8 +130,19 @@ pub async fn finish(
         ("ORCHESTRATE_SUMMARY".into(), summary.clone().into()),
     ]);
     let text = report::markdown(&Status { status, reason, ..journal.status() });
-    let (_never, stop) = StopSignal::channel();
-    Ok(match Hook::new(journal, commands, (summary, text), env, secrets).run(&stop).await {
+    let (stopper, stop) = StopSignal::channel();
+    let mut hook =
+        std::pin::pin!(Hook::new(journal, commands, (summary, text), env, secrets).run(&stop));
+    let failure = tokio::select! {
+        failure = &mut hook => failure,
+        halt = halt => {
+            stopper.send_replace(Stop::Everything);
+            hook.await;
+            let ending = RunEvent::RunFinished { status: RunStatus::Paused, reason: Some("`on_finish` was interrupted".into()) };
+            return Ok(vec![RunEvent::RunStopping { halt }.into(), ending.into()]);
+        }
+    };
+    Ok(match failure {
         None => vec![RunEvent::RunDelivered { status }.into(), ending.into()],
         Some(failure) => vec![
             Event::warning(format!("`on_finish` failed: {failure}")),

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::{Journal, Run, Seated, Settings};
 use crate::attempt::{self, Assignment, Handoff, Surroundings};
 use crate::event::{
-    AgentName, Duty, Event, Halt, Reporter, RunEvent, Stop, StopSignal, TaskEvent, TaskId,
+    AgentName, Duty, Event, Halt, Reporter, RunEvent, Stop, StopSignal, Task, TaskEvent, TaskId,
 };
 use crate::land::{Candidate, Lander, Line};
 use crate::pool::{Pool, Seat};
@@ -50,6 +51,7 @@ pub async fn lander(
         stop: stop.clone(),
         log: Log::new(journal.dir().merge_log(), settings.secrets.clone()),
         merge_verdict: None,
+        green_tips: HashSet::new(),
     })
 }
 
@@ -87,29 +89,21 @@ impl Run<'_> {
 
     pub(super) fn start_landing(&mut self, tasks: &[TaskId]) {
         let schedule = self.journal.schedule();
-        let with_checks = |entry: &Entry| {
-            let needs = if schedule.plan().deliver.per_task {
-                ancestors(schedule, entry, |_| false)
-            } else {
-                Vec::new()
-            };
-            let needs = needs.into_iter().filter(|need| need.task.for_each.is_none());
-            Candidate {
-                inherited: needs.flat_map(|need| need.task.checks()).collect(),
-                ..candidate(entry)
-            }
-        };
-        let batch: Vec<_> =
-            tasks.iter().filter_map(|task| schedule.entry(task)).map(with_checks).collect();
+        let batch: Vec<_> = tasks
+            .iter()
+            .filter_map(|task| schedule.entry(task))
+            .map(|entry| candidate(schedule, entry))
+            .collect();
         self.start_lander(async move |lander| lander.land(&batch).await);
     }
 
     pub(super) fn start_final_check(&mut self) {
+        let schedule = self.journal.schedule();
         let is_landed = |entry: &&Entry| {
             entry.phase == Phase::Done && entry.is_visible() && entry.task.for_each.is_none()
         };
         let landed: Vec<_> =
-            self.journal.schedule().entries().filter(is_landed).map(candidate).collect();
+            schedule.entries().filter(is_landed).map(|entry| candidate(schedule, entry)).collect();
         self.start_lander(async move |lander| lander.check_tip(&landed).await);
     }
 
@@ -210,6 +204,11 @@ fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
         branch: schedule.branch_of(entry.task.public_id()).unwrap_or_default(),
         starts_from,
         guarded: Vec::new(),
+        sharers: if plan.workspace.shared {
+            possible_neighbours(schedule, task)
+        } else {
+            Vec::new()
+        },
         goal: plan.goal.clone(),
         vars: if duty == Duty::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),
@@ -250,6 +249,35 @@ fn ancestors<'a>(
     found
 }
 
-fn candidate(entry: &Entry) -> Candidate {
-    Candidate { task: entry.task.clone(), progress: entry.progress.clone(), inherited: Vec::new() }
+fn candidate(schedule: &Schedule, entry: &Entry) -> Candidate {
+    let held = if schedule.plan().deliver.per_task {
+        ancestors(schedule, entry, |_| false)
+    } else {
+        Vec::new()
+    };
+    let inherited = held
+        .into_iter()
+        .filter(|need| need.task.for_each.is_none())
+        .flat_map(|need| need.task.checks());
+    Candidate {
+        task: entry.task.clone(),
+        progress: entry.progress.clone(),
+        inherited: inherited.collect(),
+    }
+}
+
+/// The tasks that can be at work while this one is: all that are not done, and do not wait for it.
+fn possible_neighbours(schedule: &Schedule, task: &TaskId) -> Vec<Arc<Task>> {
+    let mut later = HashSet::from([task]);
+    let others = schedule
+        .entries()
+        .filter(|entry| entry.phase != Phase::Done && entry.is_visible())
+        .filter(|entry| {
+            let waits = entry.task.needs.iter().any(|need| {
+                later.contains(need) || schedule.doers(need).any(|it| later.contains(&it.task.id))
+            });
+            later.extend(waits.then_some(&entry.task.id));
+            !later.contains(&entry.task.id) && entry.parts.is_none()
+        });
+    others.map(|entry| entry.task.clone()).collect()
 }

@@ -148,6 +148,12 @@ impl<'a> Run<'a> {
             }
             self.watch_clocks()?;
             if let Some(ending) = self.advance()? {
+                let unused = |task| {
+                    Event::warning(format!(
+                        "--redo {task} did nothing: the run did not come to that task"
+                    ))
+                };
+                self.journal.record_all(self.settings.redo.iter().map(unused))?;
                 return Ok(ending);
             }
             let deadline = self.next_deadline();

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Journal;
 use crate::attempt::store_work;
-use crate::event::{Event, Origin, RunId, TaskEvent};
+use crate::event::{Event, Origin, RunEvent, RunId, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
 use crate::pool::Site;
 use crate::schedule::Schedule;
@@ -26,7 +26,7 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
             _ => false,
         };
         let unsaved = progress.unsaved.as_ref();
-        if lost || unsaved.is_some_and(|(path, _)| !path.is_dir()) {
+        if lost || unsaved.is_some_and(|(path, _)| !Worktree::at(repo, path).is_ours()) {
             events.push(Event::task(task, TaskEvent::WorkLost { saved_too: lost }));
         } else if let Some((path, base)) = unsaved {
             let started_from = progress
@@ -93,13 +93,22 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
 
 /// Records the landings that the branch holds and the store does not: the branch overrules.
 pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result<()> {
-    let unrecorded = history.iter().cloned().filter_map(|BranchCommit { commit, landing }| {
-        let landing = landing?;
-        let is_known = journal.schedule().entry(&landing.task)?.progress.commits.contains(&commit);
-        let event = TaskEvent::TaskLanded { commit: Some(commit), spec: landing.spec };
-        (!is_known).then(|| Event::task(&landing.task, event))
-    });
-    journal.record_all(unrecorded.collect::<Vec<_>>())
+    let unrecorded = history.iter().cloned().enumerate().filter_map(
+        |(position, BranchCommit { commit, landing })| {
+            let landing = landing?;
+            let is_known =
+                journal.schedule().entry(&landing.task)?.progress.commits.contains(&commit);
+            let event = TaskEvent::TaskLanded {
+                commit: Some(commit),
+                spec: landing.spec,
+                position: Some(position),
+            };
+            (!is_known).then(|| Event::task(&landing.task, event))
+        },
+    );
+    let mut events: Vec<_> = unrecorded.collect();
+    events.extend((!events.is_empty()).then(|| RunEvent::BranchAdopted.into()));
+    journal.record_all(events)
 }
 
 /// Removes a run's worktrees, except any that holds the only copy of some work.

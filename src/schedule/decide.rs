@@ -134,13 +134,19 @@ impl Schedule {
                 .range((lock.clone(), NodeIndex::new(0))..=(lock.clone(), NodeIndex::end()));
             holders.into_iter().any(|&(_, holder)| holder != node)
         };
-        let needs_locks = !matches!(entry.duty, Duty::List | Duty::Plan);
-        !((entry.progress.is_repairing() && self.claimed(&entry.progress.conflicts))
-            || (needs_locks && entry.task.locks.iter().any(is_locked))
-            || entry
+        let (progress, needs_locks) =
+            (&entry.progress, !matches!(entry.duty, Duty::List | Duty::Plan));
+        let hindrances = [
+            progress.is_repairing() && self.claimed(&progress.conflicts),
+            // The tip must hold still from the start of such a repair.
+            progress.repairs_alone() && !self.queues.landing.is_empty(),
+            needs_locks && entry.task.locks.iter().any(is_locked),
+            entry
                 .task
                 .group()
-                .is_some_and(|group| self.paused_groups().any(|paused| paused == group)))
+                .is_some_and(|group| self.paused_groups().any(|paused| paused == group)),
+        ];
+        !hindrances.contains(&true)
     }
 
     fn paused_groups(&self) -> impl Iterator<Item = &TaskId> {

@@ -18,10 +18,10 @@ pub struct Entry {
     pub(super) unmet_needs: usize,
     /// The number of tasks on the longest path from this one to the end.
     pub(super) remaining_path: u32,
-    /// The event with which the task, as it now reads, landed.
-    pub(super) landed_at: Option<u64>,
-    /// The event with which it last changed what its dependants build on.
-    pub(super) changed_at: u64,
+    /// When the task, as it now reads, landed.
+    pub(super) landed_at: Option<Moment>,
+    /// When it last changed what its dependants build on.
+    pub(super) changed_at: Moment,
     /// The tasks that it has been split into, once it has.
     pub parts: Option<Vec<TaskId>>,
     /// The tasks that stand in for it in a race, one for each agent.
@@ -37,6 +37,10 @@ pub struct Entry {
     pub(super) needs_recheck: bool,
     pub(super) has_ever_failed: bool,
 }
+
+/// The number of an event. Landings that are taken from the branch all count as made when the run
+/// got its owner, and the second number orders them.
+pub(super) type Moment = (u64, usize);
 
 /// How far `on_task` has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +95,7 @@ impl Entry {
             unmet_needs: 0,
             remaining_path: 0,
             landed_at: None,
-            changed_at: 0,
+            changed_at: (0, 0),
         }
     }
 

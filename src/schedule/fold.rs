@@ -3,6 +3,7 @@
 use petgraph::graph::NodeIndex;
 
 use super::decide::LONGEST_FAILURE_STREAK;
+use super::entry::Moment;
 use super::{Delivery, Entry, FinalCheck, Phase, Schedule};
 use crate::event::{
     CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,
@@ -17,6 +18,9 @@ impl Schedule {
         let had_no_owner = matches!(record.event, Event::Run(RunEvent::RunResumed { .. }));
         if let Some(previous) = previous.filter(|_| !had_no_owner && self.ending.is_none()) {
             self.elapsed += record.at.duration_since(previous).try_into().unwrap_or_default();
+        }
+        if had_no_owner {
+            self.owned_since = record.seq;
         }
         match &record.event {
             Event::Run(event) => self.apply_to_run(event),
@@ -42,7 +46,12 @@ impl Schedule {
                 self.plan = plan.clone();
                 self.rebuild();
             }
+            RunEvent::BranchAdopted => self.rebuild(),
             RunEvent::ItemsRefreshed => {
+                // An approval was for the items as they were.
+                self.graph
+                    .node_weights_mut()
+                    .for_each(|entry| entry.may_start &= entry.task.for_each.is_none());
                 self.splits.retain(|_, (_, parts)| !matches!(**parts, Parts::Items(_)));
                 self.rebuild();
             }
@@ -103,15 +112,22 @@ impl Schedule {
             }
             TaskEvent::TaskApproved => {
                 entry.may_start = true;
-                if entry.phase != Phase::Waiting {
-                    return;
+                if entry.phase == Phase::Waiting {
+                    self.move_to(node, Phase::Pending);
                 }
-                (Phase::Pending, None)
+                // What it was split into before may now be let in.
+                return if self.graph[node].task.has_parts() {
+                    self.rebuild()
+                } else {
+                    self.wake_if_pending(node)
+                };
             }
-            TaskEvent::TaskChecked { .. } if entry.awaits_review() => (Phase::Pending, None),
-            TaskEvent::TaskChecked { .. } | TaskEvent::ReviewFinished { objection: None, .. } => {
-                (Phase::Checked, None)
+            TaskEvent::TaskChecked { .. } => {
+                let phase = if entry.awaits_review() { Phase::Pending } else { Phase::Checked };
+                self.count_outcome(node, false);
+                (phase, None)
             }
+            TaskEvent::ReviewFinished { objection: None, .. } => (Phase::Checked, None),
             TaskEvent::TaskInterrupted { .. } if entry.phase == Phase::Landing => {
                 (Phase::Checked, None)
             }
@@ -130,12 +146,13 @@ impl Schedule {
                 self.unsettle_dependants(node);
                 (Phase::Pending, None)
             }
-            TaskEvent::TaskLanded { commit, spec } => {
+            TaskEvent::TaskLanded { commit, spec, position } => {
+                let moment = position.map_or((seq, 0), |position| (self.owned_since, position + 1));
                 (self.final_check, self.delivered) = (FinalCheck::Due, None);
                 let in_place = self.plan.workspace.shared && entry.phase == Phase::Landing;
                 // Mending a red final check is no reason to redo the tasks that came after.
                 if (commit.is_some() || in_place) && !was_mending {
-                    entry.changed_at = seq;
+                    entry.changed_at = moment;
                 }
                 let is_news = commit.is_some()
                     || !(had_landed || self.plan.deliver.per_task || entry.task.has_parts());
@@ -143,7 +160,7 @@ impl Schedule {
                     entry.delivery = Delivery::Due;
                 }
                 let is_current = *spec == entry.task.spec();
-                self.note_done(node, seq);
+                self.note_done(node, moment);
                 self.count_outcome(node, false);
                 if !is_current {
                     self.graph[node].outdate();
@@ -151,10 +168,11 @@ impl Schedule {
                 (if is_current { Phase::Done } else { Phase::Pending }, None)
             }
             TaskEvent::TaskKept => {
-                self.note_done(node, seq);
+                self.note_done(node, (seq, 0));
                 (Phase::Done, None)
             }
             TaskEvent::TaskFailed { failure } => {
+                entry.may_start &= failure.kind != FailureKind::Review;
                 self.count_outcome(node, true);
                 (Phase::Failed, Some(failure.to_string()))
             }
@@ -175,8 +193,8 @@ impl Schedule {
         self.move_to(node, phase);
         if matches!(event, TaskEvent::TaskSplit { .. }) {
             self.rebuild();
-        } else if phase == Phase::Pending {
-            self.wake(node);
+        } else {
+            self.wake_if_pending(node);
         }
     }
 
@@ -195,6 +213,19 @@ impl Schedule {
                 self.usage += *usage;
                 if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
                     self.graph[race].progress.usage += *usage;
+                }
+            }
+            // Until a race is won, it shows the latest work of any entrant.
+            TaskEvent::WorkSaved(_) => {
+                let (attempts, latest_ref) =
+                    (entry.progress.attempts, entry.progress.latest_ref.clone());
+                let race = entry.task.races_for().and_then(|task| self.nodes.get(task));
+                if let Some(race) = race
+                    .map(|&race| &mut self.graph[race])
+                    .filter(|race| race.phase == Phase::Racing)
+                {
+                    (race.progress.attempts, race.progress.latest_ref) =
+                        (attempts.max(race.progress.attempts), latest_ref);
                 }
             }
             TaskEvent::DeliveryStarted => entry.delivery = Delivery::Running,
@@ -262,7 +293,6 @@ impl Schedule {
                 }
                 unchanged => unchanged,
             };
-            entry.holds_locks &= entry.phase.is_active();
         }
         self.rebuild();
     }
@@ -281,12 +311,12 @@ impl Schedule {
     }
 
     /// Takes in that a task is done, with or without a commit.
-    fn note_done(&mut self, node: NodeIndex, seq: u64) {
+    fn note_done(&mut self, node: NodeIndex, moment: Moment) {
         let parts = self.graph[node].parts.iter().flatten().filter_map(|part| self.entry(part));
         let parts_changed_at = parts.map(|part| part.changed_at).max();
         let entry = &mut self.graph[node];
         entry.changed_at = parts_changed_at.unwrap_or(entry.changed_at);
-        entry.landed_at = Some(seq);
+        entry.landed_at = Some(moment);
         entry.needs_recheck = false;
     }
 

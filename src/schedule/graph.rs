@@ -58,22 +58,17 @@ impl Schedule {
         for node in self.graph.node_indices() {
             self.index(node, true);
         }
-        for node in self
-            .graph
-            .node_indices()
-            .filter(|&node| self.graph[node].phase == Phase::Pending)
-            .collect::<Vec<_>>()
-        {
-            if self.is_doomed(node) {
-                self.queues.settled.insert(node);
-            } else {
-                self.wake(node);
-            }
+        for node in self.graph.node_indices() {
+            self.wake_if_pending(node);
         }
     }
 
     /// `None` until the task has been split, and again once what is stored no longer fits it.
     fn parts_of(&self, task: &Task) -> Option<Vec<Task>> {
+        let is_approved = |entry: &Entry| entry.may_start && entry.task.spec() == task.spec();
+        if task.approve && !self.retired.get(&task.id).is_some_and(is_approved) {
+            return None;
+        }
         let (_, parts) =
             self.splits.get(&task.id).filter(|(spec, _)| *spec == task.parts_spec())?;
         match &**parts {
@@ -109,7 +104,11 @@ impl Schedule {
             entry.may_start &= !is_edited;
             entry.phase = Phase::Pending;
         }
-        let is_stale = entry.unmet_needs > 0
+        let is_outdated = entry
+            .landed_at
+            .is_some_and(|at| needs.iter().any(|&need| self.graph[need].changed_at > at));
+        entry.holds_locks &= entry.task.locks == task.locks;
+        let is_stale = (entry.unmet_needs > 0 || is_outdated)
             && matches!(entry.phase, Phase::Done | Phase::Checked | Phase::Racing);
         let has_other_entrants =
             entry.phase == Phase::Racing && (!task.race || entry.task.agents != task.agents);

@@ -55,6 +55,8 @@ pub struct Schedule {
     usage: Usage,
     /// The time that the run has had an owner, up to its latest event.
     elapsed: Duration,
+    /// The event with which the run got its present owner.
+    owned_since: u64,
     latest_event_at: Option<Timestamp>,
 }
 
@@ -163,6 +165,17 @@ impl Schedule {
             set(&mut queues.locks, (lock.clone(), node), present && entry.holds_locks);
         }
         queues.settled.remove(&node);
+    }
+
+    fn wake_if_pending(&mut self, node: NodeIndex) {
+        if self.graph[node].phase != Phase::Pending {
+            return;
+        }
+        if self.is_doomed(node) {
+            self.queues.settled.insert(node);
+        } else {
+            self.wake(node);
+        }
     }
 
     /// Moves a pending task on, if all that it needs has landed.

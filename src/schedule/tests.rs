@@ -103,7 +103,7 @@ impl World {
     fn land(&mut self, task: &TaskId, changes: bool) {
         let spec = self.schedule.entry(task).unwrap().task.spec();
         let commit = changes.then(|| Oid::new(&self.record.len().to_string()));
-        self.emit(Event::task(task, TaskEvent::TaskLanded { commit, spec }));
+        self.emit(Event::task(task, TaskEvent::TaskLanded { commit, spec, position: None }));
     }
 
     fn finish_tip(&mut self, failure: Option<Failure>) {

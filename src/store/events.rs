@@ -95,8 +95,11 @@ impl Store {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    pub(super) fn insert_rows(&mut self, rows: &[Row]) -> Result<()> {
+    /// Makes `rows` the end of the record, in place of any events from the first of them on.
+    pub(super) fn replace_tail(&mut self, rows: &[Row]) -> Result<()> {
+        let Some(first) = rows.first() else { return Ok(()) };
         let transaction = self.database.transaction()?;
+        transaction.execute("DELETE FROM events WHERE seq >= ?", [first.seq])?;
         for Row { seq, at, task, body } in rows {
             transaction
                 .prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?

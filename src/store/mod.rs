@@ -68,6 +68,11 @@ impl RunDir {
         self.path.join("deliver.log")
     }
 
+    /// The remote that `resume` goes on pushing to. It may be a URL with a token, so it is no event.
+    pub fn remote_name(&self) -> PathBuf {
+        self.path.join("remote")
+    }
+
     /// A copy of the agents file, for a resume after the original has gone.
     pub fn agents_copy(&self) -> PathBuf {
         self.path.join("agents.toml")

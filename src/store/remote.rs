@@ -59,9 +59,11 @@ impl Remote {
             let theirs: Vec<_> = lines.into_iter().map(|line| line.row).collect();
             let mut store = Store::open(dir)?;
             let ours = store.rows_after(0)?;
-            // Records that have diverged cannot be merged. Ours stands, and the branch overrules it.
-            if ours.iter().zip(&theirs).all(|(ours, theirs)| ours == theirs) {
-                store.insert_rows(theirs.get(ours.len()..).unwrap_or_default())?;
+            // Records that have diverged cannot be merged. The one that has got further stands.
+            let shared =
+                ours.iter().zip(&theirs).take_while(|(ours, theirs)| ours == theirs).count();
+            if shared == theirs.len() || theirs.len() >= ours.len() {
+                store.replace_tail(&theirs[shared..])?;
                 exported =
                     Exported { commit: Some(commit), seq: theirs.last().map_or(0, |row| row.seq) };
             }
@@ -72,6 +74,12 @@ impl Remote {
             dir: dir.clone(),
             exported: Mutex::new(exported),
         })
+    }
+
+    /// Takes in what others have pushed to the run's branches.
+    pub async fn fetch_refs(&self) -> Result<()> {
+        let _no_push = self.exported.lock().await;
+        self.repo.fetch_run(&self.name, &self.dir.id).await
     }
 
     /// Pushes the record and the work refs, and moves each of `branches` forward to its commit.
