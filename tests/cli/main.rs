@@ -10,6 +10,7 @@ mod broker;
 mod chaos;
 mod config;
 mod demo;
+mod docs;
 mod faults;
 mod output;
 mod processes;
