@@ -18,4 +18,5 @@ mod pty;
 mod puppet;
 mod queue;
 mod recovery;
+mod remote;
 mod repositories;
