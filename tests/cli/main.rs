@@ -9,6 +9,7 @@ mod attempts;
 mod broker;
 mod chaos;
 mod config;
+mod deliver;
 mod demo;
 mod docs;
 mod faults;
