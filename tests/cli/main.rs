@@ -21,3 +21,4 @@ mod queue;
 mod recovery;
 mod remote;
 mod repositories;
+mod shared;
