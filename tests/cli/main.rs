@@ -20,5 +20,6 @@ mod puppet;
 mod queue;
 mod recovery;
 mod remote;
+mod reports;
 mod repositories;
 mod shared;
