@@ -22,4 +22,5 @@ mod recovery;
 mod remote;
 mod reports;
 mod repositories;
+mod setup;
 mod shared;
