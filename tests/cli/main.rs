@@ -12,6 +12,7 @@ mod config;
 mod deliver;
 mod demo;
 mod docs;
+mod examples;
 mod faults;
 mod output;
 mod processes;
