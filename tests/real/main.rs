@@ -28,6 +28,7 @@ macro_rules! on_each_wrapper {
 
 mod outages;
 mod permissions;
+mod planning;
 mod plans;
 mod recovery;
 mod rig;
