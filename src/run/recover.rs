@@ -74,13 +74,19 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
     for entry in schedule.every_entry().filter(|entry| entry.task.races_for().is_none()) {
         let (task, commits) = (&entry.task.id, &entry.progress.commits);
         let branch = schedule.branch_of(task).unwrap_or_default();
-        // Another task's branch may hold the commit, when its own has been deleted.
+        // A task's own branch is deleted when its pull request is merged. The work has landed all the same.
+        if let Some(last) = commits.last().filter(|_| branch != git.branch)
+            && repo.branch_tip(&branch).await?.is_none()
+            && repo.resolve(last.as_str()).await?.is_some()
+        {
+            repo.advance(&branch, None, last).await?;
+        }
         for commit in commits.iter().filter(|commit| !held.contains(commit) || branch != git.branch)
         {
             // A person's merge can move our commits off the first-parent line.
             let is_held = match repo.branch_tip(&branch).await? {
                 Some(tip) => repo.is_ancestor(commit, &tip).await.unwrap_or(false),
-                None => held.contains(commit) && repo.advance(&branch, None, commit).await?,
+                None => false,
             };
             if !is_held {
                 events.push(Event::task(task, TaskEvent::TaskUnlanded { commit: commit.clone() }));

@@ -101,7 +101,9 @@ impl Schedule {
         let entry = &mut self.graph[node];
         entry.phase = phase;
         entry.duty = if phase == Phase::Ready { duty } else { entry.duty };
-        entry.holds_locks &= !phase.is_over() && phase != Phase::Blocked;
+        // A need that has been reopened may want the same locks.
+        let awaits_need = phase == Phase::Pending && entry.unmet_needs > 0;
+        entry.holds_locks &= !phase.is_over() && phase != Phase::Blocked && !awaits_need;
         self.index(node, true);
 
         let is_done = phase == Phase::Done;
@@ -118,14 +120,7 @@ impl Schedule {
                 Phase::Pending if phase.is_dead_end() => {
                     self.queues.settled.insert(dependant);
                 }
-                // It was about to be kept, which now has to wait.
-                Phase::Pending
-                    if !is_done
-                        && self.queues.settled.contains(&dependant)
-                        && !self.is_doomed(dependant) =>
-                {
-                    self.queues.settled.remove(&dependant);
-                }
+
                 Phase::Pending => self.wake(dependant),
                 _ => {}
             }
