@@ -18,6 +18,10 @@ needs = "schema"
 prompt = "Serve it."
 verify = "test -e schema.txt -a -e api.txt""#;
 
+/// The planners' harmless commands, for a machine that cannot confine them.
+const ALLOWED: &str = "[permissions]
+allow = ['execute:test *', 'execute:true', 'execute:false', 'execute:touch a.txt']";
+
 /// A planner's turn, for a prompt that holds `when`. It also leaves a file, which must never land.
 fn plans(when: &str, tasks: &str) -> String {
     format!(
@@ -29,7 +33,10 @@ fn plans(when: &str, tasks: &str) -> String {
 /// The agent `planner` plays `planner`, and the parts write their own files.
 fn project_with(plan: &str, planner: &str) -> Project {
     let project = Project::new();
-    project.script(WRITE_OWN_FILE).plan(&format!("planner.agent = 'planner'\n{plan}"));
+    project
+        .agents(ALLOWED)
+        .script(WRITE_OWN_FILE)
+        .plan(&format!("planner.agent = 'planner'\n{plan}"));
     add_agent(&project, "planner", planner);
     project
 }
@@ -37,7 +44,7 @@ fn project_with(plan: &str, planner: &str) -> Project {
 /// The one agent both plans and works, as it does with no plan file.
 fn project_without_plan(tasks: &str) -> Project {
     let project = Project::new();
-    project.script(&(plans("Split this goal", tasks) + WRITE_OWN_FILE));
+    project.agents(ALLOWED).script(&(plans("Split this goal", tasks) + WRITE_OWN_FILE));
     project
 }
 
@@ -268,4 +275,37 @@ fn a_planner_may_ask_and_its_spend_counts() {
     project.orchestrate(&["answer", "r", "plan", "SQLite"]).expect(0);
     project.orchestrate(&["resume", "r"]).expect(0);
     assert_eq!(project.status()["tokens"], 100);
+}
+
+#[test]
+fn a_later_task_that_breaks_a_goals_check_fails_the_run() {
+    let project = project_with(
+        "[tasks]\ng = { goal = 'Go.', verify = 'test ! -e later.txt' }\n\
+         later = { needs = 'g', prompt = 'Break it.', retries = 0 }",
+        &plans("", TWO_PARTS),
+    );
+    project.run(&[]).expect(1).says("later.txt");
+}
+
+#[test]
+fn redo_of_a_goal_repeats_its_parts_but_not_its_planning() {
+    let project = project_with(GOAL, &plans("", TWO_PARTS));
+    project.run(&[]).expect(0);
+    take_turns(&project);
+    for (task, expected) in [("api", "api"), ("plan", "api schema")] {
+        project.run(&["--redo", task]).expect(0);
+        assert_eq!((project.note("plans").len(), take_turns(&project)), (1, expected.into()));
+    }
+}
+
+#[test]
+fn a_task_added_to_the_plan_does_not_take_the_place_of_a_planned_one() {
+    let project = project_with("tasks.g.goal = 'Go.'", &plans("", TWO_PARTS));
+    project.run(&[]).expect(0);
+    take_turns(&project);
+    project.plan("planner.agent = 'planner'\ntasks.g.goal = 'Go.'\ntasks.api.prompt = 'Another.'");
+    project.script(&(turn("api", "Another.", "touch another") + WRITE_OWN_FILE));
+    let output = project.run(&[]);
+    assert!(output.status.code() == Some(2) || project.landed_files().contains(&"another".into()));
+    assert_eq!((project.note("plans").len(), take_turns(&project)), (1, String::new()));
 }

@@ -214,6 +214,15 @@ fn an_author_whose_proof_failed_still_has_its_fix() {
     assert_eq!(project.landed("code"), "fixed");
 }
 
+#[test]
+fn prove_is_not_waived_for_a_task_that_landed_without_it() {
+    let project = proved(&turn("a", "", FIX), 0);
+    let plan = fs::read_to_string(project.top.join("plan.toml")).unwrap();
+    project.plan("tasks.a.prompt = 'Fix it.'").run(&[]).expect(0);
+    project.script(&turn("a", "", &format!("echo more >> code; {IDLE_TEST}")));
+    project.plan(&plan).run(&[]).expect(1).says("`prove` failed");
+}
+
 /// `hare` and `tortoise` each write their name in `a`, and then run their command.
 fn race(hare: &str, tortoise: &str, keys: &str) -> Project {
     let project = Project::new();
@@ -322,4 +331,50 @@ fn a_prompt_can_be_raced_from_the_command_line() {
     let args: Vec<_> = flags.split(' ').chain(["test -e right"]).collect();
     project.orchestrate(&args).expect(0);
     assert_eq!(project.landed_files(), ["README.md", "right"]);
+}
+
+#[test]
+fn a_race_that_is_blocked_or_cancelled_can_go_on() {
+    let project = race(&hold(), &hold(), "");
+    let run = project.start_and_hold(&[]);
+    project.orchestrate(&["cancel", "r", "a"]).expect(0);
+    run.finish().expect(1);
+    project.assert_nothing_is_left();
+
+    let script = turn("a", "SQLite", "echo answered > a")
+        + "[[turn]]\nsteps = [{ say = 'BLOCKED: Which database?' }]";
+    project.beside("hare.toml", &script).beside("tortoise.toml", &script);
+    project.run(&[]).expect(3).says("Which database?");
+    project.orchestrate(&["answer", "r", "a", "SQLite"]).expect(0);
+    project.orchestrate(&["resume", "r"]).expect(0);
+    assert_eq!(project.landed("a"), "answered");
+}
+
+#[test]
+fn each_item_of_a_group_is_raced_and_reviewed_and_lands_once() {
+    let project = Project::new();
+    add_agent(&project, "rival", WRITE_OWN_FILE);
+    add_agent(&project, "critic", &reviews("", ":", APPROVE));
+    let plan = "[tasks.each]\nfor_each = [1, 2, 3]\nprompt = 'Go.'\nlocks = 'db'\n\
+                agent = ['scripted', 'rival']\nrace = true\nreview = 'critic'";
+    project.script(WRITE_OWN_FILE).plan(plan).run(&["--limit", "1"]).expect(0);
+    project.run(&[]).expect(0);
+    take_turns(&project);
+    project.plan(&plan.replace("Go.", "Go on.")).run(&[]).expect(0);
+    assert_eq!(sorted(project.landed_tasks()), ["each[1]", "each[2]", "each[3]"]);
+    assert_eq!((project.note("reviews").len(), take_turns(&project)), (3, String::new()));
+}
+
+#[test]
+fn a_race_that_has_landed_is_not_run_again_until_it_is_edited() {
+    let project = race(":", ":", "");
+    project.run(&[]).expect(0);
+    take_turns(&project);
+    project.run(&[]).expect(0);
+    assert_eq!(take_turns(&project), "");
+    let plan = fs::read_to_string(project.top.join("plan.toml")).unwrap();
+    project.plan(&plan.replace("Go.", "Add a test.")).run(&[]).expect(0);
+    assert_eq!(project.landed_files(), ["README.md", "a", "test"]);
+    project.run(&["--redo", "a"]).expect(0);
+    assert_eq!(project.landed_tasks().len(), 2);
 }
