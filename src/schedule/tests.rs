@@ -8,7 +8,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::event::{
-    Action, Check, Event, FailureKind, Receipt, Record, RunEvent, RunId, Task, TaskEvent,
+    Action, Check, Event, FailureKind, ForEach, ItemSource, Receipt, Record, RunEvent, RunId, Task,
+    TaskEvent, Work,
 };
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
@@ -32,6 +33,8 @@ struct World {
     checking_tip: bool,
     landed: HashSet<TaskId>,
     started: Vec<TaskId>,
+    /// Each lock's holder, from its start until it ends, is blocked or is sent back by a need.
+    locks: HashMap<String, TaskId>,
 }
 
 impl World {
@@ -50,12 +53,48 @@ impl World {
 
     fn emit(&mut self, event: impl Into<Event>) {
         let event = event.into();
-        if let Event::Task { task, event: TaskEvent::TaskLanded { .. } } = &event {
+        if let Event::Task { task, event: TaskEvent::TaskLanded { .. } | TaskEvent::TaskKept } =
+            &event
+        {
             self.landed.insert(task.clone());
         }
         let record = Record { seq: self.record.len() as u64 + 1, at: Timestamp::UNIX_EPOCH, event };
         self.schedule.apply(&record);
         self.record.push(record);
+        self.locks.retain(|_, holder| {
+            let entry = self.schedule.entry(holder).unwrap();
+            let is_sent_back = entry.phase == Phase::Pending && entry.unmet_needs > 0;
+            !(entry.phase.is_over() || entry.phase == Phase::Blocked || is_sent_back)
+        });
+    }
+
+    fn take_locks(&mut self, task: &TaskId) {
+        let spec = &self.schedule.entry(task).unwrap().task;
+        for lock in &self.schedule.entry(spec.public_id()).unwrap().task.locks {
+            let holder = self.locks.entry(lock.clone()).or_insert(spec.public_id().clone());
+            assert_eq!(holder, spec.public_id(), "the lock {lock} is held twice");
+        }
+    }
+
+    /// Gives a waiting task what it waits for, or a blocked one its answer, if there is one.
+    fn a_person_acts(&mut self, rng: &mut Rng) -> bool {
+        let is_open = |entry: &&Entry| {
+            entry.is_visible() && matches!(entry.phase, Phase::Waiting | Phase::Blocked)
+        };
+        let Some(entry) = rng.choice(self.schedule.entries().filter(is_open).collect::<Vec<_>>())
+        else {
+            return false;
+        };
+        let about = |event| Event::task(&entry.task.id, event);
+        let event = match entry.waits_for.clone().filter(|_| entry.phase == Phase::Waiting) {
+            None => about(TaskEvent::TaskAnswered { answer: "!".into() }),
+            Some(Wait::Signal(name)) => RunEvent::SignalReceived { name }.into(),
+            Some(_) if rng.u8(..10) == 0 => about(TaskEvent::TaskFailed { failure: objection() }),
+            Some(Wait::Approval) => about(TaskEvent::TaskApproved),
+            Some(Wait::Review) => about(verdict(rng)),
+        };
+        self.emit(event);
+        true
     }
 
     fn has_seat(&self, agent: Option<&AgentName>) -> bool {
@@ -66,30 +105,51 @@ impl World {
 
     fn obey(&mut self) {
         while let Some(command) = self.schedule.next(|agent| self.has_seat(agent), false) {
+            // A person may approve some work during the final check; it lands after that.
+            if self.checking_tip && matches!(command, Command::Land { .. }) {
+                return;
+            }
             self.emit(command.event().expect("every agent has a seat when nothing runs"));
             match command {
-                Command::Start { task, agent, .. } => {
+                Command::Start { task, agent, duty } => {
                     let spec = &self.schedule.entry(&task).unwrap().task;
+                    let agents = match duty {
+                        Duty::Work | Duty::Plan => &spec.agents,
+                        Duty::Review => spec.reviewers(),
+                        Duty::List | Duty::Recheck => &[],
+                    };
+                    assert!(
+                        spec.wait_for.iter().all(|name| self.schedule.has_signal(name)),
+                        "{task} did not wait"
+                    );
                     assert!(
                         spec.needs.iter().all(|need| self.landed.contains(need)),
                         "{task} started early"
                     );
                     assert!(self.has_seat(agent.as_ref()), "{task} passed a limit");
                     assert!(
-                        agent
-                            .as_ref()
-                            .map_or(spec.agents.is_empty(), |agent| spec.agents.contains(agent))
+                        agent.as_ref().map_or(agents.is_empty(), |agent| agents.contains(agent))
                     );
                     assert!(
                         self.working.iter().all(|(other, _)| *other != task),
                         "{task} runs twice"
                     );
+                    if duty != Duty::List {
+                        self.take_locks(&task);
+                    }
                     self.started.push(task.clone());
                     self.working.push((task, agent));
                 }
                 Command::Land { tasks } => {
                     assert!(self.landing.is_empty() && !self.checking_tip, "two landings at once");
+                    for entry in tasks.iter().map(|task| self.schedule.entry(task).unwrap()) {
+                        assert!(entry.task.races_for().is_none(), "an entrant lands by itself");
+                        assert!(entry.task.review.is_none() || entry.progress.is_approved);
+                    }
                     self.landing = tasks;
+                }
+                Command::Record(Event::Task { task, event: TaskEvent::RaceStarted }) => {
+                    self.take_locks(&task)
                 }
                 Command::CheckTip => {
                     assert!(self.working.is_empty() && self.landing.is_empty());
@@ -137,8 +197,12 @@ impl World {
             self.record.iter().for_each(|record| self.schedule.apply(record));
             (self.working, self.landing, self.checking_tip) = (vec![], vec![], false);
             self.emit(RunEvent::RunResumed { retry: rng.bool() });
+        } else if rng.u8(..10) == 0 {
+            self.a_person_acts(rng);
         } else if self.checking_tip {
-            let done = self.schedule.entries().filter(|entry| entry.phase == Phase::Done);
+            let done = self.schedule.entries().filter(|entry| {
+                entry.phase == Phase::Done && entry.is_visible() && !entry.task.has_parts()
+            });
             let culprit = rng
                 .choice(done.collect::<Vec<_>>())
                 .filter(|entry| entry.progress.may_retry(&entry.task));
@@ -171,15 +235,35 @@ impl World {
         } else {
             assert!(!self.working.is_empty(), "nothing runs, yet the run has not ended");
             let (task, _) = self.working.swap_remove(rng.usize(..self.working.len()));
+            let entry = self.schedule.entry(&task).unwrap();
             let outcome = match rng.u8(..40) {
+                _ if self.schedule.losers().any(|loser| loser.task.id == task) => {
+                    TaskEvent::TaskCancelled
+                }
                 0 => TaskEvent::TaskFailed { failure },
-                1 => TaskEvent::TaskBlocked { question: "?".into() },
+                1 if entry.duty == Duty::Work => TaskEvent::TaskBlocked { question: "?".into() },
                 2 => TaskEvent::TaskCancelled,
                 3..8 => TaskEvent::TaskInterrupted { failure: None },
+                _ if entry.duty == Duty::Review => verdict(rng),
+                _ if entry.duty == Duty::List => TaskEvent::TaskSplit {
+                    spec: entry.task.parts_spec(),
+                    parts: Arc::new(Parts::Items((0..rng.u8(..4)).map(Into::into).collect())),
+                },
+                _ if entry.duty == Duty::Recheck && rng.bool() => {
+                    TaskEvent::TaskReopened { failure: Some(failure) }
+                }
+                _ if entry.duty == Duty::Recheck => return self.land(&task, false),
                 _ => TaskEvent::TaskChecked {
                     receipt: Arc::new(Receipt { files: file(rng), ..Receipt::default() }),
                 },
             };
+            if matches!(outcome, TaskEvent::TaskChecked { .. }) {
+                let turn =
+                    TaskEvent::TurnStarted { session: None, worktree: "seat".into(), base: None };
+                let work = Work { base: Oid::new("0"), commit: Oid::new("1"), r#ref: "ref".into() };
+                self.emit(Event::task(&task, turn));
+                self.emit(Event::task(&task, TaskEvent::WorkSaved(work)));
+            }
             self.emit(Event::task(&task, outcome));
         }
     }
@@ -189,57 +273,105 @@ impl World {
     }
 }
 
+fn objection() -> Failure {
+    Failure::new(FailureKind::Review, "no")
+}
+
+fn verdict(rng: &mut Rng) -> TaskEvent {
+    let objection = (rng.u8(..4) == 0).then(objection);
+    TaskEvent::ReviewFinished { reviewer: "someone".into(), objection }
+}
+
+/// Now and then it is a group or a race, is reviewed, holds locks or waits.
+fn vary(task: Task, rng: &mut Rng) -> Task {
+    let mut seldom = || rng.u8(..5) == 0;
+    let mut some_of =
+        |names: [&str; 2]| names.into_iter().filter(|_| seldom()).map(str::to_owned).collect();
+    let (locks, wait_for) = (some_of(["db", "cache"]), some_of(["ci", "deploy"]));
+    let source = ItemSource::Command("list".into());
+    let reviewer =
+        if seldom() { Reviewer::User } else { Reviewer::Agents(vec![AgentName::new("a")]) };
+    Task {
+        locks,
+        wait_for,
+        for_each: seldom().then_some(ForEach { source, key: None, allow_empty: true }),
+        review: (seldom() || seldom()).then_some(reviewer),
+        approve: seldom(),
+        race: !seldom(),
+        ..task
+    }
+}
+
 fn random_world(rng: &mut Rng) -> World {
-    let ids: Vec<_> = (0..rng.usize(1..25)).map(|number| format!("t{number}")).collect();
+    let ids: Vec<_> = (0..rng.usize(1..20)).map(|number| format!("t{number}")).collect();
+    let is_plain = rng.u8(..4) == 0;
     let tasks = ids.iter().enumerate().map(|(position, id)| {
         let needs: Vec<_> =
             ids[..position].iter().filter(|_| rng.u8(..6) == 0).map(String::as_str).collect();
-        task(id, &needs, rng.choice([&[][..], &["a"], &["b"], &["b", "a"]]).unwrap())
+        let task = task(id, &needs, rng.choice([&[][..], &["a"], &["b"], &["b", "a"]]).unwrap());
+        if is_plain { task } else { vary(task, rng) }
     });
     let mut world = World::new(tasks.collect(), rng.usize(1..6));
     world.seats = ["a", "b"].map(|name| (AgentName::new(name), rng.usize(1..4))).into();
     world
 }
 
+/// Plays until the run ends, checks how it did, and gives its status.
+fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
+    let is_locked_out = |world: &World, entry: &Entry| {
+        let holders = entry.task.locks.iter().filter_map(|lock| world.locks.get(lock));
+        holders.into_iter().any(|holder| *holder != entry.task.id)
+    };
+    world.obey();
+    while world.schedule.ending().is_none() {
+        assert!(world.record.len() < 20_000, "the run does not end");
+        let could_start = |entry: &Entry| match world.schedule.agents_for(entry) {
+            _ if entry.progress.is_repairing() || is_locked_out(world, entry) => false,
+            [] => world.has_seat(None),
+            agents => agents.iter().any(|agent| world.has_seat(Some(agent))),
+        };
+        assert!(!world.schedule.ready().any(could_start), "a seat is left idle");
+        world.something_happens(rng);
+        world.obey();
+    }
+
+    let (schedule, status) = (&world.schedule, world.schedule.ending().unwrap().0);
+    let tasks = || schedule.entries().filter(|entry| entry.task.races_for().is_none());
+    let needs_a_person =
+        tasks().any(|entry| matches!(entry.phase, Phase::Blocked | Phase::Waiting));
+    for entry in tasks() {
+        let (id, mut needs) = (&entry.task.id, schedule.needs_of(schedule.nodes[&entry.task.id]));
+        match entry.phase {
+            Phase::Skipped => assert!(needs.any(|need| need.phase.is_dead_end()), "{id}"),
+            Phase::Pending => assert!(needs.any(|need| !need.phase.is_over()), "{id}"),
+            Phase::Ready => assert!(needs_a_person && is_locked_out(world, entry), "{id} is stuck"),
+            Phase::Done => assert!(world.landed.contains(id), "{id}"),
+            phase => assert!(!phase.is_active(), "{id}"),
+        }
+    }
+    let is_green = matches!(schedule.final_check(), FinalCheck::Finished { failure: None, .. });
+    let is_done = is_green && tasks().all(|entry| entry.phase == Phase::Done);
+    assert_eq!(status == RunStatus::Done, is_done);
+    assert_eq!(status == RunStatus::Paused, needs_a_person);
+    status
+}
+
 #[test]
-fn random_runs_respect_needs_and_limits_and_always_end() {
+fn random_runs_respect_needs_limits_and_locks_and_always_end() {
     let mut endings = HashSet::new();
     for seed in 0..2000 {
-        let mut rng = Rng::with_seed(seed);
-        let mut world = random_world(&mut rng);
-        world.obey();
-        while world.schedule.ending().is_none() {
-            assert!(world.record.len() < 10_000, "seed {seed} does not end");
-            let could_start = |entry: &Entry| match &entry.task.agents[..] {
-                _ if entry.progress.is_repairing() => false,
-                [] => world.has_seat(None),
-                agents => agents.iter().any(|agent| world.has_seat(Some(agent))),
-            };
-            assert!(!world.schedule.ready().any(could_start), "seed {seed} leaves a seat idle");
-            world.something_happens(&mut rng);
-            world.obey();
-        }
-
-        let (schedule, status) = (&world.schedule, world.schedule.ending().unwrap().0);
-        for entry in schedule.entries() {
-            let mut needs = entry.task.needs.iter().map(|need| schedule.entry(need).unwrap().phase);
-            match entry.phase {
-                Phase::Skipped => assert!(needs.any(Phase::is_dead_end), "seed {seed}"),
-                Phase::Pending => {
-                    assert!(needs.any(|need| matches!(need, Phase::Blocked | Phase::Pending)))
-                }
-                Phase::Done => assert!(world.landed.contains(&entry.task.id), "seed {seed}"),
-                phase => assert!(phase.is_over() || phase == Phase::Blocked, "seed {seed}"),
+        let played = std::panic::catch_unwind(|| {
+            let mut rng = Rng::with_seed(seed);
+            let mut world = random_world(&mut rng);
+            let mut endings = vec![play(&mut world, &mut rng).name()];
+            while world.a_person_acts(&mut rng) {
+                while rng.u8(..4) > 0 && world.a_person_acts(&mut rng) {}
+                world.emit(RunEvent::RunResumed { retry: false });
+                endings.push(play(&mut world, &mut rng).name());
             }
-        }
-        let is_green = matches!(schedule.final_check(), FinalCheck::Finished { failure: None, .. });
-        let is_done = is_green && schedule.entries().all(|entry| entry.phase == Phase::Done);
-        assert_eq!(status == RunStatus::Done, is_done, "seed {seed}");
-        assert_eq!(
-            status == RunStatus::Paused,
-            schedule.entries().any(|entry| entry.phase == Phase::Blocked)
-        );
-        endings.insert(status.name());
+            endings
+        });
+        endings.extend(played.unwrap_or_else(|_| panic!("with seed {seed}")));
     }
     assert_eq!(endings, ["done", "failed", "paused"].into());
 }
