@@ -79,9 +79,16 @@ impl Attempt<'_> {
         self.run_checks(&own, &self.here.shell(self.launch())).await?;
         let (mut proved_by, owed) = (None, self.progress.owed.clone());
         if let Some((footing, commit)) = self.footing.clone().zip(commit) {
-            // A fix that has landed was proved then, and its tests pass on the base by now.
-            if let Some(prove) = task.prove.as_ref().filter(|_| self.progress.commits.is_empty()) {
-                self.see_tests_fail(prove, &footing, &commit, &files).await?;
+            if let Some(prove) = &task.prove {
+                // A fix that was proved and has landed is in the base, where its tests now pass.
+                let was_proved = self
+                    .progress
+                    .receipt
+                    .as_ref()
+                    .is_some_and(|earlier| earlier.proved_by.as_ref() == Some(&prove.run));
+                if !was_proved || self.progress.commits.is_empty() {
+                    self.see_tests_fail(prove, &footing, &commit, &files).await?;
+                }
                 proved_by = Some(prove.run.clone());
             }
             if !owed.is_empty() {

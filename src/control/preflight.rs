@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::RunOptions;
 use crate::config::{self, Agent, Agents, SandboxMode};
-use crate::event::{AgentName, Oid, Plan, RunId, Task, TaskId, text};
+use crate::event::{AgentName, Oid, Parent, Plan, RunId, Task, TaskId, text};
 use crate::git::Repo;
 use crate::pool::Site;
 use crate::process::can_confine;
@@ -75,6 +75,17 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
         shape(schedule.plan()) == shape(plan),
         "[workspace] `mode` and [deliver] `branches` cannot change in a run that has started\nhint: start another, with --new or a new --id"
     );
+    let splits = |id: &TaskId| plan.tasks.iter().any(|task| task.id == *id && task.has_parts());
+    let is_taken = |id| {
+        let parent = schedule.entry(id).and_then(|entry| entry.task.parent.as_ref());
+        matches!(parent, Some(Parent::Goal(parent) | Parent::Group(parent)) if splits(parent))
+    };
+    if let Some(twin) = plan.tasks.iter().find(|task| is_taken(&task.id)) {
+        bail!(
+            "the run has a task `{}` already, from a goal or a group\nhint: give the new task another id",
+            twin.id
+        );
+    }
     let is_known = |id: &&TaskId| {
         schedule.every_entry().any(|entry| entry.task.id == **id)
             || plan.tasks.iter().any(|task| task.id == **id)

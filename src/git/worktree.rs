@@ -95,7 +95,11 @@ impl Worktree {
         let is_anothers = owner != self.git_dir
             && owner.file_name() == self.git_dir.file_name()
             && owner.exists();
-        self.path.is_dir() && self.git_dir.is_dir() && !is_anothers
+        self.path.is_dir() && !is_anothers
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.git_dir.is_dir()
     }
 
     /// Where git keeps this worktree's submodules.

@@ -15,6 +15,10 @@ use crate::schedule::Schedule;
 pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
     let run = journal.dir().id.clone();
     repo.unlock_refs(&run);
+    // A record from a remote may lag, and name a worktree that an earlier clone at this path has since reused.
+    let may_lag = journal.dir().remote_name().exists();
+    let is_trusted =
+        |worktree: Worktree| worktree.is_ours() && (worktree.is_registered() || !may_lag);
     let (mut events, mut warnings) = (Vec::new(), Vec::new());
     for entry in journal.schedule().every_entry() {
         let (task, progress) = (&entry.task.id, &entry.progress);
@@ -26,7 +30,7 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
             _ => false,
         };
         let unsaved = progress.unsaved.as_ref();
-        if lost || unsaved.is_some_and(|(path, _)| !Worktree::at(repo, path).is_ours()) {
+        if lost || unsaved.is_some_and(|(path, _)| !is_trusted(Worktree::at(repo, path))) {
             events.push(Event::task(task, TaskEvent::WorkLost { saved_too: lost }));
         } else if let Some((path, base)) = unsaved {
             let started_from = progress

@@ -157,7 +157,7 @@ impl Schedule {
     }
 
     fn land(&self) -> Option<Command> {
-        if !self.queues.landing.is_empty() {
+        if !self.queues.landing.is_empty() || matches!(self.final_check, FinalCheck::Running) {
             return None;
         }
         let may_land = |node: &&NodeIndex| {

@@ -113,16 +113,14 @@ impl Schedule {
         for dependant in self.graph.neighbors_directed(node, Outgoing).collect::<Vec<_>>() {
             let entry = &mut self.graph[dependant];
             entry.unmet_needs = entry.unmet_needs + usize::from(was_done) - usize::from(is_done);
-            match self.graph[dependant].phase {
-                Phase::Ready | Phase::Waiting if !is_done => {
-                    self.move_to(dependant, Phase::Pending)
-                }
-                Phase::Pending if phase.is_dead_end() => {
-                    self.queues.settled.insert(dependant);
-                }
-
-                Phase::Pending => self.wake(dependant),
-                _ => {}
+            if was_done && matches!(entry.phase, Phase::Ready | Phase::Waiting | Phase::Pending) {
+                self.move_to(dependant, Phase::Pending);
+            }
+            let waits_on = self.graph[dependant].unmet_needs > 0;
+            if self.graph[dependant].phase == Phase::Pending && phase.is_dead_end() {
+                self.queues.settled.insert(dependant);
+            } else if was_done || !waits_on {
+                self.wake_if_pending(dependant);
             }
         }
     }
