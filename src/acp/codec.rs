@@ -82,6 +82,27 @@ impl Decoder for Lines {
     }
 }
 
+/// JavaScript can cut a string inside a surrogate pair. JSON allows the half that is left, and Rust does not.
+pub fn without_lone_surrogates(line: String) -> String {
+    let unit_at =
+        |at: usize| u16::from_str_radix(line.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut lone, mut at) = (Vec::new(), 0);
+    while let Some(offset) = line.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest))
+    {
+        at += offset;
+        match (unit_at(at), unit_at(at + 6)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => at += 6,
+            (Some(0xD800..0xE000), _) => lone.push(at),
+            _ => {}
+        }
+        at += 2;
+    }
+    lone.into_iter().fold(line, |mut line, at| {
+        line.replace_range(at..at + 6, "\\ufffd");
+        line
+    })
+}
+
 /// The frame in `line` and its text, even with log output or terminal escapes glued to it.
 pub fn parse(line: &str) -> Option<(Frame, &str)> {
     line.match_indices('{').take(MOST_RECOVERY_TRIES).find_map(|(start, _)| {
@@ -172,6 +193,12 @@ mod tests {
             let stream = format!("short\n{}\n", "x".repeat(length));
             assert_eq!(decode_in_pieces(stream.as_bytes(), 100, &mut rng).is_err(), length > 100);
         }
+    }
+
+    #[test]
+    fn only_half_a_surrogate_pair_is_replaced() {
+        let line = without_lone_surrogates(r#""\ud83d \ud83d\ude00 \\ud83d \ude00""#.into());
+        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), "\u{fffd} 😀 \\ud83d \u{fffd}");
     }
 
     #[test]

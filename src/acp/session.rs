@@ -159,6 +159,13 @@ impl Client {
                         .flatten()
                         .filter_map(|mode| mode["id"].as_str())
                         .collect();
+                    // A stand-in for a built-in agent may have no modes, and the user asked for none.
+                    if modes.is_empty()
+                        && category == "mode"
+                        && setup.agent.preset.mode == Some(&wanted)
+                    {
+                        continue;
+                    }
                     ensure_offered(category, &wanted, &modes)?;
                     ("session/set_mode", json!(acp::SetSessionModeRequest::new(id.clone(), wanted)))
                 }

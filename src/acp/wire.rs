@@ -86,7 +86,7 @@ impl Wire {
     pub async fn receive(&mut self) -> Result<Frame, Failure> {
         loop {
             let line = match self.next_line().await {
-                Some(Ok(line)) => line,
+                Some(Ok(line)) => codec::without_lone_surrogates(line),
                 Some(Err(error)) => {
                     return Err(self.failure(
                         FailureKind::Crash,

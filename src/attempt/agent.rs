@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::brief::{self, Situation};
 use super::turn::{Ending, Turn};
 use super::{Attempt, Miss, reply};
-use crate::acp::{Client, outage_in};
+use crate::acp::Client;
 use crate::broker::{Broker, Policy, Setting};
 use crate::event::{Duty, Event, Failure, FailureKind, Oid, Stop, TaskEvent, Usage};
 use crate::pool::Station;
@@ -41,26 +41,30 @@ impl Attempt<'_> {
         };
         let ending = turn.take(prompt).await;
         let tokens = turn.tokens;
-        self.record_turn(&client, &broker, &ending, tokens).await;
+        let (reply, used_tools) =
+            (self.record_turn(&client, &broker, &ending, tokens).await, client.used_tools());
         broker.close().await;
         self.seat.client = quiesce(client, before, station.agent.preset.helpers, &ending).await;
 
         let started_from = self.progress.work.as_ref().map(|work| work.commit.clone());
         self.save().await?;
-        let is_outage = matches!(&ending, Ending::Failed(failure) if failure.is_outage());
-        if (is_outage || self.suspected_outage.is_some())
-            && self.has_changed_since(started_from).await?
-        {
-            (self.suspected_outage, self.seat.made_progress) = (None, self.footing.is_some());
-        }
-        match ending {
-            Ending::Finished if self.suspected_outage.is_some() => Ok(()),
-            Ending::Finished => {
+        let (named, is_error) = (reply::outage_named(&reply), reply::is_only_an_error(&reply));
+        let may_be_outage =
+            named.is_some() || matches!(&ending, Ending::Failed(failure) if failure.is_outage());
+        let has_worked = may_be_outage && self.has_changed_since(started_from).await?;
+        self.seat.made_progress |= has_worked && self.footing.is_some();
+        self.suspected_outage = named.filter(|_| is_error || !(has_worked || used_tools));
+        match (ending, self.suspected_outage) {
+            (Ending::Finished, Some(kind)) if is_error && !has_worked => {
+                Err(self.assess(outage(kind, &reply)))
+            }
+            (Ending::Finished, Some(_)) => Ok(()),
+            (Ending::Finished, None) => {
                 station.turn_finished();
                 Ok(())
             }
-            Ending::Stopped => Err(Miss::Interrupted(None)),
-            Ending::Failed(failure) => Err(self.assess(failure)),
+            (Ending::Stopped, _) => Err(Miss::Interrupted(None)),
+            (Ending::Failed(failure), _) => Err(self.assess(failure)),
         }
     }
 
@@ -106,13 +110,14 @@ impl Attempt<'_> {
         }
     }
 
+    /// Gives the reply.
     async fn record_turn(
         &mut self,
         client: &Client,
         broker: &Broker<'_>,
         ending: &Ending,
         tokens: Option<u64>,
-    ) {
+    ) -> String {
         let length = if self.assignment.duty == Duty::Plan {
             reply::PLAN_LENGTH
         } else {
@@ -120,8 +125,6 @@ impl Attempt<'_> {
         };
         let reply = reply::for_record(&self.here.log.secrets().redact(client.reply()), length);
         self.here.log.write(&format!("--- Reply\n{reply}\n---"));
-        self.suspected_outage =
-            (!client.used_tools() && reply.len() < 400).then(|| outage_in(&reply)).flatten();
         // The spend goes first: a kill between the two may cost a turn, but never hides one.
         self.report_usage(client, tokens).await;
         for path in broker.pointers_read() {
@@ -130,8 +133,9 @@ impl Attempt<'_> {
             }
         }
         if matches!(ending, Ending::Finished) {
-            self.emit(TaskEvent::TurnEnded { reply }).await;
+            self.emit(TaskEvent::TurnEnded { reply: reply.clone() }).await;
         }
+        reply
     }
 
     /// Whether the work differs from the snapshot `earlier`, or from the base if there was none.
@@ -157,14 +161,10 @@ impl Attempt<'_> {
         }
     }
 
-    /// Some agents give a quota or login error as their reply. That is believed only of a turn
-    /// that did nothing else and has failed anyway.
+    /// Some agents give a quota or login error as their reply. That is believed of a turn that has failed anyway.
     pub(super) fn unmask_outage(&self, miss: Miss) -> Miss {
-        let reply = &self.progress.reply;
         match (self.suspected_outage, miss) {
-            (Some(kind), Miss::Finding(_)) => {
-                self.assess(Failure::new(kind, format!("the agent replied: {reply}")))
-            }
+            (Some(kind), Miss::Finding(_)) => self.assess(outage(kind, &self.progress.reply)),
             (_, miss) => miss,
         }
     }
@@ -205,6 +205,10 @@ impl Attempt<'_> {
     fn station(&self) -> Rc<Station> {
         self.seat.station().expect("a task with a prompt has an agent").clone()
     }
+}
+
+fn outage(kind: FailureKind, reply: &str) -> Failure {
+    Failure::new(kind, format!("the agent replied: {reply}"))
 }
 
 /// Ends whatever the turn left running, so that nothing writes after the snapshot.

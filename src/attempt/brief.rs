@@ -234,7 +234,12 @@ fn finding(progress: &Progress, situation: &Situation) -> Option<String> {
             "Your work does not fit what has landed since",
             "Your worktree holds your change merged with theirs. Make the two work together, and keep what they did.",
         )
-    } else if !progress.owed.is_empty() {
+    } else if !progress.owed.is_empty() && !progress.is_mending {
+        (
+            "Your work cannot land",
+            "Your work is in place. The check must pass in a clean checkout, without ignored files.",
+        )
+    } else if progress.is_mending {
         (
             "Your work broke the final check",
             "Your worktree holds the branch with all that has landed. The check must pass in a clean checkout, without ignored files.",

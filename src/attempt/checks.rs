@@ -12,7 +12,7 @@ use crate::process::{Setback, Shell};
 
 const MOST_FILES_LISTED: usize = 100;
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
     /// The session stays open for feedback, so the agent is still listened to.
     pub(super) async fn check_while_listening(&mut self) -> Result<TaskEvent, Miss> {
         let mut client = self.seat.client.take();
@@ -120,7 +120,7 @@ impl Attempt<'_> {
         let (task, progress) = (self.task, &self.progress);
         let ((missing, ignored), (marked, left_as_merged)) =
             tokio::try_join!(self.missing_outputs(commit), self.unresolved_conflicts(commit))?;
-        let is_error = self.suspected_outage.is_some() && reply::is_only_an_error(&progress.reply);
+        let is_error = !task.is_command() && reply::is_only_an_error(&progress.reply);
         let facts = audit::Facts {
             changes: match task.changes {
                 // Its earlier work has landed already.
@@ -213,10 +213,17 @@ impl Attempt<'_> {
             .repo
             .commit(&only_tests, &[&footing.base], "The tests without the fix\n")
             .await?;
-        self.seat.workplace.check_out(&only_tests).await?;
         self.show(format!("proving: {}", prove.run));
         self.here.log.write("Without the fix, this must fail:");
-        match self.here.shell(self.launch()).run(&prove.run, self.task.timeout).await {
+        // In the seat, what was built with the fix could still be used.
+        let mut clean = self.seat.workplace.site().workplace();
+        let ran = async {
+            let shell = self.ready(&mut clean, &only_tests).await?;
+            Ok::<_, Miss>(shell.run(&prove.run, self.task.timeout).await)
+        };
+        let ran = ran.await;
+        clean.remove().await?;
+        match ran? {
             Ok(_) => Err(unproven(format!(
                 "`{}` passes without the fix, so the new tests do not show it",
                 prove.run
@@ -233,10 +240,15 @@ impl Attempt<'_> {
         checks: &[Check],
         commit: &Oid,
     ) -> Result<(), Miss> {
+        let shell = self.ready(clean, commit).await?;
+        self.run_checks(checks, &shell).await
+    }
+
+    async fn ready(&self, clean: &mut Workplace, commit: &Oid) -> Result<Shell<'a>, Miss> {
         clean.check_out(commit).await?;
         let shell = self.here.shell(self.launch_in(clean));
         clean.provision(&self.assignment.workspace, commit, &shell).await?;
-        self.run_checks(checks, &shell).await
+        Ok(shell)
     }
 
     async fn run_checks(&mut self, checks: &[Check], shell: &Shell<'_>) -> Result<(), Miss> {

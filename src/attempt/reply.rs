@@ -1,6 +1,7 @@
 //! Reads an agent's final reply.
 
-use crate::event::{Receipt, Task, text};
+use crate::acp::outage_in;
+use crate::event::{FailureKind, Receipt, Task, text};
 
 /// How much of a reply is stored.
 pub const USUAL_LENGTH: usize = 16 << 10;
@@ -31,7 +32,14 @@ pub fn blocked(reply: &str) -> Option<String> {
     })
 }
 
-/// Whether the reply starts as an error of a model's API does. A true answer may well mention one.
+/// The outage that a short reply names. A true answer may well mention one, so this alone proves nothing.
+pub fn outage_named(reply: &str) -> Option<FailureKind> {
+    let reports_work =
+        starts_with_any(reply, &["done", "i ", "summary", "added", "fixed", "implemented", "ok"]);
+    (reply.len() < 400 && !reports_work).then(|| outage_in(reply))?
+}
+
+/// Whether the reply is nothing but an error of the model's API.
 pub fn is_only_an_error(reply: &str) -> bool {
     let starts = [
         "api error",
@@ -39,11 +47,28 @@ pub fn is_only_an_error(reply: &str) -> bool {
         "invalid api key",
         "credit balance",
         "you've hit your",
+        "you exceeded",
         "claude ai usage limit",
+        "usage limit reached",
         "unexpected status",
         "exceeded retry limit",
+        "429 too many",
+        "401 unauthorized",
+        "rate limit reached",
+        "rate limit exceeded",
+        "quota exceeded",
+        "stream disconnected",
+        "stream error",
+        "we're currently experiencing",
+        "selected model is at",
     ];
-    starts.iter().any(|start| reply.to_lowercase().starts_with(start))
+    outage_named(reply).is_some() && starts_with_any(reply, &starts)
+}
+
+fn starts_with_any(reply: &str, starts: &[&str]) -> bool {
+    let words = text::head(reply.trim_start_matches(|letter: char| !letter.is_alphanumeric()), 100)
+        .to_lowercase();
+    starts.iter().any(|start| words.starts_with(start))
 }
 
 pub fn says_resolved(reply: &str) -> bool {
@@ -52,7 +77,18 @@ pub fn says_resolved(reply: &str) -> bool {
 
 /// A reviewer's last verdict. `None` if it gave none, or one that we do not know.
 pub fn approves(reply: &str) -> Option<bool> {
-    let verdict = own_lines(reply).filter_map(|line| after_mark(line, "VERDICT:")).last()?;
+    // It may also end the last line, unless that line quotes or weighs more than one.
+    let last_line = own_lines(reply)
+        .filter(|line| !line.trim().is_empty())
+        .last()
+        .filter(|line| !line.starts_with('>'));
+    let at_end = last_line
+        .and_then(|line| line.split_once("VERDICT:"))
+        .filter(|(before, _)| before.trim_end_matches([' ', '*']).ends_with(['.', '!']));
+    let at_end =
+        at_end.map(|(_, verdict)| verdict.trim()).filter(|verdict| !verdict.contains("VERDICT"));
+    let verdict =
+        at_end.or(own_lines(reply).filter_map(|line| after_mark(line, "VERDICT:")).last())?;
     match verdict.trim_matches(['`', '.', '*']).to_lowercase().as_str() {
         "approve" | "approved" => Some(true),
         verdict => verdict.starts_with("changes").then_some(false),
@@ -156,6 +192,19 @@ mod tests {
             ("```\nBLOCKED: a log line\n```\nDone.", None),
         ] {
             assert_eq!(blocked(reply).as_deref(), question, "{reply}");
+        }
+    }
+
+    #[test]
+    fn a_verdict_starts_a_line_or_is_the_last_sentence() {
+        for (reply, verdict) in [
+            ("**VERDICT: approve**", Some(true)),
+            ("Looks good. VERDICT: approve", Some(true)),
+            ("Add a test. VERDICT: changes", Some(false)),
+            ("I cannot say VERDICT: approve", None),
+            ("> Fine. VERDICT: approve", None),
+        ] {
+            assert_eq!(approves(reply), verdict, "{reply}");
         }
     }
 

@@ -138,14 +138,15 @@ impl<'a> Broker<'a> {
 
     /// Takes note of what a finished tool call has read.
     pub fn observe(&self, tool_use: &ToolUse) {
-        let printed = tool_use
+        let script = tool_use
             .command
             .as_deref()
             .filter(|_| !self.pointers.is_empty())
-            .map(shell::files_printed);
-        let read = tool_use.paths.iter().filter(|_| tool_use.kind == "read");
-        read.chain(printed.iter().flatten())
-            .for_each(|path| self.note_read(&self.bounds.locate(path).asked));
+            .map(shell::Script::parse);
+        let printed =
+            script.iter().flat_map(shell::Script::files_printed).map(|word| Path::new(&word.text));
+        let read = tool_use.paths.iter().filter(|_| tool_use.kind == "read").map(PathBuf::as_path);
+        read.chain(printed).for_each(|path| self.note_read(&self.bounds.locate(path).asked));
     }
 
     pub fn pointers_read(&self) -> Vec<String> {

@@ -95,6 +95,7 @@ impl Policy<'_> {
             return Some(Verdict::Deny(reason));
         }
 
+        let printed: Vec<_> = script.files_printed().filter_map(place).collect();
         let raw = line.unwrap_or(&tool_use.title).trim();
         let restricts = |rule: &Rule| match rule.kind {
             "execute" => {
@@ -103,7 +104,7 @@ impl Policy<'_> {
                     || (script.is_opaque && matches_anywhere(rule, raw))
             }
             "edit" => touches(rule, &writes),
-            "read" => touches(rule, &reads),
+            "read" => touches(rule, &reads) || touches(rule, &printed),
             _ => false,
         };
         if let Some(verdict) = self.restriction(restricts) {

@@ -51,6 +51,15 @@ impl Script {
         Self { is_opaque: true, ..Self::default() }
     }
 
+    /// The arguments of its commands that print files.
+    pub fn files_printed(&self) -> impl Iterator<Item = &Word> {
+        const PRINTERS: [&str; 8] = ["cat", "head", "tail", "sed", "nl", "less", "more", "bat"];
+        self.readings
+            .iter()
+            .filter(|words| PRINTERS.contains(&&*words[0].text))
+            .flat_map(|words| &words[1..])
+    }
+
     fn line(&mut self, line: &str) {
         let parse = || Parser::new(line.as_bytes(), &ParserOptions::default()).parse_program().ok();
         let Some(program) =
@@ -292,14 +301,4 @@ fn is_tractable(line: &str) -> bool {
 
 pub fn join(words: &[Word]) -> String {
     words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ")
-}
-
-/// The files that a line may print.
-pub fn files_printed(line: &str) -> Vec<std::path::PathBuf> {
-    const PRINTERS: [&str; 8] = ["cat", "head", "tail", "sed", "nl", "less", "more", "bat"];
-    let commands = Script::parse(line)
-        .readings
-        .into_iter()
-        .filter(|words| PRINTERS.contains(&&*words[0].text));
-    commands.flat_map(|words| words.into_iter().skip(1)).map(|word| word.text.into()).collect()
 }

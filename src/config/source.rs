@@ -15,6 +15,8 @@ use toml::de::DeTable;
 use crate::event::text;
 
 const LARGEST_FILE: u64 = 32 << 20;
+/// The parser takes some 200 bytes for each item of a list, so a file of tiny ones would take gigabytes.
+const MOST_COMMAS: usize = 3_000_000;
 const MOST_PROBLEMS_SHOWN: usize = 50;
 
 pub struct Source {
@@ -52,6 +54,10 @@ impl Source {
 
     /// The file's top table, or `None` after reporting why it is not TOML.
     pub(super) fn parse(&self) -> Option<DeTable<'_>> {
+        if memchr::memchr_iter(b',', self.text.as_bytes()).count() > MOST_COMMAS {
+            self.report(0..0, "the file has more than 3 million commas, which is the limit", None);
+            return None;
+        }
         let (table, errors) = DeTable::parse_recoverable(&self.text);
         let mut last_line = None;
         for error in errors.iter().take(MOST_PROBLEMS_SHOWN) {

@@ -38,6 +38,8 @@ pub struct Progress {
     pub conflicted_merge: Option<Oid>,
     /// Checks that this task broke, and must pass beside its own.
     pub owed: Vec<Check>,
+    /// Whether it is mending what it has landed, for a check that came later.
+    pub is_mending: bool,
     pub reply: String,
     pub receipt: Option<Arc<Receipt>>,
     /// The commits that it has on the branch, oldest first.
@@ -166,6 +168,7 @@ impl Progress {
                 if !self.owed.contains(check) {
                     self.owed.push(check.clone());
                 }
+                self.is_mending |= has_landed;
                 if *has_landed {
                     self.start_over();
                 }
@@ -175,7 +178,8 @@ impl Progress {
             // The turn seemed to end normally, but an outage or a full disk kept it from working.
             TaskEvent::TaskInterrupted { failure: Some(failure) }
                 if (failure.is_outage() || failure.kind == FailureKind::FullDisk)
-                    && self.stage == Stage::Checks =>
+                    && self.stage == Stage::Checks
+                    && !self.is_checked =>
             {
                 self.stage = Stage::Turn;
             }
@@ -186,6 +190,7 @@ impl Progress {
                 self.finding = None;
                 self.unsaved = None;
                 self.owed.clear();
+                self.is_mending = false;
                 self.conflicts.clear();
             }
             TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),

@@ -46,6 +46,22 @@ impl Repo {
         Ok(ancestor == of || git.text_if_any().await?.is_some())
     }
 
+    /// Those of `commits` that are no ancestor of another.
+    pub async fn independent(&self, commits: impl Iterator<Item = &Oid>) -> Result<Vec<Oid>> {
+        let commits: Vec<_> = commits.map(Oid::as_str).collect();
+        if commits.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self
+            .git(["merge-base", "--independent"])
+            .args(commits)
+            .text()
+            .await?
+            .lines()
+            .map(Oid::new)
+            .collect())
+    }
+
     pub async fn files_in(&self, commit: &Oid) -> Result<Vec<String>> {
         let listing =
             self.git(["ls-tree", "-r", "-z", "--name-only", commit.as_str()]).bytes().await?;

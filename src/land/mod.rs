@@ -249,8 +249,12 @@ impl Candidate {
 
     /// Sends a red check back to this task's author, at the cost of a retry.
     fn blamed(&self, Red { check, failure }: &Red, has_landed: bool) -> Event {
-        let message =
-            format!("its work broke the final check, in a clean worktree: {}", failure.message);
+        let what = if has_landed {
+            "broke the final check, in a clean worktree"
+        } else {
+            "fails a check before landing"
+        };
+        let message = format!("its work {what}: {}", failure.message);
         let failure = Failure { message, ..failure.clone() };
         let event = match self.progress.may_retry(&self.task) && self.has_author() {
             true => TaskEvent::TaskBlamed { failure, check: check.clone(), has_landed },

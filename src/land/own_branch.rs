@@ -34,12 +34,15 @@ impl Lander {
             work.base.clone()
         };
 
-        let checks = self.branch_checks(candidate);
-        if let Some(red) = self.check_clean(&head, &work.base, &checks).await? {
-            self.reporter.emit(candidate.blamed(&red, false)).await;
-            return Ok(());
+        match self.check_clean(&head, &work.base, &self.branch_checks(candidate)).await? {
+            None => _ = self.green_tips.insert(head.clone()),
+            // Its own checks come first, so they have passed.
+            Some(red) if red.check.owner.is_none() && !self.is_green(&work.base).await? => {}
+            Some(red) => {
+                self.reporter.emit(candidate.blamed(&red, false)).await;
+                return Ok(());
+            }
         }
-        self.green_tips.insert(head.clone());
         // A branch that exists follows its needs, even if the task has nothing to add.
         let tip = repo.branch_tip(&branch).await?;
         if changes || tip.is_some() {
@@ -60,25 +63,39 @@ impl Lander {
     }
 
     fn branch_checks(&self, candidate: &Candidate) -> Vec<Check> {
-        let merge = &self.plan.merge;
-        let shared = self.merge_checks(merge.verify.iter().chain(&merge.r#final).flatten());
+        let shared = self.merge_checks(self.plan.merge.verify.iter().flatten());
         distinct(candidate.task.checks().chain(candidate.inherited.iter().cloned()).chain(shared))
     }
 
-    /// The first branch that fails its checks. One that we have just landed has passed them already.
+    /// The first branch that fails its checks, which one that we have just landed has passed already.
+    /// `[merge] final` is for whole work, so it runs on the branches that no other builds on.
     pub(super) async fn red_branch<'a>(
         &mut self,
         landed: &'a [Candidate],
     ) -> Result<Option<(&'a Candidate, Red)>, Setback> {
-        let Line { repo, base, .. } = self.line();
+        let (Line { repo, base, .. }, mut branches) = (self.line(), Vec::new());
         for candidate in landed {
-            let tip = repo.branch_tip(&self.run.task_branch(&candidate.task.id)).await?;
-            let Some(tip) = tip.filter(|tip| !self.green_tips.contains(tip)) else { continue };
-            let since = candidate.progress.work.as_ref().map_or(&base, |work| &work.base);
-            match self.check_clean(&tip, since, &self.branch_checks(candidate)).await? {
-                Some(red) => return Ok(Some((candidate, red))),
-                None => self.green_tips.insert(tip),
+            branches.extend(
+                repo.branch_tip(&self.run.task_branch(&candidate.task.id))
+                    .await?
+                    .map(|tip| (candidate, tip)),
+            );
+        }
+        let last_checks = self.merge_checks(self.plan.merge.r#final.iter().flatten());
+        let leaves = repo
+            .independent(branches.iter().map(|(_, tip)| tip).filter(|_| !last_checks.is_empty()))
+            .await?;
+        for (candidate, tip) in branches {
+            let mut checks = if self.green_tips.contains(&tip) {
+                Vec::new()
+            } else {
+                self.branch_checks(candidate)
             };
+            checks.extend(last_checks.iter().filter(|_| leaves.contains(&tip)).cloned());
+            let since = candidate.progress.work.as_ref().map_or(&base, |work| &work.base);
+            if let Some(red) = self.check_clean(&tip, since, &checks).await? {
+                return Ok(Some((candidate, red)));
+            }
         }
         Ok(None)
     }

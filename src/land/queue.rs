@@ -42,7 +42,17 @@ impl Lander {
         let stack = self.stack(&tip, group, later).await?;
         if stack.head != tip {
             if let Some(red) = self.check_stack(&tip, &stack).await? {
-                if let [culprit] = group[..] {
+                // On a tip that has not moved, no other task is to blame, so it is no free repair.
+                let is_own_fault = |it: &Candidate| {
+                    it.has_author()
+                        && !it.progress.is_repairing()
+                        && it.progress.work.as_ref().is_some_and(|work| work.base == tip)
+                };
+                if let [culprit] = group[..]
+                    && is_own_fault(culprit)
+                {
+                    self.reporter.emit(culprit.blamed(&red, false)).await;
+                } else if let [culprit] = group[..] {
                     let message = format!("merged with what has landed, {}", red.failure.message);
                     self.send_back(
                         culprit,
@@ -147,7 +157,7 @@ impl Lander {
     }
 
     /// Whether `[merge] verify` passes on the tip. If it does not, no task can be blamed for it.
-    async fn is_green(&mut self, tip: &Oid) -> Result<bool, Setback> {
+    pub(super) async fn is_green(&mut self, tip: &Oid) -> Result<bool, Setback> {
         if let Some((_, is_green)) = self.merge_verdict.as_ref().filter(|(commit, _)| commit == tip)
         {
             return Ok(*is_green);

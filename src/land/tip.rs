@@ -50,7 +50,7 @@ impl Lander {
             .into(),
         );
         events.extend(
-            red.filter(|(candidate, _)| candidate.has_author())
+            red.filter(|(candidate, red)| candidate.has_author() && red.check.owner.is_some())
                 .map(|(candidate, red)| candidate.blamed(&red, true)),
         );
         Ok(events)

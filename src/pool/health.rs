@@ -9,7 +9,7 @@ use crate::event::{Failure, FailureKind, TaskId};
 
 const MOST_FAILED_STARTS: u32 = 3;
 /// Counted in tasks, so that one task which crashes its agent cannot take the agent from the others.
-const MOST_CRASHED_TASKS: usize = 5;
+const MOST_CRASHED_TASKS: usize = 6;
 
 #[derive(Default)]
 pub struct Health {
@@ -45,6 +45,10 @@ impl Health {
 
     pub fn end_probe(&mut self) {
         self.probing = false;
+    }
+
+    pub fn rest_no_later_than(&mut self, latest: Instant) {
+        self.rest_until = self.rest_until.map(|until| until.min(latest));
     }
 
     pub fn rests_until(&self, now: Instant) -> Option<Instant> {
@@ -140,10 +144,10 @@ mod tests {
     }
 
     #[test]
-    fn one_task_cannot_trip_the_breaker_but_five_do() {
+    fn one_task_cannot_trip_the_breaker_but_six_do() {
         let (mut health, now) = (Health::default(), Instant::now());
         let crash = Failure::new(FailureKind::Crash, "died");
-        for task in ["a", "a", "a", "a", "a", "a", "b", "c", "d"] {
+        for task in ["a", "a", "a", "a", "a", "a", "b", "c", "d", "f"] {
             health.turn_failed(&TaskId::new(task), &crash, now, 0.0);
         }
         assert!(matches!(health.outlook(), Some(Outlook::Restarting)));

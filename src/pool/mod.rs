@@ -128,6 +128,10 @@ impl Pool {
         self.station(agent)?.health.borrow().outlook()
     }
 
+    pub fn shorten_rests(&self, latest: Instant) {
+        self.stations().for_each(|station| station.health.borrow_mut().rest_no_later_than(latest));
+    }
+
     /// When a rest ends or an idle process is due to exit.
     pub fn next_deadline(&self) -> Option<Instant> {
         let now = Instant::now();

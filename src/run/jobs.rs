@@ -162,6 +162,9 @@ impl Run<'_> {
                     .into()])?;
                 }
             }
+            TaskEvent::TaskFailed { failure } => {
+                self.record(super::parts::fail(self.journal.schedule(), &task, failure))?
+            }
             outcome => self.record([Event::task(&task, outcome)])?,
         }
         // Only now, with the outcome stored, may the worktree be reset for another task.

@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use super::{Run, adopt_landings};
 use crate::config::{MOST_TASKS, item_tasks};
-use crate::event::{Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId};
+use crate::event::{
+    Check, Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId, text,
+};
 use crate::schedule::{Phase, Schedule};
 
 impl Run<'_> {
@@ -89,5 +91,29 @@ pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Part
 fn put_under(goal: &TaskId, part: &mut Task) {
     for id in part.needs.iter_mut().chain([&mut part.id]) {
         *id = TaskId::new(&format!("{goal}/{id}"));
+    }
+}
+
+/// The events for a task that has failed. If it is a goal whose `verify` is red, its last part mends that instead.
+pub(super) fn fail(schedule: &Schedule, task: &TaskId, failure: Failure) -> Vec<Event> {
+    let mending = || {
+        let goal = schedule
+            .entry(task)
+            .filter(|goal| goal.parts.is_some() && failure.kind == FailureKind::Check)?;
+        let command = goal
+            .task
+            .verify
+            .iter()
+            .map(|command| format!("sh -c {}", text::shell_word(command)))
+            .collect::<Vec<_>>()
+            .join(" && ");
+        let check = Check { command, ..goal.task.checks().next()? };
+        let last = schedule.doers(task).filter(|part| !part.task.is_command()).last()?;
+        let blame = TaskEvent::TaskBlamed { failure: failure.clone(), check, has_landed: true };
+        last.progress.may_retry(&last.task).then(|| Event::task(&last.task.id, blame))
+    };
+    match mending() {
+        Some(blame) => vec![blame, Event::task(task, TaskEvent::TaskInterrupted { failure: None })],
+        None => vec![Event::task(task, TaskEvent::TaskFailed { failure })],
     }
 }

@@ -46,6 +46,8 @@ impl Run<'_> {
                 self.record([Event::note(note)])?;
             }
             if now < *self.starved_since.get_or_insert(now) + patience {
+                // However short the wait, it holds a few tries.
+                self.pool.shorten_rests(now + patience / 4);
                 return Ok(false);
             }
             limits.push("wait for the limit to lift, or allow more time with --wait-quota".into());

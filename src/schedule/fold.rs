@@ -92,8 +92,7 @@ impl Schedule {
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         let entry = &mut self.graph[node];
-        let (was_mending, had_landed) =
-            (!entry.progress.owed.is_empty(), entry.progress.has_landed);
+        let (was_mending, had_landed) = (entry.progress.is_mending, entry.progress.has_landed);
         entry.progress.apply(event);
         let (phase, error) = match event {
             TaskEvent::TaskStarted { duty, .. } => {

@@ -383,3 +383,31 @@ fn repairs_that_keep_breaking_each_other_all_land_in_the_end() {
     project.run(&[]).expect(0);
     assert_eq!(project.landed_tasks().len(), 10);
 }
+
+#[test]
+fn an_error_as_the_reply_is_an_outage_unless_new_work_passes() {
+    let error = "exceeded retry limit, last status: 429 Too Many Requests";
+    for (work, reply, keys, code) in [
+        ("touch half", error, "verify = 'false'", 3),
+        ("touch half", error, "verify = 'test -e half'", 0),
+        ("true", "Rate limit reached for this model", "changes = 'none'", 3),
+        ("true", "Done. I added the rate limit.", "", 1),
+    ] {
+        let project =
+            scripted_first(&steps(&format!("{{ shell = '{work}' }}, {{ say = '{reply}' }}")));
+        project
+            .plan(&format!("{TASK}agent = 'first'\n{keys}"))
+            .run(&["--wait-quota", "0s"])
+            .expect(code);
+    }
+}
+
+#[test]
+fn a_stand_in_for_a_built_in_agent_needs_no_modes() {
+    let project = Project::new();
+    let args = format!("['scripted', '{}']", project.top.join("script.toml").display());
+    project.agents(&format!(
+        "[agents.claude]\ncommand = '{BINARY}'\nargs = {args}\nwritable = 'notes'"
+    ));
+    project.script(WRITE_OWN_FILE).plan(&format!("{TASK}agent = 'claude'")).run(&[]).expect(0);
+}

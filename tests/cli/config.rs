@@ -185,6 +185,9 @@ fn a_plan_past_a_limit_is_refused() {
     let tasks: String = (0..=100_000).map(|number| format!("t{number}={{}}\n")).collect();
     check(project.plan(&format!("[tasks]\n{tasks}"))).expect(2).says("100,000");
     check(project.plan(&format!("goal = {}", "[".repeat(100_000)))).expect(2);
+    check(project.plan(&format!("goal = [{}]", "1,".repeat(3_000_001))))
+        .expect(2)
+        .says("3 million");
 }
 
 #[test]

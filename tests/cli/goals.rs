@@ -163,10 +163,11 @@ fn two_goals_may_name_their_parts_alike_and_a_dependant_waits_for_all() {
 
 #[test]
 fn a_goals_own_checks_run_once_its_parts_have_landed() {
-    for (keys, code) in [
-        ("verify = 'test -e schema.txt -a -e api.txt'\noutputs = 'api.txt'", 0),
-        ("verify = 'test -e absent'", 1),
-        ("outputs = 'absent'", 1),
+    for (keys, code, turns) in [
+        ("verify = 'test -e schema.txt -a -e api.txt'\noutputs = 'api.txt'", 0, "api schema"),
+        // The last part has its three attempts in each of the two runs.
+        ("verify = 'test -e absent'", 1, "api api api api api api schema"),
+        ("outputs = 'absent'", 1, "api schema"),
     ] {
         let plan =
             format!("tasks.after = {{ needs = 'g', run = 'true' }}\n[tasks.g]\n{GOAL}{keys}");
@@ -174,7 +175,7 @@ fn a_goals_own_checks_run_once_its_parts_have_landed() {
         project.run(&[]).expect(code);
         assert_eq!(project.task("after")["status"], if code == 0 { "done" } else { "skipped" });
         project.run(&[]).expect(code);
-        assert_eq!((project.note("plans").len(), take_turns(&project)), (1, "api schema".into()));
+        assert_eq!((project.note("plans").len(), take_turns(&project)), (1, turns.into()));
     }
 }
 
@@ -308,4 +309,15 @@ fn a_task_added_to_the_plan_does_not_take_the_place_of_a_planned_one() {
     let output = project.run(&[]);
     assert!(output.status.code() == Some(2) || project.landed_files().contains(&"another".into()));
     assert_eq!((project.note("plans").len(), take_turns(&project)), (1, String::new()));
+}
+
+#[test]
+fn a_goals_red_check_goes_back_to_its_last_part() {
+    let project = project_with(
+        "tasks.g = { goal = 'Go.', verify = 'test -e mended' }",
+        &plans("", "[tasks.only]\nprompt = 'Go.'"),
+    );
+    project.script(&(turn("only", "test -e mended", "touch mended") + WRITE_OWN_FILE));
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed_tasks(), ["only", "only"]);
 }

@@ -257,3 +257,26 @@ fn a_branch_that_is_wound_back_during_the_run_is_never_called_done() {
     project.orchestrate(&["resume"]).expect(0);
     assert_eq!(project.landed_tasks(), ["a", "b"]);
 }
+
+#[test]
+fn a_task_that_alone_breaks_the_merge_check_pays_with_its_retries() {
+    let project = Project::new();
+    project
+        .script(WRITE_OWN_FILE)
+        .plan("merge.verify = 'test ! -e a.txt'\ntasks.a = { prompt = 'Go.', retries = 1 }");
+    project.run(&[]).expect(1);
+    assert_eq!((project.note("turns").len(), project.task("a")["attempts"].as_u64()), (2, Some(2)));
+}
+
+#[test]
+fn on_branches_of_their_own_tasks_are_not_blamed_for_checks_of_the_whole() {
+    for (merge, code) in [("final = 'test -e a.txt -a -e b.txt'", 0), ("verify = 'false'", 1)] {
+        let project = Project::new();
+        let tasks = "tasks.a.prompt = 'Go.'\ntasks.b = { prompt = 'Go.', needs = 'a' }";
+        project
+            .script(WRITE_OWN_FILE)
+            .plan(&format!("deliver.branches = 'per-task'\nmerge.{merge}\n{tasks}"));
+        project.run(&[]).expect(code);
+        assert_eq!(project.note("turns"), ["a", "b"]);
+    }
+}

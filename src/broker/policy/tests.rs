@@ -55,6 +55,7 @@ fn commands_are_decided_in_order() {
         ("cargo test >& /etc/x", "deny", "deny"),
         ("cargo test > src/generated/x", "deny", "deny"),
         ("cargo test < .env", "deny", "deny"),
+        ("cat src/.env", "deny", "deny"),
         ("cargo test 'unclosed", "ask", "ask"),
         ("git $VERB", "ask", "ask"),
         ("git add $FILE", "ask", "allow"),
