@@ -1,10 +1,9 @@
 //! The files in the seat: laid out before a turn, and saved to a ref after it.
 
-use std::path::{Component, Path};
-
 use anyhow::Result;
 
 use super::{Attempt, Footing, Miss, in_place};
+use crate::config::stays_in_project;
 use crate::event::{
     Duty, Failure, FailureKind, Oid, Progress, RunId, Stage, Stop, Task, TaskEvent, Work, text,
 };
@@ -120,9 +119,7 @@ impl Attempt<'_> {
 
     /// Whether `path` is in the worktree. One with `..` from an item never is.
     pub(super) fn is_on_disk(&self, path: &str) -> bool {
-        let stays_inside =
-            Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
-        stays_inside && self.seat.workplace.path().join(path).exists()
+        stays_in_project(path) && self.seat.workplace.path().join(path).exists()
     }
 
     /// No agent is paid to follow a pointer that leads nowhere.

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 pub use agents::{Agent, Agents, SandboxMode, install_dir};
 pub use items::{item_tasks, parse_items};
-pub use paths::{Globs, WriteScope, home_dir, xdg_dir};
+pub use paths::{Globs, WriteScope, home_dir, stays_in_project, xdg_dir};
 pub use plan::key_that_needs_git;
 pub use planned::{adopt_planned, read_planned};
 pub use pointers::dangling_pointers;

@@ -101,6 +101,11 @@ pub(super) fn project_path(path: &str) -> Result<String, String> {
     Ok(parts.join("/"))
 }
 
+/// For a path that has been filled in: an item or variable may have put `..` or a leading `/` in it.
+pub fn stays_in_project(path: &str) -> bool {
+    !path.starts_with('/') && !path.split('/').any(|part| part == "..")
+}
+
 pub(super) fn project_glob(pattern: &str) -> Result<String, String> {
     if pattern.starts_with('!') {
         return Err(format!("`{pattern}`: a glob cannot be negated; list it under `protect`"));

@@ -26,7 +26,7 @@ pub use launch::{Ended, Limits};
 pub use start::{ResumeOptions, RunOptions};
 
 use crate::config::{self, Config};
-use crate::event::{RunId, text};
+use crate::event::{Record, RunId, text};
 use crate::git::Repo;
 use crate::report::{RunListing, Status};
 use crate::run;
@@ -141,9 +141,13 @@ impl Project {
     }
 }
 
+/// `None` if the run has not started.
+fn first_record(dir: &RunDir) -> Result<Option<Record>> {
+    Store::read(dir)?.map_or(Ok(None), |store| store.first())
+}
+
 fn started_at(dir: &RunDir) -> Result<Option<Timestamp>> {
-    let first = Store::read(dir)?.map(|store| store.first()).transpose()?.flatten();
-    Ok(first.map(|record| record.at))
+    Ok(first_record(dir)?.map(|record| record.at))
 }
 
 /// Read from the store, so that it is answered even while the owner is busy or stopped.

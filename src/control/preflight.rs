@@ -107,10 +107,8 @@ pub async fn check_pointers(plan: &Plan, root: &Path, git: Option<(&Repo, &[Oid]
         || !plan.workspace.setup.is_empty()
         || plan.workspace.submodules;
     for some in Vec::from_iter(pointers).chunks(500) {
-        let (mut absent, outside): (Vec<_>, Vec<_>) = some
-            .iter()
-            .cloned()
-            .partition(|path| !path.starts_with('/') && !path.split('/').any(|part| part == ".."));
+        let (mut absent, outside): (Vec<_>, Vec<_>) =
+            some.iter().cloned().partition(|path| config::stays_in_project(path));
         for (repo, commit) in
             git.iter().flat_map(|(repo, commits)| commits.iter().map(move |commit| (repo, commit)))
         {

@@ -304,8 +304,7 @@ async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Re
 }
 
 fn stored_origin(dir: &RunDir) -> Result<Option<Origin>> {
-    let first = Store::read(dir)?.map(|store| store.first()).transpose()?.flatten();
-    Ok(first.and_then(|record| {
+    Ok(super::first_record(dir)?.and_then(|record| {
         if let Event::Run(RunEvent::RunStarted(origin)) = record.event {
             Some(origin)
         } else {

@@ -1,4 +1,4 @@
-//! `branches = "per-task"`: each task lands on a branch of its own, which is checked in full there and then.
+//! `branches = "per-task"`: each task lands on a branch of its own, checked in a clean worktree.
 
 use std::collections::BTreeMap;
 
