@@ -6,6 +6,8 @@
 mod cli;
 mod scripted;
 
+mod mcp;
+
 mod control;
 
 mod report;

@@ -8,11 +8,13 @@ mod codec;
 mod errors;
 mod request;
 mod session;
+mod transcript;
 mod updates;
 mod wire;
 
 pub use client::{Client, Incoming, TurnEnd};
 pub use errors::{explain_start, outage_in};
 pub use request::{Decision, Refusal, Reply, Request, Responder, ToolUse};
-pub use session::SessionSetup;
+pub use session::{SessionSetup, TOOL_SERVER, ToolServer};
+pub use transcript::{Remark, RemarkKind, Transcript};
 pub use updates::Activity;

@@ -11,11 +11,21 @@ use super::{Client, errors};
 use crate::config::Agent;
 use crate::event::{Failure, FailureKind, RunId, TaskId, text};
 
+/// The name of our own MCP server.
+pub const TOOL_SERVER: &str = "orchestrate";
+
+/// How an agent starts that server.
+pub struct ToolServer {
+    pub program: PathBuf,
+    pub env: Vec<(&'static str, String)>,
+}
+
 pub struct SessionSetup<'a> {
     pub agent: &'a Agent,
     pub cwd: &'a Path,
     /// Further folders that the agent's own sandbox should let it write to.
     pub also_writable: Vec<PathBuf>,
+    pub tools: ToolServer,
     pub run: &'a RunId,
     pub task: &'a TaskId,
     /// For each step.
@@ -28,7 +38,8 @@ impl Client {
     }
 
     pub async fn open_session(&mut self, setup: &SessionSetup<'_>) -> Result<(), Failure> {
-        let request = acp::NewSessionRequest::new(setup.cwd).meta(setup.meta());
+        let request =
+            acp::NewSessionRequest::new(setup.cwd).meta(setup.meta()).mcp_servers(setup.servers());
         let request = json!(request.additional_directories(self.extra_folders(setup)));
         let answer = self.call_logged_in("session/new", &request, setup).await?;
         let session = answer.map_err(|error| errors::from_rpc("session/new", &error))?;
@@ -47,11 +58,14 @@ impl Client {
         let (session, cwd, meta) = (id.to_owned(), setup.cwd, setup.meta());
         let folders = self.extra_folders(setup);
         let (method, request) = if self.offers("resume") {
-            let request = acp::ResumeSessionRequest::new(session, cwd).meta(meta);
+            let request = acp::ResumeSessionRequest::new(session, cwd)
+                .meta(meta)
+                .mcp_servers(setup.servers());
             ("session/resume", json!(request.additional_directories(folders)))
         } else if self.can_restore() {
             // The history that this replays is passed over, as the session is not yet ours.
-            let request = acp::LoadSessionRequest::new(session, cwd).meta(meta);
+            let request =
+                acp::LoadSessionRequest::new(session, cwd).meta(meta).mcp_servers(setup.servers());
             ("session/load", json!(request.additional_directories(folders)))
         } else {
             return Ok(false);
@@ -180,6 +194,12 @@ impl Client {
 }
 
 impl SessionSetup<'_> {
+    fn servers(&self) -> Vec<acp::McpServer> {
+        let env = self.tools.env.iter().map(|(name, value)| acp::EnvVariable::new(*name, value));
+        let server = acp::McpServerStdio::new(TOOL_SERVER, &self.tools.program);
+        vec![acp::McpServer::Stdio(server.args(vec!["mcp".into()]).env(env.collect()))]
+    }
+
     fn meta(&self) -> Map<String, Value> {
         let preset = self.agent.preset.session_meta.unwrap_or("{}");
         let mut meta: Map<_, _> =

@@ -4,10 +4,12 @@ use std::rc::Rc;
 
 use super::brief::{self, Situation};
 use super::turn::{Ending, Turn};
-use super::{Attempt, Miss, reply};
+use super::{Attempt, Miss, mail, reply};
 use crate::acp::Client;
 use crate::broker::{Broker, Policy, Setting};
-use crate::event::{Duty, Event, Failure, FailureKind, Oid, Stop, TaskEvent, Usage};
+use crate::event::{
+    Carrier, Duty, Event, Failure, FailureKind, Letter, Oid, Stage, Stop, TaskEvent, Usage,
+};
 use crate::pool::Station;
 use crate::process::Census;
 
@@ -16,7 +18,10 @@ impl Attempt<'_> {
         let (here, task, station) = (self.here, self.task, self.station());
         let remembers = self.connect().await?;
         let changed = self.changed_files().await?;
-        let prompt = self.prompt(&changed, remembers).await?;
+        self.progress.post = here.post.borrow().clone();
+        let letters =
+            if self.takes_mail() { mail::next_letters(&self.progress.post) } else { Vec::new() };
+        let prompt = self.prompt(&changed, &letters, remembers).await?;
 
         let scope = self.scope.clone();
         let restorable = if self.footing_for_work().is_some() { changed } else { Vec::new() };
@@ -31,6 +36,15 @@ impl Attempt<'_> {
 
         let mut client = self.seat.client.take().expect("the seat is connected");
         self.begin_turn(client.session().map(str::to_owned)).await;
+        if !letters.is_empty() {
+            let ids = letters.iter().map(|letter| letter.message.id.clone()).collect();
+            let (attempt, session) = (self.progress.attempts, client.session().map(str::to_owned));
+            self.emit(TaskEvent::MailDelivered {
+                ids,
+                carrier: Carrier::Prompt { attempt, session },
+            })
+            .await;
+        }
         let before = client.process().census();
         let mut turn = Turn {
             attempt: self,
@@ -63,6 +77,10 @@ impl Attempt<'_> {
                 station.turn_finished();
                 Ok(())
             }
+            (Ending::Redirected, _) => {
+                self.progress.stage = Stage::Mail;
+                Ok(())
+            }
             (Ending::Stopped, _) => Err(Miss::Interrupted(None)),
             (Ending::Failed(failure), _) => Err(self.assess(failure)),
         }
@@ -81,10 +99,18 @@ impl Attempt<'_> {
         connected.map_err(|failure| Miss::Interrupted(Some(failure)))
     }
 
-    async fn prompt(&self, changed: &[String], remembers: bool) -> Result<String, Miss> {
+    async fn prompt(
+        &self,
+        changed: &[String],
+        letters: &[Letter],
+        remembers: bool,
+    ) -> Result<String, Miss> {
         let landed_diff = match self.footing.as_ref().zip(self.progress.commits.last()) {
             _ if self.assignment.duty == Duty::Review => {
                 return self.review_prompt(remembers).await;
+            }
+            _ if self.assignment.duty == Duty::Consult => {
+                return Ok(brief::question(self.assignment, self.seat.workplace.path(), remembers));
             }
             Some((footing, commit)) => {
                 Some(footing.repo.diff_excerpt(&commit.parent(), commit).await?)
@@ -93,8 +119,15 @@ impl Attempt<'_> {
         };
         let planning_rules = (self.assignment.duty == Duty::Plan).then(|| self.planning_rules());
         let (station, worktree) = (&self.station(), self.seat.workplace.path());
-        let situation =
-            Situation { station, worktree, changed, landed_diff, planning_rules, remembers };
+        let situation = Situation {
+            station,
+            worktree,
+            changed,
+            letters,
+            landed_diff,
+            planning_rules,
+            remembers,
+        };
         Ok(brief::prompt(self.assignment, &self.progress, &situation))
     }
 
@@ -219,7 +252,9 @@ async fn quiesce(
     helpers: &[&str],
     ending: &Ending,
 ) -> Option<Client> {
-    before.add_programs(client.process(), helpers);
+    if client.process().has_grown_since(&before) {
+        before.add_helpers(client.process(), helpers);
+    }
     let crashed = matches!(ending, Ending::Failed(failure) if failure.kind == FailureKind::Crash);
     let mut must_go = crashed || client.is_in_turn();
     if !must_go && (client.has_running_command() || client.process().has_grown_since(&before)) {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::{Assignment, Handoff};
-use crate::event::{Changes, FailureKind, Progress, Prove, Stage, Task, text};
+use super::{Assignment, Handoff, mail};
+use crate::event::{Changes, FailureKind, Letter, Progress, Prove, Stage, Task, text};
 use crate::pool::Station;
 
 const ROOM_FOR_HANDOFFS: usize = 16 << 10;
@@ -14,6 +14,8 @@ pub struct Situation<'a> {
     pub worktree: &'a Path,
     /// The files that the task has changed so far.
     pub changed: &'a [String],
+    /// The mail that this prompt delivers.
+    pub letters: &'a [Letter],
     /// What an earlier run of the task landed.
     pub landed_diff: Option<String>,
     /// For a planner: the sections that say how to plan.
@@ -28,15 +30,29 @@ pub fn prompt(assignment: &Assignment, progress: &Progress, situation: &Situatio
     let judged = [FailureKind::Check, FailureKind::Merge, FailureKind::Review];
     let was_judged =
         progress.finding.as_ref().is_some_and(|finding| judged.contains(&finding.kind));
-    if !situation.remembers || progress.stage == Stage::Turn || !was_judged {
+    let is_woken = progress.stage == Stage::NewAttempt
+        && progress.is_following_up
+        && progress.finding.is_none();
+    let only_brings_mail = situation.remembers && (progress.stage == Stage::Mail || is_woken);
+    if !only_brings_mail && (!situation.remembers || progress.stage == Stage::Turn || !was_judged) {
         sections.extend(brief(assignment, situation));
         sections.extend(earlier_work(progress, situation));
+        sections.extend(mail::earlier("Mail that this task has had", progress.post.heard.iter()));
     } else if progress.receipt.is_some() && !assignment.workspace.shared {
         sections.push(format!("Your worktree is now {}.", situation.worktree.display()));
     }
-    sections.extend(answers(progress));
-    sections.extend(finding(progress, situation));
+    if !only_brings_mail {
+        sections.extend(answers(progress));
+        sections.extend(finding(progress, situation));
+    }
     sections.extend(conflicts(progress));
+    sections.extend(mail::unread(situation.letters));
+    if only_brings_mail {
+        let state = if is_woken { "Your earlier work has landed" } else { "Your work is in place" };
+        sections.push(format!(
+            "{state}. Do what the mail calls for, which may be nothing, and finish the task."
+        ));
+    }
     sections.push(
         if situation.planning_rules.is_some() {
             super::split::HOW_TO_ANSWER
@@ -46,6 +62,26 @@ pub fn prompt(assignment: &Assignment, progress: &Progress, situation: &Situatio
         .to_owned(),
     );
     sections.join("\n\n")
+}
+
+/// For a task that is asked about its work, and may change nothing.
+pub fn question(assignment: &Assignment, worktree: &Path, remembers: bool) -> String {
+    let reminder = |text: Option<String>| text.filter(|_| !remembers);
+    let receipt = assignment.progress.receipt.as_ref().map(ToString::to_string);
+    let sections = [
+        Some(format!(
+            "# A question about the task {}\n\nAnswer it, and change nothing: whatever you write in {} is thrown away.",
+            text::line(assignment.task.id.as_str(), 400),
+            worktree.display()
+        )),
+        section(
+            "The task was",
+            reminder(Some(text::prefix_lines("> ", assignment.task.action.text()))),
+        ),
+        section("Its receipt", reminder(receipt)),
+        section("The user asks", assignment.question.clone()),
+    ];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
 pub fn after_denial(denial: &str) -> String {
@@ -104,6 +140,8 @@ fn brief(assignment: &Assignment, situation: &Situation) -> impl Iterator<Item =
             "What others are doing meanwhile",
             bullets(assignment.neighbours.iter().map(neighbour)),
         ),
+        section("Your team", Some(mail::TEAMWORK.into())),
+        mail::remarks(&assignment.remarks),
     ]
     .into_iter()
     .flatten()

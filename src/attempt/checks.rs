@@ -112,7 +112,7 @@ impl<'a> Attempt<'a> {
             pointers: pointers
                 .map(|path| (path.clone(), self.progress.pointers_read.contains(path)))
                 .collect(),
-            ..reply::parse(&self.progress.reply, task)
+            ..reply::parse(&self.progress.replies(), task)
         })
     }
 
@@ -135,7 +135,7 @@ impl<'a> Attempt<'a> {
             ignored: &ignored,
             // An error in place of a reply is no result, whatever passes on the untouched base.
             has_other_evidence: !is_error
-                && (task.is_command() || !progress.reply.is_empty() || !task.verify.is_empty()),
+                && (task.is_command() || !progress.replies().is_empty() || !task.verify.is_empty()),
         };
         match audit::audit(&facts) {
             None => Ok(()),
@@ -184,7 +184,7 @@ impl<'a> Attempt<'a> {
         marked.extend(separated);
         Ok((
             marked,
-            !reply::says_resolved(&progress.reply)
+            !reply::says_resolved(&progress.replies())
                 && repo.changed_files(merge, commit).await?.is_empty(),
         ))
     }

@@ -23,8 +23,8 @@ impl Attempt<'_> {
         }
         let earlier = self.work_to_build_on().cloned();
         // A finished turn is checked and reviewed as it stands.
-        let is_finished =
-            self.progress.stage == Stage::Checks || self.assignment.duty == Duty::Review;
+        let is_finished = self.progress.stage == Stage::Checks
+            || matches!(self.assignment.duty, Duty::Review | Duty::Consult);
         let base = match earlier.as_ref().filter(|_| is_finished) {
             Some(work) => work.base.clone(),
             None => repo.join(&self.assignment.starts_from).await?,
@@ -54,7 +54,7 @@ impl Attempt<'_> {
     pub(super) fn work_to_build_on(&self) -> Option<&Work> {
         self.progress.work.as_ref().filter(|_| match self.assignment.duty {
             Duty::Work => !self.task.is_command() || self.progress.stage == Stage::Checks,
-            duty => duty == Duty::Review,
+            duty => matches!(duty, Duty::Review | Duty::Consult),
         })
     }
 

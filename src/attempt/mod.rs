@@ -9,6 +9,7 @@ mod brief;
 mod checks;
 mod files;
 mod in_place;
+mod mail;
 mod reply;
 mod review;
 mod split;
@@ -25,8 +26,8 @@ pub use files::store_work;
 
 use crate::config::{Agents, Permissions, WriteScope};
 use crate::event::{
-    Action, Changes, Duty, Event, Failure, FailureKind, Oid, Progress, Receipt, Reporter, RunId,
-    Stage, StopSignal, Task, TaskEvent, TaskId, Workspace,
+    Action, Changes, Duty, Event, Failure, FailureKind, Message, Oid, Post, Progress, Receipt,
+    Reporter, RunId, Stage, StopSignal, Task, TaskEvent, TaskId, Workspace,
 };
 use crate::git::Repo;
 use crate::pool::{Seat, Workplace};
@@ -50,6 +51,10 @@ pub struct Assignment {
     pub has_money_budget: bool,
     pub progress: Progress,
     pub handoffs: Vec<Handoff>,
+    /// The latest of the chat.
+    pub remarks: Vec<Arc<Message>>,
+    /// For [`Duty::Consult`].
+    pub question: Option<String>,
     /// Some of the tasks that run beside this one.
     pub neighbours: Vec<Arc<Task>>,
     /// In a shared folder: every task that could be changing it at the same time.
@@ -72,6 +77,8 @@ pub struct Surroundings {
     pub writable: Option<Vec<PathBuf>>,
     pub reporter: Reporter,
     pub stop: StopSignal,
+    /// The task's mail, as of the latest event that has been stored.
+    pub post: tokio::sync::watch::Receiver<Post>,
     pub log: Log,
     pub transcript: Log,
 }
@@ -157,9 +164,17 @@ impl Attempt<'_> {
             Duty::Recheck => return self.recheck().await,
             Duty::Work | Duty::Plan => self.ensure_pointers_lead_somewhere()?,
             Duty::Review => {}
+            Duty::Consult => {
+                self.agent_turn().await?;
+                return Ok(TaskEvent::TurnEnded { reply: self.progress.reply.clone() });
+            }
         }
         loop {
             let finding = match self.round().await {
+                Ok(TaskEvent::TaskChecked { .. }) if self.has_pressing_mail() => {
+                    self.lay_out_work().await?;
+                    continue;
+                }
                 Err(Miss::Finding(failure)) => self.redact(failure),
                 outcome => return outcome,
             };
@@ -181,8 +196,12 @@ impl Attempt<'_> {
     }
 
     async fn round(&mut self) -> Result<TaskEvent, Miss> {
-        if self.progress.stage != Stage::Checks {
+        loop {
+            if self.has_pressing_mail() && self.progress.stage == Stage::Checks {
+                self.progress.stage = Stage::Mail;
+            }
             match &self.task.action {
+                _ if self.progress.stage == Stage::Checks => break,
                 Action::Run(command) if self.assignment.duty == Duty::Work => {
                     self.command_turn(command).await?
                 }
@@ -199,6 +218,15 @@ impl Attempt<'_> {
             _ => self.check_while_listening().await,
         };
         judged.map_err(|miss| self.unmask_outage(miss))
+    }
+
+    /// A reviewer is not the one that the task's mail is for.
+    fn takes_mail(&self) -> bool {
+        !self.task.is_command() && matches!(self.assignment.duty, Duty::Work | Duty::Plan)
+    }
+
+    fn has_pressing_mail(&self) -> bool {
+        self.takes_mail() && self.here.post.borrow().needs_a_turn()
     }
 
     async fn command_turn(&mut self, command: &str) -> Result<(), Miss> {

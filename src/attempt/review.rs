@@ -2,7 +2,7 @@
 
 use super::brief::{fenced, section};
 use super::{Assignment, Attempt, Miss, reply};
-use crate::event::{Failure, FailureKind, Progress, TaskEvent, text};
+use crate::event::{Failure, FailureKind, Progress, TaskEvent, Voice, text};
 use crate::pool::Seat;
 
 /// The brief, and two reminders to give a verdict.
@@ -50,6 +50,15 @@ impl Attempt<'_> {
             ),
             section("Your standing instructions", instructions),
             section("Read these first", super::brief::bullets(&self.task.read_first)),
+            super::mail::earlier(
+                "What the user has told the author since",
+                self.assignment
+                    .progress
+                    .post
+                    .heard
+                    .iter()
+                    .filter(|letter| letter.voice != Voice::Mail),
+            ),
             section("The author's receipt", receipt.map(ToString::to_string)),
             section(
                 "The diff",

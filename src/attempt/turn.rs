@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::Attempt;
+use super::{Attempt, Surroundings};
 use crate::acp::{Activity, Client, Incoming, Refusal, Reply, Responder, TurnEnd};
 use crate::broker::Broker;
 use crate::event::{Failure, FailureKind, Stop};
@@ -20,6 +20,8 @@ const CANCEL_GRACE: Duration = Duration::from_secs(3);
 const TOOL_CALL_ALLOWANCE: u32 = 6;
 /// Some agents end their turn at every denial. This many times, they are asked to go on.
 const MOST_DENIAL_PROMPTS: u32 = 10;
+/// A prompt that is cancelled sooner may never enter the session.
+const TIME_TO_ARRIVE: Duration = Duration::from_secs(1);
 /// How often a rising cost is recorded.
 const COST_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -34,6 +36,8 @@ pub struct Turn<'t, 'a> {
 pub enum Ending {
     Finished,
     Stopped,
+    /// The person has something to say that cannot wait.
+    Redirected,
     Failed(Failure),
 }
 
@@ -78,6 +82,7 @@ impl<'t> Turn<'t, '_> {
         let mut answering: Answering<'t> = Vec::new();
         let (mut last_sign, mut cost_seen, mut cost_due) =
             (Instant::now(), self.client.cost_usd(), None);
+        let (began, takes_mail) = (last_sign, self.attempt.takes_mail());
         let cut_short = loop {
             let deadline = deadline + self.broker.time_asking();
             let allowance = task.idle_timeout
@@ -100,27 +105,20 @@ impl<'t> Turn<'t, '_> {
             }
             let wake = [idle_deadline, cost_due].into_iter().flatten().fold(deadline, Instant::min);
 
+            // The deadline moves on while a person is asked, so it is not chased too closely.
+            let wake = wake.max(now + Duration::from_millis(20));
             tokio::select! {
-                           biased;
-                           () = here.stop.reached(Stop::Turns) => break Ending::Stopped,
-                           (responder, answer) = first_answer(&mut answering) => self.client.respond(&responder, answer),
-                           incoming = self.client.next() => match incoming.map_err(Ending::Failed)? {
-                               Incoming::Update(None) => {}
-                               Incoming::Update(Some(Activity::Doing(activity))) => self.show(&activity),
-            Incoming::Update(Some(Activity::Completed(tool_use))) => self.broker.observe(&tool_use),
-                               Incoming::Request(responder, request) => {
-                                   let answer = self.broker.answer(*request, responder.can_allow());
-                                   answering.push((responder, answer.boxed_local()));
-                               }
-                               Incoming::Withdrawn => answering.retain(|(responder, _)| self.client.is_awaiting(responder)),
-                               Incoming::TurnEnded { end, tokens } => {
-                                   self.count(tokens);
-                                   return Ok(end);
-                               }
-                           },
-                           // The deadline moves on while a person is asked, so it is not chased too closely.
-                           () = sleep_until(wake.max(now + Duration::from_millis(20))) => continue,
-                       }
+                biased;
+                () = here.stop.reached(Stop::Turns) => break Ending::Stopped,
+                () = redirection(here, began), if takes_mail => break Ending::Redirected,
+                (responder, answer) = first_answer(&mut answering) => self.client.respond(&responder, answer),
+                incoming = self.client.next() => {
+                    if let Some(end) = self.take_in(incoming.map_err(Ending::Failed)?, &mut answering) {
+                        return Ok(end);
+                    }
+                }
+                () = sleep_until(wake) => continue,
+            }
             last_sign = Instant::now();
             if std::mem::replace(&mut cost_seen, self.client.cost_usd()) != cost_seen {
                 cost_due.get_or_insert(last_sign + COST_INTERVAL);
@@ -129,6 +127,27 @@ impl<'t> Turn<'t, '_> {
         drop(answering);
         self.cancel().await;
         Err(cut_short)
+    }
+
+    /// Gives the end of the turn, if this is it.
+    fn take_in(&mut self, incoming: Incoming, answering: &mut Answering<'t>) -> Option<TurnEnd> {
+        match incoming {
+            Incoming::Update(None) => {}
+            Incoming::Update(Some(Activity::Doing(activity))) => self.show(&activity),
+            Incoming::Update(Some(Activity::Completed(tool_use))) => self.broker.observe(&tool_use),
+            Incoming::Request(responder, request) => {
+                let answer = self.broker.answer(*request, responder.can_allow());
+                answering.push((responder, answer.boxed_local()));
+            }
+            Incoming::Withdrawn => {
+                answering.retain(|(responder, _)| self.client.is_awaiting(responder))
+            }
+            Incoming::TurnEnded { end, tokens } => {
+                self.count(tokens);
+                return Some(end);
+            }
+        }
+        None
     }
 
     /// Whatever the agent then answers, the turn counts as cut short.
@@ -175,6 +194,13 @@ impl<'t> Turn<'t, '_> {
     fn timed_out(&self, message: String) -> Ending {
         Ending::Failed(self.client.failure(FailureKind::Timeout, message))
     }
+}
+
+async fn redirection(here: &Surroundings, turn_began: Instant) {
+    if here.post.clone().wait_for(|post| post.interrupts()).await.is_err() {
+        return std::future::pending().await;
+    }
+    sleep_until(turn_began + TIME_TO_ARRIVE).await;
 }
 
 /// Polls the requests in the order that they came.

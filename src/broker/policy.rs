@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::place::{Place, Zone};
 use super::shell::{Script, Word, join};
-use crate::acp::ToolUse;
+use crate::acp::{TOOL_SERVER, ToolUse};
 use crate::config::{Otherwise, Permissions, Rule, WriteScope};
 
 pub struct Policy<'a> {
@@ -148,9 +148,12 @@ impl Policy<'_> {
 
     fn judge_other(&self, kind: &str, target: &str) -> Option<Verdict> {
         let covers = |rule: &Rule, kind| rule.kind == kind && rule.matches_text(target);
+        let is_ours = kind == "mcp"
+            && target.split_once('/').is_some_and(|(server, _)| server == TOOL_SERVER);
         let restricts = |rule: &Rule| covers(rule, if kind.is_empty() { "other" } else { kind });
         self.restriction(restricts)
             .or_else(|| self.allowing(|rule| covers(rule, kind)).map(Verdict::Allow))
+            .or(is_ours.then(|| Verdict::Allow("it is one of our own tools".into())))
     }
 
     fn write_refusal(&self, place: &Place) -> Option<String> {

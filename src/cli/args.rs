@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use super::session::Session;
+use super::team::{Json, TeamCommand};
 use crate::event::RunId;
 
 const OVERVIEW: &str = "\
@@ -34,6 +35,11 @@ Look:
   logs         Show what a task was told, did and replied
   diff         Show what a run or a task has changed
   graph        Draw the tasks, as Mermaid or DOT
+  attach       Follow a run that another process owns
+  view         List what is busy, stalled, unclaimed or blocked
+  capture      Show what a task is saying and doing now
+  transcript   Read or search what the tasks said and did
+  ask          Find the lines that answer a question, or ask a task's agent
 
 Steer:
   approve      Say yes to a task's start, its diff, or its permission request
@@ -41,6 +47,17 @@ Steer:
   answer       Answer the question of a blocked task
   signal       Release the tasks that wait for an outside event
   cancel       Cancel a run or one task; the work is kept
+  send         Say something in a task's session
+  broadcast    Say the same to many tasks of a run
+
+Work as a team:
+  mail         Write to one member, and read your own mail
+  queue        Keep the work that someone must own
+  chat         Tell the whole team; it appears in later briefs
+  stream       Keep ideas that nobody owns yet
+  whoami       Show who you are to the run
+  receipt      File the receipt of the task that you work for
+  mcp          Offer these operations to an assistant, as MCP tools
 
 Tidy and set up:
   clean        Remove what finished runs have left; their branches stay
@@ -194,11 +211,11 @@ pub enum Command {
         inputs: PlanInputs,
     },
     /// Say yes to a task's start, its diff, or its permission request
-    Approve(Target),
+    Approve(Json<Target>),
     /// Say no to a task's start, its diff, or its permission request
     Deny {
         #[command(flatten)]
-        target: Target,
+        target: Json<Target>,
         /// For a diff: what its author must change. With no message, the task fails
         #[arg(conflicts_with = "message_flag")]
         message: Option<String>,
@@ -209,7 +226,7 @@ pub enum Command {
     /// Answer the question of a blocked task
     Answer {
         #[command(flatten)]
-        target: Target,
+        target: Json<Target>,
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
@@ -218,6 +235,9 @@ pub enum Command {
         run: RunId,
         #[arg(allow_hyphen_values = true)]
         name: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Cancel a run, or one task of it; the work is kept
     Cancel {
@@ -226,7 +246,22 @@ pub enum Command {
         /// Only this task, and with it those that need it
         #[arg(allow_hyphen_values = true)]
         task: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
+    /// Follow a run that another process owns, and exit as it does; Ctrl-C leaves it going
+    Attach {
+        /// [default: the latest run]
+        run: Option<RunId>,
+        /// Print each event as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    #[command(flatten)]
+    Team(TeamCommand),
+    /// Offer the operations as MCP tools, on stdin and stdout
+    Mcp,
     /// Remove the worktrees, work refs and records of finished runs; branches stay
     Clean {
         /// [default: every run]

@@ -2,8 +2,10 @@
 
 mod args;
 mod demo;
+mod render;
 mod session;
 mod setup;
+mod team;
 
 use std::env;
 use std::io::{IsTerminal, Write};
@@ -14,14 +16,17 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, RunArgs, SchemaFile, Target};
+use team::{Json, show};
 
 use crate::config::{self, Diagnostics};
-use crate::control::{Order, Project, Request, ResumeOptions, RunOptions, doctor};
-use crate::event::{RunId, RunStatus, TaskId, text};
+use crate::control::{
+    Door, Ended, Project, Refusal, Request, ResumeOptions, RunOptions, doctor, ops,
+};
+use crate::event::{RunId, TaskId, text};
 use crate::report::{self, Graph, comment, print, print_json};
-use crate::{process, scripted};
+use crate::{mcp, process, scripted};
 
-/// A task or the final check failed, or the run was cancelled.
+/// A task or the final check failed, the run was cancelled, or somebody else was first.
 const FAILED: u8 = 1;
 /// Bad usage or input; nothing was started.
 const BAD_INPUT: u8 = 2;
@@ -46,14 +51,14 @@ pub fn main() -> ExitCode {
             Some(diagnostics) => comment(&diagnostics.to_string()),
             None => comment(&report::error(&format!("{error:#}"))),
         }
-        BAD_INPUT.into()
+        if Refusal::of(&error) == Refusal::Conflict { FAILED } else { BAD_INPUT }.into()
     })
 }
 
 async fn execute(command: Command) -> Result<ExitCode> {
     let project =
         Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
-    let id = |task: &str| TaskId::new(task);
+    let (id, door) = (TaskId::new, || Door::for_command(project.clone()));
     match command {
         Command::Run(arguments) => return run(&project, *arguments).await,
         Command::Resume { run, retry, agents, remote, session } => {
@@ -109,24 +114,34 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Graph { of, format, inputs } => {
             print(&graph(&project, of.as_deref(), format, &inputs)?)
         }
-        Command::Approve(Target { run, task }) => {
-            order(&project, Some(&run), Order::Approve { task: id(&task) }).await?
+        Command::Approve(Json { inner: Target { run, task }, json }) => {
+            return show(&door(), ops::Approve { run: Some(run.to_string()), task }, json).await;
         }
-        Command::Deny { target, message, message_flag } => {
-            let message = message.or(message_flag).unwrap_or_default();
-            order(&project, Some(&target.run), Order::Deny { task: id(&target.task), message })
-                .await?;
+        Command::Deny {
+            target: Json { inner: Target { run, task }, json },
+            message,
+            message_flag,
+        } => {
+            let (run, message) = (Some(run.to_string()), message.or(message_flag));
+            return show(&door(), ops::Deny { run, task, message }, json).await;
         }
-        Command::Answer { target, text } => {
-            order(&project, Some(&target.run), Order::Answer { task: id(&target.task), text })
-                .await?
+        Command::Answer { target: Json { inner: Target { run, task }, json }, text } => {
+            return show(&door(), ops::Answer { run: Some(run.to_string()), task, text }, json)
+                .await;
         }
-        Command::Signal { run, name } => {
-            order(&project, Some(&run), Order::Signal { name }).await?
+        Command::Signal { run, name, json } => {
+            return show(&door(), ops::Signal { run: Some(run.to_string()), name }, json).await;
         }
-        Command::Cancel { run, task } => {
-            order(&project, run.as_ref(), Order::Cancel { task: task.as_deref().map(id) }).await?
+        Command::Cancel { run, task, json } => {
+            return show(&door(), ops::Cancel { run: run.map(|run| run.to_string()), task }, json)
+                .await;
         }
+        Command::Attach { run, json } => {
+            let status = project.attach(run.as_ref(), &mut report::Terminal::new(json)).await?;
+            return Ok(session::conclude(&Ended { status, signal: None, planned: None }, json));
+        }
+        Command::Team(command) => return team::execute(&door(), command).await,
+        Command::Mcp => mcp::serve(Door::for_server(project)).await?,
         Command::Clean { run, force } => {
             let lines = project.clean(run.as_ref(), force).await?;
             print(&if lines.is_empty() {
@@ -194,34 +209,6 @@ async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
         only_plans: false,
     };
     Ok(session.conclude(&project.run(&options, session.limits(), session.view()).await?))
-}
-
-async fn order(project: &Project, run: Option<&RunId>, order: Order) -> Result<()> {
-    let status = project.order(run, &order).await?;
-    let run = &status.id;
-    let done = match &order {
-        Order::Approve { task } => format!("Approved {task}."),
-        Order::Deny { task, .. } => format!("Denied {task}."),
-        Order::Answer { task, .. } => format!("Task {task} has your answer."),
-        Order::Signal { name } => format!("Run {run} has the signal {name}."),
-        Order::Cancel { task: Some(task) } => {
-            format!("Task {task} of run {run} is cancelled; its work is kept.")
-        }
-        Order::Cancel { task: None } if status.status == RunStatus::Running => {
-            format!("Run {run} is still stopping.")
-        }
-        Order::Cancel { task: None } => {
-            format!("Run {run} is {}; its work is kept.", status.status.name())
-        }
-    };
-    print(&text::printable(&done));
-    if status.status == RunStatus::Paused {
-        print(&format!(
-            "The run is paused. To continue: orchestrate resume {}",
-            text::shell_word(run.as_str())
-        ));
-    }
-    Ok(())
 }
 
 fn list_runs(project: &Project, json: bool) {

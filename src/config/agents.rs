@@ -167,7 +167,7 @@ impl Agents {
     }
 
     /// The agent of that name, or the members of that pod.
-    pub(super) fn resolve(&self, name: &str) -> Vec<AgentName> {
+    pub fn resolve(&self, name: &str) -> Vec<AgentName> {
         let named = |agent: &&Arc<Agent>| {
             agent.name.as_str() == name || agent.pods.iter().any(|pod| pod == name)
         };

@@ -10,11 +10,9 @@ use super::table::{Field, Table, Text, not_blank};
 use super::template::{Values, mentions_item};
 use super::{Agents, MOST_TASKS, Source, graph, items};
 use crate::event::{
-    Action, AgentName, Changes, ForEach, ItemSource, Prove, Reviewer, Task, TaskId,
+    Action, AgentName, CHANNELS, Changes, ForEach, ItemSource, ORCHESTRATOR, Prove, Reviewer, Task,
+    TaskId, USER,
 };
-
-/// Mail goes to tasks and to these, by name.
-const RESERVED_IDS: [&str; 2] = ["orchestrator", "user"];
 
 /// What the keys of a task refer to.
 pub(super) struct Context<'a> {
@@ -112,6 +110,29 @@ impl Context<'_> {
 impl<'a> TaskKeys<'a> {
     pub fn for_action(action: Action) -> Self {
         Self { action: Some(Some(action)), ..Self::default() }
+    }
+
+    /// Of `[defaults]`: the checks and limits that hold for any prompt.
+    pub fn for_added_tasks(&self, values: Values) -> Option<Task> {
+        let general =
+            |list: &[String]| list.iter().filter(|it| !mentions_item(it)).cloned().collect();
+        let usual = Task::new(TaskId::new(""), Action::Prompt(String::new()));
+        let task = Task {
+            verify: general(self.verify.as_deref().unwrap_or_default()),
+            changes: self.changes.unwrap_or(usual.changes),
+            writes: self.writes.as_deref().map(general),
+            protect: general(&self.protect),
+            read_first: general(&self.read_first),
+            retries: self.retries.unwrap_or(usual.retries),
+            timeout: self.timeout.unwrap_or(usual.timeout),
+            idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
+            review: self.review.clone().flatten(),
+            prove: self.prove.clone().filter(|prove| !mentions_item(&format!("{prove:?}"))),
+            locks: general(self.locks.as_deref().unwrap_or_default()),
+            approve: self.approve.unwrap_or(false),
+            ..usual
+        };
+        values.fill(&task).ok()
     }
 
     pub fn read(mut table: Table<'a>, context: &Context) -> Self {
@@ -279,10 +300,10 @@ pub fn group_waits(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String>
     shared.flat_map(|name| Values { vars, item: None }.text(name)).collect()
 }
 
-fn check_id(id: &str) -> Result<(), String> {
+pub fn check_id(id: &str) -> Result<(), String> {
     if id.is_empty() || id.trim() != id || id.contains(char::is_control) {
         Err("a task id is one line of printable text, with no space at either end".into())
-    } else if RESERVED_IDS.contains(&id) {
+    } else if [ORCHESTRATOR, USER].contains(&id) || CHANNELS.contains(&id) {
         Err(format!("`{id}` is reserved, as a member of every run's mail; rename this task"))
     } else {
         Ok(())

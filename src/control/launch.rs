@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::{notices, preflight, signals, socket};
+use super::socket::{self, Switchboard};
+use super::{Project, notices, preflight, signals};
 use crate::config::Config;
 use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunStatus, TaskId};
 use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::pool::{Ground, Pool, Site};
 use crate::process;
 use crate::report::Status;
-use crate::run::{self, Journal, Request, Run, Settings};
+use crate::run::{self, Journal, Pulse, Request, Run, Settings};
 use crate::store::{Ownership, Remote, replace_file};
 
 /// The limits of one invocation.
@@ -36,6 +37,7 @@ pub struct Ended {
 }
 
 pub(super) struct Launch<'a> {
+    pub project: &'a Project,
     /// Absent in a shared folder.
     pub repo: Option<&'a Repo>,
     pub ownership: Ownership,
@@ -64,9 +66,12 @@ impl Launch<'_> {
     pub async fn go(mut self, opening: Opening) -> Result<Ended> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
         let (requests, mut inbox) = mpsc::channel(16);
+        let (pulse, heard) = watch::channel(Pulse::default());
+        let (project, run) = (self.project.clone(), self.journal.dir().id.clone());
+        let board = Switchboard { project, run, requests: requests.clone(), pulse: heard };
         let mut helpers = JoinSet::new();
         helpers.spawn_local(signals::forward(requests.clone())?);
-        helpers.spawn_local(socket::serve(&self.ownership.owner.socket(), requests.clone())?);
+        helpers.spawn_local(socket::serve(&self.ownership.owner.socket(), board)?);
 
         let history = self.take_over(&opening).await?;
         let (checkout, pool) = (self.checkout_state().await, self.pool()?);
@@ -89,6 +94,7 @@ impl Launch<'_> {
             redo: opening.redo,
             remote: self.remote.clone(),
             only_plans: opening.only_plans,
+            pulse: pulse.clone(),
         };
         let outcome = async {
             let ending = Run::new(&mut self.journal, pool, settings, requests)
@@ -161,11 +167,9 @@ impl Launch<'_> {
         let named = preflight::agents_of(plan);
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::problem_of(agent).is_none());
-        Ok(Pool::new(
-            Site { ground, temp: self.ownership.owner.temp.clone() },
-            usable.cloned(),
-            self.limits.jobs,
-        ))
+        let site = Site { ground, temp: self.ownership.owner.temp.clone() };
+        site.link_program().context("cannot write in the temp folder")?;
+        Ok(Pool::new(site, usable.cloned(), self.limits.jobs))
     }
 
     async fn wrap_up(

@@ -4,36 +4,50 @@
 //! and acts in this process.
 
 mod clean;
+mod consult;
+mod desk;
 mod diff;
 pub mod doctor;
+mod door;
 mod draft;
+mod follow;
 mod launch;
 mod logs;
 mod notices;
+mod operation;
+pub mod ops;
 mod orders;
 mod preflight;
+mod refusal;
+mod room;
 mod signals;
 mod socket;
 mod start;
+mod tracking;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 
+pub use desk::{Access, Caller, Desk, Role};
+pub use door::Door;
 pub use draft::{Request, write_new};
 pub use launch::{Ended, Limits};
+pub use operation::Operation;
+pub use refusal::Refusal;
+pub use room::Scope;
 pub use start::{ResumeOptions, RunOptions};
+pub use tracking::{Fate, Stage};
 
 use crate::config::{self, Config};
 use crate::event::{Record, RunId, text};
 use crate::git::Repo;
 use crate::report::{RunListing, Status};
-use crate::run;
-pub use crate::run::Order;
 use crate::store::{Owner, RunDir, Store};
 
 /// A git checkout or a plain folder, and its runs.
+#[derive(Clone)]
 pub struct Project {
     root: PathBuf,
     /// Where runs are stored: in the git directory, if there is one.
@@ -118,15 +132,13 @@ impl Project {
                 .require_repo()
                 .and(Err(anyhow!("there are no runs")))
                 .context("there are no runs here"),
-            (_, true) => bail!(
-                "this repository has no runs\nhint: start one with `orchestrate run plan.toml`"
-            ),
-            (Some(id), false) => {
-                bail!(
-                    "there is no run `{id}`\nhint: the runs are {}",
-                    text::list(runs.iter().rev().map(|(_, dir)| &dir.id), 10)
-                )
-            }
+            (_, true) => Err(Refusal::NotFound.because(
+                "this repository has no runs\nhint: start one with `orchestrate run plan.toml`",
+            )),
+            (Some(id), false) => Err(Refusal::NotFound.because(format!(
+                "there is no run `{id}`\nhint: the runs are {}",
+                text::list(runs.iter().rev().map(|(_, dir)| &dir.id), 10)
+            ))),
             (None, false) => Ok(runs.swap_remove(runs.len() - 1).1),
         }
     }
@@ -154,6 +166,5 @@ fn started_at(dir: &RunDir) -> Result<Option<Timestamp>> {
 fn status_of(dir: &RunDir) -> Result<Status> {
     // Asked first: an owner that ends in between has by then recorded how.
     let is_owned = Owner::of(dir).is_some();
-    let store = Store::read(dir)?.with_context(|| format!("run {} has been removed", dir.id))?;
-    Ok(Status::of(&run::replay(&store)?, dir, is_owned))
+    Ok(Status::of(&follow::schedule_of(dir)?, dir, is_owned))
 }

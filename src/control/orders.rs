@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
-use super::{Project, socket, status_of};
-use crate::event::{RunEvent, RunId, RunStatus};
+use super::{Desk, Project, Refusal, socket};
+use crate::event::{RunEvent, RunStatus, text};
 use crate::report::{Status, Unwatched};
 use crate::run::{self, Journal, Order};
 use crate::schedule::Command;
@@ -14,29 +15,45 @@ use crate::store::{Owner, Ownership, RunDir};
 /// Room for every agent's grace period and snapshot.
 const WIND_DOWN: Duration = Duration::from_secs(60);
 
-impl Project {
+impl Desk {
     /// A run that is cancelled as a whole has ended by the time this returns.
-    pub async fn order(&self, run: Option<&RunId>, order: &Order) -> Result<Status> {
-        let dir = self.find(run)?;
-        if let Some(owner) = Owner::of(&dir) {
-            let was_heard = socket::call(&owner, order).await?;
+    pub(super) async fn order(&self, dir: &RunDir, order: &Order) -> Result<()> {
+        if let Some(owner) = Owner::of(dir) {
+            let was_heard = socket::order(&owner, order, self.caller.token()).await?.is_some();
             if !was_heard || matches!(order, Order::Cancel { task: None }) {
-                Owner::await_exit(&dir, WIND_DOWN).await;
+                Owner::await_exit(dir, WIND_DOWN).await;
             }
             if was_heard {
-                return status_of(&dir);
+                return Ok(());
             }
         }
-        self.order_unowned(dir, order).await
+        self.project.order_unowned(dir.clone(), order, self.caller.token()).await
     }
 
-    async fn order_unowned(&self, dir: RunDir, order: &Order) -> Result<Status> {
+    /// For an order that only a live run can answer.
+    pub(super) async fn tell_owner(&self, dir: &RunDir, order: &Order) -> Result<Value> {
+        let ending = || Refusal::Unavailable.because("the run is ending");
+        socket::order(&Owner::of(dir).ok_or_else(ending)?, order, None).await?.ok_or_else(ending)
+    }
+
+    /// For a run with no owner that has been given more to do: the command that lets it go on.
+    pub(super) async fn carry_on(&self, dir: &RunDir) -> Result<Option<String>> {
+        self.carry_on_if(true, dir).await
+    }
+
+    pub(super) async fn carry_on_if(&self, _is_due: bool, dir: &RunDir) -> Result<Option<String>> {
+        Ok(Some(format!("orchestrate resume {}", text::shell_word(dir.id.as_str()))))
+    }
+}
+
+impl Project {
+    async fn order_unowned(&self, dir: RunDir, order: &Order, by: Option<&str>) -> Result<()> {
         let _ownership = Ownership::take(&dir)?;
         let mut journal = Journal::open(&self.root, dir, Box::new(Unwatched))?;
         let before = Status::of(journal.schedule(), journal.dir(), false);
         let cancels_run = matches!(order, Order::Cancel { task: None });
         if cancels_run && before.status == RunStatus::Cancelled {
-            return Ok(before);
+            return Ok(());
         }
         let is_open = before.status == RunStatus::Paused || !matches!(order, Order::Cancel { .. });
         ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
@@ -53,6 +70,7 @@ impl Project {
             journal.record(RunEvent::RunResumed { retry: false })?;
             run::adopt_landings(&mut journal, &history)?;
         }
+        journal.record_all(order.signature(by.map(Into::into)))?;
         journal.record_all(order.events(journal.schedule())?)?;
         while let Some(Command::Record(event)) =
             journal.schedule().next(|_| false, false).filter(|_| cancels_run)
@@ -64,6 +82,6 @@ impl Project {
                 .record(RunEvent::RunFinished { status: before.status, reason: before.reason })?;
         }
         journal.flush();
-        Ok(journal.status())
+        Ok(())
     }
 }

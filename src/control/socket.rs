@@ -1,44 +1,77 @@
 //! JSON-RPC over a Unix socket, one message to a line: the way in to a live run.
+//!
+//! `order` changes the run, `pulse` waits for it to change, and `operate` carries out an operation
+//! for a process that the run started. The system says which process is asking.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures_util::StreamExt;
-use jsonrpsee::types::ErrorObjectOwned;
-use jsonrpsee::{Methods, RpcModule};
+use jsonrpsee::RpcModule;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::process;
-use crate::run::{Order, Request};
+use super::{Access, Caller, Desk, Project, Refusal};
+use crate::event::RunId;
+use crate::process::{self, Descent};
+use crate::run::{Order, Pulse, Request};
 use crate::store::Owner;
 
-const LONGEST_MESSAGE: usize = 8 << 20;
-const MOST_CONNECTIONS: usize = 64;
-const REFUSED: i32 = 1;
-const ENDING: i32 = 2;
+const LONGEST_REQUEST: usize = 8 << 20;
+const LONGEST_RESPONSE: usize = 64 << 20;
+const MOST_CONNECTIONS: usize = 256;
 const DEADLINE: Duration = Duration::from_secs(30);
+const LONGEST_PULSE: Duration = Duration::from_secs(25);
+
+/// What the socket knows of its run.
+pub struct Switchboard {
+    pub project: Project,
+    pub run: RunId,
+    pub requests: mpsc::Sender<Request>,
+    pub pulse: watch::Receiver<Pulse>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Operate {
+    pub name: String,
+    pub params: Value,
+    /// The task that the caller believes it works for. A session's server can outlast its task.
+    pub task: Option<String>,
+    /// The store that the caller means. The answer is `null` if it is another project's.
+    pub project: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SignedOrder {
+    order: Order,
+    by: Option<String>,
+}
+
+struct Line {
+    board: Arc<Switchboard>,
+    peer: Option<i32>,
+}
 
 /// Binds at once, and serves while the future is polled.
-pub fn serve(
-    path: &Path,
-    requests: mpsc::Sender<Request>,
-) -> Result<impl Future<Output = ()> + use<>> {
+pub fn serve(path: &Path, board: Switchboard) -> Result<impl Future<Output = ()> + use<>> {
     let listener =
         UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-    let methods = methods(requests)?;
+    let board = Arc::new(board);
     Ok(async move {
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
                 Ok((stream, _)) = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
-                    connections.spawn(timeout(DEADLINE, answer(stream, methods.clone())));
+                    connections.spawn(answer(stream, board.clone()));
                 }
                 Some(_) = connections.join_next() => {}
                 else => return,
@@ -47,62 +80,123 @@ pub fn serve(
     })
 }
 
-fn methods(requests: mpsc::Sender<Request>) -> Result<Methods> {
-    let mut module = RpcModule::new(requests);
-    for method in Order::METHODS {
-        module.register_async_method(method, move |params, requests, _| async move {
-            let error = |code, message: String| ErrorObjectOwned::owned(code, message, None::<()>);
-            let order = serde_json::from_value(
-                json!({"method": method, "params": params.parse::<Value>()?}),
-            );
-            let order = order.map_err(|problem| error(-32602, problem.to_string()))?;
-            let (reply, outcome) = oneshot::channel();
-            let _ = requests.send(Request::Order(order, reply)).await;
-            let outcome = outcome.await.map_err(|_| error(ENDING, "the run is ending".into()))?;
-            outcome.map_err(|refusal| error(REFUSED, format!("{refusal:#}")))
-        })?;
-    }
-    Ok(module.into())
-}
-
-async fn answer(stream: UnixStream, methods: Methods) -> Result<()> {
-    // Whatever descends from a seat is a task, never the person.
-    let is_task = stream.peer_cred()?.pid().is_none_or(process::is_our_descendant);
+/// One request to a connection. It is dropped if the caller hangs up.
+async fn answer(stream: UnixStream, board: Arc<Switchboard>) -> Result<()> {
+    let mut methods = RpcModule::new(Line { board, peer: stream.peer_cred()?.pid() });
+    methods.register_async_method("order", |params, line, _| async move {
+        line.order(params.parse()?).await.map_err(Refusal::for_rpc)
+    })?;
+    methods.register_async_method("operate", |params, line, _| async move {
+        line.operate(params.parse()?).await.map_err(Refusal::for_rpc)
+    })?;
+    methods.register_async_method("pulse", |params, line, _| async move {
+        line.pulse(params.one()?).await.map_err(Refusal::for_rpc)
+    })?;
     let (reader, mut writer) = stream.into_split();
-    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(LONGEST_MESSAGE));
-    while let Some(line) = lines.next().await.transpose()? {
-        let response = if is_task {
-            let id = serde_json::from_str::<Value>(&line)?["id"].take();
-            json!({"jsonrpc": "2.0", "id": id, "error": {"code": REFUSED, "message": "a task cannot do this to its own run"}}).to_string()
-        } else {
-            methods.raw_json_request(&line, 1).await?.0.to_string()
-        };
-        writer.write_all(format!("{response}\n").as_bytes()).await?;
+    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(LONGEST_REQUEST));
+    let request = timeout(DEADLINE, lines.next()).await?.context("the caller said nothing")??;
+    tokio::select! {
+        biased;
+        response = methods.raw_json_request(&request, 1) => {
+            let response = format!("{}\n", response?.0);
+            Ok(timeout(DEADLINE, writer.write_all(response.as_bytes())).await??)
+        }
+        _ = lines.next() => Ok(()),
     }
-    Ok(())
 }
 
-/// Says whether the owner took the order. One that is ending, or has just ended, does not.
-pub async fn call(owner: &Owner, order: &Order) -> Result<bool> {
-    let exchange = async {
-        let mut stream = UnixStream::connect(owner.socket()).await.ok()?;
-        let mut request = json!(order);
-        (request["jsonrpc"], request["id"]) = (json!("2.0"), json!(1));
-        stream.write_all(format!("{request}\n").as_bytes()).await.ok()?;
-        let line = FramedRead::new(stream, LinesCodec::new_with_max_length(LONGEST_MESSAGE))
-            .next()
-            .await?
-            .ok()?;
-        serde_json::from_str::<Value>(&line).ok()
-    };
-    let response = timeout(DEADLINE, exchange)
-        .await
-        .with_context(|| format!("the run's process, {}, does not answer", owner.pid))?;
-    let Some(response) = response.filter(|response| response["error"]["code"] != ENDING) else {
-        return Ok(false);
-    };
-    if let Some(message) = response["error"]["message"].as_str() {
-        bail!("{message}");
+impl Line {
+    /// Whatever descends from a seat is that task, never the person.
+    async fn caller(&self) -> Caller {
+        let onlooker = Caller::Onlooker { run: self.board.run.clone() };
+        match self.peer.map_or(Descent::Stray, process::descent_of) {
+            Descent::Outside => Caller::OWNER,
+            Descent::Stray => onlooker,
+            Descent::Workplace { name, folder } => {
+                let badge = self.ask(|reply| Request::Identify(name, reply)).await.ok().flatten();
+                badge.map_or(onlooker, |badge| Caller::Task { badge, worktree: folder })
+            }
+        }
     }
-    Ok(true)
+
+    async fn order(&self, SignedOrder { order, by }: SignedOrder) -> Result<Value> {
+        self.caller().await.require(Access::Steer)?;
+        self.ask(|reply| Request::Order(order, by, reply)).await?
+    }
+
+    async fn operate(&self, Operate { name, params, task, project }: Operate) -> Result<Value> {
+        if project.is_some_and(|store| store != self.board.project.data_dir) {
+            return Ok(Value::Null);
+        }
+        let mut caller = self.caller().await;
+        if caller.badge().is_some() && task.is_some_and(|task| task != caller.name()) {
+            caller = Caller::Onlooker { run: self.board.run.clone() };
+        }
+        let params = match caller.badge() {
+            Some(badge) => badge.secrets.redact_json(params),
+            None => params,
+        };
+        Desk::new(self.board.project.clone(), caller).perform_named(&name, params).await
+    }
+
+    async fn pulse(&self, known: Option<u64>) -> Result<Pulse> {
+        let mut pulse = self.board.pulse.clone();
+        let changed = async { pulse.wait_for(|pulse| Some(pulse.beat) != known).await.is_ok() };
+        match timeout(LONGEST_PULSE, changed).await {
+            Ok(false) => Err(ending()),
+            _ => Ok(pulse.borrow().clone()),
+        }
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.board.requests.send(request(reply)).await;
+        answer.await.map_err(|_| ending())
+    }
+}
+
+fn ending() -> anyhow::Error {
+    Refusal::Unavailable.because("the run is ending")
+}
+
+/// The owner's answer, or `None` if it is ending or has just ended.
+pub async fn order(owner: &Owner, order: &Order, by: Option<&str>) -> Result<Option<Value>> {
+    call(owner, "order", json!(SignedOrder { order: order.clone(), by: by.map(Into::into) })).await
+}
+
+/// Waits a while for the beat to differ from `known`.
+pub async fn pulse(owner: &Owner, known: Option<u64>) -> Result<Option<Pulse>> {
+    call(owner, "pulse", json!([known])).await
+}
+
+async fn call<T: DeserializeOwned>(
+    owner: &Owner,
+    method: &str,
+    params: Value,
+) -> Result<Option<T>> {
+    let answer = timeout(DEADLINE, exchange(&owner.socket(), method, params)).await;
+    match answer.with_context(|| format!("the run's process, {}, does not answer", owner.pid))? {
+        Err(error) if Refusal::of(&error) == Refusal::Unavailable => Ok(None),
+        answer => Ok(answer?.map(serde_json::from_value).transpose()?),
+    }
+}
+
+/// `None` if nobody listens, or the listener hangs up.
+pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option<Value>> {
+    let request =
+        json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
+    if request.len() >= LONGEST_REQUEST {
+        return Err(Refusal::TooLarge.because("the message is larger than the limit of 1 MiB"));
+    }
+    let response = async {
+        let mut stream = UnixStream::connect(path).await.ok()?;
+        stream.write_all(format!("{request}\n").as_bytes()).await.ok()?;
+        let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(LONGEST_RESPONSE));
+        serde_json::from_str::<Value>(&lines.next().await?.ok()?).ok()
+    };
+    let Some(mut response) = response.await else { return Ok(None) };
+    match (response["error"]["code"].as_i64(), response["error"]["message"].as_str()) {
+        (Some(code), Some(message)) => Err(Refusal::with_code(code).because(message)),
+        _ => Ok(Some(response["result"].take())),
+    }
 }

@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::follow::store_of;
 use super::launch::{Ended, Launch, Limits, Opening};
 use super::{Project, preflight};
-use crate::config::{self, Config, Source};
+use crate::config::{self, Agents, Config, Source};
 use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, TaskId, text};
 use crate::git::Repo;
 use crate::report::View;
@@ -88,7 +89,7 @@ impl Project {
             only_plans: options.only_plans,
             notes,
         };
-        Launch { repo, ownership, journal, config, limits, remote }.go(opening).await
+        Launch { project: self, repo, ownership, journal, config, limits, remote }.go(opening).await
     }
 
     /// Continues a run with the plan that it has stored.
@@ -118,11 +119,11 @@ impl Project {
         let repo = self.repo_for(&config.plan)?;
         preflight::check(repo, &config.plan, &config.agents).await?;
         let opening = Opening { retry: options.retry, notes, ..Opening::default() };
-        Launch { repo, ownership, journal, config, limits, remote }.go(opening).await
+        Launch { project: self, repo, ownership, journal, config, limits, remote }.go(opening).await
     }
 
     /// `None` for a plan that works in a shared folder.
-    fn repo_for(&self, plan: &Plan) -> Result<Option<&Repo>> {
+    pub(super) fn repo_for(&self, plan: &Plan) -> Result<Option<&Repo>> {
         if plan.workspace.shared { Ok(None) } else { self.require_repo().map(Some) }
     }
 
@@ -144,6 +145,39 @@ impl Project {
         Ok((ownership, Some(Rc::new(remote))))
     }
 
+    /// The agents that a run was last given.
+    pub(super) fn agents_of_run(&self, dir: &RunDir) -> Result<Agents> {
+        match store_of(dir)?.latest("plan_loaded")? {
+            Some(RunEvent::PlanLoaded { plan_file, agents_file, .. }) => {
+                self.stored_agents(dir, &plan_file, agents_file, None)
+            }
+            _ => bail!("run {} has no plan stored", dir.id),
+        }
+    }
+
+    /// The run keeps a copy of its agents file, in case that is gone.
+    fn stored_agents(
+        &self,
+        dir: &RunDir,
+        plan_file: &Path,
+        stored: Option<PathBuf>,
+        given: Option<&Path>,
+    ) -> Result<Agents> {
+        let (mut file, copy) = (given.map(Path::to_owned).or(stored), dir.agents_copy());
+        let is_gone = given.is_none() && file.as_ref().is_some_and(|file| !file.exists());
+        if is_gone && !copy.exists() {
+            // The run has come from another machine.
+            file = config::find_agents_file(plan_file, &self.root);
+        }
+        let source = match &file {
+            Some(file) if is_gone && copy.exists() => {
+                Some(Source::new(file, Source::read(&copy)?.text))
+            }
+            file => file.as_deref().map(Source::read).transpose()?,
+        };
+        config::load_agents(source.as_ref())
+    }
+
     fn stored_config(
         &self,
         journal: &Journal,
@@ -157,22 +191,8 @@ impl Project {
                 journal.dir().id
             );
         };
-        let mut agents_file = given_agents.map(Path::to_owned).or(agents_file);
-        let (is_gone, copy) = (
-            given_agents.is_none() && agents_file.as_ref().is_some_and(|file| !file.exists()),
-            journal.dir().agents_copy(),
-        );
-        if is_gone && !copy.exists() {
-            // The run has come from another machine.
-            agents_file = config::find_agents_file(&plan_file, &self.root);
-        }
-        let source = match &agents_file {
-            Some(file) if is_gone && copy.exists() => {
-                Some(Source::new(file, Source::read(&copy)?.text))
-            }
-            file => file.as_deref().map(Source::read).transpose()?,
-        };
-        let agents = config::load_agents(source.as_ref())?;
+        let agents = self.stored_agents(journal.dir(), &plan_file, agents_file, given_agents)?;
+        let agents_file = agents.file.as_ref().map(|(path, _)| path.clone());
 
         let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
         let vars = Vec::from_iter(plan.vars.clone());

@@ -3,9 +3,12 @@
 //! These types are the stored format and the output of `run --json`.
 
 mod ids;
+mod message;
 mod outcome;
 mod plan;
+mod post;
 mod progress;
+mod queue;
 mod reporter;
 mod secrets;
 pub mod text;
@@ -17,12 +20,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use ids::{AgentName, Oid, RunId, TaskId, digest};
+pub use message::{
+    CHANNELS, CHAT, LONGEST_MESSAGE, MESSAGE_TYPES, Message, ORCHESTRATOR, QUEUE, STREAM, USER,
+};
 pub use outcome::{CheckResult, Failure, FailureKind, Killed, Receipt, Usage, Work};
 pub use plan::{
     Action, Budget, Changes, Check, Deliver, ForEach, ItemSource, Merge, Parent, Parts, Plan,
     Prove, Reviewer, Task, Workspace,
 };
+pub use post::{Carrier, Letter, Post, Voice};
 pub use progress::{Progress, Stage};
+pub use queue::{Item, ItemState, Queue};
 pub use reporter::{Answer, Question, Report, Reporter, Stop, StopSignal};
 pub use secrets::Secrets;
 
@@ -70,6 +78,22 @@ pub enum RunEvent {
         plan: Arc<Plan>,
         plan_file: PathBuf,
         agents_file: Option<PathBuf>,
+    },
+    /// A message from a member or from outside. Those that only repeat an event are not recorded.
+    MailPosted {
+        inbox: String,
+        message: Arc<Message>,
+        voice: Voice,
+    },
+    /// An item of the queue has become a task.
+    TaskAdded {
+        added: Arc<Task>,
+    },
+    /// Who, by the name of their token, started the run or gave the order that follows.
+    OrderGiven {
+        by: String,
+        order: String,
+        about: Option<TaskId>,
     },
     Note {
         text: String,
@@ -130,6 +154,22 @@ pub enum TaskEvent {
     /// The task must be done again: a person said so, or it failed a check that it once passed.
     TaskReopened {
         failure: Option<Failure>,
+    },
+    /// A task that has ended goes on, with the mail that it has been sent.
+    TaskWoken,
+    MailDelivered {
+        ids: Vec<String>,
+        #[serde(flatten)]
+        carrier: Carrier,
+    },
+    /// The task takes no more turns, and the senders of these are told so.
+    MailReturned {
+        ids: Vec<String>,
+        reason: String,
+    },
+    /// The agent's own parts of its receipt, which then are not read from its reply.
+    ReceiptFiled {
+        receipt: Arc<Receipt>,
     },
     /// With `objection`, the work goes back to its author.
     ReviewFinished {
@@ -256,6 +296,8 @@ pub enum Duty {
     Review,
     /// To run its checks on the tip, with no agent.
     Recheck,
+    /// To answer a question about its work, outside the run.
+    Consult,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,6 +15,8 @@ pub struct Plan {
     pub goal: Option<String>,
     /// Every task comes after those that it needs.
     pub tasks: Vec<Arc<Task>>,
+    /// What a task that is added during the run starts from.
+    pub defaults: Option<Arc<Task>>,
     pub merge: Merge,
     pub workspace: Workspace,
     pub budget: Budget,
@@ -68,6 +70,8 @@ pub enum Parent {
     Group(TaskId),
     Goal(TaskId),
     Race(TaskId),
+    /// That task put it in the queue.
+    Queue(TaskId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentName, Check, Duty, Failure, FailureKind, Oid, Receipt, Task, TaskEvent, Usage, Work,
+    AgentName, Check, Duty, Failure, FailureKind, Oid, Post, Receipt, Task, TaskEvent, Usage, Work,
 };
 
 /// How often work may go back to its author only because others landed first.
@@ -40,7 +40,13 @@ pub struct Progress {
     pub owed: Vec<Check>,
     /// Whether it is mending what it has landed, for a check that came later.
     pub is_mending: bool,
+    /// Whether it has landed, and is doing more because it was sent mail.
+    pub is_following_up: bool,
+    pub post: Post,
     pub reply: String,
+    /// What it replied in this attempt before mail made it go on.
+    pub earlier_replies: String,
+    filed_receipt: Option<Arc<Receipt>>,
     pub receipt: Option<Arc<Receipt>>,
     /// The commits that it has on the branch, oldest first.
     pub commits: Vec<Oid>,
@@ -66,6 +72,8 @@ pub enum Stage {
     NewAttempt,
     /// The next prompt asks for a merge repair.
     Repair,
+    /// The next prompt only brings mail.
+    Mail,
     /// A turn has begun and not ended.
     Turn,
     /// The turn has ended, and only the checks remain.
@@ -109,9 +117,15 @@ impl Progress {
             TaskEvent::TaskReopened { failure } => self.finding.clone_from(failure),
             TaskEvent::AttemptStarted { attempt } => {
                 self.attempts = *attempt;
+                (self.earlier_replies, self.filed_receipt) = (String::new(), None);
                 self.stage = Stage::Turn;
             }
             TaskEvent::TurnStarted { session, worktree, base } => {
+                if matches!(self.stage, Stage::Mail | Stage::Checks) {
+                    let all = self.replies();
+                    self.earlier_replies = super::text::abridge(&all, 16 << 10);
+                }
+                self.reply.clear();
                 self.stage = Stage::Turn;
                 self.is_approved = false;
                 self.unsaved = base.clone().map(|base| (worktree.clone(), base));
@@ -130,6 +144,9 @@ impl Progress {
                 self.stage = Stage::Checks;
                 self.reply.clone_from(reply);
             }
+            TaskEvent::MailDelivered { ids, carrier } => self.post.deliver(ids, carrier),
+            TaskEvent::MailReturned { .. } => self.post.give_back(),
+            TaskEvent::ReceiptFiled { receipt } => self.filed_receipt = Some(receipt.clone()),
             TaskEvent::WorkSaved(work) => self.save(work),
             TaskEvent::WorkLost { saved_too } => {
                 self.unsaved = None;
@@ -155,7 +172,16 @@ impl Progress {
                     .as_ref()
                     .filter(|_| self.is_approved)
                     .and_then(|it| it.approved_by.clone());
-                self.receipt = Some(Arc::new(Receipt { approved_by, ..(**receipt).clone() }));
+                let Receipt { summary, open_questions, claims, .. } =
+                    Receipt::clone(self.filed_receipt.as_ref().unwrap_or(receipt));
+                let checked = Receipt::clone(receipt);
+                self.receipt = Some(Arc::new(Receipt {
+                    summary,
+                    open_questions,
+                    claims,
+                    approved_by,
+                    ..checked
+                }));
                 self.is_checked = true;
                 self.finding = None;
                 self.conflicted_merge = None;
@@ -190,12 +216,20 @@ impl Progress {
                 self.finding = None;
                 self.unsaved = None;
                 self.owed.clear();
-                self.is_mending = false;
+                (self.is_mending, self.is_following_up) = (false, false);
                 self.conflicts.clear();
             }
             TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),
             TaskEvent::TaskFailed { failure } => self.finding = Some(failure.clone()),
             _ => {}
+        }
+    }
+
+    /// All that it has replied in this attempt, so that a short answer to mail displaces no summary.
+    pub fn replies(&self) -> String {
+        match self.earlier_replies.as_str() {
+            "" => self.reply.clone(),
+            earlier => format!("{earlier}\nSummary:\n{}", self.reply),
         }
     }
 

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 /// A shorter value would match ordinary text.
 const SHORTEST: usize = 6;
 
@@ -15,7 +17,7 @@ impl Secrets {
         for value in values {
             // Output is redacted line by line, and transcripts hold the value as JSON spells it.
             for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST) {
-                let json = serde_json::Value::from(line).to_string();
+                let json = Value::from(line).to_string();
                 spellings.extend([line.to_owned(), json[1..json.len() - 1].to_owned()]);
             }
         }
@@ -40,6 +42,17 @@ impl Secrets {
             }
         }
         text
+    }
+
+    pub fn redact_json(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.redact(&text).into(),
+            Value::Array(list) => list.into_iter().map(|it| self.redact_json(it)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, it)| (key, self.redact_json(it))).collect()
+            }
+            other => other,
+        }
     }
 }
 

@@ -1,126 +1,133 @@
-//! Inbox files in the Babel Tower format: one JSON message to a line, one file to a member.
+//! Folders in the Babel Tower format: a manifest, and for each member an inbox with one JSON message to a line.
+//!
+//! Any number of processes may write at once, ours under a lock and others with a plain append.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod lines;
+mod manifest;
+mod marks;
+
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::json;
+use rustix::fs::OFlags;
 
-use crate::event::{TaskId, digest};
-use crate::store::replace_file;
+pub use lines::{BadLine, Cursor};
+pub use manifest::Manifest;
 
-pub const ORCHESTRATOR: &str = "orchestrator";
-pub const USER: &str = "user";
+use crate::event::{Message, TaskId};
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Message {
-    pub id: String,
-    pub from: String,
-    pub to: String,
-    pub r#type: MessageType,
-    pub priority: &'static str,
-    pub subject: String,
-    pub body: String,
-    /// The run.
-    pub task_id: String,
-    pub artifacts: Vec<String>,
-    pub created_at: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MessageType {
-    TaskAssign,
-    TaskReport,
-    Handoff,
-}
-
-/// The ids of the messages that each member has read.
-pub type ReadMarks = BTreeMap<String, BTreeSet<String>>;
+/// A writer holds the lock for one append, so a holder that takes this long has hung.
+const LOCK_DEADLINE: Duration = Duration::from_secs(20);
 
 /// A folder with `manifest.yaml` and `inbox/`.
+#[derive(Clone)]
 pub struct Mailroom {
     pub dir: PathBuf,
 }
 
-impl Message {
-    /// The same `seed` at the same time gives the same id.
-    pub fn id_for(at: Timestamp, seed: &str) -> String {
-        format!("msg_{}_{}", at.strftime("%Y%m%d_%H%M%S"), &digest(seed.as_bytes())[..6])
-    }
-
-    /// The same for a message of ours that is written again at another time.
-    pub fn identity(&self) -> String {
-        identity(&self.id, &self.from, &self.to)
-    }
-
-    pub fn timestamp(at: Timestamp) -> String {
-        at.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string()
-    }
+/// While this lives, no other process of ours writes in the mailroom.
+pub struct Turnstile {
+    _lock: File,
 }
 
 impl Mailroom {
-    pub fn manifest(&self) -> PathBuf {
-        self.dir.join("manifest.yaml")
+    /// The one for a project's global mail. Git ignores it, with the runs' folders inside.
+    pub fn of_project(root: &Path) -> Self {
+        Self { dir: root.join(".orchestrate") }
     }
 
-    pub fn write_manifest<'a>(
-        &self,
-        id: &str,
-        name: &str,
-        members: impl Iterator<Item = &'a str>,
-    ) -> io::Result<()> {
-        // A JSON string is also a YAML string, whatever it holds.
-        let mut yaml =
-            format!("version: 1\ntask_id: {}\nname: {}\nmembers:\n", json!(id), json!(name));
-        yaml.extend(members.map(|member| format!("  - {}\n", json!(member))));
-        fs::create_dir_all(self.dir.join("inbox"))?;
-        replace_file(&self.manifest(), yaml.as_bytes())
-    }
-
-    pub fn write_read_marks(&self, marks: &ReadMarks) -> io::Result<()> {
-        let state = json!({"version": 1, "read": marks});
-        replace_file(&self.dir.join("inbox/.state.json"), state.to_string().as_bytes())
-    }
-
-    /// One write under a lock, which first ends a line that another writer left torn.
-    pub fn append(&self, message: &Message) -> io::Result<()> {
-        let mut inbox =
-            File::options().read(true).append(true).create(true).open(self.inbox(&message.to))?;
-        // An append is whole even without the lock, so a holder that hangs is not waited for long.
-        let deadline = Instant::now() + Duration::from_secs(1);
-        while inbox.try_lock().is_err() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
+    pub fn create_for_project(root: &Path) -> io::Result<()> {
+        let dir = Self::of_project(root).dir;
+        crate::store::create_private_dir(&dir)?;
+        if !dir.join(".gitignore").metadata().is_ok_and(|file| file.len() > 0) {
+            fs::write(dir.join(".gitignore"), "*\n")?;
         }
+        Ok(())
+    }
+
+    pub fn inboxes(&self) -> PathBuf {
+        self.dir.join("inbox")
+    }
+
+    /// Always in [`Self::inboxes`], whatever the name.
+    pub fn inbox(&self, member: &str) -> PathBuf {
+        let name = if is_plain(member) { member.into() } else { TaskId::new(member).escaped() };
+        self.inboxes().join(format!("{name}.jsonl"))
+    }
+
+    pub fn lock(&self) -> io::Result<Turnstile> {
+        fs::create_dir_all(self.inboxes())?;
+        let lock = File::open(self.inboxes())?;
+        if !lock_within(&lock, LOCK_DEADLINE) {
+            return Err(io::Error::other("another process has held its lock for 20 seconds"));
+        }
+        Ok(Turnstile { _lock: lock })
+    }
+
+    /// For tools that know a member by its file.
+    pub fn create_inbox(&self, member: &str) -> io::Result<()> {
+        open(&self.inbox(member), File::options().append(true).create(true)).map(drop)
+    }
+
+    /// One write, which first ends a line that another writer left torn.
+    pub fn append(&self, member: &str, message: &Message) -> io::Result<()> {
+        let mut inbox =
+            open(&self.inbox(member), File::options().read(true).append(true).create(true))?;
+        // For other tools that lock the file. An append is whole even without it.
+        lock_within(&inbox, Duration::from_secs(1));
         let mut last = [b'\n'];
         if let Some(offset) = inbox.metadata()?.len().checked_sub(1) {
             inbox.read_exact_at(&mut last, offset)?;
         }
         let separator = if last == [b'\n'] { "" } else { "\n" };
-        inbox.write_all(format!("{separator}{}\n", json!(message)).as_bytes())
-    }
-
-    /// The id of each message in an inbox, by its [`Message::identity`].
-    pub fn ids_in(&self, member: &str) -> HashMap<String, String> {
-        let Ok(inbox) = File::open(self.inbox(member)) else { return HashMap::new() };
-        let entry = |line: Vec<u8>| {
-            let message: serde_json::Value = serde_json::from_slice(&line).ok()?;
-            let id = message["id"].as_str()?;
-            Some((identity(id, message["from"].as_str()?, member), id.to_owned()))
-        };
-        BufReader::new(inbox).split(b'\n').map_while(Result::ok).filter_map(entry).collect()
-    }
-
-    fn inbox(&self, member: &str) -> PathBuf {
-        self.dir.join("inbox").join(format!("{}.jsonl", TaskId::new(member).escaped()))
+        inbox.write_all(format!("{separator}{}\n", serde_json::json!(message)).as_bytes())
     }
 }
 
-fn identity(id: &str, from: &str, to: &str) -> String {
-    format!("{:?}", (id.rsplit('_').next(), from, to))
+impl Turnstile {
+    /// Gives a message its time and id. Under the lock no two share a microsecond, so none share an id.
+    pub fn stamp(&self, message: Message) -> Message {
+        static LATEST: AtomicI64 = AtomicI64::new(0);
+        let now = loop {
+            let now = Timestamp::now();
+            if LATEST.swap(now.as_microsecond(), Ordering::Relaxed) != now.as_microsecond() {
+                break now;
+            }
+        };
+        message.stamped(now, &format!("{:05x}{:x}", now.subsec_microsecond(), fastrand::u8(..16)))
+    }
+}
+
+/// Whether a name can stand in a file's name as it is.
+pub fn is_plain(name: &str) -> bool {
+    let is_odd = |letter: char| letter.is_control() || "/\\%".contains(letter);
+    (1..=120).contains(&name.len()) && !name.starts_with('.') && !name.contains(is_odd)
+}
+
+/// Follows no link out of the folder, and waits at no pipe.
+fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+    let refusal = || io::Error::other(format!("{} is not a regular file", path.display()));
+    match options.custom_flags(flags).open(path) {
+        Ok(file) if file.metadata()?.is_file() => Ok(file),
+        Err(error) if !path.is_symlink() => Err(error),
+        _ => Err(refusal()),
+    }
+}
+
+/// A blocking lock could not be given a deadline.
+fn lock_within(file: &File, limit: Duration) -> bool {
+    let deadline = Instant::now() + limit;
+    while let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(fastrand::u64(200..1000)));
+    }
+    true
 }

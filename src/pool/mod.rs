@@ -18,7 +18,7 @@ use health::Health;
 pub use health::Outlook;
 pub use sandbox::{Sandbox, home_files};
 pub use seat::Seat;
-pub use workplace::{Ground, Site, Workplace};
+pub use workplace::{Ground, SOCKET_VARIABLE, Site, Workplace};
 
 use crate::config::Agent;
 use crate::event::AgentName;
@@ -59,6 +59,14 @@ impl Pool {
             jobs,
             in_use: HashMap::new(),
             idle: Vec::new(),
+        }
+    }
+
+    /// For an agent that the run did not start with.
+    pub fn enlist(&mut self, agent: &Arc<Agent>) {
+        if !self.stations.contains_key(&agent.name) && agent.executable().is_ok() {
+            self.stations
+                .extend(Self::new(self.site.clone(), [agent.clone()].into_iter(), 0).stations);
         }
     }
 

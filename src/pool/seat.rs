@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::{Station, Workplace};
-use crate::acp::{Client, SessionSetup, explain_start};
+use crate::acp::{Client, SessionSetup, ToolServer, explain_start};
 use crate::event::{AgentName, Failure, FailureKind, RunId, Task, TaskId};
 use crate::process::{Launch, Log};
 
@@ -51,6 +51,16 @@ impl Seat {
             agent: &station.agent,
             cwd: self.workplace.path(),
             also_writable: station.sandbox.own.clone().unwrap_or_default(),
+            tools: ToolServer {
+                program: self.workplace.site().program(),
+                env: vec![
+                    (
+                        super::SOCKET_VARIABLE,
+                        self.workplace.site().socket().to_string_lossy().into(),
+                    ),
+                    ("ORCHESTRATE_TASK", task.public_id().to_string()),
+                ],
+            },
             run,
             task: task.public_id(),
             deadline: station.agent.start_timeout.min(task.timeout),

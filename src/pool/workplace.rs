@@ -10,8 +10,10 @@ use super::port::Port;
 use crate::config::xdg_dir;
 use crate::event::{Failure, FailureKind, Oid, RunId, Workspace, digest};
 use crate::git::{self, Repo, Worktree};
-use crate::process::{Confinement, Launch, Setback, Shell};
+use crate::process::{Confinement, Descent, Launch, Setback, Shell};
 
+/// Tells a process in a workplace where its run listens.
+pub const SOCKET_VARIABLE: &str = "ORCHESTRATE_SOCKET";
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Where workplaces are made.
@@ -48,6 +50,26 @@ impl Site {
             state.context("there is no home folder for worktrees\nhint: set XDG_STATE_HOME")?;
         let repository = digest(repo.common_dir().as_os_str().as_encoded_bytes());
         Ok(state.join("orchestrate").join(format!("{repository}-{run}")))
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.temp.join("control")
+    }
+
+    /// This program, under a name that tasks find on their `PATH`.
+    pub fn program(&self) -> PathBuf {
+        self.temp.join("bin/orchestrate")
+    }
+
+    pub fn link_program(&self) -> std::io::Result<()> {
+        fs::create_dir_all(self.temp.join("bin"))?;
+        std::os::unix::fs::symlink(crate::process::installed_program()?, self.program())
+    }
+
+    fn search_path(&self) -> std::ffi::OsString {
+        let usual = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        let folders = [self.temp.join("bin")].into_iter().chain(std::env::split_paths(&usual));
+        std::env::join_paths(folders).unwrap_or(usual)
     }
 
     pub fn repo(&self) -> Option<&Repo> {
@@ -110,7 +132,10 @@ impl Workplace {
             env: vec![
                 ("TMPDIR".into(), self.temp.clone().into()),
                 ("PORT".into(), self.port.to_string().into()),
+                (SOCKET_VARIABLE.into(), self.site.socket().into()),
+                ("PATH".into(), self.site.search_path()),
             ],
+            descent: Descent::Workplace { name: self.temp.clone(), folder: self.path().into() },
             confinement,
         }
     }

@@ -6,13 +6,14 @@ mod shell;
 mod supervisor;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 use std::{env, io};
 
@@ -25,14 +26,14 @@ pub use output::{Log, Tail};
 pub use shell::{Setback, Shell, copy_lines};
 pub use signal_hook::low_level::signal_name;
 pub use supervisor::{SUPERVISE, supervise};
-pub use tree::{is_our_descendant, kill_our_descendants, sweep};
+pub use tree::{descends_from, is_alive, kill_our_descendants, sweep};
 
 /// Every process that we start carries this variable, so that it can be found if its supervisor dies.
 const MARKER: &str = "ORCHESTRATE_TREE";
 
-/// These would point a child at the user's repository, at a build folder that worktrees must not
+/// These would point a child at the user's repository or another run, at a build folder that worktrees must not
 /// share, or make an agent believe that it is nested in itself.
-const WITHHELD_VARIABLES: [&str; 13] = [
+const WITHHELD_VARIABLES: [&str; 14] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -44,6 +45,7 @@ const WITHHELD_VARIABLES: [&str; 13] = [
     "GIT_CONFIG",
     "CARGO_TARGET_DIR",
     "CARGO_BUILD_TARGET_DIR",
+    "ORCHESTRATE_SOCKET",
     "CLAUDECODE",
     "CLAUDE_CODE_ENTRYPOINT",
 ];
@@ -64,6 +66,35 @@ pub struct Launch {
     pub cwd: PathBuf,
     pub env: Vec<(String, OsString)>,
     pub confinement: Option<Confinement>,
+    /// What [`descent_of`] says of every process in its tree.
+    pub descent: Descent,
+}
+
+/// Where a process comes from.
+#[derive(Clone, Debug, Default)]
+pub enum Descent {
+    /// It is not one that we started, or it is a command of the user's own.
+    Outside,
+    Workplace {
+        name: PathBuf,
+        folder: PathBuf,
+    },
+    /// It is ours but at no workplace, or it has gone.
+    #[default]
+    Stray,
+}
+
+/// By the id of each supervisor.
+static DESCENTS: Mutex<BTreeMap<i32, Descent>> = Mutex::new(BTreeMap::new());
+
+pub fn descent_of(pid: i32) -> Descent {
+    let (line, own) = (tree::ancestry(pid), rustix::process::getpid().as_raw_pid());
+    let supervisor = match line.iter().position(|&ancestor| ancestor == own) {
+        _ if line.is_empty() => return Descent::Stray,
+        None | Some(0) => return Descent::Outside,
+        Some(position) => line[position - 1],
+    };
+    DESCENTS.lock().expect("no panic while noting").get(&supervisor).cloned().unwrap_or_default()
 }
 
 /// A supervised process tree. Dropping it ends the tree; [`Child::stop`] also waits for that.
@@ -72,6 +103,7 @@ pub struct Child {
     /// The supervisor ends the tree when this closes. For a peer it is also the program's stdin.
     lifeline: Option<ChildStdin>,
     marker: String,
+    id: i32,
 }
 
 /// The processes of a tree at one moment.
@@ -121,7 +153,9 @@ impl Launch {
             .stdout(stdout)
             .stderr(stderr)
             .spawn()?;
-        Ok(Child { lifeline: supervisor.stdin.take(), supervisor, marker })
+        let id = supervisor.id().unwrap_or_default().cast_signed();
+        DESCENTS.lock().expect("no panic while noting").insert(id, self.descent.clone());
+        Ok(Child { lifeline: supervisor.stdin.take(), supervisor, marker, id })
     }
 }
 
@@ -135,6 +169,16 @@ pub fn command(program: &Path) -> Command {
     command
 }
 
+/// The file that this program was started from, which another process can start too.
+pub fn installed_program() -> io::Result<PathBuf> {
+    let path = env::current_exe()?;
+    // Linux says this of a file that an upgrade has replaced.
+    Ok(path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), Into::into))
+}
+
 fn own_program() -> io::Result<PathBuf> {
     // This name outlasts an upgrade that replaces the file during a run.
     let link = Path::new("/proc/self/exe");
@@ -142,12 +186,16 @@ fn own_program() -> io::Result<PathBuf> {
 }
 
 impl Census {
-    /// Also counts in the processes of `child`'s tree that run one of these programs.
-    pub fn add_programs(&mut self, child: &Child, names: &[&str]) {
-        if !names.is_empty() {
-            self.0
-                .extend(child.census().0.into_iter().filter(|process| process.runs_one_of(names)));
-        }
+    /// Also counts in the processes of `child`'s tree that run one of these programs, or our MCP server.
+    pub fn add_helpers(&mut self, child: &Child, names: &[&str]) {
+        let is_helper = |it: &tree::Process| it.runs_one_of(names) || it.is_tool_server();
+        self.0.extend(child.census().0.into_iter().filter(is_helper));
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        DESCENTS.lock().expect("no panic while noting").remove(&self.id);
     }
 }
 

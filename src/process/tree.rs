@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
+const MOST_ANCESTORS: usize = 10_000;
+
 /// The start time tells a process from a later one with the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Process {
@@ -17,6 +19,11 @@ impl Process {
     pub(super) fn runs_one_of(&self, names: &[&str]) -> bool {
         let program = std::fs::read_link(format!("/proc/{}/exe", self.pid.as_raw_nonzero()));
         program.is_ok_and(|program| names.iter().any(|name| program.ends_with(name)))
+    }
+
+    pub(super) fn is_tool_server(&self) -> bool {
+        let line = std::fs::read(format!("/proc/{}/cmdline", self.pid.as_raw_nonzero()));
+        line.is_ok_and(|line| line.ends_with(b"/bin/orchestrate\0mcp\0"))
     }
 }
 
@@ -37,8 +44,23 @@ pub(super) fn descendants(root: Pid) -> Vec<Process> {
     found
 }
 
-pub fn is_our_descendant(pid: i32) -> bool {
-    descendants(getpid()).iter().any(|process| Some(process.pid) == Pid::from_raw(pid))
+/// The process, its parent, and so on. Empty if it has gone.
+pub(super) fn ancestry(pid: i32) -> Vec<i32> {
+    let (mut next, mut find) = (Pid::from_raw(pid.max(0)), finder());
+    let step = || {
+        let pid = next?;
+        next = find(pid)?.1;
+        Some(pid.as_raw_pid())
+    };
+    std::iter::from_fn(step).take(MOST_ANCESTORS).collect()
+}
+
+pub fn descends_from(ancestor: u32) -> bool {
+    ancestry(getpid().as_raw_pid()).iter().skip(1).any(|pid| pid.cast_unsigned() == ancestor)
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    pid.try_into().ok().and_then(Pid::from_raw).and_then(finder()).is_some()
 }
 
 pub fn kill_our_descendants() {
@@ -94,9 +116,21 @@ fn marked(marker: &str) -> Vec<Process> {
 
 #[cfg(target_os = "linux")]
 fn table() -> Vec<Row> {
-    let row = |entry: std::fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+    let pid = |entry: std::fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(pid)
+        .filter_map(finder())
+        .collect()
+}
+
+/// Looks up one process after another.
+#[cfg(target_os = "linux")]
+fn finder() -> impl FnMut(Pid) -> Option<Row> {
+    |pid| {
+        let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
         // The name before these fields is in brackets, and may hold anything.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         let fields: Vec<_> = fields.split_whitespace().collect();
@@ -104,8 +138,13 @@ fn table() -> Vec<Row> {
         let process = Process { pid, started: fields.get(19)?.parse().ok()? };
         // A process whose first thread has exited reads as a zombie while its others run.
         (state != "Z" || threads != "1").then_some((process, Pid::from_raw(parent.parse().ok()?)))
-    };
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(row).collect()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn finder() -> impl FnMut(Pid) -> Option<Row> {
+    let rows: HashMap<_, _> = table().into_iter().map(|row| (row.0.pid, row)).collect();
+    move |pid| rows.get(&pid).copied()
 }
 
 #[cfg(not(target_os = "linux"))]

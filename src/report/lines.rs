@@ -4,7 +4,8 @@ use anstyle::Style;
 
 use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
 use crate::event::{
-    Duty, Event, Failure, FailureKind, Halt, Parts, Record, RunEvent, RunId, TaskEvent, text,
+    CHAT, Duty, Event, Failure, FailureKind, Halt, Parts, QUEUE, Record, RunEvent, RunId, STREAM,
+    TaskEvent, USER, text,
 };
 use crate::schedule::{Entry, Schedule};
 
@@ -43,6 +44,27 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
             )
         }
         RunEvent::SignalReceived { name } => labelled(GOOD, "signal", name),
+        RunEvent::MailPosted { inbox, message, .. } => {
+            let said = text::line(&message.text(), 200);
+            let (from, item) = (&message.from, message.field("item").unwrap_or(&message.id));
+            match inbox.as_str() {
+                CHAT => labelled(DIM, "chat", &format!("{from}: {said}")),
+                STREAM => labelled(DIM, "idea", &format!("{from}: {said}")),
+                QUEUE => {
+                    let item = schedule.queue().items().iter().rfind(|it| it.id == item)?;
+                    labelled(
+                        DIM,
+                        "queue",
+                        &format!("{} is {}: {}", item.id, item.standing(), item.subject),
+                    )
+                }
+                _ => labelled(
+                    if inbox == USER { WARY } else { DIM },
+                    "mail",
+                    &format!("{from} to {inbox}: {said}"),
+                ),
+            }
+        }
         RunEvent::Note { text } => labelled(DIM, "note", text),
         RunEvent::Warning { text } => warning(text),
         RunEvent::BranchChecked { commit: Some(commit), result } if !result.passed => {
@@ -85,7 +107,7 @@ fn task_line(
                 Duty::Work => "continued",
                 Duty::Plan => "planning",
                 Duty::Review => "reviewing",
-                Duty::List | Duty::Recheck => return None,
+                Duty::List | Duty::Recheck | Duty::Consult => return None,
             };
             (
                 Style::new(),
@@ -118,6 +140,7 @@ fn task_line(
         | TaskEvent::TaskReopened { failure: Some(failure) } => {
             (WARY, "reopened", because(failure))
         }
+        TaskEvent::TaskWoken => (WARY, "woken", " for a follow-up".into()),
         TaskEvent::RaceWon { .. } => {
             (GOOD, "won", format!(" by {}", entry.progress.agent.as_ref()?))
         }

@@ -29,6 +29,7 @@ pub fn markdown(status: &Status) -> String {
         Some(task_table(&tasks)),
         listed("## Warnings", status.warnings.iter().cloned()),
         listed("## Open questions", questions),
+        listed("## Still in the queue", status.queue.iter().map(super::summary::item_line)),
     ];
     let mut page = sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
     let mut accounts = tasks.iter().filter_map(|task| account(task));

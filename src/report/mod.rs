@@ -19,7 +19,7 @@ pub use graph::Graph;
 pub use junit::junit;
 pub use markdown::markdown;
 pub use outline::{outline, unchecked_warning};
-pub use status::{RunListing, Status, TaskState};
+pub use status::{RunListing, Status, TaskState, TaskStatus, standing_of};
 pub use summary::{run_list, summary};
 pub use table::table;
 pub use terminal::Terminal;
@@ -27,8 +27,8 @@ pub use terminal::Terminal;
 use crate::event::{Answer, Question, Record, TaskId};
 use crate::schedule::Schedule;
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
 const GOOD: Style = AnsiColor::Green.on_default();
 const BAD: Style = AnsiColor::Red.on_default();
 const WARY: Style = AnsiColor::Yellow.on_default();
@@ -54,7 +54,7 @@ pub struct Unwatched;
 impl View for Unwatched {}
 
 /// `text`, made printable, in `style`.
-fn paint(style: Style, text: impl std::fmt::Display) -> String {
+pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{}{style:#}", crate::event::text::printable(&text.to_string()))
 }
 

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::event::{
-    AgentName, Failure, FailureKind, Oid, Receipt, RunId, RunStatus, TaskId, Usage, Wait, text,
+    AgentName, Failure, FailureKind, Item, ItemState, Oid, Receipt, RunId, RunStatus, TaskId,
+    Usage, Wait, text,
 };
 use crate::schedule::{Entry, FinalCheck, Phase, Schedule};
 use crate::store::RunDir;
@@ -30,6 +31,10 @@ pub struct Status {
     pub usage: Usage,
     pub final_check: Option<FinalStatus>,
     pub warnings: Vec<String>,
+    /// The items of the queue that are not done.
+    pub queue: Vec<Item>,
+    /// The name of the token that it was started with, if any.
+    pub started_by: Option<String>,
     pub tasks: Vec<TaskStatus>,
 }
 
@@ -163,6 +168,14 @@ impl Status {
             usage: schedule.usage(),
             final_check,
             warnings: schedule.warnings().to_vec(),
+            queue: schedule
+                .queue()
+                .items()
+                .iter()
+                .map(|item| standing_of(item, Some(schedule)))
+                .filter(|item| item.state != ItemState::Done)
+                .collect(),
+            started_by: schedule.started_by().map(str::to_owned),
             tasks: schedule.entries().filter(|entry| entry.is_visible()).map(task).collect(),
         }
     }
@@ -183,6 +196,15 @@ impl Status {
             done,
         }
     }
+}
+
+/// An item of the queue as it stands now, in the run that has it, if one does.
+pub fn standing_of(item: &Item, schedule: Option<&Schedule>) -> Item {
+    let has_landed = |task: &str| {
+        let phase = schedule?.entry(&TaskId::new(task))?.phase;
+        phase.is_over().then_some(phase == Phase::Done)
+    };
+    item.settled(Timestamp::now(), has_landed, crate::process::is_alive)
 }
 
 /// A group is seen as its items.

@@ -8,7 +8,7 @@ use anstyle::Style;
 use super::status::{RunListing, Status, TaskState, TaskStatus};
 use super::table::table;
 use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
-use crate::event::{RunStatus, Usage, text};
+use crate::event::{Item, RunStatus, Usage, text};
 
 /// In a larger plan, tasks that are done or yet to start are only counted.
 const MOST_ROWS: usize = 60;
@@ -23,6 +23,7 @@ pub fn summary(status: &Status) -> String {
     sections.extend(troubled.take(MOST_EXPLAINED).map(explain));
     sections.extend(final_failure(status));
     sections.extend(open_questions(status));
+    sections.extend(open_items(status));
     sections.extend(warnings(status));
     sections.push(verdict(status));
     sections.extend(next_steps(status));
@@ -133,6 +134,22 @@ fn open_questions(status: &Status) -> Option<String> {
         lines.push(format!("  and {more} more, in `orchestrate status --json`"));
     }
     (!lines.is_empty()).then(|| format!("{}\n{}", paint(BOLD, "Open questions:"), lines.join("\n")))
+}
+
+fn open_items(status: &Status) -> Option<String> {
+    let mut lines: Vec<_> =
+        status.queue.iter().take(MOST_ROWS).map(|it| format!("  {}", item_line(it))).collect();
+    if let Some(more @ 1..) = status.queue.len().checked_sub(MOST_ROWS) {
+        lines.push(format!("  and {more} more, in `orchestrate queue list`"));
+    }
+    (!lines.is_empty())
+        .then(|| format!("{}\n{}", paint(BOLD, "Still in the queue:"), lines.join("\n")))
+}
+
+pub(super) fn item_line(item: &Item) -> String {
+    let declined = item.declines.first().map(|it| format!("{} declined: {}", it.by, it.reason));
+    let remarks: String = item.note.iter().chain(&declined).map(|it| format!("; {it}")).collect();
+    text::line(&format!("{}: {} ({}{remarks})", item.id, item.subject, item.standing()), 400)
 }
 
 fn warnings(status: &Status) -> Option<String> {

@@ -15,7 +15,7 @@ use crate::event::{
     Event, Failure, FailureKind, Halt, RunEvent, RunStatus, Secrets, Stop, StopSignal, TaskEvent,
     TaskId,
 };
-use crate::process::{Launch, Log, Setback, Shell};
+use crate::process::{Descent, Launch, Log, Setback, Shell};
 use crate::report::{self, Status};
 
 struct Hook {
@@ -37,7 +37,12 @@ impl Hook {
     ) -> Self {
         Self {
             commands: commands.to_vec(),
-            launch: Launch { cwd: journal.root().into(), env, ..Launch::default() },
+            launch: Launch {
+                cwd: journal.root().into(),
+                env,
+                descent: Descent::Outside,
+                ..Launch::default()
+            },
             file,
             log: Log::new(journal.dir().delivery_log(), secrets.clone()),
             limit: journal.schedule().plan().merge.timeout,

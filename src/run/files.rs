@@ -3,7 +3,6 @@
 //! They follow from the events alone, so whatever is missing after a crash or a `git clean` is
 //! written again, exactly once.
 
-use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,11 +10,14 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use crate::event::{Duty, Event, Record, RunEvent, RunId, TaskEvent, text};
-use crate::mail::{Mailroom, Message, MessageType, ORCHESTRATOR, ReadMarks, USER};
+use super::inboxes::Inboxes;
+use crate::event::{
+    Duty, Event, Message, ORCHESTRATOR, Record, RunEvent, RunId, TaskEvent, digest, text,
+};
+use crate::mail::{Mailroom, Manifest};
 use crate::report::Status;
 use crate::schedule::{Entry, Schedule};
-use crate::store::{Store, create_private_dir, replace_file};
+use crate::store::{Store, replace_file};
 
 const MOST_PARTS_LISTED: usize = 100;
 const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
@@ -23,13 +25,9 @@ const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Files {
     root: PathBuf,
     run: RunId,
-    mailroom: Mailroom,
-    /// The [`Message::identity`] of what has gone out.
-    sent: HashSet<String>,
-    unread: HashMap<String, Vec<String>>,
-    read: ReadMarks,
-    /// What each inbox held when we first looked. `None` if there were no inboxes.
-    present: Option<HashMap<String, HashMap<String, String>>>,
+    pub inboxes: Inboxes,
+    /// While the record is replayed, the manifest waits for the tasks that are yet to come.
+    is_replaying: bool,
     is_stale: bool,
     has_failed: bool,
     next_flush: Instant,
@@ -45,11 +43,8 @@ impl Files {
         let mut files = Self {
             root: root.into(),
             run: run.clone(),
-            mailroom: Mailroom { dir: project_folder(root, run) },
-            sent: HashSet::new(),
-            unread: HashMap::new(),
-            read: ReadMarks::new(),
-            present: project_folder(root, run).exists().then(HashMap::new),
+            inboxes: Inboxes::new(Mailroom { dir: project_folder(root, run) }),
+            is_replaying: true,
             is_stale: false,
             has_failed: false,
             next_flush: Instant::now(),
@@ -59,6 +54,11 @@ impl Files {
             schedule.apply(&record);
             files.follow(&record, &schedule);
         })?;
+        files.is_replaying = false;
+        if !schedule.plan().tasks.is_empty() {
+            let written = files.write_manifest(&schedule);
+            files.note(written);
+        }
         Ok((files, schedule))
     }
 
@@ -67,16 +67,20 @@ impl Files {
     }
 
     pub fn are_damaged(&self) -> bool {
-        self.has_failed || !self.mailroom.manifest().exists()
+        self.has_failed || !self.inboxes.room.manifest_file().exists()
     }
 
     /// `schedule` has taken in `record`.
     pub fn follow(&mut self, record: &Record, schedule: &Schedule) {
         self.is_stale = true;
         let written = match &record.event {
-            Event::Run(RunEvent::PlanLoaded { .. })
+            Event::Run(RunEvent::PlanLoaded { .. } | RunEvent::TaskAdded { .. })
             | Event::Task { event: TaskEvent::TaskSplit { .. }, .. } => {
                 self.write_manifest(schedule)
+            }
+            Event::Run(RunEvent::MailPosted { inbox, message, .. }) => {
+                self.inboxes.join(inbox);
+                self.inboxes.write(inbox, message)
             }
             Event::Run(_) => Ok(()),
             Event::Task { task, event } => schedule
@@ -93,8 +97,9 @@ impl Files {
     pub fn flush(&mut self, status: impl FnOnce() -> Status) {
         let started = Instant::now();
         let state = serde_json::to_vec(&status()).expect("a status is plain data");
-        let written = replace_file(&self.mailroom.dir.join("state.json"), &state);
-        self.note(written.and_then(|()| self.mailroom.write_read_marks(&self.read)));
+        let written = replace_file(&self.inboxes.room.dir.join("state.json"), &state);
+        let written = written.and_then(|()| self.inboxes.write_marks());
+        self.note(written);
         self.is_stale = false;
         // However large the plan, these files take a small share of our time.
         let interval =
@@ -106,25 +111,20 @@ impl Files {
         if let Err(error) = written
             && !std::mem::replace(&mut self.has_failed, true)
         {
-            tracing::warn!("cannot write in {}: {error}", self.mailroom.dir.display());
+            tracing::warn!("cannot write in {}: {error}", self.inboxes.room.dir.display());
         }
     }
 
-    fn write_manifest(&self, schedule: &Schedule) -> io::Result<()> {
-        let ours = self.root.join(".orchestrate");
-        create_private_dir(&ours)?;
-        if !ours.join(".gitignore").metadata().is_ok_and(|file| file.len() > 0) {
-            std::fs::write(ours.join(".gitignore"), "*\n")?;
+    fn write_manifest(&mut self, schedule: &Schedule) -> io::Result<()> {
+        Mailroom::create_for_project(&self.root)?;
+        let tasks = schedule.entries().filter(|entry| entry.task.races_for().is_none());
+        let members: Vec<_> = tasks.map(|entry| entry.task.id.to_string()).collect();
+        if self.is_replaying {
+            members.iter().for_each(|task| self.inboxes.admit(task));
+            return std::fs::create_dir_all(self.inboxes.room.inboxes());
         }
-        let tasks = schedule
-            .entries()
-            .filter(|entry| entry.task.races_for().is_none())
-            .map(|entry| entry.task.id.as_str());
-        self.mailroom.write_manifest(
-            self.run.as_str(),
-            &schedule.plan().name,
-            [ORCHESTRATOR, USER].into_iter().chain(tasks),
-        )
+        let (task_id, name) = (self.run.to_string(), schedule.plan().name.clone());
+        self.inboxes.write_manifest(Manifest { task_id, name, members })
     }
 
     fn post_for(
@@ -137,9 +137,11 @@ impl Files {
         let (task, id) = (&entry.task, entry.task.public_id().as_str());
         let (outcome, body) = match event {
             TaskEvent::TurnStarted { .. } => {
-                // The brief carries what is in the inbox.
-                let delivered = self.unread.remove(id).unwrap_or_default();
-                self.read.entry(id.into()).or_default().extend(delivered);
+                self.inboxes.mark_briefed(id);
+                return Ok(());
+            }
+            TaskEvent::MailDelivered { ids, .. } => {
+                self.inboxes.mark_read(id, ids.clone());
                 return Ok(());
             }
             _ if task.races_for().is_some() => return Ok(()),
@@ -149,8 +151,7 @@ impl Files {
                 for need in task.needs.iter().filter_map(|need| schedule.entry(need)) {
                     self.hand_off(record, need, id, schedule)?;
                 }
-                let message =
-                    self.message(record, MessageType::TaskAssign, ORCHESTRATOR, id, &task.spec());
+                let message = self.message(record, "task_assign", ORCHESTRATOR, id, &task.spec());
                 return self.post(Message {
                     subject: task.subject(),
                     body: task.action.text().into(),
@@ -184,7 +185,7 @@ impl Files {
             ),
             _ => (Vec::new(), record.seq.to_string()),
         };
-        let message = self.message(record, MessageType::TaskReport, id, ORCHESTRATOR, &about);
+        let message = self.message(record, "task_report", id, ORCHESTRATOR, &about);
         self.post(Message { subject: format!("{id}: {outcome}"), body, artifacts, ..message })
     }
 
@@ -195,14 +196,8 @@ impl Files {
         to: &str,
         schedule: &Schedule,
     ) -> io::Result<()> {
-        let message = self.message(
-            record,
-            MessageType::Handoff,
-            from.task.id.as_str(),
-            to,
-            &from.task.spec(),
-        );
-        if self.sent.contains(&message.identity()) {
+        let message = self.message(record, "handoff", from.task.id.as_str(), to, &from.task.spec());
+        if self.inboxes.knows(to, &message) {
             return Ok(());
         }
         let (body, artifacts) = (receipts_of(from, schedule), artifacts_of(from, schedule));
@@ -210,49 +205,16 @@ impl Files {
     }
 
     /// Two messages that are `about` the same go out only once.
-    fn message(
-        &self,
-        record: &Record,
-        r#type: MessageType,
-        from: &str,
-        to: &str,
-        about: &str,
-    ) -> Message {
-        Message {
-            id: Message::id_for(
-                record.at,
-                &format!("{:?}", (self.run.as_str(), r#type, from, to, about)),
-            ),
-            from: from.into(),
-            to: to.into(),
-            r#type,
-            priority: "P1",
-            subject: String::new(),
-            body: String::new(),
-            task_id: self.run.to_string(),
-            artifacts: Vec::new(),
-            created_at: Message::timestamp(record.at),
-        }
+    fn message(&self, record: &Record, r#type: &str, from: &str, to: &str, about: &str) -> Message {
+        let suffix =
+            &digest([self.run.as_str(), r#type, from, to, about].join("\0").as_bytes())[..6];
+        let message =
+            Message { task_id: self.run.to_string(), ..Message::new(r#type, from, to, "", "") };
+        message.stamped(record.at, suffix).with("derived", suffix)
     }
 
     fn post(&mut self, message: Message) -> io::Result<()> {
-        let identity = message.identity();
-        if !self.sent.insert(identity.clone()) {
-            return Ok(());
-        }
-        let held = self.present.as_mut().and_then(|present| {
-            present
-                .entry(message.to.clone())
-                .or_insert_with(|| self.mailroom.ids_in(&message.to))
-                .remove(&identity)
-        });
-        if message.to != ORCHESTRATOR {
-            self.unread
-                .entry(message.to.clone())
-                .or_default()
-                .push(held.clone().unwrap_or(message.id.clone()));
-        }
-        if held.is_some() { Ok(()) } else { self.mailroom.append(&message) }
+        self.inboxes.write(&message.to, &message)
     }
 }
 

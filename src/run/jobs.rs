@@ -61,7 +61,11 @@ impl Run<'_> {
         let mut assignment = assignment(self.journal.schedule(), task, duty);
         assignment.guarded = self.guarded_folders();
         let (stopper, stop) = StopSignal::channel();
-        self.seated.insert(task.clone(), Seated { stop: stopper, is_cancelled: false });
+        let (postman, post) = tokio::sync::watch::channel(assignment.progress.post.clone());
+        let (agent, temp) = (agent.cloned(), seat.workplace.temp().into());
+        let seated =
+            Seated { stop: stopper, post: postman, is_cancelled: false, agent, duty, temp };
+        self.seated.insert(task.clone(), seated);
         let log = |path| Log::new(path, self.settings.secrets.clone());
         let (dir, id) = (self.journal.dir(), assignment.task.public_id());
         let here = Surroundings {
@@ -70,6 +74,7 @@ impl Run<'_> {
             writable: self.writable_for_all(),
             reporter: self.reporter.clone(),
             stop,
+            post,
             log: log(dir.task_log(id)),
             transcript: log(dir.transcript(id)),
         };
@@ -138,6 +143,8 @@ impl Run<'_> {
             }
             Finished::Other(event) => return self.record([event]),
         };
+        self.collect_for(&task)?;
+        self.settings.pulse.send_modify(|pulse| pulse.note(&task, None));
         let is_cancelled = self.seated.remove(&task).is_some_and(|seated| seated.is_cancelled);
         match &outcome {
             TaskEvent::TaskInterrupted { failure: Some(failure) }
@@ -176,7 +183,7 @@ impl Run<'_> {
     }
 }
 
-fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
+pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
     let entry = schedule.entry(task).expect("the scheduler starts only its own tasks");
     let (plan, origin) = (schedule.plan(), schedule.origin().expect("the run has started"));
     let handoff = |need: &Entry| Handoff {
@@ -212,6 +219,8 @@ fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
         } else {
             Vec::new()
         },
+        remarks: schedule.remarks().to_vec(),
+        question: None,
         goal: plan.goal.clone(),
         vars: if duty == Duty::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),

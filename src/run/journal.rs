@@ -1,12 +1,13 @@
 //! The one way an event takes: into the store, then the scheduler, the files and the view.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 use super::files::Files;
-use crate::event::{Event, Origin};
+use crate::event::{Event, Origin, Post, TaskId};
 use crate::report::{Status, View};
 use crate::schedule::Schedule;
 use crate::store::{RunDir, Store};
@@ -52,6 +53,29 @@ impl Journal {
         Ok(())
     }
 
+    /// The events for what has been appended to an inbox. The caller must record them.
+    pub fn new_mail(&mut self, inbox: &str) -> Vec<Event> {
+        let task = self.schedule.entry(&TaskId::new(inbox));
+        let unread = task.map_or(0, |entry| entry.progress.post.unread.len());
+        self.files.inboxes.read(inbox, Post::MOST_UNREAD.saturating_sub(unread))
+    }
+
+    pub fn inboxes_among(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
+        self.files.inboxes.among(files)
+    }
+
+    pub fn has_inbox(&self, member: &str) -> bool {
+        self.files.inboxes.has(member)
+    }
+
+    pub fn join(&mut self, member: &str) {
+        self.files.inboxes.join(member);
+    }
+
+    pub fn files_are_damaged(&self) -> bool {
+        self.files.are_damaged()
+    }
+
     pub fn flush_due(&self) -> Option<Instant> {
         self.files.flush_due()
     }
@@ -64,13 +88,22 @@ impl Journal {
 
     /// Brings the files in the project up to date. They are only a view, so a failure is only logged.
     pub fn flush(&mut self) {
-        if self.files.are_damaged()
+        self.write_files(true);
+    }
+
+    /// For a process that has the run's lock, and does not drive it.
+    pub fn flush_unowned(&mut self) {
+        self.write_files(false);
+    }
+
+    fn write_files(&mut self, is_driven: bool) {
+        if self.files_are_damaged()
             && let Ok((files, _)) = Files::rebuild(self.files.root(), &self.dir.id, &self.store)
         {
             self.files = files;
         }
         let (schedule, dir) = (&self.schedule, &self.dir);
-        self.files.flush(|| Status::of(schedule, dir, true));
+        self.files.flush(|| Status::of(schedule, dir, is_driven));
     }
 
     pub fn status(&self) -> Status {

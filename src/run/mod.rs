@@ -2,15 +2,18 @@
 
 mod deliver;
 mod files;
+mod inboxes;
 mod jobs;
 mod journal;
 mod orders;
 mod parts;
 mod people;
+mod post;
 mod recover;
 mod starved;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,19 +26,23 @@ use tokio::time::{Instant, sleep, sleep_until};
 pub use deliver::finish;
 pub use files::project_folder;
 use jobs::Finished;
+pub use jobs::assignment;
 pub use journal::{Journal, replay};
-pub use orders::Order;
+pub use orders::{Order, find as find_task};
+pub use people::{Badge, Pulse};
+pub use post::task_for;
 pub use recover::{adopt_landings, remove_worktrees, restore_branch, salvage};
 
 use crate::config::{Agents, Permissions};
 use crate::event::{
-    Answer, Event, Halt, Report, Reporter, RunEvent, Secrets, Stop, StopSignal, TaskEvent, TaskId,
+    AgentName, Answer, Duty, Event, Halt, Post, Report, Reporter, RunEvent, Secrets, Stop,
+    StopSignal, TaskEvent, TaskId,
 };
 use crate::git::BranchCommit;
 use crate::land::Lander;
 use crate::pool::Pool;
 use crate::schedule::Command;
-use crate::store::Remote;
+use crate::store::{Remote, Watch};
 
 /// The least time between two pushes that only carry the record.
 const PUSH_INTERVAL: Duration = Duration::from_secs(2);
@@ -57,12 +64,17 @@ pub struct Settings {
     pub remote: Option<Rc<Remote>>,
     /// Pause once a goal has been split.
     pub only_plans: bool,
+    /// Changes with every event and activity, for those who follow the run from elsewhere.
+    pub pulse: watch::Sender<Pulse>,
 }
 
 /// What `control` asks of a live run.
 pub enum Request {
     Halt(Halt),
-    Order(Order, oneshot::Sender<Result<()>>),
+    /// With the name of the token that it was given under, if any.
+    Order(Order, Option<String>, oneshot::Sender<Result<serde_json::Value>>),
+    /// Who is at the workplace with this temp folder.
+    Identify(PathBuf, oneshot::Sender<Option<Badge>>),
 }
 
 pub struct Run<'a> {
@@ -92,7 +104,12 @@ pub struct Run<'a> {
 
 struct Seated {
     stop: watch::Sender<Stop>,
+    post: watch::Sender<Post>,
     is_cancelled: bool,
+    agent: Option<AgentName>,
+    duty: Duty,
+    /// The temp folder of its workplace, which its processes are known by.
+    temp: PathBuf,
 }
 
 impl<'a> Run<'a> {
@@ -142,12 +159,18 @@ impl<'a> Run<'a> {
 
     async fn cycle(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
         self.welcome_tasks()?;
+        let mut inboxes =
+            Watch::new(&project_folder(self.journal.root(), &self.journal.dir().id).join("inbox"));
+        self.collect_files(None)?;
         loop {
             while let Ok(request) = requests.try_recv() {
                 self.serve(request)?;
             }
             self.watch_clocks()?;
             if let Some(ending) = self.advance()? {
+                if self.collect_files(None)? {
+                    continue;
+                }
                 let unused = |task| {
                     Event::warning(format!(
                         "--redo {task} did nothing: the run did not come to that task"
@@ -159,6 +182,7 @@ impl<'a> Run<'a> {
             let deadline = self.next_deadline();
             tokio::select! {
                 Some(request) = requests.recv() => self.serve(request)?,
+                files = inboxes.changed() => self.collect_files(files).map(drop)?,
                 Some(report) = self.reports.recv() => self.hear(report)?,
                 Some(finished) = self.jobs.join_next() => {
                     self.finish_job(finished.map_err(|error| anyhow!("a job of the run failed: {error}"))?)?;
@@ -180,10 +204,18 @@ impl<'a> Run<'a> {
                 }
                 // The lander has settled its last task, and is about to come back.
                 Command::Land { .. } | Command::CheckTip if self.lander.is_none() => break,
+                Command::Record(Event::Task {
+                    task,
+                    event: TaskEvent::MailReturned { reason, .. },
+                }) => {
+                    self.notify_senders(task, reason)?;
+                    self.record(command.event())?;
+                }
                 _ => self.record(command.event())?,
             }
             match command {
                 Command::Start { task, agent, duty } => {
+                    self.collect_for(&task)?;
                     self.start_task(&task, agent.as_ref(), duty)
                 }
                 Command::Land { tasks } => self.start_landing(&tasks),
@@ -202,11 +234,23 @@ impl<'a> Run<'a> {
     fn hear(&mut self, report: Report) -> Result<()> {
         match report {
             Report::Event(event, stored) => {
+                if let Event::Task {
+                    task,
+                    event: TaskEvent::TurnEnded { .. } | TaskEvent::TaskLanded { .. },
+                } = &event
+                {
+                    self.collect_for(task)?;
+                }
                 self.record([event])?;
                 let _ = stored.send(());
             }
             Report::Question(question, answer) => self.put_question(question, answer)?,
-            Report::Activity(task, activity) => self.journal.view().activity(&task, &activity),
+            Report::Activity(task, activity) => {
+                self.journal.view().activity(&task, &activity);
+                if self.seated.contains_key(&task) {
+                    self.settings.pulse.send_modify(|pulse| pulse.note(&task, Some(&activity)));
+                }
+            }
         }
         Ok(())
     }
@@ -214,7 +258,8 @@ impl<'a> Run<'a> {
     fn serve(&mut self, request: Request) -> Result<()> {
         match request {
             Request::Halt(halt) => self.halt(halt)?,
-            Request::Order(order, reply) => drop(reply.send(self.obey(&order)?)),
+            Request::Order(order, by, reply) => drop(reply.send(self.obey(&order, by)?)),
+            Request::Identify(temp, reply) => drop(reply.send(self.badge_at(&temp))),
         }
         Ok(())
     }
@@ -228,7 +273,13 @@ impl<'a> Run<'a> {
 
     /// Records `events`, and stops what they rule out.
     fn record(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
+        let events: Vec<_> = events.into_iter().collect();
+        let concerns_mail = events.iter().any(post::concerns_mail);
         self.journal.record_all(events)?;
+        if concerns_mail {
+            self.refresh_posts();
+        }
+        self.settings.pulse.send_modify(|pulse| pulse.beat += 1);
         self.record_has_grown.notify_one();
         self.close_prompts();
         for loser in

@@ -1,16 +1,21 @@
 //! What a person can tell a run, and the events that each order comes to. Pure.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Event, Failure, FailureKind, RunEvent, TaskEvent, TaskId, Wait, text};
+use crate::event::{
+    Carrier, Event, Failure, FailureKind, LONGEST_MESSAGE, Message, Receipt, RunEvent, TaskEvent,
+    TaskId, Voice, Wait, text,
+};
 use crate::schedule::{Entry, Phase, Schedule};
 
-const LONGEST_MESSAGE: usize = 1 << 20;
+/// As many messages as one tool call delivers.
+const MOST_TAKEN: usize = 20;
 
-/// On the control socket, each is a method with these parameters.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "method", content = "params", rename_all = "snake_case")]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Order {
     Approve {
         task: TaskId,
@@ -30,10 +35,40 @@ pub enum Order {
     Cancel {
         task: Option<TaskId>,
     },
+    /// The person's own words, each message for one task. With `follow_up`, a task that has ended goes on.
+    Speak {
+        messages: Vec<Message>,
+        voice: Voice,
+        follow_up: bool,
+    },
+    /// These inboxes have new lines or new members, or have gone.
+    Collect {
+        inboxes: Vec<String>,
+    },
+    /// A task in a seat reads its mail. The answer is the ids that it has been given.
+    TakeMail {
+        task: TaskId,
+    },
+    FileReceipt {
+        task: TaskId,
+        receipt: Box<Receipt>,
+    },
 }
 
 impl Order {
-    pub const METHODS: [&str; 5] = ["approve", "deny", "answer", "signal", "cancel"];
+    /// What says who gave it, for one that a named person gave.
+    pub fn signature(&self, by: Option<String>) -> Option<Event> {
+        let (order, about) = match self {
+            Self::Approve { task } => ("approve", Some(task)),
+            Self::Deny { task, .. } => ("deny", Some(task)),
+            Self::Answer { task, .. } => ("answer", Some(task)),
+            Self::Signal { .. } => ("signal", None),
+            Self::Cancel { task } => ("cancel", task.as_ref()),
+            // A message names its own sender.
+            _ => return None,
+        };
+        Some(RunEvent::OrderGiven { by: by?, order: order.into(), about: about.cloned() }.into())
+    }
 
     /// Fails, with the reason, if the order makes no sense as the run stands.
     pub fn events(&self, schedule: &Schedule) -> Result<Vec<Event>> {
@@ -43,6 +78,23 @@ impl Order {
             }
             Self::Cancel { task: Some(task) } => return cancel(schedule, task),
             Self::Signal { name } => return signal(schedule, name),
+            Self::Speak { messages, voice, follow_up } => {
+                let each = messages.iter().map(|it| speak(schedule, it, *voice, *follow_up));
+                return Ok(each.collect::<Result<Vec<_>>>()?.concat());
+            }
+            Self::Collect { .. } => return Ok(Vec::new()),
+            Self::TakeMail { task } => {
+                let unread = find(schedule, task)?.progress.post.unread.iter().take(MOST_TAKEN);
+                let ids: Vec<_> = unread.map(|letter| letter.message.id.clone()).collect();
+                if ids.is_empty() {
+                    return Ok(Vec::new());
+                }
+                let carrier = Carrier::ToolCall { tool: "mail_check".into() };
+                (task, TaskEvent::MailDelivered { ids, carrier })
+            }
+            Self::FileReceipt { task, receipt } => {
+                (task, TaskEvent::ReceiptFiled { receipt: Arc::new((**receipt).clone()) })
+            }
             Self::Approve { task } => (task, approve(find(schedule, task)?)?),
             Self::Deny { task, message } => (task, deny(find(schedule, task)?, bounded(message)?)?),
             Self::Answer { task, text } => {
@@ -58,7 +110,31 @@ impl Order {
     }
 }
 
-fn find<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
+fn speak(
+    schedule: &Schedule,
+    message: &Message,
+    voice: Voice,
+    follow_up: bool,
+) -> Result<Vec<Event>> {
+    let task = TaskId::new(&message.to);
+    let entry = find(schedule, &task)?;
+    ensure!(entry.can_hear(), "task `{task}` has no agent of its own to speak to");
+    // A task that has ended must be woken first, or its mail would go back at once.
+    let mut events = Vec::new();
+    if let Some(deafness) = entry.deafness() {
+        ensure!(entry.phase != Phase::Skipped, "not delivered: {deafness}");
+        ensure!(
+            follow_up,
+            "not delivered: {deafness}\nhint: --follow-up makes it go on with this; `orchestrate ask --wake` only asks it"
+        );
+        events.push(Event::task(&task, TaskEvent::TaskWoken));
+    }
+    let (inbox, message) = (message.to.clone(), Arc::new(message.clone()));
+    events.push(RunEvent::MailPosted { inbox, message, voice }.into());
+    Ok(events)
+}
+
+pub fn find<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
     let ids = || schedule.entries().filter(|entry| entry.is_visible()).map(|entry| &entry.task.id);
     schedule.entry(task).with_context(|| {
         format!("the run has no task `{task}`\nhint: its tasks are {}", text::list(ids(), 20))

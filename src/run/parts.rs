@@ -16,6 +16,10 @@ impl Run<'_> {
     pub(super) fn welcome_tasks(&mut self) -> Result<()> {
         adopt_landings(self.journal, &self.settings.history)?;
         let schedule = self.journal.schedule();
+        let wanted = schedule.added().iter().flat_map(|task| task.all_agents());
+        for agent in wanted.filter_map(|name| self.settings.agents.get(name)) {
+            self.pool.enlist(agent);
+        }
         let mut events = Vec::new();
         self.settings.redo.retain(|task| {
             let is_known = schedule

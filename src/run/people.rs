@@ -1,13 +1,64 @@
-//! Questions for a person. Each can be answered at the run's terminal, or by an order from another.
+//! Questions for a person, orders, and who gives them. A question can be answered at the run's terminal, or by an order from another.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{Order, Request, Run};
-use crate::event::{Answer, Event, Question, TaskEvent, TaskId, Wait, text};
+use crate::event::{
+    AgentName, Answer, Duty, Event, Question, RunId, Secrets, Task, TaskEvent, TaskId, Wait, text,
+};
 use crate::schedule::Phase;
 
+/// Who a process in a seat is.
+#[derive(Clone)]
+pub struct Badge {
+    pub run: RunId,
+    pub task: Arc<Task>,
+    pub duty: Duty,
+    pub agent: Option<AgentName>,
+    pub pods: Vec<String>,
+    pub secrets: Secrets,
+}
+
+/// What a live run is doing, beyond its record.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Pulse {
+    /// Grows with every change.
+    pub beat: u64,
+    /// Of each task in a seat.
+    pub activities: BTreeMap<TaskId, String>,
+}
+
+impl Pulse {
+    pub(super) fn note(&mut self, task: &TaskId, activity: Option<&str>) {
+        self.beat += 1;
+        match activity {
+            Some(activity) => self.activities.insert(task.clone(), text::line(activity, 200)),
+            None => self.activities.remove(task),
+        };
+    }
+}
+
 impl Run<'_> {
+    pub(super) fn badge_at(&self, temp: &Path) -> Option<Badge> {
+        let (task, seated) = self.seated.iter().find(|(_, seated)| seated.temp == temp)?;
+        let agent = seated.agent.as_ref().and_then(|name| self.settings.agents.get(name));
+        Some(Badge {
+            run: self.journal.dir().id.clone(),
+            task: self.journal.schedule().entry(task)?.task.clone(),
+            duty: seated.duty,
+            secrets: self.settings.secrets.clone(),
+            agent: seated.agent.clone(),
+            pods: agent.map(|agent| agent.pods.clone()).unwrap_or_default(),
+        })
+    }
+
     pub(super) fn put_question(
         &mut self,
         question: Question,
@@ -40,8 +91,21 @@ impl Run<'_> {
     }
 
     /// The outer error is the run's own; the inner one is for whoever gave the order.
-    pub(super) fn obey(&mut self, order: &Order) -> Result<Result<()>> {
+    pub(super) fn obey(&mut self, order: &Order, by: Option<String>) -> Result<Result<Value>> {
         let answer = match order {
+            Order::Collect { inboxes } => {
+                if self.journal.files_are_damaged() {
+                    self.journal.flush();
+                }
+                inboxes.iter().for_each(|member| self.journal.join(member));
+                self.collect(inboxes.iter().cloned())?;
+                let schedule = self.journal.schedule();
+                let deaf = |inbox: &String| {
+                    Some((inbox.clone(), json!(schedule.entry(&TaskId::new(inbox))?.deafness()?)))
+                };
+                return Ok(Ok(Value::Object(inboxes.iter().filter_map(deaf).collect())));
+            }
+            Order::TakeMail { task } => self.collect_for(task).map(|()| None)?,
             Order::Approve { task } => Some((task, Answer::Allow)),
             Order::Deny { task, message } => Some((task, Answer::Deny(message.clone()))),
             _ => None,
@@ -52,8 +116,9 @@ impl Run<'_> {
                 .iter()
                 .position(|(asker, open)| asker == task && !open.is_closed())
         {
+            self.record(order.signature(by))?;
             let _ = self.open_requests.remove(oldest).1.send(answer);
-            return Ok(Ok(()));
+            return Ok(Ok(Value::Null));
         }
         let mut events = match order.events(self.journal.schedule()) {
             Ok(events) => events,
@@ -61,7 +126,11 @@ impl Run<'_> {
         };
         // A task in a seat is recorded as cancelled once it has saved its work.
         events.retain(|event| !matches!(event, Event::Task { task, event: TaskEvent::TaskCancelled } if self.cancel_seated(task)));
-        self.record(events).map(Ok)
+        let answer = match events.first() {
+            Some(Event::Task { event: TaskEvent::MailDelivered { ids, .. }, .. }) => json!(ids),
+            _ => Value::Null,
+        };
+        self.record(order.signature(by).into_iter().chain(events)).map(|()| Ok(answer))
     }
 
     /// Asks at the terminal about a task that has just begun to wait.
@@ -94,7 +163,7 @@ impl Run<'_> {
                 Answer::Deny(message) => Order::Deny { task: id, message },
                 Answer::NobodyAttached => return,
             };
-            let _ = requests.send(Request::Order(order, oneshot::channel().0)).await;
+            let _ = requests.send(Request::Order(order, None, oneshot::channel().0)).await;
         });
         self.prompts.insert(task.clone(), asking.abort_handle());
     }

@@ -43,7 +43,9 @@ impl Schedule {
         if self.ending.is_some() {
             return None;
         }
-        if let Some(event) = self.settle().or_else(|| self.judge_races()) {
+        if let Some(event) =
+            self.settle().or_else(|| self.judge_races()).or_else(|| self.return_mail())
+        {
             return Some(Command::Record(event));
         }
         let mut deliveries = self.queues.deliveries.iter().map(|&node| &self.graph[node]);
@@ -97,6 +99,8 @@ impl Schedule {
 
     fn start(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<Command> {
         let candidates = self.queues.ready.iter().filter_map(|(agents, queue)| {
+            // The pool takes a refusal as a wish for a seat, so it is asked only when there is one.
+            queue.first()?;
             let free = agents.iter().find(|agent| has_seat(Some(agent)));
             if free.is_none() && !(agents.is_empty() && has_seat(None)) {
                 return None;

@@ -136,7 +136,7 @@ impl Entry {
             self.progress.start_over();
         }
         self.progress.refresh();
-        self.progress.session = None;
+        (self.progress.session, self.progress.is_following_up) = (None, false);
     }
 }
 

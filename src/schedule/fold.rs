@@ -14,6 +14,10 @@ const MOST_WARNINGS: usize = 50;
 
 impl Schedule {
     pub fn apply(&mut self, record: &Record) {
+        // Mail can be recorded while the run has no owner, so it does not move the clock.
+        if let Event::Run(event @ RunEvent::MailPosted { .. }) = &record.event {
+            return self.apply_to_run(event);
+        }
         let previous = self.latest_event_at.replace(record.at);
         let had_no_owner = matches!(record.event, Event::Run(RunEvent::RunResumed { .. }));
         if let Some(previous) = previous.filter(|_| !had_no_owner && self.ending.is_none()) {
@@ -64,6 +68,14 @@ impl Schedule {
                     }
                 }
             }
+            RunEvent::MailPosted { inbox, message, voice } => self.receive(inbox, message, *voice),
+            RunEvent::TaskAdded { added } => {
+                self.added.push(added.clone());
+                self.rebuild();
+            }
+            RunEvent::OrderGiven { by, order, .. } if order == "run" => {
+                self.started_by.get_or_insert_with(|| by.clone());
+            }
             RunEvent::RunDelivered { status } => self.delivered = Some(*status),
             RunEvent::Warning { text } => self.warn(text.clone()),
             RunEvent::BranchChecked { result, .. } => self.note_flaky(result),
@@ -86,13 +98,16 @@ impl Schedule {
             RunEvent::RunFinished { status, reason } => {
                 self.ending = Some((*status, reason.clone()))
             }
-            RunEvent::Note { .. } | RunEvent::Heartbeat => {}
+            RunEvent::OrderGiven { .. } | RunEvent::Note { .. } | RunEvent::Heartbeat => {}
         }
     }
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         let entry = &mut self.graph[node];
-        let (was_mending, had_landed) = (entry.progress.is_mending, entry.progress.has_landed);
+        let (was_mending, had_landed) = (
+            entry.progress.is_mending || entry.progress.is_following_up,
+            entry.progress.has_landed,
+        );
         entry.progress.apply(event);
         let (phase, error) = match event {
             TaskEvent::TaskStarted { duty, .. } => {
@@ -145,11 +160,18 @@ impl Schedule {
                 self.unsettle_dependants(node);
                 (Phase::Pending, None)
             }
+            TaskEvent::TaskWoken => {
+                entry.follow_up();
+                if let Some(ending) = &mut self.ending {
+                    *ending = (RunStatus::Paused, Some("a task has been sent more to do".into()));
+                }
+                (Phase::Pending, None)
+            }
             TaskEvent::TaskLanded { commit, spec, position } => {
                 let moment = position.map_or((seq, 0), |position| (self.owned_since, position + 1));
                 (self.final_check, self.delivered) = (FinalCheck::Due, None);
                 let in_place = self.plan.workspace.shared && entry.phase == Phase::Landing;
-                // Mending a red final check is no reason to redo the tasks that came after.
+                // Mending a red final check, or following up, is no reason to redo the tasks that came after.
                 if (commit.is_some() || in_place) && !was_mending {
                     entry.changed_at = moment;
                 }
@@ -161,10 +183,17 @@ impl Schedule {
                 let is_current = *spec == entry.task.spec();
                 self.note_done(node, moment);
                 self.count_outcome(node, false);
+                let entry = &mut self.graph[node];
+                // Mail came while it was landing.
+                let has_mail = entry.phase == Phase::Landing
+                    && entry.can_hear()
+                    && entry.progress.post.needs_a_turn();
                 if !is_current {
-                    self.graph[node].outdate();
+                    entry.outdate();
+                } else if has_mail {
+                    entry.follow_up();
                 }
-                (if is_current { Phase::Done } else { Phase::Pending }, None)
+                (if is_current && !has_mail { Phase::Done } else { Phase::Pending }, None)
             }
             TaskEvent::TaskKept => {
                 self.note_done(node, (seq, 0));
@@ -194,6 +223,7 @@ impl Schedule {
             self.rebuild();
         } else {
             self.wake_if_pending(node);
+            self.heed_mail(node);
         }
     }
 
@@ -225,6 +255,12 @@ impl Schedule {
                 {
                     (race.progress.attempts, race.progress.latest_ref) =
                         (attempts.max(race.progress.attempts), latest_ref);
+                }
+            }
+            TaskEvent::MailReturned { .. } => _ = self.queues.undeliverable.remove(&node),
+            TaskEvent::MailDelivered { .. } => {
+                if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
+                    self.graph[race].progress.apply(event);
                 }
             }
             TaskEvent::DeliveryStarted => entry.delivery = Delivery::Running,
@@ -294,6 +330,7 @@ impl Schedule {
             };
         }
         self.rebuild();
+        self.graph.node_indices().for_each(|node| self.heed_mail(node));
     }
 
     /// What built on a task is looked at again once that task has landed anew.

@@ -22,11 +22,23 @@ impl Schedule {
         let plan = self.plan.clone();
         let written: HashSet<_> = plan.tasks.iter().map(|task| &task.id).collect();
         let mut incomplete = HashSet::new();
-        for task in &plan.tasks {
+        let added = self.added.clone();
+        let added = added.iter().filter(|task| !written.contains(&task.id));
+        for (task, is_added) in
+            plan.tasks.iter().map(|it| (it, false)).chain(added.map(|it| (it, true)))
+        {
             // What needs a sampled group waits for the run that does the rest of it.
             if task.needs.iter().any(|need| incomplete.contains(need)) {
                 incomplete.insert(&task.id);
                 self.left_out += 1;
+                continue;
+            }
+            // An edit of the plan may have taken away what it needs, or its name.
+            let fits = || {
+                !self.nodes.contains_key(&task.id)
+                    && task.needs.iter().all(|need| self.nodes.contains_key(need))
+            };
+            if is_added && !fits() {
                 continue;
             }
             let is_free =

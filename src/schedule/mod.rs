@@ -7,6 +7,7 @@ mod decide;
 mod entry;
 mod fold;
 mod graph;
+mod mail;
 mod race;
 #[cfg(test)]
 mod tests;
@@ -24,8 +25,8 @@ pub use decide::Command;
 pub use entry::{Delivery, Entry, Phase};
 
 use crate::event::{
-    AgentName, Duty, Failure, Halt, Oid, Origin, Parts, Plan, Reviewer, RunStatus, TaskEvent,
-    TaskId, Usage, Wait,
+    AgentName, Duty, Failure, Halt, Message, Oid, Origin, Parts, Plan, Queue, Reviewer, RunStatus,
+    Task, TaskEvent, TaskId, Usage, Wait,
 };
 
 #[derive(Default)]
@@ -39,6 +40,11 @@ pub struct Schedule {
     splits: HashMap<TaskId, (String, Arc<Parts>)>,
     /// Tasks that the plan no longer has. They may come back, with all that they have done.
     retired: HashMap<TaskId, Entry>,
+    /// The tasks that have come from the queue.
+    added: Vec<Arc<Task>>,
+    queue: Queue,
+    remarks: Vec<Arc<Message>>,
+    started_by: Option<String>,
     /// How many tasks `--limit` leaves for a later run.
     left_out: usize,
     authors: BTreeSet<AgentName>,
@@ -76,6 +82,8 @@ struct Queues {
     racing: BTreeSet<NodeIndex>,
     locks: BTreeSet<(String, NodeIndex)>,
     deliveries: BTreeSet<NodeIndex>,
+    /// Tasks with mail whose senders must be told that it will not arrive.
+    undeliverable: BTreeSet<NodeIndex>,
     /// Pending tasks whose next step needs no seat: they are skipped, kept as they landed, or wait.
     settled: BTreeSet<NodeIndex>,
 }
@@ -154,6 +162,7 @@ impl Schedule {
             node,
             present && matches!(entry.delivery, Delivery::Due | Delivery::Running),
         );
+        set(&mut queues.undeliverable, node, present && entry.must_return_mail());
         for lock in &entry.task.locks {
             set(&mut queues.locks, (lock.clone(), node), present && entry.holds_locks);
         }
@@ -232,7 +241,7 @@ impl Schedule {
     /// The agents that can do a task's duty, in order of preference. None, if it takes no agent.
     pub fn agents_for<'a>(&'a self, entry: &'a Entry) -> &'a [AgentName] {
         match entry.duty {
-            Duty::Work => &entry.task.agents,
+            Duty::Work | Duty::Consult => &entry.task.agents,
             Duty::Plan => self.plan.planners_of(&entry.task),
             Duty::Review => entry.task.reviewers(),
             Duty::List | Duty::Recheck => &[],
@@ -299,6 +308,14 @@ impl Schedule {
 
     pub fn split(&self, task: &TaskId) -> Option<&Parts> {
         Some(&self.splits.get(task)?.1)
+    }
+
+    pub fn added(&self) -> &[Arc<Task>] {
+        &self.added
+    }
+
+    pub fn started_by(&self) -> Option<&str> {
+        self.started_by.as_deref()
     }
 
     pub fn left_out(&self) -> usize {

@@ -31,6 +31,7 @@ impl Entry {
             && self.duty == Duty::Work
             && self.progress.work.is_none()
             && self.progress.owed.is_empty()
+            && !self.progress.is_following_up
     }
 }
 

@@ -116,7 +116,7 @@ impl World {
                     let agents = match duty {
                         Duty::Work | Duty::Plan => &spec.agents,
                         Duty::Review => spec.reviewers(),
-                        Duty::List | Duty::Recheck => &[],
+                        Duty::List | Duty::Recheck | Duty::Consult => &[],
                     };
                     assert!(
                         spec.wait_for.iter().all(|name| self.schedule.has_signal(name)),

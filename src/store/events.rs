@@ -69,7 +69,8 @@ impl Store {
     /// Stores all of `events`, or none.
     pub fn append(&mut self, events: Vec<Event>) -> Result<Vec<Record>> {
         let at = Timestamp::from_millisecond(Timestamp::now().as_millisecond())?;
-        let transaction = self.database.transaction()?;
+        let transaction =
+            self.database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
         let mut records = Vec::new();
         for event in events {
             let (task, body) = match &event {
@@ -110,6 +111,20 @@ impl Store {
 
     pub fn replay(&self, visit: impl FnMut(Record)) -> Result<()> {
         self.select("ORDER BY seq", visit)
+    }
+
+    /// At most `limit` of the events after `seq`.
+    pub fn after(&self, seq: u64, limit: usize) -> Result<Vec<Record>> {
+        let (mut records, seq) = (Vec::new(), seq.min(i64::MAX as u64));
+        self.select(&format!("WHERE seq > {seq} ORDER BY seq LIMIT {limit}"), |it| {
+            records.push(it)
+        })?;
+        Ok(records)
+    }
+
+    pub fn last_seq(&self) -> Result<u64> {
+        let query = "SELECT coalesce(max(seq), 0) FROM events";
+        Ok(self.database.query_row(query, [], |row| row.get::<_, i64>(0))?.try_into()?)
     }
 
     /// When the run started.

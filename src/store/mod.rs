@@ -3,6 +3,8 @@
 mod events;
 mod owner;
 mod remote;
+mod search;
+mod watch;
 
 use std::fs;
 use std::io::{self, Write};
@@ -10,8 +12,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub use events::Store;
-pub use owner::{Owner, Ownership};
+pub use owner::{Owner, Ownership, short_temp_dir};
 pub use remote::Remote;
+pub use search::Index;
+pub use watch::Watch;
 
 use crate::event::{RunId, TaskId};
 
@@ -83,7 +87,7 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// A reader sees the old contents or the new, never a part. Only the run's owner calls this.
+/// A reader sees the old contents or the new, never a part. The caller holds a lock that keeps out other writers.
 pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("tmp");
     let mut options = fs::OpenOptions::new();

@@ -46,6 +46,11 @@ impl Owner {
         let _ = tokio::time::timeout(limit, exit).await;
     }
 
+    /// While this is held, nobody takes the run. `None` if somebody has it.
+    pub fn keep_out(dir: &RunDir) -> Option<File> {
+        File::open(lock_path(dir)).ok().filter(|file| file.try_lock_shared().is_ok())
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.temp.join("control")
     }
@@ -65,15 +70,17 @@ impl Ownership {
         let path = lock_path(dir);
         let lock = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let lock = lock.with_context(|| format!("cannot open {}", path.display()))?;
-        // `status` holds the lock for an instant, to see whether anyone else does.
-        let deadline = Instant::now() + Duration::from_millis(500);
+        // Others hold the lock for an instant: to see whether anyone does, or to record mail.
+        let began = Instant::now();
+        let patience =
+            || Duration::from_millis(if Owner::of(dir).is_some() { 500 } else { 30_000 });
         while let Err(error) = lock.try_lock() {
             match error {
                 TryLockError::Error(error) => {
                     return Err(error).with_context(|| format!("cannot lock {}", path.display()));
                 }
-                TryLockError::WouldBlock if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(10))
+                TryLockError::WouldBlock if began.elapsed() < patience() => {
+                    std::thread::sleep(Duration::from_millis(2))
                 }
                 TryLockError::WouldBlock => {
                     let id = &dir.id;
@@ -119,6 +126,8 @@ impl Ownership {
 impl Drop for Ownership {
     fn drop(&mut self) {
         let _ = git::remove(&self.owner.temp);
+        // This process may go on with other runs, whose agents the next owner must not take for leftovers.
+        let _ = self._lock.set_len(0);
     }
 }
 
@@ -126,23 +135,26 @@ const TEMP_PREFIX: &str = "orchestrate-";
 
 fn make_temp(dir: &RunDir) -> Result<PathBuf> {
     let prefix = format!("{TEMP_PREFIX}{}-", &digest(dir.path.as_os_str().as_encoded_bytes())[..8]);
-    let make = |parent: &Path| {
-        // An earlier owner's, if its record was deleted with the store.
-        let earlier = std::fs::read_dir(parent).into_iter().flatten().flatten();
-        for stale in earlier
-            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
-        {
+    let temp = short_temp_dir(&prefix)?.keep();
+    // An earlier owner's, if its record was deleted with the store.
+    let beside =
+        temp.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
+    for stale in
+        beside.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+    {
+        if stale.path() != temp {
             let _ = std::fs::remove_dir_all(stale.path());
         }
+    }
+    Ok(temp.canonicalize()?)
+}
+
+/// A private folder that can hold a socket, whose path has room for about 100 bytes.
+pub fn short_temp_dir(prefix: &str) -> Result<tempfile::TempDir> {
+    let make = |parent: &Path| {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        tempfile::Builder::new()
-            .prefix(&prefix)
-            .permissions(private)
-            .tempdir_in(parent)?
-            .keep()
-            .canonicalize()
+        tempfile::Builder::new().prefix(prefix).permissions(private).tempdir_in(parent)
     };
-    // A socket's path has room for about 100 bytes.
     let usual = std::env::temp_dir();
     let is_short = usual.canonicalize().is_ok_and(|usual| usual.as_os_str().len() < 50);
     let temp = make(if is_short { &usual } else { Path::new("/tmp") }).or_else(|_| make(&usual));

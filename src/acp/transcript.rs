@@ -1,0 +1,150 @@
+//! Reads a transcript of frames back as what was said and done.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::ToolUse;
+use crate::event::text;
+
+const LONGEST_OUTPUT: usize = 4 << 10;
+const LONGEST_REMARK: usize = 256 << 10;
+const MOST_OPEN_CALLS: usize = 256;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remark {
+    pub at: Option<Timestamp>,
+    pub kind: RemarkKind,
+    pub text: String,
+    /// For a tool and its output: the call's id, and for the tool how far it has come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RemarkKind {
+    Prompt,
+    Reply,
+    Thought,
+    Tool,
+    Output,
+}
+
+#[derive(Default)]
+pub struct Transcript {
+    /// A session that is being loaded repeats its history.
+    is_loading: bool,
+    calls: HashMap<String, (ToolUse, String)>,
+}
+
+impl Transcript {
+    /// Adds what one line says to `remarks`, joining chunks and bringing a tool call up to date.
+    pub fn read(&mut self, line: &[u8], remarks: &mut Vec<Remark>) {
+        let Ok(line) = serde_json::from_slice::<Value>(line) else { return };
+        let (at, params) =
+            (line["at"].as_str().and_then(|at| at.parse().ok()), &line["msg"]["params"]);
+        let remark = |kind, text: &str| Remark {
+            at,
+            kind,
+            text: text::printable(text),
+            call: None,
+            status: None,
+        };
+        let update = &params["update"];
+        match (line["msg"]["method"].as_str(), update["sessionUpdate"].as_str()) {
+            (Some("session/load"), _) => self.is_loading = true,
+            (Some("session/prompt"), _) => {
+                *self = Self::default();
+                remarks.push(remark(RemarkKind::Prompt, &text_in(&params["prompt"])));
+            }
+            _ if self.is_loading => {}
+            (_, Some(chunk @ ("agent_message_chunk" | "agent_thought_chunk"))) => {
+                let kind = if chunk == "agent_message_chunk" {
+                    RemarkKind::Reply
+                } else {
+                    RemarkKind::Thought
+                };
+                let chunk = remark(kind, &text_in(&update["content"]));
+                match remarks.last_mut() {
+                    Some(last) if last.kind == kind && last.text.len() < LONGEST_REMARK => {
+                        last.text += &chunk.text
+                    }
+                    _ => remarks.push(chunk),
+                }
+            }
+            (_, Some("tool_call" | "tool_call_update")) => {
+                let id =
+                    text::head(update["toolCallId"].as_str().unwrap_or_default(), 200).to_owned();
+                let (what, status) = self.track(&id, update);
+                let tool = Remark {
+                    call: Some(id.clone()),
+                    status: Some(status),
+                    ..remark(RemarkKind::Tool, &what)
+                };
+                let mut in_turn = remarks
+                    .iter_mut()
+                    .rev()
+                    .take(MOST_OPEN_CALLS)
+                    .take_while(|it| it.kind != RemarkKind::Prompt);
+                match in_turn.find(|it| it.kind == RemarkKind::Tool && it.call == tool.call) {
+                    Some(earlier) => *earlier = Remark { at: earlier.at, ..tool },
+                    None => remarks.push(tool),
+                }
+                let output =
+                    [&update["content"], &update["_meta"]["terminal_output_delta"]["data"]]
+                        .map(text_in)
+                        .concat();
+                if !output.trim().is_empty() {
+                    let output = text::abridge(&output, LONGEST_OUTPUT);
+                    remarks.push(Remark { call: Some(id), ..remark(RemarkKind::Output, &output) });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// What the call does, and its status.
+    fn track(&mut self, id: &str, update: &Value) -> (String, String) {
+        if self.calls.len() >= MOST_OPEN_CALLS {
+            self.calls.retain(|known, _| known == id);
+        }
+        let (tool, status) =
+            self.calls.entry(id.into()).or_insert((ToolUse::default(), "pending".into()));
+        tool.absorb(update);
+        if let Some(latest) = update["status"].as_str() {
+            *status = text::line(latest, 20);
+        }
+        let command = tool.command.as_deref().filter(|command| !tool.title.contains(command));
+        let what = [Some(tool.title.as_str()), command].into_iter().flatten().collect::<Vec<_>>();
+        (text::abridge(what.join(": ").trim_start_matches(": "), LONGEST_OUTPUT), status.clone())
+    }
+}
+
+impl RemarkKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prompt => "prompt",
+            Self::Reply => "reply",
+            Self::Thought => "thought",
+            Self::Tool => "tool",
+            Self::Output => "output",
+        }
+    }
+}
+
+/// The text of a content block, or of a list of them.
+fn text_in(content: &Value) -> String {
+    match content {
+        Value::String(text) => text.clone(),
+        Value::Array(blocks) => blocks.iter().map(text_in).collect(),
+        Value::Object(block) => {
+            block.get("text").or(block.get("content")).map(text_in).unwrap_or_default()
+        }
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,375 @@
+//! The results of operations, as a person reads them. Others' words are made printable first.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::acp::{Remark, RemarkKind};
+use crate::control::ops::*;
+use crate::control::{Fate, Stage};
+use crate::event::{Carrier, Item, Message, text};
+use crate::mail::BadLine;
+use crate::report::{BOLD, DIM, paint, table, warning};
+
+pub trait Render {
+    fn render(&self) -> String;
+
+    /// For stderr, also beside JSON.
+    fn remarks(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// The lines, or a sentence that says there are none.
+fn lines_or(lines: impl IntoIterator<Item = String>, none: &str) -> String {
+    let lines: Vec<_> = lines.into_iter().collect();
+    if lines.is_empty() { none.into() } else { lines.join("\n") }
+}
+
+fn rows_or(heads: &[&str], rows: impl IntoIterator<Item = Vec<String>>, none: &str) -> String {
+    let cells = |row: Vec<String>| row.iter().map(|cell| text::line(cell, 100)).collect();
+    let heads = heads.iter().map(|head| paint(DIM, head)).collect();
+    let rows: Vec<Vec<String>> = [heads].into_iter().chain(rows.into_iter().map(cells)).collect();
+    if rows.len() == 1 { none.into() } else { table(&rows, usize::MAX) }
+}
+
+fn clock(time: Option<Timestamp>) -> String {
+    let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system());
+    let is_today = |time| local(time).date() == local(Timestamp::now()).date();
+    let shown = |time| {
+        local(time).strftime(if is_today(time) { "%H:%M:%S" } else { "%F %H:%M" }).to_string()
+    };
+    time.map(shown).unwrap_or_default()
+}
+
+fn indented(words: &str) -> String {
+    text::prefix_lines("    ", &text::printable(words))
+}
+
+fn name(name: &str) -> String {
+    text::line(name, 100)
+}
+
+fn faults(bad_lines: &[BadLine]) -> Vec<String> {
+    bad_lines.iter().map(|line| warning(&line.to_string())).collect()
+}
+
+fn headline(message: &Message) -> String {
+    let Message { from, to, r#type, subject, .. } = message;
+    let (time, subject) = (paint(DIM, clock(message.time())), text::line(subject, 100));
+    format!("{time} {} → {} [{}] {subject}", paint(BOLD, name(from)), name(to), name(r#type))
+}
+
+pub fn chat_line(message: &Message) -> String {
+    let verb = if message.is_notice() { " decided" } else { "" };
+    let (time, words) = (paint(DIM, clock(message.time())), indented(&message.text()));
+    format!("{time} {}{verb}: {}", paint(BOLD, name(&message.from)), words.trim_start())
+}
+
+fn fate(Fate { state, carrier, reason, .. }: &Fate) -> String {
+    let how = match (reason, carrier) {
+        (Some(reason), _) => format!(": {reason}"),
+        (None, Some(Carrier::Prompt { attempt, .. })) => {
+            format!(", by a prompt of attempt {attempt}")
+        }
+        (None, Some(Carrier::ToolCall { tool })) => format!(", by {tool}"),
+        (None, None) => String::new(),
+    };
+    format!("{}{how}", state.name())
+}
+
+fn remark(task: Option<&str>, Remark { at, kind, text, status, .. }: &Remark) -> String {
+    let task = task.map(|task| format!("{} ", paint(BOLD, name(task)))).unwrap_or_default();
+    let status =
+        status.as_ref().filter(|status| *status != "completed" && *kind == RemarkKind::Tool);
+    let status = status.map(|status| format!(" ({status})")).unwrap_or_default();
+    let label = paint(DIM, format!("{}{status}:", kind.name()));
+    format!("{} {task}{label} {}", paint(DIM, clock(*at)), indented(text).trim())
+}
+
+fn items(items: &[Item], none: &str) -> String {
+    let row = |item: &Item| {
+        let declined = item.declines.first().map(|it| format!("{} declined: {}", it.by, it.reason));
+        let note = item.note.clone().or(declined).unwrap_or_default();
+        vec![item.id.clone(), item.standing(), item.from.clone(), item.subject.clone(), note]
+    };
+    rows_or(&["ITEM", "STATE", "FROM", "WORK", "NOTE"], items.iter().map(row), none)
+}
+
+impl Render for Roster {
+    fn render(&self) -> String {
+        text::printable(&format!(
+            "The mailroom {} has the members {}.",
+            self.dir,
+            text::list(&self.members, 30)
+        ))
+    }
+}
+
+impl Render for Sent {
+    fn render(&self) -> String {
+        let Message { id, to, .. } = &self.message;
+        let standing = || format!("{id} to {to} is {}", fate(&self.fate));
+        text::printable(&self.fate.reply.clone().unwrap_or_else(standing))
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        let hint = "no agent will read this; `orchestrate send --follow-up` makes a task go on";
+        Vec::from_iter((self.fate.state == Stage::Undeliverable).then(|| warning(hint)))
+    }
+}
+
+impl Render for Inbox {
+    fn render(&self) -> String {
+        let letter = |Received { read, message, .. }: &Received| {
+            let mut lines =
+                vec![format!("{} {}", if *read { " " } else { "*" }, headline(message))];
+            lines.extend(
+                (message.body != message.subject && !message.body.is_empty())
+                    .then(|| indented(&message.body)),
+            );
+            lines.extend(
+                message.artifacts.iter().map(|path| indented(&format!("artifact: {}", name(path)))),
+            );
+            lines.push(paint(DIM, format!("    {}", text::line(&message.id, 200))));
+            lines.join("\n")
+        };
+        lines_or(self.messages.iter().map(letter), "No mail.")
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        faults(&self.bad_lines)
+    }
+}
+
+impl Render for Outbox {
+    fn render(&self) -> String {
+        let row = |Sent { fate: how, message }: &Sent| {
+            let reply = text::line(how.reply.as_deref().unwrap_or_default(), 50);
+            vec![
+                message.id.clone(),
+                message.to.clone(),
+                text::line(&message.subject, 40),
+                fate(how),
+                reply,
+            ]
+        };
+        rows_or(
+            &["MESSAGE", "TO", "SUBJECT", "STATE", "REPLY"],
+            self.messages.iter().map(row),
+            "Nothing has been sent.",
+        )
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        faults(&self.bad_lines)
+    }
+}
+
+impl Render for Summary {
+    fn render(&self) -> String {
+        let types: Vec<_> =
+            self.by_type.iter().map(|(kind, count)| format!("{count} {}", name(kind))).collect();
+        let types =
+            if types.is_empty() { String::new() } else { format!(" ({})", types.join(", ")) };
+        let title = [&self.name, &self.task_id]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .map_or("Mail", |it| it);
+        let row = |MemberCounts { name, sent, received, unread }: &MemberCounts| {
+            [name.clone()]
+                .into_iter()
+                .chain([sent, received, unread].map(usize::to_string))
+                .collect()
+        };
+        let mut parts = vec![
+            format!("{}: {}{types}", paint(BOLD, name(title)), text::count(self.total, "message")),
+            rows_or(
+                &["MEMBER", "SENT", "RECEIVED", "UNREAD"],
+                self.members.iter().map(row),
+                "No members.",
+            ),
+        ];
+        let lists = [
+            ("Timeline", &self.timeline),
+            ("Open queries", &self.open_queries),
+            ("Open blocks", &self.open_blocks),
+        ];
+        for (heading, messages) in lists {
+            parts.push(format!(
+                "{}\n{}",
+                paint(BOLD, heading),
+                lines_or(messages.iter().map(headline), "None.")
+            ));
+        }
+        parts.join("\n\n")
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        faults(&self.bad_lines)
+    }
+}
+
+impl Render for Broadcasted {
+    fn render(&self) -> String {
+        text::printable(&format!(
+            "Queued for {} of run {}.",
+            text::list(&self.recipients, 20),
+            self.run
+        ))
+    }
+}
+
+impl Render for Standing {
+    fn render(&self) -> String {
+        let Item { id, subject, until, .. } = &self.item;
+        let until = until.map(|until| format!(" until {}", clock(Some(until)))).unwrap_or_default();
+        let next = self
+            .next_step
+            .as_ref()
+            .map(|step| format!("\nThe run is not going. To start the task: {step}"));
+        text::printable(&format!(
+            "{id} is {}{until}: {subject}{}",
+            self.item.standing(),
+            next.unwrap_or_default()
+        ))
+    }
+}
+
+impl Render for Items {
+    fn render(&self) -> String {
+        items(&self.items, "The queue has no open item.")
+    }
+}
+
+impl Render for Message {
+    fn render(&self) -> String {
+        chat_line(self)
+    }
+}
+
+impl Render for Chat {
+    fn render(&self) -> String {
+        lines_or(self.messages.iter().map(chat_line), "The chat is empty.")
+    }
+}
+
+impl Render for Idea {
+    fn render(&self) -> String {
+        let item =
+            self.item.as_ref().map(|item| format!(" (item {})", name(item))).unwrap_or_default();
+        format!(
+            "{}. {}{item}: {}",
+            self.number,
+            paint(BOLD, name(&self.from)),
+            indented(&self.text).trim_start()
+        )
+    }
+}
+
+impl Render for Ideas {
+    fn render(&self) -> String {
+        lines_or(self.ideas.iter().map(Idea::render), "The stream is empty.")
+    }
+}
+
+impl Render for Captured {
+    fn render(&self) -> String {
+        let Glance { id, status, agent, activity, quiet_seconds, .. } = &self.task;
+        let facts = [
+            agent.as_ref().map(|agent| format!(" on {agent}")),
+            quiet_seconds.map(|quiet| {
+                format!(", silent for {}", text::duration(Duration::from_secs(quiet)))
+            }),
+            activity.as_ref().map(|activity| format!(": {activity}")),
+        ];
+        let facts = text::printable(&facts.into_iter().flatten().collect::<String>());
+        let remarks =
+            lines_or(self.remarks.iter().map(|it| remark(None, it)), "It has said nothing yet.");
+        format!("{} is {status}{facts}\n{remarks}", paint(BOLD, name(id.as_str())))
+    }
+}
+
+impl Render for Lines {
+    fn render(&self) -> String {
+        lines_or(
+            self.lines.iter().map(|it| remark(Some(it.task.as_str()), &it.remark)),
+            "Nothing was found.",
+        )
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        let (shown, total) = (self.lines.len(), self.total);
+        Vec::from_iter(
+            (shown < total)
+                .then(|| format!("These are the last {shown} of {total}; --limit shows more.")),
+        )
+    }
+}
+
+impl Render for Findings {
+    fn render(&self) -> String {
+        let matches = self.matches.iter().map(|it| remark(Some(it.task.as_str()), &it.remark));
+        let none = "No line matches. `ask --wake TASK` asks a task's agent itself.";
+        self.answer.as_deref().map_or_else(|| lines_or(matches, none), text::printable)
+    }
+}
+
+impl Render for Selection {
+    fn render(&self) -> String {
+        let (last, none) = match self.view {
+            Which::Unclaimed => return items(&self.items, "No item is unclaimed."),
+            Which::Busy => ("SILENT", "No task is busy."),
+            Which::Stalled => ("SILENT", "No task is stalled."),
+            Which::Blocked => ("NEXT", "No task is blocked or waiting."),
+        };
+        let row = |task: &Glance| {
+            let quiet = task.quiet_seconds.map(|quiet| text::duration(Duration::from_secs(quiet)));
+            let rest =
+                [task.agent.clone(), task.activity.clone(), quiet.or(task.next_step.clone())];
+            [task.id.to_string()].into_iter().chain(rest.map(Option::unwrap_or_default)).collect()
+        };
+        rows_or(&["TASK", "AGENT", "NOW", last], self.tasks.iter().map(row), none)
+    }
+}
+
+impl Render for Identity {
+    fn render(&self) -> String {
+        let list = |all: &[String]| (!all.is_empty()).then(|| all.join(", "));
+        let writes = |scope: &Bounds| {
+            scope
+                .writes
+                .as_ref()
+                .map_or("any file".into(), |it| list(it).unwrap_or("nothing".into()))
+        };
+        let facts = [
+            (if self.task.is_some() { "task" } else { "name" }, Some(self.name.clone())),
+            ("run", self.run.clone()),
+            ("agent", self.agent.clone()),
+            ("pods", list(&self.pods)),
+            ("worktree", self.worktree.as_ref().map(|path| path.display().to_string())),
+            ("may change", self.scope.as_ref().map(writes)),
+            ("protected", self.scope.as_ref().and_then(|scope| list(&scope.protect))),
+            ("unread mail", Some(self.unread.to_string())),
+        ];
+        let row = |(label, value): (&str, Option<String>)| {
+            Some(vec![paint(DIM, label), text::line(&value?, 1000)])
+        };
+        table(&facts.into_iter().filter_map(row).collect::<Vec<_>>(), usize::MAX)
+    }
+}
+
+impl Render for Filed {
+    fn render(&self) -> String {
+        format!("The receipt of {} is filed.", name(&self.task))
+    }
+}
+
+impl Render for Outcome {
+    fn render(&self) -> String {
+        let next =
+            self.next_step.as_ref().map(|step| format!("\nThe run is paused. To continue: {step}"));
+        text::printable(&format!("{}{}", self.message, next.unwrap_or_default()))
+    }
+}

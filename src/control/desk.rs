@@ -1,0 +1,127 @@
+//! Where an operation is carried out: the project, and who is asking.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Project, Refusal};
+use crate::event::{Duty, RunId, USER};
+use crate::run::Badge;
+use crate::store::RunDir;
+
+#[derive(Clone)]
+pub struct Desk {
+    pub project: Project,
+    pub caller: Caller,
+    /// A process that lives as long as the caller does. Its claims end with it.
+    pub holder: Option<u32>,
+}
+
+#[derive(Clone)]
+pub enum Caller {
+    /// `token` is the name of the one that they showed, if they came through the daemon.
+    Person { token: Option<String>, role: Role },
+    /// A process in a seat.
+    Task { badge: Badge, worktree: PathBuf },
+    /// A process that this run started, and that works for no task now.
+    Onlooker { run: RunId },
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Sees everything, and changes nothing
+    Viewer,
+    /// Also starts and steers runs, and so can run commands as the daemon's user
+    Operator,
+    /// Also manages tokens and agents, and stops the daemon
+    Admin,
+}
+
+/// What an operation asks of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Look,
+    /// To write mail, as a person or a task.
+    Speak,
+    /// To decide for a run. Only a person may.
+    Steer,
+    /// It means nothing unless a task asks.
+    Task,
+}
+
+impl Caller {
+    /// Whoever has this user's shell.
+    pub const OWNER: Self = Self::Person { token: None, role: Role::Admin };
+
+    pub fn require(&self, access: Access) -> Result<()> {
+        let reason = match (self, access) {
+            (_, Access::Look) => return Ok(()),
+            (Self::Person { .. }, Access::Task) => "only a task can do this",
+            (Self::Person { role: Role::Viewer, .. }, _) => "a viewer's token can only look",
+            (Self::Person { .. }, _) => return Ok(()),
+            (_, Access::Steer) => "a task cannot do this to its own run",
+            (Self::Task { badge, .. }, _) if matches!(badge.duty, Duty::Work | Duty::Plan) => {
+                return Ok(());
+            }
+            _ => "only the author of a running task can do this; you can look",
+        };
+        Err(Refusal::Forbidden.because(reason))
+    }
+
+    pub fn badge(&self) -> Option<&Badge> {
+        if let Self::Task { badge, .. } = self { Some(badge) } else { None }
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        if let Self::Person { token, .. } = self { token.as_deref() } else { None }
+    }
+
+    /// The one run that it may ask about, unless it is a person.
+    pub fn own_run(&self) -> Option<&RunId> {
+        match self {
+            Self::Person { .. } => None,
+            Self::Task { badge, .. } => Some(&badge.run),
+            Self::Onlooker { run } => Some(run),
+        }
+    }
+
+    /// As a member of its run.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Person { .. } => USER,
+            Self::Task { badge, .. } => badge.task.public_id().as_str(),
+            Self::Onlooker { .. } => "onlooker",
+        }
+    }
+}
+
+impl Desk {
+    pub fn new(project: Project, caller: Caller) -> Self {
+        Self { project, caller, holder: None }
+    }
+
+    /// The run that is named, or else the caller's own, or else the latest.
+    pub(super) fn run(&self, named: Option<&str>) -> Result<RunDir> {
+        let named = named.map(str::parse::<RunId>).transpose().map_err(anyhow::Error::msg)?;
+        match (self.caller.own_run(), named) {
+            (Some(own), Some(other)) if *own != other => {
+                Err(Refusal::Forbidden.because(format!("a task reaches only its own run, {own}")))
+            }
+            (own, named) => self.project.find(named.as_ref().or(own)),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Follows a run from outside: its stored events in order, each once, whoever owns it meanwhile.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Project, socket};
+use crate::event::{Record, RunId};
+use crate::report::{Status, View};
+use crate::run::{self, Pulse};
+use crate::store::{Owner, RunDir, Store, Watch};
+
+const BATCH: usize = 500;
+/// However busy a run is, a follower asks it no more often than this.
+const SHORTEST_GAP: Duration = Duration::from_millis(20);
+
+pub struct Follower {
+    pub dir: RunDir,
+    store: Store,
+    /// Of the last event that was handed out.
+    pub seq: u64,
+    /// The latest, while the run has an owner.
+    pub pulse: Option<Pulse>,
+    watch: Option<Watch>,
+}
+
+impl Follower {
+    pub fn new(dir: RunDir, seq: u64) -> Result<Self> {
+        Ok(Self { store: store_of(&dir)?, dir, seq, pulse: None, watch: None })
+    }
+
+    /// The next of the events that are stored already.
+    pub fn read(&mut self) -> Result<Vec<Record>> {
+        let records = self.store.after(self.seq, BATCH)?;
+        self.seq = records.last().map_or(self.seq, |last| last.seq);
+        Ok(records)
+    }
+
+    /// Hands `visit` all that is stored, and says whether more may come without a new owner.
+    pub fn catch_up(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
+        // Asked first: an owner that ends in between has by then recorded how.
+        let is_owned = Owner::of(&self.dir).is_some();
+        loop {
+            match self.read()? {
+                records if records.is_empty() => return Ok(is_owned),
+                records => records.into_iter().for_each(&mut visit),
+            }
+        }
+    }
+
+    /// Returns when there may be news: an event, an activity, or another owner.
+    pub async fn wait(&mut self) {
+        let Some(owner) = Owner::of(&self.dir) else {
+            return match (self.pulse.take(), &mut self.watch) {
+                (None, Some(watch)) => drop(watch.changed().await),
+                // What happened before the watch began must be looked for first.
+                _ => self.watch = Some(Watch::new(&self.dir.path)),
+            };
+        };
+        self.watch = None;
+        tokio::time::sleep(SHORTEST_GAP).await;
+        let known = self.pulse.as_ref().map(|pulse| pulse.beat);
+        self.pulse = socket::pulse(&owner, known).await.ok().flatten();
+        if self.pulse.is_none() {
+            // The owner is about to listen, or about to leave.
+            tokio::time::sleep(5 * SHORTEST_GAP).await;
+        }
+    }
+}
+
+impl Project {
+    /// Shows `view` a run's events from now on, as its owner's terminal shows them, until it has no owner.
+    pub async fn attach(&self, run: Option<&RunId>, view: &mut dyn View) -> Result<Status> {
+        let mut follower = Follower::new(self.find(run)?, 0)?;
+        let mut schedule = crate::schedule::Schedule::default();
+        loop {
+            let is_owned = follower.catch_up(|record| {
+                schedule.apply(&record);
+                view.show(&record, &schedule);
+            })?;
+            if !is_owned {
+                return Ok(Status::of(&schedule, &follower.dir, false));
+            }
+            for (task, activity) in follower.pulse.iter().flat_map(|pulse| &pulse.activities) {
+                view.activity(task, activity);
+            }
+            follower.wait().await;
+        }
+    }
+}
+
+pub(super) fn store_of(dir: &RunDir) -> Result<Store> {
+    Store::read(dir)?.with_context(|| format!("run {} has been removed", dir.id))
+}
+
+pub(super) fn schedule_of(dir: &RunDir) -> Result<crate::schedule::Schedule> {
+    run::replay(&store_of(dir)?)
+}
+
+/// What a live run's tasks are doing. An owner that is stopped or busy is not waited for.
+pub(super) async fn pulse_of(dir: &RunDir) -> Pulse {
+    let asking = async { socket::pulse(&Owner::of(dir)?, None).await.ok()? };
+    tokio::time::timeout(Duration::from_secs(2), asking).await.ok().flatten().unwrap_or_default()
+}

@@ -1,0 +1,207 @@
+//! Views of a whole mailroom: what has passed in it, and what has become of one's own messages.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Received, Sent};
+use crate::control::follow::store_of;
+use crate::control::room::Room;
+use crate::control::tracking::{Fate, Stage, Tracker};
+use crate::control::{Access, Desk, Operation, Scope};
+use crate::event::{Carrier, Message, TaskId, text};
+use crate::mail::BadLine;
+use crate::schedule::{Entry, Schedule};
+
+const LONGEST_KEPT_BODY: usize = 2000;
+
+/// Sum up a mailroom: members, counts, timeline, and the queries and blocks that are still open
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MailSummary {
+    /// The length of the timeline [default: 50]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub name: String,
+    pub task_id: String,
+    pub total: usize,
+    pub members: Vec<MemberCounts>,
+    pub by_type: BTreeMap<String, usize>,
+    pub timeline: Vec<Message>,
+    pub open_queries: Vec<Message>,
+    pub open_blocks: Vec<Message>,
+    pub bad_lines: Vec<BadLine>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct MemberCounts {
+    pub name: String,
+    pub sent: usize,
+    pub received: usize,
+    pub unread: usize,
+}
+
+impl Operation for MailSummary {
+    const NAME: &str = "mail_summary";
+    const ACCESS: Access = Access::Look;
+    type Output = Summary;
+
+    async fn perform(self, desk: &Desk) -> Result<Summary> {
+        let room = Room::open(desk, &self.scope).await?;
+        let (all, bad_lines) = everything(&room)?;
+        let mut counts: HashMap<&str, MemberCounts> = HashMap::new();
+        let (mut by_type, mut seen, mut messages) = (BTreeMap::new(), HashSet::new(), Vec::new());
+        for Received { inbox, read, message } in &all {
+            let reader = counts.entry(inbox).or_default();
+            (reader.received, reader.unread) =
+                (reader.received + 1, reader.unread + usize::from(!read));
+            // A message to everyone lies in every inbox.
+            if seen.insert(message.identity(&message.to)) {
+                counts.entry(&message.from).or_default().sent += 1;
+                *by_type.entry(message.r#type.clone()).or_default() += 1;
+                messages.push(message);
+            }
+        }
+        let member = |name: String| MemberCounts {
+            name: name.clone(),
+            ..counts.remove(name.as_str()).unwrap_or_default()
+        };
+        let (open_queries, open_blocks) =
+            still_open(&messages).into_iter().cloned().partition(|it| it.r#type == "query");
+        let latest = &messages[messages.len().saturating_sub(self.limit.unwrap_or(50))..];
+        Ok(Summary {
+            members: room.members().into_iter().map(member).collect(),
+            name: room.manifest.name,
+            task_id: room.manifest.task_id,
+            total: messages.len(),
+            by_type,
+            timeline: latest.iter().copied().cloned().collect(),
+            open_queries,
+            open_blocks,
+            bad_lines,
+        })
+    }
+}
+
+/// The queries that have no answer, and the blocks that have not been lifted. `messages` are in order.
+///
+/// A reply that names its message settles that one. One that names none settles all between the two.
+fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
+    let mut open: Vec<&Message> = Vec::new();
+    for later in messages {
+        let is_settled = |earlier: &Message| {
+            let is_back = later.from == earlier.to && later.to == earlier.from;
+            let is_about =
+                |is_related: bool| later.in_reply_to().map_or(is_related, |id| id == earlier.id);
+            match (earlier.r#type.as_str(), later.r#type.as_str()) {
+                ("block", "unblock" | "close") => {
+                    is_about(later.to == earlier.from || later.from == earlier.from)
+                }
+                ("block", _) => false,
+                (_, "query" | "block") => is_about(false),
+                // An empty `ack` only says that the question has arrived.
+                (_, "ack") if later.body.is_empty() && later.in_reply_to().is_some() => false,
+                _ => is_about(is_back && !later.is_derived()),
+            }
+        };
+        if later.r#type != "query" || later.in_reply_to().is_some() {
+            open.retain(|earlier| !is_settled(earlier));
+        }
+        let asks = later.r#type == "query" && later.in_reply_to().is_none();
+        open.extend(Some(*later).filter(|_| asks || later.r#type == "block"));
+    }
+    open
+}
+
+/// Every member's messages in the order of time, with long bodies cut.
+fn everything(room: &Room) -> Result<(Vec<Received>, Vec<BadLine>)> {
+    let (marks, mut all, mut bad_lines) = (room.mail.marks(), Vec::new(), Vec::new());
+    for inbox in room.members() {
+        bad_lines.extend(room.mail.read_marked(&inbox, &marks, false, |message, read| {
+            let message =
+                Message { body: text::abridge(&message.body, LONGEST_KEPT_BODY), ..message };
+            all.push(Received { inbox: inbox.clone(), read, message });
+        })?);
+    }
+    all.sort_by_cached_key(|it| it.message.order());
+    Ok((all, bad_lines))
+}
+
+/// See whether what you sent is queued, delivered, acknowledged or undeliverable, and the replies
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MailOutbox {
+    /// The sender [default: user]
+    #[arg(long, alias = "as", alias = "member", value_name = "MEMBER")]
+    pub from: Option<String>,
+    /// Only the newest so many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outbox {
+    pub messages: Vec<Sent>,
+    pub bad_lines: Vec<BadLine>,
+}
+
+impl Operation for MailOutbox {
+    const NAME: &str = "mail_outbox";
+    const ACCESS: Access = Access::Look;
+    type Output = Outbox;
+
+    async fn perform(self, desk: &Desk) -> Result<Outbox> {
+        let room = Room::open(desk, &self.scope).await?;
+        let (sender, (all, bad_lines)) = (room.speaker(self.from.as_deref())?, everything(&room)?);
+        let answers: HashMap<_, _> = all
+            .iter()
+            .filter_map(|it| Some(((it.message.in_reply_to()?, &it.message.from), &it.message)))
+            .collect();
+        let own: Vec<_> = all.iter().filter(|it| it.message.from == sender).collect();
+        let own = &own[own.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
+
+        let (mut tracker, mut schedule) =
+            (Tracker::new(own.iter().map(|it| it.message.id.clone())), Schedule::default());
+        if let Some(run) = &room.run {
+            store_of(run)?.replay(|record| {
+                tracker.apply(&record);
+                schedule.apply(&record);
+            })?;
+        }
+        let sent = |Received { inbox, read, message }: &Received| {
+            let mut fate = tracker.fates[&message.id].clone();
+            match schedule
+                .entry(&TaskId::new(inbox))
+                .filter(|_| !message.is_derived())
+                .map(Entry::deafness)
+            {
+                _ if fate.state != Stage::Queued => {}
+                Some(Some(deafness)) => fate = Fate::undeliverable(&deafness),
+                None if *read => {
+                    let carrier = (!message.is_derived())
+                        .then(|| Carrier::ToolCall { tool: "mail_check".into() });
+                    fate = Fate { state: Stage::Delivered, carrier, ..fate };
+                }
+                _ => {}
+            }
+            if let Some(answer) = answers.get(&(message.id.as_str(), inbox)) {
+                fate.acknowledge(&answer.text());
+            }
+            Sent::new(Message { to: inbox.clone(), ..message.clone() }, fate)
+        };
+        Ok(Outbox { messages: own.iter().copied().map(sent).collect(), bad_lines })
+    }
+}

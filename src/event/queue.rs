@@ -1,0 +1,180 @@
+//! The work queue: what the messages in its inbox add up to.
+//!
+//! `task_assign` adds an item, `ack` claims it, `block` declines it, `handoff` passes it on and
+//! `close` ends it. Whoever appends one has checked it under the mailroom's lock.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Message, text};
+
+const MOST_DECLINES: usize = 20;
+
+#[derive(Default)]
+pub struct Queue {
+    items: Vec<Item>,
+    positions: HashMap<String, usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub id: String,
+    pub state: ItemState,
+    pub subject: String,
+    pub body: String,
+    pub from: String,
+    pub created_at: String,
+    /// The member that it is offered to or claimed by, or the agent or pod that it is for.
+    pub owner: Option<String>,
+    /// A claim lapses at this time, or when this process ends.
+    pub until: Option<Timestamp>,
+    pub pid: Option<u32>,
+    /// For its task, if it is given to an agent.
+    pub verify: Vec<String>,
+    pub needs: Vec<String>,
+    /// Who gave it to that agent.
+    pub assigned_by: Option<String>,
+    pub declines: Vec<Decline>,
+    /// What was said when it last changed hands or was done, or why it has returned.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ItemState {
+    Open,
+    Offered,
+    Claimed,
+    /// It is a task of the run, with the same id, or becomes one when the run goes on.
+    Task,
+    Done,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decline {
+    pub by: String,
+    pub reason: String,
+}
+
+impl Queue {
+    pub fn apply(&mut self, message: &Message) {
+        let id = message.field("item").unwrap_or(&message.id);
+        if message.r#type == "task_assign" && !self.positions.contains_key(id) {
+            self.positions.insert(id.into(), self.items.len());
+            return self.items.push(Item::new(id, message));
+        }
+        let Some(item) = self.positions.get(id).map(|&position| &mut self.items[position]) else {
+            return;
+        };
+        let said = Some(text::line(&message.body, 2000)).filter(|said| !said.is_empty());
+        match message.r#type.as_str() {
+            "ack" => {
+                item.pass_to(ItemState::Claimed, Some(&message.from));
+                item.until = message.field("until").and_then(|until| until.parse().ok());
+                item.pid = message.more.get("pid").and_then(|pid| pid.as_u64()?.try_into().ok());
+            }
+            "block" => {
+                item.pass_to(ItemState::Open, None);
+                item.declines.truncate(MOST_DECLINES - 1);
+                let (by, reason) = (message.from.clone(), said.unwrap_or_default());
+                item.declines.insert(0, Decline { by, reason });
+            }
+            "handoff" => {
+                item.address(message);
+                item.note = said;
+            }
+            "close" => {
+                item.pass_to(ItemState::Done, Some(&message.from));
+                item.note = said;
+            }
+            _ => {}
+        }
+    }
+
+    /// As they were written. [`Item::settled`] says how each stands now.
+    pub fn items(&self) -> &[Item] {
+        &self.items
+    }
+}
+
+impl Item {
+    fn new(id: &str, message: &Message) -> Self {
+        let list = |field| {
+            let list = message.more.get(field).cloned().unwrap_or_default();
+            serde_json::from_value(list).unwrap_or_default()
+        };
+        let mut item = Self {
+            id: id.into(),
+            state: ItemState::Open,
+            subject: text::line(&message.subject, 200),
+            body: message.text(),
+            from: message.from.clone(),
+            created_at: message.created_at.clone(),
+            owner: None,
+            until: None,
+            pid: None,
+            verify: list("verify"),
+            needs: list("needs"),
+            assigned_by: None,
+            declines: Vec::new(),
+            note: None,
+        };
+        item.address(message);
+        item
+    }
+
+    /// The item as it stands now. `has_landed` is `None` unless it is asked of a task that has ended.
+    pub fn settled(
+        &self,
+        now: Timestamp,
+        has_landed: impl Fn(&str) -> Option<bool>,
+        is_alive: impl Fn(u32) -> bool,
+    ) -> Self {
+        let (mut item, owner) = (self.clone(), self.owner.as_deref().unwrap_or_default());
+        let reason = match (self.state, has_landed(&self.id)) {
+            (ItemState::Task, Some(true)) => return Self { state: ItemState::Done, ..item },
+            (ItemState::Task, Some(false)) => "its task did not land".into(),
+            (ItemState::Open | ItemState::Task | ItemState::Done, _) => return item,
+            _ if has_landed(owner).is_some() => format!("task {owner} ended without doing it"),
+            _ if self.until.is_some_and(|until| until <= now) => {
+                format!("the claim of {owner} ran out")
+            }
+            _ if self.pid.is_some_and(|pid| !is_alive(pid)) => {
+                format!("the process of {owner} has gone")
+            }
+            _ => return item,
+        };
+        item.pass_to(ItemState::Open, None);
+        Self { note: Some(reason), ..item }
+    }
+
+    /// "open", or "claimed by api".
+    pub fn standing(&self) -> String {
+        let owner = text::line(self.owner.as_deref().unwrap_or_default(), 100);
+        match self.state {
+            ItemState::Open => "open".into(),
+            ItemState::Offered => format!("offered to {owner}"),
+            ItemState::Claimed => format!("claimed by {owner}"),
+            ItemState::Task => format!("a task for {owner}"),
+            ItemState::Done => "done".into(),
+        }
+    }
+
+    fn address(&mut self, message: &Message) {
+        match (message.field("agent"), message.field("offer")) {
+            (Some(agent), _) => {
+                self.pass_to(ItemState::Task, Some(agent));
+                self.assigned_by = Some(message.from.clone());
+            }
+            (None, Some(member)) => self.pass_to(ItemState::Offered, Some(member)),
+            (None, None) => self.pass_to(ItemState::Open, None),
+        }
+    }
+
+    fn pass_to(&mut self, state: ItemState, owner: Option<&str>) {
+        (self.state, self.owner) = (state, owner.map(str::to_owned));
+        (self.until, self.pid, self.assigned_by) = (None, None, None);
+    }
+}

@@ -1,0 +1,209 @@
+//! Reads an inbox, whoever wrote it. No good message is lost to a bad line, and no line is changed.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::ControlFlow;
+use std::os::unix::fs::FileExt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Mailroom;
+use crate::event::{LONGEST_MESSAGE, Message, digest};
+
+/// JSON can spell one byte in six.
+const LONGEST_LINE: u64 = 7 * LONGEST_MESSAGE as u64;
+
+/// A place between two lines.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cursor {
+    pub offset: u64,
+    lines: u64,
+    /// A digest of the bytes before it, by which a file that was rewritten is known.
+    check: String,
+}
+
+pub struct Line {
+    /// More than one only where a writer left out a newline.
+    pub messages: Vec<Message>,
+    pub fault: Option<BadLine>,
+    /// The offset of its first byte.
+    pub start: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BadLine {
+    pub file: String,
+    pub line: u64,
+    pub problem: String,
+}
+
+impl Mailroom {
+    /// Hands `visit` each line after `from`, and gives the place after the last whole one that it took.
+    pub fn scan(
+        &self,
+        member: &str,
+        from: &Cursor,
+        mut visit: impl FnMut(Line) -> ControlFlow<()>,
+    ) -> io::Result<Cursor> {
+        let Some(mut file) = self.open_inbox(member)? else { return Ok(Cursor::default()) };
+        let mut at = if from.fits(&file) { from.clone() } else { Cursor::default() };
+        file.seek(SeekFrom::Start(at.offset))?;
+        let (mut reader, mut bytes) = (BufReader::new(&file), Vec::new());
+        loop {
+            bytes.clear();
+            let mut length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)?;
+            let is_too_long = length as u64 == LONGEST_LINE && !bytes.ends_with(b"\n");
+            let (messages, problem) = if is_too_long {
+                length += reader.skip_until(b'\n')?;
+                (Vec::new(), Some("it is larger than the limit of 1 MiB".into()))
+            } else {
+                parse(&bytes, member, at.lines + 1)
+            };
+            let fault = problem.map(|problem| BadLine {
+                file: self.inbox(member).to_string_lossy().into_owned(),
+                line: at.lines + 1,
+                problem,
+            });
+            // A last line with no newline may still be being written, so it is read again next time.
+            let is_whole = is_too_long || bytes.ends_with(b"\n");
+            if visit(Line { messages, fault, start: at.offset }).is_break() || !is_whole {
+                return Ok(Cursor { check: check_before(&file, at.offset)?, ..at });
+            }
+            (at.offset, at.lines) = (at.offset + length as u64, at.lines + 1);
+        }
+    }
+
+    /// Hands `visit` every message, and gives the bad lines.
+    pub fn read(&self, member: &str, mut visit: impl FnMut(Message)) -> io::Result<Vec<BadLine>> {
+        let mut faults = Vec::new();
+        self.scan(member, &Cursor::default(), |line| {
+            line.messages.into_iter().for_each(&mut visit);
+            faults.extend(line.fault.filter(|_| faults.len() < BadLine::MOST));
+            ControlFlow::Continue(())
+        })?;
+        Ok(faults)
+    }
+
+    pub(super) fn open_inbox(&self, member: &str) -> io::Result<Option<File>> {
+        match super::open(&self.inbox(member), File::options().read(true)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => file.map(Some),
+        }
+    }
+}
+
+impl BadLine {
+    /// As many as are reported of one inbox.
+    pub const MOST: usize = 100;
+}
+
+impl std::fmt::Display for BadLine {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "line {} of {} is kept, but {}", self.line, self.file, self.problem)
+    }
+}
+
+impl Cursor {
+    pub(super) fn fits(&self, file: &File) -> bool {
+        self.offset == 0 || check_before(file, self.offset).is_ok_and(|check| check == self.check)
+    }
+}
+
+fn check_before(file: &File, offset: u64) -> io::Result<String> {
+    let mut bytes = vec![0; offset.min(512) as usize];
+    let start = offset - bytes.len() as u64;
+    file.read_exact_at(&mut bytes, start).map(|()| digest(&bytes))
+}
+
+/// The messages in a line, and what is wrong with it.
+fn parse(line: &[u8], member: &str, number: u64) -> (Vec<Message>, Option<String>) {
+    let line = String::from_utf8_lossy(line);
+    let mut rest = line.trim_matches(|it: char| it.is_whitespace() || "\u{feff}\0".contains(it));
+    let (mut messages, mut problem) = (Vec::new(), None);
+    // After a torn message, a plain append continues the same line.
+    for _ in 0..100 {
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
+        let Some(value) = values.next() else { break };
+        let (text, after) = rest.split_at(values.byte_offset());
+        match value {
+            Ok(Value::Object(fields)) if is_message(&fields) => {
+                let made_up_id = || format!("line_{number}_{}", &digest(text.as_bytes())[..6]);
+                messages.push(message(fields, member, made_up_id));
+                rest = after.trim_start();
+                continue;
+            }
+            Ok(_) => _ = problem.get_or_insert("it is no message"),
+            Err(error) if error.is_eof() => _ = problem.get_or_insert("it is cut short"),
+            Err(_) => _ = problem.get_or_insert("it is not valid JSON"),
+        }
+        let Some((next, _)) = rest.match_indices('{').find(|(at, _)| *at > 0) else { break };
+        rest = &rest[next..];
+    }
+    (messages, problem.map(str::to_owned))
+}
+
+fn is_message(fields: &Map<String, Value>) -> bool {
+    let known = ["id", "from", "type"].iter().filter(|key| fields.contains_key(**key)).count();
+    fields.contains_key("subject") || fields.contains_key("body") || known > 1
+}
+
+/// Any field may be missing, or of another type than we would write.
+fn message(
+    mut fields: Map<String, Value>,
+    member: &str,
+    made_up_id: impl Fn() -> String,
+) -> Message {
+    let as_text = |value: Value| match value {
+        Value::Null => None,
+        Value::String(text) => Some(text).filter(|text| !text.is_empty()),
+        other => Some(other.to_string()),
+    };
+    let artifacts = match fields.shift_remove("artifacts") {
+        Some(Value::Array(list)) => list.into_iter().filter_map(as_text).collect(),
+        one => one.and_then(as_text).into_iter().collect(),
+    };
+    let mut take = |key| fields.shift_remove(key).and_then(as_text);
+    Message {
+        id: take("id").filter(|id| id.len() <= 200).unwrap_or_else(made_up_id),
+        from: take("from").unwrap_or("unknown".into()),
+        to: take("to").unwrap_or(member.into()),
+        r#type: take("type").unwrap_or("broadcast".into()),
+        priority: take("priority").unwrap_or("P1".into()),
+        subject: take("subject").unwrap_or_default(),
+        body: take("body").unwrap_or_default(),
+        task_id: take("task_id").unwrap_or_default(),
+        created_at: take("created_at").unwrap_or_default(),
+        artifacts,
+        more: fields,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bodies(line: &str) -> (Vec<String>, bool) {
+        let (messages, problem) = parse(line.as_bytes(), "a", 1);
+        (messages.into_iter().map(|message| message.body).collect(), problem.is_some())
+    }
+
+    #[test]
+    fn a_message_survives_any_torn_one_before_it() {
+        let torn = r#"{"id":"x","from":"b","meta":{"n":1},"body":"a {\"body\":\"quoted\"} brace"}"#;
+        for length in 1..torn.len() {
+            let line = format!(r#"{}{{"id":"y","body":"whole"}}"#, &torn[..length]);
+            assert_eq!(bodies(&line), (vec!["whole".to_owned()], true), "{line}");
+        }
+    }
+
+    #[test]
+    fn only_what_is_no_message_is_a_bad_line() {
+        assert_eq!(bodies("\u{feff}{\"body\":\"a\"}\r\n"), (vec!["a".to_owned()], false));
+        assert_eq!(bodies(r#"{"body":"a"} {"body":7}"#), (vec!["a".into(), "7".into()], false));
+        assert_eq!(bodies(" \r\n"), (vec![], false));
+        for line in ["[1]", "null", "{}", "hello", "{\"body\":"] {
+            assert_eq!(bodies(line), (vec![], true), "{line}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! `inbox/.state.json`: what each member has read.
+//!
+//! It lists ids. When a list grows long, a cursor takes the place of its start, so that finding
+//! the unread mail costs the same however much has been read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::ControlFlow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{BadLine, Cursor, Mailroom};
+use crate::event::Message;
+use crate::store::replace_file;
+
+const VERSION: u32 = 1;
+const MOST_LISTED: usize = 100;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Marks {
+    version: u32,
+    read: BTreeMap<String, BTreeSet<String>>,
+    cursors: BTreeMap<String, Cursor>,
+    #[serde(flatten)]
+    of_other_tools: Map<String, Value>,
+}
+
+impl Mailroom {
+    /// Marks that cannot be understood leave all mail unread.
+    pub fn marks(&self) -> Marks {
+        let text = std::fs::read(self.inboxes().join(".state.json")).unwrap_or_default();
+        serde_json::from_slice(&text).unwrap_or_default()
+    }
+
+    /// Hands `visit` each message, or each unread one, and whether it is read. Gives the bad lines among them.
+    pub fn read_marked(
+        &self,
+        member: &str,
+        marks: &Marks,
+        only_unread: bool,
+        mut visit: impl FnMut(Message, bool),
+    ) -> io::Result<Vec<BadLine>> {
+        let Some(inbox) = self.open_inbox(member)? else { return Ok(Vec::new()) };
+        let cursor = marks.cursors.get(member).filter(|cursor| cursor.fits(&inbox));
+        let (cursor, mut faults) = (cursor.cloned().unwrap_or_default(), Vec::new());
+        let start = if only_unread { cursor.clone() } else { Cursor::default() };
+        self.scan(member, &start, |line| {
+            for message in line.messages {
+                let is_read = line.start < cursor.offset
+                    || marks.read.get(member).is_some_and(|ids| ids.contains(&message.id));
+                if !(is_read && only_unread) {
+                    visit(message, is_read);
+                }
+            }
+            faults.extend(line.fault.filter(|_| faults.len() < BadLine::MOST));
+            ControlFlow::Continue(())
+        })?;
+        Ok(faults)
+    }
+
+    /// Takes the ids that each member has now read.
+    pub fn mark_read(&self, read: BTreeMap<String, Vec<String>>) -> io::Result<()> {
+        let _turnstile = self.lock()?;
+        let mut marks = self.marks();
+        if marks.version > VERSION {
+            return Err(io::Error::other("a newer version of orchestrate wrote its read marks"));
+        }
+        for (member, ids) in read {
+            let listed = marks.read.entry(member.clone()).or_default();
+            listed.extend(ids);
+            if listed.len() > MOST_LISTED {
+                self.shorten(&member, listed, marks.cursors.entry(member.clone()).or_default())?;
+            }
+        }
+        marks.version = VERSION;
+        replace_file(&self.inboxes().join(".state.json"), &serde_json::to_vec(&marks)?)
+    }
+
+    /// Moves the cursor up to the first unread message, and lists only what is read beyond that.
+    fn shorten(
+        &self,
+        member: &str,
+        listed: &mut BTreeSet<String>,
+        cursor: &mut Cursor,
+    ) -> io::Result<()> {
+        *cursor = self.scan(member, cursor, |line| {
+            match line.messages.iter().all(|message| listed.contains(&message.id)) {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            }
+        })?;
+        let mut beyond = BTreeSet::new();
+        self.scan(member, cursor, |line| {
+            beyond.extend(line.messages.iter().filter_map(|message| listed.take(&message.id)));
+            ControlFlow::Continue(())
+        })?;
+        *listed = beyond;
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! `orchestrate mcp`: the operations of `control` as MCP tools, on stdin and stdout.
+
+mod tools;
+
+use anyhow::{Context, Result};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::Value;
+
+use crate::control::Door;
+
+struct Server(Door);
+
+/// Serves until the client closes stdin.
+pub async fn serve(door: Door) -> Result<()> {
+    let started = Server(door).serve(rmcp::transport::stdio()).await;
+    let service = started.context(
+        "no MCP client spoke on stdin\nhint: add `orchestrate mcp` to your assistant's MCP servers",
+    )?;
+    service.waiting().await?;
+    Ok(())
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(
+            Implementation::new(crate::acp::TOOL_SERVER, env!("CARGO_PKG_VERSION")),
+        )
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools::offered(self.0.is_in_a_seat())))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let params = Value::Object(call.arguments.unwrap_or_default());
+        let result =
+            match context.ct.run_until_cancelled(self.0.perform_named(&call.name, params)).await {
+                Some(Ok(output)) => CallToolResult::structured(output),
+                // As a result and not as a protocol error, so that the model reads it.
+                Some(Err(refusal)) => {
+                    CallToolResult::error(vec![ContentBlock::text(format!("{refusal:#}"))])
+                }
+                None => CallToolResult::error(vec![ContentBlock::text("the call was cancelled")]),
+            };
+        Ok(CallToolResponse::Complete(result))
+    }
+}

@@ -1,0 +1,157 @@
+//! Keeps a run's inbox files and its record in step: each gains what only the other has, exactly once.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::event::{CHANNELS, Event, Message, ORCHESTRATOR, RunEvent, USER, Voice};
+use crate::mail::{Cursor, Mailroom, Manifest};
+
+/// As many messages as are recorded in one step.
+const BATCH: usize = 100;
+
+pub struct Inboxes {
+    pub room: Mailroom,
+    /// The member of each file that is read.
+    members: HashMap<PathBuf, String>,
+    /// Those who are no task.
+    joined: Vec<String>,
+    /// The [`Message::identity`] of all that the record accounts for.
+    known: HashSet<String>,
+    cursors: HashMap<String, Cursor>,
+    /// The id of each message that an inbox held when we first looked. `None` if there were no inboxes.
+    present: Option<HashMap<String, HashMap<String, String>>>,
+    /// Derived messages that the member's next brief stands for.
+    unread: HashMap<String, Vec<String>>,
+    newly_read: BTreeMap<String, Vec<String>>,
+}
+
+impl Inboxes {
+    pub fn new(room: Mailroom) -> Self {
+        let mut inboxes = Self {
+            present: room.dir.exists().then(HashMap::new),
+            room,
+            members: HashMap::new(),
+            joined: Vec::new(),
+            known: HashSet::new(),
+            cursors: HashMap::new(),
+            unread: HashMap::new(),
+            newly_read: BTreeMap::new(),
+        };
+        [ORCHESTRATOR, USER].into_iter().chain(CHANNELS).for_each(|name| inboxes.admit(name));
+        inboxes
+    }
+
+    pub fn admit(&mut self, member: &str) {
+        self.members.insert(self.file_of(member), member.into());
+    }
+
+    pub fn join(&mut self, member: &str) {
+        if !self.has(member) {
+            self.joined.push(member.into());
+            self.admit(member);
+        }
+    }
+
+    pub fn has(&self, member: &str) -> bool {
+        self.members.contains_key(&self.file_of(member))
+    }
+
+    /// The members whose files these are. `None` stands for every file.
+    pub fn among(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
+        let listed = || {
+            let entries = std::fs::read_dir(self.room.inboxes()).into_iter().flatten().flatten();
+            entries.map(|entry| entry.file_name().into()).collect()
+        };
+        let files = files.cloned().unwrap_or_else(listed);
+        files.iter().filter_map(|file| self.members.get(file).cloned()).collect()
+    }
+
+    /// Keeps whoever has joined the manifest that is there.
+    pub fn write_manifest(&mut self, mut manifest: Manifest) -> io::Result<()> {
+        let turnstile = self.room.lock()?;
+        manifest.members.iter().for_each(|task| self.admit(task));
+        for member in self.room.manifest().unwrap_or_default().members {
+            self.join(&member);
+        }
+        manifest.members.splice(0..0, [ORCHESTRATOR, USER].map(String::from));
+        let listed: HashSet<_> = manifest.members.iter().collect();
+        self.joined.retain(|member| !listed.contains(member));
+        manifest.members.extend(self.joined.iter().cloned());
+        self.room.write_manifest(&manifest, &turnstile)
+    }
+
+    pub fn knows(&self, inbox: &str, message: &Message) -> bool {
+        self.known.contains(&message.identity(inbox))
+    }
+
+    /// Appends a message of the record, unless the file has it.
+    pub fn write(&mut self, inbox: &str, message: &Message) -> io::Result<()> {
+        let identity = message.identity(inbox);
+        if !self.known.insert(identity.clone()) {
+            return Ok(());
+        }
+        let held = self.present.as_mut().and_then(|present| {
+            let ids = present.entry(inbox.into()).or_insert_with(|| {
+                let mut ids = HashMap::new();
+                let _ = self.room.read(inbox, |held| _ = ids.insert(held.identity(inbox), held.id));
+                ids
+            });
+            ids.remove(&identity)
+        });
+        if message.is_derived() && inbox != ORCHESTRATOR {
+            let id = held.clone().unwrap_or(message.id.clone());
+            self.unread.entry(inbox.into()).or_default().push(id);
+        }
+        if held.is_some() { Ok(()) } else { self.room.append(inbox, message) }
+    }
+
+    /// The events for the next lines that the record lacks, and for the bad ones. At most `room` are messages.
+    pub fn read(&mut self, inbox: &str, room: usize) -> Vec<Event> {
+        let (mut events, from) = (Vec::new(), self.cursors.remove(inbox).unwrap_or_default());
+        let mut faults = Vec::new();
+        let reached = self.room.scan(inbox, &from, |line| {
+            if events.len() >= room.min(BATCH) {
+                return ControlFlow::Break(());
+            }
+            for message in line.messages.into_iter().filter(|message| !message.is_derived()) {
+                if self.known.insert(message.identity(inbox)) {
+                    let (inbox, message) = (inbox.into(), Arc::new(message));
+                    events.push(RunEvent::MailPosted { inbox, message, voice: Voice::Mail }.into());
+                }
+            }
+            faults.extend(line.fault.filter(|_| faults.len() < 10).map(|it| (line.start, it)));
+            ControlFlow::Continue(())
+        });
+        let reached = reached.inspect_err(|error| tracing::warn!("{error}")).unwrap_or(from);
+        // A line that is not whole yet is no fault.
+        faults.retain(|(start, _)| *start < reached.offset);
+        events.extend(faults.into_iter().map(|(_, fault)| Event::warning(fault.to_string())));
+        self.cursors.insert(inbox.into(), reached);
+        events
+    }
+
+    pub fn mark_read(&mut self, member: &str, ids: Vec<String>) {
+        if !ids.is_empty() {
+            self.newly_read.entry(member.into()).or_default().extend(ids);
+        }
+    }
+
+    pub fn mark_briefed(&mut self, member: &str) {
+        let ids = self.unread.remove(member).unwrap_or_default();
+        self.mark_read(member, ids);
+    }
+
+    pub fn write_marks(&mut self) -> io::Result<()> {
+        match std::mem::take(&mut self.newly_read) {
+            read if read.is_empty() => Ok(()),
+            read => self.room.mark_read(read),
+        }
+    }
+
+    fn file_of(&self, member: &str) -> PathBuf {
+        self.room.inbox(member).file_name().unwrap_or_default().into()
+    }
+}

@@ -1,0 +1,132 @@
+//! What mail does to the schedule: a task with pressing mail may not finish, and mail for one that has goes back.
+
+use std::sync::Arc;
+
+use petgraph::graph::NodeIndex;
+
+use super::{Entry, Phase, Schedule};
+use crate::event::{
+    CHAT, Event, Letter, Message, Post, QUEUE, Queue, Stage, TaskEvent, TaskId, Voice,
+};
+
+/// Of the chat's notes, and again of its decisions.
+const MOST_REMARKS: usize = 15;
+
+impl Schedule {
+    pub(super) fn receive(&mut self, inbox: &str, message: &Message, voice: Voice) {
+        match inbox {
+            QUEUE => return self.queue.apply(message),
+            CHAT => return self.note_remark(message),
+            _ => {}
+        }
+        let id = TaskId::new(inbox);
+        let letter = || Letter {
+            message: Arc::new(message.abridged(Post::LONGEST_BODY)),
+            is_from_task: voice == Voice::Mail && self.entry(&TaskId::new(&message.from)).is_some(),
+            is_returned: false,
+            voice,
+        };
+        let Some(&node) = self.nodes.get(&id) else {
+            let letter = self.retired.contains_key(&id).then(letter);
+            return self.retired.get_mut(&id).into_iter().zip(letter).for_each(deposit);
+        };
+        let (letter, entry) = (letter(), &self.graph[node]);
+        let entrants = entry.entrants.iter().filter(|_| entry.phase == Phase::Racing);
+        for node in entrants.map(|entrant| self.nodes[entrant]).chain([node]).collect::<Vec<_>>() {
+            deposit((&mut self.graph[node], letter.clone()));
+            self.heed_mail(node);
+        }
+    }
+
+    /// Sends a task that has pressing mail back to its agent, if it is not there or on its way.
+    pub(super) fn heed_mail(&mut self, node: NodeIndex) {
+        let entry = &mut self.graph[node];
+        if entry.must_return_mail() {
+            self.queues.undeliverable.insert(node);
+        }
+        let post = &entry.progress.post;
+        let stage = match entry.phase {
+            _ if !entry.can_hear() || entry.task.races_for().is_some() => return,
+            // What is said to everyone answers no question.
+            Phase::Blocked if post.pressing().any(|it| it.message.r#type != "broadcast") => {
+                Stage::NewAttempt
+            }
+            Phase::Checked if post.needs_a_turn() => Stage::Mail,
+            Phase::Pending | Phase::Ready | Phase::Waiting
+                if entry.awaits_review() && post.needs_a_turn() =>
+            {
+                Stage::Mail
+            }
+            _ => return,
+        };
+        (entry.progress.stage, entry.progress.is_checked, entry.error) = (stage, false, None);
+        self.move_to(node, Phase::Pending);
+        self.wake_if_pending(node);
+    }
+
+    pub(super) fn return_mail(&self) -> Option<Event> {
+        let entry = &self.graph[*self.queues.undeliverable.first()?];
+        let ids = entry.progress.post.unanswered().map(|letter| letter.message.id.clone());
+        let reason = entry.deafness().unwrap_or_default();
+        Some(Event::task(&entry.task.id, TaskEvent::MailReturned { ids: ids.collect(), reason }))
+    }
+
+    /// The chat's latest notes and decisions, oldest first.
+    pub fn remarks(&self) -> &[Arc<Message>] {
+        &self.remarks
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    fn note_remark(&mut self, message: &Message) {
+        self.remarks.push(Arc::new(message.abridged(1000)));
+        let is_same_kind = |remark: &Arc<Message>| remark.is_notice() == message.is_notice();
+        if self.remarks.iter().filter(|remark| is_same_kind(remark)).count() > MOST_REMARKS {
+            let oldest = self.remarks.iter().position(is_same_kind);
+            self.remarks.remove(oldest.unwrap_or(0));
+        }
+    }
+}
+
+fn deposit((entry, letter): (&mut Entry, Letter)) {
+    entry.progress.post.unread.push(letter);
+}
+
+impl Entry {
+    /// Whether an agent takes turns for it.
+    pub fn can_hear(&self) -> bool {
+        !self.task.is_command() && self.task.for_each.is_none() && self.parts.is_none()
+    }
+
+    /// Why mail cannot reach it, if it cannot.
+    pub fn deafness(&self) -> Option<String> {
+        let why = match self.phase {
+            Phase::Done => "is done",
+            Phase::Failed => "has failed",
+            Phase::Skipped => "was skipped",
+            Phase::Cancelled => "was cancelled",
+            _ if self.can_hear() => return None,
+            // A command can read its mail with `mail check` while it runs.
+            _ if self.task.is_command() && self.task.for_each.is_none() => return None,
+            _ => "has no agent of its own; write to its parts",
+        };
+        Some(format!("task `{}` {why}", self.task.id))
+    }
+
+    pub(super) fn must_return_mail(&self) -> bool {
+        self.progress.post.unanswered().next().is_some()
+            && self.task.races_for().is_none()
+            && self.deafness().is_some()
+    }
+
+    /// More work in the same session, on top of all that has landed. What built on it is not redone.
+    pub(super) fn follow_up(&mut self) {
+        self.progress.is_following_up = self.landed_at.take().is_some();
+        if self.progress.is_following_up {
+            self.progress.start_over();
+        }
+        self.progress.refresh();
+    }
+}
