@@ -7,6 +7,7 @@ mod cli;
 mod scripted;
 
 mod mcp;
+mod server;
 
 mod control;
 

@@ -51,6 +51,8 @@ pub struct Assignment {
     pub has_money_budget: bool,
     pub progress: Progress,
     pub handoffs: Vec<Handoff>,
+    /// The outside events that it waited for, by name, with what each carried.
+    pub signals: Vec<(String, String)>,
     /// The latest of the chat.
     pub remarks: Vec<Arc<Message>>,
     /// For [`Duty::Consult`].

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use super::daemon::{DaemonCommand, Serve, TokenCommand};
 use super::session::Session;
-use super::team::{Json, TeamCommand};
+use super::team::{Json, Sub, TeamCommand};
 use crate::event::RunId;
 
 const OVERVIEW: &str = "\
@@ -58,6 +59,11 @@ Work as a team:
   whoami       Show who you are to the run
   receipt      File the receipt of the task that you work for
   mcp          Offer these operations to an assistant, as MCP tools
+
+Keep agents at work all day:
+  serve        Run the daemon: one pool for many runs, an API and a dashboard
+  daemon       Start, stop or install it in the background
+  token        Give others a way in
 
 Tidy and set up:
   clean        Remove what finished runs have left; their branches stay
@@ -262,6 +268,15 @@ pub enum Command {
     Team(TeamCommand),
     /// Offer the operations as MCP tools, on stdin and stdout
     Mcp,
+    /// Run the daemon in the foreground: one pool for many runs, an HTTP API and a dashboard
+    Serve(Serve),
+    /// Start, stop or install the project's daemon in the background
+    Daemon(Json<Sub<DaemonCommand>>),
+    /// Make, list and revoke the daemon's tokens
+    Token(Json<Sub<TokenCommand>>),
+    /// Own the run that stdin describes, with no terminal
+    #[command(hide = true)]
+    Detached,
     /// Remove the worktrees, work refs and records of finished runs; branches stay
     Clean {
         /// [default: every run]
@@ -293,6 +308,9 @@ pub struct RunArgs {
     /// Start a new run, even if one could be continued
     #[arg(long)]
     pub new: bool,
+    /// Hand the run to the project's daemon, which is started if need be, and return at once
+    #[arg(long, conflicts_with_all = ["junit", "summary", "stop_after", "wait_quota"])]
+    pub detach: bool,
     /// Start from this commit instead of HEAD
     #[arg(long, value_name = "REF")]
     pub base: Option<String>,

@@ -1,6 +1,7 @@
 //! Arguments in, exit code out.
 
 mod args;
+mod daemon;
 mod demo;
 mod render;
 mod session;
@@ -19,9 +20,7 @@ use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, RunArgs, SchemaF
 use team::{Json, show};
 
 use crate::config::{self, Diagnostics};
-use crate::control::{
-    Door, Ended, Project, Refusal, Request, ResumeOptions, RunOptions, doctor, ops,
-};
+use crate::control::{Door, Ended, Project, Refusal, Request, ResumeOptions, doctor, ops};
 use crate::event::{RunId, TaskId, text};
 use crate::report::{self, Graph, comment, print, print_json};
 use crate::{mcp, process, scripted};
@@ -62,7 +61,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(arguments) => return run(&project, *arguments).await,
         Command::Resume { run, retry, agents, remote, session } => {
-            let options = ResumeOptions { run, retry, agents_file: agents, remote };
+            let options = ResumeOptions { run, retry, agents_file: agents, remote, lodging: None };
             return Ok(session
                 .conclude(&project.resume(&options, session.limits(), session.view()).await?));
         }
@@ -130,7 +129,12 @@ async fn execute(command: Command) -> Result<ExitCode> {
                 .await;
         }
         Command::Signal { run, name, json } => {
-            return show(&door(), ops::Signal { run: Some(run.to_string()), name }, json).await;
+            return show(
+                &door(),
+                ops::Signal { run: Some(run.to_string()), name, body: None },
+                json,
+            )
+            .await;
         }
         Command::Cancel { run, task, json } => {
             return show(&door(), ops::Cancel { run: run.map(|run| run.to_string()), task }, json)
@@ -141,6 +145,12 @@ async fn execute(command: Command) -> Result<ExitCode> {
             return Ok(session::conclude(&Ended { status, signal: None, planned: None }, json));
         }
         Command::Team(command) => return team::execute(&door(), command).await,
+        Command::Serve(serve) => daemon::serve(&door(), serve).await?,
+        Command::Daemon(Json { inner, json }) => {
+            return daemon::execute(&door(), inner.command, json).await;
+        }
+        Command::Token(command) => return daemon::token(&door(), command).await,
+        Command::Detached => daemon::run_detached(&project).await?,
         Command::Mcp => mcp::serve(Door::for_server(project)).await?,
         Command::Clean { run, force } => {
             let lines = project.clean(run.as_ref(), force).await?;
@@ -163,52 +173,32 @@ async fn execute(command: Command) -> Result<ExitCode> {
 }
 
 async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
-    let RunArgs {
-        plan,
-        id,
-        new,
-        base,
-        include_dirty,
-        remote,
-        inputs,
-        limit,
-        refresh,
-        redo,
-        prompt,
-        goal,
-        agent,
-        verify,
-        race,
-        session,
-    } = arguments;
-    let is_goal = goal.is_some();
-    let text = prompt.or(goal).unwrap_or_default();
-    let options = RunOptions {
-        plan_file: plan.map_or_else(
-            || {
-                project.plan_for(&Request {
-                    text: &text,
-                    is_goal,
-                    agents: &agent,
-                    verify: &verify,
-                    race,
-                })
-            },
-            Ok,
-        )?,
-        agents_file: inputs.agents.file,
-        vars: inputs.vars,
-        id,
-        new,
-        base,
-        include_dirty,
-        sample: limit.map(Into::into),
-        refresh,
-        redo: redo.iter().map(|task| TaskId::new(task)).collect(),
-        remote,
-        only_plans: false,
+    let session = arguments.session;
+    let run = ops::StartRun {
+        plan: arguments.plan,
+        prompt: arguments.prompt,
+        goal: arguments.goal,
+        id: arguments.id.map(|id| id.to_string()),
+        again: true,
+        new: arguments.new,
+        agent: arguments.agent,
+        verify: arguments.verify,
+        race: arguments.race,
+        vars: arguments.inputs.vars.into_iter().collect(),
+        jobs: session.jobs,
+        agents_file: arguments.inputs.agents.file,
+        base: arguments.base,
+        include_dirty: arguments.include_dirty,
+        limit: arguments.limit,
+        refresh: arguments.refresh,
+        redo: arguments.redo,
+        remote: arguments.remote,
     };
-    Ok(session.conclude(&project.run(&options, session.limits(), session.view()).await?))
+    if arguments.detach {
+        return daemon::hand_over(&Door::for_command(project.clone()), run, session.json).await;
+    }
+    Ok(session
+        .conclude(&project.run(&run.options(project)?, session.limits(), session.view()).await?))
 }
 
 fn list_runs(project: &Project, json: bool) {

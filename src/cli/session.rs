@@ -17,9 +17,9 @@ use crate::report::{self, Terminal, View, comment, print};
 
 #[derive(Args)]
 pub struct Session {
-    /// The most tasks at once
-    #[arg(short, long, value_name = "N", default_value = "4", help_heading = "Limits")]
-    jobs: NonZeroUsize,
+    /// The most tasks at once [default: 4]
+    #[arg(short, long, value_name = "N", help_heading = "Limits")]
+    pub jobs: Option<NonZeroUsize>,
     /// When every agent is rate-limited, wait this long before pausing
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration, help_heading = "Limits")]
     wait_quota: Duration,
@@ -28,7 +28,7 @@ pub struct Session {
     stop_after: Option<Duration>,
     /// Print each event as a line of JSON
     #[arg(long, help_heading = "Reports")]
-    json: bool,
+    pub json: bool,
     /// Write a JUnit report, with a test case for each task
     #[arg(long, value_name = "FILE", value_parser = report_file, help_heading = "Reports")]
     junit: Option<PathBuf>,
@@ -39,7 +39,11 @@ pub struct Session {
 
 impl Session {
     pub fn limits(&self) -> Limits {
-        Limits { jobs: self.jobs.get(), wait_quota: self.wait_quota, stop_after: self.stop_after }
+        Limits {
+            jobs: self.jobs.map_or(Limits::USUAL.jobs, Into::into),
+            wait_quota: self.wait_quota,
+            stop_after: self.stop_after,
+        }
     }
 
     pub fn view(&self) -> Box<dyn View> {
@@ -98,7 +102,7 @@ fn report_file(path: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     crate::config::parse_duration(text)
         .ok_or_else(|| "a duration reads 90s, 30m or \"1h 30m\"".into())
 }

@@ -49,7 +49,7 @@ impl Project {
         site.link_program()?;
         // Nobody answers who is in the seat, so its tools can only look.
         let (requests, pulse) = (mpsc::channel(1).0, watch::channel(Default::default()).1);
-        let board = Switchboard { project: self.clone(), run: dir.id.clone(), requests, pulse };
+        let board = Switchboard::of_run(self.clone(), dir.id.clone(), requests, pulse);
         let mut tools = std::pin::pin!(socket::serve(&site.socket(), board)?);
 
         let mut assignment = run::assignment(schedule, id, Duty::Consult);

@@ -1,11 +1,12 @@
 //! Where an operation is carried out: the project, and who is asking.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Project, Refusal};
+use super::{Host, Project, Refusal};
 use crate::event::{Duty, RunId, USER};
 use crate::run::Badge;
 use crate::store::RunDir;
@@ -16,6 +17,8 @@ pub struct Desk {
     pub caller: Caller,
     /// A process that lives as long as the caller does. Its claims end with it.
     pub holder: Option<u32>,
+    /// In the daemon.
+    pub host: Option<Arc<Host>>,
 }
 
 #[derive(Clone)]
@@ -47,8 +50,18 @@ pub enum Role {
     Viewer,
     /// Also starts and steers runs, and so can run commands as the daemon's user
     Operator,
-    /// Also manages tokens and agents, and stops the daemon
+    /// Also manages tokens and agents
     Admin,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Viewer => "viewer",
+            Self::Operator => "operator",
+            Self::Admin => "admin",
+        }
+    }
 }
 
 /// What an operation asks of its caller.
@@ -59,6 +72,8 @@ pub enum Access {
     Speak,
     /// To decide for a run. Only a person may.
     Steer,
+    /// To manage the daemon.
+    Admin,
     /// It means nothing unless a task asks.
     Task,
 }
@@ -72,8 +87,11 @@ impl Caller {
             (_, Access::Look) => return Ok(()),
             (Self::Person { .. }, Access::Task) => "only a task can do this",
             (Self::Person { role: Role::Viewer, .. }, _) => "a viewer's token can only look",
+            (Self::Person { role: Role::Operator, .. }, Access::Admin) => {
+                "this needs an admin's token"
+            }
             (Self::Person { .. }, _) => return Ok(()),
-            (_, Access::Steer) => "a task cannot do this to its own run",
+            (_, Access::Steer | Access::Admin) => "a task cannot do this to its own run",
             (Self::Task { badge, .. }, _) if matches!(badge.duty, Duty::Work | Duty::Plan) => {
                 return Ok(());
             }
@@ -111,7 +129,11 @@ impl Caller {
 
 impl Desk {
     pub fn new(project: Project, caller: Caller) -> Self {
-        Self { project, caller, holder: None }
+        Self { project, caller, holder: None, host: None }
+    }
+
+    pub(super) fn daemon(&self) -> Result<&Arc<Host>> {
+        self.host.as_ref().context("only the daemon can do this\nhint: orchestrate daemon start")
     }
 
     /// The run that is named, or else the caller's own, or else the latest.

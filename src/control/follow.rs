@@ -48,6 +48,10 @@ impl Follower {
         }
     }
 
+    pub fn is_up_to_date(&self) -> Result<bool> {
+        Ok(self.store.last_seq()? == self.seq)
+    }
+
     /// Returns when there may be news: an event, an activity, or another owner.
     pub async fn wait(&mut self) {
         let Some(owner) = Owner::of(&self.dir) else {

@@ -1,5 +1,6 @@
 //! Owns a run in this process, from recovery to its last event.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,14 +12,14 @@ use tokio::time::{Instant, sleep_until};
 
 use super::socket::{self, Switchboard};
 use super::{Project, notices, preflight, signals};
-use crate::config::Config;
-use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunStatus, TaskId};
+use crate::config::{Agent, Config};
+use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunId, RunStatus, TaskId};
 use crate::git::{BranchCommit, CheckoutState, Repo};
-use crate::pool::{Ground, Pool, Site};
+use crate::pool::{Commons, Ground, Pool, Site};
 use crate::process;
 use crate::report::Status;
-use crate::run::{self, Journal, Pulse, Request, Run, Settings};
-use crate::store::{Ownership, Remote, replace_file};
+use crate::run::{self, Journal, Order, Pulse, Request, Run, Settings};
+use crate::store::{Early, Ledger, Ownership, Remote, replace_file};
 
 /// The limits of one invocation.
 #[derive(Clone, Copy)]
@@ -26,6 +27,23 @@ pub struct Limits {
     pub jobs: usize,
     pub wait_quota: Duration,
     pub stop_after: Option<Duration>,
+}
+
+impl Limits {
+    pub const USUAL: Self =
+        Self { jobs: 4, wait_quota: Duration::from_secs(300), stop_after: None };
+}
+
+/// What a run is given by a process that hosts others beside it.
+pub trait Lodging {
+    fn commons(&self) -> Rc<RefCell<Commons>>;
+    /// Stands in for the process's signals.
+    fn closing(&self) -> watch::Receiver<Option<Halt>>;
+    /// The name of the token that it was started with.
+    fn started_by(&self) -> Option<String>;
+    /// Comes before anything is recorded.
+    fn admit(&self, run: &RunId) -> Result<()>;
+    fn has_started(&self, run: &RunId, agents: Vec<Arc<Agent>>);
 }
 
 pub struct Ended {
@@ -59,6 +77,7 @@ pub(super) struct Opening {
     pub hides_uncommitted: bool,
     /// To tell the user.
     pub notes: Vec<String>,
+    pub lodging: Option<Rc<dyn Lodging>>,
 }
 
 impl Launch<'_> {
@@ -68,13 +87,28 @@ impl Launch<'_> {
         let (requests, mut inbox) = mpsc::channel(16);
         let (pulse, heard) = watch::channel(Pulse::default());
         let (project, run) = (self.project.clone(), self.journal.dir().id.clone());
-        let board = Switchboard { project, run, requests: requests.clone(), pulse: heard };
+        let board = Switchboard::of_run(project, run, requests.clone(), heard);
         let mut helpers = JoinSet::new();
-        helpers.spawn_local(signals::forward(requests.clone())?);
+        let halts = requests.clone();
+        let halt = async move |halt| drop(halts.send(Request::Halt(halt)).await);
+        if let Some(lodging) = &opening.lodging {
+            lodging.admit(&self.journal.dir().id)?;
+            let mut closing = lodging.closing();
+            helpers.spawn_local(async move {
+                if let Ok(Some(reason)) =
+                    closing.wait_for(Option::is_some).await.map(|it| it.clone())
+                {
+                    halt(reason).await;
+                }
+            });
+        } else {
+            helpers.spawn_local(signals::forward(halt)?);
+        }
         helpers.spawn_local(socket::serve(&self.ownership.owner.socket(), board)?);
 
         let history = self.take_over(&opening).await?;
-        let (checkout, pool) = (self.checkout_state().await, self.pool()?);
+        let (checkout, pool) =
+            (self.checkout_state().await, self.pool(opening.lodging.as_deref())?);
         let mut events: Vec<_> = opening.notes.into_iter().map(Event::note).collect();
         events.extend(notices::at_start(&self.config, &pool, self.journal.view().has_person()));
         let hidden = checkout.as_ref().filter(|_| opening.hides_uncommitted);
@@ -82,6 +116,13 @@ impl Launch<'_> {
             notices::of_uncommitted(&self.config, self.journal.root(), checkout)
         }));
         self.journal.record_all(events)?;
+        self.take_early_webhooks()?;
+        if let Some(lodging) = &opening.lodging {
+            lodging.has_started(
+                &self.journal.dir().id,
+                pool.stations().map(|it| it.agent.clone()).collect(),
+            );
+        }
 
         let Config { agents, plan, .. } = &self.config;
         let settings = Settings {
@@ -109,7 +150,9 @@ impl Launch<'_> {
             .await
         };
         let outcome = outcome.await;
-        process::kill_our_descendants();
+        if opening.lodging.is_none() {
+            process::kill_our_descendants();
+        }
         Ok(self.conclude(outcome))
     }
 
@@ -130,6 +173,9 @@ impl Launch<'_> {
             Some(origin) => vec![RunEvent::RunStarted(origin.clone()), loaded],
             None => vec![RunEvent::RunResumed { retry: opening.retry }, loaded],
         };
+        let order = if opening.origin.is_some() { "run" } else { "resume" };
+        let by = opening.lodging.as_ref().and_then(|lodging| lodging.started_by());
+        events.extend(by.map(|by| RunEvent::OrderGiven { by, order: order.into(), about: None }));
         events.extend(opening.refresh.then_some(RunEvent::ItemsRefreshed));
         // A new run is recorded before its branch exists; an old one is mended before it is resumed.
         if opening.origin.is_some() {
@@ -149,11 +195,25 @@ impl Launch<'_> {
         Ok(history)
     }
 
+    fn take_early_webhooks(&mut self) -> Result<()> {
+        let Some(ledger) = Ledger::existing(&self.project.data_dir)? else { return Ok(()) };
+        for Early { number, name, body, by } in ledger.early_for(&self.journal.dir().id)? {
+            if self.journal.schedule().awaits_signal(&name) {
+                let order = Order::Signal { name, body };
+                self.journal.record_all(
+                    order.signature(by).into_iter().chain(order.events(self.journal.schedule())?),
+                )?;
+                ledger.forget_early(number)?;
+            }
+        }
+        Ok(())
+    }
+
     async fn checkout_state(&self) -> Option<CheckoutState> {
         self.repo?.checkout_state().await.ok()
     }
 
-    fn pool(&self) -> Result<Pool> {
+    fn pool(&self, lodging: Option<&dyn Lodging>) -> Result<Pool> {
         let Config { plan, agents, .. } = &self.config;
         let ground = match self.repo {
             Some(repo) => Ground::Git {
@@ -169,7 +229,8 @@ impl Launch<'_> {
         let usable = wanted.filter(|agent| preflight::problem_of(agent).is_none());
         let site = Site { ground, temp: self.ownership.owner.temp.clone() };
         site.link_program().context("cannot write in the temp folder")?;
-        Ok(Pool::new(site, usable.cloned(), self.limits.jobs))
+        let commons = lodging.map_or_else(|| Commons::new(self.limits.jobs), Lodging::commons);
+        Ok(Pool::sharing(commons, site, usable.cloned(), self.limits.jobs))
     }
 
     async fn wrap_up(

@@ -3,14 +3,19 @@
 //! An operation on a live run goes through its socket. With no live owner, it takes the run's lock
 //! and acts in this process.
 
+mod autostart;
 mod clean;
 mod consult;
+mod daemon;
 mod desk;
+mod detach;
 mod diff;
 pub mod doctor;
 mod door;
 mod draft;
+mod feed;
 mod follow;
+mod host;
 mod launch;
 mod logs;
 mod notices;
@@ -23,6 +28,7 @@ mod room;
 mod signals;
 mod socket;
 mod start;
+pub mod tokens;
 mod tracking;
 
 use std::path::{Path, PathBuf};
@@ -30,9 +36,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 
+pub use autostart::Manager;
+pub use daemon::Address;
 pub use desk::{Access, Caller, Desk, Role};
 pub use door::Door;
 pub use draft::{Request, write_new};
+pub use host::{Host, Hosting};
 pub use launch::{Ended, Limits};
 pub use operation::Operation;
 pub use refusal::Refusal;
@@ -41,7 +50,7 @@ pub use start::{ResumeOptions, RunOptions};
 pub use tracking::{Fate, Stage};
 
 use crate::config::{self, Config};
-use crate::event::{Record, RunId, text};
+use crate::event::{Record, RunEvent, RunId, RunStatus, text};
 use crate::git::Repo;
 use crate::report::{RunListing, Status};
 use crate::store::{Owner, RunDir, Store};
@@ -141,6 +150,21 @@ impl Project {
             ))),
             (None, false) => Ok(runs.swap_remove(runs.len() - 1).1),
         }
+    }
+
+    /// Those that are going, or that could go on. Oldest first.
+    fn unfinished_runs(&self) -> Vec<RunDir> {
+        let is_finished = |dir: &RunDir| {
+            let store = follow::store_of(dir)?;
+            let ending = store.latest("run_finished")?;
+            let has_ended = matches!(
+                ending,
+                Some(RunEvent::RunFinished { status: RunStatus::Done | RunStatus::Cancelled, .. })
+            );
+            anyhow::Ok(has_ended && Owner::of(dir).is_none())
+        };
+        let runs = self.started_runs().into_iter().map(|(_, dir)| dir);
+        runs.filter(|dir| is_finished(dir).is_ok_and(|is_finished| !is_finished)).collect()
     }
 
     /// Oldest first. A run that cannot be read is kept, so that whoever opens it is told why.

@@ -1,16 +1,17 @@
 //! Gives an order to a run: through its socket if it is live, and else by writing its record.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use super::ops::{Resume, Start};
 use super::{Desk, Project, Refusal, socket};
 use crate::event::{RunEvent, RunStatus, text};
 use crate::report::{Status, Unwatched};
 use crate::run::{self, Journal, Order};
 use crate::schedule::Command;
-use crate::store::{Owner, Ownership, RunDir};
+use crate::store::{Owner, Ownership, RunDir, Taken};
 
 /// Room for every agent's grace period and snapshot.
 const WIND_DOWN: Duration = Duration::from_secs(60);
@@ -18,16 +19,23 @@ const WIND_DOWN: Duration = Duration::from_secs(60);
 impl Desk {
     /// A run that is cancelled as a whole has ended by the time this returns.
     pub(super) async fn order(&self, dir: &RunDir, order: &Order) -> Result<()> {
-        if let Some(owner) = Owner::of(dir) {
-            let was_heard = socket::order(&owner, order, self.caller.token()).await?.is_some();
-            if !was_heard || matches!(order, Order::Cancel { task: None }) {
-                Owner::await_exit(dir, WIND_DOWN).await;
-            }
-            if was_heard {
+        let (by, deadline) = (self.caller.token(), Instant::now() + WIND_DOWN);
+        loop {
+            let Some(owner) = Owner::of(dir).filter(|_| Instant::now() < deadline) else {
+                match self.project.order_unowned(dir.clone(), order, by).await {
+                    Err(error) if error.is::<Taken>() && Instant::now() < deadline => continue,
+                    outcome => return outcome,
+                }
+            };
+            if socket::order(&owner, order, by).await?.is_some() {
+                if matches!(order, Order::Cancel { task: None }) {
+                    Owner::await_exit(dir, WIND_DOWN).await;
+                }
                 return Ok(());
             }
+            // The owner is about to listen or to leave, and no one event tells of both.
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        self.project.order_unowned(dir.clone(), order, self.caller.token()).await
     }
 
     /// For an order that only a live run can answer.
@@ -36,12 +44,24 @@ impl Desk {
         socket::order(&Owner::of(dir).ok_or_else(ending)?, order, None).await?.ok_or_else(ending)
     }
 
-    /// For a run with no owner that has been given more to do: the command that lets it go on.
+    /// For a run with no owner that has been given more to do. The daemon resumes it. Anyone else is given the command that would.
     pub(super) async fn carry_on(&self, dir: &RunDir) -> Result<Option<String>> {
         self.carry_on_if(true, dir).await
     }
 
-    pub(super) async fn carry_on_if(&self, _is_due: bool, dir: &RunDir) -> Result<Option<String>> {
+    pub(super) async fn carry_on_if(&self, is_due: bool, dir: &RunDir) -> Result<Option<String>> {
+        if is_due && self.host.is_some() {
+            match self
+                .start(Start::Resume(Resume { run: Some(dir.id.to_string()), ..Resume::default() }))
+                .await
+            {
+                // The order is on record either way, so it must not read as refused.
+                Err(error) if Refusal::of(&error) != Refusal::Conflict => {
+                    tracing::warn!("run {} was not resumed: {error:#}", dir.id)
+                }
+                _ => return Ok(None),
+            }
+        }
         Ok(Some(format!("orchestrate resume {}", text::shell_word(dir.id.as_str()))))
     }
 }

@@ -11,7 +11,8 @@ pub enum Refusal {
     /// Somebody else was first.
     Conflict = 409,
     TooLarge = 413,
-    /// The run is ending, or has too much to do.
+    TooMany = 429,
+    /// The run or the daemon is ending.
     Unavailable = 503,
 }
 
@@ -29,13 +30,24 @@ impl Refusal {
     }
 
     pub fn with_code(code: i64) -> Self {
-        let others =
-            [Self::Forbidden, Self::NotFound, Self::Conflict, Self::TooLarge, Self::Unavailable];
+        let others = [
+            Self::Forbidden,
+            Self::NotFound,
+            Self::Conflict,
+            Self::TooLarge,
+            Self::TooMany,
+            Self::Unavailable,
+        ];
         others.into_iter().find(|kind| *kind as i64 == code).unwrap_or(Self::Invalid)
     }
 
+    /// With no colour, which the mistakes in a plan have.
+    pub fn explain(error: &anyhow::Error) -> String {
+        anstream::adapter::strip_str(&format!("{error:#}")).to_string()
+    }
+
     pub fn for_rpc(error: anyhow::Error) -> jsonrpsee::types::ErrorObjectOwned {
-        let (code, message) = (Self::of(&error) as i32, format!("{error:#}"));
+        let (code, message) = (Self::of(&error) as i32, Self::explain(&error));
         jsonrpsee::types::ErrorObjectOwned::owned(code, message, None::<()>)
     }
 }

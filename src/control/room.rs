@@ -204,6 +204,7 @@ impl Pen<'_> {
         let Self { room, turnstile, guest, inboxes } = self;
         let was_owned = guest.is_none();
         drop((guest, turnstile));
+        RunDir::ring_bell(&room.desk.project.data_dir);
         let owner = Owner::of(room.run.as_ref().filter(|_| was_owned)?)?;
         let order = Order::Collect { inboxes };
         tokio::time::timeout(COLLECTION_DEADLINE, socket::order(&owner, &order, None))

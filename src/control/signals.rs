@@ -2,16 +2,14 @@
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 
 use crate::event::Halt;
 use crate::process;
-use crate::run::Request;
 
-/// The first signal stops the run politely. The second kills everything at once.
+/// The first signal stops the runs politely. The second kills everything at once.
 ///
 /// SIGHUP is left alone, so that `nohup` works. It ends us like a kill, which loses nothing.
-pub fn forward(requests: mpsc::Sender<Request>) -> Result<impl Future<Output = ()>> {
+pub fn forward(stop: impl AsyncFnOnce(Halt)) -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut next = async move || {
@@ -22,7 +20,7 @@ pub fn forward(requests: mpsc::Sender<Request>) -> Result<impl Future<Output = (
     };
     Ok(async move {
         let number: u8 = next().await;
-        let _ = requests.send(Request::Halt(Halt::Signal { number })).await;
+        stop(Halt::Signal { number }).await;
         let number = next().await;
         process::kill_our_descendants();
         std::process::exit(128 + i32::from(number));

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::{Access, Caller, Desk, Project, Refusal};
+use super::{Access, Caller, Desk, Host, Project, Refusal};
 use crate::event::RunId;
 use crate::process::{self, Descent};
 use crate::run::{Order, Pulse, Request};
@@ -32,12 +32,40 @@ const MOST_CONNECTIONS: usize = 256;
 const DEADLINE: Duration = Duration::from_secs(30);
 const LONGEST_PULSE: Duration = Duration::from_secs(25);
 
-/// What the socket knows of its run.
+/// What a socket leads to: a run, or the daemon.
 pub struct Switchboard {
-    pub project: Project,
-    pub run: RunId,
-    pub requests: mpsc::Sender<Request>,
-    pub pulse: watch::Receiver<Pulse>,
+    desk: Desk,
+    run: Option<RunId>,
+    requests: mpsc::Sender<Request>,
+    pulse: watch::Receiver<Pulse>,
+}
+
+impl Switchboard {
+    pub fn of_run(
+        project: Project,
+        run: RunId,
+        requests: mpsc::Sender<Request>,
+        pulse: watch::Receiver<Pulse>,
+    ) -> Self {
+        Self { desk: Desk::new(project, Caller::OWNER), run: Some(run), requests, pulse }
+    }
+
+    /// Only `operate` works here, and only for the user.
+    pub fn of_daemon(project: &Project, host: &Arc<Host>) -> Self {
+        let desk = Desk { host: Some(host.clone()), ..Desk::new(project.clone(), Caller::OWNER) };
+        Self {
+            desk,
+            run: None,
+            requests: mpsc::channel(1).0,
+            pulse: watch::channel(Pulse::default()).1,
+        }
+    }
+
+    fn onlooker(&self) -> Result<Caller> {
+        let refusal =
+            || Refusal::Forbidden.because("a task cannot use the daemon of its own project");
+        Ok(Caller::Onlooker { run: self.run.clone().ok_or_else(refusal)? })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,36 +135,37 @@ async fn answer(stream: UnixStream, board: Arc<Switchboard>) -> Result<()> {
 
 impl Line {
     /// Whatever descends from a seat is that task, never the person.
-    async fn caller(&self) -> Caller {
-        let onlooker = Caller::Onlooker { run: self.board.run.clone() };
+    async fn caller(&self) -> Result<Caller> {
         match self.peer.map_or(Descent::Stray, process::descent_of) {
-            Descent::Outside => Caller::OWNER,
-            Descent::Stray => onlooker,
+            Descent::Outside => Ok(Caller::OWNER),
+            Descent::Stray => self.board.onlooker(),
             Descent::Workplace { name, folder } => {
-                let badge = self.ask(|reply| Request::Identify(name, reply)).await.ok().flatten();
-                badge.map_or(onlooker, |badge| Caller::Task { badge, worktree: folder })
+                match self.ask(|reply| Request::Identify(name, reply)).await {
+                    Ok(Some(badge)) => Ok(Caller::Task { badge, worktree: folder }),
+                    _ => self.board.onlooker(),
+                }
             }
         }
     }
 
     async fn order(&self, SignedOrder { order, by }: SignedOrder) -> Result<Value> {
-        self.caller().await.require(Access::Steer)?;
+        self.caller().await?.require(Access::Steer)?;
         self.ask(|reply| Request::Order(order, by, reply)).await?
     }
 
     async fn operate(&self, Operate { name, params, task, project }: Operate) -> Result<Value> {
-        if project.is_some_and(|store| store != self.board.project.data_dir) {
+        if project.is_some_and(|store| store != self.board.desk.project.data_dir) {
             return Ok(Value::Null);
         }
-        let mut caller = self.caller().await;
+        let mut caller = self.caller().await?;
         if caller.badge().is_some() && task.is_some_and(|task| task != caller.name()) {
-            caller = Caller::Onlooker { run: self.board.run.clone() };
+            caller = self.board.onlooker()?;
         }
         let params = match caller.badge() {
             Some(badge) => badge.secrets.redact_json(params),
             None => params,
         };
-        Desk::new(self.board.project.clone(), caller).perform_named(&name, params).await
+        Desk { caller, ..self.board.desk.clone() }.perform_named(&name, params).await
     }
 
     async fn pulse(&self, known: Option<u64>) -> Result<Pulse> {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::follow::store_of;
-use super::launch::{Ended, Launch, Limits, Opening};
+use super::launch::{Ended, Launch, Limits, Lodging, Opening};
 use super::{Project, preflight};
 use crate::config::{self, Agents, Config, Source};
 use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, TaskId, text};
@@ -31,6 +31,7 @@ pub struct RunOptions {
     pub remote: Option<String>,
     /// Pauses once the goal has been split.
     pub only_plans: bool,
+    pub lodging: Option<Rc<dyn Lodging>>,
 }
 
 #[derive(Default)]
@@ -39,6 +40,7 @@ pub struct ResumeOptions {
     pub retry: bool,
     pub agents_file: Option<PathBuf>,
     pub remote: Option<String>,
+    pub lodging: Option<Rc<dyn Lodging>>,
 }
 
 impl Project {
@@ -87,6 +89,7 @@ impl Project {
             refresh: options.refresh,
             redo: options.redo.clone(),
             only_plans: options.only_plans,
+            lodging: options.lodging.clone(),
             notes,
         };
         Launch { project: self, repo, ownership, journal, config, limits, remote }.go(opening).await
@@ -118,7 +121,12 @@ impl Project {
         let (config, notes) = self.stored_config(&journal, options.agents_file.as_deref())?;
         let repo = self.repo_for(&config.plan)?;
         preflight::check(repo, &config.plan, &config.agents).await?;
-        let opening = Opening { retry: options.retry, notes, ..Opening::default() };
+        let opening = Opening {
+            retry: options.retry,
+            notes,
+            lodging: options.lodging.clone(),
+            ..Opening::default()
+        };
         Launch { project: self, repo, ownership, journal, config, limits, remote }.go(opening).await
     }
 

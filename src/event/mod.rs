@@ -68,6 +68,9 @@ pub enum RunEvent {
     BranchAdopted,
     SignalReceived {
         name: String,
+        /// What a webhook carried.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        body: Option<String>,
     },
     /// `on_finish` has succeeded, for a run that ended with `status`.
     RunDelivered {

@@ -75,6 +75,33 @@ impl Repo {
         git.args(applies.then_some("--binary")).args([from.as_str(), to.as_str()]).bytes().await
     }
 
+    /// The size of a file in a commit, and its first `most` bytes. A folder reads as the names in it.
+    pub async fn file_at(&self, commit: &Oid, path: &str, most: usize) -> Result<(u64, Vec<u8>)> {
+        const LARGEST_READ: u64 = 64 << 20;
+        let name = format!("{commit}:{path}");
+        let size = lossy(&self.git(["cat-file", "-s", &name]).bytes().await?).trim().parse()?;
+        let mut bytes = match size > LARGEST_READ {
+            true => Vec::new(),
+            false => self.git(["cat-file", "-p", &name]).bytes().await?,
+        };
+        bytes.truncate(most);
+        Ok((size, bytes))
+    }
+
+    /// The checkout's files that match a pathspec, tracked or not, without the ignored ones.
+    pub async fn checkout_files(&self, pathspec: &str) -> Result<Vec<String>> {
+        let listing = self.git([
+            "ls-files",
+            "-z",
+            "--cached",
+            "--others",
+            "--exclude-standard",
+            "--",
+            pathspec,
+        ]);
+        Ok(nul_separated(&listing.bytes().await?).map(lossy).collect())
+    }
+
     pub async fn diff_excerpt(&self, from: &Oid, to: &Oid) -> Result<String> {
         Ok(text::abridge(lossy(&self.diff(from, to, false).await?).trim_end(), LONGEST_EXCERPT))
     }

@@ -6,7 +6,10 @@ use crate::control::Access;
 use crate::control::ops::CATALOG;
 
 /// A task is allowed these, and has little use for them.
-const SELDOM_FOR_TASKS: [&str; 3] = ["runs", "events", "mail_summary"];
+const SELDOM_FOR_TASKS: [&str; 5] = ["runs", "events", "mail_summary", "attention", "results"];
+/// These serve the dashboard and outside systems, through the daemon.
+const FOR_THE_DAEMON: [&str; 7] =
+    ["artifact", "timeline", "sessions", "plans", "webhook", "message", "agents"];
 /// Parameters that a task is refused, or that can only name what it has by default.
 const FOR_PEOPLE: [&str; 16] = [
     "run",
@@ -29,6 +32,8 @@ const FOR_PEOPLE: [&str; 16] = [
 
 pub fn offered(is_for_task: bool) -> Vec<Tool> {
     let is_offered = |name: &str, access| match access {
+        _ if FOR_THE_DAEMON.contains(&name) => false,
+        Access::Admin => false,
         Access::Look | Access::Speak => !(is_for_task && SELDOM_FOR_TASKS.contains(&name)),
         Access::Steer => !is_for_task,
         Access::Task => is_for_task,

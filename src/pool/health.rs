@@ -36,7 +36,18 @@ pub enum Outlook {
 
 impl Health {
     pub fn admits(&self, now: Instant) -> bool {
-        !self.is_out && !self.probing && self.rests_until(now).is_none()
+        self.is_fit(now) && !self.probing
+    }
+
+    pub fn is_fit(&self, now: Instant) -> bool {
+        !self.is_out && self.rests_until(now).is_none()
+    }
+
+    /// A rest stands, but an agent that was given up on starts afresh.
+    pub fn forgive(&mut self) {
+        if self.is_out {
+            *self = Self::default();
+        }
     }
 
     pub fn admit(&mut self) {

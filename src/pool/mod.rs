@@ -1,19 +1,24 @@
 //! Seats: who may have one, and keeping them warm from task to task.
 
+mod commons;
 mod health;
 mod port;
 mod sandbox;
 mod seat;
+mod share;
 mod workplace;
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
+pub use commons::Commons;
+use commons::{Condition, Idle, Member};
 use health::Health;
 pub use health::Outlook;
 pub use sandbox::{Sandbox, home_files};
@@ -23,50 +28,67 @@ pub use workplace::{Ground, SOCKET_VARIABLE, Site, Workplace};
 use crate::config::Agent;
 use crate::event::AgentName;
 
+/// One run's use of the seats.
 pub struct Pool {
     site: Site,
-    /// The most seats in use at once, over all agents.
+    /// The most seats that this run may use at once, over all agents.
     jobs: usize,
     stations: HashMap<AgentName, Rc<Station>>,
-    in_use: HashMap<Option<AgentName>, usize>,
-    idle: Vec<(Seat, Instant)>,
+    commons: Rc<RefCell<Commons>>,
+    /// Its number among the members of the commons.
+    number: u64,
+    turn: Rc<Notify>,
 }
 
-/// What all the seats of one agent share.
+/// What a run's seats of one agent share.
 pub struct Station {
     pub agent: Arc<Agent>,
     pub sandbox: Sandbox,
-    health: RefCell<Health>,
-    /// Held while a process starts: agents that start together collide on their caches and logins.
-    starting: tokio::sync::Mutex<()>,
+    condition: Rc<Condition>,
+}
+
+impl Station {
+    fn health(&self) -> RefMut<'_, Health> {
+        self.condition.health.borrow_mut()
+    }
 }
 
 impl Pool {
+    /// For a run that has the machine's seats to itself.
     pub fn new(site: Site, agents: impl Iterator<Item = Arc<Agent>>, jobs: usize) -> Self {
-        let station = |agent: Arc<Agent>| {
-            let sandbox = Sandbox::of(&agent, site.repo());
-            let station = Station {
-                agent,
-                sandbox,
-                health: RefCell::default(),
-                starting: Default::default(),
-            };
-            (station.agent.name.clone(), Rc::new(station))
-        };
-        Self {
-            stations: agents.map(station).collect(),
-            site,
-            jobs,
-            in_use: HashMap::new(),
-            idle: Vec::new(),
-        }
+        Self::sharing(Commons::new(jobs), site, agents, jobs)
+    }
+
+    pub fn sharing(
+        commons: Rc<RefCell<Commons>>,
+        site: Site,
+        agents: impl Iterator<Item = Arc<Agent>>,
+        jobs: usize,
+    ) -> Self {
+        let (number, member) = (commons.borrow_mut().next_number(), Member::default());
+        let turn = member.turn.clone();
+        commons.borrow_mut().members.insert(number, member);
+        let mut pool = Self { site, jobs, stations: HashMap::new(), commons, number, turn };
+        agents.for_each(|agent| pool.add_station(agent));
+        pool
+    }
+
+    fn add_station(&mut self, agent: Arc<Agent>) {
+        let (sandbox, condition) =
+            (Sandbox::of(&agent, self.site.repo()), self.commons.borrow_mut().condition_of(&agent));
+        self.stations.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, condition }));
+    }
+
+    fn member(&self) -> RefMut<'_, Member> {
+        RefMut::map(self.commons.borrow_mut(), |commons| {
+            commons.members.get_mut(&self.number).expect("a pool is a member while it lives")
+        })
     }
 
     /// For an agent that the run did not start with.
     pub fn enlist(&mut self, agent: &Arc<Agent>) {
         if !self.stations.contains_key(&agent.name) && agent.executable().is_ok() {
-            self.stations
-                .extend(Self::new(self.site.clone(), [agent.clone()].into_iter(), 0).stations);
+            self.add_station(agent.clone());
         }
     }
 
@@ -94,73 +116,139 @@ impl Pool {
         Some(each.collect::<Option<Vec<_>>>()?.concat()).filter(|all| !all.is_empty())
     }
 
-    /// `None` asks for a seat with no agent in it.
+    /// `None` asks for a seat with no agent in it. After a no, [`Self::turn`] comes when it is worth asking again.
     pub fn has_seat(&self, agent: Option<&AgentName>) -> bool {
-        let has_room = |station: &Station| {
-            let in_use = self.in_use.get(&agent.cloned()).copied().unwrap_or(0);
-            station.agent.seats.is_none_or(|seats| in_use < seats)
-                && station.health.borrow().admits(Instant::now())
+        let station = agent.and_then(|name| self.stations.get(name));
+        if self.member().share.total() >= self.jobs || station.is_some() != agent.is_some() {
+            return false;
+        }
+        let own_place = (self.member().share.rank(), self.number);
+        let is_ours = {
+            let commons = self.commons.borrow();
+            commons.is_free(station.map(Rc::as_ref))
+                && commons
+                    .first_in_line(Some(self.number))
+                    .is_none_or(|(number, other)| own_place < (other.share.rank(), number))
         };
-        self.in_use.values().sum::<usize>() < self.jobs
-            && agent.is_none_or(|name| self.station(name).is_some_and(has_room))
+        if !is_ours {
+            self.member().wants.insert(agent.cloned(), station.cloned());
+        }
+        is_ours
+    }
+
+    /// Comes before the run asks for the seats that it wants now.
+    pub fn forget_wants(&self) {
+        self.member().wants.clear();
+    }
+
+    /// Comes after it has taken what it could.
+    pub fn pass_turn(&self) {
+        self.commons
+            .borrow()
+            .first_in_line(Some(self.number))
+            .inspect(|(_, next)| next.turn.notify_one());
+    }
+
+    pub async fn turn(&self) {
+        self.turn.notified().await;
+    }
+
+    /// Whether a seat that it wants is only taken by another run, or drained.
+    pub fn is_kept_waiting(&self) -> bool {
+        self.member().wants.values().any(|station| {
+            station.as_ref().is_none_or(|station| station.health().is_fit(Instant::now()))
+        })
     }
 
     /// Comes after a yes from [`Self::has_seat`].
     pub fn grant(&mut self, agent: Option<&AgentName>) -> Seat {
-        *self.in_use.entry(agent.cloned()).or_default() += 1;
-        let station = agent.map(|name| self.stations[name].clone());
+        let grant = self.commons.borrow_mut().next_number();
+        self.member().share.take(agent.cloned(), grant);
+        let (mut commons, station) =
+            (self.commons.borrow_mut(), agent.map(|name| self.stations[name].clone()));
         if let Some(station) = &station {
-            station.health.borrow_mut().admit();
+            station.health().admit();
+            commons.reclaim_for(self.number, &station.agent);
         }
         // The one used last is the warmest.
-        match self.idle.iter().rposition(|(seat, _)| seat.agent_name() == agent) {
-            Some(position) => self.idle.remove(position).0,
-            None => Seat::new(station, self.site.workplace()),
-        }
+        let warm = commons
+            .idle
+            .iter()
+            .rposition(|idle| idle.member == self.number && idle.seat.agent_name() == agent);
+        let mut seat = warm.map_or_else(
+            || Seat::new(station, self.site.workplace()),
+            |position| commons.idle.remove(position).seat,
+        );
+        seat.granted_at = Instant::now();
+        seat
     }
 
     /// Takes a seat back. With `holds_work`, its worktree has the only copy of something and is left alone.
     pub fn release(&mut self, mut seat: Seat, holds_work: bool) {
         seat.made_progress = false;
-        *self.in_use.entry(seat.agent_name().cloned()).or_default() -= 1;
+        self.member().share.give_back(seat.agent_name().cloned());
         if let Some(station) = seat.station() {
-            station.health.borrow_mut().end_probe();
+            station.health().end_probe();
+        }
+        let mut commons = self.commons.borrow_mut();
+        if commons.has_retired(&seat) {
+            seat.client = None;
         }
         if !holds_work {
-            self.idle.push((seat, Instant::now()));
+            commons.idle.push(Idle { member: self.number, seat, since: Instant::now() });
         }
     }
 
     /// Why an agent has no seat to give, when none of its seats is in use.
     pub fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
-        self.station(agent)?.health.borrow().outlook()
+        self.station(agent)?.health().outlook()
     }
 
     pub fn shorten_rests(&self, latest: Instant) {
-        self.stations().for_each(|station| station.health.borrow_mut().rest_no_later_than(latest));
+        self.stations().for_each(|station| station.health().rest_no_later_than(latest));
     }
 
     /// When a rest ends or an idle process is due to exit.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let now = Instant::now();
-        let rests =
-            self.stations.values().filter_map(|station| station.health.borrow().rests_until(now));
-        rests.chain(self.idle.iter().filter_map(|(seat, since)| seat.idle_deadline(*since))).min()
+        let (now, commons) = (Instant::now(), self.commons.borrow());
+        let rests = self.stations.values().filter_map(|station| station.health().rests_until(now));
+        let own = commons.idle.iter().filter(|idle| idle.member == self.number);
+        rests.chain(own.filter_map(|idle| idle.seat.idle_deadline(idle.since))).min()
     }
 
     /// Ends the processes that have been idle too long. Their worktrees stay.
     pub fn retire_idle(&mut self) {
-        for (seat, since) in &mut self.idle {
+        for Idle { seat, since, .. } in &mut self.commons.borrow_mut().idle {
             if seat.idle_deadline(*since).is_some_and(|deadline| deadline <= Instant::now()) {
                 seat.client = None;
             }
         }
     }
 
-    /// Ends every idle process, and waits for them.
+    /// Ends every idle process of this run, and waits for them.
     pub async fn close(&mut self) {
-        futures_util::future::join_all(self.idle.iter_mut().map(|(seat, _)| seat.stop_agent()))
-            .await;
-        self.idle.clear();
+        self.forget_wants();
+        self.pass_turn();
+        let mut own = self.take_idle();
+        futures_util::future::join_all(own.iter_mut().map(|idle| idle.seat.stop_agent())).await;
+    }
+
+    fn take_idle(&self) -> Vec<Idle> {
+        self.commons.borrow_mut().idle.extract_if(.., |idle| idle.member == self.number).collect()
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.take_idle();
+        // A run that fails gives back no seat by itself.
+        for station in self
+            .stations()
+            .filter(|station| self.member().share.of(&Some(station.agent.name.clone())) > 0)
+        {
+            station.health().end_probe();
+        }
+        self.commons.borrow_mut().members.remove(&self.number);
+        self.pass_turn();
     }
 }

@@ -21,11 +21,12 @@ pub struct Seat {
     pub client: Option<Client>,
     /// Whether a turn has changed any file since the seat was granted.
     pub made_progress: bool,
+    pub(super) granted_at: Instant,
 }
 
 impl Seat {
     pub(super) fn new(station: Option<Rc<Station>>, workplace: Workplace) -> Self {
-        Self { station, workplace, client: None, made_progress: false }
+        Self { station, workplace, client: None, made_progress: false, granted_at: Instant::now() }
     }
 
     pub fn station(&self) -> Option<&Rc<Station>> {
@@ -97,9 +98,9 @@ impl Seat {
         };
         let entered = entered.map_err(explain_start);
         match &entered {
-            Ok(_) => station.health.borrow_mut().session_opened(),
+            Ok(_) => station.health().session_opened(),
             Err(failure) => {
-                station.health.borrow_mut().start_failed(failure, Instant::now(), fastrand::f64());
+                station.health().start_failed(failure, Instant::now(), fastrand::f64());
                 self.stop_agent().await;
             }
         }
@@ -141,15 +142,15 @@ impl Seat {
 /// What an attempt learns of the agent's health.
 impl Station {
     pub fn model_answered(&self) {
-        self.health.borrow_mut().model_answered();
+        self.health().model_answered();
     }
 
     pub fn turn_finished(&self) {
-        self.health.borrow_mut().turn_finished(Instant::now());
+        self.health().turn_finished(Instant::now());
     }
 
     pub fn turn_failed(&self, task: &TaskId, failure: &Failure) {
-        self.health.borrow_mut().turn_failed(task, failure, Instant::now(), fastrand::f64());
+        self.health().turn_failed(task, failure, Instant::now(), fastrand::f64());
     }
 }
 
@@ -161,7 +162,7 @@ async fn start(
 ) -> Result<Client, Failure> {
     let launch = launch?;
     let mut starting = pin!(Client::start(&launch, transcript.clone(), deadline));
-    let turn = station.starting.lock().await;
+    let turn = station.condition.starting.lock().await;
     let started = timeout(STAGGER, &mut starting).await;
     drop(turn);
     match started {

@@ -165,8 +165,27 @@ pub fn command(program: &Path) -> Command {
     for variable in WITHHELD_VARIABLES {
         command.env_remove(variable);
     }
+    static HOLDING_TOKENS: LazyLock<Vec<OsString>> = LazyLock::new(|| {
+        let holds_token = |value: &str| {
+            value.split(|it: char| !it.is_alphanumeric() && it != '_').any(is_daemon_token)
+        };
+        env::vars_os()
+            .filter(|(_, value)| holds_token(&value.to_string_lossy()))
+            .map(|(name, _)| name)
+            .collect()
+    });
+    for variable in HOLDING_TOKENS.iter() {
+        command.env_remove(variable);
+    }
     command.env(MARKER, owner_token());
     command
+}
+
+/// It makes a token of the daemon known by sight, so that no child inherits one under any name.
+pub const TOKEN_PREFIX: &str = "orch_";
+
+pub fn is_daemon_token(word: &str) -> bool {
+    word.strip_prefix(TOKEN_PREFIX).is_some_and(|digits| digits.len() == 64)
 }
 
 /// The file that this program was started from, which another process can start too.

@@ -43,7 +43,7 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
                 text::count(plan.tasks.len(), "task")
             )
         }
-        RunEvent::SignalReceived { name } => labelled(GOOD, "signal", name),
+        RunEvent::SignalReceived { name, .. } => labelled(GOOD, "signal", name),
         RunEvent::MailPosted { inbox, message, .. } => {
             let said = text::line(&message.text(), 200);
             let (from, item) = (&message.from, message.field("item").unwrap_or(&message.id));

@@ -219,6 +219,9 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
         } else {
             Vec::new()
         },
+        signals: (entry.task.wait_for.iter())
+            .filter_map(|name| Some((name.clone(), schedule.signal_body(name)?.into())))
+            .collect(),
         remarks: schedule.remarks().to_vec(),
         question: None,
         goal: plan.goal.clone(),

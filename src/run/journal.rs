@@ -104,6 +104,7 @@ impl Journal {
         }
         let (schedule, dir) = (&self.schedule, &self.dir);
         self.files.flush(|| Status::of(schedule, dir, is_driven));
+        RunDir::ring_bell(dir.data_dir());
     }
 
     pub fn status(&self) -> Status {

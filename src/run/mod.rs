@@ -179,10 +179,13 @@ impl<'a> Run<'a> {
                 self.journal.record_all(self.settings.redo.iter().map(unused))?;
                 return Ok(ending);
             }
+            // In this order, a rest that ends meanwhile is seen by one of the two.
             let deadline = self.next_deadline();
+            self.pool.pass_turn();
             tokio::select! {
                 Some(request) = requests.recv() => self.serve(request)?,
                 files = inboxes.changed() => self.collect_files(files).map(drop)?,
+                () = self.pool.turn() => {}
                 Some(report) = self.reports.recv() => self.hear(report)?,
                 Some(finished) = self.jobs.join_next() => {
                     self.finish_job(finished.map_err(|error| anyhow!("a job of the run failed: {error}"))?)?;
@@ -194,10 +197,7 @@ impl<'a> Run<'a> {
 
     /// Carries out commands until there is none. The last event is handed back, not recorded.
     fn advance(&mut self) -> Result<Option<RunEvent>> {
-        let is_attached = self.journal.view().has_person();
-        while let Some(command) =
-            self.journal.schedule().next(|agent| self.pool.has_seat(agent), is_attached)
-        {
+        while let Some(command) = self.next_command() {
             match &command {
                 Command::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
                     return Ok(self.jobs.is_empty().then(|| ending.clone()));
@@ -229,6 +229,12 @@ impl<'a> Run<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn next_command(&mut self) -> Option<Command> {
+        let is_attached = self.journal.view().has_person();
+        self.pool.forget_wants();
+        self.journal.schedule().next(|agent| self.pool.has_seat(agent), is_attached)
     }
 
     fn hear(&mut self, report: Report) -> Result<()> {

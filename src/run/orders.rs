@@ -30,6 +30,7 @@ pub enum Order {
     },
     Signal {
         name: String,
+        body: Option<String>,
     },
     /// The whole run, if no task is named.
     Cancel {
@@ -56,6 +57,11 @@ pub enum Order {
 }
 
 impl Order {
+    /// As much of an outside event's text as a run keeps.
+    pub fn signal_body(text: &str) -> Option<String> {
+        Some(text::abridge(text.trim(), 16 << 10)).filter(|body| !body.is_empty())
+    }
+
     /// What says who gave it, for one that a named person gave.
     pub fn signature(&self, by: Option<String>) -> Option<Event> {
         let (order, about) = match self {
@@ -77,7 +83,7 @@ impl Order {
                 return Ok(vec![RunEvent::RunStopping { halt: crate::event::Halt::Cancel }.into()]);
             }
             Self::Cancel { task: Some(task) } => return cancel(schedule, task),
-            Self::Signal { name } => return signal(schedule, name),
+            Self::Signal { name, body } => return signal(schedule, name, body.clone()),
             Self::Speak { messages, voice, follow_up } => {
                 let each = messages.iter().map(|it| speak(schedule, it, *voice, *follow_up));
                 return Ok(each.collect::<Result<Vec<_>>>()?.concat());
@@ -194,7 +200,7 @@ fn deny(entry: &Entry, message: &str) -> Result<TaskEvent> {
 }
 
 /// A signal that comes early is kept.
-fn signal(schedule: &Schedule, name: &str) -> Result<Vec<Event>> {
+fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<Event>> {
     let names: std::collections::BTreeSet<_> =
         schedule.entries().flat_map(|entry| &entry.task.wait_for).collect();
     // What a group or goal will wait for is not known until it is split.
@@ -203,7 +209,7 @@ fn signal(schedule: &Schedule, name: &str) -> Result<Vec<Event>> {
             && entry.task.has_parts()
             && (entry.task.is_goal() || !entry.task.wait_for.is_empty())
     });
-    if !may_come_up && !names.iter().any(|known| *known == name) {
+    if !may_come_up && !schedule.awaits_signal(name) && !names.iter().any(|known| *known == name) {
         let hint = if names.is_empty() {
             "no task has `wait_for`".into()
         } else {
@@ -212,7 +218,8 @@ fn signal(schedule: &Schedule, name: &str) -> Result<Vec<Event>> {
         bail!("no task waits for the signal `{name}`\nhint: {hint}");
     }
     Ok(Vec::from_iter(
-        (!schedule.has_signal(name)).then(|| RunEvent::SignalReceived { name: name.into() }.into()),
+        (!schedule.has_signal(name))
+            .then(|| RunEvent::SignalReceived { name: name.into(), body }.into()),
     ))
 }
 

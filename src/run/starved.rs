@@ -16,6 +16,10 @@ impl Run<'_> {
         if !hopeless.is_empty() {
             return self.record(hopeless).map(|()| true);
         }
+        if self.pool.is_kept_waiting() {
+            self.starved_since = None;
+            return Ok(false);
+        }
         let schedule = self.journal.schedule();
         let wanted: BTreeSet<_> =
             schedule.starved().flat_map(|entry| schedule.agents_for(entry)).collect();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::event::{Duty, Failure, Progress, Task, TaskId, Wait};
+use crate::event::{AgentName, Duty, Failure, Progress, Task, TaskId, Wait};
 
 pub struct Entry {
     pub task: Arc<Task>,
@@ -28,6 +28,8 @@ pub struct Entry {
     pub(super) entrants: Vec<TaskId>,
     /// What it needs a seat for, or holds one for.
     pub duty: Duty,
+    /// The agent of its latest seat, who may be its reviewer.
+    pub seated_agent: Option<AgentName>,
     pub waits_for: Option<Wait>,
     /// The permission request that a person is being asked about.
     pub open_request: Option<String>,
@@ -81,6 +83,7 @@ impl Entry {
             parts: None,
             entrants: Vec::new(),
             duty: Duty::Work,
+            seated_agent: None,
             waits_for: None,
             open_request: None,
             delivery: Delivery::NotDue,

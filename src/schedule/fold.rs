@@ -59,8 +59,8 @@ impl Schedule {
                 self.splits.retain(|_, (_, parts)| !matches!(**parts, Parts::Items(_)));
                 self.rebuild();
             }
-            RunEvent::SignalReceived { name } => {
-                self.signals.insert(name.clone());
+            RunEvent::SignalReceived { name, body } => {
+                self.signals.insert(name.clone(), body.clone());
                 for node in self.queues.waiting.clone() {
                     if self.graph[node].waits_for == Some(Wait::Signal(name.clone())) {
                         self.move_to(node, Phase::Pending);
@@ -110,7 +110,8 @@ impl Schedule {
         );
         entry.progress.apply(event);
         let (phase, error) = match event {
-            TaskEvent::TaskStarted { duty, .. } => {
+            TaskEvent::TaskStarted { duty, agent } => {
+                entry.seated_agent.clone_from(agent);
                 entry.holds_locks |= *duty != Duty::List && *duty != Duty::Plan;
                 (Phase::Working, None)
             }

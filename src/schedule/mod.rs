@@ -48,7 +48,8 @@ pub struct Schedule {
     /// How many tasks `--limit` leaves for a later run.
     left_out: usize,
     authors: BTreeSet<AgentName>,
-    signals: BTreeSet<String>,
+    /// Each with its body, if it had one.
+    signals: HashMap<String, Option<String>>,
     /// For each group, how many items in a row have failed for the first time.
     failure_streaks: BTreeMap<TaskId, u32>,
     /// The status for which `on_finish` has run, if nothing has landed since.
@@ -209,16 +210,12 @@ impl Schedule {
         if entry.landed_at.is_some() || (is_split && !has_own_checks) {
             return Some(TaskEvent::TaskKept);
         }
-        let signals = if task.for_each.is_some() {
-            crate::config::group_waits(task, &self.plan.vars)
-        } else {
-            task.wait_for.clone()
-        };
+        let signals = self.signals_of(task);
         let wait = match self.duty_of(node) {
             Duty::Recheck => return None,
             Duty::Review => (task.review == Some(Reviewer::User)).then_some(Wait::Review)?,
             _ if task.approve && !entry.may_start => Wait::Approval,
-            _ => Wait::Signal(signals.into_iter().find(|name| !self.signals.contains(name))?),
+            _ => Wait::Signal(signals.into_iter().find(|name| !self.has_signal(name))?),
         };
         Some(TaskEvent::TaskWaiting { r#for: wait })
     }
@@ -323,7 +320,28 @@ impl Schedule {
     }
 
     pub fn has_signal(&self, name: &str) -> bool {
-        self.signals.contains(name)
+        self.signals.contains_key(name)
+    }
+
+    pub fn signal_body(&self, name: &str) -> Option<&str> {
+        self.signals.get(name)?.as_deref()
+    }
+
+    /// Whether a task that has not ended needs this signal, and the run has not had it.
+    pub fn awaits_signal(&self, name: &str) -> bool {
+        let needs =
+            |entry: &Entry| self.signals_of(&entry.task).iter().any(|wanted| wanted == name);
+        !self.has_signal(name)
+            && self.entries().any(|entry| {
+                !entry.task.wait_for.is_empty() && !entry.phase.is_over() && needs(entry)
+            })
+    }
+
+    fn signals_of(&self, task: &Task) -> Vec<String> {
+        match task.for_each {
+            Some(_) => crate::config::group_waits(task, &self.plan.vars),
+            None => task.wait_for.clone(),
+        }
     }
 
     pub fn delivered(&self) -> Option<RunStatus> {

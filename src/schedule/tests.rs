@@ -88,7 +88,7 @@ impl World {
         let about = |event| Event::task(&entry.task.id, event);
         let event = match entry.waits_for.clone().filter(|_| entry.phase == Phase::Waiting) {
             None => about(TaskEvent::TaskAnswered { answer: "!".into() }),
-            Some(Wait::Signal(name)) => RunEvent::SignalReceived { name }.into(),
+            Some(Wait::Signal(name)) => RunEvent::SignalReceived { name, body: None }.into(),
             Some(_) if rng.u8(..10) == 0 => about(TaskEvent::TaskFailed { failure: objection() }),
             Some(Wait::Approval) => about(TaskEvent::TaskApproved),
             Some(Wait::Review) => about(verdict(rng)),

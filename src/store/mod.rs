@@ -1,6 +1,7 @@
 //! A run's durable state, kept in the git directory.
 
 mod events;
+mod ledger;
 mod owner;
 mod remote;
 mod search;
@@ -12,7 +13,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub use events::Store;
-pub use owner::{Owner, Ownership, short_temp_dir};
+pub use ledger::{Early, Ledger, TokenRow, daemon_dir};
+pub use owner::{Owner, Ownership, Taken, await_unlock, short_temp_dir};
 pub use remote::Remote;
 pub use search::Index;
 pub use watch::Watch;
@@ -35,6 +37,22 @@ impl RunDir {
         let entries = fs::read_dir(data_dir.join("runs")).into_iter().flatten().flatten();
         let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         ids.map(|id| Self::new(data_dir, &id)).collect()
+    }
+
+    /// Makes the file that [`Self::ring_bell`] writes, and gives the folder to watch for it.
+    pub fn hang_bell(data_dir: &Path) -> io::Result<PathBuf> {
+        create_private_dir(&data_dir.join("runs"))?;
+        fs::write(data_dir.join("runs/.bell"), "").map(|()| data_dir.join("runs"))
+    }
+
+    /// Tells the project's daemon, if it has ever had one, that a run or some mail has changed.
+    pub fn ring_bell(data_dir: &Path) {
+        let bell = fs::File::options().write(true).open(data_dir.join("runs/.bell"));
+        let _ = bell.and_then(|mut bell| io::Write::write_all(&mut bell, b"\n"));
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.path.ancestors().nth(2).unwrap_or(&self.path)
     }
 
     /// Creates the folder, and says whether this call was the one that did.

@@ -39,11 +39,7 @@ impl Owner {
 
     /// Returns when the run has no owner, or after `limit`.
     pub async fn await_exit(dir: &RunDir, limit: Duration) {
-        let (path, (unlocked, exit)) = (lock_path(dir), tokio::sync::oneshot::channel());
-        std::thread::spawn(move || {
-            unlocked.send(File::open(path).and_then(|file| file.lock_shared()))
-        });
-        let _ = tokio::time::timeout(limit, exit).await;
+        await_unlock(lock_path(dir), limit).await;
     }
 
     /// While this is held, nobody takes the run. `None` if somebody has it.
@@ -61,6 +57,25 @@ impl Owner {
             .next()?
             .ok()
     }
+}
+
+/// The run has an owner already.
+#[derive(Debug)]
+pub struct Taken(String);
+
+impl std::fmt::Display for Taken {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+impl std::error::Error for Taken {}
+
+/// Returns when nobody holds the lock on this file, or after `limit`.
+pub async fn await_unlock(path: PathBuf, limit: Duration) {
+    let (unlocked, exit) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || unlocked.send(File::open(path).and_then(|file| file.lock_shared())));
+    let _ = tokio::time::timeout(limit, exit).await;
 }
 
 impl Ownership {
@@ -87,9 +102,9 @@ impl Ownership {
                     let process = Owner::read(&lock)
                         .map(|owner| format!(" in process {}", owner.pid))
                         .unwrap_or_default();
-                    bail!(
+                    bail!(Taken(format!(
                         "run {id} is already running{process}\nhint: see `orchestrate status {id}`, or end it with `orchestrate cancel {id}`"
-                    );
+                    )));
                 }
             }
         }

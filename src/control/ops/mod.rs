@@ -1,12 +1,17 @@
 //! The operations, by subject.
 
+mod agents;
 mod awareness;
 mod counter;
+mod detail;
 mod ledger;
 mod look;
 mod mail;
+mod outside;
 mod queue;
+mod results;
 mod speak;
+mod start;
 mod steer;
 mod transcripts;
 
@@ -14,18 +19,24 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+pub use agents::*;
 pub use awareness::*;
 pub use counter::Standing;
+pub use detail::*;
 pub use ledger::*;
 pub use look::*;
 pub use mail::*;
+pub use outside::*;
 pub use queue::*;
+pub use results::*;
 pub use speak::*;
+pub use start::*;
 pub use steer::*;
 pub use transcripts::*;
 
 use super::Refusal;
 use super::operation::Listing;
+use super::tokens::{TokenCreate, TokenList, TokenRevoke};
 use crate::event::{TaskId, text};
 use crate::schedule::{Entry, Schedule};
 
@@ -70,7 +81,29 @@ catalog![
     Answer,
     Signal,
     Cancel,
+    StartRun,
+    Resume,
+    GetAttention,
+    GetTask,
+    GetResults,
+    GetArtifact,
+    GetTimeline,
+    ListSessions,
+    ListPlans,
+    Webhook,
+    Deliver,
+    ListAgents,
+    DrainAgent,
+    RestartAgent,
+    TokenCreate,
+    TokenList,
+    TokenRevoke,
 ];
+
+/// Whether a call with these parameters waits for something that may be long in coming.
+pub fn may_wait(params: &serde_json::Value) -> bool {
+    params["wait"].is_string() || params["wait"] == true
+}
 
 fn duration(given: &str) -> Result<Duration> {
     let hint = || {
@@ -82,7 +115,7 @@ fn duration(given: &str) -> Result<Duration> {
     crate::config::parse_duration(given).with_context(hint)
 }
 
-fn entry_of<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a Entry> {
+pub(super) fn entry_of<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a Entry> {
     let found = crate::run::find_task(schedule, &TaskId::new(task));
     found.map_err(|unknown| Refusal::NotFound.because(unknown.to_string()))
 }

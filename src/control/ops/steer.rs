@@ -95,6 +95,8 @@ impl Operation for Answer {
 pub struct Signal {
     pub run: Option<String>,
     pub name: String,
+    /// Shown to the tasks' agents, as data
+    pub body: Option<String>,
 }
 
 impl Operation for Signal {
@@ -105,7 +107,16 @@ impl Operation for Signal {
     async fn perform(self, desk: &Desk) -> Result<Outcome> {
         let run = desk.run(self.run.as_deref())?.id;
         let message = format!("Run {run} has the signal {}.", self.name);
-        give(desk, Some(run.as_str()), Order::Signal { name: self.name }, message).await
+        give(
+            desk,
+            Some(run.as_str()),
+            Order::Signal {
+                name: self.name,
+                body: self.body.as_deref().and_then(Order::signal_body),
+            },
+            message,
+        )
+        .await
     }
 }
 

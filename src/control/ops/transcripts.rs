@@ -61,7 +61,7 @@ impl Operation for Capture {
             .find(|task| task.id == *id)
             .context("a group has no agent; name one of its items")?;
         let mut remarks = VecDeque::new();
-        read_task(&run, &schedule, id, RECENT, &mut |remark: Remark| {
+        read_task(&run, id, is_command(&schedule, id), RECENT, &mut |remark: Remark| {
             if remark.kind != RemarkKind::Prompt {
                 remarks
                     .push_back(Remark { text: text::tail(&remark.text, 4 << 10).into(), ..remark });
@@ -244,20 +244,36 @@ fn read_run(
         None => schedule.entries().filter(|entry| entry.is_visible()).collect(),
     };
     for task in entries.iter().map(|entry| entry.task.public_id()) {
-        read_task(run, &schedule, task, u64::MAX, &mut |remark| visit(task, remark));
+        read_task(run, task, is_command(&schedule, task), u64::MAX, &mut |remark| {
+            visit(task, remark)
+        });
     }
     Ok(())
+}
+
+/// For a live view.
+pub fn latest_remarks(run: &RunDir, task: &TaskId, is_command: bool) -> VecDeque<Remark> {
+    let mut remarks = VecDeque::new();
+    read_task(run, task, is_command, RECENT, &mut |remark: Remark| {
+        remarks.push_back(Remark { text: text::abridge(&remark.text, 32 << 10), ..remark });
+        remarks.drain(..remarks.len().saturating_sub(300));
+    });
+    remarks
+}
+
+fn is_command(schedule: &Schedule, task: &TaskId) -> bool {
+    schedule.entry(task).is_some_and(|entry| entry.task.is_command())
 }
 
 /// Reads the last `bytes` of a task's transcript. A command has none, so its output stands in.
 fn read_task(
     run: &RunDir,
-    schedule: &Schedule,
     task: &TaskId,
+    is_command: bool,
     bytes: u64,
     visit: &mut dyn FnMut(Remark),
 ) {
-    if schedule.entry(task).is_some_and(|entry| entry.task.is_command()) {
+    if is_command {
         let path = run.task_log(task);
         let at = path
             .metadata()

@@ -1,0 +1,372 @@
+//! `serve`, `daemon`, `token`, and the runs that go on without this process.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::render::Render;
+use super::team::{Json, show};
+use super::{FAILED, session};
+use crate::control::ops::{ListAgents, Start, StartRun, WhoAmI};
+use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
+use crate::control::{Address, Door, Limits, Manager, Project};
+use crate::event::{Event, Record, RunEvent, text};
+use crate::report::{DIM, View, comment, paint, print, print_json, table, warning};
+use crate::schedule::Schedule;
+use crate::server;
+
+#[derive(Args)]
+pub struct ServeFlags {
+    /// [default: the last one if it is free, or else any]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// The address to listen on
+    #[arg(long, alias = "host", value_name = "IP", default_value = "127.0.0.1")]
+    listen: IpAddr,
+    /// Allow an address beyond loopback. Tokens then cross the network in the clear
+    #[arg(long)]
+    allow_remote: bool,
+    /// The address under which a proxy offers the daemon, such as https://agents.example.com
+    #[arg(long, value_name = "URL", value_parser = origin)]
+    public_url: Vec<String>,
+    /// The secret that webhooks are signed with [default: the daemon's token]
+    #[arg(long, value_name = "FILE", value_parser = absolute)]
+    webhook_secret_file: Option<PathBuf>,
+    /// The agents file for every run that names none
+    #[arg(long, value_name = "FILE", value_parser = absolute)]
+    agents: Option<PathBuf>,
+    /// The most tasks at once, over all runs
+    #[arg(short, long, value_name = "N", default_value = "4")]
+    jobs: NonZeroUsize,
+    /// When every agent of a run is rate-limited, wait this long before pausing it
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = session::duration)]
+    wait_quota: Duration,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    flags: ServeFlags,
+    /// First print the address and the token, as one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Print no token, as in a log
+    #[arg(long, conflicts_with = "json")]
+    quiet: bool,
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+#[derive(Subcommand)]
+pub enum DaemonCommand {
+    /// Start it in the background, unless it is running
+    Start(ServeFlags),
+    /// Stop it. Its runs save their work, and go on when it is started again
+    Stop,
+    /// Show its address; exit with 1 if it is not running
+    Status,
+    /// Have it start at every login
+    Install {
+        #[command(flatten)]
+        flags: ServeFlags,
+        /// Only show the entry
+        #[arg(long)]
+        print: bool,
+        /// [default: this system's]
+        #[arg(long)]
+        format: Option<Manager>,
+    },
+    /// Remove the entry that `install` wrote
+    Uninstall {
+        /// Only show the file
+        #[arg(long)]
+        print: bool,
+        /// [default: this system's]
+        #[arg(long)]
+        format: Option<Manager>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    Create(TokenCreate),
+    List(TokenList),
+    Revoke(TokenRevoke),
+}
+
+impl ServeFlags {
+    fn check(&self) -> Result<()> {
+        ensure!(
+            self.listen.is_loopback() || self.allow_remote,
+            "{} is beyond loopback, and the daemon speaks no TLS\nhint: put a proxy in front and give --public-url, or insist with --allow-remote",
+            self.listen
+        );
+        Ok(())
+    }
+
+    /// For another process to be given the same.
+    fn spelled(&self) -> Result<Vec<String>> {
+        self.check()?;
+        let file = |flag, path: &Option<PathBuf>| {
+            path.as_ref().map(|path| format!("--{flag}={}", path.display()))
+        };
+        let flags = [
+            self.port.map(|port| format!("--port={port}")),
+            Some(format!("--listen={}", self.listen)),
+            self.allow_remote.then(|| "--allow-remote".into()),
+            file("webhook-secret-file", &self.webhook_secret_file),
+            file("agents", &self.agents),
+            Some(format!("--jobs={}", self.jobs)),
+            Some(format!("--wait-quota={}", humantime::format_duration(self.wait_quota))),
+        ];
+        Ok(flags
+            .into_iter()
+            .flatten()
+            .chain(self.public_url.iter().map(|url| format!("--public-url={url}")))
+            .collect())
+    }
+}
+
+fn absolute(path: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(path)
+}
+
+/// As a browser spells it in `Origin`.
+fn origin(url: &str) -> Result<String, &'static str> {
+    let url = url.trim_end_matches('/').to_lowercase();
+    let (scheme, name) = url.split_once("://").unwrap_or_default();
+    let usual_port = if scheme == "https" { ":443" } else { ":80" };
+    let is_name = !name.is_empty()
+        && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.:[]".contains(it));
+    let origin = (is_name && ["http", "https"].contains(&scheme))
+        .then(|| url.trim_end_matches(usual_port).into());
+    origin.ok_or("it must read https://NAME or http://NAME, with a port if needed and no path")
+}
+
+/// The daemon's token would make a task the person.
+async fn refuse_tasks(door: &Door) -> Result<()> {
+    ensure!(
+        !door.is_in_a_seat() || door.perform(WhoAmI {}).await?.role.is_some(),
+        "a task cannot use the daemon of its own project"
+    );
+    Ok(())
+}
+
+pub async fn serve(door: &Door, Serve { flags, json, quiet, detached }: Serve) -> Result<()> {
+    flags.check()?;
+    refuse_tasks(door).await?;
+    if detached {
+        rustix::process::setsid()?;
+    }
+    let settings = server::Settings {
+        ip: flags.listen,
+        port: flags.port,
+        public_urls: flags.public_url,
+        webhook_secret_file: flags.webhook_secret_file,
+        agents_file: flags.agents,
+        limits: Limits { jobs: flags.jobs.get(), wait_quota: flags.wait_quota, stop_after: None },
+    };
+    let project = door.desk.project.clone();
+    let announce = |address: &Address, token: &str| match (json, quiet) {
+        (true, _) => print_json(&json!({"url": address.url, "token": token})),
+        (_, true) => comment(&format!("Listening on {}.", address.url)),
+        _ => print(&format!(
+            "{}\nCtrl-C stops it. Its runs go on when it is started again.",
+            whereabouts(&project, address, token)
+        )),
+    };
+    server::serve(project.clone(), settings, announce).await
+}
+
+fn whereabouts(project: &Project, Address { url, .. }: &Address, token: &str) -> String {
+    let file = text::printable(&project.daemon_file("token").to_string_lossy());
+    format!(
+        "Dashboard: {url}/#token={token}\nAPI:       {url}/rpc and {url}/api/v1, with the token in {file}"
+    )
+}
+
+pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<ExitCode> {
+    refuse_tasks(door).await?;
+    let project = &door.desk.project;
+    let say = |value, words: String| {
+        if json { print_json(&value) } else { print(&text::printable(&words)) }
+    };
+    let describe = |address: &Address, state: &str, mut value: serde_json::Value| {
+        let (token, pid) = (project.daemon_token()?, address.pid);
+        let facts = json!({"status": "running", "pid": pid, "url": address.url, "token": token});
+        value
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.extend(facts.as_object().cloned().unwrap_or_default()));
+        say(
+            value,
+            format!(
+                "The daemon {state}, in process {pid}.\n{}",
+                whereabouts(project, address, &token)
+            ),
+        );
+        anyhow::Ok(())
+    };
+    match command {
+        DaemonCommand::Start(flags) => {
+            let (address, is_new) = project.start_daemon(&flags.spelled()?).await?;
+            describe(
+                &address,
+                if is_new { "has started" } else { "is already running" },
+                json!({"is_new": is_new}),
+            )?;
+            if !is_new && flags.port.is_some_and(|port| port != 0 && port != address.port) {
+                comment(&warning(
+                    "it keeps the flags that it was started with; `orchestrate daemon stop` ends it",
+                ));
+            }
+        }
+        DaemonCommand::Stop => {
+            let was_running = project.stop_daemon().await?;
+            let words =
+                if was_running { "The daemon has stopped." } else { "The daemon is not running." };
+            say(json!({"status": "stopped", "was_running": was_running}), words.into());
+        }
+        DaemonCommand::Status => {
+            let Some(address) = project.daemon() else {
+                say(
+                    json!({"status": "stopped"}),
+                    "The daemon is not running. To start it: orchestrate daemon start".into(),
+                );
+                return Ok(FAILED.into());
+            };
+            let crew = address.perform(ListAgents {}).await?;
+            describe(
+                &address,
+                &format!("is running, with {} of {} seats busy", crew.busy, crew.jobs),
+                json!(crew),
+            )?;
+        }
+        DaemonCommand::Install { flags, print: only_shows, format } => {
+            let entry = project.autostart(format.unwrap_or(Manager::NATIVE), &flags.spelled()?)?;
+            if only_shows {
+                say(json!(entry), entry.contents.trim_end().into());
+            } else {
+                entry.install()?;
+                say(
+                    json!(entry),
+                    format!(
+                        "Wrote {}.\nThe daemon starts at your next login. To start it now: {}",
+                        entry.file.display(),
+                        entry.start
+                    ),
+                );
+            }
+        }
+        DaemonCommand::Uninstall { print: only_shows, format } => {
+            let entry = project.autostart(format.unwrap_or(Manager::NATIVE), &[])?;
+            let (file, is_removed) = (entry.file.display(), !only_shows && entry.uninstall()?);
+            let words = match is_removed {
+                true => format!("Removed {file}.\nTo stop the daemon now: {}", entry.stop),
+                false if only_shows => file.to_string(),
+                false => "This project has no autostart entry.".into(),
+            };
+            say(json!({"file": entry.file, "removed": is_removed}), words);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn token(
+    door: &Door,
+    Json { inner, json }: Json<super::team::Sub<TokenCommand>>,
+) -> Result<ExitCode> {
+    match inner.command {
+        TokenCommand::Create(it) => show(door, it, json).await,
+        TokenCommand::List(it) => show(door, it, json).await,
+        TokenCommand::Revoke(it) => show(door, it, json).await,
+    }
+}
+
+/// `run --detach`. It starts the daemon if there is none.
+pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {
+    refuse_tasks(door).await?;
+    for file in [&mut run.plan, &mut run.agents_file].into_iter().flatten() {
+        *file = std::path::absolute(&file)?;
+    }
+    let project = &door.desk.project;
+    // A mistake in the plan should not leave a daemon behind.
+    if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon().is_none()) {
+        project.load(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
+    }
+    let (address, is_new) = project
+        .start_daemon(&Vec::from_iter(run.jobs.map(|jobs| format!("--jobs={jobs}"))))
+        .await?;
+    if is_new {
+        comment(
+            "Started the daemon. `orchestrate daemon status` shows its dashboard, and `orchestrate daemon stop` ends it.",
+        );
+    }
+    let accepted = address.perform(run).await.map_err(|refusal| anyhow::anyhow!("{refusal:#}"))?;
+    let id = text::shell_word(&accepted.id);
+    match json {
+        true => print_json(&accepted),
+        false => print(&text::printable(&format!(
+            "The daemon has run {}. To follow it: orchestrate attach {id}",
+            accepted.id
+        ))),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The process of a run that an assistant has started. It prints the run's id once it is under way.
+pub async fn run_detached(project: &Project) -> Result<()> {
+    struct Herald;
+    impl View for Herald {
+        fn show(&mut self, record: &Record, schedule: &Schedule) {
+            if let (Event::Run(RunEvent::PlanLoaded { .. }), Some(origin)) =
+                (&record.event, schedule.origin())
+            {
+                print(origin.run.as_str());
+            }
+        }
+    }
+    let start: Start = serde_json::from_reader(std::io::stdin())?;
+    rustix::process::setsid()?;
+    let limits = Limits { jobs: start.jobs().unwrap_or(Limits::USUAL.jobs), ..Limits::USUAL };
+    start.carry_out(project, limits, Box::new(Herald), None).await.map(drop)
+}
+
+impl Render for Token {
+    fn render(&self) -> String {
+        self.token.clone().unwrap_or_default()
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        vec![text::printable(&format!(
+            "That is the token of {}, with the role {}. It is not shown again.",
+            self.name,
+            self.role.name()
+        ))]
+    }
+}
+
+impl Render for Tokens {
+    fn render(&self) -> String {
+        let heads = ["NAME", "ROLE", "CREATED"].map(|head| paint(DIM, head)).to_vec();
+        let rows = self.tokens.iter().map(|it| {
+            vec![text::line(&it.name, 120), it.role.name().into(), it.created_at.clone()]
+        });
+        match self.tokens.is_empty() {
+            true => "There is no token but the daemon's own.".into(),
+            false => table(&[heads].into_iter().chain(rows).collect::<Vec<_>>(), usize::MAX),
+        }
+    }
+}
+
+impl Render for Revoked {
+    fn render(&self) -> String {
+        text::printable(&format!("The token of {} is revoked.", self.revoked))
+    }
+}

@@ -1,0 +1,177 @@
+//! The entry that starts a project's daemon at login: a systemd user unit, or a launchd agent.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::Project;
+use crate::config::{home_dir, xdg_dir};
+use crate::event::{digest, text};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Manager {
+    Systemd,
+    Launchd,
+}
+
+#[derive(Serialize)]
+pub struct Autostart {
+    pub file: PathBuf,
+    pub contents: String,
+    /// The commands that start and stop it without a new login.
+    pub start: String,
+    pub stop: String,
+    /// By which systemd knows that the unit is enabled.
+    #[serde(skip)]
+    link: Option<PathBuf>,
+}
+
+impl Manager {
+    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
+}
+
+impl Project {
+    /// `flags` are for `serve`. The entry carries `PATH`, by which the agents are found, and nothing else of the environment.
+    pub fn autostart(&self, manager: Manager, flags: &[String]) -> Result<Autostart> {
+        let text_of = |path: PathBuf| {
+            path.into_os_string().into_string().ok().context("a path is not valid UTF-8")
+        };
+        let (program, folder) =
+            (text_of(crate::process::installed_program()?)?, text_of(self.root.clone())?);
+        let (search_path, log) =
+            (std::env::var("PATH").unwrap_or_default(), text_of(self.daemon_file("log"))?);
+        let command: Vec<_> = [program, "serve".into(), "--quiet".into()]
+            .into_iter()
+            .chain(flags.iter().cloned())
+            .collect();
+        let has_control = command
+            .iter()
+            .chain([&folder, &search_path])
+            .any(|word| word.contains(char::is_control));
+        ensure!(
+            !has_control,
+            "an autostart entry cannot hold a path with a line break or control character"
+        );
+        let (name, no_home) = (
+            format!("orchestrate-{}", &digest(folder.as_bytes())[..8]),
+            "there is no home folder\nhint: set HOME",
+        );
+        Ok(match manager {
+            Manager::Systemd => {
+                let (units, name) = (
+                    xdg_dir("XDG_CONFIG_HOME", ".config").context(no_home)?.join("systemd/user"),
+                    name + ".service",
+                );
+                Autostart {
+                    contents: unit(&command, &folder, &search_path),
+                    start: format!(
+                        "systemctl --user daemon-reload && systemctl --user start {name}"
+                    ),
+                    stop: format!("systemctl --user stop {name}"),
+                    link: Some(units.join("default.target.wants").join(&name)),
+                    file: units.join(name),
+                }
+            }
+            Manager::Launchd => {
+                let file =
+                    home_dir().context(no_home)?.join(format!("Library/LaunchAgents/{name}.plist"));
+                Autostart {
+                    contents: property_list(&name, &command, &folder, &search_path, &log),
+                    start: format!(
+                        "launchctl bootstrap gui/$(id -u) {}",
+                        text::shell_word(&file.to_string_lossy())
+                    ),
+                    stop: format!("launchctl bootout gui/$(id -u)/{name}"),
+                    link: None,
+                    file,
+                }
+            }
+        })
+    }
+}
+
+impl Autostart {
+    pub fn install(&self) -> Result<()> {
+        self.uninstall()?;
+        let write = || {
+            self.link
+                .as_ref()
+                .unwrap_or(&self.file)
+                .parent()
+                .map(fs::create_dir_all)
+                .transpose()?;
+            fs::write(&self.file, &self.contents)?;
+            self.link.iter().try_for_each(|link| std::os::unix::fs::symlink(&self.file, link))
+        };
+        write().with_context(|| format!("cannot write {}", self.file.display()))
+    }
+
+    /// Says whether there was one.
+    pub fn uninstall(&self) -> Result<bool> {
+        let was_there = self.file.exists();
+        for file in self.link.iter().chain([&self.file]) {
+            crate::git::remove(file)
+                .with_context(|| format!("cannot remove {}", file.display()))?;
+        }
+        Ok(was_there)
+    }
+}
+
+fn unit(command: &[String], folder: &str, search_path: &str) -> String {
+    let plain = |text: &str| text.replace('%', "%%");
+    let quoted =
+        |text: &str| format!("\"{}\"", plain(text).replace('\\', "\\\\").replace('"', "\\\""));
+    // Variables are expanded in the arguments, but not in the program's own path.
+    let arguments: Vec<_> =
+        command[1..].iter().map(|word| quoted(word).replace('$', "$$")).collect();
+    format!(
+        "[Unit]\nDescription=orchestrate daemon ({folder})\n\n\
+         [Service]\nWorkingDirectory={folder}/\nExecStart={} {}\nEnvironment={}\nRestart=on-failure\nRestartSec=5\n\
+         # The daemon stops its agents itself, and saves their work first.\nKillMode=mixed\nTimeoutStopSec=120\n\n\
+         [Install]\nWantedBy=default.target\n",
+        quoted(&command[0]),
+        arguments.join(" "),
+        quoted(&format!("PATH={search_path}")),
+        folder = plain(folder),
+    )
+}
+
+fn property_list(
+    label: &str,
+    command: &[String],
+    folder: &str,
+    search_path: &str,
+    log: &str,
+) -> String {
+    let string = |text: &str| {
+        format!(
+            "<string>{}</string>",
+            text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+        )
+    };
+    let entries = [
+        ("Label", string(label)),
+        (
+            "ProgramArguments",
+            format!(
+                "<array>{}</array>",
+                command.iter().map(|word| string(word)).collect::<String>()
+            ),
+        ),
+        ("WorkingDirectory", string(folder)),
+        ("EnvironmentVariables", format!("<dict><key>PATH</key>{}</dict>", string(search_path))),
+        ("StandardErrorPath", string(log)),
+        ("RunAtLoad", "<true/>".into()),
+        ("KeepAlive", "<dict><key>SuccessfulExit</key><false/></dict>".into()),
+        ("ExitTimeOut", "<integer>120</integer>".into()),
+    ];
+    let entries: String =
+        entries.iter().map(|(key, value)| format!("  <key>{key}</key>{value}\n")).collect();
+    format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
+         <!DOCTYPE plist PUBLIC \"-//Apple//DTD PLIST 1.0//EN\" \"http://www.apple.com/DTDs/PropertyList-1.0.dtd\">\n\
+         <plist version=\"1.0\">\n<dict>\n{entries}</dict>\n</plist>\n"
+    )
+}

@@ -1,0 +1,300 @@
+//! Closer looks at a run: one task, the seats over time, the sessions, and what waits for a person.
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::entry_of;
+use crate::control::follow::{schedule_of, store_of};
+use crate::control::{Access, Desk, Operation};
+use crate::event::{
+    AgentName, CheckResult, Duty, Event, Receipt, Record, RunId, TaskEvent, TaskId, Wait, text,
+};
+use crate::report::{Status, TaskStatus};
+use crate::schedule::{Entry, Phase, Schedule};
+use crate::store::{Owner, RunDir};
+
+const LOG_TAIL: u64 = 32 << 10;
+const MOST_LISTED: usize = 1000;
+
+/// Hands `visit` each event, with the schedule that has taken it in.
+fn replay(run: &RunDir, mut visit: impl FnMut(&Record, &Schedule)) -> Result<Schedule> {
+    let mut schedule = Schedule::default();
+    store_of(run)?.replay(|record| {
+        schedule.apply(&record);
+        visit(&record, &schedule);
+    })?;
+    Ok(schedule)
+}
+
+/// One task: its prompt, checks and receipt
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetTask {
+    pub run: Option<String>,
+    pub task: String,
+}
+
+#[derive(Serialize)]
+pub struct TaskDetail {
+    #[serde(flatten)]
+    pub status: TaskStatus,
+    pub title: String,
+    pub prompt: String,
+    pub outputs: Vec<String>,
+    pub receipt: Option<Arc<Receipt>>,
+    pub checks: Vec<Checked>,
+    pub log_tail: String,
+}
+
+#[derive(Serialize)]
+pub struct Checked {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub result: CheckResult,
+}
+
+impl Operation for GetTask {
+    const NAME: &str = "task";
+    const ACCESS: Access = Access::Look;
+    type Output = TaskDetail;
+
+    async fn perform(self, desk: &Desk) -> Result<TaskDetail> {
+        let (run, mut checks) = (desk.run(self.run.as_deref())?, Vec::new());
+        let is_owned = Owner::of(&run).is_some();
+        let schedule = replay(&run, |record, schedule| {
+            if let Event::Task { task, event: TaskEvent::CheckFinished(result) } = &record.event
+                && schedule
+                    .entry(task)
+                    .is_some_and(|entry| entry.task.public_id().as_str() == self.task)
+            {
+                checks.push(Checked { at: record.at, result: result.clone() });
+            }
+        })?;
+        let Entry { task, progress, .. } = entry_of(&schedule, &self.task)?;
+        let status =
+            Status::of(&schedule, &run, is_owned).tasks.into_iter().find(|it| it.id == task.id);
+        Ok(TaskDetail {
+            status: status.context("that is a group; name one of its items")?,
+            title: task.subject(),
+            prompt: task.action.text().into(),
+            outputs: task.outputs.clone(),
+            receipt: progress.receipt.clone(),
+            checks,
+            log_tail: tail_of(run.task_log(&task.id)).unwrap_or_default(),
+        })
+    }
+}
+
+fn tail_of(log: PathBuf) -> Option<String> {
+    let file = std::fs::File::open(log).ok()?;
+    let length = file.metadata().ok()?.len();
+    let mut bytes = vec![0; length.min(LOG_TAIL) as usize];
+    file.read_exact_at(&mut bytes, length.saturating_sub(LOG_TAIL)).ok()?;
+    Some(text::printable(&String::from_utf8_lossy(&bytes)))
+}
+
+/// When each task held a seat
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetTimeline {
+    pub run: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Timeline {
+    pub spans: Vec<Span>,
+}
+
+#[derive(Serialize)]
+pub struct Span {
+    pub task: TaskId,
+    pub agent: Option<AgentName>,
+    /// The lowest number that was free at its start.
+    pub seat: usize,
+    pub duty: Duty,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+}
+
+impl Operation for GetTimeline {
+    const NAME: &str = "timeline";
+    const ACCESS: Access = Access::Look;
+    type Output = Timeline;
+
+    async fn perform(self, desk: &Desk) -> Result<Timeline> {
+        let (run, mut spans) = (desk.run(self.run.as_deref())?, Vec::<Span>::new());
+        let (is_owned, mut last_heard) = (Owner::of(&run).is_some(), None);
+        // By seat: the task in it, and its span.
+        let mut seated: BTreeMap<usize, (TaskId, usize)> = BTreeMap::new();
+        replay(&run, |record, schedule| {
+            // After a kill, a task has left its seat long before the next owner says so.
+            let end = if matches!(record.event, Event::Task { .. }) {
+                Some(record.at)
+            } else {
+                last_heard
+            };
+            seated.retain(|_, (task, span)| {
+                let stays = schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Working);
+                spans[*span].end = end.filter(|_| !stays);
+                stays
+            });
+            if let Event::Task { task, event } = &record.event {
+                last_heard = Some(record.at);
+                if let TaskEvent::TaskStarted { agent, duty } = event {
+                    let seat = (0..).find(|seat| !seated.contains_key(seat)).unwrap_or_default();
+                    seated.insert(seat, (task.clone(), spans.len()));
+                    let task =
+                        schedule.entry(task).map_or(task, |entry| entry.task.public_id()).clone();
+                    spans.push(Span {
+                        task,
+                        agent: agent.clone(),
+                        seat,
+                        duty: *duty,
+                        start: record.at,
+                        end: None,
+                    });
+                }
+            }
+        })?;
+        seated.values().filter(|_| !is_owned).for_each(|(_, span)| spans[*span].end = last_heard);
+        Ok(Timeline { spans })
+    }
+}
+
+/// The agents' sessions, each with the folder that it last worked in
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListSessions {
+    /// [default: every run]
+    pub run: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Sessions {
+    pub sessions: Vec<Session>,
+}
+
+#[derive(Serialize)]
+pub struct Session {
+    pub run: RunId,
+    pub task: TaskId,
+    pub agent: Option<AgentName>,
+    pub session: String,
+    pub folder: PathBuf,
+    pub is_live: bool,
+}
+
+impl Operation for ListSessions {
+    const NAME: &str = "sessions";
+    const ACCESS: Access = Access::Look;
+    type Output = Sessions;
+
+    async fn perform(self, desk: &Desk) -> Result<Sessions> {
+        let runs = match self.run.is_some() || desk.caller.own_run().is_some() {
+            true => vec![desk.run(self.run.as_deref())?],
+            false => desk.project.started_runs().into_iter().map(|(_, dir)| dir).collect(),
+        };
+        let mut sessions = Vec::new();
+        for run in runs {
+            let (is_owned, mut latest) = (Owner::of(&run).is_some(), HashMap::new());
+            let Ok(schedule) = replay(&run, |record, _| {
+                if let Event::Task {
+                    task,
+                    event: TaskEvent::TurnStarted { session: Some(session), worktree, .. },
+                } = &record.event
+                {
+                    latest.insert(task.clone(), (session.clone(), worktree.clone()));
+                }
+            }) else {
+                continue;
+            };
+            for Entry { task, phase, progress, .. } in schedule.entries() {
+                sessions.extend(latest.remove(&task.id).map(|(session, folder)| Session {
+                    run: run.id.clone(),
+                    task: task.public_id().clone(),
+                    agent: progress.agent.clone(),
+                    session,
+                    folder,
+                    is_live: is_owned && *phase == Phase::Working,
+                }));
+            }
+        }
+        Ok(Sessions { sessions })
+    }
+}
+
+/// What waits for a person, in every unfinished run: permissions, approvals, reviews, signals and blocked tasks
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetAttention {}
+
+#[derive(Serialize)]
+pub struct Attention {
+    pub items: Vec<Need>,
+}
+
+#[derive(Serialize)]
+pub struct Need {
+    pub run: RunId,
+    pub task: TaskId,
+    pub kind: &'static str,
+    pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+}
+
+impl Operation for GetAttention {
+    const NAME: &str = "attention";
+    const ACCESS: Access = Access::Look;
+    type Output = Attention;
+
+    async fn perform(self, desk: &Desk) -> Result<Attention> {
+        let mut items = Vec::new();
+        for run in desk
+            .project
+            .unfinished_runs()
+            .into_iter()
+            .filter(|run| desk.caller.own_run().is_none_or(|own| *own == run.id))
+        {
+            let (is_owned, Ok(schedule)) = (Owner::of(&run).is_some(), schedule_of(&run)) else {
+                continue;
+            };
+            items.extend(
+                schedule
+                    .entries()
+                    .filter_map(|entry| need_of(&run.id, entry, is_owned))
+                    .take(MOST_LISTED),
+            );
+        }
+        Ok(Attention { items })
+    }
+}
+
+fn need_of(run: &RunId, entry: &Entry, is_owned: bool) -> Option<Need> {
+    let (kind, text) = match (entry.phase, &entry.waits_for) {
+        (Phase::Working, _) if is_owned => ("permission", entry.open_request.clone()?),
+        (Phase::Blocked, _) => (
+            "blocked",
+            entry
+                .progress
+                .questions
+                .last()
+                .map(|(question, _)| question.clone())
+                .or(entry.error.clone())?,
+        ),
+        (Phase::Waiting, Some(Wait::Approval)) => ("approval", entry.task.subject()),
+        (Phase::Waiting, Some(Wait::Review)) => ("review", entry.task.subject()),
+        (Phase::Waiting, Some(Wait::Signal(name))) => ("signal", name.clone()),
+        _ => return None,
+    };
+    Some(Need {
+        run: run.clone(),
+        task: entry.task.id.clone(),
+        kind,
+        signal: (kind == "signal").then(|| text.clone()),
+        text,
+    })
+}

@@ -1,0 +1,189 @@
+//! What the runs of one process share: the limits on seats, each agent's health, and the idle processes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::health::{Health, Outlook};
+use super::share::{Kind, Share};
+use super::{Seat, Station};
+use crate::config::Agent;
+use crate::event::{AgentName, digest};
+
+pub struct Commons {
+    /// The most seats in use at once, over all runs and agents.
+    pub jobs: usize,
+    pub(super) members: BTreeMap<u64, Member>,
+    /// Oldest first.
+    pub(super) idle: Vec<Idle>,
+    /// By definition as well as name: another plan's `claude` may have another login.
+    conditions: HashMap<(AgentName, String), Rc<Condition>>,
+    draining: HashSet<AgentName>,
+    restarted_at: HashMap<AgentName, Instant>,
+    /// Numbers both members and grants.
+    counter: u64,
+}
+
+/// What all the seats of one agent share, in every run.
+#[derive(Default)]
+pub(super) struct Condition {
+    pub health: RefCell<Health>,
+    /// Held while a process starts: agents that start together collide on their caches and logins.
+    pub starting: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Member {
+    pub share: Share,
+    /// The seats that it was refused when it last looked for work.
+    pub wants: HashMap<Kind, Option<Rc<Station>>>,
+    pub turn: Rc<Notify>,
+}
+
+pub(super) struct Idle {
+    pub member: u64,
+    pub seat: Seat,
+    pub since: Instant,
+}
+
+/// How an agent's seats stand, over all runs.
+pub struct Occupancy {
+    pub busy: usize,
+    pub idle: usize,
+    pub is_draining: bool,
+    pub outlook: Option<Outlook>,
+    pub rests_until: Option<Instant>,
+}
+
+impl Commons {
+    pub fn new(jobs: usize) -> Rc<RefCell<Self>> {
+        Rc::new(RefCell::new(Self {
+            jobs,
+            members: BTreeMap::new(),
+            idle: Vec::new(),
+            conditions: HashMap::new(),
+            draining: HashSet::new(),
+            restarted_at: HashMap::new(),
+            counter: 0,
+        }))
+    }
+
+    pub(super) fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    /// An agent that was given up on gets another chance with each run: the user may have logged in since.
+    pub(super) fn condition_of(&mut self, agent: &Agent) -> Rc<Condition> {
+        let definition =
+            format!("{:?}", (&agent.command, &agent.args, &agent.env, &agent.model, &agent.mode));
+        let condition =
+            self.conditions.entry((agent.name.clone(), digest(definition.as_bytes()))).or_default();
+        condition.health.borrow_mut().forgive();
+        condition.clone()
+    }
+
+    pub fn busy(&self) -> usize {
+        self.members.values().map(|member| member.share.total()).sum()
+    }
+
+    fn busy_of(&self, kind: &Kind) -> usize {
+        self.members.values().map(|member| member.share.of(kind)).sum()
+    }
+
+    /// Whether a seat of this kind could be given to anyone.
+    pub(super) fn is_free(&self, station: Option<&Station>) -> bool {
+        let has_room = |station: &Station| {
+            let name = &station.agent.name;
+            station.agent.seats.is_none_or(|seats| self.busy_of(&Some(name.clone())) < seats)
+                && !self.draining.contains(name)
+                && station.health().admits(Instant::now())
+        };
+        self.busy() < self.jobs && station.is_none_or(has_room)
+    }
+
+    /// Of the runs that wait for a seat which is free, the one whose turn it is.
+    pub(super) fn first_in_line(&self, besides: Option<u64>) -> Option<(u64, &Member)> {
+        let can_go =
+            |member: &Member| member.wants.values().any(|station| self.is_free(station.as_deref()));
+        let waiting = self
+            .members
+            .iter()
+            .filter(|(number, member)| Some(**number) != besides && can_go(member));
+        waiting
+            .map(|(number, member)| (*number, member))
+            .min_by_key(|(number, member)| (member.share.rank(), *number))
+    }
+
+    /// Ends other runs' idle processes, as far as the seats in use need their room.
+    pub(super) fn reclaim_for(&mut self, member: u64, agent: &Agent) {
+        let kind = Some(agent.name.clone());
+        let limits = [(None, self.jobs.saturating_sub(self.busy()))].into_iter();
+        let own =
+            agent.seats.map(|seats| (Some(&agent.name), seats.saturating_sub(self.busy_of(&kind))));
+        for (name, room) in limits.chain(own) {
+            let counts = |idle: &&mut Idle| {
+                idle.member != member
+                    && idle.seat.client.is_some()
+                    && name.is_none_or(|name| idle.seat.agent_name() == Some(name))
+            };
+            self.idle
+                .iter_mut()
+                .rev()
+                .filter(counts)
+                .skip(room)
+                .for_each(|idle| idle.seat.client = None);
+        }
+    }
+
+    /// Whether the agent has been drained, or restarted since the seat was granted.
+    pub(super) fn has_retired(&self, seat: &Seat) -> bool {
+        seat.agent_name().is_some_and(|name| {
+            self.draining.contains(name)
+                || self.restarted_at.get(name).is_some_and(|at| *at >= seat.granted_at)
+        })
+    }
+
+    /// Its tasks finish, and it is given no more.
+    pub fn drain(&mut self, agent: &AgentName) {
+        self.draining.insert(agent.clone());
+        self.stop_idle(agent);
+    }
+
+    /// Forgets its troubles and ends a drain. Each of its processes is replaced as soon as it is free.
+    pub fn restart(&mut self, agent: &AgentName) {
+        self.draining.remove(agent);
+        self.restarted_at.insert(agent.clone(), Instant::now());
+        self.stop_idle(agent);
+        self.conditions_of(agent).for_each(|condition| drop(condition.health.take()));
+        self.members.values().for_each(|member| member.turn.notify_one());
+    }
+
+    pub fn occupancy(&self, agent: &AgentName) -> Occupancy {
+        let healths = || self.conditions_of(agent).map(|condition| condition.health.borrow());
+        let is_warm =
+            |idle: &&Idle| idle.seat.agent_name() == Some(agent) && idle.seat.client.is_some();
+        Occupancy {
+            busy: self.busy_of(&Some(agent.clone())),
+            idle: self.idle.iter().filter(is_warm).count(),
+            is_draining: self.draining.contains(agent),
+            outlook: healths().find_map(|health| health.outlook()),
+            rests_until: healths().filter_map(|health| health.rests_until(Instant::now())).max(),
+        }
+    }
+
+    fn conditions_of(&self, agent: &AgentName) -> impl Iterator<Item = &Rc<Condition>> {
+        self.conditions
+            .iter()
+            .filter(move |((name, _), _)| name == agent)
+            .map(|(_, condition)| condition)
+    }
+
+    fn stop_idle(&mut self, agent: &AgentName) {
+        let own = self.idle.iter_mut().filter(|idle| idle.seat.agent_name() == Some(agent));
+        own.for_each(|idle| idle.seat.client = None);
+    }
+}

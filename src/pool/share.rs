@@ -1,0 +1,57 @@
+//! Whose turn it is, among runs that share seats. Pure.
+
+use std::collections::HashMap;
+
+use crate::event::AgentName;
+
+/// `None` stands for a seat with no agent.
+pub type Kind = Option<AgentName>;
+
+/// What one run holds.
+#[derive(Default)]
+pub struct Share {
+    held: HashMap<Kind, usize>,
+    /// The number of its latest grant, among all runs' grants.
+    last_served: u64,
+}
+
+impl Share {
+    pub fn total(&self) -> usize {
+        self.held.values().sum()
+    }
+
+    pub fn of(&self, kind: &Kind) -> usize {
+        self.held.get(kind).copied().unwrap_or(0)
+    }
+
+    pub fn take(&mut self, kind: Kind, grant: u64) {
+        *self.held.entry(kind).or_default() += 1;
+        self.last_served = grant;
+    }
+
+    pub fn give_back(&mut self, kind: Kind) {
+        *self.held.entry(kind).or_default() -= 1;
+    }
+
+    /// The lowest goes first: the run that holds the fewest seats, and of those the one that has waited longest.
+    pub fn rank(&self) -> (usize, u64) {
+        (self.total(), self.last_served)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_take_turns_at_a_single_seat() {
+        let (mut shares, mut served): ([Share; 3], _) = (Default::default(), Vec::new());
+        for grant in 1..=6 {
+            let next = (0..3).min_by_key(|&run| shares[run].rank()).unwrap();
+            shares[next].take(None, grant);
+            shares[next].give_back(None);
+            served.push(next);
+        }
+        assert_eq!(served, [0, 1, 2, 0, 1, 2]);
+    }
+}

@@ -1,0 +1,185 @@
+//! What every request passes first: where it comes from, whose it is, and whether it is too much.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use super::Daemon;
+use super::rest::Problem;
+use crate::control::{Caller, Role, tokens};
+
+/// Only our own files run in the page, and no other page may frame it.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+pub async fn admit(State(daemon): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
+    let mut response = pass(&daemon, request, next).await.into_response();
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+async fn pass(daemon: &Daemon, request: Request, next: Next) -> Result<Response, Problem> {
+    let (mut parts, body) = request.into_parts();
+    let (host, origin) =
+        (text_of(&parts.headers, header::HOST), text_of(&parts.headers, header::ORIGIN));
+    if let Some(objection) =
+        objection(host.unwrap_or_default(), origin, daemon.is_remote, &daemon.public_urls)
+    {
+        return Err(Problem::new(StatusCode::FORBIDDEN, objection));
+    }
+    let (path, only_reads) =
+        (parts.uri.path(), [Method::GET, Method::HEAD].contains(&parts.method));
+    if only_reads && (path == "/" || path == "/api/v1/health" || path.starts_with("/assets/")) {
+        return Ok(next.run(Request::from_parts(parts, Body::empty())).await);
+    }
+    let is_webhook = parts.method == Method::POST && path.starts_with("/api/v1/webhooks/");
+    let signature = text_of(&parts.headers, HeaderName::from_static("x-hub-signature-256"))
+        .filter(|_| is_webhook);
+    let refusal = |reason| Problem::new(StatusCode::UNAUTHORIZED, reason);
+    let caller = match (token_in(&parts.headers), signature) {
+        (Some(token), _) => Some(
+            daemon
+                .host
+                .caller_with(token)?
+                .ok_or(refusal("the token is wrong, or has been revoked"))?,
+        ),
+        (None, Some(_)) => None,
+        (None, None) => return Err(refusal("this needs the header `Authorization: Bearer TOKEN`")),
+    };
+    if let Some(Caller::Person { role: Role::Viewer, .. }) =
+        caller.as_ref().filter(|_| !only_reads && path != "/rpc")
+    {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "a viewer's token can only look"));
+    }
+    caller.as_ref().and_then(Caller::token).map(|name| daemon.limits.charge(name)).transpose()?;
+    let (body, _memory) = daemon.limits.read(body).await?;
+    let caller = match caller {
+        Some(caller) => caller,
+        None if is_signed(&daemon.webhook_secret, &body, signature.unwrap_or_default()) => {
+            daemon.limits.charge(tokens::WEBHOOK)?;
+            Caller::Person { token: Some(tokens::WEBHOOK.into()), role: Role::Operator }
+        }
+        None => return Err(refusal("the signature does not match the body")),
+    };
+    parts.extensions.insert(daemon.desk(caller));
+    parts.extensions.insert(body);
+    Ok(next.run(Request::from_parts(parts, Body::empty())).await)
+}
+
+/// A header that is not text reads as one that matches nothing.
+pub fn text_of(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+/// A browser's WebSocket can send no header of its own, so it names the token as a subprotocol.
+pub fn token_in(headers: &HeaderMap) -> Option<&str> {
+    let bearer = text_of(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let bearer = bearer
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim());
+    let protocols = || {
+        text_of(headers, header::SEC_WEBSOCKET_PROTOCOL)
+            .into_iter()
+            .flat_map(|list| list.split(','))
+    };
+    bearer.or_else(|| protocols().find_map(|protocol| protocol.trim().strip_prefix("token.")))
+}
+
+/// Another site's page can reach loopback, under its own origin or by pointing its own name there.
+fn objection(
+    host: &str,
+    origin: Option<&str>,
+    is_remote: bool,
+    public_urls: &[String],
+) -> Option<&'static str> {
+    let is_own = |authority: Authority| {
+        let ip = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        authority.host().eq_ignore_ascii_case("localhost")
+            || ip.is_ok_and(|ip| ip.is_loopback() || is_remote)
+    };
+    let is_public = public_urls
+        .iter()
+        .any(|url| url.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host)));
+    if !is_public && (host.contains('@') || !host.parse().is_ok_and(is_own)) {
+        return Some(
+            "the `Host` header names another server\nhint: behind a proxy, start the daemon with --public-url",
+        );
+    }
+    let is_known = |origin: &str| {
+        origin.strip_prefix("http://") == Some(host) || public_urls.iter().any(|url| url == origin)
+    };
+    origin.filter(|origin| !is_known(origin)).map(|_| "the `Origin` header names another site\nhint: behind a proxy, start the daemon with --public-url")
+}
+
+/// As GitHub signs: `sha256=`, and the body's HMAC in hex.
+fn is_signed(secret: &str, body: &[u8], signature: &str) -> bool {
+    let given = signature.strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok());
+    let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).ok();
+    mac.zip(given).is_some_and(|(mac, given)| mac.chain_update(body).verify_slice(&given).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_names_and_origins_pass() {
+        let public = ["https://agents.example".to_owned()];
+        let passes =
+            |host, origin, is_remote| objection(host, origin, is_remote, &public).is_none();
+        for host in ["127.0.0.1:80", "localhost:9", "LOCALHOST", "[::1]:80", "agents.example"] {
+            assert!(
+                passes(host, None, false) && passes(host, Some("https://agents.example"), false),
+                "{host}"
+            );
+        }
+        for host in [
+            "",
+            "other.example",
+            "localhost.other.example",
+            "127.0.0.1.other.example:80",
+            "a@localhost",
+            "192.0.2.1",
+        ] {
+            assert!(!passes(host, None, false), "{host}");
+        }
+        assert!(
+            passes("192.0.2.1:80", Some("http://192.0.2.1:80"), true)
+                && !passes("other.example", None, true)
+        );
+        for origin in [
+            "null",
+            "",
+            "http://localhost:81",
+            "http://localhost:80.other.example",
+            "https://other.example",
+        ] {
+            assert!(!passes("localhost:80", Some(origin), false), "{origin}");
+        }
+    }
+
+    /// The example in GitHub's documentation of webhooks.
+    #[test]
+    fn a_signature_is_checked_as_github_makes_it() {
+        let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
+        assert!(is_signed("It's a Secret to Everybody", b"Hello, World!", signature));
+        assert!(!is_signed("It's a Secret to Everybody", b"Hello, World?", signature));
+        assert!(!is_signed("It's a Secret to Everybody", b"Hello, World!", &signature[..39]));
+    }
+}

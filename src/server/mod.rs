@@ -1,0 +1,126 @@
+//! `orchestrate serve`: the operations of `control` over HTTP and WebSocket, and the dashboard.
+
+mod assets;
+mod gate;
+mod limits;
+mod listen;
+mod rest;
+mod rpc;
+mod websocket;
+
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::routing::{get, post};
+
+use crate::control::{Address, Caller, Desk, Host, Hosting, Limits, Project};
+use crate::store::short_temp_dir;
+
+pub struct Settings {
+    pub ip: IpAddr,
+    /// Without one: the port of the last daemon if that is free, or else any.
+    pub port: Option<u16>,
+    /// The origins under which a proxy offers the daemon.
+    pub public_urls: Vec<String>,
+    pub webhook_secret_file: Option<PathBuf>,
+    pub agents_file: Option<PathBuf>,
+    pub limits: Limits,
+}
+
+/// What every request is handled with.
+struct Daemon {
+    project: Project,
+    host: Arc<Host>,
+    /// Whether it listens beyond loopback.
+    is_remote: bool,
+    public_urls: Vec<String>,
+    webhook_secret: String,
+    limits: limits::Limits,
+}
+
+impl Daemon {
+    fn desk(&self, caller: Caller) -> Desk {
+        Desk { host: Some(self.host.clone()), ..Desk::new(self.project.clone(), caller) }
+    }
+}
+
+/// Serves until a signal comes. `announce` is given the address and the token, once both work.
+pub async fn serve(
+    project: Project,
+    settings: Settings,
+    announce: impl FnOnce(&Address, &str),
+) -> Result<()> {
+    let tenure = project.take_tenure()?;
+    let token = project.daemon_token()?;
+    let webhook_secret = match &settings.webhook_secret_file {
+        Some(file) => std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read {}", file.display()))?
+            .trim()
+            .into(),
+        None => token.clone(),
+    };
+    ensure!(!webhook_secret.is_empty(), "the webhook secret is empty");
+    let listener = bind(&settings, tenure.predecessor.as_ref())?;
+    let (local, temp) = (listener.local_addr()?, short_temp_dir("orchestrate-daemon-")?);
+    let reachable = if local.ip().is_unspecified() {
+        SocketAddr::from(([127, 0, 0, 1], local.port()))
+    } else {
+        local
+    };
+    let socket = temp.path().join("control");
+    let address = Address {
+        version: 1,
+        pid: std::process::id(),
+        url: format!("http://{reachable}"),
+        port: local.port(),
+        socket,
+    };
+
+    let (host, hosting) =
+        Hosting::open(&project, settings.limits, settings.agents_file, &address.socket)?;
+    let (is_remote, public_urls) = (!settings.ip.is_loopback(), settings.public_urls);
+    let daemon = Daemon {
+        project,
+        host,
+        is_remote,
+        public_urls,
+        webhook_secret,
+        limits: Default::default(),
+    };
+    listen::in_own_thread(listener, routes(Arc::new(daemon)))?;
+    tenure.publish(&address)?;
+    announce(&address, &token);
+    hosting.await
+}
+
+fn bind(
+    Settings { ip, port, .. }: &Settings,
+    predecessor: Option<&Address>,
+) -> Result<TcpListener> {
+    let familiar = predecessor
+        .filter(|_| port.is_none())
+        .and_then(|last| TcpListener::bind((*ip, last.port)).ok());
+    let place = SocketAddr::new(*ip, port.unwrap_or(0));
+    let listener = familiar.map_or_else(|| TcpListener::bind(place), Ok);
+    listener.with_context(|| format!("cannot listen on {place}"))
+}
+
+fn routes(daemon: Arc<Daemon>) -> Router {
+    Router::new()
+        .route("/", get(assets::page))
+        .route("/assets/{*name}", get(assets::file))
+        .route("/rpc", post(rpc::post).get(websocket::upgrade))
+        .route("/api/v1/health", get(rest::health))
+        .route("/api/v1/runs", get(rest::runs).post(rest::start_or_deliver))
+        .route("/api/v1/runs/{id}", get(rest::status))
+        .route("/api/v1/runs/{id}/events", get(rest::events))
+        .route("/api/v1/sessions", get(rest::sessions))
+        .route("/api/v1/webhooks/{*name}", post(rest::webhook))
+        .fallback(rest::no_route)
+        .method_not_allowed_fallback(rest::wrong_method)
+        .layer(axum::middleware::from_fn_with_state(daemon.clone(), gate::admit))
+        .with_state(daemon)
+}

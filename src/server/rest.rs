@@ -1,0 +1,223 @@
+//! The routes under `/api/v1`. Each is one operation.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde_json::{Value, json};
+
+use super::{Daemon, gate};
+use crate::control::{Desk, Refusal};
+use crate::event::text;
+
+type Answer = Result<(StatusCode, Json<Value>), Problem>;
+type Parameters = Query<HashMap<String, String>>;
+
+/// A refusal, with its reason.
+#[derive(Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub reason: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, reason: &str) -> Self {
+        Self { status, reason: reason.into() }
+    }
+
+    pub fn too_many(reason: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, reason)
+    }
+
+    fn invalid(reason: &str) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+}
+
+impl From<anyhow::Error> for Problem {
+    fn from(error: anyhow::Error) -> Self {
+        let status =
+            StatusCode::from_u16(Refusal::of(&error) as u16).unwrap_or(StatusCode::BAD_REQUEST);
+        Self::new(status, &Refusal::explain(&error))
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some([(header::RETRY_AFTER, "1")])
+            }
+            _ => None,
+        };
+        (self.status, advice, Json(json!({"status": "error", "error": self.reason})))
+            .into_response()
+    }
+}
+
+impl Daemon {
+    /// An operation that changes something is finished even if its client hangs up.
+    pub(super) async fn perform(
+        &self,
+        desk: Desk,
+        name: &'static str,
+        params: Value,
+    ) -> Result<Value, Problem> {
+        let place = self
+            .limits
+            .calls
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Problem::too_many("too many calls are in progress"))?;
+        let is_brief = !crate::control::ops::may_wait(&params);
+        let call = async move {
+            let outcome = desk.perform_named(name, params).await;
+            drop(place);
+            outcome
+        };
+        Ok(if is_brief {
+            tokio::spawn(call).await.map_err(anyhow::Error::from)?
+        } else {
+            call.await
+        }?)
+    }
+
+    async fn answer(
+        &self,
+        status: StatusCode,
+        desk: Desk,
+        name: &'static str,
+        params: Value,
+    ) -> Answer {
+        Ok((status, Json(self.perform(desk, name, params).await?)))
+    }
+}
+
+pub async fn health() -> Json<Value> {
+    Json(json!({"status": "ok", "version": env!("CARGO_PKG_VERSION")}))
+}
+
+pub async fn runs(State(daemon): State<Arc<Daemon>>, Extension(desk): Extension<Desk>) -> Answer {
+    daemon.answer(StatusCode::OK, desk, "runs", Value::Null).await
+}
+
+pub async fn status(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(desk): Extension<Desk>,
+    Path(run): Path<String>,
+) -> Answer {
+    daemon.answer(StatusCode::OK, desk, "status", json!({"run": run})).await
+}
+
+pub async fn events(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(desk): Extension<Desk>,
+    Path(run): Path<String>,
+    Query(query): Parameters,
+) -> Answer {
+    let mut params = json!({"run": run});
+    for (name, value) in query {
+        let number =
+            value.parse::<u64>().ok().filter(|_| ["since", "limit"].contains(&name.as_str()));
+        params[name] = number
+            .ok_or(Problem::invalid("the query takes `since` and `limit`, each a number from 0"))?
+            .into();
+    }
+    daemon.answer(StatusCode::OK, desk, "events", params).await
+}
+
+pub async fn sessions(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(desk): Extension<Desk>,
+    Query(query): Parameters,
+) -> Answer {
+    daemon.answer(StatusCode::OK, desk, "sessions", json!(query)).await
+}
+
+pub async fn start_or_deliver(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(desk): Extension<Desk>,
+    Extension(body): Extension<Bytes>,
+) -> Answer {
+    let mut body: serde_json::Map<_, _> = serde_json::from_slice(&body).map_err(|error| {
+        Problem::invalid(&format!(
+            "the body is not a JSON object: {}",
+            text::line(&error.to_string(), 200)
+        ))
+    })?;
+    let (kind, body) = (body.shift_remove("type"), Value::Object(body));
+    match kind.as_ref().map(Value::as_str) {
+        None | Some(Some("run")) => {
+            daemon.answer(StatusCode::ACCEPTED, desk, "run_start", body).await
+        }
+        Some(Some("message")) => {
+            let (conversation, text) =
+                (&body["source"]["conversation"]["id"], &body["payload"]["text"]);
+            if !conversation.is_string() || !text.is_string() {
+                return Err(Problem::invalid(
+                    "a message needs `source.conversation.id`, which reads RUN/TASK, and `payload.text`",
+                ));
+            }
+            let params = json!({"conversation": conversation, "text": text, "id": id_in(&body)});
+            daemon.answer(StatusCode::ACCEPTED, desk, "message", params).await
+        }
+        Some(_) => Err(Problem::invalid("`type` is \"run\", which is the default, or \"message\"")),
+    }
+}
+
+pub async fn webhook(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(desk): Extension<Desk>,
+    Path(name): Path<String>,
+    Query(query): Parameters,
+    headers: HeaderMap,
+    Extension(body): Extension<Bytes>,
+) -> Answer {
+    let header = |name| gate::text_of(&headers, HeaderName::from_static(name));
+    // GitHub sends this when a webhook is set up. It is not the event that a task waits for.
+    if header("x-github-event") == Some("ping") {
+        return Ok((StatusCode::OK, Json(json!({"status": "ok"}))));
+    }
+    let (body, says_json) = (
+        String::from_utf8_lossy(&body),
+        header("content-type").is_some_and(|it| it.starts_with("application/json")),
+    );
+    let parsed = serde_json::from_str::<Identified>(&body);
+    if let Some(error) =
+        parsed.as_ref().err().filter(|error| says_json && !body.is_empty() && !error.is_data())
+    {
+        return Err(Problem::invalid(&format!("the body is not valid JSON: {error}")));
+    }
+    let id = header("idempotency-key").or(header("x-github-delivery")).map(str::to_owned);
+    let id = id.or(parsed.ok().and_then(|body| id_in(&json!({"id": body.id}))));
+    daemon
+        .answer(
+            StatusCode::ACCEPTED,
+            desk,
+            "webhook",
+            json!({"name": name, "body": body, "run": query.get("run"), "id": id}),
+        )
+        .await
+}
+
+#[derive(serde::Deserialize)]
+struct Identified {
+    id: Option<Value>,
+}
+
+fn id_in(body: &Value) -> Option<String> {
+    body["id"].as_str().map(Into::into).or(body["id"].as_number().map(ToString::to_string))
+}
+
+pub async fn no_route() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "there is no such route")
+}
+
+pub async fn wrong_method() -> Problem {
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+}

@@ -1,0 +1,231 @@
+//! JSON-RPC at `/rpc`: every operation under its own name, and over a WebSocket the subscriptions too.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use jsonrpsee::types::{ErrorObjectOwned, Params};
+use jsonrpsee::{Methods, PendingSubscriptionSink, RpcModule};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::Daemon;
+use super::rest::Problem;
+use crate::control::Desk;
+use crate::control::ops::CATALOG;
+
+const LONGEST_BATCH: usize = 100;
+/// How many notifications of one subscription wait for a slow client.
+const BACKLOG: usize = 256;
+
+/// The topic, the methods that begin and end a subscription, and the method of its notifications.
+const SUBSCRIPTIONS: [[&str; 4]; 4] = [
+    ["events", "events_subscribe", "events_unsubscribe", "event"],
+    ["status", "status_subscribe", "status_unsubscribe", "status"],
+    ["transcript", "transcript_subscribe", "transcript_unsubscribe", "transcript"],
+    ["changes", "changes_subscribe", "changes_unsubscribe", "changes"],
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Topic {
+    run: Option<String>,
+    task: Option<String>,
+    since: u64,
+}
+
+pub struct Reply {
+    /// Absent for a notification.
+    pub json: Option<String>,
+    pub notifications: Vec<mpsc::Receiver<Box<RawValue>>>,
+}
+
+impl From<Problem> for ErrorObjectOwned {
+    fn from(Problem { status, reason }: Problem) -> Self {
+        Self::owned(status.as_u16().into(), reason, None::<()>)
+    }
+}
+
+pub fn methods(daemon: Arc<Daemon>, desk: Desk, with_subscriptions: bool) -> Methods {
+    let mut module = RpcModule::new((daemon, desk));
+    for name in CATALOG.iter().map(|listing| listing.name) {
+        let registered = module.register_async_method(name, move |params, context, _| async move {
+            Ok::<_, ErrorObjectOwned>(
+                context.0.perform(context.1.clone(), name, named(&params)?).await?,
+            )
+        });
+        registered.expect("each operation has a name of its own");
+    }
+    for [topic, begin, end, notification] in SUBSCRIPTIONS {
+        let registered = match with_subscriptions {
+            true => module.register_subscription(
+                begin,
+                notification,
+                end,
+                move |params, pending, context, _| async move {
+                    subscribe(&context.0, &context.1, topic, params, pending).await
+                },
+            ),
+            false => module.register_method(begin, |_, _, _| {
+                Err::<(), ErrorObjectOwned>(
+                    Problem::new(StatusCode::BAD_REQUEST, "a subscription needs a WebSocket")
+                        .into(),
+                )
+            }),
+        };
+        registered.expect("no operation has a subscription's name");
+    }
+    module.into()
+}
+
+/// Some clients can only send a list: an empty one, or one that holds the object.
+fn named(params: &Params) -> Result<Value, ErrorObjectOwned> {
+    Ok(match params.parse()? {
+        Value::Array(mut list) if list.len() < 2 => list.pop().unwrap_or_default(),
+        params => params,
+    })
+}
+
+async fn subscribe(
+    daemon: &Daemon,
+    desk: &Desk,
+    topic: &'static str,
+    params: Params<'static>,
+    pending: PendingSubscriptionSink,
+) -> jsonrpsee::core::SubscriptionResult {
+    let opening = async {
+        let place = daemon
+            .limits
+            .subscriptions
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Problem::too_many("too many subscriptions are open"))?;
+        let wanted = serde_json::from_value::<Option<Topic>>(named(&params)?)
+            .map_err(|error| Problem::from(anyhow::Error::from(error)))?;
+        let Topic { run, task, since } = wanted.unwrap_or_default();
+        Ok::<_, ErrorObjectOwned>((
+            place,
+            desk.subscribe(topic, run, task, since).await.map_err(Problem::from)?,
+        ))
+    };
+    let (_place, mut subscription) = match opening.await {
+        Ok(opened) => opened,
+        Err(refusal) => {
+            pending.reject(refusal).await;
+            return Ok(());
+        }
+    };
+    let sink = pending.accept().await?;
+    loop {
+        let items = tokio::select! {
+            items = subscription.next() => items.map_err(|error| error.to_string())?,
+            () = sink.closed() => return Ok(()),
+        };
+        for item in items {
+            sink.send((*item).to_owned()).await?;
+        }
+    }
+}
+
+/// Answers one request, or a batch. `charge` is called for each call beyond the first.
+pub async fn answer(
+    methods: &Methods,
+    text: &str,
+    charge: impl Fn() -> Result<(), Problem>,
+) -> Reply {
+    let mut reply = Reply { json: None, notifications: Vec::new() };
+    if let Err(error) = serde_json::from_str::<&RawValue>(text) {
+        return Reply {
+            json: Some(failure(None, -32700, &format!("this is not valid JSON: {error}"))),
+            ..reply
+        };
+    }
+    let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(text) else {
+        reply.json = call(methods, text, &mut reply.notifications).await;
+        return reply;
+    };
+    if !(1..=LONGEST_BATCH).contains(&batch.len()) {
+        return Reply { json: Some(failure(None, -32600, "a batch has 1 to 100 calls")), ..reply };
+    }
+    if let Err(problem) = (1..batch.len()).try_for_each(|_| charge()) {
+        return Reply { json: Some(refusal(text, &problem)), ..reply };
+    }
+    let mut responses = Vec::new();
+    for request in batch {
+        responses.extend(call(methods, request.get(), &mut reply.notifications).await);
+    }
+    Reply { json: (!responses.is_empty()).then(|| format!("[{}]", responses.join(","))), ..reply }
+}
+
+async fn call(
+    methods: &Methods,
+    request: &str,
+    notifications: &mut Vec<mpsc::Receiver<Box<RawValue>>>,
+) -> Option<String> {
+    if let Ok((response, more)) = methods.raw_json_request(request, BACKLOG).await {
+        notifications.extend(Some(more).filter(|more| !more.is_closed() || !more.is_empty()));
+        return Some(response.get().into());
+    }
+    // A notification is a call whose answer nobody wants.
+    let mut fields =
+        serde_json::from_str::<serde_json::Map<String, Value>>(request).unwrap_or_default();
+    let id = fields.insert("id".into(), Value::Null);
+    match id.is_none()
+        && methods.raw_json_request(&Value::Object(fields).to_string(), 1).await.is_ok()
+    {
+        true => None,
+        false => {
+            Some(failure(id, -32600, "a call has `jsonrpc`: \"2.0\", `method`, `params` and `id`"))
+        }
+    }
+}
+
+/// The response to a request that was not looked at.
+pub fn refusal(request: &str, problem: &Problem) -> String {
+    let id =
+        serde_json::from_str::<Value>(request).ok().and_then(|request| request.get("id").cloned());
+    failure(id, problem.status.as_u16().into(), &problem.reason)
+}
+
+fn failure(id: Option<Value>, code: i32, message: &str) -> String {
+    json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}).to_string()
+}
+
+pub async fn post(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(desk): Extension<Desk>,
+    Extension(body): Extension<Bytes>,
+) -> Response {
+    let token = desk.caller.token().unwrap_or_default().to_owned();
+    let reply =
+        answer(&methods(daemon.clone(), desk, false), &String::from_utf8_lossy(&body), || {
+            daemon.limits.charge(&token)
+        })
+        .await;
+    match reply.json {
+        Some(json) => {
+            (status_of(&json), [(header::CONTENT_TYPE, "application/json")], json).into_response()
+        }
+        None => StatusCode::NO_CONTENT.into_response(),
+    }
+}
+
+/// A call that was understood and allowed is answered with 200, whatever came of it.
+fn status_of(response: &str) -> StatusCode {
+    #[derive(Deserialize)]
+    struct Failed {
+        error: ErrorObjectOwned,
+    }
+    match serde_json::from_str::<Failed>(response).map(|failed| failed.error.code()) {
+        Ok(-32700 | -32600) => StatusCode::BAD_REQUEST,
+        Ok(403) => StatusCode::FORBIDDEN,
+        Ok(413) => StatusCode::PAYLOAD_TOO_LARGE,
+        Ok(429) => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::OK,
+    }
+}

@@ -1,0 +1,92 @@
+//! One WebSocket: calls side by side, and notifications as fast as the client takes them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
+use axum::extract::{State, WebSocketUpgrade};
+use axum::http::HeaderMap;
+use axum::response::Response;
+use futures_util::stream::{self, FuturesUnordered, SelectAll};
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use tokio::time::timeout;
+
+use super::rest::Problem;
+use super::{Daemon, gate, rpc};
+use crate::control::Desk;
+
+const LONGEST_MESSAGE: usize = 8 << 20;
+const MOST_CALLS: usize = 32;
+const MOST_IN_ONE_WRITE: usize = 256;
+/// A client that takes nothing for this long is dropped. It can come back with `since`.
+const STALL: Duration = Duration::from_secs(60);
+
+pub async fn upgrade(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(desk): Extension<Desk>,
+    headers: HeaderMap,
+    upgrade: WebSocketUpgrade,
+) -> Result<Response, Problem> {
+    let place = daemon
+        .limits
+        .websockets
+        .clone()
+        .try_acquire_owned()
+        .map_err(|_| Problem::too_many("too many WebSockets are open"))?;
+    let token = gate::token_in(&headers).unwrap_or_default().to_owned();
+    let upgrade = upgrade
+        .protocols(["orchestrate"])
+        .max_message_size(LONGEST_MESSAGE)
+        .read_buffer_size(4 << 10);
+    Ok(upgrade.on_upgrade(move |socket| converse(daemon, desk, token, socket).map(|_| drop(place))))
+}
+
+/// `None` when the client has gone.
+async fn converse(
+    daemon: Arc<Daemon>,
+    desk: Desk,
+    token: String,
+    mut socket: WebSocket,
+) -> Option<()> {
+    let name = desk.caller.token().unwrap_or_default().to_owned();
+    let (methods, charge) =
+        (rpc::methods(daemon.clone(), desk, true), || daemon.limits.charge(&name));
+    let (mut calls, mut notifications) = (FuturesUnordered::new(), SelectAll::new());
+    let mut tokens = daemon.host.feeds.tokens.clone();
+    let is_revoked = || matches!(daemon.host.caller_with(&token), Ok(None));
+    loop {
+        let outgoing: Vec<String> = tokio::select! {
+            Ok(()) = tokens.changed() => if is_revoked() { break } else { continue },
+            message = socket.recv(), if calls.len() < MOST_CALLS => {
+                let text = match message?.ok()? {
+                    message @ (Message::Text(_) | Message::Binary(_)) => String::from_utf8_lossy(&message.into_data()).into_owned(),
+                    _ => continue,
+                };
+                match charge() {
+                    _ if is_revoked() => break,
+                    Err(problem) => vec![rpc::refusal(&text, &problem)],
+                    Ok(()) => {
+                        let (methods, charge) = (&methods, &charge);
+                        calls.push(async move { rpc::answer(methods, &text, charge).await });
+                        continue;
+                    }
+                }
+            }
+            Some(reply) = calls.next() => {
+                let rpc::Reply { json, notifications: more } = reply;
+                notifications.extend(more.into_iter().map(|mut more| stream::poll_fn(move |context| more.poll_recv(context))));
+                json.into_iter().collect()
+            }
+            Some(first) = notifications.next() => {
+                let ready = std::iter::from_fn(|| notifications.next().now_or_never().flatten());
+                [first].into_iter().chain(ready).take(MOST_IN_ONE_WRITE).map(|json| Box::<str>::from(json).into()).collect()
+            }
+        };
+        let mut outgoing = stream::iter(outgoing).map(|json| Ok(Message::text(json)));
+        timeout(STALL, socket.send_all(&mut outgoing)).await.ok()?.ok()?;
+    }
+    let farewell =
+        CloseFrame { code: close_code::POLICY, reason: "the token has been revoked".into() };
+    timeout(STALL, socket.send(Message::Close(Some(farewell)))).await.ok()?.ok()
+}

@@ -1,0 +1,165 @@
+//! What a project keeps beside its runs: tokens, answered requests, the daemon's runs, and webhooks that came early.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use crate::event::RunId;
+
+const VERSION: u32 = 1;
+const MOST_ANSWERS: u32 = 100_000;
+const MOST_EARLY: u32 = 1000;
+
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS tokens (name TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, role TEXT NOT NULL, created_at TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS answers (request TEXT NOT NULL UNIQUE, answer TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS hosted (run TEXT PRIMARY KEY, jobs INTEGER);
+    CREATE TABLE IF NOT EXISTS early (name TEXT NOT NULL, run TEXT NOT NULL, body TEXT, by TEXT, UNIQUE (name, run));";
+
+#[derive(Clone)]
+pub struct Ledger(Arc<Mutex<Connection>>);
+
+pub struct TokenRow {
+    pub name: String,
+    pub role: String,
+    pub created_at: String,
+}
+
+/// A webhook that no task has waited for yet.
+pub struct Early {
+    pub number: i64,
+    pub name: String,
+    pub body: Option<String>,
+    pub by: Option<String>,
+}
+
+/// The daemon's files. Only the user can enter it.
+pub fn daemon_dir(data_dir: &Path) -> PathBuf {
+    data_dir.join("daemon")
+}
+
+impl Ledger {
+    pub fn open(data_dir: &Path) -> Result<Self> {
+        let path = daemon_dir(data_dir).join("ledger.db");
+        let open = || {
+            super::create_private_dir(&daemon_dir(data_dir))?;
+            let database = Connection::open(&path)?;
+            database.busy_timeout(Duration::from_secs(20))?;
+            let version: u32 = database.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+            ensure!(
+                version <= VERSION,
+                "a newer version of orchestrate wrote it\nhint: upgrade orchestrate"
+            );
+            if version == 0 {
+                database.execute_batch(&format!(
+                    "BEGIN IMMEDIATE; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"
+                ))?;
+            }
+            Ok(Self(Arc::new(Mutex::new(database))))
+        };
+        open().with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    /// `None` in a project that has never had a daemon or a token.
+    pub fn existing(data_dir: &Path) -> Result<Option<Self>> {
+        daemon_dir(data_dir).join("ledger.db").exists().then(|| Self::open(data_dir)).transpose()
+    }
+
+    fn database(&self) -> MutexGuard<'_, Connection> {
+        self.0.lock().expect("no query panics")
+    }
+
+    /// Says whether the name was free.
+    pub fn add_token(&self, name: &str, hash: &str, role: &str) -> Result<bool> {
+        let row = params![name, hash, role, Timestamp::now().strftime("%FT%TZ").to_string()];
+        Ok(self.database().execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?)", row)? == 1)
+    }
+
+    /// All of them, or the one with this hash.
+    pub fn tokens(&self, hash: Option<&str>) -> Result<Vec<TokenRow>> {
+        let database = self.database();
+        let mut query = database.prepare_cached("SELECT name, role, created_at FROM tokens WHERE hash = coalesce(?, hash) ORDER BY name")?;
+        let rows = query.query_map([hash], |row| {
+            Ok(TokenRow { name: row.get(0)?, role: row.get(1)?, created_at: row.get(2)? })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    /// Says whether there was one.
+    pub fn remove_token(&self, name: &str) -> Result<bool> {
+        Ok(self.database().execute("DELETE FROM tokens WHERE name = ?", [name])? == 1)
+    }
+
+    pub fn answer_to(&self, request: &str) -> Result<Option<String>> {
+        let query = "SELECT answer FROM answers WHERE request = ?";
+        Ok(self.database().query_row(query, [request], |row| row.get(0)).optional()?)
+    }
+
+    pub fn keep_answer(&self, request: &str, answer: &str) -> Result<()> {
+        let database = self.database();
+        database.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", [request, answer])?;
+        database.execute(
+            "DELETE FROM answers WHERE rowid <= last_insert_rowid() - ?",
+            [MOST_ANSWERS],
+        )?;
+        Ok(())
+    }
+
+    /// The runs that the daemon has yet to finish, each with its own limit on seats.
+    pub fn hosted(&self) -> Result<Vec<(RunId, Option<usize>)>> {
+        let database = self.database();
+        let mut query = database.prepare("SELECT run, jobs FROM hosted ORDER BY rowid")?;
+        let rows = query
+            .query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, Option<u32>>(1)?)))?;
+        Ok(rows
+            .flatten()
+            .filter_map(|(run, jobs)| Some((run.parse().ok()?, jobs.map(|jobs| jobs as usize))))
+            .collect())
+    }
+
+    pub fn host(&self, run: &RunId, jobs: Option<usize>) -> Result<()> {
+        let row = params![run.as_str(), jobs.and_then(|jobs| u32::try_from(jobs).ok())];
+        Ok(self.database().execute("INSERT OR REPLACE INTO hosted VALUES (?, ?)", row).map(drop)?)
+    }
+
+    pub fn stop_hosting(&self, run: &RunId) -> Result<()> {
+        Ok(self.database().execute("DELETE FROM hosted WHERE run = ?", [run.as_str()]).map(drop)?)
+    }
+
+    /// Keeps the latest of each name, for the named run or else for the first that wants it. Gives its number.
+    pub fn keep_early(
+        &self,
+        name: &str,
+        run: Option<&str>,
+        body: Option<&str>,
+        by: Option<&str>,
+    ) -> Result<i64> {
+        let database = self.database();
+        database.execute(
+            "INSERT OR REPLACE INTO early VALUES (?, ?, ?, ?)",
+            params![name, run.unwrap_or_default(), body, by],
+        )?;
+        let number = database.last_insert_rowid();
+        database.execute("DELETE FROM early WHERE rowid NOT IN (SELECT rowid FROM early ORDER BY rowid DESC LIMIT ?)", [MOST_EARLY])?;
+        Ok(number)
+    }
+
+    pub fn early_for(&self, run: &RunId) -> Result<Vec<Early>> {
+        let database = self.database();
+        let mut query = database.prepare(
+            "SELECT rowid, name, body, by FROM early WHERE run IN ('', ?) ORDER BY run DESC",
+        )?;
+        let rows = query.query_map([run.as_str()], |row| {
+            Ok(Early { number: row.get(0)?, name: row.get(1)?, body: row.get(2)?, by: row.get(3)? })
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
+    pub fn forget_early(&self, number: i64) -> Result<()> {
+        Ok(self.database().execute("DELETE FROM early WHERE rowid = ?", [number]).map(drop)?)
+    }
+}
