@@ -145,7 +145,7 @@ impl Pool {
     pub fn pass_turn(&self) {
         self.commons
             .borrow()
-            .first_in_line(Some(self.number))
+            .first_in_line(None)
             .inspect(|(_, next)| next.turn.notify_one());
     }
 
