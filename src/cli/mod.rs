@@ -36,8 +36,12 @@ const PAUSED: u8 = 3;
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let mut arguments = env::args_os().skip(1);
-    if arguments.next().is_some_and(|first| first == process::SUPERVISE) {
-        return process::supervise(arguments);
+    match arguments.next().unwrap_or_default().to_str() {
+        Some(process::SUPERVISE) => return process::supervise(arguments),
+        Some(crate::control::TIDY) => {
+            return block_on(crate::control::tidy(arguments)).unwrap_or(FAILED.into());
+        }
+        _ => {}
     }
     let outcome = match Cli::parse().command {
         Command::Scripted { script } => scripted::serve(script.as_deref()),

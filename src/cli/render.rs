@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use crate::acp::{Remark, RemarkKind};
 use crate::control::ops::*;
 use crate::control::{Fate, Stage};
-use crate::event::{Carrier, Item, Message, text};
+use crate::event::{Carrier, Item, ItemState, Message, text};
 use crate::mail::BadLine;
 use crate::report::{BOLD, DIM, paint, table, warning};
 
@@ -223,14 +223,19 @@ impl Render for Broadcasted {
 
 impl Render for Standing {
     fn render(&self) -> String {
-        let Item { id, subject, until, .. } = &self.item;
+        let Item { id, state, subject, body, until, .. } = &self.item;
+        // A claimant needs all of it.
+        let work = match *state == ItemState::Claimed && body != subject {
+            true => format!("\n{}", indented(body)),
+            false => format!(" {subject}"),
+        };
         let until = until.map(|until| format!(" until {}", clock(Some(until)))).unwrap_or_default();
         let next = self
             .next_step
             .as_ref()
             .map(|step| format!("\nThe run is not going. To start the task: {step}"));
         text::printable(&format!(
-            "{id} is {}{until}: {subject}{}",
+            "{id} is {}{until}:{work}{}",
             self.item.standing(),
             next.unwrap_or_default()
         ))

@@ -48,7 +48,7 @@ pub struct Json<T: clap::Args> {
     #[command(flatten)]
     pub inner: T,
     /// Print JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 100)]
     pub json: bool,
 }
 

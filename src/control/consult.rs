@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::{mpsc, watch};
 
 use super::Project;
+use super::janitor::Janitor;
 use super::socket::{self, Switchboard};
 use crate::attempt::{self, Surroundings};
 use crate::event::{Answer, Duty, Event, Report, Reporter, StopSignal, TaskEvent, Usage};
-use crate::git::Worktree;
 use crate::pool::{Ground, Pool, Site};
 use crate::process::Log;
 use crate::run;
@@ -39,11 +39,14 @@ impl Project {
             agents.get(name).with_context(|| format!("agent `{name}` is no longer defined"))?;
         agent.executable().map_err(anyhow::Error::msg)?;
 
-        let temp = short_temp_dir("orchestrate-ask-")?;
         let repo = self.repo_for(schedule.plan())?.context(
             "this run works in a shared folder, where a question could change your files",
         )?;
-        let worktrees = temp.path().canonicalize()?.join("worktrees");
+        // A name of its own, since several questions can be open at once.
+        let mut worktrees = Site::worktrees_of(repo, &dir.id)?;
+        worktrees.as_mut_os_string().push(format!("+ask-{:08x}", fastrand::u32(..)));
+        let temp = short_temp_dir("orchestrate-ask-")?;
+        let janitor = Janitor::hire(repo, &worktrees, temp.path())?;
         let ground = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
         let site = Site { ground, temp: temp.path().canonicalize()? };
         site.link_program()?;
@@ -83,9 +86,7 @@ impl Project {
             }
         };
         seat.stop_agent().await;
-        for worktree in Worktree::all_in(repo, &worktrees) {
-            worktree.remove().await?;
-        }
+        janitor.dismiss().await.with_context(|| worktrees.display().to_string())?;
         match outcome {
             TaskEvent::TurnEnded { reply } => Ok((reply, usage)),
             TaskEvent::TaskFailed { failure }

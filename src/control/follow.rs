@@ -1,13 +1,15 @@
 //! Follows a run from outside: its stored events in order, each once, whoever owns it meanwhile.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::{Project, socket};
-use crate::event::{Record, RunId};
+use crate::event::{Event, Record, RunEvent, RunId, TaskEvent, TaskId};
 use crate::report::{Status, View};
 use crate::run::{self, Pulse};
+use crate::schedule::{Phase, Schedule};
 use crate::store::{Owner, RunDir, Store, Watch};
 
 const BATCH: usize = 500;
@@ -69,10 +71,15 @@ impl Follower {
 }
 
 impl Project {
-    /// Shows `view` a run's events from now on, as its owner's terminal shows them, until it has no owner.
+    /// Shows `view` a run's events, as its owner's terminal shows them, until it has no owner.
     pub async fn attach(&self, run: Option<&RunId>, view: &mut dyn View) -> Result<Status> {
         let mut follower = Follower::new(self.find(run)?, 0)?;
-        let mut schedule = crate::schedule::Schedule::default();
+        let mut schedule = Schedule::default();
+        if !view.wants_history() {
+            for record in skip_history(&mut follower, &mut schedule)? {
+                view.show(&record, &schedule);
+            }
+        }
         loop {
             let is_owned = follower.catch_up(|record| {
                 schedule.apply(&record);
@@ -89,11 +96,39 @@ impl Project {
     }
 }
 
+/// Takes in all that is stored. Gives the few events that say how a live run stands now: its plan,
+/// and the start or the wait of each task that is still at it.
+fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<Record>> {
+    let (mut plan, mut latest) = (None, HashMap::new());
+    let is_owned = follower.catch_up(|record| {
+        schedule.apply(&record);
+        match &record.event {
+            Event::Run(RunEvent::PlanLoaded { .. }) => plan = Some(record),
+            Event::Task {
+                task,
+                event:
+                    TaskEvent::TaskStarted { .. }
+                    | TaskEvent::TaskWaiting { .. }
+                    | TaskEvent::TaskBlocked { .. },
+            } => _ = latest.insert(task.clone(), record),
+            _ => {}
+        }
+    })?;
+    let is_current = |task: &TaskId| {
+        let phase = schedule.entry(task).map(|entry| entry.phase);
+        phase.is_some_and(|it| it.is_active() || matches!(it, Phase::Waiting | Phase::Blocked))
+    };
+    latest.retain(|task, _| is_current(task));
+    let mut records: Vec<_> = latest.into_values().collect();
+    records.sort_by_key(|record| record.seq);
+    Ok(plan.into_iter().chain(records).filter(|_| is_owned).collect())
+}
+
 pub(super) fn store_of(dir: &RunDir) -> Result<Store> {
     Store::read(dir)?.with_context(|| format!("run {} has been removed", dir.id))
 }
 
-pub(super) fn schedule_of(dir: &RunDir) -> Result<crate::schedule::Schedule> {
+pub(super) fn schedule_of(dir: &RunDir) -> Result<Schedule> {
     run::replay(&store_of(dir)?)
 }
 

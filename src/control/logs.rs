@@ -4,17 +4,15 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Project, status_of};
-use crate::event::{RunId, RunStatus, TaskId, text};
+use super::Project;
+use super::follow::Follower;
+use crate::event::{RunId, TaskId, text};
 use crate::process::Log;
-use crate::report::TaskState;
-
-/// The log is another process's file, and no portable event says that it has grown.
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+use crate::schedule::{Entry, Phase, Schedule};
+use crate::store::Watch;
 
 impl Project {
     /// Hands `emit` the task's log, or its ACP transcript, line by line. With `follow`, until the task ends.
@@ -28,34 +26,33 @@ impl Project {
     ) -> Result<()> {
         let dir = self.find(Some(run))?;
         let path = if transcript { dir.transcript(task) } else { dir.task_log(task) };
+        let mut watch = follow.then(|| Watch::new(path.parent().unwrap_or(&path)));
+        let (mut follower, mut schedule) = (Follower::new(dir, 0)?, Schedule::default());
+        let mut is_owned = follower.catch_up(|record| schedule.apply(&record))?;
+        if !schedule.entry(task).is_some_and(Entry::is_visible) {
+            let visible = schedule.entries().filter(|entry| entry.is_visible());
+            bail!(
+                "run {run} has no task `{task}`\nhint: its tasks are {}",
+                text::list(visible.map(|entry| &entry.task.id), 20)
+            );
+        }
+        copy(&mut open(&Log::older_part(&path)), &mut emit)?;
         let mut reader = None;
         loop {
-            let status = status_of(&dir)?;
-            let Some(state) = status.tasks.iter().find(|it| it.id == *task).map(|it| it.status)
-            else {
-                bail!(
-                    "run {run} has no task `{task}`\nhint: its tasks are {}",
-                    text::list(status.tasks.iter().map(|it| &it.id), 20)
-                );
-            };
-            if reader.is_none() {
-                copy(&mut open(&Log::older_part(&path)), &mut emit)?;
-            }
-            // The state is read less often than the log, since that takes a replay.
-            let goes_on = follow
-                && status.status == RunStatus::Running
-                && matches!(state, TaskState::Pending | TaskState::Running | TaskState::Waiting);
-            for _ in 0..5 {
+            copy(&mut reader, &mut emit)?;
+            if reader.as_ref().is_none_or(|reader| has_moved(reader.get_ref(), &path)) {
                 copy(&mut reader, &mut emit)?;
-                if reader.as_ref().is_none_or(|reader| has_moved(reader.get_ref(), &path)) {
-                    reader = open(&path);
-                    copy(&mut reader, &mut emit)?;
-                }
-                if !goes_on {
-                    return Ok(());
-                }
-                tokio::time::sleep(FOLLOW_INTERVAL).await;
+                reader = open(&path);
+                copy(&mut reader, &mut emit)?;
             }
+            let goes_on = |entry: &Entry| !entry.phase.is_over() && entry.phase != Phase::Blocked;
+            let goes_on = is_owned && schedule.entry(task).is_some_and(goes_on);
+            let Some(watch) = watch.as_mut().filter(|_| goes_on) else { return Ok(()) };
+            tokio::select! {
+                _ = watch.changed() => {}
+                () = follower.wait() => {}
+            }
+            is_owned = follower.catch_up(|record| schedule.apply(&record))?;
         }
     }
 }

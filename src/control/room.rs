@@ -85,7 +85,7 @@ impl<'a> Room<'a> {
             }
             None => {
                 let run = desk.run(run.as_deref())?;
-                (Mailroom { dir: run::project_folder(&desk.project.root, &run.id) }, Some(run))
+                (Mailroom { dir: run::mail_folder(&desk.project.root, &run) }, Some(run))
             }
         };
         if let Some(run) = run.as_ref().filter(|_| !mail.manifest_file().exists()) {
@@ -123,9 +123,14 @@ impl<'a> Room<'a> {
         if self.has_member(name) {
             return Ok(());
         }
+        let scope = match &self.run {
+            Some(run) => format!("--run {}", text::shell_word(run.id.as_str())),
+            None if self.is_global => "--global".into(),
+            None => format!("--dir {}", text::shell_word(&self.mail.dir.to_string_lossy())),
+        };
         let adding = match self.desk.caller.own_run() {
-            None => "; `orchestrate mail init --members NAME` adds one",
-            Some(_) => "",
+            None => format!("; `orchestrate mail init {scope} --members NAME` adds one"),
+            Some(_) => String::new(),
         };
         Err(Refusal::NotFound.because(format!(
             "there is no member `{}`\nhint: the members are {}{adding}",

@@ -2,7 +2,7 @@
 
 mod tools;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -18,9 +18,8 @@ struct Server(Door);
 /// Serves until the client closes stdin.
 pub async fn serve(door: Door) -> Result<()> {
     let started = Server(door).serve(rmcp::transport::stdio()).await;
-    let service = started.context(
-        "no MCP client spoke on stdin\nhint: add `orchestrate mcp` to your assistant's MCP servers",
-    )?;
+    let hint = "hint: add `orchestrate mcp` to your assistant's MCP servers";
+    let service = started.map_err(|why| anyhow!("no MCP client spoke on stdin: {why}\n{hint}"))?;
     service.waiting().await?;
     Ok(())
 }

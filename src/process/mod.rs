@@ -179,7 +179,8 @@ pub fn installed_program() -> io::Result<PathBuf> {
         .map_or(path.clone(), Into::into))
 }
 
-fn own_program() -> io::Result<PathBuf> {
+/// How this process starts a copy of itself.
+pub fn own_program() -> io::Result<PathBuf> {
     // This name outlasts an upgrade that replaces the file during a run.
     let link = Path::new("/proc/self/exe");
     if cfg!(target_os = "linux") && link.exists() { Ok(link.into()) } else { env::current_exe() }

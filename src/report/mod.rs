@@ -40,6 +40,11 @@ pub trait View {
 
     fn activity(&mut self, _task: &TaskId, _activity: &str) {}
 
+    /// Whether one that joins late is shown every event, or only how things stand.
+    fn wants_history(&self) -> bool {
+        true
+    }
+
     fn has_person(&self) -> bool {
         false
     }

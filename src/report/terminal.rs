@@ -53,6 +53,10 @@ impl View for Terminal {
         }
     }
 
+    fn wants_history(&self) -> bool {
+        self.prints_json
+    }
+
     fn has_person(&self) -> bool {
         ask::is_attached()
     }

@@ -3,7 +3,9 @@
 //! They follow from the events alone, so whatever is missing after a crash or a `git clean` is
 //! written again, exactly once.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,8 +19,10 @@ use crate::event::{
 use crate::mail::{Mailroom, Manifest};
 use crate::report::Status;
 use crate::schedule::{Entry, Schedule};
-use crate::store::{Store, replace_file};
+use crate::store::{Owner, RunDir, Store, replace_file};
 
+/// In the store: the root of the project, as its latest owner had it.
+const CHECKOUT: &str = "checkout";
 const MOST_PARTS_LISTED: usize = 100;
 const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -35,6 +39,16 @@ pub struct Files {
 
 pub fn project_folder(root: &Path, run: &RunId) -> PathBuf {
     root.join(".orchestrate/runs").join(run.as_str())
+}
+
+/// Every worktree of a repository sees its runs, but a live run reads its mail in only one.
+pub fn mail_folder(root: &Path, dir: &RunDir) -> PathBuf {
+    let noted = Owner::of(dir).and_then(|_| std::fs::read(dir.path.join(CHECKOUT)).ok());
+    project_folder(noted.as_ref().map_or(root, |path| OsStr::from_bytes(path).as_ref()), &dir.id)
+}
+
+pub fn note_checkout(root: &Path, dir: &RunDir) {
+    let _ = replace_file(&dir.path.join(CHECKOUT), root.as_os_str().as_bytes());
 }
 
 impl Files {

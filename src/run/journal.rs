@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 
-use super::files::Files;
+use super::files::{Files, note_checkout};
 use crate::event::{Event, Origin, Post, TaskId};
 use crate::report::{Status, View};
 use crate::schedule::Schedule;
@@ -32,6 +32,7 @@ impl Journal {
     pub fn open(root: &Path, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
         let store = Store::open(&dir)?;
         let (files, schedule) = Files::rebuild(root, &dir.id, &store)?;
+        note_checkout(root, &dir);
         Ok(Self { dir, store, schedule, files, view })
     }
 

@@ -24,7 +24,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use deliver::finish;
-pub use files::project_folder;
+pub use files::{mail_folder, project_folder};
 use jobs::Finished;
 pub use jobs::assignment;
 pub use journal::{Journal, replay};

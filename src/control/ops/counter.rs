@@ -171,7 +171,7 @@ impl<'a> Counter<'a> {
         }
         self.pen.put(QUEUE, &message)?;
         let lapsed_offers = self.offers_of(id)?;
-        for notice in self.notices(&item, &message) {
+        if let Some(notice) = self.notice(&item, &message) {
             self.pen.post(notice.with("item", id))?;
         }
         let is_live = self.pen.finish().await.is_some();
@@ -196,7 +196,7 @@ impl<'a> Counter<'a> {
         Ok(Some((member, ids)))
     }
 
-    fn notices(&self, item: &Item, step: &Message) -> Option<Message> {
+    fn notice(&self, item: &Item, step: &Message) -> Option<Message> {
         let Item { id, subject, body, from, .. } = item;
         if let Some(member) = step.field("offer") {
             let note = item.note.as_ref().map(|note| format!("\n\n{note}")).unwrap_or_default();

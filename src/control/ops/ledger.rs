@@ -7,14 +7,16 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::mail::EVERYONE;
 use super::{Received, Sent};
 use crate::control::follow::store_of;
 use crate::control::room::Room;
 use crate::control::tracking::{Fate, Stage, Tracker};
 use crate::control::{Access, Desk, Operation, Scope};
-use crate::event::{Carrier, Message, TaskId, text};
+use crate::event::{Carrier, Message, TaskId, USER, text};
 use crate::mail::BadLine;
-use crate::schedule::{Entry, Schedule};
+use crate::schedule::{Entry, Phase, Schedule};
+use crate::store::RunDir;
 
 const LONGEST_KEPT_BODY: usize = 2000;
 
@@ -76,8 +78,12 @@ impl Operation for MailSummary {
             name: name.clone(),
             ..counts.remove(name.as_str()).unwrap_or_default()
         };
+        let mut open = still_open(&messages);
+        if let Some(run) = &room.run {
+            consult_record(run, &messages, &mut open)?;
+        }
         let (open_queries, open_blocks) =
-            still_open(&messages).into_iter().cloned().partition(|it| it.r#type == "query");
+            open.into_iter().cloned().partition(|it| it.r#type == "query");
         let latest = &messages[messages.len().saturating_sub(self.limit.unwrap_or(50))..];
         Ok(Summary {
             members: room.members().into_iter().map(member).collect(),
@@ -100,7 +106,8 @@ fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
     let mut open: Vec<&Message> = Vec::new();
     for later in messages {
         let is_settled = |earlier: &Message| {
-            let is_back = later.from == earlier.to && later.to == earlier.from;
+            let was_asked = later.from == earlier.to || earlier.to == EVERYONE;
+            let is_back = was_asked && later.to == earlier.from;
             let is_about =
                 |is_related: bool| later.in_reply_to().map_or(is_related, |id| id == earlier.id);
             match (earlier.r#type.as_str(), later.r#type.as_str()) {
@@ -121,6 +128,34 @@ fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
         open.extend(Some(*later).filter(|_| asks || later.r#type == "block"));
     }
     open
+}
+
+/// A run knows more than its inboxes: a task answers the user's `send` by its turn's reply, and a
+/// task that is blocked has said so in its last report.
+fn consult_record<'a>(
+    run: &RunDir,
+    messages: &[&'a Message],
+    open: &mut Vec<&'a Message>,
+) -> Result<()> {
+    let asked = open.iter().filter(|it| it.r#type == "query" && it.from == USER);
+    let (tracker, schedule) = track(Some(run), asked.map(|it| it.id.clone()))?;
+    open.retain(|it| tracker.fates.get(&it.id).is_none_or(|it| it.state != Stage::Acknowledged));
+    for entry in schedule.entries().filter(|entry| entry.phase == Phase::Blocked) {
+        let subject = format!("{}: blocked", entry.task.id);
+        open.extend(messages.iter().rfind(|it| it.is_derived() && it.subject == subject));
+    }
+    Ok(())
+}
+
+fn track(run: Option<&RunDir>, ids: impl Iterator<Item = String>) -> Result<(Tracker, Schedule)> {
+    let (mut tracker, mut schedule) = (Tracker::new(ids), Schedule::default());
+    if let Some(run) = run {
+        store_of(run)?.replay(|record| {
+            tracker.apply(&record);
+            schedule.apply(&record);
+        })?;
+    }
+    Ok((tracker, schedule))
 }
 
 /// Every member's messages in the order of time, with long bodies cut.
@@ -173,14 +208,8 @@ impl Operation for MailOutbox {
         let own: Vec<_> = all.iter().filter(|it| it.message.from == sender).collect();
         let own = &own[own.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
 
-        let (mut tracker, mut schedule) =
-            (Tracker::new(own.iter().map(|it| it.message.id.clone())), Schedule::default());
-        if let Some(run) = &room.run {
-            store_of(run)?.replay(|record| {
-                tracker.apply(&record);
-                schedule.apply(&record);
-            })?;
-        }
+        let (tracker, schedule) =
+            track(room.run.as_ref(), own.iter().map(|it| it.message.id.clone()))?;
         let sent = |Received { inbox, read, message }: &Received| {
             let mut fate = tracker.fates[&message.id].clone();
             match schedule

@@ -17,11 +17,11 @@ use crate::mail::{BadLine, Manifest, is_plain};
 use crate::run::Order;
 use crate::store::Watch;
 
-const EVERYONE: &str = "all";
+pub(super) const EVERYONE: &str = "all";
 /// As many of its messages as a task is shown unasked.
 const TASKS_LIMIT: usize = 20;
 
-/// Make a mailroom, or add members to one
+/// Make a mailroom, or add members to one. With no run or folder, it is the global one
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
 pub struct MailInit {
     /// Their names
@@ -262,8 +262,12 @@ impl Operation for MailCheck {
         let room = Room::open(desk, &self.scope).await?;
         let reader = room.speaker(self.member.as_deref())?;
         if !self.all && desk.caller.own_run().is_none() {
-            room.require_member(&reader)
-                .context("name whose mail to read with --member, or give --all")?;
+            ensure!(
+                self.member.is_some() || room.has_member(&reader),
+                "say whose mail to read\nhint: give --all, or --member with one of {}",
+                text::list(room.members(), 30)
+            );
+            room.require_member(&reader)?;
         }
         if self.mark_read {
             desk.caller.require(Access::Steer)?;

@@ -161,7 +161,10 @@ async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> 
         match fate.state {
             Stage::Acknowledged | Stage::Undeliverable => return Ok(fate),
             _ if has_ended => {
-                return Ok(Fate { reason: Some("the task ended before it replied".into()), ..fate });
+                return Ok(Fate {
+                    reason: Some("the task ended before it replied".into()),
+                    ..fate
+                });
             }
             _ if !is_owned => {
                 return Ok(Fate {
