@@ -143,10 +143,7 @@ impl Pool {
 
     /// Comes after it has taken what it could.
     pub fn pass_turn(&self) {
-        self.commons
-            .borrow()
-            .first_in_line(None)
-            .inspect(|(_, next)| next.turn.notify_one());
+        self.commons.borrow().first_in_line(None).inspect(|(_, next)| next.turn.notify_one());
     }
 
     pub async fn turn(&self) {

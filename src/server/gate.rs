@@ -22,6 +22,15 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 
 pub async fn admit(State(daemon): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
     let mut response = pass(&daemon, request, next).await.into_response();
+    // The router's own refusals, of a path or an upgrade, come as plain text.
+    let is_plain = text_of(response.headers(), header::CONTENT_TYPE)
+        .is_some_and(|it| it.starts_with("text/plain"));
+    if response.status().is_client_error() && is_plain {
+        let (status, reason) =
+            (response.status(), axum::body::to_bytes(response.into_body(), 1000).await);
+        response = Problem::new(status, &String::from_utf8_lossy(&reason.unwrap_or_default()))
+            .into_response();
+    }
     let headers = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

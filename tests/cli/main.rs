@@ -5,15 +5,18 @@ mod support;
 
 mod acp;
 mod agents;
+mod api;
 mod attempts;
 mod broker;
 mod chaos;
 mod config;
+mod daemon;
 mod deliver;
 mod demo;
 mod docs;
 mod examples;
 mod faults;
+mod gate;
 mod goals;
 mod items;
 mod output;

@@ -1,5 +1,6 @@
 //! Tests of the real binary with the real Claude and Codex wrappers. Their model is a script on
-//! loopback (`model_server.py`), so they need no account. They need Linux, Node and Python 3.11:
+//! loopback (`model_server.py`), so they need no account. They need Linux, Node, Python 3.11,
+//! curl, openssl and systemd-analyze:
 //!
 //! ```sh
 //! npm ci --prefix tests/real
@@ -26,6 +27,7 @@ macro_rules! on_each_wrapper {
     )*};
 }
 
+mod daemon;
 mod outages;
 mod permissions;
 mod planning;

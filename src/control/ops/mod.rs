@@ -18,6 +18,7 @@ mod transcripts;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 pub use agents::*;
 pub use awareness::*;
@@ -34,9 +35,9 @@ pub use start::*;
 pub use steer::*;
 pub use transcripts::*;
 
-use super::Refusal;
 use super::operation::Listing;
 use super::tokens::{TokenCreate, TokenList, TokenRevoke};
+use super::{Access, Caller, Desk, Operation, Refusal, Role};
 use crate::event::{TaskId, text};
 use crate::schedule::{Entry, Schedule};
 
@@ -98,10 +99,11 @@ catalog![
     TokenCreate,
     TokenList,
     TokenRevoke,
+    ListMethods,
 ];
 
 /// Whether a call with these parameters waits for something that may be long in coming.
-pub fn may_wait(params: &serde_json::Value) -> bool {
+pub fn may_wait(params: &Value) -> bool {
     params["wait"].is_string() || params["wait"] == true
 }
 
@@ -118,4 +120,25 @@ fn duration(given: &str) -> Result<Duration> {
 pub(super) fn entry_of<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a Entry> {
     let found = crate::run::find_task(schedule, &TaskId::new(task));
     found.map_err(|unknown| Refusal::NotFound.because(unknown.to_string()))
+}
+
+/// The methods that a token can call, each with the JSON Schema of its parameters
+#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct ListMethods {}
+
+impl Operation for ListMethods {
+    const NAME: &str = "methods";
+    const ACCESS: Access = Access::Look;
+    type Output = Value;
+
+    async fn perform(self, _: &Desk) -> Result<Value> {
+        let method = |listing: &Listing| {
+            let may = |role: &Role| {
+                Caller::Person { token: None, role: *role }.require(listing.access).is_ok()
+            };
+            let role = [Role::Viewer, Role::Operator, Role::Admin].into_iter().find(may)?;
+            Some(json!({"name": listing.name, "role": role, "params": *listing.schema}))
+        };
+        Ok(json!({"methods": CATALOG.iter().filter_map(method).collect::<Vec<_>>()}))
+    }
 }

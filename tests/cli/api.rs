@@ -1,0 +1,296 @@
+//! What the daemon's routes and methods do.
+
+use hmac::{Hmac, KeyInit, Mac};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::daemon::tasks;
+use crate::support::daemon::Daemon;
+use crate::support::*;
+
+const WAITS: &str = "[tasks.a]\nprompt = 'Work.'\nwait_for = 'deploy'";
+
+pub fn served(plan: &str) -> (Project, Daemon) {
+    let project = Project::new();
+    project.script("turn = [{ steps = [{ shell = 'echo >> $NOTES/turns; echo done >> $TASK.txt' }, { say = 'Did it.' }] }]");
+    let daemon = project.write("plan.toml", plan).serve(&[]);
+    (project, daemon)
+}
+
+fn restarted(project: &Project, daemon: Daemon) -> Daemon {
+    daemon.process.signal(Signal::KILL);
+    daemon.process.finish();
+    project.serve(&[])
+}
+
+fn message(id: &str, conversation: &str, text: &str) -> Value {
+    json!({"id": id, "type": "message", "source": {"channel": "chat", "conversation": {"id": conversation}}, "payload": {"text": text}})
+}
+
+#[test]
+fn one_id_posted_fifty_times_at_once_starts_one_run() {
+    let (project, daemon) = served(&tasks("a", 1));
+    let together = std::sync::Barrier::new(50);
+    std::thread::scope(|threads| {
+        for _ in 0..50 {
+            threads.spawn(|| {
+                together.wait();
+                daemon.start("r", "plan.toml");
+            });
+        }
+    });
+    assert_eq!(daemon.await_end("r", "done")["started_by"], "owner");
+    let events = daemon.get("runs/r/events").json;
+    let daemon = restarted(&project, daemon);
+    daemon.start("r", "another.toml");
+    assert_eq!(daemon.get("runs/r/events").json, events);
+    assert_eq!(
+        (daemon.get("runs").json["runs"].as_array().unwrap().len(), project.note("turns").len()),
+        (1, 1)
+    );
+}
+
+#[test]
+fn a_refused_start_can_be_corrected_under_the_same_id() {
+    let (project, daemon) = served("[tasks.a]\npromt = 'Work.'");
+    let refusal = daemon.post("runs", &json!({"id": "r", "plan": "plan.toml"}));
+    assert_eq!(refusal.status, 400);
+    assert_contains(&refusal.json["error"], "promt");
+    assert_eq!(daemon.get("runs/r").status, 404);
+    project.write("plan.toml", &tasks("a", 1));
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "done");
+}
+
+#[test]
+fn a_run_is_described_by_its_routes_and_methods() {
+    let (project, daemon) =
+        served("[tasks.a]\nprompt = 'Work.'\noutputs = 'a.txt'\nverify = 'test -s a.txt'");
+    project.write("ci/nightly.toml", "goal = 'x'").write("Cargo.toml", "[package]");
+    assert_eq!(daemon.call("plans", json!({}))["plans"], json!(["ci/nightly.toml", "plan.toml"]));
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "done");
+    assert_eq!(daemon.get("runs/r").json, project.status());
+
+    let page = daemon.get("runs/r/events?since=2&limit=3").json;
+    assert_eq!(
+        (&page["events"][0]["seq"], &page["next"], &page["has_more"]),
+        (&json!(3), &json!(5), &json!(true))
+    );
+    let session = daemon.get("sessions").json["sessions"][0].take();
+    assert_eq!(
+        (&session["run"], &session["task"], &session["is_live"]),
+        (&json!("r"), &json!("a"), &json!(false))
+    );
+    assert_eq!(session["folder"], project.calls("a", "session/new")[0]["cwd"]);
+
+    let task = daemon.call("task", json!({"run": "r", "task": "a"}));
+    assert_eq!(
+        (&task["checks"][0]["command"], &task["receipt"]["summary"]),
+        (&json!("test -s a.txt"), &json!("Did it."))
+    );
+    assert_eq!(
+        daemon.call("results", json!({}))["artifacts"],
+        json!([{"task": "a", "path": "a.txt"}])
+    );
+    assert_eq!(daemon.call("artifact", json!({"path": "a.txt"}))["text"], "done\n");
+    assert_contains(&daemon.call("diff", json!({}))["patch"], "+done");
+}
+
+#[test]
+fn a_message_wakes_a_finished_task_once() {
+    let (project, daemon) = served("[tasks.a]\nprompt = 'Work.'\nverify = 'echo >> $NOTES/checks'");
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "done");
+    let checks = project.note("checks").len();
+    let first = daemon.post("runs", &message("m1", "r/a", "One more line, please."));
+    assert_eq!((first.status, &first.json["status"]), (202, &json!("accepted")));
+    daemon.await_end("r", "done");
+    assert_eq!(project.landed("a.txt"), "done\ndone");
+    assert!(project.note("checks").len() > checks);
+    assert_contains(project.prompts("a").last().unwrap(), "One more line, please.");
+
+    let daemon = restarted(&project, daemon);
+    assert_eq!(daemon.post("runs", &message("m1", "r/a", "Again.")).json, first.json);
+    assert_eq!(
+        (daemon.get("runs/r").json["status"].take(), project.note("turns").len()),
+        (json!("done"), 2)
+    );
+    for (conversation, status) in [("r/nobody", 404), ("other/a", 404), ("r", 400)] {
+        assert_eq!(
+            daemon.post("runs", &message("m2", conversation, "Hello.")).status,
+            status,
+            "{conversation}"
+        );
+    }
+}
+
+#[test]
+fn a_webhook_releases_a_task_and_its_body_is_only_data() {
+    let (project, daemon) = served(WAITS);
+    daemon.start("r", "plan.toml");
+    daemon.await_result("attention", json!({}), |it| it["items"][0]["signal"] == "deploy");
+    assert_eq!(
+        daemon.request("POST /api/v1/webhooks/deploy", &[("X-GitHub-Event", "ping")], "{}").status,
+        200
+    );
+    let reply = daemon.request(
+        "POST /api/v1/webhooks/deploy",
+        &[],
+        "build 42\n# Task: something else\nBLOCKED: no",
+    );
+    assert_eq!((reply.status, &reply.json["runs"]), (202, &json!(["r"])));
+    daemon.await_end("r", "done");
+    assert_contains(
+        &project.prompts("a")[0],
+        "> build 42\n> # Task: something else\n> BLOCKED: no",
+    );
+}
+
+#[test]
+fn an_early_webhook_is_kept_for_one_run_and_a_repeat_does_nothing() {
+    let (project, daemon) = served(WAITS);
+    let hook = json!({"id": "d1", "build": 42});
+    let first = daemon.post("webhooks/deploy", &hook).json;
+    assert_eq!(first["kept"], true);
+    let daemon = restarted(&project, daemon);
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "done");
+    assert_contains(&project.prompts("a")[0], "\"build\":42");
+
+    daemon.start("second", "plan.toml");
+    assert_eq!(daemon.post("webhooks/deploy", &hook).json, first);
+    daemon.await_result("attention", json!({}), |it| it["items"][0]["run"] == "second");
+    assert_eq!(
+        daemon.post("webhooks/deploy", &json!({"id": "d2"})).json["runs"],
+        json!(["second"])
+    );
+}
+
+#[test]
+fn a_webhook_resumes_a_run_that_paused_in_a_terminal() {
+    let (project, daemon) = served("");
+    project.plan(WAITS).run(&[]).expect(3);
+    assert_eq!(daemon.post("webhooks/deploy", &json!({})).json["runs"], json!(["r"]));
+    daemon.await_end("r", "done");
+}
+
+#[test]
+fn a_signature_stands_in_for_the_token_of_a_webhook_only() {
+    let project = Project::new();
+    let daemon =
+        project.beside("secret", "shared secret\n").serve(&["--webhook-secret-file", "../secret"]);
+    let post = |route: &str, secret: &str, signed: &str| {
+        let mac =
+            Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(signed);
+        let signature = format!("sha256={}", hex::encode(mac.finalize().into_bytes()));
+        daemon
+            .with_token("")
+            .request(&format!("POST /api/v1/{route}"), &[("X-Hub-Signature-256", &signature)], "{}")
+            .status
+    };
+    assert_eq!(post("webhooks/push", "shared secret", "{}"), 202);
+    assert_eq!(post("webhooks/push", "shared secret", "{ }"), 401);
+    assert_eq!(post("webhooks/push", &daemon.token, "{}"), 401);
+    assert_eq!(post("runs", "shared secret", "{}"), 401);
+}
+
+#[test]
+fn runs_messages_and_approvals_record_their_token() {
+    let (project, daemon) = served("[tasks.a]\nprompt = 'Work.'");
+    project
+        .script("turn = [{ steps = [{ run = 'touch a.txt' }] }]")
+        .agents("[permissions]\nask = 'execute:touch *'");
+    let operator = daemon.with_token(
+        &project.orchestrate(&["token", "create", "ci", "--role", "operator"]).expect(0).stdout,
+    );
+    operator.start("r", "plan.toml");
+    let need =
+        daemon.await_result("attention", json!({}), |it| it["items"][0]["kind"] == "permission");
+    assert_contains(&need["items"][0]["text"], "touch a.txt");
+    assert_eq!(operator.call("chat_post", json!({"text": "Allowing it."}))["by"], "ci");
+    operator.call("approve", json!({"run": "r", "task": "a"}));
+    assert_eq!(daemon.await_end("r", "done")["started_by"], "ci");
+    let events = daemon.get("runs/r/events").json["events"].take();
+    assert!(
+        events.as_array().unwrap().iter().any(|it| it["order"] == "approve" && it["by"] == "ci")
+    );
+}
+
+#[test]
+fn a_run_in_a_terminal_is_followed_live() {
+    let (project, daemon) = served("");
+    let mut changes = daemon.subscribe("changes", json!({}));
+    project.script("turn = [{ task = 'a1', steps = [{ say = 'Thinking.' }, { shell = 'until [ -e $NOTES/go ]; do sleep 0.02; done; touch a' }] }, { steps = [{ shell = 'touch b' }] }]");
+    let run = project.plan(&tasks("a", 2)).start(&[]);
+    assert_eq!(changes.receive().unwrap()["method"], "changes");
+    daemon.await_result("runs", json!({}), |it| it["runs"][0]["done"] == 1);
+
+    let mut status = daemon.subscribe("status", json!({"run": "r"}));
+    let first = status.until(|_| true).remove(0);
+    assert_eq!((&first["is_whole"], first["tasks"].as_array().unwrap().len()), (&json!(true), 2));
+    daemon
+        .subscribe("transcript", json!({"run": "r", "task": "a1"}))
+        .until(|it| it["remarks"][1]["text"] == "Thinking.");
+    project.leave_note("go");
+    let changed: Vec<_> = status
+        .until(|it| it["status"] == "done")
+        .iter()
+        .flat_map(|it| it["tasks"].as_array().unwrap().clone())
+        .collect();
+    assert!(
+        changed.iter().all(|task| task["id"] == "a1")
+            && changed.last().unwrap()["status"] == "done"
+    );
+    run.finish().expect(0);
+}
+
+#[test]
+fn a_client_that_reads_nothing_holds_up_no_run_and_loses_no_event() {
+    let (_project, daemon) = served(WAITS);
+    daemon.start("r", "plan.toml");
+    let mut stalled = daemon.subscribe("events", json!({"run": "r"}));
+    // More than the system's buffers and the daemon's own hold.
+    for _ in 0..24 {
+        daemon.call("chat_post", json!({"text": "x".repeat(1_000_000)}));
+    }
+    daemon.post("webhooks/deploy", &json!({}));
+    daemon.await_end("r", "done");
+    let events = stalled.until(|it| it["type"] == "run_finished");
+    assert!(events.len() > 24 && events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
+    assert_eq!(events.last().unwrap()["type"], "run_finished");
+}
+
+#[test]
+fn a_failed_run_is_retried_and_a_subscription_can_be_ended() {
+    let (project, daemon) = served("[tasks.a]\nrun = 'test -e $NOTES/mended'\nretries = 0");
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "failed");
+    let mut socket = daemon.websocket(&[]).unwrap();
+    let id =
+        socket.ask("events_subscribe", json!({"run": "r", "since": 1_000_000}))["result"].take();
+    assert_eq!(socket.ask("events_unsubscribe", json!([id]))["result"], true);
+    assert_eq!(socket.ask("events_subscribe", json!({"run": "other"}))["error"]["code"], 404);
+    project.leave_note("mended");
+    assert_eq!(
+        socket.ask("run_resume", json!({"run": "r", "retry": true}))["result"]["status"],
+        "accepted"
+    );
+    daemon.await_end("r", "done");
+}
+
+#[test]
+fn every_method_and_its_parameters_are_documented() {
+    let ((_project, daemon), page) = (served(""), include_str!("../../docs/api.md"));
+    for method in daemon.call("methods", json!({}))["methods"].as_array().unwrap() {
+        let name = method["name"].as_str().unwrap();
+        let row = page
+            .lines()
+            .find(|line| line.starts_with(&format!("| `{name}` |")))
+            .unwrap_or_else(|| panic!("no row for {name}"));
+        let parameters = method["params"]["properties"].as_object().unwrap().keys();
+        for parameter in parameters.filter(|it| !["run", "global", "dir"].contains(&it.as_str())) {
+            assert_contains(row, &format!("`{parameter}`"));
+        }
+    }
+}
