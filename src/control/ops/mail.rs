@@ -212,7 +212,7 @@ pub struct MailCheck {
     /// Only what is unread
     #[arg(long)]
     pub unread: bool,
-    /// Wait this long for unread mail, such as 2m
+    /// Wait this long for unread mail, such as 45s
     #[arg(long, value_name = "DURATION")]
     pub wait: Option<String>,
     /// Only this message, in full
