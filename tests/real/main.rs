@@ -35,4 +35,6 @@ mod plans;
 mod recovery;
 mod rig;
 mod schema;
+mod sdk;
 mod sessions;
+mod team;
