@@ -31,6 +31,7 @@ fn common_calls(reader: &str) -> Value {
         ["view", {"which": "unclaimed"}],
         ["status", {}],
         ["diff", {"task": "done"}],
+        ["task", {"task": "done"}],
     ])
 }
 
@@ -75,6 +76,7 @@ fn assert_common_results(results: &Value, caller: &str) {
     ] {
         assert_eq!(results.pointer(place), Some(&json!(expected)), "{place} of {results:#}");
     }
+    assert_contains(&results["task"], "Argon2 hashes.");
     assert_contains(&results["diff"]["patch"], "done.txt");
 }
 
@@ -94,20 +96,29 @@ fn the_sdk_calls_every_tool_as_the_user() {
         ["mail_summary", {}],
         ["runs", {}],
         ["events", {"limit": 1}],
+        ["attention", {}],
+        ["results", {}],
         ["approve", {"task": "yes"}],
         ["deny", {"task": "no"}],
         ["cancel", {"task": "dropped"}],
         ["answer", {"task": "asks", "text": "SQLite"}],
         ["signal", {"name": "x"}],
+        ["run_resume", {"run": "r"}],
+        ["run_start", {"id": "s", "plan": "../second.toml"}],
     ]);
     let project = project_with(tasks, turns, "user", calls);
+    project.beside("second.toml", "tasks.t.run = 'touch t.txt'");
     let results = json_lines(&call_as_the_user(&project).expect(0).stdout).remove(0);
     assert_common_results(&results, "user");
     assert_contains(&results["mail_summary"]["members"], "bot");
     assert_eq!(results["runs"]["runs"][0]["id"], "r");
     assert_eq!(results["events"]["events"][0]["type"], "run_started");
+    assert_contains(&results["attention"], "Which database?");
+    assert_contains(&results["results"], "done.txt");
 
-    project.orchestrate(&["resume", "r"]).expect(1);
+    // Both go on, though the server has ended.
+    project.orchestrate(&["attach", "s"]).expect(0);
+    project.orchestrate(&["attach", "r"]).expect(1);
     let states =
         ["yes", "no", "dropped", "asks", "idle"].map(|it| project.task(it)["status"].take());
     assert_eq!(states, ["done", "failed", "cancelled", "done", "done"]);
