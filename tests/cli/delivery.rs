@@ -85,6 +85,70 @@ fn mail_during_the_checks_is_heard_before_the_task_lands() {
 }
 
 #[test]
+fn mail_during_a_landing_is_heard_after_it() {
+    let tasks = format!("a = {{}}\n[merge]\nverify = '{}'", hold());
+    let project = team(&tasks, &[turn("a", "Tardy", "touch late.txt")]);
+    let running = project.start_and_hold(&[]);
+    project.typed("send a Tardy").expect(0);
+    project.release(running).expect(0);
+    assert_eq!(project.landed_files(), ["README.md", "a.txt", "late.txt"]);
+}
+
+#[test]
+fn mail_reaches_an_item_of_a_group_and_every_entrant_of_a_race() {
+    let tasks =
+        "each.for_each = ['src/登录']\nrace = { agent = ['scripted', 'other'], race = true }";
+    let first = format!("echo >> $NOTES/begun; touch first.txt; {}", until("go"));
+    let turns = [
+        turn("race", "Tardy", "touch race.txt"),
+        turn("each[src/登录]", "Tardy", "orchestrate whoami > each.txt"),
+        format!("[[turn]]\nsteps = [{{ shell = '{first}' }}]\n"),
+    ];
+    let project = team(tasks, &turns);
+    project
+        .agents("[agents.other]\npreset = 'scripted'\nscript = 'script.toml'\nwritable = 'notes'");
+    let running = project.start(&[]);
+    wait_until("three turns", || project.note("begun").len() == 3);
+    project.typed("send each Tardy").expect(2).says("no agent of its own");
+    project.typed("mail send --to 'each[src/登录]' --body Tardy").expect(0);
+    project.typed("send race Tardy").expect(0);
+    project.release(running).expect(0);
+    assert_eq!(project.landed_files(), ["README.md", "each.txt", "first.txt", "race.txt"]);
+    assert_contains(project.landed("each.txt"), "each[src/登录]");
+    assert_eq!(outbox(&project, "state"), ["acknowledged"; 2]);
+}
+
+#[test]
+fn much_mail_comes_in_bounded_prompts_and_all_of_it_once() {
+    let turns = [first_turn("a", &hold()), turn("a", "", "true")];
+    let project = team("a = {}", &turns);
+    let running = project.start_and_hold(&[]);
+    let line =
+        |number| format!("{}\n", json!({"body": format!("<{number}> {}", "x".repeat(100_000))}));
+    project.append(".orchestrate/runs/r/inbox/a.jsonl", (0..12).map(line).collect::<String>());
+    project.release(running).expect(0);
+    let prompts = project.prompts("a");
+    assert!(prompts.iter().all(|prompt| prompt.len() < 40 << 10));
+    for number in 0..12 {
+        assert_eq!(prompts.concat().matches(&format!("<{number}>")).count(), 1);
+    }
+}
+
+#[test]
+fn a_follow_up_gives_a_failed_task_another_chance() {
+    let tasks = "a = { verify = 'test -f mended.txt', retries = 0 }\nb.needs = 'a'";
+    let project = team(tasks, &[turn("a", "Mend it", "touch mended.txt")]);
+    project.run(&[]).expect(1);
+    project.typed("send a 'Mend it' --follow-up --key k").expect(0);
+    project.typed("resume").expect(0);
+    assert_eq!(project.landed_files(), ["README.md", "a.txt", "b.txt", "mended.txt"]);
+    assert_eq!(
+        project.typed("send a 'Mend it' --follow-up --key k --wait").expect(0).stdout,
+        "Done.\n"
+    );
+}
+
+#[test]
 fn appended_lines_reach_a_running_and_a_pending_task_as_quotes() {
     let turns = [turn("a", "forged", "true"), first_turn("a", &hold())];
     let project = team("a.review = 'user'\nb.wait_for = 'x'", &turns);

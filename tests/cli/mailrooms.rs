@@ -126,10 +126,10 @@ fn another_tools_room_is_read_and_keeps_its_fields() {
 fn a_bad_line_is_reported_by_number_and_costs_no_good_message() {
     let project = room();
     let lines = [
-        "\u{feff}{\"id\":\"1\",\"body\":\"second\",\"created_at\":\"2026-01-01T03:00:00Z\"}\r\n",
+        "\u{feff}{\"id\":\"1\",\"body\":\"second\",\"created_at\":\"2026-01-01T03:00:00\"}\r\n",
         "\r\n",
         "not JSON\n",
-        "{\"id\":\"2\",\"body\":\"first\",\"created_at\":\"2026-01-01T10:00:00+08:00\"}\n",
+        "{\"id\":\"2\",\"body\":\"first\",\"created_at\":\"2026-01-01 10:00:00+0800\"}\n",
         "{\"id\":\"3\",\"body\":\"to",
     ];
     project.append("room/inbox/a.jsonl", lines.concat());

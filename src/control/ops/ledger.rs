@@ -226,7 +226,9 @@ impl Operation for MailOutbox {
                 }
                 _ => {}
             }
-            if let Some(answer) = answers.get(&(message.id.as_str(), inbox)) {
+            // A bare `ack` says less than a turn's reply.
+            let is_news = |answer: &&&Message| !answer.body.is_empty() || fate.reply.is_none();
+            if let Some(answer) = answers.get(&(message.id.as_str(), inbox)).filter(is_news) {
                 fate.acknowledge(&answer.text());
             }
             Sent::new(Message { to: inbox.clone(), ..message.clone() }, fate)

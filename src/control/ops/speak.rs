@@ -64,6 +64,7 @@ impl Operation for Speak {
                 earlier = earlier.take().or(Some(it).filter(|it| it.field("key") == Some(key)))
             })?;
         }
+        let is_repeat = earlier.is_some();
         let message = match earlier.inspect(|_| since = 0) {
             Some(message) => message,
             None => {
@@ -72,8 +73,12 @@ impl Operation for Speak {
                 deliver(desk, &room, &run, vec![message], self.now, self.follow_up).await?.remove(0)
             }
         };
-        let mut fate = Fate::default();
-        if Owner::of(&run).is_none() {
+        let mut tracker = Tracker::new([message.id.clone()]);
+        if is_repeat {
+            store_of(&run)?.replay(|record| tracker.apply(&record))?;
+        }
+        let mut fate = tracker.fates[&message.id].clone();
+        if fate.state == Stage::Queued && Owner::of(&run).is_none() {
             let next_step = desk.carry_on_if(self.follow_up, &run).await?;
             fate.reason =
                 next_step.map(|step| format!("the run is not going; to continue: {step}"));
@@ -153,6 +158,10 @@ async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> 
                 } => {
                     has_ended |= *ended == task;
                 }
+                Event::Task {
+                    task: going,
+                    event: TaskEvent::TaskWoken | TaskEvent::TaskStarted { .. },
+                } => has_ended &= *going != task,
                 _ => {}
             }
         })?;

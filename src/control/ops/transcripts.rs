@@ -81,7 +81,7 @@ pub struct ReadTranscript {
     /// Only the lines that hold this text, in any case
     #[arg(long, alias = "grep", value_name = "TEXT", allow_hyphen_values = true)]
     pub search: Option<String>,
-    /// Only the newest so many [default: 200]
+    /// Only the newest so many [default: 200; for a task, 30]
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     /// The run [default: the latest]
@@ -109,8 +109,13 @@ impl Operation for ReadTranscript {
     type Output = Lines;
 
     async fn perform(self, desk: &Desk) -> Result<Lines> {
+        // An agent pays for all that it is shown.
+        let (usual, longest) = match desk.caller.own_run() {
+            Some(_) => (30, 2 * LONGEST_LINE),
+            None => (200, usize::MAX),
+        };
         let (needle, limit) =
-            (self.search.map(|text| text.to_lowercase()), self.limit.unwrap_or(200).min(100_000));
+            (self.search.map(|text| text.to_lowercase()), self.limit.unwrap_or(usual).min(100_000));
         let keep_newest = |lines: &mut Vec<Said>| {
             lines.sort_by_key(|line| line.remark.at);
             lines.drain(..lines.len().saturating_sub(limit));
@@ -121,7 +126,7 @@ impl Operation for ReadTranscript {
                 Some(needle) => {
                     remark.text.lines().filter_map(|line| around(line, needle)).collect()
                 }
-                None => vec![remark.text.clone()],
+                None => vec![text::abridge(&remark.text, longest)],
             };
             found.total += texts.len();
             found.lines.extend(texts.into_iter().map(|text| Said::new(task, &remark, text)));
