@@ -1,0 +1,60 @@
+// Finds a token that the server accepts, and then opens the dashboard with it.
+
+import { Connection, identify } from "./connection.js";
+import { h, Slot } from "./dom.js";
+import { toasts } from "./overlays.js";
+import { recall, remember } from "./preferences.js";
+import { readRoute } from "./router.js";
+import { shell } from "./shell.js";
+import { signIn, unreachable } from "./sign-in.js";
+import { applyTheme } from "./theme.js";
+
+const RETRY_MS = 2000;
+const screen = new Slot(h("div", "screen"), new AbortController().signal);
+let latestEntry = 0;
+
+/** Takes a token out of the address, so that it reaches neither the history nor a shared link. */
+function takeToken() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (token === null || !location.hash.startsWith("#token=")) return false;
+  remember("token", token);
+  history.replaceState(null, "", "#/");
+  return true;
+}
+
+/** @param {boolean} wasRefused */
+function signOut(wasRefused) {
+  remember("token", null);
+  const submit = (/** @type {string} */ token) => {
+    remember("token", token);
+    return enter();
+  };
+  screen.hold(`sign in ${latestEntry}`, () => signIn(wasRefused, submit));
+}
+
+async function enter() {
+  const [token, entry] = [recall("token"), ++latestEntry];
+  if (!token) return signOut(false);
+  const identity = await identify(token);
+  if (entry !== latestEntry) return;
+  if (identity === "refused") return signOut(true);
+  if (identity === "unreachable") {
+    setTimeout(() => entry === latestEntry && enter(), RETRY_MS);
+    return screen.hold("unreachable", unreachable);
+  }
+  screen.hold(`dashboard ${entry}`, (signal) => {
+    const connection = new Connection(token, signal);
+    connection.state.watch(signal, (state) => state === "refused" && signOut(true));
+    return shell(connection, identity, signal, () => signOut(false));
+  });
+}
+
+addEventListener("hashchange", () => {
+  if (takeToken()) enter();
+  readRoute();
+});
+applyTheme();
+takeToken();
+readRoute();
+document.body.append(screen.element, toasts);
+enter();

@@ -1,0 +1,91 @@
+// What is on record about a task: its checks, its receipt, and what it was asked.
+
+import { h } from "./dom.js";
+import { duration, number } from "./format.js";
+import { taskLink } from "./router.js";
+import { empty, mark, time } from "./widgets.js";
+
+/** @import { Child } from "./dom.js" */
+
+const MOST_NEEDS = 50;
+
+/** @param {string} title @param {Child} body */
+function section(title, body) {
+  return h("section", { class: "stack tight", "data-key": title }, h("h3", "caption", title), body);
+}
+
+/** @param {string} title @param {Child[]} items */
+function listed(title, items) {
+  const rows = items.filter(Boolean).map((item) => h("li", "row top words", item));
+  return rows.length > 0 && section(title, h("ul", "stack tight", rows));
+}
+
+/** @param {Api.TaskDetail} task */
+export function checks({ checks, log_tail, unchecked }) {
+  if (!checks.length && !log_tail) {
+    return unchecked
+      ? empty(
+          "skipped",
+          "Unchecked",
+          "The plan gives this task no check, so only the agent vouches for it.",
+        )
+      : empty("pending", "No check has run", "Checks run when the agent ends its turn.");
+  }
+  const row = (/** @type {Api.Check} */ { at, command, passed, flaky, millis }) => [
+    mark(passed ? "done" : "failed", passed ? "passed" : "failed"),
+    h("span", "mono grow", command),
+    h("small", "fixed", flaky && "flaky · ", `${duration(millis / 1000)} · `, time(at)),
+  ];
+  return [
+    listed("Checks", checks.map(row)),
+    log_tail && section("End of the log", h("pre", "block", log_tail)),
+  ];
+}
+
+/** @param {Api.TaskDetail} task */
+export function receipt({ receipt }) {
+  if (!receipt)
+    return empty("file", "No receipt yet", "A task gets one when its work has passed its checks.");
+  const { summary, files, more_files, verified, proved_by, approved_by, pointers } = receipt;
+  const code = (/** @type {string} */ text) => h("span", "mono", text);
+  /** @param {boolean} isSeen @param {Child[]} words */
+  const evidence = (isSeen, ...words) => [
+    mark(isSeen ? "done" : "skipped"),
+    h("span", {}, ...words),
+  ];
+  return [
+    section("The agent's summary", h("p", "words", summary || "None given.")),
+    listed("What orchestrate saw", [
+      ...verified.map((command) => evidence(true, "Passed: ", code(command))),
+      !verified.length && evidence(false, "Unchecked: the task has no check"),
+      proved_by && evidence(true, "Failed without the fix, as it must: ", code(proved_by)),
+      approved_by && evidence(true, `Approved in review by ${approved_by}`),
+      ...pointers.map(([path, isRead]) =>
+        evidence(isRead, isRead ? "Read: " : "Not seen read: ", code(path)),
+      ),
+    ]),
+    listed("Claims, not confirmed", receipt.claims),
+    listed("Open questions", receipt.open_questions),
+    listed("Files", [...files.map(code), more_files > 0 && `and ${number(more_files)} more`]),
+  ];
+}
+
+/** @param {Api.TaskDetail} task @param {string} run */
+export function brief({ title, prompt, outputs, needs, branch }, run) {
+  const links = needs
+    .slice(0, MOST_NEEDS)
+    .map((need) => h("a", { class: "link", href: taskLink(run, need) }, need));
+  return [
+    title && section("Title", h("p", "words", title)),
+    section("Prompt", h("p", "words", prompt)),
+    listed("Needs", [
+      ...links,
+      needs.length > MOST_NEEDS && `and ${number(needs.length - MOST_NEEDS)} more`,
+    ]),
+    listed(
+      "Outputs",
+      outputs.map((path) => h("span", "mono", path)),
+    ),
+    branch && section("Branch", h("p", "mono", branch)),
+  ];
+}

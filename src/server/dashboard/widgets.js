@@ -1,0 +1,180 @@
+// The small parts that every page is made of.
+
+import { h } from "./dom.js";
+import { capitalized, moment } from "./format.js";
+import { icon } from "./icons.js";
+
+/** @import { Attributes, Child } from "./dom.js" */
+/** @import { IconName } from "./icons.js" */
+
+/** @param {Api.TaskState | Api.RunState} state @param {string} label */
+export function badge(state, label = state) {
+  return h("span", { class: "badge", "data-state": state }, icon(state), capitalized(label));
+}
+
+/** A state by shape and colour, with its name for a screen reader.
+ * @param {Api.TaskState | Api.RunState} state @param {string} label */
+export function mark(state, label = state) {
+  const attributes = { class: "mark", "data-state": state, role: "img", "aria-label": label };
+  return h("span", attributes, icon(state));
+}
+
+/**
+ * While `act` is under way the button is marked busy, and ignores further presses.
+ * @param {Child} label
+ * @param {() => unknown} act
+ * @param {Attributes} attributes
+ */
+export function button(label, act, attributes = {}) {
+  const onclick = (/** @type {Event} */ event) => whileBusy(event, act);
+  return h("button", { type: "button", class: "button", onclick, ...attributes }, label);
+}
+
+/** @param {IconName} name @param {string} label @param {() => unknown} act */
+export function iconButton(name, label, act) {
+  return button(icon(name), act, {
+    class: "button quiet square",
+    "aria-label": label,
+    title: label,
+  });
+}
+
+/**
+ * @param {string} kind Its class.
+ * @param {(values: Record<string, string>, form: HTMLFormElement) => Promise<unknown>} submit
+ *   The form is cleared if this gives something truthy.
+ * @param {Child[]} children
+ */
+export function form(kind, submit, ...children) {
+  const onsubmit = (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    const element = /** @type {HTMLFormElement} */ (event.currentTarget);
+    const entries = [...new FormData(element)].map(([name, value]) => [name, String(value)]);
+    whileBusy(event, async () => {
+      if (await submit(Object.fromEntries(entries), element)) element.reset();
+    });
+  };
+  return h("form", { class: kind, onsubmit }, ...children);
+}
+
+/** @param {Event} event @param {() => unknown} act */
+async function whileBusy(event, act) {
+  const element = /** @type {HTMLElement} */ (event.currentTarget);
+  if (element.ariaBusy) return;
+  element.ariaBusy = "true";
+  try {
+    await act();
+  } finally {
+    element.ariaBusy = null;
+  }
+}
+
+/** A box named `text`, in which Enter submits and Shift+Enter starts a line.
+ * @param {string} label @param {string} placeholder */
+export function messageBox(label, placeholder = label) {
+  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    /** @type {HTMLTextAreaElement} */ (event.currentTarget).form?.requestSubmit();
+  };
+  const attributes = { name: "text", rows: 1, required: true, "aria-label": label };
+  return h("textarea", { ...attributes, placeholder, onkeydown });
+}
+
+/** @param {string} label */
+export function submitButton(label) {
+  return h("button", "button primary", label);
+}
+
+/** @param {string} label @param {HTMLElement} control @param {string} [hint] */
+export function field(label, control, hint) {
+  const attributes = { class: "field", "data-key": label };
+  return h(
+    "div",
+    attributes,
+    h("label", {}, h("span", {}, label), control),
+    hint && h("small", {}, hint),
+  );
+}
+
+/** @param {string} name @param {string} label */
+export function checkbox(name, label) {
+  return h("label", "check", h("input", { type: "checkbox", name }), label);
+}
+
+/** @param {string} value @param {string} label */
+export function option(value, label = value) {
+  const element = h("option", { "data-key": value }, label);
+  element.value = value;
+  return element;
+}
+
+/** @param {string} label @param {string[]} names @param {string} current
+ * @param {(name: string) => string} linkTo */
+export function tabs(label, names, current, linkTo) {
+  const tab = (/** @type {string} */ name) =>
+    h("a", { href: linkTo(name), "aria-current": name === current && "page" }, capitalized(name));
+  return h("nav", { class: "tabs", "aria-label": label }, names.map(tab));
+}
+
+/** @param {string} label @param {[state: string, amount: number][]} parts @param {number} total */
+export function meter(label, parts, total) {
+  const segments = parts.map(([state, amount]) =>
+    h("i", {
+      "data-key": state,
+      "data-state": state,
+      style: `width:${(100 * amount) / (total || 1)}%`,
+    }),
+  );
+  return h("div", { class: "meter", role: "img", "aria-label": label }, segments);
+}
+
+/** @param {[name: string, value: Child][]} pairs Those with no value are left out. */
+export function facts(pairs) {
+  const given = pairs.filter(([, value]) => value || value === 0);
+  return h(
+    "dl",
+    "facts",
+    given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
+}
+
+/** @param {string} kind @param {string[]} headings @param {HTMLElement[]} rows */
+export function table(kind, headings, rows) {
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      headings.map((it) => h("th", { scope: "col" }, it)),
+    ),
+  );
+  return h("div", "table card", h("table", kind, head, h("tbody", {}, rows)));
+}
+
+/** @param {string} iso */
+export function time(iso) {
+  return h("time", { datetime: iso, title: iso }, moment(iso));
+}
+
+/** @param {string} title @param {Child} subtitle @param {Child[]} actions */
+export function pageHeader(title, subtitle, ...actions) {
+  const words = h("div", "grow", h("h1", {}, title), h("p", "muted", subtitle));
+  return h("header", "page-header", words, ...actions);
+}
+
+/** @param {IconName} name @param {string} title @param {Child} text @param {Child} [action] */
+export function empty(name, title, text, action) {
+  return h("div", "empty", icon(name), h("h2", {}, title), h("p", {}, text), action);
+}
+
+export function loading() {
+  return h("div", { class: "loading", role: "status" }, icon("running"), "Loading…");
+}
+
+/** @param {{message: string, hint: string}} refusal */
+export function problem({ message, hint }) {
+  const words = [h("p", {}, capitalized(message)), hint && h("p", "muted", capitalized(hint))];
+  return h("div", { class: "problem notice", "data-state": "failed", role: "alert" }, words);
+}
