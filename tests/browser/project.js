@@ -1,0 +1,113 @@
+// A throwaway repository and home, with the real server running in them.
+
+import assert from "node:assert/strict";
+import { execFile, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import { createInterface } from "node:readline";
+import { promisify } from "node:util";
+
+assert(process.env.ORCHESTRATE, "set ORCHESTRATE to the path of the binary");
+const BINARY = resolve(process.env.ORCHESTRATE);
+
+/** A step of a script that holds the agent until the test calls `release` with the same name.
+ * @param {string} name */
+export function hold(name) {
+  return `{ shell = 'until [ -e "$GATES/${name}" ]; do sleep 0.05; done' }`;
+}
+
+export class Project {
+  top = realpathSync(mkdtempSync(join(tmpdir(), "dashboard-")));
+  repo = join(this.top, "repo");
+  url = "";
+  token = "";
+  /** @type {import("node:child_process").ChildProcess | undefined} */
+  #server;
+  #environment = {
+    PATH: process.env.PATH,
+    HOME: join(this.top, "home"),
+    GATES: join(this.top, "gates"),
+  };
+
+  /** @param {Record<string, string>} files They are committed. */
+  constructor(files) {
+    const all = {
+      "../home/.gitconfig": "[user]\nname = Test\nemail = test@example.com\n",
+      "agents.toml": "[agents.scripted]\nscript = 'script.toml'\n",
+      "script.toml": "",
+      ...files,
+    };
+    for (const [path, text] of Object.entries(all)) this.write(path, text);
+    this.git("init", "--quiet", "--initial-branch=main");
+    this.git("add", ".");
+    this.git("commit", "--quiet", "--message=Start");
+  }
+
+  get #options() {
+    return { cwd: this.repo, env: this.#environment };
+  }
+
+  /** @param {string} path @param {string} text */
+  write(path, text) {
+    const file = join(this.repo, path);
+    mkdirSync(dirname(file), { recursive: true });
+    writeFileSync(file, text);
+  }
+
+  /** @param {string} name */
+  release(name) {
+    this.write(`../gates/${name}`, "");
+  }
+
+  /** @param {string[]} words */
+  git(...words) {
+    return execFileSync("git", words, { ...this.#options, encoding: "utf8" }).trim();
+  }
+
+  /** Gives what it prints, and fails unless it exits with 0.
+   * @param {string[]} words */
+  async orchestrate(...words) {
+    return (await promisify(execFile)(BINARY, words, this.#options)).stdout;
+  }
+
+  /** Started again, it takes the same port.
+   * @param {string[]} options */
+  async serve(...options) {
+    const port = this.url ? ["--port", new URL(this.url).port] : [];
+    const server = spawn(BINARY, ["serve", "--json", ...port, ...options], {
+      ...this.#options,
+      stdio: ["ignore", "pipe", "inherit"],
+    });
+    this.#server = server;
+    const lines = createInterface(server.stdout);
+    const [line] = await Promise.race([once(lines, "line"), once(lines, "close")]);
+    assert(line, "the server ended before it listened");
+    const { url, token } = JSON.parse(line);
+    Object.assign(this, { url: new URL(url).origin, token });
+  }
+
+  /** @param {NodeJS.Signals} signal */
+  async stopServer(signal = "SIGTERM") {
+    const server = this.#server;
+    if (server?.kill(signal)) await once(server, "exit");
+  }
+
+  /** @param {string} method @param {object} params */
+  async call(method, params = {}) {
+    const response = await fetch(`${this.url}/rpc`, {
+      method: "POST",
+      headers: { authorization: `Bearer ${this.token}`, "content-type": "application/json" },
+      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }),
+    });
+    const { result, error } = await response.json();
+    assert.equal(error, undefined, `${method}: ${error?.message}`);
+    return result;
+  }
+
+  async remove() {
+    await this.stopServer();
+    rmSync(this.top, { recursive: true, maxRetries: 5 });
+  }
+}
