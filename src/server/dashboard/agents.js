@@ -23,15 +23,17 @@ const HEALTH = {
 export function agentsPage(app, signal) {
   const { connection } = app;
   const element = h("div", "page");
-  const load = () => Promise.all([connection.get("agents"), connection.get("sessions")]);
-  return followIn(element, connection, signal, load, ([{ jobs, busy, agents }, { sessions }]) => {
+  const load = () => Promise.all([connection.get("agents"), liveSessions(app)]);
+  return followIn(element, connection, signal, load, ([{ jobs, busy, agents }, live]) => {
     const installed = agents.filter((agent) => agent.health !== "missing");
     const missing = agents.filter((agent) => agent.health === "missing").map((it) => it.name);
-    const live = sessions.filter((session) => session.is_live);
     const advice = ["Install one with ", h("code", {}, "orchestrate agents install claude"), "."];
     show(
       element,
-      pageHeader("Agents", `${busy} of ${count(jobs, "seat")} in use`),
+      pageHeader(
+        "Agents",
+        `${busy} of ${count(jobs, "seat")} in use. Spend counts from the server's start.`,
+      ),
       installed.length
         ? h(
             "div",
@@ -46,6 +48,14 @@ export function agentsPage(app, signal) {
         : h("p", "muted", "No agent has a task."),
     );
   });
+}
+
+/** Asks only of the runs that are going, since the server reads each run that it is asked of.
+ * @param {App} app */
+async function liveSessions({ connection }) {
+  const going = (await connection.get("runs")).runs.filter((run) => run.status === "running");
+  const answers = await Promise.all(going.map(({ id }) => connection.get("sessions", { run: id })));
+  return answers.flatMap(({ sessions }) => sessions).filter((session) => session.is_live);
 }
 
 /** @param {App} app @param {Api.Agent} agent @param {number} jobs */

@@ -1,7 +1,7 @@
 // All that waits for a person, each with its answers.
 
 import { h, show } from "./dom.js";
-import { capitalized, count } from "./format.js";
+import { count } from "./format.js";
 import { announce, ask, perform } from "./overlays.js";
 import { taskLink } from "./router.js";
 import {
@@ -66,7 +66,7 @@ export function needCard(app, need, namesTask) {
       namesTask && h("a", { class: "strong grow clip", href: taskLink(run, task) }, place),
       badge(kind === "blocked" ? "blocked" : "waiting", KINDS[kind]),
     ),
-    kind === "permission" ? h("pre", "block", text) : h("p", "words", capitalized(text)),
+    kind === "permission" || kind === "signal" ? h("pre", "block", text) : h("p", "words", text),
     app.canSteer ? answers(app, need) : h("small", {}, "A viewer cannot answer."),
   );
 }

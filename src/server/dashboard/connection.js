@@ -165,8 +165,11 @@ export class Connection {
     const address = `${location.protocol.replace("http", "ws")}//${location.host}/rpc`;
     const socket = new WebSocket(address, ["orchestrate", `token.${this.#token}`]);
     this.#socket = socket;
-    socket.onopen = () => {
+    socket.onopen = async () => {
       this.#retryMs = FIRST_RETRY_MS;
+      // Listen before loading, or a change between the two would be missed.
+      await Promise.all([...this.#subscriptions].map((subscription) => this.#ask(subscription)));
+      if (socket.readyState !== WebSocket.OPEN) return;
       this.state.set("live");
       this.#noteChange();
     };

@@ -1,5 +1,6 @@
 // The dialog that starts a run.
 
+import { Refusal } from "./connection.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { ask } from "./overlays.js";
@@ -14,7 +15,7 @@ export function newRunButton(app, kind) {
 }
 
 /** @param {App} app */
-export function startRun({ connection }) {
+export function startRun({ connection, runs }) {
   const plans = h("datalist", { id: "plans" });
   const plan = h("input", { name: "plan", required: true, list: "plans", autocomplete: "off" });
   const agent = h("select", { name: "agent" }, option("", "The default"));
@@ -63,6 +64,10 @@ export function startRun({ connection }) {
     h("input", { name: "id", placeholder: "Optional", autocomplete: "off" }),
   );
   ask("New run", "Start", [sources, ...fieldsets, id], async (values) => {
+    // The server would take this for a repeated request, and do nothing.
+    if (runs.value?.some((run) => run.id === values.id.trim())) {
+      throw new Refusal(409, "a run has that id already\nhint: choose another, or give none");
+    }
     const started = await connection.order("run_start", paramsOf(values));
     location.hash = link(["runs", String(started.id)]);
   });
