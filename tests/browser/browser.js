@@ -6,7 +6,7 @@ import { delimiter, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 
-/** @import { Browser, BrowserContextOptions } from "playwright-core" */
+/** @import { Browser, BrowserContext, BrowserContextOptions } from "playwright-core" */
 /** @import { Project } from "./project.js" */
 
 /** Reached only by a test that is about to fail. */
@@ -30,11 +30,7 @@ export async function newPage(browser, project, options = {}) {
   const viewport = { width: 1360, height: 850 };
   const context = await browser.newContext({ viewport, baseURL: project.url, ...options });
   context.setDefaultTimeout(PATIENCE_MS);
-  if (process.env.FROM_SOURCES) {
-    await context.route("**/assets/*", (route) =>
-      route.fulfill({ path: join(SOURCES, route.request().url().split("/assets/")[1]) }),
-    );
-  }
+  if (process.env.FROM_SOURCES) await serveSources(context, project);
   const page = await context.newPage();
   /** @type {string[]} */
   const errors = [];
@@ -42,4 +38,17 @@ export async function newPage(browser, project, options = {}) {
   page.on("pageerror", (error) => errors.push(error.stack ?? error.message));
   page.on("request", (it) => it.url().startsWith(project.url) || errors.push(it.url()));
   return { page, errors };
+}
+
+/** Lets the page be worked on without a build. It keeps the server's policy.
+ * @param {BrowserContext} context @param {Project} project */
+async function serveSources(context, project) {
+  const { headers } = await fetch(project.url);
+  const policy = { "content-security-policy": headers.get("content-security-policy") ?? "" };
+  // Chromium does not count a page that was put in this way as one from loopback.
+  await context.grantPermissions(["local-network-access"]);
+  await context.route(/^http:\/\/[^/]+\/(assets\/.*)?$/, (route) => {
+    const name = route.request().url().split("/assets/")[1] ?? "index.html";
+    return route.fulfill({ path: join(SOURCES, name), headers: policy });
+  });
 }

@@ -35,6 +35,21 @@ test("the page says when the server has gone, and catches up when it is back", a
   );
 });
 
+test("a server that falls silent counts as lost", async (t) => {
+  const { project, page } = await open(t, {});
+  await page.clock.install();
+  await page.reload();
+  await sees(page, "No runs yet");
+  project.signalServer("SIGSTOP");
+  try {
+    await page.clock.runFor("01:00");
+    await sees(page.getByRole("alert"), "Connection lost");
+  } finally {
+    project.signalServer("SIGCONT");
+  }
+  await page.locator("[data-connection=live]").waitFor();
+});
+
 test("the keyboard alone reaches a task, and the address brings it back", async (t) => {
   const { project, page } = await open(t, CHAIN);
   project.release("all");
@@ -111,7 +126,7 @@ test("the theme follows the system until it is switched", async (t) => {
 test("mail, chat, the queue and ideas are read and written", async (t) => {
   const { project, page } = await open(t, CHAIN);
   await startRun(project, page);
-  await node(page, "first", "running").waitFor();
+  await sees(page.locator(".sidebar"), "r1");
   await visit(page, "Team");
   const log = page.locator(".team-log");
   await page.getByLabel("To", { exact: true }).fill("first");

@@ -72,11 +72,10 @@ export class Project {
     return (await promisify(execFile)(BINARY, words, this.#options)).stdout;
   }
 
-  /** Started again, it takes the same port.
-   * @param {string[]} options */
-  async serve(...options) {
+  /** Started again, it takes the same port. */
+  async serve() {
     const port = this.url ? ["--port", new URL(this.url).port] : [];
-    const server = spawn(BINARY, ["serve", "--json", ...port, ...options], {
+    const server = spawn(BINARY, ["serve", "--json", ...port], {
       ...this.#options,
       stdio: ["ignore", "pipe", "inherit"],
     });
@@ -92,6 +91,11 @@ export class Project {
   async stopServer(signal = "SIGTERM") {
     const server = this.#server;
     if (server?.kill(signal)) await once(server, "exit");
+  }
+
+  /** @param {NodeJS.Signals} signal */
+  signalServer(signal) {
+    this.#server?.kill(signal);
   }
 
   /** @param {string} method @param {object} params */

@@ -52,7 +52,7 @@ test("an agent's markup appears as text, wherever it is shown", async (t) => {
   await press(page, "page.html");
   await showsAsText("dialog");
   await press(page, "Close");
-  await visit(page, "Team");
+  await page.goto("/#/team/r1");
   await showsAsText(".team-log");
 });
 

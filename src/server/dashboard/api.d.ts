@@ -137,7 +137,8 @@ declare namespace Api {
     subject: string;
     body: string;
     created_at: string;
-    inbox?: string;
+    /** Present if it only repeats an event of the run. */
+    derived?: string;
   }
 
   interface Item {

@@ -76,8 +76,16 @@ function answers({ connection }, { run, task, kind, signal }) {
   /** @param {string} method @param {object} [more] */
   const give = (method, more) => perform(connection, method, { run, task, ...more });
   const yes = (/** @type {string} */ label) =>
-    button(label, () => give("approve"), { class: "button primary" });
-  const no = (/** @type {string} */ label) => button(label, () => give("deny"));
+    button(
+      label,
+      once(() => give("approve")),
+      { class: "button primary" },
+    );
+  const no = (/** @type {string} */ label) =>
+    button(
+      label,
+      once(() => give("deny")),
+    );
   const requestChanges = () => {
     const box = h("textarea", { name: "message", rows: 4, required: true });
     ask(
@@ -105,7 +113,7 @@ function answers({ connection }, { run, task, kind, signal }) {
     }
     case "signal": {
       const send = () => perform(connection, "signal", { run, name: signal });
-      return h("div", "row", button("Send the signal", send, { class: "button primary" }));
+      return h("div", "row", button("Send the signal", once(send), { class: "button primary" }));
     }
     case "blocked":
       return form(
@@ -115,4 +123,10 @@ function answers({ connection }, { run, task, kind, signal }) {
         submitButton("Answer"),
       );
   }
+}
+
+/** The second half of a double click would answer the card that has moved up in the meantime.
+ * @param {() => unknown} answer */
+function once(answer) {
+  return (/** @type {Event} */ event) => (event instanceof UIEvent && event.detail > 1) || answer();
 }

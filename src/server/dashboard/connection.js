@@ -1,9 +1,12 @@
 // JSON-RPC over a WebSocket that reconnects by itself and renews its subscriptions.
 
+import { every } from "./dom.js";
 import { Watched } from "./watched.js";
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 5000;
+/** A server that is silent this long is asked for a sign of life, and has as long again to give it. */
+const SILENCE_SECONDS = 15;
 const OFFLINE = 0;
 
 export class Refusal extends Error {
@@ -69,6 +72,7 @@ export class Connection {
   /** @type {WebSocket | undefined} */
   #socket;
   #lastId = 0;
+  #silences = 0;
   #retryMs = FIRST_RETRY_MS;
   /** @type {Map<number, {resolve: (result: never) => void, reject: (why: Refusal) => void}>} */
   #calls = new Map();
@@ -81,6 +85,7 @@ export class Connection {
     this.#signal = signal;
     signal.addEventListener("abort", () => this.#socket?.close());
     this.subscribe(signal, "changes", {}, () => this.#noteChange());
+    every(signal, SILENCE_SECONDS, () => this.#checkPulse());
     this.#open();
   }
 
@@ -174,13 +179,27 @@ export class Connection {
       this.#noteChange();
     };
     socket.onmessage = (event) => this.#receive(event.data);
-    socket.onclose = () => {
-      for (const call of this.#calls.values()) call.reject(offline());
-      this.#calls.clear();
-      for (const subscription of this.#subscriptions) this.#fail(subscription, offline());
-      this.state.set("lost");
-      this.#reconnect();
-    };
+    socket.onclose = () => this.#lose();
+  }
+
+  /** After a laptop's sleep or a change of network, a dead socket can look open for minutes. */
+  #checkPulse() {
+    if (!this.#socket) return;
+    this.#silences++;
+    if (this.#silences === 2) this.#call("whoami", {}).catch(() => {});
+    if (this.#silences > 2) this.#lose();
+  }
+
+  #lose() {
+    if (!this.#socket) return;
+    Object.assign(this.#socket, { onopen: null, onmessage: null, onclose: null }).close();
+    this.#socket = undefined;
+    this.#silences = 0;
+    for (const call of this.#calls.values()) call.reject(offline());
+    this.#calls.clear();
+    for (const subscription of this.#subscriptions) this.#fail(subscription, offline());
+    this.state.set("lost");
+    this.#reconnect();
   }
 
   async #reconnect() {
@@ -195,6 +214,7 @@ export class Connection {
 
   /** @param {string} text */
   #receive(text) {
+    this.#silences = 0;
     const { id, result, error, method, params } = JSON.parse(text);
     const call = this.#calls.get(id);
     this.#calls.delete(id);

@@ -59,8 +59,7 @@ export class Painter {
     let current = "";
     for (const { id, x, y, width, height } of nodes) {
       const status = tasks.get(id)?.status ?? "pending";
-      if (status !== current)
-        this.#pen.fillStyle = this.#colour(status === "pending" ? "edge" : status);
+      if (status !== current) this.#pen.fillStyle = this.#colour(`${status}-fill`);
       current = status;
       this.#pen.fillRect(x, y, width, height);
     }

@@ -129,10 +129,10 @@ function cancel({ connection }, run, task) {
 }
 
 /** @param {App} app @param {string} run @param {Api.Task} task */
-function composer({ connection }, run, { id: task, status, agent }) {
+function composer({ connection }, run, { id: task, status, agent, attempts }) {
   const hasEnded = ENDINGS.includes(status);
   // A command, or a task that never started, has no session to go on with.
-  if (hasEnded && !agent) return null;
+  if ((hasEnded || attempts > 0) && !agent) return null;
   const send = (/** @type {Record<string, string>} */ { text, now }) => {
     const params = { run, task, text, now: Boolean(now), follow_up: hasEnded };
     return perform(connection, "send", params, `Sent to ${task}.`);

@@ -62,7 +62,7 @@ export function mailView({ connection, canSteer }, room, signal) {
 }
 
 /** @param {Api.Message} message */
-function letter({ id, from, to, type, subject, body, created_at }) {
+function letter({ id, from, to, type, subject, body, created_at, derived }) {
   const heading = [
     h("b", {}, from),
     h("span", "muted", "to"),
@@ -71,7 +71,8 @@ function letter({ id, from, to, type, subject, body, created_at }) {
   ];
   const repeats = body.trimStart().startsWith(subject.replace(/…$/, ""));
   const words =
-    body.length > LONGEST_OPEN
+    // What the run writes by itself would bury what members say.
+    body.length > LONGEST_OPEN || (derived && !repeats && body)
       ? h("details", {}, h("summary", {}, subject || "Message"), h("p", "words muted", body))
       : [
           !repeats && h("p", "words", subject),

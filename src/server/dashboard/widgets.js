@@ -6,6 +6,7 @@ import { icon } from "./icons.js";
 
 /** @import { Attributes, Child } from "./dom.js" */
 /** @import { IconName } from "./icons.js" */
+/** @typedef {(event: Event) => unknown} Action */
 
 /** @param {Api.TaskState | Api.RunState} state @param {string} label */
 export function badge(state, label = state) {
@@ -22,7 +23,7 @@ export function mark(state, label = state) {
 /**
  * While `act` is under way the button is marked busy, and ignores further presses.
  * @param {Child} label
- * @param {() => unknown} act
+ * @param {Action} act
  * @param {Attributes} attributes
  */
 export function button(label, act, attributes = {}) {
@@ -57,13 +58,13 @@ export function form(kind, submit, ...children) {
   return h("form", { class: kind, onsubmit }, ...children);
 }
 
-/** @param {Event} event @param {() => unknown} act */
+/** @param {Event} event @param {Action} act */
 async function whileBusy(event, act) {
   const element = /** @type {HTMLElement} */ (event.currentTarget);
   if (element.ariaBusy) return;
   element.ariaBusy = "true";
   try {
-    await act();
+    await act(event);
   } finally {
     element.ariaBusy = null;
   }
