@@ -75,6 +75,7 @@ for (const [shape, needsOf] of Object.entries(SHAPES)) {
     await project.call("run_start", { plan: "plan.toml", id: shape });
     const { page, errors } = await newPage(browser, project);
     await page.goto(`/#token=${project.token}`);
+    await page.locator("[data-connection=live]").waitFor();
     for (const [scene, tab, keys, scrolled] of SCENES) {
       await page.goto(`/#/runs/${shape}/${tab}`);
       await page.locator(".run-header .badge", { hasText: "Running" }).waitFor();

@@ -96,10 +96,10 @@ test("a goal is split, and the graph grows", async (t) => {
   await page.locator(".node[data-state=running]").waitFor();
   assert.equal(await page.locator(".node").count(), 1);
   project.release("planner");
-  await page.locator(".node[data-task$=two][data-state=done]").click();
-  await visit(page, "Checks");
-  await sees(page.getByRole("listitem"), "test -s work.txt");
-  assert.match(page.url(), /#\/runs\/counting\?task=/);
+  await node(page, "two", "done").waitFor();
+  await visit(page, "Results");
+  await sees(page, "The final check passed (2 commands).");
+  assert.equal(project.git("show", "orchestrate/counting:work.txt"), "one\ntwo");
 });
 
 test("a plan that is refused leaves the form open, with the reason", async (t) => {

@@ -13,7 +13,7 @@ import { iconButton, mark } from "./widgets.js";
 /** @import { RunState } from "./run-state.js" */
 /** @import { App } from "./shell.js" */
 
-const LEGIBLE_ZOOM = 0.55;
+const LEGIBLE_ZOOM = 0.6;
 const COMFORTABLE_ZOOM = 0.75;
 /** A larger graph opens as an overview. A smaller one opens legible, even if it must be panned. */
 const MOST_TO_OPEN_LEGIBLE = 80;
@@ -101,7 +101,7 @@ class Graph {
     const isSmall = this.#places.size <= MOST_TO_OPEN_LEGIBLE;
     const first = this.#layout.nodes[0];
     if (!this.#camera.isMoved) {
-      this.#camera.fit(isSmall ? COMFORTABLE_ZOOM : 0);
+      this.#camera.fit(isSmall && this.#camera.fittingZoom < LEGIBLE_ZOOM ? COMFORTABLE_ZOOM : 0);
       if (first) this.#camera.reveal(first);
     }
     this.#approach(chosenTask());

@@ -6,6 +6,8 @@ import { loading, problem } from "./widgets.js";
 
 /** @import { Connection, Refusal } from "./connection.js" */
 
+const LONGEST_REST_MS = 3000;
+
 /**
  * Loads now, and again whenever the server says that something has changed. There is never more
  * than one request under way, so a slow answer cannot pile up others or overtake a newer one.
@@ -25,6 +27,7 @@ export function follow(connection, signal, load, deliver, fail) {
     isLoading = true;
     while (isStale && !signal.aborted) {
       isStale = false;
+      const began = performance.now();
       await load()
         .then(
           (answer) => signal.aborted || deliver(answer),
@@ -32,6 +35,9 @@ export function follow(connection, signal, load, deliver, fail) {
           (error) => signal.aborted || refusalOf(error).isOffline || fail(refusalOf(error)),
         )
         .catch(reportError);
+      // An answer that is costly to give is asked for less often, so that watching slows no run.
+      const rest = Math.min(2 * (performance.now() - began), LONGEST_REST_MS);
+      await new Promise((resolve) => setTimeout(resolve, rest));
     }
     isLoading = false;
   });

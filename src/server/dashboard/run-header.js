@@ -45,7 +45,7 @@ export function runHeader(app, state, signal) {
   const redraw = oncePerFrame(signal, draw);
   state.updates.watch(signal, redraw);
   app.needs.watch(signal, redraw);
-  every(signal, 1, redraw);
+  every(signal, 1, () => app.connection.state.value === "live" && redraw());
   draw();
   return element;
 }

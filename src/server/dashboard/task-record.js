@@ -22,22 +22,16 @@ function listed(title, items) {
 
 /** @param {Api.TaskDetail} task */
 export function checks({ checks, log_tail, unchecked }) {
-  if (!checks.length && !log_tail) {
-    return unchecked
-      ? empty(
-          "skipped",
-          "Unchecked",
-          "The plan gives this task no check, so only the agent vouches for it.",
-        )
-      : empty("pending", "No check has run", "Checks run when the agent ends its turn.");
-  }
+  const none = unchecked
+    ? "The plan gives this task no check, so only the agent vouches for it."
+    : "None of its own has run. Checks of the branch are in the run's results.";
   const row = (/** @type {Api.Check} */ { at, command, passed, flaky, millis }) => [
     mark(passed ? "done" : "failed", passed ? "passed" : "failed"),
     h("span", "mono grow", command),
     h("small", "fixed", flaky && "flaky · ", `${duration(millis / 1000)} · `, time(at)),
   ];
   return [
-    listed("Checks", checks.map(row)),
+    listed("Checks", checks.map(row)) || section("Checks", h("p", "muted", none)),
     log_tail && section("End of the log", h("pre", "block", log_tail)),
   ];
 }
