@@ -48,7 +48,8 @@ impl Landing {
 
 impl Repo {
     pub async fn branch_tip(&self, branch: &str) -> Result<Option<Oid>> {
-        self.resolve(&format!("refs/heads/{branch}")).await
+        let found = self.database().find(&format!("refs/heads/{branch}^{{commit}}")).await?;
+        Ok(found.map(|header| header.oid))
     }
 
     pub async fn tip(&self, branch: &str) -> Result<Oid> {
@@ -59,9 +60,7 @@ impl Repo {
 
     /// Moves a branch if it is still at `from`, or creates it if `from` is `None`.
     pub async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool> {
-        let (name, expected) = (format!("refs/heads/{branch}"), from.map_or("", Oid::as_str));
-        let update = self.git(["update-ref", "-m", "orchestrate", &name, to.as_str(), expected]);
-        match update.bytes().await {
+        match self.database().swap_ref(&format!("refs/heads/{branch}"), from, to).await {
             Err(_) if self.branch_tip(branch).await?.as_ref() != from => Ok(false),
             result => result.map(|_| true),
         }
@@ -70,13 +69,18 @@ impl Repo {
     /// The worktree in which someone has a branch checked out, or is rebasing it.
     pub async fn holder(&self, branch: &str) -> Result<Option<PathBuf>> {
         let name = format!("refs/heads/{branch}");
-        let _registry = self.lock_worktrees().await?;
-        let path = self.git(["for-each-ref", "--format=%(worktreepath)", &name]).text().await?;
-        if !path.is_empty() && Path::new(&path).exists() {
-            return Ok(Some(path.into()));
-        }
         let linked =
             fs::read_dir(self.common_dir().join("worktrees")).into_iter().flatten().flatten();
+        let git_dirs: Vec<_> =
+            linked.map(|entry| entry.path()).chain([self.common_dir().into()]).collect();
+        let may_be_on_it = |git_dir: &PathBuf| self.may_lead_to(&git_dir.join("HEAD"), &name);
+        if !self.has_plain_refs() || git_dirs.iter().any(may_be_on_it) {
+            let _registry = self.lock_worktrees().await?;
+            let path = self.git(["for-each-ref", "--format=%(worktreepath)", &name]).text().await?;
+            if !path.is_empty() && Path::new(&path).exists() {
+                return Ok(Some(path.into()));
+            }
+        }
         let is_rebasing = |git_dir: &PathBuf| {
             let head = |kind| fs::read_to_string(git_dir.join(kind).join("head-name"));
             ["rebase-merge", "rebase-apply"]
@@ -84,7 +88,18 @@ impl Repo {
                 .flat_map(head)
                 .any(|head| head.trim_end() == name)
         };
-        Ok(linked.map(|entry| entry.path()).chain([self.common_dir().into()]).find(is_rebasing))
+        Ok(git_dirs.into_iter().find(is_rebasing))
+    }
+
+    /// False only if the file `head` is plainly detached, or on another branch than the ref `name`.
+    fn may_lead_to(&self, head: &Path, name: &str) -> bool {
+        let Ok(text) = fs::read_to_string(head) else { return true };
+        let is_alias = |other: &str| {
+            let file = self.common_dir().join(other);
+            file.is_symlink() || fs::read(file).is_ok_and(|text| text.starts_with(b"ref:"))
+        };
+        let target = text.strip_prefix("ref:").map(str::trim);
+        head.is_symlink() || target.is_some_and(|target| target == name || is_alias(target))
     }
 
     /// The first-parent history of the run's branches, back to `base` or as far as it goes. Oldest first.
@@ -130,7 +145,7 @@ impl Repo {
     }
 
     pub async fn set_ref(&self, name: &str, commit: &Oid) -> Result<()> {
-        self.git(["update-ref", name, commit.as_str()]).bytes().await.map(drop)
+        self.database().set_ref(name, commit).await
     }
 
     /// The full names of the refs at or under `prefix`.

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
-use std::process::{Output, Stdio};
+use std::process::{ExitStatus, Output, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,7 +13,7 @@ use crate::process::{self, Launch};
 
 /// Room for a first checkout that downloads large files.
 const DEADLINE: Duration = Duration::from_secs(30 * 60);
-const LARGEST_OUTPUT: u64 = 256 << 20;
+pub(super) const LARGEST_OUTPUT: u64 = 256 << 20;
 
 const SETTINGS: [&str; 11] = [
     "core.hooksPath=/dev/null",
@@ -104,42 +104,43 @@ impl Git {
     /// The output, if git succeeds or exits with one of `codes`.
     pub async fn allowing(self, codes: &[i32]) -> Result<Output> {
         let name = self.name.clone();
-        let output = tokio::time::timeout(DEADLINE, self.output()).await;
-        let output =
-            output.map_err(|_| anyhow!("it took more than 30 minutes")).and_then(|output| output);
-        let output = output.with_context(|| format!("`git {name}` failed"))?;
-        if output.status.code().is_none() {
-            bail!(Killed(format!(
-                "`git {name}` was ended by {}",
-                process::describe(output.status)
-            )));
+        let output = within_deadline(&name, self.output()).await?;
+        if output.status.code().is_some_and(|code| code == 0 || codes.contains(&code)) {
+            return Ok(output);
         }
-        if !output.status.success()
-            && !output.status.code().is_some_and(|code| codes.contains(&code))
-        {
-            let complaint = super::lossy(&output.stderr);
-            bail!(
-                "`git {name}` failed with {}: {}",
-                process::describe(output.status),
-                complaint.trim()
-            );
-        }
-        Ok(output)
+        Err(failure(&name, output.status, &super::lossy(&output.stderr)))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// With no supervisor.
+    pub fn command(&self) -> tokio::process::Command {
+        self.trace();
+        let mut command = process::command(Path::new("git"));
+        command
+            .args(&self.launch.argv[1..])
+            .envs(self.launch.env.iter().map(|(name, value)| (name, value)))
+            .current_dir(&self.launch.cwd)
+            // Out of reach of Ctrl-C, which must not cut short the saving of work.
+            .process_group(0);
+        command
+    }
+
+    fn trace(&self) {
+        tracing::debug!(argv = ?&self.launch.argv[1 + 2 * SETTINGS.len()..], "git");
     }
 
     async fn output(self) -> Result<Output> {
-        tracing::debug!(argv = ?&self.launch.argv[1 + 2 * SETTINGS.len()..], "git");
         if self.supervised {
+            self.trace();
             let (mut child, stdout, stderr) = self.launch.spawn_tool()?;
             let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;
             return Ok(Output { status: child.wait().await?, stdout, stderr });
         }
-        let mut child = process::command(Path::new("git"))
-            .args(&self.launch.argv[1..])
-            .envs(self.launch.env)
-            .current_dir(&self.launch.cwd)
-            // Out of reach of Ctrl-C, which must not cut short the saving of work.
-            .process_group(0)
+        let mut child = self
+            .command()
             .stdin(if self.input.is_some() { Stdio::piped() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -157,6 +158,24 @@ impl Git {
             child.stdout.take().zip(child.stderr.take()).expect("both are piped");
         let ((), stdout, stderr) = tokio::try_join!(feed, read_all(stdout), read_all(stderr))?;
         Ok(Output { status: child.wait().await?, stdout, stderr })
+    }
+}
+
+/// Waits for something that `git name` does.
+pub(super) async fn within_deadline<T>(
+    name: &str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let done = tokio::time::timeout(DEADLINE, work).await;
+    done.unwrap_or_else(|_| Err(anyhow!("it took more than 30 minutes")))
+        .with_context(|| format!("`git {name}` failed"))
+}
+
+pub(super) fn failure(name: &str, status: ExitStatus, complaint: &str) -> anyhow::Error {
+    let ending = process::describe(status);
+    match status.code() {
+        Some(_) => anyhow!("`git {name}` failed with {ending}: {}", complaint.trim()),
+        None => Killed(format!("`git {name}` was ended by {ending}")).into(),
     }
 }
 

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use memchr::memmem;
 
 use super::{Git, Repo, lossy, nul_separated};
 use crate::event::{Oid, text};
@@ -12,7 +13,12 @@ use crate::event::{Oid, text};
 /// As much of a diff as goes into a prompt.
 const LONGEST_EXCERPT: usize = 96 << 10;
 
+/// Beyond these, git searches a change for conflict markers quicker than we read it.
+const MOST_FILES_READ: usize = 32;
+const LARGEST_FILE_READ: usize = 1 << 20;
+
 /// One path in git's raw diff format. A side that lacks the path has the mode `000000`.
+#[derive(Debug, PartialEq)]
 pub(super) struct Change {
     pub path: PathBuf,
     pub old_mode: String,
@@ -48,7 +54,7 @@ pub(super) async fn raw_changes(git: Git) -> Result<Vec<Change>> {
 impl Repo {
     /// A rename counts as both of its paths.
     pub async fn changed_files(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
-        Ok(self.changes(from, to, &[]).await?.iter().map(name).collect())
+        Ok(self.database().changes(from, to).await?.iter().map(name).collect())
     }
 
     /// The files that have more conflict markers in `to` than in `from`.
@@ -98,7 +104,7 @@ impl Repo {
             ]
             .concat()
         };
-        let changes = self.changes(base, work, &[]).await?;
+        let changes = self.database().changes(base, work).await?;
         let entries: Vec<_> =
             changes.iter().filter(|change| chosen(&change.path)).flat_map(entry).collect();
         git(&["read-tree", base.as_str()]).bytes().await?;
@@ -114,7 +120,10 @@ impl Repo {
         test: fn(Markers, Markers) -> bool,
     ) -> Result<Vec<String>> {
         let mut found = Vec::new();
-        for change in self.changes(from, to, &["-G^(<{7,}|>{7,}) [^<>]"]).await? {
+        if !self.may_hold_markers(from, to).await? {
+            return Ok(found);
+        }
+        for change in self.diff_tree(from, to, &["-G^(<{7,}|>{7,}) [^<>]"]).await? {
             let (old, new) =
                 tokio::try_join!(self.markers(&change.old_blob), self.markers(&change.new_blob))?;
             found.extend(test(old, new).then(|| name(&change)));
@@ -122,11 +131,31 @@ impl Repo {
         Ok(found)
     }
 
+    /// Spares the usual change, which is small and has no marker on either side, a search by git.
+    async fn may_hold_markers(&self, from: &Oid, to: &Oid) -> Result<bool> {
+        let database = self.database();
+        let changes = database.changes(from, to).await?;
+        if changes.len() > MOST_FILES_READ {
+            return Ok(true);
+        }
+        let blobs = changes.iter().flat_map(|change| [&change.old_blob, &change.new_blob]);
+        for blob in blobs.filter(|blob| !is_absent(blob)).collect::<Vec<_>>() {
+            if database.find(blob).await?.is_none_or(|header| header.size > LARGEST_FILE_READ) {
+                return Ok(true);
+            }
+            let (_, contents) = database.read(blob).await?;
+            if [b"<<<<<<<", b">>>>>>>"].iter().any(|it| memmem::find(&contents, *it).is_some()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     async fn markers(&self, blob: &str) -> Result<Markers> {
-        if blob.bytes().all(|digit| digit == b'0') {
+        if is_absent(blob) {
             return Ok(Markers::default());
         }
-        let contents = self.git(["cat-file", "blob", blob]).bytes().await?;
+        let (_, contents) = self.database().read(blob).await?;
         let lines = || contents.split(|&byte| byte == b'\n');
         let brackets = lines()
             .filter(|line| line.starts_with(b"<<<<<<<") || line.starts_with(b">>>>>>>"))
@@ -137,7 +166,12 @@ impl Repo {
         })
     }
 
-    async fn changes(&self, from: &Oid, to: &Oid, filter: &[&str]) -> Result<Vec<Change>> {
+    pub(super) async fn diff_tree(
+        &self,
+        from: &Oid,
+        to: &Oid,
+        filter: &[&str],
+    ) -> Result<Vec<Change>> {
         let git = self.git([
             "diff-tree",
             "-r",
@@ -149,6 +183,10 @@ impl Repo {
         ]);
         raw_changes(git.args(filter).args([from.as_str(), to.as_str()])).await
     }
+}
+
+fn is_absent(blob: &str) -> bool {
+    blob.bytes().all(|digit| digit == b'0')
 }
 
 fn name(change: &Change) -> String {

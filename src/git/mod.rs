@@ -6,26 +6,34 @@
 mod branch;
 mod checkout;
 mod command;
+mod database;
 mod diff;
+mod helper;
+mod identity;
 mod objects;
 mod remote;
+#[cfg(test)]
+mod tests;
+mod tree;
 mod worktree;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
 pub use branch::{BranchCommit, Landing};
 pub use checkout::CheckoutState;
 use command::Git;
+use database::Database;
 pub use worktree::{Worktree, remove};
 
 /// The first with `merge-tree --write-tree`, which merges without a worktree.
 const OLDEST_GIT: (u32, u32) = (2, 38);
 
+/// Can be shared among threads and runtimes.
 #[derive(Clone, Debug)]
 pub struct Repo(Arc<Location>);
 
@@ -34,7 +42,7 @@ struct Location {
     root: PathBuf,
     git_dir: PathBuf,
     common_dir: PathBuf,
-    has_identity: tokio::sync::OnceCell<bool>,
+    database: Mutex<Weak<Database>>,
 }
 
 impl Repo {
@@ -60,8 +68,8 @@ impl Repo {
             ),
             root => root?,
         };
-        let (git_dir, common_dir, has_identity) = (git_dir?, common_dir?, Default::default());
-        Ok(Self(Arc::new(Location { root, git_dir, common_dir, has_identity })))
+        let (git_dir, common_dir, database) = (git_dir?, common_dir?, Default::default());
+        Ok(Self(Arc::new(Location { root, git_dir, common_dir, database })))
     }
 
     /// Makes `folder` a repository, with all its files in one commit.
@@ -88,6 +96,11 @@ impl Repo {
     /// Our own folder in the git directory, out of the reach of `git clean`.
     pub fn data_dir(&self) -> PathBuf {
         self.common_dir().join("orchestrate")
+    }
+
+    /// Whether each `HEAD` is a file that says where it points, which it is not with reftables.
+    fn has_plain_refs(&self) -> bool {
+        !self.common_dir().join("reftable").exists()
     }
 
     fn git<const N: usize>(&self, args: [&str; N]) -> Git {

@@ -1,9 +1,15 @@
 //! Commits, trees and merges, with no worktree involved.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, ensure};
 
+use super::identity::Identity;
 use super::{Repo, lossy, nul_separated};
 use crate::event::{Oid, Work, text};
+
+/// For more paths than this, one git process is quicker than a walk to each.
+const MOST_WALKS: usize = 16;
 
 pub struct Merged {
     /// Holds conflict markers if there are `conflicts`.
@@ -20,25 +26,21 @@ impl Repo {
     }
 
     pub async fn tree_of(&self, commit: &Oid) -> Result<Oid> {
-        self.git(["rev-parse", "--verify", &format!("{commit}^{{tree}}")]).oid().await
+        self.database().tree_of(commit).await
     }
 
     pub async fn commit(&self, tree: &Oid, parents: &[&Oid], message: &str) -> Result<Oid> {
-        let mut git = self.git(["commit-tree", "--no-gpg-sign", tree.as_str()]);
-        let has_identity = self.0.has_identity.get_or_init(async || {
-            let known = |role| self.git(["var", role]).bytes();
-            tokio::try_join!(known("GIT_AUTHOR_IDENT"), known("GIT_COMMITTER_IDENT")).is_ok()
-        });
-        if !*has_identity.await {
-            for role in ["AUTHOR", "COMMITTER"] {
-                git = git.env(&format!("GIT_{role}_NAME"), "orchestrate");
-                git = git.env(&format!("GIT_{role}_EMAIL"), "orchestrate@localhost");
+        ensure!(!message.contains('\0'), "a commit's message cannot hold a NUL byte");
+        let database = self.database();
+        let identity = database.identity.get_or_try_init(|| Identity::of(self)).await?;
+        let mut links = format!("tree {tree}\n");
+        for (position, parent) in parents.iter().enumerate() {
+            if !parents[..position].contains(parent) {
+                links += &format!("parent {parent}\n");
             }
         }
-        git.args(parents.iter().flat_map(|parent| ["-p", parent.as_str()]))
-            .input(message)
-            .oid()
-            .await
+        let contents = [links.as_bytes(), &identity.headers(), b"\n", message.as_bytes()].concat();
+        database.write_commit(&contents).await
     }
 
     pub async fn is_ancestor(&self, ancestor: &Oid, of: &Oid) -> Result<bool> {
@@ -70,27 +72,35 @@ impl Repo {
 
     /// Those of `paths` that `commit` does not hold.
     pub async fn missing_from(&self, commit: &Oid, paths: &[String]) -> Result<Vec<String>> {
-        if paths.is_empty() {
-            return Ok(Vec::new());
+        if paths.len() <= MOST_WALKS {
+            let (database, mut missing) = (self.database(), Vec::new());
+            for path in paths {
+                missing.extend((!database.holds(commit, path).await?).then(|| path.clone()));
+            }
+            return Ok(missing);
         }
         let git =
             self.git(["ls-tree", "-z", "-t", "--name-only", commit.as_str(), "--"]).args(paths);
         let listing = git.env("GIT_LITERAL_PATHSPECS", "1").bytes().await?;
-        let present: Vec<_> = nul_separated(&listing).map(lossy).collect();
-        Ok(paths.iter().filter(|path| !present.contains(path)).cloned().collect())
+        let present: HashSet<_> = nul_separated(&listing).map(lossy).collect();
+        Ok(paths.iter().filter(|path| !present.contains(*path)).cloned().collect())
     }
 
     /// Applies the change that `work` made to `onto`.
     pub async fn merge(&self, work: &Work, onto: &Oid) -> Result<Merged> {
+        let database = self.database();
+        let theirs = database.tree_of(&work.commit).await?;
         if work.base == *onto {
-            return Ok(Merged { tree: self.tree_of(&work.commit).await?, conflicts: Vec::new() });
+            return Ok(Merged { tree: theirs, conflicts: Vec::new() });
+        }
+        let (base, ours) = (database.tree_of(&work.base).await?, database.tree_of(onto).await?);
+        if let Some(tree) = database.merge_apart(&base, &ours, &theirs).await? {
+            return Ok(Merged { tree, conflicts: Vec::new() });
         }
         // Two children of the base, so that it is the merge base whatever the histories are.
         // `--merge-base` says this directly, but needs git 2.40.
-        let child = async |commit: &Oid| {
-            self.commit(&Oid::new(&format!("{commit}^{{tree}}")), &[&work.base], "merge side").await
-        };
-        let (ours, theirs) = tokio::try_join!(child(onto), child(&work.commit))?;
+        let ours = self.commit(&ours, &[&work.base], "merge side").await?;
+        let theirs = self.commit(&theirs, &[&work.base], "merge side").await?;
         self.merge_commits(&ours, &theirs).await
     }
 
@@ -116,7 +126,7 @@ impl Repo {
         joined.context("there is no branch to start from")
     }
 
-    async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
+    pub(super) async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
         let git = self.git(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
         let output = git.args([ours.as_str(), theirs.as_str()]).supervised().allowing(&[1]).await?;
         let mut items = nul_separated(&output.stdout).map(lossy);

@@ -3,19 +3,20 @@
 //! We keep an index of our own beside it and name its git directory outright, so a snapshot holds
 //! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::checkout::pathspecs;
 use super::diff::raw_changes;
-use super::{Git, Repo, lossy, nul_separated};
+use super::{Database, Git, Repo, lossy, nul_separated};
 use crate::event::{Oid, digest, text};
 
 /// What an operation that an agent left half done leaves in the git directory.
@@ -35,6 +36,12 @@ pub struct Worktree {
     path: PathBuf,
     git_dir: PathBuf,
     may_renormalize: Cell<bool>,
+    /// Off only while git is known to start nothing and to end soon.
+    needs_supervisor: Cell<bool>,
+    /// The tree that our index holds, if that is known.
+    indexed: RefCell<Option<Oid>>,
+    /// Held so that its processes stay for as long as there is work.
+    database: Arc<Database>,
 }
 
 impl Worktree {
@@ -58,7 +65,15 @@ impl Worktree {
     pub fn at(repo: &Repo, path: &Path) -> Self {
         let git_dir =
             repo.common_dir().join("worktrees").join(path.file_name().unwrap_or_default());
-        Self { repo: repo.clone(), path: path.into(), git_dir, may_renormalize: Cell::new(true) }
+        Self {
+            repo: repo.clone(),
+            path: path.into(),
+            git_dir,
+            may_renormalize: Cell::new(true),
+            needs_supervisor: Cell::new(true),
+            indexed: RefCell::default(),
+            database: repo.database(),
+        }
     }
 
     /// The worktrees that were made in `parent`, whole or not.
@@ -109,8 +124,30 @@ impl Worktree {
 
     /// Makes the files those of `commit`, and removes all others that are not ignored.
     pub async fn check_out(&self, commit: &Oid) -> Result<()> {
-        self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
-        self.git(["clean", "-ffdq"]).bytes().await.map(drop)
+        let tree = self.database.tree_of(commit).await?;
+        // In a chain of tasks the files are usually right already, and one look is enough to tell.
+        if self.indexed.take().as_ref() != Some(&tree) || self.differs_from_index().await? {
+            self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
+            self.git(["clean", "-ffdq"]).bytes().await?;
+        }
+        self.indexed.replace(Some(tree));
+        Ok(())
+    }
+
+    async fn differs_from_index(&self) -> Result<bool> {
+        let git =
+            self.git(["ls-files", "--modified", "--others", "--directory", "--exclude-standard"]);
+        // An index that has gone lists nothing, if the files have too.
+        Ok(!git.bytes().await?.is_empty() || !self.beside("index").exists())
+    }
+
+    /// From now on, supervises git only if its settings let it start another program: a filter, or
+    /// the fetch of a partial clone.
+    pub async fn review_settings(&self) -> Result<()> {
+        let keys = r"^(filter\.|extensions\.partialclone$|remote\..*\.promisor$)";
+        let found = self.git(["config", "--get-regexp", keys]).text_if_any().await?;
+        self.needs_supervisor.set(found.is_some());
+        Ok(())
     }
 
     /// Detaches `HEAD` at `base`, so that the agent's `git diff` shows its own change.
@@ -139,11 +176,19 @@ impl Worktree {
         {
             return Ok(());
         }
+        if self.repo.has_plain_refs() {
+            // As git does it.
+            let lock = self.git_dir.join("HEAD.lock");
+            return fs::write(&lock, format!("{commit}\n"))
+                .and_then(|()| fs::rename(&lock, self.git_dir.join("HEAD")))
+                .with_context(|| format!("cannot move HEAD in {}", self.git_dir.display()));
+        }
         self.git(["update-ref", "--no-deref", "HEAD", commit.as_str()]).bytes().await.map(drop)
     }
 
     /// Stores the files, which started as those of `base`, as a tree.
     pub async fn snapshot(&self, base: &Oid) -> Result<Oid> {
+        self.indexed.take();
         loop {
             let added = self.git(["add", "--all"]).allowing(&[]).await;
             let complaint =
@@ -158,7 +203,9 @@ impl Worktree {
             {
                 added?;
                 self.unstage_untouched(base).await?;
-                return self.git(["write-tree"]).oid().await;
+                let tree = self.git(["write-tree"]).oid().await?;
+                self.indexed.replace(Some(tree.clone()));
+                return Ok(tree);
             }
         }
     }
@@ -359,13 +406,13 @@ impl Worktree {
     }
 
     fn git<const N: usize>(&self, args: [&str; N]) -> Git {
-        Git::new(&self.path)
+        let git = Git::new(&self.path)
             .setting("core.excludesFile", self.beside("ignore"))
             .env("GIT_DIR", &self.git_dir)
             .env("GIT_WORK_TREE", &self.path)
             .env("GIT_INDEX_FILE", self.beside("index"))
-            .supervised()
-            .args(args)
+            .args(args);
+        if self.needs_supervisor.get() { git.supervised() } else { git }
     }
 
     fn beside(&self, extension: &str) -> PathBuf {
@@ -388,6 +435,8 @@ impl Repo {
 
 /// Keeps the index's time, by which git tells which files it must read again.
 pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
+    // Some file systems write a file out at once if it replaces the contents of another.
+    remove(to)?;
     fs::copy(from, to)?;
     File::options().write(true).open(to)?.set_modified(from.metadata()?.modified()?)
 }

@@ -15,7 +15,7 @@ use anyhow::anyhow;
 use crate::attempt;
 use crate::event::{
     Action, Check, Event, Failure, Halt, Oid, Plan, Progress, Reporter, RunEvent, RunId, Stop,
-    StopSignal, Task, TaskEvent,
+    StopSignal, Task, TaskEvent, TaskId,
 };
 use crate::git::{Landing, Repo};
 use crate::pool::Workplace;
@@ -235,6 +235,11 @@ impl Candidate {
         format!("{}\n\n{receipt}\n{trailers}", self.task.subject())
     }
 
+    /// All that its work has passed in its seat.
+    fn checks(&self) -> impl Iterator<Item = Check> {
+        self.task.checks().chain(self.progress.owed.iter().cloned())
+    }
+
     /// Whether an agent wrote its work, and so could mend it.
     fn has_author(&self) -> bool {
         matches!(self.task.action, Action::Prompt(_))
@@ -264,12 +269,16 @@ impl Candidate {
     }
 }
 
-/// Each command once. One that reads `$ORCHESTRATE_TASK` is a different check for each task.
+/// Each check once.
 fn distinct(checks: impl IntoIterator<Item = Check>) -> Vec<Check> {
     let mut seen = HashSet::new();
-    let key =
-        |check: &Check| (check.command.clone(), check.owner.clone().filter(|_| is_per_task(check)));
-    checks.into_iter().filter(|check| seen.insert(key(check))).collect()
+    checks.into_iter().filter(|check| seen.insert(identity(check.clone()))).collect()
+}
+
+/// What two checks have in common if they are the same. One that reads `$ORCHESTRATE_TASK` differs for each task.
+fn identity(check: Check) -> (String, Option<TaskId>) {
+    let owner = check.owner.clone().filter(|_| is_per_task(&check));
+    (check.command, owner)
 }
 
 fn is_per_task(check: &Check) -> bool {

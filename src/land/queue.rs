@@ -1,8 +1,8 @@
 //! Lands a batch: one check for all of it, and bisection when that is red.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
-use super::{Candidate, Lander, Line, Red, distinct};
+use super::{Candidate, Lander, Line, Red, distinct, identity};
 use crate::event::{Event, Failure, FailureKind, Oid, text};
 use crate::process::Setback;
 
@@ -127,18 +127,14 @@ impl Lander {
 
     async fn check_stack(&mut self, tip: &Oid, stack: &Stack<'_>) -> Result<Option<Red>, Setback> {
         let candidates = stack.tasks.iter().map(|(candidate, _)| candidate);
-        let mut own = distinct(
-            candidates.flat_map(|it| it.task.checks().chain(it.progress.owed.iter().cloned())),
-        );
+        let mut own = distinct(candidates.flat_map(|it| it.checks()));
         let mut shared = self.merge_checks(self.plan.merge.verify.iter().flatten());
         let has_shared = !shared.is_empty();
-        if let [(alone, _)] = stack.tasks[..]
-            && alone.progress.work.as_ref().is_some_and(|work| work.base == *tip)
-        {
-            // These have passed already, on this very tree.
-            shared.retain(|check| !alone.task.verify.contains(&check.command));
-            own.clear();
-        }
+        let passed = self.passed_in_seats(tip, stack).await?;
+        shared.retain(|check| !passed.iter().any(|it| it.task.verify.contains(&check.command)));
+        let passed: HashSet<_> =
+            passed.into_iter().flat_map(Candidate::checks).map(identity).collect();
+        own.retain(|check| !passed.contains(&identity(check.clone())));
         if !has_shared {
             return self.check(&stack.head, tip, &own).await;
         }
@@ -154,6 +150,23 @@ impl Lander {
             self.merge_verdict = Some((stack.head.clone(), false));
         }
         Ok(red)
+    }
+
+    /// The tasks whose checks have passed on the stack's very tree, starting from the same commit.
+    async fn passed_in_seats<'a>(
+        &self,
+        tip: &Oid,
+        stack: &Stack<'a>,
+    ) -> Result<Group<'a>, Setback> {
+        let (repo, mut passed) = (self.line().repo, Vec::new());
+        for &(candidate, _) in stack.tasks.iter().filter(|(it, _)| it.checks().next().is_some()) {
+            if let Some(work) = candidate.progress.work.as_ref().filter(|work| work.base == *tip)
+                && repo.tree_of(&work.commit).await? == repo.tree_of(&stack.head).await?
+            {
+                passed.push(candidate);
+            }
+        }
+        Ok(passed)
     }
 
     /// Whether `[merge] verify` passes on the tip. If it does not, no task can be blamed for it.

@@ -1,5 +1,7 @@
 //! The final check, and the search for the task that broke it.
 
+use std::collections::HashMap;
+
 use super::{Candidate, Lander, Line, Red, distinct, is_per_task, pause_for};
 use crate::event::{Check, Event, Failure, Oid, RunEvent, text};
 use crate::process::Setback;
@@ -136,9 +138,11 @@ impl Lander {
         let history = repo.history(&self.run, Some(&base)).await?;
         let commits: Vec<_> =
             [base.clone()].into_iter().chain(history.into_iter().map(|it| it.commit)).collect();
-        let author = |commit: &Oid| {
-            landed.iter().find(|candidate| candidate.progress.commits.contains(commit))
-        };
+        let authors: HashMap<_, _> = landed
+            .iter()
+            .flat_map(|it| it.progress.commits.iter().map(move |commit| (commit, it)))
+            .collect();
+        let author = |commit: &Oid| authors.get(commit).copied();
 
         // A task's own check need not pass before that task, or the first that shares it, landed.
         let has_it = |candidate: &Candidate| {

@@ -159,6 +159,7 @@ impl Workplace {
         let worktree = Worktree::add(repo, worktrees, commit).await?;
         reset(&worktree, commit).await?;
         worktree.ensure_faithful(commit).await?;
+        worktree.review_settings().await?;
         self.worktree = Some(worktree);
         Ok(true)
     }
@@ -202,6 +203,8 @@ impl Workplace {
                 stopped => stopped,
             })?;
         }
+        // It may have installed a filter.
+        worktree.review_settings().await?;
         worktree.ignore_untracked().await?;
         // What the setup did to tracked files is no part of any task.
         worktree.check_out(commit).await?;

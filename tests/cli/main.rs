@@ -26,6 +26,7 @@ mod remote;
 mod reports;
 mod repositories;
 mod rerun;
+mod reuse;
 mod review;
 mod setup;
 mod shared;

@@ -1,0 +1,143 @@
+//! Reads and writes single objects and refs, through helpers that start once.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::OnceCell;
+
+use super::helper::{Helper, lines};
+use super::identity::Identity;
+use super::{Git, Repo, lossy};
+use crate::event::Oid;
+
+/// Its processes last as long as somebody holds it. Every worktree does, so they last for a run.
+pub(super) struct Database {
+    reader: Helper,
+    commit_writer: Helper,
+    tree_writer: Helper,
+    ref_writer: Helper,
+    /// Where an object lies while git reads it.
+    drafts: PathBuf,
+    pub identity: OnceCell<Identity>,
+}
+
+/// The first line of an answer of `cat-file`.
+pub(super) struct Header {
+    pub oid: Oid,
+    pub kind: String,
+    pub size: usize,
+}
+
+impl Repo {
+    pub(super) fn database(&self) -> Arc<Database> {
+        let mut held = self.0.database.lock().unwrap_or_else(PoisonError::into_inner);
+        held.upgrade().unwrap_or_else(|| {
+            let database = Arc::new(Database::new(self.root(), self.common_dir()));
+            *held = Arc::downgrade(&database);
+            database
+        })
+    }
+}
+
+impl Database {
+    fn new(root: &Path, common_dir: &Path) -> Self {
+        let helper = |args: &[&str]| Helper::new(Git::new(root).args(args));
+        let writer =
+            |kind| helper(&["hash-object", "-w", "-t", kind, "--no-filters", "--stdin-paths"]);
+        Self {
+            reader: helper(&["cat-file", "--batch-command"]),
+            commit_writer: writer("commit"),
+            tree_writer: writer("tree"),
+            ref_writer: helper(&["update-ref", "-m", "orchestrate", "--stdin"]),
+            drafts: common_dir.join("objects"),
+            identity: OnceCell::new(),
+        }
+    }
+
+    /// `None` if `name` names no object.
+    pub async fn find(&self, name: &str) -> Result<Option<Header>> {
+        let reply = self.reader.ask(&format!("info {}\n", word(name)?), lines::<1>).await?;
+        Ok(Header::parse(&reply))
+    }
+
+    pub async fn read(&self, name: &str) -> Result<(Header, Vec<u8>)> {
+        let length = |reply: &[u8]| {
+            let start = lines::<1>(reply)?;
+            Some(Header::parse(&reply[..start]).map_or(start, |header| start + header.size + 1))
+        };
+        let mut reply = self.reader.ask(&format!("contents {}\n", word(name)?), length).await?;
+        let start = lines::<1>(&reply).unwrap_or_default();
+        let header = Header::parse(&reply[..start])
+            .with_context(|| format!("git cannot find the object {name}"))?;
+        reply.drain(..start);
+        reply.truncate(header.size);
+        Ok((header, reply))
+    }
+
+    pub async fn write_commit(&self, contents: &[u8]) -> Result<Oid> {
+        self.write(&self.commit_writer, contents).await
+    }
+
+    pub async fn write_tree(&self, contents: &[u8]) -> Result<Oid> {
+        self.write(&self.tree_writer, contents).await
+    }
+
+    /// Points the ref `name` at `to`.
+    pub async fn set_ref(&self, name: &str, to: &Oid) -> Result<()> {
+        self.transact(format!("update {} {to}", word(name)?)).await
+    }
+
+    /// Fails unless the ref is at `from`, or does not exist if that is `None`.
+    pub async fn swap_ref(&self, name: &str, from: Option<&Oid>, to: &Oid) -> Result<()> {
+        let name = word(name)?;
+        self.transact(match from {
+            Some(from) => format!("update {name} {to} {from}"),
+            None => format!("create {name} {to}"),
+        })
+        .await
+    }
+
+    /// Git confirms the start and the commit, and exits if it refuses.
+    async fn transact(&self, command: String) -> Result<()> {
+        self.ref_writer.ask(&format!("start\n{command}\ncommit\n"), lines::<2>).await.map(drop)
+    }
+
+    async fn write(&self, writer: &Helper, contents: &[u8]) -> Result<Oid> {
+        // `git gc` clears away a file with this prefix, should a kill leave one.
+        let draft = tempfile::Builder::new().prefix("tmp_").tempfile_in(&self.drafts);
+        let draft = draft
+            .and_then(|mut draft| draft.write_all(contents).map(|()| draft))
+            .with_context(|| format!("cannot write to {}", self.drafts.display()))?;
+        let reply = writer.ask(&format!("{}\n", quoted(draft.path())), lines::<1>).await?;
+        Ok(Oid::new(lossy(&reply).trim_end()))
+    }
+}
+
+impl Header {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace();
+        Some(Self {
+            oid: Oid::new(words.next()?),
+            kind: words.next()?.to_owned(),
+            size: words.next()?.parse().ok()?,
+        })
+    }
+}
+
+/// A space or a line break would make one request read as another.
+fn word(name: &str) -> Result<&str> {
+    let is_one_word = !name.contains(|it: char| it == ' ' || it.is_ascii_control());
+    ensure!(is_one_word, "{name:?} is not a name that git allows");
+    Ok(name)
+}
+
+/// In git's C-like quoting, which can spell any path.
+fn quoted(path: &Path) -> String {
+    let spell = |&byte: &u8| match byte {
+        b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{}\"", path.as_os_str().as_encoded_bytes().iter().map(spell).collect::<String>())
+}

@@ -1,0 +1,67 @@
+//! Who our commits are by: the user, as git would have it, or else `orchestrate`.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::Repo;
+
+pub(super) struct Identity {
+    author: Signature,
+    committer: Signature,
+}
+
+struct Signature {
+    /// Name and address.
+    person: Vec<u8>,
+    /// Given if the environment fixes the date.
+    seconds: Option<String>,
+    zone: String,
+}
+
+impl Identity {
+    pub async fn of(repo: &Repo) -> Result<Self> {
+        let ask = async |is_anonymous| {
+            let (author, committer) = tokio::try_join!(
+                Signature::of(repo, "AUTHOR", is_anonymous),
+                Signature::of(repo, "COMMITTER", is_anonymous)
+            )?;
+            anyhow::Ok(Self { author, committer })
+        };
+        match ask(false).await {
+            Err(error) if !error.is::<crate::event::Killed>() => ask(true).await,
+            identity => identity,
+        }
+    }
+
+    /// The lines of a commit that is made now.
+    pub fn headers(&self) -> Vec<u8> {
+        [self.author.line("author "), self.committer.line("committer ")].concat()
+    }
+}
+
+impl Signature {
+    async fn of(repo: &Repo, role: &str, is_anonymous: bool) -> Result<Self> {
+        let mut git = repo.git(["var", &format!("GIT_{role}_IDENT")]);
+        if is_anonymous {
+            git = git.env(&format!("GIT_{role}_NAME"), "orchestrate");
+            git = git.env(&format!("GIT_{role}_EMAIL"), "orchestrate@localhost");
+        }
+        let line = git.bytes().await?;
+        let mut parts = line.trim_ascii_end().rsplitn(3, |&byte| byte == b' ');
+        let mut next = || parts.next().context("`git var` gave no name and date");
+        let (zone, seconds, person) = (next()?, next()?, next()?);
+        let is_fixed =
+            std::env::var_os(format!("GIT_{role}_DATE")).is_some_and(|it| !it.is_empty());
+        Ok(Self {
+            person: person.into(),
+            seconds: is_fixed.then(|| super::lossy(seconds)),
+            zone: super::lossy(zone),
+        })
+    }
+
+    fn line(&self, key: &str) -> Vec<u8> {
+        let now = || Timestamp::now().as_second().to_string();
+        let date = format!(" {} {}\n", self.seconds.clone().unwrap_or_else(now), self.zone);
+        [key.as_bytes(), &self.person, date.as_bytes()].concat()
+    }
+}

@@ -1,0 +1,158 @@
+//! Holds what we work out from objects to what git's own commands say.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use tempfile::TempDir;
+
+use super::*;
+use crate::event::{Oid, Work};
+
+/// Names that git sorts differently as files and as folders.
+const NAMES: [&str; 5] = ["a", "a.b", "a0", "b", "é"];
+const MODES: [&str; 5] = ["100644", "100644", "100755", "120000", "160000"];
+
+/// The mode and hash at each path.
+type Files = BTreeMap<String, (&'static str, Oid)>;
+
+async fn repository() -> (TempDir, Repo) {
+    // Its name takes quoting.
+    let folder = tempfile::Builder::new().prefix("é \"\\").tempdir().unwrap();
+    std::fs::write(folder.path().join("file"), "").unwrap();
+    let repo = Repo::create(folder.path(), "First\n").await.unwrap();
+    (folder, repo)
+}
+
+/// Adds, changes, removes and moves some files and folders.
+fn edit(files: &Files, blobs: &[Oid], edits: usize, rng: &mut Rng) -> Files {
+    let mut files = files.clone();
+    let path = |rng: &mut Rng| {
+        let names: Vec<_> = (0..rng.usize(1..=3)).map(|_| rng.choice(NAMES).unwrap()).collect();
+        names.join("/")
+    };
+    let is_within = |path: &str, folder: &str| Path::new(path).starts_with(folder);
+    for _ in 0..edits {
+        let (from, to) = (path(rng), path(rng));
+        let mut added = Files::new();
+        if rng.bool() {
+            let file = (rng.choice(MODES).unwrap(), rng.choice(blobs).unwrap().clone());
+            added.insert(to.clone(), file);
+        } else {
+            let taken: Files;
+            (taken, files) = files.into_iter().partition(|(path, _)| is_within(path, &from));
+            if rng.bool() {
+                added
+                    .extend(taken.into_iter().map(|(path, it)| (path.replacen(&from, &to, 1), it)));
+            }
+        }
+        files.retain(|path, _| !is_within(path, &to) && !is_within(&to, path));
+        files.extend(added);
+    }
+    files
+}
+
+async fn commit(repo: &Repo, files: &Files, parents: &[&Oid]) -> Oid {
+    let folder = tempfile::tempdir().unwrap();
+    let git =
+        |args: &[&str]| repo.git([]).args(args).env("GIT_INDEX_FILE", folder.path().join("i"));
+    let entries: String =
+        files.iter().map(|(path, (mode, blob))| format!("{mode} {blob}\t{path}\n")).collect();
+    git(&["update-index", "--index-info"]).input(entries).bytes().await.unwrap();
+    repo.commit(&git(&["write-tree"]).oid().await.unwrap(), parents, "Edit\n").await.unwrap()
+}
+
+#[tokio::test]
+async fn diffs_and_merges_are_those_of_git() {
+    let (_folder, repo) = repository().await;
+    let (database, mut blobs, mut merges) = (repo.database(), Vec::new(), 0);
+    for number in 0..20 {
+        let git = repo.git(["hash-object", "-w", "--stdin"]).input(format!("{number}\n").repeat(9));
+        blobs.push(git.oid().await.unwrap());
+    }
+    for seed in 0..150 {
+        let rng = &mut Rng::with_seed(seed);
+        let files = edit(&Files::new(), &blobs, 30, rng);
+        let base = commit(&repo, &files, &[]).await;
+        let ours = commit(&repo, &edit(&files, &blobs, rng.usize(1..5), rng), &[&base]).await;
+        let theirs = commit(&repo, &edit(&files, &blobs, rng.usize(1..5), rng), &[&base]).await;
+
+        let listed = repo.diff_tree(&ours, &theirs, &[]).await.unwrap();
+        assert_eq!(database.changes(&ours, &theirs).await.unwrap(), listed, "seed {seed}");
+        for change in listed {
+            let holds = database.holds(&theirs, change.path.to_str().unwrap()).await.unwrap();
+            assert!(holds || change.new_mode == "000000", "seed {seed}");
+        }
+
+        let tree = async |commit| database.tree_of(commit).await.unwrap();
+        let trees = [tree(&base).await, tree(&ours).await, tree(&theirs).await];
+        if let Some(tree) = database.merge_apart(&trees[0], &trees[1], &trees[2]).await.unwrap() {
+            let merged = repo.merge_commits(&ours, &theirs).await.unwrap();
+            assert_eq!((merged.tree, merged.conflicts), (tree, Vec::new()), "seed {seed}");
+            merges += 1;
+        }
+    }
+    assert!((30..140).contains(&merges), "{merges} merges say little about one of the two ways");
+    repo.git(["fsck", "--strict"]).bytes().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_tree_that_fsck_warns_of_is_still_merged() {
+    let (_folder, repo) = repository().await;
+    let blob = repo.git(["hash-object", "-w", "--stdin"]).input("elsewhere").oid().await.unwrap();
+    let with = |names: &[&str]| -> Files {
+        let names = names.iter().chain(&[".gitignore"]);
+        names.map(|name| (name.to_string(), ("120000", blob.clone()))).collect()
+    };
+    let base = commit(&repo, &with(&[]), &[]).await;
+    let ours = commit(&repo, &with(&["a"]), &[&base]).await;
+    let theirs = commit(&repo, &with(&["b"]), &[&base]).await;
+    let work = Work { base, commit: theirs, r#ref: String::new() };
+    let merged = repo.merge(&work, &ours).await.unwrap();
+    assert_eq!(repo.files_in(&merged.tree).await.unwrap(), [".gitignore", "a", "b"]);
+}
+
+#[tokio::test]
+async fn a_refused_request_is_reported_and_the_next_is_answered() {
+    let (_folder, repo) = repository().await;
+    let _database = repo.database();
+    let first = repo.tip("main").await.unwrap();
+    let second = repo.commit(&repo.tree_of(&first).await.unwrap(), &[&first], "Second\n").await;
+    let second = second.unwrap();
+
+    let error = repo.set_ref("refs/heads/main/inner", &first).await.unwrap_err();
+    assert!(error.to_string().contains("'refs/heads/main' exists"), "{error}");
+    assert!(repo.tree_of(&Oid::new(&"1".repeat(first.as_str().len()))).await.is_err());
+    assert!(repo.branch_tip("main\ninfo HEAD").await.is_err());
+    assert!(!repo.advance("main", None, &second).await.unwrap());
+    assert!(!repo.advance("main", Some(&second), &second).await.unwrap());
+    assert!(repo.advance("main", Some(&first), &second).await.unwrap());
+
+    // Helpers see what other processes do, such as a `git gc`.
+    repo.git(["gc", "--quiet"]).bytes().await.unwrap();
+    repo.git(["update-ref", "refs/heads/main", first.as_str()]).bytes().await.unwrap();
+    assert_eq!(repo.tip("main").await.unwrap(), first);
+    assert!(repo.advance("main", Some(&first), &second).await.unwrap());
+}
+
+#[test]
+fn threads_with_runtimes_of_their_own_share_the_helpers() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (_folder, repo) = runtime().block_on(repository());
+    let _database = repo.database();
+    let first = runtime().block_on(repo.tip("main")).unwrap();
+    let grow = async |branch: String| {
+        let (mut tip, tree) = (None, repo.tree_of(&first).await?);
+        for _ in 0..50 {
+            let next = repo.commit(&tree, &Vec::from_iter(&tip), &branch).await?;
+            assert!(repo.advance(&branch, tip.as_ref(), &next).await?);
+            tip = Some(repo.tip(&branch).await?);
+            assert_eq!(tip, Some(next));
+        }
+        anyhow::Ok(())
+    };
+    std::thread::scope(|scope| {
+        for number in 0..4 {
+            scope.spawn(move || runtime().block_on(grow(format!("b{number}"))).unwrap());
+        }
+    });
+}

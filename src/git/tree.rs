@@ -1,0 +1,238 @@
+//! Compares and combines trees, reading only the folders in which they differ.
+
+use std::cmp::Ordering;
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::database::Database;
+use super::diff::Change;
+use crate::event::{Killed, Oid};
+
+const FOLDER: u32 = 0o040000;
+const FILE: u32 = 0o100000;
+const KIND_BITS: u32 = 0o170000;
+
+/// Deeper folders are left to git's own merge.
+const DEEPEST_MERGE: usize = 64;
+
+/// The contents of a tree object. The default is a folder that does not exist.
+#[derive(Default)]
+struct Tree {
+    contents: Vec<u8>,
+    hash_length: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Entry<'a> {
+    mode: u32,
+    name: &'a [u8],
+    hash: &'a [u8],
+}
+
+impl Database {
+    /// The tree that `name` is, or that the commit `name` has.
+    pub async fn tree_of(&self, name: &Oid) -> Result<Oid> {
+        let (header, contents) = self.read(name.as_str()).await?;
+        if header.kind == "tree" {
+            return Ok(header.oid);
+        }
+        let first_line = contents.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let tree = first_line.strip_prefix(b"tree ").filter(|_| header.kind == "commit");
+        Ok(Oid::new(&super::lossy(tree.with_context(|| format!("{name} is not a commit"))?)))
+    }
+
+    /// What `git diff-tree -r --no-renames` lists for two commits or trees, in its order.
+    pub async fn changes(&self, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
+        let (from, to) = (self.tree_of(from).await?, self.tree_of(to).await?);
+        let mut folders =
+            Vec::from_iter((from != to).then(|| (PathBuf::new(), Some(from), Some(to))));
+        let mut changes = Vec::new();
+        while let Some((folder, old, new)) = folders.pop() {
+            let (old, new) = (self.tree(old.as_ref()).await?, self.tree(new.as_ref()).await?);
+            for (entry, [old, new]) in align([&old, &new])? {
+                if old == new {
+                    continue;
+                }
+                let path = folder.join(OsStr::from_bytes(entry.name));
+                if entry.is_folder() {
+                    folders.push((path, old.map(Entry::oid), new.map(Entry::oid)));
+                    continue;
+                }
+                let mode = |side: Option<Entry>| format!("{:06o}", side.map_or(0, |it| it.mode));
+                let blob = |side: Option<Entry>| {
+                    side.map_or_else(|| "00".repeat(entry.hash.len()), |it| hex(it.hash))
+                };
+                changes.push(Change {
+                    path,
+                    old_mode: mode(old),
+                    new_mode: mode(new),
+                    old_blob: blob(old),
+                    new_blob: blob(new),
+                });
+            }
+        }
+        changes.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        Ok(changes)
+    }
+
+    /// Whether `commit` has a file or folder at `path`.
+    pub async fn holds(&self, commit: &Oid, path: &str) -> Result<bool> {
+        let mut folder = Some(self.tree_of(commit).await?);
+        for name in path.split('/') {
+            let tree = self.tree(folder.as_ref()).await?;
+            let entries = tree.entries()?;
+            let Some(entry) = entries.iter().find(|entry| entry.name == name.as_bytes()) else {
+                return Ok(false);
+            };
+            folder = entry.is_folder().then(|| entry.oid());
+        }
+        Ok(true)
+    }
+
+    /// The merge of three trees, if the two sides changed different files. Whatever takes judgement,
+    /// such as a rename that bears on the other side, shows as a path that both changed, and gives `None`.
+    pub async fn merge_apart(&self, base: &Oid, ours: &Oid, theirs: &Oid) -> Result<Option<Oid>> {
+        match (base == ours, base == theirs) {
+            (true, _) => Ok(Some(theirs.clone())),
+            (_, true) => Ok(Some(ours.clone())),
+            _ => self.merge_folder(Some(base), ours, theirs, 0).await,
+        }
+    }
+
+    async fn merge_folder(
+        &self,
+        base: Option<&Oid>,
+        ours: &Oid,
+        theirs: &Oid,
+        depth: usize,
+    ) -> Result<Option<Oid>> {
+        let trees =
+            [self.tree(base).await?, self.tree(Some(ours)).await?, self.tree(Some(theirs)).await?];
+        let rows = align(trees.each_ref())?;
+        if depth > DEEPEST_MERGE || has_file_and_folder_of_one_name(&rows) {
+            return Ok(None);
+        }
+        let mut merged = Vec::new();
+        for (entry, [base, ours, theirs]) in rows {
+            match (ours, theirs) {
+                _ if ours == base => theirs.iter().for_each(|it| it.write_to(&mut merged)),
+                _ if theirs == base => ours.iter().for_each(|it| it.write_to(&mut merged)),
+                (Some(ours), Some(theirs)) if entry.is_folder() => {
+                    let (base, ours, theirs) = (base.map(Entry::oid), ours.oid(), theirs.oid());
+                    let inner = self.merge_folder(base.as_ref(), &ours, &theirs, depth + 1);
+                    let Some(inner) = Box::pin(inner).await? else { return Ok(None) };
+                    Entry { hash: &unhex(&inner)?, ..entry }.write_to(&mut merged);
+                }
+                _ => return Ok(None),
+            }
+        }
+        // An empty folder would have to vanish from its parent.
+        if merged.is_empty() {
+            return Ok(None);
+        }
+        match self.write_tree(&merged).await {
+            // From us git refuses what it only frowns on in its own merge, such as a linked `.gitignore`.
+            Err(refusal) if !refusal.is::<Killed>() => Ok(None),
+            written => written.map(Some),
+        }
+    }
+
+    async fn tree(&self, oid: Option<&Oid>) -> Result<Tree> {
+        let Some(oid) = oid else { return Ok(Tree::default()) };
+        let (header, contents) = self.read(oid.as_str()).await?;
+        ensure!(header.kind == "tree", "{oid} is not a tree");
+        Ok(Tree { contents, hash_length: header.oid.as_str().len() / 2 })
+    }
+}
+
+impl Tree {
+    fn entries(&self) -> Result<Vec<Entry<'_>>> {
+        let (mut rest, mut entries) = (&self.contents[..], Vec::new());
+        while !rest.is_empty() {
+            let entry;
+            (entry, rest) = Entry::parse(rest, self.hash_length).context("a tree is damaged")?;
+            entries.push(entry);
+        }
+        Ok(entries)
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// Also gives what follows it.
+    fn parse(bytes: &'a [u8], hash_length: usize) -> Option<(Self, &'a [u8])> {
+        let (mode, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == b' ')?);
+        let (name, rest) = rest[1..].split_at(memchr::memchr(0, &rest[1..])?);
+        let (hash, rest) = rest[1..].split_at_checked(hash_length)?;
+        let mode = u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?;
+        // Old repositories have modes such as 100664, which git reads as one of its two.
+        let mode = match mode & KIND_BITS {
+            FILE if mode & 0o100 == 0 => FILE | 0o644,
+            FILE => FILE | 0o755,
+            kind => kind,
+        };
+        Some((Self { mode, name, hash }, rest))
+    }
+
+    fn write_to(self, tree: &mut Vec<u8>) {
+        tree.extend(format!("{:o} ", self.mode).as_bytes());
+        [self.name, b"\0", self.hash].into_iter().for_each(|part| tree.extend(part));
+    }
+
+    fn is_folder(self) -> bool {
+        self.mode == FOLDER
+    }
+
+    fn oid(self) -> Oid {
+        Oid::new(&hex(self.hash))
+    }
+
+    /// Git sorts a folder as if its name ended in a slash.
+    fn order(&self, other: &Self) -> Ordering {
+        let key = |it: &Self| it.name.iter().chain(it.is_folder().then_some(&b'/'));
+        if self.name == other.name && self.mode == other.mode {
+            return Ordering::Equal;
+        }
+        key(self).cmp(key(other))
+    }
+}
+
+/// One of the entries that have some name, and what each tree has under that name.
+type Row<'a, const N: usize> = (Entry<'a>, [Option<Entry<'a>>; N]);
+
+/// A file and a folder of the same name are two rows.
+fn align<const N: usize>(trees: [&Tree; N]) -> Result<Vec<Row<'_, N>>> {
+    let columns = trees.into_iter().map(|tree| Ok(tree.entries()?.into_iter().peekable()));
+    let mut columns = columns.collect::<Result<Vec<_>>>()?;
+    let mut rows = Vec::new();
+    while let Some(first) =
+        columns.iter_mut().filter_map(|column| column.peek().copied()).min_by(Entry::order)
+    {
+        let sides =
+            std::array::from_fn(|side| columns[side].next_if(|it| it.order(&first).is_eq()));
+        rows.push((first, sides));
+    }
+    Ok(rows)
+}
+
+fn has_file_and_folder_of_one_name(rows: &[Row<'_, 3>]) -> bool {
+    rows.iter().filter(|(entry, _)| entry.is_folder()).any(|(folder, _)| {
+        let file = Entry { mode: FILE, ..*folder };
+        rows.binary_search_by(|(entry, _)| entry.order(&file)).is_ok()
+    })
+}
+
+fn hex(hash: &[u8]) -> String {
+    hash.iter().fold(String::new(), |mut digits, byte| {
+        let _ = write!(digits, "{byte:02x}");
+        digits
+    })
+}
+
+fn unhex(oid: &Oid) -> Result<Vec<u8>> {
+    let pairs = oid.as_str().as_bytes().chunks(2);
+    pairs.map(|pair| Ok(u8::from_str_radix(str::from_utf8(pair)?, 16)?)).collect()
+}

@@ -1,0 +1,95 @@
+//! What a run reuses to save time: git processes, files that are in place, and checks that have passed.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::faults::*;
+use crate::support::*;
+
+fn chain(length: usize) -> String {
+    let link = |n: usize| format!("[tasks.t{n}]\nprompt = 'Go.'\nneeds = 't{}'\n", n - 1);
+    "[tasks.t0]\nprompt = 'Go.'\n".to_owned() + &(1..length).map(link).collect::<String>()
+}
+
+/// How many git processes a run of `plan` starts.
+fn git_processes(plan: &str) -> usize {
+    let project = Project::new();
+    let real = project.sh("command -v git");
+    let counter = format!("#!/bin/sh\necho >> $NOTES/gits\nexec {} \"$@\"\n", real.trim());
+    project.plan(plan).script(WRITE_OWN_FILE).beside("bin/git", &counter);
+    fs::set_permissions(project.top.join("bin/git"), fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}/bin:{}", project.top.display(), std::env::var("PATH").unwrap());
+    let mut run = project.command(BINARY);
+    project.spawn(run.args(["run", "../plan.toml", "-j1"]).env("PATH", path)).finish().expect(0);
+    project.note("gits").len()
+}
+
+#[test]
+fn one_more_task_in_a_chain_takes_three_git_processes() {
+    assert_eq!(git_processes(&chain(12)) - git_processes(&chain(2)), 3 * 10);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn long_lived_git_processes_are_replaced_when_killed_and_end_with_the_run() {
+    let project = Project::new();
+    project
+        .plan(&chain(3))
+        .script(&(turn("t1", "", &format!("{}; touch t1", hold())) + WRITE_OWN_FILE));
+    let running = project.start_and_hold(&[]);
+    let gits = || {
+        let mut processes = project.processes();
+        processes.retain(|(_, command)| command.starts_with("git "));
+        processes
+    };
+    assert!(!gits().is_empty());
+    gits().iter().for_each(|(pid, _)| signal(*pid, rustix::process::Signal::KILL));
+    wait_until("git to die", || gits().is_empty());
+    project.leave_note("go");
+    running.finish().expect(0);
+    assert_eq!(project.landed_tasks(), ["t0", "t1", "t2"]);
+    project.assert_nothing_is_left();
+}
+
+#[test]
+fn a_seat_that_is_at_the_right_tree_still_loses_what_a_check_did_to_it() {
+    for mess in ["touch stray", "mkdir empty", "echo x > README.md", "rm t0.txt", "chmod +x t0.txt"]
+    {
+        println!("{mess}");
+        let project = Project::new();
+        let look = "found=$(ls -F; cat README.md); echo $found > seen";
+        project.plan(&format!(
+            "[merge]\nfinal = []\n[tasks.t0]\nprompt = 'Go.'\nverify = '{mess}'
+            [tasks.t1]\nprompt = 'Go.'\nneeds = 't0'"
+        ));
+        project.script(&(turn("t1", "", look) + WRITE_OWN_FILE)).run(&["-j1"]).expect(0);
+        assert_eq!(project.landed("seen"), "README.md t0.txt A project");
+    }
+}
+
+#[test]
+fn a_check_is_not_repeated_on_the_tree_that_passed_it_except_at_the_end() {
+    let project = Project::new();
+    let check = "verify = 'echo $(ls) >> $NOTES/checks'";
+    project.plan(&format!("[defaults]\n{check}\n[merge]\n{check}\n{}", chain(2)));
+    project.script(WRITE_OWN_FILE).run(&[]).expect(0);
+    let (first, both) = ("README.md t0.txt", "README.md t0.txt t1.txt");
+    assert_eq!(project.note("checks"), [first, both, both]);
+}
+
+#[test]
+fn commits_have_the_names_and_dates_that_git_would_give() {
+    let project = Project::new();
+    project.plan(&chain(1)).script(WRITE_OWN_FILE);
+    let mut run = project.command(BINARY);
+    run.args(["run", "../plan.toml", "--id", "r"]).env("TZ", "XYZ-5:30");
+    run.env("GIT_AUTHOR_NAME", "Zoë").env("GIT_AUTHOR_DATE", "2001-02-03T04:05:06-0700");
+    project.spawn(&mut run).finish().expect(0);
+    let show = |format| project.git(&["log", "-1", &format!("--format={format}"), "orchestrate/r"]);
+    assert_eq!(
+        show("%an %ai, %cn <%ce>"),
+        "Zoë 2001-02-03 04:05:06 -0700, Test <test@example.com>"
+    );
+    assert!(show("%ci").ends_with("+0530"));
+    project.git(&["fsck", "--strict"]);
+}
