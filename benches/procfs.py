@@ -1,0 +1,56 @@
+"""What Linux says of a process's memory and CPU time. One that has gone reads as zero."""
+
+import os
+import re
+from pathlib import Path
+
+
+def read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def helpers(root: int) -> list[int]:
+    """The descendants of a process, except scripted agents: its supervisors and its git."""
+    children: dict[int, list[int]] = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        if fields := read(folder / "stat").rpartition(")")[2].split():
+            children.setdefault(int(fields[1]), []).append(int(folder.name))
+    found = children.get(root, [])
+    for pid in found:
+        found += children.get(pid, [])
+    return [pid for pid in found if arguments(pid)[1:2] != ["scripted"]]
+
+
+def arguments(pid: int) -> list[str]:
+    return read(Path(f"/proc/{pid}/cmdline")).split("\0")
+
+
+def peak_megabytes(pid: int) -> float:
+    """The most that has been resident at once."""
+    return _megabytes(Path(f"/proc/{pid}/status"), "VmHWM")
+
+
+def proportional_megabytes(pid: int) -> float:
+    """What is resident now, with each shared page divided among its users."""
+    return _megabytes(Path(f"/proc/{pid}/smaps_rollup"), "Pss")
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of its live threads, to the nanosecond."""
+    lines = [read(thread / "schedstat") for thread in Path(f"/proc/{pid}/task").glob("*")]
+    return sum(int(line.split()[0]) for line in lines if line) / 1e9
+
+
+def cpu_seconds_of_others() -> float:
+    """What the machine has spent so far, less this process and the children that it has reaped."""
+    user, nice, system, _idle, _disk, *interrupts = map(int, read(Path("/proc/stat")).split()[1:8])
+    ticks = user + nice + system + sum(interrupts)
+    return ticks / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
+def _megabytes(path: Path, key: str) -> float:
+    found = re.search(rf"^{key}:\s*(\d+) kB", read(path), re.MULTILINE)
+    return int(found[1]) * 1024 / 1e6 if found else 0
