@@ -126,7 +126,7 @@ impl Repo {
         joined.context("there is no branch to start from")
     }
 
-    pub(super) async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
+    async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
         let git = self.git(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
         let output = git.args([ours.as_str(), theirs.as_str()]).supervised().allowing(&[1]).await?;
         let mut items = nul_separated(&output.stdout).map(lossy);

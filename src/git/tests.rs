@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tempfile::TempDir;
 
 use super::*;
-use crate::event::{Oid, Work};
+use crate::event::Oid;
 
 /// Names that git sorts differently as files and as folders.
 const NAMES: [&str; 5] = ["a", "a.b", "a0", "b", "é"];
@@ -86,29 +86,14 @@ async fn diffs_and_merges_are_those_of_git() {
         let tree = async |commit| database.tree_of(commit).await.unwrap();
         let trees = [tree(&base).await, tree(&ours).await, tree(&theirs).await];
         if let Some(tree) = database.merge_apart(&trees[0], &trees[1], &trees[2]).await.unwrap() {
-            let merged = repo.merge_commits(&ours, &theirs).await.unwrap();
-            assert_eq!((merged.tree, merged.conflicts), (tree, Vec::new()), "seed {seed}");
+            // This fails if there is a conflict.
+            let merged = repo.git(["merge-tree", "--write-tree", ours.as_str(), theirs.as_str()]);
+            assert_eq!(merged.oid().await.unwrap(), tree, "seed {seed}");
             merges += 1;
         }
     }
     assert!((30..140).contains(&merges), "{merges} merges say little about one of the two ways");
     repo.git(["fsck", "--strict"]).bytes().await.unwrap();
-}
-
-#[tokio::test]
-async fn a_tree_that_fsck_warns_of_is_still_merged() {
-    let (_folder, repo) = repository().await;
-    let blob = repo.git(["hash-object", "-w", "--stdin"]).input("elsewhere").oid().await.unwrap();
-    let with = |names: &[&str]| -> Files {
-        let names = names.iter().chain(&[".gitignore"]);
-        names.map(|name| (name.to_string(), ("120000", blob.clone()))).collect()
-    };
-    let base = commit(&repo, &with(&[]), &[]).await;
-    let ours = commit(&repo, &with(&["a"]), &[&base]).await;
-    let theirs = commit(&repo, &with(&["b"]), &[&base]).await;
-    let work = Work { base, commit: theirs, r#ref: String::new() };
-    let merged = repo.merge(&work, &ours).await.unwrap();
-    assert_eq!(repo.files_in(&merged.tree).await.unwrap(), [".gitignore", "a", "b"]);
 }
 
 #[tokio::test]

@@ -180,6 +180,10 @@ pub fn installed_program() -> io::Result<PathBuf> {
 }
 
 fn own_program() -> io::Result<PathBuf> {
+    if cfg!(test) {
+        // It would read its arguments as filters, and run the test that started it, without end.
+        return Err(io::Error::other("a unit test's binary cannot be a supervisor"));
+    }
     // This name outlasts an upgrade that replaces the file during a run.
     let link = Path::new("/proc/self/exe");
     if cfg!(target_os = "linux") && link.exists() { Ok(link.into()) } else { env::current_exe() }

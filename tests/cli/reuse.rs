@@ -93,3 +93,13 @@ fn commits_have_the_names_and_dates_that_git_would_give() {
     assert!(show("%ci").ends_with("+0530"));
     project.git(&["fsck", "--strict"]);
 }
+
+#[test]
+fn a_tree_that_git_only_warns_of_is_still_merged() {
+    let project = Project::new();
+    project.sh("ln -s elsewhere .gitignore; git add .gitignore; git commit -qm Link");
+    project.plan("[tasks.a]\nprompt = 'Go.'\n[tasks.b]\nprompt = 'Go.'");
+    let meet = |own, other| turn(own, "", &format!("touch {own} $NOTES/{own}; {}", until(other)));
+    project.script(&(meet("a", "b") + &meet("b", "a"))).run(&[]).expect(0);
+    assert_eq!(project.landed_files(), [".gitignore", "README.md", "a", "b"]);
+}
