@@ -3,6 +3,7 @@
 mod agents;
 mod graph;
 mod items;
+mod overlap;
 mod paths;
 mod plan;
 mod planned;
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 
 pub use agents::{Agent, Agents, SandboxMode, install_dir};
 pub use items::{item_tasks, parse_items};
+pub use overlap::may_overlap;
 pub use paths::{Globs, WriteScope, home_dir, stays_in_project, xdg_dir};
 pub use plan::key_that_needs_git;
 pub use planned::{adopt_planned, read_planned};

@@ -29,6 +29,7 @@ impl Project {
         }
         if RunDir::all(&self.data_dir).is_empty() {
             git::remove(&self.data_dir.join("plans"))?;
+            git::remove(&self.data_dir.join("durations"))?;
         }
         lines.sort();
         Ok(lines)

@@ -12,7 +12,7 @@ use super::{Message, text};
 
 const MOST_DECLINES: usize = 20;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Queue {
     items: Vec<Item>,
     positions: HashMap<String, usize>,

@@ -57,6 +57,8 @@ fn overview(status: &Status) -> String {
         seconds(status.seconds),
         escape(&cost)
     )];
+    let spent = status.spent.lines().into_iter();
+    lines.extend(spent.map(|(label, text)| format!("{label} {}", escape(&text))));
     lines.extend(status.reason.iter().map(|reason| format!("**Not done:** {}", escape(reason))));
     lines.extend(status.final_check.iter().map(|check| match &check.failure {
         Some(failure) => format!(

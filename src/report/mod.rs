@@ -11,6 +11,7 @@ mod status;
 mod summary;
 mod table;
 mod terminal;
+mod time;
 
 use anstyle::{AnsiColor, Style};
 use tokio::sync::oneshot;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::time::TimeSpent;
 use crate::event::{
     AgentName, Failure, FailureKind, Item, ItemState, Oid, Receipt, RunId, RunStatus, TaskId,
     Usage, Wait, text,
@@ -27,6 +28,8 @@ pub struct Status {
     /// How many tasks `--limit` has left for a later run.
     pub left_out: usize,
     pub seconds: f64,
+    #[serde(flatten)]
+    pub spent: TimeSpent,
     #[serde(flatten)]
     pub usage: Usage,
     pub final_check: Option<FinalStatus>,
@@ -165,6 +168,7 @@ impl Status {
             base: origin.git.as_ref().map(|git| git.base.clone()),
             left_out: schedule.left_out(),
             seconds: schedule.elapsed().as_secs_f64(),
+            spent: TimeSpent::of(schedule),
             usage: schedule.usage(),
             final_check,
             warnings: schedule.warnings().to_vec(),

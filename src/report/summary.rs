@@ -20,6 +20,7 @@ pub fn summary(status: &Status) -> String {
         matches!(task.status, TaskState::Failed | TaskState::Blocked | TaskState::Waiting)
     });
     let mut sections = vec![task_table(status)];
+    sections.extend(time_spent(status));
     sections.extend(troubled.take(MOST_EXPLAINED).map(explain));
     sections.extend(final_failure(status));
     sections.extend(open_questions(status));
@@ -73,6 +74,13 @@ fn task_table(status: &Status) -> String {
         );
     }
     table(&rows, 3)
+}
+
+fn time_spent(status: &Status) -> Option<String> {
+    let lines = status.spent.lines().into_iter();
+    let lines: Vec<_> =
+        lines.map(|(label, text)| format!("{} {text}", paint(DIM, label))).collect();
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 pub(super) fn usage_cells(usage: Usage) -> [String; 2] {

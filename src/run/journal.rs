@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 
+use super::checkpoint::Checkpoints;
 use super::files::Files;
 use crate::event::{Event, Origin, Post, TaskId};
 use crate::report::{Status, View};
@@ -16,15 +17,9 @@ pub struct Journal {
     dir: RunDir,
     store: Store,
     schedule: Schedule,
+    checkpoints: Checkpoints,
     files: Files,
     view: Box<dyn View>,
-}
-
-/// The state that a run's record adds up to.
-pub fn replay(store: &Store) -> Result<Schedule> {
-    let mut schedule = Schedule::default();
-    store.replay(|record| schedule.apply(&record))?;
-    Ok(schedule)
 }
 
 impl Journal {
@@ -32,7 +27,7 @@ impl Journal {
     pub fn open(root: &Path, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
         let store = Store::open(&dir)?;
         let (files, schedule) = Files::rebuild(root, &dir.id, &store)?;
-        Ok(Self { dir, store, schedule, files, view })
+        Ok(Self { dir, store, schedule, checkpoints: Checkpoints::default(), files, view })
     }
 
     pub fn record(&mut self, event: impl Into<Event>) -> Result<()> {
@@ -47,10 +42,23 @@ impl Journal {
         }
         for record in self.store.append(events).context("cannot record the run's progress")? {
             self.schedule.apply(&record);
+            self.checkpoints.keep_up(&self.store, &self.schedule, record.seq);
             self.files.follow(&record, &self.schedule);
             self.view.show(&record, &self.schedule);
         }
         Ok(())
+    }
+
+    /// Has the scheduler go by how long the plan's tasks took in earlier runs.
+    pub(super) fn recall_durations(&mut self) {
+        self.schedule.expect(self.dir.durations(&self.schedule.plan().name));
+    }
+
+    pub(super) fn keep_durations(&self) {
+        let (plan, durations) = (&self.schedule.plan().name, self.schedule.durations());
+        if let Err(error) = self.dir.keep_durations(plan, durations) {
+            tracing::warn!("cannot store the durations of the tasks: {error}");
+        }
     }
 
     /// The events for what has been appended to an inbox. The caller must record them.

@@ -1,5 +1,6 @@
 //! The event loop: records what happens, and carries out the scheduler's commands.
 
+mod checkpoint;
 mod deliver;
 mod files;
 mod inboxes;
@@ -23,11 +24,12 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub use checkpoint::replay;
 pub use deliver::finish;
 pub use files::project_folder;
 use jobs::Finished;
 pub use jobs::assignment;
-pub use journal::{Journal, replay};
+pub use journal::Journal;
 pub use orders::{Order, find as find_task};
 pub use people::{Badge, Pulse};
 pub use post::task_for;
@@ -150,7 +152,9 @@ impl<'a> Run<'a> {
         if let Some(remote) = self.settings.remote.clone() {
             pusher.spawn_local(keep_pushing(remote, self.record_has_grown.clone()));
         }
+        self.journal.recall_durations();
         let ending = self.cycle(requests).await;
+        self.journal.keep_durations();
         pusher.shutdown().await;
         self.jobs.shutdown().await;
         self.pool.close().await;

@@ -2,6 +2,7 @@
 
 use petgraph::graph::NodeIndex;
 
+use super::order::MOST_COMPARED;
 use super::{Delivery, FinalCheck, Phase, Schedule};
 use crate::event::{AgentName, Duty, Event, Halt, RunEvent, RunStatus, TaskEvent, TaskId, text};
 
@@ -105,9 +106,14 @@ impl Schedule {
             if free.is_none() && !(agents.is_empty() && has_seat(None)) {
                 return None;
             }
-            Some((*queue.iter().find(|&&(_, node)| self.is_unhindered(node))?, free))
+            let mut startable = queue.iter().filter(|&&(_, node)| self.is_unhindered(node));
+            let first = startable.next()?;
+            // A likely conflict changes the order, and never leaves a seat idle.
+            let mut nearest = [first].into_iter().chain(startable).take(MOST_COMPARED);
+            let apart = nearest.find(|&&(_, node)| !self.is_crowded(node));
+            Some((apart.is_none(), *apart.unwrap_or(first), free))
         });
-        let ((_, node), free) = candidates.min()?;
+        let (_, (_, node), free) = candidates.min()?;
         let entry = &self.graph[node];
         if entry.is_due_to_race() {
             return Some(Command::Record(Event::task(&entry.task.id, TaskEvent::RaceStarted)));

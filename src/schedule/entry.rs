@@ -3,8 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::timing::Stopwatch;
 use crate::event::{Duty, Failure, Progress, Task, TaskId, Wait};
 
+#[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub task: Arc<Task>,
     pub phase: Phase,
@@ -15,9 +19,10 @@ pub struct Entry {
     pub busy: Duration,
     /// The run's elapsed time when it took its seat.
     pub(super) seated_at: Option<Duration>,
+    pub(super) stopwatch: Stopwatch,
     pub(super) unmet_needs: usize,
-    /// The number of tasks on the longest path from this one to the end.
-    pub(super) remaining_path: u32,
+    /// The expected length of the longest path from this task to the end.
+    pub(super) remaining_path: u64,
     /// When the task, as it now reads, landed.
     pub(super) landed_at: Option<Moment>,
     /// When it last changed what its dependants build on.
@@ -43,7 +48,7 @@ pub struct Entry {
 pub(super) type Moment = (u64, usize);
 
 /// How far `on_task` has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Delivery {
     NotDue,
     Due,
@@ -51,7 +56,7 @@ pub enum Delivery {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// Something that it needs has not landed.
     Pending,
@@ -92,6 +97,7 @@ impl Entry {
             error: None,
             busy: Duration::ZERO,
             seated_at: None,
+            stopwatch: Stopwatch::default(),
             unmet_needs: 0,
             remaining_path: 0,
             landed_at: None,

@@ -21,8 +21,9 @@ impl Schedule {
         let previous = self.latest_event_at.replace(record.at);
         let had_no_owner = matches!(record.event, Event::Run(RunEvent::RunResumed { .. }));
         if let Some(previous) = previous.filter(|_| !had_no_owner && self.ending.is_none()) {
-            self.elapsed += record.at.duration_since(previous).try_into().unwrap_or_default();
+            self.pass(record.at.duration_since(previous).try_into().unwrap_or_default());
         }
+        self.time_event(&record.event);
         if had_no_owner {
             self.owned_since = record.seq;
         }

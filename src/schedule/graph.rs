@@ -58,15 +58,7 @@ impl Schedule {
         }
 
         self.authors = self.entries().flat_map(|entry| &entry.task.agents).cloned().collect();
-        for node in self.graph.node_indices().rev() {
-            let race = self.graph[node]
-                .task
-                .races_for()
-                .map(|task| self.graph[self.nodes[task]].remaining_path);
-            let onward =
-                self.graph.neighbors(node).map(|next| self.graph[next].remaining_path).max();
-            self.graph[node].remaining_path = race.unwrap_or(1 + onward.unwrap_or(0));
-        }
+        self.measure_paths();
         for node in self.graph.node_indices() {
             self.index(node, true);
         }

@@ -3,14 +3,17 @@
 //! [`Schedule::apply`] folds an event into the state, and [`Schedule::next`] reads off what to do.
 //! Each command is recorded as an event before it runs, so replaying the record rebuilds the state.
 
+mod as_pairs;
 mod decide;
 mod entry;
 mod fold;
 mod graph;
 mod mail;
+mod order;
 mod race;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -20,6 +23,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
+use serde::{Deserialize, Serialize};
 
 pub use decide::Command;
 pub use entry::{Delivery, Entry, Phase};
@@ -29,7 +33,7 @@ use crate::event::{
     Task, TaskEvent, TaskId, Usage, Wait,
 };
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
     origin: Option<Origin>,
     plan: Arc<Plan>,
@@ -61,16 +65,20 @@ pub struct Schedule {
     usage: Usage,
     /// The time that the run has had an owner, up to its latest event.
     elapsed: Duration,
+    timing: timing::Timing,
+    #[serde(skip)]
+    expected: order::Durations,
     /// The event with which the run got its present owner.
     owned_since: u64,
     latest_event_at: Option<Timestamp>,
 }
 
 /// Indexes over the tasks' phases, kept by [`Schedule::move_to`] alone.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Queues {
     /// One queue for each list of agents, longest remaining path first.
-    ready: BTreeMap<Vec<AgentName>, BTreeSet<(Reverse<u32>, NodeIndex)>>,
+    #[serde(with = "as_pairs")]
+    ready: BTreeMap<Vec<AgentName>, BTreeSet<(Reverse<u64>, NodeIndex)>>,
     working: BTreeSet<NodeIndex>,
     checked: BTreeSet<NodeIndex>,
     landing: BTreeSet<NodeIndex>,
@@ -88,7 +96,7 @@ struct Queues {
     settled: BTreeSet<NodeIndex>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum FinalCheck {
     #[default]
     Due,
@@ -108,6 +116,7 @@ impl Schedule {
         let duty = self.duty_of(node);
         let entry = &mut self.graph[node];
         entry.phase = phase;
+        entry.stopwatch.enter(phase, self.elapsed);
         entry.duty = if phase == Phase::Ready { duty } else { entry.duty };
         // A need that has been reopened may want the same locks.
         let awaits_need = phase == Phase::Pending && entry.unmet_needs > 0;
@@ -267,7 +276,7 @@ impl Schedule {
         &self.plan
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> + Clone {
         self.graph.raw_nodes().iter().map(|node| &node.weight)
     }
 

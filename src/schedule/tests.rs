@@ -1,5 +1,7 @@
 //! Plays random plans against random outcomes, crashes included, and watches the invariants.
 
+mod pace;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +28,8 @@ fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
 struct World {
     schedule: Schedule,
     record: Vec<Record>,
+    /// The time of the next event.
+    second: i64,
     jobs: usize,
     seats: HashMap<AgentName, usize>,
     working: Vec<(TaskId, Option<AgentName>)>,
@@ -58,7 +62,8 @@ impl World {
         {
             self.landed.insert(task.clone());
         }
-        let record = Record { seq: self.record.len() as u64 + 1, at: Timestamp::UNIX_EPOCH, event };
+        let at = Timestamp::from_second(self.second).unwrap();
+        let record = Record { seq: self.record.len() as u64 + 1, at, event };
         self.schedule.apply(&record);
         self.record.push(record);
         self.locks.retain(|_, holder| {
@@ -191,6 +196,7 @@ impl World {
     fn something_happens(&mut self, rng: &mut Rng) {
         let failure = Failure::new(FailureKind::Check, "red");
         let file = |rng: &mut Rng| vec![rng.u8(..2).to_string()];
+        self.second += 1;
         if rng.u8(..40) == 0 {
             // A crash: the next owner knows only the record.
             self.schedule = Schedule::default();

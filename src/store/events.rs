@@ -23,6 +23,16 @@ const SCHEMA: &str = "
     );
     CREATE INDEX run_events ON events (seq) WHERE task IS NULL;";
 
+/// At most one row. A store is whole without it.
+const CHECKPOINT_SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS checkpoint (
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        program TEXT NOT NULL,  -- the version that wrote it, and alone may read it
+        seq INTEGER NOT NULL,
+        state TEXT NOT NULL     -- JSON
+    );";
+const PROGRAM: &str = env!("CARGO_PKG_VERSION");
+
 /// An event as it is stored.
 #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Row {
@@ -51,7 +61,7 @@ impl Store {
                     "BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"
                 ))?;
             }
-            anyhow::Ok(())
+            anyhow::Ok(store.database.execute_batch(CHECKPOINT_SCHEMA)?)
         };
         prepare().with_context(|| format!("cannot set up {}", store.path.display()))?;
         Ok(store)
@@ -101,6 +111,7 @@ impl Store {
         let Some(first) = rows.first() else { return Ok(()) };
         let transaction = self.database.transaction()?;
         transaction.execute("DELETE FROM events WHERE seq >= ?", [first.seq])?;
+        transaction.execute("DELETE FROM checkpoint WHERE seq >= ?", [first.seq])?;
         for Row { seq, at, task, body } in rows {
             transaction
                 .prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?
@@ -111,6 +122,24 @@ impl Store {
 
     pub fn replay(&self, visit: impl FnMut(Record)) -> Result<()> {
         self.select("ORDER BY seq", visit)
+    }
+
+    pub fn replay_after(&self, seq: u64, visit: impl FnMut(Record)) -> Result<()> {
+        self.select(&format!("WHERE seq > {seq} ORDER BY seq"), visit)
+    }
+
+    /// Some state, and the last event that it takes in.
+    pub fn checkpoint(&self) -> Option<(u64, String)> {
+        let query = "SELECT seq, state FROM checkpoint WHERE program = ?";
+        let read = |row: &rusqlite::Row| Ok((row.get::<_, i64>(0)?, row.get(1)?));
+        let (seq, state) = self.database.query_row(query, [PROGRAM], read).ok()?;
+        Some((seq.try_into().ok()?, state))
+    }
+
+    pub fn set_checkpoint(&self, seq: u64, state: &str) -> Result<()> {
+        let values = params![PROGRAM, i64::try_from(seq)?, state];
+        self.database.execute("REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", values)?;
+        Ok(())
     }
 
     /// At most `limit` of the events after `seq`.

@@ -1,5 +1,6 @@
 //! A run's durable state, kept in the git directory.
 
+mod durations;
 mod events;
 mod owner;
 mod remote;

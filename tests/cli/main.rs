@@ -17,6 +17,7 @@ mod faults;
 mod goals;
 mod items;
 mod output;
+mod pace;
 mod processes;
 mod pty;
 mod puppet;

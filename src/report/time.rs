@@ -1,0 +1,94 @@
+//! Where a run's time went, for `status` and the final report.
+
+use serde::Serialize;
+
+use super::summary::seconds;
+use crate::event::{TaskId, text};
+use crate::schedule::Schedule;
+
+const MOST_STEPS_SHOWN: usize = 8;
+/// A shorter wait for a seat is not worth a reader's attention.
+const NOTABLE_SECONDS: f64 = 0.5;
+
+#[derive(Clone, Serialize)]
+pub struct TimeSpent {
+    pub time: Shares,
+    pub critical_path: Vec<PathStep>,
+}
+
+/// In seconds, which add up to the run's.
+#[derive(Clone, Serialize)]
+pub struct Shares {
+    pub agents: f64,
+    pub checks: f64,
+    pub waiting: f64,
+    pub orchestrate: f64,
+}
+
+#[derive(Clone, Serialize)]
+pub struct PathStep {
+    pub task: TaskId,
+    pub seconds: f64,
+    pub queued_seconds: f64,
+}
+
+impl TimeSpent {
+    pub fn of(schedule: &Schedule) -> Self {
+        let (division, path) = (schedule.division(), schedule.critical_path().into_iter());
+        Self {
+            time: Shares {
+                agents: division.agents.as_secs_f64(),
+                checks: division.checks.as_secs_f64(),
+                waiting: division.waiting.as_secs_f64(),
+                orchestrate: division.ours.as_secs_f64(),
+            },
+            critical_path: path
+                .map(|step| PathStep {
+                    task: step.entry.task.id.clone(),
+                    seconds: step.length.as_secs_f64(),
+                    queued_seconds: step.queued.as_secs_f64(),
+                })
+                .collect(),
+        }
+    }
+
+    /// Each with its label. There are none until a task has started.
+    pub(super) fn lines(&self) -> Vec<(&'static str, String)> {
+        if self.critical_path.is_empty() {
+            return Vec::new();
+        }
+        let Shares { agents, checks, waiting, orchestrate } = self.time;
+        let shares = [
+            ("agents", agents),
+            ("checks", checks),
+            ("waiting", waiting),
+            ("orchestrate", orchestrate),
+        ];
+        let shares = shares.map(|(name, share)| format!("{name} {}", seconds(share)));
+        vec![("Time:", shares.join(", ")), ("Critical path:", self.path())]
+    }
+
+    /// A long path is given by its ends.
+    fn path(&self) -> String {
+        let path = &self.critical_path;
+        if path.len() <= MOST_STEPS_SHOWN {
+            return path.iter().map(PathStep::describe).collect::<Vec<_>>().join(" -> ");
+        }
+        let (first, rest) = path.split_at(MOST_STEPS_SHOWN / 2 - 1);
+        let (middle, last) = rest.split_at(rest.len() - first.len());
+        let time = seconds(middle.iter().map(|step| step.seconds).sum());
+        let middle = format!("({} more, {time})", middle.len());
+        let steps = first.iter().map(PathStep::describe).chain([middle]);
+        steps.chain(last.iter().map(PathStep::describe)).collect::<Vec<_>>().join(" -> ")
+    }
+}
+
+impl PathStep {
+    fn describe(&self) -> String {
+        let step = format!("{} {}", text::line(self.task.as_str(), 50), seconds(self.seconds));
+        if self.queued_seconds < NOTABLE_SECONDS {
+            return step;
+        }
+        format!("{step} ({} of it queued)", seconds(self.queued_seconds))
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeps the cost of reading a run's state from growing with its events.
+//!
+//! Now and then the owner stores the scheduler as it stands. A reader starts from there, and folds
+//! in only what came later. It is a cache: an owner always replays the whole record.
+
+use anyhow::Result;
+
+use crate::schedule::Schedule;
+use crate::store::Store;
+
+/// A checkpoint costs about as much to read as the events of an uneventful run, so such a run has none.
+const EVENTS_PER_TASK: u64 = 20;
+const FEWEST_EVENTS: u64 = 500;
+/// However large the state grows, writing it takes no more than this for each event.
+const BYTES_PER_EVENT: u64 = 200;
+
+#[derive(Default)]
+pub(super) struct Checkpoints {
+    latest_seq: u64,
+    latest_size: u64,
+}
+
+/// The state that a run's record adds up to.
+pub fn replay(store: &Store) -> Result<Schedule> {
+    let restored =
+        store.checkpoint().and_then(|(seq, state)| Some((seq, serde_json::from_str(&state).ok()?)));
+    let (seq, mut schedule): (u64, Schedule) = restored.unwrap_or_default();
+    store.replay_after(seq, |record| schedule.apply(&record))?;
+    Ok(schedule)
+}
+
+impl Checkpoints {
+    /// `schedule` has taken in every event up to `seq`.
+    pub fn keep_up(&mut self, store: &Store, schedule: &Schedule, seq: u64) {
+        let for_tasks = FEWEST_EVENTS + EVENTS_PER_TASK * schedule.entries().len() as u64;
+        if seq < self.latest_seq + for_tasks.max(self.latest_size / BYTES_PER_EVENT) {
+            return;
+        }
+        self.latest_seq = seq;
+        let mut write = || {
+            let state = serde_json::to_string(schedule)?;
+            self.latest_size = state.len() as u64;
+            store.set_checkpoint(seq, &state)
+        };
+        if let Err(error) = write() {
+            tracing::warn!("cannot store a checkpoint: {error:#}");
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Which ready task goes first: the one with the longest way to the end, unless it would probably
+//! conflict with work that has yet to land.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use petgraph::graph::NodeIndex;
+
+use super::{Entry, Phase, Schedule};
+use crate::config::may_overlap;
+use crate::event::{Duty, TaskId};
+
+/// How many ready tasks, and how many tasks in hand, are compared for each start.
+pub(super) const MOST_COMPARED: usize = 32;
+
+/// How long each task held a seat, the last time that it was done.
+pub type Durations = HashMap<TaskId, Duration>;
+
+impl Schedule {
+    /// Bears only on what is started first. Each start is recorded, so a replay does not need this.
+    pub fn expect(&mut self, durations: Durations) {
+        self.expected = durations;
+        let is_ready = |node: &NodeIndex| self.graph[*node].phase == Phase::Ready;
+        let ready: Vec<_> = self.graph.node_indices().filter(is_ready).collect();
+        ready.iter().for_each(|&node| self.index(node, false));
+        self.measure_paths();
+        ready.iter().for_each(|&node| self.index(node, true));
+    }
+
+    /// What the next run of this plan should expect.
+    pub fn durations(&self) -> Durations {
+        let duration = |entry: &Entry| {
+            let measured =
+                Some(entry.busy).filter(|it| entry.phase == Phase::Done && !it.is_zero());
+            let id = &entry.task.id;
+            Some((id.clone(), measured.or(self.expected.get(id).copied())?))
+        };
+        self.entries().filter(|entry| entry.is_visible()).filter_map(duration).collect()
+    }
+
+    /// A task that has never been done counts as an average one.
+    pub(super) fn measure_paths(&mut self) {
+        let millis = |duration: &Duration| duration.as_millis().clamp(1, u32::MAX.into()) as u64;
+        let total: u64 = self.expected.values().map(millis).sum();
+        let average = total.checked_div(self.expected.len() as u64).unwrap_or(1);
+        for node in self.graph.node_indices().rev() {
+            let task = &self.graph[node].task;
+            let race = task.races_for().map(|task| self.graph[self.nodes[task]].remaining_path);
+            let own = self.expected.get(&task.id).map_or(average, millis);
+            let onward = self.graph.neighbors(node).map(|next| self.graph[next].remaining_path);
+            self.graph[node].remaining_path = race.unwrap_or(own + onward.max().unwrap_or(0));
+        }
+    }
+
+    /// Whether a task's `writes` overlap those of another whose work has yet to land.
+    /// A task with no `writes` says nothing of where it works, so it crowds nobody.
+    pub(super) fn is_crowded(&self, node: NodeIndex) -> bool {
+        let entry = &self.graph[node];
+        let Some(own) = entry.task.writes.as_ref().filter(|_| entry.duty == Duty::Work) else {
+            return false;
+        };
+        let queues = &self.queues;
+        let in_hand = queues.working.iter().chain(&queues.landing).chain(&queues.checked);
+        let others = in_hand.take(MOST_COMPARED).map(|&other| &self.graph[other].task);
+        others
+            .filter(|other| other.public_id() != entry.task.public_id())
+            .flat_map(|other| other.writes.iter().flatten())
+            .any(|theirs| own.iter().any(|own| may_overlap(own, theirs)))
+    }
+}

@@ -1,0 +1,155 @@
+//! The order of starts, the account of time, and checkpoints.
+
+use super::*;
+use crate::event::CheckResult;
+use crate::schedule::timing::Division;
+
+fn writing(id: &str, glob: &str) -> Task {
+    Task { writes: Some(vec![glob.into()]), ..task(id, &[], &[]) }
+}
+
+fn turn() -> TaskEvent {
+    TaskEvent::TurnStarted { session: None, worktree: "seat".into(), base: None }
+}
+
+fn check(seconds: u64) -> CheckResult {
+    CheckResult { command: "check".into(), passed: true, flaky: false, millis: seconds * 1000 }
+}
+
+fn division([agents, checks, waiting, ours]: [u64; 4]) -> Division {
+    let [agents, checks, waiting, ours] = [agents, checks, waiting, ours].map(Duration::from_secs);
+    Division { agents, checks, waiting, ours }
+}
+
+impl World {
+    fn at(&mut self, second: i64, task: &str, event: TaskEvent) {
+        self.second = second;
+        self.emit(Event::task(&TaskId::new(task), event));
+    }
+
+    /// Ends a task's time in its seat, and lands it at once.
+    fn finish_at(&mut self, second: i64, task: &str) {
+        self.working.retain(|(other, _)| other.as_str() != task);
+        self.at(second, task, TaskEvent::TaskChecked { receipt: Arc::default() });
+        self.obey();
+        let task = self.landing.pop().unwrap();
+        self.land(&task, true);
+        self.obey();
+    }
+
+    fn path(&self) -> Vec<(String, u64, u64)> {
+        let steps = self.schedule.critical_path().into_iter();
+        steps
+            .map(|it| (it.entry.task.id.to_string(), it.length.as_secs(), it.queued.as_secs()))
+            .collect()
+    }
+}
+
+#[test]
+fn earlier_durations_outweigh_the_number_of_tasks_on_a_path() {
+    let mut world = World::new(
+        vec![
+            task("a", &[], &[]),
+            task("b", &["a"], &[]),
+            task("new", &[], &[]),
+            task("slow", &[], &[]),
+        ],
+        3,
+    );
+    let earlier = [("a", 1), ("b", 1), ("slow", 10)];
+    world
+        .schedule
+        .expect(earlier.map(|(id, it)| (TaskId::new(id), Duration::from_secs(it))).into());
+    world.obey();
+    assert_eq!(world.started(), "slow new a");
+
+    world.finish_at(7, "a");
+    let mut next: Vec<_> = world.schedule.durations().into_iter().collect();
+    next.sort();
+    let next: Vec<_> = next.iter().map(|(id, time)| (id.as_str(), time.as_secs())).collect();
+    assert_eq!(next, [("a", 7), ("b", 1), ("slow", 10)]);
+}
+
+#[test]
+fn tasks_whose_writes_overlap_are_kept_apart_but_no_seat_is_left_idle() {
+    for (jobs, expected) in [(2, "api docs"), (3, "api docs login")] {
+        let tasks = vec![
+            writing("api", "src/**"),
+            writing("login", "src/login.rs"),
+            writing("docs", "docs"),
+        ];
+        let mut world = World::new(tasks, jobs);
+        world.obey();
+        assert_eq!(world.started(), expected);
+    }
+}
+
+#[test]
+fn each_moment_counts_once_for_agents_checks_waiting_or_us() {
+    let mut world = World::new(vec![task("a", &[], &[]), task("b", &[], &[])], 2);
+    let (kind, subject) = (String::from("execute"), String::from("make"));
+    let ended = || TaskEvent::TurnEnded { reply: String::new() };
+    world.obey();
+    world.at(1, "a", turn());
+    world.at(11, "a", ended());
+    // The check of `a` runs from 12 to 30, around the turn of `b`.
+    world.at(15, "b", turn());
+    world.at(20, "b", ended());
+    world.at(30, "a", TaskEvent::CheckFinished(check(18)));
+    assert_eq!(world.schedule.division(), division([15, 13, 0, 2]));
+
+    world.finish_at(30, "a");
+    world.at(30, "b", turn());
+    world.at(32, "b", TaskEvent::PermissionAsked { kind: kind.clone(), subject: subject.clone() });
+    let reason = String::new();
+    world.at(132, "b", TaskEvent::PermissionDecided { kind, subject, allowed: true, reason });
+    assert_eq!(world.schedule.division(), division([17, 13, 100, 2]));
+
+    let failure = Some(Failure::new(FailureKind::Quota, "later"));
+    world.at(133, "b", TaskEvent::TaskInterrupted { failure });
+    world.at(1133, "b", TaskEvent::TaskStarted { agent: None, duty: Duty::Work });
+    world.finish_at(1134, "b");
+    world.second = 1140;
+    world.emit(RunEvent::BranchChecked { commit: None, result: check(5) });
+    assert_eq!(world.schedule.division(), division([18, 18, 1100, 4]));
+    assert_eq!(world.schedule.elapsed().as_secs(), 1140);
+}
+
+#[test]
+fn the_critical_path_follows_the_need_that_landed_last() {
+    let tasks = vec![
+        task("first", &[], &[]),
+        task("second", &[], &[]),
+        task("third", &[], &[]),
+        task("join", &["first", "second", "third"], &[]),
+    ];
+    let mut world = World::new(tasks, 2);
+    world.obey();
+    world.finish_at(2, "first");
+    world.finish_at(5, "second");
+    world.finish_at(9, "third");
+    world.at(10, "join", turn());
+    assert_eq!(world.path(), [("third".into(), 9, 2), ("join".into(), 1, 0)]);
+    world.finish_at(13, "join");
+    world.second = 20;
+    world.finish_tip(None);
+    assert_eq!(world.path(), [("third".into(), 9, 2), ("join".into(), 4, 0)]);
+}
+
+#[test]
+fn a_checkpoint_and_the_later_events_add_up_to_the_whole_record() {
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = random_world(&mut rng);
+        play(&mut world, &mut rng);
+        let (earlier, later) = world.record.split_at(rng.usize(..world.record.len()));
+        let mut schedule = Schedule::default();
+        earlier.iter().for_each(|record| schedule.apply(record));
+        schedule = serde_json::from_str(&serde_json::to_string(&schedule).unwrap()).unwrap();
+        later.iter().for_each(|record| schedule.apply(record));
+        assert!(serde_json::json!(schedule) == serde_json::json!(world.schedule), "seed {seed}");
+
+        let Division { agents, checks, waiting, ours } = schedule.division();
+        assert_eq!(agents + checks + waiting + ours, schedule.elapsed(), "seed {seed}");
+    }
+}

@@ -1,0 +1,49 @@
+//! How long a plan's tasks took, kept from one run to the next.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::RunDir;
+use crate::event::{TaskId, digest};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    millis: HashMap<TaskId, u64>,
+}
+
+impl RunDir {
+    /// Those of the plan with this name. They are only a hint, so a file that cannot be read has none.
+    pub fn durations(&self, plan: &str) -> HashMap<TaskId, Duration> {
+        let text = fs::read(self.durations_file(plan)).unwrap_or_default();
+        let stored =
+            serde_json::from_slice::<Stored>(&text).ok().filter(|it| it.version == VERSION);
+        let millis = stored.into_iter().flat_map(|stored| stored.millis);
+        millis.map(|(task, millis)| (task, Duration::from_millis(millis))).collect()
+    }
+
+    pub fn keep_durations(
+        &self,
+        plan: &str,
+        durations: HashMap<TaskId, Duration>,
+    ) -> io::Result<()> {
+        let millis = durations.into_iter().map(|(task, time)| (task, time.as_millis() as u64));
+        let stored = Stored { version: VERSION, millis: millis.collect() };
+        // Drafted in the run's own folder, as another run of the plan may end at the same moment.
+        let (draft, file) = (self.path.join("durations.tmp"), self.durations_file(plan));
+        fs::write(&draft, serde_json::to_vec(&stored)?)?;
+        file.parent().map(super::create_private_dir).transpose()?;
+        fs::rename(draft, file)
+    }
+
+    fn durations_file(&self, plan: &str) -> PathBuf {
+        let data_dir = self.path.ancestors().nth(2).expect("a run's folder is in `runs`");
+        data_dir.join("durations").join(format!("{}.json", digest(plan.as_bytes())))
+    }
+}
