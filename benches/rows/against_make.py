@@ -13,7 +13,7 @@ TASKS, SEATS, MOST_NEEDS = 100, 8, 3
 def dag(bench: Bench) -> list[Figure]:
     """100 tasks of 1 to 3 s in a random DAG, against `make -j8`"""
     require_program("make")
-    ours, theirs = [], []
+    first, again, theirs = [], [], []
     for _ in bench.rounds(2):
         seconds, needs = random_dag(seed=1)
         project = Project(bench)
@@ -24,7 +24,7 @@ def dag(bench: Bench) -> list[Figure]:
             )
         )
         tasks = {task: {"prompt": "Do it.", "needs": needs[task]} for task in needs}
-        ours.append(project.run(tasks, SEATS).seconds)
+        first.append(project.run(tasks, SEATS).seconds)
 
         rules = [f"all: {' '.join(needs)}\n"] + [
             f"{task}: {' '.join(needs[task])}\n\tsleep {seconds[task]} && echo $@ > $@\n"
@@ -33,8 +33,12 @@ def dag(bench: Bench) -> list[Figure]:
         (project.repo / "Makefile").write_text("".join(rules))
         theirs.append(project.time("make", f"-j{SEATS}").seconds)
         require(all((project.repo / task).exists() for task in needs), "make skipped a target")
-    work = f"{TASKS} tasks of 1 to 3 s in a random DAG, {SEATS} seats"
-    return [Figure(work, ours, must=1.05, aim=1, peer=f"`make -j{SEATS}`", theirs=theirs)]
+        again.append(project.run(tasks, SEATS, run="again").seconds)
+    plan = f"{TASKS} tasks of 1 to 3 s in a random DAG, {SEATS} seats"
+    return [
+        Figure(work, ours, must=1.05, aim=1, peer=f"`make -j{SEATS}`", theirs=theirs)
+        for work, ours in [(plan, first), ("The same, with durations from a first run", again)]
+    ]
 
 
 def random_dag(seed: int) -> tuple[dict[str, float], dict[str, list[str]]]:
