@@ -204,7 +204,9 @@ async fn call<T: DeserializeOwned>(
     params: Value,
 ) -> Result<Option<T>> {
     let answer = timeout(DEADLINE, exchange(&owner.socket(), method, params)).await;
-    match answer.with_context(|| format!("the run's process, {}, does not answer", owner.pid))? {
+    let hint = "hint: it may be stopped (try `fg` in its terminal), and may yet act on this";
+    let silence = || format!("the run's process, {}, does not answer\n{hint}", owner.pid);
+    match answer.ok().with_context(silence)? {
         Err(error) if Refusal::of(&error) == Refusal::Unavailable => Ok(None),
         answer => Ok(answer?.map(serde_json::from_value).transpose()?),
     }

@@ -125,10 +125,11 @@ impl Message {
         time.parse().or_else(|_| format!("{time}Z").parse()).ok()
     }
 
-    /// Sorts by time. Within a second, the ids that we stamp are in order.
-    pub fn order(&self) -> (Option<Timestamp>, String) {
+    /// Sorts by time. Within a second, the ids that we stamp are in order, and a task's end is last.
+    pub fn order(&self) -> (Option<Timestamp>, bool, String) {
         let is_stamped = self.id.starts_with("msg_") && !self.is_derived();
-        (self.time(), if is_stamped { self.id.clone() } else { String::new() })
+        let is_ending = self.is_derived() && self.is_notice();
+        (self.time(), is_ending, if is_stamped { self.id.clone() } else { String::new() })
     }
 
     /// The subject and the body, without saying anything twice.

@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::faults::*;
+use crate::pty::Pty;
 use crate::support::*;
 use crate::talk::*;
 
@@ -148,6 +149,18 @@ fn attach_joins_a_run_where_it_stands_and_exits_as_it_does() {
     let (seen, all) = (events.finish().expect(1).stdout, json_lines(&owners.stdout));
     assert_eq!(json_lines(&seen), all);
     assert!(!project.typed("attach").expect(1).says("last").text().contains("on scripted"));
+}
+
+#[test]
+fn attach_shows_at_a_terminal_what_each_task_is_doing() {
+    let works = format!("[[turn]]\nsteps = [{{ run = 'touch a.txt; {}' }}]\n", hold());
+    let project = team("a = {}", &[works]);
+    project.agents("[permissions]\notherwise = 'allow'");
+    let running = project.start_and_hold(&[]);
+    let mut terminal = Pty::running(&project, &["attach"]);
+    terminal.await_text("touch a.txt", 1);
+    project.release(running).expect(0);
+    terminal.finish(0);
 }
 
 #[test]

@@ -23,6 +23,10 @@ pub struct Pty {
 impl Pty {
     /// Starts the plan as the run `r`.
     pub fn start(project: &Project) -> Self {
+        Self::running(project, &["run", "../plan.toml", "--id", "r"])
+    }
+
+    pub fn running(project: &Project, args: &[&str]) -> Self {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
@@ -33,7 +37,7 @@ impl Pty {
         tcsetwinsize(&terminal, size).unwrap();
 
         let mut command = project.command(BINARY);
-        command.args(["run", "../plan.toml", "--id", "r"]).env("TERM", "xterm");
+        command.args(args).env("TERM", "xterm");
         // SAFETY: the closure only makes system calls.
         unsafe {
             command.pre_exec(move || {

@@ -68,6 +68,22 @@ fn claude_sends_mail_that_codex_receives_and_answers() {
     rig.orchestrate(&["transcript", "asker", "--search", "8080"]).expect(0).says("output");
 }
 
+#[test]
+fn claudes_shell_speaks_as_its_task() {
+    let rig = Rig::new();
+    rig.one_task("claude", "@model run orchestrate chat post Hello > a.txt", "").run(&[]).expect(0);
+    assert_contains(rig.landed("a.txt"), "t: Hello");
+}
+
+#[test]
+fn codexs_shell_is_told_to_use_the_tools() {
+    let rig = Rig::new();
+    // Its login shell may set a `PATH` of its own.
+    let prompt = format!("@model run '{BINARY}' chat post Hello > a.txt 2>&1; true");
+    rig.one_task("codex", &prompt, "").run(&[]).expect(0);
+    assert_contains(rig.landed("a.txt"), "use the tools of the MCP server");
+}
+
 fn held(rig: &Rig, agent: &str) -> Running {
     let prompt = "@model write a.txt bcrypt\n@model signal held\n@model await go";
     let running = rig.one_task(agent, prompt, "retries = 0").start(&[]);
