@@ -202,20 +202,21 @@ fn a_notice_starts_no_turn() {
 
 #[test]
 fn tasks_cannot_keep_each_other_awake() {
-    // Each turn writes to the other, and does not end before the other has written too.
+    // They go in step: each turn begins, writes to the other, and ends when the other has written.
+    let meet = |point| {
+        format!(
+            "echo >> $NOTES/{point}-$TASK; touch $NOTES/{point}-$OTHER
+             until [ $(wc -l < $NOTES/{point}-$OTHER) -ge $(wc -l < $NOTES/{point}-$TASK) ]
+             do sleep 0.02; done"
+        )
+    };
     let ping = |task, other| {
-        let command = format!(
-            "touch $TASK.txt; orchestrate mail send --to {other} --body ping
-             echo >> $NOTES/$TASK; touch $NOTES/{other}
-             until [ $(wc -l < $NOTES/{other}) -ge $(wc -l < $NOTES/$TASK) ] ||
-                 git cat-file -e orchestrate/r:{other}.txt; do sleep 0.02; done"
-        );
-        turn(task, "", &command)
+        let sends = "touch $TASK.txt; orchestrate mail send --to $OTHER --body ping";
+        turn(task, "", &format!("OTHER={other}; {}; {sends}; {}", meet("begun"), meet("sent")))
     };
     let project = team("a = {}\nb = {}", &[ping("a", "b"), ping("b", "a")]);
     project.run(&[]).expect(0);
-    let turns = ["a", "b"].map(|task| project.prompts(task).len());
-    assert!(turns.iter().all(|turns| (2..=9).contains(turns)), "{turns:?}");
+    assert_eq!(["a", "b"].map(|task| project.prompts(task).len()), [9, 9]);
 }
 
 #[test]
@@ -325,6 +326,8 @@ fn mail_to_a_stopped_run_is_kept_and_looking_does_not_wait() {
     wait_until("the files", || {
         project.reply("mail check --member a --unread --peek")["messages"] == json!([])
     });
+    // By now it has let go of the mailroom's lock.
+    project.typed("chat post Hello").expect(0);
     running.signal(Signal::STOP);
     let (mailing, looking) =
         (project.begin("mail send --to a --body Also"), project.begin("view busy"));

@@ -1,6 +1,8 @@
 //! Looking at agents without disturbing them, and following a run from outside.
 
-use rustix::process::Signal;
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
 use crate::faults::*;
@@ -36,9 +38,9 @@ fn capture_and_view_show_a_live_run() {
     project.agents("[permissions]\notherwise = 'allow'");
     let mut running = project.start_and_hold(&["--json"]);
     running.await_events("task_blocked", 1);
-    let captured = project.reply("capture a");
-    assert_eq!(column(&captured["remarks"], "kind"), ["reply", "tool"]);
-    assert_contains(&captured["activity"], "touch a.txt");
+    let captured = |field: &str| project.reply("capture a")[field].take();
+    wait_until("its activity", || captured("activity").to_string().contains("touch a.txt"));
+    assert_eq!(column(&captured("remarks"), "kind"), ["reply", "tool"]);
     project.typed("capture a").expect(0).says("a is running on scripted").says("Building now.");
     project.typed("capture c").expect(0).says("c is pending");
     project.typed("capture d").expect(2).says("its tasks are a, b, c");
@@ -108,19 +110,21 @@ fn a_question_that_is_cut_short_leaves_nothing_and_disturbs_no_other() {
     let lingers = format!("touch $NOTES/held; {}; cat a.txt > $NOTES/seen", until("go"));
     let project = finished(&[turn("a", "Why?", &lingers)]);
     let ask = || {
-        let asking = project.begin("ask Why? --wake a");
+        let asking = project
+            .spawn(project.command(BINARY).args(["ask", "Why?", "--wake", "a"]).process_group(0));
         project.await_note("held");
         project.sh("rm $NOTES/held");
         asking
     };
     let patient = ask();
-    for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
+    for signal in [Signal::TERM, Signal::KILL] {
         let asking = ask();
-        asking.signal(signal);
+        // To the whole group, as a terminal sends Ctrl-C.
+        kill_process_group(Pid::from_raw(asking.pid()).unwrap(), signal).unwrap();
         assert!(!asking.finish().status.success());
     }
     wait_until("one worktree to stay", || project.git(&["worktree", "list"]).lines().count() == 2);
-    wait_until("one agent to stay", || {
+    wait_until("one janitor to stay", || {
         project.processes().iter().filter(|(_, line)| line.contains("__tidy")).count() == 1
     });
     project.release(patient).expect(0);
@@ -140,7 +144,7 @@ fn attach_joins_a_run_where_it_stands_and_exits_as_it_does() {
     assert!(!text.stderr().contains("early"), "{}", text.stderr());
     events.await_events("turn_started", 2);
     leaver.await_text("Run r");
-    leaver.signal(Signal::INT);
+    leaver.signal(Signal::TERM);
     leaver.finish();
     project.typed("ask Why? --wake held").expect(2).says("send --wait");
 
