@@ -178,7 +178,8 @@ impl Operation for QueueClaim {
             }
         };
         let is_free = item.state == ItemState::Open || is_own(item, ItemState::Offered);
-        if !is_free && !(self.renew && is_own(item, ItemState::Claimed)) {
+        let is_renewal = self.renew && is_own(item, ItemState::Claimed);
+        if !is_free && !is_renewal {
             return Err(Refusal::Conflict.because(format!(
                 "item {} is {}",
                 item.id,
