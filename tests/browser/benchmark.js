@@ -26,8 +26,24 @@ const SCENES = [
   ["timeline", "timeline", "", ""],
 ];
 
+/** Other work on the machine stretches frames, but hardly the time that the page's thread computes.
+ * @param {Page} page @param {string} scrolled */
+async function measure(page, scrolled) {
+  const session = await page.context().newCDPSession(page);
+  await session.send("Performance.enable", { timeDomain: "threadTicks" });
+  const busySeconds = async () => {
+    const { metrics } = await session.send("Performance.getMetrics");
+    return metrics.find(({ name }) => name === "TaskDuration")?.value ?? Number.NaN;
+  };
+  const before = await busySeconds();
+  const { count, cells } = await timeFrames(page, scrolled);
+  const busy = (await busySeconds()) - before;
+  await session.detach();
+  return [((1000 * busy) / count).toFixed(1), ...cells];
+}
+
 /** @param {Page} page @param {string} scrolled */
-function measure(page, scrolled) {
+function timeFrames(page, scrolled) {
   return page.evaluate(
     async ({ selector, seconds }) => {
       const target = selector ? document.querySelector(selector) : null;
@@ -52,7 +68,7 @@ function measure(page, scrolled) {
       const [median, p95, worst] = [0.5, 0.95, 1].map((share) =>
         frames[Math.floor(share * (frames.length - 1))].toFixed(1),
       );
-      return [median, p95, worst, longTasks];
+      return { count: frames.length, cells: [median, p95, worst, longTasks] };
     },
     { selector: scrolled, seconds: SECONDS },
   );
@@ -66,8 +82,10 @@ function planOf(needsOf) {
 }
 
 const browser = await launch();
-console.log("| Graph | Scene | Median frame, ms | 95th percentile | Worst | Long tasks |");
-console.log("|---|---|--:|--:|--:|--:|");
+console.log(
+  "| Graph | Scene | CPU a frame, ms | Median frame, ms | 95th percentile | Worst | Long tasks |",
+);
+console.log("|---|---|--:|--:|--:|--:|--:|");
 for (const [shape, needsOf] of Object.entries(SHAPES)) {
   const project = new Project({ "plan.toml": planOf(needsOf) });
   try {

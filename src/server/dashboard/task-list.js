@@ -35,7 +35,25 @@ export function listView(_app, state, signal) {
   const rows = h("div", { role: "list", "aria-label": "Tasks" });
   const scroller = h("div", "task-rows", rows);
 
-  const draw = () => {
+  /** @type {Api.Task[]} */
+  let matches = [];
+  let drawnFrom = 0;
+  /** It moves in steps, so most frames of a scroll have nothing to build. */
+  const firstRow = () =>
+    Math.max(0, (Math.floor(scroller.scrollTop / ROW_HEIGHT / SPARE_ROWS) - 1) * SPARE_ROWS);
+
+  const drawRows = () => {
+    drawnFrom = firstRow();
+    const room = scroller.clientHeight / ROW_HEIGHT + 3 * SPARE_ROWS;
+    show(
+      rows,
+      matches
+        .slice(drawnFrom, drawnFrom + room)
+        .map((task, index) => row(state, task, drawnFrom + index, matches.length)),
+      !matches.length && empty("runs", "No task matches", "Try other words, or another status."),
+    );
+  };
+  const redraw = oncePerFrame(signal, () => {
     const counts = state.counts();
     const offered = STATES.filter((name) => counts.has(name) || name === filter.value);
     show(
@@ -46,23 +64,16 @@ export function listView(_app, state, signal) {
       ),
     );
     const [words, status] = [search.value.trim().toLowerCase(), filter.value];
-    const matches = [...state.tasks.values()].filter(
+    matches = [...state.tasks.values()].filter(
       (task) => (!status || task.status === status) && task.id.toLowerCase().includes(words),
     );
     rows.style.height = matches.length ? `${matches.length * ROW_HEIGHT}px` : "";
-    const first = Math.max(0, Math.floor(scroller.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-    const inView = matches.slice(
-      first,
-      first + scroller.clientHeight / ROW_HEIGHT + 2 * SPARE_ROWS,
-    );
-    show(
-      rows,
-      inView.map((task, index) => row(state, task, first + index, matches.length)),
-      !matches.length && empty("runs", "No task matches", "Try other words, or another status."),
-    );
+    drawRows();
+  });
+  search.oninput = filter.onchange = redraw;
+  scroller.onscroll = () => {
+    if (firstRow() !== drawnFrom) drawRows();
   };
-  const redraw = oncePerFrame(signal, draw);
-  search.oninput = filter.onchange = scroller.onscroll = redraw;
   state.updates.watch(signal, redraw);
   route.watch(signal, redraw);
   onResize(signal, scroller, redraw);
