@@ -218,3 +218,45 @@ test("of a large run, only what is in view is built, and any task can be found",
   await page.locator(`:not(.is-overview) > .node[data-task="n1999"]`).hover();
   assert((await page.locator(".node").count()) < 200);
 });
+
+test("the graph is dragged and zoomed, and a drag opens no task", async (t) => {
+  const { project, page } = await open(t, { "plan.toml": "[tasks.only]\nrun = 'true'" });
+  await startRun(project, page);
+  await runIs(page, "Done");
+  const task = node(page, "only", "done");
+  const before = await task.boundingBox();
+  assert(before);
+  /** @param {{x: number, width: number}} wanted */
+  const comesTo = (wanted) =>
+    page.waitForFunction(({ x, width }) => {
+      const box = document.querySelector(".node")?.getBoundingClientRect();
+      return box && Math.abs(box.x - x) < 2 && Math.abs(box.width - width) < 2;
+    }, wanted);
+
+  await task.hover();
+  await page.mouse.down();
+  await page.mouse.move(before.x + before.width / 2 + 200, before.y, { steps: 4 });
+  await page.mouse.up();
+  await comesTo({ x: before.x + 200, width: before.width });
+  assert.doesNotMatch(page.url(), /task=/);
+  await press(page, "Show the whole graph");
+  await comesTo(before);
+  await press(page, "Zoom in");
+  await comesTo({ x: before.x - 0.2 * before.width, width: 1.4 * before.width });
+  await task.click();
+  await page.getByRole("region", { name: "Task only" }).waitFor();
+});
+
+test("a large diff unfolds a part at a time", async (t) => {
+  const { project, page } = await open(t, {
+    "plan.toml": `[tasks.many]\nrun = "for name in a b c; do seq -f $name%g 500 > $name; done"`,
+  });
+  await startRun(project, page, "/changes");
+  await sees(page, "3 files changed");
+  assert.equal(await page.locator(".line").count(), 800);
+  const last = page.locator(".file").last();
+  await last.locator("summary").click();
+  await sees(last, "c399");
+  await press(last, "Show more of 101 lines");
+  await sees(last, "c500");
+});

@@ -53,6 +53,7 @@ test("an agent's markup appears as text, wherever it is shown", async (t) => {
   await showsAsText("dialog");
   await press(page, "Close");
   await page.goto("/#/team/r1");
+  await page.locator(".post details", { hasText: MARKUP }).first().locator("summary").click();
   await showsAsText(".team-log");
 });
 
