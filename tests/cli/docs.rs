@@ -35,6 +35,7 @@ impl Page {
     fn all() -> Vec<Self> {
         let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
         docs.map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
             .chain(["README.md".into()])
             .map(Self::read)
             .collect()
