@@ -159,6 +159,10 @@ impl Commons {
         self.restarted_at.insert(agent.clone(), Instant::now());
         self.stop_idle(agent);
         self.conditions_of(agent).for_each(|condition| drop(condition.health.take()));
+        self.wake_all();
+    }
+
+    pub(super) fn wake_all(&self) {
         self.members.values().for_each(|member| member.turn.notify_one());
     }
 

@@ -184,10 +184,14 @@ impl Pool {
     pub fn release(&mut self, mut seat: Seat, holds_work: bool) {
         seat.made_progress = false;
         self.member().share.give_back(seat.agent_name().cloned());
+        let mut commons = self.commons.borrow_mut();
         if let Some(station) = seat.station() {
             station.health().end_probe();
+            // No seat comes free, but those who wait for one must see the rest or the logout.
+            if !station.health().is_fit(Instant::now()) {
+                commons.wake_all();
+            }
         }
-        let mut commons = self.commons.borrow_mut();
         if commons.has_retired(&seat) {
             seat.client = None;
         }
@@ -246,6 +250,6 @@ impl Drop for Pool {
             station.health().end_probe();
         }
         self.commons.borrow_mut().members.remove(&self.number);
-        self.pass_turn();
+        self.commons.borrow().wake_all();
     }
 }
