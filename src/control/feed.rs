@@ -20,6 +20,9 @@ use crate::store::{RunDir, Watch, daemon_dir};
 /// A reader that is further behind than this reads from the store.
 const KEPT_BYTES: usize = 2 << 20;
 const BATCH: usize = 500;
+const GAP_PER_READER: Duration = Duration::from_millis(2);
+const SHORTEST_GAP: Duration = Duration::from_millis(20);
+const LONGEST_GAP: Duration = Duration::from_millis(500);
 const SHORTEST_REDRAW: Duration = Duration::from_millis(150);
 
 pub type Json = Arc<RawValue>;
@@ -133,6 +136,7 @@ async fn fill_tail(run: RunDir, tail: watch::Sender<Tail>) -> Result<()> {
             follower.wait().await;
             continue;
         }
+        let is_backlog = events.len() >= BATCH;
         tail.send_modify(|tail| {
             tail.bytes += events.iter().map(|(_, event)| event.get().len()).sum::<usize>();
             tail.events.extend(events);
@@ -141,6 +145,11 @@ async fn fill_tail(run: RunDir, tail: watch::Sender<Tail>) -> Result<()> {
                 tail.bytes -= tail.events.pop_front().map_or(0, |(_, event)| event.get().len());
             }
         });
+        // Each reader costs a write, however few events it is sent.
+        if !is_backlog {
+            let readers = u32::try_from(tail.receiver_count()).unwrap_or(u32::MAX);
+            tokio::time::sleep((GAP_PER_READER * readers).clamp(SHORTEST_GAP, LONGEST_GAP)).await;
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Project, socket};
 use crate::event::{Event, Record, RunEvent, RunId, TaskEvent, TaskId};
@@ -19,6 +19,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(20);
 pub struct Follower {
     pub dir: RunDir,
     store: Store,
+    identity: Option<u64>,
     /// Of the last event that was handed out.
     pub seq: u64,
     /// The latest, while the run has an owner.
@@ -28,11 +29,13 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(dir: RunDir, seq: u64) -> Result<Self> {
-        Ok(Self { store: store_of(&dir)?, dir, seq, pulse: None, watch: None })
+        let store = store_of(&dir)?;
+        Ok(Self { identity: store.identity(), store, dir, seq, pulse: None, watch: None })
     }
 
     /// The next of the events that are stored already.
     pub fn read(&mut self) -> Result<Vec<Record>> {
+        ensure!(self.store.identity() == self.identity, "run {} has been removed", self.dir.id);
         let records = self.store.after(self.seq, BATCH)?;
         self.seq = records.last().map_or(self.seq, |last| last.seq);
         Ok(records)

@@ -1,7 +1,7 @@
 //! The event stream in SQLite.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::RunDir;
 use crate::event::{Event, Record, RunEvent, TaskId};
 
 const VERSION: u32 = 1;
+const PAGE_BYTES: i64 = 4 << 20;
 
 const SCHEMA: &str = "
     CREATE TABLE events (
@@ -142,13 +143,27 @@ impl Store {
         Ok(())
     }
 
-    /// At most `limit` of the events after `seq`.
+    /// At most `limit` of the events after `seq`, and fewer if they are large.
     pub fn after(&self, seq: u64, limit: usize) -> Result<Vec<Record>> {
-        let (mut records, seq) = (Vec::new(), seq.min(i64::MAX as u64));
+        let (mut records, seq, mut bytes) = (Vec::new(), seq.min(i64::MAX as u64) as i64, 0);
+        let query = "SELECT octet_length(body) FROM events WHERE seq > ? ORDER BY seq";
+        let mut query = self.database.prepare_cached(query)?;
+        let sizes = query.query_map([seq], |row| row.get::<_, i64>(0))?.take(limit);
+        let has_room = |size: &rusqlite::Result<i64>| {
+            let before = bytes;
+            bytes += size.as_ref().unwrap_or(&0);
+            before < PAGE_BYTES
+        };
+        let limit = sizes.take_while(has_room).collect::<Result<Vec<_>, _>>()?.len();
         self.select(&format!("WHERE seq > {seq} ORDER BY seq LIMIT {limit}"), |it| {
             records.push(it)
         })?;
         Ok(records)
+    }
+
+    /// Tells this store from a later one at its path. `None` if there is none.
+    pub fn identity(&self) -> Option<u64> {
+        self.path.metadata().ok().map(|file| file.ino())
     }
 
     pub fn last_seq(&self) -> Result<u64> {
@@ -239,18 +254,17 @@ fn path(dir: &RunDir) -> PathBuf {
 
 /// 0 if the header cannot tell.
 fn version_in_header(path: &Path) -> u32 {
-    // A database in use has this file, and closing a second handle to it would drop SQLite's locks.
+    // A database in use has this file, and its header may be behind.
     if path.with_extension("db-wal").exists() {
         return 0;
     }
-    let mut header = [0; 64];
-    let read = File::open(path).and_then(|file| file.read_exact_at(&mut header, 0));
-    match header {
-        [.., a, b, c, d] if read.is_ok() && header.starts_with(b"SQLite format 3") => {
-            u32::from_be_bytes([a, b, c, d])
-        }
-        _ => 0,
-    }
+    // Through SQLite, since closing a handle of our own would drop the locks of our other threads.
+    let escape = |byte: &u8| format!("%{byte:02x}");
+    let name: String = path.as_os_str().as_bytes().iter().map(escape).collect();
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    Connection::open_with_flags(format!("file:{name}?immutable=1"), flags)
+        .and_then(|database| database.pragma_query_value(None, "user_version", |row| row.get(0)))
+        .unwrap_or(0)
 }
 
 fn ensure_readable(path: &Path, version: u32) -> Result<(), NewerFormat> {
