@@ -77,7 +77,7 @@ async fn pass(daemon: &Daemon, request: Request, next: Next) -> Result<Response,
         return Err(Problem::new(StatusCode::FORBIDDEN, "a viewer's token can only look"));
     }
     caller.as_ref().and_then(Caller::token).map(|name| daemon.limits.charge(name)).transpose()?;
-    let (body, _memory) = daemon.limits.read(body).await?;
+    let (body, _memory) = daemon.limits.read(body, caller.is_some()).await?;
     let caller = match caller {
         Some(caller) => caller,
         None if is_signed(&daemon.webhook_secret, &body, signature.unwrap_or_default()) => {

@@ -22,6 +22,8 @@ pub struct Limits {
     pub subscriptions: Arc<Semaphore>,
     /// The bytes of all bodies that are held in memory.
     bodies: Arc<Semaphore>,
+    /// Those that come with only a signature, which anyone can claim to have.
+    unproven_bodies: Arc<Semaphore>,
     /// By the name of the token, so that one client's flood leaves the others alone.
     buckets: Mutex<HashMap<String, Bucket>>,
 }
@@ -33,9 +35,17 @@ struct Bucket {
 
 impl Default for Limits {
     fn default() -> Self {
-        let [calls, websockets, subscriptions, bodies] =
-            [256, 256, 2048, 4 * LONGEST_BODY].map(|most| Arc::new(Semaphore::new(most)));
-        Self { calls, websockets, subscriptions, bodies, buckets: Mutex::default() }
+        let [calls, websockets, subscriptions, bodies, unproven_bodies] =
+            [256, 256, 2048, 4 * LONGEST_BODY, 2 * LONGEST_BODY]
+                .map(|most| Arc::new(Semaphore::new(most)));
+        Self {
+            calls,
+            websockets,
+            subscriptions,
+            bodies,
+            unproven_bodies,
+            buckets: Mutex::default(),
+        }
     }
 }
 
@@ -52,15 +62,20 @@ impl Limits {
     }
 
     /// The permit stands for the body's memory.
-    pub async fn read(&self, body: Body) -> Result<(Bytes, OwnedSemaphorePermit), Problem> {
+    pub async fn read(
+        &self,
+        body: Body,
+        has_token: bool,
+    ) -> Result<(Bytes, OwnedSemaphorePermit), Problem> {
         let too_large = || {
             Problem::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "the body is larger than the limit of 32 MiB",
             )
         };
+        let memory = if has_token { &self.bodies } else { &self.unproven_bodies };
         let reserve = |bytes: usize| {
-            self.bodies
+            memory
                 .clone()
                 .try_acquire_many_owned(bytes as u32)
                 .map_err(|_| Problem::too_many("too many large bodies are being sent"))

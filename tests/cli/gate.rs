@@ -238,3 +238,22 @@ fn one_clients_excess_is_refused_and_spares_the_others() {
     wait_until("a refusal", || viewer.request("POST /rpc", &[], &batch).status == 429);
     assert_eq!(daemon.get("runs").status, 200);
 }
+
+#[test]
+fn bodies_that_come_without_a_token_take_no_room_from_those_with_one() {
+    let (_project, daemon) = served("");
+    let head = format!(
+        "POST /api/v1/webhooks/x HTTP/1.1\r\nHost: {}\r\nX-Hub-Signature-256: sha256=00\r\nContent-Length: {}\r\n\r\n",
+        daemon.address,
+        32 << 20
+    );
+    let unfinished = [head.into_bytes(), vec![b' '; (32 << 20) - 1]].concat();
+    let _held = [(); 4].map(|()| {
+        let mut stream = daemon.connect();
+        // Some are refused on the way.
+        let _ = stream.write_all(&unfinished);
+        stream
+    });
+    let padded = format!("{{}}{}", " ".repeat(31 << 20));
+    assert_eq!(daemon.request("POST /api/v1/webhooks/x", &[], &padded).status, 202);
+}
