@@ -17,7 +17,7 @@ use crate::control::ops::{ListAgents, Start, StartRun, WhoAmI};
 use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
 use crate::control::{Address, Door, Limits, Manager, Project};
 use crate::event::{Event, Record, RunEvent, text};
-use crate::report::{DIM, View, comment, paint, print, print_json, table, warning};
+use crate::report::{DIM, View, comment, paint, print, print_json, table};
 use crate::schedule::Schedule;
 use crate::server;
 
@@ -221,10 +221,10 @@ pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<
                 if is_new { "has started" } else { "is already running" },
                 json!({"is_new": is_new}),
             )?;
-            if !is_new && flags.port.is_some_and(|port| port != 0 && port != address.port) {
-                comment(&warning(
-                    "it keeps the flags that it was started with; `orchestrate daemon stop` ends it",
-                ));
+            if !is_new {
+                comment(
+                    "It keeps the options that it was started with, until `orchestrate daemon stop`.",
+                );
             }
         }
         DaemonCommand::Stop => {
@@ -300,9 +300,13 @@ pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<Exi
     if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon().is_none()) {
         project.load(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
     }
-    let (address, is_new) = project
-        .start_daemon(&Vec::from_iter(run.jobs.map(|jobs| format!("--jobs={jobs}"))))
-        .await?;
+    let jobs = run.jobs.map_or(0, usize::from).max(Limits::USUAL.jobs);
+    let (address, is_new) = project.start_daemon(&[format!("--jobs={jobs}")]).await?;
+    ensure!(
+        address.checkout == project.checkout_name(),
+        "the daemon serves another checkout of this repository, {}\nhint: run without --detach, or end that one with `orchestrate daemon stop`",
+        address.checkout
+    );
     if is_new {
         comment(
             "Started the daemon. `orchestrate daemon status` shows its dashboard, and `orchestrate daemon stop` ends it.",

@@ -129,6 +129,7 @@ fn unit(command: &[String], folder: &str, search_path: &str) -> String {
     format!(
         "[Unit]\nDescription=orchestrate daemon ({folder})\n\n\
          [Service]\nWorkingDirectory={folder}/\nExecStart={} {}\nEnvironment={}\nRestart=on-failure\nRestartSec=5\n\
+         # It was refused, for one because the project has a daemon already.\nRestartPreventExitStatus=2\n\
          # The daemon stops its agents itself, and saves their work first.\nKillMode=mixed\nTimeoutStopSec=120\n\n\
          [Install]\nWantedBy=default.target\n",
         quoted(&command[0]),

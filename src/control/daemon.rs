@@ -1,8 +1,8 @@
 //! A project's daemon as others find it: its lock, its address and its token.
 
 use std::fs::{self, File, TryLockError};
-use std::io::Write;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::io::{BufReader, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use crate::store::{await_unlock, create_private_dir, daemon_dir};
 
 /// Room for every agent's grace period and snapshot.
 const WIND_DOWN: Duration = Duration::from_secs(120);
+const START_UP: Duration = Duration::from_secs(30);
 
 /// What a daemon writes into its lock file once it listens. It stays there, for the next to take the same port.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub struct Address {
     pub url: String,
     pub port: u16,
     pub socket: PathBuf,
+    /// A repository has one daemon, however many checkouts it has.
+    pub checkout: String,
 }
 
 /// While this lives, the project has no other daemon. The system releases it however we die.
@@ -36,6 +39,10 @@ pub struct Tenure {
 }
 
 impl Tenure {
+    pub fn is_lost(&self) -> bool {
+        self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
+    }
+
     pub fn publish(&self, address: &Address) -> Result<()> {
         self.lock
             .write_all_at(&serde_json::to_vec(address)?, 0)
@@ -46,6 +53,10 @@ impl Tenure {
 impl Project {
     pub fn daemon_file(&self, name: &str) -> PathBuf {
         daemon_dir(&self.data_dir).join(name)
+    }
+
+    pub fn checkout_name(&self) -> String {
+        self.root.to_string_lossy().into()
     }
 
     pub fn take_tenure(&self) -> Result<Tenure> {
@@ -68,22 +79,34 @@ impl Project {
             }
             std::thread::sleep(Duration::from_millis(2));
         }
-        let predecessor: Option<Address> = serde_json::from_reader(&lock).ok();
+        let predecessor: Option<Address> = serde_json::from_reader(BufReader::new(&lock)).ok();
+        lock.set_len(0)?;
         if let Some(folder) = predecessor
             .as_ref()
             .and_then(|last| last.socket.parent().filter(|_| fs::remove_file(&last.socket).is_ok()))
         {
             let _ = fs::remove_dir(folder);
         }
-        lock.set_len(0)?;
         Ok(Tenure { lock, predecessor })
     }
 
     /// The daemon, if one is listening.
     pub fn daemon(&self) -> Option<Address> {
+        serde_json::from_reader(BufReader::new(self.held_lock()?)).ok()
+    }
+
+    /// The same, but it waits for one that is about to listen.
+    async fn settled_daemon(&self) -> Option<Address> {
+        let deadline = Instant::now() + START_UP;
+        while self.daemon().is_none() && self.held_lock().is_some() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        self.daemon()
+    }
+
+    fn held_lock(&self) -> Option<File> {
         let lock = File::open(self.daemon_file("lock")).ok()?;
-        matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))
-            .then(|| serde_json::from_reader(&lock).ok())?
+        matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(lock)
     }
 
     /// The token of the daemon's owner. It outlasts a restart, so that clients can come back.
@@ -115,7 +138,7 @@ impl Project {
             .collect();
         let started = detach::spawn(&self.root, &arguments, "", &self.daemon_file("log")).await;
         // Another start may have been faster.
-        match (self.daemon(), started) {
+        match (self.settled_daemon().await, started) {
             (Some(address), started) => Ok((address, started.is_ok())),
             (None, started) => {
                 Err(started.err().unwrap_or_else(|| anyhow::anyhow!("the daemon ended at once")))
@@ -125,7 +148,7 @@ impl Project {
 
     /// Returns once its runs have saved their work. Says whether there was one.
     pub async fn stop_daemon(&self) -> Result<bool> {
-        let Some(Address { pid, .. }) = self.daemon() else { return Ok(false) };
+        let Some(Address { pid, .. }) = self.settled_daemon().await else { return Ok(false) };
         let process =
             Pid::from_raw(pid.cast_signed()).context("the daemon's lock file names no process")?;
         kill_process(process, Signal::TERM)

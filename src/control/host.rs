@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
@@ -14,17 +15,20 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
+use super::daemon::Tenure;
 use super::feed::Feeds;
+use super::follow::schedule_of;
 use super::launch::Lodging;
 use super::ops::{Resume, Start};
 use super::socket::{self, Switchboard};
-use super::{Limits, Project, Refusal, signals, tokens};
+use super::{Caller, Desk, Limits, Project, Refusal, signals, tokens};
 use crate::config::Agent;
 use crate::event::{
-    AgentName, Answer, Event, Halt, Question, Record, RunId, TaskEvent, Usage, text,
+    AgentName, Answer, Event, Halt, Question, Record, RunId, RunStatus, TaskEvent, Usage, text,
 };
 use crate::pool::Commons;
 use crate::report::{View, comment, warning};
+use crate::run::Order;
 use crate::schedule::Schedule;
 use crate::store::Ledger;
 
@@ -70,6 +74,11 @@ impl Host {
         answer.await.map_err(|_| stopping())?
     }
 
+    /// What the ledger knows a request by.
+    pub(super) fn request(kind: &str, id: &str) -> String {
+        tokens::hash(&format!("{kind}\0{id}"))
+    }
+
     /// Does `work` for the first request with this id, and gives the same answer to every later one.
     pub(super) async fn once<T: Serialize + DeserializeOwned>(
         &self,
@@ -77,7 +86,7 @@ impl Host {
         id: &str,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let request = tokens::hash(&format!("{kind}\0{id}"));
+        let request = Self::request(kind, id);
         let turn = {
             let mut turns = self.turns.lock().expect("nothing here panics");
             turns.retain(|_, turn| turn.strong_count() > 0);
@@ -103,6 +112,7 @@ impl Hosting {
     /// The future hosts runs until a signal comes, and returns when they have all saved their work.
     pub fn open(
         project: &Project,
+        tenure: Rc<Tenure>,
         limits: Limits,
         agents_file: Option<PathBuf>,
         socket: &Path,
@@ -134,11 +144,18 @@ impl Hosting {
         helpers.spawn_local(socket::serve(socket, Switchboard::of_daemon(project, &host))?);
         let work = async move {
             hosting.resume_hosted().await?;
-            let mut closing = hosting.closing.subscribe();
+            let (mut closing, mut files) =
+                (hosting.closing.subscribe(), hosting.host.feeds.tokens.clone());
             loop {
                 tokio::select! {
+                    // Nobody could find it any more, or stop it.
+                    Ok(()) = files.changed() => if tenure.is_lost() {
+                        comment(&warning("the daemon's files have been removed, so it stops"));
+                        let reason = "the daemon's files were removed".into();
+                        hosting.closing.send_replace(Some(Halt::Pause { reason }));
+                    },
                     Some(job) = inbox.recv() => drop(tokio::task::spawn_local(job(hosting.clone()))),
-                    _ = closing.wait_for(Option::is_some) => break,
+                    () = closing.wait_for(Option::is_some).map(drop) => break,
                 }
             }
             drop(inbox);
@@ -152,12 +169,7 @@ impl Hosting {
 
     async fn resume_hosted(self: &Rc<Self>) -> Result<()> {
         for (run, jobs) in self.host.ledger.hosted()? {
-            let resume = Resume {
-                run: Some(run.to_string()),
-                retry: false,
-                jobs: jobs.and_then(|it| it.try_into().ok()),
-            };
-            match self.clone().start(Start::Resume(resume), None).await {
+            match self.resume_one(&run, jobs).await {
                 Err(error) if self.closing.borrow().is_none() => {
                     comment(&warning(&format!("run {run} was not resumed: {error:#}")));
                     self.host.ledger.stop_hosting(&run)?;
@@ -168,12 +180,32 @@ impl Hosting {
         Ok(())
     }
 
+    async fn resume_one(self: &Rc<Self>, run: &RunId, jobs: Option<usize>) -> Result<()> {
+        let dir = self.project.find(Some(run))?;
+        let schedule = schedule_of(&dir)?;
+        match (schedule.ending(), schedule.halt()) {
+            (None, Some(Halt::Cancel)) => {
+                let desk = Desk::new(self.project.clone(), Caller::OWNER);
+                desk.order(&dir, &Order::Cancel { task: None }).await?;
+            }
+            (None | Some((RunStatus::Paused, _)), _) => {
+                let (run, jobs) = (Some(run.to_string()), jobs.and_then(NonZeroUsize::new));
+                let resume = Start::Resume(Resume { run, retry: false, jobs });
+                return self.clone().start(resume, None).await.map(drop);
+            }
+            // It came to its end while we were away.
+            _ => {}
+        }
+        self.host.ledger.stop_hosting(run)
+    }
+
     /// Returns once the run is under way, or has been refused.
     pub(super) async fn start(self: Rc<Self>, start: Start, by: Option<String>) -> Result<RunId> {
         if self.closing.borrow().is_some() {
             return Err(stopping());
         }
-        if self.open_runs.receiver_count() >= MOST_RUNS {
+        // A run that is resumed has been promised its work already.
+        if matches!(start, Start::Run(_)) && self.open_runs.receiver_count() >= MOST_RUNS {
             return Err(Refusal::TooMany.because(format!(
                 "the daemon has {MOST_RUNS} runs going; try again when one has ended"
             )));

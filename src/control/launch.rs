@@ -18,8 +18,8 @@ use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::pool::{Commons, Ground, Pool, Site};
 use crate::process;
 use crate::report::Status;
-use crate::run::{self, Journal, Order, Pulse, Request, Run, Settings};
-use crate::store::{Early, Ledger, Ownership, Remote, replace_file};
+use crate::run::{self, Journal, Pulse, Request, Run, Settings};
+use crate::store::{Ownership, Remote, replace_file};
 
 /// The limits of one invocation.
 #[derive(Clone, Copy)]
@@ -116,7 +116,6 @@ impl Launch<'_> {
             notices::of_uncommitted(&self.config, self.journal.root(), checkout)
         }));
         self.journal.record_all(events)?;
-        self.take_early_webhooks()?;
         if let Some(lodging) = &opening.lodging {
             lodging.has_started(
                 &self.journal.dir().id,
@@ -193,20 +192,6 @@ impl Launch<'_> {
             remote.push_all().await?;
         }
         Ok(history)
-    }
-
-    fn take_early_webhooks(&mut self) -> Result<()> {
-        let Some(ledger) = Ledger::existing(&self.project.data_dir)? else { return Ok(()) };
-        for Early { number, name, body, by } in ledger.early_for(&self.journal.dir().id)? {
-            if self.journal.schedule().awaits_signal(&name) {
-                let order = Order::Signal { name, body };
-                self.journal.record_all(
-                    order.signature(by).into_iter().chain(order.events(self.journal.schedule())?),
-                )?;
-                ledger.forget_early(number)?;
-            }
-        }
-        Ok(())
     }
 
     async fn checkout_state(&self) -> Option<CheckoutState> {

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::ops::{Resume, Start};
-use super::{Desk, Project, Refusal, socket};
+use super::{Desk, Refusal, socket};
 use crate::event::{RunEvent, RunStatus, text};
-use crate::report::{Status, Unwatched};
+use crate::report::{Status, Unwatched, comment, warning};
 use crate::run::{self, Journal, Order};
 use crate::schedule::Command;
 use crate::store::{Owner, Ownership, RunDir, Taken};
@@ -17,12 +17,13 @@ use crate::store::{Owner, Ownership, RunDir, Taken};
 const WIND_DOWN: Duration = Duration::from_secs(60);
 
 impl Desk {
+    /// Says whether the run is not going, and now has more to do.
     /// A run that is cancelled as a whole has ended by the time this returns.
-    pub(super) async fn order(&self, dir: &RunDir, order: &Order) -> Result<()> {
+    pub(super) async fn order(&self, dir: &RunDir, order: &Order) -> Result<bool> {
         let (by, deadline) = (self.caller.token(), Instant::now() + WIND_DOWN);
         loop {
             let Some(owner) = Owner::of(dir).filter(|_| Instant::now() < deadline) else {
-                match self.project.order_unowned(dir.clone(), order, by).await {
+                match self.order_unowned(dir.clone(), order).await {
                     Err(error) if error.is::<Taken>() && Instant::now() < deadline => continue,
                     outcome => return outcome,
                 }
@@ -31,7 +32,7 @@ impl Desk {
                 if matches!(order, Order::Cancel { task: None }) {
                     Owner::await_exit(dir, WIND_DOWN).await;
                 }
-                return Ok(());
+                return Ok(false);
             }
             // The owner is about to listen or to leave, and no one event tells of both.
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -50,37 +51,40 @@ impl Desk {
     }
 
     pub(super) async fn carry_on_if(&self, is_due: bool, dir: &RunDir) -> Result<Option<String>> {
-        if is_due && self.host.is_some() {
-            match self
-                .start(Start::Resume(Resume { run: Some(dir.id.to_string()), ..Resume::default() }))
-                .await
-            {
+        let deadline = Instant::now() + WIND_DOWN;
+        while is_due && self.host.is_some() && Instant::now() < deadline {
+            if is_going(dir).await {
+                return Ok(None);
+            }
+            let resume = Resume { run: Some(dir.id.to_string()), ..Resume::default() };
+            match self.start(Start::Resume(resume)).await {
+                Ok(_) => return Ok(None),
+                Err(error) if Refusal::of(&error) == Refusal::Conflict => {}
                 // The order is on record either way, so it must not read as refused.
-                Err(error) if Refusal::of(&error) != Refusal::Conflict => {
-                    tracing::warn!("run {} was not resumed: {error:#}", dir.id)
+                Err(error) => {
+                    comment(&warning(&format!("run {} was not resumed: {error:#}", dir.id)));
+                    break;
                 }
-                _ => return Ok(None),
             }
         }
         Ok(Some(format!("orchestrate resume {}", text::shell_word(dir.id.as_str()))))
     }
-}
 
-impl Project {
-    async fn order_unowned(&self, dir: RunDir, order: &Order, by: Option<&str>) -> Result<()> {
+    async fn order_unowned(&self, dir: RunDir, order: &Order) -> Result<bool> {
+        let (project, by) = (&self.project, self.caller.token());
         let _ownership = Ownership::take(&dir)?;
-        let mut journal = Journal::open(&self.root, dir, Box::new(Unwatched))?;
+        let mut journal = Journal::open(&project.root, dir, Box::new(Unwatched))?;
         let before = Status::of(journal.schedule(), journal.dir(), false);
         let cancels_run = matches!(order, Order::Cancel { task: None });
         if cancels_run && before.status == RunStatus::Cancelled {
-            return Ok(());
+            return Ok(false);
         }
         let is_open = before.status == RunStatus::Paused || !matches!(order, Order::Cancel { .. });
         ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
         order.events(journal.schedule())?;
 
         let mut history = Vec::new();
-        if let Some(repo) = self.repo.as_ref().ok().filter(|_| before.base.is_some()) {
+        if let Some(repo) = project.repo.as_ref().ok().filter(|_| before.base.is_some()) {
             let warnings = run::salvage(repo, &mut journal).await?;
             journal.record_all(warnings)?;
             history = run::restore_branch(repo, &mut journal).await?;
@@ -89,6 +93,11 @@ impl Project {
         if cancels_run {
             journal.record(RunEvent::RunResumed { retry: false })?;
             run::adopt_landings(&mut journal, &history)?;
+        }
+        let is_due = order.gives_work(journal.schedule());
+        // Noted first: if this daemon does not come to resume it, the next one does.
+        if let Some(host) = self.host.as_ref().filter(|_| is_due) {
+            host.ledger.host(&before.id, None)?;
         }
         journal.record_all(order.signature(by.map(Into::into)))?;
         journal.record_all(order.events(journal.schedule())?)?;
@@ -102,6 +111,18 @@ impl Project {
                 .record(RunEvent::RunFinished { status: before.status, reason: before.reason })?;
         }
         journal.flush();
-        Ok(())
+        Ok(is_due)
     }
+}
+
+/// Whether the run has an owner that drives it. One that only records an order is waited out.
+pub(super) async fn is_going(dir: &RunDir) -> bool {
+    let deadline = Instant::now() + WIND_DOWN;
+    while let Some(owner) = Owner::of(dir) {
+        if !matches!(socket::pulse(&owner, None).await, Ok(None)) || Instant::now() > deadline {
+            return true;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    false
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use tokio::task::spawn_blocking;
 
 use super::follow::store_of;
 use super::launch::{Ended, Launch, Limits, Lodging, Opening};
@@ -51,12 +52,11 @@ impl Project {
         limits: Limits,
         view: Box<dyn View>,
     ) -> Result<Ended> {
-        let mut config = config::load(
-            &options.plan_file,
-            options.agents_file.as_deref(),
-            &options.vars,
-            &self.root,
-        )?;
+        let (project, RunOptions { plan_file, agents_file, vars, .. }) = (self.clone(), options);
+        let (plan_file, agents_file, vars) = (plan_file.clone(), agents_file.clone(), vars.clone());
+        // This thread may host other runs, which a large plan or a busy lock must not hold up.
+        let loading = move || project.load(&plan_file, agents_file.as_deref(), &vars);
+        let mut config = spawn_blocking(loading).await??;
         config.plan.sample = options.sample;
         let (repo, revision) =
             (self.repo_for(&config.plan)?, options.base.as_deref().unwrap_or("HEAD"));
@@ -141,7 +141,8 @@ impl Project {
         remote: Option<&str>,
     ) -> Result<(Ownership, Option<Rc<Remote>>)> {
         dir.claim().with_context(|| format!("cannot create {}", dir.path.display()))?;
-        let ownership = Ownership::take(dir)?;
+        let wanted = dir.clone();
+        let ownership = spawn_blocking(move || Ownership::take(&wanted)).await??;
         let Some(name) = remote else {
             crate::git::remove(&dir.remote_name())?;
             return Ok((ownership, None));

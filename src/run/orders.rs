@@ -76,6 +76,19 @@ impl Order {
         Some(RunEvent::OrderGiven { by: by?, order: order.into(), about: about.cloned() }.into())
     }
 
+    /// Whether it would let a run go on that has stopped as `schedule` stands.
+    pub fn gives_work(&self, schedule: &Schedule) -> bool {
+        match self {
+            Self::Approve { .. } | Self::Deny { .. } | Self::Answer { .. } => true,
+            Self::Speak { follow_up, .. } => *follow_up,
+            Self::Signal { name, .. } => schedule.entries().any(|entry| {
+                entry.phase == Phase::Waiting
+                    && matches!(&entry.waits_for, Some(Wait::Signal(wanted)) if wanted == name)
+            }),
+            _ => false,
+        }
+    }
+
     /// Fails, with the reason, if the order makes no sense as the run stands.
     pub fn events(&self, schedule: &Schedule) -> Result<Vec<Event>> {
         let (task, event) = match self {

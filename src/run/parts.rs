@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Run, adopt_landings};
+use super::{Order, Run, adopt_landings};
 use crate::config::{MOST_TASKS, item_tasks};
 use crate::event::{
     Check, Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId, text,
 };
 use crate::schedule::{Phase, Schedule};
+use crate::store::{Early, Ledger};
 
 impl Run<'_> {
     /// Takes from the branch what has landed of the new tasks, and reopens those named by `--redo`.
@@ -33,7 +34,25 @@ impl Run<'_> {
             }));
             !is_known
         });
-        self.record(events)
+        self.record(events)?;
+        self.take_early_webhooks()
+    }
+
+    fn take_early_webhooks(&mut self) -> Result<()> {
+        let Some(ledger) = Ledger::existing(self.journal.dir().data_dir())? else { return Ok(()) };
+        for Early { number, name, body, by, is_addressed } in
+            ledger.early_for(&self.journal.dir().id)?
+        {
+            let schedule = self.journal.schedule();
+            if schedule.awaits_signal(&name) {
+                let order = Order::Signal { name, body };
+                self.record(order.signature(by).into_iter().chain(order.events(schedule)?))?;
+            } else if !(is_addressed && schedule.has_signal(&name)) {
+                continue;
+            }
+            ledger.forget_early(number)?;
+        }
+        Ok(())
     }
 }
 

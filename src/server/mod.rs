@@ -10,6 +10,7 @@ mod websocket;
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -53,7 +54,7 @@ pub async fn serve(
     settings: Settings,
     announce: impl FnOnce(&Address, &str),
 ) -> Result<()> {
-    let tenure = project.take_tenure()?;
+    let tenure = Rc::new(project.take_tenure()?);
     let token = project.daemon_token()?;
     let webhook_secret = match &settings.webhook_secret_file {
         Some(file) => std::fs::read_to_string(file)
@@ -77,10 +78,16 @@ pub async fn serve(
         url: format!("http://{reachable}"),
         port: local.port(),
         socket,
+        checkout: project.checkout_name(),
     };
 
-    let (host, hosting) =
-        Hosting::open(&project, settings.limits, settings.agents_file, &address.socket)?;
+    let (host, hosting) = Hosting::open(
+        &project,
+        tenure.clone(),
+        settings.limits,
+        settings.agents_file,
+        &address.socket,
+    )?;
     let (is_remote, public_urls) = (!settings.ip.is_loopback(), settings.public_urls);
     let daemon = Daemon {
         project,

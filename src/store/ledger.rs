@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
 use crate::event::RunId;
 
@@ -29,12 +29,20 @@ pub struct TokenRow {
     pub created_at: String,
 }
 
-/// A webhook that no task has waited for yet.
+pub struct Webhook<'a> {
+    pub name: &'a str,
+    pub body: Option<String>,
+    pub by: Option<&'a str>,
+}
+
+/// A webhook that has yet to reach a run.
 pub struct Early {
     pub number: i64,
     pub name: String,
     pub body: Option<String>,
     pub by: Option<String>,
+    /// To one run. Otherwise it is for the first that wants it.
+    pub is_addressed: bool,
 }
 
 /// The daemon's files. Only the user can enter it.
@@ -100,13 +108,7 @@ impl Ledger {
     }
 
     pub fn keep_answer(&self, request: &str, answer: &str) -> Result<()> {
-        let database = self.database();
-        database.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", [request, answer])?;
-        database.execute(
-            "DELETE FROM answers WHERE rowid <= last_insert_rowid() - ?",
-            [MOST_ANSWERS],
-        )?;
-        Ok(())
+        insert_answer(&self.database(), request, answer)
     }
 
     /// The runs that the daemon has yet to finish, each with its own limit on seats.
@@ -131,30 +133,41 @@ impl Ledger {
     }
 
     /// Keeps the latest of each name, for the named run or else for the first that wants it. Gives its number.
-    pub fn keep_early(
+    pub fn keep_early(&self, webhook: &Webhook, run: Option<&str>) -> Result<i64> {
+        insert_early(&self.database(), webhook, run.unwrap_or_default())
+    }
+
+    /// In one step: keeps a webhook for each of `runs` instead of as `kept`, and the answer to its request.
+    pub fn address_early(
         &self,
-        name: &str,
-        run: Option<&str>,
-        body: Option<&str>,
-        by: Option<&str>,
-    ) -> Result<i64> {
-        let database = self.database();
-        database.execute(
-            "INSERT OR REPLACE INTO early VALUES (?, ?, ?, ?)",
-            params![name, run.unwrap_or_default(), body, by],
-        )?;
-        let number = database.last_insert_rowid();
-        database.execute("DELETE FROM early WHERE rowid NOT IN (SELECT rowid FROM early ORDER BY rowid DESC LIMIT ?)", [MOST_EARLY])?;
-        Ok(number)
+        webhook: &Webhook,
+        runs: &[RunId],
+        kept: Option<i64>,
+        answer: Option<[String; 2]>,
+    ) -> Result<()> {
+        let mut database = self.database();
+        let step = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        step.execute("DELETE FROM early WHERE rowid = ?", [kept])?;
+        for run in runs {
+            insert_early(&step, webhook, run.as_str())?;
+        }
+        answer.map(|[request, answer]| insert_answer(&step, &request, &answer)).transpose()?;
+        Ok(step.commit()?)
     }
 
     pub fn early_for(&self, run: &RunId) -> Result<Vec<Early>> {
         let database = self.database();
         let mut query = database.prepare(
-            "SELECT rowid, name, body, by FROM early WHERE run IN ('', ?) ORDER BY run DESC",
+            "SELECT rowid, name, body, by, run != '' FROM early WHERE run IN ('', ?) ORDER BY run DESC",
         )?;
         let rows = query.query_map([run.as_str()], |row| {
-            Ok(Early { number: row.get(0)?, name: row.get(1)?, body: row.get(2)?, by: row.get(3)? })
+            Ok(Early {
+                number: row.get(0)?,
+                name: row.get(1)?,
+                body: row.get(2)?,
+                by: row.get(3)?,
+                is_addressed: row.get(4)?,
+            })
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
@@ -162,4 +175,27 @@ impl Ledger {
     pub fn forget_early(&self, number: i64) -> Result<()> {
         Ok(self.database().execute("DELETE FROM early WHERE rowid = ?", [number]).map(drop)?)
     }
+}
+
+fn insert_answer(database: &Connection, request: &str, answer: &str) -> Result<()> {
+    if database.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", [request, answer])? == 1 {
+        let oldest = database.last_insert_rowid() - i64::from(MOST_ANSWERS);
+        database.execute("DELETE FROM answers WHERE rowid <= ?", [oldest])?;
+    }
+    Ok(())
+}
+
+/// Its number is its time: SQLite's own would be given again once the row had gone.
+fn insert_early(database: &Connection, webhook: &Webhook, run: &str) -> Result<i64> {
+    database.execute(
+        "INSERT OR REPLACE INTO early (rowid, name, run, body, by)
+         VALUES (max(?, (SELECT coalesce(max(rowid), 0) + 1 FROM early)), ?, ?, ?, ?)",
+        params![Timestamp::now().as_microsecond(), webhook.name, run, webhook.body, webhook.by],
+    )?;
+    let number = database.last_insert_rowid();
+    database.execute(
+        "DELETE FROM early WHERE rowid NOT IN (SELECT rowid FROM early ORDER BY rowid DESC LIMIT ?)",
+        [MOST_EARLY],
+    )?;
+    Ok(number)
 }

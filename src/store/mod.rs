@@ -14,7 +14,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub use events::Store;
-pub use ledger::{Early, Ledger, TokenRow, daemon_dir};
+pub use ledger::{Early, Ledger, TokenRow, Webhook, daemon_dir};
 pub use owner::{Owner, Ownership, Taken, await_unlock, short_temp_dir};
 pub use remote::Remote;
 pub use search::Index;

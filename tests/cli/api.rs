@@ -8,7 +8,7 @@ use crate::daemon::tasks;
 use crate::support::daemon::Daemon;
 use crate::support::*;
 
-const WAITS: &str = "[tasks.a]\nprompt = 'Work.'\nwait_for = 'deploy'";
+pub const WAITS: &str = "[tasks.a]\nprompt = 'Work.'\nwait_for = 'deploy'";
 
 pub fn served(plan: &str) -> (Project, Daemon) {
     let project = Project::new();
@@ -23,7 +23,7 @@ fn restarted(project: &Project, daemon: Daemon) -> Daemon {
     project.serve(&[])
 }
 
-fn message(id: &str, conversation: &str, text: &str) -> Value {
+pub fn message(id: &str, conversation: &str, text: &str) -> Value {
     json!({"id": id, "type": "message", "source": {"channel": "chat", "conversation": {"id": conversation}}, "payload": {"text": text}})
 }
 
@@ -256,7 +256,12 @@ fn a_client_that_reads_nothing_holds_up_no_run_and_loses_no_event() {
     }
     daemon.post("webhooks/deploy", &json!({}));
     daemon.await_end("r", "done");
-    let events = stalled.until(|it| it["type"] == "run_finished");
+    let is_last = |event: &Value| event["type"] == "run_finished";
+    let mut events = stalled.until(is_last);
+    // On a slow machine it has been dropped by now, and comes back as a client would.
+    if !events.last().is_some_and(is_last) {
+        events.extend(daemon.subscribe("events", json!({"since": events.len()})).until(is_last));
+    }
     assert!(events.len() > 24 && events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq));
     assert_eq!(events.last().unwrap()["type"], "run_finished");
 }

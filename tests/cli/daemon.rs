@@ -29,7 +29,11 @@ fn a_daemon_starts_once_keeps_its_token_private_and_stops() {
     let client = Client::of(&project.orchestrate(&["daemon", "start", "--json"]).expect(0).stdout);
     assert!(client.address.starts_with("127.0.0.1:"));
     assert_eq!(client.with_token("").get("health").json["status"], "ok");
-    project.orchestrate(&["daemon", "start"]).expect(0).says("already running");
+    project
+        .orchestrate(&["daemon", "start", "-j9"])
+        .expect(0)
+        .says("already running")
+        .says("keeps the options");
     project.orchestrate(&["serve"]).expect(2).says("already running at http://");
     project.orchestrate(&["daemon", "status"]).expect(0).says(&client.address);
 

@@ -19,6 +19,7 @@ mod examples;
 mod faults;
 mod gate;
 mod goals;
+mod hosting;
 mod identity;
 mod items;
 mod looking;

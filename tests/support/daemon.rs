@@ -182,9 +182,13 @@ impl Client {
 }
 
 impl Socket {
+    pub fn send(&mut self, method: &str, params: Value) {
+        self.0.send(call(method, params).to_string().into()).unwrap();
+    }
+
     /// Sends a call, and gives whatever comes next.
     pub fn ask(&mut self, method: &str, params: Value) -> Value {
-        self.0.send(call(method, params).to_string().into()).unwrap();
+        self.send(method, params);
         self.receive().unwrap()
     }
 

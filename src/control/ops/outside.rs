@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Speak;
 use crate::control::follow::schedule_of;
-use crate::control::{Access, Desk, Operation, Refusal};
-use crate::event::{RunId, Wait, text};
+use crate::control::{Access, Desk, Host, Operation, Refusal};
+use crate::event::{RunId, text};
 use crate::run::Order;
-use crate::schedule::Phase;
-use crate::store::{Ledger, Owner};
+use crate::store::{self, Early, Ledger, RunDir};
 
 /// Release every task whose `wait_for` names this event. If none does, keep it for the first run that will
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -41,42 +40,61 @@ impl Operation for Webhook {
     async fn perform(self, desk: &Desk) -> Result<Released> {
         let is_name = (1..=400).contains(&self.name.len()) && !self.name.contains(char::is_control);
         ensure!(is_name, "a webhook's name is one line of at most 400 bytes");
-        let host = desk.daemon()?;
-        let releasing = self.release(desk, &host.ledger);
-        match &self.id {
-            Some(id) => host.once(&format!("webhook {}", self.name), id, releasing).await,
-            None => releasing.await,
+        let (host, kind) = (desk.daemon()?, format!("webhook {}", self.name));
+        let request = self.id.as_ref().map(|id| Host::request(&kind, id));
+        let addressing = async { self.address(desk, &host.ledger, request) };
+        let released = match &self.id {
+            Some(id) => host.once(&kind, id, addressing).await?,
+            None => addressing.await?,
+        };
+        // Also for a repeat, since the first may have been cut short. One run's trouble spares the others.
+        let mut outcome = Ok(());
+        for run in &released.runs {
+            outcome = outcome.and(self.deliver(desk, &host.ledger, run).await);
         }
+        outcome.map(|()| released)
     }
 }
 
 impl Webhook {
-    async fn release(&self, desk: &Desk, ledger: &Ledger) -> Result<Released> {
-        let (name, body) = (&self.name, self.body.as_deref().and_then(Order::signal_body));
-        // Kept before we look, as a run that starts is recorded before it looks: one of the two sees the other.
-        let early =
-            ledger.keep_early(name, self.run.as_deref(), body.as_deref(), desk.caller.token())?;
-        let mut runs = Vec::new();
-        for dir in desk.project.unfinished_runs() {
-            let schedule =
-                Some(&dir).filter(|dir| self.run.as_ref().is_none_or(|run| run == dir.id.as_str()));
-            let Some(schedule) =
-                schedule.and_then(|dir| schedule_of(dir).ok()).filter(|it| it.awaits_signal(name))
-            else {
-                continue;
-            };
-            desk.order(&dir, &Order::Signal { name: name.clone(), body: body.clone() }).await?;
-            let wait = Some(Wait::Signal(name.clone()));
-            let was_waiting = schedule
-                .entries()
-                .any(|entry| entry.phase == Phase::Waiting && entry.waits_for == wait);
-            desk.carry_on_if(was_waiting && Owner::of(&dir).is_none(), &dir).await?;
-            runs.push(dir.id);
+    /// Settles which runs it is for, so that no kill can turn it to another.
+    fn address(&self, desk: &Desk, ledger: &Ledger, request: Option<String>) -> Result<Released> {
+        let body = self.body.as_deref().and_then(Order::signal_body);
+        let webhook = store::Webhook { name: &self.name, body, by: desk.caller.token() };
+        let (mut runs, mut kept) = (self.wanted_by(desk), None);
+        if runs.is_empty() {
+            // A run records its new tasks before it looks here, so one of the two sees the other.
+            kept = Some(ledger.keep_early(&webhook, self.run.as_deref())?);
+            runs = self.wanted_by(desk);
         }
-        if !runs.is_empty() {
-            ledger.forget_early(early)?;
+        let (status, name) = ("accepted".into(), self.name.clone());
+        let released = Released { status, name, kept: runs.is_empty(), runs };
+        if !released.kept {
+            let answer = serde_json::to_string(&released)?;
+            ledger.address_early(&webhook, &released.runs, kept, request.map(|it| [it, answer]))?;
         }
-        Ok(Released { status: "accepted".into(), name: name.clone(), kept: runs.is_empty(), runs })
+        Ok(released)
+    }
+
+    fn wanted_by(&self, desk: &Desk) -> Vec<RunId> {
+        let wants = |dir: &RunDir| {
+            self.run.as_ref().is_none_or(|run| run == dir.id.as_str())
+                && schedule_of(dir).is_ok_and(|schedule| schedule.awaits_signal(&self.name))
+        };
+        desk.project.unfinished_runs().into_iter().filter(wants).map(|dir| dir.id).collect()
+    }
+
+    async fn deliver(&self, desk: &Desk, ledger: &Ledger, run: &RunId) -> Result<()> {
+        let is_this = |early: &Early| early.is_addressed && early.name == self.name;
+        let Some(Early { number, name, body, .. }) =
+            ledger.early_for(run)?.into_iter().find(is_this)
+        else {
+            return Ok(());
+        };
+        let dir = desk.run(Some(run.as_str()))?;
+        let is_due = desk.order(&dir, &Order::Signal { name, body }).await?;
+        ledger.forget_early(number)?;
+        desk.carry_on_if(is_due, &dir).await.map(drop)
     }
 }
 

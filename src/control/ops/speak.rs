@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Sent, duration, entry_of};
 use crate::control::follow::{Follower, schedule_of, store_of};
+use crate::control::orders::is_going;
 use crate::control::room::Room;
 use crate::control::tracking::{Fate, Stage, Tracker};
 use crate::control::{Access, Desk, Operation, Refusal, Scope};
 use crate::event::{AgentName, Event, Message, RunEvent, TaskEvent, TaskId, Voice, text};
 use crate::run::Order;
 use crate::schedule::Entry;
-use crate::store::{Owner, RunDir};
+use crate::store::RunDir;
 
 /// Say something in a task's session when its turn ends, and optionally wait for the reply
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -78,7 +79,7 @@ impl Operation for Speak {
             store_of(&run)?.replay(|record| tracker.apply(&record))?;
         }
         let mut fate = tracker.fates[&message.id].clone();
-        if fate.state == Stage::Queued && Owner::of(&run).is_none() {
+        if fate.state == Stage::Queued && !is_going(&run).await {
             let next_step = desk.carry_on_if(self.follow_up, &run).await?;
             fate.reason =
                 next_step.map(|step| format!("the run is not going; to continue: {step}"));
