@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 
@@ -39,9 +40,19 @@ def proportional_megabytes(pid: int) -> float:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of its live threads, to the nanosecond."""
-    lines = [read(thread / "schedstat") for thread in Path(f"/proc/{pid}/task").glob("*")]
-    return sum(int(line.split()[0]) for line in lines if line) / 1e9
+    """To the nanosecond, and with the threads that have ended."""
+    # How `clock_getcpuclockid`, which Python lacks, numbers a process's clock.
+    clock = (~pid << 3) | 2
+    try:
+        return time.clock_gettime(clock)
+    except OSError:
+        return 0
+
+
+def cpu_seconds_of_thread(pid: int, name: str) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*")
+    named = [thread for thread in threads if read(thread / "comm").strip() == name]
+    return sum(int(read(thread / "schedstat").partition(" ")[0] or 0) for thread in named) / 1e9
 
 
 def cpu_seconds_of_others() -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from bench import Bench
 from figure import Figure
 
-from . import against_acpx, against_git, against_make, growth, resources
+from . import against_acpx, against_git, against_make, growth, resources, served
 
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "dag": against_make.dag,
@@ -24,4 +24,6 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "check": growth.check,
     "history": growth.history,
     "idle": resources.idle,
+    "watched": served.subscribers,
+    "daemon": served.idle_daemon,
 }
