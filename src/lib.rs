@@ -16,6 +16,7 @@ mod run;
 
 mod attempt;
 mod land;
+mod remote;
 
 mod broker;
 mod mail;

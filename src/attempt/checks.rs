@@ -76,7 +76,9 @@ impl<'a> Attempt<'a> {
             self.seat.workplace.worktree().set_head(commit, commit).await?;
             self.provision(commit).await?;
         }
-        self.run_checks(&own, &self.here.shell(self.launch())).await?;
+        if !own.is_empty() {
+            self.run_checks(&own, &self.here.shell(self.launch())).await?;
+        }
         let (mut proved_by, owed) = (None, self.progress.owed.clone());
         if let Some((footing, commit)) = self.footing.clone().zip(commit) {
             if let Some(prove) = &task.prove {

@@ -27,9 +27,15 @@ impl Attempt<'_> {
             || matches!(self.assignment.duty, Duty::Review | Duty::Consult);
         let base = match earlier.as_ref().filter(|_| is_finished) {
             Some(work) => work.base.clone(),
-            None => repo.join(&self.assignment.starts_from).await?,
+            None => match &self.assignment.base {
+                Some(base) => base.clone(),
+                None => repo.join(&self.assignment.starts_from).await?,
+            },
         };
         let footing = self.footing.insert(Footing { repo, base }).clone();
+        if !self.has_files {
+            return Ok(());
+        }
 
         let checkout =
             self.here.stop.unless(Stop::Everything, self.seat.workplace.check_out(&footing.base));
@@ -60,7 +66,9 @@ impl Attempt<'_> {
 
     /// Makes the files those that the next turn or check starts from.
     pub(super) async fn lay_out_work(&self) -> Result<(), Miss> {
-        let Some(Footing { base, .. }) = &self.footing else { return Ok(()) };
+        let Some(Footing { base, .. }) = self.footing.as_ref().filter(|_| self.has_files) else {
+            return Ok(());
+        };
         let files = self.work_to_build_on().map_or(base, |work| &work.commit);
         let worktree = self.seat.workplace.worktree();
         worktree.check_out(files).await?;
@@ -119,7 +127,8 @@ impl Attempt<'_> {
 
     /// Whether `path` is in the worktree. One with `..` from an item never is.
     pub(super) fn is_on_disk(&self, path: &str) -> bool {
-        stays_in_project(path) && self.seat.workplace.path().join(path).exists()
+        stays_in_project(path)
+            && (!self.has_files || self.seat.workplace.path().join(path).exists())
     }
 
     /// No agent is paid to follow a pointer that leads nowhere.

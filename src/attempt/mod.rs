@@ -34,7 +34,7 @@ use crate::pool::{Seat, Workplace};
 use crate::process::{Launch, Log, Setback, Shell};
 
 /// All that an attempt is told.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Assignment {
     pub run: RunId,
     pub task: Arc<Task>,
@@ -42,6 +42,8 @@ pub struct Assignment {
     /// The branch that the work is for, and those that it starts from. None in a shared folder.
     pub branch: String,
     pub starts_from: Vec<String>,
+    /// For a worker, which has no branches: the commit that they come to.
+    pub base: Option<Oid>,
     /// Folders that are protected unless the task's `writes` names them.
     pub guarded: Vec<String>,
     pub goal: Option<String>,
@@ -63,8 +65,27 @@ pub struct Assignment {
     pub sharers: Vec<Arc<Task>>,
 }
 
+impl Assignment {
+    /// Those that another machine needs for it.
+    pub fn commits(&self) -> Vec<Oid> {
+        let Progress { work, conflicted_merge, commits, .. } = &self.progress;
+        let work = work.iter().flat_map(|work| [&work.base, &work.commit]);
+        let mut all: Vec<_> = self
+            .base
+            .iter()
+            .chain(work)
+            .chain(conflicted_merge)
+            .chain(commits.last())
+            .cloned()
+            .collect();
+        all.sort();
+        all.dedup();
+        all
+    }
+}
+
 /// What a task that this one needs has left it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Handoff {
     pub from: TaskId,
     pub artifacts: Vec<String>,
@@ -94,6 +115,8 @@ struct Attempt<'a> {
     here: &'a Surroundings,
     /// Absent in a shared folder.
     footing: Option<Footing>,
+    /// A worker's result that has no check to run is audited from its commit alone.
+    has_files: bool,
     /// The outage that the last reply describes, if that turn did nothing else.
     suspected_outage: Option<FailureKind>,
 }
@@ -127,7 +150,10 @@ pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surround
         Duty::Review => review::reviewers_progress(assignment, seat),
         _ => assignment.progress.clone(),
     };
+    let has_checks =
+        task.checks().next().is_some() || task.prove.is_some() || !progress.owed.is_empty();
     let mut attempt = Attempt {
+        has_files: !seat.is_stand_in || has_checks || assignment.duty != Duty::Work,
         assignment,
         task,
         scope,
@@ -207,6 +233,8 @@ impl Attempt<'_> {
                 Action::Run(command) if self.assignment.duty == Duty::Work => {
                     self.command_turn(command).await?
                 }
+                // The author is on another machine, and gets its next turn there.
+                _ if self.seat.is_stand_in => return Err(Miss::Interrupted(None)),
                 _ => self.agent_turn().await?,
             }
         }

@@ -8,7 +8,7 @@ use super::brief::{bullets, section};
 use super::{Attempt, Miss, in_place, reply};
 use crate::broker::{Broker, Policy};
 use crate::config::{self, Globs, SandboxMode, WriteScope};
-use crate::event::{Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
+use crate::event::{AgentName, Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
 
 const HOW_TO_PLAN: &str = r#"## How to plan
 
@@ -112,7 +112,19 @@ impl Attempt<'_> {
         }
         for task in tasks {
             let agents = task.all_agents().filter_map(|name| self.here.agents.get(name));
-            problems.extend(agents.clone().filter_map(|agent| agent.executable().err()));
+            if !self.here.agents.admits_others() {
+                problems.extend(agents.clone().filter_map(|agent| agent.executable().err()));
+            } else if self.progress.lease.is_none() {
+                // Only the run knows what all its workers offer.
+                let is_unknown = |name: &&AgentName| {
+                    !self.here.agents.knows(name.as_str()) && !self.task.agents.contains(name)
+                };
+                problems.extend(
+                    task.all_agents()
+                        .filter(is_unknown)
+                        .map(|name| format!("there is no agent `{name}`")),
+                );
+            }
             // With such an agent among the authors, no check of the run would be confined.
             let loosens = agents
                 .filter(|agent| agent.sandbox == SandboxMode::Off && self.here.writable.is_some());

@@ -8,7 +8,9 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use super::daemon::{DaemonCommand, Serve, TokenCommand};
 use super::session::Session;
 use super::team::{Json, Sub, TeamCommand};
+use super::workers::{Pair, Work, Workers};
 use crate::event::RunId;
+use crate::remote::Nats;
 
 const OVERVIEW: &str = "\
 Turns a plan into a tested git branch, using a pool of coding agents
@@ -65,6 +67,11 @@ Keep agents at work all day:
   daemon       Start, stop or install it in the background
   token        Give others a way in
 
+Use more machines:
+  pair         Print the command that makes another machine a worker, and wait for it
+  worker       Lend this machine's agents to runs elsewhere
+  workers      List the workers, or drain one
+
 Tidy and set up:
   clean        Remove what finished runs have left; their branches stay
   schema       Print the JSON schema of plan.toml or agents.toml
@@ -116,6 +123,8 @@ pub enum Command {
         remote: Option<String>,
         #[command(flatten)]
         session: Session,
+        #[command(flatten)]
+        nats: Nats,
     },
     /// Build a login module in a new, small repository
     Demo {
@@ -153,6 +162,8 @@ pub enum Command {
         plan: PathBuf,
         #[command(flatten)]
         inputs: PlanInputs,
+        #[command(flatten)]
+        nats: Nats,
     },
     /// List the agents, or install one
     Agents {
@@ -274,6 +285,12 @@ pub enum Command {
     Daemon(Json<Sub<DaemonCommand>>),
     /// Make, list and revoke the daemon's tokens
     Token(Json<Sub<TokenCommand>>),
+    /// Print the command that makes another machine a worker, and wait for it
+    Pair(Pair),
+    /// Lend this machine's agents to runs elsewhere. SIGTERM lets its tasks finish; Ctrl-C hands them back
+    Worker(Work),
+    /// List the workers, or drain one
+    Workers(Workers),
     /// Own the run that stdin describes, with no terminal
     #[command(hide = true)]
     Detached,
@@ -309,7 +326,7 @@ pub struct RunArgs {
     #[arg(long)]
     pub new: bool,
     /// Hand the run to the project's daemon, which is started if need be, and return at once
-    #[arg(long, conflicts_with_all = ["junit", "summary", "stop_after", "wait_quota"])]
+    #[arg(long, conflicts_with_all = ["junit", "summary", "stop_after", "wait_quota", "nats"])]
     pub detach: bool,
     /// Start from this commit instead of HEAD
     #[arg(long, value_name = "REF")]
@@ -370,6 +387,8 @@ pub struct RunArgs {
     pub race: bool,
     #[command(flatten)]
     pub session: Session,
+    #[command(flatten)]
+    pub nats: Nats,
 }
 
 #[derive(Args)]

@@ -17,6 +17,7 @@ use crate::control::ops::{ListAgents, Start, StartRun, WhoAmI};
 use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
 use crate::control::{Address, Door, Limits, Manager, Project};
 use crate::event::{Event, Record, RunEvent, text};
+use crate::remote::Nats;
 use crate::report::{DIM, View, comment, paint, print, print_json, table};
 use crate::schedule::Schedule;
 use crate::server;
@@ -47,6 +48,8 @@ pub struct ServeFlags {
     /// When every agent of a run is rate-limited, wait this long before pausing it
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = session::duration)]
     wait_quota: Duration,
+    #[command(flatten)]
+    nats: Nats,
 }
 
 #[derive(Args)]
@@ -129,6 +132,7 @@ impl ServeFlags {
             .into_iter()
             .flatten()
             .chain(self.public_url.iter().map(|url| format!("--public-url={url}")))
+            .chain(self.nats.spelled())
             .collect())
     }
 }
@@ -167,6 +171,7 @@ pub async fn serve(door: &Door, Serve { flags, json, quiet, detached }: Serve) -
     let settings = server::Settings {
         ip: flags.listen,
         port: flags.port,
+        nats: flags.nats.if_given(),
         public_urls: flags.public_url,
         webhook_secret_file: flags.webhook_secret_file,
         agents_file: flags.agents,

@@ -7,6 +7,7 @@ mod render;
 mod session;
 mod setup;
 mod team;
+mod workers;
 
 use std::env;
 use std::io::{IsTerminal, Write};
@@ -20,7 +21,9 @@ use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, RunArgs, SchemaF
 use team::{Json, show};
 
 use crate::config::{self, Diagnostics};
-use crate::control::{Door, Ended, Project, Refusal, Request, ResumeOptions, doctor, ops};
+use crate::control::{
+    Door, Ended, Project, Refusal, Request, ResumeOptions, RunOptions, doctor, ops,
+};
 use crate::event::{RunId, TaskId, text};
 use crate::report::{self, Graph, comment, print, print_json};
 use crate::{mcp, process, scripted};
@@ -64,8 +67,15 @@ async fn execute(command: Command) -> Result<ExitCode> {
     let (id, door) = (TaskId::new, || Door::for_command(project.clone()));
     match command {
         Command::Run(arguments) => return run(&project, *arguments).await,
-        Command::Resume { run, retry, agents, remote, session } => {
-            let options = ResumeOptions { run, retry, agents_file: agents, remote, lodging: None };
+        Command::Resume { run, retry, agents, remote, session, nats } => {
+            let options = ResumeOptions {
+                run,
+                retry,
+                agents_file: agents,
+                remote,
+                nats: nats.if_given(),
+                lodging: None,
+            };
             return Ok(session
                 .conclude(&project.resume(&options, session.limits(), session.view()).await?));
         }
@@ -83,9 +93,10 @@ async fn execute(command: Command) -> Result<ExitCode> {
             };
             return setup::plan(&project, &request, agents.file, &output).await;
         }
-        Command::Check { plan, inputs } => {
-            let (config, warnings) =
-                project.check(&plan, inputs.agents.file.as_deref(), &inputs.vars).await?;
+        Command::Check { plan, inputs, nats } => {
+            let (config, warnings) = project
+                .check(&plan, inputs.agents.file.as_deref(), &inputs.vars, nats.if_given())
+                .await?;
             print(&report::outline(&config.plan));
             warnings.iter().for_each(|warning| comment(&report::warning(warning)));
         }
@@ -154,6 +165,9 @@ async fn execute(command: Command) -> Result<ExitCode> {
             return daemon::execute(&door(), inner.command, json).await;
         }
         Command::Token(command) => return daemon::token(&door(), command).await,
+        Command::Pair(pair) => return workers::pair(pair).await,
+        Command::Worker(work) => workers::work(&project, work).await?,
+        Command::Workers(command) => workers::manage(command).await?,
         Command::Detached => daemon::run_detached(&project).await?,
         Command::Mcp => mcp::serve(Door::for_server(project)).await?,
         Command::Clean { run, force } => {
@@ -201,8 +215,15 @@ async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
     if arguments.detach {
         return daemon::hand_over(&Door::for_command(project.clone()), run, session.json).await;
     }
-    Ok(session
-        .conclude(&project.run(&run.options(project)?, session.limits(), session.view()).await?))
+    Ok(session.conclude(
+        &project
+            .run(
+                &RunOptions { nats: arguments.nats.if_given(), ..run.options(project)? },
+                session.limits(),
+                session.view(),
+            )
+            .await?,
+    ))
 }
 
 fn list_runs(project: &Project, json: bool) {

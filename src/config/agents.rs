@@ -19,7 +19,12 @@ pub struct Agents {
     pub permissions: Permissions,
     /// The file that was read, and its text.
     pub file: Option<(PathBuf, String)>,
+    /// With workers: the agents that they were heard to offer. One may yet come with any other.
+    others: Option<Offered>,
 }
+
+/// Agents of other machines, each with its pods.
+pub type Offered = Vec<(AgentName, Vec<String>)>;
 
 #[derive(Clone, Debug)]
 pub struct Agent {
@@ -70,7 +75,13 @@ pub(super) fn read(source: Option<&Source>) -> Option<Agents> {
             all.push(Agent::from_preset(preset.name, preset));
         }
     }
-    Some(Agents { all: all.into_iter().map(Arc::new).collect(), declared, permissions, file })
+    Some(Agents {
+        all: all.into_iter().map(Arc::new).collect(),
+        declared,
+        permissions,
+        file,
+        others: None,
+    })
 }
 
 fn read_agent(field: &Field, agent_names: &[&str], source: &Source) -> Option<Agent> {
@@ -171,18 +182,69 @@ impl Agents {
         let named = |agent: &&Arc<Agent>| {
             agent.name.as_str() == name || agent.pods.iter().any(|pod| pod == name)
         };
-        self.all.iter().filter(named).map(|agent| agent.name.clone()).collect()
+        let mut found: Vec<_> =
+            self.all.iter().filter(named).map(|agent| agent.name.clone()).collect();
+        for (agent, _) in
+            self.others.iter().flatten().filter(|(_, pods)| pods.iter().any(|pod| pod == name))
+        {
+            found.extend((!found.contains(agent)).then(|| agent.clone()));
+        }
+        let may_come = found.is_empty() && self.admits_others() && !name.trim().is_empty();
+        found.into_iter().chain(may_come.then(|| AgentName::new(name))).collect()
+    }
+
+    pub fn pods_of(&self, name: &AgentName) -> std::collections::BTreeSet<String> {
+        let offered = self
+            .others
+            .iter()
+            .flatten()
+            .filter(|(agent, _)| agent == name)
+            .flat_map(|(_, pods)| pods);
+        self.get(name).into_iter().flat_map(|agent| &agent.pods).chain(offered).cloned().collect()
+    }
+
+    pub fn admit_others(&mut self, offered: Offered) {
+        self.others = Some(offered);
+    }
+
+    pub fn admits_others(&self) -> bool {
+        self.others.is_some()
+    }
+
+    /// Whether an agent or pod of this name is defined here, or was offered.
+    pub fn knows(&self, name: &str) -> bool {
+        self.names().any(|known| known == name)
+    }
+
+    /// What confines our own checks of an agent's work on another machine. It is never started.
+    pub fn stand_in(&self, name: &AgentName) -> Arc<Agent> {
+        let blank = Agent::from_preset(name.as_str(), presets::custom());
+        Arc::new(match self.get(name) {
+            Some(own) => Agent { sandbox: own.sandbox, writable: own.writable.clone(), ..blank },
+            None => blank,
+        })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         let pods = self.all.iter().flat_map(|agent| &agent.pods).map(String::as_str);
-        self.all.iter().map(|agent| agent.name.as_str()).chain(pods)
+        let others = self
+            .others
+            .iter()
+            .flatten()
+            .flat_map(|(name, pods)| pods.iter().map(String::as_str).chain([name.as_str()]));
+        self.all.iter().map(|agent| agent.name.as_str()).chain(pods).chain(others)
     }
 
     /// The agent for a task that names none. With none installed it is the first built-in one,
     /// so that the error says how to install that.
     pub fn default_agent(&self) -> AgentName {
-        self.in_use().next().unwrap_or(&self.all[0]).name.clone()
+        let offered = self.others.iter().flatten().map(|(name, _)| name);
+        self.in_use()
+            .map(|agent| &agent.name)
+            .chain(offered)
+            .next()
+            .unwrap_or(&self.all[0].name)
+            .clone()
     }
 }
 

@@ -18,7 +18,7 @@ mod template;
 
 use std::path::{Path, PathBuf};
 
-pub use agents::{Agent, Agents, SandboxMode, install_dir};
+pub use agents::{Agent, Agents, Offered, SandboxMode, install_dir};
 pub use items::{item_tasks, parse_items};
 pub use overlap::may_overlap;
 pub use paths::{Globs, WriteScope, home_dir, stays_in_project, xdg_dir};
@@ -52,12 +52,14 @@ pub fn load(
     agents_file: Option<&Path>,
     vars: &[(String, String)],
     root: &Path,
+    offered: Option<Offered>,
 ) -> anyhow::Result<Config> {
     let plan_source = Source::read(plan_file)?;
     let agents_file = agents_file.map(Path::to_owned).or_else(|| find_agents_file(plan_file, root));
     let agents_source = agents_file.as_deref().map(Source::read).transpose()?;
 
-    let agents = agents::read(agents_source.as_ref());
+    let mut agents = agents::read(agents_source.as_ref());
+    agents.iter_mut().zip(offered).for_each(|(agents, offered)| agents.admit_others(offered));
     let plan = plan::read(&plan_source, agents.as_ref(), vars);
     Diagnostics::check(agents_source.iter().chain([&plan_source]))?;
     let (plan, agents) = plan.zip(agents).expect("a file that cannot be read has a diagnostic");

@@ -57,9 +57,13 @@ impl Permissions {
         permissions
     }
 
-    pub fn tightened_by(mut self, plan: &Plan) -> Self {
-        self.deny.extend(plan.deny.iter().flat_map(|rule| Rule::parse(rule)));
-        self.ask.extend(plan.ask.iter().flat_map(|rule| Rule::parse(rule)));
+    pub fn tightened_by(self, plan: &Plan) -> Self {
+        self.tightened(&plan.deny, &plan.ask)
+    }
+
+    pub fn tightened(mut self, deny: &[String], ask: &[String]) -> Self {
+        self.deny.extend(deny.iter().flat_map(|rule| Rule::parse(rule)));
+        self.ask.extend(ask.iter().flat_map(|rule| Rule::parse(rule)));
         self
     }
 }

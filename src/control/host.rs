@@ -27,6 +27,7 @@ use crate::event::{
     AgentName, Answer, Event, Halt, Question, Record, RunId, RunStatus, TaskEvent, Usage, text,
 };
 use crate::pool::Commons;
+use crate::remote::Nats;
 use crate::report::{View, comment, warning};
 use crate::run::Order;
 use crate::schedule::Schedule;
@@ -55,6 +56,7 @@ pub struct Hosting {
     pub(super) agents: RefCell<BTreeMap<AgentName, Arc<Agent>>>,
     pub(super) spent: RefCell<HashMap<AgentName, Usage>>,
     limits: Limits,
+    nats: Option<Nats>,
     closing: watch::Sender<Option<Halt>>,
     /// Each run holds a receiver while it lasts.
     open_runs: watch::Sender<()>,
@@ -114,6 +116,7 @@ impl Hosting {
         project: &Project,
         tenure: Rc<Tenure>,
         limits: Limits,
+        nats: Option<Nats>,
         agents_file: Option<PathBuf>,
         socket: &Path,
     ) -> Result<(Arc<Host>, impl Future<Output = Result<()>> + use<>)> {
@@ -134,6 +137,7 @@ impl Hosting {
             agents: Default::default(),
             spent: Default::default(),
             limits,
+            nats,
             closing: watch::channel(None).0,
             open_runs: watch::channel(()).0,
         });
@@ -260,6 +264,10 @@ impl Lodging for Lodger {
 
     fn closing(&self) -> watch::Receiver<Option<Halt>> {
         self.hosting.closing.subscribe()
+    }
+
+    fn nats(&self) -> Option<Nats> {
+        self.hosting.nats.clone()
     }
 
     fn started_by(&self) -> Option<String> {

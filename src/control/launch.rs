@@ -6,19 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::socket::{self, Switchboard};
+use super::workers::Muster;
 use super::{Project, notices, preflight, signals};
 use crate::config::{Agent, Config};
 use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunId, RunStatus, TaskId};
 use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::pool::{Commons, Ground, Pool, Site};
 use crate::process;
+use crate::remote::Nats;
 use crate::report::Status;
-use crate::run::{self, Journal, Pulse, Request, Run, Settings};
+use crate::run::{self, Journal, Pulse, Request, Run, Settings, Workers};
 use crate::store::{Ownership, Remote, replace_file};
 
 /// The limits of one invocation.
@@ -39,6 +42,7 @@ pub trait Lodging {
     fn commons(&self) -> Rc<RefCell<Commons>>;
     /// Stands in for the process's signals.
     fn closing(&self) -> watch::Receiver<Option<Halt>>;
+    fn nats(&self) -> Option<Nats>;
     /// The name of the token that it was started with.
     fn started_by(&self) -> Option<String>;
     /// Comes before anything is recorded.
@@ -63,6 +67,7 @@ pub(super) struct Launch<'a> {
     pub config: Config,
     pub limits: Limits,
     pub remote: Option<Rc<Remote>>,
+    pub muster: Option<Muster>,
 }
 
 /// How this invocation begins.
@@ -83,6 +88,17 @@ pub(super) struct Opening {
 impl Launch<'_> {
     /// An error means that nothing was started.
     pub async fn go(mut self, opening: Opening) -> Result<Ended> {
+        let (dir, temp) = (self.journal.dir(), &self.ownership.owner.temp);
+        let workers = self
+            .project
+            .join_workers(self.muster.take(), dir, &self.config, temp, self.limits.jobs)
+            .await?;
+        let ended = self.own(opening, workers.clone()).await;
+        OptionFuture::from(workers.as_deref().map(Workers::leave)).await;
+        ended
+    }
+
+    async fn own(&mut self, opening: Opening, workers: Option<Rc<Workers>>) -> Result<Ended> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
         let (requests, mut inbox) = mpsc::channel(16);
         let (pulse, heard) = watch::channel(Pulse::default());
@@ -106,6 +122,9 @@ impl Launch<'_> {
         }
         helpers.spawn_local(socket::serve(&self.ownership.owner.socket(), board)?);
 
+        OptionFuture::from(workers.as_ref().map(|it| it.take_back(&mut self.journal)))
+            .await
+            .transpose()?;
         let history = self.take_over(&opening).await?;
         let (checkout, pool) =
             (self.checkout_state().await, self.pool(opening.lodging.as_deref())?);
@@ -134,6 +153,7 @@ impl Launch<'_> {
             redo: opening.redo,
             remote: self.remote.clone(),
             only_plans: opening.only_plans,
+            workers,
             pulse: pulse.clone(),
         };
         let outcome = async {
@@ -252,7 +272,7 @@ impl Launch<'_> {
         }
     }
 
-    fn conclude(mut self, outcome: Result<()>) -> Ended {
+    fn conclude(&mut self, outcome: Result<()>) -> Ended {
         let mut status = self.journal.status();
         if let Err(error) = outcome {
             // The record is sound up to here, as after a kill.

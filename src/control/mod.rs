@@ -31,6 +31,7 @@ mod socket;
 mod start;
 pub mod tokens;
 mod tracking;
+mod workers;
 
 use std::path::{Path, PathBuf};
 
@@ -50,10 +51,12 @@ pub use refusal::Refusal;
 pub use room::Scope;
 pub use start::{ResumeOptions, RunOptions};
 pub use tracking::{Fate, Stage};
+pub use workers::WorkerOptions;
 
 use crate::config::{self, Config};
 use crate::event::{Record, RunEvent, RunId, RunStatus, text};
 use crate::git::Repo;
+use crate::remote::Nats;
 use crate::report::{RunListing, Status};
 use crate::store::{Owner, RunDir, Store};
 
@@ -83,8 +86,10 @@ impl Project {
         plan_file: &Path,
         agents_file: Option<&Path>,
         vars: &[(String, String)],
+        nats: Option<Nats>,
     ) -> Result<(Config, Vec<String>)> {
-        let config = self.load(plan_file, agents_file, vars)?;
+        let offered = workers::Muster::call(nats).await?.map(|muster| muster.roll.agents());
+        let config = config::load(plan_file, agents_file, vars, &self.root, offered.clone())?;
         let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
             Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
             None => None,
@@ -97,6 +102,23 @@ impl Project {
         .await?;
         let mut warnings = Vec::from_iter(crate::report::unchecked_warning(&config.plan));
         warnings.extend(preflight::agent_problems(&config.plan, &config.agents).into_values());
+        if let Some(offered) = offered {
+            let is_here = |name| {
+                config.agents.get(name).is_some_and(|agent| preflight::problem_of(agent).is_none())
+            };
+            let missing = preflight::agents_of(&config.plan)
+                .into_iter()
+                .filter(|name| !is_here(name) && !offered.iter().any(|(it, _)| it == *name));
+            warnings.extend(
+                missing.map(|name| {
+                    format!("neither this machine nor any worker has the agent `{name}`")
+                }),
+            );
+            warnings.extend(
+                workers::reason_to_stay(&config.plan)
+                    .map(|reason| format!("this plan cannot use workers: {reason}")),
+            );
+        }
         Ok((config, warnings))
     }
 
@@ -106,7 +128,7 @@ impl Project {
         agents_file: Option<&Path>,
         vars: &[(String, String)],
     ) -> Result<Config> {
-        config::load(plan_file, agents_file, vars, &self.root)
+        config::load(plan_file, agents_file, vars, &self.root, None)
     }
 
     fn require_repo(&self) -> Result<&Repo> {

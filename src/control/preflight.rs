@@ -139,8 +139,11 @@ pub async fn check_pointers(plan: &Plan, root: &Path, git: Option<(&Repo, &[Oid]
     Ok(())
 }
 
-/// Why each of the plan's agents that cannot start here cannot.
+/// Why each of the plan's agents that cannot start here cannot. With workers, none need to.
 pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, String> {
+    if agents.admits_others() {
+        return BTreeMap::new();
+    }
     let undefined = |name| {
         format!(
             "agent `{name}` is no longer defined\nhint: add it to agents.toml, or name that file with --agents"

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
-use jsonrpsee::RpcModule;
+use jsonrpsee::{Methods, RpcModule};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,6 +23,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use super::{Access, Caller, Desk, Host, Project, Refusal};
 use crate::event::RunId;
 use crate::process::{self, Descent};
+use crate::remote::{Call, Refused};
 use crate::run::{Order, Pulse, Request};
 use crate::store::Owner;
 
@@ -89,17 +90,93 @@ struct Line {
     peer: Option<i32>,
 }
 
+impl Operate {
+    /// A session's server that has outlasted its task can only look.
+    pub async fn perform(self, mut desk: Desk) -> Result<Value> {
+        let mut params = self.params;
+        if let Some(badge) = desk.caller.badge() {
+            params = badge.secrets.redact_json(params);
+            if self.task.is_some_and(|task| task != desk.caller.name()) {
+                desk.caller = Caller::Onlooker { run: badge.run.clone() };
+            }
+        }
+        desk.perform_named(&self.name, params).await
+    }
+
+    fn is_for_another(&self, store: &Path) -> bool {
+        self.project.as_ref().is_some_and(|meant| meant != store)
+    }
+}
+
 /// Binds at once, and serves while the future is polled.
 pub fn serve(path: &Path, board: Switchboard) -> Result<impl Future<Output = ()> + use<>> {
+    let board = Arc::new(board);
+    listen(path, move |peer| {
+        let mut methods = RpcModule::new(Line { board: board.clone(), peer });
+        methods.register_async_method("order", |params, line, _| async move {
+            line.order(params.parse()?).await.map_err(Refusal::for_rpc)
+        })?;
+        methods.register_async_method("operate", |params, line, _| async move {
+            line.operate(params.parse()?).await.map_err(Refusal::for_rpc)
+        })?;
+        methods.register_async_method("pulse", |params, line, _| async move {
+            line.pulse(params.one()?).await.map_err(Refusal::for_rpc)
+        })?;
+        Ok(methods.into())
+    })
+}
+
+/// The same on a worker, where `operate` is handed on to the run of the caller's seat.
+pub fn relay(
+    path: &Path,
+    store: PathBuf,
+    calls: mpsc::Sender<Call>,
+) -> Result<impl Future<Output = ()> + use<>> {
+    listen(path, move |peer| {
+        let mut methods = RpcModule::new((store.clone(), calls.clone()));
+        methods.register_async_method("operate", move |params, context, _| async move {
+            let (request, (reply, answer)): (Operate, _) = (params.parse()?, oneshot::channel());
+            if request.is_for_another(&context.0) {
+                return Ok(Value::Null);
+            }
+            if let Some(Descent::Workplace { name, folder }) = peer.map(process::descent_of) {
+                let _ = context
+                    .1
+                    .send(Call { workplace: name, folder, request: json!(request), reply })
+                    .await;
+            } else {
+                drop(reply);
+            }
+            let unheard = || {
+                Err(Refused(
+                    Refusal::Forbidden as i64,
+                    "this process works for no task that can reach its run".into(),
+                ))
+            };
+            let answer = answer.await.unwrap_or_else(|_| unheard());
+            answer.map_err(|Refused(code, reason)| {
+                Refusal::for_rpc(Refusal::with_code(code).because(reason))
+            })
+        })?;
+        Ok(methods.into())
+    })
+}
+
+/// `methods_for` is given the id of each process that connects.
+fn listen<F: Fn(Option<i32>) -> Result<Methods>>(
+    path: &Path,
+    methods_for: F,
+) -> Result<impl Future<Output = ()> + use<F>> {
     let listener =
         UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-    let board = Arc::new(board);
     Ok(async move {
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
                 Ok((stream, _)) = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
-                    connections.spawn(answer(stream, board.clone()));
+                    if let Ok(methods) = methods_for(stream.peer_cred().ok().and_then(|peer| peer.pid())) {
+                        connections.spawn(answer(stream, methods));
+                    }
                 }
                 Some(_) = connections.join_next() => {}
                 else => return,
@@ -109,17 +186,7 @@ pub fn serve(path: &Path, board: Switchboard) -> Result<impl Future<Output = ()>
 }
 
 /// One request to a connection. It is dropped if the caller hangs up.
-async fn answer(stream: UnixStream, board: Arc<Switchboard>) -> Result<()> {
-    let mut methods = RpcModule::new(Line { board, peer: stream.peer_cred()?.pid() });
-    methods.register_async_method("order", |params, line, _| async move {
-        line.order(params.parse()?).await.map_err(Refusal::for_rpc)
-    })?;
-    methods.register_async_method("operate", |params, line, _| async move {
-        line.operate(params.parse()?).await.map_err(Refusal::for_rpc)
-    })?;
-    methods.register_async_method("pulse", |params, line, _| async move {
-        line.pulse(params.one()?).await.map_err(Refusal::for_rpc)
-    })?;
+async fn answer(stream: UnixStream, methods: Methods) -> Result<()> {
     let (reader, mut writer) = stream.into_split();
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(LONGEST_REQUEST));
     let request = timeout(DEADLINE, lines.next()).await?.context("the caller said nothing")??;
@@ -153,19 +220,11 @@ impl Line {
         self.ask(|reply| Request::Order(order, by, reply)).await?
     }
 
-    async fn operate(&self, Operate { name, params, task, project }: Operate) -> Result<Value> {
-        if project.is_some_and(|store| store != self.board.desk.project.data_dir) {
+    async fn operate(&self, request: Operate) -> Result<Value> {
+        if request.is_for_another(&self.board.desk.project.data_dir) {
             return Ok(Value::Null);
         }
-        let mut caller = self.caller().await?;
-        if caller.badge().is_some() && task.is_some_and(|task| task != caller.name()) {
-            caller = self.board.onlooker()?;
-        }
-        let params = match caller.badge() {
-            Some(badge) => badge.secrets.redact_json(params),
-            None => params,
-        };
-        Desk { caller, ..self.board.desk.clone() }.perform_named(&name, params).await
+        request.perform(Desk { caller: self.caller().await?, ..self.board.desk.clone() }).await
     }
 
     async fn pulse(&self, known: Option<u64>) -> Result<Pulse> {

@@ -8,10 +8,12 @@ use tokio::task::spawn_blocking;
 
 use super::follow::store_of;
 use super::launch::{Ended, Launch, Limits, Lodging, Opening};
+use super::workers::{self, Muster};
 use super::{Project, preflight};
-use crate::config::{self, Agents, Config, Source};
+use crate::config::{self, Agents, Config, Offered, Source};
 use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, TaskId, text};
 use crate::git::Repo;
+use crate::remote::Nats;
 use crate::report::View;
 use crate::run::Journal;
 use crate::store::{Ownership, Remote, RunDir, Store, replace_file};
@@ -32,6 +34,7 @@ pub struct RunOptions {
     pub remote: Option<String>,
     /// Pauses once the goal has been split.
     pub only_plans: bool,
+    pub nats: Option<Nats>,
     pub lodging: Option<Rc<dyn Lodging>>,
 }
 
@@ -41,6 +44,7 @@ pub struct ResumeOptions {
     pub retry: bool,
     pub agents_file: Option<PathBuf>,
     pub remote: Option<String>,
+    pub nats: Option<Nats>,
     pub lodging: Option<Rc<dyn Lodging>>,
 }
 
@@ -52,11 +56,18 @@ impl Project {
         limits: Limits,
         view: Box<dyn View>,
     ) -> Result<Ended> {
-        let (project, RunOptions { plan_file, agents_file, vars, .. }) = (self.clone(), options);
-        let (plan_file, agents_file, vars) = (plan_file.clone(), agents_file.clone(), vars.clone());
-        // This thread may host other runs, which a large plan or a busy lock must not hold up.
-        let loading = move || project.load(&plan_file, agents_file.as_deref(), &vars);
-        let mut config = spawn_blocking(loading).await??;
+        let nats =
+            options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
+        let mut muster = Muster::call(nats).await?;
+        let mut config = self.load_aside(options, muster.as_ref()).await?;
+        let reason_to_stay = muster.as_ref().and(workers::reason_to_stay(&config.plan));
+        if let Some(reason) = reason_to_stay {
+            ensure!(
+                options.nats.is_none(),
+                "this plan cannot use workers: {reason}\nhint: run it without --nats"
+            );
+            (config, muster) = (self.load_aside(options, None).await?, None);
+        }
         config.plan.sample = options.sample;
         let (repo, revision) =
             (self.repo_for(&config.plan)?, options.base.as_deref().unwrap_or("HEAD"));
@@ -77,6 +88,7 @@ impl Project {
         let journal = Journal::open(&self.root, dir, view)?;
 
         let mut notes = Vec::from_iter(note);
+        notes.extend(reason_to_stay.map(|reason| format!("this run uses no workers: {reason}")));
         if origin.is_none() {
             preflight::check_continuation(journal.schedule(), &config.plan, &options.redo)?;
             let ignores_flag = options.base.is_some() || options.include_dirty;
@@ -92,7 +104,18 @@ impl Project {
             lodging: options.lodging.clone(),
             notes,
         };
-        Launch { project: self, repo, ownership, journal, config, limits, remote }.go(opening).await
+        Launch { project: self, repo, ownership, journal, config, limits, remote, muster }
+            .go(opening)
+            .await
+    }
+
+    /// This thread may host other runs, which a large plan must not hold up.
+    async fn load_aside(&self, options: &RunOptions, muster: Option<&Muster>) -> Result<Config> {
+        let (root, offered) = (self.root.clone(), muster.map(|muster| muster.roll.agents()));
+        let (plan, agents, vars) =
+            (options.plan_file.clone(), options.agents_file.clone(), options.vars.clone());
+        spawn_blocking(move || config::load(&plan, agents.as_deref(), &vars, &root, offered))
+            .await?
     }
 
     /// Continues a run with the plan that it has stored.
@@ -118,7 +141,17 @@ impl Project {
             );
         }
         let journal = Journal::open(&self.root, dir, view)?;
-        let (config, notes) = self.stored_config(&journal, options.agents_file.as_deref())?;
+        let reason_to_stay = workers::reason_to_stay(journal.schedule().plan());
+        if let Some(reason) = reason_to_stay.filter(|_| options.nats.is_some()) {
+            bail!("this run cannot use workers: {reason}\nhint: resume it without --nats");
+        }
+        let nats =
+            options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
+        let nats = nats.or(workers::stored_workers(journal.dir()).map(|(nats, _)| nats));
+        let muster = Muster::call(nats.filter(|_| reason_to_stay.is_none())).await?;
+        let offered = muster.as_ref().map(|muster| muster.roll.agents());
+        let (config, notes) =
+            self.stored_config(&journal, options.agents_file.as_deref(), offered)?;
         let repo = self.repo_for(&config.plan)?;
         preflight::check(repo, &config.plan, &config.agents).await?;
         let opening = Opening {
@@ -127,7 +160,9 @@ impl Project {
             lodging: options.lodging.clone(),
             ..Opening::default()
         };
-        Launch { project: self, repo, ownership, journal, config, limits, remote }.go(opening).await
+        Launch { project: self, repo, ownership, journal, config, limits, remote, muster }
+            .go(opening)
+            .await
     }
 
     /// `None` for a plan that works in a shared folder.
@@ -158,7 +193,11 @@ impl Project {
     pub(super) fn agents_of_run(&self, dir: &RunDir) -> Result<Agents> {
         match store_of(dir)?.latest("plan_loaded")? {
             Some(RunEvent::PlanLoaded { plan_file, agents_file, .. }) => {
-                self.stored_agents(dir, &plan_file, agents_file, None)
+                let mut agents = self.stored_agents(dir, &plan_file, agents_file, None)?;
+                workers::stored_workers(dir)
+                    .into_iter()
+                    .for_each(|(_, offered)| agents.admit_others(offered));
+                Ok(agents)
             }
             _ => bail!("run {} has no plan stored", dir.id),
         }
@@ -191,6 +230,7 @@ impl Project {
         &self,
         journal: &Journal,
         given_agents: Option<&Path>,
+        offered: Option<Offered>,
     ) -> Result<(Config, Vec<String>)> {
         let Some(RunEvent::PlanLoaded { plan, plan_file, agents_file }) =
             journal.store().latest("plan_loaded")?
@@ -200,7 +240,9 @@ impl Project {
                 journal.dir().id
             );
         };
-        let agents = self.stored_agents(journal.dir(), &plan_file, agents_file, given_agents)?;
+        let mut agents =
+            self.stored_agents(journal.dir(), &plan_file, agents_file, given_agents)?;
+        offered.iter().for_each(|offered| agents.admit_others(offered.clone()));
         let agents_file = agents.file.as_ref().map(|(path, _)| path.clone());
 
         let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
@@ -210,6 +252,7 @@ impl Project {
             agents_file.as_deref().filter(|file| file.exists()),
             &vars,
             &self.root,
+            offered,
         ) {
             // Raising it is how a run that has reached its budget goes on.
             plan.budget = current.plan.budget.clone();

@@ -72,6 +72,11 @@ impl RunId {
         format!("{}/{}/{attempt}", self.work_refs(), task.escaped())
     }
 
+    /// For work that came after its lease had ended.
+    pub fn late_ref(&self, task: &TaskId, lease: &str) -> String {
+        format!("{}/{}/late-{}", self.work_refs(), task.escaped(), &digest(lease.as_bytes())[..8])
+    }
+
     /// An id such as `login-3`, for a plan with any name.
     pub fn numbered(plan_name: &str, number: impl fmt::Display) -> Self {
         let words = plan_name.split(|letter: char| !letter.is_alphanumeric());
@@ -148,6 +153,11 @@ impl Oid {
     /// A name for the commit's first parent.
     pub fn parent(&self) -> Self {
         Self(format!("{self}^").into())
+    }
+
+    /// For one that another machine has named.
+    pub fn is_hash(&self) -> bool {
+        [40, 64].contains(&self.0.len()) && self.0.bytes().all(|digit| digit.is_ascii_hexdigit())
     }
 
     pub fn short(&self) -> &str {

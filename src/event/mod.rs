@@ -13,6 +13,7 @@ mod reporter;
 mod secrets;
 pub mod text;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -29,7 +30,7 @@ pub use plan::{
     Prove, Reviewer, Task, Workspace,
 };
 pub use post::{Carrier, Letter, Post, Voice};
-pub use progress::{Progress, Stage};
+pub use progress::{LeaseRecord, Progress, Stage};
 pub use queue::{Item, ItemState, Queue};
 pub use reporter::{Answer, Question, Report, Reporter, Stop, StopSignal};
 pub use secrets::Secrets;
@@ -98,6 +99,10 @@ pub enum RunEvent {
         order: String,
         about: Option<TaskId>,
     },
+    /// The agents that tasks need, and that neither this machine nor any worker has. It replaces the last.
+    AgentsAwaited {
+        agents: BTreeSet<AgentName>,
+    },
     Note {
         text: String,
     },
@@ -139,6 +144,20 @@ pub enum TaskEvent {
     TaskStarted {
         agent: Option<AgentName>,
         duty: Duty,
+    },
+    /// Its seat is on a worker, which starts from the commit `base`.
+    TaskLeased {
+        worker: String,
+        lease: String,
+        base: Oid,
+        duty: Duty,
+    },
+    /// Nothing more that the worker sends counts.
+    LeaseEnded,
+    /// What a worker had spent when it lost its lease.
+    LateUsageReported {
+        #[serde(flatten)]
+        usage: Usage,
     },
     /// `spec` is the task's [`Task::parts_spec`].
     TaskSplit {
@@ -359,6 +378,34 @@ impl Event {
 
     pub fn warning(text: impl Into<String>) -> Self {
         RunEvent::Warning { text: text.into() }.into()
+    }
+}
+
+impl TaskEvent {
+    /// Whether an attempt reports it on its way. Nothing else records one of these while the attempt lasts.
+    pub fn comes_from_a_seat(&self) -> bool {
+        matches!(
+            self,
+            Self::AttemptStarted { .. }
+                | Self::TurnStarted { .. }
+                | Self::MailDelivered { carrier: Carrier::Prompt { .. }, .. }
+                | Self::PermissionDecided { .. }
+                | Self::PointerRead { .. }
+                | Self::UsageReported { .. }
+                | Self::TurnEnded { .. }
+                | Self::WorkSaved(_)
+                | Self::WorkMerged { .. }
+                | Self::CheckFinished(_)
+                | Self::FindingRaised { .. }
+        )
+    }
+
+    pub fn work(&self) -> Option<&Work> {
+        if let Self::WorkSaved(work) | Self::WorkMerged { work, .. } = self {
+            Some(work)
+        } else {
+            None
+        }
     }
 }
 

@@ -24,6 +24,10 @@ pub struct Progress {
     pub attempts: u32,
     pub agent: Option<AgentName>,
     pub session: Option<Session>,
+    /// While it is at work on another machine.
+    pub lease: Option<LeaseRecord>,
+    /// The worker of its latest seat as an author.
+    pub worker: Option<String>,
     pub usage: Usage,
     /// The latest snapshot, which the next turn builds on.
     pub work: Option<Work>,
@@ -84,16 +88,47 @@ pub enum Stage {
 pub struct Session {
     pub agent: AgentName,
     pub id: String,
+    /// Absent if it is on the run's own machine.
+    pub worker: Option<String>,
     /// What has been counted of the session's cumulative cost.
     pub cost_usd: f64,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeaseRecord {
+    pub id: String,
+    pub worker: String,
+    pub base: Oid,
+    pub duty: Duty,
+    /// How many of the worker's events are on record.
+    pub heard: usize,
+}
+
 impl Progress {
     pub fn apply(&mut self, event: &TaskEvent) {
+        if let Some(lease) = self.lease.as_mut().filter(|_| event.comes_from_a_seat()) {
+            lease.heard += 1;
+        }
         match event {
             TaskEvent::TaskStarted { agent, duty: Duty::Work | Duty::Plan } => {
-                self.agent.clone_from(agent)
+                (self.agent, self.lease, self.worker) = (agent.clone(), None, None);
             }
+            TaskEvent::TaskStarted { .. } => self.lease = None,
+            TaskEvent::TaskLeased { worker, lease, base, duty } => {
+                let (id, worker, base) = (lease.clone(), worker.clone(), base.clone());
+                if *duty != Duty::Review {
+                    self.worker = Some(worker.clone());
+                }
+                self.lease = Some(LeaseRecord { id, worker, base, duty: *duty, heard: 0 });
+            }
+            TaskEvent::LeaseEnded => {
+                self.lease = None;
+                // A turn whose files never came is as good as unfinished.
+                if self.unsaved.take().is_some() && self.stage == Stage::Checks {
+                    self.stage = Stage::Turn;
+                }
+            }
+            TaskEvent::LateUsageReported { usage } => self.usage += *usage,
             TaskEvent::WatchStarted { since } => self.watched_since = Some(*since),
             TaskEvent::PointerRead { path } => self.pointers_read.push(path.clone()),
             TaskEvent::TaskBlocked { question } => self.questions.push((question.clone(), None)),
@@ -131,7 +166,9 @@ impl Progress {
                 self.unsaved = base.clone().map(|base| (worktree.clone(), base));
                 if self.restorable_session() != session.as_deref() {
                     let session = self.agent.clone().zip(session.clone());
-                    self.session = session.map(|(agent, id)| Session { agent, id, cost_usd: 0.0 });
+                    let worker = self.lease.as_ref().map(|lease| lease.worker.clone());
+                    self.session =
+                        session.map(|(agent, id)| Session { agent, id, worker, cost_usd: 0.0 });
                 }
             }
             TaskEvent::UsageReported { usage, session_cost_usd } => {
@@ -268,10 +305,11 @@ impl Progress {
         self.repairs_used == 3
     }
 
-    /// The session to restore, if it belongs to the agent that has the task now.
+    /// The session to restore, if it belongs to the agent and the machine that have the task now.
     pub fn restorable_session(&self) -> Option<&str> {
         let session = self.session.as_ref()?;
-        (Some(&session.agent) == self.agent.as_ref()).then_some(&session.id)
+        let is_here = session.worker.as_ref() == self.lease.as_ref().map(|lease| &lease.worker);
+        (Some(&session.agent) == self.agent.as_ref() && is_here).then_some(&session.id)
     }
 
     /// Grants a full set of attempts again.

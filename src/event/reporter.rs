@@ -61,7 +61,7 @@ impl Reporter {
 }
 
 /// How much of a job must stop. A stronger request replaces a weaker one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stop {
     Nothing,
     /// Only what costs money: finished turns are still checked.
@@ -76,6 +76,14 @@ impl StopSignal {
     pub fn channel() -> (watch::Sender<Stop>, Self) {
         let (sender, receiver) = watch::channel(Stop::Nothing);
         (sender, Self(receiver))
+    }
+
+    pub fn of(sender: &watch::Sender<Stop>) -> Self {
+        Self(sender.subscribe())
+    }
+
+    pub fn has_reached(&self, level: Stop) -> bool {
+        *self.0.borrow() >= level
     }
 
     pub async fn reached(&self, level: Stop) {

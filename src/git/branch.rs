@@ -161,6 +161,19 @@ impl Repo {
         self.git(["update-ref", "--stdin"]).input(script).bytes().await.map(drop)
     }
 
+    /// For a repository that is ours alone.
+    pub fn unlock_all_refs(&self) {
+        let mut paths = vec![self.common_dir().join("refs")];
+        while let Some(path) = paths.pop() {
+            paths.extend(
+                fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()),
+            );
+            if path.extension() == Some("lock".as_ref()) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+
     /// Removes the locks that a git which died with the machine left on the run's own refs.
     pub fn unlock_refs(&self, run: &RunId) {
         let entries = |dir: PathBuf| {

@@ -4,6 +4,7 @@
 //! `HEAD` or config.
 
 mod branch;
+mod bundle;
 mod checkout;
 mod command;
 mod database;

@@ -86,6 +86,10 @@ impl Commons {
         condition.clone()
     }
 
+    pub fn forgive_all(&self) {
+        self.conditions.values().for_each(|condition| condition.health.borrow_mut().forgive());
+    }
+
     pub fn busy(&self) -> usize {
         self.members.values().map(|member| member.share.total()).sum()
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::event::{Failure, FailureKind, TaskId};
+use crate::event::{Failure, FailureKind, Secrets, TaskId};
 
 const MOST_FAILED_STARTS: u32 = 3;
 /// Counted in tasks, so that one task which crashes its agent cannot take the agent from the others.
@@ -24,6 +24,8 @@ pub struct Health {
     crashed_tasks: HashSet<TaskId>,
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outlook {
     /// It will be tried again shortly.
     Restarting,
@@ -32,6 +34,27 @@ pub enum Outlook {
     LoggedOut(Failure),
     /// It keeps dying, or cannot work as configured.
     Broken(Failure),
+}
+
+impl Outlook {
+    /// The lowest gives most hope.
+    pub fn gravity(&self) -> u8 {
+        match self {
+            Self::Restarting => 0,
+            Self::Limited(_) => 1,
+            Self::LoggedOut(_) => 2,
+            Self::Broken(_) => 3,
+        }
+    }
+
+    pub fn redacted(mut self, secrets: &Secrets) -> Self {
+        if let Self::Limited(failure) | Self::LoggedOut(failure) | Self::Broken(failure) = &mut self
+        {
+            failure.message = secrets.redact(&failure.message).into();
+            failure.detail = crate::event::text::tail(&secrets.redact(&failure.detail), 500).into();
+        }
+        self
+    }
 }
 
 impl Health {

@@ -25,7 +25,7 @@ pub use sandbox::{Sandbox, home_files};
 pub use seat::Seat;
 pub use workplace::{Ground, SOCKET_VARIABLE, Site, Workplace};
 
-use crate::config::Agent;
+use crate::config::{Agent, Agents};
 use crate::event::AgentName;
 
 /// One run's use of the seats.
@@ -34,6 +34,8 @@ pub struct Pool {
     /// The most seats that this run may use at once, over all agents.
     jobs: usize,
     stations: HashMap<AgentName, Rc<Station>>,
+    /// For the agents that only other machines have.
+    stand_ins: RefCell<HashMap<AgentName, Rc<Station>>>,
     commons: Rc<RefCell<Commons>>,
     /// Its number among the members of the commons.
     number: u64,
@@ -45,6 +47,21 @@ pub struct Station {
     pub agent: Arc<Agent>,
     pub sandbox: Sandbox,
     condition: Rc<Condition>,
+}
+
+/// Makes the seats in which an agent's work on another machine is checked, confined as its checks here would be.
+pub struct StandIn(Rc<Station>, Site);
+
+impl StandIn {
+    pub fn agent(&self) -> &AgentName {
+        &self.0.agent.name
+    }
+
+    pub fn seat(&self) -> Seat {
+        let mut seat = Seat::new(Some(self.0.clone()), self.1.workplace());
+        seat.is_stand_in = true;
+        seat
+    }
 }
 
 impl Station {
@@ -68,7 +85,15 @@ impl Pool {
         let (number, member) = (commons.borrow_mut().next_number(), Member::default());
         let turn = member.turn.clone();
         commons.borrow_mut().members.insert(number, member);
-        let mut pool = Self { site, jobs, stations: HashMap::new(), commons, number, turn };
+        let mut pool = Self {
+            site,
+            jobs,
+            stations: HashMap::new(),
+            stand_ins: RefCell::default(),
+            commons,
+            number,
+            turn,
+        };
         agents.for_each(|agent| pool.add_station(agent));
         pool
     }
@@ -108,12 +133,36 @@ impl Pool {
     /// `None` if anywhere, or if no agent takes part.
     pub fn writable_for_all<'a>(
         &self,
-        agents: impl Iterator<Item = &'a AgentName>,
+        authors: impl Iterator<Item = &'a AgentName>,
+        agents: &Agents,
     ) -> Option<Vec<PathBuf>> {
-        let each = agents
-            .filter_map(|agent| self.station(agent))
-            .map(|station| station.sandbox.commands.clone());
+        let each = authors.map(|author| self.stand_in(author, agents).0.sandbox.commands.clone());
         Some(each.collect::<Option<Vec<_>>>()?.concat()).filter(|all| !all.is_empty())
+    }
+
+    pub fn stand_in(&self, name: &AgentName, agents: &Agents) -> StandIn {
+        let made = || {
+            let agent = agents.stand_in(name);
+            Rc::new(Station {
+                sandbox: Sandbox::of(&agent, self.site.repo()),
+                agent,
+                condition: Rc::default(),
+            })
+        };
+        let station = self.stations.get(name).cloned();
+        let station = station.unwrap_or_else(|| {
+            self.stand_ins.borrow_mut().entry(name.clone()).or_insert_with(made).clone()
+        });
+        StandIn(station, self.site.clone())
+    }
+
+    /// Settings that one of the agents would obey unasked, outside any sandbox.
+    pub fn guarded_folders(&self) -> Vec<String> {
+        let stations = self.stations().filter(|station| station.sandbox.own.is_some());
+        stations
+            .filter_map(|station| station.agent.preset.project_settings)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// `None` asks for a seat with no agent in it. After a no, [`Self::turn`] comes when it is worth asking again.

@@ -21,12 +21,21 @@ pub struct Seat {
     pub client: Option<Client>,
     /// Whether a turn has changed any file since the seat was granted.
     pub made_progress: bool,
+    /// It only checks what its agent did on another machine.
+    pub is_stand_in: bool,
     pub(super) granted_at: Instant,
 }
 
 impl Seat {
     pub(super) fn new(station: Option<Rc<Station>>, workplace: Workplace) -> Self {
-        Self { station, workplace, client: None, made_progress: false, granted_at: Instant::now() }
+        Self {
+            station,
+            workplace,
+            client: None,
+            made_progress: false,
+            is_stand_in: false,
+            granted_at: Instant::now(),
+        }
     }
 
     pub fn station(&self) -> Option<&Rc<Station>> {

@@ -31,9 +31,11 @@ pub use tree::{descends_from, is_alive, kill_our_descendants, sweep};
 /// Every process that we start carries this variable, so that it can be found if its supervisor dies.
 const MARKER: &str = "ORCHESTRATE_TREE";
 
-/// These would point a child at the user's repository or another run, at a build folder that worktrees must not
+/// These would point a child at the user's repository, another run or NATS, at a build folder that worktrees must not
 /// share, or make an agent believe that it is nested in itself.
-const WITHHELD_VARIABLES: [&str; 14] = [
+const WITHHELD_VARIABLES: [&str; 16] = [
+    "NATS_PASSWORD",
+    "NATS_TOKEN",
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",

@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::Notify;
+
 use crate::event::Secrets;
 
 /// The last bytes of a stream.
@@ -49,7 +51,13 @@ impl Tail {
 ///
 /// A write that fails is dropped: a log is never worth a task.
 #[derive(Clone)]
-pub struct Log(Arc<Mutex<LogFile>>, Secrets);
+pub struct Log(Arc<Mutex<Sink>>, Secrets);
+
+enum Sink {
+    File(LogFile),
+    /// What has yet to be taken, and whom to tell of it.
+    Memory(String, Arc<Notify>),
+}
 
 struct LogFile {
     path: PathBuf,
@@ -61,7 +69,20 @@ impl Log {
     const FULL: u64 = 8 << 20;
 
     pub fn new(path: PathBuf, secrets: Secrets) -> Self {
-        Self(Arc::new(Mutex::new(LogFile { path, file: None, size: 0 })), secrets)
+        Self(Arc::new(Mutex::new(Sink::File(LogFile { path, file: None, size: 0 }))), secrets)
+    }
+
+    /// For a log whose file is on another machine. What comes while it is full is dropped.
+    pub fn in_memory(secrets: Secrets, written: Arc<Notify>) -> Self {
+        Self(Arc::new(Mutex::new(Sink::Memory(String::new(), written))), secrets)
+    }
+
+    /// Empties one that is in memory.
+    pub fn take(&self) -> String {
+        match &mut *self.0.lock().expect("no panic while logging") {
+            Sink::Memory(text, _) => std::mem::take(text),
+            Sink::File(_) => String::new(),
+        }
     }
 
     /// Where the older part of the log at `path` goes.
@@ -81,9 +102,17 @@ impl Log {
         if !text.ends_with('\n') {
             text.to_mut().push('\n');
         }
-        let mut file = self.0.lock().expect("no panic while logging");
-        if let Err(error) = file.append(text.as_bytes()) {
-            tracing::warn!("cannot write {}: {error}", file.path.display());
+        match &mut *self.0.lock().expect("no panic while logging") {
+            Sink::File(file) => {
+                if let Err(error) = file.append(text.as_bytes()) {
+                    tracing::warn!("cannot write {}: {error}", file.path.display());
+                }
+            }
+            Sink::Memory(held, written) if held.len() as u64 <= Self::FULL => {
+                held.push_str(&text);
+                written.notify_one();
+            }
+            Sink::Memory(..) => {}
         }
     }
 }

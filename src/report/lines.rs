@@ -43,6 +43,11 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
                 text::count(plan.tasks.len(), "task")
             )
         }
+        RunEvent::AgentsAwaited { agents } if !agents.is_empty() => labelled(
+            WARY,
+            "waiting",
+            &format!("for a worker that offers {}", text::list(agents, 10)),
+        ),
         RunEvent::SignalReceived { name, .. } => labelled(GOOD, "signal", name),
         RunEvent::MailPosted { inbox, message, .. } => {
             let said = text::line(&message.text(), 200);
@@ -119,6 +124,7 @@ fn task_line(
                     .unwrap_or_default(),
             )
         }
+        TaskEvent::TaskLeased { worker, .. } => (DIM, "sent", format!(" to worker {worker}")),
         TaskEvent::TaskSplit { parts, .. } => match &**parts {
             Parts::Items(items) => {
                 (GOOD, "listed", format!(": {}", text::count(items.len(), "item")))

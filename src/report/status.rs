@@ -54,6 +54,8 @@ pub struct TaskStatus {
     pub id: TaskId,
     pub status: TaskState,
     pub agent: Option<AgentName>,
+    /// Where it is at work, or where its author last was. Absent for this machine.
+    pub worker: Option<String>,
     pub attempts: u32,
     pub commit: Option<Oid>,
     pub r#ref: Option<String>,
@@ -121,6 +123,10 @@ impl Status {
             let Entry { task, progress, .. } = entry;
             let is_live = status == RunStatus::Running;
             let (waiting_for, next_step) = wait_of(entry, &origin.run, is_live);
+            let waiting_for = waiting_for.or_else(|| {
+                let agents = schedule.is_stranded(entry).then(|| schedule.agents_for(entry))?;
+                Some(format!("a worker that offers {}", text::list(agents, 5)))
+            });
             let needs = task.needs.iter().chain(entry.parts.iter().flatten());
             let is_per_task = schedule.plan().deliver.per_task && !progress.commits.is_empty();
             TaskStatus {
@@ -137,6 +143,11 @@ impl Status {
                 },
                 waiting_for,
                 agent: progress.agent.clone(),
+                worker: progress
+                    .lease
+                    .as_ref()
+                    .map(|lease| lease.worker.clone())
+                    .or(progress.worker.clone()),
                 attempts: progress.attempts,
                 commit: progress.commits.last().cloned(),
                 r#ref: progress.latest_ref.clone(),

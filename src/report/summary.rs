@@ -55,7 +55,11 @@ fn task_table(status: &Status) -> String {
         let mut row = vec![
             text::line(task.id.as_str(), 50),
             paint(style, task.status.name()) + &unchecked,
-            task.agent.as_ref().map_or("-".into(), |agent| text::line(agent.as_str(), 20)),
+            task.agent.as_ref().map_or("-".into(), |agent| {
+                let place =
+                    task.worker.as_ref().map(|worker| format!("@{}", text::line(worker, 20)));
+                text::line(agent.as_str(), 20) + &place.unwrap_or_default()
+            }),
             started(task.attempts.to_string()),
             started(seconds(task.seconds)),
         ];

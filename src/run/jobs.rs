@@ -19,8 +19,16 @@ use crate::schedule::{Entry, Phase, Schedule};
 const MOST_NEIGHBOURS: usize = 10;
 
 pub enum Finished {
-    Attempt { task: TaskId, seat: Box<Seat>, outcome: TaskEvent },
-    Lander { lander: Box<Lander>, events: Vec<Event> },
+    /// A seat on a worker has been given back already.
+    Attempt {
+        task: TaskId,
+        seat: Option<Box<Seat>>,
+        outcome: TaskEvent,
+    },
+    Lander {
+        lander: Box<Lander>,
+        events: Vec<Event>,
+    },
     Other(Event),
 }
 
@@ -57,12 +65,14 @@ pub async fn lander(
 
 impl Run<'_> {
     pub(super) fn start_task(&mut self, task: &TaskId, agent: Option<&AgentName>, duty: Duty) {
-        let mut seat = Box::new(self.pool.grant(agent));
         let mut assignment = assignment(self.journal.schedule(), task, duty);
-        assignment.guarded = self.guarded_folders();
+        assignment.guarded = self.pool.guarded_folders();
+        let place =
+            self.lease_for(&assignment, agent).ok_or_else(|| Box::new(self.pool.grant(agent)));
         let (stopper, stop) = StopSignal::channel();
         let (postman, post) = tokio::sync::watch::channel(assignment.progress.post.clone());
-        let (agent, temp) = (agent.cloned(), seat.workplace.temp().into());
+        let (agent, temp) =
+            (agent.cloned(), place.as_ref().err().map(|seat| seat.workplace.temp().into()));
         let seated =
             Seated { stop: stopper, post: postman, is_cancelled: false, agent, duty, temp };
         self.seated.insert(task.clone(), seated);
@@ -78,9 +88,13 @@ impl Run<'_> {
             log: log(dir.task_log(id)),
             transcript: log(dir.transcript(id)),
         };
+        let mut seat = match place {
+            Ok(lease) => return self.start_elsewhere(lease, assignment, here),
+            Err(seat) => seat,
+        };
         self.jobs.spawn_local(async move {
             let outcome = attempt::carry_out(&assignment, &mut seat, &here).await;
-            Finished::Attempt { task: assignment.task.id.clone(), seat, outcome }
+            Finished::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
         });
     }
 
@@ -122,16 +136,7 @@ impl Run<'_> {
     }
 
     fn writable_for_all(&self) -> Option<Vec<PathBuf>> {
-        self.pool.writable_for_all(self.journal.schedule().authors().iter())
-    }
-
-    /// Settings that one of the run's agents would obey unasked, outside any sandbox.
-    fn guarded_folders(&self) -> Vec<String> {
-        let stations = self.pool.stations().filter(|station| station.sandbox.own.is_some());
-        stations
-            .filter_map(|station| station.agent.preset.project_settings)
-            .map(str::to_owned)
-            .collect()
+        self.pool.writable_for_all(self.journal.schedule().authors().iter(), &self.settings.agents)
     }
 
     pub(super) fn finish_job(&mut self, finished: Finished) -> Result<()> {
@@ -154,7 +159,8 @@ impl Run<'_> {
                     reason: format!("this machine needs attention: {}", failure.message),
                 })?;
             }
-            TaskEvent::TaskInterrupted { .. } if !seat.made_progress => {}
+            TaskEvent::TaskInterrupted { .. }
+                if !seat.as_ref().is_some_and(|seat| seat.made_progress) => {}
             _ => self.starved_since = None,
         }
         match outcome {
@@ -174,6 +180,7 @@ impl Run<'_> {
             }
             outcome => self.record([Event::task(&task, outcome)])?,
         }
+        let Some(seat) = seat else { return Ok(()) };
         // Only now, with the outcome stored, may the worktree be reset for another task.
         let unsaved =
             self.journal.schedule().entry(&task).and_then(|entry| entry.progress.unsaved.as_ref());
@@ -213,6 +220,7 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
         duty,
         branch: schedule.branch_of(entry.task.public_id()).unwrap_or_default(),
         starts_from,
+        base: None,
         guarded: Vec::new(),
         sharers: if plan.workspace.shared {
             possible_neighbours(schedule, task)

@@ -12,6 +12,7 @@ mod people;
 mod post;
 mod recover;
 mod starved;
+mod workers;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -34,6 +36,7 @@ pub use orders::{Order, find as find_task};
 pub use people::{Badge, Pulse};
 pub use post::task_for;
 pub use recover::{adopt_landings, remove_worktrees, restore_branch, salvage};
+pub use workers::Workers;
 
 use crate::config::{Agents, Permissions};
 use crate::event::{
@@ -64,6 +67,7 @@ pub struct Settings {
     /// Tasks to do again, as soon as they are in the graph.
     pub redo: Vec<TaskId>,
     pub remote: Option<Rc<Remote>>,
+    pub workers: Option<Rc<Workers>>,
     /// Pause once a goal has been split.
     pub only_plans: bool,
     /// Changes with every event and activity, for those who follow the run from elsewhere.
@@ -110,8 +114,8 @@ struct Seated {
     is_cancelled: bool,
     agent: Option<AgentName>,
     duty: Duty,
-    /// The temp folder of its workplace, which its processes are known by.
-    temp: PathBuf,
+    /// The temp folder of its workplace, which its processes are known by. Absent on a worker.
+    temp: Option<PathBuf>,
 }
 
 impl<'a> Run<'a> {
@@ -166,6 +170,7 @@ impl<'a> Run<'a> {
         let mut inboxes =
             Watch::new(&project_folder(self.journal.root(), &self.journal.dir().id).join("inbox"));
         self.collect_files(None)?;
+        let mut workers = self.settings.workers.as_ref().map(|workers| workers.cluster.changes());
         loop {
             while let Ok(request) = requests.try_recv() {
                 self.serve(request)?;
@@ -183,6 +188,7 @@ impl<'a> Run<'a> {
                 self.journal.record_all(self.settings.redo.iter().map(unused))?;
                 return Ok(ending);
             }
+            self.heed_workers()?;
             // In this order, a rest that ends meanwhile is seen by one of the two.
             let deadline = self.next_deadline();
             self.pool.pass_turn();
@@ -190,6 +196,7 @@ impl<'a> Run<'a> {
                 Some(request) = requests.recv() => self.serve(request)?,
                 files = inboxes.changed() => self.collect_files(files).map(drop)?,
                 () = self.pool.turn() => {}
+                Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
                 Some(report) = self.reports.recv() => self.hear(report)?,
                 Some(finished) = self.jobs.join_next() => {
                     self.finish_job(finished.map_err(|error| anyhow!("a job of the run failed: {error}"))?)?;
@@ -238,7 +245,14 @@ impl<'a> Run<'a> {
     fn next_command(&mut self) -> Option<Command> {
         let is_attached = self.journal.view().has_person();
         self.pool.forget_wants();
-        self.journal.schedule().next(|agent| self.pool.has_seat(agent), is_attached)
+        let has_seat = |agent: Option<&AgentName>| {
+            let elsewhere = self.settings.workers.as_ref().zip(agent);
+            self.pool.has_seat(agent)
+                || elsewhere.is_some_and(|(workers, agent)| {
+                    workers.has_seat(agent, self.pool.station(agent).is_some())
+                })
+        };
+        self.journal.schedule().next(has_seat, is_attached)
     }
 
     fn hear(&mut self, report: Report) -> Result<()> {

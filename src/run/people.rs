@@ -47,15 +47,24 @@ impl Pulse {
 
 impl Run<'_> {
     pub(super) fn badge_at(&self, temp: &Path) -> Option<Badge> {
-        let (task, seated) = self.seated.iter().find(|(_, seated)| seated.temp == temp)?;
-        let agent = seated.agent.as_ref().and_then(|name| self.settings.agents.get(name));
+        self.badge_of(
+            self.seated.iter().find(|(_, seated)| seated.temp.as_deref() == Some(temp))?.0,
+        )
+    }
+
+    pub(super) fn badge_of(&self, task: &TaskId) -> Option<Badge> {
+        let seated = self.seated.get(task)?;
         Some(Badge {
             run: self.journal.dir().id.clone(),
             task: self.journal.schedule().entry(task)?.task.clone(),
             duty: seated.duty,
             secrets: self.settings.secrets.clone(),
             agent: seated.agent.clone(),
-            pods: agent.map(|agent| agent.pods.clone()).unwrap_or_default(),
+            pods: seated
+                .agent
+                .iter()
+                .flat_map(|agent| self.settings.agents.pods_of(agent))
+                .collect(),
         })
     }
 

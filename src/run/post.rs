@@ -132,10 +132,10 @@ pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Tas
         "the run has a task `{id}` already\nhint: `orchestrate send --follow-up {id}` gives it more to do"
     );
     let named = agents.resolve(name);
-    ensure!(!named.is_empty(), "there is no agent or pod `{name}`");
+    ensure!(agents.knows(name), "there is no agent or pod `{name}`");
     let problems: Vec<_> =
         named.iter().filter_map(|it| agents.get(it)?.executable().err()).collect();
-    ensure!(problems.len() < named.len(), "{}", problems[0]);
+    ensure!(problems.len() < named.len() || agents.admits_others(), "{}", problems[0]);
     let needs: Vec<_> = item.needs.iter().map(|need| TaskId::new(need)).collect();
     for need in &needs {
         ensure!(schedule.entry(need).is_some(), "the run has no task `{need}`");

@@ -12,6 +12,7 @@ use crate::pool::Outlook;
 impl Run<'_> {
     /// Says whether anything has changed. If not, a rest must end first.
     pub(super) fn relieve_starvation(&mut self) -> Result<bool> {
+        self.heed_workers()?;
         let hopeless = self.tasks_with_only_broken_agents();
         if !hopeless.is_empty() {
             return self.record(hopeless).map(|()| true);
@@ -25,7 +26,7 @@ impl Run<'_> {
             schedule.starved().flat_map(|entry| schedule.agents_for(entry)).collect();
         let (mut limits, mut logins) = (Vec::new(), Vec::new());
         for agent in wanted {
-            match self.pool.outlook(agent) {
+            match self.outlook(agent) {
                 Some(Outlook::Restarting) => {
                     self.starved_since = None;
                     return Ok(false);
@@ -33,6 +34,11 @@ impl Run<'_> {
                 Some(Outlook::Limited(failure)) => limits.push(describe_limit(agent, &failure)),
                 Some(Outlook::LoggedOut(failure)) => {
                     logins.push(self.describe_login(agent, &failure))
+                }
+                None if self.pool.station(agent).is_none() && self.settings.workers.is_some() => {
+                    limits.push(format!(
+                        "no worker offers the agent `{agent}`; `orchestrate pair` adds one"
+                    ))
                 }
                 None if self.pool.station(agent).is_none() => {
                     logins.push(format!("agent `{agent}` is not installed, or no longer defined"))
@@ -54,15 +60,26 @@ impl Run<'_> {
                 self.pool.shorten_rests(now + patience / 4);
                 return Ok(false);
             }
-            limits.push("wait for the limit to lift, or allow more time with --wait-quota".into());
+            let remedy = match self.journal.schedule().awaited_agents().is_empty() {
+                true => "wait for the limit to lift",
+                false => "start such a worker",
+            };
+            limits.push(format!("{remedy}, or allow more time with --wait-quota"));
         }
         logins.extend(limits);
         self.halt(Halt::Pause { reason: self.settings.secrets.redact(&logins.join("\n")).into() })
             .map(|()| true)
     }
 
+    /// The most hopeful, of this machine and the workers.
+    fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
+        let elsewhere =
+            self.settings.workers.iter().flat_map(|workers| workers.cluster.outlooks(agent));
+        self.pool.outlook(agent).into_iter().chain(elsewhere).min_by_key(Outlook::gravity)
+    }
+
     fn tasks_with_only_broken_agents(&self) -> Vec<Event> {
-        let breakage = |agent: &AgentName| match self.pool.outlook(agent)? {
+        let breakage = |agent: &AgentName| match self.outlook(agent)? {
             Outlook::Broken(failure) => {
                 let message = format!("agent `{agent}` cannot work: {}", failure.message);
                 Some(Failure { message: self.settings.secrets.redact(&message).into(), ..failure })

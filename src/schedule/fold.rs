@@ -46,7 +46,10 @@ impl Schedule {
     fn apply_to_run(&mut self, event: &RunEvent) {
         match event {
             RunEvent::RunStarted(origin) => self.origin = Some(origin.clone()),
-            RunEvent::RunResumed { retry } => self.resume(*retry),
+            RunEvent::RunResumed { retry } => {
+                self.awaited_agents.clear();
+                self.resume(*retry)
+            }
             RunEvent::PlanLoaded { plan, .. } => {
                 self.plan = plan.clone();
                 self.rebuild();
@@ -77,6 +80,7 @@ impl Schedule {
             RunEvent::OrderGiven { by, order, .. } if order == "run" => {
                 self.started_by.get_or_insert_with(|| by.clone());
             }
+            RunEvent::AgentsAwaited { agents } => self.awaited_agents.clone_from(agents),
             RunEvent::RunDelivered { status } => self.delivered = Some(*status),
             RunEvent::Warning { text } => self.warn(text.clone()),
             RunEvent::BranchChecked { result, .. } => self.note_flaky(result),
@@ -240,7 +244,7 @@ impl Schedule {
                 entry.open_request = None
             }
             TaskEvent::CheckFinished(result) => self.note_flaky(result),
-            TaskEvent::UsageReported { usage, .. } => {
+            TaskEvent::UsageReported { usage, .. } | TaskEvent::LateUsageReported { usage } => {
                 self.usage += *usage;
                 if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
                     self.graph[race].progress.usage += *usage;

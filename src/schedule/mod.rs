@@ -52,6 +52,7 @@ pub struct Schedule {
     /// How many tasks `--limit` leaves for a later run.
     left_out: usize,
     authors: BTreeSet<AgentName>,
+    awaited_agents: BTreeSet<AgentName>,
     /// Each with its body, if it had one.
     signals: HashMap<String, Option<String>>,
     /// For each group, how many items in a row have failed for the first time.
@@ -330,6 +331,19 @@ impl Schedule {
 
     pub fn has_signal(&self, name: &str) -> bool {
         self.signals.contains_key(name)
+    }
+
+    /// Those that neither this machine nor any worker has.
+    pub fn awaited_agents(&self) -> &BTreeSet<AgentName> {
+        &self.awaited_agents
+    }
+
+    /// Whether a task lacks nothing but a worker that offers one of its agents.
+    pub fn is_stranded(&self, entry: &Entry) -> bool {
+        let agents = self.agents_for(entry);
+        entry.phase == Phase::Ready
+            && !agents.is_empty()
+            && agents.iter().all(|agent| self.awaited_agents.contains(agent))
     }
 
     pub fn signal_body(&self, name: &str) -> Option<&str> {

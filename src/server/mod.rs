@@ -18,6 +18,7 @@ use axum::Router;
 use axum::routing::{get, post};
 
 use crate::control::{Address, Caller, Desk, Host, Hosting, Limits, Project};
+use crate::remote::{Nats, Roll};
 use crate::store::short_temp_dir;
 
 pub struct Settings {
@@ -29,6 +30,7 @@ pub struct Settings {
     pub webhook_secret_file: Option<PathBuf>,
     pub agents_file: Option<PathBuf>,
     pub limits: Limits,
+    pub nats: Option<Nats>,
 }
 
 /// What every request is handled with.
@@ -64,6 +66,9 @@ pub async fn serve(
         None => token.clone(),
     };
     ensure!(!webhook_secret.is_empty(), "the webhook secret is empty");
+    if let Some(nats) = &settings.nats {
+        Roll::call(nats).await?;
+    }
     let listener = bind(&settings, tenure.predecessor.as_ref())?;
     let (local, temp) = (listener.local_addr()?, short_temp_dir("orchestrate-daemon-")?);
     let reachable = if local.ip().is_unspecified() {
@@ -85,6 +90,7 @@ pub async fn serve(
         &project,
         tenure.clone(),
         settings.limits,
+        settings.nats,
         settings.agents_file,
         &address.socket,
     )?;

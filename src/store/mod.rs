@@ -52,6 +52,11 @@ impl RunDir {
         let _ = bell.and_then(|mut bell| io::Write::write_all(&mut bell, b"\n"));
     }
 
+    /// Where its workers are, if it has any.
+    pub fn nats_file(&self) -> PathBuf {
+        self.path.join("nats.json")
+    }
+
     pub fn data_dir(&self) -> &Path {
         self.path.ancestors().nth(2).unwrap_or(&self.path)
     }

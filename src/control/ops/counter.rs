@@ -138,7 +138,7 @@ impl<'a> Counter<'a> {
             return self.room.require_member(name).map(|()| message);
         };
         let agents = self.desk.project.agents_of_run(run)?;
-        if agents.resolve(name).is_empty() {
+        if !agents.knows(name) {
             return Err(Refusal::NotFound.because(format!(
                 "there is no member, agent or pod `{}`\nhint: the members are {}; the agents and pods are {}",
                 text::line(name, 100),

@@ -267,7 +267,7 @@ impl Operation for Broadcast {
 
 fn agents_in(desk: &Desk, run: &RunDir, pod: &str) -> Result<Vec<AgentName>> {
     let agents = desk.project.agents_of_run(run)?;
-    Some(agents.resolve(pod)).filter(|named| !named.is_empty()).ok_or_else(|| {
+    Some(agents.resolve(pod)).filter(|_| agents.knows(pod)).ok_or_else(|| {
         let (pod, names) = (text::line(pod, 100), text::list(agents.names(), 20));
         Refusal::NotFound
             .because(format!("there is no pod or agent `{pod}`\nhint: there are {names}"))

@@ -44,6 +44,7 @@ declare namespace Api {
     id: string;
     status: TaskState;
     agent: string | null;
+    worker: string | null;
     attempts: number;
     commit: string | null;
     ref: string | null;

@@ -108,6 +108,7 @@ export function taskPanel(app, state, id, signal) {
 function factsOf(task) {
   return facts([
     ["Agent", task.agent],
+    ["Worker", task.worker],
     ["Attempts", task.attempts],
     ["Time", task.seconds > 0 && duration(task.seconds)],
     ["Tokens", tokens(task.tokens)],

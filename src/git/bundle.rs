@@ -1,0 +1,144 @@
+//! Commits as one file, for a machine that has no access to this repository.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncWriteExt;
+
+use super::command::{Git, failure, within_deadline};
+use super::{Repo, lossy};
+use crate::event::Oid;
+
+const SIGNATURE: &str = "# v3 git bundle\n";
+/// Fewer objects are stored loose, as git does with a fetch: many small packs would slow every lookup.
+const FEWEST_PACKED: u32 = 100;
+
+impl Repo {
+    /// An empty repository for commits like `sample`, unless `folder` is one already.
+    pub async fn open_cache(folder: &Path, sample: &Oid) -> Result<Self> {
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        Git::new(folder)
+            .args(["init", "--quiet", "--template=", "--object-format", format_of(sample)])
+            .bytes()
+            .await?;
+        Self::discover(folder).await
+    }
+
+    /// The commits at which a shallow clone's history ends.
+    pub fn shallow_ends(&self) -> Vec<Oid> {
+        fs::read_to_string(self.common_dir().join("shallow"))
+            .unwrap_or_default()
+            .lines()
+            .map(Oid::new)
+            .collect()
+    }
+
+    /// Lets those of `ends` that this repository holds do without their parents.
+    pub async fn add_shallow_ends(&self, ends: &[Oid]) -> Result<()> {
+        let known = BTreeSet::from_iter(self.shallow_ends());
+        let new = self.present(ends.iter().filter(|end| !known.contains(end))).await?;
+        if !new.is_empty() {
+            let mut file = File::options()
+                .append(true)
+                .create(true)
+                .open(self.common_dir().join("shallow"))?;
+            file.write_all(
+                new.iter().map(|end| format!("{end}\n")).collect::<String>().as_bytes(),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Those that are commits here.
+    pub async fn present<'a>(
+        &self,
+        commits: impl IntoIterator<Item = &'a Oid>,
+    ) -> Result<Vec<Oid>> {
+        let (database, mut found) = (self.database(), Vec::new());
+        for commit in commits.into_iter().filter(|commit| commit.is_hash()) {
+            let header = database.find(&format!("{commit}^{{commit}}")).await?;
+            found.extend(header.map(|header| header.oid).filter(|oid| oid == commit));
+        }
+        Ok(found)
+    }
+
+    /// Writes `commits` and their history to `path`, without what a repository that has `known` holds already.
+    pub async fn write_bundle(&self, path: &Path, commits: &[Oid], known: &[Oid]) -> Result<()> {
+        let (known, mut file) = (self.present(known).await?, File::create(path)?);
+        let mut header =
+            format!("{SIGNATURE}@object-format={}\n", commits.first().map_or("sha1", format_of));
+        header.extend(known.iter().map(|commit| format!("-{commit} \n")));
+        header.extend(
+            commits
+                .iter()
+                .enumerate()
+                .map(|(number, commit)| format!("{commit} refs/orchestrate/sent/{number}\n")),
+        );
+        writeln!(file, "{header}")?;
+        let range = commits
+            .iter()
+            .map(|it| format!("{it}\n"))
+            .chain(known.iter().map(|it| format!("^{it}\n")));
+        let git = self.git([
+            "pack-objects",
+            "--quiet",
+            "--revs",
+            "--thin",
+            "--delta-base-offset",
+            "--stdout",
+        ]);
+        stream(git, Stdio::piped(), file.into(), range.collect()).await
+    }
+
+    /// Stores a bundle's objects, and sets no ref. With `is_strict`, it takes none that git would refuse to check out.
+    pub async fn read_bundle(&self, path: &Path, is_strict: bool) -> Result<()> {
+        let mut reader = BufReader::new(File::open(path)?);
+        let (mut header, mut limited) = (Vec::new(), reader.by_ref().take(1 << 20));
+        while !header.ends_with(b"\n\n") && limited.read_until(b'\n', &mut header)? > 0 {}
+        let mut pack = [0; 12];
+        let is_bundle =
+            header.starts_with(SIGNATURE.as_bytes()) && reader.read_exact(&mut pack).is_ok();
+        ensure!(is_bundle && pack.starts_with(b"PACK"), "it is no git bundle");
+        let mut file = reader.into_inner();
+        file.seek(SeekFrom::Start(header.len() as u64))?;
+        let git = match u32::from_be_bytes([pack[8], pack[9], pack[10], pack[11]]) < FEWEST_PACKED {
+            true => self.git(["unpack-objects", "-q"]),
+            false => self.git(["index-pack", "--stdin", "--fix-thin"]),
+        };
+        stream(git.args(is_strict.then_some("--strict")), file.into(), Stdio::null(), String::new())
+            .await
+    }
+}
+
+fn format_of(commit: &Oid) -> &'static str {
+    if commit.as_str().len() == 64 { "sha256" } else { "sha1" }
+}
+
+/// For a command whose input or output may be too large for memory.
+async fn stream(git: Git, stdin: Stdio, stdout: Stdio, input: String) -> Result<()> {
+    let running = async {
+        let mut child = git
+            .command()
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?;
+        if let Some(mut pipe) = child.stdin.take() {
+            // If git stops reading, its exit status says why.
+            let _ = pipe.write_all(input.as_bytes()).await;
+        }
+        Ok(child.wait_with_output().await?)
+    };
+    let output = within_deadline(git.name(), running).await?;
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(failure(git.name(), output.status, &lossy(&output.stderr)))
+    }
+}

@@ -1,0 +1,321 @@
+//! The only module that speaks to NATS. It uses nothing that a server of version 2.9 lacks.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::{self, object_store, stream};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, HeaderMap};
+use bytes::Bytes;
+use futures_util::stream::LocalBoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::Nats;
+
+const PREFIX: &str = "orchestrate-";
+const CONSUMER: &str = "owner";
+const DEADLINE: Duration = Duration::from_secs(5);
+/// A message that was lost on its way to us comes again after this long.
+const REDELIVERY: Duration = Duration::from_secs(2);
+const LONGEST_PULL: Duration = Duration::from_secs(20);
+/// A mailbox that nobody has read for this long is swept, and nothing is kept longer.
+const ABANDONED: Duration = Duration::from_secs(6 * 3600);
+
+#[derive(Clone)]
+pub struct Bus {
+    client: Client,
+    jetstream: jetstream::Context,
+    /// Changes with each connection that is made or lost.
+    connection: watch::Receiver<()>,
+}
+
+impl Bus {
+    pub async fn connect(nats: &Nats) -> Result<Self> {
+        let (changed, connection) = watch::channel(());
+        let options = options(nats).await?.event_callback(move |event| {
+            tracing::debug!("NATS: {event}");
+            if matches!(event, Event::Connected | Event::Disconnected) {
+                changed.send_replace(());
+            }
+            async {}
+        });
+        let client = match timeout(DEADLINE, options.connect(nats.split().0)).await {
+            Ok(Ok(client)) => client,
+            Ok(Err(error)) => {
+                bail!("cannot join NATS at {nats}: {error}\nhint: {}", hint_for(error.kind()))
+            }
+            Err(_) => bail!(
+                "cannot join NATS at {nats}: it does not answer\nhint: {}",
+                hint_for(ConnectErrorKind::Io)
+            ),
+        };
+        let mut jetstream = jetstream::new(client.clone());
+        jetstream.set_timeout(DEADLINE);
+        if let Err(error) = jetstream.query_account().await {
+            bail!(
+                "NATS at {nats} offers no JetStream: {error}\nhint: start it with `nats-server -js`, and allow this user `$JS.>`"
+            );
+        }
+        Ok(Self { client, jetstream, connection })
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == async_nats::connection::State::Connected
+    }
+
+    /// With room to spare for headers.
+    pub fn longest_message(&self) -> usize {
+        self.client.server_info().max_payload.saturating_sub(512).clamp(256, 512 << 10)
+    }
+
+    /// To whoever listens now. It may be lost.
+    pub async fn announce(&self, topic: &str, message: &impl serde::Serialize) {
+        if self.is_connected() {
+            let payload = serde_json::to_vec(message).unwrap_or_default();
+            let _ = timeout(
+                Duration::from_millis(200),
+                self.client.publish(format!("orchestrate.{topic}"), payload.into()),
+            )
+            .await;
+        }
+    }
+
+    pub async fn flush(&self) {
+        let _ = timeout(Duration::from_secs(1), self.client.flush()).await;
+    }
+
+    pub async fn listen(&self, topic: &str) -> Result<LocalBoxStream<'static, Bytes>> {
+        Ok(self
+            .client
+            .subscribe(format!("orchestrate.{topic}"))
+            .await?
+            .map(|message| message.payload)
+            .boxed_local())
+    }
+
+    /// Makes whatever is missing of a node's mailbox and object store.
+    pub async fn open_mailbox(&self, node: &str) -> Result<()> {
+        self.consumer(node).await.map(drop).context("cannot create a stream on NATS\nhint: allow this user `$JS.>`, `$O.>` and `orchestrate.>`")
+    }
+
+    async fn consumer(&self, node: &str) -> Result<PullConsumer> {
+        let mailbox = stream::Config {
+            name: format!("{PREFIX}{node}"),
+            subjects: vec![format!("orchestrate.to.{node}")],
+            retention: stream::RetentionPolicy::WorkQueue,
+            max_age: ABANDONED,
+            // The receiver drops repeats, so the server need not remember each message.
+            duplicate_window: Duration::from_secs(1),
+            ..Default::default()
+        };
+        let reader = pull::Config {
+            durable_name: Some(CONSUMER.into()),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: REDELIVERY,
+            inactive_threshold: ABANDONED,
+            ..Default::default()
+        };
+        let consumer = self
+            .jetstream
+            .get_or_create_stream(mailbox)
+            .await?
+            .get_or_create_consumer(CONSUMER, reader)
+            .await?;
+        if self.store(node).await.is_err() {
+            let objects = object_store::Config {
+                bucket: format!("{PREFIX}{node}"),
+                max_age: ABANDONED,
+                ..Default::default()
+            };
+            self.jetstream.create_object_store(objects).await?;
+        }
+        Ok(consumer)
+    }
+
+    /// With all that is in it.
+    pub async fn close_mailbox(&self, node: &str) {
+        if self.is_connected() {
+            let name = format!("{PREFIX}{node}");
+            let _ = tokio::join!(
+                self.jetstream.delete_stream(&name),
+                self.jetstream.delete_object_store(&name)
+            );
+        }
+    }
+
+    /// Removes the mailboxes of nodes that were killed and never came back. NATS has dropped their readers by then.
+    pub async fn sweep(&self) -> Result<()> {
+        let mut streams = self.jetstream.streams();
+        while let Some(stream) = streams.try_next().await? {
+            let age = jiff::Timestamp::now().as_second() - stream.created.unix_timestamp();
+            if let Some(node) = stream
+                .config
+                .name
+                .strip_prefix(PREFIX)
+                .filter(|_| stream.state.consumer_count == 0 && age > 3600)
+            {
+                self.close_mailbox(node).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once the server has stored it.
+    pub async fn post(&self, node: &str, payload: Bytes) -> Result<()> {
+        let posting = async {
+            Ok(self
+                .jetstream
+                .publish_with_headers(format!("orchestrate.to.{node}"), HeaderMap::new(), payload)
+                .await?
+                .await?)
+        };
+        self.while_connected(posting).await.map(drop)
+    }
+
+    /// Hands `take` each message of a mailbox, and how often it has come. One that is not taken comes again.
+    pub async fn read_mailbox(&self, node: &str, mut take: impl FnMut(&[u8], i64) -> bool) -> ! {
+        loop {
+            let reading = async {
+                let consumer = self.consumer(node).await?;
+                let mut messages = consumer
+                    .stream()
+                    .max_messages_per_batch(256)
+                    .expires(LONGEST_PULL)
+                    .heartbeat(LONGEST_PULL / 4)
+                    .messages()
+                    .await?;
+                while let Some(message) = messages.try_next().await? {
+                    if take(&message.payload, message.info().map_or(1, |info| info.delivered)) {
+                        message.ack().await.map_err(|error| anyhow!(error))?;
+                    }
+                }
+                Ok(())
+            };
+            if let Err(error) = self.while_connected(reading).await {
+                tracing::debug!("reading the mailbox: {error:#}");
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    pub async fn put(&self, node: &str, name: &str, file: &Path) -> Result<()> {
+        let putting = async {
+            let chunk_size = Some(self.longest_message().min(128 << 10));
+            let object = object_store::ObjectMetadata {
+                name: name.into(),
+                chunk_size,
+                ..Default::default()
+            };
+            let mut file =
+                Chunked(tokio::fs::File::open(file).await?, chunk_size.unwrap_or_default());
+            Ok(self.store(node).await?.put(object, &mut file).await?)
+        };
+        self.while_connected(putting).await.map(drop)
+    }
+
+    /// Moves an object into a file. The client checks its digest.
+    pub async fn take(&self, node: &str, name: &str, file: &Path) -> Result<()> {
+        let taking = async {
+            let store = self.store(node).await?;
+            let (mut object, mut file, mut chunk) =
+                (store.get(name).await?, tokio::fs::File::create(file).await?, vec![0; 128 << 10]);
+            while let length @ 1.. = timeout(6 * DEADLINE, object.read(&mut chunk)).await?? {
+                file.write_all(&chunk[..length]).await?;
+            }
+            file.flush().await?;
+            Ok(store)
+        };
+        let (store, name) = (self.while_connected(taking).await?, name.to_owned());
+        tokio::spawn(async move { store.delete(name).await });
+        Ok(())
+    }
+
+    async fn store(&self, node: &str) -> Result<object_store::ObjectStore> {
+        Ok(self.jetstream.get_object_store(format!("{PREFIX}{node}")).await?)
+    }
+
+    /// What was under way when a connection broke will get no answer, so it is not waited for.
+    async fn while_connected<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut connection = self.connection.clone();
+        connection.mark_unchanged();
+        anyhow::ensure!(self.is_connected(), "NATS is not connected");
+        tokio::select! {
+            outcome = work => outcome,
+            Ok(()) = connection.changed() => bail!("the connection to NATS has changed"),
+        }
+    }
+}
+
+/// Gives at most so many bytes a read, since each read becomes one message.
+struct Chunked(tokio::fs::File, usize);
+
+impl tokio::io::AsyncRead for Chunked {
+    fn poll_read(
+        mut self: std::pin::Pin<&mut Self>,
+        context: &mut std::task::Context,
+        buffer: &mut tokio::io::ReadBuf,
+    ) -> std::task::Poll<std::io::Result<()>> {
+        let most = self.1 as u64;
+        std::pin::pin!((&mut self.0).take(most)).poll_read(context, buffer)
+    }
+}
+
+async fn options(nats: &Nats) -> Result<ConnectOptions> {
+    let mut options = ConnectOptions::new()
+        .name("orchestrate")
+        .connection_timeout(DEADLINE)
+        .ping_interval(DEADLINE)
+        .subscription_capacity(4096)
+        .reconnect_delay_callback(|attempts| {
+            Duration::from_millis(50 * attempts.saturating_sub(1).min(20) as u64)
+        });
+    let variable = |name| std::env::var(name).ok().filter(|value: &String| !value.is_empty());
+    let login =
+        nats.split().1.map(|login| percent_encoding::percent_decode_str(login).decode_utf8_lossy());
+    options = match (
+        login.as_deref().map(|login| login.split_once(':').ok_or(login)),
+        variable("NATS_PASSWORD"),
+    ) {
+        (Some(Ok((user, password))), _) => options.user_and_password(user.into(), password.into()),
+        (Some(Err(user)), Some(password)) => options.user_and_password(user.into(), password),
+        (Some(Err(token)), None) => options.token(token.into()),
+        (None, _) => variable("NATS_TOKEN").into_iter().fold(options, ConnectOptions::token),
+    };
+    for file in
+        [&nats.nats_creds, &nats.nats_ca, &nats.nats_cert, &nats.nats_key].into_iter().flatten()
+    {
+        std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+    }
+    if let Some(file) = &nats.nats_creds {
+        options = options
+            .credentials_file(file)
+            .await
+            .with_context(|| format!("{} is no NATS credentials file", file.display()))?;
+    }
+    if let Some(file) = &nats.nats_ca {
+        options = options.add_root_certificates(file.clone()).require_tls(true);
+    }
+    if let Some((certificate, key)) = nats.nats_cert.clone().zip(nats.nats_key.clone()) {
+        options = options.add_client_certificate(certificate, key).require_tls(true);
+    }
+    Ok(options)
+}
+
+fn hint_for(kind: ConnectErrorKind) -> &'static str {
+    match kind {
+        ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+            "the credentials are wrong or missing; give them in the URL, in NATS_PASSWORD or NATS_TOKEN, or with --nats-creds"
+        }
+        ConnectErrorKind::Tls => {
+            "check the server's certificate; --nats-ca names a private authority"
+        }
+        ConnectErrorKind::ServerParse => "a URL reads nats://HOST:4222, or tls://HOST:4222",
+        _ => {
+            "check the address, and that `nats-server -js` runs there; with a private authority, give --nats-ca"
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! One attempt on a worker, from the run's side: it stands where `attempt::carry_out` would.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::future::{AbortHandle, LocalBoxFuture, abortable};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use serde_json::Value;
+use tempfile::TempPath;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::link::Link;
+use super::wire::{Refused, Terms, ToRun, ToWorker};
+use super::{Cluster, vet};
+use crate::attempt::{Assignment, Surroundings};
+use crate::event::{AgentName, Duty, Event, Post, Question, Stop, TaskEvent};
+use crate::git::Repo;
+
+/// How long a worker that is told to stop has to save its work and send it.
+const WIND_DOWN: Duration = Duration::from_secs(45);
+/// By then its next heartbeat has said what is wrong with it.
+const BREATHER: Duration = Duration::from_millis(300);
+const MOST_CALLS: usize = 64;
+
+/// Carries out an operation of `control` for the task, which works in that folder.
+pub type Operator = Box<dyn Fn(PathBuf, Value) -> LocalBoxFuture<'static, Result<Value, Refused>>>;
+
+/// A seat on a worker. It is free again when this is dropped.
+pub struct Lease {
+    pub(super) cluster: Rc<Cluster>,
+    pub(super) node: String,
+    pub id: String,
+    pub worker: String,
+    pub agent: AgentName,
+}
+
+pub enum Ending {
+    /// The worker says that all is well. We have its work, and have not checked it.
+    Claimed,
+    Outcome(TaskEvent),
+    /// The worker is no longer heard.
+    Lost,
+    /// What one of the two sent cannot be used.
+    Spoiled(anyhow::Error),
+}
+
+struct Conversation<'a> {
+    lease: &'a Lease,
+    link: Link<ToWorker, ToRun>,
+    repo: &'a Repo,
+    /// Its progress follows the events that are recorded.
+    assignment: &'a mut Assignment,
+    here: &'a Surroundings,
+    operator: Operator,
+    post: watch::Receiver<Post>,
+    answers: FuturesUnordered<LocalBoxFuture<'a, Option<ToWorker>>>,
+    calls: HashMap<u64, AbortHandle>,
+}
+
+impl Lease {
+    /// `assignment` has its `base`.
+    pub async fn carry_out(
+        &self,
+        assignment: &mut Assignment,
+        terms: &Terms,
+        repo: &Repo,
+        here: &Surroundings,
+        operator: Operator,
+    ) -> Ending {
+        let link = self.cluster.node.link(&self.id, &self.node);
+        link.send(ToWorker::Offer {
+            terms: terms.clone(),
+            agent: self.agent.clone(),
+            assignment: Box::new(assignment.clone()),
+        });
+        let (post, answers, calls) = (here.post.clone(), FuturesUnordered::new(), HashMap::new());
+        let mut conversation = Conversation {
+            lease: self,
+            link,
+            repo,
+            assignment,
+            here,
+            operator,
+            post,
+            answers,
+            calls,
+        };
+        let ending = conversation.hold().await.unwrap_or_else(Ending::Spoiled);
+        let rest = match &ending {
+            Ending::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
+                if failure.is_ours() =>
+            {
+                Duration::from_secs(60)
+            }
+            Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => BREATHER,
+            Ending::Spoiled(_) => 10 * BREATHER,
+            _ => return ending,
+        };
+        if let Some(member) = self.cluster.roster.borrow_mut().0.get_mut(&self.node) {
+            member.shunned_until = member.shunned_until.max(Some(Instant::now() + rest));
+        }
+        ending
+    }
+
+    fn stands(&self) -> bool {
+        self.cluster
+            .roster
+            .borrow()
+            .0
+            .get(&self.node)
+            .is_some_and(|member| member.leases.contains_key(&self.id))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.cluster
+            .roster
+            .borrow_mut()
+            .0
+            .get_mut(&self.node)
+            .map(|member| member.leases.remove(&self.id));
+        self.cluster.changed.send_replace(());
+    }
+}
+
+impl Conversation<'_> {
+    async fn hold(&mut self) -> Result<Ending> {
+        let (mut changes, mut told, mut deadline) =
+            (self.lease.cluster.changes(), Stop::Nothing, None);
+        loop {
+            let next_stop = if told == Stop::Nothing { Stop::Turns } else { Stop::Everything };
+            tokio::select! {
+                biased;
+                () = self.here.stop.reached(next_stop), if told != Stop::Everything => {
+                    told = next_stop;
+                    self.link.send(ToWorker::Stop(told));
+                    deadline = (told == Stop::Everything).then(|| Instant::now() + WIND_DOWN);
+                }
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return Ok(Ending::Lost),
+                parcel = self.link.receive() => {
+                    let (note, bundle) = parcel?;
+                    if let Some(ending) = self.hear(note, bundle).await? {
+                        return Ok(ending);
+                    }
+                }
+                Some(answer) = self.answers.next() => answer.into_iter().for_each(|answer| self.send(answer)),
+                Ok(()) = self.post.changed() => self.link.send(ToWorker::Post(self.post.borrow_and_update().clone().into())),
+                _ = changes.changed() => if !self.lease.stands() { return Ok(Ending::Lost) },
+            }
+        }
+    }
+
+    /// An attempt relies on its mail being as new as anything else that it has been told.
+    fn send(&mut self, note: ToWorker) {
+        if self.post.has_changed().unwrap_or(false) {
+            self.link.send(ToWorker::Post(self.post.borrow_and_update().clone().into()));
+        }
+        self.link.send(note);
+    }
+
+    async fn hear(&mut self, note: ToRun, bundle: Option<TempPath>) -> Result<Option<Ending>> {
+        let (here, task, worker) = (self.here, self.assignment.task.id.clone(), &self.lease.worker);
+        match note {
+            ToRun::Want { known } => {
+                let bundle = self.lease.cluster.node.temp_file()?;
+                self.repo
+                    .write_bundle(
+                        &bundle,
+                        &self.assignment.commits(),
+                        &known[..known.len().min(100)],
+                    )
+                    .await?;
+                self.link.send_with(ToWorker::Commits, Some(bundle));
+            }
+            ToRun::Event(event) => {
+                let event = vet::event(event, self.assignment, worker)?;
+                import(self.repo, bundle).await?;
+                keep(self.repo, &event).await?;
+                if self.assignment.duty != Duty::Review {
+                    self.assignment.progress.apply(&event);
+                }
+                here.reporter.emit(Event::task(&task, event)).await;
+                self.send(ToWorker::Stored);
+            }
+            ToRun::Question { .. } | ToRun::Call { .. } if self.answers.len() >= 2 * MOST_CALLS => {
+                return Err(anyhow!("it asks too much at once"));
+            }
+            ToRun::Question { question, asked } => {
+                let asking = here.reporter.ask(Question { task, ..asked });
+                self.start(
+                    question,
+                    asking.map(move |answer| ToWorker::Answer { question, answer }).boxed_local(),
+                );
+            }
+            ToRun::Call { call, folder, request } => {
+                let calling = (self.operator)(folder, request);
+                self.start(
+                    call,
+                    calling.map(move |reply| ToWorker::Reply { call, reply }).boxed_local(),
+                );
+            }
+            ToRun::HangUp { call } => self.calls.remove(&call).iter().for_each(AbortHandle::abort),
+            ToRun::Progress { activity, log, transcript } => {
+                activity.into_iter().for_each(|activity| here.reporter.activity(&task, activity));
+                for (file, text) in [(&here.log, log), (&here.transcript, transcript)]
+                    .into_iter()
+                    .filter(|(_, text)| !text.is_empty())
+                {
+                    file.write(&text);
+                }
+            }
+            ToRun::Outcome(outcome) => {
+                return Ok(Some(
+                    vet::outcome(outcome, self.assignment, worker)?
+                        .map_or(Ending::Claimed, Ending::Outcome),
+                ));
+            }
+            ToRun::Spoiled(problem) => {
+                return Err(anyhow!("it cannot read what it was sent: {problem}"));
+            }
+            ToRun::Remains(_) => {}
+        }
+        Ok(None)
+    }
+}
+
+impl<'a> Conversation<'a> {
+    fn start(&mut self, number: u64, answer: LocalBoxFuture<'a, ToWorker>) {
+        if self.answers.is_empty() {
+            self.calls.clear();
+        }
+        let (answer, handle) = abortable(answer);
+        self.calls.insert(number, handle);
+        self.answers.push(answer.map(Result::ok).boxed_local());
+    }
+}
+
+async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
+    match bundle {
+        Some(bundle) => repo.read_bundle(&bundle, true).await.context("its bundle is corrupt"),
+        None => Ok(()),
+    }
+}
+
+/// Puts the work that an event names at its ref.
+async fn keep(repo: &Repo, event: &TaskEvent) -> Result<()> {
+    let Some(work) = event.work() else { return Ok(()) };
+    ensure!(!repo.present([&work.commit]).await?.is_empty(), "its bundle lacks the work");
+    repo.set_ref(&work.r#ref, &work.commit).await
+}
+
+impl Cluster {
+    /// Whether the worker of a lease is there, or comes within a moment.
+    pub async fn hears_from(&self, lease: &str, limit: Duration) -> bool {
+        let (mut changes, node) = (self.changes(), node_of(lease));
+        let is_there =
+            || self.roster.borrow().0.get(node).is_some_and(|member| !member.presence.has_left);
+        tokio::time::timeout(limit, changes.wait_for(|()| is_there())).await.is_ok()
+    }
+
+    /// Ends a lease, and gives its events after the first `heard`, with their work stored at no ref. It waits for the worker.
+    pub async fn recall(&self, lease: &str, heard: usize, repo: &Repo) -> Result<Vec<TaskEvent>> {
+        let link =
+            self.node.link(&format!("recall-{:012x}", fastrand::u64(..1 << 48)), node_of(lease));
+        link.send(ToWorker::Recall { lease: lease.into(), heard });
+        match link.receive().await? {
+            (ToRun::Remains(events), bundle) => import(repo, bundle).await.map(|()| events),
+            _ => Err(anyhow!("the worker did not answer the recall")),
+        }
+    }
+
+    /// The same for a lease that nothing has superseded: the events are fit to be recorded, and their work is at its ref.
+    pub async fn take_back(
+        &self,
+        lease: &crate::event::LeaseRecord,
+        mut assignment: Assignment,
+        repo: &Repo,
+    ) -> Result<Vec<TaskEvent>> {
+        let mut events = Vec::new();
+        assignment.base = Some(lease.base.clone());
+        for event in self.recall(&lease.id, lease.heard, repo).await? {
+            let event = vet::event(event, &assignment, &lease.worker)?;
+            keep(repo, &event).await?;
+            assignment.progress.apply(&event);
+            events.push(event);
+        }
+        Ok(events)
+    }
+}
+
+fn node_of(lease: &str) -> &str {
+    lease.rsplit_once('-').map_or(lease, |(node, _)| node)
+}

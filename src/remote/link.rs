@@ -1,0 +1,304 @@
+//! Conversations between two nodes, on top of their mailboxes: each note arrives once and in order, whatever its size.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use tempfile::TempPath;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::bus::Bus;
+
+/// How many notes of one link may wait here. Further ones wait in NATS.
+const WINDOW: usize = 64;
+const MOST_REMEMBERED: usize = 4096;
+/// How often a note for a link that has not opened is left in the mailbox. The note that opens it may be late.
+const MOST_DELIVERIES: i64 = 10;
+const RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    link: String,
+    from: String,
+    seq: u64,
+    /// Absent if it is too large, and then in the object `LINK-SEQ.note`.
+    note: Option<Box<RawValue>>,
+    /// Whether there is an object `LINK-SEQ.bundle`.
+    has_bundle: bool,
+}
+
+/// A note, and the bundle that came with it.
+pub type Parcel<Note> = (Note, Option<TempPath>);
+
+pub struct Node {
+    pub name: String,
+    pub bus: Bus,
+    temp: PathBuf,
+    routes: RefCell<HashMap<String, Route>>,
+    /// So that a repeat of a link's first note does not open it again.
+    closed: RefCell<VecDeque<String>>,
+}
+
+struct Route {
+    next: u64,
+    early: BTreeMap<u64, Envelope>,
+    ordered: mpsc::Sender<Envelope>,
+}
+
+pub struct Link<Out, In> {
+    pub id: String,
+    pub peer: String,
+    node: Rc<Node>,
+    /// Its callers bound it, by [`Self::backlog`] or by waiting for answers.
+    outbox: mpsc::UnboundedSender<Parcel<Out>>,
+    unsent: watch::Sender<usize>,
+    inbox: RefCell<mpsc::Receiver<Result<Parcel<In>>>>,
+    _pumps: JoinSet<()>,
+}
+
+impl Node {
+    /// Empties the mailbox that an earlier process of this name has left.
+    pub async fn open(bus: Bus, name: String, temp: PathBuf) -> Result<Rc<Self>> {
+        bus.close_mailbox(&name).await;
+        bus.open_mailbox(&name).await?;
+        Ok(Rc::new(Self {
+            name,
+            bus,
+            temp,
+            routes: RefCell::default(),
+            closed: RefCell::default(),
+        }))
+    }
+
+    pub fn temp_file(&self) -> Result<TempPath> {
+        Ok(tempfile::NamedTempFile::new_in(&self.temp)
+            .context("cannot create a temp file")?
+            .into_temp_path())
+    }
+
+    /// Sorts the mail. `welcome` is given the id and the peer of each link that another node opens, and may take it up.
+    pub async fn serve(&self, mut welcome: impl FnMut(&str, &str)) -> ! {
+        let take = |payload: &[u8], deliveries: i64| {
+            let Ok(envelope) = serde_json::from_slice::<Envelope>(payload) else { return true };
+            let is_open = self.routes.borrow().contains_key(&envelope.link);
+            if !is_open && self.closed.borrow().contains(&envelope.link) {
+                return true;
+            }
+            if !is_open && envelope.seq == 0 && is_name(&envelope.link) && is_name(&envelope.from) {
+                welcome(&envelope.link, &envelope.from);
+            }
+            match self.routes.borrow_mut().get_mut(&envelope.link) {
+                Some(route) => route.take(envelope),
+                None => deliveries >= MOST_DELIVERIES,
+            }
+        };
+        self.bus.read_mailbox(&self.name, take).await
+    }
+
+    pub fn link<Out: Serialize + 'static, In: DeserializeOwned + 'static>(
+        self: &Rc<Self>,
+        id: &str,
+        peer: &str,
+    ) -> Link<Out, In> {
+        let ((ordered, envelopes), (opened, inbox)) = (mpsc::channel(WINDOW), mpsc::channel(1));
+        let ((outbox, outgoing), unsent) = (mpsc::unbounded_channel(), watch::Sender::new(0));
+        self.routes
+            .borrow_mut()
+            .insert(id.into(), Route { next: 0, early: BTreeMap::new(), ordered });
+        let mut pumps = JoinSet::new();
+        pumps.spawn_local(self.clone().send_all(id.into(), peer.into(), outgoing, unsent.clone()));
+        pumps.spawn_local(self.clone().open_all(envelopes, opened));
+        Link {
+            id: id.into(),
+            peer: peer.into(),
+            node: self.clone(),
+            outbox,
+            unsent,
+            inbox: inbox.into(),
+            _pumps: pumps,
+        }
+    }
+
+    /// Tries for as long as the link lives: its lease is the deadline.
+    async fn send_all<Out: Serialize>(
+        self: Rc<Self>,
+        link: String,
+        peer: String,
+        mut outgoing: mpsc::UnboundedReceiver<Parcel<Out>>,
+        unsent: watch::Sender<usize>,
+    ) {
+        for seq in 0.. {
+            let Some((note, bundle)) = outgoing.recv().await else { return };
+            while let Err(error) = self.send(&link, &peer, seq, &note, bundle.as_ref()).await {
+                tracing::debug!("sending to {peer}: {error:#}");
+                tokio::time::sleep(RETRY).await;
+            }
+            unsent.send_modify(|count| *count -= 1);
+        }
+    }
+
+    async fn send(
+        &self,
+        link: &str,
+        peer: &str,
+        seq: u64,
+        note: &impl Serialize,
+        bundle: Option<&TempPath>,
+    ) -> Result<()> {
+        if let Some(bundle) = bundle {
+            self.bus.put(peer, &format!("{link}-{seq}.bundle"), bundle).await?;
+        }
+        let mut note = Some(to_raw_value(note)?);
+        if let Some(large) =
+            note.take_if(|note| note.get().len() + 200 > self.bus.longest_message())
+        {
+            let file = self.temp_file()?;
+            std::fs::write(&file, large.get())?;
+            self.bus.put(peer, &format!("{link}-{seq}.note"), &file).await?;
+        }
+        let envelope = Envelope {
+            link: link.into(),
+            from: self.name.clone(),
+            seq,
+            note,
+            has_bundle: bundle.is_some(),
+        };
+        self.bus.post(peer, serde_json::to_vec(&envelope)?.into()).await
+    }
+
+    async fn open_all<In: DeserializeOwned>(
+        self: Rc<Self>,
+        mut envelopes: mpsc::Receiver<Envelope>,
+        opened: mpsc::Sender<Result<Parcel<In>>>,
+    ) {
+        while let Some(Envelope { link, seq, note, has_bundle, .. }) = envelopes.recv().await {
+            let opening = async {
+                let note = match note {
+                    Some(note) => serde_json::from_str(note.get()),
+                    None => serde_json::from_slice(&std::fs::read(
+                        self.fetch(format!("{link}-{seq}.note")).await?,
+                    )?),
+                };
+                let bundle = if has_bundle {
+                    Some(self.fetch(format!("{link}-{seq}.bundle")).await?)
+                } else {
+                    None
+                };
+                Ok((note.context("a message cannot be read")?, bundle))
+            };
+            if opened.send(opening.await).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// An outage is waited out. An object that is missing or damaged is given up.
+    async fn fetch(&self, object: String) -> Result<TempPath> {
+        let (file, mut failures) = (self.temp_file()?, 0);
+        loop {
+            match self.bus.take(&self.name, &object, &file).await {
+                Ok(()) => return Ok(file),
+                Err(error) if failures >= 5 => {
+                    return Err(error.context("an object cannot be fetched"));
+                }
+                Err(_) => failures += u32::from(self.bus.is_connected()),
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+}
+
+/// Whether it can stand in a subject, a stream's name and a ref.
+pub fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-')
+}
+
+impl Route {
+    /// Says whether NATS may forget the message.
+    fn take(&mut self, envelope: Envelope) -> bool {
+        let Some(distance) = envelope.seq.checked_sub(self.next) else { return true };
+        if distance >= self.ordered.capacity() as u64 {
+            return false;
+        }
+        self.early.insert(envelope.seq, envelope);
+        while let Some(envelope) = self.early.remove(&self.next) {
+            self.next += 1;
+            let _ = self.ordered.try_send(envelope);
+        }
+        true
+    }
+}
+
+impl<Out, In> Link<Out, In> {
+    pub fn send(&self, note: Out) {
+        self.send_with(note, None);
+    }
+
+    pub fn send_with(&self, note: Out, bundle: Option<TempPath>) {
+        self.unsent.send_modify(|count| *count += 1);
+        let _ = self.outbox.send((note, bundle));
+    }
+
+    /// Dropping this future loses nothing.
+    pub async fn receive(&self) -> Result<Parcel<In>> {
+        let next = std::future::poll_fn(|context| self.inbox.borrow_mut().poll_recv(context));
+        next.await.context("the link has closed")?
+    }
+
+    pub fn backlog(&self) -> usize {
+        *self.unsent.borrow()
+    }
+
+    /// Returns when NATS has all that was sent.
+    pub async fn flush(&self) {
+        let _ = self.unsent.subscribe().wait_for(|count| *count == 0).await;
+    }
+}
+
+impl<Out, In> Drop for Link<Out, In> {
+    fn drop(&mut self) {
+        self.node.routes.borrow_mut().remove(&self.id);
+        let mut closed = self.node.closed.borrow_mut();
+        closed.truncate(MOST_REMEMBERED);
+        closed.push_front(self.id.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_come_out_once_and_in_order_however_they_are_delivered() {
+        for seed in 0..200 {
+            let (mut random, (ordered, mut out)) =
+                (fastrand::Rng::with_seed(seed), mpsc::channel(4));
+            let mut route = Route { next: 0, early: BTreeMap::new(), ordered };
+            let (mut waiting, mut seen): (Vec<u64>, Vec<u64>) =
+                ((0..20).chain(0..20).collect(), Vec::new());
+            while !waiting.is_empty() {
+                random.shuffle(&mut waiting);
+                waiting.retain(|&seq| {
+                    !route.take(Envelope {
+                        link: String::new(),
+                        from: String::new(),
+                        seq,
+                        note: None,
+                        has_bundle: false,
+                    })
+                });
+                seen.extend(out.try_recv().map(|envelope| envelope.seq));
+            }
+            seen.extend(std::iter::from_fn(|| out.try_recv().ok()).map(|envelope| envelope.seq));
+            assert_eq!(seen, Vec::from_iter(0..20), "seed {seed}");
+        }
+    }
+}

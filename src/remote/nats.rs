@@ -1,0 +1,73 @@
+//! Where NATS is, and what proves to it that we may join.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::text;
+
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[command(about = None, long_about = None)]
+pub struct Nats {
+    /// The NATS server at which runs and workers meet: nats://[USER:PASSWORD@]HOST[:PORT], or tls://…
+    #[arg(id = "nats", long = "nats", help_heading = "NATS", value_name = "URL")]
+    pub url: Option<String>,
+    /// A NATS credentials file
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats", value_parser = absolute)]
+    pub nats_creds: Option<PathBuf>,
+    /// The authority that signed the server's certificate
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats", value_parser = absolute)]
+    pub nats_ca: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires_all = ["nats", "nats_key"], value_parser = absolute)]
+    pub nats_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats_cert", value_parser = absolute)]
+    pub nats_key: Option<PathBuf>,
+}
+
+fn absolute(path: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(path)
+}
+
+impl Nats {
+    pub fn if_given(&self) -> Option<Self> {
+        self.url.is_some().then(|| self.clone())
+    }
+
+    /// For another process to be given the same.
+    pub fn spelled(&self) -> Vec<String> {
+        let files = [
+            ("creds", &self.nats_creds),
+            ("ca", &self.nats_ca),
+            ("cert", &self.nats_cert),
+            ("key", &self.nats_key),
+        ];
+        let files = files.into_iter().filter_map(|(name, file)| {
+            Some([format!("--nats-{name}"), file.as_ref()?.to_string_lossy().into()])
+        });
+        self.url.iter().map(|url| ["--nats".into(), url.clone()]).chain(files).flatten().collect()
+    }
+
+    /// The URL without its credentials, and those.
+    pub(super) fn split(&self) -> (String, Option<&str>) {
+        let url = self.url.as_deref().unwrap_or_default();
+        let (scheme, rest) = url.split_once("://").unwrap_or(("nats", url));
+        let (login, place) =
+            rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        (format!("{scheme}://{place}"), login)
+    }
+
+    /// Whether only this machine can reach the server under this name.
+    pub fn is_loopback(&self) -> bool {
+        ["://localhost", "://127.", "://[::1]"].iter().any(|start| self.split().0.contains(start))
+    }
+}
+
+/// It shows no password.
+impl fmt::Display for Nats {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        text::line(&self.split().0, 200).fmt(out)
+    }
+}

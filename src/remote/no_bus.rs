@@ -1,0 +1,57 @@
+//! Stands for `bus.rs` in a build without the feature `nats`. There can be no bus, so nothing past `connect` is reached.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use futures_util::stream::LocalBoxStream;
+
+use super::Nats;
+
+#[derive(Clone)]
+pub struct Bus(std::convert::Infallible);
+
+impl Bus {
+    pub async fn connect(_: &Nats) -> Result<Self> {
+        bail!(
+            "this orchestrate was built without workers\nhint: install it again, without --no-default-features"
+        )
+    }
+
+    pub fn is_connected(&self) -> bool {
+        match self.0 {}
+    }
+    pub fn longest_message(&self) -> usize {
+        match self.0 {}
+    }
+    pub async fn announce(&self, _: &str, _: &impl serde::Serialize) {
+        match self.0 {}
+    }
+    pub async fn flush(&self) {
+        match self.0 {}
+    }
+    pub async fn listen(&self, _: &str) -> Result<LocalBoxStream<'static, Bytes>> {
+        match self.0 {}
+    }
+    pub async fn open_mailbox(&self, _: &str) -> Result<()> {
+        match self.0 {}
+    }
+    pub async fn close_mailbox(&self, _: &str) {
+        match self.0 {}
+    }
+    pub async fn sweep(&self) -> Result<()> {
+        match self.0 {}
+    }
+    pub async fn post(&self, _: &str, _: Bytes) -> Result<()> {
+        match self.0 {}
+    }
+    pub async fn read_mailbox(&self, _: &str, _: impl FnMut(&[u8], i64) -> bool) -> ! {
+        match self.0 {}
+    }
+    pub async fn put(&self, _: &str, _: &str, _: &Path) -> Result<()> {
+        match self.0 {}
+    }
+    pub async fn take(&self, _: &str, _: &str, _: &Path) -> Result<()> {
+        match self.0 {}
+    }
+}

@@ -1,0 +1,154 @@
+//! The workers that a run knows of, and which of them gets a task. Pure.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::wire::{MISSED_BEATS, Offering, Presence};
+use crate::event::AgentName;
+use crate::pool::Outlook;
+
+/// By node.
+#[derive(Default)]
+pub struct Roster(pub BTreeMap<String, Member>);
+
+pub struct Member {
+    pub presence: Presence,
+    pub heard_at: Instant,
+    /// This run's leases, each with when the worker last said that it holds it.
+    pub leases: HashMap<String, (AgentName, Instant)>,
+    /// How many seats of each agent other runs hold.
+    others: HashMap<AgentName, usize>,
+    pub shunned_until: Option<Instant>,
+}
+
+impl Roster {
+    /// `run` is our own node.
+    pub fn hear(&mut self, presence: Presence, run: &str, now: Instant) -> &Member {
+        let earlier = self.0.remove(&presence.node);
+        let (mut leases, shunned_until) =
+            earlier.map(|it| (it.leases, it.shunned_until)).unwrap_or_default();
+        let mut others = HashMap::new();
+        for held in &presence.leases {
+            match leases.get_mut(&held.lease) {
+                Some((_, renewed_at)) => *renewed_at = now,
+                None if held.run != run => *others.entry(held.agent.clone()).or_default() += 1,
+                None => {}
+            }
+        }
+        self.0.entry(presence.node.clone()).or_insert(Member {
+            presence,
+            heard_at: now,
+            leases,
+            others,
+            shunned_until,
+        })
+    }
+
+    /// The worker with the largest share of its seats free.
+    pub fn pick(&self, agent: &AgentName, now: Instant) -> Option<&Member> {
+        let load = |member: &&Member| {
+            (member.in_use(None) * 1000 / member.presence.jobs.max(1), member.leases.len())
+        };
+        self.0
+            .values()
+            .filter(|member| member.is_fit(agent, now) && member.has_room(agent))
+            .min_by_key(load)
+    }
+
+    /// The worker of this name, if it would take the agent's task once a seat is free.
+    pub fn named(&self, name: &str, agent: &AgentName, now: Instant) -> Option<&Member> {
+        self.0.values().find(|member| member.presence.name == name && member.is_fit(agent, now))
+    }
+
+    /// For each worker that offers the agent, why it has no seat to give. One that is only busy will soon have.
+    pub fn outlooks(&self, agent: &AgentName) -> impl Iterator<Item = Outlook> {
+        let offerings = self.0.values().filter_map(|member| member.offering(agent));
+        offerings.map(|offering| offering.trouble.clone().unwrap_or(Outlook::Restarting))
+    }
+}
+
+impl Member {
+    /// How long it may be silent.
+    pub fn patience(&self) -> Duration {
+        self.presence.heartbeat.min(Duration::from_secs(3600)) * (MISSED_BEATS + 1)
+    }
+
+    fn offering(&self, agent: &AgentName) -> Option<&Offering> {
+        let Presence { agents, is_draining, has_left, .. } = &self.presence;
+        agents.iter().find(|offering| offering.name == *agent && !is_draining && !has_left)
+    }
+
+    fn is_fit(&self, agent: &AgentName, now: Instant) -> bool {
+        self.offering(agent).is_some_and(|offering| offering.trouble.is_none())
+            && self.shunned_until.is_none_or(|until| until <= now)
+    }
+
+    fn in_use(&self, agent: Option<&AgentName>) -> usize {
+        let counts = |name: &AgentName| agent.is_none_or(|agent| agent == name);
+        let others: usize =
+            self.others.iter().filter(|(name, _)| counts(name)).map(|(_, count)| count).sum();
+        others + self.leases.values().filter(|(name, _)| counts(name)).count()
+    }
+
+    /// A run that holds nothing here may queue for one seat, so that another run cannot keep them all.
+    fn has_room(&self, agent: &AgentName) -> bool {
+        let seats = self.offering(agent).and_then(|offering| offering.seats);
+        self.leases.is_empty()
+            || (self.in_use(None) < self.presence.jobs
+                && seats.is_none_or(|seats| self.in_use(Some(agent)) < seats))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::wire::{Held, PROTOCOL};
+    use super::*;
+
+    fn presence(node: &str, jobs: usize, held_by_others: usize) -> Presence {
+        let agent = AgentName::new("a");
+        let held = |number: usize| Held {
+            lease: number.to_string(),
+            run: "other".into(),
+            agent: agent.clone(),
+        };
+        Presence {
+            protocol: PROTOCOL,
+            name: node.into(),
+            node: node.into(),
+            version: String::new(),
+            heartbeat: Duration::from_secs(10),
+            jobs,
+            leases: (0..held_by_others).map(held).collect(),
+            agents: vec![Offering { name: agent, pods: Vec::new(), seats: None, trouble: None }],
+            is_draining: false,
+            has_left: false,
+        }
+    }
+
+    #[test]
+    fn seats_are_filled_evenly_and_a_full_worker_gives_one_place_in_its_queue() {
+        let (mut roster, now, agent) = (Roster::default(), Instant::now(), AgentName::new("a"));
+        for presence in [
+            presence("big", 4, 0),
+            presence("full", 2, 2),
+            presence("small", 2, 0),
+            Presence { is_draining: true, ..presence("going", 9, 0) },
+        ] {
+            roster.hear(presence, "ours", now);
+        }
+        let mut picked = Vec::new();
+        while let Some(node) = roster.pick(&agent, now).map(|member| member.presence.node.clone()) {
+            roster
+                .0
+                .get_mut(&node)
+                .unwrap()
+                .leases
+                .insert(format!("ours-{}", picked.len()), (agent.clone(), now));
+            picked.push(node);
+        }
+        assert_eq!(picked, ["big", "small", "big", "small", "big", "big", "full"]);
+        assert!(roster.pick(&AgentName::new("b"), now).is_none());
+    }
+}

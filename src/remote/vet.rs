@@ -1,0 +1,87 @@
+//! What a run takes from a worker. A worker's word is not evidence, so nothing that it says can land anything. Pure.
+
+use anyhow::{Result, bail, ensure};
+
+use crate::attempt::Assignment;
+use crate::event::{Duty, Failure, FailureKind, Stage, TaskEvent, Work, text};
+
+/// The event as it may be recorded.
+pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<TaskEvent> {
+    let Assignment { run, task, duty, progress, .. } = assignment;
+    let may_report = match duty {
+        Duty::Review => {
+            matches!(event, TaskEvent::UsageReported { .. } | TaskEvent::PermissionDecided { .. })
+        }
+        _ => event.comes_from_a_seat() && (*duty == Duty::Work || event.work().is_none()),
+    };
+    ensure!(may_report, "it sent an event that is not a worker's to send");
+    let own = |work: Work| {
+        let bases = [assignment.base.as_ref(), progress.work.as_ref().map(|earlier| &earlier.base)];
+        ensure!(
+            bases.contains(&Some(&work.base)),
+            "its work starts from a commit that it was not given"
+        );
+        ensure!(work.commit.is_hash(), "its work names no commit");
+        Ok(Work { r#ref: run.work_ref(task.public_id(), progress.ref_number()), ..work })
+    };
+    Ok(match event {
+        TaskEvent::WorkSaved(work) => TaskEvent::WorkSaved(own(work)?),
+        TaskEvent::WorkMerged { work, conflicts } => {
+            TaskEvent::WorkMerged { work: own(work)?, conflicts }
+        }
+        TaskEvent::AttemptStarted { .. } => {
+            TaskEvent::AttemptStarted { attempt: progress.attempts + 1 }
+        }
+        // So that the path is never taken for one of this machine.
+        TaskEvent::TurnStarted { session, worktree, base } => TaskEvent::TurnStarted {
+            session,
+            worktree: format!("{worker}:{}", worktree.display()).into(),
+            base,
+        },
+        TaskEvent::UsageReported { usage, .. } if usage.cost_usd.is_some_and(|cost| cost < 0.0) => {
+            bail!("it reported a negative cost")
+        }
+        event => event,
+    })
+}
+
+/// How an attempt has ended, or `None` if it claims a success, which we must see for ourselves.
+pub fn outcome(
+    outcome: TaskEvent,
+    assignment: &Assignment,
+    worker: &str,
+) -> Result<Option<TaskEvent>> {
+    let Assignment { duty, progress, .. } = assignment;
+    let located = |failure: Failure| {
+        // The worker's full disk is no reason to pause the run.
+        let kind = if failure.is_machines_fault() { FailureKind::System } else { failure.kind };
+        let place = if failure.is_ours() || kind == FailureKind::Config {
+            format!("on worker {worker}: ")
+        } else {
+            String::new()
+        };
+        Failure::new(kind, format!("{place}{}", failure.message)).with_detail(&failure.detail)
+    };
+    Ok(Some(match (outcome, duty) {
+        (TaskEvent::TaskChecked { .. }, Duty::Work) | (TaskEvent::TaskSplit { .. }, Duty::Plan) => {
+            let is_saved =
+                *duty == Duty::Plan || (progress.work.is_some() && progress.unsaved.is_none());
+            ensure!(
+                progress.stage == Stage::Checks && is_saved,
+                "it claimed a result that it has not sent"
+            );
+            return Ok(None);
+        }
+        (verdict @ TaskEvent::ReviewFinished { .. }, Duty::Review) => verdict,
+        (TaskEvent::TaskBlocked { question }, Duty::Work | Duty::Plan) => {
+            TaskEvent::TaskBlocked { question: text::abridge(&question, 16 << 10) }
+        }
+        (TaskEvent::TaskFailed { failure }, _) => {
+            TaskEvent::TaskFailed { failure: located(failure) }
+        }
+        (TaskEvent::TaskInterrupted { failure }, _) => {
+            TaskEvent::TaskInterrupted { failure: failure.map(located) }
+        }
+        _ => bail!("it sent an outcome that is not a worker's to send"),
+    }))
+}

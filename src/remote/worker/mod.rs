@@ -1,0 +1,287 @@
+//! `orchestrate worker`: lends this machine's agents to runs elsewhere. It makes only outbound connections.
+
+mod cache;
+mod job;
+mod workshop;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use cache::Cache;
+use job::Remains;
+use workshop::Workshop;
+pub use workshop::{Call, Doorman};
+
+use super::Nats;
+use super::bus::Bus;
+use super::link::Node;
+use super::wire::{self, Greeting, Held, MISSED_BEATS, Offering, PROTOCOL, Presence, Signal};
+use crate::config::{Agent, Agents};
+use crate::event::AgentName;
+use crate::pool::{Commons, Outlook};
+
+/// However much changes, a worker says so no more often than this.
+const SHORTEST_GAP: Duration = Duration::from_millis(50);
+
+pub struct WorkerSettings {
+    pub name: String,
+    /// The same each time that this worker starts.
+    pub node: String,
+    pub agents: Arc<Agents>,
+    pub offered: Vec<Arc<Agent>>,
+    pub jobs: usize,
+    pub heartbeat: Duration,
+    /// For its copies of repositories, and its worktrees.
+    pub home: PathBuf,
+    pub temp: PathBuf,
+    pub doorman: Doorman,
+    /// Takes a line for whoever watches the worker.
+    pub tell: Box<dyn Fn(&str)>,
+}
+
+pub struct Worker {
+    settings: WorkerSettings,
+    node: Rc<Node>,
+    commons: Rc<RefCell<Commons>>,
+    leases: RefCell<HashMap<String, Holding>>,
+    /// Of the latest leases that ended with events which their run has not stored.
+    remains: RefCell<VecDeque<Remains>>,
+    /// By the node of their run.
+    workshops: RefCell<HashMap<String, Rc<Workshop>>>,
+    caches: tokio::sync::Mutex<HashMap<String, Rc<Cache>>>,
+    is_draining: Cell<bool>,
+    /// Changes when a lease or a seat has.
+    changed: watch::Sender<()>,
+    /// Each job that must end before the worker does holds a receiver.
+    busy: watch::Sender<()>,
+}
+
+struct Holding {
+    run: String,
+    agent: AgentName,
+    renewed_at: Instant,
+    /// Once true, the attempt stops, and waits for its run no more.
+    is_lost: watch::Sender<bool>,
+    /// Its attempt has ended, and only its last notes are on their way.
+    is_over: bool,
+}
+
+impl Holding {
+    fn give_up(&self) {
+        self.is_lost.send_replace(true);
+    }
+}
+
+impl Worker {
+    pub async fn connect(nats: &Nats, settings: WorkerSettings) -> Result<Rc<Self>> {
+        let node =
+            Node::open(Bus::connect(nats).await?, settings.node.clone(), settings.temp.clone())
+                .await?;
+        Ok(Rc::new(Self {
+            commons: Commons::new(settings.jobs),
+            settings,
+            node,
+            leases: RefCell::default(),
+            remains: RefCell::default(),
+            workshops: RefCell::default(),
+            caches: Default::default(),
+            is_draining: Cell::new(false),
+            changed: watch::Sender::new(()),
+            busy: watch::Sender::new(()),
+        }))
+    }
+
+    /// It finishes its tasks, takes no more, and then leaves.
+    pub fn drain(&self) {
+        if !self.is_draining.replace(true) {
+            (self.settings.tell)("Draining: the tasks in hand finish, and no more are taken.");
+        }
+        self.changed.send_replace(());
+    }
+
+    /// The same, but its tasks only save their work and go back to their runs.
+    pub fn stop(&self) {
+        self.is_draining.set(true);
+        self.leases.borrow().values().for_each(|holding| holding.give_up());
+        self.changed.send_replace(());
+    }
+
+    /// Returns when it has been drained.
+    pub async fn serve(self: Rc<Self>) -> Result<()> {
+        let bus = self.node.bus.clone();
+        let welcome = |link: &str, peer: &str| {
+            let (worker, link, busy) =
+                (self.clone(), self.node.link(link, peer), self.busy.subscribe());
+            tokio::task::spawn_local(async move {
+                job::answer(&worker, link).await;
+                drop(busy);
+                worker.changed.send_replace(());
+            });
+        };
+        tokio::select! {
+            never = self.node.serve(welcome) => never,
+            drained = self.keep_in_touch() => drained?,
+            never = async { drop(bus.sweep().await); std::future::pending().await } => never,
+        }
+        for workshop in self.workshops.take().into_values() {
+            workshop.close().await;
+        }
+        bus.announce(wire::PRESENCE, &Presence { has_left: true, ..self.presence() }).await;
+        bus.close_mailbox(&self.node.name).await;
+        bus.flush().await;
+        Ok(())
+    }
+
+    async fn keep_in_touch(&self) -> Result<()> {
+        let (bus, mut changed) = (&self.node.bus, self.changed.subscribe());
+        let (mut roll_calls, mut signals) = (
+            bus.listen(wire::ROLL_CALL).await?,
+            bus.listen(&wire::to_worker(&self.node.name)).await?,
+        );
+        let (mut beat_at, mut last_beat, mut was_connected) =
+            (Instant::now(), Instant::now(), true);
+        while !self.is_draining.get() || self.busy.receiver_count() > 0 {
+            let soon = last_beat + SHORTEST_GAP;
+            let pools = self
+                .workshops
+                .borrow()
+                .values()
+                .filter_map(|workshop| workshop.next_deadline())
+                .min();
+            tokio::select! {
+                // What has arrived is heard before any lease is judged lost.
+                biased;
+                Some(signal) = signals.next() => serde_json::from_slice(&signal).into_iter().for_each(|signal| self.obey(signal)),
+                Some(call) = roll_calls.next() => {
+                    self.hear_roll_call(&call);
+                    beat_at = beat_at.min(soon);
+                }
+                () = sleep_until(beat_at) => {
+                    if bus.is_connected() != was_connected {
+                        was_connected = !was_connected;
+                        (self.settings.tell)(if was_connected { "Connected to NATS again." } else { "The connection to NATS is lost; trying again." });
+                    }
+                    self.expire();
+                    bus.announce(wire::PRESENCE, &self.presence()).await;
+                    (last_beat, beat_at) = (Instant::now(), Instant::now() + self.settings.heartbeat);
+                }
+                _ = changed.changed() => beat_at = beat_at.min(soon),
+                () = sleep_until(pools.unwrap_or(beat_at)), if pools.is_some() => {
+                    self.workshops.borrow().values().for_each(|workshop| workshop.retire_idle());
+                    self.changed.send_replace(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A run is about to start, and the user may have mended a login since the last.
+    fn hear_roll_call(&self, call: &[u8]) {
+        match serde_json::from_slice(call) {
+            Ok(Greeting { protocol: PROTOCOL, .. }) => self.commons.borrow().forgive_all(),
+            Ok(Greeting { protocol, .. }) => (self.settings.tell)(&format!(
+                "A run speaks protocol {protocol} and this worker speaks {PROTOCOL}, so it cannot help; install the same version on both."
+            )),
+            Err(_) => {}
+        }
+    }
+
+    fn obey(&self, signal: Signal) {
+        match signal {
+            Signal::Drain => self.drain(),
+            Signal::Renew { run, leases } => {
+                let (mut held, now) = (self.leases.borrow_mut(), Instant::now());
+                for lease in &leases {
+                    held.get_mut(lease).into_iter().for_each(|holding| holding.renewed_at = now);
+                }
+                self.workshops.borrow().get(&run).inspect(|workshop| workshop.heard_at.set(now));
+            }
+            Signal::Farewell { run } => {
+                self.leases
+                    .borrow()
+                    .values()
+                    .filter(|holding| holding.run == run)
+                    .for_each(|holding| holding.give_up());
+                self.workshops
+                    .borrow()
+                    .get(&run)
+                    .inspect(|workshop| workshop.is_dismissed.set(true));
+                self.changed.send_replace(());
+            }
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        self.settings.heartbeat * MISSED_BEATS
+    }
+
+    /// Stops the attempts that no run has renewed, and clears up after the runs that have gone.
+    fn expire(&self) {
+        let leases = self.leases.borrow();
+        for holding in
+            leases.values().filter(|holding| holding.renewed_at.elapsed() >= self.patience())
+        {
+            holding.give_up();
+        }
+        let is_over = |run: &String, workshop: &mut Rc<Workshop>| {
+            let is_in_use = leases.values().any(|holding| holding.run == *run && !holding.is_over);
+            !is_in_use
+                && (workshop.is_dismissed.get()
+                    || workshop.heard_at.get().elapsed() >= self.patience())
+        };
+        for (_, workshop) in self.workshops.borrow_mut().extract_if(is_over) {
+            let (busy, changed) = (self.busy.subscribe(), self.changed.clone());
+            tokio::task::spawn_local(async move {
+                let _ = timeout(Duration::from_secs(120), workshop.close()).await;
+                drop(busy);
+                changed.send_replace(());
+            });
+        }
+    }
+
+    fn trouble_of(&self, agent: &AgentName) -> Option<Outlook> {
+        let now = self.commons.borrow().occupancy(agent);
+        now.outlook.filter(|outlook| {
+            now.rests_until.is_some()
+                || matches!(outlook, Outlook::LoggedOut(_) | Outlook::Broken(_))
+        })
+    }
+
+    fn presence(&self) -> Presence {
+        let WorkerSettings { name, node, offered, jobs, heartbeat, agents, .. } = &self.settings;
+        let offering = |agent: &Arc<Agent>| Offering {
+            name: agent.name.clone(),
+            pods: agent.pods.clone(),
+            seats: agent.seats,
+            trouble: self
+                .trouble_of(&agent.name)
+                .map(|outlook| outlook.redacted(&agents.secrets())),
+        };
+        let held = |(lease, holding): (&String, &Holding)| Held {
+            lease: lease.clone(),
+            run: holding.run.clone(),
+            agent: holding.agent.clone(),
+        };
+        Presence {
+            protocol: PROTOCOL,
+            name: name.clone(),
+            node: node.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            heartbeat: *heartbeat,
+            jobs: *jobs,
+            agents: offered.iter().map(offering).collect(),
+            leases: self.leases.borrow().iter().map(held).collect(),
+            is_draining: self.is_draining.get(),
+            has_left: false,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What a worker keeps for one run: its seats, and the socket by which their processes reach that run.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::super::wire::Refused;
+use super::{Cache, Worker};
+use crate::event::{AgentName, RunId};
+use crate::git::Worktree;
+use crate::pool::{Ground, Pool, Seat, Site};
+
+/// An operation that a process in a seat asks for.
+pub struct Call {
+    /// The temp folder of its workplace, and its worktree.
+    pub workplace: PathBuf,
+    pub folder: PathBuf,
+    pub request: Value,
+    pub reply: oneshot::Sender<Result<Value, Refused>>,
+}
+
+/// Listens at a socket for processes that work in the repository with that store, while the future is polled.
+pub type Doorman = fn(&Path, PathBuf, mpsc::Sender<Call>) -> Result<LocalBoxFuture<'static, ()>>;
+
+/// By the temp folder of each workplace that is in use: where its calls go.
+type Lines = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<Call>>>>;
+
+pub struct Workshop {
+    pub cache: Rc<Cache>,
+    pub heard_at: Cell<Instant>,
+    pub is_dismissed: Cell<bool>,
+    pub lines: Lines,
+    run: RunId,
+    worktrees: PathBuf,
+    /// Absent once it is closed.
+    pool: RefCell<Option<Pool>>,
+    _helpers: JoinSet<()>,
+    _temp: TempDir,
+}
+
+impl Workshop {
+    /// `folder` is that of the cache.
+    pub fn open(worker: &Worker, cache: Rc<Cache>, folder: &Path, run: &RunId) -> Result<Self> {
+        let settings = &worker.settings;
+        let temp = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(&settings.temp)?;
+        let worktrees = folder.join("worktrees").join(format!("{:08x}", fastrand::u32(..)));
+        let site = Site {
+            ground: Ground::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
+            temp: temp.path().into(),
+        };
+        site.link_program()?;
+        let ((calls, mut incoming), lines, mut helpers) =
+            (mpsc::channel::<Call>(16), Lines::default(), JoinSet::new());
+        helpers.spawn_local((settings.doorman)(&site.socket(), cache.repo.data_dir(), calls)?);
+        let open_lines = lines.clone();
+        helpers.spawn_local(async move {
+            // A call that is dropped tells its caller that no task is there.
+            while let Some(call) = incoming.recv().await {
+                let line = open_lines.borrow().get(&call.workplace).cloned();
+                let _ = line.map(|line| line.try_send(call));
+            }
+        });
+        let pool = Pool::sharing(
+            worker.commons.clone(),
+            site,
+            settings.offered.iter().cloned(),
+            settings.jobs,
+        );
+        let (heard_at, is_dismissed, pool) =
+            (Instant::now().into(), false.into(), Some(pool).into());
+        Ok(Self {
+            cache,
+            heard_at,
+            is_dismissed,
+            lines,
+            run: run.clone(),
+            worktrees,
+            pool,
+            _helpers: helpers,
+            _temp: temp,
+        })
+    }
+
+    pub fn with_pool<T>(&self, act: impl FnOnce(&mut Pool) -> T) -> Option<T> {
+        self.pool.borrow_mut().as_mut().map(act)
+    }
+
+    pub fn seat(&self, agent: &AgentName) -> Option<Seat> {
+        self.with_pool(|pool| {
+            let has_seat = pool.has_seat(Some(agent));
+            // The leases queue here, so the pool need keep no place for this run.
+            pool.forget_wants();
+            has_seat.then(|| pool.grant(Some(agent)))
+        })?
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.with_pool(|pool| pool.next_deadline())?
+    }
+
+    pub fn retire_idle(&self) {
+        self.with_pool(Pool::retire_idle);
+    }
+
+    /// Ends the run's processes, and removes its worktrees and refs.
+    pub async fn close(&self) {
+        let pool = self.pool.take();
+        if let Some(mut pool) = pool {
+            pool.close().await;
+        }
+        for worktree in Worktree::all_in(&self.cache.repo, &self.worktrees) {
+            let _ = worktree.remove().await;
+        }
+        let _ = std::fs::remove_dir(&self.worktrees);
+        let _ = self.cache.repo.delete_work_refs(&self.run).await;
+    }
+}
