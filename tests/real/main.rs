@@ -1,6 +1,6 @@
 //! Tests of the real binary with the real Claude and Codex wrappers. Their model is a script on
 //! loopback (`model_server.py`), so they need no account. They need Linux, Node, Python 3.11,
-//! curl, openssl and systemd-analyze:
+//! curl, openssl, systemd-analyze, nats-server, ip and root:
 //!
 //! ```sh
 //! npm ci --prefix tests/real
@@ -27,7 +27,9 @@ macro_rules! on_each_wrapper {
     )*};
 }
 
+mod cluster;
 mod daemon;
+mod hosts;
 mod outages;
 mod permissions;
 mod planning;
@@ -38,3 +40,5 @@ mod schema;
 mod sdk;
 mod sessions;
 mod team;
+mod worker_faults;
+mod workers;

@@ -1,0 +1,252 @@
+//! Workers, runs and NATS servers that fail, or were never right.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::cluster::*;
+use crate::support::*;
+
+const QUICK: [&str; 2] = ["--heartbeat", "1s"];
+
+#[test]
+fn a_server_that_cannot_serve_is_an_error_that_says_why() {
+    let (plain, guarded) = (
+        Cluster::with("127.0.0.1", ""),
+        Cluster::with(
+            "127.0.0.1",
+            "jetstream { store_dir: store }\nauthorization { user: ci, password: 'right p@ss' }",
+        ),
+    );
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut gone = Cluster::new();
+    gone.kill_server();
+    plain.plan(&far("a", ""));
+    for (url, reason) in [
+        (gone.url.clone(), "cannot join NATS"),
+        (format!("nats://{}", silent.local_addr().unwrap()), "cannot join NATS"),
+        ("nats://a b".into(), "a URL reads"),
+        (plain.url.clone(), "no JetStream"),
+        (guarded.url.clone(), "credentials"),
+        (format!("nats://ci:mistaken@{}", guarded.address), "credentials"),
+    ] {
+        for command in
+            [&["run", "../plan.toml"][..], &["worker", "--agents", "../agents.toml"], &["serve"]]
+        {
+            let output =
+                plain.orchestrate(&[command, &["--nats", &url]].concat()).expect(2).says(reason);
+            assert!(!output.text().contains("mistaken"));
+        }
+    }
+    plain.orchestrate(&["runs"]).says("no runs");
+    plain
+        .orchestrate(&[
+            "workers",
+            "--nats",
+            &format!("nats://ci:right%20p%40ss@{}", guarded.address),
+        ])
+        .expect(0);
+    let mut by_variable = plain.command(BINARY);
+    by_variable
+        .args(["workers", "--nats", &format!("ci@{}", guarded.address)])
+        .env("NATS_PASSWORD", "right p@ss");
+    plain.spawn(&mut by_variable).finish().expect(0);
+    let copies = format!("workspace.copy = '.env'\n{}", far("a", ""));
+    Cluster::new()
+        .plan(&copies)
+        .orchestrate(&[
+            "run",
+            "../plan.toml",
+            "--nats",
+            &format!("ci:right p@ss@{}", guarded.address),
+        ])
+        .expect(2)
+        .says("cannot use workers");
+}
+
+#[test]
+fn tls_with_a_private_authority_needs_its_certificate() {
+    let keys = Project::new();
+    let mut openssl = keys.command("openssl");
+    openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert -subj /CN=nats".split(' '));
+    keys.spawn(openssl.args([
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-addext",
+        "basicConstraints=critical,CA:FALSE",
+    ]))
+    .finish()
+    .expect(0);
+    let (cert, key) = (keys.repo.join("cert"), keys.repo.join("key"));
+    let cluster = Cluster::with(
+        "127.0.0.1",
+        &format!(
+            "jetstream {{ store_dir: store }}\ntls {{ cert_file: {cert:?}, key_file: {key:?} }}"
+        ),
+    );
+    let url = format!("tls://{}", cluster.address);
+    keys.orchestrate(&["workers", "--nats", &url]).expect(2).says("--nats-ca");
+    keys.orchestrate(&["workers", "--nats", &url, "--nats-ca", "cert"]).expect(0);
+}
+
+#[test]
+fn a_task_says_what_it_waits_for_and_a_worker_of_another_protocol_is_named() {
+    let cluster = Cluster::new();
+    cluster.script(&shell("touch a.txt")).plan(&far("a", ""));
+    cluster.run(&["--wait-quota", "1s"]).expect(3).says("no worker offers the agent `far`");
+    let mut run = cluster.spawn(cluster.command(BINARY).args(["resume", "r"]));
+    run.await_text("for a worker that offers far");
+    assert_eq!(cluster.task("a")["waiting_for"], "a worker that offers far");
+
+    let (mut stream, stranger) = (
+        std::net::TcpStream::connect(&cluster.address).unwrap(),
+        r#"{"protocol":99,"name":"future"}"#,
+    );
+    write!(stream, "CONNECT {{}}\r\nPUB orchestrate.presence {}\r\n{stranger}\r\n", stranger.len())
+        .unwrap();
+    run.await_text("worker future speaks protocol 99");
+    let _worker = cluster.worker("one", &[]);
+    run.finish().expect(0);
+}
+
+#[test]
+fn a_killed_workers_task_goes_on_from_its_snapshot_at_no_retry() {
+    let cluster = Cluster::new();
+    cluster.script(&format!("turn = [{{ when = 'second is missing', steps = [{{ shell = '{GATE}; touch second' }}] }}, {{ steps = [{{ shell = 'echo >> $NOTES/first; touch first' }}] }}]"));
+    cluster
+        .commit("check", "test -e second || { echo second is missing; false; }")
+        .plan(&far("a", "retries = 1\nverify = 'sh check'"));
+    let (doomed, run) = (cluster.worker("one", &QUICK), cluster.start(&[]));
+    cluster.await_note("started");
+    doomed.process.signal(Signal::KILL);
+    wait_until("its agent to end", || doomed.machine.processes().is_empty());
+    cluster.leave_note("go");
+    let heir = cluster.worker("two", &[]);
+    run.finish().expect(0).says("worker one is no longer heard");
+    assert_eq!(cluster.landed_files(), ["README.md", "check", "first", "second"]);
+    assert_eq!((cluster.note("first").len(), cluster.task("a")["attempts"].take()), (1, json!(2)));
+    heir.stop();
+    assert_eq!(cluster.streams(), [""; 0]);
+}
+
+#[test]
+fn work_from_a_superseded_lease_is_kept_and_never_lands() {
+    let cluster = Cluster::new();
+    cluster.script(&format!("turn = [{{ task = 'a', steps = [{{ shell = 'touch by-$WORKER; {GATE}' }}] }}, {{ steps = [{{ shell = 'until [ -e $NOTES/end ]; do sleep 0.02; done; touch b.txt' }}] }}]"));
+    cluster.plan(&(far("a", "") + "[tasks.b]\nprompt = 'Keep the run going.'"));
+    let (frozen, mut run) = (cluster.worker("one", &QUICK), cluster.start(&[]));
+    cluster.await_note("started");
+    frozen.process.signal(Signal::STOP);
+    let _heir = cluster.worker("two", &[]);
+    wait_until("the task to move", || cluster.note("started").len() == 2);
+    cluster.leave_note("go");
+    wait_until("it to land", || cluster.task("a")["status"] == "done");
+    frozen.process.signal(Signal::CONT);
+    run.await_text("It will not land");
+    cluster.leave_note("end");
+    run.finish().expect(0);
+    assert_eq!(cluster.landed_files(), ["README.md", "b.txt", "by-two"]);
+    let late =
+        cluster.git(&["for-each-ref", "--format=%(refname)", "refs/orchestrate/_work/r/a/late-*"]);
+    assert_eq!(cluster.git(&["ls-tree", "--name-only", &late]), "README.md\nby-one");
+}
+
+#[test]
+fn a_worker_whose_run_is_killed_stops_its_agents_and_the_resume_takes_back_their_work() {
+    let cluster = Cluster::new();
+    cluster.script(&format!(
+        "turn = [{{ task = 'ends', steps = [{{ shell = 'touch ends.txt; {GATE}' }}] }}, {{ when = 'half.txt', steps = [{{ shell = 'touch whole.txt' }}] }}, \
+         {{ steps = [{{ shell = 'touch half.txt $NOTES/half' }}, {{ sleep = 600 }}] }}]"
+    ));
+    cluster.plan(&(far("ends", "") + &far("cut", "")));
+    let (worker, run) = (cluster.worker("one", &["--heartbeat", "3s"]), cluster.start(&[]));
+    cluster.await_note("started");
+    cluster.await_note("half");
+    run.signal(Signal::KILL);
+    run.finish();
+    cluster.leave_note("go");
+    worker.await_idle();
+    cluster.orchestrate(&["resume", "r"]).expect(0);
+    assert_eq!(cluster.landed_files(), ["README.md", "ends.txt", "half.txt", "whole.txt"]);
+    assert_eq!(cluster.note("started").len(), 1, "a finished turn was paid for twice");
+}
+
+#[test]
+fn an_outage_of_nats_loses_no_work_however_long_it_is() {
+    let mut cluster = Cluster::new();
+    cluster.script("turn = [{ when = 'half.txt', steps = [{ shell = 'touch whole.txt' }] }, { steps = [{ shell = 'touch half.txt $NOTES/half' }, { sleep = 600 }] }]");
+    let (mut worker, run) = (
+        cluster.worker("one", &QUICK),
+        cluster.plan(&far("a", "retries = 0")).start(&["--nats", &cluster.url]),
+    );
+    cluster.await_note("half");
+    cluster.kill_server();
+    worker.process.await_text("Stopped r/a");
+    cluster.start_server();
+    run.finish().expect(0);
+    assert_eq!(cluster.landed_files(), ["README.md", "half.txt", "whole.txt"]);
+}
+
+#[test]
+fn sigterm_lets_a_worker_finish_and_ctrl_c_saves_a_runs_remote_work() {
+    let cluster = Cluster::new();
+    cluster.script(&format!("turn = [{{ task = 'a', steps = [{{ shell = '{GATE}; touch a.txt' }}] }}, {{ steps = [{{ shell = 'touch b.txt $NOTES/b' }}, {{ sleep = 600 }}] }}]"));
+    cluster.plan(&(far("a", "") + &far("b", "needs = 'a'")));
+    let (mut leaving, mut run) = (cluster.worker("one", &[]), cluster.start(&[]));
+    cluster.await_note("started");
+    leaving.process.signal(Signal::TERM);
+    leaving.process.await_text("Draining");
+    cluster.leave_note("go");
+    leaving.process.finish().expect(0);
+    run.await_text("for a worker that offers far");
+    assert_eq!(cluster.landed_tasks(), ["a"]);
+
+    let worker = cluster.worker("two", &[]);
+    cluster.await_note("b");
+    run.signal(Signal::INT);
+    run.finish().expect(130);
+    cluster.orchestrate(&["diff", "r", "b"]).expect(0).says("b.txt");
+    worker.await_idle();
+}
+
+#[test]
+fn a_corrupt_bundle_fails_only_its_attempt() {
+    let cluster = Cluster::new();
+    cluster
+        .script(&shell("echo $TASK > $TASK.txt"))
+        .plan(&(far("a", "") + &far("b", "needs = 'a'")));
+    // This git damages the first pack that the worker makes.
+    let (machine, git) = (
+        Project::new(),
+        cluster.spawn(cluster.command("sh").args(["-c", "command -v git"])).finish().stdout,
+    );
+    let faulty = format!(
+        "#!/bin/sh\ncase \"$*\" in *pack-objects*) mkdir $NOTES/damaged 2>/dev/null && {{ {0} \"$@\" | head -c 60; exit 0; }};; esac\nexec {0} \"$@\"\n",
+        git.trim()
+    );
+    machine.beside("bin/git", &faulty);
+    fs::set_permissions(machine.top.join("bin/git"), fs::Permissions::from_mode(0o755)).unwrap();
+    machine.beside(
+        "agents.toml",
+        &format!(
+            "[agents.far]\npreset = 'scripted'\nscript = {:?}",
+            cluster.top.join("script.toml")
+        ),
+    );
+    let mut command = machine.command(BINARY);
+    command
+        .env("PATH", format!("{}/bin:{}", machine.top.display(), std::env::var("PATH").unwrap()));
+    let _worker = machine.spawn(command.args([
+        "worker",
+        "--nats",
+        &cluster.url,
+        "--agents",
+        "../agents.toml",
+    ]));
+    let output = cluster.run(&["--json"]).expect(0);
+    assert_contains(&output.events("finding_raised")[0], "its bundle is corrupt");
+    assert_eq!(["a", "b"].map(|task| cluster.task(task)["attempts"].take()), [json!(2), json!(1)]);
+}

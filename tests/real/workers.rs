@@ -1,0 +1,242 @@
+//! What works on a local seat works on a worker's.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::cluster::*;
+use crate::support::*;
+
+fn json_of(output: Output) -> Value {
+    serde_json::from_str(&output.expect(0).stdout).unwrap()
+}
+
+#[test]
+fn a_plan_lands_from_an_agent_that_only_a_worker_has_and_nothing_is_left() {
+    let cluster = Cluster::new();
+    cluster.script(&shell("ls > $TASK.txt"));
+    cluster.plan(
+        &(far("a", "verify = 'test -s a.txt'")
+            + &far("b", "needs = 'a'\noutputs = 'b.txt'")
+            + "[tasks.c]\nprompt = 'Here.'\nneeds = 'b'"),
+    );
+    let worker = cluster.worker_on(Project::new(), "one", "pods = 'team'", &[]);
+    cluster.orchestrate(&["check", "../plan.toml"]).expect(2);
+    cluster.orchestrate(&["check", "../plan.toml", "--nats", &cluster.url]).expect(0);
+    cluster.run(&[]).expect(0).says("to worker one").says("far@one");
+    assert_eq!(cluster.landed("b.txt"), "README.md\na.txt\nb.txt");
+    assert_eq!(
+        ["a", "b", "c"].map(|task| cluster.task(task)["worker"].take()),
+        [json!("one"), json!("one"), Value::Null]
+    );
+    cluster.orchestrate(&["logs", "r", "a"]).expect(0).says("=== Attempt 1, by far");
+    assert_contains(&cluster.prompts("b")[0], "# Task: b");
+
+    cluster.plan("[tasks.d]\nagent = 'team'\nprompt = 'Work.'").run(&[]).expect(0);
+    worker.await_idle();
+    let machine = worker.stop();
+    assert_eq!(cluster.streams(), [""; 0]);
+    let left = machine
+        .spawn(machine.command("find").arg(&machine.home).args(["-name", "seat-*"]))
+        .finish();
+    assert_eq!(left.stdout, "");
+}
+
+#[test]
+fn pairing_prints_a_command_that_works_and_a_drain_ends_it() {
+    let cluster = Cluster::new();
+    let mut pairing =
+        cluster.spawn(cluster.command(BINARY).args(["pair", "lab", "--nats", &cluster.url]));
+    pairing.await_text("Waiting for lab");
+    let machine = Project::new();
+    let script = format!("orchestrate() {{ exec \"$0\" \"$@\"; }}\n{}", pairing.stdout());
+    let worker = machine
+        .spawn(machine.command("sh").current_dir(&machine.top).args(["-c", &script, BINARY]));
+    pairing.finish().expect(0).says("lab has joined").says("scripted");
+
+    let listed = json_of(cluster.orchestrate(&["workers", "--nats", &cluster.url, "--json"]));
+    assert_eq!(
+        (&listed[0]["name"], &listed[0]["agents"][0]["health"]),
+        (&json!("lab"), &json!("ready"))
+    );
+    let twin = ["worker", "--nats", &cluster.url, "--name", "lab", "--agents", "../agents.toml"];
+    machine.orchestrate(&twin).expect(2).says("already running");
+    cluster
+        .orchestrate(&["workers", "drain", "other", "--nats", &cluster.url])
+        .expect(2)
+        .says("the workers are lab");
+    cluster.orchestrate(&["workers", "drain", "lab", "--nats", &cluster.url]).expect(0);
+    worker.finish().expect(0);
+    cluster
+        .orchestrate(&["pair", "--nats", &cluster.url, "--timeout", "1s"])
+        .expect(1)
+        .says("has not joined");
+}
+
+#[test]
+fn the_run_checks_a_result_itself_and_its_finding_goes_to_the_same_session() {
+    let cluster = Cluster::new();
+    cluster.script("turn = [{ when = 'only the run objects', steps = [{ shell = 'touch mended' }] }, { steps = [{ shell = 'touch first' }] }]");
+    cluster.commit(
+        "check",
+        "test -n \"$WORKER\" || test -e mended || { echo only the run objects; false; }",
+    );
+    cluster.plan(&far("a", "verify = 'sh check'"));
+    let _workers = [cluster.worker("one", &[]), cluster.worker("two", &[])];
+    let output = cluster.run(&["--json"]).expect(0);
+    assert_eq!(cluster.landed_files(), ["README.md", "check", "first", "mended"]);
+    let leases = output.events("task_leased");
+    assert_eq!((leases.len(), &leases[0]["worker"]), (2, &leases[1]["worker"]));
+    assert_eq!(cluster.calls("a", "session/new").len(), 1);
+}
+
+#[test]
+fn a_conflict_is_repaired_and_a_review_is_heard() {
+    let cluster = Cluster::new();
+    cluster.script(
+        r##"turn = [
+            { when = "# Review", steps = [{ say = "VERDICT: approve" }] },
+            { when = "conflict", steps = [{ shell = "echo both > same.txt" }] },
+            { steps = [{ shell = 'touch $NOTES/$TASK; until [ -e $NOTES/a -a -e $NOTES/b ]; do sleep 0.02; done; echo $TASK > same.txt' }] },
+        ]"##,
+    );
+    cluster.plan(&(far("a", "review = 'far'") + &far("b", "review = 'far'")));
+    let _workers = [cluster.worker("one", &["-j1"]), cluster.worker("two", &["-j1"])];
+    let output = cluster.run(&["--json"]).expect(0);
+    assert_eq!(
+        (cluster.landed("same.txt").as_str(), output.events("task_returned").len()),
+        ("both", 1)
+    );
+    assert_eq!(output.events("review_finished").len(), 3);
+    let repaired = output.events("task_returned")[0]["task"].as_str().unwrap().to_owned();
+    let sessions: Vec<_> = output
+        .events("turn_started")
+        .into_iter()
+        .filter(|it| it["task"] == *repaired)
+        .map(|mut it| it["session"].take())
+        .collect();
+    assert_eq!((sessions.len(), &sessions[0]), (2, &sessions[1]));
+}
+
+#[test]
+fn a_goal_is_planned_on_a_worker() {
+    let cluster = Cluster::new();
+    cluster.script("turn = [{ when = 'Split this goal', steps = [{ say = \"```toml\\n[tasks.part]\\nprompt = 'Work.'\\n```\" }] }, { steps = [{ shell = 'touch part.txt' }] }]");
+    let _worker = cluster.worker("one", &[]);
+    cluster.plan("goal = 'Do it.'\ndefaults.agent = 'far'").run(&[]).expect(0);
+    assert_eq!(cluster.landed_files(), ["README.md", "part.txt"]);
+}
+
+#[test]
+fn a_remote_task_talks_is_seen_steered_and_cancelled() {
+    let cluster = Cluster::new();
+    let talk = "orchestrate whoami --json > $NOTES/$TASK.who; orchestrate mail send --to user --body from-$TASK; orchestrate approve r a 2> $NOTES/refusal; true";
+    cluster.script(&format!(
+        "turn = [{{ when = 'Use blue', steps = [{{ shell = 'touch blue' }}, {{ say = 'Blue it is.' }}] }}, \
+         {{ steps = [{{ shell = '{talk}; touch $TASK.txt' }}, {{ say = 'Thinking.' }}, {{ sleep = 600 }}] }}]"
+    ));
+    cluster.plan(&(far("a", "") + &far("b", "")));
+    let (worker, run) = (cluster.worker("one", &[]), cluster.start(&[]));
+    for task in ["a", "b"] {
+        wait_until("its words", || {
+            cluster.orchestrate(&["capture", task]).stdout.contains("Thinking.")
+        });
+    }
+    assert_contains(&cluster.note("a.who")[0], r#""task":"a""#);
+    assert_contains(cluster.note("refusal").concat(), "a task cannot");
+    cluster.orchestrate(&["mail", "check"]).expect(0).says("from-a").says("from-b");
+    assert_eq!(cluster.task("a")["worker"], "one");
+
+    cluster
+        .orchestrate(&["send", "a", "Use blue.", "--now", "--wait"])
+        .expect(0)
+        .says("Blue it is.");
+    cluster.orchestrate(&["cancel", "r", "b"]).expect(0);
+    run.finish().expect(1);
+    assert_eq!(cluster.landed_files(), ["README.md", "a.txt", "blue"]);
+    assert_eq!(
+        cluster.git(&["ls-tree", "--name-only", cluster.task("b")["ref"].as_str().unwrap()]),
+        "README.md\nb.txt"
+    );
+    worker.await_idle();
+}
+
+#[test]
+fn the_daemon_uses_workers_and_puts_their_questions_to_a_person() {
+    let cluster = Cluster::new();
+    cluster
+        .script("turn = [{ steps = [{ run = 'rm README.md' }, { run = 'touch a.txt' }] }]")
+        .write("plan.toml", &far("a", ""));
+    cluster.agents("[permissions]\ndeny = 'execute:rm *'");
+    let _worker =
+        cluster.worker_on(Project::new(), "one", "[permissions]\nask = 'execute:touch *'", &[]);
+    let daemon = cluster.serve(&["--nats", &cluster.url]);
+    daemon.start("r", "plan.toml");
+    daemon.await_result("attention", json!({}), |it| it["items"][0]["kind"] == "permission");
+    daemon.call("approve", json!({"task": "a"}));
+    assert_eq!(daemon.await_end("r", "done")["tasks"][0]["worker"], "one");
+    assert_eq!(cluster.landed_files(), ["README.md", "a.txt"]);
+}
+
+#[test]
+fn a_logged_out_worker_hands_over_and_a_budget_counts_what_workers_spend() {
+    let cluster = Cluster::new();
+    cluster.script("turn = [{ steps = [{ shell = 'touch $TASK.txt' }, { tokens = 100 }] }]");
+    cluster.beside("out.toml", "turn = [{ steps = [{ shell = 'touch part.txt' }, { error = { code = -32000, message = 'Authentication required' } }] }]");
+    let more =
+        format!("[agents.first]\npreset = 'scripted'\nscript = {:?}", cluster.top.join("out.toml"));
+    let _worker = cluster.worker_on(Project::new(), "one", &more, &[]);
+    cluster.plan(&format!(
+        "budget.tokens = 100\n[tasks.a]\nagent = ['first', 'far']\nprompt = 'Work.'\n{}",
+        far("b", "needs = 'a'")
+    ));
+    cluster.run(&[]).expect(3).says("budget is used up");
+    assert_eq!(cluster.landed_files(), ["README.md", "a.txt", "part.txt"]);
+    assert_eq!(
+        (cluster.task("a")["attempts"].take(), cluster.task("b")["status"].take()),
+        (json!(1), json!("pending"))
+    );
+}
+
+#[test]
+fn a_worker_is_sent_only_what_it_lacks_whatever_the_payload_limit() {
+    let cluster = Cluster::with("127.0.0.1", "jetstream { store_dir: store }\nmax_payload: 8192");
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect();
+    cluster
+        .commit("noise", &noise)
+        .commit("more", "")
+        .script(&shell("cut -c 1-300000 noise | rev > $TASK.txt"));
+    // A shallow clone, as in CI.
+    fs::write(cluster.repo.join(".git/shallow"), cluster.git(&["rev-parse", "HEAD"]) + "\n")
+        .unwrap();
+    let long = format!(
+        "[tasks.a]\nagent = 'far'\nprompt = '{} The end.'\nverify = 'git log'\n",
+        "word ".repeat(20_000)
+    );
+    let machine = cluster.worker("one", &[]);
+    cluster.plan(&long).run(&[]).expect(0);
+    assert_contains(&cluster.prompts("a")[0], "The end.");
+    assert_eq!(cluster.landed("a.txt").len(), 300_000);
+
+    // Nothing but its cache could give it this file again.
+    let machine = machine.stop();
+    let blob = cluster.git(&["rev-parse", "HEAD:noise"]);
+    let stored = cluster.repo.join(format!(".git/objects/{}/{}", &blob[..2], &blob[2..]));
+    let _worker = cluster.worker_on(machine, "one", "", &[]);
+    cluster.script(&shell("wc -c < noise > b.txt"));
+    fs::remove_file(&stored).unwrap();
+    cluster.plan(&format!("merge.final = []\n{}", far("b", "")));
+    cluster
+        .orchestrate(&[
+            "run",
+            "../plan.toml",
+            "--id",
+            "second",
+            "--base",
+            "orchestrate/r",
+            "--nats",
+            &cluster.url,
+        ])
+        .expect(0);
+    assert_eq!(cluster.git(&["show", "orchestrate/second:b.txt"]), "1048576");
+}
