@@ -86,7 +86,8 @@ fn a_run_that_only_waits_pauses_and_prints_commands_that_continue_it() {
         assert_eq!(project.task(task)["status"], status);
     }
     let commands = output.stdout.lines().filter_map(|line| line.split_once(" orchestrate "));
-    for (_, command) in commands {
+    // A slow run also reports the time that orchestrate took.
+    for (_, command) in commands.filter(|(_, rest)| rest.starts_with(char::is_alphabetic)) {
         project.sh(&format!("'{BINARY}' {}", command.replace("YOUR ANSWER", "SQLite")));
     }
     assert_eq!(project.status()["status"], "done");
