@@ -26,20 +26,24 @@ const SCENES = [
   ["timeline", "timeline", "", ""],
 ];
 
-/** Other work on the machine stretches frames, but hardly the time that the page's thread computes.
+/** Other work on the machine stretches frames, but hardly the time that the browser computes.
  * @param {Page} page @param {string} scrolled */
 async function measure(page, scrolled) {
   const session = await page.context().newCDPSession(page);
   await session.send("Performance.enable", { timeDomain: "threadTicks" });
   const busySeconds = async () => {
     const { metrics } = await session.send("Performance.getMetrics");
-    return metrics.find(({ name }) => name === "TaskDuration")?.value ?? Number.NaN;
+    const { processInfo } = await system.send("SystemInfo.getProcessInfo");
+    return [
+      metrics.find(({ name }) => name === "TaskDuration")?.value ?? Number.NaN,
+      processInfo.reduce((sum, { cpuTime }) => sum + cpuTime, 0),
+    ];
   };
   const before = await busySeconds();
   const { count, cells } = await timeFrames(page, scrolled);
-  const busy = (await busySeconds()) - before;
+  const busy = (await busySeconds()).map((after, index) => after - before[index]);
   await session.detach();
-  return [((1000 * busy) / count).toFixed(1), ...cells];
+  return [...busy.map((seconds) => ((1000 * seconds) / count).toFixed(1)), ...cells];
 }
 
 /** @param {Page} page @param {string} scrolled */
@@ -82,10 +86,11 @@ function planOf(needsOf) {
 }
 
 const browser = await launch();
+const system = await browser.newBrowserCDPSession();
 console.log(
-  "| Graph | Scene | CPU a frame, ms | Median frame, ms | 95th percentile | Worst | Long tasks |",
+  "| Graph | Scene | Page CPU | Browser CPU | Median frame | 95th percentile | Worst | Long tasks |",
 );
-console.log("|---|---|--:|--:|--:|--:|--:|");
+console.log("|---|---|--:|--:|--:|--:|--:|--:|");
 for (const [shape, needsOf] of Object.entries(SHAPES)) {
   const project = new Project({ "plan.toml": planOf(needsOf) });
   try {
