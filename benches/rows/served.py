@@ -9,9 +9,8 @@ import procfs
 from bench import Bench, in_turns, require
 from daemon import Daemon, Subscriber, serving
 from figure import Figure
-from project import PATIENCE, Project, Tasks, await_exit
+from project import PATIENCE, Project, Tasks, await_exit, wide
 
-from .growth import rewriting_tasks
 from .resources import idle_figure, idle_samples
 
 TASKS, SEATS, SUBSCRIBERS = 2000, 8, 100
@@ -24,7 +23,7 @@ def subscribers(bench: Bench) -> list[Figure]:
     serving_times: list[float] = []
 
     def seconds(count: int) -> float:
-        project, tasks = rewriting_tasks(bench, TASKS)
+        project, tasks = Project(bench), wide(TASKS)
         with serving(project, SEATS) as daemon:
             start_waiting_run(project, daemon, tasks, defaults={"wait_for": "go"})
             readers = [
