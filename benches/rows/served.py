@@ -20,7 +20,7 @@ END_INTERVAL = 0.02
 def subscribers(bench: Bench) -> list[Figure]:
     """2,000 tasks in the daemon with 100 subscribers to its events, against none"""
     events: list[int] = []
-    serving_times: list[float] = []
+    serving_times: dict[int, list[float]] = {SUBSCRIBERS: [], 0: []}
 
     def seconds(count: int) -> float:
         project, tasks = Project(bench), wide(TASKS)
@@ -37,16 +37,16 @@ def subscribers(bench: Bench) -> list[Figure]:
             for reader in readers:
                 require(reader.close() == list(range(1, last + 1)), "a subscriber missed events")
         project.require_landed(tasks)
-        if readers:
-            events.append(last)
-            serving_times.append(cpu)
+        events.append(last)
+        serving_times[count].append(cpu)
         return elapsed
 
     watched, alone = in_turns(bench.rounds(3), partial(seconds, SUBSCRIBERS), partial(seconds, 0))
     work = f"{TASKS:,} tasks in the daemon, with {SUBSCRIBERS} subscribers"
+    added = median(serving_times[SUBSCRIBERS]) - median(serving_times[0])
     note = (
         f"Each subscriber got every event of its run, {min(events):,} or more, once and in order. "
-        f"Sending and reading them took {median(serving_times):.1f} s of CPU time."
+        f"Sending and reading them took {added:.1f} s of CPU time."
     )
     return [Figure(work, watched, must=1.1, aim=1.05, peer="none", theirs=alone, note=note)]
 
