@@ -37,7 +37,10 @@ def scale(bench: Bench, work: str, shape: Callable[[Tasks], Tasks]) -> Figure:
 
 def rewriting_tasks(bench: Bench, count: int) -> tuple[Project, Tasks]:
     paths = [f"d{at % 10}/f{at}.txt" for at in range(FILES)]
+    # Should the merge queue fall a whole round of files behind, the rewrites still merge.
     project = Project(bench, dict.fromkeys(paths, "start\n"))
+    (project.repo / ".git/info").mkdir(exist_ok=True)
+    (project.repo / ".git/info/attributes").write_text("* merge=union\n")
     project.script(
         *(
             {

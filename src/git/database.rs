@@ -2,13 +2,14 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
 use super::helper::{Helper, lines};
 use super::identity::Identity;
+use super::recent::{Object, Recent};
 use super::{Git, Repo, lossy};
 use crate::event::Oid;
 
@@ -20,6 +21,7 @@ pub(super) struct Database {
     ref_writer: Helper,
     /// Where an object lies while git reads it.
     drafts: PathBuf,
+    recent: Mutex<Recent>,
     pub identity: OnceCell<Identity>,
 }
 
@@ -52,6 +54,7 @@ impl Database {
             tree_writer: writer("tree"),
             ref_writer: helper(&["update-ref", "-m", "orchestrate", "--stdin"]),
             drafts: common_dir.join("objects"),
+            recent: Mutex::default(),
             identity: OnceCell::new(),
         }
     }
@@ -62,26 +65,27 @@ impl Database {
         Ok(Header::parse(&reply))
     }
 
-    pub async fn read(&self, name: &str) -> Result<(Header, Vec<u8>)> {
+    pub async fn read(&self, name: &str) -> Result<Arc<Object>> {
+        if let Some(object) = self.recent().get(&Oid::new(name)) {
+            return Ok(object);
+        }
         let length = |reply: &[u8]| {
             let start = lines::<1>(reply)?;
             Some(Header::parse(&reply[..start]).map_or(start, |header| start + header.size + 1))
         };
-        let mut reply = self.reader.ask(&format!("contents {}\n", word(name)?), length).await?;
+        let reply = self.reader.ask(&format!("contents {}\n", word(name)?), length).await?;
         let start = lines::<1>(&reply).unwrap_or_default();
         let header = Header::parse(&reply[..start])
             .with_context(|| format!("git cannot find the object {name}"))?;
-        reply.drain(..start);
-        reply.truncate(header.size);
-        Ok((header, reply))
+        Ok(self.remember(header.oid, header.kind, &reply[start..start + header.size]))
     }
 
     pub async fn write_commit(&self, contents: &[u8]) -> Result<Oid> {
-        self.write(&self.commit_writer, contents).await
+        self.write(&self.commit_writer, "commit", contents).await
     }
 
     pub async fn write_tree(&self, contents: &[u8]) -> Result<Oid> {
-        self.write(&self.tree_writer, contents).await
+        self.write(&self.tree_writer, "tree", contents).await
     }
 
     /// Points the ref `name` at `to`.
@@ -104,14 +108,24 @@ impl Database {
         self.ref_writer.ask(&format!("start\n{command}\ncommit\n"), lines::<2>).await.map(drop)
     }
 
-    async fn write(&self, writer: &Helper, contents: &[u8]) -> Result<Oid> {
+    async fn write(&self, writer: &Helper, kind: &str, contents: &[u8]) -> Result<Oid> {
         // `git gc` clears away a file with this prefix, should a kill leave one.
         let draft = tempfile::Builder::new().prefix("tmp_").tempfile_in(&self.drafts);
         let draft = draft
             .and_then(|mut draft| draft.write_all(contents).map(|()| draft))
             .with_context(|| format!("cannot write to {}", self.drafts.display()))?;
         let reply = writer.ask(&format!("{}\n", quoted(draft.path())), lines::<1>).await?;
-        Ok(Oid::new(lossy(&reply).trim_end()))
+        Ok(self.remember(Oid::new(lossy(&reply).trim_end()), kind.into(), contents).oid.clone())
+    }
+
+    fn remember(&self, oid: Oid, kind: String, contents: &[u8]) -> Arc<Object> {
+        let object = Arc::new(Object { oid, kind, contents: contents.into() });
+        self.recent().keep(&object);
+        object
+    }
+
+    fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

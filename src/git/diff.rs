@@ -170,8 +170,8 @@ impl Repo {
             if database.find(blob).await?.is_none_or(|header| header.size > LARGEST_FILE_READ) {
                 return Ok(true);
             }
-            let (_, contents) = database.read(blob).await?;
-            if [b"<<<<<<<", b">>>>>>>"].iter().any(|it| memmem::find(&contents, *it).is_some()) {
+            let contents = &database.read(blob).await?.contents;
+            if [b"<<<<<<<", b">>>>>>>"].iter().any(|it| memmem::find(contents, *it).is_some()) {
                 return Ok(true);
             }
         }
@@ -182,7 +182,7 @@ impl Repo {
         if is_absent(blob) {
             return Ok(Markers::default());
         }
-        let (_, contents) = self.database().read(blob).await?;
+        let contents = &self.database().read(blob).await?.contents;
         let lines = || contents.split(|&byte| byte == b'\n');
         let brackets = lines()
             .filter(|line| line.starts_with(b"<<<<<<<") || line.starts_with(b">>>>>>>"))

@@ -12,6 +12,7 @@ mod diff;
 mod helper;
 mod identity;
 mod objects;
+mod recent;
 mod remote;
 #[cfg(test)]
 mod tests;

@@ -5,11 +5,13 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 use super::database::Database;
 use super::diff::Change;
+use super::recent::Object;
 use crate::event::{Killed, Oid};
 
 const FOLDER: u32 = 0o040000;
@@ -19,12 +21,8 @@ const KIND_BITS: u32 = 0o170000;
 /// Deeper folders are left to git's own merge.
 const DEEPEST_MERGE: usize = 64;
 
-/// The contents of a tree object. The default is a folder that does not exist.
-#[derive(Default)]
-struct Tree {
-    contents: Vec<u8>,
-    hash_length: usize,
-}
+/// `None` is a folder that does not exist.
+struct Tree(Option<Arc<Object>>);
 
 #[derive(Clone, Copy, PartialEq)]
 struct Entry<'a> {
@@ -36,12 +34,12 @@ struct Entry<'a> {
 impl Database {
     /// The tree that `name` is, or that the commit `name` has.
     pub async fn tree_of(&self, name: &Oid) -> Result<Oid> {
-        let (header, contents) = self.read(name.as_str()).await?;
-        if header.kind == "tree" {
-            return Ok(header.oid);
+        let object = self.read(name.as_str()).await?;
+        if object.kind == "tree" {
+            return Ok(object.oid.clone());
         }
-        let first_line = contents.split(|&byte| byte == b'\n').next().unwrap_or_default();
-        let tree = first_line.strip_prefix(b"tree ").filter(|_| header.kind == "commit");
+        let first_line = object.contents.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let tree = first_line.strip_prefix(b"tree ").filter(|_| object.kind == "commit");
         Ok(Oid::new(&super::lossy(tree.with_context(|| format!("{name} is not a commit"))?)))
     }
 
@@ -142,19 +140,21 @@ impl Database {
     }
 
     async fn tree(&self, oid: Option<&Oid>) -> Result<Tree> {
-        let Some(oid) = oid else { return Ok(Tree::default()) };
-        let (header, contents) = self.read(oid.as_str()).await?;
-        ensure!(header.kind == "tree", "{oid} is not a tree");
-        Ok(Tree { contents, hash_length: header.oid.as_str().len() / 2 })
+        let Some(oid) = oid else { return Ok(Tree(None)) };
+        let object = self.read(oid.as_str()).await?;
+        ensure!(object.kind == "tree", "{oid} is not a tree");
+        Ok(Tree(Some(object)))
     }
 }
 
 impl Tree {
     fn entries(&self) -> Result<Vec<Entry<'_>>> {
-        let (mut rest, mut entries) = (&self.contents[..], Vec::new());
+        let Some(object) = &self.0 else { return Ok(Vec::new()) };
+        let hash_length = object.oid.as_str().len() / 2;
+        let (mut rest, mut entries) = (&object.contents[..], Vec::new());
         while !rest.is_empty() {
             let entry;
-            (entry, rest) = Entry::parse(rest, self.hash_length).context("a tree is damaged")?;
+            (entry, rest) = Entry::parse(rest, hash_length).context("a tree is damaged")?;
             entries.push(entry);
         }
         Ok(entries)

@@ -157,9 +157,9 @@ impl Workplace {
             unreachable!("a shared folder has no commits")
         };
         let worktree = Worktree::add(repo, worktrees, commit).await?;
+        worktree.review_settings().await?;
         reset(&worktree, commit).await?;
         worktree.ensure_faithful(commit).await?;
-        worktree.review_settings().await?;
         self.worktree = Some(worktree);
         Ok(true)
     }

@@ -30,7 +30,38 @@ impl Process {
 /// A process that is not a zombie, and its parent.
 type Row = (Process, Option<Pid>);
 
+/// Parents come before their children.
 pub(super) fn descendants(root: Pid) -> Vec<Process> {
+    // A list of children can skip one while another exits, so it is believed only if it holds still.
+    match walk_down(root).filter(|first| walk_down(root).as_ref() == Some(first)) {
+        Some(pids) => pids.into_iter().filter_map(finder()).map(|(process, _)| process).collect(),
+        None => search_for_descendants(root),
+    }
+}
+
+/// Reads only the tree itself. `None` if the system does not list children, or one has just gone.
+#[cfg(target_os = "linux")]
+fn walk_down(root: Pid) -> Option<Vec<Pid>> {
+    let (mut found, mut next) = (vec![root], 0);
+    while let Some(parent) = found.get(next) {
+        for thread in std::fs::read_dir(format!("/proc/{}/task", parent.as_raw_nonzero())).ok()? {
+            let children = std::fs::read_to_string(thread.ok()?.path().join("children")).ok()?;
+            for child in children.split_whitespace() {
+                found.push(Pid::from_raw(child.parse().ok()?)?);
+            }
+        }
+        next += 1;
+    }
+    Some(found.split_off(1))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn walk_down(_root: Pid) -> Option<Vec<Pid>> {
+    None
+}
+
+/// Reads every process of the machine.
+fn search_for_descendants(root: Pid) -> Vec<Process> {
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
     for (process, parent) in table() {
         children.entry(parent).or_default().push(process);
@@ -166,4 +197,26 @@ fn table() -> Vec<Row> {
         alive.then_some((Process { pid, started: 0 }, parent))
     };
     listing.unwrap_or_default().lines().filter_map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn walking_down_finds_what_a_search_of_the_machine_does() {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "sleep 60 & sh -c 'sleep 60 & echo ready; wait' & wait"]);
+        let mut shell = shell.stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(shell.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let root = Pid::from_child(&shell);
+        let (walked, searched) = (descendants(root), search_for_descendants(root));
+        signal(&searched, Signal::KILL);
+        shell.wait().unwrap();
+        assert_eq!((walked.len(), searched.len()), (3, 3));
+        assert!(walked.iter().all(|process| searched.contains(process)));
+    }
 }
