@@ -5,6 +5,7 @@ Exits with 1 if a figure misses what it must reach.
 """
 
 import argparse
+import signal
 import sys
 import tempfile
 import time
@@ -57,6 +58,8 @@ def measure(row: str, binary: Path, repeat: int) -> list[Figure]:
 
 def main() -> int:
     options = arguments()
+    # Unwinds, so that programs are stopped and folders removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     binary = options.binary.resolve() if options.binary else release_binary()
     measured: dict[str, list[Figure]] = {}
     has_failed = False
@@ -66,12 +69,13 @@ def main() -> int:
         except Unsound as error:
             print(f"{name}: no figure, because {error}", file=sys.stderr)
             has_failed = True
+            continue
+        if options.write:
+            page.update({name: measured[name]}, order=list(ROWS))
 
     figures = [figure for row in measured.values() for figure in row]
     if options.chart:
         options.chart.write_text(chart.draw(figures))
-    if options.write:
-        page.update(measured, order=list(ROWS))
     return int(has_failed or not all(figure.holds for figure in figures))
 
 

@@ -5,12 +5,20 @@ from collections.abc import Callable
 
 from bench import Bench, Timer, in_turns, require
 from figure import Figure
-from project import Json, Project, Tasks, chained, wide
+from project import WRITE_OWN_FILE, Json, Project, Tasks, chained, wide
 
 SEATS = 8
 # Tasks take turns to rewrite this many files, so the tree is the same size in every run.
 FILES = 200
 HISTORY_TASKS, UNREAD = 10, 5
+# A step that leaves one event, and touches no file.
+ASK: Json = {
+    "call": "session/request_permission",
+    "params": {
+        "toolCall": {"toolCallId": "1", "kind": "execute", "rawInput": {"command": "true"}},
+        "options": [{"optionId": "yes", "name": "yes", "kind": "allow_once"}],
+    },
+}
 
 
 def wide_plan(bench: Bench) -> list[Figure]:
@@ -99,8 +107,7 @@ class History:
 
     def __init__(self, bench: Bench, length: int) -> None:
         self.project, self.messages = Project(bench), 0
-        edit = {"write": "{task}.txt", "text": "{task}\n"}
-        self.project.script({"steps": [*[edit] * (length // HISTORY_TASKS), {"say": "Done."}]})
+        self.project.script({"steps": [ASK] * (length // HISTORY_TASKS) + WRITE_OWN_FILE})
         events = self.project.run(wide(HISTORY_TASKS), seats=1).stdout.count("\n")
         require(events >= length, f"the run has only {events} events")
         self.deliver(length)
