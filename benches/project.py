@@ -25,6 +25,8 @@ WRITE_OWN_FILE: list[Json] = [{"write": "{task}.txt", "text": "{task}\n"}, {"say
 @dataclass(frozen=True)
 class Finished:
     seconds: float
+    # Of the program and all that it started.
+    cpu_seconds: float
     stdout: str
 
     def events(self, kind: str) -> list[Json]:
@@ -103,12 +105,12 @@ class Project:
 
     def time(self, *command: str | Path, cwd: Path | None = None) -> Finished:
         """Runs a program, which must succeed."""
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), sum(os.times()[2:4])
         with self.running(*command, cwd=cwd) as process:
             await_exit(process, PATIENCE)
             seconds = time.perf_counter() - started
         self.require_success(process)
-        return Finished(seconds, self.printed())
+        return Finished(seconds, sum(os.times()[2:4]) - cpu_before, self.printed())
 
     def git(self, *args: str | Path, cwd: Path | None = None) -> str:
         return self.time("git", *args, cwd=cwd).stdout.strip()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from statistics import median
 
 from bench import Bench, Timer, in_turns, require
 from figure import Figure
@@ -32,15 +33,21 @@ def long_plan(bench: Bench) -> list[Figure]:
 
 
 def scale(bench: Bench, work: str, shape: Callable[[Tasks], Tasks]) -> Figure:
+    cpu: dict[int, list[float]] = {1000: [], 10_000: []}
+
     def seconds(count: int) -> float:
         project, tasks = rewriting_tasks(bench, count)
-        return project.run(shape(tasks), SEATS).seconds
+        finished = project.run(shape(tasks), SEATS)
+        cpu[count].append(finished.cpu_seconds)
+        return finished.seconds
 
     few, many = [seconds(1000)], []
     for _ in bench.rounds(1):
         many.append(seconds(10_000))
         few.append(seconds(1000))
-    return Figure(work, many, must=12, aim=10, peer="1,000 tasks", theirs=few)
+    more, less = median(cpu[10_000]), median(cpu[1000])
+    note = f"In CPU time, which other load moves less: {more:.0f} s, {more / less:.1f}x."
+    return Figure(work, many, must=12, aim=10, peer="1,000 tasks", theirs=few, note=note)
 
 
 def rewriting_tasks(bench: Bench, count: int) -> tuple[Project, Tasks]:
