@@ -2,15 +2,24 @@
 
 import json
 from collections.abc import Callable
+from statistics import median
 
 from bench import Bench, Timer, in_turns, require
 from figure import Figure
-from project import Json, Project, Tasks, chained, wide
+from project import WRITE_OWN_FILE, Json, Project, Tasks, chained, wide
 
 SEATS = 8
 # Tasks take turns to rewrite this many files, so the tree is the same size in every run.
 FILES = 200
 HISTORY_TASKS, UNREAD = 10, 5
+# A step that leaves one event, and touches no file.
+ASK: Json = {
+    "call": "session/request_permission",
+    "params": {
+        "toolCall": {"toolCallId": "1", "kind": "execute", "rawInput": {"command": "true"}},
+        "options": [{"optionId": "yes", "name": "yes", "kind": "allow_once"}],
+    },
+}
 
 
 def wide_plan(bench: Bench) -> list[Figure]:
@@ -24,20 +33,29 @@ def long_plan(bench: Bench) -> list[Figure]:
 
 
 def scale(bench: Bench, work: str, shape: Callable[[Tasks], Tasks]) -> Figure:
+    cpu: dict[int, list[float]] = {1000: [], 10_000: []}
+
     def seconds(count: int) -> float:
         project, tasks = rewriting_tasks(bench, count)
-        return project.run(shape(tasks), SEATS).seconds
+        finished = project.run(shape(tasks), SEATS)
+        cpu[count].append(finished.cpu_seconds)
+        return finished.seconds
 
     few, many = [seconds(1000)], []
     for _ in bench.rounds(1):
         many.append(seconds(10_000))
         few.append(seconds(1000))
-    return Figure(work, many, must=12, aim=10, peer="1,000 tasks", theirs=few)
+    more, less = median(cpu[10_000]), median(cpu[1000])
+    note = f"In CPU time, which other load moves less: {more:.0f} s, {more / less:.1f}x."
+    return Figure(work, many, must=12, aim=10, peer="1,000 tasks", theirs=few, note=note)
 
 
 def rewriting_tasks(bench: Bench, count: int) -> tuple[Project, Tasks]:
     paths = [f"d{at % 10}/f{at}.txt" for at in range(FILES)]
+    # Should the merge queue fall a whole round of files behind, the rewrites still merge.
     project = Project(bench, dict.fromkeys(paths, "start\n"))
+    (project.repo / ".git/info").mkdir(exist_ok=True)
+    (project.repo / ".git/info/attributes").write_text("* merge=union\n")
     project.script(
         *(
             {
@@ -96,8 +114,7 @@ class History:
 
     def __init__(self, bench: Bench, length: int) -> None:
         self.project, self.messages = Project(bench), 0
-        edit = {"write": "{task}.txt", "text": "{task}\n"}
-        self.project.script({"steps": [*[edit] * (length // HISTORY_TASKS), {"say": "Done."}]})
+        self.project.script({"steps": [ASK] * (length // HISTORY_TASKS) + WRITE_OWN_FILE})
         events = self.project.run(wide(HISTORY_TASKS), seats=1).stdout.count("\n")
         require(events >= length, f"the run has only {events} events")
         self.deliver(length)
