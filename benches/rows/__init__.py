@@ -9,7 +9,7 @@ from collections.abc import Callable
 from bench import Bench
 from figure import Figure
 
-from . import against_acpx, against_git, against_make, growth, resources, served
+from . import against_acpx, against_git, against_make, growth, resources, served, spread
 
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "dag": against_make.dag,
@@ -26,4 +26,6 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "idle": resources.idle,
     "watched": served.subscribers,
     "daemon": served.idle_daemon,
+    "workers": spread.four_workers,
+    "seats": spread.many_seats,
 }

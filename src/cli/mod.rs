@@ -129,7 +129,12 @@ async fn execute(command: Command) -> Result<ExitCode> {
             print(&graph(&project, of.as_deref(), format, &inputs)?)
         }
         Command::Approve(Json { inner: Target { run, task }, json }) => {
-            return show(&door(), ops::Approve { run: Some(run.to_string()), task }, json).await;
+            return show(
+                &door(),
+                ops::Approve { run: Some(run.to_string()), task, expect: None },
+                json,
+            )
+            .await;
         }
         Command::Deny {
             target: Json { inner: Target { run, task }, json },
@@ -137,7 +142,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
             message_flag,
         } => {
             let (run, message) = (Some(run.to_string()), message.or(message_flag));
-            return show(&door(), ops::Deny { run, task, message }, json).await;
+            return show(&door(), ops::Deny { run, task, message, expect: None }, json).await;
         }
         Command::Answer { target: Json { inner: Target { run, task }, json }, text } => {
             return show(&door(), ops::Answer { run: Some(run.to_string()), task, text }, json)

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::response::Response;
 use async_nats::jetstream::{self, object_store, stream};
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, HeaderMap};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
 use bytes::Bytes;
 use futures_util::stream::LocalBoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use serde::de::IgnoredAny;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -55,7 +57,15 @@ impl Bus {
         };
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(DEADLINE);
-        if let Err(error) = jetstream.query_account().await {
+        // The client's own `query_account` cannot read the answer of an older server.
+        let account = jetstream.request::<_, _, Response<IgnoredAny>>("INFO", &()).await;
+        if let Some(error) = account.map_or_else(
+            |error| Some(error.to_string()),
+            |answer| match answer {
+                Response::Err { error } => Some(error.to_string()),
+                Response::Ok(_) => None,
+            },
+        ) {
             bail!(
                 "NATS at {nats} offers no JetStream: {error}\nhint: start it with `nats-server -js`, and allow this user `$JS.>`"
             );
@@ -167,11 +177,7 @@ impl Bus {
     /// Returns once the server has stored it.
     pub async fn post(&self, node: &str, payload: Bytes) -> Result<()> {
         let posting = async {
-            Ok(self
-                .jetstream
-                .publish_with_headers(format!("orchestrate.to.{node}"), HeaderMap::new(), payload)
-                .await?
-                .await?)
+            Ok(self.jetstream.publish(format!("orchestrate.to.{node}"), payload).await?.await?)
         };
         self.while_connected(posting).await.map(drop)
     }

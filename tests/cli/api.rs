@@ -209,7 +209,12 @@ fn runs_messages_and_approvals_record_their_token() {
         daemon.await_result("attention", json!({}), |it| it["items"][0]["kind"] == "permission");
     assert_contains(&need["items"][0]["text"], "touch a.txt");
     assert_eq!(operator.call("chat_post", json!({"text": "Allowing it."}))["by"], "ci");
-    operator.call("approve", json!({"run": "r", "task": "a"}));
+    assert_eq!(
+        operator.rpc("approve", json!({"task": "a", "expect": "an earlier question"})).json["error"]
+            ["code"],
+        409
+    );
+    operator.call("approve", json!({"run": "r", "task": "a", "expect": need["items"][0]["text"]}));
     assert_eq!(daemon.await_end("r", "done")["started_by"], "ci");
     let events = daemon.get("runs/r/events").json["events"].take();
     assert!(

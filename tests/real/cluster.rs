@@ -83,6 +83,11 @@ impl Cluster {
         Worker { machine, process }
     }
 
+    pub fn plan(&self, plan: &str) -> &Self {
+        self.project.plan(plan);
+        self
+    }
+
     pub fn start(&self, flags: &[&str]) -> Running {
         self.project.start(&[&["--nats", &self.url], flags].concat())
     }

@@ -178,10 +178,8 @@ fn a_worker_whose_run_is_killed_stops_its_agents_and_the_resume_takes_back_their
 fn an_outage_of_nats_loses_no_work_however_long_it_is() {
     let mut cluster = Cluster::new();
     cluster.script("turn = [{ when = 'half.txt', steps = [{ shell = 'touch whole.txt' }] }, { steps = [{ shell = 'touch half.txt $NOTES/half' }, { sleep = 600 }] }]");
-    let (mut worker, run) = (
-        cluster.worker("one", &QUICK),
-        cluster.plan(&far("a", "retries = 0")).start(&["--nats", &cluster.url]),
-    );
+    let (mut worker, run) =
+        (cluster.worker("one", &QUICK), cluster.plan(&far("a", "retries = 0")).start(&[]));
     cluster.await_note("half");
     cluster.kill_server();
     worker.process.await_text("Stopped r/a");

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry_of;
 use crate::control::follow::{schedule_of, store_of};
-use crate::control::{Access, Desk, Operation};
+use crate::control::{Access, Desk, Operation, Refusal};
 use crate::event::{
     AgentName, CheckResult, Duty, Event, Receipt, Record, RunId, TaskEvent, TaskId, Wait, text,
 };
@@ -270,6 +270,23 @@ impl Operation for GetAttention {
             );
         }
         Ok(Attention { items })
+    }
+}
+
+/// A question can time out and be followed by another while a person reads the first.
+pub(super) fn ensure_still_asks(
+    desk: &Desk,
+    run: Option<&str>,
+    task: &str,
+    expected: Option<&str>,
+) -> Result<()> {
+    let Some(expected) = expected else { return Ok(()) };
+    let run = desk.run(run)?;
+    match need_of(&run.id, entry_of(&schedule_of(&run)?, task)?, true)
+        .is_some_and(|need| need.text == expected)
+    {
+        true => Ok(()),
+        false => Err(Refusal::Conflict.because(format!("task `{task}` no longer asks that"))),
     }
 }
 

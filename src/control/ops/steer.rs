@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::detail::ensure_still_asks;
 use crate::control::{Access, Desk, Operation, status_of};
 use crate::event::{Receipt, RunStatus, TaskId, text};
 use crate::run::Order;
@@ -35,6 +36,8 @@ async fn give(desk: &Desk, run: Option<&str>, order: Order, message: String) -> 
 pub struct Approve {
     pub run: Option<String>,
     pub task: String,
+    /// The `text` of the item in `attention`. It is refused if the task now asks something else
+    pub expect: Option<String>,
 }
 
 impl Operation for Approve {
@@ -43,6 +46,7 @@ impl Operation for Approve {
     type Output = Outcome;
 
     async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        ensure_still_asks(desk, self.run.as_deref(), &self.task, self.expect.as_deref())?;
         let order = Order::Approve { task: TaskId::new(&self.task) };
         give(desk, self.run.as_deref(), order, format!("Approved {}.", self.task)).await
     }
@@ -55,6 +59,8 @@ pub struct Deny {
     pub task: String,
     /// For a diff: what its author must change. With no message, the task fails
     pub message: Option<String>,
+    /// As for `approve`
+    pub expect: Option<String>,
 }
 
 impl Operation for Deny {
@@ -63,6 +69,7 @@ impl Operation for Deny {
     type Output = Outcome;
 
     async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        ensure_still_asks(desk, self.run.as_deref(), &self.task, self.expect.as_deref())?;
         let order = Order::Deny {
             task: TaskId::new(&self.task),
             message: self.message.unwrap_or_default(),

@@ -72,19 +72,19 @@ export function needCard(app, need, namesTask) {
 }
 
 /** @param {App} app @param {Api.Need} need */
-function answers({ connection }, { run, task, kind, signal }) {
+function answers({ connection }, { run, task, kind, signal, text }) {
   /** @param {string} method @param {object} [more] */
   const give = (method, more) => perform(connection, method, { run, task, ...more });
   const yes = (/** @type {string} */ label) =>
     button(
       label,
-      once(() => give("approve")),
+      once(() => give("approve", { expect: text })),
       { class: "button primary" },
     );
   const no = (/** @type {string} */ label) =>
     button(
       label,
-      once(() => give("deny")),
+      once(() => give("deny", { expect: text })),
     );
   const requestChanges = () => {
     const box = h("textarea", { name: "message", rows: 4, required: true });
