@@ -84,8 +84,10 @@ impl Repo {
             .iter()
             .map(|it| format!("{it}\n"))
             .chain(known.iter().map(|it| format!("^{it}\n")));
+        // `--shallow` also leaves out the files of known commits that are no ancestors, such as work that has landed.
         let git = self.git([
             "pack-objects",
+            "--shallow",
             "--quiet",
             "--revs",
             "--thin",

@@ -222,7 +222,7 @@ fn a_corrupt_bundle_fails_only_its_attempt() {
         cluster.spawn(cluster.command("sh").args(["-c", "command -v git"])).finish().stdout,
     );
     let faulty = format!(
-        "#!/bin/sh\ncase \"$*\" in *pack-objects*) mkdir $NOTES/damaged 2>/dev/null && {{ {0} \"$@\" | head -c 60; exit 0; }};; esac\nexec {0} \"$@\"\n",
+        "#!/bin/sh\ncase \"$*\" in *\" pack-objects\"*) mkdir $NOTES/damaged 2>/dev/null && {{ {0} \"$@\" | head -c 60; exit 0; }};; esac\nexec {0} \"$@\"\n",
         git.trim()
     );
     machine.beside("bin/git", &faulty);

@@ -218,14 +218,18 @@ fn a_worker_is_sent_only_what_it_lacks_whatever_the_payload_limit() {
     assert_contains(&cluster.prompts("a")[0], "The end.");
     assert_eq!(cluster.landed("a.txt").len(), 300_000);
 
-    // Nothing but its cache could give it this file again.
-    let machine = machine.stop();
-    let blob = cluster.git(&["rev-parse", "HEAD:noise"]);
-    let stored = cluster.repo.join(format!(".git/objects/{}/{}", &blob[..2], &blob[2..]));
-    let _worker = cluster.worker_on(machine, "one", "", &[]);
-    cluster.script(&shell("wc -c < noise > b.txt"));
-    fs::remove_file(&stored).unwrap();
-    cluster.plan(&format!("merge.final = []\n{}", far("b", "")));
+    // Each chunk of an object is one message, and a worker that starts has an empty store.
+    let chunks_sent = || {
+        let store = cluster
+            .streams()
+            .into_iter()
+            .find(|name| name.starts_with("OBJ_orchestrate-worker"))
+            .unwrap();
+        cluster.overhear("answer", &format!("PUB $JS.API.STREAM.INFO.{store} answer 0\r\n\r\n"))["state"]["last_seq"].as_u64().unwrap()
+    };
+    assert!(chunks_sent() > 90);
+    let _worker = cluster.worker_on(machine.stop(), "one", "", &[]);
+    cluster.script(&shell("wc -c < noise > b.txt")).plan(&far("b", ""));
     cluster
         .orchestrate(&[
             "run",
@@ -239,4 +243,5 @@ fn a_worker_is_sent_only_what_it_lacks_whatever_the_payload_limit() {
         ])
         .expect(0);
     assert_eq!(cluster.git(&["show", "orchestrate/second:b.txt"]), "1048576");
+    assert!(chunks_sent() < 10, "{} chunks", chunks_sent());
 }

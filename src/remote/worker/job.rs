@@ -406,8 +406,9 @@ impl<'a> Job<'a> {
         self.unstored.push_back((event.clone(), Some(stored)));
         let bundle =
             bundle_of(self.worker, &cache.repo, std::slice::from_ref(&event), &self.known).await?;
+        let work = event.work().map(|work| work.commit.clone());
         self.link.send_with(ToRun::Event(event), bundle);
-        Ok(())
+        cache.mark_whole(work.as_slice()).await
     }
 
     /// Gives the number under which the run's answer will reach `asker`.
