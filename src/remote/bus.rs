@@ -210,14 +210,14 @@ impl Bus {
 
     pub async fn put(&self, node: &str, name: &str, file: &Path) -> Result<()> {
         let putting = async {
-            let chunk_size = Some(self.longest_message().min(128 << 10));
+            let most = self.longest_message().min(128 << 10);
+            let chunk_size = Some(most);
             let object = object_store::ObjectMetadata {
                 name: name.into(),
                 chunk_size,
                 ..Default::default()
             };
-            let mut file =
-                Chunked(tokio::fs::File::open(file).await?, chunk_size.unwrap_or_default());
+            let mut file = Chunked(tokio::fs::File::open(file).await?, most);
             Ok(self.store(node).await?.put(object, &mut file).await?)
         };
         self.while_connected(putting).await.map(drop)

@@ -72,7 +72,9 @@ impl Roster {
 impl Member {
     /// How long it may be silent.
     pub fn patience(&self) -> Duration {
-        self.presence.heartbeat.min(Duration::from_secs(3600)) * (MISSED_BEATS + 1)
+        // One that has left can only have notes on their way.
+        let longest = Duration::from_secs(if self.presence.has_left { 10 } else { 4 * 3600 });
+        self.presence.heartbeat.saturating_mul(MISSED_BEATS + 1).min(longest)
     }
 
     fn offering(&self, agent: &AgentName) -> Option<&Offering> {

@@ -211,6 +211,20 @@ fn sigterm_lets_a_worker_finish_and_ctrl_c_saves_a_runs_remote_work() {
 }
 
 #[test]
+fn ctrl_c_at_a_worker_hands_its_unfinished_work_to_another() {
+    let cluster = Cluster::new();
+    cluster.script("turn = [{ when = 'half.txt', steps = [{ shell = 'touch whole.txt' }] }, { steps = [{ shell = 'touch half.txt $NOTES/half' }, { sleep = 600 }] }]");
+    let (first, run) =
+        (cluster.worker("one", &[]), cluster.plan(&far("a", "retries = 0")).start(&[]));
+    cluster.await_note("half");
+    first.process.signal(Signal::INT);
+    first.process.finish().expect(0);
+    let _second = cluster.worker("two", &[]);
+    run.finish().expect(0);
+    assert_eq!(cluster.landed_files(), ["README.md", "half.txt", "whole.txt"]);
+}
+
+#[test]
 fn a_corrupt_bundle_fails_only_its_attempt() {
     let cluster = Cluster::new();
     cluster

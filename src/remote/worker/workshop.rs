@@ -66,7 +66,9 @@ impl Workshop {
             // A call that is dropped tells its caller that no task is there.
             while let Some(call) = incoming.recv().await {
                 let line = open_lines.borrow().get(&call.workplace).cloned();
-                let _ = line.map(|line| line.try_send(call));
+                if let Some(line) = line {
+                    let _ = line.try_send(call);
+                }
             }
         });
         let pool = Pool::sharing(
