@@ -46,6 +46,8 @@ class Figure:
 
     def result(self) -> str:
         low, high = self.spread
+        if len(self.ours) == 1 and len(self.theirs) <= 1:
+            return f"{self.spell(self.value)} (one sample)"
         return f"{self.spell(self.value)} ({self.spell(low)} to {self.spell(high)})"
 
     def typical(self, samples: list[float]) -> str:

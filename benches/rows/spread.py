@@ -51,7 +51,9 @@ def run_on_workers(bench: Bench, tasks: Tasks, workers: int, seats: int, sleep: 
             machine.agents("[agents.far]\npreset = 'scripted'\nscript = 'script.toml'\n")
             machine.script({"steps": [{"sleep": sleep}, *WRITE_OWN_FILE]})
             flags = ["--nats", url, "--name", f"w{number}", f"-j{seats}"]
-            processes.enter_context(machine.running(bench.binary, "worker", *flags, cwd=machine.top))
+            processes.enter_context(
+                machine.running(bench.binary, "worker", *flags, cwd=machine.top)
+            )
             await_text(machine, " offers ")
         finished = project.time(*project.run_command(4), "--nats", url)
     project.require_landed(tasks)
