@@ -102,7 +102,8 @@ impl Autostart {
                 .parent()
                 .map(fs::create_dir_all)
                 .transpose()?;
-            fs::write(&self.file, &self.contents)?;
+            // Only the user may read it, since a NATS address can hold a password.
+            crate::store::replace_file(&self.file, self.contents.as_bytes())?;
             self.link.iter().try_for_each(|link| std::os::unix::fs::symlink(&self.file, link))
         };
         write().with_context(|| format!("cannot write {}", self.file.display()))

@@ -43,7 +43,7 @@ pub(super) struct Muster {
 impl Muster {
     pub async fn call(nats: Option<Nats>) -> Result<Option<Self>> {
         let Some(nats) = nats else { return Ok(None) };
-        Ok(Some(Self { roll: Roll::call(&nats).await?, nats }))
+        Ok(Some(Self { roll: Roll::call_for_a_run(&nats).await?, nats }))
     }
 }
 

@@ -54,7 +54,7 @@ pub struct Cluster {
 
 /// `Err` has the name of a worker of another protocol, and says so.
 fn read(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)>> {
-    let Greeting { protocol, name } = serde_json::from_slice(heartbeat).ok()?;
+    let Greeting { protocol, name, .. } = serde_json::from_slice(heartbeat).ok()?;
     let name = text::line(&name, 120);
     if protocol != PROTOCOL {
         let problem = format!(
@@ -70,6 +70,15 @@ fn read(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)>> {
 
 impl Roll {
     pub async fn call(nats: &Nats) -> Result<Self> {
+        Self::take(nats, false).await
+    }
+
+    /// This one also gives the agents that a worker has given up on another chance.
+    pub async fn call_for_a_run(nats: &Nats) -> Result<Self> {
+        Self::take(nats, true).await
+    }
+
+    async fn take(nats: &Nats, is_for_a_run: bool) -> Result<Self> {
         let bus = Bus::connect(nats).await?;
         let mut roll = Self {
             heartbeats: bus.listen(wire::PRESENCE).await?,
@@ -78,7 +87,10 @@ impl Roll {
             strangers: BTreeMap::new(),
         };
         roll.bus
-            .announce(wire::ROLL_CALL, &Greeting { protocol: PROTOCOL, name: String::new() })
+            .announce(
+                wire::ROLL_CALL,
+                &Greeting { protocol: PROTOCOL, name: String::new(), is_for_a_run },
+            )
             .await;
         roll.until(ROLL_CALL, |_| false).await;
         Ok(roll)
@@ -170,11 +182,16 @@ impl Cluster {
     async fn listen(self: Rc<Self>, mut heartbeats: LocalBoxStream<'static, Bytes>) {
         let (mut changed, mut was_connected) = (self.changed.subscribe(), true);
         loop {
+            let due = self.next_look();
             tokio::select! {
                 // What has arrived is heard before anyone is judged silent.
                 biased;
                 Some(heartbeat) = heartbeats.next() => self.hear(&heartbeat).await,
-                () = sleep_until(self.next_look()) => {
+                () = sleep_until(due) => {
+                    // A process that was suspended has heard nobody, however much was said.
+                    if due.elapsed() > Duration::from_secs(1) {
+                        self.roster.borrow_mut().excuse_silence(Instant::now());
+                    }
                     let is_connected = self.node.bus.is_connected();
                     if is_connected != std::mem::replace(&mut was_connected, is_connected) && !is_connected {
                         self.warnings.borrow_mut().push("the connection to NATS was lost; trying again".into());

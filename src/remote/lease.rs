@@ -18,7 +18,7 @@ use super::link::Link;
 use super::wire::{Refused, Terms, ToRun, ToWorker};
 use super::{Cluster, vet};
 use crate::attempt::{Assignment, Surroundings};
-use crate::event::{AgentName, Duty, Event, Post, Question, Stop, TaskEvent};
+use crate::event::{AgentName, Duty, Event, Failure, FailureKind, Post, Question, Stop, TaskEvent};
 use crate::git::Repo;
 
 /// How long a worker that is told to stop has to save its work and send it.
@@ -72,7 +72,8 @@ impl Lease {
         here: &Surroundings,
         operator: Operator,
     ) -> Ending {
-        let link = self.cluster.node.link(&self.id, &self.node);
+        let (link, is_review) =
+            (self.cluster.node.link(&self.id, &self.node), assignment.duty == Duty::Review);
         link.send(ToWorker::Offer {
             terms: terms.clone(),
             agent: self.agent.clone(),
@@ -91,18 +92,24 @@ impl Lease {
             calls,
         };
         let ending = conversation.hold().await.unwrap_or_else(Ending::Spoiled);
-        let rest = match &ending {
+        let (rest, fault) = match &ending {
             Ending::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
                 if failure.is_ours() =>
             {
-                Duration::from_secs(60)
+                (Duration::from_secs(60), Some(failure.clone()))
             }
-            Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => BREATHER,
-            Ending::Spoiled(_) => 10 * BREATHER,
-            _ => return ending,
+            Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => (BREATHER, None),
+            // An author's retries bound such attempts. Nothing else would bound a reviewer's.
+            Ending::Spoiled(problem) => (
+                10 * BREATHER,
+                is_review.then(|| Failure::new(FailureKind::System, format!("{problem:#}"))),
+            ),
+            _ => (Duration::ZERO, None),
         };
         if let Some(member) = self.cluster.roster.borrow_mut().0.get_mut(&self.node) {
-            member.shunned_until = member.shunned_until.max(Some(Instant::now() + rest));
+            member.shunned_until =
+                member.shunned_until.max((!rest.is_zero()).then(|| Instant::now() + rest));
+            member.fault = fault;
         }
         ending
     }
@@ -133,6 +140,7 @@ impl Conversation<'_> {
     async fn hold(&mut self) -> Result<Ending> {
         let (mut changes, mut told, mut deadline) =
             (self.lease.cluster.changes(), Stop::Nothing, None);
+        changes.mark_changed();
         loop {
             let next_stop = if told == Stop::Nothing { Stop::Turns } else { Stop::Everything };
             tokio::select! {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::wire::{MISSED_BEATS, Offering, Presence};
-use crate::event::AgentName;
+use crate::event::{AgentName, Failure};
 use crate::pool::Outlook;
 
 /// By node.
@@ -21,14 +21,16 @@ pub struct Member {
     /// How many seats of each agent other runs hold.
     others: HashMap<AgentName, usize>,
     pub shunned_until: Option<Instant>,
+    /// What was wrong with the machine itself in its last lease.
+    pub fault: Option<Failure>,
 }
 
 impl Roster {
     /// `run` is our own node.
     pub fn hear(&mut self, presence: Presence, run: &str, now: Instant) -> &Member {
         let earlier = self.0.remove(&presence.node);
-        let (mut leases, shunned_until) =
-            earlier.map(|it| (it.leases, it.shunned_until)).unwrap_or_default();
+        let (mut leases, shunned_until, fault) =
+            earlier.map(|it| (it.leases, it.shunned_until, it.fault)).unwrap_or_default();
         let mut others = HashMap::new();
         for held in &presence.leases {
             match leases.get_mut(&held.lease) {
@@ -43,7 +45,15 @@ impl Roster {
             leases,
             others,
             shunned_until,
+            fault,
         })
+    }
+
+    pub fn excuse_silence(&mut self, now: Instant) {
+        for member in self.0.values_mut() {
+            member.heard_at = now;
+            member.leases.values_mut().for_each(|(_, renewed_at)| *renewed_at = now);
+        }
     }
 
     /// The worker with the largest share of its seats free.
@@ -64,8 +74,14 @@ impl Roster {
 
     /// For each worker that offers the agent, why it has no seat to give. One that is only busy will soon have.
     pub fn outlooks(&self, agent: &AgentName) -> impl Iterator<Item = Outlook> {
-        let offerings = self.0.values().filter_map(|member| member.offering(agent));
-        offerings.map(|offering| offering.trouble.clone().unwrap_or(Outlook::Restarting))
+        self.0.values().filter_map(|member| {
+            let trouble = member.offering(agent)?.trouble.clone();
+            Some(
+                trouble
+                    .or(member.fault.clone().map(Outlook::Limited))
+                    .unwrap_or(Outlook::Restarting),
+            )
+        })
     }
 }
 

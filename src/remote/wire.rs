@@ -28,6 +28,9 @@ pub struct Greeting {
     pub protocol: u32,
     #[serde(default)]
     pub name: String,
+    /// Of a roll call: whether a run is about to start.
+    #[serde(default)]
+    pub is_for_a_run: bool,
 }
 
 /// A worker's heartbeat. It also sends one when anything in it changes.

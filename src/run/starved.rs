@@ -111,6 +111,7 @@ impl Run<'_> {
 fn describe_limit(agent: &AgentName, failure: &Failure) -> String {
     let state = match failure.kind {
         crate::event::FailureKind::Quota => "has hit a rate limit or its quota",
+        crate::event::FailureKind::System => "has no worker that is fit to run it",
         _ => "has an overloaded or failing service",
     };
     format!("agent `{agent}` {state} ({})", failure.message)

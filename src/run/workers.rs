@@ -196,11 +196,13 @@ impl Workers {
                 )),
             },
             Ending::Spoiled(problem) => {
-                let failure = Failure::new(
-                    FailureKind::System,
-                    format!("the attempt on worker {worker} is void: {problem:#}"),
+                let failure = Failure::from(
+                    problem.context(format!("the attempt on worker {worker} is void")),
                 );
                 match duty {
+                    _ if failure.is_machines_fault() => {
+                        TaskEvent::TaskInterrupted { failure: Some(failure) }
+                    }
                     Duty::Review => TaskEvent::TaskInterrupted { failure: Some(failure) },
                     _ if !assignment.progress.may_try_again(&assignment.task) => {
                         TaskEvent::TaskFailed { failure }
@@ -276,7 +278,9 @@ impl Run<'_> {
         }
         let mut agents = workers.missed.borrow().clone();
         agents.retain(|agent| workers.cluster.outlooks(agent).is_empty());
-        workers.missed.replace(agents.clone());
+        if workers.missed.replace(agents.clone()).len() > agents.len() {
+            self.starved_since = None;
+        }
         let awaited = (agents != *self.journal.schedule().awaited_agents())
             .then(|| RunEvent::AgentsAwaited { agents }.into());
         let events: Vec<_> = workers

@@ -276,6 +276,7 @@ fn an_autostart_entry_is_written_shown_and_removed() {
     let file = std::path::Path::new(entry["file"].as_str().unwrap());
     let link = units.join("default.target.wants").join(file.file_name().unwrap());
     assert_eq!(fs::read_to_string(&link).unwrap(), shown);
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0);
     systemd(&["uninstall", "--print"]);
     assert!(file.exists());
     systemd(&["uninstall"]).says("Removed");

@@ -225,21 +225,31 @@ fn ctrl_c_at_a_worker_hands_its_unfinished_work_to_another() {
 }
 
 #[test]
-fn a_corrupt_bundle_fails_only_its_attempt() {
+fn a_run_that_was_suspended_takes_the_turn_that_ended_meanwhile() {
     let cluster = Cluster::new();
-    cluster
-        .script(&shell("echo $TASK > $TASK.txt"))
-        .plan(&(far("a", "") + &far("b", "needs = 'a'")));
-    // This git damages the first pack that the worker makes.
+    cluster.script(&shell(&format!("{GATE}; touch a.txt"))).plan(&far("a", ""));
+    let (worker, run) = (cluster.worker("one", &QUICK), cluster.start(&[]));
+    cluster.await_note("started");
+    run.signal(Signal::STOP);
+    cluster.leave_note("go");
+    worker.await_idle();
+    // Beyond the run's own patience, by the worker's clock.
+    (0..4).for_each(|_| drop(cluster.overhear("orchestrate.presence", "")));
+    run.signal(Signal::CONT);
+    run.finish().expect(0);
+    assert_eq!(cluster.note("started").len(), 1);
+}
+
+/// A worker whose git has this further arm in a `case` on its arguments. `$GIT` is the real one.
+fn worker_with_faulty_git(cluster: &Cluster, arm: &str) -> Worker {
     let (machine, git) = (
         Project::new(),
         cluster.spawn(cluster.command("sh").args(["-c", "command -v git"])).finish().stdout,
     );
-    let faulty = format!(
-        "#!/bin/sh\ncase \"$*\" in *\" pack-objects\"*) mkdir $NOTES/damaged 2>/dev/null && {{ {0} \"$@\" | head -c 60; exit 0; }};; esac\nexec {0} \"$@\"\n",
-        git.trim()
+    machine.beside(
+        "bin/git",
+        &format!("#!/bin/sh\nGIT={git}case \"$*\" in {arm};; esac\nexec $GIT \"$@\"\n"),
     );
-    machine.beside("bin/git", &faulty);
     fs::set_permissions(machine.top.join("bin/git"), fs::Permissions::from_mode(0o755)).unwrap();
     machine.beside(
         "agents.toml",
@@ -251,14 +261,41 @@ fn a_corrupt_bundle_fails_only_its_attempt() {
     let mut command = machine.command(BINARY);
     command
         .env("PATH", format!("{}/bin:{}", machine.top.display(), std::env::var("PATH").unwrap()));
-    let _worker = machine.spawn(command.args([
+    let mut process = machine.spawn(command.args([
         "worker",
         "--nats",
         &cluster.url,
         "--agents",
         "../agents.toml",
     ]));
+    process.await_text(" offers ");
+    Worker { machine, process }
+}
+
+#[test]
+fn a_corrupt_bundle_fails_only_its_attempt() {
+    let cluster = Cluster::new();
+    cluster
+        .script(&shell("echo $TASK > $TASK.txt"))
+        .plan(&(far("a", "") + &far("b", "needs = 'a'")));
+    let cuts_the_first =
+        r#"*" pack-objects"*) mkdir $NOTES/cut 2>/dev/null && { $GIT "$@" | head -c 60; exit 0; }"#;
+    let _worker = worker_with_faulty_git(&cluster, cuts_the_first);
     let output = cluster.run(&["--json"]).expect(0);
     assert_contains(&output.events("finding_raised")[0], "its bundle is corrupt");
     assert_eq!(["a", "b"].map(|task| cluster.task(task)["attempts"].take()), [json!(2), json!(1)]);
+}
+
+#[test]
+fn a_workers_full_disk_fails_no_task_and_is_not_waited_for_without_end() {
+    let cluster = Cluster::new();
+    cluster.script(&shell("touch a.txt")).plan(&far("a", "retries = 0"));
+    let full = worker_with_faulty_git(
+        &cluster,
+        "*unpack-objects*) echo No space left on device >&2; exit 128",
+    );
+    cluster.run(&["--wait-quota", "1s"]).expect(3).says("No space left");
+    full.stop();
+    let _worker = cluster.worker("two", &[]);
+    cluster.orchestrate(&["resume", "r"]).expect(0);
 }

@@ -192,6 +192,7 @@ fn a_logged_out_worker_hands_over_and_a_budget_counts_what_workers_spend() {
     ));
     cluster.run(&[]).expect(3).says("budget is used up");
     assert_eq!(cluster.landed_files(), ["README.md", "a.txt", "part.txt"]);
+    cluster.orchestrate(&["workers", "--nats", &cluster.url]).expect(0).says("first (logged out)");
     assert_eq!(
         (cluster.task("a")["attempts"].take(), cluster.task("b")["status"].take()),
         (json!(1), json!("pending"))

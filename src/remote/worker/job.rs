@@ -62,9 +62,7 @@ pub async fn answer(worker: &Worker, link: Link) {
             worker.changed.send_replace(());
             let mut job = Job::new(worker, &link, &assignment, lost);
             let last = job.work(&terms, &agent, *assignment).await;
-            link.send(
-                last.map_or_else(|problem| ToRun::Spoiled(format!("{problem:#}")), ToRun::Outcome),
-            );
+            link.send(last_note(last));
             worker
                 .leases
                 .borrow_mut()
@@ -80,17 +78,35 @@ pub async fn answer(worker: &Worker, link: Link) {
         Ok(_) => {}
         Err(problem) => link.send(ToRun::Spoiled(format!("{problem:#}"))),
     }
-    // A run that has gone takes nothing, and must not keep a worker from leaving.
-    let (began, mut changed) = (Instant::now(), worker.changed.subscribe());
+    see_off(worker, &link).await;
+    worker.leases.borrow_mut().remove(&link.id);
+}
+
+/// Waits for NATS to take a link's last notes. A run that has gone takes none, and must not keep a worker from leaving.
+async fn see_off(worker: &Worker, link: &Link) {
+    let (began, mut changed, mut hopeless_since) =
+        (Instant::now(), worker.changed.subscribe(), None);
     loop {
-        let is_hopeless = worker.is_draining.get() || worker.node.bus.is_connected();
+        let is_no_outage = worker.is_draining.get() || worker.node.bus.is_connected();
+        hopeless_since = is_no_outage.then(|| hopeless_since.unwrap_or_else(Instant::now));
+        let grace = 10 * worker.patience().min(Duration::from_secs(6));
         tokio::select! {
-            () = link.flush() => break,
-            () = sleep_until(began + if is_hopeless { 10 * worker.patience().min(Duration::from_secs(6)) } else { LAST_WORDS }) => break,
+            () = link.flush() => return,
+            () = sleep_until(hopeless_since.map_or(began + LAST_WORDS, |since| since + grace)) => return,
             _ = changed.changed() => {}
         }
     }
-    worker.leases.borrow_mut().remove(&link.id);
+}
+
+/// This machine's full disk is no fault of the bundle, and costs its task no retry.
+fn last_note(outcome: Result<TaskEvent>) -> ToRun {
+    match outcome.map_err(Failure::from) {
+        Ok(outcome) => ToRun::Outcome(outcome),
+        Err(failure) if failure.is_machines_fault() => {
+            ToRun::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
+        }
+        Err(failure) => ToRun::Spoiled(failure.message),
+    }
 }
 
 async fn give_back(worker: &Worker, lease: &str, heard: usize) -> Result<Parcel<Vec<TaskEvent>>> {

@@ -168,6 +168,7 @@ impl Worker {
                 () = sleep_until(beat_at) => {
                     if bus.is_connected() != was_connected {
                         was_connected = !was_connected;
+                        self.changed.send_replace(());
                         (self.settings.tell)(if was_connected { "Connected to NATS again." } else { "The connection to NATS is lost; trying again." });
                     }
                     self.expire();
@@ -187,7 +188,10 @@ impl Worker {
     /// A run is about to start, and the user may have mended a login since the last.
     fn hear_roll_call(&self, call: &[u8]) {
         match serde_json::from_slice(call) {
-            Ok(Greeting { protocol: PROTOCOL, .. }) => self.commons.borrow().forgive_all(),
+            Ok(Greeting { protocol: PROTOCOL, is_for_a_run: true, .. }) => {
+                self.commons.borrow().forgive_all()
+            }
+            Ok(Greeting { protocol: PROTOCOL, .. }) => {}
             Ok(Greeting { protocol, .. }) => (self.settings.tell)(&format!(
                 "A run speaks protocol {protocol} and this worker speaks {PROTOCOL}, so it cannot help; install the same version on both."
             )),
