@@ -30,9 +30,9 @@ def path_with_packages(*folders: Path) -> str:
         pinned = folder / "package-lock.json"
         if not installed.exists() or installed.stat().st_mtime < pinned.stat().st_mtime:
             require_program("npm", path)
-            install = ["npm", "ci", "--no-audit", "--no-fund", "--loglevel=error"]
+            install = ["npm", "install", "--no-save", "--no-audit", "--no-fund", "--loglevel=error"]
             ended = subprocess.run(install, cwd=folder, env=os.environ | {"PATH": path})
-            require(ended.returncode == 0, f"`npm ci` failed in {folder}")
+            require(ended.returncode == 0, f"`npm install` failed in {folder}")
     return os.pathsep.join([*(str(folder / "node_modules/.bin") for folder in folders), path])
 
 
