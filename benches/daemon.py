@@ -8,7 +8,6 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from bench import require
 from project import PATIENCE, Json, Project, await_exit
@@ -53,29 +52,29 @@ class Daemon:
 
 
 class Subscriber:
-    """Only copies its bytes to a file, which is read once the clock has stopped."""
+    """Only keeps its bytes, which are read once the clock has stopped.
 
-    def __init__(self, line: socket.socket, file: Path) -> None:
-        self.line, self.file, self.copy = line, file, file.open("wb", buffering=0)
-        self.tail = b""
+    They stay in memory: written to files, they would hold up the run's own writes to the same disk.
+    """
 
-    def take(self, buffer: memoryview) -> None:
-        length = self.line.recv_into(buffer)
+    def __init__(self, line: socket.socket, capacity: int) -> None:
+        # Filled now, so that no page is first touched while the clock runs.
+        self.line, self.kept, self.length = line, bytearray(b" " * capacity), 0
+
+    def take(self) -> None:
+        require(self.length < len(self.kept), "a subscriber got more than was expected")
+        length = self.line.recv_into(memoryview(self.kept)[self.length :])
         require(length, "the daemon dropped a subscriber")
-        self.copy.write(buffer[:length])
-        self.tail = self.tail[-300:] + buffer[max(length - 300, 0) : length]
+        self.length += length
 
     @property
     def has_the_end(self) -> bool:
-        return b'"type":"run_finished"' in self.tail
+        return self.kept.find(b'"type":"run_finished"', max(self.length - 300, 0), self.length) > 0
 
     def close(self) -> list[int]:
         """Gives the number of each event that it got."""
         self.line.close()
-        self.copy.close()
-        numbers = re.findall(rb'"result":\{"seq":(\d+)', self.file.read_bytes())
-        self.file.unlink()
-        return list(map(int, numbers))
+        return list(map(int, re.findall(rb'"result":\{"seq":(\d+)', self.kept)))
 
 
 def request(method: str, params: Json) -> bytes:

@@ -15,6 +15,7 @@ from .resources import idle_figure, idle_samples
 
 TASKS, SEATS, SUBSCRIBERS = 2000, 8, 100
 END_INTERVAL = 0.02
+BYTES_FOR_A_TASK = 6000
 
 
 def subscribers(bench: Bench) -> list[Figure]:
@@ -27,8 +28,8 @@ def subscribers(bench: Bench) -> list[Figure]:
         with serving(project, SEATS) as daemon:
             start_waiting_run(project, daemon, tasks, defaults={"wait_for": "go"})
             readers = [
-                Subscriber(daemon.subscribe("events", run="r"), project.top / f"events-{at}")
-                for at in range(count)
+                Subscriber(daemon.subscribe("events", run="r"), TASKS * BYTES_FOR_A_TASK)
+                for _ in range(count)
             ]
             cpu_before = serving_time(daemon)
             elapsed = release_and_follow(project, daemon, readers)
@@ -65,7 +66,7 @@ def start_waiting_run(
 
 def release_and_follow(project: Project, daemon: Daemon, readers: list[Subscriber]) -> float:
     """The time until the run has ended and every subscriber has been told so."""
-    buffer, log = memoryview(bytearray(1 << 20)), project.top / "stderr"
+    log = project.top / "stderr"
     with selectors.DefaultSelector() as selector:
         for reader in readers:
             selector.register(reader.line, selectors.EVENT_READ, reader)
@@ -75,7 +76,7 @@ def release_and_follow(project: Project, daemon: Daemon, readers: list[Subscribe
             require(daemon.process.poll() is None, "the daemon ended early")
             require(time.perf_counter() < started + PATIENCE, "the run never ended")
             for key, _ in selector.select(END_INTERVAL):
-                key.data.take(buffer)
+                key.data.take()
                 if key.data.has_the_end:
                     selector.unregister(key.fileobj)
         return time.perf_counter() - started
