@@ -317,11 +317,11 @@ fn hint_for(kind: ConnectErrorKind) -> &'static str {
             "the credentials are wrong or missing; give them in the URL, in NATS_PASSWORD or NATS_TOKEN, or with --nats-creds"
         }
         ConnectErrorKind::Tls => {
-            "check the server's certificate; --nats-ca names a private authority"
+            "check the certificates: --nats-ca names a private authority, and --nats-cert your own"
         }
         ConnectErrorKind::ServerParse => "a URL reads nats://HOST:4222, or tls://HOST:4222",
         _ => {
-            "check the address, and that `nats-server -js` runs there; with a private authority, give --nats-ca"
+            "check the address, and that `nats-server -js` runs there; with TLS, it may take --nats-ca or --nats-cert"
         }
     }
 }

@@ -27,6 +27,7 @@ macro_rules! on_each_wrapper {
     )*};
 }
 
+mod admission;
 mod cluster;
 mod daemon;
 mod hosts;

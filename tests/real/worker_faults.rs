@@ -68,31 +68,6 @@ fn a_server_that_cannot_serve_is_an_error_that_says_why() {
 }
 
 #[test]
-fn tls_with_a_private_authority_needs_its_certificate() {
-    let keys = Project::new();
-    let mut openssl = keys.command("openssl");
-    openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert -subj /CN=nats".split(' '));
-    keys.spawn(openssl.args([
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-addext",
-        "basicConstraints=critical,CA:FALSE",
-    ]))
-    .finish()
-    .expect(0);
-    let (cert, key) = (keys.repo.join("cert"), keys.repo.join("key"));
-    let cluster = Cluster::with(
-        "127.0.0.1",
-        &format!(
-            "jetstream {{ store_dir: store }}\ntls {{ cert_file: {cert:?}, key_file: {key:?} }}"
-        ),
-    );
-    let url = format!("tls://{}", cluster.address);
-    keys.orchestrate(&["workers", "--nats", &url]).expect(2).says("--nats-ca");
-    keys.orchestrate(&["workers", "--nats", &url, "--nats-ca", "cert"]).expect(0);
-}
-
-#[test]
 fn a_task_says_what_it_waits_for_and_a_worker_of_another_protocol_is_named() {
     let cluster = Cluster::new();
     cluster.script(&shell("touch a.txt")).plan(&far("a", ""));
