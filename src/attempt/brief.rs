@@ -28,9 +28,8 @@ pub struct Situation<'a> {
 pub fn prompt(assignment: &Assignment, progress: &Progress, situation: &Situation) -> String {
     let mut sections = Vec::new();
     // Only a turn that was judged shows that the brief arrived.
-    let judged = [FailureKind::Check, FailureKind::Merge, FailureKind::Review];
     let was_judged =
-        progress.finding.as_ref().is_some_and(|finding| judged.contains(&finding.kind));
+        progress.finding.as_ref().is_some_and(|finding| finding.kind.judges_the_work());
     let is_woken = progress.stage == Stage::NewAttempt
         && progress.is_following_up
         && progress.finding.is_none();

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -33,7 +32,7 @@ pub async fn plan(
         to_stdout || !output.exists(),
         "{shown} exists already\nhint: name another file with --output"
     );
-    let limits = Limits { jobs: 1, wait_quota: Duration::from_secs(300), stop_after: None };
+    let limits = Limits { jobs: 1, ..Limits::USUAL };
     let plan =
         match project.plan(request, agents_file, limits, Box::new(Terminal::new(false))).await? {
             Ok(plan) => plan,

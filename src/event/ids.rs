@@ -167,7 +167,7 @@ impl Oid {
 
 /// Sixteen hex digits that stand for `bytes`, the same in every version.
 pub fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(bytes)[..8])
 }
 
 #[cfg(test)]

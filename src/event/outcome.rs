@@ -77,6 +77,12 @@ pub enum FailureKind {
     Killed,
 }
 
+impl FailureKind {
+    pub fn judges_the_work(self) -> bool {
+        matches!(self, Self::Check | Self::Merge | Self::Review)
+    }
+}
+
 /// `None` is unknown, which is not zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {

@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::ffi::OsStr;
-use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -62,7 +61,7 @@ impl Database {
                 }
                 let mode = |side: Option<Entry>| format!("{:06o}", side.map_or(0, |it| it.mode));
                 let blob = |side: Option<Entry>| {
-                    side.map_or_else(|| "00".repeat(entry.hash.len()), |it| hex(it.hash))
+                    side.map_or_else(|| "00".repeat(entry.hash.len()), |it| hex::encode(it.hash))
                 };
                 changes.push(Change {
                     path,
@@ -123,7 +122,7 @@ impl Database {
                     let (base, ours, theirs) = (base.map(Entry::oid), ours.oid(), theirs.oid());
                     let inner = self.merge_folder(base.as_ref(), &ours, &theirs, depth + 1);
                     let Some(inner) = Box::pin(inner).await? else { return Ok(None) };
-                    Entry { hash: &unhex(&inner)?, ..entry }.write_to(&mut merged);
+                    Entry { hash: &hex::decode(inner.as_str())?, ..entry }.write_to(&mut merged);
                 }
                 _ => return Ok(None),
             }
@@ -187,7 +186,7 @@ impl<'a> Entry<'a> {
     }
 
     fn oid(self) -> Oid {
-        Oid::new(&hex(self.hash))
+        Oid::new(&hex::encode(self.hash))
     }
 
     /// Git sorts a folder as if its name ended in a slash.
@@ -223,16 +222,4 @@ fn has_file_and_folder_of_one_name(rows: &[Row<'_, 3>]) -> bool {
         let file = Entry { mode: FILE, ..*folder };
         rows.binary_search_by(|(entry, _)| entry.order(&file)).is_ok()
     })
-}
-
-fn hex(hash: &[u8]) -> String {
-    hash.iter().fold(String::new(), |mut digits, byte| {
-        let _ = write!(digits, "{byte:02x}");
-        digits
-    })
-}
-
-fn unhex(oid: &Oid) -> Result<Vec<u8>> {
-    let pairs = oid.as_str().as_bytes().chunks(2);
-    pairs.map(|pair| Ok(u8::from_str_radix(str::from_utf8(pair)?, 16)?)).collect()
 }

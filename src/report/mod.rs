@@ -13,6 +13,8 @@ mod table;
 mod terminal;
 mod time;
 
+use std::io::Write;
+
 use anstyle::{AnsiColor, Style};
 use tokio::sync::oneshot;
 
@@ -66,8 +68,7 @@ pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
 
 /// Writes a line of results. A reader that has gone away is no reason to stop a run.
 pub fn print(text: &str) {
-    let _ =
-        std::io::Write::write_all(&mut anstream::stdout().lock(), format!("{text}\n").as_bytes());
+    let _ = anstream::stdout().lock().write_all(format!("{text}\n").as_bytes());
 }
 
 /// Writes one line of JSON, with the control characters that JSON allows escaped too.
@@ -84,13 +85,12 @@ pub fn print_json(value: &impl serde::Serialize) {
         json = json.chars().map(escape).collect();
     }
     json.push('\n');
-    let _ = std::io::Write::write_all(&mut std::io::stdout().lock(), json.as_bytes());
+    let _ = std::io::stdout().lock().write_all(json.as_bytes());
 }
 
 /// Writes a line of commentary.
 pub fn comment(text: &str) {
-    let _ =
-        std::io::Write::write_all(&mut anstream::stderr().lock(), format!("{text}\n").as_bytes());
+    let _ = anstream::stderr().lock().write_all(format!("{text}\n").as_bytes());
 }
 
 pub fn warning(text: &str) -> String {

@@ -14,6 +14,7 @@ use crate::event::{
 use crate::land::{Candidate, Lander, Line};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;
+use crate::remote::Lease;
 use crate::schedule::{Entry, Phase, Schedule};
 
 const MOST_NEIGHBOURS: usize = 10;
@@ -30,6 +31,11 @@ pub enum Finished {
         events: Vec<Event>,
     },
     Other(Event),
+}
+
+enum Place {
+    Here(Box<Seat>),
+    Worker(Lease),
 }
 
 pub async fn lander(
@@ -67,12 +73,17 @@ impl Run<'_> {
     pub(super) fn start_task(&mut self, task: &TaskId, agent: Option<&AgentName>, duty: Duty) {
         let mut assignment = assignment(self.journal.schedule(), task, duty);
         assignment.guarded = self.pool.guarded_folders();
-        let place =
-            self.lease_for(&assignment, agent).ok_or_else(|| Box::new(self.pool.grant(agent)));
+        let place = match self.lease_for(&assignment, agent) {
+            Some(lease) => Place::Worker(lease),
+            None => Place::Here(Box::new(self.pool.grant(agent))),
+        };
         let (stopper, stop) = StopSignal::channel();
         let (postman, post) = tokio::sync::watch::channel(assignment.progress.post.clone());
-        let (agent, temp) =
-            (agent.cloned(), place.as_ref().err().map(|seat| seat.workplace.temp().into()));
+        let temp = match &place {
+            Place::Here(seat) => Some(seat.workplace.temp().into()),
+            Place::Worker(_) => None,
+        };
+        let agent = agent.cloned();
         let seated =
             Seated { stop: stopper, post: postman, is_cancelled: false, agent, duty, temp };
         self.seated.insert(task.clone(), seated);
@@ -89,8 +100,8 @@ impl Run<'_> {
             transcript: log(dir.transcript(id)),
         };
         let mut seat = match place {
-            Ok(lease) => return self.start_elsewhere(lease, assignment, here),
-            Err(seat) => seat,
+            Place::Worker(lease) => return self.start_elsewhere(lease, assignment, here),
+            Place::Here(seat) => seat,
         };
         self.jobs.spawn_local(async move {
             let outcome = attempt::carry_out(&assignment, &mut seat, &here).await;

@@ -166,10 +166,10 @@ pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Tas
             agent.name
         );
     }
-    task.protect.extend(asker.protect.iter().cloned());
-    task.locks.extend(asker.locks.iter().cloned());
-    task.protect.dedup();
-    task.locks.dedup();
+    for (own, inherited) in [(&mut task.protect, &asker.protect), (&mut task.locks, &asker.locks)] {
+        own.retain(|it| !inherited.contains(it));
+        own.extend(inherited.iter().cloned());
+    }
     Ok(Task {
         writes: asker.writes.clone(),
         within: asker.within.clone(),

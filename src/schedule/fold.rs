@@ -377,8 +377,7 @@ impl Schedule {
 
 fn give_fresh_attempts(entry: &mut Entry) {
     let kind = entry.failure().map(|failure| failure.kind);
-    let was_judged =
-        matches!(kind, Some(FailureKind::Check | FailureKind::Merge | FailureKind::Review));
+    let was_judged = kind.is_some_and(FailureKind::judges_the_work);
     if matches!(kind, Some(FailureKind::System | FailureKind::Config))
         || (entry.awaits_review() && !was_judged)
     {

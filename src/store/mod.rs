@@ -10,7 +10,7 @@ mod watch;
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub use events::Store;
@@ -49,7 +49,7 @@ impl RunDir {
     /// Tells the project's daemon, if it has ever had one, that a run or some mail has changed.
     pub fn ring_bell(data_dir: &Path) {
         let bell = fs::File::options().write(true).open(data_dir.join("runs/.bell"));
-        let _ = bell.and_then(|mut bell| io::Write::write_all(&mut bell, b"\n"));
+        let _ = bell.and_then(|mut bell| bell.write_all(b"\n"));
     }
 
     /// Where its workers are, if it has any.
@@ -115,7 +115,7 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("tmp");
     let mut options = fs::OpenOptions::new();
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(true).open(&draft)?.write_all(contents)?;
+    options.write(true).create(true).truncate(true).mode(0o600);
+    options.open(&draft)?.write_all(contents)?;
     fs::rename(draft, path)
 }

@@ -1,5 +1,7 @@
 //! What a run has made: its branch, its summary, and its tasks' `outputs`.
 
+use std::io::Read;
+
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -108,10 +110,7 @@ impl Operation for GetArtifact {
                     .filter(|file| file.starts_with(root) && file.is_file());
                 let (file, mut start) =
                     (std::fs::File::open(file.ok_or_else(unknown)?)?, Vec::new());
-                std::io::Read::read_to_end(
-                    &mut std::io::Read::take(&file, LONGEST_TEXT as u64),
-                    &mut start,
-                )?;
+                (&file).take(LONGEST_TEXT as u64).read_to_end(&mut start)?;
                 (file.metadata()?.len(), start)
             }
         };
