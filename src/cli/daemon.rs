@@ -13,6 +13,7 @@ use serde_json::json;
 use super::render::Render;
 use super::team::{Json, show};
 use super::{FAILED, session};
+use crate::config::absolute_path;
 use crate::control::ops::{ListAgents, Start, StartRun, WhoAmI};
 use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
 use crate::control::{Address, Door, Limits, Manager, Project};
@@ -37,10 +38,10 @@ pub struct ServeFlags {
     #[arg(long, value_name = "URL", value_parser = origin)]
     public_url: Vec<String>,
     /// The secret that webhooks are signed with [default: the daemon's token]
-    #[arg(long, value_name = "FILE", value_parser = absolute)]
+    #[arg(long, value_name = "FILE", value_parser = absolute_path)]
     webhook_secret_file: Option<PathBuf>,
     /// The agents file for every run that names none
-    #[arg(long, value_name = "FILE", value_parser = absolute)]
+    #[arg(long, value_name = "FILE", value_parser = absolute_path)]
     agents: Option<PathBuf>,
     /// The most tasks at once, over all runs
     #[arg(short, long, value_name = "N", default_value = "4")]
@@ -135,10 +136,6 @@ impl ServeFlags {
             .chain(self.nats.spelled())
             .collect())
     }
-}
-
-fn absolute(path: &str) -> std::io::Result<PathBuf> {
-    std::path::absolute(path)
 }
 
 /// As a browser spells it in `Origin`.

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{FAILED, session};
-use crate::control::{Project, WorkerOptions};
+use crate::control::ops::{DrainWorker, WorkerState, Workforce};
+use crate::control::{Project, WorkerOptions, check_worker_name};
 use crate::event::text;
-use crate::pool::Outlook;
-use crate::remote::{Nats, Presence, Roll};
+use crate::remote::{Nats, Roll};
 use crate::report::{DIM, comment, paint, print, print_json, table, warning};
 
 #[derive(Args)]
@@ -102,12 +102,11 @@ pub async fn manage(Workers { action, json, nats }: Workers) -> Result<()> {
         bail!("workers are found through NATS\nhint: give --nats URL")
     };
     let mut roll = Roll::call(&nats).await?;
-    roll.strangers.values().for_each(|problem| comment(&warning(problem)));
-    let mut workers: Vec<_> = roll.workers.values().cloned().collect();
-    workers.sort_by(|left, right| left.name.cmp(&right.name));
+    let Workforce { workers, warnings } = Workforce::of(&roll);
+    warnings.iter().for_each(|problem| comment(&warning(problem)));
     match drained {
         Some(name) => {
-            roll.drain(&name).await?;
+            DrainWorker { name: name.clone() }.among(&mut roll).await?;
             let words = text::printable(&format!(
                 "Worker {name} takes no more tasks, and exits when it has finished its own."
             ));
@@ -117,7 +116,7 @@ pub async fn manage(Workers { action, json, nats }: Workers) -> Result<()> {
                 print(&words)
             }
         }
-        None if json => print_json(&workers.iter().map(described).collect::<Vec<_>>()),
+        None if json => print_json(&workers),
         None if workers.is_empty() => {
             comment("No worker is connected. `orchestrate pair` adds one.")
         }
@@ -128,17 +127,13 @@ pub async fn manage(Workers { action, json, nats }: Workers) -> Result<()> {
 
 pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result<ExitCode> {
     let mut roll = Roll::call(&nats).await?;
-    let named =
-        |roll: &Roll, name: &str| roll.workers.values().find(|worker| worker.name == name).cloned();
+    let named = |roll: &Roll, name: &str| {
+        roll.workers.values().find(|worker| worker.name == name).map(WorkerState::of)
+    };
     let unused =
         || (1..).map(|number| format!("worker-{number}")).find(|name| named(&roll, name).is_none());
     let name = name.or(name_flag).or_else(unused).unwrap_or_default();
-    if name.parse::<crate::event::RunId>().is_err() {
-        bail!(
-            "`{}` cannot be a worker's name\nhint: use letters, digits and dashes",
-            text::line(&name, 120)
-        );
-    }
+    check_worker_name(&name)?;
     let words = nats.spelled().into_iter().chain(["--name".into(), name.clone()]);
     let command = words.fold("orchestrate worker".to_owned(), |line, word| {
         format!("{line} {}", text::shell_word(&word))
@@ -158,7 +153,7 @@ pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result
     roll.until(timeout, |roll| named(roll, &name).is_some() || roll.strangers.contains_key(&name))
         .await;
     match (named(&roll, &name), roll.strangers.get(&name)) {
-        (Some(worker), _) if json => print_json(&described(&worker)),
+        (Some(worker), _) if json => print_json(&worker),
         (Some(worker), _) => print(&format!("{name} has joined.\n{}", listing(&[worker]))),
         (None, Some(problem)) => bail!("{problem}"),
         (None, None) => {
@@ -172,39 +167,13 @@ pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result
     Ok(ExitCode::SUCCESS)
 }
 
-fn health(trouble: Option<&Outlook>) -> &'static str {
-    match trouble {
-        None => "ready",
-        Some(Outlook::Restarting | Outlook::Limited(_)) => "resting",
-        Some(Outlook::LoggedOut(_)) => "logged_out",
-        Some(Outlook::Broken(_)) => "broken",
-    }
-}
-
-fn state(worker: &Presence) -> &'static str {
-    if worker.is_draining { "draining" } else { "ready" }
-}
-
-fn described(worker: &Presence) -> Value {
-    let agents = worker.agents.iter().map(|it| json!({"name": it.name, "pods": it.pods, "seats": it.seats, "health": health(it.trouble.as_ref())}));
-    let (agents, busy): (Vec<_>, _) = (agents.collect(), worker.leases.len());
-    json!({"name": worker.name, "state": state(worker), "version": worker.version, "jobs": worker.jobs, "busy": busy, "agents": agents})
-}
-
-fn listing(workers: &[Presence]) -> String {
-    let row = |worker: &Presence| {
-        let agents = worker.agents.iter().map(|agent| match &agent.trouble {
-            Some(trouble) => {
-                format!("{} ({})", agent.name, health(Some(trouble)).replace('_', " "))
-            }
-            None => agent.name.to_string(),
+fn listing(workers: &[WorkerState]) -> String {
+    let row = |WorkerState { name, state, jobs, busy, agents, .. }: &WorkerState| {
+        let agents = agents.iter().map(|agent| match agent.health {
+            "ready" => agent.name.to_string(),
+            trouble => format!("{} ({})", agent.name, trouble.replace('_', " ")),
         });
-        let cells = [
-            worker.name.clone(),
-            state(worker).into(),
-            format!("{} of {}", worker.leases.len(), worker.jobs),
-            text::list(agents, 10),
-        ];
+        let cells = [name, *state, &format!("{busy} of {jobs}"), &text::list(agents, 10)];
         cells.iter().map(|cell| text::line(cell, 200)).collect()
     };
     let heads = ["WORKER", "STATE", "BUSY", "AGENTS"].map(|head| paint(DIM, head)).to_vec();

@@ -168,13 +168,8 @@ impl Agents {
         )
     }
 
-    /// The values to hide: those set for an agent, and any of our own that has a secret's name.
     pub fn secrets(&self) -> Secrets {
-        let inherited = env::vars_os().filter_map(|(name, value)| {
-            let value = value.into_string().ok().filter(|value| !value.starts_with('/'))?;
-            Secrets::is_secret_name(name.to_str()?).then_some(value)
-        });
-        Secrets::new(self.all.iter().flat_map(|agent| agent.secrets.clone()).chain(inherited))
+        secrets_of(&self.all)
     }
 
     /// The agent of that name, or the members of that pod.
@@ -246,6 +241,15 @@ impl Agents {
             .unwrap_or(&self.all[0].name)
             .clone()
     }
+}
+
+/// The values to hide: those set for an agent, and any of our own that has a secret's name.
+pub fn secrets_of<'a>(agents: impl IntoIterator<Item = &'a Arc<Agent>>) -> Secrets {
+    let inherited = env::vars_os().filter_map(|(name, value)| {
+        let value = value.into_string().ok().filter(|value| !value.starts_with('/'))?;
+        Secrets::is_secret_name(name.to_str()?).then_some(value)
+    });
+    Secrets::new(agents.into_iter().flat_map(|agent| agent.secrets.clone()).chain(inherited))
 }
 
 impl Agent {

@@ -18,10 +18,10 @@ mod template;
 
 use std::path::{Path, PathBuf};
 
-pub use agents::{Agent, Agents, Offered, SandboxMode, install_dir};
+pub use agents::{Agent, Agents, Offered, SandboxMode, install_dir, secrets_of};
 pub use items::{item_tasks, parse_items};
 pub use overlap::may_overlap;
-pub use paths::{Globs, WriteScope, home_dir, stays_in_project, xdg_dir};
+pub use paths::{Globs, WriteScope, absolute_path, home_dir, stays_in_project, xdg_dir};
 pub use plan::key_that_needs_git;
 pub use planned::{adopt_planned, read_planned};
 pub use pointers::dangling_pointers;

@@ -123,6 +123,11 @@ pub(super) fn compile(pattern: &str) -> Result<Glob, String> {
     glob.map_err(|error| format!("`{pattern}` is not a valid glob: {}", error.kind()))
 }
 
+/// For an option that is stored, or handed to a process in another folder.
+pub fn absolute_path(path: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(path)
+}
+
 pub fn home_dir() -> Option<PathBuf> {
     env::home_dir().filter(|home| home.is_absolute())
 }

@@ -7,7 +7,7 @@ use crate::event::{RunId, RunStatus, text};
 use crate::git;
 use crate::run;
 use crate::schedule::Schedule;
-use crate::store::{Owner, Ownership, RunDir, Store};
+use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
 
 impl Project {
     /// Cleans one run or all, and says for each what became of it.
@@ -28,8 +28,8 @@ impl Project {
             });
         }
         if RunDir::all(&self.data_dir).is_empty() {
-            git::remove(&self.data_dir.join("plans"))?;
-            git::remove(&self.data_dir.join("durations"))?;
+            git::remove(&self.drafts_dir())?;
+            git::remove(&RunDir::durations_dir(&self.data_dir))?;
         }
         lines.sort();
         Ok(lines)
@@ -55,6 +55,9 @@ impl Project {
             repo.delete_work_refs(&dir.id).await?;
         }
         git::remove(&run::project_folder(&self.root, &dir.id))?;
+        if let Some(ledger) = Ledger::existing(&self.data_dir)? {
+            ledger.forget_run(&dir.id)?;
+        }
         git::remove(&dir.path)?;
         Ok(None)
     }

@@ -1,6 +1,7 @@
 //! Plans that we write for the user: from a prompt, from a goal, and for a new project.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -47,6 +48,10 @@ const SETUPS: [(&str, &str); 3] = [
 ];
 
 impl Project {
+    pub(super) fn drafts_dir(&self) -> PathBuf {
+        self.data_dir.join("plans")
+    }
+
     /// Writes the plan for a request among our own files. The same request gives the same file, and so continues its run.
     pub fn plan_for(&self, request: &Request) -> Result<PathBuf> {
         ensure!(
@@ -80,7 +85,7 @@ impl Project {
                 quoted_list(request.verify)
             );
         }
-        let folder = self.data_dir.join("plans");
+        let folder = self.drafts_dir();
         create_private_dir(&folder)?;
         let file = folder.join(format!(
             "{}.toml",
@@ -223,7 +228,7 @@ impl Project {
 
 /// Never replaces a file.
 pub fn write_new(path: &Path, contents: &str) -> std::io::Result<()> {
-    std::io::Write::write_all(&mut fs::File::create_new(path)?, contents.as_bytes())
+    fs::File::create_new(path)?.write_all(contents.as_bytes())
 }
 
 fn name_for(text: &str) -> String {

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
@@ -42,6 +41,7 @@ pub struct Host {
     pub(super) owners_hash: String,
     /// For the runs that name none.
     pub(super) agents_file: Option<PathBuf>,
+    pub(super) nats: Option<Nats>,
     pub feeds: Feeds,
     jobs: mpsc::Sender<Job>,
     /// The requests with an id that are being answered.
@@ -56,7 +56,6 @@ pub struct Hosting {
     pub(super) agents: RefCell<BTreeMap<AgentName, Arc<Agent>>>,
     pub(super) spent: RefCell<HashMap<AgentName, Usage>>,
     limits: Limits,
-    nats: Option<Nats>,
     closing: watch::Sender<Option<Halt>>,
     /// Each run holds a receiver while it lasts.
     open_runs: watch::Sender<()>,
@@ -126,6 +125,7 @@ impl Hosting {
             ledger: Ledger::open(&project.data_dir)?,
             owners_hash: tokens::hash(&project.daemon_token()?),
             agents_file,
+            nats,
             feeds: Feeds::new(project)?,
             jobs,
             turns: Default::default(),
@@ -137,7 +137,6 @@ impl Hosting {
             agents: Default::default(),
             spent: Default::default(),
             limits,
-            nats,
             closing: watch::channel(None).0,
             open_runs: watch::channel(()).0,
         });
@@ -172,8 +171,8 @@ impl Hosting {
     }
 
     async fn resume_hosted(self: &Rc<Self>) -> Result<()> {
-        for (run, jobs) in self.host.ledger.hosted()? {
-            match self.resume_one(&run, jobs).await {
+        for run in self.host.ledger.hosted()? {
+            match self.resume_one(&run).await {
                 Err(error) if self.closing.borrow().is_none() => {
                     comment(&warning(&format!("run {run} was not resumed: {error:#}")));
                     self.host.ledger.stop_hosting(&run)?;
@@ -184,7 +183,7 @@ impl Hosting {
         Ok(())
     }
 
-    async fn resume_one(self: &Rc<Self>, run: &RunId, jobs: Option<usize>) -> Result<()> {
+    async fn resume_one(self: &Rc<Self>, run: &RunId) -> Result<()> {
         let dir = self.project.find(Some(run))?;
         let schedule = schedule_of(&dir)?;
         match (schedule.ending(), schedule.halt()) {
@@ -193,9 +192,8 @@ impl Hosting {
                 desk.order(&dir, &Order::Cancel { task: None }).await?;
             }
             (None | Some((RunStatus::Paused, _)), _) => {
-                let (run, jobs) = (Some(run.to_string()), jobs.and_then(NonZeroUsize::new));
-                let resume = Start::Resume(Resume { run, retry: false, jobs });
-                return self.clone().start(resume, None).await.map(drop);
+                let resume = Resume { run: Some(run.to_string()), ..Resume::default() };
+                return self.clone().start(Start::Resume(resume), None).await.map(drop);
             }
             // It came to its end while we were away.
             _ => {}
@@ -214,14 +212,13 @@ impl Hosting {
                 "the daemon has {MOST_RUNS} runs going; try again when one has ended"
             )));
         }
+        let jobs = match (start.jobs(), start.resumed_run()?) {
+            (None, Some(run)) => self.host.ledger.jobs_of(&run)?,
+            (jobs, _) => jobs,
+        };
         let (open, (started, mut outcome)) = (self.open_runs.subscribe(), mpsc::channel(2));
-        let lodger = Rc::new(Lodger {
-            hosting: self.clone(),
-            jobs: start.jobs(),
-            by,
-            run: RefCell::default(),
-            started,
-        });
+        let lodger =
+            Rc::new(Lodger { hosting: self.clone(), jobs, by, run: RefCell::default(), started });
         tokio::task::spawn_local(async move {
             let limits = Limits { jobs: lodger.jobs.unwrap_or(self.limits.jobs), ..self.limits };
             let view = Box::new(Lobby { hosting: self.clone(), questions: Vec::new() });
@@ -267,7 +264,7 @@ impl Lodging for Lodger {
     }
 
     fn nats(&self) -> Option<Nats> {
-        self.hosting.nats.clone()
+        self.hosting.host.nats.clone()
     }
 
     fn started_by(&self) -> Option<String> {

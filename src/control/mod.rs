@@ -51,7 +51,7 @@ pub use refusal::Refusal;
 pub use room::Scope;
 pub use start::{ResumeOptions, RunOptions};
 pub use tracking::{Fate, Stage};
-pub use workers::WorkerOptions;
+pub use workers::{WorkerOptions, check_worker_name};
 
 use crate::config::{self, Config};
 use crate::event::{Record, RunEvent, RunId, RunStatus, text};

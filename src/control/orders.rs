@@ -45,11 +45,8 @@ impl Desk {
         socket::order(&Owner::of(dir).ok_or_else(ending)?, order, None).await?.ok_or_else(ending)
     }
 
-    /// For a run with no owner that has been given more to do. The daemon resumes it. Anyone else is given the command that would.
-    pub(super) async fn carry_on(&self, dir: &RunDir) -> Result<Option<String>> {
-        self.carry_on_if(true, dir).await
-    }
-
+    /// For a run with no owner. The daemon resumes one that has been given more to do.
+    /// Otherwise this gives the command that would.
     pub(super) async fn carry_on_if(&self, is_due: bool, dir: &RunDir) -> Result<Option<String>> {
         let deadline = Instant::now() + WIND_DOWN;
         while is_due && self.host.is_some() && Instant::now() < deadline {
@@ -97,7 +94,7 @@ impl Desk {
         let is_due = order.gives_work(journal.schedule());
         // Noted first: if this daemon does not come to resume it, the next one does.
         if let Some(host) = self.host.as_ref().filter(|_| is_due) {
-            host.ledger.host(&before.id, None)?;
+            host.ledger.host(&before.id, host.ledger.jobs_of(&before.id)?)?;
         }
         journal.record_all(order.signature(by.map(Into::into)))?;
         journal.record_all(order.events(journal.schedule())?)?;

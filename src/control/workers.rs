@@ -126,19 +126,15 @@ impl Project {
     /// Lends this machine's agents until it is drained. `tell` takes each line for whoever watches.
     pub async fn work(&self, nats: &Nats, options: WorkerOptions, tell: fn(&str)) -> Result<()> {
         let name = options.name.unwrap_or_else(host_name);
-        let id: RunId = name.parse().map_err(|_| {
-            anyhow!(
-                "`{}` cannot be a worker's name\nhint: use letters, digits and dashes",
-                text::line(&name, 120)
-            )
-        })?;
+        let id = check_worker_name(&name)?;
         let mut agents = self.agents(options.agents_file.as_deref())?;
-        let (offered, unusable): (Vec<_>, Vec<_>) =
-            agents.in_use().cloned().partition(|agent| preflight::problem_of(agent).is_none());
-        unusable
-            .iter()
-            .filter_map(|agent| preflight::problem_of(agent))
-            .for_each(|problem| tell(&format!("Not offered: {problem}")));
+        let mut offered = Vec::new();
+        for agent in agents.in_use() {
+            match preflight::problem_of(agent) {
+                Some(problem) => tell(&format!("Not offered: {problem}")),
+                None => offered.push(agent.clone()),
+            }
+        }
         ensure!(
             !offered.is_empty(),
             "this machine has no agent to offer\nhint: `orchestrate agents install claude`, or name an agents file with --agents"
@@ -181,6 +177,14 @@ impl Project {
         crate::process::kill_our_descendants();
         outcome
     }
+}
+
+/// It names a folder, as a run's id does.
+pub fn check_worker_name(name: &str) -> Result<RunId> {
+    name.parse().map_err(|_| {
+        let name = text::line(name, 120);
+        anyhow!("`{name}` cannot be a worker's name\nhint: use letters, digits and dashes")
+    })
 }
 
 /// SIGTERM drains. Ctrl-C, or a second signal, hands the tasks back. The future ends at the signal after that.

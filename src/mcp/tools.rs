@@ -8,8 +8,10 @@ use crate::control::ops::CATALOG;
 /// A task is allowed these, and has little use for them.
 const SELDOM_FOR_TASKS: [&str; 5] = ["runs", "events", "mail_summary", "attention", "results"];
 /// These serve the dashboard and outside systems, through the daemon.
-const FOR_THE_DAEMON: [&str; 8] =
-    ["artifact", "timeline", "sessions", "plans", "webhook", "message", "agents", "methods"];
+const FOR_THE_DAEMON: [&str; 9] = [
+    "artifact", "timeline", "sessions", "plans", "webhook", "message", "agents", "workers",
+    "methods",
+];
 /// Parameters that a task is refused, or that can only name what it has by default.
 const FOR_PEOPLE: [&str; 16] = [
     "run",

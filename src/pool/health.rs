@@ -47,6 +47,24 @@ impl Outlook {
         }
     }
 
+    /// As `health` is given in JSON.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Restarting | Self::Limited(_) => "resting",
+            Self::LoggedOut(_) => "logged_out",
+            Self::Broken(_) => "broken",
+        }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Restarting => None,
+            Self::Limited(failure) | Self::LoggedOut(failure) | Self::Broken(failure) => {
+                Some(failure)
+            }
+        }
+    }
+
     pub fn redacted(mut self, secrets: &Secrets) -> Self {
         if let Self::Limited(failure) | Self::LoggedOut(failure) | Self::Broken(failure) = &mut self
         {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
@@ -123,32 +123,23 @@ impl Roll {
             .collect()
     }
 
-    /// Returns once the worker has said that it takes no more.
-    pub async fn drain(&mut self, name: &str) -> Result<()> {
+    /// Returns once the worker has said that it takes no more. `false` if none has that name.
+    pub async fn drain(&mut self, name: &str) -> Result<bool> {
         let is_named = |worker: &&Presence| worker.name == name;
-        if !self
-            .until(Duration::from_secs(2), |roll| roll.workers.values().any(|it| is_named(&it)))
-            .await
-        {
-            let names = Some(text::list(self.workers.values().map(|it| &it.name), 20))
-                .filter(|names| !names.is_empty());
-            bail!(
-                "there is no worker `{}`\nhint: {}",
-                text::line(name, 120),
-                names
-                    .map_or("none is connected".into(), |names| format!("the workers are {names}"))
-            );
+        let is_there = |roll: &Self| roll.workers.values().any(|it| is_named(&it));
+        if !self.until(Duration::from_secs(2), is_there).await {
+            return Ok(false);
         }
         for worker in self.workers.values().filter(is_named) {
             self.bus.announce(&wire::to_worker(&worker.node), &Signal::Drain).await;
         }
         let has_heard =
             |roll: &Self| roll.workers.values().filter(is_named).all(|it| it.is_draining);
-        anyhow::ensure!(
+        ensure!(
             self.until(Duration::from_secs(10), has_heard).await,
             "worker {name} does not answer"
         );
-        Ok(())
+        Ok(true)
     }
 }
 

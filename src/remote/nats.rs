@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::absolute_path;
 use crate::event::text;
 
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
@@ -14,21 +15,17 @@ pub struct Nats {
     #[arg(id = "nats", long = "nats", help_heading = "NATS", value_name = "URL")]
     pub url: Option<String>,
     /// A NATS credentials file
-    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats", value_parser = absolute)]
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats", value_parser = absolute_path)]
     pub nats_creds: Option<PathBuf>,
     /// The authority that signed the server's certificate
-    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats", value_parser = absolute)]
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats", value_parser = absolute_path)]
     pub nats_ca: Option<PathBuf>,
     /// A client certificate
-    #[arg(long, help_heading = "NATS", value_name = "FILE", requires_all = ["nats", "nats_key"], value_parser = absolute)]
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires_all = ["nats", "nats_key"], value_parser = absolute_path)]
     pub nats_cert: Option<PathBuf>,
     /// Its key
-    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats_cert", value_parser = absolute)]
+    #[arg(long, help_heading = "NATS", value_name = "FILE", requires = "nats_cert", value_parser = absolute_path)]
     pub nats_key: Option<PathBuf>,
-}
-
-fn absolute(path: &str) -> std::io::Result<PathBuf> {
-    std::path::absolute(path)
 }
 
 impl Nats {

@@ -1,7 +1,7 @@
 //! How long a plan's tasks took, kept from one run to the next.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -42,8 +42,11 @@ impl RunDir {
         fs::rename(draft, file)
     }
 
+    pub fn durations_dir(data_dir: &Path) -> PathBuf {
+        data_dir.join("durations")
+    }
+
     fn durations_file(&self, plan: &str) -> PathBuf {
-        let data_dir = self.path.ancestors().nth(2).expect("a run's folder is in `runs`");
-        data_dir.join("durations").join(format!("{}.json", digest(plan.as_bytes())))
+        Self::durations_dir(self.data_dir()).join(format!("{}.json", digest(plan.as_bytes())))
     }
 }

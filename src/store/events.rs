@@ -129,6 +129,11 @@ impl Store {
         self.select(&format!("WHERE seq > {seq} ORDER BY seq"), visit)
     }
 
+    /// Only the events of this `type`. The others are not parsed.
+    pub fn replay_type(&self, event_type: &'static str, visit: impl FnMut(Record)) -> Result<()> {
+        self.select(&format!("WHERE {} ORDER BY seq", has_type(event_type)), visit)
+    }
+
     /// Some state, and the last event that it takes in.
     pub fn checkpoint(&self) -> Option<(u64, String)> {
         let query = "SELECT seq, state FROM checkpoint WHERE program = ?";
@@ -181,9 +186,8 @@ impl Store {
     /// The latest event of the run as a whole that has this `type`.
     pub fn latest(&self, event_type: &'static str) -> Result<Option<RunEvent>> {
         let mut latest = None;
-        let clause = format!(
-            r#"WHERE task IS NULL AND body GLOB '{{"type":"{event_type}"*' ORDER BY seq DESC LIMIT 1"#
-        );
+        let clause =
+            format!("WHERE task IS NULL AND {} ORDER BY seq DESC LIMIT 1", has_type(event_type));
         self.select(&clause, |record| {
             if let Event::Run(event) = record.event {
                 latest = Some(event);
@@ -246,6 +250,10 @@ impl Store {
             _ => Ok(()),
         }
     }
+}
+
+fn has_type(event_type: &str) -> String {
+    format!(r#"body GLOB '{{"type":"{event_type}"*'"#)
 }
 
 fn path(dir: &RunDir) -> PathBuf {

@@ -17,7 +17,7 @@ const MOST_EARLY: u32 = 1000;
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tokens (name TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, role TEXT NOT NULL, created_at TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS answers (request TEXT NOT NULL UNIQUE, answer TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS hosted (run TEXT PRIMARY KEY, jobs INTEGER);
+    CREATE TABLE IF NOT EXISTS hosted (run TEXT PRIMARY KEY, jobs INTEGER, is_due INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS early (name TEXT NOT NULL, run TEXT NOT NULL, body TEXT, by TEXT, UNIQUE (name, run));";
 
 #[derive(Clone)]
@@ -111,25 +111,39 @@ impl Ledger {
         insert_answer(&self.database(), request, answer)
     }
 
-    /// The runs that the daemon has yet to finish, each with its own limit on seats.
-    pub fn hosted(&self) -> Result<Vec<(RunId, Option<usize>)>> {
+    /// The runs that the daemon has yet to finish.
+    pub fn hosted(&self) -> Result<Vec<RunId>> {
         let database = self.database();
-        let mut query = database.prepare("SELECT run, jobs FROM hosted ORDER BY rowid")?;
-        let rows = query
-            .query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, Option<u32>>(1)?)))?;
-        Ok(rows
-            .flatten()
-            .filter_map(|(run, jobs)| Some((run.parse().ok()?, jobs.map(|jobs| jobs as usize))))
-            .collect())
+        let mut query = database.prepare("SELECT run FROM hosted WHERE is_due ORDER BY rowid")?;
+        let rows = query.query_map([], |row| row.get::<_, String>(0))?;
+        Ok(rows.flatten().filter_map(|run| run.parse().ok()).collect())
+    }
+
+    /// The run's own limit on seats, from when the daemon last had it.
+    pub fn jobs_of(&self, run: &RunId) -> Result<Option<usize>> {
+        let query = "SELECT jobs FROM hosted WHERE run = ?";
+        let jobs: Option<Option<u32>> =
+            self.database().query_row(query, [run.as_str()], |row| row.get(0)).optional()?;
+        Ok(jobs.flatten().map(|jobs| jobs as usize))
     }
 
     pub fn host(&self, run: &RunId, jobs: Option<usize>) -> Result<()> {
         let row = params![run.as_str(), jobs.and_then(|jobs| u32::try_from(jobs).ok())];
-        Ok(self.database().execute("INSERT OR REPLACE INTO hosted VALUES (?, ?)", row).map(drop)?)
+        self.database().execute("INSERT OR REPLACE INTO hosted VALUES (?, ?, TRUE)", row)?;
+        Ok(())
     }
 
     pub fn stop_hosting(&self, run: &RunId) -> Result<()> {
-        Ok(self.database().execute("DELETE FROM hosted WHERE run = ?", [run.as_str()]).map(drop)?)
+        let database = self.database();
+        database.execute("DELETE FROM hosted WHERE run = ? AND jobs IS NULL", [run.as_str()])?;
+        database.execute("UPDATE hosted SET is_due = FALSE WHERE run = ?", [run.as_str()])?;
+        Ok(())
+    }
+
+    /// For a run that has been removed, whose name another may take.
+    pub fn forget_run(&self, run: &RunId) -> Result<()> {
+        self.database().execute("DELETE FROM hosted WHERE run = ?", [run.as_str()])?;
+        Ok(())
     }
 
     /// Keeps the latest of each name, for the named run or else for the first that wants it. Gives its number.

@@ -25,6 +25,8 @@ export class Project {
   token = "";
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #server;
+  /** @type {import("node:child_process").ChildProcess[]} */
+  #helpers = [];
   #environment = {
     PATH: process.env.PATH,
     HOME: join(this.top, "home"),
@@ -72,10 +74,37 @@ export class Project {
     return (await promisify(execFile)(BINARY, words, this.#options)).stdout;
   }
 
-  /** Started again, it takes the same port. */
-  async serve() {
+  /** Starts a program that lasts as long as the project, and gives the match of `ready` in its stderr.
+   * @param {string} program @param {string[]} words @param {RegExp} ready */
+  async #start(program, words, ready) {
+    const helper = spawn(program, words, { ...this.#options, stdio: ["ignore", "ignore", "pipe"] });
+    this.#helpers.unshift(helper);
+    let said = "";
+    for await (const chunk of helper.stderr.iterator({ destroyOnReturn: false })) {
+      said += chunk;
+      if (ready.test(said)) break;
+    }
+    helper.stderr.resume();
+    return ready.exec(said) ?? assert.fail(`${program} did not start: ${said}`);
+  }
+
+  /** Gives its URL. */
+  async startNats() {
+    const words = ["-js", "--store_dir=../nats", "--addr=127.0.0.1", "--port=-1"];
+    const [, address] = await this.#start("nats-server", words, /connections on (\S+)\n.*ready/s);
+    return `nats://${address}`;
+  }
+
+  /** @param {string[]} flags */
+  async startWorker(...flags) {
+    await this.#start(BINARY, ["worker", ...flags], / offers /);
+  }
+
+  /** Started again, it takes the same port.
+   * @param {string[]} flags */
+  async serve(...flags) {
     const port = this.url ? ["--port", new URL(this.url).port] : [];
-    const server = spawn(BINARY, ["serve", "--json", ...port], {
+    const server = spawn(BINARY, ["serve", "--json", ...port, ...flags], {
       ...this.#options,
       stdio: ["ignore", "pipe", "inherit"],
     });
@@ -112,6 +141,7 @@ export class Project {
 
   async remove() {
     await this.stopServer();
+    for (const helper of this.#helpers) if (helper.kill("SIGINT")) await once(helper, "exit");
     rmSync(this.top, { recursive: true, maxRetries: 5 });
   }
 }

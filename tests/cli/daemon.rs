@@ -1,6 +1,8 @@
 //! The daemon's life, and the pool that its runs share.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
@@ -162,6 +164,35 @@ fn an_agents_seats_are_counted_over_all_runs() {
     project.leave_note("go");
     runs.iter().for_each(|run| drop(daemon.await_end(run, "done")));
     assert!(!project.notes.join("clash").exists());
+}
+
+#[test]
+fn a_runs_own_limit_on_seats_holds_when_the_daemon_resumes_it() {
+    let project = gated();
+    let waiting = format!("defaults.wait_for = 'start'\n{}", tasks("a", 3));
+    project.write("plan.toml", &waiting);
+    let daemon = project.serve(&[]);
+    daemon.call("run_start", json!({"id": "r", "plan": "plan.toml", "jobs": 1}));
+    daemon.call("cancel", json!({"run": "r"}));
+    daemon.call("run_resume", json!({"run": "r", "retry": true}));
+    daemon.call("signal", json!({"run": "r", "name": "start"}));
+    project.await_note("started");
+    // Any other task would have been given its seat in the same step.
+    assert_eq!(daemon.call("agents", json!({}))["busy"], 1);
+    project.leave_note("go");
+    daemon.await_end("r", "done");
+}
+
+#[test]
+fn a_variable_that_is_not_text_does_not_trouble_the_daemon() {
+    let project = gated();
+    let mut command = project.command(BINARY);
+    command.env("LEGACY_TOKEN", OsStr::from_bytes(b"caf\xe9-secret"));
+    let daemon = project.serve_with(command.args(["serve", "--json", "--agents=../agents.toml"]));
+    assert_eq!(daemon.call("agents", json!({}))["agents"][0]["health"], "ready");
+    project.leave_note("go");
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "done");
 }
 
 #[test]

@@ -162,6 +162,33 @@ fn a_remote_task_talks_is_seen_steered_and_cancelled() {
 }
 
 #[test]
+fn a_remote_task_reaches_its_run_through_mcp() {
+    let cluster = Cluster::new();
+    let hello = json!({
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "test", "version": "1"},
+    });
+    let call = json!({"name": "mail_send", "arguments": {"to": "user", "body": "By MCP"}});
+    let frames = [
+        json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}),
+        json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
+        json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": call}),
+    ];
+    std::fs::write(cluster.notes.join("frames"), frames.map(|it| format!("{it}\n")).concat())
+        .unwrap();
+    cluster.script(&shell(
+        "touch a.txt; (cat $NOTES/frames; until grep -q isError a.txt; do sleep 0.02; done) \
+         | orchestrate mcp > a.txt",
+    ));
+    cluster.plan(&far("a", ""));
+    let _worker = cluster.worker("one", &[]);
+    cluster.run(&[]).expect(0);
+    assert_eq!(json_lines(&cluster.landed("a.txt"))[1]["result"]["structuredContent"]["from"], "a");
+    cluster.orchestrate(&["mail", "check"]).expect(0).says("By MCP");
+}
+
+#[test]
 fn the_daemon_uses_workers_and_puts_their_questions_to_a_person() {
     let cluster = Cluster::new();
     cluster
@@ -173,6 +200,10 @@ fn the_daemon_uses_workers_and_puts_their_questions_to_a_person() {
     let daemon = cluster.serve(&["--nats", &cluster.url]);
     daemon.start("r", "plan.toml");
     daemon.await_result("attention", json!({}), |it| it["items"][0]["kind"] == "permission");
+    assert_eq!(daemon.call("sessions", json!({}))["sessions"][0]["worker"], "one");
+    let worker = daemon.call("workers", json!({}))["workers"][0].take();
+    assert_eq!((&worker["name"], &worker["busy"]), (&json!("one"), &json!(1)));
+    assert_eq!(daemon.rpc("worker_drain", json!({"name": "two"})).json["error"]["code"], 404);
     daemon.call("approve", json!({"task": "a"}));
     assert_eq!(daemon.await_end("r", "done")["tasks"][0]["worker"], "one");
     assert_eq!(cluster.landed_files(), ["README.md", "a.txt"]);

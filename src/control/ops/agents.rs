@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Agent;
+use crate::config::{Agent, secrets_of};
 use crate::control::host::Hosting;
 use crate::control::{Access, Desk, Operation, Refusal};
-use crate::event::{AgentName, Secrets, Usage, text};
+use crate::event::{AgentName, Usage, text};
 use crate::pool::{Commons, Outlook};
 
 /// How the daemon's agents stand, over all its runs
@@ -110,24 +110,19 @@ impl Hosting {
     }
 
     fn crew(&self) -> Crew {
-        let commons = self.commons.borrow();
+        let (commons, known) = (self.commons.borrow(), self.known_agents());
+        let secrets = secrets_of(known.values());
         let state = |agent: Arc<Agent>| {
             let now = commons.occupancy(&agent.name);
-            let (health, trouble) = match (now.outlook, agent.executable()) {
+            let is_resting = now.rests_until.is_some();
+            let (health, trouble) = match (&now.outlook, agent.executable()) {
                 (_, Err(problem)) => ("missing", Some(problem)),
-                (Some(Outlook::LoggedOut(failure)), _) => ("logged_out", Some(failure.message)),
-                (Some(Outlook::Broken(failure)), _) => ("broken", Some(failure.message)),
-                (Some(Outlook::Limited(failure)), _) if now.rests_until.is_some() => {
-                    ("resting", Some(failure.message))
+                (None | Some(Outlook::Restarting), _) => ("ready", None),
+                (Some(Outlook::Limited(_)), _) if !is_resting => ("ready", None),
+                (Some(outlook), _) => {
+                    (outlook.name(), outlook.failure().map(|failure| failure.message.clone()))
                 }
-                _ => ("ready", None),
             };
-            let secrets = Secrets::new(
-                std::env::vars()
-                    .chain(agent.env.clone())
-                    .filter(|(name, _)| Secrets::is_secret_name(name))
-                    .map(|(_, value)| value),
-            );
             AgentState {
                 name: agent.name.clone(),
                 seats: agent.seats,
@@ -146,7 +141,7 @@ impl Hosting {
         Crew {
             jobs: commons.jobs,
             busy: commons.busy(),
-            agents: self.known_agents().into_values().map(state).collect(),
+            agents: known.into_values().map(state).collect(),
         }
     }
 }

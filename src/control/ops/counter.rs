@@ -179,7 +179,7 @@ impl<'a> Counter<'a> {
             self.room.mail.mark_read([lapsed].into())?;
         }
         let next_step = match becomes_task.filter(|_| !is_live) {
-            Some((run, _)) => self.desk.carry_on(run).await?,
+            Some((run, _)) => self.desk.carry_on_if(true, run).await?,
             None => None,
         };
         Ok(Standing { item, next_step })

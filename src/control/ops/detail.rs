@@ -23,16 +23,6 @@ use crate::store::{Owner, RunDir};
 const LOG_TAIL: u64 = 32 << 10;
 const MOST_LISTED: usize = 1000;
 
-/// Hands `visit` each event, with the schedule that has taken it in.
-fn replay(run: &RunDir, mut visit: impl FnMut(&Record, &Schedule)) -> Result<Schedule> {
-    let mut schedule = Schedule::default();
-    store_of(run)?.replay(|record| {
-        schedule.apply(&record);
-        visit(&record, &schedule);
-    })?;
-    Ok(schedule)
-}
-
 /// One task: its prompt, checks and receipt
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct GetTask {
@@ -65,15 +55,15 @@ impl Operation for GetTask {
     type Output = TaskDetail;
 
     async fn perform(self, desk: &Desk) -> Result<TaskDetail> {
-        let (run, mut checks) = (desk.run(self.run.as_deref())?, Vec::new());
-        let is_owned = Owner::of(&run).is_some();
-        let schedule = replay(&run, |record, schedule| {
-            if let Event::Task { task, event: TaskEvent::CheckFinished(result) } = &record.event
-                && schedule
-                    .entry(task)
-                    .is_some_and(|entry| entry.task.public_id().as_str() == self.task)
+        let run = desk.run(self.run.as_deref())?;
+        let (is_owned, schedule) = (Owner::of(&run).is_some(), schedule_of(&run)?);
+        let is_this = |entry: &Entry| entry.task.public_id().as_str() == self.task;
+        let mut checks = Vec::new();
+        store_of(&run)?.replay_type("check_finished", |Record { at, event, .. }| {
+            if let Event::Task { task, event: TaskEvent::CheckFinished(result) } = event
+                && schedule.entry(&task).is_some_and(is_this)
             {
-                checks.push(Checked { at: record.at, result: result.clone() });
+                checks.push(Checked { at, result });
             }
         })?;
         let Entry { task, progress, .. } = entry_of(&schedule, &self.task)?;
@@ -131,7 +121,9 @@ impl Operation for GetTimeline {
         let (is_owned, mut last_heard) = (Owner::of(&run).is_some(), None);
         // By seat: the task in it, and its span.
         let mut seated: BTreeMap<usize, (TaskId, usize)> = BTreeMap::new();
-        replay(&run, |record, schedule| {
+        let mut schedule = Schedule::default();
+        store_of(&run)?.replay(|record| {
+            schedule.apply(&record);
             // After a kill, a task has left its seat long before the next owner says so.
             let end = if matches!(record.event, Event::Task { .. }) {
                 Some(record.at)
@@ -185,6 +177,8 @@ pub struct Session {
     pub agent: Option<AgentName>,
     pub session: String,
     pub folder: PathBuf,
+    /// The machine that the folder is on. Absent for this one.
+    pub worker: Option<String>,
     pub is_live: bool,
 }
 
@@ -200,16 +194,8 @@ impl Operation for ListSessions {
         };
         let mut sessions = Vec::new();
         for run in runs {
-            let (is_owned, mut latest) = (Owner::of(&run).is_some(), HashMap::new());
-            let Ok(schedule) = replay(&run, |record, _| {
-                if let Event::Task {
-                    task,
-                    event: TaskEvent::TurnStarted { session: Some(session), worktree, .. },
-                } = &record.event
-                {
-                    latest.insert(task.clone(), (session.clone(), worktree.clone()));
-                }
-            }) else {
+            let is_owned = Owner::of(&run).is_some();
+            let (Ok(schedule), Ok(mut latest)) = (schedule_of(&run), latest_sessions(&run)) else {
                 continue;
             };
             for Entry { task, phase, progress, .. } in schedule.entries() {
@@ -219,12 +205,26 @@ impl Operation for ListSessions {
                     agent: progress.agent.clone(),
                     session,
                     folder,
+                    worker: progress.session.as_ref().and_then(|session| session.worker.clone()),
                     is_live: is_owned && *phase == Phase::Working,
                 }));
             }
         }
         Ok(Sessions { sessions })
     }
+}
+
+/// By task: the session of its last turn, and the folder of that.
+fn latest_sessions(run: &RunDir) -> Result<HashMap<TaskId, (String, PathBuf)>> {
+    let mut latest = HashMap::new();
+    store_of(run)?.replay_type("turn_started", |record| {
+        if let Event::Task { task, event } = record.event
+            && let TaskEvent::TurnStarted { session: Some(session), worktree, .. } = event
+        {
+            latest.insert(task, (session, worktree));
+        }
+    })?;
+    Ok(latest)
 }
 
 /// What waits for a person, in every unfinished run: permissions, approvals, reviews, signals and blocked tasks

@@ -14,6 +14,7 @@ mod speak;
 mod start;
 mod steer;
 mod transcripts;
+mod workers;
 
 use std::time::Duration;
 
@@ -34,6 +35,7 @@ pub use speak::*;
 pub use start::*;
 pub use steer::*;
 pub use transcripts::*;
+pub use workers::*;
 
 use super::operation::Listing;
 use super::tokens::{TokenCreate, TokenList, TokenRevoke};
@@ -96,6 +98,8 @@ catalog![
     ListAgents,
     DrainAgent,
     RestartAgent,
+    ListWorkers,
+    DrainWorker,
     TokenCreate,
     TokenList,
     TokenRevoke,

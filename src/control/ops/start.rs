@@ -58,6 +58,7 @@ pub struct Resume {
     pub run: Option<String>,
     /// Also give failed, blocked and cancelled tasks fresh attempts
     pub retry: bool,
+    /// The most tasks at once [default: in the daemon, as many as before]
     pub jobs: Option<NonZeroUsize>,
 }
 
@@ -205,6 +206,13 @@ impl Start {
         match self {
             Self::Run(run) => run.jobs.map(Into::into),
             Self::Resume(resume) => resume.jobs.map(Into::into),
+        }
+    }
+
+    pub fn resumed_run(&self) -> Result<Option<RunId>> {
+        match self {
+            Self::Run(_) => Ok(None),
+            Self::Resume(resume) => resume.run.as_deref().map(run_id).transpose(),
         }
     }
 

@@ -1,11 +1,11 @@
-// The pool: each agent's seats, health and spend, and the sessions that are open.
+// The pool: each agent's seats, health and spend, the workers, and the sessions that are open.
 
 import { h, show } from "./dom.js";
 import { cost, count, moment, tokens } from "./format.js";
-import { followIn } from "./live.js";
+import { follow, followIn } from "./live.js";
 import { announce, ask, perform } from "./overlays.js";
 import { taskLink } from "./router.js";
-import { badge, button, empty, facts, meter, pageHeader, table } from "./widgets.js";
+import { badge, button, empty, facts, meter, pageHeader, problem, table } from "./widgets.js";
 
 /** @import { App } from "./shell.js" */
 
@@ -23,6 +23,7 @@ const HEALTH = {
 export function agentsPage(app, signal) {
   const { connection } = app;
   const element = h("div", "page");
+  const workers = workersSection(app, signal);
   const load = () => Promise.all([connection.get("agents"), liveSessions(app)]);
   return followIn(element, connection, signal, load, ([{ jobs, busy, agents }, live]) => {
     const installed = agents.filter((agent) => agent.health !== "missing");
@@ -40,8 +41,9 @@ export function agentsPage(app, signal) {
             "cards",
             installed.map((agent) => card(app, agent, jobs)),
           )
-        : empty("agents", "No agent is installed", advice),
+        : empty("agents", "No agent is installed on this machine", advice),
       missing.length > 0 && h("p", "muted", `Not installed: ${missing.join(", ")}.`),
+      workers,
       h("h2", {}, "At work now"),
       live.length
         ? table("sessions", ["Task", "Agent", "Folder"], live.map(sessionRow))
@@ -108,13 +110,69 @@ function controls({ connection }, { name, health }) {
   );
 }
 
+/** Loads by itself, so that a NATS server that is away holds up nothing else.
+ * @param {App} app @param {AbortSignal} signal */
+function workersSection(app, signal) {
+  const element = h("section", "stack");
+  /** @param {Api.Answers["workers"]} workforce */
+  const deliver = ({ workers, warnings }) => {
+    element.hidden = workers.length + warnings.length === 0;
+    const rows = workers.map((worker) => workerRow(app, worker));
+    show(
+      element,
+      h("h2", {}, "Workers"),
+      rows.length > 0 && table("workers", ["Worker", "State", "Busy", "Agents", "Action"], rows),
+      warnings.map((warning) => h("p", { class: "notice words", "data-state": "failed" }, warning)),
+    );
+  };
+  element.hidden = true;
+  follow(
+    app.connection,
+    signal,
+    () => app.connection.get("workers"),
+    deliver,
+    (refusal) => {
+      element.hidden = false;
+      show(element, h("h2", {}, "Workers"), problem(refusal));
+    },
+  );
+  return element;
+}
+
+/** @param {App} app @param {Api.Worker} worker */
+function workerRow({ connection, identity }, { name, state, jobs, busy, agents }) {
+  const drain = () => {
+    const effect = h(
+      "p",
+      {},
+      "It finishes its tasks and exits. Only its own machine can start it.",
+    );
+    ask(`Drain ${name}?`, "Drain", effect, async () =>
+      announce(await connection.order("worker_drain", { name }), `${name} takes no new task.`),
+    );
+  };
+  const offered = agents.map(({ name, health }) =>
+    health === "ready" ? name : `${name} (${HEALTH[health][1].toLowerCase()})`,
+  );
+  const mayDrain = identity.role === "admin" && state === "ready";
+  return h(
+    "tr",
+    { "data-key": name },
+    h("td", "strong words", name),
+    h("td", {}, badge(...HEALTH[state])),
+    h("td", {}, `${busy} of ${jobs}`),
+    h("td", "words", offered.join(", ")),
+    h("td", {}, mayDrain && button("Drain", drain)),
+  );
+}
+
 /** @param {Api.Session} session */
-function sessionRow({ run, task, agent, folder }) {
+function sessionRow({ run, task, agent, worker, folder }) {
   return h(
     "tr",
     { "data-key": `${run}/${task}` },
     h("td", {}, h("a", { class: "strong", href: taskLink(run, task) }, task), h("small", {}, run)),
-    h("td", {}, agent ?? "–"),
+    h("td", {}, agent ?? "–", worker && h("small", {}, `on ${worker}`)),
     h("td", "mono muted words", folder),
   );
 }

@@ -121,12 +121,21 @@ declare namespace Api {
     rests_until: string | null;
   }
 
+  interface Worker {
+    name: string;
+    state: "ready" | "draining";
+    jobs: number;
+    busy: number;
+    agents: Pick<Agent, "name" | "health">[];
+  }
+
   interface Session {
     run: string;
     task: string;
     agent: string | null;
     session: string | null;
     folder: string;
+    worker: string | null;
     is_live: boolean;
   }
 
@@ -185,6 +194,7 @@ declare namespace Api {
     };
     artifact: { path: string; text: string | null; bytes: number; is_cut: boolean };
     agents: { jobs: number; busy: number; agents: Agent[] };
+    workers: { workers: Worker[]; warnings: string[] };
     sessions: { sessions: Session[] };
     mail_summary: { members: { name: string }[]; total: number; timeline: Message[] };
     chat_history: { messages: Message[] };
