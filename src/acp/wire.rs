@@ -143,9 +143,10 @@ impl Wire {
             }
             let may_read = self.outbox.len() < FULL_OUTBOX;
             let (stdin, exit) = self.child.stdin_and_exit();
+            let may_write = !self.outbox.is_empty();
             tokio::select! {
                 biased;
-                written = async { stdin?.write_buf(&mut self.outbox).await.ok() }, if !self.outbox.is_empty() => {
+                written = async { stdin?.write_buf(&mut self.outbox).await.ok() }, if may_write => {
                     // An agent that closed its stdin is about to exit, or to run out of time.
                     if written.is_none() || self.outbox.is_empty() {
                         self.outbox = BytesMut::new();
@@ -176,8 +177,10 @@ impl Wire {
     }
 
     fn record(&self, direction: &str, json: &str) {
-        let abridged = (json.len() > LONGEST_RECORDED)
-            .then(|| json!({"bytes": json.len(), "start": text::head(&self.transcript.secrets().redact(json), 16 << 10)}).to_string());
+        let abridged = (json.len() > LONGEST_RECORDED).then(|| {
+            let redacted = self.transcript.secrets().redact(json);
+            json!({"bytes": json.len(), "start": text::head(&redacted, 16 << 10)}).to_string()
+        });
         let (key, json) =
             abridged.as_ref().map_or(("msg", json), |abridged| ("abridged", abridged));
         let at = jiff::Timestamp::now();

@@ -111,9 +111,12 @@ impl<'t> Turn<'t, '_> {
                 biased;
                 () = here.stop.reached(Stop::Turns) => break Ending::Stopped,
                 () = redirection(here, began), if takes_mail => break Ending::Redirected,
-                (responder, answer) = first_answer(&mut answering) => self.client.respond(&responder, answer),
+                (responder, answer) = first_answer(&mut answering) => {
+                    self.client.respond(&responder, answer)
+                }
                 incoming = self.client.next() => {
-                    if let Some(end) = self.take_in(incoming.map_err(Ending::Failed)?, &mut answering) {
+                    let incoming = incoming.map_err(Ending::Failed)?;
+                    if let Some(end) = self.take_in(incoming, &mut answering) {
                         return Ok(end);
                     }
                 }

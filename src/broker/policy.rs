@@ -134,8 +134,13 @@ impl Policy<'_> {
                     && (!rule.has_pattern() || is_plain)
                     && rule.matches_text(&text)
             };
-            let stays_inside = matches!(&words[..], [cd, to] if cd.text == "cd" && to.is_literal
-                && !to.text.starts_with('-') && !to.text.contains("..") && is_inside(Path::new(&to.text)));
+            let is_below = |to: &Word| {
+                to.is_literal
+                    && !to.text.starts_with('-')
+                    && !to.text.contains("..")
+                    && is_inside(Path::new(&to.text))
+            };
+            let stays_inside = matches!(&words[..], [cd, to] if cd.text == "cd" && is_below(to));
             self.allowing(allows)
                 .or((is_plain && verify.contains(words))
                     .then(|| "it is the task's `verify`".into()))

@@ -1,97 +1,19 @@
 //! The command line. These comments are its `--help`.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::daemon::{DaemonCommand, Serve, TokenCommand};
+use super::daemon::{DaemonCommand, Serve};
+use super::run::{RUN_EXAMPLES, RunArgs};
 use super::session::Session;
 use super::team::{Json, Sub, TeamCommand};
+use super::token::TokenCommand;
 use super::workers::{Pair, Work, Workers};
 use crate::event::RunId;
 use crate::remote::Nats;
 
-const OVERVIEW: &str = "\
-Turns a plan into a tested git branch, using a pool of coding agents
-
-  orchestrate run plan.toml
-  orchestrate run -p \"Fix the flaky login test\" --verify \"cargo test\"
-
-Usage: orchestrate <COMMAND>       (orchestrate <COMMAND> --help for more)
-
-Run:
-  run          Run a plan, a goal or one prompt, and build its branch
-  resume       Continue after Ctrl-C, a crash, a rate limit or a wait
-
-Get started:
-  demo         See a whole run, with no agent or account
-  init         Write a starter plan.toml and agents.toml for this project
-  plan         Have an agent split a goal into a plan that you can edit
-  check        Find a plan's mistakes before any agent is paid
-  agents       List the agents, or install one
-  doctor       Check git, the sandbox, and each agent's start and login
-
-Look:
-  status       Show how a run stands
-  runs         List the runs
-  logs         Show what a task was told, did and replied
-  diff         Show what a run or a task has changed
-  graph        Draw the tasks, as Mermaid or DOT
-  attach       Follow a run that another process owns
-  view         List what is busy, stalled, unclaimed or blocked
-  capture      Show what a task is saying and doing now
-  transcript   Read or search what the tasks said and did
-  ask          Find the lines that answer a question, or ask a task's agent
-
-Steer:
-  approve      Say yes to a task's start, its diff, or its permission request
-  deny         Say no, with a message for the agent
-  answer       Answer the question of a blocked task
-  signal       Release the tasks that wait for an outside event
-  cancel       Cancel a run or one task; the work is kept
-  send         Say something in a task's session
-  broadcast    Say the same to many tasks of a run
-
-Work as a team:
-  mail         Write to one member, and read your own mail
-  queue        Keep the work that someone must own
-  chat         Tell the whole team; it appears in later briefs
-  stream       Keep ideas that nobody owns yet
-  whoami       Show who you are to the run
-  receipt      File the receipt of the task that you work for
-  mcp          Offer these operations to an assistant, as MCP tools
-
-Keep agents at work all day:
-  serve        Run the daemon: one pool for many runs, an API and a dashboard
-  daemon       Start, stop or install it in the background
-  token        Give others a way in
-
-Use more machines:
-  pair         Print the command that makes another machine a worker, and wait for it
-  worker       Lend this machine's agents to runs elsewhere
-  workers      List the workers, or drain one
-
-Tidy and set up:
-  clean        Remove what finished runs have left; their branches stay
-  schema       Print the JSON schema of plan.toml or agents.toml
-  completions  Print completions for a shell
-
-Options:
-  -h, --help     Print help
-  -V, --version  Print version
-
-Exit codes:
-  0 done and checked   1 failed or cancelled   2 bad input   3 paused   130, 143 interrupted
-";
-
-const RUN_EXAMPLES: &str = "\
-Examples:
-  orchestrate run plan.toml
-  orchestrate run plan.toml --limit 3                  Try a `for_each` on three items
-  orchestrate run plan.toml --id nightly --remote origin --stop-after 50m --junit report.xml
-  orchestrate run --goal \"Add a login page\" --verify \"npm test\"
-  orchestrate run -p \"Fix issue 12\" --agent claude,codex --race --verify \"cargo test\"";
+const OVERVIEW: &str = include_str!("overview.txt");
 
 #[derive(Parser)]
 #[command(version, override_help = OVERVIEW)]
@@ -312,83 +234,6 @@ pub enum Command {
     /// Be the bundled ACP agent, which replays a script
     #[command(hide = true)]
     Scripted { script: Option<PathBuf> },
-}
-
-#[derive(Args)]
-#[command(group = ArgGroup::new("work").required(true).args(["plan", "prompt", "goal"]))]
-pub struct RunArgs {
-    /// The plan, a TOML file
-    pub plan: Option<PathBuf>,
-    /// Name the run; given again, continue it
-    #[arg(long)]
-    pub id: Option<RunId>,
-    /// Start a new run, even if one could be continued
-    #[arg(long)]
-    pub new: bool,
-    /// Hand the run to the project's daemon, which is started if need be, and return at once
-    #[arg(long, conflicts_with_all = ["junit", "summary", "stop_after", "wait_quota", "nats"])]
-    pub detach: bool,
-    /// Start from this commit instead of HEAD
-    #[arg(long, value_name = "REF")]
-    pub base: Option<String>,
-    /// Start from the checkout as it is, with its uncommitted changes
-    #[arg(long, conflicts_with = "base")]
-    pub include_dirty: bool,
-    /// Fetch the run from this git remote, and push it there as it goes
-    #[arg(long)]
-    pub remote: Option<String>,
-    #[command(flatten)]
-    pub inputs: PlanInputs,
-    /// Run only the first N items of each `for_each`; a later run does the rest
-    #[arg(long, value_name = "N")]
-    pub limit: Option<NonZeroUsize>,
-    /// Work out the items of each `for_each` again
-    #[arg(long)]
-    pub refresh: bool,
-    /// Do a task, an item or a whole group again, though it has landed
-    #[arg(long, value_name = "TASK", allow_hyphen_values = true)]
-    pub redo: Vec<String>,
-    /// Run one task with this prompt
-    #[arg(
-        short,
-        long,
-        value_name = "TEXT",
-        allow_hyphen_values = true,
-        help_heading = "With no plan file"
-    )]
-    pub prompt: Option<String>,
-    /// Have an agent split this goal into tasks, and run them
-    #[arg(
-        long,
-        value_name = "TEXT",
-        allow_hyphen_values = true,
-        help_heading = "With no plan file"
-    )]
-    pub goal: Option<String>,
-    /// The agents, in order of preference
-    #[arg(
-        long,
-        value_name = "NAMES",
-        value_delimiter = ',',
-        conflicts_with = "plan",
-        help_heading = "With no plan file"
-    )]
-    pub agent: Vec<String>,
-    /// A command that must pass
-    #[arg(
-        long,
-        value_name = "COMMAND",
-        conflicts_with = "plan",
-        help_heading = "With no plan file"
-    )]
-    pub verify: Vec<String>,
-    /// Let every agent try at once; the first to pass lands
-    #[arg(long, conflicts_with = "plan", requires = "agent", help_heading = "With no plan file")]
-    pub race: bool,
-    #[command(flatten)]
-    pub session: Session,
-    #[command(flatten)]
-    pub nats: Nats,
 }
 
 #[derive(Args)]

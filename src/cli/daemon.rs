@@ -1,4 +1,4 @@
-//! `serve`, `daemon`, `token`, and the runs that go on without this process.
+//! `serve` and `daemon`.
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
@@ -10,17 +10,13 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::render::Render;
-use super::team::{Json, show};
 use super::{FAILED, session};
 use crate::config::absolute_path;
-use crate::control::ops::{ListAgents, Start, StartRun, WhoAmI};
-use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
+use crate::control::ops::{ListAgents, WhoAmI};
 use crate::control::{Address, Door, Limits, Manager, Project};
-use crate::event::{Event, Record, RunEvent, text};
+use crate::event::text;
 use crate::remote::Nats;
-use crate::report::{DIM, View, comment, paint, print, print_json, table};
-use crate::schedule::Schedule;
+use crate::report::{comment, print, print_json};
 use crate::server;
 
 #[derive(Args)]
@@ -97,13 +93,6 @@ pub enum DaemonCommand {
     },
 }
 
-#[derive(Subcommand)]
-pub enum TokenCommand {
-    Create(TokenCreate),
-    List(TokenList),
-    Revoke(TokenRevoke),
-}
-
 impl ServeFlags {
     fn check(&self) -> Result<()> {
         ensure!(
@@ -151,7 +140,7 @@ fn origin(url: &str) -> Result<String, &'static str> {
 }
 
 /// The daemon's token would make a task the person.
-async fn refuse_tasks(door: &Door) -> Result<()> {
+pub async fn refuse_tasks(door: &Door) -> Result<()> {
     ensure!(
         !door.is_in_a_seat() || door.perform(WhoAmI {}).await?.role.is_some(),
         "a task cannot use the daemon of its own project"
@@ -278,101 +267,4 @@ pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-pub async fn token(
-    door: &Door,
-    Json { inner, json }: Json<super::team::Sub<TokenCommand>>,
-) -> Result<ExitCode> {
-    match inner.command {
-        TokenCommand::Create(it) => show(door, it, json).await,
-        TokenCommand::List(it) => show(door, it, json).await,
-        TokenCommand::Revoke(it) => show(door, it, json).await,
-    }
-}
-
-/// `run --detach`. It starts the daemon if there is none.
-pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {
-    refuse_tasks(door).await?;
-    for file in [&mut run.plan, &mut run.agents_file].into_iter().flatten() {
-        *file = std::path::absolute(&file)?;
-    }
-    let project = &door.desk.project;
-    // A mistake in the plan should not leave a daemon behind.
-    if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon().is_none()) {
-        project.load(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
-    }
-    let jobs = run.jobs.map_or(0, usize::from).max(Limits::USUAL.jobs);
-    let (address, is_new) = project.start_daemon(&[format!("--jobs={jobs}")]).await?;
-    ensure!(
-        address.checkout == project.checkout_name(),
-        "the daemon serves another checkout of this repository, {}\nhint: run without --detach, or end that one with `orchestrate daemon stop`",
-        address.checkout
-    );
-    if is_new {
-        comment(
-            "Started the daemon. `orchestrate daemon status` shows its dashboard, and `orchestrate daemon stop` ends it.",
-        );
-    }
-    let accepted = address.perform(run).await.map_err(|refusal| anyhow::anyhow!("{refusal:#}"))?;
-    let id = text::shell_word(&accepted.id);
-    match json {
-        true => print_json(&accepted),
-        false => print(&text::printable(&format!(
-            "The daemon has run {}. To follow it: orchestrate attach {id}",
-            accepted.id
-        ))),
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-/// The process of a run that an assistant has started. It prints the run's id once it is under way.
-pub async fn run_detached(project: &Project) -> Result<()> {
-    struct Herald;
-    impl View for Herald {
-        fn show(&mut self, record: &Record, schedule: &Schedule) {
-            if let (Event::Run(RunEvent::PlanLoaded { .. }), Some(origin)) =
-                (&record.event, schedule.origin())
-            {
-                print(origin.run.as_str());
-            }
-        }
-    }
-    let start: Start = serde_json::from_reader(std::io::stdin())?;
-    rustix::process::setsid()?;
-    let limits = Limits { jobs: start.jobs().unwrap_or(Limits::USUAL.jobs), ..Limits::USUAL };
-    start.carry_out(project, limits, Box::new(Herald), None).await.map(drop)
-}
-
-impl Render for Token {
-    fn render(&self) -> String {
-        self.token.clone().unwrap_or_default()
-    }
-
-    fn remarks(&self) -> Vec<String> {
-        vec![text::printable(&format!(
-            "That is the token of {}, with the role {}. It is not shown again.",
-            self.name,
-            self.role.name()
-        ))]
-    }
-}
-
-impl Render for Tokens {
-    fn render(&self) -> String {
-        let heads = ["NAME", "ROLE", "CREATED"].map(|head| paint(DIM, head)).to_vec();
-        let rows = self.tokens.iter().map(|it| {
-            vec![text::line(&it.name, 120), it.role.name().into(), it.created_at.clone()]
-        });
-        match self.tokens.is_empty() {
-            true => "There is no token but the daemon's own.".into(),
-            false => table(&[heads].into_iter().chain(rows).collect::<Vec<_>>(), usize::MAX),
-        }
-    }
-}
-
-impl Render for Revoked {
-    fn render(&self) -> String {
-        text::printable(&format!("The token of {} is revoked.", self.revoked))
-    }
 }

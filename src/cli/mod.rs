@@ -3,10 +3,13 @@
 mod args;
 mod daemon;
 mod demo;
+mod detach;
 mod render;
+mod run;
 mod session;
 mod setup;
 mod team;
+mod token;
 mod workers;
 
 use std::env;
@@ -17,13 +20,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
-use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, RunArgs, SchemaFile, Target};
+use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, SchemaFile, Target};
 use team::{Json, show};
 
 use crate::config::{self, Diagnostics};
-use crate::control::{
-    Door, Ended, Project, Refusal, Request, ResumeOptions, RunOptions, doctor, ops,
-};
+use crate::control::{Door, Ended, Project, Refusal, Request, ResumeOptions, doctor, ops};
 use crate::event::{RunId, TaskId, text};
 use crate::report::{self, Graph, comment, print, print_json};
 use crate::{mcp, process, scripted};
@@ -66,7 +67,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
     let (id, door) = (TaskId::new, || Door::for_command(project.clone()));
     match command {
-        Command::Run(arguments) => return run(&project, *arguments).await,
+        Command::Run(arguments) => return run::run(&project, *arguments).await,
         Command::Resume { run, retry, agents, remote, session, nats } => {
             let options = ResumeOptions {
                 run,
@@ -169,11 +170,11 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Daemon(Json { inner, json }) => {
             return daemon::execute(&door(), inner.command, json).await;
         }
-        Command::Token(command) => return daemon::token(&door(), command).await,
+        Command::Token(command) => return token::execute(&door(), command).await,
         Command::Pair(pair) => return workers::pair(pair).await,
         Command::Worker(work) => workers::work(&project, work).await?,
         Command::Workers(command) => workers::manage(command).await?,
-        Command::Detached => daemon::run_detached(&project).await?,
+        Command::Detached => detach::run_detached(&project).await?,
         Command::Mcp => mcp::serve(Door::for_server(project)).await?,
         Command::Clean { run, force } => {
             let lines = project.clean(run.as_ref(), force).await?;
@@ -193,42 +194,6 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Scripted { .. } => unreachable!("the agent runs without the runtime"),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
-    let session = arguments.session;
-    let run = ops::StartRun {
-        plan: arguments.plan,
-        prompt: arguments.prompt,
-        goal: arguments.goal,
-        id: arguments.id.map(|id| id.to_string()),
-        again: true,
-        new: arguments.new,
-        agent: arguments.agent,
-        verify: arguments.verify,
-        race: arguments.race,
-        vars: arguments.inputs.vars.into_iter().collect(),
-        jobs: session.jobs,
-        agents_file: arguments.inputs.agents.file,
-        base: arguments.base,
-        include_dirty: arguments.include_dirty,
-        limit: arguments.limit,
-        refresh: arguments.refresh,
-        redo: arguments.redo,
-        remote: arguments.remote,
-    };
-    if arguments.detach {
-        return daemon::hand_over(&Door::for_command(project.clone()), run, session.json).await;
-    }
-    Ok(session.conclude(
-        &project
-            .run(
-                &RunOptions { nats: arguments.nats.if_given(), ..run.options(project)? },
-                session.limits(),
-                session.view(),
-            )
-            .await?,
-    ))
 }
 
 fn list_runs(project: &Project, json: bool) {

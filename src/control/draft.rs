@@ -1,4 +1,4 @@
-//! Plans that we write for the user: from a prompt, from a goal, and for a new project.
+//! Plans that we write for the user: from a prompt, and from a goal.
 
 use std::fs;
 use std::io::Write;
@@ -21,31 +21,6 @@ pub struct Request<'a> {
     pub verify: &'a [String],
     pub race: bool,
 }
-
-/// The file that marks a kind of project, its test command, and the commands that its work needs.
-const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
-    (
-        "Cargo.toml",
-        "cargo test",
-        &["cargo build *", "cargo check *", "cargo test *", "cargo clippy *", "cargo fmt *"],
-    ),
-    ("go.mod", "go test ./...", &["go build *", "go test *", "go vet *", "gofmt *"]),
-    ("pnpm-lock.yaml", "pnpm test", &["pnpm test *", "pnpm run *"]),
-    ("yarn.lock", "yarn test", &["yarn test *", "yarn run *"]),
-    ("package.json", "npm test", &["npm test *", "npm run *"]),
-    ("uv.lock", "uv run pytest", &["uv run *"]),
-    ("pyproject.toml", "python3 -m pytest", &["python3 -m pytest *", "pytest *", "ruff *"]),
-    ("pytest.ini", "python3 -m pytest", &["python3 -m pytest *", "pytest *"]),
-    ("pom.xml", "mvn -q test", &["mvn *"]),
-    ("Makefile", "make test", &["make *"]),
-];
-
-/// A new worktree has no dependencies until one of these has run.
-const SETUPS: [(&str, &str); 3] = [
-    ("pnpm-lock.yaml", "pnpm install --frozen-lockfile"),
-    ("yarn.lock", "yarn install --frozen-lockfile"),
-    ("package-lock.json", "npm ci"),
-];
 
 impl Project {
     pub(super) fn drafts_dir(&self) -> PathBuf {
@@ -142,87 +117,6 @@ impl Project {
             escaped
                 + "\n# Keeps braces in the text above from being filled in.\n[vars]\nbraces = \"{{\"\n"
         }))
-    }
-
-    /// Writes a starter plan and agents file, and says what it did. A file that exists is left alone.
-    pub fn init(&self) -> Result<Vec<String>> {
-        let files = [("plan.toml", self.starter_plan()), ("agents.toml", self.starter_agents()?)];
-        ensure!(
-            files.iter().any(|(name, _)| !self.root.join(name).exists()),
-            "plan.toml and agents.toml exist already, and were left as they are"
-        );
-        let mut lines = vec![match self.toolchain() {
-            Some((_, test, _)) => format!("The project's tests seem to run with `{test}`."),
-            None => "No test command was found; set `verify` in plan.toml, or nothing will check the work.".into(),
-        }];
-        for (name, contents) in files {
-            lines.push(match write_new(&self.root.join(name), &contents) {
-                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                    format!("Kept your {name}.")
-                }
-                written => written
-                    .map(|()| format!("Wrote {name}."))
-                    .with_context(|| format!("cannot write {name}"))?,
-            });
-        }
-        Ok(lines)
-    }
-
-    fn toolchain(&self) -> Option<(&'static str, &'static str, &'static [&'static str])> {
-        let has_tests = |marker: &str| match (marker, fs::read_to_string(self.root.join(marker))) {
-            (_, Err(_)) => false,
-            ("Makefile", Ok(makefile)) => makefile.lines().any(|line| line.starts_with("test:")),
-            ("package.json", Ok(package)) => {
-                package.contains("\"test\"") && !package.contains("no test specified")
-            }
-            _ => true,
-        };
-        TOOLCHAINS.into_iter().find(|(marker, ..)| has_tests(marker))
-    }
-
-    fn starter_plan(&self) -> String {
-        let verify = self.toolchain().map_or("# verify = \"make test\"".into(), |(_, test, _)| {
-            format!("verify = {}", quoted(test))
-        });
-        let guide = ["AGENTS.md", "CLAUDE.md", "README.md"]
-            .into_iter()
-            .find(|guide| self.root.join(guide).is_file());
-        let read_first =
-            guide.map(|guide| format!("# read_first = {}\n", quoted(guide))).unwrap_or_default();
-        let setup = SETUPS.into_iter().find(|(lockfile, _)| self.root.join(lockfile).exists());
-        let workspace = match setup {
-            _ if self.repo.is_err() => "[workspace]\nmode = \"shared\" # this folder is no git repository, so tasks work in place\n\n".into(),
-            Some((_, command)) => format!("[workspace]\nsetup = {}\n\n", quoted(command)),
-            None => String::new(),
-        };
-        format!(
-            "name = {}\n\n[defaults]\n{verify}\n{read_first}protect = [\".github/**\"]\n\n{workspace}\
-             [tasks.first]\nprompt = \"Find one thing that the README gets wrong or leaves out, and mend it.\"\n\n\
-             # [tasks.second]\n# needs = \"first\"\n# prompt = \"…\"\n# writes = \"src/**\"\n",
-            quoted(&self.root.file_name().map_or("project".into(), |name| name.to_string_lossy()))
-        )
-    }
-
-    fn starter_agents(&self) -> Result<String> {
-        let installed = config::load_agents(None)?;
-        let mut agents: String =
-            installed.in_use().map(|agent| format!("[agents.{}]\n\n", agent.name)).collect();
-        if agents.is_empty() {
-            agents = "# No agent is installed yet. Try: orchestrate agents install claude\n# [agents.claude]\n\n".into();
-        }
-        let commands = self.toolchain().map_or(&[][..], |(.., commands)| commands).iter().chain(&[
-            "git status *",
-            "git diff *",
-            "git log *",
-            "ls *",
-        ]);
-        let allow: String = commands
-            .map(|command| format!("  {},\n", quoted(&format!("execute:{command}"))))
-            .collect();
-        Ok(format!(
-            "# The first agent here does the tasks that name none.\n{agents}\
-             [permissions]\nallow = [\n{allow}]\ndeny = [\"execute:git push*\", \"read:**/.env\"]\n"
-        ))
     }
 }
 

@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
+use super::muster::Muster;
 use super::socket::{self, Switchboard};
-use super::workers::Muster;
 use super::{Project, notices, preflight, signals};
 use crate::config::{Agent, Config};
 use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunId, RunStatus, TaskId};
@@ -307,7 +307,7 @@ async fn next_halt(inbox: &mut mpsc::Receiver<Request>, stop_at: Option<Instant>
     loop {
         tokio::select! {
             Some(request) = inbox.recv() => if let Request::Halt(halt) = request { return halt },
-            () = sleep_until(stop_at.unwrap_or_else(Instant::now)), if stop_at.is_some() => {
+            () = process::sleep_until_some(stop_at) => {
                 return Halt::Pause { reason: "it reached --stop-after".into() };
             }
         }

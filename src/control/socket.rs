@@ -174,7 +174,8 @@ fn listen<F: Fn(Option<i32>) -> Result<Methods>>(
         loop {
             tokio::select! {
                 Ok((stream, _)) = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
-                    if let Ok(methods) = methods_for(stream.peer_cred().ok().and_then(|peer| peer.pid())) {
+                    let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
+                    if let Ok(methods) = methods_for(peer) {
                         connections.spawn(answer(stream, methods));
                     }
                 }

@@ -8,7 +8,8 @@ use tokio::task::spawn_blocking;
 
 use super::follow::store_of;
 use super::launch::{Ended, Launch, Limits, Lodging, Opening};
-use super::workers::{self, Muster};
+use super::muster::{self, Muster};
+use super::runs::{first_record, status_of};
 use super::{Project, preflight};
 use crate::config::{self, Agents, Config, Offered, Source};
 use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, TaskId, text};
@@ -60,7 +61,7 @@ impl Project {
             options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
         let mut muster = Muster::call(nats).await?;
         let mut config = self.load_aside(options, muster.as_ref()).await?;
-        let reason_to_stay = muster.as_ref().and(workers::reason_to_stay(&config.plan));
+        let reason_to_stay = muster.as_ref().and(muster::reason_to_stay(&config.plan));
         if let Some(reason) = reason_to_stay {
             ensure!(
                 options.nats.is_none(),
@@ -141,13 +142,13 @@ impl Project {
             );
         }
         let journal = Journal::open(&self.root, dir, view)?;
-        let reason_to_stay = workers::reason_to_stay(journal.schedule().plan());
+        let reason_to_stay = muster::reason_to_stay(journal.schedule().plan());
         if let Some(reason) = reason_to_stay.filter(|_| options.nats.is_some()) {
             bail!("this run cannot use workers: {reason}\nhint: resume it without --nats");
         }
         let nats =
             options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
-        let nats = nats.or(workers::stored_workers(journal.dir()).map(|(nats, _)| nats));
+        let nats = nats.or(muster::stored_workers(journal.dir()).map(|(nats, _)| nats));
         let muster = Muster::call(nats.filter(|_| reason_to_stay.is_none())).await?;
         let offered = muster.as_ref().map(|muster| muster.roll.agents());
         let (config, notes) =
@@ -194,7 +195,7 @@ impl Project {
         match store_of(dir)?.latest("plan_loaded")? {
             Some(RunEvent::PlanLoaded { plan_file, agents_file, .. }) => {
                 let mut agents = self.stored_agents(dir, &plan_file, agents_file, None)?;
-                workers::stored_workers(dir)
+                muster::stored_workers(dir)
                     .into_iter()
                     .for_each(|(_, offered)| agents.admit_others(offered));
                 Ok(agents)
@@ -286,7 +287,7 @@ impl Project {
             && stored_origin(dir)?
                 .is_some_and(|origin| origin.git.as_ref().map(|git| &git.source_commit) == source)
         {
-            let status = super::status_of(dir)?;
+            let status = status_of(dir)?;
             let is_finished = matches!(status.status, RunStatus::Done | RunStatus::Cancelled)
                 && status.left_out == 0;
             if !is_finished || options.refresh || !options.redo.is_empty() {
@@ -376,7 +377,7 @@ async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Re
 }
 
 fn stored_origin(dir: &RunDir) -> Result<Option<Origin>> {
-    Ok(super::first_record(dir)?.and_then(|record| {
+    Ok(first_record(dir)?.and_then(|record| {
         if let Event::Run(RunEvent::RunStarted(origin)) = record.event {
             Some(origin)
         } else {

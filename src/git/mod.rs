@@ -14,6 +14,7 @@ mod identity;
 mod objects;
 mod recent;
 mod remote;
+mod remove;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -30,7 +31,8 @@ pub use branch::{BranchCommit, Landing};
 pub use checkout::CheckoutState;
 use command::Git;
 use database::Database;
-pub use worktree::{Worktree, remove};
+pub use remove::remove;
+pub use worktree::Worktree;
 
 /// The first with `merge-tree --write-tree`, which merges without a worktree.
 const OLDEST_GIT: (u32, u32) = (2, 38);

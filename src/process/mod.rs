@@ -1,6 +1,7 @@
 //! Starts programs so that none outlives us, and limits where they may write.
 
 mod confine;
+mod deadline;
 mod output;
 mod shell;
 mod supervisor;
@@ -22,6 +23,7 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 pub use confine::{Confinement, can_confine};
+pub use deadline::sleep_until_some;
 pub use output::{Log, Tail};
 pub use shell::{Setback, Shell, copy_lines};
 pub use signal_hook::low_level::signal_name;

@@ -12,7 +12,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
 use tempfile::TempPath;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::link::Link;
 use super::wire::{Refused, Terms, ToRun, ToWorker};
@@ -20,6 +20,7 @@ use super::{Cluster, vet};
 use crate::attempt::{Assignment, Surroundings};
 use crate::event::{AgentName, Duty, Event, Failure, FailureKind, Post, Question, Stop, TaskEvent};
 use crate::git::Repo;
+use crate::process::sleep_until_some;
 
 /// How long a worker that is told to stop has to save its work and send it.
 const WIND_DOWN: Duration = Duration::from_secs(45);
@@ -150,15 +151,17 @@ impl Conversation<'_> {
                     self.link.send(ToWorker::Stop(told));
                     deadline = (told == Stop::Everything).then(|| Instant::now() + WIND_DOWN);
                 }
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return Ok(Ending::Lost),
+                () = sleep_until_some(deadline) => return Ok(Ending::Lost),
                 parcel = self.link.receive() => {
                     let (note, bundle) = parcel?;
                     if let Some(ending) = self.hear(note, bundle).await? {
                         return Ok(ending);
                     }
                 }
-                Some(answer) = self.answers.next() => answer.into_iter().for_each(|answer| self.send(answer)),
-                Ok(()) = self.post.changed() => self.link.send(ToWorker::Post(self.post.borrow_and_update().clone().into())),
+                Some(answer) = self.answers.next() => {
+                    answer.into_iter().for_each(|answer| self.send(answer));
+                }
+                Ok(()) = self.post.changed() => self.send_post(),
                 _ = changes.changed() => if !self.lease.stands() { return Ok(Ending::Lost) },
             }
         }
@@ -167,9 +170,13 @@ impl Conversation<'_> {
     /// An attempt relies on its mail being as new as anything else that it has been told.
     fn send(&mut self, note: ToWorker) {
         if self.post.has_changed().unwrap_or(false) {
-            self.link.send(ToWorker::Post(self.post.borrow_and_update().clone().into()));
+            self.send_post();
         }
         self.link.send(note);
+    }
+
+    fn send_post(&mut self) {
+        self.link.send(ToWorker::Post(self.post.borrow_and_update().clone().into()));
     }
 
     async fn hear(&mut self, note: ToRun, bundle: Option<TempPath>) -> Result<Option<Ending>> {

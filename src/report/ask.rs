@@ -46,11 +46,9 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
                 _ => "Allow it once? [y/N]",
             });
             tokio::select! {
-                line = typed.recv() => drop(reply.send(line.map_or(Answer::NobodyAttached, |line| match &*line.to_lowercase() {
-                    "y" | "yes" => Answer::Allow,
-                    "n" | "no" => Answer::Deny(String::new()),
-                    _ => Answer::Deny(line),
-                }))),
+                line = typed.recv() => {
+                    let _ = reply.send(line.map_or(Answer::NobodyAttached, answer_in));
+                }
                 () = reply.closed() => comment("That question is no longer open."),
             }
             if let Some(screen) = &screen {
@@ -59,6 +57,14 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
         }
     });
     questions
+}
+
+fn answer_in(line: String) -> Answer {
+    match &*line.to_lowercase() {
+        "y" | "yes" => Answer::Allow,
+        "n" | "no" => Answer::Deny(String::new()),
+        _ => Answer::Deny(line),
+    }
 }
 
 fn read_lines() -> mpsc::Receiver<String> {

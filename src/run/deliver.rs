@@ -143,7 +143,8 @@ pub async fn finish(
         halt = halt => {
             stopper.send_replace(Stop::Everything);
             hook.await;
-            let ending = RunEvent::RunFinished { status: RunStatus::Paused, reason: Some("`on_finish` was interrupted".into()) };
+            let reason = Some("`on_finish` was interrupted".into());
+            let ending = RunEvent::RunFinished { status: RunStatus::Paused, reason };
             return Ok(vec![RunEvent::RunStopping { halt }.into(), ending.into()]);
         }
     };

@@ -1,5 +1,6 @@
 //! The event loop: records what happens, and carries out the scheduler's commands.
 
+mod assignment;
 mod checkpoint;
 mod deliver;
 mod files;
@@ -24,13 +25,13 @@ use anyhow::{Result, anyhow};
 use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
+pub use assignment::assignment;
 pub use checkpoint::replay;
 pub use deliver::finish;
 pub use files::{mail_folder, project_folder};
 use jobs::Finished;
-pub use jobs::assignment;
 pub use journal::Journal;
 pub use orders::{Order, find as find_task};
 pub use people::{Badge, Pulse};
@@ -46,6 +47,7 @@ use crate::event::{
 use crate::git::BranchCommit;
 use crate::land::Lander;
 use crate::pool::Pool;
+use crate::process::sleep_until_some;
 use crate::schedule::Command;
 use crate::store::{Remote, Watch};
 
@@ -199,9 +201,10 @@ impl<'a> Run<'a> {
                 Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
                 Some(report) = self.reports.recv() => self.hear(report)?,
                 Some(finished) = self.jobs.join_next() => {
-                    self.finish_job(finished.map_err(|error| anyhow!("a job of the run failed: {error}"))?)?;
+                    let broken = |error| anyhow!("a job of the run failed: {error}");
+                    self.finish_job(finished.map_err(broken)?)?;
                 }
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+                () = sleep_until_some(deadline) => {}
             }
         }
     }

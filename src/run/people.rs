@@ -134,7 +134,10 @@ impl Run<'_> {
             Err(refusal) => return Ok(Err(refusal)),
         };
         // A task in a seat is recorded as cancelled once it has saved its work.
-        events.retain(|event| !matches!(event, Event::Task { task, event: TaskEvent::TaskCancelled } if self.cancel_seated(task)));
+        events.retain(|event| match event {
+            Event::Task { task, event: TaskEvent::TaskCancelled } => !self.cancel_seated(task),
+            _ => true,
+        });
         let answer = match events.first() {
             Some(Event::Task { event: TaskEvent::MailDelivered { ids, .. }, .. }) => json!(ids),
             _ => Value::Null,

@@ -66,7 +66,8 @@ pub(super) fn play(
 
 impl Player<'_> {
     fn say(&self, text: &str) {
-        self.update(&json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}), 1);
+        let content = json!({"type": "text", "text": text});
+        self.update(&json!({"sessionUpdate": "agent_message_chunk", "content": content}), 1);
     }
 
     fn spend(&mut self, usd: f64) {

@@ -13,7 +13,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::Daemon;
-use super::rest::Problem;
+use super::problem::Problem;
 use crate::control::{Caller, Role, tokens};
 
 /// Only our own files run in the page, and no other page may frame it.

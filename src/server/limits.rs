@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::rest::Problem;
+use super::problem::Problem;
 
 pub const LONGEST_BODY: usize = 32 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);

@@ -10,7 +10,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::rest::Problem;
+use super::problem::Problem;
 
 /// The runs need file descriptors too.
 const MOST_CONNECTIONS: usize = 400;

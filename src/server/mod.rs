@@ -4,6 +4,7 @@ mod assets;
 mod gate;
 mod limits;
 mod listen;
+mod problem;
 mod rest;
 mod rpc;
 mod websocket;
@@ -16,6 +17,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::routing::{get, post};
+use serde_json::Value;
+
+use problem::Problem;
 
 use crate::control::{Address, Caller, Desk, Host, Hosting, Limits, Project};
 use crate::remote::{Nats, Roll};
@@ -47,6 +51,32 @@ struct Daemon {
 impl Daemon {
     fn desk(&self, caller: Caller) -> Desk {
         Desk { host: Some(self.host.clone()), ..Desk::new(self.project.clone(), caller) }
+    }
+
+    /// An operation that changes something is finished even if its client hangs up.
+    async fn perform(
+        &self,
+        desk: Desk,
+        name: &'static str,
+        params: Value,
+    ) -> Result<Value, Problem> {
+        let place = self
+            .limits
+            .calls
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Problem::too_many("too many calls are in progress"))?;
+        let is_brief = !crate::control::ops::may_wait(&params);
+        let call = async move {
+            let outcome = desk.perform_named(name, params).await;
+            drop(place);
+            outcome
+        };
+        Ok(if is_brief {
+            tokio::spawn(call).await.map_err(anyhow::Error::from)?
+        } else {
+            call.await
+        }?)
     }
 }
 

@@ -5,88 +5,19 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
+use super::problem::Problem;
 use super::{Daemon, gate};
-use crate::control::{Desk, Refusal};
+use crate::control::Desk;
 use crate::event::text;
 
 type Answer = Result<(StatusCode, Json<Value>), Problem>;
 type Parameters = Query<HashMap<String, String>>;
 
-/// A refusal, with its reason.
-#[derive(Debug)]
-pub struct Problem {
-    pub status: StatusCode,
-    pub reason: String,
-}
-
-impl Problem {
-    pub fn new(status: StatusCode, reason: &str) -> Self {
-        Self { status, reason: reason.into() }
-    }
-
-    pub fn too_many(reason: &str) -> Self {
-        Self::new(StatusCode::TOO_MANY_REQUESTS, reason)
-    }
-
-    fn invalid(reason: &str) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, reason)
-    }
-}
-
-impl From<anyhow::Error> for Problem {
-    fn from(error: anyhow::Error) -> Self {
-        let status =
-            StatusCode::from_u16(Refusal::of(&error) as u16).unwrap_or(StatusCode::BAD_REQUEST);
-        Self::new(status, &Refusal::explain(&error))
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let advice = match self.status {
-            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                Some([(header::RETRY_AFTER, "1")])
-            }
-            _ => None,
-        };
-        (self.status, advice, Json(json!({"status": "error", "error": self.reason})))
-            .into_response()
-    }
-}
-
 impl Daemon {
-    /// An operation that changes something is finished even if its client hangs up.
-    pub(super) async fn perform(
-        &self,
-        desk: Desk,
-        name: &'static str,
-        params: Value,
-    ) -> Result<Value, Problem> {
-        let place = self
-            .limits
-            .calls
-            .clone()
-            .try_acquire_owned()
-            .map_err(|_| Problem::too_many("too many calls are in progress"))?;
-        let is_brief = !crate::control::ops::may_wait(&params);
-        let call = async move {
-            let outcome = desk.perform_named(name, params).await;
-            drop(place);
-            outcome
-        };
-        Ok(if is_brief {
-            tokio::spawn(call).await.map_err(anyhow::Error::from)?
-        } else {
-            call.await
-        }?)
-    }
-
     async fn answer(
         &self,
         status: StatusCode,

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::Daemon;
-use super::rest::Problem;
+use super::problem::Problem;
 use crate::control::Desk;
 use crate::control::ops::CATALOG;
 
@@ -43,12 +43,6 @@ pub struct Reply {
     /// Absent for a notification.
     pub json: Option<String>,
     pub notifications: Vec<mpsc::Receiver<Box<RawValue>>>,
-}
-
-impl From<Problem> for ErrorObjectOwned {
-    fn from(Problem { status, reason }: Problem) -> Self {
-        Self::owned(status.as_u16().into(), reason, None::<()>)
-    }
 }
 
 pub fn methods(daemon: Arc<Daemon>, desk: Desk, with_subscriptions: bool) -> Methods {

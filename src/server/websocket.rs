@@ -9,10 +9,12 @@ use axum::extract::{State, WebSocketUpgrade};
 use axum::http::HeaderMap;
 use axum::response::Response;
 use futures_util::stream::{self, FuturesUnordered, SelectAll};
-use futures_util::{FutureExt, SinkExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, Stream, StreamExt};
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::rest::Problem;
+use super::problem::Problem;
 use super::{Daemon, gate, rpc};
 use crate::control::Desk;
 
@@ -59,10 +61,7 @@ async fn converse(
         let outgoing: Vec<String> = tokio::select! {
             Ok(()) = tokens.changed() => if is_revoked() { break } else { continue },
             message = socket.recv(), if calls.len() < MOST_CALLS => {
-                let text = match message?.ok()? {
-                    message @ (Message::Text(_) | Message::Binary(_)) => String::from_utf8_lossy(&message.into_data()).into_owned(),
-                    _ => continue,
-                };
+                let Some(text) = text_of(message?.ok()?) else { continue };
                 match charge() {
                     _ if is_revoked() => break,
                     Err(problem) => vec![rpc::refusal(&text, &problem)],
@@ -75,12 +74,12 @@ async fn converse(
             }
             Some(reply) = calls.next() => {
                 let rpc::Reply { json, notifications: more } = reply;
-                notifications.extend(more.into_iter().map(|mut more| stream::poll_fn(move |context| more.poll_recv(context))));
+                notifications.extend(more.into_iter().map(as_stream));
                 json.into_iter().collect()
             }
             Some(first) = notifications.next() => {
                 let ready = std::iter::from_fn(|| notifications.next().now_or_never().flatten());
-                [first].into_iter().chain(ready).take(MOST_IN_ONE_WRITE).map(|json| Box::<str>::from(json).into()).collect()
+                [first].into_iter().chain(ready).take(MOST_IN_ONE_WRITE).collect()
             }
         };
         let mut outgoing = stream::iter(outgoing).map(|json| Ok(Message::text(json)));
@@ -89,4 +88,15 @@ async fn converse(
     let farewell =
         CloseFrame { code: close_code::POLICY, reason: "the token has been revoked".into() };
     timeout(STALL, socket.send(Message::Close(Some(farewell)))).await.ok()?.ok()
+}
+
+/// `None` for a ping and the like.
+fn text_of(message: Message) -> Option<String> {
+    matches!(message, Message::Text(_) | Message::Binary(_))
+        .then(|| String::from_utf8_lossy(&message.into_data()).into_owned())
+}
+
+fn as_stream(mut notifications: mpsc::Receiver<Box<RawValue>>) -> impl Stream<Item = String> {
+    stream::poll_fn(move |context| notifications.poll_recv(context))
+        .map(|json| Box::<str>::from(json).into())
 }

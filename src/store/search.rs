@@ -1,5 +1,7 @@
 //! Ranks lines of text by how well they match a question, with SQLite's FTS5.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use rusqlite::Connection;
 use serde::Serialize;
@@ -12,6 +14,10 @@ const FILLER: [&str; 36] = [
     "i", "in", "is", "it", "of", "on", "or", "that", "the", "this", "to", "was", "we", "were",
     "what", "when", "where", "which", "who", "why", "with", "you",
 ];
+
+/// Kana, Han and Hangul.
+const UNSPACED: [RangeInclusive<u32>; 5] =
+    [0x3040..=0x30ff, 0x3400..=0x9fff, 0xac00..=0xd7af, 0xf900..=0xfaff, 0x20000..=0x323af];
 
 /// It lives in a temporary file, which goes with it.
 pub struct Index(Connection);
@@ -60,7 +66,8 @@ impl Index {
 /// Words, in lower case. Scripts that put no spaces between words give each pair of neighbours, and
 /// with `singles` each letter as well, so that a question of one letter finds it.
 fn terms(text: &str, singles: bool) -> Vec<String> {
-    let is_unspaced = |letter: &char| matches!(*letter as u32, 0x3040..=0x30ff | 0x3400..=0x9fff | 0xac00..=0xd7af | 0xf900..=0xfaff | 0x20000..=0x323af);
+    let is_unspaced =
+        |letter: &char| UNSPACED.iter().any(|script| script.contains(&(*letter as u32)));
     let letters: Vec<_> = text.to_lowercase().chars().collect();
     let mut terms = Vec::new();
     for word in letters.split(|letter| !letter.is_alphanumeric()) {

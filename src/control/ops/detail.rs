@@ -1,4 +1,4 @@
-//! Closer looks at a run: one task, the seats over time, the sessions, and what waits for a person.
+//! Closer looks at a run: one task, the seats over time, and the sessions.
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::FileExt;
@@ -12,16 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use super::entry_of;
 use crate::control::follow::{schedule_of, store_of};
-use crate::control::{Access, Desk, Operation, Refusal};
+use crate::control::{Access, Desk, Operation};
 use crate::event::{
-    AgentName, CheckResult, Duty, Event, Receipt, Record, RunId, TaskEvent, TaskId, Wait, text,
+    AgentName, CheckResult, Duty, Event, Receipt, Record, RunId, TaskEvent, TaskId, text,
 };
 use crate::report::{Status, TaskStatus};
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Owner, RunDir};
 
 const LOG_TAIL: u64 = 32 << 10;
-const MOST_LISTED: usize = 1000;
 
 /// One task: its prompt, checks and receipt
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -225,93 +224,4 @@ fn latest_sessions(run: &RunDir) -> Result<HashMap<TaskId, (String, PathBuf)>> {
         }
     })?;
     Ok(latest)
-}
-
-/// What waits for a person, in every unfinished run: permissions, approvals, reviews, signals and blocked tasks
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct GetAttention {}
-
-#[derive(Serialize)]
-pub struct Attention {
-    pub items: Vec<Need>,
-}
-
-#[derive(Serialize)]
-pub struct Need {
-    pub run: RunId,
-    pub task: TaskId,
-    pub kind: &'static str,
-    pub text: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub signal: Option<String>,
-}
-
-impl Operation for GetAttention {
-    const NAME: &str = "attention";
-    const ACCESS: Access = Access::Look;
-    type Output = Attention;
-
-    async fn perform(self, desk: &Desk) -> Result<Attention> {
-        let mut items = Vec::new();
-        for run in desk
-            .project
-            .unfinished_runs()
-            .into_iter()
-            .filter(|run| desk.caller.own_run().is_none_or(|own| *own == run.id))
-        {
-            let (is_owned, Ok(schedule)) = (Owner::of(&run).is_some(), schedule_of(&run)) else {
-                continue;
-            };
-            items.extend(
-                schedule
-                    .entries()
-                    .filter_map(|entry| need_of(&run.id, entry, is_owned))
-                    .take(MOST_LISTED),
-            );
-        }
-        Ok(Attention { items })
-    }
-}
-
-/// A question can time out and be followed by another while a person reads the first.
-pub(super) fn ensure_still_asks(
-    desk: &Desk,
-    run: Option<&str>,
-    task: &str,
-    expected: Option<&str>,
-) -> Result<()> {
-    let Some(expected) = expected else { return Ok(()) };
-    let run = desk.run(run)?;
-    match need_of(&run.id, entry_of(&schedule_of(&run)?, task)?, true)
-        .is_some_and(|need| need.text == expected)
-    {
-        true => Ok(()),
-        false => Err(Refusal::Conflict.because(format!("task `{task}` no longer asks that"))),
-    }
-}
-
-fn need_of(run: &RunId, entry: &Entry, is_owned: bool) -> Option<Need> {
-    let (kind, text) = match (entry.phase, &entry.waits_for) {
-        (Phase::Working, _) if is_owned => ("permission", entry.open_request.clone()?),
-        (Phase::Blocked, _) => (
-            "blocked",
-            entry
-                .progress
-                .questions
-                .last()
-                .map(|(question, _)| question.clone())
-                .or(entry.error.clone())?,
-        ),
-        (Phase::Waiting, Some(Wait::Approval)) => ("approval", entry.task.subject()),
-        (Phase::Waiting, Some(Wait::Review)) => ("review", entry.task.subject()),
-        (Phase::Waiting, Some(Wait::Signal(name))) => ("signal", name.clone()),
-        _ => return None,
-    };
-    Some(Need {
-        run: run.clone(),
-        task: entry.task.id.clone(),
-        kind,
-        signal: (kind == "signal").then(|| text.clone()),
-        text,
-    })
 }

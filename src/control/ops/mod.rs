@@ -1,12 +1,13 @@
 //! The operations, by subject.
 
 mod agents;
+mod attention;
 mod awareness;
 mod counter;
 mod detail;
-mod ledger;
 mod look;
 mod mail;
+mod mail_views;
 mod outside;
 mod queue;
 mod results;
@@ -22,12 +23,13 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 pub use agents::*;
+pub use attention::*;
 pub use awareness::*;
 pub use counter::Standing;
 pub use detail::*;
-pub use ledger::*;
 pub use look::*;
 pub use mail::*;
+pub use mail_views::*;
 pub use outside::*;
 pub use queue::*;
 pub use results::*;

@@ -4,8 +4,9 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::detail::ensure_still_asks;
-use crate::control::{Access, Desk, Operation, status_of};
+use super::attention::ensure_still_asks;
+use crate::control::runs::status_of;
+use crate::control::{Access, Desk, Operation};
 use crate::event::{Receipt, RunStatus, TaskId, text};
 use crate::run::Order;
 

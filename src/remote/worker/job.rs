@@ -10,137 +10,28 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tempfile::TempPath;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::Instant;
 
-use super::super::link::{self, Parcel};
-use super::super::wire::{Terms, ToRun, ToWorker};
-use super::{Cache, Call, Holding, Worker, Workshop};
+use super::remains::{Remains, bundle_of};
+use super::{Cache, Call, Worker, Workshop};
 use crate::attempt::{self, Assignment, Surroundings};
 use crate::event::{
     AgentName, Answer, Event, Failure, FailureKind, Oid, Post, Report, Reporter, Stop, StopSignal,
     TaskEvent, digest, text,
 };
-use crate::git::Repo;
 use crate::pool::Seat;
-use crate::process::Log;
+use crate::process::{Log, sleep_until_some};
+use crate::remote::link;
+use crate::remote::wire::{Terms, ToRun, ToWorker};
 
-type Link = link::Link<ToRun, ToWorker>;
+pub type Link = link::Link<ToRun, ToWorker>;
 
-const MOST_REMAINS: usize = 256;
 /// What is said and logged is sent in batches, this far apart.
 const PROGRESS_GAP: Duration = Duration::from_millis(100);
-/// How long the last notes of a lease wait for NATS to come back.
-const LAST_WORDS: Duration = Duration::from_secs(600);
+const MOST_WAITING: usize = 64;
 
-/// The events of a lease that its run has not stored.
-pub struct Remains {
-    lease: String,
-    /// How many came before them.
-    stored: usize,
-    events: Vec<TaskEvent>,
-    repo: Repo,
-    /// What the run is known to have.
-    known: Vec<Oid>,
-}
-
-/// Does what the first note of a link asks for.
-pub async fn answer(worker: &Worker, link: Link) {
-    let opening = timeout(LAST_WORDS, link.receive()).await.unwrap_or_else(|late| Err(late.into()));
-    match opening {
-        Ok((ToWorker::Offer { terms, agent, assignment }, _)) => {
-            let (is_lost, lost) = watch::channel(false);
-            let holding = Holding {
-                run: link.peer.clone(),
-                agent: agent.clone(),
-                renewed_at: Instant::now(),
-                is_lost,
-                is_over: false,
-            };
-            worker.leases.borrow_mut().insert(link.id.clone(), holding);
-            worker.changed.send_replace(());
-            let mut job = Job::new(worker, &link, &assignment, lost);
-            let last = job.work(&terms, &agent, *assignment).await;
-            link.send(last_note(last));
-            worker
-                .leases
-                .borrow_mut()
-                .get_mut(&link.id)
-                .into_iter()
-                .for_each(|holding| holding.is_over = true);
-            worker.changed.send_replace(());
-        }
-        Ok((ToWorker::Recall { lease, heard }, _)) => {
-            let (events, bundle) = give_back(worker, &lease, heard).await.unwrap_or_default();
-            link.send_with(ToRun::Remains(events), bundle);
-        }
-        Ok(_) => {}
-        Err(problem) => link.send(ToRun::Spoiled(format!("{problem:#}"))),
-    }
-    see_off(worker, &link).await;
-    worker.leases.borrow_mut().remove(&link.id);
-}
-
-/// Waits for NATS to take a link's last notes. A run that has gone takes none, and must not keep a worker from leaving.
-async fn see_off(worker: &Worker, link: &Link) {
-    let (began, mut changed, mut hopeless_since) =
-        (Instant::now(), worker.changed.subscribe(), None);
-    loop {
-        let is_no_outage = worker.is_draining.get() || worker.node.bus.is_connected();
-        hopeless_since = is_no_outage.then(|| hopeless_since.unwrap_or_else(Instant::now));
-        let grace = 10 * worker.patience().min(Duration::from_secs(6));
-        tokio::select! {
-            () = link.flush() => return,
-            () = sleep_until(hopeless_since.map_or(began + LAST_WORDS, |since| since + grace)) => return,
-            _ = changed.changed() => {}
-        }
-    }
-}
-
-/// This machine's full disk is no fault of the bundle, and costs its task no retry.
-fn last_note(outcome: Result<TaskEvent>) -> ToRun {
-    match outcome.map_err(Failure::from) {
-        Ok(outcome) => ToRun::Outcome(outcome),
-        Err(failure) if failure.is_machines_fault() => {
-            ToRun::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
-        }
-        Err(failure) => ToRun::Spoiled(failure.message),
-    }
-}
-
-async fn give_back(worker: &Worker, lease: &str, heard: usize) -> Result<Parcel<Vec<TaskEvent>>> {
-    worker.leases.borrow().get(lease).inspect(|holding| holding.give_up());
-    let is_over = |(): &()| worker.leases.borrow().get(lease).is_none_or(|holding| holding.is_over);
-    worker.changed.subscribe().wait_for(is_over).await?;
-    let (events, repo, known) = {
-        let remains = worker.remains.borrow();
-        let Remains { stored, events, repo, known, .. } =
-            remains.iter().find(|it| it.lease == lease).context("nothing is left of it")?;
-        // A run that has lost what it once stored could not make sense of the rest.
-        let skipped = heard.checked_sub(*stored).context("the run knows too little")?;
-        (events.iter().skip(skipped).cloned().collect::<Vec<_>>(), repo.clone(), known.clone())
-    };
-    let bundle = bundle_of(worker, &repo, &events, &known).await?;
-    Ok((events, bundle))
-}
-
-async fn bundle_of(
-    worker: &Worker,
-    repo: &Repo,
-    events: &[TaskEvent],
-    known: &[Oid],
-) -> Result<Option<TempPath>> {
-    let commits: Vec<_> =
-        events.iter().filter_map(TaskEvent::work).map(|work| work.commit.clone()).collect();
-    if commits.is_empty() {
-        return Ok(None);
-    }
-    let bundle = worker.node.temp_file()?;
-    repo.write_bundle(&bundle, &commits, known).await.map(|()| Some(bundle))
-}
-
-struct Job<'a> {
+pub struct Job<'a> {
     worker: &'a Worker,
     link: &'a Link,
     lost: watch::Receiver<bool>,
@@ -161,7 +52,7 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn new(
+    pub fn new(
         worker: &'a Worker,
         link: &'a Link,
         assignment: &Assignment,
@@ -184,7 +75,7 @@ impl<'a> Job<'a> {
     }
 
     /// Gives the outcome. An error means that what it was sent is of no use.
-    async fn work(
+    pub async fn work(
         &mut self,
         terms: &Terms,
         agent: &AgentName,
@@ -226,19 +117,14 @@ impl<'a> Job<'a> {
         });
         workshop.with_pool(|pool| pool.release(seat, false));
         if !self.unstored.is_empty() {
-            let (events, repo) = (
-                self.unstored.drain(..).map(|(event, _)| event).collect(),
-                workshop.cache.repo.clone(),
-            );
-            let mut remains = self.worker.remains.borrow_mut();
-            remains.truncate(MOST_REMAINS);
-            remains.push_front(Remains {
+            let remains = Remains {
                 lease: self.link.id.clone(),
                 stored: self.stored,
-                events,
-                repo,
+                events: self.unstored.drain(..).map(|(event, _)| event).collect(),
+                repo: workshop.cache.repo.clone(),
                 known: self.known.clone(),
-            });
+            };
+            remains.keep(self.worker);
         }
         outcome
     }
@@ -359,36 +245,27 @@ impl<'a> Job<'a> {
             (pin!(attempt::carry_out(assignment, seat, &here)), self.lost.clone());
         let (mut progress_at, mut problem, mut has_given_up) = (None, None, false);
         let outcome = loop {
+            let has_room = self.waiting.len() < MOST_WAITING;
             tokio::select! {
                 outcome = &mut attempt => break outcome,
-                Some(report) = reports.recv() => match report {
-                    Report::Event(Event::Task { event, .. }, stored) => {
-                        self.send_progress(&here);
-                        problem = problem.or(self.report(event, stored, &workshop.cache).await.err());
-                    }
-                    Report::Event(Event::Run(_), stored) => { let _ = stored.send(()); },
-                    Report::Question(asked, answer) => {
-                        let question = self.await_answer(answer, |note| if let ToWorker::Answer { answer, .. } = note { answer } else { Answer::NobodyAttached });
-                        self.link.send(ToRun::Question { question, asked });
-                    }
-                    Report::Activity(_, activity) => {
-                        self.activity = Some(activity);
-                        written.notify_one();
-                    }
-                },
-                Some(Call { folder, request, reply, .. }) = calls.recv(), if self.waiting.len() < 64 => {
-                    let call = self.await_answer(reply, |note| if let ToWorker::Reply { reply, .. } = note { reply } else { Ok(serde_json::Value::Null) });
-                    self.link.send(ToRun::Call { call, folder, request: agents.secrets().redact_json(request) });
+                Some(report) = reports.recv() => {
+                    let sent = self.pass_on(report, &here, &workshop.cache, &written).await;
+                    problem = problem.or(sent.err());
                 }
-                Some((call, has_gone)) = self.waiting.next() => if self.open.remove(&call).is_some() && has_gone {
-                    self.link.send(ToRun::HangUp { call });
-                },
+                Some(call) = calls.recv(), if has_room => self.relay(call, &here),
+                Some((call, has_gone)) = self.waiting.next() => {
+                    if self.open.remove(&call).is_some() && has_gone {
+                        self.link.send(ToRun::HangUp { call });
+                    }
+                }
                 parcel = self.link.receive() => match parcel {
                     Ok((note, _)) => self.obey(note),
                     Err(error) => problem = problem.or(Some(error)),
                 },
-                () = written.notified(), if progress_at.is_none() => progress_at = Some(Instant::now() + PROGRESS_GAP),
-                () = sleep_until(progress_at.unwrap_or_else(Instant::now)), if progress_at.is_some() => {
+                () = written.notified(), if progress_at.is_none() => {
+                    progress_at = Some(Instant::now() + PROGRESS_GAP);
+                }
+                () = sleep_until_some(progress_at) => {
                     // While NATS is away, the logs wait in their own bounded buffers.
                     progress_at = (self.link.backlog() > 4).then(|| Instant::now() + PROGRESS_GAP);
                     if progress_at.is_none() {
@@ -411,6 +288,43 @@ impl<'a> Job<'a> {
         workshop.lines.borrow_mut().remove(&workplace);
         self.send_progress(&here);
         problem.map_or(Ok(outcome), Err)
+    }
+
+    async fn pass_on(
+        &mut self,
+        report: Report,
+        here: &Surroundings,
+        cache: &Cache,
+        written: &Notify,
+    ) -> Result<()> {
+        match report {
+            Report::Event(Event::Task { event, .. }, stored) => {
+                self.send_progress(here);
+                self.report(event, stored, cache).await?;
+            }
+            Report::Event(Event::Run(_), stored) => _ = stored.send(()),
+            Report::Question(asked, asker) => {
+                let question = self.await_answer(asker, |note| match note {
+                    ToWorker::Answer { answer, .. } => answer,
+                    _ => Answer::NobodyAttached,
+                });
+                self.link.send(ToRun::Question { question, asked });
+            }
+            Report::Activity(_, activity) => {
+                self.activity = Some(activity);
+                written.notify_one();
+            }
+        }
+        Ok(())
+    }
+
+    fn relay(&mut self, Call { folder, request, reply, .. }: Call, here: &Surroundings) {
+        let call = self.await_answer(reply, |note| match note {
+            ToWorker::Reply { reply, .. } => reply,
+            _ => Ok(serde_json::Value::Null),
+        });
+        let request = here.agents.secrets().redact_json(request);
+        self.link.send(ToRun::Call { call, folder, request });
     }
 
     async fn report(

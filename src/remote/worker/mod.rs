@@ -1,7 +1,9 @@
 //! `orchestrate worker`: lends this machine's agents to runs elsewhere. It makes only outbound connections.
 
+mod answer;
 mod cache;
 mod job;
+mod remains;
 mod workshop;
 
 use std::cell::{Cell, RefCell};
@@ -17,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use cache::Cache;
-use job::Remains;
+use remains::Remains;
 use workshop::Workshop;
 pub use workshop::{Call, Doorman};
 
@@ -28,6 +30,7 @@ use super::wire::{self, Greeting, Held, MISSED_BEATS, Offering, PROTOCOL, Presen
 use crate::config::{Agent, Agents};
 use crate::event::AgentName;
 use crate::pool::{Commons, Outlook};
+use crate::process::sleep_until_some;
 
 /// However much changes, a worker says so no more often than this.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
@@ -122,7 +125,7 @@ impl Worker {
             let (worker, link, busy) =
                 (self.clone(), self.node.link(link, peer), self.busy.subscribe());
             tokio::task::spawn_local(async move {
-                job::answer(&worker, link).await;
+                answer::answer(&worker, link).await;
                 drop(busy);
                 worker.changed.send_replace(());
             });
@@ -160,7 +163,11 @@ impl Worker {
             tokio::select! {
                 // What has arrived is heard before any lease is judged lost.
                 biased;
-                Some(signal) = signals.next() => serde_json::from_slice(&signal).into_iter().for_each(|signal| self.obey(signal)),
+                Some(signal) = signals.next() => {
+                    if let Ok(signal) = serde_json::from_slice(&signal) {
+                        self.obey(signal);
+                    }
+                }
                 Some(call) = roll_calls.next() => {
                     self.hear_roll_call(&call);
                     beat_at = beat_at.min(soon);
@@ -169,14 +176,18 @@ impl Worker {
                     if bus.is_connected() != was_connected {
                         was_connected = !was_connected;
                         self.changed.send_replace(());
-                        (self.settings.tell)(if was_connected { "Connected to NATS again." } else { "The connection to NATS is lost; trying again." });
+                        (self.settings.tell)(match was_connected {
+                            true => "Connected to NATS again.",
+                            false => "The connection to NATS is lost; trying again.",
+                        });
                     }
                     self.expire();
                     bus.announce(wire::PRESENCE, &self.presence()).await;
-                    (last_beat, beat_at) = (Instant::now(), Instant::now() + self.settings.heartbeat);
+                    last_beat = Instant::now();
+                    beat_at = last_beat + self.settings.heartbeat;
                 }
                 _ = changed.changed() => beat_at = beat_at.min(soon),
-                () = sleep_until(pools.unwrap_or(beat_at)), if pools.is_some() => {
+                () = sleep_until_some(pools) => {
                     self.workshops.borrow().values().for_each(|workshop| workshop.retire_idle());
                     self.changed.send_replace(());
                 }

@@ -13,11 +13,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::super::wire::Refused;
 use super::{Cache, Worker};
 use crate::event::{AgentName, RunId};
 use crate::git::Worktree;
 use crate::pool::{Ground, Pool, Seat, Site};
+use crate::remote::wire::Refused;
 
 /// An operation that a process in a seat asks for.
 pub struct Call {

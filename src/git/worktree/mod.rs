@@ -3,21 +3,22 @@
 //! We keep an index of our own beside it and name its git directory outright, so a snapshot holds
 //! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
 
+mod nested;
+mod snapshot;
+
 use std::cell::{Cell, RefCell};
-use std::ffi::OsStr;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::checkout::pathspecs;
-use super::diff::raw_changes;
-use super::{Database, Git, Repo, lossy, nul_separated};
-use crate::event::{Oid, digest, text};
+use super::{Database, Git, Repo, remove};
+use crate::event::{Oid, digest};
 
 /// What an operation that an agent left half done leaves in the git directory.
 const LEFTOVERS: [&str; 8] = [
@@ -117,11 +118,6 @@ impl Worktree {
         self.git_dir.is_dir()
     }
 
-    /// Where git keeps this worktree's submodules.
-    pub fn modules_dir(&self) -> PathBuf {
-        self.git_dir.join("modules")
-    }
-
     /// Makes the files those of `commit`, and removes all others that are not ignored.
     pub async fn check_out(&self, commit: &Oid) -> Result<()> {
         let tree = self.database.tree_of(commit).await?;
@@ -186,115 +182,6 @@ impl Worktree {
         self.git(["update-ref", "--no-deref", "HEAD", commit.as_str()]).bytes().await.map(drop)
     }
 
-    /// Stores the files, which started as those of `base`, as a tree.
-    pub async fn snapshot(&self, base: &Oid) -> Result<Oid> {
-        self.indexed.take();
-        loop {
-            let added = self.git(["add", "--all"]).allowing(&[]).await;
-            let complaint =
-                added.as_ref().map_or_else(ToString::to_string, |output| lossy(&output.stderr));
-            ensure!(
-                !complaint.contains("could not open directory"),
-                "cannot save every file: {complaint}"
-            );
-            let saw_repository = ["embedded git repository", "does not have a commit checked out"];
-            if !saw_repository.iter().any(|sign| complaint.contains(sign))
-                || !self.flatten_repositories().await?
-            {
-                added?;
-                self.unstage_untouched(base).await?;
-                let tree = self.git(["write-tree"]).oid().await?;
-                self.indexed.replace(Some(tree.clone()));
-                return Ok(tree);
-            }
-        }
-    }
-
-    /// A file that was committed before its line-ending rule reads as changed though nobody touched it.
-    async fn unstage_untouched(&self, base: &Oid) -> Result<()> {
-        if !self.may_renormalize.get() && !self.path.join(".gitattributes").exists() {
-            return Ok(());
-        }
-        let staged = self.git([
-            "diff-index",
-            "--cached",
-            "-z",
-            "--raw",
-            "--no-renames",
-            "--diff-filter=M",
-            base.as_str(),
-        ]);
-        let mut changes = raw_changes(staged).await?;
-        changes.retain(|change| {
-            change.old_mode == change.new_mode && change.old_mode.starts_with("100")
-        });
-        for some in changes.chunks(200) {
-            let hashes = self
-                .git(["hash-object", "--no-filters", "--"])
-                .args(some.iter().map(|change| &change.path))
-                .text()
-                .await?;
-            for (change, _) in some
-                .iter()
-                .zip(hashes.lines())
-                .filter(|(change, on_disk)| change.old_blob == *on_disk)
-            {
-                // Any other difference is the sign of a broken filter.
-                let diff = self.git([
-                    "diff",
-                    "--quiet",
-                    "--ignore-cr-at-eol",
-                    "--no-ext-diff",
-                    "--no-textconv",
-                ]);
-                if diff.args([&change.old_blob, &change.new_blob]).text_if_any().await?.is_none() {
-                    continue;
-                }
-                self.git(["update-index", "--cacheinfo", &change.old_mode, &change.old_blob])
-                    .args([&change.path])
-                    .bytes()
-                    .await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Like [`Self::snapshot`], for a worktree whose owner died: only its files are trusted.
-    pub async fn salvage(&mut self, started_from: &Oid) -> Result<Oid> {
-        self.git_dir = self.repo.common_dir().into();
-        remove(&self.beside("index"))?;
-        remove(&self.beside("index.lock"))?;
-        self.git(["read-tree", started_from.as_str()]).bytes().await?;
-        self.snapshot(started_from).await
-    }
-
-    /// Fails if a checkout of `commit` does not read back the same, as when a filter is broken.
-    pub async fn ensure_faithful(&self, commit: &Oid) -> Result<()> {
-        let differences =
-            async || self.repo.changed_files(commit, &self.snapshot(commit).await?).await;
-        // Git trusts a file that it has just written, so some of those with a filter are read back.
-        let filtered =
-            self.git(["ls-files", "-z", "--", ".", ":(exclude,attr:!filter)"]).bytes().await?;
-        let sample: Vec<_> = nul_separated(&filtered).take(8).map(OsStr::from_bytes).collect();
-        if !sample.is_empty() {
-            self.git(["add", "--renormalize", "--"])
-                .args(sample)
-                .env("GIT_LITERAL_PATHSPECS", "1")
-                .bytes()
-                .await?;
-        }
-        self.may_renormalize.set(false);
-        self.may_renormalize.set(!differences().await?.is_empty());
-        let changed = if self.may_renormalize.get() { differences().await? } else { Vec::new() };
-        ensure!(
-            changed.is_empty(),
-            "a new worktree differs from its commit in {}\nhint: check the repository's filters and \
-             line endings; committing `git add --renormalize .` often mends this",
-            text::list(&changed, 5)
-        );
-        Ok(())
-    }
-
     /// Changes whenever a tracked file that `globs` match does.
     pub async fn fingerprint(&self, globs: &[String]) -> Result<String> {
         if globs.is_empty() {
@@ -303,49 +190,6 @@ impl Worktree {
         Ok(digest(
             &self.git(["ls-files", "--stage", "-z", "--"]).args(pathspecs(globs)).bytes().await?,
         ))
-    }
-
-    /// Keeps the files that are now untracked out of every snapshot, and through every reset.
-    pub async fn ignore_untracked(&self) -> Result<()> {
-        let untracked = || self.git(["ls-files", "--others", "--exclude-standard", "-z"]);
-        // By name while they are few, so that an agent's new file in the same folder still counts.
-        let mut listing = untracked().bytes().await?;
-        if nul_separated(&listing).count() > 200 {
-            listing = untracked().args(["--directory"]).bytes().await?;
-        }
-        let patterns: Vec<u8> = nul_separated(&listing).flat_map(ignore_pattern).collect();
-        Ok(OpenOptions::new().append(true).open(self.beside("ignore"))?.write_all(&patterns)?)
-    }
-
-    /// Checks out the submodules, without registering them in the user's config.
-    pub async fn update_submodules(&self) -> Result<()> {
-        if !self.path.join(".gitmodules").exists() {
-            return Ok(());
-        }
-        let git = Git::new(&self.path).setting("submodule.active", ".").supervised();
-        git.args(["submodule", "update", "--recursive", "--force", "--checkout"])
-            .bytes()
-            .await
-            .map(drop)
-    }
-
-    /// The submodules in which something has changed. A snapshot cannot hold that work.
-    pub async fn changed_submodules(&self) -> Result<Vec<String>> {
-        if !self.path.join(".gitmodules").exists() {
-            return Ok(Vec::new());
-        }
-        let changed = self
-            .git(["diff-files", "--name-only", "-z", "--ignore-submodules=none"])
-            .bytes()
-            .await?;
-        let mut changed: Vec<_> = nul_separated(&changed).map(lossy).collect();
-        // Git does not look into a submodule that was never checked out.
-        changed.extend(self.gitlinks().await?.iter().filter_map(|link| {
-            let folder = self.path.join(link);
-            let has_files = fs::read_dir(&folder).ok()?.next().is_some();
-            (has_files && !folder.join(".git").exists()).then(|| link.display().to_string())
-        }));
-        Ok(changed)
     }
 
     /// Moves the files to where no clean-up looks, and says where.
@@ -369,40 +213,6 @@ impl Worktree {
         tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| remove(path)))
             .await??;
         Ok(())
-    }
-
-    /// Turns repositories that an agent created into plain folders, whose files git would
-    /// otherwise leave out. Says whether there were any.
-    async fn flatten_repositories(&self) -> Result<bool> {
-        let untracked =
-            self.git(["ls-files", "--others", "--exclude-standard", "-z"]).bytes().await?;
-        let untracked =
-            nul_separated(&untracked).map(|path| PathBuf::from(OsStr::from_bytes(path)));
-        let mut found = false;
-        for folder in untracked.chain(self.gitlinks().await?) {
-            // In a true submodule `.git` is a file.
-            let git_dir = self.path.join(&folder).join(".git");
-            if git_dir.is_dir() {
-                remove(&git_dir)?;
-                self.git(["update-index", "--force-remove", "--"])
-                    .args([folder.components().as_path()])
-                    .bytes()
-                    .await?;
-                found = true;
-            }
-        }
-        Ok(found)
-    }
-
-    async fn gitlinks(&self) -> Result<Vec<PathBuf>> {
-        let index = self.git(["ls-files", "--stage", "-z"]).bytes().await?;
-        let path = |entry: &[u8]| {
-            Some(OsStr::from_bytes(entry.splitn(2, |&byte| byte == b'\t').nth(1)?).into())
-        };
-        Ok(nul_separated(&index)
-            .filter(|entry| entry.starts_with(b"160000"))
-            .filter_map(path)
-            .collect())
     }
 
     fn git<const N: usize>(&self, args: [&str; N]) -> Git {
@@ -439,30 +249,4 @@ pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
     remove(to)?;
     fs::copy(from, to)?;
     File::options().write(true).open(to)?.set_modified(from.metadata()?.modified()?)
-}
-
-fn ignore_pattern(path: &[u8]) -> Vec<u8> {
-    let mut pattern = vec![b'/'];
-    for &byte in path {
-        match byte {
-            b'\n' | b'\r' => pattern.push(b'?'),
-            b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', byte]),
-            _ => pattern.push(byte),
-        }
-    }
-    pattern.push(b'\n');
-    pattern
-}
-
-/// Removes a file or a folder, if it is there, including folders that a build made read-only.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match path.symlink_metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-            fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()))?;
-            fs::remove_dir(path)
-        }),
-        _ => fs::remove_file(path),
-    }
 }

@@ -1,0 +1,65 @@
+//! The runs that go on without this process.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::daemon::refuse_tasks;
+use crate::control::ops::{Start, StartRun};
+use crate::control::{Door, Limits, Project};
+use crate::event::{Event, Record, RunEvent, text};
+use crate::report::{View, comment, print, print_json};
+use crate::schedule::Schedule;
+
+/// `run --detach`. It starts the daemon if there is none.
+pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {
+    refuse_tasks(door).await?;
+    for file in [&mut run.plan, &mut run.agents_file].into_iter().flatten() {
+        *file = std::path::absolute(&file)?;
+    }
+    let project = &door.desk.project;
+    // A mistake in the plan should not leave a daemon behind.
+    if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon().is_none()) {
+        project.load(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
+    }
+    let jobs = run.jobs.map_or(0, usize::from).max(Limits::USUAL.jobs);
+    let (address, is_new) = project.start_daemon(&[format!("--jobs={jobs}")]).await?;
+    ensure!(
+        address.checkout == project.checkout_name(),
+        "the daemon serves another checkout of this repository, {}\nhint: run without --detach, or end that one with `orchestrate daemon stop`",
+        address.checkout
+    );
+    if is_new {
+        comment(
+            "Started the daemon. `orchestrate daemon status` shows its dashboard, and `orchestrate daemon stop` ends it.",
+        );
+    }
+    let accepted = address.perform(run).await.map_err(|refusal| anyhow::anyhow!("{refusal:#}"))?;
+    let id = text::shell_word(&accepted.id);
+    match json {
+        true => print_json(&accepted),
+        false => print(&text::printable(&format!(
+            "The daemon has run {}. To follow it: orchestrate attach {id}",
+            accepted.id
+        ))),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The process of a run that an assistant has started. It prints the run's id once it is under way.
+pub async fn run_detached(project: &Project) -> Result<()> {
+    struct Herald;
+    impl View for Herald {
+        fn show(&mut self, record: &Record, schedule: &Schedule) {
+            if let (Event::Run(RunEvent::PlanLoaded { .. }), Some(origin)) =
+                (&record.event, schedule.origin())
+            {
+                print(origin.run.as_str());
+            }
+        }
+    }
+    let start: Start = serde_json::from_reader(std::io::stdin())?;
+    rustix::process::setsid()?;
+    let limits = Limits { jobs: start.jobs().unwrap_or(Limits::USUAL.jobs), ..Limits::USUAL };
+    start.carry_out(project, limits, Box::new(Herald), None).await.map(drop)
+}

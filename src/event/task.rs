@@ -1,0 +1,232 @@
+//! What happens to one task.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AgentName, Carrier, Check, CheckResult, Failure, Oid, Parts, Receipt, TaskId, Usage, Work,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum TaskEvent {
+    /// The task has a seat. A `run` task has no agent.
+    TaskStarted {
+        agent: Option<AgentName>,
+        duty: Duty,
+    },
+    /// Its seat is on a worker, which starts from the commit `base`.
+    TaskLeased {
+        worker: String,
+        lease: String,
+        base: Oid,
+        duty: Duty,
+    },
+    /// Nothing more that the worker sends counts.
+    LeaseEnded,
+    /// What a worker had spent when it lost its lease.
+    LateUsageReported {
+        #[serde(flatten)]
+        usage: Usage,
+    },
+    /// `spec` is the task's [`Task::parts_spec`].
+    TaskSplit {
+        spec: String,
+        parts: Arc<Parts>,
+    },
+    TaskWaiting {
+        r#for: Wait,
+    },
+    /// A person's yes to starting the task.
+    TaskApproved,
+    /// A person's answer to the question that blocked the task.
+    TaskAnswered {
+        answer: String,
+    },
+    /// The task must be done again: a person said so, or it failed a check that it once passed.
+    TaskReopened {
+        failure: Option<Failure>,
+    },
+    /// A task that has ended goes on, with the mail that it has been sent.
+    TaskWoken,
+    MailDelivered {
+        ids: Vec<String>,
+        #[serde(flatten)]
+        carrier: Carrier,
+    },
+    /// The task takes no more turns, and the senders of these are told so.
+    MailReturned {
+        ids: Vec<String>,
+        reason: String,
+    },
+    /// The agent's own parts of its receipt, which then are not read from its reply.
+    ReceiptFiled {
+        receipt: Arc<Receipt>,
+    },
+    /// With `objection`, the work goes back to its author.
+    ReviewFinished {
+        reviewer: String,
+        objection: Option<Failure>,
+    },
+    RaceStarted,
+    RaceWon {
+        entrant: TaskId,
+    },
+    DeliveryStarted,
+    /// `on_task` has run.
+    DeliveryFinished {
+        failure: Option<Failure>,
+    },
+    /// In a shared folder, what changes from now on counts as the task's work.
+    WatchStarted {
+        since: Timestamp,
+    },
+    /// We saw the agent read one of the task's `read_first`.
+    PointerRead {
+        path: String,
+    },
+    /// A person is being asked.
+    PermissionAsked {
+        kind: String,
+        subject: String,
+    },
+    AttemptStarted {
+        attempt: u32,
+    },
+    /// From here to the next `work_saved`, `worktree` may hold the only copy of some work.
+    TurnStarted {
+        session: Option<String>,
+        worktree: PathBuf,
+        base: Option<Oid>,
+    },
+    PermissionDecided {
+        kind: String,
+        subject: String,
+        allowed: bool,
+        reason: String,
+    },
+    /// What was spent since the task's last report.
+    UsageReported {
+        #[serde(flatten)]
+        usage: Usage,
+        session_cost_usd: Option<f64>,
+    },
+    /// The turn ended normally, so it is never paid for again.
+    TurnEnded {
+        reply: String,
+    },
+    WorkSaved(Work),
+    /// The unsaved files are gone, and with `saved_too` the last snapshot as well.
+    WorkLost {
+        saved_too: bool,
+    },
+    /// Earlier work was carried onto a newer tip, with markers in the `conflicts`.
+    WorkMerged {
+        #[serde(flatten)]
+        work: Work,
+        conflicts: Vec<String>,
+    },
+    CheckFinished(CheckResult),
+    /// A finding that the author gets another turn to mend.
+    FindingRaised {
+        failure: Failure,
+    },
+    /// The work passed its own checks and waits in the merge queue.
+    TaskChecked {
+        receipt: Arc<Receipt>,
+    },
+    /// The merge queue sent the work back, because of what others landed first.
+    TaskReturned {
+        failure: Failure,
+        conflicts: Vec<String>,
+    },
+    /// The task's work broke `check`, which it must now pass too.
+    TaskBlamed {
+        failure: Failure,
+        check: Check,
+        has_landed: bool,
+    },
+    /// The task gave up its seat, through no fault of its own.
+    TaskInterrupted {
+        failure: Option<Failure>,
+    },
+    /// `commit` is absent when the task changed nothing.
+    TaskLanded {
+        commit: Option<Oid>,
+        spec: String,
+        /// For a landing that only the branch knew of: its place in the branch's history.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        position: Option<usize>,
+    },
+    /// The task landed before, and nothing that it needs has changed since.
+    TaskKept,
+    /// The branch no longer holds the task's commit.
+    TaskUnlanded {
+        commit: Oid,
+    },
+    TaskFailed {
+        failure: Failure,
+    },
+    TaskBlocked {
+        question: String,
+    },
+    TaskSkipped {
+        need: TaskId,
+    },
+    TaskCancelled,
+}
+
+/// What a task has taken a seat for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Duty {
+    #[default]
+    Work,
+    /// To work out the items of `for_each`.
+    List,
+    Plan,
+    Review,
+    /// To run its checks on the tip, with no agent.
+    Recheck,
+    /// To answer a question about its work, outside the run.
+    Consult,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    Approval,
+    Review,
+    Signal(String),
+}
+
+impl TaskEvent {
+    /// Whether an attempt reports it on its way. Nothing else records one of these while the attempt lasts.
+    pub fn comes_from_a_seat(&self) -> bool {
+        matches!(
+            self,
+            Self::AttemptStarted { .. }
+                | Self::TurnStarted { .. }
+                | Self::MailDelivered { carrier: Carrier::Prompt { .. }, .. }
+                | Self::PermissionDecided { .. }
+                | Self::PointerRead { .. }
+                | Self::UsageReported { .. }
+                | Self::TurnEnded { .. }
+                | Self::WorkSaved(_)
+                | Self::WorkMerged { .. }
+                | Self::CheckFinished(_)
+                | Self::FindingRaised { .. }
+        )
+    }
+
+    pub fn work(&self) -> Option<&Work> {
+        if let Self::WorkSaved(work) | Self::WorkMerged { work, .. } = self {
+            Some(work)
+        } else {
+            None
+        }
+    }
+}

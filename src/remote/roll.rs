@@ -1,0 +1,120 @@
+//! A roll call: which workers are there, for a run that starts or for a person who asks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::LocalBoxStream;
+use tokio::time::{Instant, timeout_at};
+
+use super::Nats;
+use super::bus::Bus;
+use super::link::is_name;
+use super::wire::{self, Greeting, PROTOCOL, Presence, Signal};
+use crate::event::{AgentName, text};
+
+/// How long workers have to answer a roll call. One that is later still joins.
+const ROLL_CALL: Duration = Duration::from_millis(400);
+
+/// The workers that have answered, and those that will yet be heard.
+pub struct Roll {
+    pub(super) bus: Bus,
+    pub(super) heartbeats: LocalBoxStream<'static, Bytes>,
+    /// By node.
+    pub workers: BTreeMap<String, Presence>,
+    /// For each worker of another protocol, by its name: why it is of no use.
+    pub strangers: BTreeMap<String, String>,
+}
+
+impl Roll {
+    pub async fn call(nats: &Nats) -> Result<Self> {
+        Self::take(nats, false).await
+    }
+
+    /// This one also gives the agents that a worker has given up on another chance.
+    pub async fn call_for_a_run(nats: &Nats) -> Result<Self> {
+        Self::take(nats, true).await
+    }
+
+    async fn take(nats: &Nats, is_for_a_run: bool) -> Result<Self> {
+        let bus = Bus::connect(nats).await?;
+        let mut roll = Self {
+            heartbeats: bus.listen(wire::PRESENCE).await?,
+            bus,
+            workers: BTreeMap::new(),
+            strangers: BTreeMap::new(),
+        };
+        roll.bus
+            .announce(
+                wire::ROLL_CALL,
+                &Greeting { protocol: PROTOCOL, name: String::new(), is_for_a_run },
+            )
+            .await;
+        roll.until(ROLL_CALL, |_| false).await;
+        Ok(roll)
+    }
+
+    /// Listens until `condition` holds, and says whether it did within `limit`.
+    pub async fn until(&mut self, limit: Duration, condition: impl Fn(&Self) -> bool) -> bool {
+        let deadline = Instant::now() + limit;
+        while !condition(self) {
+            let Ok(Some(heartbeat)) = timeout_at(deadline, self.heartbeats.next()).await else {
+                return false;
+            };
+            match read(&heartbeat) {
+                Some(Ok(presence)) if presence.has_left => {
+                    drop(self.workers.remove(&presence.node))
+                }
+                Some(Ok(presence)) => drop(self.workers.insert(presence.node.clone(), presence)),
+                stranger => self.strangers.extend(stranger.and_then(Result::err)),
+            }
+        }
+        true
+    }
+
+    /// Each agent that a worker offers, with its pods.
+    pub fn agents(&self) -> Vec<(AgentName, Vec<String>)> {
+        self.workers
+            .values()
+            .flat_map(|worker| &worker.agents)
+            .map(|agent| (agent.name.clone(), agent.pods.clone()))
+            .collect()
+    }
+
+    /// Returns once the worker has said that it takes no more. `false` if none has that name.
+    pub async fn drain(&mut self, name: &str) -> Result<bool> {
+        let is_named = |worker: &&Presence| worker.name == name;
+        let is_there = |roll: &Self| roll.workers.values().any(|it| is_named(&it));
+        if !self.until(Duration::from_secs(2), is_there).await {
+            return Ok(false);
+        }
+        for worker in self.workers.values().filter(is_named) {
+            self.bus.announce(&wire::to_worker(&worker.node), &Signal::Drain).await;
+        }
+        let has_heard =
+            |roll: &Self| roll.workers.values().filter(is_named).all(|it| it.is_draining);
+        ensure!(
+            self.until(Duration::from_secs(10), has_heard).await,
+            "worker {name} does not answer"
+        );
+        Ok(true)
+    }
+}
+
+/// `Err` has the name of a worker of another protocol, and says so.
+pub(super) fn read(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)>> {
+    let Greeting { protocol, name, .. } = serde_json::from_slice(heartbeat).ok()?;
+    let name = text::line(&name, 120);
+    if protocol != PROTOCOL {
+        let problem = format!(
+            "worker {name} speaks protocol {protocol} and this orchestrate speaks {PROTOCOL}, so it is not used; install the same version on both"
+        );
+        return Some(Err((name, problem)));
+    }
+    serde_json::from_slice(heartbeat)
+        .ok()
+        .filter(|it: &Presence| is_name(&it.node))
+        .map(|it| Ok(Presence { name, ..it }))
+}

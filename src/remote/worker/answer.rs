@@ -1,0 +1,78 @@
+//! A link that a run has opened, from its first note to its last.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::job::{Job, Link};
+use super::remains::give_back;
+use super::{Holding, Worker};
+use crate::event::{Failure, TaskEvent};
+use crate::remote::wire::{ToRun, ToWorker};
+
+/// How long the last notes of a lease wait for NATS to come back.
+const LAST_WORDS: Duration = Duration::from_secs(600);
+
+/// Does what the first note of a link asks for.
+pub async fn answer(worker: &Worker, link: Link) {
+    let opening = timeout(LAST_WORDS, link.receive()).await.unwrap_or_else(|late| Err(late.into()));
+    match opening {
+        Ok((ToWorker::Offer { terms, agent, assignment }, _)) => {
+            let (is_lost, lost) = watch::channel(false);
+            let holding = Holding {
+                run: link.peer.clone(),
+                agent: agent.clone(),
+                renewed_at: Instant::now(),
+                is_lost,
+                is_over: false,
+            };
+            worker.leases.borrow_mut().insert(link.id.clone(), holding);
+            worker.changed.send_replace(());
+            let mut job = Job::new(worker, &link, &assignment, lost);
+            let last = job.work(&terms, &agent, *assignment).await;
+            link.send(last_note(last));
+            if let Some(holding) = worker.leases.borrow_mut().get_mut(&link.id) {
+                holding.is_over = true;
+            }
+            worker.changed.send_replace(());
+        }
+        Ok((ToWorker::Recall { lease, heard }, _)) => {
+            let (events, bundle) = give_back(worker, &lease, heard).await.unwrap_or_default();
+            link.send_with(ToRun::Remains(events), bundle);
+        }
+        Ok(_) => {}
+        Err(problem) => link.send(ToRun::Spoiled(format!("{problem:#}"))),
+    }
+    see_off(worker, &link).await;
+    worker.leases.borrow_mut().remove(&link.id);
+}
+
+/// Waits for NATS to take a link's last notes. A run that has gone takes none, and must not keep a worker from leaving.
+async fn see_off(worker: &Worker, link: &Link) {
+    let (began, mut changed, mut hopeless_since) =
+        (Instant::now(), worker.changed.subscribe(), None);
+    loop {
+        let is_no_outage = worker.is_draining.get() || worker.node.bus.is_connected();
+        hopeless_since = is_no_outage.then(|| hopeless_since.unwrap_or_else(Instant::now));
+        let grace = 10 * worker.patience().min(Duration::from_secs(6));
+        let deadline = hopeless_since.map_or(began + LAST_WORDS, |since| since + grace);
+        tokio::select! {
+            () = link.flush() => return,
+            () = sleep_until(deadline) => return,
+            _ = changed.changed() => {}
+        }
+    }
+}
+
+/// This machine's full disk is no fault of the bundle, and costs its task no retry.
+fn last_note(outcome: Result<TaskEvent>) -> ToRun {
+    match outcome.map_err(Failure::from) {
+        Ok(outcome) => ToRun::Outcome(outcome),
+        Err(failure) if failure.is_machines_fault() => {
+            ToRun::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
+        }
+        Err(failure) => ToRun::Spoiled(failure.message),
+    }
+}

@@ -1,0 +1,65 @@
+//! What a lease had done when it was lost, kept until its run asks for it.
+
+use anyhow::{Context, Result};
+use tempfile::TempPath;
+
+use super::Worker;
+use crate::event::{Oid, TaskEvent};
+use crate::git::Repo;
+use crate::remote::link::Parcel;
+
+const MOST_REMAINS: usize = 256;
+
+/// The events of a lease that its run has not stored.
+pub struct Remains {
+    pub lease: String,
+    /// How many came before them.
+    pub stored: usize,
+    pub events: Vec<TaskEvent>,
+    pub repo: Repo,
+    /// What the run is known to have.
+    pub known: Vec<Oid>,
+}
+
+impl Remains {
+    pub fn keep(self, worker: &Worker) {
+        let mut remains = worker.remains.borrow_mut();
+        remains.truncate(MOST_REMAINS);
+        remains.push_front(self);
+    }
+}
+
+pub async fn give_back(
+    worker: &Worker,
+    lease: &str,
+    heard: usize,
+) -> Result<Parcel<Vec<TaskEvent>>> {
+    worker.leases.borrow().get(lease).inspect(|holding| holding.give_up());
+    let is_over = |(): &()| worker.leases.borrow().get(lease).is_none_or(|holding| holding.is_over);
+    worker.changed.subscribe().wait_for(is_over).await?;
+    let (events, repo, known) = {
+        let remains = worker.remains.borrow();
+        let Remains { stored, events, repo, known, .. } =
+            remains.iter().find(|it| it.lease == lease).context("nothing is left of it")?;
+        // A run that has lost what it once stored could not make sense of the rest.
+        let skipped = heard.checked_sub(*stored).context("the run knows too little")?;
+        (events.iter().skip(skipped).cloned().collect::<Vec<_>>(), repo.clone(), known.clone())
+    };
+    let bundle = bundle_of(worker, &repo, &events, &known).await?;
+    Ok((events, bundle))
+}
+
+pub async fn bundle_of(
+    worker: &Worker,
+    repo: &Repo,
+    events: &[TaskEvent],
+    known: &[Oid],
+) -> Result<Option<TempPath>> {
+    let commits: Vec<_> =
+        events.iter().filter_map(TaskEvent::work).map(|work| work.commit.clone()).collect();
+    if commits.is_empty() {
+        return Ok(None);
+    }
+    let bundle = worker.node.temp_file()?;
+    repo.write_bundle(&bundle, &commits, known).await.map(|()| Some(bundle))
+}

@@ -1,0 +1,126 @@
+//! What an attempt and a landing are told of their task. Pure.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::attempt::{Assignment, Handoff};
+use crate::event::{Duty, Task, TaskId};
+use crate::land::Candidate;
+use crate::schedule::{Entry, Phase, Schedule};
+
+const MOST_NEIGHBOURS: usize = 10;
+
+pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
+    let entry = schedule.entry(task).expect("the scheduler starts only its own tasks");
+    let (plan, origin) = (schedule.plan(), schedule.origin().expect("the run has started"));
+    let handoff = |need: &Entry| Handoff {
+        from: need.task.id.clone(),
+        artifacts: if need.task.for_each.is_some() {
+            Vec::new()
+        } else {
+            need.task.outputs.clone()
+        },
+        receipt: need.progress.receipt.clone(),
+    };
+    let mut starts_from = Vec::from_iter(origin.git.as_ref().map(|git| git.branch.clone()));
+    if plan.deliver.per_task {
+        let has_branch = |entry: &Entry| !entry.progress.commits.is_empty();
+        let built_on = [entry]
+            .into_iter()
+            .chain(ancestors(schedule, entry, has_branch))
+            .filter(|entry| has_branch(entry));
+        starts_from.extend(built_on.map(|entry| origin.run.task_branch(entry.task.public_id())));
+    }
+    let is_neighbour = |other: &&Entry| {
+        other.task.public_id() != entry.task.public_id() && !other.task.has_parts()
+    };
+    Assignment {
+        run: origin.run.clone(),
+        task: entry.task.clone(),
+        duty,
+        branch: schedule.branch_of(entry.task.public_id()).unwrap_or_default(),
+        starts_from,
+        base: None,
+        guarded: Vec::new(),
+        sharers: if plan.workspace.shared {
+            possible_neighbours(schedule, task)
+        } else {
+            Vec::new()
+        },
+        signals: (entry.task.wait_for.iter())
+            .filter_map(|name| Some((name.clone(), schedule.signal_body(name)?.into())))
+            .collect(),
+        remarks: schedule.remarks().to_vec(),
+        question: None,
+        goal: plan.goal.clone(),
+        vars: if duty == Duty::List { plan.vars.clone() } else { Default::default() },
+        workspace: plan.workspace.clone(),
+        reruns: plan.merge.reruns,
+        has_money_budget: plan.budget.usd.is_some(),
+        progress: entry.progress.clone(),
+        handoffs: entry
+            .task
+            .needs
+            .iter()
+            .flat_map(|need| schedule.doers(need))
+            .map(handoff)
+            .collect(),
+        neighbours: schedule
+            .in_hand()
+            .filter(is_neighbour)
+            .take(MOST_NEIGHBOURS)
+            .map(|other| other.task.clone())
+            .collect(),
+    }
+}
+
+pub fn candidate(schedule: &Schedule, entry: &Entry) -> Candidate {
+    let held = if schedule.plan().deliver.per_task {
+        ancestors(schedule, entry, |_| false)
+    } else {
+        Vec::new()
+    };
+    let inherited = held
+        .into_iter()
+        .filter(|need| need.task.for_each.is_none())
+        .flat_map(|need| need.task.checks());
+    Candidate {
+        task: entry.task.clone(),
+        progress: entry.progress.clone(),
+        inherited: inherited.collect(),
+    }
+}
+
+/// All that a task builds on, going no further back than those that `suffices`.
+fn ancestors<'a>(
+    schedule: &'a Schedule,
+    entry: &'a Entry,
+    suffices: impl Fn(&Entry) -> bool,
+) -> Vec<&'a Entry> {
+    let (mut found, mut seen, mut unvisited) = (Vec::new(), HashSet::new(), vec![entry]);
+    while let Some(entry) = unvisited.pop() {
+        let needs = entry.task.needs.iter().chain(entry.parts.iter().flatten());
+        for need in needs.filter(|need| seen.insert(*need)).filter_map(|need| schedule.entry(need))
+        {
+            found.push(need);
+            unvisited.extend((!suffices(need)).then_some(need));
+        }
+    }
+    found
+}
+
+/// The tasks that can be at work while this one is: all that are not done, and do not wait for it.
+fn possible_neighbours(schedule: &Schedule, task: &TaskId) -> Vec<Arc<Task>> {
+    let mut later = HashSet::from([task]);
+    let others = schedule
+        .entries()
+        .filter(|entry| entry.phase != Phase::Done && entry.is_visible())
+        .filter(|entry| {
+            let waits = entry.task.needs.iter().any(|need| {
+                later.contains(need) || schedule.doers(need).any(|it| later.contains(&it.task.id))
+            });
+            later.extend(waits.then_some(&entry.task.id));
+            !later.contains(&entry.task.id) && entry.parts.is_none()
+        });
+    others.map(|entry| entry.task.clone()).collect()
+}

@@ -1,0 +1,57 @@
+//! A refusal, as HTTP and JSON-RPC give it.
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use jsonrpsee::types::ErrorObjectOwned;
+use serde_json::json;
+
+use crate::control::Refusal;
+
+#[derive(Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub reason: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, reason: &str) -> Self {
+        Self { status, reason: reason.into() }
+    }
+
+    pub fn too_many(reason: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, reason)
+    }
+
+    pub fn invalid(reason: &str) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+}
+
+impl From<anyhow::Error> for Problem {
+    fn from(error: anyhow::Error) -> Self {
+        let status =
+            StatusCode::from_u16(Refusal::of(&error) as u16).unwrap_or(StatusCode::BAD_REQUEST);
+        Self::new(status, &Refusal::explain(&error))
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some([(header::RETRY_AFTER, "1")])
+            }
+            _ => None,
+        };
+        (self.status, advice, Json(json!({"status": "error", "error": self.reason})))
+            .into_response()
+    }
+}
+
+impl From<Problem> for ErrorObjectOwned {
+    fn from(Problem { status, reason }: Problem) -> Self {
+        Self::owned(status.as_u16().into(), reason, None::<()>)
+    }
+}
