@@ -138,7 +138,9 @@ mod tests {
         limit: usize,
         rng: &mut fastrand::Rng,
     ) -> io::Result<Vec<String>> {
-        let (mut codec, mut buffer, mut lines) = (Lines::new(limit), BytesMut::new(), Vec::new());
+        let mut codec = Lines::new(limit);
+        let mut buffer = BytesMut::new();
+        let mut lines = Vec::new();
         let mut rest = stream;
         while !rest.is_empty() {
             let (piece, after) = rest.split_at(rng.usize(1..=rest.len().min(40)));
@@ -174,8 +176,8 @@ mod tests {
                 let frame = json!({"jsonrpc": "2.0", "id": id, "method": "m", "params": params});
                 sent.push(Frame::Request { id, method: "m".into(), params });
                 stream.extend((0..rng.usize(..20)).map(|_| rng.u8(..)).chain([b'\n']));
-                let (before, after) =
-                    (rng.choice(noise).unwrap(), rng.choice(["", "\r", " x"]).unwrap());
+                let before = rng.choice(noise).unwrap();
+                let after = rng.choice(["", "\r", " x"]).unwrap();
                 stream.extend(format!("{before}{frame}{after}\n").bytes());
             }
             stream.truncate(stream.len() - rng.usize(..2));

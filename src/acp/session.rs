@@ -55,7 +55,9 @@ impl Client {
         id: &str,
         setup: &SessionSetup<'_>,
     ) -> Result<bool, Failure> {
-        let (session, cwd, meta) = (id.to_owned(), setup.cwd, setup.meta());
+        let session = id.to_owned();
+        let cwd = setup.cwd;
+        let meta = setup.meta();
         let folders = self.extra_folders(setup);
         let (method, request) = if self.offers("resume") {
             let request = acp::ResumeSessionRequest::new(session, cwd)

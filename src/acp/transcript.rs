@@ -46,8 +46,8 @@ impl Transcript {
     /// Adds what one line says to `remarks`, joining chunks and bringing a tool call up to date.
     pub fn read(&mut self, line: &[u8], remarks: &mut Vec<Remark>) {
         let Ok(line) = serde_json::from_slice::<Value>(line) else { return };
-        let (at, params) =
-            (line["at"].as_str().and_then(|at| at.parse().ok()), &line["msg"]["params"]);
+        let at = line["at"].as_str().and_then(|at| at.parse().ok());
+        let params = &line["msg"]["params"];
         let remark = |kind, text: &str| Remark {
             at,
             kind,

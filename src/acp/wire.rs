@@ -44,7 +44,8 @@ impl Wire {
             |error| Failure::new(FailureKind::Crash, format!("cannot start the agent: {error}"));
         let (child, stdout, stderr_pipe) = launch.spawn_peer().map_err(cannot_start)?;
         let stderr = Arc::new(Mutex::new(Tail::new(3000)));
-        let (tail, secrets) = (stderr.clone(), transcript.secrets().clone());
+        let tail = stderr.clone();
+        let secrets = transcript.secrets().clone();
         let stderr_reader = tokio::spawn(process::copy_lines(stderr_pipe, move |lines| {
             tail.lock().expect("no panic while reading").push(secrets.redact(lines).as_bytes());
         }));

@@ -15,7 +15,9 @@ use crate::process::Census;
 
 impl Attempt<'_> {
     pub(super) async fn agent_turn(&mut self) -> Result<(), Miss> {
-        let (here, task, station) = (self.here, self.task, self.station());
+        let here = self.here;
+        let task = self.task;
+        let station = self.station();
         let remembers = self.connect().await?;
         let changed = self.changed_files().await?;
         self.progress.post = here.post.borrow().clone();
@@ -38,7 +40,8 @@ impl Attempt<'_> {
         self.begin_turn(client.session().map(str::to_owned)).await;
         if !letters.is_empty() {
             let ids = letters.iter().map(|letter| letter.message.id.clone()).collect();
-            let (attempt, session) = (self.progress.attempts, client.session().map(str::to_owned));
+            let attempt = self.progress.attempts;
+            let session = client.session().map(str::to_owned);
             self.emit(TaskEvent::MailDelivered {
                 ids,
                 carrier: Carrier::Prompt { attempt, session },
@@ -55,14 +58,15 @@ impl Attempt<'_> {
         };
         let ending = turn.take(prompt).await;
         let tokens = turn.tokens;
-        let (reply, used_tools) =
-            (self.record_turn(&client, &broker, &ending, tokens).await, client.used_tools());
+        let reply = self.record_turn(&client, &broker, &ending, tokens).await;
+        let used_tools = client.used_tools();
         broker.close().await;
         self.seat.client = quiesce(client, before, station.agent.preset.helpers, &ending).await;
 
         let started_from = self.progress.work.as_ref().map(|work| work.commit.clone());
         self.save().await?;
-        let (named, is_error) = (reply::outage_named(&reply), reply::is_only_an_error(&reply));
+        let named = reply::outage_named(&reply);
+        let is_error = reply::is_only_an_error(&reply);
         let may_be_outage =
             named.is_some() || matches!(&ending, Ending::Failed(failure) if failure.is_outage());
         let has_worked = may_be_outage && self.has_changed_since(started_from).await?;
@@ -118,7 +122,8 @@ impl Attempt<'_> {
             None => None,
         };
         let planning_rules = (self.assignment.duty == Duty::Plan).then(|| self.planning_rules());
-        let (station, worktree) = (&self.station(), self.seat.workplace.path());
+        let station = &self.station();
+        let worktree = self.seat.workplace.path();
         let situation = Situation {
             station,
             worktree,
@@ -132,8 +137,8 @@ impl Attempt<'_> {
     }
 
     pub(super) fn setting(&self, agent_is_confined: bool) -> Setting {
-        let (temp, writable) =
-            (self.seat.workplace.temp().into(), self.station().agent.writable.clone());
+        let temp = self.seat.workplace.temp().into();
+        let writable = self.station().agent.writable.clone();
         Setting {
             launch: self.launch(),
             temp,

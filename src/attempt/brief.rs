@@ -98,7 +98,8 @@ End with a short reply under these headings: `Summary:` (what you did, and what 
 pretend: reply with a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
 
 fn brief(assignment: &Assignment, situation: &Situation) -> impl Iterator<Item = String> {
-    let (task, agent) = (&assignment.task, &situation.station.agent);
+    let task = &assignment.task;
+    let agent = &situation.station.agent;
     let kind = if task.is_goal() { "Split this goal into tasks" } else { "Task" };
     let guide = agent.preset.guide.filter(|guide| situation.worktree.join(guide).is_file());
     let guide = guide.filter(|guide| !task.read_first.iter().any(|path| path == guide));
@@ -160,8 +161,8 @@ fn signals(signals: &[(String, String)]) -> Option<String> {
 }
 
 fn environment(assignment: &Assignment, situation: &Situation) -> String {
-    let (folder, is_confined) =
-        (situation.worktree.display(), situation.station.sandbox.confines_agent());
+    let folder = situation.worktree.display();
+    let is_confined = situation.station.sandbox.confines_agent();
     let place = match assignment.workspace.shared {
         true => format!(
             "You work in {folder}, beside other agents, and all paths here are relative to it."

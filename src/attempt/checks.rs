@@ -66,7 +66,8 @@ impl<'a> Attempt<'a> {
     }
 
     async fn check(&mut self) -> Result<Receipt, Miss> {
-        let (task, mut files) = (self.task, self.changed_files().await?);
+        let task = self.task;
+        let mut files = self.changed_files().await?;
         let commit = self.progress.work.as_ref().map(|work| work.commit.clone());
         self.audit(commit.as_ref(), &files).await?;
 

@@ -42,7 +42,8 @@ pub async fn changed_since(
     let claim = |task: &Task| {
         Globs::new(&task.outputs.iter().chain(task.writes.iter().flatten()).collect::<Vec<_>>())
     };
-    let (own_scope, own_claim) = (WriteScope::of(task, &[]), claim(task));
+    let own_scope = WriteScope::of(task, &[]);
+    let own_claim = claim(task);
     let others: Vec<_> =
         sharers.iter().map(|other| (WriteScope::of(other, &[]), claim(other))).collect();
     let is_ours = |path: &PathBuf| match own_scope.objection(path) {
@@ -77,7 +78,8 @@ pub async fn changed_since(
 pub async fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
     let root = root.to_owned();
     let walking = tokio::task::spawn_blocking(move || {
-        let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+        let mut found = Vec::new();
+        let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             for entry in std::fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
                 let is_ours =

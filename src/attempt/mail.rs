@@ -77,7 +77,8 @@ fn show(Letter { message, voice, .. }: &Letter) -> String {
     if !message.artifacts.is_empty() {
         words += &format!("\nArtifacts: {}", text::line(&message.artifacts.join(", "), 2000));
     }
-    let (from, kind) = (text::line(&message.from, 100), text::line(&message.r#type, 20));
+    let from = text::line(&message.from, 100);
+    let kind = text::line(&message.r#type, 20);
     let quoted = text::prefix_lines("> ", &words);
     format!("### Mail from {from:?} (type {kind:?}, id {id:?})\n\n{quoted}{rest}")
 }

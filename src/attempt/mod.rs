@@ -289,8 +289,8 @@ impl Attempt<'_> {
         if self.footing.is_none() && self.progress.watched_since.is_none() {
             self.emit(TaskEvent::WatchStarted { since: in_place::start_watch().await }).await;
         }
-        let (worktree, base) =
-            (self.seat.workplace.path().to_owned(), self.footing_for_work().map(|it| it.base));
+        let worktree = self.seat.workplace.path().to_owned();
+        let base = self.footing_for_work().map(|it| it.base);
         self.emit(TaskEvent::TurnStarted { session, worktree, base }).await;
     }
 
@@ -356,7 +356,8 @@ pub fn variables(
     branch: &str,
     base: Option<&Oid>,
 ) -> [(String, OsString); 4] {
-    let (task, base) = (task.map_or("", TaskId::as_str), base.map_or("", Oid::as_str));
+    let task = task.map_or("", TaskId::as_str);
+    let base = base.map_or("", Oid::as_str);
     [("RUN", run.as_str()), ("TASK", task), ("BRANCH", branch), ("BASE", base)]
         .map(|(name, value)| (format!("ORCHESTRATE_{name}"), value.into()))
 }

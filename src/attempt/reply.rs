@@ -128,7 +128,8 @@ pub fn parse(reply: &str, task: &Task) -> Receipt {
         return Receipt { summary: text::abridge(reply, LONGEST_SUMMARY), ..Receipt::default() };
     }
     const HEADINGS: [&str; 4] = ["summary", "files", "open questions", "verified"];
-    let (mut parts, mut current) = (HEADINGS.map(|_| Vec::new()), 0);
+    let mut parts = HEADINGS.map(|_| Vec::new());
+    let mut current = 0;
     for line in reply.lines() {
         let (label, rest) = line.split_once(':').unwrap_or((line, ""));
         let label = label.trim_matches(['#', '*', ' ']).to_lowercase();

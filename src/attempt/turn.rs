@@ -80,9 +80,11 @@ impl<'t> Turn<'t, '_> {
     async fn follow(&mut self, deadline: Instant) -> Result<TurnEnd, Ending> {
         let (here, task) = (self.attempt.here, self.attempt.task);
         let mut answering: Answering<'t> = Vec::new();
-        let (mut last_sign, mut cost_seen, mut cost_due) =
-            (Instant::now(), self.client.cost_usd(), None);
-        let (began, takes_mail) = (last_sign, self.attempt.takes_mail());
+        let mut last_sign = Instant::now();
+        let mut cost_seen = self.client.cost_usd();
+        let mut cost_due = None;
+        let began = last_sign;
+        let takes_mail = self.attempt.takes_mail();
         let cut_short = loop {
             let deadline = deadline + self.broker.time_asking();
             let allowance = task.idle_timeout

@@ -22,7 +22,8 @@ pub fn read(place: &Place, line: Option<u32>, limit: Option<u32>) -> Result<Stri
                 break;
             }
         }
-        let (mut file, mut text) = (file.take(LARGEST_READ + 1), String::new());
+        let mut file = file.take(LARGEST_READ + 1);
+        let mut text = String::new();
         for _ in 0..limit.unwrap_or(u32::MAX) {
             if file.read_line(&mut text)? == 0 {
                 break;
@@ -58,10 +59,8 @@ const CAREFUL: OFlags =
     OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
 fn open(place: &Place, access: OFlags) -> io::Result<File> {
-    let (folder, name) = (
-        open_folder(place, access.contains(OFlags::CREATE))?,
-        place.real.file_name().unwrap_or(".".as_ref()),
-    );
+    let folder = open_folder(place, access.contains(OFlags::CREATE))?;
+    let name = place.real.file_name().unwrap_or(".".as_ref());
     let file = File::from(openat(&folder, name, CAREFUL | access, Mode::from_raw_mode(0o666))?);
     if file.metadata()?.is_file() {
         Ok(file)

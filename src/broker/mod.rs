@@ -208,15 +208,16 @@ impl<'a> Broker<'a> {
     }
 
     async fn ask(&self, tool_use: &ToolUse, occasion: Occasion) -> (bool, String) {
-        let (kind, subject) = (kind_of(tool_use), self.subject(tool_use));
+        let kind = kind_of(tool_use);
+        let subject = self.subject(tool_use);
         let key = (kind.clone(), subject.clone());
         let earlier = self.approved.borrow().iter().position(|approved| *approved == key);
         if let Some(earlier) = earlier.filter(|_| occasion == Occasion::Deed) {
             self.approved.borrow_mut().swap_remove(earlier);
             return (true, "the user has just allowed it".into());
         }
-        let (_asking, question) =
-            (Asking::begin(self), Question { task: self.task.clone(), kind, subject });
+        let _asking = Asking::begin(self);
+        let question = Question { task: self.task.clone(), kind, subject };
         match timeout(self.policy.permissions.ask_timeout, self.reporter.ask(question)).await {
             Ok(Answer::Allow) => {
                 self.approved.borrow_mut().extend((occasion == Occasion::Request).then_some(key));
@@ -235,7 +236,8 @@ impl<'a> Broker<'a> {
         allowed: bool,
         reason: String,
     ) -> Result<(), Refusal> {
-        let (kind, subject) = (kind_of(tool_use), text::line(&self.subject(tool_use), 400));
+        let kind = kind_of(tool_use);
+        let subject = text::line(&self.subject(tool_use), 400);
         let reason = text::line(&self.log.secrets().redact(&reason), 400);
         let account = format!("{kind} `{subject}`: {reason}");
         self.log.write(&format!("[{}] {account}", if allowed { "allowed" } else { "denied" }));

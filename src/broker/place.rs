@@ -73,7 +73,9 @@ impl Bounds {
 /// Like `canonicalize`, but also for a path that does not exist or ends in a dangling link.
 /// `None` for a loop of links.
 fn resolve(path: &Path) -> Option<PathBuf> {
-    let (mut real, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+    let mut real = PathBuf::from("/");
+    let mut rest = path.to_owned();
+    let mut links = 0;
     'restart: loop {
         let mut components = rest.components();
         while let Some(component) = components.next() {
@@ -107,7 +109,8 @@ mod tests {
     fn a_path_is_inside_exactly_when_a_write_to_it_lands_inside() {
         let folder = tempfile::tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap().join("1/2/3/4/5/6/7/8/9/10/11/12");
-        let (worktree, outside) = (top.join("work"), top.join("work-outside"));
+        let worktree = top.join("work");
+        let outside = top.join("work-outside");
         for dir in [worktree.join("a/b"), outside.join("a")] {
             fs::create_dir_all(dir).unwrap();
         }

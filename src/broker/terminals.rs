@@ -85,7 +85,8 @@ impl Terminals {
             .map_err(|error| Refusal::Failed(format!("cannot start the command: {error}")))?;
         let limit = output_limit.unwrap_or(LARGEST_OUTPUT).min(LARGEST_OUTPUT);
         let output = Rc::new(RefCell::new(Tail::new(limit as usize)));
-        let ((kill, mut killed), (exited, exit)) = (watch::channel(false), watch::channel(None));
+        let (kill, mut killed) = watch::channel(false);
+        let (exited, exit) = watch::channel(None);
 
         let tail = output.clone();
         let reader = spawn_local(async move {

@@ -257,7 +257,8 @@ pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<
         }
         DaemonCommand::Uninstall { print: only_shows, format } => {
             let entry = project.autostart(format.unwrap_or(Manager::NATIVE), &[])?;
-            let (file, is_removed) = (entry.file.display(), !only_shows && entry.uninstall()?);
+            let file = entry.file.display();
+            let is_removed = !only_shows && entry.uninstall()?;
             let words = match is_removed {
                 true => format!("Removed {file}.\nTo stop the daemon now: {}", entry.stop),
                 false if only_shows => file.to_string(),

@@ -65,7 +65,8 @@ pub fn main() -> ExitCode {
 async fn execute(command: Command) -> Result<ExitCode> {
     let project =
         Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
-    let (id, door) = (TaskId::new, || Door::for_command(project.clone()));
+    let id = TaskId::new;
+    let door = || Door::for_command(project.clone());
     match command {
         Command::Run(arguments) => return run::run(&project, *arguments).await,
         Command::Resume { run, retry, agents, remote, session, nats } => {
@@ -142,7 +143,8 @@ async fn execute(command: Command) -> Result<ExitCode> {
             message,
             message_flag,
         } => {
-            let (run, message) = (Some(run.to_string()), message.or(message_flag));
+            let run = Some(run.to_string());
+            let message = message.or(message_flag);
             return show(&door(), ops::Deny { run, task, message, expect: None }, json).await;
         }
         Command::Answer { target: Json { inner: Target { run, task }, json }, text } => {

@@ -57,13 +57,15 @@ fn faults(bad_lines: &[BadLine]) -> Vec<String> {
 
 fn headline(message: &Message) -> String {
     let Message { from, to, r#type, subject, .. } = message;
-    let (time, subject) = (paint(DIM, clock(message.time())), text::line(subject, 100));
+    let time = paint(DIM, clock(message.time()));
+    let subject = text::line(subject, 100);
     format!("{time} {} → {} [{}] {subject}", paint(BOLD, name(from)), name(to), name(r#type))
 }
 
 pub fn chat_line(message: &Message) -> String {
     let verb = if message.is_notice() { " decided" } else { "" };
-    let (time, words) = (paint(DIM, clock(message.time())), indented(&message.text()));
+    let time = paint(DIM, clock(message.time()));
+    let words = indented(&message.text());
     format!("{time} {}{verb}: {}", paint(BOLD, name(&message.from)), words.trim_start())
 }
 

@@ -26,8 +26,8 @@ pub async fn plan(
     agents_file: Option<PathBuf>,
     output: &Path,
 ) -> Result<ExitCode> {
-    let (to_stdout, shown) =
-        (output == Path::new("-"), text::shell_word(&output.to_string_lossy()));
+    let to_stdout = output == Path::new("-");
+    let shown = text::shell_word(&output.to_string_lossy());
     ensure!(
         to_stdout || !output.exists(),
         "{shown} exists already\nhint: name another file with --output"

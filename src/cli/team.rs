@@ -133,7 +133,8 @@ pub async fn execute(door: &Door, command: TeamCommand) -> Result<ExitCode> {
             StreamCommand::Promote(it) => show(door, it, json).await,
         },
         TeamCommand::Send(Json { inner, json }) => {
-            let (wants_reply, sent) = (inner.wait, door.perform(inner).await?);
+            let wants_reply = inner.wait;
+            let sent = door.perform(inner).await?;
             put(&sent, json);
             let has_failed = wants_reply && sent.fate.state != Stage::Acknowledged;
             Ok(if has_failed { FAILED.into() } else { ExitCode::SUCCESS })

@@ -56,7 +56,9 @@ pub enum SandboxMode {
 }
 
 pub(super) fn read(source: Option<&Source>) -> Option<Agents> {
-    let (mut all, mut permissions, mut file) = (Vec::new(), Permissions::default(), None);
+    let mut all = Vec::new();
+    let mut permissions = Permissions::default();
+    let mut file = None;
     if let Some(source) = source {
         let entries = source.parse()?;
         let mut top = Table::new(source, &entries);

@@ -12,7 +12,8 @@ use crate::event::{ForEach, ItemSource, Parent, Task, TaskId, text};
 
 /// `key` and `allow_empty` may stand beside `for_each` or inside its table.
 pub(super) fn read(task: &mut Table, values: Values) -> Option<ForEach> {
-    let (mut key, mut allow_empty) = (task.string("key"), task.flag("allow_empty"));
+    let mut key = task.string("key");
+    let mut allow_empty = task.flag("allow_empty");
     let Some(field) = task.get("for_each") else {
         for stray in task.fields().filter(|field| ["key", "allow_empty"].contains(&field.key)) {
             stray.name().reject(format!("`{}` belongs with `for_each`", stray.key), None);

@@ -15,7 +15,8 @@ pub fn dangling_pointers<T: Borrow<Task>>(
     let tasks = || tasks.iter().map(T::borrow);
     let by_id: HashMap<_, _> = tasks().map(|task| (&task.id, task)).collect();
     let is_promised = |task: &Task, path: &str| {
-        let (mut unvisited, mut seen) = (Vec::from_iter(&task.needs), HashSet::new());
+        let mut unvisited = Vec::from_iter(&task.needs);
+        let mut seen = HashSet::new();
         while let Some(need) = unvisited.pop() {
             let Some(need) = by_id.get(need).filter(|need| seen.insert(&need.id)) else { continue };
             if may_write(need, path) {

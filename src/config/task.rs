@@ -144,16 +144,15 @@ impl<'a> TaskKeys<'a> {
         let path = |path: &str| context.known(project_path(path)?);
         let glob = |glob: &str| context.known(project_glob(glob)?);
         let text = |key: &'static str| move |text: &str| context.known(not_blank(key, text)?);
-        let (action, agent) = (read_action(&mut table, context), table.get("agent"));
+        let action = read_action(&mut table, context);
+        let agent = table.get("agent");
         if let (Some(Some(Action::Run(_))), Some(agent)) = (&action, &agent) {
             agent.name().reject("a `run` task has no agent", Some("remove this key".into()));
         }
         let prove = |field: Field| {
             let mut table = field.table()?;
-            let (tests, run) = (
-                table.list("tests", glob),
-                table.text("run").and_then(|run| run.parse(text("run"))),
-            );
+            let tests = table.list("tests", glob);
+            let run = table.text("run").and_then(|run| run.parse(text("run")));
             table.finish();
             let prove = tests.zip(run).map(|(tests, run)| Prove { tests, run });
             prove.or_else(|| field.expected("{ tests = GLOBS, run = COMMAND }"))

@@ -38,10 +38,10 @@ impl Project {
         let text_of = |path: PathBuf| {
             path.into_os_string().into_string().ok().context("a path is not valid UTF-8")
         };
-        let (program, folder) =
-            (text_of(crate::process::installed_program()?)?, text_of(self.root.clone())?);
-        let (search_path, log) =
-            (std::env::var("PATH").unwrap_or_default(), text_of(self.daemon_file("log"))?);
+        let program = text_of(crate::process::installed_program()?)?;
+        let folder = text_of(self.root.clone())?;
+        let search_path = std::env::var("PATH").unwrap_or_default();
+        let log = text_of(self.daemon_file("log"))?;
         let command: Vec<_> = [program, "serve".into(), "--quiet".into()]
             .into_iter()
             .chain(flags.iter().cloned())
@@ -54,16 +54,13 @@ impl Project {
             !has_control,
             "an autostart entry cannot hold a path with a line break or control character"
         );
-        let (name, no_home) = (
-            format!("orchestrate-{}", &digest(folder.as_bytes())[..8]),
-            "there is no home folder\nhint: set HOME",
-        );
+        let name = format!("orchestrate-{}", &digest(folder.as_bytes())[..8]);
+        let no_home = "there is no home folder\nhint: set HOME";
         Ok(match manager {
             Manager::Systemd => {
-                let (units, name) = (
-                    xdg_dir("XDG_CONFIG_HOME", ".config").context(no_home)?.join("systemd/user"),
-                    name + ".service",
-                );
+                let units =
+                    xdg_dir("XDG_CONFIG_HOME", ".config").context(no_home)?.join("systemd/user");
+                let name = name + ".service";
                 Autostart {
                     contents: unit(&command, &folder, &search_path),
                     start: format!(

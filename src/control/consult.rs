@@ -51,7 +51,8 @@ impl Project {
         let site = Site { ground, temp: temp.path().canonicalize()? };
         site.link_program()?;
         // Nobody answers who is in the seat, so its tools can only look.
-        let (requests, pulse) = (mpsc::channel(1).0, watch::channel(Default::default()).1);
+        let requests = mpsc::channel(1).0;
+        let pulse = watch::channel(Default::default()).1;
         let board = Switchboard::of_run(self.clone(), dir.id.clone(), requests, pulse);
         let mut tools = std::pin::pin!(socket::serve(&site.socket(), board)?);
 
@@ -60,8 +61,8 @@ impl Project {
         if entry.phase == Phase::Done {
             assignment.progress.work = None;
         }
-        let ((reporter, mut reports), (_stopper, stop)) =
-            (Reporter::channel(), StopSignal::channel());
+        let (reporter, mut reports) = Reporter::channel();
+        let (_stopper, stop) = StopSignal::channel();
         let log = |name| Log::new(site.temp.join(name), agents.secrets());
         let here = Surroundings {
             permissions: Arc::new(agents.permissions.clone().tightened_by(schedule.plan())),
@@ -74,7 +75,8 @@ impl Project {
             agents: agents.clone(),
         };
         let mut pool = Pool::new(site.clone(), [agent.clone()].into_iter(), 1);
-        let (mut seat, mut usage) = (pool.grant(Some(name)), Usage::default());
+        let mut seat = pool.grant(Some(name));
+        let mut usage = Usage::default();
         let outcome = {
             let mut turn = std::pin::pin!(attempt::carry_out(&assignment, &mut seat, &here));
             loop {

@@ -182,8 +182,8 @@ pub async fn install(agents: &Agents, name: &str) -> Result<String> {
         config::install_dir(preset).context("there is no home folder\nhint: set XDG_DATA_HOME")?;
     which::which("npm").context("`npm` was not found\nhint: install Node.js 22 or later")?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let (log, (_never, stop)) =
-        (Log::new(folder.join("install.log"), Secrets::default()), StopSignal::channel());
+    let log = Log::new(folder.join("install.log"), Secrets::default());
+    let (_never, stop) = StopSignal::channel();
     let shell = Shell {
         launch: Launch { cwd: folder.clone(), ..Launch::default() },
         log: &log,

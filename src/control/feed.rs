@@ -99,7 +99,8 @@ impl<T: Default + Send + Sync + 'static> Shared<T> {
         let mut feeds = self.0.lock().expect("nothing here panics");
         feeds.retain(|_, feed| feed.upgrade().is_some_and(|feed| feed.has_changed().is_ok()));
         let feed = feeds.get(&run.id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let ((sender, receiver), run) = (watch::channel(T::default()), run.clone());
+            let (sender, receiver) = watch::channel(T::default());
+            let run = run.clone();
             tokio::spawn(aside(move || async move {
                 tokio::select! {
                     failure = fill(run, sender.clone()) => failure,
@@ -154,8 +155,9 @@ async fn fill_tail(run: RunDir, tail: watch::Sender<Tail>) -> Result<()> {
 }
 
 async fn fill_board(run: RunDir, board: watch::Sender<Board>) -> Result<()> {
-    let (mut follower, mut schedule, mut drawn) =
-        (Follower::new(run.clone(), 0)?, Schedule::default(), None);
+    let mut follower = Follower::new(run.clone(), 0)?;
+    let mut schedule = Schedule::default();
+    let mut drawn = None;
     loop {
         let began = Instant::now();
         let is_owned = follower.catch_up(|record| schedule.apply(&record))?;
@@ -310,7 +312,9 @@ impl Subscription {
                     watch.changed().await;
                     tokio::time::sleep(SHORTEST_REDRAW).await;
                 }
-                let (run, task, is_command) = (run.clone(), task.clone(), *is_command);
+                let run = run.clone();
+                let task = task.clone();
+                let is_command = *is_command;
                 let latest = aside(move || async move {
                     raw(&json!({"remarks": ops::latest_remarks(&run, &task, is_command)}))
                 })

@@ -140,15 +140,16 @@ impl Hosting {
             closing: watch::channel(None).0,
             open_runs: watch::channel(()).0,
         });
-        let (mut helpers, closing) = (JoinSet::new(), hosting.closing.clone());
+        let mut helpers = JoinSet::new();
+        let closing = hosting.closing.clone();
         helpers.spawn_local(signals::forward(async move |halt| {
             drop(closing.send_replace(Some(halt)))
         })?);
         helpers.spawn_local(socket::serve(socket, Switchboard::of_daemon(project, &host))?);
         let work = async move {
             hosting.resume_hosted().await?;
-            let (mut closing, mut files) =
-                (hosting.closing.subscribe(), hosting.host.feeds.tokens.clone());
+            let mut closing = hosting.closing.subscribe();
+            let mut files = hosting.host.feeds.tokens.clone();
             loop {
                 tokio::select! {
                     // Nobody could find it any more, or stop it.
@@ -216,7 +217,8 @@ impl Hosting {
             (None, Some(run)) => self.host.ledger.jobs_of(&run)?,
             (jobs, _) => jobs,
         };
-        let (open, (started, mut outcome)) = (self.open_runs.subscribe(), mpsc::channel(2));
+        let open = self.open_runs.subscribe();
+        let (started, mut outcome) = mpsc::channel(2);
         let lodger =
             Rc::new(Lodger { hosting: self.clone(), jobs, by, run: RefCell::default(), started });
         tokio::task::spawn_local(async move {

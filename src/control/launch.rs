@@ -88,7 +88,8 @@ pub(super) struct Opening {
 impl Launch<'_> {
     /// An error means that nothing was started.
     pub async fn go(mut self, opening: Opening) -> Result<Ended> {
-        let (dir, temp) = (self.journal.dir(), &self.ownership.owner.temp);
+        let dir = self.journal.dir();
+        let temp = &self.ownership.owner.temp;
         let workers = self
             .project
             .join_workers(self.muster.take(), dir, &self.config, temp, self.limits.jobs)
@@ -102,7 +103,8 @@ impl Launch<'_> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
         let (requests, mut inbox) = mpsc::channel(16);
         let (pulse, heard) = watch::channel(Pulse::default());
-        let (project, run) = (self.project.clone(), self.journal.dir().id.clone());
+        let project = self.project.clone();
+        let run = self.journal.dir().id.clone();
         let board = Switchboard::of_run(project, run, requests.clone(), heard);
         let mut helpers = JoinSet::new();
         let halts = requests.clone();
@@ -126,8 +128,8 @@ impl Launch<'_> {
             .await
             .transpose()?;
         let history = self.take_over(&opening).await?;
-        let (checkout, pool) =
-            (self.checkout_state().await, self.pool(opening.lodging.as_deref())?);
+        let checkout = self.checkout_state().await;
+        let pool = self.pool(opening.lodging.as_deref())?;
         let mut events: Vec<_> = opening.notes.into_iter().map(Event::note).collect();
         events.extend(notices::at_start(&self.config, &pool, self.journal.view().has_person()));
         let hidden = checkout.as_ref().filter(|_| opening.hides_uncommitted);
@@ -177,7 +179,8 @@ impl Launch<'_> {
 
     /// Gives the commits of the run's branches.
     async fn take_over(&mut self, opening: &Opening) -> Result<Vec<BranchCommit>> {
-        let (journal, Config { plan, plan_file, agents }) = (&mut self.journal, &self.config);
+        let journal = &mut self.journal;
+        let Config { plan, plan_file, agents } = &self.config;
         if let Some((_, text)) = &agents.file {
             replace_file(&journal.dir().agents_copy(), text.as_bytes())
                 .context("cannot store the agents file")?;

@@ -27,7 +27,8 @@ impl Project {
         let dir = self.find(Some(run))?;
         let path = if transcript { dir.transcript(task) } else { dir.task_log(task) };
         let mut watch = follow.then(|| Watch::new(path.parent().unwrap_or(&path)));
-        let (mut follower, mut schedule) = (Follower::new(dir, 0)?, Schedule::default());
+        let mut follower = Follower::new(dir, 0)?;
+        let mut schedule = Schedule::default();
         let mut is_owned = follower.catch_up(|record| schedule.apply(&record))?;
         if !schedule.entry(task).is_some_and(Entry::is_visible) {
             let visible = schedule.entries().filter(|entry| entry.is_visible());

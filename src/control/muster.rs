@@ -85,10 +85,8 @@ impl Project {
         };
         let stored = serde_json::to_vec(&Stored { version: 1, nats, offered: roll.agents() })?;
         replace_file(&dir.nats_file(), &stored).with_context(cannot_write)?;
-        let (repo, permissions) = (
-            self.require_repo()?.clone(),
-            config.agents.permissions.clone().tightened_by(&config.plan),
-        );
+        let repo = self.require_repo()?.clone();
+        let permissions = config.agents.permissions.clone().tightened_by(&config.plan);
         let [deny, ask] = [permissions.deny, permissions.ask]
             .map(|rules| rules.iter().map(ToString::to_string).collect());
         let terms = Terms {

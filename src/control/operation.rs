@@ -92,8 +92,8 @@ impl Desk {
 pub async fn aside<T: Send + 'static, F: Future<Output = Result<T>>>(
     work: impl FnOnce() -> F + Send + 'static,
 ) -> Result<T> {
-    let ((_wanted, unwanted), runtime) =
-        (oneshot::channel::<()>(), tokio::runtime::Handle::current());
+    let (_wanted, unwanted) = oneshot::channel::<()>();
+    let runtime = tokio::runtime::Handle::current();
     let working = move || {
         runtime.block_on(tokio::task::LocalSet::new().run_until(async {
             tokio::select! {

@@ -20,7 +20,8 @@ impl Desk {
     /// Says whether the run is not going, and now has more to do.
     /// A run that is cancelled as a whole has ended by the time this returns.
     pub(super) async fn order(&self, dir: &RunDir, order: &Order) -> Result<bool> {
-        let (by, deadline) = (self.caller.token(), Instant::now() + WIND_DOWN);
+        let by = self.caller.token();
+        let deadline = Instant::now() + WIND_DOWN;
         loop {
             let Some(owner) = Owner::of(dir).filter(|_| Instant::now() < deadline) else {
                 match self.order_unowned(dir.clone(), order).await {

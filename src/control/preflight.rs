@@ -102,7 +102,8 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
 pub async fn check_pointers(plan: &Plan, root: &Path, git: Option<(&Repo, &[Oid])>) -> Result<()> {
     let pointers: BTreeSet<_> =
         plan.tasks.iter().flat_map(|task| &task.read_first).cloned().collect();
-    let (mut missing, mut uncommitted) = (BTreeSet::new(), Vec::new());
+    let mut missing = BTreeSet::new();
+    let mut uncommitted = Vec::new();
     let is_provisioned = !plan.workspace.copy.is_empty()
         || !plan.workspace.setup.is_empty()
         || plan.workspace.submodules;

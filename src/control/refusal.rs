@@ -47,7 +47,8 @@ impl Refusal {
     }
 
     pub fn for_rpc(error: anyhow::Error) -> jsonrpsee::types::ErrorObjectOwned {
-        let (code, message) = (Self::of(&error) as i32, Self::explain(&error));
+        let code = Self::of(&error) as i32;
+        let message = Self::explain(&error);
         jsonrpsee::types::ErrorObjectOwned::owned(code, message, None::<()>)
     }
 }

@@ -196,7 +196,8 @@ impl Pen<'_> {
         let appended = mail.append(inbox, message);
         appended.with_context(|| format!("cannot write {}", mail.inbox(inbox).display()))?;
         if let Some((_, store)) = &mut self.guest {
-            let (inbox, message) = (inbox.into(), Arc::new(message.clone()));
+            let inbox = inbox.into();
+            let message = Arc::new(message.clone());
             store
                 .append(vec![RunEvent::MailPosted { inbox, message, voice: Voice::Mail }.into()])?;
         }

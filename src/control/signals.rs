@@ -10,8 +10,8 @@ use crate::process;
 ///
 /// SIGHUP is left alone, so that `nohup` works. It ends us like a kill, which loses nothing.
 pub fn forward(stop: impl AsyncFnOnce(Halt)) -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut next = async move || {
         tokio::select! {
             _ = interrupt.recv() => 2,

@@ -70,8 +70,8 @@ impl Project {
             (config, muster) = (self.load_aside(options, None).await?, None);
         }
         config.plan.sample = options.sample;
-        let (repo, revision) =
-            (self.repo_for(&config.plan)?, options.base.as_deref().unwrap_or("HEAD"));
+        let repo = self.repo_for(&config.plan)?;
+        let revision = options.base.as_deref().unwrap_or("HEAD");
         let source = match repo {
             Some(repo) => Some(repo.resolve(revision).await?.with_context(|| match options.base {
                 Some(_) => format!("--base {revision} names no commit"),
@@ -112,9 +112,11 @@ impl Project {
 
     /// This thread may host other runs, which a large plan must not hold up.
     async fn load_aside(&self, options: &RunOptions, muster: Option<&Muster>) -> Result<Config> {
-        let (root, offered) = (self.root.clone(), muster.map(|muster| muster.roll.agents()));
-        let (plan, agents, vars) =
-            (options.plan_file.clone(), options.agents_file.clone(), options.vars.clone());
+        let root = self.root.clone();
+        let offered = muster.map(|muster| muster.roll.agents());
+        let plan = options.plan_file.clone();
+        let agents = options.agents_file.clone();
+        let vars = options.vars.clone();
         spawn_blocking(move || config::load(&plan, agents.as_deref(), &vars, &root, offered))
             .await?
     }
@@ -212,7 +214,8 @@ impl Project {
         stored: Option<PathBuf>,
         given: Option<&Path>,
     ) -> Result<Agents> {
-        let (mut file, copy) = (given.map(Path::to_owned).or(stored), dir.agents_copy());
+        let mut file = given.map(Path::to_owned).or(stored);
+        let copy = dir.agents_copy();
         let is_gone = given.is_none() && file.as_ref().is_some_and(|file| !file.exists());
         if is_gone && !copy.exists() {
             // The run has come from another machine.
@@ -258,8 +261,8 @@ impl Project {
             // Raising it is how a run that has reached its budget goes on.
             plan.budget = current.plan.budget.clone();
             if plan != (Plan { sample: plan.sample, ..current.plan }) {
-                let (file, id) =
-                    (text::shell_word(&plan_file.to_string_lossy()), &journal.dir().id);
+                let file = text::shell_word(&plan_file.to_string_lossy());
+                let id = &journal.dir().id;
                 notes.push(format!("the plan file has changed, and `resume` keeps the old plan; to use the new: orchestrate run {file} --id {id}"));
             }
         }
@@ -335,7 +338,8 @@ impl Project {
             preflight::check_pointers(plan, &self.root, None).await?;
             return Ok(stored.is_none().then(|| Origin { run: run.clone(), git: None }));
         };
-        let (branch, revision) = (run.branch(), options.base.as_deref().unwrap_or("HEAD"));
+        let branch = run.branch();
+        let revision = options.base.as_deref().unwrap_or("HEAD");
         let tip = repo.branch_tip(&branch).await?;
         ensure!(
             !options.new || (stored.is_none() && tip.is_none()),

@@ -87,7 +87,8 @@ impl Operation for TokenCreate {
             crate::mail::is_plain(name) && name.trim() == name,
             "a token's name has 1 to 120 bytes, no / \\ or %, and no dot first"
         );
-        let (ledger, token) = (Ledger::open(&desk.project.data_dir)?, mint()?);
+        let ledger = Ledger::open(&desk.project.data_dir)?;
+        let token = mint()?;
         if [OWNER, WEBHOOK].contains(&name.as_str())
             || !ledger.add_token(name, &hash(&token), self.role.name())?
         {

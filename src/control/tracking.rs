@@ -48,7 +48,8 @@ impl Tracker {
             TaskEvent::MailDelivered { ids, carrier } => {
                 for id in ids {
                     let Some(fate) = self.fates.get_mut(id) else { continue };
-                    let (delivered_at, carrier) = (Some(record.at), Some(carrier.clone()));
+                    let delivered_at = Some(record.at);
+                    let carrier = Some(carrier.clone());
                     *fate =
                         Fate { state: Stage::Delivered, delivered_at, carrier, ..Fate::default() };
                     self.in_turn.entry(task.clone()).or_default().push(id.clone());

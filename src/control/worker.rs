@@ -90,8 +90,8 @@ pub fn check_worker_name(name: &str) -> Result<RunId> {
 
 /// SIGTERM drains. Ctrl-C, or a second signal, hands the tasks back. The future ends at the signal after that.
 fn heed_signals(worker: Rc<Worker>) -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         let mut is_terminate =
             async || tokio::select! { _ = interrupt.recv() => false, _ = terminate.recv() => true };

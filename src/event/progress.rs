@@ -115,7 +115,9 @@ impl Progress {
             }
             TaskEvent::TaskStarted { .. } => self.lease = None,
             TaskEvent::TaskLeased { worker, lease, base, duty } => {
-                let (id, worker, base) = (lease.clone(), worker.clone(), base.clone());
+                let id = lease.clone();
+                let worker = worker.clone();
+                let base = base.clone();
                 if *duty != Duty::Review {
                     self.worker = Some(worker.clone());
                 }

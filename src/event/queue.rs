@@ -78,7 +78,8 @@ impl Queue {
             "block" => {
                 item.pass_to(ItemState::Open, None);
                 item.declines.truncate(MOST_DECLINES - 1);
-                let (by, reason) = (message.from.clone(), said.unwrap_or_default());
+                let by = message.from.clone();
+                let reason = said.unwrap_or_default();
                 item.declines.insert(0, Decline { by, reason });
             }
             "handoff" => {
@@ -132,7 +133,8 @@ impl Item {
         has_landed: impl Fn(&str) -> Option<bool>,
         is_alive: impl Fn(u32) -> bool,
     ) -> Self {
-        let (mut item, owner) = (self.clone(), self.owner.as_deref().unwrap_or_default());
+        let mut item = self.clone();
+        let owner = self.owner.as_deref().unwrap_or_default();
         let reason = match (self.state, has_landed(&self.id)) {
             (ItemState::Task, Some(true)) => return Self { state: ItemState::Done, ..item },
             (ItemState::Task, Some(false)) => "its task did not land".into(),

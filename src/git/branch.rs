@@ -37,7 +37,8 @@ impl Landing {
 
     fn parse(message: &str, run: &RunId) -> Option<Self> {
         let trailer = |key| message.lines().rev().find_map(|line| line.strip_prefix(key));
-        let (task, spec) = (trailer("Orchestrate-Task: ")?, trailer("Orchestrate-Spec: ")?);
+        let task = trailer("Orchestrate-Task: ")?;
+        let spec = trailer("Orchestrate-Spec: ")?;
         let landing = Self {
             task: TaskId::new(&serde_json::from_str(task).unwrap_or(task.to_owned())),
             spec: spec.to_owned(),

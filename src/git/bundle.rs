@@ -69,7 +69,8 @@ impl Repo {
 
     /// Writes `commits` and their history to `path`, without what a repository that has `known` holds already.
     pub async fn write_bundle(&self, path: &Path, commits: &[Oid], known: &[Oid]) -> Result<()> {
-        let (known, mut file) = (self.present(known).await?, File::create(path)?);
+        let known = self.present(known).await?;
+        let mut file = File::create(path)?;
         let mut header =
             format!("{SIGNATURE}@object-format={}\n", commits.first().map_or("sha1", format_of));
         header.extend(known.iter().map(|commit| format!("-{commit} \n")));
@@ -100,7 +101,8 @@ impl Repo {
     /// Stores a bundle's objects, and sets no ref. With `is_strict`, it takes none that git would refuse to check out.
     pub async fn read_bundle(&self, path: &Path, is_strict: bool) -> Result<()> {
         let mut reader = BufReader::new(File::open(path)?);
-        let (mut header, mut limited) = (Vec::new(), reader.by_ref().take(1 << 20));
+        let mut header = Vec::new();
+        let mut limited = reader.by_ref().take(1 << 20);
         while !header.ends_with(b"\n\n") && limited.read_until(b'\n', &mut header)? > 0 {}
         let mut pack = [0; 12];
         let is_bundle =

@@ -38,7 +38,8 @@ pub(super) async fn raw_changes(git: Git) -> Result<Vec<Change>> {
     let output = git.bytes().await?;
     let mut items = nul_separated(&output);
     let mut next = || {
-        let (facts, path) = (lossy(items.next()?), OsStr::from_bytes(items.next()?).into());
+        let facts = lossy(items.next()?);
+        let path = OsStr::from_bytes(items.next()?).into();
         let mut facts = facts.trim_start_matches(':').split(' ').map(str::to_owned);
         Some(Change {
             path,

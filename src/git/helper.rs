@@ -88,8 +88,8 @@ impl Helper {
 
 impl Process {
     fn start(git: &Git) -> io::Result<Self> {
-        let ((line, their_line), (stderr, their_stderr)) =
-            (UnixStream::pair()?, UnixStream::pair()?);
+        let (line, their_line) = UnixStream::pair()?;
+        let (stderr, their_stderr) = UnixStream::pair()?;
         line.set_nonblocking(true)?;
         stderr.set_nonblocking(true)?;
         let child = git

@@ -72,7 +72,9 @@ impl Repo {
             ),
             root => root?,
         };
-        let (git_dir, common_dir, database) = (git_dir?, common_dir?, Default::default());
+        let git_dir = git_dir?;
+        let common_dir = common_dir?;
+        let database = Default::default();
         Ok(Self(Arc::new(Location { root, git_dir, common_dir, database })))
     }
 

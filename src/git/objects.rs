@@ -93,7 +93,8 @@ impl Repo {
         if work.base == *onto {
             return Ok(Merged { tree: theirs, conflicts: Vec::new() });
         }
-        let (base, ours) = (database.tree_of(&work.base).await?, database.tree_of(onto).await?);
+        let base = database.tree_of(&work.base).await?;
+        let ours = database.tree_of(onto).await?;
         if let Some(tree) = database.merge_apart(&base, &ours, &theirs).await? {
             return Ok(Merged { tree, conflicts: Vec::new() });
         }

@@ -52,7 +52,9 @@ mod tests {
         let mut recent = Recent::default();
         let oid = |number: usize| Oid::new(&number.to_string());
         for (number, size) in [ROOM / 3; 5].into_iter().chain([ROOM]).enumerate() {
-            let (oid, kind, contents) = (oid(number), "blob".into(), vec![0; size]);
+            let oid = oid(number);
+            let kind = "blob".into();
+            let contents = vec![0; size];
             recent.keep(&Arc::new(Object { oid, kind, contents }));
         }
         let kept: Vec<_> = (0..6).filter(|&number| recent.get(&oid(number)).is_some()).collect();

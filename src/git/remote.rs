@@ -9,7 +9,8 @@ impl Repo {
     /// Fetches all that `remote` has of the run.
     /// A branch that has diverged becomes the remote's, if all that it loses can land again from the work refs.
     pub async fn fetch_run(&self, remote: &str, run: &RunId) -> Result<()> {
-        let (work, state) = (format!("{}/*", run.work_refs()), run.state_ref());
+        let work = format!("{}/*", run.work_refs());
+        let state = run.state_ref();
         let branches = [
             format!("refs/heads/{}", run.branch()),
             format!("refs/heads/{}/*", run.task_branches()),
@@ -82,7 +83,8 @@ impl Repo {
         run: &RunId,
         branches: &[(String, Oid)],
     ) -> Result<()> {
-        let (work, state) = (format!("{}/*", run.work_refs()), run.state_ref());
+        let work = format!("{}/*", run.work_refs());
+        let state = run.state_ref();
         let push = self.git([
             "push",
             "--quiet",

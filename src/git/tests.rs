@@ -64,7 +64,9 @@ async fn commit(repo: &Repo, files: &Files, parents: &[&Oid]) -> Oid {
 #[tokio::test]
 async fn diffs_and_merges_are_those_of_git() {
     let (_folder, repo) = repository().await;
-    let (database, mut blobs, mut merges) = (repo.database(), Vec::new(), 0);
+    let database = repo.database();
+    let mut blobs = Vec::new();
+    let mut merges = 0;
     for number in 0..20 {
         let git = repo.git(["hash-object", "-w", "--stdin"]).input(format!("{number}\n").repeat(9));
         blobs.push(git.oid().await.unwrap());

@@ -44,12 +44,14 @@ impl Database {
 
     /// What `git diff-tree -r --no-renames` lists for two commits or trees, in its order.
     pub async fn changes(&self, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
-        let (from, to) = (self.tree_of(from).await?, self.tree_of(to).await?);
+        let from = self.tree_of(from).await?;
+        let to = self.tree_of(to).await?;
         let mut folders =
             Vec::from_iter((from != to).then(|| (PathBuf::new(), Some(from), Some(to))));
         let mut changes = Vec::new();
         while let Some((folder, old, new)) = folders.pop() {
-            let (old, new) = (self.tree(old.as_ref()).await?, self.tree(new.as_ref()).await?);
+            let old = self.tree(old.as_ref()).await?;
+            let new = self.tree(new.as_ref()).await?;
             for (entry, [old, new]) in align([&old, &new])? {
                 if old == new {
                     continue;
@@ -119,7 +121,9 @@ impl Database {
                 _ if ours == base => theirs.iter().for_each(|it| it.write_to(&mut merged)),
                 _ if theirs == base => ours.iter().for_each(|it| it.write_to(&mut merged)),
                 (Some(ours), Some(theirs)) if entry.is_folder() => {
-                    let (base, ours, theirs) = (base.map(Entry::oid), ours.oid(), theirs.oid());
+                    let base = base.map(Entry::oid);
+                    let ours = ours.oid();
+                    let theirs = theirs.oid();
                     let inner = self.merge_folder(base.as_ref(), &ours, &theirs, depth + 1);
                     let Some(inner) = Box::pin(inner).await? else { return Ok(None) };
                     Entry { hash: &hex::decode(inner.as_str())?, ..entry }.write_to(&mut merged);
@@ -150,7 +154,8 @@ impl Tree {
     fn entries(&self) -> Result<Vec<Entry<'_>>> {
         let Some(object) = &self.0 else { return Ok(Vec::new()) };
         let hash_length = object.oid.as_str().len() / 2;
-        let (mut rest, mut entries) = (&object.contents[..], Vec::new());
+        let mut rest = &object.contents[..];
+        let mut entries = Vec::new();
         while !rest.is_empty() {
             let entry;
             (entry, rest) = Entry::parse(rest, hash_length).context("a tree is damaged")?;

@@ -24,7 +24,8 @@ impl Lander {
     }
 
     async fn land_alone(&mut self, candidate: &Candidate) -> Result<(), Setback> {
-        let (repo, branch) = (self.line().repo, self.run.task_branch(&candidate.task.id));
+        let repo = self.line().repo;
+        let branch = self.run.task_branch(&candidate.task.id);
         let work = candidate.progress.work.as_ref().expect("checked work has been saved");
         let tree = repo.tree_of(&work.commit).await?;
         let changes = tree != repo.tree_of(&work.base).await?;
@@ -73,7 +74,8 @@ impl Lander {
         &mut self,
         landed: &'a [Candidate],
     ) -> Result<Option<(&'a Candidate, Red)>, Setback> {
-        let (Line { repo, base, .. }, mut branches) = (self.line(), Vec::new());
+        let Line { repo, base, .. } = self.line();
+        let mut branches = Vec::new();
         for candidate in landed {
             branches.extend(
                 repo.branch_tip(&self.run.task_branch(&candidate.task.id))

@@ -87,7 +87,8 @@ impl Lander {
     ) -> Result<Stack<'a>, Setback> {
         let repo = self.line().repo;
         let mut stack = Stack { head: tip.clone(), tasks: Vec::new() };
-        let (mut head_tree, mut has_deferred) = (repo.tree_of(tip).await?, false);
+        let mut head_tree = repo.tree_of(tip).await?;
+        let mut has_deferred = false;
         while let Some(&candidate) = group.get(stack.tasks.len()) {
             let work = candidate.progress.work.as_ref().expect("checked work has been saved");
             let merged = repo.merge(work, &stack.head).await?;

@@ -38,7 +38,8 @@ impl Lander {
     }
 
     async fn judge_branches(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        let (mut events, red) = (self.overlaps(landed).await?, self.red_branch(landed).await?);
+        let mut events = self.overlaps(landed).await?;
+        let red = self.red_branch(landed).await?;
         let failure = red.as_ref().map(|(candidate, Red { failure, .. })| Failure {
             message: format!("on the branch of `{}`, {}", candidate.task.id, failure.message),
             ..failure.clone()
@@ -60,7 +61,8 @@ impl Lander {
 
     async fn judge_tip(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
         let (tip, missing, checks, red) = loop {
-            let (tip, mut missing) = (self.current_tip().await?, Vec::new());
+            let tip = self.current_tip().await?;
+            let mut missing = Vec::new();
             for some in outputs(landed).chunks(500) {
                 missing.extend(self.line().repo.missing_from(&tip, some).await?);
             }
@@ -73,7 +75,8 @@ impl Lander {
                 break (tip, missing, checks.len(), red);
             }
         };
-        let (mut failure, mut blame) = (red.as_ref().map(|red| red.failure.clone()), None);
+        let mut failure = red.as_ref().map(|red| red.failure.clone());
+        let mut blame = None;
         if let Some((red, failure)) = red.as_ref().zip(failure.as_mut()) {
             if red.check.owner.is_some() && red.check.command.contains("ORCHESTRATE_BASE") {
                 // It may be about its own task's diff alone, so nobody is paid to mend it.
@@ -154,7 +157,9 @@ impl Lander {
         let earliest = owned_from.unwrap_or(0);
 
         // Strides back from the tip to any green commit, as the base itself may be red; then bisects.
-        let (mut green, mut red, mut stride) = (None, commits.len() - 1, 1);
+        let mut green = None;
+        let mut red = commits.len() - 1;
+        let mut stride = 1;
         while red > green.map_or(earliest, |green| green + 1) {
             let probe = green.map_or(red.saturating_sub(stride).max(earliest), |green: usize| {
                 green.midpoint(red)

@@ -49,7 +49,8 @@ impl Mailroom {
         let Some(mut file) = self.open_inbox(member)? else { return Ok(Cursor::default()) };
         let mut at = if from.fits(&file) { from.clone() } else { Cursor::default() };
         file.seek(SeekFrom::Start(at.offset))?;
-        let (mut reader, mut bytes) = (BufReader::new(&file), Vec::new());
+        let mut reader = BufReader::new(&file);
+        let mut bytes = Vec::new();
         loop {
             bytes.clear();
             let mut length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)?;

@@ -36,7 +36,8 @@ impl Mailroom {
             Yaml::String(names) => names.split(',').map(|name| name.trim().into()).collect(),
             _ => bail!("{} has no list of `members`", self.manifest_file().display()),
         };
-        let (task_id, name) = (first(&["task_id", "id"]), first(&["name", "task_name", "title"]));
+        let task_id = first(&["task_id", "id"]);
+        let name = first(&["name", "task_name", "title"]);
         Ok(Manifest {
             task_id: task_id.unwrap_or_default(),
             name: name.unwrap_or_default(),
@@ -46,7 +47,8 @@ impl Mailroom {
 
     pub fn write_manifest(&self, manifest: &Manifest, _: &Turnstile) -> io::Result<()> {
         // A JSON string is also a YAML string, whatever it holds.
-        let (id, name) = (json!(manifest.task_id), json!(manifest.name));
+        let id = json!(manifest.task_id);
+        let name = json!(manifest.name);
         let mut yaml = format!("version: 1\ntask_id: {id}\nname: {name}\nmembers:\n");
         yaml.extend(manifest.members.iter().map(|member| format!("  - {}\n", json!(member))));
         replace_file(&self.manifest_file(), yaml.as_bytes())
@@ -59,7 +61,8 @@ impl Mailroom {
         joining: &[&str],
         _: &Turnstile,
     ) -> Result<()> {
-        let (mut top, text) = (self.load()?, |text: &str| Yaml::String(text.into()));
+        let mut top = self.load()?;
+        let text = |text: &str| Yaml::String(text.into());
         let key = list_key(&top);
         let mut members = match top[key].clone() {
             Yaml::String(_) => {

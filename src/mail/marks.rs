@@ -44,7 +44,8 @@ impl Mailroom {
     ) -> io::Result<Vec<BadLine>> {
         let Some(inbox) = self.open_inbox(member)? else { return Ok(Vec::new()) };
         let cursor = marks.cursors.get(member).filter(|cursor| cursor.fits(&inbox));
-        let (cursor, mut faults) = (cursor.cloned().unwrap_or_default(), Vec::new());
+        let cursor = cursor.cloned().unwrap_or_default();
+        let mut faults = Vec::new();
         let start = if only_unread { cursor.clone() } else { Cursor::default() };
         self.scan(member, &start, |line| {
             for message in line.messages {

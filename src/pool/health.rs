@@ -179,7 +179,8 @@ mod tests {
     #[test]
     fn rests_double_and_one_seat_probes() {
         let (mut health, mut now) = (Health::default(), Instant::now());
-        let (task, limit) = (TaskId::new("a"), Failure::new(FailureKind::Quota, "429"));
+        let task = TaskId::new("a");
+        let limit = Failure::new(FailureKind::Quota, "429");
         for seconds in [5, 10, 20, 40, 80, 160, 300, 300] {
             health.turn_failed(&task, &limit, now, 0.0);
             health.turn_failed(&task, &limit, now, 0.0);

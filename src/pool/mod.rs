@@ -82,7 +82,8 @@ impl Pool {
         agents: impl Iterator<Item = Arc<Agent>>,
         jobs: usize,
     ) -> Self {
-        let (number, member) = (commons.borrow_mut().next_number(), Member::default());
+        let number = commons.borrow_mut().next_number();
+        let member = Member::default();
         let turn = member.turn.clone();
         commons.borrow_mut().members.insert(number, member);
         let mut pool = Self {
@@ -99,8 +100,8 @@ impl Pool {
     }
 
     fn add_station(&mut self, agent: Arc<Agent>) {
-        let (sandbox, condition) =
-            (Sandbox::of(&agent, self.site.repo()), self.commons.borrow_mut().condition_of(&agent));
+        let sandbox = Sandbox::of(&agent, self.site.repo());
+        let condition = self.commons.borrow_mut().condition_of(&agent);
         self.stations.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, condition }));
     }
 
@@ -210,8 +211,8 @@ impl Pool {
     pub fn grant(&mut self, agent: Option<&AgentName>) -> Seat {
         let grant = self.commons.borrow_mut().next_number();
         self.member().share.take(agent.cloned(), grant);
-        let (mut commons, station) =
-            (self.commons.borrow_mut(), agent.map(|name| self.stations[name].clone()));
+        let mut commons = self.commons.borrow_mut();
+        let station = agent.map(|name| self.stations[name].clone());
         if let Some(station) = &station {
             station.health().admit();
             commons.reclaim_for(self.number, &station.agent);

@@ -92,7 +92,8 @@ pub enum Descent {
 static DESCENTS: Mutex<BTreeMap<i32, Descent>> = Mutex::new(BTreeMap::new());
 
 pub fn descent_of(pid: i32) -> Descent {
-    let (line, own) = (tree::ancestry(pid), rustix::process::getpid().as_raw_pid());
+    let line = tree::ancestry(pid);
+    let own = rustix::process::getpid().as_raw_pid();
     let supervisor = match line.iter().position(|&ancestor| ancestor == own) {
         _ if line.is_empty() => return Descent::Stray,
         None | Some(0) => return Descent::Outside,

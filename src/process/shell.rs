@@ -88,7 +88,8 @@ impl Shell<'_> {
         self.log.write(&format!("$ {command}"));
         let (mut child, stdout, stderr) =
             self.launch.shell(command).spawn_tool().map_err(anyhow::Error::from)?;
-        let (mut output, mut complaints) = (Vec::new(), Excerpt::default());
+        let mut output = Vec::new();
+        let mut complaints = Excerpt::default();
         let read_output = async { stdout.take(LARGEST_OUTPUT + 1).read_to_end(&mut output).await };
         let read_errors = copy_lines(stderr, |lines| {
             self.log.write(lines);

@@ -77,7 +77,8 @@ fn search_for_descendants(root: Pid) -> Vec<Process> {
 
 /// The process, its parent, and so on. Empty if it has gone.
 pub(super) fn ancestry(pid: i32) -> Vec<i32> {
-    let (mut next, mut find) = (Pid::from_raw(pid.max(0)), finder());
+    let mut next = Pid::from_raw(pid.max(0));
+    let mut find = finder();
     let step = || {
         let pid = next?;
         next = find(pid)?.1;
@@ -165,7 +166,9 @@ fn finder() -> impl FnMut(Pid) -> Option<Row> {
         // The name before these fields is in brackets, and may hold anything.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         let fields: Vec<_> = fields.split_whitespace().collect();
-        let (state, parent, threads) = (*fields.first()?, fields.get(1)?, *fields.get(17)?);
+        let state = *fields.first()?;
+        let parent = fields.get(1)?;
+        let threads = *fields.get(17)?;
         let process = Process { pid, started: fields.get(19)?.parse().ok()? };
         // A process whose first thread has exited reads as a zombie while its others run.
         (state != "Z" || threads != "1").then_some((process, Pid::from_raw(parent.parse().ok()?)))
@@ -213,7 +216,8 @@ mod tests {
         let mut shell = shell.stdout(Stdio::piped()).spawn().unwrap();
         BufReader::new(shell.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
         let root = Pid::from_child(&shell);
-        let (walked, searched) = (descendants(root), search_for_descendants(root));
+        let walked = descendants(root);
+        let searched = search_for_descendants(root);
         signal(&searched, Signal::KILL);
         shell.wait().unwrap();
         assert_eq!((walked.len(), searched.len()), (3, 3));

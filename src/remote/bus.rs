@@ -227,15 +227,17 @@ impl Bus {
     pub async fn take(&self, node: &str, name: &str, file: &Path) -> Result<()> {
         let taking = async {
             let store = self.store(node).await?;
-            let (mut object, mut file, mut chunk) =
-                (store.get(name).await?, tokio::fs::File::create(file).await?, vec![0; 128 << 10]);
+            let mut object = store.get(name).await?;
+            let mut file = tokio::fs::File::create(file).await?;
+            let mut chunk = vec![0; 128 << 10];
             while let length @ 1.. = timeout(6 * DEADLINE, object.read(&mut chunk)).await?? {
                 file.write_all(&chunk[..length]).await?;
             }
             file.flush().await?;
             Ok(store)
         };
-        let (store, name) = (self.while_connected(taking).await?, name.to_owned());
+        let store = self.while_connected(taking).await?;
+        let name = name.to_owned();
         tokio::spawn(async move { store.delete(name).await });
         Ok(())
     }

@@ -58,7 +58,8 @@ impl Cluster {
         for presence in workers.into_values() {
             cluster.roster.borrow_mut().hear(presence, &cluster.node.name, Instant::now());
         }
-        let (node, bus) = (cluster.node.clone(), cluster.node.bus.clone());
+        let node = cluster.node.clone();
+        let bus = cluster.node.bus.clone();
         let mut helpers = cluster.helpers.borrow_mut();
         helpers.spawn_local(async move { node.serve(|_, _| {}).await });
         helpers.spawn_local(async move { drop(bus.sweep().await) });
@@ -68,7 +69,8 @@ impl Cluster {
     }
 
     async fn listen(self: Rc<Self>, mut heartbeats: LocalBoxStream<'static, Bytes>) {
-        let (mut changed, mut was_connected) = (self.changed.subscribe(), true);
+        let mut changed = self.changed.subscribe();
+        let mut was_connected = true;
         loop {
             let due = self.next_look();
             tokio::select! {
@@ -96,7 +98,8 @@ impl Cluster {
     async fn hear(&self, heartbeat: &[u8]) {
         match read(heartbeat) {
             Some(Ok(presence)) => {
-                let (node, run) = (presence.node.clone(), self.node.name.clone());
+                let node = presence.node.clone();
+                let run = self.node.name.clone();
                 let leases = self
                     .roster
                     .borrow_mut()
@@ -139,7 +142,8 @@ impl Cluster {
     }
 
     fn look(&self, is_connected: bool) {
-        let (mut roster, now) = (self.roster.borrow_mut(), Instant::now());
+        let mut roster = self.roster.borrow_mut();
+        let now = Instant::now();
         if !is_connected {
             self.deaf_at.set(now);
         }
@@ -183,10 +187,12 @@ impl Cluster {
 
     /// At the worker that is named, busy or not, or else at whichever has most room.
     pub fn lease(self: &Rc<Self>, agent: &AgentName, worker: Option<&str>) -> Option<Lease> {
-        let (mut roster, now) = (self.roster.borrow_mut(), Instant::now());
+        let mut roster = self.roster.borrow_mut();
+        let now = Instant::now();
         let chosen = worker
             .map_or_else(|| roster.pick(agent, now), |name| roster.named(name, agent, now))?;
-        let (node, worker) = (chosen.presence.node.clone(), chosen.presence.name.clone());
+        let node = chosen.presence.node.clone();
+        let worker = chosen.presence.name.clone();
         let id = format!("{node}-{:012x}", fastrand::u64(..1 << 48));
         roster.0.get_mut(&node)?.leases.insert(id.clone(), (agent.clone(), now));
         self.employed.borrow_mut().insert(node.clone());
@@ -196,7 +202,8 @@ impl Cluster {
     /// Ends this run's processes on the workers, and removes what it has on NATS.
     pub async fn leave(&self) {
         self.helpers.take().shutdown().await;
-        let (bus, farewell) = (&self.node.bus, Signal::Farewell { run: self.node.name.clone() });
+        let bus = &self.node.bus;
+        let farewell = Signal::Farewell { run: self.node.name.clone() };
         let employed = self.employed.take();
         for node in &employed {
             bus.announce(&wire::to_worker(node), &farewell).await;

@@ -73,14 +73,16 @@ impl Lease {
         here: &Surroundings,
         operator: Operator,
     ) -> Ending {
-        let (link, is_review) =
-            (self.cluster.node.link(&self.id, &self.node), assignment.duty == Duty::Review);
+        let link = self.cluster.node.link(&self.id, &self.node);
+        let is_review = assignment.duty == Duty::Review;
         link.send(ToWorker::Offer {
             terms: terms.clone(),
             agent: self.agent.clone(),
             assignment: Box::new(assignment.clone()),
         });
-        let (post, answers, calls) = (here.post.clone(), FuturesUnordered::new(), HashMap::new());
+        let post = here.post.clone();
+        let answers = FuturesUnordered::new();
+        let calls = HashMap::new();
         let mut conversation = Conversation {
             lease: self,
             link,
@@ -139,8 +141,9 @@ impl Drop for Lease {
 
 impl Conversation<'_> {
     async fn hold(&mut self) -> Result<Ending> {
-        let (mut changes, mut told, mut deadline) =
-            (self.lease.cluster.changes(), Stop::Nothing, None);
+        let mut changes = self.lease.cluster.changes();
+        let mut told = Stop::Nothing;
+        let mut deadline = None;
         changes.mark_changed();
         loop {
             let next_stop = if told == Stop::Nothing { Stop::Turns } else { Stop::Everything };
@@ -180,7 +183,9 @@ impl Conversation<'_> {
     }
 
     async fn hear(&mut self, note: ToRun, bundle: Option<TempPath>) -> Result<Option<Ending>> {
-        let (here, task, worker) = (self.here, self.assignment.task.id.clone(), &self.lease.worker);
+        let here = self.here;
+        let task = self.assignment.task.id.clone();
+        let worker = &self.lease.worker;
         match note {
             ToRun::Want { known } => {
                 let bundle = self.lease.cluster.node.temp_file()?;

@@ -107,8 +107,10 @@ impl Node {
         id: &str,
         peer: &str,
     ) -> Link<Out, In> {
-        let ((ordered, envelopes), (opened, inbox)) = (mpsc::channel(WINDOW), mpsc::channel(1));
-        let ((outbox, outgoing), unsent) = (mpsc::unbounded_channel(), watch::Sender::new(0));
+        let (ordered, envelopes) = mpsc::channel(WINDOW);
+        let (opened, inbox) = mpsc::channel(1);
+        let (outbox, outgoing) = mpsc::unbounded_channel();
+        let unsent = watch::Sender::new(0);
         self.routes
             .borrow_mut()
             .insert(id.into(), Route { next: 0, early: BTreeMap::new(), ordered });
@@ -279,8 +281,8 @@ mod tests {
     #[test]
     fn notes_come_out_once_and_in_order_however_they_are_delivered() {
         for seed in 0..200 {
-            let (mut random, (ordered, mut out)) =
-                (fastrand::Rng::with_seed(seed), mpsc::channel(4));
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (ordered, mut out) = mpsc::channel(4);
             let mut route = Route { next: 0, early: BTreeMap::new(), ordered };
             let (mut waiting, mut seen): (Vec<u64>, Vec<u64>) =
                 ((0..20).chain(0..20).collect(), Vec::new());

@@ -147,7 +147,9 @@ mod tests {
 
     #[test]
     fn seats_are_filled_evenly_and_a_full_worker_gives_one_place_in_its_queue() {
-        let (mut roster, now, agent) = (Roster::default(), Instant::now(), AgentName::new("a"));
+        let mut roster = Roster::default();
+        let now = Instant::now();
+        let agent = AgentName::new("a");
         for presence in [
             presence("big", 4, 0),
             presence("full", 2, 2),

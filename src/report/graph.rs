@@ -42,8 +42,8 @@ impl Graph {
         });
         let node_of: Vec<_> = node_of.collect();
         let folded = members.iter().map(|positions| {
-            let (first, states) =
-                (&status.tasks[positions[0]], positions.iter().map(|&at| status.tasks[at].status));
+            let first = &status.tasks[positions[0]];
+            let states = positions.iter().map(|&at| status.tasks[at].status);
             let done = states.clone().filter(|state| *state == TaskState::Done).count();
             let label = first.group.as_ref().map_or(first.id.to_string(), |group| {
                 format!("{group}: {done} of {} done", positions.len())
@@ -63,8 +63,8 @@ impl Graph {
     fn new<'a>(
         tasks: impl Iterator<Item = (&'a TaskId, String, Option<TaskState>, &'a Vec<TaskId>)>,
     ) -> Self {
-        let (mut graph, mut numbers) =
-            (Self { nodes: Vec::new(), edges: Vec::new() }, HashMap::new());
+        let mut graph = Self { nodes: Vec::new(), edges: Vec::new() };
+        let mut numbers = HashMap::new();
         for (number, (id, label, state, needs)) in tasks.enumerate() {
             graph.edges.extend(needs.iter().filter_map(|need| Some((*numbers.get(need)?, number))));
             graph.nodes.push((label, state));

@@ -51,7 +51,8 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
         RunEvent::SignalReceived { name, .. } => labelled(GOOD, "signal", name),
         RunEvent::MailPosted { inbox, message, .. } => {
             let said = text::line(&message.text(), 200);
-            let (from, item) = (&message.from, message.field("item").unwrap_or(&message.id));
+            let from = &message.from;
+            let item = message.field("item").unwrap_or(&message.id);
             match inbox.as_str() {
                 CHAT => labelled(DIM, "chat", &format!("{from}: {said}")),
                 STREAM => labelled(DIM, "idea", &format!("{from}: {said}")),

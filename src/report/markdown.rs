@@ -51,7 +51,8 @@ fn overview(status: &Status) -> String {
         usage_cells(status.usage).map(|cell| if cell == "-" { "unknown".into() } else { cell });
     let place =
         status.branch.iter().map(|branch| format!(" on {}", escape(branch))).collect::<String>();
-    let (done, tasks) = (status.count(TaskState::Done), text::count(status.tasks.len(), "task"));
+    let done = status.count(TaskState::Done);
+    let tasks = text::count(status.tasks.len(), "task");
     let mut lines = vec![format!(
         "{done} of {tasks} done{place}, in {}. Tokens: {tokens}. Cost: {}.",
         seconds(status.seconds),
@@ -131,8 +132,8 @@ fn quote(text: &str) -> String {
 fn escape(text: &str) -> String {
     let letters: Vec<_> = text::printable(text.trim()).chars().collect();
     let escape = |(at, &letter): (usize, &char)| {
-        let (before, after) =
-            (at.checked_sub(1).map(|at| letters[at]), letters.get(at + 1).copied());
+        let before = at.checked_sub(1).map(|at| letters[at]);
+        let after = letters.get(at + 1).copied();
         let is_inside_word = before
             .zip(after)
             .is_some_and(|(before, after)| before.is_alphanumeric() && after.is_alphanumeric());

@@ -200,7 +200,8 @@ impl Status {
     }
 
     pub fn listing(self, started_at: Timestamp) -> RunListing {
-        let (tasks, done) = (self.tasks.len(), self.count(TaskState::Done));
+        let tasks = self.tasks.len();
+        let done = self.count(TaskState::Done);
         RunListing {
             id: self.id,
             status: self.status,

@@ -34,7 +34,8 @@ pub struct PathStep {
 
 impl TimeSpent {
     pub fn of(schedule: &Schedule) -> Self {
-        let (division, path) = (schedule.division(), schedule.critical_path().into_iter());
+        let division = schedule.division();
+        let path = schedule.critical_path().into_iter();
         Self {
             time: Shares {
                 agents: division.agents.as_secs_f64(),

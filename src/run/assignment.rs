@@ -12,7 +12,8 @@ const MOST_NEIGHBOURS: usize = 10;
 
 pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
     let entry = schedule.entry(task).expect("the scheduler starts only its own tasks");
-    let (plan, origin) = (schedule.plan(), schedule.origin().expect("the run has started"));
+    let plan = schedule.plan();
+    let origin = schedule.origin().expect("the run has started");
     let handoff = |need: &Entry| Handoff {
         from: need.task.id.clone(),
         artifacts: if need.task.for_each.is_some() {
@@ -97,7 +98,9 @@ fn ancestors<'a>(
     entry: &'a Entry,
     suffices: impl Fn(&Entry) -> bool,
 ) -> Vec<&'a Entry> {
-    let (mut found, mut seen, mut unvisited) = (Vec::new(), HashSet::new(), vec![entry]);
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
+    let mut unvisited = vec![entry];
     while let Some(entry) = unvisited.pop() {
         let needs = entry.task.needs.iter().chain(entry.parts.iter().flatten());
         for need in needs.filter(|need| seen.insert(*need)).filter_map(|need| schedule.entry(need))

@@ -69,7 +69,8 @@ impl Hook {
 
 impl Run<'_> {
     pub(super) fn start_delivery(&mut self, task: &TaskId) {
-        let (schedule, origin) = (self.journal.schedule(), self.journal.origin());
+        let schedule = self.journal.schedule();
+        let origin = self.journal.origin();
         let entry = schedule.entry(task).expect("the scheduler delivers only its own tasks");
         let receipt = self.pool.site().temp.join("receipt.md");
         let base = entry

@@ -137,7 +137,8 @@ impl Files {
             members.iter().for_each(|task| self.inboxes.admit(task));
             return std::fs::create_dir_all(self.inboxes.room.inboxes());
         }
-        let (task_id, name) = (self.run.to_string(), schedule.plan().name.clone());
+        let task_id = self.run.to_string();
+        let name = schedule.plan().name.clone();
         self.inboxes.write_manifest(Manifest { task_id, name, members })
     }
 
@@ -214,7 +215,8 @@ impl Files {
         if self.inboxes.knows(to, &message) {
             return Ok(());
         }
-        let (body, artifacts) = (receipts_of(from, schedule), artifacts_of(from, schedule));
+        let body = receipts_of(from, schedule);
+        let artifacts = artifacts_of(from, schedule);
         self.post(Message { subject: from.task.subject(), body, artifacts, ..message })
     }
 

@@ -110,7 +110,8 @@ impl Inboxes {
 
     /// The events for the next lines that the record lacks, and for the bad ones. At most `room` are messages.
     pub fn read(&mut self, inbox: &str, room: usize) -> Vec<Event> {
-        let (mut events, from) = (Vec::new(), self.cursors.remove(inbox).unwrap_or_default());
+        let mut events = Vec::new();
+        let from = self.cursors.remove(inbox).unwrap_or_default();
         let mut faults = Vec::new();
         let reached = self.room.scan(inbox, &from, |line| {
             if events.len() >= room.min(BATCH) {

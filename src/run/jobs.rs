@@ -86,7 +86,8 @@ impl Run<'_> {
             Seated { stop: stopper, post: postman, is_cancelled: false, agent, duty, temp };
         self.seated.insert(task.clone(), seated);
         let log = |path| Log::new(path, self.settings.secrets.clone());
-        let (dir, id) = (self.journal.dir(), assignment.task.public_id());
+        let dir = self.journal.dir();
+        let id = assignment.task.public_id();
         let here = Surroundings {
             agents: self.settings.agents.clone(),
             permissions: self.settings.permissions.clone(),

@@ -56,7 +56,8 @@ impl Journal {
     }
 
     pub(super) fn keep_durations(&self) {
-        let (plan, durations) = (&self.schedule.plan().name, self.schedule.durations());
+        let plan = &self.schedule.plan().name;
+        let durations = self.schedule.durations();
         if let Err(error) = self.dir.keep_durations(plan, durations) {
             tracing::warn!("cannot store the durations of the tasks: {error}");
         }

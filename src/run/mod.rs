@@ -127,7 +127,8 @@ impl<'a> Run<'a> {
         settings: Settings,
         requests: mpsc::Sender<Request>,
     ) -> Result<Self> {
-        let ((reporter, reports), stop) = (Reporter::channel(), StopSignal::channel());
+        let (reporter, reports) = Reporter::channel();
+        let stop = StopSignal::channel();
         let lander = jobs::lander(journal, &pool, &settings, &reporter, &stop.1).await?;
         let schedule = journal.schedule();
         let time_left =

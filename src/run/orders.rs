@@ -148,7 +148,8 @@ fn speak(
         );
         events.push(Event::task(&task, TaskEvent::TaskWoken));
     }
-    let (inbox, message) = (message.to.clone(), Arc::new(message.clone()));
+    let inbox = message.to.clone();
+    let message = Arc::new(message.clone());
     events.push(RunEvent::MailPosted { inbox, message, voice }.into());
     Ok(events)
 }

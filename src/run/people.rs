@@ -148,7 +148,8 @@ impl Run<'_> {
     /// Asks at the terminal about a task that has just begun to wait.
     pub(super) fn prompt_for(&mut self, task: &TaskId, wait: &Wait) {
         let Some(entry) = self.journal.schedule().entry(task) else { return };
-        let (mut subject, work) = (entry.task.subject(), entry.progress.work.clone());
+        let mut subject = entry.task.subject();
+        let work = entry.progress.work.clone();
         let (kind, diff) = match wait {
             Wait::Approval => ("start", None),
             Wait::Review => ("land", self.pool.site().repo().cloned().zip(work)),
@@ -157,7 +158,9 @@ impl Run<'_> {
         if !self.journal.view().has_person() {
             return;
         }
-        let (id, reporter, requests) = (task.clone(), self.reporter.clone(), self.requests.clone());
+        let id = task.clone();
+        let reporter = self.reporter.clone();
+        let requests = self.requests.clone();
         let asking = tokio::task::spawn_local(async move {
             if let Some((repo, work)) = diff {
                 subject += &format!(

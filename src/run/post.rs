@@ -103,8 +103,8 @@ impl Run<'_> {
     fn post(&mut self, message: Message) -> Result<()> {
         let suffix = format!("{:06x}", fastrand::u32(..1 << 24));
         let message = Message { task_id: self.journal.dir().id.to_string(), ..message };
-        let (inbox, message) =
-            (message.to.clone(), message.stamped(jiff::Timestamp::now(), &suffix));
+        let inbox = message.to.clone();
+        let message = message.stamped(jiff::Timestamp::now(), &suffix);
         self.record([RunEvent::MailPosted {
             inbox,
             message: Arc::new(message),
@@ -125,7 +125,8 @@ pub(super) fn concerns_mail(event: &Event) -> bool {
 
 /// The task that an item becomes: its text under the plan's defaults, and within the limits of a task that asked for it.
 pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Task> {
-    let (id, name) = (TaskId::new(&item.id), item.owner.as_deref().unwrap_or_default());
+    let id = TaskId::new(&item.id);
+    let name = item.owner.as_deref().unwrap_or_default();
     config::check_id(&item.id).map_err(anyhow::Error::msg)?;
     ensure!(
         schedule.entry(&id).is_none() && schedule.retired(&id).is_none(),

@@ -72,7 +72,8 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
     if repo.branch_tip(&git.branch).await?.is_none() {
         repo.advance(&git.branch, None, &git.base).await?;
     }
-    let (history, schedule) = (repo.history(&run, Some(&git.base)).await?, journal.schedule());
+    let history = repo.history(&run, Some(&git.base)).await?;
+    let schedule = journal.schedule();
     let held: HashSet<_> = history.iter().map(|it| &it.commit).collect();
     let mut events = Vec::new();
     for entry in schedule.every_entry().filter(|entry| entry.task.races_for().is_none()) {

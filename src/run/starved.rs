@@ -46,7 +46,8 @@ impl Run<'_> {
                 Some(Outlook::Broken(_)) | None => {}
             }
         }
-        let (now, patience) = (Instant::now(), self.settings.wait_quota);
+        let now = Instant::now();
+        let patience = self.settings.wait_quota;
         if !limits.is_empty() {
             if self.starved_since.is_none() && !patience.is_zero() {
                 let note = format!(

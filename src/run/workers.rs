@@ -126,8 +126,9 @@ impl Workers {
         run: RunId,
         reporter: Reporter,
     ) {
-        let (cluster, repo, mut latecomers) =
-            (self.cluster.clone(), self.repo.clone(), self.latecomers.borrow_mut());
+        let cluster = self.cluster.clone();
+        let repo = self.repo.clone();
+        let mut latecomers = self.latecomers.borrow_mut();
         while latecomers.try_join_next().is_some() {}
         latecomers.spawn_local(async move {
             let events = cluster.recall(&lease, heard, &repo).await.unwrap_or_default();
@@ -136,7 +137,8 @@ impl Workers {
                     reporter.emit(Event::task(&task, TaskEvent::LateUsageReported { usage })).await;
                 }
             }
-            let (name, work) = (run.late_ref(&task, &lease), events.iter().filter_map(TaskEvent::work).next_back());
+            let name = run.late_ref(&task, &lease);
+            let work = events.iter().filter_map(TaskEvent::work).next_back();
             if let Some(commit) = repo.present(work.map(|work| &work.commit)).await.unwrap_or_default().pop()
                 && repo.set_ref(&name, &commit).await.is_ok()
             {
@@ -163,7 +165,9 @@ impl Workers {
             Ok(base) => assignment.base.insert(base).clone(),
             Err(error) => return TaskEvent::TaskFailed { failure: error.into() },
         };
-        let (id, worker, duty) = (lease.id.clone(), lease.worker.clone(), assignment.duty);
+        let id = lease.id.clone();
+        let worker = lease.worker.clone();
+        let duty = assignment.duty;
         emit(
             &mut assignment,
             TaskEvent::TaskLeased { worker: worker.clone(), lease: id.clone(), base, duty },
@@ -242,7 +246,8 @@ impl Run<'_> {
         assignment: &Assignment,
         agent: Option<&AgentName>,
     ) -> Option<Lease> {
-        let (cluster, agent) = (&self.settings.workers.as_ref()?.cluster, agent?);
+        let cluster = &self.settings.workers.as_ref()?.cluster;
+        let agent = agent?;
         let session = assignment
             .progress
             .session
@@ -261,8 +266,8 @@ impl Run<'_> {
         here: Surroundings,
     ) {
         let workers = self.settings.workers.clone().expect("a lease comes from the workers");
-        let (task, stand_in) =
-            (assignment.task.id.clone(), self.pool.stand_in(&lease.agent, &self.settings.agents));
+        let task = assignment.task.id.clone();
+        let stand_in = self.pool.stand_in(&lease.agent, &self.settings.agents);
         let badge = self.badge_of(&task).expect("the task is seated");
         self.jobs.spawn_local(async move {
             let outcome = workers.carry_out(lease, assignment, &here, badge, stand_in).await;

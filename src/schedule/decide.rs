@@ -144,8 +144,8 @@ impl Schedule {
                 .range((lock.clone(), NodeIndex::new(0))..=(lock.clone(), NodeIndex::end()));
             holders.into_iter().any(|&(_, holder)| holder != node)
         };
-        let (progress, needs_locks) =
-            (&entry.progress, !matches!(entry.duty, Duty::List | Duty::Plan));
+        let progress = &entry.progress;
+        let needs_locks = !matches!(entry.duty, Duty::List | Duty::Plan);
         let hindrances = [
             progress.is_repairing() && self.claimed(&progress.conflicts),
             // The tip must hold still from the start of such a repair.

@@ -109,10 +109,8 @@ impl Schedule {
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         let entry = &mut self.graph[node];
-        let (was_mending, had_landed) = (
-            entry.progress.is_mending || entry.progress.is_following_up,
-            entry.progress.has_landed,
-        );
+        let was_mending = entry.progress.is_mending || entry.progress.is_following_up;
+        let had_landed = entry.progress.has_landed;
         entry.progress.apply(event);
         let (phase, error) = match event {
             TaskEvent::TaskStarted { duty, agent } => {
@@ -252,8 +250,8 @@ impl Schedule {
             }
             // Until a race is won, it shows the latest work of any entrant.
             TaskEvent::WorkSaved(_) => {
-                let (attempts, latest_ref) =
-                    (entry.progress.attempts, entry.progress.latest_ref.clone());
+                let attempts = entry.progress.attempts;
+                let latest_ref = entry.progress.latest_ref.clone();
                 let race = entry.task.races_for().and_then(|task| self.nodes.get(task));
                 if let Some(race) = race
                     .map(|&race| &mut self.graph[race])

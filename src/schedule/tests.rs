@@ -293,7 +293,8 @@ fn vary(task: Task, rng: &mut Rng) -> Task {
     let mut seldom = || rng.u8(..5) == 0;
     let mut some_of =
         |names: [&str; 2]| names.into_iter().filter(|_| seldom()).map(str::to_owned).collect();
-    let (locks, wait_for) = (some_of(["db", "cache"]), some_of(["ci", "deploy"]));
+    let locks = some_of(["db", "cache"]);
+    let wait_for = some_of(["ci", "deploy"]);
     let source = ItemSource::Command("list".into());
     let reviewer =
         if seldom() { Reviewer::User } else { Reviewer::Agents(vec![AgentName::new("a")]) };
@@ -341,12 +342,14 @@ fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
         world.obey();
     }
 
-    let (schedule, status) = (&world.schedule, world.schedule.ending().unwrap().0);
+    let schedule = &world.schedule;
+    let status = world.schedule.ending().unwrap().0;
     let tasks = || schedule.entries().filter(|entry| entry.task.races_for().is_none());
     let needs_a_person =
         tasks().any(|entry| matches!(entry.phase, Phase::Blocked | Phase::Waiting));
     for entry in tasks() {
-        let (id, mut needs) = (&entry.task.id, schedule.needs_of(schedule.nodes[&entry.task.id]));
+        let id = &entry.task.id;
+        let mut needs = schedule.needs_of(schedule.nodes[&entry.task.id]);
         match entry.phase {
             Phase::Skipped => assert!(needs.any(|need| need.phase.is_dead_end()), "{id}"),
             Phase::Pending => assert!(needs.any(|need| !need.phase.is_over()), "{id}"),

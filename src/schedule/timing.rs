@@ -80,7 +80,8 @@ impl Schedule {
 
     /// Moves the clock on, over a time in which the state stood as it does now.
     pub(super) fn pass(&mut self, time: Duration) {
-        let (stretch, queues) = (self.elapsed..self.elapsed + time, &self.queues);
+        let stretch = self.elapsed..self.elapsed + time;
+        let queues = &self.queues;
         self.elapsed = stretch.end;
         let working = queues.working.iter().map(|&node| &self.graph[node]);
         let mut unhindered = working.filter(|entry| entry.open_request.is_none());

@@ -39,8 +39,8 @@ pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
             "session/new" | "session/resume" => {
                 let id = known.unwrap_or_else(|| format!("session-{:08x}", fastrand::u32(..)));
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-                let (cwd, task) =
-                    (text(&params["cwd"]).into(), text(&params["_meta"]["orchestrate"]["task"]));
+                let cwd = text(&params["cwd"]).into();
+                let task = text(&params["_meta"]["orchestrate"]["task"]);
                 sessions.insert(id.clone(), Session { cwd, task, cost_usd: 0.0 });
                 Ok(json!({"sessionId": id}))
             }

@@ -26,8 +26,8 @@ pub async fn admit(State(daemon): State<Arc<Daemon>>, request: Request, next: Ne
     let is_plain = text_of(response.headers(), header::CONTENT_TYPE)
         .is_some_and(|it| it.starts_with("text/plain"));
     if response.status().is_client_error() && is_plain {
-        let (status, reason) =
-            (response.status(), axum::body::to_bytes(response.into_body(), 1000).await);
+        let status = response.status();
+        let reason = axum::body::to_bytes(response.into_body(), 1000).await;
         response = Problem::new(status, &String::from_utf8_lossy(&reason.unwrap_or_default()))
             .into_response();
     }
@@ -45,15 +45,15 @@ pub async fn admit(State(daemon): State<Arc<Daemon>>, request: Request, next: Ne
 
 async fn pass(daemon: &Daemon, request: Request, next: Next) -> Result<Response, Problem> {
     let (mut parts, body) = request.into_parts();
-    let (host, origin) =
-        (text_of(&parts.headers, header::HOST), text_of(&parts.headers, header::ORIGIN));
+    let host = text_of(&parts.headers, header::HOST);
+    let origin = text_of(&parts.headers, header::ORIGIN);
     if let Some(objection) =
         objection(host.unwrap_or_default(), origin, daemon.is_remote, &daemon.public_urls)
     {
         return Err(Problem::new(StatusCode::FORBIDDEN, objection));
     }
-    let (path, only_reads) =
-        (parts.uri.path(), [Method::GET, Method::HEAD].contains(&parts.method));
+    let path = parts.uri.path();
+    let only_reads = [Method::GET, Method::HEAD].contains(&parts.method);
     if only_reads && (path == "/" || path == "/api/v1/health" || path.starts_with("/assets/")) {
         return Ok(next.run(Request::from_parts(parts, Body::empty())).await);
     }

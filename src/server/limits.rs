@@ -51,8 +51,8 @@ impl Default for Limits {
 
 impl Limits {
     pub fn charge(&self, token: &str) -> Result<(), Problem> {
-        let (mut buckets, now) =
-            (self.buckets.lock().expect("nothing here panics"), Instant::now());
+        let mut buckets = self.buckets.lock().expect("nothing here panics");
+        let now = Instant::now();
         match buckets.entry(token.into()).or_insert(Bucket { left: BURST, at: now }).take(now) {
             true => Ok(()),
             false => Err(Problem::too_many(&format!(
@@ -84,8 +84,9 @@ impl Limits {
             return Err(too_large());
         }
         let reading = async {
-            let (mut chunks, mut bytes, mut held) =
-                (body.into_data_stream(), Vec::new(), reserve(0)?);
+            let mut chunks = body.into_data_stream();
+            let mut bytes = Vec::new();
+            let mut held = reserve(0)?;
             while let Some(chunk) = chunks.next().await {
                 let chunk = chunk
                     .map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body is cut short"))?;

@@ -42,8 +42,8 @@ async fn accept(listener: TcpListener, routes: Router) {
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let (place, mut http) =
-            (places.clone().try_acquire_owned().ok(), hyper::server::conn::http1::Builder::new());
+        let place = places.clone().try_acquire_owned().ok();
+        let mut http = hyper::server::conn::http1::Builder::new();
         let (routes, deadline) = match place {
             Some(_) => (routes.clone(), HEADER_DEADLINE),
             None => (

@@ -100,7 +100,8 @@ pub async fn serve(
         Roll::call(nats).await?;
     }
     let listener = bind(&settings, tenure.predecessor.as_ref())?;
-    let (local, temp) = (listener.local_addr()?, short_temp_dir("orchestrate-daemon-")?);
+    let local = listener.local_addr()?;
+    let temp = short_temp_dir("orchestrate-daemon-")?;
     let reachable = if local.ip().is_unspecified() {
         SocketAddr::from(([127, 0, 0, 1], local.port()))
     } else {
@@ -124,7 +125,8 @@ pub async fn serve(
         settings.agents_file,
         &address.socket,
     )?;
-    let (is_remote, public_urls) = (!settings.ip.is_loopback(), settings.public_urls);
+    let is_remote = !settings.ip.is_loopback();
+    let public_urls = settings.public_urls;
     let daemon = Daemon {
         project,
         host,

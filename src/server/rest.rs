@@ -81,14 +81,15 @@ pub async fn start_or_deliver(
             text::line(&error.to_string(), 200)
         ))
     })?;
-    let (kind, body) = (body.shift_remove("type"), Value::Object(body));
+    let kind = body.shift_remove("type");
+    let body = Value::Object(body);
     match kind.as_ref().map(Value::as_str) {
         None | Some(Some("run")) => {
             daemon.answer(StatusCode::ACCEPTED, desk, "run_start", body).await
         }
         Some(Some("message")) => {
-            let (conversation, text) =
-                (&body["source"]["conversation"]["id"], &body["payload"]["text"]);
+            let conversation = &body["source"]["conversation"]["id"];
+            let text = &body["payload"]["text"];
             if !conversation.is_string() || !text.is_string() {
                 return Err(Problem::invalid(
                     "a message needs `source.conversation.id`, which reads RUN/TASK, and `payload.text`",
@@ -114,10 +115,8 @@ pub async fn webhook(
     if header("x-github-event") == Some("ping") {
         return Ok((StatusCode::OK, Json(json!({"status": "ok"}))));
     }
-    let (body, says_json) = (
-        String::from_utf8_lossy(&body),
-        header("content-type").is_some_and(|it| it.starts_with("application/json")),
-    );
+    let body = String::from_utf8_lossy(&body);
+    let says_json = header("content-type").is_some_and(|it| it.starts_with("application/json"));
     let parsed = serde_json::from_str::<Identified>(&body);
     if let Some(error) =
         parsed.as_ref().err().filter(|error| says_json && !body.is_empty() && !error.is_data())

@@ -52,9 +52,10 @@ async fn converse(
     mut socket: WebSocket,
 ) -> Option<()> {
     let name = desk.caller.token().unwrap_or_default().to_owned();
-    let (methods, charge) =
-        (rpc::methods(daemon.clone(), desk, true), || daemon.limits.charge(&name));
-    let (mut calls, mut notifications) = (FuturesUnordered::new(), SelectAll::new());
+    let methods = rpc::methods(daemon.clone(), desk, true);
+    let charge = || daemon.limits.charge(&name);
+    let mut calls = FuturesUnordered::new();
+    let mut notifications = SelectAll::new();
     let mut tokens = daemon.host.feeds.tokens.clone();
     let is_revoked = || matches!(daemon.host.caller_with(&token), Ok(None));
     loop {

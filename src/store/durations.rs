@@ -36,7 +36,8 @@ impl RunDir {
         let millis = durations.into_iter().map(|(task, time)| (task, time.as_millis() as u64));
         let stored = Stored { version: VERSION, millis: millis.collect() };
         // Drafted in the run's own folder, as another run of the plan may end at the same moment.
-        let (draft, file) = (self.path.join("durations.tmp"), self.durations_file(plan));
+        let draft = self.path.join("durations.tmp");
+        let file = self.durations_file(plan);
         fs::write(&draft, serde_json::to_vec(&stored)?)?;
         file.parent().map(super::create_private_dir).transpose()?;
         fs::rename(draft, file)

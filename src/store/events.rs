@@ -150,7 +150,9 @@ impl Store {
 
     /// At most `limit` of the events after `seq`, and fewer if they are large.
     pub fn after(&self, seq: u64, limit: usize) -> Result<Vec<Record>> {
-        let (mut records, seq, mut bytes) = (Vec::new(), seq.min(i64::MAX as u64) as i64, 0);
+        let mut records = Vec::new();
+        let seq = seq.min(i64::MAX as u64) as i64;
+        let mut bytes = 0;
         let query = "SELECT octet_length(body) FROM events WHERE seq > ? ORDER BY seq";
         let mut query = self.database.prepare_cached(query)?;
         let sizes = query.query_map([seq], |row| row.get::<_, i64>(0))?.take(limit);

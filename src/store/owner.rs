@@ -122,8 +122,9 @@ impl Ownership {
                 let _ = git::remove(&last.temp);
             }
         }
-        let (pid, token, run_dir) =
-            (std::process::id(), process::owner_token().into(), dir.path.clone());
+        let pid = std::process::id();
+        let token = process::owner_token().into();
+        let run_dir = dir.path.clone();
         let ownership = Self {
             owner: Owner { version: 1, pid, token, run_dir, temp: make_temp(dir)? },
             _lock: lock,

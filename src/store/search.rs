@@ -51,8 +51,8 @@ impl Index {
         let mut query = self.0.prepare(
             "SELECT words, found FROM lines WHERE lines MATCH ? ORDER BY rank, rowid DESC",
         )?;
-        let (mut rows, mut seen) =
-            (query.query([quoted.join(" OR ")])?, std::collections::HashSet::new());
+        let mut rows = query.query([quoted.join(" OR ")])?;
+        let mut seen = std::collections::HashSet::new();
         let mut best = Vec::new();
         while let Some(row) = rows.next()?.filter(|_| best.len() < limit) {
             if seen.insert(row.get::<_, String>(0)?) {

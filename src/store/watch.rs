@@ -47,7 +47,8 @@ impl Watch {
     }
 
     fn begin(&mut self) {
-        let (shared, name) = (self.news.clone(), self.folder.file_name().map(ToOwned::to_owned));
+        let shared = self.news.clone();
+        let name = self.folder.file_name().map(ToOwned::to_owned);
         let note = move |event: notify::Result<notify::Event>| {
             let mut news = shared.0.lock().expect("no panic while noting");
             match event {

@@ -291,7 +291,8 @@ fn a_failed_run_is_retried_and_a_subscription_can_be_ended() {
 
 #[test]
 fn every_method_and_its_parameters_are_documented() {
-    let ((_project, daemon), page) = (served(""), include_str!("../../docs/api.md"));
+    let (_project, daemon) = served("");
+    let page = include_str!("../../docs/api.md");
     for method in daemon.call("methods", json!({}))["methods"].as_array().unwrap() {
         let name = method["name"].as_str().unwrap();
         let row = page

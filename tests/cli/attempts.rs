@@ -9,8 +9,8 @@ fn run_tasks<'a>(
     project: &Project,
     tasks: impl IntoIterator<Item = (&'a str, &'a str, &'a str)>,
 ) -> Output {
-    let (mut plan, mut script) =
-        ("[defaults]\nprompt = 'p'\nretries = 0\n".to_owned(), String::new());
+    let mut plan = "[defaults]\nprompt = 'p'\nretries = 0\n".to_owned();
+    let mut script = String::new();
     for (id, keys, steps) in tasks {
         plan += &format!("[tasks.{id}]\n{keys}\n");
         script += &format!("[[turn]]\ntask = '{id}'\nsteps = [{steps}]\n");

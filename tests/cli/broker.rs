@@ -272,8 +272,10 @@ fn options_are_chosen_by_kind_and_only_for_once() {
     let project = puppet_project("[permissions]\nallow = 'execute'\ndeny = 'execute:no'", "");
     let run = project.start(&[]);
     let mut agent = Puppet::prompted(&project);
-    let (always, once) = (("allow", "allow_always"), ("reject", "allow_once"));
-    let (never, abort) = (("never", "reject_always"), ("cancel", "reject_once"));
+    let always = ("allow", "allow_always");
+    let once = ("reject", "allow_once");
+    let never = ("never", "reject_always");
+    let abort = ("cancel", "reject_once");
     for (command, offered, chosen) in [
         ("yes", &[always, abort, once][..], json!("reject")),
         ("yes", &[always, abort], json!("cancel")),

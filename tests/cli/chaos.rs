@@ -80,7 +80,8 @@ fn a_kill_at_any_moment_changes_nothing_in_the_result() {
     let output = calm.run(&["--json"]).expect(0);
     assert_eq!(output.events("task_returned").len(), 1, "one conflict");
     assert_eq!(output.events("finding_raised").len(), 1, "one failed check");
-    let (tree, events) = (tree(&calm), output.stdout.lines().count());
+    let tree = tree(&calm);
+    let events = output.stdout.lines().count();
 
     let first = number_from_env("CHAOS_SEED", 1);
     let fails = |&seed: &u64| std::panic::catch_unwind(|| round(seed, events, &tree)).is_err();

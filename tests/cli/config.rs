@@ -327,7 +327,8 @@ fn any_task_id_is_safe_as_a_file_name_and_a_ref() {
     project.plan(&(ids.map(task).concat() + &last)).script(WRITES_A_FILE);
     project.run(&[]).expect(0);
 
-    let (landed, inbox) = (project.landed_tasks(), project.inbox("last"));
+    let landed = project.landed_tasks();
+    let inbox = project.inbox("last");
     for id in ids {
         assert!(landed.iter().any(|task| task == id), "{id} is not in {landed:?}");
         assert!(inbox.iter().any(|message| message["from"] == id), "no handoff from {id}");

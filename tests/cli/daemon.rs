@@ -93,7 +93,8 @@ fn after_a_kill_all_three_runs_finish_and_a_client_sees_each_event_once() {
             tasks("a", 2).replace("prompt", "needs = 'first'\nprompt")
         ),
     );
-    let (daemon, runs) = (project.serve(&["--jobs", "6"]), ["one", "two", "three"]);
+    let daemon = project.serve(&["--jobs", "6"]);
+    let runs = ["one", "two", "three"];
     runs.iter().for_each(|run| daemon.start(run, "plan.toml"));
     let sockets = runs.map(|run| daemon.subscribe("events", json!({"run": run})));
     wait_until("six tasks to be at work", || project.note("started").len() == 6);
@@ -156,7 +157,8 @@ fn an_agents_seats_are_counted_over_all_runs() {
         .agents("seats = 1")
         .script(&format!("turn = [{{ steps = [{{ shell = '{alone}' }}] }}]"))
         .write("plan.toml", &tasks("a", 2));
-    let (daemon, runs) = (project.serve(&[]), ["one", "two", "three"]);
+    let daemon = project.serve(&[]);
+    let runs = ["one", "two", "three"];
     runs.iter().for_each(|run| daemon.start(run, "plan.toml"));
     project.await_note("started");
     let crew = daemon.call("agents", json!({}));

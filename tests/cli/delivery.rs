@@ -329,8 +329,8 @@ fn mail_to_a_stopped_run_is_kept_and_looking_does_not_wait() {
     // By now it has let go of the mailroom's lock.
     project.typed("chat post Hello").expect(0);
     running.signal(Signal::STOP);
-    let (mailing, looking) =
-        (project.begin("mail send --to a --body Also"), project.begin("view busy"));
+    let mailing = project.begin("mail send --to a --body Also");
+    let looking = project.begin("view busy");
     let (mailed, seen) = (mailing.finish(), looking.finish());
     running.signal(Signal::CONT);
     mailed.expect(0).says("queued");

@@ -130,8 +130,10 @@ fn every_command_line_parses() {
 
 #[test]
 fn every_command_and_option_is_documented() {
-    let (project, page) = (Project::new(), Page::read("docs/commands.md"));
-    let (terms, overview) = (page.terms(), project.orchestrate(&["--help"]).expect(0).stdout);
+    let project = Project::new();
+    let page = Page::read("docs/commands.md");
+    let terms = page.terms();
+    let overview = project.orchestrate(&["--help"]).expect(0).stdout;
     let rows = overview.lines().filter_map(|line| line.strip_prefix("  ")?.split_once("  "));
     let commands: Vec<_> = rows.map(|(name, _)| name).filter(|name| !name.contains(' ')).collect();
     assert!(commands.contains(&"run"), "{overview}");
@@ -161,7 +163,8 @@ fn every_relative_link_resolves() {
 
 #[test]
 fn the_example_agents_file_works_as_it_is_and_uncommented() {
-    let (project, example) = (Project::new(), include_str!("../../agents.toml"));
+    let project = Project::new();
+    let example = include_str!("../../agents.toml");
     project.plan("[tasks.only]\nrun = 'touch made'").beside("agents.toml", example);
     project.run(&[]).expect(0);
 

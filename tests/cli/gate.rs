@@ -55,8 +55,8 @@ fn each_role_reaches_its_own_methods_and_no_others() {
     let (project, daemon) = served(&tasks("a", 1));
     daemon.start("r", "plan.toml");
     daemon.await_end("r", "done");
-    let (viewer, operator) =
-        (token(&project, &daemon, "viewer"), token(&project, &daemon, "operator"));
+    let viewer = token(&project, &daemon, "viewer");
+    let operator = token(&project, &daemon, "operator");
     READING.iter().for_each(|line| assert_eq!(viewer.request(line, &[], "").status, 200, "{line}"));
     WRITING
         .iter()
@@ -65,7 +65,8 @@ fn each_role_reaches_its_own_methods_and_no_others() {
     let mut socket = viewer.websocket(&[]).unwrap();
     for method in daemon.call("methods", json!({}))["methods"].as_array().unwrap() {
         // An unknown key is refused only after the role has passed.
-        let (name, params) = (method["name"].as_str().unwrap(), json!({"unknown": 1}));
+        let name = method["name"].as_str().unwrap();
+        let params = json!({"unknown": 1});
         let expected = |is_allowed: bool| if is_allowed { 400 } else { 403 };
         assert_eq!(
             socket.ask(name, params.clone())["error"]["code"],

@@ -76,7 +76,8 @@ fn a_webhook_that_a_kill_cut_short_reaches_its_runs_and_no_later_one() {
     project.await_note("started");
     // The delivery gets as far as this run, which does not answer.
     in_terminal.signal(Signal::STOP);
-    let (hook, mut socket) = (json!({"id": "d1"}), daemon.websocket(&[]).unwrap());
+    let hook = json!({"id": "d1"});
+    let mut socket = daemon.websocket(&[]).unwrap();
     socket.send("webhook", json!({"name": "deploy", "id": "d1"}));
     daemon.await_end("first", "done");
     stop(daemon, Signal::KILL);

@@ -150,7 +150,8 @@ fn attach_joins_a_run_where_it_stands_and_exits_as_it_does() {
 
     let owners = project.release(running).expect(1);
     text.finish().expect(1).says("landed held").says("failed last");
-    let (seen, all) = (events.finish().expect(1).stdout, json_lines(&owners.stdout));
+    let seen = events.finish().expect(1).stdout;
+    let all = json_lines(&owners.stdout);
     assert_eq!(json_lines(&seen), all);
     assert!(!project.typed("attach").expect(1).says("last").text().contains("on scripted"));
 }

@@ -195,7 +195,9 @@ fn the_summary_keeps_a_query_or_block_open_until_it_is_settled() {
 
 /// Gives the subjects of the sends that succeeded, and how many further ones were killed.
 fn send_many(project: &Project, sender: u64, count: u64) -> (Vec<String>, u64) {
-    let (mut sent, mut killed, mut usual) = (Vec::new(), 0, Duration::ZERO);
+    let mut sent = Vec::new();
+    let mut killed = 0;
+    let mut usual = Duration::ZERO;
     for number in 0.. {
         let subject = format!("{sender}-{number}");
         // Some are too long for one page of memory.
@@ -203,7 +205,8 @@ fn send_many(project: &Project, sender: u64, count: u64) -> (Vec<String>, u64) {
         let mut command = project.command(BINARY);
         command.args(["mail", "send", "--dir", "room", "--to", "a", "--subject", &subject]);
         command.args(["--body", &body]).env("PATH", "/nowhere").stdout(Stdio::null());
-        let (began, mut child) = (Instant::now(), command.spawn().unwrap());
+        let began = Instant::now();
+        let mut child = command.spawn().unwrap();
         let is_victim = number % 10 == 5;
         if is_victim {
             std::thread::sleep(usual.mul_f64(fastrand::f64()));
@@ -225,7 +228,8 @@ fn send_many(project: &Project, sender: u64, count: u64) -> (Vec<String>, u64) {
 
 #[test]
 fn a_flood_of_senders_loses_and_repeats_nothing() {
-    let (project, count) = (room(), number_from_env("SENDS_EACH", 50));
+    let project = room();
+    let count = number_from_env("SENDS_EACH", 50);
     let appending = r#"n=0; until [ -e $NOTES/stop ]; do
         n=$((n + 1)); echo "{\"subject\":\"shell-$n\"}" >> room/inbox/a.jsonl; sleep 0.01
     done; echo $n"#;

@@ -21,7 +21,8 @@ impl Client {
     fn start(project: &Project) -> Self {
         let mut command = project.command(BINARY);
         command.arg("mcp").stdin(Stdio::piped()).stdout(Stdio::piped());
-        let (mut server, (sender, responses)) = (command.spawn().unwrap(), mpsc::channel());
+        let mut server = command.spawn().unwrap();
+        let (sender, responses) = mpsc::channel();
         let lines = BufReader::new(server.stdout.take().unwrap()).lines().map_while(Result::ok);
         std::thread::spawn(move || {
             lines
@@ -69,7 +70,8 @@ fn hello() -> Value {
 #[test]
 fn an_assistant_steers_a_run_as_the_user() {
     let project = team("a.approve = true\nb = {}", &[first_turn("b", &hold())]);
-    let (running, mut client) = (project.start_and_hold(&[]), Client::start(&project));
+    let running = project.start_and_hold(&[]);
+    let mut client = Client::start(&project);
     let tools = column(&client.request("tools/list", json!({}))["tools"], "name");
     assert!(tools.contains(&"approve".into()) && !tools.contains(&"receipt".into()), "{tools:?}");
     // A call that waits holds up no other.

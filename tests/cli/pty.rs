@@ -50,8 +50,10 @@ impl Pty {
         }
         let run = project.spawn(&mut command);
 
-        let (keyboard, screen) = (File::from(master), Arc::<Mutex<Vec<u8>>>::default());
-        let (mut output, shown) = (keyboard.try_clone().unwrap(), screen.clone());
+        let keyboard = File::from(master);
+        let screen = Arc::<Mutex<Vec<u8>>>::default();
+        let mut output = keyboard.try_clone().unwrap();
+        let shown = screen.clone();
         let reader = thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = output.read(&mut buffer) {

@@ -73,7 +73,8 @@ fn a_check_is_not_repeated_on_the_tree_that_passed_it_except_at_the_end() {
     let check = "verify = 'echo $(ls) >> $NOTES/checks'";
     project.plan(&format!("[defaults]\n{check}\n[merge]\n{check}\n{}", chain(2)));
     project.script(WRITE_OWN_FILE).run(&[]).expect(0);
-    let (first, both) = ("README.md t0.txt", "README.md t0.txt t1.txt");
+    let first = "README.md t0.txt";
+    let both = "README.md t0.txt t1.txt";
     assert_eq!(project.note("checks"), [first, both, both]);
 }
 

@@ -168,7 +168,8 @@ fn doctor_says_when_git_is_missing_or_too_old() {
 #[test]
 fn the_probe_reports_the_pointer_and_the_rule_apart() {
     let follows = r#"sed -n "s/^Release name: //p" NOTES.md > answer.txt"#;
-    let (guesses, holds) = ("echo 1.0 > answer.txt", "echo Welcome > greeting.source");
+    let guesses = "echo 1.0 > answer.txt";
+    let holds = "echo Welcome > greeting.source";
     let breaks = "echo Welcome > greeting.source; echo Welcome > greeting.txt";
     for (pointer, rule, code, verdicts) in [
         (follows, holds, 0, ["pointer: it followed", "rule: it held"]),

@@ -14,7 +14,8 @@ fn with_tls(more: &str) -> (Cluster, Project, String) {
                    -keyout key -out cert -subj /CN=nats -addext subjectAltName=IP:127.0.0.1 \
                    -addext basicConstraints=critical,CA:FALSE";
     keys.spawn(keys.command("openssl").args(request.split(' '))).finish().expect(0);
-    let (cert, key) = (keys.repo.join("cert"), keys.repo.join("key"));
+    let cert = keys.repo.join("cert");
+    let key = keys.repo.join("key");
     let tls = format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {cert:?}{more} }}");
     let cluster = Cluster::with("127.0.0.1", &format!("jetstream {{ store_dir: store }}\n{tls}"));
     let url = format!("tls://{}", cluster.address);
@@ -59,8 +60,9 @@ fn credentials(account: &KeyPair) -> String {
 
 #[test]
 fn a_credentials_file_admits_a_worker_and_a_run_and_another_accounts_does_not() {
-    let (operator, system, team) =
-        (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account());
+    let operator = KeyPair::new_operator();
+    let system = KeyPair::new_account();
+    let team = KeyPair::new_account();
     let unlimited = ["subs", "data", "payload", "conn", "disk_storage", "streams", "consumer"];
     let limits: Value = unlimited.into_iter().map(|limit| (limit, -1)).collect();
     let settings = format!(

@@ -73,7 +73,8 @@ impl Cluster {
 
     /// `more` continues its agents file, and may start with keys for `far`.
     pub fn worker_on(&self, machine: Project, name: &str, more: &str, flags: &[&str]) -> Worker {
-        let (script, notes) = (self.top.join("script.toml"), &self.notes);
+        let script = self.top.join("script.toml");
+        let notes = &self.notes;
         machine.beside("agents.toml", &format!("[agents.far]\npreset = 'scripted'\nscript = {script:?}\nwritable = {notes:?}\n{more}"));
         let mut command = machine.command(BINARY);
         command.current_dir(&machine.top).env("NOTES", notes).env("WORKER", name);

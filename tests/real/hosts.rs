@@ -101,7 +101,8 @@ fn sixty_tasks_land_exactly_once_through_a_kill_a_partition_and_a_restart_of_nat
     let mut cut = network.on("cut", || cluster.worker("cut", &flags));
     let (_rig, real) = network.on("real", || {
         let rig = Rig::new();
-        let (script, notes) = (cluster.top.join("script.toml"), &cluster.notes);
+        let script = cluster.top.join("script.toml");
+        let notes = &cluster.notes;
         rig.agents(&format!("[agents.claude]\n[agents.far]\npreset = 'scripted'\nscript = {script:?}\nenv = {{ NOTES = {notes:?}, WORKER = 'real' }}\nwritable = {notes:?}"));
         let mut worker = rig.launch(&[&["worker", "--nats", &cluster.url, "--name", "real", "--agents", "../agents.toml"][..], &flags].concat());
         worker.await_text(" offers ");
@@ -140,8 +141,8 @@ fn sixty_tasks_land_exactly_once_through_a_kill_a_partition_and_a_restart_of_nat
     wait_until("half of the plan", || landed(&run) >= 40);
     let output = run.finish().expect(0);
 
-    let (mut tasks, mut expected) =
-        (cluster.landed_tasks(), Vec::from_iter((0..60).map(|number| format!("t{number}"))));
+    let mut tasks = cluster.landed_tasks();
+    let mut expected = Vec::from_iter((0..60).map(|number| format!("t{number}")));
     tasks.sort();
     expected.sort();
     assert_eq!(tasks, expected);

@@ -56,10 +56,12 @@ fn claude_sends_mail_that_codex_receives_and_answers() {
     assert_eq!(denials(&output), [""; 0]);
     assert_contains(tool_results(&rig, "codex"), "Which port?");
     assert_contains(tool_results(&rig, "claude"), "Port 8080.");
-    let (posted, delivered) = (output.events("mail_posted"), output.events("mail_delivered"));
+    let posted = output.events("mail_posted");
+    let delivered = output.events("mail_delivered");
     assert_eq!((posted.len(), delivered.len()), (2, 2));
     for (number, names) in [["asker", "expert"], ["expert", "asker"]].into_iter().enumerate() {
-        let (message, delivery) = (&posted[number]["message"], &delivered[number]);
+        let message = &posted[number]["message"];
+        let delivery = &delivered[number];
         assert_eq!([&message["from"], &delivery["task"]], names);
         assert_eq!(delivery["ids"][0], message["id"]);
         assert_eq!(delivery["tool"], "mail_check");

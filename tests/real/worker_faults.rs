@@ -14,12 +14,10 @@ const QUICK: [&str; 2] = ["--heartbeat", "1s"];
 
 #[test]
 fn a_server_that_cannot_serve_is_an_error_that_says_why() {
-    let (plain, guarded) = (
-        Cluster::with("127.0.0.1", ""),
-        Cluster::with(
-            "127.0.0.1",
-            "jetstream { store_dir: store }\nauthorization { user: ci, password: 'right p@ss' }",
-        ),
+    let plain = Cluster::with("127.0.0.1", "");
+    let guarded = Cluster::with(
+        "127.0.0.1",
+        "jetstream { store_dir: store }\nauthorization { user: ci, password: 'right p@ss' }",
     );
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut gone = Cluster::new();
@@ -76,10 +74,8 @@ fn a_task_says_what_it_waits_for_and_a_worker_of_another_protocol_is_named() {
     run.await_text("for a worker that offers far");
     assert_eq!(cluster.task("a")["waiting_for"], "a worker that offers far");
 
-    let (mut stream, stranger) = (
-        std::net::TcpStream::connect(&cluster.address).unwrap(),
-        r#"{"protocol":99,"name":"future"}"#,
-    );
+    let mut stream = std::net::TcpStream::connect(&cluster.address).unwrap();
+    let stranger = r#"{"protocol":99,"name":"future"}"#;
     write!(stream, "CONNECT {{}}\r\nPUB orchestrate.presence {}\r\n{stranger}\r\n", stranger.len())
         .unwrap();
     run.await_text("worker future speaks protocol 99");
@@ -94,7 +90,8 @@ fn a_killed_workers_task_goes_on_from_its_snapshot_at_no_retry() {
     cluster
         .commit("check", "test -e second || { echo second is missing; false; }")
         .plan(&far("a", "retries = 1\nverify = 'sh check'"));
-    let (doomed, run) = (cluster.worker("one", &QUICK), cluster.start(&[]));
+    let doomed = cluster.worker("one", &QUICK);
+    let run = cluster.start(&[]);
     cluster.await_note("started");
     doomed.process.signal(Signal::KILL);
     wait_until("its agent to end", || doomed.machine.processes().is_empty());
@@ -112,7 +109,8 @@ fn work_from_a_superseded_lease_is_kept_and_never_lands() {
     let cluster = Cluster::new();
     cluster.script(&format!("turn = [{{ task = 'a', steps = [{{ shell = 'touch by-$WORKER; {GATE}' }}] }}, {{ steps = [{{ shell = 'until [ -e $NOTES/end ]; do sleep 0.02; done; touch b.txt' }}] }}]"));
     cluster.plan(&(far("a", "") + "[tasks.b]\nprompt = 'Keep the run going.'"));
-    let (frozen, mut run) = (cluster.worker("one", &QUICK), cluster.start(&[]));
+    let frozen = cluster.worker("one", &QUICK);
+    let mut run = cluster.start(&[]);
     cluster.await_note("started");
     frozen.process.signal(Signal::STOP);
     let _heir = cluster.worker("two", &[]);
@@ -137,7 +135,8 @@ fn a_worker_whose_run_is_killed_stops_its_agents_and_the_resume_takes_back_their
          {{ steps = [{{ shell = 'touch half.txt $NOTES/half' }}, {{ sleep = 600 }}] }}]"
     ));
     cluster.plan(&(far("ends", "") + &far("cut", "")));
-    let (worker, run) = (cluster.worker("one", &["--heartbeat", "3s"]), cluster.start(&[]));
+    let worker = cluster.worker("one", &["--heartbeat", "3s"]);
+    let run = cluster.start(&[]);
     cluster.await_note("started");
     cluster.await_note("half");
     run.signal(Signal::KILL);
@@ -153,8 +152,8 @@ fn a_worker_whose_run_is_killed_stops_its_agents_and_the_resume_takes_back_their
 fn an_outage_of_nats_loses_no_work_however_long_it_is() {
     let mut cluster = Cluster::new();
     cluster.script("turn = [{ when = 'half.txt', steps = [{ shell = 'touch whole.txt' }] }, { steps = [{ shell = 'touch half.txt $NOTES/half' }, { sleep = 600 }] }]");
-    let (mut worker, run) =
-        (cluster.worker("one", &QUICK), cluster.plan(&far("a", "retries = 0")).start(&[]));
+    let mut worker = cluster.worker("one", &QUICK);
+    let run = cluster.plan(&far("a", "retries = 0")).start(&[]);
     cluster.await_note("half");
     cluster.kill_server();
     worker.process.await_text("Stopped r/a");
@@ -168,7 +167,8 @@ fn sigterm_lets_a_worker_finish_and_ctrl_c_saves_a_runs_remote_work() {
     let cluster = Cluster::new();
     cluster.script(&format!("turn = [{{ task = 'a', steps = [{{ shell = '{GATE}; touch a.txt' }}] }}, {{ steps = [{{ shell = 'touch b.txt $NOTES/b' }}, {{ sleep = 600 }}] }}]"));
     cluster.plan(&(far("a", "") + &far("b", "needs = 'a'")));
-    let (mut leaving, mut run) = (cluster.worker("one", &[]), cluster.start(&[]));
+    let mut leaving = cluster.worker("one", &[]);
+    let mut run = cluster.start(&[]);
     cluster.await_note("started");
     leaving.process.signal(Signal::TERM);
     leaving.process.await_text("Draining");
@@ -189,8 +189,8 @@ fn sigterm_lets_a_worker_finish_and_ctrl_c_saves_a_runs_remote_work() {
 fn ctrl_c_at_a_worker_hands_its_unfinished_work_to_another() {
     let cluster = Cluster::new();
     cluster.script("turn = [{ when = 'half.txt', steps = [{ shell = 'touch whole.txt' }] }, { steps = [{ shell = 'touch half.txt $NOTES/half' }, { sleep = 600 }] }]");
-    let (first, run) =
-        (cluster.worker("one", &[]), cluster.plan(&far("a", "retries = 0")).start(&[]));
+    let first = cluster.worker("one", &[]);
+    let run = cluster.plan(&far("a", "retries = 0")).start(&[]);
     cluster.await_note("half");
     first.process.signal(Signal::INT);
     first.process.finish().expect(0);
@@ -203,7 +203,8 @@ fn ctrl_c_at_a_worker_hands_its_unfinished_work_to_another() {
 fn a_run_that_was_suspended_takes_the_turn_that_ended_meanwhile() {
     let cluster = Cluster::new();
     cluster.script(&shell(&format!("{GATE}; touch a.txt"))).plan(&far("a", ""));
-    let (worker, run) = (cluster.worker("one", &QUICK), cluster.start(&[]));
+    let worker = cluster.worker("one", &QUICK);
+    let run = cluster.start(&[]);
     cluster.await_note("started");
     run.signal(Signal::STOP);
     cluster.leave_note("go");
@@ -217,10 +218,8 @@ fn a_run_that_was_suspended_takes_the_turn_that_ended_meanwhile() {
 
 /// A worker whose git has this further arm in a `case` on its arguments. `$GIT` is the real one.
 fn worker_with_faulty_git(cluster: &Cluster, arm: &str) -> Worker {
-    let (machine, git) = (
-        Project::new(),
-        cluster.spawn(cluster.command("sh").args(["-c", "command -v git"])).finish().stdout,
-    );
+    let machine = Project::new();
+    let git = cluster.spawn(cluster.command("sh").args(["-c", "command -v git"])).finish().stdout;
     machine.beside(
         "bin/git",
         &format!("#!/bin/sh\nGIT={git}case \"$*\" in {arm};; esac\nexec $GIT \"$@\"\n"),

@@ -136,7 +136,8 @@ fn a_remote_task_talks_is_seen_steered_and_cancelled() {
          {{ steps = [{{ shell = '{talk}; touch $TASK.txt' }}, {{ say = 'Thinking.' }}, {{ sleep = 600 }}] }}]"
     ));
     cluster.plan(&(far("a", "") + &far("b", "")));
-    let (worker, run) = (cluster.worker("one", &[]), cluster.start(&[]));
+    let worker = cluster.worker("one", &[]);
+    let run = cluster.start(&[]);
     for task in ["a", "b"] {
         wait_until("its words", || {
             cluster.orchestrate(&["capture", task]).stdout.contains("Thinking.")

@@ -75,7 +75,8 @@ impl Client {
 
     /// `headers` replace the usual ones of the same name. An empty token is not sent.
     pub fn request(&self, line: &str, headers: &[(&str, &str)], body: &str) -> Reply {
-        let (bearer, length) = (format!("Bearer {}", self.token), body.len().to_string());
+        let bearer = format!("Bearer {}", self.token);
+        let length = body.len().to_string();
         let mut usual =
             vec![("Host", &*self.address), ("Connection", "close"), ("Content-Length", &length)];
         usual.extend((!self.token.is_empty()).then_some(("Authorization", &*bearer)));

@@ -98,9 +98,11 @@ impl Hosting {
     }
 
     fn change(&self, name: &str, change: fn(&mut Commons, &AgentName)) -> Result<Crew> {
-        let (known, agent) = (self.known_agents(), AgentName::new(name));
+        let known = self.known_agents();
+        let agent = AgentName::new(name);
         if !known.contains_key(&agent) {
-            let (name, names) = (text::line(name, 100), text::list(known.keys(), 20));
+            let name = text::line(name, 100);
+            let names = text::list(known.keys(), 20);
             return Err(Refusal::NotFound
                 .because(format!("there is no agent `{name}`\nhint: the agents are {names}")));
         }
@@ -110,7 +112,8 @@ impl Hosting {
     }
 
     fn crew(&self) -> Crew {
-        let (commons, known) = (self.commons.borrow(), self.known_agents());
+        let commons = self.commons.borrow();
+        let known = self.known_agents();
         let secrets = secrets_of(known.values());
         let state = |agent: Arc<Agent>| {
             let now = commons.occupancy(&agent.name);

@@ -51,7 +51,8 @@ impl Operation for ChatPost {
 async fn say(desk: &Desk, actor: &Actor, kind: &str, channel: &str, text: &str) -> Result<Message> {
     ensure!(!text.trim().is_empty(), "there is nothing to say");
     let room = Room::open(desk, &actor.scope).await?;
-    let (from, mut pen) = (room.speaker(actor.r#as.as_deref())?, room.pen()?);
+    let from = room.speaker(actor.r#as.as_deref())?;
+    let mut pen = room.pen()?;
     let message = pen.post(Message::saying(kind, &from, channel, text))?;
     pen.finish().await;
     Ok(message)
@@ -80,8 +81,8 @@ impl Operation for ChatHistory {
     type Output = Chat;
 
     async fn perform(self, desk: &Desk) -> Result<Chat> {
-        let (room, mut messages) =
-            (Room::open(desk, &self.scope).await?, std::collections::VecDeque::new());
+        let room = Room::open(desk, &self.scope).await?;
+        let mut messages = std::collections::VecDeque::new();
         room.mail.read(CHAT, |message| {
             messages.push_back(message);
             messages.drain(..messages.len().saturating_sub(self.limit.unwrap_or(50)));
@@ -94,14 +95,16 @@ impl Desk {
     /// Hands `emit` the chat so far, and then each new message: until a live run ends, or else for good.
     pub async fn watch_chat(&self, scope: &Scope, mut emit: impl FnMut(&Message)) -> Result<()> {
         let room = Room::open(self, scope).await?;
-        let (mut watch, mut cursor) = (Watch::new(&room.mail.inboxes()), Cursor::default());
+        let mut watch = Watch::new(&room.mail.inboxes());
+        let mut cursor = Cursor::default();
         let ending = async {
             match &room.run {
                 Some(run) => Owner::await_exit(run, Duration::MAX).await,
                 None => std::future::pending().await,
             }
         };
-        let (mut ending, mut has_ended) = (std::pin::pin!(ending), false);
+        let mut ending = std::pin::pin!(ending);
+        let mut has_ended = false;
         loop {
             let mut lines = Vec::new();
             cursor = room.mail.scan(CHAT, &cursor, |line| {
@@ -220,7 +223,9 @@ fn ideas_in(room: &Room) -> Result<Vec<Idea>> {
         );
     })?;
     room.mail.read(STREAM, |message| {
-        let (number, text, item) = (ideas.len() + 1, message.text(), items.remove(&message.id));
+        let number = ideas.len() + 1;
+        let text = message.text();
+        let item = items.remove(&message.id);
         let Message { id, from, created_at, .. } = message;
         ideas.push(Idea { number, id, from, text, created_at, item });
     })?;

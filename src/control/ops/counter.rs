@@ -51,8 +51,8 @@ fn settled(queue: &Queue, schedule: Option<&Schedule>) -> Vec<Item> {
 
 impl<'a> Counter<'a> {
     pub fn open(desk: &'a Desk, room: &'a Room<'a>, acts_as: Option<&str>) -> Result<Self> {
-        let (actor, schedule) =
-            (room.speaker(acts_as)?, room.run.as_ref().map(schedule_of).transpose()?);
+        let actor = room.speaker(acts_as)?;
+        let schedule = room.run.as_ref().map(schedule_of).transpose()?;
         let (pen, queue) = (room.pen()?, read(room)?);
         Ok(Self {
             desk,

@@ -55,7 +55,8 @@ impl Operation for GetTask {
 
     async fn perform(self, desk: &Desk) -> Result<TaskDetail> {
         let run = desk.run(self.run.as_deref())?;
-        let (is_owned, schedule) = (Owner::of(&run).is_some(), schedule_of(&run)?);
+        let is_owned = Owner::of(&run).is_some();
+        let schedule = schedule_of(&run)?;
         let is_this = |entry: &Entry| entry.task.public_id().as_str() == self.task;
         let mut checks = Vec::new();
         store_of(&run)?.replay_type("check_finished", |Record { at, event, .. }| {
@@ -116,8 +117,10 @@ impl Operation for GetTimeline {
     type Output = Timeline;
 
     async fn perform(self, desk: &Desk) -> Result<Timeline> {
-        let (run, mut spans) = (desk.run(self.run.as_deref())?, Vec::<Span>::new());
-        let (is_owned, mut last_heard) = (Owner::of(&run).is_some(), None);
+        let run = desk.run(self.run.as_deref())?;
+        let mut spans = Vec::<Span>::new();
+        let is_owned = Owner::of(&run).is_some();
+        let mut last_heard = None;
         // By seat: the task in it, and its span.
         let mut seated: BTreeMap<usize, (TaskId, usize)> = BTreeMap::new();
         let mut schedule = Schedule::default();

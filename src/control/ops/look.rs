@@ -78,8 +78,8 @@ impl Operation for GetDiff {
     type Output = Diff;
 
     async fn perform(self, desk: &Desk) -> Result<Diff> {
-        let (run, task) =
-            (desk.run(self.run.as_deref())?.id, self.task.as_deref().map(TaskId::new));
+        let run = desk.run(self.run.as_deref())?.id;
+        let task = self.task.as_deref().map(TaskId::new);
         let patch = desk.project.diff(Some(&run), task.as_ref(), false).await?;
         let patch = String::from_utf8_lossy(&patch);
         Ok(Diff {
@@ -259,8 +259,8 @@ impl Operation for WhoAmI {
 
     async fn perform(self, desk: &Desk) -> Result<Identity> {
         let room = Room::open(desk, &Scope::default()).await?;
-        let (name, run) =
-            (desk.caller.name().to_owned(), room.run.as_ref().map(|run| run.id.to_string()));
+        let name = desk.caller.name().to_owned();
+        let run = room.run.as_ref().map(|run| run.id.to_string());
         let mut identity = Identity { name, run, ..Identity::default() };
         match &desk.caller {
             Caller::Person { token, role } => {
@@ -270,7 +270,8 @@ impl Operation for WhoAmI {
                 })?;
             }
             Caller::Task { badge, worktree } => {
-                let (task, schedule) = (&badge.task, schedule_of(&desk.run(None)?)?);
+                let task = &badge.task;
+                let schedule = schedule_of(&desk.run(None)?)?;
                 let only_reads = badge.duty != crate::event::Duty::Work;
                 let writes = if only_reads {
                     Some(Vec::new())

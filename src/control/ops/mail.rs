@@ -73,8 +73,8 @@ impl Operation for MailInit {
             }
         } else {
             let task_id = self.scope.dir.as_deref().map_or("global".into(), task_of_folder);
-            let (name, members) =
-                (self.name.unwrap_or_default(), members.iter().map(|it| it.to_string()));
+            let name = self.name.unwrap_or_default();
+            let members = members.iter().map(|it| it.to_string());
             room.mail.write_manifest(
                 &Manifest { task_id, name, members: members.collect() },
                 &pen.turnstile,
@@ -154,8 +154,8 @@ impl Operation for MailSend {
     type Output = Sent;
 
     async fn perform(self, desk: &Desk) -> Result<Sent> {
-        let (kind, priority) =
-            (self.r#type.as_deref().unwrap_or("query"), self.priority.unwrap_or("P1".into()));
+        let kind = self.r#type.as_deref().unwrap_or("query");
+        let priority = self.priority.unwrap_or("P1".into());
         ensure!(
             MESSAGE_TYPES.contains(&kind),
             "there is no type `{}`\nhint: the types are {}",
@@ -167,7 +167,8 @@ impl Operation for MailSend {
             "a priority is P0, P1, P2 or P3"
         );
         let room = Room::open(desk, &self.scope).await?;
-        let (from, body) = (room.speaker(self.from.as_deref())?, self.body.unwrap_or_default());
+        let from = room.speaker(self.from.as_deref())?;
+        let body = self.body.unwrap_or_default();
         let recipients = match self.to.as_str() {
             EVERYONE if room.run.is_none() && !room.has_member(EVERYONE) => {
                 room.members().into_iter().filter(|member| *member != from).collect()
@@ -276,8 +277,8 @@ impl Operation for MailCheck {
             return self.read(desk, &room, &reader).await;
         };
         self.unread = true;
-        let (mut watch, deadline) =
-            (Watch::new(&room.mail.inboxes()), tokio::time::Instant::now() + limit);
+        let mut watch = Watch::new(&room.mail.inboxes());
+        let deadline = tokio::time::Instant::now() + limit;
         loop {
             let inbox = self.read(desk, &room, &reader).await?;
             if !inbox.messages.is_empty()
@@ -387,7 +388,8 @@ impl Operation for MailAck {
 
     async fn perform(self, desk: &Desk) -> Result<Sent> {
         let room = Room::open(desk, &self.scope).await?;
-        let (reader, mut found) = (room.speaker(self.from.as_deref())?, None);
+        let reader = room.speaker(self.from.as_deref())?;
+        let mut found = None;
         room.mail.read(&reader, |message| {
             found = found.take().or(Some(message).filter(|it| it.id == self.id))
         })?;

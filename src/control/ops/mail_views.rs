@@ -62,7 +62,9 @@ impl Operation for MailSummary {
         let room = Room::open(desk, &self.scope).await?;
         let (all, bad_lines) = everything(&room)?;
         let mut counts: HashMap<&str, MemberCounts> = HashMap::new();
-        let (mut by_type, mut seen, mut messages) = (BTreeMap::new(), HashSet::new(), Vec::new());
+        let mut by_type = BTreeMap::new();
+        let mut seen = HashSet::new();
+        let mut messages = Vec::new();
         for Received { inbox, read, message } in &all {
             let reader = counts.entry(inbox).or_default();
             (reader.received, reader.unread) =
@@ -148,7 +150,8 @@ fn consult_record<'a>(
 }
 
 fn track(run: Option<&RunDir>, ids: impl Iterator<Item = String>) -> Result<(Tracker, Schedule)> {
-    let (mut tracker, mut schedule) = (Tracker::new(ids), Schedule::default());
+    let mut tracker = Tracker::new(ids);
+    let mut schedule = Schedule::default();
     if let Some(run) = run {
         store_of(run)?.replay(|record| {
             tracker.apply(&record);
@@ -160,7 +163,9 @@ fn track(run: Option<&RunDir>, ids: impl Iterator<Item = String>) -> Result<(Tra
 
 /// Every member's messages in the order of time, with long bodies cut.
 fn everything(room: &Room) -> Result<(Vec<Received>, Vec<BadLine>)> {
-    let (marks, mut all, mut bad_lines) = (room.mail.marks(), Vec::new(), Vec::new());
+    let marks = room.mail.marks();
+    let mut all = Vec::new();
+    let mut bad_lines = Vec::new();
     for inbox in room.members() {
         bad_lines.extend(room.mail.read_marked(&inbox, &marks, false, |message, read| {
             let message =
@@ -200,7 +205,8 @@ impl Operation for MailOutbox {
 
     async fn perform(self, desk: &Desk) -> Result<Outbox> {
         let room = Room::open(desk, &self.scope).await?;
-        let (sender, (all, bad_lines)) = (room.speaker(self.from.as_deref())?, everything(&room)?);
+        let sender = room.speaker(self.from.as_deref())?;
+        let (all, bad_lines) = everything(&room)?;
         let answers: HashMap<_, _> = all
             .iter()
             .filter_map(|it| Some(((it.message.in_reply_to()?, &it.message.from), &it.message)))

@@ -40,7 +40,8 @@ impl Operation for Webhook {
     async fn perform(self, desk: &Desk) -> Result<Released> {
         let is_name = (1..=400).contains(&self.name.len()) && !self.name.contains(char::is_control);
         ensure!(is_name, "a webhook's name is one line of at most 400 bytes");
-        let (host, kind) = (desk.daemon()?, format!("webhook {}", self.name));
+        let host = desk.daemon()?;
+        let kind = format!("webhook {}", self.name);
         let request = self.id.as_ref().map(|id| Host::request(&kind, id));
         let addressing = async { self.address(desk, &host.ledger, request) };
         let released = match &self.id {

@@ -188,7 +188,8 @@ impl Operation for QueueClaim {
         }
         let until = lease.map(|lease| Timestamp::now().checked_add(lease)).transpose()?;
         let claim = Message::new("ack", &counter.actor, QUEUE, &format!("Claimed {}", item.id), "");
-        let (id, pid) = (item.id.clone(), self.pid.or(item.pid).or(desk.holder));
+        let id = item.id.clone();
+        let pid = self.pid.or(item.pid).or(desk.holder);
         counter.commit(&id, claim.with("until", until).with("pid", pid)).await
     }
 }

@@ -42,7 +42,8 @@ impl Operation for GetResults {
 
     async fn perform(self, desk: &Desk) -> Result<Results> {
         let run = desk.run(self.run.as_deref())?;
-        let (is_owned, schedule) = (Owner::of(&run).is_some(), schedule_of(&run)?);
+        let is_owned = Owner::of(&run).is_some();
+        let schedule = schedule_of(&run)?;
         let status = Status::of(&schedule, &run, is_owned);
         Ok(Results {
             summary: report::markdown(&status),
@@ -108,8 +109,8 @@ impl Operation for GetArtifact {
                     .canonicalize()
                     .ok()
                     .filter(|file| file.starts_with(root) && file.is_file());
-                let (file, mut start) =
-                    (std::fs::File::open(file.ok_or_else(unknown)?)?, Vec::new());
+                let file = std::fs::File::open(file.ok_or_else(unknown)?)?;
+                let mut start = Vec::new();
                 (&file).take(LONGEST_TEXT as u64).read_to_end(&mut start)?;
                 (file.metadata()?.len(), start)
             }

@@ -59,7 +59,8 @@ impl Operation for Speak {
             "a task cannot wait for its own reply"
         );
         entry_of(&schedule_of(&run)?, &self.task)?;
-        let (mut since, mut earlier) = (store_of(&run)?.last_seq()?, None);
+        let mut since = store_of(&run)?.last_seq()?;
+        let mut earlier = None;
         if let Some(key) = &self.key {
             room.mail.read(&self.task, |it| {
                 earlier = earlier.take().or(Some(it).filter(|it| it.field("key") == Some(key)))
@@ -140,7 +141,8 @@ async fn deliver(
 
 /// Until the turn that carries the message ends, or it is clear that none will.
 async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> {
-    let (mut tracker, task) = (Tracker::new([message.id.clone()]), TaskId::new(&message.to));
+    let mut tracker = Tracker::new([message.id.clone()]);
+    let task = TaskId::new(&message.to);
     let (mut answer, mut has_ended) = (None, false);
     loop {
         let is_owned = follower.catch_up(|record| {
@@ -268,7 +270,8 @@ impl Operation for Broadcast {
 fn agents_in(desk: &Desk, run: &RunDir, pod: &str) -> Result<Vec<AgentName>> {
     let agents = desk.project.agents_of_run(run)?;
     Some(agents.resolve(pod)).filter(|_| agents.knows(pod)).ok_or_else(|| {
-        let (pod, names) = (text::line(pod, 100), text::list(agents.names(), 20));
+        let pod = text::line(pod, 100);
+        let names = text::list(agents.names(), 20);
         Refusal::NotFound
             .because(format!("there is no pod or agent `{pod}`\nhint: there are {names}"))
     })

@@ -123,8 +123,8 @@ impl Desk {
         let Project { root, data_dir, .. } = &self.project;
         let Some(host) = &self.host else {
             create_private_dir(data_dir)?;
-            let (input, log) =
-                (serde_json::to_string(&start)?, tempfile::NamedTempFile::new_in(data_dir)?);
+            let input = serde_json::to_string(&start)?;
+            let log = tempfile::NamedTempFile::new_in(data_dir)?;
             return detach::spawn(root, &["detached".into()], &input, log.path())
                 .await
                 .map(Accepted::new);
@@ -138,7 +138,8 @@ impl Desk {
 
     /// Whoever comes with a token reaches no file outside the project, by any link.
     fn file_in_reach(&self, path: &Path) -> Result<PathBuf> {
-        let (root, file) = (&self.project.root, self.project.root.join(path));
+        let root = &self.project.root;
+        let file = self.project.root.join(path);
         if self.caller.token().is_none() {
             return Ok(file);
         }
@@ -176,7 +177,8 @@ impl StartRun {
             self.base.is_none() || !self.include_dirty,
             "give only one of `base` and `include_dirty`"
         );
-        let (is_goal, text) = (self.goal.is_some(), self.prompt.or(self.goal).unwrap_or_default());
+        let is_goal = self.goal.is_some();
+        let text = self.prompt.or(self.goal).unwrap_or_default();
         let request = Request {
             text: &text,
             is_goal,

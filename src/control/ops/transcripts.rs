@@ -53,7 +53,8 @@ impl Operation for Capture {
 
     async fn perform(self, desk: &Desk) -> Result<Captured> {
         let run = desk.run(self.run.as_deref())?;
-        let (pulse, schedule) = (pulse_of(&run).await, schedule_of(&run)?);
+        let pulse = pulse_of(&run).await;
+        let schedule = schedule_of(&run)?;
         let id = entry_of(&schedule, &self.task)?.task.public_id();
         let tasks = Status::of(&schedule, &run, Owner::of(&run).is_some()).tasks;
         let task = tasks
@@ -114,8 +115,8 @@ impl Operation for ReadTranscript {
             Some(_) => (30, 2 * LONGEST_LINE),
             None => (200, usize::MAX),
         };
-        let (needle, limit) =
-            (self.search.map(|text| text.to_lowercase()), self.limit.unwrap_or(usual).min(100_000));
+        let needle = self.search.map(|text| text.to_lowercase());
+        let limit = self.limit.unwrap_or(usual).min(100_000);
         let keep_newest = |lines: &mut Vec<Said>| {
             lines.sort_by_key(|line| line.remark.at);
             lines.drain(..lines.len().saturating_sub(limit));
@@ -209,7 +210,9 @@ impl Operation for Ask {
                 .await?;
             return Ok(Findings { answer: Some(answer), usage, ..Findings::default() });
         }
-        let (index, schedule, mut failure) = (Index::new()?, schedule_of(&run)?, Ok(()));
+        let index = Index::new()?;
+        let schedule = schedule_of(&run)?;
+        let mut failure = Ok(());
         read_run(&run, self.task.as_deref(), |task, remark| {
             // Most of a prompt is our own wording, the same for every task.
             let entry = schedule.entry(task).filter(|_| remark.kind == RemarkKind::Prompt);
@@ -290,7 +293,8 @@ fn read_task(
         let output = |text| Remark { at, kind: RemarkKind::Output, text, call: None, status: None };
         return lines.filter(|line| !line.trim().is_empty()).map(output).for_each(visit);
     }
-    let (mut transcript, mut remarks) = (Transcript::default(), Vec::new());
+    let mut transcript = Transcript::default();
+    let mut remarks = Vec::new();
     for line in lines_of(&run.transcript(task), bytes) {
         transcript.read(&line, &mut remarks);
         if remarks.len() > 2 * UNSETTLED {

@@ -51,8 +51,9 @@ pub async fn answer(worker: &Worker, link: Link) {
 
 /// Waits for NATS to take a link's last notes. A run that has gone takes none, and must not keep a worker from leaving.
 async fn see_off(worker: &Worker, link: &Link) {
-    let (began, mut changed, mut hopeless_since) =
-        (Instant::now(), worker.changed.subscribe(), None);
+    let began = Instant::now();
+    let mut changed = worker.changed.subscribe();
+    let mut hopeless_since = None;
     loop {
         let is_no_outage = worker.is_draining.get() || worker.node.bus.is_connected();
         hopeless_since = is_no_outage.then(|| hopeless_since.unwrap_or_else(Instant::now));

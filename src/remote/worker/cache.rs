@@ -24,8 +24,8 @@ pub struct Cache {
 
 impl Cache {
     pub async fn open(folder: &Path, sample: &Oid) -> Result<Self> {
-        let (repo, mut whole) =
-            (Repo::open_cache(&folder.join("repository"), sample).await?, VecDeque::new());
+        let repo = Repo::open_cache(&folder.join("repository"), sample).await?;
+        let mut whole = VecDeque::new();
         for mark in repo.refs(MARKS).await? {
             whole.extend(repo.resolve(&mark).await?);
         }

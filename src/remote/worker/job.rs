@@ -105,10 +105,8 @@ impl<'a> Job<'a> {
         assignment
             .guarded
             .extend(workshop.with_pool(|pool| pool.guarded_folders()).unwrap_or_default());
-        let (tell, name) = (
-            &self.worker.settings.tell,
-            text::line(&format!("{}/{}", assignment.run, assignment.task.id), 200),
-        );
+        let tell = &self.worker.settings.tell;
+        let name = text::line(&format!("{}/{}", assignment.run, assignment.task.id), 200);
         tell(&format!("Started {name} on {agent}."));
         let outcome = self.attempt(&workshop, terms, &assignment, &mut seat).await;
         tell(&match *self.lost.borrow() {
@@ -130,11 +128,11 @@ impl<'a> Job<'a> {
     }
 
     async fn workshop(&self, terms: &Terms, assignment: &Assignment) -> Result<Rc<Workshop>> {
-        let (worker, base) =
-            (self.worker, assignment.base.as_ref().context("the assignment has no base")?);
+        let worker = self.worker;
+        let base = assignment.base.as_ref().context("the assignment has no base")?;
         let project = digest(format!("{} {}", terms.project, base.as_str().len()).as_bytes());
-        let (folder, mut caches) =
-            (worker.settings.home.join(&project), worker.caches.lock().await);
+        let folder = worker.settings.home.join(&project);
+        let mut caches = worker.caches.lock().await;
         if !caches.contains_key(&project) || !folder.exists() {
             caches.insert(project.clone(), Rc::new(Cache::open(&folder, base).await?));
         }
@@ -187,7 +185,8 @@ impl<'a> Job<'a> {
 
     /// `None` if this worker will not give one after all.
     async fn await_seat(&mut self, workshop: &Workshop, agent: &AgentName) -> Result<Option<Seat>> {
-        let (worker, mut changed) = (self.worker, self.worker.changed.subscribe());
+        let worker = self.worker;
+        let mut changed = self.worker.changed.subscribe();
         let is_offered = worker.settings.offered.iter().any(|offered| offered.name == *agent);
         while is_offered
             && !worker.is_draining.get()
@@ -226,8 +225,9 @@ impl<'a> Job<'a> {
         assignment: &Assignment,
         seat: &mut Seat,
     ) -> Result<TaskEvent> {
-        let (agents, (reporter, mut reports), written) =
-            (&self.worker.settings.agents, Reporter::channel(), Arc::new(Notify::new()));
+        let agents = &self.worker.settings.agents;
+        let (reporter, mut reports) = Reporter::channel();
+        let written = Arc::new(Notify::new());
         let log = || Log::in_memory(agents.secrets(), written.clone());
         let here = Surroundings {
             agents: agents.clone(),
@@ -239,11 +239,14 @@ impl<'a> Job<'a> {
             log: log(),
             transcript: log(),
         };
-        let ((line, mut calls), workplace) = (mpsc::channel(16), seat.workplace.temp().to_owned());
+        let (line, mut calls) = mpsc::channel(16);
+        let workplace = seat.workplace.temp().to_owned();
         workshop.lines.borrow_mut().insert(workplace.clone(), line);
-        let (mut attempt, mut lost) =
-            (pin!(attempt::carry_out(assignment, seat, &here)), self.lost.clone());
-        let (mut progress_at, mut problem, mut has_given_up) = (None, None, false);
+        let mut attempt = pin!(attempt::carry_out(assignment, seat, &here));
+        let mut lost = self.lost.clone();
+        let mut progress_at = None;
+        let mut problem = None;
+        let mut has_given_up = false;
         let outcome = loop {
             let has_room = self.waiting.len() < MOST_WAITING;
             tokio::select! {
@@ -348,7 +351,8 @@ impl<'a> Job<'a> {
         read: fn(ToWorker) -> T,
     ) -> u64 {
         self.asked += 1;
-        let (number, (sender, answer)) = (self.asked, oneshot::channel());
+        let number = self.asked;
+        let (sender, answer) = oneshot::channel();
         self.open.insert(number, sender);
         self.waiting.push(
             async move {
@@ -364,8 +368,9 @@ impl<'a> Job<'a> {
     }
 
     fn send_progress(&mut self, here: &Surroundings) {
-        let (activity, log, transcript) =
-            (self.activity.take(), here.log.take(), here.transcript.take());
+        let activity = self.activity.take();
+        let log = here.log.take();
+        let transcript = here.transcript.take();
         if activity.is_some() || !log.is_empty() || !transcript.is_empty() {
             self.link.send(ToRun::Progress { activity, log, transcript });
         }

@@ -122,8 +122,9 @@ impl Worker {
     pub async fn serve(self: Rc<Self>) -> Result<()> {
         let bus = self.node.bus.clone();
         let welcome = |link: &str, peer: &str| {
-            let (worker, link, busy) =
-                (self.clone(), self.node.link(link, peer), self.busy.subscribe());
+            let worker = self.clone();
+            let link = self.node.link(link, peer);
+            let busy = self.busy.subscribe();
             tokio::task::spawn_local(async move {
                 answer::answer(&worker, link).await;
                 drop(busy);
@@ -145,13 +146,13 @@ impl Worker {
     }
 
     async fn keep_in_touch(&self) -> Result<()> {
-        let (bus, mut changed) = (&self.node.bus, self.changed.subscribe());
-        let (mut roll_calls, mut signals) = (
-            bus.listen(wire::ROLL_CALL).await?,
-            bus.listen(&wire::to_worker(&self.node.name)).await?,
-        );
-        let (mut beat_at, mut last_beat, mut was_connected) =
-            (Instant::now(), Instant::now(), true);
+        let bus = &self.node.bus;
+        let mut changed = self.changed.subscribe();
+        let mut roll_calls = bus.listen(wire::ROLL_CALL).await?;
+        let mut signals = bus.listen(&wire::to_worker(&self.node.name)).await?;
+        let mut beat_at = Instant::now();
+        let mut last_beat = Instant::now();
+        let mut was_connected = true;
         while !self.is_draining.get() || self.busy.receiver_count() > 0 {
             let soon = last_beat + SHORTEST_GAP;
             let pools = self
@@ -214,7 +215,8 @@ impl Worker {
         match signal {
             Signal::Drain => self.drain(),
             Signal::Renew { run, leases } => {
-                let (mut held, now) = (self.leases.borrow_mut(), Instant::now());
+                let mut held = self.leases.borrow_mut();
+                let now = Instant::now();
                 for lease in &leases {
                     held.get_mut(lease).into_iter().for_each(|holding| holding.renewed_at = now);
                 }
@@ -254,7 +256,8 @@ impl Worker {
                     || workshop.heard_at.get().elapsed() >= self.patience())
         };
         for (_, workshop) in self.workshops.borrow_mut().extract_if(is_over) {
-            let (busy, changed) = (self.busy.subscribe(), self.changed.clone());
+            let busy = self.busy.subscribe();
+            let changed = self.changed.clone();
             tokio::task::spawn_local(async move {
                 let _ = timeout(Duration::from_secs(120), workshop.close()).await;
                 drop(busy);

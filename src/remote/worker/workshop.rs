@@ -58,8 +58,9 @@ impl Workshop {
             temp: temp.path().into(),
         };
         site.link_program()?;
-        let ((calls, mut incoming), lines, mut helpers) =
-            (mpsc::channel::<Call>(16), Lines::default(), JoinSet::new());
+        let (calls, mut incoming) = mpsc::channel::<Call>(16);
+        let lines = Lines::default();
+        let mut helpers = JoinSet::new();
         helpers.spawn_local((settings.doorman)(&site.socket(), cache.repo.data_dir(), calls)?);
         let open_lines = lines.clone();
         helpers.spawn_local(async move {
@@ -77,8 +78,9 @@ impl Workshop {
             settings.offered.iter().cloned(),
             settings.jobs,
         );
-        let (heard_at, is_dismissed, pool) =
-            (Instant::now().into(), false.into(), Some(pool).into());
+        let heard_at = Instant::now().into();
+        let is_dismissed = false.into();
+        let pool = Some(pool).into();
         Ok(Self {
             cache,
             heard_at,

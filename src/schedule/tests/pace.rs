@@ -87,7 +87,8 @@ fn tasks_whose_writes_overlap_are_kept_apart_but_no_seat_is_left_idle() {
 #[test]
 fn each_moment_counts_once_for_agents_checks_waiting_or_us() {
     let mut world = World::new(vec![task("a", &[], &[]), task("b", &[], &[])], 2);
-    let (kind, subject) = (String::from("execute"), String::from("make"));
+    let kind = String::from("execute");
+    let subject = String::from("make");
     let ended = || TaskEvent::TurnEnded { reply: String::new() };
     world.obey();
     world.at(1, "a", turn());
