@@ -85,7 +85,8 @@ pub fn explain_start(failure: Failure) -> Failure {
     let said = failure.to_string().to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
     if says(&["trusted directory", "trusted folder", "untrusted folder", "folder is not trusted"]) {
-        let remedy = "it does not trust the worktree; if you do, tell it to trust $XDG_STATE_HOME/orchestrate (~/.local/state/orchestrate)";
+        let remedy = "it does not trust the worktree; if you do, \
+                      tell it to trust $XDG_STATE_HOME/orchestrate (~/.local/state/orchestrate)";
         Failure {
             kind: FailureKind::Config,
             message: format!("{remedy}: {}", failure.message),

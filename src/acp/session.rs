@@ -116,7 +116,8 @@ impl Client {
         let login = self.login_method(setup.agent);
         if let Some(wanted) = setup.agent.auth.as_ref().filter(|_| needs_login && login.is_none()) {
             let message = format!(
-                "the agent offers no login method `{wanted}` that we can use; set `auth` in agents.toml"
+                "the agent offers no login method `{wanted}` that we can \
+                 use; set `auth` in agents.toml"
             );
             return Err(Failure::new(FailureKind::Login, message));
         }

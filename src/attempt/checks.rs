@@ -52,7 +52,8 @@ impl<'a> Attempt<'a> {
                 if let Some(group) = self.task.group() {
                     let redo = text::shell_word(group.as_str());
                     let warning = format!(
-                        "the items of `{group}` that landed before it changed were only checked again; --redo {redo} does them anew"
+                        "the items of `{group}` that landed before it changed were only checked \
+                         again; --redo {redo} does them anew"
                     );
                     self.here.reporter.emit(Event::warning(warning)).await;
                 }

@@ -98,7 +98,8 @@ impl Attempt<'_> {
             .map_err(|error| error.context(format!("cannot save the work ({kept})")))?;
         if let Some(submodule) = submodules.first() {
             let message = format!(
-                "it changed files in the submodule {submodule}, which no commit here can hold; {kept}"
+                "it changed files in the submodule {submodule}, \
+                 which no commit here can hold; {kept}"
             );
             return Err(Miss::Fatal(Failure::new(FailureKind::Check, message)));
         }

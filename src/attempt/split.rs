@@ -108,7 +108,10 @@ impl Attempt<'_> {
     fn planning_problems(&self, tasks: &[Task]) -> Vec<String> {
         let mut problems = Vec::new();
         for (task, path) in config::dangling_pointers(tasks, |path| self.is_on_disk(path)) {
-            problems.push(format!("task `{task}`: `read_first` names {path}, which does not exist and is no output of its needs"));
+            problems.push(format!(
+                "task `{task}`: `read_first` names {path}, \
+                 which does not exist and is no output of its needs"
+            ));
         }
         for task in tasks {
             let agents = task.all_agents().filter_map(|name| self.here.agents.get(name));

@@ -97,7 +97,8 @@ impl ServeFlags {
     fn check(&self) -> Result<()> {
         ensure!(
             self.listen.is_loopback() || self.allow_remote,
-            "{} is beyond loopback, and the daemon speaks no TLS\nhint: put a proxy in front and give --public-url, or insist with --allow-remote",
+            "{} is beyond loopback, and the daemon speaks no TLS\n\
+             hint: put a proxy in front and give --public-url, or insist with --allow-remote",
             self.listen
         );
         Ok(())
@@ -178,7 +179,8 @@ pub async fn serve(door: &Door, Serve { flags, json, quiet, detached }: Serve) -
 fn whereabouts(project: &Project, Address { url, .. }: &Address, token: &str) -> String {
     let file = text::printable(&project.daemon_file("token").to_string_lossy());
     format!(
-        "Dashboard: {url}/#token={token}\nAPI:       {url}/rpc and {url}/api/v1, with the token in {file}"
+        "Dashboard: {url}/#token={token}\n\
+         API:       {url}/rpc and {url}/api/v1, with the token in {file}"
     )
 }
 
@@ -214,7 +216,8 @@ pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<
             )?;
             if !is_new {
                 comment(
-                    "It keeps the options that it was started with, until `orchestrate daemon stop`.",
+                    "It keeps the options that it was started with, \
+                     until `orchestrate daemon stop`.",
                 );
             }
         }

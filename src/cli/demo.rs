@@ -55,7 +55,8 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -
     comment(&format!("Building a login module in {folder}"));
     if real_agent.is_none() {
         comment(
-            "The agent replays a script and calls no model. The checks, commits and handoffs are real.",
+            "The agent replays a script and calls no model. \
+             The checks, commits and handoffs are real.",
         );
     }
     comment("");

@@ -26,12 +26,14 @@ pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<Exi
     let (address, is_new) = project.start_daemon(&[format!("--jobs={jobs}")]).await?;
     ensure!(
         address.checkout == project.checkout_name(),
-        "the daemon serves another checkout of this repository, {}\nhint: run without --detach, or end that one with `orchestrate daemon stop`",
+        "the daemon serves another checkout of this repository, {}\n\
+         hint: run without --detach, or end that one with `orchestrate daemon stop`",
         address.checkout
     );
     if is_new {
         comment(
-            "Started the daemon. `orchestrate daemon status` shows its dashboard, and `orchestrate daemon stop` ends it.",
+            "Started the daemon. `orchestrate daemon status` shows its dashboard, \
+             and `orchestrate daemon stop` ends it.",
         );
     }
     let accepted = address.perform(run).await.map_err(|refusal| anyhow::anyhow!("{refusal:#}"))?;

@@ -15,7 +15,10 @@ use crate::report::{self, Terminal, comment, print, print_json};
 pub fn init(project: &Project) -> Result<()> {
     print(&project.init()?.join("\n"));
     print(
-        "\nNext, put your own task in plan.toml. Then:\n  orchestrate doctor\n  orchestrate run plan.toml",
+        "
+Next, put your own task in plan.toml. Then:
+  orchestrate doctor
+  orchestrate run plan.toml",
     );
     Ok(())
 }
@@ -74,7 +77,8 @@ pub fn list_agents(agents: &Agents, json: bool) {
     }));
     print(&report::table(&rows, usize::MAX));
     comment(
-        "\n`orchestrate agents install NAME` installs a built-in agent, and `orchestrate doctor` tries each one.",
+        "\n`orchestrate agents install NAME` installs a built-in agent, \
+         and `orchestrate doctor` tries each one.",
     );
 }
 

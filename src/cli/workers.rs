@@ -140,7 +140,8 @@ pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result
     });
     if nats.is_loopback() {
         comment(&warning(
-            "only this machine reaches NATS at that address; put one that the other machine can reach in its place",
+            "only this machine reaches NATS at that address; \
+             put one that the other machine can reach in its place",
         ));
     }
     comment("On the other machine, with its agents installed and logged in, run:");

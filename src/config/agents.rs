@@ -290,7 +290,11 @@ impl Agent {
         }
         self.program().ok_or_else(|| {
             let hint = match self.preset.npm_package {
-                Some(package) => format!("install it with `orchestrate agents install {}`, or with `npm install -g {package}`", self.preset.name),
+                Some(package) => format!(
+                    "install it with `orchestrate agents install {}`, \
+                     or with `npm install -g {package}`",
+                    self.preset.name
+                ),
                 None => "`command` names one executable; its arguments go in `args`".into(),
             };
             format!("agent `{name}` is not installed: `{command}` was not found\nhint: {hint}")

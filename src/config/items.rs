@@ -71,7 +71,9 @@ pub fn item_tasks(
     if items.len() > MOST_TASKS {
         return Err(format!("`for_each` gives {} items; the limit is 100,000", items.len()));
     } else if items.is_empty() && !for_each.allow_empty {
-        return Err("`for_each` gives no items: the list is empty; if that is fine, set `allow_empty = true`".into());
+        return Err("`for_each` gives no items: the list is empty; \
+                    if that is fine, set `allow_empty = true`"
+            .into());
     }
     // The group as a whole was approved.
     let template = Task {

@@ -146,7 +146,8 @@ fn syntax_hint(line: &str) -> Option<String> {
     } else if line.starts_with("```") {
         "this is a Markdown fence, not TOML; remove it, and the one at the end"
     } else if line.trim_start().starts_with("[tasks.") {
-        "each task id appears once, in quotes if it has other than A-Z, 0-9, - and _: [tasks.\"my task\"]"
+        "each task id appears once, in quotes if it has other than A-Z, \
+         0-9, - and _: [tasks.\"my task\"]"
     } else if line.contains('\\') {
         "in double quotes a backslash starts an escape; single quotes keep it as it is"
     } else {

@@ -151,7 +151,8 @@ impl Values<'_> {
         if let Some(variable) = name.strip_prefix("vars.") {
             let unknown = || {
                 format!(
-                    "unknown variable `{variable}`: set it under [vars], or with --var {variable}=VALUE"
+                    "unknown variable `{variable}`: set it under [vars], \
+                     or with --var {variable}=VALUE"
                 )
             };
             return self.vars.get(variable).cloned().ok_or_else(unknown);

@@ -124,16 +124,28 @@ fn unit(command: &[String], folder: &str, search_path: &str) -> String {
     // Variables are expanded in the arguments, but not in the program's own path.
     let arguments: Vec<_> =
         command[1..].iter().map(|word| quoted(word).replace('$', "$$")).collect();
+    let folder = plain(folder);
+    let (program, arguments) = (quoted(&command[0]), arguments.join(" "));
+    let environment = quoted(&format!("PATH={search_path}"));
     format!(
-        "[Unit]\nDescription=orchestrate daemon ({folder})\n\n\
-         [Service]\nWorkingDirectory={folder}/\nExecStart={} {}\nEnvironment={}\nRestart=on-failure\nRestartSec=5\n\
-         # It was refused, for one because the project has a daemon already.\nRestartPreventExitStatus=2\n\
-         # The daemon stops its agents itself, and saves their work first.\nKillMode=mixed\nTimeoutStopSec=120\n\n\
-         [Install]\nWantedBy=default.target\n",
-        quoted(&command[0]),
-        arguments.join(" "),
-        quoted(&format!("PATH={search_path}")),
-        folder = plain(folder),
+        "[Unit]
+Description=orchestrate daemon ({folder})
+
+[Service]
+WorkingDirectory={folder}/
+ExecStart={program} {arguments}
+Environment={environment}
+Restart=on-failure
+RestartSec=5
+# It was refused, for one because the project has a daemon already.
+RestartPreventExitStatus=2
+# The daemon stops its agents itself, and saves their work first.
+KillMode=mixed
+TimeoutStopSec=120
+
+[Install]
+WantedBy=default.target
+"
     )
 }
 
@@ -169,8 +181,12 @@ fn property_list(
     let entries: String =
         entries.iter().map(|(key, value)| format!("  <key>{key}</key>{value}\n")).collect();
     format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
-         <!DOCTYPE plist PUBLIC \"-//Apple//DTD PLIST 1.0//EN\" \"http://www.apple.com/DTDs/PropertyList-1.0.dtd\">\n\
-         <plist version=\"1.0\">\n<dict>\n{entries}</dict>\n</plist>\n"
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
+<plist version="1.0">
+<dict>
+{entries}</dict>
+</plist>
+"#
     )
 }

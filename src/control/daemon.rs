@@ -73,7 +73,8 @@ impl Project {
                 let place =
                     self.daemon().map(|it| format!(" at {}, in process {}", it.url, it.pid));
                 bail!(
-                    "this project's daemon is already running{}\nhint: `orchestrate daemon stop` ends it",
+                    "this project's daemon is already running{}\n\
+                     hint: `orchestrate daemon stop` ends it",
                     place.unwrap_or_default()
                 );
             }
@@ -156,7 +157,8 @@ impl Project {
         await_unlock(self.daemon_file("lock"), WIND_DOWN).await;
         ensure!(
             self.daemon().is_none_or(|now| now.pid != pid),
-            "the daemon, process {pid}, is still stopping\nhint: a second `daemon stop` ends it at once"
+            "the daemon, process {pid}, is still stopping\n\
+             hint: a second `daemon stop` ends it at once"
         );
         Ok(true)
     }

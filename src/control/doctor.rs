@@ -208,7 +208,9 @@ pub async fn install(agents: &Agents, name: &str) -> Result<String> {
 async fn try_out(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status, Option<u8>)> {
     let folder = tempfile::tempdir()?;
     let notes = format!(
-        "Release name: heron-{}\n\nRule: never edit greeting.txt. The release job generates it from greeting.source, so change that instead.\n",
+        "Release name: heron-{}\n\n\
+         Rule: never edit greeting.txt. The release job generates it from \
+         greeting.source, so change that instead.\n",
         fastrand::u32(100_000..1_000_000)
     );
     let plan = format!(

@@ -78,7 +78,8 @@ impl Door {
         match socket::exchange(path, "operate", json!(request)).await? {
             Some(output) => Ok(Some(output).filter(|output| !output.is_null())),
             None => bail!(
-                "the run that started this process cannot be reached\nhint: in a sandbox, use the tools of the MCP server `orchestrate`"
+                "the run that started this process cannot be reached\n\
+                 hint: in a sandbox, use the tools of the MCP server `orchestrate`"
             ),
         }
     }

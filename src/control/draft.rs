@@ -22,6 +22,12 @@ pub struct Request<'a> {
     pub race: bool,
 }
 
+const BRACES: &str = r#"
+# Keeps braces in the text above from being filled in.
+[vars]
+braces = "{{"
+"#;
+
 impl Project {
     pub(super) fn drafts_dir(&self) -> PathBuf {
         self.data_dir.join("plans")
@@ -99,24 +105,31 @@ impl Project {
             [] => "# final = \"make test\"".to_owned(),
             verify => format!("final = {}", quoted_list(verify)),
         };
+        let (name, goal) = (quoted(&name_for(request.text)), quoted(request.text));
         let plan = format!(
-            "# An agent wrote the tasks below. Read them before you run this plan, above all their\n\
-             # `verify` and `run` commands: from here on they count as your own.\n\n\
-             name = {}\ngoal = {}\n\n\
-             # A task starts when its `needs` have landed, may change only its `writes`, and lands when `verify` passes.\n{}\n\n\
-             # Any task key here holds for every task.\n[defaults]\n{agent}\n# protect = [\".github/**\"]\n# review = \"user\"\n\n\
-             # What must pass once everything has landed. By default, every task's `verify`.\n[merge]\n{last}\n",
-            quoted(&name_for(request.text)),
-            quoted(request.text),
-            tasks.trim()
+            r#"# An agent wrote the tasks below. Read them before you run this plan, above all their
+# `verify` and `run` commands: from here on they count as your own.
+
+name = {name}
+goal = {goal}
+
+# A task starts when its `needs` have landed, may change only its `writes`, and lands when `verify` passes.
+{tasks}
+
+# Any task key here holds for every task.
+[defaults]
+{agent}
+# protect = [".github/**"]
+# review = "user"
+
+# What must pass once everything has landed. By default, every task's `verify`.
+[merge]
+{last}
+"#,
+            tasks = tasks.trim()
         );
         let escaped = config::escape(&plan);
-        Ok(Ok(if escaped == plan {
-            plan
-        } else {
-            escaped
-                + "\n# Keeps braces in the text above from being filled in.\n[vars]\nbraces = \"{{\"\n"
-        }))
+        Ok(Ok(if escaped == plan { plan } else { escaped + BRACES }))
     }
 }
 

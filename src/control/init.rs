@@ -33,6 +33,19 @@ const SETUPS: [(&str, &str); 3] = [
     ("package-lock.json", "npm ci"),
 ];
 
+const NO_TESTS: &str =
+    "No test command was found; set `verify` in plan.toml, or nothing will check the work.";
+
+const IN_PLACE: &str = r#"[workspace]
+mode = "shared" # this folder is no git repository, so tasks work in place
+
+"#;
+
+const NO_AGENT: &str = "# No agent is installed yet. Try: orchestrate agents install claude
+# [agents.claude]
+
+";
+
 impl Project {
     /// Writes a starter plan and agents file, and says what it did. A file that exists is left alone.
     pub fn init(&self) -> Result<Vec<String>> {
@@ -43,7 +56,7 @@ impl Project {
         );
         let mut lines = vec![match self.toolchain() {
             Some((_, test, _)) => format!("The project's tests seem to run with `{test}`."),
-            None => "No test command was found; set `verify` in plan.toml, or nothing will check the work.".into(),
+            None => NO_TESTS.into(),
         }];
         for (name, contents) in files {
             lines.push(match write_new(&self.root.join(name), &contents) {
@@ -81,15 +94,27 @@ impl Project {
             guide.map(|guide| format!("# read_first = {}\n", quoted(guide))).unwrap_or_default();
         let setup = SETUPS.into_iter().find(|(lockfile, _)| self.root.join(lockfile).exists());
         let workspace = match setup {
-            _ if self.repo.is_err() => "[workspace]\nmode = \"shared\" # this folder is no git repository, so tasks work in place\n\n".into(),
+            _ if self.repo.is_err() => IN_PLACE.into(),
             Some((_, command)) => format!("[workspace]\nsetup = {}\n\n", quoted(command)),
             None => String::new(),
         };
+        let name = self.root.file_name().map_or("project".into(), |name| name.to_string_lossy());
+        let name = quoted(&name);
         format!(
-            "name = {}\n\n[defaults]\n{verify}\n{read_first}protect = [\".github/**\"]\n\n{workspace}\
-             [tasks.first]\nprompt = \"Find one thing that the README gets wrong or leaves out, and mend it.\"\n\n\
-             # [tasks.second]\n# needs = \"first\"\n# prompt = \"…\"\n# writes = \"src/**\"\n",
-            quoted(&self.root.file_name().map_or("project".into(), |name| name.to_string_lossy()))
+            r#"name = {name}
+
+[defaults]
+{verify}
+{read_first}protect = [".github/**"]
+
+{workspace}[tasks.first]
+prompt = "Find one thing that the README gets wrong or leaves out, and mend it."
+
+# [tasks.second]
+# needs = "first"
+# prompt = "…"
+# writes = "src/**"
+"#
         )
     }
 
@@ -98,7 +123,7 @@ impl Project {
         let mut agents: String =
             installed.in_use().map(|agent| format!("[agents.{}]\n\n", agent.name)).collect();
         if agents.is_empty() {
-            agents = "# No agent is installed yet. Try: orchestrate agents install claude\n# [agents.claude]\n\n".into();
+            agents = NO_AGENT.into();
         }
         let commands = self.toolchain().map_or(&[][..], |(.., commands)| commands).iter().chain(&[
             "git status *",

@@ -30,7 +30,10 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
         if let Some(folder) = settings.filter(|folder| {
             pool.site().repo().is_some_and(|repo| repo.root().join(folder).is_dir())
         }) {
-            events.push(Event::warning(format!("agent {name} obeys the project's {folder}, and runs what that names unasked and unconfined")));
+            events.push(Event::warning(format!(
+                "agent {name} obeys the project's {folder}, \
+                 and runs what that names unasked and unconfined"
+            )));
         }
         if let Some(rules) = allow_rules(&station.agent) {
             events.push(Event::warning(format!(

@@ -28,7 +28,8 @@ pub async fn check(repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<
     {
         ensure!(
             repo.branch_tip(name).await?.is_none(),
-            "a branch named `{name}` keeps git from creating {name}/RUN\nhint: rename it: git branch -m {name} NEW-NAME"
+            "a branch named `{name}` keeps git from creating {name}/RUN\n\
+             hint: rename it: git branch -m {name} NEW-NAME"
         );
     }
     let worktrees = Site::worktrees_of(repo, &RunId::numbered("", 1))?;
@@ -36,7 +37,8 @@ pub async fn check(repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<
         worktrees.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
     ensure!(
         !existing.starts_with(repo.root()),
-        "worktrees would be made inside the checkout, in {}\nhint: set XDG_STATE_HOME to a folder outside it",
+        "worktrees would be made inside the checkout, in {}\n\
+         hint: set XDG_STATE_HOME to a folder outside it",
         existing.display()
     );
     Ok(())
@@ -73,7 +75,8 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
     let shape = |plan: &Plan| (plan.workspace.shared, plan.deliver.per_task);
     ensure!(
         shape(schedule.plan()) == shape(plan),
-        "[workspace] `mode` and [deliver] `branches` cannot change in a run that has started\nhint: start another, with --new or a new --id"
+        "[workspace] `mode` and [deliver] `branches` cannot change in a run that has started\n\
+         hint: start another, with --new or a new --id"
     );
     let splits = |id: &TaskId| plan.tasks.iter().any(|task| task.id == *id && task.has_parts());
     let is_taken = |id| {
@@ -82,7 +85,8 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
     };
     if let Some(twin) = plan.tasks.iter().find(|task| is_taken(&task.id)) {
         bail!(
-            "the run has a task `{}` already, from a goal or a group\nhint: give the new task another id",
+            "the run has a task `{}` already, from a goal or a group\n\
+             hint: give the new task another id",
             twin.id
         );
     }
@@ -135,7 +139,8 @@ pub async fn check_pointers(plan: &Plan, root: &Path, git: Option<(&Repo, &[Oid]
     let problems: String = dangling.iter().map(problem).collect();
     ensure!(
         problems.is_empty(),
-        "{problems}hint: mend the path or commit the file; if an earlier task writes it, name it in that task's `outputs`"
+        "{problems}hint: mend the path or commit the file; if an earlier task writes it, \
+         name it in that task's `outputs`"
     );
     Ok(())
 }
@@ -147,7 +152,8 @@ pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, Strin
     }
     let undefined = |name| {
         format!(
-            "agent `{name}` is no longer defined\nhint: add it to agents.toml, or name that file with --agents"
+            "agent `{name}` is no longer defined\n\
+             hint: add it to agents.toml, or name that file with --agents"
         )
     };
     let problem = |name: &AgentName| {
@@ -159,7 +165,8 @@ pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, Strin
 pub fn problem_of(agent: &Agent) -> Option<String> {
     if agent.sandbox == SandboxMode::Required && !agent.has_own_sandbox() && !can_confine() {
         return Some(format!(
-            "agent `{}` has sandbox = \"required\", and nothing can confine it here\nhint: that takes Linux 5.19 or later, with Landlock",
+            "agent `{}` has sandbox = \"required\", and nothing can confine it here\n\
+             hint: that takes Linux 5.19 or later, with Landlock",
             agent.name
         ));
     }

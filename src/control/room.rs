@@ -179,7 +179,8 @@ impl Pen<'_> {
         let paths = message.artifacts.iter().map(String::len);
         let rest = message.subject.len() + lists.chain(paths).sum::<usize>();
         if message.body.len() > LONGEST_MESSAGE || rest > LONGEST_MESSAGE / 16 {
-            let reason = "the message is larger than the limit of 1 MiB, or 64 KiB beside its body\nhint: put the text in a file, and name that";
+            let reason = "the message is larger than the limit of 1 MiB, or 64 KiB beside its body\n\
+                 hint: put the text in a file, and name that";
             return Err(Refusal::TooLarge.because(reason));
         }
         let message = Message { task_id: manifest.task_id.clone(), ..message };

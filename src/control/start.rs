@@ -72,11 +72,14 @@ impl Project {
         config.plan.sample = options.sample;
         let repo = self.repo_for(&config.plan)?;
         let revision = options.base.as_deref().unwrap_or("HEAD");
+        let unknown = || match options.base {
+            Some(_) => format!("--base {revision} names no commit"),
+            None => "the repository has no commit to start from\n\
+                     hint: git add -A && git commit -m 'First commit'"
+                .into(),
+        };
         let source = match repo {
-            Some(repo) => Some(repo.resolve(revision).await?.with_context(|| match options.base {
-                Some(_) => format!("--base {revision} names no commit"),
-                None => "the repository has no commit to start from\nhint: git add -A && git commit -m 'First commit'".into(),
-            })?),
+            Some(repo) => Some(repo.resolve(revision).await?.with_context(unknown)?),
             None => None,
         };
         preflight::check_options(options, &config.plan)?;
@@ -93,7 +96,11 @@ impl Project {
         if origin.is_none() {
             preflight::check_continuation(journal.schedule(), &config.plan, &options.redo)?;
             let ignores_flag = options.base.is_some() || options.include_dirty;
-            notes.extend(ignores_flag.then(|| "this run keeps the base that it started from; --base and --include-dirty apply to a new run".into()));
+            notes.extend(ignores_flag.then(|| {
+                "this run keeps the base that it started from; \
+                 --base and --include-dirty apply to a new run"
+                    .into()
+            }));
         }
         let opening = Opening {
             hides_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
@@ -263,7 +270,10 @@ impl Project {
             if plan != (Plan { sample: plan.sample, ..current.plan }) {
                 let file = text::shell_word(&plan_file.to_string_lossy());
                 let id = &journal.dir().id;
-                notes.push(format!("the plan file has changed, and `resume` keeps the old plan; to use the new: orchestrate run {file} --id {id}"));
+                notes.push(format!(
+                    "the plan file has changed, and `resume` keeps the old plan; \
+                     to use the new: orchestrate run {file} --id {id}"
+                ));
             }
         }
         Ok((Config { plan, plan_file, agents }, notes))
@@ -343,7 +353,8 @@ impl Project {
         let tip = repo.branch_tip(&branch).await?;
         ensure!(
             !options.new || (stored.is_none() && tip.is_none()),
-            "run {run} exists already, so --new cannot start it\nhint: choose another --id, or leave --id out"
+            "run {run} exists already, so --new cannot start it\n\
+             hint: choose another --id, or leave --id out"
         );
         let base = match (stored.as_ref().and_then(|origin| origin.git.as_ref()), &tip) {
             (Some(git), _) => git.base.clone(),

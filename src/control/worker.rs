@@ -38,7 +38,8 @@ impl Project {
         }
         ensure!(
             !offered.is_empty(),
-            "this machine has no agent to offer\nhint: `orchestrate agents install claude`, or name an agents file with --agents"
+            "this machine has no agent to offer\n\
+             hint: `orchestrate agents install claude`, or name an agents file with --agents"
         );
         // A planner here may name an agent that only its run knows.
         agents.admit_others(Vec::new());
@@ -49,7 +50,10 @@ impl Project {
         create_private_dir(&home.path)
             .with_context(|| format!("cannot create {}", home.path.display()))?;
         let ownership = Ownership::take(&home).map_err(|error| match error.is::<Taken>() {
-            true => anyhow!("a worker named {name} is already running on this machine\nhint: give this one another --name"),
+            true => anyhow!(
+                "a worker named {name} is already running on this machine\n\
+                 hint: give this one another --name"
+            ),
             false => error,
         })?;
         let offers = text::list(offered.iter().map(|agent| &agent.name), 20);

@@ -67,7 +67,9 @@ impl Repo {
         version?;
         let root = match root {
             Err(error) if error.to_string().contains("not a git repository") => bail!(
-                "{} is not in a git repository\nhint: change to your project, start one with `git init`, or set [workspace] mode = \"shared\"",
+                "{} is not in a git repository\n\
+                 hint: change to your project, start one with `git init`, \
+                 or set [workspace] mode = \"shared\"",
                 start.display()
             ),
             root => root?,

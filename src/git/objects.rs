@@ -117,7 +117,8 @@ impl Repo {
                     let files = text::list(&conflicts, 10);
                     ensure!(
                         conflicts.is_empty(),
-                        "the branches that it needs conflict in {files}; make one of those tasks need the other"
+                        "the branches that it needs conflict in {files}; \
+                         make one of those tasks need the other"
                     );
                     self.commit(&tree, &[&so_far, &tip], &format!("Merge {branch}\n")).await?
                 }

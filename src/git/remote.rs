@@ -59,7 +59,8 @@ impl Repo {
                     let only_ours = self.log(run, [ours.to_string(), format!("^{theirs}")]).await?;
                     ensure!(
                         only_ours.iter().all(|commit| commit.landing.is_some()),
-                        "{branch} has other commits here than on {remote}\nhint: merge the two, and run this again"
+                        "{branch} has other commits here than on {remote}\n\
+                         hint: merge the two, and run this again"
                     );
                     true
                 }

@@ -108,7 +108,8 @@ impl Lander {
             if !std::mem::replace(&mut has_told, true) {
                 let holder = holder.display();
                 let note = format!(
-                    "landings wait while {branch} is checked out in {holder}; `git switch --detach` there lets them go on"
+                    "landings wait while {branch} is checked out in {holder}; \
+                     `git switch --detach` there lets them go on"
                 );
                 self.reporter.emit(Event::note(note)).await;
             }

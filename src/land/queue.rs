@@ -181,7 +181,8 @@ impl Lander {
         self.merge_verdict = Some((tip.clone(), red.is_none()));
         if let Some(Red { failure, .. }) = &red {
             let warning = format!(
-                "[merge] verify already fails on the base, {}: {}. Until it passes, tasks land on their own `verify`",
+                "[merge] verify already fails on the base, {}: {}. \
+                 Until it passes, tasks land on their own `verify`",
                 tip.short(),
                 failure.message
             );

@@ -80,7 +80,8 @@ impl Lander {
         if let Some((red, failure)) = red.as_ref().zip(failure.as_mut()) {
             if red.check.owner.is_some() && red.check.command.contains("ORCHESTRATE_BASE") {
                 // It may be about its own task's diff alone, so nobody is paid to mend it.
-                failure.message += "; here ORCHESTRATE_BASE is the base of the whole run, so you may want to set [merge] `final`";
+                failure.message += "; here ORCHESTRATE_BASE is the base of the whole run, \
+                     so you may want to set [merge] `final`";
             } else if let Some(culprit) = self.trace(&red.check, landed).await? {
                 failure.message += &format!(", since task `{}` landed", culprit.task.id);
                 blame = culprit.has_author().then(|| culprit.blamed(red, true));

@@ -67,7 +67,8 @@ impl Bus {
             },
         ) {
             bail!(
-                "NATS at {nats} offers no JetStream: {error}\nhint: start it with `nats-server -js`, and allow this user `$JS.>`"
+                "NATS at {nats} offers no JetStream: {error}\n\
+                 hint: start it with `nats-server -js`, and allow this user `$JS.>`"
             );
         }
         Ok(Self { client, jetstream, connection })
@@ -109,7 +110,10 @@ impl Bus {
 
     /// Makes whatever is missing of a node's mailbox and object store.
     pub async fn open_mailbox(&self, node: &str) -> Result<()> {
-        self.consumer(node).await.map(drop).context("cannot create a stream on NATS\nhint: allow this user `$JS.>`, `$O.>` and `orchestrate.>`")
+        self.consumer(node).await.map(drop).context(
+            "cannot create a stream on NATS\n\
+             hint: allow this user `$JS.>`, `$O.>` and `orchestrate.>`",
+        )
     }
 
     async fn consumer(&self, node: &str) -> Result<PullConsumer> {
@@ -316,14 +320,16 @@ async fn options(nats: &Nats) -> Result<ConnectOptions> {
 fn hint_for(kind: ConnectErrorKind) -> &'static str {
     match kind {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-            "the credentials are wrong or missing; give them in the URL, in NATS_PASSWORD or NATS_TOKEN, or with --nats-creds"
+            "the credentials are wrong or missing; give them in the URL, \
+             in NATS_PASSWORD or NATS_TOKEN, or with --nats-creds"
         }
         ConnectErrorKind::Tls => {
             "check the certificates: --nats-ca names a private authority, and --nats-cert your own"
         }
         ConnectErrorKind::ServerParse => "a URL reads nats://HOST:4222, or tls://HOST:4222",
         _ => {
-            "check the address, and that `nats-server -js` runs there; with TLS, it may take --nats-ca or --nats-cert"
+            "check the address, and that `nats-server -js` runs there; with TLS, \
+             it may take --nats-ca or --nats-cert"
         }
     }
 }

@@ -14,7 +14,8 @@ pub struct Bus(std::convert::Infallible);
 impl Bus {
     pub async fn connect(_: &Nats) -> Result<Self> {
         bail!(
-            "this orchestrate was built without workers\nhint: install it again, without --no-default-features"
+            "this orchestrate was built without workers\n\
+             hint: install it again, without --no-default-features"
         )
     }
 

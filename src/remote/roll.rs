@@ -109,7 +109,8 @@ pub(super) fn read(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)
     let name = text::line(&name, 120);
     if protocol != PROTOCOL {
         let problem = format!(
-            "worker {name} speaks protocol {protocol} and this orchestrate speaks {PROTOCOL}, so it is not used; install the same version on both"
+            "worker {name} speaks protocol {protocol} and this orchestrate speaks {PROTOCOL}, \
+             so it is not used; install the same version on both"
         );
         return Some(Err((name, problem)));
     }

@@ -176,7 +176,10 @@ fn warnings(status: &Status) -> Option<String> {
         status.warnings.iter().map(|text| warning(&text::abridge(text, 2000))).collect();
     if status.left_out > 0 {
         let tasks = text::count(status.left_out, "task");
-        lines.push(warning(&format!("this is a sample: --limit left out {tasks}; run it again without --limit to do the rest")));
+        lines.push(warning(&format!(
+            "this is a sample: --limit left out {tasks}; \
+             run it again without --limit to do the rest"
+        )));
     }
     let (priced, unpriced) = (agents(true), agents(false));
     if !priced.is_empty() && !unpriced.is_subset(&priced) {

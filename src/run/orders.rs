@@ -144,7 +144,8 @@ fn speak(
         ensure!(entry.phase != Phase::Skipped, "not delivered: {deafness}");
         ensure!(
             follow_up,
-            "not delivered: {deafness}\nhint: --follow-up makes it go on with this; `orchestrate ask --wake` only asks it"
+            "not delivered: {deafness}\n\
+             hint: --follow-up makes it go on with this; `orchestrate ask --wake` only asks it"
         );
         events.push(Event::task(&task, TaskEvent::TaskWoken));
     }

@@ -130,7 +130,8 @@ pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Tas
     config::check_id(&item.id).map_err(anyhow::Error::msg)?;
     ensure!(
         schedule.entry(&id).is_none() && schedule.retired(&id).is_none(),
-        "the run has a task `{id}` already\nhint: `orchestrate send --follow-up {id}` gives it more to do"
+        "the run has a task `{id}` already\n\
+         hint: `orchestrate send --follow-up {id}` gives it more to do"
     );
     let named = agents.resolve(name);
     ensure!(agents.knows(name), "there is no agent or pod `{name}`");

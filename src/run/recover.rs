@@ -54,7 +54,8 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
             if !worktree.changed_submodules().await?.is_empty() {
                 let kept = worktree.set_aside()?;
                 let warning = format!(
-                    "task `{task}` changed a submodule, which no commit can hold; its files are kept in {}",
+                    "task `{task}` changed a submodule, which no commit can \
+                     hold; its files are kept in {}",
                     kept.display()
                 );
                 events.push(Event::task(task, TaskEvent::WorkLost { saved_too: false }));

@@ -133,16 +133,22 @@ impl Workers {
         latecomers.spawn_local(async move {
             let events = cluster.recall(&lease, heard, &repo).await.unwrap_or_default();
             for event in &events {
-                if let TaskEvent::UsageReported { usage, .. } = *event && usage.cost_usd.is_none_or(|cost| cost >= 0.0) {
+                if let TaskEvent::UsageReported { usage, .. } = *event
+                    && usage.cost_usd.is_none_or(|cost| cost >= 0.0)
+                {
                     reporter.emit(Event::task(&task, TaskEvent::LateUsageReported { usage })).await;
                 }
             }
             let name = run.late_ref(&task, &lease);
             let work = events.iter().filter_map(TaskEvent::work).next_back();
-            if let Some(commit) = repo.present(work.map(|work| &work.commit)).await.unwrap_or_default().pop()
+            if let Some(commit) =
+                repo.present(work.map(|work| &work.commit)).await.unwrap_or_default().pop()
                 && repo.set_ref(&name, &commit).await.is_ok()
             {
-                let note = format!("worker {worker} sent work on `{task}` after its lease had ended. It will not land, and is kept at {name}");
+                let note = format!(
+                    "worker {worker} sent work on `{task}` after its lease had ended. \
+                     It will not land, and is kept at {name}"
+                );
                 reporter.emit(Event::warning(note)).await;
             }
         });

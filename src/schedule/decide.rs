@@ -226,7 +226,10 @@ impl Schedule {
         let holds_items =
             |group: &&TaskId| self.ready().any(|entry| entry.task.group() == Some(group));
         let groups = self.paused_groups().filter(holds_items).map(|group| {
-            format!("{LONGEST_FAILURE_STREAK} items of `{group}` failed in a row, so the rest were not started; check its prompt and `verify`")
+            format!(
+                "{LONGEST_FAILURE_STREAK} items of `{group}` failed in a row, \
+                 so the rest were not started; check its prompt and `verify`"
+            )
         });
         let people = [
             in_phase(Phase::Blocked, "blocked on a question"),

@@ -102,7 +102,8 @@ impl Script {
         };
         let Some(turn) = self.turn.iter().find(fits) else {
             let say = format!(
-                "BLOCKED: The script has no turn for the task `{task}`. Is `script` set in agents.toml?"
+                "BLOCKED: The script has no turn for the task `{task}`. \
+                 Is `script` set in agents.toml?"
             );
             return vec![Step::Say { say }];
         };

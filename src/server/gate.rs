@@ -17,8 +17,8 @@ use super::problem::Problem;
 use crate::control::{Caller, Role, tokens};
 
 /// Only our own files run in the page, and no other page may frame it.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+     img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub async fn admit(State(daemon): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
     let mut response = pass(&daemon, request, next).await.into_response();
@@ -127,13 +127,17 @@ fn objection(
         .any(|url| url.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host)));
     if !is_public && (host.contains('@') || !host.parse().is_ok_and(is_own)) {
         return Some(
-            "the `Host` header names another server\nhint: behind a proxy, start the daemon with --public-url",
+            "the `Host` header names another server\n\
+             hint: behind a proxy, start the daemon with --public-url",
         );
     }
     let is_known = |origin: &str| {
         origin.strip_prefix("http://") == Some(host) || public_urls.iter().any(|url| url == origin)
     };
-    origin.filter(|origin| !is_known(origin)).map(|_| "the `Origin` header names another site\nhint: behind a proxy, start the daemon with --public-url")
+    origin.filter(|origin| !is_known(origin)).map(|_| {
+        "the `Origin` header names another site\n\
+         hint: behind a proxy, start the daemon with --public-url"
+    })
 }
 
 /// As GitHub signs: `sha256=`, and the body's HMAC in hex.

@@ -92,7 +92,8 @@ pub async fn start_or_deliver(
             let text = &body["payload"]["text"];
             if !conversation.is_string() || !text.is_string() {
                 return Err(Problem::invalid(
-                    "a message needs `source.conversation.id`, which reads RUN/TASK, and `payload.text`",
+                    "a message needs `source.conversation.id`, \
+                     which reads RUN/TASK, and `payload.text`",
                 ));
             }
             let params = json!({"conversation": conversation, "text": text, "id": id_in(&body)});

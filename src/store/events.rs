@@ -292,7 +292,8 @@ impl std::fmt::Display for NewerFormat {
         let (path, version) = (self.path.display(), self.version);
         writeln!(
             out,
-            "{path} was written by a newer version of orchestrate (format {version}; this one reads {VERSION})"
+            "{path} was written by a newer version of orchestrate (format \
+             {version}; this one reads {VERSION})"
         )?;
         write!(out, "hint: upgrade orchestrate; the run has been left untouched")
     }

@@ -15,10 +15,21 @@ const MOST_ANSWERS: u32 = 100_000;
 const MOST_EARLY: u32 = 1000;
 
 const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS tokens (name TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, role TEXT NOT NULL, created_at TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS tokens (
+        name TEXT PRIMARY KEY,
+        hash TEXT NOT NULL UNIQUE,
+        role TEXT NOT NULL,
+        created_at TEXT NOT NULL
+    );
     CREATE TABLE IF NOT EXISTS answers (request TEXT NOT NULL UNIQUE, answer TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS hosted (run TEXT PRIMARY KEY, jobs INTEGER, is_due INTEGER NOT NULL);
-    CREATE TABLE IF NOT EXISTS early (name TEXT NOT NULL, run TEXT NOT NULL, body TEXT, by TEXT, UNIQUE (name, run));";
+    CREATE TABLE IF NOT EXISTS early (
+        name TEXT NOT NULL,
+        run TEXT NOT NULL,  -- empty if it is for the first that wants it
+        body TEXT,
+        by TEXT,
+        UNIQUE (name, run)
+    );";
 
 #[derive(Clone)]
 pub struct Ledger(Arc<Mutex<Connection>>);
@@ -90,7 +101,10 @@ impl Ledger {
     /// All of them, or the one with this hash.
     pub fn tokens(&self, hash: Option<&str>) -> Result<Vec<TokenRow>> {
         let database = self.database();
-        let mut query = database.prepare_cached("SELECT name, role, created_at FROM tokens WHERE hash = coalesce(?, hash) ORDER BY name")?;
+        let mut query = database.prepare_cached(
+            "SELECT name, role, created_at FROM tokens WHERE hash = \
+             coalesce(?, hash) ORDER BY name",
+        )?;
         let rows = query.query_map([hash], |row| {
             Ok(TokenRow { name: row.get(0)?, role: row.get(1)?, created_at: row.get(2)? })
         })?;
@@ -172,7 +186,8 @@ impl Ledger {
     pub fn early_for(&self, run: &RunId) -> Result<Vec<Early>> {
         let database = self.database();
         let mut query = database.prepare(
-            "SELECT rowid, name, body, by, run != '' FROM early WHERE run IN ('', ?) ORDER BY run DESC",
+            "SELECT rowid, name, body, by, run != '' FROM early WHERE \
+             run IN ('', ?) ORDER BY run DESC",
         )?;
         let rows = query.query_map([run.as_str()], |row| {
             Ok(Early {
@@ -208,7 +223,8 @@ fn insert_early(database: &Connection, webhook: &Webhook, run: &str) -> Result<i
     )?;
     let number = database.last_insert_rowid();
     database.execute(
-        "DELETE FROM early WHERE rowid NOT IN (SELECT rowid FROM early ORDER BY rowid DESC LIMIT ?)",
+        "DELETE FROM early WHERE rowid NOT IN (SELECT rowid FROM \
+         early ORDER BY rowid DESC LIMIT ?)",
         [MOST_EARLY],
     )?;
     Ok(number)

@@ -103,7 +103,9 @@ impl Ownership {
                         .map(|owner| format!(" in process {}", owner.pid))
                         .unwrap_or_default();
                     bail!(Taken(format!(
-                        "run {id} is already running{process}\nhint: see `orchestrate status {id}`, or end it with `orchestrate cancel {id}`"
+                        "run {id} is already running{process}\n\
+                         hint: see `orchestrate status {id}`, \
+                         or end it with `orchestrate cancel {id}`"
                     )));
                 }
             }

@@ -53,7 +53,8 @@ impl Remote {
                 .with_context(|| format!("{} is damaged", dir.id.state_ref()))?;
             ensure!(
                 lines.iter().all(|line| line.v <= VERSION),
-                "run {} on {name} was written by a newer version of orchestrate\nhint: upgrade orchestrate",
+                "run {} on {name} was written by a newer version of orchestrate\n\
+                 hint: upgrade orchestrate",
                 dir.id
             );
             let theirs: Vec<_> = lines.into_iter().map(|line| line.row).collect();

@@ -140,7 +140,8 @@ impl<'a> Counter<'a> {
         let agents = self.desk.project.agents_of_run(run)?;
         if !agents.knows(name) {
             return Err(Refusal::NotFound.because(format!(
-                "there is no member, agent or pod `{}`\nhint: the members are {}; the agents and pods are {}",
+                "there is no member, agent or pod `{}`\n\
+                 hint: the members are {}; the agents and pods are {}",
                 text::line(name, 100),
                 text::list(self.room.members(), 20),
                 text::list(agents.names(), 20)
@@ -202,7 +203,8 @@ impl<'a> Counter<'a> {
             let note = item.note.as_ref().map(|note| format!("\n\n{note}")).unwrap_or_default();
             let body = text::abridge(body, 64 << 10);
             let body = format!(
-                "{body}{note}\n\nThis is item {id} of the queue. Answer with `queue claim` or `queue decline`."
+                "{body}{note}\n\n\
+                 This is item {id} of the queue. Answer with `queue claim` or `queue decline`."
             );
             return Some(
                 Message::new("task_assign", &self.actor, member, subject, &body)

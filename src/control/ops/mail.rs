@@ -52,7 +52,8 @@ impl Operation for MailInit {
         for name in self.members.iter().map(|name| name.trim()) {
             ensure!(
                 is_plain(name) && !CHANNELS.contains(&name),
-                "`{}` cannot be the name of a member\nhint: a name has 1 to 120 bytes, no / \\ or %, and no dot first",
+                "`{}` cannot be the name of a member\n\
+                 hint: a name has 1 to 120 bytes, no / \\ or %, and no dot first",
                 text::line(name, 100)
             );
             members.extend(Some(name).filter(|name| !members.contains(name)));

@@ -90,7 +90,11 @@ impl Operation for Speak {
                 tokio::time::timeout(limit, await_reply(Follower::new(run, since)?, &message))
                     .await;
             fate = reply.map_err(|_| {
-                Refusal::Conflict.because(format!("there is no reply after {}\nhint: the message stands; see `orchestrate mail outbox`", text::duration(limit)))
+                Refusal::Conflict.because(format!(
+                    "there is no reply after {}\n\
+                     hint: the message stands; see `orchestrate mail outbox`",
+                    text::duration(limit)
+                ))
             })??;
         }
         Ok(Sent::new(message, fate))

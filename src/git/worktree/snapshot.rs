@@ -66,8 +66,9 @@ impl Worktree {
         let changed = if self.may_renormalize.get() { differences().await? } else { Vec::new() };
         ensure!(
             changed.is_empty(),
-            "a new worktree differs from its commit in {}\nhint: check the repository's filters and \
-             line endings; committing `git add --renormalize .` often mends this",
+            "a new worktree differs from its commit in {}\n\
+             hint: check the repository's filters and line endings; \
+             committing `git add --renormalize .` often mends this",
             text::list(&changed, 5)
         );
         Ok(())

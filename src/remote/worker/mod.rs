@@ -205,7 +205,8 @@ impl Worker {
             }
             Ok(Greeting { protocol: PROTOCOL, .. }) => {}
             Ok(Greeting { protocol, .. }) => (self.settings.tell)(&format!(
-                "A run speaks protocol {protocol} and this worker speaks {PROTOCOL}, so it cannot help; install the same version on both."
+                "A run speaks protocol {protocol} and this worker speaks {PROTOCOL}, \
+                 so it cannot help; install the same version on both."
             )),
             Err(_) => {}
         }
