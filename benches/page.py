@@ -20,9 +20,11 @@ START, END = "<!-- figures: written by benches/run.py --write -->", "<!-- end of
 
 
 def update(measured: dict[str, list[Figure]], order: list[str]) -> None:
-    stored = json.loads(SAMPLES.read_text()) if SAMPLES.exists() else {}
+    """Keeps the other rows only if they are from this machine. An empty row is taken out."""
+    is_same_machine = SAMPLES.exists() and machine() in PAGE.read_text()
+    stored = json.loads(SAMPLES.read_text()) if is_same_machine else {}
     stored |= {name: [asdict(figure) for figure in row] for name, row in measured.items()}
-    stored = {name: stored[name] for name in order if name in stored}
+    stored = {name: stored[name] for name in order if stored.get(name)}
     SAMPLES.write_text(json.dumps(stored, indent=1) + "\n")
 
     rows = [(name, Figure(**fields)) for name, row in stored.items() for fields in row]

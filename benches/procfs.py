@@ -49,6 +49,12 @@ def cpu_seconds(pid: int) -> float:
         return 0
 
 
+def cpu_seconds_of_reaped(pid: int) -> float:
+    """What its children took that have come and gone."""
+    fields = read(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
+    return sum(map(int, fields[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def cpu_seconds_of_thread(pid: int, name: str) -> float:
     threads = Path(f"/proc/{pid}/task").glob("*")
     named = [thread for thread in threads if read(thread / "comm").strip() == name]

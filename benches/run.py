@@ -68,8 +68,7 @@ def main() -> int:
             measured[name] = measure(name, binary, options.repeat)
         except Unsound as error:
             print(f"{name}: no figure, because {error}", file=sys.stderr)
-            has_failed = True
-            continue
+            measured[name], has_failed = [], True
         if options.write:
             page.update({name: measured[name]}, order=list(ROWS))
 

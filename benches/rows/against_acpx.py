@@ -12,7 +12,7 @@ from figure import Figure
 from programs import path_with_packages
 from project import Json, Project, chained
 
-CHAIN_LENGTH, TRIAL_LENGTH, EDITS = 50, 4, 20
+CHAIN_LENGTH, TRIAL_LENGTH, EDITS = 50, 12, 20
 REAL = ROOT / "tests/real"
 ACPX = ["acpx", "--approve-all", "--format", "quiet", "--agent"]
 

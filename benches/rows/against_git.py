@@ -14,7 +14,6 @@ for task; do
     echo $task > $task.txt
     git add --all
     git reset --quiet --hard $(git commit-tree -p HEAD -m $task $(git write-tree))
-    git clean -ffdq
 done
 """
 CHECK_ONE_BY_ONE = f"""

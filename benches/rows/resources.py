@@ -61,12 +61,18 @@ def idle(bench: Bench) -> list[Figure]:
 def idle_samples(bench: Bench, process: subprocess.Popen[bytes]) -> list[float]:
     """The CPU time that a process and its helpers take, in each of some watches."""
     time.sleep(SETTLING)
-    pids, samples = [process.pid, *procfs.helpers(process.pid)], []
+    helpers, samples = procfs.helpers(process.pid), []
+
+    def spent() -> float:
+        pids = [process.pid, *helpers]
+        return sum(procfs.cpu_seconds(pid) + procfs.cpu_seconds_of_reaped(pid) for pid in pids)
+
     for _ in bench.rounds(2):
-        before = sum(map(procfs.cpu_seconds, pids))
+        before = spent()
         require(before, "its CPU time could not be read")
         require(not await_exit(process, WATCH), "it ended while it was watched")
-        samples.append(sum(map(procfs.cpu_seconds, pids)) - before)
+        samples.append(spent() - before)
+        require(procfs.helpers(process.pid) == helpers, "it started or ended a process")
     return samples
 
 
