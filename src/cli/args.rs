@@ -189,6 +189,17 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Give failed, blocked and cancelled tasks fresh attempts, also while the run goes on
+    Retry {
+        /// [default: the latest run]
+        run: Option<RunId>,
+        /// Only this task
+        #[arg(allow_hyphen_values = true)]
+        task: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Follow a run that another process owns, and exit as it does; Ctrl-C leaves it going
     Attach {
         /// [default: the latest run]

@@ -1,12 +1,13 @@
 //! `serve` and `daemon`.
 
+use std::fs::File;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
@@ -107,6 +108,10 @@ impl ServeFlags {
     /// For another process to be given the same.
     fn spelled(&self) -> Result<Vec<String>> {
         self.check()?;
+        // That process may not start until the next login, with nobody to see it fail.
+        for file in [&self.webhook_secret_file, &self.agents].into_iter().flatten() {
+            File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+        }
         let file = |flag, path: &Option<PathBuf>| {
             path.as_ref().map(|path| format!("--{flag}={}", path.display()))
         };

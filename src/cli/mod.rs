@@ -163,6 +163,10 @@ async fn execute(command: Command) -> Result<ExitCode> {
             return show(&door(), ops::Cancel { run: run.map(|run| run.to_string()), task }, json)
                 .await;
         }
+        Command::Retry { run, task, json } => {
+            let run = run.map(|run| run.to_string());
+            return show(&door(), ops::Retry { run, task }, json).await;
+        }
         Command::Attach { run, json } => {
             let status = project.attach(run.as_ref(), &mut report::Terminal::new(json)).await?;
             return Ok(session::conclude(&Ended { status, signal: None, planned: None }, json));

@@ -6,7 +6,7 @@ use super::Project;
 use crate::event::{RunId, RunStatus, text};
 use crate::git;
 use crate::run;
-use crate::schedule::Schedule;
+use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
 
 impl Project {
@@ -64,9 +64,13 @@ impl Project {
 
     async fn reason_to_keep(&self, schedule: &Schedule) -> Result<Option<String>> {
         let Some(origin) = schedule.origin() else { return Ok(None) };
+        let has_lost_a_race = |entry: &Entry| {
+            let race = entry.task.races_for().and_then(|race| schedule.entry(race));
+            race.is_some_and(|race| race.phase == Phase::Done)
+        };
         let unlanded: Vec<_> = schedule
             .every_entry()
-            .filter(|entry| entry.has_unlanded_work())
+            .filter(|entry| entry.has_unlanded_work() && !has_lost_a_race(entry))
             .map(|entry| &entry.task.id)
             .collect();
         if !unlanded.is_empty() {

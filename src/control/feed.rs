@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
@@ -58,6 +59,7 @@ struct Board {
     edition: u64,
     /// The edition in which the list of tasks last changed.
     listed_in: u64,
+    counted_until: Option<Timestamp>,
     head: Map<String, Value>,
     tasks: Vec<(u64, Value)>,
 }
@@ -164,7 +166,10 @@ async fn fill_board(run: RunDir, board: watch::Sender<Board>) -> Result<()> {
         let activities = json!(follower.pulse.clone().unwrap_or_default().activities);
         let has_moved = drawn.replace((follower.seq, is_owned)) != Some((follower.seq, is_owned));
         let status = has_moved.then(|| json!(Status::of(&schedule, &run, is_owned)));
-        board.send_if_modified(|board| board.redraw(status, activities));
+        board.send_if_modified(|board| {
+            board.counted_until = schedule.counted_until();
+            board.redraw(status, activities)
+        });
         // However large the run, drawing it takes a small share of our time.
         tokio::time::sleep(SHORTEST_REDRAW.max(began.elapsed() * 10).min(Duration::from_secs(2)))
             .await;
@@ -206,6 +211,8 @@ impl Board {
         struct Update<'a> {
             #[serde(flatten)]
             head: &'a Map<String, Value>,
+            /// How many seconds ago its times were right.
+            age: f64,
             is_whole: bool,
             tasks: Vec<&'a Value>,
         }
@@ -213,6 +220,9 @@ impl Board {
             self.tasks.iter().filter(|(changed_in, _)| *changed_in > edition).map(|(_, task)| task);
         raw(&Update {
             head: &self.head,
+            age: self
+                .counted_until
+                .map_or(0.0, |then| Timestamp::now().duration_since(then).as_secs_f64()),
             is_whole: self.listed_in > edition,
             tasks: tasks.collect(),
         })

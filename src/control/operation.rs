@@ -50,19 +50,31 @@ impl Listing {
         }
     }
 
-    /// A misspelt key would otherwise be ignored.
+    /// A misspelt key would otherwise be ignored, and a value of the wrong type not be named.
     fn check_keys(&self, params: &Value) -> Result<()> {
         let Some(given) = params.as_object() else { bail!("parameters are given by name") };
-        let known = || self.schema["properties"].as_object().into_iter().flat_map(Map::keys);
-        match given.keys().find(|key| !known().any(|known| known == *key)) {
-            Some(key) => bail!(
-                "`{}` has no parameter `{}`\nhint: it has {}",
-                self.name,
-                text::line(key, 100),
-                text::list(known(), 30)
-            ),
-            None => Ok(()),
+        let known = &self.schema["properties"];
+        for (key, value) in given {
+            let Some(property) = known.get(key) else {
+                let names = text::list(known.as_object().into_iter().flat_map(Map::keys), 30);
+                bail!(
+                    "`{}` has no parameter `{}`\nhint: it has {names}",
+                    self.name,
+                    text::line(key, 100)
+                );
+            };
+            let wanted = match property["type"].as_str() {
+                _ if value.is_null() => continue,
+                Some("array") if !value.is_array() => "a list",
+                Some("object") if !value.is_object() => "an object",
+                Some("string") if !value.is_string() => "a string",
+                Some("boolean") if !value.is_boolean() => "true or false",
+                Some("integer") if !value.is_u64() => "a whole number",
+                _ => continue,
+            };
+            bail!("the parameter `{key}` of `{}` must be {wanted}", self.name);
         }
+        Ok(())
     }
 }
 

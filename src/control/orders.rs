@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::ops::{Resume, Start};
 use super::{Desk, Refusal, socket};
-use crate::event::{RunEvent, RunStatus, text};
+use crate::event::{RunEvent, RunId, RunStatus, text};
 use crate::report::{Status, Unwatched, comment, warning};
 use crate::run::{self, Journal, Order};
 use crate::schedule::Command;
@@ -65,7 +65,7 @@ impl Desk {
                 }
             }
         }
-        Ok(Some(format!("orchestrate resume {}", text::shell_word(dir.id.as_str()))))
+        Ok(Some(resume_command(&dir.id)))
     }
 
     async fn order_unowned(&self, dir: RunDir, order: &Order) -> Result<bool> {
@@ -111,6 +111,10 @@ impl Desk {
         journal.flush();
         Ok(is_due)
     }
+}
+
+pub(super) fn resume_command(run: &RunId) -> String {
+    format!("orchestrate resume {}", text::shell_word(run.as_str()))
 }
 
 /// Whether the run has an owner that drives it. One that only records an order is waited out.

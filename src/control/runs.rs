@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use super::{Project, Refusal, follow};
 use crate::event::{Record, RunEvent, RunId, RunStatus, text};
 use crate::report::{RunListing, Status};
+use crate::schedule::Schedule;
 use crate::store::{Owner, RunDir, Store};
 
 impl Project {
@@ -84,9 +85,18 @@ fn started_at(dir: &RunDir) -> Result<Option<Timestamp>> {
     Ok(first_record(dir)?.map(|record| record.at))
 }
 
-/// Read from the store, so that it is answered even while the owner is busy or stopped.
 pub(super) fn status_of(dir: &RunDir) -> Result<Status> {
+    Ok(present_state(dir)?.1)
+}
+
+/// Read from the store, so that it is answered even while the owner is busy or stopped.
+pub(super) fn present_state(dir: &RunDir) -> Result<(Schedule, Status)> {
     // Asked first: an owner that ends in between has by then recorded how.
     let is_owned = Owner::of(dir).is_some();
-    Ok(Status::of(&follow::schedule_of(dir)?, dir, is_owned))
+    let mut schedule = follow::schedule_of(dir)?;
+    if is_owned {
+        schedule.pass_until(Timestamp::now());
+    }
+    let status = Status::of(&schedule, dir, is_owned);
+    Ok((schedule, status))
 }

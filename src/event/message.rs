@@ -96,6 +96,11 @@ impl Message {
         self.more.get(name)?.as_str()
     }
 
+    /// For a message of the user's that came through the daemon: the name of that person's token.
+    pub fn token(&self) -> Option<&str> {
+        self.field("by").filter(|_| self.from == USER)
+    }
+
     pub fn in_reply_to(&self) -> Option<&str> {
         self.field("in_reply_to").or(self.field("reply_to"))
     }

@@ -25,6 +25,9 @@ pub struct Item {
     pub subject: String,
     pub body: String,
     pub from: String,
+    /// The name of the token that a person filed it with, and that one claimed or closed it with.
+    pub by: Option<String>,
+    pub owner_by: Option<String>,
     pub created_at: String,
     /// The member that it is offered to or claimed by, or the agent or pod that it is for.
     pub owner: Option<String>,
@@ -72,13 +75,14 @@ impl Queue {
         match message.r#type.as_str() {
             "ack" => {
                 item.pass_to(ItemState::Claimed, Some(&message.from));
+                item.owner_by = message.token().map(Into::into);
                 item.until = message.field("until").and_then(|until| until.parse().ok());
                 item.pid = message.more.get("pid").and_then(|pid| pid.as_u64()?.try_into().ok());
             }
             "block" => {
                 item.pass_to(ItemState::Open, None);
                 item.declines.truncate(MOST_DECLINES - 1);
-                let by = message.from.clone();
+                let by = message.token().unwrap_or(&message.from).into();
                 let reason = said.unwrap_or_default();
                 item.declines.insert(0, Decline { by, reason });
             }
@@ -88,6 +92,7 @@ impl Queue {
             }
             "close" => {
                 item.pass_to(ItemState::Done, Some(&message.from));
+                item.owner_by = message.token().map(Into::into);
                 item.note = said;
             }
             _ => {}
@@ -112,6 +117,8 @@ impl Item {
             subject: text::line(&message.subject, 200),
             body: message.text(),
             from: message.from.clone(),
+            by: message.token().map(Into::into),
+            owner_by: None,
             created_at: message.created_at.clone(),
             owner: None,
             until: None,
@@ -154,7 +161,8 @@ impl Item {
 
     /// "open", or "claimed by api".
     pub fn standing(&self) -> String {
-        let owner = text::line(self.owner.as_deref().unwrap_or_default(), 100);
+        let owner = self.owner_by.as_ref().or(self.owner.as_ref());
+        let owner = text::line(owner.map_or("", String::as_str), 100);
         match self.state {
             ItemState::Open => "open".into(),
             ItemState::Offered => format!("offered to {owner}"),
@@ -177,6 +185,6 @@ impl Item {
 
     fn pass_to(&mut self, state: ItemState, owner: Option<&str>) {
         (self.state, self.owner) = (state, owner.map(str::to_owned));
-        (self.until, self.pid, self.assigned_by) = (None, None, None);
+        (self.until, self.pid, self.assigned_by, self.owner_by) = (None, None, None, None);
     }
 }

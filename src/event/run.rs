@@ -56,6 +56,13 @@ pub enum RunEvent {
     AgentsAwaited {
         agents: BTreeSet<AgentName>,
     },
+    /// In a pool that is shared. It replaces the last.
+    SeatsAwaited {
+        /// The agents that ready tasks need, and that an admin has drained.
+        drained: BTreeSet<AgentName>,
+        /// Whether the run has no task in a seat, for want of one. That holds until a task starts.
+        is_idle: bool,
+    },
     Note {
         text: String,
     },

@@ -177,6 +177,8 @@ pub enum TaskEvent {
         need: TaskId,
     },
     TaskCancelled,
+    /// A person gives a failed, blocked or cancelled task fresh attempts.
+    TaskRetried,
 }
 
 /// What a task has taken a seat for.

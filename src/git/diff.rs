@@ -87,6 +87,13 @@ impl Repo {
         const LARGEST_READ: u64 = 64 << 20;
         let name = format!("{commit}:{path}");
         let size = lossy(&self.git(["cat-file", "-s", &name]).bytes().await?).trim().parse()?;
+        if self.git(["cat-file", "-t", &name]).text().await?.trim() == "tree" {
+            let mut names = self.git(["ls-tree", "-r", "--name-only", "-z", &name]).bytes().await?;
+            names.iter_mut().filter(|byte| **byte == 0).for_each(|byte| *byte = b'\n');
+            let size = names.len() as u64;
+            names.truncate(most);
+            return Ok((size, names));
+        }
         let mut bytes = match size > LARGEST_READ {
             true => Vec::new(),
             false => self.git(["cat-file", "-p", &name]).bytes().await?,

@@ -155,6 +155,11 @@ impl Commons {
     pub fn drain(&mut self, agent: &AgentName) {
         self.draining.insert(agent.clone());
         self.stop_idle(agent);
+        self.wake_all();
+    }
+
+    pub(super) fn is_drained(&self, agent: &AgentName) -> bool {
+        self.draining.contains(agent)
     }
 
     /// Forgets its troubles and ends a drain. Each of its processes is replaced as soon as it is free.

@@ -9,7 +9,7 @@ mod share;
 mod workplace;
 
 use std::cell::{RefCell, RefMut};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -205,6 +205,12 @@ impl Pool {
         self.member().wants.values().any(|station| {
             station.as_ref().is_none_or(|station| station.health().is_fit(Instant::now()))
         })
+    }
+
+    /// Of the agents that it wants.
+    pub fn drained(&self) -> BTreeSet<AgentName> {
+        let wanted: Vec<_> = self.member().wants.keys().flatten().cloned().collect();
+        wanted.into_iter().filter(|agent| self.commons.borrow().is_drained(agent)).collect()
     }
 
     /// Comes after a yes from [`Self::has_seat`].

@@ -2,6 +2,7 @@
 
 use anstyle::Style;
 
+use super::status::{after_a_drain, wait_of};
 use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
 use crate::event::{
     CHAT, Duty, Event, Failure, FailureKind, Halt, Parts, QUEUE, Record, RunEvent, RunId, STREAM,
@@ -48,6 +49,9 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
             "waiting",
             &format!("for a worker that offers {}", text::list(agents, 10)),
         ),
+        RunEvent::SeatsAwaited { drained, .. } if !drained.is_empty() => {
+            labelled(WARY, "waiting", &format!("for {}", after_a_drain(drained)))
+        }
         RunEvent::SignalReceived { name, .. } => labelled(GOOD, "signal", name),
         RunEvent::MailPosted { inbox, message, .. } => {
             let said = text::line(&message.text(), 200);
@@ -137,7 +141,7 @@ fn task_line(
             ),
         },
         TaskEvent::TaskWaiting { .. } => {
-            let (wait, step) = super::status::wait_of(entry, run, true);
+            let (wait, step) = wait_of(entry, run, true);
             (WARY, "waiting", format!(" for {}; to go on: {}", wait?, step?))
         }
         TaskEvent::ReviewFinished { reviewer, objection: None } => {
@@ -147,6 +151,7 @@ fn task_line(
         | TaskEvent::TaskReopened { failure: Some(failure) } => {
             (WARY, "reopened", because(failure))
         }
+        TaskEvent::TaskRetried => (WARY, "reopened", " for fresh attempts".into()),
         TaskEvent::TaskWoken => (WARY, "woken", " for a follow-up".into()),
         TaskEvent::RaceWon { .. } => {
             (GOOD, "won", format!(" by {}", entry.progress.agent.as_ref()?))

@@ -101,7 +101,7 @@ fn account(task: &TaskStatus) -> Option<String> {
         parts.extend((!summary.is_empty()).then(|| quote(summary)));
         let more = (*more_files > 0).then(|| format!("and {more_files} more"));
         parts.extend(listed("**Files**", files.iter().cloned().chain(more)));
-        parts.extend(listed("**Evidence**", receipt.evidence().into_iter()));
+        parts.extend(listed("**Verified**", receipt.evidence().into_iter()));
     }
     parts.extend(task.commit.iter().map(|commit| format!("Commit {commit}")));
     (!parts.is_empty()).then(|| {

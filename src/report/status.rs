@@ -64,6 +64,8 @@ pub struct TaskStatus {
     #[serde(flatten)]
     pub usage: Usage,
     pub seconds: f64,
+    /// Whether it has an agent that a message could reach.
+    pub can_hear: bool,
     pub unchecked: bool,
     pub open_questions: Vec<String>,
     pub log: Option<PathBuf>,
@@ -123,10 +125,15 @@ impl Status {
             let Entry { task, progress, .. } = entry;
             let is_live = status == RunStatus::Running;
             let (waiting_for, next_step) = wait_of(entry, &origin.run, is_live);
-            let waiting_for = waiting_for.or_else(|| {
-                let agents = schedule.is_stranded(entry).then(|| schedule.agents_for(entry))?;
-                Some(format!("a worker that offers {}", text::list(agents, 5)))
-            });
+            let agents = schedule.agents_for(entry);
+            let lacks = |absent| schedule.is_stranded(entry, absent);
+            let waiting_for = match waiting_for {
+                None if lacks(schedule.awaited_agents()) => {
+                    Some(format!("a worker that offers {}", text::list(agents, 5)))
+                }
+                None if is_live && lacks(schedule.drained_agents()) => Some(after_a_drain(agents)),
+                wait => wait,
+            };
             let needs = task.needs.iter().chain(entry.parts.iter().flatten());
             let is_per_task = schedule.plan().deliver.per_task && !progress.commits.is_empty();
             TaskStatus {
@@ -154,7 +161,8 @@ impl Status {
                 error: entry.error.clone(),
                 error_kind: entry.failure().map(|failure| failure.kind),
                 usage: progress.usage,
-                seconds: entry.busy.as_secs_f64(),
+                seconds: schedule.time_in_seat(entry).as_secs_f64(),
+                can_hear: entry.can_hear(),
                 unchecked: schedule.plan().leaves_unchecked(task),
                 open_questions: progress
                     .receipt
@@ -221,6 +229,10 @@ pub fn standing_of(item: &Item, schedule: Option<&Schedule>) -> Item {
         phase.is_over().then_some(phase == Phase::Done)
     };
     item.settled(Timestamp::now(), has_landed, crate::process::is_alive)
+}
+
+pub(super) fn after_a_drain<'a>(agents: impl IntoIterator<Item = &'a AgentName>) -> String {
+    format!("an admin to restart {}, after a drain", text::list(agents, 5))
 }
 
 /// A group is seen as its items.

@@ -230,7 +230,8 @@ fn next_steps(status: &Status) -> Option<String> {
         match status.branch.as_deref().map(text::shell_word) {
             Some(branch) => {
                 steps.push(("inspect:", format!("git log --stat {}..{branch}", base.short())));
-                steps.extend((!is_red).then(|| ("merge:", format!("git merge {branch}"))));
+                let may_merge = !is_red && status.status != RunStatus::Running;
+                steps.extend(may_merge.then(|| ("merge:", format!("git merge {branch}"))));
             }
             None => steps.push((
                 "branches:",
@@ -252,6 +253,9 @@ fn next_steps(status: &Status) -> Option<String> {
             .push(("mend:", format!("commit a fix to the branch, then: orchestrate resume {id}"))),
         RunStatus::Failed | RunStatus::Paused | RunStatus::Cancelled => {
             steps.push(("continue:", format!("orchestrate resume {id}{retry}")))
+        }
+        RunStatus::Running if has(TaskState::Failed) => {
+            steps.push(("retry:", format!("orchestrate retry {id}")));
         }
         RunStatus::Done | RunStatus::Running => {}
     }

@@ -7,7 +7,7 @@ use crate::event::{TaskId, text};
 use crate::schedule::Schedule;
 
 const MOST_STEPS_SHOWN: usize = 8;
-/// A shorter wait for a seat is not worth a reader's attention.
+/// A shorter delay is not worth a reader's attention.
 const NOTABLE_SECONDS: f64 = 0.5;
 
 #[derive(Clone, Serialize)]
@@ -30,6 +30,7 @@ pub struct PathStep {
     pub task: TaskId,
     pub seconds: f64,
     pub queued_seconds: f64,
+    pub waiting_seconds: f64,
 }
 
 impl TimeSpent {
@@ -48,6 +49,7 @@ impl TimeSpent {
                     task: step.entry.task.id.clone(),
                     seconds: step.length.as_secs_f64(),
                     queued_seconds: step.queued.as_secs_f64(),
+                    waiting_seconds: step.waited.as_secs_f64(),
                 })
                 .collect(),
         }
@@ -87,9 +89,12 @@ impl TimeSpent {
 impl PathStep {
     fn describe(&self) -> String {
         let step = format!("{} {}", text::line(self.task.as_str(), 50), seconds(self.seconds));
-        if self.queued_seconds < NOTABLE_SECONDS {
-            return step;
-        }
-        format!("{step} ({} of it queued)", seconds(self.queued_seconds))
+        let delays = [(self.queued_seconds, "queued"), (self.waiting_seconds, "waiting")];
+        let delays: Vec<_> = delays
+            .into_iter()
+            .filter(|(delay, _)| *delay >= NOTABLE_SECONDS)
+            .map(|(delay, name)| format!("{} of it {name}", seconds(delay)))
+            .collect();
+        if delays.is_empty() { step } else { format!("{step} ({})", delays.join(", ")) }
     }
 }

@@ -192,6 +192,7 @@ impl<'a> Run<'a> {
                 return Ok(ending);
             }
             self.heed_workers()?;
+            self.note_seats_awaited()?;
             // In this order, a rest that ends meanwhile is seen by one of the two.
             let deadline = self.next_deadline();
             self.pool.pass_turn();

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::event::{
-    Carrier, Event, Failure, FailureKind, LONGEST_MESSAGE, Message, Receipt, RunEvent, TaskEvent,
-    TaskId, Voice, Wait, text,
+    Carrier, Event, Failure, FailureKind, Halt, LONGEST_MESSAGE, Message, Post, Receipt, RunEvent,
+    TaskEvent, TaskId, Voice, Wait, text,
 };
 use crate::schedule::{Entry, Phase, Schedule};
 
@@ -34,6 +34,10 @@ pub enum Order {
     },
     /// The whole run, if no task is named.
     Cancel {
+        task: Option<TaskId>,
+    },
+    /// Every task that has had a setback, if none is named.
+    Retry {
         task: Option<TaskId>,
     },
     /// The person's own words, each message for one task. With `follow_up`, a task that has ended goes on.
@@ -70,6 +74,7 @@ impl Order {
             Self::Answer { task, .. } => ("answer", Some(task)),
             Self::Signal { .. } => ("signal", None),
             Self::Cancel { task } => ("cancel", task.as_ref()),
+            Self::Retry { task } => ("retry", task.as_ref()),
             // A message names its own sender.
             _ => return None,
         };
@@ -79,7 +84,9 @@ impl Order {
     /// Whether it would let a run go on that has stopped as `schedule` stands.
     pub fn gives_work(&self, schedule: &Schedule) -> bool {
         match self {
-            Self::Approve { .. } | Self::Deny { .. } | Self::Answer { .. } => true,
+            Self::Approve { .. } | Self::Deny { .. } | Self::Answer { .. } | Self::Retry { .. } => {
+                true
+            }
             Self::Speak { follow_up, .. } => *follow_up,
             Self::Signal { name, .. } => schedule.entries().any(|entry| {
                 entry.phase == Phase::Waiting
@@ -93,9 +100,10 @@ impl Order {
     pub fn events(&self, schedule: &Schedule) -> Result<Vec<Event>> {
         let (task, event) = match self {
             Self::Cancel { task: None } => {
-                return Ok(vec![RunEvent::RunStopping { halt: crate::event::Halt::Cancel }.into()]);
+                return Ok(vec![RunEvent::RunStopping { halt: Halt::Cancel }.into()]);
             }
             Self::Cancel { task: Some(task) } => return cancel(schedule, task),
+            Self::Retry { task } => return retry(schedule, task.as_ref()),
             Self::Signal { name, body } => return signal(schedule, name, body.clone()),
             Self::Speak { messages, voice, follow_up } => {
                 let each = messages.iter().map(|it| speak(schedule, it, *voice, *follow_up));
@@ -138,6 +146,11 @@ fn speak(
     let task = TaskId::new(&message.to);
     let entry = find(schedule, &task)?;
     ensure!(entry.can_hear(), "task `{task}` has no agent of its own to speak to");
+    // An order is given again if its run was killed before it could answer.
+    let Post { unread, heard, .. } = &entry.progress.post;
+    if unread.iter().chain(heard).any(|letter| letter.message.id == message.id) {
+        return Ok(Vec::new());
+    }
     // A task that has ended must be woken first, or its mail would go back at once.
     let mut events = Vec::new();
     if let Some(deafness) = entry.deafness() {
@@ -254,4 +267,28 @@ fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
         open.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskCancelled)).collect();
     ensure!(!events.is_empty(), "task `{task}` has already ended");
     Ok(events)
+}
+
+/// A group or goal is retried with its parts.
+fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
+    let named = task.map(|task| find(schedule, task)).transpose()?;
+    let is_meant = |entry: &&Entry| {
+        named.is_none_or(|named| {
+            named.task.id == entry.task.id
+                || named.parts.iter().flatten().any(|it| *it == entry.task.id)
+        })
+    };
+    let setbacks = schedule.entries().filter(|entry| schedule.may_retry(entry)).filter(is_meant);
+    let events: Vec<_> =
+        setbacks.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskRetried)).collect();
+    match named {
+        _ if !events.is_empty() => Ok(events),
+        Some(Entry { phase: Phase::Skipped, task, error, .. }) => bail!(
+            "task `{}` was skipped: {}\nhint: retry that one",
+            task.id,
+            error.as_deref().unwrap_or_default()
+        ),
+        Some(entry) => bail!("task `{}` is not failed, blocked or cancelled", entry.task.id),
+        None => bail!("no task is failed, blocked or cancelled"),
+    }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::Run;
-use crate::event::{AgentName, Event, Failure, Halt, TaskEvent, text};
+use crate::event::{AgentName, Event, Failure, FailureKind, Halt, RunEvent, TaskEvent, text};
 use crate::pool::Outlook;
 
 impl Run<'_> {
@@ -72,6 +72,20 @@ impl Run<'_> {
             .map(|()| true)
     }
 
+    /// Records that the run is held up by the pool that it shares, so that its status can say so.
+    pub(super) fn note_seats_awaited(&mut self) -> Result<()> {
+        let mut drained = self.pool.drained();
+        if let Some(workers) = &self.settings.workers {
+            drained.retain(|agent| workers.cluster.outlooks(agent).is_empty());
+        }
+        let is_idle = self.seated.is_empty() && self.pool.is_kept_waiting();
+        let schedule = self.journal.schedule();
+        if drained == *schedule.drained_agents() && (!is_idle || schedule.is_kept_idle()) {
+            return Ok(());
+        }
+        self.record([RunEvent::SeatsAwaited { drained, is_idle }.into()])
+    }
+
     /// The most hopeful, of this machine and the workers.
     fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
         let elsewhere =
@@ -111,8 +125,8 @@ impl Run<'_> {
 
 fn describe_limit(agent: &AgentName, failure: &Failure) -> String {
     let state = match failure.kind {
-        crate::event::FailureKind::Quota => "has hit a rate limit or its quota",
-        crate::event::FailureKind::System => "has no worker that is fit to run it",
+        FailureKind::Quota => "has hit a rate limit or its quota",
+        FailureKind::System => "has no worker that is fit to run it",
         _ => "has an overloaded or failing service",
     };
     format!("agent `{agent}` {state} ({})", failure.message)

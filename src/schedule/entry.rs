@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::timing::Stopwatch;
-use crate::event::{AgentName, Duty, Failure, Progress, Task, TaskId, Wait};
+use crate::event::{AgentName, Duty, Failure, FailureKind, Progress, Task, TaskId, Wait};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -136,6 +136,24 @@ impl Entry {
             self.task.group().is_some() && (self.landed_at.is_some() || self.needs_recheck);
         self.reopen();
         self.needs_recheck = is_landed_item;
+    }
+
+    /// Gives a failed or blocked task fresh attempts. A cancelled one goes on as it stood.
+    pub(super) fn prepare_retry(&mut self) {
+        let kind = self.failure().map(|failure| failure.kind);
+        let was_judged = kind.is_some_and(FailureKind::judges_the_work);
+        let is_blameless = matches!(kind, Some(FailureKind::System | FailureKind::Config))
+            || (self.awaits_review() && !was_judged);
+        match self.phase {
+            Phase::Blocked => self.progress.refresh(),
+            // The work was not at fault, so it goes on from where it stood.
+            Phase::Failed if is_blameless => self.progress.finding = None,
+            Phase::Failed => {
+                self.progress.start_over();
+                self.reopen();
+            }
+            _ => {}
+        }
     }
 
     /// It is briefed anew.

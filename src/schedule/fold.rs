@@ -4,7 +4,7 @@ use petgraph::graph::NodeIndex;
 
 use super::decide::LONGEST_FAILURE_STREAK;
 use super::entry::Moment;
-use super::{Delivery, Entry, FinalCheck, Phase, Schedule};
+use super::{Delivery, FinalCheck, Phase, Schedule};
 use crate::event::{
     CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,
     text,
@@ -48,6 +48,7 @@ impl Schedule {
             RunEvent::RunStarted(origin) => self.origin = Some(origin.clone()),
             RunEvent::RunResumed { retry } => {
                 self.awaited_agents.clear();
+                self.drained_agents.clear();
                 self.resume(*retry)
             }
             RunEvent::PlanLoaded { plan, .. } => {
@@ -81,6 +82,7 @@ impl Schedule {
                 self.started_by.get_or_insert_with(|| by.clone());
             }
             RunEvent::AgentsAwaited { agents } => self.awaited_agents.clone_from(agents),
+            RunEvent::SeatsAwaited { drained, .. } => self.drained_agents.clone_from(drained),
             RunEvent::RunDelivered { status } => self.delivered = Some(*status),
             RunEvent::Warning { text } => self.warn(text.clone()),
             RunEvent::BranchChecked { result, .. } => self.note_flaky(result),
@@ -119,6 +121,7 @@ impl Schedule {
                 (Phase::Working, None)
             }
             TaskEvent::TaskSplit { spec, parts } => {
+                entry.stopwatch.split_at = Some(self.elapsed);
                 self.splits.insert(entry.task.id.clone(), (spec.clone(), parts.clone()));
                 (Phase::Pending, None)
             }
@@ -166,9 +169,7 @@ impl Schedule {
             }
             TaskEvent::TaskWoken => {
                 entry.follow_up();
-                if let Some(ending) = &mut self.ending {
-                    *ending = (RunStatus::Paused, Some("a task has been sent more to do".into()));
-                }
+                self.reopen_run();
                 (Phase::Pending, None)
             }
             TaskEvent::TaskLanded { commit, spec, position } => {
@@ -213,6 +214,14 @@ impl Schedule {
                 (Phase::Skipped, Some(format!("it needs `{need}`, which did not land")))
             }
             TaskEvent::TaskCancelled => (Phase::Cancelled, None),
+            TaskEvent::TaskRetried => {
+                entry.prepare_retry();
+                if let Some(group) = entry.task.group() {
+                    self.failure_streaks.remove(group);
+                }
+                self.reopen_run();
+                (Phase::Pending, None)
+            }
             _ => return self.take_note(node, event),
         };
         let entry = &mut self.graph[node];
@@ -222,7 +231,11 @@ impl Schedule {
             entry.busy += self.elapsed - seated_at;
         }
         entry.seated_at = matches!(phase, Phase::Working | Phase::Racing).then_some(self.elapsed);
+        let is_revived = entry.phase.is_dead_end() && !phase.is_dead_end();
         self.move_to(node, phase);
+        if is_revived {
+            self.revive_dependants(node);
+        }
         if matches!(event, TaskEvent::TaskSplit { .. }) {
             self.rebuild();
         } else {
@@ -322,12 +335,8 @@ impl Schedule {
                 {
                     Phase::Pending
                 }
-                Phase::Blocked if retry => {
-                    entry.progress.refresh();
-                    Phase::Pending
-                }
-                Phase::Failed if retry => {
-                    give_fresh_attempts(entry);
+                Phase::Blocked | Phase::Failed if retry => {
+                    entry.prepare_retry();
                     Phase::Pending
                 }
                 unchanged => unchanged,
@@ -335,6 +344,28 @@ impl Schedule {
         }
         self.rebuild();
         self.graph.node_indices().for_each(|node| self.heed_mail(node));
+    }
+
+    fn reopen_run(&mut self) {
+        if let Some(ending) = &mut self.ending {
+            *ending = (RunStatus::Paused, Some("a task has been given more to do".into()));
+        }
+    }
+
+    /// What was skipped for a task that now goes on waits for it again.
+    fn revive_dependants(&mut self, node: NodeIndex) {
+        let mut unvisited = vec![node];
+        while let Some(node) = unvisited.pop() {
+            for dependant in self.graph.neighbors(node).collect::<Vec<_>>() {
+                self.queues.settled.remove(&dependant);
+                if self.graph[dependant].phase == Phase::Skipped && !self.is_doomed(dependant) {
+                    self.graph[dependant].error = None;
+                    self.move_to(dependant, Phase::Pending);
+                    unvisited.push(dependant);
+                }
+                self.wake_if_pending(dependant);
+            }
+        }
     }
 
     /// What built on a task is looked at again once that task has landed anew.
@@ -370,19 +401,5 @@ impl Schedule {
                 *streak = if failed { *streak + u32::from(is_first) } else { 0 };
             }
         }
-    }
-}
-
-fn give_fresh_attempts(entry: &mut Entry) {
-    let kind = entry.failure().map(|failure| failure.kind);
-    let was_judged = kind.is_some_and(FailureKind::judges_the_work);
-    if matches!(kind, Some(FailureKind::System | FailureKind::Config))
-        || (entry.awaits_review() && !was_judged)
-    {
-        // The work was not at fault, so it goes on from where it stood.
-        entry.progress.finding = None;
-    } else {
-        entry.progress.start_over();
-        entry.reopen();
     }
 }

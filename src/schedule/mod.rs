@@ -53,6 +53,7 @@ pub struct Schedule {
     left_out: usize,
     authors: BTreeSet<AgentName>,
     awaited_agents: BTreeSet<AgentName>,
+    drained_agents: BTreeSet<AgentName>,
     /// Each with its body, if it had one.
     signals: HashMap<String, Option<String>>,
     /// For each group, how many items in a row have failed for the first time.
@@ -118,7 +119,7 @@ impl Schedule {
         let duty = self.duty_of(node);
         let entry = &mut self.graph[node];
         entry.phase = phase;
-        entry.stopwatch.enter(phase, self.elapsed);
+        entry.stopwatch.enter(phase, self.elapsed, self.timing.contended);
         entry.duty = if phase == Phase::Ready { duty } else { entry.duty };
         // A need that has been reopened may want the same locks.
         let awaits_need = phase == Phase::Pending && entry.unmet_needs > 0;
@@ -338,12 +339,24 @@ impl Schedule {
         &self.awaited_agents
     }
 
-    /// Whether a task lacks nothing but a worker that offers one of its agents.
-    pub fn is_stranded(&self, entry: &Entry) -> bool {
+    pub fn drained_agents(&self) -> &BTreeSet<AgentName> {
+        &self.drained_agents
+    }
+
+    /// Whether a task lacks nothing but an agent, and each of its own is among `absent`.
+    pub fn is_stranded(&self, entry: &Entry, absent: &BTreeSet<AgentName>) -> bool {
         let agents = self.agents_for(entry);
         entry.phase == Phase::Ready
             && !agents.is_empty()
-            && agents.iter().all(|agent| self.awaited_agents.contains(agent))
+            && agents.iter().all(|agent| absent.contains(agent))
+    }
+
+    /// Whether it is failed, blocked or cancelled, and no entrant of its race is still stopping.
+    pub fn may_retry(&self, entry: &Entry) -> bool {
+        let mut entrants = entry.entrants.iter().filter_map(|entrant| self.entry(entrant));
+        matches!(entry.phase, Phase::Failed | Phase::Blocked | Phase::Cancelled)
+            && entry.task.races_for().is_none()
+            && !entrants.any(|entrant| entrant.phase == Phase::Working)
     }
 
     pub fn signal_body(&self, name: &str) -> Option<&str> {
@@ -414,6 +427,11 @@ impl Schedule {
 
     pub fn usage(&self) -> Usage {
         self.usage
+    }
+
+    /// The moment up to which [`Self::elapsed`] counts.
+    pub fn counted_until(&self) -> Option<Timestamp> {
+        self.latest_event_at
     }
 
     pub fn elapsed(&self) -> Duration {

@@ -205,6 +205,11 @@ impl World {
             self.emit(RunEvent::RunResumed { retry: rng.bool() });
         } else if rng.u8(..10) == 0 {
             self.a_person_acts(rng);
+        } else if rng.u8(..20) == 0 {
+            let setbacks = self.schedule.entries().filter(|entry| self.schedule.may_retry(entry));
+            if let Some(entry) = rng.choice(setbacks.collect::<Vec<_>>()) {
+                self.emit(Event::task(&entry.task.id, TaskEvent::TaskRetried));
+            }
         } else if self.checking_tip {
             let done = self.schedule.entries().filter(|entry| {
                 entry.phase == Phase::Done && entry.is_visible() && !entry.task.has_parts()

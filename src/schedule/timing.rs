@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{Duty, Event, RunEvent, TaskEvent};
+use crate::event::{Duty, Event, Parent, RunEvent, TaskEvent};
+use jiff::Timestamp;
 
 /// If one check outlasts more gaps between turns than this, the earliest stay counted as ours.
 const MOST_GAPS: usize = 256;
@@ -15,10 +16,10 @@ const MOST_GAPS: usize = 256;
 /// Each moment of a run counts once, for the first of these that applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Division {
-    /// Some agent has a turn, or the command of a `run` task is running.
+    /// Some agent has a turn, or the command of a `run` task or a `for_each` is running.
     pub agents: Duration,
     pub checks: Duration,
-    /// Nothing can go on without a person, a signal, a quota or `on_task`.
+    /// Nothing can go on without a person, a signal, a seat, a quota or `[deliver]`.
     pub waiting: Duration,
     pub ours: Duration,
 }
@@ -31,14 +32,21 @@ pub(super) struct Timing {
     gaps: VecDeque<Range<Duration>>,
     /// From then on, a ready task that is not started may be waiting for its agent's quota.
     has_met_outage: bool,
+    is_kept_idle: bool,
+    /// The time in which something other than our own start could have held up a ready task.
+    pub(super) contended: Duration,
 }
 
 /// The times of one task. Its moments are readings of [`Schedule::elapsed`].
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Stopwatch {
+    /// A reading of [`Timing::contended`] instead.
     ready_at: Option<Duration>,
+    waiting_since: Option<Duration>,
+    pub(super) split_at: Option<Duration>,
     ended_at: Option<Duration>,
     queued: Duration,
+    waited: Duration,
     has_turn: bool,
 }
 
@@ -49,6 +57,16 @@ pub struct Step<'a> {
     pub length: Duration,
     /// How much of that it was ready, and lacked a seat or a lock.
     pub queued: Duration,
+    /// How much it waited for a person or a signal.
+    pub waited: Duration,
+}
+
+/// A task's end, or with `is_split` the end of a goal's planning.
+#[derive(Clone, Copy)]
+struct Milestone<'a> {
+    entry: &'a Entry,
+    at: Option<Duration>,
+    is_split: bool,
 }
 
 impl Schedule {
@@ -56,26 +74,77 @@ impl Schedule {
         self.timing.division
     }
 
+    pub fn is_kept_idle(&self) -> bool {
+        self.timing.is_kept_idle
+    }
+
+    pub fn time_in_seat(&self, entry: &Entry) -> Duration {
+        entry.busy + entry.seated_at.map_or(Duration::ZERO, |since| self.elapsed - since)
+    }
+
     /// The task that ended last, the need that it waited for longest, and so on back. First to last.
     pub fn critical_path(&self) -> Vec<Step<'_>> {
-        let end = |entry: &Entry| match entry.phase {
-            Phase::Pending | Phase::Ready | Phase::Skipped => None,
-            _ => Some(entry.stopwatch.ended_at.unwrap_or(self.elapsed)),
-        };
         let has_worked = |entry: &&Entry| {
             entry.is_visible() && (entry.seated_at.is_some() || !entry.busy.is_zero())
         };
-        let mut latest = self.entries().filter(has_worked).max_by_key(|entry| end(entry));
+        let ends = self.entries().filter(has_worked).map(|entry| self.end_of(entry));
+        let mut latest = ends.max_by_key(|milestone| milestone.at);
         let mut path = Vec::new();
-        while let Some(entry) = latest {
-            latest = self.needs_of(self.nodes[&entry.task.id]).max_by_key(|need| end(need));
-            let start = latest.and_then(end).unwrap_or_default();
-            let length = end(entry).unwrap_or(self.elapsed).saturating_sub(start);
-            let queued = entry.stopwatch.queued.min(length);
-            path.extend(entry.is_visible().then_some(Step { entry, length, queued }));
+        while let Some(milestone) = latest {
+            let Milestone { entry, at, is_split } = milestone;
+            latest = self.milestone_before(milestone);
+            let start = latest.and_then(|before| before.at).unwrap_or_default();
+            let length = at.unwrap_or(self.elapsed).saturating_sub(start);
+            // A goal that has been split has only its own checks left to do.
+            let is_rest = entry.task.is_goal() && entry.parts.is_some() && !is_split;
+            if entry.is_visible() && (!is_rest || entry.task.checks().next().is_some()) {
+                let (queued, waited) = match is_rest {
+                    true => Default::default(),
+                    false => entry.stopwatch.delays(self.elapsed),
+                };
+                path.push(Step {
+                    entry,
+                    length,
+                    queued: queued.min(length),
+                    waited: waited.min(length),
+                });
+            }
         }
         path.reverse();
         path
+    }
+
+    fn end_of<'a>(&self, entry: &'a Entry) -> Milestone<'a> {
+        let at = match entry.phase {
+            Phase::Pending | Phase::Ready | Phase::Skipped => None,
+            _ => Some(entry.stopwatch.ended_at.unwrap_or(self.elapsed)),
+        };
+        Milestone { entry, at, is_split: false }
+    }
+
+    /// A goal's parts come after its planning, and its planning after its own needs.
+    fn milestone_before<'a>(&'a self, after: Milestone<'a>) -> Option<Milestone<'a>> {
+        let task = &after.entry.task;
+        let needs: Vec<_> = match after.is_split {
+            true => task.needs.iter().filter_map(|need| self.entry(need)).collect(),
+            false => self.needs_of(self.nodes[&task.id]).collect(),
+        };
+        let goal = match &task.parent {
+            Some(Parent::Goal(goal)) => self.entry(goal),
+            _ => None,
+        };
+        let planning =
+            goal.map(|entry| Milestone { entry, at: entry.stopwatch.split_at, is_split: true });
+        let ends = needs.into_iter().map(|need| self.end_of(need));
+        planning.into_iter().chain(ends).max_by_key(|milestone| milestone.at)
+    }
+
+    /// For a reader of a live run: takes the time since its last event to have passed as things stand.
+    pub fn pass_until(&mut self, now: Timestamp) {
+        if let Some(latest) = self.latest_event_at.filter(|_| self.ending.is_none()) {
+            self.pass(now.duration_since(latest).try_into().unwrap_or_default());
+            self.latest_event_at = Some(now);
+        }
     }
 
     /// Moves the clock on, over a time in which the state stood as it does now.
@@ -83,18 +152,29 @@ impl Schedule {
         let stretch = self.elapsed..self.elapsed + time;
         let queues = &self.queues;
         self.elapsed = stretch.end;
+        let is_starved = (self.timing.has_met_outage
+            || self.timing.is_kept_idle
+            || !self.awaited_agents.is_empty())
+            && self.ready().next().is_some();
+        let is_held = is_starved || !(queues.working.is_empty() && queues.waiting.is_empty());
+        if is_held || !queues.landing.is_empty() {
+            self.timing.contended += time;
+        }
         let working = queues.working.iter().map(|&node| &self.graph[node]);
         let mut unhindered = working.filter(|entry| entry.open_request.is_none());
-        // A reviewer's turns are not recorded, so all its time in the seat stands for them.
-        if unhindered.clone().any(|entry| entry.stopwatch.has_turn || entry.duty == Duty::Review) {
+        // These two have no turns on record, so all their time in the seat stands for them.
+        let has_turn = |entry: &Entry| {
+            entry.stopwatch.has_turn || matches!(entry.duty, Duty::Review | Duty::List)
+        };
+        if unhindered.clone().any(has_turn) {
             return self.timing.division.agents += time;
         }
         let is_busy = unhindered.next().is_some()
             || !queues.landing.is_empty()
             || matches!(self.final_check, FinalCheck::Running);
-        let is_starved = self.timing.has_met_outage && self.ready().next().is_some();
-        let others = [&queues.working, &queues.waiting, &queues.deliveries];
-        if !is_busy && (is_starved || others.iter().any(|queue| !queue.is_empty())) {
+        let is_finishing = matches!(self.final_check, FinalCheck::Finished { .. })
+            && !self.plan.deliver.on_finish.is_empty();
+        if !is_busy && (is_held || is_finishing || !queues.deliveries.is_empty()) {
             self.timing.division.waiting += time;
         } else {
             self.timing.count_as_ours(stretch);
@@ -108,11 +188,17 @@ impl Schedule {
                 let start = self.elapsed.saturating_sub(Duration::from_millis(result.millis));
                 return self.timing.count_as_check_since(start);
             }
-            Event::Run(RunEvent::RunResumed { .. }) => return self.timing.has_met_outage = false,
+            Event::Run(RunEvent::RunResumed { .. }) => {
+                return (self.timing.has_met_outage, self.timing.is_kept_idle) = (false, false);
+            }
+            Event::Run(RunEvent::SeatsAwaited { is_idle, .. }) => {
+                return self.timing.is_kept_idle = *is_idle;
+            }
             Event::Run(_) => return,
             Event::Task { task, event } => (task, event),
         };
         let has_turn = match event {
+            TaskEvent::TaskStarted { .. } => return self.timing.is_kept_idle = false,
             TaskEvent::TurnStarted { .. } => true,
             // A turn that fails has no `turn_ended`.
             TaskEvent::TurnEnded { .. }
@@ -156,10 +242,17 @@ impl Timing {
 }
 
 impl Stopwatch {
-    pub(super) fn enter(&mut self, phase: Phase, now: Duration) {
-        self.queued += self.ready_at.map_or(Duration::ZERO, |since| now - since);
-        self.ready_at = (phase == Phase::Ready).then_some(now);
+    pub(super) fn enter(&mut self, phase: Phase, now: Duration, contended: Duration) {
+        self.queued += self.ready_at.map_or(Duration::ZERO, |since| contended - since);
+        self.ready_at = (phase == Phase::Ready).then_some(contended);
+        self.waited = self.delays(now).1;
+        self.waiting_since = (phase == Phase::Waiting).then_some(now);
         self.ended_at = (phase.is_over() || phase == Phase::Blocked).then_some(now);
         self.has_turn = false;
+    }
+
+    /// How long it has been queued, and how long it has waited.
+    fn delays(&self, now: Duration) -> (Duration, Duration) {
+        (self.queued, self.waited + self.waiting_since.map_or(Duration::ZERO, |since| now - since))
     }
 }

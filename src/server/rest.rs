@@ -111,6 +111,9 @@ pub async fn webhook(
     headers: HeaderMap,
     Extension(body): Extension<Bytes>,
 ) -> Answer {
+    if query.keys().any(|name| name != "run") {
+        return Err(Problem::invalid("the query takes only `run`"));
+    }
     let header = |name| gate::text_of(&headers, HeaderName::from_static(name));
     // GitHub sends this when a webhook is set up. It is not the event that a task waits for.
     if header("x-github-event") == Some("ping") {

@@ -260,3 +260,33 @@ test("a large diff unfolds a part at a time", async (t) => {
   await press(last, "Show more of 101 lines");
   await sees(last, "c500");
 });
+
+test("a failed task is retried while its run goes on, and the clock outlasts a reload", async (t) => {
+  const { project, page } = await open(t, {
+    "plan.toml": `[tasks.flaky]
+      run = 'test -e "$GATES/mended"'
+      retries = 0
+      [tasks.slow]
+      prompt = "Work."`,
+    "script.toml": `[[turn]]\nsteps = [${hold("slow")}, { write = "slow.txt", text = "1" }]`,
+  });
+  await startRun(project, page, "?task=flaky");
+  await node(page, "flaky", "failed").waitFor();
+  assert.equal(await page.getByLabel("Message to the task").count(), 0);
+  project.release("mended");
+  await press(page, "Retry task");
+  await node(page, "flaky", "done").waitFor();
+
+  const seconds = async () =>
+    Number(/Time\s*(\d+)s/.exec(await page.locator(".run-header").innerText())?.[1]);
+  await page.waitForFunction(
+    (least) => Number(/Time\s*(\d+)s/.exec(document.body.textContent ?? "")?.[1]) >= least,
+    (await seconds()) + 2,
+  );
+  const before = await seconds();
+  await page.reload();
+  await runIs(page, "Running");
+  assert((await seconds()) >= before - 1);
+  project.release("slow");
+  await runIs(page, "Done");
+});

@@ -7,7 +7,7 @@ import { open, press, runIs, sees, startRun, visit } from "./rig.js";
 const FAR = {
   "plan.toml": `[tasks.first]\nagent = "far"\nprompt = "Work."`,
   "far.toml": `[agents.far]\npreset = "scripted"\nscript = "script.toml"`,
-  "script.toml": `[[turn]]\nsteps = [${hold("all")}, { write = "first.txt", text = "1" }]`,
+  "script.toml": `[[turn]]\nsteps = [${hold("all")}, { write = "first.txt", text = "1" }, { tokens = 5, usd = 0.5 }]`,
 };
 
 test("a task says which worker has it, and an admin drains that worker", async (t) => {
@@ -31,4 +31,6 @@ test("a task says which worker has it, and an admin drains that worker", async (
   project.release("all");
   await page.goto("/#/runs/r1");
   await runIs(page, "Done");
+  await visit(page, "Agents");
+  await sees(page.getByRole("article", { name: "far" }), "$0.50");
 });

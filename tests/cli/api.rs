@@ -305,3 +305,70 @@ fn every_method_and_its_parameters_are_documented() {
         }
     }
 }
+
+#[test]
+fn an_approval_is_for_the_round_of_the_review_that_was_read() {
+    let (project, daemon) = served("[tasks.a]\nprompt = 'Work.'\nreview = 'user'");
+    daemon.start("r", "plan.toml");
+    let question = |other_than: &Value| {
+        let is_new = |it: &Value| {
+            it["items"][0]["text"].is_string() && it["items"][0]["text"] != *other_than
+        };
+        daemon.await_result("attention", json!({}), is_new)["items"][0]["text"].take()
+    };
+    let first = question(&Value::Null);
+    daemon.call("deny", json!({"task": "a", "message": "More.", "expect": first}));
+    let second = question(&first);
+    assert_eq!(
+        daemon.rpc("approve", json!({"task": "a", "expect": first})).json["error"]["code"],
+        409
+    );
+    daemon.call("approve", json!({"task": "a", "expect": second}));
+    daemon.await_end("r", "done");
+    assert_eq!(project.landed("a.txt"), "done\ndone");
+}
+
+#[test]
+fn one_webhook_can_be_sent_to_each_of_two_runs_and_a_misspelt_run_to_none() {
+    let (_project, daemon) = served(WAITS);
+    let event = json!({"id": 7});
+    ["one", "two"].iter().for_each(|run| daemon.start(run, "plan.toml"));
+    assert_eq!(daemon.post("webhooks/deploy?runn=one", &event).status, 400);
+    for run in ["one", "two"] {
+        assert_eq!(
+            daemon.post(&format!("webhooks/deploy?run={run}"), &event).json["runs"],
+            json!([run])
+        );
+        daemon.await_end(run, "done");
+    }
+}
+
+#[test]
+fn a_parameter_of_the_wrong_type_and_a_broken_agents_file_are_named() {
+    let (project, daemon) = served(WAITS);
+    let refusal = daemon.post("runs", &json!({"prompt": "Work.", "agent": "scripted"}));
+    assert_contains(&refusal.json["error"], "`agent` of `run_start` must be a list");
+    project.agents("seatz = 1");
+    assert_contains(&daemon.call("agents", json!({}))["problem"], "seatz");
+}
+
+#[test]
+fn an_artifact_that_is_a_folder_reads_as_its_files() {
+    let (_project, daemon) =
+        served("[tasks.a]\nrun = 'mkdir -p out/in; touch out/a out/in/b'\noutputs = 'out'");
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "done");
+    assert_eq!(daemon.call("artifact", json!({"path": "out"}))["text"], "a\nin/b\n");
+}
+
+#[test]
+fn the_queue_tells_people_apart_by_their_tokens() {
+    let (project, daemon) = served(WAITS);
+    let [alice, bob] = ["alice", "bob"].map(|name| {
+        let made = project.orchestrate(&["token", "create", name, "--role", "operator"]);
+        daemon.with_token(&made.expect(0).stdout)
+    });
+    assert_eq!(bob.call("queue_add", json!({"text": "Sweep."}))["by"], "bob");
+    assert_eq!(alice.call("queue_claim", json!({"id": "q1"}))["owner_by"], "alice");
+    assert_contains(&bob.rpc("queue_claim", json!({"id": "q1"})).json["error"], "claimed by alice");
+}

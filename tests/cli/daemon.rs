@@ -58,6 +58,8 @@ fn a_daemon_that_cannot_start_says_why() {
     project.orchestrate(&["serve", "--listen", "0.0.0.0"]).expect(2).says("--allow-remote");
     project.orchestrate(&["serve", "--agents", "missing.toml"]).expect(2).says("missing.toml");
     project.orchestrate(&["serve", "--public-url", "example.com/x"]).expect(2).says("https://NAME");
+    let install = ["daemon", "install", "--webhook-secret-file", "missing"];
+    project.orchestrate(&install).expect(2).says("cannot read");
     project.orchestrate(&["daemon", "status"]).expect(1);
 }
 
@@ -259,11 +261,11 @@ fn a_drained_agent_finishes_its_task_and_takes_the_next_after_a_restart() {
         "draining"
     );
     project.leave_note("go");
-    let status = daemon.await_result("status", json!({}), |it| it["tasks"][0]["status"] == "done");
-    assert_eq!(
-        (&status["status"], &status["tasks"][1]["status"]),
-        (&json!("running"), &json!("pending"))
-    );
+    let status =
+        daemon.await_result("status", json!({}), |it| it["tasks"][1]["status"] == "waiting");
+    assert_eq!(status["tasks"][0]["status"], "done");
+    assert_eq!(status["tasks"][1]["waiting_for"], "an admin to restart scripted, after a drain");
+    daemon.await_result("status", json!({}), |it| it["time"]["waiting"].as_f64() > Some(0.0));
     assert_eq!(daemon.call("agents", json!({}))["agents"][0]["idle"], 0);
     daemon.call("agent_restart", json!({"name": "scripted"}));
     daemon.await_end("r", "done");
@@ -298,6 +300,7 @@ fn a_task_gets_no_token_and_cannot_use_the_daemon() {
 #[test]
 fn an_autostart_entry_is_written_shown_and_removed() {
     let project = gated();
+    project.write("a&<b>.toml", "");
     let units = project.home.join(".config/systemd/user");
     let systemd = |words: &[&str]| {
         project.orchestrate(&[&["daemon"], words, &["--format", "systemd"]].concat()).expect(0)

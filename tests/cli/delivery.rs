@@ -65,7 +65,7 @@ fn send_wait_ends_when_the_run_dies_and_the_message_outlives_both() {
     running.await_events("mail_posted", 1);
     running.signal(Signal::KILL);
     running.finish();
-    asking.finish().expect(1).says("the run stopped before the task replied");
+    asking.finish().expect(1).says("the run is not going; to continue: orchestrate resume r");
     project.typed("send a 'And this'").expect(0).says("orchestrate resume r");
     project.sh("git clean -qfdx");
     project.typed("resume").expect(0);

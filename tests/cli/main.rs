@@ -36,6 +36,7 @@ mod remote;
 mod reports;
 mod repositories;
 mod rerun;
+mod retry;
 mod reuse;
 mod review;
 mod setup;

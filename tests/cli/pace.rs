@@ -36,6 +36,22 @@ fn the_report_and_status_say_where_the_time_went() {
 }
 
 #[test]
+fn the_clocks_of_a_live_run_go_on_between_its_events() {
+    let project = Project::new();
+    project.plan(&format!("[tasks.a]\nrun = '{}'", until("go")));
+    let mut running = project.start(&["--json"]);
+    running.await_events("turn_started", 1);
+    let clocks = || {
+        let status = project.status();
+        [&status["seconds"], &status["time"]["agents"], &status["tasks"][0]["seconds"]].map(seconds)
+    };
+    let before = clocks();
+    wait_until("each clock", || clocks().iter().zip(before).all(|(now, then)| *now > then));
+    project.leave_note("go");
+    running.finish().expect(0);
+}
+
+#[test]
 fn a_long_critical_path_is_shown_by_its_ends() {
     let project = Project::new();
     let link = |n: usize| format!("[tasks.t{n}]\nrun = 'true'\nneeds = 't{}'\n", n - 1);

@@ -101,6 +101,8 @@ fn the_sdk_calls_every_tool_as_the_user() {
         ["approve", {"task": "yes"}],
         ["deny", {"task": "no"}],
         ["cancel", {"task": "dropped"}],
+        ["retry", {"task": "dropped"}],
+        ["cancel", {"task": "dropped"}],
         ["answer", {"task": "asks", "text": "SQLite"}],
         ["signal", {"name": "x"}],
         ["run_resume", {"run": "r"}],

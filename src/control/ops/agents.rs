@@ -23,6 +23,10 @@ pub struct Crew {
     pub jobs: usize,
     pub busy: usize,
     pub agents: Vec<AgentState>,
+    /// Why the agents file cannot be used.
+    pub problem: Option<String>,
+    /// What has been spent by the agents that only workers have.
+    pub elsewhere: BTreeMap<AgentName, Usage>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +105,7 @@ impl Hosting {
         let known = self.known_agents();
         let agent = AgentName::new(name);
         if !known.contains_key(&agent) {
+            self.project.agents(self.host.agents_file.as_deref())?;
             let name = text::line(name, 100);
             let names = text::list(known.keys(), 20);
             return Err(Refusal::NotFound
@@ -141,10 +146,12 @@ impl Hosting {
                 usage: self.spent.borrow().get(&agent.name).copied().unwrap_or_default(),
             }
         };
-        Crew {
-            jobs: commons.jobs,
-            busy: commons.busy(),
-            agents: known.into_values().map(state).collect(),
-        }
+        let agents: Vec<_> = known.into_values().map(state).collect();
+        let is_here = |name| agents.iter().any(|it| it.name == name && it.health != "missing");
+        let spent = self.spent.borrow().clone().into_iter();
+        let elsewhere = spent.filter(|(name, _)| !is_here(name.clone())).collect();
+        let problem = self.project.agents(self.host.agents_file.as_deref()).err();
+        let problem = problem.map(|error| secrets.redact(&Refusal::explain(&error)).into());
+        Crew { jobs: commons.jobs, busy: commons.busy(), agents, problem, elsewhere }
     }
 }

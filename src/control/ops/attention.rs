@@ -89,7 +89,14 @@ fn need_of(run: &RunId, entry: &Entry, is_owned: bool) -> Option<Need> {
                 .or(entry.error.clone())?,
         ),
         (Phase::Waiting, Some(Wait::Approval)) => ("approval", entry.task.subject()),
-        (Phase::Waiting, Some(Wait::Review)) => ("review", entry.task.subject()),
+        (Phase::Waiting, Some(Wait::Review)) => {
+            // Each round has a text of its own, so that `expect` tells them apart.
+            let round = match &entry.progress.work {
+                Some(work) => format!("at {}", work.commit.short()),
+                None => format!("attempt {}", entry.progress.attempts),
+            };
+            ("review", format!("{} ({round})", entry.task.subject()))
+        }
         (Phase::Waiting, Some(Wait::Signal(name))) => ("signal", name.clone()),
         _ => return None,
     };

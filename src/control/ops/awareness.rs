@@ -141,6 +141,8 @@ pub struct Idea {
     pub number: usize,
     pub id: String,
     pub from: String,
+    /// The name of the token that a person added it with.
+    pub by: Option<String>,
     pub text: String,
     pub created_at: String,
     /// The item of the queue that it has become.
@@ -226,8 +228,9 @@ fn ideas_in(room: &Room) -> Result<Vec<Idea>> {
         let number = ideas.len() + 1;
         let text = message.text();
         let item = items.remove(&message.id);
+        let by = message.token().map(Into::into);
         let Message { id, from, created_at, .. } = message;
-        ideas.push(Idea { number, id, from, text, created_at, item });
+        ideas.push(Idea { number, id, from, by, text, created_at, item });
     })?;
     Ok(ideas)
 }

@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::entry_of;
 use crate::control::follow::{schedule_of, store_of};
+use crate::control::runs::present_state;
 use crate::control::{Access, Desk, Operation};
 use crate::event::{
     AgentName, CheckResult, Duty, Event, Receipt, Record, RunId, TaskEvent, TaskId, text,
 };
-use crate::report::{Status, TaskStatus};
+use crate::report::TaskStatus;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Owner, RunDir};
 
@@ -55,8 +56,7 @@ impl Operation for GetTask {
 
     async fn perform(self, desk: &Desk) -> Result<TaskDetail> {
         let run = desk.run(self.run.as_deref())?;
-        let is_owned = Owner::of(&run).is_some();
-        let schedule = schedule_of(&run)?;
+        let (schedule, status) = present_state(&run)?;
         let is_this = |entry: &Entry| entry.task.public_id().as_str() == self.task;
         let mut checks = Vec::new();
         store_of(&run)?.replay_type("check_finished", |Record { at, event, .. }| {
@@ -67,8 +67,7 @@ impl Operation for GetTask {
             }
         })?;
         let Entry { task, progress, .. } = entry_of(&schedule, &self.task)?;
-        let status =
-            Status::of(&schedule, &run, is_owned).tasks.into_iter().find(|it| it.id == task.id);
+        let status = status.tasks.into_iter().find(|it| it.id == task.id);
         Ok(TaskDetail {
             status: status.context("that is a group; name one of its items")?,
             title: task.subject(),

@@ -229,7 +229,7 @@ pub struct MailCheck {
     /// Mark nothing as read
     #[arg(long)]
     pub peek: bool,
-    /// With `all`: mark what is shown as read
+    /// Mark what is shown as read, even when looking into every inbox
     #[arg(long, conflicts_with = "peek")]
     pub mark_read: bool,
     /// At most this many: the oldest unread, or else the newest

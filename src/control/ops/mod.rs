@@ -86,6 +86,7 @@ catalog![
     Answer,
     Signal,
     Cancel,
+    Retry,
     StartRun,
     Resume,
     GetAttention,

@@ -41,7 +41,7 @@ impl Operation for Webhook {
         let is_name = (1..=400).contains(&self.name.len()) && !self.name.contains(char::is_control);
         ensure!(is_name, "a webhook's name is one line of at most 400 bytes");
         let host = desk.daemon()?;
-        let kind = format!("webhook {}", self.name);
+        let kind = format!("webhook {}\n{}", self.name, self.run.as_deref().unwrap_or_default());
         let request = self.id.as_ref().map(|id| Host::request(&kind, id));
         let addressing = async { self.address(desk, &host.ledger, request) };
         let released = match &self.id {

@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::control::follow::schedule_of;
+use crate::control::runs::present_state;
 use crate::control::{Access, Desk, Operation, Refusal};
 use crate::event::{TaskId, text};
-use crate::report::{self, Status};
+use crate::report;
 use crate::schedule::{Phase, Schedule};
-use crate::store::Owner;
 
 const LONGEST_TEXT: usize = 1 << 20;
 
@@ -42,9 +42,7 @@ impl Operation for GetResults {
 
     async fn perform(self, desk: &Desk) -> Result<Results> {
         let run = desk.run(self.run.as_deref())?;
-        let is_owned = Owner::of(&run).is_some();
-        let schedule = schedule_of(&run)?;
-        let status = Status::of(&schedule, &run, is_owned);
+        let (schedule, status) = present_state(&run)?;
         Ok(Results {
             summary: report::markdown(&status),
             branch: status.branch,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Sent, duration, entry_of};
 use crate::control::follow::{Follower, schedule_of, store_of};
-use crate::control::orders::is_going;
+use crate::control::orders::{is_going, resume_command};
 use crate::control::room::Room;
 use crate::control::tracking::{Fate, Stage, Tracker};
 use crate::control::{Access, Desk, Operation, Refusal, Scope};
@@ -82,8 +82,7 @@ impl Operation for Speak {
         let mut fate = tracker.fates[&message.id].clone();
         if fate.state == Stage::Queued && !is_going(&run).await {
             let next_step = desk.carry_on_if(self.follow_up, &run).await?;
-            fate.reason =
-                next_step.map(|step| format!("the run is not going; to continue: {step}"));
+            fate.reason = next_step.as_deref().map(not_going);
         }
         if self.wait && fate.reason.is_none() {
             let reply =
@@ -99,6 +98,10 @@ impl Operation for Speak {
         }
         Ok(Sent::new(message, fate))
     }
+}
+
+fn not_going(next_step: &str) -> String {
+    format!("the run is not going; to continue: {next_step}")
 }
 
 async fn room_of<'a>(desk: &'a Desk, run: Option<&str>) -> Result<(RunDir, Room<'a>)> {
@@ -183,10 +186,8 @@ async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> 
                 });
             }
             _ if !is_owned => {
-                return Ok(Fate {
-                    reason: Some("the run stopped before the task replied".into()),
-                    ..fate
-                });
+                let reason = not_going(&resume_command(&follower.dir.id));
+                return Ok(Fate { reason: Some(reason), ..fate });
             }
             _ => follower.wait().await,
         }

@@ -153,6 +153,29 @@ impl Operation for Cancel {
     }
 }
 
+/// Give failed, blocked and cancelled tasks fresh attempts, also while the rest of the run goes on
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Retry {
+    pub run: Option<String>,
+    /// [default: all of them]
+    pub task: Option<String>,
+}
+
+impl Operation for Retry {
+    const NAME: &str = "retry";
+    const ACCESS: Access = Access::Steer;
+    type Output = Outcome;
+
+    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        let order = Order::Retry { task: self.task.as_deref().map(TaskId::new) };
+        let message = match self.task {
+            Some(task) => format!("Task {task} has fresh attempts."),
+            None => "Every failed, blocked or cancelled task has fresh attempts.".into(),
+        };
+        give(desk, self.run.as_deref(), order, message).await
+    }
+}
+
 /// File your task's receipt for the tasks that need it. We add the files and our own checks
 #[derive(clap::Args, Serialize, Deserialize, JsonSchema)]
 pub struct FileReceipt {

@@ -138,6 +138,39 @@ fn the_critical_path_follows_the_need_that_landed_last() {
 }
 
 #[test]
+fn a_goals_planning_comes_before_its_parts_and_a_wait_is_told_from_work() {
+    let goal = Task {
+        action: Action::Goal { goal: "all".into(), verify: Vec::new() },
+        approve: true,
+        ..task("goal", &[], &["x"])
+    };
+    let spec = goal.parts_spec();
+    let mut world = World::new(vec![goal], 2);
+    world.at(0, "goal", TaskEvent::TaskWaiting { r#for: Wait::Approval });
+    world.at(10, "goal", TaskEvent::TaskApproved);
+    world.obey();
+    world.working.clear();
+    let parts = Parts::Planned { tasks: vec![task("part", &[], &[])], toml: String::new() };
+    world.at(15, "goal", TaskEvent::TaskSplit { spec, parts: Arc::new(parts) });
+    world.obey();
+    world.finish_at(16, "part");
+    assert_eq!(world.path(), [("goal".into(), 15, 0), ("part".into(), 1, 0)]);
+    assert_eq!(world.schedule.critical_path()[0].waited.as_secs(), 10);
+}
+
+#[test]
+fn our_own_start_is_no_queue_and_another_runs_seats_are() {
+    for (is_shared, queued, shares) in [(false, 0, [0, 0, 0, 5]), (true, 5, [0, 0, 5, 0])] {
+        let mut world = World::new(vec![task("a", &[], &[])], 1);
+        world.emit(RunEvent::SeatsAwaited { drained: BTreeSet::new(), is_idle: is_shared });
+        world.second = 5;
+        world.obey();
+        assert_eq!(world.path(), [("a".into(), 5, queued)]);
+        assert_eq!(world.schedule.division(), division(shares));
+    }
+}
+
+#[test]
 fn a_checkpoint_and_the_later_events_add_up_to_the_whole_record() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);

@@ -7,6 +7,7 @@ import { announce, ask, perform } from "./overlays.js";
 import { taskLink } from "./router.js";
 import { badge, button, empty, facts, meter, pageHeader, problem, table } from "./widgets.js";
 
+/** @import { Child } from "./dom.js" */
 /** @import { App } from "./shell.js" */
 
 /** @type {Record<Api.Agent["health"], [Api.TaskState | Api.RunState, string]>} */
@@ -25,8 +26,12 @@ export function agentsPage(app, signal) {
   const element = h("div", "page");
   const workers = workersSection(app, signal);
   const load = () => Promise.all([connection.get("agents"), liveSessions(app)]);
-  return followIn(element, connection, signal, load, ([{ jobs, busy, agents }, live]) => {
-    const installed = agents.filter((agent) => agent.health !== "missing");
+  return followIn(element, connection, signal, load, ([crew, live]) => {
+    const { jobs, busy, agents, elsewhere } = crew;
+    const cards = [
+      ...agents.filter((agent) => agent.health !== "missing").map((it) => card(app, it, jobs)),
+      ...Object.entries(elsewhere).map(([name, usage]) => remoteCard(name, usage)),
+    ];
     const missing = agents.filter((agent) => agent.health === "missing").map((it) => it.name);
     const advice = ["Install one with ", h("code", {}, "orchestrate agents install claude"), "."];
     show(
@@ -35,13 +40,11 @@ export function agentsPage(app, signal) {
         "Agents",
         `${busy} of ${count(jobs, "seat")} in use. Spend counts from the server's start.`,
       ),
-      installed.length
-        ? h(
-            "div",
-            "cards",
-            installed.map((agent) => card(app, agent, jobs)),
-          )
-        : empty("agents", "No agent is installed on this machine", advice),
+      crew.problem && h("pre", { class: "notice block", "data-state": "failed" }, crew.problem),
+      cards.length > 0 && h("div", "cards", cards),
+      !cards.length &&
+        !crew.problem &&
+        empty("agents", "No agent is installed on this machine", advice),
       missing.length > 0 && h("p", "muted", `Not installed: ${missing.join(", ")}.`),
       workers,
       h("h2", {}, "At work now"),
@@ -82,14 +85,28 @@ function card(app, agent, jobs) {
       ),
       h("small", {}, use),
     ),
-    facts([
-      ["Tokens", tokens(agent.tokens)],
-      ["Cost", cost(agent.cost_usd)],
-      ["Rests until", rests_until && moment(rests_until)],
-    ]),
+    facts([...spendOf(agent), ["Rests until", rests_until && moment(rests_until)]]),
     trouble && h("p", { class: "notice words", "data-state": HEALTH[health][0] }, trouble),
     app.identity.role === "admin" && controls(app, agent),
   );
+}
+
+/** @param {string} name @param {Api.Usage} usage */
+function remoteCard(name, usage) {
+  return h(
+    "article",
+    { class: "card stack", "data-key": name, "aria-label": name },
+    h("header", "row", h("h2", "grow clip", name), h("span", "tag", "on workers")),
+    facts(spendOf(usage)),
+  );
+}
+
+/** @param {Api.Usage} usage @returns {[string, Child][]} */
+function spendOf(usage) {
+  return [
+    ["Tokens", tokens(usage.tokens)],
+    ["Cost", cost(usage.cost_usd)],
+  ];
 }
 
 /** @param {App} app @param {Api.Agent} agent */

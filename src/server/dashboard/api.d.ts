@@ -37,6 +37,7 @@ declare namespace Api {
     started_by: string | null;
     tasks: Task[];
     activities: Record<string, string>;
+    age: number;
     is_whole: boolean;
   }
 
@@ -50,6 +51,7 @@ declare namespace Api {
     ref: string | null;
     error: string | null;
     seconds: number;
+    can_hear: boolean;
     unchecked: boolean;
     needs: string[];
     group: string | null;
@@ -142,6 +144,7 @@ declare namespace Api {
   interface Message {
     id: string;
     from: string;
+    by?: string;
     to: string;
     type: string;
     subject: string;
@@ -156,8 +159,10 @@ declare namespace Api {
     state: "open" | "offered" | "claimed" | "task" | "done";
     body: string;
     from: string;
+    by: string | null;
     created_at: string;
     owner: string | null;
+    owner_by: string | null;
     note: string | null;
     declines: { by: string; reason: string }[];
   }
@@ -166,6 +171,7 @@ declare namespace Api {
     number: number;
     id: string;
     from: string;
+    by: string | null;
     text: string;
     created_at: string;
     item: string | null;
@@ -193,7 +199,13 @@ declare namespace Api {
       artifacts: { task: string; path: string }[];
     };
     artifact: { path: string; text: string | null; bytes: number; is_cut: boolean };
-    agents: { jobs: number; busy: number; agents: Agent[] };
+    agents: {
+      jobs: number;
+      busy: number;
+      agents: Agent[];
+      problem: string | null;
+      elsewhere: Record<string, Usage>;
+    };
     workers: { workers: Worker[]; warnings: string[] };
     sessions: { sessions: Session[] };
     mail_summary: { members: { name: string }[]; total: number; timeline: Message[] };

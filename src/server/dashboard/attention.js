@@ -63,7 +63,7 @@ export function needCard(app, need, namesTask) {
     h(
       "header",
       "row wrap",
-      namesTask && h("a", { class: "strong grow clip", href: taskLink(run, task) }, place),
+      namesTask && h("a", { class: "strong words", href: taskLink(run, task) }, place),
       badge(kind === "blocked" ? "blocked" : "waiting", KINDS[kind]),
     ),
     kind === "permission" || kind === "signal" ? h("pre", "block", text) : h("p", "words", text),
@@ -92,7 +92,8 @@ function answers({ connection }, { run, task, kind, signal, text }) {
       `Request changes to ${task}`,
       "Send back",
       field("What must change?", box),
-      async ({ message }) => announce(await connection.order("deny", { run, task, message })),
+      async ({ message }) =>
+        announce(await connection.order("deny", { run, task, message, expect: text })),
     );
   };
   switch (kind) {

@@ -3,7 +3,7 @@
 // Many tasks with the same needs and the same dependants share one frame, which has their edges.
 // That is exact, and turns a `for_each` of thousands into a grid with two edges.
 
-export const NODE = { width: 196, height: 54 };
+const NODE = { width: 196, height: 54 };
 export const GAP = { x: 20, y: 44, inFrame: 10, betweenParts: 48 };
 const FRAME = { padding: 12, heading: 22, fewestTasks: 7 };
 const LANE_WIDTH = 4;

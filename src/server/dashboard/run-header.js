@@ -27,7 +27,7 @@ export function runHeader(app, state, signal) {
       h("div", "row wrap", title, app.canSteer && h("div", "row push", actions(app, run, counts))),
       facts([
         ["Tasks done", progress],
-        ["Time", duration(run.status === "running" ? Math.floor(state.seconds) : run.seconds)],
+        ["Time", duration(state.secondsOf(run))],
         ["Tokens", tokens(run.tokens)],
         ["Cost", cost(run.cost_usd)],
         ["Branch", run.branch],
@@ -81,13 +81,13 @@ function actions({ connection }, { id: run, status }, counts) {
     });
   };
   const hasSetback = counts.has("failed") || counts.has("blocked") || counts.has("cancelled");
-  const canRetry =
-    status !== "running" && (hasSetback || status === "failed" || status === "cancelled");
+  const canRetry = hasSetback || status === "failed" || status === "cancelled";
+  const retry = () => (status === "running" ? perform(connection, "retry", { run }) : resume(true));
   const title = "Give failed, blocked and cancelled tasks fresh attempts";
   return [
     status === "running" && button("Tell all", broadcast, { "data-key": "tell" }),
     status === "paused" && button("Resume", () => resume(false), { "data-key": "resume" }),
-    canRetry && button("Retry", () => resume(true), { "data-key": "retry", title }),
+    canRetry && button("Retry", retry, { "data-key": "retry", title }),
     (status === "running" || status === "paused") &&
       button("Cancel run", cancel, { "data-key": "cancel" }),
   ];

@@ -16,7 +16,7 @@ export class RunState {
   /** Goes up when the tasks or their needs change, and so the graph must be laid out again. */
   shape = 0;
   updates = new Watched(0);
-  #heardAt = 0;
+  #countedUntil = 0;
 
   /** @param {Connection} connection @param {string} id @param {AbortSignal} signal */
   constructor(connection, id, signal) {
@@ -28,10 +28,11 @@ export class RunState {
     connection.subscribe(signal, "status", { run: id }, (run) => this.#absorb(run), fail);
   }
 
-  /** The clock goes on between updates. */
-  get seconds() {
-    const since = this.run?.status === "running" ? (performance.now() - this.#heardAt) / 1000 : 0;
-    return (this.run?.seconds ?? 0) + since;
+  /** The clock of a running run or task goes on between updates.
+   * @param {Api.Run | Api.Task} subject */
+  secondsOf({ status, seconds }) {
+    if (status !== "running") return seconds;
+    return Math.floor(seconds + (performance.now() - this.#countedUntil) / 1000);
   }
 
   /** What a task is doing, waits for, or failed at.
@@ -61,7 +62,7 @@ export class RunState {
     for (const task of run.tasks) this.tasks.set(task.id, task);
     this.run = run;
     this.refusal = undefined;
-    this.#heardAt = performance.now();
+    this.#countedUntil = performance.now() - run.age * 1000;
     this.updates.set(this.updates.value + 1);
   }
 }

@@ -64,7 +64,7 @@ export function startRun({ connection, runs }) {
     h("input", { name: "id", placeholder: "Optional", autocomplete: "off" }),
   );
   ask("New run", "Start", [sources, ...fieldsets, id], async (values) => {
-    // The server would take this for a repeated request, and do nothing.
+    // The server would continue that run.
     if (runs.value?.some((run) => run.id === values.id.trim())) {
       throw new Refusal(409, "a run has that id already\nhint: choose another, or give none");
     }
@@ -99,6 +99,8 @@ function paramsOf({ plan, goal, prompt, id, agent, verify, new: startsOver }) {
     id: id?.trim() || undefined,
     agent: agent ? [agent] : undefined,
     verify: commands?.length ? commands : undefined,
+    // Or the id of a run that has been cleaned away would be taken for a repeated request.
+    again: true,
     new: startsOver ? true : undefined,
   };
 }

@@ -2,7 +2,7 @@
 
 import { needCard } from "./attention.js";
 import { diffView } from "./diff.js";
-import { h, Slot, show } from "./dom.js";
+import { every, h, Slot, show } from "./dom.js";
 import { cost, duration, tokens } from "./format.js";
 import { icon } from "./icons.js";
 import { followIn } from "./live.js";
@@ -28,6 +28,7 @@ import {
 /** @typedef {(app: App, state: RunState, id: string, signal: AbortSignal) => HTMLElement} Pane */
 
 const ENDINGS = ["done", "failed", "skipped", "cancelled"];
+const SETBACKS = ["failed", "blocked", "cancelled"];
 
 /** @type {Record<string, Pane>} */
 const PANES = {
@@ -83,11 +84,18 @@ export function taskPanel(app, state, id, signal) {
         h("h2", { class: "clip", title: id }, id),
         badge(task.status),
         h("span", "grow"),
+        app.canSteer &&
+          SETBACKS.includes(task.status) &&
+          button(
+            "Retry task",
+            () => perform(app.connection, "retry", { run: state.id, task: id }),
+            { "data-key": "retry" },
+          ),
         canCancel &&
           button("Cancel task", () => cancel(app, state.id, id), { class: "button quiet" }),
         close,
       ),
-      factsOf(task),
+      factsOf(task, state.secondsOf(task)),
       needs.map((need) => needCard(app, need, false)),
       task.error &&
         !needs.length &&
@@ -97,6 +105,12 @@ export function taskPanel(app, state, id, signal) {
     pane.hold(chosen, (life) => PANES[chosen](app, state, id, life));
   };
   for (const source of [state.updates, app.needs, route]) source.watch(signal, draw);
+  every(
+    signal,
+    1,
+    () =>
+      state.tasks.get(id)?.status === "running" && app.connection.state.value === "live" && draw(),
+  );
 
   const attributes = { class: "task", "aria-label": `Task ${id}`, tabindex: -1 };
   const element = h("section", attributes, head, pane.element, foot);
@@ -104,13 +118,13 @@ export function taskPanel(app, state, id, signal) {
   return element;
 }
 
-/** @param {Api.Task} task */
-function factsOf(task) {
+/** @param {Api.Task} task @param {number} seconds */
+function factsOf(task, seconds) {
   return facts([
     ["Agent", task.agent],
     ["Worker", task.worker],
     ["Attempts", task.attempts],
-    ["Time", task.seconds > 0 && duration(task.seconds)],
+    ["Time", seconds > 0 && duration(seconds)],
     ["Tokens", tokens(task.tokens)],
     ["Cost", cost(task.cost_usd)],
     [
@@ -130,10 +144,10 @@ function cancel({ connection }, run, task) {
 }
 
 /** @param {App} app @param {string} run @param {Api.Task} task */
-function composer({ connection }, run, { id: task, status, agent, attempts }) {
+function composer({ connection }, run, { id: task, status, agent, can_hear }) {
   const hasEnded = ENDINGS.includes(status);
-  // A command, or a task that never started, has no session to go on with.
-  if ((hasEnded || attempts > 0) && !agent) return null;
+  // A task that never started has no session to go on with.
+  if (!can_hear || (hasEnded && !agent)) return null;
   const send = (/** @type {Record<string, string>} */ { text, now }) => {
     const params = { run, task, text, now: Boolean(now), follow_up: hasEnded };
     return perform(connection, "send", params, `Sent to ${task}.`);

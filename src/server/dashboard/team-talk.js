@@ -61,10 +61,16 @@ export function mailView({ connection, canSteer }, room, signal) {
   return canSteer ? [log, composer] : [log];
 }
 
+/** Every person is the member `user`, and is told from the others by the name of their token.
+ * @param {{ from: string, by?: string | null }} said */
+export function speaker({ from, by }) {
+  return (from === "user" && by) || from;
+}
+
 /** @param {Api.Message} message */
-function letter({ id, from, to, type, subject, body, created_at, derived }) {
+function letter({ id, from, by, to, type, subject, body, created_at, derived }) {
   const heading = [
-    h("b", {}, from),
+    h("b", {}, speaker({ from, by })),
     h("span", "muted", "to"),
     h("b", {}, to),
     h("span", "tag", type.replace("_", " ")),
@@ -84,10 +90,10 @@ function letter({ id, from, to, type, subject, body, created_at, derived }) {
 /** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
 export function chatView({ connection, canSteer }, room, signal) {
   const log = teamLog("Chat");
-  const line = (/** @type {Api.Message} */ { id, from, type, body, created_at }) =>
+  const line = (/** @type {Api.Message} */ { id, from, by, type, body, created_at }) =>
     post(
       id,
-      [h("b", {}, from), type === "summary" && h("span", "tag", "decision")],
+      [h("b", {}, speaker({ from, by })), type === "summary" && h("span", "tag", "decision")],
       created_at,
       h("p", "words", body),
     );

@@ -4,7 +4,7 @@ import { h, showLog } from "./dom.js";
 import { followIn } from "./live.js";
 import { announce, ask, perform } from "./overlays.js";
 import { taskLink } from "./router.js";
-import { post, teamLog } from "./team-talk.js";
+import { post, speaker, teamLog } from "./team-talk.js";
 import { badge, button, empty, field, form, messageBox, submitButton } from "./widgets.js";
 
 /** @import { App } from "./shell.js" */
@@ -54,7 +54,7 @@ export function queueView(app, room, signal) {
 
 /** @param {App} app @param {Api.Room} room @param {Api.Item} item */
 function itemCard(app, room, item) {
-  const { id, state, owner, body, from, note, declines, created_at } = item;
+  const { id, state, owner, owner_by, body, note, declines, created_at } = item;
   const [tone, standing] = STANDINGS[state];
   const name =
     state === "task" && "run" in room
@@ -62,8 +62,8 @@ function itemCard(app, room, item) {
       : h("b", {}, id);
   const heading = [
     name,
-    badge(tone, `${standing} ${owner ?? ""}`.trim()),
-    h("small", {}, `from ${from}`),
+    badge(tone, `${standing} ${owner_by ?? owner ?? ""}`.trim()),
+    h("small", {}, `from ${speaker(item)}`),
   ];
   return post(
     id,
@@ -77,7 +77,7 @@ function itemCard(app, room, item) {
 }
 
 /** @param {App} app @param {Api.Room} room @param {Api.Item} item */
-function steps({ connection, identity }, room, { id, state, owner }) {
+function steps({ connection, identity }, room, { id, state, owner, owner_by }) {
   /** @param {string} label @param {string} method */
   const step = (label, method) =>
     button(label, () => perform(connection, method, { ...room, id }), { "data-key": label });
@@ -89,7 +89,7 @@ function steps({ connection, identity }, room, { id, state, owner }) {
       ask(`${label}: ${id}`, label, field(question, h("input", { name, required: true })), submit);
     return button(label, open, { "data-key": label });
   };
-  const isOwn = owner === identity.name;
+  const isOwn = owner === identity.name && [null, identity.token].includes(owner_by);
   const buttons = [
     (state === "open" || (state === "offered" && isOwn)) && step("Claim", "queue_claim"),
     state === "claimed" && isOwn && step("Mark done", "queue_done"),
@@ -106,9 +106,12 @@ function steps({ connection, identity }, room, { id, state, owner }) {
 /** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
 export function ideasView({ connection, canSteer }, room, signal) {
   const log = teamLog("Ideas");
-  const card = (/** @type {Api.Idea} */ { id, from, text, item, created_at }) => {
+  const card = (/** @type {Api.Idea} */ { id, from, by, text, item, created_at }) => {
     const promote = () => perform(connection, "stream_promote", { ...room, idea: id });
-    const heading = [h("b", {}, from), item && h("span", "tag", `queued as ${item}`)];
+    const heading = [
+      h("b", {}, speaker({ from, by })),
+      item && h("span", "tag", `queued as ${item}`),
+    ];
     return post(
       id,
       heading,
