@@ -169,12 +169,13 @@ pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result
 }
 
 fn listing(workers: &[WorkerState]) -> String {
-    let row = |WorkerState { name, state, jobs, busy, agents, .. }: &WorkerState| {
+    let row = |WorkerState { name, state, jobs, busy, queued, agents, .. }: &WorkerState| {
         let agents = agents.iter().map(|agent| match agent.health {
             "ready" => agent.name.to_string(),
             trouble => format!("{} ({})", agent.name, trouble.replace('_', " ")),
         });
-        let cells = [name, *state, &format!("{busy} of {jobs}"), &text::list(agents, 10)];
+        let queue = if *queued > 0 { format!(", {queued} queued") } else { String::new() };
+        let cells = [name, *state, &format!("{busy} of {jobs}{queue}"), &text::list(agents, 10)];
         cells.iter().map(|cell| text::line(cell, 200)).collect()
     };
     let heads = ["WORKER", "STATE", "BUSY", "AGENTS"].map(|head| paint(DIM, head)).to_vec();

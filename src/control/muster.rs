@@ -17,23 +17,26 @@ use crate::store::{RunDir, replace_file};
 
 /// What a run keeps, so that `resume` finds the same workers.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub(super) struct Stored {
     version: u32,
-    nats: Nats,
-    /// What they offered when the run last started.
-    offered: Offered,
+    pub nats: Nats,
+    /// What they offered when the run last started, and when its plan was last read.
+    pub offered: Offered,
+    pub offered_to_plan: Option<Offered>,
 }
 
 /// The workers that a run is about to use.
 pub(super) struct Muster {
     nats: Nats,
     pub roll: Roll,
+    pub offered_to_plan: Option<Offered>,
 }
 
 impl Muster {
     pub async fn call(nats: Option<Nats>) -> Result<Option<Self>> {
         let Some(nats) = nats else { return Ok(None) };
-        Ok(Some(Self { roll: Roll::call_for_a_run(&nats).await?, nats }))
+        let roll = Roll::call_for_a_run(&nats).await?;
+        Ok(Some(Self { offered_to_plan: Some(roll.agents()), roll, nats }))
     }
 }
 
@@ -48,10 +51,8 @@ pub(super) fn reason_to_stay(plan: &Plan) -> Option<&'static str> {
     reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
 }
 
-pub(super) fn stored_workers(dir: &RunDir) -> Option<(Nats, Offered)> {
-    serde_json::from_slice::<Stored>(&std::fs::read(dir.nats_file()).ok()?)
-        .ok()
-        .map(|stored| (stored.nats, stored.offered))
+pub(super) fn stored_workers(dir: &RunDir) -> Option<Stored> {
+    serde_json::from_slice(&std::fs::read(dir.nats_file()).ok()?).ok()
 }
 
 /// A random name that `file` keeps from one process to the next.
@@ -80,10 +81,15 @@ impl Project {
         jobs: usize,
     ) -> Result<Option<Rc<Workers>>> {
         let cannot_write = || format!("cannot write {}", dir.nats_file().display());
-        let Some(Muster { nats, roll }) = muster else {
+        let Some(Muster { nats, roll, offered_to_plan }) = muster else {
             return crate::git::remove(&dir.nats_file()).map(|()| None).with_context(cannot_write);
         };
-        let stored = serde_json::to_vec(&Stored { version: 1, nats, offered: roll.agents() })?;
+        let stored = serde_json::to_vec(&Stored {
+            version: 1,
+            nats,
+            offered: roll.agents(),
+            offered_to_plan,
+        })?;
         replace_file(&dir.nats_file(), &stored).with_context(cannot_write)?;
         let repo = self.require_repo()?.clone();
         let permissions = config.agents.permissions.clone().tightened_by(&config.plan);

@@ -40,6 +40,10 @@ impl Project {
                 .require_repo()
                 .and(Err(anyhow!("there are no runs")))
                 .context("there are no runs here"),
+            (_, true) if self.is_a_workers_copy() => Err(Refusal::NotFound.because(
+                "this command reads the run's record, which is not on this worker\n\
+                 hint: `view`, `capture`, `transcript` and the MCP tools reach the run",
+            )),
             (_, true) => Err(Refusal::NotFound.because(
                 "this repository has no runs\nhint: start one with `orchestrate run plan.toml`",
             )),

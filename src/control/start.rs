@@ -157,11 +157,16 @@ impl Project {
         }
         let nats =
             options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
-        let nats = nats.or(muster::stored_workers(journal.dir()).map(|(nats, _)| nats));
-        let muster = Muster::call(nats.filter(|_| reason_to_stay.is_none())).await?;
-        let offered = muster.as_ref().map(|muster| muster.roll.agents());
-        let (config, notes) =
-            self.stored_config(&journal, options.agents_file.as_deref(), offered)?;
+        let stored = muster::stored_workers(journal.dir());
+        let nats = nats.or(stored.as_ref().map(|stored| stored.nats.clone()));
+        let offered_to_plan = stored.and_then(|stored| stored.offered_to_plan);
+        let mut muster = Muster::call(nats.filter(|_| reason_to_stay.is_none())).await?;
+        let (mut config, notes) =
+            self.stored_config(&journal, options.agents_file.as_deref(), offered_to_plan.clone())?;
+        if let Some(muster) = &mut muster {
+            config.agents.admit_others(muster.roll.agents());
+            muster.offered_to_plan = offered_to_plan;
+        }
         let repo = self.repo_for(&config.plan)?;
         preflight::check(repo, &config.plan, &config.agents).await?;
         let opening = Opening {
@@ -204,9 +209,9 @@ impl Project {
         match store_of(dir)?.latest("plan_loaded")? {
             Some(RunEvent::PlanLoaded { plan_file, agents_file, .. }) => {
                 let mut agents = self.stored_agents(dir, &plan_file, agents_file, None)?;
-                muster::stored_workers(dir)
-                    .into_iter()
-                    .for_each(|(_, offered)| agents.admit_others(offered));
+                if let Some(stored) = muster::stored_workers(dir) {
+                    agents.admit_others(stored.offered);
+                }
                 Ok(agents)
             }
             _ => bail!("run {} has no plan stored", dir.id),
@@ -241,7 +246,7 @@ impl Project {
         &self,
         journal: &Journal,
         given_agents: Option<&Path>,
-        offered: Option<Offered>,
+        offered_to_plan: Option<Offered>,
     ) -> Result<(Config, Vec<String>)> {
         let Some(RunEvent::PlanLoaded { plan, plan_file, agents_file }) =
             journal.store().latest("plan_loaded")?
@@ -251,9 +256,7 @@ impl Project {
                 journal.dir().id
             );
         };
-        let mut agents =
-            self.stored_agents(journal.dir(), &plan_file, agents_file, given_agents)?;
-        offered.iter().for_each(|offered| agents.admit_others(offered.clone()));
+        let agents = self.stored_agents(journal.dir(), &plan_file, agents_file, given_agents)?;
         let agents_file = agents.file.as_ref().map(|(path, _)| path.clone());
 
         let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
@@ -263,7 +266,7 @@ impl Project {
             agents_file.as_deref().filter(|file| file.exists()),
             &vars,
             &self.root,
-            offered,
+            offered_to_plan,
         ) {
             // Raising it is how a run that has reached its budget goes on.
             plan.budget = current.plan.budget.clone();

@@ -16,6 +16,9 @@ use crate::event::{RunId, text};
 use crate::remote::{Nats, Worker, WorkerSettings};
 use crate::store::{Ownership, RunDir, Taken, create_private_dir};
 
+/// Under `XDG_STATE_HOME`.
+const HOMES: &str = "orchestrate/workers";
+
 pub struct WorkerOptions {
     pub name: Option<String>,
     pub agents_file: Option<PathBuf>,
@@ -24,6 +27,10 @@ pub struct WorkerOptions {
 }
 
 impl Project {
+    pub(super) fn is_a_workers_copy(&self) -> bool {
+        self.data_dir.ancestors().any(|folder| folder.ends_with(HOMES))
+    }
+
     /// Lends this machine's agents until it is drained. `tell` takes each line for whoever watches.
     pub async fn work(&self, nats: &Nats, options: WorkerOptions, tell: fn(&str)) -> Result<()> {
         let name = options.name.unwrap_or_else(host_name);
@@ -46,7 +53,7 @@ impl Project {
 
         let state = xdg_dir("XDG_STATE_HOME", ".local/state")
             .context("there is no home folder\nhint: set XDG_STATE_HOME")?;
-        let home = RunDir { path: state.join("orchestrate/workers").join(&name), id };
+        let home = RunDir { path: state.join(HOMES).join(&name), id };
         create_private_dir(&home.path)
             .with_context(|| format!("cannot create {}", home.path.display()))?;
         let ownership = Ownership::take(&home).map_err(|error| match error.is::<Taken>() {

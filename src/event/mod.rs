@@ -22,7 +22,9 @@ pub use ids::{AgentName, Oid, RunId, TaskId, digest};
 pub use message::{
     CHANNELS, CHAT, LONGEST_MESSAGE, MESSAGE_TYPES, Message, ORCHESTRATOR, QUEUE, STREAM, USER,
 };
-pub use outcome::{CheckResult, Failure, FailureKind, Killed, Receipt, Usage, Work};
+pub use outcome::{
+    CheckResult, Failure, FailureKind, Killed, NO_ROOM_ON_NATS, Receipt, Usage, Work,
+};
 pub use plan::{
     Action, Budget, Changes, Check, Deliver, ForEach, ItemSource, Merge, Parent, Parts, Plan,
     Prove, Reviewer, Task, Workspace,

@@ -75,6 +75,8 @@ pub enum FailureKind {
     FullDisk,
     /// Likewise, for a git of ours that something killed.
     Killed,
+    /// Likewise. Unlike a full disk, it takes nothing from the turn before it.
+    FullNats,
 }
 
 impl FailureKind {
@@ -103,7 +105,7 @@ impl Failure {
     }
 
     pub fn is_machines_fault(&self) -> bool {
-        matches!(self.kind, FailureKind::FullDisk | FailureKind::Killed)
+        matches!(self.kind, FailureKind::FullDisk | FailureKind::Killed | FailureKind::FullNats)
     }
 
     /// Whether it says nothing about the work, because our own step went wrong.
@@ -117,6 +119,9 @@ impl Failure {
     }
 }
 
+/// By this an error is known as [`FailureKind::FullNats`].
+pub const NO_ROOM_ON_NATS: &str = "NATS has no room";
+
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         let all = format!("{error:#}");
@@ -126,6 +131,7 @@ impl From<anyhow::Error> for Failure {
             .any(|sign| all.contains(sign));
         let kind = match error.downcast_ref::<Killed>() {
             Some(_) => FailureKind::Killed,
+            None if all.contains(NO_ROOM_ON_NATS) => FailureKind::FullNats,
             None if is_full => FailureKind::FullDisk,
             None => FailureKind::System,
         };

@@ -156,8 +156,15 @@ impl Repo {
     }
 
     pub async fn delete_work_refs(&self, run: &RunId) -> Result<()> {
-        let names =
-            [self.refs(&run.work_refs()).await?, self.refs(&run.state_ref()).await?].concat();
+        self.delete_refs(&[&run.work_refs(), &run.state_ref()]).await
+    }
+
+    /// All that lie under these names.
+    pub async fn delete_refs(&self, prefixes: &[&str]) -> Result<()> {
+        let mut names = Vec::new();
+        for prefix in prefixes {
+            names.extend(self.refs(prefix).await?);
+        }
         let script: String = names.iter().map(|name| format!("delete {name}\n")).collect();
         self.git(["update-ref", "--stdin"]).input(script).bytes().await.map(drop)
     }

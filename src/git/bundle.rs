@@ -1,6 +1,5 @@
 //! Commits as one file, for a machine that has no access to this repository.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -10,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
 use super::command::{Git, failure, within_deadline};
-use super::{Repo, lossy};
+use super::{Repo, lossy, remove};
 use crate::event::Oid;
 
 const SIGNATURE: &str = "# v3 git bundle\n";
@@ -26,6 +25,8 @@ impl Repo {
             .args(["init", "--quiet", "--template=", "--object-format", format_of(sample)])
             .bytes()
             .await?;
+        // What is ignored is for the project's own machine to say.
+        Git::new(folder).args(["config", "core.excludesFile", "/dev/null"]).bytes().await?;
         Self::discover(folder).await
     }
 
@@ -38,20 +39,16 @@ impl Repo {
             .collect()
     }
 
-    /// Lets those of `ends` that this repository holds do without their parents.
-    pub async fn add_shallow_ends(&self, ends: &[Oid]) -> Result<()> {
-        let known = BTreeSet::from_iter(self.shallow_ends());
-        let new = self.present(ends.iter().filter(|end| !known.contains(end))).await?;
-        if !new.is_empty() {
-            let mut file = File::options()
-                .append(true)
-                .create(true)
-                .open(self.common_dir().join("shallow"))?;
-            file.write_all(
-                new.iter().map(|end| format!("{end}\n")).collect::<String>().as_bytes(),
-            )?;
+    /// Lets those of `ends` that this repository holds do without their parents, and no others.
+    pub async fn set_shallow_ends(&self, ends: &[Oid]) -> Result<()> {
+        let file = self.common_dir().join("shallow");
+        let ends = self.present(ends).await?;
+        if ends.is_empty() {
+            return Ok(remove(&file)?);
         }
-        Ok(())
+        let draft = file.with_extension("draft");
+        fs::write(&draft, ends.iter().map(|end| format!("{end}\n")).collect::<String>())?;
+        Ok(fs::rename(draft, file)?)
     }
 
     /// Those that are commits here.
@@ -67,8 +64,14 @@ impl Repo {
         Ok(found)
     }
 
-    /// Writes `commits` and their history to `path`, without what a repository that has `known` holds already.
-    pub async fn write_bundle(&self, path: &Path, commits: &[Oid], known: &[Oid]) -> Result<()> {
+    /// Writes `commits`, `tags` and their history to `path`, without what a repository that has `known` holds already.
+    pub async fn write_bundle(
+        &self,
+        path: &Path,
+        commits: &[Oid],
+        tags: &[Oid],
+        known: &[Oid],
+    ) -> Result<()> {
         let known = self.present(known).await?;
         let mut file = File::create(path)?;
         let mut header =
@@ -83,6 +86,7 @@ impl Repo {
         writeln!(file, "{header}")?;
         let range = commits
             .iter()
+            .chain(tags)
             .map(|it| format!("{it}\n"))
             .chain(known.iter().map(|it| format!("^{it}\n")));
         // `--shallow` also leaves out the files of known commits that are no ancestors, such as work that has landed.
@@ -143,6 +147,8 @@ async fn stream(git: Git, stdin: Stdio, stdout: Stdio, input: String) -> Result<
     if output.status.success() {
         Ok(())
     } else {
-        Err(failure(git.name(), output.status, &lossy(&output.stderr)))
+        let said = lossy(&output.stderr);
+        let errors: Vec<_> = said.lines().filter(|line| !line.starts_with("warning")).collect();
+        Err(failure(git.name(), output.status, &errors.join("\n")))
     }
 }

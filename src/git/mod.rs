@@ -9,6 +9,7 @@ mod checkout;
 mod command;
 mod database;
 mod diff;
+mod furnishings;
 mod helper;
 mod identity;
 mod objects;
@@ -31,6 +32,7 @@ pub use branch::{BranchCommit, Landing};
 pub use checkout::CheckoutState;
 use command::Git;
 use database::Database;
+pub use furnishings::Furnishings;
 pub use remove::remove;
 pub use worktree::Worktree;
 

@@ -1,12 +1,14 @@
 //! The only module that speaks to NATS. It uses nothing that a server of version 2.9 lacks.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::object_store::ObjectInfo;
 use async_nats::jetstream::response::Response;
-use async_nats::jetstream::{self, object_store, stream};
+use async_nats::jetstream::{self, ErrorCode, object_store, stream};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event};
 use bytes::Bytes;
 use futures_util::stream::LocalBoxStream;
@@ -17,8 +19,10 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Nats;
+use super::no_room::NoRoom;
 
 const PREFIX: &str = "orchestrate-";
+const PERMISSIONS: &str = "hint: allow this user `orchestrate.>`, `$JS.>`, `$O.>` and `_INBOX.>`";
 const CONSUMER: &str = "owner";
 const DEADLINE: Duration = Duration::from_secs(5);
 /// A message that was lost on its way to us comes again after this long.
@@ -71,7 +75,19 @@ impl Bus {
                  hint: start it with `nats-server -js`, and allow this user `$JS.>`"
             );
         }
-        Ok(Self { client, jetstream, connection })
+        let bus = Self { client, jetstream, connection };
+        if !bus.hears_itself().await? {
+            bail!("NATS at {nats} passes on none of our messages\n{PERMISSIONS}");
+        }
+        Ok(bus)
+    }
+
+    /// NATS refuses a subject in silence, as far as its sender can tell.
+    async fn hears_itself(&self) -> Result<bool> {
+        let topic = format!("echo.{:016x}", fastrand::u64(..));
+        let mut echo = self.listen(&topic).await?;
+        self.announce(&topic, &()).await;
+        Ok(timeout(DEADLINE, echo.next()).await.is_ok_and(|heard| heard.is_some()))
     }
 
     pub fn is_connected(&self) -> bool {
@@ -110,10 +126,15 @@ impl Bus {
 
     /// Makes whatever is missing of a node's mailbox and object store.
     pub async fn open_mailbox(&self, node: &str) -> Result<()> {
-        self.consumer(node).await.map(drop).context(
-            "cannot create a stream on NATS\n\
-             hint: allow this user `$JS.>`, `$O.>` and `orchestrate.>`",
-        )
+        self.consumer(node)
+            .await
+            .map_err(|error| anyhow!("cannot create a stream on NATS: {error:#}\n{PERMISSIONS}"))?;
+        let trial = self.jetstream.publish(format!("$O.{PREFIX}{node}.C.trial"), Bytes::new());
+        match trial.await?.await.map_err(|error| tell_no_room(error.into())) {
+            Ok(_) => Ok(()),
+            Err(error) if error.is::<NoRoom>() => Err(error),
+            Err(error) => bail!("cannot store an object on NATS: {error}\n{PERMISSIONS}"),
+        }
     }
 
     async fn consumer(&self, node: &str) -> Result<PullConsumer> {
@@ -183,7 +204,7 @@ impl Bus {
         let posting = async {
             Ok(self.jetstream.publish(format!("orchestrate.to.{node}"), payload).await?.await?)
         };
-        self.while_connected(posting).await.map(drop)
+        self.while_connected(posting).await.map(drop).map_err(tell_no_room)
     }
 
     /// Hands `take` each message of a mailbox, and how often it has come. One that is not taken comes again.
@@ -224,7 +245,7 @@ impl Bus {
             let mut file = Chunked(tokio::fs::File::open(file).await?, most);
             Ok(self.store(node).await?.put(object, &mut file).await?)
         };
-        self.while_connected(putting).await.map(drop)
+        self.while_connected(putting).await.map(drop).map_err(tell_no_room)
     }
 
     /// Moves an object into a file. The client checks its digest.
@@ -246,6 +267,28 @@ impl Bus {
         Ok(())
     }
 
+    /// Frees what uploads that were cut short have left in a node's store, and the objects that are not `wanted`.
+    pub async fn tidy(&self, node: &str, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let stream = self.jetstream.get_stream(format!("OBJ_{PREFIX}{node}")).await?;
+        let prefix = format!("$O.{PREFIX}{node}.C.");
+        let uploads = async || -> Result<HashSet<(String, usize)>> {
+            Ok(stream.info_with_subjects(format!("{prefix}>")).await?.try_collect().await?)
+        };
+        // One that is still going has grown by then, or has failed.
+        let earlier = uploads().await?;
+        tokio::time::sleep(DEADLINE + Duration::from_secs(1)).await;
+        let still: Vec<_> = uploads().await?.intersection(&earlier).cloned().collect();
+        let store = self.store(node).await?;
+        let objects: Vec<_> = timeout(DEADLINE, store.list().await?.try_collect()).await??;
+        for (chunks, _) in still {
+            let is_its = |object: &&ObjectInfo| chunks.strip_prefix(&prefix) == Some(&object.nuid);
+            if !objects.iter().find(is_its).is_some_and(|object| wanted(&object.name)) {
+                stream.purge().filter(chunks).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn store(&self, node: &str) -> Result<object_store::ObjectStore> {
         Ok(self.jetstream.get_object_store(format!("{PREFIX}{node}")).await?)
     }
@@ -259,6 +302,20 @@ impl Bus {
             outcome = work => outcome,
             Ok(()) = connection.changed() => bail!("the connection to NATS has changed"),
         }
+    }
+}
+
+/// The client hands JetStream's errors on as text.
+fn tell_no_room(error: anyhow::Error) -> anyhow::Error {
+    let codes = [
+        ErrorCode::INSUFFICIENT_RESOURCES,
+        ErrorCode::ACCOUNT_RESOURCES_EXCEEDED,
+        ErrorCode::STREAM_STORE_FAILED,
+    ];
+    let said = error.to_string();
+    match codes.iter().any(|code| said.contains(&format!("error code {}", code.0))) {
+        true => NoRoom(said).into(),
+        false => error,
     }
 }
 

@@ -1,7 +1,7 @@
 //! A run's view of the workers: who is there, and whose leases have run out.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::link::Node;
 use super::roll::{Roll, read};
 use super::roster::{Member, Roster};
 use super::wire::{self, Signal};
-use crate::event::AgentName;
+use crate::event::{AgentName, TaskId};
 use crate::pool::Outlook;
 
 /// How many times a lease's usual patience it outlasts an outage of NATS itself.
@@ -30,6 +30,8 @@ pub struct Cluster {
     pub(super) roster: RefCell<Roster>,
     /// Changes when a seat may have come free, or a lease has run out.
     pub(super) changed: watch::Sender<()>,
+    /// By lease: the tasks that wait for a seat on their worker, and have no session there.
+    pub(super) queued: RefCell<HashMap<String, TaskId>>,
     /// The nodes that we have given work, and those of them that fell silent.
     employed: RefCell<HashSet<String>>,
     lost: RefCell<HashSet<String>>,
@@ -48,6 +50,7 @@ impl Cluster {
             node: Node::open(bus, node, temp).await?,
             roster: RefCell::default(),
             changed: watch::Sender::new(()),
+            queued: RefCell::default(),
             employed: RefCell::default(),
             lost: RefCell::default(),
             deaf_at: Instant::now().into(),
@@ -181,6 +184,15 @@ impl Cluster {
         self.roster.borrow().pick(agent, Instant::now()).is_some()
     }
 
+    /// One that it need not queue for.
+    pub fn has_free_seat(&self, agent: &AgentName) -> bool {
+        self.roster.borrow().0.values().any(|member| member.has_free_seat(agent, Instant::now()))
+    }
+
+    pub fn queued(&self) -> Vec<TaskId> {
+        self.queued.borrow().values().cloned().collect()
+    }
+
     pub fn outlooks(&self, agent: &AgentName) -> Vec<Outlook> {
         self.roster.borrow().outlooks(agent).collect()
     }
@@ -193,10 +205,11 @@ impl Cluster {
             .map_or_else(|| roster.pick(agent, now), |name| roster.named(name, agent, now))?;
         let node = chosen.presence.node.clone();
         let worker = chosen.presence.name.clone();
+        let offered = chosen.offering(agent)?.name.clone();
         let id = format!("{node}-{:012x}", fastrand::u64(..1 << 48));
-        roster.0.get_mut(&node)?.leases.insert(id.clone(), (agent.clone(), now));
+        roster.0.get_mut(&node)?.leases.insert(id.clone(), (offered.clone(), now));
         self.employed.borrow_mut().insert(node.clone());
-        Some(Lease { cluster: self.clone(), id, node, worker, agent: agent.clone() })
+        Some(Lease { cluster: self.clone(), id, node, worker, agent: agent.clone(), offered })
     }
 
     /// Ends this run's processes on the workers, and removes what it has on NATS.

@@ -18,7 +18,7 @@ use super::link::Link;
 use super::wire::{Refused, Terms, ToRun, ToWorker};
 use super::{Cluster, vet};
 use crate::attempt::{Assignment, Surroundings};
-use crate::event::{AgentName, Duty, Event, Failure, FailureKind, Post, Question, Stop, TaskEvent};
+use crate::event::{AgentName, Duty, Event, Failure, Post, Question, Stop, TaskEvent};
 use crate::git::Repo;
 use crate::process::sleep_until_some;
 
@@ -38,6 +38,8 @@ pub struct Lease {
     pub id: String,
     pub worker: String,
     pub agent: AgentName,
+    /// What the worker calls it. `agent` may be a pod that nobody had when the plan was read.
+    pub(super) offered: AgentName,
 }
 
 pub enum Ending {
@@ -47,7 +49,7 @@ pub enum Ending {
     /// The worker is no longer heard.
     Lost,
     /// What one of the two sent cannot be used.
-    Spoiled(anyhow::Error),
+    Spoiled(Failure),
 }
 
 struct Conversation<'a> {
@@ -77,7 +79,7 @@ impl Lease {
         let is_review = assignment.duty == Duty::Review;
         link.send(ToWorker::Offer {
             terms: terms.clone(),
-            agent: self.agent.clone(),
+            agent: self.offered.clone(),
             assignment: Box::new(assignment.clone()),
         });
         let post = here.post.clone();
@@ -94,7 +96,10 @@ impl Lease {
             answers,
             calls,
         };
-        let ending = conversation.hold().await.unwrap_or_else(Ending::Spoiled);
+        let ending = conversation.hold().await.unwrap_or_else(|problem| {
+            let void = format!("the attempt on worker {} is void", self.worker);
+            Ending::Spoiled(problem.context(void).into())
+        });
         let (rest, fault) = match &ending {
             Ending::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
                 if failure.is_ours() =>
@@ -103,10 +108,7 @@ impl Lease {
             }
             Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => (BREATHER, None),
             // An author's retries bound such attempts. Nothing else would bound a reviewer's.
-            Ending::Spoiled(problem) => (
-                10 * BREATHER,
-                is_review.then(|| Failure::new(FailureKind::System, format!("{problem:#}"))),
-            ),
+            Ending::Spoiled(failure) => (10 * BREATHER, is_review.then(|| failure.clone())),
             _ => (Duration::ZERO, None),
         };
         if let Some(member) = self.cluster.roster.borrow_mut().0.get_mut(&self.node) {
@@ -135,6 +137,7 @@ impl Drop for Lease {
             .0
             .get_mut(&self.node)
             .map(|member| member.leases.remove(&self.id));
+        self.cluster.queued.borrow_mut().remove(&self.id);
         self.cluster.changed.send_replace(());
     }
 }
@@ -187,16 +190,32 @@ impl Conversation<'_> {
         let task = self.assignment.task.id.clone();
         let worker = &self.lease.worker;
         match note {
-            ToRun::Want { known } => {
+            ToRun::Want { known, needs_furnishings } => {
+                let furnishings = match self.assignment.base.as_ref().filter(|_| needs_furnishings)
+                {
+                    Some(base) => Some(self.repo.furnishings(base).await?),
+                    None => None,
+                };
+                // An annotated tag is an object of its own.
+                let tags = furnishings.iter().flat_map(|it| it.refs.values().cloned());
+                let tags: Vec<_> = tags.collect();
+                let known = &known[..known.len().min(100)];
                 let bundle = self.lease.cluster.node.temp_file()?;
-                self.repo
-                    .write_bundle(
-                        &bundle,
-                        &self.assignment.commits(),
-                        &known[..known.len().min(100)],
-                    )
-                    .await?;
-                self.link.send_with(ToWorker::Commits, Some(bundle));
+                self.repo.write_bundle(&bundle, &self.assignment.commits(), &tags, known).await?;
+                self.link.send_with(ToWorker::Commits(furnishings), Some(bundle));
+            }
+            ToRun::Seat { is_queued: true } => {
+                here.reporter.activity(&task, format!("waiting for a seat on worker {worker}"));
+                let session = self.assignment.progress.session.as_ref();
+                let is_at_home = self.assignment.duty != Duty::Review
+                    && session.is_some_and(|session| session.worker.as_ref() == Some(worker));
+                if !is_at_home {
+                    self.lease.cluster.queued.borrow_mut().insert(self.lease.id.clone(), task);
+                    self.lease.cluster.changed.send_replace(());
+                }
+            }
+            ToRun::Seat { is_queued: false } => {
+                self.lease.cluster.queued.borrow_mut().remove(&self.lease.id);
             }
             ToRun::Event(event) => {
                 let event = vet::event(event, self.assignment, worker)?;
@@ -263,7 +282,10 @@ impl<'a> Conversation<'a> {
 
 async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
     match bundle {
-        Some(bundle) => repo.read_bundle(&bundle, true).await.context("its bundle is corrupt"),
+        Some(bundle) => repo
+            .read_bundle(&bundle, true)
+            .await
+            .context("its bundle is corrupt, or git takes a file in it for unsafe"),
         None => Ok(()),
     }
 }

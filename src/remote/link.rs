@@ -7,14 +7,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tempfile::TempPath;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::bus::Bus;
+use super::no_room::NoRoom;
 
 /// How many notes of one link may wait here. Further ones wait in NATS.
 const WINDOW: usize = 64;
@@ -32,6 +35,8 @@ struct Envelope {
     note: Option<Box<RawValue>>,
     /// Whether there is an object `LINK-SEQ.bundle`.
     has_bundle: bool,
+    /// In place of a note that NATS would not store. It is announced, as a mailbox may have no room either.
+    refusal: Option<NoRoom>,
 }
 
 /// A note, and the bundle that came with it.
@@ -99,7 +104,23 @@ impl Node {
                 None => deliveries >= MOST_DELIVERIES,
             }
         };
-        self.bus.read_mailbox(&self.name, take).await
+        tokio::select! {
+            never = self.bus.read_mailbox(&self.name, take) => never,
+            never = self.hear_refusals() => never,
+        }
+    }
+
+    async fn hear_refusals(&self) -> ! {
+        if let Ok(mut refusals) = self.bus.listen(&refusals_for(&self.name)).await {
+            while let Some(payload) = refusals.next().await {
+                if let Ok(envelope) = serde_json::from_slice::<Envelope>(&payload)
+                    && let Some(route) = self.routes.borrow_mut().get_mut(&envelope.link)
+                {
+                    route.take(envelope);
+                }
+            }
+        }
+        std::future::pending().await
     }
 
     pub fn link<Out: Serialize + 'static, In: DeserializeOwned + 'static>(
@@ -115,7 +136,9 @@ impl Node {
             .borrow_mut()
             .insert(id.into(), Route { next: 0, early: BTreeMap::new(), ordered });
         let mut pumps = JoinSet::new();
-        pumps.spawn_local(self.clone().send_all(id.into(), peer.into(), outgoing, unsent.clone()));
+        let sending =
+            self.clone().send_all(id.into(), peer.into(), outgoing, unsent.clone(), opened.clone());
+        pumps.spawn_local(sending);
         pumps.spawn_local(self.clone().open_all(envelopes, opened));
         Link {
             id: id.into(),
@@ -128,18 +151,24 @@ impl Node {
         }
     }
 
-    /// Tries for as long as the link lives: its lease is the deadline.
-    async fn send_all<Out: Serialize>(
+    /// Waits out an outage for as long as the link lives. A note that NATS has no room for ends the link, with an error at both ends.
+    async fn send_all<Out: Serialize, In>(
         self: Rc<Self>,
         link: String,
         peer: String,
         mut outgoing: mpsc::UnboundedReceiver<Parcel<Out>>,
         unsent: watch::Sender<usize>,
+        own_inbox: mpsc::Sender<Result<Parcel<In>>>,
     ) {
         for seq in 0.. {
             let Some((note, bundle)) = outgoing.recv().await else { return };
             while let Err(error) = self.send(&link, &peer, seq, &note, bundle.as_ref()).await {
                 tracing::debug!("sending to {peer}: {error:#}");
+                if let Some(refusal) = error.downcast_ref::<NoRoom>() {
+                    self.give_up(&link, &peer, seq, refusal.clone()).await;
+                    let _ = timeout(10 * RETRY, own_inbox.send(Err(error))).await;
+                    return;
+                }
                 tokio::time::sleep(RETRY).await;
             }
             unsent.send_modify(|count| *count -= 1);
@@ -171,8 +200,33 @@ impl Node {
             seq,
             note,
             has_bundle: bundle.is_some(),
+            refusal: None,
         };
         self.bus.post(peer, serde_json::to_vec(&envelope)?.into()).await
+    }
+
+    async fn give_up(&self, link: &str, peer: &str, seq: u64, refusal: NoRoom) {
+        let envelope = Envelope {
+            link: link.into(),
+            from: self.name.clone(),
+            seq,
+            note: None,
+            has_bundle: false,
+            refusal: Some(refusal),
+        };
+        // First, since the error may end this process.
+        if let Err(error) = self.bus.tidy(peer, |_| true).await {
+            tracing::debug!("tidying for {peer}: {error:#}");
+        }
+        self.bus.announce(&refusals_for(peer), &envelope).await;
+    }
+
+    /// Frees what links that have closed have left in this node's store.
+    pub async fn tidy(&self) -> Result<()> {
+        let is_closed = |link: &str| self.closed.borrow().iter().any(|closed| closed == link);
+        let wanted =
+            |object: &str| !object.rsplit_once('-').is_some_and(|(link, _)| is_closed(link));
+        self.bus.tidy(&self.name, wanted).await
     }
 
     async fn open_all<In: DeserializeOwned>(
@@ -180,8 +234,13 @@ impl Node {
         mut envelopes: mpsc::Receiver<Envelope>,
         opened: mpsc::Sender<Result<Parcel<In>>>,
     ) {
-        while let Some(Envelope { link, seq, note, has_bundle, .. }) = envelopes.recv().await {
+        while let Some(Envelope { link, seq, note, has_bundle, refusal, .. }) =
+            envelopes.recv().await
+        {
             let opening = async {
+                if let Some(refusal) = refusal {
+                    return Err(refusal.into());
+                }
                 let note = match note {
                     Some(note) => serde_json::from_str(note.get()),
                     None => serde_json::from_slice(&std::fs::read(
@@ -215,6 +274,10 @@ impl Node {
             tokio::time::sleep(RETRY).await;
         }
     }
+}
+
+fn refusals_for(node: &str) -> String {
+    format!("refused.{node}")
 }
 
 /// Whether it can stand in a subject, a stream's name and a ref.
@@ -259,9 +322,13 @@ impl<Out, In> Link<Out, In> {
         *self.unsent.borrow()
     }
 
-    /// Returns when NATS has all that was sent.
-    pub async fn flush(&self) {
-        let _ = self.unsent.subscribe().wait_for(|count| *count == 0).await;
+    /// Returns when NATS has all that was sent, or with `false` when it never will.
+    pub async fn flush(&self) -> bool {
+        let mut unsent = self.unsent.subscribe();
+        tokio::select! {
+            _ = unsent.wait_for(|count| *count == 0) => true,
+            () = self.outbox.closed() => false,
+        }
     }
 }
 
@@ -295,6 +362,7 @@ mod tests {
                         seq,
                         note: None,
                         has_bundle: false,
+                        refusal: None,
                     })
                 });
                 seen.extend(out.try_recv().map(|envelope| envelope.seq));

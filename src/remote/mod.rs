@@ -3,12 +3,13 @@
 //! Each run and each worker is a *node*, with a mailbox and an object store on NATS JetStream. A
 //! *lease* is one attempt: a link between the two nodes, which lasts while both hear the other's heartbeat.
 
+#[cfg_attr(not(feature = "nats"), path = "no_bus.rs")]
 mod bus;
 mod cluster;
 mod lease;
 mod link;
 mod nats;
-#[cfg_attr(not(feature = "nats"), path = "no_bus.rs")]
+mod no_room;
 mod roll;
 mod roster;
 mod vet;

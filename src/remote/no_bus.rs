@@ -40,6 +40,9 @@ impl Bus {
     pub async fn close_mailbox(&self, _: &str) {
         match self.0 {}
     }
+    pub async fn tidy(&self, _: &str, _: impl Fn(&str) -> bool) -> Result<()> {
+        match self.0 {}
+    }
     pub async fn sweep(&self) -> Result<()> {
         match self.0 {}
     }

@@ -59,12 +59,10 @@ impl Roster {
     /// The worker with the largest share of its seats free.
     pub fn pick(&self, agent: &AgentName, now: Instant) -> Option<&Member> {
         let load = |member: &&Member| {
-            (member.in_use(None) * 1000 / member.presence.jobs.max(1), member.leases.len())
+            let share = member.in_use(None) * 1000 / member.presence.jobs.max(1);
+            (!member.has_free_seat(agent, now), share, member.leases.len())
         };
-        self.0
-            .values()
-            .filter(|member| member.is_fit(agent, now) && member.has_room(agent))
-            .min_by_key(load)
+        self.0.values().filter(|member| member.has_room(agent, now)).min_by_key(load)
     }
 
     /// The worker of this name, if it would take the agent's task once a seat is free.
@@ -93,9 +91,12 @@ impl Member {
         self.presence.heartbeat.saturating_mul(MISSED_BEATS + 1).min(longest)
     }
 
-    fn offering(&self, agent: &AgentName) -> Option<&Offering> {
+    /// The agent of that name, or else the first of that pod.
+    pub fn offering(&self, agent: &AgentName) -> Option<&Offering> {
         let Presence { agents, is_draining, has_left, .. } = &self.presence;
-        agents.iter().find(|offering| offering.name == *agent && !is_draining && !has_left)
+        let in_pod = || agents.iter().find(|it| it.pods.iter().any(|pod| pod == agent.as_str()));
+        let named = agents.iter().find(|offering| offering.name == *agent);
+        named.or_else(in_pod).filter(|_| !is_draining && !has_left)
     }
 
     fn is_fit(&self, agent: &AgentName, now: Instant) -> bool {
@@ -110,12 +111,18 @@ impl Member {
         others + self.leases.values().filter(|(name, _)| counts(name)).count()
     }
 
+    pub fn has_free_seat(&self, agent: &AgentName, now: Instant) -> bool {
+        let has_seat = |Offering { name, seats, .. }: &Offering| {
+            seats.is_none_or(|seats| self.in_use(Some(name)) < seats)
+        };
+        self.is_fit(agent, now)
+            && self.in_use(None) < self.presence.jobs
+            && self.offering(agent).is_some_and(has_seat)
+    }
+
     /// A run that holds nothing here may queue for one seat, so that another run cannot keep them all.
-    fn has_room(&self, agent: &AgentName) -> bool {
-        let seats = self.offering(agent).and_then(|offering| offering.seats);
-        self.leases.is_empty()
-            || (self.in_use(None) < self.presence.jobs
-                && seats.is_none_or(|seats| self.in_use(Some(agent)) < seats))
+    fn has_room(&self, agent: &AgentName, now: Instant) -> bool {
+        self.has_free_seat(agent, now) || (self.leases.is_empty() && self.is_fit(agent, now))
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::attempt::Assignment;
 use crate::event::{AgentName, Answer, Oid, Post, Question, Stop, TaskEvent};
+use crate::git::Furnishings;
 use crate::pool::Outlook;
 
 pub const PROTOCOL: u32 = 1;
@@ -106,7 +107,7 @@ pub enum ToWorker {
         assignment: Box<Assignment>,
     },
     /// With the bundle that was asked for.
-    Commits,
+    Commits(Option<Furnishings>),
     /// The oldest event that waits for this is now in the run's record.
     Stored,
     Answer {
@@ -132,6 +133,12 @@ pub enum ToRun {
     /// It lacks some of the assignment's commits, and has these.
     Want {
         known: Vec<Oid>,
+        /// It asks for them once in a run.
+        needs_furnishings: bool,
+    },
+    /// Only for a lease that finds no seat free: once then, and once when it has one.
+    Seat {
+        is_queued: bool,
     },
     /// With a bundle, if it names work.
     Event(TaskEvent),

@@ -9,7 +9,8 @@ use super::assignment::{assignment, candidate};
 use super::{Journal, Run, Seated, Settings};
 use crate::attempt::{self, Surroundings};
 use crate::event::{
-    AgentName, Duty, Event, Halt, Reporter, RunEvent, Stop, StopSignal, TaskEvent, TaskId,
+    AgentName, Duty, Event, FailureKind, Halt, Reporter, RunEvent, Stop, StopSignal, TaskEvent,
+    TaskId,
 };
 use crate::land::{Lander, Line};
 use crate::pool::{Pool, Seat};
@@ -165,9 +166,11 @@ impl Run<'_> {
             TaskEvent::TaskInterrupted { failure: Some(failure) }
                 if failure.is_machines_fault() =>
             {
-                self.halt(Halt::Pause {
-                    reason: format!("this machine needs attention: {}", failure.message),
-                })?;
+                let reason = match failure.kind {
+                    FailureKind::FullNats => failure.message.clone(),
+                    _ => format!("this machine needs attention: {}", failure.message),
+                };
+                self.halt(Halt::Pause { reason })?;
             }
             TaskEvent::TaskInterrupted { .. }
                 if !seat.as_ref().is_some_and(|seat| seat.made_progress) => {}

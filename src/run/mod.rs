@@ -193,6 +193,7 @@ impl<'a> Run<'a> {
             }
             self.heed_workers()?;
             self.note_seats_awaited()?;
+            self.recall_queued();
             // In this order, a rest that ends meanwhile is seen by one of the two.
             let deadline = self.next_deadline();
             self.pool.pass_turn();

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::jobs::Finished;
-use super::{Badge, Journal, Run, assignment};
+use super::{Badge, Journal, Run, Seated, assignment};
 use crate::attempt::{self, Assignment, Surroundings};
 use crate::event::{
     AgentName, Duty, Event, Failure, FailureKind, Reporter, RunEvent, RunId, Stop, TaskEvent,
@@ -184,11 +184,16 @@ impl Workers {
             .await;
         drop(lease);
 
-        let is_cut_short = matches!(ending, Ending::Lost | Ending::Spoiled(_));
-        if matches!(ending, Ending::Lost) && here.stop.has_reached(Stop::Everything) {
-            // The lease stays on record, for the next owner to take back.
-            return TaskEvent::TaskInterrupted { failure: None };
-        }
+        let is_cut_short = match &ending {
+            // In these two, the lease stays on record, for the next owner to take back.
+            Ending::Lost if here.stop.has_reached(Stop::Everything) => {
+                return TaskEvent::TaskInterrupted { failure: None };
+            }
+            Ending::Spoiled(failure) if failure.is_machines_fault() => {
+                return TaskEvent::TaskInterrupted { failure: Some(failure.clone()) };
+            }
+            ending => matches!(ending, Ending::Lost | Ending::Spoiled(_)),
+        };
         if is_cut_short {
             let heard = assignment.progress.lease.as_ref().map_or(0, |lease| lease.heard);
             let superseded =
@@ -205,24 +210,16 @@ impl Workers {
                     format!("worker {worker} is no longer heard"),
                 )),
             },
-            Ending::Spoiled(problem) => {
-                let failure = Failure::from(
-                    problem.context(format!("the attempt on worker {worker} is void")),
-                );
-                match duty {
-                    _ if failure.is_machines_fault() => {
-                        TaskEvent::TaskInterrupted { failure: Some(failure) }
-                    }
-                    Duty::Review => TaskEvent::TaskInterrupted { failure: Some(failure) },
-                    _ if !assignment.progress.may_try_again(&assignment.task) => {
-                        TaskEvent::TaskFailed { failure }
-                    }
-                    _ => {
-                        emit(&mut assignment, TaskEvent::FindingRaised { failure }).await;
-                        TaskEvent::TaskInterrupted { failure: None }
-                    }
+            Ending::Spoiled(failure) => match duty {
+                Duty::Review => TaskEvent::TaskInterrupted { failure: Some(failure) },
+                _ if !assignment.progress.may_try_again(&assignment.task) => {
+                    TaskEvent::TaskFailed { failure }
                 }
-            }
+                _ => {
+                    emit(&mut assignment, TaskEvent::FindingRaised { failure }).await;
+                    TaskEvent::TaskInterrupted { failure: None }
+                }
+            },
         }
     }
 
@@ -263,6 +260,19 @@ impl Run<'_> {
             session.and_then(|session| cluster.lease(agent, Some(session.worker.as_ref()?)));
         at_home
             .or_else(|| (!self.pool.has_seat(Some(agent))).then(|| cluster.lease(agent, None))?)
+    }
+
+    /// Calls back a task that is queued on a worker, if it could have a seat elsewhere.
+    pub(super) fn recall_queued(&self) {
+        let Some(workers) = &self.settings.workers else { return };
+        for task in workers.cluster.queued() {
+            let Some(Seated { agent: Some(agent), stop, .. }) = self.seated.get(&task) else {
+                continue;
+            };
+            if self.pool.has_seat(Some(agent)) || workers.cluster.has_free_seat(agent) {
+                stop.send_modify(|level| *level = Stop::Turns.max(*level));
+            }
+        }
     }
 
     pub(super) fn start_elsewhere(

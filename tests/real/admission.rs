@@ -87,3 +87,16 @@ fn a_credentials_file_admits_a_worker_and_a_run_and_another_accounts_does_not() 
     cluster.run(&[&flag]).expect(0);
     assert_eq!(cluster.task("a")["worker"], "one");
 }
+
+#[test]
+fn a_user_who_lacks_one_of_the_subjects_is_told_so() {
+    for allowed in ["'$JS.>', '$O.>'", "'$JS.>', 'orchestrate.>'"] {
+        let user = format!("user: ci, password: pw, permissions: {{ publish: [{allowed}] }}");
+        let settings =
+            format!("jetstream {{ store_dir: store }}\nauthorization {{ users: [{{ {user} }}] }}");
+        let cluster = Cluster::with("127.0.0.1", &settings);
+        let url = format!("ci:pw@{}", cluster.address);
+        let worker = ["worker", "--agents", "../agents.toml", "--nats", &url];
+        cluster.orchestrate(&worker).expect(2).says("allow this user");
+    }
+}

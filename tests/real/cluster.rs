@@ -108,6 +108,13 @@ impl Cluster {
         serde_json::from_str(&lines.nth(1).unwrap()).unwrap()
     }
 
+    /// In all its streams.
+    pub fn bytes_stored(&self) -> u64 {
+        let listing = self.overhear("answer", "PUB $JS.API.STREAM.LIST answer 0\r\n\r\n");
+        let stores = listing["streams"].as_array().into_iter().flatten();
+        stores.map(|stream| stream["state"]["bytes"].as_u64().unwrap()).sum()
+    }
+
     pub fn streams(&self) -> Vec<String> {
         let names =
             self.overhear("answer", "PUB $JS.API.STREAM.NAMES answer 0\r\n\r\n")["streams"].take();

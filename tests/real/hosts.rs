@@ -125,7 +125,7 @@ fn sixty_tasks_land_exactly_once_through_a_kill_a_partition_and_a_restart_of_nat
     killed.process.signal(Signal::KILL);
     network.plug("cut", "down");
     hold(&cluster, "real");
-    cut.process.await_text("and saved its work");
+    cut.process.await_text("Its run can fetch the work");
     run.await_text("worker killed is no longer heard");
     run.await_text("worker cut is no longer heard");
     release(&cluster, "cut");

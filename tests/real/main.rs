@@ -41,5 +41,6 @@ mod schema;
 mod sdk;
 mod sessions;
 mod team;
+mod worker_copies;
 mod worker_faults;
 mod workers;

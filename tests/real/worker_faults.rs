@@ -273,3 +273,53 @@ fn a_workers_full_disk_fails_no_task_and_is_not_waited_for_without_end() {
     let _worker = cluster.worker("two", &[]);
     cluster.orchestrate(&["resume", "r"]).expect(0);
 }
+
+const SMALL_STORE: &str = "jetstream { store_dir: store, max_file_store: 2MB }";
+const LARGE_FILE: &str = "head -c 4000000 /dev/urandom > large";
+
+#[test]
+fn code_that_nats_has_no_room_for_pauses_the_run_and_is_taken_out_again() {
+    let cluster = Cluster::with("127.0.0.1", SMALL_STORE);
+    cluster.spawn(cluster.command("sh").args(["-c", LARGE_FILE])).finish().expect(0);
+    cluster.git(&["add", "large"]);
+    cluster.git(&["commit", "--message", "Large"]);
+    cluster.script(&shell("touch a.txt")).plan(&far("a", "retries = 0"));
+    let _worker = cluster.worker("one", &[]);
+    cluster.run(&["--wait-quota", "0s"]).expect(3).says("NATS has no room").says("max_file_store");
+    assert!(cluster.bytes_stored() < 100_000);
+}
+
+#[test]
+fn work_that_nats_has_no_room_for_is_fetched_once_it_has() {
+    let mut cluster = Cluster::with("127.0.0.1", SMALL_STORE);
+    cluster.script(&shell(&format!("echo >> $NOTES/turns; {LARGE_FILE}")));
+    cluster.plan(&far("a", "retries = 0"));
+    let _worker = cluster.worker("one", &QUICK);
+    cluster.run(&["--wait-quota", "0s"]).expect(3).says("NATS has no room");
+    cluster.kill_server();
+    cluster.beside("nats.conf", "jetstream { store_dir: store }");
+    cluster.start_server();
+    wait_until("the worker", || {
+        cluster.orchestrate(&["workers", "--nats", &cluster.url]).stdout.contains("one")
+    });
+    cluster.orchestrate(&["resume", "r"]).expect(0);
+    assert_eq!(cluster.landed_files(), ["README.md", "large"]);
+    assert_eq!(cluster.note("turns").len(), 1);
+}
+
+#[test]
+fn a_worker_whose_run_has_gone_drains_and_says_where_the_work_is() {
+    let cluster = Cluster::new();
+    cluster.script(&shell(&format!("touch a.txt; {GATE}"))).plan(&far("a", ""));
+    let mut worker = cluster.worker("one", &["--heartbeat", "300ms"]);
+    let run = cluster.start(&[]);
+    cluster.await_note("started");
+    run.signal(Signal::KILL);
+    run.finish();
+    worker.process.await_text("Stopped r/a");
+    worker.process.signal(Signal::TERM);
+    let said = worker.process.finish().expect(0).says("did not reach its run").text();
+    let place = said.rsplit_once("It is commit ").unwrap().1.trim().trim_end_matches('.');
+    let (commit, folder) = place.split_once(" in ").unwrap();
+    assert_contains(cluster.git(&["-C", folder, "ls-tree", commit]), "a.txt");
+}

@@ -278,3 +278,38 @@ fn a_worker_is_sent_only_what_it_lacks_whatever_the_payload_limit() {
     assert_eq!(cluster.git(&["show", "orchestrate/second:b.txt"]), "1048576");
     assert!(chunks_sent() < 10, "{} chunks", chunks_sent());
 }
+
+#[test]
+fn a_task_that_is_queued_on_a_full_worker_moves_to_a_seat_that_comes_free() {
+    let cluster = Cluster::new();
+    cluster.script(&format!(
+        "turn = [{{ task = 'long', steps = [{{ shell = '{GATE}; touch long.txt' }}] }}, \
+         {{ steps = [{{ shell = 'touch $TASK.txt' }}] }}]"
+    ));
+    cluster.plan(&far("long", "")).beside("short.toml", &far("short", ""));
+    let _full = cluster.worker("full", &["--jobs", "1"]);
+    let long = cluster.start(&[]);
+    cluster.await_note("started");
+    let command = ["run", "../short.toml", "--id", "s", "--nats", &cluster.url];
+    let short = cluster.spawn(cluster.command(BINARY).args(command));
+    wait_until("the queue", || {
+        let seen = cluster.orchestrate(&["view", "busy", "--run", "s"]);
+        seen.stdout.contains("waiting for a seat on worker full")
+    });
+    cluster.orchestrate(&["workers", "--nats", &cluster.url]).says("1 of 1, 1 queued");
+
+    let _free = cluster.worker("free", &[]);
+    short.finish().expect(0).says("far@free");
+    cluster.leave_note("go");
+    long.finish().expect(0);
+}
+
+#[test]
+fn a_pod_that_only_a_later_worker_has_is_found_and_changes_no_plan() {
+    let cluster = Cluster::new();
+    cluster.script(&shell("touch a.txt")).plan("[tasks.a]\nagent = 'team'\nprompt = 'Work.'");
+    cluster.run(&["--wait-quota", "0s"]).expect(3);
+    let _worker = cluster.worker_on(Project::new(), "one", "pods = 'team'", &[]);
+    let resumed = cluster.orchestrate(&["resume", "r"]).expect(0);
+    assert!(!resumed.text().contains("has changed"), "{}", resumed.text());
+}

@@ -28,6 +28,8 @@ pub struct WorkerState {
     pub version: String,
     pub jobs: usize,
     pub busy: usize,
+    /// The tasks that wait for one of its seats.
+    pub queued: usize,
     pub agents: Vec<OfferedAgent>,
 }
 
@@ -108,7 +110,8 @@ impl WorkerState {
             state: if worker.is_draining { "draining" } else { "ready" },
             version: worker.version.clone(),
             jobs: worker.jobs,
-            busy: worker.leases.len(),
+            busy: worker.leases.len().min(worker.jobs),
+            queued: worker.leases.len().saturating_sub(worker.jobs),
             agents: agents.collect(),
         }
     }

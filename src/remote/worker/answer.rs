@@ -18,6 +18,7 @@ const LAST_WORDS: Duration = Duration::from_secs(600);
 /// Does what the first note of a link asks for.
 pub async fn answer(worker: &Worker, link: Link) {
     let opening = timeout(LAST_WORDS, link.receive()).await.unwrap_or_else(|late| Err(late.into()));
+    let mut about = link.id.clone();
     match opening {
         Ok((ToWorker::Offer { terms, agent, assignment }, _)) => {
             let (is_lost, lost) = watch::channel(false);
@@ -41,16 +42,25 @@ pub async fn answer(worker: &Worker, link: Link) {
         Ok((ToWorker::Recall { lease, heard }, _)) => {
             let (events, bundle) = give_back(worker, &lease, heard).await.unwrap_or_default();
             link.send_with(ToRun::Remains(events), bundle);
+            about = lease;
         }
         Ok(_) => {}
-        Err(problem) => link.send(ToRun::Spoiled(format!("{problem:#}"))),
+        Err(problem) => link.send(last_note(Err(problem))),
     }
-    see_off(worker, &link).await;
-    worker.leases.borrow_mut().remove(&link.id);
+    let is_sent = see_off(worker, &link).await;
+    let holding = worker.leases.borrow_mut().remove(&link.id);
+    let is_heard = holding.is_none_or(|it| it.renewed_at.elapsed() < worker.patience());
+    if let Some(remains) = worker.remains.borrow_mut().iter_mut().find(|it| it.lease == about) {
+        remains.is_delivered |= is_sent && is_heard;
+    }
+    if !is_heard || about != link.id {
+        // Its run may have been killed in the middle of an upload.
+        worker.is_untidy.notify_one();
+    }
 }
 
-/// Waits for NATS to take a link's last notes. A run that has gone takes none, and must not keep a worker from leaving.
-async fn see_off(worker: &Worker, link: &Link) {
+/// Says whether NATS has taken a link's last notes. A run that has gone takes none, and must not keep a worker from leaving.
+async fn see_off(worker: &Worker, link: &Link) -> bool {
     let began = Instant::now();
     let mut changed = worker.changed.subscribe();
     let mut hopeless_since = None;
@@ -60,8 +70,8 @@ async fn see_off(worker: &Worker, link: &Link) {
         let grace = 10 * worker.patience().min(Duration::from_secs(6));
         let deadline = hopeless_since.map_or(began + LAST_WORDS, |since| since + grace);
         tokio::select! {
-            () = link.flush() => return,
-            () = sleep_until(deadline) => return,
+            is_sent = link.flush() => return is_sent,
+            () = sleep_until(deadline) => return false,
             _ = changed.changed() => {}
         }
     }

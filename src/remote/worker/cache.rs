@@ -49,6 +49,15 @@ impl Cache {
         commits.iter().all(|commit| self.whole.borrow().contains(commit))
     }
 
+    /// A history that was cut off where the run's now goes on, or that the run no longer has, is not whole.
+    pub async fn forget_unless_ends_among(&self, shallow_ends: &[Oid]) -> Result<()> {
+        if self.repo.shallow_ends().iter().any(|end| !shallow_ends.contains(end)) {
+            self.whole.take();
+            self.repo.delete_refs(&[MARKS]).await?;
+        }
+        Ok(())
+    }
+
     pub fn known(&self) -> Vec<Oid> {
         self.whole.borrow().iter().cloned().collect()
     }

@@ -88,7 +88,7 @@ impl<'a> Job<'a> {
                 return interrupted(Some(Failure { kind: FailureKind::System, ..error.into() }));
             }
         };
-        if !self.fetch(&workshop.cache, terms).await? {
+        if !self.fetch(&workshop, terms).await? {
             return interrupted(None);
         }
         let Some(mut seat) = self.await_seat(&workshop, agent).await? else {
@@ -110,13 +110,17 @@ impl<'a> Job<'a> {
         tell(&format!("Started {name} on {agent}."));
         let outcome = self.attempt(&workshop, terms, &assignment, &mut seat).await;
         tell(&match *self.lost.borrow() {
-            true => format!("Stopped {name}, and saved its work for its run."),
+            true => format!(
+                "Stopped {name}. Its run can fetch the work for as long as this worker runs."
+            ),
             false => format!("Finished {name}."),
         });
         workshop.with_pool(|pool| pool.release(seat, false));
         if !self.unstored.is_empty() {
             let remains = Remains {
                 lease: self.link.id.clone(),
+                name,
+                is_delivered: false,
                 stored: self.stored,
                 events: self.unstored.drain(..).map(|(event, _)| event).collect(),
                 repo: workshop.cache.repo.clone(),
@@ -154,31 +158,44 @@ impl<'a> Job<'a> {
     }
 
     /// Says whether the cache has the assignment's commits, or else the attempt was called off.
-    async fn fetch(&mut self, cache: &Cache, terms: &Terms) -> Result<bool> {
-        if cache.has_all(&self.known) {
+    async fn fetch(&mut self, workshop: &Workshop, terms: &Terms) -> Result<bool> {
+        let Workshop { cache, is_furnished, .. } = workshop;
+        let is_ready = |wanted: &[Oid]| is_furnished.get() && cache.has_all(wanted);
+        if is_ready(&self.known) {
             return Ok(true);
         }
         let Some(_turn) = self.unless_stopped(cache.fetching.lock()).await? else {
             return Ok(false);
         };
-        if !cache.has_all(&self.known) {
-            self.link.send(ToRun::Want { known: cache.known() });
-            let bundle = loop {
-                let mut lost = self.lost.clone();
-                tokio::select! {
-                    parcel = self.link.receive() => match parcel? {
-                        (ToWorker::Commits, bundle) => break bundle.context("no bundle came")?,
-                        (note, _) => self.obey(note),
-                    },
-                    _ = lost.wait_for(|is_lost| *is_lost) => return Ok(false),
-                }
-            };
-            cache.repo.read_bundle(&bundle, false).await.context("the bundle is corrupt")?;
-            cache.repo.add_shallow_ends(&terms.shallow_ends).await?;
-            if cache.repo.present(&self.known).await?.len() < self.known.len() {
-                bail!("the bundle lacks a commit");
+        if is_ready(&self.known) {
+            return Ok(true);
+        }
+        cache.forget_unless_ends_among(&terms.shallow_ends).await?;
+        self.link
+            .send(ToRun::Want { known: cache.known(), needs_furnishings: !is_furnished.get() });
+        let mut lost = self.lost.clone();
+        let (furnishings, bundle) = loop {
+            if self.is_stopped() {
+                return Ok(false);
             }
-            cache.mark_whole(&self.known).await?;
+            tokio::select! {
+                parcel = self.link.receive() => match parcel? {
+                    (ToWorker::Commits(furnishings), bundle) => break (furnishings, bundle),
+                    (note, _) => self.obey(note),
+                },
+                _ = lost.changed() => {}
+            }
+        };
+        let bundle = bundle.context("no bundle came")?;
+        cache.repo.read_bundle(&bundle, false).await.context("the bundle is corrupt")?;
+        cache.repo.set_shallow_ends(&terms.shallow_ends).await?;
+        if cache.repo.present(&self.known).await?.len() < self.known.len() {
+            bail!("the bundle lacks a commit");
+        }
+        cache.mark_whole(&self.known).await?;
+        if let Some(furnishings) = furnishings {
+            cache.repo.furnish(&furnishings).await?;
+            is_furnished.set(true);
         }
         Ok(true)
     }
@@ -188,13 +205,20 @@ impl<'a> Job<'a> {
         let worker = self.worker;
         let mut changed = self.worker.changed.subscribe();
         let is_offered = worker.settings.offered.iter().any(|offered| offered.name == *agent);
+        let mut is_queued = false;
         while is_offered
             && !worker.is_draining.get()
             && worker.trouble_of(agent).is_none()
             && !self.is_stopped()
         {
             if let Some(seat) = workshop.seat(agent) {
+                if is_queued {
+                    self.link.send(ToRun::Seat { is_queued: false });
+                }
                 return Ok(Some(seat));
+            }
+            if !std::mem::replace(&mut is_queued, true) {
+                self.link.send(ToRun::Seat { is_queued });
             }
             self.unless_stopped(changed.changed()).await?;
         }
@@ -391,7 +415,7 @@ impl<'a> Job<'a> {
             ToWorker::Stop(level) => {
                 self.stop.send_modify(|current| *current = level.max(*current))
             }
-            ToWorker::Offer { .. } | ToWorker::Commits | ToWorker::Recall { .. } => {}
+            ToWorker::Offer { .. } | ToWorker::Commits(_) | ToWorker::Recall { .. } => {}
         }
     }
 }

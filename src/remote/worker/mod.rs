@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use cache::Cache;
@@ -62,6 +62,7 @@ pub struct Worker {
     workshops: RefCell<HashMap<String, Rc<Workshop>>>,
     caches: tokio::sync::Mutex<HashMap<String, Rc<Cache>>>,
     is_draining: Cell<bool>,
+    is_untidy: Notify,
     /// Changes when a lease or a seat has.
     changed: watch::Sender<()>,
     /// Each job that must end before the worker does holds a receiver.
@@ -98,6 +99,7 @@ impl Worker {
             workshops: RefCell::default(),
             caches: Default::default(),
             is_draining: Cell::new(false),
+            is_untidy: Notify::new(),
             changed: watch::Sender::new(()),
             busy: watch::Sender::new(()),
         }))
@@ -134,7 +136,10 @@ impl Worker {
         tokio::select! {
             never = self.node.serve(welcome) => never,
             drained = self.keep_in_touch() => drained?,
-            never = async { drop(bus.sweep().await); std::future::pending().await } => never,
+            never = self.keep_tidy() => never,
+        }
+        for whereabouts in self.remains.borrow().iter().filter_map(Remains::whereabouts) {
+            (self.settings.tell)(&whereabouts);
         }
         for workshop in self.workshops.take().into_values() {
             workshop.close().await;
@@ -143,6 +148,14 @@ impl Worker {
         bus.close_mailbox(&self.node.name).await;
         bus.flush().await;
         Ok(())
+    }
+
+    async fn keep_tidy(&self) -> ! {
+        let _ = self.node.bus.sweep().await;
+        loop {
+            self.is_untidy.notified().await;
+            let _ = self.node.tidy().await;
+        }
     }
 
     async fn keep_in_touch(&self) -> Result<()> {

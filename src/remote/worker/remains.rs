@@ -13,6 +13,10 @@ const MOST_REMAINS: usize = 256;
 /// The events of a lease that its run has not stored.
 pub struct Remains {
     pub lease: String,
+    /// Of its run and task.
+    pub name: String,
+    /// Whether they have at least been sent to a run that was listening.
+    pub is_delivered: bool,
     /// How many came before them.
     pub stored: usize,
     pub events: Vec<TaskEvent>,
@@ -26,6 +30,17 @@ impl Remains {
         let mut remains = worker.remains.borrow_mut();
         remains.truncate(MOST_REMAINS);
         remains.push_front(self);
+    }
+
+    /// For a worker that leaves with work that its run never got.
+    pub fn whereabouts(&self) -> Option<String> {
+        let work = self.events.iter().filter_map(TaskEvent::work).next_back();
+        let commit = &work.filter(|_| !self.is_delivered)?.commit;
+        let folder = self.repo.root().display();
+        Some(format!(
+            "The work of {} did not reach its run. It is commit {commit} in {folder}.",
+            self.name
+        ))
     }
 }
 
@@ -61,5 +76,5 @@ pub async fn bundle_of(
         return Ok(None);
     }
     let bundle = worker.node.temp_file()?;
-    repo.write_bundle(&bundle, &commits, known).await.map(|()| Some(bundle))
+    repo.write_bundle(&bundle, &commits, &[], known).await.map(|()| Some(bundle))
 }

@@ -38,6 +38,8 @@ pub struct Workshop {
     pub cache: Rc<Cache>,
     pub heard_at: Cell<Instant>,
     pub is_dismissed: Cell<bool>,
+    /// Whether the cache has the run's branches, tags and ignores.
+    pub is_furnished: Cell<bool>,
     pub lines: Lines,
     run: RunId,
     worktrees: PathBuf,
@@ -78,17 +80,15 @@ impl Workshop {
             settings.offered.iter().cloned(),
             settings.jobs,
         );
-        let heard_at = Instant::now().into();
-        let is_dismissed = false.into();
-        let pool = Some(pool).into();
         Ok(Self {
             cache,
-            heard_at,
-            is_dismissed,
+            heard_at: Instant::now().into(),
+            is_dismissed: false.into(),
+            is_furnished: false.into(),
             lines,
             run: run.clone(),
             worktrees,
-            pool,
+            pool: Some(pool).into(),
             _helpers: helpers,
             _temp: temp,
         })

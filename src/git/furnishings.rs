@@ -1,0 +1,60 @@
+//! What a task sees of a repository beside its commits, for a copy on another machine.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Repo, lossy};
+use crate::event::Oid;
+
+const NAMESPACES: [&str; 3] = ["refs/heads", "refs/remotes", "refs/tags"];
+const MOST_REFS: &str = "--count=10000";
+
+#[derive(Serialize, Deserialize)]
+pub struct Furnishings {
+    pub refs: BTreeMap<String, Oid>,
+    /// The patterns that are in no `.gitignore`.
+    ignores: String,
+}
+
+impl Repo {
+    /// With the branches and tags that `commit` reaches, the newest first if there are too many.
+    pub async fn furnishings(&self, commit: &Oid) -> Result<Furnishings> {
+        let merged = format!("--merged={commit}");
+        let format = "--format=%(refname) %(objectname)";
+        let listing = self.git(["for-each-ref", "--sort=-creatordate", MOST_REFS, &merged, format]);
+        let listing = listing.args(NAMESPACES).text().await?;
+        let refs = listing.lines().filter_map(|line| line.split_once(' '));
+        let refs = refs.filter(|(name, _)| !is_ours(name));
+        let excludes = fs::read(self.common_dir().join("info/exclude")).unwrap_or_default();
+        Ok(Furnishings {
+            refs: refs.map(|(name, oid)| (name.into(), Oid::new(oid))).collect(),
+            ignores: format!("{}\n{}", lossy(&self.personal_ignores().await?), lossy(&excludes)),
+        })
+    }
+
+    /// In place of any earlier ones.
+    pub async fn furnish(&self, Furnishings { refs, ignores }: &Furnishings) -> Result<()> {
+        let info = self.common_dir().join("info");
+        fs::create_dir_all(&info)?;
+        fs::write(info.join("exclude.draft"), ignores)?;
+        fs::rename(info.join("exclude.draft"), info.join("exclude"))?;
+        let earlier =
+            self.git(["for-each-ref", "--format=%(refname)"]).args(NAMESPACES).text().await?;
+        let stale = earlier.lines().filter(|name| !refs.contains_key(*name) && !is_ours(name));
+        let deletions: String = stale.map(|name| format!("delete {name}\0\0")).collect();
+        let updates = refs.iter().map(|(name, oid)| format!("update {name}\0{oid}\0\0")).collect();
+        // One at a time, since `a` may have to make room for `a/b`.
+        for commands in [deletions, updates].into_iter().filter(|commands| !commands.is_empty()) {
+            self.git(["update-ref", "--no-deref", "--stdin", "-z"]).input(commands).bytes().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Each lease sets its own run's branch.
+fn is_ours(name: &str) -> bool {
+    name.starts_with("refs/heads/orchestrate/") || name.starts_with("refs/heads/orchestrate-task/")
+}

@@ -1,0 +1,19 @@
+//! The one error of NATS that is not waited out.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::NO_ROOM_ON_NATS;
+
+/// JetStream has reached a limit. Trying again would only fill it further.
+#[derive(Debug, Serialize, Deserialize, Clone)]
+pub struct NoRoom(pub String);
+
+impl fmt::Display for NoRoom {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{NO_ROOM_ON_NATS}, so raise its `max_file_store` and restart it ({})", self.0)
+    }
+}
+
+impl std::error::Error for NoRoom {}
