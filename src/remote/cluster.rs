@@ -184,9 +184,12 @@ impl Cluster {
         self.roster.borrow().pick(agent, Instant::now()).is_some()
     }
 
-    /// One that it need not queue for.
+    /// Whether some worker at which none of our tasks is queued has a seat free.
     pub fn has_free_seat(&self, agent: &AgentName) -> bool {
-        self.roster.borrow().0.values().any(|member| member.has_free_seat(agent, Instant::now()))
+        let (roster, queued) = (self.roster.borrow(), self.queued.borrow());
+        let mut open =
+            roster.0.values().filter(|it| !it.leases.keys().any(|id| queued.contains_key(id)));
+        open.any(|member| member.has_free_seat(agent, Instant::now()))
     }
 
     pub fn queued(&self) -> Vec<TaskId> {

@@ -106,6 +106,8 @@ impl Lease {
             {
                 (Duration::from_secs(60), Some(failure.clone()))
             }
+            // It may be fuller than its heartbeat says, so the task must not come straight back.
+            _ if self.cluster.queued.borrow().contains_key(&self.id) => (10 * BREATHER, None),
             Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => (BREATHER, None),
             // An author's retries bound such attempts. Nothing else would bound a reviewer's.
             Ending::Spoiled(failure) => (10 * BREATHER, is_review.then(|| failure.clone())),
