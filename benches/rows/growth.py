@@ -90,7 +90,7 @@ def check(bench: Bench) -> list[Figure]:
 
         return seconds
 
-    many, few = in_turns(bench.rounds(5), timer(100_000), timer(10_000))
+    many, few = in_turns(bench.rounds(15), timer(100_000), timer(10_000))
     return [Figure("`check` on 100,000 tasks", many, 12, 10, peer="10,000 tasks", theirs=few)]
 
 

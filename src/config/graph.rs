@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
+use std::sync::Arc;
 
 use super::task::Draft;
 use crate::event::{Task, text};
 
 /// The tasks in the file's order, except that each comes after those it needs.
-pub(super) fn order(drafts: Vec<Draft>) -> Vec<Task> {
+pub(super) fn order(drafts: Vec<Draft>) -> Vec<Arc<Task>> {
     let positions: HashMap<&str, usize> =
         drafts.iter().enumerate().map(|(position, draft)| (draft.id.value, position)).collect();
     let mut dependants = vec![Vec::new(); drafts.len()];
@@ -40,8 +41,7 @@ pub(super) fn order(drafts: Vec<Draft>) -> Vec<Task> {
     }
     reject_cycles(&drafts, &positions, &unmet);
 
-    let mut tasks: Vec<_> = drafts.into_iter().map(|draft| Some(draft.task)).collect();
-    order.into_iter().filter_map(|position| tasks[position].take()).collect()
+    order.into_iter().map(|position| drafts[position].task.clone()).collect()
 }
 
 /// A task that could not be ordered needs another such task, so following those needs ends in a cycle.

@@ -66,7 +66,7 @@ pub(super) fn read(
     let plan = Plan {
         name: name.unwrap_or(file_stem.into_owned()),
         goal: goal.and_then(|goal| goal.parse(|goal| values.text(goal))),
-        tasks: tasks.into_iter().map(Arc::new).collect(),
+        tasks,
         defaults: defaults.for_added_tasks(values).map(Arc::new),
         merge: section(&mut top, "merge", |table| read_merge(table, values)),
         workspace: section(&mut top, "workspace", |table| read_workspace(table, values)),

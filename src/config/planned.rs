@@ -1,6 +1,7 @@
 //! The tasks that a planner writes: checked like a file, and held within the goal's own limits.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::table::Table;
 use super::task::{Context, TaskKeys, read_tasks};
@@ -51,7 +52,7 @@ pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
         })
     });
     Diagnostics::check([&source]).map_err(|problems| text::printable(&problems.to_string()))?;
-    Ok(tasks.unwrap_or_default())
+    Ok(tasks.into_iter().flatten().map(Arc::unwrap_or_clone).collect())
 }
 
 /// A planned task as it runs under `goal`, which may have been edited since.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::paths::{project_glob, project_path};
@@ -52,7 +53,8 @@ pub(super) struct TaskKeys<'a> {
 
 /// A task whose `needs` are yet to be checked.
 pub(super) struct Draft<'a> {
-    pub task: Task,
+    /// Shared from the start: a large plan then moves only pointers.
+    pub task: Arc<Task>,
     pub id: Text<'a>,
     pub needs: Vec<Text<'a>>,
 }
@@ -62,7 +64,7 @@ pub(super) fn read_tasks<'a>(
     top: &mut Table<'a>,
     defaults: &TaskKeys<'a>,
     context: &Context,
-) -> Option<Vec<Task>> {
+) -> Option<Vec<Arc<Task>>> {
     let field = top.get("tasks")?;
     let Some(table) = field.table() else { return Some(Vec::new()) };
     let count = table.fields().len();
@@ -277,7 +279,7 @@ impl<'a> Draft<'a> {
             ..usual
         };
         let filled = context.is_template.then(|| id.parse(|_| fill(&task, context))).flatten();
-        Self { task: filled.unwrap_or(task), id, needs }
+        Self { task: Arc::new(filled.unwrap_or(task)), id, needs }
     }
 }
 
