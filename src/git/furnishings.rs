@@ -35,8 +35,12 @@ impl Repo {
         })
     }
 
-    /// In place of any earlier ones.
-    pub async fn furnish(&self, Furnishings { refs, ignores }: &Furnishings) -> Result<()> {
+    /// In place of any earlier ones. If those are `still_in_use`, only the refs that are in the way go.
+    pub async fn furnish(
+        &self,
+        Furnishings { refs, ignores }: &Furnishings,
+        still_in_use: bool,
+    ) -> Result<()> {
         let info = self.common_dir().join("info");
         fs::create_dir_all(&info)?;
         fs::write(info.join("exclude.draft"), ignores)?;
@@ -44,6 +48,9 @@ impl Repo {
         let earlier =
             self.git(["for-each-ref", "--format=%(refname)"]).args(NAMESPACES).text().await?;
         let stale = earlier.lines().filter(|name| !refs.contains_key(*name) && !is_ours(name));
+        let is_in_the_way =
+            |old: &&str| refs.keys().any(|new| is_under(old, new) || is_under(new, old));
+        let stale = stale.filter(|name| !still_in_use || is_in_the_way(name));
         let deletions: String = stale.map(|name| format!("delete {name}\0\0")).collect();
         let updates = refs.iter().map(|(name, oid)| format!("update {name}\0{oid}\0\0")).collect();
         // One at a time, since `a` may have to make room for `a/b`.
@@ -57,4 +64,8 @@ impl Repo {
 /// Each lease sets its own run's branch.
 fn is_ours(name: &str) -> bool {
     name.starts_with("refs/heads/orchestrate/") || name.starts_with("refs/heads/orchestrate-task/")
+}
+
+fn is_under(name: &str, folder: &str) -> bool {
+    name.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
 }

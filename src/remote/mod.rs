@@ -19,6 +19,7 @@ mod worker;
 pub use cluster::Cluster;
 pub use lease::{Ending, Lease, Operator};
 pub use nats::Nats;
+pub use no_room::NoRoom;
 pub use roll::Roll;
 pub use wire::{Presence, Refused, Terms};
 pub use worker::{Call, Worker, WorkerSettings};

@@ -19,7 +19,7 @@ use crate::event::{
 };
 use crate::git::Repo;
 use crate::pool::{Seat, StandIn};
-use crate::remote::{Cluster, Ending, Lease, Operator, Terms};
+use crate::remote::{Cluster, Ending, Lease, NoRoom, Operator, Terms};
 
 /// How long a resumed run waits to hear from a worker that held a lease, and then for what it has.
 const ROLL_CALL: Duration = Duration::from_secs(3);
@@ -86,7 +86,12 @@ impl Workers {
                 .ok(),
                 false => None,
             };
-            let events = recalled.and_then(Result::ok).unwrap_or_else(|| {
+            let recalled = match recalled {
+                // Its lease stays on record, so that a later resume asks again.
+                Some(Err(error)) if error.is::<NoRoom>() => return Err(error),
+                recalled => recalled.and_then(Result::ok),
+            };
+            let events = recalled.unwrap_or_else(|| {
                 let (lease, worker, heard) = (lease.id.clone(), lease.worker.clone(), lease.heard);
                 self.unheard.borrow_mut().push(Superseded {
                     task: task.clone(),
@@ -96,14 +101,12 @@ impl Workers {
                 });
                 Vec::new()
             });
-            events
-                .into_iter()
-                .chain([TaskEvent::LeaseEnded])
-                .map(|event| Event::task(task, event))
-                .collect::<Vec<_>>()
+            let events = events.into_iter().chain([TaskEvent::LeaseEnded]);
+            Ok(events.map(|event| Event::task(task, event)).collect::<Vec<_>>())
         });
-        let events = futures_util::future::join_all(recalls).await.concat();
-        journal.record_all(events)
+        let recalled = futures_util::future::join_all(recalls).await;
+        journal.record_all(recalled.iter().flatten().flatten().cloned())?;
+        recalled.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
     pub(super) fn has_seat(&self, agent: &AgentName, is_here: bool) -> bool {

@@ -47,3 +47,19 @@ fn a_command_that_needs_the_record_says_that_it_is_elsewhere() {
     cluster.run(&[]).expect(0);
     assert_contains(cluster.landed("said.txt"), "not on this worker");
 }
+
+#[test]
+fn a_second_run_leaves_the_tags_of_one_that_is_still_going() {
+    let cluster = Cluster::new();
+    cluster.commit("more.txt", "more").git(&["tag", "v1"]);
+    cluster.script(&shell(&format!("test $TASK = b || {{ {GATE}; }}; git tag > $TASK.txt")));
+    cluster.plan(&far("a", "")).beside("older.toml", &far("b", ""));
+    let _worker = cluster.worker("one", &[]);
+    let first = cluster.start(&[]);
+    cluster.await_note("started");
+    let second = ["run", "../older.toml", "--base", "HEAD~", "--nats", &cluster.url];
+    cluster.orchestrate(&second).expect(0);
+    cluster.leave_note("go");
+    first.finish().expect(0);
+    assert_eq!(cluster.landed("a.txt"), "v1");
+}

@@ -296,13 +296,15 @@ fn work_that_nats_has_no_room_for_is_fetched_once_it_has() {
     cluster.plan(&far("a", "retries = 0"));
     let _worker = cluster.worker("one", &QUICK);
     cluster.run(&["--wait-quota", "0s"]).expect(3).says("NATS has no room");
-    cluster.kill_server();
-    cluster.beside("nats.conf", "jetstream { store_dir: store }");
-    cluster.start_server();
-    wait_until("the worker", || {
-        cluster.orchestrate(&["workers", "--nats", &cluster.url]).stdout.contains("one")
-    });
-    cluster.orchestrate(&["resume", "r"]).expect(0);
+    for (size, code) in [("3MB", 2), ("100MB", 0)] {
+        cluster.kill_server();
+        cluster.beside("nats.conf", &SMALL_STORE.replace("2MB", size));
+        cluster.start_server();
+        wait_until("the worker", || {
+            cluster.orchestrate(&["workers", "--nats", &cluster.url]).stdout.contains("one")
+        });
+        cluster.orchestrate(&["resume", "r"]).expect(code);
+    }
     assert_eq!(cluster.landed_files(), ["README.md", "large"]);
     assert_eq!(cluster.note("turns").len(), 1);
 }

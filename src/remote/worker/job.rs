@@ -194,7 +194,13 @@ impl<'a> Job<'a> {
         }
         cache.mark_whole(&self.known).await?;
         if let Some(furnishings) = furnishings {
-            cache.repo.furnish(&furnishings).await?;
+            let uses_it = |other: &Rc<Workshop>| {
+                Rc::ptr_eq(&other.cache, cache)
+                    && other.is_furnished.get()
+                    && !other.is_dismissed.get()
+            };
+            let is_shared = self.worker.workshops.borrow().values().any(uses_it);
+            cache.repo.furnish(&furnishings, is_shared).await?;
             is_furnished.set(true);
         }
         Ok(true)
