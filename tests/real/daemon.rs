@@ -52,6 +52,7 @@ fn systemd_accepts_the_unit_whatever_the_folder_is_called() {
     let project = Project::new();
     let folder = project.top.join("a b%i $HOME \"q\" 'é' \\n");
     fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("agents.toml"), "").unwrap();
     let mut install = project.command(BINARY);
     install.current_dir(&folder).args(["daemon", "install", "--json", "--agents", "agents.toml"]);
     let entry: Value =
