@@ -46,7 +46,13 @@ impl Client {
         let id = session["sessionId"].as_str();
         let id =
             id.ok_or_else(|| Failure::new(FailureKind::Agent, "`session/new` gave no session id"))?;
-        self.enter(id.to_owned(), &session, setup).await
+        self.enter(id.to_owned(), &session, setup).await?;
+        if self.offers("title") {
+            // The method is not yet stable, and a session that refuses its title still works.
+            let request = acp::SetSessionTitleRequest::new(id.to_owned(), setup.title());
+            let _ = self.try_call("session/set_title", request, setup.deadline).await?;
+        }
+        Ok(())
     }
 
     /// Says whether the agent could bring the session back.
@@ -203,12 +209,20 @@ impl SessionSetup<'_> {
         vec![acp::McpServer::Stdio(server.args(vec!["mcp".into()]).env(env.collect()))]
     }
 
-    fn meta(&self) -> Map<String, Value> {
-        let preset = self.agent.preset.session_meta.unwrap_or("{}");
-        let mut meta: Map<_, _> =
-            serde_json::from_str(preset).expect("a preset holds a JSON object");
-        meta.insert("orchestrate".into(), json!({"run": self.run, "task": self.task}));
-        meta
+    /// An agent that is given none pays a model to make one up.
+    fn title(&self) -> String {
+        format!("orchestrate {}: {}", self.run, self.task)
+    }
+
+    fn meta(&self) -> Option<Map<String, Value>> {
+        let preset = &self.agent.preset;
+        let mut meta: Value =
+            serde_json::from_str(preset.session_meta.unwrap_or("{}")).expect("a preset holds JSON");
+        if let Some(holder) = preset.title_holder.and_then(|pointer| meta.pointer_mut(pointer)) {
+            holder["title"] = self.title().into();
+        }
+        meta["orchestrate"] = json!({"run": self.run, "task": self.task});
+        meta.as_object().cloned()
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Preset {
     pub sandboxed_modes: &'static [&'static str],
     /// A JSON object to add to `_meta` in `session/new`.
     pub session_meta: Option<&'static str>,
+    /// A JSON pointer to the object in that `_meta` which takes the session's `title`.
+    pub title_holder: Option<&'static str>,
     /// Programs that the agent starts in a turn and keeps for itself.
     pub helpers: &'static [&'static str],
     /// A folder of the project whose settings the agent obeys unasked, and outside its sandbox.
@@ -43,6 +45,7 @@ const PLAIN: Preset = Preset {
     home_variable: None,
     sandboxed_modes: &[],
     session_meta: None,
+    title_holder: None,
     helpers: &[],
     project_settings: None,
     allow_rules: None,
@@ -70,6 +73,7 @@ pub(super) static PRESETS: [Preset; 6] = [
         home_files: &[".claude/", ".claude.json"],
         home_variable: Some("CLAUDE_CONFIG_DIR"),
         session_meta: Some(CLAUDE_META),
+        title_holder: Some("/claudeCode/options"),
         guide: Some("CLAUDE.md"),
         ..PLAIN
     },

@@ -87,17 +87,12 @@ impl Rig {
         output
     }
 
-    /// The bodies of the requests in which an agent asked the model for its next step.
+    /// The bodies of the requests in which an agent asked the model for a reply.
     pub fn model_requests(&self) -> Vec<Value> {
         let log = json_lines(&fs::read_to_string(self.top.join("model.jsonl")).unwrap());
-        let bodies = log.into_iter().map(|mut entry| entry["body"].take());
-        // A request for a session title offers no tools, or wants a set format.
-        let is_step = |body: &Value| {
-            let has_tools = |part: &Value| part["tools"][0].is_object();
-            let mut input = body["input"].as_array().into_iter().flatten();
-            (has_tools(body) || input.any(has_tools)) && body["text"]["format"].is_null()
-        };
-        bodies.filter(is_step).collect()
+        let wants_reply =
+            |entry: &Value| entry["path"] == "/v1/messages" || entry["path"] == "/v1/responses";
+        log.into_iter().filter(wants_reply).map(|mut entry| entry["body"].take()).collect()
     }
 
     /// Asserts that all of a task's prompts went to the one session that it opened.

@@ -98,6 +98,7 @@ fn the_validator_rejects_bad_frames() {
         json!({"id": 0, "error": {"message": "no code"}}),
         json!({"id": 1, "method": "session/new", "params": {"cwd": "/"}}),
         json!({"id": 1, "method": "session/close", "params": {"sessionId": "s", "extra": 1}}),
+        json!({"id": 1, "method": "session/set_title", "params": {"sessionId": "s"}}),
         json!({"id": 1, "method": "session/cancel", "params": {"sessionId": "s"}}),
     ] {
         verdict(frame).expect(1).says("bad frame");

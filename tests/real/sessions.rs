@@ -9,6 +9,7 @@ on_each_wrapper![
     the_model_is_the_one_that_was_asked_for,
     an_unknown_model_is_refused_before_any_prompt,
     spend_is_counted_once,
+    no_model_is_paid_to_name_a_session,
 ];
 
 fn one_process_serves_task_after_task(agent: &str) {
@@ -23,6 +24,21 @@ fn one_process_serves_task_after_task(agent: &str) {
     assert_eq!(["a", "b"].map(|task| rig.calls(task, "initialize").len()), [1, 0]);
     rig.assert_one_session("b", 1);
     assert!(!rig.model_requests().pop().unwrap().to_string().contains("# Task: a"));
+}
+
+fn no_model_is_paid_to_name_a_session(agent: &str) {
+    let rig = Rig::new();
+    // A wrapper names a session in the background, while the command sleeps.
+    rig.one_task(agent, "@model run sleep 1 && echo a > a.txt", "");
+    rig.run(&[]).expect(0);
+    assert_eq!(rig.model_requests().len(), 2, "one for the command, and one for the reply");
+    let frames = rig.frames("t", "in");
+    let title = frames.iter().rev().find_map(|frame| {
+        frame["params"]["update"]["title"]
+            .as_str()
+            .filter(|_| frame["params"]["update"]["sessionUpdate"] == "session_info_update")
+    });
+    assert_eq!(title, Some("orchestrate r: t"));
 }
 
 fn an_ordinary_turn_leaves_its_session_open_for_feedback(agent: &str) {

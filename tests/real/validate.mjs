@@ -8,7 +8,12 @@ import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import Ajv from "ajv/dist/2020.js";
 
-const schema = createRequire(import.meta.url)("@agentclientprotocol/sdk/schema/v1/schema.json");
+const require = createRequire(import.meta.url);
+const stablePath = require.resolve("@agentclientprotocol/sdk/schema/v1/schema.json");
+const schema = require(stablePath);
+// The one method that we call from outside the stable schema, on agents that offer it.
+const { SetSessionTitleRequest } = require(stablePath.replace(/json$/, "unstable.json")).$defs;
+schema.$defs.SetSessionTitleRequest = SetSessionTitleRequest;
 const ajv = new Ajv({ strict: false, validateFormats: false, validateSchema: false });
 ajv.addSchema(schema, "acp");
 
