@@ -9,7 +9,9 @@ use crate::process::can_confine;
 
 /// A build tool, the variable that moves its home, that home's default, and its caches there.
 /// Never the whole home: its programs and settings would let a change outlive the sandbox.
-const CACHES: [(&str, &str, &str, &[&str]); 13] = [
+type Cache = (&'static str, &'static str, &'static str, &'static [&'static str]);
+
+const OFFLINE_CACHES: &[Cache] = &[
     (
         "cargo",
         "CARGO_HOME",
@@ -25,14 +27,19 @@ const CACHES: [(&str, &str, &str, &[&str]); 13] = [
     ("go", "GOCACHE", ".cache/go-build", &["/"]),
     ("pip", "PIP_CACHE_DIR", ".cache/pip", &["/"]),
     ("uv", "UV_CACHE_DIR", ".cache/uv", &["/"]),
-    ("mvn", "MAVEN_USER_HOME", ".m2", &["repository/", "wrapper/"]),
+    ("mvn", "MAVEN_USER_HOME", ".m2", &["repository/"]),
+    ("sh", "XDG_CACHE_HOME", ".cache", &["/"]),
+];
+
+/// Of no use without a network: Maven's wrapper only downloads, and Gradle needs a socket to start.
+const ONLINE_CACHES: &[Cache] = &[
+    ("mvn", "MAVEN_USER_HOME", ".m2", &["wrapper/"]),
     (
         "java",
         "GRADLE_USER_HOME",
         ".gradle",
         &["caches/", "wrapper/", "daemon/", "native/", ".tmp/"],
     ),
-    ("sh", "XDG_CACHE_HOME", ".cache", &["/"]),
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -57,13 +64,16 @@ impl Sandbox {
                 repo.root().starts_with(path) || repo.common_dir().starts_with(path)
             })
         };
-        let mut shared = build_caches(agent);
-        shared.retain(spares_checkout);
+        let caches = |table| build_caches(agent, table).into_iter().filter(spares_checkout);
+        let mut shared: Vec<_> = caches(OFFLINE_CACHES).collect();
+        // Codex's sandbox has no network, and each folder that it opens slows every turn.
+        shared.dedup_by(|inner, outer| inner.starts_with(outer));
         shared.extend(agent.writable.iter().filter_map(|path| provide(path.clone(), true)));
         let own = agent
             .has_own_sandbox()
             .then(|| shared.iter().filter(|path| path.is_dir()).cloned().collect());
 
+        shared.extend(caches(ONLINE_CACHES));
         // Git's LFS filter needs this even for `git status`.
         shared.extend(repo.map(|repo| repo.common_dir().join("lfs/tmp")));
         shared.push("/dev".into());
@@ -96,13 +106,14 @@ impl Sandbox {
 }
 
 /// For the agent, and for our commands, which do not get the agent's `env`.
-fn build_caches(agent: &Agent) -> Vec<PathBuf> {
+/// Sorted, so that a folder comes right before those inside it.
+fn build_caches(agent: &Agent, table: &[Cache]) -> Vec<PathBuf> {
     let mut caches = Vec::new();
     for is_agents in [false, true] {
         let variable =
             |name: &str| if is_agents { agent.variable(name) } else { std::env::var(name).ok() };
         let home = variable("HOME").map(PathBuf::from).or_else(home_dir);
-        for (tool, moved_by, default, parts) in CACHES {
+        for (tool, moved_by, default, parts) in table {
             let Some(base) = variable(moved_by)
                 .map(PathBuf::from)
                 .or(home.as_ref().map(|home| home.join(default)))
