@@ -62,9 +62,13 @@ def cpu_seconds_of_thread(pid: int, name: str) -> float:
 
 
 def cpu_seconds_of_others() -> float:
-    """What the machine has spent so far, less this process and the children that it has reaped."""
-    user, nice, system, _idle, _disk, *interrupts = map(int, read(Path("/proc/stat")).split()[1:8])
-    ticks = user + nice + system + sum(interrupts)
+    """What the machine has spent so far, less this process and the children that it has reaped.
+
+    What the host of a virtual machine has taken from it counts too.
+    """
+    counters = map(int, read(Path("/proc/stat")).split()[1:9])
+    user, nice, system, _idle, _disk, *interrupts, stolen = counters
+    ticks = user + nice + system + sum(interrupts) + stolen
     return ticks / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
