@@ -15,7 +15,7 @@ class Figure:
     theirs: list[float] = field(default_factory=list)
     unit: str = "s"
     note: str = ""
-    # How many cores other processes kept busy meanwhile.
+    # How many cores other processes, or a virtual machine's host, took meanwhile.
     load: float = 0
 
     @property

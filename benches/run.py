@@ -51,7 +51,7 @@ def measure(row: str, binary: Path, repeat: int) -> list[Figure]:
         figures = ROWS[row](Bench(binary, Path(scratch).resolve(), repeat))
     seconds = time.monotonic() - started
     load = round(max(procfs.cpu_seconds_of_others() - others_before, 0) / seconds, 2)
-    print(f"{row} (took {seconds:.0f} s, while other processes kept {load:.1f} cores busy)")
+    print(f"{row} (took {seconds:.0f} s, while other processes or the host took {load:.1f} cores)")
     print(*(figure.summary() for figure in figures), sep="\n", flush=True)
     return [replace(figure, load=load) for figure in figures]
 

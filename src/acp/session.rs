@@ -48,11 +48,18 @@ impl Client {
             id.ok_or_else(|| Failure::new(FailureKind::Agent, "`session/new` gave no session id"))?;
         self.enter(id.to_owned(), &session, setup).await?;
         if self.offers("title") {
-            // The method is not yet stable, and a session that refuses its title still works.
-            let request = acp::SetSessionTitleRequest::new(id.to_owned(), setup.title());
-            let _ = self.try_call("session/set_title", request, setup.deadline).await?;
+            self.name_session(id, setup.title()).await?;
         }
         Ok(())
+    }
+
+    /// The method is not yet stable, and a session works even if its title is refused or ignored.
+    async fn name_session(&mut self, id: &str, title: String) -> Result<(), Failure> {
+        let request = acp::SetSessionTitleRequest::new(id.to_owned(), title);
+        match self.try_call("session/set_title", request, Duration::from_secs(2)).await {
+            Err(death) if death.kind != FailureKind::Timeout => Err(death),
+            _ => Ok(()),
+        }
     }
 
     /// Says whether the agent could bring the session back.

@@ -31,7 +31,8 @@ const OFFLINE_CACHES: &[Cache] = &[
     ("sh", "XDG_CACHE_HOME", ".cache", &["/"]),
 ];
 
-/// Of no use without a network: Maven's wrapper only downloads, and Gradle needs a socket to start.
+/// Of no use in Codex's sandbox, which has no network: Maven's wrapper only downloads, and Gradle
+/// needs a socket to start.
 const ONLINE_CACHES: &[Cache] = &[
     ("mvn", "MAVEN_USER_HOME", ".m2", &["wrapper/"]),
     (
@@ -66,7 +67,7 @@ impl Sandbox {
         };
         let caches = |table| build_caches(agent, table).into_iter().filter(spares_checkout);
         let mut shared: Vec<_> = caches(OFFLINE_CACHES).collect();
-        // Codex's sandbox has no network, and each folder that it opens slows every turn.
+        // Each folder that Codex's sandbox opens slows every turn, so none lies in another.
         shared.dedup_by(|inner, outer| inner.starts_with(outer));
         shared.extend(agent.writable.iter().filter_map(|path| provide(path.clone(), true)));
         let own = agent

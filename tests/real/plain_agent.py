@@ -1,7 +1,8 @@
 """An ACP agent that wants a login, has modes, and restores a session only by `session/load`.
 
 It dies in its first turn, so that the client has a session to restore. In the next it kills a
-terminal, which a script cannot do: a step does not learn the terminal's id.
+terminal, which a script cannot do: a step does not learn the terminal's id. It offers titles, but
+refuses them, or with `--ignore-titles` never answers.
 """
 
 import json
@@ -13,7 +14,7 @@ MODES = {"currentModeId": "a", "availableModes": [{"id": id_, "name": id_} for i
 RESULTS: dict[str, dict[str, Any]] = {
     "initialize": {
         "protocolVersion": 1,
-        "agentCapabilities": {"loadSession": True},
+        "agentCapabilities": {"loadSession": True, "sessionCapabilities": {"title": {}}},
         "authMethods": [{"id": "key", "name": "Key"}],
     },
     "session/new": {"sessionId": "s", "modes": MODES},
@@ -40,6 +41,10 @@ def main() -> None:
         answer: dict[str, Any] = {"result": RESULTS.get(method, {})}
         if method.startswith("session/") and "authenticate" not in called:
             answer = {"error": {"code": -32000, "message": "Authentication required"}}
+        elif method == "session/set_title":
+            if "--ignore-titles" in sys.argv:
+                continue
+            answer = {"error": {"code": -32603, "message": "No titles today"}}
         elif method == "session/prompt":
             if "session/load" not in called:
                 sys.exit(1)

@@ -70,7 +70,7 @@ fn every_kind_of_frame_that_we_send_is_valid() {
     project.run(&[]).expect(0);
 
     let requests = "Initialize Authenticate NewSession LoadSession ResumeSession CloseSession \
-        SetSessionMode Prompt";
+        SetSessionMode SetSessionTitle Prompt";
     let responses = "RequestPermission ReadTextFile WriteTextFile CreateTerminal TerminalOutput \
         WaitForTerminalExit KillTerminal ReleaseTerminal";
     let mut expected = BTreeSet::from(["CancelNotification".to_owned(), "Error".to_owned()]);
@@ -81,6 +81,21 @@ fn every_kind_of_frame_that_we_send_is_valid() {
     let frames = project.frames("calls", "out");
     let codes: Vec<_> = frames.iter().filter_map(|frame| frame["error"]["code"].as_i64()).collect();
     assert_eq!(codes, [-32002, -32602, -32603, -32601]);
+}
+
+#[test]
+fn a_session_works_though_its_title_gets_no_answer() {
+    let project = Project::new();
+    project.agents(&format!(
+        "[agents.plain]\ncommand = 'python3'\nargs = [{:?}, '--ignore-titles']\n\
+         [permissions]\nallow = 'execute'",
+        component("plain_agent.py")
+    ));
+    project.plan("tasks.t = { agent = 'plain', prompt = 'Load.' }");
+    project.run(&[]).expect(0);
+    let frames = project.frames("t", "out");
+    let count = |method: &str| frames.iter().filter(|frame| frame["method"] == method).count();
+    assert_eq!(count("session/set_title"), 1);
 }
 
 #[test]
