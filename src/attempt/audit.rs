@@ -1,25 +1,101 @@
-//! Judges a diff. Pure, and it holds for every agent, whether or not that agent ever asked us.
+//! Judges a diff. It holds for every agent, whether or not that agent ever asked us.
 
+use super::{Attempt, Footing, Miss, reply};
 use crate::config::WriteScope;
-use crate::event::{Changes, Failure, FailureKind, text};
+use crate::event::{Changes, Failure, FailureKind, Oid, text};
 
-pub struct Facts<'a> {
-    pub changes: Changes,
-    pub files: &'a [String],
-    pub scope: &'a WriteScope,
+struct Facts<'a> {
+    changes: Changes,
+    files: &'a [String],
+    scope: &'a WriteScope,
     /// Files with new conflict markers.
-    pub marked: &'a [String],
+    marked: &'a [String],
     /// Conflicts that the author was given and did nothing about. Not all conflicts have markers.
-    pub untouched_conflicts: &'a [String],
+    untouched_conflicts: &'a [String],
     /// Outputs that do not exist, and those that exist on disk but not in the commit.
-    pub missing: &'a [String],
-    pub ignored: &'a [String],
+    missing: &'a [String],
+    ignored: &'a [String],
     /// A reply, a check or a command's success: something to show for a turn that changed nothing.
-    pub has_other_evidence: bool,
+    has_other_evidence: bool,
+}
+
+impl Attempt<'_> {
+    pub(super) async fn audit(&self, commit: Option<&Oid>, files: &[String]) -> Result<(), Miss> {
+        let (task, progress) = (self.task, &self.progress);
+        let ((missing, ignored), (marked, left_as_merged)) =
+            tokio::try_join!(self.missing_outputs(commit), self.unresolved_conflicts(commit))?;
+        let is_error = !task.is_command() && reply::is_only_an_error(&progress.reply);
+        let facts = Facts {
+            changes: match task.changes {
+                // Its earlier work has landed already.
+                Changes::Required if progress.has_landed => Changes::Optional,
+                changes => changes,
+            },
+            files,
+            scope: &self.scope,
+            marked: &marked,
+            untouched_conflicts: if left_as_merged { &progress.conflicts } else { &[] },
+            missing: &missing,
+            ignored: &ignored,
+            // An error in place of a reply is no result, whatever passes on the untouched base.
+            has_other_evidence: !is_error
+                && (task.is_command() || !progress.replies().is_empty() || !task.verify.is_empty()),
+        };
+        match audit(&facts) {
+            None => Ok(()),
+            // In a shared folder there is no earlier version to put back.
+            Some(failure)
+                if commit.is_none()
+                    && files.iter().any(|path| self.scope.objection(path).is_some()) =>
+            {
+                Err(Miss::Fatal(failure))
+            }
+            Some(failure) => Err(Miss::Finding(failure)),
+        }
+    }
+
+    /// The outputs that do not exist, and those that exist only outside `commit`.
+    pub(super) async fn missing_outputs(
+        &self,
+        commit: Option<&Oid>,
+    ) -> anyhow::Result<(Vec<String>, Vec<String>)> {
+        let (on_disk, missing): (Vec<_>, _) =
+            self.task.outputs.iter().cloned().partition(|path| self.is_on_disk(path));
+        match self.footing.as_ref().zip(commit) {
+            Some((footing, commit)) => {
+                Ok((missing, footing.repo.missing_from(commit, &on_disk).await?))
+            }
+            None => Ok((missing, Vec::new())),
+        }
+    }
+
+    /// The files with conflict markers, and whether the author left a conflicted merge as it was.
+    async fn unresolved_conflicts(
+        &self,
+        commit: Option<&Oid>,
+    ) -> anyhow::Result<(Vec<String>, bool)> {
+        let Some((Footing { repo, base }, commit)) = self.footing.as_ref().zip(commit) else {
+            return Ok((Vec::new(), false));
+        };
+        let progress = &self.progress;
+        let mut marked = repo.files_with_new_markers(base, commit).await?;
+        // An output may hold markers on purpose, as a test's input does.
+        marked
+            .retain(|path| progress.conflicts.contains(path) || !self.task.outputs.contains(path));
+        let Some(merge) = &progress.conflicted_merge else { return Ok((marked, false)) };
+        let mut separated = repo.files_with_stray_separators(merge, commit).await?;
+        separated.retain(|path| progress.conflicts.contains(path) && !marked.contains(path));
+        marked.extend(separated);
+        Ok((
+            marked,
+            !reply::says_resolved(&progress.replies())
+                && repo.changed_files(merge, commit).await?.is_empty(),
+        ))
+    }
 }
 
 /// Every problem at once, so that one more attempt can mend them all.
-pub fn audit(facts: &Facts) -> Option<Failure> {
+fn audit(facts: &Facts) -> Option<Failure> {
     let objected = |objection: fn(&str) -> bool| -> Vec<String> {
         facts
             .files
