@@ -5,6 +5,7 @@ mod health;
 mod port;
 mod sandbox;
 mod seat;
+mod setup;
 mod share;
 mod workplace;
 
