@@ -1,0 +1,12 @@
+//! Tests of the real binary with the scripted agent and the real pytest, npm, cargo and go.
+//! They use no network. This installs what they need, and runs them:
+//!
+//! ```sh
+//! .ci/run toolchains
+//! ```
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod rig;
+mod runners;
