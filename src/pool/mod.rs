@@ -2,6 +2,7 @@
 
 mod commons;
 mod health;
+mod isolation;
 mod port;
 mod sandbox;
 mod seat;
