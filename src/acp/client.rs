@@ -6,13 +6,13 @@ use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1 as acp;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::time::timeout;
 
 use super::codec::Frame;
 use super::updates::{Activity, Updates};
 use super::wire::Wire;
 use super::{Decision, Refusal, Reply, Request, Responder, errors};
 use crate::event::{Failure, FailureKind, text};
+use crate::process::awake::timeout;
 use crate::process::{Child, Launch, Log};
 
 /// Requests beyond this many unanswered ones are refused.

@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdout;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::codec::FramedRead;
 
 use super::codec::{self, Frame, LARGEST_FRAME, Lines};
 use crate::event::{Failure, FailureKind, text};
+use crate::process::awake::{Instant, timeout, timeout_at};
 use crate::process::{self, Child, Launch, Log, Tail};
 
 /// A longer frame is abridged in the transcript.

@@ -11,8 +11,6 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
-
 use place::{Bounds, Place};
 pub use policy::Policy;
 use policy::Verdict;
@@ -20,6 +18,7 @@ use terminals::Terminals;
 
 use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};
 use crate::event::{Answer, Event, Question, Reporter, TaskEvent, TaskId, text};
+use crate::process::awake::{Instant, timeout};
 use crate::process::{Launch, Log};
 
 /// Serves one turn of one task.

@@ -11,10 +11,10 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
-use tokio::time::timeout;
 
 use crate::acp::{Refusal, Reply};
 use crate::event::text;
+use crate::process::awake::timeout;
 use crate::process::{Launch, Tail};
 
 const MOST_TERMINALS: usize = 32;

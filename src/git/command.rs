@@ -166,7 +166,7 @@ pub(super) async fn within_deadline<T>(
     name: &str,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let done = tokio::time::timeout(DEADLINE, work).await;
+    let done = crate::process::awake::timeout(DEADLINE, work).await;
     done.unwrap_or_else(|_| Err(anyhow!("it took more than 30 minutes")))
         .with_context(|| format!("`git {name}` failed"))
 }

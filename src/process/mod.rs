@@ -1,5 +1,6 @@
 //! Starts programs so that none outlives us, and limits where they may write.
 
+pub mod awake;
 mod confine;
 mod deadline;
 mod output;
@@ -20,8 +21,8 @@ use std::{env, io};
 
 use rustix::process::{Pid, Signal};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
-use tokio::time::timeout;
 
+use awake::timeout;
 pub use confine::{Confinement, can_confine};
 pub use deadline::sleep_until_some;
 pub use output::{Log, Tail};

@@ -5,8 +5,8 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::time::{sleep, timeout};
 
+use super::awake::{sleep, timeout};
 use super::{Launch, Log, Tail, describe};
 use crate::event::{Check, CheckResult, Failure, FailureKind, Stop, StopSignal, text};
 

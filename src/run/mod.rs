@@ -47,6 +47,7 @@ use crate::event::{
 use crate::git::BranchCommit;
 use crate::land::Lander;
 use crate::pool::Pool;
+use crate::process::awake;
 use crate::process::sleep_until_some;
 use crate::schedule::Command;
 use crate::store::{Remote, Watch};
@@ -105,7 +106,7 @@ pub struct Run<'a> {
     prompts: HashMap<TaskId, AbortHandle>,
     record_has_grown: Rc<Notify>,
     /// Since when no agent has been left to work with.
-    starved_since: Option<Instant>,
+    starved_since: Option<awake::Instant>,
     time_is_up_at: Option<Instant>,
     heartbeat_at: Instant,
 }
@@ -357,7 +358,7 @@ impl<'a> Run<'a> {
         let deadlines = [
             stop_at,
             self.time_is_up_at.map(|end| end.min(self.heartbeat_at)),
-            patience_ends,
+            patience_ends.map(awake::Instant::next_reading),
             self.pool.next_deadline(),
             self.journal.flush_due(),
         ];

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::Run;
 use crate::event::{AgentName, Event, Failure, FailureKind, Halt, RunEvent, TaskEvent, text};
 use crate::pool::Outlook;
+use crate::process::awake;
 
 impl Run<'_> {
     /// Says whether anything has changed. If not, a rest must end first.
@@ -46,7 +47,7 @@ impl Run<'_> {
                 Some(Outlook::Broken(_)) | None => {}
             }
         }
-        let now = Instant::now();
+        let now = awake::Instant::now();
         let patience = self.settings.wait_quota;
         if !limits.is_empty() {
             if self.starved_since.is_none() && !patience.is_zero() {
@@ -58,7 +59,7 @@ impl Run<'_> {
             }
             if now < *self.starved_since.get_or_insert(now) + patience {
                 // However short the wait, it holds a few tries.
-                self.pool.shorten_rests(now + patience / 4);
+                self.pool.shorten_rests(Instant::now() + patience / 4);
                 return Ok(false);
             }
             let remedy = match self.journal.schedule().awaited_agents().is_empty() {

@@ -41,6 +41,7 @@ mod reuse;
 mod review;
 mod setup;
 mod shared;
+mod suspend;
 mod talk;
 mod waits;
 mod work_queue;

@@ -236,7 +236,7 @@ impl Repo {
         fs::create_dir_all(self.data_dir())?;
         let file = File::create(self.data_dir().join("worktrees.lock"))?;
         let locking = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
-        let locked = tokio::time::timeout(Duration::from_secs(120), locking).await;
+        let locked = crate::process::awake::timeout(Duration::from_secs(120), locking).await;
         Ok(locked.context(
             "another run has held the lock on the repository's worktrees for two minutes",
         )???)
