@@ -32,6 +32,7 @@ mod pty;
 mod puppet;
 mod queue;
 mod recovery;
+mod release;
 mod remote;
 mod reports;
 mod repositories;
