@@ -39,11 +39,7 @@ impl<'a> Attempt<'a> {
                     format!("outputs are missing: {}", text::list(missing, 10)),
                 )));
             }
-            self.run_checks(
-                &self.task.checks().collect::<Vec<_>>(),
-                &self.here.shell(self.launch()),
-            )
-            .await
+            self.run_checks(&self.task.checks().collect::<Vec<_>>(), None).await
         };
         match checking.await {
             Ok(()) => {
@@ -77,7 +73,7 @@ impl<'a> Attempt<'a> {
             self.provision(commit).await?;
         }
         if !own.is_empty() {
-            self.run_checks(&own, &self.here.shell(self.launch())).await?;
+            self.run_checks(&own, None).await?;
         }
         let (mut proved_by, owed) = (None, self.progress.owed.clone());
         if let Some((footing, commit)) = self.footing.clone().zip(commit) {
@@ -147,7 +143,8 @@ impl<'a> Attempt<'a> {
         // In the seat, what was built with the fix could still be used.
         let mut clean = self.seat.workplace.site().workplace();
         let ran = async {
-            let shell = self.ready(&mut clean, &only_tests).await?;
+            let mut shell = self.ready(&mut clean, &only_tests).await?;
+            clean.isolate(&mut shell.launch, &prove.run).await?;
             Ok::<_, Miss>(shell.run(&prove.run, self.task.timeout).await)
         };
         let ran = ran.await;
@@ -169,8 +166,8 @@ impl<'a> Attempt<'a> {
         checks: &[Check],
         commit: &Oid,
     ) -> Result<(), Miss> {
-        let shell = self.ready(clean, commit).await?;
-        self.run_checks(checks, &shell).await
+        self.ready(clean, commit).await?;
+        self.run_checks(checks, Some(clean)).await
     }
 
     async fn ready(&self, clean: &mut Workplace, commit: &Oid) -> Result<Shell<'a>, Miss> {
@@ -180,11 +177,22 @@ impl<'a> Attempt<'a> {
         Ok(shell)
     }
 
-    async fn run_checks(&mut self, checks: &[Check], shell: &Shell<'_>) -> Result<(), Miss> {
+    async fn run_checks(
+        &mut self,
+        checks: &[Check],
+        clean: Option<&Workplace>,
+    ) -> Result<(), Miss> {
         for check in checks {
             self.show(format!("checking: {}", check.command));
+            let workplace = clean.unwrap_or(&self.seat.workplace);
+            let mut shell = self.here.shell(self.launch_in(workplace));
+            workplace.isolate(&mut shell.launch, &check.command).await?;
             let (result, failure) = shell.check(check, self.assignment.reruns).await?;
+            let fault = failure.as_ref().and_then(|failure| workplace.checkout_fault(failure));
             self.emit(TaskEvent::CheckFinished(result)).await;
+            if let Some(cause) = fault {
+                return Err(anyhow::anyhow!(cause).into());
+            }
             if let Some(failure) = failure {
                 return Err(Miss::Finding(failure));
             }

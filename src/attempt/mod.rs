@@ -262,7 +262,14 @@ impl Attempt<'_> {
     async fn command_turn(&mut self, command: &str) -> Result<(), Miss> {
         self.begin_turn(None).await;
         self.show(command);
-        let output = self.here.shell(self.launch()).run(command, self.task.timeout).await;
+        let mut launch = self.launch();
+        self.seat.workplace.isolate_if_tests(&mut launch, command).await?;
+        let mut output = self.here.shell(launch).run(command, self.task.timeout).await;
+        if let Err(Setback::Failed(failure)) = &mut output
+            && let Some(cause) = self.seat.workplace.checkout_fault(failure)
+        {
+            failure.detail += &format!("\n{cause}");
+        }
         if let Ok(output) = &output {
             self.emit(TaskEvent::TurnEnded {
                 reply: reply::for_record(output, reply::USUAL_LENGTH),

@@ -48,7 +48,7 @@ impl Project {
         let temp = short_temp_dir("orchestrate-ask-")?;
         let janitor = Janitor::hire(repo, &worktrees, temp.path())?;
         let ground = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
-        let site = Site { ground, temp: temp.path().canonicalize()? };
+        let site = Site::new(ground, temp.path().canonicalize()?);
         site.link_program()?;
         // Nobody answers who is in the seat, so its tools can only look.
         let requests = mpsc::channel(1).0;

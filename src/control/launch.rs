@@ -235,7 +235,7 @@ impl Launch<'_> {
         let named = preflight::agents_of(plan);
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::problem_of(agent).is_none());
-        let site = Site { ground, temp: self.ownership.owner.temp.clone() };
+        let site = Site::new(ground, self.ownership.owner.temp.clone());
         site.link_program().context("cannot write in the temp folder")?;
         let commons = lodging.map_or_else(|| Commons::new(self.limits.jobs), Lodging::commons);
         Ok(Pool::sharing(commons, site, usable.cloned(), self.limits.jobs))

@@ -12,6 +12,7 @@ mod diff;
 mod furnishings;
 mod helper;
 mod identity;
+mod layout;
 mod objects;
 mod recent;
 mod remote;

@@ -186,11 +186,15 @@ impl Lander {
         since: Option<&Oid>,
     ) -> Result<Option<Red>, Setback> {
         for check in checks {
-            let shell =
-                Shell { launch: self.launch(Some(check), since), log: &self.log, stop: &self.stop };
+            let mut launch = self.launch(Some(check), since);
+            self.workplace.isolate(&mut launch, &check.command).await?;
+            let shell = Shell { launch, log: &self.log, stop: &self.stop };
             let (result, failure) = shell.check(check, self.plan.merge.reruns).await?;
             self.reporter.emit(RunEvent::BranchChecked { commit: commit.cloned(), result }).await;
             if let Some(failure) = failure {
+                if let Some(cause) = self.workplace.checkout_fault(&failure) {
+                    return Err(anyhow::anyhow!(cause).into());
+                }
                 let full_disk = self.workplace.machines_fault(&failure);
                 return full_disk.map_or(Ok(Some(Red { check: check.clone(), failure })), |full| {
                     Err(full.into())

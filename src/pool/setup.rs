@@ -32,6 +32,7 @@ impl Workplace {
             return Ok(());
         }
         self.set_up_for = None;
+        self.setup_commands.clone_from(&recipe.setup);
         let worktree = self.worktree();
         if let Some(repo) = self.site().repo().filter(|_| !recipe.copy.is_empty()) {
             for path in repo.untracked_matching(&recipe.copy).await? {

@@ -1,10 +1,13 @@
 //! A worktree and a private temp folder, made ready for a commit as `[workspace]` says.
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::isolation::{CheckoutCache, LastCheck};
 use super::port::Port;
 use crate::config::xdg_dir;
 use crate::event::{Failure, FailureKind, Oid, RunId, digest};
@@ -20,6 +23,7 @@ pub struct Site {
     pub ground: Ground,
     /// Short, because programs put sockets in their temp folder.
     pub temp: PathBuf,
+    pub(super) checkout_cache: Arc<CheckoutCache>,
 }
 
 #[derive(Clone)]
@@ -38,9 +42,16 @@ pub struct Workplace {
     port: Port,
     /// The fingerprint of `setup_when` at the last setup that succeeded.
     pub(super) set_up_for: Option<String>,
+    /// What they name in the checkout stays visible to checks.
+    pub(super) setup_commands: Vec<String>,
+    pub(super) last_check: RefCell<Option<LastCheck>>,
 }
 
 impl Site {
+    pub fn new(ground: Ground, temp: PathBuf) -> Self {
+        Self { ground, temp, checkout_cache: Arc::default() }
+    }
+
     /// The folder for a run's worktrees: outside the checkout, and where no system clears it.
     pub fn worktrees_of(repo: &Repo, run: &RunId) -> Result<PathBuf> {
         let state = xdg_dir("XDG_STATE_HOME", ".local/state");
@@ -85,6 +96,8 @@ impl Site {
             temp,
             port: Port::reserve(),
             set_up_for: None,
+            setup_commands: Vec::new(),
+            last_check: RefCell::default(),
         }
     }
 }
@@ -124,15 +137,17 @@ impl Workplace {
         let confinement = writable.map(|writable| Confinement {
             writable: [cwd.clone(), self.temp.clone()].iter().chain(writable).cloned().collect(),
         });
+        let mut env = vec![
+            ("TMPDIR".into(), self.temp.clone().into()),
+            ("PORT".into(), self.port.to_string().into()),
+            (SOCKET_VARIABLE.into(), self.site.socket().into()),
+        ];
+        env.extend(self.search_paths(self.site.search_path()));
         Launch {
             argv: Vec::new(),
             cwd,
-            env: vec![
-                ("TMPDIR".into(), self.temp.clone().into()),
-                ("PORT".into(), self.port.to_string().into()),
-                (SOCKET_VARIABLE.into(), self.site.socket().into()),
-                ("PATH".into(), self.site.search_path()),
-            ],
+            env,
+            isolation: None,
             descent: Descent::Workplace { name: self.temp.clone(), folder: self.path().into() },
             confinement,
         }
@@ -143,7 +158,7 @@ impl Workplace {
     pub async fn check_out(&mut self, commit: &Oid) -> Result<bool> {
         if let Some(worktree) = &self.worktree {
             match reset(worktree, commit).await {
-                Ok(()) => return Ok(false),
+                Ok(()) => return self.copy_version_files().await.map(|()| false),
                 Err(error) => {
                     tracing::warn!("replacing a worktree that cannot be reset: {error:#}")
                 }
@@ -159,6 +174,7 @@ impl Workplace {
         reset(&worktree, commit).await?;
         worktree.ensure_faithful(commit).await?;
         self.worktree = Some(worktree);
+        self.copy_version_files().await?;
         Ok(true)
     }
 

@@ -1,4 +1,5 @@
-//! Limits a process's writes with Landlock. Reads and the network stay open.
+//! Limits a process's writes with Landlock, and can close the checkout to its reads.
+//! Other reads and the network stay open.
 
 use std::io;
 use std::path::PathBuf;
@@ -31,6 +32,18 @@ mod linux {
         let rules = path_beneath_rules(writable, AccessFs::from_write(ABI::V3));
         ruleset()?.add_rules(rules)?.restrict_self().map(drop)
     }
+
+    /// Every ruleset forbids moving a file to another folder, unless it allows that itself.
+    pub fn allow_reads(readable: &[std::path::PathBuf]) -> Result<(), RulesetError> {
+        Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::ReadFile | AccessFs::Refer)?
+            .create()?
+            .add_rules(path_beneath_rules(["/"], AccessFs::Refer))?
+            .add_rules(path_beneath_rules(readable, AccessFs::ReadFile))?
+            .restrict_self()
+            .map(drop)
+    }
 }
 
 pub fn can_confine() -> bool {
@@ -38,6 +51,22 @@ pub fn can_confine() -> bool {
     return linux::ruleset().is_ok();
     #[cfg(not(target_os = "linux"))]
     false
+}
+
+/// Forbids reading the checkout's files, though not listing its folders. Landlock can only allow,
+/// so this allows whatever lies beside the checkout and beside each folder above it.
+#[cfg(target_os = "linux")]
+pub(super) fn close(view: &super::View) -> io::Result<()> {
+    let entries = |folder| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let beside = view.checkout.ancestors().skip(1).flat_map(entries).map(|entry| entry.path());
+    let visible = view.visible.iter().map(|part| view.checkout.join(part));
+    // A rule follows a link, which may lead to the checkout.
+    let mut readable: Vec<_> = beside
+        .chain(visible)
+        .filter(|path| !path.is_symlink() && !view.checkout.starts_with(path))
+        .collect();
+    readable.push(view.worktree.clone());
+    linux::allow_reads(&readable).map_err(io::Error::other)
 }
 
 impl Confinement {

@@ -1,8 +1,11 @@
-//! Starts programs so that none outlives us, and limits where they may write.
+//! Starts programs so that none outlives us, and limits what they may write and see.
 
 pub mod awake;
 mod confine;
 mod deadline;
+mod isolation;
+#[cfg(target_os = "linux")]
+mod namespace;
 mod output;
 mod shell;
 mod supervisor;
@@ -25,6 +28,7 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use awake::timeout;
 pub use confine::{Confinement, can_confine};
 pub use deadline::sleep_until_some;
+pub use isolation::{CANNOT_ISOLATE, Isolation, View};
 pub use output::{Log, Tail};
 pub use shell::{Setback, Shell, copy_lines};
 pub use signal_hook::low_level::signal_name;
@@ -71,6 +75,7 @@ pub struct Launch {
     pub cwd: PathBuf,
     pub env: Vec<(String, OsString)>,
     pub confinement: Option<Confinement>,
+    pub isolation: Option<Isolation>,
     /// What [`descent_of`] says of every process in its tree.
     pub descent: Descent,
 }
@@ -149,7 +154,7 @@ impl Launch {
         let marker = format!("{}.{}.", owner_token(), TREES.fetch_add(1, Ordering::Relaxed));
         let mut supervisor = command(&own_program()?)
             .arg0("orchestrate")
-            .args(supervisor::arguments(share_stdin, self.confinement.as_ref()))
+            .args(supervisor::arguments(share_stdin, self))
             .args(&self.argv)
             .current_dir(&self.cwd)
             .env("PWD", &self.cwd)

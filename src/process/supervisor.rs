@@ -17,7 +17,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{Confinement, tree};
+use super::{CANNOT_ISOLATE, Confinement, Isolation, Launch, tree};
 
 /// The first argument that makes this program a supervisor.
 pub const SUPERVISE: &str = "__supervise";
@@ -32,23 +32,25 @@ enum News {
     MustStop,
 }
 
-pub(super) fn arguments(share_stdin: bool, confinement: Option<&Confinement>) -> Vec<OsString> {
+pub(super) fn arguments(share_stdin: bool, launch: &Launch) -> Vec<OsString> {
     let mut arguments = vec![SUPERVISE.into()];
     arguments.extend(share_stdin.then(|| "--share-stdin".into()));
-    for path in confinement.iter().flat_map(|confinement| &confinement.writable) {
+    for path in launch.confinement.iter().flat_map(|confinement| &confinement.writable) {
         arguments.extend(["--writable".into(), path.into()]);
     }
+    arguments.extend(launch.isolation.iter().flat_map(Isolation::arguments));
     arguments.push("--".into());
     arguments
 }
 
 /// Runs the program in `arguments`, and exits as it did once its whole tree is gone.
 pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let (mut share_stdin, mut writable) = (false, Vec::new());
+    let (mut share_stdin, mut writable, mut isolation) = (false, Vec::new(), None);
     while let Some(option) = arguments.next().filter(|option| option != "--") {
         match option.to_str() {
             Some("--writable") => writable.extend(arguments.next().map(PathBuf::from)),
-            _ => share_stdin = true,
+            Some("--share-stdin") => share_stdin = true,
+            other => isolation = Isolation::parse(other.unwrap_or_default(), &mut arguments),
         }
     }
     let program = arguments.next().unwrap_or_default();
@@ -58,6 +60,10 @@ pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
         command.stdin(Stdio::null());
     }
     let confinement = (!writable.is_empty()).then_some(Confinement { writable });
+    if let Some(Err(error)) = isolation.as_ref().map(Isolation::enforce) {
+        let _ = writeln!(io::stderr(), "{CANNOT_ISOLATE}: {error}");
+        return ExitCode::FAILURE;
+    }
     match run(command, confinement) {
         Ok(Some(status)) => exit_like(status),
         Ok(None) => ExitCode::FAILURE,

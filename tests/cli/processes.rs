@@ -122,7 +122,9 @@ fn an_agent_and_its_commands_write_only_where_they_may() {
         for folder in "$TEST_PROJECT/repo" "$TEST_PROJECT/repo/.git" "$TEST_PROJECT/tmp" "$HOME" ..; do
             (echo x > "$folder/intruder") && echo "wrote in $folder" >> $NOTES/escapes
         done
-        (: > "$TEST_PROJECT/repo/README.md") && echo truncated >> $NOTES/escapes
+        # In a check, the checkout's path may lead to the worktree's own file.
+        ! test "$TEST_PROJECT/repo/README.md" -ef README.md &&
+            (: > "$TEST_PROJECT/repo/README.md") && echo truncated >> $NOTES/escapes
         rm "$TEST_PROJECT/repo/README.md" && echo removed >> $NOTES/escapes
         git branch intruder && echo "made a branch" >> $NOTES/escapes
         echo x > /dev/null && echo x > "$TMPDIR/x" && mv "$TMPDIR/x" x && rm x && touch $NOTES/ran

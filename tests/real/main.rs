@@ -3,8 +3,7 @@
 //! curl, openssl, systemd-analyze, nats-server, ip and root:
 //!
 //! ```sh
-//! npm ci --prefix tests/real
-//! cargo test --test real
+//! .ci/run real_wrappers
 //! ```
 
 #[path = "../support/mod.rs"]
@@ -35,6 +34,7 @@ mod outages;
 mod permissions;
 mod planning;
 mod plans;
+mod projects;
 mod recovery;
 mod rig;
 mod schema;

@@ -54,6 +54,11 @@ impl Rig {
         rig
     }
 
+    /// Gives the binary a variable, in place of any that the rig set.
+    pub fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
+        self.env.push((name.into(), value.into()));
+    }
+
     pub fn agents(&self, agents: &str) -> &Self {
         self.beside("agents.toml", agents);
         self

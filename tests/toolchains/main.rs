@@ -8,5 +8,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod checkout;
+mod machine;
 mod rig;
 mod runners;

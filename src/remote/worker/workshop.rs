@@ -55,10 +55,10 @@ impl Workshop {
         let settings = &worker.settings;
         let temp = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(&settings.temp)?;
         let worktrees = folder.join("worktrees").join(format!("{:08x}", fastrand::u32(..)));
-        let site = Site {
-            ground: Ground::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
-            temp: temp.path().into(),
-        };
+        let site = Site::new(
+            Ground::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
+            temp.path().into(),
+        );
         site.link_program()?;
         let (calls, mut incoming) = mpsc::channel::<Call>(16);
         let lines = Lines::default();

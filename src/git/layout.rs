@@ -1,0 +1,32 @@
+//! Lists what the user's checkout holds beside ordinary tracked files.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Repo, nul_separated};
+
+impl Repo {
+    /// What git does not track, ignored or not. A folder with no tracked file is one entry.
+    pub async fn untracked_entries(&self) -> Result<Vec<PathBuf>> {
+        let listing = self.git(["ls-files", "--others", "--directory", "-z"]).bytes().await?;
+        Ok(nul_separated(&listing).map(path).collect())
+    }
+
+    pub async fn tracked_symlinks(&self) -> Result<Vec<PathBuf>> {
+        let format = "--format=%(objectmode) %(path)";
+        let listing = self.git(["ls-files", "-z", format]).bytes().await?;
+        Ok(nul_separated(&listing).filter_map(|it| it.strip_prefix(b"120000 ")).map(path).collect())
+    }
+
+    pub async fn ignores(&self, file: &Path) -> Result<bool> {
+        let check = self.git(["check-ignore", "--quiet", "--"]).args([Path::new(".").join(file)]);
+        Ok(check.text_if_any().await?.is_some())
+    }
+}
+
+fn path(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes.strip_suffix(b"/").unwrap_or(bytes)).into()
+}

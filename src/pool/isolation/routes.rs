@@ -1,0 +1,100 @@
+//! Finds the known ways from a worktree to the checkout's tracked files.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::checkout::{Checkout, Untracked};
+use super::{Install, entries, name};
+
+/// Its paths are relative to the worktree and the checkout.
+pub enum Route {
+    /// A Python install. It is harmless unless it has a `leak`: a module or package that Python
+    /// would take from the checkout in spite of `PYTHONPATH`.
+    Python {
+        record: PathBuf,
+        leak: Option<PathBuf>,
+    },
+    /// A workspace package's link in `node_modules`.
+    NodePackage {
+        link: PathBuf,
+        target: PathBuf,
+    },
+    Symlink {
+        link: PathBuf,
+        target: PathBuf,
+    },
+    /// The command itself names this path.
+    Command(PathBuf),
+}
+
+impl Route {
+    /// Whether a check that is not isolated could take it.
+    pub fn is_open(&self) -> bool {
+        !matches!(self, Self::Python { leak: None, .. })
+    }
+}
+
+/// Looks where links are likely, and does not walk the worktree.
+pub async fn find(
+    checkout: &Checkout<'_>,
+    worktree: &Path,
+    command: &str,
+    installs: &[Install],
+) -> Result<Vec<Route>> {
+    let (untracked, symlinks) =
+        tokio::try_join!(checkout.untracked(), checkout.tracked_symlinks())?;
+    let is_tracked = |path: &PathBuf| {
+        let is_ours = path.starts_with(".git") || path.starts_with(".orchestrate");
+        !is_ours && untracked.holding(path).is_none() && checkout.root().join(path).exists()
+    };
+    let follow = |link: PathBuf| {
+        let real = link.canonicalize().ok().filter(|real| !real.starts_with(worktree))?;
+        let target = checkout.relative(&real).filter(is_tracked)?;
+        Some((link.strip_prefix(worktree).ok()?.to_owned(), target))
+    };
+
+    let likely: BTreeSet<_> = (symlinks.iter().chain(&untracked.environments))
+        .map(|path| worktree.join(path))
+        .chain(entries(worktree))
+        .collect();
+    let packages =
+        likely.iter().filter(|it| name(it) == "node_modules").flat_map(|it| packages(it));
+    let packages = packages.filter(|it| it.is_symlink()).filter_map(follow);
+    let links = likely.iter().filter(|it| it.is_symlink()).cloned().filter_map(follow);
+    let python = installs.iter().map(|install| Route::Python {
+        record: install.record.clone(),
+        leak: leak(install, checkout.root(), worktree, untracked),
+    });
+    Ok(packages
+        .map(|(link, target)| Route::NodePackage { link, target })
+        .chain(links.map(|(link, target)| Route::Symlink { link, target }))
+        .chain(checkout.named_in(command).into_iter().filter(is_tracked).map(Route::Command))
+        .chain(python)
+        .collect())
+}
+
+fn packages(node_modules: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(node_modules).flat_map(|entry| match name(&entry).starts_with('@') {
+        true => entries(&entry).collect(),
+        false => vec![entry],
+    })
+}
+
+/// Python falls back on the install for a module that the worktree no longer has.
+fn leak(install: &Install, root: &Path, worktree: &Path, untracked: &Untracked) -> Option<PathBuf> {
+    if install.import_root.is_none() {
+        return Some(install.source.clone());
+    }
+    let children = entries(&root.join(&install.source)).map(|it| install.source.join(name(&it)));
+    let modules = children.chain([install.source.clone()]).flat_map(|path| {
+        match name(&path).ends_with(".py") {
+            true => vec![path],
+            false => vec![path.join("__init__.py"), path.with_extension("py")],
+        }
+    });
+    modules
+        .filter(|file| untracked.holding(file).is_none())
+        .find(|file| root.join(file).is_file() && !worktree.join(file).exists())
+}

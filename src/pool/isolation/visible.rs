@@ -1,0 +1,74 @@
+//! Chooses the parts of the real checkout that an isolated check still sees: git's and our own
+//! folders, installed dependencies, and untracked paths that the user has named.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::checkout::{Checkout, Untracked, is_environment};
+use super::search_paths::IMPORT_VARIABLES;
+use super::{entries, python};
+use crate::config::home_dir;
+use crate::process::{Launch, installed_program};
+
+/// These say where the user stood or builds, and not what a check needs.
+const INCIDENTAL_VARIABLES: [&str; 5] =
+    ["PWD", "OLDPWD", "_", "CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"];
+
+/// Relative to the checkout, with none inside another.
+pub fn parts<'a>(
+    checkout: &Checkout,
+    untracked: &Untracked,
+    worktree: &Path,
+    launch: &Launch,
+    commands: impl Iterator<Item = &'a str>,
+) -> Vec<PathBuf> {
+    let root = checkout.root();
+    let mut parts = BTreeSet::from([".git", ".orchestrate"].map(PathBuf::from));
+    parts.extend(untracked.environments.iter().cloned());
+    let own = [checkout.git_dir().into()].into_iter().chain(installed_program());
+    parts.extend(own.filter_map(|path: PathBuf| checkout.relative(&path)));
+    // Tools and their settings then lie among the project's files, under any name.
+    if home_dir().is_some_and(|home| home == root) || python::is_environment(root) {
+        parts.extend(untracked.entries.iter().cloned());
+    }
+
+    let writable = launch.confinement.iter().flat_map(|confinement| &confinement.writable);
+    let named = commands
+        .flat_map(|command| checkout.named_in(command))
+        .chain(named_by_variables(checkout, launch))
+        .chain(writable.filter_map(|path| checkout.relative(path)))
+        .chain(linked(checkout, untracked, worktree));
+    for path in named {
+        // An environment in a submodule is not among the untracked entries.
+        let environment = || path.ancestors().find(|it| is_environment(&root.join(it)));
+        parts.extend(untracked.holding(&path).or_else(environment).map(PathBuf::from));
+    }
+    parts.remove(Path::new(""));
+    let mut parts = Vec::from_iter(parts);
+    parts.dedup_by(|inner, outer| inner.starts_with(outer));
+    parts
+}
+
+fn named_by_variables(checkout: &Checkout, launch: &Launch) -> Vec<PathBuf> {
+    let inherited = env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value));
+    inherited
+        .chain(launch.env.iter().cloned())
+        .filter(|(name, _): &(String, _)| {
+            !INCIDENTAL_VARIABLES.iter().chain(&IMPORT_VARIABLES).any(|it| it == name)
+        })
+        .flat_map(|(_, value)| checkout.named_in(&value.to_string_lossy()))
+        .collect()
+}
+
+/// What `setup` has linked into the worktree: at its top, or at the path that the checkout uses.
+/// A link that the checkout has too is the project's own, and may lead to build output.
+fn linked(checkout: &Checkout, untracked: &Untracked, worktree: &Path) -> Vec<PathBuf> {
+    let at_top = entries(worktree).filter(|link| {
+        link.file_name().is_some_and(|name| !checkout.root().join(name).is_symlink())
+    });
+    at_top
+        .chain(untracked.entries.iter().map(|entry| worktree.join(entry)))
+        .filter_map(|link| checkout.relative(&link.parent()?.join(link.read_link().ok()?)))
+        .collect()
+}
