@@ -259,6 +259,7 @@ impl Progress {
                 self.conflicts.clear();
             }
             TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),
+            TaskEvent::TaskRewritten { commits } => self.commits.clone_from(commits),
             TaskEvent::TaskFailed { failure } => self.finding = Some(failure.clone()),
             _ => {}
         }

@@ -167,6 +167,10 @@ pub enum TaskEvent {
     TaskUnlanded {
         commit: Oid,
     },
+    /// A person has rebased, amended or squashed the task's commits, which are now these.
+    TaskRewritten {
+        commits: Vec<Oid>,
+    },
     TaskFailed {
         failure: Failure,
     },

@@ -48,6 +48,11 @@ impl Repo {
         Ok(ancestor == of || git.text_if_any().await?.is_some())
     }
 
+    /// `None` if `commit` is not in this repository, or has no parent here.
+    pub async fn first_parent(&self, commit: &Oid) -> Result<Option<Oid>> {
+        Ok(self.database().find(&format!("{commit}^")).await?.map(|header| header.oid))
+    }
+
     /// Those of `commits` that are no ancestor of another.
     pub async fn independent(&self, commits: impl Iterator<Item = &Oid>) -> Result<Vec<Oid>> {
         let commits: Vec<_> = commits.map(Oid::as_str).collect();

@@ -12,6 +12,7 @@ mod parts;
 mod people;
 mod post;
 mod recover;
+mod rewritten;
 mod starved;
 mod workers;
 

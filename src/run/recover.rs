@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::Journal;
+use super::rewritten::{Loss, reconcile};
 use crate::attempt::store_work;
 use crate::event::{Event, Origin, RunEvent, RunId, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
@@ -76,7 +77,7 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
     let history = repo.history(&run, Some(&git.base)).await?;
     let schedule = journal.schedule();
     let held: HashSet<_> = history.iter().map(|it| &it.commit).collect();
-    let mut events = Vec::new();
+    let mut losses = Vec::new();
     for entry in schedule.every_entry().filter(|entry| entry.task.races_for().is_none()) {
         let (task, commits) = (&entry.task.id, &entry.progress.commits);
         let branch = schedule.branch_of(task).unwrap_or_default();
@@ -87,6 +88,7 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
         {
             repo.advance(&branch, None, last).await?;
         }
+        let mut lost = Vec::new();
         for commit in commits.iter().filter(|commit| !held.contains(commit) || branch != git.branch)
         {
             // A person's merge can move our commits off the first-parent line.
@@ -95,10 +97,14 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
                 None => false,
             };
             if !is_held {
-                events.push(Event::task(task, TaskEvent::TaskUnlanded { commit: commit.clone() }));
+                lost.push(commit.clone());
             }
         }
+        if !lost.is_empty() {
+            losses.push(Loss { entry, branch, lost });
+        }
     }
+    let events = reconcile(repo, &run, &history, &losses).await?;
     journal.record_all(events)?;
     Ok(history)
 }

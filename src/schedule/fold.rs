@@ -189,8 +189,8 @@ impl Schedule {
                 self.note_done(node, moment);
                 self.count_outcome(node, false);
                 let entry = &mut self.graph[node];
-                // Mail came while it was landing.
-                let has_mail = entry.phase == Phase::Landing
+                // Mail came while it was landing, or before its landing was found on the branch.
+                let has_mail = (entry.phase == Phase::Landing || position.is_some())
                     && entry.can_hear()
                     && entry.progress.post.needs_a_turn();
                 if !is_current {
@@ -280,6 +280,7 @@ impl Schedule {
                     self.graph[race].progress.apply(event);
                 }
             }
+            TaskEvent::TaskRewritten { .. } => self.delivered = None,
             TaskEvent::DeliveryStarted => entry.delivery = Delivery::Running,
             // A landing since it started has made another one due.
             TaskEvent::DeliveryFinished { .. } if entry.delivery == Delivery::Due => {}

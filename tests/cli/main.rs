@@ -40,6 +40,7 @@ mod rerun;
 mod retry;
 mod reuse;
 mod review;
+mod rewritten_branch;
 mod setup;
 mod shared;
 mod suspend;

@@ -1,0 +1,118 @@
+//! Decides what became of landed commits that a person's rebase, amend, squash or reset took off a branch.
+//!
+//! A commit that lives on in another form changes nothing about its task, which may have been
+//! given more to do since. The change of one that is gone becomes the task's work again.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use crate::attempt::store_work;
+use crate::event::{Event, Oid, RunId, TaskEvent, TaskId, Work};
+use crate::git::{BranchCommit, Repo};
+use crate::schedule::Entry;
+
+/// The commits of one task that its branch no longer holds, oldest first.
+pub(super) struct Loss<'a> {
+    pub entry: &'a Entry,
+    pub branch: String,
+    pub lost: Vec<Oid>,
+}
+
+/// The events that make the record agree with `history`.
+pub(super) async fn reconcile(
+    repo: &Repo,
+    run: &RunId,
+    history: &[BranchCommit],
+    losses: &[Loss<'_>],
+) -> Result<Vec<Event>> {
+    if losses.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut by_trailer: HashMap<&TaskId, Vec<&Oid>> = HashMap::new();
+    for BranchCommit { commit, landing } in history {
+        if let Some(landing) = landing {
+            by_trailer.entry(&landing.task).or_default().push(commit);
+        }
+    }
+    let newest = repo.present(losses.iter().filter_map(|loss| loss.lost.last())).await?;
+    let old_tips = repo.independent(newest.iter()).await?;
+
+    let mut events = Vec::new();
+    for Loss { entry, branch, lost } in losses {
+        let (task, known) = (&entry.task.id, &entry.progress.commits);
+        let copies = by_trailer.get(task).into_iter().flatten().filter(|it| !known.contains(it));
+        let copies: Vec<Oid> = copies.map(|&copy| copy.clone()).collect();
+        let mut dropped = Vec::new();
+        // With a copy for each commit, whatever differs in them is the person's own edit.
+        if copies.len() < lost.len() {
+            let holders: Vec<_> =
+                repo.branch_tip(branch).await?.into_iter().chain(copies.clone()).collect();
+            for commit in lost {
+                if !lives_on(repo, commit, &old_tips, &holders).await? {
+                    dropped.push(commit.clone());
+                }
+            }
+        }
+        let mut changes = Vec::new();
+        if dropped.len() < lost.len() || !copies.is_empty() {
+            let kept = known.iter().filter(|commit| !lost.contains(commit)).cloned();
+            changes.push(TaskEvent::TaskRewritten { commits: kept.chain(copies).collect() });
+        }
+        changes.extend(take_back(repo, run, entry, &dropped).await?);
+        changes.extend(dropped.into_iter().map(|commit| TaskEvent::TaskUnlanded { commit }));
+        events.extend(changes.into_iter().map(|event| Event::task(task, event)));
+    }
+    Ok(events)
+}
+
+/// Whether one of `holders` has the change of `commit`: by itself, or together with all that came
+/// after it up to one of `old_tips`, as after a squash.
+async fn lives_on(repo: &Repo, commit: &Oid, old_tips: &[Oid], holders: &[Oid]) -> Result<bool> {
+    let Some(parent) = repo.first_parent(commit).await? else { return Ok(false) };
+    for end in [commit].into_iter().chain(old_tips.iter().filter(|tip| *tip != commit)) {
+        if !repo.is_ancestor(commit, end).await? {
+            continue;
+        }
+        for holder in holders {
+            let merged = repo.merge(&change(&parent, end), holder).await?;
+            if merged.conflicts.is_empty() && merged.tree == repo.tree_of(holder).await? {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Makes the task's work hold the changes of the `dropped` commits, below any that has yet to land.
+/// If those do not fit together, the task is done anew.
+async fn take_back(
+    repo: &Repo,
+    run: &RunId,
+    entry: &Entry,
+    dropped: &[Oid],
+) -> Result<Option<TaskEvent>> {
+    let mut changes = Vec::new();
+    for commit in dropped {
+        // On another machine the commit may be unknown, and the saved work is all that there is.
+        let Some(parent) = repo.first_parent(commit).await? else { return Ok(None) };
+        changes.push(change(&parent, commit));
+    }
+    let unlanded = entry.progress.work.as_ref().filter(|_| entry.has_unlanded_work());
+    let Some((first, later)) = changes.split_first() else { return Ok(None) };
+    let mut combined = first.commit.clone();
+    for next in later.iter().chain(unlanded) {
+        let merged = repo.merge(next, &combined).await?;
+        if !merged.conflicts.is_empty() {
+            return Ok(Some(TaskEvent::TaskReopened { failure: None }));
+        }
+        combined = repo.commit(&merged.tree, &[&combined], "Combine the task's changes\n").await?;
+    }
+    let tree = repo.tree_of(&combined).await?;
+    let work = store_work(repo, run, &entry.task, &entry.progress, &first.base, &tree).await?;
+    Ok(Some(TaskEvent::WorkSaved(work)))
+}
+
+fn change(from: &Oid, to: &Oid) -> Work {
+    Work { base: from.clone(), commit: to.clone(), r#ref: String::new() }
+}
