@@ -23,7 +23,8 @@ impl Attempt<'_> {
         self.progress.post = here.post.borrow().clone();
         let letters =
             if self.takes_mail() { mail::next_letters(&self.progress.post) } else { Vec::new() };
-        let prompt = self.prompt(&changed, &letters, remembers).await?;
+        let mut prompt = self.prompt(&changed, &letters, remembers).await?;
+        prompt.extend(self.prepare_turn().await?.map(|notice| format!("\n\n{notice}")));
 
         let scope = self.scope.clone();
         let restorable = if self.footing_for_work().is_some() { changed } else { Vec::new() };

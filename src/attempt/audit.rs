@@ -3,6 +3,7 @@
 use super::{Attempt, Footing, Miss, reply};
 use crate::config::WriteScope;
 use crate::event::{Changes, Failure, FailureKind, Oid, text};
+use crate::git::Refused;
 
 struct Facts<'a> {
     changes: Changes,
@@ -14,7 +15,11 @@ struct Facts<'a> {
     untouched_conflicts: &'a [String],
     /// Outputs that do not exist, and those that exist on disk but not in the commit.
     missing: &'a [String],
-    ignored: &'a [String],
+    uncommitted: &'a [String],
+    /// Outputs that are not in the commit because `copy` or `setup` made them.
+    provisioned: &'a [String],
+    /// What the snapshot would not hold.
+    refused: &'a [Refused],
     /// A reply, a check or a command's success: something to show for a turn that changed nothing.
     has_other_evidence: bool,
 }
@@ -22,8 +27,15 @@ struct Facts<'a> {
 impl Attempt<'_> {
     pub(super) async fn audit(&self, commit: Option<&Oid>, files: &[String]) -> Result<(), Miss> {
         let (task, progress) = (self.task, &self.progress);
-        let ((missing, ignored), (marked, left_as_merged)) =
+        let ((missing, uncommitted), (marked, left_as_merged)) =
             tokio::try_join!(self.missing_outputs(commit), self.unresolved_conflicts(commit))?;
+        let (provisioned, uncommitted): (Vec<_>, _) = uncommitted.into_iter().partition(|path| {
+            self.has_files && self.seat.workplace.worktree().has_provisioned(path.as_ref())
+        });
+        let refused = match self.footing.as_ref().zip(commit) {
+            Some((footing, commit)) => footing.repo.refused_in(commit).await?,
+            None => Vec::new(),
+        };
         let is_error = !task.is_command() && reply::is_only_an_error(&progress.reply);
         let facts = Facts {
             changes: match task.changes {
@@ -36,7 +48,9 @@ impl Attempt<'_> {
             marked: &marked,
             untouched_conflicts: if left_as_merged { &progress.conflicts } else { &[] },
             missing: &missing,
-            ignored: &ignored,
+            uncommitted: &uncommitted,
+            provisioned: &provisioned,
+            refused: &refused,
             // An error in place of a reply is no result, whatever passes on the untouched base.
             has_other_evidence: !is_error
                 && (task.is_command() || !progress.replies().is_empty() || !task.verify.is_empty()),
@@ -108,6 +122,15 @@ fn audit(facts: &Facts) -> Option<Failure> {
     let outside = objected(|objection| objection != WriteScope::PROTECTED);
     let forbidden = if facts.changes == Changes::None { facts.files } else { &[] };
     let unresolved = if facts.marked.is_empty() { facts.untouched_conflicts } else { &[] };
+    let (mut large, mut dependencies, mut copies) = (Vec::new(), Vec::new(), Vec::new());
+    for refused in facts.refused {
+        let paths = match refused {
+            Refused::TooLarge(_) => &mut large,
+            Refused::Dependencies(_) => &mut dependencies,
+            Refused::ProjectCopy(_) => &mut copies,
+        };
+        paths.push(refused.path().to_owned());
+    }
     let listed = [
         ("it changed protected files", &protected[..]),
         ("it changed files outside the task's `writes`", &outside),
@@ -115,15 +138,35 @@ fn audit(facts: &Facts) -> Option<Failure> {
         ("conflict markers remain in", facts.marked),
         ("it left the merge conflict unresolved in", unresolved),
         ("outputs are missing", facts.missing),
-        ("outputs are not in the commit, being ignored by git or empty folders", facts.ignored),
+        ("outputs are not in the commit, being empty folders or behind a link", facts.uncommitted),
+        (
+            "outputs were made by `copy` or `setup`, whose files are never committed",
+            facts.provisioned,
+        ),
+        (
+            "files over 100 MiB cannot be pushed, so delete them, ignore them or track them \
+             with Git LFS, unless the plan should name them in `outputs`",
+            &large,
+        ),
+        (
+            "installed dependencies are not committed, so add them to `.gitignore` or delete \
+             them, unless the plan should name them in `outputs`",
+            &dependencies,
+        ),
+        (
+            "changes in a nested worktree or clone of the project do not land, so make them \
+             in the task's own files and delete that folder",
+            &copies,
+        ),
     ];
     let listed = listed.iter().filter(|(_, paths)| !paths.is_empty());
     let mut problems: Vec<_> =
         listed.map(|(problem, paths)| format!("{problem}: {}", text::list(*paths, 10))).collect();
 
-    if facts.files.is_empty() && facts.changes == Changes::Required {
+    let is_idle = facts.files.is_empty() && facts.refused.is_empty();
+    if is_idle && facts.changes == Changes::Required {
         problems.insert(0, "it made no changes, and the task requires some".into());
-    } else if facts.files.is_empty() && !facts.has_other_evidence {
+    } else if is_idle && !facts.has_other_evidence {
         problems.insert(0, "it made no changes and gave no reply".into());
     }
     let is_conflict = !facts.marked.is_empty() || !unresolved.is_empty();

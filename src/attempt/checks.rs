@@ -74,6 +74,7 @@ impl<'a> Attempt<'a> {
         }
         if !own.is_empty() {
             self.run_checks(&own, None).await?;
+            self.check_without_ignored_files(&own).await?;
         }
         let (mut proved_by, owed) = (None, self.progress.owed.clone());
         if let Some((footing, commit)) = self.footing.clone().zip(commit) {
@@ -160,7 +161,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// What failed in a clean worktree must pass in one.
-    async fn check_in(
+    pub(super) async fn check_in(
         &mut self,
         clean: &mut Workplace,
         checks: &[Check],

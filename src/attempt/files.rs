@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 
+use super::ignored::{keep_left_out, left_out_ref};
 use super::{Attempt, Footing, Miss, in_place};
 use crate::config::stays_in_project;
 use crate::event::{
     Duty, Failure, FailureKind, Oid, Progress, RunId, Stage, Stop, Task, TaskEvent, Work, text,
 };
-use crate::git::Repo;
+use crate::git::{Refused, Repo, Snapshot};
 
 impl Attempt<'_> {
     /// Resets the seat to the tip, with the task's earlier work on top.
@@ -37,6 +38,7 @@ impl Attempt<'_> {
             return Ok(());
         }
 
+        self.seat.workplace.forget_last_task().await?;
         let checkout =
             self.here.stop.unless(Stop::Everything, self.seat.workplace.check_out(&footing.base));
         if checkout.await.ok_or(Miss::Interrupted(None))?? {
@@ -89,7 +91,10 @@ impl Attempt<'_> {
             return Ok(());
         }
         let saving = async {
-            let work = self.store(&footing, &worktree.snapshot(&footing.base).await?).await?;
+            let snapshot = worktree.snapshot(&footing.base, &self.task.outputs).await?;
+            let (Footing { repo, base }, run) = (&footing, &self.assignment.run);
+            let work =
+                store_snapshot(repo, run, self.task, &self.progress, base, &snapshot).await?;
             anyhow::Ok((work, worktree.changed_submodules().await?))
         };
         let kept = format!("the files are kept in {}", worktree.path().display());
@@ -170,6 +175,25 @@ impl Attempt<'_> {
     }
 }
 
+/// Like [`store_work`], and records what the snapshot left out.
+pub async fn store_snapshot(
+    repo: &Repo,
+    run: &RunId,
+    task: &Task,
+    progress: &Progress,
+    base: &Oid,
+    snapshot: &Snapshot,
+) -> Result<Work> {
+    let work =
+        commit_work(repo, run, task, progress, base, &snapshot.tree, &snapshot.refused).await?;
+    // Only the snapshot that ends a turn looks for the ignored files that it wrote.
+    if progress.unsaved.is_some() {
+        let name = left_out_ref(run, task, progress);
+        keep_left_out(repo, &name, &work, snapshot.with_left_out.as_ref()).await?;
+    }
+    Ok(work)
+}
+
 /// Commits `tree` at the ref of the task's current attempt.
 pub async fn store_work(
     repo: &Repo,
@@ -179,6 +203,18 @@ pub async fn store_work(
     base: &Oid,
     tree: &Oid,
 ) -> Result<Work> {
+    commit_work(repo, run, task, progress, base, tree, &[]).await
+}
+
+async fn commit_work(
+    repo: &Repo,
+    run: &RunId,
+    task: &Task,
+    progress: &Progress,
+    base: &Oid,
+    tree: &Oid,
+    refused: &[Refused],
+) -> Result<Work> {
     let r#ref = run.work_ref(task.public_id(), progress.ref_number());
     // What the ref held before stays reachable, as a second parent.
     let replaced =
@@ -186,7 +222,7 @@ pub async fn store_work(
     let parents: Vec<_> = [base].into_iter().chain(replaced).collect();
     let message =
         format!("Work on {}, attempt {}\n", text::line(task.id.as_str(), 200), progress.attempts);
-    let commit = repo.commit(tree, &parents, &message).await?;
+    let commit = repo.commit(tree, &parents, &(message + &Refused::trailers(refused))).await?;
     repo.set_ref(&r#ref, &commit).await?;
     Ok(Work { base: base.clone(), commit, r#ref })
 }

@@ -8,6 +8,7 @@ mod audit;
 mod brief;
 mod checks;
 mod files;
+mod ignored;
 mod in_place;
 mod mail;
 mod reply;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use files::store_work;
+pub use files::{store_snapshot, store_work};
 
 use crate::config::{Agents, Permissions, WriteScope};
 use crate::event::{
@@ -260,6 +261,7 @@ impl Attempt<'_> {
     }
 
     async fn command_turn(&mut self, command: &str) -> Result<(), Miss> {
+        self.prepare_turn().await?;
         self.begin_turn(None).await;
         self.show(command);
         let mut launch = self.launch();

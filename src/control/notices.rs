@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::preflight;
 use crate::config::{Agent, Config, Otherwise};
-use crate::event::{Event, Origin, text};
+use crate::event::{Event, Origin, RunId, text};
 use crate::git::{CheckoutState, Repo};
 use crate::pool::{Pool, home_files};
 use crate::report;
@@ -77,8 +77,9 @@ pub async fn at_end(
     checkout_before: Option<CheckoutState>,
 ) -> Result<Vec<Event>> {
     let Some(Origin { run, git: Some(git) }) = schedule.origin() else { return Ok(Vec::new()) };
-    let mut warnings = Vec::new();
-    if let Some((before, after)) = checkout_before.zip(repo.checkout_state().await.ok()) {
+    let (left_out, checkout) = tokio::join!(of_left_out(repo, run), repo.checkout_state());
+    let mut warnings = left_out?;
+    if let Some((before, after)) = checkout_before.zip(checkout.ok()) {
         let changed = after.changes_since(&before);
         let warning = || {
             format!(
@@ -119,4 +120,26 @@ pub async fn at_end(
         warnings.extend((!orphans.is_empty()).then(warning));
     }
     Ok(warnings.into_iter().map(Event::warning).collect())
+}
+
+/// Names the files that tasks wrote and that no commit of their work holds.
+async fn of_left_out(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
+    const MAX_TASKS_NAMED: usize = 5;
+    let (names, mut warnings) = (repo.refs(&run.left_out_refs()).await?, Vec::new());
+    for name in names.iter().take(MAX_TASKS_NAMED) {
+        let Some(commit) = repo.ref_target(name).await? else { continue };
+        warnings.push(format!(
+            "new files that are ignored by git or too large did not land: {}. They are kept at \
+             {name} until `clean`; to commit such a file, name it in the task's `outputs`",
+            text::list(repo.left_out_files(&commit).await?, 10)
+        ));
+    }
+    if names.len() > MAX_TASKS_NAMED {
+        warnings.push(format!(
+            "{} tasks left such files; `git for-each-ref {}` lists them all",
+            names.len(),
+            run.left_out_refs()
+        ));
+    }
+    Ok(warnings)
 }

@@ -363,7 +363,7 @@ impl Project {
             (Some(git), _) => git.base.clone(),
             (None, Some(tip)) => base_of_branch(repo, run, tip, &source_commit).await?,
             (None, None) if options.include_dirty => {
-                repo.commit_uncommitted(&source_commit).await?
+                repo.commit_uncommitted(&source_commit, &plan.workspace.copy).await?
             }
             (None, None) => source_commit.clone(),
         };

@@ -68,6 +68,11 @@ impl RunId {
         format!("refs/orchestrate/_work/{self}")
     }
 
+    /// The prefix of the refs that keep what snapshots left out. They are never pushed.
+    pub fn left_out_refs(&self) -> String {
+        format!("refs/orchestrate/_left-out/{self}")
+    }
+
     pub fn work_ref(&self, task: &TaskId, attempt: u32) -> String {
         format!("{}/{}/{attempt}", self.work_refs(), task.escaped())
     }

@@ -156,7 +156,7 @@ impl Repo {
     }
 
     pub async fn delete_work_refs(&self, run: &RunId) -> Result<()> {
-        self.delete_refs(&[&run.work_refs(), &run.state_ref()]).await
+        self.delete_refs(&[&run.work_refs(), &run.left_out_refs(), &run.state_ref()]).await
     }
 
     /// All that lie under these names.
@@ -189,6 +189,7 @@ impl Repo {
         };
         let work_refs = entries(self.common_dir().join(run.work_refs())).flat_map(entries);
         let work_refs = work_refs
+            .chain(entries(self.common_dir().join(run.left_out_refs())))
             .chain(entries(self.common_dir().join("refs/heads").join(run.task_branches())));
         let state_lock = self.common_dir().join(format!("{}.lock", run.state_ref()));
         let branch_lock = self.common_dir().join(format!("refs/heads/{}.lock", run.branch()));

@@ -6,11 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::generated::is_dependency_folder;
+use super::paths::{PathSet, batches, path_from, top_down};
 use super::worktree::copy_index;
 use super::{Repo, lossy, nul_separated};
-use crate::event::Oid;
+use crate::event::{Oid, text};
+
+/// What a git directory holds while a merge, or a command that merges, waits to be finished.
+const UNFINISHED_MERGES: [&str; 6] =
+    ["MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
 
 /// Enough of the checkout's state to tell, later, what has changed in it.
 pub struct CheckoutState {
@@ -67,7 +73,8 @@ impl Repo {
     }
 
     /// A commit on `head` that holds the uncommitted changes, or `head` if there are none.
-    pub async fn commit_uncommitted(&self, head: &Oid) -> Result<Oid> {
+    /// It leaves out nested repositories, and the untracked files that the globs `copied` match.
+    pub async fn commit_uncommitted(&self, head: &Oid, copied: &[String]) -> Result<Oid> {
         let folder = tempfile::tempdir()?;
         let index = folder.path().join("index");
         let git =
@@ -75,17 +82,66 @@ impl Repo {
         if copy_index(&self.0.git_dir.join("index"), &index).is_err() {
             git(&["read-tree", head.as_str()]).bytes().await?;
         }
-        git(&["add", "--all"]).bytes().await?;
+        let unmerged = git(&["diff-files", "--name-only", "--diff-filter=U", "-z"]).bytes().await?;
+        refuse_conflicts(&nul_separated(&unmerged).map(lossy).collect::<Vec<_>>())?;
+
+        let listing = git(&["ls-files", "--others", "--exclude-standard", "-z"]).bytes().await?;
+        let mut new: Vec<_> =
+            nul_separated(&listing).filter(|path| !path.ends_with(b"/")).map(path_from).collect();
+        if !copied.is_empty() {
+            let copied: PathSet = self.untracked_matching(copied).await?.into_iter().collect();
+            new.retain(|path| !copied.contains(path));
+        }
+        self.refuse_dependencies(head, &new).await?;
+        git(&["add", "--update"]).bytes().await?;
+        for batch in batches(&new) {
+            git(&["update-index", "--add", "--remove", "--replace", "--"])
+                .args(batch)
+                .bytes()
+                .await?;
+        }
         let tree = git(&["write-tree"]).oid().await?;
         if tree == self.tree_of(head).await? {
             return Ok(head.clone());
         }
-        self.commit(
-            &tree,
-            &[head],
-            "Include the changes that were uncommitted when the run started\n",
-        )
-        .await
+        let message = "Include the changes that were uncommitted when the run started\n";
+        let commit = self.commit(&tree, &[head], message).await?;
+        // `git add` marks a conflict as resolved whatever the file holds.
+        if UNFINISHED_MERGES.iter().any(|sign| self.0.git_dir.join(sign).exists()) {
+            refuse_conflicts(&self.files_with_new_markers(head, &commit).await?)?;
+        }
+        self.refuse_large_files(head, &commit).await?;
+        Ok(commit)
+    }
+
+    async fn refuse_dependencies(&self, head: &Oid, new_files: &[PathBuf]) -> Result<()> {
+        let folders: PathSet =
+            new_files.iter().flat_map(|file| top_down(file)).map(Into::into).collect();
+        for folder in
+            folders.iter().filter(|folder| is_dependency_folder(&self.root().join(folder)))
+        {
+            let name = folder.to_string_lossy();
+            ensure!(
+                self.database().holds(head, &name).await?,
+                "--include-dirty would commit the installed dependencies in {name}\n\
+                 hint: add that folder to .gitignore"
+            );
+        }
+        Ok(())
+    }
+
+    async fn refuse_large_files(&self, head: &Oid, commit: &Oid) -> Result<()> {
+        let database = self.database();
+        for change in database.changes(head, commit).await? {
+            ensure!(
+                !database.is_too_large(&change.new_blob).await?
+                    || database.is_too_large(&change.old_blob).await?,
+                "--include-dirty would commit {}, and a file over 100 MiB cannot be pushed\n\
+                 hint: add it to .gitignore, or track it with Git LFS",
+                change.path.display()
+            );
+        }
+        Ok(())
     }
 
     /// The files that git does not track, ignored or not, which `globs` match or lie above.
@@ -103,6 +159,16 @@ impl Repo {
         let file = configured.map(|path| self.root().join(path)).or_else(usual);
         Ok(file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default())
     }
+}
+
+fn refuse_conflicts(files: &[String]) -> Result<()> {
+    ensure!(
+        files.is_empty(),
+        "--include-dirty cannot take along an unresolved merge conflict, in {}\n\
+         hint: resolve it and `git add` the files, abort the merge, or start without --include-dirty",
+        text::list(files.iter().collect::<std::collections::BTreeSet<_>>(), 5)
+    );
+    Ok(())
 }
 
 pub(super) fn pathspecs(globs: &[String]) -> impl Iterator<Item = String> {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
+use super::generated::MAX_FILE_SIZE;
 use super::helper::{Helper, lines};
 use super::identity::Identity;
 use super::recent::{Object, Recent};
@@ -63,6 +64,11 @@ impl Database {
     pub async fn find(&self, name: &str) -> Result<Option<Header>> {
         let reply = self.reader.ask(&format!("info {}\n", word(name)?), lines::<1>).await?;
         Ok(Header::parse(&reply))
+    }
+
+    /// Whether `blob` exists, and is too large to be pushed.
+    pub async fn is_too_large(&self, blob: &str) -> Result<bool> {
+        Ok(self.find(blob).await?.is_some_and(|header| header.size as u64 > MAX_FILE_SIZE))
     }
 
     pub async fn read(&self, name: &str) -> Result<Arc<Object>> {

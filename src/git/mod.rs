@@ -10,10 +10,14 @@ mod command;
 mod database;
 mod diff;
 mod furnishings;
+mod generated;
 mod helper;
 mod identity;
+mod index;
 mod layout;
+mod left_out;
 mod objects;
+mod paths;
 mod recent;
 mod remote;
 mod remove;
@@ -34,8 +38,10 @@ pub use checkout::CheckoutState;
 use command::Git;
 use database::Database;
 pub use furnishings::Furnishings;
+pub use left_out::Refused;
+pub use paths::PathSet;
 pub use remove::remove;
-pub use worktree::Worktree;
+pub use worktree::{Snapshot, Worktree};
 
 /// The first with `merge-tree --write-tree`, which merges without a worktree.
 const OLDEST_GIT: (u32, u32) = (2, 38);
@@ -75,6 +81,9 @@ impl Repo {
                  or set [workspace] mode = \"shared\"",
                 start.display()
             ),
+            Err(error) if error.to_string().contains("must be run in a work tree") => {
+                return Err(not_in_a_checkout(start).await);
+            }
             root => root?,
         };
         let git_dir = git_dir?;
@@ -117,6 +126,27 @@ impl Repo {
     fn git<const N: usize>(&self, args: [&str; N]) -> Git {
         Git::new(self.root()).args(args)
     }
+}
+
+/// The error for a start in a bare repository or a git directory, with the checkouts to choose from.
+async fn not_in_a_checkout(start: &Path) -> anyhow::Error {
+    let listing = Git::new(start).args(["worktree", "list", "--porcelain", "-z"]).bytes().await;
+    let listing = lossy(&listing.unwrap_or_default());
+    let checkouts = listing.split("\0\0").filter_map(|record| {
+        let mut fields = record.split('\0');
+        let path = fields.next()?.strip_prefix("worktree ")?;
+        (!fields.any(|field| field == "bare") && Path::new(path).is_dir()).then_some(path)
+    });
+    let hint = match crate::event::text::list(checkouts, 5) {
+        list if list.is_empty() => {
+            "make one with `git worktree add FOLDER`, and start there".into()
+        }
+        list => format!("start in one of its worktrees: {list}"),
+    };
+    anyhow!(
+        "{} belongs to a git repository, but is not a checkout of it\nhint: {hint}",
+        start.display()
+    )
 }
 
 /// Git's version, if it is new enough.

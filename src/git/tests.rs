@@ -99,6 +99,30 @@ async fn diffs_and_merges_are_those_of_git() {
 }
 
 #[tokio::test]
+async fn the_tree_of_an_index_is_that_of_git() {
+    let (folder, repo) = repository().await;
+    let (database, index) = (repo.database(), folder.path().join("scratch"));
+    let blobs = [repo.git(["hash-object", "-w", "--stdin"]).input("x").oid().await.unwrap()];
+    let mut written = 0;
+    for seed in 0..60 {
+        let rng = &mut Rng::with_seed(seed);
+        let files = edit(&Files::new(), &blobs, 30, rng);
+        let before = repo.tree_of(&commit(&repo, &files, &[]).await).await.unwrap();
+        let after = commit(&repo, &edit(&files, &blobs, rng.usize(1..5), rng), &[]).await;
+        let read = repo.git(["read-tree", after.as_str()]).env("GIT_INDEX_FILE", &index);
+        read.env("GIT_INDEX_VERSION", "2").bytes().await.unwrap();
+
+        let changes = database.changes(&before, &after).await.unwrap();
+        let changed: Vec<_> = changes.into_iter().map(|change| change.path).collect();
+        if let Some(tree) = database.tree_of_index(&index, &before, &changed).await.unwrap() {
+            assert_eq!(tree, repo.tree_of(&after).await.unwrap(), "seed {seed}");
+            written += usize::from(!changed.is_empty());
+        }
+    }
+    assert!(written > 30, "{written} trees say little");
+}
+
+#[tokio::test]
 async fn a_refused_request_is_reported_and_the_next_is_answered() {
     let (_folder, repo) = repository().await;
     let _database = repo.database();

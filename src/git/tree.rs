@@ -1,6 +1,7 @@
 //! Compares and combines trees, reading only the folders in which they differ.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -80,16 +81,23 @@ impl Database {
 
     /// Whether `commit` has a file or folder at `path`.
     pub async fn holds(&self, commit: &Oid, path: &str) -> Result<bool> {
+        Ok(self.entry_at(commit, path).await?.is_some())
+    }
+
+    /// The file or folder that `commit` has at `path`.
+    pub async fn entry_at(&self, commit: &Oid, path: &str) -> Result<Option<Oid>> {
         let mut folder = Some(self.tree_of(commit).await?);
+        let mut found = None;
         for name in path.split('/') {
             let tree = self.tree(folder.as_ref()).await?;
             let entries = tree.entries()?;
             let Some(entry) = entries.iter().find(|entry| entry.name == name.as_bytes()) else {
-                return Ok(false);
+                return Ok(None);
             };
             folder = entry.is_folder().then(|| entry.oid());
+            found = Some(entry.oid());
         }
-        Ok(true)
+        Ok(found)
     }
 
     /// The merge of three trees, if the two sides changed different files. Whatever takes judgement,
@@ -140,6 +148,15 @@ impl Database {
             Err(refusal) if !refusal.is::<Killed>() => Ok(None),
             written => written.map(Some),
         }
+    }
+
+    /// The folders right inside `folder` of the tree `top`, by name. An empty `folder` is the top itself.
+    pub async fn subfolders(&self, top: &Oid, folder: &str) -> Result<HashMap<Vec<u8>, Oid>> {
+        let oid =
+            if folder.is_empty() { Some(top.clone()) } else { self.entry_at(top, folder).await? };
+        let tree = self.tree(oid.as_ref()).await?;
+        let folders = tree.entries()?.into_iter().filter(|entry| entry.is_folder());
+        Ok(folders.map(|entry| (entry.name.into(), entry.oid())).collect())
     }
 
     async fn tree(&self, oid: Option<&Oid>) -> Result<Tree> {

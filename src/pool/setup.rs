@@ -1,13 +1,14 @@
 //! Prepares a worktree as `[workspace]` says: its submodules, `copy` and `setup`.
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 
 use super::Workplace;
 use crate::event::{Failure, Oid, Workspace};
+use crate::git::{PathSet, Repo};
 use crate::process::{Setback, Shell};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -33,19 +34,78 @@ impl Workplace {
         }
         self.set_up_for = None;
         self.setup_commands.clone_from(&recipe.setup);
-        let worktree = self.worktree();
         if let Some(repo) = self.site().repo().filter(|_| !recipe.copy.is_empty()) {
-            for path in repo.untracked_matching(&recipe.copy).await? {
-                copy_in(repo.root(), worktree.path(), &path)
-                    .with_context(|| format!("cannot copy {} into the worktree", path.display()))?;
+            self.copy_files(repo, &recipe.copy, commit).await?;
+        }
+        let worktree = self.worktree();
+        if !recipe.setup.is_empty() {
+            let before = worktree.untracked_files().await?;
+            let outcome = self.run_setup(&recipe.setup, commit, shell).await;
+            // Even a setup that failed has made files, and the author may get another turn here.
+            let after = worktree.untracked_files().await?;
+            let made = after.iter().filter(|path| !before.contains(path)).cloned().collect();
+            worktree.mark_provisioned(&made, commit).await?;
+            outcome?;
+            // It may have installed a filter.
+            worktree.review_settings().await?;
+        }
+        // What the setup did to tracked files is no part of any task.
+        worktree.check_out(commit).await?;
+        self.set_up_for = Some(fingerprint);
+        Ok(())
+    }
+
+    /// Removes the files that the last task here wrote and did not commit, apart from build output.
+    pub async fn forget_last_task(&mut self) -> Result<()> {
+        let is_reusable =
+            self.worktree.as_ref().is_none_or(|it| it.remove_left_out().unwrap_or(false));
+        if is_reusable { Ok(()) } else { self.remove().await }
+    }
+
+    async fn copy_files(&self, repo: &Repo, globs: &[String], commit: &Oid) -> Result<()> {
+        let worktree = self.worktree();
+        let paths = repo.untracked_matching(globs).await?.into_iter();
+        // A nested repository is listed as a folder, and is not copied.
+        let is_folder =
+            |path: &Path| repo.root().join(path).symlink_metadata().is_ok_and(|it| it.is_dir());
+        let paths: PathSet =
+            paths.filter(|path| !path.starts_with(".orchestrate") && !is_folder(path)).collect();
+        let mut copied = Ok(());
+        for path in paths.iter() {
+            let target = link_target_in_checkout(repo.root(), path);
+            let target = match target {
+                Some(target)
+                    if paths.has_any_in(&target)
+                        || target.as_os_str().is_empty()
+                        || worktree.tracks(commit, &target).await? =>
+                {
+                    Some(worktree.path().join(target))
+                }
+                _ => None,
+            };
+            copied = copy_in(repo.root(), worktree.path(), path, target)
+                .with_context(|| format!("cannot copy {} into the worktree", path.display()));
+            if copied.is_err() {
+                break;
             }
         }
+        worktree.mark_provisioned(&paths, commit).await?;
+        copied
+    }
+
+    async fn run_setup(
+        &self,
+        commands: &[String],
+        commit: &Oid,
+        shell: &Shell<'_>,
+    ) -> Result<(), Setback> {
+        let repository = self.worktree().enter_setup_repository(commit).await?;
         let mut shell = Shell { launch: shell.launch.clone(), ..*shell };
+        shell.launch.env.push(("CI".into(), "true".into()));
         if let Some(confinement) = &mut shell.launch.confinement {
-            fs::create_dir_all(worktree.modules_dir()).context("cannot prepare for submodules")?;
-            confinement.writable.push(worktree.modules_dir());
+            confinement.writable.extend(repository.writable());
         }
-        for command in &recipe.setup {
+        for command in commands {
             shell.run(command, SETUP_TIMEOUT).await.map_err(|setback| match setback {
                 Setback::Failed(failure) => {
                     Failure { message: format!("the setup {}", failure.message), ..failure }.into()
@@ -53,29 +113,36 @@ impl Workplace {
                 stopped => stopped,
             })?;
         }
-        // It may have installed a filter.
-        worktree.review_settings().await?;
-        worktree.ignore_untracked().await?;
-        // What the setup did to tracked files is no part of any task.
-        worktree.check_out(commit).await?;
-        self.set_up_for = Some(fingerprint);
         Ok(())
     }
 }
 
+/// The place in the checkout that `path` points at, if it is an absolute link to such a place.
+fn link_target_in_checkout(checkout: &Path, path: &Path) -> Option<PathBuf> {
+    let target = fs::read_link(checkout.join(path)).ok().filter(|target| target.is_absolute())?;
+    // The link may spell the checkout's path through another link.
+    let top = target.ancestors().find(|part| part.canonicalize().is_ok_and(|it| it == checkout))?;
+    Some(target.strip_prefix(top).ok()?.into())
+}
+
+/// Copies a file or a link, or with `new_target` makes a link that points there.
 /// Leaves alone what is there already, and never writes through a link that a commit put in the way.
-fn copy_in(checkout: &Path, worktree: &Path, path: &Path) -> std::io::Result<()> {
+fn copy_in(
+    checkout: &Path,
+    worktree: &Path,
+    path: &Path,
+    new_target: Option<PathBuf>,
+) -> io::Result<()> {
     let (from, to) = (checkout.join(path), worktree.join(path));
     let is_behind_link = path.ancestors().any(|part| worktree.join(part).is_symlink());
-    if is_behind_link || to.exists() || path.starts_with(".orchestrate") {
+    if is_behind_link || to.exists() {
         return Ok(());
     }
     to.parent().map(fs::create_dir_all).transpose()?;
-    match fs::read_link(&from) {
-        Ok(target) if target.is_relative() || !from.is_file() => {
-            std::os::unix::fs::symlink(target, to)
-        }
-        _ if from.is_file() => fs::copy(from, to).map(drop),
-        _ => Ok(()),
+    let same_target = || fs::read_link(&from).ok().filter(|it| it.is_relative() || !from.is_file());
+    match new_target.or_else(same_target) {
+        Some(target) => std::os::unix::fs::symlink(target, to),
+        None if from.is_file() => fs::copy(from, to).map(drop),
+        None => Ok(()),
     }
 }

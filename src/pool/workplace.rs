@@ -37,7 +37,7 @@ pub enum Ground {
 /// Nothing exists on disk until the first [`Workplace::check_out`].
 pub struct Workplace {
     site: Site,
-    worktree: Option<Worktree>,
+    pub(super) worktree: Option<Worktree>,
     temp: PathBuf,
     port: Port,
     /// The fingerprint of `setup_when` at the last setup that succeeded.
@@ -158,7 +158,7 @@ impl Workplace {
     pub async fn check_out(&mut self, commit: &Oid) -> Result<bool> {
         if let Some(worktree) = &self.worktree {
             match reset(worktree, commit).await {
-                Ok(()) => return self.copy_version_files().await.map(|()| false),
+                Ok(()) => return self.copy_version_files(commit).await.map(|()| false),
                 Err(error) => {
                     tracing::warn!("replacing a worktree that cannot be reset: {error:#}")
                 }
@@ -174,7 +174,7 @@ impl Workplace {
         reset(&worktree, commit).await?;
         worktree.ensure_faithful(commit).await?;
         self.worktree = Some(worktree);
-        self.copy_version_files().await?;
+        self.copy_version_files(commit).await?;
         Ok(true)
     }
 

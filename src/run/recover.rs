@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Journal;
 use super::rewritten::{Loss, reconcile};
-use crate::attempt::store_work;
+use crate::attempt::store_snapshot;
 use crate::event::{Event, Origin, RunEvent, RunId, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
 use crate::pool::Site;
@@ -40,16 +40,17 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
                 .filter(|work| work.base == *base)
                 .map_or(base, |work| &work.commit);
             let mut worktree = Worktree::at(repo, path);
-            let tree = worktree.salvage(started_from).await.with_context(|| {
-                format!(
-                    "cannot save what task `{task}` left in {}; mend that folder, or delete it",
-                    path.display()
-                )
-            })?;
+            let snapshot =
+                worktree.salvage(started_from, &entry.task.outputs).await.with_context(|| {
+                    format!(
+                        "cannot save what task `{task}` left in {}; mend that folder, or delete it",
+                        path.display()
+                    )
+                })?;
             events.push(Event::task(
                 task,
                 TaskEvent::WorkSaved(
-                    store_work(repo, &run, &entry.task, progress, base, &tree).await?,
+                    store_snapshot(repo, &run, &entry.task, progress, base, &snapshot).await?,
                 ),
             ));
             if !worktree.changed_submodules().await?.is_empty() {

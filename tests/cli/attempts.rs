@@ -51,7 +51,7 @@ fn the_audit_catches_what_an_agent_does_straight_on_disk() {
             ("reader", "changes = 'none'", "{ shell = 'touch note' }", "note"),
             ("forgets", "outputs = ['a', 'b']", "{ shell = 'touch a' }", "missing: b"),
             ("no_glob", "outputs = '*.md'", "{ shell = 'touch a' }", "missing: *.md"),
-            ("ignored", "outputs = 'a.log'", "{ shell = 'touch a a.log' }", "ignored"),
+            ("empty", "outputs = 'out'", "{ shell = 'touch a; mkdir out' }", "empty folders"),
             ("red", "verify = ['true', 'echo why; false']", "{ shell = 'touch a' }", "why"),
             ("command", "run = 'rm ci/run'\nprotect = 'ci'", "", protected),
             ("command_idle", "run = 'true'\nchanges = 'required'", "", "no changes"),

@@ -299,9 +299,10 @@ fn an_agent_that_commits_to_the_runs_branch_cannot_skip_the_audit() {
 #[test]
 fn a_seat_passes_on_its_build_output_and_nothing_else() {
     let project = Project::new();
-    project.commit(".gitignore", "target\n");
+    project.commit(".gitignore", "target\n*.log\n");
     project.plan(&format!("{TASK}verify = 'false'\n[tasks.b]\nprompt = 'Go.'"));
-    let a = turn("a", "", "touch stray target; echo x > README.md");
+    let a =
+        turn("a", "", "mkdir target; touch stray a.log target/CACHEDIR.TAG; echo x > README.md");
     project.script(&(a + &turn("b", "", "ls > b; cat README.md >> b")));
     project.run(&["-j", "1"]).expect(1);
     assert_eq!(project.landed("b"), "README.md\nb\ntarget\nA project");

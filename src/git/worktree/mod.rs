@@ -3,10 +3,15 @@
 //! We keep an index of our own beside it and name its git directory outright, so a snapshot holds
 //! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
 
+mod file_system;
 mod nested;
+mod provisioned;
+mod select;
+mod setup_repository;
 mod snapshot;
+mod turn;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -17,8 +22,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::checkout::pathspecs;
-use super::{Database, Git, Repo, remove};
+use super::paths::{PathSet, path_from};
+use super::{Database, Git, Repo, nul_separated, remove};
 use crate::event::{Oid, digest};
+use file_system::FileSystem;
+pub use snapshot::Snapshot;
+use turn::FileTime;
 
 /// What an operation that an agent left half done leaves in the git directory.
 const LEFTOVERS: [&str; 8] = [
@@ -41,6 +50,15 @@ pub struct Worktree {
     needs_supervisor: Cell<bool>,
     /// The tree that our index holds, if that is known.
     indexed: RefCell<Option<Oid>>,
+    file_system: OnceCell<FileSystem>,
+    /// What `copy` and `setup` made.
+    provisioned: RefCell<PathSet>,
+    /// What was untracked after the last checkout, such as earlier build output.
+    leftovers: RefCell<PathSet>,
+    /// Set from the start of a turn until its snapshot.
+    turn_started: Cell<Option<FileTime>>,
+    /// What the current task wrote and its last snapshot does not hold.
+    left_out: RefCell<PathSet>,
     /// Held so that its processes stay for as long as there is work.
     database: Arc<Database>,
 }
@@ -73,6 +91,11 @@ impl Worktree {
             may_renormalize: Cell::new(true),
             needs_supervisor: Cell::new(true),
             indexed: RefCell::default(),
+            file_system: OnceCell::new(),
+            provisioned: RefCell::default(),
+            leftovers: RefCell::default(),
+            turn_started: Cell::new(None),
+            left_out: RefCell::default(),
             database: repo.database(),
         }
     }
@@ -118,23 +141,46 @@ impl Worktree {
         self.git_dir.is_dir()
     }
 
-    /// Makes the files those of `commit`, and removes all others that are not ignored.
+    /// Makes the files those of `commit`, and removes all others, unless they are ignored,
+    /// provisioned, or left out of the current task's snapshot.
     pub async fn check_out(&self, commit: &Oid) -> Result<()> {
         let tree = self.database.tree_of(commit).await?;
         // In a chain of tasks the files are usually right already, and one look is enough to tell.
-        if self.indexed.take().as_ref() != Some(&tree) || self.differs_from_index().await? {
-            self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
-            self.git(["clean", "-ffdq"]).bytes().await?;
-        }
+        let is_indexed = self.indexed.take().as_ref() == Some(&tree);
+        let unmodified = if is_indexed { self.untracked_if_unmodified().await? } else { None };
+        let untracked = match unmodified {
+            Some(untracked) => untracked,
+            None => {
+                self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
+                let listing =
+                    self.case_sensitive_git(["ls-files", "--others", "--directory", "-z"]);
+                PathSet::parse(&listing.bytes().await?)
+            }
+        };
+        self.remove_strays(&untracked).await?;
+        let remains = |path: &&PathBuf| self.path.join(path).symlink_metadata().is_ok();
+        self.leftovers.replace(untracked.iter().filter(remains).cloned().collect());
         self.indexed.replace(Some(tree));
         Ok(())
     }
 
-    async fn differs_from_index(&self) -> Result<bool> {
-        let git =
-            self.git(["ls-files", "--modified", "--others", "--directory", "--exclude-standard"]);
+    /// All that is untracked, with a folder in place of its files. `None` if a tracked file differs from our index.
+    async fn untracked_if_unmodified(&self) -> Result<Option<PathSet>> {
         // An index that has gone lists nothing, if the files have too.
-        Ok(!git.bytes().await?.is_empty() || !self.beside("index").exists())
+        if !self.beside("index").exists() {
+            return Ok(None);
+        }
+        let git = self.case_sensitive_git([
+            "ls-files",
+            "-t",
+            "--modified",
+            "--others",
+            "--directory",
+            "-z",
+        ]);
+        Ok(nul_separated(&git.bytes().await?)
+            .map(|line| line.strip_prefix(b"? ").map(path_from))
+            .collect())
     }
 
     /// From now on, supervises git only if its settings let it start another program: a filter, or
@@ -162,11 +208,7 @@ impl Worktree {
         for leftover in LEFTOVERS {
             remove(&self.git_dir.join(leftover))?;
         }
-        let link = [b"gitdir: ", self.git_dir.as_os_str().as_bytes(), b"\n"].concat();
-        if fs::read(self.path.join(".git")).ok().as_ref() != Some(&link) {
-            remove(&self.path.join(".git"))?;
-            fs::write(self.path.join(".git"), link)?;
-        }
+        self.link_to(&self.git_dir)?;
         if fs::read_to_string(self.git_dir.join("HEAD"))
             .is_ok_and(|head| head.trim() == commit.as_str())
         {
@@ -202,6 +244,7 @@ impl Worktree {
         {
             let _registry = self.repo.lock_worktrees().await?;
             remove(&self.git_dir)?;
+            self.unregister_nested_worktrees()?;
             let _ = fs::remove_dir(self.repo.common_dir().join("worktrees"));
         }
         let paths = [
@@ -209,14 +252,50 @@ impl Worktree {
             self.beside("index"),
             self.beside("index.lock"),
             self.beside("ignore"),
+            self.beside("provisioned"),
+            self.beside("turn"),
+            self.beside("scratch"),
+            self.beside("scratch.lock"),
         ];
         tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| remove(path)))
             .await??;
         Ok(())
     }
 
+    /// Removes a file or folder, and the folders that this leaves empty. Follows no link.
+    fn remove_path(&self, path: &Path) -> Result<()> {
+        let folders = path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+        let folders: Vec<_> = folders.map(|folder| self.path.join(folder)).collect();
+        if folders.iter().all(|folder| folder.is_dir() && !folder.is_symlink()) {
+            remove(&self.path.join(path))
+                .with_context(|| format!("cannot remove {}", path.display()))?;
+            let _ = folders.iter().try_for_each(fs::remove_dir);
+        }
+        Ok(())
+    }
+
+    /// Whether `commit` has a file or folder at `path`.
+    pub async fn tracks(&self, commit: &Oid, path: &Path) -> Result<bool> {
+        self.database.holds(commit, &path.to_string_lossy()).await
+    }
+
+    fn file_system(&self) -> FileSystem {
+        *self.file_system.get_or_init(|| FileSystem::probe(&self.beside("ignore")))
+    }
+
     fn git<const N: usize>(&self, args: [&str; N]) -> Git {
+        self.git_with(self.file_system().ignores_case, args)
+    }
+
+    /// For a command that must see a rename which only changes case, on any file system.
+    fn case_sensitive_git<const N: usize>(&self, args: [&str; N]) -> Git {
+        self.git_with(false, args)
+    }
+
+    fn git_with<const N: usize>(&self, ignores_case: bool, args: [&str; N]) -> Git {
         let git = Git::new(&self.path)
+            .setting("core.ignoreCase", ignores_case.to_string())
+            .setting("core.fileMode", self.file_system().keeps_modes.to_string())
             .setting("core.excludesFile", self.beside("ignore"))
             .env("GIT_DIR", &self.git_dir)
             .env("GIT_WORK_TREE", &self.path)

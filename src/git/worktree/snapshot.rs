@@ -1,60 +1,153 @@
 //! Stores a worktree's files as they are, and nothing that its agent did not change.
 
 use std::ffi::OsStr;
-use std::fs::OpenOptions;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::Worktree;
+use super::select::Selection;
+use super::{Worktree, copy_index};
 use crate::event::{Oid, text};
 use crate::git::diff::raw_changes;
-use crate::git::{lossy, nul_separated, remove};
+use crate::git::paths::{PathSet, batches};
+use crate::git::{Refused, lossy, nul_separated, remove};
+
+/// Bounds on the left-out files that are kept: the ignored ones, and those too large to land.
+const MAX_IGNORED_FILES: usize = 2000;
+const MAX_IGNORED_BYTES: u64 = 32 << 20;
+const MAX_LARGE_BYTES: u64 = 1 << 30;
+
+pub struct Snapshot {
+    pub tree: Oid,
+    /// What the tree lacks because it must not land.
+    pub refused: Vec<Refused>,
+    /// `tree` with the turn's files that are ignored or too large, if there are any.
+    pub with_left_out: Option<Oid>,
+}
 
 impl Worktree {
-    /// Stores the files, which started as those of `base`, as a tree.
-    pub async fn snapshot(&self, base: &Oid) -> Result<Oid> {
-        self.indexed.take();
-        loop {
-            let added = self.git(["add", "--all"]).allowing(&[]).await;
-            let complaint =
-                added.as_ref().map_or_else(ToString::to_string, |output| lossy(&output.stderr));
-            ensure!(
-                !complaint.contains("could not open directory"),
-                "cannot save every file: {complaint}"
-            );
-            let saw_repository = ["embedded git repository", "does not have a commit checked out"];
-            if !saw_repository.iter().any(|sign| complaint.contains(sign))
-                || !self.flatten_repositories().await?
-            {
-                added?;
-                self.unstage_untouched(base).await?;
-                let tree = self.git(["write-tree"]).oid().await?;
-                self.indexed.replace(Some(tree.clone()));
-                return Ok(tree);
-            }
+    /// Stores the files, which started as those of `base`, as a tree. This ends the turn.
+    /// `outputs` are stored even if they are ignored or large.
+    pub async fn snapshot(&self, base: &Oid, outputs: &[String]) -> Result<Snapshot> {
+        let outputs = outputs.iter().map(PathBuf::from).collect();
+        let Selection { add, delete, refused, ignored } = self.select(base, &outputs).await?;
+        let index = self.beside("index");
+        let earlier = self.indexed.take();
+        self.update_index(&index, &["--force-remove"], &delete).await?;
+        // A file that was only touched would otherwise look changed to a check's `git diff-index`.
+        let (first, rest) = add.split_at(batches(&add).first().map_or(0, |batch| batch.len()));
+        self.update_index_once(&index, &["--add", "-q", "--refresh"], first).await?;
+        self.update_index(&index, &["--add"], rest).await?;
+        let unstaged = self.unstage_untouched(base).await?;
+        let tree = self.write_tree(earlier, &[add, delete, unstaged].concat()).await?;
+        self.indexed.replace(Some(tree.clone()));
+
+        let with_left_out = self.store_left_out(&ignored, &refused).await?;
+        if self.turn_started.take().is_some() {
+            let refused = refused.iter().map(|refused| PathBuf::from(refused.path()));
+            self.left_out.replace(refused.chain(ignored).collect());
         }
+        Ok(Snapshot { tree, refused, with_left_out })
     }
 
     /// Like [`Self::snapshot`], for a worktree whose owner died: only its files are trusted.
-    pub async fn salvage(&mut self, started_from: &Oid) -> Result<Oid> {
+    pub async fn salvage(&mut self, started_from: &Oid, outputs: &[String]) -> Result<Snapshot> {
         self.git_dir = self.repo.common_dir().into();
+        self.provisioned.replace(PathSet::read(&self.beside("provisioned"))?);
+        self.recall_turn()?;
         remove(&self.beside("index"))?;
         remove(&self.beside("index.lock"))?;
         self.git(["read-tree", started_from.as_str()]).bytes().await?;
-        self.snapshot(started_from).await
+        self.snapshot(started_from, outputs).await
+    }
+
+    async fn update_index(&self, index: &Path, options: &[&str], paths: &[PathBuf]) -> Result<()> {
+        for batch in batches(paths) {
+            self.update_index_once(index, options, batch).await?;
+        }
+        Ok(())
+    }
+
+    async fn update_index_once(
+        &self,
+        index: &Path,
+        options: &[&str],
+        paths: &[PathBuf],
+    ) -> Result<()> {
+        let git = self.case_sensitive_git(["update-index", "--replace", "--remove"]).args(options);
+        let output =
+            git.args(["--"]).args(paths).env("GIT_INDEX_FILE", index).allowing(&[]).await?;
+        // Git passes over a name that it forbids, such as `.GIT`, and still succeeds.
+        let complaint = lossy(&output.stderr);
+        ensure!(!complaint.contains("Ignoring path"), "cannot save every file: {complaint}");
+        Ok(())
+    }
+
+    /// The tree of our index. If it held the tree `earlier`, only the paths `changed` differ.
+    async fn write_tree(&self, earlier: Option<Oid>, changed: &[PathBuf]) -> Result<Oid> {
+        // After any error git decides: it writes some trees that it refuses to take from us.
+        if let Some(earlier) = earlier
+            && let Ok(Some(tree)) =
+                self.database.tree_of_index(&self.beside("index"), &earlier, changed).await
+        {
+            return Ok(tree);
+        }
+        self.git(["write-tree"]).oid().await
+    }
+
+    /// A copy of our index, for a command that must not change the real one.
+    fn scratch_index(&self) -> Result<PathBuf> {
+        remove(&self.beside("scratch.lock"))?;
+        copy_index(&self.beside("index"), &self.beside("scratch"))?;
+        Ok(self.beside("scratch"))
+    }
+
+    async fn store_left_out(
+        &self,
+        ignored: &[PathBuf],
+        refused: &[Refused],
+    ) -> Result<Option<Oid>> {
+        let large = refused.iter().filter(|refused| matches!(refused, Refused::TooLarge(_)));
+        let large: Vec<_> = large.map(|refused| PathBuf::from(refused.path())).collect();
+        let mut kept = self.smallest(ignored, MAX_IGNORED_BYTES);
+        kept.truncate(MAX_IGNORED_FILES);
+        kept.extend(self.smallest(&large, MAX_LARGE_BYTES));
+        if kept.is_empty() {
+            return Ok(None);
+        }
+        let index = self.scratch_index()?;
+        self.update_index(&index, &["--add"], &kept).await?;
+        Ok(Some(self.git(["write-tree"]).env("GIT_INDEX_FILE", index).oid().await?))
+    }
+
+    /// As many of `files` as can be read and fit in `room` bytes, the smallest first.
+    fn smallest(&self, files: &[PathBuf], mut room: u64) -> Vec<PathBuf> {
+        let sized = files.iter().filter_map(|path| {
+            let on_disk = self.path.join(path);
+            let metadata = on_disk.symlink_metadata().ok()?;
+            let is_readable = metadata.is_symlink() || std::fs::File::open(on_disk).is_ok();
+            is_readable.then_some((metadata.len(), path))
+        });
+        let mut sized: Vec<_> = sized.collect();
+        sized.sort();
+        let fitting = sized.into_iter().map_while(|(size, path)| {
+            room = room.checked_sub(size)?;
+            Some(path.clone())
+        });
+        fitting.collect()
     }
 
     /// Fails if a checkout of `commit` does not read back the same, as when a filter is broken.
     pub async fn ensure_faithful(&self, commit: &Oid) -> Result<()> {
         let differences =
-            async || self.repo.changed_files(commit, &self.snapshot(commit).await?).await;
+            async || self.repo.changed_files(commit, &self.snapshot(commit, &[]).await?.tree).await;
         // Git trusts a file that it has just written, so some of those with a filter are read back.
         let filtered =
             self.git(["ls-files", "-z", "--", ".", ":(exclude,attr:!filter)"]).bytes().await?;
         let sample: Vec<_> = nul_separated(&filtered).take(8).map(OsStr::from_bytes).collect();
         if !sample.is_empty() {
+            self.indexed.take();
             self.git(["add", "--renormalize", "--"])
                 .args(sample)
                 .env("GIT_LITERAL_PATHSPECS", "1")
@@ -74,22 +167,12 @@ impl Worktree {
         Ok(())
     }
 
-    /// Keeps the files that are now untracked out of every snapshot, and through every reset.
-    pub async fn ignore_untracked(&self) -> Result<()> {
-        let untracked = || self.git(["ls-files", "--others", "--exclude-standard", "-z"]);
-        // By name while they are few, so that an agent's new file in the same folder still counts.
-        let mut listing = untracked().bytes().await?;
-        if nul_separated(&listing).count() > 200 {
-            listing = untracked().args(["--directory"]).bytes().await?;
-        }
-        let patterns: Vec<u8> = nul_separated(&listing).flat_map(ignore_pattern).collect();
-        Ok(OpenOptions::new().append(true).open(self.beside("ignore"))?.write_all(&patterns)?)
-    }
-
     /// A file that was committed before its line-ending rule reads as changed though nobody touched it.
-    async fn unstage_untouched(&self, base: &Oid) -> Result<()> {
+    /// Gives those whose entry in the index it has put back.
+    pub(super) async fn unstage_untouched(&self, base: &Oid) -> Result<Vec<PathBuf>> {
+        let mut unstaged = Vec::new();
         if !self.may_renormalize.get() && !self.path.join(".gitattributes").exists() {
-            return Ok(());
+            return Ok(unstaged);
         }
         let staged = self.git([
             "diff-index",
@@ -130,21 +213,9 @@ impl Worktree {
                     .args([&change.path])
                     .bytes()
                     .await?;
+                unstaged.push(change.path.clone());
             }
         }
-        Ok(())
+        Ok(unstaged)
     }
-}
-
-fn ignore_pattern(path: &[u8]) -> Vec<u8> {
-    let mut pattern = vec![b'/'];
-    for &byte in path {
-        match byte {
-            b'\n' | b'\r' => pattern.push(b'?'),
-            b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', byte]),
-            _ => pattern.push(byte),
-        }
-    }
-    pattern.push(b'\n');
-    pattern
 }

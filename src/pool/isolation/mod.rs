@@ -24,7 +24,7 @@ use python::Install;
 use routes::Route;
 
 use super::Workplace;
-use crate::event::Failure;
+use crate::event::{Failure, Oid};
 use crate::process::{Isolation, Launch, View};
 
 impl Workplace {
@@ -93,7 +93,7 @@ impl Workplace {
 
     /// Copies in the version files that installing the checkout generated. Its packages cannot be
     /// imported without them, and they hold none of the code under test.
-    pub(super) async fn copy_version_files(&self) -> Result<()> {
+    pub(super) async fn copy_version_files(&self, commit: &Oid) -> Result<()> {
         let Some(checkout) = self.checkout() else { return Ok(()) };
         if checkout.installs(self.path(), "").is_empty() {
             return Ok(());
@@ -105,6 +105,9 @@ impl Workplace {
             if from.is_file() && has_package && !is_behind_link && !to.exists() {
                 fs::copy(from, to)
                     .with_context(|| format!("cannot copy {} into the worktree", file.display()))?;
+                self.worktree()
+                    .mark_provisioned(&[file.clone()].into_iter().collect(), commit)
+                    .await?;
             }
         }
         Ok(())

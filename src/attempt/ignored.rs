@@ -1,0 +1,102 @@
+//! New files that git ignores, and that may be source code all the same.
+//!
+//! No commit of the work holds them. They are kept at a local ref, put back before each of the
+//! task's turns, and removed before the seat goes to another task.
+
+use anyhow::Result;
+
+use super::{Attempt, Miss};
+use crate::event::{Check, Failure, Oid, Progress, RunId, Task, Work, text};
+use crate::git::Repo;
+
+const MAX_FILES_NAMED: usize = 20;
+
+impl Attempt<'_> {
+    /// Prepares the worktree for a turn, and gives what the author must be told of its ignored files.
+    pub(super) async fn prepare_turn(&self) -> Result<Option<String>> {
+        let Some(footing) = self.footing_for_work() else { return Ok(None) };
+        let files = self.work_to_build_on().map_or(&footing.base, |work| &work.commit);
+        let worktree = self.seat.workplace.worktree();
+        let left_out = if self.task.is_command() {
+            // A command starts from clean files each time.
+            if self.left_out().await?.is_some() {
+                worktree.remove_left_out()?;
+                worktree.check_out(files).await?;
+            }
+            None
+        } else {
+            self.left_out().await?
+        };
+        worktree.begin_turn(files, &self.task.outputs, left_out.as_ref()).await?;
+
+        let Some(left_out) = left_out else { return Ok(None) };
+        let files = footing.repo.left_out_files(&left_out).await?;
+        Ok(Some(format!(
+            "## Files that are not in your commit\n\n\
+             You wrote these files, and they are in your worktree, but git ignores them or they are \
+             too large: {}.\nThey will not land, and the checks must pass without them. If the work \
+             needs one that is ignored, move it, or un-ignore it with a `!` rule in `.gitignore`. \
+             `git add --force` has no effect here.",
+            text::list(files, MAX_FILES_NAMED)
+        )))
+    }
+
+    /// `checks` have passed in the seat. If it holds ignored files that the task wrote, they must
+    /// also pass on the saved work alone.
+    pub(super) async fn check_without_ignored_files(
+        &mut self,
+        checks: &[Check],
+    ) -> Result<(), Miss> {
+        let (Some(footing), Some(work)) = (self.footing.clone(), self.progress.work.clone()) else {
+            return Ok(());
+        };
+        let Some(left_out) = self.left_out().await? else { return Ok(()) };
+        self.here.log.write("Again, without the new files that git ignores:");
+        let mut clean = self.seat.workplace.site().workplace();
+        let checked = self.check_in(&mut clean, checks, &work.commit).await;
+        clean.remove().await?;
+        let Err(Miss::Finding(failure)) = checked else { return checked };
+        let message = format!(
+            "it passes only with new files that git ignores: {}. Without them, {}. Un-ignore them, \
+             or name them in the task's `outputs`; they are kept at {}",
+            text::list(footing.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
+            failure.message,
+            left_out_ref(&self.assignment.run, self.task, &self.progress),
+        );
+        Err(Miss::Finding(Failure { message, ..failure }))
+    }
+
+    async fn left_out(&self) -> Result<Option<Oid>> {
+        let Some(footing) = &self.footing else { return Ok(None) };
+        footing
+            .repo
+            .ref_target(&left_out_ref(&self.assignment.run, self.task, &self.progress))
+            .await
+    }
+}
+
+/// Keeps `tree`, which is `work` and the files that it left out, in place of any earlier one.
+pub(super) async fn keep_left_out(
+    repo: &Repo,
+    name: &str,
+    work: &Work,
+    tree: Option<&Oid>,
+) -> Result<()> {
+    let earlier = repo.ref_target(name).await?;
+    match tree {
+        Some(tree) => {
+            // What the ref held before stays reachable, as a second parent.
+            let parents: Vec<_> = [&work.commit].into_iter().chain(&earlier).collect();
+            let message = "Files that the work's commit leaves out\n";
+            repo.set_ref(name, &repo.commit(tree, &parents, message).await?).await
+        }
+        None if earlier.is_some() => repo.delete_refs(&[name]).await,
+        None => Ok(()),
+    }
+}
+
+/// Each entrant of a race has its own, which goes with its progress to the task if it wins.
+pub(super) fn left_out_ref(run: &RunId, task: &Task, progress: &Progress) -> String {
+    let lane = progress.lane.map(|(lane, _)| format!("+{}", lane + 1)).unwrap_or_default();
+    format!("{}/{}{lane}", run.left_out_refs(), task.public_id().escaped())
+}

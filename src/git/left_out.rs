@@ -1,0 +1,65 @@
+//! The record of what a snapshot left out.
+//!
+//! What must not land is named in the message of the work's commit, so the audit sees it after a
+//! resume and on another machine. The files themselves are in a child of that commit, at a ref
+//! that is never pushed.
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::diff::Change;
+use super::{Repo, lossy};
+use crate::event::Oid;
+
+const REFUSED_TRAILER: &str = "Orchestrate-Refused: ";
+const MAX_TRAILERS: usize = 100;
+
+/// A path that the author must deal with before the work can land.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refused {
+    TooLarge(String),
+    Dependencies(String),
+    /// A worktree or clone of the project, with changes that the task's own files lack.
+    ProjectCopy(String),
+}
+
+impl Refused {
+    pub fn path(&self) -> &str {
+        let (Self::TooLarge(path) | Self::Dependencies(path) | Self::ProjectCopy(path)) = self;
+        path
+    }
+
+    /// The end of a commit message that names `all`.
+    pub fn trailers(all: &[Self]) -> String {
+        let line = |refused| format!("{REFUSED_TRAILER}{}\n", serde_json::json!(refused));
+        let lines: String = all.iter().take(MAX_TRAILERS).map(line).collect();
+        if lines.is_empty() { lines } else { format!("\n{lines}") }
+    }
+}
+
+impl Repo {
+    /// What the snapshot in the commit `work` refused to hold.
+    pub async fn refused_in(&self, work: &Oid) -> Result<Vec<Refused>> {
+        let commit = lossy(&self.database().read(work.as_str()).await?.contents);
+        let values = commit.lines().filter_map(|line| line.strip_prefix(REFUSED_TRAILER));
+        Ok(values.filter_map(|value| serde_json::from_str(value).ok()).collect())
+    }
+
+    /// The commit at the ref `name`, if there is such a ref.
+    pub async fn ref_target(&self, name: &str) -> Result<Option<Oid>> {
+        Ok(self.database().find(name).await?.map(|header| header.oid))
+    }
+
+    /// The files that the commit `left_out` has beyond the work.
+    pub async fn left_out_files(&self, left_out: &Oid) -> Result<Vec<String>> {
+        let changes = self.left_out_changes(left_out).await?;
+        Ok(changes.iter().map(|change| change.path.to_string_lossy().into_owned()).collect())
+    }
+
+    pub(super) async fn left_out_changes(&self, left_out: &Oid) -> Result<Vec<Change>> {
+        let work = self.first_parent(left_out).await?;
+        let work = work.with_context(|| format!("{left_out} has no parent"))?;
+        self.database().changes(&work, left_out).await
+    }
+}

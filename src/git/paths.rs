@@ -1,0 +1,120 @@
+//! Paths in a worktree, as git lists them and takes them.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::nul_separated;
+
+/// Well below any system's limit on a command line.
+const MAX_ARGUMENT_BYTES: usize = 100 << 10;
+
+/// Files, and folders that stand for all that lies in them.
+#[derive(Clone, Debug, Default)]
+pub struct PathSet(BTreeSet<PathBuf>);
+
+impl PathSet {
+    /// From git's `-z` output.
+    pub fn parse(listing: &[u8]) -> Self {
+        nul_separated(listing).map(path_from).collect()
+    }
+
+    /// A file that does not exist is an empty set.
+    pub fn read(file: &Path) -> io::Result<Self> {
+        match fs::read(file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            listing => Ok(Self::parse(&listing?)),
+        }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.iter()
+            .flat_map(|path| path.as_os_str().as_bytes().iter().chain(&[0]))
+            .copied()
+            .collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        self.0.contains(path)
+    }
+
+    /// Whether `path` is a member, or lies in one.
+    pub fn covers(&self, path: &Path) -> bool {
+        path.ancestors().any(|part| self.contains(part))
+    }
+
+    /// Whether `folder` is a member, or holds one.
+    pub fn has_any_in(&self, folder: &Path) -> bool {
+        self.0.range(folder.to_owned()..).next().is_some_and(|next| next.starts_with(folder))
+    }
+}
+
+impl FromIterator<PathBuf> for PathSet {
+    fn from_iter<T: IntoIterator<Item = PathBuf>>(paths: T) -> Self {
+        Self(paths.into_iter().collect())
+    }
+}
+
+impl Extend<PathBuf> for PathSet {
+    fn extend<T: IntoIterator<Item = PathBuf>>(&mut self, paths: T) {
+        self.0.extend(paths);
+    }
+}
+
+/// Without the slash that git puts after a folder.
+pub fn path_from(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes.strip_suffix(b"/").unwrap_or(bytes)).into()
+}
+
+/// The folders above a relative path from the outermost down, and then the path itself.
+pub fn top_down(path: &Path) -> impl Iterator<Item = &Path> {
+    let parts: Vec<_> = path.ancestors().filter(|part| !part.as_os_str().is_empty()).collect();
+    parts.into_iter().rev()
+}
+
+/// Splits `paths` so that each part fits on one command line.
+pub fn batches(mut paths: &[PathBuf]) -> Vec<&[PathBuf]> {
+    let mut batches = Vec::new();
+    while !paths.is_empty() {
+        let mut bytes = 0;
+        let fitting = paths.iter().take_while(|path| {
+            bytes += path.as_os_str().len() + 1 + size_of::<usize>();
+            bytes <= MAX_ARGUMENT_BYTES
+        });
+        let (batch, rest) = paths.split_at(fitting.count().max(1));
+        batches.push(batch);
+        paths = rest;
+    }
+    batches
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_matched_by_whole_names() {
+        let set = PathSet::parse(b"a/b/\0a-b\0c\0");
+        assert!(set.covers(Path::new("a/b/c")) && !set.covers(Path::new("a/bc")));
+        assert!(set.has_any_in(Path::new("a")) && !set.has_any_in(Path::new("a/b/c")));
+        assert!(!set.has_any_in(Path::new("a-")));
+    }
+
+    #[test]
+    fn batches_hold_every_path_once() {
+        let paths: Vec<PathBuf> = (0..5000).map(|number| format!("{number:0100}").into()).collect();
+        let batches = batches(&paths);
+        assert!(batches.len() > 1);
+        assert_eq!(batches.concat(), paths);
+    }
+}

@@ -1,0 +1,130 @@
+//! A git directory for `setup` alone.
+//!
+//! Tools such as pre-commit and husky install hooks and change the config. In a linked worktree
+//! both are the user's, so while `setup` runs, the worktree belongs to a repository that borrows
+//! the user's objects and has copies of the refs and settings.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::{Worktree, copy_index};
+use crate::event::Oid;
+use crate::git::{lossy, nul_separated, remove};
+
+/// Settings that describe the user's git directory, or would send hooks there.
+const UNCOPIED_SETTINGS: [&str; 8] = [
+    "core.bare",
+    "core.worktree",
+    "core.hookspath",
+    "core.repositoryformatversion",
+    "core.sparsecheckout",
+    "extensions.",
+    "include.",
+    "includeif.",
+];
+
+/// Gives the worktree back to the user's repository when it is dropped.
+pub struct SetupRepository<'a> {
+    worktree: &'a Worktree,
+    git_dir: PathBuf,
+}
+
+impl Worktree {
+    /// `commit` is checked out.
+    pub async fn enter_setup_repository(&self, commit: &Oid) -> Result<SetupRepository<'_>> {
+        let format = "--format=%(objectname) %(refname)";
+        let (refs, settings) = tokio::try_join!(
+            self.repo
+                .git(["for-each-ref", format, "refs/heads", "refs/remotes", "refs/tags"])
+                .bytes(),
+            self.git(["config", "--local", "--includes", "--list", "-z"]).bytes(),
+        )?;
+        // Inside the user's git directory, so that their `includeIf "gitdir:…"` rules still hold.
+        let repository = SetupRepository { worktree: self, git_dir: self.git_dir.join("setup") };
+        repository
+            .create(commit, &refs, &settings)
+            .with_context(|| format!("cannot create {}", repository.git_dir.display()))?;
+        Ok(repository)
+    }
+}
+
+impl SetupRepository<'_> {
+    /// The folders outside the worktree that git writes to.
+    pub fn writable(&self) -> [PathBuf; 2] {
+        [self.git_dir.clone(), self.worktree.modules_dir()]
+    }
+
+    fn create(&self, commit: &Oid, refs: &[u8], settings: &[u8]) -> std::io::Result<()> {
+        let (git_dir, users) = (&self.git_dir, self.worktree.repo.common_dir());
+        remove(git_dir)?;
+        for folder in ["objects/info", "refs", "hooks", "info"] {
+            fs::create_dir_all(git_dir.join(folder))?;
+        }
+        fs::write(git_dir.join("objects/info/alternates"), "../../../../objects\n")?;
+        fs::write(git_dir.join("HEAD"), format!("{commit}\n"))?;
+        fs::write(git_dir.join("packed-refs"), refs)?;
+        fs::write(git_dir.join("config"), config(commit, settings))?;
+        copy_index(&self.worktree.beside("index"), &git_dir.join("index"))?;
+        for file in ["shallow", "info/exclude", "info/attributes"] {
+            if users.join(file).is_file() {
+                fs::copy(users.join(file), git_dir.join(file))?;
+            }
+        }
+        if users.join("lfs").is_dir() {
+            symlink(users.join("lfs"), git_dir.join("lfs"))?;
+        }
+        fs::create_dir_all(self.worktree.modules_dir())?;
+        symlink(self.worktree.modules_dir(), git_dir.join("modules"))?;
+        self.worktree.link_to(git_dir)
+    }
+}
+
+impl Drop for SetupRepository<'_> {
+    fn drop(&mut self) {
+        // Should this fail, the next `detach` tries again and reports it.
+        let _ = self.worktree.link_to(&self.worktree.git_dir);
+    }
+}
+
+impl Worktree {
+    /// Makes the worktree's `.git` point at `git_dir`.
+    pub(super) fn link_to(&self, git_dir: &std::path::Path) -> std::io::Result<()> {
+        let file = self.path.join(".git");
+        let link = [b"gitdir: ", git_dir.as_os_str().as_bytes(), b"\n"].concat();
+        if fs::read(&file).ok().as_ref() != Some(&link) {
+            remove(&file)?;
+            fs::write(file, link)?;
+        }
+        Ok(())
+    }
+}
+
+/// A config file with `settings`, which are the output of `git config --list -z`.
+fn config(commit: &Oid, settings: &[u8]) -> String {
+    let quoted = |text: &str| {
+        format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+    };
+    let mut config = String::new();
+    for setting in nul_separated(settings).map(lossy) {
+        let (key, value) = setting.split_once('\n').unwrap_or((&setting, "true"));
+        let Some((section, name)) = key.rsplit_once('.') else { continue };
+        if UNCOPIED_SETTINGS.iter().any(|uncopied| key.starts_with(uncopied)) {
+            continue;
+        }
+        let header = match section.split_once('.') {
+            Some((section, subsection)) => format!("{section} {}", quoted(subsection)),
+            None => section.to_owned(),
+        };
+        config += &format!("[{header}]\n{name} = {}\n", quoted(value));
+    }
+    config += "[gc]\nauto = 0\n[maintenance]\nauto = false\n[core]\nbare = false\n";
+    config += match commit.as_str().len() {
+        64 => "repositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n",
+        _ => "repositoryFormatVersion = 0\n",
+    };
+    config
+}
