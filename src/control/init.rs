@@ -27,10 +27,11 @@ const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
 ];
 
 /// A new worktree has no dependencies until one of these has run.
-const SETUPS: [(&str, &str); 3] = [
+const SETUPS: [(&str, &str); 4] = [
     ("pnpm-lock.yaml", "pnpm install --frozen-lockfile"),
     ("yarn.lock", "yarn install --frozen-lockfile"),
     ("package-lock.json", "npm ci"),
+    ("node_modules", "npm install --no-package-lock"),
 ];
 
 const NO_TESTS: &str =

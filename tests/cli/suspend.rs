@@ -1,7 +1,7 @@
 //! Time that a run spends suspended counts toward no timeout.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
@@ -57,4 +57,17 @@ fn a_timeout_still_ends_a_command_after_a_suspension() {
     project.await_note("t");
     suspend(&running);
     running.finish().expect(1).says("timed out after 3s");
+}
+
+#[test]
+fn the_wait_for_a_quota_outlasts_a_suspension() {
+    let project = Project::new();
+    let limit = "{ error = { code = -32603, message = 'API Error: 429 rate_limit_error' } }";
+    project.plan("[tasks.t]\nprompt = 'p'").script(&format!("[[turn]]\nsteps = [{limit}]"));
+    let mut running = project.start(&["--wait-quota", "6s"]);
+    running.await_text("trying again");
+    suspend(&running);
+    let continued = Instant::now();
+    running.finish().expect(3).says("--wait-quota");
+    assert!(continued.elapsed() > Duration::from_secs(3), "it gave up as soon as it was continued");
 }

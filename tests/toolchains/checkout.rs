@@ -218,6 +218,7 @@ fn a_module_that_the_work_deletes_is_not_taken_from_the_checkout() {
 #[test]
 fn a_copied_virtualenv() {
     let mut case = Case::python("src/calc").install(".venv", "-e");
+    case.write("src/calc/_version.py", "").commit("src/calc/__init__.py", "import calc._version\n");
     case.workspace = "copy = '.venv'".into();
     case.check = ".venv/bin/pytest -q".into();
     for machine in [User, UserWithoutNamespaces, UserWithNeither] {
@@ -317,6 +318,23 @@ fn a_run_task_that_only_tests_is_isolated() {
 #[test]
 fn a_committed_absolute_symlink() {
     Case::symlink().assert_judges_or_explains("ln -sfn ../lib app/lib");
+}
+
+#[test]
+fn a_namespace_in_which_nothing_can_be_mounted_is_not_relied_on() {
+    let case = Case::symlink();
+    assert_fails(case.in_seat(UserWithoutMounts, &case.broken)).says("ln -sfn ../lib app/lib");
+    case.shell("ln -sfn ../lib app/lib && git commit -qam 'Make the link relative'");
+    case.assert_judges_the_work(UserWithoutMounts);
+}
+
+#[test]
+fn init_installs_a_node_workspace_that_has_no_lockfile() {
+    let mut case = Case::node();
+    case.shell("git rm -q package-lock.json && git commit -qm 'Keep no lockfile'");
+    case.orchestrate(&["init"]).expect(0);
+    case.workspace = case.shell("grep ^setup plan.toml && rm plan.toml agents.toml");
+    case.assert_judges_the_work(User);
 }
 
 #[test]

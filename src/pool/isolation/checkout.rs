@@ -74,17 +74,17 @@ impl<'a> Checkout<'a> {
         paths.iter().filter_map(|path| self.relative(path)).collect()
     }
 
-    /// The checkout's Python packages in the user's environments, the worktree's, and those that
-    /// `command` names.
-    pub fn installs(&self, worktree: &Path, command: &str) -> Vec<Install> {
+    /// The checkout's Python packages in the user's environments, in those at the top of `tree`,
+    /// and in those that `command` names.
+    pub fn installs(&self, tree: &Path, command: &str) -> Vec<Install> {
         let find = |prefixes| python::installs(prefixes, self);
         let users = self.cache.users_installs.get_or_init(|| find(python::users_prefixes()));
-        let copied = [".venv", "venv", "env"].map(|name| worktree.join(name));
+        let local = [".venv", "venv", "env"].map(|name| tree.join(name));
         let paths = absolute_paths(command, self.root(), home_dir().as_deref());
         let named = paths.iter().filter_map(|path| {
             Some(path.parent().filter(|folder| name(folder) == "bin")?.parent()?.to_owned())
         });
-        [users.clone(), find(copied.into_iter().chain(named).collect())].concat()
+        [users.clone(), find(local.into_iter().chain(named).collect())].concat()
     }
 
     pub async fn untracked(&self) -> Result<&'a Untracked> {

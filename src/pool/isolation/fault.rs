@@ -116,7 +116,7 @@ fn node_install(worktree: &Path) -> &'static str {
         ("package-lock.json", "npm ci"),
     ];
     let found = by_lockfile.into_iter().find(|(lockfile, _)| worktree.join(lockfile).exists());
-    found.map_or("npm install", |(_, command)| command)
+    found.map_or("npm install --no-package-lock", |(_, command)| command)
 }
 
 /// An untracked file of the checkout that the check looked for, by its path or as a compiled module.

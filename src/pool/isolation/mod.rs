@@ -95,7 +95,8 @@ impl Workplace {
     /// imported without them, and they hold none of the code under test.
     pub(super) async fn copy_version_files(&self, commit: &Oid) -> Result<()> {
         let Some(checkout) = self.checkout() else { return Ok(()) };
-        if checkout.installs(self.path(), "").is_empty() {
+        // The checkout's own virtualenv counts, as `copy` may be about to bring it here.
+        if checkout.installs(checkout.root(), "").is_empty() {
             return Ok(());
         }
         for file in checkout.version_files().await? {
