@@ -64,7 +64,9 @@ impl SetupRepository<'_> {
         for folder in ["objects/info", "refs", "hooks", "info"] {
             fs::create_dir_all(git_dir.join(folder))?;
         }
-        fs::write(git_dir.join("objects/info/alternates"), "../../../../objects\n")?;
+        // Git LFS cannot follow a relative path here.
+        let alternate = [users.as_os_str().as_bytes(), b"/objects\n"].concat();
+        fs::write(git_dir.join("objects/info/alternates"), alternate)?;
         fs::write(git_dir.join("HEAD"), format!("{commit}\n"))?;
         fs::write(git_dir.join("packed-refs"), refs)?;
         fs::write(git_dir.join("config"), config(commit, settings))?;
