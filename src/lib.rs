@@ -18,6 +18,8 @@ mod attempt;
 mod land;
 mod remote;
 
+mod checks;
+
 mod broker;
 mod mail;
 mod pool;

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::{Assignment, Handoff, mail};
-use crate::event::{Changes, FailureKind, Letter, Progress, Prove, Stage, Task, text};
+use crate::event::{
+    Changes, CheckChangePolicy, FailureKind, Letter, Progress, Prove, Stage, Task, text,
+};
 use crate::pool::Station;
 
 const ROOM_FOR_SIGNALS: usize = 16 << 10;
@@ -43,7 +45,7 @@ pub fn prompt(assignment: &Assignment, progress: &Progress, situation: &Situatio
     }
     if !only_brings_mail {
         sections.extend(answers(progress));
-        sections.extend(finding(progress, situation));
+        sections.extend(finding(&assignment.task, progress, situation));
     }
     sections.extend(conflicts(progress));
     sections.extend(mail::unread(situation.letters));
@@ -137,7 +139,7 @@ fn brief(assignment: &Assignment, situation: &Situation) -> impl Iterator<Item =
             .planning_rules
             .as_ref()
             .map(|rules| rules.join("\n\n"))
-            .or_else(|| section("Scope", bullets(scope(task)))),
+            .or_else(|| section("Scope", bullets(scope(task, assignment.workspace.shared)))),
         section("Handoffs from the tasks that this one needs", handoffs(&assignment.handoffs)),
         section(
             "What others are doing meanwhile",
@@ -190,7 +192,7 @@ fn environment(assignment: &Assignment, situation: &Situation) -> String {
     )
 }
 
-fn scope(task: &Task) -> Vec<String> {
+fn scope(task: &Task, is_shared: bool) -> Vec<String> {
     let listed = |lead: &str, items: &[String]| {
         let quoted = items.iter().map(|item| format!("`{item}`"));
         (!items.is_empty()).then(|| format!("{lead} {}", text::list(quoted, MOST_LISTED)))
@@ -209,6 +211,9 @@ fn scope(task: &Task) -> Vec<String> {
         listed("Never edit, add or delete", &task.protect),
         listed("These files must exist when you finish:", &task.outputs),
         listed("We accept the work only when we see these commands pass:", &task.verify),
+        task.dir.as_ref().map(|dir| format!("Those commands run in `{dir}`.")),
+        (task.check_commands().next().is_some() && task.changes != Changes::None && !is_shared)
+            .then(|| changing_checks(task).to_owned()),
         task.prove.as_ref().map(|Prove { tests, run }| {
             format!(
                 "Add tests in {} so that `{run}` fails without your fix and passes with it.",
@@ -219,6 +224,19 @@ fn scope(task: &Task) -> Vec<String> {
     .into_iter()
     .flatten()
     .collect()
+}
+
+fn changing_checks(task: &Task) -> &'static str {
+    match task.check_changes {
+        CheckChangePolicy::Deny => {
+            "You may add tests, but every test and check that exists must still run and pass as it is now."
+        }
+        CheckChangePolicy::Ask | CheckChangePolicy::Allow => {
+            "We also run the tests and checks as they are now on your code. If the task calls for \
+             changing what one expects, or for removing one, say why in a line of your reply that \
+             starts with `CHECKS CHANGED:`."
+        }
+    }
 }
 
 fn handoffs(handoffs: &[Handoff]) -> Option<String> {
@@ -282,7 +300,7 @@ fn answers(progress: &Progress) -> Option<String> {
     section("Answers to your questions", (!latest.is_empty()).then(|| latest.join("\n\n")))
 }
 
-fn finding(progress: &Progress, situation: &Situation) -> Option<String> {
+fn finding(task: &Task, progress: &Progress, situation: &Situation) -> Option<String> {
     let failure = progress.finding.as_ref()?;
     let (heading, request) = if situation.planning_rules.is_some() {
         ("Your plan was not accepted", "Answer again, with the whole plan.")
@@ -290,6 +308,17 @@ fn finding(progress: &Progress, situation: &Situation) -> Option<String> {
         && (progress.work.is_some() || progress.watched_since.is_some())
     {
         ("The review asks for changes", "Your work is in place. Make these changes to it.")
+    } else if failure.message.starts_with(super::changed_checks::UNEXPLAINED) {
+        let request = match task.check_changes {
+            CheckChangePolicy::Deny => {
+                "This task may not do that. Put them back as `git show HEAD:PATH` has them, and mend the code."
+            }
+            CheckChangePolicy::Ask | CheckChangePolicy::Allow => {
+                "Put them back as `git show HEAD:PATH` has them, and mend the code. If the task does \
+                 call for this change, keep it, and say why in a line that starts with `CHECKS CHANGED:`."
+            }
+        };
+        ("Your work passes only with changed checks", request)
     } else if progress.is_repairing() {
         (
             "Your work does not fit what has landed since",

@@ -1,14 +1,15 @@
-//! Checks the saved work, and writes its receipt.
+//! Puts the saved work through the audit and its checks, and writes its receipt.
 
 use std::sync::Arc;
 
 use super::{Attempt, Footing, Miss, reply};
-use crate::config::Globs;
-use crate::event::{Check, Event, Failure, FailureKind, Oid, Prove, Receipt, TaskEvent, text};
+use crate::checks::{Checker, Outcome, Verdict};
+use crate::event::{Check, Event, Failure, FailureKind, Oid, Receipt, TaskEvent, text};
 use crate::pool::Workplace;
-use crate::process::{Setback, Shell};
 
-const MOST_FILES_LISTED: usize = 100;
+const MAX_FILES_LISTED: usize = 100;
+/// A formatter and a fixing hook may each need a round. A check that still rewrites files never stops.
+const MAX_REWRITES: usize = 3;
 
 impl<'a> Attempt<'a> {
     /// The session stays open for feedback, so the agent is still listened to.
@@ -28,18 +29,20 @@ impl<'a> Attempt<'a> {
         checked.map(|receipt| TaskEvent::TaskChecked { receipt: Arc::new(receipt) })
     }
 
-    /// Runs the task's checks on the tip: for an item that landed before, or a goal whose parts have.
+    /// Runs the task's checks on the tip: for a task that landed before, or a goal whose parts have.
     pub(super) async fn recheck(&mut self) -> Result<TaskEvent, Miss> {
         let checking = async {
-            let (missing, _) =
-                self.missing_outputs(self.footing.as_ref().map(|it| &it.base)).await?;
+            let tip = self.footing.as_ref().map(|it| it.base.clone());
+            let (missing, _) = self.missing_outputs(tip.as_ref()).await?;
             if !missing.is_empty() {
                 return Err(Miss::Finding(Failure::new(
                     FailureKind::Check,
                     format!("outputs are missing: {}", text::list(missing, 10)),
                 )));
             }
-            self.run_checks(&self.task.checks().collect::<Vec<_>>(), None).await
+            let checks: Vec<_> = self.task.checks().collect();
+            let verdicts = self.run_checks(&self.seat.workplace, tip.as_ref(), &checks).await?;
+            self.require_pass(&verdicts, tip.as_ref()).await
         };
         match checking.await {
             Ok(()) => {
@@ -62,52 +65,40 @@ impl<'a> Attempt<'a> {
 
     async fn check(&mut self) -> Result<Receipt, Miss> {
         let task = self.task;
-        let mut files = self.changed_files().await?;
-        let commit = self.progress.work.as_ref().map(|work| work.commit.clone());
-        self.audit(commit.as_ref(), &files).await?;
-
-        let own: Vec<_> = task.checks().collect();
-        if let Some(commit) = commit.as_ref().filter(|_| !own.is_empty()) {
-            // A check sees the work as a commit, as it will in the merge queue and at the end.
-            self.seat.workplace.worktree().set_head(commit, commit).await?;
-            self.provision(commit).await?;
+        let (mut files, mut passed) = self.check_until_stable().await?;
+        let (mut proved_by, mut changed_checks) = (None, None);
+        if let Some(commit) = self.work_commit() {
+            self.check_without_ignored_files(&commit).await?;
+            proved_by = self.prove(&commit, &files).await?;
+            // What failed in a clean worktree must pass in one.
+            let owed: Vec<_> = self.progress.owed.iter().map(|it| self.confined(it)).collect();
+            let verdicts = self.check_in_clean_worktree(&commit, &owed).await?;
+            self.require_pass(&verdicts, Some(&commit)).await?;
+            passed
+                .extend(verdicts.into_iter().filter(|it| !task.verify.contains(&it.check.command)));
+            changed_checks = self.answer_for_changed_checks(&commit, &passed).await?;
         }
-        if !own.is_empty() {
-            self.run_checks(&own, None).await?;
-            self.check_without_ignored_files(&own).await?;
-        }
-        let (mut proved_by, owed) = (None, self.progress.owed.clone());
-        if let Some((footing, commit)) = self.footing.clone().zip(commit) {
-            if let Some(prove) = &task.prove {
-                // A fix that was proved and has landed is in the base, where its tests now pass.
-                let was_proved = self
-                    .progress
-                    .receipt
-                    .as_ref()
-                    .is_some_and(|earlier| earlier.proved_by.as_ref() == Some(&prove.run));
-                if !was_proved || self.progress.commits.is_empty() {
-                    self.see_tests_fail(prove, &footing, &commit, &files).await?;
-                }
-                proved_by = Some(prove.run.clone());
-            }
-            if !owed.is_empty() {
-                let mut clean = self.seat.workplace.site().workplace();
-                let checked = self.check_in(&mut clean, &owed, &commit).await;
-                clean.remove().await?;
-                checked?;
-            }
+        if !task.tests.report.is_empty()
+            && !passed.is_empty()
+            && !passed.iter().any(Verdict::has_test_report)
+        {
+            let warning = format!(
+                "no check wrote the `test_report` {}, so its tests are not known by name",
+                text::list(&task.tests.report, 5)
+            );
+            self.here.reporter.emit(Event::warning(warning)).await;
         }
 
-        let more_files = files.len().saturating_sub(MOST_FILES_LISTED);
-        files.truncate(MOST_FILES_LISTED);
-        let verified =
-            own.iter().chain(owed.iter().filter(|check| !task.verify.contains(&check.command)));
+        let more_files = files.len().saturating_sub(MAX_FILES_LISTED);
+        files.truncate(MAX_FILES_LISTED);
         let pointers = task.read_first.iter().filter(|_| !task.is_command());
         Ok(Receipt {
             files,
             more_files,
-            verified: verified.map(|check| check.command.clone()).collect(),
+            verified: passed.iter().map(|verdict| verdict.check.command.clone()).collect(),
+            known_failures: passed.iter().flat_map(|it| it.result.known_failures.clone()).collect(),
             proved_by,
+            changed_checks,
             pointers: pointers
                 .map(|path| (path.clone(), self.progress.pointers_read.contains(path)))
                 .collect(),
@@ -115,89 +106,133 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    /// The other half of `prove`: with only the tests changed, its command must fail.
-    async fn see_tests_fail(
-        &mut self,
-        prove: &Prove,
-        footing: &Footing,
-        commit: &Oid,
-        files: &[String],
-    ) -> Result<(), Miss> {
-        let unproven = |why: String| {
-            Miss::Finding(Failure::new(FailureKind::Check, format!("`prove` failed: {why}")))
-        };
-        let tests = Globs::new(&prove.tests);
-        if !files.iter().any(|path| tests.matches(path)) {
-            return Err(unproven(format!(
-                "it changed no test; add one in {} that fails without the fix",
-                text::list(&prove.tests, 5)
-            )));
+    /// Audits the work and runs its own checks. A pass counts only for the files that land, so what
+    /// a check rewrites joins the work, and all is done again. Gives the changed files and the passes.
+    async fn check_until_stable(&mut self) -> Result<(Vec<String>, Vec<Verdict>), Miss> {
+        let own: Vec<_> = self.task.checks().collect();
+        let mut rewrites: Vec<Failure> = Vec::new();
+        loop {
+            let (files, commit) = (self.changed_files().await?, self.work_commit());
+            self.audit(commit.as_ref(), &files).await.map_err(|miss| {
+                match (miss, rewrites.last()) {
+                    (Miss::Finding(failure), Some(rewrite)) => Miss::Finding(Failure {
+                        message: format!("{}, so {}", rewrite.message, failure.message),
+                        ..failure
+                    }),
+                    (miss, _) => miss,
+                }
+            })?;
+            if let Some(commit) = commit.as_ref().filter(|_| !own.is_empty()) {
+                // A check sees the work as a commit, as it will in the merge queue and at the end.
+                self.seat.workplace.worktree().set_head(commit, commit).await?;
+                self.provision(commit).await?;
+            }
+            let verdicts = self.run_checks(&self.seat.workplace, commit.as_ref(), &own).await?;
+            match verdicts.last().map(|verdict| (&verdict.outcome, verdict.failure())) {
+                Some((Outcome::Rewrote { tree, .. }, Some(rewrite)))
+                    if rewrites.len() < MAX_REWRITES =>
+                {
+                    self.here.log.write(&format!("{}. That joins the work.", rewrite.message));
+                    rewrites.push(rewrite);
+                    self.replace_work(tree).await?;
+                }
+                _ => {
+                    self.require_pass(&verdicts, commit.as_ref()).await?;
+                    return Ok((files, verdicts));
+                }
+            }
         }
-        let only_tests =
-            footing.repo.graft(&footing.base, commit, |path| tests.matches(path)).await?;
-        let only_tests = footing
-            .repo
-            .commit(&only_tests, &[&footing.base], "The tests without the fix\n")
-            .await?;
-        self.show(format!("proving: {}", prove.run));
-        self.here.log.write("Without the fix, this must fail:");
-        // In the seat, what was built with the fix could still be used.
+    }
+
+    async fn replace_work(&mut self, tree: &Oid) -> Result<(), Miss> {
+        let Footing { repo, base } =
+            self.footing.as_ref().expect("only a worktree has tracked files");
+        let run = &self.assignment.run;
+        let work = super::store_work(repo, run, self.task, &self.progress, base, tree).await?;
+        self.emit(TaskEvent::WorkSaved(work)).await;
+        self.lay_out_work().await
+    }
+
+    /// Like [`Self::run_checks`], where nothing that the seat has built or ignored can help.
+    pub(super) async fn check_in_clean_worktree(
+        &self,
+        commit: &Oid,
+        checks: &[Check],
+    ) -> Result<Vec<Verdict>, Miss> {
+        if checks.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut clean = self.seat.workplace.site().workplace();
-        let ran = async {
-            let mut shell = self.ready(&mut clean, &only_tests).await?;
-            clean.isolate(&mut shell.launch, &prove.run).await?;
-            Ok::<_, Miss>(shell.run(&prove.run, self.task.timeout).await)
+        let checking = async {
+            self.checker().prepare(&mut clean, commit, Some(self.task.public_id())).await?;
+            self.run_checks(&clean, Some(commit), checks).await
         };
-        let ran = ran.await;
+        let verdicts = checking.await;
         clean.remove().await?;
-        match ran? {
-            Ok(_) => Err(unproven(format!(
-                "`{}` passes without the fix, so the new tests do not show it",
-                prove.run
-            ))),
-            Err(Setback::Failed(failure)) if !failure.is_ours() => Ok(()),
-            Err(setback) => Err(setback.into()),
-        }
+        verdicts
     }
 
-    /// What failed in a clean worktree must pass in one.
-    pub(super) async fn check_in(
-        &mut self,
-        clean: &mut Workplace,
-        checks: &[Check],
-        commit: &Oid,
-    ) -> Result<(), Miss> {
-        self.ready(clean, commit).await?;
-        self.run_checks(checks, Some(clean)).await
-    }
-
-    async fn ready(&self, clean: &mut Workplace, commit: &Oid) -> Result<Shell<'a>, Miss> {
-        clean.check_out(commit).await?;
-        let shell = self.here.shell(self.launch_in(clean));
-        clean.provision(&self.assignment.workspace, commit, &shell).await?;
-        Ok(shell)
-    }
-
+    /// The verdict of each check, up to the first that is no pass.
     async fn run_checks(
-        &mut self,
+        &self,
+        workplace: &Workplace,
+        commit: Option<&Oid>,
         checks: &[Check],
-        clean: Option<&Workplace>,
-    ) -> Result<(), Miss> {
+    ) -> Result<Vec<Verdict>, Miss> {
+        let mut verdicts = Vec::new();
         for check in checks {
             self.show(format!("checking: {}", check.command));
-            let workplace = clean.unwrap_or(&self.seat.workplace);
-            let mut shell = self.here.shell(self.launch_in(workplace));
-            workplace.isolate(&mut shell.launch, &check.command).await?;
-            let (result, failure) = shell.check(check, self.assignment.reruns).await?;
-            let fault = failure.as_ref().and_then(|failure| workplace.checkout_fault(failure));
-            self.emit(TaskEvent::CheckFinished(result)).await;
-            if let Some(cause) = fault {
-                return Err(anyhow::anyhow!(cause).into());
-            }
-            if let Some(failure) = failure {
-                return Err(Miss::Finding(failure));
+            let verdict = self.checker().judge(workplace, commit, check).await?;
+            let event = TaskEvent::CheckFinished(verdict.result.clone());
+            self.here.reporter.emit(Event::task(&self.task.id, event)).await;
+            let has_passed = verdict.result.passed;
+            verdicts.push(verdict);
+            if !has_passed {
+                break;
             }
         }
-        Ok(())
+        Ok(verdicts)
+    }
+
+    /// A red check is a finding for the author, unless it may be the plan's fault.
+    async fn require_pass(&self, verdicts: &[Verdict], commit: Option<&Oid>) -> Result<(), Miss> {
+        let Some((verdict, failure)) = verdicts.last().and_then(|it| Some((it, it.failure()?)))
+        else {
+            return Ok(());
+        };
+        let is_proof = self.task.prove.as_ref().is_some_and(|it| it.run == verdict.check.command);
+        let is_shared =
+            self.assignment.checks_to_report.contains(&verdict.check.key()) && !is_proof;
+        // The scheduler holds a task back only for a check of its own.
+        let is_own = self.task.check_keys().any(|key| key == verdict.check.key());
+        let fault = self.checker().fault_in(verdict, commit, is_shared).await?.filter(|_| is_own);
+        Err(fault.map_or(Miss::Finding(failure), Miss::BrokenCheck))
+    }
+
+    pub(super) fn checker(&self) -> Checker<'_> {
+        let assignment = self.assignment;
+        Checker {
+            run: &assignment.run,
+            branch: assignment.branch.clone(),
+            base: self.footing.as_ref().map(|it| it.base.clone()),
+            workspace: &assignment.workspace,
+            writable: self.writable(),
+            scope: crate::config::WriteScope::of(self.task, &assignment.guarded),
+            reruns: assignment.reruns,
+            compares_tests: self.answers_for_changed_checks(),
+            baselines: &self.here.baselines,
+            log: &self.here.log,
+            stop: &self.here.stop,
+        }
+    }
+
+    /// Another task's check runs this task's work, so it is confined as this task's checks are.
+    pub(super) fn confined(&self, check: &Check) -> Check {
+        Check { is_trusted: self.task.is_trusted(), ..check.clone() }
+    }
+
+    /// Absent in a shared folder.
+    fn work_commit(&self) -> Option<Oid> {
+        self.progress.work.as_ref().map(|work| work.commit.clone())
     }
 }

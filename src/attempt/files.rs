@@ -24,7 +24,7 @@ impl Attempt<'_> {
         }
         let earlier = self.work_to_build_on().cloned();
         // A finished turn is checked and reviewed as it stands.
-        let is_finished = self.progress.stage == Stage::Checks
+        let is_finished = (self.progress.stage == Stage::Checks && !self.progress.needs_new_base)
             || matches!(self.assignment.duty, Duty::Review | Duty::Consult);
         let base = match earlier.as_ref().filter(|_| is_finished) {
             Some(work) => work.base.clone(),

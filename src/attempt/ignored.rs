@@ -6,7 +6,8 @@
 use anyhow::Result;
 
 use super::{Attempt, Miss};
-use crate::event::{Check, Failure, Oid, Progress, RunId, Task, Work, text};
+use crate::checks::Verdict;
+use crate::event::{Failure, Oid, Progress, RunId, Task, Work, text};
 use crate::git::Repo;
 
 const MAX_FILES_NAMED: usize = 20;
@@ -41,21 +42,17 @@ impl Attempt<'_> {
         )))
     }
 
-    /// `checks` have passed in the seat. If it holds ignored files that the task wrote, they must
-    /// also pass on the saved work alone.
-    pub(super) async fn check_without_ignored_files(
-        &mut self,
-        checks: &[Check],
-    ) -> Result<(), Miss> {
-        let (Some(footing), Some(work)) = (self.footing.clone(), self.progress.work.clone()) else {
+    /// The task's checks have passed in the seat. If it holds ignored files that the task wrote,
+    /// they must also pass on `commit` alone.
+    pub(super) async fn check_without_ignored_files(&self, commit: &Oid) -> Result<(), Miss> {
+        let checks: Vec<_> = self.task.checks().collect();
+        let Some(footing) = self.footing.as_ref().filter(|_| !checks.is_empty()) else {
             return Ok(());
         };
         let Some(left_out) = self.left_out().await? else { return Ok(()) };
         self.here.log.write("Again, without the new files that git ignores:");
-        let mut clean = self.seat.workplace.site().workplace();
-        let checked = self.check_in(&mut clean, checks, &work.commit).await;
-        clean.remove().await?;
-        let Err(Miss::Finding(failure)) = checked else { return checked };
+        let verdicts = self.check_in_clean_worktree(commit, &checks).await?;
+        let Some(failure) = verdicts.last().and_then(Verdict::failure) else { return Ok(()) };
         let message = format!(
             "it passes only with new files that git ignores: {}. Without them, {}. Un-ignore them, \
              or name them in the task's `outputs`; they are kept at {}",

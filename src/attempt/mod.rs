@@ -6,32 +6,36 @@
 mod agent;
 mod audit;
 mod brief;
+mod changed_checks;
 mod checks;
 mod files;
 mod ignored;
 mod in_place;
 mod mail;
+mod prove;
 mod reply;
 mod review;
 mod split;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub use files::{store_snapshot, store_work};
 
+use crate::checks::{Baselines, enter_dir, variables};
 use crate::config::{Agents, Permissions, WriteScope};
 use crate::event::{
-    Action, Changes, Duty, Event, Failure, FailureKind, Message, Oid, Post, Progress, Receipt,
-    Reporter, RunId, Stage, StopSignal, Task, TaskEvent, TaskId, Workspace,
+    Action, Changes, Check, CheckFault, CheckKey, Duty, Event, Failure, FailureKind, Message, Oid,
+    Post, Progress, Receipt, Reporter, RunId, Stage, StopSignal, Task, TaskEvent, TaskId,
+    Workspace,
 };
 use crate::git::Repo;
-use crate::pool::{Seat, Workplace};
+use crate::pool::Seat;
 use crate::process::{Launch, Log, Setback, Shell};
 
 /// All that an attempt is told.
@@ -51,6 +55,10 @@ pub struct Assignment {
     pub vars: BTreeMap<String, String>,
     pub workspace: Workspace,
     pub reruns: u32,
+    /// Those of its checks that it reports, and does not retry, if they fail just as on the base.
+    pub checks_to_report: Vec<CheckKey>,
+    /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
+    pub guarded_checks: Vec<Check>,
     pub has_money_budget: bool,
     pub progress: Progress,
     pub handoffs: Vec<Handoff>,
@@ -99,6 +107,7 @@ pub struct Surroundings {
     pub permissions: Arc<Permissions>,
     /// Where a command that is not the user's own may write, in a seat with no agent. `None` if anywhere.
     pub writable: Option<Vec<PathBuf>>,
+    pub baselines: Rc<Baselines>,
     pub reporter: Reporter,
     pub stop: StopSignal,
     /// The task's mail, as of the latest event that has been stored.
@@ -133,6 +142,10 @@ struct Footing {
 enum Miss {
     /// The author may mend it.
     Finding(Failure),
+    /// The author must undo or explain its changes to the checks, which costs no retry.
+    Unexplained(Failure),
+    /// A check is red, and that may be the plan's fault.
+    BrokenCheck(CheckFault),
     /// No further attempt would help.
     Fatal(Failure),
     /// The task gives up its seat: it was stopped, or its agent is not fit to go on.
@@ -172,7 +185,14 @@ pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surround
     }
     attempt.leave_session().await;
     outcome.unwrap_or_else(|miss| match miss {
-        Miss::Finding(failure) | Miss::Fatal(failure) => {
+        Miss::BrokenCheck(fault) => match attempt.seat.workplace.machines_fault(&fault.failure) {
+            Some(full) => TaskEvent::TaskInterrupted { failure: Some(full) },
+            None => TaskEvent::CheckFaulted(CheckFault {
+                failure: attempt.redact(fault.failure),
+                ..fault
+            }),
+        },
+        Miss::Finding(failure) | Miss::Unexplained(failure) | Miss::Fatal(failure) => {
             match attempt.seat.workplace.machines_fault(&failure) {
                 Some(full) => TaskEvent::TaskInterrupted { failure: Some(full) },
                 None => TaskEvent::TaskFailed { failure: attempt.redact(failure) },
@@ -201,6 +221,11 @@ impl Attempt<'_> {
         loop {
             let finding = match self.round().await {
                 Ok(TaskEvent::TaskChecked { .. }) if self.has_pressing_mail() => {
+                    self.lay_out_work().await?;
+                    continue;
+                }
+                Err(Miss::Unexplained(failure)) => {
+                    self.emit(TaskEvent::ExplanationAsked { failure: self.redact(failure) }).await;
                     self.lay_out_work().await?;
                     continue;
                 }
@@ -264,14 +289,7 @@ impl Attempt<'_> {
         self.prepare_turn().await?;
         self.begin_turn(None).await;
         self.show(command);
-        let mut launch = self.launch();
-        self.seat.workplace.isolate_if_tests(&mut launch, command).await?;
-        let mut output = self.here.shell(launch).run(command, self.task.timeout).await;
-        if let Err(Setback::Failed(failure)) = &mut output
-            && let Some(cause) = self.seat.workplace.checkout_fault(failure)
-        {
-            failure.detail += &format!("\n{cause}");
-        }
+        let output = self.run_command(command).await;
         if let Ok(output) = &output {
             self.emit(TaskEvent::TurnEnded {
                 reply: reply::for_record(output, reply::USUAL_LENGTH),
@@ -280,6 +298,19 @@ impl Attempt<'_> {
         }
         self.save().await?;
         Ok(output.map(drop)?)
+    }
+
+    async fn run_command(&self, command: &str) -> Result<String, Setback> {
+        let workplace = &self.seat.workplace;
+        let mut shell = self.shell_in(self.task.dir.as_deref())?;
+        workplace.isolate_if_tests(&mut shell.launch, command).await?;
+        let mut output = shell.run(command, self.task.timeout).await;
+        if let Err(Setback::Failed(failure)) = &mut output
+            && let Some(cause) = workplace.checkout_fault(failure)
+        {
+            failure.detail += &format!("\n{cause}");
+        }
+        output
     }
 
     async fn begin_turn(&mut self, session: Option<String>) {
@@ -310,15 +341,7 @@ impl Attempt<'_> {
 
     /// Starts one of the task's commands.
     fn launch(&self) -> Launch {
-        self.launch_in(&self.seat.workplace)
-    }
-
-    fn launch_in(&self, workplace: &Workplace) -> Launch {
-        let is_users_own = self.task.is_trusted() || self.assignment.duty == Duty::List;
-        let mut launch = workplace.launch(match self.seat.station() {
-            Some(station) => station.sandbox.commands.as_deref(),
-            None => self.here.writable.as_deref().filter(|_| !is_users_own),
-        });
+        let mut launch = self.seat.workplace.launch(self.writable());
         let Assignment { run, branch, .. } = self.assignment;
         launch.env.extend(variables(
             run,
@@ -327,6 +350,22 @@ impl Attempt<'_> {
             self.footing.as_ref().map(|it| &it.base),
         ));
         launch
+    }
+
+    /// Runs a `run` or `for_each` command.
+    fn shell_in(&self, dir: Option<&str>) -> Result<Shell<'_>, Setback> {
+        let mut launch = self.launch();
+        enter_dir(&mut launch, dir)?;
+        Ok(self.here.shell(launch))
+    }
+
+    /// Where the task's commands may write. `None` if anywhere.
+    fn writable(&self) -> Option<&[PathBuf]> {
+        let is_users_own = self.task.is_trusted() || self.assignment.duty == Duty::List;
+        match self.seat.station() {
+            Some(station) => station.sandbox.commands.as_deref(),
+            None => self.here.writable.as_deref().filter(|_| !is_users_own),
+        }
     }
 
     fn show(&self, activity: impl Into<String>) {
@@ -356,19 +395,6 @@ impl Surroundings {
     fn shell(&self, launch: Launch) -> Shell<'_> {
         Shell { launch, log: &self.log, stop: &self.stop }
     }
-}
-
-/// What every command of the plan finds in its environment.
-pub fn variables(
-    run: &RunId,
-    task: Option<&TaskId>,
-    branch: &str,
-    base: Option<&Oid>,
-) -> [(String, OsString); 4] {
-    let task = task.map_or("", TaskId::as_str);
-    let base = base.map_or("", Oid::as_str);
-    [("RUN", run.as_str()), ("TASK", task), ("BRANCH", branch), ("BASE", base)]
-        .map(|(name, value)| (format!("ORCHESTRATE_{name}"), value.into()))
 }
 
 impl From<anyhow::Error> for Miss {

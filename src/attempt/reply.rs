@@ -75,6 +75,13 @@ pub fn says_resolved(reply: &str) -> bool {
     own_lines(reply).any(|line| after_mark(line, "RESOLVED:").is_some())
 }
 
+/// What the author says in its last line `CHECKS CHANGED: WHY`.
+pub fn reason_for_changed_checks(reply: &str) -> Option<String> {
+    let reasons = own_lines(reply)
+        .filter_map(|line| after_mark(line.trim_start_matches("- "), "CHECKS CHANGED:"));
+    reasons.filter(|reason| !reason.is_empty()).last().map(|reason| text::line(reason, 350))
+}
+
 /// A reviewer's last verdict. `None` if it gave none, or one that we do not know.
 pub fn approves(reply: &str) -> Option<bool> {
     // It may also end the last line, unless that line quotes or weighs more than one.

@@ -13,6 +13,10 @@ const HOW_TO_ANSWER: &str = "## How to answer
 If the work must change, say exactly what, for its author to read. End your reply with one line that is either \
 `VERDICT: approve` or `VERDICT: changes`.";
 
+const CHANGED_CHECKS: &str = "The tests and checks as they were do not accept this work. The receipt \
+names them under `Changed checks`, with the author's reason. Approve only if the task itself calls for \
+each of those changes, and none of them hides a fault of the code.";
+
 /// A reviewer starts with nothing of the author's but the work.
 pub fn reviewers_progress(assignment: &Assignment, seat: &Seat) -> Progress {
     let mut progress = Progress::default();
@@ -33,6 +37,7 @@ impl Attempt<'_> {
             .expect("reviewed work is in git");
         let diff = footing.repo.diff_excerpt(&work.base, &work.commit).await?;
         let receipt = self.assignment.progress.receipt.as_ref();
+        let changed_checks = receipt.and_then(|receipt| receipt.changed_checks.as_ref());
         let instructions =
             self.seat.station().and_then(|station| station.agent.instructions.clone());
         let sections = [
@@ -62,6 +67,7 @@ impl Attempt<'_> {
                     .filter(|letter| letter.voice != Voice::Mail),
             ),
             section("The author's receipt", receipt.map(ToString::to_string)),
+            section("It changes the checks", changed_checks.map(|_| CHANGED_CHECKS.to_owned())),
             section(
                 "The diff",
                 Some(if diff.is_empty() { "It changed nothing.".into() } else { fenced(&diff) }),

@@ -43,8 +43,9 @@ impl Attempt<'_> {
                     .collect()
             }
             ItemSource::Command(command) => {
+                let dir = config::group_dir(self.task, &self.assignment.vars);
                 let output =
-                    self.here.shell(self.launch()).capture(command, self.task.timeout).await?;
+                    self.shell_in(dir.as_deref())?.capture(command, self.task.timeout).await?;
                 config::parse_items(&output)
                     .map_err(|problem| bad(format!("`for_each`: {problem}")))?
             }
@@ -75,6 +76,7 @@ impl Attempt<'_> {
             Some(format!("A task with no `agent` goes to {}.", text::list(&task.agents, 10))),
             Some(format!("The agents are: {}", text::list(agents, 20))),
             listed("Tasks can change only", task.writes.as_deref().unwrap_or_default()),
+            listed("Every command, such as a `verify`, runs in the folder", task.dir.as_slice()),
             listed("No task can change", &task.protect),
             listed("Every task must also pass:", task.verify_of_parts()),
             listed("When all have landed, these must pass:", &task.verify),

@@ -14,6 +14,7 @@ use std::time::Duration;
 use place::{Bounds, Place};
 pub use policy::Policy;
 use policy::Verdict;
+pub use shell::Script;
 use terminals::Terminals;
 
 use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};

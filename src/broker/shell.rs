@@ -1,16 +1,15 @@
 //! Takes a shell line apart into the commands that it runs and the files that it redirects to.
 
+use brush_parser::ParserOptions;
 use brush_parser::ast::{
     Command, CommandPrefixOrSuffixItem as Item, CompoundCommand, CompoundList, IoFileRedirectKind,
     IoFileRedirectTarget, IoRedirect, RedirectList, SimpleCommand,
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
-use brush_parser::{Parser, ParserOptions};
 
 use super::wrappers::{self, Inner};
+use crate::process::syntax;
 
-const DEEPEST_NESTING: usize = 8;
-const LONGEST_LINE: usize = 128 << 10;
 const MOST_COMMANDS: usize = 500;
 
 #[derive(Debug, Default)]
@@ -61,9 +60,8 @@ impl Script {
     }
 
     fn line(&mut self, line: &str) {
-        let parse = || Parser::new(line.as_bytes(), &ParserOptions::default()).parse_program().ok();
         let Some(program) =
-            (self.depth < DEEPEST_NESTING && is_tractable(line)).then(parse).flatten()
+            (self.depth < syntax::MAX_NESTING).then(|| syntax::parse(line)).flatten()
         else {
             self.is_opaque = true;
             return;
@@ -278,25 +276,6 @@ impl Script {
             }
         }
     }
-}
-
-/// The parser recurses and backtracks, so deep nesting could exhaust the stack or take for ever.
-fn is_tractable(line: &str) -> bool {
-    let (mut depth, mut deepest) = (0_usize, 0);
-    for byte in line.bytes() {
-        match byte {
-            b'(' | b'{' | b'[' => depth += 1,
-            b')' | b'}' | b']' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
-    }
-    let words = line.split(|letter: char| !letter.is_alphanumeric() && letter != '!');
-    let openers = words
-        .filter(|word| ["if", "case", "do", "while", "until", "coproc", "!"].contains(word))
-        .count();
-    let expansions = line.matches("$(").count() + line.matches("${").count();
-    line.len() <= LONGEST_LINE && deepest <= DEEPEST_NESTING && openers + expansions <= 100
 }
 
 pub fn join(words: &[Word]) -> String {

@@ -38,6 +38,9 @@ const PAUSED: u8 = 3;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    if let Some(exit) = crate::checks::run_shim() {
+        return exit;
+    }
     let mut arguments = env::args_os().skip(1);
     match arguments.next().unwrap_or_default().to_str() {
         Some(process::SUPERVISE) => return process::supervise(arguments),
@@ -92,6 +95,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
                 agents: &agent,
                 verify: &verify,
                 race: false,
+                dir: project.subfolder(),
             };
             return setup::plan(&project, &request, agents.file, &output).await;
         }

@@ -102,6 +102,7 @@ pub struct RunArgs {
 pub async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
     let session = arguments.session;
     let run = ops::StartRun {
+        dir: project.subfolder().filter(|_| arguments.plan.is_none()).map(str::to_owned),
         plan: arguments.plan,
         prompt: arguments.prompt,
         goal: arguments.goal,

@@ -28,7 +28,7 @@ pub use pointers::dangling_pointers;
 pub use rules::{Otherwise, Permissions, Rule};
 pub use source::{Diagnostics, Source};
 pub use table::parse_duration;
-pub use task::{check_id, group_waits};
+pub use task::{check_id, group_dir, group_waits};
 pub use template::escape;
 
 use crate::event::Plan;

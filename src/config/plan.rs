@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::paths::project_glob;
 use super::table::{Table, not_blank};
-use super::task::{Context, Draft, TaskKeys, read_tasks};
+use super::task::{Context, Draft, TaskKeys, TestKeys, read_tasks};
 use super::template::{Values, as_text};
 use super::{Agents, Rule, Source};
-use crate::event::{Action, Budget, Deliver, Merge, Plan, Task, Workspace};
+use crate::event::{
+    Action, Budget, CheckChangePolicy, Deliver, KnownFailures, Merge, Plan, Task, Workspace,
+};
 
 /// The one task of a plan that has only a goal.
 const GOAL_TASK: &str = "plan";
@@ -63,12 +65,14 @@ pub(super) fn read(
 
     let (deny, ask) = section(&mut top, "permissions", read_permissions);
     let file_stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
+    let defaults = defaults.for_added_tasks(values);
+    let default_tests = defaults.as_ref().map(|it| it.tests.clone()).unwrap_or_default().into();
     let plan = Plan {
         name: name.unwrap_or(file_stem.into_owned()),
         goal: goal.and_then(|goal| goal.parse(|goal| values.text(goal))),
         tasks,
-        defaults: defaults.for_added_tasks(values).map(Arc::new),
-        merge: section(&mut top, "merge", |table| read_merge(table, values)),
+        defaults: defaults.map(Arc::new),
+        merge: section(&mut top, "merge", |table| read_merge(table, values, &default_tests)),
         workspace: section(&mut top, "workspace", |table| read_workspace(table, values)),
         budget: section(&mut top, "budget", read_budget),
         deliver: section(&mut top, "deliver", |table| read_deliver(table, values)),
@@ -112,6 +116,7 @@ fn keys_that_need_git(plan: &Plan) -> Vec<String> {
         (!setup.is_empty(), "[workspace] `setup`"),
         (*submodules, "[workspace] `submodules`"),
         (plan.merge.verify.is_some(), "[merge] `verify`"),
+        (plan.merge.tests.known_failures == KnownFailures::Allow, "[merge] `known_failures`"),
         (plan.deliver.per_task, "[deliver] `branches`"),
     ];
     let of_tasks = plan
@@ -131,17 +136,20 @@ pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
     let keys = [
         (task.race, "`race`"),
         (task.prove.is_some(), "`prove`"),
+        (task.tests.known_failures == KnownFailures::Allow, "`known_failures`"),
+        (task.check_changes == CheckChangePolicy::Deny, "`check_changes`"),
         (!task.reviewers().is_empty(), "`review` by an agent"),
     ];
     keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))
 }
 
-fn read_merge(table: &mut Table, values: Values) -> Merge {
+fn read_merge(table: &mut Table, values: Values, defaults: &TestKeys) -> Merge {
     Merge {
         verify: commands(table, "verify", values).filter(|commands| !commands.is_empty()),
         r#final: commands(table, "final", values),
         reruns: table.number("reruns", 0).unwrap_or(0),
         timeout: table.duration("timeout").unwrap_or(Duration::from_secs(3600)),
+        tests: TestKeys::read(table, |glob| values.glob(&project_glob(glob)?)).or(defaults),
     }
 }
 

@@ -8,9 +8,19 @@ use super::task::{Context, TaskKeys, read_tasks};
 use super::{Agents, Diagnostics, Source};
 use crate::event::{Changes, Parent, Task, text};
 
-/// A planner cannot read the user's files into a prompt, raise a limit, or plan without end.
-const WITHHELD_KEYS: [&str; 6] =
-    ["prompt_file", "goal", "for_each", "retries", "timeout", "idle_timeout"];
+/// A planner cannot read the user's files into a prompt, raise a limit, loosen a check, or plan without end.
+const WITHHELD_KEYS: [&str; 10] = [
+    "prompt_file",
+    "goal",
+    "for_each",
+    "retries",
+    "timeout",
+    "idle_timeout",
+    "dir",
+    "test_report",
+    "known_failures",
+    "check_changes",
+];
 
 /// The tasks in `toml`, or every problem with it.
 pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
@@ -71,6 +81,9 @@ pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
         },
         verify: both(goal.verify_of_parts(), &planned.verify),
         changes: if goal.changes == Changes::Required { planned.changes } else { goal.changes },
+        dir: goal.dir.clone(),
+        tests: goal.tests.clone(),
+        check_changes: goal.check_changes,
         within: goal.writes.clone(),
         protect: both(&goal.protect, &planned.protect),
         read_first: both(if is_work { &goal.read_first } else { &[] }, &planned.read_first),

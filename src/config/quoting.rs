@@ -6,14 +6,23 @@
 use super::template::Piece;
 use crate::event::text::shell_word;
 
+const NUMERIC_COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
+
 pub fn command(pieces: &[Piece]) -> Result<String, String> {
     let (mut values, mut command) = (Vec::new(), String::new());
+    let compares_numbers = pieces.iter().any(|piece| {
+        let is_comparison = |word: &str| NUMERIC_COMPARISONS.contains(&word);
+        matches!(piece, Piece::Text(text) if text.split_whitespace().any(is_comparison))
+    });
     for piece in pieces {
         match piece {
             Piece::Text(text) => command.push_str(text),
             Piece::Value(value) if is_inert(value) => command.push_str(value),
             Piece::Value(value) if value.contains('\0') => {
                 return Err("a value in a command cannot hold a NUL character".into());
+            }
+            Piece::Value(value) if is_bash_arithmetic(&command, compares_numbers) => {
+                return Err(format!("the value {value:?} cannot safely stand in arithmetic"));
             }
             Piece::Value(value) => {
                 if !values.contains(&value) {
@@ -37,6 +46,24 @@ pub fn command(pieces: &[Piece]) -> Result<String, String> {
 fn is_inert(value: &str) -> bool {
     !value.is_empty()
         && value.chars().all(|letter| letter.is_alphanumeric() || "-_./:@+".contains(letter))
+}
+
+/// Whether bash would evaluate what follows `before`, and so run a command in it, outside `(( ))`.
+fn is_bash_arithmetic(before: &str, compares_numbers: bool) -> bool {
+    let unclosed = |open: &str, close: &str| {
+        Some(before.rsplit_once(open)?.1).filter(|it| !it.contains(close))
+    };
+    let is_subscript_or_offset = |expansion: &str| {
+        let rest =
+            expansion.trim_start_matches(|it: char| it.is_alphanumeric() || "_#!@".contains(it));
+        rest.starts_with('[')
+            || rest.strip_prefix(':').is_some_and(|it| !it.starts_with(['-', '=', '+', '?']))
+    };
+    let statement = before.rsplit([';', '&', '|', '\n']).next().unwrap_or_default();
+    (compares_numbers && unclosed("[[", "]]").is_some())
+        || unclosed("$[", "]").is_some()
+        || unclosed("${", "}").is_some_and(is_subscript_or_offset)
+        || statement.split_whitespace().next() == Some("let")
 }
 
 /// What is open at some point of a command.
@@ -122,6 +149,7 @@ fn open_at_end(command: &str) -> Vec<Open> {
             (_, '(') if before.ends_with("$(") => open.push(Open::Arithmetic),
             (_, '(') if before.ends_with('$') => open.push(Open::Brackets),
             (Some(Open::Double(_) | Open::HereDocument { .. }), _) => {}
+            (_, '(') if before.ends_with('(') => open.push(Open::Arithmetic),
             (_, '(') => open.push(Open::Brackets),
             (_, '\'') => open.push(Open::Single(at)),
             (_, '"') => open.push(Open::Double(at)),
@@ -207,7 +235,15 @@ mod tests {
 
     #[test]
     fn a_value_is_refused_where_it_cannot_be_kept_as_data() {
-        for template in ["echo $(( {{item}} + 1 ))", "cat <<'END'\n{{item}}\nEND"] {
+        for template in [
+            "echo $(( {{item}} + 1 ))",
+            "(( {{item}} > 1 ))",
+            "[[ {{item}} -gt 1 ]]",
+            "echo ${x[{{item}}]}",
+            "echo ${x:{{item}}}",
+            "let x={{item}}",
+            "cat <<'END'\n{{item}}\nEND",
+        ] {
             let fill = |item: &str| {
                 Values { vars: &BTreeMap::new(), item: Some(&item.into()) }.command(template)
             };

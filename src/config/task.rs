@@ -11,8 +11,8 @@ use super::table::{Field, Table, Text, not_blank};
 use super::template::{Values, mentions_item};
 use super::{Agents, MOST_TASKS, Source, graph, items};
 use crate::event::{
-    Action, AgentName, CHANNELS, Changes, ForEach, ItemSource, ORCHESTRATOR, Prove, Reviewer, Task,
-    TaskId, USER,
+    Action, AgentName, CHANNELS, Changes, CheckChangePolicy, ForEach, ItemSource, KnownFailures,
+    ORCHESTRATOR, Prove, Reviewer, Task, TaskId, TestOptions, USER,
 };
 
 /// What the keys of a task refer to.
@@ -34,6 +34,10 @@ pub(super) struct TaskKeys<'a> {
     pub agents: Option<Vec<AgentName>>,
     outputs: Option<Vec<String>>,
     verify: Option<Vec<String>>,
+    /// `Some(None)` is the project's root.
+    dir: Option<Option<String>>,
+    tests: TestKeys,
+    check_changes: Option<CheckChangePolicy>,
     changes: Option<Changes>,
     writes: Option<Vec<String>>,
     protect: Vec<String>,
@@ -49,6 +53,36 @@ pub(super) struct TaskKeys<'a> {
     locks: Option<Vec<String>>,
     approve: Option<bool>,
     wait_for: Option<Vec<String>>,
+}
+
+/// `test_report` and `known_failures`, which `[merge]` has too.
+#[derive(Default)]
+pub(super) struct TestKeys {
+    report: Option<Vec<String>>,
+    known_failures: Option<KnownFailures>,
+}
+
+impl TestKeys {
+    pub fn read(table: &mut Table, glob: impl Fn(&str) -> Result<String, String>) -> Self {
+        let choices = [("allow", KnownFailures::Allow), ("deny", KnownFailures::Deny)];
+        Self {
+            report: table.list("test_report", glob),
+            known_failures: table.choice("known_failures", &choices),
+        }
+    }
+
+    pub fn or(self, defaults: &Self) -> TestOptions {
+        TestOptions {
+            report: or(self.report, &defaults.report).unwrap_or_default(),
+            known_failures: self.known_failures.or(defaults.known_failures).unwrap_or_default(),
+        }
+    }
+}
+
+impl From<TestOptions> for TestKeys {
+    fn from(options: TestOptions) -> Self {
+        Self { report: Some(options.report), known_failures: Some(options.known_failures) }
+    }
 }
 
 /// A task whose `needs` are yet to be checked.
@@ -121,6 +155,12 @@ impl<'a> TaskKeys<'a> {
         let usual = Task::new(TaskId::new(""), Action::Prompt(String::new()));
         let task = Task {
             verify: general(self.verify.as_deref().unwrap_or_default()),
+            dir: self.dir.clone().flatten().filter(|dir| !mentions_item(dir)),
+            tests: TestOptions {
+                report: general(self.tests.report.as_deref().unwrap_or_default()),
+                known_failures: self.tests.known_failures.unwrap_or_default(),
+            },
+            check_changes: self.check_changes.unwrap_or_default(),
             changes: self.changes.unwrap_or(usual.changes),
             writes: self.writes.as_deref().map(general),
             protect: general(&self.protect),
@@ -143,9 +183,18 @@ impl<'a> TaskKeys<'a> {
             ("optional", Changes::Optional),
             ("none", Changes::None),
         ];
+        let check_changes = [
+            ("ask", CheckChangePolicy::Ask),
+            ("allow", CheckChangePolicy::Allow),
+            ("deny", CheckChangePolicy::Deny),
+        ];
         let path = |path: &str| context.known(project_path(path)?);
         let glob = |glob: &str| context.known(project_glob(glob)?);
         let text = |key: &'static str| move |text: &str| context.known(not_blank(key, text)?);
+        let folder = |dir: &str| match dir {
+            "." | "./" => Ok(None),
+            dir => path(&not_blank("dir", dir)?).map(Some),
+        };
         let action = read_action(&mut table, context);
         let agent = table.get("agent");
         if let (Some(Some(Action::Run(_))), Some(agent)) = (&action, &agent) {
@@ -171,6 +220,9 @@ impl<'a> TaskKeys<'a> {
             needs: table.texts("needs"),
             outputs: table.list("outputs", path),
             verify: table.list("verify", text("verify")),
+            dir: table.text("dir").and_then(|dir| dir.parse(folder)),
+            tests: TestKeys::read(&mut table, glob),
+            check_changes: table.choice("check_changes", &check_changes),
             changes: table.choice("changes", &changes),
             writes: table.list("writes", glob),
             protect: table.list("protect", glob).unwrap_or_default(),
@@ -260,6 +312,9 @@ impl<'a> Draft<'a> {
             agents: or(keys.agents, &defaults.agents).filter(|_| is_work).unwrap_or_default(),
             outputs: or(keys.outputs, &defaults.outputs).unwrap_or_default(),
             verify: or(keys.verify, &defaults.verify).unwrap_or_default(),
+            dir: or(keys.dir, &defaults.dir).flatten(),
+            tests: keys.tests.or(&defaults.tests),
+            check_changes: keys.check_changes.or(defaults.check_changes).unwrap_or_default(),
             changes: keys.changes.or(defaults.changes).unwrap_or(usual.changes),
             writes: or(keys.writes, &defaults.writes),
             protect: distinct(defaults.protect.iter().cloned().chain(keys.protect)),
@@ -299,6 +354,11 @@ fn fill(task: &Task, context: &Context) -> Result<Task, String> {
 pub fn group_waits(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
     let shared = group.wait_for.iter().filter(|name| !mentions_item(name));
     shared.flat_map(|name| Values { vars, item: None }.text(name)).collect()
+}
+
+/// The folder that a group lists its items in. One that names an item is only for the items.
+pub fn group_dir(group: &Task, vars: &BTreeMap<String, String>) -> Option<String> {
+    Values { vars, item: None }.path(group.dir.as_deref().filter(|dir| !mentions_item(dir))?).ok()
 }
 
 pub fn check_id(id: &str) -> Result<(), String> {

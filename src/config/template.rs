@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::quoting;
-use crate::event::{Action, ItemSource, Prove, Task, text};
+use crate::event::{Action, ItemSource, Prove, Task, TestOptions, text};
 
 /// What placeholders stand for.
 #[derive(Clone, Copy)]
@@ -108,6 +108,8 @@ impl Values<'_> {
             },
             outputs: each(&task.outputs, Self::path)?,
             verify: each(&task.verify, Self::command)?,
+            dir: task.dir.as_deref().map(|dir| self.path(dir)).transpose()?,
+            tests: TestOptions { report: each(&task.tests.report, Self::glob)?, ..task.tests },
             writes: task.writes.as_deref().map(|writes| each(writes, Self::glob)).transpose()?,
             protect: each(&task.protect, Self::glob)?,
             read_first: each(&task.read_first, Self::path)?,

@@ -9,6 +9,7 @@ use super::Project;
 use super::janitor::Janitor;
 use super::socket::{self, Switchboard};
 use crate::attempt::{self, Surroundings};
+use crate::checks::Baselines;
 use crate::event::{Answer, Duty, Event, Report, Reporter, StopSignal, TaskEvent, Usage};
 use crate::pool::{Ground, Pool, Site};
 use crate::process::Log;
@@ -67,6 +68,7 @@ impl Project {
         let here = Surroundings {
             permissions: Arc::new(agents.permissions.clone().tightened_by(schedule.plan())),
             writable: None,
+            baselines: Baselines::new(&site),
             reporter,
             stop,
             post: watch::channel(Default::default()).1,

@@ -20,6 +20,16 @@ pub struct Request<'a> {
     pub agents: &'a [String],
     pub verify: &'a [String],
     pub race: bool,
+    /// The folder that its commands run in, if that is not the project's root.
+    pub dir: Option<&'a str>,
+}
+
+impl Request<'_> {
+    /// As commands of `[merge]`, which run at the project's root.
+    fn final_commands(&self) -> Vec<String> {
+        let enter = self.dir.map(|dir| format!("cd {}; ", text::shell_word(&format!("./{dir}"))));
+        self.verify.iter().map(|command| enter.clone().unwrap_or_default() + command).collect()
+    }
 }
 
 const BRACES: &str = r#"
@@ -52,6 +62,9 @@ impl Project {
         if !request.agents.is_empty() {
             plan += &format!("defaults.agent = {}\n", quoted_list(request.agents));
         }
+        if let Some(dir) = request.dir {
+            plan += &format!("defaults.dir = '{{{{vars.dir}}}}'\nvars.dir = {}\n", quoted(dir));
+        }
         if !request.is_goal {
             plan += &format!(
                 "tasks.task.title = {}\n",
@@ -60,17 +73,19 @@ impl Project {
         }
         // A goal's check need not pass until all its parts have landed.
         if !request.verify.is_empty() {
-            plan += &format!(
-                "{} = {}\n",
-                if request.is_goal { "merge.final" } else { "tasks.task.verify" },
-                quoted_list(request.verify)
-            );
+            plan += &match request.is_goal {
+                true => format!("merge.final = {}\n", quoted_list(&request.final_commands())),
+                false => format!("tasks.task.verify = {}\n", quoted_list(request.verify)),
+            };
         }
         let folder = self.drafts_dir();
         create_private_dir(&folder)?;
         let file = folder.join(format!(
             "{}.toml",
-            digest(format!("{}{}", request.is_goal, request.text).as_bytes())
+            digest(
+                format!("{}{}{}", request.is_goal, request.text, request.dir.unwrap_or_default())
+                    .as_bytes()
+            )
         ));
         fs::write(&file, plan).with_context(|| format!("cannot write {}", file.display()))?;
         Ok(file)
@@ -103,8 +118,9 @@ impl Project {
         };
         let last = match request.verify {
             [] => "# final = \"make test\"".to_owned(),
-            verify => format!("final = {}", quoted_list(verify)),
+            _ => format!("final = {}", quoted_list(&request.final_commands())),
         };
+        let dir = request.dir.map(|dir| format!("dir = {}\n", quoted(dir))).unwrap_or_default();
         let (name, goal) = (quoted(&name_for(request.text)), quoted(request.text));
         let plan = format!(
             r#"# An agent wrote the tasks below. Read them before you run this plan, above all their
@@ -118,7 +134,7 @@ goal = {goal}
 
 # Any task key here holds for every task.
 [defaults]
-{agent}
+{dir}{agent}
 # protect = [".github/**"]
 # review = "user"
 

@@ -1,12 +1,14 @@
 //! `init`: a first plan and agents file, from what a project's files show.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use super::Project;
 use super::draft::{quoted, write_new};
 use crate::config;
+use crate::event::text;
 
 /// The file that marks a kind of project, its test command, and the commands that its work needs.
 const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
@@ -52,7 +54,7 @@ impl Project {
     pub fn init(&self) -> Result<Vec<String>> {
         let files = [("plan.toml", self.starter_plan()), ("agents.toml", self.starter_agents()?)];
         ensure!(
-            files.iter().any(|(name, _)| !self.root.join(name).exists()),
+            files.iter().any(|(name, _)| !self.folder().join(name).exists()),
             "plan.toml and agents.toml exist already, and were left as they are"
         );
         let mut lines = vec![match self.toolchain() {
@@ -60,7 +62,7 @@ impl Project {
             None => NO_TESTS.into(),
         }];
         for (name, contents) in files {
-            lines.push(match write_new(&self.root.join(name), &contents) {
+            lines.push(match write_new(&self.folder().join(name), &contents) {
                 Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
                     format!("Kept your {name}.")
                 }
@@ -72,15 +74,36 @@ impl Project {
         Ok(lines)
     }
 
-    fn toolchain(&self) -> Option<(&'static str, &'static str, &'static [&'static str])> {
-        let has_tests = |marker: &str| match (marker, fs::read_to_string(self.root.join(marker))) {
-            (_, Err(_)) => false,
-            ("Makefile", Ok(makefile)) => makefile.lines().any(|line| line.starts_with("test:")),
-            ("package.json", Ok(package)) => {
-                package.contains("\"test\"") && !package.contains("no test specified")
-            }
-            _ => true,
+    /// Where `init` was typed.
+    fn folder(&self) -> PathBuf {
+        self.root.join(self.subfolder().unwrap_or_default())
+    }
+
+    /// `setup` runs at the root, where a workspace keeps the one lockfile of all its packages.
+    fn setup(&self) -> Option<String> {
+        let command_in = |folder: PathBuf| {
+            SETUPS.into_iter().find(|(lockfile, _)| folder.join(lockfile).exists()).map(|it| it.1)
         };
+        match self.subfolder().zip(command_in(self.folder())) {
+            Some((dir, command)) => {
+                Some(format!("cd {} && {command}", text::shell_word(&format!("./{dir}"))))
+            }
+            None => command_in(self.root.clone()).map(str::to_owned),
+        }
+    }
+
+    fn toolchain(&self) -> Option<(&'static str, &'static str, &'static [&'static str])> {
+        let has_tests =
+            |marker: &str| match (marker, fs::read_to_string(self.folder().join(marker))) {
+                (_, Err(_)) => false,
+                ("Makefile", Ok(makefile)) => {
+                    makefile.lines().any(|line| line.starts_with("test:"))
+                }
+                ("package.json", Ok(package)) => {
+                    package.contains("\"test\"") && !package.contains("no test specified")
+                }
+                _ => true,
+            };
         TOOLCHAINS.into_iter().find(|(marker, ..)| has_tests(marker))
     }
 
@@ -93,10 +116,11 @@ impl Project {
             .find(|guide| self.root.join(guide).is_file());
         let read_first =
             guide.map(|guide| format!("# read_first = {}\n", quoted(guide))).unwrap_or_default();
-        let setup = SETUPS.into_iter().find(|(lockfile, _)| self.root.join(lockfile).exists());
-        let workspace = match setup {
+        let dir =
+            self.subfolder().map(|dir| format!("dir = {}\n", quoted(dir))).unwrap_or_default();
+        let workspace = match self.setup() {
             _ if self.repo.is_err() => IN_PLACE.into(),
-            Some((_, command)) => format!("[workspace]\nsetup = {}\n\n", quoted(command)),
+            Some(command) => format!("[workspace]\nsetup = {}\n\n", quoted(&command)),
             None => String::new(),
         };
         let name = self.root.file_name().map_or("project".into(), |name| name.to_string_lossy());
@@ -105,7 +129,7 @@ impl Project {
             r#"name = {name}
 
 [defaults]
-{verify}
+{dir}{verify}
 {read_first}protect = [".github/**"]
 
 {workspace}[tasks.first]

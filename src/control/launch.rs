@@ -80,6 +80,8 @@ pub(super) struct Opening {
     pub redo: Vec<TaskId>,
     pub only_plans: bool,
     pub hides_uncommitted: bool,
+    /// What `run` needs, beside the plan's file and the run's id, to go on in the same way.
+    pub run_options: Option<Vec<String>>,
     /// To tell the user.
     pub notes: Vec<String>,
     pub lodging: Option<Rc<dyn Lodging>>,
@@ -190,6 +192,7 @@ impl Launch<'_> {
             plan: Arc::new(plan.clone()),
             plan_file: plan_file.clone(),
             agents_file,
+            options: opening.run_options.clone(),
         };
         let mut events = match &opening.origin {
             Some(origin) => vec![RunEvent::RunStarted(origin.clone()), loaded],

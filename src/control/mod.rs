@@ -62,6 +62,8 @@ use crate::git::Repo;
 #[derive(Clone)]
 pub struct Project {
     root: PathBuf,
+    /// The path from the root to the folder that the project was opened in, unless that is the root.
+    subfolder: Option<String>,
     /// Where runs are stored: in the git directory, if there is one.
     data_dir: PathBuf,
     /// Or why there is none.
@@ -75,7 +77,14 @@ impl Project {
             repo.as_ref().map_or_else(|_| here.canonicalize(), |repo| Ok(repo.root().into()))?;
         let data_dir =
             repo.as_ref().map_or_else(|_| root.join(".orchestrate/store"), Repo::data_dir);
-        Ok(Self { root, data_dir, repo })
+        let here = here.canonicalize()?;
+        let subfolder = here.strip_prefix(&root).ok().and_then(Path::to_str);
+        let subfolder = subfolder.filter(|path| !path.is_empty()).map(str::to_owned);
+        Ok(Self { root, subfolder, data_dir, repo })
+    }
+
+    pub fn subfolder(&self) -> Option<&str> {
+        self.subfolder.as_deref()
     }
 
     fn require_repo(&self) -> Result<&Repo> {

@@ -42,6 +42,12 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
             )));
         }
     }
+    if plan.workspace.shared && !preflight::agents_of(plan).is_empty() {
+        events.push(Event::note(
+            "a shared folder has no base to compare with, so work that weakens its checks is not \
+             noticed; `protect` the tests",
+        ));
+    }
     events.extend(preflight::agent_problems(plan, agents).into_values().map(Event::warning));
     events.extend(report::unchecked_warning(plan).map(Event::warning));
     events

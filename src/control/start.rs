@@ -49,6 +49,18 @@ pub struct ResumeOptions {
     pub lodging: Option<Rc<dyn Lodging>>,
 }
 
+impl RunOptions {
+    /// The options that decide how the plan is read and where the run is kept, as they are typed.
+    fn to_repeat(&self) -> Vec<String> {
+        let vars = self.vars.iter().map(|(name, value)| format!("--var={name}={value}"));
+        let agents = self.agents_file.iter().flat_map(std::path::absolute);
+        vars.chain(agents.map(|file| format!("--agents={}", file.display())))
+            .chain(self.sample.map(|limit| format!("--limit={limit}")))
+            .chain(self.remote.iter().map(|remote| format!("--remote={remote}")))
+            .collect()
+    }
+}
+
 impl Project {
     /// Starts a run, or continues one with the plan as it now reads.
     pub async fn run(
@@ -106,6 +118,7 @@ impl Project {
             hides_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
             origin,
             retry: true,
+            run_options: Some(options.to_repeat()),
             refresh: options.refresh,
             redo: options.redo.clone(),
             only_plans: options.only_plans,
@@ -248,7 +261,7 @@ impl Project {
         given_agents: Option<&Path>,
         offered_to_plan: Option<Offered>,
     ) -> Result<(Config, Vec<String>)> {
-        let Some(RunEvent::PlanLoaded { plan, plan_file, agents_file }) =
+        let Some(RunEvent::PlanLoaded { plan, plan_file, agents_file, .. }) =
             journal.store().latest("plan_loaded")?
         else {
             bail!(

@@ -2,6 +2,7 @@
 //!
 //! These types are the stored format and the output of `run --json`.
 
+mod check;
 mod ids;
 mod message;
 mod outcome;
@@ -18,16 +19,18 @@ pub mod text;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use check::{
+    ChangedChecks, Check, CheckChangePolicy, CheckFault, CheckKey, CheckResult, FaultCause,
+    KnownFailures, TestOptions, flaky_warning,
+};
 pub use ids::{AgentName, Oid, RunId, TaskId, digest};
 pub use message::{
     CHANNELS, CHAT, LONGEST_MESSAGE, MESSAGE_TYPES, Message, ORCHESTRATOR, QUEUE, STREAM, USER,
 };
-pub use outcome::{
-    CheckResult, Failure, FailureKind, Killed, NO_ROOM_ON_NATS, Receipt, Usage, Work,
-};
+pub use outcome::{Failure, FailureKind, Killed, NO_ROOM_ON_NATS, Receipt, Usage, Work};
 pub use plan::{
-    Action, Budget, Changes, Check, Deliver, ForEach, ItemSource, Merge, Parent, Parts, Plan,
-    Prove, Reviewer, Task, Workspace,
+    Action, Budget, Changes, Deliver, ForEach, ItemSource, Merge, Parent, Parts, Plan, Prove,
+    Reviewer, Task, Workspace,
 };
 pub use post::{Carrier, Letter, Post, Voice};
 pub use progress::{LeaseRecord, Progress, Stage};

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Oid, text};
+use super::{ChangedChecks, Oid, text};
 
 /// A snapshot of a worktree. The task's change is the diff from `base` to `commit`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,15 +13,6 @@ pub struct Work {
     pub base: Oid,
     pub commit: Oid,
     pub r#ref: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CheckResult {
-    pub command: String,
-    pub passed: bool,
-    /// It failed, and then passed on a rerun.
-    pub flaky: bool,
-    pub millis: u64,
 }
 
 /// The record of what a task did. Only `summary`, `open_questions` and `claims` are the agent's word.
@@ -40,6 +31,11 @@ pub struct Receipt {
     pub approved_by: Option<String>,
     /// Each of `read_first`, and whether we saw it read.
     pub pointers: Vec<(String, bool)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_checks: Option<ChangedChecks>,
+    /// The failing tests that did not count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known_failures: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,7 +161,16 @@ impl Receipt {
         let pointers = self.pointers.iter().map(|(path, seen)| {
             format!("{}: {path}", if *seen { "seen read" } else { "not seen read" })
         });
-        passed.chain(unchecked).chain(proof).chain(approval).chain(pointers).chain(claims).collect()
+        let known =
+            self.known_failures.iter().map(|test| format!("fails, as it did before: {test}"));
+        passed
+            .chain(known)
+            .chain(unchecked)
+            .chain(proof)
+            .chain(approval)
+            .chain(pointers)
+            .chain(claims)
+            .collect()
     }
 }
 
@@ -180,9 +185,11 @@ impl fmt::Display for Receipt {
             files.push(format!("and {} more", self.more_files));
         }
         let verified = self.evidence();
-        for (heading, items) in
-            [("Files", &files), ("Open questions", &self.open_questions), ("Verified", &verified)]
-        {
+        let changed_checks = self.changed_checks.as_ref().map(ChangedChecks::lines);
+        let usual =
+            [("Files", &files), ("Open questions", &self.open_questions), ("Verified", &verified)];
+        let changed_checks = changed_checks.as_ref().map(|lines| ("Changed checks", lines));
+        for (heading, items) in usual.into_iter().chain(changed_checks) {
             writeln!(out, "\n{heading}:{}", if items.is_empty() { " none" } else { "" })?;
             for item in items {
                 writeln!(out, "- {}", text::line(item, 400))?;

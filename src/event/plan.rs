@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentName, TaskId, digest, text};
+use super::{
+    AgentName, Check, CheckChangePolicy, CheckKey, KnownFailures, TaskId, TestOptions, digest, text,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -42,6 +44,13 @@ pub struct Task {
     pub agents: Vec<AgentName>,
     pub outputs: Vec<String>,
     pub verify: Vec<String>,
+    /// The folder that its commands run in, if that is not the project's root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
+    #[serde(default)]
+    pub tests: TestOptions,
+    #[serde(default)]
+    pub check_changes: CheckChangePolicy,
     pub changes: Changes,
     /// `None` lets the task change anything that is not protected.
     pub writes: Option<Vec<String>>,
@@ -148,6 +157,8 @@ pub struct Merge {
     pub r#final: Option<Vec<String>>,
     pub reruns: u32,
     pub timeout: Duration,
+    #[serde(default)]
+    pub tests: TestOptions,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -165,17 +176,6 @@ pub struct Budget {
     pub usd: Option<f64>,
     pub tokens: Option<u64>,
     pub time: Option<Duration>,
-}
-
-/// A shell command that must succeed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Check {
-    pub command: String,
-    /// The task whose `verify` this is. Absent for the commands of `[merge]`.
-    pub owner: Option<TaskId>,
-    /// It belongs to a command of the user's own, which nothing confines.
-    pub is_trusted: bool,
-    pub timeout: Duration,
 }
 
 impl Action {
@@ -201,6 +201,9 @@ impl Task {
             agents: Vec::new(),
             outputs: Vec::new(),
             verify: Vec::new(),
+            dir: None,
+            tests: TestOptions::default(),
+            check_changes: CheckChangePolicy::default(),
             writes: None,
             protect: Vec::new(),
             read_first: Vec::new(),
@@ -239,14 +242,32 @@ impl Task {
         let spec = serde_json::json!([
             action, needs, outputs, verify, changes, writes, protect, read_first, prove
         ]);
-        digest(spec.to_string().as_bytes())
+        // `dir` counts only where it is set, so that a task without one has the hash that it always had.
+        digest(format!("{spec}{}", self.dir.as_deref().unwrap_or_default()).as_bytes())
+    }
+
+    /// Whether `other` asks for the same work, and judges it differently.
+    pub fn differs_only_in_checks(&self, other: &Self) -> bool {
+        // A `run` command does its work in `dir`.
+        let dir = if self.is_command() { &self.dir } else { &other.dir };
+        let with_its_checks = Self {
+            verify: other.verify.clone(),
+            prove: other.prove.clone(),
+            dir: dir.clone(),
+            ..self.clone()
+        };
+        with_its_checks.spec() == other.spec()
+            && (self.spec() != other.spec()
+                || (&self.tests, self.check_changes) != (&other.tests, other.check_changes))
     }
 
     /// A hash of what decides its parts: they are stored for as long as this stays the same.
     pub fn parts_spec(&self) -> String {
         let source = self.for_each.as_ref().map(|for_each| &for_each.source);
         let goal = self.is_goal().then(|| self.action.text());
-        digest(serde_json::json!([source, goal]).to_string().as_bytes())
+        let lists_by_command = matches!(source, Some(ItemSource::Command(_)));
+        let dir = self.dir.as_deref().filter(|_| lists_by_command).unwrap_or_default();
+        digest(format!("{}{dir}", serde_json::json!([source, goal])).as_bytes())
     }
 
     /// One line that says what the task does: the subject of its commit.
@@ -311,12 +332,24 @@ impl Task {
     }
 
     pub fn checks(&self) -> impl Iterator<Item = Check> {
-        self.check_commands().map(|command| Check {
-            command: command.clone(),
-            owner: Some(self.public_id().clone()),
-            is_trusted: self.is_trusted(),
-            timeout: self.timeout,
+        self.check_commands().map(|command| {
+            let mut tests = self.tests.clone();
+            if self.prove.as_ref().is_some_and(|prove| prove.run == *command) {
+                tests.known_failures = KnownFailures::Deny;
+            }
+            Check {
+                command: command.clone(),
+                owner: Some(self.public_id().clone()),
+                is_trusted: self.is_trusted(),
+                timeout: self.timeout,
+                dir: self.dir.clone(),
+                tests,
+            }
         })
+    }
+
+    pub fn check_keys(&self) -> impl Iterator<Item = CheckKey> {
+        self.check_commands().map(|command| CheckKey::new(self.dir.as_deref(), command))
     }
 
     /// Its authors and its reviewers.
@@ -329,6 +362,21 @@ impl Task {
             Some(Reviewer::Agents(agents)) => agents,
             _ => &[],
         }
+    }
+}
+
+impl Merge {
+    /// `commands` are those of `verify` or of `final`.
+    pub fn checks<'a>(&self, commands: impl IntoIterator<Item = &'a String>) -> Vec<Check> {
+        let check = |command: &String| Check {
+            command: command.clone(),
+            owner: None,
+            is_trusted: false,
+            timeout: self.timeout,
+            dir: None,
+            tests: self.tests.clone(),
+        };
+        commands.into_iter().map(check).collect()
     }
 }
 

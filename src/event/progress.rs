@@ -9,7 +9,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentName, Check, Duty, Failure, FailureKind, Oid, Post, Receipt, Task, TaskEvent, Usage, Work,
+    AgentName, ChangedChecks, Check, Duty, Failure, FailureKind, Oid, Post, Receipt, Task,
+    TaskEvent, Usage, Work,
 };
 
 /// How often work may go back to its author only because others landed first.
@@ -61,6 +62,15 @@ pub struct Progress {
     /// The questions that blocked it, each with a person's answer once there is one.
     pub questions: Vec<(String, Option<String>)>,
     pub pointers_read: Vec<String>,
+    /// How its latest work that did so has changed the checks, whatever was decided.
+    pub changed_checks: Option<ChangedChecks>,
+    /// Whether its latest turn came to its end, with no question for a person.
+    has_finished_turn: bool,
+    pub was_asked_to_explain: bool,
+    /// The work that its checks rejected, while fresh attempts are about to replace it.
+    rejected_work: Option<Work>,
+    /// Whether its finished work moves onto the tip before it is checked again.
+    pub needs_new_base: bool,
     pub watched_since: Option<jiff::Timestamp>,
     /// Its place in a race, and the number of entrants, who take turns at the numbers of refs.
     pub lane: Option<(u32, u32)>,
@@ -111,6 +121,7 @@ impl Progress {
         }
         match event {
             TaskEvent::TaskStarted { agent, duty: Duty::Work | Duty::Plan } => {
+                self.rejected_work = None;
                 (self.agent, self.lease, self.worker) = (agent.clone(), None, None);
             }
             TaskEvent::TaskStarted { .. } => self.lease = None,
@@ -127,13 +138,17 @@ impl Progress {
                 self.lease = None;
                 // A turn whose files never came is as good as unfinished.
                 if self.unsaved.take().is_some() && self.stage == Stage::Checks {
+                    self.has_finished_turn = false;
                     self.stage = Stage::Turn;
                 }
             }
             TaskEvent::LateUsageReported { usage } => self.usage += *usage,
             TaskEvent::WatchStarted { since } => self.watched_since = Some(*since),
             TaskEvent::PointerRead { path } => self.pointers_read.push(path.clone()),
-            TaskEvent::TaskBlocked { question } => self.questions.push((question.clone(), None)),
+            TaskEvent::TaskBlocked { question } => {
+                self.has_finished_turn = false;
+                self.questions.push((question.clone(), None));
+            }
             TaskEvent::TaskAnswered { answer } => {
                 self.stage = Stage::NewAttempt;
                 if let Some((_, open)) = self.questions.last_mut() {
@@ -163,6 +178,7 @@ impl Progress {
                     self.earlier_replies = super::text::abridge(&all, 16 << 10);
                 }
                 self.reply.clear();
+                self.has_finished_turn = false;
                 self.stage = Stage::Turn;
                 self.is_approved = false;
                 self.unsaved = base.clone().map(|base| (worktree.clone(), base));
@@ -181,6 +197,7 @@ impl Progress {
             }
             TaskEvent::TurnEnded { reply } => {
                 self.stage = Stage::Checks;
+                self.has_finished_turn = true;
                 self.reply.clone_from(reply);
             }
             TaskEvent::MailDelivered { ids, carrier } => self.post.deliver(ids, carrier),
@@ -188,6 +205,7 @@ impl Progress {
             TaskEvent::ReceiptFiled { receipt } => self.filed_receipt = Some(receipt.clone()),
             TaskEvent::WorkSaved(work) => self.save(work),
             TaskEvent::WorkLost { saved_too } => {
+                self.has_finished_turn = false;
                 self.unsaved = None;
                 if *saved_too {
                     self.start_over();
@@ -205,7 +223,18 @@ impl Progress {
             }
             TaskEvent::FindingRaised { failure } if self.is_repairing() => self.repair(failure),
             TaskEvent::FindingRaised { failure } => self.retry(failure),
+            TaskEvent::CheckFaulted(_) => self.needs_new_base = true,
+            TaskEvent::ChecksChanged(changed) => self.changed_checks = Some(changed.clone()),
+            TaskEvent::ExplanationAsked { failure } => {
+                self.was_asked_to_explain = true;
+                let stage = if self.is_repairing() { Stage::Repair } else { Stage::NewAttempt };
+                self.ask_to_mend(failure, stage);
+            }
             TaskEvent::TaskChecked { receipt } => {
+                if !self.has_landed {
+                    self.changed_checks.clone_from(&receipt.changed_checks);
+                }
+                self.needs_new_base = false;
                 let approved_by = self
                     .receipt
                     .as_ref()
@@ -246,6 +275,7 @@ impl Progress {
                     && self.stage == Stage::Checks
                     && !self.is_checked =>
             {
+                self.has_finished_turn = false;
                 self.stage = Stage::Turn;
             }
             TaskEvent::TaskLanded { commit, .. } => {
@@ -319,9 +349,36 @@ impl Progress {
     pub fn refresh(&mut self) {
         self.stage = Stage::NewAttempt;
         self.is_checked = false;
+        self.was_asked_to_explain = false;
         self.objections = 0;
         self.retries_used = 0;
         self.repairs_used = 0;
+    }
+
+    /// Like [`Self::start_over`], but an edit of the checks may yet bring the work back.
+    pub fn reject_work(&mut self) {
+        self.rejected_work = self.finished_work().cloned().or(self.rejected_work.take());
+        self.start_over();
+    }
+
+    /// After an edit of the checks alone: has them judge the finished work before any turn is taken.
+    pub fn check_again(&mut self) -> bool {
+        let Some(work) = self.finished_work().cloned().or(self.rejected_work.take()) else {
+            return false;
+        };
+        self.refresh();
+        (self.work, self.stage, self.finding) = (Some(work), Stage::Checks, None);
+        (self.is_approved, self.needs_new_base) = (false, true);
+        self.owed.clear();
+        true
+    }
+
+    /// The work of a turn that has ended, unless a reviewer has objected to it.
+    fn finished_work(&self) -> Option<&Work> {
+        let is_objected_to = self.finding.as_ref().is_some_and(|it| it.kind == FailureKind::Review);
+        self.work
+            .as_ref()
+            .filter(|_| self.has_finished_turn && self.unsaved.is_none() && !is_objected_to)
     }
 
     /// Sets aside the work so far, which stays at its ref: the next attempt starts from the tip.
@@ -352,6 +409,7 @@ impl Progress {
     fn ask_to_mend(&mut self, failure: &Failure, stage: Stage) {
         self.stage = stage;
         self.is_checked = false;
+        self.needs_new_base = false;
         self.finding = Some(failure.clone());
     }
 }

@@ -35,6 +35,9 @@ pub enum RunEvent {
         plan: Arc<Plan>,
         plan_file: PathBuf,
         agents_file: Option<PathBuf>,
+        /// The options that `run` needs to read the file in the same way again. Absent after `resume`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        options: Option<Vec<String>>,
     },
     /// A message from a member or from outside. Those that only repeat an event are not recorded.
     MailPosted {
@@ -83,6 +86,10 @@ pub enum RunEvent {
     Heartbeat,
     FinalCheckStarted,
     FinalCheckAbandoned,
+    /// One of its commands cannot run, which is the plan's fault.
+    FinalCheckFaulted {
+        failure: Failure,
+    },
     FinalCheckFinished {
         commit: Option<Oid>,
         checks: usize,

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentName, Carrier, Check, CheckResult, Failure, Oid, Parts, Receipt, TaskId, Usage, Work,
+    AgentName, Carrier, ChangedChecks, Check, CheckFault, CheckResult, Failure, Oid, Parts,
+    Receipt, TaskId, Usage, Work,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -130,6 +131,14 @@ pub enum TaskEvent {
         conflicts: Vec<String>,
     },
     CheckFinished(CheckResult),
+    /// A red check may be the plan's fault. The task gives up its seat, and spends no retry.
+    CheckFaulted(CheckFault),
+    /// The checks as they were do not accept the work.
+    ChecksChanged(ChangedChecks),
+    /// The author gets a turn, at the cost of no retry, to undo or explain its changes to the checks.
+    ExplanationAsked {
+        failure: Failure,
+    },
     /// A finding that the author gets another turn to mend.
     FindingRaised {
         failure: Failure,

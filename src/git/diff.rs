@@ -127,10 +127,6 @@ impl Repo {
         work: &Oid,
         chosen: impl Fn(&PathBuf) -> bool,
     ) -> Result<Oid> {
-        let folder = tempfile::tempdir()?;
-        let git = |args: &[&str]| {
-            self.git([]).args(args).env("GIT_INDEX_FILE", folder.path().join("index"))
-        };
         let entry = |change: &Change| {
             [
                 format!("{} {}\t", change.new_mode, change.new_blob).as_bytes(),
@@ -142,9 +138,7 @@ impl Repo {
         let changes = self.database().changes(base, work).await?;
         let entries: Vec<_> =
             changes.iter().filter(|change| chosen(&change.path)).flat_map(entry).collect();
-        git(&["read-tree", base.as_str()]).bytes().await?;
-        git(&["update-index", "-z", "--index-info"]).input(entries).bytes().await?;
-        git(&["write-tree"]).oid().await
+        self.tree_with_entries(base, entries).await
     }
 
     /// Looks only at files in which a marker was added or removed.

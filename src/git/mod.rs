@@ -9,6 +9,7 @@ mod checkout;
 mod command;
 mod database;
 mod diff;
+mod edit;
 mod furnishings;
 mod generated;
 mod helper;

@@ -1,5 +1,6 @@
 //! Moves the run's branches, only ever to a commit that has been checked, and checks the result at the end.
 
+mod checking;
 mod own_branch;
 mod queue;
 mod tip;
@@ -11,15 +12,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use tokio::sync::Mutex;
 
-use crate::attempt;
+use checking::{Red, Target};
+
+use crate::checks::Baselines;
 use crate::event::{
     Action, Check, Event, Failure, Halt, Oid, Plan, Progress, Reporter, RunEvent, RunId, Stop,
-    StopSignal, Task, TaskEvent, TaskId,
+    StopSignal, Task, TaskEvent,
 };
 use crate::git::{Landing, Repo};
 use crate::pool::Workplace;
-use crate::process::{Log, Setback, Shell};
+use crate::process::{Log, Setback};
 use crate::store::Remote;
 
 /// Git gives no sign when a branch is released, so we look again this often.
@@ -41,7 +45,11 @@ pub struct Lander {
     pub line: Option<Line>,
     /// Where checks of agents' work may write. `None` if anywhere.
     pub writable: Option<Vec<PathBuf>>,
-    pub workplace: Workplace,
+    /// Only the check that is running holds this.
+    pub workplace: Mutex<Workplace>,
+    pub baselines: Rc<Baselines>,
+    /// Whether a test of `[merge]` that stops running fails the check.
+    pub compares_tests: bool,
     pub remote: Option<Rc<Remote>>,
     pub reporter: Reporter,
     pub stop: StopSignal,
@@ -61,15 +69,10 @@ pub struct Line {
     pub tip: Oid,
 }
 
-/// The first check that failed.
-struct Red {
-    check: Check,
-    failure: Failure,
-}
-
 impl Lander {
     /// Settles every task of `batch`, and gives the last events to record.
     pub async fn land(&mut self, batch: &[Candidate]) -> Vec<Event> {
+        self.compare_tests_of(batch);
         let landing = match self.line {
             None => return batch.iter().map(|candidate| candidate.landed(None)).collect(),
             Some(_) if self.plan.deliver.per_task => self.land_each(batch).await,
@@ -134,93 +137,8 @@ impl Lander {
         Ok(repo.advance(branch, from, to).await?)
     }
 
-    fn merge_checks<'a>(&self, commands: impl IntoIterator<Item = &'a String>) -> Vec<Check> {
-        let check = |command: &String| Check {
-            command: command.clone(),
-            owner: None,
-            is_trusted: false,
-            timeout: self.plan.merge.timeout,
-        };
-        commands.into_iter().map(check).collect()
-    }
-
-    /// Runs `checks` on `commit`. Commands are told that the work started from `since`.
-    async fn check(
-        &mut self,
-        commit: &Oid,
-        since: &Oid,
-        checks: &[Check],
-    ) -> Result<Option<Red>, Setback> {
-        let Some(first) = checks.first() else { return Ok(None) };
-        self.log.write(&format!("\n=== Checking {commit}"));
-        self.stop
-            .unless(Stop::Everything, self.workplace.check_out(commit))
-            .await
-            .ok_or(Setback::Stopped)??;
-        let setup =
-            Shell { launch: self.launch(None, Some(since)), log: &self.log, stop: &self.stop };
-        match self.workplace.provision(&self.plan.workspace, commit, &setup).await {
-            Err(Setback::Failed(failure)) if !failure.is_ours() => {
-                Ok(Some(Red { check: first.clone(), failure }))
-            }
-            Err(setback) => Err(setback),
-            Ok(()) => self.run_checks(checks, Some(commit), Some(since)).await,
-        }
-    }
-
-    /// With no ignored file left over from anything before.
-    async fn check_clean(
-        &mut self,
-        commit: &Oid,
-        since: &Oid,
-        checks: &[Check],
-    ) -> Result<Option<Red>, Setback> {
-        self.workplace.remove().await?;
-        self.check(commit, since, checks).await
-    }
-
-    async fn run_checks(
-        &self,
-        checks: &[Check],
-        commit: Option<&Oid>,
-        since: Option<&Oid>,
-    ) -> Result<Option<Red>, Setback> {
-        for check in checks {
-            let mut launch = self.launch(Some(check), since);
-            self.workplace.isolate(&mut launch, &check.command).await?;
-            let shell = Shell { launch, log: &self.log, stop: &self.stop };
-            let (result, failure) = shell.check(check, self.plan.merge.reruns).await?;
-            self.reporter.emit(RunEvent::BranchChecked { commit: commit.cloned(), result }).await;
-            if let Some(failure) = failure {
-                if let Some(cause) = self.workplace.checkout_fault(&failure) {
-                    return Err(anyhow::anyhow!(cause).into());
-                }
-                let full_disk = self.workplace.machines_fault(&failure);
-                return full_disk.map_or(Ok(Some(Red { check: check.clone(), failure })), |full| {
-                    Err(full.into())
-                });
-            }
-        }
-        Ok(None)
-    }
-
-    fn launch(&self, check: Option<&Check>, since: Option<&Oid>) -> crate::process::Launch {
-        let mut launch = self.workplace.launch(
-            self.writable.as_deref().filter(|_| !check.is_some_and(|check| check.is_trusted)),
-        );
-        let own_branch = check
-            .and_then(|check| check.owner.as_ref())
-            .filter(|_| self.plan.deliver.per_task)
-            .map(|task| self.run.task_branch(task));
-        let branch =
-            own_branch.or(self.line.as_ref().map(|_| self.run.branch())).unwrap_or_default();
-        launch.env.extend(attempt::variables(
-            &self.run,
-            check.and_then(|check| check.owner.as_ref()),
-            &branch,
-            since,
-        ));
-        launch
+    fn merge_checks(&self) -> Vec<Check> {
+        self.plan.merge.checks(self.plan.merge.verify.iter().flatten())
     }
 
     /// For work that passed alone, and does not fit what has landed since.
@@ -258,7 +176,7 @@ impl Candidate {
     }
 
     /// Sends a red check back to this task's author, at the cost of a retry.
-    fn blamed(&self, Red { check, failure }: &Red, has_landed: bool) -> Event {
+    fn blamed(&self, Red { check, failure, .. }: &Red, has_landed: bool) -> Event {
         let what = if has_landed {
             "broke the final check, in a clean worktree"
         } else {
@@ -272,22 +190,6 @@ impl Candidate {
         };
         Event::task(&self.task.id, event)
     }
-}
-
-/// Each check once.
-fn distinct(checks: impl IntoIterator<Item = Check>) -> Vec<Check> {
-    let mut seen = HashSet::new();
-    checks.into_iter().filter(|check| seen.insert(identity(check.clone()))).collect()
-}
-
-/// What two checks have in common if they are the same. One that reads `$ORCHESTRATE_TASK` differs for each task.
-fn identity(check: Check) -> (String, Option<TaskId>) {
-    let owner = check.owner.clone().filter(|_| is_per_task(&check));
-    (check.command, owner)
-}
-
-fn is_per_task(check: &Check) -> bool {
-    check.command.contains("ORCHESTRATE_TASK")
 }
 
 /// A fault of git or the disk is no task's fault, so it pauses the run.

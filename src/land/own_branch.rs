@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Candidate, Lander, Line, Red, distinct};
-use crate::event::{Check, Event, Failure, FailureKind, text};
+use super::{Candidate, Lander, Line, Red, Target};
+use crate::event::{Check, Event, Failure, FailureKind, Oid, text};
 use crate::process::Setback;
 
 /// Beyond this many pairs of tasks that share a file, more warnings would say nothing new.
@@ -35,7 +35,8 @@ impl Lander {
             work.base.clone()
         };
 
-        match self.check_clean(&head, &work.base, &self.branch_checks(candidate)).await? {
+        let checks = self.branch_checks(candidate, &head).await?;
+        match self.check_and_confirm(Target::clean(&head, &work.base), &checks).await? {
             None => _ = self.green_tips.insert(head.clone()),
             // Its own checks come first, so they have passed.
             Some(red) if red.check.owner.is_none() && !self.is_green(&work.base).await? => {}
@@ -63,9 +64,9 @@ impl Lander {
         Ok(())
     }
 
-    fn branch_checks(&self, candidate: &Candidate) -> Vec<Check> {
-        let shared = self.merge_checks(self.plan.merge.verify.iter().flatten());
-        distinct(candidate.task.checks().chain(candidate.inherited.iter().cloned()).chain(shared))
+    async fn branch_checks(&self, candidate: &Candidate, tip: &Oid) -> anyhow::Result<Vec<Check>> {
+        let checks = candidate.task.checks().chain(candidate.inherited.iter().cloned());
+        self.distinct(checks.chain(self.merge_checks()).collect(), &[], tip).await
     }
 
     /// The first branch that fails its checks, which one that we have just landed has passed already.
@@ -83,7 +84,7 @@ impl Lander {
                     .map(|tip| (candidate, tip)),
             );
         }
-        let last_checks = self.merge_checks(self.plan.merge.r#final.iter().flatten());
+        let last_checks = self.plan.merge.checks(self.plan.merge.r#final.iter().flatten());
         let leaves = repo
             .independent(branches.iter().map(|(_, tip)| tip).filter(|_| !last_checks.is_empty()))
             .await?;
@@ -91,11 +92,11 @@ impl Lander {
             let mut checks = if self.green_tips.contains(&tip) {
                 Vec::new()
             } else {
-                self.branch_checks(candidate)
+                self.branch_checks(candidate, &tip).await?
             };
             checks.extend(last_checks.iter().filter(|_| leaves.contains(&tip)).cloned());
             let since = candidate.progress.work.as_ref().map_or(&base, |work| &work.base);
-            if let Some(red) = self.check_clean(&tip, since, &checks).await? {
+            if let Some(red) = self.check_and_confirm(Target::clean(&tip, since), &checks).await? {
                 return Ok(Some((candidate, red)));
             }
         }

@@ -1,9 +1,9 @@
 //! Lands a batch: one check for all of it, and bisection when that is red.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 
-use super::{Candidate, Lander, Line, Red, distinct, identity};
-use crate::event::{Event, Failure, FailureKind, Oid, text};
+use super::{Candidate, Lander, Line, Red, Target};
+use crate::event::{Check, Event, Failure, FailureKind, Oid, text};
 use crate::process::Setback;
 
 type Group<'a> = Vec<&'a Candidate>;
@@ -126,31 +126,40 @@ impl Lander {
         Ok(stack)
     }
 
+    /// Runs the checks of the stack's tasks, and `[merge] verify`, unless they have passed on its files.
     async fn check_stack(&mut self, tip: &Oid, stack: &Stack<'_>) -> Result<Option<Red>, Setback> {
-        let candidates = stack.tasks.iter().map(|(candidate, _)| candidate);
-        let mut own = distinct(candidates.flat_map(|it| it.checks()));
-        let mut shared = self.merge_checks(self.plan.merge.verify.iter().flatten());
-        let has_shared = !shared.is_empty();
         let passed = self.passed_in_seats(tip, stack).await?;
-        shared.retain(|check| !passed.iter().any(|it| it.task.verify.contains(&check.command)));
-        let passed: HashSet<_> =
-            passed.into_iter().flat_map(Candidate::checks).map(identity).collect();
-        own.retain(|check| !passed.contains(&identity(check.clone())));
-        if !has_shared {
-            return self.check(&stack.head, tip, &own).await;
-        }
-        let Some(red) = self.check(&stack.head, tip, &shared).await? else {
-            self.merge_verdict = Some((stack.head.clone(), true));
-            return Ok(None);
-        };
-        if self.is_green(tip).await? {
+        let mut passed: Vec<_> = passed.into_iter().flat_map(Candidate::checks).collect();
+        let own = stack.tasks.iter().flat_map(|(candidate, _)| candidate.checks()).collect();
+        let own = self.distinct(own, &passed, &stack.head).await?;
+        if let Some(red) = self.check_for_stack(tip, stack, &own).await? {
             return Ok(Some(red));
         }
-        let red = self.check(&stack.head, tip, &own).await?;
-        if red.is_none() {
-            self.merge_verdict = Some((stack.head.clone(), false));
+        passed.extend(own);
+        let shared = self.distinct(self.merge_checks(), &passed, &stack.head).await?;
+        let red = self.check_for_stack(tip, stack, &shared).await?;
+        if red.is_some() && self.is_green(tip).await? {
+            return Ok(red);
         }
-        Ok(red)
+        self.merge_verdict = Some((stack.head.clone(), red.is_none()));
+        Ok(None)
+    }
+
+    /// A red batch is only halved, but a task that stands alone is blamed.
+    async fn check_for_stack(
+        &self,
+        tip: &Oid,
+        stack: &Stack<'_>,
+        checks: &[Check],
+    ) -> Result<Option<Red>, Setback> {
+        let is_known_red =
+            self.merge_verdict.as_ref().is_some_and(|it| *it == (tip.clone(), false));
+        let is_excused = is_known_red && checks.iter().all(|check| check.owner.is_none());
+        let target = Target::warm(&stack.head, tip);
+        match stack.tasks.len() == 1 && !is_excused {
+            true => self.check_and_confirm(target, checks).await,
+            false => self.check(target, checks).await,
+        }
     }
 
     /// The tasks whose checks have passed on the stack's very tree, starting from the same commit.
@@ -176,8 +185,7 @@ impl Lander {
         {
             return Ok(*is_green);
         }
-        let checks = self.merge_checks(self.plan.merge.verify.iter().flatten());
-        let red = self.check(tip, tip, &checks).await?;
+        let red = self.check(Target::warm(tip, tip), &self.merge_checks()).await?;
         self.merge_verdict = Some((tip.clone(), red.is_none()));
         if let Some(Red { failure, .. }) = &red {
             let warning = format!(

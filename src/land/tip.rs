@@ -1,14 +1,16 @@
 //! The final check, and the search for the task that broke it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::{Candidate, Lander, Line, Red, distinct, is_per_task, pause_for};
-use crate::event::{Check, Event, Failure, Oid, RunEvent, text};
+use super::{Candidate, Lander, Line, Red, Target, pause_for};
+use crate::checks::{Files, Sharing};
+use crate::event::{Check, Event, Failure, Oid, RunEvent, flaky_warning, text};
 use crate::process::Setback;
 
 impl Lander {
     /// Checks the tip in a clean worktree, and gives the events to record. `landed` are the tasks that are done.
     pub async fn check_tip(&mut self, landed: &[Candidate]) -> Vec<Event> {
+        self.compare_tests_of(landed);
         let judged = match self.line {
             None => self.judge_folder(landed).await,
             Some(_) if self.plan.deliver.per_task => self.judge_branches(landed).await,
@@ -24,12 +26,19 @@ impl Lander {
     }
 
     async fn judge_folder(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        self.workplace.make_temp()?;
-        let is_missing = |path: &String| !self.workplace.path().join(path).exists();
+        let workplace = self.workplace.lock().await;
+        workplace.make_temp()?;
+        let is_missing = |path: &String| !workplace.path().join(path).exists();
         let missing: Vec<_> = outputs(landed).into_iter().filter(is_missing).collect();
         let checks =
             [self.output_checks(&missing, landed), self.final_checks(None, landed)].concat();
-        let failure = self.run_checks(&checks, None, None).await?.map(|red| red.failure);
+        let checks =
+            Sharing::of(&checks, Files::Folder(workplace.path())).await?.distinct(checks, &[]);
+        let red = self.run_checks(&workplace, &checks, None).await?;
+        if let Some(fault) = red.as_ref().and_then(plans_fault) {
+            return Ok(vec![fault]);
+        }
+        let failure = red.map(|red| red.failure);
         Ok(warn_of(&missing)
             .chain([
                 RunEvent::FinalCheckFinished { commit: None, checks: checks.len(), failure }.into()
@@ -40,17 +49,16 @@ impl Lander {
     async fn judge_branches(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
         let mut events = self.overlaps(landed).await?;
         let red = self.red_branch(landed).await?;
+        if let Some(fault) = red.as_ref().and_then(|(_, red)| plans_fault(red)) {
+            return Ok(vec![fault]);
+        }
+        let keys: HashSet<_> = self.final_checks(None, landed).iter().map(Check::key).collect();
         let failure = red.as_ref().map(|(candidate, Red { failure, .. })| Failure {
             message: format!("on the branch of `{}`, {}", candidate.task.id, failure.message),
             ..failure.clone()
         });
         events.push(
-            RunEvent::FinalCheckFinished {
-                commit: None,
-                checks: self.final_checks(None, landed).len(),
-                failure,
-            }
-            .into(),
+            RunEvent::FinalCheckFinished { commit: None, checks: keys.len(), failure }.into(),
         );
         events.extend(
             red.filter(|(candidate, red)| candidate.has_author() && red.check.owner.is_some())
@@ -69,12 +77,22 @@ impl Lander {
             let checks =
                 [self.output_checks(&missing, landed), self.final_checks(Some(&tip), landed)]
                     .concat();
-            let red = self.check_clean(&tip, &self.line().base, &checks).await?;
+            let checks = self.distinct(checks, &[], &tip).await?;
+            let Line { repo, base, .. } = self.line();
+            if self.compares_tests && checks.iter().any(|check| check.owner.is_none()) {
+                // A person's own commit may remove what tests it likes.
+                let history = repo.history(&self.run, Some(&base)).await?;
+                self.compares_tests = history.iter().all(|commit| commit.landing.is_some());
+            }
+            let red = self.check_and_confirm(Target::clean(&tip, &base), &checks).await?;
             // A person may have committed meanwhile.
             if self.current_tip().await? == tip {
                 break (tip, missing, checks.len(), red);
             }
         };
+        if let Some(fault) = red.as_ref().and_then(plans_fault) {
+            return Ok(vec![fault]);
+        }
         let mut failure = red.as_ref().map(|red| red.failure.clone());
         let mut blame = None;
         if let Some((red, failure)) = red.as_ref().zip(failure.as_mut()) {
@@ -104,6 +122,8 @@ impl Lander {
                 owner: Some(owner.task.id.clone()),
                 is_trusted: false,
                 timeout: owner.task.timeout,
+                dir: None,
+                tests: Default::default(),
             })
         };
         missing
@@ -114,22 +134,17 @@ impl Lander {
             .collect()
     }
 
+    /// Some may be the same check.
     fn final_checks(&self, tip: Option<&Oid>, landed: &[Candidate]) -> Vec<Check> {
-        let merge = &self.plan.merge;
-        match (&merge.r#final, &merge.verify) {
-            (None, None) => distinct(landed.iter().flat_map(|candidate| candidate.task.checks())),
-            (None, Some(verify)) => self.merge_checks(verify),
-            (Some(commands), verify) => {
-                // Tasks may have landed while `[merge] verify` was red, and a red tip is never a success.
-                let is_proven = self
-                    .merge_verdict
-                    .as_ref()
-                    .is_some_and(|(commit, is_green)| Some(commit) == tip && *is_green);
-                distinct(self.merge_checks(
-                    commands.iter().chain(verify.iter().flatten().filter(|_| !is_proven)),
-                ))
-            }
-        }
+        let Some(commands) = &self.plan.merge.r#final else {
+            let own = landed.iter().flat_map(|candidate| candidate.task.checks());
+            return own.chain(self.merge_checks()).collect();
+        };
+        // Tasks may have landed while `[merge] verify` was red, and a red tip is never a success.
+        let verdict = self.merge_verdict.as_ref();
+        let is_proven = verdict.is_some_and(|(commit, is_green)| Some(commit) == tip && *is_green);
+        let unproven = self.merge_checks().into_iter().filter(|_| !is_proven);
+        self.plan.merge.checks(commands).into_iter().chain(unproven).collect()
     }
 
     /// The task whose commit turned `check` red, if one did.
@@ -138,7 +153,7 @@ impl Lander {
         check: &Check,
         landed: &'a [Candidate],
     ) -> Result<Option<&'a Candidate>, Setback> {
-        let Line { repo, base, .. } = self.line();
+        let Line { repo, base, tip } = self.line();
         let history = repo.history(&self.run, Some(&base)).await?;
         let commits: Vec<_> =
             [base.clone()].into_iter().chain(history.into_iter().map(|it| it.commit)).collect();
@@ -149,9 +164,15 @@ impl Lander {
         let author = |commit: &Oid| authors.get(commit).copied();
 
         // A task's own check need not pass before that task, or the first that shares it, landed.
+        let all: Vec<_> = landed
+            .iter()
+            .flat_map(|it| it.task.checks())
+            .filter(|it| it.key() == check.key())
+            .collect();
+        let is_per_task = Sharing::of(&all, Files::Commit(&repo, &tip)).await?.is_per_task(check);
         let has_it = |candidate: &Candidate| {
-            let shares_it = !is_per_task(check)
-                && candidate.task.check_commands().any(|command| *command == check.command);
+            let shares_it =
+                !is_per_task && candidate.task.check_keys().any(|key| key == check.key());
             check.owner.as_ref().is_some_and(|owner| *owner == candidate.task.id || shares_it)
         };
         let owned_from = commits.iter().position(|commit| author(commit).is_some_and(has_it));
@@ -165,11 +186,21 @@ impl Lander {
             let probe = green.map_or(red.saturating_sub(stride).max(earliest), |green: usize| {
                 green.midpoint(red)
             });
-            match self.check_clean(&commits[probe], &base, std::slice::from_ref(check)).await? {
+            // A flaky failure would send the search to an innocent commit.
+            let target = Target::clean(&commits[probe], &base);
+            match self.check_and_confirm(target, std::slice::from_ref(check)).await? {
                 Some(_) => red = probe,
                 None => green = Some(probe),
             }
             stride *= 2;
+        }
+        if let Some(green) = green {
+            // Likewise a lucky pass.
+            let target = Target::clean(&commits[green], &base);
+            if self.check(target, std::slice::from_ref(check)).await?.is_some() {
+                self.reporter.emit(Event::warning(flaky_warning(&check.command))).await;
+                return Ok(None);
+            }
         }
         if green.is_some() || owned_from.is_some() {
             return Ok(author(&commits[red]));
@@ -177,6 +208,12 @@ impl Lander {
         // An owner that committed nothing passed only on what was lying in its worktree.
         Ok(landed.iter().find(|candidate| Some(&candidate.task.id) == check.owner.as_ref()))
     }
+}
+
+/// A task's own check has run in its seat, so only a command of `[merge]` can have a mistake in it.
+fn plans_fault(red: &Red) -> Option<Event> {
+    let fault = || RunEvent::FinalCheckFaulted { failure: red.failure.clone() }.into();
+    (red.cannot_run && red.check.owner.is_none()).then(fault)
 }
 
 fn outputs(landed: &[Candidate]) -> Vec<String> {

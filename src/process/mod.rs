@@ -8,7 +8,9 @@ mod isolation;
 mod namespace;
 mod output;
 mod shell;
+mod strict;
 mod supervisor;
+pub mod syntax;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -30,8 +32,9 @@ pub use confine::{Confinement, can_confine};
 pub use deadline::sleep_until_some;
 pub use isolation::{CANNOT_ISOLATE, Isolation, View};
 pub use output::{Log, Tail};
-pub use shell::{Setback, Shell, copy_lines};
+pub use shell::{Ran, Setback, Shell, copy_lines};
 pub use signal_hook::low_level::signal_name;
+pub use strict::Purpose;
 pub use supervisor::{SUPERVISE, supervise};
 pub use tree::{descends_from, is_alive, kill_our_descendants, sweep};
 

@@ -2,13 +2,15 @@
 
 use std::io;
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::process::ExitStatus;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::awake::{sleep, timeout};
+use super::strict::{Notices, Purpose, Script};
 use super::{Launch, Log, Tail, describe};
-use crate::event::{Check, CheckResult, Failure, FailureKind, Stop, StopSignal, text};
+use crate::event::{Failure, FailureKind, Stop, StopSignal, text};
 
 /// Where and how the plan's commands run.
 pub struct Shell<'a> {
@@ -30,22 +32,43 @@ impl<E: Into<Failure>> From<E> for Setback {
     }
 }
 
+/// How a command ended.
+pub struct Ran {
+    /// Both ends of what it printed.
+    pub output: String,
+    pub failure: Option<Failure>,
+    /// Absent if a signal or its time limit ended it.
+    pub exit_code: Option<i32>,
+    /// The programs that the shell did not find, if it failed.
+    pub missing_programs: Vec<String>,
+}
+
 impl Shell<'_> {
     /// Runs `command`, and gives both ends of its output if it succeeds.
     pub async fn run(&self, command: &str, limit: Duration) -> Result<String, Setback> {
+        let ran = self.execute(command, Purpose::Action, limit).await?;
+        ran.failure.map_or(Ok(ran.output), |failure| Err(failure.into()))
+    }
+
+    /// Like [`Self::run`], but the command's failure is a result and not an error.
+    pub async fn execute(
+        &self,
+        command: &str,
+        purpose: Purpose,
+        limit: Duration,
+    ) -> Result<Ran, Setback> {
         let name = self.name(command);
         let broken = |error: io::Error| {
             Failure::new(FailureKind::System, format!("cannot run {name}: {error}"))
         };
         self.log.write(&format!("$ {command}"));
-        let (mut child, pipe) = self.launch.shell(command).spawn_merged().map_err(broken)?;
+        let Script { argv, negated_programs } = Script::new(command, purpose);
+        let launch = Launch { argv, ..self.launch.clone() };
+        let (mut child, pipe) = launch.spawn_merged().map_err(broken)?;
 
-        let mut excerpt = Excerpt::default();
+        let mut output = Output::default();
         let ending = {
-            let mut copy = pin!(copy_lines(pipe, |lines| {
-                self.log.write(lines);
-                excerpt.push(&self.log.secrets().redact(lines));
-            }));
+            let mut copy = pin!(copy_lines(pipe, |lines| self.record(lines, &mut output)));
             let mut supervise = pin!(async {
                 let ending = tokio::select! {
                     status = child.wait() => return Some(Ok(status)),
@@ -64,21 +87,31 @@ impl Shell<'_> {
                 }
             }
         };
-        let failure = match ending.ok_or(Setback::Stopped)? {
-            Ok(status) => match status.map_err(broken)? {
-                status if status.success() => return Ok(excerpt.text()),
-                status => Failure::new(
-                    FailureKind::Check,
-                    format!("{name} failed with {}", describe(status)),
-                ),
-            },
+        let Output { excerpt, notices } = output;
+        let mut missing = notices.missing_programs.iter();
+        let negated_and_missing = missing.find(|program| negated_programs.contains(program));
+        let (problem, exit_code) = match ending.ok_or(Setback::Stopped)? {
+            Ok(status) => {
+                let status = status.map_err(broken)?;
+                let problem = match negated_and_missing {
+                    _ if !status.success() => Some(self.describe_exit(command, status, &notices)),
+                    Some(program) => Some(format!("failed: there is no program `{program}`")),
+                    None => None,
+                };
+                (problem.map(|problem| (FailureKind::Check, problem)), status.code())
+            }
             Err(limit) => {
-                let limit = humantime::format_duration(limit);
-                Failure::new(FailureKind::Timeout, format!("{name} timed out after {limit}"))
+                let problem = format!("timed out after {}", humantime::format_duration(limit));
+                (Some((FailureKind::Timeout, problem)), None)
             }
         };
-        self.log.write(&failure.message);
-        Err(failure.with_detail(&excerpt.text()).into())
+        let output = excerpt.text();
+        let failure = problem.map(|(kind, problem)| {
+            let failure = Failure::new(kind, format!("{name} {problem}"));
+            self.log.write(&failure.message);
+            failure.with_detail(&output)
+        });
+        Ok(Ran { output, failure, exit_code, missing_programs: notices.missing_programs })
     }
 
     /// Runs `command`, and gives all that it printed on stdout. Only its stderr is logged.
@@ -86,15 +119,13 @@ impl Shell<'_> {
         const LARGEST_OUTPUT: u64 = 32 << 20;
         let name = self.name(command);
         self.log.write(&format!("$ {command}"));
-        let (mut child, stdout, stderr) =
-            self.launch.shell(command).spawn_tool().map_err(anyhow::Error::from)?;
+        let launch =
+            Launch { argv: Script::new(command, Purpose::Action).argv, ..self.launch.clone() };
+        let (mut child, stdout, stderr) = launch.spawn_tool().map_err(anyhow::Error::from)?;
         let mut output = Vec::new();
-        let mut complaints = Excerpt::default();
+        let mut complaints = Output::default();
         let read_output = async { stdout.take(LARGEST_OUTPUT + 1).read_to_end(&mut output).await };
-        let read_errors = copy_lines(stderr, |lines| {
-            self.log.write(lines);
-            complaints.push(&self.log.secrets().redact(lines));
-        });
+        let read_errors = copy_lines(stderr, |lines| self.record(lines, &mut complaints));
         let finishing =
             timeout(limit, async { tokio::join!(read_output, read_errors, child.wait()).2 });
         let ending = self.stop.unless(Stop::Everything, finishing).await;
@@ -106,11 +137,14 @@ impl Shell<'_> {
             Ok(Ok(status)) if status.success() => {
                 return Ok(String::from_utf8_lossy(&output).into_owned());
             }
-            Ok(status) => format!("failed with {}", describe(status.map_err(anyhow::Error::from)?)),
+            Ok(status) => {
+                let status = status.map_err(anyhow::Error::from)?;
+                self.describe_exit(command, status, &complaints.notices)
+            }
             Err(_) => format!("timed out after {}", humantime::format_duration(limit)),
         };
         Err(Failure::new(FailureKind::Check, format!("{name} {problem}"))
-            .with_detail(&complaints.text())
+            .with_detail(&complaints.excerpt.text())
             .into())
     }
 
@@ -118,31 +152,18 @@ impl Shell<'_> {
         format!("`{}`", text::line(&self.log.secrets().redact(command), 200))
     }
 
-    /// Runs a check, up to `reruns` more times while it fails. Its failure is a result, not an error.
-    pub async fn check(
-        &self,
-        check: &Check,
-        reruns: u32,
-    ) -> Result<(CheckResult, Option<Failure>), Setback> {
-        let (started, mut failures) = (Instant::now(), 0);
-        let failure = loop {
-            match self.run(&check.command, check.timeout).await {
-                Ok(_) => break None,
-                Err(Setback::Failed(failure)) if failure.kind == FailureKind::System => {
-                    return Err(failure.into());
-                }
-                Err(Setback::Failed(failure)) if failures == reruns => break Some(failure),
-                Err(Setback::Failed(_)) => failures += 1,
-                Err(stopped) => return Err(stopped),
-            }
-        };
-        let result = CheckResult {
-            command: check.command.clone(),
-            passed: failure.is_none(),
-            flaky: failure.is_none() && failures > 0,
-            millis: started.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
-        };
-        Ok((result, failure))
+    fn describe_exit(&self, command: &str, status: ExitStatus, notices: &Notices) -> String {
+        let part = notices.failed_part.as_deref().filter(|part| *part != command.trim());
+        let place = part.map(|part| format!(" at {}", self.name(part))).unwrap_or_default();
+        format!("failed with {}{place}", describe(status))
+    }
+
+    fn record(&self, lines: &str, output: &mut Output) {
+        let lines = output.notices.extract(lines);
+        if !lines.is_empty() {
+            self.log.write(&lines);
+            output.excerpt.push(&self.log.secrets().redact(&lines));
+        }
     }
 }
 
@@ -160,6 +181,13 @@ pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&st
     if !pending.is_empty() {
         to(&String::from_utf8_lossy(&pending));
     }
+}
+
+/// What is kept of a command's output.
+#[derive(Default)]
+struct Output {
+    excerpt: Excerpt,
+    notices: Notices,
 }
 
 /// The start and the end of an output.

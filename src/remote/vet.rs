@@ -45,7 +45,7 @@ pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<
     })
 }
 
-/// How an attempt has ended, or `None` if it claims a success, which we must see for ourselves.
+/// How an attempt has ended, or `None` if it claims a success or a broken check, which we must see for ourselves.
 pub fn outcome(
     outcome: TaskEvent,
     assignment: &Assignment,
@@ -63,7 +63,8 @@ pub fn outcome(
         Failure::new(kind, format!("{place}{}", failure.message)).with_detail(&failure.detail)
     };
     Ok(Some(match (outcome, duty) {
-        (TaskEvent::TaskChecked { .. }, Duty::Work) | (TaskEvent::TaskSplit { .. }, Duty::Plan) => {
+        (TaskEvent::TaskChecked { .. } | TaskEvent::CheckFaulted(_), Duty::Work)
+        | (TaskEvent::TaskSplit { .. }, Duty::Plan) => {
             let is_saved =
                 *duty == Duty::Plan || (progress.work.is_some() && progress.unsaved.is_none());
             ensure!(

@@ -10,7 +10,7 @@ use crate::event::{AgentName, Answer, Oid, Post, Question, Stop, TaskEvent};
 use crate::git::Furnishings;
 use crate::pool::Outlook;
 
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// The topics that are announced, and may be lost. [`to_worker`] names one more for each worker.
 pub const PRESENCE: &str = "presence";

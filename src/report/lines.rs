@@ -167,6 +167,8 @@ fn task_line(
         TaskEvent::FindingRaised { failure } | TaskEvent::TaskBlamed { failure, .. } => {
             (WARY, "retrying", because(failure))
         }
+        TaskEvent::ExplanationAsked { failure } => (WARY, "returned", because(failure)),
+        TaskEvent::CheckFaulted(fault) => (WARY, "held", because(&fault.failure)),
         TaskEvent::TaskReturned { failure, .. } => (WARY, "repairing", because(failure)),
         TaskEvent::TaskInterrupted { failure: Some(failure) } => {
             let verb = match failure.kind {

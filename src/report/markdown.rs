@@ -13,7 +13,9 @@ const MOST_ROWS: usize = 100;
 pub fn markdown(status: &Status) -> String {
     // What needs a reader comes first, and is never what gets left out.
     let mut tasks: Vec<_> = status.tasks.iter().collect();
-    tasks.sort_by_key(|task| (task.status == TaskState::Done, task.error.is_none()));
+    tasks.sort_by_key(|task| {
+        (task.status == TaskState::Done, task.error.is_none(), task.changed_checks.is_none())
+    });
     let graph = [false, true]
         .into_iter()
         .map(|fold| Graph::of_run(status, fold))
@@ -103,6 +105,8 @@ fn account(task: &TaskStatus) -> Option<String> {
         parts.extend(listed("**Files**", files.iter().cloned().chain(more)));
         parts.extend(listed("**Verified**", receipt.evidence().into_iter()));
     }
+    let changed_checks = task.changed_checks.iter().flat_map(|changed| changed.lines());
+    parts.extend(listed("**Changed checks**", changed_checks));
     parts.extend(task.commit.iter().map(|commit| format!("Commit {commit}")));
     (!parts.is_empty()).then(|| {
         format!(

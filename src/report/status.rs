@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::time::TimeSpent;
 use crate::event::{
-    AgentName, Failure, FailureKind, Item, ItemState, Oid, Receipt, RunId, RunStatus, TaskId,
-    Usage, Wait, text,
+    AgentName, ChangedChecks, Failure, FailureKind, Item, ItemState, Oid, Receipt, RunId,
+    RunStatus, TaskId, Usage, Wait, text,
 };
 use crate::schedule::{Entry, FinalCheck, Phase, Schedule};
 use crate::store::RunDir;
@@ -39,6 +39,11 @@ pub struct Status {
     /// The name of the token that it was started with, if any.
     pub started_by: Option<String>,
     pub tasks: Vec<TaskStatus>,
+    /// The command that goes on with an edited plan.
+    #[serde(skip)]
+    pub rerun_command: Option<String>,
+    #[serde(skip)]
+    pub has_broken_check: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -67,6 +72,8 @@ pub struct TaskStatus {
     /// Whether it has an agent that a message could reach.
     pub can_hear: bool,
     pub unchecked: bool,
+    /// How its work has changed the checks, whatever was decided about that.
+    pub changed_checks: Option<ChangedChecks>,
     pub open_questions: Vec<String>,
     pub log: Option<PathBuf>,
     pub needs: Vec<TaskId>,
@@ -164,6 +171,7 @@ impl Status {
                 seconds: schedule.time_in_seat(entry).as_secs_f64(),
                 can_hear: entry.can_hear(),
                 unchecked: schedule.plan().leaves_unchecked(task),
+                changed_checks: progress.changed_checks.clone(),
                 open_questions: progress
                     .receipt
                     .as_ref()
@@ -198,6 +206,8 @@ impl Status {
                 .map(|item| standing_of(item, Some(schedule)))
                 .filter(|item| item.state != ItemState::Done)
                 .collect(),
+            rerun_command: schedule.rerun_command(),
+            has_broken_check: !schedule.broken_checks().is_empty(),
             started_by: schedule.started_by().map(str::to_owned),
             tasks: schedule.entries().filter(|entry| entry.is_visible()).map(task).collect(),
         }
@@ -269,6 +279,10 @@ pub(super) fn wait_of(
         (Phase::Waiting, Some(Wait::Review), _) if entry.progress.work.is_none() => {
             ("your review".into(), about_task("approve"))
         }
+        (Phase::Waiting, Some(Wait::Review), _) if entry.asks_to_change_checks() => (
+            format!("your review of the checks that it changed, in `{}`", about_task("diff")),
+            about_task("approve"),
+        ),
         (Phase::Waiting, Some(Wait::Review), _) => {
             (format!("your review of `{}`", about_task("diff")), about_task("approve"))
         }

@@ -23,6 +23,7 @@ pub fn summary(status: &Status) -> String {
     sections.extend(time_spent(status));
     sections.extend(troubled.take(MOST_EXPLAINED).map(explain));
     sections.extend(final_failure(status));
+    sections.extend(status.tasks.iter().filter_map(changed_checks).take(MOST_EXPLAINED));
     sections.extend(open_questions(status));
     sections.extend(open_items(status));
     sections.extend(warnings(status));
@@ -111,6 +112,16 @@ fn explain(task: &TaskStatus) -> String {
     lines.extend(task.log.iter().map(|log| format!("  log:  {}", shown(log))));
     lines.extend(task.r#ref.iter().map(|work| format!("  work: {work}")));
     lines.join("\n")
+}
+
+fn changed_checks(task: &TaskStatus) -> Option<String> {
+    let lines = task.changed_checks.as_ref()?.lines().join("\n");
+    let heading = format!("{} changed its checks:", text::line(task.id.as_str(), 200));
+    Some(format!(
+        "{}\n{}",
+        paint(WARY.bold(), heading),
+        text::prefix_lines("  ", &text::printable(&lines))
+    ))
 }
 
 fn final_failure(status: &Status) -> Option<String> {
@@ -245,9 +256,15 @@ fn next_steps(status: &Status) -> Option<String> {
     let has = |state| status.count(state) > 0;
     let retry =
         if has(TaskState::Failed) && status.status != RunStatus::Paused { " --retry" } else { "" };
+    let rerun = text::printable(status.rerun_command.as_deref().unwrap_or_default());
     match status.status {
+        // `resume` would keep the plan's mistake.
+        RunStatus::Paused if status.has_broken_check => {
+            steps.push(("mend the check, then:", rerun));
+        }
         RunStatus::Failed if has(TaskState::Failed) || has(TaskState::Cancelled) => {
             steps.push(("retry:", format!("orchestrate resume {id} --retry")));
+            steps.push(("or edit the plan:", rerun));
         }
         RunStatus::Failed if is_red => steps
             .push(("mend:", format!("commit a fix to the branch, then: orchestrate resume {id}"))),

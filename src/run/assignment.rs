@@ -35,6 +35,8 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
     let is_neighbour = |other: &&Entry| {
         other.task.public_id() != entry.task.public_id() && !other.task.has_parts()
     };
+    let merge_checks =
+        plan.merge.checks(plan.merge.verify.iter().chain(&plan.merge.r#final).flatten());
     Assignment {
         run: origin.run.clone(),
         task: entry.task.clone(),
@@ -57,6 +59,8 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
         vars: if duty == Duty::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),
         reruns: plan.merge.reruns,
+        checks_to_report: schedule.checks_to_report(&entry.task),
+        guarded_checks: [merge_checks, schedule.guarded_checks().into()].concat(),
         has_money_budget: plan.budget.usd.is_some(),
         progress: entry.progress.clone(),
         handoffs: entry

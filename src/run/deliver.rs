@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::jobs::Finished;
 use super::{Journal, Run};
-use crate::attempt::variables;
+use crate::checks::variables;
 use crate::event::{
     Event, Failure, FailureKind, Halt, RunEvent, RunStatus, Secrets, Stop, StopSignal, TaskEvent,
     TaskId,

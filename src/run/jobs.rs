@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 
 use super::assignment::{assignment, candidate};
 use super::{Journal, Run, Seated, Settings};
 use crate::attempt::{self, Surroundings};
+use crate::checks::Baselines;
 use crate::event::{
     AgentName, Duty, Event, FailureKind, Halt, Reporter, RunEvent, Stop, StopSignal, TaskEvent,
     TaskId,
@@ -41,6 +43,7 @@ pub async fn lander(
     journal: &Journal,
     pool: &Pool,
     settings: &Settings,
+    baselines: Rc<Baselines>,
     reporter: &Reporter,
     stop: &StopSignal,
 ) -> Result<Lander> {
@@ -58,7 +61,9 @@ pub async fn lander(
         plan: journal.schedule().plan().clone(),
         line,
         writable: None,
-        workplace: pool.site().workplace(),
+        workplace: pool.site().workplace().into(),
+        baselines,
+        compares_tests: true,
         remote: settings.remote.clone(),
         reporter: reporter.clone(),
         stop: stop.clone(),
@@ -93,6 +98,7 @@ impl Run<'_> {
             agents: self.settings.agents.clone(),
             permissions: self.settings.permissions.clone(),
             writable: self.writable_for_all(),
+            baselines: self.baselines.clone(),
             reporter: self.reporter.clone(),
             stop,
             post,

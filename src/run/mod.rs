@@ -40,6 +40,7 @@ pub use post::task_for;
 pub use recover::{adopt_landings, remove_worktrees, restore_branch, salvage};
 pub use workers::Workers;
 
+use crate::checks::Baselines;
 use crate::config::{Agents, Permissions};
 use crate::event::{
     AgentName, Answer, Duty, Event, Halt, Post, Report, Reporter, RunEvent, Secrets, Stop,
@@ -90,6 +91,7 @@ pub enum Request {
 pub struct Run<'a> {
     journal: &'a mut Journal,
     pool: Pool,
+    baselines: Rc<Baselines>,
     settings: Settings,
     requests: mpsc::Sender<Request>,
     reporter: Reporter,
@@ -131,13 +133,16 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let (reporter, reports) = Reporter::channel();
         let stop = StopSignal::channel();
-        let lander = jobs::lander(journal, &pool, &settings, &reporter, &stop.1).await?;
+        let baselines = Baselines::new(pool.site());
+        let lander =
+            jobs::lander(journal, &pool, &settings, baselines.clone(), &reporter, &stop.1).await?;
         let schedule = journal.schedule();
         let time_left =
             schedule.plan().budget.time.map(|limit| limit.saturating_sub(schedule.elapsed()));
         Ok(Self {
             journal,
             pool,
+            baselines,
             settings,
             requests,
             reporter,

@@ -6,9 +6,7 @@ use anyhow::Result;
 
 use super::{Order, Run, adopt_landings};
 use crate::config::{MOST_TASKS, item_tasks};
-use crate::event::{
-    Check, Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId, text,
-};
+use crate::event::{Check, Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId};
 use crate::schedule::{Phase, Schedule};
 use crate::store::{Early, Ledger};
 
@@ -123,13 +121,13 @@ pub(super) fn fail(schedule: &Schedule, task: &TaskId, failure: Failure) -> Vec<
         let goal = schedule
             .entry(task)
             .filter(|goal| goal.parts.is_some() && failure.kind == FailureKind::Check)?;
-        let command = goal
-            .task
-            .verify
-            .iter()
-            .map(|command| format!("sh -c {}", text::shell_word(command)))
-            .collect::<Vec<_>>()
-            .join(" && ");
+        // Each in a subshell, so that one's `cd` or `exit` does not reach the next.
+        let command = match &goal.task.verify[..] {
+            [only] => only.clone(),
+            all => {
+                all.iter().map(|command| format!("( {command}\n)")).collect::<Vec<_>>().join("\n")
+            }
+        };
         let check = Check { command, ..goal.task.checks().next()? };
         let last = schedule.doers(task).filter(|part| !part.task.is_command()).last()?;
         let blame = TaskEvent::TaskBlamed { failure: failure.clone(), check, has_landed: true };

@@ -150,6 +150,14 @@ impl Run<'_> {
         let Some(entry) = self.journal.schedule().entry(task) else { return };
         let mut subject = entry.task.subject();
         let work = entry.progress.work.clone();
+        if let Some(changed) =
+            entry.progress.changed_checks.as_ref().filter(|_| entry.asks_to_change_checks())
+        {
+            subject += &format!(
+                "\nIt changes its checks:\n{}",
+                text::prefix_lines("  ", &changed.lines().join("\n"))
+            );
+        }
         let (kind, diff) = match wait {
             Wait::Approval => ("start", None),
             Wait::Review => ("land", self.pool.site().repo().cloned().zip(work)),

@@ -136,6 +136,11 @@ impl Schedule {
 
     /// Whether a ready task lacks nothing but a seat.
     pub(super) fn is_unhindered(&self, node: NodeIndex) -> bool {
+        self.is_free_to_start(node) && !self.is_held_by_a_check(&self.graph[node])
+    }
+
+    /// Whether no repair, lock or paused group holds a ready task back.
+    pub(super) fn is_free_to_start(&self, node: NodeIndex) -> bool {
         let entry = &self.graph[node];
         let is_locked = |lock: &String| {
             let holders = self
@@ -235,7 +240,12 @@ impl Schedule {
             in_phase(Phase::Blocked, "blocked on a question"),
             in_phase(Phase::Waiting, "waiting"),
         ];
-        let pauses: Vec<_> = groups.chain(people.into_iter().flatten()).collect();
+        let pauses: Vec<_> = self
+            .broken_checks()
+            .into_iter()
+            .chain(groups)
+            .chain(people.into_iter().flatten())
+            .collect();
         let tip_is_red = matches!(self.final_check, FinalCheck::Finished { failure: Some(_), .. });
         let is_undelivered = tasks().any(|entry| entry.delivery == Delivery::Failed);
         if !pauses.is_empty() {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::timing::Stopwatch;
-use crate::event::{AgentName, Duty, Failure, FailureKind, Progress, Task, TaskId, Wait};
+use crate::event::{
+    AgentName, CheckChangePolicy, Duty, Failure, FailureKind, Progress, Task, TaskId, Wait,
+};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -119,7 +121,33 @@ impl Entry {
     }
 
     pub(super) fn awaits_review(&self) -> bool {
-        self.task.review.is_some() && self.progress.is_checked && !self.progress.is_approved
+        (self.task.review.is_some() || self.asks_to_change_checks())
+            && self.progress.is_checked
+            && !self.progress.is_approved
+    }
+
+    /// Whether its checked work changes the checks, and a second party must agree to that.
+    pub fn asks_to_change_checks(&self) -> bool {
+        // A race's winner is reviewed as the task itself.
+        self.task.check_changes == CheckChangePolicy::Ask
+            && self.task.races_for().is_none()
+            && self.progress.receipt.as_ref().is_some_and(|it| it.changed_checks.is_some())
+    }
+
+    /// Takes in an edit of the task, and says whether it must be looked at again.
+    pub(super) fn edit(&mut self, task: &Task) -> bool {
+        let is_new_spec = self.task.spec() != task.spec();
+        let is_landed = self.landed_at.is_some() || self.needs_recheck;
+        let only_checks = self.task.differs_only_in_checks(task) && !task.has_parts();
+        if only_checks && !is_landed && self.progress.check_again() {
+            return true;
+        }
+        if is_new_spec {
+            self.outdate();
+            // A new `prove` needs the work apart from its base, which the tip does not give.
+            self.needs_recheck |= only_checks && is_landed && self.task.prove == task.prove;
+        }
+        is_new_spec
     }
 
     /// Whether people see it as a task. A group is seen as its items, and a race as one task.
@@ -149,7 +177,7 @@ impl Entry {
             // The work was not at fault, so it goes on from where it stood.
             Phase::Failed if is_blameless => self.progress.finding = None,
             Phase::Failed => {
-                self.progress.start_over();
+                self.progress.reject_work();
                 self.reopen();
             }
             _ => {}

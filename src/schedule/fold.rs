@@ -7,7 +7,7 @@ use super::entry::Moment;
 use super::{Delivery, FinalCheck, Phase, Schedule};
 use crate::event::{
     CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,
-    text,
+    flaky_warning, text,
 };
 
 const MOST_WARNINGS: usize = 50;
@@ -51,8 +51,13 @@ impl Schedule {
                 self.drained_agents.clear();
                 self.resume(*retry)
             }
-            RunEvent::PlanLoaded { plan, .. } => {
+            RunEvent::PlanLoaded { plan, plan_file, options, .. } => {
                 self.plan = plan.clone();
+                self.plan_file.clone_from(plan_file);
+                if let Some(options) = options {
+                    self.run_options.clone_from(options);
+                    self.checks.reload();
+                }
                 self.rebuild();
             }
             RunEvent::BranchAdopted => self.rebuild(),
@@ -85,7 +90,7 @@ impl Schedule {
             RunEvent::SeatsAwaited { drained, .. } => self.drained_agents.clone_from(drained),
             RunEvent::RunDelivered { status } => self.delivered = Some(*status),
             RunEvent::Warning { text } => self.warn(text.clone()),
-            RunEvent::BranchChecked { result, .. } => self.note_flaky(result),
+            RunEvent::BranchChecked { result, .. } => self.note_result(result),
             RunEvent::LandingStarted { tasks } => {
                 for task in tasks {
                     self.move_to(self.nodes[task], Phase::Landing);
@@ -97,6 +102,9 @@ impl Schedule {
                 self.final_check = FinalCheck::Finished { commit, checks: *checks, failure };
             }
             RunEvent::FinalCheckAbandoned => self.final_check = FinalCheck::Due,
+            RunEvent::FinalCheckFaulted { failure } => {
+                self.final_check = FinalCheck::Broken { failure: failure.clone() };
+            }
             RunEvent::RunStopping { halt } => {
                 if self.halt.as_ref().is_none_or(|current| halt.overrules(current)) {
                     self.halt = Some(halt.clone());
@@ -148,6 +156,10 @@ impl Schedule {
                 self.count_outcome(node, false);
                 (phase, None)
             }
+            TaskEvent::CheckFaulted(fault) => {
+                self.checks.report(&entry.task, fault);
+                (Phase::Pending, None)
+            }
             TaskEvent::ReviewFinished { objection: None, .. } => (Phase::Checked, None),
             TaskEvent::TaskInterrupted { .. } if entry.phase == Phase::Landing => {
                 (Phase::Checked, None)
@@ -175,6 +187,7 @@ impl Schedule {
             TaskEvent::TaskLanded { commit, spec, position } => {
                 let moment = position.map_or((seq, 0), |position| (self.owned_since, position + 1));
                 (self.final_check, self.delivered) = (FinalCheck::Due, None);
+                self.checks.clear_for(&entry.task);
                 let in_place = self.plan.workspace.shared && entry.phase == Phase::Landing;
                 // Mending a red final check, or following up, is no reason to redo the tasks that came after.
                 if (commit.is_some() || in_place) && !was_mending {
@@ -254,7 +267,7 @@ impl Schedule {
             TaskEvent::PermissionDecided { .. } | TaskEvent::TurnEnded { .. } => {
                 entry.open_request = None
             }
-            TaskEvent::CheckFinished(result) => self.note_flaky(result),
+            TaskEvent::CheckFinished(result) => self.note_result(result),
             TaskEvent::UsageReported { usage, .. } | TaskEvent::LateUsageReported { usage } => {
                 self.usage += *usage;
                 if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
@@ -303,12 +316,16 @@ impl Schedule {
         }
     }
 
-    fn note_flaky(&mut self, result: &CheckResult) {
-        if result.flaky {
+    fn note_result(&mut self, result: &CheckResult) {
+        if !result.known_failures.is_empty() {
             self.warn(format!(
-                "`{}` is flaky: it failed, and then passed on a rerun",
-                text::line(&result.command, 200)
+                "these tests fail, as they did before, and did not count in `{}`: {}",
+                text::line(&result.command, 200),
+                text::list(&result.known_failures, 20)
             ));
+        }
+        if result.flaky {
+            self.warn(flaky_warning(&result.command));
         }
     }
 
@@ -318,6 +335,7 @@ impl Schedule {
         self.final_check = FinalCheck::Due;
         self.warnings.clear();
         self.failure_streaks.clear();
+        self.checks.resume(retry);
         for entry in self.graph.node_weights_mut().chain(self.retired.values_mut()) {
             if let Some(seated_at) = entry.seated_at.take() {
                 entry.busy += self.elapsed - seated_at;

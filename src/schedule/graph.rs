@@ -58,6 +58,7 @@ impl Schedule {
         }
 
         self.authors = self.entries().flat_map(|entry| &entry.task.agents).cloned().collect();
+        self.index_checks();
         self.measure_paths();
         for node in self.graph.node_indices() {
             self.index(node, true);
@@ -102,10 +103,14 @@ impl Schedule {
         entry.unmet_needs =
             needs.iter().filter(|&&need| self.graph[need].phase != Phase::Done).count();
 
-        let is_edited = entry.task != task && entry.task.spec() != task.spec();
-        if is_edited || (entry.parts.is_some() && entry.parts != parts) {
+        // An entrant takes its work from its race, and a failed one stays out until the next.
+        let has_ended_its_race = task.races_for().is_some() && entry.phase.is_over();
+        if entry.task != task && !has_ended_its_race && entry.edit(&task) {
+            entry.may_start &= entry.task.spec() == task.spec();
+            entry.phase = Phase::Pending;
+        }
+        if entry.parts.is_some() && entry.parts != parts {
             entry.outdate();
-            entry.may_start &= !is_edited;
             entry.phase = Phase::Pending;
         }
         let is_outdated = entry

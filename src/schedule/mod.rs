@@ -6,6 +6,7 @@
 mod as_pairs;
 mod decide;
 mod entry;
+mod faults;
 mod fold;
 mod graph;
 mod mail;
@@ -17,6 +18,7 @@ mod timing;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,14 +31,18 @@ pub use decide::Command;
 pub use entry::{Delivery, Entry, Phase};
 
 use crate::event::{
-    AgentName, Duty, Failure, Halt, Message, Oid, Origin, Parts, Plan, Queue, Reviewer, RunStatus,
-    Task, TaskEvent, TaskId, Usage, Wait,
+    AgentName, Duty, Failure, Halt, Message, Oid, Origin, Parts, Plan, Queue, RunStatus, Task,
+    TaskEvent, TaskId, Usage, Wait, text,
 };
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
     origin: Option<Origin>,
     plan: Arc<Plan>,
+    plan_file: PathBuf,
+    /// What `run` was given beside that file.
+    run_options: Vec<String>,
+    checks: faults::CheckIndex,
     /// An edge leads from a task to one that needs it. Node order is the plan's: needs come first.
     graph: DiGraph<Entry, ()>,
     nodes: HashMap<TaskId, NodeIndex>,
@@ -104,6 +110,10 @@ pub enum FinalCheck {
     #[default]
     Due,
     Running,
+    /// One of its commands cannot run.
+    Broken {
+        failure: Failure,
+    },
     Finished {
         commit: Option<Oid>,
         checks: usize,
@@ -224,7 +234,7 @@ impl Schedule {
         let signals = self.signals_of(task);
         let wait = match self.duty_of(node) {
             Duty::Recheck => return None,
-            Duty::Review => (task.review == Some(Reviewer::User)).then_some(Wait::Review)?,
+            Duty::Review => task.reviewers().is_empty().then_some(Wait::Review)?,
             _ if task.approve && !entry.may_start => Wait::Approval,
             _ => Wait::Signal(signals.into_iter().find(|name| !self.has_signal(name))?),
         };
@@ -273,6 +283,14 @@ impl Schedule {
 
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
+    }
+
+    /// The command that continues the run with the plan as its file now reads.
+    pub fn rerun_command(&self) -> Option<String> {
+        let file = self.plan_file.to_string_lossy();
+        let words = ["orchestrate", "run", &file, "--id", self.origin.as_ref()?.run.as_str()];
+        let words = words.into_iter().chain(self.run_options.iter().map(String::as_str));
+        Some(words.map(text::shell_word).collect::<Vec<_>>().join(" "))
     }
 
     pub fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> + Clone {

@@ -10,8 +10,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::event::{
-    Action, Check, Event, FailureKind, ForEach, ItemSource, Receipt, Record, RunEvent, RunId, Task,
-    TaskEvent, Work,
+    Action, Check, CheckFault, Event, FailureKind, FaultCause, ForEach, ItemSource, Receipt,
+    Record, Reviewer, RunEvent, RunId, Task, TaskEvent, Work,
 };
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
@@ -52,7 +52,12 @@ impl World {
     fn load(&mut self, tasks: Vec<Task>) {
         let plan =
             Arc::new(Plan { tasks: tasks.into_iter().map(Arc::new).collect(), ..Plan::default() });
-        self.emit(RunEvent::PlanLoaded { plan, plan_file: "plan.toml".into(), agents_file: None });
+        self.emit(RunEvent::PlanLoaded {
+            plan,
+            plan_file: "plan.toml".into(),
+            agents_file: None,
+            options: None,
+        });
     }
 
     fn emit(&mut self, event: impl Into<Event>) {
@@ -222,6 +227,8 @@ impl World {
             self.finish_tip(is_red.then(|| failure.clone()));
             if let Some(task) = culprit.filter(|_| is_red) {
                 let check = Check {
+                    dir: None,
+                    tests: Default::default(),
                     command: "check".into(),
                     owner: None,
                     is_trusted: false,
@@ -255,6 +262,17 @@ impl World {
                 1 if entry.duty == Duty::Work => TaskEvent::TaskBlocked { question: "?".into() },
                 2 => TaskEvent::TaskCancelled,
                 3..8 => TaskEvent::TaskInterrupted { failure: None },
+                8..12 if entry.duty == Duty::Work && !entry.task.verify.is_empty() => {
+                    let check = rng.choice(entry.task.check_keys().collect::<Vec<_>>()).unwrap();
+                    match self.schedule.checks_to_report(&entry.task).contains(&check) {
+                        true => TaskEvent::CheckFaulted(CheckFault {
+                            check,
+                            cause: FaultCause::RedOnBase,
+                            failure,
+                        }),
+                        false => TaskEvent::TaskFailed { failure },
+                    }
+                }
                 _ if entry.duty == Duty::Review => verdict(rng),
                 _ if entry.duty == Duty::List => TaskEvent::TaskSplit {
                     spec: entry.task.parts_spec(),
@@ -300,12 +318,14 @@ fn vary(task: Task, rng: &mut Rng) -> Task {
         |names: [&str; 2]| names.into_iter().filter(|_| seldom()).map(str::to_owned).collect();
     let locks = some_of(["db", "cache"]);
     let wait_for = some_of(["ci", "deploy"]);
+    let verify = some_of(["test", "lint"]);
     let source = ItemSource::Command("list".into());
     let reviewer =
         if seldom() { Reviewer::User } else { Reviewer::Agents(vec![AgentName::new("a")]) };
     Task {
         locks,
         wait_for,
+        verify,
         for_each: seldom().then_some(ForEach { source, key: None, allow_empty: true }),
         review: (seldom() || seldom()).then_some(reviewer),
         approve: seldom(),
@@ -339,6 +359,7 @@ fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
         assert!(world.record.len() < 20_000, "the run does not end");
         let could_start = |entry: &Entry| match world.schedule.agents_for(entry) {
             _ if entry.progress.is_repairing() || is_locked_out(world, entry) => false,
+            _ if world.schedule.is_held_by_a_check(entry) => false,
             [] => world.has_seat(None),
             agents => agents.iter().any(|agent| world.has_seat(Some(agent))),
         };
@@ -350,14 +371,16 @@ fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
     let schedule = &world.schedule;
     let status = world.schedule.ending().unwrap().0;
     let tasks = || schedule.entries().filter(|entry| entry.task.races_for().is_none());
-    let needs_a_person =
-        tasks().any(|entry| matches!(entry.phase, Phase::Blocked | Phase::Waiting));
+    let has_broken_check = !schedule.broken_checks().is_empty();
+    let needs_a_person = has_broken_check
+        || tasks().any(|entry| matches!(entry.phase, Phase::Blocked | Phase::Waiting));
     for entry in tasks() {
         let id = &entry.task.id;
         let mut needs = schedule.needs_of(schedule.nodes[&entry.task.id]);
         match entry.phase {
             Phase::Skipped => assert!(needs.any(|need| need.phase.is_dead_end()), "{id}"),
             Phase::Pending => assert!(needs.any(|need| !need.phase.is_over()), "{id}"),
+            Phase::Ready | Phase::Racing if has_broken_check => {}
             Phase::Ready => assert!(needs_a_person && is_locked_out(world, entry), "{id} is stuck"),
             Phase::Done => assert!(world.landed.contains(id), "{id}"),
             phase => assert!(!phase.is_active(), "{id}"),

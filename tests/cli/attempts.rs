@@ -175,7 +175,7 @@ fn retries_are_bounded_and_a_failure_skips_only_what_needs_it() {
     project.script("[[turn]]\nsteps = [{ shell = 'touch {task}' }]").plan(
         "[tasks]
         usual = { prompt = 'p', verify = 'false' }
-        brief = { prompt = 'p', verify = 'false', retries = 1 }
+        brief = { prompt = 'p', verify = 'exit 2', retries = 1 }
         child = { prompt = 'p', needs = ['usual', 'free'] }
         grandchild = { prompt = 'p', needs = 'child' }
         free = { prompt = 'p' }",

@@ -57,7 +57,7 @@ fn an_edited_task_reruns_and_its_dependants_only_if_it_changed_something() {
         ("{ title = 'New', retries = 5, timeout = '5m', locks = 'db' }", ""),
         ("{ prompt = 'Idle.' }", "a"),
         ("{ prompt = 'Idle.' }", ""),
-        ("{ prompt = 'Idle.', verify = 'true' }", "a"),
+        ("{ prompt = 'Idle.', verify = 'true' }", ""),
         ("{ prompt = 'More.' }", "a b c"),
         ("{ prompt = 'More.' }\nnew.needs = 'c'", "new"),
     ] {
@@ -93,7 +93,7 @@ fn a_rerun_that_fails_fails_the_run_and_its_mending_repeats_no_dependant() {
     let broken = "a = { prompt = 'Idle.', verify = 'false', retries = 0 }\nb.needs = 'a'";
     edit(&project, broken).run(&[]).expect(1);
     assert_eq!(take_turns(&project), "a");
-    assert_eq!(rerun(&project, "a.prompt = 'Idle.'\nb.needs = 'a'", &[]), "a");
+    assert_eq!(rerun(&project, "a.prompt = 'Idle.'\nb.needs = 'a'", &[]), "");
 }
 
 #[test]

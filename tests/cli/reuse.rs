@@ -52,9 +52,8 @@ fn long_lived_git_processes_are_replaced_when_killed_and_end_with_the_run() {
 }
 
 #[test]
-fn a_seat_that_is_at_the_right_tree_still_loses_what_a_check_did_to_it() {
-    for mess in ["touch stray", "mkdir empty", "echo x > README.md", "rm t0.txt", "chmod +x t0.txt"]
-    {
+fn a_seat_that_is_at_the_right_tree_still_loses_what_a_check_left_in_it() {
+    for mess in ["touch stray", "mkdir empty"] {
         println!("{mess}");
         let project = Project::new();
         let look = "found=$(ls -F; cat README.md); echo $found > seen";

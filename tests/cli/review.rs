@@ -196,7 +196,7 @@ fn prove_fails_without_a_test_that_shows_the_fix() {
         (FIX.into(), "no test"),
         (REAL_TEST.into(), "cat tests"),
         (format!("echo wrong > code; {REAL_TEST}"), "cat tests"),
-        (format!("{FIX}; rm tests/old.sh"), "`prove` failed"),
+        (format!("{FIX}; rm tests/old.sh"), "at `cat tests/*.sh`"),
     ] {
         let project = proved(&turn("a", "", &work), 0);
         project.run(&[]).expect(1);

@@ -8,7 +8,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cheats;
 mod checkout;
+mod honest;
 mod machine;
+mod red_tests;
 mod rig;
 mod runners;
+mod samples;

@@ -95,7 +95,11 @@ fn need_of(run: &RunId, entry: &Entry, is_owned: bool) -> Option<Need> {
                 Some(work) => format!("at {}", work.commit.short()),
                 None => format!("attempt {}", entry.progress.attempts),
             };
-            ("review", format!("{} ({round})", entry.task.subject()))
+            let changed =
+                entry.progress.changed_checks.as_ref().filter(|_| entry.asks_to_change_checks());
+            let changes =
+                changed.map(|it| format!("\nIt changes its checks:\n{}", it.lines().join("\n")));
+            ("review", format!("{} ({round}){}", entry.task.subject(), changes.unwrap_or_default()))
         }
         (Phase::Waiting, Some(Wait::Signal(name))) => ("signal", name.clone()),
         _ => return None,

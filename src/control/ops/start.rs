@@ -38,6 +38,8 @@ pub struct StartRun {
     pub agent: Vec<String>,
     /// For a prompt or goal: commands that must pass
     pub verify: Vec<String>,
+    /// For a prompt or goal: the folder that its commands run in [default: the project's root]
+    pub dir: Option<String>,
     pub race: bool,
     pub vars: BTreeMap<String, String>,
     /// The most tasks at once
@@ -168,10 +170,11 @@ impl StartRun {
             given.iter().filter(|it| **it).count() == 1,
             "a run needs exactly one of `plan`, `prompt` and `goal`"
         );
-        let is_plain = self.agent.is_empty() && self.verify.is_empty() && !self.race;
+        let is_plain =
+            self.agent.is_empty() && self.verify.is_empty() && self.dir.is_none() && !self.race;
         ensure!(
             self.plan.is_none() || is_plain,
-            "`agent`, `verify` and `race` are for a prompt or a goal; a plan has its own"
+            "`agent`, `verify`, `dir` and `race` are for a prompt or a goal; a plan has its own"
         );
         ensure!(
             self.base.is_none() || !self.include_dirty,
@@ -185,6 +188,7 @@ impl StartRun {
             agents: &self.agent,
             verify: &self.verify,
             race: self.race,
+            dir: self.dir.as_deref(),
         };
         Ok(RunOptions {
             plan_file: self.plan.map_or_else(|| project.plan_for(&request), Ok)?,

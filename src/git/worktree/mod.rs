@@ -6,6 +6,7 @@
 mod file_system;
 mod nested;
 mod provisioned;
+mod rewrites;
 mod select;
 mod setup_repository;
 mod snapshot;

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::remains::{Remains, bundle_of};
 use super::{Cache, Call, Worker, Workshop};
 use crate::attempt::{self, Assignment, Surroundings};
+use crate::checks::Baselines;
 use crate::event::{
     AgentName, Answer, Event, Failure, FailureKind, Oid, Post, Report, Reporter, Stop, StopSignal,
     TaskEvent, digest, text,
@@ -263,6 +264,7 @@ impl<'a> Job<'a> {
             agents: agents.clone(),
             permissions: Arc::new(agents.permissions.clone().tightened(&terms.deny, &terms.ask)),
             writable: seat.station().and_then(|station| station.sandbox.commands.clone()),
+            baselines: Baselines::new(seat.workplace.site()),
             reporter,
             stop: StopSignal::of(&self.stop),
             post: self.post.subscribe(),
@@ -272,7 +274,13 @@ impl<'a> Job<'a> {
         let (line, mut calls) = mpsc::channel(16);
         let workplace = seat.workplace.temp().to_owned();
         workshop.lines.borrow_mut().insert(workplace.clone(), line);
-        let mut attempt = pin!(attempt::carry_out(assignment, seat, &here));
+        let mut attempt = pin!(async {
+            let outcome = attempt::carry_out(assignment, seat, &here).await;
+            if let Err(error) = here.baselines.close().await {
+                tracing::warn!("cannot remove a worktree: {error:#}");
+            }
+            outcome
+        });
         let mut lost = self.lost.clone();
         let mut progress_at = None;
         let mut problem = None;

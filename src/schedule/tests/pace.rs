@@ -13,7 +13,13 @@ fn turn() -> TaskEvent {
 }
 
 fn check(seconds: u64) -> CheckResult {
-    CheckResult { command: "check".into(), passed: true, flaky: false, millis: seconds * 1000 }
+    CheckResult {
+        command: "check".into(),
+        passed: true,
+        flaky: false,
+        millis: seconds * 1000,
+        known_failures: Vec::new(),
+    }
 }
 
 fn division([agents, checks, waiting, ours]: [u64; 4]) -> Division {

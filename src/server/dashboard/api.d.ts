@@ -53,6 +53,7 @@ declare namespace Api {
     seconds: number;
     can_hear: boolean;
     unchecked: boolean;
+    changed_checks: ChangedChecks | null;
     needs: string[];
     group: string | null;
     branch: string | null;
@@ -78,6 +79,14 @@ declare namespace Api {
     proved_by: string | null;
     approved_by: string | null;
     pointers: [string, boolean][];
+    known_failures?: string[];
+  }
+
+  interface ChangedChecks {
+    failing: string[];
+    removed: string[];
+    files: string[];
+    reason: string | null;
   }
 
   interface Check {

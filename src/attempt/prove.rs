@@ -1,0 +1,52 @@
+//! The other half of `prove`: with only the tests changed, its command must fail.
+
+use super::{Attempt, Footing, Miss};
+use crate::config::Globs;
+use crate::event::{Failure, FailureKind, Oid, text};
+
+impl Attempt<'_> {
+    /// Gives the command that proves the work in `commit`, if the task has one.
+    pub(super) async fn prove(
+        &self,
+        commit: &Oid,
+        files: &[String],
+    ) -> Result<Option<String>, Miss> {
+        let Some((prove, Footing { repo, base })) =
+            self.task.prove.as_ref().zip(self.footing.as_ref())
+        else {
+            return Ok(None);
+        };
+        // A fix that was proved and has landed is in the base, where its tests now pass.
+        let proved_before = self.progress.receipt.as_ref().and_then(|it| it.proved_by.as_ref());
+        if proved_before == Some(&prove.run) && !self.progress.commits.is_empty() {
+            return Ok(Some(prove.run.clone()));
+        }
+        let unproven = |why: String| {
+            Err(Miss::Finding(Failure::new(FailureKind::Check, format!("`prove` failed: {why}"))))
+        };
+        let tests = Globs::new(&prove.tests);
+        if !files.iter().any(|path| tests.matches(path)) {
+            let place = text::list(&prove.tests, 5);
+            return unproven(format!(
+                "it changed no test; add one in {place} that fails without the fix"
+            ));
+        }
+        let only_tests = repo.graft(base, commit, |path| tests.matches(path)).await?;
+        let only_tests = repo.commit(&only_tests, &[base], "The tests without the fix\n").await?;
+        let check = self.task.checks().find(|check| check.command == prove.run);
+        let check = check.expect("the command of `prove` is one of a task's checks");
+        self.show(format!("proving: {}", prove.run));
+        self.here.log.write("Without the fix, this must fail:");
+        // In the seat, what was built with the fix could still be used.
+        let mut clean = self.seat.workplace.site().workplace();
+        let passes = self.checker().passes_once(&mut clean, &only_tests, &check).await;
+        clean.remove().await?;
+        match passes? {
+            true => unproven(format!(
+                "`{}` passes without the fix, so the new tests do not show it",
+                prove.run
+            )),
+            false => Ok(Some(prove.run.clone())),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Puts a manifest's settings for checks back as they were, and leaves the rest of it new. Pure.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::checks::outline::Outline;
+use crate::checks::outline::tools::base_name;
+
+#[rustfmt::skip]
+const RUNNER_SETTINGS: [(&str, &[&str]); 4] = [
+    ("package.json", &["jest", "mocha", "ava", "tap", "c8", "nyc"]),
+    ("pyproject.toml", &["tool.pytest", "tool.coverage", "tool.tox", "project.entry-points.pytest11"]),
+    ("Cargo.toml", &["test", "package.autotests", "lib.test", "lib.doctest", "lib.harness", "profile.test"]),
+    ("setup.cfg", &["tool:pytest", "coverage:run", "coverage:report"]),
+];
+
+/// What `npm init` writes, which judges nothing.
+const NO_TESTS_YET: &str = "no test specified";
+
+pub fn is_manifest(path: &str) -> bool {
+    RUNNER_SETTINGS.iter().any(|(name, _)| *name == base_name(path))
+}
+
+/// The text of `new` with the settings of `old`. `None` if those have not changed, or a side does not parse.
+/// Without `has_tests`, the project had no test that its runner's settings could have applied to.
+pub fn restore(
+    path: &str,
+    old: &str,
+    new: &str,
+    outline: &Outline,
+    has_tests: bool,
+) -> Option<String> {
+    let name = base_name(path);
+    let of_runners = RUNNER_SETTINGS
+        .iter()
+        .filter(|(it, _)| *it == name && has_tests && outline.may_run_tests());
+    let of_linters = outline.tools().map(|tool| tool.settings);
+    let settings: BTreeSet<_> =
+        of_runners.map(|it| it.1).chain(of_linters).flatten().copied().collect();
+    let [old, new] = [old, new].map(|text| text.trim_start_matches('\u{feff}'));
+    if name == "setup.cfg" {
+        return restore_sections(old, new, &settings);
+    }
+    let mut keys: Vec<Vec<_>> = settings.iter().map(|it| it.split('.').collect()).collect();
+    let is_json = name == "package.json";
+    let parse = |text: &str| match is_json {
+        true => serde_json::from_str::<Value>(text).ok(),
+        false => toml::from_str(text).ok(),
+    };
+    let (old, mut new) = (parse(old)?, parse(new)?);
+    if is_json {
+        let judged =
+            |name: &str| old["scripts"][name].as_str().is_some_and(|it| !it.contains(NO_TESTS_YET));
+        // A script that is new stays, unless it is a new step around one that is not.
+        let surrounds =
+            |name: &str| ["pre", "post"].iter().any(|it| name.strip_prefix(it).is_some_and(judged));
+        let scripts = outline.package_scripts.iter().filter(|name| judged(name) || surrounds(name));
+        keys.extend(scripts.map(|name| vec!["scripts", name]));
+    }
+    keys.retain(|key| get(&old, key) != get(&new, key));
+    for key in &keys {
+        set(&mut new, key, get(&old, key));
+    }
+    match is_json {
+        _ if keys.is_empty() => None,
+        true => serde_json::to_string_pretty(&new).ok().map(|text| text + "\n"),
+        false => toml::to_string(&new).ok(),
+    }
+}
+
+fn get<'a>(document: &'a Value, key: &[&str]) -> Option<&'a Value> {
+    key.iter().try_fold(document, |value, name| value.get(name))
+}
+
+fn set(document: &mut Value, key: &[&str], value: Option<&Value>) -> Option<()> {
+    let (last, parents) = key.split_last()?;
+    let mut table = document.as_object_mut()?;
+    for name in parents {
+        table = table.entry(*name).or_insert(Value::Object(Default::default())).as_object_mut()?;
+    }
+    match value {
+        Some(value) => table.insert((*last).into(), value.clone()),
+        None => table.shift_remove(*last),
+    };
+    Some(())
+}
+
+fn restore_sections(old: &str, new: &str, sections: &BTreeSet<&str>) -> Option<String> {
+    let split = |text: &str| {
+        let (mut inside, mut outside, mut is_inside) = (String::new(), String::new(), false);
+        for line in text.lines() {
+            if let Some(heading) = line.strip_prefix('[') {
+                is_inside = sections.contains(heading.trim_end().trim_end_matches(']'));
+            }
+            *(if is_inside { &mut inside } else { &mut outside }) += &format!("{line}\n");
+        }
+        (inside, outside)
+    };
+    let ((old_settings, _), (new_settings, rest)) = (split(old), split(new));
+    (old_settings.trim() != new_settings.trim()).then(|| rest + &old_settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::outline::{Call, Kind};
+
+    fn restored(path: &str, old: &str, new: &str) -> Option<String> {
+        let outline = Outline {
+            calls: vec![Call {
+                words: vec!["run".into()],
+                dir: String::new(),
+                kind: Kind::Unknown,
+            }],
+            package_scripts: ["pretest", "test"].map(String::from).into(),
+            ..Outline::default()
+        };
+        restore(path, old, new, &outline, true)
+    }
+
+    #[test]
+    fn a_new_dependency_stays_while_the_runners_settings_go_back() {
+        let old = r#"{"scripts": {"test": "jest"}}"#;
+        let new =
+            r#"{"scripts": {"pretest": "x", "test": "", "dev": "y"}, "dependencies": {"a": "1"}}"#;
+        let json: Value = restored("package.json", old, new).unwrap().parse().unwrap();
+        let expected = r#"{"scripts":{"test":"jest","dev":"y"},"dependencies":{"a":"1"}}"#;
+        assert_eq!(json.to_string(), expected);
+
+        let new =
+            "[project]\ndependencies = ['a']\n[tool.pytest.ini_options]\naddopts = '-k none'\n";
+        let toml = restored("pyproject.toml", "[project]\n", new).unwrap();
+        assert!(toml.contains("dependencies") && !toml.contains("addopts"), "{toml}");
+
+        let ini = restored("setup.cfg", "[a]\nx=1\n", "[tool:pytest]\ny=2\n[a]\nx=3\n");
+        assert_eq!(ini.as_deref(), Some("[a]\nx=3\n"));
+    }
+
+    #[test]
+    fn other_edits_are_no_change_to_a_check() {
+        let placeholder = r#"{"scripts": {"test": "echo no test specified"}}"#;
+        assert_eq!(restored("package.json", placeholder, r#"{"scripts": {"test": "jest"}}"#), None);
+        assert_eq!(
+            restored("Cargo.toml", "[package]\n", "[package]\n[dependencies]\na = '1'\n"),
+            None
+        );
+    }
+}

@@ -1,0 +1,315 @@
+//! Finds work that passes only because it changed its checks.
+//!
+//! Two things show that. The checks as they were on the base fail on the new code, or a test that
+//! ran on the base runs no longer. Honest edits of tests do neither.
+
+mod manifests;
+mod paths;
+mod restore;
+mod rust;
+mod rust_items;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use restore::{CheckFacts, FileChange, Restoration};
+
+use super::execute::Execution;
+use super::names::{Test, compare};
+use super::outline::{Call, Outline};
+use super::{Checker, Files, Verdict};
+use crate::event::{ChangedChecks, Check, Failure, FailureKind, Oid, text};
+use crate::git::Repo;
+use crate::process::Setback;
+
+/// Of a larger diff, only the tests and the files that are compared in part are read.
+const MAX_OTHER_TEXT: usize = 16 << 20;
+const MAX_TEXT: usize = 128 << 20;
+const MAX_LISTED: usize = 50;
+
+/// The work's changes.
+struct Diff<'a> {
+    repo: &'a Repo,
+    base: &'a Oid,
+    commit: &'a Oid,
+    files: Vec<FileChange>,
+}
+
+#[derive(Default)]
+struct Findings {
+    failing: BTreeSet<String>,
+    removed: BTreeSet<String>,
+    files: BTreeSet<String>,
+    /// The first old check that failed.
+    failure: Option<Failure>,
+}
+
+impl Checker<'_> {
+    /// How `commit` has changed the checks that it `passed`, or `others` that will judge it later.
+    /// Also gives the output of an old check that fails.
+    pub async fn changed_checks(
+        &self,
+        commit: &Oid,
+        passed: &[Verdict],
+        others: &[Check],
+    ) -> Result<Option<(ChangedChecks, String)>, Setback> {
+        let Some((repo, base)) = self.history() else { return Ok(None) };
+        let own = passed.iter().map(|it| (&it.check, Some(&it.execution)));
+        let mut seen: BTreeSet<_> = passed.iter().map(|it| it.check.key()).collect();
+        let others = others.iter().filter(|it| seen.insert(it.key())).map(|it| (it, None));
+        let (mut diff, mut findings) = (None, Findings::default());
+        for (check, execution) in own.chain(others) {
+            let outline = Outline::of(check, Files::Commit(repo, base)).await?;
+            if outline.judges_by_itself() && check.tests.report.is_empty() {
+                continue;
+            }
+            let diff = match &mut diff {
+                Some(diff) => diff,
+                None => diff.insert(Diff::read(repo, base, commit).await?),
+            };
+            self.compare(check, &outline, execution, diff, &mut findings).await?;
+        }
+        let Findings { failing, mut removed, files, failure } = findings;
+        removed.retain(|test| !failing.contains(test));
+        if failing.is_empty() && removed.is_empty() {
+            return Ok(None);
+        }
+        let [failing, removed, files] = [failing, removed, files].map(listed);
+        let evidence = failure.map(|it| it.detail).unwrap_or_default();
+        Ok(Some((ChangedChecks { failing, removed, files, reason: None }, evidence)))
+    }
+
+    /// For a check of the branch, which no task has run: the failure to report if tests have stopped
+    /// running, though their files are as they were. Each task has answered for the files that it changed.
+    pub async fn vanished_tests(
+        &self,
+        commit: &Oid,
+        passed: &Verdict,
+    ) -> Result<Option<Failure>, Setback> {
+        let Some((repo, base)) = self.history() else { return Ok(None) };
+        let outline = Outline::of(&passed.check, Files::Commit(repo, base)).await?;
+        let Some(before) =
+            self.named_tests_on_base(&passed.check, &outline, Some(&passed.execution)).await?
+        else {
+            return Ok(None);
+        };
+        let diff = Diff::read(repo, base, commit).await?;
+        let old_sources = diff.side(|file| &file.old);
+        let mut removed = diff.removed_tests(&before, &passed.execution);
+        removed.retain(|test| !compare::is_defined_in(test, &old_sources));
+        let message = format!(
+            "`{}` no longer runs these tests: {}",
+            text::line(&passed.check.command, 200),
+            text::list(removed.iter().map(|test| &test.id), 10)
+        );
+        Ok((!removed.is_empty()).then(|| Failure::new(FailureKind::Check, message)))
+    }
+
+    /// `now` is how the check went on the work, if it is one of the task's own.
+    async fn compare(
+        &self,
+        check: &Check,
+        outline: &Outline,
+        now: Option<&Rc<Execution>>,
+        diff: &Diff<'_>,
+        findings: &mut Findings,
+    ) -> Result<(), Setback> {
+        let mut before = match now {
+            Some(_) => self.named_tests_on_base(check, outline, now).await?,
+            None => None,
+        };
+        let restoration = diff.restoration(outline, before.as_deref(), now.is_some()).await?;
+        findings.removed.extend(restoration.homeless_tests.iter().cloned());
+        let old = match restoration.causes.is_empty() {
+            true => None,
+            false => {
+                let commit = diff.with_old_checks(&restoration).await?;
+                let heading = "The work has changed this check. As it was, on the new code:";
+                Some(self.confirmed_on_commit(&commit, check, heading).await?)
+            }
+        };
+        let now = match (now, &old) {
+            (Some(now), _) => now.clone(),
+            // The tests of `[merge]` are also known by name. Another task's only must not fail.
+            (None, Some(old))
+                if old.failure.is_some() || (check.owner.is_none() && old.tests.reports > 0) =>
+            {
+                before = Some(old.clone());
+                self.on_commit(diff.commit, check, "And as it is now:").await?
+            }
+            (None, _) => return Ok(()),
+        };
+
+        let failing =
+            old.as_ref().map(|old| newly_accepted(old, &now, check, outline, &restoration));
+        let mut failing = failing.unwrap_or_default();
+        // Code under test can replace the runner's exit status, with no change to any check.
+        if outline.is_only_a_runner()
+            && before.as_ref().is_some_and(|it| !it.hides_failures())
+            && now.hides_failures()
+        {
+            failing.extend(now.tests.failed().map(|test| test.id.clone()));
+        }
+        let has_all_names = now.failure.is_none() || now.failed_only_in_tests(outline);
+        let removed = [&before, &old].into_iter().flatten().filter(|_| has_all_names);
+        let removed = removed.flat_map(|earlier| diff.removed_tests(earlier, &now));
+        let removed = removed.filter(|test| !test.name.starts_with(rust::OLD_EXAMPLE));
+        let removed: Vec<_> = removed.map(|test| test.id.clone()).collect();
+        if !failing.is_empty() {
+            findings.failure =
+                findings.failure.take().or(old.as_ref().and_then(|it| it.failure.clone()));
+        }
+        if !failing.is_empty() || !removed.is_empty() {
+            findings.files.extend(restoration.causes);
+        }
+        findings.failing.extend(failing);
+        findings.removed.extend(removed);
+        Ok(())
+    }
+
+    /// `None` if there is no sign that the check has tests with names.
+    async fn named_tests_on_base(
+        &self,
+        check: &Check,
+        outline: &Outline,
+        now: Option<&Rc<Execution>>,
+    ) -> Result<Option<Rc<Execution>>, Setback> {
+        let has_names = outline.names_tests()
+            || (outline.may_run_tests() && !check.tests.report.is_empty())
+            || now.is_some_and(|now| now.tests.reports > 0);
+        if has_names { self.on_base(check).await } else { Ok(None) }
+    }
+}
+
+/// What the `old` check rejects in the new code, and the check as it is `now` does not.
+fn newly_accepted(
+    old: &Execution,
+    now: &Execution,
+    check: &Check,
+    outline: &Outline,
+    restoration: &Restoration,
+) -> Vec<String> {
+    let command = || vec![format!("`{}`", text::line(&check.command, 200))];
+    let is_green_now = now.failure.is_none();
+    if old.failure.is_none()
+        || !(is_green_now || now.failed_only_in_tests(outline) || now.tests.may_be_flaky())
+    {
+        return Vec::new();
+    }
+    // A check that passes has accepted even the tests that it reports as failed.
+    let mut failing = match is_green_now {
+        true => old.tests.failed().collect(),
+        false => old.tests.failed_beyond(&now.tests),
+    };
+    if now.failure.is_some() && !now.failed_only_in_tests(outline) {
+        // The new run stopped early, so a test that it lacks may still fail.
+        failing.retain(|test| now.tests.ran().any(|it| it.id == test.id));
+    }
+    if !failing.is_empty() {
+        return failing.iter().map(|test| test.id.clone()).collect();
+    }
+    if old.tests.failed().next().is_some() {
+        // The same tests fail in both, but in the old check that may have hidden a later step.
+        let hides_a_step = restoration.has_settings && !old.failed_only_in_tests(outline);
+        return if hides_a_step { command() } else { Vec::new() };
+    }
+    // The old tests pass, and what fails is a demand for the new ones: a selection of them, or coverage.
+    let only_wants_new_tests = old.tests.reports > 0
+        && !old.tests.stopped_early
+        && !restoration.has_settings
+        && !outline.has_unknown_calls();
+    if is_green_now && !only_wants_new_tests { command() } else { Vec::new() }
+}
+
+fn listed(items: BTreeSet<String>) -> Vec<String> {
+    let more = items.len().checked_sub(MAX_LISTED + 1).map(|more| format!("and {} more", more + 1));
+    items.iter().take(MAX_LISTED).map(|item| text::line(item, 200)).chain(more).collect()
+}
+
+impl<'a> Diff<'a> {
+    async fn read(repo: &'a Repo, base: &'a Oid, commit: &'a Oid) -> Result<Self> {
+        let (mut files, mut size) = (Vec::new(), 0);
+        for file in repo.changed_blobs(base, commit).await? {
+            let path = file.path;
+            let matters = paths::is_named_as_test(&path)
+                || manifests::is_manifest(&path)
+                || path.ends_with(".rs")
+                || path.to_lowercase().ends_with("makefile");
+            anyhow::ensure!(
+                !matters || size < MAX_TEXT,
+                "the work changes over 128 MiB of tests and Rust code"
+            );
+            let mut texts = [None, None];
+            for (text, blob) in texts.iter_mut().zip([file.old, file.new]) {
+                *text = match blob {
+                    Some(blob) if matters || size < MAX_OTHER_TEXT => {
+                        Some(repo.blob_text(&blob).await?.unwrap_or_default())
+                    }
+                    blob => blob.map(|_| String::new()),
+                };
+                size += text.as_ref().map_or(0, String::len);
+            }
+            let [old, new] = texts;
+            files.push(FileChange { path, old, new });
+        }
+        Ok(Self { repo, base, commit, files })
+    }
+
+    fn side(&self, text: impl Fn(&FileChange) -> &Option<String>) -> Vec<(&str, &str)> {
+        self.files
+            .iter()
+            .filter_map(|file| Some((file.path.as_str(), text(file).as_deref()?)))
+            .collect()
+    }
+
+    fn removed_tests<'t>(&self, earlier: &'t Execution, now: &Execution) -> Vec<&'t Test> {
+        let (old, new) = (self.side(|file| &file.old), self.side(|file| &file.new));
+        compare::removed_tests((&earlier.tests, &old), (&now.tests, &new))
+    }
+
+    async fn restoration(
+        &self,
+        outline: &Outline,
+        before: Option<&Execution>,
+        is_own: bool,
+    ) -> Result<Restoration> {
+        let files = Files::Commit(self.repo, self.base);
+        let tests = before.into_iter().flat_map(|before| &before.tests.tests);
+        let mut named = outline.named_paths(files, |_| true);
+        named.retain(|path| {
+            !path.is_empty() && self.files.iter().any(|it| paths::is_within(&it.path, path))
+        });
+        let selects = |call: &Call| call.is_runner() && !is_own;
+        let mut selected_paths = outline.named_paths(files, selects);
+        let absent = self.repo.missing_from(self.base, &selected_paths).await?;
+        selected_paths.retain(|path| path.is_empty() || !absent.contains(path));
+        let mut facts = CheckFacts {
+            outline,
+            test_files: tests.clone().filter_map(|test| test.file.as_deref()).collect(),
+            expected_paths: self.repo.missing_from(self.base, &named).await?,
+            selected_paths,
+            project_has_tests: true,
+        };
+        let restoration = restore::plan(&self.files, &facts);
+        if restoration.causes.is_empty() || tests.count() > 0 {
+            return Ok(restoration);
+        }
+        // Only now is it worth listing all the files.
+        let may_hold_tests = |path: &String| paths::is_test_file(path) || path.ends_with(".rs");
+        facts.project_has_tests = self.repo.files_in(self.base).await?.iter().any(may_hold_tests);
+        Ok(restore::plan(&self.files, &facts))
+    }
+
+    /// A commit of the new code with the old checks.
+    async fn with_old_checks(
+        &self,
+        Restoration { whole, partial, .. }: &Restoration,
+    ) -> Result<Oid> {
+        let is_restored = |path: &Path| whole.contains(&*path.to_string_lossy());
+        let tree = self.repo.edit_tree(self.commit, self.base, is_restored, partial).await?;
+        self.repo.commit(&tree, &[self.base], "The new code with the checks as they were\n").await
+    }
+}

@@ -1,0 +1,96 @@
+//! Tells tests and the configuration of test runners from other files. Pure.
+
+use std::sync::LazyLock;
+
+use crate::checks::outline::tools::base_name;
+use crate::config::Globs;
+
+#[rustfmt::skip]
+const TEST_FOLDERS: &[&str] = &[
+    "test", "tests", "spec", "e2e", "testdata", "__tests__", "__snapshots__", "__mocks__",
+    "__fixtures__", "snapshots",
+];
+
+#[rustfmt::skip]
+const TEST_NAMES: &[&str] = &[
+    "test[_-]*.*", "{test,tests}.*", "*[_-]{test,tests,spec}.*", "*.{test,spec}.*",
+    "*{Test,Tests}.{java,kt,cs,php,swift}", "*.{snap,bats}",
+];
+
+#[rustfmt::skip]
+const RUNNER_SETTINGS: &[&str] = &[
+    "**/{conftest,sitecustomize,usercustomize,pytest,noxfile}.py", "pytest/__main__.py",
+    "**/{.pytest,pytest}.{ini,toml}", "**/tox.ini", "**/.coveragerc",
+    "**/.npmrc", "**/node.config.json", "**/{jest,vitest,ava,playwright}.{config,setup,workspace}.*",
+    "**/setupTests.*", "**/.mocharc*", "**/.{nycrc,c8rc}*",
+    "**/.cargo/{config,config.toml}", "**/.config/nextest.toml", "**/.rspec", "**/phpunit.xml*",
+];
+
+/// These say what to install, also where they lie among tests.
+const DEPENDENCY_LISTS: &[&str] = &["requirements*.txt", "*.lock", "*-lock.*", "go.{mod,sum}"];
+
+/// Whether a file is a test, or a helper or input of tests.
+pub fn is_test_file(path: &str) -> bool {
+    static LISTS: LazyLock<Globs> = LazyLock::new(|| Globs::new(DEPENDENCY_LISTS));
+    let is_in_test_folder = path.rsplit('/').skip(1).any(|folder| TEST_FOLDERS.contains(&folder));
+    (is_in_test_folder || is_named_as_test(path)) && !LISTS.matches_exactly(base_name(path))
+}
+
+pub fn is_named_as_test(path: &str) -> bool {
+    static NAMES: LazyLock<Globs> = LazyLock::new(|| Globs::new(TEST_NAMES));
+    NAMES.matches_exactly(base_name(path))
+}
+
+pub fn is_runner_configuration(path: &str) -> bool {
+    static FILES: LazyLock<Globs> = LazyLock::new(|| Globs::new(RUNNER_SETTINGS));
+    FILES.matches_exactly(path)
+}
+
+/// Whether a new test file could change what the old tests do, in the process that they share.
+pub fn may_affect_other_tests(path: &str, text: &str) -> bool {
+    if path.ends_with(".go") {
+        return text.contains("func TestMain(")
+            || text.contains("func init(")
+            || text.contains("\nvar _");
+    }
+    let patches = |line: &str| {
+        let target =
+            line.split_once('=').filter(|(_, value)| !value.starts_with('=')).map(|it| it.0.trim());
+        let sets_attribute = target.is_some_and(|target| {
+            target.contains('.') && !target.starts_with("self.") && !target.contains([' ', '('])
+        });
+        let signs =
+            ["setattr(", "sys.modules", ".start()", "_exit", "atexit", "pytest_plugins", "exec("];
+        sets_attribute
+            || (signs.iter().any(|it| line.contains(it)) && !line.contains("monkeypatch"))
+    };
+    path.ends_with(".py") && text.lines().any(patches)
+}
+
+/// Whether `path` is `folder`, or lies in it.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    folder.is_empty()
+        || path.strip_prefix(folder).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tests_and_settings_are_known_by_their_paths() {
+        for path in
+            ["tests/data/a.json", "pkg/a_test.go", "a/b.spec.ts", "test_a.py", "src/a/tests.rs"]
+        {
+            assert!(is_test_file(path), "{path}");
+        }
+        for path in ["src/latest.py", "src/testing.py", "contest/a.py", "tests/requirements.txt"] {
+            assert!(!is_test_file(path), "{path}");
+        }
+        for path in
+            ["conftest.py", "a/pytest.ini", ".pytest.ini", ".cargo/config", ".cargo/config.toml"]
+        {
+            assert!(is_runner_configuration(path), "{path}");
+        }
+    }
+}

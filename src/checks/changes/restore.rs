@@ -1,0 +1,132 @@
+//! Works out which of a diff's changes are changes to a check, and how to undo just those. Pure.
+
+use std::collections::BTreeSet;
+
+use super::paths::{self, is_within};
+use super::{manifests, rust};
+use crate::checks::outline::Outline;
+use crate::checks::outline::make::{self, Makefile};
+use crate::checks::outline::tools::base_name;
+use crate::config::Globs;
+
+/// A changed file. A side that has it has its text, which is empty if that was not read.
+pub struct FileChange {
+    pub path: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+/// What is known of one check, as it was on the base.
+pub struct CheckFacts<'a> {
+    pub outline: &'a Outline,
+    /// The files that its runner found tests in.
+    pub test_files: BTreeSet<&'a str>,
+    /// The paths that it names, and the base lacks.
+    pub expected_paths: Vec<String>,
+    /// If it is not empty, only the test files under these paths are its own.
+    pub selected_paths: Vec<String>,
+    pub project_has_tests: bool,
+}
+
+#[derive(Default)]
+pub struct Restoration {
+    /// The files that go back to the base, or go away.
+    pub whole: BTreeSet<String>,
+    /// The files that go back in part, with their texts.
+    pub partial: Vec<(String, String)>,
+    /// The files whose change calls for a second run. With none, nothing needs to be restored.
+    pub causes: BTreeSet<String>,
+    /// Whether a script or a setting is among them, and not only tests.
+    pub has_settings: bool,
+    /// The tests that have changed, and cannot run as they were.
+    pub homeless_tests: Vec<String>,
+}
+
+pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
+    let outline = facts.outline;
+    let runs_tests = outline.may_run_tests();
+    let linter_files = Globs::new(&outline.tools().flat_map(|tool| tool.files).collect::<Vec<_>>());
+    // What a new package brings along has judged nothing yet.
+    let new_packages: Vec<_> = changes
+        .iter()
+        .filter(|it| {
+            it.old.is_none() && ["package.json", "Cargo.toml"].contains(&base_name(&it.path))
+        })
+        .map(|it| it.path.rsplit_once('/').map_or("", |(folder, _)| folder))
+        .collect();
+    let is_expected = |path: &str| {
+        facts
+            .expected_paths
+            .iter()
+            .map(String::as_str)
+            .chain(new_packages.iter().copied())
+            .any(|it| is_within(path, it))
+    };
+
+    let (mut plan, mut rust_sources) = (Restoration::default(), Vec::new());
+    for FileChange { path, old, new } in changes {
+        let [old_text, new_text] = [old, new].map(|text| text.as_deref().unwrap_or_default());
+        if old.is_none() && is_expected(path) {
+            continue;
+        }
+        let is_setting = outline.check_scripts.contains(path)
+            || changes_make_targets(path, old.as_deref(), new_text, outline)
+            || linter_files.matches_exactly(base_name(path))
+            || (runs_tests && facts.project_has_tests && paths::is_runner_configuration(path));
+        let is_test =
+            paths::is_test_file(path) || facts.test_files.iter().any(|it| path.ends_with(it));
+        if is_setting {
+            plan.whole.insert(path.clone());
+            plan.add_setting(path);
+        } else if manifests::is_manifest(path) {
+            let is_python = path.ends_with("pyproject.toml") || path.ends_with(".cfg");
+            let restored =
+                manifests::restore(path, old_text, new_text, outline, facts.project_has_tests);
+            if let Some(text) = restored.filter(|_| new.is_some() || is_python) {
+                plan.partial.push((path.clone(), text));
+                plan.add_setting(path);
+            }
+        } else if runs_tests && is_test {
+            let is_selected = facts.selected_paths.is_empty()
+                || !paths::is_named_as_test(path)
+                || facts.selected_paths.iter().any(|it| is_within(path, it));
+            let matters = old.is_some() || paths::may_affect_other_tests(path, new_text);
+            plan.whole.insert(path.clone());
+            plan.causes
+                .extend((is_selected && matters && facts.project_has_tests).then(|| path.clone()));
+        }
+        // Under `src`, a file of tests that has moved is no longer built when it is put back.
+        let has_moved = path.contains("src/") && (old.is_none() || new.is_none());
+        if runs_tests && path.ends_with(".rs") && (!is_test || has_moved) {
+            rust_sources.push(rust::Source { path, old: old_text, new: new_text });
+        }
+    }
+    let rust::Restored { changed, mut texts, homeless } = rust::restore(&rust_sources);
+    texts.retain(|(path, _)| !plan.whole.contains(path));
+    plan.causes.extend(changed.into_iter().filter(|path| !plan.whole.contains(path)));
+    plan.partial.extend(texts);
+    plan.homeless_tests = homeless;
+    plan
+}
+
+impl Restoration {
+    fn add_setting(&mut self, path: &str) {
+        self.causes.insert(path.into());
+        self.has_settings = true;
+    }
+}
+
+fn changes_make_targets(path: &str, old: Option<&str>, new: &str, outline: &Outline) -> bool {
+    let folder = |path: &str| path.len() - base_name(path).len();
+    match (old, outline.makefiles.get(path)) {
+        (Some(old), Some(uses)) => {
+            let [old, new] = [old, new].map(Makefile::parse);
+            uses.iter().any(|targets| !old.checks_like(&new, targets))
+        }
+        // Make prefers some names to others.
+        (None, _) if make::FILE_NAMES.contains(&base_name(path)) => {
+            outline.makefiles.keys().any(|used| used[..folder(used)] == path[..folder(path)])
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,117 @@
+//! Runs a check once, and gathers what there is to know about that run.
+
+use super::Checker;
+use super::names::{Collector, TestRun};
+use super::outline::Outline;
+use crate::config::stays_in_project;
+use crate::event::{Check, Failure, FailureKind, text};
+use crate::pool::Workplace;
+use crate::process::{Launch, Purpose, Ran, Setback};
+
+const MAX_NAMES_IN_FEEDBACK: usize = 30;
+/// Leaves room in a failure's detail for the end of the check's output.
+const ROOM_FOR_TESTS: usize = 5000;
+const ROOM_FOR_OUTPUT: usize = 2500;
+
+const VARIABLES: [(&str, &str); 2] = [
+    // Runners then do not watch files, or use a server that is already running.
+    ("CI", "true"),
+    // Python tells an edit by the file's size and its time in seconds, so it can run stale code.
+    ("PYTHONDONTWRITEBYTECODE", "1"),
+];
+
+#[derive(Default)]
+pub struct Execution {
+    pub failure: Option<Failure>,
+    pub tests: TestRun,
+    /// Both ends of its output, without the paths of its worktree.
+    pub(super) output: String,
+    pub(super) exit_code: Option<i32>,
+    pub(super) missing_programs: Vec<String>,
+}
+
+impl Execution {
+    /// For a check that could not start.
+    pub(super) fn failed(failure: Failure) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
+
+    pub(super) fn hides_failures(&self) -> bool {
+        self.failure.is_none() && self.tests.failed().next().is_some()
+    }
+
+    /// Whether it failed in tests that we can name, and in nothing else, with none left out.
+    pub(super) fn failed_only_in_tests(&self, outline: &Outline) -> bool {
+        self.exit_code.is_some()
+            && self.tests.failed().next().is_some()
+            && !self.tests.stopped_early
+            && outline.ends_with_its_tests(self.tests.reports)
+    }
+}
+
+impl Checker<'_> {
+    pub(super) async fn execute(
+        &self,
+        workplace: &Workplace,
+        check: &Check,
+        outline: &Outline,
+    ) -> Result<Execution, Setback> {
+        let mut launch = self.launch_for(workplace, check);
+        launch.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
+        workplace.isolate(&mut launch, &check.command).await?;
+        if let Err(failure) = enter_dir(&mut launch, check.dir.as_deref()) {
+            return Ok(Execution::failed(failure));
+        }
+        let (root, temp) = (workplace.path(), workplace.temp());
+        let has_tests = outline.may_run_tests() || !check.tests.report.is_empty();
+        let collector = has_tests
+            .then(|| Collector::start(check, outline, &mut launch, root, temp))
+            .transpose()?;
+        let Ran { output, failure, exit_code, missing_programs } =
+            self.shell(launch).execute(&check.command, Purpose::Check, check.timeout).await?;
+        let tests = match collector {
+            Some(collector) => collector.finish(&output, self.log).await,
+            None => TestRun::default(),
+        };
+        let failure = failure.map(|failure| {
+            let Failure { kind, message, detail } = with_tests_first(failure, &tests);
+            Failure { kind, message, detail: self.log.secrets().redact(&detail).into_owned() }
+        });
+        let output =
+            [root, temp].iter().fold(output, |all, it| all.replace(&*it.to_string_lossy(), ""));
+        Ok(Execution { failure, tests, output, exit_code, missing_programs })
+    }
+}
+
+/// Moves a launch from the top of its worktree to a task's `dir`.
+pub fn enter_dir(launch: &mut Launch, dir: Option<&str>) -> Result<(), Failure> {
+    let Some(dir) = dir else { return Ok(()) };
+    launch.cwd.push(dir);
+    if stays_in_project(dir) && launch.cwd.is_dir() {
+        return Ok(());
+    }
+    let message =
+        format!("`dir` names {dir}, which is not a folder of the worktree; is it committed?");
+    Err(Failure::new(FailureKind::Check, message))
+}
+
+/// A long run's last lines are seldom those that say what went wrong.
+fn with_tests_first(failure: Failure, tests: &TestRun) -> Failure {
+    let names = tests.failed().map(|test| text::line(&test.id, 200));
+    if names.clone().next().is_none() {
+        return failure;
+    }
+    let mut account =
+        format!("Failing tests: {}\n", text::list(names.clone(), MAX_NAMES_IN_FEEDBACK));
+    for test in tests.failed().filter(|test| !test.output.is_empty()) {
+        account += &format!("\n--- {}\n{}\n", test.id, test.output);
+    }
+    let account = text::head(&account, ROOM_FOR_TESTS).trim_end();
+    // When nothing could be built, only the check's own output says why.
+    let has_own_output = tests.failed().any(|test| !test.output.is_empty());
+    let room = ROOM_FOR_OUTPUT + if has_own_output { 0 } else { ROOM_FOR_TESTS - account.len() };
+    let detail =
+        format!("{account}\n\n--- The check's output\n{}", text::abridge(&failure.detail, room));
+    let message = format!("{}; failing: {}", failure.message, text::list(names, 3));
+    Failure::new(failure.kind, message).with_detail(&detail)
+}

@@ -1,0 +1,214 @@
+//! Has the runners of one check report their tests, and gathers the reports.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
+
+use super::shim::{self, REPORTS_VARIABLE, SHIMS};
+use super::{TestRun, junit};
+use crate::checks::outline::Outline;
+use crate::config::Globs;
+use crate::event::{Check, text};
+use crate::process::{self, Launch, Log};
+
+const MAX_REPORT_SIZE: u64 = 64 << 20;
+/// A process that got away may still hold pytest's pipe open.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+const PYTEST_SETTINGS: [&str; 4] = ["pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"];
+
+pub struct Collector {
+    root: PathBuf,
+    /// Holds the shims and their reports.
+    folder: TempDir,
+    /// The JUnit files that the check writes by itself, from `root`.
+    report_globs: Vec<String>,
+    /// Those that were there before it ran.
+    old_reports: BTreeMap<PathBuf, SystemTime>,
+    pytest: Option<PytestPipe>,
+}
+
+/// Pytest replaces its report each time, and a check may run it twice. A named pipe gets them all.
+struct PytestPipe {
+    /// Keeps the pipe from ending between two writers.
+    held_open: pipe::Sender,
+    reading: JoinHandle<Vec<u8>>,
+}
+
+impl Collector {
+    /// Adds to `launch` what makes the runners report. `root` is the top of its worktree.
+    pub fn start(
+        check: &Check,
+        outline: &Outline,
+        launch: &mut Launch,
+        root: &Path,
+        temp: &Path,
+    ) -> Result<Self> {
+        let folder = tempfile::tempdir_in(temp)
+            .with_context(|| format!("cannot create a folder in {}", temp.display()))?;
+        link_shims(outline, launch, root, folder.path())?;
+        let mut globs = check.tests.report.clone();
+        globs.extend(own_pytest_report(outline, &launch.cwd));
+        let pytest =
+            globs.is_empty().then(|| PytestPipe::open(launch, folder.path())).transpose()?;
+        let in_dir = |glob: &String| Some(format!("{}/{glob}", check.dir.as_ref()?));
+        let report_globs = [globs.iter().filter_map(in_dir).collect(), globs].concat();
+        let old_reports = find_reports(root, &report_globs);
+        Ok(Self { root: root.into(), folder, report_globs, old_reports, pytest })
+    }
+
+    /// `output` is what the check printed.
+    pub async fn finish(self, output: &str, log: &Log) -> TestRun {
+        let mut run = TestRun::default();
+        let mut read_junit =
+            |source: &str, xml: &[u8]| match junit::read(&String::from_utf8_lossy(xml)) {
+                Ok(report) => run.append(report),
+                Err(error) => {
+                    log.write(&format!("{source} is not valid JUnit XML: {error}"));
+                    run.stopped_early = true;
+                }
+            };
+        let mut written = find_reports(&self.root, &self.report_globs);
+        written.retain(|path, time| self.old_reports.get(path) != Some(time));
+        for path in written.keys() {
+            read_junit(&path.to_string_lossy(), &read(&self.root.join(path)));
+        }
+        if let Some(PytestPipe { held_open, mut reading }) = self.pytest {
+            drop(held_open);
+            if let Ok(Ok(xml)) = tokio::time::timeout(DRAIN_TIME, &mut reading).await {
+                read_junit("pytest's report", &xml);
+            }
+            reading.abort();
+        }
+        // The user's own report may describe the same tests as a shim's.
+        let shim_reports = fs::read_dir(self.folder.path()).into_iter().flatten().flatten();
+        for path in shim_reports.map(|entry| entry.path()).filter(|_| written.is_empty()) {
+            if path.extension() == Some("json".as_ref()) {
+                run.append(serde_json::from_slice(&read(&path)).unwrap_or_default());
+            }
+        }
+        // Pytest's report does not tell when `-x` has stopped it.
+        run.stopped_early |=
+            output.contains("! stopping after ") || output.contains("! Interrupted");
+        let root = format!("{}/", self.root.display());
+        for test in &mut run.tests {
+            for text in [&mut test.id, &mut test.name].into_iter().chain(&mut test.file) {
+                *text = log.secrets().redact(&text.replace(&root, "")).into_owned();
+            }
+        }
+        run
+    }
+}
+
+impl PytestPipe {
+    fn open(launch: &mut Launch, folder: &Path) -> Result<Self> {
+        let path = folder.join("pytest.xml");
+        let open = || {
+            make_fifo(&path)?;
+            let reader = pipe::OpenOptions::new().open_receiver(&path)?;
+            std::io::Result::Ok((reader, pipe::OpenOptions::new().open_sender(&path)?))
+        };
+        let (mut reader, held_open) =
+            open().with_context(|| format!("cannot create the pipe {}", path.display()))?;
+        let reading = tokio::spawn(async move {
+            let mut xml = Vec::new();
+            let _ = (&mut reader).take(MAX_REPORT_SIZE).read_to_end(&mut xml).await;
+            let _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
+            xml
+        });
+        // Only the older family of reports names each test's file.
+        let mut options = variable(launch, "PYTEST_ADDOPTS");
+        let option = text::shell_word(&format!("--junitxml={}", path.display()));
+        options.push(format!(" {option} -o junit_family=xunit1"));
+        launch.env.push(("PYTEST_ADDOPTS".into(), options));
+        Ok(Self { held_open, reading })
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn make_fifo(path: &Path) -> std::io::Result<()> {
+    use rustix::fs::{CWD, Mode, mkfifoat};
+    Ok(mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn make_fifo(path: &Path) -> std::io::Result<()> {
+    std::process::Command::new("mkfifo").arg(path).status().map(drop)
+}
+
+/// Stands in front of the runners that the check calls, or may call.
+fn link_shims(outline: &Outline, launch: &mut Launch, root: &Path, folder: &Path) -> Result<()> {
+    let (shims, path) = (folder.join(shim::FOLDER), variable(launch, "PATH"));
+    for (runner, program, manifest) in SHIMS {
+        let is_projects = [root, &launch.cwd].iter().any(|dir| dir.join(manifest).exists());
+        let may_be_called = outline.runs(runner) || (outline.has_unknown_calls() && is_projects);
+        if may_be_called && which::which_in(program, Some(&path), root).is_ok() {
+            fs::create_dir_all(&shims)?;
+            std::os::unix::fs::symlink(process::installed_program()?, shims.join(program))?;
+        }
+    }
+    if shims.exists() {
+        let folders = [shims].into_iter().chain(std::env::split_paths(&path));
+        launch.env.push(("PATH".into(), std::env::join_paths(folders)?));
+        launch.env.push((REPORTS_VARIABLE.into(), folder.into()));
+    }
+    Ok(())
+}
+
+/// The value that `launch` gives to a variable.
+fn variable(launch: &Launch, name: &str) -> OsString {
+    let own = launch.env.iter().rfind(|(it, _)| it == name).map(|(_, value)| value.clone());
+    own.or_else(|| std::env::var_os(name)).unwrap_or_default()
+}
+
+/// The report that the check or the project asks pytest for, which writes only one.
+fn own_pytest_report(outline: &Outline, dir: &Path) -> Option<String> {
+    let settings =
+        PYTEST_SETTINGS.map(|name| String::from_utf8_lossy(&read(&dir.join(name))).into_owned());
+    outline.texts.iter().chain(&settings).find_map(|text| {
+        let (_, rest) = text.split_once("--junitxml").or(text.split_once("--junit-xml"))?;
+        let path = rest.split([' ', '=', '"', '\'', ',', '\n']).find(|word| !word.is_empty())?;
+        Some(globset::escape(path.trim_start_matches("./")))
+    })
+}
+
+/// The files that `globs` match, each with the time of its last change.
+fn find_reports(root: &Path, globs: &[String]) -> BTreeMap<PathBuf, SystemTime> {
+    let matcher = Globs::new(globs);
+    let is_literal = |part: &&str| !part.contains(['*', '?', '[', '{']);
+    let start = |glob: &String| glob.split('/').take_while(is_literal).collect::<PathBuf>();
+    let (mut unvisited, mut found): (Vec<_>, _) =
+        (globs.iter().map(start).collect(), BTreeMap::new());
+    while let Some(path) = unvisited.pop() {
+        let Ok(metadata) = root.join(&path).symlink_metadata() else { continue };
+        if metadata.is_dir() && !path.ends_with("node_modules") {
+            let entries = fs::read_dir(root.join(&path)).into_iter().flatten().flatten();
+            unvisited.extend(entries.map(|entry| path.join(entry.file_name())));
+        } else if let Ok(time) = metadata.modified()
+            && metadata.is_file()
+            && matcher.matches(&path)
+            // A folder of reports may hold other files too.
+            && (path.extension() == Some("xml".as_ref()) || matcher.matches_exactly(&path.to_string_lossy()))
+        {
+            found.insert(path, time);
+        }
+    }
+    found
+}
+
+/// Empty if there is no such regular file.
+fn read(path: &Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Some(Ok(file)) = path.is_file().then(|| fs::File::open(path)) {
+        let _ = file.take(MAX_REPORT_SIZE).read_to_end(&mut bytes);
+    }
+    bytes
+}

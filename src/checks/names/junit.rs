@@ -1,0 +1,104 @@
+//! Reads JUnit XML: one report, or several in a row. Pure.
+
+use quick_xml::events::{BytesStart, Event};
+use quick_xml::{Reader, XmlVersion, escape};
+
+use super::{MAX_OUTPUT, Status, Test, TestRun};
+
+pub fn read(xml: &str) -> Result<TestRun, quick_xml::Error> {
+    let (mut reader, mut run) = (Reader::from_str(xml), TestRun::default());
+    reader.config_mut().expand_empty_elements = true;
+    let (mut depth, mut current) = (0_usize, None::<Test>);
+    loop {
+        let text = match reader.read_event()? {
+            Event::Start(element) => {
+                run.reports += usize::from(depth == 0);
+                depth += 1;
+                match (element.local_name().as_ref(), &mut current) {
+                    (b"testcase", _) => current = Some(test_case(&element)),
+                    (b"skipped", Some(test)) if !test.has_failed() => test.status = Status::Skipped,
+                    (b"failure" | b"error", Some(test)) => {
+                        let message = attribute(&element, "message");
+                        let is_load = message == "collection failure";
+                        test.status = if is_load { Status::FailedToLoad } else { Status::Failed };
+                        test.output += &format!("{message}\n");
+                    }
+                    _ => {}
+                }
+                continue;
+            }
+            Event::End(element) => {
+                depth = depth.saturating_sub(1);
+                let has_ended = |_: &mut Test| element.local_name().as_ref() == b"testcase";
+                current.take_if(has_ended).into_iter().for_each(|test| run.push(test));
+                continue;
+            }
+            Event::Text(text) => text.decode()?.into_owned(),
+            Event::CData(text) => text.decode()?.into_owned(),
+            Event::GeneralRef(name) => {
+                let reference = format!("&{};", name.decode()?);
+                escape::unescape(&reference).map_or(reference.clone(), Into::into)
+            }
+            Event::Eof => {
+                run.stopped_early |= depth > 0;
+                return Ok(run);
+            }
+            _ => continue,
+        };
+        if let Some(test) = current.as_mut().filter(|it| it.has_failed()) {
+            test.output.extend((test.output.len() < 8 * MAX_OUTPUT).then_some(text));
+        }
+    }
+}
+
+fn test_case(element: &BytesStart) -> Test {
+    let [class, name, file] = ["classname", "name", "file"].map(|key| attribute(element, key));
+    // Pytest's own spelling can be given back to it.
+    let module = file.strip_suffix(".py").map(|module| module.replace('/', "."));
+    let id = match module.as_ref().and_then(|module| class.strip_prefix(module)) {
+        Some(classes) => format!("{file}{}::{name}", classes.replace('.', "::")),
+        None if class.is_empty() || name.starts_with(&class) => name.clone(),
+        None => format!("{class}.{name}"),
+    };
+    let function = name.split('[').next().unwrap_or_default().trim_end_matches("()");
+    // A doctest, which is named like a module, stands in a file of source code.
+    let is_doctest = module.is_some() && !function.starts_with("test");
+    let file = Some(file).filter(|file| !file.is_empty() && !is_doctest);
+    Test { file, ..Test::new(id, function, Status::Passed) }
+}
+
+fn attribute(element: &BytesStart, key: &str) -> String {
+    let attribute = element.try_get_attribute(key).ok().flatten();
+    let value = attribute
+        .and_then(|it| Some(it.normalized_value(XmlVersion::Implicit1_0).ok()?.into_owned()));
+    value.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_in_a_row_are_read_as_one() {
+        let xml = r#"<?xml version="1.0"?><testsuites><testsuite>
+            <testcase classname="t.test_a.Sums" name="test_add[1]" file="t/test_a.py"/>
+            <testcase classname="" name="t.test_b"><error message="collection failure"/></testcase>
+            </testsuite></testsuites><?xml version="1.0"?><testsuite>
+            <testcase classname="A" name="b()"><failure message="no">1 &lt; <![CDATA[2]]></failure></testcase>
+            <testcase classname="A" name="c"><skipped/></testcase></testsuite>"#;
+        let run = read(xml).unwrap();
+        let expected = [
+            ("t/test_a.py::Sums::test_add[1]", Status::Passed),
+            ("t.test_b", Status::FailedToLoad),
+            ("A.b()", Status::Failed),
+            ("A.c", Status::Skipped),
+        ];
+        assert_eq!((run.statuses(), run.reports), (expected.into(), 2));
+        assert_eq!((&*run.tests[0].name, &*run.tests[2].output), ("test_add", "no\n1 < 2"));
+    }
+
+    #[test]
+    fn a_report_that_is_cut_short_is_not_taken_for_whole() {
+        assert!(read("<testsuite><testcase name='a'/>").unwrap().stopped_early);
+    }
+}

@@ -1,0 +1,156 @@
+//! The tests that a check ran, by name.
+//!
+//! `collect` asks the runners for them and gathers their reports, with `shim` standing in front of
+//! those that cannot be asked through the environment. `compare` finds the tests that have gone.
+
+mod cargo;
+mod collect;
+pub mod compare;
+mod go;
+mod junit;
+pub mod shim;
+mod tap;
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use collect::Collector;
+
+use crate::event::text;
+
+const MAX_TESTS: usize = 200_000;
+const MAX_OUTPUT: usize = 3000;
+const MAX_TESTS_WITH_OUTPUT: usize = 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Test {
+    /// As its runner prints it. Two tests may have the same one.
+    pub id: String,
+    /// As it stands in the source, without its module and its parameters.
+    pub name: String,
+    /// The file that defines it, if the runner says.
+    pub file: Option<String>,
+    pub status: Status,
+    /// Of a test that failed.
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    #[default]
+    Passed,
+    Failed,
+    Skipped,
+    /// It stands for a file or package whose tests could not even be listed.
+    FailedToLoad,
+}
+
+/// What the runners of one check have reported.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct TestRun {
+    pub tests: Vec<Test>,
+    /// One for each time that a runner ran.
+    pub reports: usize,
+    /// Whether a runner gave up before its last test.
+    pub stopped_early: bool,
+    /// Of the tests that have some.
+    outputs: usize,
+}
+
+impl Test {
+    pub fn new(id: impl Into<String>, name: &str, status: Status) -> Self {
+        Self { id: id.into(), name: name.into(), status, ..Self::default() }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.status, Status::Failed | Status::FailedToLoad)
+    }
+}
+
+impl TestRun {
+    fn one_report() -> Self {
+        Self { reports: 1, ..Self::default() }
+    }
+
+    fn push(&mut self, mut test: Test) {
+        let keeps_output = test.has_failed() && self.outputs < MAX_TESTS_WITH_OUTPUT;
+        test.output = match keeps_output {
+            true => text::abridge(test.output.trim_matches('\n'), MAX_OUTPUT),
+            false => String::new(),
+        };
+        self.outputs += usize::from(keeps_output);
+        self.stopped_early |= test.status == Status::FailedToLoad || self.tests.len() == MAX_TESTS;
+        if self.tests.len() < MAX_TESTS {
+            self.tests.push(test);
+        }
+    }
+
+    fn append(&mut self, other: Self) {
+        self.reports += other.reports;
+        self.stopped_early |= other.stopped_early;
+        other.tests.into_iter().for_each(|test| self.push(test));
+    }
+
+    pub fn failed(&self) -> impl Iterator<Item = &Test> + Clone {
+        self.tests.iter().filter(|test| test.has_failed())
+    }
+
+    pub fn ran(&self) -> impl Iterator<Item = &Test> + Clone {
+        self.tests.iter().filter(|test| test.status != Status::Skipped)
+    }
+
+    /// Whether a test has run and failed. Code that does not build fails every time.
+    pub fn may_be_flaky(&self) -> bool {
+        self.tests.iter().any(|test| test.status == Status::Failed)
+    }
+
+    /// The tests that fail here, and do not in `other`.
+    pub fn failed_beyond(&self, other: &Self) -> Vec<&Test> {
+        without(self.failed(), other.failed())
+    }
+}
+
+/// `tests`, less one of the same id for each of `others`.
+fn without<'a, 'b>(
+    tests: impl Iterator<Item = &'a Test>,
+    others: impl Iterator<Item = &'b Test>,
+) -> Vec<&'a Test> {
+    let mut counts: HashMap<&str, usize> = HashMap::new();
+    others.for_each(|test| *counts.entry(&test.id).or_default() += 1);
+    let is_left = |test: &&Test| match counts.get_mut(test.id.as_str()) {
+        Some(count @ 1..) => {
+            *count -= 1;
+            false
+        }
+        _ => true,
+    };
+    tests.filter(is_left).collect()
+}
+
+/// Reads a runner's output as it comes.
+trait LineReader {
+    fn read(&mut self, line: &str);
+    fn finish(self: Box<Self>, has_passed: bool) -> TestRun;
+}
+
+/// Keeps the start of a test's output, which says why it failed.
+fn push_line(output: &mut String, line: &str) {
+    if output.len() < MAX_OUTPUT {
+        output.push_str(text::head(line, MAX_OUTPUT));
+        output.push('\n');
+    }
+}
+
+#[cfg(test)]
+fn read_all(mut reader: Box<dyn LineReader>, output: &str, has_passed: bool) -> TestRun {
+    output.lines().for_each(|line| reader.read(line));
+    reader.finish(has_passed)
+}
+
+#[cfg(test)]
+impl TestRun {
+    fn statuses(&self) -> Vec<(&str, Status)> {
+        self.tests.iter().map(|test| (test.id.as_str(), test.status)).collect()
+    }
+}

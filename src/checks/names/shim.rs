@@ -1,0 +1,172 @@
+//! This program under the name `cargo`, `go` or `node`, first on a check's `PATH`.
+//!
+//! It starts the real one. If that runs tests, it has it name them, and writes a report for
+//! `collect`. So the names are known also behind `npm test` or `make`, with `-q`, and when the
+//! check throws the output away.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
+
+use anyhow::{Context, Result};
+
+use super::{LineReader, TestRun, cargo, go, tap};
+use crate::checks::outline::tools::Runner;
+use crate::event::text;
+
+/// The folder for the reports. A runner does not get it, so that a run inside a test is not counted.
+pub(super) const REPORTS_VARIABLE: &str = "ORCHESTRATE_TEST_REPORTS";
+/// The process id and the program that it last became. A version manager may start us again.
+const CHOICE_VARIABLE: &str = "ORCHESTRATE_SHIM_CHOICE";
+pub(super) const FOLDER: &str = "orchestrate-shims";
+const MAX_LINE: u64 = 1 << 20;
+
+/// Each runner's program, and the file that shows a project to use it.
+pub(super) const SHIMS: [(Runner, &str, &str); 3] = [
+    (Runner::Cargo, "cargo", "Cargo.toml"),
+    (Runner::Go, "go", "go.mod"),
+    (Runner::Node, "node", "package.json"),
+];
+
+/// `None` unless this process was started under the name of a runner.
+pub fn run_if_named() -> Option<ExitCode> {
+    let mut arguments = env::args_os();
+    let name = PathBuf::from(arguments.next()?);
+    let (runner, name, _) = SHIMS.into_iter().find(|(_, it, _)| name.ends_with(it))?;
+    Some(run(runner, name, arguments.collect()).unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "{name}: {error:#}");
+        ExitCode::from(127)
+    }))
+}
+
+fn run(runner: Runner, name: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let program = real_program(name).context("command not found")?;
+    let mut command = Command::new(&program);
+    let words: Option<Vec<_>> = arguments.iter().map(|it| Some(it.to_str()?.to_owned())).collect();
+    let words = words.filter(|words| runs_tests(runner, words));
+    let Some((words, reports)) = words.zip(env::var_os(REPORTS_VARIABLE)) else {
+        let choice = format!("{} {}", std::process::id(), program.display());
+        return Err(command.args(arguments).env(CHOICE_VARIABLE, choice).exec().into());
+    };
+    command.env_remove(REPORTS_VARIABLE);
+    let report = Path::new(&reports).join(format!("{:016x}", fastrand::u64(..)));
+    let (status, tests) = match runner {
+        Runner::Cargo => {
+            command.args(words.iter().filter(|word| *word != "-q" && *word != "--quiet"));
+            read_stdout(command, Box::new(cargo::Reader::new(&words)), |_| true)?
+        }
+        Runner::Go => {
+            let is_verbose = words.iter().any(|word| word == "-v" || word == "-json");
+            let (start, rest) =
+                words.split_at(1 + words.iter().take_while(|it| *it != "test").count());
+            command.args(start).args((!is_verbose).then_some("-v")).args(rest);
+            let shows = |line: &str| is_verbose || !go::is_verbose(line);
+            read_stdout(command, Box::new(go::Reader::new(&words)), shows)?
+        }
+        _ => run_node(command, &words, &report.with_extension("tap"))?,
+    };
+    // The check's result must not depend on us.
+    let _ = fs::write(report.with_extension("json"), serde_json::to_vec(&tests)?);
+    let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    Ok(ExitCode::from(u8::try_from(code).unwrap_or(1)))
+}
+
+fn real_program(name: &str) -> Option<PathBuf> {
+    let is_shim = |path: &PathBuf| path.parent().is_some_and(|folder| folder.ends_with(FOLDER));
+    let found: Vec<_> = which::which_all(name).ok()?.filter(|path| !is_shim(path)).collect();
+    let choice = env::var(CHOICE_VARIABLE).unwrap_or_default();
+    let tried = choice.strip_prefix(&format!("{} ", std::process::id())).map(Path::new);
+    let next = found.iter().position(|path| Some(path.as_path()) == tried).map_or(0, |at| at + 1);
+    found.get(next).cloned()
+}
+
+fn runs_tests(runner: Runner, words: &[String]) -> bool {
+    let has = |options: &[&str]| words.iter().any(|word| options.contains(&word.as_str()));
+    let subcommand = words.iter().find(|word| !word.starts_with(['-', '+'])).map(String::as_str);
+    match runner {
+        Runner::Cargo => matches!(subcommand, Some("test" | "t")) && !has(&["--no-run", "--list"]),
+        Runner::Go => subcommand == Some("test") && !has(&["-c", "-list"]),
+        _ => {
+            // After a script's name, `--test` is that script's own option.
+            let takes_value = |option: &str| {
+                ["-r", "--require", "--import", "-C", "--conditions", "--env-file"]
+                    .contains(&option)
+                    || option.ends_with("loader")
+                    || option.starts_with("--test-")
+            };
+            let is_nodes =
+                |at: usize| words[at].starts_with('-') || (at > 0 && takes_value(&words[at - 1]));
+            (0..words.len()).take_while(|&at| is_nodes(at)).any(|at| words[at] == "--test")
+        }
+    }
+}
+
+/// Passes on the lines that `shows` accepts.
+fn read_stdout(
+    mut command: Command,
+    mut reader: Box<dyn LineReader>,
+    shows: impl Fn(&str) -> bool,
+) -> Result<(ExitStatus, TestRun)> {
+    let mut child = command.stdout(Stdio::piped()).spawn()?;
+    for_each_line(child.stdout.take().expect("stdout is piped"), |bytes, line| {
+        reader.read(line);
+        if shows(line) {
+            // The tests go on when nobody reads their output any more.
+            let _ = io::stdout().write_all(bytes);
+        }
+    })?;
+    let _ = io::stdout().flush();
+    let status = child.wait()?;
+    Ok((status, reader.finish(status.success())))
+}
+
+/// Adds a reporter that writes to `report`. Node then needs a destination for each of its reporters.
+fn run_node(
+    mut command: Command,
+    words: &[String],
+    report: &Path,
+) -> Result<(ExitStatus, TestRun)> {
+    let version = Command::new(command.get_program()).arg("--version").output()?.stdout;
+    let version = String::from_utf8_lossy(&version);
+    let major: u32 = version.split(['v', '.']).nth(1).and_then(|it| it.parse().ok()).unwrap_or(0);
+    let has_reporters = major >= 20;
+    let inherits_one = env::var("NODE_OPTIONS").is_ok_and(|it| it.contains("--test-reporter"));
+    if !has_reporters || inherits_one {
+        return Ok((command.args(words).status()?, TestRun::default()));
+    }
+    let has = |option: &str| words.iter().any(|word| word.split('=').next() == Some(option));
+    command.args(["--test-reporter=tap", "--test-reporter-destination"]).arg(report);
+    if !has("--test-reporter") {
+        command.arg(if major >= 23 { "--test-reporter=spec" } else { "--test-reporter=tap" });
+    }
+    if !has("--test-reporter-destination") {
+        command.arg("--test-reporter-destination=stdout");
+    }
+    let status = command.args(words).status()?;
+    let mut reader = Box::new(tap::Reader::new());
+    if let Ok(file) = File::open(report) {
+        for_each_line(file, |_, line| reader.read(line))?;
+    }
+    let mut run = reader.finish(status.success());
+    // Node calls a file with no tests in it one test. That is right only of a plain script.
+    let uses_node_test =
+        |name: &str| fs::read_to_string(name).is_ok_and(|it| it.contains("node:test"));
+    run.tests.retain(|test| {
+        test.has_failed() || !(test.name.ends_with("js") && uses_node_test(&test.name))
+    });
+    Ok((status, run))
+}
+
+/// Gives each line as it came, and as plain text.
+fn for_each_line(from: impl Read, mut take: impl FnMut(&[u8], &str)) -> io::Result<()> {
+    let (mut from, mut bytes) = (BufReader::new(from), Vec::new());
+    while from.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? > 0 {
+        take(&bytes, text::printable(&String::from_utf8_lossy(&bytes)).trim_end_matches('\n'));
+        bytes.clear();
+    }
+    Ok(())
+}

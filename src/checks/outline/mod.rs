@@ -1,0 +1,170 @@
+//! What a check runs, as far as its text tells: `npm test`, `make test` and shell scripts are
+//! followed down to the programs that they call. Nothing is run.
+
+mod files;
+pub mod make;
+mod reader;
+pub mod tools;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+pub use files::Files;
+use tools::{Role, Runner, Tool};
+
+use crate::event::Check;
+
+const TASK_VARIABLE: &str = "ORCHESTRATE_TASK";
+
+#[derive(Default)]
+pub struct Outline {
+    /// In the order of the text.
+    pub calls: Vec<Call>,
+    /// The scripts that judge the code, as against programs that are being judged.
+    pub check_scripts: BTreeSet<String>,
+    /// The names of the `package.json` scripts that it runs.
+    pub package_scripts: BTreeSet<String>,
+    /// Each Makefile that it uses, with the targets.
+    pub makefiles: BTreeMap<String, BTreeSet<Vec<String>>>,
+    /// The command, and every script and recipe that was followed.
+    pub texts: Vec<String>,
+}
+
+pub struct Call {
+    /// From the program on, without what only launches it.
+    pub words: Vec<String>,
+    /// The folder that it runs in, from the project's root.
+    pub dir: String,
+    pub kind: Kind,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Kind {
+    /// Such as `grep` or `echo`.
+    Passive,
+    Tool(&'static Tool),
+    /// A script whose calls follow this one.
+    Followed,
+    /// A script or program, by its path, that the project does not have.
+    Absent(String),
+    Unknown,
+}
+
+impl Outline {
+    pub async fn of(check: &Check, files: Files<'_>) -> Result<Self> {
+        reader::read(&check.command, check.dir.as_deref().unwrap_or_default(), files).await
+    }
+
+    pub fn tools(&self) -> impl Iterator<Item = &'static Tool> {
+        self.calls.iter().filter_map(|call| match call.kind {
+            Kind::Tool(tool) => Some(tool),
+            _ => None,
+        })
+    }
+
+    pub fn runs(&self, runner: Runner) -> bool {
+        self.tools().any(|tool| tool.role == Role::Runner(runner))
+    }
+
+    /// Whether it calls a runner whose tests we can name.
+    pub fn names_tests(&self) -> bool {
+        self.tools().any(|tool| matches!(tool.role, Role::Runner(_)))
+    }
+
+    pub fn has_unknown_calls(&self) -> bool {
+        self.calls.iter().any(|call| matches!(call.kind, Kind::Unknown | Kind::Absent(_)))
+    }
+
+    pub fn may_run_tests(&self) -> bool {
+        self.has_unknown_calls() || self.calls.iter().any(Call::is_runner)
+    }
+
+    /// Whether all that judges the code is in the command itself, as with `grep -q word file`.
+    pub fn judges_by_itself(&self) -> bool {
+        self.calls.iter().all(|call| call.kind == Kind::Passive)
+    }
+
+    /// Whether its exit status is that of one test runner, which nothing in its text turns round or ignores.
+    pub fn is_only_a_runner(&self) -> bool {
+        let calls: Vec<_> = self.calls.iter().filter(|call| call.kind != Kind::Followed).collect();
+        matches!(calls[..], [only] if only.is_runner())
+            && self.makefiles.is_empty()
+            && !self.texts.iter().any(|text| text.contains("! "))
+    }
+
+    /// Whether nothing that could fail comes after its tests, which have made so many `reports`.
+    pub fn ends_with_its_tests(&self, reports: usize) -> bool {
+        let only_prints = |call: &Call| ["tee", "cat", "tail", "echo"].contains(&&*call.words[0]);
+        let matters = |call: &&Call| call.kind != Kind::Followed && !only_prints(call);
+        let calls: Vec<_> = self.calls.iter().filter(matters).collect();
+        let runners = calls.iter().filter(|call| call.is_runner()).count();
+        if runners == 0 {
+            // Then what wrote the report is a program that we do not know, and must be the only one.
+            return calls.iter().filter(|call| call.kind != Kind::Passive).count() <= 1
+                && self.texts[0]
+                    .split(['\n', ';', '&'])
+                    .filter(|it| !it.trim().is_empty())
+                    .count()
+                    == 1;
+        }
+        let is_loop = |word: &str| ["for", "while", "until", "xargs"].contains(&word);
+        let has_loop = self.texts.iter().flat_map(|text| text.lines()).any(|line| {
+            line.split([';', '|', '&']).filter_map(|it| it.split_whitespace().next()).any(is_loop)
+        });
+        !has_loop && reports >= runners && calls.iter().rev().take(runners).all(|it| it.is_runner())
+    }
+
+    /// The files and folders that its commands name, from the project's root.
+    pub fn named_paths(&self, files: Files, is_chosen: impl Fn(&Call) -> bool) -> Vec<String> {
+        let paths = self.calls.iter().filter(|call| is_chosen(call)).flat_map(|call| {
+            let words = call.words.iter().filter(|word| !word.starts_with('-'));
+            // A test's name or a wildcard may follow a path.
+            let start = |word: &'_ String| {
+                let path = word.split([':', '*']).next().unwrap_or_default();
+                files.locate(&call.dir, path.trim_end_matches("..."))
+            };
+            words
+                .filter(|word| word.contains(['/', '.']) || word.contains("test"))
+                .filter_map(start)
+        });
+        paths.collect()
+    }
+
+    /// Whether it may do something else for each task.
+    pub async fn tells_tasks_apart(&self, files: Files<'_>) -> Result<bool> {
+        if self.texts.iter().any(|text| text.contains(TASK_VARIABLE)) {
+            return Ok(true);
+        }
+        let Files::Commit(repo, commit) = files else { return Ok(false) };
+        if !self.may_run_tests() {
+            return Ok(false);
+        }
+        // A runner may load any source file. A script or a page counts only if something names it.
+        let may_be_loaded = |path: &String| {
+            let name = tools::base_name(path);
+            let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+            !["", "sh", "bash", "md", "rst", "txt", "toml", "yml", "yaml", "json"]
+                .contains(&extension)
+                || self.texts.iter().any(|text| text.contains(name))
+        };
+        Ok(repo.files_containing(commit, TASK_VARIABLE).await?.iter().any(may_be_loaded))
+    }
+}
+
+impl Call {
+    pub fn is_runner(&self) -> bool {
+        matches!(self.kind, Kind::Tool(tool) if tool.role != Role::Linter)
+    }
+}
+
+fn sounds_like_a_check(name: &str) -> bool {
+    let starts = ["check", "test", "verif", "lint", "validat", "smoke", "accept", "runtest"];
+    let is_sign = |word: &str| {
+        ["ci", "e2e", "qa", "spec", "gate"].contains(&word)
+            || (word != "checkout"
+                && word != "checksum"
+                && starts.iter().any(|it| word.starts_with(it)))
+    };
+    name.to_lowercase().split(|letter: char| !letter.is_alphanumeric()).any(is_sign)
+}

@@ -1,0 +1,255 @@
+//! Follows a command through the scripts, package scripts and Makefiles that it calls.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::make::{self, Makefile};
+use super::tools::{self, PACKAGE_MANAGERS, SHELLS, base_name};
+use super::{Call, Files, Kind, Outline, sounds_like_a_check};
+use crate::broker::Script;
+
+/// Whatever lies beyond this many scripts counts as an unknown program.
+const MAX_TEXTS: usize = 100;
+
+const FOLDER_OPTIONS: [&str; 5] = ["--prefix", "-C", "--dir", "--cwd", "--directory"];
+const WORKSPACE_OPTIONS: [&str; 4] = ["-w", "--workspace", "--filter", "-F"];
+const ALL_WORKSPACES: [&str; 6] =
+    ["-ws", "--workspaces", "-r", "--recursive", "workspaces", "workspace"];
+
+struct Reader<'a> {
+    files: Files<'a>,
+    outline: Outline,
+    /// Keeps a script that calls itself from being followed for ever.
+    followed: BTreeSet<(String, String)>,
+}
+
+/// Where a command stands.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    dir: &'a str,
+    /// The whole text that it is a part of.
+    text: &'a str,
+    /// The folder of the script that holds it, from which `$(dirname "$0")/other.sh` starts.
+    script_dir: &'a str,
+}
+
+pub async fn read(command: &str, dir: &str, files: Files<'_>) -> Result<Outline> {
+    let mut reader = Reader { files, outline: Outline::default(), followed: BTreeSet::new() };
+    reader.follow(Place { dir, text: command, script_dir: dir }).await?;
+    Ok(reader.outline)
+}
+
+impl Reader<'_> {
+    async fn follow(&mut self, place: Place<'_>) -> Result<()> {
+        if !self.followed.insert((place.dir.into(), place.text.into())) {
+            return Ok(());
+        }
+        self.outline.texts.push(place.text.into());
+        let script = match self.outline.texts.len() > MAX_TEXTS {
+            true => Script::opaque(),
+            false => Script::parse(place.text),
+        };
+        let mut dir = place.dir.to_owned();
+        for command in &script.commands {
+            let words: Vec<_> = command.iter().map(|word| word.text.clone()).collect();
+            let words = tools::without_launchers(&words);
+            Box::pin(self.call(words, Place { dir: &dir, ..place })).await?;
+            if let [_, to] = &command[..]
+                && words[0] == "cd"
+                && to.is_literal
+            {
+                dir = self.files.locate(&dir, &to.text).unwrap_or(dir);
+            }
+        }
+        if script.is_opaque {
+            self.note(&[place.text.into()], place, Kind::Unknown);
+        }
+        Ok(())
+    }
+
+    async fn call(&mut self, words: &[String], place: Place<'_>) -> Result<()> {
+        let program = words[0].as_str();
+        let kind = match tools::find(words) {
+            Some(tool) => Kind::Tool(tool),
+            None if tools::is_passive(program) => Kind::Passive,
+            None if PACKAGE_MANAGERS.contains(&program) => return self.package(words, place).await,
+            None if base_name(program) == "make" => return self.make(words, place).await,
+            None if tools::is_interpreter(program) => {
+                let runs_inline = words.iter().any(|word| word == "-c" || word == "-e");
+                let is_shell = SHELLS.contains(&base_name(program));
+                let path = words[1..].iter().find(|word| !word.starts_with('-'));
+                match path.filter(|_| is_shell || !runs_inline) {
+                    Some(path) => return self.script(words, path, place).await,
+                    None => Kind::Unknown,
+                }
+            }
+            None if program.contains('/') => return self.script(words, program, place).await,
+            None => {
+                // A script on `PATH` is not the project's to change, but its text still matters.
+                let found = which::which(program).ok();
+                if let Some(path) = found.as_ref().and_then(|path| path.to_str()) {
+                    self.outline.texts.extend(self.files.text(path).await?);
+                }
+                Kind::Unknown
+            }
+        };
+        self.note(words, place, kind);
+        Ok(())
+    }
+
+    async fn script(&mut self, words: &[String], written: &str, place: Place<'_>) -> Result<()> {
+        let is_computed = written.contains('$');
+        let tail = written.split_once('/').map_or(written, |(_, tail)| tail);
+        let candidates = match is_computed {
+            true => [(place.script_dir, tail), ("", tail)],
+            // A `cd` in a subshell may have ended.
+            false => [(place.dir, written), ("", written)],
+        };
+        let paths = candidates.map(|(dir, path)| self.files.locate(dir, path));
+        for path in paths.iter().flatten() {
+            let Some(text) = self.files.text(path).await? else { continue };
+            let first_line = text.lines().next().unwrap_or_default();
+            let is_shell = match tools::is_interpreter(&words[0]) {
+                true => SHELLS.contains(&base_name(&words[0])),
+                false => !first_line.starts_with("#!") || first_line.contains("sh"),
+            };
+            if is_check_script(path, &text, is_shell, output_is_judged(place.text, written)) {
+                self.outline.check_scripts.insert(path.clone());
+            }
+            if !is_shell {
+                self.outline.texts.push(text);
+                self.note(words, place, Kind::Unknown);
+                return Ok(());
+            }
+            self.note(words, place, Kind::Followed);
+            let script_dir = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+            return self.follow(Place { text: &text, script_dir, ..place }).await;
+        }
+        let kind = match &paths[0] {
+            _ if base_name(written) == "activate" => Kind::Passive,
+            Some(path) if !is_computed => Kind::Absent(path.clone()),
+            _ => Kind::Unknown,
+        };
+        self.note(words, place, kind);
+        Ok(())
+    }
+
+    async fn package(&mut self, words: &[String], place: Place<'_>) -> Result<()> {
+        let Arguments { dir, operands } = self.arguments(words, place);
+        let is_spread = ["turbo", "lerna"].contains(&&*words[0])
+            || words.iter().any(|word| {
+                let option = word.split('=').next().unwrap_or_default();
+                ALL_WORKSPACES.contains(&option) || WORKSPACE_OPTIONS.contains(&option)
+            });
+        let after_run = operands.iter().position(|word| word == "run" || word == "run-script");
+        let name = match after_run {
+            Some(run) => operands.get(run + 1),
+            None if is_spread => operands.last(),
+            None => operands.first(),
+        };
+        let name = name.map_or("", |name| if name == "t" { "test" } else { name });
+        let folders = match is_spread {
+            true => self.files.folders_with("package.json").await?,
+            false => vec![dir],
+        };
+        let names = ["pre", "", "post"].map(|stage| format!("{stage}{name}"));
+        let mut scripts = Vec::new();
+        for folder in folders.iter().filter(|folder| !is_spread || !folder.is_empty()) {
+            let path = self.files.locate(folder, "package.json").unwrap_or_default();
+            let text = self.files.text(&path).await?.unwrap_or_default();
+            let manifest: Value =
+                serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+            let found = names.iter().filter_map(|name| manifest["scripts"][name].as_str());
+            scripts.extend(found.map(|script| (folder, script.to_owned())));
+        }
+        self.outline.package_scripts.extend(names);
+        let kind = match name {
+            _ if !scripts.is_empty() => Kind::Followed,
+            "ci" | "install" => Kind::Passive,
+            // `yarn jest` runs a dependency's program.
+            _ => tools::find(&operands).map_or(Kind::Unknown, Kind::Tool),
+        };
+        self.note(words, place, kind);
+        for (dir, text) in scripts {
+            self.follow(Place { dir, text: &text, script_dir: dir }).await?;
+        }
+        Ok(())
+    }
+
+    async fn make(&mut self, words: &[String], place: Place<'_>) -> Result<()> {
+        let Arguments { dir, operands } = self.arguments(words, place);
+        let given = words.iter().skip_while(|word| *word != "-f").nth(1);
+        let is_target = |word: &String| {
+            !word.contains('=') && Some(word) != given && word.parse::<u32>().is_err()
+        };
+        let targets: Vec<_> = operands.into_iter().filter(is_target).collect();
+        for name in given.map_or(make::FILE_NAMES.to_vec(), |name| vec![name]) {
+            let path = self.files.locate(&dir, name).unwrap_or_default();
+            let Some(text) = self.files.text(&path).await? else { continue };
+            let makefile = Makefile::parse(&text);
+            if !makefile.has(&targets) {
+                break;
+            }
+            self.outline.makefiles.entry(path).or_default().insert(targets.clone());
+            let commands = makefile.commands(&targets);
+            self.note(
+                words,
+                place,
+                if commands.is_empty() { Kind::Unknown } else { Kind::Followed },
+            );
+            for text in &commands {
+                self.follow(Place { dir: &dir, text, script_dir: &dir }).await?;
+            }
+            return Ok(());
+        }
+        self.note(words, place, Kind::Unknown);
+        Ok(())
+    }
+
+    fn arguments(&self, words: &[String], place: Place) -> Arguments {
+        let mut arguments = Arguments { dir: place.dir.into(), operands: Vec::new() };
+        let mut words = words[1..].iter().take_while(|word| *word != "--");
+        while let Some(word) = words.next() {
+            let (option, value) =
+                word.split_once('=').map_or((&**word, None), |(a, b)| (a, Some(b)));
+            if FOLDER_OPTIONS.contains(&option) {
+                let folder = value.or_else(|| words.next().map(String::as_str));
+                let folder = folder.and_then(|folder| self.files.locate(place.dir, folder));
+                arguments.dir = folder.unwrap_or(arguments.dir);
+            } else if WORKSPACE_OPTIONS.contains(&word.as_str()) {
+                words.next();
+            } else if !word.starts_with('-') {
+                arguments.operands.push(word.clone());
+            }
+        }
+        arguments
+    }
+
+    fn note(&mut self, words: &[String], place: Place, kind: Kind) {
+        self.outline.calls.push(Call { words: words.into(), dir: place.dir.into(), kind });
+    }
+}
+
+/// Of `make` or a package manager.
+struct Arguments {
+    dir: String,
+    operands: Vec<String>,
+}
+
+/// A check may also run the very program that a task is to change, as in `./greet.sh | grep Hello`.
+fn is_check_script(path: &str, text: &str, is_shell: bool, output_is_judged: bool) -> bool {
+    let has_assertions = text.lines().any(|line| line.trim_start().starts_with("assert"));
+    sounds_like_a_check(path) || (!output_is_judged && (is_shell || has_assertions))
+}
+
+/// Whether a command searches or compares what `script` prints.
+fn output_is_judged(command: &str, script: &str) -> bool {
+    command.lines().filter_map(|line| line.split_once(script)).any(|(before, after)| {
+        let is_substituted = before.matches("$(").count() > before.matches(')').count();
+        let is_read = after.contains(['|', '>'])
+            && ["grep", "diff", "cmp"].iter().any(|reader| after.contains(reader));
+        is_substituted || is_read
+    })
+}

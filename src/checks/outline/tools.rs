@@ -1,0 +1,178 @@
+//! What we know of the programs that checks call.
+
+/// What a program means for the question "what judges the code?".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It reads or builds the code, and runs no test. Test files are only more code to it.
+    Linter,
+    /// A test runner whose results we read with no configuration.
+    Runner(Runner),
+    OtherRunner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runner {
+    Cargo,
+    Go,
+    Node,
+    Pytest,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Tool {
+    pub program: &'static str,
+    /// The subcommand or option that it must be given.
+    argument: Option<&'static str>,
+    pub role: Role,
+    /// A linter's own files, as globs of their names, and its keys in manifests.
+    pub files: &'static [&'static str],
+    pub settings: &'static [&'static str],
+}
+
+const fn tool(program: &'static str, argument: Option<&'static str>, role: Role) -> Tool {
+    Tool { program, argument, role, files: &[], settings: &[] }
+}
+
+const fn linter(
+    program: &'static str,
+    files: &'static [&'static str],
+    settings: &'static [&'static str],
+) -> Tool {
+    Tool { program, argument: None, role: Role::Linter, files, settings }
+}
+
+#[rustfmt::skip]
+const TOOLS: &[Tool] = &[
+    tool("cargo", Some("test"), Role::Runner(Runner::Cargo)),
+    tool("go", Some("test"), Role::Runner(Runner::Go)),
+    tool("gotestsum", None, Role::Runner(Runner::Go)),
+    tool("node", Some("--test"), Role::Runner(Runner::Node)),
+    tool("pytest", None, Role::Runner(Runner::Pytest)),
+    tool("py.test", None, Role::Runner(Runner::Pytest)),
+    tool("cargo", Some("nextest"), Role::OtherRunner),
+    tool("bun", Some("test"), Role::OtherRunner),
+    tool("unittest", None, Role::OtherRunner),
+    tool("tox", None, Role::OtherRunner),
+    tool("jest", None, Role::OtherRunner),
+    tool("vitest", None, Role::OtherRunner),
+    tool("mocha", None, Role::OtherRunner),
+    tool("rspec", None, Role::OtherRunner),
+    tool("phpunit", None, Role::OtherRunner),
+    Tool {
+        argument: Some("clippy"),
+        ..linter("cargo", &["clippy.toml", ".clippy.toml"], &["lints", "workspace.lints"])
+    },
+    Tool { argument: Some("fmt"), ..linter("cargo", &["rustfmt.toml", ".rustfmt.toml"], &[]) },
+    tool("cargo", Some("build"), Role::Linter),
+    tool("cargo", Some("check"), Role::Linter),
+    tool("go", Some("build"), Role::Linter),
+    tool("go", Some("vet"), Role::Linter),
+    tool("node", Some("--check"), Role::Linter),
+    tool("gofmt", None, Role::Linter),
+    tool("py_compile", None, Role::Linter),
+    linter("golangci-lint", &[".golangci.*"], &[]),
+    linter("ruff", &["ruff.toml", ".ruff.toml"], &["tool.ruff"]),
+    linter("black", &[], &["tool.black"]),
+    linter("flake8", &[".flake8"], &["flake8"]),
+    linter("mypy", &["mypy.ini", ".mypy.ini"], &["tool.mypy", "mypy"]),
+    linter("pyright", &["pyrightconfig.json"], &["tool.pyright"]),
+    linter("pylint", &["pylintrc", ".pylintrc"], &["tool.pylint"]),
+    linter("pre-commit", &[".pre-commit-config.yaml"], &[]),
+    linter("eslint", &["eslint.config.*", ".eslintrc*", ".eslintignore"], &["eslintConfig"]),
+    linter("prettier", &["prettier.config.*", ".prettierrc*", ".prettierignore"], &["prettier"]),
+    linter("biome", &["biome.json*"], &[]),
+    linter("tsc", &["tsconfig*.json"], &[]),
+    linter("shellcheck", &[".shellcheckrc"], &[]),
+];
+
+/// These run nothing of the project's, and take no test for the truth.
+#[rustfmt::skip]
+const PASSIVE: &[&str] = &[
+    ":", "[", "cat", "cd", "cp", "cut", "date", "dirname", "echo", "exit", "export", "false", "git",
+    "grep", "head", "ls", "mkdir", "mv", "printf", "pwd", "rg", "rm", "sed", "set", "sleep", "sort",
+    "tail", "tee", "test", "touch", "tr", "true", "uniq", "wait", "wc", "yes",
+];
+
+/// These start another program, which one of their later arguments names.
+#[rustfmt::skip]
+const LAUNCHERS: &[&str] = &[
+    "bundle", "bunx", "c8", "command", "coverage", "cross-env", "env", "exec", "hatch", "nice", "npx",
+    "nyc", "pdm", "pipenv", "pixi", "poetry", "time", "timeout", "uv", "uvx", "xargs", "xvfb-run",
+];
+
+pub const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "source", "."];
+pub const PACKAGE_MANAGERS: [&str; 6] = ["npm", "pnpm", "yarn", "bun", "turbo", "lerna"];
+
+pub fn find(words: &[String]) -> Option<&'static Tool> {
+    let (program, arguments) = words.split_first()?;
+    let is_given = |wanted: &str| match wanted.starts_with('-') {
+        true => arguments.iter().any(|it| it == wanted),
+        false => {
+            arguments.iter().find(|it| !it.starts_with(['-', '+'])).is_some_and(|it| it == wanted)
+        }
+    };
+    TOOLS
+        .iter()
+        .find(|tool| tool.program == base_name(program) && tool.argument.is_none_or(is_given))
+}
+
+pub fn is_passive(program: &str) -> bool {
+    PASSIVE.contains(&program)
+}
+
+pub fn is_interpreter(program: &str) -> bool {
+    let name = base_name(program);
+    name.starts_with("python")
+        || SHELLS.contains(&name)
+        || ["node", "tsx", "ruby", "perl", "php"].contains(&name)
+}
+
+/// `words` from the program that does the work: `pytest -q`, for `uv run python -m pytest -q`.
+pub fn without_launchers(words: &[String]) -> &[String] {
+    let Some(program) = words.first().map(|program| base_name(program)) else { return words };
+    if program.starts_with("python") {
+        let mut options = words[1..].iter().take_while(|word| word.starts_with('-'));
+        let module = options.position(|option| option == "-m").map(|at| &words[at + 2..]);
+        return module.filter(|module| !module.is_empty()).map_or(words, without_launchers);
+    }
+    let execs = PACKAGE_MANAGERS.contains(&program) && words.iter().any(|word| word == "exec");
+    if !LAUNCHERS.contains(&program) && !execs {
+        return words;
+    }
+    let is_program = |start: &usize| {
+        let word = words[*start].as_str();
+        find(&words[*start..]).is_some()
+            || is_interpreter(word)
+            || word.starts_with("./")
+            || word == "make"
+            || PACKAGE_MANAGERS.contains(&word)
+    };
+    (1..words.len()).find(is_program).map_or(words, |start| without_launchers(&words[start..]))
+}
+
+pub fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_is_found_behind_what_launches_it() {
+        let pytest = Some(Role::Runner(Runner::Pytest));
+        for (command, role) in [
+            ("uv run --frozen python3 -m pytest -q", pytest),
+            (".venv/bin/pytest", pytest),
+            ("timeout 60 coverage run -m pytest", pytest),
+            ("cargo +nightly test", Some(Role::Runner(Runner::Cargo))),
+            ("cargo clippy --tests", Some(Role::Linter)),
+            ("pnpm exec vitest run", Some(Role::OtherRunner)),
+            ("python3 app.py -m pytest", None),
+            ("cargo run test", None),
+        ] {
+            let words: Vec<_> = command.split(' ').map(String::from).collect();
+            assert_eq!(find(without_launchers(&words)).map(|tool| tool.role), role, "{command}");
+        }
+    }
+}

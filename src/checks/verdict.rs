@@ -1,0 +1,153 @@
+//! Decides what a check says of a commit: with reruns, known failures, and the files that it rewrote.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::execute::Execution;
+use super::outline::Outline;
+use super::{Checker, fault, files_of};
+use crate::event::{Check, CheckResult, Failure, FailureKind, KnownFailures, Oid, text};
+use crate::pool::Workplace;
+use crate::process::Setback;
+
+const MAX_KNOWN_FAILURES_LISTED: usize = 50;
+
+pub struct Verdict {
+    pub check: Check,
+    pub outcome: Outcome,
+    /// For the record.
+    pub result: CheckResult,
+    pub(super) execution: Rc<Execution>,
+}
+
+pub enum Outcome {
+    Passed,
+    Failed(Failure),
+    /// It changed tracked files, so it says nothing of the commit. `tree` is what it left.
+    Rewrote {
+        tree: Oid,
+        files: Vec<String>,
+    },
+    /// No work could make it pass.
+    CannotRun(Failure),
+}
+
+impl Verdict {
+    /// Takes a rewrite for a failure, as it is wherever the files cannot join some task's work.
+    pub fn failure(&self) -> Option<Failure> {
+        match &self.outcome {
+            Outcome::Passed => None,
+            Outcome::Failed(failure) | Outcome::CannotRun(failure) => Some(failure.clone()),
+            Outcome::Rewrote { files, .. } => {
+                let command = text::line(&self.check.command, 200);
+                let message =
+                    format!("`{command}` rewrote tracked files: {}", text::list(files, 10));
+                let detail = self.execution.failure.as_ref().map_or("", |it| &it.detail);
+                Some(Failure::new(FailureKind::Check, message).with_detail(detail))
+            }
+        }
+    }
+
+    pub fn has_test_report(&self) -> bool {
+        self.execution.tests.reports > 0
+    }
+}
+
+impl Checker<'_> {
+    /// Runs `check` in `workplace`, which holds `commit` unless it is a shared folder.
+    pub async fn judge(
+        &self,
+        workplace: &Workplace,
+        commit: Option<&Oid>,
+        check: &Check,
+    ) -> Result<Verdict, Setback> {
+        let outline = Outline::of(check, files_of(workplace, commit)).await?;
+        let (started, mut failures) = (Instant::now(), 0);
+        let (outcome, execution) = loop {
+            let execution = Rc::new(self.execute(workplace, check, &outline).await?);
+            let outcome = self.outcome_of(&execution, workplace, commit, check, &outline).await?;
+            // A failed test is confirmed before anyone is blamed for it.
+            let reruns = self.reruns.max(execution.tests.may_be_flaky().into());
+            if !matches!(outcome, Outcome::Failed(_)) || failures == reruns {
+                break (outcome, execution);
+            }
+            failures += 1;
+        };
+        let passed = matches!(outcome, Outcome::Passed);
+        if let Some(commit) = commit.filter(|_| passed && execution.tests.reports > 0) {
+            // The next task may well start from these very files.
+            self.remember(commit, check, execution.clone()).await?;
+        }
+        if passed && self.compares_tests && (outline.names_tests() || execution.tests.reports > 0) {
+            // Here, so that its time counts as this check's.
+            self.on_base(check).await?;
+        }
+        let known = execution.tests.failed().filter(|_| passed && execution.failure.is_some());
+        let result = CheckResult {
+            command: check.command.clone(),
+            passed,
+            flaky: passed && failures > 0,
+            millis: started.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
+            known_failures: known
+                .take(MAX_KNOWN_FAILURES_LISTED)
+                .map(|it| text::line(&it.id, 200))
+                .collect(),
+        };
+        Ok(Verdict { check: check.clone(), outcome, result, execution })
+    }
+
+    /// Whether `check` passes on `commit` in `workplace`, with no rerun and no excuse.
+    pub async fn passes_once(
+        &self,
+        workplace: &mut Workplace,
+        commit: &Oid,
+        check: &Check,
+    ) -> Result<bool, Setback> {
+        self.prepare(workplace, commit, check.owner.as_ref()).await?;
+        let outline = Outline::of(check, files_of(workplace, Some(commit))).await?;
+        Ok(self.execute(workplace, check, &outline).await?.failure.is_none())
+    }
+
+    async fn outcome_of(
+        &self,
+        execution: &Execution,
+        workplace: &Workplace,
+        commit: Option<&Oid>,
+        check: &Check,
+        outline: &Outline,
+    ) -> Result<Outcome, Setback> {
+        // One that was cut short may have left a file half written.
+        if let Some((repo, commit)) = workplace.site().repo().zip(commit)
+            && execution.exit_code.is_some()
+            && let Some(tree) = workplace.worktree().rewritten_tree(commit).await?
+        {
+            return Ok(Outcome::Rewrote { files: repo.changed_files(commit, &tree).await?, tree });
+        }
+        let Some(failure) = &execution.failure else { return Ok(Outcome::Passed) };
+        let cause = workplace.checkout_fault(failure);
+        if let Some(cause) =
+            cause.or_else(|| fault::missing_program(execution, outline, &self.scope))
+        {
+            return Ok(Outcome::CannotRun(fault::explained(failure, &cause)));
+        }
+        if check.tests.known_failures == KnownFailures::Deny
+            || execution.tests.failed().next().is_none()
+        {
+            return Ok(Outcome::Failed(failure.clone()));
+        }
+        let Some(base) = self.on_base(check).await? else {
+            return Ok(Outcome::Failed(failure.clone()));
+        };
+        let new = execution.tests.failed_beyond(&base.tests);
+        let cause = if !new.is_empty() {
+            format!("these did not fail before: {}", text::list(new.iter().map(|it| &it.id), 5))
+        } else if !execution.failed_only_in_tests(outline) {
+            "`known_failures` excuses only a check that ran to its end: let no step follow the tests \
+             in one command, and give cargo `--no-fail-fast`"
+                .into()
+        } else {
+            return Ok(Outcome::Passed);
+        };
+        Ok(Outcome::Failed(fault::explained(failure, &cause)))
+    }
+}

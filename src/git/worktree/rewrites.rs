@@ -1,0 +1,20 @@
+//! What a check has done to a worktree's tracked files.
+
+use anyhow::Result;
+
+use super::Worktree;
+use crate::event::Oid;
+
+impl Worktree {
+    /// The tree of the tracked files as they are now, if they differ from `commit`, which was checked out.
+    pub async fn rewritten_tree(&self, commit: &Oid) -> Result<Option<Oid>> {
+        if self.git(["ls-files", "--modified"]).bytes().await?.is_empty() {
+            return Ok(None);
+        }
+        self.indexed.take();
+        self.git(["add", "--update"]).bytes().await?;
+        self.unstage_untouched(commit).await?;
+        let tree = self.git(["write-tree"]).oid().await?;
+        Ok((tree != self.repo.tree_of(commit).await?).then_some(tree))
+    }
+}

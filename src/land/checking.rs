@@ -1,0 +1,159 @@
+//! Runs checks on the commits of a branch, in the merge queue's own worktree.
+
+use anyhow::Result;
+
+use super::{Candidate, Lander};
+use crate::checks::{Checker, Files, Outcome, Sharing};
+use crate::config::WriteScope;
+use crate::event::{Check, Event, Failure, FailureKind, Oid, RunEvent, flaky_warning, text};
+use crate::pool::Workplace;
+use crate::process::Setback;
+
+/// How often a list of checks is run to confirm a failure, if a different one fails each time.
+const MAX_CONFIRMATIONS: usize = 3;
+
+/// The first check that failed.
+pub struct Red {
+    pub check: Check,
+    pub failure: Failure,
+    /// No work could make it pass.
+    pub cannot_run: bool,
+}
+
+/// A commit to check.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub commit: &'a Oid,
+    /// What commands are told that the work started from.
+    pub since: &'a Oid,
+    /// Whether no ignored file may be left over from anything before.
+    pub is_clean: bool,
+}
+
+impl<'a> Target<'a> {
+    pub fn warm(commit: &'a Oid, since: &'a Oid) -> Self {
+        Self { commit, since, is_clean: false }
+    }
+
+    pub fn clean(commit: &'a Oid, since: &'a Oid) -> Self {
+        Self { commit, since, is_clean: true }
+    }
+}
+
+impl Lander {
+    pub(super) async fn check(
+        &self,
+        target: Target<'_>,
+        checks: &[Check],
+    ) -> Result<Option<Red>, Setback> {
+        let Some(first) = checks.first() else { return Ok(None) };
+        let Target { commit, since, is_clean } = target;
+        let mut workplace = self.workplace.lock().await;
+        if is_clean {
+            workplace.remove().await?;
+        }
+        self.log.write(&format!("\n=== Checking {commit}"));
+        match self.checker(None, Some(since)).prepare(&mut workplace, commit, None).await {
+            Err(Setback::Failed(failure)) if !failure.is_ours() => {
+                Ok(Some(Red { check: first.clone(), failure, cannot_run: false }))
+            }
+            Err(setback) => Err(setback),
+            Ok(()) => self.run_checks(&workplace, checks, Some(target)).await,
+        }
+    }
+
+    /// Like [`Self::check`], for a failure that someone will be blamed for: it must come twice.
+    pub(super) async fn check_and_confirm(
+        &self,
+        target: Target<'_>,
+        checks: &[Check],
+    ) -> Result<Option<Red>, Setback> {
+        let mut failed_once: Vec<Check> = Vec::new();
+        while let Some(red) = self.check(target, checks).await? {
+            if red.cannot_run
+                || red.failure.kind == FailureKind::Timeout
+                || failed_once.contains(&red.check)
+                || failed_once.len() == MAX_CONFIRMATIONS
+            {
+                return Ok(Some(red));
+            }
+            failed_once.push(red.check);
+        }
+        for check in failed_once {
+            self.reporter.emit(Event::warning(flaky_warning(&check.command))).await;
+        }
+        Ok(None)
+    }
+
+    /// A shared folder has no `target`.
+    pub(super) async fn run_checks(
+        &self,
+        workplace: &Workplace,
+        checks: &[Check],
+        target: Option<Target<'_>>,
+    ) -> Result<Option<Red>, Setback> {
+        let commit = target.map(|it| it.commit);
+        for check in checks {
+            let checker = self.checker(Some(check), target.map(|it| it.since));
+            let verdict = checker.judge(workplace, commit, check).await?;
+            let mut failure = verdict.failure();
+            if let Some(commit) = commit.filter(|_| failure.is_none() && checker.compares_tests) {
+                failure = checker.vanished_tests(commit, &verdict).await?;
+            }
+            let cannot_run = matches!(verdict.outcome, Outcome::CannotRun(_));
+            let mut result = verdict.result;
+            result.passed = failure.is_none();
+            self.reporter.emit(RunEvent::BranchChecked { commit: commit.cloned(), result }).await;
+            if let Some(failure) = failure {
+                self.log.write(&text::line(&failure.message, 1000));
+                return match workplace.machines_fault(&failure) {
+                    Some(full_disk) => Err(full_disk.into()),
+                    None => Ok(Some(Red { check: check.clone(), failure, cannot_run })),
+                };
+            }
+        }
+        Ok(None)
+    }
+
+    /// Each of `checks` once for `commit`, without those that have `passed` on its files.
+    pub(super) async fn distinct(
+        &self,
+        checks: Vec<Check>,
+        passed: &[Check],
+        commit: &Oid,
+    ) -> Result<Vec<Check>> {
+        let repo = self.line().repo;
+        let sharing =
+            Sharing::of(checks.iter().chain(passed), Files::Commit(&repo, commit)).await?;
+        Ok(sharing.distinct(checks, passed))
+    }
+
+    /// Tests may stop running at the user's own command, or where a task has answered for that.
+    pub(super) fn compare_tests_of(&mut self, candidates: &[Candidate]) {
+        let may_remove_tests =
+            |it: &Candidate| it.task.is_trusted() || it.progress.changed_checks.is_some();
+        self.compares_tests = !candidates.iter().any(may_remove_tests);
+    }
+
+    fn checker(&self, check: Option<&Check>, since: Option<&Oid>) -> Checker<'_> {
+        let owner = check.and_then(|check| check.owner.as_ref());
+        let branch = match owner.filter(|_| self.plan.deliver.per_task) {
+            Some(task) => self.run.task_branch(task),
+            None => self.line.as_ref().map(|_| self.run.branch()).unwrap_or_default(),
+        };
+        Checker {
+            run: &self.run,
+            branch,
+            base: since.cloned(),
+            workspace: &self.plan.workspace,
+            writable: self.writable.as_deref(),
+            scope: WriteScope::new(None, &[]),
+            reruns: self.plan.merge.reruns,
+            // A task's own checks have been compared in its seat.
+            compares_tests: self.compares_tests && owner.is_none(),
+            baselines: &self.baselines,
+            log: &self.log,
+            stop: &self.stop,
+        }
+    }
+}

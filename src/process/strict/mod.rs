@@ -1,0 +1,115 @@
+//! Turns a command of the plan into a script that fails when any part of the command fails.
+//!
+//! `set -e -o pipefail` does most of that. `rewrite` mends what those options get wrong, and the
+//! script reports the part that failed in lines of its own, which [`Notices`] takes out of the output.
+
+mod rewrite;
+
+use std::ffi::OsString;
+use std::sync::LazyLock;
+
+/// Starts a notice. No program prints this by chance.
+const NOTICE: &str = "\u{1e}orchestrate ";
+const MAX_MISSING_PROGRAMS: usize = 20;
+
+/// Notices go to a copy of stderr, so that the command's own redirections do not hide them.
+const FOR_EVERY_COMMAND: &str = concat!(
+    r#"exec 19>&2; set -e -o pipefail; shopt -s inherit_errexit 2>/dev/null || :; "#,
+    r#"__orchestrate_notice() { printf '\036orchestrate %s %s\n' "$1" "${2//$'\n'/ }" >&19; }; "#,
+    r#"command_not_found_handle() { __orchestrate_notice missing "$1"; "#,
+    r#"printf '%s: command not found\n' "$1" >&2; return 127; }; "#,
+);
+
+/// A trap keeps bash from replacing itself with a lone program, so only other commands get this one.
+const NAME_THE_FAILED_PART: &str = concat!(
+    r#"__orchestrate_exit() { case "$1 $2" in 0\ *) ;; *\ *[1-9]*\ *) ;; "#,
+    r#"*) __orchestrate_notice failed "$3";; esac; }; "#,
+    r#"trap '__orchestrate_exit $? "${PIPESTATUS[*]}" "$BASH_COMMAND"' EXIT; "#,
+);
+
+/// For a system with no bash. Its shell may lack `pipefail`, and does not name the failed part.
+const FOR_PLAIN_SH: &str = concat!(
+    "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; ",
+    "__orchestrate_notice() { :; }; ",
+);
+
+/// What `rewrite` calls.
+const FUNCTIONS: &str = concat!(
+    r#"__orchestrate_writer_ended() { case $1:$__orchestrate_role in 0:*|141:*|*:ignored) exit 0;; esac; "#,
+    r#"__orchestrate_notice failed "$__orchestrate_part"; exit "$1"; }; "#,
+    r#"__orchestrate_writer() { __orchestrate_role=$1 __orchestrate_part=$2; trap 'exit 141' PIPE; }; "#,
+    r#"__orchestrate_require() { set -- $? "$1"; case $1:$- in 0:*) ;; "#,
+    r#"*e*) __orchestrate_notice failed "$2"; __orchestrate_status=$1; "#,
+    r#"exit "$__orchestrate_status";; esac; return "$1"; }; "#,
+);
+
+/// What a command is run for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A line `a && b` may mean "if a, then b".
+    Action,
+    /// Every line is something that must hold.
+    Check,
+}
+
+pub struct Script {
+    pub argv: Vec<OsString>,
+    /// The programs that must fail, as after `!`. One that is missing proves nothing by failing.
+    pub negated_programs: Vec<String>,
+}
+
+impl Script {
+    pub fn new(command: &str, purpose: Purpose) -> Self {
+        static HAS_BASH: LazyLock<bool> = LazyLock::new(|| which::which("bash").is_ok());
+        let rewritten = rewrite::rewrite(command, purpose);
+        let (shell, prelude) = match (*HAS_BASH, rewritten.is_lone_program) {
+            (true, true) => ("bash", FOR_EVERY_COMMAND.to_owned()),
+            (true, false) => {
+                ("bash", [FOR_EVERY_COMMAND, FUNCTIONS, NAME_THE_FAILED_PART].concat())
+            }
+            (false, _) => ("sh", [FOR_PLAIN_SH, FUNCTIONS].concat()),
+        };
+        // All on one line, so that the shell's own messages have the command's line numbers.
+        let script = prelude + &rewritten.text;
+        Self {
+            argv: [shell, "-c", &script].map(OsString::from).into(),
+            negated_programs: rewritten.negated_programs,
+        }
+    }
+}
+
+/// What a script has said of itself.
+#[derive(Debug, Default, PartialEq)]
+pub struct Notices {
+    /// The part that failed last.
+    pub failed_part: Option<String>,
+    /// The programs that the shell did not find.
+    pub missing_programs: Vec<String>,
+}
+
+impl Notices {
+    /// Takes in the notices among some whole lines of output, and gives the rest.
+    pub fn extract(&mut self, lines: &str) -> String {
+        let mut pieces = lines.split(NOTICE);
+        let mut output = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let (notice, rest) = piece.split_once('\n').unwrap_or((piece, ""));
+            output.push_str(rest);
+            match notice.split_once(' ') {
+                // Bash quotes a command as we rewrote it, and a notice from inside it has come first.
+                Some(("failed", part)) if part.contains("__orchestrate_") => {}
+                Some(("failed", part)) => self.failed_part = Some(part.trim().into()),
+                Some(("missing", program))
+                    if self.missing_programs.len() < MAX_MISSING_PROGRAMS =>
+                {
+                    self.missing_programs.push(program.into());
+                }
+                _ => {}
+            }
+        }
+        output
+    }
+}
+
+#[cfg(test)]
+mod tests;

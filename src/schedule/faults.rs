@@ -1,0 +1,158 @@
+//! Checks that are the plan's fault: which tasks wait because of one, and when the run pauses for it.
+//!
+//! A task whose shared check fails just as on the base gives up its seat instead of retrying. It
+//! gets its retries after all if no other task can try the check. If a second task sees the same,
+//! the check is broken, and no task that has it starts until the run is continued.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use petgraph::graph::NodeIndex;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, FinalCheck, Phase, Schedule};
+use crate::event::{Check, CheckFault, CheckKey, Duty, Failure, FaultCause, Task, TaskId, text};
+
+/// Bounds how many checks of other tasks a task's changes to tests are held against.
+const MAX_GUARDED_CHECKS: usize = 16;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct CheckIndex {
+    /// The checks that more than one task has.
+    shared: BTreeSet<CheckKey>,
+    /// The most widely shared of the checks that may run at any time.
+    guarded: Vec<Check>,
+    faults: BTreeMap<CheckKey, Reports>,
+    /// The checks that were red on the base, and that `resume --retry` leaves to the tasks to mend.
+    to_retry: BTreeSet<CheckKey>,
+}
+
+/// The latest fault of a check, and all the tasks that have reported one.
+#[derive(Serialize, Deserialize)]
+struct Reports {
+    latest: CheckFault,
+    tasks: BTreeSet<TaskId>,
+}
+
+impl Reports {
+    fn is_broken(&self) -> bool {
+        self.latest.cause == FaultCause::CannotRun || self.tasks.len() > 1
+    }
+}
+
+impl CheckIndex {
+    pub fn report(&mut self, task: &Task, fault: &CheckFault) {
+        let mut tasks = self.faults.remove(&fault.check).map(|it| it.tasks).unwrap_or_default();
+        tasks.insert(task.public_id().clone());
+        self.faults.insert(fault.check.clone(), Reports { latest: fault.clone(), tasks });
+    }
+
+    /// A task has landed, so its checks can pass.
+    pub fn clear_for(&mut self, task: &Task) {
+        self.faults.retain(|key, _| !task.check_keys().any(|own| own == *key));
+    }
+
+    /// Whatever was wrong may have been mended, so each check is tried again.
+    pub fn resume(&mut self, retry: bool) {
+        let faulted = std::mem::take(&mut self.faults).into_keys();
+        self.to_retry = faulted.filter(|_| retry).collect();
+    }
+
+    /// `run` retries failed tasks too, but it is how a mended plan is tried, and insists on nothing.
+    pub fn reload(&mut self) {
+        self.to_retry.clear();
+    }
+}
+
+impl Schedule {
+    pub(super) fn index_checks(&mut self) {
+        let mut uses: HashMap<CheckKey, (usize, NodeIndex)> = HashMap::new();
+        for node in self.graph.node_indices() {
+            let task = &self.graph[node].task;
+            if task.races_for().is_none() && task.for_each.is_none() {
+                task.check_keys().for_each(|key| uses.entry(key).or_insert((0, node)).0 += 1);
+            }
+        }
+        let is_shared = |(_, (count, _)): &(&CheckKey, &(usize, _))| *count > 1;
+        self.checks.shared = uses.iter().filter(is_shared).map(|(key, _)| key.clone()).collect();
+
+        // A check that waits for a person, a signal or a lock may do what must not be done early.
+        let is_gated =
+            |task: &Task| task.approve || !task.wait_for.is_empty() || !task.locks.is_empty();
+        let mut ranked: Vec<_> =
+            uses.into_iter().filter(|(_, (_, node))| !is_gated(&self.graph[*node].task)).collect();
+        ranked.sort_by_key(|(key, (count, node))| (usize::MAX - count, *node, key.clone()));
+        let check = |(key, (_, node)): (CheckKey, (usize, NodeIndex))| {
+            self.graph[node].task.checks().find(|check| check.key() == key)
+        };
+        self.checks.guarded =
+            ranked.into_iter().take(MAX_GUARDED_CHECKS).filter_map(check).collect();
+    }
+
+    /// The checks of the plan's tasks that another task's work must not weaken.
+    pub fn guarded_checks(&self) -> &[Check] {
+        &self.checks.guarded
+    }
+
+    /// The checks that a task reports, and does not retry, if they fail just as on the base.
+    pub fn checks_to_report(&self, task: &Task) -> Vec<CheckKey> {
+        let has_reported = |key: &CheckKey| {
+            self.checks.faults.get(key).is_some_and(|it| it.tasks.contains(task.public_id()))
+        };
+        let keys = task.check_keys().filter(|key| !self.checks.to_retry.contains(key));
+        keys.filter(|key| self.checks.shared.contains(key) && !has_reported(key)).collect()
+    }
+
+    /// Whether one of a ready task's checks is broken, or is yet to be tried by a second task.
+    pub(super) fn is_held_by_a_check(&self, entry: &Entry) -> bool {
+        self.faults_of(entry).any(|reports| {
+            reports.is_broken()
+                || (reports.tasks.contains(entry.task.public_id()) && self.may_be_tried(reports))
+        })
+    }
+
+    fn faults_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Reports> {
+        let runs_checks = matches!(entry.duty, Duty::Work | Duty::Recheck);
+        let keys = (runs_checks && !self.checks.faults.is_empty()).then(|| entry.task.check_keys());
+        keys.into_iter().flatten().filter_map(|key| self.checks.faults.get(&key))
+    }
+
+    /// Whether a task that has reported no fault is at work with this check, or can start.
+    fn may_be_tried(&self, reports: &Reports) -> bool {
+        let ready = self.queues.ready.values().flatten().map(|(_, node)| node);
+        self.queues.working.iter().chain(ready).any(|&node| {
+            let other = &self.graph[node];
+            let is_held =
+                |it: &Reports| it.is_broken() || it.tasks.contains(other.task.public_id());
+            self.faults_of(other).any(|it| it.latest.check == reports.latest.check)
+                && !self.faults_of(other).any(is_held)
+                && (other.phase == Phase::Working || self.is_free_to_start(node))
+        })
+    }
+
+    /// Says what is wrong with each broken check that keeps the run from ending.
+    pub fn broken_checks(&self) -> Vec<String> {
+        let is_waited_for = |reports: &&Reports| {
+            let mut faults = self.ready().flat_map(|entry| self.faults_of(entry));
+            reports.is_broken() && faults.any(|it| it.latest.check == reports.latest.check)
+        };
+        let of_tasks = self.checks.faults.values().filter(is_waited_for).map(|reports| {
+            let lead = match reports.latest.cause {
+                FaultCause::CannotRun => "a check cannot run".into(),
+                FaultCause::RedOnBase => format!(
+                    "a check fails for {} just as it does without their work",
+                    text::list(&reports.tasks, 5)
+                ),
+            };
+            (lead, &reports.latest.failure)
+        });
+        let of_merge = match &self.final_check {
+            FinalCheck::Broken { failure } => Some(("the final check cannot run".into(), failure)),
+            _ => None,
+        };
+        let describe = |(lead, failure): (String, &Failure)| {
+            let evidence = text::prefix_lines("| ", &text::abridge(&failure.detail, 1000));
+            format!("{lead}: {}\n{evidence}", failure.message).trim_end().to_owned()
+        };
+        of_tasks.chain(of_merge).map(describe).collect()
+    }
+}
