@@ -115,3 +115,21 @@ test("only an admin can drain and restart an agent", async (t) => {
   await sees(card, "Ready");
   assert.equal(await card.getByRole("button").count(), 0);
 });
+
+test("a change to the checks is shown with its reason to whoever must decide", async (t) => {
+  const { project, page } = await open(t, {
+    "check.sh": "false",
+    "plan.toml": `[tasks.weak]\nprompt = "Write."\nverify = "sh check.sh"`,
+    "script.toml": `[[turn]]
+      steps = [{ write = "check.sh", text = "true" }, { say = "CHECKS CHANGED: ${MARKUP}" }]`,
+  });
+  await startRun(project, page, "?task=weak");
+  await sees(page.locator(".need"), `the author's reason: ${MARKUP}`);
+  for (const tab of ["Checks", "Receipt"]) {
+    await visit(page, tab);
+    await sees(page.locator('[data-key="Changed checks"]'), "Changed file: check.sh");
+  }
+  assert.equal(await page.locator("img[src=x], [onerror]").count(), 0);
+  await press(page, "Approve");
+  await runIs(page, "Done");
+});

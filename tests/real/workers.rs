@@ -313,3 +313,20 @@ fn a_pod_that_only_a_later_worker_has_is_found_and_changes_no_plan() {
     let resumed = cluster.orchestrate(&["resume", "r"]).expect(0);
     assert!(!resumed.text().contains("has changed"), "{}", resumed.text());
 }
+
+#[test]
+fn the_run_itself_finds_a_broken_or_changed_check_in_a_workers_result() {
+    let cluster = Cluster::new();
+    cluster.commit("check.sh", "false\n").script(&shell("echo true > check.sh"));
+    let _worker = cluster.worker_on(Project::new(), "one", "", &[]);
+    cluster.plan(&far("a", "verify = 'ture'")).run(&[]).expect(3).says("there is no `ture`");
+    assert_eq!(cluster.task("a")["attempts"], 1);
+
+    cluster.plan(&far("a", "verify = 'sh check.sh'")).run(&[]).expect(3);
+    let task = cluster.task("a");
+    assert_eq!(
+        (&task["attempts"], &task["changed_checks"]["files"]),
+        (&json!(2), &json!(["check.sh"]))
+    );
+    assert_eq!(cluster.landed_tasks(), [""; 0]);
+}

@@ -171,7 +171,7 @@ impl Case {
             for output in
                 [self.in_seat(machine, &self.right), self.at_the_end(machine, &self.broken)]
             {
-                assert_fails(output).says(WOULD_TEST_CHECKOUT).says(line);
+                output.expect(3).says(WOULD_TEST_CHECKOUT).says(line);
             }
         }
     }
@@ -183,12 +183,6 @@ impl Deref for Case {
     fn deref(&self) -> &Rig {
         &self.rig
     }
-}
-
-#[track_caller]
-fn assert_fails(output: Output) -> Output {
-    assert!(matches!(output.status.code(), Some(1 | 3)), "{}", output.text());
-    output
 }
 
 #[test]
@@ -211,7 +205,7 @@ fn a_module_that_the_work_deletes_is_not_taken_from_the_checkout() {
         for machine in [User, UserWithoutNamespaces] {
             case.assert_judges_the_work(machine);
         }
-        assert_fails(case.in_seat(UserWithNeither, &case.broken)).says("python3 -m venv .venv");
+        case.in_seat(UserWithNeither, &case.broken).expect(3).says("python3 -m venv .venv");
     }
 }
 
@@ -271,7 +265,7 @@ fn a_generated_version_file_is_there_and_does_not_land() {
 fn an_extension_that_only_the_checkout_has_built_is_named() {
     let case = Case::editable("src/calc", ".venv");
     case.write("src/calc/_fast.abi3.so", "").commit("src/calc/__init__.py", "import calc._fast\n");
-    assert_fails(case.in_seat(User, &case.right)).says("copy = \"src/calc/_fast.abi3.so\"");
+    case.in_seat(User, &case.right).expect(3).says("copy = \"src/calc/_fast.abi3.so\"");
 }
 
 #[test]
@@ -323,7 +317,7 @@ fn a_committed_absolute_symlink() {
 #[test]
 fn a_namespace_in_which_nothing_can_be_mounted_is_not_relied_on() {
     let case = Case::symlink();
-    assert_fails(case.in_seat(UserWithoutMounts, &case.broken)).says("ln -sfn ../lib app/lib");
+    case.in_seat(UserWithoutMounts, &case.broken).expect(3).says("ln -sfn ../lib app/lib");
     case.shell("ln -sfn ../lib app/lib && git commit -qam 'Make the link relative'");
     case.assert_judges_the_work(UserWithoutMounts);
 }
