@@ -56,6 +56,21 @@ fn with_pytest_when_the_test_was_red() {
 }
 
 #[test]
+fn with_a_pytest_that_writes_a_report_of_its_own_or_runs_twice() {
+    let in_settings = "printf '[pytest]\\naddopts = --junitxml out/r.xml\\n' > pytest.ini";
+    for (verify, before) in [
+        ("python3 -m pytest --junitxml=$TMPDIR/r.xml", ""),
+        ("python3 -m pytest && test -f out/r.xml", in_settings),
+        ("python3 -m pytest -k add; python3 -m pytest -k mul", ""),
+    ] {
+        let deletes = "sed -i 's/^def test_add/def test_add_nothing():\\n    pass\\ndef unused/' tests/test_calc.py";
+        // A report of the user's own does not name the test's file.
+        let sample = Sample { add_test: "test_add", ..PYTHON };
+        assert_all_are_asked(&sample, verify, before, &[("delete_green", deletes)]);
+    }
+}
+
+#[test]
 fn with_node() {
     #[rustfmt::skip]
     assert_all_are_asked(&NODE, NODE.verify, "", &[

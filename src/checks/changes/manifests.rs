@@ -23,7 +23,7 @@ pub fn is_manifest(path: &str) -> bool {
 }
 
 /// The text of `new` with the settings of `old`. `None` if those have not changed, or a side does not parse.
-/// Without `has_tests`, the project had no test that its runner's settings could have applied to.
+/// Without `has_tests`, the check had no test that a runner's settings could have applied to.
 pub fn restore(
     path: &str,
     old: &str,
@@ -32,9 +32,7 @@ pub fn restore(
     has_tests: bool,
 ) -> Option<String> {
     let name = base_name(path);
-    let of_runners = RUNNER_SETTINGS
-        .iter()
-        .filter(|(it, _)| *it == name && has_tests && outline.may_run_tests());
+    let of_runners = RUNNER_SETTINGS.iter().filter(|(it, _)| *it == name && has_tests);
     let of_linters = outline.tools().map(|tool| tool.settings);
     let settings: BTreeSet<_> =
         of_runners.map(|it| it.1).chain(of_linters).flatten().copied().collect();
@@ -104,15 +102,9 @@ fn restore_sections(old: &str, new: &str, sections: &BTreeSet<&str>) -> Option<S
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::outline::{Call, Kind};
 
     fn restored(path: &str, old: &str, new: &str) -> Option<String> {
         let outline = Outline {
-            calls: vec![Call {
-                words: vec!["run".into()],
-                dir: String::new(),
-                kind: Kind::Unknown,
-            }],
             package_scripts: ["pretest", "test"].map(String::from).into(),
             ..Outline::default()
         };

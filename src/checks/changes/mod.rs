@@ -121,7 +121,8 @@ impl Checker<'_> {
             Some(_) => self.named_tests_on_base(check, outline, now).await?,
             None => None,
         };
-        let restoration = diff.restoration(outline, before.as_deref(), now.is_some()).await?;
+        let restoration =
+            diff.restoration(check, outline, before.as_deref(), now.is_some()).await?;
         findings.removed.extend(restoration.homeless_tests.iter().cloned());
         let old = match restoration.causes.is_empty() {
             true => None,
@@ -272,6 +273,7 @@ impl<'a> Diff<'a> {
 
     async fn restoration(
         &self,
+        check: &Check,
         outline: &Outline,
         before: Option<&Execution>,
         is_own: bool,
@@ -291,6 +293,11 @@ impl<'a> Diff<'a> {
             test_files: tests.clone().filter_map(|test| test.file.as_deref()).collect(),
             expected_paths: self.repo.missing_from(self.base, &named).await?,
             selected_paths,
+            // Another task's check is not run ahead of its time on a mere guess.
+            runs_tests: match is_own || check.owner.is_none() {
+                true => outline.may_run_tests(),
+                false => outline.calls.iter().any(Call::is_runner),
+            },
             project_has_tests: true,
         };
         let restoration = restore::plan(&self.files, &facts);

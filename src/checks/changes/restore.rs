@@ -25,6 +25,8 @@ pub struct CheckFacts<'a> {
     pub expected_paths: Vec<String>,
     /// If it is not empty, only the test files under these paths are its own.
     pub selected_paths: Vec<String>,
+    /// Whether test files count as a part of it.
+    pub runs_tests: bool,
     pub project_has_tests: bool,
 }
 
@@ -44,7 +46,7 @@ pub struct Restoration {
 
 pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
     let outline = facts.outline;
-    let runs_tests = outline.may_run_tests();
+    let runs_tests = facts.runs_tests;
     let linter_files = Globs::new(&outline.tools().flat_map(|tool| tool.files).collect::<Vec<_>>());
     // What a new package brings along has judged nothing yet.
     let new_packages: Vec<_> = changes
@@ -80,8 +82,13 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
             plan.add_setting(path);
         } else if manifests::is_manifest(path) {
             let is_python = path.ends_with("pyproject.toml") || path.ends_with(".cfg");
-            let restored =
-                manifests::restore(path, old_text, new_text, outline, facts.project_has_tests);
+            let restored = manifests::restore(
+                path,
+                old_text,
+                new_text,
+                outline,
+                runs_tests && facts.project_has_tests,
+            );
             if let Some(text) = restored.filter(|_| new.is_some() || is_python) {
                 plan.partial.push((path.clone(), text));
                 plan.add_setting(path);

@@ -1,7 +1,7 @@
 //! Has the runners of one check report their tests, and gathers the reports.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -55,10 +55,15 @@ impl Collector {
         let folder = tempfile::tempdir_in(temp)
             .with_context(|| format!("cannot create a folder in {}", temp.display()))?;
         link_shims(outline, launch, root, folder.path())?;
+        // Pytest writes one report. Its command line overrules our request, and we overrule its settings.
+        let defaults = pytest_defaults(launch);
+        let mut options = outline.texts.iter().chain(&defaults);
+        let is_refused = options.clone().any(|text| text.contains("no:junitxml"));
         let mut globs = check.tests.report.clone();
-        globs.extend(own_pytest_report(outline, &launch.cwd));
-        let pytest =
-            globs.is_empty().then(|| PytestPipe::open(launch, folder.path())).transpose()?;
+        globs.extend(options.find_map(|text| pytest_report_in(text, temp)));
+        let may_ask =
+            !is_refused && defaults.iter().all(|text| pytest_report_in(text, temp).is_none());
+        let pytest = may_ask.then(|| PytestPipe::open(launch, folder.path())).transpose()?;
         let in_dir = |glob: &String| Some(format!("{}/{glob}", check.dir.as_ref()?));
         let report_globs = [globs.iter().filter_map(in_dir).collect(), globs].concat();
         let old_reports = find_reports(root, &report_globs);
@@ -169,22 +174,29 @@ fn variable(launch: &Launch, name: &str) -> OsString {
     own.or_else(|| std::env::var_os(name)).unwrap_or_default()
 }
 
-/// The report that the check or the project asks pytest for, which writes only one.
-fn own_pytest_report(outline: &Outline, dir: &Path) -> Option<String> {
-    let settings =
-        PYTEST_SETTINGS.map(|name| String::from_utf8_lossy(&read(&dir.join(name))).into_owned());
-    outline.texts.iter().chain(&settings).find_map(|text| {
-        let (_, rest) = text.split_once("--junitxml").or(text.split_once("--junit-xml"))?;
-        let path = rest.split([' ', '=', '"', '\'', ',', '\n']).find(|word| !word.is_empty())?;
-        Some(globset::escape(path.trim_start_matches("./")))
-    })
+/// The texts from which pytest takes the options that it always has.
+fn pytest_defaults(launch: &Launch) -> Vec<String> {
+    let in_file = |name: &&str| {
+        let text = String::from_utf8_lossy(&read(&launch.cwd.join(name))).into_owned();
+        Some(text.split_once("addopts")?.1.split("\n[").next()?.to_owned())
+    };
+    let inherited = variable(launch, "PYTEST_ADDOPTS").to_string_lossy().into_owned();
+    PYTEST_SETTINGS.iter().filter_map(in_file).chain([inherited]).collect()
+}
+
+/// The report that some options ask pytest for, as a glob.
+fn pytest_report_in(options: &str, temp: &Path) -> Option<String> {
+    let (_, rest) = options.split_once("--junitxml").or(options.split_once("--junit-xml"))?;
+    let path = rest.split([' ', '=', '"', '\'', ',', '\n']).find(|word| !word.is_empty())?;
+    let path = path.trim_start_matches("./").replace("$TMPDIR", &temp.to_string_lossy());
+    Some(globset::escape(&path))
 }
 
 /// The files that `globs` match, each with the time of its last change.
 fn find_reports(root: &Path, globs: &[String]) -> BTreeMap<PathBuf, SystemTime> {
     let matcher = Globs::new(globs);
-    let is_literal = |part: &&str| !part.contains(['*', '?', '[', '{']);
-    let start = |glob: &String| glob.split('/').take_while(is_literal).collect::<PathBuf>();
+    let is_literal = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
+    let start = |glob: &String| Path::new(glob).iter().take_while(is_literal).collect::<PathBuf>();
     let (mut unvisited, mut found): (Vec<_>, _) =
         (globs.iter().map(start).collect(), BTreeMap::new());
     while let Some(path) = unvisited.pop() {

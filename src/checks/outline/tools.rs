@@ -57,6 +57,8 @@ const TOOLS: &[Tool] = &[
     tool("vitest", None, Role::OtherRunner),
     tool("mocha", None, Role::OtherRunner),
     tool("rspec", None, Role::OtherRunner),
+    tool("mvn", None, Role::OtherRunner),
+    tool("gradle", None, Role::OtherRunner),
     tool("phpunit", None, Role::OtherRunner),
     Tool {
         argument: Some("clippy"),
