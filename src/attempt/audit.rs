@@ -1,5 +1,7 @@
 //! Judges a diff. It holds for every agent, whether or not that agent ever asked us.
 
+use std::path::Path;
+
 use super::{Attempt, Footing, Miss, reply};
 use crate::config::WriteScope;
 use crate::event::{Changes, Failure, FailureKind, Oid, text};
@@ -123,14 +125,27 @@ fn audit(facts: &Facts) -> Option<Failure> {
     let forbidden = if facts.changes == Changes::None { facts.files } else { &[] };
     let unresolved = if facts.marked.is_empty() { facts.untouched_conflicts } else { &[] };
     let (mut large, mut dependencies, mut copies) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut secrets, mut submodules, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for refused in facts.refused {
         let paths = match refused {
             Refused::TooLarge(_) => &mut large,
             Refused::Dependencies(_) => &mut dependencies,
             Refused::ProjectCopy(_) => &mut copies,
+            Refused::Provisioned(_) => &mut secrets,
+            Refused::Submodule(_) => &mut submodules,
+            Refused::WorktreeLink(_) => &mut links,
         };
         paths.push(refused.path().to_owned());
     }
+    // The refusal is the reason that such an output is not in the commit.
+    let mut uncommitted = facts.uncommitted.to_vec();
+    uncommitted.retain(|output| {
+        !facts
+            .refused
+            .iter()
+            .map(|it| Path::new(it.path()))
+            .any(|refused| refused.starts_with(output) || Path::new(output).starts_with(refused))
+    });
     let listed = [
         ("it changed protected files", &protected[..]),
         ("it changed files outside the task's `writes`", &outside),
@@ -138,7 +153,11 @@ fn audit(facts: &Facts) -> Option<Failure> {
         ("conflict markers remain in", facts.marked),
         ("it left the merge conflict unresolved in", unresolved),
         ("outputs are missing", facts.missing),
-        ("outputs are not in the commit, being empty folders or behind a link", facts.uncommitted),
+        (
+            "outputs are not in the commit, being empty folders or behind a link, or holding \
+             only ignored files, which `outputs` must name one by one",
+            &uncommitted,
+        ),
         (
             "outputs were made by `copy` or `setup`, whose files are never committed",
             facts.provisioned,
@@ -150,13 +169,27 @@ fn audit(facts: &Facts) -> Option<Failure> {
         ),
         (
             "installed dependencies are not committed, so add them to `.gitignore` or delete \
-             them, unless the plan should name them in `outputs`",
+             them, unless the plan should name exactly these paths in `outputs`",
             &dependencies,
         ),
         (
             "changes in a nested worktree or clone of the project do not land, so make them \
              in the task's own files and delete that folder",
             &copies,
+        ),
+        (
+            "files of `copy` and `setup` are never committed, even under another name, so undo \
+             the move or copy to",
+            &secrets,
+        ),
+        (
+            "a task cannot add or move a submodule, and can remove one only together with its \
+             entry, so undo that; `.gitmodules` would list a path with no submodule",
+            &submodules,
+        ),
+        (
+            "links point into a temporary worktree by an absolute path, so make them relative",
+            &links,
         ),
     ];
     let listed = listed.iter().filter(|(_, paths)| !paths.is_empty());

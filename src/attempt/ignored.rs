@@ -34,10 +34,11 @@ impl Attempt<'_> {
         let files = footing.repo.left_out_files(&left_out).await?;
         Ok(Some(format!(
             "## Files that are not in your commit\n\n\
-             You wrote these files, and they are in your worktree, but git ignores them or they are \
-             too large: {}.\nThey will not land, and the checks must pass without them. If the work \
-             needs one that is ignored, move it, or un-ignore it with a `!` rule in `.gitignore`. \
-             `git add --force` has no effect here.",
+             You wrote these files, but git ignores them, `setup` made them, they lie in a cache \
+             or a nested clone, or they are too large: {}.\nThey will not land, and the checks must \
+             pass without them. If the work needs one that is ignored, move it, or un-ignore it \
+             with a `!` rule in `.gitignore`. `git add --force` has no effect here. One that \
+             `setup` made lands only if the task's `outputs` names it.",
             text::list(files, MAX_FILES_NAMED)
         )))
     }
@@ -55,7 +56,8 @@ impl Attempt<'_> {
         let Some(failure) = verdicts.last().and_then(Verdict::failure) else { return Ok(()) };
         let message = format!(
             "it passes only with new files that git ignores: {}. Without them, {}. Un-ignore them, \
-             or name them in the task's `outputs`; they are kept at {}",
+             or name them in the task's `outputs`, as you must for an edited file of `setup` or one \
+             in a cache folder; they are kept at {}",
             text::list(footing.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
             failure.message,
             left_out_ref(&self.assignment.run, self.task, &self.progress),

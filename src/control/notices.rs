@@ -131,20 +131,25 @@ pub async fn at_end(
 /// Names the files that tasks wrote and that no commit of their work holds.
 async fn of_left_out(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
     const MAX_TASKS_NAMED: usize = 5;
-    let (names, mut warnings) = (repo.refs(&run.left_out_refs()).await?, Vec::new());
-    for name in names.iter().take(MAX_TASKS_NAMED) {
-        let Some(commit) = repo.ref_target(name).await? else { continue };
+    let mut warnings = Vec::new();
+    for name in repo.refs(&run.left_out_refs()).await? {
+        let Some(commit) = repo.ref_target(&name).await? else { continue };
+        let files = repo.left_out_sources(&commit).await?;
+        if files.is_empty() {
+            continue;
+        }
+        if warnings.len() == MAX_TASKS_NAMED {
+            let refs = run.left_out_refs();
+            warnings.push(format!(
+                "more tasks left such files; `git for-each-ref {refs}` lists them all"
+            ));
+            break;
+        }
         warnings.push(format!(
-            "new files that are ignored by git or too large did not land: {}. They are kept at \
-             {name} until `clean`; to commit such a file, name it in the task's `outputs`",
-            text::list(repo.left_out_files(&commit).await?, 10)
-        ));
-    }
-    if names.len() > MAX_TASKS_NAMED {
-        warnings.push(format!(
-            "{} tasks left such files; `git for-each-ref {}` lists them all",
-            names.len(),
-            run.left_out_refs()
+            "files that are ignored by git, made by `setup`, in a cache or nested clone, or too \
+             large did not land: {}. They are kept at {name} until `clean`; to commit such a file, \
+             name it in the task's `outputs`",
+            text::list(files, 10)
         ));
     }
     Ok(warnings)

@@ -83,7 +83,10 @@ impl Repo {
             git(&["read-tree", head.as_str()]).bytes().await?;
         }
         let unmerged = git(&["diff-files", "--name-only", "--diff-filter=U", "-z"]).bytes().await?;
-        refuse_conflicts(&nul_separated(&unmerged).map(lossy).collect::<Vec<_>>())?;
+        refuse_conflicts(
+            &nul_separated(&unmerged).map(lossy).collect::<Vec<_>>(),
+            "resolve it and `git add` the files",
+        )?;
 
         let listing = git(&["ls-files", "--others", "--exclude-standard", "-z"]).bytes().await?;
         let mut new: Vec<_> =
@@ -108,7 +111,8 @@ impl Repo {
         let commit = self.commit(&tree, &[head], message).await?;
         // `git add` marks a conflict as resolved whatever the file holds.
         if UNFINISHED_MERGES.iter().any(|sign| self.0.git_dir.join(sign).exists()) {
-            refuse_conflicts(&self.files_with_new_markers(head, &commit).await?)?;
+            let marked = self.files_with_new_markers(head, &commit).await?;
+            refuse_conflicts(&marked, "conflict markers remain there; remove them")?;
         }
         self.refuse_large_files(head, &commit).await?;
         Ok(commit)
@@ -161,11 +165,11 @@ impl Repo {
     }
 }
 
-fn refuse_conflicts(files: &[String]) -> Result<()> {
+fn refuse_conflicts(files: &[String], remedy: &str) -> Result<()> {
     ensure!(
         files.is_empty(),
         "--include-dirty cannot take along an unresolved merge conflict, in {}\n\
-         hint: resolve it and `git add` the files, abort the merge, or start without --include-dirty",
+         hint: {remedy}, abort the merge, or start without --include-dirty",
         text::list(files.iter().collect::<std::collections::BTreeSet<_>>(), 5)
     );
     Ok(())

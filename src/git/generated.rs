@@ -19,7 +19,7 @@ const DEPENDENCY_FOLDERS: [&str; 9] = [
 /// A Python environment can have any name, but holds one of these.
 const ENVIRONMENT_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 
-const CACHE_FOLDERS: [&str; 10] = [
+const CACHE_FOLDERS: [&str; 8] = [
     "__pycache__",
     ".pytest_cache",
     ".mypy_cache",
@@ -27,10 +27,12 @@ const CACHE_FOLDERS: [&str; 10] = [
     ".hypothesis",
     ".nyc_output",
     ".parcel-cache",
-    ".turbo",
-    ".gradle",
     ".ipynb_checkpoints",
 ];
+/// These can hold settings too.
+const LIKELY_CACHE_FOLDERS: [&str; 2] = [".turbo", ".gradle"];
+
+const MAX_SMALL_TEXT_SIZE: u64 = 256 << 10;
 
 const BYPRODUCTS: [&str; 6] =
     [".cache", ".coverage", ".eslintcache", ".DS_Store", ".orchestrate", "htmlcov"];
@@ -50,7 +52,7 @@ const BUILD_FOLDERS: [&str; 10] = [
     ".svelte-kit",
     ".build",
 ];
-const MANIFESTS: [&str; 14] = [
+pub(super) const MANIFESTS: [&str; 14] = [
     "Cargo.toml",
     "package.json",
     "pyproject.toml",
@@ -75,17 +77,47 @@ pub(super) fn is_dependency_folder(path: &Path) -> bool {
 
 /// Whether the absolute `path` is a folder that only a tool's cache can be.
 pub(super) fn is_cache_folder(path: &Path) -> bool {
-    is_named(path, &CACHE_FOLDERS) || path.join("CACHEDIR.TAG").exists()
+    let is_cargos = || {
+        path.join(".rustc_info.json").exists()
+            || (path.ends_with("target") && path.with_file_name("Cargo.toml").exists())
+    };
+    is_named(path, &CACHE_FOLDERS) || (path.join("CACHEDIR.TAG").exists() && is_cargos())
 }
 
-/// Whether the absolute `path`, which git ignores, is plainly something that a tool left.
+/// Whether the absolute `path` is a cache, or a folder that looks like one.
+pub(super) fn is_like_cache_folder(path: &Path) -> bool {
+    is_named(path, &CACHE_FOLDERS)
+        || is_named(path, &LIKELY_CACHE_FOLDERS)
+        || path.join("CACHEDIR.TAG").exists()
+}
+
+/// Whether the absolute `path`, which git ignores, is most likely something that a tool left.
 pub(super) fn is_byproduct(path: &Path) -> bool {
-    let is_beside_manifest = || MANIFESTS.iter().any(|name| path.with_file_name(name).exists());
+    is_never_source(path) || is_build_folder(path)
+}
+
+/// Whether the absolute `path`, which git ignores, is a byproduct in which nobody writes by hand.
+pub(super) fn is_never_source(path: &Path) -> bool {
     is_dependency_folder(path)
-        || is_cache_folder(path)
+        || is_like_cache_folder(path)
         || is_named(path, &BYPRODUCTS)
         || has_extension(path, &BYPRODUCT_EXTENSIONS)
-        || (is_named(path, &BUILD_FOLDERS) && is_beside_manifest())
+}
+
+pub(super) fn is_build_folder(path: &Path) -> bool {
+    has_build_folder_name(path) && MANIFESTS.iter().any(|name| path.with_file_name(name).exists())
+}
+
+pub(super) fn has_build_folder_name(path: &Path) -> bool {
+    is_named(path, &BUILD_FOLDERS)
+}
+
+/// Whether the absolute `path` is a regular file that could have been written by hand.
+pub(super) fn is_small_text(path: &Path) -> bool {
+    let is_small =
+        |it: std::fs::Metadata| it.is_file() && (1..=MAX_SMALL_TEXT_SIZE).contains(&it.len());
+    path.symlink_metadata().is_ok_and(is_small)
+        && std::fs::read(path).is_ok_and(|bytes| !bytes.contains(&0))
 }
 
 /// Whether the regular file at the absolute `path` is a compiler's output.

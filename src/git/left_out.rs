@@ -4,10 +4,13 @@
 //! resume and on another machine. The files themselves are in a child of that commit, at a ref
 //! that is never pushed.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::diff::Change;
+use super::generated::{MANIFESTS, has_build_folder_name};
 use super::{Repo, lossy};
 use crate::event::Oid;
 
@@ -22,11 +25,22 @@ pub enum Refused {
     Dependencies(String),
     /// A worktree or clone of the project, with changes that the task's own files lack.
     ProjectCopy(String),
+    /// A tracked file or an output that holds what a file of `copy` or `setup` does.
+    Provisioned(String),
+    /// A path in `.gitmodules` at which the work has no submodule.
+    Submodule(String),
+    /// A link with an absolute target in one of our worktrees.
+    WorktreeLink(String),
 }
 
 impl Refused {
     pub fn path(&self) -> &str {
-        let (Self::TooLarge(path) | Self::Dependencies(path) | Self::ProjectCopy(path)) = self;
+        let (Self::TooLarge(path)
+        | Self::Dependencies(path)
+        | Self::ProjectCopy(path)
+        | Self::Provisioned(path)
+        | Self::Submodule(path)
+        | Self::WorktreeLink(path)) = self;
         path
     }
 
@@ -51,10 +65,41 @@ impl Repo {
         Ok(self.database().find(name).await?.map(|header| header.oid))
     }
 
-    /// The files that the commit `left_out` has beyond the work.
+    /// The files that the commit `left_out` has beyond the work, with build output last.
     pub async fn left_out_files(&self, left_out: &Oid) -> Result<Vec<String>> {
-        let changes = self.left_out_changes(left_out).await?;
-        Ok(changes.iter().map(|change| change.path.to_string_lossy().into_owned()).collect())
+        let (sources, built) = self.left_out_sources_and_built(left_out).await?;
+        Ok([sources, built].concat())
+    }
+
+    /// The files that the commit `left_out` has beyond the work, without evident build output.
+    pub async fn left_out_sources(&self, left_out: &Oid) -> Result<Vec<String>> {
+        Ok(self.left_out_sources_and_built(left_out).await?.0)
+    }
+
+    async fn left_out_sources_and_built(
+        &self,
+        left_out: &Oid,
+    ) -> Result<(Vec<String>, Vec<String>)> {
+        let (mut sources, mut built) = (Vec::new(), Vec::new());
+        for Change { path, new_blob, .. } in self.left_out_changes(left_out).await? {
+            let is_built = path.extension().is_none_or(|extension| extension != "sh")
+                && self.is_in_build_folder(left_out, &path).await?
+                && !self.database().is_too_large(&new_blob).await?;
+            let list = if is_built { &mut built } else { &mut sources };
+            list.push(path.to_string_lossy().into_owned());
+        }
+        Ok((sources, built))
+    }
+
+    async fn is_in_build_folder(&self, commit: &Oid, file: &Path) -> Result<bool> {
+        for folder in file.ancestors().skip(1).filter(|folder| has_build_folder_name(folder)) {
+            for manifest in MANIFESTS.map(|name| folder.with_file_name(name)) {
+                if self.database().holds(commit, &manifest.to_string_lossy()).await? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     pub(super) async fn left_out_changes(&self, left_out: &Oid) -> Result<Vec<Change>> {

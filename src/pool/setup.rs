@@ -44,7 +44,7 @@ impl Workplace {
             // Even a setup that failed has made files, and the author may get another turn here.
             let after = worktree.untracked_files().await?;
             let made = after.iter().filter(|path| !before.contains(path)).cloned().collect();
-            worktree.mark_provisioned(&made, commit).await?;
+            worktree.mark_made(&made, commit).await?;
             outcome?;
             // It may have installed a filter.
             worktree.review_settings().await?;
@@ -89,7 +89,7 @@ impl Workplace {
                 break;
             }
         }
-        worktree.mark_provisioned(&paths, commit).await?;
+        worktree.mark_copied(&paths, commit).await?;
         copied
     }
 
@@ -102,6 +102,9 @@ impl Workplace {
         let repository = self.worktree().enter_setup_repository(commit).await?;
         let mut shell = Shell { launch: shell.launch.clone(), ..*shell };
         shell.launch.env.push(("CI".into(), "true".into()));
+        if let Some(repo) = self.site().repo() {
+            shell.launch.env.push(("ORCHESTRATE_CHECKOUT".into(), repo.root().into()));
+        }
         if let Some(confinement) = &mut shell.launch.confinement {
             confinement.writable.extend(repository.writable());
         }

@@ -11,7 +11,8 @@ const KEPT: &str = "refs/orchestrate/_left-out/r/a";
 #[test]
 fn ignored_outputs_are_committed_without_the_caches_in_them() {
     let command = "mkdir -p lib/sub/__pycache__ logs; touch a.log b.log logs/c.log lib/sub/x lib/sub/__pycache__/x.pyc";
-    let project = project_with(IGNORES, "outputs = ['a.log', 'lib', 'logs']\nretries = 0", command);
+    let project =
+        project_with(IGNORES, "outputs = ['a.log', 'lib', 'logs/c.log']\nretries = 0", command);
     project.run(&[]).expect(0);
     assert_eq!(
         project.landed_files(),
@@ -113,7 +114,7 @@ fn build_output_costs_no_second_run_of_a_check_and_a_stray_log_no_turn() {
     let project = project_with(
         &prepare,
         keys,
-        "touch a; mkdir dist __pycache__; touch dist/x.js __pycache__/x.pyc",
+        "touch a; mkdir dist __pycache__; cp /bin/sh dist/x; touch __pycache__/x.pyc",
     );
     let output = project.run(&[]).expect(0);
     assert_eq!(project.note("checks").len(), 1);
@@ -122,4 +123,28 @@ fn build_output_costs_no_second_run_of_a_check_and_a_stray_log_no_turn() {
     let project = project_with(&prepare, keys, "touch a debug.log");
     project.run(&[]).expect(0).says("did not land: debug.log");
     assert_eq!(project.prompts("a").len(), 1);
+}
+
+#[test]
+fn an_output_folder_takes_ignored_and_large_files_only_if_it_is_ignored_itself() {
+    let prepare = format!("{IGNORES}; mkdir app lib; touch app/old lib/old; git add --force lib");
+    let keys = "retries = 0\noutputs = ['app', 'lib']";
+    let project = project_with(&prepare, keys, "touch app/new app/debug.log lib/new");
+    project.run(&[]).expect(0).says("did not land: app/debug.log");
+    assert_eq!(project.git(&["diff", "--name-only", "main", "orchestrate/r"]), "app/new\nlib/new");
+
+    let command = "dd if=/dev/null of=app/db bs=1048576 seek=101";
+    project_with(&prepare, keys, command).run(&[]).expect(1).says("over 100 MiB").says("app/db");
+}
+
+#[test]
+fn a_source_file_in_a_build_folder_is_named_if_a_check_needs_it() {
+    let prepare = "touch Makefile; echo build/ > .gitignore";
+    let command = "touch a; mkdir build; echo precious > build/notes.txt";
+    let project = project_with(prepare, "retries = 0\nverify = 'cat build/notes.txt'", command);
+    project.run(&[]).expect(1).says("git ignores: build/notes.txt");
+    assert_eq!(project.git(&["show", &format!("{KEPT}:build/notes.txt")]), "precious");
+
+    let output = project_with(prepare, "verify = 'cat a'", command).run(&[]).expect(0);
+    assert!(!output.text().contains("did not land"), "{}", output.text());
 }

@@ -135,7 +135,7 @@ fn a_tools_cache_does_not_land_even_if_nothing_ignores_it() {
     let command =
         "mkdir -p pkg/__pycache__ tmp; touch pkg/a.py pkg/__pycache__/a.pyc tmp/CACHEDIR.TAG tmp/x";
     let project = project_with("true", "retries = 0", command);
-    project.run(&[]).expect(0);
+    project.run(&[]).expect(0).says("did not land: tmp/CACHEDIR.TAG, tmp/x.");
     assert_eq!(project.landed_files(), ["README.md", "pkg/a.py"]);
 }
 
@@ -234,7 +234,12 @@ fn include_dirty_is_refused_in_the_middle_of_a_conflict() {
     ] {
         let project = project_with(diverge, "", "touch a");
         project.sh(conflict);
-        project.run(&["--include-dirty"]).expect(2).says("unresolved merge conflict, in README.md");
+        let hint = if conflict.contains("git add") { "markers remain" } else { "`git add`" };
+        project
+            .run(&["--include-dirty"])
+            .expect(2)
+            .says("unresolved merge conflict, in README.md")
+            .says(hint);
         assert_eq!(project.git(&["branch", "--list", "orchestrate/*"]), "");
 
         project.sh("echo resolved > README.md; git add README.md");
@@ -278,4 +283,65 @@ fn a_start_in_a_bare_repository_says_where_to_start() {
         .says(&format!("start in one of its worktrees: {}", checkout.display()));
     project.repo = checkout;
     project.run(&[]).expect(0);
+}
+
+#[test]
+fn a_moved_file_lands_even_where_a_new_one_would_not() {
+    let prepare = "printf '*.log\\nbuild\\n' > .gitignore; mkdir -p fx/c fx/node_modules fx/build
+        touch fx/Makefile fx/empty.log fx/c/CACHEDIR.TAG
+        for file in a.log c/data node_modules/x build/y; do echo $file > fx/$file; done; git add -f fx";
+    let project = project_with(prepare, "retries = 0", "mv fx moved; touch moved/new.log");
+    project.run(&[]).expect(0).says("did not land: moved/new.log.");
+    let tree = |name| project.git(&["rev-parse", name]);
+    assert_eq!(tree("orchestrate/r:moved"), tree("main:fx"));
+}
+
+#[test]
+fn a_submodule_that_is_added_or_moved_goes_back_to_its_author() {
+    let prepare = "git config --global protocol.file.allow always; git init -q ../library
+        (cd ../library; touch x; git add x; git commit -qm Library)
+        git submodule -q add $PWD/../library v/sub";
+    let moved = "mv v w; git config -f .gitmodules submodule.v/sub.path w/sub";
+    let added = "git submodule -q add $(git config -f .gitmodules submodule.v/sub.url) new";
+    for (submodules, command, path) in [
+        (true, moved, "w/sub"),
+        (false, moved, "w/sub"),
+        (false, "mv v w", "v/sub"),
+        (false, added, "new"),
+    ] {
+        let keys = format!("retries = 1\n[workspace]\nsubmodules = {submodules}");
+        let project = project_with(prepare, &keys, "true");
+        project.script(&(turn("a", "no submodule", "touch a") + &turn("a", "", command)));
+        project.agents("sandbox = 'off'").run(&[]).expect(1).says(&format!("no submodule: {path}"));
+    }
+    let project = project_with(prepare, "retries = 0", "rm -r v; : > .gitmodules");
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed_files(), [".gitmodules", "README.md"]);
+}
+
+#[test]
+fn an_absolute_link_into_the_worktree_goes_back_to_its_author() {
+    let project = project_with("true", "", "true");
+    project.script(
+        &(turn("a", "make them relative: link", "ln -sf README.md link")
+            + &turn("a", "", "ln -s $PWD/README.md link")),
+    );
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed("link"), "README.md");
+}
+
+#[test]
+fn an_output_that_holds_only_dependencies_is_told_the_path_to_name() {
+    let command = "mkdir -p fx/node_modules; touch fx/node_modules/x";
+    let project = project_with("true", "retries = 0\noutputs = 'fx'", command);
+    let output = project.run(&[]).expect(1).says("in `outputs`: fx/node_modules");
+    assert!(!output.text().contains("empty folders"), "{}", output.text());
+}
+
+#[test]
+fn the_changes_in_a_nested_clone_outlive_a_failed_task() {
+    let command = "git clone -q . c; cd c; echo precious > f; git add f; git commit -qm Inner";
+    let project = project_with("true", "retries = 0", command);
+    project.agents("sandbox = 'off'").run(&[]).expect(1).says("did not land: c/f");
+    assert_eq!(project.git(&["show", "refs/orchestrate/_left-out/r/a:c/f"]), "precious");
 }

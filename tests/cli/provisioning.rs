@@ -152,3 +152,73 @@ fn a_copied_link_into_the_checkout_points_at_the_tasks_own_files() {
     project.run(&[]).expect(0);
     assert_eq!(project.landed("seen"), "new\nnew\nedited\nmine");
 }
+
+const APP: &str = "mkdir app; touch app/main; echo a-long-secret > app/.env";
+const APP_WORKSPACE: &str =
+    "[workspace]\ncopy = 'app/.env'\nsetup = 'mkdir -p app; echo made > app/made'";
+
+#[test]
+fn a_provisioned_file_that_is_moved_or_copied_enters_no_ref() {
+    for rule in ["/app/.env", ".env"] {
+        let prepare = format!("{APP}; echo {rule} > .gitignore");
+        let command = "cp app/.env app/.env.bak; mv app web";
+        let project = project_with(&prepare, APP_WORKSPACE, command);
+        project.run(&[]).expect(0);
+        assert_eq!(
+            paths_ever_committed(&project, "."),
+            [".gitignore", "README.md", "app/main", "web/main"]
+        );
+    }
+}
+
+#[test]
+fn a_moved_secret_stays_out_after_a_kill() {
+    let command = format!("cp app/.env backup; mv app web; {}", hold());
+    let project =
+        project_with(&format!("{APP}; echo /app/.env > .gitignore"), APP_WORKSPACE, "true");
+    project.script(&turn("a", "", &format!("test -d web || {{ {command}; }}")));
+    project.crash(project.start_and_hold(&[]));
+    project.leave_note("go");
+    project.orchestrate(&["resume"]).expect(0);
+    assert_eq!(
+        paths_ever_committed(&project, "."),
+        [".gitignore", "README.md", "app/main", "web/main"]
+    );
+}
+
+#[test]
+fn a_copy_of_a_secret_over_a_tracked_file_is_refused_unless_the_base_has_it_too() {
+    let (prepare, keys) =
+        (format!("{APP}; echo .env > .gitignore"), format!("retries = 0\n{APP_WORKSPACE}"));
+    let command = "cp app/.env README.md";
+    project_with(&prepare, &keys, command).run(&[]).expect(1).says("or copy to: README.md");
+
+    let project = project_with(&format!("{prepare}; cp app/.env example"), &keys, command);
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed("README.md"), "a-long-secret");
+}
+
+#[test]
+fn an_edit_of_a_file_that_the_setup_made_is_kept_or_lands_as_an_output() {
+    let setup = "[workspace]\nsetup = 'test -f lock || echo 1 > lock; touch other'";
+    let next = "[tasks.b]\nneeds = 'a'\nrun = 'grep 1 lock && touch b'\nretries = 0";
+    let project = project_with("true", &format!("{next}\n{setup}"), "touch a; echo 2 > lock");
+    project.run(&["-j", "1"]).expect(0).says("did not land: lock.");
+    assert_eq!(project.git(&["show", "refs/orchestrate/_left-out/r/a:lock"]), "2");
+
+    let project = project_with("true", &format!("outputs = 'lock'\n{setup}"), "echo 2 > lock");
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed_files(), ["README.md", "lock"]);
+    assert_eq!(project.landed("lock"), "2");
+}
+
+#[test]
+fn a_setup_finds_the_checkout_and_leaves_global_hooks_alone() {
+    let prepare = "echo .env > .gitignore; echo 1 > .env; mkdir ~/hooks; git config --global core.hooksPath ~/hooks";
+    let keys = r#"[workspace]
+        setup = 'cp "$ORCHESTRATE_CHECKOUT/.env" .; touch "$(git rev-parse --git-path hooks)/pre-commit"'"#;
+    let project = project_with(prepare, keys, "cp .env seen");
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed("seen"), "1");
+    assert_eq!(project.sh("ls ~/hooks"), "");
+}

@@ -4,6 +4,8 @@
 //! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
 
 mod file_system;
+mod marks;
+mod moves;
 mod nested;
 mod provisioned;
 mod rewrites;
@@ -27,6 +29,7 @@ use super::paths::{PathSet, path_from};
 use super::{Database, Git, Repo, nul_separated, remove};
 use crate::event::{Oid, digest};
 use file_system::FileSystem;
+use marks::Marks;
 pub use snapshot::Snapshot;
 use turn::FileTime;
 
@@ -54,6 +57,12 @@ pub struct Worktree {
     file_system: OnceCell<FileSystem>,
     /// What `copy` and `setup` made.
     provisioned: RefCell<PathSet>,
+    /// How to know those files under another name.
+    marks: RefCell<Marks>,
+    /// The files of `setup` that may be source code, such as a lock file that nothing ignores.
+    editable: RefCell<PathSet>,
+    /// Whether a turn has moved or edited a provisioned file, so that another task needs them anew.
+    has_altered_provisioned: Cell<bool>,
     /// What was untracked after the last checkout, such as earlier build output.
     leftovers: RefCell<PathSet>,
     /// Set from the start of a turn until its snapshot.
@@ -94,6 +103,9 @@ impl Worktree {
             indexed: RefCell::default(),
             file_system: OnceCell::new(),
             provisioned: RefCell::default(),
+            marks: RefCell::default(),
+            editable: RefCell::default(),
+            has_altered_provisioned: Cell::new(false),
             leftovers: RefCell::default(),
             turn_started: Cell::new(None),
             left_out: RefCell::default(),
@@ -254,6 +266,8 @@ impl Worktree {
             self.beside("index.lock"),
             self.beside("ignore"),
             self.beside("provisioned"),
+            self.beside("marks"),
+            self.beside("editable"),
             self.beside("turn"),
             self.beside("scratch"),
             self.beside("scratch.lock"),

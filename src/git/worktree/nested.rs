@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Worktree;
-use super::select::Status;
+use super::select::{Selection, Status, name};
 use crate::event::Oid;
+use crate::git::diff::Change;
 use crate::git::generated::is_dependency_folder;
 use crate::git::paths::{PathSet, path_from, top_down};
 use crate::git::{Git, Refused, lossy, nul_separated, remove};
 
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
+const GITLINK_MODE: &str = "160000";
 
 impl Worktree {
     /// Where git keeps this worktree's submodules.
@@ -59,12 +61,13 @@ impl Worktree {
     /// The status, with no repository in it that git would store as a new gitlink.
     ///
     /// A worktree or clone of the project is left out, and refused if it has changes of its own.
-    /// Any other repository that an agent created becomes a plain folder.
+    /// One that `.gitmodules` lists is left out too. Any other repository that an agent created becomes a plain folder.
     pub(super) async fn status_without_repositories(
         &self,
         base: &Oid,
-    ) -> Result<(Status, Vec<Refused>)> {
-        let (mut copies, mut refused) = (PathSet::default(), Vec::new());
+        selection: &mut Selection,
+    ) -> Result<Status> {
+        let mut copies = PathSet::default();
         loop {
             let mut status = self.status().await?;
             let is_repository = |path: &&PathBuf| {
@@ -89,23 +92,66 @@ impl Worktree {
                 {
                     // It is left as the package manager made it.
                     copies.extend([folder.clone()]);
+                } else if self.declared_submodules(None).await?.contains(folder) {
+                    copies.extend([folder.clone()]);
+                    selection.refused.push(Refused::Submodule(name(folder)));
                 } else if self.is_copy_of_project(folder).await? {
                     copies.extend([folder.clone()]);
-                    if self.has_own_changes(folder).await? {
-                        refused.push(Refused::ProjectCopy(folder.to_string_lossy().into_owned()));
+                    let changes = self.own_changes(folder).await?;
+                    if !changes.is_empty() {
+                        selection.refused.push(Refused::ProjectCopy(name(folder)));
                     }
+                    selection.in_clones.extend(changes);
                 } else {
                     found.push(folder);
                 }
             }
             if found.is_empty() {
                 status.untracked.retain(|path| !copies.contains(path));
-                return Ok((status, refused));
+                return Ok(status);
             }
             for folder in found {
                 remove(&self.path.join(folder).join(".git"))?;
             }
         }
+    }
+
+    /// The paths in `.gitmodules` that `changes` to `base` leave with no submodule.
+    pub(super) async fn lost_submodules(
+        &self,
+        base: &Oid,
+        changes: &[Change],
+    ) -> Result<Vec<PathBuf>> {
+        let is_any_deleted =
+            changes.iter().any(|it| it.old_mode == GITLINK_MODE && it.new_mode != GITLINK_MODE);
+        if !is_any_deleted && !changes.iter().any(|it| it.path == Path::new(".gitmodules")) {
+            return Ok(Vec::new());
+        }
+        let (declared, gitlinks) = (self.declared_submodules(None).await?, self.gitlinks().await?);
+        // An entry that was stale before is not this task's fault.
+        let excused = if is_any_deleted {
+            PathSet::default()
+        } else {
+            self.declared_submodules(Some(base)).await?
+        };
+        let is_lost = |path: &&PathBuf| !gitlinks.contains(path) && !excused.contains(path);
+        Ok(declared.iter().filter(is_lost).cloned().collect())
+    }
+
+    /// The paths that `.gitmodules` lists, in `commit` or else on disk.
+    async fn declared_submodules(&self, commit: Option<&Oid>) -> Result<PathSet> {
+        let source = match commit {
+            Some(commit) => format!("--blob={commit}:.gitmodules"),
+            None if self.path.join(".gitmodules").is_file() => "--file=.gitmodules".into(),
+            None => return Ok(PathSet::default()),
+        };
+        let git = self.git(["config", &source, "-z", "--get-regexp", r"^submodule\..*\.path$"]);
+        // A file that is missing or malformed lists nothing.
+        let settings = git.allowing(&[1, 128]).await?.stdout;
+        let values =
+            nul_separated(&settings).filter_map(|it| it.splitn(2, |&byte| byte == b'\n').nth(1));
+        let paths = values.map(path_from);
+        Ok(paths.filter(|path| crate::config::stays_in_project(&name(path))).collect())
     }
 
     /// Whether the history of the repository in `folder` starts with a commit that ours has.
@@ -121,8 +167,8 @@ impl Worktree {
         Ok(!self.repo.present(&roots).await?.is_empty())
     }
 
-    /// Whether the copy of the project in `folder` has a new or changed file that we do not have.
-    async fn has_own_changes(&self, folder: &Path) -> Result<bool> {
+    /// The new and changed files of the copy of the project in `folder` that we do not have.
+    async fn own_changes(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let copy = self.path.join(folder);
         let listing = Git::new(&copy)
             .setting("core.excludesFile", self.beside("ignore"))
@@ -133,14 +179,16 @@ impl Worktree {
             .supervised();
         let size =
             |file: &Path| file.symlink_metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
-        Ok(PathSet::parse(&listing.bytes().await?).iter().any(|path| {
+        let differs = |path: &&PathBuf| {
             let (theirs, ours) = (copy.join(path), self.path.join(path));
             match size(&theirs) {
                 None => false,
                 Some(bytes) if bytes > MAX_COMPARED_BYTES || size(&ours) != Some(bytes) => true,
                 Some(_) => fs::read(theirs).ok() != fs::read(ours).ok(),
             }
-        }))
+        };
+        let listed = PathSet::parse(&listing.bytes().await?);
+        Ok(listed.iter().filter(differs).map(|path| folder.join(path)).collect())
     }
 
     /// Takes the worktrees that an agent added inside this one off the repository's list.
@@ -161,7 +209,7 @@ impl Worktree {
             Some(OsStr::from_bytes(entry.splitn(2, |&byte| byte == b'\t').nth(1)?).into())
         };
         Ok(nul_separated(&index)
-            .filter(|entry| entry.starts_with(b"160000"))
+            .filter(|entry| entry.starts_with(GITLINK_MODE.as_bytes()))
             .filter_map(path)
             .collect())
     }

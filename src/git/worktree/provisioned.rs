@@ -2,6 +2,7 @@
 //!
 //! They are listed by name, because any ignore rule of ours can be overruled by a `.gitignore`.
 
+use std::collections::HashSet;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -10,9 +11,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Worktree;
+use super::marks::Mark;
 use crate::event::Oid;
-use crate::git::generated::is_dependency_folder;
+use crate::git::generated::{is_byproduct, is_dependency_folder};
 use crate::git::paths::{PathSet, top_down};
+
+/// How many files are known under another name. Those nearest the top come first.
+const MAX_MARKED_COPIES: usize = 1000;
+const MAX_MARKED_SETUP_FILES: usize = 10_000;
 
 impl Worktree {
     /// Every file that is not tracked, ignored or not.
@@ -20,9 +26,87 @@ impl Worktree {
         Ok(PathSet::parse(&self.git(["ls-files", "--others", "-z"]).bytes().await?))
     }
 
+    /// Records the `files` that `copy` brought into a checkout of `commit`.
+    pub async fn mark_copied(&self, files: &PathSet, commit: &Oid) -> Result<()> {
+        let files = self.mark_provisioned(files, commit).await?;
+        let files = files.iter().take(MAX_MARKED_COPIES);
+        self.add_marks(files.flat_map(|file| Mark::of_copied(&self.path.join(file))))
+    }
+
+    /// Records the `files` that `setup` made in a checkout of `commit`.
+    pub async fn mark_made(&self, files: &PathSet, commit: &Oid) -> Result<()> {
+        let mut files = self.mark_provisioned(files, commit).await?;
+        files.truncate(MAX_MARKED_SETUP_FILES);
+        self.add_marks(files.iter().filter_map(|file| Mark::of_made(&self.path.join(file))))?;
+        if files.is_empty() {
+            return Ok(());
+        }
+        let unignored = self.git(["ls-files", "--others", "--exclude-standard", "-z"]);
+        let unignored = PathSet::parse(&unignored.bytes().await?);
+        files.retain(|file| {
+            unignored.contains(file)
+                && !top_down(file).any(|part| is_byproduct(&self.path.join(part)))
+                && !self.marks.borrow().has_contents_of(&self.path.join(file))
+        });
+        self.append("editable", &files.iter().cloned().collect::<PathSet>().to_bytes())?;
+        self.editable.borrow_mut().extend(files);
+        Ok(())
+    }
+
+    /// Whether `path` is a file of `setup` that may be source code, and that this turn has changed.
+    pub(super) fn is_edited_setup_file(&self, path: &Path) -> bool {
+        self.editable.borrow().contains(path)
+            && self.is_written_in_turn(path)
+            && !self.marks.borrow().has_inode_of(&self.path.join(path))
+    }
+
+    /// Those of `files` that are provisioned files under another name, or copies of a file of
+    /// `copy`. What `base` holds too is no secret, and does not count.
+    pub(super) async fn provisioned_among(
+        &self,
+        files: impl Iterator<Item = &PathBuf>,
+        base: &Oid,
+    ) -> Result<PathSet> {
+        let (mut found, mut copies) = (PathSet::default(), Vec::new());
+        if self.marks.borrow().is_empty() {
+            return Ok(found);
+        }
+        for file in files {
+            let (marks, on_disk) = (self.marks.borrow(), self.path.join(file));
+            if marks.has_inode_of(&on_disk) {
+                self.has_altered_provisioned.set(true);
+                found.extend([file.clone()]);
+            } else if marks.has_contents_of(&on_disk) {
+                copies.push(file.clone());
+            }
+        }
+        if !copies.is_empty() {
+            let listing = self.git(["ls-tree", "-r", base.as_str()]).text().await?;
+            let public: HashSet<_> =
+                listing.lines().filter_map(|line| line.split_whitespace().nth(2)).collect();
+            let blobs = self.blobs_of(&copies).await?;
+            let secret = copies.into_iter().zip(blobs).filter(|it| !public.contains(it.1.as_str()));
+            found.extend(secret.map(|(file, _)| file));
+        }
+        Ok(found)
+    }
+
+    fn add_marks(&self, marks: impl Iterator<Item = Mark>) -> Result<()> {
+        let lines = self.marks.borrow_mut().add(marks);
+        self.append("marks", lines.as_bytes())
+    }
+
+    /// The records are on disk too, for the salvage after a crash.
+    fn append(&self, extension: &str, bytes: &[u8]) -> Result<()> {
+        let file = OpenOptions::new().create(true).append(true).open(self.beside(extension));
+        file.and_then(|mut file| file.write_all(bytes))
+            .context("cannot record the files that `copy` and `setup` made")
+    }
+
     /// Lists `files` as provisioned. A dependency folder that `commit` lacks is listed as a whole,
     /// so that a package which an agent installs there stays out too.
-    pub async fn mark_provisioned(&self, files: &PathSet, commit: &Oid) -> Result<()> {
+    /// Gives the files outside such folders, those nearest the top first.
+    pub async fn mark_provisioned(&self, files: &PathSet, commit: &Oid) -> Result<Vec<PathBuf>> {
         let (mut marked, mut plain_folders) = (PathSet::default(), PathSet::default());
         let mut patterns = Vec::new();
         for file in files.iter() {
@@ -46,18 +130,12 @@ impl Worktree {
             }
             marked.extend([PathBuf::from(entry)]);
         }
-        let append = |extension, bytes: &[u8]| {
-            OpenOptions::new()
-                .create(true)
-                .append(true)
-                .open(self.beside(extension))?
-                .write_all(bytes)
-        };
-        append("provisioned", &marked.to_bytes())
-            .and_then(|()| append("ignore", &patterns))
-            .context("cannot record the files that `copy` and `setup` made")?;
+        self.append("provisioned", &marked.to_bytes())?;
+        self.append("ignore", &patterns)?;
         self.provisioned.borrow_mut().extend(marked.iter().cloned());
-        Ok(())
+        let mut single: Vec<_> = marked.iter().filter(|it| files.contains(it)).cloned().collect();
+        single.sort_by_cached_key(|file| file.iter().count());
+        Ok(single)
     }
 
     /// Whether `copy` or `setup` made `path`, or something in it.

@@ -1,6 +1,6 @@
 //! Decides which of a worktree's files go into a snapshot.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,8 @@ use anyhow::{Result, ensure};
 use super::Worktree;
 use crate::event::Oid;
 use crate::git::generated::{
-    MAX_FILE_SIZE, is_byproduct, is_cache_folder, is_compiled, is_dependency_folder,
+    MAX_FILE_SIZE, is_build_folder, is_byproduct, is_cache_folder, is_compiled,
+    is_dependency_folder, is_like_cache_folder, is_never_source, is_small_text,
 };
 use crate::git::left_out::Refused;
 use crate::git::paths::{PathSet, path_from, top_down};
@@ -17,6 +18,8 @@ use crate::git::{lossy, nul_separated};
 
 /// An ignored folder in which a turn wrote more files than this is taken to be build output.
 const MAX_IGNORED_SOURCES: usize = 1000;
+/// How much of a build folder is searched for source code, from the top down.
+const MAX_BUILD_ENTRIES: usize = 500;
 
 /// How the files differ from our index.
 #[derive(Default)]
@@ -34,8 +37,27 @@ pub(super) struct Selection {
     pub add: Vec<PathBuf>,
     pub delete: Vec<PathBuf>,
     pub refused: Vec<Refused>,
-    /// What the turn wrote and git ignores, apart from evident build output.
+    /// What the turn wrote and may be source code, though it does not land. Most of it is ignored.
     pub ignored: Vec<PathBuf>,
+    /// The small text files that the turn wrote in ignored build folders.
+    pub built: Vec<PathBuf>,
+    /// The changed files of nested clones.
+    pub in_clones: Vec<PathBuf>,
+    /// Provisioned files under another name. No ref may hold them.
+    pub provisioned: PathSet,
+}
+
+impl Selection {
+    /// Takes `paths` off every list of files to store.
+    fn forget(&mut self, paths: &PathSet) {
+        for list in [&mut self.add, &mut self.ignored, &mut self.built, &mut self.in_clones] {
+            list.retain(|path| !paths.contains(path));
+        }
+    }
+}
+
+pub(super) fn name(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
 }
 
 /// What an ignored file is to the task, going by the folders that it lies in.
@@ -43,6 +65,7 @@ pub(super) struct Selection {
 enum Role {
     Source,
     Output,
+    Build,
     Byproduct,
 }
 
@@ -52,6 +75,7 @@ enum Folder {
     Plain,
     Dependencies,
     Cache,
+    LikelyCache,
 }
 
 impl Worktree {
@@ -86,44 +110,95 @@ impl Worktree {
             list.push(path_from(path));
         }
         let is_unprovisioned = |path: &PathBuf| !self.provisioned.borrow().covers(path);
-        status.untracked.retain(is_unprovisioned);
+        status.untracked.retain(|path| is_unprovisioned(path) || self.is_edited_setup_file(path));
         status.ignored.retain(is_unprovisioned);
         Ok(status)
     }
 
     pub(super) async fn select(&self, base: &Oid, outputs: &PathSet) -> Result<Selection> {
-        let (mut status, refused) = self.status_without_repositories(base).await?;
-        let mut selection = Selection { refused, ..Selection::default() };
+        let mut selection = Selection::default();
+        let mut status = self.status_without_repositories(base, &mut selection).await?;
         self.remove_unignored_leftovers(&mut status)?;
         if self.file_system().ignores_case {
             self.find_case_renames(&mut status).await?;
         }
 
         let mut folders = HashMap::new();
-        let mut changed = status.modified;
-        for path in status.untracked {
-            match self.generated_folder(&path, base, outputs, &mut folders).await? {
-                None => changed.push(path),
+        let (mut changed, mut held_back) = (status.modified.clone(), Vec::new());
+        for path in &status.untracked {
+            if self.provisioned.borrow().contains(path) {
+                self.has_altered_provisioned.set(true);
+                let list = if outputs.covers(path) { &mut changed } else { &mut selection.ignored };
+                list.push(path.clone());
+                continue;
+            }
+            match self.generated_folder(path, base, outputs, &mut folders).await? {
+                None => changed.push(path.clone()),
                 Some((folder, Folder::Dependencies)) => {
-                    let refused = Refused::Dependencies(folder.to_string_lossy().into_owned());
-                    if !selection.refused.contains(&refused) {
-                        selection.refused.push(refused);
-                    }
+                    held_back.push((path.clone(), Some(Refused::Dependencies(name(folder)))));
                 }
-                Some(_) => {}
+                Some((_, Folder::LikelyCache)) => selection.ignored.push(path.clone()),
+                Some(_) => held_back.push((path.clone(), None)),
             }
         }
+        let mut ignored_outputs = HashMap::new();
         for path in changed {
-            if !outputs.covers(&path) && self.is_too_large(&path, base).await? {
-                selection.refused.push(Refused::TooLarge(path.to_string_lossy().into_owned()));
+            if !outputs.contains(&path)
+                && self.is_too_large(&path, base).await?
+                && !self.is_in_ignored_output(&path, outputs, &mut ignored_outputs).await?
+            {
+                let refused = Refused::TooLarge(name(&path));
+                held_back.push((path, Some(refused)));
             } else {
                 selection.add.push(path);
             }
         }
         for entry in &status.ignored {
-            self.select_ignored(entry, outputs, &mut selection);
+            let is_output = outputs.covers(entry)
+                && !is_byproduct(&self.path.join(entry))
+                && self.is_in_ignored_output(entry, outputs, &mut ignored_outputs).await?;
+            self.select_ignored(entry, is_output, outputs, &mut selection);
         }
-        Ok(Selection { delete: status.deleted, ..selection })
+
+        let candidates = held_back.iter().map(|(path, _)| path).chain(&selection.ignored);
+        let moved = self.moved_files(base, &status, candidates.chain(&selection.built)).await?;
+        selection.forget(&moved);
+        selection.add.extend(moved.iter().cloned());
+        held_back.retain(|(path, _)| !moved.contains(path));
+        for refused in held_back.into_iter().filter_map(|(_, refused)| refused) {
+            if !selection.refused.contains(&refused) {
+                selection.refused.push(refused);
+            }
+        }
+
+        let Selection { add, ignored, built, in_clones, .. } = &selection;
+        let all = add.iter().chain(ignored).chain(built).chain(in_clones);
+        let provisioned = self.provisioned_among(all, base).await?;
+        selection.forget(&provisioned);
+        // Anywhere else, nobody expects such a file to land.
+        let missed =
+            provisioned.iter().filter(|it| outputs.contains(it) || status.modified.contains(it));
+        selection.refused.extend(missed.map(|path| Refused::Provisioned(name(path))));
+        Ok(Selection { delete: status.deleted, provisioned, ..selection })
+    }
+
+    /// Whether `path` lies in a folder of `outputs` that an ignore rule matches as a whole.
+    async fn is_in_ignored_output(
+        &self,
+        path: &Path,
+        outputs: &PathSet,
+        known: &mut HashMap<PathBuf, bool>,
+    ) -> Result<bool> {
+        let Some(output) = path.ancestors().skip(1).find(|it| outputs.contains(it)) else {
+            return Ok(false);
+        };
+        if !known.contains_key(output) {
+            let git = self.git(["check-ignore", "--quiet", "--no-index", "--"]);
+            // With `./`, a name that starts with a colon is no pathspec magic.
+            let found = git.args([Path::new(".").join(output)]).text_if_any().await?;
+            known.insert(output.into(), found.is_some());
+        }
+        Ok(known[output])
     }
 
     /// Build output from before the turn does not become its work when an ignore rule goes.
@@ -176,6 +251,7 @@ impl Worktree {
                 let mut kind = match () {
                     () if is_dependency_folder(&on_disk) => Folder::Dependencies,
                     () if is_cache_folder(&on_disk) => Folder::Cache,
+                    () if is_like_cache_folder(&on_disk) => Folder::LikelyCache,
                     () => Folder::Plain,
                 };
                 if kind != Folder::Plain && self.tracks(base, part).await? {
@@ -212,20 +288,33 @@ impl Worktree {
     }
 
     /// Goes through an ignored file or folder for outputs, and for what may be source code.
-    fn select_ignored(&self, entry: &Path, outputs: &PathSet, selection: &mut Selection) {
-        let role_of = |path: &Path, inherited| match () {
-            () if outputs.contains(path) => Role::Output,
-            () if is_byproduct(&self.path.join(path)) => Role::Byproduct,
-            () => inherited,
+    /// `is_output` says that it lies in an ignored folder of `outputs`.
+    fn select_ignored(
+        &self,
+        entry: &Path,
+        is_output: bool,
+        outputs: &PathSet,
+        selection: &mut Selection,
+    ) {
+        let role_of = |path: &Path, inherited| match inherited {
+            _ if outputs.contains(path) && (is_output || path.starts_with(entry)) => Role::Output,
+            _ if is_never_source(&self.path.join(path)) => Role::Byproduct,
+            Role::Source if is_build_folder(&self.path.join(path)) => Role::Build,
+            Role::Output if is_build_folder(&self.path.join(path)) => Role::Byproduct,
+            inherited => inherited,
         };
         let role = top_down(entry).fold(Role::Source, |inherited, part| role_of(part, inherited));
-        let mut unvisited = vec![(entry.to_owned(), role)];
-        let mut sources = Vec::new();
-        while let Some((path, role)) = unvisited.pop() {
+        let mut unvisited = VecDeque::from([(entry.to_owned(), role)]);
+        let (mut sources, mut build_entries) = (Vec::new(), 0);
+        while let Some((path, role)) = unvisited.pop_front() {
             let is_wanted = match role {
                 Role::Output => true,
                 Role::Source => {
                     self.turn_started.get().is_some() && sources.len() <= MAX_IGNORED_SOURCES
+                }
+                Role::Build => {
+                    build_entries += 1;
+                    self.turn_started.get().is_some() && build_entries <= MAX_BUILD_ENTRIES
                 }
                 Role::Byproduct => false,
             };
@@ -246,6 +335,10 @@ impl Worktree {
             } else if is_wanted && (kind.is_file() || kind.is_symlink()) {
                 if role == Role::Output {
                     selection.add.push(path);
+                } else if role == Role::Build {
+                    if !self.is_leftover(&path) && is_small_text(&on_disk) {
+                        selection.built.push(path);
+                    }
                 } else if !self.is_leftover(&path) && (kind.is_symlink() || !is_compiled(&on_disk))
                 {
                     sources.push(path);

@@ -7,7 +7,7 @@
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -37,16 +37,20 @@ impl Worktree {
     /// `commit` is checked out.
     pub async fn enter_setup_repository(&self, commit: &Oid) -> Result<SetupRepository<'_>> {
         let format = "--format=%(objectname) %(refname)";
-        let (refs, settings) = tokio::try_join!(
+        let (refs, settings, hooks) = tokio::try_join!(
             self.repo
                 .git(["for-each-ref", format, "refs/heads", "refs/remotes", "refs/tags"])
                 .bytes(),
             self.git(["config", "--local", "--includes", "--list", "-z"]).bytes(),
+            self.git(["config", "--show-scope", "--get-all", "core.hooksPath"]).text(),
         )?;
         // Inside the user's git directory, so that their `includeIf "gitdir:…"` rules still hold.
         let repository = SetupRepository { worktree: self, git_dir: self.git_dir.join("setup") };
+        // Set only to override another, because pre-commit refuses to install where it is set.
+        let is_inherited = |line: &str| line.starts_with("global") || line.starts_with("system");
+        let hooks = hooks.lines().any(is_inherited).then(|| repository.git_dir.join("hooks"));
         repository
-            .create(commit, &refs, &settings)
+            .create(commit, &refs, &config(commit, &settings, hooks.as_deref()))
             .with_context(|| format!("cannot create {}", repository.git_dir.display()))?;
         Ok(repository)
     }
@@ -58,7 +62,7 @@ impl SetupRepository<'_> {
         [self.git_dir.clone(), self.worktree.modules_dir()]
     }
 
-    fn create(&self, commit: &Oid, refs: &[u8], settings: &[u8]) -> std::io::Result<()> {
+    fn create(&self, commit: &Oid, refs: &[u8], config: &str) -> std::io::Result<()> {
         let (git_dir, users) = (&self.git_dir, self.worktree.repo.common_dir());
         remove(git_dir)?;
         for folder in ["objects/info", "refs", "hooks", "info"] {
@@ -69,7 +73,7 @@ impl SetupRepository<'_> {
         fs::write(git_dir.join("objects/info/alternates"), alternate)?;
         fs::write(git_dir.join("HEAD"), format!("{commit}\n"))?;
         fs::write(git_dir.join("packed-refs"), refs)?;
-        fs::write(git_dir.join("config"), config(commit, settings))?;
+        fs::write(git_dir.join("config"), config)?;
         copy_index(&self.worktree.beside("index"), &git_dir.join("index"))?;
         for file in ["shallow", "info/exclude", "info/attributes"] {
             if users.join(file).is_file() {
@@ -94,7 +98,7 @@ impl Drop for SetupRepository<'_> {
 
 impl Worktree {
     /// Makes the worktree's `.git` point at `git_dir`.
-    pub(super) fn link_to(&self, git_dir: &std::path::Path) -> std::io::Result<()> {
+    pub(super) fn link_to(&self, git_dir: &Path) -> std::io::Result<()> {
         let file = self.path.join(".git");
         let link = [b"gitdir: ", git_dir.as_os_str().as_bytes(), b"\n"].concat();
         if fs::read(&file).ok().as_ref() != Some(&link) {
@@ -106,7 +110,7 @@ impl Worktree {
 }
 
 /// A config file with `settings`, which are the output of `git config --list -z`.
-fn config(commit: &Oid, settings: &[u8]) -> String {
+fn config(commit: &Oid, settings: &[u8], hooks: Option<&Path>) -> String {
     let quoted = |text: &str| {
         format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
     };
@@ -124,6 +128,9 @@ fn config(commit: &Oid, settings: &[u8]) -> String {
         config += &format!("[{header}]\n{name} = {}\n", quoted(value));
     }
     config += "[gc]\nauto = 0\n[maintenance]\nauto = false\n[core]\nbare = false\n";
+    if let Some(hooks) = hooks {
+        config += &format!("hooksPath = {}\n", quoted(&hooks.to_string_lossy()));
+    }
     config += match commit.as_str().len() {
         64 => "repositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n",
         _ => "repositoryFormatVersion = 0\n",

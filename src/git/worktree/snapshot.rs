@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::select::Selection;
+use super::marks::Marks;
+use super::select::{Selection, name};
 use super::{Worktree, copy_index};
 use crate::event::{Oid, text};
 use crate::git::diff::raw_changes;
@@ -20,9 +21,9 @@ const MAX_LARGE_BYTES: u64 = 1 << 30;
 
 pub struct Snapshot {
     pub tree: Oid,
-    /// What the tree lacks because it must not land.
+    /// What must not land. The tree lacks most of it.
     pub refused: Vec<Refused>,
-    /// `tree` with the turn's files that are ignored or too large, if there are any.
+    /// `tree` with the turn's files that do not land but may be work, if there are any.
     pub with_left_out: Option<Oid>,
 }
 
@@ -31,7 +32,8 @@ impl Worktree {
     /// `outputs` are stored even if they are ignored or large.
     pub async fn snapshot(&self, base: &Oid, outputs: &[String]) -> Result<Snapshot> {
         let outputs = outputs.iter().map(PathBuf::from).collect();
-        let Selection { add, delete, refused, ignored } = self.select(base, &outputs).await?;
+        let Selection { add, delete, mut refused, ignored, built, in_clones, provisioned } =
+            self.select(base, &outputs).await?;
         let index = self.beside("index");
         let earlier = self.indexed.take();
         self.update_index(&index, &["--force-remove"], &delete).await?;
@@ -43,18 +45,45 @@ impl Worktree {
         let tree = self.write_tree(earlier, &[add, delete, unstaged].concat()).await?;
         self.indexed.replace(Some(tree.clone()));
 
-        let with_left_out = self.store_left_out(&ignored, &refused).await?;
+        let with_left_out = self.store_left_out([&ignored, &in_clones, &built], &refused).await?;
         if self.turn_started.take().is_some() {
+            // `built` stays for the next task, since a build folder with gaps would mislead its tool.
             let refused = refused.iter().map(|refused| PathBuf::from(refused.path()));
-            self.left_out.replace(refused.chain(ignored).collect());
+            let written = refused.chain(ignored).chain(provisioned.iter().cloned());
+            self.left_out
+                .replace(written.filter(|it| !self.editable.borrow().contains(it)).collect());
+        }
+        for fault in self.faults_of(base, &tree).await? {
+            if !refused.contains(&fault) {
+                refused.push(fault);
+            }
         }
         Ok(Snapshot { tree, refused, with_left_out })
+    }
+
+    /// What `tree`, which our index holds, has that would be broken in any other checkout.
+    async fn faults_of(&self, base: &Oid, tree: &Oid) -> Result<Vec<Refused>> {
+        let changes = self.database.changes(base, tree).await?;
+        let worktrees = self.path.parent().unwrap_or(&self.path);
+        let links = changes.iter().filter(|change| {
+            change.new_mode == "120000"
+                && self
+                    .path
+                    .join(&change.path)
+                    .read_link()
+                    .is_ok_and(|to| to.starts_with(worktrees))
+        });
+        let links = links.map(|link| Refused::WorktreeLink(name(&link.path)));
+        let submodules = self.lost_submodules(base, &changes).await?;
+        Ok(links.chain(submodules.iter().map(|path| Refused::Submodule(name(path)))).collect())
     }
 
     /// Like [`Self::snapshot`], for a worktree whose owner died: only its files are trusted.
     pub async fn salvage(&mut self, started_from: &Oid, outputs: &[String]) -> Result<Snapshot> {
         self.git_dir = self.repo.common_dir().into();
         self.provisioned.replace(PathSet::read(&self.beside("provisioned"))?);
+        self.editable.replace(PathSet::read(&self.beside("editable"))?);
+        self.marks.replace(Marks::read(&self.beside("marks"))?);
         self.recall_turn()?;
         remove(&self.beside("index"))?;
         remove(&self.beside("index.lock"))?;
@@ -103,16 +132,18 @@ impl Worktree {
         Ok(self.beside("scratch"))
     }
 
+    /// Of the lists of `small` files, the earlier ones get room first.
     async fn store_left_out(
         &self,
-        ignored: &[PathBuf],
+        small: [&[PathBuf]; 3],
         refused: &[Refused],
     ) -> Result<Option<Oid>> {
         let large = refused.iter().filter(|refused| matches!(refused, Refused::TooLarge(_)));
         let large: Vec<_> = large.map(|refused| PathBuf::from(refused.path())).collect();
-        let mut kept = self.smallest(ignored, MAX_IGNORED_BYTES);
+        let (mut room, mut large_room) = (MAX_IGNORED_BYTES, MAX_LARGE_BYTES);
+        let mut kept = small.map(|files| self.smallest(files, &mut room)).concat();
         kept.truncate(MAX_IGNORED_FILES);
-        kept.extend(self.smallest(&large, MAX_LARGE_BYTES));
+        kept.extend(self.smallest(&large, &mut large_room));
         if kept.is_empty() {
             return Ok(None);
         }
@@ -122,7 +153,7 @@ impl Worktree {
     }
 
     /// As many of `files` as can be read and fit in `room` bytes, the smallest first.
-    fn smallest(&self, files: &[PathBuf], mut room: u64) -> Vec<PathBuf> {
+    fn smallest(&self, files: &[PathBuf], room: &mut u64) -> Vec<PathBuf> {
         let sized = files.iter().filter_map(|path| {
             let on_disk = self.path.join(path);
             let metadata = on_disk.symlink_metadata().ok()?;
@@ -132,7 +163,7 @@ impl Worktree {
         let mut sized: Vec<_> = sized.collect();
         sized.sort();
         let fitting = sized.into_iter().map_while(|(size, path)| {
-            room = room.checked_sub(size)?;
+            *room = room.checked_sub(size)?;
             Some(path.clone())
         });
         fitting.collect()

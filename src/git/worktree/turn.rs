@@ -12,7 +12,7 @@ use super::Worktree;
 use crate::event::Oid;
 use crate::git::generated::is_byproduct;
 use crate::git::paths::{PathSet, batches, top_down};
-use crate::git::remove;
+use crate::git::{Refused, remove};
 
 /// A time by the file system's own clock, in seconds and nanoseconds.
 pub(super) type FileTime = (i64, i64);
@@ -36,11 +36,18 @@ impl Worktree {
         self.turn_started.set(Some(changed_at(&written)));
 
         let Some(left_out) = left_out else { return Ok(()) };
+        let work = self.repo.first_parent(left_out).await?;
+        let refused = self.repo.refused_in(work.as_ref().unwrap_or(files)).await?;
+        // Without their repository, the files of a nested clone would land as plain files.
+        let clones = refused.iter().filter(|it| matches!(it, Refused::ProjectCopy(_)));
+        let clones: PathSet = clones.map(|it| it.path().into()).collect();
         let mut paths = Vec::new();
         for change in self.repo.left_out_changes(left_out).await? {
             let now = self.database.entry_at(files, &change.path.to_string_lossy()).await?;
             // What another task has landed at that path since then is not overwritten.
-            if now.is_none_or(|blob| blob.as_str() == change.old_blob) {
+            if now.is_none_or(|blob| blob.as_str() == change.old_blob)
+                && !clones.covers(&change.path)
+            {
                 paths.push(change.path);
             }
         }
@@ -68,11 +75,17 @@ impl Worktree {
         self.leftovers.borrow().covers(path) && self.turn_started.get().is_none_or(is_older)
     }
 
+    pub(super) fn is_written_in_turn(&self, path: &Path) -> bool {
+        self.turn_started.get().is_some_and(|started| {
+            self.path.join(path).symlink_metadata().is_ok_and(|it| changed_at(&it) >= started)
+        })
+    }
+
     /// Removes what the last task's snapshot left out, so that no other task's check can rely on it.
     /// Returns false if some of it lay among the files of `setup`, which a build tool may now take
-    /// to be up to date when they are not.
+    /// to be up to date when they are not, or if a provisioned file was moved or edited.
     pub fn remove_left_out(&self) -> Result<bool> {
-        let mut is_reusable = true;
+        let mut is_reusable = !self.has_altered_provisioned.get();
         for path in self.left_out.take().iter() {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             is_reusable &= !folder.is_some_and(|folder| self.has_provisioned(folder));
