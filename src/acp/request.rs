@@ -46,6 +46,8 @@ pub struct ToolUse {
     pub cwd: Option<PathBuf>,
     /// The URL of a fetch, or `SERVER/TOOL` for MCP.
     pub target: Option<String>,
+    /// Its command or address was too long to keep whole, or it had too many paths.
+    pub is_incomplete: bool,
 }
 
 #[derive(Debug)]
@@ -123,6 +125,7 @@ impl Request {
 
 impl ToolUse {
     const MOST_PATHS: usize = 1000;
+    const MAX_FIELD_BYTES: usize = 4096;
     const LONGEST_COMMAND: usize = 256 << 10;
 
     pub fn command(line: &str) -> Self {
@@ -132,13 +135,17 @@ impl ToolUse {
     /// Takes in the fields that a tool call, or an update to it, has.
     pub(super) fn absorb(&mut self, call: &Value) {
         let input = &call["rawInput"];
-        let string = |value: &Value| value.as_str().map(|text| text::head(text, 4096).to_owned());
+        let string = |value: &Value| {
+            value.as_str().map(|text| text::head(text, Self::MAX_FIELD_BYTES).to_owned())
+        };
         if self.kind != "mcp" {
             self.kind = string(&call["kind"]).unwrap_or(std::mem::take(&mut self.kind));
         }
         self.title = string(&call["title"]).unwrap_or(std::mem::take(&mut self.title));
         self.cwd = string(&input["cwd"]).map(PathBuf::from).or(self.cwd.take());
         self.target = string(&input["url"]).or(self.target.take());
+        self.is_incomplete |=
+            input["url"].as_str().is_some_and(|url| url.len() > Self::MAX_FIELD_BYTES);
         let command = match input.get("command").or(input.get("cmd")) {
             Some(Value::String(line)) => Some(with_args(line, &input["args"])),
             Some(words @ Value::Array(_)) => Some(with_args("", words)),
@@ -147,6 +154,7 @@ impl ToolUse {
         if let Some(command) = command {
             // Part of a command is no basis for a decision.
             self.command = (command.len() <= Self::LONGEST_COMMAND).then_some(command);
+            self.is_incomplete |= self.command.is_none();
         }
 
         // A rename names its source in one place and its target in another.
@@ -159,9 +167,11 @@ impl ToolUse {
         for path in
             listed.map(|item| &item["path"]).chain(named).map(string).chain(changed).flatten()
         {
-            if self.paths.len() < Self::MOST_PATHS
-                && !self.paths.iter().any(|known| known.as_os_str() == &*path)
-            {
+            if !self.paths.iter().any(|known| known.as_os_str() == &*path) {
+                if self.paths.len() == Self::MOST_PATHS {
+                    self.is_incomplete = true;
+                    break;
+                }
                 self.paths.push(path.into());
             }
         }

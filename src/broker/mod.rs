@@ -216,8 +216,12 @@ impl<'a> Broker<'a> {
             self.approved.borrow_mut().swap_remove(earlier);
             return (true, "the user has just allowed it".into());
         }
+        let too_long = || (false, "it is too long to show to a person".into());
+        if tool_use.is_incomplete {
+            return too_long();
+        }
         let _asking = Asking::begin(self);
-        let question = Question { task: self.task.clone(), kind, subject };
+        let question = Question { task: self.task.clone(), request: None, kind, subject };
         match timeout(self.policy.permissions.ask_timeout, self.reporter.ask(question)).await {
             Ok(Answer::Allow) => {
                 self.approved.borrow_mut().extend((occasion == Occasion::Request).then_some(key));
@@ -226,6 +230,7 @@ impl<'a> Broker<'a> {
             Ok(Answer::Deny(why)) if why.is_empty() => (false, "the user denied it".into()),
             Ok(Answer::Deny(why)) => (false, format!("the user denied it: {why}")),
             Ok(Answer::NobodyAttached) => (false, "nobody is attached to ask".into()),
+            Ok(Answer::TooLong) => too_long(),
             Err(_) => (false, "nobody answered in time".into()),
         }
     }
@@ -257,7 +262,7 @@ impl<'a> Broker<'a> {
             .iter()
             .map(|path| path.strip_prefix(&self.launch.cwd).unwrap_or(path).to_string_lossy());
         let paths: std::collections::BTreeSet<_> = paths.collect();
-        let paths = (!paths.is_empty()).then(|| text::list(paths, 20));
+        let paths = (!paths.is_empty()).then(|| text::list(paths, usize::MAX));
         let command = tool_use.command.clone().filter(|_| tool_use.kind == "execute");
         let subject =
             command.or(tool_use.target.clone()).or(paths).unwrap_or(tool_use.title.clone());

@@ -150,11 +150,11 @@ pub enum Command {
         inputs: PlanInputs,
     },
     /// Say yes to a task's start, its diff, or its permission request
-    Approve(Json<Target>),
+    Approve(Json<RequestTarget>),
     /// Say no to a task's start, its diff, or its permission request
     Deny {
         #[command(flatten)]
-        target: Json<Target>,
+        target: Json<RequestTarget>,
         /// For a diff: what its author must change. With no message, the task fails
         #[arg(conflicts_with = "message_flag")]
         message: Option<String>,
@@ -165,7 +165,7 @@ pub enum Command {
     /// Answer the question of a blocked task
     Answer {
         #[command(flatten)]
-        target: Json<Target>,
+        target: Json<RequestTarget>,
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
@@ -268,6 +268,16 @@ pub struct Target {
     pub run: RunId,
     #[arg(allow_hyphen_values = true)]
     pub task: String,
+}
+
+#[derive(clap::Args)]
+pub struct RequestTarget {
+    pub run: RunId,
+    #[arg(allow_hyphen_values = true)]
+    pub task: String,
+    /// The request that this answers, as `status` shows it; refused if that is no longer open
+    #[arg(long, value_name = "ID")]
+    pub request: Option<crate::event::RequestId>,
 }
 
 #[derive(Subcommand)]

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
-use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, SchemaFile, Target};
+use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, RequestTarget, SchemaFile};
 use team::{Json, show};
 
 use crate::config::{self, Diagnostics};
@@ -134,26 +134,34 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Graph { of, format, inputs } => {
             print(&graph(&project, of.as_deref(), format, &inputs)?)
         }
-        Command::Approve(Json { inner: Target { run, task }, json }) => {
+        Command::Approve(Json { inner: RequestTarget { run, task, request }, json }) => {
             return show(
                 &door(),
-                ops::Approve { run: Some(run.to_string()), task, expect: None },
+                ops::Approve { run: Some(run.to_string()), task, request, expect: None },
                 json,
             )
             .await;
         }
         Command::Deny {
-            target: Json { inner: Target { run, task }, json },
+            target: Json { inner: RequestTarget { run, task, request }, json },
             message,
             message_flag,
         } => {
             let run = Some(run.to_string());
             let message = message.or(message_flag);
-            return show(&door(), ops::Deny { run, task, message, expect: None }, json).await;
-        }
-        Command::Answer { target: Json { inner: Target { run, task }, json }, text } => {
-            return show(&door(), ops::Answer { run: Some(run.to_string()), task, text }, json)
+            return show(&door(), ops::Deny { run, task, message, request, expect: None }, json)
                 .await;
+        }
+        Command::Answer {
+            target: Json { inner: RequestTarget { run, task, request }, json },
+            text,
+        } => {
+            return show(
+                &door(),
+                ops::Answer { run: Some(run.to_string()), task, text, request },
+                json,
+            )
+            .await;
         }
         Command::Signal { run, name, json } => {
             return show(

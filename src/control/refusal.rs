@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::schedule::StaleAnswer;
+
 /// Each has the HTTP status that says the same. JSON-RPC errors carry it as their code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -26,6 +28,9 @@ impl Refusal {
 
     /// An error that says nothing else is taken for bad input.
     pub fn of(error: &anyhow::Error) -> Self {
+        if error.is::<StaleAnswer>() {
+            return Self::Conflict;
+        }
         error.downcast_ref::<Refused>().map_or(Self::Invalid, |refused| refused.0)
     }
 

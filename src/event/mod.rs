@@ -35,7 +35,7 @@ pub use plan::{
 pub use post::{Carrier, Letter, Post, Voice};
 pub use progress::{LeaseRecord, Progress, Stage};
 pub use queue::{Item, ItemState, Queue};
-pub use reporter::{Answer, Question, Report, Reporter, Stop, StopSignal};
+pub use reporter::{Answer, Question, Report, Reporter, RequestId, Stop, StopSignal};
 pub use run::{GitOrigin, Halt, Origin, RunEvent, RunStatus};
 pub use secrets::Secrets;
 pub use task::{Duty, TaskEvent, Wait};

@@ -13,10 +13,15 @@ pub enum Report {
     Activity(TaskId, String),
 }
 
+/// Names one permission request or question. No two in a run have the same id.
+pub type RequestId = u64;
+
 /// Something that only a person can decide.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub task: TaskId,
+    /// The run's owner sets it.
+    pub request: Option<RequestId>,
     pub kind: String,
     pub subject: String,
 }
@@ -27,6 +32,8 @@ pub enum Answer {
     /// With the person's reason, which may be empty.
     Deny(String),
     NobodyAttached,
+    /// The question cannot be shown whole, so nobody was asked.
+    TooLong,
 }
 
 #[derive(Clone)]

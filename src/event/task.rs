@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentName, Carrier, ChangedChecks, Check, CheckFault, CheckResult, Failure, Oid, Parts,
-    Receipt, TaskId, Usage, Work,
+    Receipt, RequestId, TaskId, Usage, Work,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,8 +91,15 @@ pub enum TaskEvent {
     },
     /// A person is being asked.
     PermissionAsked {
+        /// Absent in the records of 0.1.0, where any `permission_decided` closes the request.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        request: Option<RequestId>,
         kind: String,
         subject: String,
+    },
+    /// The request has been answered, has timed out or has been cancelled.
+    PermissionClosed {
+        request: RequestId,
     },
     AttemptStarted {
         attempt: u32,

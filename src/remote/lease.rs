@@ -233,7 +233,7 @@ impl Conversation<'_> {
                 return Err(anyhow!("it asks too much at once"));
             }
             ToRun::Question { question, asked } => {
-                let asking = here.reporter.ask(Question { task, ..asked });
+                let asking = here.reporter.ask(Question { task, request: None, ..asked });
                 self.start(
                     question,
                     asking.map(move |answer| ToWorker::Answer { question, answer }).boxed_local(),

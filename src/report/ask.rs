@@ -33,11 +33,13 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
                 screen.set_draw_target(ProgressDrawTarget::hidden());
             }
             // What was typed before the question is no answer to it.
+            let _ = tcflush(io::stdin(), QueueSelector::IFlush);
             while typed.try_recv().is_ok() {}
-            let Question { task, kind, subject } = question;
+            let Question { task, request, kind, subject } = question;
+            let id = request.map(|id| format!(" (request {id})")).unwrap_or_default();
             comment(&format!(
                 "{} {}",
-                paint(WARY.bold(), format!("{task} asks to {kind}:")),
+                paint(WARY.bold(), format!("{task} asks to {kind}{id}:")),
                 paint(BOLD, text::abridge(&subject, 256 << 10))
             ));
             comment(match &*kind {

@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use super::time::TimeSpent;
 use crate::event::{
-    AgentName, ChangedChecks, Failure, FailureKind, Item, ItemState, Oid, Receipt, RunId,
-    RunStatus, TaskId, Usage, Wait, text,
+    AgentName, ChangedChecks, Failure, FailureKind, Item, ItemState, Oid, Receipt, RequestId,
+    RunId, RunStatus, TaskId, Usage, text,
 };
-use crate::schedule::{Entry, FinalCheck, Phase, Schedule};
+use crate::schedule::{Entry, FinalCheck, OpenRequest, Phase, RequestKind, Schedule};
 use crate::store::RunDir;
 
 #[derive(Clone, Serialize)]
@@ -84,8 +84,17 @@ pub struct TaskStatus {
     pub waiting_for: Option<String>,
     /// The command that lets a waiting or blocked task go on.
     pub next_step: Option<String>,
+    pub requests: Vec<RequestStatus>,
     #[serde(skip)]
     pub receipt: Option<Arc<Receipt>>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct RequestStatus {
+    #[serde(flatten)]
+    pub request: OpenRequest,
+    /// The command that answers this request and no other.
+    pub next_step: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -131,7 +140,13 @@ impl Status {
         let task = |entry: &Entry| {
             let Entry { task, progress, .. } = entry;
             let is_live = status == RunStatus::Running;
-            let (waiting_for, next_step) = wait_of(entry, &origin.run, is_live);
+            let (waiting_for, _) = wait_of(entry, &origin.run, is_live);
+            let requests = requests_of(entry, &origin.run, is_live);
+            // Scripts know this field from 0.1.0, so it has an id only where several can be open.
+            let next_step = requests.first().map(|RequestStatus { request, .. }| {
+                let id = request.id.filter(|_| request.kind == RequestKind::Permission);
+                step_for(entry, &origin.run, request, id)
+            });
             let agents = schedule.agents_for(entry);
             let lacks = |absent| schedule.is_stranded(entry, absent);
             let waiting_for = match waiting_for {
@@ -149,6 +164,7 @@ impl Status {
                 branch: schedule.branch_of(&task.id).filter(|_| is_per_task),
                 receipt: progress.receipt.clone(),
                 next_step,
+                requests,
                 id: task.id.clone(),
                 status: if waiting_for.is_some() {
                     TaskState::Waiting
@@ -253,45 +269,55 @@ fn visible(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
     }
 }
 
-/// What a task waits for, and the command that lets it go on.
+/// What a task waits for, and the command that lets it go on. Of several requests, the oldest.
 pub(super) fn wait_of(
     entry: &Entry,
     run: &RunId,
     is_live: bool,
 ) -> (Option<String>, Option<String>) {
-    let command = |verb: &str, word: &str| {
-        let guard = if word.starts_with('-') { "-- " } else { "" };
-        format!(
-            "orchestrate {verb} {} {guard}{}",
-            text::shell_word(run.as_str()),
-            text::shell_word(word)
-        )
+    let requests = requests_of(entry, run, is_live);
+    let Some(RequestStatus { request, next_step }) = requests.into_iter().next() else {
+        return (None, None);
     };
-    let about_task = |verb| command(verb, entry.task.id.as_str());
-    let (wait, step) = match (entry.phase, &entry.waits_for, &entry.open_request) {
-        (Phase::Blocked, ..) => return (None, Some(about_task("answer") + " 'YOUR ANSWER'")),
-        (Phase::Working, _, Some(request)) if is_live => {
-            (format!("permission to {request}"), about_task("approve"))
+    let diff = || command("diff", run, entry.task.id.as_str(), None);
+    let wait = match request.kind {
+        RequestKind::Blocked => return (None, Some(next_step)),
+        RequestKind::Permission => format!("permission to {}", request.text),
+        RequestKind::Approval => "your approval to start".into(),
+        RequestKind::Review if entry.progress.work.is_none() => "your review".into(),
+        RequestKind::Review if entry.asks_to_change_checks() => {
+            format!("your review of the checks that it changed, in `{}`", diff())
         }
-        (Phase::Waiting, Some(Wait::Approval), _) => {
-            ("your approval to start".into(), about_task("approve"))
-        }
-        (Phase::Waiting, Some(Wait::Review), _) if entry.progress.work.is_none() => {
-            ("your review".into(), about_task("approve"))
-        }
-        (Phase::Waiting, Some(Wait::Review), _) if entry.asks_to_change_checks() => (
-            format!("your review of the checks that it changed, in `{}`", about_task("diff")),
-            about_task("approve"),
-        ),
-        (Phase::Waiting, Some(Wait::Review), _) => {
-            (format!("your review of `{}`", about_task("diff")), about_task("approve"))
-        }
-        (Phase::Waiting, Some(Wait::Signal(name)), _) => {
-            (format!("the signal `{name}`"), command("signal", name))
-        }
-        _ => return (None, None),
+        RequestKind::Review => format!("your review of `{}`", diff()),
+        RequestKind::Signal => format!("the signal `{}`", request.text),
     };
-    (Some(wait), Some(step))
+    (Some(wait), Some(next_step))
+}
+
+fn requests_of(entry: &Entry, run: &RunId, is_live: bool) -> Vec<RequestStatus> {
+    let with_step = |request: OpenRequest| RequestStatus {
+        next_step: step_for(entry, run, &request, request.id),
+        request,
+    };
+    entry.open_requests(is_live).into_iter().map(with_step).collect()
+}
+
+fn step_for(entry: &Entry, run: &RunId, request: &OpenRequest, id: Option<RequestId>) -> String {
+    let task = entry.task.id.as_str();
+    match request.kind {
+        RequestKind::Signal => command("signal", run, &request.text, None),
+        RequestKind::Blocked => command("answer", run, task, id) + " 'YOUR ANSWER'",
+        _ => command("approve", run, task, id),
+    }
+}
+
+fn command(verb: &str, run: &RunId, name: &str, request: Option<RequestId>) -> String {
+    let (run, word) = (text::shell_word(run.as_str()), text::shell_word(name));
+    let flag = request.map(|id| format!(" --request {id}")).unwrap_or_default();
+    match name.starts_with('-') {
+        true => format!("orchestrate {verb} {run}{flag} -- {word}"),
+        false => format!("orchestrate {verb} {run} {word}{flag}"),
+    }
 }
 
 impl TaskState {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anstyle::Style;
 
-use super::status::{RunListing, Status, TaskState, TaskStatus};
+use super::status::{RequestStatus, RunListing, Status, TaskState, TaskStatus};
 use super::table::table;
 use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
 use crate::event::{Item, RunStatus, Usage, text};
+use crate::schedule::RequestKind;
 
 /// In a larger plan, tasks that are done or yet to start are only counted.
 const MOST_ROWS: usize = 60;
@@ -104,11 +105,22 @@ fn explain(task: &TaskStatus) -> String {
         _ => (BAD, "failed:"),
     };
     let reason = task.error.as_ref().or(task.waiting_for.as_ref()).map_or("", String::as_str);
-    let mut lines = vec![with_evidence(
-        paint(style.bold(), format!("{} {verb}", text::line(task.id.as_str(), 200))),
-        reason,
-    )];
-    lines.extend(task.next_step.iter().map(|step| format!("  next: {}", text::printable(step))));
+    let lead = paint(style.bold(), format!("{} {verb}", text::line(task.id.as_str(), 200)));
+    let mut lines = Vec::new();
+    // What a person is asked to allow is never shortened.
+    for RequestStatus { request, next_step } in &task.requests {
+        lines.push(match request.kind {
+            RequestKind::Permission => {
+                format!("{lead} permission to {}", request.text_with_margin())
+            }
+            RequestKind::Approval => format!("{lead} {reason}: {}", request.text_with_margin()),
+            _ => with_evidence(lead.clone(), reason),
+        });
+        lines.push(format!("  next: {}", text::printable(next_step)));
+    }
+    if lines.is_empty() {
+        lines.push(with_evidence(lead, reason));
+    }
     lines.extend(task.log.iter().map(|log| format!("  log:  {}", shown(log))));
     lines.extend(task.r#ref.iter().map(|work| format!("  work: {work}")));
     lines.join("\n")

@@ -10,6 +10,7 @@ mod journal;
 mod orders;
 mod parts;
 mod people;
+mod permissions;
 mod post;
 mod recover;
 mod rewritten;
@@ -36,6 +37,7 @@ use jobs::Finished;
 pub use journal::Journal;
 pub use orders::{Order, find as find_task};
 pub use people::{Badge, Pulse};
+use permissions::PendingPermission;
 pub use post::task_for;
 pub use recover::{adopt_landings, remove_worktrees, restore_branch, salvage};
 pub use workers::Workers;
@@ -43,7 +45,7 @@ pub use workers::Workers;
 use crate::checks::Baselines;
 use crate::config::{Agents, Permissions};
 use crate::event::{
-    AgentName, Answer, Duty, Event, Halt, Post, Report, Reporter, RunEvent, Secrets, Stop,
+    AgentName, Duty, Event, Halt, Post, Report, Reporter, RequestId, RunEvent, Secrets, Stop,
     StopSignal, TaskEvent, TaskId,
 };
 use crate::git::BranchCommit;
@@ -103,10 +105,9 @@ pub struct Run<'a> {
     lander: Option<Lander>,
     /// For the jobs that hold no seat.
     stop: (watch::Sender<Stop>, StopSignal),
-    /// Permission requests that an order can answer, oldest first.
-    open_requests: Vec<(TaskId, oneshot::Sender<Answer>)>,
-    /// The waiting tasks that the person at the terminal is being asked about.
-    prompts: HashMap<TaskId, AbortHandle>,
+    permissions: Vec<PendingPermission>,
+    /// The approvals and reviews that the person at the terminal is being asked about.
+    prompts: HashMap<(TaskId, RequestId), AbortHandle>,
     record_has_grown: Rc<Notify>,
     /// Since when no agent has been left to work with.
     starved_since: Option<awake::Instant>,
@@ -151,7 +152,7 @@ impl<'a> Run<'a> {
             seated: HashMap::new(),
             lander: Some(lander),
             stop,
-            open_requests: Vec::new(),
+            permissions: Vec::new(),
             prompts: HashMap::new(),
             record_has_grown: Rc::default(),
             starved_since: None,
@@ -210,6 +211,9 @@ impl<'a> Run<'a> {
                 () = self.pool.turn() => {}
                 Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
                 Some(report) = self.reports.recv() => self.hear(report)?,
+                (id, answer) = permissions::next_to_close(&mut self.permissions) => {
+                    self.close_permission(id, answer)?
+                }
                 Some(finished) = self.jobs.join_next() => {
                     let broken = |error| anyhow!("a job of the run failed: {error}");
                     self.finish_job(finished.map_err(broken)?)?;
@@ -278,6 +282,7 @@ impl<'a> Run<'a> {
                 {
                     self.collect_for(task)?;
                 }
+                self.close_abandoned_permissions()?;
                 self.record([event])?;
                 let _ = stored.send(());
             }

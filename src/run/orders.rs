@@ -9,7 +9,7 @@ use crate::event::{
     Carrier, Event, Failure, FailureKind, Halt, LONGEST_MESSAGE, Message, Post, Receipt, RunEvent,
     TaskEvent, TaskId, Voice, Wait, text,
 };
-use crate::schedule::{Entry, Phase, Schedule};
+use crate::schedule::{Entry, Expected, Phase, Schedule};
 
 /// As many messages as one tool call delivers.
 const MOST_TAKEN: usize = 20;
@@ -19,13 +19,19 @@ const MOST_TAKEN: usize = 20;
 pub enum Order {
     Approve {
         task: TaskId,
+        #[serde(default)]
+        expected: Expected,
     },
     Deny {
         task: TaskId,
+        #[serde(default)]
+        expected: Expected,
         message: String,
     },
     Answer {
         task: TaskId,
+        #[serde(default)]
+        expected: Expected,
         text: String,
     },
     Signal {
@@ -69,7 +75,7 @@ impl Order {
     /// What says who gave it, for one that a named person gave.
     pub fn signature(&self, by: Option<String>) -> Option<Event> {
         let (order, about) = match self {
-            Self::Approve { task } => ("approve", Some(task)),
+            Self::Approve { task, .. } => ("approve", Some(task)),
             Self::Deny { task, .. } => ("deny", Some(task)),
             Self::Answer { task, .. } => ("answer", Some(task)),
             Self::Signal { .. } => ("signal", None),
@@ -122,11 +128,13 @@ impl Order {
             Self::FileReceipt { task, receipt } => {
                 (task, TaskEvent::ReceiptFiled { receipt: Arc::new((**receipt).clone()) })
             }
-            Self::Approve { task } => (task, approve(find(schedule, task)?)?),
-            Self::Deny { task, message } => (task, deny(find(schedule, task)?, bounded(message)?)?),
-            Self::Answer { task, text } => {
+            Self::Approve { task, expected } => (task, approve(asker(schedule, task, expected)?)?),
+            Self::Deny { task, expected, message } => {
+                (task, deny(asker(schedule, task, expected)?, bounded(message)?)?)
+            }
+            Self::Answer { task, expected, text } => {
                 ensure!(
-                    find(schedule, task)?.phase == Phase::Blocked,
+                    asker(schedule, task, expected)?.phase == Phase::Blocked,
                     "task `{task}` is not blocked on a question"
                 );
                 ensure!(!text.trim().is_empty(), "the answer is empty");
@@ -173,6 +181,12 @@ pub fn find<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
     schedule.entry(task).with_context(|| {
         format!("the run has no task `{task}`\nhint: its tasks are {}", text::list(ids(), 20))
     })
+}
+
+/// The task, if it still asks what the answer expects. Only a live run answers permission requests.
+fn asker<'a>(schedule: &'a Schedule, task: &TaskId, expected: &Expected) -> Result<&'a Entry> {
+    let entry = find(schedule, task)?;
+    entry.request_for(expected, false).map(|_| entry)
 }
 
 fn bounded(message: &str) -> Result<&str> {

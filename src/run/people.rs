@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::{Order, Request, Run};
+use super::{Order, Request, Run, find_task};
 use crate::event::{
     AgentName, Answer, Duty, Event, Question, RunId, Secrets, Task, TaskEvent, TaskId, Wait, text,
 };
-use crate::schedule::Phase;
+use crate::schedule::{Expected, OpenRequest, Phase, RequestKind};
 
 /// Who a process in a seat is.
 #[derive(Clone)]
@@ -71,31 +71,16 @@ impl Run<'_> {
     pub(super) fn put_question(
         &mut self,
         question: Question,
-        mut reply: oneshot::Sender<Answer>,
+        reply: oneshot::Sender<Answer>,
     ) -> Result<()> {
         if !self.journal.view().has_person() {
             return Ok(());
         }
-        let (from_elsewhere, ordered) = oneshot::channel();
-        if self.seated.contains_key(&question.task) {
-            let event = TaskEvent::PermissionAsked {
-                kind: question.kind.clone(),
-                subject: text::line(&question.subject, 400),
-            };
-            self.record([Event::task(&question.task, event)])?;
-            self.open_requests.retain(|(_, answer)| !answer.is_closed());
-            self.open_requests.push((question.task.clone(), from_elsewhere));
+        // An approval or a review has its id already, and its answer comes back as an order.
+        if question.request.is_none() && self.seated.contains_key(&question.task) {
+            return self.open_permission(question, reply);
         }
-        let (from_terminal, typed) = oneshot::channel();
-        self.journal.view().ask(question, from_terminal);
-        tokio::task::spawn_local(async move {
-            let answer = tokio::select! {
-                Ok(answer) = ordered => answer,
-                answer = typed => answer.unwrap_or(Answer::NobodyAttached),
-                () = reply.closed() => return,
-            };
-            let _ = reply.send(answer);
-        });
+        self.journal.view().ask(question, reply);
         Ok(())
     }
 
@@ -115,19 +100,24 @@ impl Run<'_> {
                 return Ok(Ok(Value::Object(inboxes.iter().filter_map(deaf).collect())));
             }
             Order::TakeMail { task } => self.collect_for(task).map(|()| None)?,
-            Order::Approve { task } => Some((task, Answer::Allow)),
-            Order::Deny { task, message } => Some((task, Answer::Deny(message.clone()))),
+            Order::Approve { task, expected } => Some((task, expected, Answer::Allow)),
+            Order::Deny { task, expected, message } => {
+                Some((task, expected, Answer::Deny(message.clone())))
+            }
             _ => None,
         };
-        if let Some((task, answer)) = answer
-            && let Some(oldest) = self
-                .open_requests
-                .iter()
-                .position(|(asker, open)| asker == task && !open.is_closed())
-        {
-            self.record(order.signature(by))?;
-            let _ = self.open_requests.remove(oldest).1.send(answer);
-            return Ok(Ok(Value::Null));
+        // Nothing is awaited from here on, so the request that is checked is the one that is answered.
+        if let Some((task, expected, answer)) = answer {
+            self.close_abandoned_permissions()?;
+            let entry = find_task(self.journal.schedule(), task);
+            match entry.and_then(|entry| entry.request_for(expected, true)) {
+                Ok(Some(OpenRequest { id: Some(id), kind: RequestKind::Permission, .. })) => {
+                    self.record(order.signature(by))?;
+                    return self.close_permission(id, answer).map(|()| Ok(Value::Null));
+                }
+                Ok(_) => {}
+                Err(refusal) => return Ok(Err(refusal)),
+            }
         }
         let mut events = match order.events(self.journal.schedule()) {
             Ok(events) => events,
@@ -148,7 +138,11 @@ impl Run<'_> {
     /// Asks at the terminal about a task that has just begun to wait.
     pub(super) fn prompt_for(&mut self, task: &TaskId, wait: &Wait) {
         let Some(entry) = self.journal.schedule().entry(task) else { return };
-        let mut subject = entry.task.subject();
+        let Some(request) = entry.question_id else { return };
+        let mut subject = match wait {
+            Wait::Approval => entry.approval_text(),
+            _ => entry.task.subject(),
+        };
         let work = entry.progress.work.clone();
         if let Some(changed) =
             entry.progress.changed_checks.as_ref().filter(|_| entry.asks_to_change_checks())
@@ -178,25 +172,31 @@ impl Run<'_> {
             }
             let question = Question {
                 task: id.clone(),
+                request: Some(request),
                 kind: kind.into(),
                 subject: text::spelled_out(&subject),
             };
+            let expected = Expected { id: Some(request), text: None };
             let order = match reporter.ask(question).await {
-                Answer::Allow => Order::Approve { task: id },
-                Answer::Deny(message) => Order::Deny { task: id, message },
-                Answer::NobodyAttached => return,
+                Answer::Allow => Order::Approve { task: id, expected },
+                Answer::Deny(message) => Order::Deny { task: id, expected, message },
+                Answer::NobodyAttached | Answer::TooLong => return,
             };
             let _ = requests.send(Request::Order(order, None, oneshot::channel().0)).await;
         });
-        self.prompts.insert(task.clone(), asking.abort_handle());
+        if let Some(earlier) = self.prompts.insert((task.clone(), request), asking.abort_handle()) {
+            earlier.abort();
+        }
     }
 
     /// Takes back the prompts that have been answered from elsewhere.
     pub(super) fn close_prompts(&mut self) {
         let schedule = self.journal.schedule();
-        self.prompts.retain(|task, prompt| {
+        self.prompts.retain(|(task, request), prompt| {
             let waits = schedule.halt().is_none()
-                && schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Waiting);
+                && schedule.entry(task).is_some_and(|entry| {
+                    entry.phase == Phase::Waiting && entry.question_id == Some(*request)
+                });
             if !waits {
                 prompt.abort();
             }

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::OpenRequest;
 use super::timing::Stopwatch;
 use crate::event::{
-    AgentName, CheckChangePolicy, Duty, Failure, FailureKind, Progress, Task, TaskId, Wait,
+    AgentName, CheckChangePolicy, Duty, Failure, FailureKind, Progress, RequestId, Task, TaskId,
+    Wait,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -38,8 +40,11 @@ pub struct Entry {
     /// The agent of its latest seat, who may be its reviewer.
     pub seated_agent: Option<AgentName>,
     pub waits_for: Option<Wait>,
-    /// The permission request that a person is being asked about.
-    pub open_request: Option<String>,
+    /// The permission requests that a person is being asked about. It has no serde default, so
+    /// that a checkpoint from before requests had ids is not used, and the record is replayed.
+    pub(super) open_permissions: Vec<OpenRequest>,
+    /// The id of the approval, review or question that it waits on, or is about to wait on again.
+    pub question_id: Option<RequestId>,
     pub delivery: Delivery,
     pub(super) may_start: bool,
     pub(super) holds_locks: bool,
@@ -92,7 +97,8 @@ impl Entry {
             duty: Duty::Work,
             seated_agent: None,
             waits_for: None,
-            open_request: None,
+            open_permissions: Vec::new(),
+            question_id: None,
             delivery: Delivery::NotDue,
             may_start: false,
             holds_locks: false,

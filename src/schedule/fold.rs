@@ -4,7 +4,7 @@ use petgraph::graph::NodeIndex;
 
 use super::decide::LONGEST_FAILURE_STREAK;
 use super::entry::Moment;
-use super::{Delivery, FinalCheck, Phase, Schedule};
+use super::{Delivery, FinalCheck, OpenRequest, Phase, RequestKind, Schedule};
 use crate::event::{
     CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,
     flaky_warning, text,
@@ -14,6 +14,7 @@ const MOST_WARNINGS: usize = 50;
 
 impl Schedule {
     pub fn apply(&mut self, record: &Record) {
+        self.latest_seq = record.seq;
         // Mail can be recorded while the run has no owner, so it does not move the clock.
         if let Event::Run(event @ RunEvent::MailPosted { .. }) = &record.event {
             return self.apply_to_run(event);
@@ -122,6 +123,14 @@ impl Schedule {
         let was_mending = entry.progress.is_mending || entry.progress.is_following_up;
         let had_landed = entry.progress.has_landed;
         entry.progress.apply(event);
+        let question_id = match event {
+            // A run that is resumed asks again what it asked before, and an answer to that still holds.
+            TaskEvent::TaskWaiting { r#for } if entry.waits_for.as_ref() == Some(r#for) => {
+                entry.question_id.or(Some(seq))
+            }
+            TaskEvent::TaskWaiting { .. } | TaskEvent::TaskBlocked { .. } => Some(seq),
+            _ => None,
+        };
         let (phase, error) = match event {
             TaskEvent::TaskStarted { duty, agent } => {
                 entry.seated_agent.clone_from(agent);
@@ -238,7 +247,8 @@ impl Schedule {
             _ => return self.take_note(node, event),
         };
         let entry = &mut self.graph[node];
-        entry.open_request = None;
+        entry.open_permissions.clear();
+        entry.question_id = question_id;
         entry.error = error;
         if let Some(seated_at) = entry.seated_at.take() {
             entry.busy += self.elapsed - seated_at;
@@ -261,12 +271,17 @@ impl Schedule {
     fn take_note(&mut self, node: NodeIndex, event: &TaskEvent) {
         let entry = &mut self.graph[node];
         match event {
-            TaskEvent::PermissionAsked { kind, subject } => {
-                entry.open_request = Some(format!("{kind} `{subject}`"))
+            TaskEvent::PermissionAsked { request, kind, subject } => {
+                let (kind, text) = (RequestKind::Permission, format!("{kind} `{subject}`"));
+                entry.open_permissions.push(OpenRequest { id: *request, kind, text });
             }
-            TaskEvent::PermissionDecided { .. } | TaskEvent::TurnEnded { .. } => {
-                entry.open_request = None
+            TaskEvent::PermissionClosed { request } => {
+                entry.open_permissions.retain(|open| open.id != Some(*request))
             }
+            TaskEvent::PermissionDecided { .. } => {
+                entry.open_permissions.retain(|open| open.id.is_some())
+            }
+            TaskEvent::TurnEnded { .. } => entry.open_permissions.clear(),
             TaskEvent::CheckFinished(result) => self.note_result(result),
             TaskEvent::UsageReported { usage, .. } | TaskEvent::LateUsageReported { usage } => {
                 self.usage += *usage;
@@ -340,7 +355,7 @@ impl Schedule {
             if let Some(seated_at) = entry.seated_at.take() {
                 entry.busy += self.elapsed - seated_at;
             }
-            entry.open_request = None;
+            entry.open_permissions.clear();
             if entry.delivery != Delivery::NotDue {
                 entry.delivery = Delivery::Due;
             }
@@ -356,6 +371,7 @@ impl Schedule {
                 }
                 Phase::Blocked | Phase::Failed if retry => {
                     entry.prepare_retry();
+                    entry.question_id = None;
                     Phase::Pending
                 }
                 unchanged => unchanged,

@@ -107,6 +107,7 @@ impl Schedule {
         let has_ended_its_race = task.races_for().is_some() && entry.phase.is_over();
         if entry.task != task && !has_ended_its_race && entry.edit(&task) {
             entry.may_start &= entry.task.spec() == task.spec();
+            entry.question_id = None;
             entry.phase = Phase::Pending;
         }
         if entry.parts.is_some() && entry.parts != parts {

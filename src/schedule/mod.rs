@@ -12,6 +12,7 @@ mod graph;
 mod mail;
 mod order;
 mod race;
+mod requests;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -29,15 +30,17 @@ use serde::{Deserialize, Serialize};
 
 pub use decide::Command;
 pub use entry::{Delivery, Entry, Phase};
+pub use requests::{Expected, OpenRequest, RequestKind, StaleAnswer};
 
 use crate::event::{
-    AgentName, Duty, Failure, Halt, Message, Oid, Origin, Parts, Plan, Queue, RunStatus, Task,
-    TaskEvent, TaskId, Usage, Wait, text,
+    AgentName, Duty, Failure, Halt, Message, Oid, Origin, Parts, Plan, Queue, RequestId, RunStatus,
+    Task, TaskEvent, TaskId, Usage, Wait, text,
 };
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
     origin: Option<Origin>,
+    latest_seq: u64,
     plan: Arc<Plan>,
     plan_file: PathBuf,
     /// What `run` was given beside that file.
@@ -122,6 +125,11 @@ pub enum FinalCheck {
 }
 
 impl Schedule {
+    /// A request's id is the number of the event that opens it.
+    pub fn next_request_id(&self) -> RequestId {
+        self.latest_seq + 1
+    }
+
     /// The one place where a task changes phase.
     fn move_to(&mut self, node: NodeIndex, phase: Phase) {
         self.index(node, false);

@@ -161,7 +161,7 @@ impl Schedule {
             self.timing.contended += time;
         }
         let working = queues.working.iter().map(|&node| &self.graph[node]);
-        let mut unhindered = working.filter(|entry| entry.open_request.is_none());
+        let mut unhindered = working.filter(|entry| entry.open_permissions.is_empty());
         // These two have no turns on record, so all their time in the seat stands for them.
         let has_turn = |entry: &Entry| {
             entry.stopwatch.has_turn || matches!(entry.duty, Duty::Review | Duty::List)

@@ -43,6 +43,7 @@ mod release;
 mod remote;
 mod reports;
 mod repositories;
+mod requests;
 mod rerun;
 mod retry;
 mod reuse;

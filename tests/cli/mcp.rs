@@ -80,7 +80,10 @@ fn an_assistant_steers_a_run_as_the_user() {
     let sent = client.call("send", json!({"task": "a", "text": "Be brief"}));
     assert_eq!(sent["structuredContent"]["from"], "user");
     client.write(json!({"method": "notifications/cancelled", "params": {"requestId": "waits"}}));
-    assert_eq!(client.call("approve", json!({"task": "a"}))["isError"], false);
+    let request = project.task("a")["requests"][0]["id"].as_u64().unwrap();
+    let stale = client.call("approve", json!({"task": "a", "request": request + 1}));
+    assert_contains(&stale["content"][0]["text"], "no longer asks that");
+    assert_eq!(client.call("approve", json!({"task": "a", "request": request}))["isError"], false);
     project.release(running).expect(0);
     assert_contains(&project.prompts("a")[0], "Be brief");
     client.close();

@@ -200,12 +200,16 @@ fn the_daemon_uses_workers_and_puts_their_questions_to_a_person() {
         cluster.worker_on(Project::new(), "one", "[permissions]\nask = 'execute:touch *'", &[]);
     let daemon = cluster.serve(&["--nats", &cluster.url]);
     daemon.start("r", "plan.toml");
-    daemon.await_result("attention", json!({}), |it| it["items"][0]["kind"] == "permission");
+    let needs =
+        daemon.await_result("attention", json!({}), |it| it["items"][0]["kind"] == "permission");
+    let request = needs["items"][0]["request"].as_u64().unwrap();
+    let stale = daemon.rpc("approve", json!({"task": "a", "request": request + 1}));
+    assert_eq!(stale.json["error"]["code"], 409);
     assert_eq!(daemon.call("sessions", json!({}))["sessions"][0]["worker"], "one");
     let worker = daemon.call("workers", json!({}))["workers"][0].take();
     assert_eq!((&worker["name"], &worker["busy"]), (&json!("one"), &json!(1)));
     assert_eq!(daemon.rpc("worker_drain", json!({"name": "two"})).json["error"]["code"], 404);
-    daemon.call("approve", json!({"task": "a"}));
+    daemon.call("approve", json!({"task": "a", "request": request}));
     assert_eq!(daemon.await_end("r", "done")["tasks"][0]["worker"], "one");
     assert_eq!(cluster.landed_files(), ["README.md", "a.txt"]);
 }

@@ -4,11 +4,10 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::entry_of;
 use crate::control::follow::schedule_of;
-use crate::control::{Access, Desk, Operation, Refusal};
-use crate::event::{RunId, TaskId, Wait};
-use crate::schedule::{Entry, Phase};
+use crate::control::{Access, Desk, Operation};
+use crate::event::{RequestId, RunId, TaskId};
+use crate::schedule::{Entry, OpenRequest, RequestKind};
 use crate::store::Owner;
 
 const MOST_LISTED: usize = 1000;
@@ -26,7 +25,10 @@ pub struct Attention {
 pub struct Need {
     pub run: RunId,
     pub task: TaskId,
-    pub kind: &'static str,
+    /// The id to answer it by. A signal has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestId>,
+    pub kind: RequestKind,
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<String>,
@@ -51,7 +53,7 @@ impl Operation for GetAttention {
             items.extend(
                 schedule
                     .entries()
-                    .filter_map(|entry| need_of(&run.id, entry, is_owned))
+                    .flat_map(|entry| needs_of(&run.id, entry, is_owned))
                     .take(MOST_LISTED),
             );
         }
@@ -59,56 +61,13 @@ impl Operation for GetAttention {
     }
 }
 
-/// A question can time out and be followed by another while a person reads the first.
-pub(super) fn ensure_still_asks(
-    desk: &Desk,
-    run: Option<&str>,
-    task: &str,
-    expected: Option<&str>,
-) -> Result<()> {
-    let Some(expected) = expected else { return Ok(()) };
-    let run = desk.run(run)?;
-    match need_of(&run.id, entry_of(&schedule_of(&run)?, task)?, true)
-        .is_some_and(|need| need.text == expected)
-    {
-        true => Ok(()),
-        false => Err(Refusal::Conflict.because(format!("task `{task}` no longer asks that"))),
-    }
-}
-
-fn need_of(run: &RunId, entry: &Entry, is_owned: bool) -> Option<Need> {
-    let (kind, text) = match (entry.phase, &entry.waits_for) {
-        (Phase::Working, _) if is_owned => ("permission", entry.open_request.clone()?),
-        (Phase::Blocked, _) => (
-            "blocked",
-            entry
-                .progress
-                .questions
-                .last()
-                .map(|(question, _)| question.clone())
-                .or(entry.error.clone())?,
-        ),
-        (Phase::Waiting, Some(Wait::Approval)) => ("approval", entry.task.subject()),
-        (Phase::Waiting, Some(Wait::Review)) => {
-            // Each round has a text of its own, so that `expect` tells them apart.
-            let round = match &entry.progress.work {
-                Some(work) => format!("at {}", work.commit.short()),
-                None => format!("attempt {}", entry.progress.attempts),
-            };
-            let changed =
-                entry.progress.changed_checks.as_ref().filter(|_| entry.asks_to_change_checks());
-            let changes =
-                changed.map(|it| format!("\nIt changes its checks:\n{}", it.lines().join("\n")));
-            ("review", format!("{} ({round}){}", entry.task.subject(), changes.unwrap_or_default()))
-        }
-        (Phase::Waiting, Some(Wait::Signal(name))) => ("signal", name.clone()),
-        _ => return None,
-    };
-    Some(Need {
+fn needs_of(run: &RunId, entry: &Entry, is_owned: bool) -> impl Iterator<Item = Need> {
+    entry.open_requests(is_owned).into_iter().map(|OpenRequest { id, kind, text }| Need {
         run: run.clone(),
         task: entry.task.id.clone(),
+        request: id,
         kind,
-        signal: (kind == "signal").then(|| text.clone()),
+        signal: (kind == RequestKind::Signal).then(|| text.clone()),
         text,
     })
 }

@@ -209,7 +209,7 @@ impl Glance {
                 .then(|| silence(run, &task.id))
                 .flatten()
                 .map(|quiet| quiet.as_secs()),
-            next_step: task.next_step,
+            next_step: task.requests.into_iter().next().map(|request| request.next_step),
             id: task.id,
         }
     }

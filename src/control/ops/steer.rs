@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::attention::ensure_still_asks;
 use crate::control::runs::status_of;
 use crate::control::{Access, Desk, Operation};
-use crate::event::{Receipt, RunStatus, TaskId, text};
+use crate::event::{Receipt, RequestId, RunStatus, TaskId, text};
 use crate::run::Order;
+use crate::schedule::Expected;
 
 /// What an order has done.
 #[derive(Serialize, Deserialize)]
@@ -37,6 +37,8 @@ async fn give(desk: &Desk, run: Option<&str>, order: Order, message: String) -> 
 pub struct Approve {
     pub run: Option<String>,
     pub task: String,
+    /// The `request` of the item in `attention`. It is refused if that is no longer open. Needed if the task has several
+    pub request: Option<RequestId>,
     /// The `text` of the item in `attention`. It is refused if the task now asks something else
     pub expect: Option<String>,
 }
@@ -47,8 +49,8 @@ impl Operation for Approve {
     type Output = Outcome;
 
     async fn perform(self, desk: &Desk) -> Result<Outcome> {
-        ensure_still_asks(desk, self.run.as_deref(), &self.task, self.expect.as_deref())?;
-        let order = Order::Approve { task: TaskId::new(&self.task) };
+        let expected = Expected { id: self.request, text: self.expect };
+        let order = Order::Approve { task: TaskId::new(&self.task), expected };
         give(desk, self.run.as_deref(), order, format!("Approved {}.", self.task)).await
     }
 }
@@ -61,6 +63,8 @@ pub struct Deny {
     /// For a diff: what its author must change. With no message, the task fails
     pub message: Option<String>,
     /// As for `approve`
+    pub request: Option<RequestId>,
+    /// As for `approve`
     pub expect: Option<String>,
 }
 
@@ -70,9 +74,10 @@ impl Operation for Deny {
     type Output = Outcome;
 
     async fn perform(self, desk: &Desk) -> Result<Outcome> {
-        ensure_still_asks(desk, self.run.as_deref(), &self.task, self.expect.as_deref())?;
+        let expected = Expected { id: self.request, text: self.expect };
         let order = Order::Deny {
             task: TaskId::new(&self.task),
+            expected,
             message: self.message.unwrap_or_default(),
         };
         give(desk, self.run.as_deref(), order, format!("Denied {}.", self.task)).await
@@ -85,6 +90,8 @@ pub struct Answer {
     pub run: Option<String>,
     pub task: String,
     pub text: String,
+    /// As for `approve`
+    pub request: Option<RequestId>,
 }
 
 impl Operation for Answer {
@@ -93,7 +100,8 @@ impl Operation for Answer {
     type Output = Outcome;
 
     async fn perform(self, desk: &Desk) -> Result<Outcome> {
-        let order = Order::Answer { task: TaskId::new(&self.task), text: self.text };
+        let expected = Expected { id: self.request, text: None };
+        let order = Order::Answer { task: TaskId::new(&self.task), expected, text: self.text };
         give(desk, self.run.as_deref(), order, format!("Task {} has your answer.", self.task)).await
     }
 }

@@ -107,7 +107,11 @@ fn each_moment_counts_once_for_agents_checks_waiting_or_us() {
 
     world.finish_at(30, "a");
     world.at(30, "b", turn());
-    world.at(32, "b", TaskEvent::PermissionAsked { kind: kind.clone(), subject: subject.clone() });
+    world.at(
+        32,
+        "b",
+        TaskEvent::PermissionAsked { request: None, kind: kind.clone(), subject: subject.clone() },
+    );
     let reason = String::new();
     world.at(132, "b", TaskEvent::PermissionDecided { kind, subject, allowed: true, reason });
     assert_eq!(world.schedule.division(), division([17, 13, 100, 2]));

@@ -108,6 +108,7 @@ declare namespace Api {
   interface Need {
     run: string;
     task: string;
+    request?: number;
     kind: "permission" | "approval" | "review" | "signal" | "blocked";
     text: string;
     signal?: string;

@@ -34,12 +34,10 @@ export function attentionPage(app, signal) {
   app.needs.watch(signal, (needs) => {
     if (!needs) return show(element, loading());
     const calm = "Permission requests, approvals and questions from every run appear here.";
+    const tasks = new Set(needs.map(({ run, task }) => `${run}/${task}`)).size;
     show(
       element,
-      pageHeader(
-        "Needs you",
-        needs.length > 0 && `${count(needs.length, "task")} cannot go on alone`,
-      ),
+      pageHeader("Needs you", tasks > 0 && `${count(tasks, "task")} cannot go on alone`),
       needs.length === 0 && empty("done", "Nothing needs you", calm),
       needs.slice(0, MOST_CARDS).map((need) => needCard(app, need, true)),
       needs.length > MOST_CARDS && h("p", "muted", "The rest appear as you answer these."),
@@ -54,7 +52,7 @@ export function needCard(app, need, namesTask) {
   const place = [h("span", "muted", `${run} / `), task];
   return h(
     "article",
-    // With the text in the key, a new question never inherits the focus of an answered one.
+    // With the id in the key, a new question never inherits the focus of an answered one.
     {
       class: "need card",
       "data-key": JSON.stringify(need),
@@ -72,19 +70,19 @@ export function needCard(app, need, namesTask) {
 }
 
 /** @param {App} app @param {Api.Need} need */
-function answers({ connection }, { run, task, kind, signal, text }) {
+function answers({ connection }, { run, task, kind, signal, request }) {
   /** @param {string} method @param {object} [more] */
-  const give = (method, more) => perform(connection, method, { run, task, ...more });
+  const give = (method, more) => perform(connection, method, { run, task, request, ...more });
   const yes = (/** @type {string} */ label) =>
     button(
       label,
-      once(() => give("approve", { expect: text })),
+      once(() => give("approve")),
       { class: "button primary" },
     );
   const no = (/** @type {string} */ label) =>
     button(
       label,
-      once(() => give("deny", { expect: text })),
+      once(() => give("deny")),
     );
   const requestChanges = () => {
     const box = h("textarea", { name: "message", rows: 4, required: true });
@@ -93,7 +91,7 @@ function answers({ connection }, { run, task, kind, signal, text }) {
       "Send back",
       field("What must change?", box),
       async ({ message }) =>
-        announce(await connection.order("deny", { run, task, message, expect: text })),
+        announce(await connection.order("deny", { run, task, message, request })),
     );
   };
   switch (kind) {

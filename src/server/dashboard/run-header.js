@@ -53,10 +53,11 @@ export function runHeader(app, state, signal) {
 /** @param {string} run @param {Api.Need[]} needs */
 function waiting(run, needs) {
   if (!needs.length) return null;
+  const tasks = new Set(needs.map((need) => need.task)).size;
   const [href, words] =
-    needs.length === 1
+    tasks === 1
       ? [taskLink(run, needs[0].task), `${needs[0].task} needs you`]
-      : [link(["attention"]), `${count(needs.length, "task")} need you`];
+      : [link(["attention"]), `${count(tasks, "task")} need you`];
   const attributes = { class: "notice row strong", "data-state": "waiting", href };
   return h("a", attributes, mark("waiting"), h("span", "grow clip", words), "Answer");
 }

@@ -1,0 +1,144 @@
+//! What a task asks a person, and which of its requests an answer is for.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Phase};
+use crate::event::{Action, RequestId, TaskId, Wait, text};
+
+/// Something that a task waits for a person to answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenRequest {
+    /// Absent for a signal, which is sent by its name, and for a permission request that 0.1.0 recorded.
+    pub id: Option<RequestId>,
+    pub kind: RequestKind,
+    /// In full, with control characters spelled out.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestKind {
+    Permission,
+    Approval,
+    Review,
+    Blocked,
+    Signal,
+}
+
+/// What an answer says about the request that it is for. With neither, it is for the only open one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Expected {
+    pub id: Option<RequestId>,
+    pub text: Option<String>,
+}
+
+/// The request that an answer was meant for is no longer open.
+#[derive(Debug)]
+pub struct StaleAnswer {
+    task: TaskId,
+    open: Vec<OpenRequest>,
+}
+
+impl Entry {
+    /// Oldest first. Permission requests end with the run's process, so they count only if `is_live`.
+    pub fn open_requests(&self, is_live: bool) -> Vec<OpenRequest> {
+        let (kind, text) = match (self.phase, &self.waits_for) {
+            (Phase::Working, _) if is_live => return self.open_permissions.clone(),
+            (Phase::Blocked, _) => {
+                let question = self.progress.questions.last().map(|(question, _)| question);
+                (
+                    RequestKind::Blocked,
+                    question.or(self.error.as_ref()).cloned().unwrap_or_default(),
+                )
+            }
+            (Phase::Waiting, Some(Wait::Approval)) => (RequestKind::Approval, self.approval_text()),
+            (Phase::Waiting, Some(Wait::Review)) => (RequestKind::Review, self.review_text()),
+            (Phase::Waiting, Some(Wait::Signal(name))) => {
+                return vec![OpenRequest {
+                    id: None,
+                    kind: RequestKind::Signal,
+                    text: name.clone(),
+                }];
+            }
+            _ => return Vec::new(),
+        };
+        vec![OpenRequest { id: self.question_id, kind, text: text::spelled_out(&text) }]
+    }
+
+    /// The request that an answer is for. `None` if the answer names none and none is open, as
+    /// when a start is approved in advance.
+    pub fn request_for(&self, expected: &Expected, is_live: bool) -> Result<Option<OpenRequest>> {
+        let (task, mut open) = (&self.task.id, self.open_requests(is_live));
+        if expected.id.is_none() && expected.text.is_none() {
+            if open.len() > 1 {
+                bail!(
+                    "task `{task}` has {} open requests\n{}\nhint: name one with `--request ID`",
+                    open.len(),
+                    listing(&open)
+                );
+            }
+            return Ok(open.pop());
+        }
+        let is_meant = |request: &OpenRequest| {
+            expected.id.is_none_or(|id| request.id == Some(id))
+                && expected.text.as_ref().is_none_or(|text| request.text == *text)
+        };
+        match open.iter().position(is_meant) {
+            Some(position) => Ok(Some(open.swap_remove(position))),
+            None => Err(StaleAnswer { task: task.clone(), open }.into()),
+        }
+    }
+
+    /// A task's subject is one short line, which is too little to approve a command by.
+    pub fn approval_text(&self) -> String {
+        let subject = self.task.subject();
+        match &self.task.action {
+            Action::Run(command) if !subject.ends_with(command.trim()) => {
+                format!("{subject}\nIt runs:\n{}", command.trim_end())
+            }
+            _ => subject,
+        }
+    }
+
+    /// Each round has a text of its own, so that an answer that names the text tells them apart.
+    fn review_text(&self) -> String {
+        let round = match &self.progress.work {
+            Some(work) => format!("at {}", work.commit.short()),
+            None => format!("attempt {}", self.progress.attempts),
+        };
+        let changed =
+            self.progress.changed_checks.as_ref().filter(|_| self.asks_to_change_checks());
+        let changes =
+            changed.map(|it| format!("\nIt changes its checks:\n{}", it.lines().join("\n")));
+        format!("{} ({round}){}", self.task.subject(), changes.unwrap_or_default())
+    }
+}
+
+impl OpenRequest {
+    /// Later lines get a margin, so that a command cannot pass for another request or for our own words.
+    pub fn text_with_margin(&self) -> String {
+        self.text.replace('\n', "\n  | ")
+    }
+}
+
+fn listing(requests: &[OpenRequest]) -> String {
+    let line = |request: &OpenRequest| {
+        Some(format!("  request {}: {}", request.id?, request.text_with_margin()))
+    };
+    requests.iter().filter_map(line).collect::<Vec<_>>().join("\n")
+}
+
+impl fmt::Display for StaleAnswer {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "task `{}` no longer asks that", self.task)?;
+        match listing(&self.open) {
+            open if open.is_empty() => Ok(()),
+            open => write!(out, "\nhint: it now asks:\n{open}"),
+        }
+    }
+}
+
+impl std::error::Error for StaleAnswer {}
