@@ -120,6 +120,11 @@ pub(super) fn is_small_text(path: &Path) -> bool {
         && std::fs::read(path).is_ok_and(|bytes| !bytes.contains(&0))
 }
 
+/// Whether the absolute `path`, at or above a folder on `PATH`, is one that builds write to.
+pub fn holds_built_programs(path: &Path) -> bool {
+    is_named(path, &BUILD_FOLDERS) || path.join("CMakeCache.txt").exists()
+}
+
 /// Whether the regular file at the absolute `path` is a compiler's output.
 pub(super) fn is_compiled(path: &Path) -> bool {
     use std::io::Read;

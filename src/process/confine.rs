@@ -53,19 +53,28 @@ pub fn can_confine() -> bool {
     false
 }
 
-/// Forbids reading the checkout's files, though not listing its folders. Landlock can only allow,
-/// so this allows whatever lies beside the checkout and beside each folder above it.
+/// Forbids reading the checkouts' files, though not listing its folders. Landlock can only allow,
+/// so this allows whatever lies beside each checkout and beside each folder above it.
 #[cfg(target_os = "linux")]
-pub(super) fn close(view: &super::View) -> io::Result<()> {
+pub(super) fn close(views: &[super::View]) -> io::Result<()> {
+    use std::collections::BTreeSet;
+
     let entries = |folder| std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let beside = view.checkout.ancestors().skip(1).flat_map(entries).map(|entry| entry.path());
-    let visible = view.visible.iter().map(|part| view.checkout.join(part));
-    // A rule follows a link, which may lead to the checkout.
-    let mut readable: Vec<_> = beside
-        .chain(visible)
-        .filter(|path| !path.is_symlink() && !view.checkout.starts_with(path))
+    let visible = |view: &super::View| -> Vec<_> {
+        view.visible.iter().map(|part| view.checkout.join(part)).collect()
+    };
+    let above: BTreeSet<_> = views.iter().flat_map(|it| it.checkout.ancestors().skip(1)).collect();
+    let beside = above.into_iter().flat_map(entries).map(|entry| entry.path());
+    let exposes = |path: &PathBuf, view: &super::View| match path.strip_prefix(&view.checkout) {
+        Ok(inside) => !view.visible.iter().any(|part| inside.starts_with(part)),
+        Err(_) => view.checkout.starts_with(path),
+    };
+    // A rule follows a link, which may lead to a checkout.
+    let readable: Vec<_> = beside
+        .chain(views.iter().flat_map(visible))
+        .filter(|path| !path.is_symlink() && !views.iter().any(|view| exposes(path, view)))
+        .chain(views.iter().map(|view| view.worktree.clone()))
         .collect();
-    readable.push(view.worktree.clone());
     linux::allow_reads(&readable).map_err(io::Error::other)
 }
 

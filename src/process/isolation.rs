@@ -1,4 +1,4 @@
-//! Keeps a process away from the files of the user's checkout.
+//! Keeps a process away from the files of the user's checkouts.
 
 use std::ffi::OsString;
 use std::io;
@@ -10,9 +10,9 @@ pub const CANNOT_ISOLATE: &str = "cannot keep this command out of your checkout"
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Isolation {
     /// In a mount namespace, each path in the checkout leads to the same path in the worktree.
-    Redirect(View),
+    Redirect(Vec<View>),
     /// Landlock refuses to read the checkout's files.
-    Close(View),
+    Close(Vec<View>),
     /// The program fails without starting, since this machine has neither.
     Refuse,
 }
@@ -22,20 +22,24 @@ pub struct View {
     pub checkout: PathBuf,
     pub worktree: PathBuf,
     /// The parts of the checkout that stay as they are, relative to it. None lies in another.
+    /// A checkout inside this one must be among them, even if it has a view of its own.
     pub visible: Vec<PathBuf>,
 }
 
 impl Isolation {
     /// The supervisor's options, which [`Isolation::parse`] reads back.
     pub(super) fn arguments(&self) -> Vec<OsString> {
-        let (option, view) = match self {
-            Self::Redirect(view) => ("--redirect", view),
-            Self::Close(view) => ("--close", view),
+        let (option, views) = match self {
+            Self::Redirect(views) => ("--redirect", views),
+            Self::Close(views) => ("--close", views),
             Self::Refuse => return vec!["--refuse".into()],
         };
-        let count = view.visible.len().to_string();
-        let start = [option.into(), (&view.checkout).into(), (&view.worktree).into(), count.into()];
-        start.into_iter().chain(view.visible.iter().map(OsString::from)).collect()
+        let mut arguments = vec![option.into(), views.len().to_string().into()];
+        for View { checkout, worktree, visible } in views {
+            arguments.extend([checkout.into(), worktree.into(), visible.len().to_string().into()]);
+            arguments.extend(visible.iter().map(OsString::from));
+        }
+        arguments
     }
 
     pub(super) fn parse(option: &str, values: &mut impl Iterator<Item = OsString>) -> Option<Self> {
@@ -45,10 +49,15 @@ impl Isolation {
             "--refuse" => return Some(Self::Refuse),
             _ => return None,
         };
-        let (checkout, worktree) = (values.next()?.into(), values.next()?.into());
-        let count = values.next()?.to_str()?.parse().ok()?;
-        let visible = values.take(count).map(PathBuf::from).collect();
-        Some(kind(View { checkout, worktree, visible }))
+        let count = |value: OsString| value.to_str()?.parse::<usize>().ok();
+        let mut views = Vec::new();
+        for _ in 0..count(values.next()?)? {
+            let (checkout, worktree) = (values.next()?.into(), values.next()?.into());
+            let parts = count(values.next()?)?;
+            let visible = values.take(parts).map(PathBuf::from).collect();
+            views.push(View { checkout, worktree, visible });
+        }
+        Some(kind(views))
     }
 
     /// Isolates this process, and all that it starts, for good. It must have one thread, and not
@@ -56,9 +65,9 @@ impl Isolation {
     pub(super) fn enforce(&self) -> io::Result<()> {
         match self {
             #[cfg(target_os = "linux")]
-            Self::Redirect(view) => super::namespace::redirect(view),
+            Self::Redirect(views) => super::namespace::redirect(views),
             #[cfg(target_os = "linux")]
-            Self::Close(view) => super::confine::close(view),
+            Self::Close(views) => super::confine::close(views),
             #[cfg(not(target_os = "linux"))]
             Self::Redirect(_) | Self::Close(_) => Err(io::ErrorKind::Unsupported.into()),
             Self::Refuse => {

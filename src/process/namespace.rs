@@ -23,10 +23,17 @@ use super::View;
 /// These get a link even if neither tree has them, since the check may be about to build them.
 const BUILD_FOLDERS: [&str; 5] = ["build", "dist", "lib", "out", "target"];
 
-pub fn redirect(view: &View) -> io::Result<()> {
+pub fn redirect(views: &[View]) -> io::Result<()> {
     enter_namespace()?;
     // Mounts made here must not reach the rest of the machine.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+    // The outer of two nested checkouts goes first, or its mount would hide the inner one's.
+    let mut views = Vec::from_iter(views);
+    views.sort_by_key(|view| &view.checkout);
+    views.into_iter().try_for_each(cover)
+}
+
+fn cover(view: &View) -> io::Result<()> {
     // The descriptor still reaches the real checkout once that is covered.
     let checkout = File::open(&view.checkout)?;
     let real = PathBuf::from(format!("/proc/self/fd/{}", checkout.as_raw_fd()));

@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 use std::fs;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::machine::Machine::{self, *};
 use crate::rig::Rig;
@@ -29,6 +29,8 @@ struct Case {
     /// Shell commands that do the task well and badly.
     right: String,
     broken: String,
+    /// Where runs start, relative to the main checkout.
+    start: PathBuf,
     runs: Cell<u32>,
 }
 
@@ -41,6 +43,7 @@ impl Case {
             workspace: String::new(),
             right: right.into(),
             broken: broken.into(),
+            start: ".".into(),
             runs: Cell::new(0),
         }
     }
@@ -123,6 +126,12 @@ impl Case {
         case
     }
 
+    fn start_in_new_worktree(mut self, folder: &str) -> Self {
+        self.git(&["worktree", "add", "--quiet", folder]);
+        self.start = folder.into();
+        self
+    }
+
     fn shell(&self, command: &str) -> String {
         self.spawn(self.command("sh").args(["-c", command])).finish().expect(0).stdout
     }
@@ -134,7 +143,8 @@ impl Case {
         self.script(&format!("[[turn]]\nsteps = [{{ shell = '''{work} ''' }}]"));
         self.plan(&format!("[workspace]\n{}\n[defaults]\nretries = 0\n{plan}", self.workspace));
         let mut command = machine.orchestrate(self);
-        command.envs(self.variables.clone()).args(["run", "../plan.toml", "--id", &id]);
+        command.current_dir(self.repo.join(&self.start)).envs(self.variables.clone());
+        command.arg("run").arg(self.top.join("plan.toml")).args(["--id", &id]);
         self.spawn(&mut command).finish()
     }
 
@@ -363,4 +373,74 @@ fn a_check_sees_the_untracked_paths_that_the_user_names_and_no_others() {
     for machine in [Root, User, UserWithoutNamespaces] {
         case.in_seat(machine, &case.right).expect(0);
     }
+}
+
+#[test]
+fn other_checkout_that_is_the_main_one_and_is_installed() {
+    let case = Case::editable("src/calc", ".venv");
+    case.write("src/calc/_version.py", "").commit("src/calc/__init__.py", "import calc._version\n");
+    let mut case = case.start_in_new_worktree("../feature");
+    case.assert_judges_the_work(UserWithNeither);
+    case.broken = "rm -r src/calc".into();
+    for machine in [User, UserWithoutNamespaces] {
+        case.assert_judges_the_work(machine);
+    }
+}
+
+#[test]
+fn other_checkout_that_holds_the_runs_own() {
+    let case = Case::node().link_node_modules().start_in_new_worktree(".worktrees/feature");
+    case.assert_judges_or_explains("setup = \"npm ci\"");
+}
+
+#[test]
+fn other_checkout_that_a_link_leads_to() {
+    for other in ["../other", ".worktrees/other"] {
+        let mut case = Case::new("grep -q 42 linked/answer", "touch new", "echo 7 >lib/answer");
+        case.commit("lib/answer", "42\n");
+        case.shell(&format!(
+            "git worktree add -q {other} && git worktree add -q ../gone && rm -r ../gone"
+        ));
+        case.workspace = format!("setup = 'ln -s {}/{other}/lib linked'", case.repo.display());
+        case.assert_judges_or_explains("the symlink linked leads to its lib");
+    }
+}
+
+#[test]
+fn old_copy_of_a_package_that_the_work_renames() {
+    let mut case = Case::python("src/calc").install(".venv", "").activate(".venv");
+    let rename = "mv src/calc src/sums";
+    for machine in [User, UserWithoutNamespaces] {
+        case.in_seat(machine, rename).expect(1).says("old copy from `pip install .`");
+    }
+    case.check = "python -c 'import sums.ops'".into();
+    case.in_seat(User, rename).expect(0);
+}
+
+#[test]
+fn old_copy_does_not_disturb_another_environment() {
+    let mut case = Case::python("lib/calc");
+    let layout = "[tool.setuptools.packages.find]\nwhere = ['lib']\n";
+    case.commit("pyproject.toml", &format!("{PYPROJECT}{layout}"));
+    case = case.install(".venv", "").activate(".venv");
+    case.in_seat(User, &case.broken).expect(1).says("pip install -e .");
+    case.workspace = "setup = ['python3 -m venv --without-pip .venv', \
+        'pip --python .venv/bin/python install --quiet --no-compile pytest -e .']"
+        .into();
+    case.check = ".venv/bin/pytest -q".into();
+    case.in_seat(User, &case.right).expect(0);
+}
+
+#[test]
+fn old_build_on_the_path_is_not_run_and_a_tool_is() {
+    let mut case = Case::new("answer | grep 42", "touch new", "sed -i s/42/7/ answer.sh");
+    case.commit(".gitignore", "out\ntools\n").commit("answer.sh", "#!/bin/sh\necho 42\n");
+    case.write("tools/build-it", "#!/bin/sh\nmkdir -p out && install answer.sh out/answer\n");
+    case.shell("chmod +x tools/build-it && tools/build-it");
+    case.variables = vec![("PATH", case.shell("printf %s \"$PWD/out:$PWD/tools:$PATH\"").into())];
+    for machine in [User, UserWithoutNamespaces, UserWithNeither] {
+        case.in_seat(machine, &case.broken).expect(3).says("build it in the check");
+    }
+    case.check = "orchestrate --version && build-it && answer | grep 42".into();
+    case.assert_judges_the_work(User);
 }

@@ -1,40 +1,24 @@
-//! What is known of the user's checkout. Each fact is found once in a run, when it is first needed.
+//! What is known of one of the user's checkouts. Each fact is found once in a run, when it is first needed.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
-use std::sync::OnceLock;
-use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::OnceCell;
 
-use super::{Install, entries, name, python};
+use super::{entries, name, python};
 use crate::config::home_dir;
 use crate::git::Repo;
-use crate::process::{Isolation, Launch, View, awake, can_confine};
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+pub const VERSION_FILES: [&str; 3] = ["_version.py", "version.py", "__version__.py"];
 
-#[derive(Default)]
-pub struct CheckoutCache {
-    pub(super) untracked: OnceCell<Untracked>,
-    mechanism: OnceCell<Mechanism>,
+pub struct Checkout {
+    repo: Repo,
+    /// The other checkouts that lie inside this one, relative to it. Their files are not its own.
+    pub nested: Vec<PathBuf>,
+    untracked: OnceCell<Untracked>,
     tracked_symlinks: OnceCell<Vec<PathBuf>>,
     version_files: OnceCell<Vec<PathBuf>>,
-    users_installs: OnceLock<Vec<Install>>,
-}
-
-pub struct Checkout<'a> {
-    repo: &'a Repo,
-    cache: &'a CheckoutCache,
-}
-
-/// How this machine can keep a check from the checkout, from best to worst.
-#[derive(Clone, Copy)]
-pub enum Mechanism {
-    Namespace,
-    Landlock,
-    None,
 }
 
 /// What the checkout holds that git does not track, relative to it.
@@ -44,28 +28,42 @@ pub struct Untracked {
     pub environments: Vec<PathBuf>,
 }
 
-impl<'a> Checkout<'a> {
-    /// `None` for a checkout at `/`, over which nothing can be mounted.
-    pub fn of(repo: &'a Repo, cache: &'a CheckoutCache) -> Option<Self> {
-        repo.root().parent().is_some().then_some(Self { repo, cache })
+impl Checkout {
+    pub fn new(repo: &Repo, all: &[Repo]) -> Self {
+        let inside = all.iter().filter_map(|other| other.root().strip_prefix(repo.root()).ok());
+        Self {
+            repo: repo.clone(),
+            nested: inside.filter(|it| !it.as_os_str().is_empty()).map(Into::into).collect(),
+            untracked: OnceCell::new(),
+            tracked_symlinks: OnceCell::new(),
+            version_files: OnceCell::new(),
+        }
     }
 
-    pub fn root(&self) -> &'a Path {
+    pub fn is_main(&self) -> bool {
+        self.repo.is_main_checkout()
+    }
+
+    pub fn root(&self) -> &Path {
         self.repo.root()
     }
 
-    pub fn git_dir(&self) -> &'a Path {
+    pub fn git_dir(&self) -> &Path {
         self.repo.common_dir()
     }
 
     /// Where an absolute path lies in the checkout, as it is written or once its links are followed.
     pub fn relative(&self, path: &Path) -> Option<PathBuf> {
-        let strip = |path: &Path| {
-            let inside = path.strip_prefix(self.root()).ok()?;
-            let is_plain = inside.components().all(|part| matches!(part, Component::Normal(_)));
-            is_plain.then(|| inside.components().collect())
-        };
-        path.is_absolute().then(|| strip(path).or_else(|| strip(&path.canonicalize().ok()?)))?
+        path.is_absolute()
+            .then(|| self.strip(path).or_else(|| self.strip(&path.canonicalize().ok()?)))?
+    }
+
+    /// Where a path lies in the checkout, as it is written.
+    pub fn strip(&self, path: &Path) -> Option<PathBuf> {
+        let inside = path.strip_prefix(self.root()).ok()?;
+        let is_plain = inside.components().all(|part| matches!(part, Component::Normal(_)));
+        let is_nested = self.nested.iter().any(|other| inside.starts_with(other));
+        (is_plain && !is_nested).then(|| inside.components().collect())
     }
 
     /// The paths in the checkout that a command or a variable's value names.
@@ -74,20 +72,7 @@ impl<'a> Checkout<'a> {
         paths.iter().filter_map(|path| self.relative(path)).collect()
     }
 
-    /// The checkout's Python packages in the user's environments, in those at the top of `tree`,
-    /// and in those that `command` names.
-    pub fn installs(&self, tree: &Path, command: &str) -> Vec<Install> {
-        let find = |prefixes| python::installs(prefixes, self);
-        let users = self.cache.users_installs.get_or_init(|| find(python::users_prefixes()));
-        let local = [".venv", "venv", "env"].map(|name| tree.join(name));
-        let paths = absolute_paths(command, self.root(), home_dir().as_deref());
-        let named = paths.iter().filter_map(|path| {
-            Some(path.parent().filter(|folder| name(folder) == "bin")?.parent()?.to_owned())
-        });
-        [users.clone(), find(local.into_iter().chain(named).collect())].concat()
-    }
-
-    pub async fn untracked(&self) -> Result<&'a Untracked> {
+    pub async fn untracked(&self) -> Result<&Untracked> {
         let list = async || {
             let entries = self.repo.untracked_entries().await?;
             let environments = entries
@@ -97,53 +82,30 @@ impl<'a> Checkout<'a> {
                 .collect();
             Ok(Untracked { entries: entries.into_iter().collect(), environments })
         };
-        self.cache.untracked.get_or_try_init(list).await
+        self.untracked.get_or_try_init(list).await
     }
 
-    pub async fn tracked_symlinks(&self) -> Result<&'a Vec<PathBuf>> {
-        self.cache.tracked_symlinks.get_or_try_init(|| self.repo.tracked_symlinks()).await
+    /// `None` until [`Self::untracked`] has succeeded.
+    pub fn known_untracked(&self) -> Option<&Untracked> {
+        self.untracked.get()
+    }
+
+    pub async fn tracked_symlinks(&self) -> Result<&Vec<PathBuf>> {
+        self.tracked_symlinks.get_or_try_init(|| self.repo.tracked_symlinks()).await
     }
 
     /// The ignored files that tools such as setuptools-scm and hatch-vcs write.
-    pub async fn version_files(&self) -> Result<&'a Vec<PathBuf>> {
+    pub async fn version_files(&self) -> Result<&Vec<PathBuf>> {
         let list = async || {
             let mut files = Vec::new();
             for path in &self.untracked().await?.entries {
-                if matches!(name(path), "_version.py" | "version.py" | "__version__.py")
-                    && self.repo.ignores(path).await?
-                {
+                if VERSION_FILES.contains(&name(path)) && self.repo.ignores(path).await? {
                     files.push(path.clone());
                 }
             }
             Ok(files)
         };
-        self.cache.version_files.get_or_try_init(list).await
-    }
-
-    pub async fn mechanism(&self) -> Mechanism {
-        let choose = async || match self.can_redirect().await {
-            true => Mechanism::Namespace,
-            false if can_confine() => Mechanism::Landlock,
-            false => Mechanism::None,
-        };
-        *self.cache.mechanism.get_or_init(choose).await
-    }
-
-    /// Only a trial tells: Ubuntu 24.04 grants the namespace, and then refuses every mount in it.
-    async fn can_redirect(&self) -> bool {
-        let view = View {
-            checkout: self.root().into(),
-            worktree: "/".into(),
-            visible: vec![".git".into()],
-        };
-        let trial = Launch {
-            argv: ["/bin/sh", "-c", ":"].map(Into::into).into(),
-            cwd: "/".into(),
-            isolation: Some(Isolation::Redirect(view)),
-            ..Launch::default()
-        };
-        let Ok((mut child, _output)) = trial.spawn_merged() else { return false };
-        matches!(awake::timeout(PROBE_TIMEOUT, child.wait()).await, Ok(Ok(exit)) if exit.success())
+        self.version_files.get_or_try_init(list).await
     }
 }
 

@@ -1,10 +1,12 @@
 //! Tells whether a check failed because it was kept from the checkout, and says what to change.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use super::checkout::{Untracked, absolute_paths};
-use super::name;
+use super::checkouts::Checkouts;
 use super::routes::Route;
+use super::{entries, name, search_paths};
 use crate::event::text;
 use crate::process::{CANNOT_ISOLATE, Isolation, View};
 
@@ -16,28 +18,43 @@ const NOT_RESOLVED: [&str; 4] = ["cannot find", "not find", "not resolve", "fail
 /// How a workplace's latest check was isolated.
 pub struct LastCheck {
     pub(super) isolation: Isolation,
-    pub(super) view: View,
-    /// Empty in a namespace, where they all lead to the worktree.
-    pub(super) routes: Vec<Route>,
+    pub(super) hidden: Vec<Hidden>,
+}
+
+/// A checkout that a check is kept from.
+pub struct Hidden {
+    pub view: View,
+    pub routes: Vec<Route>,
 }
 
 impl LastCheck {
-    pub(super) fn fault(&self, untracked: &Untracked, output: &str) -> Option<String> {
-        let view = &self.view;
+    pub(super) fn fault(&self, checkouts: &Checkouts, output: &str) -> Option<String> {
+        let missing_file = |Hidden { view, .. }: &Hidden| {
+            let checkout = checkouts.all.iter().find(|it| it.root() == view.checkout)?;
+            missing_file(view, checkout.known_untracked()?, output)
+        };
+        let mut hidden = self.hidden.iter();
         match &self.isolation {
-            Isolation::Refuse => Some(explain(self.routes.first()?, &view.worktree)),
+            Isolation::Refuse => hidden.find_map(|it| Some(explain(it.open_route()?, &it.view))),
             _ if output.starts_with(CANNOT_ISOLATE) => Some(format!(
                 "{}\nhint: resume the run, which looks again at what this machine allows",
                 output.trim_end()
             )),
-            Isolation::Redirect(_) => missing_file(view, untracked, output),
+            Isolation::Redirect(_) => hidden.find_map(missing_file),
             Isolation::Close(_) => {
-                missing_file(view, untracked, output).or_else(|| self.denial(view, output))
+                hidden.find_map(|it| missing_file(it).or_else(|| it.denial(output)))
             }
         }
     }
+}
 
-    fn denial(&self, view: &View, output: &str) -> Option<String> {
+impl Hidden {
+    pub fn open_route(&self) -> Option<&Route> {
+        self.routes.iter().find(|route| route.is_open())
+    }
+
+    fn denial(&self, output: &str) -> Option<String> {
+        let view = &self.view;
         let denied: Vec<_> = hidden_paths(view, lines_with(output, &DENIED)).collect();
         // If the worktree lacks the file too, the work removed it, and the check is right to fail.
         let needed = denied.iter().find(|path| view.worktree.join(path).exists());
@@ -55,7 +72,7 @@ impl LastCheck {
             Route::Python { .. } => needed.is_some_and(|path| name(path).ends_with(".py")),
         };
         match self.routes.iter().find(was_taken) {
-            Some(route) => Some(explain(route, &view.worktree)),
+            Some(route) => Some(explain(route, view)),
             None => needed.map(|path| {
                 format!(
                     "the check reads {} in your checkout, and not the task's copy\n\
@@ -69,7 +86,7 @@ impl LastCheck {
 }
 
 /// Why a check that takes `route` cannot be trusted on this machine, and the line that mends it.
-fn explain(route: &Route, worktree: &Path) -> String {
+fn explain(route: &Route, view: &View) -> String {
     let add_setup = |command: &str| format!("under [workspace], add: setup = \"{command}\"");
     let (cause, hint) = match route {
         Route::Python { record, leak } => (
@@ -86,7 +103,10 @@ fn explain(route: &Route, worktree: &Path) -> String {
         ),
         Route::NodePackage { link, target } => (
             format!("{} leads to its {}", link.display(), target.display()),
-            format!("do not copy or link node_modules; {}", add_setup(node_install(worktree))),
+            format!(
+                "do not copy or link node_modules; {}",
+                add_setup(node_install(&view.worktree))
+            ),
         ),
         Route::Symlink { link, target } => {
             let up: PathBuf = link.components().skip(1).map(|_| "..").collect();
@@ -106,7 +126,10 @@ fn explain(route: &Route, worktree: &Path) -> String {
             format!("write that path as ./{}", path.display()),
         ),
     };
-    format!("the check would test your checkout, and not the task's work: {cause}\nhint: {hint}")
+    format!(
+        "the check would test your checkout at {}, and not the task's work: {cause}\nhint: {hint}",
+        view.checkout.display()
+    )
 }
 
 fn node_install(worktree: &Path) -> &'static str {
@@ -117,6 +140,27 @@ fn node_install(worktree: &Path) -> &'static str {
     ];
     let found = by_lockfile.into_iter().find(|(lockfile, _)| worktree.join(lockfile).exists());
     found.map_or("npm install --no-package-lock", |(_, command)| command)
+}
+
+/// A program that the check did not find, because only a checkout's build output has it.
+pub fn unbuilt_program(checkouts: &Checkouts, worktree: &Path, output: &str) -> Option<String> {
+    let complaints = lines_with(output, &NOT_FOUND);
+    let words: Vec<_> = complaints.flat_map(|it| it.split([' ', ':', '\'', '"'])).collect();
+    env::split_paths(&env::var_os("PATH")?).find_map(|folder| {
+        let inside = search_paths::as_build_output(checkouts, &folder)?;
+        let program = entries(&folder).find(|it| it.is_file() && words.contains(&name(it)))?;
+        let path = inside.join(name(&program));
+        (!worktree.join(&path).exists()).then(|| {
+            format!(
+                "the check needs {}, and {} was not built from the task's work\n\
+                 hint: if it is built from the project's code, build it in the check; \
+                 otherwise, under [workspace], add: copy = {}",
+                name(&program),
+                program.display(),
+                toml::Value::from(path.to_string_lossy().as_ref()),
+            )
+        })
+    })
 }
 
 /// An untracked file of the checkout that the check looked for, by its path or as a compiled module.

@@ -5,7 +5,9 @@
 //! also gets the best [`Mechanism`] that the machine has.
 
 mod checkout;
+mod checkouts;
 mod fault;
+mod old_copies;
 mod python;
 mod routes;
 mod search_paths;
@@ -17,11 +19,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use checkout::CheckoutCache;
-use checkout::{Checkout, Mechanism};
+use checkout::{Checkout, VERSION_FILES};
+pub use checkouts::CheckoutCache;
+use checkouts::{Checkouts, Mechanism};
+use fault::Hidden;
 pub use fault::LastCheck;
 use python::Install;
-use routes::Route;
 
 use super::Workplace;
 use crate::event::{Failure, Oid};
@@ -31,44 +34,86 @@ impl Workplace {
     /// Prepares `launch` to run the check `command`.
     pub async fn isolate(&self, launch: &mut Launch, command: &str) -> Result<()> {
         self.last_check.take();
-        let Some(checkout) = self.checkout() else { return Ok(()) };
+        let Some(checkouts) = self.checkouts() else { return Ok(()) };
         let worktree = self.path();
-        let installs = checkout.installs(worktree, command);
-        launch.env.extend(search_paths::for_imports(&checkout, worktree, &installs));
+        let installs = checkouts.installs(worktree, command);
+        let stubs = old_copies::write_stubs(&installs, self.temp())
+            .with_context(|| format!("cannot write to {}", self.temp().display()))?;
+        launch.env.extend(search_paths::for_imports(
+            &checkouts,
+            worktree,
+            &installs,
+            stubs.as_deref(),
+        ));
+        for (_, path) in launch.env.iter_mut().filter(|(name, _)| name == "PATH") {
+            *path = search_paths::without_builds(&checkouts, worktree, path);
+        }
         launch.isolation = None;
 
-        let find_routes = async || routes::find(&checkout, worktree, command, &installs).await;
+        let hidden = self.to_hide(&checkouts, launch, command, &installs).await?;
         // Both mechanisms break sudo and rootless containers, which an unconfined check may use.
-        if launch.confinement.is_none() && find_routes().await?.is_empty() {
+        if launch.confinement.is_none() && hidden.iter().all(|it| it.routes.is_empty()) {
             return Ok(());
         }
-        let (untracked, mechanism) = tokio::join!(checkout.untracked(), checkout.mechanism());
-        let untracked = untracked?;
-        let commands = self.setup_commands.iter().map(String::as_str).chain([command]);
-        let view = View {
-            visible: visible::parts(&checkout, untracked, worktree, launch, commands),
-            checkout: checkout.root().into(),
-            worktree: worktree.into(),
-        };
-        let (isolation, routes) = match mechanism {
-            Mechanism::Namespace => (Isolation::Redirect(view.clone()), Vec::new()),
-            Mechanism::Landlock => (Isolation::Close(view.clone()), find_routes().await?),
-            Mechanism::None => match find_routes().await?.into_iter().find(Route::is_open) {
-                Some(route) => (Isolation::Refuse, vec![route]),
-                None => return Ok(()),
-            },
+        let views = hidden.iter().map(|it| it.view.clone()).collect();
+        let isolation = match checkouts.mechanism().await {
+            Mechanism::Namespace => Isolation::Redirect(views),
+            Mechanism::Landlock => Isolation::Close(views),
+            Mechanism::None if hidden.iter().any(|it| it.open_route().is_some()) => {
+                Isolation::Refuse
+            }
+            Mechanism::None => return Ok(()),
         };
         launch.isolation = Some(isolation.clone());
-        self.last_check.replace(Some(LastCheck { isolation, view, routes }));
+        self.last_check.replace(Some(LastCheck { isolation, hidden }));
         Ok(())
+    }
+
+    /// The run's own checkout, the main one, and any other that a route leads to. There may be
+    /// dozens more, and each would cost a git process and a mount.
+    async fn to_hide(
+        &self,
+        checkouts: &Checkouts<'_>,
+        launch: &Launch,
+        command: &str,
+        installs: &[Install],
+    ) -> Result<Vec<Hidden>> {
+        let worktree = self.path();
+        let links = routes::links(checkouts.own(), worktree).await?;
+        let mut hidden = Vec::new();
+        // The user may have removed one since the run began.
+        for checkout in checkouts.all.iter().filter(|it| it.root().exists()) {
+            let routes = routes::find(checkout, worktree, command, installs, &links).await?;
+            if routes.is_empty() && !checkout.is_main() && checkout.root() != checkouts.own().root()
+            {
+                continue;
+            }
+            let untracked = match checkout.untracked().await {
+                // A main checkout that git refuses, such as another user's, must not stop the run.
+                Err(error) if routes.is_empty() => {
+                    tracing::warn!("cannot hide {}: {error:#}", checkout.root().display());
+                    continue;
+                }
+                untracked => untracked?,
+            };
+            let commands = self.setup_commands.iter().map(String::as_str).chain([command]);
+            let view = View {
+                visible: visible::parts(checkout, untracked, worktree, launch, commands),
+                checkout: checkout.root().into(),
+                worktree: worktree.into(),
+            };
+            hidden.push(Hidden { view, routes });
+        }
+        Ok(hidden)
     }
 
     /// Prepares `launch` for a `run` task's command. That may use the checkout on purpose, so it
     /// is treated as a check only if it runs tests and does not name the checkout.
     pub async fn isolate_if_tests(&self, launch: &mut Launch, command: &str) -> Result<()> {
         self.last_check.take();
-        match self.checkout() {
-            Some(checkout) if runs_tests(command) && checkout.named_in(command).is_empty() => {
+        let is_named = |checkout: &Checkout| !checkout.named_in(command).is_empty();
+        match self.checkouts() {
+            Some(checkouts) if runs_tests(command) && !checkouts.all.iter().any(is_named) => {
                 self.isolate(launch, command).await
             }
             _ => Ok(()),
@@ -78,27 +123,46 @@ impl Workplace {
     /// The cause of the last check's failure and how to mend it, if it failed because it was
     /// kept from the checkout.
     pub fn checkout_fault(&self, failure: &Failure) -> Option<String> {
-        let untracked = self.site().checkout_cache.untracked.get()?;
-        self.last_check.borrow().as_ref()?.fault(untracked, &failure.detail)
+        let (checkouts, output) = (self.checkouts()?, &failure.detail);
+        let hidden = self.last_check.borrow().as_ref().and_then(|it| it.fault(&checkouts, output));
+        hidden.or_else(|| fault::unbuilt_program(&checkouts, self.path(), output))
     }
 
     /// The search paths that make any process here find the worktree's code first.
     pub(super) fn search_paths(&self, path: OsString) -> Vec<(String, OsString)> {
-        let Some(checkout) = self.checkout() else { return vec![("PATH".into(), path)] };
-        let installs = checkout.installs(self.path(), "");
-        let mut variables = search_paths::for_imports(&checkout, self.path(), &installs);
-        variables.push(("PATH".into(), search_paths::for_programs(&checkout, self.path(), path)));
+        let Some(checkouts) = self.checkouts() else { return vec![("PATH".into(), path)] };
+        let installs = checkouts.installs(self.path(), "");
+        let mut variables = search_paths::for_imports(&checkouts, self.path(), &installs, None);
+        variables.push(("PATH".into(), search_paths::for_programs(&checkouts, self.path(), path)));
         variables
     }
 
     /// Copies in the version files that installing the checkout generated. Its packages cannot be
     /// imported without them, and they hold none of the code under test.
     pub(super) async fn copy_version_files(&self, commit: &Oid) -> Result<()> {
-        let Some(checkout) = self.checkout() else { return Ok(()) };
+        let Some(checkouts) = self.checkouts() else { return Ok(()) };
         // The checkout's own virtualenv counts, as `copy` may be about to bring it here.
-        if checkout.installs(checkout.root(), "").is_empty() {
-            return Ok(());
+        let installs = checkouts.installs(checkouts.own().root(), "");
+        for checkout in checkouts.all {
+            let is_own = checkout.root() == checkouts.own().root();
+            let mut installs = installs.iter().filter(|it| it.checkout == checkout.root());
+            if installs.any(|it| is_own || self.lacks_version_file(it)) {
+                self.copy_version_files_of(checkout, commit).await?;
+            }
         }
+        Ok(())
+    }
+
+    /// Looks at the top of the installed packages, so that git is seldom asked about other checkouts.
+    fn lacks_version_file(&self, install: &Install) -> bool {
+        let source = install.checkout.join(&install.source);
+        let packages = entries(&source).map(|it| install.source.join(name(&it)));
+        (packages.chain([install.source.clone()]))
+            .flat_map(|package| VERSION_FILES.map(|file| package.join(file)))
+            .any(|file| install.checkout.join(&file).is_file() && !self.path().join(file).exists())
+    }
+
+    async fn copy_version_files_of(&self, checkout: &Checkout, commit: &Oid) -> Result<()> {
         for file in checkout.version_files().await? {
             let (from, to) = (checkout.root().join(file), self.path().join(file));
             let is_behind_link = file.ancestors().any(|part| self.path().join(part).is_symlink());
@@ -114,8 +178,8 @@ impl Workplace {
         Ok(())
     }
 
-    fn checkout(&self) -> Option<Checkout<'_>> {
-        Checkout::of(self.site().repo()?, &self.site().checkout_cache)
+    fn checkouts(&self) -> Option<Checkouts<'_>> {
+        Checkouts::of(self.site().repo()?, &self.site().checkout_cache)
     }
 }
 

@@ -5,15 +5,17 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::checkout::Checkout;
+use super::checkouts::Checkouts;
 use super::{entries, name};
 use crate::config::home_dir;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Code of the checkout that Python can import. Its paths are relative to the checkout.
+/// Code of a checkout that Python can import. Its paths are relative to the checkout.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Install {
+    /// The top of that checkout.
+    pub checkout: PathBuf,
     /// The file in `site-packages` that records it.
     pub record: PathBuf,
     /// Where its modules are.
@@ -47,40 +49,46 @@ pub fn users_prefixes() -> BTreeSet<PathBuf> {
     prefixes
 }
 
-pub fn installs(prefixes: BTreeSet<PathBuf>, checkout: &Checkout) -> Vec<Install> {
+pub fn installs(prefixes: BTreeSet<PathBuf>, checkouts: &Checkouts) -> Vec<Install> {
     let libraries = prefixes.iter().flat_map(|prefix| entries(&prefix.join("lib")));
     libraries
         .filter(|library| name(library).starts_with("python") || name(library).starts_with("pypy"))
         .flat_map(|library| ["site-packages", "dist-packages"].map(|it| library.join(it)))
-        .flat_map(|site| installs_in(&site, checkout))
+        .flat_map(|site| installs_in(&site, checkouts))
         .collect()
 }
 
-fn installs_in(site: &Path, checkout: &Checkout) -> Vec<Install> {
+fn installs_in(site: &Path, checkouts: &Checkouts) -> Vec<Install> {
     // A dependency that was installed from a URL has its sources in the environment itself.
     let in_project = |path: &Path| {
-        checkout.relative(path).filter(|inside| {
-            let mut folders = inside.ancestors().filter(|it| !it.as_os_str().is_empty());
-            !folders.any(|folder| is_environment(&checkout.root().join(folder)))
-        })
+        let (checkout, inside) = checkouts.locate(path)?;
+        let is_dependency = (inside.ancestors().filter(|it| !it.as_os_str().is_empty()))
+            .any(|folder| is_environment(&checkout.root().join(folder)));
+        (!is_dependency).then(|| (checkout.root(), inside))
     };
     let (mut found, mut projects) = (Vec::new(), Vec::new());
     for record in entries(site) {
-        let mut add = |source, import_root| {
-            found.push(Install { record: record.clone(), source, import_root })
+        let mut add = |root: &Path, source, import_root| {
+            found.push(Install {
+                checkout: root.into(),
+                record: record.clone(),
+                source,
+                import_root,
+            })
         };
         if name(&record).ends_with(".pth") {
-            for folder in read(&record).lines().filter_map(|it| in_project(it.trim_end().as_ref()))
+            for (root, folder) in
+                read(&record).lines().filter_map(|it| in_project(it.trim_end().as_ref()))
             {
                 // That is a tree of links in `build`, which the worktree lacks.
                 if !name(&folder).starts_with("__editable__") {
-                    add(folder.clone(), Some(folder));
+                    add(root, folder.clone(), Some(folder));
                 }
             }
         } else if name(&record).starts_with("__editable__") {
             for (module, path) in finder_mapping(&read(&record)) {
-                if let Some(source) = in_project(path.as_ref()) {
-                    add(source.clone(), import_root(module, &source));
+                if let Some((root, source)) = in_project(path.as_ref()) {
+                    add(root, source.clone(), import_root(module, &source));
                 }
             }
         } else if name(&record).ends_with(".dist-info") {
@@ -89,14 +97,42 @@ fn installs_in(site: &Path, checkout: &Checkout) -> Vec<Install> {
         }
     }
     // What is left was copied in by `pip install .`, or has an import hook of an unknown kind.
-    projects.retain(|(_, project)| !found.iter().any(|it| it.source.starts_with(project)));
-    found.extend(projects.into_iter().map(|(record, project)| {
+    projects.retain(|(_, (root, project))| {
+        !found.iter().any(|it| it.checkout == *root && it.source.starts_with(project))
+    });
+    found.extend(projects.into_iter().map(|(record, (root, project))| {
         let sources = project.join("src");
-        let has_sources = checkout.root().join(&sources).is_dir();
+        let has_sources = root.join(&sources).is_dir();
         let source = if has_sources { sources } else { project };
-        Install { record, import_root: Some(source.clone()), source }
+        Install { checkout: root.into(), record, import_root: Some(source.clone()), source }
     }));
     found
+}
+
+impl Install {
+    /// The top-level modules that `pip install .` copied into `site-packages`. A namespace package
+    /// is not among them, since other distributions may share it.
+    pub fn copied_modules(&self) -> Vec<String> {
+        let origin = read(&self.record.join("direct_url.json"));
+        let origin = serde_json::from_str::<serde_json::Value>(&origin);
+        if !origin.is_ok_and(|origin| origin["dir_info"]["editable"] != true) {
+            return Vec::new();
+        }
+        read(&self.record.join("RECORD"))
+            .lines()
+            .filter_map(top_level_module)
+            .map(Into::into)
+            .collect()
+    }
+}
+
+/// The top-level module that a line of a `RECORD` file defines.
+fn top_level_module(line: &str) -> Option<&str> {
+    let file = line.split(',').next()?;
+    let module = (file.strip_suffix("/__init__.py").or(file.strip_suffix(".py")))
+        .or_else(|| file.strip_suffix(".so")?.split('.').next())?;
+    let is_name = !module.is_empty() && module.chars().all(|it| it.is_alphanumeric() || it == '_');
+    is_name.then_some(module)
 }
 
 /// Each module and its path, from the line `MAPPING = {'a': '/path/a'}` that setuptools writes.

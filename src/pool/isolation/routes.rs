@@ -36,41 +36,63 @@ impl Route {
     }
 }
 
-/// Looks where links are likely, and does not walk the worktree.
-pub async fn find(
-    checkout: &Checkout<'_>,
-    worktree: &Path,
-    command: &str,
-    installs: &[Install],
-) -> Result<Vec<Route>> {
-    let (untracked, symlinks) =
-        tokio::try_join!(checkout.untracked(), checkout.tracked_symlinks())?;
-    let is_tracked = |path: &PathBuf| {
-        let is_ours = path.starts_with(".git") || path.starts_with(".orchestrate");
-        !is_ours && untracked.holding(path).is_none() && checkout.root().join(path).exists()
-    };
-    let follow = |link: PathBuf| {
-        let real = link.canonicalize().ok().filter(|real| !real.starts_with(worktree))?;
-        let target = checkout.relative(&real).filter(is_tracked)?;
-        Some((link.strip_prefix(worktree).ok()?.to_owned(), target))
-    };
+/// A symlink in the worktree that leads out of it.
+pub struct Link {
+    /// Relative to the worktree.
+    path: PathBuf,
+    real: PathBuf,
+    is_package: bool,
+}
 
+/// Looks where the checkout `own` shows that links are likely, and does not walk the worktree.
+pub async fn links(own: &Checkout, worktree: &Path) -> Result<Vec<Link>> {
+    let (untracked, symlinks) = tokio::try_join!(own.untracked(), own.tracked_symlinks())?;
+    let follow = |link: &Path, is_package| {
+        let real = link.is_symlink().then(|| link.canonicalize().ok())??;
+        let path = link.strip_prefix(worktree).ok()?.to_owned();
+        (!real.starts_with(worktree)).then_some(Link { path, real, is_package })
+    };
     let likely: BTreeSet<_> = (symlinks.iter().chain(&untracked.environments))
         .map(|path| worktree.join(path))
         .chain(entries(worktree))
         .collect();
     let packages =
         likely.iter().filter(|it| name(it) == "node_modules").flat_map(|it| packages(it));
-    let packages = packages.filter(|it| it.is_symlink()).filter_map(follow);
-    let links = likely.iter().filter(|it| it.is_symlink()).cloned().filter_map(follow);
-    let python = installs.iter().map(|install| Route::Python {
+    let packages = packages.filter_map(|it| follow(&it, true));
+    Ok(packages.chain(likely.iter().filter_map(|it| follow(it, false))).collect())
+}
+
+/// The routes to `checkout`. Git is not asked about one that nothing points at.
+pub async fn find(
+    checkout: &Checkout,
+    worktree: &Path,
+    command: &str,
+    installs: &[Install],
+    links: &[Link],
+) -> Result<Vec<Route>> {
+    let links: Vec<_> =
+        links.iter().filter_map(|it| Some((it, checkout.strip(&it.real)?))).collect();
+    let installs: Vec<_> = installs.iter().filter(|it| it.checkout == checkout.root()).collect();
+    let named = checkout.named_in(command);
+    if links.is_empty() && installs.is_empty() && named.is_empty() {
+        return Ok(Vec::new());
+    }
+    let untracked = checkout.untracked().await?;
+    let is_tracked = |path: &PathBuf| {
+        let is_ours = path.starts_with(".git") || path.starts_with(".orchestrate");
+        !is_ours && untracked.holding(path).is_none() && checkout.root().join(path).exists()
+    };
+    let links = links.into_iter().filter(|(_, target)| is_tracked(target));
+    let links = links.map(|(link, target)| match link.is_package {
+        true => Route::NodePackage { link: link.path.clone(), target },
+        false => Route::Symlink { link: link.path.clone(), target },
+    });
+    let python = installs.into_iter().map(|install| Route::Python {
         record: install.record.clone(),
         leak: leak(install, checkout.root(), worktree, untracked),
     });
-    Ok(packages
-        .map(|(link, target)| Route::NodePackage { link, target })
-        .chain(links.map(|(link, target)| Route::Symlink { link, target }))
-        .chain(checkout.named_in(command).into_iter().filter(is_tracked).map(Route::Command))
+    Ok(links
+        .chain(named.into_iter().filter(is_tracked).map(Route::Command))
         .chain(python)
         .collect())
 }

@@ -4,16 +4,21 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::checkout::Checkout;
+use super::checkout::is_environment;
+use super::checkouts::Checkouts;
 use super::{Install, python};
+use crate::config::home_dir;
+use crate::git::holds_built_programs;
 
 pub const IMPORT_VARIABLES: [&str; 2] = ["PYTHONPATH", "NODE_PATH"];
 
-/// Those of [`IMPORT_VARIABLES`] that must change, with their new values.
+/// Those of [`IMPORT_VARIABLES`] that must change, with their new values. `stubs` goes last
+/// on `PYTHONPATH`.
 pub fn for_imports(
-    checkout: &Checkout,
+    checkouts: &Checkouts,
     worktree: &Path,
     installs: &[Install],
+    stubs: Option<&Path>,
 ) -> Vec<(String, OsString)> {
     let redirect = |variable: &str| {
         let value = env::var_os(variable).filter(|value| !value.is_empty());
@@ -23,8 +28,9 @@ pub fn for_imports(
         let mut new = Vec::new();
         for folder in old
             .iter()
-            .flat_map(|folder| replacements(checkout, worktree, folder))
+            .flat_map(|folder| replacements(checkouts, worktree, folder))
             .chain(roots.map(|root| in_worktree(worktree, root)))
+            .chain(stubs.filter(|_| variable == "PYTHONPATH").map(Into::into))
         {
             if !new.contains(&folder) {
                 new.push(folder);
@@ -36,19 +42,38 @@ pub fn for_imports(
 }
 
 /// A folder of the checkout stays on `path`, after the worktree's, as it may hold the user's tools.
-pub fn for_programs(checkout: &Checkout, worktree: &Path, path: OsString) -> OsString {
+pub fn for_programs(checkouts: &Checkouts, worktree: &Path, path: OsString) -> OsString {
     let folders = env::split_paths(&path).flat_map(|folder| {
-        let inside = folder.strip_prefix(checkout.root()).ok();
+        let inside = checkouts.locate(&folder).map(|(_, inside)| inside);
         let inside = inside.filter(|_| !folder.parent().is_some_and(python::is_environment));
-        inside.map(|inside| in_worktree(worktree, inside)).into_iter().chain([folder])
+        inside.map(|inside| in_worktree(worktree, &inside)).into_iter().chain([folder])
     });
     env::join_paths(folders).unwrap_or(path)
 }
 
+/// Takes the checkouts' build output off a check's `path`.
+pub fn without_builds(checkouts: &Checkouts, worktree: &Path, path: &OsString) -> OsString {
+    let is_kept =
+        |it: &PathBuf| it.starts_with(worktree) || as_build_output(checkouts, it).is_none();
+    env::join_paths(env::split_paths(path).filter(is_kept)).unwrap_or_else(|_| path.clone())
+}
+
+/// Where a folder of programs lies in its checkout, if it is evidently build output.
+pub fn as_build_output(checkouts: &Checkouts, folder: &Path) -> Option<PathBuf> {
+    let (checkout, inside) = checkouts.locate(folder)?;
+    let above = inside.ancestors().filter(|it| !it.as_os_str().is_empty());
+    let above: Vec<_> = above.map(|it| checkout.root().join(it)).collect();
+    // In a home folder, such a build is of some other project.
+    let is_built = above.iter().any(|it| holds_built_programs(it))
+        && !above.iter().any(|it| is_environment(it))
+        && home_dir().is_none_or(|home| home != checkout.root());
+    is_built.then_some(inside)
+}
+
 /// Installed dependencies stay as the second choice, and sources do not.
-fn replacements(checkout: &Checkout, worktree: &Path, folder: &Path) -> Vec<PathBuf> {
-    let Some(inside) = checkout.relative(folder) else { return vec![folder.into()] };
-    let holds_dependencies = folder.ancestors().any(super::checkout::is_environment);
+fn replacements(checkouts: &Checkouts, worktree: &Path, folder: &Path) -> Vec<PathBuf> {
+    let Some((_, inside)) = checkouts.locate(folder) else { return vec![folder.into()] };
+    let holds_dependencies = folder.ancestors().any(is_environment);
     let original = holds_dependencies.then(|| folder.to_owned());
     [in_worktree(worktree, &inside)].into_iter().chain(original).collect()
 }

@@ -1,7 +1,7 @@
 //! Chooses the parts of the real checkout that an isolated check still sees: git's and our own
 //! folders, installed dependencies, and untracked paths that the user has named.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -26,7 +26,9 @@ pub fn parts<'a>(
     let root = checkout.root();
     let mut parts = BTreeSet::from([".git", ".orchestrate"].map(PathBuf::from));
     parts.extend(untracked.environments.iter().cloned());
-    let own = [checkout.git_dir().into()].into_iter().chain(installed_program());
+    // Each of those has a view of its own, if anything leads to it.
+    parts.extend(checkout.nested.iter().cloned());
+    let own = [checkout.git_dir().into(), worktree.into()].into_iter().chain(installed_program());
     parts.extend(own.filter_map(|path: PathBuf| checkout.relative(&path)));
     // Tools and their settings then lie among the project's files, under any name.
     if home_dir().is_some_and(|home| home == root) || python::is_environment(root) {
@@ -52,8 +54,9 @@ pub fn parts<'a>(
 
 fn named_by_variables(checkout: &Checkout, launch: &Launch) -> Vec<PathBuf> {
     let inherited = env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value));
-    inherited
-        .chain(launch.env.iter().cloned())
+    let variables: BTreeMap<_, _> = inherited.chain(launch.env.iter().cloned()).collect();
+    variables
+        .into_iter()
         .filter(|(name, _): &(String, _)| {
             !INCIDENTAL_VARIABLES.iter().chain(&IMPORT_VARIABLES).any(|it| it == name)
         })

@@ -1,0 +1,103 @@
+//! All the user's checkouts of the repository: an install may lead to any of them.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+
+use super::checkout::{Checkout, absolute_paths};
+use super::{Install, name, python};
+use crate::config::home_dir;
+use crate::git::Repo;
+use crate::process::{Isolation, Launch, View, awake, can_confine};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Each fact is found once in a run, when it is first needed.
+#[derive(Default)]
+pub struct CheckoutCache {
+    all: OnceLock<Vec<Checkout>>,
+    mechanism: OnceCell<Mechanism>,
+    users_installs: OnceLock<Vec<Install>>,
+}
+
+pub struct Checkouts<'a> {
+    /// The one that the run started in is first.
+    pub all: &'a [Checkout],
+    cache: &'a CheckoutCache,
+}
+
+/// How this machine can keep a check from the checkout, from best to worst.
+#[derive(Clone, Copy)]
+pub enum Mechanism {
+    Namespace,
+    Landlock,
+    None,
+}
+
+impl<'a> Checkouts<'a> {
+    /// `None` for a checkout at `/`, over which nothing can be mounted.
+    pub fn of(repo: &Repo, cache: &'a CheckoutCache) -> Option<Self> {
+        repo.root().parent()?;
+        let all = cache.all.get_or_init(|| {
+            let mut repos = [vec![repo.clone()], repo.other_checkouts()].concat();
+            repos.retain(|repo| repo.root().parent().is_some());
+            repos.iter().map(|repo| Checkout::new(repo, &repos)).collect()
+        });
+        Some(Self { all, cache })
+    }
+
+    /// The one that the run started in.
+    pub fn own(&self) -> &'a Checkout {
+        &self.all[0]
+    }
+
+    /// The checkout that holds an absolute path, as it is written or once its links are followed,
+    /// and where in it the path lies.
+    pub fn locate(&self, path: &Path) -> Option<(&'a Checkout, PathBuf)> {
+        let find = |path: &Path| self.all.iter().find_map(|it| Some((it, it.strip(path)?)));
+        path.is_absolute().then(|| find(path).or_else(|| find(&path.canonicalize().ok()?)))?
+    }
+
+    /// The checkouts' Python packages in the user's environments, in those at the top of `tree`,
+    /// and in those that `command` names.
+    pub fn installs(&self, tree: &Path, command: &str) -> Vec<Install> {
+        let find = |prefixes| python::installs(prefixes, self);
+        let users = self.cache.users_installs.get_or_init(|| find(python::users_prefixes()));
+        let local = [".venv", "venv", "env"].map(|name| tree.join(name));
+        let home = home_dir();
+        let paths =
+            self.all.iter().flat_map(|it| absolute_paths(command, it.root(), home.as_deref()));
+        let named = paths.filter_map(|path| {
+            Some(path.parent().filter(|folder| name(folder) == "bin")?.parent()?.to_owned())
+        });
+        [users.clone(), find(local.into_iter().chain(named).collect())].concat()
+    }
+
+    pub async fn mechanism(&self) -> Mechanism {
+        let choose = async || match self.can_redirect().await {
+            true => Mechanism::Namespace,
+            false if can_confine() => Mechanism::Landlock,
+            false => Mechanism::None,
+        };
+        *self.cache.mechanism.get_or_init(choose).await
+    }
+
+    /// Only a trial tells: Ubuntu 24.04 grants the namespace, and then refuses every mount in it.
+    async fn can_redirect(&self) -> bool {
+        let view = View {
+            checkout: self.own().root().into(),
+            worktree: "/".into(),
+            visible: vec![".git".into()],
+        };
+        let trial = Launch {
+            argv: ["/bin/sh", "-c", ":"].map(Into::into).into(),
+            cwd: "/".into(),
+            isolation: Some(Isolation::Redirect(vec![view])),
+            ..Launch::default()
+        };
+        let Ok((mut child, _output)) = trial.spawn_merged() else { return false };
+        matches!(awake::timeout(PROBE_TIMEOUT, child.wait()).await, Ok(Ok(exit)) if exit.success())
+    }
+}

@@ -1,0 +1,37 @@
+//! Keeps a check from importing the copy of a module that `pip install .` once made.
+//!
+//! Python would fall back on that copy if the work renames or deletes the module. So a stub of the
+//! same name goes on `PYTHONPATH` after the worktree, and fails with the reason. Work that no
+//! longer imports the old name still passes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::Install;
+
+const STUB: &str = include_str!("old_copy.py");
+
+/// Writes the stubs into a folder in `temp`, and returns that. There is none if nothing was copied.
+pub fn write_stubs(installs: &[Install], temp: &Path) -> io::Result<Option<PathBuf>> {
+    let mut sites = BTreeMap::<_, BTreeSet<_>>::new();
+    for install in installs {
+        for module in install.copied_modules() {
+            let site = install.record.parent().map(Path::to_string_lossy);
+            sites.entry(module).or_default().extend(site);
+        }
+    }
+    if sites.is_empty() {
+        return Ok(None);
+    }
+    let folder = temp.join("old-copies");
+    // Whatever the task has put there, a link included, must not be written through.
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(temp)?;
+    fs::create_dir(&folder)?;
+    for (module, sites) in sites {
+        let stub = format!("SITES = {}\n{STUB}", serde_json::to_string(&sites)?);
+        fs::write(folder.join(format!("{module}.py")), stub)?;
+    }
+    Ok(Some(folder))
+}
