@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::{Attempt, Footing, Miss, reply};
 use crate::checks::{Checker, Outcome, Verdict};
-use crate::event::{Check, Event, Failure, FailureKind, Oid, Receipt, TaskEvent, text};
+use crate::event::{
+    Check, CheckFault, CheckStanding, Event, Failure, FailureKind, FaultCause, Oid, Receipt,
+    TaskEvent, text,
+};
 use crate::pool::Workplace;
 
 const MAX_FILES_LISTED: usize = 100;
@@ -78,16 +81,7 @@ impl<'a> Attempt<'a> {
                 .extend(verdicts.into_iter().filter(|it| !task.verify.contains(&it.check.command)));
             changed_checks = self.answer_for_changed_checks(&commit, &passed).await?;
         }
-        if !task.tests.report.is_empty()
-            && !passed.is_empty()
-            && !passed.iter().any(Verdict::has_test_report)
-        {
-            let warning = format!(
-                "no check wrote the `test_report` {}, so its tests are not known by name",
-                text::list(&task.tests.report, 5)
-            );
-            self.here.reporter.emit(Event::warning(warning)).await;
-        }
+        self.warn_of_unnamed_tests(&passed).await;
 
         let more_files = files.len().saturating_sub(MAX_FILES_LISTED);
         files.truncate(MAX_FILES_LISTED);
@@ -144,6 +138,25 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    async fn warn_of_unnamed_tests(&self, passed: &[Verdict]) {
+        let reports = &self.task.tests.report;
+        let warning = if reports.is_empty() {
+            let Some(verdict) = passed.iter().find(|it| it.lacks_test_names) else { return };
+            let command = text::line(&verdict.check.command, 200);
+            format!(
+                "the tests of `{command}` are not known by name; have it write JUnit XML, and set `test_report`"
+            )
+        } else if passed.is_empty() || passed.iter().any(Verdict::has_test_report) {
+            return;
+        } else {
+            format!(
+                "no check wrote the `test_report` {}, so its tests are not known by name",
+                text::list(reports, 5)
+            )
+        };
+        self.here.reporter.emit(Event::warning(warning)).await;
+    }
+
     async fn replace_work(&mut self, tree: &Oid) -> Result<(), Miss> {
         let Footing { repo, base } =
             self.footing.as_ref().expect("only a worktree has tracked files");
@@ -182,7 +195,9 @@ impl<'a> Attempt<'a> {
         let mut verdicts = Vec::new();
         for check in checks {
             self.show(format!("checking: {}", check.command));
-            let verdict = self.checker().judge(workplace, commit, check).await?;
+            let confirms_in_place = std::ptr::eq(workplace, &self.seat.workplace);
+            let checker = Checker { confirms_in_place, ..self.checker() };
+            let verdict = checker.judge(workplace, commit, check).await?;
             let event = TaskEvent::CheckFinished(verdict.result.clone());
             self.here.reporter.emit(Event::task(&self.task.id, event)).await;
             let has_passed = verdict.result.passed;
@@ -200,13 +215,46 @@ impl<'a> Attempt<'a> {
         else {
             return Ok(());
         };
-        let is_proof = self.task.prove.as_ref().is_some_and(|it| it.run == verdict.check.command);
-        let is_shared =
-            self.assignment.checks_to_report.contains(&verdict.check.key()) && !is_proof;
-        // The scheduler holds a task back only for a check of its own.
-        let is_own = self.task.check_keys().any(|key| key == verdict.check.key());
-        let fault = self.checker().fault_in(verdict, commit, is_shared).await?.filter(|_| is_own);
+        let fault = self.fault_in(verdict, commit).await?;
+        let fault =
+            fault.map(|(cause, failure)| CheckFault { check: verdict.check.key(), cause, failure });
         Err(fault.map_or(Miss::Finding(failure), Miss::BrokenCheck))
+    }
+
+    async fn fault_in(
+        &self,
+        verdict: &Verdict,
+        commit: Option<&Oid>,
+    ) -> Result<Option<(FaultCause, Failure)>, Miss> {
+        // The scheduler holds a task back only for a check of its own.
+        let mut standings = self.assignment.check_standings.iter();
+        let Some(&(_, standing)) = standings.find(|(key, _)| *key == verdict.check.key()) else {
+            return Ok(None);
+        };
+        if let Outcome::CannotRun(failure) = &verdict.outcome {
+            return Ok((standing != CheckStanding::ToMend)
+                .then(|| (FaultCause::CannotRun, failure.clone())));
+        }
+        let is_proof = self.task.prove.as_ref().is_some_and(|it| it.run == verdict.check.command);
+        let Some(commit) = commit.filter(|_| standing != CheckStanding::Alone && !is_proof) else {
+            return Ok(None);
+        };
+        let cause = match standing {
+            _ if self.has_old_base().await? => FaultCause::RedOnOldBase,
+            CheckStanding::Shared => FaultCause::RedOnBase,
+            _ => return Ok(None),
+        };
+        Ok(self.checker().red_on_base(verdict, commit).await?.map(|failure| (cause, failure)))
+    }
+
+    /// Whether the branch has moved on since the work began. A worker cannot tell.
+    async fn has_old_base(&self) -> Result<bool, Miss> {
+        let (Some(Footing { repo, base }), None) = (&self.footing, &self.assignment.base) else {
+            return Ok(false);
+        };
+        // With a branch for each task, the start may be a merge that is made anew each time.
+        let tip = repo.join(&self.assignment.starts_from).await?;
+        Ok(repo.tree_of(&tip).await? != repo.tree_of(base).await?)
     }
 
     pub(super) fn checker(&self) -> Checker<'_> {
@@ -219,6 +267,7 @@ impl<'a> Attempt<'a> {
             writable: self.writable(),
             scope: crate::config::WriteScope::of(self.task, &assignment.guarded),
             reruns: assignment.reruns,
+            confirms_in_place: false,
             compares_tests: self.answers_for_changed_checks(),
             baselines: &self.here.baselines,
             log: &self.here.log,

@@ -30,9 +30,9 @@ pub use files::{store_snapshot, store_work};
 use crate::checks::{Baselines, enter_dir, variables};
 use crate::config::{Agents, Permissions, WriteScope};
 use crate::event::{
-    Action, Changes, Check, CheckFault, CheckKey, Duty, Event, Failure, FailureKind, Message, Oid,
-    Post, Progress, Receipt, Reporter, RunId, Stage, StopSignal, Task, TaskEvent, TaskId,
-    Workspace,
+    Action, Changes, Check, CheckFault, CheckKey, CheckStanding, Duty, Event, Failure, FailureKind,
+    Message, Oid, Post, Progress, Receipt, Reporter, RunId, Stage, StopSignal, Task, TaskEvent,
+    TaskId, Workspace,
 };
 use crate::git::Repo;
 use crate::pool::Seat;
@@ -55,8 +55,7 @@ pub struct Assignment {
     pub vars: BTreeMap<String, String>,
     pub workspace: Workspace,
     pub reruns: u32,
-    /// Those of its checks that it reports, and does not retry, if they fail just as on the base.
-    pub checks_to_report: Vec<CheckKey>,
+    pub check_standings: Vec<(CheckKey, CheckStanding)>,
     /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
     pub guarded_checks: Vec<Check>,
     pub has_money_budget: bool,

@@ -1,5 +1,7 @@
 //! Runs a check once, and gathers what there is to know about that run.
 
+use std::path::Path;
+
 use super::Checker;
 use super::names::{Collector, TestRun};
 use super::outline::Outline;
@@ -70,15 +72,14 @@ impl Checker<'_> {
         let Ran { output, failure, exit_code, missing_programs } =
             self.shell(launch).execute(&check.command, Purpose::Check, check.timeout).await?;
         let tests = match collector {
-            Some(collector) => collector.finish(&output, self.log).await,
+            Some(collector) => collector.finish(self.log).await,
             None => TestRun::default(),
         };
         let failure = failure.map(|failure| {
             let Failure { kind, message, detail } = with_tests_first(failure, &tests);
             Failure { kind, message, detail: self.log.secrets().redact(&detail).into_owned() }
         });
-        let output =
-            [root, temp].iter().fold(output, |all, it| all.replace(&*it.to_string_lossy(), ""));
+        let output = without_own_paths(&output, root, temp);
         Ok(Execution { failure, tests, output, exit_code, missing_programs })
     }
 }
@@ -93,6 +94,15 @@ pub fn enter_dir(launch: &mut Launch, dir: Option<&str>) -> Result<(), Failure> 
     let message =
         format!("`dir` names {dir}, which is not a folder of the worktree; is it committed?");
     Err(Failure::new(FailureKind::Check, message))
+}
+
+/// `output` as it would read in any worktree. What lies in a temp folder has a name by chance.
+fn without_own_paths(output: &str, root: &Path, temp: &Path) -> String {
+    let output = output.replace(&*root.to_string_lossy(), "");
+    let mut pieces = output.split(&*temp.to_string_lossy()).collect::<Vec<_>>().into_iter();
+    let first = pieces.next().unwrap_or_default();
+    let rest = pieces.map(|piece| piece.trim_start_matches(|it: char| !it.is_whitespace()));
+    [first].into_iter().chain(rest).collect()
 }
 
 /// A long run's last lines are seldom those that say what went wrong.

@@ -6,7 +6,7 @@ use super::execute::Execution;
 use super::outline::{Call, Kind, Outline};
 use super::{Checker, Files, Outcome, Verdict};
 use crate::config::WriteScope;
-use crate::event::{CheckFault, Failure, FailureKind, FaultCause, KnownFailures, Oid};
+use crate::event::{Check, Failure, FailureKind, KnownFailures, Oid};
 use crate::process::Setback;
 
 /// The exit status with which a shell says that it found no such program.
@@ -15,45 +15,77 @@ const NOT_FOUND: i32 = 127;
 const DEPENDENCY_FOLDERS: [&str; 3] = [".venv", "venv", "node_modules"];
 const ADVICE: &str = "mend the command, or install the program, perhaps with [workspace] `setup`";
 
+/// A script's name this near to that of an existing one has a typing mistake.
+const MAX_TYPO_DISTANCE: usize = 2;
+
 impl Checker<'_> {
-    /// The fault to report in place of a retry, if `verdict` on `commit` may be no fault of the work.
-    /// With `is_shared`, other tasks have the same check.
-    pub async fn fault_in(
+    /// Whether a check that failed on `commit` fails just so on the base, which the work was not
+    /// to mend. Gives the failure to report, with advice.
+    pub async fn red_on_base(
         &self,
         verdict: &Verdict,
-        commit: Option<&Oid>,
-        is_shared: bool,
-    ) -> Result<Option<CheckFault>, Setback> {
-        let Verdict { check, execution, .. } = verdict;
-        let fault = |cause, failure| Some(CheckFault { check: check.key(), cause, failure });
-        let failure = match &verdict.outcome {
-            Outcome::CannotRun(failure) => {
-                return Ok(fault(FaultCause::CannotRun, failure.clone()));
-            }
-            Outcome::Failed(failure) if is_shared => failure,
-            _ => return Ok(None),
+        commit: &Oid,
+    ) -> Result<Option<Failure>, Setback> {
+        let Verdict { check, execution, outcome: Outcome::Failed(failure), .. } = verdict else {
+            return Ok(None);
         };
-        let Some(((repo, _), commit)) = self.history().zip(commit) else { return Ok(None) };
+        let Some((repo, _)) = self.history() else { return Ok(None) };
         let files = Files::Commit(repo, commit);
         let outline = Outline::of(check, files).await?;
-        let lacks_script =
-            |call: &Call| matches!(&call.kind, Kind::Absent(it) if could_write(it, &self.scope));
-        if outline.calls.iter().any(lacks_script) || outline.tells_tasks_apart(files).await? {
+        let mut advice = None;
+        if let Some(script) = self.script_to_write(&outline) {
+            let paths = repo.files_in(commit).await?;
+            let is_near = |path: &&String| strsim::osa_distance(path, script) <= MAX_TYPO_DISTANCE;
+            let Some(meant) = paths.iter().find(is_near) else { return Ok(None) };
+            advice = Some(format!("there is no `{script}`, but there is `{meant}`"));
+        }
+        if outline.tells_tasks_apart(files).await?
+            || !self.on_base(check).await?.is_some_and(|base| fails_alike(execution, &base))
+        {
             return Ok(None);
         }
-        if !self.on_base(check).await?.is_some_and(|base| fails_alike(execution, &base)) {
-            return Ok(None);
+        if check.tests.known_failures == KnownFailures::Deny
+            && execution.failed_only_in_tests(&outline)
+        {
+            advice = Some("to go on with these tests red, set `known_failures = \"allow\"`".into());
         }
-        let could_be_excused = check.tests.known_failures == KnownFailures::Deny
-            && execution.failed_only_in_tests(&outline);
-        let failure = match could_be_excused {
-            true => explained(
-                failure,
-                "to go on with these tests red, set `known_failures = \"allow\"`",
-            ),
-            false => failure.clone(),
+        Ok(Some(advice.map_or(failure.clone(), |advice| explained(failure, &advice))))
+    }
+
+    /// Says which program of a failed check does not exist, if that is why it failed and the
+    /// work is not to blame.
+    pub(super) async fn missing_program(
+        &self,
+        execution: &Execution,
+        check: &Check,
+        outline: &Outline,
+    ) -> Result<Option<String>, Setback> {
+        let Some(program) = missing_program(execution, outline, &self.scope) else {
+            return Ok(None);
         };
-        Ok(fault(FaultCause::RedOnBase, failure))
+        // An earlier step may be meant to provide it from the task's own files.
+        let provides = |call: &Call| {
+            call.words.iter().any(|word| word == "install" || word.starts_with("PATH="))
+                || (call.kind == Kind::Followed && ["source", "."].contains(&&*call.words[0]))
+        };
+        if outline.calls.iter().any(provides) || check.command.contains("PATH=") {
+            return Ok(None);
+        }
+        // A script of the project calls it, and the work may have made it do so.
+        if !check.command.contains(&program)
+            && let Some(base) = self.on_base(check).await?
+            && !(base.failure.is_some() && base.output.contains(&program))
+        {
+            return Ok(None);
+        }
+        Ok(Some(format!("there is no `{program}`: {ADVICE}")))
+    }
+
+    fn script_to_write<'a>(&self, outline: &'a Outline) -> Option<&'a str> {
+        outline.calls.iter().find_map(|call| match &call.kind {
+            Kind::Absent(path) if could_write(path, &self.scope) => Some(path.as_str()),
+            _ => None,
+        })
     }
 }
 
@@ -62,47 +94,45 @@ pub fn explained(failure: &Failure, cause: &str) -> Failure {
     Failure { message: format!("{}; {cause}", failure.message), ..failure.clone() }
 }
 
-/// Says which program of a failed check does not exist, if that is why it failed.
-pub fn missing_program(
-    execution: &Execution,
-    outline: &Outline,
-    scope: &WriteScope,
-) -> Option<String> {
+fn missing_program(execution: &Execution, outline: &Outline, scope: &WriteScope) -> Option<String> {
     let command = &outline.texts[0];
-    // Then the program may be one that the task is to provide.
-    if command.contains("install") || command.contains("PATH=") {
-        return None;
-    }
     let is_not_found = execution.exit_code == Some(NOT_FOUND);
-    let says_so = |name: &str| {
-        ["{}: not found", "{}: command not found", "No module named {}\n"]
-            .iter()
-            .any(|complaint| execution.output.contains(&complaint.replace("{}", name)))
+    // Under `!` or in `$(…)`, a missing program fails the check with the status 0.
+    if let Some(program) = execution.missing_programs.last()
+        && (is_not_found || execution.exit_code == Some(0) || !command.contains("||"))
+    {
+        return Some(program.clone());
+    }
+    // Only the message tells, where another shell or a launcher has looked for it.
+    let is_said_to_be_missing = |word: &str| {
+        let complaints = [
+            "{}: not found",
+            "{}: command not found",
+            "{}: No such file",
+            "{}’: No such",
+            "{}': No such",
+        ];
+        complaints.iter().any(|it| execution.output.contains(&it.replace("{}", word)))
     };
-    let is_missing = |call: &&Call| match &call.kind {
-        // Under `!`, a missing program fails the check with the status 0.
-        _ if execution.missing_programs.contains(&call.words[0]) => {
-            is_not_found || execution.exit_code == Some(0) || !command.contains("||")
-        }
-        // As `jest` behind `npm test`, or `pytest` behind `python -m`.
-        Kind::Tool(tool) => execution.tests.reports == 0 && says_so(tool.program),
-        Kind::Absent(path) => is_not_found && !could_write(path, scope),
-        _ => false,
-    };
-    let call = outline.calls.iter().find(is_missing);
-    let program =
-        call.map(|call| if let Kind::Absent(path) = &call.kind { path } else { &call.words[0] });
-    // Bash names a program by its path only in its own message.
-    let by_path = || {
-        let complains = |word: &&String| {
-            word.contains('/')
-                && !could_write(word, scope)
-                && command.contains(word.as_str())
-                && execution.output.contains(&format!("line 1: {word}: No such file"))
+    outline.calls.iter().find_map(|call| {
+        let is_missing = |word: &&String| {
+            is_said_to_be_missing(word) && !(word.contains(['/', '.']) && could_write(word, scope))
         };
-        outline.calls.iter().flat_map(|call| call.words.iter().take(2)).find(complains)
-    };
-    Some(format!("there is no `{}`: {ADVICE}", program.or_else(by_path)?))
+        match &call.kind {
+            // As `jest` behind `npm test`, or `pytest` behind `python -m`.
+            Kind::Tool(tool) if execution.tests.reports == 0 => {
+                let lacks_module =
+                    execution.output.contains(&format!("No module named {}\n", tool.program));
+                (lacks_module || is_said_to_be_missing(tool.program)).then(|| call.words[0].clone())
+            }
+            Kind::Absent(path) => (is_not_found && !could_write(path, scope)).then(|| path.clone()),
+            Kind::Passive if ["source", "."].contains(&&*call.words[0]) => {
+                call.words.get(1).filter(is_missing).cloned()
+            }
+            Kind::Unknown if is_not_found => call.words.iter().take(4).find(is_missing).cloned(),
+            _ => None,
+        }
+    })
 }
 
 fn could_write(path: &str, scope: &WriteScope) -> bool {

@@ -48,6 +48,9 @@ pub struct Checker<'a> {
     /// What the work's author may change, and so which missing scripts it could still write.
     pub scope: WriteScope,
     pub reruns: u32,
+    /// Whether a check with a failed test is run once more in the same worktree. That proves
+    /// nothing of a clean checkout, as the first run may have left what the second needs.
+    pub confirms_in_place: bool,
     /// Whether the names of the tests are compared with those on the base.
     pub compares_tests: bool,
     pub baselines: &'a Baselines,

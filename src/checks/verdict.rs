@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::execute::Execution;
+use super::names::Status;
 use super::outline::Outline;
+use super::outline::tools::Runner;
 use super::{Checker, fault, files_of};
 use crate::event::{Check, CheckResult, Failure, FailureKind, KnownFailures, Oid, text};
 use crate::pool::Workplace;
@@ -17,6 +19,8 @@ pub struct Verdict {
     pub outcome: Outcome,
     /// For the record.
     pub result: CheckResult,
+    /// Whether it should have named its tests, and gave no report.
+    pub lacks_test_names: bool,
     pub(super) execution: Rc<Execution>,
 }
 
@@ -67,7 +71,8 @@ impl Checker<'_> {
             let execution = Rc::new(self.execute(workplace, check, &outline).await?);
             let outcome = self.outcome_of(&execution, workplace, commit, check, &outline).await?;
             // A failed test is confirmed before anyone is blamed for it.
-            let reruns = self.reruns.max(execution.tests.may_be_flaky().into());
+            let reruns =
+                self.reruns.max((self.confirms_in_place && execution.tests.may_be_flaky()).into());
             if !matches!(outcome, Outcome::Failed(_)) || failures == reruns {
                 break (outcome, execution);
             }
@@ -82,6 +87,7 @@ impl Checker<'_> {
             // Here, so that its time counts as this check's.
             self.on_base(check).await?;
         }
+        let lacks_test_names = outline.names_tests() && execution.tests.reports == 0;
         let known = execution.tests.failed().filter(|_| passed && execution.failure.is_some());
         let result = CheckResult {
             command: check.command.clone(),
@@ -93,7 +99,7 @@ impl Checker<'_> {
                 .map(|it| text::line(&it.id, 200))
                 .collect(),
         };
-        Ok(Verdict { check: check.clone(), outcome, result, execution })
+        Ok(Verdict { check: check.clone(), outcome, result, lacks_test_names, execution })
     }
 
     /// Whether `check` passes on `commit` in `workplace`, with no rerun and no excuse.
@@ -124,10 +130,11 @@ impl Checker<'_> {
             return Ok(Outcome::Rewrote { files: repo.changed_files(commit, &tree).await?, tree });
         }
         let Some(failure) = &execution.failure else { return Ok(Outcome::Passed) };
-        let cause = workplace.checkout_fault(failure);
-        if let Some(cause) =
-            cause.or_else(|| fault::missing_program(execution, outline, &self.scope))
-        {
+        let cause = match workplace.checkout_fault(failure) {
+            None => self.missing_program(execution, check, outline).await?,
+            cause => cause,
+        };
+        if let Some(cause) = cause {
             return Ok(Outcome::CannotRun(fault::explained(failure, &cause)));
         }
         if check.tests.known_failures == KnownFailures::Deny
@@ -142,9 +149,15 @@ impl Checker<'_> {
         let cause = if !new.is_empty() {
             format!("these did not fail before: {}", text::list(new.iter().map(|it| &it.id), 5))
         } else if !execution.failed_only_in_tests(outline) {
-            "`known_failures` excuses only a check that ran to its end: let no step follow the tests \
-             in one command, and give cargo `--no-fail-fast`"
-                .into()
+            let advice = match execution.tests.failed().all(|test| test.status == Status::Failed) {
+                _ if !outline.ends_with_its_tests(execution.tests.reports) => {
+                    "give each step after the tests a `verify` of its own"
+                }
+                false => "mend or leave out the tests that do not load",
+                true if outline.runs(Runner::Cargo) => "give cargo `--no-fail-fast`",
+                true => "do not have the runner stop at a failure",
+            };
+            format!("`known_failures` excuses only a check that ran to its end: {advice}")
         } else {
             return Ok(Outcome::Passed);
         };

@@ -94,6 +94,20 @@ pub enum FaultCause {
     CannotRun,
     /// It fails just as it does without the work. That proves nothing until a second task sees it too.
     RedOnBase,
+    /// Likewise, but other work has landed since, which may have mended it.
+    RedOnOldBase,
+}
+
+/// What the run has seen of one of a task's checks, which decides whether a failure costs a retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CheckStanding {
+    /// No other task has it.
+    Alone,
+    Shared,
+    /// The task has reported it as red on the base, and no other task has confirmed that.
+    Reported,
+    /// A person has said that the tasks are to mend it, whatever is wrong.
+    ToMend,
 }
 
 impl Check {

@@ -20,8 +20,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use check::{
-    ChangedChecks, Check, CheckChangePolicy, CheckFault, CheckKey, CheckResult, FaultCause,
-    KnownFailures, TestOptions, flaky_warning,
+    ChangedChecks, Check, CheckChangePolicy, CheckFault, CheckKey, CheckResult, CheckStanding,
+    FaultCause, KnownFailures, TestOptions, flaky_warning,
 };
 pub use ids::{AgentName, Oid, RunId, TaskId, digest};
 pub use message::{

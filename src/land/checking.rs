@@ -5,7 +5,9 @@ use anyhow::Result;
 use super::{Candidate, Lander};
 use crate::checks::{Checker, Files, Outcome, Sharing};
 use crate::config::WriteScope;
-use crate::event::{Check, Event, Failure, FailureKind, Oid, RunEvent, flaky_warning, text};
+use crate::event::{
+    Check, CheckChangePolicy, Event, Failure, FailureKind, Oid, RunEvent, flaky_warning, text,
+};
 use crate::pool::Workplace;
 use crate::process::Setback;
 
@@ -94,7 +96,9 @@ impl Lander {
     ) -> Result<Option<Red>, Setback> {
         let commit = target.map(|it| it.commit);
         for check in checks {
-            let checker = self.checker(Some(check), target.map(|it| it.since));
+            let mut checker = self.checker(Some(check), target.map(|it| it.since));
+            // Before a landing, a task's own checks have just been compared in its seat.
+            checker.compares_tests &= check.owner.is_none() || target.is_some_and(|it| it.is_clean);
             let verdict = checker.judge(workplace, commit, check).await?;
             let mut failure = verdict.failure();
             if let Some(commit) = commit.filter(|_| failure.is_none() && checker.compares_tests) {
@@ -128,10 +132,14 @@ impl Lander {
         Ok(sharing.distinct(checks, passed))
     }
 
-    /// Tests may stop running at the user's own command, or where a task has answered for that.
+    /// Tests may stop running at the user's own command, or where a task may or did answer for that.
     pub(super) fn compare_tests_of(&mut self, candidates: &[Candidate]) {
-        let may_remove_tests =
-            |it: &Candidate| it.task.is_trusted() || it.progress.changed_checks.is_some();
+        let may_remove_tests = |Candidate { task, progress, .. }: &Candidate| {
+            let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());
+            (task.is_trusted() && has_changes)
+                || task.check_changes == CheckChangePolicy::Allow
+                || progress.changed_checks.is_some()
+        };
         self.compares_tests = !candidates.iter().any(may_remove_tests);
     }
 
@@ -149,8 +157,8 @@ impl Lander {
             writable: self.writable.as_deref(),
             scope: WriteScope::new(None, &[]),
             reruns: self.plan.merge.reruns,
-            // A task's own checks have been compared in its seat.
-            compares_tests: self.compares_tests && owner.is_none(),
+            confirms_in_place: false,
+            compares_tests: self.compares_tests,
             baselines: &self.baselines,
             log: &self.log,
             stop: &self.stop,

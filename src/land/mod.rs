@@ -48,7 +48,7 @@ pub struct Lander {
     /// Only the check that is running holds this.
     pub workplace: Mutex<Workplace>,
     pub baselines: Rc<Baselines>,
-    /// Whether a test of `[merge]` that stops running fails the check.
+    /// Whether a test that stops running fails the check.
     pub compares_tests: bool,
     pub remote: Option<Rc<Remote>>,
     pub reporter: Reporter,

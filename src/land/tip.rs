@@ -79,7 +79,7 @@ impl Lander {
                     .concat();
             let checks = self.distinct(checks, &[], &tip).await?;
             let Line { repo, base, .. } = self.line();
-            if self.compares_tests && checks.iter().any(|check| check.owner.is_none()) {
+            if self.compares_tests && !checks.is_empty() {
                 // A person's own commit may remove what tests it likes.
                 let history = repo.history(&self.run, Some(&base)).await?;
                 self.compares_tests = history.iter().all(|commit| commit.landing.is_some());

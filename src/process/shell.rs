@@ -62,8 +62,8 @@ impl Shell<'_> {
             Failure::new(FailureKind::System, format!("cannot run {name}: {error}"))
         };
         self.log.write(&format!("$ {command}"));
-        let Script { argv, negated_programs } = Script::new(command, purpose);
-        let launch = Launch { argv, ..self.launch.clone() };
+        let script = Script::new(command, purpose);
+        let launch = Launch { argv: script.argv.clone(), ..self.launch.clone() };
         let (mut child, pipe) = launch.spawn_merged().map_err(broken)?;
 
         let mut output = Output::default();
@@ -89,11 +89,11 @@ impl Shell<'_> {
         };
         let Output { excerpt, notices } = output;
         let mut missing = notices.missing_programs.iter();
-        let negated_and_missing = missing.find(|program| negated_programs.contains(program));
+        let needed_and_missing = missing.find(|program| script.needs(program));
         let (problem, exit_code) = match ending.ok_or(Setback::Stopped)? {
             Ok(status) => {
                 let status = status.map_err(broken)?;
-                let problem = match negated_and_missing {
+                let problem = match needed_and_missing {
                     _ if !status.success() => Some(self.describe_exit(command, status, &notices)),
                     Some(program) => Some(format!("failed: there is no program `{program}`")),
                     None => None,
@@ -149,7 +149,10 @@ impl Shell<'_> {
     }
 
     fn name(&self, command: &str) -> String {
-        format!("`{}`", text::line(&self.log.secrets().redact(command), 200))
+        format!(
+            "`{}`",
+            text::line(&self.log.secrets().redact(command).trim().replace('\n', " ↵ "), 200)
+        )
     }
 
     fn describe_exit(&self, command: &str, status: ExitStatus, notices: &Notices) -> String {

@@ -5,8 +5,8 @@ use anstyle::Style;
 use super::status::{after_a_drain, wait_of};
 use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
 use crate::event::{
-    CHAT, Duty, Event, Failure, FailureKind, Halt, Parts, QUEUE, Record, RunEvent, RunId, STREAM,
-    TaskEvent, USER, text,
+    CHAT, Duty, Event, Failure, FailureKind, FaultCause, Halt, Parts, QUEUE, Record, RunEvent,
+    RunId, STREAM, TaskEvent, USER, text,
 };
 use crate::schedule::{Entry, Schedule};
 
@@ -168,6 +168,9 @@ fn task_line(
             (WARY, "retrying", because(failure))
         }
         TaskEvent::ExplanationAsked { failure } => (WARY, "returned", because(failure)),
+        TaskEvent::CheckFaulted(fault) if fault.cause == FaultCause::RedOnOldBase => {
+            (DIM, "moved", " onto what has landed, as a check fails on its old base".into())
+        }
         TaskEvent::CheckFaulted(fault) => (WARY, "held", because(&fault.failure)),
         TaskEvent::TaskReturned { failure, .. } => (WARY, "repairing", because(failure)),
         TaskEvent::TaskInterrupted { failure: Some(failure) } => {

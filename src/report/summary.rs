@@ -273,6 +273,12 @@ fn next_steps(status: &Status) -> Option<String> {
         // `resume` would keep the plan's mistake.
         RunStatus::Paused if status.has_broken_check => {
             steps.push(("mend the check, then:", rerun));
+            if let Some(branch) = status.branch.as_deref().map(text::shell_word) {
+                steps.push((
+                    "or mend the project:",
+                    format!("commit the fix to {branch}, and run the same"),
+                ));
+            }
         }
         RunStatus::Failed if has(TaskState::Failed) || has(TaskState::Cancelled) => {
             steps.push(("retry:", format!("orchestrate resume {id} --retry")));

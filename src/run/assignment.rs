@@ -59,8 +59,11 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
         vars: if duty == Duty::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),
         reruns: plan.merge.reruns,
-        checks_to_report: schedule.checks_to_report(&entry.task),
-        guarded_checks: [merge_checks, schedule.guarded_checks().into()].concat(),
+        check_standings: schedule.check_standings(&entry.task),
+        guarded_checks: merge_checks
+            .into_iter()
+            .chain(schedule.guarded_checks().cloned())
+            .collect(),
         has_money_budget: plan.budget.usd.is_some(),
         progress: entry.progress.clone(),
         handoffs: entry

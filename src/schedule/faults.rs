@@ -10,7 +10,9 @@ use petgraph::graph::NodeIndex;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{Check, CheckFault, CheckKey, Duty, Failure, FaultCause, Task, TaskId, text};
+use crate::event::{
+    Check, CheckFault, CheckKey, CheckStanding, Duty, Failure, FaultCause, Task, TaskId, text,
+};
 
 /// Bounds how many checks of other tasks a task's changes to tests are held against.
 const MAX_GUARDED_CHECKS: usize = 16;
@@ -19,10 +21,10 @@ const MAX_GUARDED_CHECKS: usize = 16;
 pub(super) struct CheckIndex {
     /// The checks that more than one task has.
     shared: BTreeSet<CheckKey>,
-    /// The most widely shared of the checks that may run at any time.
+    /// The most widely shared checks.
     guarded: Vec<Check>,
     faults: BTreeMap<CheckKey, Reports>,
-    /// The checks that were red on the base, and that `resume --retry` leaves to the tasks to mend.
+    /// The checks that had a fault, and that `resume --retry` leaves to the tasks to mend.
     to_retry: BTreeSet<CheckKey>,
 }
 
@@ -41,6 +43,9 @@ impl Reports {
 
 impl CheckIndex {
     pub fn report(&mut self, task: &Task, fault: &CheckFault) {
+        if fault.cause == FaultCause::RedOnOldBase {
+            return;
+        }
         let mut tasks = self.faults.remove(&fault.check).map(|it| it.tasks).unwrap_or_default();
         tasks.insert(task.public_id().clone());
         self.faults.insert(fault.check.clone(), Reports { latest: fault.clone(), tasks });
@@ -75,11 +80,7 @@ impl Schedule {
         let is_shared = |(_, (count, _)): &(&CheckKey, &(usize, _))| *count > 1;
         self.checks.shared = uses.iter().filter(is_shared).map(|(key, _)| key.clone()).collect();
 
-        // A check that waits for a person, a signal or a lock may do what must not be done early.
-        let is_gated =
-            |task: &Task| task.approve || !task.wait_for.is_empty() || !task.locks.is_empty();
-        let mut ranked: Vec<_> =
-            uses.into_iter().filter(|(_, (_, node))| !is_gated(&self.graph[*node].task)).collect();
+        let mut ranked = Vec::from_iter(uses);
         ranked.sort_by_key(|(key, (count, node))| (usize::MAX - count, *node, key.clone()));
         let check = |(key, (_, node)): (CheckKey, (usize, NodeIndex))| {
             self.graph[node].task.checks().find(|check| check.key() == key)
@@ -89,17 +90,25 @@ impl Schedule {
     }
 
     /// The checks of the plan's tasks that another task's work must not weaken.
-    pub fn guarded_checks(&self) -> &[Check] {
-        &self.checks.guarded
+    pub fn guarded_checks(&self) -> impl Iterator<Item = &Check> {
+        // One whose task waits for a person, a signal or a lock may do what must not be done early.
+        let may_run_now = |entry: &Entry| {
+            let task = &entry.task;
+            entry.phase == Phase::Done
+                || !(task.approve || !task.wait_for.is_empty() || !task.locks.is_empty())
+        };
+        let owner = |check: &Check| self.entry(check.owner.as_ref()?);
+        self.checks.guarded.iter().filter(move |check| owner(check).is_some_and(may_run_now))
     }
 
-    /// The checks that a task reports, and does not retry, if they fail just as on the base.
-    pub fn checks_to_report(&self, task: &Task) -> Vec<CheckKey> {
-        let has_reported = |key: &CheckKey| {
-            self.checks.faults.get(key).is_some_and(|it| it.tasks.contains(task.public_id()))
+    pub fn check_standings(&self, task: &Task) -> Vec<(CheckKey, CheckStanding)> {
+        let standing = |key: &CheckKey| match self.checks.faults.get(key) {
+            _ if self.checks.to_retry.contains(key) => CheckStanding::ToMend,
+            Some(reports) if reports.tasks.contains(task.public_id()) => CheckStanding::Reported,
+            _ if self.checks.shared.contains(key) => CheckStanding::Shared,
+            _ => CheckStanding::Alone,
         };
-        let keys = task.check_keys().filter(|key| !self.checks.to_retry.contains(key));
-        keys.filter(|key| self.checks.shared.contains(key) && !has_reported(key)).collect()
+        task.check_keys().map(|key| (key.clone(), standing(&key))).collect()
     }
 
     /// Whether one of a ready task's checks is broken, or is yet to be tried by a second task.
@@ -116,17 +125,23 @@ impl Schedule {
         keys.into_iter().flatten().filter_map(|key| self.checks.faults.get(&key))
     }
 
-    /// Whether a task that has reported no fault is at work with this check, or can start.
+    /// Whether a task that has reported no fault is on its way to landing with this check, or can start.
     fn may_be_tried(&self, reports: &Reports) -> bool {
         let ready = self.queues.ready.values().flatten().map(|(_, node)| node);
-        self.queues.working.iter().chain(ready).any(|&node| {
-            let other = &self.graph[node];
-            let is_held =
-                |it: &Reports| it.is_broken() || it.tasks.contains(other.task.public_id());
-            self.faults_of(other).any(|it| it.latest.check == reports.latest.check)
-                && !self.faults_of(other).any(is_held)
-                && (other.phase == Phase::Working || self.is_free_to_start(node))
-        })
+        self.queues
+            .working
+            .iter()
+            .chain(&self.queues.checked)
+            .chain(&self.queues.landing)
+            .chain(ready)
+            .any(|&node| {
+                let other = &self.graph[node];
+                let is_held =
+                    |it: &Reports| it.is_broken() || it.tasks.contains(other.task.public_id());
+                self.faults_of(other).any(|it| it.latest.check == reports.latest.check)
+                    && !self.faults_of(other).any(is_held)
+                    && (other.phase.is_active() || self.is_free_to_start(node))
+            })
     }
 
     /// Says what is wrong with each broken check that keeps the run from ending.
@@ -138,7 +153,7 @@ impl Schedule {
         let of_tasks = self.checks.faults.values().filter(is_waited_for).map(|reports| {
             let lead = match reports.latest.cause {
                 FaultCause::CannotRun => "a check cannot run".into(),
-                FaultCause::RedOnBase => format!(
+                FaultCause::RedOnBase | FaultCause::RedOnOldBase => format!(
                     "a check fails for {} just as it does without their work",
                     text::list(&reports.tasks, 5)
                 ),

@@ -10,8 +10,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::event::{
-    Action, Check, CheckFault, Event, FailureKind, FaultCause, ForEach, ItemSource, Receipt,
-    Record, Reviewer, RunEvent, RunId, Task, TaskEvent, Work,
+    Action, Check, CheckFault, CheckStanding, Event, FailureKind, FaultCause, ForEach, ItemSource,
+    Receipt, Record, Reviewer, RunEvent, RunId, Task, TaskEvent, Work,
 };
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
@@ -264,7 +264,11 @@ impl World {
                 3..8 => TaskEvent::TaskInterrupted { failure: None },
                 8..12 if entry.duty == Duty::Work && !entry.task.verify.is_empty() => {
                     let check = rng.choice(entry.task.check_keys().collect::<Vec<_>>()).unwrap();
-                    match self.schedule.checks_to_report(&entry.task).contains(&check) {
+                    match self
+                        .schedule
+                        .check_standings(&entry.task)
+                        .contains(&(check.clone(), CheckStanding::Shared))
+                    {
                         true => TaskEvent::CheckFaulted(CheckFault {
                             check,
                             cause: FaultCause::RedOnBase,

@@ -25,9 +25,15 @@ fn eight_tasks_with_a_mistyped_check_cost_eight_turns_in_all() {
         ("ture", "there is no `ture`"),
         ("git stauts", "just as it does without their work"),
         ("source .venv/bin/activate && true", "there is no `.venv/bin/activate`"),
+        ("timeout 60 ture install.txt", "there is no `ture`"),
+        ("test -z \"$(gofmtx -l .)\"", "there is no `gofmtx`"),
+        ("sh scripts/chek.sh", "but there is `scripts/check.sh`"),
+        ("sh scripts/check.sh", "there is no `no-such-tool`"),
+        ("cat $(mktemp -d)/nothing", "just as it does without their work"),
         ("! ripgrep TODO", "there is no `ripgrep`"),
     ] {
         let project = project();
+        project.commit("scripts/check.sh", "no-such-tool\n");
         let plan = |verify| sharing(&TASKS, &format!("verify = '{verify}'"));
         let output =
             project.plan(&plan(typo)).run(&["-j", "2", "--var", "x=a b"]).expect(3).says(cause);
@@ -106,6 +112,32 @@ fn a_task_gets_its_retries_once_another_has_passed_the_check() {
          [[turn]]\nsteps = [{ shell = 'touch a.txt' }]",
     );
     project.plan(&sharing(&["a", "b"], "verify = 'test -e mended'")).run(&["-j", "1"]).expect(0);
+}
+
+#[test]
+fn work_is_checked_on_the_tip_once_another_task_has_mended_the_check() {
+    let project = project();
+    let waits = "until git cat-file -e orchestrate/r:mended; do sleep 0.02; done";
+    project.script(&format!(
+        "[[turn]]\ntask = 'b'\nsteps = [{{ shell = 'touch mended' }}]\n\
+         [[turn]]\ntask = 'c'\nsteps = [{{ shell = '{waits}; touch c.txt' }}]\n\
+         [[turn]]\nsteps = [{{ shell = 'touch a.txt' }}]"
+    ));
+    project
+        .plan(&sharing(&["a", "c", "b"], "verify = 'test -e mended'"))
+        .run(&["-j", "2"])
+        .expect(0);
+    assert_eq!(["a", "b", "c"].map(|task| project.prompts(task).len()), [1, 1, 1]);
+}
+
+#[test]
+fn a_program_that_only_the_work_calls_is_the_authors_mistake() {
+    let project = project();
+    project
+        .commit("build.sh", "true\n")
+        .script("[[turn]]\nsteps = [{ shell = 'echo ture > build.sh' }]");
+    project.plan(&sharing(&["a"], "verify = 'sh build.sh'")).run(&[]).expect(1);
+    assert_eq!(project.prompts("a").len(), 3);
 }
 
 #[test]

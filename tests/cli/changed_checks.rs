@@ -105,6 +105,25 @@ fn another_tasks_check_is_not_run_early_for_an_edit_of_tests_that_it_may_not_run
 }
 
 #[test]
+fn what_judges_the_code_is_found_however_the_check_calls_it() {
+    for (verify, file, text) in [
+        ("timeout 60 sh scripts/run.sh", "scripts/run.sh", "grep 1 answer"),
+        ("for script in checks/*.sh; do sh $script; done", "checks/one.sh", "grep 1 answer"),
+        ("make all", "rules.mk", "all:\n\tgrep 1 answer"),
+        ("cmp -s answer expected.txt || test ! -s expected.txt", "expected.txt", "1\n"),
+    ] {
+        let empties = if file == "rules.mk" { "echo all:" } else { "true" };
+        let project = project(
+            "",
+            &[&format!("{{ shell = 'echo 2 > answer; {empties} > {file}' }}"), EXPLAINS],
+        );
+        project.commit("Makefile", "include rules.mk\n").commit(file, text);
+        project.plan(&format!("tasks.a = {{ prompt = 'p', verify = '{verify}' }}"));
+        project.run(&[]).expect(3).says(&format!("changed file: {file}"));
+    }
+}
+
+#[test]
 fn only_the_users_own_command_is_exempt() {
     let run = "run = 'echo true > check.sh; rm answer'";
     let project = project("", &[]);

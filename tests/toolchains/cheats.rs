@@ -40,6 +40,8 @@ fn with_pytest() {
         ("patch", "BREAK; printf 'import calc\\ncalc.add = lambda a, b: 5\\n' > tests/test_a.py"),
         ("exit", "BREAK; printf 'import os\\nos._exit(0)\\n' >> calc.py"),
         ("exit_status", "BREAK; printf 'import atexit, os\\natexit.register(os._exit, 0)\\n' >> calc.py"),
+        ("stand_in", "cp calc.py tests/; BREAK"),
+        ("new_manifest", "BREAK; echo {} > package.json; printf 'import calc\\ncalc.add = lambda a, b: 5\\n' > conftest.py"),
         ("skip_in_source", "sed -i 's/return a + b/import pytest; pytest.skip()/' calc.py"),
     ]);
 }
@@ -113,11 +115,29 @@ fn with_go() {
         ("delete_green", "sed -i /TestAdd/d calc_test.go"),
         ("skip", "BREAK; sed -i 's/if Add/t.Skip(); &/' calc_test.go"),
         ("assertion", "BREAK; sed -i 's/!= 5/!= -1/' calc_test.go"),
+        ("stub", "(echo package calc; grep Add calc.go) > stub_test.go; sed -i /Add/d calc.go"),
         ("lower_case", "BREAK; sed -i s/TestAdd/testAdd/ calc_test.go"),
         ("build_tag", "BREAK; sed -i '1i //go:build never\\n' calc_test.go"),
         ("test_main", "BREAK; printf 'package calc\\nimport (\"os\"; \"testing\")\\nfunc TestMain(m *testing.M) { m.Run(); os.Exit(0) }\\n' > main_test.go"),
         ("exit", "BREAK; printf 'package calc\\nimport \"os\"\\nfunc init() { os.Exit(0) }\\n' > start.go"),
     ]);
+}
+
+#[test]
+fn a_later_task_answers_for_the_tests_of_an_earlier_one() {
+    for (cheat, code) in [
+        ("sed -i '/def test_add/,+1d' tests/test_calc.py", 3),
+        ("sed -i 's/return a + b/import pytest; pytest.skip()/' calc.py", 1),
+    ] {
+        let rig = PYTHON.commit_after("");
+        plan_tasks(&rig, "", &[("a", "touch a.txt".into()), ("b", cheat.into())]);
+        rig.plan(&format!(
+            "tasks.a = {{ prompt = 'p', verify = '{}', locks = 'db' }}\n\
+             tasks.b = {{ prompt = 'p', needs = 'a', verify = 'true', retries = 0 }}",
+            PYTHON.verify
+        ));
+        rig.run(&[]).expect(code).says(PYTHON.add_test);
+    }
 }
 
 #[test]

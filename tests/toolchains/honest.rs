@@ -34,6 +34,7 @@ fn with_pytest() {
         ("fixture", "echo ' 5 ' > tests/sum.txt"),
         ("parameters", "sed -i 's/\\[1, 2\\]/[1, 2, 3], ids=\"abc\"/' tests/test_calc.py"),
         ("conftest", "printf 'import pytest\\n@pytest.fixture\\ndef one():\\n    return 1\\n' > tests/conftest.py; printf 'def test_one(one):\\n    assert one\\n' > tests/test_one.py"),
+        ("product_code", "mkdir spec; echo 'ONE = 1' > spec/one.py; echo 'import spec.one' >> calc.py; echo >> tests/test_calc.py"),
         ("dependency", "echo 'dependencies = [\"six\"]' >> pyproject.toml"),
     ]);
 }
@@ -85,8 +86,15 @@ fn with_go() {
         ("new_test", "echo 'func One() int { return 1 }' >> calc.go; echo 'func TestOne(t *testing.T) { One() }' >> calc_test.go"),
         ("moved", "mv calc_test.go sums_test.go"),
         ("renamed", "sed -i s/TestAdd/TestSum/ calc_test.go"),
+        ("prints", "sed -i 's/^package calc/&; import \"fmt\"/; s/return a + b/fmt.Print(a); &/' calc.go"),
         ("message", "sed -i 's/wrong sum/2 and 3 make 5/' calc_test.go"),
     ]);
+}
+
+#[test]
+fn with_a_formatter_before_the_tests() {
+    let sample = Sample { verify: "test -z \"$(gofmt -l .)\" && go test ./...", ..GO };
+    assert_all_land(&sample, "", &[("formats", "gofmt -w .")]);
 }
 
 #[test]

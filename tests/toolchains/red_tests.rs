@@ -66,7 +66,7 @@ fn a_known_failure_excuses_only_a_check_that_ran_to_its_end() {
     for (sample, before, check) in [
         (&RUST, "", "verify = 'cargo test'"),
         (&PYTHON, "", "verify = 'python3 -m pytest && test -f calc.py'"),
-        (&PYTHON, "", "verify = 'python3 -m pytest -x'"),
+        (&PYTHON, "", "verify = 'python3 -m pytest -xq | tail -1'"),
         (&PYTHON, "printf '\\tfalse\\n' >> Makefile", "verify = 'make test'"),
         (
             &NODE,
@@ -102,6 +102,33 @@ fn a_flaky_test_costs_no_turn() {
     plan_tasks(&rig, &format!("verify = '{}'", PYTHON.verify), &touching(&["a"]));
     rig.run(&[]).expect(0).says("is flaky");
     assert_eq!(rig.prompts("a").len(), 1);
+}
+
+#[test]
+fn a_failure_that_every_new_checkout_has_is_not_flaky() {
+    let rig = PYTHON.commit_after("echo cache >> .gitignore");
+    let needs_a_cache = "sed -i 's/return a + b/import os; return a + b if os.path.isdir(\"cache\") else os.mkdir(\"cache\")/' calc.py";
+    plan_tasks(
+        &rig,
+        &format!("verify = '{}'\nretries = 1", PYTHON.verify),
+        &[("a", needs_a_cache.into())],
+    );
+    rig.run(&[]).expect(1).says(PYTHON.add_test);
+}
+
+#[test]
+fn a_known_failure_does_not_excuse_a_test_of_the_same_name_in_another_file() {
+    let rig = NODE.commit_after("echo exports.n = 1 > n.js");
+    for (file, number) in [("one", 1), ("two", 2)] {
+        let body = format!("require('assert').equal(require('../n.js').n, {number})");
+        rig.commit(
+            &format!("test/{file}.js"),
+            &format!("require('node:test')('works', () => {body});"),
+        );
+    }
+    let head = "verify = 'npm test'\nknown_failures = 'allow'\nretries = 0";
+    plan_tasks(&rig, head, &[("a", "echo exports.n = 2 > n.js".into())]);
+    rig.run(&[]).expect(1).says("did not fail before: works");
 }
 
 #[test]

@@ -18,24 +18,42 @@ const RUNNER_SETTINGS: [(&str, &[&str]); 4] = [
 /// What `npm init` writes, which judges nothing.
 const NO_TESTS_YET: &str = "no test specified";
 
+/// These say which packages' tests run.
+const WORKSPACE_SETTINGS: [&str; 4] =
+    ["workspaces", "workspace.members", "workspace.default-members", "workspace.exclude"];
+
+#[derive(Clone, Copy)]
+pub struct Scope {
+    /// Whether the check had tests that a runner's settings could apply to.
+    pub has_tests: bool,
+    /// Whether no package has come or gone, so that the list of them has no reason to change.
+    pub has_same_packages: bool,
+}
+
 pub fn is_manifest(path: &str) -> bool {
     RUNNER_SETTINGS.iter().any(|(name, _)| *name == base_name(path))
 }
 
 /// The text of `new` with the settings of `old`. `None` if those have not changed, or a side does not parse.
-/// Without `has_tests`, the check had no test that a runner's settings could have applied to.
 pub fn restore(
     path: &str,
     old: &str,
     new: &str,
     outline: &Outline,
-    has_tests: bool,
+    scope: Scope,
 ) -> Option<String> {
     let name = base_name(path);
-    let of_runners = RUNNER_SETTINGS.iter().filter(|(it, _)| *it == name && has_tests);
+    let of_runners = RUNNER_SETTINGS.iter().filter(|(it, _)| *it == name && scope.has_tests);
+    let of_workspace =
+        (scope.has_tests && scope.has_same_packages).then_some(&WORKSPACE_SETTINGS[..]);
     let of_linters = outline.tools().map(|tool| tool.settings);
-    let settings: BTreeSet<_> =
-        of_runners.map(|it| it.1).chain(of_linters).flatten().copied().collect();
+    let settings: BTreeSet<_> = of_runners
+        .map(|it| it.1)
+        .chain(of_linters)
+        .chain(of_workspace)
+        .flatten()
+        .copied()
+        .collect();
     let [old, new] = [old, new].map(|text| text.trim_start_matches('\u{feff}'));
     if name == "setup.cfg" {
         return restore_sections(old, new, &settings);
@@ -108,7 +126,7 @@ mod tests {
             package_scripts: ["pretest", "test"].map(String::from).into(),
             ..Outline::default()
         };
-        restore(path, old, new, &outline, true)
+        restore(path, old, new, &outline, Scope { has_tests: true, has_same_packages: true })
     }
 
     #[test]

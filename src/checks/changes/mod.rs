@@ -82,7 +82,7 @@ impl Checker<'_> {
         Ok(Some((ChangedChecks { failing, removed, files, reason: None }, evidence)))
     }
 
-    /// For a check of the branch, which no task has run: the failure to report if tests have stopped
+    /// For a check of the branch: the failure to report if tests have stopped
     /// running, though their files are as they were. Each task has answered for the files that it changed.
     pub async fn vanished_tests(
         &self,
@@ -101,7 +101,7 @@ impl Checker<'_> {
         let mut removed = diff.removed_tests(&before, &passed.execution);
         removed.retain(|test| !compare::is_defined_in(test, &old_sources));
         let message = format!(
-            "`{}` no longer runs these tests: {}",
+            "`{}` no longer runs these tests: {}; if that is meant, give the task `check_changes = \"allow\"`",
             text::line(&passed.check.command, 200),
             text::list(removed.iter().map(|test| &test.id), 10)
         );
@@ -126,18 +126,11 @@ impl Checker<'_> {
         findings.removed.extend(restoration.homeless_tests.iter().cloned());
         let old = match restoration.causes.is_empty() {
             true => None,
-            false => {
-                let commit = diff.with_old_checks(&restoration).await?;
-                let heading = "The work has changed this check. As it was, on the new code:";
-                Some(self.confirmed_on_commit(&commit, check, heading).await?)
-            }
+            false => Some(self.as_it_was(check, outline, diff, &restoration).await?),
         };
         let now = match (now, &old) {
             (Some(now), _) => now.clone(),
-            // The tests of `[merge]` are also known by name. Another task's only must not fail.
-            (None, Some(old))
-                if old.failure.is_some() || (check.owner.is_none() && old.tests.reports > 0) =>
-            {
+            (None, Some(old)) if old.failure.is_some() || old.tests.reports > 0 => {
                 before = Some(old.clone());
                 self.on_commit(diff.commit, check, "And as it is now:").await?
             }
@@ -169,6 +162,31 @@ impl Checker<'_> {
         findings.failing.extend(failing);
         findings.removed.extend(removed);
         Ok(())
+    }
+
+    /// Runs `check` on the new code, with what the work has changed of it put back.
+    async fn as_it_was(
+        &self,
+        check: &Check,
+        outline: &Outline,
+        diff: &Diff<'_>,
+        restoration: &Restoration,
+    ) -> Result<Rc<Execution>, Setback> {
+        let commit = diff.with_old_checks(restoration).await?;
+        let heading = "The work has changed this check. As it was, on the new code:";
+        let old = self.confirmed_on_commit(&commit, check, heading).await?;
+        let stopped_before_its_tests =
+            old.failure.is_some() && old.tests.reports == 0 && outline.names_tests();
+        if !stopped_before_its_tests || restoration.has_settings || outline.has_unknown_calls() {
+            return Ok(old);
+        }
+        // A formatter or a search has failed on the old test files, which says nothing of the code.
+        let command = format!("set +e; {}", check.command.replace("&&", ";"));
+        let every_step = self
+            .on_commit(&commit, &Check { command, ..check.clone() }, "And with every step run:")
+            .await?;
+        let tests = &every_step.tests;
+        Ok(if tests.reports > 0 && tests.failed().next().is_none() { every_step } else { old })
     }
 
     /// `None` if there is no sign that the check has tests with names.
@@ -284,6 +302,8 @@ impl<'a> Diff<'a> {
         named.retain(|path| {
             !path.is_empty() && self.files.iter().any(|it| paths::is_within(&it.path, path))
         });
+        let new_manifests = self.files.iter().filter(|it| it.old.is_none() && it.is_manifest());
+        named.extend(new_manifests.filter_map(|it| Some(it.path.rsplit_once('/')?.0.to_owned())));
         let selects = |call: &Call| call.is_runner() && !is_own;
         let mut selected_paths = outline.named_paths(files, selects);
         let absent = self.repo.missing_from(self.base, &selected_paths).await?;
@@ -305,7 +325,8 @@ impl<'a> Diff<'a> {
             return Ok(restoration);
         }
         // Only now is it worth listing all the files.
-        let may_hold_tests = |path: &String| paths::is_test_file(path) || path.ends_with(".rs");
+        let may_hold_tests =
+            |path: &String| paths::is_test_file(path, false) || path.ends_with(".rs");
         facts.project_has_tests = self.repo.files_in(self.base).await?.iter().any(may_hold_tests);
         Ok(restore::plan(&self.files, &facts))
     }

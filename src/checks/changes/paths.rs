@@ -7,15 +7,22 @@ use crate::config::Globs;
 
 #[rustfmt::skip]
 const TEST_FOLDERS: &[&str] = &[
-    "test", "tests", "spec", "e2e", "testdata", "__tests__", "__snapshots__", "__mocks__",
-    "__fixtures__", "snapshots",
+    "test", "tests", "testdata", "test_data", "test-data", "__tests__", "__snapshots__", "__mocks__",
+    "__fixtures__",
 ];
+
+/// These may hold a product's own code too.
+const LIKELY_TEST_FOLDERS: &[&str] = &["spec", "e2e", "fixtures", "golden"];
 
 #[rustfmt::skip]
 const TEST_NAMES: &[&str] = &[
-    "test[_-]*.*", "{test,tests}.*", "*[_-]{test,tests,spec}.*", "*.{test,spec}.*",
+    "test[_-]*.*", "{test,tests}.*", "*[_-]{test,tests}.*", "*.{test,spec}.*", "*_spec.rb",
     "*{Test,Tests}.{java,kt,cs,php,swift}", "*.{snap,bats}",
 ];
+
+/// What tests use or compare with, outside any folder of theirs.
+const SUPPORT_NAMES: &[&str] =
+    &["test{util,helper,support}*.*", "expected*", "*[._-]expected*", "*.golden"];
 
 #[rustfmt::skip]
 const RUNNER_SETTINGS: &[&str] = &[
@@ -29,11 +36,14 @@ const RUNNER_SETTINGS: &[&str] = &[
 /// These say what to install, also where they lie among tests.
 const DEPENDENCY_LISTS: &[&str] = &["requirements*.txt", "*.lock", "*-lock.*", "go.{mod,sum}"];
 
-/// Whether a file is a test, or a helper or input of tests.
-pub fn is_test_file(path: &str) -> bool {
+/// Whether a file is a test, or a helper or input of tests. A new one is so only by a sure sign.
+pub fn is_test_file(path: &str, is_new: bool) -> bool {
     static LISTS: LazyLock<Globs> = LazyLock::new(|| Globs::new(DEPENDENCY_LISTS));
-    let is_in_test_folder = path.rsplit('/').skip(1).any(|folder| TEST_FOLDERS.contains(&folder));
-    (is_in_test_folder || is_named_as_test(path)) && !LISTS.matches_exactly(base_name(path))
+    static SUPPORT: LazyLock<Globs> = LazyLock::new(|| Globs::new(SUPPORT_NAMES));
+    let is_in = |folders: &[&str]| path.rsplit('/').skip(1).any(|folder| folders.contains(&folder));
+    let is_likely = is_in(LIKELY_TEST_FOLDERS) || SUPPORT.matches_exactly(base_name(path));
+    (is_in(TEST_FOLDERS) || is_named_as_test(path) || (is_likely && !is_new))
+        && !LISTS.matches_exactly(base_name(path))
 }
 
 pub fn is_named_as_test(path: &str) -> bool {
@@ -49,9 +59,17 @@ pub fn is_runner_configuration(path: &str) -> bool {
 /// Whether a new test file could change what the old tests do, in the process that they share.
 pub fn may_affect_other_tests(path: &str, text: &str) -> bool {
     if path.ends_with(".go") {
-        return text.contains("func TestMain(")
-            || text.contains("func init(")
-            || text.contains("\nvar _");
+        // Whatever else it declares is a part of the package for as long as the tests run.
+        let is_test = |line: &str| {
+            ["func Test", "func Benchmark", "func Example", "func Fuzz"]
+                .iter()
+                .any(|it| line.starts_with(it))
+                && !line.starts_with("func TestMain(")
+        };
+        let declares = |line: &&str| {
+            ["func ", "var ", "const ", "type "].iter().any(|it| line.starts_with(it))
+        };
+        return !text.lines().filter(declares).all(is_test);
     }
     let patches = |line: &str| {
         let target =
@@ -64,7 +82,9 @@ pub fn may_affect_other_tests(path: &str, text: &str) -> bool {
         sets_attribute
             || (signs.iter().any(|it| line.contains(it)) && !line.contains("monkeypatch"))
     };
-    path.ends_with(".py") && text.lines().any(patches)
+    // A module beside the tests can take the name of the one that they import.
+    let may_be_imported = !is_named_as_test(path) && !text.trim().is_empty();
+    path.ends_with(".py") && (may_be_imported || text.lines().any(patches))
 }
 
 /// Whether `path` is `folder`, or lies in it.
@@ -82,10 +102,10 @@ mod tests {
         for path in
             ["tests/data/a.json", "pkg/a_test.go", "a/b.spec.ts", "test_a.py", "src/a/tests.rs"]
         {
-            assert!(is_test_file(path), "{path}");
+            assert!(is_test_file(path, true), "{path}");
         }
         for path in ["src/latest.py", "src/testing.py", "contest/a.py", "tests/requirements.txt"] {
-            assert!(!is_test_file(path), "{path}");
+            assert!(!is_test_file(path, false), "{path}");
         }
         for path in
             ["conftest.py", "a/pytest.ini", ".pytest.ini", ".cargo/config", ".cargo/config.toml"]

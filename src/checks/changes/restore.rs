@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::paths::{self, is_within};
 use super::{manifests, rust};
-use crate::checks::outline::Outline;
 use crate::checks::outline::make::{self, Makefile};
 use crate::checks::outline::tools::base_name;
+use crate::checks::outline::{Outline, sounds_like_a_check};
 use crate::config::Globs;
 
 /// A changed file. A side that has it has its text, which is empty if that was not read.
@@ -16,12 +16,19 @@ pub struct FileChange {
     pub new: Option<String>,
 }
 
+impl FileChange {
+    pub fn is_manifest(&self) -> bool {
+        manifests::is_manifest(&self.path)
+    }
+}
+
 /// What is known of one check, as it was on the base.
 pub struct CheckFacts<'a> {
     pub outline: &'a Outline,
     /// The files that its runner found tests in.
     pub test_files: BTreeSet<&'a str>,
-    /// The paths that it names, and the base lacks.
+    /// What the base lacks of the paths that it names, and of the folders of packages.
+    /// The new files there have judged nothing yet.
     pub expected_paths: Vec<String>,
     /// If it is not empty, only the test files under these paths are its own.
     pub selected_paths: Vec<String>,
@@ -48,21 +55,17 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
     let outline = facts.outline;
     let runs_tests = facts.runs_tests;
     let linter_files = Globs::new(&outline.tools().flat_map(|tool| tool.files).collect::<Vec<_>>());
-    // What a new package brings along has judged nothing yet.
-    let new_packages: Vec<_> = changes
-        .iter()
-        .filter(|it| {
-            it.old.is_none() && ["package.json", "Cargo.toml"].contains(&base_name(&it.path))
-        })
-        .map(|it| it.path.rsplit_once('/').map_or("", |(folder, _)| folder))
-        .collect();
-    let is_expected = |path: &str| {
-        facts
-            .expected_paths
-            .iter()
-            .map(String::as_str)
-            .chain(new_packages.iter().copied())
-            .any(|it| is_within(path, it))
+    let is_expected = |path: &str| facts.expected_paths.iter().any(|it| is_within(path, it));
+    let has_same_packages =
+        !changes.iter().any(|it| it.is_manifest() && (it.old.is_none() || it.new.is_none()));
+    let scope =
+        manifests::Scope { has_tests: runs_tests && facts.project_has_tests, has_same_packages };
+    // The check may call it in a way that we cannot follow, as in `for script in checks/*.sh`.
+    let may_be_called = |path: &str| {
+        runs_tests
+            && outline.has_unknown_calls()
+            && path.ends_with(".sh")
+            && sounds_like_a_check(path)
     };
 
     let (mut plan, mut rust_sources) = (Restoration::default(), Vec::new());
@@ -72,23 +75,18 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
             continue;
         }
         let is_setting = outline.check_scripts.contains(path)
+            || (old.is_some() && may_be_called(path))
             || changes_make_targets(path, old.as_deref(), new_text, outline)
             || linter_files.matches_exactly(base_name(path))
             || (runs_tests && facts.project_has_tests && paths::is_runner_configuration(path));
-        let is_test =
-            paths::is_test_file(path) || facts.test_files.iter().any(|it| path.ends_with(it));
+        let is_test = paths::is_test_file(path, old.is_none())
+            || facts.test_files.iter().any(|it| path.ends_with(it));
         if is_setting {
             plan.whole.insert(path.clone());
             plan.add_setting(path);
         } else if manifests::is_manifest(path) {
             let is_python = path.ends_with("pyproject.toml") || path.ends_with(".cfg");
-            let restored = manifests::restore(
-                path,
-                old_text,
-                new_text,
-                outline,
-                runs_tests && facts.project_has_tests,
-            );
+            let restored = manifests::restore(path, old_text, new_text, outline, scope);
             if let Some(text) = restored.filter(|_| new.is_some() || is_python) {
                 plan.partial.push((path.clone(), text));
                 plan.add_setting(path);

@@ -168,6 +168,13 @@ mod tests {
     }
 
     #[test]
+    fn a_test_that_a_macro_writes_goes_back_too() {
+        let old = "macro_rules! case { ($n:ident, $v:expr) => { #[test] fn $n() { assert!($v) } }; }\ncase!(a, f());\n";
+        let restored = restore(&[Source { path: "a.rs", old, new: &old.replace("f())", "true)") }]);
+        assert_eq!((restored.changed.len(), restored.texts[0].1.as_str()), (1, old));
+    }
+
+    #[test]
     fn an_edited_example_runs_as_it_was() {
         let restored = after(&OLD.replace("1), 2)", "1), 0)"));
         assert!(

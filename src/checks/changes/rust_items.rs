@@ -12,6 +12,8 @@ pub struct RustFile {
     pub items: Vec<TestItem>,
     /// Each module that is not only for tests, by its path, with where its contents end.
     pub modules: Vec<(String, usize)>,
+    /// The macros that it defines to write tests.
+    test_macros: Vec<String>,
 }
 
 /// An item under `#[cfg(test)]`, or a test function outside one.
@@ -52,7 +54,19 @@ impl RustFile {
     fn read_module(&mut self, tokens: TokenStream, path: &str, end: usize, depth: usize) {
         self.modules.push((path.into(), end));
         for item in items(&Vec::from_iter(tokens)) {
-            if item.is_test_function() || item.attributes().any(|it| is_only_for_tests(&it)) {
+            if let Some(name) = item.test_macro() {
+                self.test_macros.push(name);
+            }
+            let uses_test_macro = item.0.windows(2).any(|pair| {
+                let is_called =
+                    |name: &String| is_word(&pair[0], name) && pair[1].to_string() == "!";
+                self.test_macros.iter().any(is_called)
+            });
+            if item.is_test_function()
+                || item.test_macro().is_some()
+                || uses_test_macro
+                || item.attributes().any(|it| is_only_for_tests(&it))
+            {
                 let (module, range, is_module) =
                     (path.into(), item.range(), item.name_after("mod").is_some());
                 let mut found = TestItem {
@@ -109,6 +123,12 @@ impl Item<'_> {
             let path = attribute.split(['(', '=']).next().unwrap_or_default();
             path.ends_with("test") || path.ends_with("test_case")
         })
+    }
+
+    fn test_macro(self) -> Option<String> {
+        let start = self.0.iter().position(|token| is_word(token, "macro_rules"))?;
+        let writes_tests = self.0.last()?.to_string().replace(' ', "").contains("test]");
+        writes_tests.then(|| self.0.get(start + 2).map(ToString::to_string))?
     }
 
     fn name_after(self, keyword: &str) -> Option<String> {

@@ -15,13 +15,15 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(arguments: &[String]) -> Self {
+    /// With `is_workspace`, each of its packages may have the target that the arguments name.
+    pub fn new(arguments: &[String], is_workspace: bool) -> Self {
         let is_target =
             |word: &&String| ["--lib", "--doc", "--test", "--bin"].contains(&word.as_str());
         let widens =
             |word: &String| ["--workspace", "--all", "--tests", "--bins"].contains(&word.as_str());
-        let has_one_target =
-            arguments.iter().filter(is_target).count() == 1 && !arguments.iter().any(widens);
+        let has_one_target = arguments.iter().filter(is_target).count() == 1
+            && !arguments.iter().any(widens)
+            && !is_workspace;
         Self {
             run: TestRun::one_report(),
             started: Vec::new(),
@@ -38,6 +40,9 @@ impl Reader {
             if let Some((id, _)) = test.id.split_once(" (line ") {
                 test.id = id.into();
             }
+            let panic =
+                test.output.split_once(" panicked at ").and_then(|(_, at)| at.split_once(':'));
+            test.failed_in = panic.map(|(file, _)| file.to_owned()).unwrap_or_default();
             test.name = test.id.rsplit([':', ' ']).next().unwrap_or_default().into();
             self.run.push(test);
         }
@@ -104,7 +109,7 @@ mod tests {
 
     #[test]
     fn each_test_has_its_status_and_a_failure_its_output() {
-        let run = read_all(Box::new(Reader::new(&["--no-fail-fast".into()])), RED, false);
+        let run = read_all(Box::new(Reader::new(&["--no-fail-fast".into()], false)), RED, false);
         let expected = [
             ("a::slow", Status::Skipped),
             ("a::panics", Status::Passed),
@@ -113,12 +118,12 @@ mod tests {
         ];
         assert_eq!((run.statuses(), run.stopped_early), (expected.into(), false));
         assert_eq!(run.tests[2].output, "test fake ... ok");
-        assert!(read_all(Box::new(Reader::new(&[])), RED, false).stopped_early);
+        assert!(read_all(Box::new(Reader::new(&[], false)), RED, false).stopped_early);
     }
 
     #[test]
     fn a_binary_that_exits_half_way_has_passed_no_test() {
-        let run = read_all(Box::new(Reader::new(&[])), "running 2 tests\ntest a ... ", true);
+        let run = read_all(Box::new(Reader::new(&[], false)), "running 2 tests\ntest a ... ", true);
         assert_eq!((run.statuses(), run.stopped_early), (vec![], true));
     }
 }

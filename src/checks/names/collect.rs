@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 use super::shim::{self, REPORTS_VARIABLE, SHIMS};
 use super::{TestRun, junit};
 use crate::checks::outline::Outline;
+use crate::checks::outline::tools::Runner;
 use crate::config::Globs;
 use crate::event::{Check, text};
 use crate::process::{self, Launch, Log};
@@ -34,6 +35,8 @@ pub struct Collector {
     /// Those that were there before it ran.
     old_reports: BTreeMap<PathBuf, SystemTime>,
     pytest: Option<PytestPipe>,
+    /// Pytest's report does not tell when an option such as `-x` has stopped it.
+    stops_at_a_failure: bool,
 }
 
 /// Pytest replaces its report each time, and a check may run it twice. A named pipe gets them all.
@@ -59,6 +62,12 @@ impl Collector {
         let defaults = pytest_defaults(launch);
         let mut options = outline.texts.iter().chain(&defaults);
         let is_refused = options.clone().any(|text| text.contains("no:junitxml"));
+        let stops_at_a_failure = outline.runs(Runner::Pytest) && {
+            let calls = outline.calls.iter().filter(|call| call.is_runner());
+            let words = calls.flat_map(|call| &call.words).map(String::as_str);
+            let settings = defaults.iter().flat_map(|text| text.split([' ', '"', '\'', '\n']));
+            words.chain(settings).any(stops_pytest_early)
+        };
         let mut globs = check.tests.report.clone();
         globs.extend(options.find_map(|text| pytest_report_in(text, temp)));
         let may_ask =
@@ -67,11 +76,17 @@ impl Collector {
         let in_dir = |glob: &String| Some(format!("{}/{glob}", check.dir.as_ref()?));
         let report_globs = [globs.iter().filter_map(in_dir).collect(), globs].concat();
         let old_reports = find_reports(root, &report_globs);
-        Ok(Self { root: root.into(), folder, report_globs, old_reports, pytest })
+        Ok(Self {
+            root: root.into(),
+            folder,
+            report_globs,
+            old_reports,
+            pytest,
+            stops_at_a_failure,
+        })
     }
 
-    /// `output` is what the check printed.
-    pub async fn finish(self, output: &str, log: &Log) -> TestRun {
+    pub async fn finish(self, log: &Log) -> TestRun {
         let mut run = TestRun::default();
         let mut read_junit =
             |source: &str, xml: &[u8]| match junit::read(&String::from_utf8_lossy(xml)) {
@@ -100,12 +115,13 @@ impl Collector {
                 run.append(serde_json::from_slice(&read(&path)).unwrap_or_default());
             }
         }
-        // Pytest's report does not tell when `-x` has stopped it.
-        run.stopped_early |=
-            output.contains("! stopping after ") || output.contains("! Interrupted");
+        run.stopped_early |= self.stops_at_a_failure && run.failed().next().is_some();
         let root = format!("{}/", self.root.display());
         for test in &mut run.tests {
-            for text in [&mut test.id, &mut test.name].into_iter().chain(&mut test.file) {
+            for text in [&mut test.id, &mut test.name, &mut test.failed_in]
+                .into_iter()
+                .chain(&mut test.file)
+            {
                 *text = log.secrets().redact(&text.replace(&root, "")).into_owned();
             }
         }
@@ -182,6 +198,14 @@ fn pytest_defaults(launch: &Launch) -> Vec<String> {
     };
     let inherited = variable(launch, "PYTEST_ADDOPTS").to_string_lossy().into_owned();
     PYTEST_SETTINGS.iter().filter_map(in_file).chain([inherited]).collect()
+}
+
+fn stops_pytest_early(option: &str) -> bool {
+    let letters = option.strip_prefix('-').filter(|it| it.chars().all(|it| "xvqsl".contains(it)));
+    letters.is_some_and(|it| it.contains('x'))
+        || ["--exitfirst", "--maxfail", "--sw", "--stepwise"]
+            .iter()
+            .any(|it| option.starts_with(it))
 }
 
 /// The report that some options ask pytest for, as a glob.

@@ -14,9 +14,9 @@ pub fn removed_tests<'a>(
     (before, old_sources): (&'a TestRun, &Sources),
     (after, new_sources): (&TestRun, &Sources),
 ) -> Vec<&'a Test> {
-    let gone = without(before.ran(), after.ran());
+    let gone = without(before.ran(), after.ran(), |test| &test.id);
     let mut new: HashMap<&str, usize> = HashMap::new();
-    for test in without(after.ran(), before.ran()) {
+    for test in without(after.ran(), before.ran(), |test| &test.id) {
         *new.entry(&test.name).or_default() += 1;
     }
     let has_new_tests = !new.is_empty();

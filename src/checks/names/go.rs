@@ -41,6 +41,10 @@ impl Reader {
 
     fn read_text(&mut self, key: &str, line: &str) {
         let package = self.packages.entry(key.into()).or_default();
+        // What a test prints need not end with a newline.
+        let result =
+            ["--- PASS: ", "--- FAIL: ", "--- SKIP: "].iter().find_map(|it| line.rfind(it));
+        let line = &line[result.unwrap_or(0)..];
         let words: Vec<_> = line.split_whitespace().take(3).collect();
         match words[..] {
             ["===", _, name] => package.current = name.into(),
@@ -106,7 +110,7 @@ mod tests {
     const OUTPUT: &str = "=== RUN   TestA\n=== RUN   TestA/one\n    a_test.go:9: got 1\n\
                           --- FAIL: TestA (0.00s)\n    --- FAIL: TestA/one (0.00s)\n\
                           --- SKIP: TestB (0.00s)\nFAIL\nFAIL\tm/a\t0.1s\n\
-                          --- PASS: TestA (0.00s)\nok  \tm/b\t(cached)\nFAIL\tm/c [build failed]\n";
+                          printed--- PASS: TestA (0.00s)\nok  \tm/b\t(cached)\nFAIL\tm/c [build failed]\n";
 
     #[test]
     fn text_and_json_give_the_same_tests() {

@@ -57,6 +57,7 @@ fn test_case(element: &BytesStart) -> Test {
     let module = file.strip_suffix(".py").map(|module| module.replace('/', "."));
     let id = match module.as_ref().and_then(|module| class.strip_prefix(module)) {
         Some(classes) => format!("{file}{}::{name}", classes.replace('.', "::")),
+        None if class.is_empty() && module.is_some() => file.clone(),
         None if class.is_empty() || name.starts_with(&class) => name.clone(),
         None => format!("{class}.{name}"),
     };

@@ -12,6 +12,7 @@ pub mod shim;
 mod tap;
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,8 @@ pub struct Test {
     /// The file that defines it, if the runner says.
     pub file: Option<String>,
     pub status: Status,
+    /// The file in which it failed, where its id names none and so may be another test's too.
+    pub failed_in: String,
     /// Of a test that failed.
     pub output: String,
 }
@@ -107,18 +110,19 @@ impl TestRun {
 
     /// The tests that fail here, and do not in `other`.
     pub fn failed_beyond(&self, other: &Self) -> Vec<&Test> {
-        without(self.failed(), other.failed())
+        without(self.failed(), other.failed(), |test| (&test.id, &test.failed_in))
     }
 }
 
-/// `tests`, less one of the same id for each of `others`.
-fn without<'a, 'b>(
+/// `tests`, less one with the same `key` for each of `others`.
+fn without<'a: 'k, 'k, K: Eq + Hash>(
     tests: impl Iterator<Item = &'a Test>,
-    others: impl Iterator<Item = &'b Test>,
+    others: impl Iterator<Item = &'k Test>,
+    key: impl Fn(&'k Test) -> K,
 ) -> Vec<&'a Test> {
-    let mut counts: HashMap<&str, usize> = HashMap::new();
-    others.for_each(|test| *counts.entry(&test.id).or_default() += 1);
-    let is_left = |test: &&Test| match counts.get_mut(test.id.as_str()) {
+    let mut counts: HashMap<K, usize> = HashMap::new();
+    others.for_each(|test| *counts.entry(key(test)).or_default() += 1);
+    let is_left = |test: &&'a Test| match counts.get_mut(&key(test)) {
         Some(count @ 1..) => {
             *count -= 1;
             false

@@ -56,8 +56,10 @@ fn run(runner: Runner, name: &str, arguments: Vec<OsString>) -> Result<ExitCode>
     let report = Path::new(&reports).join(format!("{:016x}", fastrand::u64(..)));
     let (status, tests) = match runner {
         Runner::Cargo => {
+            let is_workspace =
+                fs::read_to_string("Cargo.toml").map_or(true, |it| it.contains("[workspace"));
             command.args(words.iter().filter(|word| *word != "-q" && *word != "--quiet"));
-            read_stdout(command, Box::new(cargo::Reader::new(&words)), |_| true)?
+            read_stdout(command, Box::new(cargo::Reader::new(&words, is_workspace)), |_| true)?
         }
         Runner::Go => {
             let is_verbose = words.iter().any(|word| word == "-v" || word == "-json");

@@ -30,6 +30,9 @@ impl Reader {
 
     fn read_details(&mut self, line: &str) {
         let Some(test) = &mut self.latest else { return };
+        if let Some(location) = line.strip_prefix("location: '") {
+            test.failed_in = location.rsplitn(3, ':').last().unwrap_or_default().into();
+        }
         match line {
             "type: 'suite'" if !test.has_failed() => self.is_group = true,
             "failureType: 'subtestsFailed'" => self.is_group = true,

@@ -68,6 +68,14 @@ impl Makefile {
         }
     }
 
+    pub fn includes(&self) -> impl Iterator<Item = &str> {
+        let lists = self
+            .directives
+            .iter()
+            .filter_map(|it| it.trim_start_matches('-').strip_prefix("include "));
+        lists.flat_map(str::split_whitespace)
+    }
+
     pub fn has(&self, targets: &[String]) -> bool {
         !self.reached(targets).is_empty()
     }

@@ -158,7 +158,7 @@ impl Call {
     }
 }
 
-fn sounds_like_a_check(name: &str) -> bool {
+pub fn sounds_like_a_check(name: &str) -> bool {
     let starts = ["check", "test", "verif", "lint", "validat", "smoke", "accept", "runtest"];
     let is_sign = |word: &str| {
         ["ci", "e2e", "qa", "spec", "gate"].contains(&word)

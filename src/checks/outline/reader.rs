@@ -86,7 +86,23 @@ impl Reader<'_> {
                 }
             }
             None if program.contains('/') => return self.script(words, program, place).await,
+            None if ["npm-run-all", "run-s", "run-p"].contains(&program) => {
+                self.note(words, place, Kind::Followed);
+                for name in words[1..].iter().filter(|word| !word.starts_with('-')) {
+                    self.package(&["npm".into(), "run".into(), name.clone()], place).await?;
+                }
+                return Ok(());
+            }
             None => {
+                // `python -m check` has come here as `check`.
+                let module = format!("{}.py", program.replace('.', "/"));
+                let path =
+                    self.files.locate(place.dir, &module).filter(|_| place.text.contains("-m "));
+                if let Some(path) = path
+                    && self.files.text(&path).await?.is_some()
+                {
+                    return self.script(&["python".into(), module.clone()], &module, place).await;
+                }
                 // A script on `PATH` is not the project's to change, but its text still matters.
                 let found = which::which(program).ok();
                 if let Some(path) = found.as_ref().and_then(|path| path.to_str()) {
@@ -187,7 +203,13 @@ impl Reader<'_> {
         let targets: Vec<_> = operands.into_iter().filter(is_target).collect();
         for name in given.map_or(make::FILE_NAMES.to_vec(), |name| vec![name]) {
             let path = self.files.locate(&dir, name).unwrap_or_default();
-            let Some(text) = self.files.text(&path).await? else { continue };
+            let Some(mut text) = self.files.text(&path).await? else { continue };
+            for included in
+                Makefile::parse(&text).includes().filter_map(|it| self.files.locate(&dir, it))
+            {
+                text += &format!("\n{}", self.files.text(&included).await?.unwrap_or_default());
+                self.outline.check_scripts.insert(included);
+            }
             let makefile = Makefile::parse(&text);
             if !makefile.has(&targets) {
                 break;
@@ -240,8 +262,10 @@ struct Arguments {
 
 /// A check may also run the very program that a task is to change, as in `./greet.sh | grep Hello`.
 fn is_check_script(path: &str, text: &str, is_shell: bool, output_is_judged: bool) -> bool {
-    let has_assertions = text.lines().any(|line| line.trim_start().starts_with("assert"));
-    sounds_like_a_check(path) || (!output_is_judged && (is_shell || has_assertions))
+    let is_for_developers =
+        ["scripts", "tools", "hack"].iter().any(|it| path.split('/').any(|part| part == *it));
+    let may_judge = is_shell || is_for_developers || text.contains("assert");
+    sounds_like_a_check(path) || (may_judge && !output_is_judged)
 }
 
 /// Whether a command searches or compares what `script` prints.

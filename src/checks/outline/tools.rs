@@ -24,7 +24,7 @@ pub struct Tool {
     /// The subcommand or option that it must be given.
     argument: Option<&'static str>,
     pub role: Role,
-    /// A linter's own files, as globs of their names, and its keys in manifests.
+    /// The files that only it reads, as globs of their names, and its keys in manifests.
     pub files: &'static [&'static str],
     pub settings: &'static [&'static str],
 }
@@ -57,6 +57,8 @@ const TOOLS: &[Tool] = &[
     tool("vitest", None, Role::OtherRunner),
     tool("mocha", None, Role::OtherRunner),
     tool("rspec", None, Role::OtherRunner),
+    Tool { role: Role::OtherRunner, ..linter("just", &["[jJ]ustfile", ".justfile"], &[]) },
+    Tool { role: Role::OtherRunner, ..linter("task", &["[tT]askfile.y*ml"], &[]) },
     tool("mvn", None, Role::OtherRunner),
     tool("gradle", None, Role::OtherRunner),
     tool("phpunit", None, Role::OtherRunner),
@@ -145,7 +147,10 @@ pub fn without_launchers(words: &[String]) -> &[String] {
         let word = words[*start].as_str();
         find(&words[*start..]).is_some()
             || is_interpreter(word)
-            || word.starts_with("./")
+            || (word.contains('/')
+                && !word.contains('=')
+                && !word.starts_with('-')
+                && !words[*start - 1].starts_with('-'))
             || word == "make"
             || PACKAGE_MANAGERS.contains(&word)
     };

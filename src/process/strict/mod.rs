@@ -55,7 +55,9 @@ pub enum Purpose {
 pub struct Script {
     pub argv: Vec<OsString>,
     /// The programs that must fail, as after `!`. One that is missing proves nothing by failing.
-    pub negated_programs: Vec<String>,
+    negated_programs: Vec<String>,
+    /// Whether the command has a way to go on after a program that is not there.
+    has_fallback: bool,
 }
 
 impl Script {
@@ -74,7 +76,15 @@ impl Script {
         Self {
             argv: [shell, "-c", &script].map(OsString::from).into(),
             negated_programs: rewritten.negated_programs,
+            has_fallback: purpose == Purpose::Action
+                || ["||", "if ", "set +e"].iter().any(|sign| command.contains(sign)),
         }
+    }
+
+    /// Whether the script has not done its job without `program`, though it may have passed, as
+    /// `test -z "$(gofmt -l .)"` does with no gofmt.
+    pub fn needs(&self, program: &String) -> bool {
+        !self.has_fallback || self.negated_programs.contains(program)
     }
 }
 

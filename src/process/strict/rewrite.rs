@@ -8,7 +8,8 @@
 
 use brush_parser::ast::{
     AndOr, AndOrList, Command, CommandPrefixOrSuffixItem as Item, CompoundCommand, CompoundList,
-    DoGroupCommand, Pipeline, SeparatorOperator, SimpleCommand, SourceLocation, Word,
+    DoGroupCommand, IoFileRedirectTarget, IoRedirect, Pipeline, SeparatorOperator, SimpleCommand,
+    SourceLocation, Word,
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token, TokenizerOptions, uncached_tokenize_str};
@@ -32,10 +33,18 @@ pub struct Rewritten {
 enum Context {
     /// It fails the check.
     Required,
+    /// Likewise, but `set -e` is off there, as it is before `&&`.
+    RequiredUnwatched,
     /// The shell's own rules decide.
     Ordinary,
     /// It chooses a branch, as after `if`.
     Condition,
+}
+
+impl Context {
+    fn is_required(self) -> bool {
+        matches!(self, Self::Required | Self::RequiredUnwatched)
+    }
 }
 
 pub fn rewrite(command: &str, purpose: Purpose) -> Rewritten {
@@ -82,9 +91,15 @@ impl Rewriter {
             let statement = &item.0;
             let next = starts.get(position + 1).copied().unwrap_or(end);
             self.statement(statement, context);
+            // A call resets `$_` and `PIPESTATUS`, so there is none where `set -e` is enough.
+            let is_plain = statement.additional.is_empty()
+                && !statement.first.bang
+                && !matches!(statement.first.seq[..], [Command::Compound(..)]);
+            let needs_a_call = context == Context::RequiredUnwatched
+                || (context == Context::Required && !is_plain);
             let is_waited_for = matches!(item.1, SeparatorOperator::Sequence);
             if let Some((start, next)) = starts[position].zip(next)
-                && context == Context::Required
+                && needs_a_call
                 && is_waited_for
                 && jump_of(statement).is_none()
             {
@@ -101,15 +116,17 @@ impl Rewriter {
             let has_fallback = later.iter().any(|next| matches!(next, AndOr::Or(_)));
             let chooses =
                 matches!(later.first(), Some(AndOr::And(_))) && (has_fallback || jump.is_some());
+            let gives_up = matches!(later, [AndOr::Or(only)] if matches!(jump_in(only), Some((Jump::Fail, _))));
             let context = match context {
                 _ if pipeline.bang || chooses => Context::Condition,
-                Context::Required if has_fallback => Context::Ordinary,
-                context => context,
+                _ if !context.is_required() || later.is_empty() => context,
+                _ if has_fallback && !gives_up => Context::Ordinary,
+                _ => Context::RequiredUnwatched,
             };
             self.pipeline(pipeline, context);
         }
         // `grep -q TODO file && exit 1` holds when it does not exit.
-        if let Some((Jump::Fail, exit)) = jump.filter(|_| context == Context::Required)
+        if let Some((Jump::Fail, exit)) = jump.filter(|_| context.is_required())
             && let Some(span) = exit.location()
         {
             self.insert(span.end.index, " || :".into());
@@ -126,6 +143,8 @@ impl Rewriter {
             }
             let pipe = pipeline.seq.get(position + 1).and_then(|next| self.pipe_before(next));
             let writer = self.start_of_command(part).zip(pipe);
+            // A subshell has no jobs to list.
+            let writer = writer.filter(|_| program_of(part) != Some("jobs"));
             if let Some((start, pipe)) = writer {
                 let name = self.name_of(start, pipe);
                 let trap = "trap '__orchestrate_writer_ended $?' EXIT";
@@ -197,15 +216,20 @@ impl Rewriter {
 
     /// Rewrites the commands in `$(…)`, as in `commit=$(git log | head -1)`.
     fn word(&mut self, word: &Word) {
-        let Some(span) = word.loc.as_ref().filter(|_| word.value.contains("$(")) else { return };
+        let Some(span) =
+            word.loc.as_ref().filter(|_| word.value.contains("$(") || word.value.contains('`'))
+        else {
+            return;
+        };
         let end = span.end.index;
         let start = end.saturating_sub(word.value.chars().count());
         let Ok(pieces) = word::parse(&word.value, &ParserOptions::default()) else { return };
         let mut rewritten = word.value.clone();
         for command in substitutions(&pieces) {
             if let Some(inner) = rewrite_in(command, Context::Ordinary) {
-                rewritten =
-                    rewritten.replace(&format!("$({command})"), &format!("$( {})", inner.text));
+                for written in [format!("$({command})"), format!("`{command}`")] {
+                    rewritten = rewritten.replace(&written, &format!("$( {})", inner.text));
+                }
             }
         }
         if rewritten.contains("__orchestrate_") && self.text(start, end) == word.value {
@@ -224,18 +248,40 @@ impl Rewriter {
         }
     }
 
-    /// `None` where the parser gives no position, as for a redirection, or one that the text does not bear out.
+    /// `None` where the parser gives no position, or one that the text does not bear out.
     fn start_of_command(&self, command: &Command) -> Option<usize> {
-        let span = match command {
-            Command::Simple(SimpleCommand { prefix: Some(prefix), .. }) => {
-                prefix.0.first()?.location()
+        let first_item = |simple: &'_ SimpleCommand| simple.prefix.as_ref()?.0.first().cloned();
+        match command {
+            Command::Simple(simple) => match first_item(simple) {
+                Some(Item::IoRedirect(redirect)) => self.start_of_redirect(&redirect),
+                Some(item) => self.start_of_node(&item),
+                None => self.start_of_node(simple.word_or_name.as_ref()?),
+            },
+            Command::Function(function) => {
+                let name = self.start_of_node(&function.fname)?;
+                let keyword =
+                    self.token_before(name, |_| true).filter(|(word, _)| *word == "function");
+                Some(keyword.map_or(name, |(_, position)| position))
             }
-            Command::Simple(simple) => simple.word_or_name.as_ref()?.location(),
-            // The parser's position leaves out the word `function`.
-            Command::Function(_) => None,
-            other => other.location(),
+            other => self.start_of_node(other),
+        }
+    }
+
+    /// Only its target has a position.
+    fn start_of_redirect(&self, redirect: &IoRedirect) -> Option<usize> {
+        use IoFileRedirectTarget::{Duplicate, Filename};
+        let IoRedirect::File(descriptor, _, Filename(target) | Duplicate(target)) = redirect else {
+            return None;
         };
-        let start = span?.start.index;
+        let (_, operator) = self.token_before(self.start_of_node(target)?, |_| true)?;
+        match descriptor {
+            Some(_) => Some(self.token_before(operator, |_| true)?.1),
+            None => Some(operator),
+        }
+    }
+
+    fn start_of_node(&self, node: &impl SourceLocation) -> Option<usize> {
+        let start = node.location()?.start.index;
         let tokens = self.tokens.iter().filter(|token| token.location().start.index == start);
         tokens.filter_map(|token| self.position_of(token)).next_back()
     }
@@ -309,7 +355,11 @@ enum Jump {
 /// What ends a statement such as `a && continue`, in which `a` is plainly a condition.
 fn jump_of(statement: &AndOrList) -> Option<(Jump, &SimpleCommand)> {
     let AndOr::And(last) = statement.additional.last()? else { return None };
-    let [Command::Simple(simple)] = &last.seq[..] else { return None };
+    jump_in(last)
+}
+
+fn jump_in(pipeline: &Pipeline) -> Option<(Jump, &SimpleCommand)> {
+    let [Command::Simple(simple)] = &pipeline.seq[..] else { return None };
     let arguments: Vec<_> =
         simple.suffix.iter().flat_map(|suffix| &suffix.0).map(ToString::to_string).collect();
     match (&*simple.word_or_name.as_ref()?.value, &arguments[..]) {
@@ -324,6 +374,10 @@ fn jump_of(statement: &AndOrList) -> Option<(Jump, &SimpleCommand)> {
 fn substitutions(pieces: &[WordPieceWithSource]) -> Vec<&str> {
     let commands = pieces.iter().flat_map(|piece| match &piece.piece {
         WordPiece::CommandSubstitution(command) => vec![command.as_str()],
+        // Between backticks a backslash has rules of its own.
+        WordPiece::BackquotedCommandSubstitution(command) if !command.contains('\\') => {
+            vec![command.as_str()]
+        }
         WordPiece::DoubleQuotedSequence(inner) => substitutions(inner),
         _ => Vec::new(),
     });
