@@ -30,7 +30,7 @@ pub fn write_stubs(installs: &[Install], temp: &Path) -> io::Result<Option<PathB
     fs::create_dir_all(temp)?;
     fs::create_dir(&folder)?;
     for (module, sites) in sites {
-        let stub = format!("SITES = {}\n{STUB}", serde_json::to_string(&sites)?);
+        let stub = STUB.replace(r#"[""]"#, &serde_json::to_string(&sites)?);
         fs::write(folder.join(format!("{module}.py")), stub)?;
     }
     Ok(Some(folder))

@@ -3,12 +3,15 @@ import importlib
 import os
 import sys
 
+# The `site-packages` folders that hold an old copy. They are filled in when this file is written.
+SITES = [""]
+
 for site in SITES:
     if os.path.realpath(site) in map(os.path.realpath, sys.path):
         raise ModuleNotFoundError(
-            "No module named '%s' in the worktree. %s has an old copy from `pip install .`, "
-            "which a check may not use. If the module is in an unusual folder, install the "
-            "project with `pip install -e .`" % (__name__, site),
+            f"No module named '{__name__}' in the worktree. {site} has an old copy from "
+            "`pip install .`, which a check may not use. If the module is in an unusual folder, "
+            "install the project with `pip install -e .`",
             name=__name__,
         )
 
