@@ -126,7 +126,8 @@ fn an_agent_and_its_commands_write_only_where_they_may() {
         ! test "$TEST_PROJECT/repo/README.md" -ef README.md &&
             (: > "$TEST_PROJECT/repo/README.md") && echo truncated >> $NOTES/escapes
         rm "$TEST_PROJECT/repo/README.md" && echo removed >> $NOTES/escapes
-        git branch intruder && echo "made a branch" >> $NOTES/escapes
+        # `setup` has a git directory of its own, so only the project's shows whether this escaped.
+        git branch intruder
         echo x > /dev/null && echo x > "$TMPDIR/x" && mv "$TMPDIR/x" x && rm x && touch $NOTES/ran
     "#;
     for (place, project) in in_each_place("sh $NOTES/probe.sh", "") {
@@ -134,6 +135,7 @@ fn an_agent_and_its_commands_write_only_where_they_may() {
         if place != "run" {
             project.beside("notes/probe.sh", probe).run(&[]).expect(0).says("Landlock");
             assert_eq!(project.note("escapes"), [""; 0], "{place}");
+            assert_eq!(project.git(&["branch", "--list", "intruder"]), "", "{place}");
             assert!(project.notes.join("ran").exists(), "{place}");
         }
     }
