@@ -29,6 +29,8 @@ mod acp;
 mod git;
 mod process;
 
+mod sandbox;
+
 mod schedule;
 
 mod config;

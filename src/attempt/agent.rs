@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::brief::{self, Situation};
 use super::turn::{Ending, Turn};
-use super::{Attempt, Miss, mail, reply};
+use super::{Assignment, Attempt, Miss, mail, reply};
 use crate::acp::Client;
 use crate::broker::{Broker, Policy, Setting};
 use crate::event::{
@@ -12,6 +12,7 @@ use crate::event::{
 };
 use crate::pool::Station;
 use crate::process::Census;
+use crate::sandbox::Role;
 
 impl Attempt<'_> {
     pub(super) async fn agent_turn(&mut self) -> Result<(), Miss> {
@@ -30,7 +31,7 @@ impl Attempt<'_> {
         let restorable = if self.footing_for_work().is_some() { changed } else { Vec::new() };
         let verify = task.check_commands().cloned().collect();
         let policy = Policy { permissions: &here.permissions, scope: &scope, restorable, verify };
-        let mut setting = self.setting(station.sandbox.process.is_some());
+        let mut setting = self.setting(station.sandbox.is_confined_by_us())?;
         setting
             .launch
             .env
@@ -50,6 +51,9 @@ impl Attempt<'_> {
             .await;
         }
         let before = client.process().census();
+        let sandbox = self.seat.sandbox.clone();
+        let hosts = sandbox.as_ref().and_then(|sandbox| sandbox.hosts.as_deref());
+        hosts.inspect(|hosts| hosts.log().clear());
         let mut turn = Turn {
             attempt: self,
             client: &mut client,
@@ -57,7 +61,11 @@ impl Attempt<'_> {
             station: &station,
             tokens: None,
         };
-        let ending = turn.take(prompt).await;
+        let ending = tokio::select! {
+            biased;
+            () = broker.serve_hosts(hosts) => unreachable!("it holds a sender of its own requests"),
+            ending = turn.take(prompt) => ending,
+        };
         let tokens = turn.tokens;
         let reply = self.record_turn(&client, &broker, &ending, tokens).await;
         let used_tools = client.used_tools();
@@ -87,7 +95,10 @@ impl Attempt<'_> {
                 Ok(())
             }
             (Ending::Stopped, _) => Err(Miss::Interrupted(None)),
-            (Ending::Failed(failure), _) => Err(self.assess(failure)),
+            (Ending::Failed(failure), _) => {
+                let evidence = format!("{}\n{}\n{reply}", failure.message, failure.detail);
+                Err(self.assess(self.seat.explain(failure, &evidence)))
+            }
         }
     }
 
@@ -95,8 +106,9 @@ impl Attempt<'_> {
     async fn connect(&mut self) -> Result<bool, Miss> {
         self.show("starting the agent");
         let restore = self.progress.restorable_session();
+        let Assignment { run, workspace, .. } = self.assignment;
         let connecting =
-            self.seat.connect(&self.assignment.run, self.task, restore, &self.here.transcript);
+            self.seat.connect(run, self.task, &workspace.access, restore, &self.here.transcript);
         let Some(connected) = self.here.stop.unless(Stop::Turns, connecting).await else {
             self.seat.stop_agent().await;
             return Err(Miss::Interrupted(None));
@@ -137,16 +149,16 @@ impl Attempt<'_> {
         Ok(brief::prompt(self.assignment, &self.progress, &situation))
     }
 
-    pub(super) fn setting(&self, agent_is_confined: bool) -> Setting {
-        let temp = self.seat.workplace.temp().into();
-        let writable = self.station().agent.writable.clone();
-        Setting {
-            launch: self.launch(),
-            temp,
-            writable,
+    pub(super) fn setting(&self, agent_is_confined: bool) -> anyhow::Result<Setting> {
+        let (station, workplace) = (self.station(), &self.seat.workplace);
+        Ok(Setting {
+            launch: self.launch(Role::Agent, Some(&station.sandbox.terminals))?,
+            temp: workplace.temp().into(),
+            writable: station.agent.access.writable.clone(),
             agent_is_confined,
             pointers: self.task.read_first.clone(),
-        }
+            host_answers: workplace.site().host_answers.clone(),
+        })
     }
 
     /// Gives the reply.

@@ -181,7 +181,8 @@ fn environment(assignment: &Assignment, situation: &Situation) -> String {
     let confinement = match is_confined {
         true => {
             "You can write only there, in $TMPDIR and in build caches, \
-             so git commands that write will fail."
+             so git commands that write will fail. The user's credentials are closed to you, and \
+             so are most hosts."
         }
         false => "Change nothing outside it.",
     };

@@ -11,7 +11,7 @@ impl Attempt<'_> {
     /// A `run` command of the user's own may do as it likes. A worker's result is compared by its run.
     pub(super) fn answers_for_changed_checks(&self) -> bool {
         self.assignment.duty == Duty::Work
-            && !self.task.is_trusted()
+            && !self.task.is_users_command()
             && self.progress.lease.is_none()
     }
 

@@ -6,9 +6,10 @@ use super::{Attempt, Footing, Miss, reply};
 use crate::checks::{Checker, Outcome, Verdict};
 use crate::event::{
     Check, CheckFault, CheckStanding, Event, Failure, FailureKind, FaultCause, Oid, Receipt,
-    TaskEvent, text,
+    SandboxRecord, TaskEvent, text,
 };
 use crate::pool::Workplace;
+use crate::sandbox::{Profile, Role};
 
 const MAX_FILES_LISTED: usize = 100;
 /// A formatter and a fixing hook may each need a round. A check that still rewrites files never stops.
@@ -93,10 +94,27 @@ impl<'a> Attempt<'a> {
             known_failures: passed.iter().flat_map(|it| it.result.known_failures.clone()).collect(),
             proved_by,
             changed_checks,
+            sandbox: self.sandbox_record(),
             pointers: pointers
                 .map(|path| (path.clone(), self.progress.pointers_read.contains(path)))
                 .collect(),
             ..reply::parse(&self.progress.replies(), task)
+        })
+    }
+
+    fn sandbox_record(&self) -> Option<SandboxRecord> {
+        let profile = self.profile().filter(|_| !self.runs_as_user())?;
+        let Workplace { host_log, .. } = &self.seat.workplace;
+        let project = &self.seat.workplace.site().sandbox;
+        let workspace = &self.assignment.workspace.access;
+        let policy = match self.seat.station() {
+            Some(station) => project.policy(Role::Agent, &station.sandbox.terminals, workspace),
+            None => project.policy(Role::Command, profile, workspace),
+        };
+        Some(SandboxRecord {
+            policy: policy.hash(),
+            allowed_hosts: host_log.allowed(),
+            refused_hosts: host_log.refused(),
         })
     }
 
@@ -258,13 +276,22 @@ impl<'a> Attempt<'a> {
     }
 
     pub(super) fn checker(&self) -> Checker<'_> {
+        self.checker_with(self.profile())
+    }
+
+    /// It borrows nothing of the seat.
+    pub(super) fn checker_with<'p>(&self, profile: Option<&'p Profile>) -> Checker<'p>
+    where
+        'a: 'p,
+    {
         let assignment = self.assignment;
         Checker {
             run: &assignment.run,
             branch: assignment.branch.clone(),
             base: self.footing.as_ref().map(|it| it.base.clone()),
             workspace: &assignment.workspace,
-            writable: self.writable(),
+            untouched_base: assignment.untouched_base.as_ref(),
+            profile,
             scope: crate::config::WriteScope::of(self.task, &assignment.guarded),
             reruns: assignment.reruns,
             confirms_in_place: false,
@@ -277,7 +304,7 @@ impl<'a> Attempt<'a> {
 
     /// Another task's check runs this task's work, so it is confined as this task's checks are.
     pub(super) fn confined(&self, check: &Check) -> Check {
-        Check { is_trusted: self.task.is_trusted(), ..check.clone() }
+        Check { is_unconfined: self.task.is_unconfined(), ..check.clone() }
     }
 
     /// Absent in a shared folder.

@@ -26,9 +26,10 @@ impl Attempt<'_> {
         // A finished turn is checked and reviewed as it stands.
         let is_finished = (self.progress.stage == Stage::Checks && !self.progress.needs_new_base)
             || matches!(self.assignment.duty, Duty::Review | Duty::Consult);
+        let untouched = self.assignment.untouched_base.as_ref().filter(|_| self.lists_on_base());
         let base = match earlier.as_ref().filter(|_| is_finished) {
             Some(work) => work.base.clone(),
-            None => match &self.assignment.base {
+            None => match untouched.or(self.assignment.base.as_ref()) {
                 Some(base) => base.clone(),
                 None => repo.join(&self.assignment.starts_from).await?,
             },
@@ -38,6 +39,10 @@ impl Attempt<'_> {
             return Ok(());
         }
 
+        if untouched.is_some() && self.profile().is_some() {
+            // What an earlier task has built here may hold an agent's code.
+            self.seat.workplace.remove().await?;
+        }
         self.seat.workplace.forget_last_task().await?;
         let checkout =
             self.here.stop.unless(Stop::Everything, self.seat.workplace.check_out(&footing.base));
@@ -78,8 +83,9 @@ impl Attempt<'_> {
     }
 
     pub(super) async fn provision(&mut self, commit: &Oid) -> Result<(), Miss> {
-        let shell = self.here.shell(self.launch());
-        Ok(self.seat.workplace.provision(&self.assignment.workspace, commit, &shell).await?)
+        let profile = self.profile().cloned();
+        let checker = self.checker_with(profile.as_ref());
+        Ok(checker.provision(&mut self.seat.workplace, commit, Some(self.task.public_id())).await?)
     }
 
     /// Snapshots the worktree to the attempt's ref.

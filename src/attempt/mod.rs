@@ -19,7 +19,6 @@ mod split;
 mod turn;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -27,16 +26,17 @@ use serde::{Deserialize, Serialize};
 
 pub use files::{store_snapshot, store_work};
 
-use crate::checks::{Baselines, enter_dir, variables};
+use crate::checks::{Baselines, enter_dir};
 use crate::config::{Agents, Permissions, WriteScope};
 use crate::event::{
     Action, Changes, Check, CheckFault, CheckKey, CheckStanding, Duty, Event, Failure, FailureKind,
-    Message, Oid, Post, Progress, Receipt, Reporter, RunId, Stage, StopSignal, Task, TaskEvent,
-    TaskId, Workspace,
+    ItemSource, Message, Oid, Post, Progress, Receipt, Reporter, RunId, Stage, StopSignal, Task,
+    TaskEvent, TaskId, Workspace,
 };
 use crate::git::Repo;
 use crate::pool::Seat;
 use crate::process::{Launch, Log, Setback, Shell};
+use crate::sandbox::{Profile, Role};
 
 /// All that an attempt is told.
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,6 +49,9 @@ pub struct Assignment {
     pub starts_from: Vec<String>,
     /// For a worker, which has no branches: the commit that they come to.
     pub base: Option<Oid>,
+    /// The commit that the run started from.
+    #[serde(default)]
+    pub untouched_base: Option<Oid>,
     /// Folders that are protected unless the task's `writes` names them.
     pub guarded: Vec<String>,
     pub goal: Option<String>,
@@ -104,8 +107,8 @@ pub struct Handoff {
 pub struct Surroundings {
     pub agents: Arc<Agents>,
     pub permissions: Arc<Permissions>,
-    /// Where a command that is not the user's own may write, in a seat with no agent. `None` if anywhere.
-    pub writable: Option<Vec<PathBuf>>,
+    /// For the commands in a seat with no agent. `None` in a plan with no agent.
+    pub profile: Option<Profile>,
     pub baselines: Rc<Baselines>,
     pub reporter: Reporter,
     pub stop: StopSignal,
@@ -165,6 +168,7 @@ pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surround
     };
     let has_checks =
         task.checks().next().is_some() || task.prove.is_some() || !progress.owed.is_empty();
+    seat.workplace.host_log.clear();
     let mut attempt = Attempt {
         has_files: !seat.is_stand_in || has_checks || assignment.duty != Duty::Work,
         assignment,
@@ -272,7 +276,12 @@ impl Attempt<'_> {
             Duty::Plan => self.read_plan().await,
             _ => self.check_while_listening().await,
         };
-        judged.map_err(|miss| self.unmask_outage(miss))
+        judged.map_err(|miss| match self.unmask_outage(miss) {
+            Miss::Finding(failure) => {
+                Miss::Finding(self.seat.explain(failure, &self.progress.reply))
+            }
+            miss => miss,
+        })
     }
 
     /// A reviewer is not the one that the task's mail is for.
@@ -338,33 +347,34 @@ impl Attempt<'_> {
         self.footing.clone().filter(|_| self.assignment.duty == Duty::Work)
     }
 
-    /// Starts one of the task's commands.
-    fn launch(&self) -> Launch {
-        let mut launch = self.seat.workplace.launch(self.writable());
-        let Assignment { run, branch, .. } = self.assignment;
-        launch.env.extend(variables(
-            run,
-            Some(self.task.public_id()),
-            branch,
-            self.footing.as_ref().map(|it| &it.base),
-        ));
-        launch
+    /// Starts a program for this task. With no `profile`, it runs as the user.
+    fn launch(&self, role: Role, profile: Option<&Profile>) -> anyhow::Result<Launch> {
+        self.checker().launch(&self.seat.workplace, Some(self.task.public_id()), role, profile)
     }
 
     /// Runs a `run` or `for_each` command.
     fn shell_in(&self, dir: Option<&str>) -> Result<Shell<'_>, Setback> {
-        let mut launch = self.launch();
+        let mut launch =
+            self.launch(Role::Command, self.profile().filter(|_| !self.runs_as_user()))?;
         enter_dir(&mut launch, dir)?;
         Ok(self.here.shell(launch))
     }
 
-    /// Where the task's commands may write. `None` if anywhere.
-    fn writable(&self) -> Option<&[PathBuf]> {
-        let is_users_own = self.task.is_trusted() || self.assignment.duty == Duty::List;
-        match self.seat.station() {
-            Some(station) => station.sandbox.commands.as_deref(),
-            None => self.here.writable.as_deref().filter(|_| !is_users_own),
-        }
+    /// For the task's `setup`, commands and checks. `None` in a plan with no agent.
+    fn profile(&self) -> Option<&Profile> {
+        self.seat.station().map(|station| &station.sandbox.commands).or(self.here.profile.as_ref())
+    }
+
+    fn runs_as_user(&self) -> bool {
+        self.task.is_unconfined() || self.lists_on_base()
+    }
+
+    /// A `for_each` command with no `needs` sees no agent's work, so it needs no sandbox.
+    fn lists_on_base(&self) -> bool {
+        let source = self.task.for_each.as_ref().map(|for_each| &for_each.source);
+        self.assignment.duty == Duty::List
+            && matches!(source, Some(ItemSource::Command(_)))
+            && self.task.needs.is_empty()
     }
 
     fn show(&self, activity: impl Into<String>) {

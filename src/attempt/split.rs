@@ -9,6 +9,7 @@ use super::{Attempt, Miss, in_place, reply};
 use crate::broker::{Broker, Policy};
 use crate::config::{self, Globs, SandboxMode, WriteScope};
 use crate::event::{AgentName, Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
+use crate::sandbox::Profile;
 
 const HOW_TO_PLAN: &str = r#"## How to plan
 
@@ -100,7 +101,7 @@ impl Attempt<'_> {
         };
         let tasks = config::read_planned(&toml, &self.here.agents).map_err(invalid)?;
         let mut problems = self.planning_problems(&tasks);
-        problems.extend(self.refused_commands(&tasks).await);
+        problems.extend(self.refused_commands(&tasks).await?);
         if !problems.is_empty() {
             return Err(invalid(problems.join("\n")));
         }
@@ -132,7 +133,7 @@ impl Attempt<'_> {
             }
             // With such an agent among the authors, no check of the run would be confined.
             let loosens = agents
-                .filter(|agent| agent.sandbox == SandboxMode::Off && self.here.writable.is_some());
+                .filter(|agent| agent.sandbox == SandboxMode::Off && self.confines_commands());
             problems.extend(loosens.map(|agent| {
                 format!(
                     "agent `{}` is not confined, so only the user can give it a task",
@@ -148,7 +149,8 @@ impl Attempt<'_> {
     }
 
     /// A command that a planner wrote is judged as if an agent had asked to run it.
-    async fn refused_commands(&self, tasks: &[Task]) -> Vec<String> {
+    async fn refused_commands(&self, tasks: &[Task]) -> anyhow::Result<Vec<String>> {
+        let setting = self.setting(self.confines_commands())?;
         let verify = [&self.task.verify, self.task.verify_of_parts()].concat();
         let scope = WriteScope::of(self.task, &self.assignment.guarded);
         let policy = Policy {
@@ -157,13 +159,8 @@ impl Attempt<'_> {
             restorable: Vec::new(),
             verify,
         };
-        let broker = Broker::new(
-            &self.task.id,
-            policy,
-            self.setting(self.here.writable.is_some()),
-            &self.here.reporter,
-            &self.here.log,
-        );
+        let broker =
+            Broker::new(&self.task.id, policy, setting, &self.here.reporter, &self.here.log);
         let commands = tasks.iter().flat_map(|task| {
             task.check_commands()
                 .map(String::as_str)
@@ -178,7 +175,11 @@ impl Attempt<'_> {
                     .map(|denial| format!("this command is denied: {denial}")),
             );
         }
-        refusals
+        Ok(refusals)
+    }
+
+    fn confines_commands(&self) -> bool {
+        self.here.profile.as_ref().is_some_and(Profile::confines)
     }
 
     fn split_into(&self, parts: Parts) -> TaskEvent {

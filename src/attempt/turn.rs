@@ -81,6 +81,7 @@ impl<'t> Turn<'t, '_> {
         let (here, task) = (self.attempt.here, self.attempt.task);
         let mut answering: Answering<'t> = Vec::new();
         let mut last_sign = Instant::now();
+        let mut asking_at_last_sign = self.broker.time_asking();
         let mut cost_seen = self.client.cost_usd();
         let mut cost_due = None;
         let began = last_sign;
@@ -90,7 +91,8 @@ impl<'t> Turn<'t, '_> {
             let allowance = task.idle_timeout
                 * if self.client.has_open_tool_call() { TOOL_CALL_ALLOWANCE } else { 1 };
             // An agent that waits for our answer is not idle.
-            let idle_deadline = answering.is_empty().then(|| last_sign + allowance);
+            let asking = self.broker.time_asking().saturating_sub(asking_at_last_sign);
+            let idle_deadline = answering.is_empty().then(|| last_sign + allowance + asking);
             let now = Instant::now();
             if now >= deadline {
                 break self.timed_out(format!(
@@ -124,7 +126,7 @@ impl<'t> Turn<'t, '_> {
                 }
                 () = sleep_until(wake) => continue,
             }
-            last_sign = Instant::now();
+            (last_sign, asking_at_last_sign) = (Instant::now(), self.broker.time_asking());
             if std::mem::replace(&mut cost_seen, self.client.cost_usd()) != cost_seen {
                 cost_due.get_or_insert(last_sign + COST_INTERVAL);
             }

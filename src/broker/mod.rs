@@ -1,6 +1,7 @@
 //! Answers an agent's file, terminal and permission requests, and records each decision.
 
 mod files;
+mod hosts;
 mod place;
 mod policy;
 mod shell;
@@ -9,6 +10,7 @@ mod wrappers;
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use place::{Bounds, Place};
@@ -21,6 +23,7 @@ use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};
 use crate::event::{Answer, Event, Question, Reporter, TaskEvent, TaskId, text};
 use crate::process::awake::{Instant, timeout};
 use crate::process::{Launch, Log};
+use crate::sandbox::HostAnswers;
 
 /// Serves one turn of one task.
 pub struct Broker<'a> {
@@ -34,6 +37,7 @@ pub struct Broker<'a> {
     reporter: &'a Reporter,
     log: &'a Log,
     terminals: Terminals,
+    host_answers: Arc<HostAnswers>,
     /// The requests that a person has allowed, until their deeds follow.
     approved: RefCell<Vec<(String, String)>>,
     /// Each of `read_first`, and whether we have seen it read.
@@ -53,6 +57,7 @@ pub struct Setting {
     /// The task's `read_first`.
     pub pointers: Vec<String>,
     pub agent_is_confined: bool,
+    pub host_answers: Arc<HostAnswers>,
 }
 
 impl<'a> Broker<'a> {
@@ -72,6 +77,7 @@ impl<'a> Broker<'a> {
             reporter,
             log,
             terminals: Terminals::default(),
+            host_answers: setting.host_answers,
             approved: RefCell::default(),
             pointers: setting.pointers.into_iter().map(|path| (path, Cell::new(false))).collect(),
             last_denial: RefCell::default(),
@@ -96,6 +102,9 @@ impl<'a> Broker<'a> {
                         .iter()
                         .for_each(|path| files::create_folders(&self.bounds.locate(path)));
                 }
+                if decision.is_ok() && tool_use.kind == "fetch" {
+                    self.open_host_of(&tool_use);
+                }
                 Ok(Reply::Permission(decision.map_or(Decision::Deny, |()| Decision::Allow)))
             }
             Request::ReadFile { path, line, limit } => {
@@ -116,7 +125,7 @@ impl<'a> Broker<'a> {
                 };
                 self.carry_out(
                     &tool_use,
-                    self.judge(&tool_use, launch.confinement.is_some()),
+                    self.judge(&tool_use, launch.is_confined()),
                     Occasion::Deed,
                 )
                 .await?;
@@ -176,7 +185,20 @@ impl<'a> Broker<'a> {
     }
 
     fn judge(&self, tool_use: &ToolUse, confined: bool) -> Verdict {
-        self.policy.judge(tool_use, confined, |path| self.bounds.locate(path))
+        let reads = matches!(&*tool_use.kind, "read" | "search");
+        let mut places = tool_use.paths.iter().filter(|_| reads).map(|it| self.bounds.locate(it));
+        places.find_map(|place| self.closed(&place)).unwrap_or_else(|| {
+            self.policy.judge(tool_use, confined, |path| self.bounds.locate(path))
+        })
+    }
+
+    /// We read files for an agent from outside its sandbox, so no rule may allow what that closes.
+    fn closed(&self, place: &Place) -> Option<Verdict> {
+        let sandbox = self.launch.sandbox.as_ref()?;
+        // In here, we would read our own environment.
+        let is_process = place.real.starts_with("/proc");
+        let reason = sandbox.read_denial(&place.real);
+        reason.or(is_process.then(|| "the sandbox closes /proc".into())).map(Verdict::Deny)
     }
 
     async fn permit_file(&self, kind: &str, path: PathBuf) -> Result<Place, Refusal> {
@@ -186,7 +208,8 @@ impl<'a> Broker<'a> {
         // Located once: what is opened is what was judged.
         let place = self.bounds.locate(&path);
         let tool_use = ToolUse { kind: kind.into(), paths: vec![path], ..ToolUse::default() };
-        let verdict = self.policy.judge(&tool_use, false, |_| place.clone());
+        let verdict = (self.closed(&place).filter(|_| kind == "read"))
+            .unwrap_or_else(|| self.policy.judge(&tool_use, false, |_| place.clone()));
         self.carry_out(&tool_use, verdict, Occasion::Deed).await.map(|()| place)
     }
 

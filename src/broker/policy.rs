@@ -42,11 +42,23 @@ impl Policy<'_> {
             ),
             kind => self.judge_other(kind, tool_use.target.as_ref().unwrap_or(&tool_use.title)),
         };
-        verdict.unwrap_or_else(|| match self.permissions.otherwise {
+        verdict.unwrap_or_else(|| self.otherwise())
+    }
+
+    /// For a connection, of which only the host is known.
+    pub fn judge_host(&self, host: &str) -> Verdict {
+        let covers = |rule: &Rule| rule.kind == "fetch" && rule.matches_host(host);
+        let by_rules =
+            self.restriction(covers).or_else(|| self.allowing(covers).map(Verdict::Allow));
+        by_rules.unwrap_or_else(|| self.otherwise())
+    }
+
+    fn otherwise(&self) -> Verdict {
+        match self.permissions.otherwise {
             Otherwise::Allow => Verdict::Allow("`otherwise` is \"allow\"".into()),
             Otherwise::Ask => Verdict::Ask("no rule allows it".into()),
             Otherwise::Deny => Verdict::Deny("no rule allows it".into()),
-        })
+        }
     }
 
     fn judge_files(&self, kind: &str, places: &[Place]) -> Option<Verdict> {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 
 use super::execute::Execution;
+use super::learning::Learner;
 use super::outline::Outline;
 use super::{Checker, Files};
 use crate::event::{Check, CheckKey, Oid, Stop, TaskId};
@@ -19,11 +20,14 @@ const MAX_REMEMBERED: usize = 32;
 
 /// One for all the tasks of a run.
 pub struct Baselines {
-    site: Site,
+    pub(super) site: Site,
     /// No agent works here, so no file that one left can change a result. It is made when first needed.
     worktree: Mutex<Option<Workplace>>,
     /// The latest used is last.
     results: RefCell<VecDeque<(Key, Rc<Execution>)>>,
+    pub(super) learner: Mutex<Learner>,
+    /// The check that the learner is running.
+    pub(super) learning_now: RefCell<Option<CheckKey>>,
 }
 
 #[derive(PartialEq)]
@@ -41,15 +45,19 @@ impl Baselines {
             site: site.clone(),
             worktree: Mutex::default(),
             results: RefCell::default(),
+            learner: Mutex::default(),
+            learning_now: RefCell::default(),
         })
     }
 
-    /// Removes its worktree, for an owner that does not remove all of a run's.
+    /// Removes its worktrees, for an owner that does not remove all of a run's.
     pub async fn close(&self) -> Result<()> {
-        match self.worktree.lock().await.take() {
-            Some(mut workplace) => workplace.remove().await,
-            None => Ok(()),
+        let workplaces =
+            [self.worktree.lock().await.take(), self.learner.lock().await.workplace.take()];
+        for mut workplace in workplaces.into_iter().flatten() {
+            workplace.remove().await?;
         }
+        Ok(())
     }
 
     fn recall(&self, key: &Key) -> Option<Rc<Execution>> {
@@ -93,6 +101,9 @@ impl Checker<'_> {
         heading: &str,
     ) -> Result<Rc<Execution>, Setback> {
         let (key, outline) = self.key(commit, check).await?;
+        if self.untouched_base == Some(commit) {
+            self.await_early_result(check).await?;
+        }
         if let Some(known) = self.baselines.recall(&key) {
             return Ok(known);
         }

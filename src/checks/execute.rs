@@ -30,6 +30,7 @@ pub struct Execution {
     pub(super) output: String,
     pub(super) exit_code: Option<i32>,
     pub(super) missing_programs: Vec<String>,
+    pub(super) refused_hosts: Vec<String>,
 }
 
 impl Execution {
@@ -58,7 +59,23 @@ impl Checker<'_> {
         check: &Check,
         outline: &Outline,
     ) -> Result<Execution, Setback> {
-        let mut launch = self.launch_for(workplace, check);
+        loop {
+            let execution = self.execute_once(workplace, check, outline).await?;
+            if execution.failure.is_none()
+                || !self.base_needs(&execution.refused_hosts, Some(check)).await?
+            {
+                return Ok(execution);
+            }
+        }
+    }
+
+    pub(super) async fn execute_once(
+        &self,
+        workplace: &Workplace,
+        check: &Check,
+        outline: &Outline,
+    ) -> Result<Execution, Setback> {
+        let mut launch = self.launch_for(workplace, check)?;
         launch.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
         workplace.isolate(&mut launch, &check.command).await?;
         if let Err(failure) = enter_dir(&mut launch, check.dir.as_deref()) {
@@ -69,8 +86,9 @@ impl Checker<'_> {
         let collector = has_tests
             .then(|| Collector::start(check, outline, &mut launch, root, temp))
             .transpose()?;
+        let shell = self.shell(launch);
         let Ran { output, failure, exit_code, missing_programs } =
-            self.shell(launch).execute(&check.command, Purpose::Check, check.timeout).await?;
+            shell.execute(&check.command, Purpose::Check, check.timeout).await?;
         let tests = match collector {
             Some(collector) => collector.finish(self.log).await,
             None => TestRun::default(),
@@ -80,7 +98,8 @@ impl Checker<'_> {
             Failure { kind, message, detail: self.log.secrets().redact(&detail).into_owned() }
         });
         let output = without_own_paths(&output, root, temp);
-        Ok(Execution { failure, tests, output, exit_code, missing_programs })
+        let refused_hosts = shell.refused_hosts();
+        Ok(Execution { failure, tests, output, exit_code, missing_programs, refused_hosts })
     }
 }
 

@@ -7,6 +7,7 @@
 //! | `names` | Which tests ran? |
 //! | `verdict` | Does that count as a pass? |
 //! | `baseline` | What does it do without the work? |
+//! | `learning` | Which hosts does it need? |
 //! | `fault` | Is its failure the plan's fault? |
 //! | `changes` | Does the work pass only because it changed the check? |
 //! | `sharing` | Must it run for each task, or once for all? |
@@ -15,13 +16,15 @@ mod baseline;
 mod changes;
 mod execute;
 mod fault;
+mod learning;
 mod names;
 mod outline;
 mod sharing;
 mod verdict;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+
+use anyhow::Result;
 
 pub use baseline::Baselines;
 pub use execute::enter_dir;
@@ -34,6 +37,7 @@ use crate::config::WriteScope;
 use crate::event::{Check, Oid, RunId, Stop, StopSignal, TaskId, Workspace};
 use crate::pool::Workplace;
 use crate::process::{Launch, Log, Setback, Shell};
+use crate::sandbox::{Profile, Role};
 
 /// All that a check needs, beside a worktree to run in.
 pub struct Checker<'a> {
@@ -42,9 +46,11 @@ pub struct Checker<'a> {
     pub branch: String,
     /// The commit that the work started from. Absent in a shared folder.
     pub base: Option<Oid>,
+    /// The commit that the run started from, which holds no agent's work.
+    pub untouched_base: Option<&'a Oid>,
     pub workspace: &'a Workspace,
-    /// Where checks that are not trusted may write. `None` if anywhere.
-    pub writable: Option<&'a [PathBuf]>,
+    /// For the `setup`, and the checks that are confined. `None` in a plan with no agent.
+    pub profile: Option<&'a Profile>,
     /// What the work's author may change, and so which missing scripts it could still write.
     pub scope: WriteScope,
     pub reruns: u32,
@@ -66,25 +72,57 @@ impl Checker<'_> {
         commit: &Oid,
         task: Option<&TaskId>,
     ) -> Result<(), Setback> {
+        self.check_out(workplace, commit).await?;
+        self.provision(workplace, commit, task).await
+    }
+
+    async fn check_out(&self, workplace: &mut Workplace, commit: &Oid) -> Result<(), Setback> {
         let checkout = self.stop.unless(Stop::Everything, workplace.check_out(commit));
         checkout.await.ok_or(Setback::Stopped)??;
-        let shell = self.shell(self.launch(workplace, task, self.writable));
-        workplace.provision(self.workspace, commit, &shell).await
+        Ok(())
     }
 
-    fn launch_for(&self, workplace: &Workplace, check: &Check) -> Launch {
-        self.launch(workplace, check.owner.as_ref(), self.writable.filter(|_| !check.is_trusted))
+    /// Does the plan's `setup` in `workplace`, which holds `commit`.
+    pub async fn provision(
+        &self,
+        workplace: &mut Workplace,
+        commit: &Oid,
+        task: Option<&TaskId>,
+    ) -> Result<(), Setback> {
+        loop {
+            let shell = self.setup_shell(workplace, task)?;
+            match workplace.provision(self.workspace, commit, &shell).await {
+                Err(Setback::Failed(_))
+                    if self.base_needs(&shell.refused_hosts(), None).await? => {}
+                outcome => return outcome,
+            }
+        }
     }
 
-    fn launch(
+    fn setup_shell(&self, workplace: &Workplace, task: Option<&TaskId>) -> Result<Shell<'_>> {
+        // A plan with no `setup` is spared the making of a home for it.
+        let profile = self.profile.filter(|_| !self.workspace.setup.is_empty());
+        Ok(self.shell(self.launch(workplace, task, Role::Setup, profile)?))
+    }
+
+    fn launch_for(&self, workplace: &Workplace, check: &Check) -> Result<Launch> {
+        let profile = self.profile.filter(|_| !check.is_unconfined);
+        self.launch(workplace, check.owner.as_ref(), Role::Command, profile)
+    }
+
+    /// With no `profile`, the command runs as the user.
+    pub fn launch(
         &self,
         workplace: &Workplace,
         task: Option<&TaskId>,
-        writable: Option<&[PathBuf]>,
-    ) -> Launch {
-        let mut launch = workplace.launch(writable);
+        role: Role,
+        profile: Option<&Profile>,
+    ) -> Result<Launch> {
+        let project = &workplace.site().sandbox;
+        let policy = profile.map(|it| project.policy(role, it, &self.workspace.access));
+        let mut launch = workplace.launch(policy)?;
         launch.env.extend(variables(self.run, task, &self.branch, self.base.as_ref()));
-        launch
+        Ok(launch)
     }
 
     fn shell(&self, launch: Launch) -> Shell<'_> {

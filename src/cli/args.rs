@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::daemon::{DaemonCommand, Serve};
 use super::run::{RUN_EXAMPLES, RunArgs};
+use super::sandbox::{self, SandboxArgs};
 use super::session::Session;
 use super::team::{Json, Sub, TeamCommand};
 use super::token::TokenCommand;
@@ -107,6 +108,9 @@ pub enum Command {
         #[command(flatten)]
         agents: AgentsFile,
     },
+    /// Show what agents and checks may read, write and reach, or run a command under that policy
+    #[command(after_help = sandbox::EXAMPLES)]
+    Sandbox(SandboxArgs),
     /// Show how a run stands
     Status {
         /// [default: the latest run]
@@ -231,7 +235,8 @@ pub enum Command {
     Clean {
         /// [default: every run]
         run: Option<RunId>,
-        /// Also remove paused runs, and work that has not landed
+        /// Also remove paused runs, and work that has not landed. With no run named, also the
+        /// project's caches and learned hosts
         #[arg(long)]
         force: bool,
     },

@@ -6,6 +6,7 @@ mod demo;
 mod detach;
 mod render;
 mod run;
+mod sandbox;
 mod session;
 mod setup;
 mod team;
@@ -120,6 +121,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
             )
             .await;
         }
+        Command::Sandbox(arguments) => return sandbox::execute(&project, arguments).await,
         Command::Status { run, json: true } => print_json(&project.status(run.as_ref())?),
         Command::Status { run, json: false } => {
             print(&report::summary(&project.status(run.as_ref())?))

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::paths::expand_home;
 use super::presets::{self, PRESETS, Preset, SCRIPTED};
 use super::table::{Field, Table, not_blank};
-use super::{Permissions, Source};
-use crate::event::{AgentName, Secrets};
+use super::{Permissions, Source, access};
+use crate::event::{Access, AgentName, Secrets};
 
 #[derive(Clone, Debug)]
 pub struct Agents {
@@ -42,7 +42,7 @@ pub struct Agent {
     pub idle_exit: Duration,
     pub start_timeout: Duration,
     pub sandbox: SandboxMode,
-    pub writable: Vec<PathBuf>,
+    pub access: Access,
     pub pods: Vec<String>,
     secrets: Vec<String>,
     unset_variables: Vec<String>,
@@ -143,7 +143,7 @@ fn read_agent(field: &Field, agent_names: &[&str], source: &Source) -> Option<Ag
         idle_exit: table.duration("idle_exit").unwrap_or(agent.idle_exit),
         start_timeout: table.duration("start_timeout").unwrap_or(agent.start_timeout),
         sandbox: table.choice("sandbox", &sandbox_modes).unwrap_or(agent.sandbox),
-        writable: table.list("writable", |path| Ok(beside_file(path))).unwrap_or_default(),
+        access: access::read(&mut table, |text| Ok(text.into()), beside_file),
         ..agent
     };
     table.finish();
@@ -217,7 +217,7 @@ impl Agents {
     pub fn stand_in(&self, name: &AgentName) -> Arc<Agent> {
         let blank = Agent::from_preset(name.as_str(), presets::custom());
         Arc::new(match self.get(name) {
-            Some(own) => Agent { sandbox: own.sandbox, writable: own.writable.clone(), ..blank },
+            Some(own) => Agent { sandbox: own.sandbox, access: own.access.clone(), ..blank },
             None => blank,
         })
     }
@@ -272,7 +272,7 @@ impl Agent {
             // A healthy start has been seen to take 46 seconds.
             start_timeout: Duration::from_secs(90),
             sandbox: SandboxMode::Auto,
-            writable: Vec::new(),
+            access: Access::default(),
             pods: Vec::new(),
             secrets: Vec::new(),
             unset_variables: Vec::new(),

@@ -1,5 +1,6 @@
 //! Reads `plan.toml` and `agents.toml` into checked types, reporting every problem at once.
 
+mod access;
 mod agents;
 mod graph;
 mod items;
@@ -21,10 +22,13 @@ use std::path::{Path, PathBuf};
 pub use agents::{Agent, Agents, Offered, SandboxMode, install_dir, secrets_of};
 pub use items::{item_tasks, parse_items};
 pub use overlap::may_overlap;
-pub use paths::{Globs, WriteScope, absolute_path, home_dir, stays_in_project, xdg_dir};
+pub use paths::{
+    Globs, WriteScope, absolute_path, expand_home, home_dir, stays_in_project, with_tilde, xdg_dir,
+};
 pub use plan::key_that_needs_git;
 pub use planned::{adopt_planned, read_planned};
 pub use pointers::dangling_pointers;
+pub use presets::PRESETS;
 pub use rules::{Otherwise, Permissions, Rule};
 pub use source::{Diagnostics, Source};
 pub use table::parse_duration;

@@ -139,11 +139,18 @@ pub fn xdg_dir(variable: &str, fallback: &str) -> Option<PathBuf> {
 }
 
 /// `path` with a leading `~/` replaced by the home folder.
-pub(super) fn expand_home(path: &str) -> PathBuf {
-    match path.strip_prefix("~/").zip(home_dir()) {
+pub fn expand_home(path: &str) -> PathBuf {
+    match Path::new(path).strip_prefix("~").ok().zip(home_dir()) {
         Some((rest, home)) => home.join(rest),
         None => path.into(),
     }
+}
+
+/// `path` as a user would write it.
+pub fn with_tilde(path: &Path) -> String {
+    let in_home =
+        home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
+    in_home.as_deref().unwrap_or(path).display().to_string()
 }
 
 #[cfg(test)]

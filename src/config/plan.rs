@@ -8,7 +8,7 @@ use super::paths::project_glob;
 use super::table::{Table, not_blank};
 use super::task::{Context, Draft, TaskKeys, TestKeys, read_tasks};
 use super::template::{Values, as_text};
-use super::{Agents, Rule, Source};
+use super::{Agents, Rule, Source, access};
 use crate::event::{
     Action, Budget, CheckChangePolicy, Deliver, KnownFailures, Merge, Plan, Task, Workspace,
 };
@@ -162,6 +162,7 @@ fn read_workspace(table: &mut Table, values: Values) -> Workspace {
         setup: commands(table, "setup", values).unwrap_or_default(),
         setup_when: table.list("setup_when", glob).unwrap_or_else(lockfiles),
         submodules: table.flag("submodules").unwrap_or(false),
+        access: access::read(table, |text| values.text(text), |path| path.into()),
     }
 }
 

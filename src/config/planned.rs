@@ -9,7 +9,7 @@ use super::{Agents, Diagnostics, Source};
 use crate::event::{Changes, Parent, Task, text};
 
 /// A planner cannot read the user's files into a prompt, raise a limit, loosen a check, or plan without end.
-const WITHHELD_KEYS: [&str; 10] = [
+const WITHHELD_KEYS: [&str; 11] = [
     "prompt_file",
     "goal",
     "for_each",
@@ -20,6 +20,7 @@ const WITHHELD_KEYS: [&str; 10] = [
     "test_report",
     "known_failures",
     "check_changes",
+    "sandbox",
 ];
 
 /// The tasks in `toml`, or every problem with it.

@@ -62,7 +62,7 @@ const CLAUDE_META: &str = r#"{"claudeCode": {"options": {
 
 pub(super) const SCRIPTED: &str = "scripted";
 
-pub(super) static PRESETS: [Preset; 6] = [
+pub static PRESETS: [Preset; 6] = [
     Preset {
         name: "claude",
         command: "claude-agent-acp",

@@ -105,8 +105,17 @@ impl Rule {
     /// In a command, URL or tool name only `*` is special, and a last ` *` may match nothing.
     pub fn matches_text(&self, text: &str) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| {
-            wildcard(pattern, text)
-                || pattern.strip_suffix(" *").is_some_and(|bare| wildcard(bare, text))
+            text::matches_wildcard(pattern, text)
+                || pattern.strip_suffix(" *").is_some_and(|bare| text::matches_wildcard(bare, text))
+        })
+    }
+
+    /// Whether the host part of its pattern matches: `docs.rs`, of `https://docs.rs/*`.
+    pub fn matches_host(&self, host: &str) -> bool {
+        self.pattern.as_ref().is_none_or(|pattern| {
+            let address = pattern.split_once("://").map_or(&**pattern, |(_, rest)| rest);
+            let own = address.split(['/', ':']).next().unwrap_or_default();
+            text::matches_wildcard(&own.to_ascii_lowercase(), host)
         })
     }
 
@@ -124,15 +133,6 @@ impl fmt::Display for Rule {
             None => out.write_str(self.kind),
         }
     }
-}
-
-fn wildcard(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    let consume =
-        |text| middle.split('*').try_fold(text, |text: &str, part| Some(text.split_once(part)?.1));
-    between.and_then(consume).is_some()
 }
 
 #[cfg(test)]

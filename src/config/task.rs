@@ -53,6 +53,7 @@ pub(super) struct TaskKeys<'a> {
     locks: Option<Vec<String>>,
     approve: Option<bool>,
     wait_for: Option<Vec<String>>,
+    runs_as_user: Option<bool>,
 }
 
 /// `test_report` and `known_failures`, which `[merge]` has too.
@@ -237,6 +238,7 @@ impl<'a> TaskKeys<'a> {
             locks: table.list("locks", text("locks")),
             approve: table.flag("approve"),
             wait_for: table.list("wait_for", text("wait_for")),
+            runs_as_user: table.choice("sandbox", &[("auto", false), ("off", true)]),
         };
         table.finish();
         keys
@@ -306,6 +308,10 @@ impl<'a> Draft<'a> {
         {
             id.reject(format!("a `run` task has no agent, so `{key}` does not apply"), None);
         }
+        if is_work && keys.runs_as_user == Some(true) {
+            let hint = "for an agent, set `sandbox` in agents.toml".into();
+            id.reject("only a `run` task can have sandbox = \"off\"", Some(hint));
+        }
         let task = Task {
             title: or(keys.title, &defaults.title),
             needs: distinct(needs.iter().map(|need| TaskId::new(need.value))),
@@ -331,6 +337,7 @@ impl<'a> Draft<'a> {
             locks: or(keys.locks, &defaults.locks).unwrap_or_default(),
             approve: keys.approve.or(defaults.approve).unwrap_or(false),
             wait_for: or(keys.wait_for, &defaults.wait_for).unwrap_or_default(),
+            runs_as_user: !is_work && keys.runs_as_user.or(defaults.runs_as_user).unwrap_or(false),
             ..usual
         };
         let filled = context.is_template.then(|| id.parse(|_| fill(&task, context))).flatten();

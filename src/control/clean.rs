@@ -6,6 +6,7 @@ use super::Project;
 use crate::event::{RunId, RunStatus, text};
 use crate::git;
 use crate::run;
+use crate::sandbox;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
 
@@ -30,6 +31,13 @@ impl Project {
         if RunDir::all(&self.data_dir).is_empty() {
             git::remove(&self.drafts_dir())?;
             git::remove(&RunDir::durations_dir(&self.data_dir))?;
+            if force && run.is_none() {
+                // A plan with a shared folder has the project's root for its identity.
+                let git_dir = self.repo.as_ref().ok().map(|repo| repo.common_dir());
+                for identity in git_dir.into_iter().chain([&*self.root]) {
+                    git::remove(&sandbox::Project::folder_of(identity)?)?;
+                }
+            }
         }
         lines.sort();
         Ok(lines)

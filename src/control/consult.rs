@@ -49,7 +49,7 @@ impl Project {
         let temp = short_temp_dir("orchestrate-ask-")?;
         let janitor = Janitor::hire(repo, &worktrees, temp.path())?;
         let ground = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
-        let site = Site::new(ground, temp.path().canonicalize()?);
+        let site = Site::new(ground, temp.path().canonicalize()?)?;
         site.link_program()?;
         // Nobody answers who is in the seat, so its tools can only look.
         let requests = mpsc::channel(1).0;
@@ -67,7 +67,7 @@ impl Project {
         let log = |name| Log::new(site.temp.join(name), agents.secrets());
         let here = Surroundings {
             permissions: Arc::new(agents.permissions.clone().tightened_by(schedule.plan())),
-            writable: None,
+            profile: None,
             baselines: Baselines::new(&site),
             reporter,
             stop,

@@ -14,8 +14,9 @@ use super::{Limits, Project, RunOptions, preflight};
 use crate::config::{self, Agent, Agents, Source};
 use crate::event::{AgentName, RunStatus, Secrets, StopSignal, text};
 use crate::git::{self, Repo};
-use crate::process::{self, Launch, Log, Setback, Shell};
+use crate::process::{Launch, Log, Setback, Shell};
 use crate::report::{Status, TaskState, Unwatched};
+use crate::sandbox::Support;
 
 /// One thing that was looked at.
 pub struct Examination {
@@ -79,13 +80,9 @@ impl Project {
         let version = git::version(&self.root).await;
         let has_git = version.is_ok();
         report("git", Some(has_git), version.unwrap_or_else(|error| format!("{error:#}")));
-        match process::can_confine() {
-            true => report("sandbox", Some(true), "Landlock confines agents' writes".into()),
-            false => report(
-                "sandbox",
-                None,
-                "no Landlock here, so only an agent's own sandbox confines it".into(),
-            ),
+        match &Support::here().gaps()[..] {
+            [] => report("sandbox", Some(true), "reads, writes and hosts are confined".into()),
+            gaps => report("sandbox", None, format!("cannot confine {}", gaps.join(", or "))),
         }
         if agents.in_use().next().is_none() {
             report(

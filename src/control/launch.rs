@@ -160,17 +160,15 @@ impl Launch<'_> {
             workers,
             pulse: pulse.clone(),
         };
+        let hosts = pool.site().sandbox.hosts.clone();
         let outcome = async {
             let ending = Run::new(&mut self.journal, pool, settings, requests)
                 .await?
                 .drive(&mut inbox)
-                .await;
-            self.wrap_up(
-                ending?,
-                checkout,
-                next_halt(&mut inbox, stop_at.map(|(moment, _)| moment)),
-            )
-            .await
+                .await?;
+            self.journal.record_all(notices::of_learned(&hosts))?;
+            self.wrap_up(ending, checkout, next_halt(&mut inbox, stop_at.map(|(moment, _)| moment)))
+                .await
         };
         let outcome = outcome.await;
         if opening.lodging.is_none() {
@@ -238,7 +236,7 @@ impl Launch<'_> {
         let named = preflight::agents_of(plan);
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::problem_of(agent).is_none());
-        let site = Site::new(ground, self.ownership.owner.temp.clone());
+        let site = Site::new(ground, self.ownership.owner.temp.clone())?;
         site.link_program().context("cannot write in the temp folder")?;
         let commons = lodging.map_or_else(|| Commons::new(self.limits.jobs), Lodging::commons);
         Ok(Pool::sharing(commons, site, usable.cloned(), self.limits.jobs))

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::preflight;
-use crate::config::{Agent, Config, Otherwise};
+use crate::config::{Agent, Config, Otherwise, SandboxMode};
 use crate::event::{Event, Origin, RunId, text};
 use crate::git::{CheckoutState, Repo};
-use crate::pool::{Pool, home_files};
+use crate::pool::Pool;
 use crate::report;
+use crate::sandbox::{LearnedHosts, Support, agent};
 use crate::schedule::Schedule;
 
 pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: bool) -> Vec<Event> {
@@ -42,6 +43,10 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
             )));
         }
     }
+    if pool.stations().any(|station| station.agent.sandbox != SandboxMode::Off) {
+        let gaps = Support::here().gaps().into_iter();
+        events.extend(gaps.map(|gap| Event::warning(format!("this machine cannot confine {gap}"))));
+    }
     if plan.workspace.shared && !preflight::agents_of(plan).is_empty() {
         events.push(Event::note(
             "a shared folder has no base to compare with, so work that weakens its checks is not \
@@ -53,9 +58,20 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
     events
 }
 
+pub fn of_learned(hosts: &LearnedHosts) -> Option<Event> {
+    let added = hosts.added();
+    let note = || {
+        let list = text::list(&added, 20);
+        format!(
+            "the project's own setup and checks reach {list}, so the sandbox opens that from now on"
+        )
+    };
+    (!added.is_empty()).then(|| Event::note(note()))
+}
+
 fn allow_rules(agent: &Agent) -> Option<PathBuf> {
     let folder = agent.preset.allow_rules?;
-    let mut files = fs::read_dir(home_files(agent).first()?.join(folder))
+    let mut files = fs::read_dir(agent::state_of(agent).first()?.join(folder))
         .ok()?
         .flatten()
         .map(|entry| entry.path());

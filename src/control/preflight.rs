@@ -10,7 +10,7 @@ use crate::config::{self, Agent, Agents, SandboxMode};
 use crate::event::{AgentName, Oid, Parent, Plan, RunId, Task, TaskId, text};
 use crate::git::Repo;
 use crate::pool::Site;
-use crate::process::can_confine;
+use crate::sandbox::Support;
 use crate::schedule::Schedule;
 
 pub async fn check(repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<()> {
@@ -163,11 +163,12 @@ pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, Strin
 }
 
 pub fn problem_of(agent: &Agent) -> Option<String> {
-    if agent.sandbox == SandboxMode::Required && !agent.has_own_sandbox() && !can_confine() {
+    let gaps = Support::here().gaps();
+    if agent.sandbox == SandboxMode::Required && !gaps.is_empty() {
         return Some(format!(
-            "agent `{}` has sandbox = \"required\", and nothing can confine it here\n\
-             hint: that takes Linux 5.19 or later, with Landlock",
-            agent.name
+            "agent `{}` has sandbox = \"required\", and this machine cannot confine {}",
+            agent.name,
+            gaps.join(", or ")
         ));
     }
     agent.executable().err()

@@ -13,8 +13,12 @@ pub struct Check {
     pub command: String,
     /// The task whose `verify` this is. Absent for the commands of `[merge]`.
     pub owner: Option<TaskId>,
-    /// It belongs to a command of the user's own, which nothing confines.
-    pub is_trusted: bool,
+    /// Its task has `sandbox = "off"`.
+    #[serde(rename = "is_trusted")]
+    pub is_unconfined: bool,
+    /// No planner wrote it, so on the untouched base it may reach any host.
+    #[serde(default)]
+    pub is_from_user: bool,
     pub timeout: Duration,
     /// The folder that it runs in, if that is not the project's root.
     #[serde(default, skip_serializing_if = "Option::is_none")]

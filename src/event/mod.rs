@@ -2,6 +2,7 @@
 //!
 //! These types are the stored format and the output of `run --json`.
 
+mod access;
 mod check;
 mod ids;
 mod message;
@@ -19,6 +20,7 @@ pub mod text;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use access::{Access, SandboxRecord};
 pub use check::{
     ChangedChecks, Check, CheckChangePolicy, CheckFault, CheckKey, CheckResult, CheckStanding,
     FaultCause, KnownFailures, TestOptions, flaky_warning,

@@ -36,6 +36,9 @@ pub struct Receipt {
     /// The failing tests that did not count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub known_failures: Vec<String>,
+    /// Absent for a command that ran as the user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<super::SandboxRecord>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

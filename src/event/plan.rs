@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AgentName, Check, CheckChangePolicy, CheckKey, KnownFailures, TaskId, TestOptions, digest, text,
+    Access, AgentName, Check, CheckChangePolicy, CheckKey, KnownFailures, TaskId, TestOptions,
+    digest, text,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,6 +67,9 @@ pub struct Task {
     pub locks: Vec<String>,
     pub approve: bool,
     pub wait_for: Vec<String>,
+    /// `sandbox = "off"`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub runs_as_user: bool,
     /// For a planned task: the `writes` of its goal, which hold beside its own.
     pub within: Option<Vec<String>>,
     /// Absent for a task that stands in the plan itself.
@@ -169,6 +173,9 @@ pub struct Workspace {
     pub submodules: bool,
     /// Tasks run in the project's own folder, and git plays no part.
     pub shared: bool,
+    /// Its paths may start with `~`, or from the project's root.
+    #[serde(default, skip_serializing_if = "Access::is_empty")]
+    pub access: Access,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -176,6 +183,13 @@ pub struct Budget {
     pub usd: Option<f64>,
     pub tokens: Option<u64>,
     pub time: Option<Duration>,
+}
+
+impl Parent {
+    pub fn task(&self) -> &TaskId {
+        let (Self::Group(task) | Self::Goal(task) | Self::Race(task) | Self::Queue(task)) = self;
+        task
+    }
 }
 
 impl Action {
@@ -217,6 +231,7 @@ impl Task {
             locks: Vec::new(),
             approve: false,
             wait_for: Vec::new(),
+            runs_as_user: false,
             within: None,
             parent: None,
         }
@@ -316,8 +331,12 @@ impl Task {
     }
 
     /// Whether it is a command that the user wrote, not a planner.
-    pub fn is_trusted(&self) -> bool {
+    pub fn is_users_command(&self) -> bool {
         self.is_command() && !self.is_planned()
+    }
+
+    pub fn is_unconfined(&self) -> bool {
+        self.runs_as_user && self.is_users_command()
     }
 
     pub fn is_planned(&self) -> bool {
@@ -340,7 +359,8 @@ impl Task {
             Check {
                 command: command.clone(),
                 owner: Some(self.public_id().clone()),
-                is_trusted: self.is_trusted(),
+                is_unconfined: self.is_unconfined(),
+                is_from_user: !self.is_planned(),
                 timeout: self.timeout,
                 dir: self.dir.clone(),
                 tests,
@@ -371,7 +391,8 @@ impl Merge {
         let check = |command: &String| Check {
             command: command.clone(),
             owner: None,
-            is_trusted: false,
+            is_unconfined: false,
+            is_from_user: true,
             timeout: self.timeout,
             dir: None,
             tests: self.tests.clone(),

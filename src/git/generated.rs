@@ -5,7 +5,7 @@ use std::path::Path;
 /// GitHub refuses a push that holds a larger file.
 pub const MAX_FILE_SIZE: u64 = 100 << 20;
 
-const DEPENDENCY_FOLDERS: [&str; 9] = [
+pub(super) const DEPENDENCY_FOLDERS: [&str; 9] = [
     "node_modules",
     "bower_components",
     "jspm_packages",

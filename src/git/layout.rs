@@ -6,13 +6,29 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::generated::DEPENDENCY_FOLDERS;
 use super::{Repo, nul_separated};
+
+/// Each is an argument of every confined command.
+const MAX_ENV_FILES: usize = 1000;
 
 impl Repo {
     /// What git does not track, ignored or not. A folder with no tracked file is one entry.
     pub async fn untracked_entries(&self) -> Result<Vec<PathBuf>> {
         let listing = self.git(["ls-files", "--others", "--directory", "-z"]).bytes().await?;
         Ok(nul_separated(&listing).map(path).collect())
+    }
+
+    /// The real paths of the `.env*` files that git does not track, outside installed dependencies.
+    pub async fn untracked_env_files(&self) -> Result<Vec<PathBuf>> {
+        let large = DEPENDENCY_FOLDERS.iter().chain(&["target", ".venv", ".orchestrate"]);
+        let list = self
+            .git(["ls-files", "--others", "-z"])
+            .args(large.map(|it| format!("--exclude={it}/")));
+        let listing = list.args(["--", ":(glob)**/.env*"]).bytes().await?;
+        let files = nul_separated(&listing).map(|name| self.root().join(path(name)));
+        let real = files.filter_map(|file| file.canonicalize().ok()).filter(|file| file.is_file());
+        Ok(real.take(MAX_ENV_FILES).collect())
     }
 
     pub async fn tracked_symlinks(&self) -> Result<Vec<PathBuf>> {

@@ -136,7 +136,7 @@ impl Lander {
     pub(super) fn compare_tests_of(&mut self, candidates: &[Candidate]) {
         let may_remove_tests = |Candidate { task, progress, .. }: &Candidate| {
             let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());
-            (task.is_trusted() && has_changes)
+            (task.is_users_command() && has_changes)
                 || task.check_changes == CheckChangePolicy::Allow
                 || progress.changed_checks.is_some()
         };
@@ -154,7 +154,8 @@ impl Lander {
             branch,
             base: since.cloned(),
             workspace: &self.plan.workspace,
-            writable: self.writable.as_deref(),
+            untouched_base: self.line.as_ref().map(|line| &line.base),
+            profile: self.profile.as_ref(),
             scope: WriteScope::new(None, &[]),
             reruns: self.plan.merge.reruns,
             confirms_in_place: false,

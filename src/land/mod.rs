@@ -6,7 +6,6 @@ mod queue;
 mod tip;
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +23,7 @@ use crate::event::{
 use crate::git::{Landing, Repo};
 use crate::pool::Workplace;
 use crate::process::{Log, Setback};
+use crate::sandbox::Profile;
 use crate::store::Remote;
 
 /// Git gives no sign when a branch is released, so we look again this often.
@@ -43,8 +43,8 @@ pub struct Lander {
     pub plan: Arc<Plan>,
     /// Absent in a shared folder.
     pub line: Option<Line>,
-    /// Where checks of agents' work may write. `None` if anywhere.
-    pub writable: Option<Vec<PathBuf>>,
+    /// For checks of agents' work. `None` in a plan with no agent.
+    pub profile: Option<Profile>,
     /// Only the check that is running holds this.
     pub workplace: Mutex<Workplace>,
     pub baselines: Rc<Baselines>,

@@ -120,7 +120,8 @@ impl Lander {
             Some(Check {
                 command,
                 owner: Some(owner.task.id.clone()),
-                is_trusted: false,
+                is_unconfined: false,
+                is_from_user: false,
                 timeout: owner.task.timeout,
                 dir: None,
                 tests: Default::default(),

@@ -3,6 +3,7 @@
 mod commons;
 mod health;
 mod isolation;
+mod launch;
 mod port;
 mod sandbox;
 mod seat;
@@ -12,7 +13,6 @@ mod workplace;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -23,12 +23,13 @@ pub use commons::Commons;
 use commons::{Condition, Idle, Member};
 use health::Health;
 pub use health::Outlook;
-pub use sandbox::{Sandbox, home_files};
+pub use sandbox::AgentSandbox;
 pub use seat::Seat;
 pub use workplace::{Ground, SOCKET_VARIABLE, Site, Workplace};
 
 use crate::config::{Agent, Agents};
 use crate::event::AgentName;
+use crate::sandbox::Profile;
 
 /// One run's use of the seats.
 pub struct Pool {
@@ -47,7 +48,7 @@ pub struct Pool {
 /// What a run's seats of one agent share.
 pub struct Station {
     pub agent: Arc<Agent>,
-    pub sandbox: Sandbox,
+    pub sandbox: AgentSandbox,
     condition: Rc<Condition>,
 }
 
@@ -102,7 +103,7 @@ impl Pool {
     }
 
     fn add_station(&mut self, agent: Arc<Agent>) {
-        let sandbox = Sandbox::of(&agent, self.site.repo());
+        let sandbox = AgentSandbox::of(&agent, &self.site.sandbox);
         let condition = self.commons.borrow_mut().condition_of(&agent);
         self.stations.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, condition }));
     }
@@ -124,6 +125,10 @@ impl Pool {
         &self.site
     }
 
+    pub fn is_serial(&self) -> bool {
+        self.jobs == 1
+    }
+
     pub fn stations(&self) -> impl Iterator<Item = &Station> {
         self.stations.values().map(Rc::as_ref)
     }
@@ -132,22 +137,22 @@ impl Pool {
         self.stations.get(agent).map(Rc::as_ref)
     }
 
-    /// Where a check of the merged work may write: wherever one of its authors' checks could.
-    /// `None` if anywhere, or if no agent takes part.
-    pub fn writable_for_all<'a>(
+    /// A check of the merged work may do whatever one of its authors' checks could.
+    /// `None` if no agent takes part.
+    pub fn profile_for_all<'a>(
         &self,
         authors: impl Iterator<Item = &'a AgentName>,
         agents: &Agents,
-    ) -> Option<Vec<PathBuf>> {
+    ) -> Option<Profile> {
         let each = authors.map(|author| self.stand_in(author, agents).0.sandbox.commands.clone());
-        Some(each.collect::<Option<Vec<_>>>()?.concat()).filter(|all| !all.is_empty())
+        each.reduce(|all, profile| all.union(&profile))
     }
 
     pub fn stand_in(&self, name: &AgentName, agents: &Agents) -> StandIn {
         let made = || {
             let agent = agents.stand_in(name);
             Rc::new(Station {
-                sandbox: Sandbox::of(&agent, self.site.repo()),
+                sandbox: AgentSandbox::of(&agent, &self.site.sandbox),
                 agent,
                 condition: Rc::default(),
             })

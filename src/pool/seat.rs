@@ -1,5 +1,6 @@
 //! One agent process, and the worktree that it lives in.
 
+use std::os::unix::fs::MetadataExt;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,8 +9,9 @@ use tokio::time::{Instant, timeout};
 
 use super::{Station, Workplace};
 use crate::acp::{Client, SessionSetup, ToolServer, explain_start};
-use crate::event::{AgentName, Failure, FailureKind, RunId, Task, TaskId};
+use crate::event::{Access, AgentName, Failure, FailureKind, RunId, Task, TaskId};
 use crate::process::{Launch, Log};
+use crate::sandbox::Sandbox;
 
 /// The longest that one start holds up the next.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -19,6 +21,10 @@ pub struct Seat {
     station: Option<Rc<Station>>,
     pub workplace: Workplace,
     pub client: Option<Client>,
+    /// That of the agent's process, as it was last started.
+    pub sandbox: Option<Sandbox>,
+    /// Which of git's files that process can read.
+    git_files: Vec<Option<u64>>,
     /// Whether a turn has changed any file since the seat was granted.
     pub made_progress: bool,
     /// It only checks what its agent did on another machine.
@@ -32,6 +38,8 @@ impl Seat {
             station,
             workplace,
             client: None,
+            sandbox: None,
+            git_files: Vec::new(),
             made_progress: false,
             is_stand_in: false,
             granted_at: Instant::now(),
@@ -52,11 +60,16 @@ impl Seat {
         &mut self,
         run: &RunId,
         task: &Task,
+        workspace: &Access,
         restore: Option<&str>,
         transcript: &Log,
     ) -> Result<bool, Failure> {
         let station = self.station.clone().expect("a task with a prompt has an agent");
-        let launch = self.agent_launch(&station);
+        let git_files = self.git_files();
+        if station.sandbox.is_confined_by_us() && git_files != self.git_files {
+            self.stop_agent().await;
+        }
+        self.git_files = git_files;
         let setup = SessionSetup {
             agent: &station.agent,
             cwd: self.workplace.path(),
@@ -99,13 +112,18 @@ impl Seat {
             Err(Some(failure)) => Err(failure),
             Err(None) => {
                 stop(&mut self.client).await;
+                let launch = agent_launch(&self.workplace, &station, workspace);
+                self.sandbox = launch.as_ref().ok().and_then(|launch| launch.sandbox.clone());
                 match start(&station, launch, transcript, setup.deadline).await {
                     Ok(client) => enter(self.client.insert(client)).await,
                     Err(failure) => Err(failure),
                 }
             }
         };
-        let entered = entered.map_err(explain_start);
+        let entered = entered.map_err(|failure| {
+            let evidence = format!("{}\n{}", failure.message, failure.detail);
+            self.explain(explain_start(failure), &evidence)
+        });
         match &entered {
             Ok(_) => station.health().session_opened(),
             Err(failure) => {
@@ -136,16 +154,34 @@ impl Seat {
             .map(|station| idle_since + station.agent.idle_exit)
     }
 
-    fn agent_launch(&self, station: &Station) -> Result<Launch, Failure> {
-        let Station { agent, sandbox, .. } = station;
-        let program =
-            agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
-        let mut launch = self.workplace.launch(sandbox.process.as_deref());
-        launch.argv =
-            [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
-        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
-        Ok(launch)
+    /// Adds to `failure` what the agent's sandbox denied it. `evidence` is what the agent said.
+    pub fn explain(&self, failure: Failure, evidence: &str) -> Failure {
+        match &self.sandbox {
+            Some(sandbox) => sandbox.explain(failure, evidence),
+            None => failure,
+        }
     }
+
+    /// Our closed store lies among these files, so Landlock opens each by its inode. When git replaces
+    /// one, only a new process can read it.
+    fn git_files(&self) -> Vec<Option<u64>> {
+        let Some(repo) = self.workplace.site().repo() else { return Vec::new() };
+        let inode = |name| Some(repo.common_dir().join(name).metadata().ok()?.ino());
+        ["config", "packed-refs", "shallow"].map(inode).into()
+    }
+}
+
+fn agent_launch(
+    workplace: &Workplace,
+    station: &Station,
+    workspace: &Access,
+) -> Result<Launch, Failure> {
+    let agent = &station.agent;
+    let program =
+        agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
+    let mut launch = workplace.launch_agent(agent, &station.sandbox, workspace)?;
+    launch.argv = [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
+    Ok(launch)
 }
 
 /// What an attempt learns of the agent's health.

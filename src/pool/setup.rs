@@ -105,8 +105,8 @@ impl Workplace {
         if let Some(repo) = self.site().repo() {
             shell.launch.env.push(("ORCHESTRATE_CHECKOUT".into(), repo.root().into()));
         }
-        if let Some(confinement) = &mut shell.launch.confinement {
-            confinement.writable.extend(repository.writable());
+        if let Some(sandbox) = &mut shell.launch.sandbox {
+            sandbox.policy.open_for_writing(repository.writable());
         }
         for command in commands {
             shell.run(command, SETUP_TIMEOUT).await.map_err(|setback| match setback {

@@ -1,6 +1,7 @@
 //! A worktree and a private temp folder, made ready for a commit as `[workspace]` says.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::isolation::{CheckoutCache, LastCheck};
+use super::launch::Home;
 use super::port::Port;
 use crate::config::xdg_dir;
 use crate::event::{Failure, FailureKind, Oid, RunId, digest};
 use crate::git::{self, Repo, Worktree};
-use crate::process::{Confinement, Descent, Launch};
+use crate::sandbox::{self, HostAnswers, HostLog};
 
 /// Tells a process in a workplace where its run listens.
 pub const SOCKET_VARIABLE: &str = "ORCHESTRATE_SOCKET";
@@ -23,6 +25,8 @@ pub struct Site {
     pub ground: Ground,
     /// Short, because programs put sockets in their temp folder.
     pub temp: PathBuf,
+    pub sandbox: Arc<sandbox::Project>,
+    pub host_answers: Arc<HostAnswers>,
     pub(super) checkout_cache: Arc<CheckoutCache>,
 }
 
@@ -39,7 +43,12 @@ pub struct Workplace {
     site: Site,
     pub(super) worktree: Option<Worktree>,
     temp: PathBuf,
-    port: Port,
+    pub(super) port: Port,
+    pub(super) contents: Contents,
+    /// By the hash of the policy that each is for.
+    pub(super) homes: RefCell<HashMap<String, Home>>,
+    /// The hosts that its processes were allowed or refused.
+    pub host_log: Arc<HostLog>,
     /// The fingerprint of `setup_when` at the last setup that succeeded.
     pub(super) set_up_for: Option<String>,
     /// What they name in the checkout stays visible to checks.
@@ -47,9 +56,32 @@ pub struct Workplace {
     pub(super) last_check: RefCell<Option<LastCheck>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Contents {
+    AgentsWork,
+    /// Nothing that an agent wrote has ever been here.
+    UntouchedBase,
+}
+
 impl Site {
-    pub fn new(ground: Ground, temp: PathBuf) -> Self {
-        Self { ground, temp, checkout_cache: Arc::default() }
+    pub fn new(ground: Ground, temp: PathBuf) -> Result<Self> {
+        let sandbox = match &ground {
+            Ground::Git { repo, .. } => {
+                sandbox::Project::new(repo.root(), repo.common_dir(), vec![repo.data_dir()])?
+            }
+            // Landlock cannot close a part of a folder in which new files must be readable.
+            Ground::Shared(folder) => sandbox::Project::new(folder, folder, Vec::new())?,
+        };
+        let (host_answers, checkout_cache) = Default::default();
+        Ok(Self { ground, temp, sandbox: sandbox.into(), host_answers, checkout_cache })
+    }
+
+    /// Has git list the checkout's untracked `.env` files, which the sandbox closes.
+    pub async fn find_env_files(&self) -> Result<()> {
+        if let Some(repo) = self.repo() {
+            self.sandbox.env_files.get_or_try_init(|| repo.untracked_env_files()).await?;
+        }
+        Ok(())
     }
 
     /// The folder for a run's worktrees: outside the checkout, and where no system clears it.
@@ -75,7 +107,7 @@ impl Site {
         std::os::unix::fs::symlink(crate::process::installed_program()?, self.program())
     }
 
-    fn search_path(&self) -> std::ffi::OsString {
+    pub(super) fn search_path(&self) -> std::ffi::OsString {
         let usual = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
         let folders = [self.temp.join("bin")].into_iter().chain(std::env::split_paths(&usual));
         std::env::join_paths(folders).unwrap_or(usual)
@@ -95,10 +127,18 @@ impl Site {
             worktree: None,
             temp,
             port: Port::reserve(),
+            contents: Contents::AgentsWork,
+            homes: RefCell::default(),
+            host_log: Arc::default(),
             set_up_for: None,
             setup_commands: Vec::new(),
             last_check: RefCell::default(),
         }
+    }
+
+    /// For the user's own code alone: it may reach any host, and what it reaches is learned.
+    pub fn untouched_workplace(&self) -> Workplace {
+        Workplace { contents: Contents::UntouchedBase, ..self.workplace() }
     }
 }
 
@@ -131,28 +171,6 @@ impl Workplace {
         &self.site
     }
 
-    /// Starts a program in the worktree, confined to it and to `writable` if that is given.
-    pub fn launch(&self, writable: Option<&[PathBuf]>) -> Launch {
-        let cwd = self.path().to_owned();
-        let confinement = writable.map(|writable| Confinement {
-            writable: [cwd.clone(), self.temp.clone()].iter().chain(writable).cloned().collect(),
-        });
-        let mut env = vec![
-            ("TMPDIR".into(), self.temp.clone().into()),
-            ("PORT".into(), self.port.to_string().into()),
-            (SOCKET_VARIABLE.into(), self.site.socket().into()),
-        ];
-        env.extend(self.search_paths(self.site.search_path()));
-        Launch {
-            argv: Vec::new(),
-            cwd,
-            env,
-            isolation: None,
-            descent: Descent::Workplace { name: self.temp.clone(), folder: self.path().into() },
-            confinement,
-        }
-    }
-
     /// Makes the worktree hold `commit`, and beside it only ignored files.
     /// Says whether the worktree is new, so that no process is at home in it.
     pub async fn check_out(&mut self, commit: &Oid) -> Result<bool> {
@@ -169,7 +187,9 @@ impl Workplace {
         let Ground::Git { repo, worktrees } = &self.site.ground else {
             unreachable!("a shared folder has no commits")
         };
-        let worktree = Worktree::add(repo, worktrees, commit).await?;
+        let adding = Worktree::add(repo, worktrees, commit);
+        let (worktree, listed) = tokio::join!(adding, self.site.find_env_files());
+        let worktree = listed.and(worktree)?;
         worktree.review_settings().await?;
         reset(&worktree, commit).await?;
         worktree.ensure_faithful(commit).await?;
@@ -202,6 +222,7 @@ impl Workplace {
 
     pub async fn remove(&mut self) -> Result<()> {
         self.set_up_for = None;
+        self.homes.take();
         git::remove(&self.temp)?;
         match self.worktree.take() {
             Some(worktree) => worktree.remove().await,

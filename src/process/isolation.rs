@@ -67,7 +67,7 @@ impl Isolation {
             #[cfg(target_os = "linux")]
             Self::Redirect(views) => super::namespace::redirect(views),
             #[cfg(target_os = "linux")]
-            Self::Close(views) => super::confine::close(views),
+            Self::Close(views) => close(views),
             #[cfg(not(target_os = "linux"))]
             Self::Redirect(_) | Self::Close(_) => Err(io::ErrorKind::Unsupported.into()),
             Self::Refuse => {
@@ -75,4 +75,15 @@ impl Isolation {
             }
         }
     }
+}
+
+/// Forbids reading the checkouts' files, though not listing their folders.
+#[cfg(target_os = "linux")]
+fn close(views: &[View]) -> io::Result<()> {
+    // A checkout inside another is among that one's visible parts, and is closed by its own view.
+    let checkouts: Vec<_> = views.iter().map(|view| view.checkout.clone()).collect();
+    let visible =
+        views.iter().flat_map(|view| view.visible.iter().map(|it| view.checkout.join(it)));
+    let opened: Vec<_> = visible.chain(views.iter().map(|view| view.worktree.clone())).collect();
+    crate::sandbox::linux::forbid_reads(&checkouts, &opened)
 }

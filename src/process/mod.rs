@@ -1,7 +1,6 @@
-//! Starts programs so that none outlives us, and limits what they may write and see.
+//! Starts programs so that none outlives us, each in its sandbox.
 
 pub mod awake;
-mod confine;
 mod deadline;
 mod isolation;
 #[cfg(target_os = "linux")]
@@ -14,7 +13,7 @@ pub mod syntax;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -27,8 +26,8 @@ use std::{env, io};
 use rustix::process::{Pid, Signal};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
+use crate::sandbox::{Confinement, Gateway, Sandbox};
 use awake::timeout;
-pub use confine::{Confinement, can_confine};
 pub use deadline::sleep_until_some;
 pub use isolation::{CANNOT_ISOLATE, Isolation, View};
 pub use output::{Log, Tail};
@@ -77,7 +76,8 @@ pub struct Launch {
     pub argv: Vec<OsString>,
     pub cwd: PathBuf,
     pub env: Vec<(String, OsString)>,
-    pub confinement: Option<Confinement>,
+    /// With one, the program inherits no variable but those in `env`.
+    pub sandbox: Option<Sandbox>,
     pub isolation: Option<Isolation>,
     /// What [`descent_of`] says of every process in its tree.
     pub descent: Descent,
@@ -118,12 +118,18 @@ pub struct Child {
     lifeline: Option<ChildStdin>,
     marker: String,
     id: i32,
+    _gateway: Option<Gateway>,
 }
 
 /// The processes of a tree at one moment.
 pub struct Census(Vec<tree::Process>);
 
 impl Launch {
+    /// Whether the kernel holds the program to a policy.
+    pub fn is_confined(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(Sandbox::confines)
+    }
+
     pub fn shell(&self, command: &str) -> Self {
         Self { argv: ["sh", "-c", command].map(OsString::from).into(), ..self.clone() }
     }
@@ -155,9 +161,16 @@ impl Launch {
     fn spawn(&self, share_stdin: bool, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
         static TREES: AtomicU64 = AtomicU64::new(0);
         let marker = format!("{}.{}.", owner_token(), TREES.fetch_add(1, Ordering::Relaxed));
-        let mut supervisor = command(&own_program()?)
+        let confined = self.sandbox.as_ref().filter(|sandbox| sandbox.confines());
+        let gateway = confined.and_then(|it| it.hosts.as_ref()).map(Gateway::start).transpose()?;
+        let confinement = confined.map(|it| Confinement::new(&it.policy, gateway.as_ref()));
+        let mut supervisor = command(&own_program()?);
+        if self.sandbox.is_some() {
+            supervisor.env_clear();
+        }
+        let mut supervisor = supervisor
             .arg0("orchestrate")
-            .args(supervisor::arguments(share_stdin, self))
+            .args(supervisor::arguments(share_stdin, confinement, self.isolation.as_ref()))
             .args(&self.argv)
             .current_dir(&self.cwd)
             .env("PWD", &self.cwd)
@@ -169,30 +182,29 @@ impl Launch {
             .spawn()?;
         let id = supervisor.id().unwrap_or_default().cast_signed();
         DESCENTS.lock().expect("no panic while noting").insert(id, self.descent.clone());
-        Ok(Child { lifeline: supervisor.stdin.take(), supervisor, marker, id })
+        Ok(Child { lifeline: supervisor.stdin.take(), supervisor, marker, id, _gateway: gateway })
     }
 }
 
 /// A command with a cleaned environment and no supervisor: for short steps that start nothing else.
 pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
-    for variable in WITHHELD_VARIABLES {
-        command.env_remove(variable);
-    }
-    static HOLDING_TOKENS: LazyLock<Vec<OsString>> = LazyLock::new(|| {
-        let holds_token = |value: &str| {
-            value.split(|it: char| !it.is_alphanumeric() && it != '_').any(is_daemon_token)
-        };
-        env::vars_os()
-            .filter(|(_, value)| holds_token(&value.to_string_lossy()))
-            .map(|(name, _)| name)
-            .collect()
+    static WITHHELD: LazyLock<Vec<OsString>> = LazyLock::new(|| {
+        let withheld = env::vars_os().filter(|(name, value)| is_never_inherited(name, value));
+        withheld.map(|(name, _)| name).collect()
     });
-    for variable in HOLDING_TOKENS.iter() {
+    for variable in WITHHELD.iter() {
         command.env_remove(variable);
     }
     command.env(MARKER, owner_token());
     command
+}
+
+/// Whether no child gets this variable of ours, even one that `pass_env` names.
+pub fn is_never_inherited(name: impl AsRef<OsStr>, value: &OsStr) -> bool {
+    let value = value.to_string_lossy();
+    WITHHELD_VARIABLES.iter().any(|withheld| name.as_ref() == *withheld)
+        || value.split(|it: char| !it.is_alphanumeric() && it != '_').any(is_daemon_token)
 }
 
 /// It makes a token of the daemon known by sight, so that no child inherits one under any name.

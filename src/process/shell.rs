@@ -107,9 +107,9 @@ impl Shell<'_> {
         };
         let output = excerpt.text();
         let failure = problem.map(|(kind, problem)| {
-            let failure = Failure::new(kind, format!("{name} {problem}"));
+            let failure = self.failure(kind, command, &problem, &output);
             self.log.write(&failure.message);
-            failure.with_detail(&output)
+            failure
         });
         Ok(Ran { output, failure, exit_code, missing_programs: notices.missing_programs })
     }
@@ -117,7 +117,6 @@ impl Shell<'_> {
     /// Runs `command`, and gives all that it printed on stdout. Only its stderr is logged.
     pub async fn capture(&self, command: &str, limit: Duration) -> Result<String, Setback> {
         const LARGEST_OUTPUT: u64 = 32 << 20;
-        let name = self.name(command);
         self.log.write(&format!("$ {command}"));
         let launch =
             Launch { argv: Script::new(command, Purpose::Action).argv, ..self.launch.clone() };
@@ -143,9 +142,21 @@ impl Shell<'_> {
             }
             Err(_) => format!("timed out after {}", humantime::format_duration(limit)),
         };
-        Err(Failure::new(FailureKind::Check, format!("{name} {problem}"))
-            .with_detail(&complaints.excerpt.text())
-            .into())
+        Err(self.failure(FailureKind::Check, command, &problem, &complaints.excerpt.text()).into())
+    }
+
+    fn failure(&self, kind: FailureKind, command: &str, problem: &str, output: &str) -> Failure {
+        let message = format!("{} {problem}", self.name(command));
+        let failure = Failure::new(kind, message).with_detail(output);
+        match &self.launch.sandbox {
+            Some(sandbox) => sandbox.explain(failure, &format!("{command}\n{output}")),
+            None => failure,
+        }
+    }
+
+    /// The hosts that its commands have been refused so far.
+    pub fn refused_hosts(&self) -> Vec<String> {
+        self.launch.sandbox.iter().flat_map(|sandbox| sandbox.refused_hosts()).collect()
     }
 
     fn name(&self, command: &str) -> String {

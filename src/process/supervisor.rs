@@ -5,7 +5,6 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -17,7 +16,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{CANNOT_ISOLATE, Confinement, Isolation, Launch, tree};
+use super::{CANNOT_ISOLATE, Isolation, tree};
+use crate::sandbox::Confinement;
 
 /// The first argument that makes this program a supervisor.
 pub const SUPERVISE: &str = "__supervise";
@@ -32,23 +32,28 @@ enum News {
     MustStop,
 }
 
-pub(super) fn arguments(share_stdin: bool, launch: &Launch) -> Vec<OsString> {
+pub(super) fn arguments(
+    share_stdin: bool,
+    confinement: Option<Confinement>,
+    isolation: Option<&Isolation>,
+) -> Vec<OsString> {
     let mut arguments = vec![SUPERVISE.into()];
     arguments.extend(share_stdin.then(|| "--share-stdin".into()));
-    for path in launch.confinement.iter().flat_map(|confinement| &confinement.writable) {
-        arguments.extend(["--writable".into(), path.into()]);
-    }
-    arguments.extend(launch.isolation.iter().flat_map(Isolation::arguments));
+    arguments.extend(confinement.iter().flat_map(Confinement::arguments));
+    arguments.extend(isolation.into_iter().flat_map(Isolation::arguments));
     arguments.push("--".into());
     arguments
 }
 
 /// Runs the program in `arguments`, and exits as it did once its whole tree is gone.
 pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let (mut share_stdin, mut writable, mut isolation) = (false, Vec::new(), None);
+    let (mut share_stdin, mut confinement, mut isolation) = (false, None, None);
     while let Some(option) = arguments.next().filter(|option| option != "--") {
         match option.to_str() {
-            Some("--writable") => writable.extend(arguments.next().map(PathBuf::from)),
+            Some("--confine") => match Confinement::parse(&mut arguments) {
+                None => return ExitCode::FAILURE,
+                parsed => confinement = parsed,
+            },
             Some("--share-stdin") => share_stdin = true,
             other => isolation = Isolation::parse(other.unwrap_or_default(), &mut arguments),
         }
@@ -59,7 +64,6 @@ pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     if !share_stdin {
         command.stdin(Stdio::null());
     }
-    let confinement = (!writable.is_empty()).then_some(Confinement { writable });
     if let Some(Err(error)) = isolation.as_ref().map(Isolation::enforce) {
         let _ = writeln!(io::stderr(), "{CANNOT_ISOLATE}: {error}");
         return ExitCode::FAILURE;
@@ -85,10 +89,10 @@ fn run(mut command: Command, confinement: Option<Confinement>) -> io::Result<Opt
         let _ = rustix::thread::set_name(c"orch-supervisor");
     }
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    if let Some(confinement) = confinement {
-        confinement.enforce()?;
-    }
-    let program = Pid::from_child(&command.spawn()?);
+    let program = Pid::from_child(&match confinement {
+        Some(confinement) => confinement.spawn(command)?,
+        None => command.spawn()?,
+    });
 
     let (news, inbox) = mpsc::sync_channel(4);
     let (on_hangup, on_signal) = (news.clone(), news.clone());

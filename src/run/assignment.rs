@@ -44,6 +44,7 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
         branch: schedule.branch_of(entry.task.public_id()).unwrap_or_default(),
         starts_from,
         base: None,
+        untouched_base: origin.git.as_ref().map(|git| git.base.clone()),
         guarded: Vec::new(),
         sharers: if plan.workspace.shared {
             possible_neighbours(schedule, task)

@@ -1,7 +1,6 @@
 //! Starts attempts and landings, and takes in how they ended.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -18,6 +17,7 @@ use crate::land::{Lander, Line};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;
 use crate::remote::Lease;
+use crate::sandbox::Profile;
 use crate::schedule::{Entry, Phase};
 
 pub enum Finished {
@@ -60,7 +60,7 @@ pub async fn lander(
         run: origin.run.clone(),
         plan: journal.schedule().plan().clone(),
         line,
-        writable: None,
+        profile: None,
         workplace: pool.site().workplace().into(),
         baselines,
         compares_tests: true,
@@ -97,7 +97,7 @@ impl Run<'_> {
         let here = Surroundings {
             agents: self.settings.agents.clone(),
             permissions: self.settings.permissions.clone(),
-            writable: self.writable_for_all(),
+            profile: self.profile_for_all(),
             baselines: self.baselines.clone(),
             reporter: self.reporter.clone(),
             stop,
@@ -109,7 +109,13 @@ impl Run<'_> {
             Place::Worker(lease) => return self.start_elsewhere(lease, assignment, here),
             Place::Here(seat) => seat,
         };
+        // Nothing runs beside a serial run's task, and a shared folder must be untouched to learn from.
+        let learns_first = self.pool.is_serial() || assignment.workspace.shared;
+        let hosts = self.pool.site().sandbox.hosts.clone();
         self.jobs.spawn_local(async move {
+            if learns_first {
+                here.stop.unless(Stop::Everything, hosts.await_learning(None)).await;
+            }
             let outcome = attempt::carry_out(&assignment, &mut seat, &here).await;
             Finished::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
         });
@@ -145,15 +151,15 @@ impl Run<'_> {
 
     fn start_lander(&mut self, work: impl AsyncFnOnce(&mut Lander) -> Vec<Event> + 'static) {
         let mut lander = Box::new(self.lander.take().expect("the lander does one thing at a time"));
-        lander.writable = self.writable_for_all();
+        lander.profile = self.profile_for_all();
         self.jobs.spawn_local(async move {
             let events = work(&mut lander).await;
             Finished::Lander { lander, events }
         });
     }
 
-    fn writable_for_all(&self) -> Option<Vec<PathBuf>> {
-        self.pool.writable_for_all(self.journal.schedule().authors().iter(), &self.settings.agents)
+    pub(super) fn profile_for_all(&self) -> Option<Profile> {
+        self.pool.profile_for_all(self.journal.schedule().authors().iter(), &self.settings.agents)
     }
 
     pub(super) fn finish_job(&mut self, finished: Finished) -> Result<()> {
@@ -187,6 +193,7 @@ impl Run<'_> {
             TaskEvent::TaskSplit { spec, parts } => {
                 self.record(super::parts::fit(self.journal.schedule(), &task, spec, &parts))?;
                 self.welcome_tasks()?;
+                self.start_learning();
                 if self.settings.only_plans {
                     self.record([RunEvent::RunStopping {
                         halt: Halt::Pause { reason: "the plan is written".into() },

@@ -7,6 +7,7 @@ mod files;
 mod inboxes;
 mod jobs;
 mod journal;
+mod learning;
 mod orders;
 mod parts;
 mod people;
@@ -99,6 +100,8 @@ pub struct Run<'a> {
     reporter: Reporter,
     reports: mpsc::Receiver<Report>,
     jobs: JoinSet<Finished>,
+    /// The run does not wait for these to end.
+    learners: JoinSet<()>,
     /// For each task that holds a seat.
     seated: HashMap<TaskId, Seated>,
     /// Absent while it is at work.
@@ -149,6 +152,7 @@ impl<'a> Run<'a> {
             reporter,
             reports,
             jobs: JoinSet::new(),
+            learners: JoinSet::new(),
             seated: HashMap::new(),
             lander: Some(lander),
             stop,
@@ -172,12 +176,15 @@ impl<'a> Run<'a> {
         self.journal.keep_durations();
         pusher.shutdown().await;
         self.jobs.shutdown().await;
+        self.stop.0.send_replace(Stop::Everything);
+        while self.learners.join_next().await.is_some() {}
         self.pool.close().await;
         ending
     }
 
     async fn cycle(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
         self.welcome_tasks()?;
+        self.start_learning();
         let mut inboxes =
             Watch::new(&project_folder(self.journal.root(), &self.journal.dir().id).join("inbox"));
         self.collect_files(None)?;

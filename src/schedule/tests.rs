@@ -231,7 +231,8 @@ impl World {
                     tests: Default::default(),
                     command: "check".into(),
                     owner: None,
-                    is_trusted: false,
+                    is_unconfined: false,
+                    is_from_user: false,
                     timeout: Duration::MAX,
                 };
                 self.emit(Event::task(

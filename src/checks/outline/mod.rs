@@ -80,6 +80,11 @@ impl Outline {
         self.has_unknown_calls() || self.calls.iter().any(Call::is_runner)
     }
 
+    /// Whether it starts a program that could use the network.
+    pub fn runs_programs(&self) -> bool {
+        self.calls.iter().any(|call| matches!(call.kind, Kind::Tool(_) | Kind::Unknown))
+    }
+
     /// Whether all that judges the code is in the command itself, as with `grep -q word file`.
     pub fn judges_by_itself(&self) -> bool {
         self.calls.iter().all(|call| call.kind == Kind::Passive)

@@ -140,6 +140,11 @@ impl Worktree {
         &self.path
     }
 
+    /// A folder for caches that is removed with the worktree.
+    pub fn caches(&self) -> PathBuf {
+        self.beside("caches")
+    }
+
     /// Whether it exists and belongs to this repository, not to another clone or copy on the same disk.
     pub fn is_ours(&self) -> bool {
         let link = fs::read_to_string(self.path.join(".git")).unwrap_or_default();
@@ -262,6 +267,7 @@ impl Worktree {
         }
         let paths = [
             self.path.clone(),
+            self.caches(),
             self.beside("index"),
             self.beside("index.lock"),
             self.beside("ignore"),

@@ -10,7 +10,8 @@ use super::checkout::{Checkout, absolute_paths};
 use super::{Install, name, python};
 use crate::config::home_dir;
 use crate::git::Repo;
-use crate::process::{Isolation, Launch, View, awake, can_confine};
+use crate::process::{Isolation, Launch, View, awake};
+use crate::sandbox::Support;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -78,7 +79,7 @@ impl<'a> Checkouts<'a> {
     pub async fn mechanism(&self) -> Mechanism {
         let choose = async || match self.can_redirect().await {
             true => Mechanism::Namespace,
-            false if can_confine() => Mechanism::Landlock,
+            false if Support::here().files => Mechanism::Landlock,
             false => Mechanism::None,
         };
         *self.cache.mechanism.get_or_init(choose).await

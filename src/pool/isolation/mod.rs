@@ -52,7 +52,7 @@ impl Workplace {
 
         let hidden = self.to_hide(&checkouts, launch, command, &installs).await?;
         // Both mechanisms break sudo and rootless containers, which an unconfined check may use.
-        if launch.confinement.is_none() && hidden.iter().all(|it| it.routes.is_empty()) {
+        if !launch.is_confined() && hidden.iter().all(|it| it.routes.is_empty()) {
             return Ok(());
         }
         let views = hidden.iter().map(|it| it.view.clone()).collect();

@@ -35,11 +35,12 @@ pub fn parts<'a>(
         parts.extend(untracked.entries.iter().cloned());
     }
 
-    let writable = launch.confinement.iter().flat_map(|confinement| &confinement.writable);
+    let access = launch.sandbox.iter().map(|sandbox| &sandbox.policy.access);
+    let opened = access.flat_map(|access| access.writable.iter().chain(&access.readable));
     let named = commands
         .flat_map(|command| checkout.named_in(command))
         .chain(named_by_variables(checkout, launch))
-        .chain(writable.filter_map(|path| checkout.relative(path)))
+        .chain(opened.filter_map(|path| checkout.relative(path)))
         .chain(linked(checkout, untracked, worktree));
     for path in named {
         // An environment in a submodule is not among the untracked entries.

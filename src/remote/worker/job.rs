@@ -263,7 +263,7 @@ impl<'a> Job<'a> {
         let here = Surroundings {
             agents: agents.clone(),
             permissions: Arc::new(agents.permissions.clone().tightened(&terms.deny, &terms.ask)),
-            writable: seat.station().and_then(|station| station.sandbox.commands.clone()),
+            profile: seat.station().map(|station| station.sandbox.commands.clone()),
             baselines: Baselines::new(seat.workplace.site()),
             reporter,
             stop: StopSignal::of(&self.stop),

@@ -58,7 +58,7 @@ impl Workshop {
         let site = Site::new(
             Ground::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
             temp.path().into(),
-        );
+        )?;
         site.link_program()?;
         let (calls, mut incoming) = mpsc::channel::<Call>(16);
         let lines = Lines::default();

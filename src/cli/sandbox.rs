@@ -1,0 +1,55 @@
+//! `orchestrate sandbox`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::args::PlanInputs;
+use crate::config::Config;
+use crate::control::{Project, SandboxOptions};
+use crate::event::Plan;
+use crate::report::{self, comment, print};
+
+pub const EXAMPLES: &str = "Examples:
+  orchestrate sandbox --agent claude
+  orchestrate sandbox --plan plan.toml -- npm test";
+
+#[derive(Args)]
+pub struct SandboxArgs {
+    /// Take this agent's policy [default: that of checks and `run` tasks]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Add what this plan's [workspace] says
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: PlanInputs,
+    /// Run this under the policy, in a worktree of HEAD that is then removed
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn execute(project: &Project, args: SandboxArgs) -> Result<ExitCode> {
+    let SandboxArgs { agent, plan, inputs, command } = args;
+    ensure!(plan.is_some() || inputs.vars.is_empty(), "--var needs --plan");
+    let agents_file = inputs.agents.file.as_deref();
+    let options = match plan {
+        Some(file) => {
+            let Config { plan, agents, .. } = project.load(&file, agents_file, &inputs.vars)?;
+            SandboxOptions { agents, agent, plan }
+        }
+        None => {
+            SandboxOptions { agents: project.agents(agents_file)?, agent, plan: Plan::default() }
+        }
+    };
+    if command.is_empty() {
+        print(&project.describe_sandbox(&options).await?);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let trial = project.try_in_sandbox(&options, command).await?;
+    trial.denials.iter().for_each(|denial| comment(&report::warning(denial)));
+    Ok(trial.exit_code.into())
+}

@@ -1,0 +1,140 @@
+//! Prepares a program's start in a workplace: its variables, and its sandbox.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::workplace::Contents;
+use super::{AgentSandbox, SOCKET_VARIABLE, Workplace};
+use crate::config::Agent;
+use crate::event::Access;
+use crate::process::{Descent, Launch, is_never_inherited};
+use crate::sandbox::{
+    Enforcement, Gateway, HostFilter, Policy, Role, Sandbox, UnknownHosts, home, user_variables,
+};
+
+/// A private home that has been made, and the variables that lead to it.
+#[derive(Clone)]
+pub(super) struct Home {
+    folder: PathBuf,
+    variables: Vec<(String, OsString)>,
+}
+
+impl Workplace {
+    /// Starts a program in the worktree: under `policy`, or with none as the user.
+    pub fn launch(&self, policy: Option<Policy>) -> Result<Launch> {
+        self.launch_with(policy, Vec::new())
+    }
+
+    /// Starts a program as the agent's own process is started.
+    pub fn launch_agent(
+        &self,
+        agent: &Agent,
+        sandbox: &AgentSandbox,
+        workspace: &Access,
+    ) -> Result<Launch> {
+        let project = &self.site().sandbox;
+        let (profile, needs) = sandbox
+            .process(agent, project)
+            .with_context(|| format!("cannot prepare the state of agent `{}`", agent.name))?;
+        let policy = project.policy(Role::Agent, &profile, workspace);
+        let mut launch = self.launch_with(Some(policy), needs.quiet_hosts)?;
+        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        launch.env.extend(needs.env);
+        Ok(launch)
+    }
+
+    fn launch_with(&self, policy: Option<Policy>, quiet_hosts: Vec<String>) -> Result<Launch> {
+        let mut launch = Launch {
+            cwd: self.path().into(),
+            descent: Descent::Workplace { name: self.temp().into(), folder: self.path().into() },
+            ..Launch::default()
+        };
+        if let Some(policy) = policy {
+            let inherited = policy.inherited();
+            launch.env.extend(inherited.filter(|(name, value)| !is_never_inherited(name, value)));
+            launch.sandbox = Some(match policy.enforcement {
+                Enforcement::Full => self.confine(policy, quiet_hosts, &mut launch.env)?,
+                Enforcement::VariablesOnly => Sandbox { policy, home: None, hosts: None },
+            });
+        }
+        launch.env.extend([
+            ("TMPDIR".into(), self.temp().into()),
+            ("PORT".into(), self.port.to_string().into()),
+            (SOCKET_VARIABLE.into(), self.site().socket().into()),
+        ]);
+        launch.env.extend(self.search_paths(self.site().search_path()));
+        Ok(launch)
+    }
+
+    /// Opens what is this workplace's own, and adds to `env` what leads there.
+    fn confine(
+        &self,
+        mut policy: Policy,
+        quiet: Vec<String>,
+        env: &mut Vec<(String, OsString)>,
+    ) -> Result<Sandbox> {
+        let home = self.home_for(&policy)?;
+        env.extend(home.variables);
+        let site = self.site();
+        // Git's LFS filter needs this even for `git status`.
+        let lfs = site.repo().map(|repo| repo.common_dir().join("lfs/tmp"));
+        let own = [self.path().into(), self.temp().into(), self.caches(), site.socket()];
+        policy.open_for_writing(own.into_iter().chain(lfs));
+
+        let hosts = policy.limits_hosts().then(|| {
+            policy.drop_users_proxies(env);
+            env.extend(Gateway::variables());
+            let unknown = match (policy.role, self.contents) {
+                (Role::Agent, _) => UnknownHosts::Ask { quiet },
+                (_, Contents::UntouchedBase) => UnknownHosts::Learn,
+                (_, Contents::AgentsWork) => UnknownHosts::Refuse,
+            };
+            let (learned, log) = (site.sandbox.hosts.clone(), self.host_log.clone());
+            Arc::new(HostFilter::new(policy.clone(), learned, unknown, log))
+        });
+        Ok(Sandbox { policy, home: Some(home.folder), hosts })
+    }
+
+    /// Agents can change the project's caches, so the untouched base must not run what is in them.
+    /// Its own start empty, which also makes it reach every host that it needs.
+    fn caches(&self) -> PathBuf {
+        match (self.contents, &self.worktree) {
+            (Contents::AgentsWork, _) => self.site().sandbox.caches(),
+            (Contents::UntouchedBase, Some(worktree)) => worktree.caches(),
+            (Contents::UntouchedBase, None) => self.temp().join("caches"),
+        }
+    }
+
+    fn home_for(&self, policy: &Policy) -> Result<Home> {
+        let mut homes = self.homes.borrow_mut();
+        let key = policy.hash();
+        if let Some(home) = homes.get(&key) {
+            return Ok(home.clone());
+        }
+        // A confined process can write here, so it must not be able to guess the name.
+        let folder = self.temp().join(format!("home-{:08x}", fastrand::u32(..)));
+        let caches = self.caches();
+        fs::create_dir_all(&caches)
+            .with_context(|| format!("cannot create {}", caches.display()))?;
+        // Landlock can only open what exists.
+        for path in policy.access.writable.iter().filter(|path| !path.starts_with("/dev")) {
+            let _ = fs::create_dir_all(path);
+        }
+        let request = home::Request {
+            folder: &folder,
+            caches: &caches,
+            uses_users_caches: self.contents == Contents::AgentsWork,
+            has_credentials: policy.role == Role::Setup,
+            unreadable: &policy.access.unreadable,
+            writable: &policy.access.writable,
+            user: user_variables(),
+        };
+        let variables = home::prepare(&request)
+            .with_context(|| format!("cannot make a home folder in {}", folder.display()))?;
+        Ok(homes.entry(key).insert_entry(Home { folder, variables }).get().clone())
+    }
+}

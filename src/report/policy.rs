@@ -1,0 +1,55 @@
+//! A sandbox's policy, for a person.
+
+use std::path::PathBuf;
+
+use crate::config::with_tilde;
+use crate::event::{Access, text};
+use crate::sandbox::{Enforcement, Policy, Project, Support};
+
+/// It names variables, and never shows their values.
+pub fn policy(heading: &str, policy: &Policy, project: &Project) -> String {
+    let mut lines = vec![heading.to_owned()];
+    let mut section = |title: &str, items: Vec<String>| {
+        let items = if items.is_empty() { vec!["none".into()] } else { items };
+        lines.push(format!("\n{title}"));
+        lines.extend(items.iter().map(|item| format!("  {item}")));
+    };
+    let in_one_line =
+        |names: Vec<String>| Vec::from_iter((!names.is_empty()).then(|| names.join(" ")));
+    section(
+        "Variables passed (pass_env)",
+        in_one_line(policy.inherited().map(|(name, _)| name).collect()),
+    );
+    section("Variables withheld", in_one_line(policy.withheld().map(str::to_owned).collect()));
+    if policy.enforcement == Enforcement::Full {
+        let Access { readable, unreadable, writable, hosts, .. } = &policy.access;
+        let shown =
+            |paths: &[PathBuf]| -> Vec<_> { paths.iter().map(|it| with_tilde(it)).collect() };
+        let mut existing: Vec<_> =
+            unreadable.iter().filter(|path| path.exists()).cloned().collect();
+        existing.sort();
+        section("Closed to reading, of what exists here (unreadable)", shown(&existing));
+        section("Opened to reading (readable)", shown(readable));
+        let named: Vec<_> =
+            writable.iter().filter(|path| !path.starts_with("/dev")).cloned().collect();
+        let own = "its worktree, its own $TMPDIR and $HOME, and devices other than disks".into();
+        let caches = format!("{} (the project's caches)", with_tilde(&project.caches()));
+        section(
+            "Open to writing, and its sockets (writable)",
+            [vec![own, caches], shown(&named)].concat(),
+        );
+        let learned = project.hosts.all().into_iter().map(|host| format!("{host} (learned)"));
+        let file = with_tilde(project.hosts.file());
+        let source = match project.hosts.is_first_run() {
+            true => "those that the project's setup and checks reach on its first run".into(),
+            false => format!("(the learned hosts are in {file})"),
+        };
+        let open = ["loopback".into()].into_iter().chain(hosts.iter().cloned()).chain(learned);
+        section("Open hosts (hosts)", open.chain([source]).collect());
+    }
+    let gaps = Support::here().gaps();
+    if !gaps.is_empty() {
+        section("This machine cannot confine", gaps.into_iter().map(str::to_owned).collect());
+    }
+    text::printable(&lines.join("\n"))
+}

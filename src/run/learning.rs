@@ -1,0 +1,95 @@
+//! On a project's first run, starts learning its hosts beside the first turns.
+
+use std::collections::HashSet;
+
+use super::Run;
+use crate::checks::Checker;
+use crate::config::WriteScope;
+use crate::event::{Check, Parent, Reviewer, Task};
+use crate::process::{Log, Setback};
+use crate::sandbox::Role;
+use crate::schedule::Schedule;
+
+/// The hosts of any further check are learned when it is first refused one.
+const MAX_EARLY_CHECKS: usize = 8;
+
+impl Run<'_> {
+    /// It may be called again when the graph has grown, since no check is run twice.
+    pub(super) fn start_learning(&mut self) {
+        let (site, schedule) = (self.pool.site(), self.journal.schedule());
+        let plan = schedule.plan().clone();
+        let Some(profile) = self.profile_for_all() else { return };
+        let policy = site.sandbox.policy(Role::Command, &profile, &plan.workspace.access);
+        // A shared folder is untouched only until its first turn.
+        let is_touched =
+            plan.workspace.shared && schedule.entries().any(|entry| entry.progress.attempts > 0);
+        if !site.sandbox.hosts.is_first_run()
+            || !policy.limits_hosts()
+            || is_touched
+            || self.settings.only_plans
+        {
+            return;
+        }
+        let checks = early_checks(schedule);
+        let origin = self.journal.origin().clone();
+        let log = Log::new(self.journal.dir().merge_log(), self.settings.secrets.clone());
+        let (baselines, stop) = (self.baselines.clone(), self.stop.1.clone());
+        let learning = site.sandbox.hosts.start_learning();
+        self.learners.spawn_local(async move {
+            let base = origin.git.as_ref().map(|git| &git.base);
+            let checker = Checker {
+                run: &origin.run,
+                branch: origin.git.as_ref().map(|git| git.branch.clone()).unwrap_or_default(),
+                base: base.cloned(),
+                untouched_base: base,
+                workspace: &plan.workspace,
+                profile: Some(&profile),
+                scope: WriteScope::nothing(),
+                reruns: 0,
+                confirms_in_place: false,
+                compares_tests: false,
+                baselines: &baselines,
+                log: &log,
+                stop: &stop,
+            };
+            let setup = plan.merge.checks(&plan.workspace.setup);
+            if let Err(Setback::Failed(failure)) = checker.learn_early(&setup, &checks).await {
+                log.write(&format!("Cannot learn the project's hosts: {failure}"));
+            }
+            drop(learning);
+        });
+    }
+}
+
+/// The user's checks that may run before their time: none of a task that waits for a person, a signal
+/// or a lock, or comes after one that does, and one item's for a group.
+fn early_checks(schedule: &Schedule) -> Vec<Check> {
+    let (mut held, mut held_checks, mut groups) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let mut holds_others = HashSet::new();
+    let mut checks = Vec::new();
+    for task in schedule.entries().map(|entry| &*entry.task) {
+        let parent = task.parent.as_ref().map(Parent::task);
+        let waits = task.approve
+            || !task.wait_for.is_empty()
+            || !task.locks.is_empty()
+            || task.is_unconfined()
+            || task.needs.iter().any(|need| holds_others.contains(need))
+            || parent.is_some_and(|parent| held.contains(parent));
+        if waits || task.review == Some(Reviewer::User) {
+            holds_others.insert(&task.id);
+        }
+        if waits {
+            held.insert(&task.id);
+            held_checks.extend(task.check_keys());
+        } else if task.for_each.is_none() && task.group().is_none_or(|group| groups.insert(group)) {
+            let of_parts = Task { verify: task.verify_of_parts().into(), ..task.clone() };
+            checks.extend(of_parts.checks().chain(task.checks()));
+        }
+    }
+    let merge = &schedule.plan().merge;
+    let last = merge.r#final.iter().filter(|_| holds_others.is_empty());
+    checks.extend(merge.checks(merge.verify.iter().chain(last).flatten()));
+    checks.retain(|check| check.is_from_user && held_checks.insert(check.key()));
+    checks.truncate(MAX_EARLY_CHECKS);
+    checks
+}

@@ -1,0 +1,85 @@
+//! The part of a policy that the supervisor has the kernel enforce, as it is passed to that process.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use super::gateway::Ports;
+use super::{Gateway, Policy, Support};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Confinement {
+    pub readable: Vec<PathBuf>,
+    pub unreadable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub connections: Connections,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Connections {
+    /// This machine cannot hand them to the supervisor.
+    #[default]
+    Unchecked,
+    /// Unix sockets are checked, and every host is open.
+    AnyHost,
+    /// Hosts are reached through a gateway, or with its consent.
+    Gateway(Ports),
+}
+
+impl Confinement {
+    pub fn new(policy: &Policy, gateway: Option<&Gateway>) -> Self {
+        // Landlock knows a file by its inode, so it has no rule for one that is missing.
+        let existing = |paths: &[PathBuf]| {
+            paths.iter().filter(|path| path.symlink_metadata().is_ok()).cloned().collect()
+        };
+        Self {
+            readable: existing(&policy.access.readable),
+            unreadable: existing(&policy.access.unreadable),
+            writable: existing(&policy.access.writable),
+            connections: match gateway {
+                Some(gateway) => Connections::Gateway(gateway.ports().clone()),
+                None if Support::here().connections => Connections::AnyHost,
+                None => Connections::Unchecked,
+            },
+        }
+    }
+
+    /// The supervisor's options, which [`Self::parse`] reads back.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let connections = match &self.connections {
+            Connections::Unchecked => "unchecked".to_owned(),
+            Connections::AnyHost => "any-host".to_owned(),
+            Connections::Gateway(ports) => serde_json::json!(ports).to_string(),
+        };
+        let mut arguments = vec!["--confine".into(), connections.into()];
+        for paths in [&self.readable, &self.unreadable, &self.writable] {
+            arguments.push(paths.len().to_string().into());
+            arguments.extend(paths.iter().map(OsString::from));
+        }
+        arguments
+    }
+
+    /// `values` follow the option `--confine`.
+    pub fn parse(values: &mut impl Iterator<Item = OsString>) -> Option<Self> {
+        let connections = match values.next()?.to_str()? {
+            "unchecked" => Connections::Unchecked,
+            "any-host" => Connections::AnyHost,
+            ports => Connections::Gateway(serde_json::from_str(ports).ok()?),
+        };
+        let mut paths = || {
+            let count = values.next()?.to_str()?.parse().ok()?;
+            Some(values.by_ref().take(count).map(PathBuf::from).collect())
+        };
+        Some(Self { readable: paths()?, unreadable: paths()?, writable: paths()?, connections })
+    }
+
+    /// Starts `command` confined, and decides its connections for as long as this process lives.
+    /// This process must still have one thread.
+    pub fn spawn(self, command: Command) -> io::Result<Child> {
+        #[cfg(target_os = "linux")]
+        return super::linux::spawn(self, command);
+        #[cfg(not(target_os = "linux"))]
+        Err(io::Error::other(format!("only Linux can confine {:?}", command.get_program())))
+    }
+}

@@ -1,0 +1,179 @@
+//! Chooses the variables that a sandboxed process inherits.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use super::{Policy, Role, agent};
+use crate::event::{Secrets, text};
+
+pub type Variables = BTreeMap<String, OsString>;
+
+/// What locates and configures tools, in upper case. A name that looks like a secret's never passes.
+#[rustfmt::skip]
+const TOOL_VARIABLES: &[&str] = &[
+    // The user and the terminal.
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "HOSTNAME", "TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR",
+    "LANG", "LANGUAGE", "LC_*", "TZ", "CI", "SOURCE_DATE_EPOCH", "DO_NOT_TRACK", "XDG_*_HOME", "XDG_*_DIRS",
+    // Search paths, proxies and certificates.
+    "*PATH", "*_PROXY", "SSL_CERT_*", "*_CA_BUNDLE", "*_CAINFO", "*_CA_CERTS", "*_CA_CERTS_FILE", "*_CERT_FILE",
+    "*_ROOTS_FILE_PATH", "OPENSSL_*",
+    // git.
+    "GIT_AUTHOR_*", "GIT_COMMITTER_*", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_LFS_*",
+    // C and C++.
+    "CC", "CXX", "AR", "LD", "FC", "CC_*", "CXX_*", "*FLAGS", "LD_*", "DYLD_*", "PKG_CONFIG*", "CMAKE_*", "CCACHE_*",
+    "VCPKG_*", "CONAN_*", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET", "CUDA_*", "NVIDIA_*", "OMP_*", "LLVM_*",
+    // Rust.
+    "CARGO*", "RUST*", "SCCACHE_*", "NEXTEST_*",
+    // JavaScript.
+    "NODE_*", "NPM_CONFIG_*", "PNPM_*", "YARN_*", "BUN_*", "DENO_*", "COREPACK_*", "PLAYWRIGHT_*", "PUPPETEER_*",
+    "CHROME_*", "CHROMIUM_*", "CYPRESS_*_BINARY", "*_MIRROR",
+    // Python.
+    "PYTHON*", "PIP_*", "UV_*", "POETRY_*", "PDM_*", "HATCH_*", "PIPENV_*", "PYTEST_*", "TOX_*", "VIRTUAL_ENV*",
+    "SETUPTOOLS_*", "CONDA*", "MAMBA_*", "PIXI_*", "HF_HUB_*",
+    // Go. `GO*` would also take Google's.
+    "GO111MODULE", "GOARCH", "GOBIN", "GOCACHE", "GODEBUG", "GOENV", "GOEXPERIMENT", "GOINSECURE", "GOMAXPROCS",
+    "GOMODCACHE", "GONOPROXY", "GONOSUMDB", "GOOS", "GOPRIVATE", "GOPROXY", "GOROOT", "GOSUMDB", "GOTOOLCHAIN",
+    "GOVCS", "GOWORK", "CGO_*",
+    // The JVM, .NET and others.
+    "JAVA_*", "JDK_*", "_JAVA_OPTIONS", "MAVEN_*", "M2_*", "MVNW_*", "GRADLE_*", "SBT_*", "KOTLIN_*", "ANDROID_*",
+    "DOTNET_*", "NUGET_*", "RUBY*", "GEM_*", "BUNDLE_PATH", "BUNDLE_GEMFILE", "COMPOSER_*", "MIX_*", "HEX_*", "ERL_*",
+    "PERL*",
+    // Version managers.
+    "ASDF_*", "MISE_*", "NVM_*", "FNM_*", "VOLTA_*", "NODENV_*", "PYENV_*", "RBENV_*", "GOENV_*", "SDKMAN_*",
+    "NIX_*", "HOMEBREW_*",
+    // Ours.
+    "ORCHESTRATE_LOG",
+];
+
+/// Words of a name that mark a credential, beside those that [`Secrets`] knows.
+const CREDENTIAL_WORDS: [&str; 6] = ["AUTH", "PASS", "PASSPHRASE", "PAT", "JWT", "IDENT"];
+/// A list of options, such as `MAVEN_OPTS`, can hold a credential under a harmless name.
+const CREDENTIAL_OPTIONS: [&str; 4] = ["password=", "passwd=", "token=", "secret="];
+
+/// The environment that we were started with. A name that is not text is never passed on.
+pub fn user_variables() -> &'static Variables {
+    static VARIABLES: LazyLock<Variables> = LazyLock::new(|| {
+        let variables = std::env::vars_os();
+        variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
+    });
+    &VARIABLES
+}
+
+impl Policy {
+    /// Those of the user's variables that its processes get.
+    pub fn inherited(&self) -> impl Iterator<Item = (String, OsString)> {
+        user_variables().iter().filter_map(|(name, value)| {
+            let value = match self.names_variable(name) {
+                true => value.clone(),
+                false if !default_variables().contains_key(name) => return None,
+                false if self.role == Role::Setup && !is_proxy(name) => value.clone(),
+                false => default_variables()[name].clone(),
+            };
+            Some((name.clone(), value))
+        })
+    }
+
+    /// The names of the others.
+    pub fn withheld(&self) -> impl Iterator<Item = &'static str> {
+        let names = user_variables().keys().map(String::as_str);
+        names.filter(|name| !default_variables().contains_key(*name) && !self.names_variable(name))
+    }
+
+    /// The gateway takes their place.
+    pub fn drop_users_proxies(&self, env: &mut Vec<(String, OsString)>) {
+        env.retain(|(name, _)| !is_proxy(name));
+    }
+
+    fn names_variable(&self, name: &str) -> bool {
+        self.access.pass_env.iter().any(|pattern| text::matches_wildcard(pattern, name))
+    }
+}
+
+fn default_variables() -> &'static Variables {
+    static PASSED: LazyLock<Variables> = LazyLock::new(|| {
+        let is_folder = |value: &OsString| {
+            let path = Path::new(value);
+            path.is_absolute() && path.is_dir()
+        };
+        let variables = user_variables().iter();
+        let passed = variables.filter(|(name, value)| passes(name, value, is_folder(value)));
+        passed.map(|(name, value)| (name.clone(), for_any_process(name, value))).collect()
+    });
+    &PASSED
+}
+
+/// A folder's path is no secret, and the policy still decides who reads the folder.
+fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
+    let (name, value) = (name.to_ascii_uppercase(), value.to_string_lossy().to_ascii_lowercase());
+    let is_listed = TOOL_VARIABLES.iter().any(|pattern| text::matches_wildcard(pattern, &name));
+    let is_credential = Secrets::is_secret_name(&name)
+        || name.split('_').any(|word| CREDENTIAL_WORDS.contains(&word))
+        || CREDENTIAL_OPTIONS.iter().any(|option| value.contains(option));
+    // The runtime folder holds the sockets of the user's session, and is not writable.
+    let is_session = name == "XDG_RUNTIME_DIR";
+    (is_listed || is_folder) && !is_credential && !is_session && !agent::is_vendor_variable(&name)
+}
+
+/// A proxy's login stays, since no host can be reached without it. The gateway takes its place
+/// wherever hosts are limited.
+fn for_any_process(name: &str, value: &OsString) -> OsString {
+    match value.to_str().filter(|_| !is_proxy(name)) {
+        Some(text) => without_logins(text).into(),
+        None => value.clone(),
+    }
+}
+
+fn is_proxy(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"].iter().any(|it| name.ends_with(it))
+        || name == "NPM_CONFIG_PROXY"
+}
+
+/// `text` without the `user:password@` of any URL in it.
+pub fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut cleaned = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let authority = part.split(|it: char| it == '/' || it.is_whitespace()).next();
+        let host_start = authority.and_then(|it| it.rfind('@')).map_or(0, |at| at + 1);
+        cleaned.push_str("://");
+        cleaned.push_str(&part[host_start..]);
+    }
+    cleaned
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_configures_a_tool_passes_and_a_credential_does_not() {
+        for (name, value, expected) in [
+            ("PATH", "/bin", true),
+            ("npm_config_registry", "https://mirror.test", true),
+            ("RUSTFLAGS", "-D warnings", true),
+            ("MAVEN_OPTS", "-Xmx1g", true),
+            ("MAVEN_OPTS", "-Dhttps.proxyPassword=x", false),
+            ("CARGO_REGISTRY_TOKEN", "x", false),
+            ("npm_config__auth", "x", false),
+            ("NODE_AUTH_TOKEN", "x", false),
+            ("UV_PUBLISH_PASSWORD", "x", false),
+            ("GOOGLE_CLOUD_PROJECT", "x", false),
+            ("DATABASE_URL", "postgres://db", false),
+            ("SSH_AUTH_SOCK", "/tmp/agent", false),
+            ("OPENAI_API_KEY", "x", false),
+        ] {
+            assert_eq!(passes(name, &value.into(), false), expected, "{name}={value}");
+        }
+        assert!(passes("SDK_FOLDER", &"/opt/sdk".into(), true));
+        assert!(!passes("CODEX_HOME", &"/opt/codex".into(), true));
+    }
+
+    #[test]
+    fn a_url_loses_only_its_login() {
+        let urls = "https://me:p@ss@a.test/@scope/x,https://b.test http://token@c.test";
+        assert_eq!(without_logins(urls), "https://a.test/@scope/x,https://b.test http://c.test");
+    }
+}

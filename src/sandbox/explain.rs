@@ -1,0 +1,143 @@
+//! Says what the sandbox denied a command that failed, and which line allows it.
+//!
+//! The kernel does not tell us of a file that it refuses, so files are found in the output.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::project::real_path;
+use super::{Role, Sandbox};
+use crate::config::{home_dir, with_tilde};
+use crate::event::{Failure, text};
+
+const MAX_DENIALS: usize = 5;
+
+/// How programs spell EACCES and EPERM, in lower case.
+const DENIED: [&str; 6] =
+    ["permission denied", "eacces", "eperm", "not permitted", "accessdenied", "access denied"];
+
+/// Shells set these for themselves.
+const SHELL_VARIABLES: [&str; 4] = ["_", "PWD", "SHLVL", "PS1"];
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Denial {
+    Host(String),
+    Read(PathBuf),
+    Write(PathBuf),
+    Variable(String),
+}
+
+impl Sandbox {
+    /// Adds to `failure` what was denied. `evidence` is the command, and what it printed.
+    pub fn explain(&self, failure: Failure, evidence: &str) -> Failure {
+        let lines = self.denials(evidence);
+        let Some(first) = lines.first() else { return failure };
+        Failure {
+            message: format!("{}; {first}", failure.message),
+            detail: [failure.detail.trim_end(), &lines[1..].join("\n")]
+                .join("\n")
+                .trim()
+                .to_owned(),
+            ..failure
+        }
+    }
+
+    /// One sentence for each denial that there is a sign of.
+    pub fn denials(&self, evidence: &str) -> Vec<String> {
+        let mut denials: BTreeSet<_> = self.refused_hosts().into_iter().map(Denial::Host).collect();
+        if self.confines() {
+            denials.extend(evidence.lines().flat_map(|line| self.denied_paths(line)));
+        }
+        let words: BTreeSet<_> =
+            evidence.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').collect();
+        let withheld = self.policy.withheld().filter(|name| !SHELL_VARIABLES.contains(name));
+        let named = withheld.filter(|name| words.contains(name) && !self.sets(name));
+        denials.extend(named.map(|name| Denial::Variable(name.into())));
+        denials.iter().take(MAX_DENIALS).map(|denial| denial.describe(self.policy.role)).collect()
+    }
+
+    /// Why `path` is closed, if it is. It holds no symbolic link.
+    pub fn read_denial(&self, path: &Path) -> Option<String> {
+        let is_closed = self.confines() && !self.policy.can_read(path);
+        is_closed.then(|| Denial::Read(path.into()).describe(self.policy.role))
+    }
+
+    /// Whether we give the process a value of our own for this variable.
+    fn sets(&self, name: &str) -> bool {
+        ["TMPDIR", "PORT"].contains(&name) || name.starts_with("ORCHESTRATE_")
+    }
+
+    fn denied_paths(&self, line: &str) -> Vec<Denial> {
+        let lower = line.to_ascii_lowercase();
+        let is_denied = DENIED.iter().any(|words| lower.contains(words));
+        let judge = |word: &str| {
+            let path = self.users_path(word)?;
+            if path.exists() && !self.policy.can_read(&path) {
+                // A closed file is absent from the private home, so any error can mean a denial.
+                (is_denied || !Path::new(word).exists()).then_some(Denial::Read(path))
+            } else {
+                let is_program = path.is_file() && line.trim_start().starts_with(word);
+                (is_denied && !is_program && !self.policy.can_write(&path))
+                    .then_some(Denial::Write(path))
+            }
+        };
+        paths_in(line).filter_map(judge).collect()
+    }
+
+    /// Where a path that the process printed leads, outside the sandbox.
+    fn users_path(&self, word: &str) -> Option<PathBuf> {
+        let private = self.home.as_ref().and_then(|home| Path::new(word).strip_prefix(home).ok());
+        let path = match word.strip_prefix("~/").map(Path::new).or(private) {
+            Some(rest) => home_dir()?.join(rest),
+            None => word.into(),
+        };
+        Some(real_path(&path))
+    }
+}
+
+/// The absolute paths in a line, and those that start with `~/`.
+fn paths_in(line: &str) -> impl Iterator<Item = &str> {
+    let words = line.split(|it: char| it.is_whitespace() || "'\"`‘’“”()[]<>,;=".contains(it));
+    words
+        .map(|word| word.strip_prefix("unix://").unwrap_or(word))
+        .map(|word| word.split(':').next().unwrap_or(word).trim_end_matches('.'))
+        .filter(|word| word.len() > 1 && (word.starts_with('/') || word.starts_with("~/")))
+}
+
+impl Denial {
+    fn describe(&self, role: Role) -> String {
+        let (what, key, value) = match self {
+            Self::Host(host) => ("refused a connection to", "hosts", host.clone()),
+            Self::Read(path) => ("does not let it read", "readable", with_tilde(path)),
+            Self::Write(path) => {
+                ("does not let it write or connect to", "writable", with_tilde(path))
+            }
+            Self::Variable(name) => ("withholds the variable", "pass_env", name.clone()),
+        };
+        let place = match role {
+            Role::Agent => "to the agent in agents.toml",
+            Role::Setup | Role::Command => "under [workspace] in the plan",
+        };
+        let value = text::line(&value, 300);
+        format!("the sandbox {what} {value}; to allow that, add `{key} = [{value:?}]` {place}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::paths_in;
+
+    #[test]
+    fn paths_are_found_as_programs_print_them() {
+        for (line, path) in [
+            ("cat: /home/a/.netrc: Permission denied", "/home/a/.netrc"),
+            ("PermissionError: [Errno 13] Permission denied: '/opt/x'", "/opt/x"),
+            ("mkdir: cannot create directory ‘/opt/x’: Permission denied", "/opt/x"),
+            ("permission denied at unix:///run/docker.sock: Get", "/run/docker.sock"),
+            ("cannot open ~/.aws/config.", "~/.aws/config"),
+        ] {
+            assert_eq!(Vec::from_iter(paths_in(line)), [path], "{line}");
+        }
+        assert_eq!(paths_in("see https://example.com/a and/or b").count(), 0);
+    }
+}

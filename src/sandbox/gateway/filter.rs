@@ -1,0 +1,162 @@
+//! Decides whether a sandbox may reach a host, and keeps a record of each decision.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use crate::event::text;
+use crate::sandbox::{LearnedHosts, Policy};
+
+/// Less than most programs wait for a proxy's answer.
+const MAX_WAIT_FOR_LEARNING: Duration = Duration::from_secs(10);
+const MAX_HOSTS_LOGGED: usize = 100;
+const MAX_ADDRESSES: usize = 4096;
+
+#[derive(Debug)]
+pub struct HostFilter {
+    policy: Policy,
+    learned: Arc<LearnedHosts>,
+    unknown: UnknownHosts,
+    /// Its own, and that of its worktree.
+    logs: [Arc<HostLog>; 2],
+    /// Someone listens here only during a turn.
+    requests: Mutex<Option<mpsc::Sender<HostRequest>>>,
+    /// The name behind each address that the resolver has given out.
+    names: Mutex<HashMap<IpAddr, String>>,
+}
+
+/// What becomes of a host that is not open.
+#[derive(Clone, Debug)]
+pub enum UnknownHosts {
+    Refuse,
+    /// For the user's own code.
+    Learn,
+    /// For an agent. The hosts that match `quiet` are its telemetry, which is refused with no record.
+    Ask {
+        quiet: Vec<String>,
+    },
+}
+
+pub struct HostRequest {
+    pub host: String,
+    pub allow: oneshot::Sender<bool>,
+}
+
+/// Each host, and whether it was last allowed.
+#[derive(Debug, Default)]
+pub struct HostLog(Mutex<BTreeMap<String, bool>>);
+
+impl HostFilter {
+    pub fn new(
+        policy: Policy,
+        learned: Arc<LearnedHosts>,
+        unknown: UnknownHosts,
+        worktree_log: Arc<HostLog>,
+    ) -> Self {
+        let logs = [Arc::default(), worktree_log];
+        Self { policy, learned, unknown, logs, requests: Mutex::default(), names: Mutex::default() }
+    }
+
+    pub fn log(&self) -> &HostLog {
+        &self.logs[0]
+    }
+
+    /// Unknown hosts are asked about here, until its receiver is dropped.
+    pub fn send_requests_to(&self, sender: mpsc::Sender<HostRequest>) {
+        *lock(&self.requests) = Some(sender);
+    }
+
+    /// `host` has passed [`host_name`].
+    pub(super) async fn allows(&self, host: &str) -> bool {
+        let allowed = match &self.unknown {
+            _ if self.policy.opens_host(host) => true,
+            UnknownHosts::Learn => true,
+            UnknownHosts::Refuse => self.is_learned(host).await,
+            UnknownHosts::Ask { quiet } => {
+                let is_quiet = quiet.iter().any(|pattern| text::matches_wildcard(pattern, host));
+                if is_quiet && !self.learned.contains(host) {
+                    return false;
+                }
+                self.is_learned(host).await || self.ask(host).await
+            }
+        };
+        self.logs.iter().for_each(|log| log.record(host, allowed));
+        allowed
+    }
+
+    /// Only a host that exists is learned, and not every name that a test makes up.
+    pub(super) fn note_reached(&self, host: &str) {
+        if matches!(self.unknown, UnknownHosts::Learn) && !self.policy.opens_host(host) {
+            self.learned.add(host);
+        }
+    }
+
+    pub(super) fn note_resolved(&self, host: &str, addresses: &[IpAddr]) {
+        let mut names = lock(&self.names);
+        if names.len() > MAX_ADDRESSES {
+            names.clear();
+        }
+        names.extend(addresses.iter().map(|&address| (address, host.to_owned())));
+    }
+
+    /// The name that the process looked up to get `address`, or else the address itself.
+    pub(super) fn name_of(&self, address: IpAddr) -> String {
+        lock(&self.names).get(&address).cloned().unwrap_or_else(|| address.to_string())
+    }
+
+    async fn is_learned(&self, host: &str) -> bool {
+        let _ = timeout(MAX_WAIT_FOR_LEARNING, self.learned.await_learning(Some(host))).await;
+        self.learned.contains(host)
+    }
+
+    async fn ask(&self, host: &str) -> bool {
+        let Some(requests) = lock(&self.requests).clone() else { return false };
+        let (allow, answer) = oneshot::channel();
+        let _ = requests.send(HostRequest { host: host.into(), allow }).await;
+        answer.await.unwrap_or(false)
+    }
+}
+
+/// `host` in the one spelling that policies and logs use, unless it is no name or address.
+pub(super) fn host_name(host: &str) -> Option<String> {
+    let host = host.trim_start_matches('[').trim_end_matches([']', '.']);
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return Some(address.to_canonical().to_string());
+    }
+    let is_plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    (is_plain && (1..=253).contains(&host.len())).then(|| host.to_ascii_lowercase())
+}
+
+impl HostLog {
+    pub fn allowed(&self) -> Vec<String> {
+        self.with_outcome(true)
+    }
+
+    pub fn refused(&self) -> Vec<String> {
+        self.with_outcome(false)
+    }
+
+    pub fn clear(&self) {
+        lock(&self.0).clear();
+    }
+
+    fn with_outcome(&self, allowed: bool) -> Vec<String> {
+        let log = lock(&self.0);
+        log.iter().filter(|(_, it)| **it == allowed).map(|(host, _)| host.clone()).collect()
+    }
+
+    fn record(&self, host: &str, allowed: bool) {
+        let mut log = lock(&self.0);
+        if log.len() < MAX_HOSTS_LOGGED || log.contains_key(host) {
+            log.insert(host.into(), allowed);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no panic while it is held")
+}

@@ -1,0 +1,60 @@
+//! The way from a sandbox to other hosts. It runs in the process that owns the run.
+//!
+//! Most programs use its HTTP proxy, since their variables name it. The rest look a name up, which
+//! the supervisor sends to its resolver, and then connect, which the supervisor asks it about.
+
+mod addresses;
+mod dns;
+mod filter;
+mod proxy;
+mod upstream;
+
+use std::ffi::OsString;
+use std::io;
+use std::net::{TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+pub use addresses::{Destination, GATEWAY_IP, PROXY_ADDRESS, Ports};
+pub use filter::{HostFilter, HostLog, HostRequest, UnknownHosts};
+pub use proxy::consent_request;
+
+/// Serves one process tree, until it is dropped.
+pub struct Gateway {
+    ports: Ports,
+    _servers: JoinSet<()>,
+}
+
+impl Gateway {
+    pub fn start(filter: &Arc<HostFilter>) -> io::Result<Self> {
+        let (listener, socket) =
+            (TcpListener::bind((GATEWAY_IP, 0))?, UdpSocket::bind((GATEWAY_IP, 0))?);
+        listener.set_nonblocking(true)?;
+        socket.set_nonblocking(true)?;
+        let ports = Ports {
+            proxy: listener.local_addr()?.port(),
+            dns: socket.local_addr()?.port(),
+            users_proxies: upstream::local_ports(),
+        };
+        let mut servers = JoinSet::new();
+        servers.spawn(proxy::serve(listener.try_into()?, filter.clone(), ports.clone()));
+        servers.spawn(dns::serve(socket.try_into()?, filter.clone()));
+        Ok(Self { ports, _servers: servers })
+    }
+
+    pub fn ports(&self) -> &Ports {
+        &self.ports
+    }
+
+    /// What sends a program to the proxy, and past it for loopback.
+    pub fn variables() -> Vec<(String, OsString)> {
+        let proxy = format!("http://{PROXY_ADDRESS}");
+        let direct = "localhost,.localhost,127.0.0.1,::1,0.0.0.0";
+        let both_cases = |(name, value): (&str, &str)| {
+            [name.to_ascii_uppercase(), name.into()].map(|name| (name, value.into()))
+        };
+        let variables = [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", direct)];
+        variables.into_iter().flat_map(both_cases).collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! The hosts that a project's own `setup` and checks have reached. They are open from then on.
+//!
+//! The file has one host to a line. It is only ever appended to, so runs need no lock for it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tokio::sync::watch;
+
+const MAX_HOSTS: usize = 1000;
+
+#[derive(Debug)]
+pub struct LearnedHosts {
+    file: PathBuf,
+    /// `None` if there was no file.
+    at_start: Option<BTreeSet<String>>,
+    state: watch::Sender<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    hosts: BTreeSet<String>,
+    /// How many [`Learning`] guards exist.
+    learners: usize,
+}
+
+/// While one exists, a connection to an unknown host waits a little to see if it is learned.
+pub struct Learning(watch::Sender<State>);
+
+impl LearnedHosts {
+    pub fn load(file: PathBuf) -> Self {
+        let parse = |bytes: Vec<u8>| {
+            let text = String::from_utf8_lossy(&bytes).to_ascii_lowercase();
+            let hosts = text.trim_start_matches('\u{feff}').split_whitespace();
+            hosts.map(str::to_owned).collect::<BTreeSet<_>>()
+        };
+        let at_start = fs::read(&file).ok().map(parse);
+        let hosts = at_start.clone().unwrap_or_default();
+        Self { file, at_start, state: watch::Sender::new(State { hosts, learners: 0 }) }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// Whether nothing of the project had been run to learn from, when this was loaded.
+    pub fn is_first_run(&self) -> bool {
+        self.at_start.is_none()
+    }
+
+    pub fn all(&self) -> BTreeSet<String> {
+        self.state.borrow().hosts.clone()
+    }
+
+    /// Those that have been learned since this was loaded.
+    pub fn added(&self) -> Vec<String> {
+        let is_new = |host: &String| self.at_start.as_ref().is_none_or(|old| !old.contains(host));
+        self.all().into_iter().filter(is_new).collect()
+    }
+
+    pub fn contains(&self, host: &str) -> bool {
+        self.state.borrow().hosts.contains(host)
+    }
+
+    pub fn add(&self, host: &str) {
+        let insert =
+            |state: &mut State| state.hosts.len() < MAX_HOSTS && state.hosts.insert(host.into());
+        if self.state.send_if_modified(insert) {
+            self.append(&format!("{host}\n"));
+        }
+    }
+
+    /// Makes the next run no first run, even if no host was reached.
+    pub fn save(&self) {
+        self.append("");
+    }
+
+    pub fn start_learning(&self) -> Learning {
+        self.state.send_modify(|state| state.learners += 1);
+        Learning(self.state.clone())
+    }
+
+    /// Returns when `host` is known, or nothing is being learned any more.
+    pub async fn await_learning(&self, host: Option<&str>) {
+        let is_settled = |state: &State| {
+            state.learners == 0 || host.is_some_and(|host| state.hosts.contains(host))
+        };
+        let _ = self.state.subscribe().wait_for(is_settled).await;
+    }
+
+    /// If this fails, the next run learns again.
+    fn append(&self, text: &str) {
+        let append = || -> io::Result<()> {
+            self.file.parent().map(fs::create_dir_all).transpose()?;
+            fs::File::options()
+                .create(true)
+                .append(true)
+                .open(&self.file)?
+                .write_all(text.as_bytes())
+        };
+        if let Err(error) = append() {
+            tracing::warn!("cannot write {}: {error}", self.file.display());
+        }
+    }
+}
+
+impl Drop for Learning {
+    fn drop(&mut self) {
+        self.0.send_modify(|state| state.learners -= 1);
+    }
+}

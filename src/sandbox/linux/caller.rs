@@ -1,0 +1,134 @@
+//! Copies the sockets and the memory of a thread that waits for the supervisor.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::mem::offset_of;
+use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libc::{c_int, iovec, mmsghdr, msghdr};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
+const MAX_DATAGRAM: usize = 65_535;
+
+/// The id of the thread.
+pub struct Caller(pub libc::pid_t);
+
+/// A socket address as the caller gave it.
+pub struct Address(pub Vec<u8>);
+
+pub struct Message {
+    pub to: Option<Address>,
+    pub data: Vec<u8>,
+}
+
+impl Caller {
+    /// The same open socket, so that what is done to it holds for the caller.
+    pub fn socket(&self, fd: u64) -> Result<OwnedFd> {
+        let open = |id, flags| pidfd_open(Pid::from_raw(id).ok_or(Errno::SRCH)?, flags);
+        // Before Linux 6.9, only a whole process can be opened.
+        let pidfd = open(self.0, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD))
+            .or_else(|_| open(self.process_id().ok_or(Errno::SRCH)?, PidfdFlags::empty()))?;
+        pidfd_getfd(pidfd, fd as c_int, PidfdGetfdFlags::empty())
+    }
+
+    fn process_id(&self) -> Option<libc::pid_t> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()
+    }
+
+    /// A path that leads the supervisor where `path` leads the caller.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        let own = PathBuf::from(format!("/proc/{}", self.0));
+        match (path.strip_prefix("/proc/self"), path.strip_prefix("/")) {
+            (Ok(rest), _) => own.join(rest),
+            (_, Ok(rest)) => own.join("root").join(rest),
+            _ => own.join("cwd").join(path),
+        }
+    }
+
+    pub fn address(&self, pointer: u64, length: u64) -> Result<Address> {
+        self.read(pointer, (length as u32).into(), MAX_ADDRESS).map(Address)
+    }
+
+    pub fn data(&self, pointer: u64, length: u64) -> Result<Vec<u8>> {
+        self.read(pointer, length, MAX_DATAGRAM)
+    }
+
+    /// The `msghdr` at `pointer`. Its control data is left out, since that can choose a route.
+    pub fn message(&self, pointer: u64) -> Result<Message> {
+        let header = self.data(pointer, size_of::<msghdr>() as u64)?;
+        let name = word(&header, offset_of!(msghdr, msg_name));
+        let name_length = word(&header, offset_of!(msghdr, msg_namelen));
+        let count = word(&header, offset_of!(msghdr, msg_iovlen));
+        let length = count.saturating_mul(size_of::<iovec>() as u64);
+        let parts = self.data(word(&header, offset_of!(msghdr, msg_iov)), length)?;
+        let mut data = Vec::new();
+        for part in parts.chunks(size_of::<iovec>()) {
+            let base = word(part, offset_of!(iovec, iov_base));
+            let length = word(part, offset_of!(iovec, iov_len));
+            data.extend(self.read(base, length, MAX_DATAGRAM - data.len())?);
+        }
+        let to = (name != 0).then(|| self.address(name, name_length)).transpose()?;
+        Ok(Message { to: to.filter(|address| !address.0.is_empty()), data })
+    }
+
+    /// Says in the `mmsghdr` at `pointer` how many bytes were sent.
+    pub fn note_sent(&self, pointer: u64, bytes: usize) {
+        let mut length = (bytes as u32).to_ne_bytes();
+        let local = iovec { iov_base: length.as_mut_ptr().cast(), iov_len: length.len() };
+        let field = pointer.wrapping_add(offset_of!(mmsghdr, msg_len) as u64);
+        let remote = iovec { iov_base: field as *mut _, ..local };
+        // SAFETY: `local` is our own array. The kernel checks the other process's address.
+        unsafe { libc::process_vm_writev(self.0, &local, 1, &remote, 1, 0) };
+    }
+
+    fn read(&self, pointer: u64, length: u64, limit: usize) -> Result<Vec<u8>> {
+        let length =
+            usize::try_from(length).ok().filter(|it| *it <= limit).ok_or(Errno::MSGSIZE)?;
+        let mut bytes = vec![0; length];
+        let local = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
+        let remote = iovec { iov_base: pointer as *mut _, iov_len: length };
+        // SAFETY: `local` is our own buffer. The kernel checks the other process's address.
+        let copied = unsafe { libc::process_vm_readv(self.0, &local, 1, &remote, 1, 0) };
+        if copied == length.cast_signed() { Ok(bytes) } else { Err(Errno::FAULT) }
+    }
+}
+
+fn word(bytes: &[u8], offset: usize) -> u64 {
+    u64::from_ne_bytes(*bytes[offset..].first_chunk().expect("the field lies in the struct"))
+}
+
+impl Address {
+    pub fn family(&self) -> Option<c_int> {
+        Some(u16::from_ne_bytes(self.field(0)?).into())
+    }
+
+    /// The layouts are those of `sockaddr_in` and `sockaddr_in6`.
+    pub fn internet(&self) -> Option<SocketAddr> {
+        let port = u16::from_be_bytes(self.field(2)?);
+        match self.family()? {
+            libc::AF_INET => Some(SocketAddrV4::new(self.field::<4>(4)?.into(), port).into()),
+            libc::AF_INET6 => {
+                let scope = self.field(24).map_or(0, u32::from_ne_bytes);
+                Some(SocketAddrV6::new(self.field::<16>(8)?.into(), port, 0, scope).into())
+            }
+            _ => None,
+        }
+    }
+
+    /// `None` unless it names a Unix socket that is a file.
+    pub fn path(&self) -> Option<&Path> {
+        let name = self.0.get(2..)?.split(|byte| *byte == 0).next()?;
+        let is_path = self.family()? == libc::AF_UNIX && !name.is_empty();
+        is_path.then(|| Path::new(OsStr::from_bytes(name)))
+    }
+
+    fn field<const LENGTH: usize>(&self, offset: usize) -> Option<[u8; LENGTH]> {
+        self.0.get(offset..)?.first_chunk().copied()
+    }
+}

@@ -1,0 +1,88 @@
+//! Has Linux enforce a [`Confinement`], with no root and no namespace.
+
+mod caller;
+mod landlock;
+mod seccomp;
+mod sockets;
+
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::{fs, io, thread};
+
+pub use landlock::forbid_reads;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, geteuid, getpid, pidfd_getfd, pidfd_open};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+use super::confinement::Connections;
+use super::{Confinement, Support};
+
+/// What root needs to build, and to start a database as another user. The others, such as reading
+/// any process's environment or sending raw packets, would get round the sandbox.
+const KEPT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::AUDIT_WRITE);
+
+/// The supervisor stays outside the program's Landlock domain, where the program can neither signal
+/// nor trace it.
+pub(super) fn spawn(confinement: Confinement, mut command: Command) -> io::Result<Child> {
+    landlock::limit_own_sockets()?;
+    let mut ruleset = Some(landlock::ruleset(&confinement)?);
+    let confine = move || {
+        ruleset.take().map(landlock::enforce).transpose()?;
+        drop_capabilities()
+    };
+    // SAFETY: between fork and exec this only makes system calls.
+    unsafe { command.pre_exec(confine) };
+    if confinement.connections == Connections::Unchecked {
+        return command.spawn();
+    }
+    // A filter holds for the thread that installs it, and for what that thread starts.
+    let filter = seccomp::filter(&confinement.connections);
+    let starter =
+        thread::spawn(move || io::Result::Ok((seccomp::install(&filter)?, command.spawn()?)));
+    let (listener, child) = starter.join().expect("starting a program does not panic")?;
+    thread::spawn(move || sockets::serve(listener, confinement));
+    Ok(child)
+}
+
+/// With `no_new_privs`, which Landlock has set, no later program gets them back.
+fn drop_capabilities() -> io::Result<()> {
+    let mut sets = capabilities(None)?;
+    for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+        *set &= KEPT_CAPABILITIES;
+    }
+    Ok(set_capabilities(None, sets)?)
+}
+
+pub(super) fn probe() -> Support {
+    let files = landlock::is_available();
+    Support {
+        files,
+        connections: files && can_decide_connections(),
+        scopes: landlock::has_scopes(),
+    }
+}
+
+fn can_decide_connections() -> bool {
+    let trial = || -> io::Result<()> {
+        // This fails if another supervisor already decides this process's calls.
+        let listener = seccomp::install(&seccomp::filter(&Connections::AnyHost))?;
+        let own = pidfd_open(getpid(), PidfdFlags::empty())?;
+        pidfd_getfd(own, listener.raw_fd(), PidfdGetfdFlags::empty())?;
+        Ok(())
+    };
+    let may_trace_children = match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope") {
+        Ok(scope) if scope.trim() == "2" => geteuid().is_root(),
+        Ok(scope) => scope.trim() != "3",
+        Err(_) => true,
+    };
+    seccomp::ARCHITECTURE.is_some()
+        && may_trace_children
+        && thread::spawn(trial).join().is_ok_and(|outcome| outcome.is_ok())
+}

@@ -1,0 +1,164 @@
+//! Decides each connection of a confined program, and makes it in the program's place.
+//!
+//! The supervisor cannot look at an address and then let the call go on, since another thread of the
+//! program could change the address in between.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, thread};
+
+use libc::seccomp_notif;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::sockopt::{socket_domain, socket_type};
+use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+
+use super::super::confinement::{Confinement, Connections};
+use super::super::gateway::{Destination, GATEWAY_IP, Ports, consent_request};
+use super::caller::{Address, Caller, Message};
+use super::seccomp::{Listener, Outcome};
+
+/// A connection can take long, so each has a thread.
+const MAX_CONNECTING: usize = 512;
+/// The gateway may be asking a person, and has a shorter limit for that.
+const CONSENT_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// These only say who the machine's users are. The services that look up hosts stay closed.
+const USER_DATABASES: [&str; 2] = ["/run/systemd/userdb", "/var/lib/sss/pipes/nss"];
+
+struct Sockets {
+    listener: Listener,
+    confinement: Confinement,
+}
+
+pub fn serve(listener: Listener, confinement: Confinement) {
+    let sockets = Arc::new(Sockets { listener, confinement });
+    while let Some(call) = sockets.listener.next() {
+        if libc::c_long::from(call.data.nr) != libc::SYS_connect {
+            sockets.listener.respond(&call, sockets.send(&call));
+            continue;
+        }
+        let shared = sockets.clone();
+        let connect = move || shared.listener.respond(&call, shared.connect(&call));
+        let has_room = Arc::strong_count(&sockets) <= MAX_CONNECTING;
+        if !has_room || thread::Builder::new().spawn(connect).is_err() {
+            sockets.listener.respond(&call, Err(Errno::NOBUFS));
+        }
+    }
+}
+
+impl Sockets {
+    fn connect(&self, call: &seccomp_notif) -> Result<Outcome> {
+        let (caller, [fd, pointer, length, ..]) = (Caller(call.pid.cast_signed()), call.data.args);
+        let (socket, address) = (caller.socket(fd)?, caller.address(pointer, length)?);
+        self.ensure_waiting(call)?;
+        match (address.path(), self.ports()) {
+            (Some(path), _) => self.connect_to_file(&socket, &caller.resolve(path))?,
+            (_, Some(ports))
+                if is_internet(&socket)? && address.family() != Some(libc::AF_UNSPEC) =>
+            {
+                net::connect(&socket, &route(&socket, &address, ports)?)?;
+            }
+            _ => connect_unchanged(&socket, &address)?,
+        }
+        Ok(Outcome::Done(0))
+    }
+
+    fn connect_to_file(&self, socket: &OwnedFd, path: &Path) -> Result<()> {
+        // Opened first, so that the file that is judged is the one that is connected to.
+        let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let link = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let real = fs::read_link(&link).map_err(|_| Errno::ACCESS)?;
+        let is_open = self.confinement.writable.iter().any(|open| real.starts_with(open))
+            || USER_DATABASES.iter().any(|open| real.starts_with(open));
+        if is_open { net::connect(socket, &SocketAddrUnix::new(link)?) } else { Err(Errno::ACCESS) }
+    }
+
+    /// Only a UDP message has a destination of its own to judge.
+    fn send(&self, call: &seccomp_notif) -> Result<Outcome> {
+        let (caller, args) = (Caller(call.pid.cast_signed()), call.data.args);
+        let socket = caller.socket(args[0])?;
+        if !is_internet(&socket)? || socket_type(&socket)? != SocketType::DGRAM {
+            return Ok(Outcome::Continue);
+        }
+        let number = libc::c_long::from(call.data.nr);
+        let Message { to, data } = match number {
+            libc::SYS_sendmmsg if args[2] as u32 == 0 => return Ok(Outcome::Done(0)),
+            libc::SYS_sendto => Message {
+                to: (args[4] != 0).then(|| caller.address(args[4], args[5])).transpose()?,
+                data: caller.data(args[1], args[2])?,
+            },
+            _ => caller.message(args[1])?,
+        };
+        self.ensure_waiting(call)?;
+        // Waiting here would hold up every other call.
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let sent = match to.zip(self.ports()) {
+            Some((to, ports)) => net::sendto(&socket, &data, flags, &route(&socket, &to, ports)?)?,
+            None => net::send(&socket, &data, flags)?,
+        };
+        if number != libc::SYS_sendmmsg {
+            return Ok(Outcome::Done(sent));
+        }
+        // The call may stop after one message, and the caller then sends the rest.
+        caller.note_sent(args[1], sent);
+        Ok(Outcome::Done(1))
+    }
+
+    fn ports(&self) -> Option<&Ports> {
+        match &self.confinement.connections {
+            Connections::Gateway(ports) => Some(ports),
+            Connections::Unchecked | Connections::AnyHost => None,
+        }
+    }
+
+    fn ensure_waiting(&self, call: &seccomp_notif) -> Result<()> {
+        if self.listener.is_waiting(call) { Ok(()) } else { Err(Errno::SRCH) }
+    }
+}
+
+/// Where a TCP connection or a UDP message really goes.
+fn route(socket: &OwnedFd, address: &Address, ports: &Ports) -> Result<SocketAddr> {
+    let address = address.internet().ok_or(Errno::AFNOSUPPORT)?;
+    let gateway = |port| match address {
+        SocketAddr::V4(_) => SocketAddr::from((GATEWAY_IP, port)),
+        SocketAddr::V6(_) => SocketAddr::from((GATEWAY_IP.to_ipv6_mapped(), port)),
+    };
+    match (ports.classify_here(address), socket_type(socket)?) {
+        (Destination::ThisMachine, _) => Ok(address),
+        (Destination::Proxy, SocketType::STREAM) => Ok(gateway(ports.proxy)),
+        (Destination::NameServer, SocketType::DGRAM) => Ok(gateway(ports.dns)),
+        (Destination::OtherHost, SocketType::STREAM) => match ask_gateway(address, ports) {
+            Ok(true) => Ok(address),
+            Ok(false) | Err(_) => Err(Errno::ACCESS),
+        },
+        // Programs connect a UDP socket just to see which routes exist, and expect this of none.
+        (Destination::OtherHost, _) => Err(Errno::NETUNREACH),
+        _ => Err(Errno::ACCESS),
+    }
+}
+
+fn ask_gateway(address: SocketAddr, ports: &Ports) -> io::Result<bool> {
+    let mut gateway = TcpStream::connect((GATEWAY_IP, ports.proxy))?;
+    gateway.set_read_timeout(Some(CONSENT_TIMEOUT))?;
+    gateway.write_all(consent_request(address.ip()).as_bytes())?;
+    let mut status = *b"HTTP/1.0 000";
+    gateway.read_exact(&mut status)?;
+    Ok(status.ends_with(b"200"))
+}
+
+fn is_internet(socket: &OwnedFd) -> Result<bool> {
+    Ok([AddressFamily::INET, AddressFamily::INET6].contains(&socket_domain(socket)?))
+}
+
+fn connect_unchanged(socket: &OwnedFd, Address(bytes): &Address) -> Result<()> {
+    // SAFETY: the kernel reads no more than the length that it is given.
+    match unsafe { libc::connect(socket.as_raw_fd(), bytes.as_ptr().cast(), bytes.len() as u32) } {
+        0 => Ok(()),
+        _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    }
+}

@@ -1,0 +1,59 @@
+//! Limits what agents, and the commands that run their code, can read, write and reach.
+//!
+//! A [`Policy`] is a pure value. Each mechanism enforces one part of it:
+//!
+//! | Part | Mechanism | Where |
+//! |---|---|---|
+//! | variables | an allow list | `environment` |
+//! | reads, writes and signals | Landlock | `linux::landlock` |
+//! | writes that last | a private home, and the project's own caches | `home`, `agent` |
+//! | sockets | a seccomp filter, which hands each connection to the supervisor | `linux::seccomp`, `linux::sockets` |
+//! | hosts | an HTTP proxy and a DNS resolver | `gateway` |
+
+pub mod agent;
+mod answers;
+mod confinement;
+mod credentials;
+mod environment;
+mod explain;
+mod gateway;
+pub mod home;
+mod learned;
+#[cfg(target_os = "linux")]
+pub mod linux;
+mod policy;
+mod project;
+mod support;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use answers::HostAnswers;
+pub use confinement::Confinement;
+pub use environment::{Variables, user_variables};
+pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
+pub use learned::LearnedHosts;
+pub use policy::{Enforcement, Policy, Profile, Role};
+pub use project::Project;
+pub use support::Support;
+
+/// A policy, made ready for the processes of one worktree.
+#[derive(Clone, Debug)]
+pub struct Sandbox {
+    pub policy: Policy,
+    /// The private home folder, if there is one.
+    pub home: Option<PathBuf>,
+    /// Absent if every host is open.
+    pub hosts: Option<Arc<HostFilter>>,
+}
+
+impl Sandbox {
+    /// Whether the kernel holds its processes to the policy.
+    pub fn confines(&self) -> bool {
+        self.policy.enforcement == Enforcement::Full
+    }
+
+    pub fn refused_hosts(&self) -> Vec<String> {
+        self.hosts.iter().flat_map(|hosts| hosts.log().refused()).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! What a process may inherit, read, write and reach.
+
+use std::path::{Path, PathBuf};
+
+use super::Support;
+use super::project::real_path;
+use crate::event::{Access, digest, text};
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub role: Role,
+    pub enforcement: Enforcement,
+    /// Its paths are absolute, and hold no symbolic link.
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// An agent's process, or a terminal that we run for it.
+    Agent,
+    /// The plan's `setup`, which alone gets the credentials of package managers.
+    Setup,
+    /// A check, or the command of a task.
+    Command,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Enforcement {
+    #[default]
+    Full,
+    /// The user has turned the sandbox off, the agent has its own, or the kernel has none.
+    VariablesOnly,
+}
+
+/// The part of a policy that comes from an agent's settings.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub enforcement: Enforcement,
+    pub access: Access,
+}
+
+impl Profile {
+    /// Whether the kernel holds a process with this profile to its policy.
+    pub fn confines(&self) -> bool {
+        self.enforcement == Enforcement::Full && Support::here().files
+    }
+
+    /// Allows what either allows, and closes what either closes.
+    pub fn union(mut self, other: &Self) -> Self {
+        self.access.extend(&other.access);
+        if other.enforcement == Enforcement::VariablesOnly {
+            self.enforcement = other.enforcement;
+        }
+        self
+    }
+}
+
+impl Policy {
+    /// `closed` is what no process reads unless `access` opens it.
+    pub fn new(
+        role: Role,
+        enforcement: Enforcement,
+        mut access: Access,
+        closed: &[PathBuf],
+    ) -> Self {
+        let is_opened = |path| access.readable.contains(path) || access.writable.contains(path);
+        let closed: Vec<_> = closed.iter().filter(|path| !is_opened(path)).cloned().collect();
+        access.unreadable.extend(closed);
+        Self { role, enforcement, access }
+    }
+
+    /// The deepest rule decides. Of two for the same path, `unreadable` does.
+    pub fn can_read(&self, path: &Path) -> bool {
+        let Access { readable, unreadable, writable, .. } = &self.access;
+        let deepest = |rules: &[PathBuf]| {
+            let above = rules.iter().filter(|rule| path.starts_with(rule));
+            above.map(|rule| rule.components().count()).max()
+        };
+        let closed = deepest(unreadable);
+        closed.is_none() || deepest(readable).max(deepest(writable)) > closed
+    }
+
+    pub fn can_write(&self, path: &Path) -> bool {
+        self.access.writable.iter().any(|rule| path.starts_with(rule))
+    }
+
+    pub fn open_for_writing(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.access.writable.extend(paths.into_iter().map(|path| real_path(&path)));
+    }
+
+    pub fn limits_hosts(&self) -> bool {
+        let opens_all = self.access.hosts.iter().any(|pattern| pattern == "*");
+        self.enforcement == Enforcement::Full && Support::here().connections && !opens_all
+    }
+
+    pub fn opens_host(&self, host: &str) -> bool {
+        self.access.hosts.iter().any(|pattern| text::matches_wildcard(pattern, host))
+    }
+
+    pub fn hash(&self) -> String {
+        let Self { role, enforcement, access } = self;
+        digest(format!("{role:?} {enforcement:?} {access:?}").as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paths(paths: &[&str]) -> Vec<PathBuf> {
+        paths.iter().map(PathBuf::from).collect()
+    }
+
+    #[test]
+    fn the_deepest_rule_decides_a_read() {
+        let access = Access {
+            readable: paths(&["/home/.ssh/known_hosts", "/home/.aws", "/home", "/both"]),
+            unreadable: paths(&["/home/.aws/sso", "/both"]),
+            writable: paths(&["/state/seat"]),
+            ..Access::default()
+        };
+        let closed = paths(&["/home/.ssh", "/home/.aws", "/state"]);
+        let policy = Policy::new(Role::Command, Enforcement::Full, access, &closed);
+        for (path, expected) in [
+            ("/usr/bin/sh", true),
+            ("/home/.ssh/id", false),
+            ("/home/.ssh-notes", true),
+            ("/home/.ssh/known_hosts", true),
+            ("/home/.aws/config", true),
+            ("/home/.aws/sso/token", false),
+            ("/state/seat/file", true),
+            ("/state/other/file", false),
+            ("/both/file", false),
+        ] {
+            assert_eq!(policy.can_read(Path::new(path)), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_host_pattern_matches_the_whole_name() {
+        let hosts = ["*.example.com", "example.org"].map(String::from).into();
+        let access = Access { hosts, ..Access::default() };
+        let policy = Policy::new(Role::Command, Enforcement::Full, access, &[]);
+        for (host, expected) in [
+            ("a.b.example.com", true),
+            ("example.org", true),
+            ("example.com", false),
+            ("a.example.com.evil.test", false),
+            ("a.example.org", false),
+        ] {
+            assert_eq!(policy.opens_host(host), expected, "{host}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What all the sandboxes of one project have in common on this machine.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use tokio::sync::OnceCell;
+
+use super::{
+    Enforcement, LearnedHosts, Policy, Profile, Role, agent, credentials, home, user_variables,
+};
+use crate::config::{expand_home, xdg_dir};
+use crate::event::{Access, AgentName, digest};
+
+/// In our state folder: a link to the private folder of each daemon that has run here.
+const DAEMONS: &str = "daemons";
+
+/// What programs write to, without the disks that lie beside it.
+#[rustfmt::skip]
+const DEVICES: [&str; 16] = [
+    "null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "kvm", "dri", "kfd", "dxg", "nvidiactl",
+    "nvidia-uvm", "nvidia0",
+];
+
+pub struct Project {
+    /// A plan's relative paths start here.
+    root: PathBuf,
+    /// Kept from run to run: the caches, the agents' state and the learned hosts.
+    folder: PathBuf,
+    closed: Vec<PathBuf>,
+    /// Closed to all but `setup`.
+    settings_files: Vec<PathBuf>,
+    /// The checkout's untracked `.env` files, once git has listed them.
+    pub env_files: OnceCell<Vec<PathBuf>>,
+    pub hosts: Arc<LearnedHosts>,
+}
+
+impl Project {
+    /// `identity` is a path that no other project has. `private` is what else to close.
+    pub fn new(root: &Path, identity: &Path, private: Vec<PathBuf>) -> Result<Self> {
+        let (state, user) = (state_folder()?, user_variables());
+        let folder = Self::folder_of(identity)?;
+        let daemons = fs::read_dir(state.join(DAEMONS)).into_iter().flatten().flatten();
+        // With a daemon's token, a process could have any command run outside the sandbox.
+        let daemons = daemons.filter_map(|link| link.path().canonicalize().ok());
+        let closed = (credentials::stores(user).into_iter())
+            .chain(agent::private_paths(user))
+            .chain(daemons.filter(|path| !path.starts_with(root)))
+            .chain(private)
+            .chain(disks())
+            .chain([state]);
+        Ok(Self {
+            root: root.into(),
+            hosts: Arc::new(LearnedHosts::load(folder.join("hosts"))),
+            folder,
+            closed: with_real_paths(closed),
+            settings_files: with_real_paths(home::settings_files(user).into_iter()),
+            env_files: OnceCell::new(),
+        })
+    }
+
+    pub fn folder_of(identity: &Path) -> Result<PathBuf> {
+        let name = digest(identity.as_os_str().as_encoded_bytes());
+        Ok(real_path(&state_folder()?).join("projects").join(name))
+    }
+
+    /// Has the sandboxes of every project close `folder`, which holds a daemon's token.
+    pub fn register_daemon(folder: &Path) -> Result<()> {
+        let links = state_folder()?.join(DAEMONS);
+        let link = links.join(digest(folder.as_os_str().as_encoded_bytes()));
+        match fs::create_dir_all(&links).and_then(|()| std::os::unix::fs::symlink(folder, &link)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            linked => linked.with_context(|| format!("cannot create {}", link.display())),
+        }
+    }
+
+    pub fn caches(&self) -> PathBuf {
+        self.folder.join("caches")
+    }
+
+    pub fn state_of(&self, agent: &AgentName) -> PathBuf {
+        self.folder.join("agents").join(digest(agent.as_str().as_bytes()))
+    }
+
+    /// `workspace` holds the plan's keys.
+    pub fn policy(&self, role: Role, profile: &Profile, workspace: &Access) -> Policy {
+        let mut access = profile.access.clone();
+        access.extend(workspace);
+        let absolute = |path: PathBuf| self.root.join(expand_home(&path.to_string_lossy()));
+        for paths in [&mut access.readable, &mut access.unreadable, &mut access.writable] {
+            *paths = with_real_paths(paths.drain(..).map(absolute));
+        }
+        let mut closed = self.closed.clone();
+        closed.extend(self.env_files.get().into_iter().flatten().cloned());
+        closed.extend(self.settings_files.iter().filter(|_| role != Role::Setup).cloned());
+        access.writable.extend(DEVICES.map(|device| Path::new("/dev").join(device)));
+        let enforcement =
+            if profile.confines() { Enforcement::Full } else { Enforcement::VariablesOnly };
+        Policy::new(role, enforcement, access, &closed)
+    }
+}
+
+fn state_folder() -> Result<PathBuf> {
+    let state = xdg_dir("XDG_STATE_HOME", ".local/state");
+    Ok(state.context("there is no home folder\nhint: set XDG_STATE_HOME")?.join("orchestrate"))
+}
+
+/// Whoever can read a disk can read every file on it.
+fn disks() -> impl Iterator<Item = PathBuf> {
+    use std::os::unix::fs::FileTypeExt;
+
+    let devices = fs::read_dir("/dev").into_iter().flatten().flatten();
+    devices
+        .filter(|device| device.file_type().is_ok_and(|kind| kind.is_block_device()))
+        .map(|device| device.path())
+        .filter(|disk| rustix::fs::access(disk, rustix::fs::Access::READ_OK).is_ok())
+}
+
+/// A path that is a link stands for itself and for its target, as with a repository of dotfiles.
+fn with_real_paths(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut real = Vec::new();
+    for path in paths {
+        let link = path.parent().zip(path.file_name()).filter(|_| path.is_symlink());
+        real.extend(link.map(|(folder, name)| real_path(folder).join(name)));
+        real.push(real_path(&path));
+    }
+    real.sort();
+    real.dedup();
+    real
+}
+
+/// Resolves the links in as much of `path` as exists.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    let resolve = |above: &Path| {
+        let rest = path.strip_prefix(above).ok()?.components();
+        Some(above.canonicalize().ok()?.components().chain(rest).collect())
+    };
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
+}

@@ -1,0 +1,41 @@
+//! Which parts of a policy this machine can enforce.
+
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Support {
+    /// Landlock limits reads and writes. Nothing else is enforced without it.
+    pub files: bool,
+    /// The supervisor can decide each connection.
+    pub connections: bool,
+    /// Landlock keeps signals and abstract sockets inside the sandbox.
+    pub scopes: bool,
+}
+
+impl Support {
+    pub fn here() -> Self {
+        #[cfg(target_os = "linux")]
+        static HERE: LazyLock<Support> = LazyLock::new(super::linux::probe);
+        #[cfg(not(target_os = "linux"))]
+        static HERE: LazyLock<Support> = LazyLock::new(Support::default);
+        *HERE
+    }
+
+    /// Each part that is not enforced, and what it would take.
+    pub fn gaps(self) -> Vec<&'static str> {
+        if !self.files {
+            return vec![
+                "reads, writes, sockets and hosts (that takes Linux 5.19 or later, with Landlock)",
+            ];
+        }
+        let gaps = [
+            (
+                self.connections,
+                "hosts and sockets (that takes seccomp notifications and ptrace; in a container, \
+                 add the capability SYS_PTRACE)",
+            ),
+            (self.scopes, "signals and abstract sockets (that takes Linux 6.12 or later)"),
+        ];
+        gaps.into_iter().filter(|(is_enforced, _)| !is_enforced).map(|(_, gap)| gap).collect()
+    }
+}
