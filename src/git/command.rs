@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
+use super::hooks;
 use crate::event::{Killed, Oid};
 use crate::process::{self, Launch};
 
@@ -15,8 +16,16 @@ use crate::process::{self, Launch};
 const DEADLINE: Duration = Duration::from_secs(30 * 60);
 pub(super) const LARGEST_OUTPUT: u64 = 256 << 20;
 
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 17] = [
     "core.hooksPath=/dev/null",
+    // Hooks that the configuration defines, for each event that our commands cause. See `hooks`.
+    "hook.reference-transaction.enabled=false",
+    "hook.post-index-change.enabled=false",
+    "hook.post-checkout.enabled=false",
+    "hook.pre-push.enabled=false",
+    "hook.pre-auto-gc.enabled=false",
+    // It would add an extension to the repository, which older tools then refuse to open.
+    "worktree.useRelativePaths=false",
     "core.fsmonitor=false",
     "core.sparseCheckout=false",
     "core.splitIndex=false",
@@ -40,9 +49,11 @@ pub(super) struct Git {
 impl Git {
     pub fn new(cwd: &Path) -> Self {
         let settings = SETTINGS.into_iter().flat_map(|setting| ["-c", setting]);
-        let argv = ["git"].into_iter().chain(settings).map(OsString::from).collect();
+        let argv = ["git"].into_iter().chain(settings).map(OsString::from);
+        let argv = argv.chain(hooks::options()).collect();
         let launch = Launch { argv, cwd: cwd.into(), ..Launch::default() };
         Self { launch, name: String::new(), input: None, supervised: false }
+            .env(hooks::FALSE_VARIABLE, "false")
             .env("LC_ALL", "C")
             .env("GIT_TERMINAL_PROMPT", "0")
             // Or our `status` could take the index lock from under its owner.

@@ -13,6 +13,7 @@ mod edit;
 mod furnishings;
 mod generated;
 mod helper;
+mod hooks;
 mod identity;
 mod index;
 mod layout;
@@ -58,6 +59,7 @@ struct Location {
     root: PathBuf,
     git_dir: PathBuf,
     common_dir: PathBuf,
+    git_version: (u32, u32),
     database: Mutex<Weak<Database>>,
 }
 
@@ -71,12 +73,12 @@ impl Repo {
             anyhow::Ok(PathBuf::from(OsString::from_vec(path)).canonicalize()?)
         };
         let (version, root, git_dir, common_dir) = tokio::join!(
-            version(start),
+            checked_version(start),
             locate("--show-toplevel"),
             locate("--git-dir"),
             locate("--git-common-dir"),
         );
-        version?;
+        let (_, git_version) = version?;
         let root = match root {
             Err(error) if error.to_string().contains("not a git repository") => bail!(
                 "{} is not in a git repository\n\
@@ -92,7 +94,9 @@ impl Repo {
         let git_dir = git_dir?;
         let common_dir = common_dir?;
         let database = Default::default();
-        Ok(Self(Arc::new(Location { root, git_dir, common_dir, database })))
+        let repo = Self(Arc::new(Location { root, git_dir, common_dir, git_version, database }));
+        repo.disable_configured_hooks().await?;
+        Ok(repo)
     }
 
     /// Makes `folder` a repository, with all its files in one commit.
@@ -154,16 +158,19 @@ async fn not_in_a_checkout(start: &Path) -> anyhow::Error {
 
 /// Git's version, if it is new enough.
 pub async fn version(cwd: &Path) -> Result<String> {
+    Ok(format!("version {}", checked_version(cwd).await?.0))
+}
+
+/// As git spells it, and its first two numbers.
+async fn checked_version(cwd: &Path) -> Result<(String, (u32, u32))> {
     let banner = Git::new(cwd).args(["--version"]).text().await.map_err(|error| {
         anyhow!("cannot run git: {}\nhint: install git 2.38 or later", error.root_cause())
     })?;
     let version = banner.strip_prefix("git version ").unwrap_or(&banner);
     let mut numbers = version.split('.').map_while(|part| part.parse::<u32>().ok());
-    ensure!(
-        numbers.next().zip(numbers.next()).is_some_and(|found| found >= OLDEST_GIT),
-        "git {version} is too old\nhint: install git 2.38 or later"
-    );
-    Ok(format!("version {version}"))
+    let found = numbers.next().zip(numbers.next()).unwrap_or_default();
+    ensure!(found >= OLDEST_GIT, "git {version} is too old\nhint: install git 2.38 or later");
+    Ok((version.into(), found))
 }
 
 /// The items of git's `-z` output.

@@ -23,7 +23,8 @@ impl Repo {
             .filter(|(root, _)| root != self.root())
             .map(|(root, git_dir)| {
                 let (common_dir, database) = (common_dir.into(), Default::default());
-                Self(Arc::new(Location { root, git_dir, common_dir, database }))
+                let git_version = self.0.git_version;
+                Self(Arc::new(Location { root, git_dir, common_dir, git_version, database }))
             })
             .collect()
     }

@@ -22,6 +22,7 @@ mod docs;
 mod examples;
 mod faults;
 mod gate;
+mod git_hooks;
 mod goals;
 mod hosting;
 mod identity;

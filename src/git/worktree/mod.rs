@@ -84,6 +84,8 @@ impl Worktree {
             worktree.beside("ignore"),
             [repo.personal_ignores().await?, vec![b'\n']].concat(),
         )?;
+        // A daemon can outlive a change of the configuration.
+        repo.disable_configured_hooks().await?;
         let _registry = repo.lock_worktrees().await?;
         let add = repo.git(["worktree", "add", "--quiet", "--detach", "--no-checkout"]);
         add.args([worktree.path.as_os_str(), commit.as_str().as_ref()]).bytes().await?;

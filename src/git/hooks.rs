@@ -1,0 +1,48 @@
+//! Turns off the hooks that git's configuration defines, which `core.hooksPath` does not affect.
+//!
+//! Git 2.54 has such hooks, and can turn one off only by its name. Later versions can also turn off
+//! a whole event, which every command of ours does.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+
+use super::{Repo, nul_separated};
+
+const FIRST_WITH_CONFIGURED_HOOKS: (u32, u32) = (2, 54);
+
+/// Holds `false`. A hook's name may have a `=`, which `-c` would take for the start of the value.
+pub const FALSE_VARIABLE: &str = "ORCHESTRATE_GIT_FALSE";
+
+/// One list serves every repository: to turn off a hook that one lacks does no harm.
+static OPTIONS: Mutex<BTreeSet<OsString>> = Mutex::new(BTreeSet::new());
+
+/// For git's command line.
+pub fn options() -> BTreeSet<OsString> {
+    known().clone()
+}
+
+fn known() -> MutexGuard<'static, BTreeSet<OsString>> {
+    OPTIONS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Repo {
+    /// Turns off, for all later commands, each hook that is configured now.
+    pub(super) async fn disable_configured_hooks(&self) -> Result<()> {
+        if self.0.git_version < FIRST_WITH_CONFIGURED_HOOKS {
+            return Ok(());
+        }
+        let listing =
+            self.git(["config", "-z", "--name-only", "--get-regexp", r"^hook\..+\.event$"]);
+        let keys = listing.allowing(&[1]).await?.stdout;
+        for hook in nul_separated(&keys).filter_map(|key| key.strip_suffix(b".event")) {
+            let mut option = OsString::from("--config-env=");
+            option.extend([OsStr::from_bytes(hook), ".enabled=".as_ref(), FALSE_VARIABLE.as_ref()]);
+            known().insert(option);
+        }
+        Ok(())
+    }
+}
