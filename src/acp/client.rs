@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::codec::Frame;
+use super::recorder::Recorder;
 use super::updates::{Activity, Updates};
 use super::wire::Wire;
 use super::{Decision, Refusal, Reply, Request, Responder, errors};
@@ -94,7 +95,7 @@ impl Client {
     }
 
     pub fn record_in(&mut self, transcript: Log) {
-        self.wire.transcript = transcript;
+        self.wire.transcript = Recorder::new(transcript);
     }
 
     /// Starts a turn, which [`Self::next`] then follows.

@@ -6,6 +6,7 @@
 mod client;
 mod codec;
 mod errors;
+mod recorder;
 mod request;
 mod session;
 mod transcript;

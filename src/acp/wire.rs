@@ -13,12 +13,11 @@ use tokio::task::JoinHandle;
 use tokio_util::codec::FramedRead;
 
 use super::codec::{self, Frame, LARGEST_FRAME, Lines};
+use super::recorder::Recorder;
 use crate::event::{Failure, FailureKind, text};
 use crate::process::awake::{Instant, timeout, timeout_at};
 use crate::process::{self, Child, Launch, Log, Tail};
 
-/// A longer frame is abridged in the transcript.
-const LONGEST_RECORDED: usize = 1 << 20;
 /// With this much unsent, we read no further requests until the agent reads our answers.
 const FULL_OUTBOX: usize = 8 << 20;
 /// How long to wait for the last output of a dying process.
@@ -26,7 +25,7 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 
 pub struct Wire {
     pub child: Child,
-    pub transcript: Log,
+    pub transcript: Recorder,
     /// Until the first prompt.
     pub is_starting: bool,
     stdout: FramedRead<ChildStdout, Lines>,
@@ -53,7 +52,7 @@ impl Wire {
         let outbox = BytesMut::new();
         Ok(Self {
             child,
-            transcript,
+            transcript: Recorder::new(transcript),
             is_starting: true,
             stdout,
             outbox,
@@ -98,7 +97,7 @@ impl Wire {
             };
             match codec::parse(&line) {
                 Some((frame, json)) => {
-                    self.record("in", json);
+                    self.transcript.received(&frame, json);
                     return Ok(self.without_secrets(frame));
                 }
                 None if line.trim().is_empty() => {}
@@ -109,10 +108,7 @@ impl Wire {
                         format!("the agent asked for a login on its output, \"{prompt}\","),
                     ));
                 }
-                None => self.record(
-                    "noise",
-                    &json!(text::head(&self.transcript.secrets().redact(&line), 4096)).to_string(),
-                ),
+                None => self.transcript.noise(&line),
             }
         }
     }
@@ -172,21 +168,8 @@ impl Wire {
 
     fn send(&mut self, frame: &Value) {
         let json = frame.to_string();
-        self.record("out", &json);
+        self.transcript.sent(&json);
         self.outbox.extend_from_slice(json.as_bytes());
         self.outbox.extend_from_slice(b"\n");
-    }
-
-    fn record(&self, direction: &str, json: &str) {
-        let abridged = (json.len() > LONGEST_RECORDED).then(|| {
-            let redacted = self.transcript.secrets().redact(json);
-            json!({"bytes": json.len(), "start": text::head(&redacted, 16 << 10)}).to_string()
-        });
-        let (key, json) =
-            abridged.as_ref().map_or(("msg", json), |abridged| ("abridged", abridged));
-        let at = jiff::Timestamp::now();
-        self.transcript.write(&format!(
-            "{{\"v\":1,\"at\":\"{at:.3}\",\"dir\":\"{direction}\",\"{key}\":{json}}}\n"
-        ));
     }
 }

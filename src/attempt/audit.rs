@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Attempt, Footing, Miss, reply};
 use crate::config::WriteScope;
 use crate::event::{Changes, Failure, FailureKind, Oid, text};
-use crate::git::Refused;
+use crate::git::{Leak, Refused};
 
 struct Facts<'a> {
     changes: Changes,
@@ -22,6 +22,7 @@ struct Facts<'a> {
     provisioned: &'a [String],
     /// What the snapshot would not hold.
     refused: &'a [Refused],
+    leaks: &'a [Leak],
     /// A reply, a check or a command's success: something to show for a turn that changed nothing.
     has_other_evidence: bool,
 }
@@ -34,9 +35,12 @@ impl Attempt<'_> {
         let (provisioned, uncommitted): (Vec<_>, _) = uncommitted.into_iter().partition(|path| {
             self.has_files && self.seat.workplace.worktree().has_provisioned(path.as_ref())
         });
-        let refused = match self.footing.as_ref().zip(commit) {
-            Some((footing, commit)) => footing.repo.refused_in(commit).await?,
-            None => Vec::new(),
+        let (refused, leaks) = match self.footing.as_ref().zip(commit) {
+            Some((Footing { repo, base }, commit)) => (
+                repo.refused_in(commit).await?,
+                repo.leaks(base, commit, self.here.log.secrets(), &task.allow_secrets).await?,
+            ),
+            None => Default::default(),
         };
         let is_error = !task.is_command() && reply::is_only_an_error(&progress.reply);
         let facts = Facts {
@@ -53,6 +57,7 @@ impl Attempt<'_> {
             uncommitted: &uncommitted,
             provisioned: &provisioned,
             refused: &refused,
+            leaks: &leaks,
             // An error in place of a reply is no result, whatever passes on the untouched base.
             has_other_evidence: !is_error
                 && (task.is_command() || !progress.replies().is_empty() || !task.verify.is_empty()),
@@ -146,8 +151,14 @@ fn audit(facts: &Facts) -> Option<Failure> {
             .map(|it| Path::new(it.path()))
             .any(|refused| refused.starts_with(output) || Path::new(output).starts_with(refused))
     });
+    let leaks: Vec<_> = facts.leaks.iter().map(Leak::to_string).collect();
     let listed = [
-        ("it changed protected files", &protected[..]),
+        (
+            "secrets are never committed, so read them from the environment or use an obvious \
+             placeholder, unless the plan should name these files in `allow_secrets`",
+            &leaks[..],
+        ),
+        ("it changed protected files", &protected),
         ("it changed files outside the task's `writes`", &outside),
         ("it changed files, though the task has `changes = \"none\"`", forbidden),
         ("conflict markers remain in", facts.marked),

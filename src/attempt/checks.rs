@@ -179,7 +179,9 @@ impl<'a> Attempt<'a> {
         let Footing { repo, base } =
             self.footing.as_ref().expect("only a worktree has tracked files");
         let run = &self.assignment.run;
-        let work = super::store_work(repo, run, self.task, &self.progress, base, tree).await?;
+        let secrets = self.here.log.secrets();
+        let work =
+            super::store_work(repo, run, self.task, &self.progress, secrets, base, tree).await?;
         self.emit(TaskEvent::WorkSaved(work)).await;
         self.lay_out_work().await
     }

@@ -6,7 +6,8 @@ use super::ignored::{keep_left_out, left_out_ref};
 use super::{Attempt, Footing, Miss, in_place};
 use crate::config::stays_in_project;
 use crate::event::{
-    Duty, Failure, FailureKind, Oid, Progress, RunId, Stage, Stop, Task, TaskEvent, Work, text,
+    Duty, Failure, FailureKind, Oid, Progress, RunId, Secrets, Stage, Stop, Task, TaskEvent, Work,
+    text,
 };
 use crate::git::{Refused, Repo, Snapshot};
 
@@ -99,8 +100,10 @@ impl Attempt<'_> {
         let saving = async {
             let snapshot = worktree.snapshot(&footing.base, &self.task.outputs).await?;
             let (Footing { repo, base }, run) = (&footing, &self.assignment.run);
+            let secrets = self.here.log.secrets();
             let work =
-                store_snapshot(repo, run, self.task, &self.progress, base, &snapshot).await?;
+                store_snapshot(repo, run, self.task, &self.progress, secrets, base, &snapshot)
+                    .await?;
             anyhow::Ok((work, worktree.changed_submodules().await?))
         };
         let kept = format!("the files are kept in {}", worktree.path().display());
@@ -174,6 +177,7 @@ impl Attempt<'_> {
             &self.assignment.run,
             self.task,
             &self.progress,
+            self.here.log.secrets(),
             &footing.base,
             tree,
         )
@@ -187,11 +191,13 @@ pub async fn store_snapshot(
     run: &RunId,
     task: &Task,
     progress: &Progress,
+    secrets: &Secrets,
     base: &Oid,
     snapshot: &Snapshot,
 ) -> Result<Work> {
     let work =
-        commit_work(repo, run, task, progress, base, &snapshot.tree, &snapshot.refused).await?;
+        commit_work(repo, run, task, progress, secrets, base, (&snapshot.tree, &snapshot.refused))
+            .await?;
     // Only the snapshot that ends a turn looks for the ignored files that it wrote.
     if progress.unsaved.is_some() {
         let name = left_out_ref(run, task, progress);
@@ -206,10 +212,11 @@ pub async fn store_work(
     run: &RunId,
     task: &Task,
     progress: &Progress,
+    secrets: &Secrets,
     base: &Oid,
     tree: &Oid,
 ) -> Result<Work> {
-    commit_work(repo, run, task, progress, base, tree, &[]).await
+    commit_work(repo, run, task, progress, secrets, base, (tree, &[])).await
 }
 
 async fn commit_work(
@@ -217,9 +224,9 @@ async fn commit_work(
     run: &RunId,
     task: &Task,
     progress: &Progress,
+    secrets: &Secrets,
     base: &Oid,
-    tree: &Oid,
-    refused: &[Refused],
+    (tree, refused): (&Oid, &[Refused]),
 ) -> Result<Work> {
     let r#ref = run.work_ref(task.public_id(), progress.ref_number());
     // What the ref held before stays reachable, as a second parent.
@@ -228,7 +235,10 @@ async fn commit_work(
     let parents: Vec<_> = [base].into_iter().chain(replaced).collect();
     let message =
         format!("Work on {}, attempt {}\n", text::line(task.id.as_str(), 200), progress.attempts);
-    let commit = repo.commit(tree, &parents, &(message + &Refused::trailers(refused))).await?;
+    let earlier = progress.work.as_ref().map(|work| &work.commit);
+    let trailers = Refused::trailers(refused)
+        + &repo.secrets_trailer(base, tree, earlier, secrets, &task.allow_secrets).await?;
+    let commit = repo.commit(tree, &parents, &(message + &trailers)).await?;
     repo.set_ref(&r#ref, &commit).await?;
     Ok(Work { base: base.clone(), commit, r#ref })
 }

@@ -9,7 +9,7 @@ use super::paths::expand_home;
 use super::presets::{self, PRESETS, Preset, SCRIPTED};
 use super::table::{Field, Table, not_blank};
 use super::{Permissions, Source, access};
-use crate::event::{Access, AgentName, Secrets};
+use crate::event::{Access, AgentName, Secret, Secrets};
 
 #[derive(Clone, Debug)]
 pub struct Agents {
@@ -44,7 +44,7 @@ pub struct Agent {
     pub sandbox: SandboxMode,
     pub access: Access,
     pub pods: Vec<String>,
-    secrets: Vec<String>,
+    secrets: Vec<Secret>,
     unset_variables: Vec<String>,
 }
 
@@ -247,10 +247,9 @@ impl Agents {
 
 /// The values to hide: those set for an agent, and any of our own that has a secret's name.
 pub fn secrets_of<'a>(agents: impl IntoIterator<Item = &'a Arc<Agent>>) -> Secrets {
-    let inherited = env::vars_os().filter_map(|(name, value)| {
-        let value = value.into_string().ok().filter(|value| !value.starts_with('/'))?;
-        Secrets::is_secret_name(name.to_str()?).then_some(value)
-    });
+    let inherited = env::vars_os()
+        .filter_map(|(name, value)| Some(Secret::in_variable(name.to_str()?, value.to_str()?)));
+    let inherited = inherited.flatten();
     Secrets::new(agents.into_iter().flat_map(|agent| agent.secrets.clone()).chain(inherited))
 }
 
@@ -330,21 +329,14 @@ impl Agent {
                 Ok(found) => {
                     value.push_str(&found);
                     // What is kept out of the file is taken for a secret, unless it is a path or a plain word.
-                    let is_plain_word = found.len() <= 10 && found.chars().all(char::is_alphabetic);
-                    if !found.starts_with('/')
-                        && (!is_plain_word || Secrets::is_secret_name(variable))
-                    {
-                        self.secrets.push(found);
-                    }
+                    self.secrets.extend(Secret::in_private_value(variable, &found));
                 }
                 Err(_) => self.unset_variables.push(variable.to_owned()),
             }
             rest = after;
         }
         value.push_str(rest);
-        if Secrets::is_secret_name(name) && !value.starts_with('/') {
-            self.secrets.push(value.clone());
-        }
+        self.secrets.extend(Secret::in_variable(name, &value));
         self.env.push((name.to_owned(), value));
     }
 }

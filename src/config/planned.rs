@@ -9,7 +9,8 @@ use super::{Agents, Diagnostics, Source};
 use crate::event::{Changes, Parent, Task, text};
 
 /// A planner cannot read the user's files into a prompt, raise a limit, loosen a check, or plan without end.
-const WITHHELD_KEYS: [&str; 11] = [
+const WITHHELD_KEYS: [&str; 12] = [
+    "allow_secrets",
     "prompt_file",
     "goal",
     "for_each",
@@ -87,6 +88,7 @@ pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
         check_changes: goal.check_changes,
         within: goal.writes.clone(),
         protect: both(&goal.protect, &planned.protect),
+        allow_secrets: goal.allow_secrets.clone(),
         read_first: both(if is_work { &goal.read_first } else { &[] }, &planned.read_first),
         locks: both(&goal.locks, &planned.locks),
         review: goal.review.clone().or(planned.review.clone()),

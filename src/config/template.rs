@@ -112,6 +112,7 @@ impl Values<'_> {
             tests: TestOptions { report: each(&task.tests.report, Self::glob)?, ..task.tests },
             writes: task.writes.as_deref().map(|writes| each(writes, Self::glob)).transpose()?,
             protect: each(&task.protect, Self::glob)?,
+            allow_secrets: each(&task.allow_secrets, Self::glob)?,
             read_first: each(&task.read_first, Self::path)?,
             prove: task.prove.as_ref().map(prove).transpose()?,
             locks: each(&task.locks, Self::text)?,

@@ -64,7 +64,9 @@ impl Project {
         }
         let (reporter, mut reports) = Reporter::channel();
         let (_stopper, stop) = StopSignal::channel();
-        let log = |name| Log::new(site.temp.join(name), agents.secrets());
+        let copied = repo.secrets_in_copied(&schedule.plan().workspace.copy).await?;
+        let secrets = agents.secrets().with(copied);
+        let log = |name| Log::new(site.temp.join(name), secrets.clone());
         let here = Surroundings {
             permissions: Arc::new(agents.permissions.clone().tightened_by(schedule.plan())),
             profile: None,

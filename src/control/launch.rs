@@ -15,7 +15,7 @@ use super::muster::Muster;
 use super::socket::{self, Switchboard};
 use super::{Project, notices, preflight, signals};
 use crate::config::{Agent, Config};
-use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunId, RunStatus, TaskId};
+use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunId, RunStatus, Secrets, TaskId};
 use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::pool::{Commons, Ground, Pool, Site};
 use crate::process;
@@ -129,7 +129,8 @@ impl Launch<'_> {
         OptionFuture::from(workers.as_ref().map(|it| it.take_back(&mut self.journal)))
             .await
             .transpose()?;
-        let history = self.take_over(&opening).await?;
+        let secrets = self.secrets().await?;
+        let history = self.take_over(&opening, &secrets).await?;
         let checkout = self.checkout_state().await;
         let pool = self.pool(opening.lodging.as_deref())?;
         let mut events: Vec<_> = opening.notes.into_iter().map(Event::note).collect();
@@ -149,7 +150,7 @@ impl Launch<'_> {
         let Config { agents, plan, .. } = &self.config;
         let settings = Settings {
             permissions: Arc::new(agents.permissions.clone().tightened_by(plan)),
-            secrets: agents.secrets(),
+            secrets: secrets.clone(),
             agents: Arc::new(agents.clone()),
             wait_quota: self.limits.wait_quota,
             stop_at,
@@ -167,8 +168,8 @@ impl Launch<'_> {
                 .drive(&mut inbox)
                 .await?;
             self.journal.record_all(notices::of_learned(&hosts))?;
-            self.wrap_up(ending, checkout, next_halt(&mut inbox, stop_at.map(|(moment, _)| moment)))
-                .await
+            let halt = next_halt(&mut inbox, stop_at.map(|(moment, _)| moment));
+            self.wrap_up(ending, checkout, &secrets, halt).await
         };
         let outcome = outcome.await;
         if opening.lodging.is_none() {
@@ -177,8 +178,20 @@ impl Launch<'_> {
         Ok(self.conclude(outcome))
     }
 
+    /// The values of the environment, of the agents' `env` and of the copied files.
+    async fn secrets(&self) -> Result<Secrets> {
+        let Config { plan, agents, .. } = &self.config;
+        let copied = self.repo.map(|repo| repo.secrets_in_copied(&plan.workspace.copy));
+        let copied = OptionFuture::from(copied).await.transpose()?;
+        Ok(agents.secrets().with(copied.unwrap_or_default()))
+    }
+
     /// Gives the commits of the run's branches.
-    async fn take_over(&mut self, opening: &Opening) -> Result<Vec<BranchCommit>> {
+    async fn take_over(
+        &mut self,
+        opening: &Opening,
+        secrets: &Secrets,
+    ) -> Result<Vec<BranchCommit>> {
         let journal = &mut self.journal;
         let Config { plan, plan_file, agents } = &self.config;
         if let Some((_, text)) = &agents.file {
@@ -206,13 +219,14 @@ impl Launch<'_> {
         }
         let (mut history, mut warnings) = (Vec::new(), Vec::new());
         if let Some(repo) = self.repo {
-            warnings = run::salvage(repo, journal).await?;
+            warnings = run::salvage(repo, journal, secrets).await?;
             history = run::restore_branch(repo, journal).await?;
             run::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
         }
         journal.record_all(events.into_iter().map(Event::Run).chain(warnings))?;
         journal.flush();
         if let Some(remote) = &self.remote {
+            remote.mask(secrets.clone()).await;
             remote.push_all().await?;
         }
         Ok(history)
@@ -246,6 +260,7 @@ impl Launch<'_> {
         &mut self,
         ending: RunEvent,
         checkout_before: Option<CheckoutState>,
+        secrets: &Secrets,
         halt: impl Future<Output = Halt>,
     ) -> Result<()> {
         if let Some(repo) = self.repo {
@@ -261,14 +276,8 @@ impl Launch<'_> {
         if let Some(remote) = &self.remote {
             remote.push_all().await?;
         }
-        let events = run::finish(
-            &self.journal,
-            ending,
-            &self.ownership.owner.temp,
-            &self.config.agents.secrets(),
-            halt,
-        )
-        .await?;
+        let events =
+            run::finish(&self.journal, ending, &self.ownership.owner.temp, secrets, halt).await?;
         self.journal.record_all(events)?;
         match &self.remote {
             Some(remote) => remote.push(&[]).await,

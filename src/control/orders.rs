@@ -83,7 +83,8 @@ impl Desk {
 
         let mut history = Vec::new();
         if let Some(repo) = project.repo.as_ref().ok().filter(|_| before.base.is_some()) {
-            let warnings = run::salvage(repo, &mut journal).await?;
+            // The run that takes this work up knows the secrets, and looks for them.
+            let warnings = run::salvage(repo, &mut journal, &Default::default()).await?;
             journal.record_all(warnings)?;
             history = run::restore_branch(repo, &mut journal).await?;
             run::remove_worktrees(repo, &before.id, journal.schedule()).await?;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Access, AgentName, Check, CheckChangePolicy, CheckKey, KnownFailures, TaskId, TestOptions,
-    digest, text,
+    Access, AgentName, Check, CheckChangePolicy, CheckKey, KnownFailures, Secrets, TaskId,
+    TestOptions, digest, text,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +56,9 @@ pub struct Task {
     /// `None` lets the task change anything that is not protected.
     pub writes: Option<Vec<String>>,
     pub protect: Vec<String>,
+    /// Globs of the files that may hold secrets, such as test fixtures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_secrets: Vec<String>,
     pub read_first: Vec<String>,
     pub retries: u32,
     pub timeout: Duration,
@@ -220,6 +223,7 @@ impl Task {
             check_changes: CheckChangePolicy::default(),
             writes: None,
             protect: Vec::new(),
+            allow_secrets: Vec::new(),
             read_first: Vec::new(),
             retries: 2,
             timeout: Duration::from_secs(3600),
@@ -273,7 +277,8 @@ impl Task {
         };
         with_its_checks.spec() == other.spec()
             && (self.spec() != other.spec()
-                || (&self.tests, self.check_changes) != (&other.tests, other.check_changes))
+                || (&self.tests, self.check_changes) != (&other.tests, other.check_changes)
+                || self.allow_secrets != other.allow_secrets)
     }
 
     /// A hash of what decides its parts: they are stored for as long as this stays the same.
@@ -287,11 +292,16 @@ impl Task {
 
     /// One line that says what the task does: the subject of its commit.
     pub fn subject(&self) -> String {
+        self.subject_with(&Secrets::default())
+    }
+
+    /// Redacted before it is shortened, or a part of a secret could remain.
+    pub fn subject_with(&self, secrets: &Secrets) -> String {
         if let Some(title) = &self.title {
-            return text::line(title, 200);
+            return text::line(&secrets.redact(title), 200);
         }
         let first_line = self.action.text().trim_start().lines().next().unwrap_or_default();
-        text::line(&format!("{}: {first_line}", self.id), 72)
+        text::line(&secrets.redact(&format!("{}: {first_line}", self.id)), 72)
     }
 
     /// The id that agents, commands and refs see: each entrant of a race works as the task itself.

@@ -66,6 +66,14 @@ impl Database {
         Ok(Header::parse(&reply))
     }
 
+    /// `None` if there is no object with this hash.
+    pub async fn size_of(&self, hash: &str) -> Result<Option<usize>> {
+        if let Some(object) = self.recent().get(&Oid::new(hash)) {
+            return Ok(Some(object.contents.len()));
+        }
+        Ok(self.find(hash).await?.map(|header| header.size))
+    }
+
     /// Whether `blob` exists, and is too large to be pushed.
     pub async fn is_too_large(&self, blob: &str) -> Result<bool> {
         Ok(self.find(blob).await?.is_some_and(|header| header.size as u64 > MAX_FILE_SIZE))

@@ -169,7 +169,7 @@ impl Repo {
         }
         let blobs = changes.iter().flat_map(|change| [&change.old_blob, &change.new_blob]);
         for blob in blobs.filter(|blob| !is_absent(blob)).collect::<Vec<_>>() {
-            if database.find(blob).await?.is_none_or(|header| header.size > LARGEST_FILE_READ) {
+            if database.size_of(blob).await?.is_none_or(|size| size > LARGEST_FILE_READ) {
                 return Ok(true);
             }
             let contents = &database.read(blob).await?.contents;

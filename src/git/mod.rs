@@ -24,6 +24,7 @@ mod paths;
 mod recent;
 mod remote;
 mod remove;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -45,6 +46,7 @@ pub use generated::holds_built_programs;
 pub use left_out::Refused;
 pub use paths::PathSet;
 pub use remove::remove;
+pub use secrets::{Leak, Masker};
 pub use worktree::{Snapshot, Worktree};
 
 /// The first with `merge-tree --write-tree`, which merges without a worktree.

@@ -5,6 +5,9 @@ use anyhow::{Result, ensure};
 use super::{Repo, lossy};
 use crate::event::{Oid, RunId};
 
+/// They must fit on a command line.
+const MAX_REFS_IN_PUSH: usize = 250;
+
 impl Repo {
     /// Fetches all that `remote` has of the run.
     /// A branch that has diverged becomes the remote's, if all that it loses can land again from the work refs.
@@ -77,30 +80,42 @@ impl Repo {
         Ok(())
     }
 
-    /// Pushes the run's work refs and state, and moves each of `branches` forward to its commit.
+    /// Each of the run's work refs, with its commit.
+    pub async fn work_tips(&self, run: &RunId) -> Result<Vec<(String, Oid)>> {
+        let format = "--format=%(refname) %(objectname)";
+        let listing = self.git(["for-each-ref", format, &run.work_refs()]).text().await?;
+        let tips = listing.lines().filter_map(|line| line.split_once(' '));
+        Ok(tips.map(|(name, commit)| (name.into(), Oid::new(commit))).collect())
+    }
+
+    /// Pushes the run's state, sets each ref of `work` to its commit, and moves each of `branches`
+    /// forward to its commit.
     pub async fn push_run(
         &self,
         remote: &str,
         run: &RunId,
+        work: &[(String, Oid)],
         branches: &[(String, Oid)],
     ) -> Result<()> {
-        let work = format!("{}/*", run.work_refs());
         let state = run.state_ref();
-        let push = self.git([
-            "push",
-            "--quiet",
-            "--no-signed",
-            "--no-follow-tags",
-            "--no-recurse-submodules",
-            "--",
-            remote,
-        ]);
-        let push = push.args([format!("+{work}:{work}"), format!("+{state}:{state}")]);
-        push.args(branches.iter().map(|(branch, commit)| format!("{commit}:refs/heads/{branch}")))
-            .supervised()
-            .bytes()
-            .await
-            .map(drop)
+        let work = work.iter().map(|(name, commit)| format!("+{commit}:{name}"));
+        let branches =
+            branches.iter().map(|(branch, commit)| format!("{commit}:refs/heads/{branch}"));
+        // The work goes first, so that the record on the remote names none that is missing there.
+        let refspecs: Vec<_> = work.chain([format!("+{state}:{state}")]).chain(branches).collect();
+        for some in refspecs.chunks(MAX_REFS_IN_PUSH) {
+            let push = self.git([
+                "push",
+                "--quiet",
+                "--no-signed",
+                "--no-follow-tags",
+                "--no-recurse-submodules",
+                "--",
+                remote,
+            ]);
+            push.args(some).supervised().bytes().await?;
+        }
+        Ok(())
     }
 
     /// The file called `name` in each commit of `reference`, oldest first, as one text.

@@ -17,8 +17,8 @@ use checking::{Red, Target};
 
 use crate::checks::Baselines;
 use crate::event::{
-    Action, Check, Event, Failure, Halt, Oid, Plan, Progress, Reporter, RunEvent, RunId, Stop,
-    StopSignal, Task, TaskEvent,
+    Action, Check, Event, Failure, Halt, Oid, Plan, Progress, Reporter, RunEvent, RunId, Secrets,
+    Stop, StopSignal, Task, TaskEvent,
 };
 use crate::git::{Landing, Repo};
 use crate::pool::Workplace;
@@ -152,10 +152,12 @@ impl Lander {
 }
 
 impl Candidate {
-    fn message(&self, run: &RunId) -> String {
+    fn message(&self, run: &RunId, secrets: &Secrets) -> String {
         let receipt = self.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
         let trailers = Landing { task: self.task.id.clone(), spec: self.task.spec() }.trailers(run);
-        format!("{}\n\n{receipt}\n{trailers}", self.task.subject())
+        // A worker's reply, or an item in the subject, has not been redacted on this machine.
+        let subject = self.task.subject_with(secrets);
+        format!("{subject}\n\n{}\n{trailers}", secrets.redact(&receipt))
     }
 
     /// All that its work has passed in its seat.

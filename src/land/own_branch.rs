@@ -30,7 +30,8 @@ impl Lander {
         let tree = repo.tree_of(&work.commit).await?;
         let changes = tree != repo.tree_of(&work.base).await?;
         let head = if changes {
-            repo.commit(&tree, &[&work.base], &candidate.message(&self.run)).await?
+            repo.commit(&tree, &[&work.base], &candidate.message(&self.run, self.log.secrets()))
+                .await?
         } else {
             work.base.clone()
         };

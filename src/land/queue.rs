@@ -96,7 +96,11 @@ impl Lander {
                 let changes = merged.tree != head_tree;
                 if changes {
                     stack.head = repo
-                        .commit(&merged.tree, &[&stack.head], &candidate.message(&self.run))
+                        .commit(
+                            &merged.tree,
+                            &[&stack.head],
+                            &candidate.message(&self.run, self.log.secrets()),
+                        )
                         .await?;
                     head_tree = merged.tree;
                 }

@@ -187,8 +187,12 @@ pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&st
     let mut pending = Vec::with_capacity(8 << 10);
     while let Ok(1..) = from.read_buf(&mut pending).await {
         let last_newline = memchr::memrchr(b'\n', &pending).map(|newline| newline + 1);
-        if let Some(end) = last_newline.or((pending.len() > LONGEST_LINE).then_some(pending.len()))
-        {
+        // A line that is too long is cut between two words, if it has any.
+        let cut = || {
+            let gap = pending.iter().rposition(|byte| b" \t\r\"'".contains(byte));
+            gap.map_or(pending.len(), |gap| gap + 1)
+        };
+        if let Some(end) = last_newline.or_else(|| (pending.len() > LONGEST_LINE).then(cut)) {
             to(&String::from_utf8_lossy(pending.drain(..end).as_slice()));
         }
     }

@@ -172,6 +172,7 @@ pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Tas
         own.retain(|it| !inherited.contains(it));
         own.extend(inherited.iter().cloned());
     }
+    task.allow_secrets.retain(|glob| asker.allow_secrets.contains(glob));
     Ok(Task {
         writes: asker.writes.clone(),
         within: asker.within.clone(),

@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use super::Journal;
 use super::rewritten::{Loss, reconcile};
 use crate::attempt::store_snapshot;
-use crate::event::{Event, Origin, RunEvent, RunId, TaskEvent};
+use crate::event::{Event, Origin, RunEvent, RunId, Secrets, TaskEvent, Work};
 use crate::git::{BranchCommit, Repo, Worktree};
 use crate::pool::Site;
-use crate::schedule::Schedule;
+use crate::schedule::{Entry, Schedule};
 
 /// Saves the files that interrupted tasks left in their worktrees, and gives what the user must be warned of.
-pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
+pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> Result<Vec<Event>> {
     let run = journal.dir().id.clone();
     repo.unlock_refs(&run);
     // A record from a remote may lag, and name a worktree that an earlier clone at this path has since reused.
@@ -24,12 +24,15 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
     for entry in journal.schedule().every_entry() {
         let (task, progress) = (&entry.task.id, &entry.progress);
         // After a power cut, or on another machine, git may lack what the record remembers.
-        let lost = match &progress.work {
-            Some(work) if entry.has_unlanded_work() => {
-                repo.resolve(work.commit.as_str()).await?.is_none()
+        let mut lost = false;
+        if let Some(work) = progress.work.as_ref().filter(|_| entry.has_unlanded_work())
+            && repo.resolve(work.commit.as_str()).await?.is_none()
+        {
+            match masked_copy(repo, entry, work).await? {
+                Some(copy) => events.push(Event::task(task, TaskEvent::WorkSaved(copy))),
+                None => lost = true,
             }
-            _ => false,
-        };
+        }
         let unsaved = progress.unsaved.as_ref();
         if lost || unsaved.is_some_and(|(path, _)| !is_trusted(Worktree::at(repo, path))) {
             events.push(Event::task(task, TaskEvent::WorkLost { saved_too: lost }));
@@ -50,7 +53,8 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
             events.push(Event::task(
                 task,
                 TaskEvent::WorkSaved(
-                    store_snapshot(repo, &run, &entry.task, progress, base, &snapshot).await?,
+                    store_snapshot(repo, &run, &entry.task, progress, secrets, base, &snapshot)
+                        .await?,
                 ),
             ));
             if !worktree.changed_submodules().await?.is_empty() {
@@ -66,6 +70,21 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal) -> Result<Vec<Event>> {
         }
     }
     journal.record_all(events).map(|()| warnings)
+}
+
+/// What another machine pushed in place of `work`, if the task can go on from that.
+async fn masked_copy(repo: &Repo, entry: &Entry, work: &Work) -> Result<Option<Work>> {
+    let Some(commit) = repo.masked_copy_of(work).await? else { return Ok(None) };
+    let Entry { task, progress, .. } = entry;
+    let lacks_merge = repo.present(&progress.conflicted_merge).await?.len()
+        < progress.conflicted_merge.iter().len();
+    // Checked work is not audited again, so it would land with the mask in it.
+    let lands_masked = progress.is_checked
+        && !repo
+            .leaks(&work.base, &commit, &Secrets::default(), &task.allow_secrets)
+            .await?
+            .is_empty();
+    Ok((!lacks_merge && !lands_masked).then(|| Work { commit, ..work.clone() }))
 }
 
 /// Makes sure that the run's branch exists, and takes back each landing that its branch no longer holds.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::attempt::store_work;
-use crate::event::{Event, Oid, RunId, TaskEvent, TaskId, Work};
+use crate::event::{Event, Oid, RunId, Secrets, TaskEvent, TaskId, Work};
 use crate::git::{BranchCommit, Repo};
 use crate::schedule::Entry;
 
@@ -109,7 +109,9 @@ async fn take_back(
         combined = repo.commit(&merged.tree, &[&combined], "Combine the task's changes\n").await?;
     }
     let tree = repo.tree_of(&combined).await?;
-    let work = store_work(repo, run, &entry.task, &entry.progress, &first.base, &tree).await?;
+    // What had landed has no secret, and the unlanded work says where its own are.
+    let (Entry { task, progress, .. }, secrets) = (entry, Secrets::default());
+    let work = store_work(repo, run, task, progress, &secrets, &first.base, &tree).await?;
     Ok(Some(TaskEvent::WorkSaved(work)))
 }
 

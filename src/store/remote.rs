@@ -2,14 +2,16 @@
 //!
 //! The record travels as a chain of commits, each with the events that are new since the last.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::events::Row;
 use super::{RunDir, Store};
-use crate::event::Oid;
-use crate::git::Repo;
+use crate::event::{Oid, Secrets};
+use crate::git::{Masker, Repo};
 
 const FILE: &str = "events.jsonl";
 const VERSION: u32 = 1;
@@ -20,6 +22,13 @@ pub struct Remote {
     dir: RunDir,
     /// Also lets only one push run at a time.
     exported: Mutex<Exported>,
+    work: Mutex<PushedWork>,
+}
+
+struct PushedWork {
+    masker: Masker,
+    /// Where each work ref stood here when it was last pushed.
+    tips: HashMap<String, Oid>,
 }
 
 /// The newest commit of the chain, and the last event in it.
@@ -74,7 +83,16 @@ impl Remote {
             name: name.into(),
             dir: dir.clone(),
             exported: Mutex::new(exported),
+            work: Mutex::new(PushedWork {
+                masker: Masker::new(repo, Secrets::default()),
+                tips: HashMap::new(),
+            }),
         })
+    }
+
+    /// Sets the values to mask. They depend on the plan, which may itself come from the remote.
+    pub async fn mask(&self, secrets: Secrets) {
+        self.work.lock().await.masker = Masker::new(&self.repo, secrets);
     }
 
     /// Takes in what others have pushed to the run's branches.
@@ -83,7 +101,8 @@ impl Remote {
         self.repo.fetch_run(&self.name, &self.dir.id).await
     }
 
-    /// Pushes the record and the work refs, and moves each of `branches` forward to its commit.
+    /// Pushes the record and the work refs, with their secrets masked, and moves each of `branches`
+    /// forward to its commit.
     pub async fn push(&self, branches: &[(String, Oid)]) -> Result<()> {
         let mut exported = self.exported.lock().await;
         let rows =
@@ -101,10 +120,20 @@ impl Remote {
             self.repo.set_ref(&self.dir.id.state_ref(), &commit).await?;
             *exported = Exported { commit: Some(commit), seq };
         }
+        // By commit, not by name: a ref may move on to a snapshot that has not been looked at.
+        let mut work = self.work.lock().await;
+        let mut moved = self.repo.work_tips(&self.dir.id).await?;
+        moved.retain(|(name, tip)| work.tips.get(name) != Some(tip));
+        let mut masked = Vec::new();
+        for (name, tip) in &moved {
+            masked.push((name.clone(), work.masker.pushable(tip).await?));
+        }
         self.repo
-            .push_run(&self.name, &self.dir.id, branches)
+            .push_run(&self.name, &self.dir.id, &masked, branches)
             .await
-            .with_context(|| format!("cannot push to {}", self.name))
+            .with_context(|| format!("cannot push to {}", self.name))?;
+        work.tips.extend(moved);
+        Ok(())
     }
 
     /// Like [`Self::push`], with every branch of the run as it stands here.

@@ -50,6 +50,7 @@ mod retry;
 mod reuse;
 mod review;
 mod rewritten_branch;
+mod secrets;
 mod setup;
 mod shared;
 mod suspend;

@@ -43,6 +43,27 @@ fn a_plan_lands_from_an_agent_that_only_a_worker_has_and_nothing_is_left() {
 }
 
 #[test]
+fn a_secret_that_only_one_machine_knows_neither_lands_nor_is_pushed() {
+    let [of_run, of_worker] = ["made-up-4f9c1a77", "made-up-0b3d5e21"];
+    let cluster = Cluster::new();
+    cluster.git(&["clone", "--quiet", "--bare", ".", "../origin"]);
+    cluster.agents(&format!("env.RUN_TOKEN = '{of_run}'")).script(&shell(&format!(
+        "if [ $TASK = a ]; then echo {of_run}; else echo $WORKER_TOKEN; fi > $TASK.txt"
+    )));
+    cluster.plan(&(far("a", "retries = 0") + &far("b", "retries = 0")));
+    let keys = format!("env.WORKER_TOKEN = '{of_worker}'");
+    let _worker = cluster.worker_on(Project::new(), "one", &keys, &[]);
+    cluster
+        .run(&["--remote", "../origin"])
+        .expect(1)
+        .says("a.txt:1 (the value of RUN_TOKEN)")
+        .says("b.txt:1 (the value of WORKER_TOKEN)");
+    let pushed = cluster.git(&["-C", "../origin", "cat-file", "--batch-all-objects", "--batch"]);
+    assert_contains(&pushed, "MASKED_SECRET");
+    assert!(!pushed.contains(of_run) && !pushed.contains(of_worker), "{pushed}");
+}
+
+#[test]
 fn pairing_prints_a_command_that_works_and_a_drain_ends_it() {
     let cluster = Cluster::new();
     let mut pairing =

@@ -1,0 +1,52 @@
+//! Reads the secrets in the files that `[workspace] copy` brings into worktrees.
+
+use std::fs;
+
+use anyhow::Result;
+
+use crate::event::Secret;
+use crate::git::Repo;
+use crate::git::generated::is_dependency_folder;
+use crate::git::paths::{PathSet, top_down};
+
+/// `copy` may name a folder of data. Settings are small, and lie near the top.
+const MAX_FILES: usize = 1000;
+const MAX_FILE_SIZE: u64 = 256 << 10;
+const MAX_SECRET_BYTES: usize = 64 << 10;
+
+impl Repo {
+    /// In the untracked files of the checkout that `globs` match, apart from installed dependencies.
+    pub async fn secrets_in_copied(&self, globs: &[String]) -> Result<Vec<Secret>> {
+        if globs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut paths = self.untracked_matching(globs).await?;
+        let root = self.root().to_owned();
+        let reading = tokio::task::spawn_blocking(move || {
+            let folders: PathSet = paths
+                .iter()
+                .filter_map(|path| path.parent())
+                .flat_map(top_down)
+                .map(Into::into)
+                .collect();
+            let dependencies: PathSet =
+                folders.iter().filter(|it| is_dependency_folder(&root.join(it))).cloned().collect();
+            paths.retain(|path| !dependencies.covers(path) && !path.starts_with(".orchestrate"));
+            paths.sort_by_cached_key(|path| path.iter().count());
+            let secrets = paths.iter().take(MAX_FILES).flat_map(|path| {
+                let file = root.join(path);
+                let is_small =
+                    file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_SIZE);
+                let text = is_small.then(|| fs::read_to_string(file).ok()).flatten();
+                Secret::in_file(path, &text.unwrap_or_default())
+            });
+            let mut bytes = 0;
+            let fits = |secret: &Secret| {
+                bytes += secret.value.len();
+                bytes <= MAX_SECRET_BYTES
+            };
+            secrets.take_while(fits).collect()
+        });
+        Ok(reading.await?)
+    }
+}
