@@ -44,17 +44,20 @@ fn run(project: &Project) -> Output {
 
 #[test]
 fn the_workflow_migrates_each_file_and_reports_the_one_that_fails() {
-    let convert = r#"file=${TASK#*[}; echo "def test(): pass" > "${file%]}""#;
+    let convert =
+        r#"test -z "$PUSH_TOKEN" && file=${TASK#*[}; echo "def test(): pass" > "${file%]}""#;
     let script = turn("convert[tests/test_hard.py]", "", "echo >> tests/test_hard.py")
         + &format!("[[turn]]\nsteps = [{{ shell = '{convert}' }}]");
-    let project = project("migrate", &script, &[("pytest", "")]);
+    let project = project("migrate", &script, &[("pytest", "test -z $PUSH_TOKEN")]);
     for file in ["test_a.py", "api/test_b c.py", "test_hard.py", "helpers.py"] {
         project.commit(&format!("tests/{file}"), "import unittest\n");
     }
     let workflow = fs::read_to_string(example("github-actions.yml")).unwrap();
     let step = workflow.split_once("run: >-").unwrap().1.split_once("\n\n").unwrap().0;
     let job = format!(
-        "cp ../plan.toml .; RUNNER_TEMP=$NOTES GITHUB_STEP_SUMMARY=$NOTES/summary; {} --agents ../agents.toml",
+        "cp ../plan.toml .; cp ../agents.toml ../script.toml $NOTES
+        export PUSH_TOKEN=made-up-4f9c1a77
+        RUNNER_TEMP=$NOTES GITHUB_STEP_SUMMARY=$NOTES/summary; {}",
         step.replace('\n', " ")
     );
     shell(&project, &job).expect(1).says("2 of 3 tasks done");
@@ -62,6 +65,25 @@ fn the_workflow_migrates_each_file_and_reports_the_one_that_fails() {
     assert_eq!(pushed.lines().count(), 2);
     assert_contains(project.note("junit.xml").concat(), "1:import unittest");
     assert_eq!(project.note("summary")[0], "# migrate: failed");
+}
+
+#[test]
+fn the_workflow_gives_git_its_token_without_storing_it() {
+    let project = project("migrate", "", &[]);
+    let workflow = fs::read_to_string(example("github-actions.yml")).unwrap();
+    assert_contains(&workflow, "persist-credentials: false");
+    let step = workflow.split_once("name: Configure\n        run: |").unwrap().1;
+    let step = step.split_once("\n\n").unwrap().0;
+    let job = format!(
+        "export RUNNER_TEMP=$NOTES PUSH_TOKEN=made-up-4f9c1a77; {step}
+        echo url=https://forge.test | git credential fill"
+    );
+    shell(&project, &job).expect(0).says("password=made-up-4f9c1a77");
+    assert_eq!(project.sh("grep -rl made-up-4f9c1a77 . ~ $NOTES || true"), "");
+    let agents: toml::Table = project.note("agents.toml").join("\n").parse().unwrap();
+    for agent in ["claude", "codex"] {
+        assert_eq!(agents["agents"][agent]["sandbox"].as_str(), Some("required"));
+    }
 }
 
 #[test]
