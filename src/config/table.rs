@@ -263,6 +263,6 @@ fn suggest<'n>(
 ) -> Option<String> {
     match text::nearest(typed, names.clone()) {
         Some(near) => Some(format!("did you mean `{near}`?")),
-        None => names.clone().next().map(|_| format!("the {plural} are {}", text::list(names, 30))),
+        None => names.clone().next().map(|_| format!("the {plural} are {}", text::list(names, 40))),
     }
 }
