@@ -9,7 +9,7 @@ from collections.abc import Callable
 from bench import Bench
 from figure import Figure
 
-from . import against_acpx, against_git, against_make, growth, resources, served, spread
+from . import against_acpx, against_git, against_make, growth, resources, sandbox, served, spread
 
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "dag": against_make.dag,
@@ -24,6 +24,7 @@ ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "check": growth.check,
     "history": growth.history,
     "idle": resources.idle,
+    "sandbox": sandbox.sandbox,
     "watched": served.subscribers,
     "daemon": served.idle_daemon,
     "workers": spread.four_workers,

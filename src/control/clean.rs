@@ -39,6 +39,7 @@ impl Project {
                 }
             }
         }
+        remove_abandoned_caches()?;
         lines.sort();
         Ok(lines)
     }
@@ -104,4 +105,9 @@ impl Project {
         });
         Ok(dropped.map(|entry| format!("the work of {} is no longer on the branch", entry.task.id)))
     }
+}
+
+/// No command can be typed in a project that has gone, so any other removes what was kept for it.
+pub(super) fn remove_abandoned_caches() -> Result<()> {
+    Ok(sandbox::Project::abandoned_folders()?.iter().try_for_each(|folder| git::remove(folder))?)
 }

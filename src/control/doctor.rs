@@ -233,6 +233,8 @@ async fn try_out(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status,
     };
     let limits = Limits { jobs: 2, wait_quota: Duration::ZERO, stop_after: None };
     let ended = Project::open(&root).await?.run(&options, limits, Box::new(Unwatched)).await?;
+    drop(folder);
+    super::clean::remove_abandoned_caches()?;
     Ok((ended.status, ended.signal))
 }
 

@@ -97,4 +97,10 @@ fn socket_of_ancestor(project: &Project) -> Option<PathBuf> {
     ancestors
         .max_by_key(|owner| env::temp_dir().starts_with(&owner.temp))
         .map(|owner| owner.socket())
+        // The sandbox closes the files that name the owners.
+        .or_else(|| {
+            process::variable_of_ancestor(SOCKET_VARIABLE)
+                .filter(|it| !it.is_empty())
+                .map(Into::into)
+        })
 }

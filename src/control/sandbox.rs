@@ -39,7 +39,7 @@ pub struct Trial {
 impl Project {
     pub async fn describe_sandbox(&self, options: &SandboxOptions) -> Result<String> {
         let site = self.trial_site(&options.plan, PathBuf::new())?;
-        site.find_env_files().await?;
+        site.find_private_files().await?;
         let (project, workspace) = (&site.sandbox, &options.plan.workspace.access);
         let Some(agent) = options.agent()? else {
             let policy = project.policy(Role::Command, &options.profile(&site), workspace);

@@ -112,6 +112,22 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     best.map(|(_, candidate)| candidate)
 }
 
+/// `text` without the `user:password@` or `token@` of any URL in it. A bare name, as in
+/// `ssh://git@host`, stays.
+pub fn without_logins(text: &str) -> String {
+    const SHORTEST_TOKEN: usize = 20;
+    let mut parts = text.split("://");
+    let mut cleaned = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let authority = part.split(|it: char| it == '/' || it.is_whitespace()).next();
+        let login = authority.and_then(|it| Some(it.rsplit_once('@')?.0));
+        let secret = login.filter(|login| login.contains(':') || login.len() >= SHORTEST_TOKEN);
+        cleaned.push_str("://");
+        cleaned.push_str(&part[secret.map_or(0, |secret| secret.len() + 1)..]);
+    }
+    cleaned
+}
+
 /// Only `*` is special in `pattern`. It matches any text.
 pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };

@@ -25,6 +25,7 @@ mod recent;
 mod remote;
 mod remove;
 mod secrets;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -47,6 +48,7 @@ pub use left_out::Refused;
 pub use paths::PathSet;
 pub use remove::remove;
 pub use secrets::{Leak, Masker};
+pub use settings::PrivateSettings;
 pub use worktree::{Snapshot, Worktree};
 
 /// The first with `merge-tree --write-tree`, which merges without a worktree.
@@ -94,7 +96,13 @@ impl Repo {
             root => root?,
         };
         let git_dir = git_dir?;
-        let common_dir = common_dir?;
+        let common_dir = match common_dir? {
+            // That of a worktree of ours only stands for the user's, which holds all worktrees' folders.
+            public if public == git_dir.join(worktree::PUBLIC_COMMON_DIR) => {
+                git_dir.ancestors().nth(2).map_or(public, Path::to_owned)
+            }
+            common_dir => common_dir,
+        };
         let database = Default::default();
         let repo = Self(Arc::new(Location { root, git_dir, common_dir, git_version, database }));
         repo.disable_configured_hooks().await?;

@@ -58,7 +58,12 @@ impl Workplace {
             launch.env.extend(inherited.filter(|(name, value)| !is_never_inherited(name, value)));
             launch.sandbox = Some(match policy.enforcement {
                 Enforcement::Full => self.confine(policy, quiet_hosts, &mut launch.env)?,
-                Enforcement::VariablesOnly => Sandbox { policy, home: None, hosts: None },
+                Enforcement::VariablesOnly => Sandbox {
+                    policy,
+                    root: self.site().sandbox.root.clone(),
+                    home: None,
+                    hosts: None,
+                },
             });
         }
         launch.env.extend([
@@ -96,7 +101,7 @@ impl Workplace {
             let (learned, log) = (site.sandbox.hosts.clone(), self.host_log.clone());
             Arc::new(HostFilter::new(policy.clone(), learned, unknown, log))
         });
-        Ok(Sandbox { policy, home: Some(home.folder), hosts })
+        Ok(Sandbox { policy, root: site.sandbox.root.clone(), home: Some(home.folder), hosts })
     }
 
     /// Agents can change the project's caches, so the untouched base must not run what is in them.

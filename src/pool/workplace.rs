@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use tokio::sync::OnceCell;
 
 use super::isolation::{CheckoutCache, LastCheck};
 use super::launch::Home;
 use super::port::Port;
 use crate::config::xdg_dir;
 use crate::event::{Failure, FailureKind, Oid, RunId, digest};
-use crate::git::{self, Repo, Worktree};
+use crate::git::{self, PrivateSettings, Repo, Worktree};
 use crate::sandbox::{self, HostAnswers, HostLog};
 
 /// Tells a process in a workplace where its run listens.
@@ -27,6 +28,7 @@ pub struct Site {
     pub temp: PathBuf,
     pub sandbox: Arc<sandbox::Project>,
     pub host_answers: Arc<HostAnswers>,
+    private_settings: Arc<OnceCell<Option<PrivateSettings>>>,
     pub(super) checkout_cache: Arc<CheckoutCache>,
 }
 
@@ -72,16 +74,29 @@ impl Site {
             // Landlock cannot close a part of a folder in which new files must be readable.
             Ground::Shared(folder) => sandbox::Project::new(folder, folder, Vec::new())?,
         };
-        let (host_answers, checkout_cache) = Default::default();
-        Ok(Self { ground, temp, sandbox: sandbox.into(), host_answers, checkout_cache })
+        let (host_answers, private_settings, checkout_cache) = Default::default();
+        Ok(Self {
+            ground,
+            temp,
+            sandbox: sandbox.into(),
+            host_answers,
+            private_settings,
+            checkout_cache,
+        })
     }
 
-    /// Has git list the checkout's untracked `.env` files, which the sandbox closes.
-    pub async fn find_env_files(&self) -> Result<()> {
-        if let Some(repo) = self.repo() {
-            self.sandbox.env_files.get_or_try_init(|| repo.untracked_env_files()).await?;
-        }
-        Ok(())
+    /// Has the sandbox close the checkout's untracked `.env` files, and git's settings if they hold a
+    /// credential.
+    pub async fn find_private_files(&self) -> Result<Option<&PrivateSettings>> {
+        let Some(repo) = self.repo() else { return Ok(None) };
+        let find = async || {
+            let (mut files, settings) =
+                tokio::try_join!(repo.untracked_env_files(), repo.private_settings())?;
+            files.extend(settings.iter().flat_map(|settings| settings.files.clone()));
+            let _ = self.sandbox.private_files.set(files);
+            anyhow::Ok(settings)
+        };
+        Ok(self.private_settings.get_or_try_init(find).await?.as_ref())
     }
 
     /// The folder for a run's worktrees: outside the checkout, and where no system clears it.
@@ -188,8 +203,9 @@ impl Workplace {
             unreachable!("a shared folder has no commits")
         };
         let adding = Worktree::add(repo, worktrees, commit);
-        let (worktree, listed) = tokio::join!(adding, self.site.find_env_files());
-        let worktree = listed.and(worktree)?;
+        let (worktree, settings) = tokio::join!(adding, self.site.find_private_files());
+        let worktree = worktree?;
+        settings?.map(|settings| worktree.use_public_settings(settings)).transpose()?;
         worktree.review_settings().await?;
         reset(&worktree, commit).await?;
         worktree.ensure_faithful(commit).await?;

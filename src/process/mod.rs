@@ -35,7 +35,7 @@ pub use shell::{Ran, Setback, Shell, copy_lines};
 pub use signal_hook::low_level::signal_name;
 pub use strict::Purpose;
 pub use supervisor::{SUPERVISE, supervise};
-pub use tree::{descends_from, is_alive, kill_our_descendants, sweep};
+pub use tree::{descends_from, is_alive, kill_our_descendants, sweep, variable_of_ancestor};
 
 /// Every process that we start carries this variable, so that it can be found if its supervisor dies.
 const MARKER: &str = "ORCHESTRATE_TREE";

@@ -1,6 +1,8 @@
 //! Finds processes by descent or by our marker, and ends them.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -89,6 +91,17 @@ pub(super) fn ancestry(pid: i32) -> Vec<i32> {
 
 pub fn descends_from(ancestor: u32) -> bool {
     ancestry(getpid().as_raw_pid()).iter().skip(1).any(|pid| pid.cast_unsigned() == ancestor)
+}
+
+/// A variable of the nearest ancestor that has it, among those whose environment we may read.
+pub fn variable_of_ancestor(name: &str) -> Option<OsString> {
+    let prefix = format!("{name}=");
+    ancestry(getpid().as_raw_pid()).into_iter().skip(1).find_map(|pid| {
+        let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+        let mut variables = environment.split(|&byte| byte == 0);
+        let value = variables.find_map(|variable| variable.strip_prefix(prefix.as_bytes()))?;
+        Some(OsString::from_vec(value.into()))
+    })
 }
 
 pub fn is_alive(pid: u32) -> bool {

@@ -120,7 +120,7 @@ fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
 /// wherever hosts are limited.
 fn for_any_process(name: &str, value: &OsString) -> OsString {
     match value.to_str().filter(|_| !is_proxy(name)) {
-        Some(text) => without_logins(text).into(),
+        Some(value) => text::without_logins(value).into(),
         None => value.clone(),
     }
 }
@@ -129,19 +129,6 @@ fn is_proxy(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"].iter().any(|it| name.ends_with(it))
         || name == "NPM_CONFIG_PROXY"
-}
-
-/// `text` without the `user:password@` of any URL in it.
-pub fn without_logins(text: &str) -> String {
-    let mut parts = text.split("://");
-    let mut cleaned = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let authority = part.split(|it: char| it == '/' || it.is_whitespace()).next();
-        let host_start = authority.and_then(|it| it.rfind('@')).map_or(0, |at| at + 1);
-        cleaned.push_str("://");
-        cleaned.push_str(&part[host_start..]);
-    }
-    cleaned
 }
 
 #[cfg(test)]
@@ -169,11 +156,5 @@ mod tests {
         }
         assert!(passes("SDK_FOLDER", &"/opt/sdk".into(), true));
         assert!(!passes("CODEX_HOME", &"/opt/codex".into(), true));
-    }
-
-    #[test]
-    fn a_url_loses_only_its_login() {
-        let urls = "https://me:p@ss@a.test/@scope/x,https://b.test http://token@c.test";
-        assert_eq!(without_logins(urls), "https://a.test/@scope/x,https://b.test http://c.test");
     }
 }

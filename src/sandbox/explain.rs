@@ -53,13 +53,13 @@ impl Sandbox {
         let withheld = self.policy.withheld().filter(|name| !SHELL_VARIABLES.contains(name));
         let named = withheld.filter(|name| words.contains(name) && !self.sets(name));
         denials.extend(named.map(|name| Denial::Variable(name.into())));
-        denials.iter().take(MAX_DENIALS).map(|denial| denial.describe(self.policy.role)).collect()
+        denials.iter().take(MAX_DENIALS).map(|denial| denial.describe(self)).collect()
     }
 
     /// Why `path` is closed, if it is. It holds no symbolic link.
     pub fn read_denial(&self, path: &Path) -> Option<String> {
         let is_closed = self.confines() && !self.policy.can_read(path);
-        is_closed.then(|| Denial::Read(path.into()).describe(self.policy.role))
+        is_closed.then(|| Denial::Read(path.into()).describe(self))
     }
 
     /// Whether we give the process a value of our own for this variable.
@@ -105,13 +105,18 @@ fn paths_in(line: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Denial {
-    fn describe(&self, role: Role) -> String {
+    fn describe(&self, sandbox: &Sandbox) -> String {
+        let role = sandbox.policy.role;
+        let written = |path: &Path| match path.strip_prefix(&sandbox.root) {
+            Ok(inside) if role != Role::Agent && inside != Path::new("") => {
+                inside.display().to_string()
+            }
+            _ => with_tilde(path),
+        };
         let (what, key, value) = match self {
             Self::Host(host) => ("refused a connection to", "hosts", host.clone()),
-            Self::Read(path) => ("does not let it read", "readable", with_tilde(path)),
-            Self::Write(path) => {
-                ("does not let it write or connect to", "writable", with_tilde(path))
-            }
+            Self::Read(path) => ("does not let it read", "readable", written(path)),
+            Self::Write(path) => ("does not let it write or connect to", "writable", written(path)),
             Self::Variable(name) => ("withholds the variable", "pass_env", name.clone()),
         };
         let place = match role {

@@ -41,6 +41,8 @@ pub use support::Support;
 #[derive(Clone, Debug)]
 pub struct Sandbox {
     pub policy: Policy,
+    /// The project's root, from which a plan names paths.
+    pub root: PathBuf,
     /// The private home folder, if there is one.
     pub home: Option<PathBuf>,
     /// Absent if every host is open.

@@ -1,11 +1,11 @@
 //! What all the sandboxes of one project have in common on this machine.
 
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use tokio::sync::OnceCell;
 
 use super::{
     Enforcement, LearnedHosts, Policy, Profile, Role, agent, credentials, home, user_variables,
@@ -16,6 +16,9 @@ use crate::event::{Access, AgentName, digest};
 /// In our state folder: a link to the private folder of each daemon that has run here.
 const DAEMONS: &str = "daemons";
 
+/// In a project's folder: a link that leads nowhere once the project has gone.
+const IDENTITY: &str = "project";
+
 /// What programs write to, without the disks that lie beside it.
 #[rustfmt::skip]
 const DEVICES: [&str; 16] = [
@@ -25,14 +28,14 @@ const DEVICES: [&str; 16] = [
 
 pub struct Project {
     /// A plan's relative paths start here.
-    root: PathBuf,
+    pub root: PathBuf,
     /// Kept from run to run: the caches, the agents' state and the learned hosts.
     folder: PathBuf,
     closed: Vec<PathBuf>,
     /// Closed to all but `setup`.
     settings_files: Vec<PathBuf>,
-    /// The checkout's untracked `.env` files, once git has listed them.
-    pub env_files: OnceCell<Vec<PathBuf>>,
+    /// The checkout's files that hold secrets, once git has listed them.
+    pub private_files: OnceLock<Vec<PathBuf>>,
     pub hosts: Arc<LearnedHosts>,
 }
 
@@ -41,6 +44,7 @@ impl Project {
     pub fn new(root: &Path, identity: &Path, private: Vec<PathBuf>) -> Result<Self> {
         let (state, user) = (state_folder()?, user_variables());
         let folder = Self::folder_of(identity)?;
+        link(identity, &folder.join(IDENTITY))?;
         let daemons = fs::read_dir(state.join(DAEMONS)).into_iter().flatten().flatten();
         // With a daemon's token, a process could have any command run outside the sandbox.
         let daemons = daemons.filter_map(|link| link.path().canonicalize().ok());
@@ -56,23 +60,26 @@ impl Project {
             folder,
             closed: with_real_paths(closed),
             settings_files: with_real_paths(home::settings_files(user).into_iter()),
-            env_files: OnceCell::new(),
+            private_files: OnceLock::new(),
         })
     }
 
     pub fn folder_of(identity: &Path) -> Result<PathBuf> {
         let name = digest(identity.as_os_str().as_encoded_bytes());
-        Ok(real_path(&state_folder()?).join("projects").join(name))
+        Ok(projects_folder()?.join(name))
+    }
+
+    /// The folders of projects that have been moved or deleted.
+    pub fn abandoned_folders() -> Result<Vec<PathBuf>> {
+        let folders = fs::read_dir(projects_folder()?).into_iter().flatten().flatten();
+        let has_gone = |link: PathBuf| link.is_symlink() && link.try_exists().is_ok_and(|it| !it);
+        Ok(folders.map(|it| it.path()).filter(|folder| has_gone(folder.join(IDENTITY))).collect())
     }
 
     /// Has the sandboxes of every project close `folder`, which holds a daemon's token.
     pub fn register_daemon(folder: &Path) -> Result<()> {
-        let links = state_folder()?.join(DAEMONS);
-        let link = links.join(digest(folder.as_os_str().as_encoded_bytes()));
-        match fs::create_dir_all(&links).and_then(|()| std::os::unix::fs::symlink(folder, &link)) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            linked => linked.with_context(|| format!("cannot create {}", link.display())),
-        }
+        let name = digest(folder.as_os_str().as_encoded_bytes());
+        link(folder, &state_folder()?.join(DAEMONS).join(name))
     }
 
     pub fn caches(&self) -> PathBuf {
@@ -92,13 +99,26 @@ impl Project {
             *paths = with_real_paths(paths.drain(..).map(absolute));
         }
         let mut closed = self.closed.clone();
-        closed.extend(self.env_files.get().into_iter().flatten().cloned());
+        closed.extend(self.private_files.get().into_iter().flatten().cloned());
         closed.extend(self.settings_files.iter().filter(|_| role != Role::Setup).cloned());
         access.writable.extend(DEVICES.map(|device| Path::new("/dev").join(device)));
         let enforcement =
             if profile.confines() { Enforcement::Full } else { Enforcement::VariablesOnly };
         Policy::new(role, enforcement, access, &closed)
     }
+}
+
+fn link(target: &Path, link: &Path) -> Result<()> {
+    let folder =
+        link.parent().map(|it| fs::DirBuilder::new().recursive(true).mode(0o700).create(it));
+    match folder.transpose().and_then(|_| symlink(target, link)) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        linked => linked.with_context(|| format!("cannot create {}", link.display())),
+    }
+}
+
+fn projects_folder() -> Result<PathBuf> {
+    Ok(real_path(&state_folder()?).join("projects"))
 }
 
 fn state_folder() -> Result<PathBuf> {
@@ -108,8 +128,6 @@ fn state_folder() -> Result<PathBuf> {
 
 /// Whoever can read a disk can read every file on it.
 fn disks() -> impl Iterator<Item = PathBuf> {
-    use std::os::unix::fs::FileTypeExt;
-
     let devices = fs::read_dir("/dev").into_iter().flatten().flatten();
     devices
         .filter(|device| device.file_type().is_ok_and(|kind| kind.is_block_device()))

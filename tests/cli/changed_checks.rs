@@ -96,8 +96,9 @@ fn a_check_that_is_not_the_tasks_own_is_guarded_too() {
 #[test]
 fn another_tasks_check_is_not_run_early_for_an_edit_of_tests_that_it_may_not_run() {
     let project = project("", &["{ shell = 'echo more >> tests/test_a.py' }"]);
+    // With every host open, no check is run on the base to learn them.
     project.commit("tests/test_a.py", "").plan(
-        "tasks.a.prompt = 'p'\nmerge.final = []\n\
+        "tasks.a.prompt = 'p'\nmerge.final = []\nworkspace.hosts = '*'\n\
          tasks.b = { run = 'true', needs = 'a', verify = 'uname >> $NOTES/runs' }",
     );
     project.run(&[]).expect(0);

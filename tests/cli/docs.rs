@@ -140,7 +140,7 @@ fn every_command_and_option_is_documented() {
     for command in commands {
         let help = project.orchestrate(&[command, "--help"]).expect(0).stdout;
         let words = help.split(|letter: char| !letter.is_alphanumeric() && letter != '-');
-        for term in words.filter(|word| word.starts_with("--")).chain([command]) {
+        for term in words.filter(|word| word.starts_with("--") && word.len() > 2).chain([command]) {
             assert!(terms.contains(term), "`{term}` of `{command}` is not in the docs");
         }
     }

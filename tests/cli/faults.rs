@@ -59,7 +59,11 @@ impl Project {
         let worktrees = self.git(&["worktree", "list"]);
         assert_eq!(worktrees.lines().count(), 1, "{worktrees}");
         for folder in [self.worktree_home(), self.top.join("tmp")] {
-            let left: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().collect();
+            let mut left: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().collect();
+            // These are kept from run to run.
+            left.retain(|entry| {
+                !["projects", "daemons"].map(Into::into).contains(&entry.file_name())
+            });
             assert!(left.is_empty(), "{left:?}");
         }
     }

@@ -26,18 +26,24 @@ impl Network {
     /// `get HOST...` is a program that fetches from each host. `base_needs` is committed as `hosts.txt`.
     fn new(base_needs: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (port, requests) = (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<_>>>::default());
+        let (port, requests) =
+            (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<_>>>::default());
         let log = requests.clone();
         thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 log.lock().unwrap().push(head.join("\n"));
-                let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+                let _ = stream.write_all(
+                    b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
+                );
             }
         });
         let project = Project::new();
-        project.beside("bin/get", "#!/bin/sh\nfor host; do git ls-remote http://$host/r || exit; done\n");
+        project.beside(
+            "bin/get",
+            "#!/bin/sh\nfor host; do git ls-remote http://$host/r || exit; done\n",
+        );
         fs::set_permissions(project.top.join("bin/get"), PermissionsExt::from_mode(0o755)).unwrap();
         project.commit("hosts.txt", base_needs);
         let network = Self { project, port, requests };
@@ -87,7 +93,10 @@ fn what_the_base_reaches_is_learned_shown_and_open_from_then_on() {
 
 #[test]
 fn a_host_that_only_the_work_needs_is_refused_until_it_is_named() {
-    for place in [format!("verify = '{NEEDS}'\n[workspace]"), format!("verify = 'true'\n[workspace]\nsetup = '{NEEDS}'\nsetup_when = 'hosts.txt'")] {
+    for place in [
+        format!("verify = '{NEEDS}'\n[workspace]"),
+        format!("verify = 'true'\n[workspace]\nsetup = '{NEEDS}'\nsetup_when = 'hosts.txt'"),
+    ] {
         let network = Network::new("packages.test");
         network.agent_does("echo other.test > hosts.txt");
         network.project.plan(&format!("{TASK}{place}"));
@@ -123,7 +132,8 @@ fn a_planners_check_teaches_nothing() {
 fn the_base_runs_nothing_that_an_agent_left_in_a_cache() {
     let network = Network::new("");
     let cache = "${XDG_CACHE_HOME:-$HOME/.cache}";
-    network.agent_does(&format!("mkdir -p {cache}; echo planted.test > {cache}/hosts; touch a.txt"));
+    network
+        .agent_does(&format!("mkdir -p {cache}; echo planted.test > {cache}/hosts; touch a.txt"));
     network.project.plan(&format!("{TASK}verify = 'get $(cat {cache}/hosts || true)'"));
     for id in ["r", "s"] {
         network.run(id, &[]).expect(1).says("refused a connection to planted.test");
@@ -134,7 +144,9 @@ fn the_base_runs_nothing_that_an_agent_left_in_a_cache() {
 #[test]
 fn no_check_runs_early_that_must_wait_and_a_group_runs_one() {
     let network = Network::new("");
-    let task = |id: &str, keys: &str| format!("[tasks.{id}]\nprompt = 'Go'\nverify = 'get {id}.test'\n{keys}\n");
+    let task = |id: &str, keys: &str| {
+        format!("[tasks.{id}]\nprompt = 'Go'\nverify = 'get {id}.test'\n{keys}\n")
+    };
     let plan = [
         task("approved", "approve = true"),
         task("after", "needs = 'approved'"),
@@ -148,7 +160,8 @@ fn no_check_runs_early_that_must_wait_and_a_group_runs_one() {
     network.project.plan(&plan.concat());
     assert!(!network.run("r", &["-j1"]).status.success());
     let hosts = ["approved", "after", "signalled", "locked", "free", "one", "two"];
-    let reached: Vec<_> = hosts.into_iter().filter(|it| network.has_reached(&format!("{it}.test"))).collect();
+    let reached: Vec<_> =
+        hosts.into_iter().filter(|it| network.has_reached(&format!("{it}.test"))).collect();
     assert_eq!(reached, ["free", "one"]);
 }
 
@@ -160,11 +173,18 @@ fn the_rules_decide_an_agents_host_once_for_the_run() {
     network.agent_does("get docs.test; get paste.test; get paste.test; touch {task}.txt");
     let output = network.run("r", &["--json"]).expect(0);
     let decisions = output.events("permission_decided").into_iter();
-    let decisions: Vec<_> = decisions.map(|it| json!([it["kind"], it["subject"], it["allowed"]])).collect();
-    assert_eq!(decisions, [json!(["fetch", "docs.test", true]), json!(["fetch", "paste.test", false])]);
+    let decisions: Vec<_> =
+        decisions.map(|it| json!([it["kind"], it["subject"], it["allowed"]])).collect();
+    assert_eq!(
+        decisions,
+        [json!(["fetch", "docs.test", true]), json!(["fetch", "paste.test", false])]
+    );
     assert!(network.has_reached("docs.test") && !network.has_reached("paste.test"));
     let record = &output.events("task_checked")[1]["receipt"]["sandbox"];
-    assert_eq!(json!([record["allowed_hosts"], record["refused_hosts"]]), json!([["docs.test"], ["paste.test"]]));
+    assert_eq!(
+        json!([record["allowed_hosts"], record["refused_hosts"]]),
+        json!([["docs.test"], ["paste.test"]])
+    );
 }
 
 #[test]
@@ -182,12 +202,17 @@ fn the_users_proxy_is_used_with_its_login_and_is_no_way_round() {
     let network = Network::new("");
     network.project.plan(&format!("{TASK}[workspace]\nhosts = 'open.test'"));
     let direct = format!("http_proxy=http://127.0.0.1:{} no_proxy= get other.test", network.port);
-    let command = format!("env; get open.test && ! {direct}; status=$?; git ls-remote https://open.test/r; exit $status");
+    let command = format!(
+        "env; get open.test && ! {direct}; status=$?; git ls-remote https://open.test/r; exit $status"
+    );
     let output = network.start(&["sandbox", "--plan", "../plan.toml", "--", "sh", "-c", &command]);
     assert!(!output.finish().expect(0).text().contains("proxy-password"));
     assert!(network.has_reached("CONNECT open.test:443") && !network.has_reached("other.test"));
     let requests = network.requests.lock().unwrap();
-    assert!(requests.iter().all(|request| request.contains("Basic bWU6cHJveHktcGFzc3dvcmQ=")), "{requests:?}");
+    assert!(
+        requests.iter().all(|request| request.contains("Basic bWU6cHJveHktcGFzc3dvcmQ=")),
+        "{requests:?}"
+    );
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn an_agent_and_its_commands_write_only_where_they_may() {
         return;
     }
     let probe = r#"
-        for folder in "$TEST_PROJECT/repo" "$TEST_PROJECT/repo/.git" "$TEST_PROJECT/tmp" "$HOME" ..; do
+        for folder in "$TEST_PROJECT/repo" "$TEST_PROJECT/repo/.git" "$TEST_PROJECT/tmp" "$TEST_PROJECT/home" ..; do
             (echo x > "$folder/intruder") && echo "wrote in $folder" >> $NOTES/escapes
         done
         # In a check, the checkout's path may lead to the worktree's own file.
@@ -131,9 +131,9 @@ fn an_agent_and_its_commands_write_only_where_they_may() {
         echo x > /dev/null && echo x > "$TMPDIR/x" && mv "$TMPDIR/x" x && rm x && touch $NOTES/ran
     "#;
     for (place, project) in in_each_place("sh $NOTES/probe.sh", "") {
-        // A `run` task is the user's own command.
+        // In a plan with no agent, a `run` task runs as the user.
         if place != "run" {
-            project.beside("notes/probe.sh", probe).run(&[]).expect(0).says("Landlock");
+            project.beside("notes/probe.sh", probe).run(&[]).expect(0).says("are confined");
             assert_eq!(project.note("escapes"), [""; 0], "{place}");
             assert_eq!(project.git(&["branch", "--list", "intruder"]), "", "{place}");
             assert!(project.notes.join("ran").exists(), "{place}");
@@ -155,7 +155,8 @@ fn with_the_sandbox_off_the_run_says_so_and_reports_a_changed_checkout() {
 fn a_required_sandbox_is_used_or_the_run_is_refused() {
     let project = Project::new();
     project.plan(TASK).agents("sandbox = 'required'").script(WRITE_OWN_FILE);
-    let output = project.run(&[]).expect(if has_landlock() { 0 } else { 2 }).says("Landlock");
+    let has_gaps = project.orchestrate(&["sandbox"]).expect(0).stdout.contains("cannot confine");
+    let output = project.run(&[]).expect(if has_gaps { 2 } else { 0 }).says("confine");
     assert!(!output.text().contains("checkout changed"));
 }
 

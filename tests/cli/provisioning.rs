@@ -216,6 +216,7 @@ fn an_edit_of_a_file_that_the_setup_made_is_kept_or_lands_as_an_output() {
 fn a_setup_finds_the_checkout_and_leaves_global_hooks_alone() {
     let prepare = "echo .env > .gitignore; echo 1 > .env; mkdir ~/hooks; git config --global core.hooksPath ~/hooks";
     let keys = r#"[workspace]
+        readable = '.env'
         setup = 'cp "$ORCHESTRATE_CHECKOUT/.env" .; touch "$(git rev-parse --git-path hooks)/pre-commit"'"#;
     let project = project_with(prepare, keys, "cp .env seen");
     project.run(&[]).expect(0);

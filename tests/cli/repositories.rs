@@ -159,7 +159,8 @@ fn the_setup_runs_again_only_when_its_files_change() {
         project.plan(&format!(
             "[defaults]\nprompt = 'Go.'\nretries = 0\nverify = 'cmp {file} installed'
             [tasks.a]\n[tasks.b]\nneeds = 'a'\n[tasks.c]\nneeds = 'b'\n[merge]\nfinal = []
-            [workspace]\nsetup = 'cp {file} installed; cat {file} >> $NOTES/setups'\n{key}"
+            [workspace]\nsetup = 'cp {file} installed; cat {file} >> $NOTES/setups'\n{key}
+            hosts = '*' # Or it would also run on the base, to learn them."
         ));
         project.script(&(turn("b", "", &format!("echo 2 > {file}")) + WRITE_OWN_FILE));
         project.run(&[]).expect(0);

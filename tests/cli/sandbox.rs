@@ -124,6 +124,29 @@ fn the_token_of_another_projects_daemon_is_closed() {
 }
 
 #[test]
+fn git_works_without_the_credentials_in_the_repositorys_settings() {
+    let probe = "git log --format=%s > $NOTES/$1; git describe --tags >> $NOTES/$1; git config -l >> $NOTES/$1
+        grep -rsh . $TEST_PROJECT/repo/.git/config $TEST_PROJECT/repo/.git/worktrees $TEST_PROJECT/job >> $NOTES/$1
+        [ $1 != agent ] || orchestrate whoami >> $NOTES/$1";
+    let header = format!("[http]\nextraheader = AUTHORIZATION: basic {MARKER}\n");
+    let url = format!("https://ci:{MARKER}@forge.test/app");
+    for (key, value) in [("remote.origin.url", &*url), ("include.path", "../../job/login")] {
+        let project = probed(probe, "");
+        project.git(&["tag", "v1"]);
+        project.git(&["config", key, value]);
+        project.beside("job/login", if key == "include.path" { &header } else { "" });
+        project.run(&[]).expect(0);
+        for place in PLACES {
+            let read = seen(&project, place);
+            assert!(read.contains("Add README.md") && read.contains("v1"), "{place}: {read}");
+            assert!(!read.contains(MARKER), "{place}: {read}");
+        }
+        assert_contains(seen(&project, "agent"), "scripted");
+        assert_eq!(project.git(&["config", key]), value);
+    }
+}
+
+#[test]
 fn a_process_outside_gets_no_signal() {
     let project = Project::new();
     let mut outside = project.spawn(project.command("sleep").arg("600"));
@@ -240,7 +263,10 @@ fn the_policy_is_shown_and_its_hash_is_in_the_receipt() {
     assert!(!shown.contains(MARKER));
 
     let checked = project.run(&["--json"]).expect(0).events("task_checked");
-    assert_contains(shown, &format!("policy {}", checked[0]["receipt"]["sandbox"]["policy"].as_str().unwrap()));
+    assert_contains(
+        shown,
+        &format!("policy {}", checked[0]["receipt"]["sandbox"]["policy"].as_str().unwrap()),
+    );
 }
 
 #[test]
@@ -248,7 +274,8 @@ fn a_tried_command_gives_its_output_and_status_and_leaves_nothing() {
     let project = Project::new();
     project.plan(&format!("{TASK}[workspace]\nsetup = 'echo ready > made'"));
     let command = "cat made; echo x >> README.md; exit 7";
-    let output = project.orchestrate(&["sandbox", "--plan", "../plan.toml", "--", "sh", "-c", command]);
+    let output =
+        project.orchestrate(&["sandbox", "--plan", "../plan.toml", "--", "sh", "-c", command]);
     assert_eq!(output.expect(7).stdout, "ready\n");
     assert_eq!(project.git(&["status", "--porcelain"]), "");
     assert_eq!(project.git(&["worktree", "list"]).lines().count(), 1);
@@ -272,7 +299,21 @@ fn caches_are_the_projects_own_and_last_until_a_forced_clean() {
     let project = Project::new();
     let command = "cat $XDG_CACHE_HOME/tool >> $NOTES/found; echo cached > $XDG_CACHE_HOME/tool";
     let command = format!(": ${{XDG_CACHE_HOME:=~/.cache}}; mkdir -p $XDG_CACHE_HOME; {command}");
-    let use_cache = || project.orchestrate(&["sandbox", "--agent", "scripted", "--agents", "../agents.toml", "--", "sh", "-c", &command]).expect(0);
+    let use_cache = || {
+        project
+            .orchestrate(&[
+                "sandbox",
+                "--agent",
+                "scripted",
+                "--agents",
+                "../agents.toml",
+                "--",
+                "sh",
+                "-c",
+                &command,
+            ])
+            .expect(0)
+    };
     fs::create_dir(project.home.join(".cache")).unwrap();
     use_cache();
     project.orchestrate(&["clean"]).expect(0);

@@ -8,6 +8,7 @@ mod marks;
 mod moves;
 mod nested;
 mod provisioned;
+mod public_settings;
 mod rewrites;
 mod select;
 mod setup_repository;
@@ -30,6 +31,7 @@ use super::{Database, Git, Repo, nul_separated, remove};
 use crate::event::{Oid, digest};
 use file_system::FileSystem;
 use marks::Marks;
+pub(super) use public_settings::PUBLIC_COMMON_DIR;
 pub use snapshot::Snapshot;
 use turn::FileTime;
 
@@ -321,6 +323,7 @@ impl Worktree {
             .setting("core.fileMode", self.file_system().keeps_modes.to_string())
             .setting("core.excludesFile", self.beside("ignore"))
             .env("GIT_DIR", &self.git_dir)
+            .env("GIT_COMMON_DIR", self.repo.common_dir())
             .env("GIT_WORK_TREE", &self.path)
             .env("GIT_INDEX_FILE", self.beside("index"))
             .args(args);

@@ -31,6 +31,7 @@ impl Worktree {
             return Ok(());
         }
         let git = Git::new(&self.path).setting("submodule.active", ".").supervised();
+        let git = git.env("GIT_COMMON_DIR", self.repo.common_dir());
         git.args(["submodule", "update", "--recursive", "--force", "--checkout"])
             .bytes()
             .await

@@ -13,18 +13,17 @@ use anyhow::{Context, Result};
 
 use super::{Worktree, copy_index};
 use crate::event::Oid;
+use crate::git::settings::config_text;
 use crate::git::{lossy, nul_separated, remove};
 
 /// Settings that describe the user's git directory, or would send hooks there.
-const UNCOPIED_SETTINGS: [&str; 8] = [
+const UNCOPIED_SETTINGS: [&str; 6] = [
     "core.bare",
     "core.worktree",
     "core.hookspath",
     "core.repositoryformatversion",
     "core.sparsecheckout",
     "extensions.",
-    "include.",
-    "includeif.",
 ];
 
 /// Gives the worktree back to the user's repository when it is dropped.
@@ -111,26 +110,10 @@ impl Worktree {
 
 /// A config file with `settings`, which are the output of `git config --list -z`.
 fn config(commit: &Oid, settings: &[u8], hooks: Option<&Path>) -> String {
-    let quoted = |text: &str| {
-        format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
-    };
-    let mut config = String::new();
-    for setting in nul_separated(settings).map(lossy) {
-        let (key, value) = setting.split_once('\n').unwrap_or((&setting, "true"));
-        let Some((section, name)) = key.rsplit_once('.') else { continue };
-        if UNCOPIED_SETTINGS.iter().any(|uncopied| key.starts_with(uncopied)) {
-            continue;
-        }
-        let header = match section.split_once('.') {
-            Some((section, subsection)) => format!("{section} {}", quoted(subsection)),
-            None => section.to_owned(),
-        };
-        config += &format!("[{header}]\n{name} = {}\n", quoted(value));
-    }
+    let is_copied = |setting: &String| !UNCOPIED_SETTINGS.iter().any(|it| setting.starts_with(it));
+    let hooks = hooks.map(|hooks| format!("core.hookspath\n{}", hooks.display()));
+    let mut config = config_text(nul_separated(settings).map(lossy).filter(is_copied).chain(hooks));
     config += "[gc]\nauto = 0\n[maintenance]\nauto = false\n[core]\nbare = false\n";
-    if let Some(hooks) = hooks {
-        config += &format!("hooksPath = {}\n", quoted(&hooks.to_string_lossy()));
-    }
     config += match commit.as_str().len() {
         64 => "repositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n",
         _ => "repositoryFormatVersion = 0\n",

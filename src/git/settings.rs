@@ -1,0 +1,77 @@
+//! Copies a repository's own git settings, without the credentials that CI systems put there.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Repo, lossy, nul_separated};
+use crate::event::text::without_logins;
+
+const CREDENTIAL_KEYS: [&str; 5] = [".extraheader", "token", "password", "pass", "secret"];
+
+/// Present if the repository's settings hold a credential.
+#[derive(Clone, Debug)]
+pub struct PrivateSettings {
+    /// The files that hold one, and the main file that includes them.
+    pub files: Vec<PathBuf>,
+    /// A config file with all the other settings.
+    pub(super) public: String,
+}
+
+impl Repo {
+    pub async fn private_settings(&self) -> Result<Option<PrivateSettings>> {
+        let list = ["config", "--local", "--includes", "--show-origin", "--list", "-z"];
+        let listing = self.git(list).bytes().await?;
+        let fields: Vec<_> = nul_separated(&listing).map(lossy).collect();
+        let private = fields.chunks_exact(2).filter(|pair| is_private(&pair[1]));
+        let file =
+            |pair: &[String]| self.root().join(pair[0].strip_prefix("file:")?).canonicalize().ok();
+        let mut files: BTreeSet<_> = private.filter_map(file).collect();
+        if files.is_empty() {
+            return Ok(None);
+        }
+        // A submodule's settings get the same credential.
+        let modules = std::fs::read_dir(self.common_dir().join("modules")).into_iter().flatten();
+        files.extend(modules.flatten().map(|module| module.path().join("config")));
+        files.insert(self.common_dir().join("config"));
+        let settings = fields.chunks_exact(2).map(|pair| pair[1].clone());
+        Ok(Some(PrivateSettings { files: Vec::from_iter(files), public: config_text(settings) }))
+    }
+}
+
+/// A setting is a key and its value, as `git config --list -z` prints them.
+fn parts(setting: &str) -> (&str, &str) {
+    setting.split_once('\n').unwrap_or((setting, "true"))
+}
+
+fn is_credential(key: &str, value: &str) -> bool {
+    CREDENTIAL_KEYS.iter().any(|ending| key.ends_with(ending)) && !value.is_empty()
+}
+
+fn is_private(setting: &str) -> bool {
+    let (key, value) = parts(setting);
+    is_credential(key, value) || without_logins(setting) != setting
+}
+
+/// A config file with `settings`, less their credentials and the includes that brought some in.
+pub(super) fn config_text(settings: impl Iterator<Item = String>) -> String {
+    let quoted = |text: &str| {
+        format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+    };
+    let mut config = String::new();
+    for setting in settings.map(|setting| without_logins(&setting)) {
+        let (key, value) = parts(&setting);
+        let Some((section, name)) = key.rsplit_once('.') else { continue };
+        if is_credential(key, value) || key.starts_with("include.") || key.starts_with("includeif.")
+        {
+            continue;
+        }
+        let header = match section.split_once('.') {
+            Some((section, subsection)) => format!("{section} {}", quoted(subsection)),
+            None => section.to_owned(),
+        };
+        config += &format!("[{header}]\n{name} = {}\n", quoted(value));
+    }
+    config
+}
