@@ -115,7 +115,7 @@ fn we_read_no_closed_file_for_an_agent_whatever_the_rules_allow() {
 fn the_token_of_another_projects_daemon_is_closed() {
     let (project, other) = (Project::new(), Project::new());
     let mut serve = other.command(BINARY);
-    serve.args(["serve", "--listen", "127.0.0.1:0"]).env("HOME", &project.home);
+    serve.args(["serve"]).env("HOME", &project.home);
     let _daemon = other.spawn(&mut serve);
     let token = other.repo.join(".git/orchestrate/daemon/token");
     wait_until("the token", || token.exists());
