@@ -132,8 +132,11 @@ impl Workplace {
         let request = home::Request {
             folder: &folder,
             caches: &caches,
+            worktree: self.path(),
+            checkout: self.site().repo().map(|repo| repo.root()),
             uses_users_caches: self.contents == Contents::AgentsWork,
             has_credentials: policy.role == Role::Setup,
+            readable: &policy.access.readable,
             unreadable: &policy.access.unreadable,
             writable: &policy.access.writable,
             user: user_variables(),

@@ -1,0 +1,72 @@
+//! Writes in a folder that a confined process can change at the same time.
+//!
+//! We are not confined, so a link that it left there must never lead our writes elsewhere.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+const OPEN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+/// The `name` that a method takes is that of one entry.
+pub struct Folder(OwnedFd);
+
+impl Folder {
+    /// No confined process may be able to replace `path` itself.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::open(path, OPEN_FOLDER, Mode::empty())?))
+    }
+
+    /// Opens the folder at `relative`, and makes what is missing. A file or link in the way goes.
+    pub fn make(&self, relative: &Path) -> io::Result<Self> {
+        let mut folder = None;
+        for component in relative.components() {
+            let Component::Normal(name) = component else { return Err(Errno::INVAL.into()) };
+            folder = Some(folder.as_ref().unwrap_or(self).make_child(name)?);
+        }
+        folder.map_or_else(|| self.0.try_clone().map(Self), Ok)
+    }
+
+    fn make_child(&self, name: &OsStr) -> io::Result<Self> {
+        let open = || fs::openat(&self.0, name, OPEN_FOLDER | OFlags::NOFOLLOW, Mode::empty());
+        match open() {
+            Ok(folder) => return Ok(Self(folder)),
+            Err(Errno::NOENT) => {}
+            Err(_) => self.remove(name),
+        }
+        unless_present(fs::mkdirat(&self.0, name, Mode::RWXU))?;
+        Ok(Self(open()?))
+    }
+
+    /// Leaves an entry that is already there.
+    pub fn link(&self, name: &OsStr, target: &Path) -> io::Result<()> {
+        unless_present(fs::symlinkat(target, &self.0, name))
+    }
+
+    /// Replaces a file or a link in one step, so that no reader sees a part of the contents.
+    pub fn write(&self, name: &OsStr, mut contents: impl Read) -> io::Result<()> {
+        let draft = format!(".draft-{:x}", fastrand::u64(..));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut file = File::from(fs::openat(&self.0, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+        io::copy(&mut contents, &mut file)
+            .and_then(|_| Ok(fs::renameat(&self.0, &draft, &self.0, name)?))
+            .inspect_err(|_| self.remove(draft.as_ref()))
+    }
+
+    /// Removes a file or a link, if there is one.
+    pub fn remove(&self, name: &OsStr) {
+        let _ = fs::unlinkat(&self.0, name, AtFlags::empty());
+    }
+}
+
+fn unless_present(result: rustix::io::Result<()>) -> io::Result<()> {
+    match result {
+        Ok(()) | Err(Errno::EXIST) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,197 @@
+//! Where tools keep their caches and settings. Every path in these tables is relative to a home.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::scrub::Format;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// A link to the user's, which stays read-only.
+    Link,
+    /// A real folder of links to the user's entries, in which tools can make their own.
+    Folder,
+    /// The same, but one for all the roles of a worktree. Cargo rebuilds every dependency when
+    /// the path of its home changes, and a check runs what `setup` put in Go's.
+    SharedFolder,
+    /// A real folder with nothing of the user's.
+    Empty,
+    /// The tool makes it, and would fail on a link to the user's.
+    Absent,
+    /// A link to a folder among the project's caches. It must hold no settings, or one task could
+    /// set them for the checks of all later runs.
+    Cache,
+    /// A link to a file among the project's caches, which the tool creates.
+    CacheFile,
+}
+
+/// A folder comes before what is in it.
+pub const PLACES: &[(&str, Kind)] = &[
+    (".cache", Kind::Cache),
+    (".config", Kind::Folder),
+    (".config/chromium-headless", Kind::Absent),
+    (".config/google-chrome-headless", Kind::Absent),
+    (".config/google-chrome-for-testing", Kind::Absent),
+    (".config/google-chrome-for-testing-headless", Kind::Absent),
+    (".local/share", Kind::Folder),
+    (".local/share/pki", Kind::Absent),
+    (".local/state", Kind::Folder),
+    (".run", Kind::Empty),
+    (".rustup", Kind::Link),
+    (".cargo", Kind::SharedFolder),
+    (".cargo/registry", Kind::Cache),
+    (".cargo/git", Kind::Cache),
+    (".cargo/.package-cache", Kind::CacheFile),
+    (".cargo/.package-cache-mutate", Kind::CacheFile),
+    (".cargo/.global-cache", Kind::CacheFile),
+    ("go", Kind::SharedFolder),
+    ("go/bin", Kind::Folder),
+    ("go/pkg", Kind::Cache),
+    (".npm", Kind::Cache),
+    (".yarn/berry", Kind::Cache),
+    (".bun/install/cache", Kind::Cache),
+    (".local/share/uv/python", Kind::Cache),
+    (".local/share/uv/tools", Kind::Folder),
+    (".m2/repository", Kind::Cache),
+    (".m2/wrapper", Kind::Cache),
+    (".gradle", Kind::Empty),
+    (".gradle/caches", Kind::Cache),
+    (".gradle/wrapper", Kind::Cache),
+    (".gradle/jdks", Kind::Cache),
+];
+
+/// A path that ends in `/` stands for each file in that folder.
+pub const SETTINGS: &[(&str, Format)] = &[
+    (".gitconfig", Format::Git),
+    (".config/git/config", Format::Git),
+    (".moved/gitconfig", Format::Git),
+    (".cargo/config.toml", Format::Toml),
+    (".cargo/config", Format::Toml),
+    (".cargo/credentials.toml", Format::Credentials),
+    (".cargo/credentials", Format::Credentials),
+    (".npmrc", Format::Ini),
+    (".moved/npmrc", Format::Ini),
+    (".config/pnpm/rc", Format::Ini),
+    (".config/pnpm/auth.ini", Format::Ini),
+    (".config/pnpm/config.yaml", Format::Yaml),
+    (".yarnrc", Format::Ini),
+    (".yarnrc.yml", Format::Yaml),
+    (".bunfig.toml", Format::Toml),
+    (".config/.bunfig.toml", Format::Toml),
+    (".pip/pip.conf", Format::Ini),
+    (".config/pip/pip.conf", Format::Ini),
+    (".moved/pip.conf", Format::Ini),
+    (".config/uv/uv.toml", Format::Toml),
+    (".moved/uv.toml", Format::Toml),
+    (".local/share/uv/credentials/credentials.toml", Format::Credentials),
+    (".config/pypoetry/config.toml", Format::Toml),
+    (".config/pypoetry/auth.toml", Format::Credentials),
+    (".config/pdm/config.toml", Format::Toml),
+    (".condarc", Format::Yaml),
+    (".config/go/env", Format::Ini),
+    (".moved/goenv", Format::Ini),
+    (".m2/settings.xml", Format::Xml),
+    (".m2/settings-security.xml", Format::Credentials),
+    (".gradle/gradle.properties", Format::Properties),
+    (".gradle/init.gradle", Format::Script),
+    (".gradle/init.gradle.kts", Format::Script),
+    (".gradle/init.d/", Format::Script),
+    (".config/composer/auth.json", Format::Credentials),
+    (".composer/auth.json", Format::Credentials),
+];
+
+/// When a process gets a variable.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Set {
+    /// A settings file can move the place too, or the tool does not look at `HOME`, or it records
+    /// the path, which must then be the same for every role.
+    Always,
+    IfUserDoes,
+}
+
+/// The variables that move a place. `.moved` holds the files that have no place but by a variable.
+pub const VARIABLES: &[(&str, &str, Set)] = &[
+    ("XDG_CACHE_HOME", ".cache", Set::Always),
+    ("XDG_CONFIG_HOME", ".config", Set::IfUserDoes),
+    ("XDG_DATA_HOME", ".local/share", Set::IfUserDoes),
+    ("XDG_STATE_HOME", ".local/state", Set::IfUserDoes),
+    ("XDG_RUNTIME_DIR", ".run", Set::IfUserDoes),
+    ("GIT_CONFIG_GLOBAL", ".moved/gitconfig", Set::IfUserDoes),
+    ("RUSTUP_HOME", ".rustup", Set::Always),
+    ("CARGO_HOME", ".cargo", Set::Always),
+    ("CARGO_TARGET_DIR", ".cargo/worktree-target", Set::IfUserDoes),
+    ("npm_config_cache", ".npm", Set::Always),
+    ("NPM_CONFIG_CACHE", ".npm", Set::IfUserDoes),
+    ("npm_config_userconfig", ".moved/npmrc", Set::IfUserDoes),
+    ("NPM_CONFIG_USERCONFIG", ".moved/npmrc", Set::IfUserDoes),
+    ("PNPM_HOME", ".cache/pnpm-home", Set::Always),
+    ("pnpm_config_store_dir", PNPM_STORE, Set::Always),
+    ("npm_config_store_dir", PNPM_STORE, Set::IfUserDoes),
+    ("COREPACK_HOME", ".cache/node/corepack", Set::IfUserDoes),
+    ("YARN_GLOBAL_FOLDER", ".yarn/berry", Set::Always),
+    ("YARN_CACHE_FOLDER", ".cache/yarn", Set::IfUserDoes),
+    ("BUN_INSTALL_CACHE_DIR", ".bun/install/cache", Set::Always),
+    ("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", Set::IfUserDoes),
+    ("PUPPETEER_CACHE_DIR", ".cache/puppeteer", Set::IfUserDoes),
+    ("CYPRESS_CACHE_FOLDER", ".cache/Cypress", Set::IfUserDoes),
+    ("PIP_CACHE_DIR", ".cache/pip", Set::Always),
+    ("PIP_CONFIG_FILE", ".moved/pip.conf", Set::IfUserDoes),
+    ("UV_CACHE_DIR", ".cache/uv", Set::Always),
+    ("UV_CONFIG_FILE", ".moved/uv.toml", Set::IfUserDoes),
+    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", Set::Always),
+    ("UV_TOOL_DIR", ".local/share/uv/tools", Set::IfUserDoes),
+    ("POETRY_CACHE_DIR", ".cache/pypoetry", Set::IfUserDoes),
+    ("PRE_COMMIT_HOME", ".cache/pre-commit", Set::IfUserDoes),
+    ("CCACHE_DIR", ".cache/ccache", Set::IfUserDoes),
+    ("GOPATH", "go", Set::Always),
+    ("GOBIN", "go/bin", Set::IfUserDoes),
+    ("GOMODCACHE", "go/pkg/mod", Set::Always),
+    ("GOCACHE", ".cache/go-build", Set::Always),
+    ("GOENV", ".moved/goenv", Set::IfUserDoes),
+    ("MAVEN_USER_HOME", ".m2", Set::IfUserDoes),
+    ("GRADLE_USER_HOME", ".gradle", Set::Always),
+];
+
+pub const PNPM_STORE: &str = ".cache/pnpm-home/store";
+
+/// Where the cache at `place` in a home is in the project's cache folder.
+pub fn in_caches(place: &str) -> PathBuf {
+    place.trim_start_matches('.').into()
+}
+
+/// The user's environment, which says where their own places are.
+#[derive(Clone, Copy)]
+pub struct User<'a>(pub &'a BTreeMap<String, OsString>);
+
+impl User<'_> {
+    pub fn home(self) -> Option<PathBuf> {
+        self.path_in("HOME").or_else(crate::config::home_dir)
+    }
+
+    /// Where the user has `place`.
+    pub fn locate(self, place: &Path) -> Option<PathBuf> {
+        let mut moved_by = VARIABLES.iter().filter(|(_, path, _)| place.as_os_str() == *path);
+        moved_by.find_map(|(name, ..)| self.path_in(name)).or_else(|| match place.parent() {
+            Some(parent) => Some(self.locate(parent)?.join(place.file_name()?)),
+            None => self.home(),
+        })
+    }
+
+    /// Other values, such as `GOENV=off`, move nothing.
+    pub fn path_in(self, variable: &str) -> Option<PathBuf> {
+        let value = self.0.get(variable)?;
+        let path = match variable {
+            "GOPATH" => std::env::split_paths(value).next()?,
+            _ => value.into(),
+        };
+        match path.strip_prefix("~") {
+            Ok(rest) if variable != "HOME" => Some(self.home()?.join(rest)),
+            _ => path.is_absolute().then_some(path),
+        }
+    }
+
+    pub fn text(&self, variable: &str) -> Option<&str> {
+        self.0.get(variable)?.to_str()
+    }
+}

@@ -1,0 +1,101 @@
+//! Finds and reads the user's settings files.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::places::{SETTINGS, User};
+use super::scrub::{Format, Scrubbed, scrub, split_header, split_setting};
+
+const MAX_SETTINGS_BYTES: u64 = 1 << 20;
+/// Also ends a cycle of includes.
+const MAX_FILES: usize = 200;
+
+pub struct Settings {
+    /// Relative to the private home.
+    pub place: PathBuf,
+    pub source: PathBuf,
+    pub format: Format,
+    /// With the credentials, so it is never written.
+    pub original: String,
+    pub scrubbed: Scrubbed,
+}
+
+/// Those that exist, and those that git's include.
+pub fn read_all(user: User) -> Vec<Settings> {
+    let mut files = Vec::new();
+    for &(place, format) in SETTINGS {
+        let Some(source) = user.locate(Path::new(place)) else { continue };
+        if place.ends_with('/') {
+            let entries = fs::read_dir(source).into_iter().flatten().flatten().take(MAX_FILES);
+            files.extend(entries.filter_map(|entry| {
+                read(Path::new(place).join(entry.file_name()), entry.path(), format)
+            }));
+        } else {
+            files.extend(read(place.into(), source, format));
+        }
+    }
+    let mut next = 0;
+    while next < files.len() {
+        if files[next].format == Format::Git {
+            follow_includes(&mut files, next, user);
+        }
+        next += 1;
+    }
+    files
+}
+
+fn read(place: PathBuf, source: PathBuf, format: Format) -> Option<Settings> {
+    let original = read_text(&source, MAX_SETTINGS_BYTES)?;
+    let scrubbed = scrub(format, &original);
+    Some(Settings { place, source, format, original, scrubbed })
+}
+
+/// The start of a regular file. Anything else, such as a pipe, could block.
+pub fn read_text(path: &Path, max_bytes: u64) -> Option<String> {
+    let mut bytes = Vec::new();
+    open_regular(path)?.take(max_bytes).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+pub fn open_regular(path: &Path) -> Option<fs::File> {
+    use rustix::fs::{Mode, OFlags, open};
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = fs::File::from(open(path, flags, Mode::empty()).ok()?);
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+/// Adds the files that `files[index]` includes, and makes its copy include their copies.
+fn follow_includes(files: &mut Vec<Settings>, index: usize, user: User) {
+    let home = user.home().unwrap_or_default();
+    let folder = files[index].source.parent().map(Path::to_owned).unwrap_or_default();
+    let (mut text, mut is_include) = (String::new(), false);
+    for line in std::mem::take(&mut files[index].scrubbed.text).lines() {
+        let (header, setting) = split_header(line);
+        if !header.is_empty() {
+            is_include = header.trim_start().to_ascii_lowercase().starts_with("[include");
+        }
+        // In a condition such as `gitdir:~/work/`, the user means their own home.
+        text += &header.replace(":~/", &format!(":{}/", home.display()));
+        let (key, value) = split_setting(setting);
+        if is_include && key.eq_ignore_ascii_case("path") {
+            let value = match value.strip_prefix('"') {
+                Some(quoted) => quoted.split('"').next(),
+                None => value.split(['#', ';']).next().map(str::trim_end),
+            };
+            let value = value.unwrap_or_default();
+            let source = value.strip_prefix("~/").map_or(folder.join(value), |it| home.join(it));
+            let place = PathBuf::from(format!(".moved/gitconfig-{}", files.len()));
+            if files.len() < MAX_FILES
+                && let Some(included) = read(place, source, Format::Git)
+            {
+                text += &format!("\tpath = ~/{}", included.place.display());
+                files.push(included);
+            }
+        } else {
+            text += setting;
+        }
+        text.push('\n');
+    }
+    files[index].scrubbed.text = text;
+}

@@ -1,0 +1,279 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use super::*;
+
+const TOKEN: &str = "marker-of-a-token";
+
+/// A user's home, a worktree with its temp folder, and the project's caches, all under `top`.
+struct Machine {
+    _folder: tempfile::TempDir,
+    top: PathBuf,
+    user: Variables,
+    worktree: PathBuf,
+    readable: Vec<PathBuf>,
+    unreadable: Vec<PathBuf>,
+    writable: Vec<PathBuf>,
+    uses_users_caches: bool,
+}
+
+impl Machine {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        ["user", "temp", "worktree"].iter().for_each(|it| fs::create_dir(top.join(it)).unwrap());
+        Self {
+            _folder: folder,
+            user: [("HOME".into(), top.join("user").into())].into(),
+            worktree: top.join("worktree"),
+            top,
+            readable: Vec::new(),
+            unreadable: Vec::new(),
+            writable: Vec::new(),
+            uses_users_caches: true,
+        }
+    }
+
+    fn at(&self, path: &str) -> PathBuf {
+        self.top.join(path)
+    }
+
+    fn write(&self, path: &str, text: &str) -> &Self {
+        fs::create_dir_all(self.at(path).parent().unwrap()).unwrap();
+        fs::write(self.at(path), text).unwrap();
+        self
+    }
+
+    fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.at(path)).unwrap()
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.at(path).symlink_metadata().is_ok()
+    }
+
+    fn leads(&self, path: &str, target: &str) -> bool {
+        self.at(path).canonicalize().unwrap() == self.at(target)
+    }
+
+    fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.user.insert(name.into(), value.into());
+    }
+
+    /// Makes the home `temp/ROLE`.
+    fn prepare(&self, role: &str) -> Variables {
+        let has_credentials = role == "setup";
+        let mut unreadable = self.unreadable.clone();
+        unreadable.extend(settings_files(&self.user).into_iter().filter(|_| !has_credentials));
+        let request = Request {
+            folder: &self.at("temp").join(role),
+            caches: &self.at("caches"),
+            worktree: &self.worktree,
+            checkout: None,
+            uses_users_caches: self.uses_users_caches,
+            has_credentials,
+            readable: &self.readable,
+            unreadable: &unreadable,
+            writable: &self.writable,
+            user: &self.user,
+        };
+        prepare(&request).unwrap().into_iter().collect()
+    }
+
+    #[track_caller]
+    fn assert_wrote_no_token(&self) {
+        let mut grep = Command::new("grep");
+        let found = grep.args(["-r", TOKEN, "temp", "caches"]).current_dir(&self.top).output();
+        assert_eq!(String::from_utf8_lossy(&found.unwrap().stdout), "");
+    }
+}
+
+#[test]
+fn the_users_entries_are_links_and_closed_ones_are_absent() {
+    let mut machine = Machine::new();
+    for path in [".pyenv/a", ".ssh/id", ".config/gh/a", ".config/app/a", ".gem/key", ".gem/a", "rc"]
+    {
+        machine.write(&format!("user/{path}"), "");
+    }
+    symlink("rc", machine.at("user/.bashrc")).unwrap();
+    machine.unreadable =
+        [".ssh", ".config/gh", ".gem/key", "rc"].map(|it| machine.at("user").join(it)).into();
+    let variables = machine.prepare("check");
+
+    assert_eq!(variables["HOME"], machine.at("temp/check"));
+    for path in [".pyenv", ".config/app", ".gem/a"] {
+        assert!(machine.leads(&format!("temp/check/{path}"), &format!("user/{path}")), "{path}");
+    }
+    for path in [".ssh", ".config/gh", ".gem/key", ".bashrc"] {
+        assert!(!machine.has(&format!("temp/check/{path}")), "{path}");
+    }
+    machine.write("temp/check/.config/new/a", "").write("temp/check/.local/state/new", "");
+    assert!(!machine.has("user/.config/new") && !machine.has("user/.local"));
+}
+
+#[test]
+fn caches_are_the_projects_and_recorded_paths_are_the_same_for_every_role() {
+    let mut machine = Machine::new();
+    machine.write("user/.cache/pre-commit/a", "").write("user/.cargo/registry/a", "");
+    machine.set("GOCACHE", machine.at("elsewhere"));
+    let [setup, check] = ["setup", "check"].map(|role| machine.prepare(role));
+
+    assert!(machine.leads("temp/check/.cache", "caches/cache"));
+    assert!(machine.leads("temp/check/.cargo/registry", "caches/cargo/registry"));
+    assert_eq!(check["GOCACHE"], machine.at("caches/cache/go-build"));
+    for name in ["CARGO_HOME", "RUSTUP_HOME", "GOPATH", "GOMODCACHE", "PNPM_HOME", "UV_CACHE_DIR"] {
+        assert_eq!(setup[name], check[name]);
+    }
+    for settings_home in ["CARGO_HOME", "GRADLE_USER_HOME"] {
+        assert!(Path::new(&check[settings_home]).starts_with(machine.at("temp")));
+    }
+}
+
+#[test]
+fn only_setup_gets_the_credentials_in_settings() {
+    let mut machine = Machine::new();
+    let npmrc = format!("registry=${{MIRROR}}\n//m.test/:_authToken={TOKEN}\n_auth=${{MINE}}\n");
+    machine.write("user/.npmrc", &npmrc).write("user/.config/uv/uv.toml", "offline = true");
+    machine.write("user/.cargo/credentials.toml", &format!("registries.a-b.token = '{TOKEN}'"));
+    for name in ["MINE", "NODE_AUTH_TOKEN", "OTHER_TOKEN"] {
+        machine.set(name, TOKEN);
+    }
+    machine.set("MIRROR", "https://m.test");
+    machine.set("PIP_INDEX_URL", format!("https://a:{TOKEN}@m.test"));
+    machine.set("JAVA_TOOL_OPTIONS", format!("-Xmx1g -Da.password='a {TOKEN}'"));
+    let closed = ["user/.cargo/credentials.toml", "user/.npmrc"].map(|it| machine.at(it));
+    assert_eq!(settings_files(&machine.user), closed);
+    let [setup, check] = ["setup", "check"].map(|role| machine.prepare(role));
+
+    assert!(machine.leads("temp/setup/.npmrc", "user/.npmrc"));
+    for name in ["MINE", "NODE_AUTH_TOKEN", "CARGO_REGISTRIES_A_B_TOKEN"] {
+        assert_eq!(setup[name], TOKEN);
+    }
+    assert_eq!(setup["PIP_INDEX_URL"], machine.user["PIP_INDEX_URL"]);
+    assert!(!setup.contains_key("OTHER_TOKEN"));
+
+    assert_eq!(machine.read("temp/check/.npmrc"), "registry=${MIRROR}\n");
+    assert_eq!(check["MIRROR"], "https://m.test");
+    assert!(check["JAVA_TOOL_OPTIONS"].to_str().unwrap().starts_with("-Xmx1g -Duser.home="));
+    assert!(!format!("{check:?}").contains(TOKEN));
+    assert!(!machine.has("temp/check/.cargo/credentials.toml"));
+    machine.assert_wrote_no_token();
+}
+
+#[test]
+fn variables_that_move_settings_are_honoured_and_overridden() {
+    let mut machine = Machine::new();
+    let pip = format!("[global]\nindex-url = https://{TOKEN}@m.test\n");
+    for path in ["named.conf", "xdg/pip/pip.conf", "user/.config/pip/pip.conf"] {
+        machine.write(path, &pip);
+    }
+    machine.write("cargo/config.toml", "net.retry = 9");
+    for (name, path) in
+        [("PIP_CONFIG_FILE", "named.conf"), ("XDG_CONFIG_HOME", "xdg"), ("CARGO_HOME", "cargo")]
+    {
+        machine.set(name, machine.at(path));
+    }
+    assert_eq!(settings_files(&machine.user).len(), 3);
+    let variables = machine.prepare("check");
+
+    let read =
+        |name: &str, file| fs::read_to_string(format!("{}{file}", variables[name].display()));
+    for text in [read("PIP_CONFIG_FILE", ""), read("XDG_CONFIG_HOME", "/pip/pip.conf")] {
+        assert_eq!(text.unwrap(), "[global]\nindex-url = https://m.test\n");
+    }
+    assert!(read("CARGO_HOME", "/config.toml").unwrap().contains("retry = 9"));
+}
+
+#[test]
+fn git_reads_the_copies_of_what_its_settings_include() {
+    let machine = Machine::new();
+    let include = "[include]\npath = missing\npath = \"more/a\" # b\n";
+    machine.write("user/.gitconfig", include).write("user/more/a", "[include] path = ~/b\n");
+    machine.write("user/b", &format!("[user]\nname = B\n[github]\ntoken = {TOKEN}\n"));
+    assert_eq!(settings_files(&machine.user), [machine.at("user/b")]);
+
+    let mut git = Command::new("git");
+    git.args(["config", "--global", "--includes", "--list"]).envs(machine.prepare("check"));
+    let listing = String::from_utf8(git.output().unwrap().stdout).unwrap();
+    assert!(listing.contains("user.name=B") && !listing.contains(TOKEN), "{listing}");
+
+    machine.write("user/b", "[include]\npath = b\npath = b\n").prepare("agent");
+}
+
+#[test]
+fn cargo_does_not_get_twice_the_lists_of_settings_above_a_worktree() {
+    let mut machine = Machine::new();
+    machine
+        .write("user/.cargo/config.toml", "alias = { b = 'build', t = ['test'] }")
+        .write("user/worktree/a", "");
+    machine.worktree = machine.at("user/worktree");
+    machine.prepare("check");
+    assert_eq!(machine.read("temp/check/.cargo/config.toml"), "[alias]\nb = \"build\"\n");
+}
+
+#[test]
+fn opened_paths_stay_reachable() {
+    let mut machine = Machine::new();
+    let paths = [".cache/app", ".agent/sessions", ".m2/repository", ".gradle/a", ".config/app"];
+    for path in paths {
+        machine.write(&format!("user/{path}/a"), "");
+    }
+    machine.write("user/.agent/login", "").write("user/.agent/theme", "");
+    machine.readable = vec![machine.at("user/.agent/theme")];
+    machine.unreadable = vec![machine.at("user/.agent")];
+    machine.writable = paths.map(|it| machine.at("user").join(it)).into();
+    let variables = machine.prepare("agent");
+
+    for path in paths {
+        assert!(machine.leads(&format!("temp/agent/{path}"), &format!("user/{path}")), "{path}");
+    }
+    assert!(machine.has("temp/agent/.agent/theme") && !machine.has("temp/agent/.agent/login"));
+    assert_eq!(variables["UV_CACHE_DIR"], machine.at("caches/cache/uv"));
+}
+
+#[test]
+fn the_users_downloads_are_linked_unless_hosts_are_being_learned() {
+    let linked = [
+        ".cache/ms-playwright/chromium-1",
+        ".cargo/registry/cache/r/Abcd-1.0.0.crate",
+        ".cargo/registry/index/r/.cache/ab/cd/abcd",
+        "go/pkg/mod/cache/download/m.test/!a/@v/v1.0.0.zip",
+    ];
+    let left = [".cache/ms-playwright/.links", ".cargo/registry/cache/r/other-1.0.0.crate"];
+    for uses_users_caches in [true, false] {
+        let machine = Machine { uses_users_caches, ..Machine::new() };
+        for place in linked.iter().chain(&left) {
+            machine.write(&format!("user/{place}"), "");
+        }
+        machine.write("worktree/Cargo.lock", "name = \"Abcd\"\nversion = \"1.0.0\"\n");
+        machine.write("worktree/api/go.sum", "m.test/A v1.0.0 h1:x\n../../x v1 h1:x\n");
+        machine.prepare("check");
+
+        let has = |place| machine.at("caches").join(in_caches(place)).exists();
+        assert_eq!(linked.map(has), [uses_users_caches; 4]);
+        assert_eq!(left.map(has), [false; 2]);
+    }
+}
+
+#[test]
+fn a_link_to_a_download_that_the_user_deleted_goes() {
+    let machine = Machine::new();
+    machine.write("user/.cache/Cypress/1", "").prepare("check");
+    fs::remove_file(machine.at("user/.cache/Cypress/1")).unwrap();
+    fs::remove_dir_all(machine.at("temp/tools")).unwrap();
+    machine.prepare("agent");
+    assert!(!machine.has("caches/cache/Cypress/1"));
+}
+
+#[test]
+fn a_link_left_in_a_writable_folder_leads_no_write_outside() {
+    let machine = Machine::new();
+    machine.write("user/.cargo/config.toml", "a = 1").write("user/.cache/Cypress/1", "");
+    machine.write("outside/kept", "").write("caches/a", "");
+    for path in ["temp/tools", "temp/check", "caches/cargo", "caches/cache"] {
+        symlink(machine.at("outside"), machine.at(path)).unwrap();
+    }
+    machine.prepare("check");
+    assert_eq!(fs::read_dir(machine.at("outside")).unwrap().count(), 1);
+}

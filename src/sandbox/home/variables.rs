@@ -1,0 +1,138 @@
+//! The variables that carry a package manager's mirrors and credentials, and the JVM's options.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::places::User;
+use super::scrub::{is_secret, without_logins};
+use super::settings::Settings;
+
+/// How the names of package managers' own variables start, in upper case.
+const PREFIXES: &[&str] = &[
+    "BUN_",
+    "CARGO_REGISTRIES_",
+    "COREPACK_",
+    "GOPROXY",
+    "NODE_AUTH_TOKEN",
+    "NPM_",
+    "ORG_GRADLE_PROJECT_",
+    "PIP_",
+    "PNPM_",
+    "POETRY_HTTP_BASIC_",
+    "UV_DEFAULT_INDEX",
+    "UV_EXTRA_INDEX",
+    "UV_INDEX",
+    "YARN_",
+];
+
+/// A helper script in git's settings may name these, but their values are not the user's.
+const SET_BY_THE_RUN: &[&str] = &["PATH", "PWD", "TMPDIR"];
+
+pub type Variables = BTreeMap<String, OsString>;
+
+/// The URLs that settings files take from variables, without their logins.
+pub fn mirrors(user: User, settings: &[Settings]) -> Variables {
+    let is_named = |name| settings.iter().any(|file| names(&file.scrubbed.text, name));
+    let urls = user.0.iter().filter_map(|(name, value)| {
+        let url = value.to_str().filter(|value| value.contains("://"))?;
+        let is_mirror = !is_secret(name) && is_named(name);
+        (is_mirror && !is_proxy(name)).then(|| (name.clone(), without_logins(url).into()))
+    });
+    urls.collect()
+}
+
+/// What `setup` gets: the package managers' credentials, and those that their settings name.
+pub fn credentials(user: User, settings: &[Settings]) -> Variables {
+    let is_wanted = |name: &str, value: &str| {
+        let is_credential = is_secret(name) || without_logins(value) != value;
+        let is_named_as_one = |file: &Settings| {
+            names(&file.original, name) && (is_credential || !names(&file.scrubbed.text, name))
+        };
+        (is_credential && is_package_managers(name)) || settings.iter().any(is_named_as_one)
+    };
+    let users = user.0.iter().filter(|(name, value)| {
+        !SET_BY_THE_RUN.contains(&name.as_str())
+            && !is_proxy(name)
+            && is_wanted(name, &value.to_string_lossy())
+    });
+    let cargos = settings.iter().filter(|file| file.place.starts_with(".cargo"));
+    let mut variables: Variables = cargos.flat_map(|file| cargo_tokens(&file.original)).collect();
+    variables.extend(users.map(|(name, value)| (name.clone(), value.clone())));
+    variables
+}
+
+/// Cargo's home is the same for every role, so its tokens reach `setup` as variables.
+fn cargo_tokens(settings: &str) -> Variables {
+    let table: toml::Table = settings.parse().unwrap_or_default();
+    let registries = table.get("registries").and_then(toml::Value::as_table).into_iter().flatten();
+    let tokens = registries.filter_map(|(name, registry)| {
+        let name = name.to_ascii_uppercase().replace('-', "_");
+        Some((format!("CARGO_REGISTRIES_{name}_TOKEN"), registry.get("token")?.as_str()?.into()))
+    });
+    tokens.collect()
+}
+
+fn is_package_managers(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// A confined process must use the run's own proxy.
+fn is_proxy(name: &str) -> bool {
+    name.to_ascii_uppercase().ends_with("_PROXY")
+}
+
+/// Whether `text` has `$NAME`, `${NAME}` or Maven's `${env.NAME}`.
+fn names(text: &str, variable: &str) -> bool {
+    text.split('$').skip(1).any(|after| {
+        let after = after.trim_start_matches('{').trim_start_matches("env.");
+        after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next() == Some(variable)
+    })
+}
+
+/// The JVM reads neither `HOME` nor `TMPDIR`. Only `JAVA_TOOL_OPTIONS` reaches the ones that a
+/// build tool starts for tests, so the line that it makes them print cannot be avoided.
+pub fn jvm_options(user: User, home: &Path, temp: &Path) -> String {
+    let option = |name: &str, path: &Path| {
+        let path = path.to_string_lossy();
+        let quote = if path.contains('"') { '\'' } else { '"' };
+        format!("-D{name}={quote}{path}{quote}")
+    };
+    let ours = [option("user.home", home), option("java.io.tmpdir", temp)];
+    after_users_options(user, "JAVA_TOOL_OPTIONS", ours)
+}
+
+/// Overrides the `localRepository` of Maven's settings. Since 3.9, Maven also looks in `read_only`.
+pub fn maven_options(user: User, repository: &Path, read_only: Option<&Path>) -> String {
+    // Maven's script splits at white space, and knows no quotes.
+    let option = |name: &str, path: Option<&Path>| {
+        let path = path?.to_str().filter(|path| !path.contains(char::is_whitespace))?;
+        Some(format!("-D{name}={path}"))
+    };
+    let ours =
+        [option("maven.repo.local", Some(repository)), option("maven.repo.local.tail", read_only)];
+    after_users_options(user, "MAVEN_OPTS", ours.into_iter().flatten())
+}
+
+/// The last option of a name wins.
+fn after_users_options(
+    user: User,
+    variable: &str,
+    ours: impl IntoIterator<Item = String>,
+) -> String {
+    let mut quote = None;
+    let is_separator = |c: char| {
+        match quote {
+            None if c == '"' || c == '\'' => quote = Some(c),
+            Some(open) if c == open => quote = None,
+            _ => {}
+        }
+        quote.is_none() && c.is_whitespace()
+    };
+    let users = user.text(variable).unwrap_or_default().split(is_separator);
+    let is_kept = |option: &&str| {
+        !option.is_empty() && !option.split_once('=').is_some_and(|(name, _)| is_secret(name))
+    };
+    users.filter(is_kept).map(without_logins).chain(ours).collect::<Vec<_>>().join(" ")
+}
