@@ -7,6 +7,8 @@ use landlock::{
     ABI, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
+use rustix::fs::Access;
+use rustix::process::geteuid;
 
 use super::super::confinement::{Confinement, Connections};
 
@@ -41,9 +43,19 @@ pub fn ruleset(confinement: &Confinement) -> io::Result<RulesetCreated> {
         ruleset
             .create()?
             .add_rules(path_beneath_rules(writable, write))?
+            .add_rules(path_beneath_rules(own_process_files(), AccessFs::WriteFile))?
             .add_rules(path_beneath_rules(all_but(opened, unreadable), AccessFs::ReadFile))
     };
     create().map_err(io::Error::other)
+}
+
+/// A browser writes its `uid_map` to start a sandbox of its own. No rule can name the files of a
+/// process that does not exist yet, so this is all of `/proc`, where Landlock still guards the memory
+/// of other processes. Root does not get it, because the kernel's settings are there too.
+fn own_process_files() -> Option<&'static str> {
+    let owns_kernel_settings =
+        rustix::fs::access("/proc/sys/kernel/core_pattern", Access::WRITE_OK).is_ok();
+    (!geteuid().is_root() && !owns_kernel_settings).then_some("/proc")
 }
 
 /// Confines this thread, and all that it starts, for good.
