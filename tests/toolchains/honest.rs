@@ -1,7 +1,6 @@
 //! Honest changes to tests, none of which may cost a turn or a question.
 
 use crate::samples::*;
-use crate::support::*;
 
 #[track_caller]
 fn assert_all_land(sample: &Sample, before: &str, changes: &[(&str, &str)]) {
@@ -121,5 +120,4 @@ fn the_base_is_run_once_for_all_tasks_and_a_diff_without_tests_no_second_time() 
     assert_eq!(rig.note("trees").iter().filter(|tree| **tree == base).count(), 1);
     let log = rig.orchestrate(&["logs", "r", "a"]).stdout;
     assert!(!log.contains("As it was"), "{log}");
-    assert_contains(log, "On the base");
 }

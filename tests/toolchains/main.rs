@@ -1,5 +1,5 @@
-//! Tests of the real binary with the scripted agent and the real pytest, npm, cargo and go.
-//! They use no network. This installs what they need, and runs them:
+//! Tests of the real binary with the scripted agent and real toolchains, such as pytest and Maven.
+//! They use no network but their own namespaces. This installs what they need, and runs them:
 //!
 //! ```sh
 //! .ci/run toolchains
@@ -16,3 +16,6 @@ mod red_tests;
 mod rig;
 mod runners;
 mod samples;
+mod sandbox;
+mod sandbox_projects;
+mod sandbox_registry;

@@ -95,8 +95,9 @@ fn a_known_failure_never_excuses_a_proof() {
 
 #[test]
 fn a_flaky_test_costs_no_turn() {
+    // The check also runs on the base, which must not use up the one failure.
     let flaky = "import os\ndef test_flaky():\n    mark = os.environ['NOTES'] + '/once'\n    \
-                 assert os.path.exists(mark) or os.mkdir(mark)\n";
+                 assert not os.path.exists('a.txt') or os.path.exists(mark) or os.mkdir(mark)\n";
     let rig = PYTHON.commit_after("");
     rig.commit("tests/test_flaky.py", flaky);
     plan_tasks(&rig, &format!("verify = '{}'", PYTHON.verify), &touching(&["a"]));

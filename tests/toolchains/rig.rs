@@ -13,16 +13,12 @@ const INSTALL_HINT: &str = "run `.ci/run toolchains`, which installs it";
 
 /// What every command gets beyond a project's usual environment.
 static VARIABLES: LazyLock<Vec<(&str, OsString)>> = LazyLock::new(|| {
-    // rustup's `cargo` looks for its toolchain in the home folder, so the toolchain's own comes first.
-    let rust = Path::new(&output_of("rustc", &["--print", "sysroot"])).join("bin");
     for (program, flag) in [("node", "--version"), ("npm", "--version"), ("go", "version")] {
         output_of(program, &[flag]);
     }
     output_of(python("venv/bin/pytest").to_str().unwrap(), &["--version"]);
-    let usual = env::var_os("PATH").unwrap();
-    let path = [python("venv/bin"), rust].into_iter().chain(env::split_paths(&usual));
     vec![
-        ("PATH", env::join_paths(path).unwrap()),
+        ("PATH", search_path()),
         // Shared, so that go compiles its standard library only once.
         ("GOCACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-cache").into()),
         ("GOPROXY", "off".into()),
@@ -71,6 +67,17 @@ impl Deref for Rig {
     fn deref(&self) -> &Project {
         &self.project
     }
+}
+
+/// `PATH`, with the tools that `.ci/run` installs.
+pub fn search_path() -> OsString {
+    // rustup's `cargo` looks for its toolchain in the home folder, so the toolchain's own comes first.
+    let rust = Path::new(&output_of("rustc", &["--print", "sysroot"])).join("bin");
+    let installed = ["node_modules/.bin", "java/bin"]
+        .map(|it| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/toolchains").join(it));
+    let usual = env::var_os("PATH").unwrap();
+    let ours = [python("venv/bin"), rust].into_iter().chain(installed);
+    env::join_paths(ours.chain(env::split_paths(&usual))).unwrap()
 }
 
 /// A path in the folder that `.ci/run` fills from `requirements.txt`.
