@@ -119,7 +119,7 @@ pub fn without_logins(text: &str) -> String {
     let mut parts = text.split("://");
     let mut cleaned = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let authority = part.split(|it: char| it == '/' || it.is_whitespace()).next();
+        let authority = part.split(|it: char| "/\"<>".contains(it) || it.is_whitespace()).next();
         let login = authority.and_then(|it| Some(it.rsplit_once('@')?.0));
         let secret = login.filter(|login| login.contains(':') || login.len() >= SHORTEST_TOKEN);
         cleaned.push_str("://");

@@ -6,6 +6,8 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
+use crate::event::text::without_logins;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     /// Lines of `key = value`, `key: value` or `key "value"`.
@@ -80,20 +82,6 @@ pub fn is_secret(key: &str) -> bool {
             || (word.starts_with(char::is_uppercase) && word.ends_with(char::is_lowercase))
     };
     PARTS.iter().any(|part| lower.contains(part)) || LAST_WORDS.iter().any(ends_in_word)
-}
-
-/// `text` without the `user:password@` of any URL in it. An SSH user alone is no credential.
-pub fn without_logins(text: &str) -> String {
-    let mut parts = text.split("://");
-    let mut kept = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let is_end = |c: char| c.is_whitespace() || "/\"<>".contains(c);
-        let authority = part.split(is_end).next().unwrap_or_default();
-        let login = authority.rfind('@').map(|at| &authority[..=at]);
-        let login = login.filter(|login| login.contains(':') || !kept.ends_with("ssh"));
-        kept = kept + "://" + &part[login.map_or(0, str::len)..];
-    }
-    kept
 }
 
 /// A line's `[section]`, if it has one, and the setting that git allows after it.
@@ -271,8 +259,12 @@ mod tests {
             (Ini, "# //m.test/:_authToken=HIDE\nfund=false", "fund=false"),
             (Ini, "\"//m.test/:_authToken\" \"HIDE\"\nregistry \"https://m.test\"", "m.test\""),
             (Ini, "[global]\nindex-url:\n  https://a:HI@DE@m.test/a\n", "  https://m.test/a"),
-            (Ini, "GOPROXY=https://a.test,https://HIDE@b.test,off", "a.test,https://b.test,off"),
-            (Git, "[url \"https://HIDE@m.test/\"]\ninsteadOf = ssh://git@m.test/", "//git@m.test"),
+            (Ini, "GOPROXY=https://a.test,https://a:HIDE@b.test,off", "a.test,https://b.test,off"),
+            (
+                Git,
+                "[url \"https://a:HIDE@m.test/\"]\ninsteadOf = ssh://git@m.test/",
+                "//git@m.test",
+            ),
             (Git, "[http] extraHeader = Bearer \\\n HIDE\n[user]\nname = A", "[http]\n[user]\n"),
             (Git, "[credential]\n\thelper = !echo HIDE\n[core]\n\teol = lf", "\teol = lf"),
             (Properties, "repoPass=HIDE\ngpr.key : HIDE\nrepo=a", "repoPass=\ngpr.key=\nrepo=a"),

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::*;
 
-const TOKEN: &str = "marker-of-a-token";
+const TOKEN: &str = "marker-of-a-users-token";
 
 /// A user's home, a worktree with its temp folder, and the project's caches, all under `top`.
 struct Machine {

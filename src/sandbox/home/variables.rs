@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::places::User;
-use super::scrub::{is_secret, without_logins};
+use super::scrub::is_secret;
 use super::settings::Settings;
+use crate::event::text::without_logins;
 
 /// How the names of package managers' own variables start, in upper case.
 const PREFIXES: &[&str] = &[
