@@ -102,7 +102,8 @@ impl Case {
     /// Every entry of the user's home but our own, with its size and time.
     fn users_files(&self) -> String {
         self.shell(
-            "find ../home -mindepth 1 -path '*/.local' -prune -o -printf '%p %s %T@\\n' | sort",
+            "mkdir -p ../home/.local/state && \
+             find ../home -path '*/.local/state' -prune -o -printf '%p %s %T@\\n' | sort",
         )
     }
 }
