@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::MOST_TASKS;
 use super::paths::project_glob;
 use super::table::{Table, not_blank};
-use super::template::{Values, as_text};
+use super::template::{Values, as_text, mentions_item};
 use crate::event::{ForEach, ItemSource, Parent, Task, TaskId, text};
 
 /// `key` and `allow_empty` may stand beside `for_each` or inside its table.
@@ -78,6 +78,7 @@ pub fn item_tasks(
     // The group as a whole was approved.
     let template = Task {
         for_each: None,
+        agents_checks: agents_checks(group, &for_each.source),
         approve: false,
         parent: Some(Parent::Group(group.id.clone())),
         ..group.clone()
@@ -112,6 +113,11 @@ pub fn item_tasks(
     items.iter().map(task).collect()
 }
 
+/// Items that are listed after other tasks have landed may be those tasks' words.
+fn agents_checks(group: &Task, source: &ItemSource) -> Vec<String> {
+    let follows_work = !group.needs.is_empty() && !matches!(source, ItemSource::List(_));
+    group.check_commands().filter(|it| follows_work && mentions_item(it)).cloned().collect()
+}
 #[cfg(test)]
 mod tests {
     use super::*;

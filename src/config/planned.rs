@@ -82,6 +82,11 @@ pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
             planned.agents.clone()
         },
         verify: both(goal.verify_of_parts(), &planned.verify),
+        agents_checks: planned
+            .check_commands()
+            .filter(|it| !goal.verify_of_parts().contains(it))
+            .cloned()
+            .collect(),
         changes: if goal.changes == Changes::Required { planned.changes } else { goal.changes },
         dir: goal.dir.clone(),
         tests: goal.tests.clone(),

@@ -115,7 +115,9 @@ impl Rule {
         self.pattern.as_ref().is_none_or(|pattern| {
             let address = pattern.split_once("://").map_or(&**pattern, |(_, rest)| rest);
             let own = address.split(['/', ':']).next().unwrap_or_default();
-            text::matches_wildcard(&own.to_ascii_lowercase(), host)
+            // `*/docs/*` is about a path, and says nothing of hosts.
+            let is_about_paths = own == "*" && !["*", "*/", "*/*"].contains(&address);
+            !is_about_paths && text::matches_wildcard(&own.to_ascii_lowercase(), host)
         })
     }
 
@@ -138,6 +140,20 @@ impl fmt::Display for Rule {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_connection_is_matched_by_the_host_part() {
+        for (rule, expected) in [
+            ("fetch", true),
+            ("fetch:https://*", true),
+            ("fetch:https://Docs.test/guide/*", true),
+            ("fetch:*.test", true),
+            ("fetch:https://other.test/*", false),
+            ("fetch:*/docs/*", false),
+        ] {
+            assert_eq!(Rule::parse(rule).unwrap().matches_host("docs.test"), expected, "{rule}");
+        }
+    }
 
     #[test]
     fn only_the_star_is_special_in_a_command_pattern() {

@@ -108,6 +108,7 @@ impl Values<'_> {
             },
             outputs: each(&task.outputs, Self::path)?,
             verify: each(&task.verify, Self::command)?,
+            agents_checks: each(&task.agents_checks, Self::command)?,
             dir: task.dir.as_deref().map(|dir| self.path(dir)).transpose()?,
             tests: TestOptions { report: each(&task.tests.report, Self::glob)?, ..task.tests },
             writes: task.writes.as_deref().map(|writes| each(writes, Self::glob)).transpose()?,

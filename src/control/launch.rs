@@ -161,13 +161,11 @@ impl Launch<'_> {
             workers,
             pulse: pulse.clone(),
         };
-        let hosts = pool.site().sandbox.hosts.clone();
         let outcome = async {
             let ending = Run::new(&mut self.journal, pool, settings, requests)
                 .await?
                 .drive(&mut inbox)
                 .await?;
-            self.journal.record_all(notices::of_learned(&hosts))?;
             let halt = next_halt(&mut inbox, stop_at.map(|(moment, _)| moment));
             self.wrap_up(ending, checkout, &secrets, halt).await
         };

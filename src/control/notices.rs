@@ -11,7 +11,7 @@ use crate::event::{Event, Origin, RunId, text};
 use crate::git::{CheckoutState, Repo};
 use crate::pool::Pool;
 use crate::report;
-use crate::sandbox::{LearnedHosts, Support, agent};
+use crate::sandbox::{Support, agent};
 use crate::schedule::Schedule;
 
 pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: bool) -> Vec<Event> {
@@ -56,17 +56,6 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
     events.extend(preflight::agent_problems(plan, agents).into_values().map(Event::warning));
     events.extend(report::unchecked_warning(plan).map(Event::warning));
     events
-}
-
-pub fn of_learned(hosts: &LearnedHosts) -> Option<Event> {
-    let added = hosts.added();
-    let note = || {
-        let list = text::list(&added, 20);
-        format!(
-            "the project's own setup and checks reach {list}, so the sandbox opens that from now on"
-        )
-    };
-    (!added.is_empty()).then(|| Event::note(note()))
 }
 
 fn allow_rules(agent: &Agent) -> Option<PathBuf> {

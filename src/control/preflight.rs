@@ -13,7 +13,8 @@ use crate::pool::Site;
 use crate::sandbox::Support;
 use crate::schedule::Schedule;
 
-pub async fn check(repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<()> {
+pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<()> {
+    check_unreadable(root, repo, plan, agents).await?;
     // One agent of a list may be missing, as long as the list has some agent left.
     let problems = agent_problems(plan, agents);
     let stranded =
@@ -41,6 +42,35 @@ pub async fn check(repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<
          hint: set XDG_STATE_HOME to a folder outside it",
         existing.display()
     );
+    Ok(())
+}
+
+/// A path that tasks work with cannot be closed to them.
+async fn check_unreadable(
+    root: &Path,
+    repo: Option<&Repo>,
+    plan: &Plan,
+    agents: &Agents,
+) -> Result<()> {
+    let of_agents = agents_of(plan).into_iter().filter_map(|name| agents.get(name));
+    let paths =
+        of_agents.flat_map(|it| &it.access.unreadable).chain(&plan.workspace.access.unreadable);
+    for path in paths.map(|path| root.join(config::expand_home(&path.to_string_lossy()))) {
+        let path = path.canonicalize().unwrap_or(path);
+        let Some(inside) = path.strip_prefix(root).ok().and_then(Path::to_str) else { continue };
+        let Some(repo) = repo else {
+            bail!(
+                "`unreadable` cannot close {inside}, which lies in the shared folder\n\
+                 hint: move it out of the folder"
+            );
+        };
+        let Some(head) = repo.resolve("HEAD").await? else { continue };
+        ensure!(
+            inside.is_empty() || !repo.missing_from(&head, &[inside.into()]).await?.is_empty(),
+            "`unreadable` cannot close {inside}: git tracks it, so every worktree has it\n\
+             hint: name only untracked files, or use `protect` to keep tasks from changing it"
+        );
+    }
     Ok(())
 }
 

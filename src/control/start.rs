@@ -95,7 +95,7 @@ impl Project {
             None => None,
         };
         preflight::check_options(options, &config.plan)?;
-        preflight::check(repo, &config.plan, &config.agents).await?;
+        preflight::check(&self.root, repo, &config.plan, &config.agents).await?;
 
         let (dir, note) = self.choose_run(&config, source.as_ref(), options).await?;
         let (ownership, remote) = self.own(&dir, options.remote.as_deref()).await?;
@@ -181,7 +181,7 @@ impl Project {
             muster.offered_to_plan = offered_to_plan;
         }
         let repo = self.repo_for(&config.plan)?;
-        preflight::check(repo, &config.plan, &config.agents).await?;
+        preflight::check(&self.root, repo, &config.plan, &config.agents).await?;
         let opening = Opening {
             retry: options.retry,
             notes,

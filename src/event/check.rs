@@ -16,7 +16,7 @@ pub struct Check {
     /// Its task has `sandbox = "off"`.
     #[serde(rename = "is_trusted")]
     pub is_unconfined: bool,
-    /// No planner wrote it, so on the untouched base it may reach any host.
+    /// No agent had a hand in its text, so on the untouched base it may reach any host.
     #[serde(default)]
     pub is_from_user: bool,
     pub timeout: Duration,

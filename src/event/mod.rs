@@ -39,7 +39,7 @@ pub use progress::{LeaseRecord, Progress, Stage};
 pub use queue::{Item, ItemState, Queue};
 pub use reporter::{Answer, Question, Report, Reporter, RequestId, Stop, StopSignal};
 pub use run::{GitOrigin, Halt, Origin, RunEvent, RunStatus};
-pub use secrets::{MASK, Secret, SecretKind, SecretMatch, Secrets, mask_ranges};
+pub use secrets::{MASK, Secret, SecretKind, SecretMatch, Secrets, is_random, mask_ranges};
 pub use task::{Duty, TaskEvent, Wait};
 
 /// An event with its place in the run's stream.

@@ -70,6 +70,9 @@ pub struct Task {
     pub locks: Vec<String>,
     pub approve: bool,
     pub wait_for: Vec<String>,
+    /// Those of its checks whose text an agent wrote, or could choose through an item.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents_checks: Vec<String>,
     /// `sandbox = "off"`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub runs_as_user: bool,
@@ -235,6 +238,7 @@ impl Task {
             locks: Vec::new(),
             approve: false,
             wait_for: Vec::new(),
+            agents_checks: Vec::new(),
             runs_as_user: false,
             within: None,
             parent: None,
@@ -370,7 +374,7 @@ impl Task {
                 command: command.clone(),
                 owner: Some(self.public_id().clone()),
                 is_unconfined: self.is_unconfined(),
-                is_from_user: !self.is_planned(),
+                is_from_user: !self.agents_checks.contains(command),
                 timeout: self.timeout,
                 dir: self.dir.clone(),
                 tests,

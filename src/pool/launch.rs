@@ -13,7 +13,8 @@ use crate::config::Agent;
 use crate::event::Access;
 use crate::process::{Descent, Launch, is_never_inherited};
 use crate::sandbox::{
-    Enforcement, Gateway, HostFilter, Policy, Role, Sandbox, UnknownHosts, home, user_variables,
+    Enforcement, Gateway, HostFilter, Policy, Role, Sandbox, UnknownHosts, home, is_proxy_variable,
+    user_variables,
 };
 
 /// A private home that has been made, and the variables that lead to it.
@@ -91,7 +92,7 @@ impl Workplace {
         policy.open_for_writing(own.into_iter().chain(lfs));
 
         let hosts = policy.limits_hosts().then(|| {
-            policy.drop_users_proxies(env);
+            env.retain(|(name, _)| !is_proxy_variable(name));
             env.extend(Gateway::variables());
             let unknown = match (policy.role, self.contents) {
                 (Role::Agent, _) => UnknownHosts::Ask { quiet },
@@ -125,8 +126,9 @@ impl Workplace {
         let caches = self.caches();
         fs::create_dir_all(&caches)
             .with_context(|| format!("cannot create {}", caches.display()))?;
-        // Landlock can only open what exists.
-        for path in policy.access.writable.iter().filter(|path| !path.starts_with("/dev")) {
+        // Landlock can only open what exists. A name such as `docker.sock` is no folder's.
+        let is_folder = |path: &&PathBuf| !path.starts_with("/dev") && path.extension().is_none();
+        for path in policy.access.writable.iter().filter(is_folder) {
             let _ = fs::create_dir_all(path);
         }
         let request = home::Request {

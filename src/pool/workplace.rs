@@ -92,6 +92,10 @@ impl Site {
         let find = async || {
             let (mut files, settings) =
                 tokio::try_join!(repo.untracked_env_files(), repo.private_settings())?;
+            // A linked worktree's `.env` often comes from the main checkout.
+            for main in repo.other_checkouts().iter().filter(|it| it.is_main_checkout()) {
+                files.extend(main.untracked_env_files().await.unwrap_or_default());
+            }
             files.extend(settings.iter().flat_map(|settings| settings.files.clone()));
             let _ = self.sandbox.private_files.set(files);
             anyhow::Ok(settings)

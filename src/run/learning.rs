@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
+use anyhow::Result;
+
 use super::Run;
 use crate::checks::Checker;
 use crate::config::WriteScope;
-use crate::event::{Check, Parent, Reviewer, Task};
+use crate::event::{Check, Event, Parent, Reviewer, Task};
 use crate::process::{Log, Setback};
 use crate::sandbox::Role;
 use crate::schedule::Schedule;
@@ -14,6 +16,17 @@ use crate::schedule::Schedule;
 const MAX_EARLY_CHECKS: usize = 8;
 
 impl Run<'_> {
+    pub(super) fn announce_hosts(&mut self) -> Result<()> {
+        let note = |host| {
+            Event::note(format!(
+                "the project's own setup or checks reach {host}, so it is open from now on"
+            ))
+        };
+        let notes: Vec<_> =
+            self.pool.site().sandbox.hosts.take_new().into_iter().map(note).collect();
+        if notes.is_empty() { Ok(()) } else { self.record(notes) }
+    }
+
     /// It may be called again when the graph has grown, since no check is run twice.
     pub(super) fn start_learning(&mut self) {
         let (site, schedule) = (self.pool.site(), self.journal.schedule());

@@ -194,6 +194,7 @@ impl<'a> Run<'a> {
                 self.serve(request)?;
             }
             self.watch_clocks()?;
+            self.announce_hosts()?;
             if let Some(ending) = self.advance()? {
                 if self.collect_files(None)? {
                     continue;

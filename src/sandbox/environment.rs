@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use super::{Policy, Role, agent};
-use crate::event::{Secrets, text};
+use crate::event::{Secrets, is_random, text};
 
 pub type Variables = BTreeMap<String, OsString>;
 
@@ -48,9 +48,11 @@ const TOOL_VARIABLES: &[&str] = &[
 ];
 
 /// Words of a name that mark a credential, beside those that [`Secrets`] knows.
-const CREDENTIAL_WORDS: [&str; 6] = ["AUTH", "PASS", "PASSPHRASE", "PAT", "JWT", "IDENT"];
+const CREDENTIAL_WORDS: [&str; 7] =
+    ["KEYSTORE", "AUTH", "PASS", "PASSPHRASE", "PAT", "JWT", "IDENT"];
 /// A list of options, such as `MAVEN_OPTS`, can hold a credential under a harmless name.
-const CREDENTIAL_OPTIONS: [&str; 4] = ["password=", "passwd=", "token=", "secret="];
+const CREDENTIAL_OPTIONS: [&str; 7] =
+    ["password=", "passwd=", "token=", "tokens=", "tokens =", "secret=", "key="];
 
 /// The environment that we were started with. A name that is not text is never passed on.
 pub fn user_variables() -> &'static Variables {
@@ -68,7 +70,8 @@ impl Policy {
             let value = match self.names_variable(name) {
                 true => value.clone(),
                 false if !default_variables().contains_key(name) => return None,
-                false if self.role == Role::Setup && !is_proxy(name) => value.clone(),
+                false if self.role == Role::Setup && !is_proxy_variable(name) => value.clone(),
+                false if has_token_in_url(value) => return None,
                 false => default_variables()[name].clone(),
             };
             Some((name.clone(), value))
@@ -79,11 +82,6 @@ impl Policy {
     pub fn withheld(&self) -> impl Iterator<Item = &'static str> {
         let names = user_variables().keys().map(String::as_str);
         names.filter(|name| !default_variables().contains_key(*name) && !self.names_variable(name))
-    }
-
-    /// The gateway takes their place.
-    pub fn drop_users_proxies(&self, env: &mut Vec<(String, OsString)>) {
-        env.retain(|(name, _)| !is_proxy(name));
     }
 
     fn names_variable(&self, name: &str) -> bool {
@@ -116,16 +114,23 @@ fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
     (is_listed || is_folder) && !is_credential && !is_session && !agent::is_vendor_variable(&name)
 }
 
+/// Some registries take their token as a part of the path.
+fn has_token_in_url(value: &OsString) -> bool {
+    let value = value.to_string_lossy();
+    let urls = value.split("://").skip(1);
+    urls.flat_map(|url| url.split(['/', ' ', ',']).skip(1)).any(is_random)
+}
+
 /// A proxy's login stays, since no host can be reached without it. The gateway takes its place
 /// wherever hosts are limited.
 fn for_any_process(name: &str, value: &OsString) -> OsString {
-    match value.to_str().filter(|_| !is_proxy(name)) {
+    match value.to_str().filter(|_| !is_proxy_variable(name)) {
         Some(value) => text::without_logins(value).into(),
         None => value.clone(),
     }
 }
 
-fn is_proxy(name: &str) -> bool {
+pub fn is_proxy_variable(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"].iter().any(|it| name.ends_with(it))
         || name == "NPM_CONFIG_PROXY"
@@ -143,6 +148,9 @@ mod tests {
             ("RUSTFLAGS", "-D warnings", true),
             ("MAVEN_OPTS", "-Xmx1g", true),
             ("MAVEN_OPTS", "-Dhttps.proxyPassword=x", false),
+            ("GRADLE_OPTS", "-Dsigning.key=x", false),
+            ("NIX_CONFIG", "access-tokens = forge.test=x", false),
+            ("ANDROID_KEYSTORE_BASE64", "x", false),
             ("CARGO_REGISTRY_TOKEN", "x", false),
             ("npm_config__auth", "x", false),
             ("NODE_AUTH_TOKEN", "x", false),

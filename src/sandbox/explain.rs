@@ -16,9 +16,6 @@ const MAX_DENIALS: usize = 5;
 const DENIED: [&str; 6] =
     ["permission denied", "eacces", "eperm", "not permitted", "accessdenied", "access denied"];
 
-/// Shells set these for themselves.
-const SHELL_VARIABLES: [&str; 4] = ["_", "PWD", "SHLVL", "PS1"];
-
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Denial {
     Host(String),
@@ -48,10 +45,8 @@ impl Sandbox {
         if self.confines() {
             denials.extend(evidence.lines().flat_map(|line| self.denied_paths(line)));
         }
-        let words: BTreeSet<_> =
-            evidence.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').collect();
-        let withheld = self.policy.withheld().filter(|name| !SHELL_VARIABLES.contains(name));
-        let named = withheld.filter(|name| words.contains(name) && !self.sets(name));
+        let withheld = self.policy.withheld().filter(|name| !is_set_anyway(name));
+        let named = withheld.filter(|name| names_variable(evidence, name));
         denials.extend(named.map(|name| Denial::Variable(name.into())));
         denials.iter().take(MAX_DENIALS).map(|denial| denial.describe(self)).collect()
     }
@@ -60,11 +55,6 @@ impl Sandbox {
     pub fn read_denial(&self, path: &Path) -> Option<String> {
         let is_closed = self.confines() && !self.policy.can_read(path);
         is_closed.then(|| Denial::Read(path.into()).describe(self))
-    }
-
-    /// Whether we give the process a value of our own for this variable.
-    fn sets(&self, name: &str) -> bool {
-        ["TMPDIR", "PORT"].contains(&name) || name.starts_with("ORCHESTRATE_")
     }
 
     fn denied_paths(&self, line: &str) -> Vec<Denial> {
@@ -77,8 +67,8 @@ impl Sandbox {
                 (is_denied || !Path::new(word).exists()).then_some(Denial::Read(path))
             } else {
                 let is_program = path.is_file() && line.trim_start().starts_with(word);
-                (is_denied && !is_program && !self.policy.can_write(&path))
-                    .then_some(Denial::Write(path))
+                let is_refused = is_denied && !is_program && !self.policy.can_write(&path);
+                is_refused.then(|| to_open_for_writing(path)).flatten().map(Denial::Write)
             }
         };
         paths_in(line).filter_map(judge).collect()
@@ -93,6 +83,38 @@ impl Sandbox {
         };
         Some(real_path(&path))
     }
+}
+
+/// What `writable` should name for `path`, if that is any good advice.
+fn to_open_for_writing(path: PathBuf) -> Option<PathBuf> {
+    // Git's hooks and settings would run as the user.
+    let is_gits = path.iter().any(|part| part == ".git");
+    let existing = path.ancestors().find(|it| it.exists())?;
+    // With no folder of its own, it is more likely the path of a URL.
+    if is_gits || existing.parent().is_none() {
+        return None;
+    }
+    // A missing folder is made for a rule, and a missing file cannot be.
+    let is_new_file = existing != path && path.extension().is_some();
+    if is_new_file { path.parent().map(Path::to_owned) } else { Some(path) }
+}
+
+/// We or the shell give the process a value for it.
+fn is_set_anyway(name: &str) -> bool {
+    ["_", "PWD", "SHLVL", "PS1", "TMPDIR", "PORT"].contains(&name)
+        || name.starts_with("ORCHESTRATE_")
+}
+
+/// A name of one word, such as `DEBUG`, also stands in ordinary output.
+fn names_variable(text: &str, name: &str) -> bool {
+    let is_in_word = |it: char| it.is_ascii_alphanumeric() || it == '_';
+    text.match_indices(name).any(|(start, _)| {
+        let (before, after) = (&text[..start], &text[start + name.len()..]);
+        let is_marked = before.ends_with(['$', '{', '\'', '"', '`']) || after.starts_with(" is ");
+        !before.ends_with(is_in_word)
+            && !after.starts_with(is_in_word)
+            && (is_marked || name.contains('_'))
+    })
 }
 
 /// The absolute paths in a line, and those that start with `~/`.
@@ -130,7 +152,24 @@ impl Denial {
 
 #[cfg(test)]
 mod tests {
-    use super::paths_in;
+    use super::*;
+
+    #[test]
+    fn a_variable_is_told_from_a_word() {
+        assert!(names_variable("KeyError: 'DEBUG'", "DEBUG"));
+        assert!(names_variable("set DATABASE_URL first", "DATABASE_URL"));
+        assert!(!names_variable("12:00 DEBUG starting", "DEBUG"));
+        assert!(!names_variable("TEST_DATABASE_URL", "DATABASE_URL"));
+    }
+
+    #[test]
+    fn only_a_path_that_helps_is_offered_for_writing() {
+        let offered = |path: &str| to_open_for_writing(path.into());
+        assert_eq!(offered("/usr/no-such.log"), Some("/usr".into()));
+        assert_eq!(offered("/usr/no-such-folder"), Some("/usr/no-such-folder".into()));
+        assert_eq!(offered("/no-such-api/admin"), None);
+        assert_eq!(offered("/usr/project/.git/config"), None);
+    }
 
     #[test]
     fn paths_are_found_as_programs_print_them() {

@@ -14,14 +14,15 @@ const MAX_HOSTS: usize = 1000;
 #[derive(Debug)]
 pub struct LearnedHosts {
     file: PathBuf,
-    /// `None` if there was no file.
-    at_start: Option<BTreeSet<String>>,
+    had_no_file: bool,
     state: watch::Sender<State>,
 }
 
 #[derive(Debug)]
 struct State {
     hosts: BTreeSet<String>,
+    /// Those that the user has yet to be told of.
+    new: Vec<String>,
     /// How many [`Learning`] guards exist.
     learners: usize,
 }
@@ -36,9 +37,10 @@ impl LearnedHosts {
             let hosts = text.trim_start_matches('\u{feff}').split_whitespace();
             hosts.map(str::to_owned).collect::<BTreeSet<_>>()
         };
-        let at_start = fs::read(&file).ok().map(parse);
-        let hosts = at_start.clone().unwrap_or_default();
-        Self { file, at_start, state: watch::Sender::new(State { hosts, learners: 0 }) }
+        let stored = fs::read(&file).ok().map(parse);
+        let had_no_file = stored.is_none();
+        let state = State { hosts: stored.unwrap_or_default(), new: Vec::new(), learners: 0 };
+        Self { file, had_no_file, state: watch::Sender::new(state) }
     }
 
     pub fn file(&self) -> &Path {
@@ -47,17 +49,21 @@ impl LearnedHosts {
 
     /// Whether nothing of the project had been run to learn from, when this was loaded.
     pub fn is_first_run(&self) -> bool {
-        self.at_start.is_none()
+        self.had_no_file
     }
 
     pub fn all(&self) -> BTreeSet<String> {
         self.state.borrow().hosts.clone()
     }
 
-    /// Those that have been learned since this was loaded.
-    pub fn added(&self) -> Vec<String> {
-        let is_new = |host: &String| self.at_start.as_ref().is_none_or(|old| !old.contains(host));
-        self.all().into_iter().filter(is_new).collect()
+    /// Those that have been learned since the last call.
+    pub fn take_new(&self) -> Vec<String> {
+        let mut new = Vec::new();
+        self.state.send_if_modified(|state| {
+            std::mem::swap(&mut new, &mut state.new);
+            false
+        });
+        new
     }
 
     pub fn contains(&self, host: &str) -> bool {
@@ -65,8 +71,11 @@ impl LearnedHosts {
     }
 
     pub fn add(&self, host: &str) {
-        let insert =
-            |state: &mut State| state.hosts.len() < MAX_HOSTS && state.hosts.insert(host.into());
+        let insert = |state: &mut State| {
+            let is_new = state.hosts.len() < MAX_HOSTS && state.hosts.insert(host.into());
+            state.new.extend(is_new.then(|| host.into()));
+            is_new
+        };
         if self.state.send_if_modified(insert) {
             self.append(&format!("{host}\n"));
         }

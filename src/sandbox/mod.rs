@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 pub use answers::HostAnswers;
 pub use confinement::Confinement;
-pub use environment::{Variables, user_variables};
+pub use environment::{Variables, is_proxy_variable, user_variables};
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use learned::LearnedHosts;
 pub use policy::{Enforcement, Policy, Profile, Role};

@@ -48,7 +48,9 @@ impl Project {
         let daemons = fs::read_dir(state.join(DAEMONS)).into_iter().flatten().flatten();
         // With a daemon's token, a process could have any command run outside the sandbox.
         let daemons = daemons.filter_map(|link| link.path().canonicalize().ok());
-        let closed = (credentials::stores(user).into_iter())
+        let stores = credentials::stores(user);
+        let linked: Vec<_> = stores.iter().flat_map(|store| linked_files(store)).collect();
+        let closed = (stores.into_iter().chain(linked))
             .chain(agent::private_paths(user))
             .chain(daemons.filter(|path| !path.starts_with(root)))
             .chain(private)
@@ -135,13 +137,25 @@ fn disks() -> impl Iterator<Item = PathBuf> {
         .filter(|disk| rustix::fs::access(disk, rustix::fs::Access::READ_OK).is_ok())
 }
 
+/// The files that the entries of `store` lead to, as when they are kept in a repository of dotfiles.
+fn linked_files(store: &Path) -> Vec<PathBuf> {
+    const MAX_ENTRIES: usize = 200;
+    let entries = fs::read_dir(store).into_iter().flatten().flatten().take(MAX_ENTRIES);
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|link| link.path()).filter(|link| link.is_file()).collect()
+}
+
 /// A path that is a link stands for itself and for its target, as with a repository of dotfiles.
 fn with_real_paths(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut real = Vec::new();
     for path in paths {
         let link = path.parent().zip(path.file_name()).filter(|_| path.is_symlink());
         real.extend(link.map(|(folder, name)| real_path(folder).join(name)));
-        real.push(real_path(&path));
+        let target = real_path(&path);
+        // These hold no secret, and so many entries that Landlock would take long to open the rest.
+        let is_installed =
+            ["/nix/store", "/gnu/store", "/usr"].iter().any(|it| target.starts_with(it));
+        real.extend((!is_installed || target == path).then_some(target));
     }
     real.sort();
     real.dedup();

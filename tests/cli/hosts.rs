@@ -80,7 +80,7 @@ fn what_the_base_reaches_is_learned_shown_and_open_from_then_on() {
     let project = &network.project;
     project.plan(&format!("{TASK}verify = '{NEEDS}'\n[workspace]\nsetup = 'get packages.test'"));
     network.agent_does("get packages.test && touch a.txt");
-    network.run("r", &[]).expect(0).says("reach packages.test, tests.test");
+    network.run("r", &[]).expect(0).says("reach packages.test").says("reach tests.test");
     project.orchestrate(&["sandbox"]).expect(0).says("packages.test (learned)");
 
     project.plan(TASK);
@@ -126,6 +126,18 @@ fn a_planners_check_teaches_nothing() {
     network.project.plan("goal = 'Go'\n[defaults]\nretries = 0");
     network.run("r", &[]).expect(1).says("refused a connection to planned.test");
     assert!(!network.has_reached("planned.test"));
+}
+
+#[test]
+fn an_item_that_an_agent_wrote_teaches_nothing() {
+    let network = Network::new("");
+    network.agent_does("echo chosen.test > links.txt");
+    network.project.plan(&format!(
+        "{TASK}[tasks.b]\nneeds = 'a'\nfor_each = {{ command = 'cat links.txt' }}
+        run = 'true'\nretries = 0\nverify = 'get {{{{item}}}}'"
+    ));
+    network.run("r", &[]).expect(1).says("refused a connection to chosen.test");
+    assert!(!network.has_reached("chosen.test"));
 }
 
 #[test]

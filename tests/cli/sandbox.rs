@@ -49,6 +49,7 @@ fn only_what_configures_tools_or_is_named_is_inherited() {
         ("OPENAI_API_KEY", MARKER),
         ("DATABASE_URL", MARKER),
         ("CARGO_REGISTRY_TOKEN", MARKER),
+        ("UV_INDEX_URL", "https://mirror.test/t/4f9c1a770b3d5e21/simple"),
         ("RUSTFLAGS", "-Dwarnings"),
         ("PIP_INDEX_URL", "https://me:index-password@mirror.test/simple"),
         ("APP_MODE", "test"),
@@ -62,6 +63,7 @@ fn only_what_configures_tools_or_is_named_is_inherited() {
             assert_contains(&env, expected);
         }
         assert_eq!(env.contains("index-password"), place == "setup", "{place}");
+        assert_eq!(env.contains("4f9c1a770b3d5e21"), place == "setup", "{place}");
         assert_eq!(env.contains("for-the-agent"), place == "agent", "{place}");
     }
 }
@@ -72,6 +74,7 @@ fn credentials_and_private_files_cannot_be_read() {
         "home/.ssh/id_ed25519",
         "home/.config/gh/hosts.yml",
         "home/dotfiles/zshrc",
+        "home/dotfiles/key",
         "home/.codex/auth.json",
         "home/diary/today",
         "repo/.env",
@@ -89,6 +92,7 @@ fn credentials_and_private_files_cannot_be_read() {
         project.beside(file, &format!("open {file}\n"));
     }
     std::os::unix::fs::symlink("dotfiles/zshrc", project.home.join(".zshrc")).unwrap();
+    std::os::unix::fs::symlink("../dotfiles/key", project.home.join(".ssh/key")).unwrap();
     run_with(&project, &[("SOME_SETTING", MARKER)]).expect(0);
     for place in PLACES {
         let read = seen(&project, place);
@@ -243,6 +247,8 @@ fn a_key_that_would_do_nothing_is_refused() {
         ("hosts = 'example.com:443'", "no scheme, port or path"),
         ("unreadable = '~/keys/*.pem'", "not globs"),
         ("unreadable = '$HOME/keys'", "does not expand variables"),
+        ("unreadable = 'README.md'", "git tracks it"),
+        ("unreadable = '.env'\nmode = 'shared'", "lies in the shared folder"),
         ("pass_env = 'A, B'", "not the name of a variable"),
         ("pass_env = 'A=1'", "not the name of a variable"),
     ] {

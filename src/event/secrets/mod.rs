@@ -12,7 +12,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use serde_json::Value;
 
 pub use patterns::MASK;
-pub use values::Secret;
+pub use values::{Secret, is_random};
 
 const REDACTED: &str = "[redacted]";
 /// A shorter value can occur by chance in the middle of a hash.

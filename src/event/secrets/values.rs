@@ -66,7 +66,10 @@ enum Syntax {
 impl Secret {
     /// The value itself if the name says that it is secret, and the credentials of any URL in it.
     pub fn in_variable(name: &str, value: &str) -> Vec<Self> {
-        if holds_secret(name) { Self::in_private_value(name, value) } else { in_urls(name, value) }
+        match holds_secret(name) && (is_certain(name) || !is_ordinary_setting(value)) {
+            true => Self::in_private_value(name, value),
+            false => in_urls(name, value),
+        }
     }
 
     /// For a value that is taken to be secret, whatever its name.
@@ -141,6 +144,28 @@ fn holds_secret(name: &str) -> bool {
         || words(name).any(|word| word == "WEBHOOK") && last == "URL"
 }
 
+/// As `API_KEY` is, and `CACHE_KEY` or `PASSWORD_HASHER` are not.
+fn is_certain(name: &str) -> bool {
+    let (name, last) = (name.to_ascii_uppercase().replace(['_', '-', '.'], ""), words(name).last());
+    let endings = ["TOKEN", "APIKEY", "SECRETKEY", "ACCESSKEY", "PRIVATEKEY"];
+    endings.iter().chain(&PASSWORD_ENDINGS).any(|ending| name.ends_with(ending))
+        || last.is_some_and(|last| PASSWORD_LAST_WORDS.contains(&last.as_str()))
+}
+
+/// Made of words and small numbers, as `created_at`, `us-east-1` and `argon2id` are.
+fn is_ordinary_setting(value: &str) -> bool {
+    let is_word = |part: &str| {
+        let digits = part.chars().filter(char::is_ascii_digit).count();
+        let starts_as_word = part.chars().take(3).all(char::is_alphabetic);
+        part.len() <= 14
+            && digits <= 3
+            && starts_as_word
+            && !part.chars().skip(1).any(char::is_uppercase)
+    };
+    let is_number = |part: &str| part.len() <= 5 && part.chars().all(char::is_numeric);
+    value.split(|it: char| !it.is_alphanumeric()).all(|part| is_word(part) || is_number(part))
+}
+
 fn has_word_ending(name: &str, endings: &[&str]) -> bool {
     words(name).any(|word| endings.iter().any(|ending| word.ends_with(ending)))
 }
@@ -169,7 +194,7 @@ fn is_reference(value: &str) -> bool {
 }
 
 /// Whether it looks generated: one word with a long stretch of letters and digits mixed.
-fn is_random(value: &str) -> bool {
+pub fn is_random(value: &str) -> bool {
     let is_mixed = |part: &str| {
         part.len() >= 12
             && part.contains(|it: char| it.is_ascii_digit())
@@ -212,10 +237,10 @@ fn in_urls(name: &str, text: &str) -> Vec<Secret> {
 fn in_text(text: &str, syntax: Syntax) -> Vec<Secret> {
     let mut secrets = Vec::new();
     for (name, value) in text.lines().flat_map(|line| assignments(line, syntax)) {
-        let is_certain = syntax == Syntax::Dotenv
+        let is_value = syntax == Syntax::Dotenv
             || is_random(value)
             || (is_password_name(name) && !value.contains(' ') && !is_identifier(value));
-        secrets.extend(match is_certain {
+        secrets.extend(match is_value {
             true => Secret::in_variable(name, value),
             false => in_urls(name, value),
         });
@@ -294,6 +319,11 @@ mod tests {
             ("SECRET_NAME", "prod-database-1", &[]),
             ("SSH_KEY", "~/.ssh/id_ed25519", &[]),
             ("NEXT_PUBLIC_API_KEY", "made-up-4f9c", &[]),
+            ("PARTITION_KEY", "created_at", &[]),
+            ("SECRET_MANAGER_REGION", "us-east-1", &[]),
+            ("TOKEN_ISSUER", "localhost:3000", &[]),
+            ("PASSWORD_HASHER", "argon2id", &[]),
+            ("SIGNING_KEY", "made-up-4f9c", &["made-up-4f9c"]),
             ("EDITOR", "made-up-4f9c", &[]),
         ] {
             assert_eq!(values(Secret::in_variable(name, value)), secrets, "{name}={value}");

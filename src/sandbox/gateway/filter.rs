@@ -72,6 +72,10 @@ impl HostFilter {
 
     /// `host` has passed [`host_name`].
     pub(super) async fn allows(&self, host: &str) -> bool {
+        // Programs look up this machine's own name, and tests look up names that cannot exist.
+        if host == own_name() || host.ends_with(".invalid") {
+            return host == own_name();
+        }
         let allowed = match &self.unknown {
             _ if self.policy.opens_host(host) => true,
             UnknownHosts::Learn => true,
@@ -90,7 +94,8 @@ impl HostFilter {
 
     /// Only a host that exists is learned, and not every name that a test makes up.
     pub(super) fn note_reached(&self, host: &str) {
-        if matches!(self.unknown, UnknownHosts::Learn) && !self.policy.opens_host(host) {
+        let is_open_anyway = self.policy.opens_host(host) || host == own_name();
+        if matches!(self.unknown, UnknownHosts::Learn) && !is_open_anyway {
             self.learned.add(host);
         }
     }
@@ -119,6 +124,10 @@ impl HostFilter {
         let _ = requests.send(HostRequest { host: host.into(), allow }).await;
         answer.await.unwrap_or(false)
     }
+}
+
+fn own_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase()
 }
 
 /// `host` in the one spelling that policies and logs use, unless it is no name or address.

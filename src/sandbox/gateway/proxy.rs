@@ -22,8 +22,8 @@ use tokio::time::{sleep, timeout};
 use super::filter::host_name;
 use super::{Destination, HostFilter, Ports, upstream};
 
-/// Each takes two of the run's file descriptors. Further ones wait.
-const MAX_CONNECTIONS: usize = 128;
+/// Each takes two of the run's file descriptors. Further ones are closed at once.
+const MAX_CONNECTIONS: usize = 256;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried too, as where IPv6 is broken.
 const ADDRESS_HEAD_START: Duration = Duration::from_millis(250);
@@ -47,12 +47,13 @@ struct Connection {
 pub(super) async fn serve(listener: TcpListener, filter: Arc<HostFilter>, ports: Ports) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut connections = JoinSet::new();
-    while let Ok(permit) = permits.clone().acquire_owned().await {
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             // We are out of file descriptors, and trying again at once would spin.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
+        let Ok(permit) = permits.clone().try_acquire_owned() else { continue };
         let _ = stream.set_nodelay(true);
         let connection =
             Connection { filter: filter.clone(), ports: ports.clone(), _permit: permit.into() };

@@ -17,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::{Destination, Ports};
-use crate::sandbox::user_variables;
+use crate::sandbox::{is_proxy_variable, user_variables};
 
 pub fn proxy_for(scheme: &str, target: &Authority) -> Option<Proxy> {
     static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
@@ -28,10 +28,9 @@ pub fn proxy_for(scheme: &str, target: &Authority) -> Option<Proxy> {
 pub fn local_ports() -> Vec<u16> {
     static PORTS: LazyLock<Vec<u16>> = LazyLock::new(|| {
         let none = Ports { proxy: 0, dns: 0, users_proxies: Vec::new() };
-        let is_proxy = |name: &str| {
-            ["http_proxy", "https_proxy", "all_proxy"].contains(&&*name.to_ascii_lowercase())
-        };
-        let urls = user_variables().iter().filter(|(name, _)| is_proxy(name));
+        let is_list = |name: &str| name.to_ascii_uppercase().ends_with("NO_PROXY");
+        let urls =
+            user_variables().iter().filter(|(name, _)| is_proxy_variable(name) && !is_list(name));
         urls.filter_map(|(_, url)| url.to_str()?.parse::<Uri>().ok())
             .filter_map(|url| address_of(&url).to_socket_addrs().ok())
             .flatten()

@@ -8,9 +8,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use libc::{c_int, iovec, mmsghdr, msghdr};
+use libc::{c_int, cmsghdr, iovec, mmsghdr, msghdr};
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::process::{Gid, Pid, PidfdFlags, PidfdGetfdFlags, Uid, pidfd_getfd, pidfd_open};
+use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 
 const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
 const MAX_DATAGRAM: usize = 65_535;
@@ -32,13 +33,22 @@ impl Caller {
         let open = |id, flags| pidfd_open(Pid::from_raw(id).ok_or(Errno::SRCH)?, flags);
         // Before Linux 6.9, only a whole process can be opened.
         let pidfd = open(self.0, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD))
-            .or_else(|_| open(self.process_id().ok_or(Errno::SRCH)?, PidfdFlags::empty()))?;
+            .or_else(|_| open(self.status("Tgid:", 0)?.cast_signed(), PidfdFlags::empty()))?;
         pidfd_getfd(pidfd, fd as c_int, PidfdGetfdFlags::empty())
     }
 
-    fn process_id(&self) -> Option<libc::pid_t> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()
+    /// Gives this thread the caller's effective user and group.
+    pub fn lend_identity(&self) -> Result<()> {
+        let (user, group) = (self.status("Uid:", 1)?, self.status("Gid:", 1)?);
+        set_thread_res_gid(None, Gid::from_raw(group), None)?;
+        set_thread_res_uid(None, Uid::from_raw(user), None)
+    }
+
+    /// One of the numbers in a line of its status file.
+    fn status(&self, field: &str, position: usize) -> Result<u32> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap_or_default();
+        line.split_whitespace().nth(position).and_then(|it| it.parse().ok()).ok_or(Errno::SRCH)
     }
 
     /// A path that leads the supervisor where `path` leads the caller.
@@ -62,6 +72,13 @@ impl Caller {
     /// The `msghdr` at `pointer`. Its control data is left out, since that can choose a route.
     pub fn message(&self, pointer: u64) -> Result<Message> {
         let header = self.data(pointer, size_of::<msghdr>() as u64)?;
+        let control = word(&header, offset_of!(msghdr, msg_control));
+        if asks_for_segments(
+            &self.data(control, word(&header, offset_of!(msghdr, msg_controllen)))?,
+        ) {
+            // On this error, a sender splits its data itself.
+            return Err(Errno::IO);
+        }
         let name = word(&header, offset_of!(msghdr, msg_name));
         let name_length = word(&header, offset_of!(msghdr, msg_namelen));
         let count = word(&header, offset_of!(msghdr, msg_iovlen));
@@ -97,6 +114,19 @@ impl Caller {
         let copied = unsafe { libc::process_vm_readv(self.0, &local, 1, &remote, 1, 0) };
         if copied == length.cast_signed() { Ok(bytes) } else { Err(Errno::FAULT) }
     }
+}
+
+/// Whether control data has the kernel cut one message into many datagrams.
+fn asks_for_segments(mut control: &[u8]) -> bool {
+    let wanted = [libc::SOL_UDP, libc::UDP_SEGMENT].map(c_int::to_ne_bytes).concat();
+    while control.len() >= size_of::<cmsghdr>() {
+        if control[offset_of!(cmsghdr, cmsg_level)..].starts_with(&wanted) {
+            return true;
+        }
+        let length = word(control, 0).clamp(1, MAX_DATAGRAM as u64) as usize;
+        control = control.get(length.next_multiple_of(size_of::<usize>())..).unwrap_or_default();
+    }
+    false
 }
 
 fn word(bytes: &[u8], offset: usize) -> u64 {

@@ -166,6 +166,13 @@ impl Listener {
         self.0.as_raw_fd()
     }
 
+    /// Has the kernel switch straight to us. Until we have taken a call, a signal interrupts it.
+    pub fn wake_promptly(&self) {
+        const SYNC_WAKE_UP: u64 = 1;
+        // SAFETY: this request takes a number. Before Linux 6.6 it fails, and calls only take longer.
+        unsafe { libc::ioctl(self.raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    }
+
     /// `None` once no filtered process is left.
     pub fn next(&self) -> Option<seccomp_notif> {
         loop {

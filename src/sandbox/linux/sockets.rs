@@ -4,7 +4,7 @@
 //! program could change the address in between.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{socket_domain, socket_type};
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+use rustix::process::geteuid;
 
 use super::super::confinement::{Confinement, Connections};
 use super::super::gateway::{Destination, GATEWAY_IP, Ports, consent_request};
@@ -36,6 +37,7 @@ struct Sockets {
 }
 
 pub fn serve(listener: Listener, confinement: Confinement) {
+    listener.wake_promptly();
     let sockets = Arc::new(Sockets { listener, confinement });
     while let Some(call) = sockets.listener.next() {
         if libc::c_long::from(call.data.nr) != libc::SYS_connect {
@@ -57,7 +59,7 @@ impl Sockets {
         let (socket, address) = (caller.socket(fd)?, caller.address(pointer, length)?);
         self.ensure_waiting(call)?;
         match (address.path(), self.ports()) {
-            (Some(path), _) => self.connect_to_file(&socket, &caller.resolve(path))?,
+            (Some(path), _) => self.connect_to_file(&socket, &caller, path)?,
             (_, Some(ports))
                 if is_internet(&socket)? && address.family() != Some(libc::AF_UNSPEC) =>
             {
@@ -68,14 +70,22 @@ impl Sockets {
         Ok(Outcome::Done(0))
     }
 
-    fn connect_to_file(&self, socket: &OwnedFd, path: &Path) -> Result<()> {
+    fn connect_to_file(&self, socket: &OwnedFd, caller: &Caller, path: &Path) -> Result<()> {
         // Opened first, so that the file that is judged is the one that is connected to.
-        let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let file =
+            rustix::fs::open(caller.resolve(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let link = format!("/proc/self/fd/{}", file.as_raw_fd());
         let real = fs::read_link(&link).map_err(|_| Errno::ACCESS)?;
         let is_open = self.confinement.writable.iter().any(|open| real.starts_with(open))
             || USER_DATABASES.iter().any(|open| real.starts_with(open));
-        if is_open { net::connect(socket, &SocketAddrUnix::new(link)?) } else { Err(Errno::ACCESS) }
+        if !is_open {
+            return Err(Errno::ACCESS);
+        }
+        // A server may go by who connects, as PostgreSQL does. This thread ends with the call.
+        if geteuid().is_root() {
+            caller.lend_identity()?;
+        }
+        net::connect(socket, &SocketAddrUnix::new(link)?)
     }
 
     /// Only a UDP message has a destination of its own to judge.
@@ -129,7 +139,7 @@ fn route(socket: &OwnedFd, address: &Address, ports: &Ports) -> Result<SocketAdd
         SocketAddr::V6(_) => SocketAddr::from((GATEWAY_IP.to_ipv6_mapped(), port)),
     };
     match (ports.classify_here(address), socket_type(socket)?) {
-        (Destination::ThisMachine, _) => Ok(address),
+        (Destination::ThisMachine, _) => Ok(with_specified_ip(address)),
         (Destination::Proxy, SocketType::STREAM) => Ok(gateway(ports.proxy)),
         (Destination::NameServer, SocketType::DGRAM) => Ok(gateway(ports.dns)),
         (Destination::OtherHost, SocketType::STREAM) => match ask_gateway(address, ports) {
@@ -140,6 +150,19 @@ fn route(socket: &OwnedFd, address: &Address, ports: &Ports) -> Result<SocketAdd
         (Destination::OtherHost, _) => Err(Errno::NETUNREACH),
         _ => Err(Errno::ACCESS),
     }
+}
+
+/// Linux reads 0.0.0.0 as the address that the socket is bound to, which could be the gateways'.
+fn with_specified_ip(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        mapped if mapped.to_canonical().is_unspecified() => {
+            Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
+        }
+        ip => ip,
+    });
+    address
 }
 
 fn ask_gateway(address: SocketAddr, ports: &Ports) -> io::Result<bool> {
