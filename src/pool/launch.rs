@@ -57,6 +57,9 @@ impl Workplace {
         if let Some(policy) = policy {
             let inherited = policy.inherited();
             launch.env.extend(inherited.filter(|(name, value)| !is_never_inherited(name, value)));
+            if policy.role == Role::Setup && policy.enforcement == Enforcement::VariablesOnly {
+                launch.env.extend(home::credential_variables(user_variables()));
+            }
             launch.sandbox = Some(match policy.enforcement {
                 Enforcement::Full => self.confine(policy, quiet_hosts, &mut launch.env)?,
                 Enforcement::VariablesOnly => Sandbox {

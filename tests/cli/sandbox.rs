@@ -69,6 +69,18 @@ fn only_what_configures_tools_or_is_named_is_inherited() {
 }
 
 #[test]
+fn only_setup_gets_a_package_managers_token_even_with_the_sandbox_off() {
+    for mode in ["auto", "off"] {
+        let project = probed("env > $NOTES/$1", "");
+        project.agents(&format!("sandbox = '{mode}'"));
+        run_with(&project, &[("NPM_TOKEN", MARKER)]).expect(0);
+        for place in PLACES {
+            assert_eq!(seen(&project, place).contains(MARKER), place == "setup", "{mode} {place}");
+        }
+    }
+}
+
+#[test]
 fn credentials_and_private_files_cannot_be_read() {
     let closed = [
         "home/.ssh/id_ed25519",

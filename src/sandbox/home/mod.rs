@@ -25,7 +25,8 @@ use folder::Folder;
 use layout::Layout;
 use places::{Kind, PLACES, PNPM_STORE, Set, User, VARIABLES, in_caches};
 use tree::{Closed, Node, Tree};
-use variables::Variables;
+
+use super::Variables;
 
 /// Beside the homes of a worktree, with what they have in common.
 const SHARED_FOLDER: &str = "tools";
@@ -48,7 +49,7 @@ pub struct Request<'a> {
     pub unreadable: &'a [PathBuf],
     pub writable: &'a [PathBuf],
     /// The user's whole environment.
-    pub user: &'a BTreeMap<String, OsString>,
+    pub user: &'a Variables,
 }
 
 /// Makes the home, and gives the variables to set on top of the allow list's.
@@ -90,11 +91,16 @@ pub fn prepare(request: &Request) -> io::Result<Vec<(String, OsString)>> {
     Ok(variables.into_iter().collect())
 }
 
+/// The variables with package managers' credentials, for a `setup` that gets no private home.
+pub fn credential_variables(user: &Variables) -> Variables {
+    variables::credentials(User(user), &settings::read_all(User(user)))
+}
+
 /// The user's files that hold a package manager's or git's credentials. Only `setup` can read them.
 ///
 /// A settings file without credentials stays open, because Cargo and Yarn also read those in the
 /// folders above a worktree, and fail on one that they cannot open.
-pub fn settings_files(user: &BTreeMap<String, OsString>) -> Vec<PathBuf> {
+pub fn settings_files(user: &Variables) -> Vec<PathBuf> {
     // A file at its usual place is still the user's when a variable names another.
     let home_only = user.get_key_value("HOME").map(|(name, home)| (name.clone(), home.clone()));
     let home_only = BTreeMap::from_iter(home_only);

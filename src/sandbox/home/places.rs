@@ -1,10 +1,9 @@
 //! Where tools keep their caches and settings. Every path in these tables is relative to a home.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::scrub::Format;
+use crate::sandbox::Variables;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -120,7 +119,6 @@ pub const VARIABLES: &[(&str, &str, Set)] = &[
     ("GIT_CONFIG_GLOBAL", ".moved/gitconfig", Set::IfUserDoes),
     ("RUSTUP_HOME", ".rustup", Set::Always),
     ("CARGO_HOME", ".cargo", Set::Always),
-    ("CARGO_TARGET_DIR", ".cargo/worktree-target", Set::IfUserDoes),
     ("npm_config_cache", ".npm", Set::Always),
     ("NPM_CONFIG_CACHE", ".npm", Set::IfUserDoes),
     ("npm_config_userconfig", ".moved/npmrc", Set::IfUserDoes),
@@ -162,7 +160,7 @@ pub fn in_caches(place: &str) -> PathBuf {
 
 /// The user's environment, which says where their own places are.
 #[derive(Clone, Copy)]
-pub struct User<'a>(pub &'a BTreeMap<String, OsString>);
+pub struct User<'a>(pub &'a Variables);
 
 impl User<'_> {
     pub fn home(self) -> Option<PathBuf> {

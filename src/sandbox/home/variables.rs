@@ -1,13 +1,12 @@
 //! The variables that carry a package manager's mirrors and credentials, and the JVM's options.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::Path;
 
 use super::places::User;
 use super::scrub::is_secret;
 use super::settings::Settings;
 use crate::event::text::without_logins;
+use crate::sandbox::{Variables, is_proxy_variable};
 
 /// How the names of package managers' own variables start, in upper case.
 const PREFIXES: &[&str] = &[
@@ -30,15 +29,13 @@ const PREFIXES: &[&str] = &[
 /// A helper script in git's settings may name these, but their values are not the user's.
 const SET_BY_THE_RUN: &[&str] = &["PATH", "PWD", "TMPDIR"];
 
-pub type Variables = BTreeMap<String, OsString>;
-
 /// The URLs that settings files take from variables, without their logins.
 pub fn mirrors(user: User, settings: &[Settings]) -> Variables {
     let is_named = |name| settings.iter().any(|file| names(&file.scrubbed.text, name));
     let urls = user.0.iter().filter_map(|(name, value)| {
         let url = value.to_str().filter(|value| value.contains("://"))?;
         let is_mirror = !is_secret(name) && is_named(name);
-        (is_mirror && !is_proxy(name)).then(|| (name.clone(), without_logins(url).into()))
+        (is_mirror && !is_proxy_variable(name)).then(|| (name.clone(), without_logins(url).into()))
     });
     urls.collect()
 }
@@ -54,7 +51,7 @@ pub fn credentials(user: User, settings: &[Settings]) -> Variables {
     };
     let users = user.0.iter().filter(|(name, value)| {
         !SET_BY_THE_RUN.contains(&name.as_str())
-            && !is_proxy(name)
+            && !is_proxy_variable(name)
             && is_wanted(name, &value.to_string_lossy())
     });
     let cargos = settings.iter().filter(|file| file.place.starts_with(".cargo"));
@@ -77,11 +74,6 @@ fn cargo_tokens(settings: &str) -> Variables {
 fn is_package_managers(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-}
-
-/// A confined process must use the run's own proxy.
-fn is_proxy(name: &str) -> bool {
-    name.to_ascii_uppercase().ends_with("_PROXY")
 }
 
 /// Whether `text` has `$NAME`, `${NAME}` or Maven's `${env.NAME}`.

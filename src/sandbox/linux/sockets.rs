@@ -185,3 +185,20 @@ fn connect_unchanged(socket: &OwnedFd, Address(bytes): &Address) -> Result<()> {
         _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::with_specified_ip;
+
+    #[test]
+    fn an_unspecified_address_is_loopback_whatever_the_socket_is_bound_to() {
+        for (given, expected) in [
+            ("0.0.0.0:80", "127.0.0.1:80"),
+            ("[::]:80", "[::1]:80"),
+            ("[::ffff:0.0.0.0]:80", "[::ffff:127.0.0.1]:80"),
+            ("127.0.0.2:80", "127.0.0.2:80"),
+        ] {
+            assert_eq!(with_specified_ip(given.parse().unwrap()).to_string(), expected);
+        }
+    }
+}
