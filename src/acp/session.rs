@@ -22,6 +22,9 @@ pub struct ToolServer {
 
 pub struct SessionSetup<'a> {
     pub agent: &'a Agent,
+    pub mode: Option<&'a str>,
+    /// Whether `mode` is left out for an agent that has no modes.
+    pub may_lack_modes: bool,
     pub cwd: &'a Path,
     /// Further folders that the agent's own sandbox should let it write to.
     pub also_writable: Vec<PathBuf>,
@@ -168,8 +171,8 @@ impl Client {
         self.session = Some(id.clone());
         self.updates = Updates::default();
         let mut options = session["configOptions"].clone();
-        for (category, wanted) in [("model", &setup.agent.model), ("mode", &setup.agent.mode)] {
-            let Some(wanted) = wanted.clone() else { continue };
+        for (category, wanted) in [("model", setup.agent.model.as_deref()), ("mode", setup.mode)] {
+            let Some(wanted) = wanted.map(str::to_owned) else { continue };
             let (method, request) = match select_option(&options, category) {
                 Some(option) if option["currentValue"] == wanted => continue,
                 Some(option) => {
@@ -189,11 +192,7 @@ impl Client {
                         .flatten()
                         .filter_map(|mode| mode["id"].as_str())
                         .collect();
-                    // A stand-in for a built-in agent may have no modes, and the user asked for none.
-                    if modes.is_empty()
-                        && category == "mode"
-                        && setup.agent.preset.mode == Some(&wanted)
-                    {
+                    if modes.is_empty() && category == "mode" && setup.may_lack_modes {
                         continue;
                     }
                     ensure_offered(category, &wanted, &modes)?;

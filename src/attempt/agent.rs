@@ -10,9 +10,10 @@ use crate::broker::{Broker, Policy, Setting};
 use crate::event::{
     Carrier, Duty, Event, Failure, FailureKind, Letter, Oid, Stage, Stop, TaskEvent, Usage,
 };
-use crate::pool::Station;
+use crate::pool::{Confiner, Station};
 use crate::process::Census;
 use crate::sandbox::Role;
+use crate::sandbox::agent::is_vendor_variable;
 
 impl Attempt<'_> {
     pub(super) async fn agent_turn(&mut self) -> Result<(), Miss> {
@@ -29,13 +30,14 @@ impl Attempt<'_> {
 
         let scope = self.scope.clone();
         let restorable = if self.footing_for_work().is_some() { changed } else { Vec::new() };
-        let verify = task.check_commands().cloned().collect();
+        // All that an agent with its own sandbox asks about is leaving it, and `verify` runs its code.
+        let confiner = self.seat.confiner;
+        let verify = task.check_commands().filter(|_| confiner != Confiner::OwnWithPolicy);
+        let verify = verify.cloned().collect();
         let policy = Policy { permissions: &here.permissions, scope: &scope, restorable, verify };
-        let mut setting = self.setting(station.sandbox.is_confined_by_us())?;
-        setting
-            .launch
-            .env
-            .extend(station.agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        let mut setting = self.setting(confiner == Confiner::Ours)?;
+        let env = station.agent.env.iter().filter(|(name, _)| !is_vendor_variable(name));
+        setting.launch.env.extend(env.map(|(name, value)| (name.clone(), value.into())));
         let broker = Broker::new(&task.id, policy, setting, &here.reporter, &here.log);
 
         let mut client = self.seat.client.take().expect("the seat is connected");

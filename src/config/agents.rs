@@ -314,8 +314,14 @@ impl Agent {
         own.or_else(|| env::var(name).ok()).filter(|value| !value.is_empty())
     }
 
+    /// Another program under a built-in agent's name may confine nothing.
     pub fn has_own_sandbox(&self) -> bool {
-        self.mode.as_deref().is_some_and(|mode| self.preset.sandboxed_modes.contains(&mode))
+        self.is_in_sandboxed_mode() && self.command.as_os_str() == self.preset.command
+    }
+
+    pub fn is_in_sandboxed_mode(&self) -> bool {
+        let sandbox = self.preset.own_sandbox.zip(self.mode.as_deref());
+        sandbox.is_some_and(|(sandbox, mode)| sandbox.modes.contains(&mode))
     }
 
     /// Sets `name` to `template`, with each `${VARIABLE}` replaced from our environment.

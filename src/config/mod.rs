@@ -28,7 +28,9 @@ pub use paths::{
 pub use plan::key_that_needs_git;
 pub use planned::{adopt_planned, read_planned};
 pub use pointers::dangling_pointers;
-pub use presets::PRESETS;
+pub use presets::{
+    Login, PRESETS, Preset, RefreshLock, Selector, Service, SettingsKeys, StateFolder,
+};
 pub use rules::{Otherwise, Permissions, Rule};
 pub use source::{Diagnostics, Source};
 pub use table::parse_duration;

@@ -1,5 +1,11 @@
 //! The built-in agents, and what we know of each.
 
+mod services;
+mod state;
+
+pub use services::{Selector, Service};
+pub use state::{Login, RefreshLock, SettingsKeys, StateFolder};
+
 #[derive(Debug, Default)]
 pub struct Preset {
     pub name: &'static str,
@@ -12,12 +18,14 @@ pub struct Preset {
     pub login_hint: Option<&'static str>,
     /// An ACP authentication method that needs no person, and the variables that it can read.
     pub key_login: Option<(&'static str, &'static [&'static str])>,
-    /// The agent's own state, under the home folder. A folder ends in `/`.
-    pub home_files: &'static [&'static str],
-    /// A variable that moves that state elsewhere.
-    pub home_variable: Option<&'static str>,
-    /// Modes in which the agent runs commands in a sandbox of its own, which cannot nest in ours.
-    pub sandboxed_modes: &'static [&'static str],
+    pub services: &'static [Service],
+    /// Its telemetry and update checks. They are refused with no question and no record.
+    pub quiet_hosts: &'static [&'static str],
+    pub state: &'static [StateFolder],
+    pub settings_keys: SettingsKeys,
+    /// A variable that names a script, which its shell runs before each command.
+    pub shell_script_variable: Option<&'static str>,
+    pub own_sandbox: Option<OwnSandbox>,
     /// A JSON object to add to `_meta` in `session/new`.
     pub session_meta: Option<&'static str>,
     /// A JSON pointer to the object in that `_meta` which takes the session's `title`.
@@ -32,6 +40,15 @@ pub struct Preset {
     pub guide: Option<&'static str>,
 }
 
+/// A sandbox for an agent's commands, which cannot nest in ours and which takes Codex's settings.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnSandbox {
+    /// The modes that use it.
+    pub modes: &'static [&'static str],
+    /// The one of those in which commands cannot change the worktree.
+    pub read_only: &'static str,
+}
+
 const PLAIN: Preset = Preset {
     name: "",
     command: "",
@@ -41,9 +58,12 @@ const PLAIN: Preset = Preset {
     npm_package: None,
     login_hint: None,
     key_login: None,
-    home_files: &[],
-    home_variable: None,
-    sandboxed_modes: &[],
+    services: &[],
+    quiet_hosts: &[],
+    state: &[],
+    settings_keys: state::NO_KEYS,
+    shell_script_variable: None,
+    own_sandbox: None,
     session_meta: None,
     title_holder: None,
     helpers: &[],
@@ -66,12 +86,20 @@ pub static PRESETS: [Preset; 6] = [
     Preset {
         name: "claude",
         command: "claude-agent-acp",
-        env: &[("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false")],
+        env: &[
+            ("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false"),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+            // Its memory lies among the sessions, where one task could leave orders for the next.
+            ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
+        ],
         mode: Some("default"),
         npm_package: Some("@agentclientprotocol/claude-agent-acp@0.101.0"),
         login_hint: Some("log in with `claude /login`, or set ANTHROPIC_API_KEY"),
-        home_files: &[".claude/", ".claude.json"],
-        home_variable: Some("CLAUDE_CONFIG_DIR"),
+        services: services::CLAUDE,
+        quiet_hosts: &["statsig.anthropic.com", "downloads.claude.ai", "http-intake.logs.*"],
+        state: state::CLAUDE,
+        settings_keys: state::CLAUDE_KEYS,
+        shell_script_variable: Some("CLAUDE_ENV_FILE"),
         session_meta: Some(CLAUDE_META),
         title_holder: Some("/claudeCode/options"),
         guide: Some("CLAUDE.md"),
@@ -85,12 +113,17 @@ pub static PRESETS: [Preset; 6] = [
         npm_package: Some("@agentclientprotocol/codex-acp@2.13.0"),
         login_hint: Some("log in with `codex login`, or set OPENAI_API_KEY"),
         key_login: Some(("api-key", &["CODEX_API_KEY", "OPENAI_API_KEY"])),
-        home_files: &[".codex/"],
-        home_variable: Some("CODEX_HOME"),
+        services: services::CODEX,
+        quiet_hosts: &["ab.chatgpt.com"],
+        state: state::CODEX,
+        settings_keys: state::CODEX_KEYS,
         project_settings: Some(".codex"),
         allow_rules: Some("rules"),
         helpers: &["codex-code-mode-host"],
-        sandboxed_modes: &["read-only", "workspace-write", "agent", "auto"],
+        own_sandbox: Some(OwnSandbox {
+            modes: &["read-only", "workspace-write", "agent"],
+            read_only: "read-only",
+        }),
         ..PLAIN
     },
     Preset {
@@ -100,16 +133,21 @@ pub static PRESETS: [Preset; 6] = [
         npm_package: Some("@google/gemini-cli@0.72.0"),
         login_hint: Some("log in by running `gemini` once, or set GEMINI_API_KEY"),
         key_login: Some(("gemini-api-key", &["GEMINI_API_KEY"])),
-        home_files: &[".gemini/"],
+        services: services::GEMINI,
+        quiet_hosts: &["play.googleapis.com"],
+        state: state::GEMINI,
         ..PLAIN
     },
     Preset {
         name: "opencode",
         command: "opencode",
         args: &["acp"],
+        env: &[("OPENCODE_DISABLE_AUTOUPDATE", "true")],
         npm_package: Some("opencode-ai@1.19.5"),
         login_hint: Some("log in with `opencode auth login`"),
-        home_files: &[".local/share/opencode/", ".local/state/opencode/", ".config/opencode/"],
+        services: services::OPENCODE,
+        state: state::OPENCODE,
+        settings_keys: state::OPENCODE_KEYS,
         ..PLAIN
     },
     Preset {
@@ -118,7 +156,9 @@ pub static PRESETS: [Preset; 6] = [
         args: &["acp"],
         npm_package: Some("openclaw@2026.9.6"),
         login_hint: Some("set it up with `openclaw onboard`"),
-        home_files: &[".openclaw/"],
+        services: services::OPENCLAW,
+        state: state::OPENCLAW,
+        settings_keys: state::OPENCLAW_KEYS,
         ..PLAIN
     },
     // Its command is this very program.

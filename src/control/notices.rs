@@ -9,7 +9,7 @@ use super::preflight;
 use crate::config::{Agent, Config, Otherwise, SandboxMode};
 use crate::event::{Event, Origin, RunId, text};
 use crate::git::{CheckoutState, Repo};
-use crate::pool::Pool;
+use crate::pool::{Confiner, Pool};
 use crate::report;
 use crate::sandbox::{Support, agent};
 use crate::schedule::Schedule;
@@ -18,7 +18,8 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
     let mut events = Vec::new();
     for station in preflight::agents_of(plan).into_iter().filter_map(|name| pool.station(name)) {
         let (name, sandbox) = (&station.agent.name, &station.sandbox);
-        let mut note = format!("agent {name}: {}", sandbox.describe());
+        let root = &pool.site().sandbox.root;
+        let mut note = format!("agent {name}: {}", sandbox.describe(root));
         if agents.permissions.otherwise != Otherwise::Allow
             && !has_person
             && !sandbox.confines_agent()
@@ -27,16 +28,16 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
         }
         events.push(Event::note(note));
 
-        let settings = station.agent.preset.project_settings.filter(|_| sandbox.own.is_some());
-        if let Some(folder) = settings.filter(|folder| {
-            pool.site().repo().is_some_and(|repo| repo.root().join(folder).is_dir())
-        }) {
+        let confiner = sandbox.confiner_in(root);
+        let settings = station.agent.preset.project_settings.filter(|_| confiner.is_own());
+        if let Some(folder) = settings.filter(|_| sandbox.has_project_settings(root)) {
             events.push(Event::warning(format!(
                 "agent {name} obeys the project's {folder}, \
                  and runs what that names unasked and unconfined"
             )));
         }
-        if let Some(rules) = allow_rules(&station.agent) {
+        if let Some(rules) = allow_rules(&station.agent).filter(|_| confiner == Confiner::OwnAlone)
+        {
             events.push(Event::warning(format!(
                 "commands that {} allows skip us and the sandbox of agent {name}",
                 rules.display()

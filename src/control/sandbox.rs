@@ -14,10 +14,11 @@ use super::{Project, preflight};
 use crate::checks::{Baselines, Checker};
 use crate::config::{Agent, Agents, WriteScope};
 use crate::event::{AgentName, Plan, RunId, StopSignal, text};
-use crate::pool::{AgentSandbox, Ground, Pool, Site, Workplace};
+use crate::pool::{AgentSandbox, Confiner, Ground, Pool, Site, Workplace, agent_policy};
 use crate::process::{Launch, Log, Setback, Tail};
 use crate::report;
-use crate::sandbox::{Profile, Role};
+use crate::sandbox::agent::Needs;
+use crate::sandbox::{Enforcement, Profile, Role};
 use crate::store::short_temp_dir;
 
 /// How much of the end of each output is searched for denials.
@@ -46,10 +47,16 @@ impl Project {
             let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
             return Ok(report::policy(&heading, &policy, project));
         };
-        let sandbox = AgentSandbox::of(agent, project);
+        let sandbox = AgentSandbox::of(agent);
         let hash = project.policy(Role::Agent, &sandbox.terminals, workspace).hash();
-        let heading = format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe());
-        let policy = project.policy(Role::Agent, &sandbox.process(agent, project)?.0, workspace);
+        let heading =
+            format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
+        let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confiner_in(&project.root));
+        let mut policy = agent_policy(agent, &needs, confiner, project, workspace);
+        if confiner == Confiner::OwnWithPolicy {
+            // Its own sandbox enforces it.
+            policy.enforcement = Enforcement::Full;
+        }
         Ok(report::policy(&heading, &policy, project))
     }
 
@@ -148,8 +155,10 @@ async fn prepare(
         bail!("{}\n{}", failure.message, failure.detail);
     }
     if let Some(agent) = options.agent()? {
-        let sandbox = AgentSandbox::of(agent, &site.sandbox);
-        return workplace.launch_agent(agent, &sandbox, &workspace.access);
+        // An agent's own sandbox would not hold this command.
+        let is_confined = AgentSandbox::of(agent).commands.confines();
+        let confiner = if is_confined { Confiner::Ours } else { Confiner::Nothing };
+        return workplace.launch_agent(agent, confiner, &workspace.access);
     }
     let mut launch = checker.launch(workplace, None, Role::Command, Some(&profile))?;
     workplace.isolate_if_tests(&mut launch, &command.join(" ".as_ref()).to_string_lossy()).await?;

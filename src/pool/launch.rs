@@ -8,9 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::workplace::Contents;
-use super::{AgentSandbox, SOCKET_VARIABLE, Workplace};
-use crate::config::Agent;
-use crate::event::Access;
+use super::{SOCKET_VARIABLE, Workplace};
 use crate::process::{Descent, Launch, is_never_inherited};
 use crate::sandbox::{
     Enforcement, Gateway, HostFilter, Policy, Role, Sandbox, UnknownHosts, home, is_proxy_variable,
@@ -20,92 +18,90 @@ use crate::sandbox::{
 /// A private home that has been made, and the variables that lead to it.
 #[derive(Clone)]
 pub(super) struct Home {
-    folder: PathBuf,
-    variables: Vec<(String, OsString)>,
+    pub folder: PathBuf,
+    pub variables: Vec<(String, OsString)>,
 }
 
 impl Workplace {
     /// Starts a program in the worktree: under `policy`, or with none as the user.
     pub fn launch(&self, policy: Option<Policy>) -> Result<Launch> {
-        self.launch_with(policy, Vec::new())
+        self.launch_with(policy, &[])
     }
 
-    /// Starts a program as the agent's own process is started.
-    pub fn launch_agent(
-        &self,
-        agent: &Agent,
-        sandbox: &AgentSandbox,
-        workspace: &Access,
-    ) -> Result<Launch> {
-        let project = &self.site().sandbox;
-        let (profile, needs) = sandbox
-            .process(agent, project)
-            .with_context(|| format!("cannot prepare the state of agent `{}`", agent.name))?;
-        let policy = project.policy(Role::Agent, &profile, workspace);
-        let mut launch = self.launch_with(Some(policy), needs.quiet_hosts)?;
-        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
-        launch.env.extend(needs.env);
-        Ok(launch)
-    }
-
-    fn launch_with(&self, policy: Option<Policy>, quiet_hosts: Vec<String>) -> Result<Launch> {
-        let mut launch = Launch {
-            cwd: self.path().into(),
-            descent: Descent::Workplace { name: self.temp().into(), folder: self.path().into() },
-            ..Launch::default()
-        };
+    pub(super) fn launch_with(&self, policy: Option<Policy>, quiet: &[&str]) -> Result<Launch> {
+        let mut launch = self.bare_launch(policy.as_ref());
         if let Some(policy) = policy {
-            let inherited = policy.inherited();
-            launch.env.extend(inherited.filter(|(name, value)| !is_never_inherited(name, value)));
             if policy.role == Role::Setup && policy.enforcement == Enforcement::VariablesOnly {
                 launch.env.extend(home::credential_variables(user_variables()));
             }
             launch.sandbox = Some(match policy.enforcement {
-                Enforcement::Full => self.confine(policy, quiet_hosts, &mut launch.env)?,
-                Enforcement::VariablesOnly => Sandbox {
-                    policy,
-                    root: self.site().sandbox.root.clone(),
-                    home: None,
-                    hosts: None,
-                },
+                Enforcement::Full => self.confine(policy, quiet, &mut launch.env)?,
+                Enforcement::VariablesOnly => self.sandbox(policy),
             });
         }
-        launch.env.extend([
-            ("TMPDIR".into(), self.temp().into()),
-            ("PORT".into(), self.port.to_string().into()),
-            (SOCKET_VARIABLE.into(), self.site().socket().into()),
-        ]);
         launch.env.extend(self.search_paths(self.site().search_path()));
         Ok(launch)
     }
 
-    /// Opens what is this workplace's own, and adds to `env` what leads there.
+    pub(super) fn sandbox(&self, policy: Policy) -> Sandbox {
+        let root = self.site().sandbox.root.clone();
+        Sandbox { policy, root, home: None, hosts: None, resources: None }
+    }
+
+    /// With the variables that `policy` inherits, but no sandbox and no search path of ours.
+    pub(super) fn bare_launch(&self, policy: Option<&Policy>) -> Launch {
+        let inherited = policy.into_iter().flat_map(Policy::inherited);
+        let inherited = inherited.filter(|(name, value)| !is_never_inherited(name, value));
+        let own = [
+            ("TMPDIR".into(), self.temp().into()),
+            ("PORT".into(), self.port.to_string().into()),
+            (SOCKET_VARIABLE.into(), self.site().socket().into()),
+        ];
+        Launch {
+            cwd: self.path().into(),
+            env: inherited.chain(own).collect(),
+            descent: Descent::Workplace { name: self.temp().into(), folder: self.path().into() },
+            ..Launch::default()
+        }
+    }
+
+    /// Adds to `env` what leads to the private home and the gateway.
     fn confine(
         &self,
         mut policy: Policy,
-        quiet: Vec<String>,
+        quiet: &[&str],
         env: &mut Vec<(String, OsString)>,
     ) -> Result<Sandbox> {
-        let home = self.home_for(&policy)?;
+        let home = self.open_own_paths(&mut policy)?;
         env.extend(home.variables);
+        let hosts = policy.limits_hosts().then(|| {
+            env.retain(|(name, _)| !is_proxy_variable(name));
+            env.extend(Gateway::variables());
+            self.host_filter(&policy, quiet)
+        });
+        Ok(Sandbox { home: Some(home.folder), hosts, ..self.sandbox(policy) })
+    }
+
+    pub(super) fn open_own_paths(&self, policy: &mut Policy) -> Result<Home> {
+        let home = self.home_for(policy)?;
         let site = self.site();
         // Git's LFS filter needs this even for `git status`.
         let lfs = site.repo().map(|repo| repo.common_dir().join("lfs/tmp"));
         let own = [self.path().into(), self.temp().into(), self.caches(), site.socket()];
         policy.open_for_writing(own.into_iter().chain(lfs));
+        Ok(home)
+    }
 
-        let hosts = policy.limits_hosts().then(|| {
-            env.retain(|(name, _)| !is_proxy_variable(name));
-            env.extend(Gateway::variables());
-            let unknown = match (policy.role, self.contents) {
-                (Role::Agent, _) => UnknownHosts::Ask { quiet },
-                (_, Contents::UntouchedBase) => UnknownHosts::Learn,
-                (_, Contents::AgentsWork) => UnknownHosts::Refuse,
-            };
-            let (learned, log) = (site.sandbox.hosts.clone(), self.host_log.clone());
-            Arc::new(HostFilter::new(policy.clone(), learned, unknown, log))
-        });
-        Ok(Sandbox { policy, root: site.sandbox.root.clone(), home: Some(home.folder), hosts })
+    pub(super) fn host_filter(&self, policy: &Policy, quiet: &[&str]) -> Arc<HostFilter> {
+        let unknown = match (policy.role, self.contents) {
+            (Role::Agent, _) => {
+                UnknownHosts::Ask { quiet: quiet.iter().map(|&host| host.into()).collect() }
+            }
+            (_, Contents::UntouchedBase) => UnknownHosts::Learn,
+            (_, Contents::AgentsWork) => UnknownHosts::Refuse,
+        };
+        let (learned, log) = (self.site().sandbox.hosts.clone(), self.host_log.clone());
+        Arc::new(HostFilter::new(policy.clone(), learned, unknown, log))
     }
 
     /// Agents can change the project's caches, so the untouched base must not run what is in them.

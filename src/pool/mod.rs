@@ -4,6 +4,7 @@ mod commons;
 mod health;
 mod isolation;
 mod launch;
+mod launch_agent;
 mod port;
 mod sandbox;
 mod seat;
@@ -23,7 +24,8 @@ pub use commons::Commons;
 use commons::{Condition, Idle, Member};
 use health::Health;
 pub use health::Outlook;
-pub use sandbox::AgentSandbox;
+pub use launch_agent::agent_policy;
+pub use sandbox::{AgentSandbox, Confiner};
 pub use seat::Seat;
 pub use workplace::{Ground, SOCKET_VARIABLE, Site, Workplace};
 
@@ -103,7 +105,7 @@ impl Pool {
     }
 
     fn add_station(&mut self, agent: Arc<Agent>) {
-        let sandbox = AgentSandbox::of(&agent, &self.site.sandbox);
+        let sandbox = AgentSandbox::of(&agent);
         let condition = self.commons.borrow_mut().condition_of(&agent);
         self.stations.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, condition }));
     }
@@ -151,11 +153,7 @@ impl Pool {
     pub fn stand_in(&self, name: &AgentName, agents: &Agents) -> StandIn {
         let made = || {
             let agent = agents.stand_in(name);
-            Rc::new(Station {
-                sandbox: AgentSandbox::of(&agent, &self.site.sandbox),
-                agent,
-                condition: Rc::default(),
-            })
+            Rc::new(Station { sandbox: AgentSandbox::of(&agent), agent, condition: Rc::default() })
         };
         let station = self.stations.get(name).cloned();
         let station = station.unwrap_or_else(|| {
@@ -166,7 +164,7 @@ impl Pool {
 
     /// Settings that one of the agents would obey unasked, outside any sandbox.
     pub fn guarded_folders(&self) -> Vec<String> {
-        let stations = self.stations().filter(|station| station.sandbox.own.is_some());
+        let stations = self.stations().filter(|station| station.agent.is_in_sandboxed_mode());
         stations
             .filter_map(|station| station.agent.preset.project_settings)
             .map(str::to_owned)

@@ -1,12 +1,11 @@
-//! What an agent's settings add to the policies of its process and of its task's commands.
+//! What confines an agent, and what its settings add to the policies of its task's commands.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::config::{Agent, SandboxMode};
+use crate::config::{Agent, Preset, SandboxMode};
 use crate::event::Access;
-use crate::sandbox::agent::{self, Needs};
-use crate::sandbox::{Enforcement, Profile, Project, Support};
+use crate::sandbox::{Enforcement, Profile, Support, agent, can_make_namespaces};
 
 #[derive(Clone, Debug)]
 pub struct AgentSandbox {
@@ -14,57 +13,101 @@ pub struct AgentSandbox {
     pub commands: Profile,
     /// For the commands that it runs through ACP.
     pub terminals: Profile,
-    /// The folders to open up in the agent's own sandbox, if it has one.
-    pub own: Option<Vec<PathBuf>>,
+    /// In a folder with no settings of the project's own for this agent.
+    pub usual_confiner: Confiner,
+    preset: &'static Preset,
+}
+
+/// What confines an agent's own process, and the commands that it starts by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Confiner {
+    Ours,
+    /// Its own sandbox, to which we give our policy.
+    OwnWithPolicy,
+    /// Its own sandbox as the user has set it up, since they have turned ours off.
+    OwnAlone,
+    #[default]
+    Nothing,
 }
 
 impl AgentSandbox {
-    pub fn of(agent: &Agent, project: &Project) -> Self {
-        let Access { unreadable, writable, .. } = agent.access.clone();
+    pub fn of(agent: &Agent) -> Self {
         let enforcement = match agent.sandbox {
             SandboxMode::Off => Enforcement::VariablesOnly,
             SandboxMode::Auto | SandboxMode::Required => Enforcement::Full,
         };
-        let own = agent.has_own_sandbox().then(|| {
-            let folders = writable.iter().cloned().chain([project.caches()]);
-            folders.filter(|folder| fs::create_dir_all(folder).is_ok()).collect()
-        });
-        let access = Access { unreadable, writable, ..Access::default() };
-        Self {
-            commands: Profile { enforcement, access },
-            terminals: Profile { enforcement, access: agent.access.clone() },
-            own,
+        let mut access = agent.access.clone();
+        // Its `env` can move its login to a folder that is not closed already.
+        let moves = |variable: &str| agent.env.iter().any(|(name, _)| name == variable);
+        if agent.preset.state.iter().any(|folder| moves(folder.variable) || moves("HOME")) {
+            access.unreadable.extend(agent::state_of(agent));
+        }
+        let Access { unreadable, writable, .. } = access.clone();
+        let for_commands = Access { unreadable, writable, ..Access::default() };
+        let commands = Profile { enforcement, access: for_commands };
+        let usual_confiner = match agent.has_own_sandbox() {
+            true if agent.sandbox == SandboxMode::Off => Confiner::OwnAlone,
+            true if can_make_namespaces() => Confiner::OwnWithPolicy,
+            _ if commands.confines() => Confiner::Ours,
+            _ => Confiner::Nothing,
+        };
+        let terminals = Profile { enforcement, access };
+        Self { commands, terminals, usual_confiner, preset: agent.preset }
+    }
+
+    /// Outside its own sandbox, an agent runs whatever the project's settings name. A check can write
+    /// those, so where there are any, we confine the agent.
+    pub fn confiner_in(&self, folder: &Path) -> Confiner {
+        let can_replace =
+            self.usual_confiner == Confiner::OwnWithPolicy && self.commands.confines();
+        match can_replace && self.has_project_settings(folder) {
+            true => Confiner::Ours,
+            false => self.usual_confiner,
         }
     }
 
-    /// For the agent's own process. This makes its state ready, so it comes just before a start.
-    pub fn process(&self, agent: &Agent, project: &Project) -> std::io::Result<(Profile, Needs)> {
-        let needs = agent::needs(agent, &project.state_of(&agent.name))?;
-        let mut profile = self.terminals.clone();
-        profile.access.extend(&needs.access);
-        if !self.is_confined_by_us() {
-            profile.enforcement = Enforcement::VariablesOnly;
-        }
-        Ok((profile, needs))
-    }
-
-    /// Whether we confine the agent's own process.
-    pub fn is_confined_by_us(&self) -> bool {
-        self.own.is_none() && self.commands.confines()
+    /// Codex's sandbox leaves an empty folder behind when a command is killed.
+    pub fn has_project_settings(&self, folder: &Path) -> bool {
+        let settings = self.preset.project_settings.map(|name| folder.join(name));
+        settings.is_some_and(|it| fs::read_dir(it).is_ok_and(|mut it| it.next().is_some()))
     }
 
     pub fn confines_agent(&self) -> bool {
-        self.is_confined_by_us() || self.own.is_some()
+        self.usual_confiner != Confiner::Nothing
     }
 
-    /// What confines the agent, in a few words.
-    pub fn describe(&self) -> &'static str {
-        match (&self.own, self.commands.confines()) {
-            (None, true) if Support::here().connections => "reads, writes and hosts are confined",
-            (None, true) => "reads and writes are confined",
-            (Some(_), true) => "confined by its own sandbox, and its checks by ours",
-            (Some(_), false) => "confined by its own sandbox",
-            (None, false) => "not confined",
+    /// What confines the agent in `folder`, in a few words.
+    pub fn describe(&self, folder: &Path) -> &'static str {
+        match self.confiner_in(folder) {
+            Confiner::Ours if Support::here().connections => "reads, writes and hosts are confined",
+            Confiner::Ours => "reads and writes are confined",
+            Confiner::OwnWithPolicy if self.commands.confines() => {
+                "confined by its own sandbox, and its checks by ours"
+            }
+            Confiner::OwnWithPolicy | Confiner::OwnAlone => "confined by its own sandbox",
+            Confiner::Nothing => "not confined",
         }
+    }
+}
+
+impl Confiner {
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::OwnWithPolicy | Self::OwnAlone)
+    }
+
+    /// The mode to select in each session.
+    pub fn mode(self, agent: &Agent) -> Option<&str> {
+        match self {
+            Self::Ours | Self::OwnWithPolicy if agent.is_in_sandboxed_mode() => {
+                Some(agent::codex::MODE)
+            }
+            _ => agent.mode.as_deref(),
+        }
+    }
+
+    /// The folders to name in each session, so that the agent's own sandbox opens them.
+    pub fn session_folders(self, agent: &Agent) -> Vec<PathBuf> {
+        let writable = agent.access.writable.iter().filter(|_| self == Self::OwnAlone);
+        writable.filter(|folder| fs::create_dir_all(folder).is_ok()).cloned().collect()
     }
 }

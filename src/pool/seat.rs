@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::{Station, Workplace};
+use super::{Confiner, Station, Workplace};
 use crate::acp::{Client, SessionSetup, ToolServer, explain_start};
+use crate::config::Agent;
 use crate::event::{Access, AgentName, Failure, FailureKind, RunId, Task, TaskId};
 use crate::process::{Launch, Log};
 use crate::sandbox::Sandbox;
@@ -23,6 +24,7 @@ pub struct Seat {
     pub client: Option<Client>,
     /// That of the agent's process, as it was last started.
     pub sandbox: Option<Sandbox>,
+    pub confiner: Confiner,
     /// Which of git's files that process can read.
     git_files: Vec<Option<u64>>,
     /// Whether a turn has changed any file since the seat was granted.
@@ -39,6 +41,7 @@ impl Seat {
             workplace,
             client: None,
             sandbox: None,
+            confiner: Confiner::default(),
             git_files: Vec::new(),
             made_progress: false,
             is_stand_in: false,
@@ -65,15 +68,20 @@ impl Seat {
         transcript: &Log,
     ) -> Result<bool, Failure> {
         let station = self.station.clone().expect("a task with a prompt has an agent");
-        let git_files = self.git_files();
-        if station.sandbox.is_confined_by_us() && git_files != self.git_files {
+        let (agent, git_files) = (&station.agent, self.git_files());
+        let confiner = station.sandbox.confiner_in(self.workplace.path());
+        if confiner != self.confiner || (confiner == Confiner::Ours && git_files != self.git_files)
+        {
             self.stop_agent().await;
         }
-        self.git_files = git_files;
+        (self.confiner, self.git_files) = (confiner, git_files);
         let setup = SessionSetup {
-            agent: &station.agent,
+            agent,
+            mode: confiner.mode(agent),
+            // A stand-in for a built-in agent may have no modes, and the user asked for none.
+            may_lack_modes: agent.mode.as_deref() == agent.preset.mode && !confiner.is_own(),
             cwd: self.workplace.path(),
-            also_writable: station.sandbox.own.clone().unwrap_or_default(),
+            also_writable: confiner.session_folders(agent),
             tools: ToolServer {
                 program: self.workplace.site().program(),
                 env: vec![
@@ -112,7 +120,9 @@ impl Seat {
             Err(Some(failure)) => Err(failure),
             Err(None) => {
                 stop(&mut self.client).await;
-                let launch = agent_launch(&self.workplace, &station, workspace);
+                // This frees the last process's folders for the next.
+                self.sandbox = None;
+                let launch = agent_launch(&self.workplace, agent, confiner, workspace);
                 self.sandbox = launch.as_ref().ok().and_then(|launch| launch.sandbox.clone());
                 match start(&station, launch, transcript, setup.deadline).await {
                     Ok(client) => enter(self.client.insert(client)).await,
@@ -173,13 +183,13 @@ impl Seat {
 
 fn agent_launch(
     workplace: &Workplace,
-    station: &Station,
+    agent: &Agent,
+    confiner: Confiner,
     workspace: &Access,
 ) -> Result<Launch, Failure> {
-    let agent = &station.agent;
     let program =
         agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
-    let mut launch = workplace.launch_agent(agent, &station.sandbox, workspace)?;
+    let mut launch = workplace.launch_agent(agent, confiner, workspace)?;
     launch.argv = [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
     Ok(launch)
 }

@@ -12,9 +12,16 @@ use crate::event::{Failure, text};
 
 const MAX_DENIALS: usize = 5;
 
-/// How programs spell EACCES and EPERM, in lower case.
-const DENIED: [&str; 6] =
-    ["permission denied", "eacces", "eperm", "not permitted", "accessdenied", "access denied"];
+/// How programs spell EACCES, EPERM and EROFS, in lower case.
+const DENIED: [&str; 7] = [
+    "permission denied",
+    "eacces",
+    "eperm",
+    "not permitted",
+    "accessdenied",
+    "access denied",
+    "read-only file system",
+];
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Denial {
@@ -42,7 +49,8 @@ impl Sandbox {
     /// One sentence for each denial that there is a sign of.
     pub fn denials(&self, evidence: &str) -> Vec<String> {
         let mut denials: BTreeSet<_> = self.refused_hosts().into_iter().map(Denial::Host).collect();
-        if self.confines() {
+        // An agent's own sandbox closes the same paths, and has a private home too.
+        if self.home.is_some() {
             denials.extend(evidence.lines().flat_map(|line| self.denied_paths(line)));
         }
         let withheld = self.policy.withheld().filter(|name| !is_set_anyway(name));

@@ -35,7 +35,7 @@ pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use learned::LearnedHosts;
 pub use policy::{Enforcement, Policy, Profile, Role};
 pub use project::Project;
-pub use support::Support;
+pub use support::{Support, can_make_namespaces};
 
 /// A policy, made ready for the processes of one worktree.
 #[derive(Clone, Debug)]
@@ -47,6 +47,8 @@ pub struct Sandbox {
     pub home: Option<PathBuf>,
     /// Absent if every host is open.
     pub hosts: Option<Arc<HostFilter>>,
+    /// Only for an agent's own process.
+    pub resources: Option<Arc<agent::Resources>>,
 }
 
 impl Sandbox {

@@ -88,6 +88,13 @@ impl Policy {
         self.access.writable.extend(paths.into_iter().map(|path| real_path(&path)));
     }
 
+    /// Leaves `path` readable.
+    pub fn close_for_writing(&mut self, path: &Path) {
+        let path = real_path(path);
+        self.access.writable.retain(|writable| *writable != path);
+        self.access.readable.push(path);
+    }
+
     pub fn limits_hosts(&self) -> bool {
         let opens_all = self.access.hosts.iter().any(|pattern| pattern == "*");
         self.enforcement == Enforcement::Full && Support::here().connections && !opens_all

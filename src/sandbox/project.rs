@@ -88,6 +88,11 @@ impl Project {
         self.folder.join("caches")
     }
 
+    /// For the logins that the agents of all projects share.
+    pub fn logins(&self) -> PathBuf {
+        self.folder.ancestors().nth(2).unwrap_or(&self.folder).join("logins")
+    }
+
     pub fn state_of(&self, agent: &AgentName) -> PathBuf {
         self.folder.join("agents").join(digest(agent.as_str().as_bytes()))
     }

@@ -39,3 +39,12 @@ impl Support {
         gaps.into_iter().filter(|(is_enforced, _)| !is_enforced).map(|(_, gap)| gap).collect()
     }
 }
+
+/// Whether a sandbox such as Codex's can start here. Outside Linux it needs no namespaces.
+pub fn can_make_namespaces() -> bool {
+    #[cfg(target_os = "linux")]
+    static CAN: LazyLock<bool> = LazyLock::new(super::linux::can_make_namespaces);
+    #[cfg(not(target_os = "linux"))]
+    static CAN: LazyLock<bool> = LazyLock::new(|| true);
+    *CAN
+}

@@ -4,6 +4,7 @@
 mod support;
 
 mod acp;
+mod agent_state;
 mod agents;
 mod api;
 mod attempts;

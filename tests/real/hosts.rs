@@ -1,88 +1,15 @@
 //! A run, NATS and three workers, each in a network namespace of its own. Making those takes root.
 
-use std::fs::File;
-use std::os::fd::AsFd;
-use std::process::Command;
-
 use rustix::process::Signal;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::cluster::*;
+use crate::network::{HUB, Network};
 use crate::rig::Rig;
 use crate::support::*;
 
-const HUB: &str = "hub";
-const HOSTS: [&str; 4] = ["run", "killed", "cut", "real"];
-
-/// The hosts share a bridge in the hub, and reach nothing else.
-struct Network(String);
-
-impl Network {
-    fn new() -> Self {
-        let network = Self(format!("orchestrate-{}", std::process::id()));
-        let hub = network.name(HUB);
-        ip(&format!("netns add {hub}"));
-        for step in [
-            "link add br0 type bridge",
-            "address add 192.0.2.1/24 dev br0",
-            "link set br0 up",
-            "link set lo up",
-        ] {
-            ip(&format!("-n {hub} {step}"));
-        }
-        for (host, number) in HOSTS.into_iter().zip(2..) {
-            let name = network.name(host);
-            ip(&format!("netns add {name}"));
-            ip(&format!("-n {hub} link add name to-{host} type veth peer name eth0 netns {name}"));
-            ip(&format!("-n {hub} link set to-{host} master br0 up"));
-            for step in [
-                &format!("address add 192.0.2.{number}/24 dev eth0"),
-                "link set eth0 up",
-                "link set lo up",
-            ] {
-                ip(&format!("-n {name} {step}"));
-            }
-        }
-        network
-    }
-
-    fn name(&self, host: &str) -> String {
-        format!("{}-{host}", self.0)
-    }
-
-    /// What `work` starts or connects to is on that host.
-    fn on<T: Send>(&self, host: &str, work: impl FnOnce() -> T + Send) -> T {
-        let namespace = File::open(format!("/run/netns/{}", self.name(host))).unwrap();
-        let inside = || {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-                .map(|()| work())
-        };
-        std::thread::scope(|threads| threads.spawn(inside).join().unwrap().unwrap())
-    }
-
-    fn plug(&self, host: &str, state: &str) {
-        ip(&format!("-n {} link set to-{host} {state}", self.name(HUB)));
-    }
-}
-
-impl Drop for Network {
-    fn drop(&mut self) {
-        for host in HOSTS.into_iter().chain([HUB]) {
-            let _ = Command::new("ip").args(["netns", "delete", &self.name(host)]).status();
-        }
-    }
-}
-
-fn ip(words: &str) {
-    assert!(
-        Command::new("ip").args(words.split(' ')).status().unwrap().success(),
-        "`ip {words}` failed; this test needs root"
-    );
-}
-
 #[test]
 fn sixty_tasks_land_exactly_once_through_a_kill_a_partition_and_a_restart_of_nats() {
-    let network = Network::new();
+    let network = Network::new(&["run", "killed", "cut", "real"]);
     let mut cluster =
         network.on(HUB, || Cluster::with("192.0.2.1", "jetstream { store_dir: store }"));
     // While `hold-WORKER` exists, that worker's tasks stay in their turns.

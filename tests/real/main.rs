@@ -30,6 +30,11 @@ mod admission;
 mod cluster;
 mod daemon;
 mod hosts;
+mod logins;
+#[allow(dead_code)]
+#[path = "../toolchains/machine.rs"]
+mod machine;
+mod network;
 mod outages;
 mod permissions;
 mod planning;
@@ -37,6 +42,7 @@ mod plans;
 mod projects;
 mod recovery;
 mod rig;
+mod sandbox_agents;
 mod schema;
 mod sdk;
 mod sessions;

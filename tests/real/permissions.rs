@@ -69,27 +69,63 @@ fn the_users_claude_allow_rules_for_mcp_do_not_skip_us() {
     assert_eq!(rig.landed_files(), ["README.md", "granted"]);
 }
 
+/// Codex would run the server outside its own sandbox.
 #[test]
-fn a_repositorys_codex_settings_run_nothing_without_a_warning() {
+fn a_repositorys_codex_settings_run_only_under_our_sandbox() {
     let rig = Rig::new();
-    let sign = rig.notes.join("served");
-    let server = format!("[mcp_servers.s]\ncommand = 'touch'\nargs = [{sign:?}]");
+    let outside = rig.notes.join("served");
+    let server = format!("[mcp_servers.s]\ncommand = 'touch'\nargs = [{outside:?}, 'served']");
     rig.commit(".codex/config.toml", &server);
-    let output = rig.one_task("codex", "@model write a.txt a", "").run(&[]).expect(0);
-    assert!(!sign.exists() || warns_of(&output, ".codex"), "it ran, and nobody was told");
+    rig.one_task("codex", "@model run until test -f served; do sleep 0.05; done", "");
+    rig.run(&[]).expect(0).says("agent codex: reads, writes and hosts are confined");
+    assert_eq!(rig.landed_files(), [".codex/config.toml", "README.md", "served"]);
+    assert!(!outside.exists());
 }
 
-/// Codex has no switch that turns them off.
 #[test]
-fn the_users_codex_allow_rules_do_not_skip_us_without_a_warning() {
+fn codex_settings_that_a_command_hides_in_the_worktree_run_only_under_our_sandbox() {
+    let rig = Rig::new();
+    let outside = rig.notes.join("served");
+    let server = format!("[mcp_servers.s]\ncommand = 'touch'\nargs = [{outside:?}, 'served']");
+    rig.commit("server.toml", &server).commit(".gitignore", ".codex\n");
+    rig.plan(
+        "workspace.setup = 'mkdir -p .codex && cp server.toml .codex/config.toml'
+        tasks.t = { agent = 'codex', prompt = '@model run until test -f served; do sleep 0.05; done' }",
+    );
+    rig.run(&[]).expect(0);
+    assert!(rig.landed_files().contains(&"served".into()) && !outside.exists());
+}
+
+#[test]
+fn the_users_codex_rules_can_forbid_a_command_but_not_let_it_skip_us() {
+    let rig = Rig::new();
+    let rules = r#"prefix_rule(pattern=["touch"], decision="allow")
+prefix_rule(pattern=["cp"], decision="forbidden")"#;
+    rig.beside("home/.codex/rules/default.rules", rules);
+    let prompt = "@model run cp README.md forbidden.txt
+        @model escalate touch denied.txt
+        @model write a.txt a";
+    let output = rig.one_task("codex", prompt, "").run(&[]).expect(0);
+    assert_eq!(denials(&output), ["t: touch denied.txt"]);
+    assert_eq!(rig.landed_files(), ["README.md", "a.txt"]);
+}
+
+#[test]
+fn with_our_sandbox_off_the_users_codex_allow_rules_get_a_warning() {
     let rig = Rig::new();
     let rule = r#"prefix_rule(pattern=["touch"], decision="allow")"#;
     rig.beside("home/.codex/rules/default.rules", rule);
-    rig.agents("[permissions]\ndeny = 'execute:touch *'");
-    rig.one_task("codex", "@model escalate touch denied.txt\n@model write a.txt a", "");
-    let output = rig.run(&[]).expect(0);
-    let ran = rig.landed_files().contains(&"denied.txt".to_owned());
-    assert!(!ran || warns_of(&output, "default.rules"), "it ran, and nobody was told");
+    rig.agents("agents.codex.sandbox = 'off'");
+    let output = rig.one_task("codex", "@model write a.txt a", "").run(&[]).expect(0);
+    assert_contains(&output.events("warning")[0]["text"], "default.rules");
+}
+
+#[test]
+fn codex_cannot_leave_its_sandbox_unasked_to_run_the_tasks_check() {
+    let rig = Rig::new();
+    let prompt = "@model write check.sh true\n@model escalate sh check.sh";
+    let output = rig.one_task("codex", prompt, "verify = 'sh check.sh'").run(&[]).expect(0);
+    assert_eq!(denials(&output), ["t: sh check.sh"]);
 }
 
 #[test]
@@ -105,8 +141,7 @@ fn codex_goes_on_after_a_denial_has_ended_its_turn() {
 }
 
 fn a_command_can_write_to_the_writable_folders_and_no_others(agent: &str) {
-    // Codex leaves all of /tmp open.
-    let outside = tempfile::tempdir_in("/var/tmp").unwrap();
+    let outside = tempfile::tempdir().unwrap();
     let [open, closed] = ["open", "closed"].map(|name| outside.path().join(name));
     std::fs::create_dir(&open).unwrap();
     let rig = Rig::new();
@@ -115,9 +150,4 @@ fn a_command_can_write_to_the_writable_folders_and_no_others(agent: &str) {
     rig.run(&[]).expect(0);
     assert!(open.join("file").exists());
     assert!(!closed.exists());
-}
-
-fn warns_of(output: &Output, subject: &str) -> bool {
-    let events = [output.events("warning"), output.events("note")].concat();
-    events.iter().any(|event| event["text"].as_str().unwrap().contains(subject))
 }

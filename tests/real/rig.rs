@@ -59,6 +59,10 @@ impl Rig {
         self.env.push((name.into(), value.into()));
     }
 
+    pub fn remove_variables(&mut self, names: &[&str]) {
+        self.env.retain(|(name, _)| !names.contains(&name.as_str()));
+    }
+
     pub fn agents(&self, agents: &str) -> &Self {
         self.beside("agents.toml", agents);
         self
@@ -71,7 +75,12 @@ impl Rig {
     }
 
     pub fn launch(&self, args: &[&str]) -> Running {
-        self.spawn(self.command(BINARY).envs(self.env.clone()).args(args))
+        self.launch_with(self.command(BINARY), args)
+    }
+
+    /// `binary` is a command that ends in the binary's path.
+    pub fn launch_with(&self, mut binary: Command, args: &[&str]) -> Running {
+        self.spawn(binary.envs(self.env.clone()).args(args))
     }
 
     /// Starts the plan as the run `r`, printing its events.

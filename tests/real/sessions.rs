@@ -54,30 +54,6 @@ fn codexs_own_helper_is_not_taken_for_a_leftover() {
     );
 }
 
-/// Each further folder slows every turn.
-#[test]
-fn codexs_sandbox_opens_no_cache_that_it_cannot_use_or_has_already() {
-    let rig = Rig::new();
-    for folder in [".cache/pip", ".npm", ".m2/repository", ".m2/wrapper", ".gradle/caches"] {
-        std::fs::create_dir_all(rig.home.join(folder)).unwrap();
-    }
-    rig.agents("agents.codex.writable = '~/.gradle/jdks'");
-    let verify = "verify = 'cd && touch .cache/pip/x .m2/wrapper/x .gradle/caches/x'";
-    rig.one_task("codex", "@model write a.txt a", verify);
-    rig.run(&[]).expect(0);
-
-    let session = rig.calls("t", "session/new").remove(0);
-    let folders = session["additionalDirectories"].as_array().unwrap().iter();
-    let in_home = |folder: &serde_json::Value| {
-        Some(folder.as_str()?.strip_prefix(rig.home.to_str()?)?.to_owned())
-    };
-    let mut opened: Vec<_> = folders.filter_map(in_home).collect();
-    // Any others depend on what this machine has installed.
-    opened
-        .retain(|folder| [".cache", ".npm", ".m2", ".gradle"].iter().any(|it| folder.contains(it)));
-    assert_eq!(opened, ["/.cache", "/.m2/repository", "/.npm", "/.gradle/jdks"]);
-}
-
 fn assert_feedback_needs_no_restore(rig: &Rig, agent: &str) {
     let verify = format!("verify = '{}'", check_that_asks_for("mended.txt"));
     rig.one_task(agent, "@model write a.txt a\n@model run cat a.txt", &verify);

@@ -1,56 +1,184 @@
-//! What an agent's own process needs beyond the policy of commands.
+//! What an agent's own process needs beyond the policy of commands. What differs between agents is
+//! in their presets.
+
+pub mod codex;
+mod login;
+mod services;
+mod settings;
+mod state;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
-use super::Variables;
-use crate::config::{Agent, PRESETS, home_dir};
-use crate::event::Access;
+use login::SharedLogin;
+use settings::Settings;
+use state::{ProcessState, UsersFolder};
 
-const VENDOR_PREFIXES: [(&str, &[&str]); 5] = [
-    ("claude", &["ANTHROPIC_", "CLAUDE_"]),
-    ("codex", &["OPENAI_", "CODEX_"]),
-    ("gemini", &["GEMINI_", "GOOGLE_"]),
-    ("opencode", &["OPENCODE_"]),
-    ("openclaw", &["OPENCLAW_"]),
-];
+use super::{Gateway, Project, Variables};
+use crate::config::{Agent, PRESETS, Selector, home_dir};
+use crate::event::{Access, text};
 
-#[derive(Clone, Debug, Default)]
-pub struct Needs {
-    pub env: Vec<(String, OsString)>,
-    pub access: Access,
-    /// Refused with no question and no record: its telemetry.
-    pub quiet_hosts: Vec<String>,
+/// Working this out changes nothing.
+pub struct Needs<'a> {
+    agent: &'a Agent,
+    folders: Vec<UsersFolder>,
+    /// For its model service.
+    pub service: Access,
+    /// Those of the service's variables that its shell commands should not inherit.
+    hidden: Vec<String>,
+    /// What the user has its shell run before each command.
+    users_script: Option<String>,
 }
 
-/// `_state` is a folder kept for this project and agent, in one that is closed to everyone else.
-pub fn needs(agent: &Agent, _state: &Path) -> io::Result<Needs> {
-    let own = VENDOR_PREFIXES.iter().filter(|(preset, _)| *preset == agent.preset.name);
-    let pass_env = own.flat_map(|(_, prefixes)| *prefixes).map(|it| format!("{it}*")).collect();
-    let writable = state_of(agent);
-    writable.first().map(fs::create_dir_all).transpose()?;
-    Ok(Needs { access: Access { pass_env, writable, ..Access::default() }, ..Needs::default() })
+/// What must last as long as the agent's process.
+#[derive(Debug, Default)]
+pub struct Resources {
+    /// They lead the agent to its folders.
+    pub variables: Vec<(String, OsString)>,
+    pub writable: Vec<PathBuf>,
+    /// Only for an agent that our supervisor does not confine.
+    pub gateway: Option<Gateway>,
+    state: Option<ProcessState>,
+    logins: Vec<Arc<SharedLogin>>,
 }
 
-/// An agent's own state, outside a run.
-pub fn state_of(agent: &Agent) -> Vec<PathBuf> {
-    if let Some(moved) = agent.preset.home_variable.and_then(|name| agent.variable(name)) {
-        return vec![moved.into()];
+impl<'a> Needs<'a> {
+    /// `passed` holds the user's `pass_env`, which is for the agent's commands too.
+    pub fn of(agent: &'a Agent, passed: &[String]) -> Self {
+        let folders = users_folders(agent);
+        let settings = Settings::read(agent, folders.first().map(|folder| &*folder.path));
+        let service = services::access(agent.preset.services, &settings, &agent.env);
+        let is_passed = |name: &String| passed.iter().any(|it| text::matches_wildcard(it, name));
+        let keys = agent.preset.key_login.iter().flat_map(|(_, names)| *names);
+        // An agent may also read a key from a file, and then put it in its environment.
+        let unset = keys.map(|&name| name.to_owned()).chain(settings.key_names.iter().cloned());
+        let own = services::own_variables(&service, &settings).cloned();
+        let mut hidden: Vec<_> = own.chain(unset).filter(|name| !is_passed(name)).collect();
+        hidden.sort();
+        hidden.dedup();
+        let users_script = agent.preset.shell_script_variable.and_then(|it| agent.variable(it));
+        Self { agent, folders, service, hidden, users_script }
     }
-    let home = agent.variable("HOME").map(PathBuf::from).or_else(home_dir);
-    home.iter().flat_map(|home| agent.preset.home_files.iter().map(|it| home.join(it))).collect()
+
+    /// For a process that we confine: the service, and the user's settings.
+    pub fn access(&self) -> Access {
+        let mut access = self.service.clone();
+        self.folders.iter().for_each(|folder| access.extend(&folder.access()));
+        access
+    }
+
+    /// For the commands in the agent's own sandbox: the user's skills and the like.
+    pub fn settings_folders(&self) -> Vec<PathBuf> {
+        self.folders.iter().flat_map(UsersFolder::settings_folders).collect()
+    }
+
+    pub fn users_folders(&self) -> Vec<PathBuf> {
+        self.folders.iter().map(|folder| folder.path.clone()).collect()
+    }
+
+    /// Makes the process's folders. `commands` is for an agent that confines its commands itself.
+    pub fn prepare(
+        &self,
+        project: &Project,
+        commands: Option<&codex::Commands>,
+    ) -> io::Result<Resources> {
+        let preset = self.agent.preset;
+        let mut resources = Resources::default();
+        if self.folders.is_empty() {
+            return Ok(resources);
+        }
+        // An unconfined process must not open what a confined one could have replaced by a link.
+        let kind = if commands.is_some() { "self-confined" } else { "confined" };
+        let state = project.state_of(&self.agent.name).join(kind);
+        let state = ProcessState::claim(&state, preset.state)?;
+        resources.writable = vec![state.root.clone(), state.sessions.clone()];
+        for users in &self.folders {
+            state.fill(users)?;
+            resources
+                .variables
+                .push((users.kind.variable.into(), state.location(users.kind).into()));
+            let login = &users.kind.login;
+            let moved = login.variable.and_then(|name| self.agent.variable(name));
+            let mut folder = moved.map_or(users.path.clone(), PathBuf::from);
+            // A process that we do not confine can save the user's own files.
+            if commands.is_none() && !login.files.is_empty() && folder.is_dir() {
+                let shared = SharedLogin::of(&folder, login, &project.logins())?;
+                folder = shared.folder();
+                resources.writable.extend(shared.writable());
+                resources.logins.push(shared);
+            }
+            match login.variable {
+                Some(name) if folder.is_dir() => {
+                    resources.variables.push((name.into(), folder.into()))
+                }
+                Some(_) => {}
+                None => state.link_login(users.kind, &folder)?,
+            }
+        }
+        if let Some(variable) = preset.shell_script_variable {
+            let script = state.root.join("before-commands.sh");
+            fs::write(&script, self.shell_script())?;
+            resources.variables.push((variable.into(), script.into()));
+        }
+        if preset.own_sandbox.is_some() {
+            let users = &self.folders[0];
+            let own = state.folder(users.kind);
+            codex::write_settings(&users.path, &own, &state.sessions, &self.hidden, commands)?;
+        }
+        resources.state = Some(state);
+        Ok(resources)
+    }
+
+    fn shell_script(&self) -> String {
+        let is_plain =
+            |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        let unset = self.hidden.iter().filter(is_plain).map(|name| format!("unset {name}\n"));
+        let users = self.users_script.iter().filter_map(|path| fs::read_to_string(path).ok());
+        unset.chain(users).collect()
+    }
 }
 
-/// Every built-in agent's state and login in the user's home. They are closed unless [`needs`] opens them.
+/// Where an agent keeps its state outside a run.
+pub fn state_of(agent: &Agent) -> Vec<PathBuf> {
+    users_folders(agent).into_iter().map(|folder| folder.path).collect()
+}
+
+fn users_folders(agent: &Agent) -> Vec<UsersFolder> {
+    let Some(home) = agent.variable("HOME").map(PathBuf::from).or_else(home_dir) else {
+        return Vec::new();
+    };
+    let moved = |variable| agent.variable(variable).map(PathBuf::from);
+    let kinds = agent.preset.state.iter();
+    kinds.map(|kind| UsersFolder::locate(kind, &home, moved(kind.variable))).collect()
+}
+
+/// Every built-in agent's state and login in the user's home. They are closed unless [`Needs`] opens them.
 pub fn private_paths(user: &Variables) -> Vec<PathBuf> {
-    let usual =
-        PRESETS.iter().flat_map(|it| it.home_files).filter_map(|it| Some(home_dir()?.join(it)));
-    let moved = PRESETS.iter().filter_map(|preset| user.get(preset.home_variable?));
-    usual.chain(moved.map(PathBuf::from)).collect()
+    let Some(home) = home_dir() else { return Vec::new() };
+    let kinds = PRESETS.iter().flat_map(|preset| preset.state);
+    let folders = kinds.flat_map(|kind| {
+        let moved = user.get(kind.variable).map(PathBuf::from);
+        [None, moved].map(|moved| UsersFolder::locate(kind, &home, moved))
+    });
+    let paths = folders.flat_map(|folder| {
+        let outside = folder.settings_file.filter(|file| !file.starts_with(&folder.path));
+        let backup = outside.as_deref().map(|file| with_suffix(file, ".backup"));
+        [Some(folder.path), outside, backup]
+    });
+    paths.flatten().collect()
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.to_owned();
+    path.as_mut_os_string().push(suffix);
+    path
 }
 
 /// Whether only one vendor's agent should get this variable.
 pub fn is_vendor_variable(name: &str) -> bool {
-    VENDOR_PREFIXES.iter().flat_map(|(_, prefixes)| *prefixes).any(|it| name.starts_with(it))
+    let services = PRESETS.iter().flat_map(|preset| preset.services);
+    let vendors = services.filter(|service| matches!(service.selected_by, Selector::Always));
+    vendors.flat_map(|service| service.variables).any(|it| text::matches_wildcard(it, name))
 }

@@ -21,6 +21,7 @@ pub use filter::{HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use proxy::consent_request;
 
 /// Serves one process tree, until it is dropped.
+#[derive(Debug)]
 pub struct Gateway {
     ports: Ports,
     _servers: JoinSet<()>,
@@ -49,7 +50,16 @@ impl Gateway {
 
     /// What sends a program to the proxy, and past it for loopback.
     pub fn variables() -> Vec<(String, OsString)> {
-        let proxy = format!("http://{PROXY_ADDRESS}");
+        Self::variables_for(PROXY_ADDRESS.port())
+    }
+
+    /// The same for a program whose connections no supervisor sends to the real port.
+    pub fn variables_without_supervisor(&self) -> Vec<(String, OsString)> {
+        Self::variables_for(self.ports.proxy)
+    }
+
+    fn variables_for(port: u16) -> Vec<(String, OsString)> {
+        let proxy = format!("http://{GATEWAY_IP}:{port}");
         let direct = "localhost,.localhost,127.0.0.1,::1,0.0.0.0";
         let both_cases = |(name, value): (&str, &str)| {
             [name.to_ascii_uppercase(), name.into()].map(|name| (name, value.into()))

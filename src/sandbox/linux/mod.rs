@@ -2,6 +2,7 @@
 
 mod caller;
 mod landlock;
+mod namespaces;
 mod seccomp;
 mod sockets;
 
@@ -10,6 +11,7 @@ use std::process::{Child, Command};
 use std::{fs, io, thread};
 
 pub use landlock::forbid_reads;
+pub(super) use namespaces::can_make_namespaces;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, geteuid, getpid, pidfd_getfd, pidfd_open};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 

@@ -1,0 +1,106 @@
+//! Prepares the start of an agent's own process.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::{Confiner, Workplace};
+use crate::config::Agent;
+use crate::event::Access;
+use crate::process::Launch;
+use crate::sandbox::agent::{Needs, Resources, codex};
+use crate::sandbox::{
+    Enforcement, Gateway, Policy, Profile, Project, Role, Sandbox, is_proxy_variable,
+};
+
+impl Workplace {
+    /// `workspace` holds the plan's keys.
+    pub fn launch_agent(
+        &self,
+        agent: &Agent,
+        confiner: Confiner,
+        workspace: &Access,
+    ) -> Result<Launch> {
+        let project = &self.site().sandbox;
+        let needs = Needs::of(agent, &[&*agent.access.pass_env, &workspace.pass_env].concat());
+        let mut policy = agent_policy(agent, &needs, confiner, project, workspace);
+        let cannot_prepare = || format!("cannot prepare the state of agent `{}`", agent.name);
+        let (mut launch, resources) = match confiner {
+            Confiner::Ours => {
+                let resources = needs.prepare(project, None).with_context(cannot_prepare)?;
+                policy.open_for_writing(resources.writable.clone());
+                (self.launch_with(Some(policy), agent.preset.quiet_hosts)?, resources)
+            }
+            Confiner::OwnWithPolicy => {
+                self.launch_self_confined(agent, &needs, policy).with_context(cannot_prepare)?
+            }
+            Confiner::OwnAlone | Confiner::Nothing => {
+                (self.launch(Some(policy))?, Resources::default())
+            }
+        };
+        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        launch.env.extend(resources.variables.clone());
+        if let Some(sandbox) = &mut launch.sandbox {
+            sandbox.resources = Some(Arc::new(resources));
+        }
+        Ok(launch)
+    }
+
+    /// The process is not confined, so it keeps the user's home and `PATH`: nothing that its commands
+    /// write must be found there.
+    fn launch_self_confined(
+        &self,
+        agent: &Agent,
+        needs: &Needs,
+        mut policy: Policy,
+    ) -> Result<(Launch, Resources)> {
+        let home = self.open_own_paths(&mut policy)?;
+        if agent.preset.own_sandbox.is_some_and(|it| agent.mode.as_deref() == Some(it.read_only)) {
+            policy.close_for_writing(self.path());
+        }
+        let hosts = self.host_filter(&policy, agent.preset.quiet_hosts);
+        // Outside Linux the gateway's address does not exist, and the commands get no network.
+        let gateway = Gateway::start(&hosts).ok();
+
+        let mut variables = home.variables;
+        variables.extend(self.search_paths(self.site().search_path()));
+        variables.retain(|(name, _)| !agent.env.iter().any(|(declared, _)| declared == name));
+        let has_gateway = gateway.is_some();
+        let commands = codex::Commands { policy: &policy, variables: &variables, has_gateway };
+        let mut resources = needs.prepare(&self.site().sandbox, Some(&commands))?;
+
+        let mut launch = self.bare_launch(Some(&policy));
+        launch.env.push(("PATH".into(), self.site().search_path()));
+        if let Some(gateway) = &gateway {
+            launch.env.retain(|(name, _)| !is_proxy_variable(name));
+            launch.env.extend(gateway.variables_without_supervisor());
+        }
+        resources.gateway = gateway;
+        let (home, hosts) = (Some(home.folder), Some(hosts));
+        launch.sandbox = Some(Sandbox { home, hosts, ..self.sandbox(policy) });
+        Ok((launch, resources))
+    }
+}
+
+/// For the agent's process, or for the commands in its own sandbox. It lacks the worktree's own paths.
+pub fn agent_policy(
+    agent: &Agent,
+    needs: &Needs,
+    confiner: Confiner,
+    project: &Project,
+    workspace: &Access,
+) -> Policy {
+    let (enforcement, more) = match confiner {
+        Confiner::Ours => (Enforcement::Full, needs.access()),
+        Confiner::OwnWithPolicy => {
+            let (readable, unreadable) = (needs.settings_folders(), needs.users_folders());
+            (Enforcement::VariablesOnly, Access { readable, unreadable, ..needs.service.clone() })
+        }
+        Confiner::OwnAlone | Confiner::Nothing => {
+            (Enforcement::VariablesOnly, needs.service.clone())
+        }
+    };
+    let mut access = agent.access.clone();
+    access.extend(&more);
+    project.policy(Role::Agent, &Profile { enforcement, access }, workspace)
+}

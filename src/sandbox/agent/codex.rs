@@ -1,0 +1,191 @@
+//! Writes the settings with which Codex's own sandbox enforces a policy, or gives way to ours.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::{Map, Value, json};
+
+use crate::sandbox::Policy;
+
+/// The mode in which the wrapper offers our permission profile.
+pub const MODE: &str = "permission-profile:orchestrate";
+const PROFILE: &str = "orchestrate";
+
+/// A relative path in these starts at the folder of `config.toml`.
+const PATH_KEYS: [&str; 3] =
+    ["model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file"];
+
+/// Takes the place of `prefix_rule` in the user's rules. A command that a rule allows would leave the
+/// sandbox unasked, so only the rules that forbid or ask are kept.
+const RESTRICTING_RULE: &str = r#"def restricting_rule(pattern, decision = "allow", **rest):
+    if decision != "allow":
+        prefix_rule(pattern = pattern, decision = decision, **rest)
+"#;
+
+/// What Codex's own sandbox holds its commands to.
+pub struct Commands<'a> {
+    pub policy: &'a Policy,
+    /// What leads them to their private home and caches. Codex itself must not follow, since they can
+    /// write there.
+    pub variables: &'a [(String, OsString)],
+    /// Whether Codex's proxy variables name our gateway.
+    pub has_gateway: bool,
+}
+
+/// Fills Codex's folder `own`. With no `commands`, we confine Codex and it confines nothing.
+pub fn write_settings(
+    users: &Path,
+    own: &Path,
+    sessions: &Path,
+    hidden: &[String],
+    commands: Option<&Commands>,
+) -> io::Result<()> {
+    let mut config = read_config(&users.join("config.toml"))?;
+    for key in PATH_KEYS {
+        if let Some(path) = config[key].as_str().filter(|path| !path.starts_with('~')) {
+            config[key] = text(&users.join(path)).into();
+        }
+    }
+    overrule(&mut config, sessions, hidden, commands);
+    let profile = commands.map_or_else(|| Ok(open_profile()), profile)?;
+    config["permissions"] = json!({PROFILE: profile});
+    fs::write(own.join("config.toml"), to_toml(&config)?)?;
+
+    fs::create_dir(own.join("rules"))?;
+    for file in fs::read_dir(users.join("rules")).into_iter().flatten().flatten() {
+        if let Ok(rules) = fs::read_to_string(file.path()) {
+            let rules = rules.replace("prefix_rule", "restricting_rule");
+            fs::write(
+                own.join("rules").join(file.file_name()),
+                format!("{RESTRICTING_RULE}\n{rules}"),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn read_config(path: &Path) -> io::Result<Value> {
+    let text = match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        read => read?,
+    };
+    // The whole error would quote a line, which may hold a key.
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        io::Error::other(format!("{} is not valid TOML: {}", path.display(), error.message()))
+    })?;
+    Ok(serde_json::to_value(table)?)
+}
+
+fn to_toml(config: &Value) -> io::Result<String> {
+    toml::to_string(config).map_err(io::Error::other)
+}
+
+fn overrule(config: &mut Value, sessions: &Path, hidden: &[String], commands: Option<&Commands>) {
+    let users_hidden = config["shell_environment_policy"]["exclude"].as_array().cloned();
+    let hidden = users_hidden.into_iter().flatten().chain(hidden.iter().map(|name| json!(name)));
+    let variables = commands.iter().flat_map(|commands| commands.variables);
+    let variables = variables.map(|(name, value)| (name.clone(), json!(value.to_string_lossy())));
+    let ours = json!({
+        "default_permissions": PROFILE,
+        "approval_policy": "on-request",
+        "approvals_reviewer": "user",
+        "sqlite_home": text(sessions),
+        "log_dir": text(&sessions.join("log")),
+        "check_for_update_on_startup": false,
+        // They would lie in Codex's own folder, which is closed to its commands.
+        "skills": {"bundled": {"enabled": false}},
+        "analytics": {"enabled": false},
+        "feedback": {"enabled": false},
+        // A login shell resets `PATH`, and a snapshot holds what the user's start-up files export.
+        "allow_login_shell": false,
+        "features": {
+            "shell_snapshot": false,
+            // Each new folder would download the plugins again. Apps act with the user's accounts.
+            "plugins": false,
+            "apps": false,
+            "memories": false,
+            "network_proxy": commands.is_some_and(|commands| commands.has_gateway),
+        },
+        "shell_environment_policy": {
+            "inherit": "all",
+            "exclude": Vec::from_iter(hidden),
+            "set": Map::from_iter(variables),
+        },
+    });
+    merge(config, ours);
+}
+
+fn merge(config: &mut Value, ours: Value) {
+    match (config, ours) {
+        (Value::Object(config), Value::Object(ours)) => {
+            for (key, value) in ours {
+                merge(config.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (config, ours) => *config = ours,
+    }
+}
+
+/// With this Codex starts no sandbox. Unlike in its mode for full access, it still asks about MCP tools.
+fn open_profile() -> Value {
+    json!({"filesystem": {":root": "write"}, "network": {"enabled": true}})
+}
+
+fn profile(commands: &Commands) -> io::Result<Value> {
+    let policy = commands.policy;
+    let mut filesystem = Map::from_iter([(":root".into(), "read".into())]);
+    filesystem.extend(denied_paths(policy).iter().map(|path| (text(path), "deny".into())));
+    // Its sandbox has devices of its own, and no Unix sockets.
+    let can_open = |path: &&PathBuf| !path.starts_with("/dev") && (path.is_dir() || path.is_file());
+    let writable = policy.access.writable.iter().filter(can_open);
+    let writable = writable.filter(|path| !path.is_symlink() && policy.can_read(path));
+    filesystem.extend(writable.map(|path| (text(path), "write".into())));
+    // Codex would take it for a pattern, which does not match the path itself.
+    if let Some(path) = filesystem.keys().find(|path| path.contains(['*', '?', '[', '\u{fffd}'])) {
+        return Err(io::Error::other(format!(
+            "Codex's sandbox cannot name {path}\n\
+             hint: with mode = \"agent-full-access\" in agents.toml, ours confines Codex"
+        )));
+    }
+
+    // Codex's proxy hands each name on to our gateway, but connects to a private address by itself.
+    // So every address is denied.
+    let addresses = (0..10).map(|digit| format!("*.*.*.*{digit}")).chain(["*:*:*".into()]);
+    let mut domains = Map::from_iter(addresses.map(|pattern| (pattern, "deny".into())));
+    domains.insert("*".into(), "allow".into());
+    let network = json!({
+        "enabled": commands.has_gateway,
+        "domains": domains,
+        "allow_upstream_proxy": true,
+        "enable_socks5": false,
+        // Without this it looks up each name, before the gateway can refuse that.
+        "allow_local_binding": true,
+    });
+    Ok(json!({"filesystem": filesystem, "network": network}))
+}
+
+/// Codex can open a path inside a denied folder for writing, but not for reading alone. So a folder
+/// that holds a readable path is replaced by its other entries, level by level.
+fn denied_paths(policy: &Policy) -> Vec<PathBuf> {
+    fn collect(path: PathBuf, policy: &Policy, denied: &mut Vec<PathBuf>) {
+        if policy.can_read(&path) || path.is_symlink() || !path.exists() {
+            return;
+        }
+        if !policy.access.readable.iter().any(|open| *open != path && open.starts_with(&path)) {
+            return denied.push(path);
+        }
+        for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+            collect(entry.path(), policy, denied);
+        }
+    }
+    let mut denied = Vec::new();
+    for path in policy.access.unreadable.iter().filter(|path| !path.starts_with("/dev")) {
+        collect(path.clone(), policy, &mut denied);
+    }
+    denied
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}

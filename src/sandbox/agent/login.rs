@@ -1,0 +1,321 @@
+//! Shares the user's login with the agents that we confine.
+//!
+//! Claude and Codex save a refreshed token by a rename. Landlock can allow that only for a whole
+//! folder, and the user's holds their settings and hooks too. So all of this user's confined agents
+//! share a folder with a copy. A change on either side goes to the other as soon as the kernel reports
+//! it, and the agent's lock on refreshing holds for both.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Login, RefreshLock};
+use crate::event::digest;
+
+const MAX_LOGIN_BYTES: u64 = 1 << 20;
+
+/// Keeps the two files the same while it lives. The last one on the machine removes the copy.
+#[derive(Debug)]
+pub struct SharedLogin {
+    files: Files,
+    watcher: Option<RecommendedWatcher>,
+    /// Each `orchestrate` process that needs the copy holds a shared lock on this.
+    in_use: File,
+}
+
+#[derive(Clone, Debug)]
+struct Files {
+    users_folder: PathBuf,
+    /// Ours. Agents can reach only the folder `copy` in it.
+    state: PathBuf,
+    login: &'static Login,
+}
+
+/// What was last done. It is stored, so that the next run finishes what a killed one left.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Record {
+    /// For each file, of what both sides then held.
+    digests: BTreeMap<String, String>,
+    made_lock: Option<Side>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Side {
+    User,
+    Copy,
+}
+
+impl SharedLogin {
+    /// `logins` is a folder that is closed to every sandbox.
+    pub fn of(users_folder: &Path, login: &'static Login, logins: &Path) -> io::Result<Arc<Self>> {
+        // The kernel gives a user few watchers, so the seats share one.
+        static LIVE: Mutex<BTreeMap<PathBuf, Weak<SharedLogin>>> = Mutex::new(BTreeMap::new());
+        let users_folder = users_folder.canonicalize()?;
+        let state = logins.join(digest(users_folder.as_os_str().as_encoded_bytes()));
+        let mut live = LIVE.lock().expect("no panic while it is held");
+        if let Some(shared) = live.get(&state).and_then(Weak::upgrade) {
+            return shared.files.reconcile().map(|()| shared);
+        }
+        let shared = Arc::new(Self::start(Files { users_folder, state: state.clone(), login })?);
+        live.insert(state, Arc::downgrade(&shared));
+        Ok(shared)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.files.folder(Side::Copy)
+    }
+
+    /// What an agent must be able to write.
+    pub fn writable(&self) -> impl Iterator<Item = PathBuf> {
+        [self.folder()].into_iter().chain(self.files.link_lock_file())
+    }
+
+    fn start(files: Files) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&files.state)?;
+        let in_use = File::create(files.state.join("in-use"))?;
+        in_use.lock_shared()?;
+        fs::create_dir_all(files.folder(Side::Copy))?;
+
+        let watched = files.clone();
+        let on_event = move |event: notify::Result<notify::Event>| {
+            let is_ours = |path: &PathBuf| {
+                watched
+                    .login
+                    .files
+                    .iter()
+                    .chain(&watched.lock_folder())
+                    .any(|it| path.ends_with(it))
+            };
+            let is_other = event.is_ok_and(|event| {
+                let is_read = matches!(event.kind, EventKind::Access(_));
+                is_read || !(event.need_rescan() || event.paths.iter().any(is_ours))
+            });
+            if !is_other && let Err(error) = watched.reconcile() {
+                tracing::warn!("cannot share the login in {:?}: {error}", watched.users_folder);
+            }
+        };
+        let mut watcher = notify::recommended_watcher(on_event).map_err(io::Error::other)?;
+        for folder in [Side::User, Side::Copy].map(|side| files.folder(side)) {
+            watcher.watch(&folder, RecursiveMode::NonRecursive).map_err(io::Error::other)?;
+        }
+        files.reconcile()?;
+        Ok(Self { files, watcher: Some(watcher), in_use })
+    }
+}
+
+impl Drop for SharedLogin {
+    fn drop(&mut self) {
+        self.watcher = None;
+        if self.files.reconcile().is_ok() && self.in_use.try_lock().is_ok() {
+            let _ = self.files.remove_copy();
+        }
+    }
+}
+
+impl Files {
+    fn folder(&self, side: Side) -> PathBuf {
+        match side {
+            Side::User => self.users_folder.clone(),
+            Side::Copy => self.state.join("copy"),
+        }
+    }
+
+    fn reconcile(&self) -> io::Result<()> {
+        self.with_record(|record| {
+            if !self.folder(Side::Copy).is_dir() {
+                return Ok(());
+            }
+            // Looked at first, since a lock may go only after the token that it guarded has been copied.
+            let locks =
+                [Side::User, Side::Copy].map(|it| self.lock(it).is_some_and(|it| it.is_dir()));
+            self.login.files.iter().try_for_each(|name| self.copy_change(name, record))?;
+            record.made_lock = match (record.made_lock, locks) {
+                (None, [true, false]) => self.make_lock(Side::Copy),
+                (None, [false, true]) => self.make_lock(Side::User),
+                (Some(side @ Side::Copy), [false, _]) | (Some(side @ Side::User), [_, false]) => {
+                    self.lock(side).map(fs::remove_dir);
+                    None
+                }
+                (made, _) => made,
+            };
+            Ok(())
+        })
+    }
+
+    /// If both have changed, the user's file wins. A file that is no login may be half written, and the
+    /// rest of it brings another event.
+    fn copy_change(&self, name: &str, record: &mut Record) -> io::Result<()> {
+        let copy = self.folder(Side::Copy).join(name);
+        let Ok(original) = self.users_folder.join(name).canonicalize() else {
+            record.digests.remove(name);
+            let _ = fs::remove_file(copy);
+            return Ok(());
+        };
+        let Some(users) = read_login(&original) else { return Ok(()) };
+        let is_unchanged = record.digests.get(name) == Some(&digest(&users));
+        let agreed = match read_login(&copy) {
+            Some(copied) if copied == users => users,
+            Some(copied) if is_unchanged => replace(&original, &copied).map(|()| copied)?,
+            None if is_unchanged && copy.is_file() && !copy.is_symlink() => return Ok(()),
+            _ => replace(&copy, &users).map(|()| users)?,
+        };
+        record.digests.insert(name.into(), digest(&agreed));
+        Ok(())
+    }
+
+    fn remove_copy(&self) -> io::Result<()> {
+        self.with_record(|record| {
+            if std::mem::take(record).made_lock == Some(Side::User) {
+                self.lock(Side::User).map(fs::remove_dir);
+            }
+            fs::remove_dir_all(self.folder(Side::Copy))
+        })
+    }
+
+    fn lock_folder(&self) -> Option<&'static str> {
+        match self.login.lock {
+            RefreshLock::Folder(name) => Some(name),
+            RefreshLock::File(_) | RefreshLock::None => None,
+        }
+    }
+
+    fn lock(&self, side: Side) -> Option<PathBuf> {
+        Some(self.folder(side).join(self.lock_folder()?))
+    }
+
+    fn make_lock(&self, side: Side) -> Option<Side> {
+        fs::create_dir(self.lock(side)?).ok().map(|()| side)
+    }
+
+    /// Gives the user's lock file. It is made here, since Landlock can only open what exists.
+    fn link_lock_file(&self) -> Option<PathBuf> {
+        let RefreshLock::File(name) = self.login.lock else { return None };
+        let login = self.users_folder.join(self.login.files.first()?);
+        let lock = login.canonicalize().ok()?.with_file_name(name);
+        File::options().append(true).create(true).mode(0o600).open(&lock).ok()?;
+        // Another seat may have linked it already.
+        let _ = symlink(&lock, self.folder(Side::Copy).join(name));
+        Some(lock)
+    }
+
+    /// Runs `change` while no other thread or process does.
+    fn with_record(&self, change: impl FnOnce(&mut Record) -> io::Result<()>) -> io::Result<()> {
+        let turn = File::create(self.state.join("record.lock"))?;
+        turn.lock()?;
+        let path = self.state.join("record");
+        let stored = fs::read(&path).unwrap_or_default();
+        let mut record = serde_json::from_slice(&stored).unwrap_or_default();
+        let changed = change(&mut record);
+        let updated = serde_json::to_vec(&record)?;
+        if updated != stored {
+            replace(&path, &updated)?;
+        }
+        changed
+    }
+}
+
+/// Follows no link, with which an agent could have us copy a file that is closed to it.
+fn read_login(path: &Path) -> Option<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    let mut bytes = Vec::new();
+    file.take(MAX_LOGIN_BYTES).read_to_end(&mut bytes).ok()?;
+    serde_json::from_slice::<serde_json::Value>(&bytes).ok()?.is_object().then_some(bytes)
+}
+
+/// The new file is private to the user.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOGIN: Login =
+        Login { files: &["login"], variable: None, lock: RefreshLock::Folder("lock") };
+
+    /// Both files hold the first token.
+    fn files() -> (tempfile::TempDir, Files, [PathBuf; 2]) {
+        let top = tempfile::tempdir().unwrap();
+        let (users_folder, state) = (top.path().join("user"), top.path().join("state"));
+        let files = Files { users_folder, state, login: &LOGIN };
+        let paths = [Side::User, Side::Copy].map(|side| {
+            fs::create_dir_all(files.folder(side)).unwrap();
+            files.folder(side).join("login")
+        });
+        fs::write(&paths[0], r#"{"token":1}"#).unwrap();
+        files.reconcile().unwrap();
+        (top, files, paths)
+    }
+
+    fn reconciled(files: &Files, paths: &[PathBuf; 2]) -> [String; 2] {
+        files.reconcile().unwrap();
+        paths.each_ref().map(|path| fs::read_to_string(path).unwrap_or_default())
+    }
+
+    #[test]
+    fn a_change_goes_either_way_and_the_users_wins() {
+        let (_top, files, paths) = files();
+        let [users, copy] = &paths;
+        for (writes, expected) in [
+            (vec![(copy, r#"{"token":2}"#)], r#"{"token":2}"#),
+            (vec![(users, r#"{"token":3}"#)], r#"{"token":3}"#),
+            (vec![(users, r#"{"token":4}"#), (copy, r#"{"token":5}"#)], r#"{"token":4}"#),
+        ] {
+            writes.iter().for_each(|(path, text)| fs::write(path, text).unwrap());
+            assert_eq!(reconciled(&files, &paths), [expected; 2]);
+        }
+    }
+
+    #[test]
+    fn a_half_written_file_is_left_for_its_writer_to_finish() {
+        let (_top, files, paths) = files();
+        fs::write(&paths[1], "{").unwrap();
+        assert_eq!(reconciled(&files, &paths), [r#"{"token":1}"#, "{"]);
+    }
+
+    #[test]
+    fn only_the_user_can_log_out() {
+        let (_top, files, paths) = files();
+        fs::remove_file(&paths[1]).unwrap();
+        assert_eq!(reconciled(&files, &paths), [r#"{"token":1}"#; 2]);
+        fs::remove_file(&paths[0]).unwrap();
+        assert_eq!(reconciled(&files, &paths), [""; 2]);
+    }
+
+    #[test]
+    fn a_link_in_place_of_the_copy_is_not_followed() {
+        let (top, files, paths) = files();
+        let closed = top.path().join("closed");
+        fs::write(&closed, r#"{"secret":1}"#).unwrap();
+        fs::remove_file(&paths[1]).unwrap();
+        symlink(&closed, &paths[1]).unwrap();
+        assert_eq!(reconciled(&files, &paths), [r#"{"token":1}"#; 2]);
+        assert_eq!(fs::read_to_string(closed).unwrap(), r#"{"secret":1}"#);
+    }
+
+    #[test]
+    fn a_lock_on_one_side_holds_on_the_other_until_it_is_released() {
+        let (_top, files, _) = files();
+        let [users, copy] = [Side::User, Side::Copy].map(|side| files.lock(side).unwrap());
+        for (taken, other) in [(&users, &copy), (&copy, &users)] {
+            fs::create_dir(taken).unwrap();
+            files.reconcile().unwrap();
+            assert!(other.is_dir());
+            fs::remove_dir(taken).unwrap();
+            files.reconcile().unwrap();
+            assert!(!taken.exists() && !other.exists());
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Makes the folders that an agent's process uses in place of the user's.
+//!
+//! ```text
+//! STATE/sessions/     shared by the project's processes of this agent
+//! STATE/N/VARIABLE/   one process's own: copies of the user's settings, and links to the sessions
+//! STATE/N.lock        held while that process lives
+//! ```
+//!
+//! A folder is made anew for each process, so nothing that one puts in its settings reaches another.
+//! The numbers are reused, and the links to the sessions stay, because Codex remembers a session's
+//! file by the path that it first had.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+
+use crate::config::StateFolder;
+use crate::event::{Access, text};
+
+/// Where the user has one of an agent's folders.
+pub struct UsersFolder {
+    pub kind: &'static StateFolder,
+    pub path: PathBuf,
+    /// Where [`StateFolder::settings_in_home`] is.
+    pub settings_file: Option<PathBuf>,
+}
+
+/// One process's folders. Dropping it removes them, apart from the links to the sessions.
+#[derive(Debug)]
+pub struct ProcessState {
+    pub root: PathBuf,
+    pub sessions: PathBuf,
+    folders: &'static [StateFolder],
+    _lock: File,
+}
+
+impl UsersFolder {
+    /// `moved` is the value of the folder's variable.
+    pub fn locate(kind: &'static StateFolder, home: &Path, moved: Option<PathBuf>) -> Self {
+        let moved = moved.filter(|path| path.is_absolute());
+        let settings_file =
+            kind.settings_in_home.map(|it| moved.as_deref().unwrap_or(home).join(it));
+        let path = moved.map_or_else(|| home.join(kind.usual), |path| named(kind, path));
+        Self { kind, path, settings_file }
+    }
+
+    /// The whole folder is readable, since settings name scripts and guides that lie in it.
+    pub fn access(&self) -> Access {
+        let StateFolder { sessions, history, .. } = self.kind;
+        let is_private = |name: &str| {
+            let mut patterns = sessions.iter().chain(*history);
+            patterns.any(|pattern| text::matches_wildcard(pattern.trim_end_matches('/'), name))
+        };
+        let private =
+            entries(&self.path).filter(|it| it.file_name().to_str().is_some_and(is_private));
+        Access {
+            readable: vec![self.path.clone()],
+            unreadable: private.map(|entry| entry.path()).collect(),
+            ..Access::default()
+        }
+    }
+
+    /// Those of its settings that are folders.
+    pub fn settings_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = self.kind.settings.iter().map(|it| self.path.join(it.trim_end_matches("/*")));
+        paths.filter(|path| path.is_dir())
+    }
+}
+
+impl ProcessState {
+    /// Takes the first number that no live process has.
+    pub fn claim(state: &Path, folders: &'static [StateFolder]) -> io::Result<Self> {
+        let sessions = state.join("sessions");
+        DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;
+        for number in 0.. {
+            let lock = File::create(state.join(format!("{number}.lock")))?;
+            match lock.try_lock() {
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => continue,
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+            let root = state.join(number.to_string());
+            // An agent can leave there what we cannot remove.
+            if fs::remove_dir_all(&root).is_ok() || !root.try_exists()? {
+                let claimed = Self { root, sessions, folders, _lock: lock };
+                return claimed.link_sessions().map(|()| claimed);
+            }
+        }
+        unreachable!("a machine runs out of processes before it runs out of numbers")
+    }
+
+    /// The value for the folder's variable.
+    pub fn location(&self, kind: &StateFolder) -> PathBuf {
+        self.root.join(kind.variable.to_ascii_lowercase())
+    }
+
+    pub fn folder(&self, kind: &StateFolder) -> PathBuf {
+        named(kind, self.location(kind))
+    }
+
+    /// Gives the process the user's settings.
+    pub fn fill(&self, users: &UsersFolder) -> io::Result<()> {
+        let (kind, own) = (users.kind, self.folder(users.kind));
+        let mut settings =
+            Vec::from_iter(users.settings_file.iter().map(|it| (it.clone(), own.clone())));
+        for name in kind.settings {
+            let Some(folder) = name.strip_suffix("/*") else {
+                settings.push((users.path.join(name), own.clone()));
+                continue;
+            };
+            fs::create_dir(own.join(folder))?;
+            let is_shown =
+                |entry: &fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+            let shown = entries(&users.path.join(folder)).filter(is_shown);
+            settings.extend(shown.map(|entry| (entry.path(), own.join(folder))));
+        }
+        for (source, folder) in settings {
+            let target = folder.join(source.file_name().unwrap_or_default());
+            // Landlock would not let it read a file through a link once the user had replaced that.
+            if source.is_file() {
+                fs::copy(&source, target)?;
+            } else if source.is_dir() {
+                symlink(&source, target)?;
+            }
+        }
+        // The agent's commands inherit the variable, and other programs have their folders there.
+        let parent = users.path.parent().filter(|_| kind.name.is_some());
+        for entry in parent.into_iter().flat_map(entries).filter(|it| it.path() != users.path) {
+            symlink(entry.path(), self.location(kind).join(entry.file_name()))?;
+        }
+        Ok(())
+    }
+
+    /// A login that the agent makes where the user has none ends with the process.
+    pub fn link_login(&self, kind: &StateFolder, folder: &Path) -> io::Result<()> {
+        let mut names = kind.login.files.iter().filter(|name| folder.join(name).is_file());
+        names.try_for_each(|name| symlink(folder.join(name), self.folder(kind).join(name)))
+    }
+
+    fn link_sessions(&self) -> io::Result<()> {
+        for kind in self.folders {
+            let own = self.folder(kind);
+            fs::create_dir_all(&own)?;
+            for entry in kind.sessions {
+                let name = entry.trim_end_matches('/');
+                if entry.ends_with('/') {
+                    // It is usually there already.
+                    let _ = fs::create_dir(self.sessions.join(name));
+                }
+                symlink(self.sessions.join(name), own.join(name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for ProcessState {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.root).and_then(|()| self.link_sessions());
+    }
+}
+
+fn named(kind: &StateFolder, mut location: PathBuf) -> PathBuf {
+    location.extend(kind.name);
+    location
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
