@@ -42,6 +42,7 @@ mod plans;
 mod projects;
 mod recovery;
 mod rig;
+mod sandbox;
 mod sandbox_agents;
 mod schema;
 mod sdk;
