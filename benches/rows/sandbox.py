@@ -85,7 +85,9 @@ def npm_ci(bench: Bench) -> Figure:
 
 def archive(name: str) -> bytes:
     random = Random(name)
-    files = {f"{n}.js": random.randbytes(FILE_BYTES // 2).hex() for n in range(FILES_IN_A_PACKAGE - 1)}
+    files = {
+        f"{n}.js": random.randbytes(FILE_BYTES // 2).hex() for n in range(FILES_IN_A_PACKAGE - 1)
+    }
     files["package.json"] = json.dumps({"name": name, "version": "1.0.0"})
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:

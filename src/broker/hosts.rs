@@ -27,7 +27,7 @@ impl Broker<'_> {
             let _ = allow.send(self.host_answers.get_or_decide(&host, decide).await);
         };
         poll_fn(|context| requests.poll_recv(context))
-            .for_each_concurrent(MAX_OPEN_REQUESTS, |request| answer(request))
+            .for_each_concurrent(MAX_OPEN_REQUESTS, answer)
             .await;
     }
 
