@@ -100,7 +100,7 @@ def archive(name: str) -> bytes:
 
 @contextmanager
 def serving(archives: dict[str, bytes]) -> Iterator[str]:
-    """Plays the user's proxy and the registry behind it, since loopback would bypass the gateway."""
+    """Plays the user's proxy and the registry behind it. Loopback would bypass the gateway."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
