@@ -145,6 +145,21 @@ fn a_closed_path_that_codexs_sandbox_cannot_name_is_an_error_with_a_way_out() {
 }
 
 #[test]
+fn a_command_that_may_leave_codexs_sandbox_can_work_but_not_read_a_closed_path() {
+    let rig = Rig::new();
+    rig.beside("home/.ssh/id", "closed\n");
+    rig.agents("permissions.allow = 'execute'");
+    let script = format!(
+        "touch ~/.cache/entry $NOTES/outside && cat README.md {:?} $CODEX_HOME/config.toml > seen.txt",
+        rig.home.join(".ssh/id")
+    );
+    rig.commit("work.sh", &script);
+    rig.one_task("codex", "@model escalate sh work.sh", "").run(&[]).expect(0);
+    assert_eq!(rig.landed("seen.txt"), "A project");
+    assert!(rig.notes.join("outside").exists());
+}
+
+#[test]
 fn in_its_read_only_mode_codexs_commands_change_nothing() {
     let rig = Rig::new();
     rig.agents("agents.codex.mode = 'read-only'");

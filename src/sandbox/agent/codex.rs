@@ -165,14 +165,15 @@ fn profile(commands: &Commands) -> io::Result<Value> {
     Ok(json!({"filesystem": filesystem, "network": network}))
 }
 
-/// Codex can open a path inside a denied folder for writing, but not for reading alone. So a folder
-/// that holds a readable path is replaced by its other entries, level by level.
+/// Inside a denied folder Codex can open nothing for reading, nor for a command that has been allowed
+/// more. So a folder that holds an open path is replaced by its other entries, level by level.
 fn denied_paths(policy: &Policy) -> Vec<PathBuf> {
     fn collect(path: PathBuf, policy: &Policy, denied: &mut Vec<PathBuf>) {
         if policy.can_read(&path) || path.is_symlink() || !path.exists() {
             return;
         }
-        if !policy.access.readable.iter().any(|open| *open != path && open.starts_with(&path)) {
+        let mut opened = policy.access.readable.iter().chain(&policy.access.writable);
+        if !opened.any(|open| *open != path && open.starts_with(&path)) {
             return denied.push(path);
         }
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {

@@ -123,6 +123,8 @@ impl<'a> Needs<'a> {
             resources.variables.push((variable.into(), script.into()));
         }
         if preset.own_sandbox.is_some() {
+            // Its sandbox denies only what exists now, and another agent may soon put a login there.
+            fs::create_dir_all(project.logins())?;
             let users = &self.folders[0];
             let own = state.folder(users.kind);
             codex::write_settings(&users.path, &own, &state.sessions, &self.hidden, commands)?;
