@@ -32,6 +32,8 @@ pub struct Project {
     /// Kept from run to run: the caches, the agents' state and the learned hosts.
     folder: PathBuf,
     closed: Vec<PathBuf>,
+    /// A worker's copy of the repository, which lies in our closed state folder.
+    copy: Option<PathBuf>,
     /// Closed to all but `setup`.
     settings_files: Vec<PathBuf>,
     /// The checkout's files that hold secrets, once git has listed them.
@@ -50,6 +52,7 @@ impl Project {
         let daemons = daemons.filter_map(|link| link.path().canonicalize().ok());
         let stores = credentials::stores(user);
         let linked: Vec<_> = stores.iter().flat_map(|store| linked_files(store)).collect();
+        let copy = Some(real_path(identity)).filter(|path| path.starts_with(real_path(&state)));
         let closed = (stores.into_iter().chain(linked))
             .chain(agent::private_paths(user))
             .chain(daemons.filter(|path| !path.starts_with(root)))
@@ -60,6 +63,7 @@ impl Project {
             root: root.into(),
             hosts: Arc::new(LearnedHosts::load(folder.join("hosts"))),
             folder,
+            copy,
             closed: with_real_paths(closed),
             settings_files: with_real_paths(home::settings_files(user).into_iter()),
             private_files: OnceLock::new(),
@@ -105,6 +109,7 @@ impl Project {
         for paths in [&mut access.readable, &mut access.unreadable, &mut access.writable] {
             *paths = with_real_paths(paths.drain(..).map(absolute));
         }
+        access.readable.extend(self.copy.clone());
         let mut closed = self.closed.clone();
         closed.extend(self.private_files.get().into_iter().flatten().cloned());
         closed.extend(self.settings_files.iter().filter(|_| role != Role::Setup).cloned());

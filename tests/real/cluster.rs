@@ -75,7 +75,7 @@ impl Cluster {
     pub fn worker_on(&self, machine: Project, name: &str, more: &str, flags: &[&str]) -> Worker {
         let script = self.top.join("script.toml");
         let notes = &self.notes;
-        machine.beside("agents.toml", &format!("[agents.far]\npreset = 'scripted'\nscript = {script:?}\nwritable = {notes:?}\n{more}"));
+        machine.beside("agents.toml", &format!("[agents.far]\npreset = 'scripted'\nscript = {script:?}\nwritable = {notes:?}\npass_env = 'WORKER'\n{more}"));
         let mut command = machine.command(BINARY);
         command.current_dir(&machine.top).env("NOTES", notes).env("WORKER", name);
         let mut process = machine

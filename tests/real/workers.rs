@@ -102,7 +102,7 @@ fn the_run_checks_a_result_itself_and_its_finding_goes_to_the_same_session() {
         "check",
         "test -n \"$WORKER\" || test -e mended || { echo only the run objects; false; }",
     );
-    cluster.plan(&far("a", "verify = 'sh check'"));
+    cluster.plan(&format!("workspace.pass_env = 'WORKER'\n{}", far("a", "verify = 'sh check'")));
     let _workers = [cluster.worker("one", &[]), cluster.worker("two", &[])];
     let output = cluster.run(&["--json"]).expect(0);
     assert_eq!(cluster.landed_files(), ["README.md", "check", "first", "mended"]);
