@@ -6,7 +6,7 @@ use super::Project;
 use crate::event::{RunId, RunStatus, text};
 use crate::git;
 use crate::run;
-use crate::sandbox;
+use crate::sandbox::ProjectSandbox;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
 
@@ -35,7 +35,7 @@ impl Project {
                 // A plan with a shared folder has the project's root for its identity.
                 let git_dir = self.repo.as_ref().ok().map(|repo| repo.common_dir());
                 for identity in git_dir.into_iter().chain([&*self.root]) {
-                    git::remove(&sandbox::Project::folder_of(identity)?)?;
+                    git::remove(&ProjectSandbox::folder_of(identity)?)?;
                 }
             }
         }
@@ -109,5 +109,5 @@ impl Project {
 
 /// No command can be typed in a project that has gone, so any other removes what was kept for it.
 pub(super) fn remove_abandoned_caches() -> Result<()> {
-    Ok(sandbox::Project::abandoned_folders()?.iter().try_for_each(|folder| git::remove(folder))?)
+    Ok(ProjectSandbox::abandoned_folders()?.iter().try_for_each(|folder| git::remove(folder))?)
 }

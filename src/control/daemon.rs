@@ -113,7 +113,7 @@ impl Project {
     /// The token of the daemon's owner. It outlasts a restart, so that clients can come back.
     pub fn daemon_token(&self) -> Result<String> {
         let path = self.daemon_file("token");
-        crate::sandbox::Project::register_daemon(&crate::store::daemon_dir(&self.data_dir))?;
+        crate::sandbox::ProjectSandbox::register_daemon(&crate::store::daemon_dir(&self.data_dir))?;
         let is_private = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 == 0);
         let stored = fs::read_to_string(&path).unwrap_or_default().trim().to_owned();
         if is_private && crate::process::is_daemon_token(&stored) {

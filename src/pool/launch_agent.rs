@@ -10,7 +10,7 @@ use crate::event::Access;
 use crate::process::Launch;
 use crate::sandbox::agent::{Needs, Resources, codex};
 use crate::sandbox::{
-    Enforcement, Gateway, Policy, Profile, Project, Role, Sandbox, is_proxy_variable,
+    Enforcement, Gateway, Policy, Profile, ProjectSandbox, Role, Sandbox, is_proxy_variable,
 };
 
 impl Workplace {
@@ -87,7 +87,7 @@ pub fn agent_policy(
     agent: &Agent,
     needs: &Needs,
     confiner: Confiner,
-    project: &Project,
+    project: &ProjectSandbox,
     workspace: &Access,
 ) -> Policy {
     let (enforcement, more) = match confiner {

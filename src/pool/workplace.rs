@@ -15,7 +15,7 @@ use super::port::Port;
 use crate::config::xdg_dir;
 use crate::event::{Failure, FailureKind, Oid, RunId, digest};
 use crate::git::{self, PrivateSettings, Repo, Worktree};
-use crate::sandbox::{self, HostAnswers, HostLog};
+use crate::sandbox::{HostAnswers, HostLog, ProjectSandbox};
 
 /// Tells a process in a workplace where its run listens.
 pub const SOCKET_VARIABLE: &str = "ORCHESTRATE_SOCKET";
@@ -26,7 +26,7 @@ pub struct Site {
     pub ground: Ground,
     /// Short, because programs put sockets in their temp folder.
     pub temp: PathBuf,
-    pub sandbox: Arc<sandbox::Project>,
+    pub sandbox: Arc<ProjectSandbox>,
     pub host_answers: Arc<HostAnswers>,
     private_settings: Arc<OnceCell<Option<PrivateSettings>>>,
     pub(super) checkout_cache: Arc<CheckoutCache>,
@@ -69,10 +69,10 @@ impl Site {
     pub fn new(ground: Ground, temp: PathBuf) -> Result<Self> {
         let sandbox = match &ground {
             Ground::Git { repo, .. } => {
-                sandbox::Project::new(repo.root(), repo.common_dir(), vec![repo.data_dir()])?
+                ProjectSandbox::new(repo.root(), repo.common_dir(), vec![repo.data_dir()])?
             }
             // Landlock cannot close a part of a folder in which new files must be readable.
-            Ground::Shared(folder) => sandbox::Project::new(folder, folder, Vec::new())?,
+            Ground::Shared(folder) => ProjectSandbox::new(folder, folder, Vec::new())?,
         };
         let (host_answers, private_settings, checkout_cache) = Default::default();
         Ok(Self {

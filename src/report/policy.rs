@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use crate::config::with_tilde;
 use crate::event::{Access, text};
-use crate::sandbox::{Enforcement, Policy, Project, Support};
+use crate::sandbox::{Enforcement, Policy, ProjectSandbox, Support};
 
 /// It names variables, and never shows their values.
-pub fn policy(heading: &str, policy: &Policy, project: &Project) -> String {
+pub fn policy(heading: &str, policy: &Policy, project: &ProjectSandbox) -> String {
     let mut lines = vec![heading.to_owned()];
     let mut section = |title: &str, items: Vec<String>| {
         let items = if items.is_empty() { vec!["none".into()] } else { items };

@@ -34,7 +34,7 @@ pub use environment::{Variables, is_proxy_variable, user_variables};
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use learned::LearnedHosts;
 pub use policy::{Enforcement, Policy, Profile, Role};
-pub use project::Project;
+pub use project::ProjectSandbox;
 pub use support::{Support, can_make_namespaces};
 
 /// A policy, made ready for the processes of one worktree.

@@ -26,7 +26,7 @@ const DEVICES: [&str; 16] = [
     "nvidia-uvm", "nvidia0",
 ];
 
-pub struct Project {
+pub struct ProjectSandbox {
     /// A plan's relative paths start here.
     pub root: PathBuf,
     /// Kept from run to run: the caches, the agents' state and the learned hosts.
@@ -41,7 +41,7 @@ pub struct Project {
     pub hosts: Arc<LearnedHosts>,
 }
 
-impl Project {
+impl ProjectSandbox {
     /// `identity` is a path that no other project has. `private` is what else to close.
     pub fn new(root: &Path, identity: &Path, private: Vec<PathBuf>) -> Result<Self> {
         let (state, user) = (state_folder()?, user_variables());

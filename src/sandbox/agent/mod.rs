@@ -16,7 +16,7 @@ use login::SharedLogin;
 use settings::Settings;
 use state::{ProcessState, UsersFolder};
 
-use super::{Gateway, Project, Variables};
+use super::{Gateway, ProjectSandbox, Variables};
 use crate::config::{Agent, PRESETS, Selector, home_dir};
 use crate::event::{Access, text};
 
@@ -81,7 +81,7 @@ impl<'a> Needs<'a> {
     /// Makes the process's folders. `commands` is for an agent that confines its commands itself.
     pub fn prepare(
         &self,
-        project: &Project,
+        project: &ProjectSandbox,
         commands: Option<&codex::Commands>,
     ) -> io::Result<Resources> {
         let preset = self.agent.preset;
