@@ -56,6 +56,7 @@ mod sandbox;
 mod secrets;
 mod setup;
 mod shared;
+mod snapshots;
 mod suspend;
 mod talk;
 mod waits;

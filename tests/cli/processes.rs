@@ -115,9 +115,7 @@ fn a_background_writer_cannot_change_what_is_checked() {
 
 #[test]
 fn an_agent_and_its_commands_write_only_where_they_may() {
-    if !has_landlock() {
-        return;
-    }
+    assert!(has_landlock(), "this test needs a kernel with Landlock (Linux 5.19 or later)");
     let probe = r#"
         for folder in "$TEST_PROJECT/repo" "$TEST_PROJECT/repo/.git" "$TEST_PROJECT/tmp" "$TEST_PROJECT/home" ..; do
             (echo x > "$folder/intruder") && echo "wrote in $folder" >> $NOTES/escapes
