@@ -155,7 +155,7 @@ fn bind(
 
 fn routes(daemon: Arc<Daemon>) -> Router {
     Router::new()
-        .route("/", get(assets::page))
+        .route("/", get(assets::index))
         .route("/assets/{*name}", get(assets::file))
         .route("/rpc", post(rpc::post).get(websocket::upgrade))
         .route("/api/v1/health", get(rest::health))
