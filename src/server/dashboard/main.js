@@ -1,13 +1,13 @@
 // Finds a token that the server accepts, and then opens the dashboard with it.
 
-import { Connection, identify } from "./connection.js";
-import { h, Slot } from "./dom.js";
-import { toasts } from "./overlays.js";
-import { recall, remember } from "./preferences.js";
-import { readRoute } from "./router.js";
-import { shell } from "./shell.js";
-import { signIn, unreachable } from "./sign-in.js";
-import { applyTheme } from "./theme.js";
+import { Connection, identify } from "./shared/connection.js";
+import { h, Slot } from "./shared/dom.js";
+import { toasts } from "./shared/overlays.js";
+import { recall, remember } from "./shared/preferences.js";
+import { readRoute } from "./shared/router.js";
+import { applyTheme } from "./shared/theme.js";
+import { shell } from "./shell/shell.js";
+import { signIn, unreachable } from "./shell/sign-in.js";
 
 const RETRY_MS = 2000;
 const screen = new Slot(h("div", "screen"), new AbortController().signal);

@@ -1,0 +1,99 @@
+// What a run has made: its branch, its artifacts and its summary.
+
+import { refusalOf } from "../shared/connection.js";
+import { h, show } from "../shared/dom.js";
+import { count, number } from "../shared/format.js";
+import { icon } from "../shared/icons.js";
+import { followIn } from "../shared/live-updates.js";
+import { copy, openDialog } from "../shared/overlays.js";
+import { button, iconButton, loading, problem } from "../shared/widgets.js";
+import { markdown } from "./markdown.js";
+
+/** @import { Connection } from "../shared/connection.js" */
+/** @import { RunState } from "./state.js" */
+/** @import { App } from "../shell/shell.js" */
+
+const ARTIFACTS_AT_ONCE = 60;
+
+/** @param {App} app @param {RunState} state @param {AbortSignal} signal */
+export function resultsView({ connection }, { id: run }, signal) {
+  const element = h("div", { class: "pane stack results", tabindex: 0 });
+  let limit = ARTIFACTS_AT_ONCE;
+  const draw = (/** @type {Api.Answers["results"]} */ results) => {
+    const { branch, summary, artifacts } = results;
+    const showMore = () => {
+      limit += 4 * ARTIFACTS_AT_ONCE;
+      draw(results);
+    };
+    const files = artifacts.slice(0, limit).map(({ task, path }) =>
+      button(
+        [icon("file"), h("span", "mono clip", path)],
+        () => openArtifact(connection, run, path),
+        {
+          title: `From ${task}`,
+        },
+      ),
+    );
+    show(
+      element,
+      h("h2", {}, "Branch"),
+      branch
+        ? h(
+            "div",
+            "branch card row",
+            icon("branch"),
+            h("b", "mono grow words", branch),
+            iconButton("copy", "Copy the branch's name", () => copy(branch)),
+          )
+        : h(
+            "p",
+            "muted",
+            "This run has no single branch: it works in a shared folder, or gives each task its own.",
+          ),
+      h("h2", {}, "Artifacts"),
+      files.length
+        ? h(
+            "div",
+            "row wrap",
+            files,
+            artifacts.length > limit &&
+              button(`${number(artifacts.length - limit)} more…`, showMore, {
+                class: "button quiet",
+              }),
+          )
+        : h(
+            "p",
+            "muted",
+            "The files that tasks name as ",
+            h("code", {}, "outputs"),
+            " appear here when they land.",
+          ),
+      h(
+        "div",
+        "row",
+        h("h2", "grow", "Summary"),
+        button("Copy as Markdown", () => copy(summary)),
+      ),
+      h("article", { class: "prose card", "aria-label": "Summary" }, markdown(summary)),
+    );
+  };
+  return followIn(element, connection, signal, () => connection.get("results", { run }), draw);
+}
+
+/** @param {Connection} connection @param {string} run @param {string} path */
+async function openArtifact(connection, run, path) {
+  const body = h("div", "stack", loading());
+  openDialog(path, body).classList.add("wide");
+  try {
+    const { text, bytes, is_cut } = await connection.get("artifact", { run, path });
+    const caveat =
+      text === null ? ", not text. It is on the branch." : is_cut && ". This is its start.";
+    show(
+      body,
+      h("small", {}, count(bytes, "byte"), caveat),
+      text && h("pre", { class: "block", tabindex: 0 }, text),
+    );
+  } catch (error) {
+    show(body, problem(refusalOf(error)));
+  }
+}

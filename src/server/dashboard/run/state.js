@@ -1,0 +1,68 @@
+// One run as it stands, put together from the server's whole and partial updates.
+
+import { Watched } from "../shared/observable.js";
+
+/** @import { Connection, Refusal } from "../shared/connection.js" */
+
+export class RunState {
+  /** All but its `tasks` is current.
+   * @type {Api.Run | undefined} */
+  run;
+  /** @type {Refusal | undefined} */
+  refusal;
+  /** In the plan's order.
+   * @type {Map<string, Api.Task>} */
+  tasks = new Map();
+  /** Goes up when the tasks or their needs change, and so the graph must be laid out again. */
+  shape = 0;
+  updates = new Watched(0);
+  #countedUntil = 0;
+
+  /** @param {Connection} connection @param {string} id @param {AbortSignal} signal */
+  constructor(connection, id, signal) {
+    this.id = id;
+    const fail = (/** @type {Refusal} */ refusal) => {
+      this.refusal = refusal;
+      this.updates.set(this.updates.value + 1);
+    };
+    connection.subscribe(signal, "status", { run: id }, (run) => this.#absorb(run), fail);
+  }
+
+  /** The clock of a running run or task goes on between updates.
+   * @param {Api.Run | Api.Task} subject */
+  secondsOf({ status, seconds }) {
+    if (status !== "running") return seconds;
+    return Math.floor(seconds + (performance.now() - this.#countedUntil) / 1000);
+  }
+
+  /** What a task is doing, waits for, or failed at.
+   * @param {Api.Task} task */
+  activityOf({ id, status, waiting_for, error }) {
+    if (waiting_for) return `waits for ${waiting_for}`;
+    if (status !== "running") return error?.split("\n")[0] ?? "";
+    const activities = this.run?.activities ?? {};
+    return Object.hasOwn(activities, id) ? activities[id] : "";
+  }
+
+  counts() {
+    /** @type {Map<Api.TaskState, number>} */
+    const counts = new Map();
+    for (const { status } of this.tasks.values()) counts.set(status, (counts.get(status) ?? 0) + 1);
+    return counts;
+  }
+
+  /** @param {Api.Run} run */
+  #absorb(run) {
+    const before = this.tasks;
+    const isReshaped = (/** @type {Api.Task} */ task) =>
+      before.get(task.id)?.needs.join("\n") !== task.needs.join("\n");
+    if (run.tasks.some(isReshaped) || (run.is_whole && run.tasks.length !== before.size))
+      this.shape++;
+    if (run.is_whole) this.tasks = new Map();
+    for (const task of run.tasks) this.tasks.set(task.id, task);
+    this.run = run;
+    this.refusal = undefined;
+    this.#countedUntil = performance.now() - run.age * 1000;
+    this.updates.set(this.updates.value + 1);
+  }
+}

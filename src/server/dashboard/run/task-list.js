@@ -1,0 +1,112 @@
+// The run's tasks as rows that can be filtered. Only the rows in view are elements.
+
+import { h, oncePerFrame, onResize, show } from "../shared/dom.js";
+import { capitalized, cost, duration, number, tokens } from "../shared/format.js";
+import { route, taskLink } from "../shared/router.js";
+import { empty, mark, option } from "../shared/widgets.js";
+
+/** @import { RunState } from "./state.js" */
+/** @import { App } from "../shell/shell.js" */
+
+const ROW_HEIGHT = 40;
+/** Rows beyond the edges, so that Tab and a quick scroll find something there. */
+const SPARE_ROWS = 8;
+/** @type {Api.TaskState[]} */
+const STATES = [
+  "running",
+  "waiting",
+  "blocked",
+  "failed",
+  "pending",
+  "done",
+  "skipped",
+  "cancelled",
+];
+const COLUMNS = ["Task", "Activity", "Agent", "Attempts", "Time", "Tokens", "Cost"];
+
+/** @param {App} _app @param {RunState} state @param {AbortSignal} signal */
+export function listView(_app, state, signal) {
+  const search = h("input", {
+    type: "search",
+    placeholder: "Filter tasks",
+    "aria-label": "Filter tasks",
+  });
+  const filter = h("select", { "aria-label": "Status" });
+  const rows = h("div", { role: "list", "aria-label": "Tasks" });
+  const scroller = h("div", "task-rows", rows);
+
+  /** @type {Api.Task[]} */
+  let matches = [];
+  let drawnFrom = 0;
+  /** It moves in steps, so most frames of a scroll have nothing to build. */
+  const firstRow = () =>
+    Math.max(0, (Math.floor(scroller.scrollTop / ROW_HEIGHT / SPARE_ROWS) - 1) * SPARE_ROWS);
+
+  const drawRows = () => {
+    drawnFrom = firstRow();
+    const room = scroller.clientHeight / ROW_HEIGHT + 3 * SPARE_ROWS;
+    show(
+      rows,
+      matches
+        .slice(drawnFrom, drawnFrom + room)
+        .map((task, index) => row(state, task, drawnFrom + index, matches.length)),
+      !matches.length && empty("runs", "No task matches", "Try other words, or another status."),
+    );
+  };
+  const redraw = oncePerFrame(signal, () => {
+    const counts = state.counts();
+    const offered = STATES.filter((name) => counts.has(name) || name === filter.value);
+    show(
+      filter,
+      option("", `All (${number(state.tasks.size)})`),
+      offered.map((name) =>
+        option(name, `${capitalized(name)} (${number(counts.get(name) ?? 0)})`),
+      ),
+    );
+    const [words, status] = [search.value.trim().toLowerCase(), filter.value];
+    matches = [...state.tasks.values()].filter(
+      (task) => (!status || task.status === status) && task.id.toLowerCase().includes(words),
+    );
+    rows.style.height = matches.length ? `${matches.length * ROW_HEIGHT}px` : "";
+    drawRows();
+  });
+  search.oninput = filter.onchange = redraw;
+  scroller.onscroll = () => {
+    if (firstRow() !== drawnFrom) drawRows();
+  };
+  state.updates.watch(signal, redraw);
+  route.watch(signal, redraw);
+  onResize(signal, scroller, redraw);
+
+  const headings = COLUMNS.map((name) => h("span", {}, name));
+  const head = h("div", { class: "task-row caption", "aria-hidden": "true" }, headings);
+  return h("div", "task-list", h("div", "toolbar row", search, filter), head, scroller);
+}
+
+/** @param {RunState} state @param {Api.Task} task @param {number} index @param {number} total */
+function row(state, task, index, total) {
+  const { id, status, agent, attempts, seconds } = task;
+  const isChosen = id === route.value.query.get("task");
+  const activity = state.activityOf(task) || (task.unchecked ? `${status}, unchecked` : status);
+  return h(
+    "div",
+    {
+      role: "listitem",
+      "data-key": id,
+      "aria-posinset": index + 1,
+      "aria-setsize": total,
+      style: `top:${index * ROW_HEIGHT}px;height:${ROW_HEIGHT}px`,
+    },
+    h(
+      "a",
+      { class: "task-row", href: taskLink(state.id, id), "aria-current": String(isChosen) },
+      h("span", "row", mark(status), h("b", "clip", id)),
+      h("span", "clip muted", activity),
+      h("span", "clip", agent ?? "–"),
+      h("span", {}, attempts || "–"),
+      h("span", {}, seconds ? duration(seconds) : "–"),
+      h("span", {}, tokens(task.tokens)),
+      h("span", {}, cost(task.cost_usd)),
+    ),
+  );
+}

@@ -1,0 +1,107 @@
+// What is on record about a task: its checks, its receipt, and what it was asked.
+
+import { h } from "../../shared/dom.js";
+import { duration, number } from "../../shared/format.js";
+import { taskLink } from "../../shared/router.js";
+import { empty, mark, time } from "../../shared/widgets.js";
+
+/** @import { Child } from "../../shared/dom.js" */
+
+const MOST_NEEDS = 50;
+
+/** @param {string} title @param {Child} body */
+function section(title, body) {
+  return h("section", { class: "stack tight", "data-key": title }, h("h3", "caption", title), body);
+}
+
+/** @param {string} title @param {Child[]} items */
+function listed(title, items) {
+  const rows = items.filter(Boolean).map((item) => h("li", "row top words", item));
+  return rows.length > 0 && section(title, h("ul", "stack tight", rows));
+}
+
+/** @param {string} text */
+function code(text) {
+  return h("span", "mono", text);
+}
+
+/** @param {Api.ChangedChecks | null} changed */
+function changedChecks(changed) {
+  if (!changed) return false;
+  /** @param {string} label @param {string[]} names */
+  const labelled = (label, names) => names.map((name) => h("span", {}, label, code(name)));
+  return listed("Changed checks", [
+    ...labelled("Fails as it was: ", changed.failing),
+    ...labelled("No longer runs: ", changed.removed),
+    ...labelled("Changed file: ", changed.files),
+    `The author's reason: ${changed.reason ?? "none given"}`,
+  ]);
+}
+
+/** @param {Api.TaskDetail} task */
+export function checks({ checks, log_tail, unchecked, changed_checks }) {
+  const none = unchecked
+    ? "The plan gives this task no check, so only the agent vouches for it."
+    : "None of its own has run. Checks of the branch are in the run's results.";
+  const row = (/** @type {Api.Check} */ { at, command, passed, flaky, millis }) => [
+    mark(passed ? "done" : "failed", passed ? "passed" : "failed"),
+    h("span", "mono grow", command),
+    h("small", "fixed", flaky && "flaky · ", `${duration(millis / 1000)} · `, time(at)),
+  ];
+  return [
+    changedChecks(changed_checks),
+    listed("Checks", checks.map(row)) || section("Checks", h("p", "muted", none)),
+    log_tail && section("End of the log", h("pre", "block", log_tail)),
+  ];
+}
+
+/** @param {Api.TaskDetail} task */
+export function receipt({ receipt, changed_checks }) {
+  if (!receipt)
+    return empty("file", "No receipt yet", "A task gets one when its work has passed its checks.");
+  const { summary, files, more_files, verified, proved_by, approved_by, pointers } = receipt;
+  /** @param {boolean} isSeen @param {Child[]} words */
+  const evidence = (isSeen, ...words) => [
+    mark(isSeen ? "done" : "skipped"),
+    h("span", {}, ...words),
+  ];
+  return [
+    section("The agent's summary", h("p", "words", summary || "None given.")),
+    listed("What orchestrate saw", [
+      ...verified.map((command) => evidence(true, "Passed: ", code(command))),
+      ...(receipt.known_failures ?? []).map((test) =>
+        evidence(false, "Fails, as it did before: ", code(test)),
+      ),
+      !verified.length && evidence(false, "Unchecked: the task has no check"),
+      proved_by && evidence(true, "Failed without the fix, as it must: ", code(proved_by)),
+      approved_by && evidence(true, `Approved in review by ${approved_by}`),
+      ...pointers.map(([path, isRead]) =>
+        evidence(isRead, isRead ? "Read: " : "Not seen read: ", code(path)),
+      ),
+    ]),
+    changedChecks(changed_checks),
+    listed("Claims, not confirmed", receipt.claims),
+    listed("Open questions", receipt.open_questions),
+    listed("Files", [...files.map(code), more_files > 0 && `and ${number(more_files)} more`]),
+  ];
+}
+
+/** @param {Api.TaskDetail} task @param {string} run */
+export function brief({ title, prompt, outputs, needs, branch }, run) {
+  const links = needs
+    .slice(0, MOST_NEEDS)
+    .map((need) => h("a", { class: "link", href: taskLink(run, need) }, need));
+  return [
+    title && section("Title", h("p", "words", title)),
+    section("Prompt", h("p", "words", prompt)),
+    listed("Needs", [
+      ...links,
+      needs.length > MOST_NEEDS && `and ${number(needs.length - MOST_NEEDS)} more`,
+    ]),
+    listed(
+      "Outputs",
+      outputs.map((path) => h("span", "mono", path)),
+    ),
+    branch && section("Branch", h("p", "mono", branch)),
+  ];
+}

@@ -1,0 +1,71 @@
+// Every run of the project.
+
+import { h, show } from "../shared/dom.js";
+import { count, number } from "../shared/format.js";
+import { newRunButton } from "../shared/new-run-dialog.js";
+import { link } from "../shared/router.js";
+import {
+  badge,
+  button,
+  empty,
+  loading,
+  meter,
+  pageHeader,
+  table,
+  time,
+} from "../shared/widgets.js";
+
+/** @import { App } from "../shell/shell.js" */
+
+const PAGE_SIZE = 100;
+
+/** @param {App} app @param {AbortSignal} signal */
+export function runsPage(app, signal) {
+  const element = h("div", "page");
+  let limit = PAGE_SIZE;
+  const showMore = () => {
+    limit += PAGE_SIZE;
+    draw();
+  };
+  const draw = () => {
+    const runs = app.runs.value;
+    if (!runs) return show(element, loading());
+    if (!runs.length) return show(element, pageHeader("Runs", ""), welcome(app));
+    const going = runs.filter((run) => run.status === "running").length;
+    const rows = runs.slice(0, limit).map((run) => row(run, app.needs.value ?? []));
+    show(
+      element,
+      pageHeader("Runs", `${count(runs.length, "run")} in this project, ${going || "none"} going`),
+      table("runs", ["Run", "Status", "Tasks done", "Branch", "Started"], rows),
+      runs.length > limit && button("Show older runs", showMore),
+    );
+  };
+  app.runs.watch(signal, draw);
+  app.needs.watch(signal, draw);
+  return element;
+}
+
+/** @param {App} app */
+function welcome(app) {
+  const text = [
+    "A run turns a plan or a goal into a tested branch. Those that you start with ",
+    h("code", {}, "orchestrate run"),
+    " appear here too.",
+  ];
+  return empty("runs", "No runs yet", text, newRunButton(app, "button primary"));
+}
+
+/** @param {Api.RunListing} run @param {Api.Need[]} needs */
+function row({ id, name, status, done, tasks, branch, started_at }, needs) {
+  const progress = `${number(done)} of ${number(tasks)}`;
+  const isWaiting = needs.some((need) => need.run === id);
+  return h(
+    "tr",
+    { "data-key": id },
+    h("td", {}, h("a", { class: "strong", href: link(["runs", id]) }, id), h("small", {}, name)),
+    h("td", {}, isWaiting ? badge("waiting", "Needs you") : badge(status)),
+    h("td", {}, h("div", "row", meter(progress, [["done", done]], tasks), progress)),
+    h("td", "mono muted", branch ?? "–"),
+    h("td", "muted", time(started_at)),
+  );
+}

@@ -1,0 +1,57 @@
+// The pages, the latest runs, and who is signed in.
+
+import { h, show } from "../shared/dom.js";
+import { number } from "../shared/format.js";
+import { icon } from "../shared/icons.js";
+import { newRunButton } from "../shared/new-run-dialog.js";
+import { link, route } from "../shared/router.js";
+import { switchTheme } from "../shared/theme.js";
+import { iconButton, mark } from "../shared/widgets.js";
+import { showShortcuts } from "./keyboard.js";
+import { brand } from "./sign-in.js";
+
+/** @import { Child } from "../shared/dom.js" */
+/** @import { App } from "./shell.js" */
+
+const MOST_RUNS = 12;
+
+/** @param {App} app @param {AbortSignal} signal @param {() => void} signOut */
+export function sidebar(app, signal, signOut) {
+  const nav = h("nav", { "aria-label": "Main" });
+  const draw = () => {
+    const needs = app.needs.value?.length ?? 0;
+    const runs = app.runs.value?.slice(0, MOST_RUNS) ?? [];
+    show(
+      nav,
+      entry(["runs"], icon("runs"), "Runs"),
+      entry(["attention"], icon("inbox"), "Needs you", needs > 0 && h("span", "count", needs)),
+      entry(["agents"], icon("agents"), "Agents"),
+      entry(["team"], icon("team"), "Team"),
+      runs.length > 0 && h("h2", "caption", "Latest runs"),
+      runs.map(({ id, status, done, tasks }) =>
+        entry(["runs", id], mark(status), id, h("small", {}, `${number(done)}/${number(tasks)}`)),
+      ),
+    );
+  };
+  for (const source of [route, app.runs, app.needs]) source.watch(signal, draw);
+
+  const { token, name, role } = app.identity;
+  const footer = h(
+    "footer",
+    "row",
+    h("div", "grow", h("div", "clip", token ?? name), h("small", {}, role)),
+    iconButton("keys", "Keyboard shortcuts", showShortcuts),
+    iconButton("theme", "Switch between light and dark", switchTheme),
+    iconButton("leave", "Sign out", signOut),
+  );
+  return h("div", "sidebar", brand(), newRunButton(app, "button"), nav, footer);
+}
+
+/** @param {string[]} path @param {Child} symbol @param {string} label @param {Child} [amount] */
+function entry(path, symbol, label, amount) {
+  const [page = "runs", run] = route.value.path;
+  const isCurrent = path[0] === page && (page !== "runs" || path[1] === run);
+  const href = link(path);
+  const attributes = { href, "data-key": href, "aria-current": isCurrent && "page" };
+  return h("a", attributes, symbol, h("span", "grow clip", label), amount);
+}

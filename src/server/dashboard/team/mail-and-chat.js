@@ -1,0 +1,130 @@
+// A mailroom's mail and chat.
+
+import { h, show, showLog } from "../shared/dom.js";
+import { number } from "../shared/format.js";
+import { followIn } from "../shared/live-updates.js";
+import { perform } from "../shared/overlays.js";
+import {
+  checkbox,
+  empty,
+  form,
+  messageBox,
+  option,
+  submitButton,
+  time,
+} from "../shared/widgets.js";
+
+/** @import { Child } from "../shared/dom.js" */
+/** @import { App } from "../shell/shell.js" */
+
+const MOST_MESSAGES = 200;
+const MOST_SUGGESTIONS = 200;
+const LONGEST_OPEN = 400;
+
+/** @param {string} label */
+export function teamLog(label) {
+  return h("div", { class: "team-log", role: "log", "aria-label": label, tabindex: 0 });
+}
+
+/** @param {string} key @param {Child} heading @param {string} at @param {Child[]} body */
+export function post(key, heading, at, ...body) {
+  const header = h("header", "row wrap", heading, h("small", "push", time(at)));
+  return h("article", { class: "post card", "data-key": key }, header, ...body);
+}
+
+/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+export function mailView({ connection, canSteer }, room, signal) {
+  const log = teamLog("Mail");
+  const members = h("datalist", { id: "members" });
+  const load = () => connection.get("mail_summary", { ...room, limit: MOST_MESSAGES });
+  followIn(log, connection, signal, load, (summary) => {
+    const { timeline, total } = summary;
+    showLog(
+      log,
+      total > timeline.length &&
+        h("small", {}, `The latest ${timeline.length} of ${number(total)}.`),
+      timeline.map(letter),
+      !total &&
+        empty("inbox", "No mail", "Handoffs, questions and reports between members appear here."),
+    );
+    show(
+      members,
+      summary.members.slice(0, MOST_SUGGESTIONS).map(({ name }) => option(name)),
+    );
+  });
+  const to = h("input", {
+    name: "to",
+    list: "members",
+    required: true,
+    placeholder: "To",
+    "aria-label": "To",
+    autocomplete: "off",
+  });
+  const composer = form(
+    "composer",
+    ({ to, text }) => perform(connection, "mail_send", { ...room, to: to.trim(), body: text }),
+    messageBox("Mail", "Write to one member…"),
+    h("div", "row", to, members, h("span", "grow"), submitButton("Send")),
+  );
+  return canSteer ? [log, composer] : [log];
+}
+
+/** Every person is the member `user`, and is told from the others by the name of their token.
+ * @param {{ from: string, by?: string | null }} said */
+export function speaker({ from, by }) {
+  return (from === "user" && by) || from;
+}
+
+/** @param {Api.Message} message */
+function letter({ id, from, by, to, type, subject, body, created_at, derived }) {
+  const heading = [
+    h("b", {}, speaker({ from, by })),
+    h("span", "muted", "to"),
+    h("b", {}, to),
+    h("span", "tag", type.replace("_", " ")),
+  ];
+  const repeats = body.trimStart().startsWith(subject.replace(/…$/, ""));
+  const words =
+    // What the run writes by itself would bury what members say.
+    body.length > LONGEST_OPEN || (derived && !repeats && body)
+      ? h("details", {}, h("summary", {}, subject || "Message"), h("p", "words muted", body))
+      : [
+          !repeats && h("p", "words", subject),
+          body && h("p", repeats ? "words" : "words muted", body),
+        ];
+  return post(id, heading, created_at, words);
+}
+
+/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+export function chatView({ connection, canSteer }, room, signal) {
+  const log = teamLog("Chat");
+  const line = (/** @type {Api.Message} */ { id, from, by, type, body, created_at }) =>
+    post(
+      id,
+      [h("b", {}, speaker({ from, by })), type === "summary" && h("span", "tag", "decision")],
+      created_at,
+      h("p", "words", body),
+    );
+  const load = () => connection.get("chat_history", { ...room, limit: MOST_MESSAGES });
+  followIn(log, connection, signal, load, ({ messages }) => {
+    const purpose = "What is said here appears in later briefs, and wakes nobody.";
+    showLog(
+      log,
+      messages.length ? messages.map(line) : empty("team", "The chat is quiet", purpose),
+    );
+  });
+  const composer = form(
+    "composer",
+    ({ text, decision }) =>
+      perform(connection, "chat_post", { ...room, text, decision: Boolean(decision) }),
+    messageBox("Chat message", "Tell the whole team…"),
+    h(
+      "div",
+      "row",
+      checkbox("decision", "It is a decision"),
+      h("span", "grow"),
+      submitButton("Post"),
+    ),
+  );
+  return canSteer ? [log, composer] : [log];
+}

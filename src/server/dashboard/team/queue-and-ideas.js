@@ -1,0 +1,143 @@
+// A mailroom's queue of work, and the ideas that may join it.
+
+import { h, showLog } from "../shared/dom.js";
+import { followIn } from "../shared/live-updates.js";
+import { announce, ask, perform } from "../shared/overlays.js";
+import { taskLink } from "../shared/router.js";
+import { badge, button, empty, field, form, messageBox, submitButton } from "../shared/widgets.js";
+import { post, speaker, teamLog } from "./mail-and-chat.js";
+
+/** @import { App } from "../shell/shell.js" */
+
+const MOST_SHOWN = 300;
+
+/** @type {Record<Api.Item["state"], [Api.TaskState, string]>} */
+const STANDINGS = {
+  open: ["pending", "Open"],
+  offered: ["waiting", "Offered to"],
+  claimed: ["running", "Claimed by"],
+  task: ["running", "A task for"],
+  done: ["done", "Done by"],
+};
+
+/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+export function queueView(app, room, signal) {
+  const { connection, canSteer } = app;
+  const log = teamLog("Queue");
+  const load = () => connection.get("queue_list", { ...room, all: true });
+  followIn(log, connection, signal, load, ({ items }) => {
+    const doneFirst = items.toSorted(
+      (one, other) => Number(other.state === "done") - Number(one.state === "done"),
+    );
+    const purpose = "File work that someone must own. Given to an agent, it becomes a task.";
+    showLog(
+      log,
+      doneFirst.slice(-MOST_SHOWN).map((item) => itemCard(app, room, item)),
+      !items.length && empty("inbox", "The queue is empty", purpose),
+    );
+  });
+  const to = h("input", {
+    name: "to",
+    placeholder: "For anyone",
+    "aria-label": "Member or agent",
+    autocomplete: "off",
+  });
+  const composer = form(
+    "composer",
+    ({ text, to }) =>
+      perform(connection, "queue_add", { ...room, text, to: to.trim() || undefined }),
+    messageBox("Work to be done", "What is to be done?"),
+    h("div", "row", to, h("small", "grow", "A member or an agent"), submitButton("Add")),
+  );
+  return canSteer ? [log, composer] : [log];
+}
+
+/** @param {App} app @param {Api.Room} room @param {Api.Item} item */
+function itemCard(app, room, item) {
+  const { id, state, owner, owner_by, body, note, declines, created_at } = item;
+  const [tone, standing] = STANDINGS[state];
+  const name =
+    state === "task" && "run" in room
+      ? h("a", { class: "link strong", href: taskLink(room.run, id) }, id)
+      : h("b", {}, id);
+  const heading = [
+    name,
+    badge(tone, `${standing} ${owner_by ?? owner ?? ""}`.trim()),
+    h("small", {}, `from ${speaker(item)}`),
+  ];
+  return post(
+    id,
+    heading,
+    created_at,
+    h("p", "words", body),
+    note && h("p", "words muted", note),
+    declines.map(({ by, reason }) => h("p", "words muted", `Declined by ${by}: ${reason}`)),
+    app.canSteer && steps(app, room, item),
+  );
+}
+
+/** @param {App} app @param {Api.Room} room @param {Api.Item} item */
+function steps({ connection, identity }, room, { id, state, owner, owner_by }) {
+  /** @param {string} label @param {string} method */
+  const step = (label, method) =>
+    button(label, () => perform(connection, method, { ...room, id }), { "data-key": label });
+  /** @param {string} label @param {string} method @param {string} name @param {string} question */
+  const stepWith = (label, method, name, question) => {
+    const submit = async (/** @type {Record<string, string>} */ values) =>
+      announce(await connection.order(method, { ...room, id, ...values }));
+    const open = () =>
+      ask(`${label}: ${id}`, label, field(question, h("input", { name, required: true })), submit);
+    return button(label, open, { "data-key": label });
+  };
+  const isOwn = owner === identity.name && [null, identity.token].includes(owner_by);
+  const buttons = [
+    (state === "open" || (state === "offered" && isOwn)) && step("Claim", "queue_claim"),
+    state === "claimed" && isOwn && step("Mark done", "queue_done"),
+    state === "claimed" &&
+      isOwn &&
+      stepWith("Hand off", "queue_handoff", "to", "To which member or agent?"),
+    (state === "claimed" || state === "offered") &&
+      isOwn &&
+      stepWith("Decline", "queue_decline", "reason", "Why?"),
+  ];
+  return buttons.some(Boolean) && h("div", "row wrap", buttons);
+}
+
+/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+export function ideasView({ connection, canSteer }, room, signal) {
+  const log = teamLog("Ideas");
+  const card = (/** @type {Api.Idea} */ { id, from, by, text, item, created_at }) => {
+    const promote = () => perform(connection, "stream_promote", { ...room, idea: id });
+    const heading = [
+      h("b", {}, speaker({ from, by })),
+      item && h("span", "tag", `queued as ${item}`),
+    ];
+    return post(
+      id,
+      heading,
+      created_at,
+      h("p", "words", text),
+      canSteer && !item && h("div", "row", button("Put in the queue", promote)),
+    );
+  };
+  followIn(
+    log,
+    connection,
+    signal,
+    () => connection.get("stream_list", room),
+    ({ ideas }) => {
+      const purpose = "Note what nobody need own or answer yet.";
+      showLog(
+        log,
+        ideas.length ? ideas.slice(-MOST_SHOWN).map(card) : empty("file", "No ideas yet", purpose),
+      );
+    },
+  );
+  const composer = form(
+    "composer",
+    ({ text }) => perform(connection, "stream_add", { ...room, text }),
+    messageBox("Idea", "Note an idea…"),
+    h("div", "row end", submitButton("Add")),
+  );
+  return canSteer ? [log, composer] : [log];
+}
