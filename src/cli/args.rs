@@ -1,4 +1,5 @@
-//! The command line. These comments are its `--help`.
+//! The commands and their arguments, as clap parses them for `cli::main`. The doc comments on
+//! commands and arguments are the text of `--help`.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,5 @@
-//! `serve` and `daemon`.
+//! The `serve` and `daemon` commands: run the daemon in the foreground, or start, stop and install
+//! it in the background. Called by `cli::dispatch`.
 
 use std::fs::File;
 use std::net::IpAddr;
@@ -105,10 +106,10 @@ impl ServeFlags {
         Ok(())
     }
 
-    /// For another process to be given the same.
+    /// Returns these flags as command-line arguments, to start a daemon in another process.
     fn spelled(&self) -> Result<Vec<String>> {
         self.check()?;
-        // That process may not start until the next login, with nobody to see it fail.
+        // That process may not start until the next login, when nobody would see it fail. So check its files now.
         for file in [&self.webhook_secret_file, &self.agents].into_iter().flatten() {
             File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
         }
@@ -133,7 +134,7 @@ impl ServeFlags {
     }
 }
 
-/// As a browser spells it in `Origin`.
+/// Parses `--public-url` into the form that a browser sends in the `Origin` header.
 fn origin(url: &str) -> Result<String, &'static str> {
     let url = url.trim_end_matches('/').to_lowercase();
     let (scheme, name) = url.split_once("://").unwrap_or_default();
@@ -145,7 +146,7 @@ fn origin(url: &str) -> Result<String, &'static str> {
     origin.ok_or("it must read https://NAME or http://NAME, with a port if needed and no path")
 }
 
-/// The daemon's token would make a task the person.
+/// Fails if the caller is a task. With the daemon's token, a task would have the person's authority.
 pub async fn refuse_tasks(door: &Door) -> Result<()> {
     ensure!(
         !door.is_in_a_seat() || door.perform(WhoAmI {}).await?.role.is_some(),
@@ -181,6 +182,7 @@ pub async fn serve(door: &Door, Serve { flags, json, quiet, detached }: Serve) -
     server::serve(project.clone(), settings, announce).await
 }
 
+/// Describes where to find the dashboard, the API and the token.
 fn whereabouts(project: &Project, Address { url, .. }: &Address, token: &str) -> String {
     let file = text::printable(&project.daemon_file("token").to_string_lossy());
     format!(

@@ -1,4 +1,5 @@
-//! `demo`: makes a small repository from `examples/login`, and runs its plan.
+//! The `demo` command: creates a small repository from `examples/login` and runs its plan.
+//! Called by `cli::dispatch`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -24,7 +25,7 @@ const FILES: [(&str, &str); 5] =
 
 pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -> Result<ExitCode> {
     let real_agent = agent.filter(|&agent| agent != "scripted");
-    // Before anything is created.
+    // Check the agent first, so that a mistake leaves no folder behind.
     if let Some(agent) = real_agent {
         let users_file = config::users_agents_file().as_deref().map(Source::read).transpose()?;
         doctor::usable(&config::load_agents(users_file.as_ref())?, agent)?;

@@ -1,4 +1,5 @@
-//! The runs that go on without this process.
+//! Starts runs that outlive the command that asked for them: `run --detach`, called by the `run`
+//! command, and the hidden `detached` command, called by `cli::dispatch`.
 
 use std::process::ExitCode;
 
@@ -11,7 +12,7 @@ use crate::event::{Event, Record, RunEvent, text};
 use crate::report::{View, comment, print, print_json};
 use crate::schedule::Schedule;
 
-/// `run --detach`. It starts the daemon if there is none.
+/// Implements `run --detach`: gives the run to the daemon, and starts the daemon if there is none.
 pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {
     refuse_tasks(door).await?;
     for file in [&mut run.plan, &mut run.agents_file].into_iter().flatten() {
@@ -48,7 +49,8 @@ pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<Exi
     Ok(ExitCode::SUCCESS)
 }
 
-/// The process of a run that an assistant has started. It prints the run's id once it is under way.
+/// Owns a run that an MCP client has started, in a process of its own. It reads the request from
+/// stdin, and prints the run's id once the plan is loaded.
 pub async fn run_detached(project: &Project) -> Result<()> {
     struct Herald;
     impl View for Herald {

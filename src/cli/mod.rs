@@ -1,4 +1,5 @@
-//! Arguments in, exit code out.
+//! The command-line front end: parses the arguments, runs the command and returns its exit code.
+//! `src/main.rs` calls [`main`].
 
 mod args;
 mod daemon;
@@ -30,7 +31,8 @@ use crate::event::{RunId, TaskId, text};
 use crate::report::{self, Graph, comment, print, print_json};
 use crate::{mcp, process, scripted};
 
-/// A task or the final check failed, the run was cancelled, or somebody else was first.
+/// A task or the final check failed, the run was cancelled, or the operation conflicted with
+/// someone else's.
 const FAILED: u8 = 1;
 /// Bad usage or input; nothing was started.
 const BAD_INPUT: u8 = 2;
@@ -251,7 +253,7 @@ fn graph(
     })
 }
 
-/// In a pipe it is left as it is, so that it applies.
+/// Prints the patch. Into a pipe it is written byte for byte, so that `git apply` accepts it.
 async fn print_diff(project: &Project, run: Option<&RunId>, task: Option<&TaskId>) -> Result<()> {
     let is_piped = !std::io::stdout().is_terminal();
     let patch = project.diff(run, task, is_piped).await?;

@@ -1,4 +1,5 @@
-//! The results of operations, as a person reads them. Others' words are made printable first.
+//! Prints the result of an operation, as text or as JSON, for `cli::dispatch` and the commands.
+//! Text that came from agents or other people is made printable first.
 
 use std::time::Duration;
 
@@ -12,21 +13,23 @@ use crate::event::{Carrier, Item, ItemState, Message, text};
 use crate::mail::BadLine;
 use crate::report::{BOLD, DIM, paint, table, warning};
 
+/// The text form of an operation's result.
 pub trait Render {
     fn render(&self) -> String;
 
-    /// For stderr, also beside JSON.
+    /// Warnings and hints for stderr. They are printed with `--json` too.
     fn remarks(&self) -> Vec<String> {
         Vec::new()
     }
 }
 
-/// The lines, or a sentence that says there are none.
+/// Joins the lines, or returns `if_empty` when there are none.
 fn lines_or(lines: impl IntoIterator<Item = String>, none: &str) -> String {
     let lines: Vec<_> = lines.into_iter().collect();
     if lines.is_empty() { none.into() } else { lines.join("\n") }
 }
 
+/// Formats the rows as a table, or returns `if_empty` when there are none.
 fn rows_or(heads: &[&str], rows: impl IntoIterator<Item = Vec<String>>, none: &str) -> String {
     let cells = |row: Vec<String>| row.iter().map(|cell| text::line(cell, 100)).collect();
     let heads = heads.iter().map(|head| paint(DIM, head)).collect();
@@ -34,6 +37,7 @@ fn rows_or(heads: &[&str], rows: impl IntoIterator<Item = Vec<String>>, none: &s
     if rows.len() == 1 { none.into() } else { table(&rows, usize::MAX) }
 }
 
+/// Formats the local time of day, with the date unless it is today's.
 fn clock(time: Option<Timestamp>) -> String {
     let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system());
     let is_today = |time| local(time).date() == local(Timestamp::now()).date();
@@ -69,6 +73,7 @@ pub fn chat_line(message: &Message) -> String {
     format!("{time} {}{verb}: {}", paint(BOLD, name(&message.from)), words.trim_start())
 }
 
+/// Describes how far a message has got, and what carried it or why it stopped.
 fn fate(Fate { state, carrier, reason, .. }: &Fate) -> String {
     let how = match (reason, carrier) {
         (Some(reason), _) => format!(": {reason}"),
@@ -226,7 +231,7 @@ impl Render for Broadcasted {
 impl Render for Standing {
     fn render(&self) -> String {
         let Item { id, state, subject, body, until, .. } = &self.item;
-        // A claimant needs all of it.
+        // Whoever claims an item needs its whole text, not only the subject.
         let work = match *state == ItemState::Claimed && body != subject {
             true => format!("\n{}", indented(body)),
             false => format!(" {subject}"),

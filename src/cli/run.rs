@@ -1,4 +1,5 @@
-//! `run`. These comments are its `--help`.
+//! The `run` command: turns its arguments into a run, in this process or in the daemon. Called by
+//! `cli::dispatch`. The doc comments on the arguments are the text of `--help`.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! `orchestrate sandbox`.
+//! The `sandbox` command: shows the sandbox policy, or runs a command under it. Called by
+//! `cli::dispatch`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! What every command that drives a run shares: its limits, its view, its reports and its exit code.
+//! The flags that `run`, `resume` and `demo` share (limits and reports), and what those commands do
+//! when the run ends: print the final report, write the report files and choose the exit code.
 
 use std::fs::File;
 use std::io::Write;
@@ -50,7 +51,7 @@ impl Session {
         Box::new(Terminal::new(self.json))
     }
 
-    /// Writes the reports, and gives the run's exit code.
+    /// Prints the final report, writes the `--junit` and `--summary` files, and returns the exit code.
     pub fn conclude(&self, ended: &Ended) -> ExitCode {
         let code = conclude(ended, self.json);
         let junit = self.junit.iter().map(|file| (file, report::junit(&ended.status)));
@@ -65,7 +66,8 @@ impl Session {
     }
 }
 
-/// Prints the final report, and gives the run's exit code.
+/// Prints the final report and returns the run's exit code. With `stdout_is_taken`, the report goes
+/// to stderr.
 pub fn conclude(Ended { status, signal, .. }: &Ended, stdout_is_taken: bool) -> ExitCode {
     comment("");
     let summary = report::summary(status);
@@ -88,7 +90,7 @@ fn write(file: &Path, contents: &str) -> std::io::Result<()> {
     File::create(file)?.write_all(contents.as_bytes())
 }
 
-/// Refuses now what could not be written after hours of work.
+/// Parses the path of a report. It rejects an unwritable path now, rather than after hours of work.
 fn report_file(path: &str) -> Result<PathBuf> {
     let path = std::path::absolute(path)?;
     ensure!(!path.is_dir(), "it is a folder");

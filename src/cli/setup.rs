@@ -44,7 +44,7 @@ pub async fn plan(
     if to_stdout {
         print(plan.trim_end());
     } else {
-        // It has been paid for.
+        // The plan cost agent time, so print it if the file cannot be written.
         write_new(output, &plan)
             .inspect_err(|_| print(&plan))
             .with_context(|| format!("cannot write {shown}"))?;

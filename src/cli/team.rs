@@ -1,4 +1,6 @@
-//! The commands that talk and look. Each is one operation of `control`, printed as text or JSON.
+//! The commands for talking to tasks and inspecting them: `mail`, `send`, `broadcast`, `queue`,
+//! `chat`, `stream`, `capture`, `transcript`, `ask`, `view`, `whoami` and `receipt`. Each performs
+//! one operation of `ops` and prints its result. Called by `cli::dispatch`.
 
 use std::io::Read;
 use std::process::ExitCode;
@@ -149,6 +151,7 @@ pub async fn execute(door: &Door, command: TeamCommand) -> Result<ExitCode> {
     }
 }
 
+/// Performs `operation` and prints its result.
 pub async fn show<O: Operation<Output: DeserializeOwned + Render>>(
     door: &Door,
     operation: O,
@@ -158,6 +161,7 @@ pub async fn show<O: Operation<Output: DeserializeOwned + Render>>(
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints a result on stdout, as text or JSON, and its warnings and hints on stderr.
 pub fn put(output: &(impl Render + serde::Serialize), json: bool) {
     match json {
         true => print_json(output),

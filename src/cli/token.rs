@@ -1,4 +1,5 @@
-//! `token`: the ways into the daemon that its owner gives to others.
+//! The `token` command: creates, lists and revokes the tokens with which others may use the daemon.
+//! Called by `cli::dispatch`.
 
 use std::process::ExitCode;
 

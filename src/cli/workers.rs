@@ -1,4 +1,5 @@
-//! `worker`, `workers` and `pair`.
+//! The commands for workers on other machines: `worker` runs one, `workers` lists or drains them,
+//! and `pair` adds one. Called by `cli::dispatch`.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

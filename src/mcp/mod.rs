@@ -1,4 +1,4 @@
-//! `orchestrate mcp`: the operations of `control` as MCP tools, on stdin and stdout.
+//! The MCP front end: offers the operations of `ops` as tools. The `mcp` command of `cli` calls it.
 
 mod tools;
 
@@ -48,7 +48,7 @@ impl ServerHandler for Server {
         let result =
             match context.ct.run_until_cancelled(self.0.perform_named(&call.name, params)).await {
                 Some(Ok(output)) => CallToolResult::structured(output),
-                // As a result and not as a protocol error, so that the model reads it.
+                // The error is a tool result rather than a protocol error, so that the model gets to read it.
                 Some(Err(refusal)) => {
                     CallToolResult::error(vec![ContentBlock::text(format!("{refusal:#}"))])
                 }

@@ -1,18 +1,19 @@
-//! Which tools a client is shown. Every session pays for this list, so a task sees only what it can use.
+//! Chooses the tools and parameters that the MCP server lists. The list costs tokens in every agent
+//! session, so a task sees only what it can use.
 
 use rmcp::model::{Tool, ToolAnnotations};
 
 use crate::control::Access;
 use crate::control::ops::CATALOG;
 
-/// A task is allowed these, and has little use for them.
+/// Operations that a task may call but seldom needs, so they are not listed for it.
 const SELDOM_FOR_TASKS: [&str; 5] = ["runs", "events", "mail_summary", "attention", "results"];
-/// These serve the dashboard and outside systems, through the daemon.
+/// Operations for the dashboard and outside systems, which use the daemon. They are never listed.
 const FOR_THE_DAEMON: [&str; 9] = [
     "artifact", "timeline", "sessions", "plans", "webhook", "message", "agents", "workers",
     "methods",
 ];
-/// Parameters that a task is refused, or that can only name what it has by default.
+/// Parameters that are hidden from a task: it may not use them, or they could only name its defaults.
 const FOR_PEOPLE: [&str; 16] = [
     "run",
     "global",
@@ -32,6 +33,7 @@ const FOR_PEOPLE: [&str; 16] = [
     "priority",
 ];
 
+/// Returns the tools for a task's agent or, without `is_for_task`, for a person's assistant.
 pub fn offered(is_for_task: bool) -> Vec<Tool> {
     let is_offered = |name: &str, access| match access {
         _ if FOR_THE_DAEMON.contains(&name) => false,

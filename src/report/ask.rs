@@ -1,4 +1,5 @@
-//! Puts questions to the person at the terminal, one at a time, while the run goes on.
+//! Asks the person at the terminal for approvals and permissions, one at a time, while the run goes
+//! on. Called by `terminal_view`.
 
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::thread;
@@ -12,13 +13,15 @@ use crate::event::{Answer, Question, text};
 
 pub type Questions = mpsc::Sender<(Question, oneshot::Sender<Answer>)>;
 
-/// A job in the background would be stopped if it read from the terminal.
+/// Whether this process is the foreground job of a terminal. A background job would be stopped if
+/// it read from the terminal.
 pub fn is_attached() -> bool {
     io::stderr().is_terminal()
         && tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground == rustix::process::getpgrp())
 }
 
-/// `screen` is hidden while a question is open, so that it does not draw over the answer.
+/// Starts the task that asks the questions, and returns its queue. `screen` is hidden while a
+/// question is open, so that the progress bars do not draw over the answer.
 pub fn start(screen: Option<MultiProgress>) -> Questions {
     let (questions, mut queue): (Questions, _) = mpsc::channel(256);
     tokio::spawn(async move {
@@ -32,7 +35,7 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
                 let _ = screen.clear();
                 screen.set_draw_target(ProgressDrawTarget::hidden());
             }
-            // What was typed before the question is no answer to it.
+            // Discard what was typed before the question appeared, since it is not an answer to it.
             let _ = tcflush(io::stdin(), QueueSelector::IFlush);
             while typed.try_recv().is_ok() {}
             let Question { task, request, kind, subject } = question;

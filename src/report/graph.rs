@@ -1,4 +1,5 @@
-//! A DAG as Mermaid or DOT. Labels are escaped, and nodes are named by number.
+//! Draws the tasks of a plan or a run as a Mermaid or DOT graph, for the `graph` command and the
+//! Markdown report. Labels are escaped, and nodes are named by number.
 
 use std::collections::HashMap;
 
@@ -7,7 +8,7 @@ use crate::event::{Plan, TaskId, text};
 
 pub struct Graph {
     nodes: Vec<(String, Option<TaskState>)>,
-    /// From a task to one that needs it.
+    /// Pairs of indexes into `nodes`: a task, and a task that needs it.
     edges: Vec<(usize, usize)>,
 }
 
@@ -73,6 +74,7 @@ impl Graph {
         graph
     }
 
+    /// Estimates how large the drawing is, in nodes. Three edges count as one node.
     pub fn size(&self) -> usize {
         self.nodes.len().max(self.edges.len() / 3)
     }

@@ -1,4 +1,5 @@
-//! `--junit`: a test case for each task, so that a CI page names what failed and why.
+//! The `--junit` report, which `cli` writes. It has a test case for each task, so that a CI page
+//! shows what failed and why.
 
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ pub fn junit(status: &Status) -> String {
         }
         suite.add_test_case(case);
     }
-    // A run that did not succeed never reads as all green.
+    // A run that did not succeed must not look all green, so add a failing case where no task explains it.
     let red_tip = status.final_check.as_ref().and_then(|check| check.failure.as_ref());
     let is_explained = suite.failures + suite.errors > 0 || status.status == RunStatus::Done;
     let extra = red_tip.map(|failure| ("final check", failure.to_string()));
@@ -56,7 +57,7 @@ fn explained(mut outcome: TestCaseStatus, reason: &str) -> TestCaseStatus {
     outcome
 }
 
-/// XML has no way to write control characters, or these two.
+/// Removes what XML cannot hold: control characters, U+FFFE and U+FFFF.
 fn clean(text: &str) -> String {
     text::printable(text).replace(['\u{fffe}', '\u{ffff}'], "")
 }

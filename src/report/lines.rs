@@ -1,4 +1,5 @@
-//! One line for each event that a person wants to hear of.
+//! Formats the one-line messages that a run prints as it goes, such as `landed` and `failed`. Called
+//! by `terminal_view` for each event.
 
 use anstyle::Style;
 
@@ -10,7 +11,8 @@ use crate::event::{
 };
 use crate::schedule::{Entry, Schedule};
 
-/// With `is_live`, what the progress display already shows is left out.
+/// Returns the line for an event, or `None` if it is not worth showing. With `has_progress_bars`,
+/// what the bars already show is left out.
 pub fn line(record: &Record, schedule: &Schedule, is_live: bool) -> Option<String> {
     match &record.event {
         Event::Run(event) => run_line(event, schedule),

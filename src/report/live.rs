@@ -1,4 +1,5 @@
-//! Progress at a terminal: a line for each running task, and one for the run.
+//! The progress bars at a terminal: one for each running task, and one for the run. `terminal_view`
+//! feeds them events.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -48,7 +49,7 @@ impl Live {
             Event::Task { task, event: TaskEvent::TaskStarted { agent, .. } }
                 if self.tasks.len() < MOST_LINES =>
             {
-                // An entrant of a race has its agent in its id.
+                // The id of a race's entrant already names its agent.
                 let is_entrant =
                     schedule.entry(task).is_some_and(|entry| entry.task.races_for().is_some());
                 let agent = agent

@@ -1,4 +1,5 @@
-//! `--summary`: the run in Markdown, for a pull request or a CI step. Text from a run stays text.
+//! The run as Markdown, for a pull request or a CI step. `cli` writes it for `--summary`, and
+//! `dispatcher` and `ops` use it too. Text from the run is escaped, so it never becomes markup.
 
 use super::status::TaskStatus;
 use super::summary::{seconds, usage_cells};
@@ -11,7 +12,7 @@ const MOST_NODES: usize = 60;
 const MOST_ROWS: usize = 100;
 
 pub fn markdown(status: &Status) -> String {
-    // What needs a reader comes first, and is never what gets left out.
+    // Tasks that need attention come first, so that the size limits never cut them.
     let mut tasks: Vec<_> = status.tasks.iter().collect();
     tasks.sort_by_key(|task| {
         (task.status == TaskState::Done, task.error.is_none(), task.changed_checks.is_none())
@@ -96,6 +97,7 @@ fn task_table(tasks: &[&TaskStatus]) -> String {
     lines.join("\n")
 }
 
+/// Formats a task's section: its error, receipt, changed checks and commit. `None` if it has none.
 fn account(task: &TaskStatus) -> Option<String> {
     let mut parts =
         Vec::from_iter(task.error.as_deref().map(|error| quote(&text::abridge(error, 2000))));
@@ -132,7 +134,8 @@ fn quote(text: &str) -> String {
     text.lines().map(|line| format!("> {}", escape(line))).collect::<Vec<_>>().join("  \n")
 }
 
-/// One line that renders as `text`: no markup, HTML, link, image, table cell or mention.
+/// Escapes `text` into one line that renders literally: no markup, HTML, link, image, table cell or
+/// mention.
 fn escape(text: &str) -> String {
     let letters: Vec<_> = text::printable(text.trim()).chars().collect();
     let escape = |(at, &letter): (usize, &char)| {

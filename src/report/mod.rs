@@ -1,4 +1,5 @@
-//! Views of a run's events and state. Results go to stdout, and commentary to stderr.
+//! Presents a run's events and state: on the terminal, and as JSON, JUnit, Markdown or a graph. `cli`,
+//! `ops`, `runner` and `dispatcher` call it. It never changes a run.
 
 mod ask;
 mod graph;
@@ -38,18 +39,20 @@ const GOOD: Style = AnsiColor::Green.on_default();
 const BAD: Style = AnsiColor::Red.on_default();
 const WARY: Style = AnsiColor::Yellow.on_default();
 
-/// Follows a live run. The defaults are those of a run that nobody watches.
+/// Shows a live run to someone, and asks them questions. The defaults suit a run that nobody watches.
 pub trait View {
-    /// `schedule` has taken in `record`.
+    /// Shows one event. `record` has already been applied to `schedule`.
     fn show(&mut self, _record: &Record, _schedule: &Schedule) {}
 
+    /// Shows what a task is doing right now.
     fn activity(&mut self, _task: &TaskId, _activity: &str) {}
 
-    /// Whether one that joins late is shown every event, or only how things stand.
+    /// Whether a view that attaches late is shown every past event, or only the current state.
     fn wants_history(&self) -> bool {
         true
     }
 
+    /// Whether a person is there to answer questions.
     fn has_person(&self) -> bool {
         false
     }
@@ -59,21 +62,22 @@ pub trait View {
     }
 }
 
+/// A view that shows nothing.
 pub struct Unwatched;
 
 impl View for Unwatched {}
 
-/// `text`, made printable, in `style`.
+/// Makes `text` printable and wraps it in `style`.
 pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{}{style:#}", crate::event::text::printable(&text.to_string()))
 }
 
-/// Writes a line of results. A reader that has gone away is no reason to stop a run.
+/// Writes a line of results to stdout. Errors are ignored, since a closed pipe must not stop a run.
 pub fn print(text: &str) {
     let _ = anstream::stdout().lock().write_all(format!("{text}\n").as_bytes());
 }
 
-/// Writes one line of JSON, with the control characters that JSON allows escaped too.
+/// Writes one line of JSON to stdout. It also escapes the control characters that JSON would allow.
 pub fn print_json(value: &impl serde::Serialize) {
     let mut json = serde_json::to_string(value).expect("our output is plain data");
     if json.contains(char::is_control) {
@@ -90,7 +94,7 @@ pub fn print_json(value: &impl serde::Serialize) {
     let _ = std::io::stdout().lock().write_all(json.as_bytes());
 }
 
-/// Writes a line of commentary.
+/// Writes a line of progress, a warning or a hint to stderr.
 pub fn comment(text: &str) {
     let _ = anstream::stderr().lock().write_all(format!("{text}\n").as_bytes());
 }
@@ -103,7 +107,7 @@ pub fn error(text: &str) -> String {
     format!("{} {}", paint(BAD.bold(), "error:"), paint(Style::new(), text))
 }
 
-/// A line of `doctor`. `None` is neither good nor bad.
+/// Formats a line of `doctor`. With `None` it is a note, neither good nor bad.
 pub fn finding(is_healthy: Option<bool>, text: &str) -> String {
     let (style, label) =
         is_healthy.map_or(

@@ -1,4 +1,5 @@
-//! What `check` prints: a plan's tasks in order, and which can run together.
+//! Formats a plan for the `check` command: its tasks in order, and which can run together. It also
+//! words the warning about tasks that nothing checks, which `runner` gives when a run starts.
 
 use std::collections::HashMap;
 
@@ -63,7 +64,7 @@ pub fn unchecked_warning(plan: &Plan) -> Option<String> {
     })
 }
 
-/// What a task turns into.
+/// Says what a `for_each` or a goal will expand into, as a suffix for the task's id.
 fn extent(task: &Task) -> String {
     match task.for_each.as_ref().map(|for_each| &for_each.source) {
         Some(ItemSource::List(items)) => format!(" ({})", text::count(items.len(), "item")),

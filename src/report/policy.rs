@@ -1,4 +1,4 @@
-//! A sandbox's policy, for a person.
+//! Describes a sandbox policy in text, for the `sandbox` command.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use crate::config::with_tilde;
 use crate::event::{Access, text};
 use crate::sandbox::{Enforcement, Policy, ProjectSandbox, Support};
 
-/// It names variables, and never shows their values.
+/// Lists what `policy` allows. It names environment variables, and never shows their values.
 pub fn policy(heading: &str, policy: &Policy, project: &ProjectSandbox) -> String {
     let mut lines = vec![heading.to_owned()];
     let mut section = |title: &str, items: Vec<String>| {

@@ -1,4 +1,5 @@
-//! A run's state as `status --json` and `state.json` give it.
+//! Builds a run's status from its schedule. This is the format of `status --json`, `state.json` and
+//! the API, and the input of the other reports. `dispatcher`, `project` and `ops` build it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ pub struct Status {
     pub version: u32,
     pub id: RunId,
     pub status: RunStatus,
-    /// Why it is not done.
+    /// Why the run is not done.
     pub reason: Option<String>,
     pub name: String,
     /// Absent in a shared folder, and when each task has a branch of its own.
@@ -36,10 +37,10 @@ pub struct Status {
     pub warnings: Vec<String>,
     /// The items of the queue that are not done.
     pub queue: Vec<Item>,
-    /// The name of the token that it was started with, if any.
+    /// The name of the token that the run was started with, if any.
     pub started_by: Option<String>,
     pub tasks: Vec<TaskStatus>,
-    /// The command that goes on with an edited plan.
+    /// The command that continues the run with an edited plan.
     #[serde(skip)]
     pub rerun_command: Option<String>,
     #[serde(skip)]
@@ -59,7 +60,7 @@ pub struct TaskStatus {
     pub id: TaskId,
     pub status: TaskState,
     pub agent: Option<AgentName>,
-    /// Where it is at work, or where its author last was. Absent for this machine.
+    /// The worker that runs the task, or that last ran its author. Absent for this machine.
     pub worker: Option<String>,
     pub attempts: u32,
     pub commit: Option<Oid>,
@@ -72,14 +73,14 @@ pub struct TaskStatus {
     /// Whether it has an agent that a message could reach.
     pub can_hear: bool,
     pub unchecked: bool,
-    /// How its work has changed the checks, whatever was decided about that.
+    /// How the task's work has changed the checks, whether or not that was allowed.
     pub changed_checks: Option<ChangedChecks>,
     pub open_questions: Vec<String>,
     pub log: Option<PathBuf>,
     pub needs: Vec<TaskId>,
     /// The task whose `for_each` this is an item of.
     pub group: Option<TaskId>,
-    /// With `branches = "per-task"`, once it has one.
+    /// The task's own branch, once it has one. Only with `branches = "per-task"`.
     pub branch: Option<String>,
     pub waiting_for: Option<String>,
     /// The command that lets a waiting or blocked task go on.
@@ -123,7 +124,7 @@ pub struct RunListing {
 }
 
 impl Status {
-    /// `is_owned` says whether a live process has the run.
+    /// Builds the status. `is_owned` says whether a live process owns the run.
     pub fn of(schedule: &Schedule, dir: &RunDir, is_owned: bool) -> Self {
         let origin = schedule.origin().expect("the run has started");
         let (status, reason) = match schedule.ending() {
@@ -142,7 +143,7 @@ impl Status {
             let is_live = status == RunStatus::Running;
             let (waiting_for, _) = wait_of(entry, &origin.run, is_live);
             let requests = requests_of(entry, &origin.run, is_live);
-            // Scripts know this field from 0.1.0, so it has an id only where several can be open.
+            // Scripts rely on this field as 0.1.0 wrote it, so it names a request's id only where several can be open.
             let next_step = requests.first().map(|RequestStatus { request, .. }| {
                 let id = request.id.filter(|_| request.kind == RequestKind::Permission);
                 step_for(entry, &origin.run, request, id)
@@ -248,7 +249,7 @@ impl Status {
     }
 }
 
-/// An item of the queue as it stands now, in the run that has it, if one does.
+/// Returns a queue item with its current state. `schedule` is that of the run whose queue it is, if any.
 pub fn standing_of(item: &Item, schedule: Option<&Schedule>) -> Item {
     let has_landed = |task: &str| {
         let phase = schedule?.entry(&TaskId::new(task))?.phase;
@@ -257,11 +258,12 @@ pub fn standing_of(item: &Item, schedule: Option<&Schedule>) -> Item {
     item.settled(Timestamp::now(), has_landed, crate::process::is_alive)
 }
 
+/// Describes what a task waits for when all of its agents have been drained.
 pub(super) fn after_a_drain<'a>(agents: impl IntoIterator<Item = &'a AgentName>) -> String {
     format!("an admin to restart {}, after a drain", text::list(agents, 5))
 }
 
-/// A group is seen as its items.
+/// Returns the tasks that the status shows for `task`: a group's items, or else the task itself.
 fn visible(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
     match schedule.entry(task).filter(|entry| !entry.is_visible()) {
         Some(group) => group.parts.clone().unwrap_or_default(),
@@ -269,7 +271,8 @@ fn visible(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
     }
 }
 
-/// What a task waits for, and the command that lets it go on. Of several requests, the oldest.
+/// Returns what a task waits for, and the command that lets it go on. With several open requests, it
+/// describes the oldest.
 pub(super) fn wait_of(
     entry: &Entry,
     run: &RunId,

@@ -1,4 +1,5 @@
-//! The report that ends a run, which `status` prints too.
+//! The report that `cli` prints when a run ends, and for `status`: the table of tasks, what went
+//! wrong, and the commands to try next.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
 use crate::event::{Item, RunStatus, Usage, text};
 use crate::schedule::RequestKind;
 
-/// In a larger plan, tasks that are done or yet to start are only counted.
+/// In a plan with more tasks than this, those that are done, skipped or yet to start are only counted.
 const MOST_ROWS: usize = 60;
 const MOST_EXPLAINED: usize = 20;
 const MOST_DETAIL_LINES: usize = 12;
@@ -89,6 +90,7 @@ fn time_spent(status: &Status) -> Option<String> {
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
+/// Formats the tokens and the cost. An unknown amount is a dash.
 pub(super) fn usage_cells(usage: Usage) -> [String; 2] {
     let cost =
         |usd: f64| if usd > 0.0 && usd < 0.1 { format!("${usd:.4}") } else { format!("${usd:.2}") };
@@ -145,7 +147,7 @@ fn final_failure(status: &Status) -> Option<String> {
     Some(format!("{account}\n  log:  {}", shown(&check.log)))
 }
 
-/// The first line of `error`, and the end of the rest.
+/// Formats `lead` and the first line of `error`, followed by the last few of its other lines.
 fn with_evidence(lead: String, error: &str) -> String {
     let error = text::printable(error);
     let lines: Vec<_> = error.lines().collect();
@@ -270,7 +272,7 @@ fn next_steps(status: &Status) -> Option<String> {
         if has(TaskState::Failed) && status.status != RunStatus::Paused { " --retry" } else { "" };
     let rerun = text::printable(status.rerun_command.as_deref().unwrap_or_default());
     match status.status {
-        // `resume` would keep the plan's mistake.
+        // Suggest a new `run`, since `resume` would keep the plan's broken check.
         RunStatus::Paused if status.has_broken_check => {
             steps.push(("mend the check, then:", rerun));
             if let Some(branch) = status.branch.as_deref().map(text::shell_word) {
@@ -325,7 +327,7 @@ pub(super) fn seconds(seconds: f64) -> String {
     text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
-/// From the current folder, if it lies within that.
+/// Formats a path relative to the current folder, if it lies within that.
 fn shown(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     text::printable(&path.strip_prefix(here).unwrap_or(path).to_string_lossy())

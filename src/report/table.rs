@@ -1,8 +1,8 @@
-//! Lines up cells that may hold colour and wide characters.
+//! Formats aligned tables for the reports and for `cli`. Cells may hold colour and wide characters.
 
 use unicode_width::UnicodeWidthStr;
 
-/// Columns from `first_number` on are set to the right.
+/// Formats `rows`. The columns from `first_right_aligned` on are aligned to the right.
 pub fn table(rows: &[Vec<String>], first_number: usize) -> String {
     let width =
         |cell: &str| anstream::adapter::strip_str(cell).map(UnicodeWidthStr::width).sum::<usize>();

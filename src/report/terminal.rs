@@ -1,4 +1,5 @@
-//! The view of the process that owns a run: live at a terminal, plain lines in a pipe, or JSON.
+//! The view that `cli` shows of a live run: progress bars at a terminal, plain lines in a pipe, or
+//! JSON lines.
 
 use std::io::{IsTerminal, stderr};
 
@@ -62,7 +63,7 @@ impl View for Terminal {
     }
 
     fn ask(&mut self, question: Question, answer: oneshot::Sender<Answer>) {
-        // A question that is dropped reads as one that nobody was there to answer.
+        // If the question is dropped here, the asker treats it as if nobody was there to answer.
         if self.has_person() {
             let screen = self.live.as_ref().map(|live| live.screen().clone());
             let _ = self

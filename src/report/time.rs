@@ -1,4 +1,4 @@
-//! Where a run's time went, for `status` and the final report.
+//! Where a run's time went, and its critical path, for the status and the reports made from it.
 
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ pub struct TimeSpent {
     pub critical_path: Vec<PathStep>,
 }
 
-/// In seconds, which add up to the run's.
+/// The run's time by what it was spent on, in seconds. The parts add up to the whole.
 #[derive(Clone, Serialize)]
 pub struct Shares {
     pub agents: f64,
@@ -55,7 +55,7 @@ impl TimeSpent {
         }
     }
 
-    /// Each with its label. There are none until a task has started.
+    /// Returns the report's lines, each with its label. There are none until a task has started.
     pub(super) fn lines(&self) -> Vec<(&'static str, String)> {
         if self.critical_path.is_empty() {
             return Vec::new();
@@ -71,7 +71,7 @@ impl TimeSpent {
         vec![("Time:", shares.join(", ")), ("Critical path:", self.path())]
     }
 
-    /// A long path is given by its ends.
+    /// Formats the critical path. Of a long path, only the two ends are shown.
     fn path(&self) -> String {
         let path = &self.critical_path;
         if path.len() <= MOST_STEPS_SHOWN {

@@ -1,4 +1,5 @@
-//! The bundled ACP agent. It replays a script, and calls no model.
+//! The bundled ACP agent, which replays a script and calls no model. The demo and the tests use it,
+//! and the hidden `scripted` command of `cli` starts it.
 
 mod peer;
 mod script;

@@ -1,4 +1,5 @@
-//! The agent's end of the wire. Blocking, since it does one thing at a time.
+//! The scripted agent's JSON-RPC connection to its client, on stdin and stdout. It blocks, since the
+//! agent does one thing at a time. `agent` and `player` use it.
 
 use std::io::{self, BufRead, Write};
 use std::sync::mpsc::{self, Receiver};
@@ -31,7 +32,7 @@ impl Peer {
         self.frames.iter().find(|frame| frame.get("id").is_some() && frame.get("method").is_some())
     }
 
-    /// The client's result, or its error.
+    /// Sends a request to the client, and waits for its result or its error.
     pub fn call(&mut self, method: &str, params: &Value) -> Result<Value, Value> {
         let id = self.next_id;
         self.next_id += 1;

@@ -1,4 +1,4 @@
-//! The script file: which steps answer which prompt.
+//! Reads the script file, and chooses the steps that answer a prompt. Called by `agent`.
 
 use std::path::Path;
 
@@ -16,7 +16,8 @@ pub struct Script {
     turn: Vec<Turn>,
 }
 
-/// The first turn that fits is played. The agent keeps no count, so a restart changes nothing.
+/// The steps for one prompt. The first turn that matches is played. The agent does not count turns,
+/// so it behaves the same after a restart.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Turn {
@@ -44,11 +45,11 @@ pub enum Step {
         write: String,
         text: String,
     },
-    /// Through the client's terminal.
+    /// Runs a command through the client's terminal.
     Run {
         run: String,
     },
-    /// By itself and unasked, as real agents can. If the command fails, the turn ends.
+    /// Runs a command directly and without permission, as real agents can. If it fails, the turn ends.
     Shell {
         shell: String,
     },
@@ -67,7 +68,7 @@ pub enum Step {
         call: String,
         params: Value,
     },
-    /// A line on stdout, as it is.
+    /// Writes a raw line to stdout.
     Print {
         print: String,
     },
@@ -94,7 +95,7 @@ impl Script {
             .with_context(|| format!("{} is not a valid script", path.display()))
     }
 
-    /// With `{task}` replaced by the task's id.
+    /// Returns the steps of the first matching turn, with `{task}` replaced by the task's id.
     pub fn steps(&self, task: &str, prompt: &str) -> Vec<Step> {
         let fits = |turn: &&Turn| {
             turn.task.as_ref().is_none_or(|id| id == task)

@@ -1,4 +1,4 @@
-//! Plays the steps of one turn.
+//! Plays the steps of one scripted turn as ACP updates and requests. `agent` calls it for each prompt.
 
 use std::io;
 use std::process::{Command, Stdio};
@@ -16,7 +16,7 @@ struct Player<'a> {
     tool_calls: u32,
 }
 
-/// Gives the answer to `session/prompt`.
+/// Plays `steps`, and returns the result or the error that answers `session/prompt`.
 pub(super) fn play(
     steps: &[Step],
     id: &str,
@@ -108,7 +108,7 @@ impl Player<'_> {
         );
     }
 
-    /// Gives the exit code.
+    /// Runs `command` in the client's terminal, and returns its exit code.
     fn run(&mut self, command: &str) -> Result<Value, Value> {
         let terminal = self.call("terminal/create", json!({"command": command}))?;
         let mut exit = self.call("terminal/wait_for_exit", terminal.clone())?;

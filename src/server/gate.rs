@@ -1,4 +1,5 @@
-//! What every request passes first: where it comes from, whose it is, and whether it is too much.
+//! The middleware that the router runs on every request. It checks the origin, authenticates the
+//! caller by token or webhook signature, applies the request limits and sets the security headers.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,13 +17,13 @@ use super::Daemon;
 use super::problem::Problem;
 use crate::control::{Caller, Role, tokens};
 
-/// Only our own files run in the page, and no other page may frame it.
+/// Only our own files may run in the dashboard, and no other page may frame it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
      img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub async fn admit(State(daemon): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
     let mut response = pass(&daemon, request, next).await.into_response();
-    // The router's own refusals, of a path or an upgrade, come as plain text.
+    // Axum rejects a bad path or upgrade in plain text. Turn that into our JSON error.
     let is_plain = text_of(response.headers(), header::CONTENT_TYPE)
         .is_some_and(|it| it.starts_with("text/plain"));
     if response.status().is_client_error() && is_plain {
@@ -43,6 +44,8 @@ pub async fn admit(State(daemon): State<Arc<Daemon>>, request: Request, next: Ne
     response
 }
 
+/// Runs the handler if the request is allowed. The handler finds the caller's `OpContext` and the
+/// body among the request's extensions.
 async fn pass(daemon: &Daemon, request: Request, next: Next) -> Result<Response, Problem> {
     let (mut parts, body) = request.into_parts();
     let host = text_of(&parts.headers, header::HOST);
@@ -91,12 +94,13 @@ async fn pass(daemon: &Daemon, request: Request, next: Next) -> Result<Response,
     Ok(next.run(Request::from_parts(parts, Body::empty())).await)
 }
 
-/// A header that is not text reads as one that matches nothing.
+/// Returns a header's value. One that is not valid text becomes `?`, which matches nothing.
 pub fn text_of(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
-/// A browser's WebSocket can send no header of its own, so it names the token as a subprotocol.
+/// Returns the request's token. A browser cannot set headers on a WebSocket, so the token may also
+/// come as the subprotocol `token.TOKEN`.
 pub fn token_in(headers: &HeaderMap) -> Option<&str> {
     let bearer = text_of(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
     let bearer = bearer
@@ -110,7 +114,8 @@ pub fn token_in(headers: &HeaderMap) -> Option<&str> {
     bearer.or_else(|| protocols().find_map(|protocol| protocol.trim().strip_prefix("token.")))
 }
 
-/// Another site's page can reach loopback, under its own origin or by pointing its own name there.
+/// Returns why the request is rejected, if its `Host` or `Origin` header is not ours. Another site's
+/// page can reach loopback, either under its own origin or by pointing its own name at it.
 fn objection(
     host: &str,
     origin: Option<&str>,
@@ -140,7 +145,7 @@ fn objection(
     })
 }
 
-/// As GitHub signs: `sha256=`, and the body's HMAC in hex.
+/// Checks a signature in GitHub's format: `sha256=` and then the body's HMAC in hex.
 fn is_signed(secret: &str, body: &[u8], signature: &str) -> bool {
     let given = signature.strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok());
     let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).ok();

@@ -1,4 +1,5 @@
-//! How much clients may ask of the daemon at once.
+//! Limits what clients may ask of the daemon: requests a second, memory for bodies, and concurrent
+//! calls, WebSockets and subscriptions. The middleware and the handlers apply them.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -22,12 +23,13 @@ pub struct Limits {
     pub subscriptions: Arc<Semaphore>,
     /// The bytes of all bodies that are held in memory.
     bodies: Arc<Semaphore>,
-    /// Those that come with only a signature, which anyone can claim to have.
+    /// The same for bodies that come with no token. Their signature cannot be checked until they are read.
     unproven_bodies: Arc<Semaphore>,
-    /// By the name of the token, so that one client's flood leaves the others alone.
+    /// A rate limit for each token name, so that one client's flood does not affect the others.
     buckets: Mutex<HashMap<String, Bucket>>,
 }
 
+/// A token bucket that holds up to `MAX_BURST` requests.
 struct Bucket {
     left: f64,
     at: Instant,
@@ -50,6 +52,7 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Counts one request against the rate limit of the token with this name.
     pub fn charge(&self, token: &str) -> Result<(), Problem> {
         let mut buckets = self.buckets.lock().expect("nothing here panics");
         let now = Instant::now();
@@ -61,7 +64,7 @@ impl Limits {
         }
     }
 
-    /// The permit stands for the body's memory.
+    /// Reads a request's body. The permit accounts for its memory, so hold it as long as the body.
     pub async fn read(
         &self,
         body: Body,

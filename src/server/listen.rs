@@ -1,4 +1,5 @@
-//! Accepts connections, on a thread of its own so that no client takes time from the runs.
+//! Accepts HTTP connections for `serve`, on a thread of its own so that no client takes time from
+//! the runs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,9 +13,9 @@ use tokio::sync::Semaphore;
 
 use super::problem::Problem;
 
-/// The runs need file descriptors too.
+/// This leaves file descriptors for the runs.
 const MOST_CONNECTIONS: usize = 400;
-/// Also how long an idle connection is kept.
+/// How long a client has to send a request's headers, and so how long an idle connection is kept.
 const HEADER_DEADLINE: Duration = Duration::from_secs(15);
 
 pub fn in_own_thread(listener: std::net::TcpListener, routes: Router) -> Result<()> {
@@ -37,7 +38,7 @@ async fn accept(listener: TcpListener, routes: Router) {
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Out of file descriptors, for now.
+            // The process is out of file descriptors. Wait for some to be closed.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };

@@ -1,4 +1,5 @@
-//! `orchestrate serve`: the operations of `control` over HTTP and WebSocket, and the dashboard.
+//! The daemon's HTTP front end: the operations of `ops` over REST, JSON-RPC and WebSocket, and the
+//! dashboard. The `serve` command of `cli` calls it.
 
 mod assets;
 mod gate;
@@ -27,7 +28,7 @@ use crate::store::short_temp_dir;
 
 pub struct Settings {
     pub ip: IpAddr,
-    /// Without one: the port of the last daemon if that is free, or else any.
+    /// If absent, the previous daemon's port is used when it is free, or else any port.
     pub port: Option<u16>,
     /// The origins under which a proxy offers the daemon.
     pub public_urls: Vec<String>,
@@ -37,7 +38,7 @@ pub struct Settings {
     pub nats: Option<Nats>,
 }
 
-/// What every request is handled with.
+/// The state that all request handlers share.
 struct Daemon {
     project: Project,
     host: Arc<Host>,
@@ -53,7 +54,8 @@ impl Daemon {
         Desk { host: Some(self.host.clone()), ..Desk::new(self.project.clone(), caller) }
     }
 
-    /// An operation that changes something is finished even if its client hangs up.
+    /// Performs the operation `name`. One that does not wait is spawned, so that its change is finished
+    /// even if the client hangs up.
     async fn perform(
         &self,
         desk: Desk,
@@ -80,7 +82,7 @@ impl Daemon {
     }
 }
 
-/// Serves until a signal comes. `announce` is given the address and the token, once both work.
+/// Serves until a signal arrives. `announce` is called with the address and the token once both work.
 pub async fn serve(
     project: Project,
     settings: Settings,
@@ -141,6 +143,7 @@ pub async fn serve(
     hosting.await
 }
 
+/// Binds the given port. With none, it prefers the previous daemon's, so that old links keep working.
 fn bind(
     Settings { ip, port, .. }: &Settings,
     predecessor: Option<&Address>,

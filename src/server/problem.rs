@@ -1,4 +1,4 @@
-//! A refusal, as HTTP and JSON-RPC give it.
+//! The error that every handler returns, and its forms as an HTTP response and a JSON-RPC error.
 
 use axum::Json;
 use axum::http::{StatusCode, header};

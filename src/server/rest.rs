@@ -1,4 +1,5 @@
-//! The routes under `/api/v1`. Each is one operation.
+//! The handlers of the REST routes under `/api/v1`, which the router calls. Each performs one
+//! operation.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -70,6 +71,7 @@ pub async fn sessions(
     daemon.answer(StatusCode::OK, desk, "sessions", json!(query)).await
 }
 
+/// Handles `POST /api/v1/runs`, which starts a run or, with `type: "message"`, sends a task a message.
 pub async fn start_or_deliver(
     State(daemon): State<Arc<Daemon>>,
     Extension(desk): Extension<Desk>,
@@ -139,6 +141,7 @@ pub async fn webhook(
         .await
 }
 
+/// The one field of a webhook's body that we read. It identifies a repeated delivery.
 #[derive(serde::Deserialize)]
 struct Identified {
     id: Option<Value>,

@@ -1,4 +1,5 @@
-//! JSON-RPC at `/rpc`: every operation under its own name, and over a WebSocket the subscriptions too.
+//! JSON-RPC at `/rpc`: every operation under its own name and, over a WebSocket, the subscriptions
+//! too. The router calls it for a POST, and `websocket` calls it for each message.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::control::Desk;
 use crate::control::ops::CATALOG;
 
 const LONGEST_BATCH: usize = 100;
-/// How many notifications of one subscription wait for a slow client.
+/// How many notifications of one subscription may wait for a slow client.
 const BACKLOG: usize = 256;
 
 /// The topic, the methods that begin and end a subscription, and the method of its notifications.
@@ -40,8 +41,9 @@ struct Topic {
 }
 
 pub struct Reply {
-    /// Absent for a notification.
+    /// The response. Absent when the request was a notification.
     pub json: Option<String>,
+    /// One receiver for each subscription that the request opened.
     pub notifications: Vec<mpsc::Receiver<Box<RawValue>>>,
 }
 
@@ -77,7 +79,8 @@ pub fn methods(daemon: Arc<Daemon>, desk: Desk, with_subscriptions: bool) -> Met
     module.into()
 }
 
-/// Some clients can only send a list: an empty one, or one that holds the object.
+/// Returns the parameters as an object. Some clients can only send a list, so an empty list and a
+/// list that holds only the object are accepted too.
 fn named(params: &Params) -> Result<Value, ErrorObjectOwned> {
     Ok(match params.parse()? {
         Value::Array(mut list) if list.len() < 2 => list.pop().unwrap_or_default(),
@@ -165,7 +168,7 @@ async fn call(
         notifications.extend(Some(more).filter(|more| !more.is_closed() || !more.is_empty()));
         return Some(response.get().into());
     }
-    // A notification is a call whose answer nobody wants.
+    // jsonrpsee rejects a notification, which has no id. Call it again with a null id and drop the response.
     let mut fields =
         serde_json::from_str::<serde_json::Map<String, Value>>(request).unwrap_or_default();
     let id = fields.insert("id".into(), Value::Null);
@@ -179,7 +182,7 @@ async fn call(
     }
 }
 
-/// The response to a request that was not looked at.
+/// Builds the error response for a request that is rejected before it is run.
 pub fn refusal(request: &str, problem: &Problem) -> String {
     let id =
         serde_json::from_str::<Value>(request).ok().and_then(|request| request.get("id").cloned());
@@ -209,7 +212,7 @@ pub async fn post(
     }
 }
 
-/// A call that was understood and allowed is answered with 200, whatever came of it.
+/// Chooses the HTTP status. A call that was understood and allowed gets 200, even if it then failed.
 fn status_of(response: &str) -> StatusCode {
     #[derive(Deserialize)]
     struct Failed {

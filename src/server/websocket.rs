@@ -1,4 +1,5 @@
-//! One WebSocket: calls side by side, and notifications as fast as the client takes them.
+//! Serves JSON-RPC over one WebSocket: runs its calls concurrently, and sends notifications as fast
+//! as the client reads them. The router calls it for `GET /rpc`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use crate::control::Desk;
 const LONGEST_MESSAGE: usize = 8 << 20;
 const MOST_CALLS: usize = 32;
 const MOST_IN_ONE_WRITE: usize = 256;
-/// A client that takes nothing for this long is dropped. It can come back with `since`.
+/// A client that reads nothing for this long is dropped. It can reconnect and catch up with `since`.
 const STALL: Duration = Duration::from_secs(60);
 
 pub async fn upgrade(
@@ -44,7 +45,7 @@ pub async fn upgrade(
     Ok(upgrade.on_upgrade(move |socket| converse(daemon, desk, token, socket).map(|_| drop(place))))
 }
 
-/// `None` when the client has gone.
+/// Serves the socket until the client goes away, which returns `None`, or its token is revoked.
 async fn converse(
     daemon: Arc<Daemon>,
     desk: Desk,
@@ -91,7 +92,7 @@ async fn converse(
     timeout(STALL, socket.send(Message::Close(Some(farewell)))).await.ok()?.ok()
 }
 
-/// `None` for a ping and the like.
+/// Returns the text of a data message, and `None` for a control message such as a ping.
 fn text_of(message: Message) -> Option<String> {
     matches!(message, Message::Text(_) | Message::Binary(_))
         .then(|| String::from_utf8_lossy(&message.into_data()).into_owned())
