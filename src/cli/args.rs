@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::daemon::{DaemonCommand, Serve};
+use super::daemon::{DaemonCommand, ServeArgs};
 use super::run::{RUN_EXAMPLES, RunArgs};
 use super::sandbox::{self, SandboxArgs};
-use super::session::Session;
-use super::team::{Json, Sub, TeamCommand};
+use super::session::RunFlags;
+use super::team::{Subcommands, TeamCommand, WithJson};
 use super::token::TokenCommand;
-use super::workers::{Pair, Work, Workers};
+use super::workers::{PairArgs, WorkerArgs, WorkersArgs};
 use crate::event::RunId;
 use crate::remote::Nats;
 
@@ -21,11 +21,11 @@ const OVERVIEW: &str = include_str!("overview.txt");
 #[command(version, override_help = OVERVIEW)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Run a plan, a goal or one prompt, and build its branch
     ///
     /// If the plan's latest run is unfinished and HEAD has not moved, that run continues with the
@@ -46,7 +46,7 @@ pub enum Command {
         #[arg(long)]
         remote: Option<String>,
         #[command(flatten)]
-        session: Session,
+        flags: RunFlags,
         #[command(flatten)]
         nats: Nats,
     },
@@ -58,7 +58,7 @@ pub enum Command {
         #[arg(long)]
         agent: Option<String>,
         #[command(flatten)]
-        session: Session,
+        flags: RunFlags,
     },
     /// Write a starter plan.toml and agents.toml for this project
     Init,
@@ -78,7 +78,7 @@ pub enum Command {
         #[arg(long, value_name = "COMMAND")]
         verify: Vec<String>,
         #[command(flatten)]
-        agents: AgentsFile,
+        agents: AgentsFileArg,
     },
     /// Check a plan and its agents, and show the order of its tasks
     Check {
@@ -97,7 +97,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        agents: AgentsFile,
+        agents: AgentsFileArg,
     },
     /// Check git, the sandbox, and each agent's start and login
     ///
@@ -107,7 +107,7 @@ pub enum Command {
         #[arg(long, value_name = "AGENT")]
         probe: Option<String>,
         #[command(flatten)]
-        agents: AgentsFile,
+        agents: AgentsFileArg,
     },
     /// Show what agents and checks may read, write and reach, or run a command under that policy
     #[command(after_help = sandbox::EXAMPLES)]
@@ -129,7 +129,7 @@ pub enum Command {
     /// Show what a task was told, did and replied, and its checks' output
     Logs {
         #[command(flatten)]
-        target: Target,
+        target: TaskTarget,
         /// Go on printing until the task ends
         #[arg(short, long)]
         follow: bool,
@@ -155,11 +155,11 @@ pub enum Command {
         inputs: PlanInputs,
     },
     /// Say yes to a task's start, its diff, or its permission request
-    Approve(Json<RequestTarget>),
+    Approve(WithJson<RequestTarget>),
     /// Say no to a task's start, its diff, or its permission request
     Deny {
         #[command(flatten)]
-        target: Json<RequestTarget>,
+        target: WithJson<RequestTarget>,
         /// For a diff: what its author must change. With no message, the task fails
         #[arg(conflicts_with = "message_flag")]
         message: Option<String>,
@@ -170,7 +170,7 @@ pub enum Command {
     /// Answer the question of a blocked task
     Answer {
         #[command(flatten)]
-        target: Json<RequestTarget>,
+        target: WithJson<RequestTarget>,
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
@@ -218,17 +218,17 @@ pub enum Command {
     /// Offer the operations as MCP tools, on stdin and stdout
     Mcp,
     /// Run the daemon in the foreground: one pool for many runs, an HTTP API and a dashboard
-    Serve(Serve),
+    Serve(ServeArgs),
     /// Start, stop or install the project's daemon in the background
-    Daemon(Json<Sub<DaemonCommand>>),
+    Daemon(WithJson<Subcommands<DaemonCommand>>),
     /// Make, list and revoke the daemon's tokens
-    Token(Json<Sub<TokenCommand>>),
+    Token(WithJson<Subcommands<TokenCommand>>),
     /// Print the command that makes another machine a worker, and wait for it
-    Pair(Pair),
+    Pair(PairArgs),
     /// Lend this machine's agents to runs elsewhere. SIGTERM lets its tasks finish; Ctrl-C hands them back
-    Worker(Work),
+    Worker(WorkerArgs),
     /// List the workers, or drain one
-    Workers(Workers),
+    Workers(WorkersArgs),
     /// Own the run that stdin describes, with no terminal
     #[command(hide = true)]
     Detached,
@@ -256,21 +256,21 @@ pub enum Command {
 #[derive(Args)]
 pub struct PlanInputs {
     #[command(flatten)]
-    pub agents: AgentsFile,
+    pub agents: AgentsFileArg,
     /// Set {{vars.NAME}}, over the plan's own [vars]
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_variable)]
     pub vars: Vec<(String, String)>,
 }
 
 #[derive(Args)]
-pub struct AgentsFile {
+pub struct AgentsFileArg {
     /// The agents file [default: agents.toml beside the plan, in the project, or in your config]
     #[arg(long = "agents", value_name = "FILE")]
     pub file: Option<PathBuf>,
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct TaskTarget {
     pub run: RunId,
     #[arg(allow_hyphen_values = true)]
     pub task: String,
@@ -304,7 +304,7 @@ pub enum SchemaFile {
     Agents,
 }
 
-fn variable(assignment: &str) -> Result<(String, String), &'static str> {
+fn parse_variable(assignment: &str) -> Result<(String, String), &'static str> {
     let (name, value) = assignment
         .split_once('=')
         .filter(|(name, _)| !name.is_empty())

@@ -33,7 +33,7 @@ pub struct ServeFlags {
     #[arg(long)]
     allow_remote: bool,
     /// The address under which a proxy offers the daemon, such as https://agents.example.com
-    #[arg(long, value_name = "URL", value_parser = origin)]
+    #[arg(long, value_name = "URL", value_parser = parse_origin)]
     public_url: Vec<String>,
     /// The secret that webhooks are signed with [default: the daemon's token]
     #[arg(long, value_name = "FILE", value_parser = absolute_path)]
@@ -52,7 +52,7 @@ pub struct ServeFlags {
 }
 
 #[derive(Args)]
-pub struct Serve {
+pub struct ServeArgs {
     #[command(flatten)]
     flags: ServeFlags,
     /// First print the address and the token, as one line of JSON
@@ -96,7 +96,7 @@ pub enum DaemonCommand {
 }
 
 impl ServeFlags {
-    fn check(&self) -> Result<()> {
+    fn check_listen_address(&self) -> Result<()> {
         ensure!(
             self.listen.is_loopback() || self.allow_remote,
             "{} is beyond loopback, and the daemon speaks no TLS\n\
@@ -107,8 +107,8 @@ impl ServeFlags {
     }
 
     /// Returns these flags as command-line arguments, to start a daemon in another process.
-    fn spelled(&self) -> Result<Vec<String>> {
-        self.check()?;
+    fn to_arguments(&self) -> Result<Vec<String>> {
+        self.check_listen_address()?;
         // That process may not start until the next login, when nobody would see it fail. So check its files now.
         for file in [&self.webhook_secret_file, &self.agents].into_iter().flatten() {
             File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -135,33 +135,36 @@ impl ServeFlags {
 }
 
 /// Parses `--public-url` into the form that a browser sends in the `Origin` header.
-fn origin(url: &str) -> Result<String, &'static str> {
+fn parse_origin(url: &str) -> Result<String, &'static str> {
     let url = url.trim_end_matches('/').to_lowercase();
     let (scheme, name) = url.split_once("://").unwrap_or_default();
-    let usual_port = if scheme == "https" { ":443" } else { ":80" };
+    let default_port = if scheme == "https" { ":443" } else { ":80" };
     let is_name = !name.is_empty()
         && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.:[]".contains(it));
     let origin = (is_name && ["http", "https"].contains(&scheme))
-        .then(|| url.trim_end_matches(usual_port).into());
+        .then(|| url.trim_end_matches(default_port).into());
     origin.ok_or("it must read https://NAME or http://NAME, with a port if needed and no path")
 }
 
 /// Fails if the caller is a task. With the daemon's token, a task would have the person's authority.
-pub async fn refuse_tasks(door: &Door) -> Result<()> {
+pub async fn ensure_caller_is_not_task(client: &Door) -> Result<()> {
     ensure!(
-        !door.is_in_a_seat() || door.perform(WhoAmI {}).await?.role.is_some(),
+        !client.is_in_a_seat() || client.perform(WhoAmI {}).await?.role.is_some(),
         "a task cannot use the daemon of its own project"
     );
     Ok(())
 }
 
-pub async fn serve(door: &Door, Serve { flags, json, quiet, detached }: Serve) -> Result<()> {
-    flags.check()?;
-    refuse_tasks(door).await?;
+pub async fn serve(
+    client: &Door,
+    ServeArgs { flags, json, quiet, detached }: ServeArgs,
+) -> Result<()> {
+    flags.check_listen_address()?;
+    ensure_caller_is_not_task(client).await?;
     if detached {
         rustix::process::setsid()?;
     }
-    let settings = server::Settings {
+    let settings = server::ServerSettings {
         ip: flags.listen,
         port: flags.port,
         nats: flags.nats.if_given(),
@@ -170,20 +173,20 @@ pub async fn serve(door: &Door, Serve { flags, json, quiet, detached }: Serve) -
         agents_file: flags.agents,
         limits: Limits { jobs: flags.jobs.get(), wait_quota: flags.wait_quota, stop_after: None },
     };
-    let project = door.desk.project.clone();
+    let project = client.desk.project.clone();
     let announce = |address: &Address, token: &str| match (json, quiet) {
         (true, _) => print_json(&json!({"url": address.url, "token": token})),
         (_, true) => comment(&format!("Listening on {}.", address.url)),
         _ => print(&format!(
             "{}\nCtrl-C stops it. Its runs go on when it is started again.",
-            whereabouts(&project, address, token)
+            connection_details(&project, address, token)
         )),
     };
     server::serve(project.clone(), settings, announce).await
 }
 
 /// Describes where to find the dashboard, the API and the token.
-fn whereabouts(project: &Project, Address { url, .. }: &Address, token: &str) -> String {
+fn connection_details(project: &Project, Address { url, .. }: &Address, token: &str) -> String {
     let file = text::printable(&project.daemon_file("token").to_string_lossy());
     format!(
         "Dashboard: {url}/#token={token}\n\
@@ -191,31 +194,31 @@ fn whereabouts(project: &Project, Address { url, .. }: &Address, token: &str) ->
     )
 }
 
-pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<ExitCode> {
-    refuse_tasks(door).await?;
-    let project = &door.desk.project;
-    let say = |value, words: String| {
-        if json { print_json(&value) } else { print(&text::printable(&words)) }
+pub async fn execute(client: &Door, command: DaemonCommand, json: bool) -> Result<ExitCode> {
+    ensure_caller_is_not_task(client).await?;
+    let project = &client.desk.project;
+    let print_either = |value, message: String| {
+        if json { print_json(&value) } else { print(&text::printable(&message)) }
     };
     let describe = |address: &Address, state: &str, mut value: serde_json::Value| {
         let (token, pid) = (project.daemon_token()?, address.pid);
-        let facts = json!({"status": "running", "pid": pid, "url": address.url, "token": token});
+        let details = json!({"status": "running", "pid": pid, "url": address.url, "token": token});
         value
             .as_object_mut()
             .into_iter()
-            .for_each(|fields| fields.extend(facts.as_object().cloned().unwrap_or_default()));
-        say(
+            .for_each(|fields| fields.extend(details.as_object().cloned().unwrap_or_default()));
+        print_either(
             value,
             format!(
                 "The daemon {state}, in process {pid}.\n{}",
-                whereabouts(project, address, &token)
+                connection_details(project, address, &token)
             ),
         );
         anyhow::Ok(())
     };
     match command {
         DaemonCommand::Start(flags) => {
-            let (address, is_new) = project.start_daemon(&flags.spelled()?).await?;
+            let (address, is_new) = project.start_daemon(&flags.to_arguments()?).await?;
             describe(
                 &address,
                 if is_new { "has started" } else { "is already running" },
@@ -230,32 +233,33 @@ pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<
         }
         DaemonCommand::Stop => {
             let was_running = project.stop_daemon().await?;
-            let words =
+            let message =
                 if was_running { "The daemon has stopped." } else { "The daemon is not running." };
-            say(json!({"status": "stopped", "was_running": was_running}), words.into());
+            print_either(json!({"status": "stopped", "was_running": was_running}), message.into());
         }
         DaemonCommand::Status => {
             let Some(address) = project.daemon() else {
-                say(
+                print_either(
                     json!({"status": "stopped"}),
                     "The daemon is not running. To start it: orchestrate daemon start".into(),
                 );
                 return Ok(FAILED.into());
             };
-            let crew = address.perform(ListAgents {}).await?;
+            let pool = address.perform(ListAgents {}).await?;
             describe(
                 &address,
-                &format!("is running, with {} of {} seats busy", crew.busy, crew.jobs),
-                json!(crew),
+                &format!("is running, with {} of {} seats busy", pool.busy, pool.jobs),
+                json!(pool),
             )?;
         }
-        DaemonCommand::Install { flags, print: only_shows, format } => {
-            let entry = project.autostart(format.unwrap_or(Manager::NATIVE), &flags.spelled()?)?;
-            if only_shows {
-                say(json!(entry), entry.contents.trim_end().into());
+        DaemonCommand::Install { flags, print: print_only, format } => {
+            let entry =
+                project.autostart(format.unwrap_or(Manager::NATIVE), &flags.to_arguments()?)?;
+            if print_only {
+                print_either(json!(entry), entry.contents.trim_end().into());
             } else {
                 entry.install()?;
-                say(
+                print_either(
                     json!(entry),
                     format!(
                         "Wrote {}.\nThe daemon starts at your next login. To start it now: {}",
@@ -265,16 +269,16 @@ pub async fn execute(door: &Door, command: DaemonCommand, json: bool) -> Result<
                 );
             }
         }
-        DaemonCommand::Uninstall { print: only_shows, format } => {
+        DaemonCommand::Uninstall { print: print_only, format } => {
             let entry = project.autostart(format.unwrap_or(Manager::NATIVE), &[])?;
             let file = entry.file.display();
-            let is_removed = !only_shows && entry.uninstall()?;
-            let words = match is_removed {
+            let is_removed = !print_only && entry.uninstall()?;
+            let message = match is_removed {
                 true => format!("Removed {file}.\nTo stop the daemon now: {}", entry.stop),
-                false if only_shows => file.to_string(),
+                false if print_only => file.to_string(),
                 false => "This project has no autostart entry.".into(),
             };
-            say(json!({"file": entry.file, "removed": is_removed}), words);
+            print_either(json!({"file": entry.file, "removed": is_removed}), message);
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::session::Session;
+use super::session::RunFlags;
 use crate::config::{self, Source};
 use crate::control::{Project, RunOptions, doctor};
 use crate::event::text;
@@ -23,7 +23,7 @@ macro_rules! example {
 const FILES: [(&str, &str); 5] =
     example!["README.md", "plan.toml", "agents.toml", "script.toml", "check.sh"];
 
-pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -> Result<ExitCode> {
+pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) -> Result<ExitCode> {
     let real_agent = agent.filter(|&agent| agent != "scripted");
     // Check the agent first, so that a mistake leaves no folder behind.
     if let Some(agent) = real_agent {
@@ -44,8 +44,8 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -
         match real_agent {
             Some(_) if name == "script.toml" || name == "agents.toml" => {}
             Some(agent) => {
-                let chosen = format!("agent = {}", serde_json::Value::from(agent));
-                fs::write(dir.join(name), contents.replace(r#"agent = "scripted""#, &chosen))?;
+                let agent_line = format!("agent = {}", serde_json::Value::from(agent));
+                fs::write(dir.join(name), contents.replace(r#"agent = "scripted""#, &agent_line))?;
             }
             None => fs::write(dir.join(name), contents)?,
         }
@@ -62,8 +62,8 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, session: &Session) -
     }
     comment("");
     let options = RunOptions { plan_file: dir.join("plan.toml"), ..RunOptions::default() };
-    let ended = Project::open(&dir).await?.run(&options, session.limits(), session.view()).await?;
-    let code = session.conclude(&ended);
+    let ended = Project::open(&dir).await?.run(&options, flags.limits(), flags.view()).await?;
+    let code = flags.finish_run(&ended);
     comment(&format!("\nThose commands work after: cd {folder}"));
     Ok(code)
 }

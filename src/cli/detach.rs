@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use super::daemon::refuse_tasks;
+use super::daemon::ensure_caller_is_not_task;
 use crate::control::ops::{Start, StartRun};
 use crate::control::{Door, Limits, Project};
 use crate::event::{Event, Record, RunEvent, text};
@@ -13,12 +13,12 @@ use crate::report::{View, comment, print, print_json};
 use crate::schedule::Schedule;
 
 /// Implements `run --detach`: gives the run to the daemon, and starts the daemon if there is none.
-pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {
-    refuse_tasks(door).await?;
+pub async fn run_in_daemon(client: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {
+    ensure_caller_is_not_task(client).await?;
     for file in [&mut run.plan, &mut run.agents_file].into_iter().flatten() {
         *file = std::path::absolute(&file)?;
     }
-    let project = &door.desk.project;
+    let project = &client.desk.project;
     // A mistake in the plan should not leave a daemon behind.
     if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon().is_none()) {
         project.load(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
@@ -37,7 +37,7 @@ pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<Exi
              and `orchestrate daemon stop` ends it.",
         );
     }
-    let accepted = address.perform(run).await.map_err(|refusal| anyhow::anyhow!("{refusal:#}"))?;
+    let accepted = address.perform(run).await.map_err(|error| anyhow::anyhow!("{error:#}"))?;
     let id = text::shell_word(&accepted.id);
     match json {
         true => print_json(&accepted),
@@ -52,8 +52,8 @@ pub async fn hand_over(door: &Door, mut run: StartRun, json: bool) -> Result<Exi
 /// Owns a run that an MCP client has started, in a process of its own. It reads the request from
 /// stdin, and prints the run's id once the plan is loaded.
 pub async fn run_detached(project: &Project) -> Result<()> {
-    struct Herald;
-    impl View for Herald {
+    struct RunIdPrinter;
+    impl View for RunIdPrinter {
         fn show(&mut self, record: &Record, schedule: &Schedule) {
             if let (Event::Run(RunEvent::PlanLoaded { .. }), Some(origin)) =
                 (&record.event, schedule.origin())
@@ -65,5 +65,5 @@ pub async fn run_detached(project: &Project) -> Result<()> {
     let start: Start = serde_json::from_reader(std::io::stdin())?;
     rustix::process::setsid()?;
     let limits = Limits { jobs: start.jobs().unwrap_or(Limits::USUAL.jobs), ..Limits::USUAL };
-    start.carry_out(project, limits, Box::new(Herald), None).await.map(drop)
+    start.carry_out(project, limits, Box::new(RunIdPrinter), None).await.map(drop)
 }

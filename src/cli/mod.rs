@@ -22,8 +22,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
-use args::{AgentsAction, Cli, Command, GraphFormat, PlanInputs, RequestTarget, SchemaFile};
-use team::{Json, show};
+use args::{AgentsAction, Cli, CliCommand, GraphFormat, PlanInputs, RequestTarget, SchemaFile};
+use team::{WithJson, perform_and_print};
 
 use crate::config::{self, Diagnostics};
 use crate::control::{Door, Ended, Project, Refusal, Request, ResumeOptions, doctor, ops};
@@ -53,7 +53,7 @@ pub fn main() -> ExitCode {
         _ => {}
     }
     let outcome = match Cli::parse().command {
-        Command::Scripted { script } => scripted::serve(script.as_deref()),
+        CliCommand::Scripted { script } => scripted::serve(script.as_deref()),
         command => {
             start_logging();
             block_on(execute(command))
@@ -68,14 +68,14 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn execute(command: Command) -> Result<ExitCode> {
+async fn execute(command: CliCommand) -> Result<ExitCode> {
     let project =
         Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
     let id = TaskId::new;
-    let door = || Door::for_command(project.clone());
+    let client = || Door::for_command(project.clone());
     match command {
-        Command::Run(arguments) => return run::run(&project, *arguments).await,
-        Command::Resume { run, retry, agents, remote, session, nats } => {
+        CliCommand::Run(arguments) => return run::run(&project, *arguments).await,
+        CliCommand::Resume { run, retry, agents, remote, flags, nats } => {
             let options = ResumeOptions {
                 run,
                 retry,
@@ -84,14 +84,15 @@ async fn execute(command: Command) -> Result<ExitCode> {
                 nats: nats.if_given(),
                 lodging: None,
             };
-            return Ok(session
-                .conclude(&project.resume(&options, session.limits(), session.view()).await?));
+            return Ok(
+                flags.finish_run(&project.resume(&options, flags.limits(), flags.view()).await?)
+            );
         }
-        Command::Demo { dir, agent, session } => {
-            return demo::run(dir, agent.as_deref(), &session).await;
+        CliCommand::Demo { dir, agent, flags } => {
+            return demo::run(dir, agent.as_deref(), &flags).await;
         }
-        Command::Init => setup::init(&project)?,
-        Command::Plan { goal, output, agent, verify, agents } => {
+        CliCommand::Init => setup::init(&project)?,
+        CliCommand::Plan { goal, output, agent, verify, agents } => {
             let request = Request {
                 text: &goal,
                 is_goal: true,
@@ -102,20 +103,20 @@ async fn execute(command: Command) -> Result<ExitCode> {
             };
             return setup::plan(&project, &request, agents.file, &output).await;
         }
-        Command::Check { plan, inputs, nats } => {
+        CliCommand::Check { plan, inputs, nats } => {
             let (config, warnings) = project
                 .check(&plan, inputs.agents.file.as_deref(), &inputs.vars, nats.if_given())
                 .await?;
             print(&report::outline(&config.plan));
             warnings.iter().for_each(|warning| comment(&report::warning(warning)));
         }
-        Command::Agents { action: None, json, agents } => {
+        CliCommand::Agents { action: None, json, agents } => {
             setup::list_agents(&project.agents(agents.file.as_deref())?, json)
         }
-        Command::Agents { action: Some(AgentsAction::Install { name }), agents, .. } => {
+        CliCommand::Agents { action: Some(AgentsAction::Install { name }), agents, .. } => {
             print(&doctor::install(&project.agents(agents.file.as_deref())?, &name).await?);
         }
-        Command::Doctor { probe, agents } => {
+        CliCommand::Doctor { probe, agents } => {
             return setup::doctor(
                 &project,
                 &project.agents(agents.file.as_deref())?,
@@ -123,82 +124,90 @@ async fn execute(command: Command) -> Result<ExitCode> {
             )
             .await;
         }
-        Command::Sandbox(arguments) => return sandbox::execute(&project, arguments).await,
-        Command::Status { run, json: true } => print_json(&project.status(run.as_ref())?),
-        Command::Status { run, json: false } => {
-            print(&report::summary(&project.status(run.as_ref())?))
+        CliCommand::Sandbox(arguments) => return sandbox::execute(&project, arguments).await,
+        CliCommand::Status { run, json: true } => print_json(&project.status(run.as_ref())?),
+        CliCommand::Status { run, json: false } => {
+            print(&report::final_report(&project.status(run.as_ref())?))
         }
-        Command::Runs { json } => list_runs(&project, json),
-        Command::Logs { target, follow, transcript } => {
+        CliCommand::Runs { json } => list_runs(&project, json),
+        CliCommand::Logs { target, follow, transcript } => {
             project.logs(&target.run, &id(&target.task), transcript, follow, print).await?
         }
-        Command::Diff { run, task } => {
+        CliCommand::Diff { run, task } => {
             print_diff(&project, run.as_ref(), task.as_deref().map(id).as_ref()).await?
         }
-        Command::Graph { of, format, inputs } => {
+        CliCommand::Graph { of, format, inputs } => {
             print(&graph(&project, of.as_deref(), format, &inputs)?)
         }
-        Command::Approve(Json { inner: RequestTarget { run, task, request }, json }) => {
-            return show(
-                &door(),
+        CliCommand::Approve(WithJson { inner: RequestTarget { run, task, request }, json }) => {
+            return perform_and_print(
+                &client(),
                 ops::Approve { run: Some(run.to_string()), task, request, expect: None },
                 json,
             )
             .await;
         }
-        Command::Deny {
-            target: Json { inner: RequestTarget { run, task, request }, json },
+        CliCommand::Deny {
+            target: WithJson { inner: RequestTarget { run, task, request }, json },
             message,
             message_flag,
         } => {
             let run = Some(run.to_string());
             let message = message.or(message_flag);
-            return show(&door(), ops::Deny { run, task, message, request, expect: None }, json)
-                .await;
+            return perform_and_print(
+                &client(),
+                ops::Deny { run, task, message, request, expect: None },
+                json,
+            )
+            .await;
         }
-        Command::Answer {
-            target: Json { inner: RequestTarget { run, task, request }, json },
+        CliCommand::Answer {
+            target: WithJson { inner: RequestTarget { run, task, request }, json },
             text,
         } => {
-            return show(
-                &door(),
+            return perform_and_print(
+                &client(),
                 ops::Answer { run: Some(run.to_string()), task, text, request },
                 json,
             )
             .await;
         }
-        Command::Signal { run, name, json } => {
-            return show(
-                &door(),
+        CliCommand::Signal { run, name, json } => {
+            return perform_and_print(
+                &client(),
                 ops::Signal { run: Some(run.to_string()), name, body: None },
                 json,
             )
             .await;
         }
-        Command::Cancel { run, task, json } => {
-            return show(&door(), ops::Cancel { run: run.map(|run| run.to_string()), task }, json)
-                .await;
+        CliCommand::Cancel { run, task, json } => {
+            return perform_and_print(
+                &client(),
+                ops::Cancel { run: run.map(|run| run.to_string()), task },
+                json,
+            )
+            .await;
         }
-        Command::Retry { run, task, json } => {
+        CliCommand::Retry { run, task, json } => {
             let run = run.map(|run| run.to_string());
-            return show(&door(), ops::Retry { run, task }, json).await;
+            return perform_and_print(&client(), ops::Retry { run, task }, json).await;
         }
-        Command::Attach { run, json } => {
+        CliCommand::Attach { run, json } => {
             let status = project.attach(run.as_ref(), &mut report::Terminal::new(json)).await?;
-            return Ok(session::conclude(&Ended { status, signal: None, planned: None }, json));
+            return Ok(session::finish_run(&Ended { status, signal: None, planned: None }, json));
         }
-        Command::Team(command) => return team::execute(&door(), command).await,
-        Command::Serve(serve) => daemon::serve(&door(), serve).await?,
-        Command::Daemon(Json { inner, json }) => {
-            return daemon::execute(&door(), inner.command, json).await;
+        CliCommand::Team(command) => return team::execute(&client(), command).await,
+        CliCommand::Serve(serve) => daemon::serve(&client(), serve).await?,
+        CliCommand::Daemon(WithJson { inner, json }) => {
+            return daemon::execute(&client(), inner.command, json).await;
         }
-        Command::Token(command) => return token::execute(&door(), command).await,
-        Command::Pair(pair) => return workers::pair(pair).await,
-        Command::Worker(work) => workers::work(&project, work).await?,
-        Command::Workers(command) => workers::manage(command).await?,
-        Command::Detached => detach::run_detached(&project).await?,
-        Command::Mcp => mcp::serve(Door::for_server(project)).await?,
-        Command::Clean { run, force } => {
+        CliCommand::Token(command) => return token::execute(&client(), command).await,
+        CliCommand::Pair(pair) => return workers::pair(pair).await,
+        CliCommand::Worker(arguments) => workers::run_worker(&project, arguments).await?,
+        CliCommand::Workers(command) => workers::list_or_drain(command).await?,
+        CliCommand::Detached => detach::run_detached(&project).await?,
+        CliCommand::Mcp => mcp::serve(Door::for_server(project)).await?,
+        CliCommand::Clean { run, force } => {
             let lines = project.clean(run.as_ref(), force).await?;
             print(&if lines.is_empty() {
                 "There is nothing to clean.".into()
@@ -206,14 +215,14 @@ async fn execute(command: Command) -> Result<ExitCode> {
                 text::printable(&lines.join("\n"))
             });
         }
-        Command::Schema { file: SchemaFile::Plan } => print(config::PLAN_SCHEMA.trim_end()),
-        Command::Schema { file: SchemaFile::Agents } => print(config::AGENTS_SCHEMA.trim_end()),
-        Command::Completions { shell } => {
+        CliCommand::Schema { file: SchemaFile::Plan } => print(config::PLAN_SCHEMA.trim_end()),
+        CliCommand::Schema { file: SchemaFile::Agents } => print(config::AGENTS_SCHEMA.trim_end()),
+        CliCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "orchestrate", &mut script);
             print(String::from_utf8_lossy(&script).trim_end());
         }
-        Command::Scripted { .. } => unreachable!("the agent runs without the runtime"),
+        CliCommand::Scripted { .. } => unreachable!("the agent runs without the runtime"),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -265,9 +274,9 @@ async fn print_diff(project: &Project, run: Option<&RunId>, task: Option<&TaskId
     Ok(())
 }
 
-fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+fn block_on(future: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
+    let outcome = tokio::task::LocalSet::new().block_on(&runtime, future);
     // A thread that waits for a lock must not keep us from exiting.
     runtime.shutdown_background();
     outcome

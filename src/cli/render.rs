@@ -18,64 +18,74 @@ pub trait Render {
     fn render(&self) -> String;
 
     /// Warnings and hints for stderr. They are printed with `--json` too.
-    fn remarks(&self) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         Vec::new()
     }
 }
 
 /// Joins the lines, or returns `if_empty` when there are none.
-fn lines_or(lines: impl IntoIterator<Item = String>, none: &str) -> String {
+fn lines_or(lines: impl IntoIterator<Item = String>, if_empty: &str) -> String {
     let lines: Vec<_> = lines.into_iter().collect();
-    if lines.is_empty() { none.into() } else { lines.join("\n") }
+    if lines.is_empty() { if_empty.into() } else { lines.join("\n") }
 }
 
 /// Formats the rows as a table, or returns `if_empty` when there are none.
-fn rows_or(heads: &[&str], rows: impl IntoIterator<Item = Vec<String>>, none: &str) -> String {
+fn table_or(
+    headings: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    if_empty: &str,
+) -> String {
     let cells = |row: Vec<String>| row.iter().map(|cell| text::line(cell, 100)).collect();
-    let heads = heads.iter().map(|head| paint(DIM, head)).collect();
-    let rows: Vec<Vec<String>> = [heads].into_iter().chain(rows.into_iter().map(cells)).collect();
-    if rows.len() == 1 { none.into() } else { table(&rows, usize::MAX) }
+    let headings = headings.iter().map(|head| paint(DIM, head)).collect();
+    let rows: Vec<Vec<String>> =
+        [headings].into_iter().chain(rows.into_iter().map(cells)).collect();
+    if rows.len() == 1 { if_empty.into() } else { table(&rows, usize::MAX) }
 }
 
 /// Formats the local time of day, with the date unless it is today's.
-fn clock(time: Option<Timestamp>) -> String {
+fn format_time(time: Option<Timestamp>) -> String {
     let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system());
     let is_today = |time| local(time).date() == local(Timestamp::now()).date();
-    let shown = |time| {
+    let formatted = |time| {
         local(time).strftime(if is_today(time) { "%H:%M:%S" } else { "%F %H:%M" }).to_string()
     };
-    time.map(shown).unwrap_or_default()
+    time.map(formatted).unwrap_or_default()
 }
 
-fn indented(words: &str) -> String {
-    text::prefix_lines("    ", &text::printable(words))
+fn indented(body: &str) -> String {
+    text::prefix_lines("    ", &text::printable(body))
 }
 
-fn name(name: &str) -> String {
+fn printable_name(name: &str) -> String {
     text::line(name, 100)
 }
 
-fn faults(bad_lines: &[BadLine]) -> Vec<String> {
+fn bad_line_warnings(bad_lines: &[BadLine]) -> Vec<String> {
     bad_lines.iter().map(|line| warning(&line.to_string())).collect()
 }
 
 fn headline(message: &Message) -> String {
     let Message { from, to, r#type, subject, .. } = message;
-    let time = paint(DIM, clock(message.time()));
+    let time = paint(DIM, format_time(message.time()));
     let subject = text::line(subject, 100);
-    format!("{time} {} → {} [{}] {subject}", paint(BOLD, name(from)), name(to), name(r#type))
+    format!(
+        "{time} {} → {} [{}] {subject}",
+        paint(BOLD, printable_name(from)),
+        printable_name(to),
+        printable_name(r#type)
+    )
 }
 
 pub fn chat_line(message: &Message) -> String {
     let verb = if message.is_notice() { " decided" } else { "" };
-    let time = paint(DIM, clock(message.time()));
-    let words = indented(&message.text());
-    format!("{time} {}{verb}: {}", paint(BOLD, name(&message.from)), words.trim_start())
+    let time = paint(DIM, format_time(message.time()));
+    let body = indented(&message.text());
+    format!("{time} {}{verb}: {}", paint(BOLD, printable_name(&message.from)), body.trim_start())
 }
 
 /// Describes how far a message has got, and what carried it or why it stopped.
-fn fate(Fate { state, carrier, reason, .. }: &Fate) -> String {
-    let how = match (reason, carrier) {
+fn describe_delivery(Fate { state, carrier, reason, .. }: &Fate) -> String {
+    let detail = match (reason, carrier) {
         (Some(reason), _) => format!(": {reason}"),
         (None, Some(Carrier::Prompt { attempt, .. })) => {
             format!(", by a prompt of attempt {attempt}")
@@ -83,25 +93,26 @@ fn fate(Fate { state, carrier, reason, .. }: &Fate) -> String {
         (None, Some(Carrier::ToolCall { tool })) => format!(", by {tool}"),
         (None, None) => String::new(),
     };
-    format!("{}{how}", state.name())
+    format!("{}{detail}", state.name())
 }
 
-fn remark(task: Option<&str>, Remark { at, kind, text, status, .. }: &Remark) -> String {
-    let task = task.map(|task| format!("{} ", paint(BOLD, name(task)))).unwrap_or_default();
+fn format_remark(task: Option<&str>, Remark { at, kind, text, status, .. }: &Remark) -> String {
+    let task =
+        task.map(|task| format!("{} ", paint(BOLD, printable_name(task)))).unwrap_or_default();
     let status =
         status.as_ref().filter(|status| *status != "completed" && *kind == RemarkKind::Tool);
     let status = status.map(|status| format!(" ({status})")).unwrap_or_default();
     let label = paint(DIM, format!("{}{status}:", kind.name()));
-    format!("{} {task}{label} {}", paint(DIM, clock(*at)), indented(text).trim())
+    format!("{} {task}{label} {}", paint(DIM, format_time(*at)), indented(text).trim())
 }
 
-fn items(items: &[Item], none: &str) -> String {
+fn item_table(items: &[Item], if_empty: &str) -> String {
     let row = |item: &Item| {
         let declined = item.declines.first().map(|it| format!("{} declined: {}", it.by, it.reason));
         let note = item.note.clone().or(declined).unwrap_or_default();
         vec![item.id.clone(), item.standing(), item.from.clone(), item.subject.clone(), note]
     };
-    rows_or(&["ITEM", "STATE", "FROM", "WORK", "NOTE"], items.iter().map(row), none)
+    table_or(&["ITEM", "STATE", "FROM", "WORK", "NOTE"], items.iter().map(row), if_empty)
 }
 
 impl Render for Roster {
@@ -117,11 +128,11 @@ impl Render for Roster {
 impl Render for Sent {
     fn render(&self) -> String {
         let Message { id, to, .. } = &self.message;
-        let standing = || format!("{id} to {to} is {}", fate(&self.fate));
+        let standing = || format!("{id} to {to} is {}", describe_delivery(&self.fate));
         text::printable(&self.fate.reply.clone().unwrap_or_else(standing))
     }
 
-    fn remarks(&self) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         let hint = "no agent will read this; `orchestrate send --follow-up` makes a task go on";
         Vec::from_iter((self.fate.state == Stage::Undeliverable).then(|| warning(hint)))
     }
@@ -129,7 +140,7 @@ impl Render for Sent {
 
 impl Render for Inbox {
     fn render(&self) -> String {
-        let letter = |Received { read, message, .. }: &Received| {
+        let format_message = |Received { read, message, .. }: &Received| {
             let mut lines =
                 vec![format!("{} {}", if *read { " " } else { "*" }, headline(message))];
             lines.extend(
@@ -137,47 +148,53 @@ impl Render for Inbox {
                     .then(|| indented(&message.body)),
             );
             lines.extend(
-                message.artifacts.iter().map(|path| indented(&format!("artifact: {}", name(path)))),
+                message
+                    .artifacts
+                    .iter()
+                    .map(|path| indented(&format!("artifact: {}", printable_name(path)))),
             );
             lines.push(paint(DIM, format!("    {}", text::line(&message.id, 200))));
             lines.join("\n")
         };
-        lines_or(self.messages.iter().map(letter), "No mail.")
+        lines_or(self.messages.iter().map(format_message), "No mail.")
     }
 
-    fn remarks(&self) -> Vec<String> {
-        faults(&self.bad_lines)
+    fn notes(&self) -> Vec<String> {
+        bad_line_warnings(&self.bad_lines)
     }
 }
 
 impl Render for Outbox {
     fn render(&self) -> String {
-        let row = |Sent { fate: how, message }: &Sent| {
-            let reply = text::line(how.reply.as_deref().unwrap_or_default(), 50);
+        let row = |Sent { fate: delivery, message }: &Sent| {
+            let reply = text::line(delivery.reply.as_deref().unwrap_or_default(), 50);
             vec![
                 message.id.clone(),
                 message.to.clone(),
                 text::line(&message.subject, 40),
-                fate(how),
+                describe_delivery(delivery),
                 reply,
             ]
         };
-        rows_or(
+        table_or(
             &["MESSAGE", "TO", "SUBJECT", "STATE", "REPLY"],
             self.messages.iter().map(row),
             "Nothing has been sent.",
         )
     }
 
-    fn remarks(&self) -> Vec<String> {
-        faults(&self.bad_lines)
+    fn notes(&self) -> Vec<String> {
+        bad_line_warnings(&self.bad_lines)
     }
 }
 
 impl Render for Summary {
     fn render(&self) -> String {
-        let types: Vec<_> =
-            self.by_type.iter().map(|(kind, count)| format!("{count} {}", name(kind))).collect();
+        let types: Vec<_> = self
+            .by_type
+            .iter()
+            .map(|(kind, count)| format!("{count} {}", printable_name(kind)))
+            .collect();
         let types =
             if types.is_empty() { String::new() } else { format!(" ({})", types.join(", ")) };
         let title = [&self.name, &self.task_id]
@@ -191,8 +208,12 @@ impl Render for Summary {
                 .collect()
         };
         let mut parts = vec![
-            format!("{}: {}{types}", paint(BOLD, name(title)), text::count(self.total, "message")),
-            rows_or(
+            format!(
+                "{}: {}{types}",
+                paint(BOLD, printable_name(title)),
+                text::count(self.total, "message")
+            ),
+            table_or(
                 &["MEMBER", "SENT", "RECEIVED", "UNREAD"],
                 self.members.iter().map(row),
                 "No members.",
@@ -213,8 +234,8 @@ impl Render for Summary {
         parts.join("\n\n")
     }
 
-    fn remarks(&self) -> Vec<String> {
-        faults(&self.bad_lines)
+    fn notes(&self) -> Vec<String> {
+        bad_line_warnings(&self.bad_lines)
     }
 }
 
@@ -236,7 +257,8 @@ impl Render for Standing {
             true => format!("\n{}", indented(body)),
             false => format!(" {subject}"),
         };
-        let until = until.map(|until| format!(" until {}", clock(Some(until)))).unwrap_or_default();
+        let until =
+            until.map(|until| format!(" until {}", format_time(Some(until)))).unwrap_or_default();
         let next = self
             .next_step
             .as_ref()
@@ -251,7 +273,7 @@ impl Render for Standing {
 
 impl Render for Items {
     fn render(&self) -> String {
-        items(&self.items, "The queue has no open item.")
+        item_table(&self.items, "The queue has no open item.")
     }
 }
 
@@ -269,12 +291,15 @@ impl Render for Chat {
 
 impl Render for Idea {
     fn render(&self) -> String {
-        let item =
-            self.item.as_ref().map(|item| format!(" (item {})", name(item))).unwrap_or_default();
+        let item = self
+            .item
+            .as_ref()
+            .map(|item| format!(" (item {})", printable_name(item)))
+            .unwrap_or_default();
         format!(
             "{}. {}{item}: {}",
             self.number,
-            paint(BOLD, name(&self.from)),
+            paint(BOLD, printable_name(&self.from)),
             indented(&self.text).trim_start()
         )
     }
@@ -297,21 +322,23 @@ impl Render for Captured {
             activity.as_ref().map(|activity| format!(": {activity}")),
         ];
         let facts = text::printable(&facts.into_iter().flatten().collect::<String>());
-        let remarks =
-            lines_or(self.remarks.iter().map(|it| remark(None, it)), "It has said nothing yet.");
-        format!("{} is {status}{facts}\n{remarks}", paint(BOLD, name(id.as_str())))
+        let remarks = lines_or(
+            self.remarks.iter().map(|it| format_remark(None, it)),
+            "It has said nothing yet.",
+        );
+        format!("{} is {status}{facts}\n{remarks}", paint(BOLD, printable_name(id.as_str())))
     }
 }
 
 impl Render for Lines {
     fn render(&self) -> String {
         lines_or(
-            self.lines.iter().map(|it| remark(Some(it.task.as_str()), &it.remark)),
+            self.lines.iter().map(|it| format_remark(Some(it.task.as_str()), &it.remark)),
             "Nothing was found.",
         )
     }
 
-    fn remarks(&self) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         let (shown, total) = (self.lines.len(), self.total);
         Vec::from_iter(
             (shown < total)
@@ -322,16 +349,17 @@ impl Render for Lines {
 
 impl Render for Findings {
     fn render(&self) -> String {
-        let matches = self.matches.iter().map(|it| remark(Some(it.task.as_str()), &it.remark));
-        let none = "No line matches. `ask --wake TASK` asks a task's agent itself.";
-        self.answer.as_deref().map_or_else(|| lines_or(matches, none), text::printable)
+        let matches =
+            self.matches.iter().map(|it| format_remark(Some(it.task.as_str()), &it.remark));
+        let if_empty = "No line matches. `ask --wake TASK` asks a task's agent itself.";
+        self.answer.as_deref().map_or_else(|| lines_or(matches, if_empty), text::printable)
     }
 }
 
 impl Render for Selection {
     fn render(&self) -> String {
-        let (last, none) = match self.view {
-            Which::Unclaimed => return items(&self.items, "No item is unclaimed."),
+        let (last, if_empty) = match self.view {
+            Which::Unclaimed => return item_table(&self.items, "No item is unclaimed."),
             Which::Busy => ("SILENT", "No task is busy."),
             Which::Stalled => ("SILENT", "No task is stalled."),
             Which::Blocked => ("NEXT", "No task is blocked or waiting."),
@@ -342,7 +370,7 @@ impl Render for Selection {
                 [task.agent.clone(), task.activity.clone(), quiet.or(task.next_step.clone())];
             [task.id.to_string()].into_iter().chain(rest.map(Option::unwrap_or_default)).collect()
         };
-        rows_or(&["TASK", "AGENT", "NOW", last], self.tasks.iter().map(row), none)
+        table_or(&["TASK", "AGENT", "NOW", last], self.tasks.iter().map(row), if_empty)
     }
 }
 
@@ -374,7 +402,7 @@ impl Render for Identity {
 
 impl Render for Filed {
     fn render(&self) -> String {
-        format!("The receipt of {} is filed.", name(&self.task))
+        format!("The receipt of {} is filed.", printable_name(&self.task))
     }
 }
 

@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args};
 
 use super::args::PlanInputs;
 use super::detach;
-use super::session::Session;
+use super::session::RunFlags;
 use crate::control::{Door, Project, RunOptions, ops};
 use crate::event::RunId;
 use crate::remote::Nats;
@@ -95,13 +95,13 @@ pub struct RunArgs {
     #[arg(long, conflicts_with = "plan", requires = "agent", help_heading = "With no plan file")]
     race: bool,
     #[command(flatten)]
-    session: Session,
+    flags: RunFlags,
     #[command(flatten)]
     nats: Nats,
 }
 
 pub async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
-    let session = arguments.session;
+    let flags = arguments.flags;
     let run = ops::StartRun {
         dir: project.subfolder().filter(|_| arguments.plan.is_none()).map(str::to_owned),
         plan: arguments.plan,
@@ -114,7 +114,7 @@ pub async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
         verify: arguments.verify,
         race: arguments.race,
         vars: arguments.inputs.vars.into_iter().collect(),
-        jobs: session.jobs,
+        jobs: flags.jobs,
         agents_file: arguments.inputs.agents.file,
         base: arguments.base,
         include_dirty: arguments.include_dirty,
@@ -124,8 +124,8 @@ pub async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
         remote: arguments.remote,
     };
     if arguments.detach {
-        return detach::hand_over(&Door::for_command(project.clone()), run, session.json).await;
+        return detach::run_in_daemon(&Door::for_command(project.clone()), run, flags.json).await;
     }
     let options = RunOptions { nats: arguments.nats.if_given(), ..run.options(project)? };
-    Ok(session.conclude(&project.run(&options, session.limits(), session.view()).await?))
+    Ok(flags.finish_run(&project.run(&options, flags.limits(), flags.view()).await?))
 }

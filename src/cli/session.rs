@@ -17,7 +17,7 @@ use crate::event::RunStatus;
 use crate::report::{self, Terminal, View, comment, print};
 
 #[derive(Args)]
-pub struct Session {
+pub struct RunFlags {
     /// The most tasks at once [default: 4]
     #[arg(short, long, value_name = "N", help_heading = "Limits")]
     pub jobs: Option<NonZeroUsize>,
@@ -31,14 +31,14 @@ pub struct Session {
     #[arg(long, help_heading = "Reports")]
     pub json: bool,
     /// Write a JUnit report, with a test case for each task
-    #[arg(long, value_name = "FILE", value_parser = report_file, help_heading = "Reports")]
+    #[arg(long, value_name = "FILE", value_parser = parse_report_path, help_heading = "Reports")]
     junit: Option<PathBuf>,
     /// Write a Markdown report, for a pull request or a CI step
-    #[arg(long, value_name = "FILE", value_parser = report_file, help_heading = "Reports")]
+    #[arg(long, value_name = "FILE", value_parser = parse_report_path, help_heading = "Reports")]
     summary: Option<PathBuf>,
 }
 
-impl Session {
+impl RunFlags {
     pub fn limits(&self) -> Limits {
         Limits {
             jobs: self.jobs.map_or(Limits::USUAL.jobs, Into::into),
@@ -52,15 +52,17 @@ impl Session {
     }
 
     /// Prints the final report, writes the `--junit` and `--summary` files, and returns the exit code.
-    pub fn conclude(&self, ended: &Ended) -> ExitCode {
-        let code = conclude(ended, self.json);
+    pub fn finish_run(&self, ended: &Ended) -> ExitCode {
+        let code = finish_run(ended, self.json);
         let junit = self.junit.iter().map(|file| (file, report::junit(&ended.status)));
         let summary = self.summary.iter().map(|file| (file, report::markdown(&ended.status)));
-        junit.chain(summary).fold(code, |code, (file, contents)| match write(file, &contents) {
-            Ok(()) => code,
-            Err(error) => {
-                comment(&report::error(&format!("cannot write {}: {error}", file.display())));
-                if code == ExitCode::SUCCESS { FAILED.into() } else { code }
+        junit.chain(summary).fold(code, |code, (file, contents)| {
+            match write_report(file, &contents) {
+                Ok(()) => code,
+                Err(error) => {
+                    comment(&report::error(&format!("cannot write {}: {error}", file.display())));
+                    if code == ExitCode::SUCCESS { FAILED.into() } else { code }
+                }
             }
         })
     }
@@ -68,9 +70,9 @@ impl Session {
 
 /// Prints the final report and returns the run's exit code. With `stdout_is_taken`, the report goes
 /// to stderr.
-pub fn conclude(Ended { status, signal, .. }: &Ended, stdout_is_taken: bool) -> ExitCode {
+pub fn finish_run(Ended { status, signal, .. }: &Ended, stdout_is_taken: bool) -> ExitCode {
     comment("");
-    let summary = report::summary(status);
+    let summary = report::final_report(status);
     if stdout_is_taken {
         comment(&summary)
     } else {
@@ -85,13 +87,13 @@ pub fn conclude(Ended { status, signal, .. }: &Ended, stdout_is_taken: bool) -> 
     .into()
 }
 
-fn write(file: &Path, contents: &str) -> std::io::Result<()> {
+fn write_report(file: &Path, contents: &str) -> std::io::Result<()> {
     file.parent().map(std::fs::create_dir_all).transpose()?;
     File::create(file)?.write_all(contents.as_bytes())
 }
 
 /// Parses the path of a report. It rejects an unwritable path now, rather than after hours of work.
-fn report_file(path: &str) -> Result<PathBuf> {
+fn parse_report_path(path: &str) -> Result<PathBuf> {
     let path = std::path::absolute(path)?;
     ensure!(!path.is_dir(), "it is a folder");
     let existing = path.ancestors().find(|part| part.exists()).unwrap_or(&path);

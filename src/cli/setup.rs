@@ -30,16 +30,16 @@ pub async fn plan(
     output: &Path,
 ) -> Result<ExitCode> {
     let to_stdout = output == Path::new("-");
-    let shown = text::shell_word(&output.to_string_lossy());
+    let output_name = text::shell_word(&output.to_string_lossy());
     ensure!(
         to_stdout || !output.exists(),
-        "{shown} exists already\nhint: name another file with --output"
+        "{output_name} exists already\nhint: name another file with --output"
     );
     let limits = Limits { jobs: 1, ..Limits::USUAL };
     let plan =
         match project.plan(request, agents_file, limits, Box::new(Terminal::new(false))).await? {
             Ok(plan) => plan,
-            Err(ended) => return Ok(super::session::conclude(&ended, true)),
+            Err(ended) => return Ok(super::session::finish_run(&ended, true)),
         };
     if to_stdout {
         print(plan.trim_end());
@@ -47,8 +47,8 @@ pub async fn plan(
         // The plan cost agent time, so print it if the file cannot be written.
         write_new(output, &plan)
             .inspect_err(|_| print(&plan))
-            .with_context(|| format!("cannot write {shown}"))?;
-        print(&format!("Wrote {shown}. Read it, then: orchestrate run {shown}"));
+            .with_context(|| format!("cannot write {output_name}"))?;
+        print(&format!("Wrote {output_name}. Read it, then: orchestrate run {output_name}"));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -83,14 +83,14 @@ pub fn list_agents(agents: &Agents, json: bool) {
 }
 
 pub async fn doctor(project: &Project, agents: &Agents, probe: Option<&str>) -> Result<ExitCode> {
-    let mut is_all_well = true;
-    let tell = |Examination { subject, is_healthy, detail }| {
-        is_all_well &= is_healthy != Some(false);
+    let mut all_healthy = true;
+    let print_check = |Examination { subject, is_healthy, detail }| {
+        all_healthy &= is_healthy != Some(false);
         print(&report::finding(is_healthy, &format!("{subject}: {detail}")));
     };
     let signal = match probe {
-        Some(agent) => project.probe(agents, agent, tell).await?,
-        None => project.doctor(agents, tell).await?,
+        Some(agent) => project.probe(agents, agent, print_check).await?,
+        None => project.doctor(agents, print_check).await?,
     };
-    Ok(signal.map_or(if is_all_well { 0 } else { FAILED }, |number| 128 + number).into())
+    Ok(signal.map_or(if all_healthy { 0 } else { FAILED }, |number| 128 + number).into())
 }

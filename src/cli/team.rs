@@ -19,34 +19,34 @@ use crate::report::{comment, print, print_json};
 #[derive(Subcommand)]
 pub enum TeamCommand {
     /// Write and read mail: in a run, in the project, or in any folder
-    Mail(Json<Sub<MailCommand>>),
+    Mail(WithJson<Subcommands<MailCommand>>),
     /// Say something in a task's session when its turn ends
-    Send(Json<Speak>),
+    Send(WithJson<Speak>),
     /// Say the same to every unfinished task of a run, of a pod, or of a list
-    Broadcast(Json<Broadcast>),
+    Broadcast(WithJson<Broadcast>),
     /// Keep the work that someone must own
-    Queue(Json<Sub<QueueCommand>>),
+    Queue(WithJson<Subcommands<QueueCommand>>),
     /// Tell the whole team; recent notes and decisions appear in later briefs
-    Chat(Json<Sub<ChatCommand>>),
+    Chat(WithJson<Subcommands<ChatCommand>>),
     /// Keep ideas that nobody owns yet
-    Stream(Json<Sub<StreamCommand>>),
+    Stream(WithJson<Subcommands<StreamCommand>>),
     /// Show what a task is saying and doing now
-    Capture(Json<Capture>),
+    Capture(WithJson<Capture>),
     /// Read or search what the tasks were told, said and did
-    Transcript(Json<ReadTranscript>),
+    Transcript(WithJson<ReadTranscript>),
     /// Find the transcript lines that best match a question, or ask a task's agent
-    Ask(Json<Ask>),
+    Ask(WithJson<Ask>),
     /// List the tasks that are busy, stalled or blocked, or the work that is unclaimed
-    View(Json<GetView>),
+    View(WithJson<GetView>),
     /// Show who you are to the run, and your unread mail
-    Whoami(Json<WhoAmI>),
+    Whoami(WithJson<WhoAmI>),
     /// File the receipt of the task that you work for
-    Receipt(Json<FileReceipt>),
+    Receipt(WithJson<FileReceipt>),
 }
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Json<T: clap::Args> {
+pub struct WithJson<T: clap::Args> {
     #[command(flatten)]
     pub inner: T,
     /// Print JSON
@@ -55,7 +55,7 @@ pub struct Json<T: clap::Args> {
 }
 
 #[derive(clap::Args)]
-pub struct Sub<T: Subcommand> {
+pub struct Subcommands<T: Subcommand> {
     #[command(subcommand)]
     pub command: T,
 }
@@ -96,78 +96,88 @@ pub enum StreamCommand {
     Promote(StreamPromote),
 }
 
-pub async fn execute(door: &Door, command: TeamCommand) -> Result<ExitCode> {
+pub async fn execute(client: &Door, command: TeamCommand) -> Result<ExitCode> {
     match command {
-        TeamCommand::Mail(Json { inner, json }) => match inner.command {
-            MailCommand::Init(it) => show(door, it, json).await,
-            MailCommand::Send(mut it) => {
-                if it.body.as_deref() == Some("-") {
-                    it.body = Some(read_stdin()?);
+        TeamCommand::Mail(WithJson { inner, json }) => match inner.command {
+            MailCommand::Init(operation) => perform_and_print(client, operation, json).await,
+            MailCommand::Send(mut operation) => {
+                if operation.body.as_deref() == Some("-") {
+                    operation.body = Some(read_stdin()?);
                 }
-                show(door, it, json).await
+                perform_and_print(client, operation, json).await
             }
-            MailCommand::Check(it) => show(door, it, json).await,
-            MailCommand::Ack(it) => show(door, it, json).await,
-            MailCommand::Outbox(it) => show(door, it, json).await,
-            MailCommand::Summary(it) => show(door, it, json).await,
+            MailCommand::Check(operation) => perform_and_print(client, operation, json).await,
+            MailCommand::Ack(operation) => perform_and_print(client, operation, json).await,
+            MailCommand::Outbox(operation) => perform_and_print(client, operation, json).await,
+            MailCommand::Summary(operation) => perform_and_print(client, operation, json).await,
         },
-        TeamCommand::Queue(Json { inner, json }) => match inner.command {
-            QueueCommand::Add(it) => show(door, it, json).await,
-            QueueCommand::List(it) => show(door, it, json).await,
-            QueueCommand::Claim(it) => show(door, it, json).await,
-            QueueCommand::Decline(it) => show(door, it, json).await,
-            QueueCommand::Handoff(it) => show(door, it, json).await,
-            QueueCommand::Done(it) => show(door, it, json).await,
+        TeamCommand::Queue(WithJson { inner, json }) => match inner.command {
+            QueueCommand::Add(operation) => perform_and_print(client, operation, json).await,
+            QueueCommand::List(operation) => perform_and_print(client, operation, json).await,
+            QueueCommand::Claim(operation) => perform_and_print(client, operation, json).await,
+            QueueCommand::Decline(operation) => perform_and_print(client, operation, json).await,
+            QueueCommand::Handoff(operation) => perform_and_print(client, operation, json).await,
+            QueueCommand::Done(operation) => perform_and_print(client, operation, json).await,
         },
-        TeamCommand::Chat(Json { inner, json }) => match inner.command {
-            ChatCommand::Post(it) => show(door, it, json).await,
-            ChatCommand::History(it) => show(door, it, json).await,
+        TeamCommand::Chat(WithJson { inner, json }) => match inner.command {
+            ChatCommand::Post(operation) => perform_and_print(client, operation, json).await,
+            ChatCommand::History(operation) => perform_and_print(client, operation, json).await,
             ChatCommand::Watch(scope) => {
                 let emit = |message: &_| {
                     if json { print_json(message) } else { print(&chat_line(message)) }
                 };
-                door.desk.watch_chat(&scope, emit).await.map(|()| ExitCode::SUCCESS)
+                client.desk.watch_chat(&scope, emit).await.map(|()| ExitCode::SUCCESS)
             }
         },
-        TeamCommand::Stream(Json { inner, json }) => match inner.command {
-            StreamCommand::Add(it) => show(door, it, json).await,
-            StreamCommand::List(it) => show(door, it, json).await,
-            StreamCommand::Promote(it) => show(door, it, json).await,
+        TeamCommand::Stream(WithJson { inner, json }) => match inner.command {
+            StreamCommand::Add(operation) => perform_and_print(client, operation, json).await,
+            StreamCommand::List(operation) => perform_and_print(client, operation, json).await,
+            StreamCommand::Promote(operation) => perform_and_print(client, operation, json).await,
         },
-        TeamCommand::Send(Json { inner, json }) => {
+        TeamCommand::Send(WithJson { inner, json }) => {
             let wants_reply = inner.wait;
-            let sent = door.perform(inner).await?;
-            put(&sent, json);
+            let sent = client.perform(inner).await?;
+            print_result(&sent, json);
             let has_failed = wants_reply && sent.fate.state != Stage::Acknowledged;
             Ok(if has_failed { FAILED.into() } else { ExitCode::SUCCESS })
         }
-        TeamCommand::Broadcast(Json { inner, json }) => show(door, inner, json).await,
-        TeamCommand::Capture(Json { inner, json }) => show(door, inner, json).await,
-        TeamCommand::Transcript(Json { inner, json }) => show(door, inner, json).await,
-        TeamCommand::Ask(Json { inner, json }) => show(door, inner, json).await,
-        TeamCommand::View(Json { inner, json }) => show(door, inner, json).await,
-        TeamCommand::Whoami(Json { inner, json }) => show(door, inner, json).await,
-        TeamCommand::Receipt(Json { inner, json }) => show(door, inner, json).await,
+        TeamCommand::Broadcast(WithJson { inner, json }) => {
+            perform_and_print(client, inner, json).await
+        }
+        TeamCommand::Capture(WithJson { inner, json }) => {
+            perform_and_print(client, inner, json).await
+        }
+        TeamCommand::Transcript(WithJson { inner, json }) => {
+            perform_and_print(client, inner, json).await
+        }
+        TeamCommand::Ask(WithJson { inner, json }) => perform_and_print(client, inner, json).await,
+        TeamCommand::View(WithJson { inner, json }) => perform_and_print(client, inner, json).await,
+        TeamCommand::Whoami(WithJson { inner, json }) => {
+            perform_and_print(client, inner, json).await
+        }
+        TeamCommand::Receipt(WithJson { inner, json }) => {
+            perform_and_print(client, inner, json).await
+        }
     }
 }
 
 /// Performs `operation` and prints its result.
-pub async fn show<O: Operation<Output: DeserializeOwned + Render>>(
-    door: &Door,
+pub async fn perform_and_print<O: Operation<Output: DeserializeOwned + Render>>(
+    client: &Door,
     operation: O,
     json: bool,
 ) -> Result<ExitCode> {
-    put(&door.perform(operation).await?, json);
+    print_result(&client.perform(operation).await?, json);
     Ok(ExitCode::SUCCESS)
 }
 
 /// Prints a result on stdout, as text or JSON, and its warnings and hints on stderr.
-pub fn put(output: &(impl Render + serde::Serialize), json: bool) {
+pub fn print_result(output: &(impl Render + serde::Serialize), json: bool) {
     match json {
         true => print_json(output),
         false => print(&output.render()),
     }
-    output.remarks().iter().for_each(|remark| comment(remark));
+    output.notes().iter().for_each(|note| comment(note));
 }
 
 fn read_stdin() -> Result<String> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use super::render::Render;
-use super::team::{Json, Sub, show};
+use super::team::{Subcommands, WithJson, perform_and_print};
 use crate::control::Door;
 use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
 use crate::event::text;
@@ -21,13 +21,13 @@ pub enum TokenCommand {
 }
 
 pub async fn execute(
-    door: &Door,
-    Json { inner, json }: Json<Sub<TokenCommand>>,
+    client: &Door,
+    WithJson { inner, json }: WithJson<Subcommands<TokenCommand>>,
 ) -> Result<ExitCode> {
     match inner.command {
-        TokenCommand::Create(it) => show(door, it, json).await,
-        TokenCommand::List(it) => show(door, it, json).await,
-        TokenCommand::Revoke(it) => show(door, it, json).await,
+        TokenCommand::Create(operation) => perform_and_print(client, operation, json).await,
+        TokenCommand::List(operation) => perform_and_print(client, operation, json).await,
+        TokenCommand::Revoke(operation) => perform_and_print(client, operation, json).await,
     }
 }
 
@@ -36,7 +36,7 @@ impl Render for Token {
         self.token.clone().unwrap_or_default()
     }
 
-    fn remarks(&self) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         vec![text::printable(&format!(
             "That is the token of {}, with the role {}. It is not shown again.",
             self.name,
@@ -47,13 +47,13 @@ impl Render for Token {
 
 impl Render for Tokens {
     fn render(&self) -> String {
-        let heads = ["NAME", "ROLE", "CREATED"].map(|head| paint(DIM, head)).to_vec();
-        let rows = self.tokens.iter().map(|it| {
-            vec![text::line(&it.name, 120), it.role.name().into(), it.created_at.clone()]
+        let headings = ["NAME", "ROLE", "CREATED"].map(|head| paint(DIM, head)).to_vec();
+        let rows = self.tokens.iter().map(|token| {
+            vec![text::line(&token.name, 120), token.role.name().into(), token.created_at.clone()]
         });
         match self.tokens.is_empty() {
             true => "There is no token but the daemon's own.".into(),
-            false => table(&[heads].into_iter().chain(rows).collect::<Vec<_>>(), usize::MAX),
+            false => table(&[headings].into_iter().chain(rows).collect::<Vec<_>>(), usize::MAX),
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::report::{DIM, comment, paint, print, print_json, table, warning};
 
 #[derive(Args)]
 #[command(mut_arg("nats", |nats| nats.required(true)))]
-pub struct Work {
+pub struct WorkerArgs {
     /// What runs call it [default: this machine's name]
     #[arg(long)]
     name: Option<String>,
@@ -30,16 +30,16 @@ pub struct Work {
     #[arg(short, long, value_name = "N", default_value = "4")]
     jobs: NonZeroUsize,
     /// How often it renews its leases. It is taken for lost after four of these
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = heartbeat)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_heartbeat)]
     heartbeat: Duration,
     #[command(flatten)]
     nats: Nats,
 }
 
 #[derive(Args)]
-pub struct Workers {
+pub struct WorkersArgs {
     #[command(subcommand)]
-    action: Option<Action>,
+    action: Option<WorkersAction>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -48,7 +48,7 @@ pub struct Workers {
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum WorkersAction {
     /// List them, which is the default
     List(Nats),
     /// Let a worker finish its tasks and exit
@@ -61,7 +61,7 @@ enum Action {
 
 #[derive(Args)]
 #[command(mut_arg("nats", |nats| nats.required(true)))]
-pub struct Pair {
+pub struct PairArgs {
     /// What to call the new worker [default: worker-1, worker-2, …]
     #[arg(conflicts_with = "name_flag")]
     name: Option<String>,
@@ -78,36 +78,36 @@ pub struct Pair {
     nats: Nats,
 }
 
-fn heartbeat(given: &str) -> Result<Duration, String> {
+fn parse_heartbeat(given: &str) -> Result<Duration, String> {
     let range = Duration::from_millis(100)..=Duration::from_secs(3600);
     Some(session::duration(given)?)
         .filter(|it| range.contains(it))
         .ok_or("it must be from 100ms to 1h".into())
 }
 
-pub async fn work(
+pub async fn run_worker(
     project: &Project,
-    Work { name, agents, jobs, heartbeat, nats }: Work,
+    WorkerArgs { name, agents, jobs, heartbeat, nats }: WorkerArgs,
 ) -> Result<()> {
     let options = WorkerOptions { name, agents_file: agents, jobs: jobs.get(), heartbeat };
     project.work(&nats, options, |line| comment(&text::printable(line))).await
 }
 
-pub async fn manage(Workers { action, json, nats }: Workers) -> Result<()> {
-    let (drained, own) = match action {
-        Some(Action::Drain { name, nats }) => (Some(name), nats.if_given()),
-        Some(Action::List(nats)) => (None, nats.if_given()),
+pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> Result<()> {
+    let (to_drain, subcommand_nats) = match action {
+        Some(WorkersAction::Drain { name, nats }) => (Some(name), nats.if_given()),
+        Some(WorkersAction::List(nats)) => (None, nats.if_given()),
         None => (None, None),
     };
-    let Some(nats) = own.or(nats.if_given()) else {
+    let Some(nats) = subcommand_nats.or(nats.if_given()) else {
         bail!("workers are found through NATS\nhint: give --nats URL")
     };
-    let mut roll = Roll::call(&nats).await?;
-    let Workforce { workers, warnings } = Workforce::of(&roll);
+    let mut directory = Roll::call(&nats).await?;
+    let Workforce { workers, warnings } = Workforce::of(&directory);
     warnings.iter().for_each(|problem| comment(&warning(problem)));
-    match drained {
+    match to_drain {
         Some(name) => {
-            DrainWorker { name: name.clone() }.among(&mut roll).await?;
+            DrainWorker { name: name.clone() }.among(&mut directory).await?;
             let words = text::printable(&format!(
                 "Worker {name} takes no more tasks, and exits when it has finished its own."
             ));
@@ -121,19 +121,22 @@ pub async fn manage(Workers { action, json, nats }: Workers) -> Result<()> {
         None if workers.is_empty() => {
             comment("No worker is connected. `orchestrate pair` adds one.")
         }
-        None => print(&listing(&workers)),
+        None => print(&worker_table(&workers)),
     }
     Ok(())
 }
 
-pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result<ExitCode> {
-    let mut roll = Roll::call(&nats).await?;
-    let named = |roll: &Roll, name: &str| {
-        roll.workers.values().find(|worker| worker.name == name).map(WorkerState::of)
+pub async fn pair(PairArgs { name, name_flag, timeout, json, nats }: PairArgs) -> Result<ExitCode> {
+    let mut directory = Roll::call(&nats).await?;
+    let find_worker = |directory: &Roll, name: &str| {
+        directory.workers.values().find(|worker| worker.name == name).map(WorkerState::of)
     };
-    let unused =
-        || (1..).map(|number| format!("worker-{number}")).find(|name| named(&roll, name).is_none());
-    let name = name.or(name_flag).or_else(unused).unwrap_or_default();
+    let unused_name = || {
+        (1..)
+            .map(|number| format!("worker-{number}"))
+            .find(|name| find_worker(&directory, name).is_none())
+    };
+    let name = name.or(name_flag).or_else(unused_name).unwrap_or_default();
     check_worker_name(&name)?;
     let words = nats.spelled().into_iter().chain(["--name".into(), name.clone()]);
     let command = words.fold("orchestrate worker".to_owned(), |line, word| {
@@ -152,11 +155,14 @@ pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result
         print(&text::printable(&command))
     }
     comment(&format!("Waiting for {name}…"));
-    roll.until(timeout, |roll| named(roll, &name).is_some() || roll.strangers.contains_key(&name))
+    directory
+        .until(timeout, |directory| {
+            find_worker(directory, &name).is_some() || directory.strangers.contains_key(&name)
+        })
         .await;
-    match (named(&roll, &name), roll.strangers.get(&name)) {
+    match (find_worker(&directory, &name), directory.strangers.get(&name)) {
         (Some(worker), _) if json => print_json(&worker),
-        (Some(worker), _) => print(&format!("{name} has joined.\n{}", listing(&[worker]))),
+        (Some(worker), _) => print(&format!("{name} has joined.\n{}", worker_table(&[worker]))),
         (None, Some(problem)) => bail!("{problem}"),
         (None, None) => {
             comment(&crate::report::error(&format!(
@@ -169,16 +175,16 @@ pub async fn pair(Pair { name, name_flag, timeout, json, nats }: Pair) -> Result
     Ok(ExitCode::SUCCESS)
 }
 
-fn listing(workers: &[WorkerState]) -> String {
+fn worker_table(workers: &[WorkerState]) -> String {
     let row = |WorkerState { name, state, jobs, busy, queued, agents, .. }: &WorkerState| {
         let agents = agents.iter().map(|agent| match agent.health {
             "ready" => agent.name.to_string(),
-            trouble => format!("{} ({})", agent.name, trouble.replace('_', " ")),
+            health => format!("{} ({})", agent.name, health.replace('_', " ")),
         });
         let queue = if *queued > 0 { format!(", {queued} queued") } else { String::new() };
         let cells = [name, *state, &format!("{busy} of {jobs}{queue}"), &text::list(agents, 10)];
         cells.iter().map(|cell| text::line(cell, 200)).collect()
     };
-    let heads = ["WORKER", "STATE", "BUSY", "AGENTS"].map(|head| paint(DIM, head)).to_vec();
-    table(&[heads].into_iter().chain(workers.iter().map(row)).collect::<Vec<_>>(), usize::MAX)
+    let headings = ["WORKER", "STATE", "BUSY", "AGENTS"].map(|head| paint(DIM, head)).to_vec();
+    table(&[headings].into_iter().chain(workers.iter().map(row)).collect::<Vec<_>>(), usize::MAX)
 }

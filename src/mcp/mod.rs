@@ -13,18 +13,19 @@ use serde_json::Value;
 
 use crate::control::Door;
 
-struct Server(Door);
+struct McpServer(Door);
 
 /// Serves until the client closes stdin.
-pub async fn serve(door: Door) -> Result<()> {
-    let started = Server(door).serve(rmcp::transport::stdio()).await;
+pub async fn serve(client: Door) -> Result<()> {
+    let started = McpServer(client).serve(rmcp::transport::stdio()).await;
     let hint = "hint: add `orchestrate mcp` to your assistant's MCP servers";
-    let service = started.map_err(|why| anyhow!("no MCP client spoke on stdin: {why}\n{hint}"))?;
+    let service =
+        started.map_err(|error| anyhow!("no MCP client spoke on stdin: {error}\n{hint}"))?;
     service.waiting().await?;
     Ok(())
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(
             Implementation::new(crate::acp::TOOL_SERVER, env!("CARGO_PKG_VERSION")),
@@ -36,7 +37,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools::offered(self.0.is_in_a_seat())))
+        Ok(ListToolsResult::with_all_items(tools::listed_tools(self.0.is_in_a_seat())))
     }
 
     async fn call_tool(
@@ -49,8 +50,8 @@ impl ServerHandler for Server {
             match context.ct.run_until_cancelled(self.0.perform_named(&call.name, params)).await {
                 Some(Ok(output)) => CallToolResult::structured(output),
                 // The error is a tool result rather than a protocol error, so that the model gets to read it.
-                Some(Err(refusal)) => {
-                    CallToolResult::error(vec![ContentBlock::text(format!("{refusal:#}"))])
+                Some(Err(error)) => {
+                    CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))])
                 }
                 None => CallToolResult::error(vec![ContentBlock::text("the call was cancelled")]),
             };

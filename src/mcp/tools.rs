@@ -7,14 +7,14 @@ use crate::control::Access;
 use crate::control::ops::CATALOG;
 
 /// Operations that a task may call but seldom needs, so they are not listed for it.
-const SELDOM_FOR_TASKS: [&str; 5] = ["runs", "events", "mail_summary", "attention", "results"];
+const HIDDEN_FROM_TASKS: [&str; 5] = ["runs", "events", "mail_summary", "attention", "results"];
 /// Operations for the dashboard and outside systems, which use the daemon. They are never listed.
-const FOR_THE_DAEMON: [&str; 9] = [
+const DAEMON_ONLY: [&str; 9] = [
     "artifact", "timeline", "sessions", "plans", "webhook", "message", "agents", "workers",
     "methods",
 ];
 /// Parameters that are hidden from a task: it may not use them, or they could only name its defaults.
-const FOR_PEOPLE: [&str; 16] = [
+const PERSON_ONLY_PARAMETERS: [&str; 16] = [
     "run",
     "global",
     "dir",
@@ -34,22 +34,22 @@ const FOR_PEOPLE: [&str; 16] = [
 ];
 
 /// Returns the tools for a task's agent or, without `is_for_task`, for a person's assistant.
-pub fn offered(is_for_task: bool) -> Vec<Tool> {
-    let is_offered = |name: &str, access| match access {
-        _ if FOR_THE_DAEMON.contains(&name) => false,
+pub fn listed_tools(is_for_task: bool) -> Vec<Tool> {
+    let is_listed = |name: &str, access| match access {
+        _ if DAEMON_ONLY.contains(&name) => false,
         Access::Admin => false,
-        Access::Look | Access::Speak => !(is_for_task && SELDOM_FOR_TASKS.contains(&name)),
+        Access::Look | Access::Speak => !(is_for_task && HIDDEN_FROM_TASKS.contains(&name)),
         Access::Steer => !is_for_task,
         Access::Task => is_for_task,
     };
-    let listings = CATALOG.iter().filter(|listing| is_offered(listing.name, listing.access));
+    let listings = CATALOG.iter().filter(|listing| is_listed(listing.name, listing.access));
     listings
         .map(|listing| {
             let mut schema = listing.schema.clone();
             let description =
                 schema.shift_remove("description").and_then(|it| it.as_str().map(str::to_owned));
             if let Some(properties) = schema["properties"].as_object_mut().filter(|_| is_for_task) {
-                properties.retain(|name, _| !FOR_PEOPLE.contains(&name.as_str()));
+                properties.retain(|name, _| !PERSON_ONLY_PARAMETERS.contains(&name.as_str()));
             }
             let tool = Tool::new(listing.name, description.unwrap_or_default(), schema);
             match listing.access {

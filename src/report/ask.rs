@@ -8,10 +8,10 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{BOLD, WARY, comment, paint};
+use super::{BOLD, YELLOW, comment, paint};
 use crate::event::{Answer, Question, text};
 
-pub type Questions = mpsc::Sender<(Question, oneshot::Sender<Answer>)>;
+pub type QuestionQueue = mpsc::Sender<(Question, oneshot::Sender<Answer>)>;
 
 /// Whether this process is the foreground job of a terminal. A background job would be stopped if
 /// it read from the terminal.
@@ -22,11 +22,11 @@ pub fn is_attached() -> bool {
 
 /// Starts the task that asks the questions, and returns its queue. `screen` is hidden while a
 /// question is open, so that the progress bars do not draw over the answer.
-pub fn start(screen: Option<MultiProgress>) -> Questions {
-    let (questions, mut queue): (Questions, _) = mpsc::channel(256);
+pub fn start(screen: Option<MultiProgress>) -> QuestionQueue {
+    let (questions, mut queue): (QuestionQueue, _) = mpsc::channel(256);
     tokio::spawn(async move {
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
-        let mut typed = read_lines();
+        let mut input_lines = read_lines();
         while let Some((question, mut reply)) = queue.recv().await {
             if reply.is_closed() {
                 continue;
@@ -37,12 +37,12 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
             }
             // Discard what was typed before the question appeared, since it is not an answer to it.
             let _ = tcflush(io::stdin(), QueueSelector::IFlush);
-            while typed.try_recv().is_ok() {}
+            while input_lines.try_recv().is_ok() {}
             let Question { task, request, kind, subject } = question;
             let id = request.map(|id| format!(" (request {id})")).unwrap_or_default();
             comment(&format!(
                 "{} {}",
-                paint(WARY.bold(), format!("{task} asks to {kind}{id}:")),
+                paint(YELLOW.bold(), format!("{task} asks to {kind}{id}:")),
                 paint(BOLD, text::abridge(&subject, 256 << 10))
             ));
             comment(match &*kind {
@@ -51,8 +51,8 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
                 _ => "Allow it once? [y/N]",
             });
             tokio::select! {
-                line = typed.recv() => {
-                    let _ = reply.send(line.map_or(Answer::NobodyAttached, answer_in));
+                line = input_lines.recv() => {
+                    let _ = reply.send(line.map_or(Answer::NobodyAttached, parse_answer));
                 }
                 () = reply.closed() => comment("That question is no longer open."),
             }
@@ -64,7 +64,7 @@ pub fn start(screen: Option<MultiProgress>) -> Questions {
     questions
 }
 
-fn answer_in(line: String) -> Answer {
+fn parse_answer(line: String) -> Answer {
     match &*line.to_lowercase() {
         "y" | "yes" => Answer::Allow,
         "n" | "no" => Answer::Deny(String::new()),
@@ -73,7 +73,7 @@ fn answer_in(line: String) -> Answer {
 }
 
 fn read_lines() -> mpsc::Receiver<String> {
-    let (lines, typed) = mpsc::channel(64);
+    let (lines, input_lines) = mpsc::channel(64);
     thread::spawn(move || {
         let mut line = String::new();
         while let Ok(1..) = io::stdin().lock().take(4096).read_line(&mut line) {
@@ -81,5 +81,5 @@ fn read_lines() -> mpsc::Receiver<String> {
             line.clear();
         }
     });
-    typed
+    input_lines
 }

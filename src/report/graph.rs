@@ -44,7 +44,7 @@ impl Graph {
         let node_of: Vec<_> = node_of.collect();
         let folded = members.iter().map(|positions| {
             let first = &status.tasks[positions[0]];
-            let states = positions.iter().map(|&at| status.tasks[at].status);
+            let states = positions.iter().map(|&position| status.tasks[position].status);
             let done = states.clone().filter(|state| *state == TaskState::Done).count();
             let label = first.group.as_ref().map_or(first.id.to_string(), |group| {
                 format!("{group}: {done} of {} done", positions.len())
@@ -80,10 +80,11 @@ impl Graph {
     }
 
     pub fn mermaid(&self) -> String {
-        let escape = |letter: char| match letter.is_alphanumeric() || " -_./:[]…".contains(letter)
+        let escape = |character: char| match character.is_alphanumeric()
+            || " -_./:[]…".contains(character)
         {
-            true => letter.to_string(),
-            false => format!("#{};", u32::from(letter)),
+            true => character.to_string(),
+            false => format!("#{};", u32::from(character)),
         };
         let mut lines = vec!["flowchart LR".to_owned()];
         for (number, (label, state)) in self.nodes.iter().enumerate() {

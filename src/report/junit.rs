@@ -9,40 +9,40 @@ use super::{Status, TaskState};
 use crate::event::{RunStatus, text};
 
 pub fn junit(status: &Status) -> String {
-    let mut suite = TestSuite::new(clean(&status.name));
+    let mut suite = TestSuite::new(xml_safe(&status.name));
     for task in &status.tasks {
         let reason =
             task.error.as_deref().or(task.waiting_for.as_deref()).unwrap_or(task.status.name());
         let outcome = match task.status {
             TaskState::Done => TestCaseStatus::success(),
             TaskState::Failed | TaskState::Cancelled => {
-                explained(TestCaseStatus::non_success(NonSuccessKind::Failure), reason)
+                with_reason(TestCaseStatus::non_success(NonSuccessKind::Failure), reason)
             }
-            TaskState::Blocked => explained(
+            TaskState::Blocked => with_reason(
                 TestCaseStatus::non_success(NonSuccessKind::Error),
                 &format!("blocked: {reason}"),
             ),
-            _ => explained(TestCaseStatus::skipped(), reason),
+            _ => with_reason(TestCaseStatus::skipped(), reason),
         };
-        let mut case = TestCase::new(clean(&text::spelled_out(task.id.as_str())), outcome);
-        case.set_classname(clean(&status.name)).set_time(Duration::from_secs_f64(task.seconds));
+        let mut case = TestCase::new(xml_safe(&text::spelled_out(task.id.as_str())), outcome);
+        case.set_classname(xml_safe(&status.name)).set_time(Duration::from_secs_f64(task.seconds));
         if let Some(receipt) = &task.receipt {
-            case.set_system_out(clean(&receipt.to_string()));
+            case.set_system_out(xml_safe(&receipt.to_string()));
         }
         suite.add_test_case(case);
     }
     // A run that did not succeed must not look all green, so add a failing case where no task explains it.
-    let red_tip = status.final_check.as_ref().and_then(|check| check.failure.as_ref());
+    let final_failure = status.final_check.as_ref().and_then(|check| check.failure.as_ref());
     let is_explained = suite.failures + suite.errors > 0 || status.status == RunStatus::Done;
-    let extra = red_tip.map(|failure| ("final check", failure.to_string()));
+    let extra = final_failure.map(|failure| ("final check", failure.to_string()));
     if let Some((name, reason)) =
         extra.or(status.reason.clone().filter(|_| !is_explained).map(|reason| ("run", reason)))
     {
         let mut case = TestCase::new(
             name,
-            explained(TestCaseStatus::non_success(NonSuccessKind::Failure), &reason),
+            with_reason(TestCaseStatus::non_success(NonSuccessKind::Failure), &reason),
         );
-        case.set_classname(clean(&status.name));
+        case.set_classname(xml_safe(&status.name));
         suite.add_test_case(case);
     }
     let mut report = Report::new(status.id.as_str());
@@ -50,14 +50,14 @@ pub fn junit(status: &Status) -> String {
     report.to_string().expect("writing to a string cannot fail")
 }
 
-fn explained(mut outcome: TestCaseStatus, reason: &str) -> TestCaseStatus {
+fn with_reason(mut outcome: TestCaseStatus, reason: &str) -> TestCaseStatus {
     outcome
-        .set_message(clean(reason.lines().next().unwrap_or_default()))
-        .set_description(clean(reason));
+        .set_message(xml_safe(reason.lines().next().unwrap_or_default()))
+        .set_description(xml_safe(reason));
     outcome
 }
 
 /// Removes what XML cannot hold: control characters, U+FFFE and U+FFFF.
-fn clean(text: &str) -> String {
+fn xml_safe(text: &str) -> String {
     text::printable(text).replace(['\u{fffe}', '\u{ffff}'], "")
 }

@@ -3,8 +3,8 @@
 
 use anstyle::Style;
 
-use super::status::{after_a_drain, wait_of};
-use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
+use super::status::{drained_wait_reason, wait_reason_and_next_step};
+use super::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
 use crate::event::{
     CHAT, Duty, Event, Failure, FailureKind, FaultCause, Halt, Parts, QUEUE, Record, RunEvent,
     RunId, STREAM, TaskEvent, USER, text,
@@ -13,10 +13,10 @@ use crate::schedule::{Entry, Schedule};
 
 /// Returns the line for an event, or `None` if it is not worth showing. With `has_progress_bars`,
 /// what the bars already show is left out.
-pub fn line(record: &Record, schedule: &Schedule, is_live: bool) -> Option<String> {
+pub fn line(record: &Record, schedule: &Schedule, has_progress_bars: bool) -> Option<String> {
     match &record.event {
         Event::Run(event) => run_line(event, schedule),
-        Event::Task { event: TaskEvent::TaskStarted { .. }, .. } if is_live => None,
+        Event::Task { event: TaskEvent::TaskStarted { .. }, .. } if has_progress_bars => None,
         Event::Task { task, event } => {
             let (style, verb, rest) =
                 task_line(event, schedule.entry(task)?, &schedule.origin()?.run)?;
@@ -33,7 +33,7 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
     let origin = schedule.origin()?;
     Some(match event {
         RunEvent::PlanLoaded { plan, .. } => {
-            let place = match &origin.git {
+            let target = match &origin.git {
                 Some(git) if plan.deliver.per_task => {
                     format!("each on a branch from {}", git.base.short())
                 }
@@ -41,27 +41,27 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
                 None => "in place, with no branch".into(),
             };
             format!(
-                "{}: {}, {place}",
+                "{}: {}, {target}",
                 paint(BOLD, format!("Run {}", origin.run)),
                 text::count(plan.tasks.len(), "task")
             )
         }
         RunEvent::AgentsAwaited { agents } if !agents.is_empty() => labelled(
-            WARY,
+            YELLOW,
             "waiting",
             &format!("for a worker that offers {}", text::list(agents, 10)),
         ),
         RunEvent::SeatsAwaited { drained, .. } if !drained.is_empty() => {
-            labelled(WARY, "waiting", &format!("for {}", after_a_drain(drained)))
+            labelled(YELLOW, "waiting", &format!("for {}", drained_wait_reason(drained)))
         }
-        RunEvent::SignalReceived { name, .. } => labelled(GOOD, "signal", name),
+        RunEvent::SignalReceived { name, .. } => labelled(GREEN, "signal", name),
         RunEvent::MailPosted { inbox, message, .. } => {
-            let said = text::line(&message.text(), 200);
+            let body = text::line(&message.text(), 200);
             let from = &message.from;
             let item = message.field("item").unwrap_or(&message.id);
             match inbox.as_str() {
-                CHAT => labelled(DIM, "chat", &format!("{from}: {said}")),
-                STREAM => labelled(DIM, "idea", &format!("{from}: {said}")),
+                CHAT => labelled(DIM, "chat", &format!("{from}: {body}")),
+                STREAM => labelled(DIM, "idea", &format!("{from}: {body}")),
                 QUEUE => {
                     let item = schedule.queue().items().iter().rfind(|it| it.id == item)?;
                     labelled(
@@ -71,23 +71,23 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
                     )
                 }
                 _ => labelled(
-                    if inbox == USER { WARY } else { DIM },
+                    if inbox == USER { YELLOW } else { DIM },
                     "mail",
-                    &format!("{from} to {inbox}: {said}"),
+                    &format!("{from} to {inbox}: {body}"),
                 ),
             }
         }
         RunEvent::Note { text } => labelled(DIM, "note", text),
         RunEvent::Warning { text } => warning(text),
         RunEvent::BranchChecked { commit: Some(commit), result } if !result.passed => {
-            labelled(WARY, "red", &format!("{}: `{}` fails", commit.short(), result.command))
+            labelled(YELLOW, "red", &format!("{}: `{}` fails", commit.short(), result.command))
         }
         RunEvent::FinalCheckFinished { failure: Some(failure), .. } => {
-            labelled(BAD, "red", &format!("the final check: {}", failure.message))
+            labelled(RED, "red", &format!("the final check: {}", failure.message))
         }
         RunEvent::FinalCheckFinished { commit: Some(commit), checks: checks @ 1.., .. } => {
             labelled(
-                GOOD,
+                GREEN,
                 "checked",
                 &format!(
                     "{} in a clean worktree: {} passed",
@@ -97,10 +97,10 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
             )
         }
         RunEvent::RunStopping { halt: Halt::Signal { .. } } => {
-            labelled(WARY, "stopping", "and saving the work; Ctrl-C again kills at once")
+            labelled(YELLOW, "stopping", "and saving the work; Ctrl-C again kills at once")
         }
         RunEvent::RunStopping { .. } if schedule.entries().any(|entry| entry.phase.is_active()) => {
-            labelled(WARY, "stopping", "and saving the work")
+            labelled(YELLOW, "stopping", "and saving the work")
         }
         _ => return None,
     })
@@ -134,69 +134,69 @@ fn task_line(
         TaskEvent::TaskLeased { worker, .. } => (DIM, "sent", format!(" to worker {worker}")),
         TaskEvent::TaskSplit { parts, .. } => match &**parts {
             Parts::Items(items) => {
-                (GOOD, "listed", format!(": {}", text::count(items.len(), "item")))
+                (GREEN, "listed", format!(": {}", text::count(items.len(), "item")))
             }
             Parts::Planned { tasks, .. } => (
-                GOOD,
+                GREEN,
                 "planned",
                 format!(": {}", text::list(tasks.iter().map(|task| &task.id), 20)),
             ),
         },
         TaskEvent::TaskWaiting { .. } => {
-            let (wait, step) = wait_of(entry, run, true);
-            (WARY, "waiting", format!(" for {}; to go on: {}", wait?, step?))
+            let (wait, step) = wait_reason_and_next_step(entry, run, true);
+            (YELLOW, "waiting", format!(" for {}; to go on: {}", wait?, step?))
         }
         TaskEvent::ReviewFinished { reviewer, objection: None } => {
-            (GOOD, "approved", format!(" by {reviewer}"))
+            (GREEN, "approved", format!(" by {reviewer}"))
         }
         TaskEvent::ReviewFinished { objection: Some(failure), .. }
         | TaskEvent::TaskReopened { failure: Some(failure) } => {
-            (WARY, "reopened", because(failure))
+            (YELLOW, "reopened", because(failure))
         }
-        TaskEvent::TaskRetried => (WARY, "reopened", " for fresh attempts".into()),
-        TaskEvent::TaskWoken => (WARY, "woken", " for a follow-up".into()),
+        TaskEvent::TaskRetried => (YELLOW, "reopened", " for fresh attempts".into()),
+        TaskEvent::TaskWoken => (YELLOW, "woken", " for a follow-up".into()),
         TaskEvent::RaceWon { .. } => {
-            (GOOD, "won", format!(" by {}", entry.progress.agent.as_ref()?))
+            (GREEN, "won", format!(" by {}", entry.progress.agent.as_ref()?))
         }
-        TaskEvent::DeliveryFinished { failure: None } => (GOOD, "delivered", String::new()),
+        TaskEvent::DeliveryFinished { failure: None } => (GREEN, "delivered", String::new()),
         TaskEvent::TaskLanded { commit: None, .. } if entry.duty == Duty::Recheck => {
-            (GOOD, "checked", String::new())
+            (GREEN, "checked", String::new())
         }
         TaskEvent::TaskSkipped { .. } if !entry.is_visible() => return None,
         TaskEvent::PermissionDecided { allowed: false, kind, subject, reason } => {
-            (WARY, "denied", format!(": {kind} `{}` ({reason})", text::line(subject, 100)))
+            (YELLOW, "denied", format!(": {kind} `{}` ({reason})", text::line(subject, 100)))
         }
         TaskEvent::FindingRaised { failure } | TaskEvent::TaskBlamed { failure, .. } => {
-            (WARY, "retrying", because(failure))
+            (YELLOW, "retrying", because(failure))
         }
-        TaskEvent::ExplanationAsked { failure } => (WARY, "returned", because(failure)),
+        TaskEvent::ExplanationAsked { failure } => (YELLOW, "returned", because(failure)),
         TaskEvent::CheckFaulted(fault) if fault.cause == FaultCause::RedOnOldBase => {
             (DIM, "moved", " onto what has landed, as a check fails on its old base".into())
         }
-        TaskEvent::CheckFaulted(fault) => (WARY, "held", because(&fault.failure)),
-        TaskEvent::TaskReturned { failure, .. } => (WARY, "repairing", because(failure)),
+        TaskEvent::CheckFaulted(fault) => (YELLOW, "held", because(&fault.failure)),
+        TaskEvent::TaskReturned { failure, .. } => (YELLOW, "repairing", because(failure)),
         TaskEvent::TaskInterrupted { failure: Some(failure) } => {
             let verb = match failure.kind {
                 FailureKind::Quota | FailureKind::Overload => "limited",
                 _ => "held up",
             };
             (
-                WARY,
+                YELLOW,
                 verb,
                 entry.progress.agent.iter().map(|agent| format!(" on {agent}")).collect::<String>()
                     + &because(failure),
             )
         }
         TaskEvent::WorkLost { .. } => (
-            WARY,
+            YELLOW,
             "lost",
             ": its last changes are no longer on disk, so that turn is taken again".into(),
         ),
         TaskEvent::TaskLanded { commit: Some(commit), .. } => {
-            (GOOD, "landed", format!(" as {}", commit.short()))
+            (GREEN, "landed", format!(" as {}", commit.short()))
         }
         TaskEvent::TaskLanded { commit: None, .. } => (
-            GOOD,
+            GREEN,
             "done",
             if entry.progress.work.is_some() {
                 ", with nothing to commit".into()
@@ -205,13 +205,13 @@ fn task_line(
             },
         ),
         TaskEvent::TaskUnlanded { commit } => {
-            (WARY, "missing", format!(": the branch no longer holds {}", commit.short()))
+            (YELLOW, "missing", format!(": the branch no longer holds {}", commit.short()))
         }
-        TaskEvent::TaskFailed { failure } => (BAD, "failed", because(failure)),
-        TaskEvent::TaskBlocked { question } => (WARY, "blocked", format!(": {question}")),
+        TaskEvent::TaskFailed { failure } => (RED, "failed", because(failure)),
+        TaskEvent::TaskBlocked { question } => (YELLOW, "blocked", format!(": {question}")),
         TaskEvent::TaskSkipped { need } => (DIM, "skipped", format!(": it needs {need}")),
         TaskEvent::TaskCancelled if entry.progress.attempts > 0 => {
-            (WARY, "cancelled", String::new())
+            (YELLOW, "cancelled", String::new())
         }
         _ => return None,
     })

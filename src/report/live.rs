@@ -9,17 +9,17 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use crate::event::{Event, Record, RunEvent, TaskEvent, TaskId, text};
 use crate::schedule::{Phase, Schedule};
 
-const MOST_LINES: usize = 20;
-const TICK: Duration = Duration::from_millis(250);
+const MAX_TASK_BARS: usize = 20;
+const TICK_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Live {
+pub struct ProgressBars {
     screen: MultiProgress,
     tasks: HashMap<TaskId, ProgressBar>,
     total: ProgressBar,
     counted_at: Option<Instant>,
 }
 
-impl Live {
+impl ProgressBars {
     pub fn new() -> Self {
         let screen = MultiProgress::with_draw_target(ProgressDrawTarget::stderr());
         let total = screen.add(
@@ -47,7 +47,7 @@ impl Live {
             }
             Event::Run(RunEvent::RunFinished { .. }) => return self.clear(),
             Event::Task { task, event: TaskEvent::TaskStarted { agent, .. } }
-                if self.tasks.len() < MOST_LINES =>
+                if self.tasks.len() < MAX_TASK_BARS =>
             {
                 // The id of a race's entrant already names its agent.
                 let is_entrant =
@@ -63,7 +63,7 @@ impl Live {
                     "{spinner:>9.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}",
                 ));
                 let bar = self.screen.insert_before(&self.total, bar);
-                bar.enable_steady_tick(TICK);
+                bar.enable_steady_tick(TICK_INTERVAL);
                 self.tasks.insert(task.clone(), bar);
             }
             Event::Task { event: TaskEvent::RaceWon { entrant }, .. } => self.remove(entrant),
@@ -82,7 +82,7 @@ impl Live {
         // Counting takes a pass over the plan, which a large one cannot afford at every event.
         let tasks = schedule.entries().filter(|entry| entry.is_visible());
         if self.total.length() < Some(1000)
-            || self.counted_at.is_none_or(|moment| moment.elapsed() > TICK)
+            || self.counted_at.is_none_or(|moment| moment.elapsed() > TICK_INTERVAL)
         {
             self.counted_at = Some(Instant::now());
             self.total.set_length(tasks.clone().count() as u64);
@@ -109,7 +109,7 @@ impl Live {
     }
 }
 
-impl Drop for Live {
+impl Drop for ProgressBars {
     fn drop(&mut self) {
         self.clear();
     }

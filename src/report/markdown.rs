@@ -2,14 +2,14 @@
 //! `dispatcher` and `ops` use it too. Text from the run is escaped, so it never becomes markup.
 
 use super::status::TaskStatus;
-use super::summary::{seconds, usage_cells};
+use super::summary::{format_seconds, usage_cells};
 use super::{Graph, Status, TaskState};
 use crate::event::{Receipt, text};
 
 /// GitHub refuses a pull request's body above 65,536 characters.
-const ROOM: usize = 60_000;
-const MOST_NODES: usize = 60;
-const MOST_ROWS: usize = 100;
+const MAX_REPORT_BYTES: usize = 60_000;
+const MAX_GRAPH_NODES: usize = 60;
+const MAX_ROWS: usize = 100;
 
 pub fn markdown(status: &Status) -> String {
     // Tasks that need attention come first, so that the size limits never cut them.
@@ -20,7 +20,7 @@ pub fn markdown(status: &Status) -> String {
     let graph = [false, true]
         .into_iter()
         .map(|fold| Graph::of_run(status, fold))
-        .find(|graph| graph.size() <= MOST_NODES);
+        .find(|graph| graph.size() <= MAX_GRAPH_NODES);
     let questions = status
         .tasks
         .iter()
@@ -30,21 +30,24 @@ pub fn markdown(status: &Status) -> String {
         Some(overview(status)),
         graph.map(|graph| format!("```mermaid\n{}\n```", graph.mermaid())),
         Some(task_table(&tasks)),
-        listed("## Warnings", status.warnings.iter().cloned()),
-        listed("## Open questions", questions),
-        listed("## Still in the queue", status.queue.iter().map(super::summary::item_line)),
+        bullet_list("## Warnings", status.warnings.iter().cloned()),
+        bullet_list("## Open questions", questions),
+        bullet_list(
+            "## Still in the queue",
+            status.queue.iter().map(super::summary::queue_item_line),
+        ),
     ];
     let mut page = sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
-    let mut accounts = tasks.iter().filter_map(|task| account(task));
-    while let Some(account) = accounts.next() {
-        if page.len() + account.len() > ROOM {
+    let mut task_sections = tasks.iter().filter_map(|task| task_section(task));
+    while let Some(section) = task_sections.next() {
+        if page.len() + section.len() > MAX_REPORT_BYTES {
             page += &format!(
                 "\n\nThe receipts of {} more are in the commit messages.",
-                accounts.count() + 1
+                task_sections.count() + 1
             );
             break;
         }
-        page += &format!("\n\n{account}");
+        page += &format!("\n\n{section}");
     }
     page + "\n"
 }
@@ -52,13 +55,13 @@ pub fn markdown(status: &Status) -> String {
 fn overview(status: &Status) -> String {
     let [tokens, cost] =
         usage_cells(status.usage).map(|cell| if cell == "-" { "unknown".into() } else { cell });
-    let place =
+    let on_branch =
         status.branch.iter().map(|branch| format!(" on {}", escape(branch))).collect::<String>();
     let done = status.count(TaskState::Done);
     let tasks = text::count(status.tasks.len(), "task");
     let mut lines = vec![format!(
-        "{done} of {tasks} done{place}, in {}. Tokens: {tokens}. Cost: {}.",
-        seconds(status.seconds),
+        "{done} of {tasks} done{on_branch}, in {}. Tokens: {tokens}. Cost: {}.",
+        format_seconds(status.seconds),
         escape(&cost)
     )];
     let spent = status.spent.lines().into_iter();
@@ -81,34 +84,39 @@ fn task_table(tasks: &[&TaskStatus]) -> String {
         "| Task | Status | Agent | Attempts | Time | Tokens | Cost |".to_owned(),
         "|---|---|---|--:|--:|--:|--:|".into(),
     ];
-    for task in tasks.iter().take(MOST_ROWS) {
+    for task in tasks.iter().take(MAX_ROWS) {
         let state =
             format!("{}{}", task.status.name(), if task.unchecked { ", unchecked" } else { "" });
         let agent = task.agent.as_ref().map_or("-".into(), ToString::to_string);
-        let cells =
-            [task.id.to_string(), state, agent, task.attempts.to_string(), seconds(task.seconds)];
+        let cells = [
+            task.id.to_string(),
+            state,
+            agent,
+            task.attempts.to_string(),
+            format_seconds(task.seconds),
+        ];
         let cells: Vec<_> =
             cells.into_iter().chain(usage_cells(task.usage)).map(|cell| escape(&cell)).collect();
         lines.push(format!("| {} |", cells.join(" | ")));
     }
-    if tasks.len() > MOST_ROWS {
-        lines.push(format!("| and {} more | | | | | | |", tasks.len() - MOST_ROWS));
+    if tasks.len() > MAX_ROWS {
+        lines.push(format!("| and {} more | | | | | | |", tasks.len() - MAX_ROWS));
     }
     lines.join("\n")
 }
 
 /// Formats a task's section: its error, receipt, changed checks and commit. `None` if it has none.
-fn account(task: &TaskStatus) -> Option<String> {
+fn task_section(task: &TaskStatus) -> Option<String> {
     let mut parts =
         Vec::from_iter(task.error.as_deref().map(|error| quote(&text::abridge(error, 2000))));
     if let Some(receipt @ Receipt { summary, files, more_files, .. }) = task.receipt.as_deref() {
         parts.extend((!summary.is_empty()).then(|| quote(summary)));
         let more = (*more_files > 0).then(|| format!("and {more_files} more"));
-        parts.extend(listed("**Files**", files.iter().cloned().chain(more)));
-        parts.extend(listed("**Verified**", receipt.evidence().into_iter()));
+        parts.extend(bullet_list("**Files**", files.iter().cloned().chain(more)));
+        parts.extend(bullet_list("**Verified**", receipt.evidence().into_iter()));
     }
     let changed_checks = task.changed_checks.iter().flat_map(|changed| changed.lines());
-    parts.extend(listed("**Changed checks**", changed_checks));
+    parts.extend(bullet_list("**Changed checks**", changed_checks));
     parts.extend(task.commit.iter().map(|commit| format!("Commit {commit}")));
     (!parts.is_empty()).then(|| {
         format!(
@@ -120,7 +128,7 @@ fn account(task: &TaskStatus) -> Option<String> {
     })
 }
 
-fn listed(heading: &str, mut items: impl Iterator<Item = String>) -> Option<String> {
+fn bullet_list(heading: &str, mut items: impl Iterator<Item = String>) -> Option<String> {
     let mut lines: Vec<_> = items
         .by_ref()
         .take(50)
@@ -137,25 +145,25 @@ fn quote(text: &str) -> String {
 /// Escapes `text` into one line that renders literally: no markup, HTML, link, image, table cell or
 /// mention.
 fn escape(text: &str) -> String {
-    let letters: Vec<_> = text::printable(text.trim()).chars().collect();
-    let escape = |(at, &letter): (usize, &char)| {
-        let before = at.checked_sub(1).map(|at| letters[at]);
-        let after = letters.get(at + 1).copied();
+    let characters: Vec<_> = text::printable(text.trim()).chars().collect();
+    let escape = |(index, &character): (usize, &char)| {
+        let before = index.checked_sub(1).map(|index| characters[index]);
+        let after = characters.get(index + 1).copied();
         let is_inside_word = before
             .zip(after)
             .is_some_and(|(before, after)| before.is_alphanumeric() && after.is_alphanumeric());
-        match letter {
+        match character {
             '\n' | '\t' => " ".to_owned(),
             '<' => "&lt;".into(),
             '>' => "&gt;".into(),
             '&' => "&amp;".into(),
             '@' if !is_inside_word => "@&#8203;".into(),
-            '_' if is_inside_word => letter.into(),
-            '(' | '[' | ':' if before == Some(']') => format!("\\{letter}"),
-            '-' | '+' | '=' | '[' if at == 0 && letters.len() > 1 => format!("\\{letter}"),
-            '\\' | '`' | '*' | '_' | '|' | '~' | '$' | '#' | '^' => format!("\\{letter}"),
-            _ => letter.into(),
+            '_' if is_inside_word => character.into(),
+            '(' | '[' | ':' if before == Some(']') => format!("\\{character}"),
+            '-' | '+' | '=' | '[' if index == 0 && characters.len() > 1 => format!("\\{character}"),
+            '\\' | '`' | '*' | '_' | '|' | '~' | '$' | '#' | '^' => format!("\\{character}"),
+            _ => character.into(),
         }
     };
-    letters.iter().enumerate().map(escape).collect()
+    characters.iter().enumerate().map(escape).collect()
 }

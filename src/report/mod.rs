@@ -26,7 +26,7 @@ pub use markdown::markdown;
 pub use outline::{outline, unchecked_warning};
 pub use policy::policy;
 pub use status::{RunListing, Status, TaskState, TaskStatus, standing_of};
-pub use summary::{run_list, summary};
+pub use summary::{final_report, run_list};
 pub use table::table;
 pub use terminal::Terminal;
 
@@ -35,9 +35,9 @@ use crate::schedule::Schedule;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
-const GOOD: Style = AnsiColor::Green.on_default();
-const BAD: Style = AnsiColor::Red.on_default();
-const WARY: Style = AnsiColor::Yellow.on_default();
+const GREEN: Style = AnsiColor::Green.on_default();
+const RED: Style = AnsiColor::Red.on_default();
+const YELLOW: Style = AnsiColor::Yellow.on_default();
 
 /// Shows a live run to someone, and asks them questions. The defaults suit a run that nobody watches.
 pub trait View {
@@ -81,11 +81,11 @@ pub fn print(text: &str) {
 pub fn print_json(value: &impl serde::Serialize) {
     let mut json = serde_json::to_string(value).expect("our output is plain data");
     if json.contains(char::is_control) {
-        let escape = |letter: char| {
-            if letter.is_control() {
-                format!("\\u{:04x}", u32::from(letter))
+        let escape = |character: char| {
+            if character.is_control() {
+                format!("\\u{:04x}", u32::from(character))
             } else {
-                letter.into()
+                character.into()
             }
         };
         json = json.chars().map(escape).collect();
@@ -100,19 +100,17 @@ pub fn comment(text: &str) {
 }
 
 pub fn warning(text: &str) -> String {
-    format!("{} {}", paint(WARY.bold(), "warning:"), paint(Style::new(), text))
+    format!("{} {}", paint(YELLOW.bold(), "warning:"), paint(Style::new(), text))
 }
 
 pub fn error(text: &str) -> String {
-    format!("{} {}", paint(BAD.bold(), "error:"), paint(Style::new(), text))
+    format!("{} {}", paint(RED.bold(), "error:"), paint(Style::new(), text))
 }
 
 /// Formats a line of `doctor`. With `None` it is a note, neither good nor bad.
 pub fn finding(is_healthy: Option<bool>, text: &str) -> String {
-    let (style, label) =
-        is_healthy.map_or(
-            (WARY, "note"),
-            |is_healthy| if is_healthy { (GOOD, "ok  ") } else { (BAD, "FAIL") },
-        );
+    let (style, label) = is_healthy.map_or((YELLOW, "note"), |is_healthy| {
+        if is_healthy { (GREEN, "ok  ") } else { (RED, "FAIL") }
+    });
     format!("{} {}", paint(style.bold(), label), paint(Style::new(), text.replace('\n', "\n     ")))
 }

@@ -30,7 +30,7 @@ pub fn outline(plan: &Plan) -> String {
             };
             vec![
                 if position == 0 { (number + 1).to_string() } else { String::new() },
-                text::line(task.id.as_str(), 50) + &extent(task),
+                text::line(task.id.as_str(), 50) + &expansion_note(task),
                 if task.is_command() {
                     "(command)".into()
                 } else {
@@ -65,7 +65,7 @@ pub fn unchecked_warning(plan: &Plan) -> Option<String> {
 }
 
 /// Says what a `for_each` or a goal will expand into, as a suffix for the task's id.
-fn extent(task: &Task) -> String {
+fn expansion_note(task: &Task) -> String {
     match task.for_each.as_ref().map(|for_each| &for_each.source) {
         Some(ItemSource::List(items)) => format!(" ({})", text::count(items.len(), "item")),
         Some(_) => " (for each item)".into(),

@@ -23,20 +23,20 @@ pub fn policy(heading: &str, policy: &Policy, project: &ProjectSandbox) -> Strin
     section("Variables withheld", in_one_line(policy.withheld().map(str::to_owned).collect()));
     if policy.enforcement == Enforcement::Full {
         let Access { readable, unreadable, writable, hosts, .. } = &policy.access;
-        let shown =
+        let display_paths =
             |paths: &[PathBuf]| -> Vec<_> { paths.iter().map(|it| with_tilde(it)).collect() };
         let mut existing: Vec<_> =
             unreadable.iter().filter(|path| path.exists()).cloned().collect();
         existing.sort();
-        section("Closed to reading, of what exists here (unreadable)", shown(&existing));
-        section("Opened to reading (readable)", shown(readable));
+        section("Closed to reading, of what exists here (unreadable)", display_paths(&existing));
+        section("Opened to reading (readable)", display_paths(readable));
         let named: Vec<_> =
             writable.iter().filter(|path| !path.starts_with("/dev")).cloned().collect();
         let own = "its worktree, its own $TMPDIR and $HOME, and devices other than disks".into();
         let caches = format!("{} (the project's caches)", with_tilde(&project.caches()));
         section(
             "Open to writing, and its sockets (writable)",
-            [vec![own, caches], shown(&named)].concat(),
+            [vec![own, caches], display_paths(&named)].concat(),
         );
         let learned = project.hosts.all().into_iter().map(|host| format!("{host} (learned)"));
         let file = with_tilde(project.hosts.file());

@@ -33,7 +33,7 @@ pub struct Status {
     pub spent: TimeSpent,
     #[serde(flatten)]
     pub usage: Usage,
-    pub final_check: Option<FinalStatus>,
+    pub final_check: Option<FinalCheckStatus>,
     pub warnings: Vec<String>,
     /// The items of the queue that are not done.
     pub queue: Vec<Item>,
@@ -48,7 +48,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Serialize)]
-pub struct FinalStatus {
+pub struct FinalCheckStatus {
     pub commit: Option<Oid>,
     pub checks: usize,
     pub failure: Option<Failure>,
@@ -134,19 +134,19 @@ impl Status {
         };
         let final_check = match schedule.final_check().clone() {
             FinalCheck::Finished { commit, checks, failure } => {
-                Some(FinalStatus { commit, checks, failure, log: dir.merge_log() })
+                Some(FinalCheckStatus { commit, checks, failure, log: dir.merge_log() })
             }
             _ => None,
         };
         let task = |entry: &Entry| {
             let Entry { task, progress, .. } = entry;
             let is_live = status == RunStatus::Running;
-            let (waiting_for, _) = wait_of(entry, &origin.run, is_live);
-            let requests = requests_of(entry, &origin.run, is_live);
+            let (waiting_for, _) = wait_reason_and_next_step(entry, &origin.run, is_live);
+            let requests = open_requests(entry, &origin.run, is_live);
             // Scripts rely on this field as 0.1.0 wrote it, so it names a request's id only where several can be open.
             let next_step = requests.first().map(|RequestStatus { request, .. }| {
                 let id = request.id.filter(|_| request.kind == RequestKind::Permission);
-                step_for(entry, &origin.run, request, id)
+                next_step_command(entry, &origin.run, request, id)
             });
             let agents = schedule.agents_for(entry);
             let lacks = |absent| schedule.is_stranded(entry, absent);
@@ -154,13 +154,15 @@ impl Status {
                 None if lacks(schedule.awaited_agents()) => {
                     Some(format!("a worker that offers {}", text::list(agents, 5)))
                 }
-                None if is_live && lacks(schedule.drained_agents()) => Some(after_a_drain(agents)),
+                None if is_live && lacks(schedule.drained_agents()) => {
+                    Some(drained_wait_reason(agents))
+                }
                 wait => wait,
             };
             let needs = task.needs.iter().chain(entry.parts.iter().flatten());
             let is_per_task = schedule.plan().deliver.per_task && !progress.commits.is_empty();
             TaskStatus {
-                needs: needs.flat_map(|need| visible(schedule, need)).collect(),
+                needs: needs.flat_map(|need| visible_tasks(schedule, need)).collect(),
                 group: task.group().cloned(),
                 branch: schedule.branch_of(&task.id).filter(|_| is_per_task),
                 receipt: progress.receipt.clone(),
@@ -259,12 +261,12 @@ pub fn standing_of(item: &Item, schedule: Option<&Schedule>) -> Item {
 }
 
 /// Describes what a task waits for when all of its agents have been drained.
-pub(super) fn after_a_drain<'a>(agents: impl IntoIterator<Item = &'a AgentName>) -> String {
+pub(super) fn drained_wait_reason<'a>(agents: impl IntoIterator<Item = &'a AgentName>) -> String {
     format!("an admin to restart {}, after a drain", text::list(agents, 5))
 }
 
 /// Returns the tasks that the status shows for `task`: a group's items, or else the task itself.
-fn visible(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
+fn visible_tasks(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
     match schedule.entry(task).filter(|entry| !entry.is_visible()) {
         Some(group) => group.parts.clone().unwrap_or_default(),
         None => vec![task.clone()],
@@ -273,16 +275,16 @@ fn visible(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
 
 /// Returns what a task waits for, and the command that lets it go on. With several open requests, it
 /// describes the oldest.
-pub(super) fn wait_of(
+pub(super) fn wait_reason_and_next_step(
     entry: &Entry,
     run: &RunId,
     is_live: bool,
 ) -> (Option<String>, Option<String>) {
-    let requests = requests_of(entry, run, is_live);
+    let requests = open_requests(entry, run, is_live);
     let Some(RequestStatus { request, next_step }) = requests.into_iter().next() else {
         return (None, None);
     };
-    let diff = || command("diff", run, entry.task.id.as_str(), None);
+    let diff = || command_line("diff", run, entry.task.id.as_str(), None);
     let wait = match request.kind {
         RequestKind::Blocked => return (None, Some(next_step)),
         RequestKind::Permission => format!("permission to {}", request.text),
@@ -297,24 +299,29 @@ pub(super) fn wait_of(
     (Some(wait), Some(next_step))
 }
 
-fn requests_of(entry: &Entry, run: &RunId, is_live: bool) -> Vec<RequestStatus> {
+fn open_requests(entry: &Entry, run: &RunId, is_live: bool) -> Vec<RequestStatus> {
     let with_step = |request: OpenRequest| RequestStatus {
-        next_step: step_for(entry, run, &request, request.id),
+        next_step: next_step_command(entry, run, &request, request.id),
         request,
     };
     entry.open_requests(is_live).into_iter().map(with_step).collect()
 }
 
-fn step_for(entry: &Entry, run: &RunId, request: &OpenRequest, id: Option<RequestId>) -> String {
+fn next_step_command(
+    entry: &Entry,
+    run: &RunId,
+    request: &OpenRequest,
+    id: Option<RequestId>,
+) -> String {
     let task = entry.task.id.as_str();
     match request.kind {
-        RequestKind::Signal => command("signal", run, &request.text, None),
-        RequestKind::Blocked => command("answer", run, task, id) + " 'YOUR ANSWER'",
-        _ => command("approve", run, task, id),
+        RequestKind::Signal => command_line("signal", run, &request.text, None),
+        RequestKind::Blocked => command_line("answer", run, task, id) + " 'YOUR ANSWER'",
+        _ => command_line("approve", run, task, id),
     }
 }
 
-fn command(verb: &str, run: &RunId, name: &str, request: Option<RequestId>) -> String {
+fn command_line(verb: &str, run: &RunId, name: &str, request: Option<RequestId>) -> String {
     let (run, word) = (text::shell_word(run.as_str()), text::shell_word(name));
     let flag = request.map(|id| format!(" --request {id}")).unwrap_or_default();
     match name.starts_with('-') {

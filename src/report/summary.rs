@@ -8,35 +8,35 @@ use anstyle::Style;
 
 use super::status::{RequestStatus, RunListing, Status, TaskState, TaskStatus};
 use super::table::table;
-use super::{BAD, BOLD, DIM, GOOD, WARY, paint, warning};
+use super::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
 use crate::event::{Item, RunStatus, Usage, text};
 use crate::schedule::RequestKind;
 
 /// In a plan with more tasks than this, those that are done, skipped or yet to start are only counted.
-const MOST_ROWS: usize = 60;
-const MOST_EXPLAINED: usize = 20;
-const MOST_DETAIL_LINES: usize = 12;
+const MAX_ROWS: usize = 60;
+const MAX_EXPLAINED_TASKS: usize = 20;
+const MAX_DETAIL_LINES: usize = 12;
 
-pub fn summary(status: &Status) -> String {
-    let troubled = status.tasks.iter().filter(|task| {
+pub fn final_report(status: &Status) -> String {
+    let needing_attention = status.tasks.iter().filter(|task| {
         matches!(task.status, TaskState::Failed | TaskState::Blocked | TaskState::Waiting)
     });
     let mut sections = vec![task_table(status)];
     sections.extend(time_spent(status));
-    sections.extend(troubled.take(MOST_EXPLAINED).map(explain));
+    sections.extend(needing_attention.take(MAX_EXPLAINED_TASKS).map(explain));
     sections.extend(final_failure(status));
-    sections.extend(status.tasks.iter().filter_map(changed_checks).take(MOST_EXPLAINED));
+    sections.extend(status.tasks.iter().filter_map(changed_checks).take(MAX_EXPLAINED_TASKS));
     sections.extend(open_questions(status));
     sections.extend(open_items(status));
     sections.extend(warnings(status));
-    sections.push(verdict(status));
+    sections.push(outcome_line(status));
     sections.extend(next_steps(status));
     sections.join("\n\n")
 }
 
 fn task_table(status: &Status) -> String {
     let is_notable = |task: &&TaskStatus| {
-        status.tasks.len() <= MOST_ROWS
+        status.tasks.len() <= MAX_ROWS
             || !matches!(task.status, TaskState::Done | TaskState::Pending | TaskState::Skipped)
     };
     let heading = ["task", "status", "agent", "attempts", "time", "tokens", "cost"]
@@ -44,13 +44,13 @@ fn task_table(status: &Status) -> String {
     let mut rows = vec![heading.to_vec()];
     rows.extend(status.tasks.iter().filter(is_notable).map(|task| {
         let style = match task.status {
-            TaskState::Done => GOOD,
-            TaskState::Failed => BAD,
-            TaskState::Blocked | TaskState::Waiting | TaskState::Cancelled => WARY,
+            TaskState::Done => GREEN,
+            TaskState::Failed => RED,
+            TaskState::Blocked | TaskState::Waiting | TaskState::Cancelled => YELLOW,
             _ => Style::new(),
         };
         let unchecked = if task.unchecked && task.status == TaskState::Done {
-            paint(WARY, ", unchecked")
+            paint(YELLOW, ", unchecked")
         } else {
             String::new()
         };
@@ -59,19 +59,20 @@ fn task_table(status: &Status) -> String {
             text::line(task.id.as_str(), 50),
             paint(style, task.status.name()) + &unchecked,
             task.agent.as_ref().map_or("-".into(), |agent| {
-                let place =
+                let worker_suffix =
                     task.worker.as_ref().map(|worker| format!("@{}", text::line(worker, 20)));
-                text::line(agent.as_str(), 20) + &place.unwrap_or_default()
+                text::line(agent.as_str(), 20) + &worker_suffix.unwrap_or_default()
             }),
             started(task.attempts.to_string()),
-            started(seconds(task.seconds)),
+            started(format_seconds(task.seconds)),
         ];
         row.extend(usage_cells(task.usage));
         row
     }));
     if rows.len() <= status.tasks.len() || status.usage != Usage::default() {
         let all = format!("all {}", text::count(status.tasks.len(), "task"));
-        let total = [all, String::new(), String::new(), String::new(), seconds(status.seconds)];
+        let total =
+            [all, String::new(), String::new(), String::new(), format_seconds(status.seconds)];
         rows.push(
             total
                 .into_iter()
@@ -102,9 +103,9 @@ pub(super) fn usage_cells(usage: Usage) -> [String; 2] {
 
 fn explain(task: &TaskStatus) -> String {
     let (style, verb) = match task.status {
-        TaskState::Blocked => (WARY, "is blocked:"),
-        TaskState::Waiting => (WARY, "waits for"),
-        _ => (BAD, "failed:"),
+        TaskState::Blocked => (YELLOW, "is blocked:"),
+        TaskState::Waiting => (YELLOW, "waits for"),
+        _ => (RED, "failed:"),
     };
     let reason = task.error.as_ref().or(task.waiting_for.as_ref()).map_or("", String::as_str);
     let lead = paint(style.bold(), format!("{} {verb}", text::line(task.id.as_str(), 200)));
@@ -116,14 +117,14 @@ fn explain(task: &TaskStatus) -> String {
                 format!("{lead} permission to {}", request.text_with_margin())
             }
             RequestKind::Approval => format!("{lead} {reason}: {}", request.text_with_margin()),
-            _ => with_evidence(lead.clone(), reason),
+            _ => with_error_tail(lead.clone(), reason),
         });
         lines.push(format!("  next: {}", text::printable(next_step)));
     }
     if lines.is_empty() {
-        lines.push(with_evidence(lead, reason));
+        lines.push(with_error_tail(lead, reason));
     }
-    lines.extend(task.log.iter().map(|log| format!("  log:  {}", shown(log))));
+    lines.extend(task.log.iter().map(|log| format!("  log:  {}", relative_path(log))));
     lines.extend(task.r#ref.iter().map(|work| format!("  work: {work}")));
     lines.join("\n")
 }
@@ -133,26 +134,26 @@ fn changed_checks(task: &TaskStatus) -> Option<String> {
     let heading = format!("{} changed its checks:", text::line(task.id.as_str(), 200));
     Some(format!(
         "{}\n{}",
-        paint(WARY.bold(), heading),
+        paint(YELLOW.bold(), heading),
         text::prefix_lines("  ", &text::printable(&lines))
     ))
 }
 
 fn final_failure(status: &Status) -> Option<String> {
     let check = status.final_check.as_ref()?;
-    let account = with_evidence(
-        paint(BAD.bold(), "The final check failed:"),
+    let message = with_error_tail(
+        paint(RED.bold(), "The final check failed:"),
         &check.failure.as_ref()?.to_string(),
     );
-    Some(format!("{account}\n  log:  {}", shown(&check.log)))
+    Some(format!("{message}\n  log:  {}", relative_path(&check.log)))
 }
 
 /// Formats `lead` and the first line of `error`, followed by the last few of its other lines.
-fn with_evidence(lead: String, error: &str) -> String {
+fn with_error_tail(lead: String, error: &str) -> String {
     let error = text::printable(error);
     let lines: Vec<_> = error.lines().collect();
     let (message, detail) = lines.split_first().unwrap_or((&"", &[]));
-    let detail = detail[detail.len().saturating_sub(MOST_DETAIL_LINES)..].iter();
+    let detail = detail[detail.len().saturating_sub(MAX_DETAIL_LINES)..].iter();
     detail.fold(format!("{lead} {message}"), |all, line| {
         format!("{all}\n  {} {}", paint(DIM, "|"), text::head(line, 400))
     })
@@ -166,8 +167,8 @@ fn open_questions(status: &Status) -> Option<String> {
     let mut lines: Vec<_> = questions
         .map(|(task, question)| text::printable(&format!("  {task}: {question}")))
         .collect();
-    if lines.len() > MOST_ROWS {
-        let more = lines.split_off(MOST_ROWS).len();
+    if lines.len() > MAX_ROWS {
+        let more = lines.split_off(MAX_ROWS).len();
         lines.push(format!("  and {more} more, in `orchestrate status --json`"));
     }
     (!lines.is_empty()).then(|| format!("{}\n{}", paint(BOLD, "Open questions:"), lines.join("\n")))
@@ -175,18 +176,18 @@ fn open_questions(status: &Status) -> Option<String> {
 
 fn open_items(status: &Status) -> Option<String> {
     let mut lines: Vec<_> =
-        status.queue.iter().take(MOST_ROWS).map(|it| format!("  {}", item_line(it))).collect();
-    if let Some(more @ 1..) = status.queue.len().checked_sub(MOST_ROWS) {
+        status.queue.iter().take(MAX_ROWS).map(|it| format!("  {}", queue_item_line(it))).collect();
+    if let Some(more @ 1..) = status.queue.len().checked_sub(MAX_ROWS) {
         lines.push(format!("  and {more} more, in `orchestrate queue list`"));
     }
     (!lines.is_empty())
         .then(|| format!("{}\n{}", paint(BOLD, "Still in the queue:"), lines.join("\n")))
 }
 
-pub(super) fn item_line(item: &Item) -> String {
+pub(super) fn queue_item_line(item: &Item) -> String {
     let declined = item.declines.first().map(|it| format!("{} declined: {}", it.by, it.reason));
-    let remarks: String = item.note.iter().chain(&declined).map(|it| format!("; {it}")).collect();
-    text::line(&format!("{}: {} ({}{remarks})", item.id, item.subject, item.standing()), 400)
+    let notes: String = item.note.iter().chain(&declined).map(|it| format!("; {it}")).collect();
+    text::line(&format!("{}: {} ({}{notes})", item.id, item.subject, item.standing()), 400)
 }
 
 fn warnings(status: &Status) -> Option<String> {
@@ -214,7 +215,7 @@ fn warnings(status: &Status) -> Option<String> {
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
-fn verdict(status: &Status) -> String {
+fn outcome_line(status: &Status) -> String {
     let landed = format!(
         "{} of {} done",
         status.count(TaskState::Done),
@@ -229,11 +230,11 @@ fn verdict(status: &Status) -> String {
         None => "",
     };
     let (style, state) = match status.status {
-        RunStatus::Done => (GOOD, "is done"),
+        RunStatus::Done => (GREEN, "is done"),
         RunStatus::Running => (Style::new(), "is running"),
-        RunStatus::Paused => (WARY, "is paused"),
-        RunStatus::Failed => (BAD, "failed"),
-        RunStatus::Cancelled => (BAD, "was cancelled"),
+        RunStatus::Paused => (YELLOW, "is paused"),
+        RunStatus::Failed => (RED, "failed"),
+        RunStatus::Cancelled => (RED, "was cancelled"),
     };
     let headline =
         format!("{} ({landed}{check})", paint(style.bold(), format!("Run {} {state}", status.id)));
@@ -247,7 +248,8 @@ fn verdict(status: &Status) -> String {
 
 fn next_steps(status: &Status) -> Option<String> {
     let id = text::shell_word(status.id.as_str());
-    let is_red = status.final_check.as_ref().is_some_and(|check| check.failure.is_some());
+    let final_check_failed =
+        status.final_check.as_ref().is_some_and(|check| check.failure.is_some());
     let mut steps = Vec::new();
     if let Some(base) =
         status.base.as_ref().filter(|_| status.tasks.iter().any(|task| task.commit.is_some()))
@@ -255,7 +257,7 @@ fn next_steps(status: &Status) -> Option<String> {
         match status.branch.as_deref().map(text::shell_word) {
             Some(branch) => {
                 steps.push(("inspect:", format!("git log --stat {}..{branch}", base.short())));
-                let may_merge = !is_red && status.status != RunStatus::Running;
+                let may_merge = !final_check_failed && status.status != RunStatus::Running;
                 steps.extend(may_merge.then(|| ("merge:", format!("git merge {branch}"))));
             }
             None => steps.push((
@@ -286,7 +288,7 @@ fn next_steps(status: &Status) -> Option<String> {
             steps.push(("retry:", format!("orchestrate resume {id} --retry")));
             steps.push(("or edit the plan:", rerun));
         }
-        RunStatus::Failed if is_red => steps
+        RunStatus::Failed if final_check_failed => steps
             .push(("mend:", format!("commit a fix to the branch, then: orchestrate resume {id}"))),
         RunStatus::Failed | RunStatus::Paused | RunStatus::Cancelled => {
             steps.push(("continue:", format!("orchestrate resume {id}{retry}")))
@@ -323,12 +325,12 @@ pub fn run_list(runs: &[RunListing]) -> String {
     table(&rows, 4)
 }
 
-pub(super) fn seconds(seconds: f64) -> String {
+pub(super) fn format_seconds(seconds: f64) -> String {
     text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 /// Formats a path relative to the current folder, if it lies within that.
-fn shown(path: &Path) -> String {
+fn relative_path(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     text::printable(&path.strip_prefix(here).unwrap_or(path).to_string_lossy())
 }

@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 /// Formats `rows`. The columns from `first_right_aligned` on are aligned to the right.
-pub fn table(rows: &[Vec<String>], first_number: usize) -> String {
+pub fn table(rows: &[Vec<String>], first_right_aligned: usize) -> String {
     let width =
         |cell: &str| anstream::adapter::strip_str(cell).map(UnicodeWidthStr::width).sum::<usize>();
     let columns = rows.first().map_or(0, Vec::len);
@@ -13,7 +13,7 @@ pub fn table(rows: &[Vec<String>], first_number: usize) -> String {
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, full))| {
             let padding = " ".repeat(full - width(cell));
-            if column < first_number {
+            if column < first_right_aligned {
                 format!("{cell}{padding}")
             } else {
                 format!("{padding}{cell}")

@@ -5,15 +5,15 @@ use std::io::{IsTerminal, stderr};
 
 use tokio::sync::oneshot;
 
-use super::live::Live;
+use super::live::ProgressBars;
 use super::{View, ask, comment, lines, print_json};
 use crate::event::{Answer, Event, Question, Record, RunEvent, TaskId};
 use crate::schedule::Schedule;
 
 pub struct Terminal {
     prints_json: bool,
-    live: Option<Live>,
-    questions: Option<ask::Questions>,
+    progress_bars: Option<ProgressBars>,
+    questions: Option<ask::QuestionQueue>,
     last_warning: String,
 }
 
@@ -23,7 +23,7 @@ impl Terminal {
             stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         Self {
             prints_json,
-            live: (can_redraw && !prints_json).then(Live::new),
+            progress_bars: (can_redraw && !prints_json).then(ProgressBars::new),
             questions: None,
             last_warning: String::new(),
         }
@@ -40,17 +40,19 @@ impl View for Terminal {
         {
             return;
         }
-        let line = lines::line(record, schedule, self.live.is_some());
-        let Some(live) = &mut self.live else { return line.iter().for_each(|line| comment(line)) };
-        live.show(record, schedule);
+        let line = lines::line(record, schedule, self.progress_bars.is_some());
+        let Some(progress_bars) = &mut self.progress_bars else {
+            return line.iter().for_each(|line| comment(line));
+        };
+        progress_bars.show(record, schedule);
         if let Some(line) = line {
-            live.screen().suspend(|| comment(&line));
+            progress_bars.screen().suspend(|| comment(&line));
         }
     }
 
     fn activity(&mut self, task: &TaskId, activity: &str) {
-        if let Some(live) = &self.live {
-            live.activity(task, activity);
+        if let Some(progress_bars) = &self.progress_bars {
+            progress_bars.activity(task, activity);
         }
     }
 
@@ -65,7 +67,8 @@ impl View for Terminal {
     fn ask(&mut self, question: Question, answer: oneshot::Sender<Answer>) {
         // If the question is dropped here, the asker treats it as if nobody was there to answer.
         if self.has_person() {
-            let screen = self.live.as_ref().map(|live| live.screen().clone());
+            let screen =
+                self.progress_bars.as_ref().map(|progress_bars| progress_bars.screen().clone());
             let _ = self
                 .questions
                 .get_or_insert_with(|| ask::start(screen))

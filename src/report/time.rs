@@ -2,23 +2,23 @@
 
 use serde::Serialize;
 
-use super::summary::seconds;
+use super::summary::format_seconds;
 use crate::event::{TaskId, text};
 use crate::schedule::Schedule;
 
-const MOST_STEPS_SHOWN: usize = 8;
+const MAX_STEPS_SHOWN: usize = 8;
 /// A shorter delay is not worth a reader's attention.
-const NOTABLE_SECONDS: f64 = 0.5;
+const MIN_SHOWN_DELAY_SECONDS: f64 = 0.5;
 
 #[derive(Clone, Serialize)]
 pub struct TimeSpent {
-    pub time: Shares,
-    pub critical_path: Vec<PathStep>,
+    pub time: TimeBreakdown,
+    pub critical_path: Vec<CriticalPathStep>,
 }
 
 /// The run's time by what it was spent on, in seconds. The parts add up to the whole.
 #[derive(Clone, Serialize)]
-pub struct Shares {
+pub struct TimeBreakdown {
     pub agents: f64,
     pub checks: f64,
     pub waiting: f64,
@@ -26,7 +26,7 @@ pub struct Shares {
 }
 
 #[derive(Clone, Serialize)]
-pub struct PathStep {
+pub struct CriticalPathStep {
     pub task: TaskId,
     pub seconds: f64,
     pub queued_seconds: f64,
@@ -38,14 +38,14 @@ impl TimeSpent {
         let division = schedule.division();
         let path = schedule.critical_path().into_iter();
         Self {
-            time: Shares {
+            time: TimeBreakdown {
                 agents: division.agents.as_secs_f64(),
                 checks: division.checks.as_secs_f64(),
                 waiting: division.waiting.as_secs_f64(),
                 orchestrate: division.ours.as_secs_f64(),
             },
             critical_path: path
-                .map(|step| PathStep {
+                .map(|step| CriticalPathStep {
                     task: step.entry.task.id.clone(),
                     seconds: step.length.as_secs_f64(),
                     queued_seconds: step.queued.as_secs_f64(),
@@ -60,40 +60,41 @@ impl TimeSpent {
         if self.critical_path.is_empty() {
             return Vec::new();
         }
-        let Shares { agents, checks, waiting, orchestrate } = self.time;
+        let TimeBreakdown { agents, checks, waiting, orchestrate } = self.time;
         let shares = [
             ("agents", agents),
             ("checks", checks),
             ("waiting", waiting),
             ("orchestrate", orchestrate),
         ];
-        let shares = shares.map(|(name, share)| format!("{name} {}", seconds(share)));
+        let shares = shares.map(|(name, share)| format!("{name} {}", format_seconds(share)));
         vec![("Time:", shares.join(", ")), ("Critical path:", self.path())]
     }
 
     /// Formats the critical path. Of a long path, only the two ends are shown.
     fn path(&self) -> String {
         let path = &self.critical_path;
-        if path.len() <= MOST_STEPS_SHOWN {
-            return path.iter().map(PathStep::describe).collect::<Vec<_>>().join(" -> ");
+        if path.len() <= MAX_STEPS_SHOWN {
+            return path.iter().map(CriticalPathStep::describe).collect::<Vec<_>>().join(" -> ");
         }
-        let (first, rest) = path.split_at(MOST_STEPS_SHOWN / 2 - 1);
+        let (first, rest) = path.split_at(MAX_STEPS_SHOWN / 2 - 1);
         let (middle, last) = rest.split_at(rest.len() - first.len());
-        let time = seconds(middle.iter().map(|step| step.seconds).sum());
+        let time = format_seconds(middle.iter().map(|step| step.seconds).sum());
         let middle = format!("({} more, {time})", middle.len());
-        let steps = first.iter().map(PathStep::describe).chain([middle]);
-        steps.chain(last.iter().map(PathStep::describe)).collect::<Vec<_>>().join(" -> ")
+        let steps = first.iter().map(CriticalPathStep::describe).chain([middle]);
+        steps.chain(last.iter().map(CriticalPathStep::describe)).collect::<Vec<_>>().join(" -> ")
     }
 }
 
-impl PathStep {
+impl CriticalPathStep {
     fn describe(&self) -> String {
-        let step = format!("{} {}", text::line(self.task.as_str(), 50), seconds(self.seconds));
+        let step =
+            format!("{} {}", text::line(self.task.as_str(), 50), format_seconds(self.seconds));
         let delays = [(self.queued_seconds, "queued"), (self.waiting_seconds, "waiting")];
         let delays: Vec<_> = delays
             .into_iter()
-            .filter(|(delay, _)| *delay >= NOTABLE_SECONDS)
-            .map(|(delay, name)| format!("{} of it {name}", seconds(delay)))
+            .filter(|(delay, _)| *delay >= MIN_SHOWN_DELAY_SECONDS)
+            .map(|(delay, name)| format!("{} of it {name}", format_seconds(delay)))
             .collect();
         if delays.is_empty() { step } else { format!("{step} ({})", delays.join(", ")) }
     }

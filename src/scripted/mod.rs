@@ -12,10 +12,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use peer::Peer;
-use script::Script;
+use peer::ClientConnection;
+use script::AgentScript;
 
-struct Session {
+struct ScriptedSession {
     cwd: PathBuf,
     task: String,
     cost_usd: f64,
@@ -23,12 +23,12 @@ struct Session {
 
 /// Speaks ACP on stdin and stdout until stdin closes.
 pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
-    let script = script.map(Script::read).transpose()?.unwrap_or_default();
-    let mut peer = Peer::open();
+    let script = script.map(AgentScript::read).transpose()?.unwrap_or_default();
+    let mut connection = ClientConnection::open();
     let mut sessions = HashMap::new();
-    while let Some(request) = peer.next_request() {
+    while let Some(request) = connection.next_request() {
         let params = &request["params"];
-        let known = params["sessionId"].as_str().map(str::to_owned);
+        let session_id = params["sessionId"].as_str().map(str::to_owned);
         let answer = match request["method"].as_str().unwrap_or_default() {
             "initialize" => {
                 let sessions =
@@ -38,24 +38,29 @@ pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
                 )
             }
             "session/new" | "session/resume" => {
-                let id = known.unwrap_or_else(|| format!("session-{:08x}", fastrand::u32(..)));
+                let id = session_id.unwrap_or_else(|| format!("session-{:08x}", fastrand::u32(..)));
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
                 let cwd = text(&params["cwd"]).into();
                 let task = text(&params["_meta"]["orchestrate"]["task"]);
-                sessions.insert(id.clone(), Session { cwd, task, cost_usd: 0.0 });
+                sessions.insert(id.clone(), ScriptedSession { cwd, task, cost_usd: 0.0 });
                 Ok(json!({"sessionId": id}))
             }
             "session/close" => {
-                sessions.remove(&known.unwrap_or_default());
+                sessions.remove(&session_id.unwrap_or_default());
                 Ok(json!({}))
             }
             "session/prompt" => {
-                match known.as_ref().and_then(|id| Some((id, sessions.get_mut(id)?))) {
+                match session_id.as_ref().and_then(|id| Some((id, sessions.get_mut(id)?))) {
                     Some((id, session)) => {
                         let blocks = params["prompt"].as_array().into_iter().flatten();
                         let prompt: String =
                             blocks.filter_map(|block| block["text"].as_str()).collect();
-                        steps::play(&script.steps(&session.task, &prompt), id, session, &mut peer)
+                        steps::play(
+                            &script.steps(&session.task, &prompt),
+                            id,
+                            session,
+                            &mut connection,
+                        )
                     }
                     None => Err(
                         json!({"code": -32002, "message": "Resource not found: no such session"}),
@@ -64,7 +69,7 @@ pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
             }
             _ => Err(json!({"code": -32601, "message": "Method not found"})),
         };
-        peer.respond(&request["id"], answer);
+        connection.respond(&request["id"], answer);
     }
     Ok(ExitCode::SUCCESS)
 }

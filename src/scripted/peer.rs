@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-pub struct Peer {
+pub struct ClientConnection {
     frames: Receiver<Value>,
     next_id: u64,
     /// Whether the current turn has been cancelled.
     pub cancelled: bool,
 }
 
-impl Peer {
+impl ClientConnection {
     pub fn open() -> Self {
         let (sender, frames) = mpsc::sync_channel(16);
         thread::spawn(move || {
@@ -50,7 +50,7 @@ impl Peer {
     }
 
     /// Waits for `duration`, or until the turn is cancelled.
-    pub fn pause(&mut self, duration: Duration) {
+    pub fn sleep(&mut self, duration: Duration) {
         let end = Instant::now() + duration;
         while !self.cancelled {
             match self.frames.recv_timeout(end.saturating_duration_since(Instant::now())) {

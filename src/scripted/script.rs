@@ -10,22 +10,22 @@ use crate::config::Source;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Script {
+pub struct AgentScript {
     /// Whether the agent offers `session/resume` and `session/close`.
     pub resumable: bool,
-    turn: Vec<Turn>,
+    turn: Vec<ScriptTurn>,
 }
 
 /// The steps for one prompt. The first turn that matches is played. The agent does not count turns,
 /// so it behaves the same after a restart.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Turn {
+struct ScriptTurn {
     /// The task's id. Absent for any task.
     task: Option<String>,
     /// Text that the prompt must contain.
     when: Option<String>,
-    steps: Vec<Step>,
+    steps: Vec<ScriptStep>,
 }
 
 #[derive(Clone, Deserialize, serde::Serialize)]
@@ -34,7 +34,7 @@ struct Turn {
     deny_unknown_fields,
     expecting = "a step, such as { say = \"…\" } or { write = \"PATH\", text = \"…\" }"
 )]
-pub enum Step {
+pub enum ScriptStep {
     Say {
         say: String,
     },
@@ -83,30 +83,30 @@ pub enum Step {
     },
 }
 
-impl Default for Script {
+impl Default for AgentScript {
     fn default() -> Self {
         Self { resumable: true, turn: Vec::new() }
     }
 }
 
-impl Script {
+impl AgentScript {
     pub fn read(path: &Path) -> Result<Self> {
         toml::from_str(&Source::read(path)?.text)
             .with_context(|| format!("{} is not a valid script", path.display()))
     }
 
     /// Returns the steps of the first matching turn, with `{task}` replaced by the task's id.
-    pub fn steps(&self, task: &str, prompt: &str) -> Vec<Step> {
-        let fits = |turn: &&Turn| {
+    pub fn steps(&self, task: &str, prompt: &str) -> Vec<ScriptStep> {
+        let is_match = |turn: &&ScriptTurn| {
             turn.task.as_ref().is_none_or(|id| id == task)
                 && turn.when.as_ref().is_none_or(|text| prompt.contains(text))
         };
-        let Some(turn) = self.turn.iter().find(fits) else {
+        let Some(turn) = self.turn.iter().find(is_match) else {
             let say = format!(
                 "BLOCKED: The script has no turn for the task `{task}`. \
                  Is `script` set in agents.toml?"
             );
-            return vec![Step::Say { say }];
+            return vec![ScriptStep::Say { say }];
         };
         let task = Value::from(task).to_string();
         let steps =

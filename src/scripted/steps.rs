@@ -6,57 +6,58 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::script::Step;
-use super::{Peer, Session};
+use super::script::ScriptStep;
+use super::{ClientConnection, ScriptedSession};
 
-struct Player<'a> {
+struct TurnPlayer<'a> {
     id: &'a str,
-    session: &'a mut Session,
-    peer: &'a mut Peer,
+    session: &'a mut ScriptedSession,
+    connection: &'a mut ClientConnection,
     tool_calls: u32,
 }
 
 /// Plays `steps`, and returns the result or the error that answers `session/prompt`.
 pub(super) fn play(
-    steps: &[Step],
+    steps: &[ScriptStep],
     id: &str,
-    session: &mut Session,
-    peer: &mut Peer,
+    session: &mut ScriptedSession,
+    connection: &mut ClientConnection,
 ) -> Result<Value, Value> {
-    let mut player = Player { id, session, peer, tool_calls: 0 };
+    let mut player = TurnPlayer { id, session, connection, tool_calls: 0 };
     let mut response = json!({"stopReason": "end_turn"});
     for step in steps {
         match step {
-            Step::Say { say } => player.say(say),
-            Step::Read { read } => player.use_tool("read", read, |player, path| {
+            ScriptStep::Say { say } => player.say(say),
+            ScriptStep::Read { read } => player.use_tool("read", read, |player, path| {
                 player.call("fs/read_text_file", json!({"path": path})).is_ok()
             }),
-            Step::Write { write, text } => player.use_tool("edit", write, |player, path| {
+            ScriptStep::Write { write, text } => player.use_tool("edit", write, |player, path| {
                 player.call("fs/write_text_file", json!({"path": path, "content": text})).is_ok()
             }),
-            Step::Run { run } => player
-                .use_tool("execute", run, |player, _| player.run(run).is_ok_and(|code| code == 0)),
-            Step::Shell { shell } if !player.shell(shell) => {
+            ScriptStep::Run { run } => player.use_tool("execute", run, |player, _| {
+                player.run_in_terminal(run).is_ok_and(|code| code == 0)
+            }),
+            ScriptStep::Shell { shell } if !player.run_in_shell(shell) => {
                 player.say(&format!("`{shell}` failed."));
                 break;
             }
-            Step::Shell { .. } => {}
-            Step::Sleep { sleep } => {
-                player.peer.pause(Duration::try_from_secs_f64(*sleep).unwrap_or_default())
+            ScriptStep::Shell { .. } => {}
+            ScriptStep::Sleep { sleep } => {
+                player.connection.sleep(Duration::try_from_secs_f64(*sleep).unwrap_or_default())
             }
-            Step::Spend { tokens, usd } => {
+            ScriptStep::Spend { tokens, usd } => {
                 response["usage"] =
                     json!({"totalTokens": tokens, "inputTokens": tokens, "outputTokens": 0});
-                usd.iter().for_each(|usd| player.spend(*usd));
+                usd.iter().for_each(|usd| player.report_cost(*usd));
             }
-            Step::Update { update, times } => player.update(update, times.unwrap_or(1)),
-            Step::Call { call, params } => drop(player.call(call, params.clone())),
-            Step::Print { print } => player.peer.write_line(print),
-            Step::Stop { stop } => response["stopReason"] = json!(stop),
-            Step::Fail { error } => return Err(error.clone()),
-            Step::Exit { exit } => std::process::exit((*exit).into()),
+            ScriptStep::Update { update, times } => player.send_update(update, times.unwrap_or(1)),
+            ScriptStep::Call { call, params } => drop(player.call(call, params.clone())),
+            ScriptStep::Print { print } => player.connection.write_line(print),
+            ScriptStep::Stop { stop } => response["stopReason"] = json!(stop),
+            ScriptStep::Fail { error } => return Err(error.clone()),
+            ScriptStep::Exit { exit } => std::process::exit((*exit).into()),
         }
-        if player.peer.cancelled {
+        if player.connection.cancelled {
             response["stopReason"] = json!("cancelled");
             break;
         }
@@ -64,23 +65,28 @@ pub(super) fn play(
     Ok(response)
 }
 
-impl Player<'_> {
+impl TurnPlayer<'_> {
     fn say(&self, text: &str) {
         let content = json!({"type": "text", "text": text});
-        self.update(&json!({"sessionUpdate": "agent_message_chunk", "content": content}), 1);
+        self.send_update(&json!({"sessionUpdate": "agent_message_chunk", "content": content}), 1);
     }
 
-    fn spend(&mut self, usd: f64) {
+    fn report_cost(&mut self, usd: f64) {
         self.session.cost_usd += usd;
         let cost = json!({"amount": self.session.cost_usd, "currency": "USD"});
-        self.update(
+        self.send_update(
             &json!({"sessionUpdate": "usage_update", "used": 0, "size": 0, "cost": cost}),
             1,
         );
     }
 
     /// Announces a tool call, asks permission for anything but a read, and reports how it went.
-    fn use_tool(&mut self, kind: &str, subject: &str, act: impl FnOnce(&mut Self, Value) -> bool) {
+    fn use_tool(
+        &mut self,
+        kind: &str,
+        subject: &str,
+        action: impl FnOnce(&mut Self, Value) -> bool,
+    ) {
         self.tool_calls += 1;
         let id = format!("call-{}", self.tool_calls);
         let path = json!(self.session.cwd.join(subject).to_string_lossy());
@@ -95,21 +101,21 @@ impl Player<'_> {
             .map(|(id, kind)| json!({"optionId": id, "name": id, "kind": kind}));
         let request = json!({"toolCall": call, "options": options});
         call["sessionUpdate"] = json!("tool_call");
-        self.update(&call, 1);
+        self.send_update(&call, 1);
 
         let allowed = kind == "read"
             || self
                 .call("session/request_permission", request)
                 .is_ok_and(|answer| answer["outcome"]["optionId"] == "yes");
-        let status = if allowed && act(self, path) { "completed" } else { "failed" };
-        self.update(
+        let status = if allowed && action(self, path) { "completed" } else { "failed" };
+        self.send_update(
             &json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": status}),
             1,
         );
     }
 
     /// Runs `command` in the client's terminal, and returns its exit code.
-    fn run(&mut self, command: &str) -> Result<Value, Value> {
+    fn run_in_terminal(&mut self, command: &str) -> Result<Value, Value> {
         let terminal = self.call("terminal/create", json!({"command": command}))?;
         let mut exit = self.call("terminal/wait_for_exit", terminal.clone())?;
         self.call("terminal/output", terminal.clone())?;
@@ -117,7 +123,7 @@ impl Player<'_> {
         Ok(exit["exitCode"].take())
     }
 
-    fn shell(&self, line: &str) -> bool {
+    fn run_in_shell(&self, line: &str) -> bool {
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).current_dir(&self.session.cwd).env("TASK", &self.session.task);
         shell
@@ -131,13 +137,13 @@ impl Player<'_> {
         if let Some(params) = params.as_object_mut() {
             params.entry("sessionId").or_insert(json!(self.id));
         }
-        self.peer.call(method, &params)
+        self.connection.call(method, &params)
     }
 
-    fn update(&self, update: &Value, times: u64) {
+    fn send_update(&self, update: &Value, times: u64) {
         let params = json!({"sessionId": self.id, "update": update});
         let frame =
             json!({"jsonrpc": "2.0", "method": "session/update", "params": params}).to_string();
-        (0..times).for_each(|_| self.peer.write_line(&frame));
+        (0..times).for_each(|_| self.connection.write_line(&frame));
     }
 }

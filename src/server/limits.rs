@@ -10,113 +10,119 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::problem::Problem;
+use super::problem::HttpError;
 
-pub const LONGEST_BODY: usize = 32 << 20;
-const BODY_DEADLINE: Duration = Duration::from_secs(30);
-const REQUESTS_A_SECOND: f64 = 200.0;
-const BURST: f64 = 500.0;
+pub const MAX_BODY_BYTES: usize = 32 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REQUESTS_PER_SECOND: f64 = 200.0;
+const MAX_BURST: f64 = 500.0;
 
-pub struct Limits {
+pub struct RequestLimits {
     pub calls: Arc<Semaphore>,
     pub websockets: Arc<Semaphore>,
     pub subscriptions: Arc<Semaphore>,
     /// The bytes of all bodies that are held in memory.
-    bodies: Arc<Semaphore>,
+    body_bytes: Arc<Semaphore>,
     /// The same for bodies that come with no token. Their signature cannot be checked until they are read.
-    unproven_bodies: Arc<Semaphore>,
+    unauthenticated_body_bytes: Arc<Semaphore>,
     /// A rate limit for each token name, so that one client's flood does not affect the others.
-    buckets: Mutex<HashMap<String, Bucket>>,
+    buckets: Mutex<HashMap<String, TokenBucket>>,
 }
 
 /// A token bucket that holds up to `MAX_BURST` requests.
-struct Bucket {
-    left: f64,
-    at: Instant,
+struct TokenBucket {
+    available: f64,
+    refilled_at: Instant,
 }
 
-impl Default for Limits {
+impl Default for RequestLimits {
     fn default() -> Self {
-        let [calls, websockets, subscriptions, bodies, unproven_bodies] =
-            [256, 256, 2048, 4 * LONGEST_BODY, 2 * LONGEST_BODY]
-                .map(|most| Arc::new(Semaphore::new(most)));
+        let [calls, websockets, subscriptions, body_bytes, unauthenticated_body_bytes] =
+            [256, 256, 2048, 4 * MAX_BODY_BYTES, 2 * MAX_BODY_BYTES]
+                .map(|max| Arc::new(Semaphore::new(max)));
         Self {
             calls,
             websockets,
             subscriptions,
-            bodies,
-            unproven_bodies,
+            body_bytes,
+            unauthenticated_body_bytes,
             buckets: Mutex::default(),
         }
     }
 }
 
-impl Limits {
+impl RequestLimits {
     /// Counts one request against the rate limit of the token with this name.
-    pub fn charge(&self, token: &str) -> Result<(), Problem> {
+    pub fn count_request(&self, token: &str) -> Result<(), HttpError> {
         let mut buckets = self.buckets.lock().expect("nothing here panics");
         let now = Instant::now();
-        match buckets.entry(token.into()).or_insert(Bucket { left: BURST, at: now }).take(now) {
+        match buckets
+            .entry(token.into())
+            .or_insert(TokenBucket { available: MAX_BURST, refilled_at: now })
+            .try_take(now)
+        {
             true => Ok(()),
-            false => Err(Problem::too_many(&format!(
-                "a token may make {REQUESTS_A_SECOND} requests a second"
+            false => Err(HttpError::too_many_requests(&format!(
+                "a token may make {MAX_REQUESTS_PER_SECOND} requests a second"
             ))),
         }
     }
 
     /// Reads a request's body. The permit accounts for its memory, so hold it as long as the body.
-    pub async fn read(
+    pub async fn read_body(
         &self,
         body: Body,
         has_token: bool,
-    ) -> Result<(Bytes, OwnedSemaphorePermit), Problem> {
+    ) -> Result<(Bytes, OwnedSemaphorePermit), HttpError> {
         let too_large = || {
-            Problem::new(
+            HttpError::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "the body is larger than the limit of 32 MiB",
             )
         };
-        let memory = if has_token { &self.bodies } else { &self.unproven_bodies };
+        let memory = if has_token { &self.body_bytes } else { &self.unauthenticated_body_bytes };
         let reserve = |bytes: usize| {
             memory
                 .clone()
                 .try_acquire_many_owned(bytes as u32)
-                .map_err(|_| Problem::too_many("too many large bodies are being sent"))
+                .map_err(|_| HttpError::too_many_requests("too many large bodies are being sent"))
         };
-        if axum::body::HttpBody::size_hint(&body).lower() > LONGEST_BODY as u64 {
+        if axum::body::HttpBody::size_hint(&body).lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
         let reading = async {
             let mut chunks = body.into_data_stream();
             let mut bytes = Vec::new();
-            let mut held = reserve(0)?;
+            let mut permit = reserve(0)?;
             while let Some(chunk) = chunks.next().await {
-                let chunk = chunk
-                    .map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body is cut short"))?;
-                if bytes.len() + chunk.len() > LONGEST_BODY {
+                let chunk = chunk.map_err(|_| {
+                    HttpError::new(StatusCode::BAD_REQUEST, "the body is cut short")
+                })?;
+                if bytes.len() + chunk.len() > MAX_BODY_BYTES {
                     return Err(too_large());
                 }
-                held.merge(reserve(chunk.len())?);
+                permit.merge(reserve(chunk.len())?);
                 bytes.extend_from_slice(&chunk);
             }
-            Ok((bytes.into(), held))
+            Ok((bytes.into(), permit))
         };
-        let late = || {
-            Err(Problem::new(
+        let timed_out = || {
+            Err(HttpError::new(
                 StatusCode::REQUEST_TIMEOUT,
                 "the body did not arrive within 30 seconds",
             ))
         };
-        tokio::time::timeout(BODY_DEADLINE, reading).await.unwrap_or_else(|_| late())
+        tokio::time::timeout(BODY_TIMEOUT, reading).await.unwrap_or_else(|_| timed_out())
     }
 }
 
-impl Bucket {
-    fn take(&mut self, now: Instant) -> bool {
-        self.left = BURST.min(self.left + (now - self.at).as_secs_f64() * REQUESTS_A_SECOND);
-        self.at = now;
-        let has_one = self.left >= 1.0;
-        self.left -= f64::from(u8::from(has_one));
+impl TokenBucket {
+    fn try_take(&mut self, now: Instant) -> bool {
+        self.available = MAX_BURST
+            .min(self.available + (now - self.refilled_at).as_secs_f64() * MAX_REQUESTS_PER_SECOND);
+        self.refilled_at = now;
+        let has_one = self.available >= 1.0;
+        self.available -= f64::from(u8::from(has_one));
         has_one
     }
 }
@@ -128,9 +134,9 @@ mod tests {
     #[test]
     fn a_burst_is_allowed_and_then_the_steady_rate() {
         let start = Instant::now();
-        let mut bucket = Bucket { left: BURST, at: start };
+        let mut bucket = TokenBucket { available: MAX_BURST, refilled_at: start };
         let mut taken_at = |seconds| {
-            (0..10_000).filter(|_| bucket.take(start + Duration::from_secs(seconds))).count()
+            (0..10_000).filter(|_| bucket.try_take(start + Duration::from_secs(seconds))).count()
         };
         assert_eq!([taken_at(0), taken_at(1), taken_at(3600)], [500, 200, 500]);
     }

@@ -11,14 +11,14 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::problem::Problem;
+use super::problem::HttpError;
 
 /// This leaves file descriptors for the runs.
-const MOST_CONNECTIONS: usize = 400;
+const MAX_CONNECTIONS: usize = 400;
 /// How long a client has to send a request's headers, and so how long an idle connection is kept.
-const HEADER_DEADLINE: Duration = Duration::from_secs(15);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub fn in_own_thread(listener: std::net::TcpListener, routes: Router) -> Result<()> {
+pub fn spawn_thread(listener: std::net::TcpListener, routes: Router) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(1024)
@@ -35,7 +35,7 @@ pub fn in_own_thread(listener: std::net::TcpListener, routes: Router) -> Result<
 }
 
 async fn accept(listener: TcpListener, routes: Router) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // The process is out of file descriptors. Wait for some to be closed.
@@ -43,22 +43,25 @@ async fn accept(listener: TcpListener, routes: Router) {
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let place = places.clone().try_acquire_owned().ok();
+        let permit = permits.clone().try_acquire_owned().ok();
         let mut http = hyper::server::conn::http1::Builder::new();
-        let (routes, deadline) = match place {
-            Some(_) => (routes.clone(), HEADER_DEADLINE),
+        let (routes, header_timeout) = match permit {
+            Some(_) => (routes.clone(), HEADER_TIMEOUT),
             None => (
-                Router::new()
-                    .fallback(async || Problem::too_many("the daemon has too many connections")),
+                Router::new().fallback(async || {
+                    HttpError::too_many_requests("the daemon has too many connections")
+                }),
                 Duration::from_secs(1),
             ),
         };
-        http.timer(TokioTimer::new()).header_read_timeout(deadline).keep_alive(place.is_some());
+        http.timer(TokioTimer::new())
+            .header_read_timeout(header_timeout)
+            .keep_alive(permit.is_some());
         let connection =
             http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
         tokio::spawn(async move {
             let _ = connection.with_upgrades().await;
-            drop(place);
+            drop(permit);
         });
     }
 }

@@ -20,13 +20,13 @@ use axum::Router;
 use axum::routing::{get, post};
 use serde_json::Value;
 
-use problem::Problem;
+use problem::HttpError;
 
 use crate::control::{Address, Caller, Desk, Host, Hosting, Limits, Project};
 use crate::remote::{Nats, Roll};
 use crate::store::short_temp_dir;
 
-pub struct Settings {
+pub struct ServerSettings {
     pub ip: IpAddr,
     /// If absent, the previous daemon's port is used when it is free, or else any port.
     pub port: Option<u16>,
@@ -39,18 +39,18 @@ pub struct Settings {
 }
 
 /// The state that all request handlers share.
-struct Daemon {
+struct ServerState {
     project: Project,
     host: Arc<Host>,
     /// Whether it listens beyond loopback.
     is_remote: bool,
     public_urls: Vec<String>,
     webhook_secret: String,
-    limits: limits::Limits,
+    limits: limits::RequestLimits,
 }
 
-impl Daemon {
-    fn desk(&self, caller: Caller) -> Desk {
+impl ServerState {
+    fn op_context(&self, caller: Caller) -> Desk {
         Desk { host: Some(self.host.clone()), ..Desk::new(self.project.clone(), caller) }
     }
 
@@ -58,23 +58,23 @@ impl Daemon {
     /// even if the client hangs up.
     async fn perform(
         &self,
-        desk: Desk,
+        context: Desk,
         name: &'static str,
         params: Value,
-    ) -> Result<Value, Problem> {
-        let place = self
+    ) -> Result<Value, HttpError> {
+        let permit = self
             .limits
             .calls
             .clone()
             .try_acquire_owned()
-            .map_err(|_| Problem::too_many("too many calls are in progress"))?;
-        let is_brief = !crate::control::ops::may_wait(&params);
+            .map_err(|_| HttpError::too_many_requests("too many calls are in progress"))?;
+        let is_quick = !crate::control::ops::may_wait(&params);
         let call = async move {
-            let outcome = desk.perform_named(name, params).await;
-            drop(place);
+            let outcome = context.perform_named(name, params).await;
+            drop(permit);
             outcome
         };
-        Ok(if is_brief {
+        Ok(if is_quick {
             tokio::spawn(call).await.map_err(anyhow::Error::from)?
         } else {
             call.await
@@ -85,10 +85,10 @@ impl Daemon {
 /// Serves until a signal arrives. `announce` is called with the address and the token once both work.
 pub async fn serve(
     project: Project,
-    settings: Settings,
+    settings: ServerSettings,
     announce: impl FnOnce(&Address, &str),
 ) -> Result<()> {
-    let tenure = Rc::new(project.take_tenure()?);
+    let lock = Rc::new(project.take_tenure()?);
     let token = project.daemon_token()?;
     let webhook_secret = match &settings.webhook_secret_file {
         Some(file) => std::fs::read_to_string(file)
@@ -101,7 +101,7 @@ pub async fn serve(
     if let Some(nats) = &settings.nats {
         Roll::call(nats).await?;
     }
-    let listener = bind(&settings, tenure.predecessor.as_ref())?;
+    let listener = bind(&settings, lock.predecessor.as_ref())?;
     let local = listener.local_addr()?;
     let temp = short_temp_dir("orchestrate-daemon-")?;
     let reachable = if local.ip().is_unspecified() {
@@ -121,7 +121,7 @@ pub async fn serve(
 
     let (host, hosting) = Hosting::open(
         &project,
-        tenure.clone(),
+        lock.clone(),
         settings.limits,
         settings.nats,
         settings.agents_file,
@@ -129,7 +129,7 @@ pub async fn serve(
     )?;
     let is_remote = !settings.ip.is_loopback();
     let public_urls = settings.public_urls;
-    let daemon = Daemon {
+    let state = ServerState {
         project,
         host,
         is_remote,
@@ -137,38 +137,38 @@ pub async fn serve(
         webhook_secret,
         limits: Default::default(),
     };
-    listen::in_own_thread(listener, routes(Arc::new(daemon)))?;
-    tenure.publish(&address)?;
+    listen::spawn_thread(listener, routes(Arc::new(state)))?;
+    lock.publish(&address)?;
     announce(&address, &token);
     hosting.await
 }
 
 /// Binds the given port. With none, it prefers the previous daemon's, so that old links keep working.
 fn bind(
-    Settings { ip, port, .. }: &Settings,
+    ServerSettings { ip, port, .. }: &ServerSettings,
     predecessor: Option<&Address>,
 ) -> Result<TcpListener> {
-    let familiar = predecessor
+    let on_previous_port = predecessor
         .filter(|_| port.is_none())
         .and_then(|last| TcpListener::bind((*ip, last.port)).ok());
-    let place = SocketAddr::new(*ip, port.unwrap_or(0));
-    let listener = familiar.map_or_else(|| TcpListener::bind(place), Ok);
-    listener.with_context(|| format!("cannot listen on {place}"))
+    let address = SocketAddr::new(*ip, port.unwrap_or(0));
+    let listener = on_previous_port.map_or_else(|| TcpListener::bind(address), Ok);
+    listener.with_context(|| format!("cannot listen on {address}"))
 }
 
-fn routes(daemon: Arc<Daemon>) -> Router {
+fn routes(state: Arc<ServerState>) -> Router {
     Router::new()
         .route("/", get(assets::index))
         .route("/assets/{*name}", get(assets::file))
         .route("/rpc", post(rpc::post).get(websocket::upgrade))
         .route("/api/v1/health", get(rest::health))
-        .route("/api/v1/runs", get(rest::runs).post(rest::start_or_deliver))
+        .route("/api/v1/runs", get(rest::runs).post(rest::start_run_or_send_message))
         .route("/api/v1/runs/{id}", get(rest::status))
         .route("/api/v1/runs/{id}/events", get(rest::events))
         .route("/api/v1/sessions", get(rest::sessions))
         .route("/api/v1/webhooks/{*name}", post(rest::webhook))
         .fallback(rest::no_route)
         .method_not_allowed_fallback(rest::wrong_method)
-        .layer(axum::middleware::from_fn_with_state(daemon.clone(), gate::admit))
-        .with_state(daemon)
+        .layer(axum::middleware::from_fn_with_state(state.clone(), gate::middleware))
+        .with_state(state)
 }

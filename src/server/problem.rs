@@ -9,26 +9,26 @@ use serde_json::json;
 use crate::control::Refusal;
 
 #[derive(Debug)]
-pub struct Problem {
+pub struct HttpError {
     pub status: StatusCode,
     pub reason: String,
 }
 
-impl Problem {
+impl HttpError {
     pub fn new(status: StatusCode, reason: &str) -> Self {
         Self { status, reason: reason.into() }
     }
 
-    pub fn too_many(reason: &str) -> Self {
+    pub fn too_many_requests(reason: &str) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, reason)
     }
 
-    pub fn invalid(reason: &str) -> Self {
+    pub fn bad_request(reason: &str) -> Self {
         Self::new(StatusCode::BAD_REQUEST, reason)
     }
 }
 
-impl From<anyhow::Error> for Problem {
+impl From<anyhow::Error> for HttpError {
     fn from(error: anyhow::Error) -> Self {
         let status =
             StatusCode::from_u16(Refusal::of(&error) as u16).unwrap_or(StatusCode::BAD_REQUEST);
@@ -36,22 +36,22 @@ impl From<anyhow::Error> for Problem {
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        let advice = match self.status {
+        let headers = match self.status {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
                 Some([(header::RETRY_AFTER, "1")])
             }
             _ => None,
         };
-        (self.status, advice, Json(json!({"status": "error", "error": self.reason})))
+        (self.status, headers, Json(json!({"status": "error", "error": self.reason})))
             .into_response()
     }
 }
 
-impl From<Problem> for ErrorObjectOwned {
-    fn from(Problem { status, reason }: Problem) -> Self {
+impl From<HttpError> for ErrorObjectOwned {
+    fn from(HttpError { status, reason }: HttpError) -> Self {
         Self::owned(status.as_u16().into(), reason, None::<()>)
     }
 }

@@ -10,23 +10,23 @@ use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
-use super::problem::Problem;
-use super::{Daemon, gate};
+use super::problem::HttpError;
+use super::{ServerState, gate};
 use crate::control::Desk;
 use crate::event::text;
 
-type Answer = Result<(StatusCode, Json<Value>), Problem>;
-type Parameters = Query<HashMap<String, String>>;
+type RestResult = Result<(StatusCode, Json<Value>), HttpError>;
+type QueryParams = Query<HashMap<String, String>>;
 
-impl Daemon {
-    async fn answer(
+impl ServerState {
+    async fn respond(
         &self,
         status: StatusCode,
-        desk: Desk,
+        context: Desk,
         name: &'static str,
         params: Value,
-    ) -> Answer {
-        Ok((status, Json(self.perform(desk, name, params).await?)))
+    ) -> RestResult {
+        Ok((status, Json(self.perform(context, name, params).await?)))
     }
 }
 
@@ -34,51 +34,56 @@ pub async fn health() -> Json<Value> {
     Json(json!({"status": "ok", "version": env!("CARGO_PKG_VERSION")}))
 }
 
-pub async fn runs(State(daemon): State<Arc<Daemon>>, Extension(desk): Extension<Desk>) -> Answer {
-    daemon.answer(StatusCode::OK, desk, "runs", Value::Null).await
+pub async fn runs(
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
+) -> RestResult {
+    state.respond(StatusCode::OK, context, "runs", Value::Null).await
 }
 
 pub async fn status(
-    State(daemon): State<Arc<Daemon>>,
-    Extension(desk): Extension<Desk>,
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
     Path(run): Path<String>,
-) -> Answer {
-    daemon.answer(StatusCode::OK, desk, "status", json!({"run": run})).await
+) -> RestResult {
+    state.respond(StatusCode::OK, context, "status", json!({"run": run})).await
 }
 
 pub async fn events(
-    State(daemon): State<Arc<Daemon>>,
-    Extension(desk): Extension<Desk>,
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
     Path(run): Path<String>,
-    Query(query): Parameters,
-) -> Answer {
+    Query(query): QueryParams,
+) -> RestResult {
     let mut params = json!({"run": run});
     for (name, value) in query {
         let number =
             value.parse::<u64>().ok().filter(|_| ["since", "limit"].contains(&name.as_str()));
         params[name] = number
-            .ok_or(Problem::invalid("the query takes `since` and `limit`, each a number from 0"))?
+            .ok_or(HttpError::bad_request(
+                "the query takes `since` and `limit`, each a number from 0",
+            ))?
             .into();
     }
-    daemon.answer(StatusCode::OK, desk, "events", params).await
+    state.respond(StatusCode::OK, context, "events", params).await
 }
 
 pub async fn sessions(
-    State(daemon): State<Arc<Daemon>>,
-    Extension(desk): Extension<Desk>,
-    Query(query): Parameters,
-) -> Answer {
-    daemon.answer(StatusCode::OK, desk, "sessions", json!(query)).await
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
+    Query(query): QueryParams,
+) -> RestResult {
+    state.respond(StatusCode::OK, context, "sessions", json!(query)).await
 }
 
 /// Handles `POST /api/v1/runs`, which starts a run or, with `type: "message"`, sends a task a message.
-pub async fn start_or_deliver(
-    State(daemon): State<Arc<Daemon>>,
-    Extension(desk): Extension<Desk>,
+pub async fn start_run_or_send_message(
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
     Extension(body): Extension<Bytes>,
-) -> Answer {
+) -> RestResult {
     let mut body: serde_json::Map<_, _> = serde_json::from_slice(&body).map_err(|error| {
-        Problem::invalid(&format!(
+        HttpError::bad_request(&format!(
             "the body is not a JSON object: {}",
             text::line(&error.to_string(), 200)
         ))
@@ -87,54 +92,56 @@ pub async fn start_or_deliver(
     let body = Value::Object(body);
     match kind.as_ref().map(Value::as_str) {
         None | Some(Some("run")) => {
-            daemon.answer(StatusCode::ACCEPTED, desk, "run_start", body).await
+            state.respond(StatusCode::ACCEPTED, context, "run_start", body).await
         }
         Some(Some("message")) => {
             let conversation = &body["source"]["conversation"]["id"];
             let text = &body["payload"]["text"];
             if !conversation.is_string() || !text.is_string() {
-                return Err(Problem::invalid(
+                return Err(HttpError::bad_request(
                     "a message needs `source.conversation.id`, \
                      which reads RUN/TASK, and `payload.text`",
                 ));
             }
-            let params = json!({"conversation": conversation, "text": text, "id": id_in(&body)});
-            daemon.answer(StatusCode::ACCEPTED, desk, "message", params).await
+            let params = json!({"conversation": conversation, "text": text, "id": id_field(&body)});
+            state.respond(StatusCode::ACCEPTED, context, "message", params).await
         }
-        Some(_) => Err(Problem::invalid("`type` is \"run\", which is the default, or \"message\"")),
+        Some(_) => {
+            Err(HttpError::bad_request("`type` is \"run\", which is the default, or \"message\""))
+        }
     }
 }
 
 pub async fn webhook(
-    State(daemon): State<Arc<Daemon>>,
-    Extension(desk): Extension<Desk>,
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
     Path(name): Path<String>,
-    Query(query): Parameters,
+    Query(query): QueryParams,
     headers: HeaderMap,
     Extension(body): Extension<Bytes>,
-) -> Answer {
+) -> RestResult {
     if query.keys().any(|name| name != "run") {
-        return Err(Problem::invalid("the query takes only `run`"));
+        return Err(HttpError::bad_request("the query takes only `run`"));
     }
-    let header = |name| gate::text_of(&headers, HeaderName::from_static(name));
+    let header = |name| gate::header_text(&headers, HeaderName::from_static(name));
     // GitHub sends this when a webhook is set up. It is not the event that a task waits for.
     if header("x-github-event") == Some("ping") {
         return Ok((StatusCode::OK, Json(json!({"status": "ok"}))));
     }
     let body = String::from_utf8_lossy(&body);
     let says_json = header("content-type").is_some_and(|it| it.starts_with("application/json"));
-    let parsed = serde_json::from_str::<Identified>(&body);
+    let parsed = serde_json::from_str::<WebhookBody>(&body);
     if let Some(error) =
         parsed.as_ref().err().filter(|error| says_json && !body.is_empty() && !error.is_data())
     {
-        return Err(Problem::invalid(&format!("the body is not valid JSON: {error}")));
+        return Err(HttpError::bad_request(&format!("the body is not valid JSON: {error}")));
     }
     let id = header("idempotency-key").or(header("x-github-delivery")).map(str::to_owned);
-    let id = id.or(parsed.ok().and_then(|body| id_in(&json!({"id": body.id}))));
-    daemon
-        .answer(
+    let id = id.or(parsed.ok().and_then(|body| id_field(&json!({"id": body.id}))));
+    state
+        .respond(
             StatusCode::ACCEPTED,
-            desk,
+            context,
             "webhook",
             json!({"name": name, "body": body, "run": query.get("run"), "id": id}),
         )
@@ -143,18 +150,18 @@ pub async fn webhook(
 
 /// The one field of a webhook's body that we read. It identifies a repeated delivery.
 #[derive(serde::Deserialize)]
-struct Identified {
+struct WebhookBody {
     id: Option<Value>,
 }
 
-fn id_in(body: &Value) -> Option<String> {
+fn id_field(body: &Value) -> Option<String> {
     body["id"].as_str().map(Into::into).or(body["id"].as_number().map(ToString::to_string))
 }
 
-pub async fn no_route() -> Problem {
-    Problem::new(StatusCode::NOT_FOUND, "there is no such route")
+pub async fn no_route() -> HttpError {
+    HttpError::new(StatusCode::NOT_FOUND, "there is no such route")
 }
 
-pub async fn wrong_method() -> Problem {
-    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+pub async fn wrong_method() -> HttpError {
+    HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
 }

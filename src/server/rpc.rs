@@ -15,14 +15,14 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::Daemon;
-use super::problem::Problem;
+use super::ServerState;
+use super::problem::HttpError;
 use crate::control::Desk;
 use crate::control::ops::CATALOG;
 
-const LONGEST_BATCH: usize = 100;
+const MAX_BATCH_CALLS: usize = 100;
 /// How many notifications of one subscription may wait for a slow client.
-const BACKLOG: usize = 256;
+const MAX_QUEUED_NOTIFICATIONS: usize = 256;
 
 /// The topic, the methods that begin and end a subscription, and the method of its notifications.
 const SUBSCRIPTIONS: [[&str; 4]; 4] = [
@@ -34,25 +34,25 @@ const SUBSCRIPTIONS: [[&str; 4]; 4] = [
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Topic {
+struct SubscriptionParams {
     run: Option<String>,
     task: Option<String>,
     since: u64,
 }
 
-pub struct Reply {
+pub struct RpcReply {
     /// The response. Absent when the request was a notification.
     pub json: Option<String>,
     /// One receiver for each subscription that the request opened.
     pub notifications: Vec<mpsc::Receiver<Box<RawValue>>>,
 }
 
-pub fn methods(daemon: Arc<Daemon>, desk: Desk, with_subscriptions: bool) -> Methods {
-    let mut module = RpcModule::new((daemon, desk));
+pub fn methods(state: Arc<ServerState>, context: Desk, with_subscriptions: bool) -> Methods {
+    let mut module = RpcModule::new((state, context));
     for name in CATALOG.iter().map(|listing| listing.name) {
-        let registered = module.register_async_method(name, move |params, context, _| async move {
+        let registered = module.register_async_method(name, move |params, shared, _| async move {
             Ok::<_, ErrorObjectOwned>(
-                context.0.perform(context.1.clone(), name, named(&params)?).await?,
+                shared.0.perform(shared.1.clone(), name, named_params(&params)?).await?,
             )
         });
         registered.expect("each operation has a name of its own");
@@ -63,13 +63,13 @@ pub fn methods(daemon: Arc<Daemon>, desk: Desk, with_subscriptions: bool) -> Met
                 begin,
                 notification,
                 end,
-                move |params, pending, context, _| async move {
-                    subscribe(&context.0, &context.1, topic, params, pending).await
+                move |params, pending, shared, _| async move {
+                    subscribe(&shared.0, &shared.1, topic, params, pending).await
                 },
             ),
             false => module.register_method(begin, |_, _, _| {
                 Err::<(), ErrorObjectOwned>(
-                    Problem::new(StatusCode::BAD_REQUEST, "a subscription needs a WebSocket")
+                    HttpError::new(StatusCode::BAD_REQUEST, "a subscription needs a WebSocket")
                         .into(),
                 )
             }),
@@ -81,7 +81,7 @@ pub fn methods(daemon: Arc<Daemon>, desk: Desk, with_subscriptions: bool) -> Met
 
 /// Returns the parameters as an object. Some clients can only send a list, so an empty list and a
 /// list that holds only the object are accepted too.
-fn named(params: &Params) -> Result<Value, ErrorObjectOwned> {
+fn named_params(params: &Params) -> Result<Value, ErrorObjectOwned> {
     Ok(match params.parse()? {
         Value::Array(mut list) if list.len() < 2 => list.pop().unwrap_or_default(),
         params => params,
@@ -89,31 +89,32 @@ fn named(params: &Params) -> Result<Value, ErrorObjectOwned> {
 }
 
 async fn subscribe(
-    daemon: &Daemon,
-    desk: &Desk,
+    state: &ServerState,
+    context: &Desk,
     topic: &'static str,
     params: Params<'static>,
     pending: PendingSubscriptionSink,
 ) -> jsonrpsee::core::SubscriptionResult {
     let opening = async {
-        let place = daemon
+        let permit = state
             .limits
             .subscriptions
             .clone()
             .try_acquire_owned()
-            .map_err(|_| Problem::too_many("too many subscriptions are open"))?;
-        let wanted = serde_json::from_value::<Option<Topic>>(named(&params)?)
-            .map_err(|error| Problem::from(anyhow::Error::from(error)))?;
-        let Topic { run, task, since } = wanted.unwrap_or_default();
+            .map_err(|_| HttpError::too_many_requests("too many subscriptions are open"))?;
+        let requested =
+            serde_json::from_value::<Option<SubscriptionParams>>(named_params(&params)?)
+                .map_err(|error| HttpError::from(anyhow::Error::from(error)))?;
+        let SubscriptionParams { run, task, since } = requested.unwrap_or_default();
         Ok::<_, ErrorObjectOwned>((
-            place,
-            desk.subscribe(topic, run, task, since).await.map_err(Problem::from)?,
+            permit,
+            context.subscribe(topic, run, task, since).await.map_err(HttpError::from)?,
         ))
     };
     let (_place, mut subscription) = match opening.await {
         Ok(opened) => opened,
-        Err(refusal) => {
-            pending.reject(refusal).await;
+        Err(error) => {
+            pending.reject(error).await;
             return Ok(());
         }
     };
@@ -130,15 +131,15 @@ async fn subscribe(
 }
 
 /// Answers one request, or a batch. `charge` is called for each call beyond the first.
-pub async fn answer(
+pub async fn handle_request(
     methods: &Methods,
     text: &str,
-    charge: impl Fn() -> Result<(), Problem>,
-) -> Reply {
-    let mut reply = Reply { json: None, notifications: Vec::new() };
+    count_request: impl Fn() -> Result<(), HttpError>,
+) -> RpcReply {
+    let mut reply = RpcReply { json: None, notifications: Vec::new() };
     if let Err(error) = serde_json::from_str::<&RawValue>(text) {
-        return Reply {
-            json: Some(failure(None, -32700, &format!("this is not valid JSON: {error}"))),
+        return RpcReply {
+            json: Some(error_response(None, -32700, &format!("this is not valid JSON: {error}"))),
             ..reply
         };
     }
@@ -146,17 +147,23 @@ pub async fn answer(
         reply.json = call(methods, text, &mut reply.notifications).await;
         return reply;
     };
-    if !(1..=LONGEST_BATCH).contains(&batch.len()) {
-        return Reply { json: Some(failure(None, -32600, "a batch has 1 to 100 calls")), ..reply };
+    if !(1..=MAX_BATCH_CALLS).contains(&batch.len()) {
+        return RpcReply {
+            json: Some(error_response(None, -32600, "a batch has 1 to 100 calls")),
+            ..reply
+        };
     }
-    if let Err(problem) = (1..batch.len()).try_for_each(|_| charge()) {
-        return Reply { json: Some(refusal(text, &problem)), ..reply };
+    if let Err(error) = (1..batch.len()).try_for_each(|_| count_request()) {
+        return RpcReply { json: Some(rejection_response(text, &error)), ..reply };
     }
     let mut responses = Vec::new();
     for request in batch {
         responses.extend(call(methods, request.get(), &mut reply.notifications).await);
     }
-    Reply { json: (!responses.is_empty()).then(|| format!("[{}]", responses.join(","))), ..reply }
+    RpcReply {
+        json: (!responses.is_empty()).then(|| format!("[{}]", responses.join(","))),
+        ..reply
+    }
 }
 
 async fn call(
@@ -164,7 +171,8 @@ async fn call(
     request: &str,
     notifications: &mut Vec<mpsc::Receiver<Box<RawValue>>>,
 ) -> Option<String> {
-    if let Ok((response, more)) = methods.raw_json_request(request, BACKLOG).await {
+    if let Ok((response, more)) = methods.raw_json_request(request, MAX_QUEUED_NOTIFICATIONS).await
+    {
         notifications.extend(Some(more).filter(|more| !more.is_closed() || !more.is_empty()));
         return Some(response.get().into());
     }
@@ -176,49 +184,52 @@ async fn call(
         && methods.raw_json_request(&Value::Object(fields).to_string(), 1).await.is_ok()
     {
         true => None,
-        false => {
-            Some(failure(id, -32600, "a call has `jsonrpc`: \"2.0\", `method`, `params` and `id`"))
-        }
+        false => Some(error_response(
+            id,
+            -32600,
+            "a call has `jsonrpc`: \"2.0\", `method`, `params` and `id`",
+        )),
     }
 }
 
 /// Builds the error response for a request that is rejected before it is run.
-pub fn refusal(request: &str, problem: &Problem) -> String {
+pub fn rejection_response(request: &str, error: &HttpError) -> String {
     let id =
         serde_json::from_str::<Value>(request).ok().and_then(|request| request.get("id").cloned());
-    failure(id, problem.status.as_u16().into(), &problem.reason)
+    error_response(id, error.status.as_u16().into(), &error.reason)
 }
 
-fn failure(id: Option<Value>, code: i32, message: &str) -> String {
+fn error_response(id: Option<Value>, code: i32, message: &str) -> String {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}).to_string()
 }
 
 pub async fn post(
-    State(daemon): State<Arc<Daemon>>,
-    Extension(desk): Extension<Desk>,
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
     Extension(body): Extension<Bytes>,
 ) -> Response {
-    let token = desk.caller.token().unwrap_or_default().to_owned();
-    let reply =
-        answer(&methods(daemon.clone(), desk, false), &String::from_utf8_lossy(&body), || {
-            daemon.limits.charge(&token)
-        })
-        .await;
+    let token = context.caller.token().unwrap_or_default().to_owned();
+    let reply = handle_request(
+        &methods(state.clone(), context, false),
+        &String::from_utf8_lossy(&body),
+        || state.limits.count_request(&token),
+    )
+    .await;
     match reply.json {
         Some(json) => {
-            (status_of(&json), [(header::CONTENT_TYPE, "application/json")], json).into_response()
+            (http_status(&json), [(header::CONTENT_TYPE, "application/json")], json).into_response()
         }
         None => StatusCode::NO_CONTENT.into_response(),
     }
 }
 
 /// Chooses the HTTP status. A call that was understood and allowed gets 200, even if it then failed.
-fn status_of(response: &str) -> StatusCode {
+fn http_status(response: &str) -> StatusCode {
     #[derive(Deserialize)]
-    struct Failed {
+    struct ErrorResponse {
         error: ErrorObjectOwned,
     }
-    match serde_json::from_str::<Failed>(response).map(|failed| failed.error.code()) {
+    match serde_json::from_str::<ErrorResponse>(response).map(|response| response.error.code()) {
         Ok(-32700 | -32600) => StatusCode::BAD_REQUEST,
         Ok(403) => StatusCode::FORBIDDEN,
         Ok(413) => StatusCode::PAYLOAD_TOO_LARGE,

@@ -15,85 +15,87 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::problem::Problem;
-use super::{Daemon, gate, rpc};
+use super::problem::HttpError;
+use super::{ServerState, gate, rpc};
 use crate::control::Desk;
 
-const LONGEST_MESSAGE: usize = 8 << 20;
-const MOST_CALLS: usize = 32;
-const MOST_IN_ONE_WRITE: usize = 256;
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
+const MAX_CONCURRENT_CALLS: usize = 32;
+const MAX_NOTIFICATIONS_PER_WRITE: usize = 256;
 /// A client that reads nothing for this long is dropped. It can reconnect and catch up with `since`.
-const STALL: Duration = Duration::from_secs(60);
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn upgrade(
-    State(daemon): State<Arc<Daemon>>,
-    Extension(desk): Extension<Desk>,
+    State(state): State<Arc<ServerState>>,
+    Extension(context): Extension<Desk>,
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
-) -> Result<Response, Problem> {
-    let place = daemon
+) -> Result<Response, HttpError> {
+    let permit = state
         .limits
         .websockets
         .clone()
         .try_acquire_owned()
-        .map_err(|_| Problem::too_many("too many WebSockets are open"))?;
-    let token = gate::token_in(&headers).unwrap_or_default().to_owned();
+        .map_err(|_| HttpError::too_many_requests("too many WebSockets are open"))?;
+    let token = gate::request_token(&headers).unwrap_or_default().to_owned();
     let upgrade = upgrade
         .protocols(["orchestrate"])
-        .max_message_size(LONGEST_MESSAGE)
+        .max_message_size(MAX_MESSAGE_BYTES)
         .read_buffer_size(4 << 10);
-    Ok(upgrade.on_upgrade(move |socket| converse(daemon, desk, token, socket).map(|_| drop(place))))
+    Ok(upgrade.on_upgrade(move |socket| {
+        serve_socket(state, context, token, socket).map(|_| drop(permit))
+    }))
 }
 
 /// Serves the socket until the client goes away, which returns `None`, or its token is revoked.
-async fn converse(
-    daemon: Arc<Daemon>,
-    desk: Desk,
+async fn serve_socket(
+    state: Arc<ServerState>,
+    context: Desk,
     token: String,
     mut socket: WebSocket,
 ) -> Option<()> {
-    let name = desk.caller.token().unwrap_or_default().to_owned();
-    let methods = rpc::methods(daemon.clone(), desk, true);
-    let charge = || daemon.limits.charge(&name);
+    let name = context.caller.token().unwrap_or_default().to_owned();
+    let methods = rpc::methods(state.clone(), context, true);
+    let count_request = || state.limits.count_request(&name);
     let mut calls = FuturesUnordered::new();
     let mut notifications = SelectAll::new();
-    let mut tokens = daemon.host.feeds.tokens.clone();
-    let is_revoked = || matches!(daemon.host.caller_with(&token), Ok(None));
+    let mut tokens = state.host.feeds.tokens.clone();
+    let is_revoked = || matches!(state.host.caller_with(&token), Ok(None));
     loop {
         let outgoing: Vec<String> = tokio::select! {
             Ok(()) = tokens.changed() => if is_revoked() { break } else { continue },
-            message = socket.recv(), if calls.len() < MOST_CALLS => {
-                let Some(text) = text_of(message?.ok()?) else { continue };
-                match charge() {
+            message = socket.recv(), if calls.len() < MAX_CONCURRENT_CALLS => {
+                let Some(text) = message_text(message?.ok()?) else { continue };
+                match count_request() {
                     _ if is_revoked() => break,
-                    Err(problem) => vec![rpc::refusal(&text, &problem)],
+                    Err(error) => vec![rpc::rejection_response(&text, &error)],
                     Ok(()) => {
-                        let (methods, charge) = (&methods, &charge);
-                        calls.push(async move { rpc::answer(methods, &text, charge).await });
+                        let (methods, count_request) = (&methods, &count_request);
+                        calls.push(async move { rpc::handle_request(methods, &text, count_request).await });
                         continue;
                     }
                 }
             }
             Some(reply) = calls.next() => {
-                let rpc::Reply { json, notifications: more } = reply;
+                let rpc::RpcReply { json, notifications: more } = reply;
                 notifications.extend(more.into_iter().map(as_stream));
                 json.into_iter().collect()
             }
             Some(first) = notifications.next() => {
                 let ready = std::iter::from_fn(|| notifications.next().now_or_never().flatten());
-                [first].into_iter().chain(ready).take(MOST_IN_ONE_WRITE).collect()
+                [first].into_iter().chain(ready).take(MAX_NOTIFICATIONS_PER_WRITE).collect()
             }
         };
         let mut outgoing = stream::iter(outgoing).map(|json| Ok(Message::text(json)));
-        timeout(STALL, socket.send_all(&mut outgoing)).await.ok()?.ok()?;
+        timeout(SEND_TIMEOUT, socket.send_all(&mut outgoing)).await.ok()?.ok()?;
     }
-    let farewell =
+    let close_frame =
         CloseFrame { code: close_code::POLICY, reason: "the token has been revoked".into() };
-    timeout(STALL, socket.send(Message::Close(Some(farewell)))).await.ok()?.ok()
+    timeout(SEND_TIMEOUT, socket.send(Message::Close(Some(close_frame)))).await.ok()?.ok()
 }
 
 /// Returns the text of a data message, and `None` for a control message such as a ping.
-fn text_of(message: Message) -> Option<String> {
+fn message_text(message: Message) -> Option<String> {
     matches!(message, Message::Text(_) | Message::Binary(_))
         .then(|| String::from_utf8_lossy(&message.into_data()).into_owned())
 }
