@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::daemon::{DaemonCommand, ServeArgs};
-use super::run::{RUN_EXAMPLES, RunArgs};
-use super::sandbox::{self, SandboxArgs};
-use super::session::RunFlags;
-use super::team::{Subcommands, TeamCommand, WithJson};
-use super::token::TokenCommand;
-use super::workers::{PairArgs, WorkerArgs, WorkersArgs};
+use super::commands::daemon::{DaemonCommand, ServeArgs};
+use super::commands::run::{RUN_EXAMPLES, RunArgs};
+use super::commands::sandbox::{self, SandboxArgs};
+use super::commands::team::{Subcommands, TeamCommand, WithJson};
+use super::commands::token::TokenCommand;
+use super::commands::workers::{PairArgs, WorkerArgs, WorkersArgs};
+use super::run_flags::RunFlags;
 use crate::event::RunId;
 use crate::remote::Nats;
 

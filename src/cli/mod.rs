@@ -2,17 +2,9 @@
 //! `src/main.rs` calls [`main`].
 
 mod args;
-mod daemon;
-mod demo;
-mod detach;
-mod render;
-mod run;
-mod sandbox;
-mod session;
-mod setup;
-mod team;
-mod token;
-mod workers;
+mod commands;
+mod op_output;
+mod run_flags;
 
 use std::env;
 use std::io::{IsTerminal, Write};
@@ -23,6 +15,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use args::{AgentsAction, Cli, CliCommand, GraphFormat, PlanInputs, RequestTarget, SchemaFile};
+use commands::{daemon, demo, detach, run, sandbox, setup, team, token, workers};
 use team::{WithJson, perform_and_print};
 
 use crate::config::{self, Diagnostics};
@@ -194,7 +187,7 @@ async fn execute(command: CliCommand) -> Result<ExitCode> {
         }
         CliCommand::Attach { run, json } => {
             let status = project.attach(run.as_ref(), &mut report::Terminal::new(json)).await?;
-            return Ok(session::finish_run(&Ended { status, signal: None, planned: None }, json));
+            return Ok(run_flags::finish_run(&Ended { status, signal: None, planned: None }, json));
         }
         CliCommand::Team(command) => return team::execute(&client(), command).await,
         CliCommand::Serve(serve) => daemon::serve(&client(), serve).await?,

@@ -1,6 +1,6 @@
 //! The MCP front end: offers the operations of `ops` as tools. The `mcp` command of `cli` calls it.
 
-mod tools;
+mod tool_list;
 
 use anyhow::{Result, anyhow};
 use rmcp::model::{
@@ -37,7 +37,7 @@ impl ServerHandler for McpServer {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools::listed_tools(self.0.is_in_a_seat())))
+        Ok(ListToolsResult::with_all_items(tool_list::listed_tools(self.0.is_in_a_seat())))
     }
 
     async fn call_tool(

@@ -1,8 +1,8 @@
 //! The run as Markdown, for a pull request or a CI step. `cli` writes it for `--summary`, and
 //! `dispatcher` and `ops` use it too. Text from the run is escaped, so it never becomes markup.
 
+use super::final_report::{format_seconds, usage_cells};
 use super::status::TaskStatus;
-use super::summary::{format_seconds, usage_cells};
 use super::{Graph, Status, TaskState};
 use crate::event::{Receipt, text};
 
@@ -34,7 +34,7 @@ pub fn markdown(status: &Status) -> String {
         bullet_list("## Open questions", questions),
         bullet_list(
             "## Still in the queue",
-            status.queue.iter().map(super::summary::queue_item_line),
+            status.queue.iter().map(super::final_report::queue_item_line),
         ),
     ];
     let mut page = sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n");

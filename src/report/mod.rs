@@ -1,34 +1,34 @@
 //! Presents a run's events and state: on the terminal, and as JSON, JUnit, Markdown or a graph. `cli`,
 //! `ops`, `runner` and `dispatcher` call it. It never changes a run.
 
-mod ask;
+mod event_lines;
+mod final_report;
 mod graph;
 mod junit;
-mod lines;
-mod live;
 mod markdown;
-mod outline;
-mod policy;
+mod plan_outline;
+mod progress_bars;
+mod questions;
+mod sandbox_policy;
 mod status;
-mod summary;
 mod table;
-mod terminal;
-mod time;
+mod terminal_view;
+mod time_spent;
 
 use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use tokio::sync::oneshot;
 
+pub use final_report::{final_report, run_list};
 pub use graph::Graph;
 pub use junit::junit;
 pub use markdown::markdown;
-pub use outline::{outline, unchecked_warning};
-pub use policy::policy;
+pub use plan_outline::{outline, unchecked_warning};
+pub use sandbox_policy::policy;
 pub use status::{RunListing, Status, TaskState, TaskStatus, standing_of};
-pub use summary::{final_report, run_list};
 pub use table::table;
-pub use terminal::Terminal;
+pub use terminal_view::Terminal;
 
 use crate::event::{Answer, Question, Record, TaskId};
 use crate::schedule::Schedule;

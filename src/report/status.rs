@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::time::TimeSpent;
+use super::time_spent::TimeSpent;
 use crate::event::{
     AgentName, ChangedChecks, Failure, FailureKind, Item, ItemState, Oid, Receipt, RequestId,
     RunId, RunStatus, TaskId, Usage, text,

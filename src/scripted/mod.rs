@@ -1,9 +1,9 @@
 //! The bundled ACP agent, which replays a script and calls no model. The demo and the tests use it,
 //! and the hidden `scripted` command of `cli` starts it.
 
-mod peer;
+mod connection;
+mod player;
 mod script;
-mod steps;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use peer::ClientConnection;
+use connection::ClientConnection;
 use script::AgentScript;
 
 struct ScriptedSession {
@@ -55,7 +55,7 @@ pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
                         let blocks = params["prompt"].as_array().into_iter().flatten();
                         let prompt: String =
                             blocks.filter_map(|block| block["text"].as_str()).collect();
-                        steps::play(
+                        player::play(
                             &script.steps(&session.task, &prompt),
                             id,
                             session,

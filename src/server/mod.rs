@@ -2,12 +2,12 @@
 //! dashboard. The `serve` command of `cli` calls it.
 
 mod assets;
-mod gate;
-mod limits;
-mod listen;
-mod problem;
+mod auth;
+mod error;
+mod json_rpc;
+mod listener;
+mod request_limits;
 mod rest;
-mod rpc;
 mod websocket;
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -20,7 +20,7 @@ use axum::Router;
 use axum::routing::{get, post};
 use serde_json::Value;
 
-use problem::HttpError;
+use error::HttpError;
 
 use crate::control::{Address, Caller, Desk, Host, Hosting, Limits, Project};
 use crate::remote::{Nats, Roll};
@@ -46,7 +46,7 @@ struct ServerState {
     is_remote: bool,
     public_urls: Vec<String>,
     webhook_secret: String,
-    limits: limits::RequestLimits,
+    limits: request_limits::RequestLimits,
 }
 
 impl ServerState {
@@ -137,7 +137,7 @@ pub async fn serve(
         webhook_secret,
         limits: Default::default(),
     };
-    listen::spawn_thread(listener, routes(Arc::new(state)))?;
+    listener::spawn_thread(listener, routes(Arc::new(state)))?;
     lock.publish(&address)?;
     announce(&address, &token);
     hosting.await
@@ -160,7 +160,7 @@ fn routes(state: Arc<ServerState>) -> Router {
     Router::new()
         .route("/", get(assets::index))
         .route("/assets/{*name}", get(assets::file))
-        .route("/rpc", post(rpc::post).get(websocket::upgrade))
+        .route("/rpc", post(json_rpc::post).get(websocket::upgrade))
         .route("/api/v1/health", get(rest::health))
         .route("/api/v1/runs", get(rest::runs).post(rest::start_run_or_send_message))
         .route("/api/v1/runs/{id}", get(rest::status))
@@ -169,6 +169,6 @@ fn routes(state: Arc<ServerState>) -> Router {
         .route("/api/v1/webhooks/{*name}", post(rest::webhook))
         .fallback(rest::no_route)
         .method_not_allowed_fallback(rest::wrong_method)
-        .layer(axum::middleware::from_fn_with_state(state.clone(), gate::middleware))
+        .layer(axum::middleware::from_fn_with_state(state.clone(), auth::middleware))
         .with_state(state)
 }

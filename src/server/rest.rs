@@ -10,8 +10,8 @@ use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
-use super::problem::HttpError;
-use super::{ServerState, gate};
+use super::error::HttpError;
+use super::{ServerState, auth};
 use crate::control::Desk;
 use crate::event::text;
 
@@ -123,7 +123,7 @@ pub async fn webhook(
     if query.keys().any(|name| name != "run") {
         return Err(HttpError::bad_request("the query takes only `run`"));
     }
-    let header = |name| gate::header_text(&headers, HeaderName::from_static(name));
+    let header = |name| auth::header_text(&headers, HeaderName::from_static(name));
     // GitHub sends this when a webhook is set up. It is not the event that a task waits for.
     if header("x-github-event") == Some("ping") {
         return Ok((StatusCode::OK, Json(json!({"status": "ok"}))));

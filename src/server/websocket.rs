@@ -15,8 +15,8 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::problem::HttpError;
-use super::{ServerState, gate, rpc};
+use super::error::HttpError;
+use super::{ServerState, auth, json_rpc};
 use crate::control::Desk;
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
@@ -37,7 +37,7 @@ pub async fn upgrade(
         .clone()
         .try_acquire_owned()
         .map_err(|_| HttpError::too_many_requests("too many WebSockets are open"))?;
-    let token = gate::request_token(&headers).unwrap_or_default().to_owned();
+    let token = auth::request_token(&headers).unwrap_or_default().to_owned();
     let upgrade = upgrade
         .protocols(["orchestrate"])
         .max_message_size(MAX_MESSAGE_BYTES)
@@ -55,7 +55,7 @@ async fn serve_socket(
     mut socket: WebSocket,
 ) -> Option<()> {
     let name = context.caller.token().unwrap_or_default().to_owned();
-    let methods = rpc::methods(state.clone(), context, true);
+    let methods = json_rpc::methods(state.clone(), context, true);
     let count_request = || state.limits.count_request(&name);
     let mut calls = FuturesUnordered::new();
     let mut notifications = SelectAll::new();
@@ -68,16 +68,16 @@ async fn serve_socket(
                 let Some(text) = message_text(message?.ok()?) else { continue };
                 match count_request() {
                     _ if is_revoked() => break,
-                    Err(error) => vec![rpc::rejection_response(&text, &error)],
+                    Err(error) => vec![json_rpc::rejection_response(&text, &error)],
                     Ok(()) => {
                         let (methods, count_request) = (&methods, &count_request);
-                        calls.push(async move { rpc::handle_request(methods, &text, count_request).await });
+                        calls.push(async move { json_rpc::handle_request(methods, &text, count_request).await });
                         continue;
                     }
                 }
             }
             Some(reply) = calls.next() => {
-                let rpc::RpcReply { json, notifications: more } = reply;
+                let json_rpc::RpcReply { json, notifications: more } = reply;
                 notifications.extend(more.into_iter().map(as_stream));
                 json.into_iter().collect()
             }

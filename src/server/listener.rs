@@ -11,7 +11,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::problem::HttpError;
+use super::error::HttpError;
 
 /// This leaves file descriptors for the runs.
 const MAX_CONNECTIONS: usize = 400;

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::ServerState;
-use super::problem::HttpError;
+use super::error::HttpError;
 use crate::control::Desk;
 use crate::control::ops::CATALOG;
 

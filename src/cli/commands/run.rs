@@ -8,9 +8,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 
-use super::args::PlanInputs;
 use super::detach;
-use super::session::RunFlags;
+use crate::cli::args::PlanInputs;
+use crate::cli::run_flags::RunFlags;
 use crate::control::{Door, Project, RunOptions, ops};
 use crate::event::RunId;
 use crate::remote::Nats;

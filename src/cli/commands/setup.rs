@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::FAILED;
+use crate::cli::FAILED;
 use crate::config::Agents;
 use crate::control::doctor::{self, Examination};
 use crate::control::{Limits, Project, Request, write_new};
@@ -39,7 +39,7 @@ pub async fn plan(
     let plan =
         match project.plan(request, agents_file, limits, Box::new(Terminal::new(false))).await? {
             Ok(plan) => plan,
-            Err(ended) => return Ok(super::session::finish_run(&ended, true)),
+            Err(ended) => return Ok(crate::cli::run_flags::finish_run(&ended, true)),
         };
     if to_stdout {
         print(plan.trim_end());

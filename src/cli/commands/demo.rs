@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::session::RunFlags;
+use crate::cli::run_flags::RunFlags;
 use crate::config::{self, Source};
 use crate::control::{Project, RunOptions, doctor};
 use crate::event::text;
@@ -16,7 +16,7 @@ use crate::report::comment;
 
 macro_rules! example {
     ($($name:literal),*) => {
-        [$(($name, include_str!(concat!("../../examples/login/", $name)))),*]
+        [$(($name, include_str!(concat!("../../../examples/login/", $name)))),*]
     };
 }
 

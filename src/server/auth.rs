@@ -14,7 +14,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::ServerState;
-use super::problem::HttpError;
+use super::error::HttpError;
 use crate::control::{Caller, Role, tokens};
 
 /// Only our own files may run in the dashboard, and no other page may frame it.

@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::problem::HttpError;
+use super::error::HttpError;
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);

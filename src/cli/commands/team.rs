@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use serde::de::DeserializeOwned;
 
-use super::FAILED;
-use super::render::{Render, chat_line};
+use crate::cli::FAILED;
+use crate::cli::op_output::{Render, chat_line};
 use crate::control::ops::*;
 use crate::control::{Door, Operation, Scope, Stage};
 use crate::event::LONGEST_MESSAGE;

@@ -5,15 +5,15 @@ use std::io::{IsTerminal, stderr};
 
 use tokio::sync::oneshot;
 
-use super::live::ProgressBars;
-use super::{View, ask, comment, lines, print_json};
+use super::progress_bars::ProgressBars;
+use super::{View, comment, event_lines, print_json, questions};
 use crate::event::{Answer, Event, Question, Record, RunEvent, TaskId};
 use crate::schedule::Schedule;
 
 pub struct Terminal {
     prints_json: bool,
     progress_bars: Option<ProgressBars>,
-    questions: Option<ask::QuestionQueue>,
+    questions: Option<questions::QuestionQueue>,
     last_warning: String,
 }
 
@@ -40,7 +40,7 @@ impl View for Terminal {
         {
             return;
         }
-        let line = lines::line(record, schedule, self.progress_bars.is_some());
+        let line = event_lines::line(record, schedule, self.progress_bars.is_some());
         let Some(progress_bars) = &mut self.progress_bars else {
             return line.iter().for_each(|line| comment(line));
         };
@@ -61,7 +61,7 @@ impl View for Terminal {
     }
 
     fn has_person(&self) -> bool {
-        ask::is_attached()
+        questions::is_attached()
     }
 
     fn ask(&mut self, question: Question, answer: oneshot::Sender<Answer>) {
@@ -71,7 +71,7 @@ impl View for Terminal {
                 self.progress_bars.as_ref().map(|progress_bars| progress_bars.screen().clone());
             let _ = self
                 .questions
-                .get_or_insert_with(|| ask::start(screen))
+                .get_or_insert_with(|| questions::start(screen))
                 .try_send((question, answer));
         }
     }
