@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::commands::daemon::{DaemonCommand, ServeArgs};
+use super::commands::graph::GraphFormat;
 use super::commands::run::{RUN_EXAMPLES, RunArgs};
 use super::commands::sandbox::{self, SandboxArgs};
-use super::commands::team::{Subcommands, TeamCommand, WithJson};
+use super::commands::team::TeamCommand;
 use super::commands::token::TokenCommand;
 use super::commands::workers::{PairArgs, WorkerArgs, WorkersArgs};
 use super::run_flags::RunFlags;
+use super::shared_args::{AgentsFileArg, PlanInputs, Subcommands, WithJson};
 use crate::event::RunId;
 use crate::remote::Nats;
 
@@ -254,29 +256,13 @@ pub enum CliCommand {
 }
 
 #[derive(Args)]
-pub struct PlanInputs {
-    #[command(flatten)]
-    pub agents: AgentsFileArg,
-    /// Set {{vars.NAME}}, over the plan's own [vars]
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_variable)]
-    pub vars: Vec<(String, String)>,
-}
-
-#[derive(Args)]
-pub struct AgentsFileArg {
-    /// The agents file [default: agents.toml beside the plan, in the project, or in your config]
-    #[arg(long = "agents", value_name = "FILE")]
-    pub file: Option<PathBuf>,
-}
-
-#[derive(Args)]
 pub struct TaskTarget {
     pub run: RunId,
     #[arg(allow_hyphen_values = true)]
     pub task: String,
 }
 
-#[derive(clap::Args)]
+#[derive(Args)]
 pub struct RequestTarget {
     pub run: RunId,
     #[arg(allow_hyphen_values = true)]
@@ -293,23 +279,9 @@ pub enum AgentsAction {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum GraphFormat {
-    Mermaid,
-    Dot,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
 pub enum SchemaFile {
     Plan,
     Agents,
-}
-
-fn parse_variable(assignment: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = assignment
-        .split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .ok_or("it must read NAME=VALUE")?;
-    Ok((name.into(), value.into()))
 }
 
 #[cfg(test)]

@@ -1,17 +1,39 @@
 //! Prints the result of an operation, as text or as JSON, for `cli::dispatch` and the commands.
 //! Text that came from agents or other people is made printable first.
 
+use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde::de::DeserializeOwned;
 
 use crate::acp::{Remark, RemarkKind};
 use crate::control::ops::*;
-use crate::control::{Fate, Stage};
+use crate::control::{Door, Fate, Operation, Stage};
 use crate::event::{Carrier, Item, ItemState, Message, text};
 use crate::mail::BadLine;
-use crate::report::{BOLD, DIM, paint, table, warning};
+use crate::report::{BOLD, DIM, comment, paint, print, print_json, table, warning};
+
+/// Performs `operation` and prints its result.
+pub async fn perform_and_print<O: Operation<Output: DeserializeOwned + Render>>(
+    client: &Door,
+    operation: O,
+    json: bool,
+) -> Result<ExitCode> {
+    print_result(&client.perform(operation).await?, json);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints a result on stdout, as text or JSON, and its warnings and hints on stderr.
+pub fn print_result(output: &(impl Render + serde::Serialize), json: bool) {
+    match json {
+        true => print_json(output),
+        false => print(&output.render()),
+    }
+    output.notes().iter().for_each(|note| comment(note));
+}
 
 /// The text form of an operation's result.
 pub trait Render {

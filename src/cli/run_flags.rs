@@ -11,7 +11,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{FAILED, PAUSED};
+use super::exit_code::{FAILED, PAUSED};
+use super::shared_args::parse_duration;
 use crate::control::{Ended, Limits};
 use crate::event::RunStatus;
 use crate::report::{self, Terminal, View, comment, print};
@@ -22,10 +23,10 @@ pub struct RunFlags {
     #[arg(short, long, value_name = "N", help_heading = "Limits")]
     pub jobs: Option<NonZeroUsize>,
     /// When every agent is rate-limited, wait this long before pausing
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration, help_heading = "Limits")]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration, help_heading = "Limits")]
     wait_quota: Duration,
     /// Pause after this long, with all work saved
-    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Limits")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Limits")]
     stop_after: Option<Duration>,
     /// Print each event as a line of JSON
     #[arg(long, help_heading = "Reports")]
@@ -104,9 +105,4 @@ fn parse_report_path(path: &str) -> Result<PathBuf> {
         existing.display()
     );
     Ok(path)
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    crate::config::parse_duration(text)
-        .ok_or_else(|| "a duration reads 90s, 30m or \"1h 30m\"".into())
 }

@@ -3,8 +3,8 @@
 
 use anstyle::Style;
 
-use super::status::{drained_wait_reason, wait_reason_and_next_step};
-use super::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
+use super::waiting::{drained_wait_reason, wait_reason_and_next_step};
 use crate::event::{
     CHAT, Duty, Event, Failure, FailureKind, FaultCause, Halt, Parts, QUEUE, Record, RunEvent,
     RunId, STREAM, TaskEvent, USER, text,

@@ -2,14 +2,15 @@
 //! wrong, and the commands to try next.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anstyle::Style;
 
-use super::status::{RequestStatus, RunListing, Status, TaskState, TaskStatus};
+use super::format::{format_seconds, queue_item_line, usage_cells};
+use super::status::{Status, TaskState, TaskStatus};
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
 use super::table::table;
-use super::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
-use crate::event::{Item, RunStatus, Usage, text};
+use super::waiting::RequestStatus;
+use crate::event::{RunStatus, Usage, text};
 use crate::schedule::RequestKind;
 
 /// In a plan with more tasks than this, those that are done, skipped or yet to start are only counted.
@@ -89,16 +90,6 @@ fn time_spent(status: &Status) -> Option<String> {
     let lines: Vec<_> =
         lines.map(|(label, text)| format!("{} {text}", paint(DIM, label))).collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
-}
-
-/// Formats the tokens and the cost. An unknown amount is a dash.
-pub(super) fn usage_cells(usage: Usage) -> [String; 2] {
-    let cost =
-        |usd: f64| if usd > 0.0 && usd < 0.1 { format!("${usd:.4}") } else { format!("${usd:.2}") };
-    [
-        usage.tokens.map_or("-".into(), |tokens| tokens.to_string()),
-        usage.cost_usd.map_or("-".into(), cost),
-    ]
 }
 
 fn explain(task: &TaskStatus) -> String {
@@ -182,12 +173,6 @@ fn open_items(status: &Status) -> Option<String> {
     }
     (!lines.is_empty())
         .then(|| format!("{}\n{}", paint(BOLD, "Still in the queue:"), lines.join("\n")))
-}
-
-pub(super) fn queue_item_line(item: &Item) -> String {
-    let declined = item.declines.first().map(|it| format!("{} declined: {}", it.by, it.reason));
-    let notes: String = item.note.iter().chain(&declined).map(|it| format!("; {it}")).collect();
-    text::line(&format!("{}: {} ({}{notes})", item.id, item.subject, item.standing()), 400)
 }
 
 fn warnings(status: &Status) -> Option<String> {
@@ -303,30 +288,6 @@ fn next_steps(status: &Status) -> Option<String> {
         .map(|(label, command)| vec![format!("  {}", paint(DIM, label)), command])
         .collect();
     (!rows.is_empty()).then(|| table(&rows, usize::MAX))
-}
-
-pub fn run_list(runs: &[RunListing]) -> String {
-    let mut rows =
-        vec![["run", "status", "plan", "started", "done"].map(|title| paint(DIM, title)).to_vec()];
-    rows.extend(runs.iter().map(|run| {
-        let started = run
-            .started_at
-            .to_zoned_datetime(jiff::tz::TimeZone::system())
-            .strftime("%Y-%m-%d %H:%M")
-            .to_string();
-        vec![
-            run.id.to_string(),
-            run.status.name().into(),
-            text::line(&run.name, 40),
-            started,
-            format!("{}/{}", run.done, run.tasks),
-        ]
-    }));
-    table(&rows, 4)
-}
-
-pub(super) fn format_seconds(seconds: f64) -> String {
-    text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 /// Formats a path relative to the current folder, if it lies within that.

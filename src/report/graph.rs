@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{Status, TaskState};
+use super::status::{Status, TaskState};
 use crate::event::{Plan, TaskId, text};
 
 pub struct Graph {

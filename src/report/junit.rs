@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::{Status, TaskState};
+use super::status::{Status, TaskState};
 use crate::event::{RunStatus, text};
 
 pub fn junit(status: &Status) -> String {

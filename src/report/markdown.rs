@@ -1,9 +1,9 @@
 //! The run as Markdown, for a pull request or a CI step. `cli` writes it for `--summary`, and
 //! `dispatcher` and `ops` use it too. Text from the run is escaped, so it never becomes markup.
 
-use super::final_report::{format_seconds, usage_cells};
-use super::status::TaskStatus;
-use super::{Graph, Status, TaskState};
+use super::format::{format_seconds, queue_item_line, usage_cells};
+use super::graph::Graph;
+use super::status::{Status, TaskState, TaskStatus};
 use crate::event::{Receipt, text};
 
 /// GitHub refuses a pull request's body above 65,536 characters.
@@ -32,10 +32,7 @@ pub fn markdown(status: &Status) -> String {
         Some(task_table(&tasks)),
         bullet_list("## Warnings", status.warnings.iter().cloned()),
         bullet_list("## Open questions", questions),
-        bullet_list(
-            "## Still in the queue",
-            status.queue.iter().map(super::final_report::queue_item_line),
-        ),
+        bullet_list("## Still in the queue", status.queue.iter().map(queue_item_line)),
     ];
     let mut page = sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
     let mut task_sections = tasks.iter().filter_map(|task| task_section(task));

@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
+use super::style::{BOLD, DIM, paint};
 use super::table::table;
-use super::{BOLD, DIM, paint};
 use crate::event::{ItemSource, Plan, Task, text};
 
 pub fn outline(plan: &Plan) -> String {

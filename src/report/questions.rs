@@ -8,7 +8,8 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{BOLD, YELLOW, comment, paint};
+use super::output::comment;
+use super::style::{BOLD, YELLOW, paint};
 use crate::event::{Answer, Question, text};
 
 pub type QuestionQueue = mpsc::Sender<(Question, oneshot::Sender<Answer>)>;

@@ -8,11 +8,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::time_spent::TimeSpent;
-use crate::event::{
-    AgentName, ChangedChecks, Failure, FailureKind, Item, ItemState, Oid, Receipt, RequestId,
-    RunId, RunStatus, TaskId, Usage, text,
+use super::waiting::{
+    RequestStatus, drained_wait_reason, next_step_command, open_requests, wait_reason_and_next_step,
 };
-use crate::schedule::{Entry, FinalCheck, OpenRequest, Phase, RequestKind, Schedule};
+use crate::event::{
+    AgentName, ChangedChecks, Failure, FailureKind, Item, ItemState, Oid, Receipt, RunId,
+    RunStatus, TaskId, Usage, text,
+};
+use crate::schedule::{Entry, FinalCheck, Phase, RequestKind, Schedule};
 use crate::store::RunDir;
 
 #[derive(Clone, Serialize)]
@@ -88,14 +91,6 @@ pub struct TaskStatus {
     pub requests: Vec<RequestStatus>,
     #[serde(skip)]
     pub receipt: Option<Arc<Receipt>>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct RequestStatus {
-    #[serde(flatten)]
-    pub request: OpenRequest,
-    /// The command that answers this request and no other.
-    pub next_step: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -260,73 +255,11 @@ pub fn standing_of(item: &Item, schedule: Option<&Schedule>) -> Item {
     item.settled(Timestamp::now(), has_landed, crate::process::is_alive)
 }
 
-/// Describes what a task waits for when all of its agents have been drained.
-pub(super) fn drained_wait_reason<'a>(agents: impl IntoIterator<Item = &'a AgentName>) -> String {
-    format!("an admin to restart {}, after a drain", text::list(agents, 5))
-}
-
 /// Returns the tasks that the status shows for `task`: a group's items, or else the task itself.
 fn visible_tasks(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
     match schedule.entry(task).filter(|entry| !entry.is_visible()) {
         Some(group) => group.parts.clone().unwrap_or_default(),
         None => vec![task.clone()],
-    }
-}
-
-/// Returns what a task waits for, and the command that lets it go on. With several open requests, it
-/// describes the oldest.
-pub(super) fn wait_reason_and_next_step(
-    entry: &Entry,
-    run: &RunId,
-    is_live: bool,
-) -> (Option<String>, Option<String>) {
-    let requests = open_requests(entry, run, is_live);
-    let Some(RequestStatus { request, next_step }) = requests.into_iter().next() else {
-        return (None, None);
-    };
-    let diff = || command_line("diff", run, entry.task.id.as_str(), None);
-    let wait = match request.kind {
-        RequestKind::Blocked => return (None, Some(next_step)),
-        RequestKind::Permission => format!("permission to {}", request.text),
-        RequestKind::Approval => "your approval to start".into(),
-        RequestKind::Review if entry.progress.work.is_none() => "your review".into(),
-        RequestKind::Review if entry.asks_to_change_checks() => {
-            format!("your review of the checks that it changed, in `{}`", diff())
-        }
-        RequestKind::Review => format!("your review of `{}`", diff()),
-        RequestKind::Signal => format!("the signal `{}`", request.text),
-    };
-    (Some(wait), Some(next_step))
-}
-
-fn open_requests(entry: &Entry, run: &RunId, is_live: bool) -> Vec<RequestStatus> {
-    let with_step = |request: OpenRequest| RequestStatus {
-        next_step: next_step_command(entry, run, &request, request.id),
-        request,
-    };
-    entry.open_requests(is_live).into_iter().map(with_step).collect()
-}
-
-fn next_step_command(
-    entry: &Entry,
-    run: &RunId,
-    request: &OpenRequest,
-    id: Option<RequestId>,
-) -> String {
-    let task = entry.task.id.as_str();
-    match request.kind {
-        RequestKind::Signal => command_line("signal", run, &request.text, None),
-        RequestKind::Blocked => command_line("answer", run, task, id) + " 'YOUR ANSWER'",
-        _ => command_line("approve", run, task, id),
-    }
-}
-
-fn command_line(verb: &str, run: &RunId, name: &str, request: Option<RequestId>) -> String {
-    let (run, word) = (text::shell_word(run.as_str()), text::shell_word(name));
-    let flag = request.map(|id| format!(" --request {id}")).unwrap_or_default();
-    match name.starts_with('-') {
-        true => format!("orchestrate {verb} {run}{flag} -- {word}"),
-        false => format!("orchestrate {verb} {run} {word}{flag}"),
     }
 }
 

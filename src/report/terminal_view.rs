@@ -5,8 +5,10 @@ use std::io::{IsTerminal, stderr};
 
 use tokio::sync::oneshot;
 
+use super::output::{comment, print_json};
 use super::progress_bars::ProgressBars;
-use super::{View, comment, event_lines, print_json, questions};
+use super::view::View;
+use super::{event_lines, questions};
 use crate::event::{Answer, Event, Question, Record, RunEvent, TaskId};
 use crate::schedule::Schedule;
 

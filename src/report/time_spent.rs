@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::final_report::format_seconds;
+use super::format::format_seconds;
 use crate::event::{TaskId, text};
 use crate::schedule::Schedule;
 

@@ -1,13 +1,20 @@
 //! Plays the steps of one scripted turn as ACP updates and requests. `agent` calls it for each prompt.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::connection::ClientConnection;
 use super::script::ScriptStep;
-use super::{ClientConnection, ScriptedSession};
+
+pub struct ScriptedSession {
+    pub cwd: PathBuf,
+    pub task: String,
+    pub cost_usd: f64,
+}
 
 struct TurnPlayer<'a> {
     id: &'a str,

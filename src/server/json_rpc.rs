@@ -15,8 +15,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::ServerState;
 use super::error::HttpError;
+use super::state::ServerState;
 use crate::control::Desk;
 use crate::control::ops::CATALOG;
 

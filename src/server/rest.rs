@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
 use super::error::HttpError;
-use super::{ServerState, auth};
+use super::state::ServerState;
 use crate::control::Desk;
 use crate::event::text;
 
-type RestResult = Result<(StatusCode, Json<Value>), HttpError>;
-type QueryParams = Query<HashMap<String, String>>;
+pub type RestResult = Result<(StatusCode, Json<Value>), HttpError>;
+pub type QueryParams = Query<HashMap<String, String>>;
 
 impl ServerState {
-    async fn respond(
+    pub async fn respond(
         &self,
         status: StatusCode,
         context: Desk,
@@ -112,49 +112,7 @@ pub async fn start_run_or_send_message(
     }
 }
 
-pub async fn webhook(
-    State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
-    Path(name): Path<String>,
-    Query(query): QueryParams,
-    headers: HeaderMap,
-    Extension(body): Extension<Bytes>,
-) -> RestResult {
-    if query.keys().any(|name| name != "run") {
-        return Err(HttpError::bad_request("the query takes only `run`"));
-    }
-    let header = |name| auth::header_text(&headers, HeaderName::from_static(name));
-    // GitHub sends this when a webhook is set up. It is not the event that a task waits for.
-    if header("x-github-event") == Some("ping") {
-        return Ok((StatusCode::OK, Json(json!({"status": "ok"}))));
-    }
-    let body = String::from_utf8_lossy(&body);
-    let says_json = header("content-type").is_some_and(|it| it.starts_with("application/json"));
-    let parsed = serde_json::from_str::<WebhookBody>(&body);
-    if let Some(error) =
-        parsed.as_ref().err().filter(|error| says_json && !body.is_empty() && !error.is_data())
-    {
-        return Err(HttpError::bad_request(&format!("the body is not valid JSON: {error}")));
-    }
-    let id = header("idempotency-key").or(header("x-github-delivery")).map(str::to_owned);
-    let id = id.or(parsed.ok().and_then(|body| id_field(&json!({"id": body.id}))));
-    state
-        .respond(
-            StatusCode::ACCEPTED,
-            context,
-            "webhook",
-            json!({"name": name, "body": body, "run": query.get("run"), "id": id}),
-        )
-        .await
-}
-
-/// The one field of a webhook's body that we read. It identifies a repeated delivery.
-#[derive(serde::Deserialize)]
-struct WebhookBody {
-    id: Option<Value>,
-}
-
-fn id_field(body: &Value) -> Option<String> {
+pub fn id_field(body: &Value) -> Option<String> {
     body["id"].as_str().map(Into::into).or(body["id"].as_number().map(ToString::to_string))
 }
 

@@ -16,7 +16,9 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::error::HttpError;
-use super::{ServerState, auth, json_rpc};
+use super::headers::request_token;
+use super::json_rpc;
+use super::state::ServerState;
 use crate::control::Desk;
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
@@ -37,7 +39,7 @@ pub async fn upgrade(
         .clone()
         .try_acquire_owned()
         .map_err(|_| HttpError::too_many_requests("too many WebSockets are open"))?;
-    let token = auth::request_token(&headers).unwrap_or_default().to_owned();
+    let token = request_token(&headers).unwrap_or_default().to_owned();
     let upgrade = upgrade
         .protocols(["orchestrate"])
         .max_message_size(MAX_MESSAGE_BYTES)

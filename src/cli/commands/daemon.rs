@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use crate::cli::{FAILED, run_flags};
+use crate::cli::exit_code::FAILED;
+use crate::cli::shared_args::parse_duration;
 use crate::config::absolute_path;
 use crate::control::ops::{ListAgents, WhoAmI};
 use crate::control::{Address, Door, Limits, Manager, Project};
@@ -45,7 +46,7 @@ pub struct ServeFlags {
     #[arg(short, long, value_name = "N", default_value = "4")]
     jobs: NonZeroUsize,
     /// When every agent of a run is rate-limited, wait this long before pausing it
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = run_flags::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     wait_quota: Duration,
     #[command(flatten)]
     nats: Nats,

@@ -1,11 +1,17 @@
 //! The commands that need more than a line of `cli::dispatch`, each with its own arguments.
 
+pub mod agents;
 pub mod daemon;
 pub mod demo;
 pub mod detach;
+pub mod diff;
+pub mod doctor;
+pub mod graph;
+pub mod init;
+pub mod plan;
 pub mod run;
+pub mod runs;
 pub mod sandbox;
-pub mod setup;
 pub mod team;
 pub mod token;
 pub mod workers;

@@ -9,8 +9,8 @@ use anyhow::Result;
 use clap::{ArgGroup, Args};
 
 use super::detach;
-use crate::cli::args::PlanInputs;
 use crate::cli::run_flags::RunFlags;
+use crate::cli::shared_args::PlanInputs;
 use crate::control::{Door, Project, RunOptions, ops};
 use crate::event::RunId;
 use crate::remote::Nats;

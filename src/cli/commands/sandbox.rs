@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use crate::cli::args::PlanInputs;
+use crate::cli::shared_args::PlanInputs;
 use crate::config::Config;
 use crate::control::{Project, SandboxOptions};
 use crate::event::Plan;

@@ -7,14 +7,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use serde::de::DeserializeOwned;
 
-use crate::cli::FAILED;
-use crate::cli::op_output::{Render, chat_line};
+use crate::cli::exit_code::FAILED;
+use crate::cli::op_output::{chat_line, perform_and_print, print_result};
+use crate::cli::shared_args::{Subcommands, WithJson};
 use crate::control::ops::*;
-use crate::control::{Door, Operation, Scope, Stage};
+use crate::control::{Door, Scope, Stage};
 use crate::event::LONGEST_MESSAGE;
-use crate::report::{comment, print, print_json};
+use crate::report::{print, print_json};
 
 #[derive(Subcommand)]
 pub enum TeamCommand {
@@ -42,22 +42,6 @@ pub enum TeamCommand {
     Whoami(WithJson<WhoAmI>),
     /// File the receipt of the task that you work for
     Receipt(WithJson<FileReceipt>),
-}
-
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct WithJson<T: clap::Args> {
-    #[command(flatten)]
-    pub inner: T,
-    /// Print JSON
-    #[arg(long, global = true, display_order = 100)]
-    pub json: bool,
-}
-
-#[derive(clap::Args)]
-pub struct Subcommands<T: Subcommand> {
-    #[command(subcommand)]
-    pub command: T,
 }
 
 #[derive(Subcommand)]
@@ -159,25 +143,6 @@ pub async fn execute(client: &Door, command: TeamCommand) -> Result<ExitCode> {
             perform_and_print(client, inner, json).await
         }
     }
-}
-
-/// Performs `operation` and prints its result.
-pub async fn perform_and_print<O: Operation<Output: DeserializeOwned + Render>>(
-    client: &Door,
-    operation: O,
-    json: bool,
-) -> Result<ExitCode> {
-    print_result(&client.perform(operation).await?, json);
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Prints a result on stdout, as text or JSON, and its warnings and hints on stderr.
-pub fn print_result(output: &(impl Render + serde::Serialize), json: bool) {
-    match json {
-        true => print_json(output),
-        false => print(&output.render()),
-    }
-    output.notes().iter().for_each(|note| comment(note));
 }
 
 fn read_stdin() -> Result<String> {

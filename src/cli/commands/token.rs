@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::team::{Subcommands, WithJson, perform_and_print};
-use crate::cli::op_output::Render;
+use crate::cli::op_output::{Render, perform_and_print};
+use crate::cli::shared_args::{Subcommands, WithJson};
 use crate::control::Door;
 use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
 use crate::event::text;

@@ -10,7 +10,8 @@ use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use crate::cli::{FAILED, run_flags};
+use crate::cli::exit_code::FAILED;
+use crate::cli::shared_args::parse_duration;
 use crate::control::ops::{DrainWorker, WorkerState, Workforce};
 use crate::control::{Project, WorkerOptions, check_worker_name};
 use crate::event::text;
@@ -69,7 +70,7 @@ pub struct PairArgs {
     #[arg(long = "name", value_name = "NAME")]
     name_flag: Option<String>,
     /// The longest to wait for it
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = run_flags::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
     /// Print the command and then the worker, each as a line of JSON
     #[arg(long)]
@@ -80,7 +81,7 @@ pub struct PairArgs {
 
 fn parse_heartbeat(given: &str) -> Result<Duration, String> {
     let range = Duration::from_millis(100)..=Duration::from_secs(3600);
-    Some(run_flags::duration(given)?)
+    Some(parse_duration(given)?)
         .filter(|it| range.contains(it))
         .ok_or("it must be from 100ms to 1h".into())
 }

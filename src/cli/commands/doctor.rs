@@ -1,0 +1,24 @@
+//! The `doctor` command: prints the result of each health check. Called by `cli::dispatch`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::cli::exit_code::FAILED;
+use crate::config::Agents;
+use crate::control::Project;
+use crate::control::doctor::Examination;
+use crate::report::{self, print};
+
+pub async fn execute(project: &Project, agents: &Agents, probe: Option<&str>) -> Result<ExitCode> {
+    let mut all_healthy = true;
+    let print_check = |Examination { subject, is_healthy, detail }| {
+        all_healthy &= is_healthy != Some(false);
+        print(&report::finding(is_healthy, &format!("{subject}: {detail}")));
+    };
+    let signal = match probe {
+        Some(agent) => project.probe(agents, agent, print_check).await?,
+        None => project.doctor(agents, print_check).await?,
+    };
+    Ok(signal.map_or(if all_healthy { 0 } else { FAILED }, |number| 128 + number).into())
+}

@@ -1,0 +1,17 @@
+//! The `init` command: writes a starter plan and agents file. Called by `cli::dispatch`.
+
+use anyhow::Result;
+
+use crate::control::Project;
+use crate::report::print;
+
+pub fn execute(project: &Project) -> Result<()> {
+    print(&project.init()?.join("\n"));
+    print(
+        "
+Next, put your own task in plan.toml. Then:
+  orchestrate doctor
+  orchestrate run plan.toml",
+    );
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! The `plan` command: has an agent split a goal into a plan file. Called by `cli::dispatch`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cli::run_flags::finish_run;
+use crate::control::{Limits, Project, Request, write_new};
+use crate::event::text;
+use crate::report::{Terminal, print};
+
+pub async fn execute(
+    project: &Project,
+    request: &Request<'_>,
+    agents_file: Option<PathBuf>,
+    output: &Path,
+) -> Result<ExitCode> {
+    let to_stdout = output == Path::new("-");
+    let output_name = text::shell_word(&output.to_string_lossy());
+    ensure!(
+        to_stdout || !output.exists(),
+        "{output_name} exists already\nhint: name another file with --output"
+    );
+    let limits = Limits { jobs: 1, ..Limits::USUAL };
+    let plan =
+        match project.plan(request, agents_file, limits, Box::new(Terminal::new(false))).await? {
+            Ok(plan) => plan,
+            Err(ended) => return Ok(finish_run(&ended, true)),
+        };
+    if to_stdout {
+        print(plan.trim_end());
+    } else {
+        // The plan cost agent time, so print it if the file cannot be written.
+        write_new(output, &plan)
+            .inspect_err(|_| print(&plan))
+            .with_context(|| format!("cannot write {output_name}"))?;
+        print(&format!("Wrote {output_name}. Read it, then: orchestrate run {output_name}"));
+    }
+    Ok(ExitCode::SUCCESS)
+}

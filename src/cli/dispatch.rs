@@ -1,0 +1,182 @@
+//! Runs the command that was parsed. Short commands are implemented here, and the others in
+//! `commands`. Called by `cli::main`.
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+
+use super::args::{AgentsAction, Cli, CliCommand, RequestTarget, SchemaFile};
+use super::commands::{
+    agents, daemon, demo, detach, diff, doctor, graph, init, plan, run, runs, sandbox, team, token,
+    workers,
+};
+use super::op_output::perform_and_print;
+use super::run_flags;
+use super::shared_args::WithJson;
+use crate::control::{self, Door, Ended, Project, Request, ResumeOptions, ops};
+use crate::event::{TaskId, text};
+use crate::report::{self, comment, print, print_json};
+use crate::{config, mcp};
+
+pub async fn execute(command: CliCommand) -> Result<ExitCode> {
+    let project =
+        Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
+    let id = TaskId::new;
+    let client = || Door::for_command(project.clone());
+    match command {
+        CliCommand::Run(arguments) => return run::run(&project, *arguments).await,
+        CliCommand::Resume { run, retry, agents, remote, flags, nats } => {
+            let options = ResumeOptions {
+                run,
+                retry,
+                agents_file: agents,
+                remote,
+                nats: nats.if_given(),
+                lodging: None,
+            };
+            return Ok(
+                flags.finish_run(&project.resume(&options, flags.limits(), flags.view()).await?)
+            );
+        }
+        CliCommand::Demo { dir, agent, flags } => {
+            return demo::run(dir, agent.as_deref(), &flags).await;
+        }
+        CliCommand::Init => init::execute(&project)?,
+        CliCommand::Plan { goal, output, agent, verify, agents } => {
+            let request = Request {
+                text: &goal,
+                is_goal: true,
+                agents: &agent,
+                verify: &verify,
+                race: false,
+                dir: project.subfolder(),
+            };
+            return plan::execute(&project, &request, agents.file, &output).await;
+        }
+        CliCommand::Check { plan, inputs, nats } => {
+            let (config, warnings) = project
+                .check(&plan, inputs.agents.file.as_deref(), &inputs.vars, nats.if_given())
+                .await?;
+            print(&report::outline(&config.plan));
+            warnings.iter().for_each(|warning| comment(&report::warning(warning)));
+        }
+        CliCommand::Agents { action: None, json, agents } => {
+            agents::list(&project.agents(agents.file.as_deref())?, json)
+        }
+        CliCommand::Agents { action: Some(AgentsAction::Install { name }), agents, .. } => {
+            print(
+                &control::doctor::install(&project.agents(agents.file.as_deref())?, &name).await?,
+            );
+        }
+        CliCommand::Doctor { probe, agents } => {
+            return doctor::execute(
+                &project,
+                &project.agents(agents.file.as_deref())?,
+                probe.as_deref(),
+            )
+            .await;
+        }
+        CliCommand::Sandbox(arguments) => return sandbox::execute(&project, arguments).await,
+        CliCommand::Status { run, json: true } => print_json(&project.status(run.as_ref())?),
+        CliCommand::Status { run, json: false } => {
+            print(&report::final_report(&project.status(run.as_ref())?))
+        }
+        CliCommand::Runs { json } => runs::list(&project, json),
+        CliCommand::Logs { target, follow, transcript } => {
+            project.logs(&target.run, &id(&target.task), transcript, follow, print).await?
+        }
+        CliCommand::Diff { run, task } => {
+            diff::execute(&project, run.as_ref(), task.as_deref().map(id).as_ref()).await?
+        }
+        CliCommand::Graph { of, format, inputs } => {
+            print(&graph::draw(&project, of.as_deref(), format, &inputs)?)
+        }
+        CliCommand::Approve(WithJson { inner: RequestTarget { run, task, request }, json }) => {
+            return perform_and_print(
+                &client(),
+                ops::Approve { run: Some(run.to_string()), task, request, expect: None },
+                json,
+            )
+            .await;
+        }
+        CliCommand::Deny {
+            target: WithJson { inner: RequestTarget { run, task, request }, json },
+            message,
+            message_flag,
+        } => {
+            let run = Some(run.to_string());
+            let message = message.or(message_flag);
+            return perform_and_print(
+                &client(),
+                ops::Deny { run, task, message, request, expect: None },
+                json,
+            )
+            .await;
+        }
+        CliCommand::Answer {
+            target: WithJson { inner: RequestTarget { run, task, request }, json },
+            text,
+        } => {
+            return perform_and_print(
+                &client(),
+                ops::Answer { run: Some(run.to_string()), task, text, request },
+                json,
+            )
+            .await;
+        }
+        CliCommand::Signal { run, name, json } => {
+            return perform_and_print(
+                &client(),
+                ops::Signal { run: Some(run.to_string()), name, body: None },
+                json,
+            )
+            .await;
+        }
+        CliCommand::Cancel { run, task, json } => {
+            return perform_and_print(
+                &client(),
+                ops::Cancel { run: run.map(|run| run.to_string()), task },
+                json,
+            )
+            .await;
+        }
+        CliCommand::Retry { run, task, json } => {
+            let run = run.map(|run| run.to_string());
+            return perform_and_print(&client(), ops::Retry { run, task }, json).await;
+        }
+        CliCommand::Attach { run, json } => {
+            let status = project.attach(run.as_ref(), &mut report::Terminal::new(json)).await?;
+            return Ok(run_flags::finish_run(&Ended { status, signal: None, planned: None }, json));
+        }
+        CliCommand::Team(command) => return team::execute(&client(), command).await,
+        CliCommand::Serve(serve) => daemon::serve(&client(), serve).await?,
+        CliCommand::Daemon(WithJson { inner, json }) => {
+            return daemon::execute(&client(), inner.command, json).await;
+        }
+        CliCommand::Token(command) => return token::execute(&client(), command).await,
+        CliCommand::Pair(pair) => return workers::pair(pair).await,
+        CliCommand::Worker(arguments) => workers::run_worker(&project, arguments).await?,
+        CliCommand::Workers(command) => workers::list_or_drain(command).await?,
+        CliCommand::Detached => detach::run_detached(&project).await?,
+        CliCommand::Mcp => mcp::serve(Door::for_server(project)).await?,
+        CliCommand::Clean { run, force } => {
+            let lines = project.clean(run.as_ref(), force).await?;
+            print(&if lines.is_empty() {
+                "There is nothing to clean.".into()
+            } else {
+                text::printable(&lines.join("\n"))
+            });
+        }
+        CliCommand::Schema { file: SchemaFile::Plan } => print(config::PLAN_SCHEMA.trim_end()),
+        CliCommand::Schema { file: SchemaFile::Agents } => print(config::AGENTS_SCHEMA.trim_end()),
+        CliCommand::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "orchestrate", &mut script);
+            print(String::from_utf8_lossy(&script).trim_end());
+        }
+        CliCommand::Scripted { .. } => unreachable!("the agent runs without the runtime"),
+    }
+    Ok(ExitCode::SUCCESS)
+}
