@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { layOut, overlaps } from "../../src/server/dashboard/run/graph/layout.js";
+import { computeLayout, overlaps } from "../../src/server/dashboard/run/graph/layout.js";
 import { parsePatch } from "../../src/server/dashboard/run/parse-patch.js";
 import { cost, duration, tokens } from "../../src/server/dashboard/shared/format.js";
 
@@ -22,7 +22,7 @@ function randomGraph(seed) {
 test("in random graphs, no tasks overlap, and each need is an edge that leads down", () => {
   for (let seed = 1; seed <= 300; seed++) {
     const tasks = randomGraph(seed);
-    const { nodes, edges, width, height } = layOut(seed % 2 ? tasks : tasks.toReversed());
+    const { nodes, edges, width, height } = computeLayout(seed % 2 ? tasks : tasks.toReversed());
     assert.equal(nodes.length, tasks.length);
     for (const node of nodes) {
       const isInside =
@@ -49,7 +49,11 @@ test("in random graphs, no tasks overlap, and each need is an edge that leads do
 test("a wide fan becomes one frame with two edges", () => {
   const fan = Array.from({ length: 2000 }, (_, index) => ({ id: `t${index}`, needs: ["first"] }));
   const last = { id: "last", needs: fan.map(({ id }) => id) };
-  const { frames, edges, width, height } = layOut([{ id: "first", needs: [] }, ...fan, last]);
+  const { frames, edges, width, height } = computeLayout([
+    { id: "first", needs: [] },
+    ...fan,
+    last,
+  ]);
   assert.deepEqual([frames.length, edges.length], [1, 2]);
   assert(width < 2 * height && height < 2 * width);
 });

@@ -105,7 +105,7 @@ declare namespace Api {
     status?: string;
   }
 
-  interface Need {
+  interface AttentionItem {
     run: string;
     task: string;
     request?: number;
@@ -129,7 +129,7 @@ declare namespace Api {
     busy: number;
     idle: number;
     health: "ready" | "resting" | "draining" | "logged_out" | "broken" | "missing";
-    trouble: string | null;
+    errorBox: string | null;
     rests_until: string | null;
   }
 
@@ -193,12 +193,12 @@ declare namespace Api {
   }
 
   /** Which mailroom is meant: a run's, or the project's. */
-  type Room = { run: string } | { global: true };
+  type Mailroom = { run: string } | { global: true };
 
-  /** What each method that only looks returns. */
+  /** The result of each read-only method. */
   interface Answers {
     runs: { runs: RunListing[] };
-    attention: { items: Need[] };
+    attention: { items: AttentionItem[] };
     plans: { plans: string[] };
     task: TaskDetail;
     diff: Diff;

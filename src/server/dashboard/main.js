@@ -3,7 +3,7 @@
 import { Connection, identify } from "./shared/connection.js";
 import { h, Slot } from "./shared/dom.js";
 import { toasts } from "./shared/overlays.js";
-import { recall, remember } from "./shared/preferences.js";
+import { loadPreference, savePreference } from "./shared/preferences.js";
 import { readRoute } from "./shared/router.js";
 import { applyTheme } from "./shared/theme.js";
 import { shell } from "./shell/shell.js";
@@ -17,29 +17,29 @@ let latestEntry = 0;
 function takeToken() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token === null || !location.hash.startsWith("#token=")) return false;
-  remember("token", token);
+  savePreference("token", token);
   history.replaceState(null, "", "#/");
   return true;
 }
 
 /** @param {boolean} wasRefused */
 function signOut(wasRefused) {
-  remember("token", null);
+  savePreference("token", null);
   const submit = (/** @type {string} */ token) => {
-    remember("token", token);
-    return enter();
+    savePreference("token", token);
+    return openDashboard();
   };
   screen.hold(`sign in ${latestEntry}`, () => signIn(wasRefused, submit));
 }
 
-async function enter() {
-  const [token, entry] = [recall("token"), ++latestEntry];
+async function openDashboard() {
+  const [token, entry] = [loadPreference("token"), ++latestEntry];
   if (!token) return signOut(false);
   const identity = await identify(token);
   if (entry !== latestEntry) return;
   if (identity === "refused") return signOut(true);
   if (identity === "unreachable") {
-    setTimeout(() => entry === latestEntry && enter(), RETRY_MS);
+    setTimeout(() => entry === latestEntry && openDashboard(), RETRY_MS);
     return screen.hold("unreachable", unreachable);
   }
   screen.hold(`dashboard ${entry}`, (signal) => {
@@ -50,11 +50,11 @@ async function enter() {
 }
 
 addEventListener("hashchange", () => {
-  if (takeToken()) enter();
+  if (takeToken()) openDashboard();
   readRoute();
 });
 applyTheme();
 takeToken();
 readRoute();
 document.body.append(screen.element, toasts);
-enter();
+openDashboard();

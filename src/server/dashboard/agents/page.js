@@ -1,18 +1,18 @@
-// The pool: each agent's seats, health and spend, the workers, and the sessions that are open.
+// The Agents page: each agent's seats, health and spend, the workers, and the sessions that are open.
 
 import { h, show } from "../shared/dom.js";
 import { cost, count, moment, tokens } from "../shared/format.js";
-import { follow, followIn } from "../shared/live-updates.js";
-import { announce, ask, perform } from "../shared/overlays.js";
+import { loadLive, loadLiveInto } from "../shared/live-updates.js";
+import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
 import { taskLink } from "../shared/router.js";
 import {
   badge,
   button,
   empty,
+  errorMessage,
   facts,
   meter,
   pageHeader,
-  problem,
   table,
 } from "../shared/widgets.js";
 
@@ -35,8 +35,8 @@ export function agentsPage(app, signal) {
   const element = h("div", "page");
   const workers = workersSection(app, signal);
   const load = () => Promise.all([connection.get("agents"), liveSessions(app)]);
-  return followIn(element, connection, signal, load, ([crew, live]) => {
-    const { jobs, busy, agents, elsewhere } = crew;
+  return loadLiveInto(element, connection, signal, load, ([pool, live]) => {
+    const { jobs, busy, agents, elsewhere } = pool;
     const cards = [
       ...agents.filter((agent) => agent.health !== "missing").map((it) => card(app, it, jobs)),
       ...Object.entries(elsewhere).map(([name, usage]) => remoteCard(name, usage)),
@@ -49,10 +49,10 @@ export function agentsPage(app, signal) {
         "Agents",
         `${busy} of ${count(jobs, "seat")} in use. Spend counts from the server's start.`,
       ),
-      crew.problem && h("pre", { class: "notice block", "data-state": "failed" }, crew.problem),
+      pool.problem && h("pre", { class: "notice block", "data-state": "failed" }, pool.problem),
       cards.length > 0 && h("div", "cards", cards),
       !cards.length &&
-        !crew.problem &&
+        !pool.problem &&
         empty("agents", "No agent is installed on this machine", advice),
       missing.length > 0 && h("p", "muted", `Not installed: ${missing.join(", ")}.`),
       workers,
@@ -64,7 +64,7 @@ export function agentsPage(app, signal) {
   });
 }
 
-/** Asks only of the runs that are going, since the server reads each run that it is asked of.
+/** Asks only about running runs, since the server has to read each run that it is asked about.
  * @param {App} app */
 async function liveSessions({ connection }) {
   const going = (await connection.get("runs")).runs.filter((run) => run.status === "running");
@@ -74,7 +74,7 @@ async function liveSessions({ connection }) {
 
 /** @param {App} app @param {Api.Agent} agent @param {number} jobs */
 function card(app, agent, jobs) {
-  const { name, busy, idle, health, trouble, rests_until } = agent;
+  const { name, busy, idle, health, errorBox, rests_until } = agent;
   const seats = agent.seats ?? jobs;
   const use = `${busy} busy and ${idle} idle, of ${count(seats, "seat")}`;
   return h(
@@ -95,7 +95,7 @@ function card(app, agent, jobs) {
       h("small", {}, use),
     ),
     facts([...spendOf(agent), ["Rests until", rests_until && moment(rests_until)]]),
-    trouble && h("p", { class: "notice words", "data-state": HEALTH[health][0] }, trouble),
+    errorBox && h("p", { class: "notice words", "data-state": HEALTH[health][0] }, errorBox),
     app.identity.role === "admin" && controls(app, agent),
   );
 }
@@ -123,8 +123,8 @@ function controls({ connection }, { name, health }) {
   const drain = () => perform(connection, "agent_drain", { name }, `${name} takes no new task.`);
   const restart = () => {
     const effect = h("p", {}, "It takes tasks again, in new processes. A drain or a rest ends.");
-    ask(`Restart ${name}?`, "Restart", effect, async () =>
-      announce(await connection.order("agent_restart", { name }), `${name} is restarted.`),
+    openFormDialog(`Restart ${name}?`, "Restart", effect, async () =>
+      toastResult(await connection.mutate("agent_restart", { name }), `${name} is restarted.`),
     );
   };
   const title = "Let it finish its tasks, and give it no more";
@@ -136,7 +136,7 @@ function controls({ connection }, { name, health }) {
   );
 }
 
-/** Loads by itself, so that a NATS server that is away holds up nothing else.
+/** Loads separately, so that an unreachable NATS server does not delay the rest of the page.
  * @param {App} app @param {AbortSignal} signal */
 function workersSection(app, signal) {
   const element = h("section", "stack");
@@ -152,14 +152,14 @@ function workersSection(app, signal) {
     );
   };
   element.hidden = true;
-  follow(
+  loadLive(
     app.connection,
     signal,
     () => app.connection.get("workers"),
     deliver,
-    (refusal) => {
+    (apiError) => {
       element.hidden = false;
-      show(element, h("h2", {}, "Workers"), problem(refusal));
+      show(element, h("h2", {}, "Workers"), errorMessage(apiError));
     },
   );
   return element;
@@ -173,8 +173,8 @@ function workerRow({ connection, identity }, { name, state, jobs, busy, agents }
       {},
       "It finishes its tasks and exits. Only its own machine can start it.",
     );
-    ask(`Drain ${name}?`, "Drain", effect, async () =>
-      announce(await connection.order("worker_drain", { name }), `${name} takes no new task.`),
+    openFormDialog(`Drain ${name}?`, "Drain", effect, async () =>
+      toastResult(await connection.mutate("worker_drain", { name }), `${name} takes no new task.`),
     );
   };
   const offered = agents.map(({ name, health }) =>

@@ -1,8 +1,8 @@
-// All that waits for a person, each with its answers.
+// The "Needs you" page: every request that waits for a person, with the buttons that answer it.
 
 import { h, show } from "../shared/dom.js";
 import { count } from "../shared/format.js";
-import { announce, ask, perform } from "../shared/overlays.js";
+import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
 import { taskLink } from "../shared/router.js";
 import {
   badge,
@@ -18,7 +18,7 @@ import {
 
 /** @import { App } from "../shell/shell.js" */
 
-const MOST_CARDS = 200;
+const MAX_CARDS = 200;
 
 const KINDS = {
   permission: "Asks for permission",
@@ -39,15 +39,15 @@ export function attentionPage(app, signal) {
       element,
       pageHeader("Needs you", tasks > 0 && `${count(tasks, "task")} cannot go on alone`),
       needs.length === 0 && empty("done", "Nothing needs you", calm),
-      needs.slice(0, MOST_CARDS).map((need) => needCard(app, need, true)),
-      needs.length > MOST_CARDS && h("p", "muted", "The rest appear as you answer these."),
+      needs.slice(0, MAX_CARDS).map((need) => attentionCard(app, need, true)),
+      needs.length > MAX_CARDS && h("p", "muted", "The rest appear as you answer these."),
     );
   });
   return element;
 }
 
-/** @param {App} app @param {Api.Need} need @param {boolean} namesTask */
-export function needCard(app, need, namesTask) {
+/** @param {App} app @param {Api.AttentionItem} need @param {boolean} namesTask */
+export function attentionCard(app, need, namesTask) {
   const { run, task, kind, text } = need;
   const place = [h("span", "muted", `${run} / `), task];
   return h(
@@ -69,7 +69,7 @@ export function needCard(app, need, namesTask) {
   );
 }
 
-/** @param {App} app @param {Api.Need} need */
+/** @param {App} app @param {Api.AttentionItem} need */
 function answers({ connection }, { run, task, kind, signal, request }) {
   /** @param {string} method @param {object} [more] */
   const give = (method, more) => perform(connection, method, { run, task, request, ...more });
@@ -86,12 +86,12 @@ function answers({ connection }, { run, task, kind, signal, request }) {
     );
   const requestChanges = () => {
     const box = h("textarea", { name: "message", rows: 4, required: true });
-    ask(
+    openFormDialog(
       `Request changes to ${task}`,
       "Send back",
       field("What must change?", box),
       async ({ message }) =>
-        announce(await connection.order("deny", { run, task, message, request })),
+        toastResult(await connection.mutate("deny", { run, task, message, request })),
     );
   };
   switch (kind) {

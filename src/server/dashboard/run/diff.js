@@ -2,7 +2,7 @@
 
 import { h, show } from "../shared/dom.js";
 import { count, number } from "../shared/format.js";
-import { followIn } from "../shared/live-updates.js";
+import { loadLiveInto } from "../shared/live-updates.js";
 import { button, empty } from "../shared/widgets.js";
 import { parsePatch } from "./parse-patch.js";
 
@@ -41,7 +41,7 @@ export function diffView({ connection }, state, task, signal) {
     return h(
       "details",
       { class: "file card", "data-key": path, open: startsOpen, ontoggle },
-      h("summary", {}, h("b", "mono words", path), h("small", "grow", note), tally([file])),
+      h("summary", {}, h("b", "mono words", path), h("small", "grow", note), lineCounts([file])),
       h("div", "lines", lines.slice(0, limit).map(lineElement)),
       lines.length > limit &&
         button(`Show more of ${count(lines.length - limit, "line")}`, showMore, {
@@ -63,7 +63,12 @@ export function diffView({ connection }, state, task, signal) {
     let linesAbove = 0;
     show(
       element,
-      h("p", "row", h("span", "muted", `${count(files.length, "file")} changed`), tally(files)),
+      h(
+        "p",
+        "row",
+        h("span", "muted", `${count(files.length, "file")} changed`),
+        lineCounts(files),
+      ),
       diff?.is_cut &&
         h(
           "p",
@@ -79,7 +84,7 @@ export function diffView({ connection }, state, task, signal) {
     );
   };
   const load = () => connection.get("diff", { run: state.id, task });
-  return followIn(element, connection, signal, load, (answer) => {
+  return loadLiveInto(element, connection, signal, load, (answer) => {
     if (answer.patch === diff?.patch && !element.querySelector(".problem")) return;
     diff = answer;
     files = parsePatch(answer.patch);
@@ -88,7 +93,7 @@ export function diffView({ connection }, state, task, signal) {
 }
 
 /** @param {FileChange[]} files */
-function tally(files) {
+function lineCounts(files) {
   const sum = (/** @type {"added" | "removed"} */ side) =>
     h("span", side, SIGNS[side] + number(files.reduce((total, file) => total + file[side], 0)));
   return h("span", "tally", sum("added"), sum("removed"));

@@ -1,8 +1,8 @@
-// How a run stands, and what can be done to the whole of it.
+// The header of a run's page: its status, and the actions on the whole run.
 
 import { every, h, oncePerFrame, show } from "../shared/dom.js";
 import { capitalized, cost, count, duration, number, tokens } from "../shared/format.js";
-import { announce, ask, perform } from "../shared/overlays.js";
+import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
 import { link, taskLink } from "../shared/router.js";
 import { badge, button, checkbox, facts, field, mark, meter } from "../shared/widgets.js";
 
@@ -50,7 +50,7 @@ export function runHeader(app, state, signal) {
   return element;
 }
 
-/** @param {string} run @param {Api.Need[]} needs */
+/** @param {string} run @param {Api.AttentionItem[]} needs */
 function waiting(run, needs) {
   if (!needs.length) return null;
   const tasks = new Set(needs.map((need) => need.task)).size;
@@ -68,17 +68,17 @@ function actions({ connection }, { id: run, status }, counts) {
     perform(connection, "run_resume", { run, retry }, `Run ${run} goes on.`);
   const cancel = () => {
     const effect = h("p", {}, "Its agents stop. The work so far is kept, and you can retry later.");
-    ask(`Cancel ${run}?`, "Cancel the run", effect, async () =>
-      announce(await connection.order("cancel", { run })),
+    openFormDialog(`Cancel ${run}?`, "Cancel the run", effect, async () =>
+      toastResult(await connection.mutate("cancel", { run })),
     );
   };
   const broadcast = () => {
     const box = h("textarea", { name: "text", rows: 4, required: true });
     const hint = "Every unfinished task takes a turn for it.";
     const body = [field("Message", box, hint), checkbox("now", "Interrupt their turns")];
-    ask("Tell every task", "Send", body, async ({ text, now }) => {
-      const sent = await connection.order("broadcast", { run, text, now: Boolean(now) });
-      announce(sent, `Sent to ${count(sent.recipients?.length ?? 0, "task")}.`);
+    openFormDialog("Tell every task", "Send", body, async ({ text, now }) => {
+      const sent = await connection.mutate("broadcast", { run, text, now: Boolean(now) });
+      toastResult(sent, `Sent to ${count(sent.recipients?.length ?? 0, "task")}.`);
     });
   };
   const hasSetback = counts.has("failed") || counts.has("blocked") || counts.has("cancelled");

@@ -2,7 +2,7 @@
 
 import { h, Slot, show } from "../shared/dom.js";
 import { link, route } from "../shared/router.js";
-import { loading, problem, tabs } from "../shared/widgets.js";
+import { errorMessage, loading, tabs } from "../shared/widgets.js";
 import { diffView } from "./diff.js";
 import { graphView } from "./graph/graph.js";
 import { runHeader } from "./header.js";
@@ -29,16 +29,17 @@ export function runPage(app, id, signal) {
   const state = new RunState(app.connection, id, signal);
   const slot = new Slot(h("div", "run"), signal);
   state.updates.watch(signal, () => {
-    const { run, refusal } = state;
-    if (refusal) slot.hold(refusal.message, () => h("div", "page narrow", problem(refusal)));
-    else if (run) slot.hold("run", (life) => parts(app, state, life));
+    const { run, apiError } = state;
+    if (apiError)
+      slot.hold(apiError.message, () => h("div", "page narrow", errorMessage(apiError)));
+    else if (run) slot.hold("run", (life) => pageContents(app, state, life));
     else slot.hold("loading", loading);
   });
   return slot.element;
 }
 
 /** @param {App} app @param {RunState} state @param {AbortSignal} signal */
-function parts(app, state, signal) {
+function pageContents(app, state, signal) {
   const bar = h("div", "run-tabs");
   const view = new Slot(h("div", "run-view"), signal);
   const panel = new Slot(h("div", "run-panel"), signal);

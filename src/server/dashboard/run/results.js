@@ -1,12 +1,12 @@
-// What a run has made: its branch, its artifacts and its summary.
+// A run's Results tab: its branch, its artifacts and its summary.
 
-import { refusalOf } from "../shared/connection.js";
+import { toApiError } from "../shared/connection.js";
 import { h, show } from "../shared/dom.js";
 import { count, number } from "../shared/format.js";
 import { icon } from "../shared/icons.js";
-import { followIn } from "../shared/live-updates.js";
+import { loadLiveInto } from "../shared/live-updates.js";
 import { copy, openDialog } from "../shared/overlays.js";
-import { button, iconButton, loading, problem } from "../shared/widgets.js";
+import { button, errorMessage, iconButton, loading } from "../shared/widgets.js";
 import { markdown } from "./markdown.js";
 
 /** @import { Connection } from "../shared/connection.js" */
@@ -77,7 +77,7 @@ export function resultsView({ connection }, { id: run }, signal) {
       h("article", { class: "prose card", "aria-label": "Summary" }, markdown(summary)),
     );
   };
-  return followIn(element, connection, signal, () => connection.get("results", { run }), draw);
+  return loadLiveInto(element, connection, signal, () => connection.get("results", { run }), draw);
 }
 
 /** @param {Connection} connection @param {string} run @param {string} path */
@@ -94,6 +94,6 @@ async function openArtifact(connection, run, path) {
       text && h("pre", { class: "block", tabindex: 0 }, text),
     );
   } catch (error) {
-    show(body, problem(refusalOf(error)));
+    show(body, errorMessage(toApiError(error)));
   }
 }

@@ -1,28 +1,28 @@
-// One run as it stands, put together from the server's whole and partial updates.
+// The current state of one run, put together from the server's whole and partial updates.
 
-import { Watched } from "../shared/observable.js";
+import { Observable } from "../shared/observable.js";
 
-/** @import { Connection, Refusal } from "../shared/connection.js" */
+/** @import { Connection, ApiError } from "../shared/connection.js" */
 
 export class RunState {
-  /** All but its `tasks` is current.
+  /** The run's status. Every field except `tasks` is kept up to date.
    * @type {Api.Run | undefined} */
   run;
-  /** @type {Refusal | undefined} */
-  refusal;
+  /** @type {ApiError | undefined} */
+  apiError;
   /** In the plan's order.
    * @type {Map<string, Api.Task>} */
   tasks = new Map();
   /** Goes up when the tasks or their needs change, and so the graph must be laid out again. */
   shape = 0;
-  updates = new Watched(0);
+  updates = new Observable(0);
   #countedUntil = 0;
 
   /** @param {Connection} connection @param {string} id @param {AbortSignal} signal */
   constructor(connection, id, signal) {
     this.id = id;
-    const fail = (/** @type {Refusal} */ refusal) => {
-      this.refusal = refusal;
+    const fail = (/** @type {ApiError} */ apiError) => {
+      this.apiError = apiError;
       this.updates.set(this.updates.value + 1);
     };
     connection.subscribe(signal, "status", { run: id }, (run) => this.#absorb(run), fail);
@@ -61,7 +61,7 @@ export class RunState {
     if (run.is_whole) this.tasks = new Map();
     for (const task of run.tasks) this.tasks.set(task.id, task);
     this.run = run;
-    this.refusal = undefined;
+    this.apiError = undefined;
     this.#countedUntil = performance.now() - run.age * 1000;
     this.updates.set(this.updates.value + 1);
   }

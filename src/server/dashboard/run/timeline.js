@@ -1,21 +1,21 @@
-// Which task held each seat, and when.
+// A run's Timeline tab: which task held each seat, and when.
 
 import { every, h, oncePerFrame, onResize, show } from "../shared/dom.js";
 import { count, duration } from "../shared/format.js";
-import { follow } from "../shared/live-updates.js";
+import { loadLive } from "../shared/live-updates.js";
 import { route, taskLink } from "../shared/router.js";
-import { empty, iconButton, loading, problem } from "../shared/widgets.js";
+import { empty, errorMessage, iconButton, loading } from "../shared/widgets.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */
-/** @typedef {{span: Api.Span, from: number, to: number}} Stay In seconds since the first began. */
-/** @typedef {{stay: Stay, left: number, right: number, size: number, state: string}} Bar */
+/** @typedef {{span: Api.Span, from: number, to: number}} Interval In seconds since the first began. */
+/** @typedef {{interval: Interval, left: number, right: number, size: number, state: string}} Bar */
 
 const LABEL_WIDTH = 72;
 const END_MARGIN = 24;
 /** Neighbours that are narrower than this share a bar, which bounds the number of elements. */
-const NARROWEST_BAR = 14;
-const MOST_ZOOM = 4096;
+const MIN_BAR_WIDTH = 14;
+const MAX_ZOOM = 4096;
 const TICKS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600];
 
 /** @param {App} app @param {RunState} state @param {AbortSignal} signal */
@@ -26,13 +26,13 @@ export function timelineView({ connection }, state, signal) {
     { class: "timeline-scroller", tabindex: 0, "aria-label": "Timeline" },
     sheet,
   );
-  /** @type {{seats: Stay[][], origin: number, last: number} | undefined} */
-  let stays;
+  /** @type {{seats: Interval[][], origin: number, last: number} | undefined} */
+  let intervals;
   let zoom = 1;
 
   const draw = () => {
-    if (!stays) return;
-    const { seats, origin, last } = stays;
+    if (!intervals) return;
+    const { seats, origin, last } = intervals;
     if (!seats.length) {
       return show(
         sheet,
@@ -45,7 +45,7 @@ export function timelineView({ connection }, state, signal) {
     const width = (scroller.clientWidth - LABEL_WIDTH - END_MARGIN) * zoom;
     const scale = width / end;
     const window = [scroller.scrollLeft - 100, scroller.scrollLeft + scroller.clientWidth];
-    const seatRow = (/** @type {Stay[]} */ seat, /** @type {number} */ index) => {
+    const seatRow = (/** @type {Interval[]} */ seat, /** @type {number} */ index) => {
       const bars = barsOf(seat, end, scale, window, state).map((bar) =>
         barElement(bar, state.id, end),
       );
@@ -58,22 +58,22 @@ export function timelineView({ connection }, state, signal) {
   const setZoom = (/** @type {number} */ wanted) => {
     const [before, half] = [zoom, scroller.clientWidth / 2];
     const middle = scroller.scrollLeft + half;
-    zoom = Math.min(MOST_ZOOM, Math.max(1, wanted));
+    zoom = Math.min(MAX_ZOOM, Math.max(1, wanted));
     draw();
     scroller.scrollLeft = (middle * zoom) / before - half;
   };
 
-  follow(
+  loadLive(
     connection,
     signal,
     () => connection.get("timeline", { run: state.id }),
     ({ spans }) => {
-      stays = staysOf(spans);
+      intervals = intervalsOf(spans);
       redraw();
     },
-    (refusal) => {
-      stays = undefined;
-      show(sheet, problem(refusal));
+    (apiError) => {
+      intervals = undefined;
+      show(sheet, errorMessage(apiError));
     },
   );
   scroller.onscroll = redraw;
@@ -91,45 +91,45 @@ export function timelineView({ connection }, state, signal) {
 }
 
 /** @param {Api.Span[]} spans */
-function staysOf(spans) {
+function intervalsOf(spans) {
   const origin = spans.reduce((first, span) => Math.min(first, Date.parse(span.start)), Infinity);
   const since = (/** @type {string} */ iso) => (Date.parse(iso) - origin) / 1000;
-  /** @type {Stay[][]} */
+  /** @type {Interval[][]} */
   const seats = [];
   let last = 0;
   for (const span of spans) {
-    const stay = { span, from: since(span.start), to: span.end ? since(span.end) : Infinity };
+    const interval = { span, from: since(span.start), to: span.end ? since(span.end) : Infinity };
     while (seats.length <= span.seat) seats.push([]);
-    seats[span.seat].push(stay);
-    last = Math.max(last, span.end ? stay.to : stay.from);
+    seats[span.seat].push(interval);
+    last = Math.max(last, span.end ? interval.to : interval.from);
   }
   for (const seat of seats) seat.sort((one, other) => one.from - other.from);
   return { seats, origin, last };
 }
 
-/** @param {Stay[]} seat @param {number} end @param {number} scale Pixels a second.
+/** @param {Interval[]} seat @param {number} end @param {number} scale Pixels a second.
  * @param {number[]} window @param {RunState} run */
 function barsOf(seat, end, scale, [start, stop], run) {
   /** @type {Bar[]} */
   const bars = [];
-  for (const stay of seat) {
-    const [left, right] = [stay.from * scale, Math.min(stay.to, end) * scale];
+  for (const interval of seat) {
+    const [left, right] = [interval.from * scale, Math.min(interval.to, end) * scale];
     if (right < start || left > stop) continue;
-    const state = run.tasks.get(stay.span.task)?.status ?? "done";
+    const state = run.tasks.get(interval.span.task)?.status ?? "done";
     const last = bars.at(-1);
     if (
       last?.state === state &&
-      right - last.left < 2 * NARROWEST_BAR &&
-      right - left < NARROWEST_BAR
+      right - last.left < 2 * MIN_BAR_WIDTH &&
+      right - left < MIN_BAR_WIDTH
     ) {
       Object.assign(last, { right, size: last.size + 1 });
-    } else bars.push({ stay, left, right, size: 1, state });
+    } else bars.push({ interval, left, right, size: 1, state });
   }
   return bars;
 }
 
 /** @param {Bar} bar @param {string} run @param {number} end */
-function barElement({ stay: { span, from, to }, left, right, size, state }, run, end) {
+function barElement({ interval: { span, from, to }, left, right, size, state }, run, end) {
   const name = span.duty === "work" ? span.task : `${span.task} (${span.duty})`;
   const title =
     size > 1
@@ -145,7 +145,7 @@ function barElement({ stay: { span, from, to }, left, right, size, state }, run,
     "data-state": state,
     style: `left:${Math.round(left)}px;width:${Math.max(2, Math.round(right - left) - 1)}px`,
   };
-  return h("a", attributes, right - left > 3 * NARROWEST_BAR && h("span", "clip", name));
+  return h("a", attributes, right - left > 3 * MIN_BAR_WIDTH && h("span", "clip", name));
 }
 
 /** @param {number} end @param {number} scale @param {number[]} window */

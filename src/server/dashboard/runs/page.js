@@ -1,4 +1,4 @@
-// Every run of the project.
+// The Runs page, which lists every run of the project.
 
 import { h, show } from "../shared/dom.js";
 import { count, number } from "../shared/format.js";
@@ -55,7 +55,7 @@ function welcome(app) {
   return empty("runs", "No runs yet", text, newRunButton(app, "button primary"));
 }
 
-/** @param {Api.RunListing} run @param {Api.Need[]} needs */
+/** @param {Api.RunListing} run @param {Api.AttentionItem[]} needs */
 function row({ id, name, status, done, tasks, branch, started_at }, needs) {
   const progress = `${number(done)} of ${number(tasks)}`;
   const isWaiting = needs.some((need) => need.run === id);

@@ -1,15 +1,15 @@
 // JSON-RPC over a WebSocket that reconnects by itself and renews its subscriptions.
 
 import { every } from "./dom.js";
-import { Watched } from "./observable.js";
+import { Observable } from "./observable.js";
 
 const FIRST_RETRY_MS = 250;
-const LONGEST_RETRY_MS = 5000;
-/** A server that is silent this long is asked for a sign of life, and has as long again to give it. */
+const MAX_RETRY_MS = 5000;
+/** A server that is silent this long is pinged, and has as long again to answer. */
 const SILENCE_SECONDS = 15;
 const OFFLINE = 0;
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   /** @param {number} code @param {string} text */
   constructor(code, text) {
     const [message, hint] = text.split("\nhint: ");
@@ -23,11 +23,11 @@ export class Refusal extends Error {
   }
 }
 
-const offline = () => new Refusal(OFFLINE, "there is no connection to the server");
+const offline = () => new ApiError(OFFLINE, "there is no connection to the server");
 
 /** @param {unknown} error */
-export function refusalOf(error) {
-  return error instanceof Refusal ? error : new Refusal(500, String(error));
+export function toApiError(error) {
+  return error instanceof ApiError ? error : new ApiError(500, String(error));
 }
 
 /**
@@ -57,15 +57,15 @@ export async function identify(token) {
  * @property {string} name
  * @property {object} params
  * @property {(result: never) => void} deliver
- * @property {(refusal: Refusal) => void} fail
+ * @property {(apiError: ApiError) => void} fail
  * @property {boolean} isAsked
  * @property {unknown} [id]
  */
 
 export class Connection {
-  state = new Watched(/** @type {"connecting" | "live" | "lost" | "refused"} */ ("connecting"));
+  state = new Observable(/** @type {"connecting" | "live" | "lost" | "refused"} */ ("connecting"));
   /** Counts the times that anything on the server may have changed. */
-  changes = new Watched(0);
+  changes = new Observable(0);
 
   #token;
   #signal;
@@ -74,7 +74,7 @@ export class Connection {
   #lastId = 0;
   #silences = 0;
   #retryMs = FIRST_RETRY_MS;
-  /** @type {Map<number, {resolve: (result: never) => void, reject: (why: Refusal) => void}>} */
+  /** @type {Map<number, {resolve: (result: never) => void, reject: (why: ApiError) => void}>} */
   #calls = new Map();
   /** @type {Set<Subscription>} */
   #subscriptions = new Set();
@@ -100,7 +100,7 @@ export class Connection {
   }
 
   /** @param {string} method @param {object} params @returns {Promise<Api.Outcome>} */
-  async order(method, params) {
+  async mutate(method, params) {
     const outcome = await this.#call(method, params);
     // One's own action should show at once, and not with the next notification.
     this.#noteChange();
@@ -113,7 +113,7 @@ export class Connection {
    * @param {Name} name
    * @param {object} params
    * @param {(result: Api.Notifications[Name]) => void} deliver
-   * @param {(refusal: Refusal) => void} fail
+   * @param {(apiError: ApiError) => void} fail
    */
   subscribe(signal, name, params, deliver, fail = () => {}) {
     /** @type {Subscription} */
@@ -144,14 +144,14 @@ export class Connection {
       subscription.id = await this.#call(`${subscription.name}_subscribe`, subscription.params);
       if (!this.#subscriptions.has(subscription)) this.#end(subscription);
     } catch (error) {
-      this.#fail(subscription, refusalOf(error));
+      this.#fail(subscription, toApiError(error));
     }
   }
 
-  /** @param {Subscription} subscription @param {Refusal} refusal */
-  #fail(subscription, refusal) {
+  /** @param {Subscription} subscription @param {ApiError} apiError */
+  #fail(subscription, apiError) {
     Object.assign(subscription, { isAsked: false, id: undefined });
-    if (!refusal.isOffline && this.#subscriptions.has(subscription)) subscription.fail(refusal);
+    if (!apiError.isOffline && this.#subscriptions.has(subscription)) subscription.fail(apiError);
   }
 
   /** @param {Subscription} subscription */
@@ -205,7 +205,7 @@ export class Connection {
   async #reconnect() {
     while (!this.#signal.aborted) {
       await new Promise((resolve) => setTimeout(resolve, this.#retryMs));
-      this.#retryMs = Math.min(this.#retryMs * 2, LONGEST_RETRY_MS);
+      this.#retryMs = Math.min(this.#retryMs * 2, MAX_RETRY_MS);
       const identity = await identify(this.#token);
       if (identity === "refused") return this.state.set("refused");
       if (identity !== "unreachable" && !this.#signal.aborted) return this.#open();
@@ -218,11 +218,11 @@ export class Connection {
     const { id, result, error, method, params } = JSON.parse(text);
     const call = this.#calls.get(id);
     this.#calls.delete(id);
-    if (error) call?.reject(new Refusal(error.code, error.message));
+    if (error) call?.reject(new ApiError(error.code, error.message));
     else call?.resolve(/** @type {never} */ (result));
     for (const subscription of method ? this.#subscriptions : []) {
       if (subscription.name !== method || subscription.id !== params.subscription) continue;
-      if (params.error) this.#fail(subscription, new Refusal(500, String(params.error)));
+      if (params.error) this.#fail(subscription, new ApiError(500, String(params.error)));
       else subscription.deliver(/** @type {never} */ (params.result));
     }
   }

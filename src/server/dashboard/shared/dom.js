@@ -82,7 +82,7 @@ function patch(old, fresh) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    // Whether a section is open, or a request under way, is not the data's to say.
+    // Keep whether a section is open or a request is under way, which the data does not know.
     if (name === "open" || name === "aria-busy" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else if (name === "style" && old instanceof HTMLElement) old.style.cssText = value;
@@ -104,7 +104,7 @@ function copyHandlers(old, fresh) {
 }
 
 /**
- * Gives a function that asks for `draw`, which then runs once before the next frame.
+ * Returns a function that schedules `draw` to run once before the next frame.
  * @param {AbortSignal} signal
  * @param {() => void} draw
  */
@@ -127,7 +127,7 @@ export function onResize(signal, element, react) {
   signal.addEventListener("abort", () => observer.disconnect());
 }
 
-/** For clocks on the page.
+/** Calls `tick` periodically, for the clocks on the page.
  * @param {AbortSignal} signal @param {number} seconds @param {() => void} tick */
 export function every(signal, seconds, tick) {
   const timer = setInterval(tick, seconds * 1000);

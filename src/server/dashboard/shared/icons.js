@@ -1,4 +1,4 @@
-// Line drawings on a grid of 16.
+// The icons, as SVG paths on a 16 by 16 grid.
 
 const SVG = "http://www.w3.org/2000/svg";
 const RING = "M14 8A6 6 0 1 1 2 8a6 6 0 0 1 12 0";

@@ -1,12 +1,12 @@
 // Keeps what is on screen up to date with the server, without polling.
 
-import { refusalOf } from "./connection.js";
+import { toApiError } from "./connection.js";
 import { show } from "./dom.js";
-import { loading, problem } from "./widgets.js";
+import { errorMessage, loading } from "./widgets.js";
 
-/** @import { Connection, Refusal } from "./connection.js" */
+/** @import { Connection, ApiError } from "./connection.js" */
 
-const LONGEST_REST_MS = 3000;
+const MAX_RELOAD_DELAY_MS = 3000;
 
 /**
  * Loads now, and again whenever the server says that something has changed. There is never more
@@ -16,9 +16,9 @@ const LONGEST_REST_MS = 3000;
  * @param {AbortSignal} signal
  * @param {() => Promise<T>} load
  * @param {(answer: T) => void} deliver
- * @param {(refusal: Refusal) => void} fail
+ * @param {(apiError: ApiError) => void} fail
  */
-export function follow(connection, signal, load, deliver, fail) {
+export function loadLive(connection, signal, load, deliver, fail) {
   let isLoading = false;
   let isStale = false;
   connection.changes.watch(signal, async () => {
@@ -32,11 +32,11 @@ export function follow(connection, signal, load, deliver, fail) {
         .then(
           (answer) => signal.aborted || deliver(answer),
           // Without a connection the last answer stays, under the banner that says so.
-          (error) => signal.aborted || refusalOf(error).isOffline || fail(refusalOf(error)),
+          (error) => signal.aborted || toApiError(error).isOffline || fail(toApiError(error)),
         )
         .catch(reportError);
       // An answer that is costly to give is asked for less often, so that watching slows no run.
-      const rest = Math.min(2 * (performance.now() - began), LONGEST_REST_MS);
+      const rest = Math.min(2 * (performance.now() - began), MAX_RELOAD_DELAY_MS);
       await new Promise((resolve) => setTimeout(resolve, rest));
     }
     isLoading = false;
@@ -44,7 +44,7 @@ export function follow(connection, signal, load, deliver, fail) {
 }
 
 /**
- * Like `follow`, and `element` says when the answer is on its way or was refused.
+ * Like `loadLive`, and `element` says when the answer is on its way or was refused.
  * @template {HTMLElement} Target
  * @template T
  * @param {Target} element
@@ -53,8 +53,8 @@ export function follow(connection, signal, load, deliver, fail) {
  * @param {() => Promise<T>} load
  * @param {(answer: T) => void} deliver
  */
-export function followIn(element, connection, signal, load, deliver) {
+export function loadLiveInto(element, connection, signal, load, deliver) {
   show(element, loading());
-  follow(connection, signal, load, deliver, (refusal) => show(element, problem(refusal)));
+  loadLive(connection, signal, load, deliver, (apiError) => show(element, errorMessage(apiError)));
   return element;
 }

@@ -1,9 +1,9 @@
 // The dialog that starts a run.
 
-import { Refusal } from "./connection.js";
+import { ApiError } from "./connection.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
-import { ask } from "./overlays.js";
+import { openFormDialog } from "./overlays.js";
 import { link } from "./router.js";
 import { button, checkbox, field, option } from "./widgets.js";
 
@@ -63,12 +63,12 @@ export function startRun({ connection, runs }) {
     "Run id",
     h("input", { name: "id", placeholder: "Optional", autocomplete: "off" }),
   );
-  ask("New run", "Start", [sources, ...fieldsets, id], async (values) => {
-    // The server would continue that run.
+  openFormDialog("New run", "Start", [sources, ...fieldsets, id], async (values) => {
+    // Reject an id that is in use, since the server would continue that run.
     if (runs.value?.some((run) => run.id === values.id.trim())) {
-      throw new Refusal(409, "a run has that id already\nhint: choose another, or give none");
+      throw new ApiError(409, "a run has that id already\nhint: choose another, or give none");
     }
-    const started = await connection.order("run_start", paramsOf(values));
+    const started = await connection.mutate("run_start", paramsOf(values));
     location.hash = link(["runs", String(started.id)]);
   });
 
@@ -99,7 +99,7 @@ function paramsOf({ plan, goal, prompt, id, agent, verify, new: startsOver }) {
     id: id?.trim() || undefined,
     agent: agent ? [agent] : undefined,
     verify: commands?.length ? commands : undefined,
-    // Or the id of a run that has been cleaned away would be taken for a repeated request.
+    // Without this, the id of a run that was cleaned would be mistaken for a repeated request.
     again: true,
     new: startsOver ? true : undefined,
   };

@@ -1,6 +1,6 @@
 /** A value that views can follow.
  * @template T */
-export class Watched {
+export class Observable {
   /** @type {Set<(value: T) => void>} */
   #watchers = new Set();
 

@@ -1,14 +1,14 @@
-// What appears above the page: toasts and dialogs.
+// Toasts and dialogs, which appear above the page.
 
-import { refusalOf } from "./connection.js";
+import { toApiError } from "./connection.js";
 import { h } from "./dom.js";
 import { capitalized } from "./format.js";
-import { button, form, iconButton, mark, problem, submitButton } from "./widgets.js";
+import { button, errorMessage, form, iconButton, mark, submitButton } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Connection } from "./connection.js" */
 
-const MOST_TOASTS = 3;
+const MAX_TOASTS = 3;
 
 export const toasts = h("div", { class: "toasts", role: "log", "aria-label": "Notifications" });
 
@@ -18,12 +18,12 @@ export function toast(state, text, detail) {
   const element = h("div", "toast", mark(state), words);
   element.append(iconButton("close", "Dismiss", () => element.remove()));
   toasts.append(element);
-  if (toasts.children.length > MOST_TOASTS) toasts.firstElementChild?.remove();
+  if (toasts.children.length > MAX_TOASTS) toasts.firstElementChild?.remove();
   setTimeout(() => element.remove(), state === "failed" || detail ? 12_000 : 4000);
 }
 
 /**
- * Gives an order, and says how it went. Resolves to whether it was carried out.
+ * Performs an operation, and shows its result as a toast. Resolves to whether it succeeded.
  * @param {Connection} connection
  * @param {string} method
  * @param {object} params
@@ -31,17 +31,17 @@ export function toast(state, text, detail) {
  */
 export async function perform(connection, method, params, success) {
   try {
-    announce(await connection.order(method, params), success);
+    toastResult(await connection.mutate(method, params), success);
     return true;
   } catch (error) {
-    const { message, hint } = refusalOf(error);
+    const { message, hint } = toApiError(error);
     toast("failed", message, hint);
     return false;
   }
 }
 
 /** @param {Api.Outcome} outcome @param {string} [success] */
-export function announce({ message, reason, next_step }, success) {
+export function toastResult({ message, reason, next_step }, success) {
   const detail = reason ?? (next_step && `To continue: ${next_step}`);
   const text = message ?? success ?? (detail && "Sent.");
   if (text) toast("done", text, detail);
@@ -75,16 +75,16 @@ export function openDialog(title, ...children) {
  * @param {Child} body
  * @param {(values: Record<string, string>) => Promise<unknown>} submit
  */
-export function ask(title, verb, body, submit) {
-  const trouble = h("div", "trouble");
+export function openFormDialog(title, verb, body, submit) {
+  const errorBox = h("div", "trouble");
   const back = button("Back", () => dialog.close());
   const attempt = (/** @type {Record<string, string>} */ values) =>
     submit(values).then(
       () => dialog.close(),
-      (error) => trouble.replaceChildren(problem(refusalOf(error))),
+      (error) => errorBox.replaceChildren(errorMessage(toApiError(error))),
     );
   const buttons = h("footer", "row end", back, submitButton(verb));
-  const dialog = openDialog(title, form("stack", attempt, body, trouble, buttons));
+  const dialog = openDialog(title, form("stack", attempt, body, errorBox, buttons));
   /** @type {HTMLElement | null} */
   const first = dialog.querySelector("form :is(input, textarea, select)");
   (first ?? back).focus();

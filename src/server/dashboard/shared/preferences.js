@@ -1,4 +1,4 @@
-// What the browser remembers. Where storage is forbidden, it lasts as long as the page.
+// Keeps the token and the theme in local storage, or in memory where storage is forbidden.
 
 /** @typedef {"token" | "theme"} Name */
 
@@ -6,7 +6,7 @@
 const unsaved = new Map();
 
 /** @param {Name} name */
-export function recall(name) {
+export function loadPreference(name) {
   try {
     return localStorage.getItem(`orchestrate.${name}`);
   } catch {
@@ -15,7 +15,7 @@ export function recall(name) {
 }
 
 /** @param {Name} name @param {string | null} value */
-export function remember(name, value) {
+export function savePreference(name, value) {
   try {
     if (value === null) localStorage.removeItem(`orchestrate.${name}`);
     else localStorage.setItem(`orchestrate.${name}`, value);

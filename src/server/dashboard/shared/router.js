@@ -1,6 +1,6 @@
-// The address after `#` says all that is on screen, so any view can be shared as a link.
+// Routing. The address after `#` describes the whole screen, so any view can be shared as a link.
 
-import { Watched } from "./observable.js";
+import { Observable } from "./observable.js";
 
 /** @typedef {{path: string[], query: URLSearchParams}} Route */
 
@@ -19,7 +19,7 @@ function decode(part) {
   }
 }
 
-export const route = new Watched(read());
+export const route = new Observable(read());
 
 export function readRoute() {
   route.set(read());

@@ -174,8 +174,8 @@ export function loading() {
   return h("div", { class: "loading", role: "status" }, icon("running"), "Loading…");
 }
 
-/** @param {{message: string, hint: string}} refusal */
-export function problem({ message, hint }) {
+/** @param {{message: string, hint: string}} apiError */
+export function errorMessage({ message, hint }) {
   const words = [h("p", {}, capitalized(message)), hint && h("p", "muted", capitalized(hint))];
   return h("div", { class: "problem notice", "data-state": "failed", role: "alert" }, words);
 }

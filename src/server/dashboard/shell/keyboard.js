@@ -7,7 +7,7 @@ import { link, route } from "../shared/router.js";
 
 /** @import { App } from "./shell.js" */
 
-const PLACES = new Map([
+const GO_TO_PAGES = new Map([
   ["r", "runs"],
   ["n", "attention"],
   ["a", "agents"],
@@ -49,7 +49,7 @@ export function listenForShortcuts(app, signal) {
       if (key === "Escape") target.blur();
       return;
     }
-    const place = previous === "g" && PLACES.get(key);
+    const place = previous === "g" && GO_TO_PAGES.get(key);
     previous = key;
     if (place) location.hash = link([place]);
     else if (key === "n" && app.canSteer) startRun(app);

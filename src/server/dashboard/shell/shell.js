@@ -5,8 +5,8 @@ import { attentionPage } from "../attention/page.js";
 import { runPage } from "../run/page.js";
 import { runsPage } from "../runs/page.js";
 import { h, Slot, show } from "../shared/dom.js";
-import { follow } from "../shared/live-updates.js";
-import { Watched } from "../shared/observable.js";
+import { loadLive } from "../shared/live-updates.js";
+import { Observable } from "../shared/observable.js";
 import { toast } from "../shared/overlays.js";
 import { route } from "../shared/router.js";
 import { button, empty, iconButton, mark } from "../shared/widgets.js";
@@ -15,15 +15,15 @@ import { listenForShortcuts } from "./keyboard.js";
 import { sidebar } from "./sidebar.js";
 import { brand } from "./sign-in.js";
 
-/** @import { Connection, Refusal } from "../shared/connection.js" */
+/** @import { Connection, ApiError } from "../shared/connection.js" */
 
 /**
  * @typedef {object} App
  * @property {Connection} connection
  * @property {Api.Identity} identity
  * @property {boolean} canSteer
- * @property {Watched<Api.RunListing[] | null>} runs Newest first.
- * @property {Watched<Api.Need[] | null>} needs
+ * @property {Observable<Api.RunListing[] | null>} runs Newest first.
+ * @property {Observable<Api.AttentionItem[] | null>} needs
  */
 
 /** @type {Map<string, {title: string, build: (app: App, signal: AbortSignal) => HTMLElement}>} */
@@ -87,13 +87,13 @@ function openApp(connection, identity, signal) {
     connection,
     identity,
     canSteer: identity.role !== "viewer",
-    runs: new Watched(/** @type {Api.RunListing[] | null} */ (null)),
-    needs: new Watched(/** @type {Api.Need[] | null} */ (null)),
+    runs: new Observable(/** @type {Api.RunListing[] | null} */ (null)),
+    needs: new Observable(/** @type {Api.AttentionItem[] | null} */ (null)),
   };
-  const complain = (/** @type {Refusal} */ { message, hint }) => toast("failed", message, hint);
+  const showError = (/** @type {ApiError} */ { message, hint }) => toast("failed", message, hint);
   const [runs, needs] = [() => connection.get("runs"), () => connection.get("attention")];
-  follow(connection, signal, runs, (answer) => app.runs.set(answer.runs.reverse()), complain);
-  follow(connection, signal, needs, (answer) => app.needs.set(answer.items), complain);
+  loadLive(connection, signal, runs, (answer) => app.runs.set(answer.runs.reverse()), showError);
+  loadLive(connection, signal, needs, (answer) => app.needs.set(answer.items), showError);
   return app;
 }
 

@@ -1,4 +1,4 @@
-// The pages, the latest runs, and who is signed in.
+// The sidebar: links to the pages and the latest runs, and who is signed in.
 
 import { h, show } from "../shared/dom.js";
 import { number } from "../shared/format.js";
@@ -13,14 +13,14 @@ import { brand } from "./sign-in.js";
 /** @import { Child } from "../shared/dom.js" */
 /** @import { App } from "./shell.js" */
 
-const MOST_RUNS = 12;
+const MAX_RUNS = 12;
 
 /** @param {App} app @param {AbortSignal} signal @param {() => void} signOut */
 export function sidebar(app, signal, signOut) {
   const nav = h("nav", { "aria-label": "Main" });
   const draw = () => {
     const needs = app.needs.value?.length ?? 0;
-    const runs = app.runs.value?.slice(0, MOST_RUNS) ?? [];
+    const runs = app.runs.value?.slice(0, MAX_RUNS) ?? [];
     show(
       nav,
       entry(["runs"], icon("runs"), "Runs"),

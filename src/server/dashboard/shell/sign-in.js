@@ -1,7 +1,7 @@
-// What is shown before there is a connection.
+// The sign-in screen, and the screen for a server that cannot be reached.
 
 import { h } from "../shared/dom.js";
-import { empty, field, form, problem, submitButton } from "../shared/widgets.js";
+import { empty, errorMessage, field, form, submitButton } from "../shared/widgets.js";
 
 export function brand() {
   const logo = h("img", { src: "/assets/logo.svg", alt: " ", "aria-hidden": "true" });
@@ -18,7 +18,7 @@ export function signIn(wasRefused, submit) {
     autocomplete: "off",
   });
   queueMicrotask(() => input.focus());
-  const refusal = { message: "The server refused that token.", hint: "It may have been revoked." };
+  const apiError = { message: "The server refused that token.", hint: "It may have been revoked." };
   const card = form(
     "card stack",
     ({ token }) => submit(token.trim()),
@@ -29,7 +29,7 @@ export function signIn(wasRefused, submit) {
       ["Open the link that ", h("code", {}, "orchestrate serve"), " printed, or paste a token. "],
       [h("code", {}, "orchestrate token create"), " makes one for someone else."],
     ),
-    wasRefused && problem(refusal),
+    wasRefused && errorMessage(apiError),
     field("Token", input),
     submitButton("Sign in"),
   );

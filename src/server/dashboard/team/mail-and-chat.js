@@ -1,8 +1,8 @@
-// A mailroom's mail and chat.
+// The Mail and Chat tabs of the Team page.
 
 import { h, show, showLog } from "../shared/dom.js";
 import { number } from "../shared/format.js";
-import { followIn } from "../shared/live-updates.js";
+import { loadLiveInto } from "../shared/live-updates.js";
 import { perform } from "../shared/overlays.js";
 import {
   checkbox,
@@ -17,9 +17,9 @@ import {
 /** @import { Child } from "../shared/dom.js" */
 /** @import { App } from "../shell/shell.js" */
 
-const MOST_MESSAGES = 200;
-const MOST_SUGGESTIONS = 200;
-const LONGEST_OPEN = 400;
+const MAX_MESSAGES = 200;
+const MAX_SUGGESTIONS = 200;
+const MAX_UNFOLDED_LENGTH = 400;
 
 /** @param {string} label */
 export function teamLog(label) {
@@ -27,29 +27,29 @@ export function teamLog(label) {
 }
 
 /** @param {string} key @param {Child} heading @param {string} at @param {Child[]} body */
-export function post(key, heading, at, ...body) {
+export function messageCard(key, heading, at, ...body) {
   const header = h("header", "row wrap", heading, h("small", "push", time(at)));
   return h("article", { class: "post card", "data-key": key }, header, ...body);
 }
 
-/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
 export function mailView({ connection, canSteer }, room, signal) {
   const log = teamLog("Mail");
   const members = h("datalist", { id: "members" });
-  const load = () => connection.get("mail_summary", { ...room, limit: MOST_MESSAGES });
-  followIn(log, connection, signal, load, (summary) => {
+  const load = () => connection.get("mail_summary", { ...room, limit: MAX_MESSAGES });
+  loadLiveInto(log, connection, signal, load, (summary) => {
     const { timeline, total } = summary;
     showLog(
       log,
       total > timeline.length &&
         h("small", {}, `The latest ${timeline.length} of ${number(total)}.`),
-      timeline.map(letter),
+      timeline.map(mailCard),
       !total &&
         empty("inbox", "No mail", "Handoffs, questions and reports between members appear here."),
     );
     show(
       members,
-      summary.members.slice(0, MOST_SUGGESTIONS).map(({ name }) => option(name)),
+      summary.members.slice(0, MAX_SUGGESTIONS).map(({ name }) => option(name)),
     );
   });
   const to = h("input", {
@@ -71,14 +71,14 @@ export function mailView({ connection, canSteer }, room, signal) {
 
 /** Every person is the member `user`, and is told from the others by the name of their token.
  * @param {{ from: string, by?: string | null }} said */
-export function speaker({ from, by }) {
+export function senderName({ from, by }) {
   return (from === "user" && by) || from;
 }
 
 /** @param {Api.Message} message */
-function letter({ id, from, by, to, type, subject, body, created_at, derived }) {
+function mailCard({ id, from, by, to, type, subject, body, created_at, derived }) {
   const heading = [
-    h("b", {}, speaker({ from, by })),
+    h("b", {}, senderName({ from, by })),
     h("span", "muted", "to"),
     h("b", {}, to),
     h("span", "tag", type.replace("_", " ")),
@@ -86,27 +86,27 @@ function letter({ id, from, by, to, type, subject, body, created_at, derived }) 
   const repeats = body.trimStart().startsWith(subject.replace(/…$/, ""));
   const words =
     // What the run writes by itself would bury what members say.
-    body.length > LONGEST_OPEN || (derived && !repeats && body)
+    body.length > MAX_UNFOLDED_LENGTH || (derived && !repeats && body)
       ? h("details", {}, h("summary", {}, subject || "Message"), h("p", "words muted", body))
       : [
           !repeats && h("p", "words", subject),
           body && h("p", repeats ? "words" : "words muted", body),
         ];
-  return post(id, heading, created_at, words);
+  return messageCard(id, heading, created_at, words);
 }
 
-/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
 export function chatView({ connection, canSteer }, room, signal) {
   const log = teamLog("Chat");
   const line = (/** @type {Api.Message} */ { id, from, by, type, body, created_at }) =>
-    post(
+    messageCard(
       id,
-      [h("b", {}, speaker({ from, by })), type === "summary" && h("span", "tag", "decision")],
+      [h("b", {}, senderName({ from, by })), type === "summary" && h("span", "tag", "decision")],
       created_at,
       h("p", "words", body),
     );
-  const load = () => connection.get("chat_history", { ...room, limit: MOST_MESSAGES });
-  followIn(log, connection, signal, load, ({ messages }) => {
+  const load = () => connection.get("chat_history", { ...room, limit: MAX_MESSAGES });
+  loadLiveInto(log, connection, signal, load, ({ messages }) => {
     const purpose = "What is said here appears in later briefs, and wakes nobody.";
     showLog(
       log,

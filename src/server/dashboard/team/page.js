@@ -8,17 +8,17 @@ import { ideasView, queueView } from "./queue-and-ideas.js";
 
 /** @import { App } from "../shell/shell.js" */
 
-/** A run's id starts with a letter or a digit, so this is none. */
+/** A run's id starts with a mailCard or a digit, so this cannot collide with one. */
 const PROJECT = "_project";
 
-/** @type {Record<string, (app: App, room: Api.Room, signal: AbortSignal) => HTMLElement[]>} */
+/** @type {Record<string, (app: App, room: Api.Mailroom, signal: AbortSignal) => HTMLElement[]>} */
 const VIEWS = { mail: mailView, chat: chatView, queue: queueView, ideas: ideasView };
 
 /** @param {App} app @param {AbortSignal} signal */
 export function teamPage(app, signal) {
   const head = h("div", "stack");
   const view = new Slot(h("div", "team-view"), signal);
-  /** Fixed once, so that a new run does not take the page from under its reader. */
+  /** Chosen once, so that a new run does not switch the page while someone reads it. */
   let defaultRoom = "";
   const draw = () => {
     const runs = app.runs.value?.map((run) => run.id);

@@ -1,18 +1,18 @@
-// A mailroom's queue of work, and the ideas that may join it.
+// The Queue and Ideas tabs of the Team page.
 
 import { h, showLog } from "../shared/dom.js";
-import { followIn } from "../shared/live-updates.js";
-import { announce, ask, perform } from "../shared/overlays.js";
+import { loadLiveInto } from "../shared/live-updates.js";
+import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
 import { taskLink } from "../shared/router.js";
 import { badge, button, empty, field, form, messageBox, submitButton } from "../shared/widgets.js";
-import { post, speaker, teamLog } from "./mail-and-chat.js";
+import { messageCard, senderName, teamLog } from "./mail-and-chat.js";
 
 /** @import { App } from "../shell/shell.js" */
 
-const MOST_SHOWN = 300;
+const MAX_SHOWN = 300;
 
 /** @type {Record<Api.Item["state"], [Api.TaskState, string]>} */
-const STANDINGS = {
+const ITEM_BADGES = {
   open: ["pending", "Open"],
   offered: ["waiting", "Offered to"],
   claimed: ["running", "Claimed by"],
@@ -20,19 +20,19 @@ const STANDINGS = {
   done: ["done", "Done by"],
 };
 
-/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
 export function queueView(app, room, signal) {
   const { connection, canSteer } = app;
   const log = teamLog("Queue");
   const load = () => connection.get("queue_list", { ...room, all: true });
-  followIn(log, connection, signal, load, ({ items }) => {
+  loadLiveInto(log, connection, signal, load, ({ items }) => {
     const doneFirst = items.toSorted(
       (one, other) => Number(other.state === "done") - Number(one.state === "done"),
     );
     const purpose = "File work that someone must own. Given to an agent, it becomes a task.";
     showLog(
       log,
-      doneFirst.slice(-MOST_SHOWN).map((item) => itemCard(app, room, item)),
+      doneFirst.slice(-MAX_SHOWN).map((item) => itemCard(app, room, item)),
       !items.length && empty("inbox", "The queue is empty", purpose),
     );
   });
@@ -52,10 +52,10 @@ export function queueView(app, room, signal) {
   return canSteer ? [log, composer] : [log];
 }
 
-/** @param {App} app @param {Api.Room} room @param {Api.Item} item */
+/** @param {App} app @param {Api.Mailroom} room @param {Api.Item} item */
 function itemCard(app, room, item) {
   const { id, state, owner, owner_by, body, note, declines, created_at } = item;
-  const [tone, standing] = STANDINGS[state];
+  const [tone, standing] = ITEM_BADGES[state];
   const name =
     state === "task" && "run" in room
       ? h("a", { class: "link strong", href: taskLink(room.run, id) }, id)
@@ -63,30 +63,35 @@ function itemCard(app, room, item) {
   const heading = [
     name,
     badge(tone, `${standing} ${owner_by ?? owner ?? ""}`.trim()),
-    h("small", {}, `from ${speaker(item)}`),
+    h("small", {}, `from ${senderName(item)}`),
   ];
-  return post(
+  return messageCard(
     id,
     heading,
     created_at,
     h("p", "words", body),
     note && h("p", "words muted", note),
     declines.map(({ by, reason }) => h("p", "words muted", `Declined by ${by}: ${reason}`)),
-    app.canSteer && steps(app, room, item),
+    app.canSteer && itemActions(app, room, item),
   );
 }
 
-/** @param {App} app @param {Api.Room} room @param {Api.Item} item */
-function steps({ connection, identity }, room, { id, state, owner, owner_by }) {
+/** @param {App} app @param {Api.Mailroom} room @param {Api.Item} item */
+function itemActions({ connection, identity }, room, { id, state, owner, owner_by }) {
   /** @param {string} label @param {string} method */
   const step = (label, method) =>
     button(label, () => perform(connection, method, { ...room, id }), { "data-key": label });
   /** @param {string} label @param {string} method @param {string} name @param {string} question */
   const stepWith = (label, method, name, question) => {
     const submit = async (/** @type {Record<string, string>} */ values) =>
-      announce(await connection.order(method, { ...room, id, ...values }));
+      toastResult(await connection.mutate(method, { ...room, id, ...values }));
     const open = () =>
-      ask(`${label}: ${id}`, label, field(question, h("input", { name, required: true })), submit);
+      openFormDialog(
+        `${label}: ${id}`,
+        label,
+        field(question, h("input", { name, required: true })),
+        submit,
+      );
     return button(label, open, { "data-key": label });
   };
   const isOwn = owner === identity.name && [null, identity.token].includes(owner_by);
@@ -103,16 +108,16 @@ function steps({ connection, identity }, room, { id, state, owner, owner_by }) {
   return buttons.some(Boolean) && h("div", "row wrap", buttons);
 }
 
-/** @param {App} app @param {Api.Room} room @param {AbortSignal} signal */
+/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
 export function ideasView({ connection, canSteer }, room, signal) {
   const log = teamLog("Ideas");
   const card = (/** @type {Api.Idea} */ { id, from, by, text, item, created_at }) => {
     const promote = () => perform(connection, "stream_promote", { ...room, idea: id });
     const heading = [
-      h("b", {}, speaker({ from, by })),
+      h("b", {}, senderName({ from, by })),
       item && h("span", "tag", `queued as ${item}`),
     ];
-    return post(
+    return messageCard(
       id,
       heading,
       created_at,
@@ -120,7 +125,7 @@ export function ideasView({ connection, canSteer }, room, signal) {
       canSteer && !item && h("div", "row", button("Put in the queue", promote)),
     );
   };
-  followIn(
+  loadLiveInto(
     log,
     connection,
     signal,
@@ -129,7 +134,7 @@ export function ideasView({ connection, canSteer }, room, signal) {
       const purpose = "Note what nobody need own or answer yet.";
       showLog(
         log,
-        ideas.length ? ideas.slice(-MOST_SHOWN).map(card) : empty("file", "No ideas yet", purpose),
+        ideas.length ? ideas.slice(-MAX_SHOWN).map(card) : empty("file", "No ideas yet", purpose),
       );
     },
   );

@@ -3,7 +3,7 @@
 /** @import { Box } from "./layout.js" */
 
 const MARGIN = 28;
-const MOST_ZOOM = 1.6;
+const MAX_ZOOM = 1.6;
 const DRAG_THRESHOLD = 5;
 
 export class Camera {
@@ -41,9 +41,9 @@ export class Camera {
     return Math.min(1, room("width"), room("height"));
   }
 
-  /** Centres the graph, and shows its top if it is too tall at `leastZoom`. */
-  fit(leastZoom = 0) {
-    this.zoom = Math.max(this.fittingZoom, leastZoom);
+  /** Centres the graph, and shows its top if it is too tall at `minZoom`. */
+  fit(minZoom = 0) {
+    this.zoom = Math.max(this.fittingZoom, minZoom);
     this.x = (this.viewport.width - this.graph.width * this.zoom) / 2;
     this.y = Math.max(MARGIN, (this.viewport.height - this.graph.height * this.zoom) / 2);
     this.#changed();
@@ -65,7 +65,7 @@ export class Camera {
   /** The point at `x`, `y` of the viewport stays where it is.
    * @param {number} factor */
   scale(factor, x = this.viewport.width / 2, y = this.viewport.height / 2) {
-    const zoom = Math.min(MOST_ZOOM, Math.max(Math.min(this.fittingZoom, 0.3), this.zoom * factor));
+    const zoom = Math.min(MAX_ZOOM, Math.max(Math.min(this.fittingZoom, 0.3), this.zoom * factor));
     const growth = zoom / this.zoom - 1;
     this.zoom = zoom;
     this.pan((this.x - x) * growth, (this.y - y) * growth);

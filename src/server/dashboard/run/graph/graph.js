@@ -6,7 +6,7 @@ import { route, taskLink } from "../../shared/router.js";
 import { theme } from "../../shared/theme.js";
 import { iconButton, mark } from "../../shared/widgets.js";
 import { Camera } from "./camera.js";
-import { layOut, middleOf, overlaps } from "./layout.js";
+import { computeLayout, middleOf, overlaps } from "./layout.js";
 import { Painter } from "./painter.js";
 
 /** @import { Placed } from "./layout.js" */
@@ -16,7 +16,7 @@ import { Painter } from "./painter.js";
 const LEGIBLE_ZOOM = 0.6;
 const COMFORTABLE_ZOOM = 0.75;
 /** A larger graph opens as an overview. A smaller one opens legible, even if it must be panned. */
-const MOST_TO_OPEN_LEGIBLE = 80;
+const MAX_TASKS_TO_OPEN_LEGIBLE = 80;
 const ZOOM_STEP = 1.4;
 
 const DIRECTIONS = new Map([
@@ -35,7 +35,7 @@ class Graph {
   #state;
   #camera;
   #painter = new Painter();
-  #layout = layOut([]);
+  #layout = computeLayout([]);
   #shape = -1;
   /** @type {Map<string, Placed>} */
   #places = new Map();
@@ -98,7 +98,7 @@ class Graph {
   }
 
   #frame() {
-    const isSmall = this.#places.size <= MOST_TO_OPEN_LEGIBLE;
+    const isSmall = this.#places.size <= MAX_TASKS_TO_OPEN_LEGIBLE;
     const first = this.#layout.nodes[0];
     if (!this.#camera.isMoved) {
       this.#camera.fit(isSmall && this.#camera.fittingZoom < LEGIBLE_ZOOM ? COMFORTABLE_ZOOM : 0);
@@ -125,7 +125,7 @@ class Graph {
     if (!camera.viewport.width) return;
     if (this.#shape !== state.shape) {
       this.#shape = state.shape;
-      camera.graph = this.#layout = layOut([...state.tasks.values()]);
+      camera.graph = this.#layout = computeLayout([...state.tasks.values()]);
       this.#places = new Map(this.#layout.nodes.map((node) => [node.id, node]));
       this.#frame();
     }

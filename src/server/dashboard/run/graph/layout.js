@@ -5,10 +5,10 @@
 
 const NODE = { width: 196, height: 54 };
 export const GAP = { x: 20, y: 44, inFrame: 10, betweenParts: 48 };
-const FRAME = { padding: 12, heading: 22, fewestTasks: 7 };
+const FRAME = { padding: 12, heading: 22, minTasks: 7 };
 const LANE_WIDTH = 4;
 /** Beyond this many, long edges run straight, behind the tasks. */
-const MOST_LANES = 5000;
+const MAX_LANES = 5000;
 const SWEEPS = 4;
 
 /** @typedef {{id: string, needs: string[], group?: string | null}} Vertex */
@@ -19,10 +19,10 @@ const SWEEPS = 4;
  */
 /** @typedef {{from: Unit, to: Unit, via: Unit[]}} Edge */
 /** @typedef {Box & {id: string, unit: Unit}} Placed */
-/** @typedef {ReturnType<typeof layOut>} Layout */
+/** @typedef {ReturnType<typeof computeLayout>} Layout */
 
 /** @param {Vertex[]} tasks */
-export function layOut(tasks) {
+export function computeLayout(tasks) {
   const units = unitsOf(tasks);
   const edges = connect(units);
   const size = pack(partsOf(units));
@@ -48,7 +48,7 @@ function unitsOf(tasks) {
     add(alike, JSON.stringify([task.group, task.needs.toSorted(), dependants.get(task.id)]), task);
   }
   return [...alike.values()].flatMap((all) =>
-    all.length >= FRAME.fewestTasks ? [unitOf(all)] : all.map((task) => unitOf([task])),
+    all.length >= FRAME.minTasks ? [unitOf(all)] : all.map((task) => unitOf([task])),
   );
 }
 
@@ -108,7 +108,7 @@ function connect(units) {
 
   /** @type {Edge[]} */
   const edges = [];
-  let lanesLeft = MOST_LANES;
+  let lanesLeft = MAX_LANES;
   /** @param {Unit} upper @param {Unit} lower */
   const join = (upper, lower) => {
     upper.below.push(lower);

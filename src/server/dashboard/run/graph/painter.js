@@ -8,7 +8,7 @@ import { GAP, middleOf, overlaps } from "./layout.js";
 /** @import { Box, Edge, Layout, Placed, Unit } from "./layout.js" */
 
 /** More edges than this in view are a grey smear, and slow. Then only the chosen task's are drawn. */
-const MOST_EDGES = 600;
+const MAX_EDGES = 600;
 
 export class Painter {
   canvas = h("canvas", { "aria-hidden": "true" });
@@ -39,8 +39,8 @@ export class Painter {
     const own = edges.filter(({ from, to }) => from === chosen || to === chosen);
     // A line of one device pixel is far cheaper to paint than a wider one.
     pen.lineWidth = (edges.length > 60 ? 1 / ratio : 1.5) / zoom;
-    if (edges.length <= MOST_EDGES) this.#paintEdges(edges, "edge");
-    this.#paintEdges(own.slice(0, MOST_EDGES), "accent");
+    if (edges.length <= MAX_EDGES) this.#paintEdges(edges, "edge");
+    this.#paintEdges(own.slice(0, MAX_EDGES), "accent");
 
     pen.font = `500 12px ${getComputedStyle(canvas).fontFamily}`;
     for (const frame of layout.frames.filter((frame) => overlaps(frame, view))) {

@@ -1,4 +1,4 @@
-// What is on record about a task: its checks, its receipt, and what it was asked.
+// The panes of a task that show its checks, its receipt and its prompt.
 
 import { h } from "../../shared/dom.js";
 import { duration, number } from "../../shared/format.js";
@@ -7,7 +7,7 @@ import { empty, mark, time } from "../../shared/widgets.js";
 
 /** @import { Child } from "../../shared/dom.js" */
 
-const MOST_NEEDS = 50;
+const MAX_NEEDS = 50;
 
 /** @param {string} title @param {Child} body */
 function section(title, body) {
@@ -87,16 +87,16 @@ export function receipt({ receipt, changed_checks }) {
 }
 
 /** @param {Api.TaskDetail} task @param {string} run */
-export function brief({ title, prompt, outputs, needs, branch }, run) {
+export function promptPane({ title, prompt, outputs, needs, branch }, run) {
   const links = needs
-    .slice(0, MOST_NEEDS)
+    .slice(0, MAX_NEEDS)
     .map((need) => h("a", { class: "link", href: taskLink(run, need) }, need));
   return [
     title && section("Title", h("p", "words", title)),
     section("Prompt", h("p", "words", prompt)),
     listed("Needs", [
       ...links,
-      needs.length > MOST_NEEDS && `and ${number(needs.length - MOST_NEEDS)} more`,
+      needs.length > MAX_NEEDS && `and ${number(needs.length - MAX_NEEDS)} more`,
     ]),
     listed(
       "Outputs",

@@ -1,11 +1,11 @@
-// The panel of one task: how it stands, what it needs, its panes, and a box to write to it.
+// The panel of one task: its status, its open requests, its panes, and a box to write to it.
 
-import { needCard } from "../../attention/page.js";
+import { attentionCard } from "../../attention/page.js";
 import { every, h, Slot, show } from "../../shared/dom.js";
 import { cost, duration, tokens } from "../../shared/format.js";
 import { icon } from "../../shared/icons.js";
-import { followIn } from "../../shared/live-updates.js";
-import { announce, ask, perform } from "../../shared/overlays.js";
+import { loadLiveInto } from "../../shared/live-updates.js";
+import { openFormDialog, perform, toastResult } from "../../shared/overlays.js";
 import { link, route, taskLink } from "../../shared/router.js";
 import {
   badge,
@@ -19,7 +19,7 @@ import {
   tabs,
 } from "../../shared/widgets.js";
 import { diffView } from "../diff.js";
-import { brief, checks, receipt } from "./details.js";
+import { checks, promptPane, receipt } from "./details.js";
 import { transcriptView } from "./transcript.js";
 
 /** @import { Child } from "../../shared/dom.js" */
@@ -27,8 +27,8 @@ import { transcriptView } from "./transcript.js";
 /** @import { App } from "../../shell/shell.js" */
 /** @typedef {(app: App, state: RunState, id: string, signal: AbortSignal) => HTMLElement} Pane */
 
-const ENDINGS = ["done", "failed", "skipped", "cancelled"];
-const SETBACKS = ["failed", "blocked", "cancelled"];
+const FINAL_STATES = ["done", "failed", "skipped", "cancelled"];
+const RETRYABLE_STATES = ["failed", "blocked", "cancelled"];
 
 /** @type {Record<string, Pane>} */
 const PANES = {
@@ -36,7 +36,7 @@ const PANES = {
   checks: recordPane(checks),
   diff: diffView,
   receipt: recordPane(receipt),
-  prompt: recordPane(brief),
+  prompt: recordPane(promptPane),
 };
 
 /** @param {(task: Api.TaskDetail, run: string) => Child} render @returns {Pane} */
@@ -44,7 +44,7 @@ function recordPane(render) {
   return ({ connection }, { id: run }, task, signal) => {
     const element = h("div", { class: "pane stack", tabindex: 0 });
     const load = () => connection.get("task", { run, task });
-    return followIn(element, connection, signal, load, (detail) =>
+    return loadLiveInto(element, connection, signal, load, (detail) =>
       show(element, render(detail, run)),
     );
   };
@@ -75,7 +75,7 @@ export function taskPanel(app, state, id, signal) {
     const chosen = names.find((name) => name === route.value.query.get("pane")) ?? names[0];
     const needs =
       app.needs.value?.filter((need) => need.run === state.id && need.task === id) ?? [];
-    const canCancel = app.canSteer && !ENDINGS.includes(task.status);
+    const canCancel = app.canSteer && !FINAL_STATES.includes(task.status);
     show(
       head,
       h(
@@ -85,7 +85,7 @@ export function taskPanel(app, state, id, signal) {
         badge(task.status),
         h("span", "grow"),
         app.canSteer &&
-          SETBACKS.includes(task.status) &&
+          RETRYABLE_STATES.includes(task.status) &&
           button(
             "Retry task",
             () => perform(app.connection, "retry", { run: state.id, task: id }),
@@ -96,7 +96,7 @@ export function taskPanel(app, state, id, signal) {
         close,
       ),
       factsOf(task, state.secondsOf(task)),
-      needs.map((need) => needCard(app, need, false)),
+      needs.map((need) => attentionCard(app, need, false)),
       task.error &&
         !needs.length &&
         h("p", { class: "notice words reason", "data-state": task.status }, task.error),
@@ -138,14 +138,14 @@ function factsOf(task, seconds) {
 /** @param {App} app @param {string} run @param {string} task */
 function cancel({ connection }, run, task) {
   const effect = h("p", {}, "The tasks that need it will not run. Its work so far is kept.");
-  ask(`Cancel ${task}?`, "Cancel the task", effect, async () =>
-    announce(await connection.order("cancel", { run, task })),
+  openFormDialog(`Cancel ${task}?`, "Cancel the task", effect, async () =>
+    toastResult(await connection.mutate("cancel", { run, task })),
   );
 }
 
 /** @param {App} app @param {string} run @param {Api.Task} task */
 function composer({ connection }, run, { id: task, status, agent, can_hear }) {
-  const hasEnded = ENDINGS.includes(status);
+  const hasEnded = FINAL_STATES.includes(status);
   // A task that never started has no session to go on with.
   if (!can_hear || (hasEnded && !agent)) return null;
   const send = (/** @type {Record<string, string>} */ { text, now }) => {

@@ -1,13 +1,13 @@
-// What a task was told, has said and has done, as it happens.
+// A task's live transcript: its prompts, replies and tool calls.
 
 import { h, oncePerFrame, show, showLog } from "../../shared/dom.js";
-import { empty, loading, mark, problem, time } from "../../shared/widgets.js";
+import { empty, errorMessage, loading, mark, time } from "../../shared/widgets.js";
 
 /** @import { RunState } from "../state.js" */
 /** @import { App } from "../../shell/shell.js" */
 
 /** Anything longer starts folded. */
-const LONGEST_OPEN = 900;
+const MAX_UNFOLDED_LENGTH = 900;
 
 /** @type {Map<string | undefined, Api.TaskState>} */
 const TOOL_STATES = new Map([
@@ -40,7 +40,7 @@ export function transcriptView({ connection }, state, task, signal) {
       remarks = update.remarks;
       redraw();
     },
-    (refusal) => show(element, problem(refusal)),
+    (apiError) => show(element, errorMessage(apiError)),
   );
   return element;
 }
@@ -76,7 +76,7 @@ function entryOf({ at, kind, text, call, status }) {
     );
   switch (kind) {
     case "prompt":
-      return folded("Prompt", h("p", "words", text.trim()), text.length <= LONGEST_OPEN);
+      return folded("Prompt", h("p", "words", text.trim()), text.length <= MAX_UNFOLDED_LENGTH);
     case "thought":
       return folded("Thinking", h("p", "words muted", text.trim()), false);
     case "tool":
@@ -88,7 +88,7 @@ function entryOf({ at, kind, text, call, status }) {
       );
     case "output":
       return call
-        ? folded("Output", h("pre", "block", text), text.length <= LONGEST_OPEN)
+        ? folded("Output", h("pre", "block", text), text.length <= MAX_UNFOLDED_LENGTH)
         : h("pre", "block", text);
     default:
       return h("p", "reply words", text.trim());
