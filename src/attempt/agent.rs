@@ -1,4 +1,5 @@
-//! An agent's part of an attempt: its session, its turn, and what it leaves running.
+//! Runs one turn of an agent for the attempt's main loop: connects to the agent, sends the prompt, records the reply
+//! and the usage, stops what the turn left running, and saves the work.
 
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ use crate::sandbox::Role;
 use crate::sandbox::agent::is_vendor_variable;
 
 impl Attempt<'_> {
+    /// Runs one turn and snapshots its changes. `Ok` means that the attempt can go on, to the checks or to more mail.
     pub(super) async fn agent_turn(&mut self) -> Result<(), Miss> {
         let here = self.here;
         let task = self.task;
@@ -30,7 +32,8 @@ impl Attempt<'_> {
 
         let scope = self.scope.clone();
         let restorable = if self.footing_for_work().is_some() { changed } else { Vec::new() };
-        // All that an agent with its own sandbox asks about is leaving it, and `verify` runs its code.
+        // An agent with its own sandbox asks for permission only in order to leave that sandbox. The `verify` commands
+        // run the agent's code, so they are not approved in advance for such an agent.
         let confiner = self.seat.confiner;
         let verify = task.check_commands().filter(|_| confiner != Confiner::OwnWithPolicy);
         let verify = verify.cloned().collect();
@@ -104,7 +107,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Says whether the agent remembers the task.
+    /// Starts or restores the agent's session. Returns whether that session already knows the task.
     async fn connect(&mut self) -> Result<bool, Miss> {
         self.show("starting the agent");
         let restore = self.progress.restorable_session();
@@ -118,6 +121,7 @@ impl Attempt<'_> {
         connected.map_err(|failure| Miss::Interrupted(Some(failure)))
     }
 
+    /// Builds the prompt for the next turn of an author, a planner, a reviewer or a consulted agent.
     async fn prompt(
         &self,
         changed: &[String],
@@ -152,6 +156,7 @@ impl Attempt<'_> {
     }
 
     pub(super) fn setting(&self, agent_is_confined: bool) -> anyhow::Result<Setting> {
+        /// What the broker needs in order to run terminal commands and answer file requests for this task.
         let (station, workplace) = (self.station(), &self.seat.workplace);
         Ok(Setting {
             launch: self.launch(Role::Agent, Some(&station.sandbox.terminals))?,
@@ -163,7 +168,7 @@ impl Attempt<'_> {
         })
     }
 
-    /// Gives the reply.
+    /// Logs the reply, and emits the events of the finished turn. Returns the reply as it is stored.
     async fn record_turn(
         &mut self,
         client: &Client,
@@ -178,7 +183,7 @@ impl Attempt<'_> {
         };
         let reply = reply::for_record(&self.here.log.secrets().redact(client.reply()), length);
         self.here.log.write(&format!("--- Reply\n{reply}\n---"));
-        // The spend goes first: a kill between the two may cost a turn, but never hides one.
+        // Usage is recorded before the turn's end. A kill between the two may repeat a turn, but never hides its cost.
         self.report_usage(client, tokens).await;
         for path in broker.pointers_read() {
             if !self.progress.pointers_read.contains(&path) {
@@ -202,7 +207,7 @@ impl Attempt<'_> {
         Ok(!changed.is_empty())
     }
 
-    /// Each kind of failure has its own remedy.
+    /// Decides how the attempt reacts to a failed turn. Also reports outages and crashes to the agent's pool.
     fn assess(&self, failure: Failure) -> Miss {
         if failure.is_outage() || failure.kind == FailureKind::Crash {
             self.station().turn_failed(&self.task.id, &failure);
@@ -214,7 +219,9 @@ impl Attempt<'_> {
         }
     }
 
-    /// Some agents give a quota or login error as their reply. That is believed of a turn that has failed anyway.
+    /// Turns a finding into an outage if the last reply looked like a quota or login error.
+    ///
+    /// Some agents give such an error as their reply. It is believed only here, where the turn has failed anyway.
     pub(super) fn unmask_outage(&self, miss: Miss) -> Miss {
         match (self.suspected_outage, miss) {
             (Some(kind), Miss::Finding(_)) => self.assess(outage(kind, &self.progress.reply)),
@@ -237,6 +244,7 @@ impl Attempt<'_> {
         }
     }
 
+    /// Reports the last usage and disconnects from the session. Warns if a `usd` budget could not count its cost.
     pub(super) async fn leave_session(&mut self) {
         if let Some(client) = self.seat.client.take() {
             // A cost can come after its turn has ended.
@@ -264,8 +272,8 @@ fn outage(kind: FailureKind, reply: &str) -> Failure {
     Failure::new(kind, format!("the agent replied: {reply}"))
 }
 
-/// Ends whatever the turn left running, so that nothing writes after the snapshot.
-/// Gives the client back unless the agent itself had to go.
+/// Stops whatever the turn left running, so that nothing writes after the snapshot.
+/// Returns the client, unless the agent itself had to be stopped.
 async fn quiesce(
     mut client: Client,
     mut before: Census,
@@ -279,7 +287,7 @@ async fn quiesce(
     let mut must_go = crashed || client.is_in_turn();
     if !must_go && (client.has_running_command() || client.process().has_grown_since(&before)) {
         if client.can_close() && client.can_restore() {
-            // Feedback restores the session, and with it any helper of the agent's that ends here.
+            // The next prompt restores the session, which restarts any helper process that is killed here.
             must_go = client.close_session().await.is_err();
         } else {
             must_go = client.has_running_command();

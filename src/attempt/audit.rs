@@ -1,4 +1,5 @@
-//! Judges a diff. It holds for every agent, whether or not that agent ever asked us.
+//! Audits the diff of a task's work: write scope, outputs, conflict markers, secrets and files that cannot be
+//! committed. `verify` calls it before the checks. It applies to every agent, even one that never asks the broker.
 
 use std::path::Path;
 
@@ -7,27 +8,30 @@ use crate::config::WriteScope;
 use crate::event::{Changes, Failure, FailureKind, Oid, text};
 use crate::git::{Leak, Refused};
 
+/// All that the audit's rules need to know, gathered in advance so that the rules do no I/O.
 struct Facts<'a> {
     changes: Changes,
     files: &'a [String],
     scope: &'a WriteScope,
     /// Files with new conflict markers.
     marked: &'a [String],
-    /// Conflicts that the author was given and did nothing about. Not all conflicts have markers.
+    /// Conflicted files that the author left unchanged. They are listed apart, as not all conflicts have markers.
     untouched_conflicts: &'a [String],
-    /// Outputs that do not exist, and those that exist on disk but not in the commit.
+    /// Outputs that do not exist.
     missing: &'a [String],
+    /// Outputs that exist on disk but not in the commit.
     uncommitted: &'a [String],
     /// Outputs that are not in the commit because `copy` or `setup` made them.
     provisioned: &'a [String],
-    /// What the snapshot would not hold.
+    /// The files that the snapshot refused to include.
     refused: &'a [Refused],
     leaks: &'a [Leak],
-    /// A reply, a check or a command's success: something to show for a turn that changed nothing.
+    /// Whether a turn that changed nothing still has a result: a reply, a check, or a command that succeeded.
     has_other_evidence: bool,
 }
 
 impl Attempt<'_> {
+    /// Audits the changed `files`. `commit` holds the work, and is `None` in a shared folder.
     pub(super) async fn audit(&self, commit: Option<&Oid>, files: &[String]) -> Result<(), Miss> {
         let (task, progress) = (self.task, &self.progress);
         let ((missing, uncommitted), (marked, left_as_merged)) =
@@ -115,7 +119,7 @@ impl Attempt<'_> {
     }
 }
 
-/// Every problem at once, so that one more attempt can mend them all.
+/// Reports all problems in one failure, so that one more attempt can fix them all.
 fn audit(facts: &Facts) -> Option<Failure> {
     let objected = |objection: fn(&str) -> bool| -> Vec<String> {
         facts
@@ -142,7 +146,7 @@ fn audit(facts: &Facts) -> Option<Failure> {
         };
         paths.push(refused.path().to_owned());
     }
-    // The refusal is the reason that such an output is not in the commit.
+    // An output that was refused is reported once, with the reason for the refusal.
     let mut uncommitted = facts.uncommitted.to_vec();
     uncommitted.retain(|output| {
         !facts

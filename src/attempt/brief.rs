@@ -1,4 +1,5 @@
-//! Everything that we say to an agent. Pure, and bounded apart from the user's own prompt.
+//! Builds the prompts that `agent_turn` sends to authors and planners. Does no I/O.
+//! Every part of a prompt has a size limit, apart from the task's own text.
 
 use std::path::Path;
 
@@ -12,6 +13,7 @@ const ROOM_FOR_SIGNALS: usize = 16 << 10;
 const ROOM_FOR_HANDOFFS: usize = 16 << 10;
 const MOST_LISTED: usize = 40;
 
+/// What a prompt needs beyond the assignment and the task's progress.
 pub struct Situation<'a> {
     pub station: &'a Station,
     pub worktree: &'a Path,
@@ -19,17 +21,18 @@ pub struct Situation<'a> {
     pub changed: &'a [String],
     /// The mail that this prompt delivers.
     pub letters: &'a [Letter],
-    /// What an earlier run of the task landed.
+    /// The diff that an earlier run of the task landed.
     pub landed_diff: Option<String>,
     /// For a planner: the sections that say how to plan.
     pub planning_rules: Option<Vec<String>>,
-    /// Whether this is the session that has had the brief.
+    /// Whether this session has already received the task's instructions.
     pub remembers: bool,
 }
 
+/// Builds the prompt for the next turn. It leaves out what the session is known to have received.
 pub fn prompt(assignment: &Assignment, progress: &Progress, situation: &Situation) -> String {
     let mut sections = Vec::new();
-    // Only a turn that was judged shows that the brief arrived.
+    // Only a finding about the work proves that the session received the task's instructions.
     let was_judged =
         progress.finding.as_ref().is_some_and(|finding| finding.kind.judges_the_work());
     let is_woken = progress.stage == Stage::NewAttempt
@@ -66,7 +69,7 @@ pub fn prompt(assignment: &Assignment, progress: &Progress, situation: &Situatio
     sections.join("\n\n")
 }
 
-/// For a task that is asked about its work, and may change nothing.
+/// Builds the prompt that asks a task's agent the user's question about its work. The agent may change nothing.
 pub fn question(assignment: &Assignment, worktree: &Path, remembers: bool) -> String {
     let reminder = |text: Option<String>| text.filter(|_| !remembers);
     let receipt = assignment.progress.receipt.as_ref().map(ToString::to_string);
@@ -87,6 +90,7 @@ pub fn question(assignment: &Assignment, worktree: &Path, remembers: bool) -> St
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
+/// Builds the prompt that asks an agent to go on after a denied request ended its turn.
 pub fn after_denial(denial: &str) -> String {
     format!(
         "This request was denied, which ended your turn: {denial}\n\n\
@@ -101,6 +105,7 @@ End with a short reply under these headings: `Summary:` (what you did, and what 
 `Open questions:` and `Verified:` (what you ran, and what it showed). If you cannot do the task, do not \
 pretend: reply with a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
 
+/// The sections that describe the task, for a session that does not know it yet.
 fn brief(assignment: &Assignment, situation: &Situation) -> impl Iterator<Item = String> {
     let task = &assignment.task;
     let agent = &situation.station.agent;
@@ -301,6 +306,7 @@ fn answers(progress: &Progress) -> Option<String> {
     section("Answers to your questions", (!latest.is_empty()).then(|| latest.join("\n\n")))
 }
 
+/// The section that says why the last attempt was rejected, and what to do about it.
 fn finding(task: &Task, progress: &Progress, situation: &Situation) -> Option<String> {
     let failure = progress.finding.as_ref()?;
     let (heading, request) = if situation.planning_rules.is_some() {
@@ -369,10 +375,12 @@ fn conflicts(progress: &Progress) -> Option<String> {
     section("Merge conflicts", Some(format!("{files}\n\n{request}")))
 }
 
+/// A section with a second-level heading, or `None` if there is no body.
 pub fn section(heading: &str, body: Option<String>) -> Option<String> {
     Some(format!("## {heading}\n\n{}", body?.trim_end()))
 }
 
+/// A bulleted list of at most [`MAX_LISTED`] items, or `None` if there are no items.
 pub fn bullets(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
     let mut items = items.into_iter();
     let mut lines: Vec<_> =
@@ -381,7 +389,7 @@ pub fn bullets(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Strin
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
-/// With a fence longer than any in `text`, so that `text` cannot end it.
+/// Wraps `text` in a code fence that is longer than any in `text`, so that `text` cannot end the block.
 pub fn fenced(text: &str) -> String {
     let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);

@@ -1,21 +1,23 @@
-//! What becomes of work that changes its checks: the author explains it, and `check_changes` says who decides.
+//! Applies the task's `check_changes` policy to work that changes its own checks: the author must explain the change,
+//! and the policy says whether the work may go on. `verify` calls it, and `checks::changed_checks` finds the changes.
 
 use super::{Attempt, Miss, reply};
 use crate::checks::Verdict;
 use crate::event::{ChangedChecks, CheckChangePolicy, Duty, Failure, FailureKind, Oid, TaskEvent};
 
-/// Starts the finding that asks for an explanation.
+/// The start of the message of the finding that asks the author for an explanation.
 pub const UNEXPLAINED: &str = "it changed the checks that judge it";
 
 impl Attempt<'_> {
-    /// A `run` command of the user's own may do as it likes. A worker's result is compared by its run.
+    /// Whether this attempt looks for changes to the checks. The user's own `run` command may change what it likes,
+    /// and a worker's result is compared later, by the run that receives it.
     pub(super) fn answers_for_changed_checks(&self) -> bool {
         self.assignment.duty == Duty::Work
             && !self.task.is_users_command()
             && self.progress.lease.is_none()
     }
 
-    /// Gives the changes to the checks, if there are any and the work may go on with them.
+    /// Returns the changes to the checks, if there are any. Fails if they lack an explanation or are forbidden.
     pub(super) async fn answer_for_changed_checks(
         &mut self,
         commit: &Oid,

@@ -1,4 +1,5 @@
-//! Puts the saved work through the audit and its checks, and writes its receipt.
+//! Puts the saved work through the audit and its checks, and writes its receipt. The attempt's main loop calls it
+//! after each turn. It also checks again a task that has already landed.
 
 use std::sync::Arc;
 
@@ -12,11 +13,12 @@ use crate::pool::Workplace;
 use crate::sandbox::{Profile, Role};
 
 const MAX_FILES_LISTED: usize = 100;
-/// A formatter and a fixing hook may each need a round. A check that still rewrites files never stops.
+/// How often the files that a check rewrites are added to the work. A formatter and a hook that fixes files may each
+/// need a round. A check that still rewrites files after that would never stop.
 const MAX_REWRITES: usize = 3;
 
 impl<'a> Attempt<'a> {
-    /// The session stays open for feedback, so the agent is still listened to.
+    /// Checks the work. The session stays open for feedback, so the agent's messages must be read meanwhile.
     pub(super) async fn check_while_listening(&mut self) -> Result<TaskEvent, Miss> {
         let mut client = self.seat.client.take();
         let listen = async {
@@ -67,6 +69,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// Runs the audit and every kind of check on the saved work, and builds the receipt.
     async fn check(&mut self) -> Result<Receipt, Miss> {
         let task = self.task;
         let (mut files, mut passed) = self.check_until_stable().await?;
@@ -74,7 +77,7 @@ impl<'a> Attempt<'a> {
         if let Some(commit) = self.work_commit() {
             self.check_without_ignored_files(&commit).await?;
             proved_by = self.prove(&commit, &files).await?;
-            // What failed in a clean worktree must pass in one.
+            // A check that this task broke in a clean worktree must now pass in a clean one.
             let owed: Vec<_> = self.progress.owed.iter().map(|it| self.confined(it)).collect();
             let verdicts = self.check_in_clean_worktree(&commit, &owed).await?;
             self.require_pass(&verdicts, Some(&commit)).await?;
@@ -102,6 +105,7 @@ impl<'a> Attempt<'a> {
         })
     }
 
+    /// The receipt's record of the sandbox policy and the hosts. `None` if the task is not sandboxed.
     fn sandbox_record(&self) -> Option<SandboxRecord> {
         let profile = self.profile().filter(|_| !self.runs_as_user())?;
         let Workplace { host_log, .. } = &self.seat.workplace;
@@ -118,8 +122,10 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    /// Audits the work and runs its own checks. A pass counts only for the files that land, so what
-    /// a check rewrites joins the work, and all is done again. Gives the changed files and the passes.
+    /// Audits the work and runs its own checks. Returns the changed files and the verdicts, all of which are passes.
+    ///
+    /// A pass counts only for the files that land. So the files that a check rewrites are added to the work, and the
+    /// audit and the checks run again.
     async fn check_until_stable(&mut self) -> Result<(Vec<String>, Vec<Verdict>), Miss> {
         let own: Vec<_> = self.task.checks().collect();
         let mut rewrites: Vec<Failure> = Vec::new();
@@ -175,6 +181,7 @@ impl<'a> Attempt<'a> {
         self.here.reporter.emit(Event::warning(warning)).await;
     }
 
+    /// Saves `tree` as the task's work, and checks it out.
     async fn replace_work(&mut self, tree: &Oid) -> Result<(), Miss> {
         let Footing { repo, base } =
             self.footing.as_ref().expect("only a worktree has tracked files");
@@ -186,7 +193,7 @@ impl<'a> Attempt<'a> {
         self.lay_out_work().await
     }
 
-    /// Like [`Self::run_checks`], where nothing that the seat has built or ignored can help.
+    /// Like [`Self::run_checks`], but in a new worktree, where the seat's build output and ignored files cannot help.
     pub(super) async fn check_in_clean_worktree(
         &self,
         commit: &Oid,
@@ -205,7 +212,7 @@ impl<'a> Attempt<'a> {
         verdicts
     }
 
-    /// The verdict of each check, up to the first that is no pass.
+    /// Runs `checks` in order, and stops after the first that does not pass. Returns their verdicts.
     async fn run_checks(
         &self,
         workplace: &Workplace,
@@ -229,7 +236,7 @@ impl<'a> Attempt<'a> {
         Ok(verdicts)
     }
 
-    /// A red check is a finding for the author, unless it may be the plan's fault.
+    /// Fails if the last verdict is no pass: with a finding for the author, unless the check itself may be broken.
     async fn require_pass(&self, verdicts: &[Verdict], commit: Option<&Oid>) -> Result<(), Miss> {
         let Some((verdict, failure)) = verdicts.last().and_then(|it| Some((it, it.failure()?)))
         else {
@@ -241,6 +248,7 @@ impl<'a> Attempt<'a> {
         Err(fault.map_or(Miss::Finding(failure), Miss::BrokenCheck))
     }
 
+    /// Returns why the failed check may be broken regardless of the work, or `None` if the work is to blame.
     async fn fault_in(
         &self,
         verdict: &Verdict,
@@ -281,7 +289,7 @@ impl<'a> Attempt<'a> {
         self.checker_with(self.profile())
     }
 
-    /// It borrows nothing of the seat.
+    /// Like [`Self::checker`], but the result does not borrow the seat, so the caller can still change the seat.
     pub(super) fn checker_with<'p>(&self, profile: Option<&'p Profile>) -> Checker<'p>
     where
         'a: 'p,
@@ -304,12 +312,12 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Another task's check runs this task's work, so it is confined as this task's checks are.
+    /// Copies another task's check. The copy runs this task's work, so it is confined as this task's checks are.
     pub(super) fn confined(&self, check: &Check) -> Check {
         Check { is_unconfined: self.task.is_unconfined(), ..check.clone() }
     }
 
-    /// Absent in a shared folder.
+    /// The commit of the saved work. `None` in a shared folder.
     fn work_commit(&self) -> Option<Oid> {
         self.progress.work.as_ref().map(|work| work.commit.clone())
     }

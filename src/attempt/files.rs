@@ -1,4 +1,5 @@
-//! The files in the seat: laid out before a turn, and saved to a ref after it.
+//! Prepares the seat's worktree for the attempt's main loop: checks out the base, runs the plan's `setup`, and puts
+//! the task's earlier work on top.
 
 use anyhow::Result;
 
@@ -24,7 +25,7 @@ impl Attempt<'_> {
             self.progress.stage = Stage::Turn;
         }
         let earlier = self.work_to_build_on().cloned();
-        // A finished turn is checked and reviewed as it stands.
+        // The work of a finished turn is checked and reviewed on its own base, without a merge with the tip.
         let is_finished = (self.progress.stage == Stage::Checks && !self.progress.needs_new_base)
             || matches!(self.assignment.duty, Duty::Review | Duty::Consult);
         let untouched = self.assignment.untouched_base.as_ref().filter(|_| self.lists_on_base());
@@ -64,7 +65,8 @@ impl Attempt<'_> {
         self.lay_out_work().await
     }
 
-    /// A command runs from a clean start each time, as it may not be safe to repeat.
+    /// The saved work that the attempt continues. A `run` command starts from the base each time, as it may not be
+    /// safe to repeat on its own output.
     pub(super) fn work_to_build_on(&self) -> Option<&Work> {
         self.progress.work.as_ref().filter(|_| match self.assignment.duty {
             Duty::Work => !self.task.is_command() || self.progress.stage == Stage::Checks,
@@ -72,7 +74,7 @@ impl Attempt<'_> {
         })
     }
 
-    /// Makes the files those that the next turn or check starts from.
+    /// Resets the worktree to the files that the next turn or check starts from.
     pub(super) async fn lay_out_work(&self) -> Result<(), Miss> {
         let Some(Footing { base, .. }) = self.footing.as_ref().filter(|_| self.has_files) else {
             return Ok(());
@@ -83,6 +85,7 @@ impl Attempt<'_> {
         Ok(worktree.set_head(base, files).await?)
     }
 
+    /// Runs the plan's `copy` and `setup` in the seat's worktree, which holds `commit`.
     pub(super) async fn provision(&mut self, commit: &Oid) -> Result<(), Miss> {
         let profile = self.profile().cloned();
         let checker = self.checker_with(profile.as_ref());
@@ -140,15 +143,15 @@ impl Attempt<'_> {
         }
     }
 
-    /// Whether `path` is in the worktree. One with `..` from an item never is.
+    /// Whether `path` exists in the worktree. A path that leaves the project, as an item's `..` can make it, does not.
     pub(super) fn is_on_disk(&self, path: &str) -> bool {
         stays_in_project(path)
             && (!self.has_files || self.seat.workplace.path().join(path).exists())
     }
 
-    /// No agent is paid to follow a pointer that leads nowhere.
+    /// Fails if a `read_first` file or a handoff's artifact is missing, so that no agent is paid to look for it.
     pub(super) fn ensure_pointers_lead_somewhere(&self) -> Result<(), Miss> {
-        // Later on, it may be the task itself that has removed them.
+        // Once the task has done some work, it may have removed those files itself.
         if self.progress.work.is_some() || self.progress.has_landed {
             return Ok(());
         }
@@ -185,7 +188,7 @@ impl Attempt<'_> {
     }
 }
 
-/// Like [`store_work`], and records what the snapshot left out.
+/// Like [`store_work`], and also records the files that the snapshot left out.
 pub async fn store_snapshot(
     repo: &Repo,
     run: &RunId,

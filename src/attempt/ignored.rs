@@ -1,4 +1,5 @@
-//! New files that git ignores, and that may be source code all the same.
+//! Handles new files that git ignores but that may be source code. Called before each turn, by `snapshot`, and by
+//! `verify`, which makes sure that the checks pass without those files.
 //!
 //! No commit of the work holds them. They are kept at a local ref, put back before each of the
 //! task's turns, and removed before the seat goes to another task.
@@ -13,7 +14,7 @@ use crate::git::Repo;
 const MAX_FILES_NAMED: usize = 20;
 
 impl Attempt<'_> {
-    /// Prepares the worktree for a turn, and gives what the author must be told of its ignored files.
+    /// Prepares the worktree for a turn. Returns the prompt section that lists the author's ignored files, if any.
     pub(super) async fn prepare_turn(&self) -> Result<Option<String>> {
         let Some(footing) = self.footing_for_work() else { return Ok(None) };
         let files = self.work_to_build_on().map_or(&footing.base, |work| &work.commit);
@@ -65,6 +66,7 @@ impl Attempt<'_> {
         Err(Miss::Finding(Failure { message, ..failure }))
     }
 
+    /// The commit that holds the task's ignored files, if it has written any.
     async fn left_out(&self) -> Result<Option<Oid>> {
         let Some(footing) = &self.footing else { return Ok(None) };
         footing
@@ -74,7 +76,8 @@ impl Attempt<'_> {
     }
 }
 
-/// Keeps `tree`, which is `work` and the files that it left out, in place of any earlier one.
+/// Points the ref `name` at a commit of `tree`, which is `work` plus the files that it left out.
+/// With no `tree`, deletes the ref.
 pub(super) async fn keep_left_out(
     repo: &Repo,
     name: &str,
@@ -94,7 +97,8 @@ pub(super) async fn keep_left_out(
     }
 }
 
-/// Each entrant of a race has its own, which goes with its progress to the task if it wins.
+/// The name of the ref that keeps the task's ignored files. Each entrant of a race has its own, which the task
+/// inherits with that entrant's progress if it wins.
 pub(super) fn left_out_ref(run: &RunId, task: &Task, progress: &Progress) -> String {
     let lane = progress.lane.map(|(lane, _)| format!("+{}", lane + 1)).unwrap_or_default();
     format!("{}/{}{lane}", run.left_out_refs(), task.public_id().escaped())

@@ -1,4 +1,5 @@
-//! Without git, the files' own times are the only evidence that a task did something.
+//! Finds what a task changed in a shared folder. With no git there, the files' change times are the only evidence.
+//! The attempt uses it in place of a snapshot, and `for_each` uses it to list files.
 
 use std::collections::HashSet;
 use std::fs::Metadata;
@@ -16,15 +17,15 @@ use crate::event::{Changes, Task};
 /// The clock that stamps files lags by up to one tick of the kernel.
 const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
-/// A moment after every earlier write, and before every later one.
+/// Returns a time that is after every earlier write and before every later one.
 pub async fn start_watch() -> Timestamp {
     let moment = Timestamp::now();
     tokio::time::sleep(FILE_CLOCK_LAG).await;
     moment
 }
 
-/// What has changed since then, as far as it can be put down to `task` and not to one of its `sharers`:
-/// its own files, and the protected ones that nobody may write. If there is no file, a folder that lost one.
+/// The files changed after `since` that can be attributed to `task` and not to one of its `sharers`: the task's own
+/// files, and protected ones that no task may write. If there is no such file, the folders that lost a file.
 pub async fn changed_since(
     root: &Path,
     since: Timestamp,
@@ -74,7 +75,7 @@ pub async fn changed_since(
     Ok(found)
 }
 
-/// All that lies under `root`, in order and by its path from there. Links are not followed.
+/// Lists all that is under `root`, sorted, with paths relative to it. Links are not followed.
 pub async fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
     let root = root.to_owned();
     let walking = tokio::task::spawn_blocking(move || {

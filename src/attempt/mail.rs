@@ -1,7 +1,8 @@
-//! Mail and chat as an agent is shown them. Pure and bounded.
+//! Formats mail and chat messages as sections of a prompt, for `prompt` and `review`. Does no I/O, and limits the
+//! size of each section.
 //!
-//! Only the person's own words stand unquoted. Every line of anyone else's starts with `>`, so
-//! none can pass for a heading of ours, for `BLOCKED:` or for a verdict.
+//! Only the person's own words appear unquoted. Every line from anyone else starts with `>`, so that it cannot be
+//! mistaken for one of our headings, for `BLOCKED:` or for a verdict.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ pub const TEAMWORK: &str = "The MCP server `orchestrate` reaches the other tasks
      beyond your scope. Where your sandbox allows, they also work in your shell, \
      as `orchestrate mail send`. Mail for you comes with your next prompt.";
 
-/// The unread letters that fit in one prompt: the oldest, after any that cut the last turn short.
+/// Chooses the unread messages that fit in one prompt: first those that interrupted the last turn, then the oldest.
 pub fn next_letters(post: &Post) -> Vec<Letter> {
     let mut urgent_first: Vec<_> = post.unread.iter().enumerate().collect();
     urgent_first.sort_by_key(|(_, letter)| letter.voice != Voice::PersonNow);
@@ -30,7 +31,7 @@ pub fn unread(letters: &[Letter]) -> Option<String> {
     listing("New mail", letters.iter())
 }
 
-/// For a session that has not seen it, or may not have.
+/// Lists the newest of the messages that were delivered before, for a session that may not have seen them.
 pub fn earlier<'a>(
     heading: &str,
     heard: impl DoubleEndedIterator<Item = &'a Letter>,
@@ -39,7 +40,7 @@ pub fn earlier<'a>(
     listing(heading, newest.into_iter().rev())
 }
 
-/// Decisions are the last to be left out.
+/// Lists the latest chat messages. If not all fit, decisions are the last to be left out.
 pub fn remarks(remarks: &[Arc<Message>]) -> Option<String> {
     let line = |remark: &Message| {
         let kind = if remark.is_notice() { " decided" } else { "" };
@@ -83,7 +84,7 @@ fn show(Letter { message, voice, .. }: &Letter) -> String {
     format!("### Mail from {from:?} (type {kind:?}, id {id:?})\n\n{quoted}{rest}")
 }
 
-/// The first of `items`, and as many more as fit in `room`.
+/// Takes the first of `items` whatever its size, and as many more as fit in `max_bytes`.
 fn fitting<T>(
     items: impl IntoIterator<Item = T>,
     room: usize,

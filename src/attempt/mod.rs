@@ -1,7 +1,8 @@
-//! A task's time in a seat: turn, snapshot and checks, and again while findings may be mended.
+//! Runs one task in a seat: a turn, a snapshot and the checks, repeated while the author may still fix the findings.
+//! `dispatcher`, a worker in `cluster`, and the operation that consults a task's agent call `run_attempt`.
 //!
-//! An attempt knows no scheduler and no store. An [`Assignment`] goes in; events, questions and one
-//! last event, its outcome, come out.
+//! An attempt knows neither the scheduler nor the store. It takes an [`Assignment`], emits events and questions while
+//! it runs, and returns its outcome as one last event.
 
 mod agent;
 mod audit;
@@ -38,16 +39,17 @@ use crate::pool::Seat;
 use crate::process::{Launch, Log, Setback, Shell};
 use crate::sandbox::{Profile, Role};
 
-/// All that an attempt is told.
+/// The input of an attempt. It is serialized when the attempt runs on a worker.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Assignment {
     pub run: RunId,
     pub task: Arc<Task>,
     pub duty: Duty,
-    /// The branch that the work is for, and those that it starts from. None in a shared folder.
+    /// The branch that the work is for. Empty in a shared folder.
     pub branch: String,
+    /// The branches that the work starts from. Empty in a shared folder.
     pub starts_from: Vec<String>,
-    /// For a worker, which has no branches: the commit that they come to.
+    /// For a worker, which has no branches: the commit that `starts_from` resolves to.
     pub base: Option<Oid>,
     /// The commit that the run started from.
     #[serde(default)]
@@ -64,11 +66,11 @@ pub struct Assignment {
     pub has_money_budget: bool,
     pub progress: Progress,
     pub handoffs: Vec<Handoff>,
-    /// The outside events that it waited for, by name, with what each carried.
+    /// The signals that the task waited for, each with its name and its body.
     pub signals: Vec<(String, String)>,
-    /// The latest of the chat.
+    /// The latest chat messages.
     pub remarks: Vec<Arc<Message>>,
-    /// For [`Duty::Consult`].
+    /// The user's question, when the task's agent is being consulted.
     pub question: Option<String>,
     /// Some of the tasks that run beside this one.
     pub neighbours: Vec<Arc<Task>>,
@@ -77,7 +79,7 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// Those that another machine needs for it.
+    /// The commits that another machine needs in order to run this assignment.
     pub fn commits(&self) -> Vec<Oid> {
         let Progress { work, conflicted_merge, commits, .. } = &self.progress;
         let work = work.iter().flat_map(|work| [&work.base, &work.commit]);
@@ -95,7 +97,7 @@ impl Assignment {
     }
 }
 
-/// What a task that this one needs has left it.
+/// The results of one task that this task needs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handoff {
     pub from: TaskId,
@@ -103,11 +105,11 @@ pub struct Handoff {
     pub receipt: Option<Arc<Receipt>>,
 }
 
-/// What an attempt uses of the machine that it runs on.
+/// The services and settings that an attempt uses on the machine where it runs.
 pub struct Surroundings {
     pub agents: Arc<Agents>,
     pub permissions: Arc<Permissions>,
-    /// For the commands in a seat with no agent. `None` in a plan with no agent.
+    /// The sandbox profile for commands in a seat with no agent. `None` in a plan with no agent.
     pub profile: Option<Profile>,
     pub baselines: Rc<Baselines>,
     pub reporter: Reporter,
@@ -118,6 +120,7 @@ pub struct Surroundings {
     pub transcript: Log,
 }
 
+/// The state of a running attempt. Each file of this module adds the methods for one step.
 struct Attempt<'a> {
     assignment: &'a Assignment,
     task: &'a Task,
@@ -125,14 +128,15 @@ struct Attempt<'a> {
     progress: Progress,
     seat: &'a mut Seat,
     here: &'a Surroundings,
-    /// Absent in a shared folder.
+    /// `None` in a shared folder.
     footing: Option<Footing>,
-    /// A worker's result that has no check to run is audited from its commit alone.
+    /// Whether the work is checked out. A worker's result that has no check to run is audited from its commit alone.
     has_files: bool,
     /// The outage that the last reply describes, if that turn did nothing else.
     suspected_outage: Option<FailureKind>,
 }
 
+/// The repository that an attempt works in, and the commit that it builds on.
 #[derive(Clone)]
 struct Footing {
     repo: Repo,
@@ -142,7 +146,7 @@ struct Footing {
 
 /// Why a round did not succeed.
 enum Miss {
-    /// The author may mend it.
+    /// The work was rejected, and the author may fix it.
     Finding(Failure),
     /// The author must undo or explain its changes to the checks, which costs no retry.
     Unexplained(Failure),
@@ -150,12 +154,13 @@ enum Miss {
     BrokenCheck(CheckFault),
     /// No further attempt would help.
     Fatal(Failure),
-    /// The task gives up its seat: it was stopped, or its agent is not fit to go on.
+    /// The task gives up its seat, because it was stopped or its agent cannot go on.
     Interrupted(Option<Failure>),
+    /// The agent replied `BLOCKED:`, with this question for the person.
     Blocked(String),
 }
 
-/// Does a task's duty, as far as it can be done, and gives the event that says how that ended.
+/// Runs the assignment in `seat` as far as it can go. Returns the event that says how it ended.
 pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surroundings) -> TaskEvent {
     let task = &*assignment.task;
     let only_reads = assignment.duty != Duty::Work
@@ -209,6 +214,7 @@ pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surround
 }
 
 impl Attempt<'_> {
+    /// Prepares the worktree, then repeats rounds until the work passes or no further try is allowed.
     async fn rounds(&mut self) -> Result<TaskEvent, Miss> {
         self.set_up().await?;
         match self.assignment.duty {
@@ -247,11 +253,12 @@ impl Attempt<'_> {
                 // The pool decides when the agent restarts, or that the next in the list takes over.
                 return Err(Miss::Interrupted(None));
             }
-            // The checks' own files are no part of the work.
+            // Files that the checks wrote are not part of the work.
             self.lay_out_work().await?;
         }
     }
 
+    /// Runs turns until one is ready to be judged, and then judges its result.
     async fn round(&mut self) -> Result<TaskEvent, Miss> {
         loop {
             if self.has_pressing_mail() && self.progress.stage == Stage::Checks {
@@ -284,7 +291,7 @@ impl Attempt<'_> {
         })
     }
 
-    /// A reviewer is not the one that the task's mail is for.
+    /// Whether the task's mail is delivered to this attempt. It is for the author or planner, never for a reviewer.
     fn takes_mail(&self) -> bool {
         !self.task.is_command() && matches!(self.assignment.duty, Duty::Work | Duty::Plan)
     }
@@ -321,6 +328,7 @@ impl Attempt<'_> {
         output
     }
 
+    /// Emits the events that start a turn, and a new attempt if one is due.
     async fn begin_turn(&mut self, session: Option<String>) {
         if self.progress.stage == Stage::NewAttempt {
             let attempt = self.progress.attempts + 1;
@@ -342,17 +350,17 @@ impl Attempt<'_> {
         self.emit(TaskEvent::TurnStarted { session, worktree, base }).await;
     }
 
-    /// `None` unless what changes on disk is to be saved: a planner's or reviewer's changes never are.
+    /// The git base, if changes on disk are to be saved. A planner's or reviewer's changes never are.
     fn footing_for_work(&self) -> Option<Footing> {
         self.footing.clone().filter(|_| self.assignment.duty == Duty::Work)
     }
 
-    /// Starts a program for this task. With no `profile`, it runs as the user.
+    /// Describes how to start a program for this task. With no `profile`, it runs unconfined, as the user.
     fn launch(&self, role: Role, profile: Option<&Profile>) -> anyhow::Result<Launch> {
         self.checker().launch(&self.seat.workplace, Some(self.task.public_id()), role, profile)
     }
 
-    /// Runs a `run` or `for_each` command.
+    /// The shell for a `run` or `for_each` command in the folder `dir`.
     fn shell_in(&self, dir: Option<&str>) -> Result<Shell<'_>, Setback> {
         let mut launch =
             self.launch(Role::Command, self.profile().filter(|_| !self.runs_as_user()))?;
@@ -360,7 +368,7 @@ impl Attempt<'_> {
         Ok(self.here.shell(launch))
     }
 
-    /// For the task's `setup`, commands and checks. `None` in a plan with no agent.
+    /// The sandbox profile for the task's `setup`, commands and checks. `None` in a plan with no agent.
     fn profile(&self) -> Option<&Profile> {
         self.seat.station().map(|station| &station.sandbox.commands).or(self.here.profile.as_ref())
     }
@@ -369,7 +377,7 @@ impl Attempt<'_> {
         self.task.is_unconfined() || self.lists_on_base()
     }
 
-    /// A `for_each` command with no `needs` sees no agent's work, so it needs no sandbox.
+    /// Whether this is a `for_each` command with no `needs`. It sees no agent's work, so it needs no sandbox.
     fn lists_on_base(&self) -> bool {
         let source = self.task.for_each.as_ref().map(|for_each| &for_each.source);
         self.assignment.duty == Duty::List
@@ -381,7 +389,8 @@ impl Attempt<'_> {
         self.here.reporter.activity(&self.task.id, activity);
     }
 
-    /// Of a reviewer's progress only the spend is recorded: the task's own belongs to its author.
+    /// Applies `event` to the attempt's progress and reports it. Of a reviewer's events only the usage is reported,
+    /// because the task's recorded progress is that of its author.
     async fn emit(&mut self, event: TaskEvent) {
         self.progress.apply(&event);
         let event = match event {

@@ -1,11 +1,12 @@
-//! The other half of `prove`: with only the tests changed, its command must fail.
+//! Checks that the command of a task's `prove` fails with only the tests changed. `verify` calls it after the same
+//! command has passed on the whole work.
 
 use super::{Attempt, Footing, Miss};
 use crate::config::Globs;
 use crate::event::{Failure, FailureKind, Oid, text};
 
 impl Attempt<'_> {
-    /// Gives the command that proves the work in `commit`, if the task has one.
+    /// Returns the command that proves the work in `commit`, if the task has one.
     pub(super) async fn prove(
         &self,
         commit: &Oid,

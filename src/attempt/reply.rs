@@ -1,15 +1,16 @@
-//! Reads an agent's final reply.
+//! Parses an agent's final reply for the other steps of an attempt: `BLOCKED:` and the other marker lines, a
+//! reviewer's verdict, a planner's TOML, API errors, and the headings of a receipt. Does no I/O.
 
 use crate::acp::outage_in;
 use crate::event::{FailureKind, Receipt, Task, text};
 
-/// How much of a reply is stored.
+/// How much of a reply is stored, unless it is a planner's.
 pub const USUAL_LENGTH: usize = 16 << 10;
 pub const PLAN_LENGTH: usize = 512 << 10;
 const LONGEST_SUMMARY: usize = 2000;
 const MOST_ITEMS: usize = 10;
 
-/// The reply as it is stored: printable and bounded, and still blocked if it was.
+/// Makes the reply printable and shortens it for storage. A `BLOCKED:` question is kept even if its line was cut.
 pub fn for_record(reply: &str, length: usize) -> String {
     let reply = text::printable(reply);
     let abridged = text::abridge(reply.trim(), length);
@@ -32,7 +33,7 @@ pub fn blocked(reply: &str) -> Option<String> {
     })
 }
 
-/// The outage that a short reply names. A true answer may well mention one, so this alone proves nothing.
+/// The kind of outage that a short reply mentions. A real answer may mention one too, so this alone proves nothing.
 pub fn outage_named(reply: &str) -> Option<FailureKind> {
     let reports_work =
         starts_with_any(reply, &["done", "i ", "summary", "added", "fixed", "implemented", "ok"]);
@@ -71,20 +72,21 @@ fn starts_with_any(reply: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| words.starts_with(start))
 }
 
+/// Whether the reply has a `RESOLVED:` line, by which the author accepts a conflicted file as it is.
 pub fn says_resolved(reply: &str) -> bool {
     own_lines(reply).any(|line| after_mark(line, "RESOLVED:").is_some())
 }
 
-/// What the author says in its last line `CHECKS CHANGED: WHY`.
+/// The reason in the author's last `CHECKS CHANGED: WHY` line.
 pub fn reason_for_changed_checks(reply: &str) -> Option<String> {
     let reasons = own_lines(reply)
         .filter_map(|line| after_mark(line.trim_start_matches("- "), "CHECKS CHANGED:"));
     reasons.filter(|reason| !reason.is_empty()).last().map(|reason| text::line(reason, 350))
 }
 
-/// A reviewer's last verdict. `None` if it gave none, or one that we do not know.
+/// Whether the reviewer's last verdict is an approval. `None` if it gave none, or one that we do not know.
 pub fn approves(reply: &str) -> Option<bool> {
-    // It may also end the last line, unless that line quotes or weighs more than one.
+    // A verdict may also be the last sentence of the last line, unless that line is a quote or names two verdicts.
     let last_line = own_lines(reply)
         .filter(|line| !line.trim().is_empty())
         .last()
@@ -102,7 +104,7 @@ pub fn approves(reply: &str) -> Option<bool> {
     }
 }
 
-/// What stands in a planner's one fenced `toml` block.
+/// The contents of the one fenced `toml` block in a planner's reply.
 pub fn toml_block(reply: &str) -> Result<String, &'static str> {
     let lines: Vec<_> = reply.lines().collect();
     let is_opening = |line: &&str| {
@@ -129,7 +131,7 @@ pub fn toml_block(reply: &str) -> Result<String, &'static str> {
     Ok(block(&end))
 }
 
-/// The parts of a receipt that are the agent's word. A free-form reply becomes the summary.
+/// Fills in the parts of a receipt that come from the agent's reply. A free-form reply becomes the summary.
 pub fn parse(reply: &str, task: &Task) -> Receipt {
     if task.is_command() {
         return Receipt { summary: text::abridge(reply, LONGEST_SUMMARY), ..Receipt::default() };
@@ -167,7 +169,7 @@ fn items(lines: &[&str]) -> Vec<String> {
     items.filter(|item| !says_none(item)).take(MOST_ITEMS).collect()
 }
 
-/// The lines outside fenced code, where an agent may only be quoting.
+/// The lines outside fenced code blocks. Inside one, an agent may only be quoting.
 fn own_lines(reply: &str) -> impl Iterator<Item = &str> {
     let is_fence = |line: &str| line.trim_start().starts_with("```");
     // A fence that is never closed hides nothing.

@@ -1,11 +1,12 @@
-//! A review: another agent reads the work in a session of its own, and nothing that it changes is kept.
+//! Builds a reviewer's prompt and reads its verdict, for the attempt's main loop. The reviewer is another agent in a
+//! session of its own, and nothing that it changes is kept.
 
 use super::brief::{fenced, section};
 use super::{Assignment, Attempt, Miss, reply};
 use crate::event::{Failure, FailureKind, Progress, TaskEvent, Voice, text};
 use crate::pool::Seat;
 
-/// The brief, and two reminders to give a verdict.
+/// The first prompt, and two reminders to give a verdict.
 pub const MOST_PROMPTS: u32 = 3;
 
 const HOW_TO_ANSWER: &str = "## How to answer
@@ -17,7 +18,7 @@ const CHANGED_CHECKS: &str = "The tests and checks as they were do not accept th
 names them under `Changed checks`, with the author's reason. Approve only if the task itself calls for \
 each of those changes, and none of them hides a fault of the code.";
 
-/// A reviewer starts with nothing of the author's but the work.
+/// The progress that a review starts from. It takes nothing from the author's progress but the saved work.
 pub fn reviewers_progress(assignment: &Assignment, seat: &Seat) -> Progress {
     let mut progress = Progress::default();
     progress.work.clone_from(&assignment.progress.work);
@@ -77,7 +78,7 @@ impl Attempt<'_> {
         Ok(sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
     }
 
-    /// No verdict is no approval.
+    /// Turns the reviewer's reply into the review's outcome. A reply with no verdict is a finding, never an approval.
     pub(super) fn read_verdict(&self) -> Result<TaskEvent, Miss> {
         let reviewer = self.progress.agent.as_ref().map(ToString::to_string).unwrap_or_default();
         let said =

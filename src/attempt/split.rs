@@ -1,4 +1,5 @@
-//! Splits a task into parts: the items of `for_each`, or the tasks that a planner writes for a goal.
+//! Splits a goal into tasks, for the attempt's main loop: gives the planner its rules, and validates the plan in its
+//! reply.
 
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ Reply with one fenced `toml` block that has only `[tasks.ID]` tables. If the goa
 a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
 
 impl Attempt<'_> {
+    /// Lists and validates the items of the task's `for_each`. Returns the event that splits the task.
     pub(super) async fn list_items(&mut self) -> Result<TaskEvent, Miss> {
         self.show("listing the items");
         let bad = |problem: String| Miss::Fatal(Failure::new(FailureKind::Config, problem));
@@ -66,7 +68,7 @@ impl Attempt<'_> {
         Ok(files.map(|(path, _)| path.to_string_lossy().into_owned()).collect())
     }
 
-    /// What the planner is told, beside the goal and its surroundings.
+    /// The prompt sections that tell the planner how to plan, and which limits its tasks have.
     pub(super) fn planning_rules(&self) -> Vec<String> {
         let task = self.task;
         let listed = |lead: &str, items: &[String]| {
@@ -89,6 +91,7 @@ impl Attempt<'_> {
             .collect()
     }
 
+    /// Parses and validates the planner's reply. Returns the event that splits the goal.
     pub(super) async fn read_plan(&mut self) -> Result<TaskEvent, Miss> {
         let finding = |message: &str, detail: &str| {
             Miss::Finding(Failure::new(FailureKind::Check, message).with_detail(detail))
@@ -148,7 +151,7 @@ impl Attempt<'_> {
         problems
     }
 
-    /// A command that a planner wrote is judged as if an agent had asked to run it.
+    /// Returns why commands in the plan are denied. Each is judged as if an agent had asked to run it.
     async fn refused_commands(&self, tasks: &[Task]) -> anyhow::Result<Vec<String>> {
         let setting = self.setting(self.confines_commands())?;
         let verify = [&self.task.verify, self.task.verify_of_parts()].concat();

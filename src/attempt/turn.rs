@@ -1,4 +1,5 @@
-//! Follows one turn: serves the agent's requests, and watches the clock and the stop signal.
+//! The event loop of one agent turn, which `agent_turn` runs. It passes the agent's requests to the broker, enforces
+//! `timeout` and `idle_timeout`, and cancels the turn when the run stops or the person interrupts it.
 
 use std::future::poll_fn;
 use std::task::Poll;
@@ -18,9 +19,10 @@ use crate::process::awake::{Instant, sleep_until, timeout, timeout_at};
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
 /// A build can be silent for long, so an open tool call gets this many times `idle_timeout`.
 const TOOL_CALL_ALLOWANCE: u32 = 6;
-/// Some agents end their turn at every denial. This many times, they are asked to go on.
+/// Some agents end their turn at every denial. They are asked to go on at most this many times.
 const MOST_DENIAL_PROMPTS: u32 = 10;
-/// A prompt that is cancelled sooner may never enter the session.
+/// A turn runs at least this long before mail interrupts it. A prompt that is cancelled sooner may never enter the
+/// session.
 const TIME_TO_ARRIVE: Duration = Duration::from_secs(1);
 /// How often a rising cost is recorded.
 const COST_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,7 +38,7 @@ pub struct Turn<'t, 'a> {
 pub enum Ending {
     Finished,
     Stopped,
-    /// The person has something to say that cannot wait.
+    /// The person sent a message that interrupts the turn.
     Redirected,
     Failed(Failure),
 }
@@ -45,6 +47,7 @@ type Answer = Result<Reply, Refusal>;
 type Answering<'t> = Vec<(Responder, LocalBoxFuture<'t, Answer>)>;
 
 impl<'t> Turn<'t, '_> {
+    /// Sends `prompt` and runs the turn to its end. If a denial ends it, asks the agent to go on.
     pub async fn take(&mut self, mut prompt: String) -> Ending {
         let (here, task) = (self.attempt.here, self.attempt.task);
         let deadline = Instant::now() + task.timeout;
@@ -76,7 +79,7 @@ impl<'t> Turn<'t, '_> {
         ))
     }
 
-    /// `Err` if the turn did not come to an end by itself.
+    /// Handles the agent's messages until the turn ends. Returns `Err` if it was cut short or the connection failed.
     async fn follow(&mut self, deadline: Instant) -> Result<TurnEnd, Ending> {
         let (here, task) = (self.attempt.here, self.attempt.task);
         let mut answering: Answering<'t> = Vec::new();
@@ -109,7 +112,7 @@ impl<'t> Turn<'t, '_> {
             }
             let wake = [idle_deadline, cost_due].into_iter().flatten().fold(deadline, Instant::min);
 
-            // The deadline moves on while a person is asked, so it is not chased too closely.
+            // The deadline moves on while a person is being asked, so a minimum sleep keeps this loop from spinning.
             let wake = wake.max(now + Duration::from_millis(20));
             tokio::select! {
                 biased;
@@ -136,7 +139,7 @@ impl<'t> Turn<'t, '_> {
         Err(cut_short)
     }
 
-    /// Gives the end of the turn, if this is it.
+    /// Handles one message from the agent. Returns how the turn ended, if this message ends it.
     fn take_in(&mut self, incoming: Incoming, answering: &mut Answering<'t>) -> Option<TurnEnd> {
         match incoming {
             Incoming::Update(None) => {}
@@ -157,7 +160,7 @@ impl<'t> Turn<'t, '_> {
         None
     }
 
-    /// Whatever the agent then answers, the turn counts as cut short.
+    /// Asks the agent to cancel, and waits briefly for it. Whatever it then answers, the turn counts as cut short.
     async fn cancel(&mut self) {
         self.client.cancel();
         let deadline = Instant::now() + CANCEL_GRACE;
@@ -170,7 +173,7 @@ impl<'t> Turn<'t, '_> {
         }
     }
 
-    /// Updates can trail the end of a turn. A reply that is still missing is waited for longer.
+    /// Reads the updates that arrive after the end of a turn. Waits longer while the reply is still empty.
     async fn await_last_words(&mut self) {
         let deadline = Instant::now() + Duration::from_millis(500);
         while Instant::now() < deadline {
@@ -203,6 +206,7 @@ impl<'t> Turn<'t, '_> {
     }
 }
 
+/// Resolves when the mailbox holds a message that interrupts the turn.
 async fn redirection(here: &Surroundings, turn_began: Instant) {
     if here.post.clone().wait_for(|post| post.interrupts()).await.is_err() {
         return std::future::pending().await;
@@ -210,7 +214,7 @@ async fn redirection(here: &Surroundings, turn_began: Instant) {
     sleep_until(turn_began + TIME_TO_ARRIVE).await;
 }
 
-/// Polls the requests in the order that they came.
+/// Waits for the first pending answer that is ready. Polls them in the order in which the requests came.
 async fn first_answer(answering: &mut Answering<'_>) -> (Responder, Answer) {
     poll_fn(|context| {
         for position in 0..answering.len() {

@@ -1,4 +1,5 @@
-//! Runs checks on other commits than the work, such as its base, and remembers how they went.
+//! Runs checks on commits other than the work, such as its base, and caches the results. The rest of `checks` uses
+//! those results to tell what the work has changed.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -18,12 +19,12 @@ use crate::process::Setback;
 
 const MAX_REMEMBERED: usize = 32;
 
-/// One for all the tasks of a run.
+/// The cached results of checks, and the worktrees that produce them. All the tasks of a run share one.
 pub struct Baselines {
     pub(super) site: Site,
     /// No agent works here, so no file that one left can change a result. It is made when first needed.
     worktree: Mutex<Option<Workplace>>,
-    /// The latest used is last.
+    /// The cache, with the most recently used entry last.
     results: RefCell<VecDeque<(Key, Rc<Execution>)>>,
     pub(super) learner: Mutex<Learner>,
     /// The check that the learner is running.
@@ -35,7 +36,7 @@ struct Key {
     tree: Oid,
     check: CheckKey,
     reports: Vec<String>,
-    /// For a check that tells tasks apart.
+    /// Set only for a check whose result may depend on the task that runs it.
     task: Option<TaskId>,
 }
 
@@ -50,7 +51,7 @@ impl Baselines {
         })
     }
 
-    /// Removes its worktrees, for an owner that does not remove all of a run's.
+    /// Removes the worktrees. This is for a caller that does not remove all the worktrees of the run anyway.
     pub async fn close(&self) -> Result<()> {
         let workplaces =
             [self.worktree.lock().await.take(), self.learner.lock().await.workplace.take()];
@@ -71,7 +72,7 @@ impl Baselines {
 
     fn store(&self, key: Key, execution: Rc<Execution>) {
         let mut results = self.results.borrow_mut();
-        // The first result stands, so that the base is the same for every task.
+        // The first result is kept, so that every task sees the same result for the base.
         if results.iter().all(|(known, _)| *known != key) {
             results.push_back((key, execution));
         }
@@ -82,18 +83,18 @@ impl Baselines {
 }
 
 impl Checker<'_> {
-    /// `None` in a shared folder.
+    /// The repository and the commit that the work started from. `None` in a shared folder.
     pub(super) fn history(&self) -> Option<(&Repo, &Oid)> {
         self.baselines.site.repo().zip(self.base.as_ref())
     }
 
-    /// How `check` goes without the work. `None` in a shared folder.
+    /// The result of `check` on the base, without the work. `None` in a shared folder.
     pub(super) async fn on_base(&self, check: &Check) -> Result<Option<Rc<Execution>>, Setback> {
         let Some(base) = &self.base else { return Ok(None) };
         self.on_commit(base, check, "On the base, without the work:").await.map(Some)
     }
 
-    /// `heading` says in the log why it runs.
+    /// The result of `check` on `commit`, from the cache if possible. `heading` says in the log why it runs.
     pub(super) async fn on_commit(
         &self,
         commit: &Oid,
@@ -109,7 +110,7 @@ impl Checker<'_> {
         }
         let turn = self.stop.unless(Stop::Everything, self.baselines.worktree.lock());
         let mut slot = turn.await.ok_or(Setback::Stopped)?;
-        // Whoever had the worktree may have run just this.
+        // The previous holder of the lock may have run this very check.
         if let Some(known) = self.baselines.recall(&key) {
             return Ok(known);
         }

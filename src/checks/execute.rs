@@ -1,4 +1,5 @@
-//! Runs a check once, and gathers what there is to know about that run.
+//! Runs a check's command and gathers its exit code, output and test results. `verdict`, `baseline` and
+//! `host_learning` call it.
 
 use std::path::Path;
 
@@ -18,10 +19,11 @@ const ROOM_FOR_OUTPUT: usize = 2500;
 const VARIABLES: [(&str, &str); 2] = [
     // Runners then do not watch files, or use a server that is already running.
     ("CI", "true"),
-    // Python tells an edit by the file's size and its time in seconds, so it can run stale code.
+    // Python detects an edit by the file's size and its time in seconds, so cached bytecode can be stale.
     ("PYTHONDONTWRITEBYTECODE", "1"),
 ];
 
+/// The result of running a check once.
 #[derive(Default)]
 pub struct Execution {
     pub failure: Option<Failure>,
@@ -39,11 +41,12 @@ impl Execution {
         Self { failure: Some(failure), ..Self::default() }
     }
 
+    /// Whether the command succeeded though it reported failed tests.
     pub(super) fn hides_failures(&self) -> bool {
         self.failure.is_none() && self.tests.failed().next().is_some()
     }
 
-    /// Whether it failed in tests that we can name, and in nothing else, with none left out.
+    /// Whether only tests that we can name have failed, and no test or later step was skipped because of that.
     pub(super) fn failed_only_in_tests(&self, outline: &Outline) -> bool {
         self.exit_code.is_some()
             && self.tests.failed().next().is_some()
@@ -53,6 +56,7 @@ impl Execution {
 }
 
 impl Checker<'_> {
+    /// Runs `check`, and runs it again if it failed for lack of a host that has been opened since.
     pub(super) async fn execute(
         &self,
         workplace: &Workplace,
@@ -115,7 +119,8 @@ pub fn enter_dir(launch: &mut Launch, dir: Option<&str>) -> Result<(), Failure> 
     Err(Failure::new(FailureKind::Check, message))
 }
 
-/// `output` as it would read in any worktree. What lies in a temp folder has a name by chance.
+/// Removes the worktree's own paths from `output`, so that outputs from different worktrees can be compared.
+/// Paths in the temp folder are removed whole, because their names are random.
 fn without_own_paths(output: &str, root: &Path, temp: &Path) -> String {
     let output = output.replace(&*root.to_string_lossy(), "");
     let mut pieces = output.split(&*temp.to_string_lossy()).collect::<Vec<_>>().into_iter();
@@ -124,7 +129,7 @@ fn without_own_paths(output: &str, root: &Path, temp: &Path) -> String {
     [first].into_iter().chain(rest).collect()
 }
 
-/// A long run's last lines are seldom those that say what went wrong.
+/// Puts the failed tests and their output first in `failure`. A long run's last lines seldom say what went wrong.
 fn with_tests_first(failure: Failure, tests: &TestRun) -> Failure {
     let names = tests.failed().map(|test| text::line(&test.id, 200));
     if names.clone().next().is_none() {

@@ -1,4 +1,5 @@
-//! Tells a check that is broken from work that is: a missing program, or a failure that the base has too.
+//! Recognizes a broken check, whose failure is not the work's fault: a program is missing, or the base fails in the
+//! same way. `verdict` and `attempt` call it.
 
 use std::collections::BTreeSet;
 
@@ -11,16 +12,16 @@ use crate::process::Setback;
 
 /// The exit status with which a shell says that it found no such program.
 const NOT_FOUND: i32 = 127;
-/// What `setup` makes, and no task commits.
+/// Folders that `setup` makes and no task commits.
 const DEPENDENCY_FOLDERS: [&str; 3] = [".venv", "venv", "node_modules"];
 const ADVICE: &str = "mend the command, or install the program, perhaps with [workspace] `setup`";
 
-/// A script's name this near to that of an existing one has a typing mistake.
+/// A missing script whose name is within this edit distance of an existing file is taken for a typo.
 const MAX_TYPO_DISTANCE: usize = 2;
 
 impl Checker<'_> {
-    /// Whether a check that failed on `commit` fails just so on the base, which the work was not
-    /// to mend. Gives the failure to report, with advice.
+    /// If a check that failed on `commit` fails in the same way on the base, and the task was not meant to fix that,
+    /// returns the failure to report, with advice.
     pub async fn red_on_base(
         &self,
         verdict: &Verdict,
@@ -81,6 +82,7 @@ impl Checker<'_> {
         Ok(Some(format!("there is no `{program}`: {ADVICE}")))
     }
 
+    /// A missing script that the check calls, and that the task is allowed to write.
     fn script_to_write<'a>(&self, outline: &'a Outline) -> Option<&'a str> {
         outline.calls.iter().find_map(|call| match &call.kind {
             Kind::Absent(path) if could_write(path, &self.scope) => Some(path.as_str()),
@@ -89,8 +91,9 @@ impl Checker<'_> {
     }
 }
 
+/// Returns `failure` with `cause` added to its message.
 pub fn explained(failure: &Failure, cause: &str) -> Failure {
-    // The cause is not cut short with a long message.
+    // The struct is built directly, so that the cause is not cut off when the message is long.
     Failure { message: format!("{}; {cause}", failure.message), ..failure.clone() }
 }
 
@@ -103,7 +106,7 @@ fn missing_program(execution: &Execution, outline: &Outline, scope: &WriteScope)
     {
         return Some(program.clone());
     }
-    // Only the message tells, where another shell or a launcher has looked for it.
+    // When another shell or a launcher looked for the program, only the output shows that it is missing.
     let is_said_to_be_missing = |word: &str| {
         let complaints = [
             "{}: not found",
@@ -151,7 +154,7 @@ fn fails_alike(work: &Execution, base: &Execution) -> bool {
         return work.tests.failed_beyond(&base.tests).is_empty();
     }
     let [own, of_base] = [work, base].map(|it| lines_without_numbers(&it.output));
-    // A warm worktree has less to say about building than a new one.
+    // A warm worktree prints less build output than a new one, so the error lines are also compared alone.
     let complaints = |lines: &BTreeSet<String>| -> BTreeSet<String> {
         let complains =
             |line: &&String| ["error", "fail"].iter().any(|it| line.to_lowercase().contains(it));

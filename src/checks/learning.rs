@@ -1,6 +1,7 @@
-//! Learns the hosts that a project needs, by running its `setup` and checks on the untouched base.
+//! Learns the network hosts that a project needs, by running its `setup` and checks on the untouched base.
+//! `dispatcher` calls it at a project's first run, and `checks` after a failure in which a host was refused.
 //!
-//! That is the user's own code, so it may reach any host. What an agent wrote never runs here.
+//! The untouched base is the user's own code, so it may reach any host. What an agent wrote never runs here.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -15,15 +16,15 @@ use crate::process::Setback;
 
 #[derive(Default)]
 pub(super) struct Learner {
-    /// It is made when first needed.
+    /// The worktree of the untouched base. It is made when first needed.
     pub workplace: Option<Workplace>,
-    /// `None` stands for `setup`. Nothing is run twice.
+    /// The checks that have run, so that none runs twice. `None` stands for `setup`.
     tried: HashSet<Option<CheckKey>>,
     setup_has_failed: bool,
 }
 
 impl Checker<'_> {
-    /// For a project's first run. It passes over commands that only look at files, such as `grep`.
+    /// Learns the hosts in advance, at a project's first run. Skips commands that only read files, such as `grep`.
     pub async fn learn_early(&self, setup: &[Check], checks: &[Check]) -> Result<(), Setback> {
         let probe = self.baselines.site.workplace();
         let files = files_of(&probe, self.untouched_base);
@@ -42,8 +43,8 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// After `check`, or with `None` the `setup`, has failed: whether the base needs one of the
-    /// `refused` hosts too, which has opened it.
+    /// Called after `check` has failed, or the `setup` if that is `None`. Runs it on the untouched base, which opens
+    /// the hosts that it needs there. Returns whether one of the `refused` hosts is now open.
     pub(super) async fn base_needs(
         &self,
         refused: &[String],
@@ -63,7 +64,7 @@ impl Checker<'_> {
         Ok(is_open())
     }
 
-    /// Waits for `check` to be run early on the base, if that is about to give its result anyway.
+    /// If the learner is running `check` right now, waits for it, since its result may save another run on the base.
     pub(super) async fn await_early_result(&self, check: &Check) -> Result<(), Setback> {
         if self.baselines.learning_now.borrow().as_ref() == Some(&check.key()) {
             self.learn(Some(check)).await?;

@@ -1,16 +1,16 @@
-//! Runs checks and judges them, for `attempt` in a task's seat and for `land` on the branch.
+//! Runs checks and judges them, for `attempt` in a task's seat and for `merge_queue` on the branch.
 //!
 //! | File | Its question |
 //! |---|---|
-//! | `outline` | What does this check run? |
+//! | `command_analysis` | What does this check run? |
 //! | `execute` | What happens when it runs once? |
-//! | `names` | Which tests ran? |
+//! | `test_names` | Which tests ran? |
 //! | `verdict` | Does that count as a pass? |
 //! | `baseline` | What does it do without the work? |
-//! | `learning` | Which hosts does it need? |
-//! | `fault` | Is its failure the plan's fault? |
-//! | `changes` | Does the work pass only because it changed the check? |
-//! | `sharing` | Must it run for each task, or once for all? |
+//! | `host_learning` | Which hosts does it need? |
+//! | `broken_check` | Is its failure the plan's fault? |
+//! | `changed_checks` | Does the work pass only because it changed the check? |
+//! | `dedup` | Must it run for each task, or once for all? |
 
 mod baseline;
 mod changes;
@@ -39,7 +39,7 @@ use crate::pool::Workplace;
 use crate::process::{Launch, Log, Setback, Shell};
 use crate::sandbox::{Profile, Role};
 
-/// All that a check needs, beside a worktree to run in.
+/// Runs and judges checks. It holds all that a check needs apart from a workspace to run in.
 pub struct Checker<'a> {
     pub run: &'a RunId,
     /// The branch that the work is for. Empty in a shared folder.
@@ -49,7 +49,7 @@ pub struct Checker<'a> {
     /// The commit that the run started from, which holds no agent's work.
     pub untouched_base: Option<&'a Oid>,
     pub workspace: &'a Workspace,
-    /// For the `setup`, and the checks that are confined. `None` in a plan with no agent.
+    /// The sandbox profile for `setup` and for confined checks. `None` in a plan with no agent.
     pub profile: Option<&'a Profile>,
     /// What the work's author may change, and so which missing scripts it could still write.
     pub scope: WriteScope,
@@ -65,7 +65,7 @@ pub struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    /// Makes `workplace` hold `commit`, with the plan's `setup` done.
+    /// Checks out `commit` in `workspace`, and runs the plan's `setup` there.
     pub async fn prepare(
         &self,
         workplace: &mut Workplace,
@@ -82,7 +82,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Does the plan's `setup` in `workplace`, which holds `commit`.
+    /// Runs the plan's `setup` in `workspace`, which holds `commit`. Retries if a refused host has been opened since.
     pub async fn provision(
         &self,
         workplace: &mut Workplace,
@@ -100,7 +100,7 @@ impl Checker<'_> {
     }
 
     fn setup_shell(&self, workplace: &Workplace, task: Option<&TaskId>) -> Result<Shell<'_>> {
-        // A plan with no `setup` is spared the making of a home for it.
+        // With no `setup` there is nothing to confine, so no sandbox home folder needs to be made.
         let profile = self.profile.filter(|_| !self.workspace.setup.is_empty());
         Ok(self.shell(self.launch(workplace, task, Role::Setup, profile)?))
     }
@@ -110,7 +110,7 @@ impl Checker<'_> {
         self.launch(workplace, check.owner.as_ref(), Role::Command, profile)
     }
 
-    /// With no `profile`, the command runs as the user.
+    /// Describes how to start a command in `workspace`. With no `profile`, it runs unconfined, as the user.
     pub fn launch(
         &self,
         workplace: &Workplace,
@@ -130,7 +130,7 @@ impl Checker<'_> {
     }
 }
 
-/// What every command of the plan finds in its environment.
+/// The `ORCHESTRATE_*` environment variables that every command of the plan gets.
 pub fn variables(
     run: &RunId,
     task: Option<&TaskId>,
@@ -143,7 +143,7 @@ pub fn variables(
         .map(|(name, value)| (format!("ORCHESTRATE_{name}"), value.into()))
 }
 
-/// The files of `workplace`, in which `commit` is checked out if there is one.
+/// The files of `workspace`, read from `commit` if there is one, and otherwise from the disk.
 fn files_of<'a>(workplace: &'a Workplace, commit: Option<&'a Oid>) -> Files<'a> {
     match workplace.site().repo().zip(commit) {
         Some((repo, commit)) => Files::Commit(repo, commit),

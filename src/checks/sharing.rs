@@ -1,4 +1,4 @@
-//! Which of several tasks' checks are the same check, so that it runs only once.
+//! Finds which of several tasks' checks are the same check, so that `merge_queue` runs it only once.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,7 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    /// Finds those of `checks` that can tell tasks apart.
+    /// Finds those of `checks` that several tasks have, and whose result may depend on the task.
     pub async fn of<'a>(
         checks: impl IntoIterator<Item = &'a Check>,
         files: Files<'_>,

@@ -1,4 +1,5 @@
-//! Decides what a check says of a commit: with reruns, known failures, and the files that it rewrote.
+//! Decides whether a check passes on a commit, taking into account reruns of flaky tests, known failures, and files
+//! that the check rewrote. `attempt` and `merge_queue` call it.
 
 use std::rc::Rc;
 use std::time::Instant;
@@ -17,7 +18,7 @@ const MAX_KNOWN_FAILURES_LISTED: usize = 50;
 pub struct Verdict {
     pub check: Check,
     pub outcome: Outcome,
-    /// For the record.
+    /// The summary that is stored in an event.
     pub result: CheckResult,
     /// Whether it should have named its tests, and gave no report.
     pub lacks_test_names: bool,
@@ -37,7 +38,7 @@ pub enum Outcome {
 }
 
 impl Verdict {
-    /// Takes a rewrite for a failure, as it is wherever the files cannot join some task's work.
+    /// The failure, if the check did not pass. A rewrite counts as one, unless the caller adds its files to the work.
     pub fn failure(&self) -> Option<Failure> {
         match &self.outcome {
             Outcome::Passed => None,
@@ -84,7 +85,7 @@ impl Checker<'_> {
             self.remember(commit, check, execution.clone()).await?;
         }
         if passed && self.compares_tests && (outline.names_tests() || execution.tests.reports > 0) {
-            // Here, so that its time counts as this check's.
+            // This fills the cache for the later comparison now, so that the time counts as this check's.
             self.on_base(check).await?;
         }
         let lacks_test_names = outline.names_tests() && execution.tests.reports == 0;
@@ -102,7 +103,7 @@ impl Checker<'_> {
         Ok(Verdict { check: check.clone(), outcome, result, lacks_test_names, execution })
     }
 
-    /// Whether `check` passes on `commit` in `workplace`, with no rerun and no excuse.
+    /// Whether `check` passes on `commit` in `workspace`, with no rerun and no allowance for known failures.
     pub async fn passes_once(
         &self,
         workplace: &mut Workplace,
@@ -122,7 +123,7 @@ impl Checker<'_> {
         check: &Check,
         outline: &Outline,
     ) -> Result<Outcome, Setback> {
-        // One that was cut short may have left a file half written.
+        // A check that was killed may have left a file half written, which is no rewrite.
         if let Some((repo, commit)) = workplace.site().repo().zip(commit)
             && execution.exit_code.is_some()
             && let Some(tree) = workplace.worktree().rewritten_tree(commit).await?

@@ -1,4 +1,4 @@
-//! Runs checks on the commits of a branch, in the merge queue's own worktree.
+//! Runs checks on the commits of a branch, in the merge queue's own worktree. Landing and the final check both use it.
 
 use anyhow::Result;
 
@@ -26,9 +26,9 @@ pub struct Red {
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub commit: &'a Oid,
-    /// What commands are told that the work started from.
+    /// The commit that the work started from, which commands get as `ORCHESTRATE_BASE`.
     pub since: &'a Oid,
-    /// Whether no ignored file may be left over from anything before.
+    /// Whether the worktree is made anew, so that no ignored file is left from an earlier check.
     pub is_clean: bool,
 }
 
@@ -43,6 +43,7 @@ impl<'a> Target<'a> {
 }
 
 impl Lander {
+    /// Checks out the target, runs `setup`, and runs `checks` up to the first that fails.
     pub(super) async fn check(
         &self,
         target: Target<'_>,
@@ -64,7 +65,7 @@ impl Lander {
         }
     }
 
-    /// Like [`Self::check`], for a failure that someone will be blamed for: it must come twice.
+    /// Like [`Self::check`], but a check must fail twice to count, because a task will be blamed for the failure.
     pub(super) async fn check_and_confirm(
         &self,
         target: Target<'_>,
@@ -87,7 +88,7 @@ impl Lander {
         Ok(None)
     }
 
-    /// A shared folder has no `target`.
+    /// Runs `checks` in a prepared workspace, up to the first that fails. `target` is `None` in a shared folder.
     pub(super) async fn run_checks(
         &self,
         workplace: &Workplace,
@@ -119,7 +120,7 @@ impl Lander {
         Ok(None)
     }
 
-    /// Each of `checks` once for `commit`, without those that have `passed` on its files.
+    /// Removes from `checks` the duplicates, and those that have `passed` on the files of `commit`.
     pub(super) async fn distinct(
         &self,
         checks: Vec<Check>,
@@ -132,7 +133,8 @@ impl Lander {
         Ok(sharing.distinct(checks, passed))
     }
 
-    /// Tests may stop running at the user's own command, or where a task may or did answer for that.
+    /// Decides whether a test that stops running fails a check. It does not if a candidate may remove tests: the
+    /// user's own command, a task with `check_changes = "allow"`, or one whose changes to the checks are on record.
     pub(super) fn compare_tests_of(&mut self, candidates: &[Candidate]) {
         let may_remove_tests = |Candidate { task, progress, .. }: &Candidate| {
             let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());

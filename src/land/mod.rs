@@ -1,4 +1,5 @@
-//! Moves the run's branches, only ever to a commit that has been checked, and checks the result at the end.
+//! The merge queue. It moves the run's branches, only ever to a commit that has been checked, and runs the final check.
+//! `dispatcher` calls it, and records the events that it emits and returns.
 
 mod checking;
 mod own_branch;
@@ -26,10 +27,10 @@ use crate::process::{Log, Setback};
 use crate::sandbox::Profile;
 use crate::store::Remote;
 
-/// Git gives no sign when a branch is released, so we look again this often.
+/// Git does not signal when a branch stops being checked out, so we poll at this interval.
 const RELEASE_POLL: Duration = Duration::from_millis(300);
 
-/// A task, and how far it has come.
+/// A task that is to land or has landed, with its progress.
 pub struct Candidate {
     pub task: Arc<Task>,
     pub progress: Progress,
@@ -37,15 +38,15 @@ pub struct Candidate {
     pub inherited: Vec<Check>,
 }
 
-/// Lives as long as its run is owned, and does one thing at a time.
+/// The merge queue of one run. It lives as long as the run is owned, and does one landing or final check at a time.
 pub struct Lander {
     pub run: RunId,
     pub plan: Arc<Plan>,
-    /// Absent in a shared folder.
+    /// `None` in a shared folder.
     pub line: Option<Line>,
-    /// For checks of agents' work. `None` in a plan with no agent.
+    /// The sandbox profile for checks of agents' work. `None` in a plan with no agent.
     pub profile: Option<Profile>,
-    /// Only the check that is running holds this.
+    /// Where the checks run. Only the check that is running holds the lock.
     pub workplace: Mutex<Workplace>,
     pub baselines: Rc<Baselines>,
     /// Whether a test that stops running fails the check.
@@ -54,7 +55,7 @@ pub struct Lander {
     pub reporter: Reporter,
     pub stop: StopSignal,
     pub log: Log,
-    /// A tip, and whether `[merge] verify` passes on it.
+    /// The last commit on which `[merge] verify` ran, and whether it passed.
     pub merge_verdict: Option<(Oid, bool)>,
     /// The tips of tasks' own branches that have passed all their checks.
     pub green_tips: HashSet<Oid>,
@@ -64,13 +65,15 @@ pub struct Lander {
 #[derive(Clone)]
 pub struct Line {
     pub repo: Repo,
-    /// The commit that it started from, and its tip when we last looked.
+    /// The commit that the branch started from.
     pub base: Oid,
+    /// Its tip when we last read it.
     pub tip: Oid,
 }
 
 impl Lander {
-    /// Settles every task of `batch`, and gives the last events to record.
+    /// Lands, returns or fails every task of `batch`. If that is interrupted, returns the events that put the remaining
+    /// tasks back in the queue, and that pause the run after an error.
     pub async fn land(&mut self, batch: &[Candidate]) -> Vec<Event> {
         self.compare_tests_of(batch);
         let landing = match self.line {
@@ -88,7 +91,7 @@ impl Lander {
         self.line.clone().expect("only a shared folder has no branch")
     }
 
-    /// The tip, which a person may have added to but must not have rewritten.
+    /// Reads the branch's tip. A person may have added commits to the branch, but must not have rewritten it.
     async fn current_tip(&mut self) -> Result<Oid, Setback> {
         let (line, branch) = (self.line(), self.run.branch());
         let tip = line.repo.tip(&branch).await?;
@@ -102,7 +105,7 @@ impl Lander {
         Ok(tip)
     }
 
-    /// Moves `branch` by compare-and-swap, and says whether it was still at `from`.
+    /// Moves `branch` by compare-and-swap. Returns false if it was no longer at `from`.
     async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool, Setback> {
         let repo = self.line().repo;
         // Moving a branch that is checked out would change that checkout's status under its user.
@@ -125,7 +128,7 @@ impl Lander {
             if repo.branch_tip(branch).await?.as_ref() != from {
                 return Ok(false);
             }
-            // First, so that whatever reads as landed here has landed for the next machine too.
+            // The push comes first, so that whatever has landed here has landed for the next machine too.
             if let Err(error) = remote.push(&[(branch.to_owned(), to.clone())]).await {
                 // Someone may have pushed to the branch. Then it moves here too, and the swap below fails.
                 let _ = remote.fetch_refs().await;
@@ -141,7 +144,7 @@ impl Lander {
         self.plan.merge.checks(self.plan.merge.verify.iter().flatten())
     }
 
-    /// For work that passed alone, and does not fit what has landed since.
+    /// Returns work that passed alone but does not fit what has landed since. With no repair left, the task fails.
     async fn send_back(&self, candidate: &Candidate, failure: Failure, conflicts: Vec<String>) {
         let event = match candidate.progress.may_repair() {
             true => TaskEvent::TaskReturned { failure, conflicts },
@@ -160,12 +163,12 @@ impl Candidate {
         format!("{subject}\n\n{}\n{trailers}", secrets.redact(&receipt))
     }
 
-    /// All that its work has passed in its seat.
+    /// All the checks that its work has passed in its seat.
     fn checks(&self) -> impl Iterator<Item = Check> {
         self.task.checks().chain(self.progress.owed.iter().cloned())
     }
 
-    /// Whether an agent wrote its work, and so could mend it.
+    /// Whether an agent wrote its work, and so could fix it.
     fn has_author(&self) -> bool {
         matches!(self.task.action, Action::Prompt(_))
     }
@@ -177,7 +180,8 @@ impl Candidate {
         )
     }
 
-    /// Sends a red check back to this task's author, at the cost of a retry.
+    /// The event that sends a failed check back to this task's author, at the cost of a retry. With no author or no
+    /// retry left, the task fails.
     fn blamed(&self, Red { check, failure, .. }: &Red, has_landed: bool) -> Event {
         let what = if has_landed {
             "broke the final check, in a clean worktree"
@@ -194,7 +198,7 @@ impl Candidate {
     }
 }
 
-/// A fault of git or the disk is no task's fault, so it pauses the run.
+/// The event that pauses the run after an error of git or the disk, which is no task's fault. `None` for a stop.
 fn pause_for(setback: Setback) -> Option<Event> {
     let Setback::Failed(failure) = setback else { return None };
     Some(RunEvent::RunStopping { halt: Halt::Pause { reason: failure.to_string() } }.into())

@@ -1,4 +1,5 @@
-//! `branches = "per-task"`: each task lands on a branch of its own, checked in a clean worktree.
+//! Landing and the final check with `branches = "per-task"`: each task lands on a branch of its own, which is checked
+//! in a clean worktree. `MergeQueue::land` and `final_check` call it.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use crate::process::Setback;
 const MOST_PAIRS: usize = 200;
 
 impl Lander {
-    /// On a setback, also gives the tasks that are not settled.
+    /// Lands each task on its own branch. On an error, also returns the tasks that have no outcome yet.
     pub(super) async fn land_each<'a>(
         &mut self,
         batch: &'a [Candidate],
@@ -39,7 +40,7 @@ impl Lander {
         let checks = self.branch_checks(candidate, &head).await?;
         match self.check_and_confirm(Target::clean(&head, &work.base), &checks).await? {
             None => _ = self.green_tips.insert(head.clone()),
-            // Its own checks come first, so they have passed.
+            // The task's own checks run first, so they have passed. `[merge] verify` fails without its work too.
             Some(red) if red.check.owner.is_none() && !self.is_green(&work.base).await? => {}
             Some(red) => {
                 self.reporter.emit(candidate.blamed(&red, false)).await;
@@ -70,8 +71,8 @@ impl Lander {
         self.distinct(checks.chain(self.merge_checks()).collect(), &[], tip).await
     }
 
-    /// The first branch that fails its checks, which one that we have just landed has passed already.
-    /// `[merge] final` is for whole work, so it runs on the branches that no other builds on.
+    /// Finds the first branch that fails its checks. The checks that a tip passed when it landed are not repeated.
+    /// `[merge] final` is for whole work, so it runs only on the branches that no other builds on.
     pub(super) async fn red_branch<'a>(
         &mut self,
         landed: &'a [Candidate],

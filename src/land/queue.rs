@@ -1,4 +1,5 @@
-//! Lands a batch: one check for all of it, and bisection when that is red.
+//! Lands a batch of tasks on the run's branch, for `MergeQueue::land`. The batch is checked as a whole, and is split in
+//! halves when that fails, until the task at fault is found.
 
 use std::collections::VecDeque;
 
@@ -15,7 +16,7 @@ struct Stack<'a> {
 }
 
 impl Lander {
-    /// On a setback, also gives the tasks that are not settled.
+    /// Lands `batch` on the run's branch. On an error, also returns the tasks that have no outcome yet.
     pub(super) async fn land_together<'a>(
         &mut self,
         batch: &'a [Candidate],
@@ -32,7 +33,8 @@ impl Lander {
         Ok(())
     }
 
-    /// Each task of `group` is settled, or moves to one of the `later` groups. On an error, the rest stay.
+    /// Gives each task of `group` an outcome, or moves it to one of the `later` groups.
+    /// On an error, the tasks with neither are still in `group`.
     async fn land_group<'a>(
         &mut self,
         group: &mut Group<'a>,
@@ -42,7 +44,8 @@ impl Lander {
         let stack = self.stack(&tip, group, later).await?;
         if stack.head != tip {
             if let Some(red) = self.check_stack(&tip, &stack).await? {
-                // On a tip that has not moved, no other task is to blame, so it is no free repair.
+                // If the tip has not moved since the work began, no other task is to blame. The failure then costs
+                // a retry, where a repair would be free.
                 let is_own_fault = |it: &Candidate| {
                     it.has_author()
                         && !it.progress.is_repairing()
@@ -78,7 +81,8 @@ impl Lander {
         Ok(())
     }
 
-    /// Leaves in `group` only the tasks that merge.
+    /// Merges the tasks of `group` one by one on top of `tip`. A task that conflicts is removed from `group`, and is
+    /// sent back or deferred to a `later` group.
     async fn stack<'a>(
         &self,
         tip: &Oid,
@@ -149,7 +153,7 @@ impl Lander {
         Ok(None)
     }
 
-    /// A red batch is only halved, but a task that stands alone is blamed.
+    /// Runs `checks` on the stack. Only a single task's failure is confirmed, as it is blamed; a batch is just halved.
     async fn check_for_stack(
         &self,
         tip: &Oid,
@@ -166,7 +170,7 @@ impl Lander {
         }
     }
 
-    /// The tasks whose checks have passed on the stack's very tree, starting from the same commit.
+    /// The tasks whose checks have already passed on exactly the stack's tree, starting from the same commit.
     async fn passed_in_seats<'a>(
         &self,
         tip: &Oid,

@@ -1,4 +1,5 @@
-//! The final check, and the search for the task that broke it.
+//! Runs the final check of a run, and bisects the branch to find the task that broke it. `dispatcher` calls it when
+//! no more tasks can land.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,7 +9,7 @@ use crate::event::{Check, Event, Failure, Oid, RunEvent, flaky_warning, text};
 use crate::process::Setback;
 
 impl Lander {
-    /// Checks the tip in a clean worktree, and gives the events to record. `landed` are the tasks that are done.
+    /// Checks the tip in a clean worktree, and returns the events to record. `landed` are the tasks that are done.
     pub async fn check_tip(&mut self, landed: &[Candidate]) -> Vec<Event> {
         self.compare_tests_of(landed);
         let judged = match self.line {
@@ -97,7 +98,7 @@ impl Lander {
         let mut blame = None;
         if let Some((red, failure)) = red.as_ref().zip(failure.as_mut()) {
             if red.check.owner.is_some() && red.check.command.contains("ORCHESTRATE_BASE") {
-                // It may be about its own task's diff alone, so nobody is paid to mend it.
+                // The check may be about its own task's diff alone, so no agent is paid to fix it.
                 failure.message += "; here ORCHESTRATE_BASE is the base of the whole run, \
                      so you may want to set [merge] `final`";
             } else if let Some(culprit) = self.trace(&red.check, landed).await? {
@@ -112,7 +113,8 @@ impl Lander {
             .collect())
     }
 
-    /// A check for each output that has gone. A plan that removes one on purpose says with `final` what must hold.
+    /// Makes a failing check for each missing output. There are none if the plan has `[merge] final`, by which a plan
+    /// that removes an output on purpose says what must hold.
     fn output_checks(&self, missing: &[String], landed: &[Candidate]) -> Vec<Check> {
         let check = |path: &String| {
             let owner = landed.iter().find(|candidate| candidate.task.outputs.contains(path))?;
@@ -135,7 +137,7 @@ impl Lander {
             .collect()
     }
 
-    /// Some may be the same check.
+    /// The checks that make up the final check. The list may have duplicates.
     fn final_checks(&self, tip: Option<&Oid>, landed: &[Candidate]) -> Vec<Check> {
         let Some(commands) = &self.plan.merge.r#final else {
             let own = landed.iter().flat_map(|candidate| candidate.task.checks());
@@ -148,7 +150,7 @@ impl Lander {
         self.plan.merge.checks(commands).into_iter().chain(unproven).collect()
     }
 
-    /// The task whose commit turned `check` red, if one did.
+    /// Bisects the branch to find the task whose commit made `check` fail, if one did.
     async fn trace<'a>(
         &mut self,
         check: &Check,
@@ -179,7 +181,7 @@ impl Lander {
         let owned_from = commits.iter().position(|commit| author(commit).is_some_and(has_it));
         let earliest = owned_from.unwrap_or(0);
 
-        // Strides back from the tip to any green commit, as the base itself may be red; then bisects.
+        // The base itself may be red, so step back from the tip in growing strides to any green commit, then bisect.
         let mut green = None;
         let mut red = commits.len() - 1;
         let mut stride = 1;
@@ -196,7 +198,7 @@ impl Lander {
             stride *= 2;
         }
         if let Some(green) = green {
-            // Likewise a lucky pass.
+            // So would a flaky pass, so the last green commit is checked once more.
             let target = Target::clean(&commits[green], &base);
             if self.check(target, std::slice::from_ref(check)).await?.is_some() {
                 self.reporter.emit(Event::warning(flaky_warning(&check.command))).await;
@@ -211,7 +213,8 @@ impl Lander {
     }
 }
 
-/// A task's own check has run in its seat, so only a command of `[merge]` can have a mistake in it.
+/// The event for a command of `[merge]` that cannot run, which is a mistake in the plan. A task's own check cannot be
+/// the mistake, because it has already run in its seat.
 fn plans_fault(red: &Red) -> Option<Event> {
     let fault = || RunEvent::FinalCheckFaulted { failure: red.failure.clone() }.into();
     (red.cannot_run && red.check.owner.is_none()).then(fault)

@@ -1,4 +1,5 @@
-//! Puts a manifest's settings for checks back as they were, and leaves the rest of it new. Pure.
+//! Restores the settings for checks in a manifest such as `package.json`, and keeps the work's other changes to that
+//! file. `restore` calls it. Does no I/O.
 
 use std::collections::BTreeSet;
 
@@ -15,18 +16,19 @@ const RUNNER_SETTINGS: [(&str, &[&str]); 4] = [
     ("setup.cfg", &["tool:pytest", "coverage:run", "coverage:report"]),
 ];
 
-/// What `npm init` writes, which judges nothing.
+/// Part of the placeholder test script that `npm init` writes, which checks nothing.
 const NO_TESTS_YET: &str = "no test specified";
 
 /// These say which packages' tests run.
 const WORKSPACE_SETTINGS: [&str; 4] =
     ["workspaces", "workspace.members", "workspace.default-members", "workspace.exclude"];
 
+/// Decides which groups of settings are restored.
 #[derive(Clone, Copy)]
 pub struct Scope {
     /// Whether the check had tests that a runner's settings could apply to.
     pub has_tests: bool,
-    /// Whether no package has come or gone, so that the list of them has no reason to change.
+    /// Whether no package was added or removed, so that the list of packages has no reason to change.
     pub has_same_packages: bool,
 }
 
@@ -68,7 +70,7 @@ pub fn restore(
     if is_json {
         let judged =
             |name: &str| old["scripts"][name].as_str().is_some_and(|it| !it.contains(NO_TESTS_YET));
-        // A script that is new stays, unless it is a new step around one that is not.
+        // A new script is kept, unless it is a `pre` or `post` step of a script that existed.
         let surrounds =
             |name: &str| ["pre", "post"].iter().any(|it| name.strip_prefix(it).is_some_and(judged));
         let scripts = outline.package_scripts.iter().filter(|name| judged(name) || surrounds(name));

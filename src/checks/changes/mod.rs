@@ -1,7 +1,8 @@
-//! Finds work that passes only because it changed its checks.
+//! Finds work that passes only because it changed its checks. `attempt` calls it for a task's work, and `merge_queue`
+//! for the branch.
 //!
-//! Two things show that. The checks as they were on the base fail on the new code, or a test that
-//! ran on the base runs no longer. Honest edits of tests do neither.
+//! There are two signs of that: the checks as they were on the base fail on the new code, or a test that ran on the
+//! base no longer runs. Honest edits of tests cause neither.
 
 mod manifests;
 mod paths;
@@ -25,7 +26,7 @@ use crate::event::{ChangedChecks, Check, Failure, FailureKind, Oid, text};
 use crate::git::Repo;
 use crate::process::Setback;
 
-/// Of a larger diff, only the tests and the files that are compared in part are read.
+/// Once this much of a diff has been read, only tests, manifests, Makefiles and Rust files are still read.
 const MAX_OTHER_TEXT: usize = 16 << 20;
 const MAX_TEXT: usize = 128 << 20;
 const MAX_LISTED: usize = 50;
@@ -48,8 +49,8 @@ struct Findings {
 }
 
 impl Checker<'_> {
-    /// How `commit` has changed the checks that it `passed`, or `others` that will judge it later.
-    /// Also gives the output of an old check that fails.
+    /// Finds how `commit` has changed the checks that it `passed`, or the `others` that will judge it later.
+    /// Also returns the output of an old check that fails.
     pub async fn changed_checks(
         &self,
         commit: &Oid,
@@ -82,8 +83,8 @@ impl Checker<'_> {
         Ok(Some((ChangedChecks { failing, removed, files, reason: None }, evidence)))
     }
 
-    /// For a check of the branch: the failure to report if tests have stopped
-    /// running, though their files are as they were. Each task has answered for the files that it changed.
+    /// For a check of the branch: returns a failure if tests have stopped running though their files are unchanged.
+    /// Changed files are left out, because the task that changed them was already checked for that.
     pub async fn vanished_tests(
         &self,
         commit: &Oid,
@@ -108,7 +109,8 @@ impl Checker<'_> {
         Ok((!removed.is_empty()).then(|| Failure::new(FailureKind::Check, message)))
     }
 
-    /// `now` is how the check went on the work, if it is one of the task's own.
+    /// Compares one check before and after the work, and adds the differences to `findings`.
+    /// `now` is the check's result on the work, if it is one of the task's own.
     async fn compare(
         &self,
         check: &Check,
@@ -164,7 +166,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Runs `check` on the new code, with what the work has changed of it put back.
+    /// Runs `check` on the new code, with the work's changes to the check undone.
     async fn as_it_was(
         &self,
         check: &Check,
@@ -189,7 +191,7 @@ impl Checker<'_> {
         Ok(if tests.reports > 0 && tests.failed().next().is_none() { every_step } else { old })
     }
 
-    /// `None` if there is no sign that the check has tests with names.
+    /// The result of `check` on the base. `None` if there is no sign that the check has tests with names.
     async fn named_tests_on_base(
         &self,
         check: &Check,
@@ -235,7 +237,7 @@ fn newly_accepted(
         let hides_a_step = restoration.has_settings && !old.failed_only_in_tests(outline);
         return if hides_a_step { command() } else { Vec::new() };
     }
-    // The old tests pass, and what fails is a demand for the new ones: a selection of them, or coverage.
+    // If the old tests pass, the old check failed only for lack of the new ones: it selects them, or measures coverage.
     let only_wants_new_tests = old.tests.reports > 0
         && !old.tests.stopped_early
         && !restoration.has_settings
@@ -277,6 +279,7 @@ impl<'a> Diff<'a> {
         Ok(Self { repo, base, commit, files })
     }
 
+    /// The path and text of each file on the side of the diff that `text` selects.
     fn side(&self, text: impl Fn(&FileChange) -> &Option<String>) -> Vec<(&str, &str)> {
         self.files
             .iter()
@@ -289,6 +292,7 @@ impl<'a> Diff<'a> {
         compare::removed_tests((&earlier.tests, &old), (&now.tests, &new))
     }
 
+    /// Works out which of the changes must be undone to get `check` as it was on the base.
     async fn restoration(
         &self,
         check: &Check,
@@ -313,7 +317,7 @@ impl<'a> Diff<'a> {
             test_files: tests.clone().filter_map(|test| test.file.as_deref()).collect(),
             expected_paths: self.repo.missing_from(self.base, &named).await?,
             selected_paths,
-            // Another task's check is not run ahead of its time on a mere guess.
+            // Another task's check is run this early only if it is certain to run tests.
             runs_tests: match is_own || check.owner.is_none() {
                 true => outline.may_run_tests(),
                 false => outline.calls.iter().any(Call::is_runner),

@@ -1,4 +1,4 @@
-//! Tells tests and the configuration of test runners from other files. Pure.
+//! Recognizes test files and the configuration files of test runners, for the search for changed checks. Does no I/O.
 
 use std::sync::LazyLock;
 
@@ -20,7 +20,7 @@ const TEST_NAMES: &[&str] = &[
     "*{Test,Tests}.{java,kt,cs,php,swift}", "*.{snap,bats}",
 ];
 
-/// What tests use or compare with, outside any folder of theirs.
+/// Helpers and expected outputs of tests that lie outside any test folder.
 const SUPPORT_NAMES: &[&str] =
     &["test{util,helper,support}*.*", "expected*", "*[._-]expected*", "*.golden"];
 
@@ -33,10 +33,10 @@ const RUNNER_SETTINGS: &[&str] = &[
     "**/.cargo/{config,config.toml}", "**/.config/nextest.toml", "**/.rspec", "**/phpunit.xml*",
 ];
 
-/// These say what to install, also where they lie among tests.
+/// Lists of dependencies, which are not test files even inside a test folder.
 const DEPENDENCY_LISTS: &[&str] = &["requirements*.txt", "*.lock", "*-lock.*", "go.{mod,sum}"];
 
-/// Whether a file is a test, or a helper or input of tests. A new one is so only by a sure sign.
+/// Whether a file is a test, or a helper or input of tests. A new file counts only if its path leaves no doubt.
 pub fn is_test_file(path: &str, is_new: bool) -> bool {
     static LISTS: LazyLock<Globs> = LazyLock::new(|| Globs::new(DEPENDENCY_LISTS));
     static SUPPORT: LazyLock<Globs> = LazyLock::new(|| Globs::new(SUPPORT_NAMES));

@@ -1,4 +1,5 @@
-//! Works out which of a diff's changes are changes to a check, and how to undo just those. Pure.
+//! Works out which of a diff's changes are changes to a check, and how to undo just those. The parent module applies
+//! the result and runs the check on it. Does no I/O.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +10,7 @@ use crate::checks::outline::tools::base_name;
 use crate::checks::outline::{Outline, sounds_like_a_check};
 use crate::config::Globs;
 
-/// A changed file. A side that has it has its text, which is empty if that was not read.
+/// A changed file. `old` or `new` is `None` if that side lacks the file, and empty if its text was not read.
 pub struct FileChange {
     pub path: String,
     pub old: Option<String>,
@@ -27,21 +28,22 @@ pub struct CheckFacts<'a> {
     pub outline: &'a Outline,
     /// The files that its runner found tests in.
     pub test_files: BTreeSet<&'a str>,
-    /// What the base lacks of the paths that it names, and of the folders of packages.
-    /// The new files there have judged nothing yet.
+    /// The paths that the check names, and the folders of new packages, that do not exist on the base.
+    /// New files there are kept, as they were never part of the check.
     pub expected_paths: Vec<String>,
-    /// If it is not empty, only the test files under these paths are its own.
+    /// If this is not empty, only the test files under these paths belong to the check.
     pub selected_paths: Vec<String>,
     /// Whether test files count as a part of it.
     pub runs_tests: bool,
     pub project_has_tests: bool,
 }
 
+/// The edits that undo the work's changes to one check.
 #[derive(Default)]
 pub struct Restoration {
-    /// The files that go back to the base, or go away.
+    /// The files that are reset to the base, or deleted if they are new.
     pub whole: BTreeSet<String>,
-    /// The files that go back in part, with their texts.
+    /// The files that are restored in part, each with its resulting text.
     pub partial: Vec<(String, String)>,
     /// The files whose change calls for a second run. With none, nothing needs to be restored.
     pub causes: BTreeSet<String>,

@@ -1,11 +1,12 @@
-//! Puts the tests inside Rust source files back as they were, around the new code. Pure.
+//! Puts the tests inside Rust source files back as they were, and keeps the new code around them. `restore` calls it.
+//! Does no I/O.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 use super::rust_items::{RustFile, TestFunction, TestItem, doc_examples};
 
-/// What holds an old documentation example in the restored file.
+/// The name prefix of the structs that carry old documentation examples in a restored file.
 pub const OLD_EXAMPLE: &str = "OldDocExample";
 
 /// A changed source file. A side that lacks it has an empty text.
@@ -47,7 +48,7 @@ pub fn restore(sources: &[Source]) -> Restored {
         if source.new.is_empty() {
             continue;
         }
-        // Tests that have all moved on, unchanged, took their helpers with them.
+        // A module whose tests all moved elsewhere unchanged is not restored, as its helpers moved with them.
         let stays = |item: &&TestItem| {
             item.functions.is_empty() || !item.functions.iter().all(has_moved_out)
         };
@@ -57,7 +58,7 @@ pub fn restore(sources: &[Source]) -> Restored {
 
         let old_support: HashSet<_> = old.items.iter().flat_map(|item| &item.support).collect();
         let new_support: HashSet<_> = new.items.iter().flat_map(|item| &item.support).collect();
-        // A new module of tests is its own business. Any other new item can stand in for real code.
+        // A new test module cannot affect other code. Any other new test-only item could replace real code.
         let reaches_old_tests = |item: &TestItem| !kept.is_empty() || !item.is_module;
         let adds_support =
             |item: &TestItem| item.support.iter().any(|it| !old_support.contains(it));
@@ -83,7 +84,7 @@ pub fn restore(sources: &[Source]) -> Restored {
     restored
 }
 
-/// `text`, whose tests are `file`, with `items` in their place.
+/// Returns `text` with its test items, which `file` describes, replaced by `items`.
 fn with_items(
     text: &str,
     file: &RustFile,
@@ -101,7 +102,7 @@ fn with_items(
     splice(text, 0..text.len(), edits)
 }
 
-/// The part `whole` of `text`, with some ranges replaced. One that is removed takes the space before it along.
+/// Returns the range `whole` of `text` with `edits` applied. A removal also removes the whitespace before it.
 fn splice(text: &str, whole: Range<usize>, mut edits: Vec<(Range<usize>, String)>) -> String {
     edits.sort_by_key(|(range, _)| range.start);
     let (mut spliced, mut copied) = (String::new(), whole.start);

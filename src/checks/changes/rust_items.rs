@@ -1,4 +1,5 @@
-//! Finds the tests in a Rust source file, by its tokens. Pure.
+//! Finds the tests and documentation examples in a Rust source file by its tokens, for `rust_inline_tests`.
+//! Does no I/O.
 
 use std::ops::Range;
 
@@ -29,7 +30,7 @@ pub struct TestItem {
 pub struct TestFunction {
     pub name: String,
     pub range: Range<usize>,
-    /// Its tokens but for its name, so that it is known again under another.
+    /// Its tokens without its name, so that it is recognized after a rename.
     pub fingerprint: String,
 }
 
@@ -108,7 +109,7 @@ impl Item<'_> {
         self.0[0].span().byte_range().start..self.0[self.0.len() - 1].span().byte_range().end
     }
 
-    /// Without spaces, as `cfg(test)`.
+    /// The item's attributes without spaces, such as `cfg(test)`.
     fn attributes(self) -> impl Iterator<Item = String> {
         self.0.chunks(2).map_while(|pair| match pair {
             [TokenTree::Punct(mark), TokenTree::Group(group)] if mark.as_char() == '#' => {
@@ -141,7 +142,8 @@ impl Item<'_> {
     }
 }
 
-/// An item ends with a semicolon, or with braces that none follows. An inner attribute is one by itself.
+/// Splits `tokens` into items. An item ends with a semicolon, or with braces that no semicolon follows.
+/// An inner attribute is an item by itself.
 fn items(tokens: &[TokenTree]) -> impl Iterator<Item = Item<'_>> {
     let is_mark = |token: Option<&TokenTree>, wanted| matches!(token, Some(TokenTree::Punct(it)) if it.as_char() == wanted);
     let mut start = 0;
@@ -173,7 +175,7 @@ fn is_word(token: &TokenTree, word: &str) -> bool {
     matches!(token, TokenTree::Ident(ident) if ident == word)
 }
 
-/// Without what a formatter changes.
+/// The tokens as text, without the layout and trailing commas that a formatter changes.
 fn spelled<'a>(tokens: impl Iterator<Item = &'a TokenTree>) -> String {
     let text = tokens.map(ToString::to_string).collect::<Vec<_>>().join(" ");
     [")", "]", " }"].iter().fold(text, |text, end| text.replace(&format!(" ,{end}"), end))

@@ -1,4 +1,4 @@
-//! Reads the output of `cargo test`. Pure.
+//! Parses the output of `cargo test` into test results, for `shim`. Does no I/O.
 
 use super::{LineReader, MAX_TESTS, Status, Test, TestRun, push_line};
 
@@ -6,7 +6,7 @@ pub struct Reader {
     run: TestRun,
     /// The tests of the binary that is running. Only its last line shows that they ran to their end.
     started: Vec<Test>,
-    /// Which of those the lines that follow are the output of.
+    /// The index in `started` of the test whose captured output is being printed.
     quoted: Option<usize>,
     /// Whether the lines that follow may be the names of failed tests.
     lists_failures: bool,
@@ -36,7 +36,7 @@ impl Reader {
     fn end_binary(&mut self, has_finished: bool) {
         self.run.stopped_early |= !has_finished && !self.started.is_empty();
         for mut test in self.started.drain(..).filter(|it| has_finished || it.has_failed()) {
-            // A documentation test moves with every line that is added above it.
+            // A documentation test's line number changes with every line added above it, so it is dropped.
             if let Some((id, _)) = test.id.split_once(" (line ") {
                 test.id = id.into();
             }

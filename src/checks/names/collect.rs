@@ -1,4 +1,4 @@
-//! Has the runners of one check report their tests, and gathers the reports.
+//! Makes the test runners of one check write reports, and reads them when the check ends. `execute` calls it.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -22,7 +22,7 @@ use crate::event::{Check, text};
 use crate::process::{self, Launch, Log};
 
 const MAX_REPORT_SIZE: u64 = 64 << 20;
-/// A process that got away may still hold pytest's pipe open.
+/// How long to wait for the rest of pytest's report. A process that escaped may hold the pipe open for ever.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 const PYTEST_SETTINGS: [&str; 4] = ["pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"];
 
@@ -32,7 +32,7 @@ pub struct Collector {
     folder: TempDir,
     /// The JUnit files that the check writes by itself, from `root`.
     report_globs: Vec<String>,
-    /// Those that were there before it ran.
+    /// The report files that existed before the check ran, with their modification times.
     old_reports: BTreeMap<PathBuf, SystemTime>,
     pytest: Option<PytestPipe>,
     /// Pytest's report does not tell when an option such as `-x` has stopped it.
@@ -165,7 +165,7 @@ fn make_fifo(path: &Path) -> std::io::Result<()> {
     std::process::Command::new("mkfifo").arg(path).status().map(drop)
 }
 
-/// Stands in front of the runners that the check calls, or may call.
+/// Puts a shim first on `PATH` for each runner that the check calls, or may call.
 fn link_shims(outline: &Outline, launch: &mut Launch, root: &Path, folder: &Path) -> Result<()> {
     let (shims, path) = (folder.join(shim::FOLDER), variable(launch, "PATH"));
     for (runner, program, manifest) in SHIMS {
@@ -190,7 +190,7 @@ fn variable(launch: &Launch, name: &str) -> OsString {
     own.or_else(|| std::env::var_os(name)).unwrap_or_default()
 }
 
-/// The texts from which pytest takes the options that it always has.
+/// The texts from which pytest takes its default options: `addopts` in its settings files, and `PYTEST_ADDOPTS`.
 fn pytest_defaults(launch: &Launch) -> Vec<String> {
     let in_file = |name: &&str| {
         let text = String::from_utf8_lossy(&read(&launch.cwd.join(name))).into_owned();
@@ -240,7 +240,7 @@ fn find_reports(root: &Path, globs: &[String]) -> BTreeMap<PathBuf, SystemTime> 
     found
 }
 
-/// Empty if there is no such regular file.
+/// Reads a file, up to the size limit of a report. The result is empty if there is no such regular file.
 fn read(path: &Path) -> Vec<u8> {
     let mut bytes = Vec::new();
     if let Some(Ok(file)) = path.is_file().then(|| fs::File::open(path)) {

@@ -1,4 +1,4 @@
-//! Finds the tests that no longer run, and have no equivalent under a new name. Pure.
+//! Finds the tests that no longer run and have no equivalent under a new name, for `changed_checks`. Does no I/O.
 
 use std::collections::HashMap;
 
@@ -27,7 +27,8 @@ pub fn removed_tests<'a>(
         }
         _ => false,
     };
-    // A test with the same name has moved, or has other parameters. What could not load has its tests now.
+    // A new test with the same name is the old one, moved or with other parameters. An entry for a file that failed
+    // to load is replaced by any new tests.
     let mut gone: Vec<_> = gone
         .into_iter()
         .filter(|test| match test.status {
@@ -75,7 +76,7 @@ fn bodies<'a>(name: &str, sources: &Sources<'a>) -> Vec<Vec<&'a str>> {
     sources.iter().flat_map(in_file).filter(|body| !body.is_empty()).collect()
 }
 
-/// What follows the name at `start` if that is a definition, up to the next line at its own depth.
+/// If `name` at `start` begins a definition, returns the tokens of its body, which ends where its indentation does.
 fn body_at<'a>(text: &'a str, start: usize, name: &str) -> Option<Vec<&'a str>> {
     let (before, after) = (&text[..start], &text[start + name.len()..]);
     let is_function =

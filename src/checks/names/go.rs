@@ -1,4 +1,4 @@
-//! Reads the output of `go test -v` and of `go test -json`. Pure.
+//! Parses the output of `go test -v` and of `go test -json` into test results, for `shim`. Does no I/O.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,8 @@ use super::{LineReader, MAX_TESTS, Status, Test, TestRun, push_line};
 
 pub struct Reader {
     run: TestRun,
-    /// With `-json`, packages take turns. Otherwise there is one, whose name comes after its tests.
+    /// With `-json`, the output of packages is interleaved. Otherwise there is one entry, with an empty key, because
+    /// a package's name comes after its tests.
     packages: HashMap<String, Package>,
     stops_at_a_failure: bool,
 }

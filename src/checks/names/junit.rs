@@ -1,4 +1,4 @@
-//! Reads JUnit XML: one report, or several in a row. Pure.
+//! Parses JUnit XML into test results, for `collect`. The text may be one report or several in a row. Does no I/O.
 
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion, escape};
@@ -53,7 +53,7 @@ pub fn read(xml: &str) -> Result<TestRun, quick_xml::Error> {
 
 fn test_case(element: &BytesStart) -> Test {
     let [class, name, file] = ["classname", "name", "file"].map(|key| attribute(element, key));
-    // Pytest's own spelling can be given back to it.
+    // The id uses pytest's own spelling, so that it can be passed to pytest to select the test.
     let module = file.strip_suffix(".py").map(|module| module.replace('/', "."));
     let id = match module.as_ref().and_then(|module| class.strip_prefix(module)) {
         Some(classes) => format!("{file}{}::{name}", classes.replace('.', "::")),
@@ -62,7 +62,7 @@ fn test_case(element: &BytesStart) -> Test {
         None => format!("{class}.{name}"),
     };
     let function = name.split('[').next().unwrap_or_default().trim_end_matches("()");
-    // A doctest, which is named like a module, stands in a file of source code.
+    // A doctest is named like a module and lives in source code, which must not be taken for a test file.
     let is_doctest = module.is_some() && !function.starts_with("test");
     let file = Some(file).filter(|file| !file.is_empty() && !is_doctest);
     Test { file, ..Test::new(id, function, Status::Passed) }

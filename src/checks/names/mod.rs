@@ -1,7 +1,7 @@
-//! The tests that a check ran, by name.
+//! Finds out which tests a check ran, by name, and how each ended. The rest of `checks` compares those results.
 //!
-//! `collect` asks the runners for them and gathers their reports, with `shim` standing in front of
-//! those that cannot be asked through the environment. `compare` finds the tests that have gone.
+//! `collect` asks the runners for reports and gathers them. `shim` wraps the runners that cannot be asked through the
+//! environment. `compare` finds the tests that no longer run.
 
 mod cargo;
 mod collect;
@@ -26,16 +26,16 @@ const MAX_TESTS_WITH_OUTPUT: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Test {
-    /// As its runner prints it. Two tests may have the same one.
+    /// The id that its runner prints. Two tests may have the same one.
     pub id: String,
-    /// As it stands in the source, without its module and its parameters.
+    /// The name in the source, without its module and its parameters.
     pub name: String,
     /// The file that defines it, if the runner says.
     pub file: Option<String>,
     pub status: Status,
-    /// The file in which it failed, where its id names none and so may be another test's too.
+    /// The file in which it failed. This tells apart tests whose ids name no file and so may be equal.
     pub failed_in: String,
-    /// Of a test that failed.
+    /// What it printed, if it failed.
     pub output: String,
 }
 
@@ -53,11 +53,11 @@ pub enum Status {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TestRun {
     pub tests: Vec<Test>,
-    /// One for each time that a runner ran.
+    /// The number of reports, which is one for each time that a runner ran.
     pub reports: usize,
     /// Whether a runner gave up before its last test.
     pub stopped_early: bool,
-    /// Of the tests that have some.
+    /// The number of tests whose output has been kept.
     outputs: usize,
 }
 
@@ -138,7 +138,7 @@ trait LineReader {
     fn finish(self: Box<Self>, has_passed: bool) -> TestRun;
 }
 
-/// Keeps the start of a test's output, which says why it failed.
+/// Adds a line to a test's output, up to a limit. The start is kept, as it says why the test failed.
 fn push_line(output: &mut String, line: &str) {
     if output.len() < MAX_OUTPUT {
         output.push_str(text::head(line, MAX_OUTPUT));

@@ -1,8 +1,9 @@
-//! This program under the name `cargo`, `go` or `node`, first on a check's `PATH`.
+//! Wraps `cargo`, `go` and `node`. `collect` links this program under those names, first on a check's `PATH`, and `cli`
+//! calls `run_if_named` before it parses any argument.
 //!
-//! It starts the real one. If that runs tests, it has it name them, and writes a report for
-//! `collect`. So the names are known also behind `npm test` or `make`, with `-q`, and when the
-//! check throws the output away.
+//! The shim starts the real program. If that runs tests, the shim makes it print their names, and writes a report for
+//! `collect`. So the names are known even behind `npm test` or `make`, with `-q`, and when the check discards the
+//! output.
 
 use std::env;
 use std::ffi::OsString;
@@ -18,21 +19,22 @@ use super::{LineReader, TestRun, cargo, go, tap};
 use crate::checks::outline::tools::Runner;
 use crate::event::text;
 
-/// The folder for the reports. A runner does not get it, so that a run inside a test is not counted.
+/// Names the folder for the reports. A runner does not inherit it, so that a run inside a test is not counted.
 pub(super) const REPORTS_VARIABLE: &str = "ORCHESTRATE_TEST_REPORTS";
-/// The process id and the program that it last became. A version manager may start us again.
+/// Holds the process id and the program that the shim last executed. If that is a version manager that starts the shim
+/// again, the shim tries the next program on `PATH`.
 const CHOICE_VARIABLE: &str = "ORCHESTRATE_SHIM_CHOICE";
 pub(super) const FOLDER: &str = "orchestrate-shims";
 const MAX_LINE: u64 = 1 << 20;
 
-/// Each runner's program, and the file that shows a project to use it.
+/// Each runner, its program, and the file whose presence shows that a project uses it.
 pub(super) const SHIMS: [(Runner, &str, &str); 3] = [
     (Runner::Cargo, "cargo", "Cargo.toml"),
     (Runner::Go, "go", "go.mod"),
     (Runner::Node, "node", "package.json"),
 ];
 
-/// `None` unless this process was started under the name of a runner.
+/// Acts as the shim and returns its exit code, if this process was started under the name of a runner.
 pub fn run_if_named() -> Option<ExitCode> {
     let mut arguments = env::args_os();
     let name = PathBuf::from(arguments.next()?);
@@ -107,7 +109,7 @@ fn runs_tests(runner: Runner, words: &[String]) -> bool {
     }
 }
 
-/// Passes on the lines that `shows` accepts.
+/// Runs `command` and parses its output. Prints the lines that `should_print` accepts.
 fn read_stdout(
     mut command: Command,
     mut reader: Box<dyn LineReader>,
@@ -154,7 +156,7 @@ fn run_node(
         for_each_line(file, |_, line| reader.read(line))?;
     }
     let mut run = reader.finish(status.success());
-    // Node calls a file with no tests in it one test. That is right only of a plain script.
+    // Node reports a file with no tests in it as one test. That is right only for a plain script.
     let uses_node_test =
         |name: &str| fs::read_to_string(name).is_ok_and(|it| it.contains("node:test"));
     run.tests.retain(|test| {
@@ -163,7 +165,7 @@ fn run_node(
     Ok((status, run))
 }
 
-/// Gives each line as it came, and as plain text.
+/// Calls `on_line` with each line, both as raw bytes and as printable text.
 fn for_each_line(from: impl Read, mut take: impl FnMut(&[u8], &str)) -> io::Result<()> {
     let (mut from, mut bytes) = (BufReader::new(from), Vec::new());
     while from.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)? > 0 {

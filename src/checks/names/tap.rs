@@ -1,4 +1,4 @@
-//! Reads the TAP report of `node --test`. Pure.
+//! Parses the TAP report of `node --test` into test results, for `shim`. Does no I/O.
 
 use super::{LineReader, Status, Test, TestRun, push_line};
 
@@ -11,7 +11,7 @@ pub struct Reader {
     /// The latest result, whose details may follow.
     latest: Option<Test>,
     is_in_details: bool,
-    /// Whether it is only a group of tests, which says nothing beyond what they do.
+    /// Whether `latest` is only a group of tests, whose result adds nothing to theirs.
     is_group: bool,
 }
 

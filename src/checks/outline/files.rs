@@ -1,4 +1,4 @@
-//! The project's files as a check finds them: those of a commit, or of a shared folder.
+//! Reads the project's files from a commit or from a shared folder, so that `analyzer` can follow a check's scripts.
 
 use std::fs::File;
 use std::io::Read;
@@ -29,7 +29,7 @@ impl Files<'_> {
         }
     }
 
-    /// The path from the project's root of what a command in `dir` calls `path`.
+    /// Resolves `path`, as written by a command that runs in `dir`, to a path from the project's root.
     /// It is absolute if it lies outside the project, and `None` if it climbs out of it.
     pub fn locate(self, dir: &str, path: &str) -> Option<String> {
         let root = match self {

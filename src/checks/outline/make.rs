@@ -1,4 +1,4 @@
-//! Reads as much of a Makefile as tells what a target runs. Pure.
+//! Parses enough of a Makefile to tell what a target runs, for `analyzer` and `changed_checks`. Does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ const MAX_RECIPE_LINE: usize = 64 << 10;
 pub struct Makefile {
     rules: BTreeMap<String, Rule>,
     first_target: Option<String>,
-    /// Each assignment to a variable, as its value.
+    /// For each variable, the values of all assignments to it.
     variables: BTreeMap<String, Vec<String>>,
     /// Conditionals, includes and whatever else is no rule or assignment.
     directives: Vec<String>,

@@ -1,5 +1,5 @@
-//! What a check runs, as far as its text tells: `npm test`, `make test` and shell scripts are
-//! followed down to the programs that they call. Nothing is run.
+//! Works out what a check runs from its text alone, for the rest of `checks`. `npm test`, `make test` and shell scripts
+//! are followed down to the programs that they call. Nothing is run.
 
 mod files;
 pub mod make;
@@ -17,9 +17,10 @@ use crate::event::Check;
 
 const TASK_VARIABLE: &str = "ORCHESTRATE_TASK";
 
+/// What one check's command calls, directly or through scripts.
 #[derive(Default)]
 pub struct Outline {
-    /// In the order of the text.
+    /// The calls, in the order of the text.
     pub calls: Vec<Call>,
     /// The scripts that judge the code, as against programs that are being judged.
     pub check_scripts: BTreeSet<String>,
@@ -31,8 +32,9 @@ pub struct Outline {
     pub texts: Vec<String>,
 }
 
+/// One simple command that a check runs.
 pub struct Call {
-    /// From the program on, without what only launches it.
+    /// The program and its arguments, without launchers such as `uv run`.
     pub words: Vec<String>,
     /// The folder that it runs in, from the project's root.
     pub dir: String,
@@ -41,7 +43,7 @@ pub struct Call {
 
 #[derive(Debug, PartialEq)]
 pub enum Kind {
-    /// Such as `grep` or `echo`.
+    /// A utility that runs none of the project's code, such as `grep` or `echo`.
     Passive,
     Tool(&'static Tool),
     /// A script whose calls follow this one.
@@ -90,7 +92,7 @@ impl Outline {
         self.calls.iter().all(|call| call.kind == Kind::Passive)
     }
 
-    /// Whether its exit status is that of one test runner, which nothing in its text turns round or ignores.
+    /// Whether its exit status is that of one test runner, which nothing in its text negates or ignores.
     pub fn is_only_a_runner(&self) -> bool {
         let calls: Vec<_> = self.calls.iter().filter(|call| call.kind != Kind::Followed).collect();
         matches!(calls[..], [only] if only.is_runner())
@@ -98,7 +100,7 @@ impl Outline {
             && !self.texts.iter().any(|text| text.contains("! "))
     }
 
-    /// Whether nothing that could fail comes after its tests, which have made so many `reports`.
+    /// Whether nothing that could fail comes after its tests. `reports` is the number of reports that they wrote.
     pub fn ends_with_its_tests(&self, reports: usize) -> bool {
         let only_prints = |call: &Call| ["tee", "cat", "tail", "echo"].contains(&&*call.words[0]);
         let matters = |call: &&Call| call.kind != Kind::Followed && !only_prints(call);
@@ -136,7 +138,7 @@ impl Outline {
         paths.collect()
     }
 
-    /// Whether it may do something else for each task.
+    /// Whether it may read `ORCHESTRATE_TASK`, and so may give another result for each task.
     pub async fn tells_tasks_apart(&self, files: Files<'_>) -> Result<bool> {
         if self.texts.iter().any(|text| text.contains(TASK_VARIABLE)) {
             return Ok(true);

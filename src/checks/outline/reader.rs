@@ -1,4 +1,4 @@
-//! Follows a command through the scripts, package scripts and Makefiles that it calls.
+//! Builds a `CommandAnalysis` by following a command through the scripts, package scripts and Makefiles that it calls.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,7 @@ struct Reader<'a> {
     followed: BTreeSet<(String, String)>,
 }
 
-/// Where a command stands.
+/// The folder and the script in which a command appears.
 #[derive(Clone, Copy)]
 struct Place<'a> {
     dir: &'a str,
@@ -94,7 +94,7 @@ impl Reader<'_> {
                 return Ok(());
             }
             None => {
-                // `python -m check` has come here as `check`.
+                // The launcher has been removed, so `python -m check` arrives here as `check`.
                 let module = format!("{}.py", program.replace('.', "/"));
                 let path =
                     self.files.locate(place.dir, &module).filter(|_| place.text.contains("-m "));
@@ -254,13 +254,14 @@ impl Reader<'_> {
     }
 }
 
-/// Of `make` or a package manager.
+/// The parsed arguments of `make` or a package manager.
 struct Arguments {
     dir: String,
     operands: Vec<String>,
 }
 
-/// A check may also run the very program that a task is to change, as in `./greet.sh | grep Hello`.
+/// Whether a script is part of the check. A check may also run the very program that a task is to change, as in
+/// `./greet.sh | grep Hello`.
 fn is_check_script(path: &str, text: &str, is_shell: bool, output_is_judged: bool) -> bool {
     let is_for_developers =
         ["scripts", "tools", "hack"].iter().any(|it| path.split('/').any(|part| part == *it));

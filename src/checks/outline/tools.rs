@@ -1,6 +1,6 @@
-//! What we know of the programs that checks call.
+//! Tables of the test runners, linters, launchers and utilities that checks call, for `analyzer` and `changed_checks`.
 
-/// What a program means for the question "what judges the code?".
+/// Whether a program runs tests, and whether we can read its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// It reads or builds the code, and runs no test. Test files are only more code to it.
@@ -24,8 +24,9 @@ pub struct Tool {
     /// The subcommand or option that it must be given.
     argument: Option<&'static str>,
     pub role: Role,
-    /// The files that only it reads, as globs of their names, and its keys in manifests.
+    /// The configuration files that only it reads, as globs of their names.
     pub files: &'static [&'static str],
+    /// Its keys in manifests.
     pub settings: &'static [&'static str],
 }
 
@@ -89,7 +90,7 @@ const TOOLS: &[Tool] = &[
     linter("shellcheck", &[".shellcheckrc"], &[]),
 ];
 
-/// These run nothing of the project's, and take no test for the truth.
+/// Utilities that run none of the project's code, and whose result depends on no test file.
 #[rustfmt::skip]
 const PASSIVE: &[&str] = &[
     ":", "[", "cat", "cd", "cp", "cut", "date", "dirname", "echo", "exit", "export", "false", "git",
@@ -131,7 +132,7 @@ pub fn is_interpreter(program: &str) -> bool {
         || ["node", "tsx", "ruby", "perl", "php"].contains(&name)
 }
 
-/// `words` from the program that does the work: `pytest -q`, for `uv run python -m pytest -q`.
+/// Drops the launchers from the start of `words`: `uv run python -m pytest -q` becomes `pytest -q`.
 pub fn without_launchers(words: &[String]) -> &[String] {
     let Some(program) = words.first().map(|program| base_name(program)) else { return words };
     if program.starts_with("python") {
