@@ -3,9 +3,9 @@
 
 use std::rc::Rc;
 
-use super::brief::{self, Situation};
-use super::turn::{Ending, Turn};
-use super::{Assignment, Attempt, Miss, mail, reply};
+use super::brief::{self, PromptInputs};
+use super::turn::{TurnLoop, TurnOutcome};
+use super::{Assignment, Attempt, AttemptError, mail, reply};
 use crate::acp::Client;
 use crate::broker::{Broker, Policy, Setting};
 use crate::event::{
@@ -18,35 +18,39 @@ use crate::sandbox::agent::is_vendor_variable;
 
 impl Attempt<'_> {
     /// Runs one turn and snapshots its changes. `Ok` means that the attempt can go on, to the checks or to more mail.
-    pub(super) async fn agent_turn(&mut self) -> Result<(), Miss> {
-        let here = self.here;
+    pub(super) async fn agent_turn(&mut self) -> Result<(), AttemptError> {
+        let context = self.context;
         let task = self.task;
-        let station = self.station();
-        let remembers = self.connect().await?;
+        let agent_pool = self.agent_pool();
+        let session_knows_task = self.connect().await?;
         let changed = self.changed_files().await?;
-        self.progress.post = here.post.borrow().clone();
-        let letters =
-            if self.takes_mail() { mail::next_letters(&self.progress.post) } else { Vec::new() };
-        let mut prompt = self.prompt(&changed, &letters, remembers).await?;
+        self.progress.post = context.post.borrow().clone();
+        let messages = if self.receives_mail() {
+            mail::next_messages(&self.progress.post)
+        } else {
+            Vec::new()
+        };
+        let mut prompt = self.prompt(&changed, &messages, session_knows_task).await?;
         prompt.extend(self.prepare_turn().await?.map(|notice| format!("\n\n{notice}")));
 
         let scope = self.scope.clone();
-        let restorable = if self.footing_for_work().is_some() { changed } else { Vec::new() };
+        let restorable = if self.git_base_for_saving().is_some() { changed } else { Vec::new() };
         // An agent with its own sandbox asks for permission only in order to leave that sandbox. The `verify` commands
         // run the agent's code, so they are not approved in advance for such an agent.
         let confiner = self.seat.confiner;
         let verify = task.check_commands().filter(|_| confiner != Confiner::OwnWithPolicy);
         let verify = verify.cloned().collect();
-        let policy = Policy { permissions: &here.permissions, scope: &scope, restorable, verify };
-        let mut setting = self.setting(confiner == Confiner::Ours)?;
-        let env = station.agent.env.iter().filter(|(name, _)| !is_vendor_variable(name));
-        setting.launch.env.extend(env.map(|(name, value)| (name.clone(), value.into())));
-        let broker = Broker::new(&task.id, policy, setting, &here.reporter, &here.log);
+        let policy =
+            Policy { permissions: &context.permissions, scope: &scope, restorable, verify };
+        let mut settings = self.broker_settings(confiner == Confiner::Ours)?;
+        let agent_env = agent_pool.agent.env.iter().filter(|(name, _)| !is_vendor_variable(name));
+        settings.launch.env.extend(agent_env.map(|(name, value)| (name.clone(), value.into())));
+        let broker = Broker::new(&task.id, policy, settings, &context.reporter, &context.log);
 
         let mut client = self.seat.client.take().expect("the seat is connected");
         self.begin_turn(client.session().map(str::to_owned)).await;
-        if !letters.is_empty() {
-            let ids = letters.iter().map(|letter| letter.message.id.clone()).collect();
+        if !messages.is_empty() {
+            let ids = messages.iter().map(|entry| entry.message.id.clone()).collect();
             let attempt = self.progress.attempts;
             let session = client.session().map(str::to_owned);
             self.emit(TaskEvent::MailDelivered {
@@ -55,116 +59,127 @@ impl Attempt<'_> {
             })
             .await;
         }
-        let before = client.process().census();
+        let processes_before = client.process().census();
         let sandbox = self.seat.sandbox.clone();
         let hosts = sandbox.as_ref().and_then(|sandbox| sandbox.hosts.as_deref());
         hosts.inspect(|hosts| hosts.log().clear());
-        let mut turn = Turn {
+        let mut turn = TurnLoop {
             attempt: self,
             client: &mut client,
             broker: &broker,
-            station: &station,
+            agent_pool: &agent_pool,
             tokens: None,
         };
-        let ending = tokio::select! {
+        let outcome = tokio::select! {
             biased;
             () = broker.serve_hosts(hosts) => unreachable!("it holds a sender of its own requests"),
-            ending = turn.take(prompt) => ending,
+            outcome = turn.run(prompt) => outcome,
         };
         let tokens = turn.tokens;
-        let reply = self.record_turn(&client, &broker, &ending, tokens).await;
+        let reply = self.record_turn(&client, &broker, &outcome, tokens).await;
         let used_tools = client.used_tools();
         broker.close().await;
-        self.seat.client = quiesce(client, before, station.agent.preset.helpers, &ending).await;
+        self.seat.client = stop_leftover_processes(
+            client,
+            processes_before,
+            agent_pool.agent.preset.helpers,
+            &outcome,
+        )
+        .await;
 
         let started_from = self.progress.work.as_ref().map(|work| work.commit.clone());
-        self.save().await?;
-        let named = reply::outage_named(&reply);
+        self.save_snapshot().await?;
+        let mentioned_outage = reply::mentioned_outage(&reply);
         let is_error = reply::is_only_an_error(&reply);
-        let may_be_outage =
-            named.is_some() || matches!(&ending, Ending::Failed(failure) if failure.is_outage());
+        let may_be_outage = mentioned_outage.is_some()
+            || matches!(&outcome, TurnOutcome::Failed(failure) if failure.is_outage());
         let has_worked = may_be_outage && self.has_changed_since(started_from).await?;
-        self.seat.made_progress |= has_worked && self.footing.is_some();
-        self.suspected_outage = named.filter(|_| is_error || !(has_worked || used_tools));
-        match (ending, self.suspected_outage) {
-            (Ending::Finished, Some(kind)) if is_error && !has_worked => {
-                Err(self.assess(outage(kind, &reply)))
+        self.seat.made_progress |= has_worked && self.git_base.is_some();
+        self.suspected_outage =
+            mentioned_outage.filter(|_| is_error || !(has_worked || used_tools));
+        match (outcome, self.suspected_outage) {
+            (TurnOutcome::Finished, Some(kind)) if is_error && !has_worked => {
+                Err(self.classify_failure(outage_failure(kind, &reply)))
             }
-            (Ending::Finished, Some(_)) => Ok(()),
-            (Ending::Finished, None) => {
-                station.turn_finished();
+            (TurnOutcome::Finished, Some(_)) => Ok(()),
+            (TurnOutcome::Finished, None) => {
+                agent_pool.turn_finished();
                 Ok(())
             }
-            (Ending::Redirected, _) => {
+            (TurnOutcome::InterruptedByMail, _) => {
                 self.progress.stage = Stage::Mail;
                 Ok(())
             }
-            (Ending::Stopped, _) => Err(Miss::Interrupted(None)),
-            (Ending::Failed(failure), _) => {
+            (TurnOutcome::Stopped, _) => Err(AttemptError::Interrupted(None)),
+            (TurnOutcome::Failed(failure), _) => {
                 let evidence = format!("{}\n{}\n{reply}", failure.message, failure.detail);
-                Err(self.assess(self.seat.explain(failure, &evidence)))
+                Err(self.classify_failure(self.seat.explain(failure, &evidence)))
             }
         }
     }
 
     /// Starts or restores the agent's session. Returns whether that session already knows the task.
-    async fn connect(&mut self) -> Result<bool, Miss> {
-        self.show("starting the agent");
+    async fn connect(&mut self) -> Result<bool, AttemptError> {
+        self.report_activity("starting the agent");
         let restore = self.progress.restorable_session();
         let Assignment { run, workspace, .. } = self.assignment;
         let connecting =
-            self.seat.connect(run, self.task, &workspace.access, restore, &self.here.transcript);
-        let Some(connected) = self.here.stop.unless(Stop::Turns, connecting).await else {
+            self.seat.connect(run, self.task, &workspace.access, restore, &self.context.transcript);
+        let Some(connected) = self.context.stop.unless(Stop::Turns, connecting).await else {
             self.seat.stop_agent().await;
-            return Err(Miss::Interrupted(None));
+            return Err(AttemptError::Interrupted(None));
         };
-        connected.map_err(|failure| Miss::Interrupted(Some(failure)))
+        connected.map_err(|failure| AttemptError::Interrupted(Some(failure)))
     }
 
     /// Builds the prompt for the next turn of an author, a planner, a reviewer or a consulted agent.
     async fn prompt(
         &self,
         changed: &[String],
-        letters: &[Letter],
-        remembers: bool,
-    ) -> Result<String, Miss> {
-        let landed_diff = match self.footing.as_ref().zip(self.progress.commits.last()) {
+        messages: &[Letter],
+        session_knows_task: bool,
+    ) -> Result<String, AttemptError> {
+        let landed_diff = match self.git_base.as_ref().zip(self.progress.commits.last()) {
             _ if self.assignment.duty == Duty::Review => {
-                return self.review_prompt(remembers).await;
+                return self.review_prompt(session_knows_task).await;
             }
             _ if self.assignment.duty == Duty::Consult => {
-                return Ok(brief::question(self.assignment, self.seat.workplace.path(), remembers));
+                return Ok(brief::consult_prompt(
+                    self.assignment,
+                    self.seat.workplace.path(),
+                    session_knows_task,
+                ));
             }
-            Some((footing, commit)) => {
-                Some(footing.repo.diff_excerpt(&commit.parent(), commit).await?)
+            Some((git_base, commit)) => {
+                Some(git_base.repo.diff_excerpt(&commit.parent(), commit).await?)
             }
             None => None,
         };
         let planning_rules = (self.assignment.duty == Duty::Plan).then(|| self.planning_rules());
-        let station = &self.station();
+        let agent_pool = &self.agent_pool();
         let worktree = self.seat.workplace.path();
-        let situation = Situation {
-            station,
+        let inputs = PromptInputs {
+            agent_pool,
             worktree,
             changed,
-            letters,
+            messages,
             landed_diff,
             planning_rules,
-            remembers,
+            session_knows_task,
         };
-        Ok(brief::prompt(self.assignment, &self.progress, &situation))
+        Ok(brief::task_prompt(self.assignment, &self.progress, &inputs))
     }
 
-    pub(super) fn setting(&self, agent_is_confined: bool) -> anyhow::Result<Setting> {
-        /// What the broker needs in order to run terminal commands and answer file requests for this task.
-        let (station, workplace) = (self.station(), &self.seat.workplace);
+    /// What the broker needs in order to run terminal commands and answer file requests for this task.
+    pub(super) fn broker_settings(&self, agent_is_confined: bool) -> anyhow::Result<Setting> {
+        let (agent_pool, workspace) = (self.agent_pool(), &self.seat.workplace);
         Ok(Setting {
-            launch: self.launch(Role::Agent, Some(&station.sandbox.terminals))?,
-            temp: workplace.temp().into(),
-            writable: station.agent.access.writable.clone(),
+            launch: self.launch(Role::Agent, Some(&agent_pool.sandbox.terminals))?,
+            temp: workspace.temp().into(),
+            writable: agent_pool.agent.access.writable.clone(),
             agent_is_confined,
             pointers: self.task.read_first.clone(),
-            host_answers: workplace.site().host_answers.clone(),
+            host_answers: workspace.site().host_answers.clone(),
         })
     }
 
@@ -173,16 +188,17 @@ impl Attempt<'_> {
         &mut self,
         client: &Client,
         broker: &Broker<'_>,
-        ending: &Ending,
+        outcome: &TurnOutcome,
         tokens: Option<u64>,
     ) -> String {
-        let length = if self.assignment.duty == Duty::Plan {
-            reply::PLAN_LENGTH
+        let max_bytes = if self.assignment.duty == Duty::Plan {
+            reply::MAX_PLAN_REPLY_BYTES
         } else {
-            reply::USUAL_LENGTH
+            reply::MAX_REPLY_BYTES
         };
-        let reply = reply::for_record(&self.here.log.secrets().redact(client.reply()), length);
-        self.here.log.write(&format!("--- Reply\n{reply}\n---"));
+        let reply =
+            reply::for_storage(&self.context.log.secrets().redact(client.reply()), max_bytes);
+        self.context.log.write(&format!("--- Reply\n{reply}\n---"));
         // Usage is recorded before the turn's end. A kill between the two may repeat a turn, but never hides its cost.
         self.report_usage(client, tokens).await;
         for path in broker.pointers_read() {
@@ -190,7 +206,7 @@ impl Attempt<'_> {
                 self.emit(TaskEvent::PointerRead { path }).await;
             }
         }
-        if matches!(ending, Ending::Finished) {
+        if matches!(outcome, TurnOutcome::Finished) {
             self.emit(TaskEvent::TurnEnded { reply: reply.clone() }).await;
         }
         reply
@@ -198,9 +214,9 @@ impl Attempt<'_> {
 
     /// Whether the work differs from the snapshot `earlier`, or from the base if there was none.
     async fn has_changed_since(&self, earlier: Option<Oid>) -> anyhow::Result<bool> {
-        let changed = match (&self.footing, earlier, &self.progress.work) {
-            (Some(footing), Some(earlier), Some(work)) => {
-                footing.repo.changed_files(&earlier, &work.commit).await?
+        let changed = match (&self.git_base, earlier, &self.progress.work) {
+            (Some(git_base), Some(earlier), Some(work)) => {
+                git_base.repo.changed_files(&earlier, &work.commit).await?
             }
             _ => self.changed_files().await?,
         };
@@ -208,36 +224,39 @@ impl Attempt<'_> {
     }
 
     /// Decides how the attempt reacts to a failed turn. Also reports outages and crashes to the agent's pool.
-    fn assess(&self, failure: Failure) -> Miss {
+    fn classify_failure(&self, failure: Failure) -> AttemptError {
         if failure.is_outage() || failure.kind == FailureKind::Crash {
-            self.station().turn_failed(&self.task.id, &failure);
+            self.agent_pool().turn_failed(&self.task.id, &failure);
         }
         match failure.kind {
-            _ if failure.is_outage() => Miss::Interrupted(Some(failure)),
-            FailureKind::Refusal => Miss::Fatal(failure),
-            _ => Miss::Finding(failure),
+            _ if failure.is_outage() => AttemptError::Interrupted(Some(failure)),
+            FailureKind::Refusal => AttemptError::Fatal(failure),
+            _ => AttemptError::Finding(failure),
         }
     }
 
     /// Turns a finding into an outage if the last reply looked like a quota or login error.
     ///
     /// Some agents give such an error as their reply. It is believed only here, where the turn has failed anyway.
-    pub(super) fn unmask_outage(&self, miss: Miss) -> Miss {
-        match (self.suspected_outage, miss) {
-            (Some(kind), Miss::Finding(_)) => self.assess(outage(kind, &self.progress.reply)),
-            (_, miss) => miss,
+    pub(super) fn reclassify_as_outage(&self, error: AttemptError) -> AttemptError {
+        match (self.suspected_outage, error) {
+            (Some(kind), AttemptError::Finding(_)) => {
+                self.classify_failure(outage_failure(kind, &self.progress.reply))
+            }
+            (_, error) => error,
         }
     }
 
     /// Reports what has been spent since the last report.
     pub(super) async fn report_usage(&mut self, client: &Client, tokens: Option<u64>) {
-        let counted = self.progress.session.as_ref().map_or(0.0, |session| session.cost_usd);
+        let reported_cost = self.progress.session.as_ref().map_or(0.0, |session| session.cost_usd);
         // The total is for the whole session. If it fell, the agent has started counting again.
-        let more = client
+        let new_cost = client
             .cost_usd()
-            .map(|total| if total < counted - 1e-9 { total } else { total - counted });
-        let is_news = |more: &f64| *more > 1e-9 || self.progress.usage.cost_usd.is_none();
-        let usage = Usage { tokens, cost_usd: more.filter(is_news) };
+            .map(|total| if total < reported_cost - 1e-9 { total } else { total - reported_cost });
+        let is_new_cost =
+            |new_cost: &f64| *new_cost > 1e-9 || self.progress.usage.cost_usd.is_none();
+        let usage = Usage { tokens, cost_usd: new_cost.filter(is_new_cost) };
         if usage != Usage::default() {
             self.emit(TaskEvent::UsageReported { usage, session_cost_usd: client.cost_usd() })
                 .await;
@@ -245,56 +264,59 @@ impl Attempt<'_> {
     }
 
     /// Reports the last usage and disconnects from the session. Warns if a `usd` budget could not count its cost.
-    pub(super) async fn leave_session(&mut self) {
+    pub(super) async fn end_session(&mut self) {
         if let Some(client) = self.seat.client.take() {
             // A cost can come after its turn has ended.
             self.report_usage(&client, None).await;
             self.seat.client = Some(client);
         }
         self.seat.disconnect().await;
-        let wants_cost = self.assignment.has_money_budget && self.progress.usage.cost_usd.is_none();
+        let lacks_cost = self.assignment.has_money_budget && self.progress.usage.cost_usd.is_none();
         if let Some(agent) =
-            self.progress.agent.as_ref().filter(|_| wants_cost && self.progress.session.is_some())
+            self.progress.agent.as_ref().filter(|_| lacks_cost && self.progress.session.is_some())
         {
             let warning = format!(
                 "agent `{agent}` reported no cost, so the `usd` budget cannot count its work"
             );
-            self.here.reporter.emit(Event::warning(warning)).await;
+            self.context.reporter.emit(Event::warning(warning)).await;
         }
     }
 
-    fn station(&self) -> Rc<Station> {
+    fn agent_pool(&self) -> Rc<Station> {
         self.seat.station().expect("a task with a prompt has an agent").clone()
     }
 }
 
-fn outage(kind: FailureKind, reply: &str) -> Failure {
+fn outage_failure(kind: FailureKind, reply: &str) -> Failure {
     Failure::new(kind, format!("the agent replied: {reply}"))
 }
 
 /// Stops whatever the turn left running, so that nothing writes after the snapshot.
 /// Returns the client, unless the agent itself had to be stopped.
-async fn quiesce(
+async fn stop_leftover_processes(
     mut client: Client,
-    mut before: Census,
+    mut processes_before: Census,
     helpers: &[&str],
-    ending: &Ending,
+    outcome: &TurnOutcome,
 ) -> Option<Client> {
-    if client.process().has_grown_since(&before) {
-        before.add_helpers(client.process(), helpers);
+    if client.process().has_grown_since(&processes_before) {
+        processes_before.add_helpers(client.process(), helpers);
     }
-    let crashed = matches!(ending, Ending::Failed(failure) if failure.kind == FailureKind::Crash);
-    let mut must_go = crashed || client.is_in_turn();
-    if !must_go && (client.has_running_command() || client.process().has_grown_since(&before)) {
+    let crashed =
+        matches!(outcome, TurnOutcome::Failed(failure) if failure.kind == FailureKind::Crash);
+    let mut must_stop = crashed || client.is_in_turn();
+    if !must_stop
+        && (client.has_running_command() || client.process().has_grown_since(&processes_before))
+    {
         if client.can_close() && client.can_restore() {
             // The next prompt restores the session, which restarts any helper process that is killed here.
-            must_go = client.close_session().await.is_err();
+            must_stop = client.close_session().await.is_err();
         } else {
-            must_go = client.has_running_command();
+            must_stop = client.has_running_command();
         }
-        client.process().kill_all_but(&before);
+        client.process().kill_all_but(&processes_before);
     }
-    if must_go {
+    if must_stop {
         client.stop().await;
         return None;
     }

@@ -3,18 +3,18 @@
 
 use std::path::Path;
 
-use super::{Attempt, Footing, Miss, reply};
+use super::{Attempt, AttemptError, GitBase, reply};
 use crate::config::WriteScope;
 use crate::event::{Changes, Failure, FailureKind, Oid, text};
 use crate::git::{Leak, Refused};
 
 /// All that the audit's rules need to know, gathered in advance so that the rules do no I/O.
-struct Facts<'a> {
+struct AuditFacts<'a> {
     changes: Changes,
     files: &'a [String],
     scope: &'a WriteScope,
     /// Files with new conflict markers.
-    marked: &'a [String],
+    with_markers: &'a [String],
     /// Conflicted files that the author left unchanged. They are listed apart, as not all conflicts have markers.
     untouched_conflicts: &'a [String],
     /// Outputs that do not exist.
@@ -32,22 +32,26 @@ struct Facts<'a> {
 
 impl Attempt<'_> {
     /// Audits the changed `files`. `commit` holds the work, and is `None` in a shared folder.
-    pub(super) async fn audit(&self, commit: Option<&Oid>, files: &[String]) -> Result<(), Miss> {
+    pub(super) async fn audit(
+        &self,
+        commit: Option<&Oid>,
+        files: &[String],
+    ) -> Result<(), AttemptError> {
         let (task, progress) = (self.task, &self.progress);
-        let ((missing, uncommitted), (marked, left_as_merged)) =
+        let ((missing, uncommitted), (with_markers, left_as_merged)) =
             tokio::try_join!(self.missing_outputs(commit), self.unresolved_conflicts(commit))?;
         let (provisioned, uncommitted): (Vec<_>, _) = uncommitted.into_iter().partition(|path| {
-            self.has_files && self.seat.workplace.worktree().has_provisioned(path.as_ref())
+            self.has_checkout && self.seat.workplace.worktree().has_provisioned(path.as_ref())
         });
-        let (refused, leaks) = match self.footing.as_ref().zip(commit) {
-            Some((Footing { repo, base }, commit)) => (
+        let (refused, leaks) = match self.git_base.as_ref().zip(commit) {
+            Some((GitBase { repo, base }, commit)) => (
                 repo.refused_in(commit).await?,
-                repo.leaks(base, commit, self.here.log.secrets(), &task.allow_secrets).await?,
+                repo.leaks(base, commit, self.context.log.secrets(), &task.allow_secrets).await?,
             ),
             None => Default::default(),
         };
         let is_error = !task.is_command() && reply::is_only_an_error(&progress.reply);
-        let facts = Facts {
+        let facts = AuditFacts {
             changes: match task.changes {
                 // Its earlier work has landed already.
                 Changes::Required if progress.has_landed => Changes::Optional,
@@ -55,7 +59,7 @@ impl Attempt<'_> {
             },
             files,
             scope: &self.scope,
-            marked: &marked,
+            with_markers: &with_markers,
             untouched_conflicts: if left_as_merged { &progress.conflicts } else { &[] },
             missing: &missing,
             uncommitted: &uncommitted,
@@ -66,16 +70,16 @@ impl Attempt<'_> {
             has_other_evidence: !is_error
                 && (task.is_command() || !progress.replies().is_empty() || !task.verify.is_empty()),
         };
-        match audit(&facts) {
+        match find_problems(&facts) {
             None => Ok(()),
             // In a shared folder there is no earlier version to put back.
             Some(failure)
                 if commit.is_none()
                     && files.iter().any(|path| self.scope.objection(path).is_some()) =>
             {
-                Err(Miss::Fatal(failure))
+                Err(AttemptError::Fatal(failure))
             }
-            Some(failure) => Err(Miss::Finding(failure)),
+            Some(failure) => Err(AttemptError::Finding(failure)),
         }
     }
 
@@ -86,9 +90,9 @@ impl Attempt<'_> {
     ) -> anyhow::Result<(Vec<String>, Vec<String>)> {
         let (on_disk, missing): (Vec<_>, _) =
             self.task.outputs.iter().cloned().partition(|path| self.is_on_disk(path));
-        match self.footing.as_ref().zip(commit) {
-            Some((footing, commit)) => {
-                Ok((missing, footing.repo.missing_from(commit, &on_disk).await?))
+        match self.git_base.as_ref().zip(commit) {
+            Some((git_base, commit)) => {
+                Ok((missing, git_base.repo.missing_from(commit, &on_disk).await?))
             }
             None => Ok((missing, Vec::new())),
         }
@@ -99,20 +103,21 @@ impl Attempt<'_> {
         &self,
         commit: Option<&Oid>,
     ) -> anyhow::Result<(Vec<String>, bool)> {
-        let Some((Footing { repo, base }, commit)) = self.footing.as_ref().zip(commit) else {
+        let Some((GitBase { repo, base }, commit)) = self.git_base.as_ref().zip(commit) else {
             return Ok((Vec::new(), false));
         };
         let progress = &self.progress;
-        let mut marked = repo.files_with_new_markers(base, commit).await?;
+        let mut with_markers = repo.files_with_new_markers(base, commit).await?;
         // An output may hold markers on purpose, as a test's input does.
-        marked
+        with_markers
             .retain(|path| progress.conflicts.contains(path) || !self.task.outputs.contains(path));
-        let Some(merge) = &progress.conflicted_merge else { return Ok((marked, false)) };
-        let mut separated = repo.files_with_stray_separators(merge, commit).await?;
-        separated.retain(|path| progress.conflicts.contains(path) && !marked.contains(path));
-        marked.extend(separated);
+        let Some(merge) = &progress.conflicted_merge else { return Ok((with_markers, false)) };
+        let mut with_separators = repo.files_with_stray_separators(merge, commit).await?;
+        with_separators
+            .retain(|path| progress.conflicts.contains(path) && !with_markers.contains(path));
+        with_markers.extend(with_separators);
         Ok((
-            marked,
+            with_markers,
             !reply::says_resolved(&progress.replies())
                 && repo.changed_files(merge, commit).await?.is_empty(),
         ))
@@ -120,8 +125,8 @@ impl Attempt<'_> {
 }
 
 /// Reports all problems in one failure, so that one more attempt can fix them all.
-fn audit(facts: &Facts) -> Option<Failure> {
-    let objected = |objection: fn(&str) -> bool| -> Vec<String> {
+fn find_problems(facts: &AuditFacts) -> Option<Failure> {
+    let files_with_objection = |objection: fn(&str) -> bool| -> Vec<String> {
         facts
             .files
             .iter()
@@ -129,10 +134,10 @@ fn audit(facts: &Facts) -> Option<Failure> {
             .cloned()
             .collect()
     };
-    let protected = objected(|objection| objection == WriteScope::PROTECTED);
-    let outside = objected(|objection| objection != WriteScope::PROTECTED);
+    let protected = files_with_objection(|objection| objection == WriteScope::PROTECTED);
+    let outside = files_with_objection(|objection| objection != WriteScope::PROTECTED);
     let forbidden = if facts.changes == Changes::None { facts.files } else { &[] };
-    let unresolved = if facts.marked.is_empty() { facts.untouched_conflicts } else { &[] };
+    let unresolved = if facts.with_markers.is_empty() { facts.untouched_conflicts } else { &[] };
     let (mut large, mut dependencies, mut copies) = (Vec::new(), Vec::new(), Vec::new());
     let (mut secrets, mut submodules, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for refused in facts.refused {
@@ -165,7 +170,7 @@ fn audit(facts: &Facts) -> Option<Failure> {
         ("it changed protected files", &protected),
         ("it changed files outside the task's `writes`", &outside),
         ("it changed files, though the task has `changes = \"none\"`", forbidden),
-        ("conflict markers remain in", facts.marked),
+        ("conflict markers remain in", facts.with_markers),
         ("it left the merge conflict unresolved in", unresolved),
         ("outputs are missing", facts.missing),
         (
@@ -211,13 +216,13 @@ fn audit(facts: &Facts) -> Option<Failure> {
     let mut problems: Vec<_> =
         listed.map(|(problem, paths)| format!("{problem}: {}", text::list(*paths, 10))).collect();
 
-    let is_idle = facts.files.is_empty() && facts.refused.is_empty();
-    if is_idle && facts.changes == Changes::Required {
+    let changed_nothing = facts.files.is_empty() && facts.refused.is_empty();
+    if changed_nothing && facts.changes == Changes::Required {
         problems.insert(0, "it made no changes, and the task requires some".into());
-    } else if is_idle && !facts.has_other_evidence {
+    } else if changed_nothing && !facts.has_other_evidence {
         problems.insert(0, "it made no changes and gave no reply".into());
     }
-    let is_conflict = !facts.marked.is_empty() || !unresolved.is_empty();
+    let is_conflict = !facts.with_markers.is_empty() || !unresolved.is_empty();
     let kind = if is_conflict { FailureKind::Merge } else { FailureKind::Check };
     (!problems.is_empty()).then(|| Failure::new(kind, problems.join("; ")))
 }

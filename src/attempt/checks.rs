@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::{Attempt, Footing, Miss, reply};
-use crate::checks::{Checker, Outcome, Verdict};
+use super::{Attempt, AttemptError, GitBase, reply};
+use crate::checks::{CheckOutcome, CheckVerdict, Checker};
 use crate::event::{
     Check, CheckFault, CheckStanding, Event, Failure, FailureKind, FaultCause, Oid, Receipt,
     SandboxRecord, TaskEvent, text,
@@ -19,9 +19,9 @@ const MAX_REWRITES: usize = 3;
 
 impl<'a> Attempt<'a> {
     /// Checks the work. The session stays open for feedback, so the agent's messages must be read meanwhile.
-    pub(super) async fn check_while_listening(&mut self) -> Result<TaskEvent, Miss> {
+    pub(super) async fn check_while_draining_agent(&mut self) -> Result<TaskEvent, AttemptError> {
         let mut client = self.seat.client.take();
-        let listen = async {
+        let drain = async {
             while let Some(client) = &mut client
                 && client.next().await.is_ok()
             {}
@@ -29,19 +29,19 @@ impl<'a> Attempt<'a> {
         };
         let checked = tokio::select! {
             checked = self.check() => checked,
-            never = listen => never,
+            never = drain => never,
         };
         self.seat.client = client;
         checked.map(|receipt| TaskEvent::TaskChecked { receipt: Arc::new(receipt) })
     }
 
     /// Runs the task's checks on the tip: for a task that landed before, or a goal whose parts have.
-    pub(super) async fn recheck(&mut self) -> Result<TaskEvent, Miss> {
+    pub(super) async fn recheck(&mut self) -> Result<TaskEvent, AttemptError> {
         let checking = async {
-            let tip = self.footing.as_ref().map(|it| it.base.clone());
+            let tip = self.git_base.as_ref().map(|it| it.base.clone());
             let (missing, _) = self.missing_outputs(tip.as_ref()).await?;
             if !missing.is_empty() {
-                return Err(Miss::Finding(Failure::new(
+                return Err(AttemptError::Finding(Failure::new(
                     FailureKind::Check,
                     format!("outputs are missing: {}", text::list(missing, 10)),
                 )));
@@ -58,19 +58,19 @@ impl<'a> Attempt<'a> {
                         "the items of `{group}` that landed before it changed were only checked \
                          again; --redo {redo} does them anew"
                     );
-                    self.here.reporter.emit(Event::warning(warning)).await;
+                    self.context.reporter.emit(Event::warning(warning)).await;
                 }
                 Ok(TaskEvent::TaskLanded { commit: None, spec: self.task.spec(), position: None })
             }
-            Err(Miss::Finding(failure)) if !self.task.is_goal() => {
+            Err(AttemptError::Finding(failure)) if !self.task.is_goal() => {
                 Ok(TaskEvent::TaskReopened { failure: Some(failure) })
             }
-            Err(miss) => Err(miss),
+            Err(error) => Err(error),
         }
     }
 
     /// Runs the audit and every kind of check on the saved work, and builds the receipt.
-    async fn check(&mut self) -> Result<Receipt, Miss> {
+    async fn check(&mut self) -> Result<Receipt, AttemptError> {
         let task = self.task;
         let (mut files, mut passed) = self.check_until_stable().await?;
         let (mut proved_by, mut changed_checks) = (None, None);
@@ -78,18 +78,19 @@ impl<'a> Attempt<'a> {
             self.check_without_ignored_files(&commit).await?;
             proved_by = self.prove(&commit, &files).await?;
             // A check that this task broke in a clean worktree must now pass in a clean one.
-            let owed: Vec<_> = self.progress.owed.iter().map(|it| self.confined(it)).collect();
+            let owed: Vec<_> =
+                self.progress.owed.iter().map(|it| self.with_own_confinement(it)).collect();
             let verdicts = self.check_in_clean_worktree(&commit, &owed).await?;
             self.require_pass(&verdicts, Some(&commit)).await?;
             passed
                 .extend(verdicts.into_iter().filter(|it| !task.verify.contains(&it.check.command)));
-            changed_checks = self.answer_for_changed_checks(&commit, &passed).await?;
+            changed_checks = self.apply_check_changes_policy(&commit, &passed).await?;
         }
         self.warn_of_unnamed_tests(&passed).await;
 
         let more_files = files.len().saturating_sub(MAX_FILES_LISTED);
         files.truncate(MAX_FILES_LISTED);
-        let pointers = task.read_first.iter().filter(|_| !task.is_command());
+        let read_first = task.read_first.iter().filter(|_| !task.is_command());
         Ok(Receipt {
             files,
             more_files,
@@ -98,10 +99,10 @@ impl<'a> Attempt<'a> {
             proved_by,
             changed_checks,
             sandbox: self.sandbox_record(),
-            pointers: pointers
+            pointers: read_first
                 .map(|path| (path.clone(), self.progress.pointers_read.contains(path)))
                 .collect(),
-            ..reply::parse(&self.progress.replies(), task)
+            ..reply::parse_receipt(&self.progress.replies(), task)
         })
     }
 
@@ -110,10 +111,10 @@ impl<'a> Attempt<'a> {
         let profile = self.profile().filter(|_| !self.runs_as_user())?;
         let Workplace { host_log, .. } = &self.seat.workplace;
         let project = &self.seat.workplace.site().sandbox;
-        let workspace = &self.assignment.workspace.access;
+        let access = &self.assignment.workspace.access;
         let policy = match self.seat.station() {
-            Some(station) => project.policy(Role::Agent, &station.sandbox.terminals, workspace),
-            None => project.policy(Role::Command, profile, workspace),
+            Some(agent_pool) => project.policy(Role::Agent, &agent_pool.sandbox.terminals, access),
+            None => project.policy(Role::Command, profile, access),
         };
         Some(SandboxRecord {
             policy: policy.hash(),
@@ -126,18 +127,22 @@ impl<'a> Attempt<'a> {
     ///
     /// A pass counts only for the files that land. So the files that a check rewrites are added to the work, and the
     /// audit and the checks run again.
-    async fn check_until_stable(&mut self) -> Result<(Vec<String>, Vec<Verdict>), Miss> {
+    async fn check_until_stable(
+        &mut self,
+    ) -> Result<(Vec<String>, Vec<CheckVerdict>), AttemptError> {
         let own: Vec<_> = self.task.checks().collect();
         let mut rewrites: Vec<Failure> = Vec::new();
         loop {
             let (files, commit) = (self.changed_files().await?, self.work_commit());
-            self.audit(commit.as_ref(), &files).await.map_err(|miss| {
-                match (miss, rewrites.last()) {
-                    (Miss::Finding(failure), Some(rewrite)) => Miss::Finding(Failure {
-                        message: format!("{}, so {}", rewrite.message, failure.message),
-                        ..failure
-                    }),
-                    (miss, _) => miss,
+            self.audit(commit.as_ref(), &files).await.map_err(|error| {
+                match (error, rewrites.last()) {
+                    (AttemptError::Finding(failure), Some(rewrite)) => {
+                        AttemptError::Finding(Failure {
+                            message: format!("{}, so {}", rewrite.message, failure.message),
+                            ..failure
+                        })
+                    }
+                    (error, _) => error,
                 }
             })?;
             if let Some(commit) = commit.as_ref().filter(|_| !own.is_empty()) {
@@ -147,10 +152,10 @@ impl<'a> Attempt<'a> {
             }
             let verdicts = self.run_checks(&self.seat.workplace, commit.as_ref(), &own).await?;
             match verdicts.last().map(|verdict| (&verdict.outcome, verdict.failure())) {
-                Some((Outcome::Rewrote { tree, .. }, Some(rewrite)))
+                Some((CheckOutcome::Rewrote { tree, .. }, Some(rewrite)))
                     if rewrites.len() < MAX_REWRITES =>
                 {
-                    self.here.log.write(&format!("{}. That joins the work.", rewrite.message));
+                    self.context.log.write(&format!("{}. That joins the work.", rewrite.message));
                     rewrites.push(rewrite);
                     self.replace_work(tree).await?;
                 }
@@ -162,7 +167,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    async fn warn_of_unnamed_tests(&self, passed: &[Verdict]) {
+    async fn warn_of_unnamed_tests(&self, passed: &[CheckVerdict]) {
         let reports = &self.task.tests.report;
         let warning = if reports.is_empty() {
             let Some(verdict) = passed.iter().find(|it| it.lacks_test_names) else { return };
@@ -170,7 +175,7 @@ impl<'a> Attempt<'a> {
             format!(
                 "the tests of `{command}` are not known by name; have it write JUnit XML, and set `test_report`"
             )
-        } else if passed.is_empty() || passed.iter().any(Verdict::has_test_report) {
+        } else if passed.is_empty() || passed.iter().any(CheckVerdict::has_test_report) {
             return;
         } else {
             format!(
@@ -178,19 +183,19 @@ impl<'a> Attempt<'a> {
                 text::list(reports, 5)
             )
         };
-        self.here.reporter.emit(Event::warning(warning)).await;
+        self.context.reporter.emit(Event::warning(warning)).await;
     }
 
     /// Saves `tree` as the task's work, and checks it out.
-    async fn replace_work(&mut self, tree: &Oid) -> Result<(), Miss> {
-        let Footing { repo, base } =
-            self.footing.as_ref().expect("only a worktree has tracked files");
+    async fn replace_work(&mut self, tree: &Oid) -> Result<(), AttemptError> {
+        let GitBase { repo, base } =
+            self.git_base.as_ref().expect("only a worktree has tracked files");
         let run = &self.assignment.run;
-        let secrets = self.here.log.secrets();
+        let secrets = self.context.log.secrets();
         let work =
             super::store_work(repo, run, self.task, &self.progress, secrets, base, tree).await?;
         self.emit(TaskEvent::WorkSaved(work)).await;
-        self.lay_out_work().await
+        self.check_out_work().await
     }
 
     /// Like [`Self::run_checks`], but in a new worktree, where the seat's build output and ignored files cannot help.
@@ -198,7 +203,7 @@ impl<'a> Attempt<'a> {
         &self,
         commit: &Oid,
         checks: &[Check],
-    ) -> Result<Vec<Verdict>, Miss> {
+    ) -> Result<Vec<CheckVerdict>, AttemptError> {
         if checks.is_empty() {
             return Ok(Vec::new());
         }
@@ -215,18 +220,18 @@ impl<'a> Attempt<'a> {
     /// Runs `checks` in order, and stops after the first that does not pass. Returns their verdicts.
     async fn run_checks(
         &self,
-        workplace: &Workplace,
+        workspace: &Workplace,
         commit: Option<&Oid>,
         checks: &[Check],
-    ) -> Result<Vec<Verdict>, Miss> {
+    ) -> Result<Vec<CheckVerdict>, AttemptError> {
         let mut verdicts = Vec::new();
         for check in checks {
-            self.show(format!("checking: {}", check.command));
-            let confirms_in_place = std::ptr::eq(workplace, &self.seat.workplace);
+            self.report_activity(format!("checking: {}", check.command));
+            let confirms_in_place = std::ptr::eq(workspace, &self.seat.workplace);
             let checker = Checker { confirms_in_place, ..self.checker() };
-            let verdict = checker.judge(workplace, commit, check).await?;
+            let verdict = checker.judge(workspace, commit, check).await?;
             let event = TaskEvent::CheckFinished(verdict.result.clone());
-            self.here.reporter.emit(Event::task(&self.task.id, event)).await;
+            self.context.reporter.emit(Event::task(&self.task.id, event)).await;
             let has_passed = verdict.result.passed;
             verdicts.push(verdict);
             if !has_passed {
@@ -237,29 +242,33 @@ impl<'a> Attempt<'a> {
     }
 
     /// Fails if the last verdict is no pass: with a finding for the author, unless the check itself may be broken.
-    async fn require_pass(&self, verdicts: &[Verdict], commit: Option<&Oid>) -> Result<(), Miss> {
+    async fn require_pass(
+        &self,
+        verdicts: &[CheckVerdict],
+        commit: Option<&Oid>,
+    ) -> Result<(), AttemptError> {
         let Some((verdict, failure)) = verdicts.last().and_then(|it| Some((it, it.failure()?)))
         else {
             return Ok(());
         };
-        let fault = self.fault_in(verdict, commit).await?;
+        let fault = self.broken_check_cause(verdict, commit).await?;
         let fault =
             fault.map(|(cause, failure)| CheckFault { check: verdict.check.key(), cause, failure });
-        Err(fault.map_or(Miss::Finding(failure), Miss::BrokenCheck))
+        Err(fault.map_or(AttemptError::Finding(failure), AttemptError::BrokenCheck))
     }
 
     /// Returns why the failed check may be broken regardless of the work, or `None` if the work is to blame.
-    async fn fault_in(
+    async fn broken_check_cause(
         &self,
-        verdict: &Verdict,
+        verdict: &CheckVerdict,
         commit: Option<&Oid>,
-    ) -> Result<Option<(FaultCause, Failure)>, Miss> {
+    ) -> Result<Option<(FaultCause, Failure)>, AttemptError> {
         // The scheduler holds a task back only for a check of its own.
         let mut standings = self.assignment.check_standings.iter();
         let Some(&(_, standing)) = standings.find(|(key, _)| *key == verdict.check.key()) else {
             return Ok(None);
         };
-        if let Outcome::CannotRun(failure) = &verdict.outcome {
+        if let CheckOutcome::CannotRun(failure) = &verdict.outcome {
             return Ok((standing != CheckStanding::ToMend)
                 .then(|| (FaultCause::CannotRun, failure.clone())));
         }
@@ -276,8 +285,8 @@ impl<'a> Attempt<'a> {
     }
 
     /// Whether the branch has moved on since the work began. A worker cannot tell.
-    async fn has_old_base(&self) -> Result<bool, Miss> {
-        let (Some(Footing { repo, base }), None) = (&self.footing, &self.assignment.base) else {
+    async fn has_old_base(&self) -> Result<bool, AttemptError> {
+        let (Some(GitBase { repo, base }), None) = (&self.git_base, &self.assignment.base) else {
             return Ok(false);
         };
         // With a branch for each task, the start may be a merge that is made anew each time.
@@ -298,22 +307,22 @@ impl<'a> Attempt<'a> {
         Checker {
             run: &assignment.run,
             branch: assignment.branch.clone(),
-            base: self.footing.as_ref().map(|it| it.base.clone()),
+            base: self.git_base.as_ref().map(|it| it.base.clone()),
             workspace: &assignment.workspace,
             untouched_base: assignment.untouched_base.as_ref(),
             profile,
             scope: crate::config::WriteScope::of(self.task, &assignment.guarded),
             reruns: assignment.reruns,
             confirms_in_place: false,
-            compares_tests: self.answers_for_changed_checks(),
-            baselines: &self.here.baselines,
-            log: &self.here.log,
-            stop: &self.here.stop,
+            compares_tests: self.looks_for_changed_checks(),
+            baselines: &self.context.baselines,
+            log: &self.context.log,
+            stop: &self.context.stop,
         }
     }
 
     /// Copies another task's check. The copy runs this task's work, so it is confined as this task's checks are.
-    pub(super) fn confined(&self, check: &Check) -> Check {
+    pub(super) fn with_own_confinement(&self, check: &Check) -> Check {
         Check { is_unconfined: self.task.is_unconfined(), ..check.clone() }
     }
 

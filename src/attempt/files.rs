@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::ignored::{keep_left_out, left_out_ref};
-use super::{Attempt, Footing, Miss, in_place};
+use super::{Attempt, AttemptError, GitBase, in_place};
 use crate::config::stays_in_project;
 use crate::event::{
     Duty, Failure, FailureKind, Oid, Progress, RunId, Secrets, Stage, Stop, Task, TaskEvent, Work,
@@ -14,8 +14,8 @@ use crate::git::{Refused, Repo, Snapshot};
 
 impl Attempt<'_> {
     /// Resets the seat to the tip, with the task's earlier work on top.
-    pub(super) async fn set_up(&mut self) -> Result<(), Miss> {
-        self.show("preparing the worktree");
+    pub(super) async fn set_up_worktree(&mut self) -> Result<(), AttemptError> {
+        self.report_activity("preparing the worktree");
         self.seat.workplace.make_temp()?;
         let Some(repo) = self.seat.workplace.site().repo().cloned() else { return Ok(()) };
         if self.assignment.duty == Duty::Work
@@ -28,7 +28,8 @@ impl Attempt<'_> {
         // The work of a finished turn is checked and reviewed on its own base, without a merge with the tip.
         let is_finished = (self.progress.stage == Stage::Checks && !self.progress.needs_new_base)
             || matches!(self.assignment.duty, Duty::Review | Duty::Consult);
-        let untouched = self.assignment.untouched_base.as_ref().filter(|_| self.lists_on_base());
+        let untouched =
+            self.assignment.untouched_base.as_ref().filter(|_| self.lists_items_on_base());
         let base = match earlier.as_ref().filter(|_| is_finished) {
             Some(work) => work.base.clone(),
             None => match untouched.or(self.assignment.base.as_ref()) {
@@ -36,8 +37,8 @@ impl Attempt<'_> {
                 None => repo.join(&self.assignment.starts_from).await?,
             },
         };
-        let footing = self.footing.insert(Footing { repo, base }).clone();
-        if !self.has_files {
+        let git_base = self.git_base.insert(GitBase { repo, base }).clone();
+        if !self.has_checkout {
             return Ok(());
         }
 
@@ -46,23 +47,27 @@ impl Attempt<'_> {
             self.seat.workplace.remove().await?;
         }
         self.seat.workplace.forget_last_task().await?;
-        let checkout =
-            self.here.stop.unless(Stop::Everything, self.seat.workplace.check_out(&footing.base));
-        if checkout.await.ok_or(Miss::Interrupted(None))?? {
+        let checkout = self
+            .context
+            .stop
+            .unless(Stop::Everything, self.seat.workplace.check_out(&git_base.base));
+        if checkout.await.ok_or(AttemptError::Interrupted(None))?? {
             self.seat.stop_agent().await;
         }
-        self.provision(&footing.base).await.map_err(|miss| match miss {
-            Miss::Finding(failure) => Miss::Fatal(Failure { kind: FailureKind::System, ..failure }),
+        self.provision(&git_base.base).await.map_err(|error| match error {
+            AttemptError::Finding(failure) => {
+                AttemptError::Fatal(Failure { kind: FailureKind::System, ..failure })
+            }
             other => other,
         })?;
 
         let Some(work) = earlier else { return Ok(()) };
-        if work.base != footing.base {
-            let merged = footing.repo.merge(&work, &footing.base).await?;
-            let work = self.store(&footing, &merged.tree).await?;
+        if work.base != git_base.base {
+            let merged = git_base.repo.merge(&work, &git_base.base).await?;
+            let work = self.store_tree(&git_base, &merged.tree).await?;
             self.emit(TaskEvent::WorkMerged { work, conflicts: merged.conflicts }).await;
         }
-        self.lay_out_work().await
+        self.check_out_work().await
     }
 
     /// The saved work that the attempt continues. A `run` command starts from the base each time, as it may not be
@@ -75,8 +80,9 @@ impl Attempt<'_> {
     }
 
     /// Resets the worktree to the files that the next turn or check starts from.
-    pub(super) async fn lay_out_work(&self) -> Result<(), Miss> {
-        let Some(Footing { base, .. }) = self.footing.as_ref().filter(|_| self.has_files) else {
+    pub(super) async fn check_out_work(&self) -> Result<(), AttemptError> {
+        let Some(GitBase { base, .. }) = self.git_base.as_ref().filter(|_| self.has_checkout)
+        else {
             return Ok(());
         };
         let files = self.work_to_build_on().map_or(base, |work| &work.commit);
@@ -86,24 +92,24 @@ impl Attempt<'_> {
     }
 
     /// Runs the plan's `copy` and `setup` in the seat's worktree, which holds `commit`.
-    pub(super) async fn provision(&mut self, commit: &Oid) -> Result<(), Miss> {
+    pub(super) async fn provision(&mut self, commit: &Oid) -> Result<(), AttemptError> {
         let profile = self.profile().cloned();
         let checker = self.checker_with(profile.as_ref());
         Ok(checker.provision(&mut self.seat.workplace, commit, Some(self.task.public_id())).await?)
     }
 
     /// Snapshots the worktree to the attempt's ref.
-    pub(super) async fn save(&mut self) -> Result<(), Miss> {
-        let Some(footing) = self.footing.clone() else { return Ok(()) };
+    pub(super) async fn save_snapshot(&mut self) -> Result<(), AttemptError> {
+        let Some(git_base) = self.git_base.clone() else { return Ok(()) };
         let worktree = self.seat.workplace.worktree();
-        worktree.detach(&footing.base).await?;
-        if self.footing_for_work().is_none() {
+        worktree.detach(&git_base.base).await?;
+        if self.git_base_for_saving().is_none() {
             return Ok(());
         }
         let saving = async {
-            let snapshot = worktree.snapshot(&footing.base, &self.task.outputs).await?;
-            let (Footing { repo, base }, run) = (&footing, &self.assignment.run);
-            let secrets = self.here.log.secrets();
+            let snapshot = worktree.snapshot(&git_base.base, &self.task.outputs).await?;
+            let (GitBase { repo, base }, run) = (&git_base, &self.assignment.run);
+            let secrets = self.context.log.secrets();
             let work =
                 store_snapshot(repo, run, self.task, &self.progress, secrets, base, &snapshot)
                     .await?;
@@ -118,7 +124,7 @@ impl Attempt<'_> {
                 "it changed files in the submodule {submodule}, \
                  which no commit here can hold; {kept}"
             );
-            return Err(Miss::Fatal(Failure::new(FailureKind::Check, message)));
+            return Err(AttemptError::Fatal(Failure::new(FailureKind::Check, message)));
         }
         self.emit(TaskEvent::WorkSaved(work)).await;
         Ok(())
@@ -126,9 +132,9 @@ impl Attempt<'_> {
 
     /// The files that the task has changed so far.
     pub(super) async fn changed_files(&self) -> Result<Vec<String>> {
-        match (&self.footing, self.work_to_build_on(), self.progress.watched_since) {
-            (Some(footing), Some(work), _) => {
-                footing.repo.changed_files(&work.base, &work.commit).await
+        match (&self.git_base, self.work_to_build_on(), self.progress.watched_since) {
+            (Some(git_base), Some(work), _) => {
+                git_base.repo.changed_files(&work.base, &work.commit).await
             }
             (None, _, Some(since)) if self.assignment.duty == Duty::Work => {
                 in_place::changed_since(
@@ -146,23 +152,23 @@ impl Attempt<'_> {
     /// Whether `path` exists in the worktree. A path that leaves the project, as an item's `..` can make it, does not.
     pub(super) fn is_on_disk(&self, path: &str) -> bool {
         stays_in_project(path)
-            && (!self.has_files || self.seat.workplace.path().join(path).exists())
+            && (!self.has_checkout || self.seat.workplace.path().join(path).exists())
     }
 
     /// Fails if a `read_first` file or a handoff's artifact is missing, so that no agent is paid to look for it.
-    pub(super) fn ensure_pointers_lead_somewhere(&self) -> Result<(), Miss> {
+    pub(super) fn ensure_referenced_files_exist(&self) -> Result<(), AttemptError> {
         // Once the task has done some work, it may have removed those files itself.
         if self.progress.work.is_some() || self.progress.has_landed {
             return Ok(());
         }
-        let pointers = self.task.read_first.iter().map(|path| (path, "`read_first`".to_owned()));
+        let read_first = self.task.read_first.iter().map(|path| (path, "`read_first`".to_owned()));
         let artifacts = self.assignment.handoffs.iter().flat_map(|handoff| {
             handoff
                 .artifacts
                 .iter()
                 .map(|path| (path, format!("an artifact of `{}`", handoff.from)))
         });
-        let missing = pointers
+        let missing = read_first
             .chain(artifacts.filter(|_| !self.task.is_command()))
             .filter(|(path, _)| !self.is_on_disk(path));
         let missing: Vec<_> = missing.map(|(path, source)| format!("{path} ({source})")).collect();
@@ -171,17 +177,17 @@ impl Attempt<'_> {
         }
         let message =
             format!("it would be pointed to what does not exist: {}", text::list(missing, 10));
-        Err(Miss::Fatal(Failure::new(FailureKind::Config, message)))
+        Err(AttemptError::Fatal(Failure::new(FailureKind::Config, message)))
     }
 
-    async fn store(&self, footing: &Footing, tree: &Oid) -> Result<Work> {
+    async fn store_tree(&self, git_base: &GitBase, tree: &Oid) -> Result<Work> {
         store_work(
-            &footing.repo,
+            &git_base.repo,
             &self.assignment.run,
             self.task,
             &self.progress,
-            self.here.log.secrets(),
-            &footing.base,
+            self.context.log.secrets(),
+            &git_base.base,
             tree,
         )
         .await

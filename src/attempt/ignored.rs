@@ -6,8 +6,8 @@
 
 use anyhow::Result;
 
-use super::{Attempt, Miss};
-use crate::checks::Verdict;
+use super::{Attempt, AttemptError};
+use crate::checks::CheckVerdict;
 use crate::event::{Failure, Oid, Progress, RunId, Task, Work, text};
 use crate::git::Repo;
 
@@ -16,8 +16,8 @@ const MAX_FILES_NAMED: usize = 20;
 impl Attempt<'_> {
     /// Prepares the worktree for a turn. Returns the prompt section that lists the author's ignored files, if any.
     pub(super) async fn prepare_turn(&self) -> Result<Option<String>> {
-        let Some(footing) = self.footing_for_work() else { return Ok(None) };
-        let files = self.work_to_build_on().map_or(&footing.base, |work| &work.commit);
+        let Some(git_base) = self.git_base_for_saving() else { return Ok(None) };
+        let files = self.work_to_build_on().map_or(&git_base.base, |work| &work.commit);
         let worktree = self.seat.workplace.worktree();
         let left_out = if self.task.is_command() {
             // A command starts from clean files each time.
@@ -32,7 +32,7 @@ impl Attempt<'_> {
         worktree.begin_turn(files, &self.task.outputs, left_out.as_ref()).await?;
 
         let Some(left_out) = left_out else { return Ok(None) };
-        let files = footing.repo.left_out_files(&left_out).await?;
+        let files = git_base.repo.left_out_files(&left_out).await?;
         Ok(Some(format!(
             "## Files that are not in your commit\n\n\
              You wrote these files, but git ignores them, `setup` made them, they lie in a cache \
@@ -46,30 +46,33 @@ impl Attempt<'_> {
 
     /// The task's checks have passed in the seat. If it holds ignored files that the task wrote,
     /// they must also pass on `commit` alone.
-    pub(super) async fn check_without_ignored_files(&self, commit: &Oid) -> Result<(), Miss> {
+    pub(super) async fn check_without_ignored_files(
+        &self,
+        commit: &Oid,
+    ) -> Result<(), AttemptError> {
         let checks: Vec<_> = self.task.checks().collect();
-        let Some(footing) = self.footing.as_ref().filter(|_| !checks.is_empty()) else {
+        let Some(git_base) = self.git_base.as_ref().filter(|_| !checks.is_empty()) else {
             return Ok(());
         };
         let Some(left_out) = self.left_out().await? else { return Ok(()) };
-        self.here.log.write("Again, without the new files that git ignores:");
+        self.context.log.write("Again, without the new files that git ignores:");
         let verdicts = self.check_in_clean_worktree(commit, &checks).await?;
-        let Some(failure) = verdicts.last().and_then(Verdict::failure) else { return Ok(()) };
+        let Some(failure) = verdicts.last().and_then(CheckVerdict::failure) else { return Ok(()) };
         let message = format!(
             "it passes only with new files that git ignores: {}. Without them, {}. Un-ignore them, \
              or name them in the task's `outputs`, as you must for an edited file of `setup` or one \
              in a cache folder; they are kept at {}",
-            text::list(footing.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
+            text::list(git_base.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
             failure.message,
             left_out_ref(&self.assignment.run, self.task, &self.progress),
         );
-        Err(Miss::Finding(Failure { message, ..failure }))
+        Err(AttemptError::Finding(Failure { message, ..failure }))
     }
 
     /// The commit that holds the task's ignored files, if it has written any.
     async fn left_out(&self) -> Result<Option<Oid>> {
-        let Some(footing) = &self.footing else { return Ok(None) };
-        footing
+        let Some(git_base) = &self.git_base else { return Ok(None) };
+        git_base
             .repo
             .ref_target(&left_out_ref(&self.assignment.run, self.task, &self.progress))
             .await

@@ -40,29 +40,30 @@ pub async fn changed_since(
     changed.push((PathBuf::new(), root.metadata()?));
     changed.retain(|(_, metadata)| is_newer(metadata));
 
-    let claim = |task: &Task| {
+    let claimed_paths = |task: &Task| {
         Globs::new(&task.outputs.iter().chain(task.writes.iter().flatten()).collect::<Vec<_>>())
     };
     let own_scope = WriteScope::of(task, &[]);
-    let own_claim = claim(task);
+    let own_paths = claimed_paths(task);
     let others: Vec<_> =
-        sharers.iter().map(|other| (WriteScope::of(other, &[]), claim(other))).collect();
-    let is_ours = |path: &PathBuf| match own_scope.objection(path) {
+        sharers.iter().map(|other| (WriteScope::of(other, &[]), claimed_paths(other))).collect();
+    let is_attributed = |path: &PathBuf| match own_scope.objection(path) {
         None => {
             task.changes != Changes::None
-                && (own_claim.matches(path) || !others.iter().any(|(_, claim)| claim.matches(path)))
+                && (own_paths.matches(path)
+                    || !others.iter().any(|(_, claimed_paths)| claimed_paths.matches(path)))
         }
         Some(objection) => {
             objection == WriteScope::PROTECTED
                 && others.iter().all(|(scope, _)| scope.objection(path).is_some())
         }
     };
-    let files = changed.iter().filter(|(path, metadata)| !metadata.is_dir() && is_ours(path));
+    let files = changed.iter().filter(|(path, metadata)| !metadata.is_dir() && is_attributed(path));
     let mut found: Vec<_> = files.map(|(path, _)| path.to_string_lossy().into_owned()).collect();
     if found.is_empty() {
         let gained: HashSet<_> = changed.iter().filter_map(|(path, _)| path.parent()).collect();
         let emptied = changed.iter().filter(|(path, metadata)| {
-            metadata.is_dir() && !gained.contains(path.as_path()) && is_ours(path)
+            metadata.is_dir() && !gained.contains(path.as_path()) && is_attributed(path)
         });
         found.extend(emptied.map(|(path, _)| {
             if path.as_os_str().is_empty() {
@@ -83,9 +84,9 @@ pub async fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
             for entry in std::fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
-                let is_ours =
+                let is_internal =
                     [".orchestrate", ".git"].iter().any(|name| entry.file_name() == *name);
-                if let Some(metadata) = entry.metadata().ok().filter(|_| !is_ours) {
+                if let Some(metadata) = entry.metadata().ok().filter(|_| !is_internal) {
                     let path = folder.join(entry.file_name());
                     folders.extend(metadata.is_dir().then(|| path.clone()));
                     found.push((path, metadata));

@@ -127,29 +127,29 @@ struct Attempt<'a> {
     scope: WriteScope,
     progress: Progress,
     seat: &'a mut Seat,
-    here: &'a Surroundings,
+    context: &'a Surroundings,
     /// `None` in a shared folder.
-    footing: Option<Footing>,
+    git_base: Option<GitBase>,
     /// Whether the work is checked out. A worker's result that has no check to run is audited from its commit alone.
-    has_files: bool,
+    has_checkout: bool,
     /// The outage that the last reply describes, if that turn did nothing else.
     suspected_outage: Option<FailureKind>,
 }
 
 /// The repository that an attempt works in, and the commit that it builds on.
 #[derive(Clone)]
-struct Footing {
+struct GitBase {
     repo: Repo,
     /// The commit that the work starts from.
     base: Oid,
 }
 
 /// Why a round did not succeed.
-enum Miss {
+enum AttemptError {
     /// The work was rejected, and the author may fix it.
     Finding(Failure),
     /// The author must undo or explain its changes to the checks, which costs no retry.
-    Unexplained(Failure),
+    UnexplainedCheckChanges(Failure),
     /// A check is red, and that may be the plan's fault.
     BrokenCheck(CheckFault),
     /// No further attempt would help.
@@ -161,66 +161,80 @@ enum Miss {
 }
 
 /// Runs the assignment in `seat` as far as it can go. Returns the event that says how it ended.
-pub async fn carry_out(assignment: &Assignment, seat: &mut Seat, here: &Surroundings) -> TaskEvent {
+pub async fn carry_out(
+    assignment: &Assignment,
+    seat: &mut Seat,
+    context: &Surroundings,
+) -> TaskEvent {
     let task = &*assignment.task;
-    let only_reads = assignment.duty != Duty::Work
+    let is_read_only = assignment.duty != Duty::Work
         || (assignment.workspace.shared && task.changes == Changes::None);
-    let scope =
-        if only_reads { WriteScope::nothing() } else { WriteScope::of(task, &assignment.guarded) };
+    let scope = if is_read_only {
+        WriteScope::nothing()
+    } else {
+        WriteScope::of(task, &assignment.guarded)
+    };
     let progress = match assignment.duty {
-        Duty::Review => review::reviewers_progress(assignment, seat),
+        Duty::Review => review::initial_progress(assignment, seat),
         _ => assignment.progress.clone(),
     };
     let has_checks =
         task.checks().next().is_some() || task.prove.is_some() || !progress.owed.is_empty();
     seat.workplace.host_log.clear();
     let mut attempt = Attempt {
-        has_files: !seat.is_stand_in || has_checks || assignment.duty != Duty::Work,
+        has_checkout: !seat.is_stand_in || has_checks || assignment.duty != Duty::Work,
         assignment,
         task,
         scope,
         progress,
         seat,
-        here,
-        footing: None,
+        context,
+        git_base: None,
         suspected_outage: None,
     };
-    let outcome = attempt.rounds().await;
-    if let Err(Miss::Finding(failure) | Miss::Fatal(failure) | Miss::Interrupted(Some(failure))) =
-        &outcome
+    let outcome = attempt.run_rounds().await;
+    if let Err(
+        AttemptError::Finding(failure)
+        | AttemptError::Fatal(failure)
+        | AttemptError::Interrupted(Some(failure)),
+    ) = &outcome
     {
-        here.log.write(&format!("\n=== Ended: {failure}"));
+        context.log.write(&format!("\n=== Ended: {failure}"));
     }
-    attempt.leave_session().await;
-    outcome.unwrap_or_else(|miss| match miss {
-        Miss::BrokenCheck(fault) => match attempt.seat.workplace.machines_fault(&fault.failure) {
-            Some(full) => TaskEvent::TaskInterrupted { failure: Some(full) },
-            None => TaskEvent::CheckFaulted(CheckFault {
-                failure: attempt.redact(fault.failure),
-                ..fault
-            }),
-        },
-        Miss::Finding(failure) | Miss::Unexplained(failure) | Miss::Fatal(failure) => {
-            match attempt.seat.workplace.machines_fault(&failure) {
-                Some(full) => TaskEvent::TaskInterrupted { failure: Some(full) },
-                None => TaskEvent::TaskFailed { failure: attempt.redact(failure) },
+    attempt.end_session().await;
+    outcome.unwrap_or_else(|error| match error {
+        AttemptError::BrokenCheck(fault) => {
+            match attempt.seat.workplace.machines_fault(&fault.failure) {
+                Some(machine_failure) => {
+                    TaskEvent::TaskInterrupted { failure: Some(machine_failure) }
+                }
+                None => TaskEvent::CheckFaulted(CheckFault {
+                    failure: attempt.redact(fault.failure),
+                    ..fault
+                }),
             }
         }
-        Miss::Interrupted(failure) => {
+        AttemptError::Finding(failure)
+        | AttemptError::UnexplainedCheckChanges(failure)
+        | AttemptError::Fatal(failure) => match attempt.seat.workplace.machines_fault(&failure) {
+            Some(machine_failure) => TaskEvent::TaskInterrupted { failure: Some(machine_failure) },
+            None => TaskEvent::TaskFailed { failure: attempt.redact(failure) },
+        },
+        AttemptError::Interrupted(failure) => {
             TaskEvent::TaskInterrupted { failure: failure.map(|it| attempt.redact(it)) }
         }
-        Miss::Blocked(question) => TaskEvent::TaskBlocked { question },
+        AttemptError::Blocked(question) => TaskEvent::TaskBlocked { question },
     })
 }
 
 impl Attempt<'_> {
     /// Prepares the worktree, then repeats rounds until the work passes or no further try is allowed.
-    async fn rounds(&mut self) -> Result<TaskEvent, Miss> {
-        self.set_up().await?;
+    async fn run_rounds(&mut self) -> Result<TaskEvent, AttemptError> {
+        self.set_up_worktree().await?;
         match self.assignment.duty {
             Duty::List => return self.list_items().await,
             Duty::Recheck => return self.recheck().await,
-            Duty::Work | Duty::Plan => self.ensure_pointers_lead_somewhere()?,
+            Duty::Work | Duty::Plan => self.ensure_referenced_files_exist()?,
             Duty::Review => {}
             Duty::Consult => {
                 self.agent_turn().await?;
@@ -228,40 +242,40 @@ impl Attempt<'_> {
             }
         }
         loop {
-            let finding = match self.round().await {
-                Ok(TaskEvent::TaskChecked { .. }) if self.has_pressing_mail() => {
-                    self.lay_out_work().await?;
+            let finding = match self.run_round().await {
+                Ok(TaskEvent::TaskChecked { .. }) if self.has_mail_needing_turn() => {
+                    self.check_out_work().await?;
                     continue;
                 }
-                Err(Miss::Unexplained(failure)) => {
+                Err(AttemptError::UnexplainedCheckChanges(failure)) => {
                     self.emit(TaskEvent::ExplanationAsked { failure: self.redact(failure) }).await;
-                    self.lay_out_work().await?;
+                    self.check_out_work().await?;
                     continue;
                 }
-                Err(Miss::Finding(failure)) => self.redact(failure),
+                Err(AttemptError::Finding(failure)) => self.redact(failure),
                 outcome => return outcome,
             };
             let may_try_again = match self.assignment.duty {
-                Duty::Review => self.progress.attempts < review::MOST_PROMPTS,
+                Duty::Review => self.progress.attempts < review::MAX_PROMPTS,
                 _ => self.progress.may_try_again(self.task),
             };
             if !may_try_again || self.seat.workplace.machines_fault(&finding).is_some() {
-                return Err(Miss::Fatal(finding));
+                return Err(AttemptError::Fatal(finding));
             }
             self.emit(TaskEvent::FindingRaised { failure: finding.clone() }).await;
             if finding.kind == FailureKind::Crash && self.assignment.duty != Duty::Review {
                 // The pool decides when the agent restarts, or that the next in the list takes over.
-                return Err(Miss::Interrupted(None));
+                return Err(AttemptError::Interrupted(None));
             }
             // Files that the checks wrote are not part of the work.
-            self.lay_out_work().await?;
+            self.check_out_work().await?;
         }
     }
 
     /// Runs turns until one is ready to be judged, and then judges its result.
-    async fn round(&mut self) -> Result<TaskEvent, Miss> {
+    async fn run_round(&mut self) -> Result<TaskEvent, AttemptError> {
         loop {
-            if self.has_pressing_mail() && self.progress.stage == Stage::Checks {
+            if self.has_mail_needing_turn() && self.progress.stage == Stage::Checks {
                 self.progress.stage = Stage::Mail;
             }
             match &self.task.action {
@@ -270,58 +284,59 @@ impl Attempt<'_> {
                     self.command_turn(command).await?
                 }
                 // The author is on another machine, and gets its next turn there.
-                _ if self.seat.is_stand_in => return Err(Miss::Interrupted(None)),
+                _ if self.seat.is_stand_in => return Err(AttemptError::Interrupted(None)),
                 _ => self.agent_turn().await?,
             }
         }
         let may_block = !self.task.is_command() && self.assignment.duty != Duty::Review;
-        if let Some(question) = reply::blocked(&self.progress.reply).filter(|_| may_block) {
-            return Err(Miss::Blocked(question));
+        if let Some(question) = reply::blocked_question(&self.progress.reply).filter(|_| may_block)
+        {
+            return Err(AttemptError::Blocked(question));
         }
         let judged = match self.assignment.duty {
             Duty::Review => self.read_verdict(),
             Duty::Plan => self.read_plan().await,
-            _ => self.check_while_listening().await,
+            _ => self.check_while_draining_agent().await,
         };
-        judged.map_err(|miss| match self.unmask_outage(miss) {
-            Miss::Finding(failure) => {
-                Miss::Finding(self.seat.explain(failure, &self.progress.reply))
+        judged.map_err(|error| match self.reclassify_as_outage(error) {
+            AttemptError::Finding(failure) => {
+                AttemptError::Finding(self.seat.explain(failure, &self.progress.reply))
             }
-            miss => miss,
+            error => error,
         })
     }
 
     /// Whether the task's mail is delivered to this attempt. It is for the author or planner, never for a reviewer.
-    fn takes_mail(&self) -> bool {
+    fn receives_mail(&self) -> bool {
         !self.task.is_command() && matches!(self.assignment.duty, Duty::Work | Duty::Plan)
     }
 
-    fn has_pressing_mail(&self) -> bool {
-        self.takes_mail() && self.here.post.borrow().needs_a_turn()
+    fn has_mail_needing_turn(&self) -> bool {
+        self.receives_mail() && self.context.post.borrow().needs_a_turn()
     }
 
-    async fn command_turn(&mut self, command: &str) -> Result<(), Miss> {
+    async fn command_turn(&mut self, command: &str) -> Result<(), AttemptError> {
         self.prepare_turn().await?;
         self.begin_turn(None).await;
-        self.show(command);
+        self.report_activity(command);
         let output = self.run_command(command).await;
         if let Ok(output) = &output {
             self.emit(TaskEvent::TurnEnded {
-                reply: reply::for_record(output, reply::USUAL_LENGTH),
+                reply: reply::for_storage(output, reply::MAX_REPLY_BYTES),
             })
             .await;
         }
-        self.save().await?;
+        self.save_snapshot().await?;
         Ok(output.map(drop)?)
     }
 
     async fn run_command(&self, command: &str) -> Result<String, Setback> {
-        let workplace = &self.seat.workplace;
-        let mut shell = self.shell_in(self.task.dir.as_deref())?;
-        workplace.isolate_if_tests(&mut shell.launch, command).await?;
+        let workspace = &self.seat.workplace;
+        let mut shell = self.command_shell(self.task.dir.as_deref())?;
+        workspace.isolate_if_tests(&mut shell.launch, command).await?;
         let mut output = shell.run(command, self.task.timeout).await;
         if let Err(Setback::Failed(failure)) = &mut output
-            && let Some(cause) = workplace.checkout_fault(failure)
+            && let Some(cause) = workspace.checkout_fault(failure)
         {
             failure.detail += &format!("\n{cause}");
         }
@@ -339,20 +354,20 @@ impl Attempt<'_> {
             };
             let agent =
                 self.progress.agent.iter().map(|agent| format!(", by {agent}")).collect::<String>();
-            self.here.log.write(&format!("\n=== {title}{agent}"));
+            self.context.log.write(&format!("\n=== {title}{agent}"));
             self.emit(TaskEvent::AttemptStarted { attempt }).await;
         }
-        if self.footing.is_none() && self.progress.watched_since.is_none() {
+        if self.git_base.is_none() && self.progress.watched_since.is_none() {
             self.emit(TaskEvent::WatchStarted { since: in_place::start_watch().await }).await;
         }
         let worktree = self.seat.workplace.path().to_owned();
-        let base = self.footing_for_work().map(|it| it.base);
+        let base = self.git_base_for_saving().map(|it| it.base);
         self.emit(TaskEvent::TurnStarted { session, worktree, base }).await;
     }
 
     /// The git base, if changes on disk are to be saved. A planner's or reviewer's changes never are.
-    fn footing_for_work(&self) -> Option<Footing> {
-        self.footing.clone().filter(|_| self.assignment.duty == Duty::Work)
+    fn git_base_for_saving(&self) -> Option<GitBase> {
+        self.git_base.clone().filter(|_| self.assignment.duty == Duty::Work)
     }
 
     /// Describes how to start a program for this task. With no `profile`, it runs unconfined, as the user.
@@ -361,32 +376,35 @@ impl Attempt<'_> {
     }
 
     /// The shell for a `run` or `for_each` command in the folder `dir`.
-    fn shell_in(&self, dir: Option<&str>) -> Result<Shell<'_>, Setback> {
+    fn command_shell(&self, dir: Option<&str>) -> Result<Shell<'_>, Setback> {
         let mut launch =
             self.launch(Role::Command, self.profile().filter(|_| !self.runs_as_user()))?;
         enter_dir(&mut launch, dir)?;
-        Ok(self.here.shell(launch))
+        Ok(self.context.shell(launch))
     }
 
     /// The sandbox profile for the task's `setup`, commands and checks. `None` in a plan with no agent.
     fn profile(&self) -> Option<&Profile> {
-        self.seat.station().map(|station| &station.sandbox.commands).or(self.here.profile.as_ref())
+        self.seat
+            .station()
+            .map(|agent_pool| &agent_pool.sandbox.commands)
+            .or(self.context.profile.as_ref())
     }
 
     fn runs_as_user(&self) -> bool {
-        self.task.is_unconfined() || self.lists_on_base()
+        self.task.is_unconfined() || self.lists_items_on_base()
     }
 
     /// Whether this is a `for_each` command with no `needs`. It sees no agent's work, so it needs no sandbox.
-    fn lists_on_base(&self) -> bool {
+    fn lists_items_on_base(&self) -> bool {
         let source = self.task.for_each.as_ref().map(|for_each| &for_each.source);
         self.assignment.duty == Duty::List
             && matches!(source, Some(ItemSource::Command(_)))
             && self.task.needs.is_empty()
     }
 
-    fn show(&self, activity: impl Into<String>) {
-        self.here.reporter.activity(&self.task.id, activity);
+    fn report_activity(&self, activity: impl Into<String>) {
+        self.context.reporter.activity(&self.task.id, activity);
     }
 
     /// Applies `event` to the attempt's progress and reports it. Of a reviewer's events only the usage is reported,
@@ -400,11 +418,11 @@ impl Attempt<'_> {
             }
             _ => return,
         };
-        self.here.reporter.emit(Event::task(&self.task.id, event)).await;
+        self.context.reporter.emit(Event::task(&self.task.id, event)).await;
     }
 
     fn redact(&self, failure: Failure) -> Failure {
-        let redact = |text: &str| self.here.log.secrets().redact(text).into_owned();
+        let redact = |text: &str| self.context.log.secrets().redact(text).into_owned();
         Failure { message: redact(&failure.message), detail: redact(&failure.detail), ..failure }
     }
 }
@@ -415,15 +433,15 @@ impl Surroundings {
     }
 }
 
-impl From<anyhow::Error> for Miss {
+impl From<anyhow::Error> for AttemptError {
     fn from(error: anyhow::Error) -> Self {
         Setback::from(error).into()
     }
 }
 
-impl From<Setback> for Miss {
-    fn from(setback: Setback) -> Self {
-        match setback {
+impl From<Setback> for AttemptError {
+    fn from(error: Setback) -> Self {
+        match error {
             Setback::Stopped => Self::Interrupted(None),
             Setback::Failed(failure) if failure.is_ours() => Self::Fatal(failure),
             Setback::Failed(failure) => Self::Finding(failure),

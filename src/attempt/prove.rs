@@ -1,7 +1,7 @@
 //! Checks that the command of a task's `prove` fails with only the tests changed. `verify` calls it after the same
 //! command has passed on the whole work.
 
-use super::{Attempt, Footing, Miss};
+use super::{Attempt, AttemptError, GitBase};
 use crate::config::Globs;
 use crate::event::{Failure, FailureKind, Oid, text};
 
@@ -11,9 +11,9 @@ impl Attempt<'_> {
         &self,
         commit: &Oid,
         files: &[String],
-    ) -> Result<Option<String>, Miss> {
-        let Some((prove, Footing { repo, base })) =
-            self.task.prove.as_ref().zip(self.footing.as_ref())
+    ) -> Result<Option<String>, AttemptError> {
+        let Some((prove, GitBase { repo, base })) =
+            self.task.prove.as_ref().zip(self.git_base.as_ref())
         else {
             return Ok(None);
         };
@@ -23,7 +23,10 @@ impl Attempt<'_> {
             return Ok(Some(prove.run.clone()));
         }
         let unproven = |why: String| {
-            Err(Miss::Finding(Failure::new(FailureKind::Check, format!("`prove` failed: {why}"))))
+            Err(AttemptError::Finding(Failure::new(
+                FailureKind::Check,
+                format!("`prove` failed: {why}"),
+            )))
         };
         let tests = Globs::new(&prove.tests);
         if !files.iter().any(|path| tests.matches(path)) {
@@ -36,8 +39,8 @@ impl Attempt<'_> {
         let only_tests = repo.commit(&only_tests, &[base], "The tests without the fix\n").await?;
         let check = self.task.checks().find(|check| check.command == prove.run);
         let check = check.expect("the command of `prove` is one of a task's checks");
-        self.show(format!("proving: {}", prove.run));
-        self.here.log.write("Without the fix, this must fail:");
+        self.report_activity(format!("proving: {}", prove.run));
+        self.context.log.write("Without the fix, this must fail:");
         // In the seat, what was built with the fix could still be used.
         let mut clean = self.seat.workplace.site().workplace();
         let passes = self.checker().passes_once(&mut clean, &only_tests, &check).await;

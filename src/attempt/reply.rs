@@ -5,25 +5,25 @@ use crate::acp::outage_in;
 use crate::event::{FailureKind, Receipt, Task, text};
 
 /// How much of a reply is stored, unless it is a planner's.
-pub const USUAL_LENGTH: usize = 16 << 10;
-pub const PLAN_LENGTH: usize = 512 << 10;
-const LONGEST_SUMMARY: usize = 2000;
-const MOST_ITEMS: usize = 10;
+pub const MAX_REPLY_BYTES: usize = 16 << 10;
+pub const MAX_PLAN_REPLY_BYTES: usize = 512 << 10;
+const MAX_SUMMARY_BYTES: usize = 2000;
+const MAX_ITEMS: usize = 10;
 
 /// Makes the reply printable and shortens it for storage. A `BLOCKED:` question is kept even if its line was cut.
-pub fn for_record(reply: &str, length: usize) -> String {
+pub fn for_storage(reply: &str, max_bytes: usize) -> String {
     let reply = text::printable(reply);
-    let abridged = text::abridge(reply.trim(), length);
-    match blocked(&reply).filter(|_| blocked(&abridged).is_none()) {
+    let abridged = text::abridge(reply.trim(), max_bytes);
+    match blocked_question(&reply).filter(|_| blocked_question(&abridged).is_none()) {
         Some(question) => format!("BLOCKED: {question}\n\n{abridged}"),
         None => abridged,
     }
 }
 
 /// The question, if the agent gave up: the rest of the `BLOCKED:` paragraph.
-pub fn blocked(reply: &str) -> Option<String> {
-    let mut lines = own_lines(reply);
-    let first = lines.find_map(|line| after_mark(line, "BLOCKED:"))?;
+pub fn blocked_question(reply: &str) -> Option<String> {
+    let mut lines = unfenced_lines(reply);
+    let first = lines.find_map(|line| after_marker(line, "BLOCKED:"))?;
     let lines = [first].into_iter().chain(lines).skip_while(|line| line.trim().is_empty());
     let question = lines.take_while(|line| !line.trim().is_empty()).collect::<Vec<_>>().join("\n");
     Some(if question.is_empty() {
@@ -34,7 +34,7 @@ pub fn blocked(reply: &str) -> Option<String> {
 }
 
 /// The kind of outage that a short reply mentions. A real answer may mention one too, so this alone proves nothing.
-pub fn outage_named(reply: &str) -> Option<FailureKind> {
+pub fn mentioned_outage(reply: &str) -> Option<FailureKind> {
     let reports_work =
         starts_with_any(reply, &["done", "i ", "summary", "added", "fixed", "implemented", "ok"]);
     (reply.len() < 400 && !reports_work).then(|| outage_in(reply))?
@@ -63,31 +63,32 @@ pub fn is_only_an_error(reply: &str) -> bool {
         "we're currently experiencing",
         "selected model is at",
     ];
-    outage_named(reply).is_some() && starts_with_any(reply, &starts)
+    mentioned_outage(reply).is_some() && starts_with_any(reply, &starts)
 }
 
 fn starts_with_any(reply: &str, starts: &[&str]) -> bool {
-    let words = text::head(reply.trim_start_matches(|letter: char| !letter.is_alphanumeric()), 100)
-        .to_lowercase();
+    let words =
+        text::head(reply.trim_start_matches(|character: char| !character.is_alphanumeric()), 100)
+            .to_lowercase();
     starts.iter().any(|start| words.starts_with(start))
 }
 
 /// Whether the reply has a `RESOLVED:` line, by which the author accepts a conflicted file as it is.
 pub fn says_resolved(reply: &str) -> bool {
-    own_lines(reply).any(|line| after_mark(line, "RESOLVED:").is_some())
+    unfenced_lines(reply).any(|line| after_marker(line, "RESOLVED:").is_some())
 }
 
 /// The reason in the author's last `CHECKS CHANGED: WHY` line.
 pub fn reason_for_changed_checks(reply: &str) -> Option<String> {
-    let reasons = own_lines(reply)
-        .filter_map(|line| after_mark(line.trim_start_matches("- "), "CHECKS CHANGED:"));
+    let reasons = unfenced_lines(reply)
+        .filter_map(|line| after_marker(line.trim_start_matches("- "), "CHECKS CHANGED:"));
     reasons.filter(|reason| !reason.is_empty()).last().map(|reason| text::line(reason, 350))
 }
 
 /// Whether the reviewer's last verdict is an approval. `None` if it gave none, or one that we do not know.
 pub fn approves(reply: &str) -> Option<bool> {
     // A verdict may also be the last sentence of the last line, unless that line is a quote or names two verdicts.
-    let last_line = own_lines(reply)
+    let last_line = unfenced_lines(reply)
         .filter(|line| !line.trim().is_empty())
         .last()
         .filter(|line| !line.starts_with('>'));
@@ -96,8 +97,8 @@ pub fn approves(reply: &str) -> Option<bool> {
         .filter(|(before, _)| before.trim_end_matches([' ', '*']).ends_with(['.', '!']));
     let at_end =
         at_end.map(|(_, verdict)| verdict.trim()).filter(|verdict| !verdict.contains("VERDICT"));
-    let verdict =
-        at_end.or(own_lines(reply).filter_map(|line| after_mark(line, "VERDICT:")).last())?;
+    let verdict = at_end
+        .or(unfenced_lines(reply).filter_map(|line| after_marker(line, "VERDICT:")).last())?;
     match verdict.trim_matches(['`', '.', '*']).to_lowercase().as_str() {
         "approve" | "approved" => Some(true),
         verdict => verdict.starts_with("changes").then_some(false),
@@ -115,7 +116,7 @@ pub fn toml_block(reply: &str) -> Result<String, &'static str> {
         .iter()
         .position(is_opening)
         .ok_or("the planner's reply has no fenced `toml` block")?;
-    let fence = lines[start].trim().trim_end_matches(|letter| letter != '`');
+    let fence = lines[start].trim().trim_end_matches(|character| character != '`');
     // A prompt in the plan may hold fences of its own, so the block ends where the TOML does.
     let ends = (start + 1..lines.len()).filter(|&end| lines[end].trim() == fence);
     let block = |end: &usize| lines[start + 1..*end].join("\n");
@@ -132,9 +133,9 @@ pub fn toml_block(reply: &str) -> Result<String, &'static str> {
 }
 
 /// Fills in the parts of a receipt that come from the agent's reply. A free-form reply becomes the summary.
-pub fn parse(reply: &str, task: &Task) -> Receipt {
+pub fn parse_receipt(reply: &str, task: &Task) -> Receipt {
     if task.is_command() {
-        return Receipt { summary: text::abridge(reply, LONGEST_SUMMARY), ..Receipt::default() };
+        return Receipt { summary: text::abridge(reply, MAX_SUMMARY_BYTES), ..Receipt::default() };
     }
     const HEADINGS: [&str; 4] = ["summary", "files", "open questions", "verified"];
     let mut parts = HEADINGS.map(|_| Vec::new());
@@ -152,25 +153,25 @@ pub fn parse(reply: &str, task: &Task) -> Receipt {
     }
     // Its list of files is dropped: git has the true one.
     let [summary, _, questions, claims] = parts;
-    let summary = text::abridge(summary.join("\n").trim(), LONGEST_SUMMARY);
+    let summary = text::abridge(summary.join("\n").trim(), MAX_SUMMARY_BYTES);
     Receipt {
         summary,
-        open_questions: items(&questions),
-        claims: items(&claims),
+        open_questions: list_items(&questions),
+        claims: list_items(&claims),
         ..Receipt::default()
     }
 }
 
-fn items(lines: &[&str]) -> Vec<String> {
+fn list_items(lines: &[&str]) -> Vec<String> {
     let items = lines.iter().map(|line| text::line(line.trim_start_matches(['-', '*', ' ']), 400));
     let says_none = |item: &str| {
         ["", "none", "nothing", "n/a"].contains(&item.to_lowercase().trim_end_matches('.'))
     };
-    items.filter(|item| !says_none(item)).take(MOST_ITEMS).collect()
+    items.filter(|item| !says_none(item)).take(MAX_ITEMS).collect()
 }
 
 /// The lines outside fenced code blocks. Inside one, an agent may only be quoting.
-fn own_lines(reply: &str) -> impl Iterator<Item = &str> {
+fn unfenced_lines(reply: &str) -> impl Iterator<Item = &str> {
     let is_fence = |line: &str| line.trim_start().starts_with("```");
     // A fence that is never closed hides nothing.
     let mut fences_left = reply.lines().filter(|line| is_fence(line)).count() / 2 * 2;
@@ -182,9 +183,9 @@ fn own_lines(reply: &str) -> impl Iterator<Item = &str> {
 }
 
 /// What follows `mark` at the start of a line, allowing for Markdown emphasis.
-fn after_mark<'a>(line: &'a str, mark: &str) -> Option<&'a str> {
+fn after_marker<'a>(line: &'a str, marker: &str) -> Option<&'a str> {
     let rest =
-        line.trim_start_matches(['*', '#', '`', ' ']).strip_prefix(mark.trim_end_matches(':'))?;
+        line.trim_start_matches(['*', '#', '`', ' ']).strip_prefix(marker.trim_end_matches(':'))?;
     Some(rest.trim_start_matches('*').strip_prefix(':')?.trim_matches(['*', ' ']))
 }
 
@@ -201,7 +202,7 @@ mod tests {
             ("I am not BLOCKED: all is well", None),
             ("```\nBLOCKED: a log line\n```\nDone.", None),
         ] {
-            assert_eq!(blocked(reply).as_deref(), question, "{reply}");
+            assert_eq!(blocked_question(reply).as_deref(), question, "{reply}");
         }
     }
 
@@ -222,7 +223,7 @@ mod tests {
     fn a_long_reply_stays_blocked() {
         let filler = "words\n".repeat(10_000);
         let recorded =
-            for_record(&format!("{filler}BLOCKED: Which key?\n\n{filler}"), USUAL_LENGTH);
-        assert_eq!(blocked(&recorded).as_deref(), Some("Which key?"));
+            for_storage(&format!("{filler}BLOCKED: Which key?\n\n{filler}"), MAX_REPLY_BYTES);
+        assert_eq!(blocked_question(&recorded).as_deref(), Some("Which key?"));
     }
 }

@@ -2,12 +2,12 @@
 //! session of its own, and nothing that it changes is kept.
 
 use super::brief::{fenced, section};
-use super::{Assignment, Attempt, Miss, reply};
+use super::{Assignment, Attempt, AttemptError, reply};
 use crate::event::{Failure, FailureKind, Progress, TaskEvent, Voice, text};
 use crate::pool::Seat;
 
 /// The first prompt, and two reminders to give a verdict.
-pub const MOST_PROMPTS: u32 = 3;
+pub const MAX_PROMPTS: u32 = 3;
 
 const HOW_TO_ANSWER: &str = "## How to answer
 
@@ -19,28 +19,31 @@ names them under `Changed checks`, with the author's reason. Approve only if the
 each of those changes, and none of them hides a fault of the code.";
 
 /// The progress that a review starts from. It takes nothing from the author's progress but the saved work.
-pub fn reviewers_progress(assignment: &Assignment, seat: &Seat) -> Progress {
+pub fn initial_progress(assignment: &Assignment, seat: &Seat) -> Progress {
     let mut progress = Progress::default();
     progress.work.clone_from(&assignment.progress.work);
-    progress.agent = seat.station().map(|station| station.agent.name.clone());
+    progress.agent = seat.station().map(|agent_pool| agent_pool.agent.name.clone());
     progress
 }
 
 impl Attempt<'_> {
-    pub(super) async fn review_prompt(&self, remembers: bool) -> Result<String, Miss> {
-        if remembers {
+    pub(super) async fn review_prompt(
+        &self,
+        session_knows_task: bool,
+    ) -> Result<String, AttemptError> {
+        if session_knows_task {
             return Ok(format!("Your last reply gave no verdict.\n\n{HOW_TO_ANSWER}"));
         }
-        let (footing, work) = self
-            .footing
+        let (git_base, work) = self
+            .git_base
             .as_ref()
             .zip(self.progress.work.as_ref())
             .expect("reviewed work is in git");
-        let diff = footing.repo.diff_excerpt(&work.base, &work.commit).await?;
+        let diff = git_base.repo.diff_excerpt(&work.base, &work.commit).await?;
         let receipt = self.assignment.progress.receipt.as_ref();
         let changed_checks = receipt.and_then(|receipt| receipt.changed_checks.as_ref());
         let instructions =
-            self.seat.station().and_then(|station| station.agent.instructions.clone());
+            self.seat.station().and_then(|agent_pool| agent_pool.agent.instructions.clone());
         let sections = [
             Some(format!(
                 "# Review: {}\n\n\
@@ -58,14 +61,14 @@ impl Attempt<'_> {
             ),
             section("Your standing instructions", instructions),
             section("Read these first", super::brief::bullets(&self.task.read_first)),
-            super::mail::earlier(
+            super::mail::earlier_section(
                 "What the user has told the author since",
                 self.assignment
                     .progress
                     .post
                     .heard
                     .iter()
-                    .filter(|letter| letter.voice != Voice::Mail),
+                    .filter(|entry| entry.voice != Voice::Mail),
             ),
             section("The author's receipt", receipt.map(ToString::to_string)),
             section("It changes the checks", changed_checks.map(|_| CHANGED_CHECKS.to_owned())),
@@ -79,23 +82,23 @@ impl Attempt<'_> {
     }
 
     /// Turns the reviewer's reply into the review's outcome. A reply with no verdict is a finding, never an approval.
-    pub(super) fn read_verdict(&self) -> Result<TaskEvent, Miss> {
+    pub(super) fn read_verdict(&self) -> Result<TaskEvent, AttemptError> {
         let reviewer = self.progress.agent.as_ref().map(ToString::to_string).unwrap_or_default();
-        let said =
+        let failure_with_reply =
             |kind, message: String| Failure::new(kind, message).with_detail(&self.progress.reply);
         match reply::approves(&self.progress.reply) {
-            None => Err(Miss::Finding(said(
+            None => Err(AttemptError::Finding(failure_with_reply(
                 FailureKind::Agent,
                 format!("the reviewer, {reviewer}, gave no verdict"),
             ))),
             Some(true) => Ok(TaskEvent::ReviewFinished { reviewer, objection: None }),
             Some(false) => {
-                let objection = said(
+                let objection = failure_with_reply(
                     FailureKind::Review,
                     format!("the reviewer, {reviewer}, asked for changes"),
                 );
                 if self.task.is_command() || !self.assignment.progress.may_hear_objection() {
-                    return Err(Miss::Fatal(objection));
+                    return Err(AttemptError::Fatal(objection));
                 }
                 Ok(TaskEvent::ReviewFinished { reviewer, objection: Some(objection) })
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::brief::{bullets, section};
-use super::{Attempt, Miss, in_place, reply};
+use super::{Attempt, AttemptError, in_place, reply};
 use crate::broker::{Broker, Policy};
 use crate::config::{self, Globs, SandboxMode, WriteScope};
 use crate::event::{AgentName, Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
@@ -24,16 +24,17 @@ Read the project first, and change nothing in it. Other agents will do your task
 
 The keys of a task are `title`, `prompt` (or `run`, a shell command with no agent), `needs`, `agent`, `writes`, `verify`, `outputs` (files that must exist afterwards) and `read_first` (files that exist, or that a need outputs)."#;
 
-pub const HOW_TO_ANSWER: &str = "## How to answer
+pub const HOW_TO_ANSWER_WITH_PLAN: &str = "## How to answer
 
 Reply with one fenced `toml` block that has only `[tasks.ID]` tables. If the goal is too unclear to plan, reply with \
 a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
 
 impl Attempt<'_> {
     /// Lists and validates the items of the task's `for_each`. Returns the event that splits the task.
-    pub(super) async fn list_items(&mut self) -> Result<TaskEvent, Miss> {
-        self.show("listing the items");
-        let bad = |problem: String| Miss::Fatal(Failure::new(FailureKind::Config, problem));
+    pub(super) async fn list_items(&mut self) -> Result<TaskEvent, AttemptError> {
+        self.report_activity("listing the items");
+        let config_error =
+            |problem: String| AttemptError::Fatal(Failure::new(FailureKind::Config, problem));
         let items = match &self.task.for_each.as_ref().expect("only a group lists items").source {
             ItemSource::List(items) => items.clone(),
             ItemSource::Glob(globs) => {
@@ -48,18 +49,18 @@ impl Attempt<'_> {
             ItemSource::Command(command) => {
                 let dir = config::group_dir(self.task, &self.assignment.vars);
                 let output =
-                    self.shell_in(dir.as_deref())?.capture(command, self.task.timeout).await?;
+                    self.command_shell(dir.as_deref())?.capture(command, self.task.timeout).await?;
                 config::parse_items(&output)
-                    .map_err(|problem| bad(format!("`for_each`: {problem}")))?
+                    .map_err(|problem| config_error(format!("`for_each`: {problem}")))?
             }
         };
-        config::item_tasks(self.task, &items, &self.assignment.vars).map_err(bad)?;
+        config::item_tasks(self.task, &items, &self.assignment.vars).map_err(config_error)?;
         Ok(self.split_into(Parts::Items(items)))
     }
 
     async fn all_files(&self) -> anyhow::Result<Vec<String>> {
-        if let Some(footing) = &self.footing {
-            return footing.repo.files_in(&footing.base).await;
+        if let Some(git_base) = &self.git_base {
+            return git_base.repo.files_in(&git_base.base).await;
         }
         let files = in_place::walk(self.seat.workplace.path())
             .await?
@@ -71,10 +72,10 @@ impl Attempt<'_> {
     /// The prompt sections that tell the planner how to plan, and which limits its tasks have.
     pub(super) fn planning_rules(&self) -> Vec<String> {
         let task = self.task;
-        let listed = |lead: &str, items: &[String]| {
-            (!items.is_empty()).then(|| format!("{lead} {}", items.join(", ")))
+        let listed = |prefix: &str, items: &[String]| {
+            (!items.is_empty()).then(|| format!("{prefix} {}", items.join(", ")))
         };
-        let agents = self.here.agents.in_use().map(|agent| &agent.name);
+        let agents = self.context.agents.in_use().map(|agent| &agent.name);
         let limits = [
             Some(format!("A task with no `agent` goes to {}.", text::list(&task.agents, 10))),
             Some(format!("The agents are: {}", text::list(agents, 20))),
@@ -92,9 +93,9 @@ impl Attempt<'_> {
     }
 
     /// Parses and validates the planner's reply. Returns the event that splits the goal.
-    pub(super) async fn read_plan(&mut self) -> Result<TaskEvent, Miss> {
+    pub(super) async fn read_plan(&mut self) -> Result<TaskEvent, AttemptError> {
         let finding = |message: &str, detail: &str| {
-            Miss::Finding(Failure::new(FailureKind::Check, message).with_detail(detail))
+            AttemptError::Finding(Failure::new(FailureKind::Check, message).with_detail(detail))
         };
         let toml =
             reply::toml_block(&self.progress.reply).map_err(|problem| finding(problem, ""))?;
@@ -102,9 +103,9 @@ impl Attempt<'_> {
             let first = problems.lines().next().unwrap_or_default().trim_start_matches("error: ");
             finding(&format!("the planner's plan is not valid: {first}"), &problems)
         };
-        let tasks = config::read_planned(&toml, &self.here.agents).map_err(invalid)?;
+        let tasks = config::read_planned(&toml, &self.context.agents).map_err(invalid)?;
         let mut problems = self.planning_problems(&tasks);
-        problems.extend(self.refused_commands(&tasks).await?);
+        problems.extend(self.denied_commands(&tasks).await?);
         if !problems.is_empty() {
             return Err(invalid(problems.join("\n")));
         }
@@ -120,13 +121,13 @@ impl Attempt<'_> {
             ));
         }
         for task in tasks {
-            let agents = task.all_agents().filter_map(|name| self.here.agents.get(name));
-            if !self.here.agents.admits_others() {
+            let agents = task.all_agents().filter_map(|name| self.context.agents.get(name));
+            if !self.context.agents.admits_others() {
                 problems.extend(agents.clone().filter_map(|agent| agent.executable().err()));
             } else if self.progress.lease.is_none() {
                 // Only the run knows what all its workers offer.
                 let is_unknown = |name: &&AgentName| {
-                    !self.here.agents.knows(name.as_str()) && !self.task.agents.contains(name)
+                    !self.context.agents.knows(name.as_str()) && !self.task.agents.contains(name)
                 };
                 problems.extend(
                     task.all_agents()
@@ -135,15 +136,15 @@ impl Attempt<'_> {
                 );
             }
             // With such an agent among the authors, no check of the run would be confined.
-            let loosens = agents
+            let unconfined = agents
                 .filter(|agent| agent.sandbox == SandboxMode::Off && self.confines_commands());
-            problems.extend(loosens.map(|agent| {
+            problems.extend(unconfined.map(|agent| {
                 format!(
                     "agent `{}` is not confined, so only the user can give it a task",
                     agent.name
                 )
             }));
-            let needs_git = config::key_that_needs_git(task).filter(|_| self.footing.is_none());
+            let needs_git = config::key_that_needs_git(task).filter(|_| self.git_base.is_none());
             problems.extend(needs_git.map(|key| {
                 format!("task `{}`: {key} needs git, which this project does without", task.id)
             }));
@@ -152,37 +153,37 @@ impl Attempt<'_> {
     }
 
     /// Returns why commands in the plan are denied. Each is judged as if an agent had asked to run it.
-    async fn refused_commands(&self, tasks: &[Task]) -> anyhow::Result<Vec<String>> {
-        let setting = self.setting(self.confines_commands())?;
+    async fn denied_commands(&self, tasks: &[Task]) -> anyhow::Result<Vec<String>> {
+        let settings = self.broker_settings(self.confines_commands())?;
         let verify = [&self.task.verify, self.task.verify_of_parts()].concat();
         let scope = WriteScope::of(self.task, &self.assignment.guarded);
         let policy = Policy {
-            permissions: &self.here.permissions,
+            permissions: &self.context.permissions,
             scope: &scope,
             restorable: Vec::new(),
             verify,
         };
         let broker =
-            Broker::new(&self.task.id, policy, setting, &self.here.reporter, &self.here.log);
+            Broker::new(&self.task.id, policy, settings, &self.context.reporter, &self.context.log);
         let commands = tasks.iter().flat_map(|task| {
             task.check_commands()
                 .map(String::as_str)
                 .chain(task.is_command().then(|| task.action.text()))
         });
-        let mut refusals = Vec::new();
+        let mut denials = Vec::new();
         for command in commands.collect::<std::collections::BTreeSet<_>>() {
-            refusals.extend(
+            denials.extend(
                 broker
                     .refusal_of(command)
                     .await
                     .map(|denial| format!("this command is denied: {denial}")),
             );
         }
-        Ok(refusals)
+        Ok(denials)
     }
 
     fn confines_commands(&self) -> bool {
-        self.here.profile.as_ref().is_some_and(Profile::confines)
+        self.context.profile.as_ref().is_some_and(Profile::confines)
     }
 
     fn split_into(&self, parts: Parts) -> TaskEvent {

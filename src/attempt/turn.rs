@@ -18,84 +18,84 @@ use crate::process::awake::{Instant, sleep_until, timeout, timeout_at};
 /// How long a cancelled agent has to end its turn before it is killed.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
 /// A build can be silent for long, so an open tool call gets this many times `idle_timeout`.
-const TOOL_CALL_ALLOWANCE: u32 = 6;
+const TOOL_CALL_IDLE_FACTOR: u32 = 6;
 /// Some agents end their turn at every denial. They are asked to go on at most this many times.
-const MOST_DENIAL_PROMPTS: u32 = 10;
+const MAX_DENIAL_PROMPTS: u32 = 10;
 /// A turn runs at least this long before mail interrupts it. A prompt that is cancelled sooner may never enter the
 /// session.
-const TIME_TO_ARRIVE: Duration = Duration::from_secs(1);
+const MIN_TIME_BEFORE_INTERRUPT: Duration = Duration::from_secs(1);
 /// How often a rising cost is recorded.
 const COST_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Turn<'t, 'a> {
+pub struct TurnLoop<'t, 'a> {
     pub attempt: &'t mut Attempt<'a>,
     pub client: &'t mut Client,
     pub broker: &'t Broker<'t>,
-    pub station: &'t Station,
+    pub agent_pool: &'t Station,
     pub tokens: Option<u64>,
 }
 
-pub enum Ending {
+pub enum TurnOutcome {
     Finished,
     Stopped,
     /// The person sent a message that interrupts the turn.
-    Redirected,
+    InterruptedByMail,
     Failed(Failure),
 }
 
-type Answer = Result<Reply, Refusal>;
-type Answering<'t> = Vec<(Responder, LocalBoxFuture<'t, Answer>)>;
+type BrokerAnswer = Result<Reply, Refusal>;
+type PendingAnswers<'t> = Vec<(Responder, LocalBoxFuture<'t, BrokerAnswer>)>;
 
-impl<'t> Turn<'t, '_> {
+impl<'t> TurnLoop<'t, '_> {
     /// Sends `prompt` and runs the turn to its end. If a denial ends it, asks the agent to go on.
-    pub async fn take(&mut self, mut prompt: String) -> Ending {
-        let (here, task) = (self.attempt.here, self.attempt.task);
+    pub async fn run(&mut self, mut prompt: String) -> TurnOutcome {
+        let (context, task) = (self.attempt.context, self.attempt.task);
         let deadline = Instant::now() + task.timeout;
-        for _ in 0..=MOST_DENIAL_PROMPTS {
-            here.log.write(&format!("--- Prompt\n{prompt}\n---"));
-            here.reporter.activity(&task.id, "thinking");
+        for _ in 0..=MAX_DENIAL_PROMPTS {
+            context.log.write(&format!("--- Prompt\n{prompt}\n---"));
+            context.reporter.activity(&task.id, "thinking");
             self.client.prompt(prompt);
-            match self.follow(deadline).await {
+            match self.run_until_end(deadline).await {
                 Ok(TurnEnd::Finished) => {
-                    self.await_last_words().await;
-                    return Ending::Finished;
+                    self.drain_trailing_updates().await;
+                    return TurnOutcome::Finished;
                 }
-                Ok(TurnEnd::Failed(failure)) => return Ending::Failed(failure),
+                Ok(TurnEnd::Failed(failure)) => return TurnOutcome::Failed(failure),
                 Ok(TurnEnd::Cancelled) => match self.broker.take_last_denial() {
-                    Some(denial) => prompt = super::brief::after_denial(&denial),
+                    Some(denial) => prompt = super::brief::after_denial_prompt(&denial),
                     None => {
-                        return Ending::Failed(Failure::new(
+                        return TurnOutcome::Failed(Failure::new(
                             FailureKind::Agent,
                             "the agent cancelled its own turn",
                         ));
                     }
                 },
-                Err(ending) => return ending,
+                Err(outcome) => return outcome,
             }
         }
-        Ending::Failed(Failure::new(
+        TurnOutcome::Failed(Failure::new(
             FailureKind::Agent,
             "the agent kept ending its turn because a request was denied",
         ))
     }
 
     /// Handles the agent's messages until the turn ends. Returns `Err` if it was cut short or the connection failed.
-    async fn follow(&mut self, deadline: Instant) -> Result<TurnEnd, Ending> {
-        let (here, task) = (self.attempt.here, self.attempt.task);
-        let mut answering: Answering<'t> = Vec::new();
-        let mut last_sign = Instant::now();
-        let mut asking_at_last_sign = self.broker.time_asking();
+    async fn run_until_end(&mut self, deadline: Instant) -> Result<TurnEnd, TurnOutcome> {
+        let (context, task) = (self.attempt.context, self.attempt.task);
+        let mut pending: PendingAnswers<'t> = Vec::new();
+        let mut last_activity = Instant::now();
+        let mut asking_at_last_activity = self.broker.time_asking();
         let mut cost_seen = self.client.cost_usd();
         let mut cost_due = None;
-        let began = last_sign;
-        let takes_mail = self.attempt.takes_mail();
+        let started = last_activity;
+        let receives_mail = self.attempt.receives_mail();
         let cut_short = loop {
             let deadline = deadline + self.broker.time_asking();
-            let allowance = task.idle_timeout
-                * if self.client.has_open_tool_call() { TOOL_CALL_ALLOWANCE } else { 1 };
+            let idle_timeout = task.idle_timeout
+                * if self.client.has_open_tool_call() { TOOL_CALL_IDLE_FACTOR } else { 1 };
             // An agent that waits for our answer is not idle.
-            let asking = self.broker.time_asking().saturating_sub(asking_at_last_sign);
-            let idle_deadline = answering.is_empty().then(|| last_sign + allowance + asking);
+            let asking = self.broker.time_asking().saturating_sub(asking_at_last_activity);
+            let idle_deadline = pending.is_empty().then(|| last_activity + idle_timeout + asking);
             let now = Instant::now();
             if now >= deadline {
                 break self.timed_out(format!(
@@ -105,7 +105,7 @@ impl<'t> Turn<'t, '_> {
             } else if idle_deadline.is_some_and(|deadline| now >= deadline) {
                 break self.timed_out(format!(
                     "the agent timed out: idle for {}",
-                    humantime::format_duration(allowance)
+                    humantime::format_duration(idle_timeout)
                 ));
             } else if cost_due.take_if(|due| now >= *due).is_some() {
                 self.attempt.report_usage(self.client, None).await;
@@ -116,44 +116,48 @@ impl<'t> Turn<'t, '_> {
             let wake = wake.max(now + Duration::from_millis(20));
             tokio::select! {
                 biased;
-                () = here.stop.reached(Stop::Turns) => break Ending::Stopped,
-                () = redirection(here, began), if takes_mail => break Ending::Redirected,
-                (responder, answer) = first_answer(&mut answering) => {
+                () = context.stop.reached(Stop::Turns) => break TurnOutcome::Stopped,
+                () = wait_for_interrupting_mail(context, started), if receives_mail => break TurnOutcome::InterruptedByMail,
+                (responder, answer) = first_answer(&mut pending) => {
                     self.client.respond(&responder, answer)
                 }
                 incoming = self.client.next() => {
-                    let incoming = incoming.map_err(Ending::Failed)?;
-                    if let Some(end) = self.take_in(incoming, &mut answering) {
+                    let incoming = incoming.map_err(TurnOutcome::Failed)?;
+                    if let Some(end) = self.handle_incoming(incoming, &mut pending) {
                         return Ok(end);
                     }
                 }
                 () = sleep_until(wake) => continue,
             }
-            (last_sign, asking_at_last_sign) = (Instant::now(), self.broker.time_asking());
+            (last_activity, asking_at_last_activity) = (Instant::now(), self.broker.time_asking());
             if std::mem::replace(&mut cost_seen, self.client.cost_usd()) != cost_seen {
-                cost_due.get_or_insert(last_sign + COST_INTERVAL);
+                cost_due.get_or_insert(last_activity + COST_INTERVAL);
             }
         };
-        drop(answering);
+        drop(pending);
         self.cancel().await;
         Err(cut_short)
     }
 
     /// Handles one message from the agent. Returns how the turn ended, if this message ends it.
-    fn take_in(&mut self, incoming: Incoming, answering: &mut Answering<'t>) -> Option<TurnEnd> {
+    fn handle_incoming(
+        &mut self,
+        incoming: Incoming,
+        pending: &mut PendingAnswers<'t>,
+    ) -> Option<TurnEnd> {
         match incoming {
             Incoming::Update(None) => {}
-            Incoming::Update(Some(Activity::Doing(activity))) => self.show(&activity),
+            Incoming::Update(Some(Activity::Doing(activity))) => self.report_activity(&activity),
             Incoming::Update(Some(Activity::Completed(tool_use))) => self.broker.observe(&tool_use),
             Incoming::Request(responder, request) => {
                 let answer = self.broker.answer(*request, responder.can_allow());
-                answering.push((responder, answer.boxed_local()));
+                pending.push((responder, answer.boxed_local()));
             }
             Incoming::Withdrawn => {
-                answering.retain(|(responder, _)| self.client.is_awaiting(responder))
+                pending.retain(|(responder, _)| self.client.is_awaiting(responder))
             }
             Incoming::TurnEnded { end, tokens } => {
-                self.count(tokens);
+                self.add_tokens(tokens);
                 return Some(end);
             }
         }
@@ -168,13 +172,13 @@ impl<'t> Turn<'t, '_> {
             && let Ok(Ok(incoming)) = timeout_at(deadline, self.client.next()).await
         {
             if let Incoming::TurnEnded { tokens, .. } = incoming {
-                return self.count(tokens);
+                return self.add_tokens(tokens);
             }
         }
     }
 
     /// Reads the updates that arrive after the end of a turn. Waits longer while the reply is still empty.
-    async fn await_last_words(&mut self) {
+    async fn drain_trailing_updates(&mut self) {
         let deadline = Instant::now() + Duration::from_millis(500);
         while Instant::now() < deadline {
             let quiet = Duration::from_millis(if self.client.reply().is_empty() { 250 } else { 5 });
@@ -184,42 +188,42 @@ impl<'t> Turn<'t, '_> {
         }
     }
 
-    fn show(&self, activity: &str) {
-        let Attempt { here, task, .. } = *self.attempt;
+    fn report_activity(&self, activity: &str) {
+        let Attempt { context, task, .. } = *self.attempt;
         if self.client.used_tools() {
-            self.station.model_answered();
+            self.agent_pool.model_answered();
         }
         if self.client.has_open_tool_call() {
-            here.log.write(&format!("[tool] {activity}"));
+            context.log.write(&format!("[tool] {activity}"));
         }
-        here.reporter.activity(&task.id, here.log.secrets().redact(activity));
+        context.reporter.activity(&task.id, context.log.secrets().redact(activity));
     }
 
-    fn count(&mut self, tokens: Option<u64>) {
+    fn add_tokens(&mut self, tokens: Option<u64>) {
         if let Some(tokens) = tokens {
             self.tokens = Some(self.tokens.unwrap_or(0).saturating_add(tokens));
         }
     }
 
-    fn timed_out(&self, message: String) -> Ending {
-        Ending::Failed(self.client.failure(FailureKind::Timeout, message))
+    fn timed_out(&self, message: String) -> TurnOutcome {
+        TurnOutcome::Failed(self.client.failure(FailureKind::Timeout, message))
     }
 }
 
 /// Resolves when the mailbox holds a message that interrupts the turn.
-async fn redirection(here: &Surroundings, turn_began: Instant) {
-    if here.post.clone().wait_for(|post| post.interrupts()).await.is_err() {
+async fn wait_for_interrupting_mail(context: &Surroundings, turn_started: Instant) {
+    if context.post.clone().wait_for(|mailbox| mailbox.interrupts()).await.is_err() {
         return std::future::pending().await;
     }
-    sleep_until(turn_began + TIME_TO_ARRIVE).await;
+    sleep_until(turn_started + MIN_TIME_BEFORE_INTERRUPT).await;
 }
 
 /// Waits for the first pending answer that is ready. Polls them in the order in which the requests came.
-async fn first_answer(answering: &mut Answering<'_>) -> (Responder, Answer) {
+async fn first_answer(pending: &mut PendingAnswers<'_>) -> (Responder, BrokerAnswer) {
     poll_fn(|context| {
-        for position in 0..answering.len() {
-            if let Poll::Ready(answer) = answering[position].1.poll_unpin(context) {
-                return Poll::Ready((answering.remove(position).0, answer));
+        for position in 0..pending.len() {
+            if let Poll::Ready(answer) = pending[position].1.poll_unpin(context) {
+                return Poll::Ready((pending.remove(position).0, answer));
             }
         }
         Poll::Pending

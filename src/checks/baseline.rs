@@ -9,15 +9,15 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 
 use super::execute::Execution;
-use super::learning::Learner;
-use super::outline::Outline;
-use super::{Checker, Files};
+use super::learning::HostLearner;
+use super::outline::CommandAnalysis;
+use super::{Checker, ProjectFiles};
 use crate::event::{Check, CheckKey, Oid, Stop, TaskId};
 use crate::git::Repo;
 use crate::pool::{Site, Workplace};
 use crate::process::Setback;
 
-const MAX_REMEMBERED: usize = 32;
+const MAX_CACHED_RESULTS: usize = 32;
 
 /// The cached results of checks, and the worktrees that produce them. All the tasks of a run share one.
 pub struct Baselines {
@@ -25,14 +25,14 @@ pub struct Baselines {
     /// No agent works here, so no file that one left can change a result. It is made when first needed.
     worktree: Mutex<Option<Workplace>>,
     /// The cache, with the most recently used entry last.
-    results: RefCell<VecDeque<(Key, Rc<Execution>)>>,
-    pub(super) learner: Mutex<Learner>,
+    results: RefCell<VecDeque<(BaselineKey, Rc<Execution>)>>,
+    pub(super) learner: Mutex<HostLearner>,
     /// The check that the learner is running.
-    pub(super) learning_now: RefCell<Option<CheckKey>>,
+    pub(super) check_being_learned: RefCell<Option<CheckKey>>,
 }
 
 #[derive(PartialEq)]
-struct Key {
+struct BaselineKey {
     tree: Oid,
     check: CheckKey,
     reports: Vec<String>,
@@ -47,36 +47,36 @@ impl Baselines {
             worktree: Mutex::default(),
             results: RefCell::default(),
             learner: Mutex::default(),
-            learning_now: RefCell::default(),
+            check_being_learned: RefCell::default(),
         })
     }
 
     /// Removes the worktrees. This is for a caller that does not remove all the worktrees of the run anyway.
     pub async fn close(&self) -> Result<()> {
         let workplaces =
-            [self.worktree.lock().await.take(), self.learner.lock().await.workplace.take()];
-        for mut workplace in workplaces.into_iter().flatten() {
-            workplace.remove().await?;
+            [self.worktree.lock().await.take(), self.learner.lock().await.workspace.take()];
+        for mut workspace in workplaces.into_iter().flatten() {
+            workspace.remove().await?;
         }
         Ok(())
     }
 
-    fn recall(&self, key: &Key) -> Option<Rc<Execution>> {
+    fn lookup(&self, key: &BaselineKey) -> Option<Rc<Execution>> {
         let mut results = self.results.borrow_mut();
-        let position = results.iter().position(|(known, _)| known == key)?;
+        let position = results.iter().position(|(cached, _)| cached == key)?;
         let found = results.remove(position)?;
         let execution = found.1.clone();
         results.push_back(found);
         Some(execution)
     }
 
-    fn store(&self, key: Key, execution: Rc<Execution>) {
+    fn store(&self, key: BaselineKey, execution: Rc<Execution>) {
         let mut results = self.results.borrow_mut();
         // The first result is kept, so that every task sees the same result for the base.
-        if results.iter().all(|(known, _)| *known != key) {
+        if results.iter().all(|(cached, _)| *cached != key) {
             results.push_back((key, execution));
         }
-        if results.len() > MAX_REMEMBERED {
+        if results.len() > MAX_CACHED_RESULTS {
             results.pop_front();
         }
     }
@@ -84,67 +84,72 @@ impl Baselines {
 
 impl Checker<'_> {
     /// The repository and the commit that the work started from. `None` in a shared folder.
-    pub(super) fn history(&self) -> Option<(&Repo, &Oid)> {
+    pub(super) fn repo_and_base(&self) -> Option<(&Repo, &Oid)> {
         self.baselines.site.repo().zip(self.base.as_ref())
     }
 
     /// The result of `check` on the base, without the work. `None` in a shared folder.
-    pub(super) async fn on_base(&self, check: &Check) -> Result<Option<Rc<Execution>>, Setback> {
+    pub(super) async fn result_on_base(
+        &self,
+        check: &Check,
+    ) -> Result<Option<Rc<Execution>>, Setback> {
         let Some(base) = &self.base else { return Ok(None) };
-        self.on_commit(base, check, "On the base, without the work:").await.map(Some)
+        self.result_on_commit(base, check, "On the base, without the work:").await.map(Some)
     }
 
     /// The result of `check` on `commit`, from the cache if possible. `heading` says in the log why it runs.
-    pub(super) async fn on_commit(
+    pub(super) async fn result_on_commit(
         &self,
         commit: &Oid,
         check: &Check,
         heading: &str,
     ) -> Result<Rc<Execution>, Setback> {
-        let (key, outline) = self.key(commit, check).await?;
+        let (key, analysis) = self.key(commit, check).await?;
         if self.untouched_base == Some(commit) {
             self.await_early_result(check).await?;
         }
-        if let Some(known) = self.baselines.recall(&key) {
-            return Ok(known);
+        if let Some(cached) = self.baselines.lookup(&key) {
+            return Ok(cached);
         }
-        let turn = self.stop.unless(Stop::Everything, self.baselines.worktree.lock());
-        let mut slot = turn.await.ok_or(Setback::Stopped)?;
+        let locking = self.stop.unless(Stop::Everything, self.baselines.worktree.lock());
+        let mut slot = locking.await.ok_or(Setback::Stopped)?;
         // The previous holder of the lock may have run this very check.
-        if let Some(known) = self.baselines.recall(&key) {
-            return Ok(known);
+        if let Some(cached) = self.baselines.lookup(&key) {
+            return Ok(cached);
         }
         self.log.write(heading);
-        let workplace = slot.get_or_insert_with(|| self.baselines.site.workplace());
-        let execution = match self.prepare(workplace, commit, check.owner.as_ref()).await {
-            Ok(()) => self.execute(workplace, check, &outline).await?,
+        let workspace = slot.get_or_insert_with(|| self.baselines.site.workplace());
+        let execution = match self.prepare(workspace, commit, check.owner.as_ref()).await {
+            Ok(()) => self.execute(workspace, check, &analysis).await?,
             Err(Setback::Failed(failure)) if !failure.is_ours() => Execution::failed(failure),
-            Err(setback) => return Err(setback),
+            Err(error) => return Err(error),
         };
-        if let Some(full) = execution.failure.as_ref().and_then(|it| workplace.machines_fault(it)) {
-            return Err(full.into());
+        if let Some(machine_failure) =
+            execution.failure.as_ref().and_then(|it| workspace.machines_fault(it))
+        {
+            return Err(machine_failure.into());
         }
         let execution = Rc::new(execution);
         self.baselines.store(key, execution.clone());
         Ok(execution)
     }
 
-    /// Like [`Self::on_commit`], but a failed test is confirmed by a second run.
-    pub(super) async fn confirmed_on_commit(
+    /// Like [`Self::result_on_commit`], but a failed test is confirmed by a second run.
+    pub(super) async fn confirmed_result_on_commit(
         &self,
         commit: &Oid,
         check: &Check,
         heading: &str,
     ) -> Result<Rc<Execution>, Setback> {
-        let first = self.on_commit(commit, check, heading).await?;
+        let first = self.result_on_commit(commit, check, heading).await?;
         if !first.tests.may_be_flaky() {
             return Ok(first);
         }
-        self.baselines.results.borrow_mut().retain(|(_, known)| !Rc::ptr_eq(known, &first));
-        self.on_commit(commit, check, "Once more, in case a test is flaky:").await
+        self.baselines.results.borrow_mut().retain(|(_, cached)| !Rc::ptr_eq(cached, &first));
+        self.result_on_commit(commit, check, "Once more, in case a test is flaky:").await
     }
 
-    pub(super) async fn remember(
+    pub(super) async fn cache_result(
         &self,
         commit: &Oid,
         check: &Check,
@@ -154,17 +159,17 @@ impl Checker<'_> {
         Ok(())
     }
 
-    async fn key(&self, commit: &Oid, check: &Check) -> Result<(Key, Outline)> {
+    async fn key(&self, commit: &Oid, check: &Check) -> Result<(BaselineKey, CommandAnalysis)> {
         let repo = self.baselines.site.repo().expect("only a repository has commits");
-        let files = Files::Commit(repo, commit);
-        let outline = Outline::of(check, files).await?;
-        let is_per_task = outline.tells_tasks_apart(files).await?;
-        let key = Key {
+        let files = ProjectFiles::Commit(repo, commit);
+        let analysis = CommandAnalysis::of(check, files).await?;
+        let is_per_task = analysis.depends_on_task(files).await?;
+        let key = BaselineKey {
             tree: repo.tree_of(commit).await?,
             check: check.key(),
             reports: check.tests.report.clone(),
             task: check.owner.clone().filter(|_| is_per_task),
         };
-        Ok((key, outline))
+        Ok((key, analysis))
     }
 }

@@ -4,8 +4,8 @@
 use std::path::Path;
 
 use super::Checker;
-use super::names::{Collector, TestRun};
-use super::outline::Outline;
+use super::names::{TestReportCollector, TestRun};
+use super::outline::CommandAnalysis;
 use crate::config::stays_in_project;
 use crate::event::{Check, Failure, FailureKind, text};
 use crate::pool::Workplace;
@@ -13,10 +13,10 @@ use crate::process::{Launch, Purpose, Ran, Setback};
 
 const MAX_NAMES_IN_FEEDBACK: usize = 30;
 /// Leaves room in a failure's detail for the end of the check's output.
-const ROOM_FOR_TESTS: usize = 5000;
-const ROOM_FOR_OUTPUT: usize = 2500;
+const MAX_TEST_DETAIL_BYTES: usize = 5000;
+const MAX_OUTPUT_DETAIL_BYTES: usize = 2500;
 
-const VARIABLES: [(&str, &str); 2] = [
+const CHECK_ENV: [(&str, &str); 2] = [
     // Runners then do not watch files, or use a server that is already running.
     ("CI", "true"),
     // Python detects an edit by the file's size and its time in seconds, so cached bytecode can be stale.
@@ -47,11 +47,11 @@ impl Execution {
     }
 
     /// Whether only tests that we can name have failed, and no test or later step was skipped because of that.
-    pub(super) fn failed_only_in_tests(&self, outline: &Outline) -> bool {
+    pub(super) fn failed_only_in_tests(&self, analysis: &CommandAnalysis) -> bool {
         self.exit_code.is_some()
             && self.tests.failed().next().is_some()
             && !self.tests.stopped_early
-            && outline.ends_with_its_tests(self.tests.reports)
+            && analysis.ends_with_its_tests(self.tests.reports)
     }
 }
 
@@ -59,14 +59,14 @@ impl Checker<'_> {
     /// Runs `check`, and runs it again if it failed for lack of a host that has been opened since.
     pub(super) async fn execute(
         &self,
-        workplace: &Workplace,
+        workspace: &Workplace,
         check: &Check,
-        outline: &Outline,
+        analysis: &CommandAnalysis,
     ) -> Result<Execution, Setback> {
         loop {
-            let execution = self.execute_once(workplace, check, outline).await?;
+            let execution = self.execute_once(workspace, check, analysis).await?;
             if execution.failure.is_none()
-                || !self.base_needs(&execution.refused_hosts, Some(check)).await?
+                || !self.opens_refused_host(&execution.refused_hosts, Some(check)).await?
             {
                 return Ok(execution);
             }
@@ -75,20 +75,20 @@ impl Checker<'_> {
 
     pub(super) async fn execute_once(
         &self,
-        workplace: &Workplace,
+        workspace: &Workplace,
         check: &Check,
-        outline: &Outline,
+        analysis: &CommandAnalysis,
     ) -> Result<Execution, Setback> {
-        let mut launch = self.launch_for(workplace, check)?;
-        launch.env.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
-        workplace.isolate(&mut launch, &check.command).await?;
+        let mut launch = self.launch_for(workspace, check)?;
+        launch.env.extend(CHECK_ENV.map(|(name, value)| (name.into(), value.into())));
+        workspace.isolate(&mut launch, &check.command).await?;
         if let Err(failure) = enter_dir(&mut launch, check.dir.as_deref()) {
             return Ok(Execution::failed(failure));
         }
-        let (root, temp) = (workplace.path(), workplace.temp());
-        let has_tests = outline.may_run_tests() || !check.tests.report.is_empty();
+        let (root, temp) = (workspace.path(), workspace.temp());
+        let has_tests = analysis.may_run_tests() || !check.tests.report.is_empty();
         let collector = has_tests
-            .then(|| Collector::start(check, outline, &mut launch, root, temp))
+            .then(|| TestReportCollector::start(check, analysis, &mut launch, root, temp))
             .transpose()?;
         let shell = self.shell(launch);
         let Ran { output, failure, exit_code, missing_programs } =
@@ -135,17 +135,20 @@ fn with_tests_first(failure: Failure, tests: &TestRun) -> Failure {
     if names.clone().next().is_none() {
         return failure;
     }
-    let mut account =
+    let mut summary =
         format!("Failing tests: {}\n", text::list(names.clone(), MAX_NAMES_IN_FEEDBACK));
     for test in tests.failed().filter(|test| !test.output.is_empty()) {
-        account += &format!("\n--- {}\n{}\n", test.id, test.output);
+        summary += &format!("\n--- {}\n{}\n", test.id, test.output);
     }
-    let account = text::head(&account, ROOM_FOR_TESTS).trim_end();
+    let summary = text::head(&summary, MAX_TEST_DETAIL_BYTES).trim_end();
     // When nothing could be built, only the check's own output says why.
     let has_own_output = tests.failed().any(|test| !test.output.is_empty());
-    let room = ROOM_FOR_OUTPUT + if has_own_output { 0 } else { ROOM_FOR_TESTS - account.len() };
-    let detail =
-        format!("{account}\n\n--- The check's output\n{}", text::abridge(&failure.detail, room));
+    let max_bytes = MAX_OUTPUT_DETAIL_BYTES
+        + if has_own_output { 0 } else { MAX_TEST_DETAIL_BYTES - summary.len() };
+    let detail = format!(
+        "{summary}\n\n--- The check's output\n{}",
+        text::abridge(&failure.detail, max_bytes)
+    );
     let message = format!("{}; failing: {}", failure.message, text::list(names, 3));
     Failure::new(failure.kind, message).with_detail(&detail)
 }

@@ -4,17 +4,18 @@
 use std::collections::BTreeSet;
 
 use super::execute::Execution;
-use super::outline::{Call, Kind, Outline};
-use super::{Checker, Files, Outcome, Verdict};
+use super::outline::{CallKind, CommandAnalysis, ProgramCall};
+use super::{CheckOutcome, CheckVerdict, Checker, ProjectFiles};
 use crate::config::WriteScope;
 use crate::event::{Check, Failure, FailureKind, KnownFailures, Oid};
 use crate::process::Setback;
 
 /// The exit status with which a shell says that it found no such program.
-const NOT_FOUND: i32 = 127;
+const NOT_FOUND_EXIT_CODE: i32 = 127;
 /// Folders that `setup` makes and no task commits.
 const DEPENDENCY_FOLDERS: [&str; 3] = [".venv", "venv", "node_modules"];
-const ADVICE: &str = "mend the command, or install the program, perhaps with [workspace] `setup`";
+const MISSING_PROGRAM_ADVICE: &str =
+    "mend the command, or install the program, perhaps with [workspace] `setup`";
 
 /// A missing script whose name is within this edit distance of an existing file is taken for a typo.
 const MAX_TYPO_DISTANCE: usize = 2;
@@ -24,33 +25,34 @@ impl Checker<'_> {
     /// returns the failure to report, with advice.
     pub async fn red_on_base(
         &self,
-        verdict: &Verdict,
+        verdict: &CheckVerdict,
         commit: &Oid,
     ) -> Result<Option<Failure>, Setback> {
-        let Verdict { check, execution, outcome: Outcome::Failed(failure), .. } = verdict else {
+        let CheckVerdict { check, execution, outcome: CheckOutcome::Failed(failure), .. } = verdict
+        else {
             return Ok(None);
         };
-        let Some((repo, _)) = self.history() else { return Ok(None) };
-        let files = Files::Commit(repo, commit);
-        let outline = Outline::of(check, files).await?;
+        let Some((repo, _)) = self.repo_and_base() else { return Ok(None) };
+        let files = ProjectFiles::Commit(repo, commit);
+        let analysis = CommandAnalysis::of(check, files).await?;
         let mut advice = None;
-        if let Some(script) = self.script_to_write(&outline) {
+        if let Some(script) = self.script_to_write(&analysis) {
             let paths = repo.files_in(commit).await?;
             let is_near = |path: &&String| strsim::osa_distance(path, script) <= MAX_TYPO_DISTANCE;
-            let Some(meant) = paths.iter().find(is_near) else { return Ok(None) };
-            advice = Some(format!("there is no `{script}`, but there is `{meant}`"));
+            let Some(intended) = paths.iter().find(is_near) else { return Ok(None) };
+            advice = Some(format!("there is no `{script}`, but there is `{intended}`"));
         }
-        if outline.tells_tasks_apart(files).await?
-            || !self.on_base(check).await?.is_some_and(|base| fails_alike(execution, &base))
+        if analysis.depends_on_task(files).await?
+            || !self.result_on_base(check).await?.is_some_and(|base| fails_alike(execution, &base))
         {
             return Ok(None);
         }
         if check.tests.known_failures == KnownFailures::Deny
-            && execution.failed_only_in_tests(&outline)
+            && execution.failed_only_in_tests(&analysis)
         {
             advice = Some("to go on with these tests red, set `known_failures = \"allow\"`".into());
         }
-        Ok(Some(advice.map_or(failure.clone(), |advice| explained(failure, &advice))))
+        Ok(Some(advice.map_or(failure.clone(), |advice| with_cause(failure, &advice))))
     }
 
     /// Says which program of a failed check does not exist, if that is why it failed and the
@@ -59,47 +61,51 @@ impl Checker<'_> {
         &self,
         execution: &Execution,
         check: &Check,
-        outline: &Outline,
+        analysis: &CommandAnalysis,
     ) -> Result<Option<String>, Setback> {
-        let Some(program) = missing_program(execution, outline, &self.scope) else {
+        let Some(program) = missing_program(execution, analysis, &self.scope) else {
             return Ok(None);
         };
         // An earlier step may be meant to provide it from the task's own files.
-        let provides = |call: &Call| {
+        let provides = |call: &ProgramCall| {
             call.words.iter().any(|word| word == "install" || word.starts_with("PATH="))
-                || (call.kind == Kind::Followed && ["source", "."].contains(&&*call.words[0]))
+                || (call.kind == CallKind::Followed && ["source", "."].contains(&&*call.words[0]))
         };
-        if outline.calls.iter().any(provides) || check.command.contains("PATH=") {
+        if analysis.calls.iter().any(provides) || check.command.contains("PATH=") {
             return Ok(None);
         }
         // A script of the project calls it, and the work may have made it do so.
         if !check.command.contains(&program)
-            && let Some(base) = self.on_base(check).await?
+            && let Some(base) = self.result_on_base(check).await?
             && !(base.failure.is_some() && base.output.contains(&program))
         {
             return Ok(None);
         }
-        Ok(Some(format!("there is no `{program}`: {ADVICE}")))
+        Ok(Some(format!("there is no `{program}`: {MISSING_PROGRAM_ADVICE}")))
     }
 
     /// A missing script that the check calls, and that the task is allowed to write.
-    fn script_to_write<'a>(&self, outline: &'a Outline) -> Option<&'a str> {
-        outline.calls.iter().find_map(|call| match &call.kind {
-            Kind::Absent(path) if could_write(path, &self.scope) => Some(path.as_str()),
+    fn script_to_write<'a>(&self, analysis: &'a CommandAnalysis) -> Option<&'a str> {
+        analysis.calls.iter().find_map(|call| match &call.kind {
+            CallKind::Absent(path) if could_write(path, &self.scope) => Some(path.as_str()),
             _ => None,
         })
     }
 }
 
 /// Returns `failure` with `cause` added to its message.
-pub fn explained(failure: &Failure, cause: &str) -> Failure {
+pub fn with_cause(failure: &Failure, cause: &str) -> Failure {
     // The struct is built directly, so that the cause is not cut off when the message is long.
     Failure { message: format!("{}; {cause}", failure.message), ..failure.clone() }
 }
 
-fn missing_program(execution: &Execution, outline: &Outline, scope: &WriteScope) -> Option<String> {
-    let command = &outline.texts[0];
-    let is_not_found = execution.exit_code == Some(NOT_FOUND);
+fn missing_program(
+    execution: &Execution,
+    analysis: &CommandAnalysis,
+    scope: &WriteScope,
+) -> Option<String> {
+    let command = &analysis.texts[0];
+    let is_not_found = execution.exit_code == Some(NOT_FOUND_EXIT_CODE);
     // Under `!` or in `$(…)`, a missing program fails the check with the status 0.
     if let Some(program) = execution.missing_programs.last()
         && (is_not_found || execution.exit_code == Some(0) || !command.contains("||"))
@@ -108,31 +114,35 @@ fn missing_program(execution: &Execution, outline: &Outline, scope: &WriteScope)
     }
     // When another shell or a launcher looked for the program, only the output shows that it is missing.
     let is_said_to_be_missing = |word: &str| {
-        let complaints = [
+        let patterns = [
             "{}: not found",
             "{}: command not found",
             "{}: No such file",
             "{}’: No such",
             "{}': No such",
         ];
-        complaints.iter().any(|it| execution.output.contains(&it.replace("{}", word)))
+        patterns.iter().any(|it| execution.output.contains(&it.replace("{}", word)))
     };
-    outline.calls.iter().find_map(|call| {
+    analysis.calls.iter().find_map(|call| {
         let is_missing = |word: &&String| {
             is_said_to_be_missing(word) && !(word.contains(['/', '.']) && could_write(word, scope))
         };
         match &call.kind {
             // As `jest` behind `npm test`, or `pytest` behind `python -m`.
-            Kind::Tool(tool) if execution.tests.reports == 0 => {
+            CallKind::Tool(tool) if execution.tests.reports == 0 => {
                 let lacks_module =
                     execution.output.contains(&format!("No module named {}\n", tool.program));
                 (lacks_module || is_said_to_be_missing(tool.program)).then(|| call.words[0].clone())
             }
-            Kind::Absent(path) => (is_not_found && !could_write(path, scope)).then(|| path.clone()),
-            Kind::Passive if ["source", "."].contains(&&*call.words[0]) => {
+            CallKind::Absent(path) => {
+                (is_not_found && !could_write(path, scope)).then(|| path.clone())
+            }
+            CallKind::Passive if ["source", "."].contains(&&*call.words[0]) => {
                 call.words.get(1).filter(is_missing).cloned()
             }
-            Kind::Unknown if is_not_found => call.words.iter().take(4).find(is_missing).cloned(),
+            CallKind::Unknown if is_not_found => {
+                call.words.iter().take(4).find(is_missing).cloned()
+            }
             _ => None,
         }
     })
@@ -151,17 +161,18 @@ fn fails_alike(work: &Execution, base: &Execution) -> bool {
         return false;
     }
     if work.tests.may_be_flaky() {
-        return work.tests.failed_beyond(&base.tests).is_empty();
+        return work.tests.failures_not_in(&base.tests).is_empty();
     }
     let [own, of_base] = [work, base].map(|it| lines_without_numbers(&it.output));
     // A warm worktree prints less build output than a new one, so the error lines are also compared alone.
-    let complaints = |lines: &BTreeSet<String>| -> BTreeSet<String> {
-        let complains =
+    let error_lines = |lines: &BTreeSet<String>| -> BTreeSet<String> {
+        let is_error_line =
             |line: &&String| ["error", "fail"].iter().any(|it| line.to_lowercase().contains(it));
-        lines.iter().filter(complains).cloned().collect()
+        lines.iter().filter(is_error_line).cloned().collect()
     };
-    let same_complaints = !complaints(&own).is_empty() && complaints(&own) == complaints(&of_base);
-    own == of_base || (same_complaints && failure.kind != FailureKind::Timeout)
+    let has_same_errors =
+        !error_lines(&own).is_empty() && error_lines(&own) == error_lines(&of_base);
+    own == of_base || (has_same_errors && failure.kind != FailureKind::Timeout)
 }
 
 /// Times, counts and ports differ from run to run.

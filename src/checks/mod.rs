@@ -29,9 +29,9 @@ use anyhow::Result;
 pub use baseline::Baselines;
 pub use execute::enter_dir;
 pub use names::shim::run_if_named as run_shim;
-pub use outline::Files;
-pub use sharing::Sharing;
-pub use verdict::{Outcome, Verdict};
+pub use outline::ProjectFiles;
+pub use sharing::CheckDeduplicator;
+pub use verdict::{CheckOutcome, CheckVerdict};
 
 use crate::config::WriteScope;
 use crate::event::{Check, Oid, RunId, Stop, StopSignal, TaskId, Workspace};
@@ -68,16 +68,16 @@ impl Checker<'_> {
     /// Checks out `commit` in `workspace`, and runs the plan's `setup` there.
     pub async fn prepare(
         &self,
-        workplace: &mut Workplace,
+        workspace: &mut Workplace,
         commit: &Oid,
         task: Option<&TaskId>,
     ) -> Result<(), Setback> {
-        self.check_out(workplace, commit).await?;
-        self.provision(workplace, commit, task).await
+        self.check_out(workspace, commit).await?;
+        self.provision(workspace, commit, task).await
     }
 
-    async fn check_out(&self, workplace: &mut Workplace, commit: &Oid) -> Result<(), Setback> {
-        let checkout = self.stop.unless(Stop::Everything, workplace.check_out(commit));
+    async fn check_out(&self, workspace: &mut Workplace, commit: &Oid) -> Result<(), Setback> {
+        let checkout = self.stop.unless(Stop::Everything, workspace.check_out(commit));
         checkout.await.ok_or(Setback::Stopped)??;
         Ok(())
     }
@@ -85,42 +85,42 @@ impl Checker<'_> {
     /// Runs the plan's `setup` in `workspace`, which holds `commit`. Retries if a refused host has been opened since.
     pub async fn provision(
         &self,
-        workplace: &mut Workplace,
+        workspace: &mut Workplace,
         commit: &Oid,
         task: Option<&TaskId>,
     ) -> Result<(), Setback> {
         loop {
-            let shell = self.setup_shell(workplace, task)?;
-            match workplace.provision(self.workspace, commit, &shell).await {
+            let shell = self.setup_shell(workspace, task)?;
+            match workspace.provision(self.workspace, commit, &shell).await {
                 Err(Setback::Failed(_))
-                    if self.base_needs(&shell.refused_hosts(), None).await? => {}
+                    if self.opens_refused_host(&shell.refused_hosts(), None).await? => {}
                 outcome => return outcome,
             }
         }
     }
 
-    fn setup_shell(&self, workplace: &Workplace, task: Option<&TaskId>) -> Result<Shell<'_>> {
+    fn setup_shell(&self, workspace: &Workplace, task: Option<&TaskId>) -> Result<Shell<'_>> {
         // With no `setup` there is nothing to confine, so no sandbox home folder needs to be made.
         let profile = self.profile.filter(|_| !self.workspace.setup.is_empty());
-        Ok(self.shell(self.launch(workplace, task, Role::Setup, profile)?))
+        Ok(self.shell(self.launch(workspace, task, Role::Setup, profile)?))
     }
 
-    fn launch_for(&self, workplace: &Workplace, check: &Check) -> Result<Launch> {
+    fn launch_for(&self, workspace: &Workplace, check: &Check) -> Result<Launch> {
         let profile = self.profile.filter(|_| !check.is_unconfined);
-        self.launch(workplace, check.owner.as_ref(), Role::Command, profile)
+        self.launch(workspace, check.owner.as_ref(), Role::Command, profile)
     }
 
     /// Describes how to start a command in `workspace`. With no `profile`, it runs unconfined, as the user.
     pub fn launch(
         &self,
-        workplace: &Workplace,
+        workspace: &Workplace,
         task: Option<&TaskId>,
         role: Role,
         profile: Option<&Profile>,
     ) -> Result<Launch> {
-        let project = &workplace.site().sandbox;
+        let project = &workspace.site().sandbox;
         let policy = profile.map(|it| project.policy(role, it, &self.workspace.access));
-        let mut launch = workplace.launch(policy)?;
+        let mut launch = workspace.launch(policy)?;
         launch.env.extend(variables(self.run, task, &self.branch, self.base.as_ref()));
         Ok(launch)
     }
@@ -144,9 +144,9 @@ pub fn variables(
 }
 
 /// The files of `workspace`, read from `commit` if there is one, and otherwise from the disk.
-fn files_of<'a>(workplace: &'a Workplace, commit: Option<&'a Oid>) -> Files<'a> {
-    match workplace.site().repo().zip(commit) {
-        Some((repo, commit)) => Files::Commit(repo, commit),
-        None => Files::Folder(workplace.path()),
+fn project_files<'a>(workspace: &'a Workplace, commit: Option<&'a Oid>) -> ProjectFiles<'a> {
+    match workspace.site().repo().zip(commit) {
+        Some((repo, commit)) => ProjectFiles::Commit(repo, commit),
+        None => ProjectFiles::Folder(workspace.path()),
     }
 }

@@ -4,31 +4,31 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
-use super::Files;
-use super::outline::Outline;
+use super::ProjectFiles;
+use super::outline::CommandAnalysis;
 use crate::event::{Check, CheckKey, KnownFailures, TaskId};
 
 /// What two checks have in common if one's pass stands for the other's.
-type Identity = (CheckKey, KnownFailures, Option<TaskId>);
+type CheckIdentity = (CheckKey, KnownFailures, Option<TaskId>);
 
-pub struct Sharing {
+pub struct CheckDeduplicator {
     per_task: HashSet<CheckKey>,
 }
 
-impl Sharing {
+impl CheckDeduplicator {
     /// Finds those of `checks` that several tasks have, and whose result may depend on the task.
     pub async fn of<'a>(
         checks: impl IntoIterator<Item = &'a Check>,
-        files: Files<'_>,
+        files: ProjectFiles<'_>,
     ) -> Result<Self> {
-        let (mut owners, mut looked_at, mut per_task) =
+        let (mut owners, mut analyzed, mut per_task) =
             (HashMap::new(), HashSet::new(), HashSet::new());
         for check in checks {
             let has_other_owner =
                 *owners.entry(check.key()).or_insert(&check.owner) != &check.owner;
             if has_other_owner
-                && looked_at.insert(check.key())
-                && Outline::of(check, files).await?.tells_tasks_apart(files).await?
+                && analyzed.insert(check.key())
+                && CommandAnalysis::of(check, files).await?.depends_on_task(files).await?
             {
                 per_task.insert(check.key());
             }
@@ -50,7 +50,7 @@ impl Sharing {
         checks.into_iter().filter(|check| seen.insert(self.identity(check))).collect()
     }
 
-    fn identity(&self, check: &Check) -> Identity {
+    fn identity(&self, check: &Check) -> CheckIdentity {
         let owner = check.owner.clone().filter(|_| self.is_per_task(check));
         (check.key(), check.tests.known_failures, owner)
     }

@@ -5,19 +5,19 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::execute::Execution;
-use super::names::Status;
-use super::outline::Outline;
-use super::outline::tools::Runner;
-use super::{Checker, fault, files_of};
+use super::names::TestStatus;
+use super::outline::CommandAnalysis;
+use super::outline::tools::TestRunner;
+use super::{Checker, fault, project_files};
 use crate::event::{Check, CheckResult, Failure, FailureKind, KnownFailures, Oid, text};
 use crate::pool::Workplace;
 use crate::process::Setback;
 
 const MAX_KNOWN_FAILURES_LISTED: usize = 50;
 
-pub struct Verdict {
+pub struct CheckVerdict {
     pub check: Check,
-    pub outcome: Outcome,
+    pub outcome: CheckOutcome,
     /// The summary that is stored in an event.
     pub result: CheckResult,
     /// Whether it should have named its tests, and gave no report.
@@ -25,7 +25,7 @@ pub struct Verdict {
     pub(super) execution: Rc<Execution>,
 }
 
-pub enum Outcome {
+pub enum CheckOutcome {
     Passed,
     Failed(Failure),
     /// It changed tracked files, so it says nothing of the commit. `tree` is what it left.
@@ -37,13 +37,15 @@ pub enum Outcome {
     CannotRun(Failure),
 }
 
-impl Verdict {
+impl CheckVerdict {
     /// The failure, if the check did not pass. A rewrite counts as one, unless the caller adds its files to the work.
     pub fn failure(&self) -> Option<Failure> {
         match &self.outcome {
-            Outcome::Passed => None,
-            Outcome::Failed(failure) | Outcome::CannotRun(failure) => Some(failure.clone()),
-            Outcome::Rewrote { files, .. } => {
+            CheckOutcome::Passed => None,
+            CheckOutcome::Failed(failure) | CheckOutcome::CannotRun(failure) => {
+                Some(failure.clone())
+            }
+            CheckOutcome::Rewrote { files, .. } => {
                 let command = text::line(&self.check.command, 200);
                 let message =
                     format!("`{command}` rewrote tracked files: {}", text::list(files, 10));
@@ -59,36 +61,39 @@ impl Verdict {
 }
 
 impl Checker<'_> {
-    /// Runs `check` in `workplace`, which holds `commit` unless it is a shared folder.
+    /// Runs `check` in `workspace`, which holds `commit` unless it is a shared folder.
     pub async fn judge(
         &self,
-        workplace: &Workplace,
+        workspace: &Workplace,
         commit: Option<&Oid>,
         check: &Check,
-    ) -> Result<Verdict, Setback> {
-        let outline = Outline::of(check, files_of(workplace, commit)).await?;
+    ) -> Result<CheckVerdict, Setback> {
+        let analysis = CommandAnalysis::of(check, project_files(workspace, commit)).await?;
         let (started, mut failures) = (Instant::now(), 0);
         let (outcome, execution) = loop {
-            let execution = Rc::new(self.execute(workplace, check, &outline).await?);
-            let outcome = self.outcome_of(&execution, workplace, commit, check, &outline).await?;
+            let execution = Rc::new(self.execute(workspace, check, &analysis).await?);
+            let outcome = self.outcome_of(&execution, workspace, commit, check, &analysis).await?;
             // A failed test is confirmed before anyone is blamed for it.
             let reruns =
                 self.reruns.max((self.confirms_in_place && execution.tests.may_be_flaky()).into());
-            if !matches!(outcome, Outcome::Failed(_)) || failures == reruns {
+            if !matches!(outcome, CheckOutcome::Failed(_)) || failures == reruns {
                 break (outcome, execution);
             }
             failures += 1;
         };
-        let passed = matches!(outcome, Outcome::Passed);
+        let passed = matches!(outcome, CheckOutcome::Passed);
         if let Some(commit) = commit.filter(|_| passed && execution.tests.reports > 0) {
             // The next task may well start from these very files.
-            self.remember(commit, check, execution.clone()).await?;
+            self.cache_result(commit, check, execution.clone()).await?;
         }
-        if passed && self.compares_tests && (outline.names_tests() || execution.tests.reports > 0) {
+        if passed
+            && self.compares_tests
+            && (analysis.reports_test_names() || execution.tests.reports > 0)
+        {
             // This fills the cache for the later comparison now, so that the time counts as this check's.
-            self.on_base(check).await?;
+            self.result_on_base(check).await?;
         }
-        let lacks_test_names = outline.names_tests() && execution.tests.reports == 0;
+        let lacks_test_names = analysis.reports_test_names() && execution.tests.reports == 0;
         let known = execution.tests.failed().filter(|_| passed && execution.failure.is_some());
         let result = CheckResult {
             command: check.command.clone(),
@@ -100,68 +105,72 @@ impl Checker<'_> {
                 .map(|it| text::line(&it.id, 200))
                 .collect(),
         };
-        Ok(Verdict { check: check.clone(), outcome, result, lacks_test_names, execution })
+        Ok(CheckVerdict { check: check.clone(), outcome, result, lacks_test_names, execution })
     }
 
     /// Whether `check` passes on `commit` in `workspace`, with no rerun and no allowance for known failures.
     pub async fn passes_once(
         &self,
-        workplace: &mut Workplace,
+        workspace: &mut Workplace,
         commit: &Oid,
         check: &Check,
     ) -> Result<bool, Setback> {
-        self.prepare(workplace, commit, check.owner.as_ref()).await?;
-        let outline = Outline::of(check, files_of(workplace, Some(commit))).await?;
-        Ok(self.execute(workplace, check, &outline).await?.failure.is_none())
+        self.prepare(workspace, commit, check.owner.as_ref()).await?;
+        let analysis = CommandAnalysis::of(check, project_files(workspace, Some(commit))).await?;
+        Ok(self.execute(workspace, check, &analysis).await?.failure.is_none())
     }
 
     async fn outcome_of(
         &self,
         execution: &Execution,
-        workplace: &Workplace,
+        workspace: &Workplace,
         commit: Option<&Oid>,
         check: &Check,
-        outline: &Outline,
-    ) -> Result<Outcome, Setback> {
+        analysis: &CommandAnalysis,
+    ) -> Result<CheckOutcome, Setback> {
         // A check that was killed may have left a file half written, which is no rewrite.
-        if let Some((repo, commit)) = workplace.site().repo().zip(commit)
+        if let Some((repo, commit)) = workspace.site().repo().zip(commit)
             && execution.exit_code.is_some()
-            && let Some(tree) = workplace.worktree().rewritten_tree(commit).await?
+            && let Some(tree) = workspace.worktree().rewritten_tree(commit).await?
         {
-            return Ok(Outcome::Rewrote { files: repo.changed_files(commit, &tree).await?, tree });
+            return Ok(CheckOutcome::Rewrote {
+                files: repo.changed_files(commit, &tree).await?,
+                tree,
+            });
         }
-        let Some(failure) = &execution.failure else { return Ok(Outcome::Passed) };
-        let cause = match workplace.checkout_fault(failure) {
-            None => self.missing_program(execution, check, outline).await?,
+        let Some(failure) = &execution.failure else { return Ok(CheckOutcome::Passed) };
+        let cause = match workspace.checkout_fault(failure) {
+            None => self.missing_program(execution, check, analysis).await?,
             cause => cause,
         };
         if let Some(cause) = cause {
-            return Ok(Outcome::CannotRun(fault::explained(failure, &cause)));
+            return Ok(CheckOutcome::CannotRun(fault::with_cause(failure, &cause)));
         }
         if check.tests.known_failures == KnownFailures::Deny
             || execution.tests.failed().next().is_none()
         {
-            return Ok(Outcome::Failed(failure.clone()));
+            return Ok(CheckOutcome::Failed(failure.clone()));
         }
-        let Some(base) = self.on_base(check).await? else {
-            return Ok(Outcome::Failed(failure.clone()));
+        let Some(base) = self.result_on_base(check).await? else {
+            return Ok(CheckOutcome::Failed(failure.clone()));
         };
-        let new = execution.tests.failed_beyond(&base.tests);
+        let new = execution.tests.failures_not_in(&base.tests);
         let cause = if !new.is_empty() {
             format!("these did not fail before: {}", text::list(new.iter().map(|it| &it.id), 5))
-        } else if !execution.failed_only_in_tests(outline) {
-            let advice = match execution.tests.failed().all(|test| test.status == Status::Failed) {
-                _ if !outline.ends_with_its_tests(execution.tests.reports) => {
-                    "give each step after the tests a `verify` of its own"
-                }
-                false => "mend or leave out the tests that do not load",
-                true if outline.runs(Runner::Cargo) => "give cargo `--no-fail-fast`",
-                true => "do not have the runner stop at a failure",
-            };
+        } else if !execution.failed_only_in_tests(analysis) {
+            let advice =
+                match execution.tests.failed().all(|test| test.status == TestStatus::Failed) {
+                    _ if !analysis.ends_with_its_tests(execution.tests.reports) => {
+                        "give each step after the tests a `verify` of its own"
+                    }
+                    false => "mend or leave out the tests that do not load",
+                    true if analysis.runs(TestRunner::Cargo) => "give cargo `--no-fail-fast`",
+                    true => "do not have the runner stop at a failure",
+                };
             format!("`known_failures` excuses only a check that ran to its end: {advice}")
         } else {
-            return Ok(Outcome::Passed);
+            return Ok(CheckOutcome::Passed);
         };
-        Ok(Outcome::Failed(fault::explained(failure, &cause)))
+        Ok(CheckOutcome::Failed(fault::with_cause(failure, &cause)))
     }
 }

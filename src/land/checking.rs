@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Candidate, Lander};
-use crate::checks::{Checker, Files, Outcome, Sharing};
+use crate::checks::{CheckDeduplicator, CheckOutcome, Checker, ProjectFiles};
 use crate::config::WriteScope;
 use crate::event::{
     Check, CheckChangePolicy, Event, Failure, FailureKind, Oid, RunEvent, flaky_warning, text,
@@ -15,7 +15,7 @@ use crate::process::Setback;
 const MAX_CONFIRMATIONS: usize = 3;
 
 /// The first check that failed.
-pub struct Red {
+pub struct FailedCheck {
     pub check: Check,
     pub failure: Failure,
     /// No work could make it pass.
@@ -24,7 +24,7 @@ pub struct Red {
 
 /// A commit to check.
 #[derive(Clone, Copy)]
-pub struct Target<'a> {
+pub struct CheckTarget<'a> {
     pub commit: &'a Oid,
     /// The commit that the work started from, which commands get as `ORCHESTRATE_BASE`.
     pub since: &'a Oid,
@@ -32,7 +32,7 @@ pub struct Target<'a> {
     pub is_clean: bool,
 }
 
-impl<'a> Target<'a> {
+impl<'a> CheckTarget<'a> {
     pub fn warm(commit: &'a Oid, since: &'a Oid) -> Self {
         Self { commit, since, is_clean: false }
     }
@@ -46,41 +46,41 @@ impl Lander {
     /// Checks out the target, runs `setup`, and runs `checks` up to the first that fails.
     pub(super) async fn check(
         &self,
-        target: Target<'_>,
+        target: CheckTarget<'_>,
         checks: &[Check],
-    ) -> Result<Option<Red>, Setback> {
+    ) -> Result<Option<FailedCheck>, Setback> {
         let Some(first) = checks.first() else { return Ok(None) };
-        let Target { commit, since, is_clean } = target;
-        let mut workplace = self.workplace.lock().await;
+        let CheckTarget { commit, since, is_clean } = target;
+        let mut workspace = self.workplace.lock().await;
         if is_clean {
-            workplace.remove().await?;
+            workspace.remove().await?;
         }
         self.log.write(&format!("\n=== Checking {commit}"));
-        match self.checker(None, Some(since)).prepare(&mut workplace, commit, None).await {
+        match self.checker(None, Some(since)).prepare(&mut workspace, commit, None).await {
             Err(Setback::Failed(failure)) if !failure.is_ours() => {
-                Ok(Some(Red { check: first.clone(), failure, cannot_run: false }))
+                Ok(Some(FailedCheck { check: first.clone(), failure, cannot_run: false }))
             }
-            Err(setback) => Err(setback),
-            Ok(()) => self.run_checks(&workplace, checks, Some(target)).await,
+            Err(error) => Err(error),
+            Ok(()) => self.run_checks(&workspace, checks, Some(target)).await,
         }
     }
 
     /// Like [`Self::check`], but a check must fail twice to count, because a task will be blamed for the failure.
     pub(super) async fn check_and_confirm(
         &self,
-        target: Target<'_>,
+        target: CheckTarget<'_>,
         checks: &[Check],
-    ) -> Result<Option<Red>, Setback> {
+    ) -> Result<Option<FailedCheck>, Setback> {
         let mut failed_once: Vec<Check> = Vec::new();
-        while let Some(red) = self.check(target, checks).await? {
-            if red.cannot_run
-                || red.failure.kind == FailureKind::Timeout
-                || failed_once.contains(&red.check)
+        while let Some(failed) = self.check(target, checks).await? {
+            if failed.cannot_run
+                || failed.failure.kind == FailureKind::Timeout
+                || failed_once.contains(&failed.check)
                 || failed_once.len() == MAX_CONFIRMATIONS
             {
-                return Ok(Some(red));
+                return Ok(Some(failed));
             }
-            failed_once.push(red.check);
+            failed_once.push(failed.check);
         }
         for check in failed_once {
             self.reporter.emit(Event::warning(flaky_warning(&check.command))).await;
@@ -91,29 +91,29 @@ impl Lander {
     /// Runs `checks` in a prepared workspace, up to the first that fails. `target` is `None` in a shared folder.
     pub(super) async fn run_checks(
         &self,
-        workplace: &Workplace,
+        workspace: &Workplace,
         checks: &[Check],
-        target: Option<Target<'_>>,
-    ) -> Result<Option<Red>, Setback> {
+        target: Option<CheckTarget<'_>>,
+    ) -> Result<Option<FailedCheck>, Setback> {
         let commit = target.map(|it| it.commit);
         for check in checks {
             let mut checker = self.checker(Some(check), target.map(|it| it.since));
             // Before a landing, a task's own checks have just been compared in its seat.
             checker.compares_tests &= check.owner.is_none() || target.is_some_and(|it| it.is_clean);
-            let verdict = checker.judge(workplace, commit, check).await?;
+            let verdict = checker.judge(workspace, commit, check).await?;
             let mut failure = verdict.failure();
             if let Some(commit) = commit.filter(|_| failure.is_none() && checker.compares_tests) {
                 failure = checker.vanished_tests(commit, &verdict).await?;
             }
-            let cannot_run = matches!(verdict.outcome, Outcome::CannotRun(_));
+            let cannot_run = matches!(verdict.outcome, CheckOutcome::CannotRun(_));
             let mut result = verdict.result;
             result.passed = failure.is_none();
             self.reporter.emit(RunEvent::BranchChecked { commit: commit.cloned(), result }).await;
             if let Some(failure) = failure {
                 self.log.write(&text::line(&failure.message, 1000));
-                return match workplace.machines_fault(&failure) {
+                return match workspace.machines_fault(&failure) {
                     Some(full_disk) => Err(full_disk.into()),
-                    None => Ok(Some(Red { check: check.clone(), failure, cannot_run })),
+                    None => Ok(Some(FailedCheck { check: check.clone(), failure, cannot_run })),
                 };
             }
         }
@@ -127,15 +127,16 @@ impl Lander {
         passed: &[Check],
         commit: &Oid,
     ) -> Result<Vec<Check>> {
-        let repo = self.line().repo;
-        let sharing =
-            Sharing::of(checks.iter().chain(passed), Files::Commit(&repo, commit)).await?;
-        Ok(sharing.distinct(checks, passed))
+        let repo = self.run_branch().repo;
+        let deduplicator =
+            CheckDeduplicator::of(checks.iter().chain(passed), ProjectFiles::Commit(&repo, commit))
+                .await?;
+        Ok(deduplicator.distinct(checks, passed))
     }
 
     /// Decides whether a test that stops running fails a check. It does not if a candidate may remove tests: the
     /// user's own command, a task with `check_changes = "allow"`, or one whose changes to the checks are on record.
-    pub(super) fn compare_tests_of(&mut self, candidates: &[Candidate]) {
+    pub(super) fn set_compares_tests(&mut self, candidates: &[Candidate]) {
         let may_remove_tests = |Candidate { task, progress, .. }: &Candidate| {
             let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());
             (task.is_users_command() && has_changes)
@@ -156,7 +157,7 @@ impl Lander {
             branch,
             base: since.cloned(),
             workspace: &self.plan.workspace,
-            untouched_base: self.line.as_ref().map(|line| &line.base),
+            untouched_base: self.line.as_ref().map(|run_branch| &run_branch.base),
             profile: self.profile.as_ref(),
             scope: WriteScope::new(None, &[]),
             reruns: self.plan.merge.reruns,

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::sync::Mutex;
 
-use checking::{Red, Target};
+use checking::{CheckTarget, FailedCheck};
 
 use crate::checks::Baselines;
 use crate::event::{
@@ -28,7 +28,7 @@ use crate::sandbox::Profile;
 use crate::store::Remote;
 
 /// Git does not signal when a branch stops being checked out, so we poll at this interval.
-const RELEASE_POLL: Duration = Duration::from_millis(300);
+const BRANCH_RELEASE_INTERVAL: Duration = Duration::from_millis(300);
 
 /// A task that is to land or has landed, with its progress.
 pub struct Candidate {
@@ -75,43 +75,43 @@ impl Lander {
     /// Lands, returns or fails every task of `batch`. If that is interrupted, returns the events that put the remaining
     /// tasks back in the queue, and that pause the run after an error.
     pub async fn land(&mut self, batch: &[Candidate]) -> Vec<Event> {
-        self.compare_tests_of(batch);
+        self.set_compares_tests(batch);
         let landing = match self.line {
-            None => return batch.iter().map(|candidate| candidate.landed(None)).collect(),
-            Some(_) if self.plan.deliver.per_task => self.land_each(batch).await,
-            Some(_) => self.land_together(batch).await,
+            None => return batch.iter().map(|candidate| candidate.landed_event(None)).collect(),
+            Some(_) if self.plan.deliver.per_task => self.land_on_task_branches(batch).await,
+            Some(_) => self.land_on_run_branch(batch).await,
         };
-        let Err((setback, unsettled)) = landing else { return Vec::new() };
+        let Err((error, remaining)) = landing else { return Vec::new() };
         let requeue =
             |it: &Candidate| Event::task(&it.task.id, TaskEvent::TaskInterrupted { failure: None });
-        pause_for(setback).into_iter().chain(unsettled.into_iter().map(requeue)).collect()
+        pause_event(error).into_iter().chain(remaining.into_iter().map(requeue)).collect()
     }
 
-    fn line(&self) -> Line {
+    fn run_branch(&self) -> Line {
         self.line.clone().expect("only a shared folder has no branch")
     }
 
     /// Reads the branch's tip. A person may have added commits to the branch, but must not have rewritten it.
     async fn current_tip(&mut self) -> Result<Oid, Setback> {
-        let (line, branch) = (self.line(), self.run.branch());
-        let tip = line.repo.tip(&branch).await?;
-        if !line.repo.is_ancestor(&line.tip, &tip).await? {
+        let (run_branch, branch) = (self.run_branch(), self.run.branch());
+        let tip = run_branch.repo.tip(&branch).await?;
+        if !run_branch.repo.is_ancestor(&run_branch.tip, &tip).await? {
             return Err(anyhow!(
                 "{branch} was rewritten during the run; a resume lands again what it lacks"
             )
             .into());
         }
-        self.line = Some(Line { tip: tip.clone(), ..line });
+        self.line = Some(Line { tip: tip.clone(), ..run_branch });
         Ok(tip)
     }
 
     /// Moves `branch` by compare-and-swap. Returns false if it was no longer at `from`.
     async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool, Setback> {
-        let repo = self.line().repo;
+        let repo = self.run_branch().repo;
         // Moving a branch that is checked out would change that checkout's status under its user.
-        let mut has_told = false;
+        let mut has_notified = false;
         while let Some(holder) = repo.holder(branch).await? {
-            if !std::mem::replace(&mut has_told, true) {
+            if !std::mem::replace(&mut has_notified, true) {
                 let holder = holder.display();
                 let note = format!(
                     "landings wait while {branch} is checked out in {holder}; \
@@ -120,7 +120,7 @@ impl Lander {
                 self.reporter.emit(Event::note(note)).await;
             }
             self.stop
-                .unless(Stop::Everything, tokio::time::sleep(RELEASE_POLL))
+                .unless(Stop::Everything, tokio::time::sleep(BRANCH_RELEASE_INTERVAL))
                 .await
                 .ok_or(Setback::Stopped)?;
         }
@@ -155,7 +155,7 @@ impl Lander {
 }
 
 impl Candidate {
-    fn message(&self, run: &RunId, secrets: &Secrets) -> String {
+    fn commit_message(&self, run: &RunId, secrets: &Secrets) -> String {
         let receipt = self.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
         let trailers = Landing { task: self.task.id.clone(), spec: self.task.spec() }.trailers(run);
         // A worker's reply, or an item in the subject, has not been redacted on this machine.
@@ -173,7 +173,7 @@ impl Candidate {
         matches!(self.task.action, Action::Prompt(_))
     }
 
-    fn landed(&self, commit: Option<Oid>) -> Event {
+    fn landed_event(&self, commit: Option<Oid>) -> Event {
         Event::task(
             &self.task.id,
             TaskEvent::TaskLanded { commit, spec: self.task.spec(), position: None },
@@ -182,7 +182,11 @@ impl Candidate {
 
     /// The event that sends a failed check back to this task's author, at the cost of a retry. With no author or no
     /// retry left, the task fails.
-    fn blamed(&self, Red { check, failure, .. }: &Red, has_landed: bool) -> Event {
+    fn blame_event(
+        &self,
+        FailedCheck { check, failure, .. }: &FailedCheck,
+        has_landed: bool,
+    ) -> Event {
         let what = if has_landed {
             "broke the final check, in a clean worktree"
         } else {
@@ -199,7 +203,7 @@ impl Candidate {
 }
 
 /// The event that pauses the run after an error of git or the disk, which is no task's fault. `None` for a stop.
-fn pause_for(setback: Setback) -> Option<Event> {
-    let Setback::Failed(failure) = setback else { return None };
+fn pause_event(error: Setback) -> Option<Event> {
+    let Setback::Failed(failure) = error else { return None };
     Some(RunEvent::RunStopping { halt: Halt::Pause { reason: failure.to_string() } }.into())
 }

@@ -3,47 +3,53 @@
 
 use std::collections::BTreeMap;
 
-use super::{Candidate, Lander, Line, Red, Target};
+use super::{Candidate, CheckTarget, FailedCheck, Lander, Line};
 use crate::event::{Check, Event, Failure, FailureKind, Oid, text};
 use crate::process::Setback;
 
 /// Beyond this many pairs of tasks that share a file, more warnings would say nothing new.
-const MOST_PAIRS: usize = 200;
+const MAX_OVERLAP_PAIRS: usize = 200;
 
 impl Lander {
     /// Lands each task on its own branch. On an error, also returns the tasks that have no outcome yet.
-    pub(super) async fn land_each<'a>(
+    pub(super) async fn land_on_task_branches<'a>(
         &mut self,
         batch: &'a [Candidate],
     ) -> Result<(), (Setback, Vec<&'a Candidate>)> {
         for (position, candidate) in batch.iter().enumerate() {
-            self.land_alone(candidate)
+            self.land_on_task_branch(candidate)
                 .await
-                .map_err(|setback| (setback, batch[position..].iter().collect()))?;
+                .map_err(|error| (error, batch[position..].iter().collect()))?;
         }
         Ok(())
     }
 
-    async fn land_alone(&mut self, candidate: &Candidate) -> Result<(), Setback> {
-        let repo = self.line().repo;
+    async fn land_on_task_branch(&mut self, candidate: &Candidate) -> Result<(), Setback> {
+        let repo = self.run_branch().repo;
         let branch = self.run.task_branch(&candidate.task.id);
         let work = candidate.progress.work.as_ref().expect("checked work has been saved");
         let tree = repo.tree_of(&work.commit).await?;
         let changes = tree != repo.tree_of(&work.base).await?;
         let head = if changes {
-            repo.commit(&tree, &[&work.base], &candidate.message(&self.run, self.log.secrets()))
-                .await?
+            repo.commit(
+                &tree,
+                &[&work.base],
+                &candidate.commit_message(&self.run, self.log.secrets()),
+            )
+            .await?
         } else {
             work.base.clone()
         };
 
         let checks = self.branch_checks(candidate, &head).await?;
-        match self.check_and_confirm(Target::clean(&head, &work.base), &checks).await? {
+        match self.check_and_confirm(CheckTarget::clean(&head, &work.base), &checks).await? {
             None => _ = self.green_tips.insert(head.clone()),
             // The task's own checks run first, so they have passed. `[merge] verify` fails without its work too.
-            Some(red) if red.check.owner.is_none() && !self.is_green(&work.base).await? => {}
-            Some(red) => {
-                self.reporter.emit(candidate.blamed(&red, false)).await;
+            Some(failed)
+                if failed.check.owner.is_none()
+                    && !self.merge_verify_passes(&work.base).await? => {}
+            Some(failed) => {
+                self.reporter.emit(candidate.blame_event(&failed, false)).await;
                 return Ok(());
             }
         }
@@ -62,7 +68,7 @@ impl Lander {
                 return Ok(());
             }
         }
-        self.reporter.emit(candidate.landed(changes.then_some(head))).await;
+        self.reporter.emit(candidate.landed_event(changes.then_some(head))).await;
         Ok(())
     }
 
@@ -73,11 +79,11 @@ impl Lander {
 
     /// Finds the first branch that fails its checks. The checks that a tip passed when it landed are not repeated.
     /// `[merge] final` is for whole work, so it runs only on the branches that no other builds on.
-    pub(super) async fn red_branch<'a>(
+    pub(super) async fn first_failing_branch<'a>(
         &mut self,
         landed: &'a [Candidate],
-    ) -> Result<Option<(&'a Candidate, Red)>, Setback> {
-        let Line { repo, base, .. } = self.line();
+    ) -> Result<Option<(&'a Candidate, FailedCheck)>, Setback> {
+        let Line { repo, base, .. } = self.run_branch();
         let mut branches = Vec::new();
         for candidate in landed {
             branches.extend(
@@ -98,16 +104,21 @@ impl Lander {
             };
             checks.extend(last_checks.iter().filter(|_| leaves.contains(&tip)).cloned());
             let since = candidate.progress.work.as_ref().map_or(&base, |work| &work.base);
-            if let Some(red) = self.check_and_confirm(Target::clean(&tip, since), &checks).await? {
-                return Ok(Some((candidate, red)));
+            if let Some(failed) =
+                self.check_and_confirm(CheckTarget::clean(&tip, since), &checks).await?
+            {
+                return Ok(Some((candidate, failed)));
             }
         }
         Ok(None)
     }
 
     /// Warns of branches that change the same file, unless one holds the other.
-    pub(super) async fn overlaps(&self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        let repo = self.line().repo;
+    pub(super) async fn overlap_warnings(
+        &self,
+        landed: &[Candidate],
+    ) -> Result<Vec<Event>, Setback> {
+        let repo = self.run_branch().repo;
         let mut authors: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (position, candidate) in landed.iter().enumerate() {
             for commit in &candidate.progress.commits {
@@ -123,13 +134,13 @@ impl Lander {
                 .iter()
                 .enumerate()
                 .flat_map(|(at, first)| authors[at + 1..].iter().map(|second| (*first, *second)))
-                .take(MOST_PAIRS)
+                .take(MAX_OVERLAP_PAIRS)
             {
                 pairs.entry(pair).or_default().push(file);
             }
         }
         let mut warnings = Vec::new();
-        for ((first, second), files) in pairs.into_iter().take(MOST_PAIRS) {
+        for ((first, second), files) in pairs.into_iter().take(MAX_OVERLAP_PAIRS) {
             let [first, second] = [first, second].map(|position| &landed[position].task.id);
             let [first_tip, second_tip] = [first, second].map(|task| self.run.task_branch(task));
             // Needs come first, so only the second can hold the first.

@@ -3,29 +3,29 @@
 
 use std::collections::VecDeque;
 
-use super::{Candidate, Lander, Line, Red, Target};
+use super::{Candidate, CheckTarget, FailedCheck, Lander, Line};
 use crate::event::{Check, Event, Failure, FailureKind, Oid, text};
 use crate::process::Setback;
 
-type Group<'a> = Vec<&'a Candidate>;
+type CandidateGroup<'a> = Vec<&'a Candidate>;
 
 /// Commits on top of the tip, one for each task that changes something.
-struct Stack<'a> {
+struct CommitStack<'a> {
     head: Oid,
     tasks: Vec<(&'a Candidate, Option<Oid>)>,
 }
 
 impl Lander {
     /// Lands `batch` on the run's branch. On an error, also returns the tasks that have no outcome yet.
-    pub(super) async fn land_together<'a>(
+    pub(super) async fn land_on_run_branch<'a>(
         &mut self,
         batch: &'a [Candidate],
-    ) -> Result<(), (Setback, Group<'a>)> {
-        let mut groups = VecDeque::from([batch.iter().collect::<Group>()]);
+    ) -> Result<(), (Setback, CandidateGroup<'a>)> {
+        let mut groups = VecDeque::from([batch.iter().collect::<CandidateGroup>()]);
         while let Some(mut group) = groups.pop_front() {
-            if let Err(setback) = self.land_group(&mut group, &mut groups).await {
+            if let Err(error) = self.land_group(&mut group, &mut groups).await {
                 return Err((
-                    setback,
+                    error,
                     group.into_iter().chain(groups.into_iter().flatten()).collect(),
                 ));
             }
@@ -37,13 +37,13 @@ impl Lander {
     /// On an error, the tasks with neither are still in `group`.
     async fn land_group<'a>(
         &mut self,
-        group: &mut Group<'a>,
-        later: &mut VecDeque<Group<'a>>,
+        group: &mut CandidateGroup<'a>,
+        later: &mut VecDeque<CandidateGroup<'a>>,
     ) -> Result<(), Setback> {
         let tip = self.current_tip().await?;
-        let stack = self.stack(&tip, group, later).await?;
+        let stack = self.build_stack(&tip, group, later).await?;
         if stack.head != tip {
-            if let Some(red) = self.check_stack(&tip, &stack).await? {
+            if let Some(failed) = self.check_stack(&tip, &stack).await? {
                 // If the tip has not moved since the work began, no other task is to blame. The failure then costs
                 // a retry, where a repair would be free.
                 let is_own_fault = |it: &Candidate| {
@@ -54,12 +54,13 @@ impl Lander {
                 if let [culprit] = group[..]
                     && is_own_fault(culprit)
                 {
-                    self.reporter.emit(culprit.blamed(&red, false)).await;
+                    self.reporter.emit(culprit.blame_event(&failed, false)).await;
                 } else if let [culprit] = group[..] {
-                    let message = format!("merged with what has landed, {}", red.failure.message);
+                    let message =
+                        format!("merged with what has landed, {}", failed.failure.message);
                     self.send_back(
                         culprit,
-                        Failure { kind: FailureKind::Merge, message, ..red.failure },
+                        Failure { kind: FailureKind::Merge, message, ..failed.failure },
                         Vec::new(),
                     )
                     .await;
@@ -73,24 +74,24 @@ impl Lander {
                 later.push_front(group.clone());
                 return Ok(());
             }
-            self.line = Some(Line { tip: stack.head, ..self.line() });
+            self.line = Some(Line { tip: stack.head, ..self.run_branch() });
         }
         for (candidate, commit) in stack.tasks {
-            self.reporter.emit(candidate.landed(commit)).await;
+            self.reporter.emit(candidate.landed_event(commit)).await;
         }
         Ok(())
     }
 
     /// Merges the tasks of `group` one by one on top of `tip`. A task that conflicts is removed from `group`, and is
     /// sent back or deferred to a `later` group.
-    async fn stack<'a>(
+    async fn build_stack<'a>(
         &self,
         tip: &Oid,
-        group: &mut Group<'a>,
-        later: &mut VecDeque<Group<'a>>,
-    ) -> Result<Stack<'a>, Setback> {
-        let repo = self.line().repo;
-        let mut stack = Stack { head: tip.clone(), tasks: Vec::new() };
+        group: &mut CandidateGroup<'a>,
+        later: &mut VecDeque<CandidateGroup<'a>>,
+    ) -> Result<CommitStack<'a>, Setback> {
+        let repo = self.run_branch().repo;
+        let mut stack = CommitStack { head: tip.clone(), tasks: Vec::new() };
         let mut head_tree = repo.tree_of(tip).await?;
         let mut has_deferred = false;
         while let Some(&candidate) = group.get(stack.tasks.len()) {
@@ -103,7 +104,7 @@ impl Lander {
                         .commit(
                             &merged.tree,
                             &[&stack.head],
-                            &candidate.message(&self.run, self.log.secrets()),
+                            &candidate.commit_message(&self.run, self.log.secrets()),
                         )
                         .await?;
                     head_tree = merged.tree;
@@ -135,35 +136,39 @@ impl Lander {
     }
 
     /// Runs the checks of the stack's tasks, and `[merge] verify`, unless they have passed on its files.
-    async fn check_stack(&mut self, tip: &Oid, stack: &Stack<'_>) -> Result<Option<Red>, Setback> {
-        let passed = self.passed_in_seats(tip, stack).await?;
+    async fn check_stack(
+        &mut self,
+        tip: &Oid,
+        stack: &CommitStack<'_>,
+    ) -> Result<Option<FailedCheck>, Setback> {
+        let passed = self.already_checked(tip, stack).await?;
         let mut passed: Vec<_> = passed.into_iter().flat_map(Candidate::checks).collect();
         let own = stack.tasks.iter().flat_map(|(candidate, _)| candidate.checks()).collect();
         let own = self.distinct(own, &passed, &stack.head).await?;
-        if let Some(red) = self.check_for_stack(tip, stack, &own).await? {
-            return Ok(Some(red));
+        if let Some(failed) = self.run_stack_checks(tip, stack, &own).await? {
+            return Ok(Some(failed));
         }
         passed.extend(own);
         let shared = self.distinct(self.merge_checks(), &passed, &stack.head).await?;
-        let red = self.check_for_stack(tip, stack, &shared).await?;
-        if red.is_some() && self.is_green(tip).await? {
-            return Ok(red);
+        let failed = self.run_stack_checks(tip, stack, &shared).await?;
+        if failed.is_some() && self.merge_verify_passes(tip).await? {
+            return Ok(failed);
         }
-        self.merge_verdict = Some((stack.head.clone(), red.is_none()));
+        self.merge_verdict = Some((stack.head.clone(), failed.is_none()));
         Ok(None)
     }
 
     /// Runs `checks` on the stack. Only a single task's failure is confirmed, as it is blamed; a batch is just halved.
-    async fn check_for_stack(
+    async fn run_stack_checks(
         &self,
         tip: &Oid,
-        stack: &Stack<'_>,
+        stack: &CommitStack<'_>,
         checks: &[Check],
-    ) -> Result<Option<Red>, Setback> {
+    ) -> Result<Option<FailedCheck>, Setback> {
         let is_known_red =
             self.merge_verdict.as_ref().is_some_and(|it| *it == (tip.clone(), false));
         let is_excused = is_known_red && checks.iter().all(|check| check.owner.is_none());
-        let target = Target::warm(&stack.head, tip);
+        let target = CheckTarget::warm(&stack.head, tip);
         match stack.tasks.len() == 1 && !is_excused {
             true => self.check_and_confirm(target, checks).await,
             false => self.check(target, checks).await,
@@ -171,12 +176,12 @@ impl Lander {
     }
 
     /// The tasks whose checks have already passed on exactly the stack's tree, starting from the same commit.
-    async fn passed_in_seats<'a>(
+    async fn already_checked<'a>(
         &self,
         tip: &Oid,
-        stack: &Stack<'a>,
-    ) -> Result<Group<'a>, Setback> {
-        let (repo, mut passed) = (self.line().repo, Vec::new());
+        stack: &CommitStack<'a>,
+    ) -> Result<CandidateGroup<'a>, Setback> {
+        let (repo, mut passed) = (self.run_branch().repo, Vec::new());
         for &(candidate, _) in stack.tasks.iter().filter(|(it, _)| it.checks().next().is_some()) {
             if let Some(work) = candidate.progress.work.as_ref().filter(|work| work.base == *tip)
                 && repo.tree_of(&work.commit).await? == repo.tree_of(&stack.head).await?
@@ -188,14 +193,14 @@ impl Lander {
     }
 
     /// Whether `[merge] verify` passes on the tip. If it does not, no task can be blamed for it.
-    pub(super) async fn is_green(&mut self, tip: &Oid) -> Result<bool, Setback> {
+    pub(super) async fn merge_verify_passes(&mut self, tip: &Oid) -> Result<bool, Setback> {
         if let Some((_, is_green)) = self.merge_verdict.as_ref().filter(|(commit, _)| commit == tip)
         {
             return Ok(*is_green);
         }
-        let red = self.check(Target::warm(tip, tip), &self.merge_checks()).await?;
-        self.merge_verdict = Some((tip.clone(), red.is_none()));
-        if let Some(Red { failure, .. }) = &red {
+        let failed = self.check(CheckTarget::warm(tip, tip), &self.merge_checks()).await?;
+        self.merge_verdict = Some((tip.clone(), failed.is_none()));
+        if let Some(FailedCheck { failure, .. }) = &failed {
             let warning = format!(
                 "[merge] verify already fails on the base, {}: {}. \
                  Until it passes, tasks land on their own `verify`",
@@ -204,6 +209,6 @@ impl Lander {
             );
             self.reporter.emit(Event::warning(warning)).await;
         }
-        Ok(red.is_none())
+        Ok(failed.is_none())
     }
 }

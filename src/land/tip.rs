@@ -3,58 +3,59 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Candidate, Lander, Line, Red, Target, pause_for};
-use crate::checks::{Files, Sharing};
+use super::{Candidate, CheckTarget, FailedCheck, Lander, Line, pause_event};
+use crate::checks::{CheckDeduplicator, ProjectFiles};
 use crate::event::{Check, Event, Failure, Oid, RunEvent, flaky_warning, text};
 use crate::process::Setback;
 
 impl Lander {
     /// Checks the tip in a clean worktree, and returns the events to record. `landed` are the tasks that are done.
     pub async fn check_tip(&mut self, landed: &[Candidate]) -> Vec<Event> {
-        self.compare_tests_of(landed);
+        self.set_compares_tests(landed);
         let judged = match self.line {
-            None => self.judge_folder(landed).await,
-            Some(_) if self.plan.deliver.per_task => self.judge_branches(landed).await,
-            Some(_) => self.judge_tip(landed).await,
+            None => self.check_shared_folder(landed).await,
+            Some(_) if self.plan.deliver.per_task => self.check_task_branches(landed).await,
+            Some(_) => self.check_run_branch(landed).await,
         };
         match judged {
             Ok(events) => events,
-            Err(setback) => pause_for(setback)
+            Err(error) => pause_event(error)
                 .into_iter()
                 .chain([RunEvent::FinalCheckAbandoned.into()])
                 .collect(),
         }
     }
 
-    async fn judge_folder(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        let workplace = self.workplace.lock().await;
-        workplace.make_temp()?;
-        let is_missing = |path: &String| !workplace.path().join(path).exists();
+    async fn check_shared_folder(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+        let workspace = self.workplace.lock().await;
+        workspace.make_temp()?;
+        let is_missing = |path: &String| !workspace.path().join(path).exists();
         let missing: Vec<_> = outputs(landed).into_iter().filter(is_missing).collect();
         let checks =
             [self.output_checks(&missing, landed), self.final_checks(None, landed)].concat();
-        let checks =
-            Sharing::of(&checks, Files::Folder(workplace.path())).await?.distinct(checks, &[]);
-        let red = self.run_checks(&workplace, &checks, None).await?;
-        if let Some(fault) = red.as_ref().and_then(plans_fault) {
+        let checks = CheckDeduplicator::of(&checks, ProjectFiles::Folder(workspace.path()))
+            .await?
+            .distinct(checks, &[]);
+        let red = self.run_checks(&workspace, &checks, None).await?;
+        if let Some(fault) = red.as_ref().and_then(plan_fault_event) {
             return Ok(vec![fault]);
         }
         let failure = red.map(|red| red.failure);
-        Ok(warn_of(&missing)
+        Ok(missing_outputs_warning(&missing)
             .chain([
                 RunEvent::FinalCheckFinished { commit: None, checks: checks.len(), failure }.into()
             ])
             .collect())
     }
 
-    async fn judge_branches(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        let mut events = self.overlaps(landed).await?;
-        let red = self.red_branch(landed).await?;
-        if let Some(fault) = red.as_ref().and_then(|(_, red)| plans_fault(red)) {
+    async fn check_task_branches(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+        let mut events = self.overlap_warnings(landed).await?;
+        let red = self.first_failing_branch(landed).await?;
+        if let Some(fault) = red.as_ref().and_then(|(_, red)| plan_fault_event(red)) {
             return Ok(vec![fault]);
         }
         let keys: HashSet<_> = self.final_checks(None, landed).iter().map(Check::key).collect();
-        let failure = red.as_ref().map(|(candidate, Red { failure, .. })| Failure {
+        let failure = red.as_ref().map(|(candidate, FailedCheck { failure, .. })| Failure {
             message: format!("on the branch of `{}`, {}", candidate.task.id, failure.message),
             ..failure.clone()
         });
@@ -63,35 +64,35 @@ impl Lander {
         );
         events.extend(
             red.filter(|(candidate, red)| candidate.has_author() && red.check.owner.is_some())
-                .map(|(candidate, red)| candidate.blamed(&red, true)),
+                .map(|(candidate, red)| candidate.blame_event(&red, true)),
         );
         Ok(events)
     }
 
-    async fn judge_tip(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+    async fn check_run_branch(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
         let (tip, missing, checks, red) = loop {
             let tip = self.current_tip().await?;
             let mut missing = Vec::new();
-            for some in outputs(landed).chunks(500) {
-                missing.extend(self.line().repo.missing_from(&tip, some).await?);
+            for chunk in outputs(landed).chunks(500) {
+                missing.extend(self.run_branch().repo.missing_from(&tip, chunk).await?);
             }
             let checks =
                 [self.output_checks(&missing, landed), self.final_checks(Some(&tip), landed)]
                     .concat();
             let checks = self.distinct(checks, &[], &tip).await?;
-            let Line { repo, base, .. } = self.line();
+            let Line { repo, base, .. } = self.run_branch();
             if self.compares_tests && !checks.is_empty() {
                 // A person's own commit may remove what tests it likes.
                 let history = repo.history(&self.run, Some(&base)).await?;
                 self.compares_tests = history.iter().all(|commit| commit.landing.is_some());
             }
-            let red = self.check_and_confirm(Target::clean(&tip, &base), &checks).await?;
+            let red = self.check_and_confirm(CheckTarget::clean(&tip, &base), &checks).await?;
             // A person may have committed meanwhile.
             if self.current_tip().await? == tip {
                 break (tip, missing, checks.len(), red);
             }
         };
-        if let Some(fault) = red.as_ref().and_then(plans_fault) {
+        if let Some(fault) = red.as_ref().and_then(plan_fault_event) {
             return Ok(vec![fault]);
         }
         let mut failure = red.as_ref().map(|red| red.failure.clone());
@@ -101,12 +102,12 @@ impl Lander {
                 // The check may be about its own task's diff alone, so no agent is paid to fix it.
                 failure.message += "; here ORCHESTRATE_BASE is the base of the whole run, \
                      so you may want to set [merge] `final`";
-            } else if let Some(culprit) = self.trace(&red.check, landed).await? {
+            } else if let Some(culprit) = self.find_culprit(&red.check, landed).await? {
                 failure.message += &format!(", since task `{}` landed", culprit.task.id);
-                blame = culprit.has_author().then(|| culprit.blamed(red, true));
+                blame = culprit.has_author().then(|| culprit.blame_event(red, true));
             }
         }
-        let warning = warn_of(&missing).filter(|_| red.is_none());
+        let warning = missing_outputs_warning(&missing).filter(|_| red.is_none());
         Ok(warning
             .chain([RunEvent::FinalCheckFinished { commit: Some(tip), checks, failure }.into()])
             .chain(blame)
@@ -151,12 +152,12 @@ impl Lander {
     }
 
     /// Bisects the branch to find the task whose commit made `check` fail, if one did.
-    async fn trace<'a>(
+    async fn find_culprit<'a>(
         &mut self,
         check: &Check,
         landed: &'a [Candidate],
     ) -> Result<Option<&'a Candidate>, Setback> {
-        let Line { repo, base, tip } = self.line();
+        let Line { repo, base, tip } = self.run_branch();
         let history = repo.history(&self.run, Some(&base)).await?;
         let commits: Vec<_> =
             [base.clone()].into_iter().chain(history.into_iter().map(|it| it.commit)).collect();
@@ -172,13 +173,15 @@ impl Lander {
             .flat_map(|it| it.task.checks())
             .filter(|it| it.key() == check.key())
             .collect();
-        let is_per_task = Sharing::of(&all, Files::Commit(&repo, &tip)).await?.is_per_task(check);
-        let has_it = |candidate: &Candidate| {
+        let is_per_task = CheckDeduplicator::of(&all, ProjectFiles::Commit(&repo, &tip))
+            .await?
+            .is_per_task(check);
+        let has_check = |candidate: &Candidate| {
             let shares_it =
                 !is_per_task && candidate.task.check_keys().any(|key| key == check.key());
             check.owner.as_ref().is_some_and(|owner| *owner == candidate.task.id || shares_it)
         };
-        let owned_from = commits.iter().position(|commit| author(commit).is_some_and(has_it));
+        let owned_from = commits.iter().position(|commit| author(commit).is_some_and(has_check));
         let earliest = owned_from.unwrap_or(0);
 
         // The base itself may be red, so step back from the tip in growing strides to any green commit, then bisect.
@@ -190,7 +193,7 @@ impl Lander {
                 green.midpoint(red)
             });
             // A flaky failure would send the search to an innocent commit.
-            let target = Target::clean(&commits[probe], &base);
+            let target = CheckTarget::clean(&commits[probe], &base);
             match self.check_and_confirm(target, std::slice::from_ref(check)).await? {
                 Some(_) => red = probe,
                 None => green = Some(probe),
@@ -199,7 +202,7 @@ impl Lander {
         }
         if let Some(green) = green {
             // So would a flaky pass, so the last green commit is checked once more.
-            let target = Target::clean(&commits[green], &base);
+            let target = CheckTarget::clean(&commits[green], &base);
             if self.check(target, std::slice::from_ref(check)).await?.is_some() {
                 self.reporter.emit(Event::warning(flaky_warning(&check.command))).await;
                 return Ok(None);
@@ -215,7 +218,7 @@ impl Lander {
 
 /// The event for a command of `[merge]` that cannot run, which is a mistake in the plan. A task's own check cannot be
 /// the mistake, because it has already run in its seat.
-fn plans_fault(red: &Red) -> Option<Event> {
+fn plan_fault_event(red: &FailedCheck) -> Option<Event> {
     let fault = || RunEvent::FinalCheckFaulted { failure: red.failure.clone() }.into();
     (red.cannot_run && red.check.owner.is_none()).then(fault)
 }
@@ -224,7 +227,7 @@ fn outputs(landed: &[Candidate]) -> Vec<String> {
     landed.iter().flat_map(|candidate| candidate.task.outputs.clone()).collect()
 }
 
-fn warn_of(missing: &[String]) -> impl Iterator<Item = Event> + use<> {
+fn missing_outputs_warning(missing: &[String]) -> impl Iterator<Item = Event> + use<> {
     let warning = || {
         format!(
             "these outputs of landed tasks have been removed since: {}",

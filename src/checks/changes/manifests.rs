@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::checks::outline::Outline;
+use crate::checks::outline::CommandAnalysis;
 use crate::checks::outline::tools::base_name;
 
 #[rustfmt::skip]
@@ -25,7 +25,7 @@ const WORKSPACE_SETTINGS: [&str; 4] =
 
 /// Decides which groups of settings are restored.
 #[derive(Clone, Copy)]
-pub struct Scope {
+pub struct RestoreScope {
     /// Whether the check had tests that a runner's settings could apply to.
     pub has_tests: bool,
     /// Whether no package was added or removed, so that the list of packages has no reason to change.
@@ -41,14 +41,14 @@ pub fn restore(
     path: &str,
     old: &str,
     new: &str,
-    outline: &Outline,
-    scope: Scope,
+    analysis: &CommandAnalysis,
+    scope: RestoreScope,
 ) -> Option<String> {
     let name = base_name(path);
     let of_runners = RUNNER_SETTINGS.iter().filter(|(it, _)| *it == name && scope.has_tests);
     let of_workspace =
         (scope.has_tests && scope.has_same_packages).then_some(&WORKSPACE_SETTINGS[..]);
-    let of_linters = outline.tools().map(|tool| tool.settings);
+    let of_linters = analysis.tools().map(|tool| tool.settings);
     let settings: BTreeSet<_> = of_runners
         .map(|it| it.1)
         .chain(of_linters)
@@ -68,12 +68,16 @@ pub fn restore(
     };
     let (old, mut new) = (parse(old)?, parse(new)?);
     if is_json {
-        let judged =
+        let was_a_check =
             |name: &str| old["scripts"][name].as_str().is_some_and(|it| !it.contains(NO_TESTS_YET));
         // A new script is kept, unless it is a `pre` or `post` step of a script that existed.
-        let surrounds =
-            |name: &str| ["pre", "post"].iter().any(|it| name.strip_prefix(it).is_some_and(judged));
-        let scripts = outline.package_scripts.iter().filter(|name| judged(name) || surrounds(name));
+        let is_pre_or_post_step = |name: &str| {
+            ["pre", "post"].iter().any(|it| name.strip_prefix(it).is_some_and(was_a_check))
+        };
+        let scripts = analysis
+            .package_scripts
+            .iter()
+            .filter(|name| was_a_check(name) || is_pre_or_post_step(name));
         keys.extend(scripts.map(|name| vec!["scripts", name]));
     }
     keys.retain(|key| get(&old, key) != get(&new, key));
@@ -124,11 +128,17 @@ mod tests {
     use super::*;
 
     fn restored(path: &str, old: &str, new: &str) -> Option<String> {
-        let outline = Outline {
+        let analysis = CommandAnalysis {
             package_scripts: ["pretest", "test"].map(String::from).into(),
-            ..Outline::default()
+            ..CommandAnalysis::default()
         };
-        restore(path, old, new, &outline, Scope { has_tests: true, has_same_packages: true })
+        restore(
+            path,
+            old,
+            new,
+            &analysis,
+            RestoreScope { has_tests: true, has_same_packages: true },
+        )
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::paths::{self, is_within};
 use super::{manifests, rust};
 use crate::checks::outline::make::{self, Makefile};
 use crate::checks::outline::tools::base_name;
-use crate::checks::outline::{Outline, sounds_like_a_check};
+use crate::checks::outline::{CommandAnalysis, is_check_like_name};
 use crate::config::Globs;
 
 /// A changed file. `old` or `new` is `None` if that side lacks the file, and empty if its text was not read.
@@ -25,7 +25,7 @@ impl FileChange {
 
 /// What is known of one check, as it was on the base.
 pub struct CheckFacts<'a> {
-    pub outline: &'a Outline,
+    pub analysis: &'a CommandAnalysis,
     /// The files that its runner found tests in.
     pub test_files: BTreeSet<&'a str>,
     /// The paths that the check names, and the folders of new packages, that do not exist on the base.
@@ -50,24 +50,27 @@ pub struct Restoration {
     /// Whether a script or a setting is among them, and not only tests.
     pub has_settings: bool,
     /// The tests that have changed, and cannot run as they were.
-    pub homeless_tests: Vec<String>,
+    pub orphaned_tests: Vec<String>,
 }
 
 pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
-    let outline = facts.outline;
+    let analysis = facts.analysis;
     let runs_tests = facts.runs_tests;
-    let linter_files = Globs::new(&outline.tools().flat_map(|tool| tool.files).collect::<Vec<_>>());
+    let linter_files =
+        Globs::new(&analysis.tools().flat_map(|tool| tool.files).collect::<Vec<_>>());
     let is_expected = |path: &str| facts.expected_paths.iter().any(|it| is_within(path, it));
     let has_same_packages =
         !changes.iter().any(|it| it.is_manifest() && (it.old.is_none() || it.new.is_none()));
-    let scope =
-        manifests::Scope { has_tests: runs_tests && facts.project_has_tests, has_same_packages };
+    let scope = manifests::RestoreScope {
+        has_tests: runs_tests && facts.project_has_tests,
+        has_same_packages,
+    };
     // The check may call it in a way that we cannot follow, as in `for script in checks/*.sh`.
     let may_be_called = |path: &str| {
         runs_tests
-            && outline.has_unknown_calls()
+            && analysis.has_unknown_calls()
             && path.ends_with(".sh")
-            && sounds_like_a_check(path)
+            && is_check_like_name(path)
     };
 
     let (mut plan, mut rust_sources) = (Restoration::default(), Vec::new());
@@ -76,9 +79,9 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
         if old.is_none() && is_expected(path) {
             continue;
         }
-        let is_setting = outline.check_scripts.contains(path)
+        let is_setting = analysis.check_scripts.contains(path)
             || (old.is_some() && may_be_called(path))
-            || changes_make_targets(path, old.as_deref(), new_text, outline)
+            || changes_make_targets(path, old.as_deref(), new_text, analysis)
             || linter_files.matches_exactly(base_name(path))
             || (runs_tests && facts.project_has_tests && paths::is_runner_configuration(path));
         let is_test = paths::is_test_file(path, old.is_none())
@@ -88,7 +91,7 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
             plan.add_setting(path);
         } else if manifests::is_manifest(path) {
             let is_python = path.ends_with("pyproject.toml") || path.ends_with(".cfg");
-            let restored = manifests::restore(path, old_text, new_text, outline, scope);
+            let restored = manifests::restore(path, old_text, new_text, analysis, scope);
             if let Some(text) = restored.filter(|_| new.is_some() || is_python) {
                 plan.partial.push((path.clone(), text));
                 plan.add_setting(path);
@@ -105,14 +108,14 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
         // Under `src`, a file of tests that has moved is no longer built when it is put back.
         let has_moved = path.contains("src/") && (old.is_none() || new.is_none());
         if runs_tests && path.ends_with(".rs") && (!is_test || has_moved) {
-            rust_sources.push(rust::Source { path, old: old_text, new: new_text });
+            rust_sources.push(rust::RustSource { path, old: old_text, new: new_text });
         }
     }
-    let rust::Restored { changed, mut texts, homeless } = rust::restore(&rust_sources);
+    let rust::RestoredRustTests { changed, mut texts, orphaned } = rust::restore(&rust_sources);
     texts.retain(|(path, _)| !plan.whole.contains(path));
     plan.causes.extend(changed.into_iter().filter(|path| !plan.whole.contains(path)));
     plan.partial.extend(texts);
-    plan.homeless_tests = homeless;
+    plan.orphaned_tests = orphaned;
     plan
 }
 
@@ -123,16 +126,21 @@ impl Restoration {
     }
 }
 
-fn changes_make_targets(path: &str, old: Option<&str>, new: &str, outline: &Outline) -> bool {
+fn changes_make_targets(
+    path: &str,
+    old: Option<&str>,
+    new: &str,
+    analysis: &CommandAnalysis,
+) -> bool {
     let folder = |path: &str| path.len() - base_name(path).len();
-    match (old, outline.makefiles.get(path)) {
+    match (old, analysis.makefiles.get(path)) {
         (Some(old), Some(uses)) => {
             let [old, new] = [old, new].map(Makefile::parse);
-            uses.iter().any(|targets| !old.checks_like(&new, targets))
+            uses.iter().any(|targets| !old.has_same_checks(&new, targets))
         }
         // Make prefers some names to others.
         (None, _) if make::FILE_NAMES.contains(&base_name(path)) => {
-            outline.makefiles.keys().any(|used| used[..folder(used)] == path[..folder(path)])
+            analysis.makefiles.keys().any(|used| used[..folder(used)] == path[..folder(path)])
         }
         _ => false,
     }

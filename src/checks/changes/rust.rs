@@ -7,44 +7,44 @@ use std::ops::Range;
 use super::rust_items::{RustFile, TestFunction, TestItem, doc_examples};
 
 /// The name prefix of the structs that carry old documentation examples in a restored file.
-pub const OLD_EXAMPLE: &str = "OldDocExample";
+pub const OLD_EXAMPLE_PREFIX: &str = "OldDocExample";
 
 /// A changed source file. A side that lacks it has an empty text.
-pub struct Source<'a> {
+pub struct RustSource<'a> {
     pub path: &'a str,
     pub old: &'a str,
     pub new: &'a str,
 }
 
 #[derive(Debug, Default)]
-pub struct Restored {
+pub struct RestoredRustTests {
     /// The files in which an old test, or what it uses, has changed.
     pub changed: Vec<String>,
     /// The text of each file with the old tests in place of the new.
     pub texts: Vec<(String, String)>,
     /// The changed tests that cannot be put back, because their file or module has gone.
-    pub homeless: Vec<String>,
+    pub orphaned: Vec<String>,
 }
 
-pub fn restore(sources: &[Source]) -> Restored {
+pub fn restore(sources: &[RustSource]) -> RestoredRustTests {
     let parse = |text| RustFile::parse(text).unwrap_or_default();
     let files: Vec<_> = sources.iter().map(|it| (it, parse(it.old), parse(it.new))).collect();
     let all_new = files.iter().flat_map(|(_, _, new)| new.functions());
     let all_new: HashSet<_> = all_new.map(|function| &function.fingerprint).collect();
     let new_examples: HashSet<_> = sources.iter().flat_map(|it| doc_examples(it.new)).collect();
 
-    let mut restored = Restored::default();
+    let mut restored = RestoredRustTests::default();
     for (source, old, new) in &files {
         let is_edited = |function: &TestFunction| !all_new.contains(&function.fingerprint);
         let has_moved_out = |function: &TestFunction| {
             !is_edited(function) && new.functions().all(|it| it.fingerprint != function.fingerprint)
         };
-        let has_home = |item: &&TestItem| {
+        let has_module = |item: &&TestItem| {
             !source.new.is_empty() && new.modules.iter().any(|(path, _)| *path == item.module)
         };
-        let (kept, homeless): (Vec<_>, Vec<_>) = old.items.iter().partition(has_home);
-        let homeless = homeless.iter().flat_map(|item| &item.functions).filter(|it| is_edited(it));
-        restored.homeless.extend(homeless.map(|it| format!("{}::{}", source.path, it.name)));
+        let (kept, orphaned): (Vec<_>, Vec<_>) = old.items.iter().partition(has_module);
+        let orphaned = orphaned.iter().flat_map(|item| &item.functions).filter(|it| is_edited(it));
+        restored.orphaned.extend(orphaned.map(|it| format!("{}::{}", source.path, it.name)));
         if source.new.is_empty() {
             continue;
         }
@@ -77,7 +77,8 @@ pub fn restore(sources: &[Source]) -> Restored {
         };
         let mut text = with_items(source.new, new, &kept, old_text);
         for (number, example) in lost_examples.iter().enumerate() {
-            text += &format!("\n{example}#[cfg(doctest)]\npub struct {OLD_EXAMPLE}{number};\n");
+            text +=
+                &format!("\n{example}#[cfg(doctest)]\npub struct {OLD_EXAMPLE_PREFIX}{number};\n");
         }
         restored.texts.extend((text != source.new).then(|| (source.path.into(), text)));
     }
@@ -125,8 +126,8 @@ mod tests {
                        pub fn add(a: u8, b: u8) -> u8 {\n    a + b\n}\n\n#[cfg(test)]\nmod tests {\n    \
                        use super::*;\n\n    #[test]\n    fn adds() {\n        assert_eq!(add(1, 2), 3);\n    }\n}\n";
 
-    fn after(new: &str) -> Restored {
-        restore(&[Source { path: "lib.rs", old: OLD, new }])
+    fn after(new: &str) -> RestoredRustTests {
+        restore(&[RustSource { path: "lib.rs", old: OLD, new }])
     }
 
     #[test]
@@ -160,18 +161,19 @@ mod tests {
     fn tests_may_move_to_another_file_only_as_they_are() {
         let moved = |new| {
             restore(&[
-                Source { path: "a.rs", old: OLD, new: "" },
-                Source { path: "b.rs", old: "", new },
+                RustSource { path: "a.rs", old: OLD, new: "" },
+                RustSource { path: "b.rs", old: "", new },
             ])
         };
-        assert!(moved(OLD).homeless.is_empty() && moved(OLD).changed.is_empty());
-        assert_eq!(moved(&OLD.replace("2), 3)", "2), 4)")).homeless, ["a.rs::adds"]);
+        assert!(moved(OLD).orphaned.is_empty() && moved(OLD).changed.is_empty());
+        assert_eq!(moved(&OLD.replace("2), 3)", "2), 4)")).orphaned, ["a.rs::adds"]);
     }
 
     #[test]
     fn a_test_that_a_macro_writes_goes_back_too() {
         let old = "macro_rules! case { ($n:ident, $v:expr) => { #[test] fn $n() { assert!($v) } }; }\ncase!(a, f());\n";
-        let restored = restore(&[Source { path: "a.rs", old, new: &old.replace("f())", "true)") }]);
+        let restored =
+            restore(&[RustSource { path: "a.rs", old, new: &old.replace("f())", "true)") }]);
         assert_eq!((restored.changed.len(), restored.texts[0].1.as_str()), (1, old));
     }
 

@@ -36,7 +36,7 @@ pub struct TestFunction {
 
 /// The tokens of one item, attributes first.
 #[derive(Clone, Copy)]
-struct Item<'a>(&'a [TokenTree]);
+struct ItemTokens<'a>(&'a [TokenTree]);
 
 impl RustFile {
     /// `None` if the text is not made of Rust tokens.
@@ -60,7 +60,7 @@ impl RustFile {
             }
             let uses_test_macro = item.0.windows(2).any(|pair| {
                 let is_called =
-                    |name: &String| is_word(&pair[0], name) && pair[1].to_string() == "!";
+                    |name: &String| is_ident(&pair[0], name) && pair[1].to_string() == "!";
                 self.test_macros.iter().any(is_called)
             });
             if item.is_test_function()
@@ -90,21 +90,21 @@ impl RustFile {
 }
 
 impl TestItem {
-    fn read(&mut self, item: Item, depth: usize) {
+    fn read(&mut self, item: ItemTokens, depth: usize) {
         if let Some(name) = item.name_after("fn").filter(|_| item.is_test_function()) {
-            let unnamed = item.0.iter().filter(|token| !is_word(token, &name));
-            let fingerprint = spelled(unnamed);
+            let unnamed = item.0.iter().filter(|token| !is_ident(token, &name));
+            let fingerprint = normalized_text(unnamed);
             self.functions.push(TestFunction { name, range: item.range(), fingerprint });
         } else if let Some((_, body)) = item.inline_module().filter(|_| depth < MAX_MODULE_DEPTH) {
             self.support.extend(item.attributes());
             items(&Vec::from_iter(body.stream())).for_each(|inner| self.read(inner, depth + 1));
         } else {
-            self.support.push(spelled(item.0.iter()));
+            self.support.push(normalized_text(item.0.iter()));
         }
     }
 }
 
-impl Item<'_> {
+impl ItemTokens<'_> {
     fn range(self) -> Range<usize> {
         self.0[0].span().byte_range().start..self.0[self.0.len() - 1].span().byte_range().end
     }
@@ -127,13 +127,13 @@ impl Item<'_> {
     }
 
     fn test_macro(self) -> Option<String> {
-        let start = self.0.iter().position(|token| is_word(token, "macro_rules"))?;
+        let start = self.0.iter().position(|token| is_ident(token, "macro_rules"))?;
         let writes_tests = self.0.last()?.to_string().replace(' ', "").contains("test]");
         writes_tests.then(|| self.0.get(start + 2).map(ToString::to_string))?
     }
 
     fn name_after(self, keyword: &str) -> Option<String> {
-        Some(self.0.iter().skip_while(|token| !is_word(token, keyword)).nth(1)?.to_string())
+        Some(self.0.iter().skip_while(|token| !is_ident(token, keyword)).nth(1)?.to_string())
     }
 
     fn inline_module(self) -> Option<(String, Group)> {
@@ -144,23 +144,23 @@ impl Item<'_> {
 
 /// Splits `tokens` into items. An item ends with a semicolon, or with braces that no semicolon follows.
 /// An inner attribute is an item by itself.
-fn items(tokens: &[TokenTree]) -> impl Iterator<Item = Item<'_>> {
-    let is_mark = |token: Option<&TokenTree>, wanted| matches!(token, Some(TokenTree::Punct(it)) if it.as_char() == wanted);
+fn items(tokens: &[TokenTree]) -> impl Iterator<Item = ItemTokens<'_>> {
+    let is_punct = |token: Option<&TokenTree>, wanted| matches!(token, Some(TokenTree::Punct(it)) if it.as_char() == wanted);
     let mut start = 0;
     (0..tokens.len()).filter_map(move |at| {
         let is_end = match &tokens[at] {
             TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => {
-                !is_mark(tokens.get(at + 1), ';')
+                !is_punct(tokens.get(at + 1), ';')
             }
             TokenTree::Group(_) => {
                 at == start + 2
-                    && is_mark(tokens.get(start), '#')
-                    && is_mark(tokens.get(start + 1), '!')
+                    && is_punct(tokens.get(start), '#')
+                    && is_punct(tokens.get(start + 1), '!')
             }
-            token => is_mark(Some(token), ';'),
+            token => is_punct(Some(token), ';'),
         };
         (is_end || at + 1 == tokens.len())
-            .then(|| Item(&tokens[std::mem::replace(&mut start, at + 1)..=at]))
+            .then(|| ItemTokens(&tokens[std::mem::replace(&mut start, at + 1)..=at]))
     })
 }
 
@@ -171,12 +171,12 @@ fn is_only_for_tests(attribute: &str) -> bool {
             && !attribute.contains("any("))
 }
 
-fn is_word(token: &TokenTree, word: &str) -> bool {
+fn is_ident(token: &TokenTree, word: &str) -> bool {
     matches!(token, TokenTree::Ident(ident) if ident == word)
 }
 
 /// The tokens as text, without the layout and trailing commas that a formatter changes.
-fn spelled<'a>(tokens: impl Iterator<Item = &'a TokenTree>) -> String {
+fn normalized_text<'a>(tokens: impl Iterator<Item = &'a TokenTree>) -> String {
     let text = tokens.map(ToString::to_string).collect::<Vec<_>>().join(" ");
     [")", "]", " }"].iter().fold(text, |text, end| text.replace(&format!(" ,{end}"), end))
 }

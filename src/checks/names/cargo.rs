@@ -1,20 +1,20 @@
 //! Parses the output of `cargo test` into test results, for `shim`. Does no I/O.
 
-use super::{LineReader, MAX_TESTS, Status, Test, TestRun, push_line};
+use super::{MAX_TESTS, OutputParser, TestCase, TestRun, TestStatus, push_line};
 
-pub struct Reader {
+pub struct CargoParser {
     run: TestRun,
     /// The tests of the binary that is running. Only its last line shows that they ran to their end.
-    started: Vec<Test>,
+    started: Vec<TestCase>,
     /// The index in `started` of the test whose captured output is being printed.
-    quoted: Option<usize>,
+    printing_test: Option<usize>,
     /// Whether the lines that follow may be the names of failed tests.
     lists_failures: bool,
     /// Whether cargo was told to run every binary, or has only one to run.
     runs_every_binary: bool,
 }
 
-impl Reader {
+impl CargoParser {
     /// With `is_workspace`, each of its packages may have the target that the arguments name.
     pub fn new(arguments: &[String], is_workspace: bool) -> Self {
         let is_target =
@@ -27,7 +27,7 @@ impl Reader {
         Self {
             run: TestRun::one_report(),
             started: Vec::new(),
-            quoted: None,
+            printing_test: None,
             lists_failures: false,
             runs_every_binary: has_one_target || arguments.iter().any(|it| it == "--no-fail-fast"),
         }
@@ -46,7 +46,7 @@ impl Reader {
             test.name = test.id.rsplit([':', ' ']).next().unwrap_or_default().into();
             self.run.push(test);
         }
-        (self.quoted, self.lists_failures) = (None, false);
+        (self.printing_test, self.lists_failures) = (None, false);
     }
 
     fn position_of(&self, id: &str) -> Option<usize> {
@@ -54,21 +54,21 @@ impl Reader {
     }
 }
 
-impl LineReader for Reader {
+impl OutputParser for CargoParser {
     fn read(&mut self, line: &str) {
         let heading = line.strip_prefix("---- ").and_then(|it| it.strip_suffix(" stdout ----"));
         if line.starts_with("test result: ") {
             self.end_binary(true);
         } else if let Some(id) = heading {
-            self.quoted = self.position_of(id);
+            self.printing_test = self.position_of(id);
         } else if line == "failures:" {
-            (self.quoted, self.lists_failures) = (None, true);
-        } else if let Some(quoted) = self.quoted {
-            push_line(&mut self.started[quoted].output, line);
+            (self.printing_test, self.lists_failures) = (None, true);
+        } else if let Some(printing_test) = self.printing_test {
+            push_line(&mut self.started[printing_test].output, line);
         } else if self.lists_failures {
             // With `--nocapture`, a test's output can stand between its name and its result.
             if let Some(failed) = self.position_of(line.trim()) {
-                self.started[failed].status = Status::Failed;
+                self.started[failed].status = TestStatus::Failed;
             }
         } else if line.starts_with("running ") && line.ends_with(" tests") {
             self.end_binary(false);
@@ -77,20 +77,20 @@ impl LineReader for Reader {
             && self.started.len() < MAX_TESTS
         {
             let status = match result.split([',', ' ']).next() {
-                Some("ignored") => Status::Skipped,
-                Some("FAILED") => Status::Failed,
-                _ => Status::Passed,
+                Some("ignored") => TestStatus::Skipped,
+                Some("FAILED") => TestStatus::Failed,
+                _ => TestStatus::Passed,
             };
             let kinds = [" - should panic", " - compile fail", " - compile"];
             let id = kinds.iter().find_map(|kind| id.strip_suffix(kind)).unwrap_or(id);
-            self.started.push(Test::new(id, "", status));
+            self.started.push(TestCase::new(id, "", status));
         }
     }
 
     fn finish(mut self: Box<Self>, has_passed: bool) -> TestRun {
         self.end_binary(false);
         if !has_passed && self.run.failed().next().is_none() {
-            self.run.push(Test::new("the build of the tests", "", Status::FailedToLoad));
+            self.run.push(TestCase::new("the build of the tests", "", TestStatus::FailedToLoad));
         }
         self.run.stopped_early |= !has_passed && !self.runs_every_binary;
         self.run
@@ -109,21 +109,23 @@ mod tests {
 
     #[test]
     fn each_test_has_its_status_and_a_failure_its_output() {
-        let run = read_all(Box::new(Reader::new(&["--no-fail-fast".into()], false)), RED, false);
+        let run =
+            read_all(Box::new(CargoParser::new(&["--no-fail-fast".into()], false)), RED, false);
         let expected = [
-            ("a::slow", Status::Skipped),
-            ("a::panics", Status::Passed),
-            ("b", Status::Failed),
-            ("src/lib.rs - add", Status::Passed),
+            ("a::slow", TestStatus::Skipped),
+            ("a::panics", TestStatus::Passed),
+            ("b", TestStatus::Failed),
+            ("src/lib.rs - add", TestStatus::Passed),
         ];
         assert_eq!((run.statuses(), run.stopped_early), (expected.into(), false));
         assert_eq!(run.tests[2].output, "test fake ... ok");
-        assert!(read_all(Box::new(Reader::new(&[], false)), RED, false).stopped_early);
+        assert!(read_all(Box::new(CargoParser::new(&[], false)), RED, false).stopped_early);
     }
 
     #[test]
     fn a_binary_that_exits_half_way_has_passed_no_test() {
-        let run = read_all(Box::new(Reader::new(&[], false)), "running 2 tests\ntest a ... ", true);
+        let run =
+            read_all(Box::new(CargoParser::new(&[], false)), "running 2 tests\ntest a ... ", true);
         assert_eq!((run.statuses(), run.stopped_early), (vec![], true));
     }
 }

@@ -15,18 +15,18 @@ use tokio::task::JoinHandle;
 
 use super::shim::{self, REPORTS_VARIABLE, SHIMS};
 use super::{TestRun, junit};
-use crate::checks::outline::Outline;
-use crate::checks::outline::tools::Runner;
+use crate::checks::outline::CommandAnalysis;
+use crate::checks::outline::tools::TestRunner;
 use crate::config::Globs;
 use crate::event::{Check, text};
 use crate::process::{self, Launch, Log};
 
-const MAX_REPORT_SIZE: u64 = 64 << 20;
+const MAX_REPORT_BYTES: u64 = 64 << 20;
 /// How long to wait for the rest of pytest's report. A process that escaped may hold the pipe open for ever.
-const DRAIN_TIME: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 const PYTEST_SETTINGS: [&str; 4] = ["pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"];
 
-pub struct Collector {
+pub struct TestReportCollector {
     root: PathBuf,
     /// Holds the shims and their reports.
     folder: TempDir,
@@ -46,24 +46,24 @@ struct PytestPipe {
     reading: JoinHandle<Vec<u8>>,
 }
 
-impl Collector {
+impl TestReportCollector {
     /// Adds to `launch` what makes the runners report. `root` is the top of its worktree.
     pub fn start(
         check: &Check,
-        outline: &Outline,
+        analysis: &CommandAnalysis,
         launch: &mut Launch,
         root: &Path,
         temp: &Path,
     ) -> Result<Self> {
         let folder = tempfile::tempdir_in(temp)
             .with_context(|| format!("cannot create a folder in {}", temp.display()))?;
-        link_shims(outline, launch, root, folder.path())?;
+        link_shims(analysis, launch, root, folder.path())?;
         // Pytest writes one report. Its command line overrules our request, and we overrule its settings.
         let defaults = pytest_defaults(launch);
-        let mut options = outline.texts.iter().chain(&defaults);
+        let mut options = analysis.texts.iter().chain(&defaults);
         let is_refused = options.clone().any(|text| text.contains("no:junitxml"));
-        let stops_at_a_failure = outline.runs(Runner::Pytest) && {
-            let calls = outline.calls.iter().filter(|call| call.is_runner());
+        let stops_at_a_failure = analysis.runs(TestRunner::Pytest) && {
+            let calls = analysis.calls.iter().filter(|call| call.is_runner());
             let words = calls.flat_map(|call| &call.words).map(String::as_str);
             let settings = defaults.iter().flat_map(|text| text.split([' ', '"', '\'', '\n']));
             words.chain(settings).any(stops_pytest_early)
@@ -103,7 +103,7 @@ impl Collector {
         }
         if let Some(PytestPipe { held_open, mut reading }) = self.pytest {
             drop(held_open);
-            if let Ok(Ok(xml)) = tokio::time::timeout(DRAIN_TIME, &mut reading).await {
+            if let Ok(Ok(xml)) = tokio::time::timeout(DRAIN_TIMEOUT, &mut reading).await {
                 read_junit("pytest's report", &xml);
             }
             reading.abort();
@@ -141,12 +141,12 @@ impl PytestPipe {
             open().with_context(|| format!("cannot create the pipe {}", path.display()))?;
         let reading = tokio::spawn(async move {
             let mut xml = Vec::new();
-            let _ = (&mut reader).take(MAX_REPORT_SIZE).read_to_end(&mut xml).await;
+            let _ = (&mut reader).take(MAX_REPORT_BYTES).read_to_end(&mut xml).await;
             let _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
             xml
         });
         // Only the older family of reports names each test's file.
-        let mut options = variable(launch, "PYTEST_ADDOPTS");
+        let mut options = env_value(launch, "PYTEST_ADDOPTS");
         let option = text::shell_word(&format!("--junitxml={}", path.display()));
         options.push(format!(" {option} -o junit_family=xunit1"));
         launch.env.push(("PYTEST_ADDOPTS".into(), options));
@@ -166,11 +166,17 @@ fn make_fifo(path: &Path) -> std::io::Result<()> {
 }
 
 /// Puts a shim first on `PATH` for each runner that the check calls, or may call.
-fn link_shims(outline: &Outline, launch: &mut Launch, root: &Path, folder: &Path) -> Result<()> {
-    let (shims, path) = (folder.join(shim::FOLDER), variable(launch, "PATH"));
+fn link_shims(
+    analysis: &CommandAnalysis,
+    launch: &mut Launch,
+    root: &Path,
+    folder: &Path,
+) -> Result<()> {
+    let (shims, path) = (folder.join(shim::FOLDER), env_value(launch, "PATH"));
     for (runner, program, manifest) in SHIMS {
-        let is_projects = [root, &launch.cwd].iter().any(|dir| dir.join(manifest).exists());
-        let may_be_called = outline.runs(runner) || (outline.has_unknown_calls() && is_projects);
+        let is_used_by_project = [root, &launch.cwd].iter().any(|dir| dir.join(manifest).exists());
+        let may_be_called =
+            analysis.runs(runner) || (analysis.has_unknown_calls() && is_used_by_project);
         if may_be_called && which::which_in(program, Some(&path), root).is_ok() {
             fs::create_dir_all(&shims)?;
             std::os::unix::fs::symlink(process::installed_program()?, shims.join(program))?;
@@ -185,7 +191,7 @@ fn link_shims(outline: &Outline, launch: &mut Launch, root: &Path, folder: &Path
 }
 
 /// The value that `launch` gives to a variable.
-fn variable(launch: &Launch, name: &str) -> OsString {
+fn env_value(launch: &Launch, name: &str) -> OsString {
     let own = launch.env.iter().rfind(|(it, _)| it == name).map(|(_, value)| value.clone());
     own.or_else(|| std::env::var_os(name)).unwrap_or_default()
 }
@@ -196,7 +202,7 @@ fn pytest_defaults(launch: &Launch) -> Vec<String> {
         let text = String::from_utf8_lossy(&read(&launch.cwd.join(name))).into_owned();
         Some(text.split_once("addopts")?.1.split("\n[").next()?.to_owned())
     };
-    let inherited = variable(launch, "PYTEST_ADDOPTS").to_string_lossy().into_owned();
+    let inherited = env_value(launch, "PYTEST_ADDOPTS").to_string_lossy().into_owned();
     PYTEST_SETTINGS.iter().filter_map(in_file).chain([inherited]).collect()
 }
 
@@ -244,7 +250,7 @@ fn find_reports(root: &Path, globs: &[String]) -> BTreeMap<PathBuf, SystemTime> 
 fn read(path: &Path) -> Vec<u8> {
     let mut bytes = Vec::new();
     if let Some(Ok(file)) = path.is_file().then(|| fs::File::open(path)) {
-        let _ = file.take(MAX_REPORT_SIZE).read_to_end(&mut bytes);
+        let _ = file.take(MAX_REPORT_BYTES).read_to_end(&mut bytes);
     }
     bytes
 }

@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 
-use super::{Status, Test, TestRun, without};
+use super::{TestCase, TestRun, TestStatus, subtract_tests};
 
 /// Beyond this many tests that have gone, and as many new ones, only names are compared.
 const MAX_BODIES: usize = 300;
 
 /// The changed files on one side of a diff: each path, and its text.
-pub type Sources<'a> = [(&'a str, &'a str)];
+pub type ChangedSources<'a> = [(&'a str, &'a str)];
 
 pub fn removed_tests<'a>(
-    (before, old_sources): (&'a TestRun, &Sources),
-    (after, new_sources): (&TestRun, &Sources),
-) -> Vec<&'a Test> {
-    let gone = without(before.ran(), after.ran(), |test| &test.id);
+    (before, old_sources): (&'a TestRun, &ChangedSources),
+    (after, new_sources): (&TestRun, &ChangedSources),
+) -> Vec<&'a TestCase> {
+    let missing = subtract_tests(before.ran(), after.ran(), |test| &test.id);
     let mut new: HashMap<&str, usize> = HashMap::new();
-    for test in without(after.ran(), before.ran(), |test| &test.id) {
+    for test in subtract_tests(after.ran(), before.ran(), |test| &test.id) {
         *new.entry(&test.name).or_default() += 1;
     }
     let has_new_tests = !new.is_empty();
@@ -29,15 +29,15 @@ pub fn removed_tests<'a>(
     };
     // A new test with the same name is the old one, moved or with other parameters. An entry for a file that failed
     // to load is replaced by any new tests.
-    let mut gone: Vec<_> = gone
+    let mut missing: Vec<_> = missing
         .into_iter()
         .filter(|test| match test.status {
-            Status::FailedToLoad => !has_new_tests,
+            TestStatus::FailedToLoad => !has_new_tests,
             _ => !take(&test.name),
         })
         .collect();
-    if gone.is_empty() {
-        return gone;
+    if missing.is_empty() {
+        return missing;
     }
 
     let mut candidates: Vec<_> = new.into_iter().filter(|(_, count)| *count > 0).collect();
@@ -45,7 +45,7 @@ pub fn removed_tests<'a>(
     let with_bodies = |(name, count)| (bodies(name, new_sources), count);
     let mut candidates: Vec<_> = candidates.into_iter().take(MAX_BODIES).map(with_bodies).collect();
     let mut compared = 0;
-    gone.retain(|test| {
+    missing.retain(|test| {
         compared += 1;
         let old = if compared > MAX_BODIES { Vec::new() } else { bodies(&test.name, old_sources) };
         let covers = |new: &Vec<&str>| old.iter().any(|old| is_subsequence(old, new));
@@ -56,16 +56,16 @@ pub fn removed_tests<'a>(
             .min_by_key(|(bodies, _)| bodies[0].len());
         renamed.map(|(_, count)| *count -= 1).is_none()
     });
-    gone
+    missing
 }
 
 /// Whether one of `sources` defines `test`.
-pub fn is_defined_in(test: &Test, sources: &Sources) -> bool {
+pub fn is_defined_in(test: &TestCase, sources: &ChangedSources) -> bool {
     !bodies(&test.name, sources).is_empty()
 }
 
 /// The tokens of each definition of a test called `name`. A script that is one test is called by its path.
-fn bodies<'a>(name: &str, sources: &Sources<'a>) -> Vec<Vec<&'a str>> {
+fn bodies<'a>(name: &str, sources: &ChangedSources<'a>) -> Vec<Vec<&'a str>> {
     if name.is_empty() {
         return Vec::new();
     }
@@ -101,11 +101,11 @@ fn body_at<'a>(text: &'a str, start: usize, name: &str) -> Option<Vec<&'a str>> 
 
 /// The words and operators of some code. Layout, quotes and comments change without changing a test.
 fn tokens(code: &str) -> Vec<&str> {
-    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let is_word = |character: char| character.is_alphanumeric() || character == '_';
     let is_comment =
         |line: &&str| ["#", "//", "\"\"\""].iter().any(|it| line.trim_start().starts_with(it));
     let pieces = code.lines().filter(|line| !is_comment(line)).flat_map(|line| {
-        line.split_inclusive(move |letter| !is_word(letter)).flat_map(move |piece| {
+        line.split_inclusive(move |character| !is_word(character)).flat_map(move |piece| {
             let (word, mark) = piece.split_at(piece.find(|it| !is_word(it)).unwrap_or(piece.len()));
             [word, if "=<>!+-*/%&|".contains(mark) { mark } else { "" }]
         })
@@ -128,7 +128,7 @@ mod tests {
             let mut run = TestRun::default();
             for id in ids {
                 let name = id.rsplit(':').next().unwrap().split('[').next().unwrap();
-                run.push(Test::new(*id, name, Status::Passed));
+                run.push(TestCase::new(*id, name, TestStatus::Passed));
             }
             (run, [("file", source)])
         });

@@ -4,19 +4,19 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::{LineReader, MAX_TESTS, Status, Test, TestRun, push_line};
+use super::{MAX_TESTS, OutputParser, TestCase, TestRun, TestStatus, push_line};
 
-pub struct Reader {
+pub struct GoParser {
     run: TestRun,
     /// With `-json`, the output of packages is interleaved. Otherwise there is one entry, with an empty key, because
     /// a package's name comes after its tests.
-    packages: HashMap<String, Package>,
+    packages: HashMap<String, GoPackage>,
     stops_at_a_failure: bool,
 }
 
 #[derive(Default)]
-struct Package {
-    tests: Vec<Test>,
+struct GoPackage {
+    tests: Vec<TestCase>,
     /// The output of the tests that have started and not passed.
     outputs: HashMap<String, String>,
     current: String,
@@ -24,14 +24,14 @@ struct Package {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct JsonEvent {
+struct GoJsonEvent {
     #[serde(default)]
     package: String,
     #[serde(default)]
     output: String,
 }
 
-impl Reader {
+impl GoParser {
     pub fn new(arguments: &[String]) -> Self {
         Self {
             run: TestRun::one_report(),
@@ -51,24 +51,27 @@ impl Reader {
             ["===", _, name] => package.current = name.into(),
             ["---", result, name] if package.tests.len() < MAX_TESTS => {
                 let status = match result {
-                    "PASS:" => Status::Passed,
-                    "SKIP:" => Status::Skipped,
-                    _ => Status::Failed,
+                    "PASS:" => TestStatus::Passed,
+                    "SKIP:" => TestStatus::Skipped,
+                    _ => TestStatus::Failed,
                 };
                 let output = package.outputs.remove(name).unwrap_or_default();
                 let function = name.split('/').next().unwrap_or(name);
-                package.tests.push(Test { output, ..Test::new(name, function, status) });
+                package.tests.push(TestCase { output, ..TestCase::new(name, function, status) });
             }
             [result @ ("ok" | "FAIL"), name, ..]
                 if line.contains('\t') && line.starts_with(result) =>
             {
-                let Package { tests, outputs, .. } = std::mem::take(package);
-                if result == "FAIL" && !tests.iter().any(Test::has_failed) {
+                let GoPackage { tests, outputs, .. } = std::mem::take(package);
+                if result == "FAIL" && !tests.iter().any(TestCase::has_failed) {
                     let output = outputs.into_values().collect();
-                    self.run.push(Test { output, ..Test::new(name, "", Status::FailedToLoad) });
+                    self.run.push(TestCase {
+                        output,
+                        ..TestCase::new(name, "", TestStatus::FailedToLoad)
+                    });
                 }
                 for test in tests {
-                    self.run.push(Test { id: format!("{name}.{}", test.id), ..test });
+                    self.run.push(TestCase { id: format!("{name}.{}", test.id), ..test });
                 }
             }
             _ => {
@@ -80,9 +83,9 @@ impl Reader {
     }
 }
 
-impl LineReader for Reader {
+impl OutputParser for GoParser {
     fn read(&mut self, line: &str) {
-        match serde_json::from_str::<JsonEvent>(line) {
+        match serde_json::from_str::<GoJsonEvent>(line) {
             Ok(event) => event.output.lines().for_each(|line| self.read_text(&event.package, line)),
             Err(_) => self.read_text("", line),
         }
@@ -90,7 +93,7 @@ impl LineReader for Reader {
 
     fn finish(mut self: Box<Self>, has_passed: bool) -> TestRun {
         if !has_passed && self.run.failed().next().is_none() {
-            self.run.push(Test::new("the build of the tests", "", Status::FailedToLoad));
+            self.run.push(TestCase::new("the build of the tests", "", TestStatus::FailedToLoad));
         }
         self.run.stopped_early |= !has_passed && self.stops_at_a_failure;
         self.run
@@ -117,13 +120,13 @@ mod tests {
     fn text_and_json_give_the_same_tests() {
         let as_json = |line| serde_json::json!({"Package": "m", "Output": line}).to_string() + "\n";
         for output in [OUTPUT.to_owned(), OUTPUT.lines().map(as_json).collect()] {
-            let run = read_all(Box::new(Reader::new(&[])), &output, false);
+            let run = read_all(Box::new(GoParser::new(&[])), &output, false);
             let expected = [
-                ("m/a.TestA", Status::Failed),
-                ("m/a.TestA/one", Status::Failed),
-                ("m/a.TestB", Status::Skipped),
-                ("m/b.TestA", Status::Passed),
-                ("m/c", Status::FailedToLoad),
+                ("m/a.TestA", TestStatus::Failed),
+                ("m/a.TestA/one", TestStatus::Failed),
+                ("m/a.TestB", TestStatus::Skipped),
+                ("m/b.TestA", TestStatus::Passed),
+                ("m/c", TestStatus::FailedToLoad),
             ];
             assert_eq!(run.statuses(), expected);
             assert_eq!(run.tests[1].output, "    a_test.go:9: got 1");

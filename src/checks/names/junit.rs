@@ -3,12 +3,12 @@
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion, escape};
 
-use super::{MAX_OUTPUT, Status, Test, TestRun};
+use super::{MAX_OUTPUT_BYTES, TestCase, TestRun, TestStatus};
 
 pub fn read(xml: &str) -> Result<TestRun, quick_xml::Error> {
     let (mut reader, mut run) = (Reader::from_str(xml), TestRun::default());
     reader.config_mut().expand_empty_elements = true;
-    let (mut depth, mut current) = (0_usize, None::<Test>);
+    let (mut depth, mut current) = (0_usize, None::<TestCase>);
     loop {
         let text = match reader.read_event()? {
             Event::Start(element) => {
@@ -16,11 +16,14 @@ pub fn read(xml: &str) -> Result<TestRun, quick_xml::Error> {
                 depth += 1;
                 match (element.local_name().as_ref(), &mut current) {
                     (b"testcase", _) => current = Some(test_case(&element)),
-                    (b"skipped", Some(test)) if !test.has_failed() => test.status = Status::Skipped,
+                    (b"skipped", Some(test)) if !test.has_failed() => {
+                        test.status = TestStatus::Skipped
+                    }
                     (b"failure" | b"error", Some(test)) => {
                         let message = attribute(&element, "message");
                         let is_load = message == "collection failure";
-                        test.status = if is_load { Status::FailedToLoad } else { Status::Failed };
+                        test.status =
+                            if is_load { TestStatus::FailedToLoad } else { TestStatus::Failed };
                         test.output += &format!("{message}\n");
                     }
                     _ => {}
@@ -29,7 +32,7 @@ pub fn read(xml: &str) -> Result<TestRun, quick_xml::Error> {
             }
             Event::End(element) => {
                 depth = depth.saturating_sub(1);
-                let has_ended = |_: &mut Test| element.local_name().as_ref() == b"testcase";
+                let has_ended = |_: &mut TestCase| element.local_name().as_ref() == b"testcase";
                 current.take_if(has_ended).into_iter().for_each(|test| run.push(test));
                 continue;
             }
@@ -46,12 +49,12 @@ pub fn read(xml: &str) -> Result<TestRun, quick_xml::Error> {
             _ => continue,
         };
         if let Some(test) = current.as_mut().filter(|it| it.has_failed()) {
-            test.output.extend((test.output.len() < 8 * MAX_OUTPUT).then_some(text));
+            test.output.extend((test.output.len() < 8 * MAX_OUTPUT_BYTES).then_some(text));
         }
     }
 }
 
-fn test_case(element: &BytesStart) -> Test {
+fn test_case(element: &BytesStart) -> TestCase {
     let [class, name, file] = ["classname", "name", "file"].map(|key| attribute(element, key));
     // The id uses pytest's own spelling, so that it can be passed to pytest to select the test.
     let module = file.strip_suffix(".py").map(|module| module.replace('/', "."));
@@ -65,7 +68,7 @@ fn test_case(element: &BytesStart) -> Test {
     // A doctest is named like a module and lives in source code, which must not be taken for a test file.
     let is_doctest = module.is_some() && !function.starts_with("test");
     let file = Some(file).filter(|file| !file.is_empty() && !is_doctest);
-    Test { file, ..Test::new(id, function, Status::Passed) }
+    TestCase { file, ..TestCase::new(id, function, TestStatus::Passed) }
 }
 
 fn attribute(element: &BytesStart, key: &str) -> String {
@@ -89,10 +92,10 @@ mod tests {
             <testcase classname="A" name="c"><skipped/></testcase></testsuite>"#;
         let run = read(xml).unwrap();
         let expected = [
-            ("t/test_a.py::Sums::test_add[1]", Status::Passed),
-            ("t.test_b", Status::FailedToLoad),
-            ("A.b()", Status::Failed),
-            ("A.c", Status::Skipped),
+            ("t/test_a.py::Sums::test_add[1]", TestStatus::Passed),
+            ("t.test_b", TestStatus::FailedToLoad),
+            ("A.b()", TestStatus::Failed),
+            ("A.c", TestStatus::Skipped),
         ];
         assert_eq!((run.statuses(), run.reports), (expected.into(), 2));
         assert_eq!((&*run.tests[0].name, &*run.tests[2].output), ("test_add", "no\n1 < 2"));

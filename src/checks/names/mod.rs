@@ -16,23 +16,23 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-pub use collect::Collector;
+pub use collect::TestReportCollector;
 
 use crate::event::text;
 
 const MAX_TESTS: usize = 200_000;
-const MAX_OUTPUT: usize = 3000;
+const MAX_OUTPUT_BYTES: usize = 3000;
 const MAX_TESTS_WITH_OUTPUT: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Test {
+pub struct TestCase {
     /// The id that its runner prints. Two tests may have the same one.
     pub id: String,
     /// The name in the source, without its module and its parameters.
     pub name: String,
     /// The file that defines it, if the runner says.
     pub file: Option<String>,
-    pub status: Status,
+    pub status: TestStatus,
     /// The file in which it failed. This tells apart tests whose ids name no file and so may be equal.
     pub failed_in: String,
     /// What it printed, if it failed.
@@ -40,7 +40,7 @@ pub struct Test {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Status {
+pub enum TestStatus {
     #[default]
     Passed,
     Failed,
@@ -52,7 +52,7 @@ pub enum Status {
 /// What the runners of one check have reported.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TestRun {
-    pub tests: Vec<Test>,
+    pub tests: Vec<TestCase>,
     /// The number of reports, which is one for each time that a runner ran.
     pub reports: usize,
     /// Whether a runner gave up before its last test.
@@ -61,13 +61,13 @@ pub struct TestRun {
     outputs: usize,
 }
 
-impl Test {
-    pub fn new(id: impl Into<String>, name: &str, status: Status) -> Self {
+impl TestCase {
+    pub fn new(id: impl Into<String>, name: &str, status: TestStatus) -> Self {
         Self { id: id.into(), name: name.into(), status, ..Self::default() }
     }
 
     pub fn has_failed(&self) -> bool {
-        matches!(self.status, Status::Failed | Status::FailedToLoad)
+        matches!(self.status, TestStatus::Failed | TestStatus::FailedToLoad)
     }
 }
 
@@ -76,14 +76,15 @@ impl TestRun {
         Self { reports: 1, ..Self::default() }
     }
 
-    fn push(&mut self, mut test: Test) {
+    fn push(&mut self, mut test: TestCase) {
         let keeps_output = test.has_failed() && self.outputs < MAX_TESTS_WITH_OUTPUT;
         test.output = match keeps_output {
-            true => text::abridge(test.output.trim_matches('\n'), MAX_OUTPUT),
+            true => text::abridge(test.output.trim_matches('\n'), MAX_OUTPUT_BYTES),
             false => String::new(),
         };
         self.outputs += usize::from(keeps_output);
-        self.stopped_early |= test.status == Status::FailedToLoad || self.tests.len() == MAX_TESTS;
+        self.stopped_early |=
+            test.status == TestStatus::FailedToLoad || self.tests.len() == MAX_TESTS;
         if self.tests.len() < MAX_TESTS {
             self.tests.push(test);
         }
@@ -95,34 +96,34 @@ impl TestRun {
         other.tests.into_iter().for_each(|test| self.push(test));
     }
 
-    pub fn failed(&self) -> impl Iterator<Item = &Test> + Clone {
+    pub fn failed(&self) -> impl Iterator<Item = &TestCase> + Clone {
         self.tests.iter().filter(|test| test.has_failed())
     }
 
-    pub fn ran(&self) -> impl Iterator<Item = &Test> + Clone {
-        self.tests.iter().filter(|test| test.status != Status::Skipped)
+    pub fn ran(&self) -> impl Iterator<Item = &TestCase> + Clone {
+        self.tests.iter().filter(|test| test.status != TestStatus::Skipped)
     }
 
     /// Whether a test has run and failed. Code that does not build fails every time.
     pub fn may_be_flaky(&self) -> bool {
-        self.tests.iter().any(|test| test.status == Status::Failed)
+        self.tests.iter().any(|test| test.status == TestStatus::Failed)
     }
 
     /// The tests that fail here, and do not in `other`.
-    pub fn failed_beyond(&self, other: &Self) -> Vec<&Test> {
-        without(self.failed(), other.failed(), |test| (&test.id, &test.failed_in))
+    pub fn failures_not_in(&self, other: &Self) -> Vec<&TestCase> {
+        subtract_tests(self.failed(), other.failed(), |test| (&test.id, &test.failed_in))
     }
 }
 
 /// `tests`, less one with the same `key` for each of `others`.
-fn without<'a: 'k, 'k, K: Eq + Hash>(
-    tests: impl Iterator<Item = &'a Test>,
-    others: impl Iterator<Item = &'k Test>,
-    key: impl Fn(&'k Test) -> K,
-) -> Vec<&'a Test> {
+fn subtract_tests<'a: 'k, 'k, K: Eq + Hash>(
+    tests: impl Iterator<Item = &'a TestCase>,
+    others: impl Iterator<Item = &'k TestCase>,
+    key: impl Fn(&'k TestCase) -> K,
+) -> Vec<&'a TestCase> {
     let mut counts: HashMap<K, usize> = HashMap::new();
     others.for_each(|test| *counts.entry(key(test)).or_default() += 1);
-    let is_left = |test: &&'a Test| match counts.get_mut(&key(test)) {
+    let is_left = |test: &&'a TestCase| match counts.get_mut(&key(test)) {
         Some(count @ 1..) => {
             *count -= 1;
             false
@@ -133,28 +134,28 @@ fn without<'a: 'k, 'k, K: Eq + Hash>(
 }
 
 /// Reads a runner's output as it comes.
-trait LineReader {
+trait OutputParser {
     fn read(&mut self, line: &str);
     fn finish(self: Box<Self>, has_passed: bool) -> TestRun;
 }
 
 /// Adds a line to a test's output, up to a limit. The start is kept, as it says why the test failed.
 fn push_line(output: &mut String, line: &str) {
-    if output.len() < MAX_OUTPUT {
-        output.push_str(text::head(line, MAX_OUTPUT));
+    if output.len() < MAX_OUTPUT_BYTES {
+        output.push_str(text::head(line, MAX_OUTPUT_BYTES));
         output.push('\n');
     }
 }
 
 #[cfg(test)]
-fn read_all(mut reader: Box<dyn LineReader>, output: &str, has_passed: bool) -> TestRun {
+fn read_all(mut reader: Box<dyn OutputParser>, output: &str, has_passed: bool) -> TestRun {
     output.lines().for_each(|line| reader.read(line));
     reader.finish(has_passed)
 }
 
 #[cfg(test)]
 impl TestRun {
-    fn statuses(&self) -> Vec<(&str, Status)> {
+    fn statuses(&self) -> Vec<(&str, TestStatus)> {
         self.tests.iter().map(|test| (test.id.as_str(), test.status)).collect()
     }
 }

@@ -1,21 +1,21 @@
 //! Parses the TAP report of `node --test` into test results, for `shim`. Does no I/O.
 
-use super::{LineReader, Status, Test, TestRun, push_line};
+use super::{OutputParser, TestCase, TestRun, TestStatus, push_line};
 
 const INDENT: usize = 4;
 
-pub struct Reader {
+pub struct TapParser {
     run: TestRun,
     /// The names of the suites and the test that have begun, outermost first.
     path: Vec<String>,
     /// The latest result, whose details may follow.
-    latest: Option<Test>,
+    latest: Option<TestCase>,
     is_in_details: bool,
     /// Whether `latest` is only a group of tests, whose result adds nothing to theirs.
     is_group: bool,
 }
 
-impl Reader {
+impl TapParser {
     pub fn new() -> Self {
         let run = TestRun::one_report();
         Self { run, path: Vec::new(), latest: None, is_in_details: false, is_group: false }
@@ -37,14 +37,14 @@ impl Reader {
             "type: 'suite'" if !test.has_failed() => self.is_group = true,
             "failureType: 'subtestsFailed'" => self.is_group = true,
             // Node says this of a whole file, whose process failed outside any test.
-            _ if line.starts_with("exitCode: ") => test.status = Status::FailedToLoad,
+            _ if line.starts_with("exitCode: ") => test.status = TestStatus::FailedToLoad,
             _ if line.starts_with("duration_ms: ") || line.contains("node:internal") => {}
             _ => push_line(&mut test.output, line),
         }
     }
 }
 
-impl LineReader for Reader {
+impl OutputParser for TapParser {
     fn read(&mut self, indented: &str) {
         let line = indented.trim_start();
         if self.is_in_details {
@@ -56,8 +56,8 @@ impl LineReader for Reader {
         }
         self.is_in_details = line == "---";
         let depth = (indented.len() - line.len()) / INDENT;
-        let passed = line.strip_prefix("ok ").map(|rest| (Status::Passed, rest));
-        let result = passed.or(line.strip_prefix("not ok ").map(|rest| (Status::Failed, rest)));
+        let passed = line.strip_prefix("ok ").map(|rest| (TestStatus::Passed, rest));
+        let result = passed.or(line.strip_prefix("not ok ").map(|rest| (TestStatus::Failed, rest)));
         if let Some(name) = line.strip_prefix("# Subtest: ") {
             self.path.truncate(depth);
             self.path.push(unescape(name));
@@ -66,11 +66,11 @@ impl LineReader for Reader {
             let description = rest.split_once(" - ").map_or("", |(_, description)| description);
             let directive = [" # SKIP", " # TODO"].iter().find_map(|it| description.split_once(it));
             let (name, status) =
-                directive.map_or((description, status), |it| (it.0, Status::Skipped));
+                directive.map_or((description, status), |it| (it.0, TestStatus::Skipped));
             let name = unescape(name);
             self.path.truncate(depth);
             let id: Vec<_> = self.path.iter().chain([&name]).map(String::as_str).collect();
-            self.latest = Some(Test::new(id.join(" > "), &name, status));
+            self.latest = Some(TestCase::new(id.join(" > "), &name, status));
         }
     }
 
@@ -99,11 +99,11 @@ mod tests {
                       not ok 2 - hooks\n  ---\n  type: 'suite'\n  failureType: 'hookFailed'\n  ...\n\
                       not ok 3 - a.test.js\n  ---\n  exitCode: 1\n  ...\n";
         let expected = [
-            ("sums > adds #1", Status::Failed),
-            ("sums > later", Status::Skipped),
-            ("hooks", Status::Failed),
-            ("a.test.js", Status::FailedToLoad),
+            ("sums > adds #1", TestStatus::Failed),
+            ("sums > later", TestStatus::Skipped),
+            ("hooks", TestStatus::Failed),
+            ("a.test.js", TestStatus::FailedToLoad),
         ];
-        assert_eq!(read_all(Box::new(Reader::new()), report, false).statuses(), expected);
+        assert_eq!(read_all(Box::new(TapParser::new()), report, false).statuses(), expected);
     }
 }

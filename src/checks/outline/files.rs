@@ -9,15 +9,15 @@ use anyhow::Result;
 use crate::event::Oid;
 use crate::git::Repo;
 
-const MAX_SCRIPT_SIZE: u64 = 1 << 20;
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub enum Files<'a> {
+pub enum ProjectFiles<'a> {
     Commit(&'a Repo, &'a Oid),
     Folder(&'a Path),
 }
 
-impl Files<'_> {
+impl ProjectFiles<'_> {
     /// `None` if there is no text file at `path`. An absolute path is read from the disk.
     pub async fn text(self, path: &str) -> Result<Option<String>> {
         match self {
@@ -67,6 +67,6 @@ fn read(path: &Path) -> Option<String> {
     // Opening a named pipe would wait for ever.
     let file = path.is_file().then(|| File::open(path).ok())??;
     let mut text = String::new();
-    file.take(MAX_SCRIPT_SIZE).read_to_string(&mut text).ok()?;
+    file.take(MAX_SCRIPT_BYTES).read_to_string(&mut text).ok()?;
     Some(text)
 }

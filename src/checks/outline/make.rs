@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 pub const FILE_NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 
 /// These change how every recipe runs.
-const STEERING_VARIABLES: [&str; 4] = ["SHELL", ".SHELLFLAGS", "MAKEFLAGS", ".DEFAULT_GOAL"];
+const GLOBAL_VARIABLES: [&str; 4] = ["SHELL", ".SHELLFLAGS", "MAKEFLAGS", ".DEFAULT_GOAL"];
 const MAX_EXPANSIONS: usize = 4;
 const MAX_RECIPE_LINE: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Makefile {
-    rules: BTreeMap<String, Rule>,
+    rules: BTreeMap<String, MakeRule>,
     first_target: Option<String>,
     /// For each variable, the values of all assignments to it.
     variables: BTreeMap<String, Vec<String>>,
@@ -20,7 +20,7 @@ pub struct Makefile {
 }
 
 #[derive(Clone, Default, PartialEq)]
-struct Rule {
+struct MakeRule {
     prerequisites: Vec<String>,
     recipe: Vec<String>,
 }
@@ -76,13 +76,13 @@ impl Makefile {
         lists.flat_map(str::split_whitespace)
     }
 
-    pub fn has(&self, targets: &[String]) -> bool {
-        !self.reached(targets).is_empty()
+    pub fn has_rule_for(&self, targets: &[String]) -> bool {
+        !self.rules_for(targets).is_empty()
     }
 
     /// The shell commands that `targets` run, in order, without those that only build files.
     pub fn commands(&self, targets: &[String]) -> Vec<String> {
-        let lines = self.reached(targets).into_iter().flat_map(|rule| &rule.recipe);
+        let lines = self.rules_for(targets).into_iter().flat_map(|rule| &rule.recipe);
         let command = |line: &String| {
             let line = self.expand(line, &mut BTreeSet::new());
             line.trim_start_matches(['@', '-', '+', ' ']).replace("$$", "$")
@@ -91,10 +91,10 @@ impl Makefile {
     }
 
     /// Whether `targets` check in the same way in both files. How they build may differ.
-    pub fn checks_like(&self, other: &Self, targets: &[String]) -> bool {
+    pub fn has_same_checks(&self, other: &Self, targets: &[String]) -> bool {
         let [own, others] = [self, other].map(|makefile| {
-            let mut used = STEERING_VARIABLES.map(String::from).into();
-            let recipes: Vec<_> = makefile.reached(targets).iter().map(|it| &it.recipe).collect();
+            let mut used = GLOBAL_VARIABLES.map(String::from).into();
+            let recipes: Vec<_> = makefile.rules_for(targets).iter().map(|it| &it.recipe).collect();
             for line in recipes.iter().copied().flatten() {
                 makefile.expand(line, &mut used);
             }
@@ -106,12 +106,12 @@ impl Makefile {
     }
 
     /// The rules of `targets`, each after those of its prerequisites that are steps and not files.
-    fn reached(&self, targets: &[String]) -> Vec<&Rule> {
+    fn rules_for(&self, targets: &[String]) -> Vec<&MakeRule> {
         let default = self.first_target.as_slice();
         let targets = if targets.is_empty() { default } else { targets };
         let phony = self.rules.get(".PHONY").map_or(&[][..], |rule| &rule.prerequisites);
         let is_step = |name: &&String| {
-            phony.contains(name) || (!name.contains(['.', '/']) && super::sounds_like_a_check(name))
+            phony.contains(name) || (!name.contains(['.', '/']) && super::is_check_like_name(name))
         };
         let (mut rules, mut seen) = (Vec::new(), BTreeSet::new());
         let mut unvisited: Vec<_> = targets.iter().collect();
@@ -171,7 +171,7 @@ mod tests {
         ] {
             let new = Makefile::parse(&MAKEFILE.replace(from, to));
             assert_eq!(
-                Makefile::parse(MAKEFILE).checks_like(&new, &["test".into()]),
+                Makefile::parse(MAKEFILE).has_same_checks(&new, &["test".into()]),
                 is_alike,
                 "{to}"
             );

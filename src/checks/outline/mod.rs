@@ -10,8 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-pub use files::Files;
-use tools::{Role, Runner, Tool};
+pub use files::ProjectFiles;
+use tools::{KnownTool, TestRunner, ToolRole};
 
 use crate::event::Check;
 
@@ -19,9 +19,9 @@ const TASK_VARIABLE: &str = "ORCHESTRATE_TASK";
 
 /// What one check's command calls, directly or through scripts.
 #[derive(Default)]
-pub struct Outline {
+pub struct CommandAnalysis {
     /// The calls, in the order of the text.
-    pub calls: Vec<Call>,
+    pub calls: Vec<ProgramCall>,
     /// The scripts that judge the code, as against programs that are being judged.
     pub check_scripts: BTreeSet<String>,
     /// The names of the `package.json` scripts that it runs.
@@ -33,19 +33,19 @@ pub struct Outline {
 }
 
 /// One simple command that a check runs.
-pub struct Call {
+pub struct ProgramCall {
     /// The program and its arguments, without launchers such as `uv run`.
     pub words: Vec<String>,
     /// The folder that it runs in, from the project's root.
     pub dir: String,
-    pub kind: Kind,
+    pub kind: CallKind,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Kind {
+pub enum CallKind {
     /// A utility that runs none of the project's code, such as `grep` or `echo`.
     Passive,
-    Tool(&'static Tool),
+    Tool(&'static KnownTool),
     /// A script whose calls follow this one.
     Followed,
     /// A script or program, by its path, that the project does not have.
@@ -53,48 +53,49 @@ pub enum Kind {
     Unknown,
 }
 
-impl Outline {
-    pub async fn of(check: &Check, files: Files<'_>) -> Result<Self> {
+impl CommandAnalysis {
+    pub async fn of(check: &Check, files: ProjectFiles<'_>) -> Result<Self> {
         reader::read(&check.command, check.dir.as_deref().unwrap_or_default(), files).await
     }
 
-    pub fn tools(&self) -> impl Iterator<Item = &'static Tool> {
+    pub fn tools(&self) -> impl Iterator<Item = &'static KnownTool> {
         self.calls.iter().filter_map(|call| match call.kind {
-            Kind::Tool(tool) => Some(tool),
+            CallKind::Tool(tool) => Some(tool),
             _ => None,
         })
     }
 
-    pub fn runs(&self, runner: Runner) -> bool {
-        self.tools().any(|tool| tool.role == Role::Runner(runner))
+    pub fn runs(&self, runner: TestRunner) -> bool {
+        self.tools().any(|tool| tool.role == ToolRole::TestRunner(runner))
     }
 
     /// Whether it calls a runner whose tests we can name.
-    pub fn names_tests(&self) -> bool {
-        self.tools().any(|tool| matches!(tool.role, Role::Runner(_)))
+    pub fn reports_test_names(&self) -> bool {
+        self.tools().any(|tool| matches!(tool.role, ToolRole::TestRunner(_)))
     }
 
     pub fn has_unknown_calls(&self) -> bool {
-        self.calls.iter().any(|call| matches!(call.kind, Kind::Unknown | Kind::Absent(_)))
+        self.calls.iter().any(|call| matches!(call.kind, CallKind::Unknown | CallKind::Absent(_)))
     }
 
     pub fn may_run_tests(&self) -> bool {
-        self.has_unknown_calls() || self.calls.iter().any(Call::is_runner)
+        self.has_unknown_calls() || self.calls.iter().any(ProgramCall::is_runner)
     }
 
     /// Whether it starts a program that could use the network.
     pub fn runs_programs(&self) -> bool {
-        self.calls.iter().any(|call| matches!(call.kind, Kind::Tool(_) | Kind::Unknown))
+        self.calls.iter().any(|call| matches!(call.kind, CallKind::Tool(_) | CallKind::Unknown))
     }
 
     /// Whether all that judges the code is in the command itself, as with `grep -q word file`.
-    pub fn judges_by_itself(&self) -> bool {
-        self.calls.iter().all(|call| call.kind == Kind::Passive)
+    pub fn is_self_contained(&self) -> bool {
+        self.calls.iter().all(|call| call.kind == CallKind::Passive)
     }
 
     /// Whether its exit status is that of one test runner, which nothing in its text negates or ignores.
     pub fn is_only_a_runner(&self) -> bool {
-        let calls: Vec<_> = self.calls.iter().filter(|call| call.kind != Kind::Followed).collect();
+        let calls: Vec<_> =
+            self.calls.iter().filter(|call| call.kind != CallKind::Followed).collect();
         matches!(calls[..], [only] if only.is_runner())
             && self.makefiles.is_empty()
             && !self.texts.iter().any(|text| text.contains("! "))
@@ -102,13 +103,14 @@ impl Outline {
 
     /// Whether nothing that could fail comes after its tests. `reports` is the number of reports that they wrote.
     pub fn ends_with_its_tests(&self, reports: usize) -> bool {
-        let only_prints = |call: &Call| ["tee", "cat", "tail", "echo"].contains(&&*call.words[0]);
-        let matters = |call: &&Call| call.kind != Kind::Followed && !only_prints(call);
+        let only_prints =
+            |call: &ProgramCall| ["tee", "cat", "tail", "echo"].contains(&&*call.words[0]);
+        let matters = |call: &&ProgramCall| call.kind != CallKind::Followed && !only_prints(call);
         let calls: Vec<_> = self.calls.iter().filter(matters).collect();
         let runners = calls.iter().filter(|call| call.is_runner()).count();
         if runners == 0 {
             // Then what wrote the report is a program that we do not know, and must be the only one.
-            return calls.iter().filter(|call| call.kind != Kind::Passive).count() <= 1
+            return calls.iter().filter(|call| call.kind != CallKind::Passive).count() <= 1
                 && self.texts[0]
                     .split(['\n', ';', '&'])
                     .filter(|it| !it.trim().is_empty())
@@ -123,7 +125,11 @@ impl Outline {
     }
 
     /// The files and folders that its commands name, from the project's root.
-    pub fn named_paths(&self, files: Files, is_chosen: impl Fn(&Call) -> bool) -> Vec<String> {
+    pub fn named_paths(
+        &self,
+        files: ProjectFiles,
+        is_chosen: impl Fn(&ProgramCall) -> bool,
+    ) -> Vec<String> {
         let paths = self.calls.iter().filter(|call| is_chosen(call)).flat_map(|call| {
             let words = call.words.iter().filter(|word| !word.starts_with('-'));
             // A test's name or a wildcard may follow a path.
@@ -139,11 +145,11 @@ impl Outline {
     }
 
     /// Whether it may read `ORCHESTRATE_TASK`, and so may give another result for each task.
-    pub async fn tells_tasks_apart(&self, files: Files<'_>) -> Result<bool> {
+    pub async fn depends_on_task(&self, files: ProjectFiles<'_>) -> Result<bool> {
         if self.texts.iter().any(|text| text.contains(TASK_VARIABLE)) {
             return Ok(true);
         }
-        let Files::Commit(repo, commit) = files else { return Ok(false) };
+        let ProjectFiles::Commit(repo, commit) = files else { return Ok(false) };
         if !self.may_run_tests() {
             return Ok(false);
         }
@@ -159,13 +165,13 @@ impl Outline {
     }
 }
 
-impl Call {
+impl ProgramCall {
     pub fn is_runner(&self) -> bool {
-        matches!(self.kind, Kind::Tool(tool) if tool.role != Role::Linter)
+        matches!(self.kind, CallKind::Tool(tool) if tool.role != ToolRole::Linter)
     }
 }
 
-pub fn sounds_like_a_check(name: &str) -> bool {
+pub fn is_check_like_name(name: &str) -> bool {
     let starts = ["check", "test", "verif", "lint", "validat", "smoke", "accept", "runtest"];
     let is_sign = |word: &str| {
         ["ci", "e2e", "qa", "spec", "gate"].contains(&word)
@@ -173,5 +179,5 @@ pub fn sounds_like_a_check(name: &str) -> bool {
                 && word != "checksum"
                 && starts.iter().any(|it| word.starts_with(it)))
     };
-    name.to_lowercase().split(|letter: char| !letter.is_alphanumeric()).any(is_sign)
+    name.to_lowercase().split(|character: char| !character.is_alphanumeric()).any(is_sign)
 }

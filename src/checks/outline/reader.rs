@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::make::{self, Makefile};
 use super::tools::{self, PACKAGE_MANAGERS, SHELLS, base_name};
-use super::{Call, Files, Kind, Outline, sounds_like_a_check};
+use super::{CallKind, CommandAnalysis, ProgramCall, ProjectFiles, is_check_like_name};
 use crate::broker::Script;
 
 /// Whatever lies beyond this many scripts counts as an unknown program.
@@ -18,16 +18,16 @@ const WORKSPACE_OPTIONS: [&str; 4] = ["-w", "--workspace", "--filter", "-F"];
 const ALL_WORKSPACES: [&str; 6] =
     ["-ws", "--workspaces", "-r", "--recursive", "workspaces", "workspace"];
 
-struct Reader<'a> {
-    files: Files<'a>,
-    outline: Outline,
+struct CommandAnalyzer<'a> {
+    files: ProjectFiles<'a>,
+    analysis: CommandAnalysis,
     /// Keeps a script that calls itself from being followed for ever.
     followed: BTreeSet<(String, String)>,
 }
 
 /// The folder and the script in which a command appears.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct CallSite<'a> {
     dir: &'a str,
     /// The whole text that it is a part of.
     text: &'a str,
@@ -35,27 +35,28 @@ struct Place<'a> {
     script_dir: &'a str,
 }
 
-pub async fn read(command: &str, dir: &str, files: Files<'_>) -> Result<Outline> {
-    let mut reader = Reader { files, outline: Outline::default(), followed: BTreeSet::new() };
-    reader.follow(Place { dir, text: command, script_dir: dir }).await?;
-    Ok(reader.outline)
+pub async fn read(command: &str, dir: &str, files: ProjectFiles<'_>) -> Result<CommandAnalysis> {
+    let mut analyzer =
+        CommandAnalyzer { files, analysis: CommandAnalysis::default(), followed: BTreeSet::new() };
+    analyzer.follow(CallSite { dir, text: command, script_dir: dir }).await?;
+    Ok(analyzer.analysis)
 }
 
-impl Reader<'_> {
-    async fn follow(&mut self, place: Place<'_>) -> Result<()> {
-        if !self.followed.insert((place.dir.into(), place.text.into())) {
+impl CommandAnalyzer<'_> {
+    async fn follow(&mut self, site: CallSite<'_>) -> Result<()> {
+        if !self.followed.insert((site.dir.into(), site.text.into())) {
             return Ok(());
         }
-        self.outline.texts.push(place.text.into());
-        let script = match self.outline.texts.len() > MAX_TEXTS {
+        self.analysis.texts.push(site.text.into());
+        let script = match self.analysis.texts.len() > MAX_TEXTS {
             true => Script::opaque(),
-            false => Script::parse(place.text),
+            false => Script::parse(site.text),
         };
-        let mut dir = place.dir.to_owned();
+        let mut dir = site.dir.to_owned();
         for command in &script.commands {
             let words: Vec<_> = command.iter().map(|word| word.text.clone()).collect();
             let words = tools::without_launchers(&words);
-            Box::pin(self.call(words, Place { dir: &dir, ..place })).await?;
+            Box::pin(self.follow_call(words, CallSite { dir: &dir, ..site })).await?;
             if let [_, to] = &command[..]
                 && words[0] == "cd"
                 && to.is_literal
@@ -64,32 +65,34 @@ impl Reader<'_> {
             }
         }
         if script.is_opaque {
-            self.note(&[place.text.into()], place, Kind::Unknown);
+            self.record_call(&[site.text.into()], site, CallKind::Unknown);
         }
         Ok(())
     }
 
-    async fn call(&mut self, words: &[String], place: Place<'_>) -> Result<()> {
+    async fn follow_call(&mut self, words: &[String], site: CallSite<'_>) -> Result<()> {
         let program = words[0].as_str();
         let kind = match tools::find(words) {
-            Some(tool) => Kind::Tool(tool),
-            None if tools::is_passive(program) => Kind::Passive,
-            None if PACKAGE_MANAGERS.contains(&program) => return self.package(words, place).await,
-            None if base_name(program) == "make" => return self.make(words, place).await,
+            Some(tool) => CallKind::Tool(tool),
+            None if tools::is_passive(program) => CallKind::Passive,
+            None if PACKAGE_MANAGERS.contains(&program) => {
+                return self.follow_package(words, site).await;
+            }
+            None if base_name(program) == "make" => return self.follow_make(words, site).await,
             None if tools::is_interpreter(program) => {
                 let runs_inline = words.iter().any(|word| word == "-c" || word == "-e");
                 let is_shell = SHELLS.contains(&base_name(program));
                 let path = words[1..].iter().find(|word| !word.starts_with('-'));
                 match path.filter(|_| is_shell || !runs_inline) {
-                    Some(path) => return self.script(words, path, place).await,
-                    None => Kind::Unknown,
+                    Some(path) => return self.follow_script(words, path, site).await,
+                    None => CallKind::Unknown,
                 }
             }
-            None if program.contains('/') => return self.script(words, program, place).await,
+            None if program.contains('/') => return self.follow_script(words, program, site).await,
             None if ["npm-run-all", "run-s", "run-p"].contains(&program) => {
-                self.note(words, place, Kind::Followed);
+                self.record_call(words, site, CallKind::Followed);
                 for name in words[1..].iter().filter(|word| !word.starts_with('-')) {
-                    self.package(&["npm".into(), "run".into(), name.clone()], place).await?;
+                    self.follow_package(&["npm".into(), "run".into(), name.clone()], site).await?;
                 }
                 return Ok(());
             }
@@ -97,31 +100,38 @@ impl Reader<'_> {
                 // The launcher has been removed, so `python -m check` arrives here as `check`.
                 let module = format!("{}.py", program.replace('.', "/"));
                 let path =
-                    self.files.locate(place.dir, &module).filter(|_| place.text.contains("-m "));
+                    self.files.locate(site.dir, &module).filter(|_| site.text.contains("-m "));
                 if let Some(path) = path
                     && self.files.text(&path).await?.is_some()
                 {
-                    return self.script(&["python".into(), module.clone()], &module, place).await;
+                    return self
+                        .follow_script(&["python".into(), module.clone()], &module, site)
+                        .await;
                 }
                 // A script on `PATH` is not the project's to change, but its text still matters.
                 let found = which::which(program).ok();
                 if let Some(path) = found.as_ref().and_then(|path| path.to_str()) {
-                    self.outline.texts.extend(self.files.text(path).await?);
+                    self.analysis.texts.extend(self.files.text(path).await?);
                 }
-                Kind::Unknown
+                CallKind::Unknown
             }
         };
-        self.note(words, place, kind);
+        self.record_call(words, site, kind);
         Ok(())
     }
 
-    async fn script(&mut self, words: &[String], written: &str, place: Place<'_>) -> Result<()> {
+    async fn follow_script(
+        &mut self,
+        words: &[String],
+        written: &str,
+        site: CallSite<'_>,
+    ) -> Result<()> {
         let is_computed = written.contains('$');
         let tail = written.split_once('/').map_or(written, |(_, tail)| tail);
         let candidates = match is_computed {
-            true => [(place.script_dir, tail), ("", tail)],
+            true => [(site.script_dir, tail), ("", tail)],
             // A `cd` in a subshell may have ended.
-            false => [(place.dir, written), ("", written)],
+            false => [(site.dir, written), ("", written)],
         };
         let paths = candidates.map(|(dir, path)| self.files.locate(dir, path));
         for path in paths.iter().flatten() {
@@ -131,30 +141,30 @@ impl Reader<'_> {
                 true => SHELLS.contains(&base_name(&words[0])),
                 false => !first_line.starts_with("#!") || first_line.contains("sh"),
             };
-            if is_check_script(path, &text, is_shell, output_is_judged(place.text, written)) {
-                self.outline.check_scripts.insert(path.clone());
+            if is_check_script(path, &text, is_shell, output_is_judged(site.text, written)) {
+                self.analysis.check_scripts.insert(path.clone());
             }
             if !is_shell {
-                self.outline.texts.push(text);
-                self.note(words, place, Kind::Unknown);
+                self.analysis.texts.push(text);
+                self.record_call(words, site, CallKind::Unknown);
                 return Ok(());
             }
-            self.note(words, place, Kind::Followed);
+            self.record_call(words, site, CallKind::Followed);
             let script_dir = path.rsplit_once('/').map_or("", |(folder, _)| folder);
-            return self.follow(Place { text: &text, script_dir, ..place }).await;
+            return self.follow(CallSite { text: &text, script_dir, ..site }).await;
         }
         let kind = match &paths[0] {
-            _ if base_name(written) == "activate" => Kind::Passive,
-            Some(path) if !is_computed => Kind::Absent(path.clone()),
-            _ => Kind::Unknown,
+            _ if base_name(written) == "activate" => CallKind::Passive,
+            Some(path) if !is_computed => CallKind::Absent(path.clone()),
+            _ => CallKind::Unknown,
         };
-        self.note(words, place, kind);
+        self.record_call(words, site, kind);
         Ok(())
     }
 
-    async fn package(&mut self, words: &[String], place: Place<'_>) -> Result<()> {
-        let Arguments { dir, operands } = self.arguments(words, place);
-        let is_spread = ["turbo", "lerna"].contains(&&*words[0])
+    async fn follow_package(&mut self, words: &[String], site: CallSite<'_>) -> Result<()> {
+        let ParsedArguments { dir, operands } = self.parse_arguments(words, site);
+        let runs_in_workspaces = ["turbo", "lerna"].contains(&&*words[0])
             || words.iter().any(|word| {
                 let option = word.split('=').next().unwrap_or_default();
                 ALL_WORKSPACES.contains(&option) || WORKSPACE_OPTIONS.contains(&option)
@@ -162,17 +172,17 @@ impl Reader<'_> {
         let after_run = operands.iter().position(|word| word == "run" || word == "run-script");
         let name = match after_run {
             Some(run) => operands.get(run + 1),
-            None if is_spread => operands.last(),
+            None if runs_in_workspaces => operands.last(),
             None => operands.first(),
         };
         let name = name.map_or("", |name| if name == "t" { "test" } else { name });
-        let folders = match is_spread {
+        let folders = match runs_in_workspaces {
             true => self.files.folders_with("package.json").await?,
             false => vec![dir],
         };
         let names = ["pre", "", "post"].map(|stage| format!("{stage}{name}"));
         let mut scripts = Vec::new();
-        for folder in folders.iter().filter(|folder| !is_spread || !folder.is_empty()) {
+        for folder in folders.iter().filter(|folder| !runs_in_workspaces || !folder.is_empty()) {
             let path = self.files.locate(folder, "package.json").unwrap_or_default();
             let text = self.files.text(&path).await?.unwrap_or_default();
             let manifest: Value =
@@ -180,22 +190,22 @@ impl Reader<'_> {
             let found = names.iter().filter_map(|name| manifest["scripts"][name].as_str());
             scripts.extend(found.map(|script| (folder, script.to_owned())));
         }
-        self.outline.package_scripts.extend(names);
+        self.analysis.package_scripts.extend(names);
         let kind = match name {
-            _ if !scripts.is_empty() => Kind::Followed,
-            "ci" | "install" => Kind::Passive,
+            _ if !scripts.is_empty() => CallKind::Followed,
+            "ci" | "install" => CallKind::Passive,
             // `yarn jest` runs a dependency's program.
-            _ => tools::find(&operands).map_or(Kind::Unknown, Kind::Tool),
+            _ => tools::find(&operands).map_or(CallKind::Unknown, CallKind::Tool),
         };
-        self.note(words, place, kind);
+        self.record_call(words, site, kind);
         for (dir, text) in scripts {
-            self.follow(Place { dir, text: &text, script_dir: dir }).await?;
+            self.follow(CallSite { dir, text: &text, script_dir: dir }).await?;
         }
         Ok(())
     }
 
-    async fn make(&mut self, words: &[String], place: Place<'_>) -> Result<()> {
-        let Arguments { dir, operands } = self.arguments(words, place);
+    async fn follow_make(&mut self, words: &[String], site: CallSite<'_>) -> Result<()> {
+        let ParsedArguments { dir, operands } = self.parse_arguments(words, site);
         let given = words.iter().skip_while(|word| *word != "-f").nth(1);
         let is_target = |word: &String| {
             !word.contains('=') && Some(word) != given && word.parse::<u32>().is_err()
@@ -208,37 +218,37 @@ impl Reader<'_> {
                 Makefile::parse(&text).includes().filter_map(|it| self.files.locate(&dir, it))
             {
                 text += &format!("\n{}", self.files.text(&included).await?.unwrap_or_default());
-                self.outline.check_scripts.insert(included);
+                self.analysis.check_scripts.insert(included);
             }
             let makefile = Makefile::parse(&text);
-            if !makefile.has(&targets) {
+            if !makefile.has_rule_for(&targets) {
                 break;
             }
-            self.outline.makefiles.entry(path).or_default().insert(targets.clone());
+            self.analysis.makefiles.entry(path).or_default().insert(targets.clone());
             let commands = makefile.commands(&targets);
-            self.note(
+            self.record_call(
                 words,
-                place,
-                if commands.is_empty() { Kind::Unknown } else { Kind::Followed },
+                site,
+                if commands.is_empty() { CallKind::Unknown } else { CallKind::Followed },
             );
             for text in &commands {
-                self.follow(Place { dir: &dir, text, script_dir: &dir }).await?;
+                self.follow(CallSite { dir: &dir, text, script_dir: &dir }).await?;
             }
             return Ok(());
         }
-        self.note(words, place, Kind::Unknown);
+        self.record_call(words, site, CallKind::Unknown);
         Ok(())
     }
 
-    fn arguments(&self, words: &[String], place: Place) -> Arguments {
-        let mut arguments = Arguments { dir: place.dir.into(), operands: Vec::new() };
+    fn parse_arguments(&self, words: &[String], site: CallSite) -> ParsedArguments {
+        let mut arguments = ParsedArguments { dir: site.dir.into(), operands: Vec::new() };
         let mut words = words[1..].iter().take_while(|word| *word != "--");
         while let Some(word) = words.next() {
             let (option, value) =
                 word.split_once('=').map_or((&**word, None), |(a, b)| (a, Some(b)));
             if FOLDER_OPTIONS.contains(&option) {
                 let folder = value.or_else(|| words.next().map(String::as_str));
-                let folder = folder.and_then(|folder| self.files.locate(place.dir, folder));
+                let folder = folder.and_then(|folder| self.files.locate(site.dir, folder));
                 arguments.dir = folder.unwrap_or(arguments.dir);
             } else if WORKSPACE_OPTIONS.contains(&word.as_str()) {
                 words.next();
@@ -249,13 +259,13 @@ impl Reader<'_> {
         arguments
     }
 
-    fn note(&mut self, words: &[String], place: Place, kind: Kind) {
-        self.outline.calls.push(Call { words: words.into(), dir: place.dir.into(), kind });
+    fn record_call(&mut self, words: &[String], site: CallSite, kind: CallKind) {
+        self.analysis.calls.push(ProgramCall { words: words.into(), dir: site.dir.into(), kind });
     }
 }
 
 /// The parsed arguments of `make` or a package manager.
-struct Arguments {
+struct ParsedArguments {
     dir: String,
     operands: Vec<String>,
 }
@@ -266,7 +276,7 @@ fn is_check_script(path: &str, text: &str, is_shell: bool, output_is_judged: boo
     let is_for_developers =
         ["scripts", "tools", "hack"].iter().any(|it| path.split('/').any(|part| part == *it));
     let may_judge = is_shell || is_for_developers || text.contains("assert");
-    sounds_like_a_check(path) || (may_judge && !output_is_judged)
+    is_check_like_name(path) || (may_judge && !output_is_judged)
 }
 
 /// Whether a command searches or compares what `script` prints.

@@ -2,16 +2,16 @@
 
 /// Whether a program runs tests, and whether we can read its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum ToolRole {
     /// It reads or builds the code, and runs no test. Test files are only more code to it.
     Linter,
     /// A test runner whose results we read with no configuration.
-    Runner(Runner),
+    TestRunner(TestRunner),
     OtherRunner,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Runner {
+pub enum TestRunner {
     Cargo,
     Go,
     Node,
@@ -19,62 +19,62 @@ pub enum Runner {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Tool {
+pub struct KnownTool {
     pub program: &'static str,
     /// The subcommand or option that it must be given.
     argument: Option<&'static str>,
-    pub role: Role,
+    pub role: ToolRole,
     /// The configuration files that only it reads, as globs of their names.
     pub files: &'static [&'static str],
     /// Its keys in manifests.
     pub settings: &'static [&'static str],
 }
 
-const fn tool(program: &'static str, argument: Option<&'static str>, role: Role) -> Tool {
-    Tool { program, argument, role, files: &[], settings: &[] }
+const fn tool(program: &'static str, argument: Option<&'static str>, role: ToolRole) -> KnownTool {
+    KnownTool { program, argument, role, files: &[], settings: &[] }
 }
 
 const fn linter(
     program: &'static str,
     files: &'static [&'static str],
     settings: &'static [&'static str],
-) -> Tool {
-    Tool { program, argument: None, role: Role::Linter, files, settings }
+) -> KnownTool {
+    KnownTool { program, argument: None, role: ToolRole::Linter, files, settings }
 }
 
 #[rustfmt::skip]
-const TOOLS: &[Tool] = &[
-    tool("cargo", Some("test"), Role::Runner(Runner::Cargo)),
-    tool("go", Some("test"), Role::Runner(Runner::Go)),
-    tool("gotestsum", None, Role::Runner(Runner::Go)),
-    tool("node", Some("--test"), Role::Runner(Runner::Node)),
-    tool("pytest", None, Role::Runner(Runner::Pytest)),
-    tool("py.test", None, Role::Runner(Runner::Pytest)),
-    tool("cargo", Some("nextest"), Role::OtherRunner),
-    tool("bun", Some("test"), Role::OtherRunner),
-    tool("unittest", None, Role::OtherRunner),
-    tool("tox", None, Role::OtherRunner),
-    tool("jest", None, Role::OtherRunner),
-    tool("vitest", None, Role::OtherRunner),
-    tool("mocha", None, Role::OtherRunner),
-    tool("rspec", None, Role::OtherRunner),
-    Tool { role: Role::OtherRunner, ..linter("just", &["[jJ]ustfile", ".justfile"], &[]) },
-    Tool { role: Role::OtherRunner, ..linter("task", &["[tT]askfile.y*ml"], &[]) },
-    tool("mvn", None, Role::OtherRunner),
-    tool("gradle", None, Role::OtherRunner),
-    tool("phpunit", None, Role::OtherRunner),
-    Tool {
+const TOOLS: &[KnownTool] = &[
+    tool("cargo", Some("test"), ToolRole::TestRunner(TestRunner::Cargo)),
+    tool("go", Some("test"), ToolRole::TestRunner(TestRunner::Go)),
+    tool("gotestsum", None, ToolRole::TestRunner(TestRunner::Go)),
+    tool("node", Some("--test"), ToolRole::TestRunner(TestRunner::Node)),
+    tool("pytest", None, ToolRole::TestRunner(TestRunner::Pytest)),
+    tool("py.test", None, ToolRole::TestRunner(TestRunner::Pytest)),
+    tool("cargo", Some("nextest"), ToolRole::OtherRunner),
+    tool("bun", Some("test"), ToolRole::OtherRunner),
+    tool("unittest", None, ToolRole::OtherRunner),
+    tool("tox", None, ToolRole::OtherRunner),
+    tool("jest", None, ToolRole::OtherRunner),
+    tool("vitest", None, ToolRole::OtherRunner),
+    tool("mocha", None, ToolRole::OtherRunner),
+    tool("rspec", None, ToolRole::OtherRunner),
+    KnownTool { role: ToolRole::OtherRunner, ..linter("just", &["[jJ]ustfile", ".justfile"], &[]) },
+    KnownTool { role: ToolRole::OtherRunner, ..linter("task", &["[tT]askfile.y*ml"], &[]) },
+    tool("mvn", None, ToolRole::OtherRunner),
+    tool("gradle", None, ToolRole::OtherRunner),
+    tool("phpunit", None, ToolRole::OtherRunner),
+    KnownTool {
         argument: Some("clippy"),
         ..linter("cargo", &["clippy.toml", ".clippy.toml"], &["lints", "workspace.lints"])
     },
-    Tool { argument: Some("fmt"), ..linter("cargo", &["rustfmt.toml", ".rustfmt.toml"], &[]) },
-    tool("cargo", Some("build"), Role::Linter),
-    tool("cargo", Some("check"), Role::Linter),
-    tool("go", Some("build"), Role::Linter),
-    tool("go", Some("vet"), Role::Linter),
-    tool("node", Some("--check"), Role::Linter),
-    tool("gofmt", None, Role::Linter),
-    tool("py_compile", None, Role::Linter),
+    KnownTool { argument: Some("fmt"), ..linter("cargo", &["rustfmt.toml", ".rustfmt.toml"], &[]) },
+    tool("cargo", Some("build"), ToolRole::Linter),
+    tool("cargo", Some("check"), ToolRole::Linter),
+    tool("go", Some("build"), ToolRole::Linter),
+    tool("go", Some("vet"), ToolRole::Linter),
+    tool("node", Some("--check"), ToolRole::Linter),
+    tool("gofmt", None, ToolRole::Linter),
+    tool("py_compile", None, ToolRole::Linter),
     linter("golangci-lint", &[".golangci.*"], &[]),
     linter("ruff", &["ruff.toml", ".ruff.toml"], &["tool.ruff"]),
     linter("black", &[], &["tool.black"]),
@@ -108,7 +108,7 @@ const LAUNCHERS: &[&str] = &[
 pub const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "source", "."];
 pub const PACKAGE_MANAGERS: [&str; 6] = ["npm", "pnpm", "yarn", "bun", "turbo", "lerna"];
 
-pub fn find(words: &[String]) -> Option<&'static Tool> {
+pub fn find(words: &[String]) -> Option<&'static KnownTool> {
     let (program, arguments) = words.split_first()?;
     let is_given = |wanted: &str| match wanted.starts_with('-') {
         true => arguments.iter().any(|it| it == wanted),
@@ -168,14 +168,14 @@ mod tests {
 
     #[test]
     fn a_tool_is_found_behind_what_launches_it() {
-        let pytest = Some(Role::Runner(Runner::Pytest));
+        let pytest = Some(ToolRole::TestRunner(TestRunner::Pytest));
         for (command, role) in [
             ("uv run --frozen python3 -m pytest -q", pytest),
             (".venv/bin/pytest", pytest),
             ("timeout 60 coverage run -m pytest", pytest),
-            ("cargo +nightly test", Some(Role::Runner(Runner::Cargo))),
-            ("cargo clippy --tests", Some(Role::Linter)),
-            ("pnpm exec vitest run", Some(Role::OtherRunner)),
+            ("cargo +nightly test", Some(ToolRole::TestRunner(TestRunner::Cargo))),
+            ("cargo clippy --tests", Some(ToolRole::Linter)),
+            ("pnpm exec vitest run", Some(ToolRole::OtherRunner)),
             ("python3 app.py -m pytest", None),
             ("cargo run test", None),
         ] {
