@@ -4,20 +4,20 @@
 //! An attempt knows neither the scheduler nor the store. It takes an [`Assignment`], emits events and questions while
 //! it runs, and returns its outcome as one last event.
 
-mod agent;
+mod agent_turn;
 mod audit;
-mod brief;
-mod changed_checks;
-mod checks;
-mod files;
-mod ignored;
-mod in_place;
-mod mail;
+mod check_changes_policy;
+mod ignored_files;
+mod mail_prompt;
+mod planner;
+mod prompt;
 mod prove;
 mod reply;
 mod review;
-mod split;
-mod turn;
+mod shared_folder;
+mod turn_loop;
+mod verify;
+mod worktree_setup;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use files::{store_snapshot, store_work};
+pub use worktree_setup::{store_snapshot, store_work};
 
 use crate::checks::{Baselines, enter_dir};
 use crate::config::{Agents, Permissions, WriteScope};
@@ -358,7 +358,7 @@ impl Attempt<'_> {
             self.emit(TaskEvent::AttemptStarted { attempt }).await;
         }
         if self.git_base.is_none() && self.progress.watched_since.is_none() {
-            self.emit(TaskEvent::WatchStarted { since: in_place::start_watch().await }).await;
+            self.emit(TaskEvent::WatchStarted { since: shared_folder::start_watch().await }).await;
         }
         let worktree = self.seat.workplace.path().to_owned();
         let base = self.git_base_for_saving().map(|it| it.base);

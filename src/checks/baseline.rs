@@ -8,9 +8,9 @@ use std::rc::Rc;
 use anyhow::Result;
 use tokio::sync::Mutex;
 
+use super::command_analysis::CommandAnalysis;
 use super::execute::Execution;
-use super::learning::HostLearner;
-use super::outline::CommandAnalysis;
+use super::host_learning::HostLearner;
 use super::{Checker, ProjectFiles};
 use crate::event::{Check, CheckKey, Oid, Stop, TaskId};
 use crate::git::Repo;

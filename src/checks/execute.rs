@@ -4,8 +4,8 @@
 use std::path::Path;
 
 use super::Checker;
-use super::names::{TestReportCollector, TestRun};
-use super::outline::CommandAnalysis;
+use super::command_analysis::CommandAnalysis;
+use super::test_names::{TestReportCollector, TestRun};
 use crate::config::stays_in_project;
 use crate::event::{Check, Failure, FailureKind, text};
 use crate::pool::Workplace;

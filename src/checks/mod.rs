@@ -13,13 +13,13 @@
 //! | `dedup` | Must it run for each task, or once for all? |
 
 mod baseline;
-mod changes;
+mod broken_check;
+mod changed_checks;
+mod command_analysis;
+mod dedup;
 mod execute;
-mod fault;
-mod learning;
-mod names;
-mod outline;
-mod sharing;
+mod host_learning;
+mod test_names;
 mod verdict;
 
 use std::ffi::OsString;
@@ -27,10 +27,10 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 pub use baseline::Baselines;
+pub use command_analysis::ProjectFiles;
+pub use dedup::CheckDeduplicator;
 pub use execute::enter_dir;
-pub use names::shim::run_if_named as run_shim;
-pub use outline::ProjectFiles;
-pub use sharing::CheckDeduplicator;
+pub use test_names::shim::run_if_named as run_shim;
 pub use verdict::{CheckOutcome, CheckVerdict};
 
 use crate::config::WriteScope;

@@ -4,11 +4,11 @@
 use std::rc::Rc;
 use std::time::Instant;
 
+use super::command_analysis::CommandAnalysis;
+use super::command_analysis::known_tools::TestRunner;
 use super::execute::Execution;
-use super::names::TestStatus;
-use super::outline::CommandAnalysis;
-use super::outline::tools::TestRunner;
-use super::{Checker, fault, project_files};
+use super::test_names::TestStatus;
+use super::{Checker, broken_check, project_files};
 use crate::event::{Check, CheckResult, Failure, FailureKind, KnownFailures, Oid, text};
 use crate::pool::Workplace;
 use crate::process::Setback;
@@ -144,7 +144,7 @@ impl Checker<'_> {
             cause => cause,
         };
         if let Some(cause) = cause {
-            return Ok(CheckOutcome::CannotRun(fault::with_cause(failure, &cause)));
+            return Ok(CheckOutcome::CannotRun(broken_check::with_cause(failure, &cause)));
         }
         if check.tests.known_failures == KnownFailures::Deny
             || execution.tests.failed().next().is_none()
@@ -171,6 +171,6 @@ impl Checker<'_> {
         } else {
             return Ok(CheckOutcome::Passed);
         };
-        Ok(CheckOutcome::Failed(fault::with_cause(failure, &cause)))
+        Ok(CheckOutcome::Failed(broken_check::with_cause(failure, &cause)))
     }
 }

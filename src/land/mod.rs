@@ -1,10 +1,10 @@
 //! The merge queue. It moves the run's branches, only ever to a commit that has been checked, and runs the final check.
 //! `dispatcher` calls it, and records the events that it emits and returns.
 
-mod checking;
-mod own_branch;
-mod queue;
-mod tip;
+mod batch;
+mod final_check;
+mod per_task_branches;
+mod run_checks;
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::sync::Mutex;
 
-use checking::{CheckTarget, FailedCheck};
+use run_checks::{CheckTarget, FailedCheck};
 
 use crate::checks::Baselines;
 use crate::event::{

@@ -15,8 +15,8 @@ use tokio::task::JoinHandle;
 
 use super::shim::{self, REPORTS_VARIABLE, SHIMS};
 use super::{TestRun, junit};
-use crate::checks::outline::CommandAnalysis;
-use crate::checks::outline::tools::TestRunner;
+use crate::checks::command_analysis::CommandAnalysis;
+use crate::checks::command_analysis::known_tools::TestRunner;
 use crate::config::Globs;
 use crate::event::{Check, text};
 use crate::process::{self, Launch, Log};

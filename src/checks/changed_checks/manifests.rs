@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::checks::outline::CommandAnalysis;
-use crate::checks::outline::tools::base_name;
+use crate::checks::command_analysis::CommandAnalysis;
+use crate::checks::command_analysis::known_tools::base_name;
 
 #[rustfmt::skip]
 const RUNNER_SETTINGS: [(&str, &[&str]); 4] = [

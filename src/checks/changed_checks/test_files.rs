@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::checks::outline::tools::base_name;
+use crate::checks::command_analysis::known_tools::base_name;
 use crate::config::Globs;
 
 #[rustfmt::skip]

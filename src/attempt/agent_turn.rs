@@ -3,9 +3,9 @@
 
 use std::rc::Rc;
 
-use super::brief::{self, PromptInputs};
-use super::turn::{TurnLoop, TurnOutcome};
-use super::{Assignment, Attempt, AttemptError, mail, reply};
+use super::prompt::{self, PromptInputs};
+use super::turn_loop::{TurnLoop, TurnOutcome};
+use super::{Assignment, Attempt, AttemptError, mail_prompt, reply};
 use crate::acp::Client;
 use crate::broker::{Broker, Policy, Setting};
 use crate::event::{
@@ -26,7 +26,7 @@ impl Attempt<'_> {
         let changed = self.changed_files().await?;
         self.progress.post = context.post.borrow().clone();
         let messages = if self.receives_mail() {
-            mail::next_messages(&self.progress.post)
+            mail_prompt::next_messages(&self.progress.post)
         } else {
             Vec::new()
         };
@@ -144,7 +144,7 @@ impl Attempt<'_> {
                 return self.review_prompt(session_knows_task).await;
             }
             _ if self.assignment.duty == Duty::Consult => {
-                return Ok(brief::consult_prompt(
+                return Ok(prompt::consult_prompt(
                     self.assignment,
                     self.seat.workplace.path(),
                     session_knows_task,
@@ -167,7 +167,7 @@ impl Attempt<'_> {
             planning_rules,
             session_knows_task,
         };
-        Ok(brief::task_prompt(self.assignment, &self.progress, &inputs))
+        Ok(prompt::task_prompt(self.assignment, &self.progress, &inputs))
     }
 
     /// What the broker needs in order to run terminal commands and answer file requests for this task.

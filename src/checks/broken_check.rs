@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use super::command_analysis::{CallKind, CommandAnalysis, ProgramCall};
 use super::execute::Execution;
-use super::outline::{CallKind, CommandAnalysis, ProgramCall};
 use super::{CheckOutcome, CheckVerdict, Checker, ProjectFiles};
 use crate::config::WriteScope;
 use crate::event::{Check, Failure, FailureKind, KnownFailures, Oid};

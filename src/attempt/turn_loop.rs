@@ -62,7 +62,7 @@ impl<'t> TurnLoop<'t, '_> {
                 }
                 Ok(TurnEnd::Failed(failure)) => return TurnOutcome::Failed(failure),
                 Ok(TurnEnd::Cancelled) => match self.broker.take_last_denial() {
-                    Some(denial) => prompt = super::brief::after_denial_prompt(&denial),
+                    Some(denial) => prompt = super::prompt::after_denial_prompt(&denial),
                     None => {
                         return TurnOutcome::Failed(Failure::new(
                             FailureKind::Agent,

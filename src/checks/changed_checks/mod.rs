@@ -5,10 +5,10 @@
 //! base no longer runs. Honest edits of tests cause neither.
 
 mod manifests;
-mod paths;
 mod restore;
-mod rust;
-mod rust_items;
+mod rust_inline_tests;
+mod rust_parser;
+mod test_files;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -18,9 +18,9 @@ use anyhow::Result;
 
 use restore::{CheckFacts, FileChange, Restoration};
 
+use super::command_analysis::{CommandAnalysis, ProgramCall};
 use super::execute::Execution;
-use super::names::{TestCase, compare};
-use super::outline::{CommandAnalysis, ProgramCall};
+use super::test_names::{TestCase, compare};
 use super::{CheckVerdict, Checker, ProjectFiles};
 use crate::event::{ChangedChecks, Check, Failure, FailureKind, Oid, text};
 use crate::git::Repo;
@@ -152,7 +152,8 @@ impl Checker<'_> {
         let has_all_names = now.failure.is_none() || now.failed_only_in_tests(analysis);
         let removed = [&before, &old].into_iter().flatten().filter(|_| has_all_names);
         let removed = removed.flat_map(|earlier| diff.removed_tests(earlier, &now));
-        let removed = removed.filter(|test| !test.name.starts_with(rust::OLD_EXAMPLE_PREFIX));
+        let removed =
+            removed.filter(|test| !test.name.starts_with(rust_inline_tests::OLD_EXAMPLE_PREFIX));
         let removed: Vec<_> = removed.map(|test| test.id.clone()).collect();
         if !failing.is_empty() {
             differences.failure =
@@ -259,7 +260,7 @@ impl<'a> WorkDiff<'a> {
         let (mut files, mut size) = (Vec::new(), 0);
         for file in repo.changed_blobs(base, commit).await? {
             let path = file.path;
-            let matters = paths::is_named_as_test(&path)
+            let matters = test_files::is_named_as_test(&path)
                 || manifests::is_manifest(&path)
                 || path.ends_with(".rs")
                 || path.to_lowercase().ends_with("makefile");
@@ -308,7 +309,7 @@ impl<'a> WorkDiff<'a> {
         let tests = before.into_iter().flat_map(|before| &before.tests.tests);
         let mut named = analysis.named_paths(files, |_| true);
         named.retain(|path| {
-            !path.is_empty() && self.files.iter().any(|it| paths::is_within(&it.path, path))
+            !path.is_empty() && self.files.iter().any(|it| test_files::is_within(&it.path, path))
         });
         let new_manifests = self.files.iter().filter(|it| it.old.is_none() && it.is_manifest());
         named.extend(new_manifests.filter_map(|it| Some(it.path.rsplit_once('/')?.0.to_owned())));
@@ -334,7 +335,7 @@ impl<'a> WorkDiff<'a> {
         }
         // Only now is it worth listing all the files.
         let may_hold_tests =
-            |path: &String| paths::is_test_file(path, false) || path.ends_with(".rs");
+            |path: &String| test_files::is_test_file(path, false) || path.ends_with(".rs");
         facts.project_has_tests = self.repo.files_in(self.base).await?.iter().any(may_hold_tests);
         Ok(restore::plan(&self.files, &facts))
     }

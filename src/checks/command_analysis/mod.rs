@@ -1,17 +1,17 @@
 //! Works out what a check runs from its text alone, for the rest of `checks`. `npm test`, `make test` and shell scripts
 //! are followed down to the programs that they call. Nothing is run.
 
-mod files;
-pub mod make;
-mod reader;
-pub mod tools;
+mod analyzer;
+pub mod known_tools;
+pub mod makefile;
+mod project_files;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-pub use files::ProjectFiles;
-use tools::{KnownTool, TestRunner, ToolRole};
+use known_tools::{KnownTool, TestRunner, ToolRole};
+pub use project_files::ProjectFiles;
 
 use crate::event::Check;
 
@@ -55,7 +55,7 @@ pub enum CallKind {
 
 impl CommandAnalysis {
     pub async fn of(check: &Check, files: ProjectFiles<'_>) -> Result<Self> {
-        reader::read(&check.command, check.dir.as_deref().unwrap_or_default(), files).await
+        analyzer::read(&check.command, check.dir.as_deref().unwrap_or_default(), files).await
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &'static KnownTool> {
@@ -155,7 +155,7 @@ impl CommandAnalysis {
         }
         // A runner may load any source file. A script or a page counts only if something names it.
         let may_be_loaded = |path: &String| {
-            let name = tools::base_name(path);
+            let name = known_tools::base_name(path);
             let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
             !["", "sh", "bash", "md", "rst", "txt", "toml", "yml", "yaml", "json"]
                 .contains(&extension)

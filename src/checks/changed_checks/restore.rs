@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use super::paths::{self, is_within};
-use super::{manifests, rust};
-use crate::checks::outline::make::{self, Makefile};
-use crate::checks::outline::tools::base_name;
-use crate::checks::outline::{CommandAnalysis, is_check_like_name};
+use super::test_files::{self, is_within};
+use super::{manifests, rust_inline_tests};
+use crate::checks::command_analysis::known_tools::base_name;
+use crate::checks::command_analysis::makefile::{self, Makefile};
+use crate::checks::command_analysis::{CommandAnalysis, is_check_like_name};
 use crate::config::Globs;
 
 /// A changed file. `old` or `new` is `None` if that side lacks the file, and empty if its text was not read.
@@ -83,8 +83,8 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
             || (old.is_some() && may_be_called(path))
             || changes_make_targets(path, old.as_deref(), new_text, analysis)
             || linter_files.matches_exactly(base_name(path))
-            || (runs_tests && facts.project_has_tests && paths::is_runner_configuration(path));
-        let is_test = paths::is_test_file(path, old.is_none())
+            || (runs_tests && facts.project_has_tests && test_files::is_runner_configuration(path));
+        let is_test = test_files::is_test_file(path, old.is_none())
             || facts.test_files.iter().any(|it| path.ends_with(it));
         if is_setting {
             plan.whole.insert(path.clone());
@@ -98,9 +98,9 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
             }
         } else if runs_tests && is_test {
             let is_selected = facts.selected_paths.is_empty()
-                || !paths::is_named_as_test(path)
+                || !test_files::is_named_as_test(path)
                 || facts.selected_paths.iter().any(|it| is_within(path, it));
-            let matters = old.is_some() || paths::may_affect_other_tests(path, new_text);
+            let matters = old.is_some() || test_files::may_affect_other_tests(path, new_text);
             plan.whole.insert(path.clone());
             plan.causes
                 .extend((is_selected && matters && facts.project_has_tests).then(|| path.clone()));
@@ -108,10 +108,11 @@ pub fn plan(changes: &[FileChange], facts: &CheckFacts) -> Restoration {
         // Under `src`, a file of tests that has moved is no longer built when it is put back.
         let has_moved = path.contains("src/") && (old.is_none() || new.is_none());
         if runs_tests && path.ends_with(".rs") && (!is_test || has_moved) {
-            rust_sources.push(rust::RustSource { path, old: old_text, new: new_text });
+            rust_sources.push(rust_inline_tests::RustSource { path, old: old_text, new: new_text });
         }
     }
-    let rust::RestoredRustTests { changed, mut texts, orphaned } = rust::restore(&rust_sources);
+    let rust_inline_tests::RestoredRustTests { changed, mut texts, orphaned } =
+        rust_inline_tests::restore(&rust_sources);
     texts.retain(|(path, _)| !plan.whole.contains(path));
     plan.causes.extend(changed.into_iter().filter(|path| !plan.whole.contains(path)));
     plan.partial.extend(texts);
@@ -139,7 +140,7 @@ fn changes_make_targets(
             uses.iter().any(|targets| !old.has_same_checks(&new, targets))
         }
         // Make prefers some names to others.
-        (None, _) if make::FILE_NAMES.contains(&base_name(path)) => {
+        (None, _) if makefile::FILE_NAMES.contains(&base_name(path)) => {
             analysis.makefiles.keys().any(|used| used[..folder(used)] == path[..folder(path)])
         }
         _ => false,

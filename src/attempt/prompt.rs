@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::{Assignment, Handoff, mail};
+use super::{Assignment, Handoff, mail_prompt};
 use crate::event::{
     Changes, CheckChangePolicy, FailureKind, Letter, Progress, Prove, Stage, Task, text,
 };
@@ -43,7 +43,7 @@ pub fn task_prompt(assignment: &Assignment, progress: &Progress, inputs: &Prompt
     {
         sections.extend(task_sections(assignment, inputs));
         sections.extend(earlier_work_section(progress, inputs));
-        sections.extend(mail::earlier_section(
+        sections.extend(mail_prompt::earlier_section(
             "Mail that this task has had",
             progress.post.heard.iter(),
         ));
@@ -55,7 +55,7 @@ pub fn task_prompt(assignment: &Assignment, progress: &Progress, inputs: &Prompt
         sections.extend(finding_section(&assignment.task, progress, inputs));
     }
     sections.extend(conflicts_section(progress));
-    sections.extend(mail::unread_section(inputs.messages));
+    sections.extend(mail_prompt::unread_section(inputs.messages));
     if is_mail_only {
         let state =
             if is_follow_up { "Your earlier work has landed" } else { "Your work is in place" };
@@ -65,7 +65,7 @@ pub fn task_prompt(assignment: &Assignment, progress: &Progress, inputs: &Prompt
     }
     sections.push(
         if inputs.planning_rules.is_some() {
-            super::split::HOW_TO_ANSWER_WITH_PLAN
+            super::planner::HOW_TO_ANSWER_WITH_PLAN
         } else {
             HOW_TO_ANSWER
         }
@@ -160,8 +160,8 @@ fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterato
             bullets(assignment.neighbours.iter().map(describe_neighbour)),
         ),
         signals_section(&assignment.signals),
-        section("Your team", Some(mail::TEAM_INSTRUCTIONS.into())),
-        mail::chat_section(&assignment.remarks),
+        section("Your team", Some(mail_prompt::TEAM_INSTRUCTIONS.into())),
+        mail_prompt::chat_section(&assignment.remarks),
     ]
     .into_iter()
     .flatten()
@@ -323,7 +323,7 @@ fn finding_section(task: &Task, progress: &Progress, inputs: &PromptInputs) -> O
         && (progress.work.is_some() || progress.watched_since.is_some())
     {
         ("The review asks for changes", "Your work is in place. Make these changes to it.")
-    } else if failure.message.starts_with(super::changed_checks::UNEXPLAINED_PREFIX) {
+    } else if failure.message.starts_with(super::check_changes_policy::UNEXPLAINED_PREFIX) {
         let request = match task.check_changes {
             CheckChangePolicy::Deny => {
                 "This task may not do that. Put them back as `git show HEAD:PATH` has them, and mend the code."

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::brief::{bullets, section};
-use super::{Attempt, AttemptError, in_place, reply};
+use super::prompt::{bullets, section};
+use super::{Attempt, AttemptError, reply, shared_folder};
 use crate::broker::{Broker, Policy};
 use crate::config::{self, Globs, SandboxMode, WriteScope};
 use crate::event::{AgentName, Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
@@ -62,7 +62,7 @@ impl Attempt<'_> {
         if let Some(git_base) = &self.git_base {
             return git_base.repo.files_in(&git_base.base).await;
         }
-        let files = in_place::walk(self.seat.workplace.path())
+        let files = shared_folder::walk(self.seat.workplace.path())
             .await?
             .into_iter()
             .filter(|(_, metadata)| !metadata.is_dir());

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::make::{self, Makefile};
-use super::tools::{self, PACKAGE_MANAGERS, SHELLS, base_name};
+use super::known_tools::{self, PACKAGE_MANAGERS, SHELLS, base_name};
+use super::makefile::{self, Makefile};
 use super::{CallKind, CommandAnalysis, ProgramCall, ProjectFiles, is_check_like_name};
 use crate::broker::Script;
 
@@ -55,7 +55,7 @@ impl CommandAnalyzer<'_> {
         let mut dir = site.dir.to_owned();
         for command in &script.commands {
             let words: Vec<_> = command.iter().map(|word| word.text.clone()).collect();
-            let words = tools::without_launchers(&words);
+            let words = known_tools::without_launchers(&words);
             Box::pin(self.follow_call(words, CallSite { dir: &dir, ..site })).await?;
             if let [_, to] = &command[..]
                 && words[0] == "cd"
@@ -72,14 +72,14 @@ impl CommandAnalyzer<'_> {
 
     async fn follow_call(&mut self, words: &[String], site: CallSite<'_>) -> Result<()> {
         let program = words[0].as_str();
-        let kind = match tools::find(words) {
+        let kind = match known_tools::find(words) {
             Some(tool) => CallKind::Tool(tool),
-            None if tools::is_passive(program) => CallKind::Passive,
+            None if known_tools::is_passive(program) => CallKind::Passive,
             None if PACKAGE_MANAGERS.contains(&program) => {
                 return self.follow_package(words, site).await;
             }
             None if base_name(program) == "make" => return self.follow_make(words, site).await,
-            None if tools::is_interpreter(program) => {
+            None if known_tools::is_interpreter(program) => {
                 let runs_inline = words.iter().any(|word| word == "-c" || word == "-e");
                 let is_shell = SHELLS.contains(&base_name(program));
                 let path = words[1..].iter().find(|word| !word.starts_with('-'));
@@ -137,7 +137,7 @@ impl CommandAnalyzer<'_> {
         for path in paths.iter().flatten() {
             let Some(text) = self.files.text(path).await? else { continue };
             let first_line = text.lines().next().unwrap_or_default();
-            let is_shell = match tools::is_interpreter(&words[0]) {
+            let is_shell = match known_tools::is_interpreter(&words[0]) {
                 true => SHELLS.contains(&base_name(&words[0])),
                 false => !first_line.starts_with("#!") || first_line.contains("sh"),
             };
@@ -195,7 +195,7 @@ impl CommandAnalyzer<'_> {
             _ if !scripts.is_empty() => CallKind::Followed,
             "ci" | "install" => CallKind::Passive,
             // `yarn jest` runs a dependency's program.
-            _ => tools::find(&operands).map_or(CallKind::Unknown, CallKind::Tool),
+            _ => known_tools::find(&operands).map_or(CallKind::Unknown, CallKind::Tool),
         };
         self.record_call(words, site, kind);
         for (dir, text) in scripts {
@@ -211,7 +211,7 @@ impl CommandAnalyzer<'_> {
             !word.contains('=') && Some(word) != given && word.parse::<u32>().is_err()
         };
         let targets: Vec<_> = operands.into_iter().filter(is_target).collect();
-        for name in given.map_or(make::FILE_NAMES.to_vec(), |name| vec![name]) {
+        for name in given.map_or(makefile::FILE_NAMES.to_vec(), |name| vec![name]) {
             let path = self.files.locate(&dir, name).unwrap_or_default();
             let Some(mut text) = self.files.text(&path).await? else { continue };
             for included in

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::outline::CommandAnalysis;
+use super::command_analysis::CommandAnalysis;
 use super::{Checker, project_files};
 use crate::event::{Check, CheckKey, Stop};
 use crate::pool::Workplace;

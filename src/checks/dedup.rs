@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 
 use super::ProjectFiles;
-use super::outline::CommandAnalysis;
+use super::command_analysis::CommandAnalysis;
 use crate::event::{Check, CheckKey, KnownFailures, TaskId};
 
 /// What two checks have in common if one's pass stands for the other's.

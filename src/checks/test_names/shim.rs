@@ -16,7 +16,7 @@ use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use anyhow::{Context, Result};
 
 use super::{OutputParser, TestRun, cargo, go, tap};
-use crate::checks::outline::tools::TestRunner;
+use crate::checks::command_analysis::known_tools::TestRunner;
 use crate::event::text;
 
 /// Names the folder for the reports. A runner does not inherit it, so that a run inside a test is not counted.

@@ -3,8 +3,8 @@
 
 use anyhow::Result;
 
-use super::ignored::{keep_left_out, left_out_ref};
-use super::{Attempt, AttemptError, GitBase, in_place};
+use super::ignored_files::{keep_left_out, left_out_ref};
+use super::{Attempt, AttemptError, GitBase, shared_folder};
 use crate::config::stays_in_project;
 use crate::event::{
     Duty, Failure, FailureKind, Oid, Progress, RunId, Secrets, Stage, Stop, Task, TaskEvent, Work,
@@ -137,7 +137,7 @@ impl Attempt<'_> {
                 git_base.repo.changed_files(&work.base, &work.commit).await
             }
             (None, _, Some(since)) if self.assignment.duty == Duty::Work => {
-                in_place::changed_since(
+                shared_folder::changed_since(
                     self.seat.workplace.path(),
                     since,
                     self.task,

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::rust_items::{RustFile, TestFunction, TestItem, doc_examples};
+use super::rust_parser::{RustFile, TestFunction, TestItem, doc_examples};
 
 /// The name prefix of the structs that carry old documentation examples in a restored file.
 pub const OLD_EXAMPLE_PREFIX: &str = "OldDocExample";
