@@ -1,5 +1,5 @@
 //! Applies the task's `check_changes` policy to work that changes its own checks: the author must explain the change,
-//! and the policy says whether the work may go on. `verify` calls it, and `verify::changed_checks` finds the changes.
+//! and the policy says whether the work may go on. `verify` calls it, and `checks::changed_checks` finds the changes.
 
 use super::{Attempt, AttemptError, reply};
 use crate::checks::CheckVerdict;

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::prompt::section;
+use super::markdown::section;
 use crate::event::{Letter, Message, Post, Voice, text};
 
 const MAX_UNREAD_MAIL_BYTES: usize = 32 << 10;

@@ -5,120 +5,39 @@
 //! it runs, and returns its outcome as one last event.
 
 mod agent_turn;
+mod assignment;
 mod audit;
 mod check_changes_policy;
+mod command_turn;
+mod for_each;
 mod ignored_files;
 mod mail_prompt;
+mod markdown;
 mod planner;
 mod prompt;
 mod prove;
 mod reply;
 mod review;
 mod shared_folder;
+mod snapshot;
 mod turn_loop;
 mod verify;
 mod worktree_setup;
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+pub use assignment::{Assignment, Handoff, Surroundings};
+pub use snapshot::{store_snapshot, store_work};
 
-pub use worktree_setup::{store_snapshot, store_work};
-
-use crate::checks::{Baselines, enter_dir};
-use crate::config::{Agents, Permissions, WriteScope};
+use crate::config::WriteScope;
 use crate::event::{
-    Action, Changes, Check, CheckFault, CheckKey, CheckStanding, Duty, Event, Failure, FailureKind,
-    ItemSource, Message, Oid, Post, Progress, Receipt, Reporter, RunId, Stage, StopSignal, Task,
-    TaskEvent, TaskId, Workspace,
+    Action, Changes, CheckFault, Duty, Event, Failure, FailureKind, ItemSource, Oid, Parts,
+    Progress, Stage, Task, TaskEvent,
 };
 use crate::git::Repo;
 use crate::pool::Seat;
-use crate::process::{Launch, Log, Setback, Shell};
+use crate::process::{Launch, Setback};
 use crate::sandbox::{Profile, Role};
-
-/// The input of an attempt. It is serialized when the attempt runs on a worker.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Assignment {
-    pub run: RunId,
-    pub task: Arc<Task>,
-    pub duty: Duty,
-    /// The branch that the work is for. Empty in a shared folder.
-    pub branch: String,
-    /// The branches that the work starts from. Empty in a shared folder.
-    pub starts_from: Vec<String>,
-    /// For a worker, which has no branches: the commit that `starts_from` resolves to.
-    pub base: Option<Oid>,
-    /// The commit that the run started from.
-    #[serde(default)]
-    pub untouched_base: Option<Oid>,
-    /// Folders that are protected unless the task's `writes` names them.
-    pub guarded: Vec<String>,
-    pub goal: Option<String>,
-    pub vars: BTreeMap<String, String>,
-    pub workspace: Workspace,
-    pub reruns: u32,
-    pub check_standings: Vec<(CheckKey, CheckStanding)>,
-    /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
-    pub guarded_checks: Vec<Check>,
-    pub has_money_budget: bool,
-    pub progress: Progress,
-    pub handoffs: Vec<Handoff>,
-    /// The signals that the task waited for, each with its name and its body.
-    pub signals: Vec<(String, String)>,
-    /// The latest chat messages.
-    pub remarks: Vec<Arc<Message>>,
-    /// The user's question, when the task's agent is being consulted.
-    pub question: Option<String>,
-    /// Some of the tasks that run beside this one.
-    pub neighbours: Vec<Arc<Task>>,
-    /// In a shared folder: every task that could be changing it at the same time.
-    pub sharers: Vec<Arc<Task>>,
-}
-
-impl Assignment {
-    /// The commits that another machine needs in order to run this assignment.
-    pub fn commits(&self) -> Vec<Oid> {
-        let Progress { work, conflicted_merge, commits, .. } = &self.progress;
-        let work = work.iter().flat_map(|work| [&work.base, &work.commit]);
-        let mut all: Vec<_> = self
-            .base
-            .iter()
-            .chain(work)
-            .chain(conflicted_merge)
-            .chain(commits.last())
-            .cloned()
-            .collect();
-        all.sort();
-        all.dedup();
-        all
-    }
-}
-
-/// The results of one task that this task needs.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Handoff {
-    pub from: TaskId,
-    pub artifacts: Vec<String>,
-    pub receipt: Option<Arc<Receipt>>,
-}
-
-/// The services and settings that an attempt uses on the machine where it runs.
-pub struct Surroundings {
-    pub agents: Arc<Agents>,
-    pub permissions: Arc<Permissions>,
-    /// The sandbox profile for commands in a seat with no agent. `None` in a plan with no agent.
-    pub profile: Option<Profile>,
-    pub baselines: Rc<Baselines>,
-    pub reporter: Reporter,
-    pub stop: StopSignal,
-    /// The task's mail, as of the latest event that has been stored.
-    pub post: tokio::sync::watch::Receiver<Post>,
-    pub log: Log,
-    pub transcript: Log,
-}
 
 /// The state of a running attempt. Each file of this module adds the methods for one step.
 struct Attempt<'a> {
@@ -315,34 +234,6 @@ impl Attempt<'_> {
         self.receives_mail() && self.context.post.borrow().needs_a_turn()
     }
 
-    async fn command_turn(&mut self, command: &str) -> Result<(), AttemptError> {
-        self.prepare_turn().await?;
-        self.begin_turn(None).await;
-        self.report_activity(command);
-        let output = self.run_command(command).await;
-        if let Ok(output) = &output {
-            self.emit(TaskEvent::TurnEnded {
-                reply: reply::for_storage(output, reply::MAX_REPLY_BYTES),
-            })
-            .await;
-        }
-        self.save_snapshot().await?;
-        Ok(output.map(drop)?)
-    }
-
-    async fn run_command(&self, command: &str) -> Result<String, Setback> {
-        let workspace = &self.seat.workplace;
-        let mut shell = self.command_shell(self.task.dir.as_deref())?;
-        workspace.isolate_if_tests(&mut shell.launch, command).await?;
-        let mut output = shell.run(command, self.task.timeout).await;
-        if let Err(Setback::Failed(failure)) = &mut output
-            && let Some(cause) = workspace.checkout_fault(failure)
-        {
-            failure.detail += &format!("\n{cause}");
-        }
-        output
-    }
-
     /// Emits the events that start a turn, and a new attempt if one is due.
     async fn begin_turn(&mut self, session: Option<String>) {
         if self.progress.stage == Stage::NewAttempt {
@@ -375,14 +266,6 @@ impl Attempt<'_> {
         self.checker().launch(&self.seat.workplace, Some(self.task.public_id()), role, profile)
     }
 
-    /// The shell for a `run` or `for_each` command in the folder `dir`.
-    fn command_shell(&self, dir: Option<&str>) -> Result<Shell<'_>, Setback> {
-        let mut launch =
-            self.launch(Role::Command, self.profile().filter(|_| !self.runs_as_user()))?;
-        enter_dir(&mut launch, dir)?;
-        Ok(self.context.shell(launch))
-    }
-
     /// The sandbox profile for the task's `setup`, commands and checks. `None` in a plan with no agent.
     fn profile(&self) -> Option<&Profile> {
         self.seat
@@ -401,6 +284,11 @@ impl Attempt<'_> {
         self.assignment.duty == Duty::List
             && matches!(source, Some(ItemSource::Command(_)))
             && self.task.needs.is_empty()
+    }
+
+    /// The event that replaces the task by `parts`.
+    fn split_into(&self, parts: Parts) -> TaskEvent {
+        TaskEvent::TaskSplit { spec: self.task.parts_spec(), parts: Arc::new(parts) }
     }
 
     fn report_activity(&self, activity: impl Into<String>) {
@@ -424,12 +312,6 @@ impl Attempt<'_> {
     fn redact(&self, failure: Failure) -> Failure {
         let redact = |text: &str| self.context.log.secrets().redact(text).into_owned();
         Failure { message: redact(&failure.message), detail: redact(&failure.detail), ..failure }
-    }
-}
-
-impl Surroundings {
-    fn shell(&self, launch: Launch) -> Shell<'_> {
-        Shell { launch, log: &self.log, stop: &self.stop }
     }
 }
 

@@ -1,15 +1,11 @@
 //! Splits a goal into tasks, for the attempt's main loop: gives the planner its rules, and validates the plan in its
 //! reply.
 
-use std::sync::Arc;
-
-use serde_json::Value;
-
-use super::prompt::{bullets, section};
-use super::{Attempt, AttemptError, reply, shared_folder};
+use super::markdown::{bullets, section};
+use super::{Attempt, AttemptError, reply};
 use crate::broker::{Broker, Policy};
-use crate::config::{self, Globs, SandboxMode, WriteScope};
-use crate::event::{AgentName, Failure, FailureKind, ItemSource, Parts, Task, TaskEvent, text};
+use crate::config::{self, SandboxMode, WriteScope};
+use crate::event::{AgentName, Failure, FailureKind, Parts, Task, TaskEvent, text};
 use crate::sandbox::Profile;
 
 const HOW_TO_PLAN: &str = r#"## How to plan
@@ -24,51 +20,7 @@ Read the project first, and change nothing in it. Other agents will do your task
 
 The keys of a task are `title`, `prompt` (or `run`, a shell command with no agent), `needs`, `agent`, `writes`, `verify`, `outputs` (files that must exist afterwards) and `read_first` (files that exist, or that a need outputs)."#;
 
-pub const HOW_TO_ANSWER_WITH_PLAN: &str = "## How to answer
-
-Reply with one fenced `toml` block that has only `[tasks.ID]` tables. If the goal is too unclear to plan, reply with \
-a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
-
 impl Attempt<'_> {
-    /// Lists and validates the items of the task's `for_each`. Returns the event that splits the task.
-    pub(super) async fn list_items(&mut self) -> Result<TaskEvent, AttemptError> {
-        self.report_activity("listing the items");
-        let config_error =
-            |problem: String| AttemptError::Fatal(Failure::new(FailureKind::Config, problem));
-        let items = match &self.task.for_each.as_ref().expect("only a group lists items").source {
-            ItemSource::List(items) => items.clone(),
-            ItemSource::Glob(globs) => {
-                let globs = Globs::new(globs);
-                self.all_files()
-                    .await?
-                    .into_iter()
-                    .filter(|path| globs.matches_exactly(path))
-                    .map(Value::from)
-                    .collect()
-            }
-            ItemSource::Command(command) => {
-                let dir = config::group_dir(self.task, &self.assignment.vars);
-                let output =
-                    self.command_shell(dir.as_deref())?.capture(command, self.task.timeout).await?;
-                config::parse_items(&output)
-                    .map_err(|problem| config_error(format!("`for_each`: {problem}")))?
-            }
-        };
-        config::item_tasks(self.task, &items, &self.assignment.vars).map_err(config_error)?;
-        Ok(self.split_into(Parts::Items(items)))
-    }
-
-    async fn all_files(&self) -> anyhow::Result<Vec<String>> {
-        if let Some(git_base) = &self.git_base {
-            return git_base.repo.files_in(&git_base.base).await;
-        }
-        let files = shared_folder::walk(self.seat.workplace.path())
-            .await?
-            .into_iter()
-            .filter(|(_, metadata)| !metadata.is_dir());
-        Ok(files.map(|(path, _)| path.to_string_lossy().into_owned()).collect())
-    }
-
     /// The prompt sections that tell the planner how to plan, and which limits its tasks have.
     pub(super) fn planning_rules(&self) -> Vec<String> {
         let task = self.task;
@@ -184,9 +136,5 @@ impl Attempt<'_> {
 
     fn confines_commands(&self) -> bool {
         self.context.profile.as_ref().is_some_and(Profile::confines)
-    }
-
-    fn split_into(&self, parts: Parts) -> TaskEvent {
-        TaskEvent::TaskSplit { spec: self.task.parts_spec(), parts: Arc::new(parts) }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use super::markdown::{MAX_LISTED, bullets, fenced, section};
 use super::{Assignment, Handoff, mail_prompt};
 use crate::event::{
     Changes, CheckChangePolicy, FailureKind, Letter, Progress, Prove, Stage, Task, text,
@@ -11,7 +12,6 @@ use crate::pool::Station;
 
 const MAX_SIGNALS_BYTES: usize = 16 << 10;
 const MAX_HANDOFFS_BYTES: usize = 16 << 10;
-const MAX_LISTED: usize = 40;
 
 /// What a prompt needs beyond the assignment and the task's progress.
 pub struct PromptInputs<'a> {
@@ -64,12 +64,8 @@ pub fn task_prompt(assignment: &Assignment, progress: &Progress, inputs: &Prompt
         ));
     }
     sections.push(
-        if inputs.planning_rules.is_some() {
-            super::planner::HOW_TO_ANSWER_WITH_PLAN
-        } else {
-            HOW_TO_ANSWER
-        }
-        .to_owned(),
+        if inputs.planning_rules.is_some() { HOW_TO_ANSWER_WITH_PLAN } else { HOW_TO_ANSWER }
+            .to_owned(),
     );
     sections.join("\n\n")
 }
@@ -113,6 +109,11 @@ const HOW_TO_ANSWER: &str = "## How to answer
 End with a short reply under these headings: `Summary:` (what you did, and what later tasks must know), \
 `Open questions:` and `Verified:` (what you ran, and what it showed). If you cannot do the task, do not \
 pretend: reply with a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
+
+const HOW_TO_ANSWER_WITH_PLAN: &str = "## How to answer
+
+Reply with one fenced `toml` block that has only `[tasks.ID]` tables. If the goal is too unclear to plan, reply with \
+a line that starts with `BLOCKED:`, followed by the question that a person must answer.";
 
 /// The sections that describe the task, for a session that does not know it yet.
 fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterator<Item = String> {
@@ -381,25 +382,4 @@ fn conflicts_section(progress: &Progress) -> Option<String> {
          markers is binary, or one side deleted or moved it: if it is right as it stands, \
                    say so in a line that starts with `RESOLVED:`.";
     section("Merge conflicts", Some(format!("{files}\n\n{request}")))
-}
-
-/// A section with a second-level heading, or `None` if there is no body.
-pub fn section(heading: &str, body: Option<String>) -> Option<String> {
-    Some(format!("## {heading}\n\n{}", body?.trim_end()))
-}
-
-/// A bulleted list of at most [`MAX_LISTED`] items, or `None` if there are no items.
-pub fn bullets(items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
-    let mut items = items.into_iter();
-    let mut lines: Vec<_> =
-        items.by_ref().take(MAX_LISTED).map(|item| format!("- {}", item.as_ref())).collect();
-    lines.extend(items.next().map(|_| format!("- and {} more", items.count() + 1)));
-    (!lines.is_empty()).then(|| lines.join("\n"))
-}
-
-/// Wraps `text` in a code fence that is longer than any in `text`, so that `text` cannot end the block.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{text}\n{fence}")
 }

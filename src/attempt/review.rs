@@ -1,7 +1,7 @@
 //! Builds a reviewer's prompt and reads its verdict, for the attempt's main loop. The reviewer is another agent in a
 //! session of its own, and nothing that it changes is kept.
 
-use super::prompt::{fenced, section};
+use super::markdown::{bullets, fenced, section};
 use super::{Assignment, Attempt, AttemptError, reply};
 use crate::event::{Failure, FailureKind, Progress, TaskEvent, Voice, text};
 use crate::pool::Seat;
@@ -60,7 +60,7 @@ impl Attempt<'_> {
                 self.assignment.goal.as_ref().map(|goal| text::prefix_lines("> ", goal)),
             ),
             section("Your standing instructions", instructions),
-            section("Read these first", super::prompt::bullets(&self.task.read_first)),
+            section("Read these first", bullets(&self.task.read_first)),
             super::mail_prompt::earlier_section(
                 "What the user has told the author since",
                 self.assignment

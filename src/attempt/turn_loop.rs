@@ -117,7 +117,9 @@ impl<'t> TurnLoop<'t, '_> {
             tokio::select! {
                 biased;
                 () = context.stop.reached(Stop::Turns) => break TurnOutcome::Stopped,
-                () = wait_for_interrupting_mail(context, started), if receives_mail => break TurnOutcome::InterruptedByMail,
+                () = wait_for_interrupting_mail(context, started), if receives_mail => {
+                    break TurnOutcome::InterruptedByMail;
+                }
                 (responder, answer) = first_answer(&mut pending) => {
                     self.client.respond(&responder, answer)
                 }

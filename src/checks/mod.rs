@@ -44,7 +44,7 @@ pub struct Checker<'a> {
     pub run: &'a RunId,
     /// The branch that the work is for. Empty in a shared folder.
     pub branch: String,
-    /// The commit that the work started from. Absent in a shared folder.
+    /// The commit that the work started from. `None` in a shared folder.
     pub base: Option<Oid>,
     /// The commit that the run started from, which holds no agent's work.
     pub untouched_base: Option<&'a Oid>,

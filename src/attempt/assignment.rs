@@ -1,0 +1,104 @@
+//! The inputs of an attempt: what it is to do, and what it may use on its machine. `dispatcher` builds them, and
+//! `cluster` sends the assignment to a worker.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::checks::Baselines;
+use crate::config::{Agents, Permissions};
+use crate::event::{
+    Check, CheckKey, CheckStanding, Duty, Message, Oid, Post, Progress, Receipt, Reporter, RunId,
+    StopSignal, Task, TaskId, Workspace,
+};
+use crate::process::{Launch, Log, Shell};
+use crate::sandbox::Profile;
+
+/// The input of an attempt. It is serialized when the attempt runs on a worker.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Assignment {
+    pub run: RunId,
+    pub task: Arc<Task>,
+    pub duty: Duty,
+    /// The branch that the work is for. Empty in a shared folder.
+    pub branch: String,
+    /// The branches that the work starts from. Empty in a shared folder.
+    pub starts_from: Vec<String>,
+    /// For a worker, which has no branches: the commit that `starts_from` resolves to.
+    pub base: Option<Oid>,
+    /// The commit that the run started from.
+    #[serde(default)]
+    pub untouched_base: Option<Oid>,
+    /// Folders that are protected unless the task's `writes` names them.
+    pub guarded: Vec<String>,
+    pub goal: Option<String>,
+    pub vars: BTreeMap<String, String>,
+    pub workspace: Workspace,
+    pub reruns: u32,
+    pub check_standings: Vec<(CheckKey, CheckStanding)>,
+    /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
+    pub guarded_checks: Vec<Check>,
+    pub has_money_budget: bool,
+    pub progress: Progress,
+    pub handoffs: Vec<Handoff>,
+    /// The signals that the task waited for, each with its name and its body.
+    pub signals: Vec<(String, String)>,
+    /// The latest chat messages.
+    pub remarks: Vec<Arc<Message>>,
+    /// The user's question, when the task's agent is being consulted.
+    pub question: Option<String>,
+    /// Some of the tasks that run beside this one.
+    pub neighbours: Vec<Arc<Task>>,
+    /// In a shared folder: every task that could be changing it at the same time.
+    pub sharers: Vec<Arc<Task>>,
+}
+
+impl Assignment {
+    /// The commits that another machine needs in order to run this assignment.
+    pub fn commits(&self) -> Vec<Oid> {
+        let Progress { work, conflicted_merge, commits, .. } = &self.progress;
+        let work = work.iter().flat_map(|work| [&work.base, &work.commit]);
+        let mut all: Vec<_> = self
+            .base
+            .iter()
+            .chain(work)
+            .chain(conflicted_merge)
+            .chain(commits.last())
+            .cloned()
+            .collect();
+        all.sort();
+        all.dedup();
+        all
+    }
+}
+
+/// The results of one task that this task needs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Handoff {
+    pub from: TaskId,
+    pub artifacts: Vec<String>,
+    pub receipt: Option<Arc<Receipt>>,
+}
+
+/// The services and settings that an attempt uses on the machine where it runs.
+pub struct Surroundings {
+    pub agents: Arc<Agents>,
+    pub permissions: Arc<Permissions>,
+    /// The sandbox profile for commands in a seat with no agent. `None` in a plan with no agent.
+    pub profile: Option<Profile>,
+    pub baselines: Rc<Baselines>,
+    pub reporter: Reporter,
+    pub stop: StopSignal,
+    /// The task's mail, as of the latest event that has been stored.
+    pub post: tokio::sync::watch::Receiver<Post>,
+    pub log: Log,
+    pub transcript: Log,
+}
+
+impl Surroundings {
+    pub(super) fn shell(&self, launch: Launch) -> Shell<'_> {
+        Shell { launch, log: &self.log, stop: &self.stop }
+    }
+}
