@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::table::{Table, not_blank};
 use crate::event::Access;
 
-/// `fill` puts in a plan's variables, and `locate` makes a path of what was written.
+/// Reads the sandbox keys of `table`. `fill` expands a plan's variables, and `locate` turns the text into a path.
 pub(super) fn read(
     table: &mut Table,
     fill: impl Fn(&str) -> Result<String, String>,
@@ -25,7 +25,7 @@ pub(super) fn read(
     }
 }
 
-/// A path that was meant as a pattern would close nothing, and nobody would notice.
+/// Rejects globs and variables in a path. Taken literally, they would silently restrict nothing.
 fn plain_path<'a>(key: &str, path: &'a str) -> Result<&'a str, String> {
     if path.contains(['*', '\0']) {
         Err(format!("`{key}` takes paths, not globs; a folder stands for all that is in it"))

@@ -11,21 +11,25 @@ use super::table::{Field, Table, not_blank};
 use super::{Permissions, Source, access};
 use crate::event::{Access, AgentName, Secret, Secrets};
 
+/// All the agents that a run may use, and the permission rules for them.
 #[derive(Clone, Debug)]
 pub struct Agents {
-    /// Those of the file, in its order, then the remaining built-in ones.
+    /// The agents of the file, in its order, followed by the remaining built-in ones.
     all: Vec<Arc<Agent>>,
+    /// How many of `all` come from the file.
     declared: usize,
     pub permissions: Permissions,
     /// The file that was read, and its text.
     pub file: Option<(PathBuf, String)>,
-    /// With workers: the agents that they were heard to offer. One may yet come with any other.
+    /// Set if the run uses workers: the agents that they have offered so far. Any other name is accepted too, because
+    /// a worker that offers it may still join.
     others: Option<Offered>,
 }
 
-/// Agents of other machines, each with its pods.
+/// The agents that workers offer, each with its pods.
 pub type Offered = Vec<(AgentName, Vec<String>)>;
 
+/// How to start one agent: its preset, with the keys of its `[agents.NAME]` table applied.
 #[derive(Clone, Debug)]
 pub struct Agent {
     pub name: AgentName,
@@ -48,6 +52,7 @@ pub struct Agent {
     unset_variables: Vec<String>,
 }
 
+/// An agent's `sandbox` key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SandboxMode {
     Auto,
@@ -155,12 +160,12 @@ impl Agents {
         self.all.iter().find(|agent| agent.name == *name)
     }
 
-    /// Those of the file, then the built-in ones.
+    /// The agents of the file, followed by the built-in ones.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Agent>> {
         self.all.iter()
     }
 
-    /// Those that the user means to use: the ones in the file, and the installed built-in ones that call a model.
+    /// The agents that the user means to use: those in the file, and the installed built-in ones that call a model.
     pub fn in_use(&self) -> impl Iterator<Item = &Arc<Agent>> {
         let (declared, built_in) = self.all.split_at(self.declared);
         declared.iter().chain(
@@ -213,7 +218,8 @@ impl Agents {
         self.names().any(|known| known == name)
     }
 
-    /// What confines our own checks of an agent's work on another machine. It is never started.
+    /// An agent that only supplies the sandbox settings for checking, on this machine, the work that `name` did on a
+    /// worker. It is never started.
     pub fn stand_in(&self, name: &AgentName) -> Arc<Agent> {
         let blank = Agent::from_preset(name.as_str(), presets::custom());
         Arc::new(match self.get(name) {
@@ -222,6 +228,7 @@ impl Agents {
         })
     }
 
+    /// The names of all agents and pods, including those that workers offer.
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         let pods = self.all.iter().flat_map(|agent| &agent.pods).map(String::as_str);
         let others = self
@@ -245,7 +252,7 @@ impl Agents {
     }
 }
 
-/// The values to hide: those set for an agent, and any of our own that has a secret's name.
+/// The values to hide: the secrets set for `agents`, and those in our own environment variables.
 pub fn secrets_of<'a>(agents: impl IntoIterator<Item = &'a Arc<Agent>>) -> Secrets {
     let inherited = env::vars_os()
         .filter_map(|(name, value)| Some(Secret::in_variable(name.to_str()?, value.to_str()?)));
@@ -300,7 +307,7 @@ impl Agent {
         })
     }
 
-    /// On the agent's `PATH`, or else where `agents install` puts it.
+    /// Looks for the agent's program on its `PATH`, and then where `agents install` puts it.
     pub fn program(&self) -> Option<PathBuf> {
         let installed =
             install_dir(self.preset).map(|dir| dir.join("node_modules/.bin").into_os_string());
@@ -314,7 +321,8 @@ impl Agent {
         own.or_else(|| env::var(name).ok()).filter(|value| !value.is_empty())
     }
 
-    /// Another program under a built-in agent's name may confine nothing.
+    /// Whether the agent confines its own commands. It must be the preset's program, because another program under a
+    /// built-in agent's name may confine nothing.
     pub fn has_own_sandbox(&self) -> bool {
         self.is_in_sandboxed_mode() && self.command.as_os_str() == self.preset.command
     }
@@ -334,7 +342,7 @@ impl Agent {
             match env::var(variable) {
                 Ok(found) => {
                     value.push_str(&found);
-                    // What is kept out of the file is taken for a secret, unless it is a path or a plain word.
+                    // A value that the user keeps out of the file is assumed to be secret, unless it is a path or a plain word.
                     self.secrets.extend(Secret::in_private_value(variable, &found));
                 }
                 Err(_) => self.unset_variables.push(variable.to_owned()),

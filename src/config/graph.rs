@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::task::Draft;
 use crate::event::{Task, text};
 
-/// The tasks in the file's order, except that each comes after those it needs.
+/// Sorts the tasks so that each comes after those that it needs, and otherwise keeps the file's order. It reports
+/// unknown needs and cycles.
 pub(super) fn order(drafts: Vec<Draft>) -> Vec<Arc<Task>> {
     let positions: HashMap<&str, usize> =
         drafts.iter().enumerate().map(|(position, draft)| (draft.id.value, position)).collect();
@@ -73,7 +74,7 @@ fn reject_cycles(drafts: &[Draft], positions: &HashMap<&str, usize>, unmet: &[us
     }
 }
 
-/// Where file names ignore case, such tasks would share an inbox and their refs.
+/// Rejects ids that differ only in case. Where file names ignore case, such tasks would share an inbox and their refs.
 fn reject_case_twins(drafts: &[Draft]) {
     let mut seen = HashMap::new();
     for id in drafts.iter().map(|draft| &draft.id) {

@@ -10,7 +10,7 @@ use super::table::{Table, not_blank};
 use super::template::{Values, as_text, mentions_item};
 use crate::event::{ForEach, ItemSource, Parent, Task, TaskId, text};
 
-/// `key` and `allow_empty` may stand beside `for_each` or inside its table.
+/// Reads a task's `for_each`. `key` and `allow_empty` may be written beside it or inside its table.
 pub(super) fn read(task: &mut Table, values: Values) -> Option<ForEach> {
     let mut key = task.string("key");
     let mut allow_empty = task.flag("allow_empty");
@@ -42,13 +42,13 @@ pub(super) fn read(task: &mut Table, values: Values) -> Option<ForEach> {
     Some(ForEach { source, key, allow_empty: allow_empty.unwrap_or(false) })
 }
 
-/// The items in a command's output: a JSON array, or else one to a line.
+/// Parses a command's output into items: a JSON array, or else one item on each line.
 pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
     let output = output.trim_start_matches('\u{feff}');
     let after_bracket = output.trim_start().strip_prefix('[').map(str::trim_start);
     match after_bracket.map(|rest| (rest, serde_json::from_str(output))) {
         Some((_, Ok(items))) => Ok(items),
-        // A line may start with a bracket, as `[id].tsx` does, but not like this.
+        // An item may start with a bracket, as `[id].tsx` does, but `[{` or `["` can only be broken JSON.
         Some((rest, Err(error))) if rest.starts_with(['{', '"']) => {
             Err(format!("its output is not a valid JSON array: {error}"))
         }
@@ -61,7 +61,7 @@ pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
     }
 }
 
-/// One task `<id>[<item>]` for each item.
+/// Makes one task, named `<id>[<item>]`, for each item of `group`.
 pub fn item_tasks(
     group: &Task,
     items: &[Value],
@@ -75,7 +75,7 @@ pub fn item_tasks(
                     if that is fine, set `allow_empty = true`"
             .into());
     }
-    // The group as a whole was approved.
+    // The items need no approval, because the group as a whole was approved.
     let template = Task {
         for_each: None,
         agents_checks: agents_checks(group, &for_each.source),
@@ -113,7 +113,8 @@ pub fn item_tasks(
     items.iter().map(task).collect()
 }
 
-/// Items that are listed after other tasks have landed may be those tasks' words.
+/// The check commands that an agent could influence. If the items are listed after other tasks have landed, those
+/// tasks may have chosen them, and so every command that contains an item counts.
 fn agents_checks(group: &Task, source: &ItemSource) -> Vec<String> {
     let follows_work = !group.needs.is_empty() && !matches!(source, ItemSource::List(_));
     group.check_commands().filter(|it| follows_work && mentions_item(it)).cloned().collect()

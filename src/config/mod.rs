@@ -45,14 +45,15 @@ pub const MOST_TASKS: usize = 100_000;
 pub const PLAN_SCHEMA: &str = include_str!("plan.schema.json");
 pub const AGENTS_SCHEMA: &str = include_str!("agents.schema.json");
 
-/// A plan and the agents that it refers to.
+/// A plan that was read from its file, and the agents that it refers to.
 pub struct Config {
     pub plan: Plan,
     pub plan_file: PathBuf,
     pub agents: Agents,
 }
 
-/// Reads a plan, and the agents file that is given or else found. `root` is the project root.
+/// Reads a plan and its agents file, and reports the problems of both at once. Without `agents_file`, it uses
+/// [`find_agents_file`]. `root` is the project root.
 pub fn load(
     plan_file: &Path,
     agents_file: Option<&Path>,
@@ -72,19 +73,20 @@ pub fn load(
     Ok(Config { plan, plan_file: plan_file.canonicalize()?, agents })
 }
 
-/// Reads an agents file alone. With none, only the built-in agents exist.
+/// Reads an agents file without a plan. With no file, only the built-in agents exist.
 pub fn load_agents(source: Option<&Source>) -> anyhow::Result<Agents> {
     let agents = agents::read(source);
     Diagnostics::check(source)?;
     Ok(agents.expect("a file that cannot be read has a diagnostic"))
 }
 
+/// Looks for `agents.toml` beside the plan, then in the project root, then in the user's config folder.
 pub fn find_agents_file(plan_file: &Path, root: &Path) -> Option<PathBuf> {
     let mut files = plan_file.parent().into_iter().chain([root]).map(|dir| dir.join("agents.toml"));
     files.find(|file| file.exists()).or_else(users_agents_file)
 }
 
-/// The one in the user's config folder, if there is one.
+/// The `agents.toml` in the user's config folder, if there is one.
 pub fn users_agents_file() -> Option<PathBuf> {
     Some(xdg_dir("XDG_CONFIG_HOME", ".config")?.join("orchestrate/agents.toml"))
         .filter(|file| file.exists())

@@ -2,9 +2,10 @@
 
 const SPECIAL: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
-/// Errs towards yes. As everywhere, a glob covers what lies beneath its match.
+/// Whether some path could match both globs. When in doubt, it says yes. As everywhere, a glob also covers what is
+/// beneath its match.
 pub fn may_overlap(one: &str, other: &str) -> bool {
-    // Past either of these, the two no longer go folder by folder.
+    // After `**` or an unclosed brace, the two globs can no longer be compared folder by folder.
     let is_open =
         |name: &str| name.contains("**") || name.matches('{').count() > name.matches('}').count();
     let names = one.split('/').zip(other.split('/'));

@@ -7,11 +7,11 @@ use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::event::Task;
 
-/// Matches a path if a pattern matches it or a folder above it.
+/// A set of globs. It matches a path if one of them matches the path or a folder above it.
 #[derive(Clone, Debug)]
 pub struct Globs(GlobSet);
 
-/// What a task may change. The broker and the audit both ask this.
+/// The paths that a task may change. The broker and the audit both use it, so they agree.
 #[derive(Clone, Debug)]
 pub struct WriteScope {
     /// A path must match each of these.
@@ -20,11 +20,11 @@ pub struct WriteScope {
 }
 
 impl Globs {
-    /// `patterns` have passed [`project_glob`] or [`compile`].
+    /// `patterns` must have been validated with [`compile_glob`].
     pub fn new<S: AsRef<str>>(patterns: &[S]) -> Self {
         let mut set = GlobSetBuilder::new();
         for pattern in patterns.iter().map(AsRef::as_ref) {
-            // Also as plain text, since real paths have brackets: `app/[id]/page.tsx`.
+            // Each pattern also matches as plain text, since real paths have brackets: `app/[id]/page.tsx`.
             for glob in [compile(pattern), compile(&globset::escape(pattern))].into_iter().flatten()
             {
                 set.add(glob);
@@ -33,6 +33,7 @@ impl Globs {
         Self(set.build().expect("each glob compiled by itself"))
     }
 
+    /// Whether a glob matches `path` itself, and not just a folder above it.
     pub fn matches_exactly(&self, path: &str) -> bool {
         self.0.is_match(path)
     }
@@ -49,7 +50,7 @@ impl WriteScope {
         Self { writes: writes.map(Globs::new).into_iter().collect(), protect: Globs::new(protect) }
     }
 
-    /// `guarded` folders are protected too, unless the user has named them in `writes`.
+    /// The scope of `task`. The `guarded` folders are protected too, unless the user has named them in `writes`.
     pub fn of(task: &Task, guarded: &[String]) -> Self {
         let users_writes = if task.is_planned() { &task.within } else { &task.writes };
         let guarded = guarded
@@ -65,7 +66,7 @@ impl WriteScope {
         Self::new(Some(&[]), &[])
     }
 
-    /// Why `path` may not be changed, if it may not.
+    /// The reason that `path` may not be changed, or `None` if it may.
     pub fn objection(&self, path: impl AsRef<Path>) -> Option<&'static str> {
         if self.protect.matches(&path) {
             Some(Self::PROTECTED)
@@ -77,7 +78,7 @@ impl WriteScope {
     }
 }
 
-/// The plain spelling of a path inside the project.
+/// Normalizes a path that is relative to the project root. Fails if it leaves the project or names no file.
 pub(super) fn project_path(path: &str) -> Result<String, String> {
     let leaves = || format!("`{path}` leaves the project: paths are relative to its root");
     if path.starts_with('/') || path.starts_with("~/") {
@@ -94,18 +95,20 @@ pub(super) fn project_path(path: &str) -> Result<String, String> {
     if parts.is_empty() {
         return Err(format!("`{path}` names no file; the glob for everything is \"**\""));
     }
-    // Read as an escape, `src\*.rs` would protect nothing and say nothing.
+    // A backslash would be read as an escape, so `src\*.rs` would silently protect nothing.
     if path.contains('\\') {
         return Err(format!("`{path}` has a backslash: separate folders with `/`"));
     }
     Ok(parts.join("/"))
 }
 
-/// For a path that has been filled in: an item or variable may have put `..` or a leading `/` in it.
+/// Whether a relative path stays inside the project. Check this after placeholders are filled in, because an item
+/// or variable may have added `..` or a leading `/`.
 pub fn stays_in_project(path: &str) -> bool {
     !path.starts_with('/') && !path.split('/').any(|part| part == "..")
 }
 
+/// Normalizes and validates a glob that is relative to the project root. It may still hold placeholders.
 pub(super) fn project_glob(pattern: &str) -> Result<String, String> {
     if pattern.starts_with('!') {
         return Err(format!("`{pattern}`: a glob cannot be negated; list it under `protect`"));
@@ -123,7 +126,7 @@ pub(super) fn compile(pattern: &str) -> Result<Glob, String> {
     glob.map_err(|error| format!("`{pattern}` is not a valid glob: {}", error.kind()))
 }
 
-/// For an option that is stored, or handed to a process in another folder.
+/// Parses a command-line path as an absolute one, for an option that is stored or passed to a process in another folder.
 pub fn absolute_path(path: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(path)
 }
@@ -146,7 +149,7 @@ pub fn expand_home(path: &str) -> PathBuf {
     }
 }
 
-/// `path` as a user would write it.
+/// `path` for display, with `~` in place of the home folder.
 pub fn with_tilde(path: &Path) -> String {
     let in_home =
         home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));

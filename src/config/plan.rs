@@ -13,9 +13,10 @@ use crate::event::{
     Action, Budget, CheckChangePolicy, Deliver, KnownFailures, Merge, Plan, Task, Workspace,
 };
 
-/// The one task of a plan that has only a goal.
+/// The id of the single task in a plan that has only a goal.
 const GOAL_TASK: &str = "plan";
 
+/// The default of `[workspace] setup_when`.
 const LOCKFILES: [&str; 13] = [
     "Cargo.lock",
     "package-lock.json",
@@ -32,7 +33,7 @@ const LOCKFILES: [&str; 13] = [
     "mix.lock",
 ];
 
-/// `given` are the variables of the command line, which overrule the file's.
+/// Reads a plan, and reports its problems to `source`. `cli_vars` come from `--var`, and override the file's `[vars]`.
 pub(super) fn read(
     source: &Source,
     agents: Option<&Agents>,
@@ -131,7 +132,7 @@ fn keys_that_need_git(plan: &Plan) -> Vec<String> {
         .collect()
 }
 
-/// Each of these relies on a copy of the work that can be thrown away.
+/// The first key of `task` that cannot work in a shared folder, because it needs a disposable copy of the work.
 pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
     let keys = [
         (task.race, "`race`"),

@@ -8,7 +8,8 @@ use super::task::{Context, TaskKeys, read_tasks};
 use super::{Agents, Diagnostics, Source};
 use crate::event::{Changes, Parent, Task, text};
 
-/// A planner cannot read the user's files into a prompt, raise a limit, loosen a check, or plan without end.
+/// The keys that a planner may not set. They would let it read the user's files into a prompt, raise a limit, loosen
+/// a check, or plan without end.
 const WITHHELD_KEYS: [&str; 12] = [
     "allow_secrets",
     "prompt_file",
@@ -24,7 +25,7 @@ const WITHHELD_KEYS: [&str; 12] = [
     "sandbox",
 ];
 
-/// The tasks in `toml`, or every problem with it.
+/// Reads the tasks in a planner's `toml`. The error describes every problem with it.
 pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
     let source = Source::new("your reply".as_ref(), toml.to_owned());
     let tasks = source.parse().map(|entries| {
@@ -67,14 +68,14 @@ pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
     Ok(tasks.into_iter().flatten().map(Arc::unwrap_or_clone).collect())
 }
 
-/// A planned task as it runs under `goal`, which may have been edited since.
+/// Applies the keys of `goal` to one of its planned tasks. The goal may have been edited since it was split.
 pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
     let both = |goals: &[String], own: &[String]| {
         goals.iter().chain(own.iter().filter(|it| !goals.contains(it))).cloned().collect()
     };
     let is_work = !planned.is_command();
     Task {
-        // Through its sibling, a task with needs has those of the goal already.
+        // A task that needs a sibling already waits for the goal's needs, through that sibling.
         needs: if planned.needs.is_empty() { goal.needs.clone() } else { planned.needs.clone() },
         agents: if planned.agents.is_empty() && is_work {
             goal.agents.clone()

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::Globs;
 use crate::event::{Task, TaskId};
 
-/// Each pointer that does not exist yet, and that no task before its own says it will write.
+/// The `read_first` paths that do not exist yet, and that no task needed by their own task declares it will write.
 pub fn dangling_pointers<T: Borrow<Task>>(
     tasks: &[T],
     exists: impl Fn(&str) -> bool,
@@ -26,7 +26,7 @@ pub fn dangling_pointers<T: Borrow<Task>>(
         }
         false
     };
-    // A pointer of a group that has a placeholder is checked when its item starts.
+    // A group's path with a placeholder is checked later, when its item starts.
     let pointers =
         tasks().flat_map(|task| task.read_first.iter().map(move |path| (task, path.as_str())));
     let pointers = pointers.filter(|(task, path)| task.for_each.is_none() || !path.contains("{{"));

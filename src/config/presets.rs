@@ -6,6 +6,7 @@ mod state;
 pub use services::{Selector, Service};
 pub use state::{Login, RefreshLock, SettingsKeys, StateFolder};
 
+/// How to start a built-in agent, and what we need to know to confine it.
 #[derive(Debug, Default)]
 pub struct Preset {
     pub name: &'static str,
@@ -19,7 +20,7 @@ pub struct Preset {
     /// An ACP authentication method that needs no person, and the variables that it can read.
     pub key_login: Option<(&'static str, &'static [&'static str])>,
     pub services: &'static [Service],
-    /// Its telemetry and update checks. They are refused with no question and no record.
+    /// The hosts of its telemetry and update checks. Connections to them are refused without asking or recording.
     pub quiet_hosts: &'static [&'static str],
     pub state: &'static [StateFolder],
     pub settings_keys: SettingsKeys,
@@ -30,22 +31,22 @@ pub struct Preset {
     pub session_meta: Option<&'static str>,
     /// A JSON pointer to the object in that `_meta` which takes the session's `title`.
     pub title_holder: Option<&'static str>,
-    /// Programs that the agent starts in a turn and keeps for itself.
+    /// Programs that the agent starts during a turn and keeps using afterwards, so they are not ended with the turn.
     pub helpers: &'static [&'static str],
-    /// A folder of the project whose settings the agent obeys unasked, and outside its sandbox.
+    /// A folder of the project whose settings the agent obeys without asking, and outside its sandbox.
     pub project_settings: Option<&'static str>,
-    /// A folder of its own state, with rules that let commands skip us.
+    /// A folder in the agent's own state, with rules that let commands run without asking us.
     pub allow_rules: Option<&'static str>,
-    /// A project guide that our settings stop the agent from loading by itself.
+    /// A file of project instructions that our settings stop the agent from loading by itself.
     pub guide: Option<&'static str>,
 }
 
-/// A sandbox for an agent's commands, which cannot nest in ours and which takes Codex's settings.
+/// An agent's own sandbox for its commands. It cannot be nested in ours, and it is configured with Codex's settings.
 #[derive(Clone, Copy, Debug)]
 pub struct OwnSandbox {
     /// The modes that use it.
     pub modes: &'static [&'static str],
-    /// The one of those in which commands cannot change the worktree.
+    /// The mode, among `modes`, in which commands cannot change the worktree.
     pub read_only: &'static str,
 }
 
@@ -72,8 +73,8 @@ const PLAIN: Preset = Preset {
     guide: None,
 };
 
-/// The repository's settings are left out, because their hooks would run unasked. The user's stay,
-/// for the login that they may hold; `ask` overrules their allow rules, which would skip us.
+/// The repository's settings are left out, because their hooks would run without asking. The user's settings stay,
+/// because they may hold the login. `ask` overrules their allow rules, which would bypass our permission checks.
 const CLAUDE_META: &str = r#"{"claudeCode": {"options": {
     "settingSources": ["user"],
     "settings": {"permissions": {"ask":
@@ -89,7 +90,7 @@ pub static PRESETS: [Preset; 6] = [
         env: &[
             ("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false"),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-            // Its memory lies among the sessions, where one task could leave orders for the next.
+            // Its memory is stored among the sessions, where one task could leave instructions for the next.
             ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
         ],
         mode: Some("default"),
@@ -161,7 +162,7 @@ pub static PRESETS: [Preset; 6] = [
         settings_keys: state::OPENCLAW_KEYS,
         ..PLAIN
     },
-    // Its command is this very program.
+    // The scripted agent's command is our own executable, which `Agent::from_preset` fills in.
     Preset { name: SCRIPTED, args: &["scripted"], ..PLAIN },
 ];
 
@@ -169,7 +170,7 @@ pub(super) fn find(name: &str) -> Option<&'static Preset> {
     PRESETS.iter().find(|preset| preset.name == name)
 }
 
-/// The preset of an agent that has none.
+/// The empty preset, for an agent that is defined only by its `command`.
 pub(super) fn custom() -> &'static Preset {
     &PLAIN
 }

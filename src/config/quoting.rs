@@ -8,6 +8,7 @@ use crate::event::text::shell_word;
 
 const NUMERIC_COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 
+/// Joins `pieces` into a shell command. Fails if a value is in a place where it cannot be kept as data.
 pub fn command(pieces: &[Piece]) -> Result<String, String> {
     let (mut values, mut command) = (Vec::new(), String::new());
     let compares_numbers = pieces.iter().any(|piece| {
@@ -66,9 +67,9 @@ fn is_bash_arithmetic(before: &str, compares_numbers: bool) -> bool {
         || statement.split_whitespace().next() == Some("let")
 }
 
-/// What is open at some point of a command.
+/// A quote or other shell construct that is still open at some point of a command.
 enum Open {
-    /// Each with the offset of its opening quote.
+    /// `Single` and `Double` hold the offset of their opening quote.
     Single(usize),
     Double(usize),
     Brackets,
@@ -121,6 +122,7 @@ fn starts_inner_command(before: &str) -> bool {
         || (words.iter().any(is_shell) && words.last().is_some_and(is_flag_c))
 }
 
+/// The constructs that are still open at the end of `command`, outermost first.
 fn open_at_end(command: &str) -> Vec<Open> {
     let (mut open, mut documents) = (Vec::new(), Vec::new());
     let mut letters = command.char_indices();

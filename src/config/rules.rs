@@ -11,6 +11,7 @@ use crate::event::{Plan, text};
 const PATH_KINDS: [&str; 5] = ["read", "edit", "delete", "move", "search"];
 const TEXT_KINDS: [&str; 6] = ["execute", "fetch", "think", "switch_mode", "other", "mcp"];
 
+/// The `[permissions]` table of `agents.toml`.
 #[derive(Clone, Debug)]
 pub struct Permissions {
     pub allow: Vec<Rule>,
@@ -20,6 +21,7 @@ pub struct Permissions {
     pub ask_timeout: Duration,
 }
 
+/// The `otherwise` key: what to do with a request that no rule matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Otherwise {
     Allow,
@@ -27,6 +29,7 @@ pub enum Otherwise {
     Deny,
 }
 
+/// One permission rule, written as `KIND` or `KIND:PATTERN`.
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub kind: &'static str,
@@ -61,6 +64,7 @@ impl Permissions {
         self.tightened(&plan.deny, &plan.ask)
     }
 
+    /// Adds `deny` and `ask` rules, which must have been validated already.
     pub fn tightened(mut self, deny: &[String], ask: &[String]) -> Self {
         self.deny.extend(deny.iter().flat_map(|rule| Rule::parse(rule)));
         self.ask.extend(ask.iter().flat_map(|rule| Rule::parse(rule)));
@@ -102,7 +106,7 @@ impl Rule {
         !self.has_pattern() || self.globs.as_ref().is_some_and(|globs| globs.matches(path))
     }
 
-    /// In a command, URL or tool name only `*` is special, and a last ` *` may match nothing.
+    /// Whether a command, URL or tool name matches. Only `*` is special, and a trailing ` *` may also match nothing.
     pub fn matches_text(&self, text: &str) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| {
             text::matches_wildcard(pattern, text)
@@ -110,7 +114,7 @@ impl Rule {
         })
     }
 
-    /// Whether the host part of its pattern matches: `docs.rs`, of `https://docs.rs/*`.
+    /// Whether `host` matches the host part of the pattern, such as `docs.rs` in `https://docs.rs/*`.
     pub fn matches_host(&self, host: &str) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| {
             let address = pattern.split_once("://").map_or(&**pattern, |(_, rest)| rest);

@@ -19,6 +19,7 @@ const LARGEST_FILE: u64 = 32 << 20;
 const MOST_COMMAS: usize = 3_000_000;
 const MOST_PROBLEMS_SHOWN: usize = 50;
 
+/// The text of a TOML file. It also collects the problems that its readers report.
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
@@ -52,7 +53,7 @@ impl Source {
         path.parent().map(Path::to_owned).unwrap_or_default()
     }
 
-    /// The file's top table, or `None` after reporting why it is not TOML.
+    /// Parses the file into its top-level table. Returns `None` after reporting why it is not valid TOML.
     pub(super) fn parse(&self) -> Option<DeTable<'_>> {
         if memchr::memchr_iter(b',', self.text.as_bytes()).count() > MOST_COMMAS {
             self.report(0..0, "the file has more than 3 million commas, which is the limit", None);
@@ -63,7 +64,7 @@ impl Source {
         for error in errors.iter().take(MOST_PROBLEMS_SHOWN) {
             let span = error.span().unwrap_or(0..0);
             let line = self.line_around(span.start);
-            // One slip sets off several errors; the first on its line is the cause.
+            // One mistake causes several errors, and the first on its line names the cause.
             if last_line.replace(line.start) != Some(line.start) {
                 self.report(span, error.message(), syntax_hint(&self.text[line]));
             }
@@ -84,7 +85,7 @@ impl Source {
         }
     }
 
-    /// Whether a further problem would only be counted, so that a costly hint can be spared.
+    /// Whether further problems are only counted and not shown, so that a costly hint need not be computed.
     pub(super) fn is_saturated(&self) -> bool {
         self.problem_count.get() >= MOST_PROBLEMS_SHOWN
     }
@@ -111,13 +112,14 @@ impl Source {
 }
 
 impl Diagnostics {
+    /// Fails with the problems that were reported in `sources`, if there are any.
     pub(super) fn check<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result<(), Self> {
         let mut rendered = Vec::new();
         for source in sources {
             let mut problems = source.problems.take();
             problems.sort_by_key(|problem| problem.span.start);
             let unshown = source.problem_count.get() - problems.len();
-            // A bad default is met once for every task.
+            // A bad value in `[defaults]` is reported once for every task.
             problems.dedup_by(|a, b| a.span == b.span && a.message == b.message);
             rendered.extend(problems.iter().map(|problem| source.render(problem)));
             if unshown > 0 {

@@ -9,9 +9,10 @@ use toml::de::{DeTable, DeValue};
 use super::Source;
 use crate::event::text;
 
-/// Far below the point where adding it to a clock overflows.
+/// Longer durations are cut to this, which is far below the point where adding one to a clock overflows.
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
+/// A TOML table that is being read. Call [`Self::finish`] at the end, to report its unknown keys.
 pub struct Table<'a> {
     source: &'a Source,
     entries: &'a DeTable<'a>,
@@ -19,7 +20,7 @@ pub struct Table<'a> {
     known: Vec<&'static str>,
 }
 
-/// A value or key, and where it stands.
+/// One key of a table and its value, with their places in the file.
 #[derive(Clone)]
 pub struct Field<'a> {
     source: &'a Source,
@@ -28,7 +29,7 @@ pub struct Field<'a> {
     value: &'a Spanned<DeValue<'a>>,
 }
 
-/// A string from the file, which can be pointed at.
+/// A string from the file with its place there, so that a problem with it can point at it.
 #[derive(Clone)]
 pub struct Text<'a> {
     source: &'a Source,
@@ -41,7 +42,7 @@ impl<'a> Table<'a> {
         Self { source, entries, known: Vec::new() }
     }
 
-    /// Another table of the same file.
+    /// Wraps `entries` as another table of the same file.
     pub fn sibling(&self, entries: &'a DeTable<'a>) -> Self {
         Self::new(self.source, entries)
     }
@@ -51,7 +52,7 @@ impl<'a> Table<'a> {
         self.fields().find(|field| field.key == key)
     }
 
-    /// A key that is refused with its own message, and is never suggested.
+    /// Gets a key that the caller rejects with its own message. Unlike with `get`, an absent key is never suggested.
     pub fn withheld(&mut self, key: &'static str) -> Option<Field<'a>> {
         let field = self.fields().find(|field| field.key == key)?;
         self.known.push(key);
@@ -134,7 +135,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// Reports every key that nobody asked for.
+    /// Reports every key that the reader did not ask for as unknown.
     pub fn finish(self) {
         for field in self.fields().filter(|field| !self.known.contains(&field.key)) {
             let hint = suggest(field.key, "keys here", self.known.iter().copied());
@@ -144,7 +145,7 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// The key itself.
+    /// The key as a string that a problem can point at.
     pub fn name(&self) -> Text<'a> {
         Text { source: self.source, span: self.key_span.clone(), value: self.key }
     }
@@ -153,7 +154,7 @@ impl<'a> Field<'a> {
         self.text_of(self.value).or_else(|| self.expected("a string"))
     }
 
-    /// One string stands for a list of one.
+    /// The value as a list of strings. A single string counts as a list of one.
     pub fn texts(&self) -> Option<Vec<Text<'a>>> {
         let texts = match self.value.get_ref() {
             DeValue::Array(items) => items.iter().map(|item| self.text_of(item)).collect(),
@@ -183,7 +184,7 @@ impl<'a> Field<'a> {
                 DeValue::String(text) => json!(text),
                 DeValue::Boolean(flag) => json!(flag),
                 DeValue::Datetime(moment) => json!(moment.to_string()),
-                // As written: 1.10 may be a version.
+                // A float is kept as it was written, because 1.10 may be a version.
                 DeValue::Float(float) => json!(float.as_str()),
                 DeValue::Integer(whole) => i64::from_str_radix(whole.as_str(), whole.radix())
                     .map_or(json!(whole.as_str()), Value::from),
@@ -211,6 +212,7 @@ impl<'a> Field<'a> {
         i64::from_str_radix(integer.as_str(), integer.radix()).ok()
     }
 
+    /// Reports that the value must be `form`, and returns `None`.
     pub fn expected<T>(&self, form: &str) -> Option<T> {
         let is_quoted = |text: &str| {
             text.parse::<f64>().is_ok() && form.contains("number") || text.parse::<bool>().is_ok()
@@ -227,11 +229,12 @@ impl<'a> Field<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// Other text that is pointed at in the same place.
+    /// A string with another value, whose problems point at the same place in the file.
     pub fn reading(&self, value: &'a str) -> Self {
         Self { value, ..self.clone() }
     }
 
+    /// Parses the string. If that fails, reports the error at its place and returns `None`.
     pub fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         parse(self.value).map_err(|message| self.reject(message, None)).ok()
     }
@@ -240,7 +243,7 @@ impl<'a> Text<'a> {
         self.source.report(self.span.clone(), message, hint);
     }
 
-    /// Reports that this names no `noun` among `names`.
+    /// Reports that this string is not one of `names`, as "unknown `noun`", and suggests the closest.
     pub fn reject_unknown<'n>(&self, noun: &str, names: impl Iterator<Item = &'n str> + Clone) {
         let worth_a_hint = !self.source.is_saturated();
         let hint = worth_a_hint.then(|| suggest(self.value, &format!("{noun}s"), names)).flatten();

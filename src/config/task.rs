@@ -15,16 +15,17 @@ use crate::event::{
     ORCHESTRATOR, Prove, Reviewer, Task, TaskId, TestOptions, USER,
 };
 
-/// What the keys of a task refer to.
+/// What is needed to read the keys of a task: the file, the known agents and the plan's variables.
 pub(super) struct Context<'a> {
     pub source: &'a Source,
-    /// Absent when that file could not be read; its names are then taken on trust.
+    /// `None` if the agents file could not be read. Agent names are then not checked.
     pub agents: Option<&'a Agents>,
     pub vars: &'a BTreeMap<String, String>,
     /// False for a planner's reply, in which braces are ordinary text.
     pub is_template: bool,
 }
 
+/// The keys of one task, or of `[defaults]`, as they were written. `None` is a key that was left out.
 #[derive(Default)]
 pub(super) struct TaskKeys<'a> {
     title: Option<String>,
@@ -89,13 +90,13 @@ impl From<TestOptions> for TestKeys {
 
 /// A task whose `needs` are yet to be checked.
 pub(super) struct Draft<'a> {
-    /// Shared from the start: a large plan then moves only pointers.
+    /// It is in an `Arc` from the start, so that sorting a large plan moves only pointers.
     pub task: Arc<Task>,
     pub id: Text<'a>,
     pub needs: Vec<Text<'a>>,
 }
 
-/// The tasks under `tasks`, each after those that it needs. `None` if there are none.
+/// Reads the tables under `tasks`, sorted so that each comes after those that it needs. `None` if there are none.
 pub(super) fn read_tasks<'a>(
     top: &mut Table<'a>,
     defaults: &TaskKeys<'a>,
@@ -110,7 +111,7 @@ pub(super) fn read_tasks<'a>(
     }
     let draft = |field: Field<'a>| {
         let keys = field.table().map(|table| TaskKeys::read(table, context));
-        // A task that is no table has been reported.
+        // If the task is not a table, that has been reported, so it is not also reported as having nothing to do.
         let keys = keys.unwrap_or(TaskKeys { action: Some(None), ..TaskKeys::default() });
         Draft::new(field.name(), keys, defaults, context)
     };
@@ -122,12 +123,12 @@ impl Context<'_> {
         Values { vars: self.vars, item: None }
     }
 
-    /// Passes on a value whose variables all exist.
+    /// Returns `value` unchanged, or fails if it uses an unknown variable.
     fn known(&self, value: String) -> Result<String, String> {
         if self.is_template { self.values().check(&value).map(|()| value) } else { Ok(value) }
     }
 
-    /// Agents and pods, as the agents that they stand for.
+    /// Reads a list of agent and pod names, and expands each pod into its agents.
     pub fn agents(&self, field: &Field) -> Option<Vec<AgentName>> {
         let (names, agents) = (field.texts()?, self.agents?);
         if names.is_empty() {
@@ -150,7 +151,8 @@ impl<'a> TaskKeys<'a> {
         Self { action: Some(Some(action)), ..Self::default() }
     }
 
-    /// Of `[defaults]`: the checks and limits that hold for any prompt.
+    /// Called on `[defaults]`: the template for tasks that are added during the run. It has the checks and limits that
+    /// apply to any prompt, and leaves out those that mention an item.
     pub fn for_added_tasks(&self, values: Values) -> Option<Task> {
         let general =
             |list: &[String]| list.iter().filter(|it| !mentions_item(it)).cloned().collect();
@@ -300,7 +302,7 @@ impl<'a> Draft<'a> {
                 action => action,
             },
         );
-        // A default need is not a need of the task that it names.
+        // A task does not need itself, even if `needs` in `[defaults]` names it.
         let default_needs = defaults.needs.iter().flatten().filter(|need| need.value != id.value);
         let needs = keys.needs.unwrap_or_else(|| default_needs.cloned().collect());
         let is_work = !usual.is_command();
@@ -349,7 +351,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Fills in a task's variables. A group stays a template, but a list of items is tried now.
+/// Fills in a task's variables. A group stays a template, but if its items are a list, they are validated now.
 fn fill(task: &Task, context: &Context) -> Result<Task, String> {
     let Some(for_each) = &task.for_each else { return context.values().fill(task) };
     if task.is_goal() {
@@ -361,17 +363,18 @@ fn fill(task: &Task, context: &Context) -> Result<Task, String> {
     Ok(task.clone())
 }
 
-/// The events that a group waits for before it lists its items: those that name no item.
+/// The signals that a group waits for before it lists its items: those of `wait_for` that mention no item.
 pub fn group_waits(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
     let shared = group.wait_for.iter().filter(|name| !mentions_item(name));
     shared.flat_map(|name| Values { vars, item: None }.text(name)).collect()
 }
 
-/// The folder that a group lists its items in. One that names an item is only for the items.
+/// The folder in which a group lists its items. A `dir` that mentions an item applies only to the items' tasks.
 pub fn group_dir(group: &Task, vars: &BTreeMap<String, String>) -> Option<String> {
     Values { vars, item: None }.path(group.dir.as_deref().filter(|dir| !mentions_item(dir))?).ok()
 }
 
+/// Fails if `id` is not allowed as the id of a task.
 pub fn check_id(id: &str) -> Result<(), String> {
     if id.is_empty() || id.trim() != id || id.contains(char::is_control) {
         Err("a task id is one line of printable text, with no space at either end".into())

@@ -7,13 +7,14 @@ use serde_json::Value;
 use super::quoting;
 use crate::event::{Action, ItemSource, Prove, Task, TestOptions, text};
 
-/// What placeholders stand for.
+/// The values that placeholders are replaced with.
 #[derive(Clone, Copy)]
 pub struct Values<'a> {
     pub vars: &'a BTreeMap<String, String>,
     pub item: Option<&'a Value>,
 }
 
+/// A piece of a filled-in template: the template's own text, or the value of a placeholder.
 pub enum Piece<'a> {
     Text(&'a str),
     Value(String),
@@ -40,13 +41,13 @@ pub fn mentions_item(template: &str) -> bool {
     placeholders(template).any(|(_, name, _)| name.starts_with("item"))
 }
 
-/// With a plain word for each placeholder, so that the rest can be checked.
+/// The template with a plain word in place of each placeholder, so that the rest of it can be validated.
 pub fn without_placeholders(template: &str) -> String {
     let end = placeholders(template).last().map_or(template, |(_, _, after)| after);
     placeholders(template).flat_map(|(before, ..)| [before, "x"]).chain([end]).collect()
 }
 
-/// `text` as a template that gives `text`, if the variable `braces` is `{{`.
+/// Turns `text` into a template that expands to `text` itself, provided that the variable `braces` is `{{`.
 pub fn escape(text: &str) -> String {
     let end = placeholders(text).last().map_or(text, |(_, _, after)| after);
     placeholders(text)
@@ -61,7 +62,7 @@ pub fn as_text(value: &Value) -> String {
 }
 
 impl Values<'_> {
-    /// Fails for an unknown variable. What depends on an item is not looked at.
+    /// Fails if the template uses an unknown variable. Placeholders for an item are not checked.
     pub fn check(&self, template: &str) -> Result<(), String> {
         let mut names = placeholders(template).map(|(_, name, _)| name);
         names.try_for_each(|name| {
@@ -177,7 +178,7 @@ impl Values<'_> {
     }
 }
 
-/// Drops `./` and doubled slashes. A `..` stays as it is, and so names nothing.
+/// Drops `./` and doubled slashes. A `..` is not resolved, so a path with one matches no file of the project.
 fn tidy(path: &str) -> String {
     let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
     format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))

@@ -11,12 +11,12 @@ use super::{Failure, TaskId, text};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     pub command: String,
-    /// The task whose `verify` this is. Absent for the commands of `[merge]`.
+    /// The task whose `verify` holds this command. `None` for the commands of `[merge]`.
     pub owner: Option<TaskId>,
-    /// Its task has `sandbox = "off"`.
+    /// Whether it runs outside the sandbox, because its task has `sandbox = "off"`.
     #[serde(rename = "is_trusted")]
     pub is_unconfined: bool,
-    /// No agent had a hand in its text, so on the untouched base it may reach any host.
+    /// Whether the user alone wrote the command. If so, it may reach any host when it runs on the untouched base.
     #[serde(default)]
     pub is_from_user: bool,
     pub timeout: Duration,
@@ -27,7 +27,8 @@ pub struct Check {
     pub tests: TestOptions,
 }
 
-/// Checks with the same key do the same, unless they look at which task they run for.
+/// Identifies a check by its folder and command. Checks with the same key behave the same, unless the command looks
+/// at which task it runs for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CheckKey(String);
 
@@ -48,7 +49,7 @@ pub enum KnownFailures {
     Deny,
 }
 
-/// Who decides on work that the checks, as they were, do not accept.
+/// A task's `check_changes`: what happens to work that changes the checks and does not pass the original ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckChangePolicy {
@@ -58,11 +59,12 @@ pub enum CheckChangePolicy {
     Deny,
 }
 
+/// The result of running one check.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CheckResult {
     pub command: String,
     pub passed: bool,
-    /// It failed, and then passed on a rerun.
+    /// Whether it failed at first, and then passed on a rerun.
     pub flaky: bool,
     pub millis: u64,
     /// The tests that failed and did not count, because they fail on the base too.
@@ -79,11 +81,11 @@ pub struct ChangedChecks {
     pub removed: Vec<String>,
     /// The tests, scripts and settings that the work changed.
     pub files: Vec<String>,
-    /// The author's word.
+    /// The reason that the author gave for the changes.
     pub reason: Option<String>,
 }
 
-/// Why a red check may be the plan's fault, and not the work's.
+/// A failed check for which the plan, and not the task's work, may be to blame.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CheckFault {
     pub check: CheckKey,
@@ -96,21 +98,24 @@ pub struct CheckFault {
 pub enum FaultCause {
     /// No work could make it pass, as when its program does not exist.
     CannotRun,
-    /// It fails just as it does without the work. That proves nothing until a second task sees it too.
+    /// It fails in the same way on the base, without the work. That proves nothing until a second task sees it too.
     RedOnBase,
-    /// Likewise, but other work has landed since, which may have mended it.
+    /// It fails in the same way on the task's base, but other work has landed since and may have fixed it.
     RedOnOldBase,
 }
 
-/// What the run has seen of one of a task's checks, which decides whether a failure costs a retry.
+/// What the run knows about one of a task's checks from its other tasks. This decides whether a failure of the
+/// check costs a retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CheckStanding {
-    /// No other task has it.
+    /// No other task has this check.
     Alone,
+    /// Other tasks have this check too.
     Shared,
-    /// The task has reported it as red on the base, and no other task has confirmed that.
+    /// The task has reported that the check fails on the base, and no other task has confirmed that.
     Reported,
-    /// A person has said that the tasks are to mend it, whatever is wrong.
+    /// A person has said that the tasks must make the check pass, whatever is wrong with it.
+    #[serde(rename = "ToMend")]
     ToMend,
 }
 
@@ -120,6 +125,7 @@ impl Check {
     }
 }
 
+/// The warning to record when `command` passes only on a rerun.
 pub fn flaky_warning(command: &str) -> String {
     format!("`{}` is flaky: it failed, and then passed on a rerun", text::line(command, 200))
 }
@@ -131,7 +137,7 @@ impl CheckKey {
 }
 
 impl ChangedChecks {
-    /// Whether `other` names no test that this does not.
+    /// Whether every test that `other` names is named here too.
     pub fn covers(&self, other: &Self) -> bool {
         let mut tests = other.failing.iter().chain(&other.removed);
         tests.all(|test| self.failing.contains(test) || self.removed.contains(test))
@@ -153,7 +159,7 @@ impl ChangedChecks {
     }
 }
 
-/// The tests, in one line.
+/// Lists the failing and removed tests on one line.
 impl fmt::Display for ChangedChecks {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&text::list(self.failing.iter().chain(&self.removed), 5))

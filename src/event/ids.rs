@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// Leaves room for a suffix within the usual limit of 255 bytes to a file name.
+/// This leaves room for a suffix within the usual limit of 255 bytes for a file name.
 const LONGEST_NAME: usize = 120;
 
 macro_rules! name_type {
@@ -31,25 +31,29 @@ macro_rules! name_type {
 }
 
 name_type!(
-    /// Valid as it stands in a branch name and a file name.
+    /// The id of a run. It can be used in a branch name and a file name without escaping.
     RunId
 );
 name_type!(
-    /// Any text. [`TaskId::escaped`] makes it safe.
+    /// The id of a task, which may be any text. Use [`TaskId::escaped`] in a path or a ref.
     TaskId
 );
-name_type!(AgentName);
+name_type!(
+    /// The name of an agent in `agents.toml`, or of a built-in one.
+    AgentName
+);
 name_type!(
     /// The full hash of a git commit or tree.
     Oid
 );
 
 impl RunId {
+    /// The branch that the run's tasks land on.
     pub fn branch(&self) -> String {
         format!("orchestrate/{self}")
     }
 
-    /// What the name of each task's own branch starts with.
+    /// The prefix of the branches that tasks get with `branches = "per-task"`.
     pub fn task_branches(&self) -> String {
         format!("orchestrate-task/{self}")
     }
@@ -58,7 +62,7 @@ impl RunId {
         format!("{}/{}", self.task_branches(), task.escaped())
     }
 
-    /// The ref under which the run's record travels to a remote.
+    /// The ref under which the run's record is pushed to a git remote.
     pub fn state_ref(&self) -> String {
         format!("refs/orchestrate/_state/{self}")
     }
@@ -73,16 +77,17 @@ impl RunId {
         format!("refs/orchestrate/_left-out/{self}")
     }
 
+    /// The ref that holds the snapshots of one attempt.
     pub fn work_ref(&self, task: &TaskId, attempt: u32) -> String {
         format!("{}/{}/{attempt}", self.work_refs(), task.escaped())
     }
 
-    /// For work that came after its lease had ended.
+    /// The ref for work that a worker delivered after its lease had ended.
     pub fn late_ref(&self, task: &TaskId, lease: &str) -> String {
         format!("{}/{}/late-{}", self.work_refs(), task.escaped(), &digest(lease.as_bytes())[..8])
     }
 
-    /// An id such as `login-3`, for a plan with any name.
+    /// Makes a valid id such as `login-3` from any plan name.
     pub fn numbered(plan_name: &str, number: impl fmt::Display) -> Self {
         let words = plan_name.split(|letter: char| !letter.is_alphanumeric());
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
@@ -122,7 +127,7 @@ impl TaskId {
         Self(id.into())
     }
 
-    /// One component of a path or ref, different for every id. Plain ids stay as they are.
+    /// The id as one component of a path or ref. Different ids give different results, and plain ids are unchanged.
     pub fn escaped(&self) -> String {
         let id = self.as_str();
         let dots_are_safe = !id.contains("..") && !id.ends_with('.') && !id.ends_with(".lock");
@@ -155,12 +160,12 @@ impl Oid {
         Self(hash.into())
     }
 
-    /// A name for the commit's first parent.
+    /// The git revision that names this commit's first parent. It is not a hash.
     pub fn parent(&self) -> Self {
         Self(format!("{self}^").into())
     }
 
-    /// For one that another machine has named.
+    /// Whether this really is a full hash. Use it to validate a value that came from another machine.
     pub fn is_hash(&self) -> bool {
         [40, 64].contains(&self.0.len()) && self.0.bytes().all(|digit| digit.is_ascii_hexdigit())
     }
@@ -170,7 +175,7 @@ impl Oid {
     }
 }
 
-/// Sixteen hex digits that stand for `bytes`, the same in every version.
+/// A short hash of `bytes`, as sixteen hex digits. It is stored, so it must be the same in every version.
 pub fn digest(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
 }

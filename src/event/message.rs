@@ -9,7 +9,7 @@ use super::{digest, text};
 pub const ORCHESTRATOR: &str = "orchestrator";
 pub const USER: &str = "user";
 
-/// Inboxes that belong to nobody. The queue, the chat and the stream are views of them.
+/// The inboxes that belong to no member. The work queue, the chat and the stream are computed from their messages.
 pub const QUEUE: &str = "_queue";
 pub const CHAT: &str = "_chat";
 pub const STREAM: &str = "_stream";
@@ -32,9 +32,10 @@ pub const MESSAGE_TYPES: [&str; 12] = [
     "summary",
 ];
 
-/// These only say how things stand, so they start no turn.
+/// The message types that only report status, and so never start a turn.
 const NOTICES: [&str; 4] = ["task_report", "ack", "close", "summary"];
 
+/// One message of a run's mail: a line in an inbox file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Message {
     pub id: String,
@@ -45,17 +46,17 @@ pub struct Message {
     pub priority: String,
     pub subject: String,
     pub body: String,
-    /// The run, or whatever the folder's manifest names.
+    /// The id of the run, or the id that the mail folder's manifest gives.
     pub task_id: String,
     pub artifacts: Vec<String>,
     pub created_at: String,
-    /// Our own further fields, and those of other tools.
+    /// The fields beyond the standard format: our own, and those of other tools.
     #[serde(flatten)]
     pub more: Map<String, Value>,
 }
 
 impl Message {
-    /// It has no id or time until it is stamped.
+    /// Makes a message with no id or time. [`Self::stamped`] adds those.
     pub fn new(r#type: &str, from: &str, to: &str, subject: &str, body: &str) -> Self {
         Self {
             from: from.into(),
@@ -68,7 +69,7 @@ impl Message {
         }
     }
 
-    /// With a subject taken from the start of `text`.
+    /// Makes a message with `text` as its body and the first line of `text` as its subject.
     pub fn saying(r#type: &str, from: &str, to: &str, text: &str) -> Self {
         let first_line = text.trim_start().lines().next().unwrap_or_default();
         Self::new(r#type, from, to, &text::line(first_line, 72), text)
@@ -83,7 +84,7 @@ impl Message {
         self
     }
 
-    /// `suffix` tells it from the other messages of that second.
+    /// Sets the id and the time. `suffix` distinguishes the id from others of the same second.
     pub fn stamped(self, at: Timestamp, suffix: &str) -> Self {
         Self {
             id: format!("msg_{}_{suffix}", at.strftime("%Y%m%d_%H%M%S")),
@@ -92,11 +93,12 @@ impl Message {
         }
     }
 
+    /// The value of one of the extra fields, if it is a string.
     pub fn field(&self, name: &str) -> Option<&str> {
         self.more.get(name)?.as_str()
     }
 
-    /// For a message of the user's that came through the daemon: the name of that person's token.
+    /// The name of the token that a person sent this message with, if it came from the user through the daemon.
     pub fn token(&self) -> Option<&str> {
         self.field("by").filter(|_| self.from == USER)
     }
@@ -105,16 +107,18 @@ impl Message {
         self.field("in_reply_to").or(self.field("reply_to"))
     }
 
+    /// Whether it only reports status, and so starts no turn.
     pub fn is_notice(&self) -> bool {
         NOTICES.contains(&self.r#type.as_str())
     }
 
-    /// Whether it only repeats an event of the run. A copy that was given another id does not.
+    /// Whether the run generated it from one of its events. A copy that was given another id does not count.
     pub fn is_derived(&self) -> bool {
         self.field("derived").is_some_and(|suffix| self.id.ends_with(&format!("_{suffix}")))
     }
 
-    /// Tells it from every other message. A derived one keeps it when written again at another time.
+    /// A hash that distinguishes this message from every other. A derived message keeps its key when it is written
+    /// again at another time.
     pub fn identity(&self, inbox: &str) -> String {
         let Self { id, from, subject, body, .. } = self;
         let parts = match self.field("derived").filter(|_| self.is_derived()) {
@@ -124,20 +128,21 @@ impl Message {
         digest(parts.join("\0").as_bytes())
     }
 
-    /// A time with no zone is taken for UTC.
+    /// When the message was created. A time with no zone is read as UTC.
     pub fn time(&self) -> Option<Timestamp> {
         let time = &self.created_at;
         time.parse().or_else(|_| format!("{time}Z").parse()).ok()
     }
 
-    /// Sorts by time. Within a second, the ids that we stamp are in order, and a task's end is last.
+    /// A key that sorts messages by time. Within one second, the ids that we stamp sort in order, and the notice of a
+    /// task's end comes last.
     pub fn order(&self) -> (Option<Timestamp>, bool, String) {
         let is_stamped = self.id.starts_with("msg_") && !self.is_derived();
         let is_ending = self.is_derived() && self.is_notice();
         (self.time(), is_ending, if is_stamped { self.id.clone() } else { String::new() })
     }
 
-    /// The subject and the body, without saying anything twice.
+    /// The subject and the body as one text. The subject is left out if the body starts with it.
     pub fn text(&self) -> String {
         let repeats = text::line(&self.body, 400).starts_with(self.subject.trim_end_matches('…'));
         if repeats { self.body.clone() } else { format!("{}\n{}", self.subject, self.body) }

@@ -42,7 +42,7 @@ pub use run::{GitOrigin, Halt, Origin, RunEvent, RunStatus};
 pub use secrets::{MASK, Secret, SecretKind, SecretMatch, Secrets, is_random, mask_ranges};
 pub use task::{Duty, TaskEvent, Wait};
 
-/// An event with its place in the run's stream.
+/// An event as it is stored, with its sequence number and its time.
 #[derive(Clone, Debug, Serialize)]
 pub struct Record {
     pub seq: u64,
@@ -51,6 +51,7 @@ pub struct Record {
     pub event: Event,
 }
 
+/// Something that happened to the run as a whole, or to one of its tasks.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum Event {

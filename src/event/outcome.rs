@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ChangedChecks, Oid, text};
 
-/// A snapshot of a worktree. The task's change is the diff from `base` to `commit`.
+/// A task's work, saved as a snapshot of its worktree. The task's change is the diff from `base` to `commit`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub base: Oid,
@@ -15,11 +15,12 @@ pub struct Work {
     pub r#ref: String,
 }
 
-/// The record of what a task did. Only `summary`, `open_questions` and `claims` are the agent's word.
+/// The record of what a task did. Only `summary`, `open_questions` and `claims` come from the agent: we observed
+/// the rest ourselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
     pub summary: String,
-    /// The first of the changed files, from git.
+    /// The first few changed files, according to git. `more_files` counts the rest.
     pub files: Vec<String>,
     pub more_files: usize,
     pub open_questions: Vec<String>,
@@ -29,22 +30,23 @@ pub struct Receipt {
     /// The command of `prove`, which we also saw fail without the fix.
     pub proved_by: Option<String>,
     pub approved_by: Option<String>,
-    /// Each of `read_first`, and whether we saw it read.
+    /// Each path of the task's `read_first`, and whether we saw the agent read it.
     pub pointers: Vec<(String, bool)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_checks: Option<ChangedChecks>,
     /// The failing tests that did not count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub known_failures: Vec<String>,
-    /// Absent for a command that ran as the user.
+    /// `None` for a command that ran outside the sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<super::SandboxRecord>,
 }
 
+/// Why a task, a check or one of our own steps failed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub kind: FailureKind,
-    /// One line.
+    /// What failed, in one line.
     pub message: String,
     /// The evidence: a check's output, or the end of an agent's stderr.
     pub detail: String,
@@ -59,32 +61,33 @@ pub enum FailureKind {
     Crash,
     Timeout,
     Refusal,
-    /// The audit, `outputs`, `verify`, or the command of a `run` task.
+    /// The work failed the audit, `outputs` or `verify`, or the command of a `run` task failed.
     Check,
     Merge,
-    /// A reviewer or a person said no.
+    /// A reviewing agent or a person rejected the work.
     Review,
     /// The agent cannot work as configured, for example with the model that was asked for.
     Config,
     /// Any other error that the agent reported.
     Agent,
-    /// Git, the disk or the workspace's setup.
+    /// Git, the disk or the workspace's setup failed.
     System,
-    /// No task's fault, and worth a resume: the run pauses.
+    /// The disk is full. No task is at fault, so the run pauses and can be resumed.
     FullDisk,
-    /// Likewise, for a git of ours that something killed.
+    /// A signal killed a git process that we started. The run pauses, as for a full disk.
     Killed,
-    /// Likewise. Unlike a full disk, it takes nothing from the turn before it.
+    /// NATS has no room left. The run pauses, but unlike with a full disk, the turn before the failure still counts.
     FullNats,
 }
 
 impl FailureKind {
+    /// Whether the work itself was rejected, by a check, the merge queue or a review.
     pub fn judges_the_work(self) -> bool {
         matches!(self, Self::Check | Self::Merge | Self::Review)
     }
 }
 
-/// `None` is unknown, which is not zero.
+/// The tokens and money that were spent. `None` means unknown, which is not the same as zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub tokens: Option<u64>,
@@ -103,6 +106,7 @@ impl Failure {
         self
     }
 
+    /// Whether the machine is at fault and no task is, so that the run should pause.
     pub fn is_machines_fault(&self) -> bool {
         matches!(self.kind, FailureKind::FullDisk | FailureKind::Killed | FailureKind::FullNats)
     }
@@ -118,7 +122,7 @@ impl Failure {
     }
 }
 
-/// By this an error is known as [`FailureKind::FullNats`].
+/// An error whose message contains this text is classified as [`FailureKind::FullNats`].
 pub const NO_ROOM_ON_NATS: &str = "NATS has no room";
 
 impl From<anyhow::Error> for Failure {
@@ -149,7 +153,7 @@ impl fmt::Display for Failure {
 }
 
 impl Receipt {
-    /// What we saw for ourselves, then what the agent claims.
+    /// One line for each piece of evidence: first what we observed, then what the agent claims.
     pub fn evidence(&self) -> Vec<String> {
         let claims = self.claims.iter().map(|claim| format!("claim, not confirmed: {claim}"));
         let passed = self.verified.iter().map(|command| format!("passed: {command}"));
@@ -214,7 +218,7 @@ impl AddAssign for Usage {
     }
 }
 
-/// The error of a program of ours that a signal ended.
+/// The error for a program that we started and that a signal killed. It becomes [`FailureKind::Killed`].
 #[derive(Debug)]
 pub struct Killed(pub String);
 

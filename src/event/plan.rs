@@ -12,36 +12,39 @@ use super::{
     TestOptions, digest, text,
 };
 
+/// A validated plan, with its defaults applied and its prompt files read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub name: String,
     pub goal: Option<String>,
     /// Every task comes after those that it needs.
     pub tasks: Vec<Arc<Task>>,
-    /// What a task that is added during the run starts from.
+    /// The settings from `[defaults]` that a task gets when it is added during the run.
     pub defaults: Option<Arc<Task>>,
     pub merge: Merge,
     pub workspace: Workspace,
     pub budget: Budget,
     pub deliver: Deliver,
-    /// Kept for the tasks with `for_each`, which are filled in as their items become known.
+    /// The plan's variables. They are kept for tasks with `for_each`, which are filled in once their items are known.
     pub vars: BTreeMap<String, String>,
-    /// The agents that split a goal. If empty, those of the task do.
+    /// The agents that split a goal into tasks. If this is empty, the goal's own agents do it.
     pub planner: Vec<AgentName>,
-    /// With `--limit`: how many items of each group to run.
+    /// How many items of each group to run, from `--limit`.
+    #[serde(rename = "sample")]
     pub sample: Option<usize>,
     /// Permission rules that tighten those of `agents.toml`.
     pub deny: Vec<String>,
     pub ask: Vec<String>,
 }
 
+/// One task, with `[defaults]` applied. Most fields hold the key of the same name in `plan.toml`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub id: TaskId,
     pub title: Option<String>,
     pub action: Action,
     pub needs: Vec<TaskId>,
-    /// In order of preference, with pods expanded. Empty for a `run` task.
+    /// The agents that may do the task, in order of preference and with pods expanded. Empty for a `run` task.
     pub agents: Vec<AgentName>,
     pub outputs: Vec<String>,
     pub verify: Vec<String>,
@@ -70,29 +73,31 @@ pub struct Task {
     pub locks: Vec<String>,
     pub approve: bool,
     pub wait_for: Vec<String>,
-    /// Those of its checks whose text an agent wrote, or could choose through an item.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The check commands that an agent wrote, or could influence through an item.
+    #[serde(rename = "agents_checks", default, skip_serializing_if = "Vec::is_empty")]
     pub agents_checks: Vec<String>,
-    /// `sandbox = "off"`.
+    /// Whether the task has `sandbox = "off"`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub runs_as_user: bool,
-    /// For a planned task: the `writes` of its goal, which hold beside its own.
+    /// For a task that a planner wrote: the `writes` of its goal, which apply in addition to its own.
+    #[serde(rename = "within")]
     pub within: Option<Vec<String>>,
-    /// Absent for a task that stands in the plan itself.
+    /// `None` for a task that is written in the plan itself.
     pub parent: Option<Parent>,
 }
 
-/// The task that another one came from, and how.
+/// The task that another task was created from, and in what way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Parent {
     Group(TaskId),
     Goal(TaskId),
     Race(TaskId),
-    /// That task put it in the queue.
+    /// The parent added the task to the work queue.
     Queue(TaskId),
 }
 
+/// Who reviews a task's work before it lands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reviewer {
@@ -100,12 +105,14 @@ pub enum Reviewer {
     Agents(Vec<AgentName>),
 }
 
+/// A task's `prove`: the command `run` must fail with only the changes to `tests`, and pass with the whole work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Prove {
     pub tests: Vec<String>,
     pub run: String,
 }
 
+/// A task's `for_each`, which makes it a group with one task for each item.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForEach {
     pub source: ItemSource,
@@ -114,6 +121,7 @@ pub struct ForEach {
     pub allow_empty: bool,
 }
 
+/// Where the items of `for_each` come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ItemSource {
@@ -122,7 +130,7 @@ pub enum ItemSource {
     Command(String),
 }
 
-/// What a task with `for_each` or `goal` turned out to consist of.
+/// What a task with `for_each` or `goal` was split into.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Parts {
@@ -134,6 +142,7 @@ pub enum Parts {
     },
 }
 
+/// The plan's `[deliver]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Deliver {
     pub per_task: bool,
@@ -141,18 +150,20 @@ pub struct Deliver {
     pub on_finish: Vec<String>,
 }
 
+/// What a task does: it prompts an agent, runs a command, or has a planner split a goal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Prompt(String),
     Run(String),
-    /// `verify` is the plan's default, which every part must pass beside its own.
+    /// `verify` is the one from `[defaults]`. Every part of the goal must pass it in addition to its own.
     Goal {
         goal: String,
         verify: Vec<String>,
     },
 }
 
+/// A task's `changes`: whether it must, may or must not change files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Changes {
@@ -161,6 +172,7 @@ pub enum Changes {
     None,
 }
 
+/// The plan's `[merge]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Merge {
     pub verify: Option<Vec<String>>,
@@ -171,19 +183,21 @@ pub struct Merge {
     pub tests: TestOptions,
 }
 
+/// The plan's `[workspace]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Workspace {
     pub copy: Vec<String>,
     pub setup: Vec<String>,
     pub setup_when: Vec<String>,
     pub submodules: bool,
-    /// Tasks run in the project's own folder, and git plays no part.
+    /// Whether tasks run in the project's own folder, without git or worktrees.
     pub shared: bool,
-    /// Its paths may start with `~`, or from the project's root.
+    /// The sandbox keys. Their paths may start with `~`, or be relative to the project's root.
     #[serde(default, skip_serializing_if = "Access::is_empty")]
     pub access: Access,
 }
 
+/// The plan's `[budget]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub usd: Option<f64>,
@@ -206,7 +220,7 @@ impl Action {
 }
 
 impl Task {
-    /// With every other key at its default.
+    /// Makes a task whose other keys all have their built-in defaults.
     pub fn new(id: TaskId, action: Action) -> Self {
         Self {
             id,
@@ -245,7 +259,7 @@ impl Task {
         }
     }
 
-    /// A hash of what decides the task's result.
+    /// A hash of the keys that decide the task's result. It is stored in events and in `Orchestrate-Spec`.
     ///
     /// Its title, agents, reviewer, limits and waits are left out, so that changing them repeats
     /// no landed work.
@@ -269,7 +283,7 @@ impl Task {
         digest(format!("{spec}{}", self.dir.as_deref().unwrap_or_default()).as_bytes())
     }
 
-    /// Whether `other` asks for the same work, and judges it differently.
+    /// Whether `other` asks for the same work as this task, but checks it differently.
     pub fn differs_only_in_checks(&self, other: &Self) -> bool {
         // A `run` command does its work in `dir`.
         let dir = if self.is_command() { &self.dir } else { &other.dir };
@@ -285,7 +299,7 @@ impl Task {
                 || self.allow_secrets != other.allow_secrets)
     }
 
-    /// A hash of what decides its parts: they are stored for as long as this stays the same.
+    /// A hash of the keys that decide how the task is split. Its stored parts are kept while this stays the same.
     pub fn parts_spec(&self) -> String {
         let source = self.for_each.as_ref().map(|for_each| &for_each.source);
         let goal = self.is_goal().then(|| self.action.text());
@@ -299,7 +313,7 @@ impl Task {
         self.subject_with(&Secrets::default())
     }
 
-    /// Redacted before it is shortened, or a part of a secret could remain.
+    /// The commit subject with `secrets` redacted. Redaction comes before shortening, or part of a secret could remain.
     pub fn subject_with(&self, secrets: &Secrets) -> String {
         if let Some(title) = &self.title {
             return text::line(&secrets.redact(title), 200);
@@ -313,6 +327,7 @@ impl Task {
         self.races_for().unwrap_or(&self.id)
     }
 
+    /// The task that this one races for, if it is an entrant of a race.
     pub fn races_for(&self) -> Option<&TaskId> {
         match &self.parent {
             Some(Parent::Race(task)) => Some(task),
@@ -320,6 +335,7 @@ impl Task {
         }
     }
 
+    /// The task with `for_each` that this one is an item of.
     pub fn group(&self) -> Option<&TaskId> {
         match &self.parent {
             Some(Parent::Group(task)) => Some(task),
@@ -335,6 +351,7 @@ impl Task {
         matches!(self.action, Action::Goal { .. })
     }
 
+    /// For a goal, the commands that each of its parts must pass. Empty for any other task.
     pub fn verify_of_parts(&self) -> &[String] {
         if let Action::Goal { verify, .. } = &self.action { verify } else { &[] }
     }
@@ -344,20 +361,22 @@ impl Task {
         self.for_each.is_some() || self.is_goal()
     }
 
-    /// Whether it is a command that the user wrote, not a planner.
+    /// Whether it is a `run` task that the user wrote, as opposed to one that a planner wrote.
     pub fn is_users_command(&self) -> bool {
         self.is_command() && !self.is_planned()
     }
 
+    /// Whether its commands run outside the sandbox.
     pub fn is_unconfined(&self) -> bool {
         self.runs_as_user && self.is_users_command()
     }
 
+    /// Whether a planner wrote it, as a part of a goal.
     pub fn is_planned(&self) -> bool {
         matches!(self.parent, Some(Parent::Goal(_)))
     }
 
-    /// Its `verify`, and the run of `prove` that must pass.
+    /// The commands that the work must pass: those of `verify`, then the `run` of `prove`.
     pub fn check_commands(&self) -> impl Iterator<Item = &String> {
         let proof =
             self.prove.iter().map(|prove| &prove.run).filter(|run| !self.verify.contains(run));
@@ -386,7 +405,7 @@ impl Task {
         self.check_commands().map(|command| CheckKey::new(self.dir.as_deref(), command))
     }
 
-    /// Its authors and its reviewers.
+    /// The agents that may work on the task, followed by those that may review it.
     pub fn all_agents(&self) -> impl Iterator<Item = &AgentName> + Clone {
         self.agents.iter().chain(self.reviewers())
     }
@@ -400,7 +419,7 @@ impl Task {
 }
 
 impl Merge {
-    /// `commands` are those of `verify` or of `final`.
+    /// Turns `commands`, which come from `verify` or `final`, into checks.
     pub fn checks<'a>(&self, commands: impl IntoIterator<Item = &'a String>) -> Vec<Check> {
         let check = |command: &String| Check {
             command: command.clone(),
@@ -416,7 +435,7 @@ impl Merge {
 }
 
 impl Plan {
-    /// Whether nothing that we run can tell if `task` did its job.
+    /// Whether `task` is a prompt whose result neither its own checks nor those of `[merge]` would test.
     pub fn leaves_unchecked(&self, task: &Task) -> bool {
         let merge_checks = self.merge.verify.iter().chain(&self.merge.r#final).flatten();
         matches!(task.action, Action::Prompt(_))

@@ -6,41 +6,47 @@ use serde::{Deserialize, Serialize};
 
 use super::Message;
 
-/// After this many prompts with mail from other tasks, such mail starts no more turns.
+/// After this many prompts with mail from other tasks, such mail starts no more turns. This ends loops between tasks.
 const MOST_TURNS_FOR_TASKS: u32 = 8;
 const MOST_REMEMBERED: usize = 20;
 
+/// The messages that were sent to one task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Post {
-    /// Oldest first.
+    /// The messages that have not been delivered yet, oldest first.
     pub unread: Vec<Letter>,
-    /// The latest that were delivered, for a session that does not remember them.
+    /// The most recently delivered messages, to repeat to a new session that has not seen them.
+    #[serde(rename = "heard")]
     pub heard: Vec<Letter>,
+    /// How many prompts have carried mail from other tasks.
     turns_for_tasks: u32,
 }
 
+/// A message in a task's mailbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Letter {
     pub message: Arc<Message>,
     pub voice: Voice,
     pub is_from_task: bool,
-    /// Its sender has been told that it did not arrive. It still does if the task runs again.
+    /// Whether its sender has been told that it was not delivered. It is still delivered if the task runs again.
     pub is_returned: bool,
 }
 
-/// With what authority a message speaks. Only an order can give it any: a line in a file cannot.
+/// Whether a message counts as an instruction from the person. Only a control request can give it that authority:
+/// a line in an inbox file cannot. Events store it under the name `voice`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Voice {
+    /// Ordinary mail, with no authority.
     #[default]
     Mail,
     /// The person's own instruction.
     Person,
-    /// The same, and it cuts the turn short.
+    /// The person's own instruction, which also interrupts the current turn.
     PersonNow,
 }
 
-/// What carried a message to its agent.
+/// How a message was delivered to its agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "via", rename_all = "snake_case")]
 pub enum Carrier {
@@ -50,10 +56,10 @@ pub enum Carrier {
 
 impl Post {
     pub const LONGEST_BODY: usize = 16 << 10;
-    /// Further mail waits in the inbox file.
+    /// Mail beyond this many unread messages waits in the inbox file.
     pub const MOST_UNREAD: usize = 1000;
 
-    /// The letters that the task must have before it may finish.
+    /// The unread messages that must be delivered in a turn before the task may finish.
     pub fn pressing(&self) -> impl Iterator<Item = &Letter> {
         let may_loop = self.turns_for_tasks >= MOST_TURNS_FOR_TASKS;
         self.unread.iter().filter(move |letter| {
@@ -69,7 +75,7 @@ impl Post {
         self.pressing().any(|letter| letter.voice == Voice::PersonNow)
     }
 
-    /// The letters whose senders must be told, if the task takes no more turns.
+    /// The unread messages whose senders must be notified if the task takes no more turns.
     pub fn unanswered(&self) -> impl Iterator<Item = &Letter> {
         self.unread.iter().filter(|letter| !letter.is_returned && !letter.message.is_notice())
     }

@@ -13,72 +13,87 @@ use super::{
     TaskEvent, Usage, Work,
 };
 
-/// How often work may go back to its author only because others landed first.
+/// How many times the merge queue may return work to its author only because other tasks landed first.
 const MOST_REPAIRS: u32 = 5;
-/// How often an agent's review may send work back.
+/// How many times a reviewing agent may send work back.
 const MOST_OBJECTIONS: u32 = 3;
 
+/// The state of one task's work, computed from its events by [`Self::apply`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub stage: Stage,
-    /// Counts on across retries of the run, so it names each attempt's ref.
+    /// The number of the latest attempt. It keeps counting when the run is retried, so each attempt has its own ref.
     pub attempts: u32,
     pub agent: Option<AgentName>,
     pub session: Option<Session>,
-    /// While it is at work on another machine.
+    /// Set while the task is running on a worker.
     pub lease: Option<LeaseRecord>,
-    /// The worker of its latest seat as an author.
+    /// The worker on which the task's author last ran, if that was not the run's own machine.
     pub worker: Option<String>,
     pub usage: Usage,
     /// The latest snapshot, which the next turn builds on.
     pub work: Option<Work>,
     pub latest_ref: Option<String>,
-    /// A worktree that may hold changes which `work` lacks, and the commit that they start from.
+    /// Set while a worktree may have edits that are not in a snapshot yet, so that recovery can save them. It holds
+    /// the worktree and the commit that the edits start from.
+    #[serde(rename = "unsaved")]
     pub unsaved: Option<(PathBuf, Oid)>,
-    /// What the author has yet to mend.
+    /// The finding that the author has yet to fix.
     pub finding: Option<Failure>,
     /// The files that conflict with what others landed.
     pub conflicts: Vec<String>,
-    /// The merge with those conflicts, until work that builds on it has passed its checks.
+    /// The merge commit that has those conflicts. It is kept until work that builds on it has passed its checks.
     pub conflicted_merge: Option<Oid>,
-    /// Checks that this task broke, and must pass beside its own.
+    /// Checks that this task broke, and must now pass in addition to its own.
+    #[serde(rename = "owed")]
     pub owed: Vec<Check>,
-    /// Whether it is mending what it has landed, for a check that came later.
+    /// Whether the task is fixing work that it has already landed, because a later check failed.
+    #[serde(rename = "is_mending")]
     pub is_mending: bool,
-    /// Whether it has landed, and is doing more because it was sent mail.
+    /// Whether the task has landed, and is doing more work because it was sent mail.
     pub is_following_up: bool,
+    #[serde(rename = "post")]
     pub post: Post,
+    /// The agent's reply in its latest turn.
     pub reply: String,
-    /// What it replied in this attempt before mail made it go on.
+    /// The agent's earlier replies in this attempt, from before mail started another turn.
     pub earlier_replies: String,
+    /// The parts of the receipt that the agent filed itself in this attempt.
     filed_receipt: Option<Arc<Receipt>>,
     pub receipt: Option<Arc<Receipt>>,
-    /// The commits that it has on the branch, oldest first.
+    /// The task's commits on the run's branch, oldest first.
     pub commits: Vec<Oid>,
     pub has_landed: bool,
-    /// Whether `work` has passed its checks, and whether a reviewer has approved it.
+    /// Whether `work` has passed its checks.
     pub is_checked: bool,
+    /// Whether a reviewer has approved `work`.
     pub is_approved: bool,
-    /// The questions that blocked it, each with a person's answer once there is one.
+    /// The questions that blocked the task, each with a person's answer once there is one.
     pub questions: Vec<(String, Option<String>)>,
+    /// The paths of `read_first` that we saw the agent read.
     pub pointers_read: Vec<String>,
-    /// How its latest work that did so has changed the checks, whatever was decided.
+    /// The latest changes that the task made to its checks, whether or not they were accepted.
     pub changed_checks: Option<ChangedChecks>,
-    /// Whether its latest turn came to its end, with no question for a person.
+    /// Whether the latest turn ended normally, with no question for a person.
     has_finished_turn: bool,
+    /// Whether the author has had its free turn to undo or explain changes to the checks.
     pub was_asked_to_explain: bool,
-    /// The work that its checks rejected, while fresh attempts are about to replace it.
+    /// Work that failed its checks and is about to be replaced by fresh attempts. An edit of the checks can restore it.
     rejected_work: Option<Work>,
-    /// Whether its finished work moves onto the tip before it is checked again.
+    /// Whether the finished work must be moved onto the tip before it is checked again.
     pub needs_new_base: bool,
+    /// In a shared folder, the time from which changed files count as this task's work.
     pub watched_since: Option<jiff::Timestamp>,
-    /// Its place in a race, and the number of entrants, who take turns at the numbers of refs.
+    /// For an entrant of a race: its index, and the number of entrants. The entrants interleave their ref numbers.
+    #[serde(rename = "lane")]
     pub lane: Option<(u32, u32)>,
+    /// How many times a review has sent the work back.
     objections: u32,
     retries_used: u32,
     repairs_used: u32,
 }
 
+/// Where a task is within its attempt, which decides what it does next when it has a seat.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// The next prompt starts an attempt.
@@ -94,27 +109,31 @@ pub enum Stage {
     Checks,
 }
 
+/// The agent session that a task last used, so that a later turn can restore it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
     pub agent: AgentName,
     pub id: String,
-    /// Absent if it is on the run's own machine.
+    /// The worker that holds the session. `None` for the run's own machine.
     pub worker: Option<String>,
-    /// What has been counted of the session's cumulative cost.
+    /// How much of the session's cumulative cost has been counted so far.
     pub cost_usd: f64,
 }
 
+/// The lease under which a task is running on a worker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LeaseRecord {
     pub id: String,
     pub worker: String,
     pub base: Oid,
     pub duty: Duty,
-    /// How many of the worker's events are on record.
+    /// How many of the worker's events have been stored.
+    #[serde(rename = "heard")]
     pub heard: usize,
 }
 
 impl Progress {
+    /// Updates the state with the task's next event.
     pub fn apply(&mut self, event: &TaskEvent) {
         if let Some(lease) = self.lease.as_mut().filter(|_| event.comes_from_a_seat()) {
             lease.heard += 1;
@@ -136,7 +155,7 @@ impl Progress {
             }
             TaskEvent::LeaseEnded => {
                 self.lease = None;
-                // A turn whose files never came is as good as unfinished.
+                // If the turn's files never arrived from the worker, the turn must be taken again.
                 if self.unsaved.take().is_some() && self.stage == Stage::Checks {
                     self.has_finished_turn = false;
                     self.stage = Stage::Turn;
@@ -295,7 +314,7 @@ impl Progress {
         }
     }
 
-    /// All that it has replied in this attempt, so that a short answer to mail displaces no summary.
+    /// All the agent's replies in this attempt, so that a short answer to mail does not replace its summary.
     pub fn replies(&self) -> String {
         match self.earlier_replies.as_str() {
             "" => self.reply.clone(),
@@ -309,7 +328,7 @@ impl Progress {
     }
 
     pub fn may_retry(&self, task: &Task) -> bool {
-        // However few retries its parts get, a planner's mistakes go back to it.
+        // A planner always gets at least two retries, however few the goal allows its parts.
         self.retries_used < if task.is_goal() { task.retries.max(2) } else { task.retries }
     }
 
@@ -328,12 +347,13 @@ impl Progress {
         self.repairs_used < MOST_REPAIRS
     }
 
-    /// Whether the work once passed, and is being fitted to what others landed.
+    /// Whether the work passed its checks once, and is now being adapted to what other tasks landed.
     pub fn is_repairing(&self) -> bool {
         self.repairs_used > 0
     }
 
-    /// Repairs that run side by side can break each other for ever, so one of a task's is made alone.
+    /// Whether this repair must run while no other does. Repairs that run in parallel can break each other forever,
+    /// so each task's third repair runs alone.
     pub fn repairs_alone(&self) -> bool {
         self.repairs_used == 3
     }
@@ -345,7 +365,7 @@ impl Progress {
         (Some(&session.agent) == self.agent.as_ref() && is_here).then_some(&session.id)
     }
 
-    /// Grants a full set of attempts again.
+    /// Resets the counts of retries, repairs and objections, so that the task has a full set of attempts again.
     pub fn refresh(&mut self) {
         self.stage = Stage::NewAttempt;
         self.is_checked = false;
@@ -355,13 +375,14 @@ impl Progress {
         self.repairs_used = 0;
     }
 
-    /// Like [`Self::start_over`], but an edit of the checks may yet bring the work back.
+    /// Like [`Self::start_over`], but remembers the work, since an edit of the checks may bring it back.
     pub fn reject_work(&mut self) {
         self.rejected_work = self.finished_work().cloned().or(self.rejected_work.take());
         self.start_over();
     }
 
-    /// After an edit of the checks alone: has them judge the finished work before any turn is taken.
+    /// Arranges for the finished work to be checked again before any new turn, after an edit that changed only the
+    /// checks. Returns false if there is no finished work.
     pub fn check_again(&mut self) -> bool {
         let Some(work) = self.finished_work().cloned().or(self.rejected_work.take()) else {
             return false;

@@ -12,12 +12,14 @@ use super::{Message, text};
 
 const MOST_DECLINES: usize = 20;
 
+/// The items of the work queue, computed from the messages in its inbox by [`Self::apply`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Queue {
     items: Vec<Item>,
     positions: HashMap<String, usize>,
 }
 
+/// One piece of work in the queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Item {
     pub id: String,
@@ -25,22 +27,24 @@ pub struct Item {
     pub subject: String,
     pub body: String,
     pub from: String,
-    /// The name of the token that a person filed it with, and that one claimed or closed it with.
+    /// The name of the token that a person added the item with.
     pub by: Option<String>,
+    /// The name of the token that a person claimed or closed the item with.
     pub owner_by: Option<String>,
     pub created_at: String,
     /// The member that it is offered to or claimed by, or the agent or pod that it is for.
     pub owner: Option<String>,
-    /// A claim lapses at this time, or when this process ends.
+    /// The time at which the claim expires.
     pub until: Option<Timestamp>,
+    /// The process whose exit ends the claim.
     pub pid: Option<u32>,
-    /// For its task, if it is given to an agent.
+    /// The `verify` and `needs` of the task that the item becomes if it is assigned to an agent.
     pub verify: Vec<String>,
     pub needs: Vec<String>,
-    /// Who gave it to that agent.
+    /// Who assigned the item to an agent.
     pub assigned_by: Option<String>,
     pub declines: Vec<Decline>,
-    /// What was said when it last changed hands or was done, or why it has returned.
+    /// The note from its latest handoff or its completion, or the reason that it is open again.
     pub note: Option<String>,
 }
 
@@ -50,11 +54,12 @@ pub enum ItemState {
     Open,
     Offered,
     Claimed,
-    /// It is a task of the run, with the same id, or becomes one when the run goes on.
+    /// It has become a task of the run with the same id, or will when the run continues.
     Task,
     Done,
 }
 
+/// Who declined an item, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decline {
     pub by: String,
@@ -62,6 +67,7 @@ pub struct Decline {
 }
 
 impl Queue {
+    /// Updates the queue with the next message of its inbox.
     pub fn apply(&mut self, message: &Message) {
         let id = message.field("item").unwrap_or(&message.id);
         if message.r#type == "task_assign" && !self.positions.contains_key(id) {
@@ -99,7 +105,7 @@ impl Queue {
         }
     }
 
-    /// As they were written. [`Item::settled`] says how each stands now.
+    /// The items as the messages left them. [`QueueItem::with_current_state`] also applies expired claims and ended tasks.
     pub fn items(&self) -> &[Item] {
         &self.items
     }
@@ -133,7 +139,8 @@ impl Item {
         item
     }
 
-    /// The item as it stands now. `has_landed` is `None` unless it is asked of a task that has ended.
+    /// The item in its state at `now`: reopened if its claim has ended or its task did not land, and done if its task
+    /// landed. `has_landed` gives `None` unless the id is that of a task that has ended.
     pub fn settled(
         &self,
         now: Timestamp,
@@ -159,7 +166,7 @@ impl Item {
         Self { note: Some(reason), ..item }
     }
 
-    /// "open", or "claimed by api".
+    /// The state in words, such as "open" or "claimed by api".
     pub fn standing(&self) -> String {
         let owner = self.owner_by.as_ref().or(self.owner.as_ref());
         let owner = text::line(owner.map_or("", String::as_str), 100);
@@ -172,6 +179,7 @@ impl Item {
         }
     }
 
+    /// Assigns the item to the agent that `message` names, or offers it to the member that it names, or else opens it.
     fn address(&mut self, message: &Message) {
         match (message.field("agent"), message.field("offer")) {
             (Some(agent), _) => {

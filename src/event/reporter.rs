@@ -5,22 +5,23 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Event, TaskId};
 
+/// What a job sends to the dispatcher.
 pub enum Report {
-    /// An event, and who to tell once it is stored.
+    /// An event to store, and the channel on which to confirm that it is stored.
     Event(Event, oneshot::Sender<()>),
     Question(Question, oneshot::Sender<Answer>),
     /// What a task is doing right now. Shown, never stored.
     Activity(TaskId, String),
 }
 
-/// Names one permission request or question. No two in a run have the same id.
+/// The id of a permission request or question. It is unique within a run.
 pub type RequestId = u64;
 
-/// Something that only a person can decide.
+/// A permission request that only a person can decide.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub task: TaskId,
-    /// The run's owner sets it.
+    /// The id of the request, which the dispatcher assigns.
     pub request: Option<RequestId>,
     pub kind: String,
     pub subject: String,
@@ -29,13 +30,14 @@ pub struct Question {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Allow,
-    /// With the person's reason, which may be empty.
+    /// Holds the person's reason, which may be empty.
     Deny(String),
     NobodyAttached,
     /// The question cannot be shown whole, so nobody was asked.
     TooLong,
 }
 
+/// A job's end of the channel to the dispatcher.
 #[derive(Clone)]
 pub struct Reporter(mpsc::Sender<Report>);
 
@@ -45,8 +47,8 @@ impl Reporter {
         (Self(sender), receiver)
     }
 
-    /// Returns once the event is stored. If it cannot be, this never returns: nothing may happen
-    /// off the record, and the run is about to drop the job.
+    /// Sends an event, and returns once it is stored. If it cannot be stored, this never returns: nothing may happen
+    /// that is not recorded, and the run is about to drop the job.
     pub async fn emit(&self, event: impl Into<Event>) {
         let (stored, confirmation) = oneshot::channel();
         let _ = self.0.send(Report::Event(event.into(), stored)).await;
@@ -61,7 +63,7 @@ impl Reporter {
         answer.await.unwrap_or(Answer::NobodyAttached)
     }
 
-    /// Dropped when the run is busy, since the next activity replaces it anyway.
+    /// Reports what the task is doing now. The report is dropped if the run is busy, since the next replaces it anyway.
     pub fn activity(&self, task: &TaskId, text: impl Into<String>) {
         let _ = self.0.try_send(Report::Activity(task.clone(), text.into()));
     }
@@ -71,11 +73,12 @@ impl Reporter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stop {
     Nothing,
-    /// Only what costs money: finished turns are still checked.
+    /// Stop the agents' turns, which cost money. The work of finished turns is still checked.
     Turns,
     Everything,
 }
 
+/// The receiving end of a request to stop, which a job can poll or wait for.
 #[derive(Clone)]
 pub struct StopSignal(watch::Receiver<Stop>);
 
@@ -97,7 +100,7 @@ impl StopSignal {
         let _ = self.0.clone().wait_for(|stop| *stop >= level).await;
     }
 
-    /// Runs `work`, or drops it and gives `None` when the stop reaches `level`.
+    /// Runs `work` to its end, unless the stop reaches `level` first. Then it drops `work` and returns `None`.
     pub async fn unless<T>(&self, level: Stop, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;

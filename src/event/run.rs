@@ -12,17 +12,17 @@ use super::{AgentName, CheckResult, Failure, Message, Oid, Plan, RunId, Task, Ta
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum RunEvent {
     RunStarted(Origin),
-    /// A new owner takes over. With `retry`, failed and blocked tasks get fresh attempts.
+    /// A new process has taken over the run. With `retry`, failed and blocked tasks get fresh attempts.
     RunResumed {
         retry: bool,
     },
-    /// The stored items of every group are dropped, to be worked out again.
+    /// The stored items of every group are dropped, so that they are listed again.
     ItemsRefreshed,
-    /// Follows the landings that were taken from the branch.
+    /// Follows the events that were reconstructed from the commits of an existing branch.
     BranchAdopted,
     SignalReceived {
         name: String,
-        /// What a webhook carried.
+        /// The body of the webhook that sent the signal.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         body: Option<String>,
     },
@@ -30,7 +30,7 @@ pub enum RunEvent {
     RunDelivered {
         status: RunStatus,
     },
-    /// The plan as it now reads. It replaces any earlier one.
+    /// The plan was read from its file. It replaces any earlier plan.
     PlanLoaded {
         plan: Arc<Plan>,
         plan_file: PathBuf,
@@ -39,7 +39,7 @@ pub enum RunEvent {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         options: Option<Vec<String>>,
     },
-    /// A message from a member or from outside. Those that only repeat an event are not recorded.
+    /// A member or an outside tool sent a message. Messages that are derived from an event are not recorded.
     MailPosted {
         inbox: String,
         message: Arc<Message>,
@@ -49,21 +49,21 @@ pub enum RunEvent {
     TaskAdded {
         added: Arc<Task>,
     },
-    /// Who, by the name of their token, started the run or gave the order that follows.
+    /// Names the token that started the run, or that sent the control request whose events follow.
     OrderGiven {
         by: String,
         order: String,
         about: Option<TaskId>,
     },
-    /// The agents that tasks need, and that neither this machine nor any worker has. It replaces the last.
+    /// The agents that tasks need, and that neither this machine nor any worker has. It replaces the previous list.
     AgentsAwaited {
         agents: BTreeSet<AgentName>,
     },
-    /// In a pool that is shared. It replaces the last.
+    /// The run is waiting for seats in a shared pool. It replaces the previous such event.
     SeatsAwaited {
         /// The agents that ready tasks need, and that an admin has drained.
         drained: BTreeSet<AgentName>,
-        /// Whether the run has no task in a seat, for want of one. That holds until a task starts.
+        /// Whether none of the run's tasks has a seat, because none is free. This holds until a task starts.
         is_idle: bool,
     },
     Note {
@@ -86,7 +86,7 @@ pub enum RunEvent {
     Heartbeat,
     FinalCheckStarted,
     FinalCheckAbandoned,
-    /// One of its commands cannot run, which is the plan's fault.
+    /// A command of the final check cannot run, which is the plan's fault.
     FinalCheckFaulted {
         failure: Failure,
     },
@@ -104,11 +104,11 @@ pub enum RunEvent {
     },
 }
 
-/// Where a run came from.
+/// The run's id, and the commit and branch that it started from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub run: RunId,
-    /// Absent in a shared folder.
+    /// `None` for a run in a shared folder, which does not use git.
     #[serde(flatten)]
     pub git: Option<GitOrigin>,
 }
@@ -117,7 +117,7 @@ pub struct Origin {
 pub struct GitOrigin {
     pub branch: String,
     pub base: Oid,
-    /// The branch that the run set out from, if any, and the commit that it named then.
+    /// The branch that the run started from, if any. `source_commit` is the commit that it pointed to then.
     pub source_branch: Option<String>,
     pub source_commit: Oid,
 }
@@ -142,7 +142,7 @@ pub enum RunStatus {
 }
 
 impl Halt {
-    /// What a person asked for replaces a pause that the run chose.
+    /// Whether this reason replaces `current`. A cancel or a signal replaces a pause.
     pub fn overrules(&self, current: &Self) -> bool {
         matches!(current, Self::Pause { .. }) && !matches!(self, Self::Pause { .. })
     }

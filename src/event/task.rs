@@ -19,21 +19,21 @@ pub enum TaskEvent {
         agent: Option<AgentName>,
         duty: Duty,
     },
-    /// Its seat is on a worker, which starts from the commit `base`.
+    /// The task's seat is on a worker, which starts from the commit `base`.
     TaskLeased {
         worker: String,
         lease: String,
         base: Oid,
         duty: Duty,
     },
-    /// Nothing more that the worker sends counts.
+    /// The lease is over, so anything more that the worker sends is ignored.
     LeaseEnded,
     /// What a worker had spent when it lost its lease.
     LateUsageReported {
         #[serde(flatten)]
         usage: Usage,
     },
-    /// `spec` is the task's [`Task::parts_spec`].
+    /// A group or goal was split into parts. `spec` is the task's `Task::parts_hash`.
     TaskSplit {
         spec: String,
         parts: Arc<Parts>,
@@ -41,7 +41,7 @@ pub enum TaskEvent {
     TaskWaiting {
         r#for: Wait,
     },
-    /// A person's yes to starting the task.
+    /// A person approved the start of the task.
     TaskApproved,
     /// A person's answer to the question that blocked the task.
     TaskAnswered {
@@ -51,23 +51,23 @@ pub enum TaskEvent {
     TaskReopened {
         failure: Option<Failure>,
     },
-    /// A task that has ended goes on, with the mail that it has been sent.
+    /// A task that had ended continues, to handle the mail that it has been sent.
     TaskWoken,
     MailDelivered {
         ids: Vec<String>,
         #[serde(flatten)]
         carrier: Carrier,
     },
-    /// The task takes no more turns, and the senders of these are told so.
+    /// The task takes no more turns, and the senders of these messages are told that they were not delivered.
     MailReturned {
         ids: Vec<String>,
         reason: String,
     },
-    /// The agent's own parts of its receipt, which then are not read from its reply.
+    /// The agent filed its own parts of the receipt, so they are not read from its reply.
     ReceiptFiled {
         receipt: Arc<Receipt>,
     },
-    /// With `objection`, the work goes back to its author.
+    /// A review has ended. If it has an `objection`, the work goes back to its author.
     ReviewFinished {
         reviewer: String,
         objection: Option<Failure>,
@@ -85,11 +85,11 @@ pub enum TaskEvent {
     WatchStarted {
         since: Timestamp,
     },
-    /// We saw the agent read one of the task's `read_first`.
+    /// We saw the agent read one of the paths in the task's `read_first`.
     PointerRead {
         path: String,
     },
-    /// A person is being asked.
+    /// A person is being asked for a permission.
     PermissionAsked {
         /// Absent in the records of 0.1.0, where any `permission_decided` closes the request.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -131,22 +131,22 @@ pub enum TaskEvent {
     WorkLost {
         saved_too: bool,
     },
-    /// Earlier work was carried onto a newer tip, with markers in the `conflicts`.
+    /// Earlier work was merged onto a newer tip. The files in `conflicts` have conflict markers.
     WorkMerged {
         #[serde(flatten)]
         work: Work,
         conflicts: Vec<String>,
     },
     CheckFinished(CheckResult),
-    /// A red check may be the plan's fault. The task gives up its seat, and spends no retry.
+    /// A check failed, and the plan may be at fault. The task gives up its seat, and spends no retry.
     CheckFaulted(CheckFault),
-    /// The checks as they were do not accept the work.
+    /// The work changed the checks, and does not pass the original ones.
     ChecksChanged(ChangedChecks),
     /// The author gets a turn, at the cost of no retry, to undo or explain its changes to the checks.
     ExplanationAsked {
         failure: Failure,
     },
-    /// A finding that the author gets another turn to mend.
+    /// The author gets another turn to fix a finding.
     FindingRaised {
         failure: Failure,
     },
@@ -173,7 +173,7 @@ pub enum TaskEvent {
     TaskLanded {
         commit: Option<Oid>,
         spec: String,
-        /// For a landing that only the branch knew of: its place in the branch's history.
+        /// For a landing that was reconstructed from the branch: its place in the branch's history.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         position: Option<usize>,
     },
@@ -201,15 +201,18 @@ pub enum TaskEvent {
     TaskRetried,
 }
 
-/// What a task has taken a seat for.
+/// What a task has taken a seat for. Events and the API give it the name `duty`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Duty {
     #[default]
+    /// To do the task's own work.
     Work,
-    /// To work out the items of `for_each`.
+    /// To list the items of `for_each`.
     List,
+    /// To split a goal into tasks.
     Plan,
+    /// To have an agent review the task's work.
     Review,
     /// To run its checks on the tip, with no agent.
     Recheck,
@@ -217,6 +220,7 @@ pub enum Duty {
     Consult,
 }
 
+/// What a task is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wait {
@@ -226,7 +230,7 @@ pub enum Wait {
 }
 
 impl TaskEvent {
-    /// Whether an attempt reports it on its way. Nothing else records one of these while the attempt lasts.
+    /// Whether a running attempt reports this kind of event. Nothing else records one while the attempt lasts.
     pub fn comes_from_a_seat(&self) -> bool {
         matches!(
             self,

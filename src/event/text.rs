@@ -55,7 +55,8 @@ pub fn tail(text: &str, bytes: usize) -> &str {
     &text[start.unwrap_or(0)..]
 }
 
-/// Both ends of `text`, in about `bytes`: a first error stands at the start, a verdict at the end.
+/// Shortens `text` to about `bytes` by cutting out its middle. Output tends to have its first error at the start
+/// and its verdict at the end.
 pub fn abridge(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
@@ -68,7 +69,7 @@ pub fn prefix_lines(prefix: &str, text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// "a, b, c and 4 more".
+/// Joins the first items and counts the rest, as in "a, b, c and 4 more".
 pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
@@ -78,7 +79,7 @@ pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> Strin
     }
 }
 
-/// "1 task", "2 tasks".
+/// A number with its noun, as in "1 task" or "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -92,7 +93,7 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
-/// `word` as it must be typed in a shell.
+/// Quotes `word` for a shell, unless it needs no quotes.
 pub fn shell_word(word: &str) -> String {
     let plain = |letter: char| letter.is_alphanumeric() || "-_./:@+=,".contains(letter);
     if !word.is_empty() && word.chars().all(plain) {
@@ -102,7 +103,7 @@ pub fn shell_word(word: &str) -> String {
     }
 }
 
-/// The candidate that `typed` most likely meant.
+/// The candidate that is most similar to `typed`, if any is similar enough to suggest.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = head(typed, 200).to_lowercase().replace('-', "_");
     let score =
@@ -128,7 +129,7 @@ pub fn without_logins(text: &str) -> String {
     cleaned
 }
 
-/// Only `*` is special in `pattern`. It matches any text.
+/// Whether all of `text` matches `pattern`, in which `*` matches any text and nothing else is special.
 pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));

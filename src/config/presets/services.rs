@@ -4,18 +4,19 @@
 #[derive(Debug)]
 pub struct Service {
     pub selected_by: Selector,
-    /// Names, in which `*` matches any text.
+    /// The environment variables that the service reads. In a name, `*` matches any text.
     pub variables: &'static [&'static str],
     /// Credentials in the home folder, which the agent may read.
     pub files: &'static [&'static str],
     /// Variables that name further files with credentials.
     pub file_variables: &'static [&'static str],
-    /// `{}` stands for the region. A wildcard there would also match names that strangers can register.
+    /// The service's hosts, with `{}` for the region. A wildcard there would also match names that anyone can register.
     pub hosts: &'static [&'static str],
     pub region_variables: &'static [&'static str],
     pub default_region: Option<&'static str>,
 }
 
+/// How to tell that an agent is configured to use a service.
 #[derive(Debug)]
 pub enum Selector {
     Always,

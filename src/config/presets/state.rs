@@ -1,9 +1,9 @@
 //! Where each built-in agent keeps its settings, sessions and login.
 
-/// One of an agent's folders. A sandboxed agent is given another in its place.
+/// A folder in which an agent keeps its state. A sandboxed agent is given a separate folder in its place.
 #[derive(Debug)]
 pub struct StateFolder {
-    /// Where it is in the home folder, unless `variable` moves it.
+    /// Its path in the home folder, unless `variable` moves it.
     pub usual: &'static str,
     pub variable: &'static str,
     /// Its name, if `variable` names the folder above it.
@@ -15,11 +15,12 @@ pub struct StateFolder {
     pub settings_in_home: Option<&'static str>,
     /// The entries that hold what it needs to resume a session. A folder ends in `/`.
     pub sessions: &'static [&'static str],
-    /// Further entries that record the user's own use of the agent, which it does not read.
+    /// Other entries that record the user's own use of the agent. A sandboxed agent does not read them.
     pub history: &'static [&'static str],
     pub login: Login,
 }
 
+/// Where an agent stores its login.
 #[derive(Debug)]
 pub struct Login {
     /// JSON files, in which it saves each token that it has refreshed.
@@ -29,7 +30,7 @@ pub struct Login {
     pub lock: RefreshLock,
 }
 
-/// What lies beside the login, and keeps two processes from spending one refresh token.
+/// The lock beside the login files, which keeps two processes from spending the same refresh token.
 #[derive(Clone, Copy, Debug)]
 pub enum RefreshLock {
     None,
@@ -45,14 +46,14 @@ pub enum RefreshLock {
 pub struct SettingsKeys {
     /// A variable with JSON that overrules the file.
     pub variable: Option<&'static str>,
-    /// JSON or TOML, in the agent's first folder.
+    /// The settings file, which is JSON or TOML, in the agent's first state folder.
     pub file: Option<&'static str>,
     /// An object with variables that the agent sets for itself.
     pub env: Option<&'static str>,
     /// The provider's name, or a model's name as `PROVIDER/MODEL`.
     pub provider: Option<&'static str>,
     pub urls: &'static [&'static str],
-    /// The names of variables with the provider's credentials.
+    /// The places that name the variables with the provider's credentials.
     pub key_names: &'static [&'static str],
 }
 

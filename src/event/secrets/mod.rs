@@ -18,7 +18,7 @@ const REDACTED: &str = "[redacted]";
 /// A shorter value can occur by chance in the middle of a hash.
 const MIN_UNMISTAKABLE_LENGTH: usize = 12;
 
-/// The values that we know to be secret. Well-known kinds of token are found even if it has none.
+/// A set of values that we know to be secret. Even an empty set finds well-known kinds of token and private keys.
 #[derive(Clone, Default)]
 pub struct Secrets(Option<Arc<Known>>);
 
@@ -27,7 +27,7 @@ struct Known {
     searcher: AhoCorasick,
 }
 
-/// A secret in a text.
+/// The place and kind of a secret that was found in a text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SecretMatch {
     pub range: Range<usize>,
@@ -36,12 +36,13 @@ pub struct SecretMatch {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SecretKind {
-    /// With the name of the variable or file that it comes from.
+    /// A value that we know to be secret. Holds the name of the variable or file that it comes from.
     Known(String),
+    /// A token in a well-known format. Holds a description, such as "a GitHub token".
     Token(&'static str),
-    /// One line of a key.
+    /// One line of a private key.
     PrivateKey,
-    /// [`MASK`], which stands where a secret was.
+    /// [`SECRET_MASK`], which marks the place of a secret that was removed.
     Mask,
 }
 
@@ -83,7 +84,7 @@ impl Secrets {
         self.0.is_some()
     }
 
-    /// In the order of their starts. They may overlap.
+    /// Finds every secret in `text`, ordered by start. Matches may overlap.
     pub fn find(&self, text: &[u8]) -> Vec<SecretMatch> {
         let mut found = Vec::new();
         if let Some(known) = &self.0 {
@@ -123,7 +124,7 @@ impl Secrets {
         }
     }
 
-    /// Redacts the parts of one text. A secret that spans several is marked in the first of them.
+    /// Redacts a text that is split into `parts`. A secret that spans several parts is marked in the first of them.
     pub fn redact_parts(&self, parts: &[&str]) -> Vec<String> {
         let ranges = self.hidden_ranges(parts.concat().as_bytes());
         let mut start = 0;
@@ -165,12 +166,12 @@ impl Secrets {
     }
 }
 
-/// `bytes` with [`MASK`] in place of `ranges`, which are in the order of their starts.
+/// `bytes` with [`SECRET_MASK`] in place of `ranges`, which must be ordered by start.
 pub fn mask_ranges(bytes: &[u8], ranges: impl Iterator<Item = Range<usize>>) -> Vec<u8> {
     replace(bytes, &merged(ranges), MASK)
 }
 
-/// Joins those that overlap.
+/// Merges the ranges that overlap. They must be ordered by start.
 fn merged(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
     let mut merged: Vec<Range<usize>> = Vec::new();
     for range in ranges {

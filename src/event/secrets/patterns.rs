@@ -11,7 +11,7 @@ use memchr::memmem;
 
 use super::{SecretKind, SecretMatch};
 
-/// What a secret is replaced by in work that is pushed. It must never land, so it is searched for too.
+/// The text that replaces a secret in work that is pushed. It must never land, so it is searched for too.
 pub const MASK: &str = "ORCHESTRATE_MASKED_SECRET";
 
 const KEY_START: &str = "-----BEGIN ";
@@ -23,7 +23,7 @@ const MAX_TOKEN_LENGTH: usize = 2000;
 struct Token {
     name: &'static str,
     prefixes: &'static [&'static str],
-    /// The bytes and the length of what follows the prefix.
+    /// The bytes that may follow the prefix. `length` says how many of them do.
     alphabet: Alphabet,
     length: RangeInclusive<usize>,
 }
@@ -97,6 +97,7 @@ static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
     AhoCorasick::new(PREFIXES.iter().map(|(prefix, _)| prefix)).expect("the prefixes are few")
 });
 
+/// Finds the tokens, private keys and masks in `text`.
 pub fn find(text: &[u8]) -> Vec<SecretMatch> {
     let mut found = Vec::new();
     for prefix in SEARCHER.find_overlapping_iter(text) {
@@ -119,7 +120,7 @@ pub fn find(text: &[u8]) -> Vec<SecretMatch> {
     found
 }
 
-/// Whether `text` ends in the start of a token or key, or in one that may go on.
+/// Whether `text` ends inside a token or key, or in what could be the start of one.
 pub fn may_continue(text: &[u8]) -> bool {
     let end = &text[text.len().saturating_sub(MAX_KEY_LENGTH)..];
     let is_open = |prefix: aho_corasick::Match| {
@@ -142,10 +143,11 @@ pub fn may_continue(text: &[u8]) -> bool {
 }
 
 impl Token {
+    /// The range of the token that starts with the prefix found at `prefix`, if what follows fits this format.
     fn at(&self, text: &[u8], prefix: Range<usize>) -> Option<Range<usize>> {
         let rest = text[prefix.end..].iter().take(MAX_TOKEN_LENGTH + 1);
         let body = &text[prefix.end..][..rest.take_while(|byte| (self.alphabet)(byte)).count()];
-        // It may end a sentence.
+        // A last dot may be the end of a sentence, and no part of the token.
         let body = body.strip_suffix(b".").unwrap_or(body);
         let end = prefix.end + body.len();
         let is_token = self.length.contains(&body.len())
@@ -162,7 +164,7 @@ fn is_in_word(text: &[u8], position: usize) -> bool {
     position.checked_sub(4).is_some_and(|start| text[start..position].iter().all(ALPHANUMERIC))
 }
 
-/// Whether a person made it up, as for documentation.
+/// Whether a token looks made up by a person, as for documentation.
 fn is_example(body: &[u8]) -> bool {
     let lower = body.to_ascii_lowercase();
     let words = ["example", "sample", "dummy", "your", "fake", "redacted", "placeholder"];
@@ -232,7 +234,7 @@ fn key_lines(text: &[u8], label: usize) -> Vec<Range<usize>> {
 mod tests {
     use super::*;
 
-    /// Made here, so that this file holds nothing that a scanner would report.
+    /// Generates the text at run time, so that this file holds nothing that a secret scanner would report.
     fn random(alphabet: Alphabet, length: usize) -> String {
         let mut generator = fastrand::Rng::with_seed(7);
         let bytes = std::iter::repeat_with(|| generator.u8(..)).filter(alphabet);

@@ -11,13 +11,14 @@ use super::{SecretKind, patterns};
 const MIN_LENGTH: usize = 6;
 const MAX_PLAIN_WORD_LENGTH: usize = 10;
 
-/// Words of a name that make its value a secret. The first kind has many other uses, as in `sortKey`.
+/// A name with a word that has one of these endings may hold a secret. The key endings also have many other uses,
+/// as in `sortKey`.
 const KEY_ENDINGS: [&str; 2] = ["KEY", "TOKEN"];
 const PASSWORD_ENDINGS: [&str; 6] =
     ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS"];
 const PASSWORD_LAST_WORDS: [&str; 3] = ["PASS", "PWD", "PAT"];
 
-/// A name that ends so says something about a secret, as `TOKEN_URL` does.
+/// A name with one of these as its last word describes a secret and does not hold it, as with `TOKEN_URL`.
 const DESCRIPTIONS: [&str; 16] = [
     "ALGORITHM",
     "BACKEND",
@@ -37,7 +38,7 @@ const DESCRIPTIONS: [&str; 16] = [
     "URL",
 ];
 
-/// A value that has only these words stands in for a secret, as `your-api-key` does.
+/// A value made only of these words is a placeholder, such as `your-api-key`.
 const PLACEHOLDER_WORDS: &str = "a access admin api app auth change changeme ci db default dev \
     development dummy example fake goes here in insecure jwt key local me mock my none not pass \
     password placeholder postgres production real replace root sample secret sk super test testing \
@@ -46,9 +47,10 @@ const PLACEHOLDER_WORDS: &str = "a access admin api app auth change changeme ci 
 const SETTINGS_EXTENSIONS: [&str; 9] =
     ["cfg", "cnf", "conf", "ini", "key", "properties", "txt", "yaml", "yml"];
 
+/// One value that must be hidden.
 #[derive(Clone, PartialEq)]
 pub struct Secret {
-    /// Where it comes from. This may be shown.
+    /// The variable or file that the value comes from. This may be shown.
     pub name: String,
     pub value: String,
 }
@@ -59,12 +61,12 @@ enum Syntax {
     Dotenv,
     /// Values may be bare.
     Settings,
-    /// Only a quoted value is one: a bare word is an expression.
+    /// Only quoted text is a value: a bare word is an expression.
     Code,
 }
 
 impl Secret {
-    /// The value itself if the name says that it is secret, and the credentials of any URL in it.
+    /// The secrets in a variable: its value if the name says that it is secret, and the credentials of any URL in it.
     pub fn in_variable(name: &str, value: &str) -> Vec<Self> {
         match holds_secret(name) && (is_certain(name) || !is_ordinary_setting(value)) {
             true => Self::in_private_value(name, value),
@@ -72,11 +74,11 @@ impl Secret {
         }
     }
 
-    /// For a value that is taken to be secret, whatever its name.
+    /// The secrets in a value that is assumed to be secret, whatever its name.
     pub fn in_private_value(name: &str, value: &str) -> Vec<Self> {
         let value = value.trim();
         if value.starts_with('{') && value.ends_with('}') {
-            // Such as a service account, most of whose lines are the same for everybody.
+            // This is JSON, such as a service account. Most of its lines are the same for everybody, so they are no secret.
             let mut secrets = in_text(value, Syntax::Code);
             secrets.iter_mut().for_each(|secret| secret.name = name.into());
             if !secrets.is_empty() {
@@ -144,7 +146,7 @@ fn holds_secret(name: &str) -> bool {
         || words(name).any(|word| word == "WEBHOOK") && last == "URL"
 }
 
-/// As `API_KEY` is, and `CACHE_KEY` or `PASSWORD_HASHER` are not.
+/// Whether the name leaves no doubt that its value is secret. `API_KEY` does; `CACHE_KEY` and `PASSWORD_HASHER` do not.
 fn is_certain(name: &str) -> bool {
     let (name, last) = (name.to_ascii_uppercase().replace(['_', '-', '.'], ""), words(name).last());
     let endings = ["TOKEN", "APIKEY", "SECRETKEY", "ACCESSKEY", "PRIVATEKEY"];
@@ -152,7 +154,7 @@ fn is_certain(name: &str) -> bool {
         || last.is_some_and(|last| PASSWORD_LAST_WORDS.contains(&last.as_str()))
 }
 
-/// Made of words and small numbers, as `created_at`, `us-east-1` and `argon2id` are.
+/// Whether the value is made of words and small numbers, as `created_at`, `us-east-1` and `argon2id` are.
 fn is_ordinary_setting(value: &str) -> bool {
     let is_word = |part: &str| {
         let digits = part.chars().filter(char::is_ascii_digit).count();
@@ -174,7 +176,7 @@ fn words(name: &str) -> impl Iterator<Item = String> {
     name.split(['_', '-', '.']).map(str::to_ascii_uppercase)
 }
 
-/// A word such as `postgres`, a number, or a placeholder.
+/// Whether the value is too ordinary to hide: a word such as `postgres`, a number, or a placeholder.
 fn is_plain(value: &str) -> bool {
     let is_word = value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
     let is_placeholder =
@@ -185,7 +187,7 @@ fn is_plain(value: &str) -> bool {
         || is_reference(value)
 }
 
-/// Such as `${TOKEN}`, `{{ token }}` or `<your key>`.
+/// Whether the value refers to another one, as `${TOKEN}`, `{{ token }}` and `<your key>` do.
 fn is_reference(value: &str) -> bool {
     let is_variable = |name: &str| name.chars().all(|it| it.is_ascii_uppercase() || it == '_');
     ["${", "$(", "{{"].iter().any(|opening| value.contains(opening))
@@ -246,14 +248,14 @@ fn in_text(text: &str, syntax: Syntax) -> Vec<Secret> {
         });
     }
     secrets.extend(in_urls("a URL", text));
-    // A pattern cannot tell one line of a key without the lines before it.
+    // One line of a key cannot be recognized without the lines before it, so each line is remembered as a value.
     let key_lines = patterns::find(text.as_bytes()).into_iter();
     let key_lines = key_lines.filter(|it| it.kind == SecretKind::PrivateKey);
     secrets.extend(key_lines.filter_map(|it| Secret::new("a private key", &text[it.range])));
     secrets
 }
 
-/// Such as `DB_PASSWORD` or `login.password`, which name a secret and are none.
+/// Whether the value is the name of a secret and not the secret itself, such as `DB_PASSWORD` or `login.password`.
 fn is_identifier(value: &str) -> bool {
     value.chars().all(|it| it.is_ascii_alphabetic() || "_.".contains(it)) && is_secret_name(value)
 }
