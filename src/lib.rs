@@ -33,7 +33,20 @@ mod sandbox;
 
 mod schedule;
 
-mod config;
+mod job_channel;
+mod progress;
+mod work_queue;
+
 mod event;
+
+mod plan;
+
+mod agents;
+
+mod config;
+
+mod ids;
+mod secrets;
+mod text;
 
 pub use cli::main;

@@ -1,4 +1,5 @@
-//! A file as people save it, and the problems found in it.
+//! Reads a TOML file in the encodings that editors save, collects the problems found in it, and renders each with
+//! its line. `plan` and `agents` read their files through it.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -12,7 +13,7 @@ use anyhow::{Context, bail, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use toml::de::DeTable;
 
-use crate::event::text;
+use crate::text;
 
 const LARGEST_FILE: u64 = 32 << 20;
 /// The parser takes some 200 bytes for each item of a list, so a file of tiny ones would take gigabytes.
@@ -48,13 +49,13 @@ impl Source {
     }
 
     /// The folder that the file's own relative paths start from.
-    pub(super) fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         let path = std::path::absolute(&self.path).unwrap_or_else(|_| self.path.clone());
         path.parent().map(Path::to_owned).unwrap_or_default()
     }
 
     /// Parses the file into its top-level table. Returns `None` after reporting why it is not valid TOML.
-    pub(super) fn parse(&self) -> Option<DeTable<'_>> {
+    pub fn parse(&self) -> Option<DeTable<'_>> {
         if memchr::memchr_iter(b',', self.text.as_bytes()).count() > MOST_COMMAS {
             self.report(0..0, "the file has more than 3 million commas, which is the limit", None);
             return None;
@@ -72,12 +73,7 @@ impl Source {
         errors.is_empty().then(|| table.into_inner())
     }
 
-    pub(super) fn report(
-        &self,
-        span: Range<usize>,
-        message: impl Into<String>,
-        hint: Option<String>,
-    ) {
+    pub fn report(&self, span: Range<usize>, message: impl Into<String>, hint: Option<String>) {
         self.problem_count.set(self.problem_count.get() + 1);
         let mut problems = self.problems.borrow_mut();
         if problems.len() < MOST_PROBLEMS_SHOWN {
@@ -86,7 +82,7 @@ impl Source {
     }
 
     /// Whether further problems are only counted and not shown, so that a costly hint need not be computed.
-    pub(super) fn is_saturated(&self) -> bool {
+    pub fn is_saturated(&self) -> bool {
         self.problem_count.get() >= MOST_PROBLEMS_SHOWN
     }
 
@@ -113,7 +109,7 @@ impl Source {
 
 impl Diagnostics {
     /// Fails with the problems that were reported in `sources`, if there are any.
-    pub(super) fn check<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result<(), Self> {
+    pub fn check<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result<(), Self> {
         let mut rendered = Vec::new();
         for source in sources {
             let mut problems = source.problems.take();
@@ -159,7 +155,7 @@ fn syntax_hint(line: &str) -> Option<String> {
 }
 
 /// Reads UTF-8 or UTF-16, with or without a byte order mark, and makes every line end in `\n`.
-pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than the limit of 32 MiB");

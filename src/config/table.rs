@@ -1,4 +1,5 @@
 //! Typed reads from a TOML table. A bad value is reported and read as absent, so reading goes on.
+//! The readers of `plan` and `agents` are built on it.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,8 +7,8 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Source;
-use crate::event::text;
+use super::source::Source;
+use crate::text;
 
 /// Longer durations are cut to this, which is far below the point where adding one to a clock overflows.
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);

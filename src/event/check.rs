@@ -1,63 +1,13 @@
-//! Checks as they are recorded: what to run, how it went, and how a task's work changed them.
+//! What events record about checks: a result, a failure that may be the plan's fault, and the changes that a task's
+//! work made to its checks. `checks` and `attempt` produce these.
 
 use std::fmt;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, TaskId, text};
-
-/// A shell command that must succeed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Check {
-    pub command: String,
-    /// The task whose `verify` holds this command. `None` for the commands of `[merge]`.
-    pub owner: Option<TaskId>,
-    /// Whether it runs outside the sandbox, because its task has `sandbox = "off"`.
-    #[serde(rename = "is_trusted")]
-    pub is_unconfined: bool,
-    /// Whether the user alone wrote the command. If so, it may reach any host when it runs on the untouched base.
-    #[serde(default)]
-    pub is_from_user: bool,
-    pub timeout: Duration,
-    /// The folder that it runs in, if that is not the project's root.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub dir: Option<String>,
-    #[serde(default)]
-    pub tests: TestOptions,
-}
-
-/// Identifies a check by its folder and command. Checks with the same key behave the same, unless the command looks
-/// at which task it runs for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct CheckKey(String);
-
-/// How the tests that a check runs are read and judged.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TestOptions {
-    /// Globs of the JUnit XML files that the check writes.
-    pub report: Vec<String>,
-    pub known_failures: KnownFailures,
-}
-
-/// Whether a test that already fails on the base counts against the work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum KnownFailures {
-    Allow,
-    #[default]
-    Deny,
-}
-
-/// A task's `check_changes`: what happens to work that changes the checks and does not pass the original ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CheckChangePolicy {
-    #[default]
-    Ask,
-    Allow,
-    Deny,
-}
+use super::failure::Failure;
+use crate::plan::CheckKey;
+use crate::text;
 
 /// The result of running one check.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,36 +54,9 @@ pub enum FaultCause {
     RedOnOldBase,
 }
 
-/// What the run knows about one of a task's checks from its other tasks. This decides whether a failure of the
-/// check costs a retry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CheckStanding {
-    /// No other task has this check.
-    Alone,
-    /// Other tasks have this check too.
-    Shared,
-    /// The task has reported that the check fails on the base, and no other task has confirmed that.
-    Reported,
-    /// A person has said that the tasks must make the check pass, whatever is wrong with it.
-    #[serde(rename = "ToMend")]
-    ToMend,
-}
-
-impl Check {
-    pub fn key(&self) -> CheckKey {
-        CheckKey::new(self.dir.as_deref(), &self.command)
-    }
-}
-
 /// The warning to record when `command` passes only on a rerun.
 pub fn flaky_warning(command: &str) -> String {
     format!("`{}` is flaky: it failed, and then passed on a rerun", text::line(command, 200))
-}
-
-impl CheckKey {
-    pub(super) fn new(dir: Option<&str>, command: &str) -> Self {
-        Self(super::digest(format!("{}\0{command}", dir.unwrap_or_default()).as_bytes()))
-    }
 }
 
 impl ChangedChecks {

@@ -1,19 +1,12 @@
-//! A message in the Babel Tower format.
+//! A mail message in the Babel Tower format, and how events record its authority and its delivery. `mail` reads and
+//! writes messages as lines of inbox files, and the `mail_posted` event stores them.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{digest, text};
-
-pub const ORCHESTRATOR: &str = "orchestrator";
-pub const USER: &str = "user";
-
-/// The inboxes that belong to no member. The work queue, the chat and the stream are computed from their messages.
-pub const QUEUE: &str = "_queue";
-pub const CHAT: &str = "_chat";
-pub const STREAM: &str = "_stream";
-pub const CHANNELS: [&str; 3] = [QUEUE, CHAT, STREAM];
+use crate::ids::{USER, digest};
+use crate::text;
 
 pub const LONGEST_MESSAGE: usize = 1 << 20;
 
@@ -53,6 +46,28 @@ pub struct Message {
     /// The fields beyond the standard format: our own, and those of other tools.
     #[serde(flatten)]
     pub more: Map<String, Value>,
+}
+
+/// Whether a message counts as an instruction from the person. Only a control request can give it that authority:
+/// a line in an inbox file cannot. Events store it under the name `voice`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Voice {
+    /// Ordinary mail, with no authority.
+    #[default]
+    Mail,
+    /// The person's own instruction.
+    Person,
+    /// The person's own instruction, which also interrupts the current turn.
+    PersonNow,
+}
+
+/// How a message was delivered to its agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "via", rename_all = "snake_case")]
+pub enum Carrier {
+    Prompt { attempt: u32, session: Option<String> },
+    ToolCall { tool: String },
 }
 
 impl Message {

@@ -1,4 +1,4 @@
-//! What happens to a run as a whole.
+//! The events that concern a run as a whole. The dispatcher stores them, and `schedule` and `report` read them.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -6,7 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentName, CheckResult, Failure, Message, Oid, Plan, RunId, Task, TaskId, Voice};
+use super::check::CheckResult;
+use super::failure::Failure;
+use super::message::{Message, Voice};
+use crate::ids::{AgentName, Oid, RunId, TaskId};
+use crate::plan::{Plan, Task};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

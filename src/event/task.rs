@@ -1,4 +1,4 @@
-//! What happens to one task.
+//! The events that concern one task. The dispatcher stores them, and `progress`, `schedule` and `report` read them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,10 +6,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    AgentName, Carrier, ChangedChecks, Check, CheckFault, CheckResult, Failure, Oid, Parts,
-    Receipt, RequestId, TaskId, Usage, Work,
-};
+use super::check::{ChangedChecks, CheckFault, CheckResult};
+use super::failure::Failure;
+use super::message::Carrier;
+use super::receipt::Receipt;
+use super::saved_work::Work;
+use super::usage::Usage;
+use crate::ids::{AgentName, Oid, RequestId, TaskId};
+use crate::plan::{Check, Parts};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

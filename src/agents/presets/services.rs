@@ -1,0 +1,169 @@
+//! The model services that each built-in agent can use, with their hosts and credentials. `sandbox` opens those of
+//! the service that an agent is configured for.
+
+/// What an agent needs to reach one model service and to log in to it.
+#[derive(Debug)]
+pub struct Service {
+    pub selected_by: Selector,
+    /// The environment variables that the service reads. In a name, `*` matches any text.
+    pub variables: &'static [&'static str],
+    /// Credentials in the home folder, which the agent may read.
+    pub files: &'static [&'static str],
+    /// Variables that name further files with credentials.
+    pub file_variables: &'static [&'static str],
+    /// The service's hosts, with `{}` for the region. A wildcard there would also match names that anyone can register.
+    pub hosts: &'static [&'static str],
+    pub region_variables: &'static [&'static str],
+    pub default_region: Option<&'static str>,
+}
+
+/// How to tell that an agent is configured to use a service.
+#[derive(Debug)]
+pub enum Selector {
+    Always,
+    /// One of these variables is true.
+    Flag(&'static [&'static str]),
+    /// The agent's settings name one of these providers.
+    Provider(&'static [&'static str]),
+}
+
+const VENDOR: Service = Service {
+    selected_by: Selector::Always,
+    variables: &[],
+    files: &[],
+    file_variables: &[],
+    hosts: &[],
+    region_variables: &[],
+    default_region: None,
+};
+
+const AWS: Service = Service {
+    variables: &["AWS_*"],
+    files: &[".aws"],
+    file_variables: &[
+        "AWS_SHARED_CREDENTIALS_FILE",
+        "AWS_CONFIG_FILE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    ],
+    hosts: &[
+        "bedrock.{}.amazonaws.com",
+        "bedrock-runtime.{}.amazonaws.com",
+        "bedrock-mantle.{}.api.aws",
+        "aws-external-anthropic.{}.api.aws",
+        "sts.amazonaws.com",
+        "sts.{}.amazonaws.com",
+        "oidc.{}.amazonaws.com",
+        "portal.sso.{}.amazonaws.com",
+    ],
+    region_variables: &["AWS_REGION", "AWS_DEFAULT_REGION"],
+    default_region: Some("us-east-1"),
+    ..VENDOR
+};
+
+const GOOGLE_CLOUD: Service = Service {
+    variables: &["GOOGLE_*", "GCLOUD_PROJECT", "CLOUDSDK_*", "CLOUD_ML_REGION", "VERTEX_*"],
+    files: &[".config/gcloud"],
+    file_variables: &["GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"],
+    hosts: &[
+        "aiplatform.googleapis.com",
+        "{}-aiplatform.googleapis.com",
+        "aiplatform.{}.rep.googleapis.com",
+        "claude.googleapis.com",
+        "oauth2.googleapis.com",
+        "sts.googleapis.com",
+        "iamcredentials.googleapis.com",
+    ],
+    region_variables: &["CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION", "VERTEX_LOCATION"],
+    default_region: Some("us-east5"),
+    ..VENDOR
+};
+
+const AZURE: Service = Service {
+    variables: &["AZURE_*"],
+    files: &[".azure"],
+    file_variables: &[
+        "AZURE_CONFIG_DIR",
+        "AZURE_FEDERATED_TOKEN_FILE",
+        "AZURE_CLIENT_CERTIFICATE_PATH",
+    ],
+    hosts: &["{}.services.ai.azure.com", "{}.openai.azure.com", "login.microsoftonline.com"],
+    region_variables: &["ANTHROPIC_FOUNDRY_RESOURCE", "AZURE_RESOURCE_NAME"],
+    ..VENDOR
+};
+
+const ANTHROPIC: Service = Service {
+    variables: &["ANTHROPIC_*"],
+    hosts: &["api.anthropic.com", "platform.claude.com", "console.anthropic.com"],
+    ..VENDOR
+};
+
+const OPENAI: Service = Service {
+    variables: &["OPENAI_*"],
+    hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
+    ..VENDOR
+};
+
+const GEMINI_API: Service = Service {
+    variables: &["GEMINI_*", "GOOGLE_*"],
+    hosts: &[
+        "generativelanguage.googleapis.com",
+        "cloudcode-pa.googleapis.com",
+        "oauth2.googleapis.com",
+    ],
+    ..VENDOR
+};
+
+pub(super) const CLAUDE: &[Service] = &[
+    ANTHROPIC,
+    Service { variables: &["CLAUDE_*"], ..VENDOR },
+    Service {
+        selected_by: Selector::Flag(&[
+            "CLAUDE_CODE_USE_BEDROCK",
+            "CLAUDE_CODE_USE_MANTLE",
+            "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+        ]),
+        ..AWS
+    },
+    Service {
+        selected_by: Selector::Flag(&[
+            "CLAUDE_CODE_USE_VERTEX",
+            "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+        ]),
+        ..GOOGLE_CLOUD
+    },
+    Service { selected_by: Selector::Flag(&["CLAUDE_CODE_USE_FOUNDRY"]), ..AZURE },
+];
+
+pub(super) const CODEX: &[Service] = &[
+    OPENAI,
+    Service { variables: &["CODEX_*"], ..VENDOR },
+    Service { selected_by: Selector::Provider(&["amazon-bedrock"]), ..AWS },
+];
+
+pub(super) const GEMINI: &[Service] = &[
+    GEMINI_API,
+    Service { selected_by: Selector::Flag(&["GOOGLE_GENAI_USE_VERTEXAI"]), ..GOOGLE_CLOUD },
+];
+
+pub(super) const OPENCODE: &[Service] = &[
+    Service { variables: &["OPENCODE_*"], hosts: &["models.dev"], ..VENDOR },
+    Service { selected_by: Selector::Provider(&["opencode"]), hosts: &["opencode.ai"], ..VENDOR },
+    Service { selected_by: Selector::Provider(&["anthropic"]), ..ANTHROPIC },
+    Service { selected_by: Selector::Provider(&["openai"]), ..OPENAI },
+    Service { selected_by: Selector::Provider(&["google"]), ..GEMINI_API },
+    Service { selected_by: Selector::Provider(&["amazon-bedrock"]), ..AWS },
+    Service { selected_by: Selector::Provider(&["azure"]), ..AZURE },
+    Service {
+        selected_by: Selector::Provider(&["google-vertex", "google-vertex-anthropic"]),
+        ..GOOGLE_CLOUD
+    },
+    Service {
+        selected_by: Selector::Provider(&["openrouter"]),
+        variables: &["OPENROUTER_API_KEY"],
+        hosts: &["openrouter.ai"],
+        ..VENDOR
+    },
+];
+
+pub(super) const OPENCLAW: &[Service] = &[Service { variables: &["OPENCLAW_*"], ..VENDOR }];

@@ -1,0 +1,126 @@
+//! The set of agents that a run may use, looked up by name or pod. `plan` resolves a task's `agent` with it, and
+//! `pool` takes its agents from it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::agent::{Agent, secrets_of};
+use super::permissions::Permissions;
+use super::presets::{self, SCRIPTED};
+use crate::ids::AgentName;
+use crate::secrets::Secrets;
+
+/// All the agents that a run may use, and the permission rules for them.
+#[derive(Clone, Debug)]
+pub struct Agents {
+    /// The agents of the file, in its order, followed by the remaining built-in ones.
+    pub(super) all: Vec<Arc<Agent>>,
+    /// How many of `all` come from the file.
+    pub(super) declared: usize,
+    pub permissions: Permissions,
+    /// The file that was read, and its text.
+    pub file: Option<(PathBuf, String)>,
+    /// Set if the run uses workers: the agents that they have offered so far. Any other name is accepted too, because
+    /// a worker that offers it may still join.
+    pub(super) others: Option<Offered>,
+}
+
+/// The agents that workers offer, each with its pods.
+pub type Offered = Vec<(AgentName, Vec<String>)>;
+
+impl Agents {
+    pub fn get(&self, name: &AgentName) -> Option<&Arc<Agent>> {
+        self.all.iter().find(|agent| agent.name == *name)
+    }
+
+    /// The agents of the file, followed by the built-in ones.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.all.iter()
+    }
+
+    /// The agents that the user means to use: those in the file, and the installed built-in ones that call a model.
+    pub fn in_use(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        let (declared, built_in) = self.all.split_at(self.declared);
+        declared.iter().chain(
+            built_in
+                .iter()
+                .filter(|agent| agent.preset.name != SCRIPTED && agent.executable().is_ok()),
+        )
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        secrets_of(&self.all)
+    }
+
+    /// The agent of that name, or the members of that pod.
+    pub fn resolve(&self, name: &str) -> Vec<AgentName> {
+        let named = |agent: &&Arc<Agent>| {
+            agent.name.as_str() == name || agent.pods.iter().any(|pod| pod == name)
+        };
+        let mut found: Vec<_> =
+            self.all.iter().filter(named).map(|agent| agent.name.clone()).collect();
+        for (agent, _) in
+            self.others.iter().flatten().filter(|(_, pods)| pods.iter().any(|pod| pod == name))
+        {
+            found.extend((!found.contains(agent)).then(|| agent.clone()));
+        }
+        let may_come = found.is_empty() && self.admits_others() && !name.trim().is_empty();
+        found.into_iter().chain(may_come.then(|| AgentName::new(name))).collect()
+    }
+
+    pub fn pods_of(&self, name: &AgentName) -> std::collections::BTreeSet<String> {
+        let offered = self
+            .others
+            .iter()
+            .flatten()
+            .filter(|(agent, _)| agent == name)
+            .flat_map(|(_, pods)| pods);
+        self.get(name).into_iter().flat_map(|agent| &agent.pods).chain(offered).cloned().collect()
+    }
+
+    pub fn admit_others(&mut self, offered: Offered) {
+        self.others = Some(offered);
+    }
+
+    pub fn admits_others(&self) -> bool {
+        self.others.is_some()
+    }
+
+    /// Whether an agent or pod of this name is defined here, or was offered.
+    pub fn knows(&self, name: &str) -> bool {
+        self.names().any(|known| known == name)
+    }
+
+    /// An agent that only supplies the sandbox settings for checking, on this machine, the work that `name` did on a
+    /// worker. It is never started.
+    pub fn stand_in(&self, name: &AgentName) -> Arc<Agent> {
+        let blank = Agent::from_preset(name.as_str(), presets::custom());
+        Arc::new(match self.get(name) {
+            Some(own) => Agent { sandbox: own.sandbox, access: own.access.clone(), ..blank },
+            None => blank,
+        })
+    }
+
+    /// The names of all agents and pods, including those that workers offer.
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        let pods = self.all.iter().flat_map(|agent| &agent.pods).map(String::as_str);
+        let others = self
+            .others
+            .iter()
+            .flatten()
+            .flat_map(|(name, pods)| pods.iter().map(String::as_str).chain([name.as_str()]));
+        self.all.iter().map(|agent| agent.name.as_str()).chain(pods).chain(others)
+    }
+
+    /// The agent for a task that names none. With none installed it is the first built-in one,
+    /// so that the error says how to install that.
+    pub fn default_agent(&self) -> AgentName {
+        let offered = self.others.iter().flatten().map(|(name, _)| name);
+        self.in_use()
+            .map(|agent| &agent.name)
+            .chain(offered)
+            .next()
+            .unwrap_or(&self.all[0].name)
+            .clone()
+    }
+}

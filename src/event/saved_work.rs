@@ -1,0 +1,13 @@
+//! The commits that hold a task's work. `git` makes them, and the `work_saved` event records them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Oid;
+
+/// A task's work, saved as a snapshot of its worktree. The task's change is the diff from `base` to `commit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub base: Oid,
+    pub commit: Oid,
+    pub r#ref: String,
+}

@@ -1,0 +1,240 @@
+//! The ids of runs, tasks, agents and commits, the names that mail reserves, and the branch and ref names that are
+//! built from ids. Nearly every module uses them.
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// The two members of every run's mail that are not tasks.
+pub const ORCHESTRATOR: &str = "orchestrator";
+pub const USER: &str = "user";
+
+/// The inboxes that belong to no member. The work queue, the chat and the stream are computed from their messages.
+pub const QUEUE: &str = "_queue";
+pub const CHAT: &str = "_chat";
+pub const STREAM: &str = "_stream";
+pub const CHANNELS: [&str; 3] = [QUEUE, CHAT, STREAM];
+
+/// The id of a permission request or question. It is unique within a run.
+pub type RequestId = u64;
+
+/// This leaves room for a suffix within the usual limit of 255 bytes for a file name.
+const LONGEST_NAME: usize = 120;
+
+macro_rules! name_type {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    };
+}
+
+name_type!(
+    /// The id of a run. It can be used in a branch name and a file name without escaping.
+    RunId
+);
+name_type!(
+    /// The id of a task, which may be any text. Use [`TaskId::escaped`] in a path or a ref.
+    TaskId
+);
+name_type!(
+    /// The name of an agent in `agents.toml`, or of a built-in one.
+    AgentName
+);
+name_type!(
+    /// The full hash of a git commit or tree.
+    Oid
+);
+
+impl RunId {
+    /// The branch that the run's tasks land on.
+    pub fn branch(&self) -> String {
+        format!("orchestrate/{self}")
+    }
+
+    /// The prefix of the branches that tasks get with `branches = "per-task"`.
+    pub fn task_branches(&self) -> String {
+        format!("orchestrate-task/{self}")
+    }
+
+    pub fn task_branch(&self, task: &TaskId) -> String {
+        format!("{}/{}", self.task_branches(), task.escaped())
+    }
+
+    /// The ref under which the run's record is pushed to a git remote.
+    pub fn state_ref(&self) -> String {
+        format!("refs/orchestrate/_state/{self}")
+    }
+
+    /// The prefix of every ref that holds this run's work.
+    pub fn work_refs(&self) -> String {
+        format!("refs/orchestrate/_work/{self}")
+    }
+
+    /// The prefix of the refs that keep what snapshots left out. They are never pushed.
+    pub fn left_out_refs(&self) -> String {
+        format!("refs/orchestrate/_left-out/{self}")
+    }
+
+    /// The ref that holds the snapshots of one attempt.
+    pub fn work_ref(&self, task: &TaskId, attempt: u32) -> String {
+        format!("{}/{}/{attempt}", self.work_refs(), task.escaped())
+    }
+
+    /// The ref for work that a worker delivered after its lease had ended.
+    pub fn late_ref(&self, task: &TaskId, lease: &str) -> String {
+        format!("{}/{}/late-{}", self.work_refs(), task.escaped(), &digest(lease.as_bytes())[..8])
+    }
+
+    /// Makes a valid id such as `login-3` from any plan name.
+    pub fn numbered(plan_name: &str, number: impl fmt::Display) -> Self {
+        let words = plan_name.split(|letter: char| !letter.is_alphanumeric());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let stem: String = words.join("-").to_lowercase().chars().take(24).collect();
+        let stem = if stem.is_empty() { "run" } else { stem.trim_end_matches('-') };
+        Self(format!("{stem}-{number}").into())
+    }
+}
+
+impl FromStr for RunId {
+    type Err = String;
+
+    fn from_str(id: &str) -> Result<Self, String> {
+        let forbidden = |letter: char| {
+            letter.is_control() || letter.is_whitespace() || "/\\~^:?*[".contains(letter)
+        };
+        if !id.starts_with(char::is_alphanumeric) {
+            Err("a run id starts with a letter or digit".into())
+        } else if let Some(letter) = id.chars().find(|&letter| forbidden(letter)) {
+            Err(format!("a run id names a git branch, so it cannot contain {letter:?}"))
+        } else if id.contains("..")
+            || id.contains("@{")
+            || id.ends_with('.')
+            || id.ends_with(".lock")
+        {
+            Err("a run id names a git branch: no `..` or `@{` in it, no `.` or `.lock` last".into())
+        } else if id.len() > LONGEST_NAME {
+            Err(format!("a run id has at most {LONGEST_NAME} bytes"))
+        } else {
+            Ok(Self(id.into()))
+        }
+    }
+}
+
+impl TaskId {
+    pub fn new(id: &str) -> Self {
+        Self(id.into())
+    }
+
+    /// The id as one component of a path or ref. Different ids give different results, and plain ids are unchanged.
+    pub fn escaped(&self) -> String {
+        let id = self.as_str();
+        let dots_are_safe = !id.contains("..") && !id.ends_with('.') && !id.ends_with(".lock");
+        let mut escaped = String::new();
+        for (position, letter) in id.char_indices() {
+            if escaped.len() > LONGEST_NAME {
+                return format!("{escaped}+{}", digest(id.as_bytes()));
+            }
+            let safe_inside = letter == '-' || (letter == '.' && dots_are_safe);
+            if letter.is_alphanumeric() || letter == '_' || (position > 0 && safe_inside) {
+                escaped.push(letter);
+            } else {
+                for byte in letter.encode_utf8(&mut [0; 4]).bytes() {
+                    let _ = write!(escaped, "%{byte:02X}");
+                }
+            }
+        }
+        escaped
+    }
+}
+
+impl AgentName {
+    pub fn new(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl Oid {
+    pub fn new(hash: &str) -> Self {
+        Self(hash.into())
+    }
+
+    /// The git revision that names this commit's first parent. It is not a hash.
+    pub fn parent(&self) -> Self {
+        Self(format!("{self}^").into())
+    }
+
+    /// Whether this really is a full hash. Use it to validate a value that came from another machine.
+    pub fn is_hash(&self) -> bool {
+        [40, 64].contains(&self.0.len()) && self.0.bytes().all(|digit| digit.is_ascii_hexdigit())
+    }
+
+    pub fn short(&self) -> &str {
+        self.0.get(..9).unwrap_or(&self.0)
+    }
+}
+
+/// A short hash of `bytes`, as sixteen hex digits. It is stored, so it must be the same in every version.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(&Sha256::digest(bytes)[..8])
+}
+
+/// Fails if `id` is not allowed as the id of a task.
+pub fn check_id(id: &str) -> Result<(), String> {
+    if id.is_empty() || id.trim() != id || id.contains(char::is_control) {
+        Err("a task id is one line of printable text, with no space at either end".into())
+    } else if [ORCHESTRATOR, USER].contains(&id) || CHANNELS.contains(&id) {
+        Err(format!("`{id}` is reserved, as a member of every run's mail; rename this task"))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn task_ids_escape_to_one_safe_component() {
+        for (id, escaped) in [
+            ("api-v1.2", "api-v1.2"),
+            ("登录", "登录"),
+            ("-rf a/b", "%2Drf%20a%2Fb"),
+            ("..", "%2E%2E"),
+            ("x.lock", "x%2Elock"),
+            ("a%2Fb", "a%252Fb"),
+        ] {
+            assert_eq!(TaskId::new(id).escaped(), escaped);
+        }
+    }
+
+    #[test]
+    fn long_task_ids_stay_short_and_distinct() {
+        let escape = |end| TaskId::new(&format!("{}{end}", "长".repeat(200))).escaped();
+        assert!(escape("a").len() < 200);
+        assert_ne!(escape("a"), escape("b"));
+    }
+
+    #[test]
+    fn a_numbered_run_id_is_valid_for_any_plan_name() {
+        for (name, id) in [("Add Login!", "add-login-2"), ("../", "run-2"), ("登录", "登录-2")]
+        {
+            assert_eq!(Ok(RunId::numbered(name, 2)), id.parse());
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The channels between the dispatcher and a job that it runs, such as an attempt or a landing. Events and questions
+//! go up to the dispatcher, and a stop signal comes down.
+
+mod reporter;
+mod stop_signal;
+
+pub use reporter::{Answer, Question, Report, Reporter};
+pub use stop_signal::{Stop, StopSignal};

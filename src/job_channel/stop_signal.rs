@@ -1,0 +1,46 @@
+//! Tells a job to stop its turns, or everything. The dispatcher sends the signal, and `attempt`, `merge_queue`,
+//! `checks` and `process` watch it while they wait.
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+/// How much of a job must stop. A stronger request replaces a weaker one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stop {
+    Nothing,
+    /// Stop the agents' turns, which cost money. The work of finished turns is still checked.
+    Turns,
+    Everything,
+}
+
+/// The receiving end of a request to stop, which a job can poll or wait for.
+#[derive(Clone)]
+pub struct StopSignal(watch::Receiver<Stop>);
+
+impl StopSignal {
+    pub fn channel() -> (watch::Sender<Stop>, Self) {
+        let (sender, receiver) = watch::channel(Stop::Nothing);
+        (sender, Self(receiver))
+    }
+
+    pub fn of(sender: &watch::Sender<Stop>) -> Self {
+        Self(sender.subscribe())
+    }
+
+    pub fn has_reached(&self, level: Stop) -> bool {
+        *self.0.borrow() >= level
+    }
+
+    pub async fn reached(&self, level: Stop) {
+        let _ = self.0.clone().wait_for(|stop| *stop >= level).await;
+    }
+
+    /// Runs `work` to its end, unless the stop reaches `level` first. Then it drops `work` and returns `None`.
+    pub async fn unless<T>(&self, level: Stop, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.reached(level) => None,
+            result = work => Some(result),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The `Plan` type and the settings of its tables. `read_plan` builds it, the `plan_loaded` event stores it, and the
+//! whole run reads it. These types are part of the stored format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::check::{Check, TestOptions};
+use super::task::{Action, Task};
+use crate::agents::Permissions;
+use crate::config::Access;
+use crate::ids::AgentName;
+
+pub const MOST_TASKS: usize = 100_000;
+
+/// A validated plan, with its defaults applied and its prompt files read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub name: String,
+    pub goal: Option<String>,
+    /// Every task comes after those that it needs.
+    pub tasks: Vec<Arc<Task>>,
+    /// The settings from `[defaults]` that a task gets when it is added during the run.
+    pub defaults: Option<Arc<Task>>,
+    pub merge: Merge,
+    pub workspace: Workspace,
+    pub budget: Budget,
+    pub deliver: Deliver,
+    /// The plan's variables. They are kept for tasks with `for_each`, which are filled in once their items are known.
+    pub vars: BTreeMap<String, String>,
+    /// The agents that split a goal into tasks. If this is empty, the goal's own agents do it.
+    pub planner: Vec<AgentName>,
+    /// How many items of each group to run, from `--limit`.
+    #[serde(rename = "sample")]
+    pub sample: Option<usize>,
+    /// Permission rules that tighten those of `agents.toml`.
+    pub deny: Vec<String>,
+    pub ask: Vec<String>,
+}
+
+/// The plan's `[merge]` table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Merge {
+    pub verify: Option<Vec<String>>,
+    pub r#final: Option<Vec<String>>,
+    pub reruns: u32,
+    pub timeout: Duration,
+    #[serde(default)]
+    pub tests: TestOptions,
+}
+
+/// The plan's `[workspace]` table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Workspace {
+    pub copy: Vec<String>,
+    pub setup: Vec<String>,
+    pub setup_when: Vec<String>,
+    pub submodules: bool,
+    /// Whether tasks run in the project's own folder, without git or worktrees.
+    pub shared: bool,
+    /// The sandbox keys. Their paths may start with `~`, or be relative to the project's root.
+    #[serde(default, skip_serializing_if = "Access::is_empty")]
+    pub access: Access,
+}
+
+/// The plan's `[budget]` table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    pub usd: Option<f64>,
+    pub tokens: Option<u64>,
+    pub time: Option<Duration>,
+}
+
+/// The plan's `[deliver]` table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Deliver {
+    pub per_task: bool,
+    pub on_task: Vec<String>,
+    pub on_finish: Vec<String>,
+}
+
+impl Plan {
+    /// Whether `task` is a prompt whose result neither its own checks nor those of `[merge]` would test.
+    pub fn leaves_unchecked(&self, task: &Task) -> bool {
+        let merge_checks = self.merge.verify.iter().chain(&self.merge.r#final).flatten();
+        matches!(task.action, Action::Prompt(_))
+            && task.check_commands().chain(merge_checks).next().is_none()
+    }
+
+    /// The agents that may split the goal of `task`.
+    pub fn planners_of<'a>(&'a self, task: &'a Task) -> &'a [AgentName] {
+        if self.planner.is_empty() { &task.agents } else { &self.planner }
+    }
+}
+
+impl Merge {
+    /// Turns `commands`, which come from `verify` or `final`, into checks.
+    pub fn checks<'a>(&self, commands: impl IntoIterator<Item = &'a String>) -> Vec<Check> {
+        let check = |command: &String| Check {
+            command: command.clone(),
+            owner: None,
+            is_unconfined: false,
+            is_from_user: true,
+            timeout: self.timeout,
+            dir: None,
+            tests: self.tests.clone(),
+        };
+        commands.into_iter().map(check).collect()
+    }
+}
+
+impl Permissions {
+    /// Adds the rules of the plan's own `[permissions]`.
+    pub fn tightened_by(self, plan: &Plan) -> Self {
+        self.tightened(&plan.deny, &plan.ask)
+    }
+}

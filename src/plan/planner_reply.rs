@@ -1,0 +1,111 @@
+//! Reads the tasks that a planner writes for a goal, validates them like a plan file, and holds them to the goal's
+//! own limits. `attempt` calls it to read the reply, and `schedule` to add the tasks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::read_task::{Context, TaskKeys, read_tasks};
+use super::task::{Changes, Parent, Task};
+use crate::agents::Agents;
+use crate::config::{Diagnostics, Source, Table};
+use crate::text;
+
+/// The keys that a planner may not set. They would let it read the user's files into a prompt, raise a limit, loosen
+/// a check, or plan without end.
+const WITHHELD_KEYS: [&str; 12] = [
+    "allow_secrets",
+    "prompt_file",
+    "goal",
+    "for_each",
+    "retries",
+    "timeout",
+    "idle_timeout",
+    "dir",
+    "test_report",
+    "known_failures",
+    "check_changes",
+    "sandbox",
+];
+
+/// Reads the tasks in a planner's `toml`. The error describes every problem with it.
+pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
+    let source = Source::new("your reply".as_ref(), toml.to_owned());
+    let tasks = source.parse().map(|entries| {
+        let mut top = Table::new(&source, &entries);
+        for field in top.fields().filter(|field| field.key != "tasks") {
+            field
+                .name()
+                .reject(format!("a planner can write only [tasks.*], not `{}`", field.key), None);
+        }
+        let tables = top
+            .fields()
+            .filter(|field| field.key == "tasks" && field.is_table())
+            .filter_map(|field| field.table());
+        let tasks = tables
+            .flat_map(|tasks| tasks.fields())
+            .filter(|task| task.is_table())
+            .filter_map(|task| task.table());
+        let withheld: Vec<_> = tasks
+            .flat_map(|task| task.fields())
+            .filter(|field| WITHHELD_KEYS.contains(&field.key))
+            .collect();
+        for field in &withheld {
+            field.name().reject(format!("a planner cannot set `{}`", field.key), None);
+        }
+        if !withheld.is_empty() {
+            return Vec::new();
+        }
+        let context = Context {
+            source: &source,
+            agents: Some(agents),
+            vars: &BTreeMap::new(),
+            is_template: false,
+        };
+        read_tasks(&mut top, &TaskKeys::default(), &context).unwrap_or_else(|| {
+            source.report(0..0, "the plan is empty: it has no tasks", None);
+            Vec::new()
+        })
+    });
+    Diagnostics::check([&source]).map_err(|problems| text::printable(&problems.to_string()))?;
+    Ok(tasks.into_iter().flatten().map(Arc::unwrap_or_clone).collect())
+}
+
+/// Applies the keys of `goal` to one of its planned tasks. The goal may have been edited since it was split.
+pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
+    let both = |goals: &[String], own: &[String]| {
+        goals.iter().chain(own.iter().filter(|it| !goals.contains(it))).cloned().collect()
+    };
+    let is_work = !planned.is_command();
+    Task {
+        // A task that needs a sibling already waits for the goal's needs, through that sibling.
+        needs: if planned.needs.is_empty() { goal.needs.clone() } else { planned.needs.clone() },
+        agents: if planned.agents.is_empty() && is_work {
+            goal.agents.clone()
+        } else {
+            planned.agents.clone()
+        },
+        verify: both(goal.verify_of_parts(), &planned.verify),
+        agents_checks: planned
+            .check_commands()
+            .filter(|it| !goal.verify_of_parts().contains(it))
+            .cloned()
+            .collect(),
+        changes: if goal.changes == Changes::Required { planned.changes } else { goal.changes },
+        dir: goal.dir.clone(),
+        tests: goal.tests.clone(),
+        check_changes: goal.check_changes,
+        within: goal.writes.clone(),
+        protect: both(&goal.protect, &planned.protect),
+        allow_secrets: goal.allow_secrets.clone(),
+        read_first: both(if is_work { &goal.read_first } else { &[] }, &planned.read_first),
+        locks: both(&goal.locks, &planned.locks),
+        review: goal.review.clone().or(planned.review.clone()),
+        race: is_work && (goal.race || planned.race),
+        prove: goal.prove.clone().filter(|_| is_work).or(planned.prove.clone()),
+        retries: goal.retries,
+        timeout: goal.timeout,
+        idle_timeout: goal.idle_timeout,
+        parent: Some(Parent::Goal(goal.id.clone())),
+        ..planned.clone()
+    }
+}

@@ -1,0 +1,352 @@
+//! The `Task` type, the values of its keys, and the hash that says whether it has changed. `read_task` builds it,
+//! and `schedule` and `attempt` act on it. These types are part of the stored format.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::check::{Check, CheckChangePolicy, CheckKey, KnownFailures, TestOptions};
+use crate::ids::{AgentName, TaskId, digest};
+use crate::secrets::Secrets;
+use crate::text;
+
+/// One task, with `[defaults]` applied. Most fields hold the key of the same name in `plan.toml`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub title: Option<String>,
+    pub action: Action,
+    pub needs: Vec<TaskId>,
+    /// The agents that may do the task, in order of preference and with pods expanded. Empty for a `run` task.
+    pub agents: Vec<AgentName>,
+    pub outputs: Vec<String>,
+    pub verify: Vec<String>,
+    /// The folder that its commands run in, if that is not the project's root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
+    #[serde(default)]
+    pub tests: TestOptions,
+    #[serde(default)]
+    pub check_changes: CheckChangePolicy,
+    pub changes: Changes,
+    /// `None` lets the task change anything that is not protected.
+    pub writes: Option<Vec<String>>,
+    pub protect: Vec<String>,
+    /// Globs of the files that may hold secrets, such as test fixtures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_secrets: Vec<String>,
+    pub read_first: Vec<String>,
+    pub retries: u32,
+    pub timeout: Duration,
+    pub idle_timeout: Duration,
+    pub review: Option<Reviewer>,
+    pub race: bool,
+    pub prove: Option<Prove>,
+    pub for_each: Option<ForEach>,
+    pub locks: Vec<String>,
+    pub approve: bool,
+    pub wait_for: Vec<String>,
+    /// The check commands that an agent wrote, or could influence through an item.
+    #[serde(rename = "agents_checks", default, skip_serializing_if = "Vec::is_empty")]
+    pub agents_checks: Vec<String>,
+    /// Whether the task has `sandbox = "off"`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub runs_as_user: bool,
+    /// For a task that a planner wrote: the `writes` of its goal, which apply in addition to its own.
+    #[serde(rename = "within")]
+    pub within: Option<Vec<String>>,
+    /// `None` for a task that is written in the plan itself.
+    pub parent: Option<Parent>,
+}
+
+/// The task that another task was created from, and in what way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Parent {
+    Group(TaskId),
+    Goal(TaskId),
+    Race(TaskId),
+    /// The parent added the task to the work queue.
+    Queue(TaskId),
+}
+
+/// Who reviews a task's work before it lands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reviewer {
+    User,
+    Agents(Vec<AgentName>),
+}
+
+/// A task's `prove`: the command `run` must fail with only the changes to `tests`, and pass with the whole work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prove {
+    pub tests: Vec<String>,
+    pub run: String,
+}
+
+/// A task's `for_each`, which makes it a group with one task for each item.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForEach {
+    pub source: ItemSource,
+    /// The field that identifies an item that is an object.
+    pub key: Option<String>,
+    pub allow_empty: bool,
+}
+
+/// Where the items of `for_each` come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ItemSource {
+    List(Vec<Value>),
+    Glob(Vec<String>),
+    Command(String),
+}
+
+/// What a task with `for_each` or `goal` was split into.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Parts {
+    Items(Vec<Value>),
+    /// The planner's tasks, and the TOML in which it gave them.
+    Planned {
+        tasks: Vec<Task>,
+        toml: String,
+    },
+}
+
+/// What a task does: it prompts an agent, runs a command, or has a planner split a goal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Prompt(String),
+    Run(String),
+    /// `verify` is the one from `[defaults]`. Every part of the goal must pass it in addition to its own.
+    Goal {
+        goal: String,
+        verify: Vec<String>,
+    },
+}
+
+/// A task's `changes`: whether it must, may or must not change files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Changes {
+    Required,
+    Optional,
+    None,
+}
+
+impl Parent {
+    pub fn task(&self) -> &TaskId {
+        let (Self::Group(task) | Self::Goal(task) | Self::Race(task) | Self::Queue(task)) = self;
+        task
+    }
+}
+
+impl Action {
+    pub fn text(&self) -> &str {
+        let (Self::Prompt(text) | Self::Run(text) | Self::Goal { goal: text, .. }) = self;
+        text
+    }
+}
+
+impl Task {
+    /// Makes a task whose other keys all have their built-in defaults.
+    pub fn new(id: TaskId, action: Action) -> Self {
+        Self {
+            id,
+            title: None,
+            changes: if matches!(action, Action::Run(_)) {
+                Changes::Optional
+            } else {
+                Changes::Required
+            },
+            action,
+            needs: Vec::new(),
+            agents: Vec::new(),
+            outputs: Vec::new(),
+            verify: Vec::new(),
+            dir: None,
+            tests: TestOptions::default(),
+            check_changes: CheckChangePolicy::default(),
+            writes: None,
+            protect: Vec::new(),
+            allow_secrets: Vec::new(),
+            read_first: Vec::new(),
+            retries: 2,
+            timeout: Duration::from_secs(3600),
+            idle_timeout: Duration::from_secs(600),
+            review: None,
+            race: false,
+            prove: None,
+            for_each: None,
+            locks: Vec::new(),
+            approve: false,
+            wait_for: Vec::new(),
+            agents_checks: Vec::new(),
+            runs_as_user: false,
+            within: None,
+            parent: None,
+        }
+    }
+
+    /// A hash of the keys that decide the task's result. It is stored in events and in `Orchestrate-Spec`.
+    ///
+    /// Its title, agents, reviewer, limits and waits are left out, so that changing them repeats
+    /// no landed work.
+    pub fn spec(&self) -> String {
+        let Self {
+            action,
+            needs,
+            outputs,
+            verify,
+            changes,
+            writes,
+            protect,
+            read_first,
+            prove,
+            ..
+        } = self;
+        let spec = serde_json::json!([
+            action, needs, outputs, verify, changes, writes, protect, read_first, prove
+        ]);
+        // `dir` counts only where it is set, so that a task without one has the hash that it always had.
+        digest(format!("{spec}{}", self.dir.as_deref().unwrap_or_default()).as_bytes())
+    }
+
+    /// Whether `other` asks for the same work as this task, but checks it differently.
+    pub fn differs_only_in_checks(&self, other: &Self) -> bool {
+        // A `run` command does its work in `dir`.
+        let dir = if self.is_command() { &self.dir } else { &other.dir };
+        let with_its_checks = Self {
+            verify: other.verify.clone(),
+            prove: other.prove.clone(),
+            dir: dir.clone(),
+            ..self.clone()
+        };
+        with_its_checks.spec() == other.spec()
+            && (self.spec() != other.spec()
+                || (&self.tests, self.check_changes) != (&other.tests, other.check_changes)
+                || self.allow_secrets != other.allow_secrets)
+    }
+
+    /// A hash of the keys that decide how the task is split. Its stored parts are kept while this stays the same.
+    pub fn parts_spec(&self) -> String {
+        let source = self.for_each.as_ref().map(|for_each| &for_each.source);
+        let goal = self.is_goal().then(|| self.action.text());
+        let lists_by_command = matches!(source, Some(ItemSource::Command(_)));
+        let dir = self.dir.as_deref().filter(|_| lists_by_command).unwrap_or_default();
+        digest(format!("{}{dir}", serde_json::json!([source, goal])).as_bytes())
+    }
+
+    /// One line that says what the task does: the subject of its commit.
+    pub fn subject(&self) -> String {
+        self.subject_with(&Secrets::default())
+    }
+
+    /// The commit subject with `secrets` redacted. Redaction comes before shortening, or part of a secret could remain.
+    pub fn subject_with(&self, secrets: &Secrets) -> String {
+        if let Some(title) = &self.title {
+            return text::line(&secrets.redact(title), 200);
+        }
+        let first_line = self.action.text().trim_start().lines().next().unwrap_or_default();
+        text::line(&secrets.redact(&format!("{}: {first_line}", self.id)), 72)
+    }
+
+    /// The id that agents, commands and refs see: each entrant of a race works as the task itself.
+    pub fn public_id(&self) -> &TaskId {
+        self.races_for().unwrap_or(&self.id)
+    }
+
+    /// The task that this one races for, if it is an entrant of a race.
+    pub fn races_for(&self) -> Option<&TaskId> {
+        match &self.parent {
+            Some(Parent::Race(task)) => Some(task),
+            _ => None,
+        }
+    }
+
+    /// The task with `for_each` that this one is an item of.
+    pub fn group(&self) -> Option<&TaskId> {
+        match &self.parent {
+            Some(Parent::Group(task)) => Some(task),
+            _ => None,
+        }
+    }
+
+    pub fn is_command(&self) -> bool {
+        matches!(self.action, Action::Run(_))
+    }
+
+    pub fn is_goal(&self) -> bool {
+        matches!(self.action, Action::Goal { .. })
+    }
+
+    /// For a goal, the commands that each of its parts must pass. Empty for any other task.
+    pub fn verify_of_parts(&self) -> &[String] {
+        if let Action::Goal { verify, .. } = &self.action { verify } else { &[] }
+    }
+
+    /// Whether its work is done by other tasks, which it is split into.
+    pub fn has_parts(&self) -> bool {
+        self.for_each.is_some() || self.is_goal()
+    }
+
+    /// Whether it is a `run` task that the user wrote, as opposed to one that a planner wrote.
+    pub fn is_users_command(&self) -> bool {
+        self.is_command() && !self.is_planned()
+    }
+
+    /// Whether its commands run outside the sandbox.
+    pub fn is_unconfined(&self) -> bool {
+        self.runs_as_user && self.is_users_command()
+    }
+
+    /// Whether a planner wrote it, as a part of a goal.
+    pub fn is_planned(&self) -> bool {
+        matches!(self.parent, Some(Parent::Goal(_)))
+    }
+
+    /// The commands that the work must pass: those of `verify`, then the `run` of `prove`.
+    pub fn check_commands(&self) -> impl Iterator<Item = &String> {
+        let proof =
+            self.prove.iter().map(|prove| &prove.run).filter(|run| !self.verify.contains(run));
+        self.verify.iter().chain(proof)
+    }
+
+    pub fn checks(&self) -> impl Iterator<Item = Check> {
+        self.check_commands().map(|command| {
+            let mut tests = self.tests.clone();
+            if self.prove.as_ref().is_some_and(|prove| prove.run == *command) {
+                tests.known_failures = KnownFailures::Deny;
+            }
+            Check {
+                command: command.clone(),
+                owner: Some(self.public_id().clone()),
+                is_unconfined: self.is_unconfined(),
+                is_from_user: !self.agents_checks.contains(command),
+                timeout: self.timeout,
+                dir: self.dir.clone(),
+                tests,
+            }
+        })
+    }
+
+    pub fn check_keys(&self) -> impl Iterator<Item = CheckKey> {
+        self.check_commands().map(|command| CheckKey::new(self.dir.as_deref(), command))
+    }
+
+    /// The agents that may work on the task, followed by those that may review it.
+    pub fn all_agents(&self) -> impl Iterator<Item = &AgentName> + Clone {
+        self.agents.iter().chain(self.reviewers())
+    }
+
+    pub fn reviewers(&self) -> &[AgentName] {
+        match &self.review {
+            Some(Reviewer::Agents(agents)) => agents,
+            _ => &[],
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Fills in `{{item}}`, `{{item.FIELD}}` and `{{vars.NAME}}`. A value is never read again as a template.
+//! The plan's readers call it, and so does `for_each` for each item.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::check::TestOptions;
+use super::shell_quoting::{self, Piece};
+use super::task::{Action, ItemSource, Prove, Task};
+use crate::text;
+
+/// The values that placeholders are replaced with.
+#[derive(Clone, Copy)]
+pub struct Values<'a> {
+    pub vars: &'a BTreeMap<String, String>,
+    pub item: Option<&'a Value>,
+}
+
+/// The text before the first placeholder, its name, and the text after it.
+fn next_placeholder(template: &str) -> Option<(&str, &str, &str)> {
+    template.match_indices('{').find_map(|(start, _)| {
+        let rest = template[start..].strip_prefix("{{")?;
+        let name = &rest
+            [..rest.find(|letter: char| !letter.is_alphanumeric() && !"_-.".contains(letter))?];
+        let after = rest[name.len()..].strip_prefix("}}")?;
+        let is_ours = name == "item"
+            || ["item.", "vars."].iter().any(|prefix| name.starts_with(prefix) && name != *prefix);
+        is_ours.then_some((&template[..start], name, after))
+    })
+}
+
+fn placeholders(template: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    std::iter::successors(next_placeholder(template), |(_, _, after)| next_placeholder(after))
+}
+
+pub fn mentions_item(template: &str) -> bool {
+    placeholders(template).any(|(_, name, _)| name.starts_with("item"))
+}
+
+/// The template with a plain word in place of each placeholder, so that the rest of it can be validated.
+pub fn without_placeholders(template: &str) -> String {
+    let end = placeholders(template).last().map_or(template, |(_, _, after)| after);
+    placeholders(template).flat_map(|(before, ..)| [before, "x"]).chain([end]).collect()
+}
+
+/// Turns `text` into a template that expands to `text` itself, provided that the variable `braces` is `{{`.
+pub fn escape(text: &str) -> String {
+    let end = placeholders(text).last().map_or(text, |(_, _, after)| after);
+    placeholders(text)
+        .flat_map(|(before, name, _)| [before, "{{vars.braces}}", name, "}}"])
+        .chain([end])
+        .collect()
+}
+
+/// A string as it is, and anything else as JSON.
+pub fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+impl Values<'_> {
+    /// Fails if the template uses an unknown variable. Placeholders for an item are not checked.
+    pub fn check(&self, template: &str) -> Result<(), String> {
+        let mut names = placeholders(template).map(|(_, name, _)| name);
+        names.try_for_each(|name| {
+            if name.starts_with("vars.") { self.look_up(name).map(drop) } else { Ok(()) }
+        })
+    }
+
+    pub fn text(&self, template: &str) -> Result<String, String> {
+        self.join(template, str::to_owned)
+    }
+
+    pub fn command(&self, template: &str) -> Result<String, String> {
+        shell_quoting::command(&self.pieces(template)?)
+    }
+
+    pub fn path(&self, template: &str) -> Result<String, String> {
+        self.text(template).map(|path| tidy(&path))
+    }
+
+    pub fn glob(&self, template: &str) -> Result<String, String> {
+        let literal = |value: &str| globset::escape(value).replace('\\', r"\\").replace(',', "[,]");
+        self.join(template, literal).map(|glob| tidy(&glob))
+    }
+
+    /// `task` with its placeholders filled in.
+    pub fn fill(&self, task: &Task) -> Result<Task, String> {
+        let each = |templates: &[String], fill: fn(&Self, &str) -> Result<String, String>| {
+            templates.iter().map(|template| fill(self, template)).collect::<Result<Vec<_>, _>>()
+        };
+        let prove = |prove: &Prove| {
+            Ok::<_, String>(Prove {
+                tests: each(&prove.tests, Self::glob)?,
+                run: self.command(&prove.run)?,
+            })
+        };
+        Ok(Task {
+            title: task.title.as_deref().map(|title| self.text(title)).transpose()?,
+            action: match &task.action {
+                Action::Prompt(prompt) => Action::Prompt(self.text(prompt)?),
+                Action::Run(command) => Action::Run(self.command(command)?),
+                Action::Goal { goal, verify } => {
+                    Action::Goal { goal: self.text(goal)?, verify: each(verify, Self::command)? }
+                }
+            },
+            outputs: each(&task.outputs, Self::path)?,
+            verify: each(&task.verify, Self::command)?,
+            agents_checks: each(&task.agents_checks, Self::command)?,
+            dir: task.dir.as_deref().map(|dir| self.path(dir)).transpose()?,
+            tests: TestOptions { report: each(&task.tests.report, Self::glob)?, ..task.tests },
+            writes: task.writes.as_deref().map(|writes| each(writes, Self::glob)).transpose()?,
+            protect: each(&task.protect, Self::glob)?,
+            allow_secrets: each(&task.allow_secrets, Self::glob)?,
+            read_first: each(&task.read_first, Self::path)?,
+            prove: task.prove.as_ref().map(prove).transpose()?,
+            locks: each(&task.locks, Self::text)?,
+            wait_for: each(&task.wait_for, Self::text)?,
+            for_each: None,
+            ..task.clone()
+        })
+    }
+
+    pub fn fill_source(&self, source: ItemSource) -> Result<ItemSource, String> {
+        Ok(match source {
+            ItemSource::Glob(globs) => ItemSource::Glob(
+                globs.iter().map(|glob| self.glob(glob)).collect::<Result<_, _>>()?,
+            ),
+            ItemSource::Command(command) => ItemSource::Command(self.command(&command)?),
+            list @ ItemSource::List(_) => list,
+        })
+    }
+
+    fn join(&self, template: &str, spell: impl Fn(&str) -> String) -> Result<String, String> {
+        let spell = |piece: &Piece| match piece {
+            Piece::Text(text) => (*text).to_owned(),
+            Piece::Value(value) => spell(value),
+        };
+        Ok(self.pieces(template)?.iter().map(spell).collect())
+    }
+
+    fn pieces<'t>(&self, template: &'t str) -> Result<Vec<Piece<'t>>, String> {
+        let (mut pieces, mut end) = (Vec::new(), template);
+        for (before, name, after) in placeholders(template) {
+            pieces.extend([Piece::Text(before), Piece::Value(self.look_up(name)?)]);
+            end = after;
+        }
+        pieces.push(Piece::Text(end));
+        Ok(pieces)
+    }
+
+    fn look_up(&self, name: &str) -> Result<String, String> {
+        if let Some(variable) = name.strip_prefix("vars.") {
+            let unknown = || {
+                format!(
+                    "unknown variable `{variable}`: set it under [vars], \
+                     or with --var {variable}=VALUE"
+                )
+            };
+            return self.vars.get(variable).cloned().ok_or_else(unknown);
+        }
+        let item = self.item.ok_or_else(|| {
+            format!("{{{{{name}}}}} has no value here: only a task with `for_each` has items")
+        })?;
+        let Some(field) = name.strip_prefix("item.") else { return Ok(as_text(item)) };
+        let nested = || field.split('.').try_fold(item, |value, name| value.get(name));
+        match item.get(field).or_else(nested) {
+            Some(Value::Null) => Ok(String::new()),
+            Some(value) => Ok(as_text(value)),
+            None => Err(format!(
+                "the item {} has no field `{field}`",
+                text::line(&item.to_string(), 200)
+            )),
+        }
+    }
+}
+
+/// Drops `./` and doubled slashes. A `..` is not resolved, so a path with one matches no file of the project.
+fn tidy(path: &str) -> String {
+    let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_value_comes_out_of_the_shell_as_it_went_in() {
+        let templates = [
+            "printf %s {{item}}",
+            "printf %s '{{item}}'",
+            "printf %s \"{{item}}\"",
+            "printf %s \"$(printf %s {{item}})\"",
+            "printf %s \"`printf %s '{{item}}'`\"",
+            "# it's a comment\nprintf %s {{item}}",
+            "sh -c 'printf %s {{item}}'",
+            "sh -ec 'printf %s \"{{item}}\"'",
+            "sh -c \"printf %s '{{item}}'\"",
+            "sh -c 'printf %s \"$1\"' - {{item}}",
+            "eval printf %s {{item}}",
+            "cat <<END\n{{item}}\nEND\n",
+            "cat >/dev/null <<'END'\nit's\nEND\nprintf %s {{item}}",
+        ];
+        let pieces = [
+            "$(touch x)",
+            "`id`",
+            "'",
+            "\"",
+            "\\",
+            "\n.",
+            " ",
+            "-",
+            "*",
+            "{{item}}",
+            "$HOME",
+            ";",
+            "é",
+            "a",
+            "#",
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        for (seed, template) in templates.iter().cycle().take(260).enumerate() {
+            let mut rng = fastrand::Rng::with_seed(seed as u64);
+            let item: String = (0..rng.usize(..5)).map(|_| rng.choice(pieces).unwrap()).collect();
+            let command = Values { vars: &BTreeMap::new(), item: Some(&item.clone().into()) }
+                .command(template)
+                .unwrap();
+            let output =
+                Command::new("sh").args(["-c", &command]).current_dir(&folder).output().unwrap();
+            assert_eq!(
+                String::from_utf8_lossy(&output.stdout).trim_end_matches('\n'),
+                item,
+                "{command}"
+            );
+        }
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_value_is_refused_where_it_cannot_be_kept_as_data() {
+        for template in [
+            "echo $(( {{item}} + 1 ))",
+            "(( {{item}} > 1 ))",
+            "[[ {{item}} -gt 1 ]]",
+            "echo ${x[{{item}}]}",
+            "echo ${x:{{item}}}",
+            "let x={{item}}",
+            "cat <<'END'\n{{item}}\nEND",
+        ] {
+            let fill = |item: &str| {
+                Values { vars: &BTreeMap::new(), item: Some(&item.into()) }.command(template)
+            };
+            assert!(fill("a[$(id)]").is_err() && fill("7").is_ok(), "{template}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The mailbox of one task: its unread messages, those recently delivered, and which of them start a turn.
+//! `schedule` puts messages in, and `attempt` delivers them to the agent.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::{Carrier, Message, Voice};
+
+/// After this many prompts with mail from other tasks, such mail starts no more turns. This ends loops between tasks.
+const MOST_TURNS_FOR_TASKS: u32 = 8;
+const MOST_REMEMBERED: usize = 20;
+
+/// The messages that were sent to one task.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Post {
+    /// The messages that have not been delivered yet, oldest first.
+    pub unread: Vec<Letter>,
+    /// The most recently delivered messages, to repeat to a new session that has not seen them.
+    #[serde(rename = "heard")]
+    pub heard: Vec<Letter>,
+    /// How many prompts have carried mail from other tasks.
+    turns_for_tasks: u32,
+}
+
+/// A message in a task's mailbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Letter {
+    pub message: Arc<Message>,
+    pub voice: Voice,
+    pub is_from_task: bool,
+    /// Whether its sender has been told that it was not delivered. It is still delivered if the task runs again.
+    pub is_returned: bool,
+}
+
+impl Post {
+    pub const LONGEST_BODY: usize = 16 << 10;
+    /// Mail beyond this many unread messages waits in the inbox file.
+    pub const MOST_UNREAD: usize = 1000;
+
+    /// The unread messages that must be delivered in a turn before the task may finish.
+    pub fn pressing(&self) -> impl Iterator<Item = &Letter> {
+        let may_loop = self.turns_for_tasks >= MOST_TURNS_FOR_TASKS;
+        self.unread.iter().filter(move |letter| {
+            !(letter.message.is_notice() || letter.is_returned || (letter.is_from_task && may_loop))
+        })
+    }
+
+    pub fn needs_a_turn(&self) -> bool {
+        self.pressing().next().is_some()
+    }
+
+    pub fn interrupts(&self) -> bool {
+        self.pressing().any(|letter| letter.voice == Voice::PersonNow)
+    }
+
+    /// The unread messages whose senders must be notified if the task takes no more turns.
+    pub fn unanswered(&self) -> impl Iterator<Item = &Letter> {
+        self.unread.iter().filter(|letter| !letter.is_returned && !letter.message.is_notice())
+    }
+
+    pub(super) fn deliver(&mut self, ids: &[String], carrier: &Carrier) {
+        let mut has_task_spoken = false;
+        for id in ids {
+            if let Some(position) = self.unread.iter().position(|it| it.message.id == *id) {
+                let letter = self.unread.remove(position);
+                has_task_spoken |= letter.is_from_task && !letter.message.is_notice();
+                self.heard.push(letter);
+            }
+        }
+        self.turns_for_tasks +=
+            u32::from(has_task_spoken && matches!(carrier, Carrier::Prompt { .. }));
+        while self.heard.len() > MOST_REMEMBERED {
+            // The person's instructions are the last to be forgotten.
+            let oldest_mail = self.heard.iter().position(|letter| letter.voice == Voice::Mail);
+            self.heard.remove(oldest_mail.unwrap_or(0));
+        }
+    }
+
+    pub(super) fn give_back(&mut self) {
+        self.unread.iter_mut().for_each(|letter| letter.is_returned = true);
+    }
+}

@@ -1,0 +1,200 @@
+//! Computes the items of the work queue from the messages in its inbox. `schedule` keeps the queue, and the `queue`
+//! operations read it.
+//!
+//! `task_assign` adds an item, `ack` claims it, `block` declines it, `handoff` passes it on and
+//! `close` ends it. Whoever appends one has checked it under the mailroom's lock.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::event::Message;
+use crate::text;
+
+const MOST_DECLINES: usize = 20;
+
+/// The items of the work queue, computed from the messages in its inbox by [`Self::apply`].
+#[derive(Default, Serialize, Deserialize)]
+pub struct Queue {
+    items: Vec<Item>,
+    positions: HashMap<String, usize>,
+}
+
+/// One piece of work in the queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub id: String,
+    pub state: ItemState,
+    pub subject: String,
+    pub body: String,
+    pub from: String,
+    /// The name of the token that a person added the item with.
+    pub by: Option<String>,
+    /// The name of the token that a person claimed or closed the item with.
+    pub owner_by: Option<String>,
+    pub created_at: String,
+    /// The member that it is offered to or claimed by, or the agent or pod that it is for.
+    pub owner: Option<String>,
+    /// The time at which the claim expires.
+    pub until: Option<Timestamp>,
+    /// The process whose exit ends the claim.
+    pub pid: Option<u32>,
+    /// The `verify` and `needs` of the task that the item becomes if it is assigned to an agent.
+    pub verify: Vec<String>,
+    pub needs: Vec<String>,
+    /// Who assigned the item to an agent.
+    pub assigned_by: Option<String>,
+    pub declines: Vec<Decline>,
+    /// The note from its latest handoff or its completion, or the reason that it is open again.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ItemState {
+    Open,
+    Offered,
+    Claimed,
+    /// It has become a task of the run with the same id, or will when the run continues.
+    Task,
+    Done,
+}
+
+/// Who declined an item, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decline {
+    pub by: String,
+    pub reason: String,
+}
+
+impl Queue {
+    /// Updates the queue with the next message of its inbox.
+    pub fn apply(&mut self, message: &Message) {
+        let id = message.field("item").unwrap_or(&message.id);
+        if message.r#type == "task_assign" && !self.positions.contains_key(id) {
+            self.positions.insert(id.into(), self.items.len());
+            return self.items.push(Item::new(id, message));
+        }
+        let Some(item) = self.positions.get(id).map(|&position| &mut self.items[position]) else {
+            return;
+        };
+        let said = Some(text::line(&message.body, 2000)).filter(|said| !said.is_empty());
+        match message.r#type.as_str() {
+            "ack" => {
+                item.pass_to(ItemState::Claimed, Some(&message.from));
+                item.owner_by = message.token().map(Into::into);
+                item.until = message.field("until").and_then(|until| until.parse().ok());
+                item.pid = message.more.get("pid").and_then(|pid| pid.as_u64()?.try_into().ok());
+            }
+            "block" => {
+                item.pass_to(ItemState::Open, None);
+                item.declines.truncate(MOST_DECLINES - 1);
+                let by = message.token().unwrap_or(&message.from).into();
+                let reason = said.unwrap_or_default();
+                item.declines.insert(0, Decline { by, reason });
+            }
+            "handoff" => {
+                item.address(message);
+                item.note = said;
+            }
+            "close" => {
+                item.pass_to(ItemState::Done, Some(&message.from));
+                item.owner_by = message.token().map(Into::into);
+                item.note = said;
+            }
+            _ => {}
+        }
+    }
+
+    /// The items as the messages left them. [`QueueItem::with_current_state`] also applies expired claims and ended tasks.
+    pub fn items(&self) -> &[Item] {
+        &self.items
+    }
+}
+
+impl Item {
+    fn new(id: &str, message: &Message) -> Self {
+        let list = |field| {
+            let list = message.more.get(field).cloned().unwrap_or_default();
+            serde_json::from_value(list).unwrap_or_default()
+        };
+        let mut item = Self {
+            id: id.into(),
+            state: ItemState::Open,
+            subject: text::line(&message.subject, 200),
+            body: message.text(),
+            from: message.from.clone(),
+            by: message.token().map(Into::into),
+            owner_by: None,
+            created_at: message.created_at.clone(),
+            owner: None,
+            until: None,
+            pid: None,
+            verify: list("verify"),
+            needs: list("needs"),
+            assigned_by: None,
+            declines: Vec::new(),
+            note: None,
+        };
+        item.address(message);
+        item
+    }
+
+    /// The item in its state at `now`: reopened if its claim has ended or its task did not land, and done if its task
+    /// landed. `has_landed` gives `None` unless the id is that of a task that has ended.
+    pub fn settled(
+        &self,
+        now: Timestamp,
+        has_landed: impl Fn(&str) -> Option<bool>,
+        is_alive: impl Fn(u32) -> bool,
+    ) -> Self {
+        let mut item = self.clone();
+        let owner = self.owner.as_deref().unwrap_or_default();
+        let reason = match (self.state, has_landed(&self.id)) {
+            (ItemState::Task, Some(true)) => return Self { state: ItemState::Done, ..item },
+            (ItemState::Task, Some(false)) => "its task did not land".into(),
+            (ItemState::Open | ItemState::Task | ItemState::Done, _) => return item,
+            _ if has_landed(owner).is_some() => format!("task {owner} ended without doing it"),
+            _ if self.until.is_some_and(|until| until <= now) => {
+                format!("the claim of {owner} ran out")
+            }
+            _ if self.pid.is_some_and(|pid| !is_alive(pid)) => {
+                format!("the process of {owner} has gone")
+            }
+            _ => return item,
+        };
+        item.pass_to(ItemState::Open, None);
+        Self { note: Some(reason), ..item }
+    }
+
+    /// The state in words, such as "open" or "claimed by api".
+    pub fn standing(&self) -> String {
+        let owner = self.owner_by.as_ref().or(self.owner.as_ref());
+        let owner = text::line(owner.map_or("", String::as_str), 100);
+        match self.state {
+            ItemState::Open => "open".into(),
+            ItemState::Offered => format!("offered to {owner}"),
+            ItemState::Claimed => format!("claimed by {owner}"),
+            ItemState::Task => format!("a task for {owner}"),
+            ItemState::Done => "done".into(),
+        }
+    }
+
+    /// Assigns the item to the agent that `message` names, or offers it to the member that it names, or else opens it.
+    fn address(&mut self, message: &Message) {
+        match (message.field("agent"), message.field("offer")) {
+            (Some(agent), _) => {
+                self.pass_to(ItemState::Task, Some(agent));
+                self.assigned_by = Some(message.from.clone());
+            }
+            (None, Some(member)) => self.pass_to(ItemState::Offered, Some(member)),
+            (None, None) => self.pass_to(ItemState::Open, None),
+        }
+    }
+
+    fn pass_to(&mut self, state: ItemState, owner: Option<&str>) {
+        (self.state, self.owner) = (state, owner.map(str::to_owned));
+        (self.until, self.pid, self.assigned_by, self.owner_by) = (None, None, None, None);
+    }
+}
