@@ -22,7 +22,7 @@ pub const CHANNELS: [&str; 3] = [QUEUE, CHAT, STREAM];
 pub type RequestId = u64;
 
 /// This leaves room for a suffix within the usual limit of 255 bytes for a file name.
-const LONGEST_NAME: usize = 120;
+const MAX_NAME_BYTES: usize = 120;
 
 macro_rules! name_type {
     ($(#[$doc:meta])* $name:ident) => {
@@ -103,7 +103,7 @@ impl RunId {
 
     /// Makes a valid id such as `login-3` from any plan name.
     pub fn numbered(plan_name: &str, number: impl fmt::Display) -> Self {
-        let words = plan_name.split(|letter: char| !letter.is_alphanumeric());
+        let words = plan_name.split(|character: char| !character.is_alphanumeric());
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
         let stem: String = words.join("-").to_lowercase().chars().take(24).collect();
         let stem = if stem.is_empty() { "run" } else { stem.trim_end_matches('-') };
@@ -115,21 +115,21 @@ impl FromStr for RunId {
     type Err = String;
 
     fn from_str(id: &str) -> Result<Self, String> {
-        let forbidden = |letter: char| {
-            letter.is_control() || letter.is_whitespace() || "/\\~^:?*[".contains(letter)
+        let forbidden = |character: char| {
+            character.is_control() || character.is_whitespace() || "/\\~^:?*[".contains(character)
         };
         if !id.starts_with(char::is_alphanumeric) {
             Err("a run id starts with a letter or digit".into())
-        } else if let Some(letter) = id.chars().find(|&letter| forbidden(letter)) {
-            Err(format!("a run id names a git branch, so it cannot contain {letter:?}"))
+        } else if let Some(character) = id.chars().find(|&character| forbidden(character)) {
+            Err(format!("a run id names a git branch, so it cannot contain {character:?}"))
         } else if id.contains("..")
             || id.contains("@{")
             || id.ends_with('.')
             || id.ends_with(".lock")
         {
             Err("a run id names a git branch: no `..` or `@{` in it, no `.` or `.lock` last".into())
-        } else if id.len() > LONGEST_NAME {
-            Err(format!("a run id has at most {LONGEST_NAME} bytes"))
+        } else if id.len() > MAX_NAME_BYTES {
+            Err(format!("a run id has at most {MAX_NAME_BYTES} bytes"))
         } else {
             Ok(Self(id.into()))
         }
@@ -146,15 +146,15 @@ impl TaskId {
         let id = self.as_str();
         let dots_are_safe = !id.contains("..") && !id.ends_with('.') && !id.ends_with(".lock");
         let mut escaped = String::new();
-        for (position, letter) in id.char_indices() {
-            if escaped.len() > LONGEST_NAME {
+        for (position, character) in id.char_indices() {
+            if escaped.len() > MAX_NAME_BYTES {
                 return format!("{escaped}+{}", digest(id.as_bytes()));
             }
-            let safe_inside = letter == '-' || (letter == '.' && dots_are_safe);
-            if letter.is_alphanumeric() || letter == '_' || (position > 0 && safe_inside) {
-                escaped.push(letter);
+            let safe_inside = character == '-' || (character == '.' && dots_are_safe);
+            if character.is_alphanumeric() || character == '_' || (position > 0 && safe_inside) {
+                escaped.push(character);
             } else {
-                for byte in letter.encode_utf8(&mut [0; 4]).bytes() {
+                for byte in character.encode_utf8(&mut [0; 4]).bytes() {
                     let _ = write!(escaped, "%{byte:02X}");
                 }
             }

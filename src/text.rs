@@ -9,24 +9,28 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 /// `text` without anything that could move the cursor, restyle a terminal or reorder a line.
 pub fn printable(text: &str) -> String {
     // Line by line, so that an unfinished escape sequence hides no more than its own line.
-    let letters = text
+    let characters = text
         .split_inclusive('\n')
         .flat_map(|line| anstream::adapter::strip_str(line).flat_map(str::chars));
-    letters.filter(|&letter| is_harmless(letter)).collect()
+    characters.filter(|&character| is_harmless(character)).collect()
 }
 
 /// Like [`printable`], but with each such character written as an escape, so that nothing is hidden.
 pub fn spelled_out(text: &str) -> String {
     text.chars()
-        .map(|letter| {
-            if is_harmless(letter) { letter.to_string() } else { letter.escape_debug().to_string() }
+        .map(|character| {
+            if is_harmless(character) {
+                character.to_string()
+            } else {
+                character.escape_debug().to_string()
+            }
         })
         .collect()
 }
 
-fn is_harmless(letter: char) -> bool {
-    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    matches!(letter, '\n' | '\t') || !(letter.is_control() || reorders)
+fn is_harmless(character: char) -> bool {
+    let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    matches!(character, '\n' | '\t') || !(character.is_control() || reorders)
 }
 
 /// `text` as one printable line of at most `columns`.
@@ -37,8 +41,8 @@ pub fn line(text: &str, columns: usize) -> String {
         return line;
     }
     let mut used = 1;
-    let fitting = line.chars().take_while(|letter| {
-        used += letter.width().unwrap_or(0);
+    let fitting = line.chars().take_while(|character| {
+        used += character.width().unwrap_or(0);
         used <= columns
     });
     fitting.chain(['…']).collect()
@@ -71,9 +75,9 @@ pub fn prefix_lines(prefix: &str, text: &str) -> String {
 }
 
 /// Joins the first items and counts the rest, as in "a, b, c and 4 more".
-pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+pub fn list(items: impl IntoIterator<Item = impl Display>, max_shown: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    let shown: Vec<_> = items.by_ref().take(max_shown).map(|item| item.to_string()).collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -96,7 +100,7 @@ pub fn duration(duration: Duration) -> String {
 
 /// Quotes `word` for a shell, unless it needs no quotes.
 pub fn shell_word(word: &str) -> String {
-    let plain = |letter: char| letter.is_alphanumeric() || "-_./:@+=,".contains(letter);
+    let plain = |character: char| character.is_alphanumeric() || "-_./:@+=,".contains(character);
     if !word.is_empty() && word.chars().all(plain) {
         word.to_owned()
     } else {
@@ -117,13 +121,13 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 /// `text` without the `user:password@` or `token@` of any URL in it. A bare name, as in
 /// `ssh://git@host`, stays.
 pub fn without_logins(text: &str) -> String {
-    const SHORTEST_TOKEN: usize = 20;
+    const MIN_TOKEN_LENGTH: usize = 20;
     let mut parts = text.split("://");
     let mut cleaned = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let authority = part.split(|it: char| "/\"<>".contains(it) || it.is_whitespace()).next();
         let login = authority.and_then(|it| Some(it.rsplit_once('@')?.0));
-        let secret = login.filter(|login| login.contains(':') || login.len() >= SHORTEST_TOKEN);
+        let secret = login.filter(|login| login.contains(':') || login.len() >= MIN_TOKEN_LENGTH);
         cleaned.push_str("://");
         cleaned.push_str(&part[secret.map_or(0, |secret| secret.len() + 1)..]);
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::Message;
 use crate::text;
 
-const MOST_DECLINES: usize = 20;
+const MAX_DECLINES: usize = 20;
 
 /// The items of the work queue, computed from the messages in its inbox by [`Self::apply`].
 #[derive(Default, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub struct Item {
     pub needs: Vec<String>,
     /// Who assigned the item to an agent.
     pub assigned_by: Option<String>,
-    pub declines: Vec<Decline>,
+    pub declines: Vec<DeclineRecord>,
     /// The note from its latest handoff or its completion, or the reason that it is open again.
     pub note: Option<String>,
 }
@@ -63,7 +63,7 @@ pub enum ItemState {
 
 /// Who declined an item, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Decline {
+pub struct DeclineRecord {
     pub by: String,
     pub reason: String,
 }
@@ -79,35 +79,36 @@ impl Queue {
         let Some(item) = self.positions.get(id).map(|&position| &mut self.items[position]) else {
             return;
         };
-        let said = Some(text::line(&message.body, 2000)).filter(|said| !said.is_empty());
+        let note = Some(text::line(&message.body, 2000)).filter(|note| !note.is_empty());
         match message.r#type.as_str() {
             "ack" => {
-                item.pass_to(ItemState::Claimed, Some(&message.from));
+                item.transfer(ItemState::Claimed, Some(&message.from));
                 item.owner_by = message.token().map(Into::into);
                 item.until = message.field("until").and_then(|until| until.parse().ok());
                 item.pid = message.more.get("pid").and_then(|pid| pid.as_u64()?.try_into().ok());
             }
             "block" => {
-                item.pass_to(ItemState::Open, None);
-                item.declines.truncate(MOST_DECLINES - 1);
+                item.transfer(ItemState::Open, None);
+                item.declines.truncate(MAX_DECLINES - 1);
                 let by = message.token().unwrap_or(&message.from).into();
-                let reason = said.unwrap_or_default();
-                item.declines.insert(0, Decline { by, reason });
+                let reason = note.unwrap_or_default();
+                item.declines.insert(0, DeclineRecord { by, reason });
             }
             "handoff" => {
-                item.address(message);
-                item.note = said;
+                item.assign_from(message);
+                item.note = note;
             }
             "close" => {
-                item.pass_to(ItemState::Done, Some(&message.from));
+                item.transfer(ItemState::Done, Some(&message.from));
                 item.owner_by = message.token().map(Into::into);
-                item.note = said;
+                item.note = note;
             }
             _ => {}
         }
     }
 
-    /// The items as the messages left them. [`QueueItem::with_current_state`] also applies expired claims and ended tasks.
+    /// The items as the messages left them. [`QueueItem::with_current_state`] also applies expired claims and
+    /// ended tasks.
     pub fn items(&self) -> &[Item] {
         &self.items
     }
@@ -137,7 +138,7 @@ impl Item {
             declines: Vec::new(),
             note: None,
         };
-        item.address(message);
+        item.assign_from(message);
         item
     }
 
@@ -164,7 +165,7 @@ impl Item {
             }
             _ => return item,
         };
-        item.pass_to(ItemState::Open, None);
+        item.transfer(ItemState::Open, None);
         Self { note: Some(reason), ..item }
     }
 
@@ -182,18 +183,18 @@ impl Item {
     }
 
     /// Assigns the item to the agent that `message` names, or offers it to the member that it names, or else opens it.
-    fn address(&mut self, message: &Message) {
+    fn assign_from(&mut self, message: &Message) {
         match (message.field("agent"), message.field("offer")) {
             (Some(agent), _) => {
-                self.pass_to(ItemState::Task, Some(agent));
+                self.transfer(ItemState::Task, Some(agent));
                 self.assigned_by = Some(message.from.clone());
             }
-            (None, Some(member)) => self.pass_to(ItemState::Offered, Some(member)),
-            (None, None) => self.pass_to(ItemState::Open, None),
+            (None, Some(member)) => self.transfer(ItemState::Offered, Some(member)),
+            (None, None) => self.transfer(ItemState::Open, None),
         }
     }
 
-    fn pass_to(&mut self, state: ItemState, owner: Option<&str>) {
+    fn transfer(&mut self, state: ItemState, owner: Option<&str>) {
         (self.state, self.owner) = (state, owner.map(str::to_owned));
         (self.until, self.pid, self.assigned_by, self.owner_by) = (None, None, None, None);
     }

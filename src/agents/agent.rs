@@ -124,7 +124,8 @@ impl Agent {
             match env::var(variable) {
                 Ok(found) => {
                     value.push_str(&found);
-                    // A value that the user keeps out of the file is assumed to be secret, unless it is a path or a plain word.
+                    // A value that the user keeps out of the file is assumed to be secret, unless it is a path
+                    // or a plain word.
                     self.secrets.extend(Secret::in_private_value(variable, &found));
                 }
                 Err(_) => self.unset_variables.push(variable.to_owned()),

@@ -59,7 +59,7 @@ pub fn read_agents(source: Option<&Source>) -> Option<Agents> {
         declared,
         permissions,
         file,
-        others: None,
+        worker_agents: None,
     })
 }
 

@@ -22,7 +22,7 @@ pub struct Agents {
     pub file: Option<(PathBuf, String)>,
     /// Set if the run uses workers: the agents that they have offered so far. Any other name is accepted too, because
     /// a worker that offers it may still join.
-    pub(super) others: Option<Offered>,
+    pub(super) worker_agents: Option<Offered>,
 }
 
 /// The agents that workers offer, each with its pods.
@@ -59,18 +59,21 @@ impl Agents {
         };
         let mut found: Vec<_> =
             self.all.iter().filter(named).map(|agent| agent.name.clone()).collect();
-        for (agent, _) in
-            self.others.iter().flatten().filter(|(_, pods)| pods.iter().any(|pod| pod == name))
+        for (agent, _) in self
+            .worker_agents
+            .iter()
+            .flatten()
+            .filter(|(_, pods)| pods.iter().any(|pod| pod == name))
         {
             found.extend((!found.contains(agent)).then(|| agent.clone()));
         }
-        let may_come = found.is_empty() && self.admits_others() && !name.trim().is_empty();
-        found.into_iter().chain(may_come.then(|| AgentName::new(name))).collect()
+        let may_join_later = found.is_empty() && self.admits_others() && !name.trim().is_empty();
+        found.into_iter().chain(may_join_later.then(|| AgentName::new(name))).collect()
     }
 
     pub fn pods_of(&self, name: &AgentName) -> std::collections::BTreeSet<String> {
         let offered = self
-            .others
+            .worker_agents
             .iter()
             .flatten()
             .filter(|(agent, _)| agent == name)
@@ -79,11 +82,11 @@ impl Agents {
     }
 
     pub fn admit_others(&mut self, offered: Offered) {
-        self.others = Some(offered);
+        self.worker_agents = Some(offered);
     }
 
     pub fn admits_others(&self) -> bool {
-        self.others.is_some()
+        self.worker_agents.is_some()
     }
 
     /// Whether an agent or pod of this name is defined here, or was offered.
@@ -104,18 +107,18 @@ impl Agents {
     /// The names of all agents and pods, including those that workers offer.
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         let pods = self.all.iter().flat_map(|agent| &agent.pods).map(String::as_str);
-        let others = self
-            .others
+        let worker_agents = self
+            .worker_agents
             .iter()
             .flatten()
             .flat_map(|(name, pods)| pods.iter().map(String::as_str).chain([name.as_str()]));
-        self.all.iter().map(|agent| agent.name.as_str()).chain(pods).chain(others)
+        self.all.iter().map(|agent| agent.name.as_str()).chain(pods).chain(worker_agents)
     }
 
     /// The agent for a task that names none. With none installed it is the first built-in one,
     /// so that the error says how to install that.
     pub fn default_agent(&self) -> AgentName {
-        let offered = self.others.iter().flatten().map(|(name, _)| name);
+        let offered = self.worker_agents.iter().flatten().map(|(name, _)| name);
         self.in_use()
             .map(|agent| &agent.name)
             .chain(offered)

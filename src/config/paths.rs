@@ -10,7 +10,8 @@ pub fn stays_in_project(path: &str) -> bool {
     !path.starts_with('/') && !path.split('/').any(|part| part == "..")
 }
 
-/// Parses a command-line path as an absolute one, for an option that is stored or passed to a process in another folder.
+/// Parses a command-line path as an absolute one, for an option that is stored or passed to a process in
+/// another folder.
 pub fn absolute_path(path: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(path)
 }

@@ -49,20 +49,23 @@ pub fn read_access(
     locate: impl Fn(&str) -> PathBuf,
 ) -> Access {
     let mut paths = |key: &'static str| {
-        let path = |written: &str| Ok(locate(plain_path(key, &not_blank(key, &fill(written)?)?)?));
+        let path =
+            |written: &str| Ok(locate(literal_path(key, &not_blank(key, &fill(written)?)?)?));
         table.list(key, path).unwrap_or_default()
     };
     Access {
         readable: paths("readable"),
         unreadable: paths("unreadable"),
         writable: paths("writable"),
-        pass_env: table.list("pass_env", |name| variable(&fill(name)?)).unwrap_or_default(),
-        hosts: table.list("hosts", |name| host(&fill(name)?)).unwrap_or_default(),
+        pass_env: table
+            .list("pass_env", |name| parse_variable_name(&fill(name)?))
+            .unwrap_or_default(),
+        hosts: table.list("hosts", |name| parse_host(&fill(name)?)).unwrap_or_default(),
     }
 }
 
 /// Rejects globs and variables in a path. Taken literally, they would silently restrict nothing.
-fn plain_path<'a>(key: &str, path: &'a str) -> Result<&'a str, String> {
+fn literal_path<'a>(key: &str, path: &'a str) -> Result<&'a str, String> {
     if path.contains(['*', '\0']) {
         Err(format!("`{key}` takes paths, not globs; a folder stands for all that is in it"))
     } else if path.starts_with('$') {
@@ -74,7 +77,7 @@ fn plain_path<'a>(key: &str, path: &'a str) -> Result<&'a str, String> {
     }
 }
 
-fn variable(name: &str) -> Result<String, String> {
+fn parse_variable_name(name: &str) -> Result<String, String> {
     let is_allowed = |it: char| it.is_alphanumeric() || "_*.-".contains(it);
     match !name.is_empty() && name.chars().all(is_allowed) {
         true => Ok(name.into()),
@@ -84,7 +87,7 @@ fn variable(name: &str) -> Result<String, String> {
     }
 }
 
-fn host(written: &str) -> Result<String, String> {
+fn parse_host(written: &str) -> Result<String, String> {
     if let Ok(address) = written.trim_matches(['[', ']']).parse::<IpAddr>() {
         return Ok(address.to_canonical().to_string());
     }

@@ -15,20 +15,20 @@ use toml::de::DeTable;
 
 use crate::text;
 
-const LARGEST_FILE: u64 = 32 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 /// The parser takes some 200 bytes for each item of a list, so a file of tiny ones would take gigabytes.
-const MOST_COMMAS: usize = 3_000_000;
-const MOST_PROBLEMS_SHOWN: usize = 50;
+const MAX_COMMAS: usize = 3_000_000;
+const MAX_PROBLEMS_SHOWN: usize = 50;
 
 /// The text of a TOML file. It also collects the problems that its readers report.
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
-    problems: RefCell<Vec<Problem>>,
+    problems: RefCell<Vec<ReportedProblem>>,
     problem_count: Cell<usize>,
 }
 
-struct Problem {
+struct ReportedProblem {
     span: Range<usize>,
     message: String,
     hint: Option<String>,
@@ -56,13 +56,13 @@ impl Source {
 
     /// Parses the file into its top-level table. Returns `None` after reporting why it is not valid TOML.
     pub fn parse(&self) -> Option<DeTable<'_>> {
-        if memchr::memchr_iter(b',', self.text.as_bytes()).count() > MOST_COMMAS {
+        if memchr::memchr_iter(b',', self.text.as_bytes()).count() > MAX_COMMAS {
             self.report(0..0, "the file has more than 3 million commas, which is the limit", None);
             return None;
         }
         let (table, errors) = DeTable::parse_recoverable(&self.text);
         let mut last_line = None;
-        for error in errors.iter().take(MOST_PROBLEMS_SHOWN) {
+        for error in errors.iter().take(MAX_PROBLEMS_SHOWN) {
             let span = error.span().unwrap_or(0..0);
             let line = self.line_around(span.start);
             // One mistake causes several errors, and the first on its line names the cause.
@@ -76,14 +76,14 @@ impl Source {
     pub fn report(&self, span: Range<usize>, message: impl Into<String>, hint: Option<String>) {
         self.problem_count.set(self.problem_count.get() + 1);
         let mut problems = self.problems.borrow_mut();
-        if problems.len() < MOST_PROBLEMS_SHOWN {
-            problems.push(Problem { span, message: message.into(), hint });
+        if problems.len() < MAX_PROBLEMS_SHOWN {
+            problems.push(ReportedProblem { span, message: message.into(), hint });
         }
     }
 
     /// Whether further problems are only counted and not shown, so that a costly hint need not be computed.
     pub fn is_saturated(&self) -> bool {
-        self.problem_count.get() >= MOST_PROBLEMS_SHOWN
+        self.problem_count.get() >= MAX_PROBLEMS_SHOWN
     }
 
     fn line_around(&self, offset: usize) -> Range<usize> {
@@ -92,7 +92,7 @@ impl Source {
         start..self.text[start..].find('\n').map_or(self.text.len(), |length| start + length)
     }
 
-    fn render(&self, problem: &Problem) -> String {
+    fn render(&self, problem: &ReportedProblem) -> String {
         let line = self.line_around(problem.span.start);
         let shown = text::head(&self.text[line.clone()], 4000);
         let within = |offset: usize| text::head(shown, offset.saturating_sub(line.start)).len();
@@ -157,8 +157,8 @@ fn syntax_hint(line: &str) -> Option<String> {
 /// Reads UTF-8 or UTF-16, with or without a byte order mark, and makes every line end in `\n`.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than the limit of 32 MiB");
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than the limit of 32 MiB");
 
     let (encoding, mark_length) = Encoding::for_bom(&bytes).unwrap_or(match bytes[..] {
         [1..=255, 0, ..] => (UTF_16LE, 0),

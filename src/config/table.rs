@@ -11,7 +11,7 @@ use super::source::Source;
 use crate::text;
 
 /// Longer durations are cut to this, which is far below the point where adding one to a clock overflows.
-const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// A TOML table that is being read. Call [`Self::finish`] at the end, to report its unknown keys.
 pub struct Table<'a> {
@@ -54,7 +54,7 @@ impl<'a> Table<'a> {
     }
 
     /// Gets a key that the caller rejects with its own message. Unlike with `get`, an absent key is never suggested.
-    pub fn withheld(&mut self, key: &'static str) -> Option<Field<'a>> {
+    pub fn get_forbidden(&mut self, key: &'static str) -> Option<Field<'a>> {
         let field = self.fields().find(|field| field.key == key)?;
         self.known.push(key);
         Some(field)
@@ -90,11 +90,11 @@ impl<'a> Table<'a> {
         field.value.get_ref().as_bool().or_else(|| field.expected("true or false"))
     }
 
-    pub fn number<T: TryFrom<i64>>(&mut self, key: &'static str, least: i64) -> Option<T> {
+    pub fn number<T: TryFrom<i64>>(&mut self, key: &'static str, min: i64) -> Option<T> {
         let field = self.get(key)?;
-        let number = field.integer().filter(|&number| number >= least);
+        let number = field.integer().filter(|&number| number >= min);
         let number = number.and_then(|number| T::try_from(number).ok());
-        number.or_else(|| field.expected(&format!("a whole number, {least} or more")))
+        number.or_else(|| field.expected(&format!("a whole number, {min} or more")))
     }
 
     pub fn amount(&mut self, key: &'static str) -> Option<f64> {
@@ -231,7 +231,7 @@ impl<'a> Field<'a> {
 
 impl<'a> Text<'a> {
     /// A string with another value, whose problems point at the same place in the file.
-    pub fn reading(&self, value: &'a str) -> Self {
+    pub fn with_value(&self, value: &'a str) -> Self {
         Self { value, ..self.clone() }
     }
 
@@ -253,7 +253,7 @@ impl<'a> Text<'a> {
 }
 
 pub fn parse_duration(text: &str) -> Option<Duration> {
-    Some(humantime::parse_duration(text).ok()?.min(LONGEST_DURATION))
+    Some(humantime::parse_duration(text).ok()?.min(MAX_DURATION))
 }
 
 pub fn not_blank(key: &str, value: &str) -> Result<String, String> {

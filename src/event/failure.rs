@@ -53,14 +53,14 @@ impl FailureKind {
 }
 
 impl Failure {
-    const LONGEST_DETAIL: usize = 8 << 10;
+    const MAX_DETAIL_BYTES: usize = 8 << 10;
 
     pub fn new(kind: FailureKind, message: impl AsRef<str>) -> Self {
         Self { kind, message: text::line(message.as_ref(), 600), detail: String::new() }
     }
 
     pub fn with_detail(mut self, detail: &str) -> Self {
-        self.detail = text::abridge(&text::printable(detail.trim_end()), Self::LONGEST_DETAIL);
+        self.detail = text::abridge(&text::printable(detail.trim_end()), Self::MAX_DETAIL_BYTES);
         self
     }
 
@@ -89,7 +89,7 @@ impl From<anyhow::Error> for Failure {
         let (message, detail) = all.split_once('\n').unwrap_or((&all, ""));
         let is_full = ["No space left on device", "Disk quota exceeded", "Out of diskspace"]
             .iter()
-            .any(|sign| all.contains(sign));
+            .any(|phrase| all.contains(phrase));
         let kind = match error.downcast_ref::<Killed>() {
             Some(_) => FailureKind::Killed,
             None if all.contains(NO_ROOM_ON_NATS) => FailureKind::FullNats,

@@ -26,7 +26,7 @@ pub const MESSAGE_TYPES: [&str; 12] = [
 ];
 
 /// The message types that only report status, and so never start a turn.
-const NOTICES: [&str; 4] = ["task_report", "ack", "close", "summary"];
+const NOTICE_TYPES: [&str; 4] = ["task_report", "ack", "close", "summary"];
 
 /// One message of a run's mail: a line in an inbox file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -124,7 +124,7 @@ impl Message {
 
     /// Whether it only reports status, and so starts no turn.
     pub fn is_notice(&self) -> bool {
-        NOTICES.contains(&self.r#type.as_str())
+        NOTICE_TYPES.contains(&self.r#type.as_str())
     }
 
     /// Whether the run generated it from one of its events. A copy that was given another id does not count.

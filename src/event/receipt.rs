@@ -85,10 +85,10 @@ impl fmt::Display for Receipt {
         }
         let verified = self.evidence();
         let changed_checks = self.changed_checks.as_ref().map(ChangedChecks::lines);
-        let usual =
+        let sections =
             [("Files", &files), ("Open questions", &self.open_questions), ("Verified", &verified)];
         let changed_checks = changed_checks.as_ref().map(|lines| ("Changed checks", lines));
-        for (heading, items) in usual.into_iter().chain(changed_checks) {
+        for (heading, items) in sections.into_iter().chain(changed_checks) {
             writeln!(out, "\n{heading}:{}", if items.is_empty() { " none" } else { "" })?;
             for item in items {
                 writeln!(out, "- {}", text::line(item, 400))?;

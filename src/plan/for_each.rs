@@ -8,13 +8,13 @@ use serde_json::Value;
 use super::definition::MOST_TASKS;
 use super::project_paths::project_glob;
 use super::task::{ForEach, ItemSource, Parent, Task};
-use super::template::{Values, as_text, mentions_item};
+use super::template::{TemplateValues, as_text, mentions_item};
 use crate::config::{Table, not_blank};
 use crate::ids::TaskId;
 use crate::text;
 
 /// Reads a task's `for_each`. `key` and `allow_empty` may be written beside it or inside its table.
-pub(super) fn read_for_each(task: &mut Table, values: Values) -> Option<ForEach> {
+pub(super) fn read_for_each(task: &mut Table, values: TemplateValues) -> Option<ForEach> {
     let mut key = task.string("key");
     let mut allow_empty = task.flag("allow_empty");
     let Some(field) = task.get("for_each") else {
@@ -81,7 +81,7 @@ pub fn item_tasks(
     // The items need no approval, because the group as a whole was approved.
     let template = Task {
         for_each: None,
-        agents_checks: agents_checks(group, &for_each.source),
+        agents_checks: agent_written_checks(group, &for_each.source),
         approve: false,
         parent: Some(Parent::Group(group.id.clone())),
         ..group.clone()
@@ -111,14 +111,14 @@ pub fn item_tasks(
             ));
         }
         let id = TaskId::new(&format!("{}[{name}]", group.id));
-        Ok(Task { id, ..Values { vars, item: Some(item) }.fill(&template)? })
+        Ok(Task { id, ..TemplateValues { vars, item: Some(item) }.fill(&template)? })
     };
     items.iter().map(task).collect()
 }
 
 /// The check commands that an agent could influence. If the items are listed after other tasks have landed, those
 /// tasks may have chosen them, and so every command that contains an item counts.
-fn agents_checks(group: &Task, source: &ItemSource) -> Vec<String> {
+fn agent_written_checks(group: &Task, source: &ItemSource) -> Vec<String> {
     let follows_work = !group.needs.is_empty() && !matches!(source, ItemSource::List(_));
     group.check_commands().filter(|it| follows_work && mentions_item(it)).cloned().collect()
 }
@@ -126,12 +126,14 @@ fn agents_checks(group: &Task, source: &ItemSource) -> Vec<String> {
 /// The signals that a group waits for before it lists its items: those of `wait_for` that mention no item.
 pub fn group_waits(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
     let shared = group.wait_for.iter().filter(|name| !mentions_item(name));
-    shared.flat_map(|name| Values { vars, item: None }.text(name)).collect()
+    shared.flat_map(|name| TemplateValues { vars, item: None }.text(name)).collect()
 }
 
 /// The folder in which a group lists its items. A `dir` that mentions an item applies only to the items' tasks.
 pub fn group_dir(group: &Task, vars: &BTreeMap<String, String>) -> Option<String> {
-    Values { vars, item: None }.path(group.dir.as_deref().filter(|dir| !mentions_item(dir))?).ok()
+    TemplateValues { vars, item: None }
+        .path(group.dir.as_deref().filter(|dir| !mentions_item(dir))?)
+        .ok()
 }
 
 #[cfg(test)]

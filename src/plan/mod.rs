@@ -16,8 +16,8 @@ mod task_order;
 mod template;
 mod write_scope;
 
-pub use check::{Check, CheckChangePolicy, CheckKey, KnownFailures, TestOptions};
-pub use definition::{Budget, Deliver, MOST_TASKS, Merge, Plan, Workspace};
+pub use check::{Check, CheckChangePolicy, CheckKey, KnownFailures};
+pub use definition::{MOST_TASKS, Plan, Workspace};
 pub use for_each::{group_dir, group_waits, item_tasks, parse_items};
 pub use load::{Config, load};
 pub use planner_reply::{adopt_planned, read_planned};

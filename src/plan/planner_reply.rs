@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::read_task::{Context, TaskKeys, read_tasks};
+use super::read_task::{PlanContext, TaskKeys, read_tasks};
 use super::task::{Changes, Parent, Task};
 use crate::agents::Agents;
 use crate::config::{Diagnostics, Source, Table};
@@ -12,7 +12,7 @@ use crate::text;
 
 /// The keys that a planner may not set. They would let it read the user's files into a prompt, raise a limit, loosen
 /// a check, or plan without end.
-const WITHHELD_KEYS: [&str; 12] = [
+const FORBIDDEN_KEYS: [&str; 12] = [
     "allow_secrets",
     "prompt_file",
     "goal",
@@ -45,17 +45,17 @@ pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
             .flat_map(|tasks| tasks.fields())
             .filter(|task| task.is_table())
             .filter_map(|task| task.table());
-        let withheld: Vec<_> = tasks
+        let forbidden: Vec<_> = tasks
             .flat_map(|task| task.fields())
-            .filter(|field| WITHHELD_KEYS.contains(&field.key))
+            .filter(|field| FORBIDDEN_KEYS.contains(&field.key))
             .collect();
-        for field in &withheld {
+        for field in &forbidden {
             field.name().reject(format!("a planner cannot set `{}`", field.key), None);
         }
-        if !withheld.is_empty() {
+        if !forbidden.is_empty() {
             return Vec::new();
         }
-        let context = Context {
+        let context = PlanContext {
             source: &source,
             agents: Some(agents),
             vars: &BTreeMap::new(),
@@ -72,19 +72,19 @@ pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
 
 /// Applies the keys of `goal` to one of its planned tasks. The goal may have been edited since it was split.
 pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
-    let both = |goals: &[String], own: &[String]| {
+    let union = |goals: &[String], own: &[String]| {
         goals.iter().chain(own.iter().filter(|it| !goals.contains(it))).cloned().collect()
     };
-    let is_work = !planned.is_command();
+    let has_agent = !planned.is_command();
     Task {
         // A task that needs a sibling already waits for the goal's needs, through that sibling.
         needs: if planned.needs.is_empty() { goal.needs.clone() } else { planned.needs.clone() },
-        agents: if planned.agents.is_empty() && is_work {
+        agents: if planned.agents.is_empty() && has_agent {
             goal.agents.clone()
         } else {
             planned.agents.clone()
         },
-        verify: both(goal.verify_of_parts(), &planned.verify),
+        verify: union(goal.verify_of_parts(), &planned.verify),
         agents_checks: planned
             .check_commands()
             .filter(|it| !goal.verify_of_parts().contains(it))
@@ -95,13 +95,13 @@ pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
         tests: goal.tests.clone(),
         check_changes: goal.check_changes,
         within: goal.writes.clone(),
-        protect: both(&goal.protect, &planned.protect),
+        protect: union(&goal.protect, &planned.protect),
         allow_secrets: goal.allow_secrets.clone(),
-        read_first: both(if is_work { &goal.read_first } else { &[] }, &planned.read_first),
-        locks: both(&goal.locks, &planned.locks),
+        read_first: union(if has_agent { &goal.read_first } else { &[] }, &planned.read_first),
+        locks: union(&goal.locks, &planned.locks),
         review: goal.review.clone().or(planned.review.clone()),
-        race: is_work && (goal.race || planned.race),
-        prove: goal.prove.clone().filter(|_| is_work).or(planned.prove.clone()),
+        race: has_agent && (goal.race || planned.race),
+        prove: goal.prove.clone().filter(|_| has_agent).or(planned.prove.clone()),
         retries: goal.retries,
         timeout: goal.timeout,
         idle_timeout: goal.idle_timeout,

@@ -16,7 +16,7 @@ pub fn dangling_pointers<T: Borrow<Task>>(
 ) -> Vec<(&TaskId, &str)> {
     let tasks = || tasks.iter().map(T::borrow);
     let by_id: HashMap<_, _> = tasks().map(|task| (&task.id, task)).collect();
-    let is_promised = |task: &Task, path: &str| {
+    let will_be_written = |task: &Task, path: &str| {
         let mut unvisited = Vec::from_iter(&task.needs);
         let mut seen = HashSet::new();
         while let Some(need) = unvisited.pop() {
@@ -29,11 +29,11 @@ pub fn dangling_pointers<T: Borrow<Task>>(
         false
     };
     // A group's path with a placeholder is checked later, when its item starts.
-    let pointers =
+    let paths =
         tasks().flat_map(|task| task.read_first.iter().map(move |path| (task, path.as_str())));
-    let pointers = pointers.filter(|(task, path)| task.for_each.is_none() || !path.contains("{{"));
-    let dangling = pointers.filter(|(task, path)| !exists(path) && !is_promised(task, path));
-    dangling.map(|(task, path)| (&task.id, path)).take(50).collect()
+    let paths = paths.filter(|(task, path)| task.for_each.is_none() || !path.contains("{{"));
+    let missing = paths.filter(|(task, path)| !exists(path) && !will_be_written(task, path));
+    missing.map(|(task, path)| (&task.id, path)).take(50).collect()
 }
 
 fn may_write(task: &Task, path: &str) -> bool {

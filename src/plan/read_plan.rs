@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::check::{CheckChangePolicy, KnownFailures};
 use super::definition::{Budget, Deliver, Merge, Plan, Workspace};
 use super::project_paths::project_glob;
-use super::read_task::{Context, TaskKeys, TestKeys, draft_task, read_tasks};
+use super::read_task::{PlanContext, TaskKeys, TestKeys, draft_task, read_tasks};
 use super::task::{Action, Task};
-use super::template::{Values, as_text};
+use super::template::{TemplateValues, as_text};
 use crate::agents::{Agents, Rule};
 use crate::config::{Source, Table, not_blank, read_access};
 
@@ -38,14 +38,14 @@ const LOCKFILES: [&str; 13] = [
 pub(super) fn read_plan(
     source: &Source,
     agents: Option<&Agents>,
-    given: &[(String, String)],
+    cli_vars: &[(String, String)],
 ) -> Option<Plan> {
     let entries = source.parse()?;
     let mut top = Table::new(source, &entries);
-    let written = top.table("vars").into_iter().flat_map(|table| table.fields());
-    let written = written.map(|field| (field.key.to_owned(), as_text(&field.json())));
-    let vars: BTreeMap<_, _> = written.chain(given.iter().cloned()).collect();
-    let context = Context { source, agents, vars: &vars, is_template: true };
+    let file_vars = top.table("vars").into_iter().flat_map(|table| table.fields());
+    let file_vars = file_vars.map(|field| (field.key.to_owned(), as_text(&field.json())));
+    let vars: BTreeMap<_, _> = file_vars.chain(cli_vars.iter().cloned()).collect();
+    let context = PlanContext { source, agents, vars: &vars, is_template: true };
     let values = context.values();
 
     let name =
@@ -62,7 +62,7 @@ pub(super) fn read_plan(
         };
         let action = Action::Goal { goal: goal.value.into(), verify: Vec::new() };
         let keys = TaskKeys::for_action(action);
-        vec![draft_task(goal.reading(GOAL_TASK), keys, &defaults, &context).task]
+        vec![draft_task(goal.with_value(GOAL_TASK), keys, &defaults, &context).task]
     });
 
     let (deny, ask) = section(&mut top, "permissions", read_permissions);
@@ -107,7 +107,7 @@ fn section<T>(top: &mut Table, key: &'static str, read: impl FnOnce(&mut Table) 
     section
 }
 
-fn commands(table: &mut Table, key: &'static str, values: Values) -> Option<Vec<String>> {
+fn commands(table: &mut Table, key: &'static str, values: TemplateValues) -> Option<Vec<String>> {
     table.list(key, |command| values.command(&not_blank(key, command)?))
 }
 
@@ -145,7 +145,7 @@ pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
     keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))
 }
 
-fn read_merge(table: &mut Table, values: Values, defaults: &TestKeys) -> Merge {
+fn read_merge(table: &mut Table, values: TemplateValues, defaults: &TestKeys) -> Merge {
     Merge {
         verify: commands(table, "verify", values).filter(|commands| !commands.is_empty()),
         r#final: commands(table, "final", values),
@@ -155,7 +155,7 @@ fn read_merge(table: &mut Table, values: Values, defaults: &TestKeys) -> Merge {
     }
 }
 
-fn read_workspace(table: &mut Table, values: Values) -> Workspace {
+fn read_workspace(table: &mut Table, values: TemplateValues) -> Workspace {
     let lockfiles = || LOCKFILES.iter().map(|name| format!("**/{name}")).collect();
     let glob = |glob: &str| values.glob(&project_glob(glob)?);
     Workspace {
@@ -168,7 +168,7 @@ fn read_workspace(table: &mut Table, values: Values) -> Workspace {
     }
 }
 
-fn read_deliver(table: &mut Table, values: Values) -> Deliver {
+fn read_deliver(table: &mut Table, values: TemplateValues) -> Deliver {
     Deliver {
         per_task: table.choice("branches", &[("one", false), ("per-task", true)]).unwrap_or(false),
         on_task: commands(table, "on_task", values).unwrap_or_default(),
@@ -186,7 +186,7 @@ fn read_budget(table: &mut Table) -> Budget {
 
 fn read_permissions(table: &mut Table) -> (Vec<String>, Vec<String>) {
     for key in ["allow", "otherwise"] {
-        if let Some(field) = table.withheld(key) {
+        if let Some(field) = table.get_forbidden(key) {
             let message = format!("a plan can only tighten permissions, so it cannot set `{key}`");
             field.name().reject(message, Some("move it to [permissions] in agents.toml".into()));
         }

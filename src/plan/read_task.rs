@@ -10,14 +10,14 @@ use super::definition::MOST_TASKS;
 use super::for_each::{item_tasks, read_for_each};
 use super::project_paths::{project_glob, project_path};
 use super::task::{Action, Changes, ForEach, ItemSource, Prove, Reviewer, Task};
-use super::task_order::{Draft, sort_by_needs};
-use super::template::{Values, mentions_item};
+use super::task_order::{DraftTask, sort_by_needs};
+use super::template::{TemplateValues, mentions_item};
 use crate::agents::Agents;
 use crate::config::{Field, Source, Table, Text, not_blank, read_text};
 use crate::ids::{AgentName, TaskId, check_id};
 
 /// What is needed to read the keys of a task: the file, the known agents and the plan's variables.
-pub(super) struct Context<'a> {
+pub(super) struct PlanContext<'a> {
     pub source: &'a Source,
     /// `None` if the agents file could not be read. Agent names are then not checked.
     pub agents: Option<&'a Agents>,
@@ -77,7 +77,7 @@ impl TestKeys {
 
     pub fn or(self, defaults: &Self) -> TestOptions {
         TestOptions {
-            report: or(self.report, &defaults.report).unwrap_or_default(),
+            report: or_default(self.report, &defaults.report).unwrap_or_default(),
             known_failures: self.known_failures.or(defaults.known_failures).unwrap_or_default(),
         }
     }
@@ -93,7 +93,7 @@ impl From<TestOptions> for TestKeys {
 pub(super) fn read_tasks<'a>(
     top: &mut Table<'a>,
     defaults: &TaskKeys<'a>,
-    context: &Context,
+    context: &PlanContext,
 ) -> Option<Vec<Arc<Task>>> {
     let field = top.get("tasks")?;
     let Some(table) = field.table() else { return Some(Vec::new()) };
@@ -111,13 +111,13 @@ pub(super) fn read_tasks<'a>(
     (count > 0).then(|| sort_by_needs(table.fields().map(draft).collect()))
 }
 
-impl Context<'_> {
-    pub fn values(&self) -> Values<'_> {
-        Values { vars: self.vars, item: None }
+impl PlanContext<'_> {
+    pub fn values(&self) -> TemplateValues<'_> {
+        TemplateValues { vars: self.vars, item: None }
     }
 
     /// Returns `value` unchanged, or fails if it uses an unknown variable.
-    fn known(&self, value: String) -> Result<String, String> {
+    fn validate_vars(&self, value: String) -> Result<String, String> {
         if self.is_template { self.values().check(&value).map(|()| value) } else { Ok(value) }
     }
 
@@ -131,7 +131,7 @@ impl Context<'_> {
             let name = written.parse(|name| self.values().text(name))?;
             let found = agents.resolve(&name);
             if found.is_empty() {
-                written.reading(&name).reject_unknown("agent", agents.names());
+                written.with_value(&name).reject_unknown("agent", agents.names());
             }
             Some(found)
         };
@@ -146,36 +146,36 @@ impl<'a> TaskKeys<'a> {
 
     /// Called on `[defaults]`: the template for tasks that are added during the run. It has the checks and limits that
     /// apply to any prompt, and leaves out those that mention an item.
-    pub fn for_added_tasks(&self, values: Values) -> Option<Task> {
-        let general =
+    pub fn for_added_tasks(&self, values: TemplateValues) -> Option<Task> {
+        let without_items =
             |list: &[String]| list.iter().filter(|it| !mentions_item(it)).cloned().collect();
-        let usual = Task::new(TaskId::new(""), Action::Prompt(String::new()));
+        let built_in = Task::new(TaskId::new(""), Action::Prompt(String::new()));
         let task = Task {
-            verify: general(self.verify.as_deref().unwrap_or_default()),
+            verify: without_items(self.verify.as_deref().unwrap_or_default()),
             dir: self.dir.clone().flatten().filter(|dir| !mentions_item(dir)),
             tests: TestOptions {
-                report: general(self.tests.report.as_deref().unwrap_or_default()),
+                report: without_items(self.tests.report.as_deref().unwrap_or_default()),
                 known_failures: self.tests.known_failures.unwrap_or_default(),
             },
             check_changes: self.check_changes.unwrap_or_default(),
-            changes: self.changes.unwrap_or(usual.changes),
-            writes: self.writes.as_deref().map(general),
-            protect: general(&self.protect),
-            allow_secrets: general(self.allow_secrets.as_deref().unwrap_or_default()),
-            read_first: general(&self.read_first),
-            retries: self.retries.unwrap_or(usual.retries),
-            timeout: self.timeout.unwrap_or(usual.timeout),
-            idle_timeout: self.idle_timeout.unwrap_or(usual.idle_timeout),
+            changes: self.changes.unwrap_or(built_in.changes),
+            writes: self.writes.as_deref().map(without_items),
+            protect: without_items(&self.protect),
+            allow_secrets: without_items(self.allow_secrets.as_deref().unwrap_or_default()),
+            read_first: without_items(&self.read_first),
+            retries: self.retries.unwrap_or(built_in.retries),
+            timeout: self.timeout.unwrap_or(built_in.timeout),
+            idle_timeout: self.idle_timeout.unwrap_or(built_in.idle_timeout),
             review: self.review.clone().flatten(),
             prove: self.prove.clone().filter(|prove| !mentions_item(&format!("{prove:?}"))),
-            locks: general(self.locks.as_deref().unwrap_or_default()),
+            locks: without_items(self.locks.as_deref().unwrap_or_default()),
             approve: self.approve.unwrap_or(false),
-            ..usual
+            ..built_in
         };
         values.fill(&task).ok()
     }
 
-    pub fn read(mut table: Table<'a>, context: &Context) -> Self {
+    pub fn read(mut table: Table<'a>, context: &PlanContext) -> Self {
         let changes = [
             ("required", Changes::Required),
             ("optional", Changes::Optional),
@@ -186,9 +186,10 @@ impl<'a> TaskKeys<'a> {
             ("allow", CheckChangePolicy::Allow),
             ("deny", CheckChangePolicy::Deny),
         ];
-        let path = |path: &str| context.known(project_path(path)?);
-        let glob = |glob: &str| context.known(project_glob(glob)?);
-        let text = |key: &'static str| move |text: &str| context.known(not_blank(key, text)?);
+        let path = |path: &str| context.validate_vars(project_path(path)?);
+        let glob = |glob: &str| context.validate_vars(project_glob(glob)?);
+        let text =
+            |key: &'static str| move |text: &str| context.validate_vars(not_blank(key, text)?);
         let folder = |dir: &str| match dir {
             "." | "./" => Ok(None),
             dir => path(&not_blank("dir", dir)?).map(Some),
@@ -243,7 +244,7 @@ impl<'a> TaskKeys<'a> {
     }
 }
 
-fn read_action(table: &mut Table, context: &Context) -> Option<Option<Action>> {
+fn read_action(table: &mut Table, context: &PlanContext) -> Option<Option<Action>> {
     let mut given =
         ["prompt", "prompt_file", "run", "goal"].map(|key| table.get(key)).into_iter().flatten();
     let field = given.next()?;
@@ -252,7 +253,7 @@ fn read_action(table: &mut Table, context: &Context) -> Option<Option<Action>> {
         second.name().reject(message, Some("split it into two tasks".into()));
     }
     let parse = |value: &str| {
-        let text = context.known(not_blank(field.key, value)?)?;
+        let text = context.validate_vars(not_blank(field.key, value)?)?;
         match field.key {
             "run" => Ok(Action::Run(text)),
             "prompt" => Ok(Action::Prompt(text)),
@@ -265,7 +266,7 @@ fn read_action(table: &mut Table, context: &Context) -> Option<Option<Action>> {
                 let cannot_read =
                     |error| format!("cannot read `{value}`, relative to the plan: {error}");
                 context
-                    .known(not_blank(value, &read_text(&path).map_err(cannot_read)?)?)
+                    .validate_vars(not_blank(value, &read_text(&path).map_err(cannot_read)?)?)
                     .map(Action::Prompt)
             }
         }
@@ -278,15 +279,15 @@ pub(super) fn draft_task<'a>(
     id: Text<'a>,
     keys: TaskKeys<'a>,
     defaults: &TaskKeys<'a>,
-    context: &Context,
-) -> Draft<'a> {
+    context: &PlanContext,
+) -> DraftTask<'a> {
     id.parse(check_id);
-    let action = or(keys.action, &defaults.action).unwrap_or_else(|| {
+    let action = or_default(keys.action, &defaults.action).unwrap_or_else(|| {
         let hint = "give it `prompt`, `prompt_file`, `run` or `goal`";
         id.reject(format!("task `{}` has nothing to do", id.value), Some(hint.into()));
         None
     });
-    let usual = Task::new(
+    let built_in = Task::new(
         TaskId::new(id.value),
         match action.unwrap_or(Action::Prompt(String::new())) {
             Action::Goal { goal, .. } => {
@@ -298,53 +299,53 @@ pub(super) fn draft_task<'a>(
     // A task does not need itself, even if `needs` in `[defaults]` names it.
     let default_needs = defaults.needs.iter().flatten().filter(|need| need.value != id.value);
     let needs = keys.needs.unwrap_or_else(|| default_needs.cloned().collect());
-    let is_work = !usual.is_command();
+    let has_agent = !built_in.is_command();
     for (key, _) in
         [("race", keys.race == Some(true)), ("idle_timeout", keys.idle_timeout.is_some())]
             .iter()
-            .filter(|(_, is_set)| *is_set && !is_work)
+            .filter(|(_, is_set)| *is_set && !has_agent)
     {
         id.reject(format!("a `run` task has no agent, so `{key}` does not apply"), None);
     }
-    if is_work && keys.runs_as_user == Some(true) {
+    if has_agent && keys.runs_as_user == Some(true) {
         let hint = "for an agent, set `sandbox` in agents.toml".into();
         id.reject("only a `run` task can have sandbox = \"off\"", Some(hint));
     }
     let task = Task {
-        title: or(keys.title, &defaults.title),
+        title: or_default(keys.title, &defaults.title),
         needs: distinct(needs.iter().map(|need| TaskId::new(need.value))),
-        agents: or(keys.agents, &defaults.agents).filter(|_| is_work).unwrap_or_default(),
-        outputs: or(keys.outputs, &defaults.outputs).unwrap_or_default(),
-        verify: or(keys.verify, &defaults.verify).unwrap_or_default(),
-        dir: or(keys.dir, &defaults.dir).flatten(),
+        agents: or_default(keys.agents, &defaults.agents).filter(|_| has_agent).unwrap_or_default(),
+        outputs: or_default(keys.outputs, &defaults.outputs).unwrap_or_default(),
+        verify: or_default(keys.verify, &defaults.verify).unwrap_or_default(),
+        dir: or_default(keys.dir, &defaults.dir).flatten(),
         tests: keys.tests.or(&defaults.tests),
         check_changes: keys.check_changes.or(defaults.check_changes).unwrap_or_default(),
-        changes: keys.changes.or(defaults.changes).unwrap_or(usual.changes),
-        writes: or(keys.writes, &defaults.writes),
+        changes: keys.changes.or(defaults.changes).unwrap_or(built_in.changes),
+        writes: or_default(keys.writes, &defaults.writes),
         protect: distinct(defaults.protect.iter().cloned().chain(keys.protect)),
-        allow_secrets: or(keys.allow_secrets, &defaults.allow_secrets).unwrap_or_default(),
+        allow_secrets: or_default(keys.allow_secrets, &defaults.allow_secrets).unwrap_or_default(),
         read_first: distinct(
-            defaults.read_first.iter().filter(|_| is_work).cloned().chain(keys.read_first),
+            defaults.read_first.iter().filter(|_| has_agent).cloned().chain(keys.read_first),
         ),
-        retries: keys.retries.or(defaults.retries).unwrap_or(usual.retries),
-        timeout: keys.timeout.or(defaults.timeout).unwrap_or(usual.timeout),
-        idle_timeout: keys.idle_timeout.or(defaults.idle_timeout).unwrap_or(usual.idle_timeout),
-        review: or(keys.review, &defaults.review).flatten(),
-        race: is_work && keys.race.or(defaults.race).unwrap_or(false),
-        prove: or(keys.prove, &defaults.prove),
-        for_each: or(keys.for_each, &defaults.for_each),
-        locks: or(keys.locks, &defaults.locks).unwrap_or_default(),
+        retries: keys.retries.or(defaults.retries).unwrap_or(built_in.retries),
+        timeout: keys.timeout.or(defaults.timeout).unwrap_or(built_in.timeout),
+        idle_timeout: keys.idle_timeout.or(defaults.idle_timeout).unwrap_or(built_in.idle_timeout),
+        review: or_default(keys.review, &defaults.review).flatten(),
+        race: has_agent && keys.race.or(defaults.race).unwrap_or(false),
+        prove: or_default(keys.prove, &defaults.prove),
+        for_each: or_default(keys.for_each, &defaults.for_each),
+        locks: or_default(keys.locks, &defaults.locks).unwrap_or_default(),
         approve: keys.approve.or(defaults.approve).unwrap_or(false),
-        wait_for: or(keys.wait_for, &defaults.wait_for).unwrap_or_default(),
-        runs_as_user: !is_work && keys.runs_as_user.or(defaults.runs_as_user).unwrap_or(false),
-        ..usual
+        wait_for: or_default(keys.wait_for, &defaults.wait_for).unwrap_or_default(),
+        runs_as_user: !has_agent && keys.runs_as_user.or(defaults.runs_as_user).unwrap_or(false),
+        ..built_in
     };
     let filled = context.is_template.then(|| id.parse(|_| fill(&task, context))).flatten();
-    Draft { task: Arc::new(filled.unwrap_or(task)), id, needs }
+    DraftTask { task: Arc::new(filled.unwrap_or(task)), id, needs }
 }
 
 /// Fills in a task's variables. A group stays a template, but if its items are a list, they are validated now.
-fn fill(task: &Task, context: &Context) -> Result<Task, String> {
+fn fill(task: &Task, context: &PlanContext) -> Result<Task, String> {
     let Some(for_each) = &task.for_each else { return context.values().fill(task) };
     if task.is_goal() {
         return Err("a task cannot have both `goal` and `for_each`".into());
@@ -355,7 +356,7 @@ fn fill(task: &Task, context: &Context) -> Result<Task, String> {
     Ok(task.clone())
 }
 
-fn or<T: Clone>(own: Option<T>, default: &Option<T>) -> Option<T> {
+fn or_default<T: Clone>(own: Option<T>, default: &Option<T>) -> Option<T> {
     own.or_else(|| default.clone())
 }
 

@@ -7,7 +7,7 @@
 use crate::text::shell_word;
 
 /// A piece of a filled-in template: the template's own text, or the value of a placeholder.
-pub enum Piece<'a> {
+pub enum TemplatePiece<'a> {
     Text(&'a str),
     Value(String),
 }
@@ -15,30 +15,30 @@ pub enum Piece<'a> {
 const NUMERIC_COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 
 /// Joins `pieces` into a shell command. Fails if a value is in a place where it cannot be kept as data.
-pub fn command(pieces: &[Piece]) -> Result<String, String> {
+pub fn command(pieces: &[TemplatePiece]) -> Result<String, String> {
     let (mut values, mut command) = (Vec::new(), String::new());
     let compares_numbers = pieces.iter().any(|piece| {
         let is_comparison = |word: &str| NUMERIC_COMPARISONS.contains(&word);
-        matches!(piece, Piece::Text(text) if text.split_whitespace().any(is_comparison))
+        matches!(piece, TemplatePiece::Text(text) if text.split_whitespace().any(is_comparison))
     });
     for piece in pieces {
         match piece {
-            Piece::Text(text) => command.push_str(text),
-            Piece::Value(value) if is_inert(value) => command.push_str(value),
-            Piece::Value(value) if value.contains('\0') => {
+            TemplatePiece::Text(text) => command.push_str(text),
+            TemplatePiece::Value(value) if is_plain_word(value) => command.push_str(value),
+            TemplatePiece::Value(value) if value.contains('\0') => {
                 return Err("a value in a command cannot hold a NUL character".into());
             }
-            Piece::Value(value) if is_bash_arithmetic(&command, compares_numbers) => {
+            TemplatePiece::Value(value) if is_bash_arithmetic(&command, compares_numbers) => {
                 return Err(format!("the value {value:?} cannot safely stand in arithmetic"));
             }
-            Piece::Value(value) => {
+            TemplatePiece::Value(value) => {
                 if !values.contains(&value) {
                     values.push(value);
                 }
                 let number =
                     values.iter().position(|known| *known == value).unwrap_or_default() + 1;
-                let spelling = spell(&command, &format!("${{ORCHESTRATE_VALUE_{number}}}"));
-                command.push_str(&spelling.map_err(|place| {
+                let quoted = quote_variable(&command, &format!("${{ORCHESTRATE_VALUE_{number}}}"));
+                command.push_str(&quoted.map_err(|place| {
                     format!("the value {value:?} cannot safely stand in {place}")
                 })?);
             }
@@ -50,9 +50,11 @@ pub fn command(pieces: &[Piece]) -> Result<String, String> {
     Ok(values.iter().enumerate().map(assign).chain([command]).collect())
 }
 
-fn is_inert(value: &str) -> bool {
+fn is_plain_word(value: &str) -> bool {
     !value.is_empty()
-        && value.chars().all(|letter| letter.is_alphanumeric() || "-_./:@+".contains(letter))
+        && value
+            .chars()
+            .all(|character| character.is_alphanumeric() || "-_./:@+".contains(character))
 }
 
 /// Whether bash would evaluate what follows `before`, and so run a command in it, outside `(( ))`.
@@ -74,7 +76,7 @@ fn is_bash_arithmetic(before: &str, compares_numbers: bool) -> bool {
 }
 
 /// A quote or other shell construct that is still open at some point of a command.
-enum Open {
+enum OpenConstruct {
     /// `Single` and `Double` hold the offset of their opening quote.
     Single(usize),
     Double(usize),
@@ -89,23 +91,30 @@ enum Open {
 }
 
 /// How to write `variable` after `before`, so that it gives its value as one piece of text.
-fn spell(before: &str, variable: &str) -> Result<String, &'static str> {
+fn quote_variable(before: &str, variable: &str) -> Result<String, &'static str> {
     let open = open_at_end(before);
-    if open.iter().any(|open| matches!(open, Open::Arithmetic)) {
+    if open.iter().any(|open| matches!(open, OpenConstruct::Arithmetic)) {
         return Err("arithmetic");
     }
     Ok(match open.last() {
         // The text of `sh -c '…'` is a command of its own, and that shell must do the expanding.
-        Some(&Open::Single(start)) if starts_inner_command(&before[..start]) => {
-            spell(&before[start + 1..], variable)?.replace('\'', r"'\''")
+        Some(&OpenConstruct::Single(start)) if starts_inner_command(&before[..start]) => {
+            quote_variable(&before[start + 1..], variable)?.replace('\'', r"'\''")
         }
-        Some(&Open::Double(start)) if starts_inner_command(&before[..start]) => {
+        Some(&OpenConstruct::Double(start)) if starts_inner_command(&before[..start]) => {
             let inner = before[start + 1..].replace("\\\"", "\"").replace("\\$", "$");
-            spell(&inner, variable)?.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$")
+            quote_variable(&inner, variable)?
+                .replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('$', r"\$")
         }
-        Some(Open::Single(_)) => format!("'\"{variable}\"'"),
-        Some(Open::Double(_) | Open::HereDocument { expands: true, .. }) => variable.to_owned(),
-        Some(Open::HereDocument { .. }) => return Err("a here-document whose end mark is quoted"),
+        Some(OpenConstruct::Single(_)) => format!("'\"{variable}\"'"),
+        Some(OpenConstruct::Double(_) | OpenConstruct::HereDocument { expands: true, .. }) => {
+            variable.to_owned()
+        }
+        Some(OpenConstruct::HereDocument { .. }) => {
+            return Err("a here-document whose end mark is quoted");
+        }
         None if starts_inner_command(before) => format!("'\"{variable}\"'"),
         _ => format!("\"{variable}\""),
     })
@@ -129,40 +138,44 @@ fn starts_inner_command(before: &str) -> bool {
 }
 
 /// The constructs that are still open at the end of `command`, outermost first.
-fn open_at_end(command: &str) -> Vec<Open> {
+fn open_at_end(command: &str) -> Vec<OpenConstruct> {
     let (mut open, mut documents) = (Vec::new(), Vec::new());
-    let mut letters = command.char_indices();
-    while let Some((at, letter)) = letters.next() {
+    let mut characters = command.char_indices();
+    while let Some((at, character)) = characters.next() {
         let (before, rest) = command.split_at(at);
-        match (open.last(), letter) {
-            (Some(Open::Single(_)), '\'')
-            | (Some(Open::Double(_)), '"')
-            | (Some(Open::Backticks), '`') => drop(open.pop()),
-            (Some(Open::Brackets | Open::Arithmetic), ')') => drop(open.pop()),
-            (Some(Open::HereDocument { end, .. }), '\n')
+        match (open.last(), character) {
+            (Some(OpenConstruct::Single(_)), '\'')
+            | (Some(OpenConstruct::Double(_)), '"')
+            | (Some(OpenConstruct::Backticks), '`') => drop(open.pop()),
+            (Some(OpenConstruct::Brackets | OpenConstruct::Arithmetic), ')') => drop(open.pop()),
+            (Some(OpenConstruct::HereDocument { end, .. }), '\n')
                 if before.rsplit('\n').next().map(str::trim_start) == Some(end) =>
             {
                 open.pop();
             }
-            (Some(Open::Comment), '\n') => {
+            (Some(OpenConstruct::Comment), '\n') => {
                 open.pop();
                 open.extend(documents.drain(..).rev());
             }
             (
-                Some(Open::Single(_) | Open::Comment | Open::HereDocument { expands: false, .. }),
+                Some(
+                    OpenConstruct::Single(_)
+                    | OpenConstruct::Comment
+                    | OpenConstruct::HereDocument { expands: false, .. },
+                ),
                 _,
             ) => {}
-            (_, '\\') => drop(letters.next()),
-            (_, '`') => open.push(Open::Backticks),
-            (_, '(') if before.ends_with("$(") => open.push(Open::Arithmetic),
-            (_, '(') if before.ends_with('$') => open.push(Open::Brackets),
-            (Some(Open::Double(_) | Open::HereDocument { .. }), _) => {}
-            (_, '(') if before.ends_with('(') => open.push(Open::Arithmetic),
-            (_, '(') => open.push(Open::Brackets),
-            (_, '\'') => open.push(Open::Single(at)),
-            (_, '"') => open.push(Open::Double(at)),
+            (_, '\\') => drop(characters.next()),
+            (_, '`') => open.push(OpenConstruct::Backticks),
+            (_, '(') if before.ends_with("$(") => open.push(OpenConstruct::Arithmetic),
+            (_, '(') if before.ends_with('$') => open.push(OpenConstruct::Brackets),
+            (Some(OpenConstruct::Double(_) | OpenConstruct::HereDocument { .. }), _) => {}
+            (_, '(') if before.ends_with('(') => open.push(OpenConstruct::Arithmetic),
+            (_, '(') => open.push(OpenConstruct::Brackets),
+            (_, '\'') => open.push(OpenConstruct::Single(at)),
+            (_, '"') => open.push(OpenConstruct::Double(at)),
             (_, '#') if before.is_empty() || before.ends_with([' ', '\t', '\n', ';']) => {
-                open.push(Open::Comment)
+                open.push(OpenConstruct::Comment)
             }
             (_, '<')
                 if rest.starts_with("<<") && !rest.starts_with("<<<") && !before.ends_with('<') =>
@@ -173,7 +186,7 @@ fn open_at_end(command: &str) -> Vec<Open> {
                     .next()
                     .unwrap_or_default();
                 let end = mark.replace(['\'', '"', '\\'], "");
-                documents.push(Open::HereDocument { expands: end == mark, end });
+                documents.push(OpenConstruct::HereDocument { expands: end == mark, end });
             }
             (_, '\n') => open.extend(documents.drain(..).rev()),
             _ => {}

@@ -9,7 +9,7 @@ use crate::config::Text;
 use crate::text;
 
 /// A task whose `needs` are yet to be checked.
-pub(super) struct Draft<'a> {
+pub(super) struct DraftTask<'a> {
     /// It is in an `Arc` from the start, so that sorting a large plan moves only pointers.
     pub task: Arc<Task>,
     pub id: Text<'a>,
@@ -18,7 +18,7 @@ pub(super) struct Draft<'a> {
 
 /// Sorts the tasks so that each comes after those that it needs, and otherwise keeps the file's order. It reports
 /// unknown needs and cycles.
-pub(super) fn sort_by_needs(drafts: Vec<Draft>) -> Vec<Arc<Task>> {
+pub(super) fn sort_by_needs(drafts: Vec<DraftTask>) -> Vec<Arc<Task>> {
     let positions: HashMap<&str, usize> =
         drafts.iter().enumerate().map(|(position, draft)| (draft.id.value, position)).collect();
     let mut dependants = vec![Vec::new(); drafts.len()];
@@ -34,7 +34,7 @@ pub(super) fn sort_by_needs(drafts: Vec<Draft>) -> Vec<Arc<Task>> {
         }
     }
     if cfg!(target_os = "macos") {
-        reject_case_twins(&drafts);
+        reject_case_duplicates(&drafts);
     }
 
     let mut ready: BinaryHeap<_> =
@@ -55,7 +55,7 @@ pub(super) fn sort_by_needs(drafts: Vec<Draft>) -> Vec<Arc<Task>> {
 }
 
 /// A task that could not be ordered needs another such task, so following those needs ends in a cycle.
-fn reject_cycles(drafts: &[Draft], positions: &HashMap<&str, usize>, unmet: &[usize]) {
+fn reject_cycles(drafts: &[DraftTask], positions: &HashMap<&str, usize>, unmet: &[usize]) {
     let stuck_need = |position: usize| {
         let known = drafts[position]
             .needs
@@ -84,11 +84,11 @@ fn reject_cycles(drafts: &[Draft], positions: &HashMap<&str, usize>, unmet: &[us
 }
 
 /// Rejects ids that differ only in case. Where file names ignore case, such tasks would share an inbox and their refs.
-fn reject_case_twins(drafts: &[Draft]) {
+fn reject_case_duplicates(drafts: &[DraftTask]) {
     let mut seen = HashMap::new();
     for id in drafts.iter().map(|draft| &draft.id) {
-        if let Some(twin) = seen.insert(id.value.to_lowercase(), id.value) {
-            id.reject(format!("`{}` and `{twin}` differ only in case", id.value), None);
+        if let Some(other) = seen.insert(id.value.to_lowercase(), id.value) {
+            id.reject(format!("`{}` and `{other}` differ only in case", id.value), None);
         }
     }
 }

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::check::TestOptions;
-use super::shell_quoting::{self, Piece};
+use super::shell_quoting::{self, TemplatePiece};
 use super::task::{Action, ItemSource, Prove, Task};
 use crate::text;
 
 /// The values that placeholders are replaced with.
 #[derive(Clone, Copy)]
-pub struct Values<'a> {
+pub struct TemplateValues<'a> {
     pub vars: &'a BTreeMap<String, String>,
     pub item: Option<&'a Value>,
 }
@@ -21,8 +21,8 @@ pub struct Values<'a> {
 fn next_placeholder(template: &str) -> Option<(&str, &str, &str)> {
     template.match_indices('{').find_map(|(start, _)| {
         let rest = template[start..].strip_prefix("{{")?;
-        let name = &rest
-            [..rest.find(|letter: char| !letter.is_alphanumeric() && !"_-.".contains(letter))?];
+        let name = &rest[..rest
+            .find(|character: char| !character.is_alphanumeric() && !"_-.".contains(character))?];
         let after = rest[name.len()..].strip_prefix("}}")?;
         let is_ours = name == "item"
             || ["item.", "vars."].iter().any(|prefix| name.starts_with(prefix) && name != *prefix);
@@ -58,7 +58,7 @@ pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-impl Values<'_> {
+impl TemplateValues<'_> {
     /// Fails if the template uses an unknown variable. Placeholders for an item are not checked.
     pub fn check(&self, template: &str) -> Result<(), String> {
         let mut names = placeholders(template).map(|(_, name, _)| name);
@@ -76,12 +76,12 @@ impl Values<'_> {
     }
 
     pub fn path(&self, template: &str) -> Result<String, String> {
-        self.text(template).map(|path| tidy(&path))
+        self.text(template).map(|path| normalize_path(&path))
     }
 
     pub fn glob(&self, template: &str) -> Result<String, String> {
         let literal = |value: &str| globset::escape(value).replace('\\', r"\\").replace(',', "[,]");
-        self.join(template, literal).map(|glob| tidy(&glob))
+        self.join(template, literal).map(|glob| normalize_path(&glob))
     }
 
     /// `task` with its placeholders filled in.
@@ -131,21 +131,21 @@ impl Values<'_> {
         })
     }
 
-    fn join(&self, template: &str, spell: impl Fn(&str) -> String) -> Result<String, String> {
-        let spell = |piece: &Piece| match piece {
-            Piece::Text(text) => (*text).to_owned(),
-            Piece::Value(value) => spell(value),
+    fn join(&self, template: &str, format: impl Fn(&str) -> String) -> Result<String, String> {
+        let format = |piece: &TemplatePiece| match piece {
+            TemplatePiece::Text(text) => (*text).to_owned(),
+            TemplatePiece::Value(value) => format(value),
         };
-        Ok(self.pieces(template)?.iter().map(spell).collect())
+        Ok(self.pieces(template)?.iter().map(format).collect())
     }
 
-    fn pieces<'t>(&self, template: &'t str) -> Result<Vec<Piece<'t>>, String> {
+    fn pieces<'t>(&self, template: &'t str) -> Result<Vec<TemplatePiece<'t>>, String> {
         let (mut pieces, mut end) = (Vec::new(), template);
         for (before, name, after) in placeholders(template) {
-            pieces.extend([Piece::Text(before), Piece::Value(self.look_up(name)?)]);
+            pieces.extend([TemplatePiece::Text(before), TemplatePiece::Value(self.look_up(name)?)]);
             end = after;
         }
-        pieces.push(Piece::Text(end));
+        pieces.push(TemplatePiece::Text(end));
         Ok(pieces)
     }
 
@@ -176,7 +176,7 @@ impl Values<'_> {
 }
 
 /// Drops `./` and doubled slashes. A `..` is not resolved, so a path with one matches no file of the project.
-fn tidy(path: &str) -> String {
+fn normalize_path(path: &str) -> String {
     let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
     format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
 }
@@ -225,9 +225,10 @@ mod tests {
         for (seed, template) in templates.iter().cycle().take(260).enumerate() {
             let mut rng = fastrand::Rng::with_seed(seed as u64);
             let item: String = (0..rng.usize(..5)).map(|_| rng.choice(pieces).unwrap()).collect();
-            let command = Values { vars: &BTreeMap::new(), item: Some(&item.clone().into()) }
-                .command(template)
-                .unwrap();
+            let command =
+                TemplateValues { vars: &BTreeMap::new(), item: Some(&item.clone().into()) }
+                    .command(template)
+                    .unwrap();
             let output =
                 Command::new("sh").args(["-c", &command]).current_dir(&folder).output().unwrap();
             assert_eq!(
@@ -251,7 +252,8 @@ mod tests {
             "cat <<'END'\n{{item}}\nEND",
         ] {
             let fill = |item: &str| {
-                Values { vars: &BTreeMap::new(), item: Some(&item.into()) }.command(template)
+                TemplateValues { vars: &BTreeMap::new(), item: Some(&item.into()) }
+                    .command(template)
             };
             assert!(fill("a[$(id)]").is_err() && fill("7").is_ok(), "{template}");
         }

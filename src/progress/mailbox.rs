@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::event::{Carrier, Message, Voice};
 
 /// After this many prompts with mail from other tasks, such mail starts no more turns. This ends loops between tasks.
-const MOST_TURNS_FOR_TASKS: u32 = 8;
-const MOST_REMEMBERED: usize = 20;
+const MAX_TURNS_FOR_TASK_MAIL: u32 = 8;
+const MAX_DELIVERED_KEPT: usize = 20;
 
 /// The messages that were sent to one task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,9 +40,11 @@ impl Post {
 
     /// The unread messages that must be delivered in a turn before the task may finish.
     pub fn pressing(&self) -> impl Iterator<Item = &Letter> {
-        let may_loop = self.turns_for_tasks >= MOST_TURNS_FOR_TASKS;
-        self.unread.iter().filter(move |letter| {
-            !(letter.message.is_notice() || letter.is_returned || (letter.is_from_task && may_loop))
+        let is_turn_limit_reached = self.turns_for_tasks >= MAX_TURNS_FOR_TASK_MAIL;
+        self.unread.iter().filter(move |entry| {
+            !(entry.message.is_notice()
+                || entry.is_returned
+                || (entry.is_from_task && is_turn_limit_reached))
         })
     }
 
@@ -51,33 +53,33 @@ impl Post {
     }
 
     pub fn interrupts(&self) -> bool {
-        self.pressing().any(|letter| letter.voice == Voice::PersonNow)
+        self.pressing().any(|entry| entry.voice == Voice::PersonNow)
     }
 
     /// The unread messages whose senders must be notified if the task takes no more turns.
     pub fn unanswered(&self) -> impl Iterator<Item = &Letter> {
-        self.unread.iter().filter(|letter| !letter.is_returned && !letter.message.is_notice())
+        self.unread.iter().filter(|entry| !entry.is_returned && !entry.message.is_notice())
     }
 
-    pub(super) fn deliver(&mut self, ids: &[String], carrier: &Carrier) {
-        let mut has_task_spoken = false;
+    pub(super) fn mark_delivered(&mut self, ids: &[String], carrier: &Carrier) {
+        let mut has_task_mail = false;
         for id in ids {
             if let Some(position) = self.unread.iter().position(|it| it.message.id == *id) {
-                let letter = self.unread.remove(position);
-                has_task_spoken |= letter.is_from_task && !letter.message.is_notice();
-                self.heard.push(letter);
+                let entry = self.unread.remove(position);
+                has_task_mail |= entry.is_from_task && !entry.message.is_notice();
+                self.heard.push(entry);
             }
         }
         self.turns_for_tasks +=
-            u32::from(has_task_spoken && matches!(carrier, Carrier::Prompt { .. }));
-        while self.heard.len() > MOST_REMEMBERED {
+            u32::from(has_task_mail && matches!(carrier, Carrier::Prompt { .. }));
+        while self.heard.len() > MAX_DELIVERED_KEPT {
             // The person's instructions are the last to be forgotten.
-            let oldest_mail = self.heard.iter().position(|letter| letter.voice == Voice::Mail);
+            let oldest_mail = self.heard.iter().position(|entry| entry.voice == Voice::Mail);
             self.heard.remove(oldest_mail.unwrap_or(0));
         }
     }
 
-    pub(super) fn give_back(&mut self) {
-        self.unread.iter_mut().for_each(|letter| letter.is_returned = true);
+    pub(super) fn mark_returned(&mut self) {
+        self.unread.iter_mut().for_each(|entry| entry.is_returned = true);
     }
 }

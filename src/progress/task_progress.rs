@@ -13,9 +13,9 @@ use crate::plan::{Check, Task};
 use crate::text;
 
 /// How many times the merge queue may return work to its author only because other tasks landed first.
-const MOST_REPAIRS: u32 = 5;
+const MAX_MERGE_REPAIRS: u32 = 5;
 /// How many times a reviewing agent may send work back.
-const MOST_OBJECTIONS: u32 = 3;
+const MAX_REVIEW_OBJECTIONS: u32 = 3;
 
 /// The state of one task's work, computed from its events by [`Self::apply`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Progress {
     /// The number of the latest attempt. It keeps counting when the run is retried, so each attempt has its own ref.
     pub attempts: u32,
     pub agent: Option<AgentName>,
-    pub session: Option<Session>,
+    pub session: Option<SessionRecord>,
     /// Set while the task is running on a worker.
     pub lease: Option<LeaseRecord>,
     /// The worker on which the task's author last ran, if that was not the run's own machine.
@@ -110,7 +110,7 @@ pub enum Stage {
 
 /// The agent session that a task last used, so that a later turn can restore it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Session {
+pub struct SessionRecord {
     pub agent: AgentName,
     pub id: String,
     /// The worker that holds the session. `None` for the run's own machine.
@@ -182,7 +182,7 @@ impl Progress {
             TaskEvent::ReviewFinished { objection: Some(objection), .. } => {
                 self.objections += 1;
                 self.repairs_used = 0;
-                self.ask_to_mend(objection, Stage::NewAttempt);
+                self.request_fix(objection, Stage::NewAttempt);
             }
             TaskEvent::TaskReopened { failure } => self.finding.clone_from(failure),
             TaskEvent::AttemptStarted { attempt } => {
@@ -203,8 +203,12 @@ impl Progress {
                 if self.restorable_session() != session.as_deref() {
                     let session = self.agent.clone().zip(session.clone());
                     let worker = self.lease.as_ref().map(|lease| lease.worker.clone());
-                    self.session =
-                        session.map(|(agent, id)| Session { agent, id, worker, cost_usd: 0.0 });
+                    self.session = session.map(|(agent, id)| SessionRecord {
+                        agent,
+                        id,
+                        worker,
+                        cost_usd: 0.0,
+                    });
                 }
             }
             TaskEvent::UsageReported { usage, session_cost_usd } => {
@@ -218,8 +222,8 @@ impl Progress {
                 self.has_finished_turn = true;
                 self.reply.clone_from(reply);
             }
-            TaskEvent::MailDelivered { ids, carrier } => self.post.deliver(ids, carrier),
-            TaskEvent::MailReturned { .. } => self.post.give_back(),
+            TaskEvent::MailDelivered { ids, carrier } => self.post.mark_delivered(ids, carrier),
+            TaskEvent::MailReturned { .. } => self.post.mark_returned(),
             TaskEvent::ReceiptFiled { receipt } => self.filed_receipt = Some(receipt.clone()),
             TaskEvent::WorkSaved(work) => self.save(work),
             TaskEvent::WorkLost { saved_too } => {
@@ -246,7 +250,7 @@ impl Progress {
             TaskEvent::ExplanationAsked { failure } => {
                 self.was_asked_to_explain = true;
                 let stage = if self.is_repairing() { Stage::Repair } else { Stage::NewAttempt };
-                self.ask_to_mend(failure, stage);
+                self.request_fix(failure, stage);
             }
             TaskEvent::TaskChecked { receipt } => {
                 if !self.has_landed {
@@ -332,18 +336,18 @@ impl Progress {
     }
 
     pub fn may_hear_objection(&self) -> bool {
-        self.objections < MOST_OBJECTIONS
+        self.objections < MAX_REVIEW_OBJECTIONS
     }
 
     /// The number in the ref of the current attempt.
     pub fn ref_number(&self) -> u32 {
-        self.lane.map_or(self.attempts, |(lane, lanes)| {
-            self.attempts.saturating_sub(1) * lanes + lane + 1
+        self.lane.map_or(self.attempts, |(index, entrants)| {
+            self.attempts.saturating_sub(1) * entrants + index + 1
         })
     }
 
     pub fn may_repair(&self) -> bool {
-        self.repairs_used < MOST_REPAIRS
+        self.repairs_used < MAX_MERGE_REPAIRS
     }
 
     /// Whether the work passed its checks once, and is now being adapted to what other tasks landed.
@@ -418,15 +422,15 @@ impl Progress {
 
     fn retry(&mut self, failure: &Failure) {
         self.retries_used += 1;
-        self.ask_to_mend(failure, Stage::NewAttempt);
+        self.request_fix(failure, Stage::NewAttempt);
     }
 
     fn repair(&mut self, failure: &Failure) {
         self.repairs_used += 1;
-        self.ask_to_mend(failure, Stage::Repair);
+        self.request_fix(failure, Stage::Repair);
     }
 
-    fn ask_to_mend(&mut self, failure: &Failure, stage: Stage) {
+    fn request_fix(&mut self, failure: &Failure, stage: Stage) {
         self.stage = stage;
         self.is_checked = false;
         self.needs_new_base = false;

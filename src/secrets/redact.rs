@@ -19,9 +19,9 @@ const MIN_UNMISTAKABLE_LENGTH: usize = 12;
 
 /// A set of values that we know to be secret. Even an empty set finds well-known kinds of token and private keys.
 #[derive(Clone, Default)]
-pub struct Secrets(Option<Arc<Known>>);
+pub struct Secrets(Option<Arc<KnownValues>>);
 
-struct Known {
+struct KnownValues {
     spellings: Vec<Secret>,
     searcher: AhoCorasick,
 }
@@ -46,7 +46,7 @@ impl Secrets {
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))
             .build(spellings.iter().map(|secret| &secret.value))
             .expect("the values are far smaller than the searcher's limit");
-        Self(Some(Arc::new(Known { spellings, searcher })))
+        Self(Some(Arc::new(KnownValues { spellings, searcher })))
     }
 
     pub fn with(&self, more: Vec<Secret>) -> Self {
@@ -72,10 +72,10 @@ impl Secrets {
                 at.and_then(|at| text.get(at)).is_some_and(u8::is_ascii_alphanumeric)
             };
             for hit in known.searcher.find_overlapping_iter(text) {
-                let is_chance = hit.len() < MIN_UNMISTAKABLE_LENGTH
+                let is_coincidence = hit.len() < MIN_UNMISTAKABLE_LENGTH
                     && is_in_word(hit.start().checked_sub(1))
                     && is_in_word(Some(hit.end()));
-                if !is_chance {
+                if !is_coincidence {
                     let kind = SecretKind::Known(known.spellings[hit.pattern()].name.clone());
                     found.push(SecretMatch { range: hit.range(), kind });
                 }
@@ -89,16 +89,16 @@ impl Secrets {
     /// Whether text that follows `text` could complete a secret.
     pub fn may_continue(&self, text: &str) -> bool {
         let text = text.as_bytes();
-        let is_begun = |secret: &Secret| {
+        let has_started = |secret: &Secret| {
             let value = secret.value.as_bytes();
             let end = &text[text.len().saturating_sub(value.len() - 1)..];
             memchr::memchr_iter(value[0], end).any(|start| value.starts_with(&end[start..]))
         };
-        self.spellings().iter().any(is_begun) || token_patterns::may_continue(text)
+        self.spellings().iter().any(has_started) || token_patterns::may_continue(text)
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match &self.hidden_ranges(text.as_bytes())[..] {
+        match &self.secret_ranges(text.as_bytes())[..] {
             [] => text.into(),
             ranges => lossy(&replace(text.as_bytes(), ranges, REDACTED)).into(),
         }
@@ -106,7 +106,7 @@ impl Secrets {
 
     /// Redacts a text that is split into `parts`. A secret that spans several parts is marked in the first of them.
     pub fn redact_parts(&self, parts: &[&str]) -> Vec<String> {
-        let ranges = self.hidden_ranges(parts.concat().as_bytes());
+        let ranges = self.secret_ranges(parts.concat().as_bytes());
         let mut start = 0;
         let redact = |part: &&str| {
             let end = start + part.len();
@@ -136,9 +136,9 @@ impl Secrets {
         }
     }
 
-    fn hidden_ranges(&self, text: &[u8]) -> Vec<Range<usize>> {
+    fn secret_ranges(&self, text: &[u8]) -> Vec<Range<usize>> {
         let found = self.find(text).into_iter().filter(|it| it.kind != SecretKind::Mask);
-        merged(found.map(|it| it.range))
+        merge_ranges(found.map(|it| it.range))
     }
 
     fn spellings(&self) -> &[Secret] {
@@ -148,11 +148,11 @@ impl Secrets {
 
 /// `bytes` with [`SECRET_MASK`] in place of `ranges`, which must be ordered by start.
 pub fn mask_ranges(bytes: &[u8], ranges: impl Iterator<Item = Range<usize>>) -> Vec<u8> {
-    replace(bytes, &merged(ranges), MASK)
+    replace(bytes, &merge_ranges(ranges), MASK)
 }
 
 /// Merges the ranges that overlap. They must be ordered by start.
-fn merged(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
+fn merge_ranges(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
     let mut merged: Vec<Range<usize>> = Vec::new();
     for range in ranges {
         match merged.last_mut() {
@@ -205,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn a_short_value_in_the_middle_of_a_hash_is_chance() {
+    fn a_short_value_in_the_middle_of_a_hash_is_coincidence() {
         let secrets = knowing(&["4f9c1a"]);
         assert_eq!(secrets.redact("0b4f9c1a3d -p4f9c1a"), "0b4f9c1a3d -p[redacted]");
     }

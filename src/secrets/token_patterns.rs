@@ -17,7 +17,7 @@ const KEY_END: &str = "-----END ";
 const MAX_KEY_LENGTH: usize = 16 << 10;
 const MAX_TOKEN_LENGTH: usize = 2000;
 
-struct Token {
+struct TokenFormat {
     name: &'static str,
     prefixes: &'static [&'static str],
     /// The bytes that may follow the prefix. `length` says how many of them do.
@@ -39,12 +39,12 @@ const fn token(
     prefixes: &'static [&'static str],
     alphabet: Alphabet,
     length: RangeInclusive<usize>,
-) -> Token {
-    Token { name, prefixes, alphabet, length }
+) -> TokenFormat {
+    TokenFormat { name, prefixes, alphabet, length }
 }
 
 #[rustfmt::skip]
-static TOKENS: [Token; 29] = [
+static TOKEN_FORMATS: [TokenFormat; 29] = [
     token("a 1Password token", &["ops_eyJ"], BASE64, 250..=MAX_TOKEN_LENGTH),
     token("an age key", &["AGE-SECRET-KEY-1"], UPPER, 58..=58),
     token("an Anthropic key", &["sk-ant-"], URL_SAFE, 40..=200),
@@ -77,17 +77,17 @@ static TOKENS: [Token; 29] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Pattern {
-    Token(&'static Token),
+enum PrefixKind {
+    Token(&'static TokenFormat),
     PrivateKey,
     Mask,
 }
 
-static PREFIXES: LazyLock<Vec<(&str, Pattern)>> = LazyLock::new(|| {
-    let of_tokens = TOKENS
+static PREFIXES: LazyLock<Vec<(&str, PrefixKind)>> = LazyLock::new(|| {
+    let of_tokens = TOKEN_FORMATS
         .iter()
-        .flat_map(|token| token.prefixes.iter().map(move |it| (*it, Pattern::Token(token))));
-    of_tokens.chain([(KEY_START, Pattern::PrivateKey), (MASK, Pattern::Mask)]).collect()
+        .flat_map(|token| token.prefixes.iter().map(move |it| (*it, PrefixKind::Token(token))));
+    of_tokens.chain([(KEY_START, PrefixKind::PrivateKey), (MASK, PrefixKind::Mask)]).collect()
 });
 
 static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -99,17 +99,17 @@ pub fn find(text: &[u8]) -> Vec<SecretMatch> {
     let mut found = Vec::new();
     for prefix in SEARCHER.find_overlapping_iter(text) {
         match PREFIXES[prefix.pattern()].1 {
-            Pattern::Token(token) => found.extend(
+            PrefixKind::Token(token) => found.extend(
                 token
-                    .at(text, prefix.range())
+                    .match_at(text, prefix.range())
                     .map(|range| SecretMatch { range, kind: SecretKind::Token(token.name) }),
             ),
-            Pattern::PrivateKey => found.extend(
+            PrefixKind::PrivateKey => found.extend(
                 key_lines(text, prefix.end())
                     .into_iter()
                     .map(|range| SecretMatch { range, kind: SecretKind::PrivateKey }),
             ),
-            Pattern::Mask => {
+            PrefixKind::Mask => {
                 found.push(SecretMatch { range: prefix.range(), kind: SecretKind::Mask })
             }
         }
@@ -123,11 +123,11 @@ pub fn may_continue(text: &[u8]) -> bool {
     let is_open = |prefix: aho_corasick::Match| {
         let rest = &end[prefix.end()..];
         match PREFIXES[prefix.pattern()].1 {
-            Pattern::Token(token) => {
+            PrefixKind::Token(token) => {
                 rest.len() <= *token.length.end() && rest.iter().all(token.alphabet)
             }
-            Pattern::PrivateKey => memmem::find(rest, KEY_END.as_bytes()).is_none(),
-            Pattern::Mask => false,
+            PrefixKind::PrivateKey => memmem::find(rest, KEY_END.as_bytes()).is_none(),
+            PrefixKind::Mask => false,
         }
     };
     let ends_in_part_of = |prefix: &str| {
@@ -139,9 +139,9 @@ pub fn may_continue(text: &[u8]) -> bool {
         || PREFIXES.iter().any(|(prefix, _)| ends_in_part_of(prefix))
 }
 
-impl Token {
+impl TokenFormat {
     /// The range of the token that starts with the prefix found at `prefix`, if what follows fits this format.
-    fn at(&self, text: &[u8], prefix: Range<usize>) -> Option<Range<usize>> {
+    fn match_at(&self, text: &[u8], prefix: Range<usize>) -> Option<Range<usize>> {
         let rest = text[prefix.end..].iter().take(MAX_TOKEN_LENGTH + 1);
         let body = &text[prefix.end..][..rest.take_while(|byte| (self.alphabet)(byte)).count()];
         // A last dot may be the end of a sentence, and no part of the token.
@@ -250,7 +250,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_token_is_found_whole_and_while_it_arrives() {
-        for Token { prefixes, alphabet, length, .. } in &TOKENS {
+        for TokenFormat { prefixes, alphabet, length, .. } in &TOKEN_FORMATS {
             for prefix in *prefixes {
                 let token = format!("{prefix}{}", random(*alphabet, *length.start()));
                 for (before, after) in

@@ -21,7 +21,7 @@ const PASSWORD_ENDINGS: [&str; 6] =
 const PASSWORD_LAST_WORDS: [&str; 3] = ["PASS", "PWD", "PAT"];
 
 /// A name with one of these as its last word describes a secret and does not hold it, as with `TOKEN_URL`.
-const DESCRIPTIONS: [&str; 16] = [
+const DESCRIPTIVE_LAST_WORDS: [&str; 16] = [
     "ALGORITHM",
     "BACKEND",
     "CMD",
@@ -58,7 +58,7 @@ pub struct Secret {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Syntax {
+enum FileSyntax {
     /// `NAME=value`, where each name is that of a variable.
     Dotenv,
     /// Values may be bare.
@@ -70,9 +70,9 @@ enum Syntax {
 impl Secret {
     /// The secrets in a variable: its value if the name says that it is secret, and the credentials of any URL in it.
     pub fn in_variable(name: &str, value: &str) -> Vec<Self> {
-        match holds_secret(name) && (is_certain(name) || !is_ordinary_setting(value)) {
+        match holds_secret(name) && (is_certainly_secret(name) || !is_ordinary_setting(value)) {
             true => Self::in_private_value(name, value),
-            false => in_urls(name, value),
+            false => find_in_urls(name, value),
         }
     }
 
@@ -80,14 +80,15 @@ impl Secret {
     pub fn in_private_value(name: &str, value: &str) -> Vec<Self> {
         let value = value.trim();
         if value.starts_with('{') && value.ends_with('}') {
-            // This is JSON, such as a service account. Most of its lines are the same for everybody, so they are no secret.
-            let mut secrets = in_text(value, Syntax::Code);
+            // This is JSON, such as a service account. Most of its lines are the same for everybody, so they
+            // are no secret.
+            let mut secrets = find_in_text(value, FileSyntax::Code);
             secrets.iter_mut().for_each(|secret| secret.name = name.into());
             if !secrets.is_empty() {
                 return secrets;
             }
         }
-        let mut secrets = in_urls(name, value);
+        let mut secrets = find_in_urls(name, value);
         if value.contains("://") {
             // A webhook has its secret in its path.
             let path = value.split(['/', '?', '&', '=']).skip(3);
@@ -104,12 +105,12 @@ impl Secret {
     pub fn in_file(path: &Path, text: &str) -> Vec<Self> {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         let syntax = match path.extension().and_then(|it| it.to_str()) {
-            _ if file_name.starts_with(".env") || file_name.ends_with(".env") => Syntax::Dotenv,
-            Some("vars") => Syntax::Dotenv,
-            Some(extension) if !SETTINGS_EXTENSIONS.contains(&extension) => Syntax::Code,
-            _ => Syntax::Settings,
+            _ if file_name.starts_with(".env") || file_name.ends_with(".env") => FileSyntax::Dotenv,
+            Some("vars") => FileSyntax::Dotenv,
+            Some(extension) if !SETTINGS_EXTENSIONS.contains(&extension) => FileSyntax::Code,
+            _ => FileSyntax::Settings,
         };
-        let mut secrets = in_text(text, syntax);
+        let mut secrets = find_in_text(text, syntax);
         for secret in &mut secrets {
             secret.name = format!("{} in {}", secret.name, path.display());
         }
@@ -120,7 +121,7 @@ impl Secret {
     }
 
     fn new(name: &str, value: &str) -> Option<Self> {
-        (value.len() >= MIN_LENGTH && !is_plain(value))
+        (value.len() >= MIN_LENGTH && !is_too_common(value))
             .then(|| Self { name: name.into(), value: value.into() })
     }
 }
@@ -144,12 +145,12 @@ fn is_password_name(name: &str) -> bool {
 fn holds_secret(name: &str) -> bool {
     let last = words(name).last().unwrap_or_default();
     let is_public = words(name).any(|word| word == "PUBLIC" || word == "PUBLISHABLE");
-    (is_secret_name(name) && !DESCRIPTIONS.contains(&last.as_str()) && !is_public)
+    (is_secret_name(name) && !DESCRIPTIVE_LAST_WORDS.contains(&last.as_str()) && !is_public)
         || words(name).any(|word| word == "WEBHOOK") && last == "URL"
 }
 
 /// Whether the name leaves no doubt that its value is secret. `API_KEY` does; `CACHE_KEY` and `PASSWORD_HASHER` do not.
-fn is_certain(name: &str) -> bool {
+fn is_certainly_secret(name: &str) -> bool {
     let (name, last) = (name.to_ascii_uppercase().replace(['_', '-', '.'], ""), words(name).last());
     let endings = ["TOKEN", "APIKEY", "SECRETKEY", "ACCESSKEY", "PRIVATEKEY"];
     endings.iter().chain(&PASSWORD_ENDINGS).any(|ending| name.ends_with(ending))
@@ -179,7 +180,7 @@ fn words(name: &str) -> impl Iterator<Item = String> {
 }
 
 /// Whether the value is too ordinary to hide: a word such as `postgres`, a number, or a placeholder.
-fn is_plain(value: &str) -> bool {
+fn is_too_common(value: &str) -> bool {
     let is_word = value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
     let is_placeholder =
         |word: String| PLACEHOLDER_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(&word));
@@ -218,7 +219,7 @@ fn is_path(value: &str) -> bool {
 }
 
 /// The passwords and tokens of the URLs in `text`, as they are written and decoded.
-fn in_urls(name: &str, text: &str) -> Vec<Secret> {
+fn find_in_urls(name: &str, text: &str) -> Vec<Secret> {
     let mut values = Vec::new();
     for rest in text.split("://").skip(1) {
         let url = rest.split(|it: char| it.is_whitespace() || "\"'".contains(it)).next();
@@ -238,18 +239,18 @@ fn in_urls(name: &str, text: &str) -> Vec<Secret> {
     spellings.filter_map(|value| Secret::new(name, &value)).collect()
 }
 
-fn in_text(text: &str, syntax: Syntax) -> Vec<Secret> {
+fn find_in_text(text: &str, syntax: FileSyntax) -> Vec<Secret> {
     let mut secrets = Vec::new();
     for (name, value) in text.lines().flat_map(|line| assignments(line, syntax)) {
-        let is_value = syntax == Syntax::Dotenv
+        let is_value = syntax == FileSyntax::Dotenv
             || is_random(value)
             || (is_password_name(name) && !value.contains(' ') && !is_identifier(value));
         secrets.extend(match is_value {
             true => Secret::in_variable(name, value),
-            false => in_urls(name, value),
+            false => find_in_urls(name, value),
         });
     }
-    secrets.extend(in_urls("a URL", text));
+    secrets.extend(find_in_urls("a URL", text));
     // One line of a key cannot be recognized without the lines before it, so each line is remembered as a value.
     let key_lines = token_patterns::find(text.as_bytes()).into_iter();
     let key_lines = key_lines.filter(|it| it.kind == SecretKind::PrivateKey);
@@ -263,7 +264,7 @@ fn is_identifier(value: &str) -> bool {
 }
 
 /// Each `name = value` or `name: value` in a line.
-fn assignments(line: &str, syntax: Syntax) -> Vec<(&str, &str)> {
+fn assignments(line: &str, syntax: FileSyntax) -> Vec<(&str, &str)> {
     const QUOTES: [char; 2] = ['"', '\''];
     let (mut found, mut rest) = (Vec::new(), line);
     while let Some((before, after)) = rest.split_once(['=', ':']) {
@@ -273,15 +274,17 @@ fn assignments(line: &str, syntax: Syntax) -> Vec<(&str, &str)> {
         rest = after.trim_start_matches(['>', '=']).trim_start();
         if let Some(quote) = rest.chars().next().filter(|it| QUOTES.contains(it)) {
             let mut is_escaped = false;
-            let end = rest[1..].find(|letter| {
-                let is_end = letter == quote && !is_escaped;
-                is_escaped = letter == '\\' && !is_escaped;
+            let end = rest[1..].find(|character| {
+                let is_end = character == quote && !is_escaped;
+                is_escaped = character == '\\' && !is_escaped;
                 is_end
             });
             let Some(end) = end else { break };
             found.push((name, &rest[1..=end]));
             rest = &rest[end + 2..];
-        } else if syntax == Syntax::Dotenv || (syntax == Syntax::Settings && holds_secret(name)) {
+        } else if syntax == FileSyntax::Dotenv
+            || (syntax == FileSyntax::Settings && holds_secret(name))
+        {
             found.push((name, rest.split(" #").next().unwrap_or_default().trim_end()));
             break;
         }

@@ -48,7 +48,7 @@ pub struct OwnSandbox {
     pub read_only: &'static str,
 }
 
-const PLAIN: Preset = Preset {
+const EMPTY: Preset = Preset {
     name: "",
     command: "",
     args: &[],
@@ -102,7 +102,7 @@ pub static PRESETS: [Preset; 6] = [
         session_meta: Some(CLAUDE_META),
         title_holder: Some("/claudeCode/options"),
         guide: Some("CLAUDE.md"),
-        ..PLAIN
+        ..EMPTY
     },
     Preset {
         name: "codex",
@@ -123,7 +123,7 @@ pub static PRESETS: [Preset; 6] = [
             modes: &["read-only", "workspace-write", "agent"],
             read_only: "read-only",
         }),
-        ..PLAIN
+        ..EMPTY
     },
     Preset {
         name: "gemini",
@@ -135,7 +135,7 @@ pub static PRESETS: [Preset; 6] = [
         services: services::GEMINI,
         quiet_hosts: &["play.googleapis.com"],
         state: state_folders::GEMINI,
-        ..PLAIN
+        ..EMPTY
     },
     Preset {
         name: "opencode",
@@ -147,7 +147,7 @@ pub static PRESETS: [Preset; 6] = [
         services: services::OPENCODE,
         state: state_folders::OPENCODE,
         settings_keys: state_folders::OPENCODE_KEYS,
-        ..PLAIN
+        ..EMPTY
     },
     Preset {
         name: "openclaw",
@@ -158,10 +158,10 @@ pub static PRESETS: [Preset; 6] = [
         services: services::OPENCLAW,
         state: state_folders::OPENCLAW,
         settings_keys: state_folders::OPENCLAW_KEYS,
-        ..PLAIN
+        ..EMPTY
     },
     // The scripted agent's command is our own executable, which `Agent::from_preset` fills in.
-    Preset { name: SCRIPTED, args: &["scripted"], ..PLAIN },
+    Preset { name: SCRIPTED, args: &["scripted"], ..EMPTY },
 ];
 
 pub fn find(name: &str) -> Option<&'static Preset> {
@@ -170,7 +170,7 @@ pub fn find(name: &str) -> Option<&'static Preset> {
 
 /// The empty preset, for an agent that is defined only by its `command`.
 pub fn custom() -> &'static Preset {
-    &PLAIN
+    &EMPTY
 }
 
 impl Preset {

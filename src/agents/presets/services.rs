@@ -27,7 +27,7 @@ pub enum Selector {
     Provider(&'static [&'static str]),
 }
 
-const VENDOR: Service = Service {
+const EMPTY: Service = Service {
     selected_by: Selector::Always,
     variables: &[],
     files: &[],
@@ -58,7 +58,7 @@ const AWS: Service = Service {
     ],
     region_variables: &["AWS_REGION", "AWS_DEFAULT_REGION"],
     default_region: Some("us-east-1"),
-    ..VENDOR
+    ..EMPTY
 };
 
 const GOOGLE_CLOUD: Service = Service {
@@ -76,7 +76,7 @@ const GOOGLE_CLOUD: Service = Service {
     ],
     region_variables: &["CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION", "VERTEX_LOCATION"],
     default_region: Some("us-east5"),
-    ..VENDOR
+    ..EMPTY
 };
 
 const AZURE: Service = Service {
@@ -89,19 +89,19 @@ const AZURE: Service = Service {
     ],
     hosts: &["{}.services.ai.azure.com", "{}.openai.azure.com", "login.microsoftonline.com"],
     region_variables: &["ANTHROPIC_FOUNDRY_RESOURCE", "AZURE_RESOURCE_NAME"],
-    ..VENDOR
+    ..EMPTY
 };
 
 const ANTHROPIC: Service = Service {
     variables: &["ANTHROPIC_*"],
     hosts: &["api.anthropic.com", "platform.claude.com", "console.anthropic.com"],
-    ..VENDOR
+    ..EMPTY
 };
 
 const OPENAI: Service = Service {
     variables: &["OPENAI_*"],
     hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
-    ..VENDOR
+    ..EMPTY
 };
 
 const GEMINI_API: Service = Service {
@@ -111,12 +111,12 @@ const GEMINI_API: Service = Service {
         "cloudcode-pa.googleapis.com",
         "oauth2.googleapis.com",
     ],
-    ..VENDOR
+    ..EMPTY
 };
 
 pub(super) const CLAUDE: &[Service] = &[
     ANTHROPIC,
-    Service { variables: &["CLAUDE_*"], ..VENDOR },
+    Service { variables: &["CLAUDE_*"], ..EMPTY },
     Service {
         selected_by: Selector::Flag(&[
             "CLAUDE_CODE_USE_BEDROCK",
@@ -137,7 +137,7 @@ pub(super) const CLAUDE: &[Service] = &[
 
 pub(super) const CODEX: &[Service] = &[
     OPENAI,
-    Service { variables: &["CODEX_*"], ..VENDOR },
+    Service { variables: &["CODEX_*"], ..EMPTY },
     Service { selected_by: Selector::Provider(&["amazon-bedrock"]), ..AWS },
 ];
 
@@ -147,8 +147,8 @@ pub(super) const GEMINI: &[Service] = &[
 ];
 
 pub(super) const OPENCODE: &[Service] = &[
-    Service { variables: &["OPENCODE_*"], hosts: &["models.dev"], ..VENDOR },
-    Service { selected_by: Selector::Provider(&["opencode"]), hosts: &["opencode.ai"], ..VENDOR },
+    Service { variables: &["OPENCODE_*"], hosts: &["models.dev"], ..EMPTY },
+    Service { selected_by: Selector::Provider(&["opencode"]), hosts: &["opencode.ai"], ..EMPTY },
     Service { selected_by: Selector::Provider(&["anthropic"]), ..ANTHROPIC },
     Service { selected_by: Selector::Provider(&["openai"]), ..OPENAI },
     Service { selected_by: Selector::Provider(&["google"]), ..GEMINI_API },
@@ -162,8 +162,8 @@ pub(super) const OPENCODE: &[Service] = &[
         selected_by: Selector::Provider(&["openrouter"]),
         variables: &["OPENROUTER_API_KEY"],
         hosts: &["openrouter.ai"],
-        ..VENDOR
+        ..EMPTY
     },
 ];
 
-pub(super) const OPENCLAW: &[Service] = &[Service { variables: &["OPENCLAW_*"], ..VENDOR }];
+pub(super) const OPENCLAW: &[Service] = &[Service { variables: &["OPENCLAW_*"], ..EMPTY }];

@@ -58,7 +58,7 @@ pub struct SettingsKeys {
     pub key_names: &'static [&'static str],
 }
 
-const FOLDER: StateFolder = StateFolder {
+const EMPTY_FOLDER: StateFolder = StateFolder {
     usual: "",
     variable: "",
     name: None,
@@ -99,7 +99,7 @@ pub(super) const CLAUDE: &[StateFolder] = &[StateFolder {
         variable: Some("CLAUDE_SECURESTORAGE_CONFIG_DIR"),
         lock: RefreshLock::Folder(".oauth_refresh.lock"),
     },
-    ..FOLDER
+    ..EMPTY_FOLDER
 }];
 
 pub(super) const CLAUDE_KEYS: SettingsKeys =
@@ -117,7 +117,7 @@ pub(super) const CODEX: &[StateFolder] = &[StateFolder {
     sessions: &["sessions/"],
     history: &["history.jsonl", "archived_sessions", "shell_snapshots", "memories", "log", "*.sqlite*"],
     login: Login { files: &["auth.json", ".credentials.json"], lock: RefreshLock::File("auth.json.lock"), ..NO_LOGIN },
-    ..FOLDER
+    ..EMPTY_FOLDER
 }];
 
 pub(super) const CODEX_KEYS: SettingsKeys = SettingsKeys {
@@ -141,7 +141,7 @@ pub(super) const GEMINI: &[StateFolder] = &[StateFolder {
     sessions: &["tmp/"],
     history: &["history"],
     login: Login { files: &["oauth_creds.json"], ..NO_LOGIN },
-    ..FOLDER
+    ..EMPTY_FOLDER
 }];
 
 #[rustfmt::skip]
@@ -154,7 +154,7 @@ pub(super) const OPENCODE: &[StateFolder] = &[
             "opencode.json", "opencode.jsonc", "config.json", "AGENTS.md", "agent", "agents", "command", "commands",
             "plugin", "plugins", "skill", "skills", "tool", "tools", "package.json", "node_modules",
         ],
-        ..FOLDER
+        ..EMPTY_FOLDER
     },
     StateFolder {
         usual: ".local/share/opencode",
@@ -163,7 +163,7 @@ pub(super) const OPENCODE: &[StateFolder] = &[
         sessions: &["storage/", "opencode.db"],
         history: &["*.db*", "snapshot", "tool-output", "log"],
         login: Login { files: &["auth.json", "mcp-auth.json"], ..NO_LOGIN },
-        ..FOLDER
+        ..EMPTY_FOLDER
     },
     StateFolder {
         usual: ".local/state/opencode",
@@ -171,7 +171,7 @@ pub(super) const OPENCODE: &[StateFolder] = &[
         name: Some("opencode"),
         settings: &["model.json"],
         history: &["*.jsonl"],
-        ..FOLDER
+        ..EMPTY_FOLDER
     },
 ];
 
@@ -190,7 +190,7 @@ pub(super) const OPENCLAW: &[StateFolder] = &[StateFolder {
     variable: "OPENCLAW_STATE_DIR",
     settings: &["openclaw.json", "identity", ".env"],
     history: &["agents", "credentials", "workspace*", "memory", "media", "logs", "browser"],
-    ..FOLDER
+    ..EMPTY_FOLDER
 }];
 
 pub(super) const OPENCLAW_KEYS: SettingsKeys =
