@@ -1,4 +1,5 @@
-//! Reads an inbox, whoever wrote it. No good message is lost to a bad line, and no line is changed.
+//! Parses inbox files, which any tool may have written. No good message is lost to a bad line, and no line is changed.
+//! `ops`, the `dispatcher` and `read_marks` read mail through it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -11,23 +12,23 @@ use serde_json::{Map, Value};
 use super::Mailroom;
 use crate::event::{LONGEST_MESSAGE, Message, digest};
 
-/// JSON can spell one byte in six.
+/// A line may be this much larger than its message, because JSON can escape one byte as six.
 const LONGEST_LINE: u64 = 7 * LONGEST_MESSAGE as u64;
 
-/// A place between two lines.
+/// A position between two lines of an inbox, from which reading can continue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cursor {
     pub offset: u64,
     lines: u64,
-    /// A digest of the bytes before it, by which a file that was rewritten is known.
+    /// A digest of the bytes just before the position. It no longer matches if the file has been rewritten.
     check: String,
 }
 
 pub struct Line {
-    /// More than one only where a writer left out a newline.
+    /// There is more than one only if a writer left out a newline.
     pub messages: Vec<Message>,
     pub fault: Option<BadLine>,
-    /// The offset of its first byte.
+    /// The offset of the line's first byte.
     pub start: u64,
 }
 
@@ -39,7 +40,7 @@ pub struct BadLine {
 }
 
 impl Mailroom {
-    /// Hands `visit` each line after `from`, and gives the place after the last whole one that it took.
+    /// Calls `visit` with each line after `from`. Returns the position after the last complete line that it accepted.
     pub fn scan(
         &self,
         member: &str,
@@ -75,7 +76,7 @@ impl Mailroom {
         }
     }
 
-    /// Hands `visit` every message, and gives the bad lines.
+    /// Calls `visit` with every message, and returns the bad lines.
     pub fn read(&self, member: &str, mut visit: impl FnMut(Message)) -> io::Result<Vec<BadLine>> {
         let mut faults = Vec::new();
         self.scan(member, &Cursor::default(), |line| {
@@ -95,7 +96,7 @@ impl Mailroom {
 }
 
 impl BadLine {
-    /// As many as are reported of one inbox.
+    /// How many bad lines of one inbox are reported.
     pub const MOST: usize = 100;
 }
 
@@ -117,12 +118,12 @@ fn check_before(file: &File, offset: u64) -> io::Result<String> {
     file.read_exact_at(&mut bytes, start).map(|()| digest(&bytes))
 }
 
-/// The messages in a line, and what is wrong with it.
+/// Returns the messages in a line, and what is wrong with the line, if anything.
 fn parse(line: &[u8], member: &str, number: u64) -> (Vec<Message>, Option<String>) {
     let line = String::from_utf8_lossy(line);
     let mut rest = line.trim_matches(|it: char| it.is_whitespace() || "\u{feff}\0".contains(it));
     let (mut messages, mut problem) = (Vec::new(), None);
-    // After a torn message, a plain append continues the same line.
+    // A plain append after a half-written message continues the same line, so look for more messages in it.
     for _ in 0..100 {
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
         let Some(value) = values.next() else { break };
@@ -149,7 +150,7 @@ fn is_message(fields: &Map<String, Value>) -> bool {
     fields.contains_key("subject") || fields.contains_key("body") || known > 1
 }
 
-/// Any field may be missing, or of another type than we would write.
+/// Builds a message from a JSON object. Any field may be missing, or of another type than we would write.
 fn message(
     mut fields: Map<String, Value>,
     member: &str,

@@ -1,4 +1,5 @@
-//! `manifest.yaml`: what a mailroom is for, and who its members are.
+//! Reads and writes `manifest.yaml`, which says what a mailroom is for and who its members are. It accepts the layouts
+//! of other tools. `ops` and the `dispatcher` call it.
 
 use std::io;
 use std::path::PathBuf;
@@ -11,8 +12,9 @@ use super::{Mailroom, Turnstile};
 use crate::config::Source;
 use crate::store::replace_file;
 
-/// Where other tools list the members, and where they put the name of one that is a table.
+/// The keys under which tools list the members.
 const LISTS: [&str; 3] = ["members", "agents", "participants"];
+/// The keys that may hold the name of a member that is written as a table.
 const NAMES: [&str; 5] = ["id", "name", "agent", "member", "role"];
 
 #[derive(Default)]
@@ -54,7 +56,7 @@ impl Mailroom {
         replace_file(&self.manifest_file(), yaml.as_bytes())
     }
 
-    /// Keeps every field that another tool has written.
+    /// Sets the name and adds members. Every field that another tool has written is kept.
     pub fn amend_manifest(
         &self,
         name: Option<&str>,

@@ -1,6 +1,6 @@
-//! `inbox/.state.json`: what each member has read.
+//! Keeps `inbox/.state.json`, which says what each member has read. `ops` and the `dispatcher` call it.
 //!
-//! It lists ids. When a list grows long, a cursor takes the place of its start, so that finding
+//! The file lists the ids of read messages. When a list grows long, a cursor replaces its start, so that finding
 //! the unread mail costs the same however much has been read.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,13 +28,13 @@ pub struct Marks {
 }
 
 impl Mailroom {
-    /// Marks that cannot be understood leave all mail unread.
+    /// Loads the read marks. If the file cannot be parsed, all mail counts as unread.
     pub fn marks(&self) -> Marks {
         let text = std::fs::read(self.inboxes().join(".state.json")).unwrap_or_default();
         serde_json::from_slice(&text).unwrap_or_default()
     }
 
-    /// Hands `visit` each message, or each unread one, and whether it is read. Gives the bad lines among them.
+    /// Calls `visit` with each message, or each unread one, and whether it is read. Returns the bad lines among them.
     pub fn read_marked(
         &self,
         member: &str,
@@ -61,7 +61,7 @@ impl Mailroom {
         Ok(faults)
     }
 
-    /// Takes the ids that each member has now read.
+    /// Marks messages as read. `read` has the ids for each member.
     pub fn mark_read(&self, read: BTreeMap<String, Vec<String>>) -> io::Result<()> {
         let _turnstile = self.lock()?;
         let mut marks = self.marks();

@@ -1,4 +1,5 @@
-//! Folders in the Babel Tower format: a manifest, and for each member an inbox with one JSON message to a line.
+//! Mail folders in the Babel Tower format: a manifest, and for each member an inbox with one JSON message to a line.
+//! `ops` reads and writes them for the `mail` commands, and the `dispatcher` keeps a run's in step with its events.
 //!
 //! Any number of processes may write at once, ours under a lock and others with a plain append.
 
@@ -36,7 +37,7 @@ pub struct Turnstile {
 }
 
 impl Mailroom {
-    /// The one for a project's global mail. Git ignores it, with the runs' folders inside.
+    /// The folder of a project's global mail. Git ignores it, and the runs' folders inside it.
     pub fn of_project(root: &Path) -> Self {
         Self { dir: root.join(".orchestrate") }
     }
@@ -54,7 +55,7 @@ impl Mailroom {
         self.dir.join("inbox")
     }
 
-    /// Always in [`Self::inboxes`], whatever the name.
+    /// The path of a member's inbox. The name is escaped, so the file is always in [`Self::inboxes_dir`].
     pub fn inbox(&self, member: &str) -> PathBuf {
         let name = if is_plain(member) { member.into() } else { TaskId::new(member).escaped() };
         self.inboxes().join(format!("{name}.jsonl"))
@@ -69,16 +70,16 @@ impl Mailroom {
         Ok(Turnstile { _lock: lock })
     }
 
-    /// For tools that know a member by its file.
+    /// Creates an empty inbox, for other tools that recognize a member by its file.
     pub fn create_inbox(&self, member: &str) -> io::Result<()> {
         open(&self.inbox(member), File::options().append(true).create(true)).map(drop)
     }
 
-    /// One write, which first ends a line that another writer left torn.
+    /// Appends a message in a single write. If another writer left its line unfinished, that line is ended first.
     pub fn append(&self, member: &str, message: &Message) -> io::Result<()> {
         let mut inbox =
             open(&self.inbox(member), File::options().read(true).append(true).create(true))?;
-        // For other tools that lock the file. An append is whole even without it.
+        // The lock is for other tools that lock the file. An append is atomic even without it.
         lock_within(&inbox, Duration::from_secs(1));
         let mut last = [b'\n'];
         if let Some(offset) = inbox.metadata()?.len().checked_sub(1) {
@@ -103,13 +104,13 @@ impl Turnstile {
     }
 }
 
-/// Whether a name can stand in a file's name as it is.
+/// Whether a name can be used in a file name without escaping.
 pub fn is_plain(name: &str) -> bool {
     let is_odd = |letter: char| letter.is_control() || "/\\%".contains(letter);
     (1..=120).contains(&name.len()) && !name.starts_with('.') && !name.contains(is_odd)
 }
 
-/// Follows no link out of the folder, and waits at no pipe.
+/// Opens a regular file. It follows no link out of the folder, and does not block on a named pipe.
 fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
     let refusal = || io::Error::other(format!("{} is not a regular file", path.display()));
@@ -120,7 +121,7 @@ fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
     }
 }
 
-/// A blocking lock could not be given a deadline.
+/// Returns whether the lock was taken within `limit`. It polls, because a blocking lock cannot time out.
 fn lock_within(file: &File, limit: Duration) -> bool {
     let deadline = Instant::now() + limit;
     while let Err(fs::TryLockError::WouldBlock) = file.try_lock() {

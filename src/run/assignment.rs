@@ -1,4 +1,5 @@
-//! What an attempt and a landing are told of their task. Pure.
+//! Builds the inputs of an attempt and of a landing from the scheduler's state. It does no I/O.
+//! `jobs` and `workers` call it when they start one.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use crate::schedule::{Entry, Phase, Schedule};
 
 const MOST_NEIGHBOURS: usize = 10;
 
+/// All that an attempt needs to know about its task and the run.
 pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
     let entry = schedule.entry(task).expect("the scheduler starts only its own tasks");
     let plan = schedule.plan();
@@ -83,6 +85,7 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
     }
 }
 
+/// All that the merge queue needs to know about a task.
 pub fn candidate(schedule: &Schedule, entry: &Entry) -> Candidate {
     let held = if schedule.plan().deliver.per_task {
         ancestors(schedule, entry, |_| false)
@@ -100,7 +103,7 @@ pub fn candidate(schedule: &Schedule, entry: &Entry) -> Candidate {
     }
 }
 
-/// All that a task builds on, going no further back than those that `suffices`.
+/// All tasks that a task builds on. The search does not go past a task for which `stops_at` is true.
 fn ancestors<'a>(
     schedule: &'a Schedule,
     entry: &'a Entry,

@@ -1,7 +1,7 @@
 //! Keeps the cost of reading a run's state from growing with its events.
 //!
-//! Now and then the owner stores the scheduler as it stands. A reader starts from there, and folds
-//! in only what came later. It is a cache: an owner always replays the whole record.
+//! Now and then the journal stores the scheduler's state. Readers call [`replay`], which starts from there and applies
+//! only the later events. It is a cache: one that does not parse is ignored, and an owner always replays every event.
 
 use anyhow::Result;
 
@@ -11,7 +11,7 @@ use crate::store::Store;
 /// A checkpoint costs about as much to read as the events of an uneventful run, so such a run has none.
 const EVENTS_PER_TASK: u64 = 20;
 const FEWEST_EVENTS: u64 = 500;
-/// However large the state grows, writing it takes no more than this for each event.
+/// However large the state grows, checkpoints cost at most this many written bytes for each event.
 const BYTES_PER_EVENT: u64 = 200;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub(super) struct Checkpoints {
     latest_size: u64,
 }
 
-/// The state that a run's record adds up to.
+/// Rebuilds the scheduler's state from the store, starting at the checkpoint if there is a usable one.
 pub fn replay(store: &Store) -> Result<Schedule> {
     let restored =
         store.checkpoint().and_then(|(seq, state)| Some((seq, serde_json::from_str(&state).ok()?)));
@@ -30,7 +30,7 @@ pub fn replay(store: &Store) -> Result<Schedule> {
 }
 
 impl Checkpoints {
-    /// `schedule` has taken in every event up to `seq`.
+    /// Stores a checkpoint if enough events have passed since the last. `schedule` has applied every event up to `seq`.
     pub fn keep_up(&mut self, store: &Store, schedule: &Schedule, seq: u64) {
         let for_tasks = FEWEST_EVENTS + EVENTS_PER_TASK * schedule.entries().len() as u64;
         if seq < self.latest_seq + for_tasks.max(self.latest_size / BYTES_PER_EVENT) {

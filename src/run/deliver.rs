@@ -1,4 +1,4 @@
-//! `on_task` and `on_finish`.
+//! Runs the `on_task` and `on_finish` hooks of `[deliver]`. The event loop starts the first, and `runner` the second.
 //!
 //! They are the user's own commands, and usually hold credentials. So they run in the project's
 //! folder, unconfined, and never in a worktree, where an agent could have rewritten a script.
@@ -108,7 +108,8 @@ impl Run<'_> {
     }
 }
 
-/// Runs `on_finish` if the run has finished, and gives the events that end the run: if that fails, so does the run.
+/// Runs `on_finish` if the run has finished, and returns the events that end the run. If the hook fails, so does
+/// the run.
 pub async fn finish(
     journal: &Journal,
     ending: RunEvent,

@@ -1,4 +1,4 @@
-//! A run's files under `.orchestrate/`: `state.json`, the manifest and the inboxes.
+//! Writes a run's files under `.orchestrate/` for the journal: `state.json`, the manifest and the inboxes.
 //!
 //! They follow from the events alone, so whatever is missing after a crash or a `git clean` is
 //! written again, exactly once.
@@ -21,7 +21,7 @@ use crate::report::Status;
 use crate::schedule::{Entry, Schedule};
 use crate::store::{Owner, RunDir, Store, replace_file};
 
-/// In the store: the root of the project, as its latest owner had it.
+/// The file in the run's store folder that holds the root of the checkout in which its latest owner ran.
 const CHECKOUT: &str = "checkout";
 const MOST_PARTS_LISTED: usize = 100;
 const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
@@ -41,7 +41,8 @@ pub fn project_folder(root: &Path, run: &RunId) -> PathBuf {
     root.join(".orchestrate/runs").join(run.as_str())
 }
 
-/// Every worktree of a repository sees its runs, but a live run reads its mail in only one.
+/// The folder of a run's mail. Every worktree of a repository sees its runs, but a live run reads its mail only in
+/// the checkout of its owner.
 pub fn mail_folder(root: &Path, dir: &RunDir) -> PathBuf {
     let noted = Owner::of(dir).and_then(|_| std::fs::read(dir.path.join(CHECKOUT)).ok());
     project_folder(noted.as_ref().map_or(root, |path| OsStr::from_bytes(path).as_ref()), &dir.id)
@@ -84,7 +85,7 @@ impl Files {
         self.has_failed || !self.inboxes.room.manifest_file().exists()
     }
 
-    /// `schedule` has taken in `record`.
+    /// Writes the manifest and the messages that follow from an event. `schedule` has applied `record` already.
     pub fn follow(&mut self, record: &Record, schedule: &Schedule) {
         self.is_stale = true;
         let written = match &record.event {
@@ -121,6 +122,7 @@ impl Files {
         self.next_flush = Instant::now() + interval.max(started.elapsed() * 50);
     }
 
+    /// Remembers that a write has failed, so that the files are rebuilt later. Only the first failure is logged.
     fn note(&mut self, written: io::Result<()>) {
         if let Err(error) = written
             && !std::mem::replace(&mut self.has_failed, true)
@@ -142,6 +144,7 @@ impl Files {
         self.inboxes.write_manifest(Manifest { task_id, name, members })
     }
 
+    /// Writes the assignment, handoff or report that a task's event stands for, and marks delivered mail as read.
     fn post_for(
         &mut self,
         record: &Record,
@@ -220,7 +223,7 @@ impl Files {
         self.post(Message { subject: from.task.subject(), body, artifacts, ..message })
     }
 
-    /// Two messages that are `about` the same go out only once.
+    /// Builds a derived message. Two with the same type, sender, recipient and `about` are written only once.
     fn message(&self, record: &Record, r#type: &str, from: &str, to: &str, about: &str) -> Message {
         let suffix =
             &digest([self.run.as_str(), r#type, from, to, about].join("\0").as_bytes())[..6];

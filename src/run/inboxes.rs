@@ -1,4 +1,5 @@
-//! Keeps a run's inbox files and its record in step: each gains what only the other has, exactly once.
+//! Keeps a run's inbox files and its events in step: each gains the messages that only the other has, exactly once.
+//! `project_files` writes through it, and the journal reads new mail through it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
@@ -9,21 +10,22 @@ use std::sync::Arc;
 use crate::event::{CHANNELS, Event, Message, ORCHESTRATOR, RunEvent, USER, Voice};
 use crate::mail::{Cursor, Mailroom, Manifest};
 
-/// As many messages as are recorded in one step.
+/// How many messages are recorded in one step.
 const BATCH: usize = 100;
 
 pub struct Inboxes {
     pub room: Mailroom,
-    /// The member of each file that is read.
+    /// The member that each inbox file belongs to, by file name. Other files are not read.
     members: HashMap<PathBuf, String>,
-    /// Those who are no task.
+    /// The members that are not tasks.
     joined: Vec<String>,
-    /// The [`Message::identity`] of all that the record accounts for.
+    /// The [`Message::identity`] of every message that is recorded as an event, or derived from one.
     known: HashSet<String>,
     cursors: HashMap<String, Cursor>,
-    /// The id of each message that an inbox held when we first looked. `None` if there were no inboxes.
+    /// For each inbox, the messages that it held when it was first read, as a map from identity to id. `None` if the
+    /// mail folder did not exist.
     present: Option<HashMap<String, HashMap<String, String>>>,
-    /// Derived messages that the member's next brief stands for.
+    /// For each member, the derived messages that count as read once its next prompt is sent.
     unread: HashMap<String, Vec<String>>,
     newly_read: BTreeMap<String, Vec<String>>,
 }
@@ -44,10 +46,12 @@ impl Inboxes {
         inboxes
     }
 
+    /// Starts to read a member's inbox.
     pub fn admit(&mut self, member: &str) {
         self.members.insert(self.file_of(member), member.into());
     }
 
+    /// Adds a member that is not a task, unless it is known already.
     pub fn join(&mut self, member: &str) {
         if !self.has(member) {
             self.joined.push(member.into());
@@ -69,7 +73,7 @@ impl Inboxes {
         files.iter().filter_map(|file| self.members.get(file).cloned()).collect()
     }
 
-    /// Keeps whoever has joined the manifest that is there.
+    /// Writes the manifest, and keeps the members that others have added to the one on disk.
     pub fn write_manifest(&mut self, mut manifest: Manifest) -> io::Result<()> {
         let turnstile = self.room.lock()?;
         manifest.members.iter().for_each(|task| self.admit(task));
@@ -87,7 +91,7 @@ impl Inboxes {
         self.known.contains(&message.identity(inbox))
     }
 
-    /// Appends a message of the record, unless the file has it.
+    /// Appends a recorded or derived message to an inbox, unless the file has it already.
     pub fn write(&mut self, inbox: &str, message: &Message) -> io::Result<()> {
         let identity = message.identity(inbox);
         if !self.known.insert(identity.clone()) {
@@ -108,7 +112,7 @@ impl Inboxes {
         if held.is_some() { Ok(()) } else { self.room.append(inbox, message) }
     }
 
-    /// The events for the next lines that the record lacks, and for the bad ones. At most `room` are messages.
+    /// Returns an event for each new message, at most `limit` of them, and a warning for each bad line.
     pub fn read(&mut self, inbox: &str, room: usize) -> Vec<Event> {
         let mut events = Vec::new();
         let from = self.cursors.remove(inbox).unwrap_or_default();
@@ -127,7 +131,7 @@ impl Inboxes {
             ControlFlow::Continue(())
         });
         let reached = reached.inspect_err(|error| tracing::warn!("{error}")).unwrap_or(from);
-        // A line that is not whole yet is no fault.
+        // A line that is still being written is not reported as bad.
         faults.retain(|(start, _)| *start < reached.offset);
         events.extend(faults.into_iter().map(|(_, fault)| Event::warning(fault.to_string())));
         self.cursors.insert(inbox.into(), reached);

@@ -1,4 +1,4 @@
-//! Starts attempts and landings, and takes in how they ended.
+//! Starts attempts, landings and the final check as background jobs for the event loop, and records their outcomes.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -20,8 +20,9 @@ use crate::remote::Lease;
 use crate::sandbox::Profile;
 use crate::schedule::{Entry, Phase};
 
+/// What a background job returns to the event loop.
 pub enum Finished {
-    /// A seat on a worker has been given back already.
+    /// `seat` is `None` for an attempt on a worker, whose seat has been released already.
     Attempt {
         task: TaskId,
         seat: Option<Box<Seat>>,
@@ -109,7 +110,8 @@ impl Run<'_> {
             Place::Worker(lease) => return self.start_elsewhere(lease, assignment, here),
             Place::Here(seat) => seat,
         };
-        // Nothing runs beside a serial run's task, and a shared folder must be untouched to learn from.
+        // Nothing may run beside a serial run's task, and hosts can be learned in a shared folder only while it is
+        // untouched. In both cases, the attempt waits until the hosts are learned.
         let learns_first = self.pool.is_serial() || assignment.workspace.shared;
         let hosts = self.pool.site().sandbox.hosts.clone();
         self.jobs.spawn_local(async move {
@@ -121,7 +123,7 @@ impl Run<'_> {
         });
     }
 
-    /// Says whether the task holds a seat.
+    /// Cancels a task if it holds a seat. Returns whether it does.
     pub(super) fn cancel_seated(&mut self, task: &TaskId) -> bool {
         let Some(seated) = self.seated.get_mut(task) else { return false };
         seated.is_cancelled = true;
@@ -158,6 +160,7 @@ impl Run<'_> {
         });
     }
 
+    /// The sandbox profile for commands that run on the work of all the run's authors.
     pub(super) fn profile_for_all(&self) -> Option<Profile> {
         self.pool.profile_for_all(self.journal.schedule().authors().iter(), &self.settings.agents)
     }

@@ -1,4 +1,5 @@
-//! The one way an event takes: into the store, then the scheduler, the files and the view.
+//! The path that every event takes: into the store, then to the scheduler, the project's files and the view.
+//! The event loop records through it, and so do `runner` and `ops` while they hold the run's lock.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use crate::report::{Status, View};
 use crate::schedule::Schedule;
 use crate::store::{RunDir, Store};
 
+/// A run's event store, together with all that is derived from it.
 pub struct Journal {
     dir: RunDir,
     store: Store,
@@ -23,7 +25,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// For the run's owner.
+    /// Opens the store and replays it. The caller must hold the run's lock.
     pub fn open(root: &Path, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
         let store = Store::open(&dir)?;
         let (files, schedule) = Files::rebuild(root, &dir.id, &store)?;
@@ -35,7 +37,7 @@ impl Journal {
         self.record_all([event.into()])
     }
 
-    /// All are stored, or none.
+    /// Records events in one transaction, so that all are stored or none.
     pub fn record_all(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
         let events: Vec<_> = events.into_iter().collect();
         if events.is_empty() {
@@ -50,7 +52,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Has the scheduler go by how long the plan's tasks took in earlier runs.
+    /// Tells the scheduler how long the plan's tasks took in earlier runs.
     pub(super) fn recall_durations(&mut self) {
         self.schedule.expect(self.dir.durations(&self.schedule.plan().name));
     }
@@ -70,6 +72,7 @@ impl Journal {
         self.files.inboxes.read(inbox, Post::MOST_UNREAD.saturating_sub(unread))
     }
 
+    /// The names of the inboxes that these files belong to. `None` stands for every file.
     pub fn inboxes_among(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
         self.files.inboxes.among(files)
     }
@@ -101,7 +104,7 @@ impl Journal {
         self.write_files(true);
     }
 
-    /// For a process that has the run's lock, and does not drive it.
+    /// Like [`Self::flush`], for a process that holds the run's lock but does not drive the run.
     pub fn flush_unowned(&mut self) {
         self.write_files(false);
     }

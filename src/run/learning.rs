@@ -1,4 +1,5 @@
-//! On a project's first run, starts learning its hosts beside the first turns.
+//! On a project's first run, learns which network hosts its setup and checks reach, so that the sandbox can allow them.
+//! The event loop starts this in the background, beside the first turns.
 
 use std::collections::HashSet;
 
@@ -12,7 +13,7 @@ use crate::process::{Log, Setback};
 use crate::sandbox::Role;
 use crate::schedule::Schedule;
 
-/// The hosts of any further check are learned when it is first refused one.
+/// How many checks are run early. The hosts of any further check are learned when it is first refused one.
 const MAX_EARLY_CHECKS: usize = 8;
 
 impl Run<'_> {
@@ -27,7 +28,7 @@ impl Run<'_> {
         if notes.is_empty() { Ok(()) } else { self.record(notes) }
     }
 
-    /// It may be called again when the graph has grown, since no check is run twice.
+    /// Starts the learning, if this run needs it. Call it again when the graph has grown: no check is run twice.
     pub(super) fn start_learning(&mut self) {
         let (site, schedule) = (self.pool.site(), self.journal.schedule());
         let plan = schedule.plan().clone();
@@ -74,8 +75,8 @@ impl Run<'_> {
     }
 }
 
-/// The user's checks that may run before their time: none of a task that waits for a person, a signal
-/// or a lock, or comes after one that does, and one item's for a group.
+/// The user's checks that are safe to run early. That excludes the checks of a task that waits for a person, a signal
+/// or a lock, or comes after one that does. Of a group, only one item's checks are taken.
 fn early_checks(schedule: &Schedule) -> Vec<Check> {
     let (mut held, mut held_checks, mut groups) = (HashSet::new(), HashSet::new(), HashSet::new());
     let mut holds_others = HashSet::new();

@@ -1,4 +1,5 @@
-//! The event loop: records what happens, and carries out the scheduler's commands.
+//! Drives one run: records each event, and executes the scheduler's commands. `runner` creates the [`Dispatcher`].
+//! `ops` uses the [`Journal`] and [`ControlRequest`] directly to change a run that has no live owner.
 
 mod assignment;
 mod checkpoint;
@@ -57,12 +58,12 @@ use crate::process::sleep_until_some;
 use crate::schedule::Command;
 use crate::store::{Remote, Watch};
 
-/// The least time between two pushes that only carry the record.
+/// The minimum time between two pushes that carry no landing.
 const PUSH_INTERVAL: Duration = Duration::from_secs(2);
-/// With a time budget, how much time a kill can hide.
+/// How often a run with a time budget records a heartbeat. A kill can hide at most this much of the time used.
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
-/// What holds for one invocation, and is not stored.
+/// The settings of one invocation. They are not stored with the run.
 pub struct Settings {
     pub agents: Arc<Agents>,
     pub permissions: Arc<Permissions>,
@@ -76,21 +77,22 @@ pub struct Settings {
     pub redo: Vec<TaskId>,
     pub remote: Option<Rc<Remote>>,
     pub workers: Option<Rc<Workers>>,
-    /// Pause once a goal has been split.
+    /// Whether to pause once a goal has been split.
     pub only_plans: bool,
-    /// Changes with every event and activity, for those who follow the run from elsewhere.
+    /// Changes with every event and activity, so that other processes can follow the run.
     pub pulse: watch::Sender<Pulse>,
 }
 
-/// What `control` asks of a live run.
+/// What `runner`, `ipc` or a terminal prompt sends to a live run's event loop.
 pub enum Request {
     Halt(Halt),
-    /// With the name of the token that it was given under, if any.
+    /// A control request, the name of the token that it was made with, if any, and the channel for the reply.
     Order(Order, Option<String>, oneshot::Sender<Result<serde_json::Value>>),
-    /// Who is at the workplace with this temp folder.
+    /// Asks which task is in the workspace with this temp folder.
     Identify(PathBuf, oneshot::Sender<Option<Badge>>),
 }
 
+/// The live state of a run: its journal, its pool, and the jobs that are in progress.
 pub struct Run<'a> {
     journal: &'a mut Journal,
     pool: Pool,
@@ -100,31 +102,32 @@ pub struct Run<'a> {
     reporter: Reporter,
     reports: mpsc::Receiver<Report>,
     jobs: JoinSet<Finished>,
-    /// The run does not wait for these to end.
+    /// The jobs that learn the project's hosts. They do not keep the run from ending.
     learners: JoinSet<()>,
-    /// For each task that holds a seat.
+    /// The tasks that hold a seat.
     seated: HashMap<TaskId, Seated>,
-    /// Absent while it is at work.
+    /// `None` while a job is using the merge queue.
     lander: Option<Lander>,
-    /// For the jobs that hold no seat.
+    /// Stops the jobs that hold no seat.
     stop: (watch::Sender<Stop>, StopSignal),
     permissions: Vec<PendingPermission>,
     /// The approvals and reviews that the person at the terminal is being asked about.
     prompts: HashMap<(TaskId, RequestId), AbortHandle>,
     record_has_grown: Rc<Notify>,
-    /// Since when no agent has been left to work with.
+    /// Since when the ready tasks have had no available agent.
     starved_since: Option<awake::Instant>,
     time_is_up_at: Option<Instant>,
     heartbeat_at: Instant,
 }
 
+/// The dispatcher's handle on a task that holds a seat.
 struct Seated {
     stop: watch::Sender<Stop>,
     post: watch::Sender<Post>,
     is_cancelled: bool,
     agent: Option<AgentName>,
     duty: Duty,
-    /// The temp folder of its workplace, which its processes are known by. Absent on a worker.
+    /// The temp folder of the task's workspace, by which its processes are identified. `None` on a worker.
     temp: Option<PathBuf>,
 }
 
@@ -165,7 +168,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Goes on until the run can end, and gives the event that ends it. No process is left by then.
+    /// Runs until the run can end, and returns the event that ends it. No process is left by then.
     pub async fn drive(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
         let mut pusher = JoinSet::new();
         if let Some(remote) = self.settings.remote.clone() {
@@ -210,7 +213,7 @@ impl<'a> Run<'a> {
             self.heed_workers()?;
             self.note_seats_awaited()?;
             self.recall_queued();
-            // In this order, a rest that ends meanwhile is seen by one of the two.
+            // In this order, an agent's cooldown that ends in between is noticed by one of the two calls.
             let deadline = self.next_deadline();
             self.pool.pass_turn();
             tokio::select! {
@@ -231,14 +234,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Carries out commands until there is none. The last event is handed back, not recorded.
+    /// Executes commands until there is none. The event that ends the run is returned instead of being recorded.
     fn advance(&mut self) -> Result<Option<RunEvent>> {
         while let Some(command) = self.next_command() {
             match &command {
                 Command::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
                     return Ok(self.jobs.is_empty().then(|| ending.clone()));
                 }
-                // The lander has settled its last task, and is about to come back.
+                // The merge queue has reported its last task, and its job is about to finish.
                 Command::Land { .. } | Command::CheckTip if self.lander.is_none() => break,
                 Command::Record(Event::Task {
                     task,
@@ -321,7 +324,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Records `events`, and stops what they rule out.
+    /// Records `events`, then stops the jobs and prompts that the new state no longer allows.
     fn record(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
         let events: Vec<_> = events.into_iter().collect();
         let concerns_mail = events.iter().any(post::concerns_mail);
@@ -385,7 +388,8 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Landings push by themselves. This carries the spend, the plans and the unfinished work.
+/// Pushes new events to the git remote. Landings push by themselves, so this is for the spend, the plans and the
+/// unfinished work.
 async fn keep_pushing(remote: Rc<Remote>, record_has_grown: Rc<Notify>) {
     loop {
         record_has_grown.notified().await;

@@ -1,4 +1,5 @@
-//! What a person can tell a run, and the events that each order comes to. Pure.
+//! What a person or a task can ask of a run, and the events that each request results in. It does no I/O.
+//! `ops` builds the requests, and sends them to the live run or records their events itself.
 
 use std::sync::Arc;
 
@@ -11,9 +12,10 @@ use crate::event::{
 };
 use crate::schedule::{Entry, Expected, Phase, Schedule};
 
-/// As many messages as one tool call delivers.
+/// How many messages one `mail_check` call delivers.
 const MOST_TAKEN: usize = 20;
 
+/// A request to change a run. It is sent over the run's socket as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Order {
@@ -38,25 +40,27 @@ pub enum Order {
         name: String,
         body: Option<String>,
     },
-    /// The whole run, if no task is named.
+    /// Cancels a task, or the whole run if no task is named.
     Cancel {
         task: Option<TaskId>,
     },
-    /// Every task that has had a setback, if none is named.
+    /// Retries a task, or every failed, blocked or cancelled task if none is named.
     Retry {
         task: Option<TaskId>,
     },
-    /// The person's own words, each message for one task. With `follow_up`, a task that has ended goes on.
+    /// Messages with the person's authority, each for one task. With `follow_up`, a task that has ended goes on.
+    #[serde(rename = "speak")]
     Speak {
         messages: Vec<Message>,
         voice: Voice,
         follow_up: bool,
     },
-    /// These inboxes have new lines or new members, or have gone.
+    /// Tells the run that these inboxes have new lines or new members, or have been deleted.
+    #[serde(rename = "collect")]
     Collect {
         inboxes: Vec<String>,
     },
-    /// A task in a seat reads its mail. The answer is the ids that it has been given.
+    /// A task in a seat reads its mail. The reply has the ids of the messages that were delivered.
     TakeMail {
         task: TaskId,
     },
@@ -67,12 +71,12 @@ pub enum Order {
 }
 
 impl Order {
-    /// As much of an outside event's text as a run keeps.
+    /// Shortens the body of a webhook or signal to what a run keeps. `None` if it is empty.
     pub fn signal_body(text: &str) -> Option<String> {
         Some(text::abridge(text.trim(), 16 << 10)).filter(|body| !body.is_empty())
     }
 
-    /// What says who gave it, for one that a named person gave.
+    /// The event that records who made this request. `None` if `by` is absent, or the request needs no such event.
     pub fn signature(&self, by: Option<String>) -> Option<Event> {
         let (order, about) = match self {
             Self::Approve { task, .. } => ("approve", Some(task)),
@@ -87,7 +91,7 @@ impl Order {
         Some(RunEvent::OrderGiven { by: by?, order: order.into(), about: about.cloned() }.into())
     }
 
-    /// Whether it would let a run go on that has stopped as `schedule` stands.
+    /// Whether this request would give a stopped run something to do.
     pub fn gives_work(&self, schedule: &Schedule) -> bool {
         match self {
             Self::Approve { .. } | Self::Deny { .. } | Self::Answer { .. } | Self::Retry { .. } => {
@@ -102,7 +106,7 @@ impl Order {
         }
     }
 
-    /// Fails, with the reason, if the order makes no sense as the run stands.
+    /// The events that this request results in. Fails, with the reason, if the run's state does not allow it.
     pub fn events(&self, schedule: &Schedule) -> Result<Vec<Event>> {
         let (task, event) = match self {
             Self::Cancel { task: None } => {
@@ -154,12 +158,12 @@ fn speak(
     let task = TaskId::new(&message.to);
     let entry = find(schedule, &task)?;
     ensure!(entry.can_hear(), "task `{task}` has no agent of its own to speak to");
-    // An order is given again if its run was killed before it could answer.
+    // A request is repeated if its run was killed before it could reply.
     let Post { unread, heard, .. } = &entry.progress.post;
     if unread.iter().chain(heard).any(|letter| letter.message.id == message.id) {
         return Ok(Vec::new());
     }
-    // A task that has ended must be woken first, or its mail would go back at once.
+    // A task that has ended must be woken first, or its mail would be returned at once.
     let mut events = Vec::new();
     if let Some(deafness) = entry.deafness() {
         ensure!(entry.phase != Phase::Skipped, "not delivered: {deafness}");
@@ -176,6 +180,7 @@ fn speak(
     Ok(events)
 }
 
+/// Looks up a task. If there is none, the error lists the run's tasks.
 pub fn find<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
     let ids = || schedule.entries().filter(|entry| entry.is_visible()).map(|entry| &entry.task.id);
     schedule.entry(task).with_context(|| {
@@ -183,7 +188,8 @@ pub fn find<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
     })
 }
 
-/// The task, if it still asks what the answer expects. Only a live run answers permission requests.
+/// Looks up a task, and fails unless it still asks what the answer expects. Permission requests are left out, because
+/// only a live run can answer them.
 fn asker<'a>(schedule: &'a Schedule, task: &TaskId, expected: &Expected) -> Result<&'a Entry> {
     let entry = find(schedule, task)?;
     entry.request_for(expected, false).map(|_| entry)
@@ -224,7 +230,7 @@ fn deny(entry: &Entry, message: &str) -> Result<TaskEvent> {
         None => Failure::new(FailureKind::Review, format!("the user {what}")),
     };
     if awaits_review(entry) {
-        // With nothing to go on, or no author, another attempt would only repeat the first.
+        // With no feedback, or no agent to act on it, another attempt would only repeat the first.
         return Ok(match message.trim().is_empty() || entry.task.is_command() {
             true => TaskEvent::TaskFailed { failure: refusal("denied the work") },
             false => TaskEvent::ReviewFinished {
@@ -241,7 +247,7 @@ fn deny(entry: &Entry, message: &str) -> Result<TaskEvent> {
     Ok(TaskEvent::TaskFailed { failure: refusal("denied its start") })
 }
 
-/// A signal that comes early is kept.
+/// The events for a signal. It is accepted before its task waits for it, but not if no task ever could.
 fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<Event>> {
     let names: std::collections::BTreeSet<_> =
         schedule.entries().flat_map(|entry| &entry.task.wait_for).collect();
@@ -265,7 +271,7 @@ fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<E
     ))
 }
 
-/// A group or goal is cancelled through its parts.
+/// The events that cancel a task. A group or goal is cancelled together with its parts.
 fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
     let entry = find(schedule, task)?;
     ensure!(
@@ -283,7 +289,7 @@ fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
     Ok(events)
 }
 
-/// A group or goal is retried with its parts.
+/// The events that retry a task, or all tasks. A group or goal is retried together with its parts.
 fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
     let named = task.map(|task| find(schedule, task)).transpose()?;
     let is_meant = |entry: &&Entry| {

@@ -1,4 +1,5 @@
-//! What follows when the graph gains tasks: at the start, and when a group or goal is split.
+//! Turns the outcome of a group or goal into events. `jobs` calls this to check that new parts fit into the run, and
+//! to send a goal's failed `verify` back to its last part.
 
 use std::sync::Arc;
 
@@ -11,7 +12,8 @@ use crate::schedule::{Phase, Schedule};
 use crate::store::{Early, Ledger};
 
 impl Run<'_> {
-    /// Takes from the branch what has landed of the new tasks, and reopens those named by `--redo`.
+    /// Handles tasks that are new in the graph: adopts their landings from the branch, adds their agents to the pool,
+    /// reopens those named by `--redo`, and delivers the webhooks that came early for them.
     pub(super) fn welcome_tasks(&mut self) -> Result<()> {
         adopt_landings(self.journal, &self.settings.history)?;
         let schedule = self.journal.schedule();
@@ -54,7 +56,7 @@ impl Run<'_> {
     }
 }
 
-/// The events for a task that has been split. Its parts must fit beside the run's other tasks.
+/// The events for a task that has been split. The task fails if its parts' ids are taken, or there are too many.
 pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Parts) -> Vec<Event> {
     let is_taken = |id: &TaskId| schedule.entry(id).is_some() || schedule.is_left_out(id);
     let fail = |message: String| {
@@ -115,13 +117,13 @@ fn put_under(goal: &TaskId, part: &mut Task) {
     }
 }
 
-/// The events for a task that has failed. If it is a goal whose `verify` is red, its last part mends that instead.
+/// The events for a task that has failed. If it is a goal whose `verify` is red, its last part must fix that instead.
 pub(super) fn fail(schedule: &Schedule, task: &TaskId, failure: Failure) -> Vec<Event> {
     let mending = || {
         let goal = schedule
             .entry(task)
             .filter(|goal| goal.parts.is_some() && failure.kind == FailureKind::Check)?;
-        // Each in a subshell, so that one's `cd` or `exit` does not reach the next.
+        // Each command runs in a subshell, so that its `cd` or `exit` does not affect the next.
         let command = match &goal.task.verify[..] {
             [only] => only.clone(),
             all => {

@@ -1,4 +1,5 @@
-//! Questions for a person, orders, and who gives them. A question can be answered at the run's terminal, or by an order from another.
+//! Asks the person at the run's terminal about permissions, approvals and reviews, and withdraws a prompt that was
+//! answered from elsewhere. The event loop calls it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,7 +16,7 @@ use crate::event::{
 };
 use crate::schedule::{Expected, OpenRequest, Phase, RequestKind};
 
-/// Who a process in a seat is.
+/// The task that a process in a seat works for.
 #[derive(Clone)]
 pub struct Badge {
     pub run: RunId,
@@ -26,12 +27,13 @@ pub struct Badge {
     pub secrets: Secrets,
 }
 
-/// What a live run is doing, beyond its record.
+/// What a live run is doing now, which its events do not show.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Pulse {
-    /// Grows with every change.
+    /// Increases with every event and every change of activity.
+    #[serde(rename = "beat")]
     pub beat: u64,
-    /// Of each task in a seat.
+    /// The latest activity of each task in a seat.
     pub activities: BTreeMap<TaskId, String>,
 }
 
@@ -76,7 +78,7 @@ impl Run<'_> {
         if !self.journal.view().has_person() {
             return Ok(());
         }
-        // An approval or a review has its id already, and its answer comes back as an order.
+        // An approval or a review has its id already, and its answer comes back as a control request.
         if question.request.is_none() && self.seated.contains_key(&question.task) {
             return self.open_permission(question, reply);
         }
@@ -84,7 +86,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The outer error is the run's own; the inner one is for whoever gave the order.
+    /// Carries out a control request. The outer error ends the run, and the inner one goes back to the requester.
     pub(super) fn obey(&mut self, order: &Order, by: Option<String>) -> Result<Result<Value>> {
         let answer = match order {
             Order::Collect { inboxes } => {
@@ -189,7 +191,7 @@ impl Run<'_> {
         }
     }
 
-    /// Takes back the prompts that have been answered from elsewhere.
+    /// Withdraws the prompts that have been answered from elsewhere.
     pub(super) fn close_prompts(&mut self) {
         let schedule = self.journal.schedule();
         self.prompts.retain(|(task, request), prompt| {

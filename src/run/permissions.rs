@@ -1,4 +1,5 @@
-//! The permission requests that wait for a person. The run's event loop closes each exactly once.
+//! Tracks the agents' permission requests that wait for a person. The event loop closes each exactly once: when it is
+//! answered at the terminal or by a control request, or when the agent stops waiting.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -17,7 +18,7 @@ pub(super) struct PendingPermission {
     id: RequestId,
     task: TaskId,
     reply: oneshot::Sender<Answer>,
-    /// The answer from the run's terminal. Dropping this takes the prompt back.
+    /// Receives the answer from the run's terminal. Dropping it withdraws the prompt.
     typed: oneshot::Receiver<Answer>,
 }
 
@@ -70,7 +71,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Closes the requests that have timed out or been cancelled, so that no order answers one.
+    /// Closes the requests that have timed out or been cancelled, so that no control request answers one.
     pub(super) fn close_abandoned_permissions(&mut self) -> Result<()> {
         while let Some(request) = self.permissions.iter().find(|it| it.reply.is_closed()) {
             self.close_permission(request.id, Answer::NobodyAttached)?;

@@ -1,4 +1,5 @@
-//! The run's mail: takes in what others have appended to its inboxes, and hands it to the tasks.
+//! Handles a live run's mail for the event loop: records what others have appended to the inboxes, passes it to the
+//! tasks in seats, and tells senders about mail that cannot be delivered.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -14,11 +15,11 @@ use crate::event::{
 };
 use crate::schedule::Schedule;
 
-/// Tasks that add tasks could go on without end.
+/// Bounds how many tasks a run's tasks may add, since tasks that add tasks could go on without end.
 const MOST_ADDED_BY_TASKS: usize = 20;
 
 impl Run<'_> {
-    /// Records the new lines of these inboxes, and says whether there were any.
+    /// Records the new lines of these inboxes. Returns whether there were any.
     pub(super) fn collect(&mut self, inboxes: impl IntoIterator<Item = String>) -> Result<bool> {
         let mut has_mail = false;
         for inbox in inboxes {
@@ -37,18 +38,18 @@ impl Run<'_> {
         Ok(has_mail)
     }
 
-    /// `None` stands for every file.
+    /// Records the new lines of these inbox files. `None` stands for every file.
     pub(super) fn collect_files(&mut self, files: Option<HashSet<PathBuf>>) -> Result<bool> {
         self.collect(self.journal.inboxes_among(files.as_ref()))
     }
 
-    /// So that a line which was appended a moment ago is not missed by the task's next step.
+    /// Records a task's new mail, so that its next step does not miss a line that was appended a moment ago.
     pub(super) fn collect_for(&mut self, task: &TaskId) -> Result<()> {
         let inbox = self.journal.schedule().entry(task).map(|it| it.task.public_id().to_string());
         self.collect(inbox).map(drop)
     }
 
-    /// Shows each task in a seat its mail as it now stands.
+    /// Sends each task in a seat the present state of its mailbox.
     pub(super) fn refresh_posts(&self) {
         for (task, seated) in &self.seated {
             if let Some(entry) = self.journal.schedule().entry(task) {
@@ -57,7 +58,7 @@ impl Run<'_> {
         }
     }
 
-    /// Tells the senders of mail that will not arrive, before `returned` is recorded.
+    /// Tells the senders that a task's mail will not arrive. Call it before `MailReturned` is recorded.
     pub(super) fn notify_senders(&mut self, task: &TaskId, reason: &str) -> Result<()> {
         let Some(entry) = self.journal.schedule().entry(task) else { return Ok(()) };
         let letters: Vec<_> =
@@ -76,7 +77,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Makes a task of each item that is addressed to an agent or pod, or declines it.
+    /// Makes a task of each new item that is addressed to an agent or pod, or declines it. Returns whether there were any.
     fn take_up_items(&mut self) -> Result<bool> {
         let schedule = self.journal.schedule();
         let is_new = |item: &&Item| {
@@ -123,7 +124,8 @@ pub(super) fn concerns_mail(event: &Event) -> bool {
     )
 }
 
-/// The task that an item becomes: its text under the plan's defaults, and within the limits of a task that asked for it.
+/// The task that a queue item becomes: the item's text with the plan's defaults. If another task asked for it, it
+/// inherits that task's restrictions.
 pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Task> {
     let id = TaskId::new(&item.id);
     let name = item.owner.as_deref().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! Makes the record agree with the disk and the branch, after an owner that may have died at any point.
+//! Crash recovery: makes the events agree with the worktrees and the branch, after an owner that may have died at any
+//! point. `runner` calls it before it resumes a run, and it also removes a run's worktrees.
 
 use std::collections::HashSet;
 
@@ -12,7 +13,7 @@ use crate::git::{BranchCommit, Repo, Worktree};
 use crate::pool::Site;
 use crate::schedule::{Entry, Schedule};
 
-/// Saves the files that interrupted tasks left in their worktrees, and gives what the user must be warned of.
+/// Saves the files that interrupted tasks left in their worktrees. Returns the warnings for the user.
 pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> Result<Vec<Event>> {
     let run = journal.dir().id.clone();
     repo.unlock_refs(&run);
@@ -72,7 +73,7 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> R
     journal.record_all(events).map(|()| warnings)
 }
 
-/// What another machine pushed in place of `work`, if the task can go on from that.
+/// The copy of `work`, with its secrets masked, that another machine pushed. `None` unless the task can go on from it.
 async fn masked_copy(repo: &Repo, entry: &Entry, work: &Work) -> Result<Option<Work>> {
     let Some(commit) = repo.masked_copy_of(work).await? else { return Ok(None) };
     let Entry { task, progress, .. } = entry;
@@ -88,7 +89,7 @@ async fn masked_copy(repo: &Repo, entry: &Entry, work: &Work) -> Result<Option<W
 }
 
 /// Makes sure that the run's branch exists, and takes back each landing that its branch no longer holds.
-/// Gives the commits of the run's branches.
+/// Returns the commits of the run's branches.
 pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<BranchCommit>> {
     let Origin { run, git: Some(git) } = journal.origin().clone() else { return Ok(Vec::new()) };
     if repo.branch_tip(&git.branch).await?.is_none() {
@@ -129,7 +130,7 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
     Ok(history)
 }
 
-/// Records the landings that the branch holds and the store does not: the branch overrules.
+/// Records the landings that the branch holds and the store lacks. Where the two differ, the branch is right.
 pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result<()> {
     let unrecorded = history.iter().cloned().enumerate().filter_map(
         |(position, BranchCommit { commit, landing })| {

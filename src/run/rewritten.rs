@@ -1,7 +1,8 @@
 //! Decides what became of landed commits that a person's rebase, amend, squash or reset took off a branch.
+//! `recovery` calls it when a run is resumed.
 //!
-//! A commit that lives on in another form changes nothing about its task, which may have been
-//! given more to do since. The change of one that is gone becomes the task's work again.
+//! A commit that survives in another form changes nothing about its task, which may have been
+//! given more to do since. If a commit is gone, its change becomes the task's unlanded work again.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,5 @@
-//! What to do when tasks are ready and no agent is fit to take them: wait, fail them or pause.
+//! Decides what to do when tasks are ready and no agent can take them: wait (`--wait-quota`), fail the tasks, or pause
+//! the run. The event loop calls it when the scheduler answers `AwaitAgents`.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,7 @@ use crate::pool::Outlook;
 use crate::process::awake;
 
 impl Run<'_> {
-    /// Says whether anything has changed. If not, a rest must end first.
+    /// Returns whether the run's state has changed. If not, the caller must wait, as for an agent's cooldown to end.
     pub(super) fn relieve_starvation(&mut self) -> Result<bool> {
         self.heed_workers()?;
         let hopeless = self.tasks_with_only_broken_agents();
@@ -58,7 +59,7 @@ impl Run<'_> {
                 self.record([Event::note(note)])?;
             }
             if now < *self.starved_since.get_or_insert(now) + patience {
-                // However short the wait, it holds a few tries.
+                // Cooldowns are shortened so that even a short wait has room for a few tries.
                 self.pool.shorten_rests(Instant::now() + patience / 4);
                 return Ok(false);
             }
@@ -87,7 +88,7 @@ impl Run<'_> {
         self.record([RunEvent::SeatsAwaited { drained, is_idle }.into()])
     }
 
-    /// The most hopeful, of this machine and the workers.
+    /// The best state that an agent is in, on this machine or on any worker.
     fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
         let elsewhere =
             self.settings.workers.iter().flat_map(|workers| workers.cluster.outlooks(agent));

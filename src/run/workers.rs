@@ -1,4 +1,5 @@
-//! Seats on other machines: which tasks go there, checking what comes back, and what is left of a lease that ended badly.
+//! Runs attempts on workers: chooses which tasks go there, checks their results again on this machine, and recovers
+//! what is left of a lease that ended badly. `runner` creates the [`Workers`], and `jobs` starts the attempts.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -21,30 +22,35 @@ use crate::git::Repo;
 use crate::pool::{Seat, StandIn};
 use crate::remote::{Cluster, Ending, Lease, NoRoom, Operator, Terms};
 
-/// How long a resumed run waits to hear from a worker that held a lease, and then for what it has.
+/// How long a resumed run waits to hear from a worker that held a lease.
 const ROLL_CALL: Duration = Duration::from_secs(3);
+/// How long it then waits for that worker's events and work.
 const RECALL: Duration = Duration::from_secs(60);
 
+/// A run's connection to its workers.
 pub struct Workers {
     pub cluster: Rc<Cluster>,
     repo: Repo,
     terms: Terms,
     operator_for: Box<dyn Fn(Badge) -> Operator>,
-    /// The workers' results are checked here, so many at once, in seats that have no agent.
+    /// Limits how many of the workers' results are checked on this machine at once.
     checks: Semaphore,
+    /// Idle seats with no agent, in which those results are checked.
     checkers: RefCell<HashMap<AgentName, Vec<Seat>>>,
-    /// Each waits for a worker that was lost to come back with what it had.
+    /// Jobs that each wait for a lost worker to come back with what it had.
     latecomers: RefCell<JoinSet<()>>,
-    /// The leases that were open when the run's last owner went, and whose worker has not been heard.
+    /// The leases that were open when the run's last owner ended, and whose worker has not answered.
     unheard: RefCell<Vec<Superseded>>,
-    /// The agents that a task has asked for in vain.
+    /// The agents that a task has asked for, and that no machine offered.
     missed: RefCell<BTreeSet<AgentName>>,
 }
 
+/// A lease that the run has given up on, though its worker may still send results.
 struct Superseded {
     task: TaskId,
     lease: String,
     worker: String,
+    /// How many of the worker's events are recorded already.
     heard: usize,
 }
 
@@ -70,7 +76,8 @@ impl Workers {
         })
     }
 
-    /// For a new owner: records what the workers did after the last one went. A turn that ended there is not paid for again.
+    /// Records what the workers did after the run's last owner ended, so that a turn that finished there is not paid
+    /// for again. A new owner calls this.
     pub async fn take_back(&self, journal: &mut Journal) -> Result<()> {
         let schedule = journal.schedule();
         let open =
@@ -122,7 +129,8 @@ impl Workers {
         self.cluster.leave().await;
     }
 
-    /// Whatever the worker still has of that lease is kept at a ref of its own, and never lands.
+    /// Waits in the background for what the worker still has of a lease. That work is kept at a ref of its own, and
+    /// never lands.
     fn await_latecomer(
         &self,
         Superseded { task, lease, worker, heard }: Superseded,
@@ -157,6 +165,7 @@ impl Workers {
         });
     }
 
+    /// Runs an attempt on the worker that granted `lease`, and returns its outcome.
     async fn carry_out(
         &self,
         lease: Lease,
@@ -188,7 +197,7 @@ impl Workers {
         drop(lease);
 
         let is_cut_short = match &ending {
-            // In these two, the lease stays on record, for the next owner to take back.
+            // In these two cases, the lease stays on record, so that the next owner recovers it.
             Ending::Lost if here.stop.has_reached(Stop::Everything) => {
                 return TaskEvent::TaskInterrupted { failure: None };
             }
@@ -246,7 +255,8 @@ impl Workers {
 }
 
 impl Run<'_> {
-    /// A task goes back to the worker that has its session. Otherwise a seat here comes first.
+    /// Leases a seat on a worker, or returns `None` if the task should run on this machine. A task goes back to the
+    /// worker that has its session. Otherwise a local seat is preferred.
     pub(super) fn lease_for(
         &self,
         assignment: &Assignment,
@@ -294,7 +304,7 @@ impl Run<'_> {
         });
     }
 
-    /// Records what there is to say of the workers, such as an agent that none of them offers.
+    /// Records the cluster's warnings and the agents that no worker offers, and starts to wait for unanswered leases.
     pub(super) fn heed_workers(&mut self) -> Result<()> {
         let Some(workers) = self.settings.workers.clone() else { return Ok(()) };
         for lease in workers.unheard.take() {

@@ -1,4 +1,4 @@
-//! Writes a map as a list of pairs, for keys that JSON cannot spell.
+//! Serializes a map as a list of pairs, because JSON keys must be strings. The scheduler's checkpoint needs this.
 
 use std::collections::BTreeMap;
 

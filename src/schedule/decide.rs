@@ -1,4 +1,5 @@
-//! What to do next.
+//! Decides what a run does next: start a task, land a batch, run the final check, or end. The `dispatcher` calls
+//! [`Schedule::next`] until it has no more commands.
 
 use petgraph::graph::NodeIndex;
 
@@ -8,9 +9,10 @@ use crate::event::{AgentName, Duty, Event, Halt, RunEvent, RunStatus, TaskEvent,
 
 /// Bounds how many good tasks wait while a red batch is bisected.
 const LARGEST_BATCH: usize = 64;
-/// This many first failures in a row pause a group.
+/// A group pauses when this many of its items in a row fail for the first time.
 pub(super) const LONGEST_FAILURE_STREAK: u32 = 10;
 
+/// What the scheduler tells the dispatcher to do.
 #[derive(Debug)]
 pub enum Command {
     Start {
@@ -21,9 +23,11 @@ pub enum Command {
     Land {
         tasks: Vec<TaskId>,
     },
+    /// Run the `on_task` hook.
     Deliver {
         task: TaskId,
     },
+    /// Run the final check.
     CheckTip,
     /// Something follows from the state, and there is nothing to do but record it.
     Record(Event),
@@ -34,8 +38,8 @@ pub enum Command {
 impl Schedule {
     /// The next command, or `None` until another event comes.
     ///
-    /// `has_seat` is the pool's word on an agent; asked of `None`, on a worktree with no agent.
-    /// With `is_attached`, a run that only waits does not pause.
+    /// `has_seat` says whether an agent has a free seat. Given `None`, it says whether there is a worktree for a job
+    /// that needs no agent. `is_attached` means that a person can answer, so a run that only waits does not pause.
     pub fn next(
         &self,
         has_seat: impl Fn(Option<&AgentName>) -> bool,
@@ -98,9 +102,10 @@ impl Schedule {
         Some(Event::task(&self.graph[node].task.id, event))
     }
 
+    /// The command that starts the ready task with the highest priority, among those that can have a seat.
     fn start(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<Command> {
         let candidates = self.queues.ready.iter().filter_map(|(agents, queue)| {
-            // The pool takes a refusal as a wish for a seat, so it is asked only when there is one.
+            // The pool counts each refusal as demand for a seat, so it is asked only if a task is ready.
             queue.first()?;
             let free = agents.iter().find(|agent| has_seat(Some(agent)));
             if free.is_none() && !(agents.is_empty() && has_seat(None)) {
@@ -118,7 +123,7 @@ impl Schedule {
         if entry.is_due_to_race() {
             return Some(Command::Record(Event::task(&entry.task.id, TaskEvent::RaceStarted)));
         }
-        // The author, who has the session, comes before the order of preference.
+        // The agent that has the task's session is chosen over the plan's order of preference.
         let author = entry
             .progress
             .session
@@ -153,7 +158,7 @@ impl Schedule {
         let needs_locks = !matches!(entry.duty, Duty::List | Duty::Plan);
         let hindrances = [
             progress.is_repairing() && self.claimed(&progress.conflicts),
-            // The tip must hold still from the start of such a repair.
+            // The tip must not move once such a repair has started.
             progress.repairs_alone() && !self.queues.landing.is_empty(),
             needs_locks && entry.task.locks.iter().any(is_locked),
             entry
@@ -198,11 +203,12 @@ impl Schedule {
             && self.entries().any(|entry| entry.phase == Phase::Done)
     }
 
+    /// The next step of a run that has been told to halt, and has no job running.
     fn wind_down(&self, halt: &Halt) -> Command {
         let unfinished = || self.entries().filter(|entry| !entry.phase.is_over());
         match halt {
             Halt::Cancel => {
-                // Last first, so that dependants read as cancelled rather than skipped.
+                // In reverse order, so that dependants end as cancelled rather than skipped.
                 let mut entries = self.graph.raw_nodes().iter().rev().map(|node| &node.weight);
                 match entries.find(|entry| !entry.phase.is_over()) {
                     Some(entry) => {
@@ -222,6 +228,7 @@ impl Schedule {
         }
     }
 
+    /// Chooses the status and the reason with which a run ends when it has nothing left to do.
     fn conclude(&self) -> Command {
         let tasks = || self.entries().filter(|entry| entry.task.races_for().is_none());
         let in_phase = |phase, verb: &str| {

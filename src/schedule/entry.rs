@@ -1,4 +1,4 @@
-//! What the scheduler knows of one task.
+//! The scheduler's state for one task. The rest of `schedule` changes it, and `dispatcher`, `report` and `ops` read it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,51 +12,53 @@ use crate::event::{
     Wait,
 };
 
+/// A task, with its phase and all that the scheduler tracks about it.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub task: Arc<Task>,
     pub phase: Phase,
     pub progress: Progress,
-    /// Why it is failed, blocked or skipped.
+    /// Why the task is failed, blocked or skipped.
     pub error: Option<String>,
-    /// The time that it has held a seat.
+    /// How long the task has held a seat in all, not counting the seat that it holds now.
     pub busy: Duration,
-    /// The run's elapsed time when it took its seat.
+    /// The run's elapsed time at which the task took the seat that it holds now.
     pub(super) seated_at: Option<Duration>,
     pub(super) stopwatch: Stopwatch,
     pub(super) unmet_needs: usize,
     /// The expected length of the longest path from this task to the end.
     pub(super) remaining_path: u64,
-    /// When the task, as it now reads, landed.
+    /// When the task landed, if it landed with the definition that it has now.
     pub(super) landed_at: Option<Moment>,
-    /// When it last changed what its dependants build on.
+    /// When the task last changed what its dependants build on.
     pub(super) changed_at: Moment,
-    /// The tasks that it has been split into, once it has.
+    /// The tasks that this group or goal was split into. `None` until it is split.
     pub parts: Option<Vec<TaskId>>,
-    /// The tasks that stand in for it in a race, one for each agent.
+    /// The copies of this task that compete in its race, one for each agent.
     pub(super) entrants: Vec<TaskId>,
-    /// What it needs a seat for, or holds one for.
+    /// The kind of job that the task needs a seat for, or holds one for.
     pub duty: Duty,
-    /// The agent of its latest seat, who may be its reviewer.
+    /// The agent of the task's latest seat. That may be its reviewer rather than its author.
     pub seated_agent: Option<AgentName>,
     pub waits_for: Option<Wait>,
     /// The permission requests that a person is being asked about. It has no serde default, so
     /// that a checkpoint from before requests had ids is not used, and the record is replayed.
     pub(super) open_permissions: Vec<OpenRequest>,
-    /// The id of the approval, review or question that it waits on, or is about to wait on again.
+    /// The id of the approval, review or question that the task waits on, or is about to wait on again.
     pub question_id: Option<RequestId>,
     pub delivery: Delivery,
     pub(super) may_start: bool,
     pub(super) holds_locks: bool,
+    /// Whether the task had landed, and only its checks must run again.
     pub(super) needs_recheck: bool,
     pub(super) has_ever_failed: bool,
 }
 
-/// The number of an event. Landings that are taken from the branch all count as made when the run
-/// got its owner, and the second number orders them.
+/// Orders landings. The first number is an event's sequence number. Landings that are adopted from the branch all
+/// count as made when the run got its owner, and the second number orders those among themselves.
 pub(super) type Moment = (u64, usize);
 
-/// How far `on_task` has come.
+/// The state of a task's `on_task` hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Delivery {
     NotDue,
@@ -65,18 +67,20 @@ pub enum Delivery {
     Failed,
 }
 
+/// Where a task is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
-    /// Something that it needs has not landed.
+    /// A task that this one needs has not landed.
     Pending,
-    /// It waits for a seat.
+    /// The task waits for a seat.
     Ready,
-    /// It waits for a person, or for a signal.
+    /// The task waits for a person, or for a signal.
     Waiting,
+    /// The task holds a seat.
     Working,
-    /// Its entrants are at work.
+    /// The entrants of the task's race are at work.
     Racing,
-    /// It passed its own checks, and waits in the merge queue.
+    /// The task passed its own checks, and waits in the merge queue.
     Checked,
     Landing,
     Done,
@@ -132,7 +136,7 @@ impl Entry {
             && !self.progress.is_approved
     }
 
-    /// Whether its checked work changes the checks, and a second party must agree to that.
+    /// Whether the task's checked work changes the checks, so that a reviewer must agree to it.
     pub fn asks_to_change_checks(&self) -> bool {
         // A race's winner is reviewed as the task itself.
         self.task.check_changes == CheckChangePolicy::Ask
@@ -140,7 +144,7 @@ impl Entry {
             && self.progress.receipt.as_ref().is_some_and(|it| it.changed_checks.is_some())
     }
 
-    /// Takes in an edit of the task, and says whether it must be looked at again.
+    /// Handles an edit of the task's definition. Returns whether the task must be scheduled again.
     pub(super) fn edit(&mut self, task: &Task) -> bool {
         let is_new_spec = self.task.spec() != task.spec();
         let is_landed = self.landed_at.is_some() || self.needs_recheck;
@@ -150,21 +154,21 @@ impl Entry {
         }
         if is_new_spec {
             self.outdate();
-            // A new `prove` needs the work apart from its base, which the tip does not give.
+            // A new `prove` needs the work separate from its base, and the branch's tip has them merged.
             self.needs_recheck |= only_checks && is_landed && self.task.prove == task.prove;
         }
         is_new_spec
     }
 
-    /// Whether people see it as a task. A group is seen as its items, and a race as one task.
+    /// Whether reports show this as a task. A group is shown as its items, and a race as one task.
     pub fn is_visible(&self) -> bool {
         let is_listed = self.task.for_each.is_some()
             && self.parts.as_ref().is_some_and(|parts| !parts.is_empty());
         !is_listed && self.task.races_for().is_none()
     }
 
-    /// The task, or what it builds on, has changed. A landed item is only checked again, so that
-    /// tuning the prompt for a few does not pay for all.
+    /// Reopens the task because it, or what it builds on, has changed. A group's landed item is only checked again,
+    /// so that tuning the prompt for a few items does not pay for all of them again.
     pub(super) fn outdate(&mut self) {
         let is_landed_item =
             self.task.group().is_some() && (self.landed_at.is_some() || self.needs_recheck);
@@ -172,7 +176,7 @@ impl Entry {
         self.needs_recheck = is_landed_item;
     }
 
-    /// Gives a failed or blocked task fresh attempts. A cancelled one goes on as it stood.
+    /// Gives a failed or blocked task fresh attempts. A cancelled one continues from where it stopped.
     pub(super) fn prepare_retry(&mut self) {
         let kind = self.failure().map(|failure| failure.kind);
         let was_judged = kind.is_some_and(FailureKind::judges_the_work);
@@ -180,7 +184,7 @@ impl Entry {
             || (self.awaits_review() && !was_judged);
         match self.phase {
             Phase::Blocked => self.progress.refresh(),
-            // The work was not at fault, so it goes on from where it stood.
+            // The work was not at fault, so the task continues from where it stopped.
             Phase::Failed if is_blameless => self.progress.finding = None,
             Phase::Failed => {
                 self.progress.reject_work();
@@ -190,7 +194,7 @@ impl Entry {
         }
     }
 
-    /// It is briefed anew.
+    /// Gives the task fresh attempts in a new session, which starts with the full prompt.
     pub(super) fn reopen(&mut self) {
         self.needs_recheck = false;
         if self.landed_at.take().is_some() {
@@ -210,7 +214,7 @@ impl Phase {
         self == Self::Done || self.is_dead_end()
     }
 
-    /// Whether the tasks that need this one are skipped.
+    /// Whether the task ended without landing, so that the tasks that need it are skipped.
     pub fn is_dead_end(self) -> bool {
         matches!(self, Self::Failed | Self::Skipped | Self::Cancelled)
     }

@@ -1,4 +1,5 @@
-//! Checks that are the plan's fault: which tasks wait because of one, and when the run pauses for it.
+//! Tracks checks that fail through no fault of a task: which tasks wait because of one, and when the run pauses.
+//! `apply` reports the faults, `next_command` holds tasks back, and the `dispatcher` tells attempts about them.
 //!
 //! A task whose shared check fails just as on the base gives up its seat instead of retrying. It
 //! gets its retries after all if no other task can try the check. If a second task sees the same,
@@ -14,9 +15,10 @@ use crate::event::{
     Check, CheckFault, CheckKey, CheckStanding, Duty, Failure, FaultCause, Task, TaskId, text,
 };
 
-/// Bounds how many checks of other tasks a task's changes to tests are held against.
+/// Bounds how many checks of other tasks are protected against a task's changes to tests.
 const MAX_GUARDED_CHECKS: usize = 16;
 
+/// What the scheduler knows about the checks of all tasks.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct CheckIndex {
     /// The checks that more than one task has.
@@ -24,7 +26,7 @@ pub(super) struct CheckIndex {
     /// The most widely shared checks.
     guarded: Vec<Check>,
     faults: BTreeMap<CheckKey, Reports>,
-    /// The checks that had a fault, and that `resume --retry` leaves to the tasks to mend.
+    /// The checks that had a fault, and that `resume --retry` leaves to the tasks to fix.
     to_retry: BTreeSet<CheckKey>,
 }
 
@@ -51,18 +53,19 @@ impl CheckIndex {
         self.faults.insert(fault.check.clone(), Reports { latest: fault.clone(), tasks });
     }
 
-    /// A task has landed, so its checks can pass.
+    /// Forgets the faults of a task's checks. The task has landed, so they can pass.
     pub fn clear_for(&mut self, task: &Task) {
         self.faults.retain(|key, _| !task.check_keys().any(|own| own == *key));
     }
 
-    /// Whatever was wrong may have been mended, so each check is tried again.
+    /// Forgets all faults. Their causes may have been fixed while the run was stopped, so each check is tried again.
     pub fn resume(&mut self, retry: bool) {
         let faulted = std::mem::take(&mut self.faults).into_keys();
         self.to_retry = faulted.filter(|_| retry).collect();
     }
 
-    /// `run` retries failed tasks too, but it is how a mended plan is tried, and insists on nothing.
+    /// Undoes the effect of `retry` when `run` loads the plan. `run` retries failed tasks too, but it is how a
+    /// corrected plan is tried, so it does not ask the tasks to fix a faulty check.
     pub fn reload(&mut self) {
         self.to_retry.clear();
     }
@@ -91,7 +94,7 @@ impl Schedule {
 
     /// The checks of the plan's tasks that another task's work must not weaken.
     pub fn guarded_checks(&self) -> impl Iterator<Item = &Check> {
-        // One whose task waits for a person, a signal or a lock may do what must not be done early.
+        // The check of a task that waits for a person, a signal or a lock may have effects that must not come early.
         let may_run_now = |entry: &Entry| {
             let task = &entry.task;
             entry.phase == Phase::Done
@@ -101,6 +104,7 @@ impl Schedule {
         self.checks.guarded.iter().filter(move |check| owner(check).is_some_and(may_run_now))
     }
 
+    /// For each of a task's checks, whether it is shared or has had a fault. That decides how a failure is handled.
     pub fn check_standings(&self, task: &Task) -> Vec<(CheckKey, CheckStanding)> {
         let standing = |key: &CheckKey| match self.checks.faults.get(key) {
             _ if self.checks.to_retry.contains(key) => CheckStanding::ToMend,
@@ -144,7 +148,7 @@ impl Schedule {
             })
     }
 
-    /// Says what is wrong with each broken check that keeps the run from ending.
+    /// Describes each broken check that keeps the run from finishing.
     pub fn broken_checks(&self) -> Vec<String> {
         let is_waited_for = |reports: &&Reports| {
             let mut faults = self.ready().flat_map(|entry| self.faults_of(entry));

@@ -1,4 +1,4 @@
-//! How each event changes the state.
+//! Applies each event to the scheduler's state. The `dispatcher` calls this for new events, and to replay stored ones.
 
 use petgraph::graph::NodeIndex;
 
@@ -13,6 +13,7 @@ use crate::event::{
 const MOST_WARNINGS: usize = 50;
 
 impl Schedule {
+    /// Updates the state for one event. Events must be applied in the order of their sequence numbers.
     pub fn apply(&mut self, record: &Record) {
         self.latest_seq = record.seq;
         // Mail can be recorded while the run has no owner, so it does not move the clock.
@@ -153,7 +154,7 @@ impl Schedule {
                 if entry.phase == Phase::Waiting {
                     self.move_to(node, Phase::Pending);
                 }
-                // What it was split into before may now be let in.
+                // The parts of an earlier split were kept out of the graph until this approval.
                 return if self.graph[node].task.has_parts() {
                     self.rebuild()
                 } else {
@@ -198,7 +199,7 @@ impl Schedule {
                 (self.final_check, self.delivered) = (FinalCheck::Due, None);
                 self.checks.clear_for(&entry.task);
                 let in_place = self.plan.workspace.shared && entry.phase == Phase::Landing;
-                // Mending a red final check, or following up, is no reason to redo the tasks that came after.
+                // A fix for a red final check, or a follow-up, is no reason to redo the tasks that came after.
                 if (commit.is_some() || in_place) && !was_mending {
                     entry.changed_at = moment;
                 }
@@ -267,7 +268,7 @@ impl Schedule {
         }
     }
 
-    /// For the events that leave a task in its phase.
+    /// Applies an event that leaves a task in its phase.
     fn take_note(&mut self, node: NodeIndex, event: &TaskEvent) {
         let entry = &mut self.graph[node];
         match event {
@@ -310,7 +311,7 @@ impl Schedule {
             }
             TaskEvent::TaskRewritten { .. } => self.delivered = None,
             TaskEvent::DeliveryStarted => entry.delivery = Delivery::Running,
-            // A landing since it started has made another one due.
+            // The task landed again while the hook was running, so the hook must run once more.
             TaskEvent::DeliveryFinished { .. } if entry.delivery == Delivery::Due => {}
             TaskEvent::DeliveryFinished { failure } => {
                 entry.delivery =
@@ -344,6 +345,7 @@ impl Schedule {
         }
     }
 
+    /// Resets what did not outlive the last owner, such as seats. With `retry`, unsuccessful tasks start again.
     fn resume(&mut self, retry: bool) {
         let was_cancelled = matches!(self.ending.take(), Some((RunStatus::Cancelled, _)));
         self.halt = None;
@@ -381,13 +383,14 @@ impl Schedule {
         self.graph.node_indices().for_each(|node| self.heed_mail(node));
     }
 
+    /// Marks a run that has ended as paused, because it has work to do again.
     fn reopen_run(&mut self) {
         if let Some(ending) = &mut self.ending {
             *ending = (RunStatus::Paused, Some("a task has been given more to do".into()));
         }
     }
 
-    /// What was skipped for a task that now goes on waits for it again.
+    /// Makes the tasks that were skipped because of this one wait for it again.
     fn revive_dependants(&mut self, node: NodeIndex) {
         let mut unvisited = vec![node];
         while let Some(node) = unvisited.pop() {
@@ -403,7 +406,7 @@ impl Schedule {
         }
     }
 
-    /// What built on a task is looked at again once that task has landed anew.
+    /// Makes the tasks that built on this one pending, so that they are reconsidered once it has landed again.
     fn unsettle_dependants(&mut self, node: NodeIndex) {
         let mut unvisited = vec![node];
         while let Some(node) = unvisited.pop() {
@@ -416,7 +419,7 @@ impl Schedule {
         }
     }
 
-    /// Takes in that a task is done, with or without a commit.
+    /// Notes that a task is done, with or without a commit.
     fn note_done(&mut self, node: NodeIndex, moment: Moment) {
         let parts = self.graph[node].parts.iter().flatten().filter_map(|part| self.entry(part));
         let parts_changed_at = parts.map(|part| part.changed_at).max();
@@ -426,7 +429,8 @@ impl Schedule {
         entry.needs_recheck = false;
     }
 
-    /// Ten first failures in a row point at the prompt or the check, not at the items.
+    /// Updates the failure streak of an item's group. Ten items in a row that fail for the first time suggest that the
+    /// prompt or the check is wrong, not the items.
     fn count_outcome(&mut self, node: NodeIndex, failed: bool) {
         let entry = &mut self.graph[node];
         let is_first = failed && !std::mem::replace(&mut entry.has_ever_failed, true);

@@ -1,4 +1,5 @@
-//! Builds the graph from the plan and from what its groups, goals and races are split into.
+//! Builds the graph of tasks from the plan, the queue, and the parts of groups, goals and races. `apply` rebuilds it
+//! whenever one of those changes.
 
 use std::collections::HashSet;
 use std::mem;
@@ -11,7 +12,7 @@ use crate::config::{adopt_planned, item_tasks};
 use crate::event::{Parts, Task, TaskId};
 
 impl Schedule {
-    /// Tasks that were there before keep what they have done.
+    /// Builds the graph and its queues anew. Tasks that were in it before keep their progress.
     pub(super) fn rebuild(&mut self) {
         let (earlier, _) = mem::take(&mut self.graph).into_nodes_edges();
         self.retired
@@ -27,13 +28,13 @@ impl Schedule {
         for (task, is_added) in
             plan.tasks.iter().map(|it| (it, false)).chain(added.map(|it| (it, true)))
         {
-            // What needs a sampled group waits for the run that does the rest of it.
+            // A task that needs a group cut short by `--limit` is left for the run that does the rest of the group.
             if task.needs.iter().any(|need| incomplete.contains(need)) {
                 incomplete.insert(&task.id);
                 self.left_out += 1;
                 continue;
             }
-            // An edit of the plan may have taken away what it needs, or its name.
+            // An edit of the plan may have removed a need of a queued task, or taken its id.
             let fits = || {
                 !self.nodes.contains_key(&task.id)
                     && task.needs.iter().all(|need| self.nodes.contains_key(need))
@@ -68,7 +69,7 @@ impl Schedule {
         }
     }
 
-    /// `None` until the task has been split, and again once what is stored no longer fits it.
+    /// The parts of a group or goal. `None` until it has been split, and again once an edit has outdated the split.
     fn parts_of(&self, task: &Task) -> Option<Vec<Task>> {
         let is_approved = |entry: &Entry| entry.may_start && entry.task.spec() == task.spec();
         if task.approve && !self.retired.get(&task.id).is_some_and(is_approved) {
@@ -94,6 +95,7 @@ impl Schedule {
         task.id.clone()
     }
 
+    /// Adds a task to the graph. If it was there before, its entry is reused and checked for what has changed.
     fn add(&mut self, task: Arc<Task>, parts: Option<Vec<TaskId>>) -> NodeIndex {
         let mut entry = self.retired.remove(&task.id).unwrap_or_else(|| Entry::new(task.clone()));
         // An entrant is started by its race, not by its needs.
@@ -103,7 +105,7 @@ impl Schedule {
         entry.unmet_needs =
             needs.iter().filter(|&&need| self.graph[need].phase != Phase::Done).count();
 
-        // An entrant takes its work from its race, and a failed one stays out until the next.
+        // An entrant gets its work from its race, and one that has failed stays out until the next race.
         let has_ended_its_race = task.races_for().is_some() && entry.phase.is_over();
         if entry.task != task && !has_ended_its_race && entry.edit(&task) {
             entry.may_start &= entry.task.spec() == task.spec();

@@ -1,4 +1,5 @@
-//! What mail does to the schedule: a task with pressing mail may not finish, and mail for one that has goes back.
+//! How mail changes the schedule. A task with mail that needs a turn may not finish, and mail for a task that has
+//! ended is returned to its sender. `apply` and `next_command` call this.
 
 use std::sync::Arc;
 
@@ -9,10 +10,11 @@ use crate::event::{
     CHAT, Event, Letter, Message, Post, QUEUE, Queue, Stage, TaskEvent, TaskId, Voice,
 };
 
-/// Of the chat's notes, and again of its decisions.
+/// How many of the chat's notes are kept. As many of its decisions are kept besides.
 const MOST_REMARKS: usize = 15;
 
 impl Schedule {
+    /// Adds a message to the queue, the chat or a task's mailbox. Each entrant of a running race gets a copy.
     pub(super) fn receive(&mut self, inbox: &str, message: &Message, voice: Voice) {
         match inbox {
             QUEUE => return self.queue.apply(message),
@@ -38,7 +40,7 @@ impl Schedule {
         }
     }
 
-    /// Sends a task that has pressing mail back to its agent, if it is not there or on its way.
+    /// Sends a task back to its agent if it has mail that needs a turn, and no turn is running or coming.
     pub(super) fn heed_mail(&mut self, node: NodeIndex) {
         let entry = &mut self.graph[node];
         if entry.must_return_mail() {
@@ -47,7 +49,7 @@ impl Schedule {
         let post = &entry.progress.post;
         let stage = match entry.phase {
             _ if !entry.can_hear() || entry.task.races_for().is_some() => return,
-            // What is said to everyone answers no question.
+            // A broadcast is not an answer to the task's question.
             Phase::Blocked if post.pressing().any(|it| it.message.r#type != "broadcast") => {
                 Stage::NewAttempt
             }
@@ -64,6 +66,7 @@ impl Schedule {
         self.wake_if_pending(node);
     }
 
+    /// The next event that returns undeliverable mail, if a task has any.
     pub(super) fn return_mail(&self) -> Option<Event> {
         let entry = &self.graph[*self.queues.undeliverable.first()?];
         let ids = entry.progress.post.unanswered().map(|letter| letter.message.id.clone());
@@ -95,12 +98,12 @@ fn deposit((entry, letter): (&mut Entry, Letter)) {
 }
 
 impl Entry {
-    /// Whether an agent takes turns for it.
+    /// Whether an agent takes turns for this task, and so can be given mail.
     pub fn can_hear(&self) -> bool {
         !self.task.is_command() && self.task.for_each.is_none() && self.parts.is_none()
     }
 
-    /// Why mail cannot reach it, if it cannot.
+    /// Why mail cannot reach this task. `None` if it can.
     pub fn deafness(&self) -> Option<String> {
         let why = match self.phase {
             Phase::Done => "is done",
@@ -121,7 +124,7 @@ impl Entry {
             && self.deafness().is_some()
     }
 
-    /// More work in the same session, on top of all that has landed. What built on it is not redone.
+    /// Prepares for more work in the same session, on top of all that has landed. Dependants are not redone.
     pub(super) fn follow_up(&mut self) {
         self.progress.is_following_up = self.landed_at.take().is_some();
         if self.progress.is_following_up {

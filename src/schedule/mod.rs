@@ -1,7 +1,7 @@
-//! The scheduler: events go in, commands come out. No I/O and no clock.
+//! The scheduler: it holds the state of a run and decides what happens next. It does no I/O and reads no clock.
 //!
-//! [`Schedule::apply`] folds an event into the state, and [`Schedule::next`] reads off what to do.
-//! Each command is recorded as an event before it runs, so replaying the record rebuilds the state.
+//! The `dispatcher` passes each event to [`Schedule::apply`] and asks [`Schedule::next`] for commands. Each command
+//! is recorded as an event before it runs, so replaying the events rebuilds the state. `report` and `ops` only read it.
 
 mod as_pairs;
 mod decide;
@@ -37,13 +37,16 @@ use crate::event::{
     Task, TaskEvent, TaskId, Usage, Wait, text,
 };
 
+/// The state of a run: its plan, the graph of its tasks, and how far each has come.
+///
+/// It is serialized only as a checkpoint, which is a cache: one that does not parse is ignored.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
     origin: Option<Origin>,
     latest_seq: u64,
     plan: Arc<Plan>,
     plan_file: PathBuf,
-    /// What `run` was given beside that file.
+    /// The options that `orchestrate run` was given along with the plan file.
     run_options: Vec<String>,
     checks: faults::CheckIndex,
     /// An edge leads from a task to one that needs it. Node order is the plan's: needs come first.
@@ -53,17 +56,19 @@ pub struct Schedule {
     splits: HashMap<TaskId, (String, Arc<Parts>)>,
     /// Tasks that the plan no longer has. They may come back, with all that they have done.
     retired: HashMap<TaskId, Entry>,
-    /// The tasks that have come from the queue.
+    /// The tasks that were made from items of the run's queue.
     added: Vec<Arc<Task>>,
     queue: Queue,
+    /// The latest notes and decisions in the run's chat.
     remarks: Vec<Arc<Message>>,
     started_by: Option<String>,
     /// How many tasks `--limit` leaves for a later run.
     left_out: usize,
     authors: BTreeSet<AgentName>,
+    /// The agents that tasks have asked for, and that neither this machine nor any worker has.
     awaited_agents: BTreeSet<AgentName>,
     drained_agents: BTreeSet<AgentName>,
-    /// Each with its body, if it had one.
+    /// The signals that have been received, each with its body if it had one.
     signals: HashMap<String, Option<String>>,
     /// For each group, how many items in a row have failed for the first time.
     failure_streaks: BTreeMap<TaskId, u32>,
@@ -75,17 +80,17 @@ pub struct Schedule {
     ending: Option<(RunStatus, Option<String>)>,
     warnings: Vec<String>,
     usage: Usage,
-    /// The time that the run has had an owner, up to its latest event.
+    /// How long the run has had an owner, counted up to its latest event.
     elapsed: Duration,
     timing: timing::Timing,
     #[serde(skip)]
     expected: order::Durations,
-    /// The event with which the run got its present owner.
+    /// The sequence number of the event with which the run got its present owner.
     owned_since: u64,
     latest_event_at: Option<Timestamp>,
 }
 
-/// Indexes over the tasks' phases, kept by [`Schedule::move_to`] alone.
+/// Indexes of the tasks by phase, so that no decision has to scan the graph. [`Schedule::move_to`] keeps them current.
 #[derive(Default, Serialize, Deserialize)]
 struct Queues {
     /// One queue for each list of agents, longest remaining path first.
@@ -95,12 +100,14 @@ struct Queues {
     checked: BTreeSet<NodeIndex>,
     landing: BTreeSet<NodeIndex>,
     /// Tasks that are resolving a conflict. Nothing else lands in those files meanwhile, or a
-    /// repair could lose the race again and again.
+    /// repair could be overtaken by other landings again and again.
     resolving: BTreeSet<NodeIndex>,
     waiting: BTreeSet<NodeIndex>,
     /// Races, and the entrants that have not ended.
     racing: BTreeSet<NodeIndex>,
+    /// Each lock that is held, with the task that holds it.
     locks: BTreeSet<(String, NodeIndex)>,
+    /// Tasks whose `on_task` hook is due or running.
     deliveries: BTreeSet<NodeIndex>,
     /// Tasks with mail whose senders must be told that it will not arrive.
     undeliverable: BTreeSet<NodeIndex>,
@@ -108,6 +115,7 @@ struct Queues {
     settled: BTreeSet<NodeIndex>,
 }
 
+/// The state of the final check, which runs on the branch's tip once nothing else is left to do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum FinalCheck {
     #[default]
@@ -125,12 +133,12 @@ pub enum FinalCheck {
 }
 
 impl Schedule {
-    /// A request's id is the number of the event that opens it.
+    /// The id that the next request will get. It is the sequence number of the event that opens the request.
     pub fn next_request_id(&self) -> RequestId {
         self.latest_seq + 1
     }
 
-    /// The one place where a task changes phase.
+    /// Changes a task's phase, and updates the queues and the task's dependants. Outside a rebuild, nothing else does.
     fn move_to(&mut self, node: NodeIndex, phase: Phase) {
         self.index(node, false);
         let was_done = self.graph[node].phase == Phase::Done;
@@ -228,7 +236,8 @@ impl Schedule {
         }
     }
 
-    /// What becomes of a pending task without a seat, if anything does.
+    /// The event that moves a pending task on without a seat: it is skipped, kept as it landed, or made to wait.
+    /// `None` if the task needs a seat.
     fn settlement(&self, node: NodeIndex) -> Option<TaskEvent> {
         let entry = &self.graph[node];
         let (task, is_split) = (&entry.task, entry.parts.is_some());
@@ -249,6 +258,7 @@ impl Schedule {
         Some(TaskEvent::TaskWaiting { r#for: wait })
     }
 
+    /// The kind of job that a task needs a seat for next.
     fn duty_of(&self, node: NodeIndex) -> Duty {
         let entry = &self.graph[node];
         if entry.needs_recheck || entry.parts.is_some() {
@@ -264,7 +274,7 @@ impl Schedule {
         }
     }
 
-    /// The agents that can do a task's duty, in order of preference. None, if it takes no agent.
+    /// The agents that can do a task's next job, in order of preference. Empty if the job needs no agent.
     pub fn agents_for<'a>(&'a self, entry: &'a Entry) -> &'a [AgentName] {
         match entry.duty {
             Duty::Work | Duty::Consult => &entry.task.agents,
@@ -283,7 +293,6 @@ impl Schedule {
     }
 }
 
-/// Views of the state.
 impl Schedule {
     pub fn origin(&self) -> Option<&Origin> {
         self.origin.as_ref()
@@ -305,7 +314,7 @@ impl Schedule {
         self.graph.raw_nodes().iter().map(|node| &node.weight)
     }
 
-    /// Also those that the plan no longer has.
+    /// All tasks, including those that the plan no longer has.
     pub fn every_entry(&self) -> impl Iterator<Item = &Entry> {
         self.entries().chain(self.retired.values())
     }
@@ -316,6 +325,7 @@ impl Schedule {
         parts.unwrap_or(std::slice::from_ref(task)).iter().filter_map(|part| self.entry(part))
     }
 
+    /// A task that was in the graph once, and that the plan no longer has.
     pub fn retired(&self, task: &TaskId) -> Option<&Entry> {
         self.retired.get(task)
     }
@@ -340,10 +350,12 @@ impl Schedule {
         })
     }
 
+    /// What a group or goal was last split into.
     pub fn split(&self, task: &TaskId) -> Option<&Parts> {
         Some(&self.splits.get(task)?.1)
     }
 
+    /// The tasks that were made from items of the run's queue.
     pub fn added(&self) -> &[Arc<Task>] {
         &self.added
     }
@@ -352,6 +364,7 @@ impl Schedule {
         self.started_by.as_deref()
     }
 
+    /// How many tasks `--limit` leaves for a later run.
     pub fn left_out(&self) -> usize {
         self.left_out
     }
@@ -360,7 +373,7 @@ impl Schedule {
         self.signals.contains_key(name)
     }
 
-    /// Those that neither this machine nor any worker has.
+    /// The agents that tasks have asked for, and that neither this machine nor any worker has.
     pub fn awaited_agents(&self) -> &BTreeSet<AgentName> {
         &self.awaited_agents
     }
@@ -369,7 +382,7 @@ impl Schedule {
         &self.drained_agents
     }
 
-    /// Whether a task lacks nothing but an agent, and each of its own is among `absent`.
+    /// Whether a task is ready, and every agent that could take it is among `absent`.
     pub fn is_stranded(&self, entry: &Entry, absent: &BTreeSet<AgentName>) -> bool {
         let agents = self.agents_for(entry);
         entry.phase == Phase::Ready
@@ -377,7 +390,7 @@ impl Schedule {
             && agents.iter().all(|agent| absent.contains(agent))
     }
 
-    /// Whether it is failed, blocked or cancelled, and no entrant of its race is still stopping.
+    /// Whether a task is failed, blocked or cancelled, and no entrant of its race is still stopping.
     pub fn may_retry(&self, entry: &Entry) -> bool {
         let mut entrants = entry.entrants.iter().filter_map(|entrant| self.entry(entrant));
         matches!(entry.phase, Phase::Failed | Phase::Blocked | Phase::Cancelled)
@@ -389,7 +402,7 @@ impl Schedule {
         self.signals.get(name)?.as_deref()
     }
 
-    /// Whether a task that has not ended needs this signal, and the run has not had it.
+    /// Whether a task that has not ended needs this signal, and the run has not received it yet.
     pub fn awaits_signal(&self, name: &str) -> bool {
         let needs =
             |entry: &Entry| self.signals_of(&entry.task).iter().any(|wanted| wanted == name);
@@ -406,6 +419,7 @@ impl Schedule {
         }
     }
 
+    /// The status for which `on_finish` has run, if nothing has landed since.
     pub fn delivered(&self) -> Option<RunStatus> {
         self.delivered
     }
@@ -419,7 +433,7 @@ impl Schedule {
         nodes.flat_map(|&node| self.graph.neighbors(node)).map(|node| &self.graph[node])
     }
 
-    /// The tasks that are at work, then those about to be.
+    /// The tasks that hold a seat, followed by those that are ready for one.
     pub fn in_hand(&self) -> impl Iterator<Item = &Entry> {
         self.queues.working.iter().map(|&node| &self.graph[node]).chain(self.ready())
     }

@@ -1,5 +1,5 @@
-//! Which ready task goes first: the one with the longest way to the end, unless it would probably
-//! conflict with work that has yet to land.
+//! Ranks the ready tasks for `next_command`. The task with the longest expected path to the end of the run goes
+//! first, unless it would probably conflict with work that has yet to land.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,14 +10,15 @@ use super::{Entry, Phase, Schedule};
 use crate::config::may_overlap;
 use crate::event::{Duty, TaskId};
 
-/// How many ready tasks, and how many tasks in hand, are compared for each start.
+/// Bounds how many ready tasks, and how many tasks in progress, are compared for each start.
 pub(super) const MOST_COMPARED: usize = 32;
 
 /// How long each task held a seat, the last time that it was done.
 pub type Durations = HashMap<TaskId, Duration>;
 
 impl Schedule {
-    /// Bears only on what is started first. Each start is recorded, so a replay does not need this.
+    /// Sets how long each task is expected to take. That affects only which task starts first, and each start is
+    /// recorded, so a replay does not need it.
     pub fn expect(&mut self, durations: Durations) {
         self.expected = durations;
         let is_ready = |node: &NodeIndex| self.graph[*node].phase == Phase::Ready;
@@ -27,7 +28,7 @@ impl Schedule {
         ready.iter().for_each(|&node| self.index(node, true));
     }
 
-    /// What the next run of this plan should expect.
+    /// The durations that the next run of this plan should expect.
     pub fn durations(&self) -> Durations {
         let duration = |entry: &Entry| {
             let measured =
@@ -38,7 +39,7 @@ impl Schedule {
         self.entries().filter(|entry| entry.is_visible()).filter_map(duration).collect()
     }
 
-    /// A task that has never been done counts as an average one.
+    /// Computes each task's `remaining_path`. A task with no known duration is assumed to take the average.
     pub(super) fn measure_paths(&mut self) {
         let millis = |duration: &Duration| duration.as_millis().clamp(1, u32::MAX.into()) as u64;
         let total: u64 = self.expected.values().map(millis).sum();
@@ -53,7 +54,7 @@ impl Schedule {
     }
 
     /// Whether a task's `writes` overlap those of another whose work has yet to land.
-    /// A task with no `writes` says nothing of where it works, so it crowds nobody.
+    /// A task with no `writes` does not say where it works, so it overlaps with none.
     pub(super) fn is_crowded(&self, node: NodeIndex) -> bool {
         let entry = &self.graph[node];
         let Some(own) = entry.task.writes.as_ref().filter(|_| entry.duty == Duty::Work) else {

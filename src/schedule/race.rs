@@ -1,4 +1,5 @@
-//! A race: one entrant for each agent does the task, and the task takes over the first to pass.
+//! Races: a copy of the task, called an entrant, runs for each agent, and the task takes over the work of the first
+//! to pass. `graph` creates the entrants, and `next_command` and `apply` start and decide the race.
 
 use petgraph::graph::NodeIndex;
 
@@ -7,11 +8,11 @@ use crate::event::{
     Duty, Event, Failure, FailureKind, Parent, Progress, Task, TaskEvent, TaskId, Usage,
 };
 
-/// The waits, the locks and the review stay with the task itself.
+/// The entrants of a task, or none if it is no race. The waits, the locks and the review stay with the task itself.
 pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
     let is_race = task.race && task.agents.len() > 1 && !task.has_parts();
     task.agents.iter().filter(move |_| is_race).map(|agent| Task {
-        // No written id has a space like this one, which does not break.
+        // The id has a non-breaking space, which no id in a plan can have.
         id: TaskId::new(&format!("{}\u{a0}({agent})", task.id)),
         agents: vec![agent.clone()],
         parent: Some(Parent::Race(task.id.clone())),
@@ -25,7 +26,7 @@ pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
 }
 
 impl Entry {
-    /// What follows a race, such as a repair, is the winner's alone.
+    /// Whether the task's next job is run as a race. What follows a race, such as a repair, is for the winner alone.
     pub(super) fn is_due_to_race(&self) -> bool {
         !self.entrants.is_empty()
             && self.duty == Duty::Work
@@ -52,11 +53,12 @@ impl Schedule {
             .is_some_and(|task| self.entry(task).is_none_or(|race| race.phase != Phase::Racing))
     }
 
+    /// The next event that decides a race, or cancels an entrant that has lost.
     pub(super) fn judge_races(&self) -> Option<Event> {
         self.queues.racing.iter().map(|&node| &self.graph[node]).find_map(|entry| {
             let event = match entry.phase {
                 Phase::Racing => self.judge_race(entry)?,
-                // One that holds a seat is stopped by the run, which keeps its work.
+                // A loser that holds a seat is stopped by the dispatcher instead, so that its work is saved.
                 phase if phase != Phase::Working && self.has_lost(entry) => {
                     TaskEvent::TaskCancelled
                 }
@@ -99,12 +101,12 @@ impl Schedule {
         Some(TaskEvent::TaskFailed { failure: failure.with_detail(detail.unwrap_or_default()) })
     }
 
-    /// Gives the phase that the task moves to.
+    /// Makes every entrant ready. Returns the phase that the task itself moves to.
     pub(super) fn start_race(&mut self, node: NodeIndex) -> Phase {
         self.graph[node].holds_locks = true;
         let entrants: Vec<_> =
             self.graph[node].entrants.iter().map(|entrant| self.nodes[entrant]).collect();
-        // Every ref of an earlier race stays.
+        // Attempts are numbered on from the highest so far, so that no ref of an earlier race is overwritten.
         let attempts = entrants
             .iter()
             .chain([&node])
@@ -122,7 +124,7 @@ impl Schedule {
         Phase::Racing
     }
 
-    /// Gives the phase that the task moves to.
+    /// Gives the task its winner's progress. Returns the phase that the task moves to.
     pub(super) fn crown(&mut self, node: NodeIndex, winner: NodeIndex) -> Phase {
         self.move_to(winner, Phase::Done);
         let won = Progress::clone(&self.graph[winner].progress);

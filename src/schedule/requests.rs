@@ -1,4 +1,5 @@
-//! What a task asks a person, and which of its requests an answer is for.
+//! Lists what a task is asking a person, and finds the request that an answer is for. The `dispatcher` checks
+//! `approve`, `deny` and `answer` with it, and `report` shows the list.
 
 use std::fmt;
 
@@ -14,7 +15,7 @@ pub struct OpenRequest {
     /// Absent for a signal, which is sent by its name, and for a permission request that 0.1.0 recorded.
     pub id: Option<RequestId>,
     pub kind: RequestKind,
-    /// In full, with control characters spelled out.
+    /// The full text, with control characters made visible.
     pub text: String,
 }
 
@@ -28,7 +29,7 @@ pub enum RequestKind {
     Signal,
 }
 
-/// What an answer says about the request that it is for. With neither, it is for the only open one.
+/// Names the request that an answer is meant for. If both fields are absent, it is for the only open request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Expected {
     pub id: Option<RequestId>,
@@ -43,7 +44,8 @@ pub struct StaleAnswer {
 }
 
 impl Entry {
-    /// Oldest first. Permission requests end with the run's process, so they count only if `is_live`.
+    /// The task's open requests, oldest first. Permission requests end with the run's process, so they count only
+    /// if `is_live`.
     pub fn open_requests(&self, is_live: bool) -> Vec<OpenRequest> {
         let (kind, text) = match (self.phase, &self.waits_for) {
             (Phase::Working, _) if is_live => return self.open_permissions.clone(),
@@ -92,7 +94,7 @@ impl Entry {
         }
     }
 
-    /// A task's subject is one short line, which is too little to approve a command by.
+    /// What a person is asked to approve. It includes a `run` task's command, as the one-line subject is too little.
     pub fn approval_text(&self) -> String {
         let subject = self.task.subject();
         match &self.task.action {
@@ -103,7 +105,7 @@ impl Entry {
         }
     }
 
-    /// Each round has a text of its own, so that an answer that names the text tells them apart.
+    /// What a person is asked to review. The text differs in each round, so that an answer can name its round by it.
     fn review_text(&self) -> String {
         let round = match &self.progress.work {
             Some(work) => format!("at {}", work.commit.short()),
@@ -118,7 +120,7 @@ impl Entry {
 }
 
 impl OpenRequest {
-    /// Later lines get a margin, so that a command cannot pass for another request or for our own words.
+    /// The text with a margin on its later lines, so that a command cannot pass for another request or our own words.
     pub fn text_with_margin(&self) -> String {
         self.text.replace('\n', "\n  | ")
     }

@@ -1,4 +1,4 @@
-//! Plays random plans against random outcomes, crashes included, and watches the invariants.
+//! Tests of the scheduler. They simulate random plans with random outcomes, crashes included, and check the invariants.
 
 mod pace;
 
@@ -23,7 +23,7 @@ fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
     }
 }
 
-/// Stands in for the run, the pool and the lander. It keeps its own account of what has landed.
+/// Stands in for the dispatcher, the pool and the merge queue. It keeps its own account of what has landed.
 #[derive(Default)]
 struct World {
     schedule: Schedule,
@@ -316,7 +316,7 @@ fn verdict(rng: &mut Rng) -> TaskEvent {
     TaskEvent::ReviewFinished { reviewer: "someone".into(), objection }
 }
 
-/// Now and then it is a group or a race, is reviewed, holds locks or waits.
+/// Randomly makes a task a group or a race, or gives it a review, locks or waits.
 fn vary(task: Task, rng: &mut Rng) -> Task {
     let mut seldom = || rng.u8(..5) == 0;
     let mut some_of =
@@ -353,7 +353,7 @@ fn random_world(rng: &mut Rng) -> World {
     world
 }
 
-/// Plays until the run ends, checks how it did, and gives its status.
+/// Simulates until the run ends, checks the final state, and returns the run's status.
 fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
     let is_locked_out = |world: &World, entry: &Entry| {
         let holders = entry.task.locks.iter().filter_map(|lock| world.locks.get(lock));

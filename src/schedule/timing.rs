@@ -1,4 +1,5 @@
-//! Where a run's time goes: how it divides, and which tasks decide how long it takes.
+//! Measures where a run's time goes, and finds its critical path. `apply` moves the clock from the events'
+//! timestamps, and `report` shows the results.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,10 +11,10 @@ use super::{Entry, FinalCheck, Phase, Schedule};
 use crate::event::{Duty, Event, Parent, RunEvent, TaskEvent};
 use jiff::Timestamp;
 
-/// If one check outlasts more gaps between turns than this, the earliest stay counted as ours.
+/// If one check spans more gaps between turns than this, the earliest gaps stay counted as overhead.
 const MOST_GAPS: usize = 256;
 
-/// Each moment of a run counts once, for the first of these that applies.
+/// How a run's time divides. Each moment counts once, for the first of these fields that applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Division {
     /// Some agent has a turn, or the command of a `run` task or a `for_each` is running.
@@ -21,26 +22,27 @@ pub struct Division {
     pub checks: Duration,
     /// Nothing can go on without a person, a signal, a seat, a quota or `[deliver]`.
     pub waiting: Duration,
+    /// The rest, which is the time that orchestrate itself takes.
     pub ours: Duration,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Timing {
     division: Division,
-    /// The latest stretches that were counted as ours. A check is recorded only when it has ended,
-    /// and then takes over those that it covered.
+    /// The latest intervals that were counted as overhead. A check is recorded only when it has ended,
+    /// and the intervals that it covered are then counted as its time instead.
     gaps: VecDeque<Range<Duration>>,
-    /// From then on, a ready task that is not started may be waiting for its agent's quota.
+    /// Once an agent has had an outage, a ready task that is not started may be waiting for its agent's quota.
     has_met_outage: bool,
     is_kept_idle: bool,
-    /// The time in which something other than our own start could have held up a ready task.
+    /// The total time in which something other than our own overhead could have held up a ready task.
     pub(super) contended: Duration,
 }
 
-/// The times of one task. Its moments are readings of [`Schedule::elapsed`].
+/// The times of one task. Its points in time are readings of [`Schedule::elapsed`].
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Stopwatch {
-    /// A reading of [`Timing::contended`] instead.
+    /// Unlike the others, this is a reading of `RunTiming::contended`.
     ready_at: Option<Duration>,
     waiting_since: Option<Duration>,
     pub(super) split_at: Option<Duration>,
@@ -53,11 +55,11 @@ pub(super) struct Stopwatch {
 /// A task on the critical path.
 pub struct Step<'a> {
     pub entry: &'a Entry,
-    /// From the end of the step before to its own.
+    /// The time from the end of the previous step to the end of this one.
     pub length: Duration,
-    /// How much of that it was ready, and lacked a seat or a lock.
+    /// How much of that time the task was ready, and lacked a seat or a lock.
     pub queued: Duration,
-    /// How much it waited for a person or a signal.
+    /// How much of that time the task waited for a person or a signal.
     pub waited: Duration,
 }
 
@@ -74,6 +76,7 @@ impl Schedule {
         self.timing.division
     }
 
+    /// Whether the run has no task in a seat, because it is waiting for the pool that it shares with other runs.
     pub fn is_kept_idle(&self) -> bool {
         self.timing.is_kept_idle
     }
@@ -82,7 +85,8 @@ impl Schedule {
         entry.busy + entry.seated_at.map_or(Duration::ZERO, |since| self.elapsed - since)
     }
 
-    /// The task that ended last, the need that it waited for longest, and so on back. First to last.
+    /// The chain of tasks that decided how long the run took, first to last. It is found backwards: the task that
+    /// ended last, then its need that ended last, and so on.
     pub fn critical_path(&self) -> Vec<Step<'_>> {
         let has_worked = |entry: &&Entry| {
             entry.is_visible() && (entry.seated_at.is_some() || !entry.busy.is_zero())
@@ -122,7 +126,8 @@ impl Schedule {
         Milestone { entry, at, is_split: false }
     }
 
-    /// A goal's parts come after its planning, and its planning after its own needs.
+    /// The latest milestone that `after` had to wait for. A goal's parts come after its planning, and its planning
+    /// comes after its own needs.
     fn milestone_before<'a>(&'a self, after: Milestone<'a>) -> Option<Milestone<'a>> {
         let task = &after.entry.task;
         let needs: Vec<_> = match after.is_split {
@@ -139,7 +144,7 @@ impl Schedule {
         planning.into_iter().chain(ends).max_by_key(|milestone| milestone.at)
     }
 
-    /// For a reader of a live run: takes the time since its last event to have passed as things stand.
+    /// Counts the time since the last event as if the state had not changed. Readers of a live run call this.
     pub fn pass_until(&mut self, now: Timestamp) {
         if let Some(latest) = self.latest_event_at.filter(|_| self.ending.is_none()) {
             self.pass(now.duration_since(latest).try_into().unwrap_or_default());
@@ -147,7 +152,7 @@ impl Schedule {
         }
     }
 
-    /// Moves the clock on, over a time in which the state stood as it does now.
+    /// Moves the clock on by `time`, and attributes that time according to the present state.
     pub(super) fn pass(&mut self, time: Duration) {
         let stretch = self.elapsed..self.elapsed + time;
         let queues = &self.queues;
@@ -162,7 +167,7 @@ impl Schedule {
         }
         let working = queues.working.iter().map(|&node| &self.graph[node]);
         let mut unhindered = working.filter(|entry| entry.open_permissions.is_empty());
-        // These two have no turns on record, so all their time in the seat stands for them.
+        // Reviews and listings record no turns, so all their time in the seat counts as a turn.
         let has_turn = |entry: &Entry| {
             entry.stopwatch.has_turn || matches!(entry.duty, Duty::Review | Duty::List)
         };
@@ -251,7 +256,7 @@ impl Stopwatch {
         self.has_turn = false;
     }
 
-    /// How long it has been queued, and how long it has waited.
+    /// How long the task has been queued for a seat, and how long it has waited for a person or a signal.
     fn delays(&self, now: Duration) -> (Duration, Duration) {
         (self.queued, self.waited + self.waiting_since.map_or(Duration::ZERO, |since| now - since))
     }

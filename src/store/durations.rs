@@ -1,4 +1,5 @@
-//! How long a plan's tasks took, kept from one run to the next.
+//! Stores how long a plan's tasks took, from one run to the next. The `dispatcher` passes the durations to the
+//! scheduler, which starts the longest chains of tasks first.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -19,7 +20,7 @@ struct Stored {
 }
 
 impl RunDir {
-    /// Those of the plan with this name. They are only a hint, so a file that cannot be read has none.
+    /// The task durations of the plan with this name. They are only a hint, so an unreadable file counts as empty.
     pub fn durations(&self, plan: &str) -> HashMap<TaskId, Duration> {
         let text = fs::read(self.durations_file(plan)).unwrap_or_default();
         let stored =
@@ -35,7 +36,7 @@ impl RunDir {
     ) -> io::Result<()> {
         let millis = durations.into_iter().map(|(task, time)| (task, time.as_millis() as u64));
         let stored = Stored { version: VERSION, millis: millis.collect() };
-        // Drafted in the run's own folder, as another run of the plan may end at the same moment.
+        // The draft is in the run's own folder, as another run of the plan may end at the same moment.
         let draft = self.path.join("durations.tmp");
         let file = self.durations_file(plan);
         fs::write(&draft, serde_json::to_vec(&stored)?)?;

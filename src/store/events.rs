@@ -1,4 +1,5 @@
-//! The event stream in SQLite.
+//! Stores a run's events and its checkpoint in SQLite (`events.db`). The `dispatcher` appends to it. `ops`, `project`
+//! and the other readers open it without the run's lock.
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -24,7 +25,7 @@ const SCHEMA: &str = "
     );
     CREATE INDEX run_events ON events (seq) WHERE task IS NULL;";
 
-/// At most one row. A store is whole without it.
+/// This table has at most one row. It is a cache, so a store is complete without it.
 const CHECKPOINT_SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS checkpoint (
         id INTEGER PRIMARY KEY CHECK (id = 1),
@@ -43,17 +44,18 @@ pub(super) struct Row {
     body: String,
 }
 
+/// A connection to the database of one run's events.
 pub struct Store {
     database: Connection,
     path: PathBuf,
 }
 
 impl Store {
-    /// For the run's owner. Creates the store if there is none.
+    /// Opens the store for the run's owner, and creates it if there is none.
     pub fn open(dir: &RunDir) -> Result<Self> {
         let store = Self::connect(dir, OpenFlags::SQLITE_OPEN_CREATE)?;
         let prepare = || {
-            // Safe from any kill. A power cut can lose the last events, and then the branch overrules.
+            // These settings survive any kill. A power cut can lose the last events, and recovery then trusts the branch.
             store
                 .database
                 .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
@@ -68,7 +70,7 @@ impl Store {
         Ok(store)
     }
 
-    /// For anyone. `None` if the run has no store yet.
+    /// Opens the store for a reader, who needs no lock. `None` if the run has no store yet.
     pub fn read(dir: &RunDir) -> Result<Option<Self>> {
         if !path(dir).exists() {
             return Ok(None);
@@ -129,12 +131,13 @@ impl Store {
         self.select(&format!("WHERE seq > {seq} ORDER BY seq"), visit)
     }
 
-    /// Only the events of this `type`. The others are not parsed.
+    /// Visits only the events of this `type`. The others are not parsed.
     pub fn replay_type(&self, event_type: &'static str, visit: impl FnMut(Record)) -> Result<()> {
         self.select(&format!("WHERE {} ORDER BY seq", has_type(event_type)), visit)
     }
 
-    /// Some state, and the last event that it takes in.
+    /// The sequence number of the last event that the checkpoint covers, and the checkpoint's JSON. `None` if there is
+    /// no checkpoint, or another version of the program wrote it.
     pub fn checkpoint(&self) -> Option<(u64, String)> {
         let query = "SELECT seq, state FROM checkpoint WHERE program = ?";
         let read = |row: &rusqlite::Row| Ok((row.get::<_, i64>(0)?, row.get(1)?));
@@ -168,7 +171,7 @@ impl Store {
         Ok(records)
     }
 
-    /// Tells this store from a later one at its path. `None` if there is none.
+    /// The file's inode, which tells this store from a later one at the same path. `None` if the file is gone.
     pub fn identity(&self) -> Option<u64> {
         self.path.metadata().ok().map(|file| file.ino())
     }
@@ -178,7 +181,7 @@ impl Store {
         Ok(self.database.query_row(query, [], |row| row.get::<_, i64>(0))?.try_into()?)
     }
 
-    /// When the run started.
+    /// The run's first event, whose time is when the run started.
     pub fn first(&self) -> Result<Option<Record>> {
         let mut first = None;
         self.select("ORDER BY seq LIMIT 1", |record| first = Some(record))?;
@@ -221,7 +224,7 @@ impl Store {
 
     fn connect(dir: &RunDir, flags: OpenFlags) -> Result<Self> {
         let path = path(dir);
-        // Before SQLite opens it, which can write.
+        // This is checked before SQLite opens the file, because opening it can write to it.
         ensure_readable(&path, version_in_header(&path))?;
         let open = || {
             let database =
@@ -262,13 +265,13 @@ fn path(dir: &RunDir) -> PathBuf {
     dir.path.join("events.db")
 }
 
-/// 0 if the header cannot tell.
+/// The format version in the database's header, or 0 if the header cannot be relied on.
 fn version_in_header(path: &Path) -> u32 {
     // A database in use has this file, and its header may be behind.
     if path.with_extension("db-wal").exists() {
         return 0;
     }
-    // Through SQLite, since closing a handle of our own would drop the locks of our other threads.
+    // SQLite reads the file for us, since closing a handle of our own would drop the locks of our other threads.
     let escape = |byte: &u8| format!("%{byte:02x}");
     let name: String = path.as_os_str().as_bytes().iter().map(escape).collect();
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;

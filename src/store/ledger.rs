@@ -1,4 +1,5 @@
-//! What a project keeps beside its runs: tokens, answered requests, the daemon's runs, and webhooks that came early.
+//! The project's `ledger.db`, which holds what belongs to no single run: tokens, the answers to requests that may be
+//! repeated, the daemon's runs, and webhooks that came early. `daemon`, `host`, `ops` and `dispatcher` use it.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -31,6 +32,7 @@ const SCHEMA: &str = "
         UNIQUE (name, run)
     );";
 
+/// A connection to the ledger, which threads may share.
 #[derive(Clone)]
 pub struct Ledger(Arc<Mutex<Connection>>);
 
@@ -52,11 +54,11 @@ pub struct Early {
     pub name: String,
     pub body: Option<String>,
     pub by: Option<String>,
-    /// To one run. Otherwise it is for the first that wants it.
+    /// Whether it is meant for one particular run. Otherwise it is for the first run that waits for it.
     pub is_addressed: bool,
 }
 
-/// The daemon's files. Only the user can enter it.
+/// The folder of the daemon's files. Only the user can enter it.
 pub fn daemon_dir(data_dir: &Path) -> PathBuf {
     data_dir.join("daemon")
 }
@@ -83,7 +85,7 @@ impl Ledger {
         open().with_context(|| format!("cannot open {}", path.display()))
     }
 
-    /// `None` in a project that has never had a daemon or a token.
+    /// Opens the ledger without creating it. `None` in a project that has never had a daemon or a token.
     pub fn existing(data_dir: &Path) -> Result<Option<Self>> {
         daemon_dir(data_dir).join("ledger.db").exists().then(|| Self::open(data_dir)).transpose()
     }
@@ -92,13 +94,13 @@ impl Ledger {
         self.0.lock().expect("no query panics")
     }
 
-    /// Says whether the name was free.
+    /// Adds a token. Returns false, and adds nothing, if the name is taken.
     pub fn add_token(&self, name: &str, hash: &str, role: &str) -> Result<bool> {
         let row = params![name, hash, role, Timestamp::now().strftime("%FT%TZ").to_string()];
         Ok(self.database().execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?)", row)? == 1)
     }
 
-    /// All of them, or the one with this hash.
+    /// All tokens, or only the one with this hash.
     pub fn tokens(&self, hash: Option<&str>) -> Result<Vec<TokenRow>> {
         let database = self.database();
         let mut query = database.prepare_cached(
@@ -111,11 +113,12 @@ impl Ledger {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// Says whether there was one.
+    /// Removes a token. Returns whether there was one with this name.
     pub fn remove_token(&self, name: &str) -> Result<bool> {
         Ok(self.database().execute("DELETE FROM tokens WHERE name = ?", [name])? == 1)
     }
 
+    /// The answer that was stored for the request with this id, so that a repeat of it gets the same.
     pub fn answer_to(&self, request: &str) -> Result<Option<String>> {
         let query = "SELECT answer FROM answers WHERE request = ?";
         Ok(self.database().query_row(query, [request], |row| row.get(0)).optional()?)
@@ -154,18 +157,20 @@ impl Ledger {
         Ok(())
     }
 
-    /// For a run that has been removed, whose name another may take.
+    /// Forgets a run that has been removed, since another run may take its name.
     pub fn forget_run(&self, run: &RunId) -> Result<()> {
         self.database().execute("DELETE FROM hosted WHERE run = ?", [run.as_str()])?;
         Ok(())
     }
 
-    /// Keeps the latest of each name, for the named run or else for the first that wants it. Gives its number.
+    /// Stores a webhook for `run`, or else for the first run that waits for it. It replaces an earlier one with the
+    /// same name and run. Returns its row id.
     pub fn keep_early(&self, webhook: &Webhook, run: Option<&str>) -> Result<i64> {
         insert_early(&self.database(), webhook, run.unwrap_or_default())
     }
 
-    /// In one step: keeps a webhook for each of `runs` instead of as `kept`, and the answer to its request.
+    /// In one transaction: deletes the row `unaddressed_row`, stores the webhook for each of `runs`, and stores
+    /// `answer`, which is a request's id and its answer.
     pub fn address_early(
         &self,
         webhook: &Webhook,
@@ -214,7 +219,8 @@ fn insert_answer(database: &Connection, request: &str, answer: &str) -> Result<(
     Ok(())
 }
 
-/// Its number is its time: SQLite's own would be given again once the row had gone.
+/// Inserts a webhook and returns its row id. The id is the time, because SQLite would reuse its own ids once their
+/// rows were deleted.
 fn insert_early(database: &Connection, webhook: &Webhook, run: &str) -> Result<i64> {
     database.execute(
         "INSERT OR REPLACE INTO early (rowid, name, run, body, by)

@@ -1,4 +1,5 @@
-//! A run's durable state, kept in the git directory.
+//! Durable state, kept in the git directory: each run's events, lock and logs, and the project's ledger.
+//! The `dispatcher` writes a run's events, `runner` takes its lock, and `ops` and `report` read them.
 
 mod durations;
 mod events;
@@ -22,7 +23,7 @@ pub use watch::Watch;
 
 use crate::event::{RunId, TaskId};
 
-/// The folder of one run, and the names of what is in it.
+/// The folder of one run. Its methods give the paths of the files in it.
 #[derive(Clone)]
 pub struct RunDir {
     pub id: RunId,
@@ -40,7 +41,7 @@ impl RunDir {
         ids.map(|id| Self::new(data_dir, &id)).collect()
     }
 
-    /// Makes the file that [`Self::ring_bell`] writes, and gives the folder to watch for it.
+    /// Creates the file that [`Self::notify_daemon`] writes, and returns the folder to watch for those writes.
     pub fn hang_bell(data_dir: &Path) -> io::Result<PathBuf> {
         create_private_dir(&data_dir.join("runs"))?;
         fs::write(data_dir.join("runs/.bell"), "").map(|()| data_dir.join("runs"))
@@ -52,7 +53,7 @@ impl RunDir {
         let _ = bell.and_then(|mut bell| bell.write_all(b"\n"));
     }
 
-    /// Where its workers are, if it has any.
+    /// The file that says which NATS server the run's workers use, if it has workers.
     pub fn nats_file(&self) -> PathBuf {
         self.path.join("nats.json")
     }
@@ -61,7 +62,7 @@ impl RunDir {
         self.path.ancestors().nth(2).unwrap_or(&self.path)
     }
 
-    /// Creates the folder, and says whether this call was the one that did.
+    /// Creates the folder. Returns false if it existed already.
     pub fn claim(&self) -> io::Result<bool> {
         self.path.parent().map(create_private_dir).transpose()?;
         match fs::create_dir(&self.path) {
@@ -70,14 +71,14 @@ impl RunDir {
         }
     }
 
-    /// For a run that was refused before its first event.
+    /// Removes the folder of a run that was refused before its first event.
     pub fn discard_if_unstarted(&self) {
         if matches!(Store::read(self), Ok(None)) {
             let _ = fs::remove_dir_all(&self.path);
         }
     }
 
-    /// What a task was told, did and replied, and the output of its checks.
+    /// The log of what a task was told, did and replied, and of the output of its checks.
     pub fn task_log(&self, task: &TaskId) -> PathBuf {
         self.path.join("tasks").join(task.escaped()).join("log")
     }
@@ -96,7 +97,8 @@ impl RunDir {
         self.path.join("deliver.log")
     }
 
-    /// The remote that `resume` goes on pushing to. It may be a URL with a token, so it is no event.
+    /// The file that names the git remote which `resume` goes on pushing to. That may be a URL with a token, so it is
+    /// kept out of the events.
     pub fn remote_name(&self) -> PathBuf {
         self.path.join("remote")
     }
@@ -107,11 +109,13 @@ impl RunDir {
     }
 }
 
+/// Creates a folder, and any missing parents, that only the user can enter.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// A reader sees the old contents or the new, never a part. The caller holds a lock that keeps out other writers.
+/// Replaces a file atomically, so that a reader sees the old contents or the new. The caller must hold a lock that
+/// keeps out other writers.
 pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("tmp");
     let mut options = fs::OpenOptions::new();

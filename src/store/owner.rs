@@ -1,4 +1,5 @@
-//! The lock that gives a run one owner. The system releases it however the owner dies.
+//! The file lock that gives a run one owner. The system releases it however the owner dies. `runner` takes it to
+//! drive a run, and `ops` and `ipc` read it to find the owner's socket.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::FileExt;
@@ -18,12 +19,13 @@ pub struct Owner {
     version: u32,
     pub pid: u32,
     token: String,
-    /// Tells the record of a repository that was copied from the record of the original.
+    /// The run's folder. In a repository that was copied, this shows that the lock file describes the original.
     run_dir: PathBuf,
     /// A private folder with a short path.
     pub temp: PathBuf,
 }
 
+/// The lock on a run. Dropping it releases the run and removes the owner's temp folder.
 pub struct Ownership {
     pub owner: Owner,
     _lock: File,
@@ -42,7 +44,7 @@ impl Owner {
         await_unlock(lock_path(dir), limit).await;
     }
 
-    /// While this is held, nobody takes the run. `None` if somebody has it.
+    /// Takes a shared lock, which keeps anyone from taking the run while the file is open. `None` if it has an owner.
     pub fn keep_out(dir: &RunDir) -> Option<File> {
         File::open(lock_path(dir)).ok().filter(|file| file.try_lock_shared().is_ok())
     }
@@ -59,7 +61,7 @@ impl Owner {
     }
 }
 
-/// The run has an owner already.
+/// The error for a run that has an owner already.
 #[derive(Debug)]
 pub struct Taken(String);
 
@@ -154,7 +156,7 @@ const TEMP_PREFIX: &str = "orchestrate-";
 fn make_temp(dir: &RunDir) -> Result<PathBuf> {
     let prefix = format!("{TEMP_PREFIX}{}-", &digest(dir.path.as_os_str().as_encoded_bytes())[..8]);
     let temp = short_temp_dir(&prefix)?.keep();
-    // An earlier owner's, if its record was deleted with the store.
+    // Remove the temp folders of earlier owners, which remain if their lock file was deleted with the store.
     let beside =
         temp.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
     for stale in
@@ -167,7 +169,7 @@ fn make_temp(dir: &RunDir) -> Result<PathBuf> {
     Ok(temp.canonicalize()?)
 }
 
-/// A private folder that can hold a socket, whose path has room for about 100 bytes.
+/// Creates a private temp folder whose path is short enough for a socket, which allows only about 100 bytes.
 pub fn short_temp_dir(prefix: &str) -> Result<tempfile::TempDir> {
     let make = |parent: &Path| {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);

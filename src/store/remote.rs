@@ -1,6 +1,7 @@
-//! Keeps a run on a git remote, so that another machine can continue it.
+//! Keeps a copy of a run on a git remote, so that another machine can continue it. `runner` fetches it, and the
+//! `dispatcher` and the `merge_queue` push it.
 //!
-//! The record travels as a chain of commits, each with the events that are new since the last.
+//! The events are stored as a chain of commits, each with the events that are new since the one before.
 
 use std::collections::HashMap;
 
@@ -20,14 +21,14 @@ pub struct Remote {
     repo: Repo,
     name: String,
     dir: RunDir,
-    /// Also lets only one push run at a time.
+    /// How far the events have been committed. Its lock also lets only one push run at a time.
     exported: Mutex<Exported>,
     work: Mutex<PushedWork>,
 }
 
 struct PushedWork {
     masker: Masker,
-    /// Where each work ref stood here when it was last pushed.
+    /// The local commit of each work ref when it was last pushed.
     tips: HashMap<String, Oid>,
 }
 
@@ -46,7 +47,7 @@ struct Line {
 }
 
 impl Remote {
-    /// Fetches the run, and takes in the events that the store lacks. For the run's owner.
+    /// Fetches the run, and stores the events that the local store lacks. Only the run's owner may call this.
     pub async fn fetch(repo: &Repo, name: &str, dir: &RunDir) -> Result<Self> {
         repo.unlock_refs(&dir.id);
         repo.fetch_run(name, &dir.id)
@@ -69,7 +70,7 @@ impl Remote {
             let theirs: Vec<_> = lines.into_iter().map(|line| line.row).collect();
             let mut store = Store::open(dir)?;
             let ours = store.rows_after(0)?;
-            // Records that have diverged cannot be merged. The one that has got further stands.
+            // Records that have diverged cannot be merged, so the longer one wins.
             let shared =
                 ours.iter().zip(&theirs).take_while(|(ours, theirs)| ours == theirs).count();
             if shared == theirs.len() || theirs.len() >= ours.len() {
@@ -95,7 +96,7 @@ impl Remote {
         self.work.lock().await.masker = Masker::new(&self.repo, secrets);
     }
 
-    /// Takes in what others have pushed to the run's branches.
+    /// Fetches what others have pushed to the run's branches.
     pub async fn fetch_refs(&self) -> Result<()> {
         let _no_push = self.exported.lock().await;
         self.repo.fetch_run(&self.name, &self.dir.id).await
@@ -120,7 +121,7 @@ impl Remote {
             self.repo.set_ref(&self.dir.id.state_ref(), &commit).await?;
             *exported = Exported { commit: Some(commit), seq };
         }
-        // By commit, not by name: a ref may move on to a snapshot that has not been looked at.
+        // Work is pushed by commit and not by name, as a ref may move to a snapshot that has not been masked yet.
         let mut work = self.work.lock().await;
         let mut moved = self.repo.work_tips(&self.dir.id).await?;
         moved.retain(|(name, tip)| work.tips.get(name) != Some(tip));
@@ -136,7 +137,7 @@ impl Remote {
         Ok(())
     }
 
-    /// Like [`Self::push`], with every branch of the run as it stands here.
+    /// Like [`Self::push`], with every branch of the run at its local tip.
     pub async fn push_all(&self) -> Result<()> {
         let mut branches = vec![self.dir.id.branch()];
         let of_tasks =

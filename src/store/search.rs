@@ -1,4 +1,4 @@
-//! Ranks lines of text by how well they match a question, with SQLite's FTS5.
+//! Ranks lines of text by how well they match a question, with SQLite's FTS5. `ops` uses it to answer `ask`.
 
 use std::ops::RangeInclusive;
 
@@ -8,18 +8,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const MOST_TERMS: usize = 200;
-/// They would match every line. A question that has no other words keeps them.
+/// Words that would match every line. They are dropped from a question, unless it has no other words.
 const FILLER: [&str; 36] = [
     "a", "an", "and", "are", "as", "at", "be", "by", "did", "do", "does", "for", "from", "how",
     "i", "in", "is", "it", "of", "on", "or", "that", "the", "this", "to", "was", "we", "were",
     "what", "when", "where", "which", "who", "why", "with", "you",
 ];
 
-/// Kana, Han and Hangul.
+/// The code points of scripts that are searched without regard to spaces: Kana, Han and Hangul.
 const UNSPACED: [RangeInclusive<u32>; 5] =
     [0x3040..=0x30ff, 0x3400..=0x9fff, 0xac00..=0xd7af, 0xf900..=0xfaff, 0x20000..=0x323af];
 
-/// It lives in a temporary file, which goes with it.
+/// A full-text index. It lives in a temporary file, which is deleted when the index is dropped.
 pub struct Index(Connection);
 
 impl Index {
@@ -33,14 +33,14 @@ impl Index {
         Ok(Self(database))
     }
 
-    /// `found` is what a match on `line` gives back.
+    /// Adds a line. `found` is the value that a search returns if the line matches.
     pub fn add(&self, line: &str, found: &impl Serialize) -> Result<()> {
         let mut insert = self.0.prepare_cached("INSERT INTO lines VALUES (?, ?)")?;
         insert.execute([terms(line, true).join(" "), serde_json::to_string(found)?])?;
         Ok(())
     }
 
-    /// The best first. Of lines that read the same, only the last counts.
+    /// The values of the lines that match, best first. Of lines with the same words, only the last one counts.
     pub fn best<T: DeserializeOwned>(&self, question: &str, limit: usize) -> Result<Vec<T>> {
         let all = terms(question, false);
         let telling: Vec<_> =
@@ -63,8 +63,8 @@ impl Index {
     }
 }
 
-/// Words, in lower case. Scripts that put no spaces between words give each pair of neighbours, and
-/// with `singles` each letter as well, so that a question of one letter finds it.
+/// Splits text into lower-case search terms. Scripts that put no spaces between words give each pair of adjacent
+/// letters, and with `singles` each letter as well, so that a question of one letter finds it.
 fn terms(text: &str, singles: bool) -> Vec<String> {
     let is_unspaced =
         |letter: &char| UNSPACED.iter().any(|script| script.contains(&(*letter as u32)));

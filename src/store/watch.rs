@@ -1,4 +1,5 @@
-//! Waits for other processes to write files.
+//! Waits for other processes to write files in a folder. The `dispatcher` watches a run's inboxes with it, and the
+//! readers that follow runs and mail use it too.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
 const MOST_PATHS: usize = 4096;
-/// For a folder that does not exist yet, or a system that has no watches left to give.
+/// How often to poll when the folder does not exist yet, or the system has no watches left.
 const FALLBACK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Watch {
@@ -25,14 +26,14 @@ struct News {
 }
 
 impl Watch {
-    /// Sees the files that lie directly in `folder`, from now on.
+    /// Starts to watch the files that lie directly in `folder`.
     pub fn new(folder: &Path) -> Self {
         let mut watch = Self { folder: folder.into(), watcher: None, news: Arc::default() };
         watch.begin();
         watch
     }
 
-    /// The names of the files that have changed, or `None` if any may have. Dropping this future loses nothing.
+    /// Waits for a change. Returns the names of the changed files, or `None` if any may have changed. Cancel-safe.
     pub async fn changed(&mut self) -> Option<HashSet<PathBuf>> {
         match self.watcher {
             Some(_) => self.news.1.notified().await,

@@ -1,4 +1,4 @@
-//! The order of starts, the account of time, and checkpoints.
+//! Tests of the order in which tasks start, of the time breakdown and critical path, and of checkpoints.
 
 use super::*;
 use crate::event::CheckResult;
