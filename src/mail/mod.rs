@@ -3,9 +3,9 @@
 //!
 //! Any number of processes may write at once, ours under a lock and others with a plain append.
 
-mod lines;
+mod inbox_reader;
 mod manifest;
-mod marks;
+mod read_marks;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rustix::fs::OFlags;
 
-pub use lines::{BadLine, Cursor};
+pub use inbox_reader::{BadLine, Cursor};
 pub use manifest::Manifest;
 
 use crate::event::{Message, TaskId};

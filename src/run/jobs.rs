@@ -194,7 +194,7 @@ impl Run<'_> {
         match outcome {
             _ if is_cancelled => self.record([Event::task(&task, TaskEvent::TaskCancelled)])?,
             TaskEvent::TaskSplit { spec, parts } => {
-                self.record(super::parts::fit(self.journal.schedule(), &task, spec, &parts))?;
+                self.record(super::splits::fit(self.journal.schedule(), &task, spec, &parts))?;
                 self.welcome_tasks()?;
                 self.start_learning();
                 if self.settings.only_plans {
@@ -205,7 +205,7 @@ impl Run<'_> {
                 }
             }
             TaskEvent::TaskFailed { failure } => {
-                self.record(super::parts::fail(self.journal.schedule(), &task, failure))?
+                self.record(super::splits::fail(self.journal.schedule(), &task, failure))?
             }
             outcome => self.record([Event::task(&task, outcome)])?,
         }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 use super::checkpoint::Checkpoints;
-use super::files::{Files, note_checkout};
+use super::project_files::{Files, note_checkout};
 use crate::event::{Event, Origin, Post, TaskId};
 use crate::report::{Status, View};
 use crate::schedule::Schedule;

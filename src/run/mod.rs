@@ -3,20 +3,20 @@
 
 mod assignment;
 mod checkpoint;
-mod deliver;
-mod files;
-mod inboxes;
+mod control_request;
+mod delivery_hooks;
+mod host_learning;
+mod inbox_sync;
 mod jobs;
 mod journal;
-mod learning;
-mod orders;
-mod parts;
-mod people;
-mod permissions;
-mod post;
-mod recover;
-mod rewritten;
-mod starved;
+mod mail;
+mod no_agent_available;
+mod permission_requests;
+mod project_files;
+mod recovery;
+mod rewritten_history;
+mod splits;
+mod terminal_prompts;
 mod workers;
 
 use std::collections::HashMap;
@@ -33,15 +33,15 @@ use tokio::time::{Instant, sleep};
 
 pub use assignment::assignment;
 pub use checkpoint::replay;
-pub use deliver::finish;
-pub use files::{mail_folder, project_folder};
+pub use control_request::{Order, find as find_task};
+pub use delivery_hooks::finish;
 use jobs::Finished;
 pub use journal::Journal;
-pub use orders::{Order, find as find_task};
-pub use people::{Badge, Pulse};
-use permissions::PendingPermission;
-pub use post::task_for;
-pub use recover::{adopt_landings, remove_worktrees, restore_branch, salvage};
+pub use mail::task_for;
+use permission_requests::PendingPermission;
+pub use project_files::{mail_folder, project_folder};
+pub use recovery::{adopt_landings, remove_worktrees, restore_branch, salvage};
+pub use terminal_prompts::{Badge, Pulse};
 pub use workers::Workers;
 
 use crate::checks::Baselines;
@@ -222,7 +222,7 @@ impl<'a> Run<'a> {
                 () = self.pool.turn() => {}
                 Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
                 Some(report) = self.reports.recv() => self.hear(report)?,
-                (id, answer) = permissions::next_to_close(&mut self.permissions) => {
+                (id, answer) = permission_requests::next_to_close(&mut self.permissions) => {
                     self.close_permission(id, answer)?
                 }
                 Some(finished) = self.jobs.join_next() => {
@@ -327,7 +327,7 @@ impl<'a> Run<'a> {
     /// Records `events`, then stops the jobs and prompts that the new state no longer allows.
     fn record(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
         let events: Vec<_> = events.into_iter().collect();
-        let concerns_mail = events.iter().any(post::concerns_mail);
+        let concerns_mail = events.iter().any(mail::concerns_mail);
         self.journal.record_all(events)?;
         if concerns_mail {
             self.refresh_posts();

@@ -3,16 +3,16 @@
 //! The `dispatcher` passes each event to [`Schedule::apply`] and asks [`Schedule::next`] for commands. Each command
 //! is recorded as an event before it runs, so replaying the events rebuilds the state. `report` and `ops` only read it.
 
-mod as_pairs;
-mod decide;
-mod entry;
-mod faults;
-mod fold;
+mod answers;
+mod apply;
+mod broken_checks;
 mod graph;
 mod mail;
-mod order;
+mod map_as_pairs;
+mod next_command;
+mod priority;
 mod race;
-mod requests;
+mod task_entry;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -28,9 +28,9 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde::{Deserialize, Serialize};
 
-pub use decide::Command;
-pub use entry::{Delivery, Entry, Phase};
-pub use requests::{Expected, OpenRequest, RequestKind, StaleAnswer};
+pub use answers::{Expected, OpenRequest, RequestKind, StaleAnswer};
+pub use next_command::Command;
+pub use task_entry::{Delivery, Entry, Phase};
 
 use crate::event::{
     AgentName, Duty, Failure, Halt, Message, Oid, Origin, Parts, Plan, Queue, RequestId, RunStatus,
@@ -48,7 +48,7 @@ pub struct Schedule {
     plan_file: PathBuf,
     /// The options that `orchestrate run` was given along with the plan file.
     run_options: Vec<String>,
-    checks: faults::CheckIndex,
+    checks: broken_checks::CheckIndex,
     /// An edge leads from a task to one that needs it. Node order is the plan's: needs come first.
     graph: DiGraph<Entry, ()>,
     nodes: HashMap<TaskId, NodeIndex>,
@@ -84,7 +84,7 @@ pub struct Schedule {
     elapsed: Duration,
     timing: timing::Timing,
     #[serde(skip)]
-    expected: order::Durations,
+    expected: priority::Durations,
     /// The sequence number of the event with which the run got its present owner.
     owned_since: u64,
     latest_event_at: Option<Timestamp>,
@@ -94,7 +94,7 @@ pub struct Schedule {
 #[derive(Default, Serialize, Deserialize)]
 struct Queues {
     /// One queue for each list of agents, longest remaining path first.
-    #[serde(with = "as_pairs")]
+    #[serde(with = "map_as_pairs")]
     ready: BTreeMap<Vec<AgentName>, BTreeSet<(Reverse<u64>, NodeIndex)>>,
     working: BTreeSet<NodeIndex>,
     checked: BTreeSet<NodeIndex>,

@@ -1,6 +1,6 @@
 //! Tests of the scheduler. They simulate random plans with random outcomes, crashes included, and check the invariants.
 
-mod pace;
+mod priority_and_timing;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -1,25 +1,25 @@
 //! Durable state, kept in the git directory: each run's events, lock and logs, and the project's ledger.
 //! The `dispatcher` writes a run's events, `runner` takes its lock, and `ops` and `report` read them.
 
-mod durations;
-mod events;
+mod event_store;
+mod folder_watch;
+mod git_remote;
 mod ledger;
-mod owner;
-mod remote;
-mod search;
-mod watch;
+mod run_lock;
+mod search_index;
+mod task_durations;
 
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-pub use events::Store;
+pub use event_store::Store;
+pub use folder_watch::Watch;
+pub use git_remote::Remote;
 pub use ledger::{Early, Ledger, TokenRow, Webhook, daemon_dir};
-pub use owner::{Owner, Ownership, Taken, await_unlock, short_temp_dir};
-pub use remote::Remote;
-pub use search::Index;
-pub use watch::Watch;
+pub use run_lock::{Owner, Ownership, Taken, await_unlock, short_temp_dir};
+pub use search_index::Index;
 
 use crate::event::{RunId, TaskId};
 

@@ -3,7 +3,7 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::order::MOST_COMPARED;
+use super::priority::MOST_COMPARED;
 use super::{Delivery, FinalCheck, Phase, Schedule};
 use crate::event::{AgentName, Duty, Event, Halt, RunEvent, RunStatus, TaskEvent, TaskId, text};
 

@@ -2,8 +2,8 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::decide::LONGEST_FAILURE_STREAK;
-use super::entry::Moment;
+use super::next_command::LONGEST_FAILURE_STREAK;
+use super::task_entry::Moment;
 use super::{Delivery, FinalCheck, OpenRequest, Phase, RequestKind, Schedule};
 use crate::event::{
     CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,

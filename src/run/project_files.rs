@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use super::inboxes::Inboxes;
+use super::inbox_sync::Inboxes;
 use crate::event::{
     Duty, Event, Message, ORCHESTRATOR, Record, RunEvent, RunId, TaskEvent, digest, text,
 };

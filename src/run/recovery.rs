@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::Journal;
-use super::rewritten::{Loss, reconcile};
+use super::rewritten_history::{Loss, reconcile};
 use crate::attempt::store_snapshot;
 use crate::event::{Event, Origin, RunEvent, RunId, Secrets, TaskEvent, Work};
 use crate::git::{BranchCommit, Repo, Worktree};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::events::Row;
+use super::event_store::Row;
 use super::{RunDir, Store};
 use crate::event::{Oid, Secrets};
 use crate::git::{Masker, Repo};
