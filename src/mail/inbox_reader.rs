@@ -88,7 +88,7 @@ impl Mailroom {
     }
 
     pub(super) fn open_inbox(&self, member: &str) -> io::Result<Option<File>> {
-        match super::open(&self.inbox(member), File::options().read(true)) {
+        match super::mail_dir::open(&self.inbox(member), File::options().read(true)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             file => file.map(Some),
         }

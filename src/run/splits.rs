@@ -3,58 +3,9 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-
-use super::{Order, Run, adopt_landings};
 use crate::config::{MOST_TASKS, item_tasks};
 use crate::event::{Check, Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId};
-use crate::schedule::{Phase, Schedule};
-use crate::store::{Early, Ledger};
-
-impl Run<'_> {
-    /// Handles tasks that are new in the graph: adopts their landings from the branch, adds their agents to the pool,
-    /// reopens those named by `--redo`, and delivers the webhooks that came early for them.
-    pub(super) fn welcome_tasks(&mut self) -> Result<()> {
-        adopt_landings(self.journal, &self.settings.history)?;
-        let schedule = self.journal.schedule();
-        let wanted = schedule.added().iter().flat_map(|task| task.all_agents());
-        for agent in wanted.filter_map(|name| self.settings.agents.get(name)) {
-            self.pool.enlist(agent);
-        }
-        let mut events = Vec::new();
-        self.settings.redo.retain(|task| {
-            let is_known = schedule
-                .entry(task)
-                .is_some_and(|entry| entry.parts.is_some() || !entry.task.has_parts());
-            let landed = schedule.doers(task).filter(|entry| {
-                is_known && entry.progress.has_landed && entry.phase != Phase::Working
-            });
-            events.extend(landed.map(|entry| {
-                Event::task(&entry.task.id, TaskEvent::TaskReopened { failure: None })
-            }));
-            !is_known
-        });
-        self.record(events)?;
-        self.take_early_webhooks()
-    }
-
-    fn take_early_webhooks(&mut self) -> Result<()> {
-        let Some(ledger) = Ledger::existing(self.journal.dir().data_dir())? else { return Ok(()) };
-        for Early { number, name, body, by, is_addressed } in
-            ledger.early_for(&self.journal.dir().id)?
-        {
-            let schedule = self.journal.schedule();
-            if schedule.awaits_signal(&name) {
-                let order = Order::Signal { name, body };
-                self.record(order.signature(by).into_iter().chain(order.events(schedule)?))?;
-            } else if !(is_addressed && schedule.has_signal(&name)) {
-                continue;
-            }
-            ledger.forget_early(number)?;
-        }
-        Ok(())
-    }
-}
+use crate::schedule::Schedule;
 
 /// The events for a task that has been split. The task fails if its parts' ids are taken, or there are too many.
 pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Parts) -> Vec<Event> {

@@ -6,28 +6,8 @@ use std::fmt;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Phase};
+use super::{Entry, OpenRequest, Phase, RequestKind};
 use crate::event::{Action, RequestId, TaskId, Wait, text};
-
-/// Something that a task waits for a person to answer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct OpenRequest {
-    /// Absent for a signal, which is sent by its name, and for a permission request that 0.1.0 recorded.
-    pub id: Option<RequestId>,
-    pub kind: RequestKind,
-    /// The full text, with control characters made visible.
-    pub text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RequestKind {
-    Permission,
-    Approval,
-    Review,
-    Blocked,
-    Signal,
-}
 
 /// Names the request that an answer is meant for. If both fields are absent, it is for the only open request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -116,13 +96,6 @@ impl Entry {
         let changes =
             changed.map(|it| format!("\nIt changes its checks:\n{}", it.lines().join("\n")));
         format!("{} ({round}){}", self.task.subject(), changes.unwrap_or_default())
-    }
-}
-
-impl OpenRequest {
-    /// The text with a margin on its later lines, so that a command cannot pass for another request or our own words.
-    pub fn text_with_margin(&self) -> String {
-        self.text.replace('\n', "\n  | ")
     }
 }
 

@@ -10,8 +10,8 @@ use fastrand::Rng;
 
 use super::*;
 use crate::event::{
-    Action, Check, CheckFault, CheckStanding, Event, FailureKind, FaultCause, ForEach, ItemSource,
-    Receipt, Record, Reviewer, RunEvent, RunId, Task, TaskEvent, Work,
+    Action, Check, CheckFault, CheckStanding, Duty, Event, FailureKind, FaultCause, ForEach,
+    ItemSource, Receipt, Record, Reviewer, RunEvent, RunId, Task, TaskEvent, Wait, Work,
 };
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {

@@ -39,19 +39,6 @@ pub(super) struct Timing {
     pub(super) contended: Duration,
 }
 
-/// The times of one task. Its points in time are readings of [`Schedule::elapsed`].
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Stopwatch {
-    /// Unlike the others, this is a reading of `RunTiming::contended`.
-    ready_at: Option<Duration>,
-    waiting_since: Option<Duration>,
-    pub(super) split_at: Option<Duration>,
-    ended_at: Option<Duration>,
-    queued: Duration,
-    waited: Duration,
-    has_turn: bool,
-}
-
 /// A task on the critical path.
 pub struct Step<'a> {
     pub entry: &'a Entry,
@@ -243,21 +230,5 @@ impl Timing {
                 self.gaps.pop_back();
             }
         }
-    }
-}
-
-impl Stopwatch {
-    pub(super) fn enter(&mut self, phase: Phase, now: Duration, contended: Duration) {
-        self.queued += self.ready_at.map_or(Duration::ZERO, |since| contended - since);
-        self.ready_at = (phase == Phase::Ready).then_some(contended);
-        self.waited = self.delays(now).1;
-        self.waiting_since = (phase == Phase::Waiting).then_some(now);
-        self.ended_at = (phase.is_over() || phase == Phase::Blocked).then_some(now);
-        self.has_turn = false;
-    }
-
-    /// How long the task has been queued for a seat, and how long it has waited for a person or a signal.
-    fn delays(&self, now: Duration) -> (Duration, Duration) {
-        (self.queued, self.waited + self.waiting_since.map_or(Duration::ZERO, |since| now - since))
     }
 }

@@ -1,6 +1,7 @@
 //! Stores a run's events and its checkpoint in SQLite (`events.db`). The `dispatcher` appends to it. `ops`, `project`
 //! and the other readers open it without the run's lock.
 
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -253,6 +254,15 @@ impl Store {
         match Self::read(dir) {
             Err(error) if error.is::<NewerFormat>() => Err(error),
             _ => Ok(()),
+        }
+    }
+}
+
+impl RunDir {
+    /// Removes the folder of a run that was refused before its first event.
+    pub fn discard_if_unstarted(&self) {
+        if matches!(Store::read(self), Ok(None)) {
+            let _ = fs::remove_dir_all(&self.path);
         }
     }
 }

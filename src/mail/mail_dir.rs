@@ -1,0 +1,125 @@
+//! The paths in a mail folder, its lock, and appending a message to an inbox. `ops` and the `dispatcher` send mail
+//! through it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use rustix::fs::OFlags;
+
+use crate::event::{Message, TaskId};
+
+/// A writer holds the lock for one append, so a holder that takes this long has hung.
+const LOCK_DEADLINE: Duration = Duration::from_secs(20);
+
+/// A folder with `manifest.yaml` and `inbox/`.
+#[derive(Clone)]
+pub struct Mailroom {
+    pub dir: PathBuf,
+}
+
+/// While this lives, no other process of ours writes in the mailroom.
+pub struct Turnstile {
+    _lock: File,
+}
+
+impl Mailroom {
+    /// The folder of a project's global mail. Git ignores it, and the runs' folders inside it.
+    pub fn of_project(root: &Path) -> Self {
+        Self { dir: root.join(".orchestrate") }
+    }
+
+    pub fn create_for_project(root: &Path) -> io::Result<()> {
+        let dir = Self::of_project(root).dir;
+        crate::store::create_private_dir(&dir)?;
+        if !dir.join(".gitignore").metadata().is_ok_and(|file| file.len() > 0) {
+            fs::write(dir.join(".gitignore"), "*\n")?;
+        }
+        Ok(())
+    }
+
+    pub fn inboxes(&self) -> PathBuf {
+        self.dir.join("inbox")
+    }
+
+    /// The path of a member's inbox. The name is escaped, so the file is always in [`Self::inboxes_dir`].
+    pub fn inbox(&self, member: &str) -> PathBuf {
+        let name = if is_plain(member) { member.into() } else { TaskId::new(member).escaped() };
+        self.inboxes().join(format!("{name}.jsonl"))
+    }
+
+    pub fn lock(&self) -> io::Result<Turnstile> {
+        fs::create_dir_all(self.inboxes())?;
+        let lock = File::open(self.inboxes())?;
+        if !lock_within(&lock, LOCK_DEADLINE) {
+            return Err(io::Error::other("another process has held its lock for 20 seconds"));
+        }
+        Ok(Turnstile { _lock: lock })
+    }
+
+    /// Creates an empty inbox, for other tools that recognize a member by its file.
+    pub fn create_inbox(&self, member: &str) -> io::Result<()> {
+        open(&self.inbox(member), File::options().append(true).create(true)).map(drop)
+    }
+
+    /// Appends a message in a single write. If another writer left its line unfinished, that line is ended first.
+    pub fn append(&self, member: &str, message: &Message) -> io::Result<()> {
+        let mut inbox =
+            open(&self.inbox(member), File::options().read(true).append(true).create(true))?;
+        // The lock is for other tools that lock the file. An append is atomic even without it.
+        lock_within(&inbox, Duration::from_secs(1));
+        let mut last = [b'\n'];
+        if let Some(offset) = inbox.metadata()?.len().checked_sub(1) {
+            inbox.read_exact_at(&mut last, offset)?;
+        }
+        let separator = if last == [b'\n'] { "" } else { "\n" };
+        inbox.write_all(format!("{separator}{}\n", serde_json::json!(message)).as_bytes())
+    }
+}
+
+impl Turnstile {
+    /// Gives a message its time and id. Under the lock no two share a microsecond, so none share an id.
+    pub fn stamp(&self, message: Message) -> Message {
+        static LATEST: AtomicI64 = AtomicI64::new(0);
+        let now = loop {
+            let now = Timestamp::now();
+            if LATEST.swap(now.as_microsecond(), Ordering::Relaxed) != now.as_microsecond() {
+                break now;
+            }
+        };
+        message.stamped(now, &format!("{:05x}{:x}", now.subsec_microsecond(), fastrand::u8(..16)))
+    }
+}
+
+/// Whether a name can be used in a file name without escaping.
+pub fn is_plain(name: &str) -> bool {
+    let is_odd = |letter: char| letter.is_control() || "/\\%".contains(letter);
+    (1..=120).contains(&name.len()) && !name.starts_with('.') && !name.contains(is_odd)
+}
+
+/// Opens a regular file. It follows no link out of the folder, and does not block on a named pipe.
+pub(super) fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+    let refusal = || io::Error::other(format!("{} is not a regular file", path.display()));
+    match options.custom_flags(flags).open(path) {
+        Ok(file) if file.metadata()?.is_file() => Ok(file),
+        Err(error) if !path.is_symlink() => Err(error),
+        _ => Err(refusal()),
+    }
+}
+
+/// Returns whether the lock was taken within `limit`. It polls, because a blocking lock cannot time out.
+fn lock_within(file: &File, limit: Duration) -> bool {
+    let deadline = Instant::now() + limit;
+    while let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(fastrand::u64(200..1000)));
+    }
+    true
+}

@@ -1,0 +1,254 @@
+//! The loop that drives a run. It executes the scheduler's commands, then waits for a job, a report, a control request,
+//! new mail or a deadline, and records what happened. `runner` enters it through [`Dispatcher::drive`].
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::future::OptionFuture;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::{HEARTBEAT, Request, Run, mail, permission_requests, project_folder};
+use crate::event::{AgentName, Event, Halt, Report, RunEvent, Stop, TaskEvent};
+use crate::process::awake;
+use crate::process::sleep_until_some;
+use crate::schedule::Command;
+use crate::store::{Remote, Watch};
+
+/// The minimum time between two pushes that carry no landing.
+const PUSH_INTERVAL: Duration = Duration::from_secs(2);
+
+impl Run<'_> {
+    /// Runs until the run can end, and returns the event that ends it. No process is left by then.
+    pub async fn drive(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
+        let mut pusher = JoinSet::new();
+        if let Some(remote) = self.settings.remote.clone() {
+            pusher.spawn_local(keep_pushing(remote, self.record_has_grown.clone()));
+        }
+        self.journal.recall_durations();
+        let ending = self.cycle(requests).await;
+        self.journal.keep_durations();
+        pusher.shutdown().await;
+        self.jobs.shutdown().await;
+        self.stop.0.send_replace(Stop::Everything);
+        while self.learners.join_next().await.is_some() {}
+        self.pool.close().await;
+        ending
+    }
+
+    async fn cycle(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
+        self.welcome_tasks()?;
+        self.start_learning();
+        let mut inboxes =
+            Watch::new(&project_folder(self.journal.root(), &self.journal.dir().id).join("inbox"));
+        self.collect_files(None)?;
+        let mut workers = self.settings.workers.as_ref().map(|workers| workers.cluster.changes());
+        loop {
+            while let Ok(request) = requests.try_recv() {
+                self.serve(request)?;
+            }
+            self.watch_clocks()?;
+            self.announce_hosts()?;
+            if let Some(ending) = self.advance()? {
+                if self.collect_files(None)? {
+                    continue;
+                }
+                let unused = |task| {
+                    Event::warning(format!(
+                        "--redo {task} did nothing: the run did not come to that task"
+                    ))
+                };
+                self.journal.record_all(self.settings.redo.iter().map(unused))?;
+                return Ok(ending);
+            }
+            self.heed_workers()?;
+            self.note_seats_awaited()?;
+            self.recall_queued();
+            // In this order, an agent's cooldown that ends in between is noticed by one of the two calls.
+            let deadline = self.next_deadline();
+            self.pool.pass_turn();
+            tokio::select! {
+                Some(request) = requests.recv() => self.serve(request)?,
+                files = inboxes.changed() => self.collect_files(files).map(drop)?,
+                () = self.pool.turn() => {}
+                Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
+                Some(report) = self.reports.recv() => self.hear(report)?,
+                (id, answer) = permission_requests::next_to_close(&mut self.permissions) => {
+                    self.close_permission(id, answer)?
+                }
+                Some(finished) = self.jobs.join_next() => {
+                    let broken = |error| anyhow!("a job of the run failed: {error}");
+                    self.finish_job(finished.map_err(broken)?)?;
+                }
+                () = sleep_until_some(deadline) => {}
+            }
+        }
+    }
+
+    /// Executes commands until there is none. The event that ends the run is returned instead of being recorded.
+    fn advance(&mut self) -> Result<Option<RunEvent>> {
+        while let Some(command) = self.next_command() {
+            match &command {
+                Command::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
+                    return Ok(self.jobs.is_empty().then(|| ending.clone()));
+                }
+                // The merge queue has reported its last task, and its job is about to finish.
+                Command::Land { .. } | Command::CheckTip if self.lander.is_none() => break,
+                Command::Record(Event::Task {
+                    task,
+                    event: TaskEvent::MailReturned { reason, .. },
+                }) => {
+                    self.notify_senders(task, reason)?;
+                    self.record(command.event())?;
+                }
+                _ => self.record(command.event())?,
+            }
+            match command {
+                Command::Start { task, agent, duty } => {
+                    self.collect_for(&task)?;
+                    self.start_task(&task, agent.as_ref(), duty)
+                }
+                Command::Land { tasks } => self.start_landing(&tasks),
+                Command::Deliver { task } => self.start_delivery(&task),
+                Command::CheckTip => self.start_final_check(),
+                Command::Record(Event::Task { task, event: TaskEvent::TaskWaiting { r#for } }) => {
+                    self.prompt_for(&task, &r#for)
+                }
+                Command::AwaitAgents if !self.relieve_starvation()? => break,
+                Command::AwaitAgents | Command::Record(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_command(&mut self) -> Option<Command> {
+        let is_attached = self.journal.view().has_person();
+        self.pool.forget_wants();
+        let has_seat = |agent: Option<&AgentName>| {
+            let elsewhere = self.settings.workers.as_ref().zip(agent);
+            self.pool.has_seat(agent)
+                || elsewhere.is_some_and(|(workers, agent)| {
+                    workers.has_seat(agent, self.pool.station(agent).is_some())
+                })
+        };
+        self.journal.schedule().next(has_seat, is_attached)
+    }
+
+    fn hear(&mut self, report: Report) -> Result<()> {
+        match report {
+            Report::Event(event, stored) => {
+                if let Event::Task {
+                    task,
+                    event: TaskEvent::TurnEnded { .. } | TaskEvent::TaskLanded { .. },
+                } = &event
+                {
+                    self.collect_for(task)?;
+                }
+                self.close_abandoned_permissions()?;
+                self.record([event])?;
+                let _ = stored.send(());
+            }
+            Report::Question(question, answer) => self.put_question(question, answer)?,
+            Report::Activity(task, activity) => {
+                self.journal.view().activity(&task, &activity);
+                if self.seated.contains_key(&task) {
+                    self.settings.pulse.send_modify(|pulse| pulse.note(&task, Some(&activity)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, request: Request) -> Result<()> {
+        match request {
+            Request::Halt(halt) => self.halt(halt)?,
+            Request::Order(order, by, reply) => drop(reply.send(self.obey(&order, by)?)),
+            Request::Identify(temp, reply) => drop(reply.send(self.badge_at(&temp))),
+        }
+        Ok(())
+    }
+
+    pub(super) fn halt(&mut self, halt: Halt) -> Result<()> {
+        if self.journal.schedule().halt().is_none_or(|current| halt.overrules(current)) {
+            self.record([RunEvent::RunStopping { halt }.into()])?;
+        }
+        Ok(())
+    }
+
+    /// Records `events`, then stops the jobs and prompts that the new state no longer allows.
+    pub(super) fn record(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
+        let events: Vec<_> = events.into_iter().collect();
+        let concerns_mail = events.iter().any(mail::concerns_mail);
+        self.journal.record_all(events)?;
+        if concerns_mail {
+            self.refresh_posts();
+        }
+        self.settings.pulse.send_modify(|pulse| pulse.beat += 1);
+        self.record_has_grown.notify_one();
+        self.close_prompts();
+        for loser in
+            self.journal.schedule().losers().map(|entry| entry.task.id.clone()).collect::<Vec<_>>()
+        {
+            self.cancel_seated(&loser);
+        }
+        let schedule = self.journal.schedule();
+        let level = match schedule.halt() {
+            Some(_) => Stop::Everything,
+            None if schedule.spent_budget().is_some() => Stop::Turns,
+            None => return Ok(()),
+        };
+        for stop in self.seated.values().map(|seated| &seated.stop).chain([&self.stop.0]) {
+            stop.send_modify(|current| *current = level.max(*current));
+        }
+        Ok(())
+    }
+
+    fn watch_clocks(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if let Some((_, limit)) = self.settings.stop_at.take_if(|(moment, _)| *moment <= now) {
+            self.halt(Halt::Pause {
+                reason: format!("it reached --stop-after {}", humantime::format_duration(limit)),
+            })?;
+        }
+        if self.time_is_up_at.take_if(|moment| *moment <= now).is_some() {
+            let reason =
+                "the time budget is used up; raise `time` under [budget] in the plan".into();
+            self.halt(Halt::Pause { reason })?;
+        }
+        if self.time_is_up_at.is_some() && self.heartbeat_at <= now {
+            self.heartbeat_at = now + HEARTBEAT;
+            self.record([RunEvent::Heartbeat.into()])?;
+        }
+        self.pool.retire_idle();
+        self.journal.flush_if_due();
+        Ok(())
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        let stop_at = self.settings.stop_at.map(|(moment, _)| moment);
+        let patience_ends = self.starved_since.map(|since| since + self.settings.wait_quota);
+        let patience_ends = patience_ends.filter(|_| self.jobs.is_empty());
+        let deadlines = [
+            stop_at,
+            self.time_is_up_at.map(|end| end.min(self.heartbeat_at)),
+            patience_ends.map(awake::Instant::next_reading),
+            self.pool.next_deadline(),
+            self.journal.flush_due(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+}
+
+/// Pushes new events to the git remote. Landings push by themselves, so this is for the spend, the plans and the
+/// unfinished work.
+async fn keep_pushing(remote: Rc<Remote>, record_has_grown: Rc<Notify>) {
+    loop {
+        record_has_grown.notified().await;
+        if let Err(error) = remote.push(&[]).await {
+            tracing::warn!("{error:#}");
+        }
+        sleep(PUSH_INTERVAL).await;
+    }
+}

@@ -1,0 +1,28 @@
+//! What each task in a seat is doing right now. The event loop updates it, and `ipc` serves
+//! it to those who follow a run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::{TaskId, text};
+
+/// What a live run is doing now, which its events do not show.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Pulse {
+    /// Increases with every event and every change of activity.
+    #[serde(rename = "beat")]
+    pub beat: u64,
+    /// The latest activity of each task in a seat.
+    pub activities: BTreeMap<TaskId, String>,
+}
+
+impl Pulse {
+    pub(super) fn note(&mut self, task: &TaskId, activity: Option<&str>) {
+        self.beat += 1;
+        match activity {
+            Some(activity) => self.activities.insert(task.clone(), text::line(activity, 200)),
+            None => self.activities.remove(task),
+        };
+    }
+}

@@ -1,0 +1,42 @@
+//! Says which task a process in a seat belongs to. `ipc` asks for this, so that an operation knows its caller.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Run;
+use crate::event::{AgentName, Duty, RunId, Secrets, Task, TaskId};
+
+/// The task that a process in a seat works for.
+#[derive(Clone)]
+pub struct Badge {
+    pub run: RunId,
+    pub task: Arc<Task>,
+    pub duty: Duty,
+    pub agent: Option<AgentName>,
+    pub pods: Vec<String>,
+    pub secrets: Secrets,
+}
+
+impl Run<'_> {
+    pub(super) fn badge_at(&self, temp: &Path) -> Option<Badge> {
+        self.badge_of(
+            self.seated.iter().find(|(_, seated)| seated.temp.as_deref() == Some(temp))?.0,
+        )
+    }
+
+    pub(super) fn badge_of(&self, task: &TaskId) -> Option<Badge> {
+        let seated = self.seated.get(task)?;
+        Some(Badge {
+            run: self.journal.dir().id.clone(),
+            task: self.journal.schedule().entry(task)?.task.clone(),
+            duty: seated.duty,
+            secrets: self.settings.secrets.clone(),
+            agent: seated.agent.clone(),
+            pods: seated
+                .agent
+                .iter()
+                .flat_map(|agent| self.settings.agents.pods_of(agent))
+                .collect(),
+        })
+    }
+}

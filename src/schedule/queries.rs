@@ -1,0 +1,203 @@
+//! Read-only questions about a run's state. The `dispatcher`, `report` and `ops` call them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Entry, FinalCheck, Phase, Schedule};
+use crate::event::{
+    AgentName, Halt, Origin, Parts, Plan, RequestId, RunStatus, Task, TaskId, Usage, text,
+};
+
+impl Schedule {
+    /// The id that the next request will get. It is the sequence number of the event that opens the request.
+    pub fn next_request_id(&self) -> RequestId {
+        self.latest_seq + 1
+    }
+
+    pub fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// The command that continues the run with the plan as its file now reads.
+    pub fn rerun_command(&self) -> Option<String> {
+        let file = self.plan_file.to_string_lossy();
+        let words = ["orchestrate", "run", &file, "--id", self.origin.as_ref()?.run.as_str()];
+        let words = words.into_iter().chain(self.run_options.iter().map(String::as_str));
+        Some(words.map(text::shell_word).collect::<Vec<_>>().join(" "))
+    }
+
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> + Clone {
+        self.graph.raw_nodes().iter().map(|node| &node.weight)
+    }
+
+    /// All tasks, including those that the plan no longer has.
+    pub fn every_entry(&self) -> impl Iterator<Item = &Entry> {
+        self.entries().chain(self.retired.values())
+    }
+
+    /// The task itself, or its parts if it has been split.
+    pub fn doers<'a>(&'a self, task: &'a TaskId) -> impl Iterator<Item = &'a Entry> {
+        let parts = self.entry(task).and_then(|entry| entry.parts.as_deref());
+        parts.unwrap_or(std::slice::from_ref(task)).iter().filter_map(|part| self.entry(part))
+    }
+
+    /// A task that was in the graph once, and that the plan no longer has.
+    pub fn retired(&self, task: &TaskId) -> Option<&Entry> {
+        self.retired.get(task)
+    }
+
+    /// Whether the plan has this task, and `--limit` keeps it out of the graph.
+    pub fn is_left_out(&self, task: &TaskId) -> bool {
+        self.left_out > 0
+            && !self.nodes.contains_key(task)
+            && self.plan.tasks.iter().any(|written| written.id == *task)
+    }
+
+    /// The agents that may write some of the run's work.
+    pub fn authors(&self) -> &BTreeSet<AgentName> {
+        &self.authors
+    }
+
+    /// The branch that a task lands on. `None` in a shared folder.
+    pub fn branch_of(&self, task: &TaskId) -> Option<String> {
+        let Origin { run, git } = self.origin.as_ref()?;
+        git.as_ref().map(|git| {
+            if self.plan.deliver.per_task { run.task_branch(task) } else { git.branch.clone() }
+        })
+    }
+
+    /// What a group or goal was last split into.
+    pub fn split(&self, task: &TaskId) -> Option<&Parts> {
+        Some(&self.splits.get(task)?.1)
+    }
+
+    /// The tasks that were made from items of the run's queue.
+    pub fn added(&self) -> &[Arc<Task>] {
+        &self.added
+    }
+
+    pub fn started_by(&self) -> Option<&str> {
+        self.started_by.as_deref()
+    }
+
+    /// How many tasks `--limit` leaves for a later run.
+    pub fn left_out(&self) -> usize {
+        self.left_out
+    }
+
+    pub fn has_signal(&self, name: &str) -> bool {
+        self.signals.contains_key(name)
+    }
+
+    /// The agents that tasks have asked for, and that neither this machine nor any worker has.
+    pub fn awaited_agents(&self) -> &BTreeSet<AgentName> {
+        &self.awaited_agents
+    }
+
+    pub fn drained_agents(&self) -> &BTreeSet<AgentName> {
+        &self.drained_agents
+    }
+
+    /// Whether a task is ready, and every agent that could take it is among `absent`.
+    pub fn is_stranded(&self, entry: &Entry, absent: &BTreeSet<AgentName>) -> bool {
+        let agents = self.agents_for(entry);
+        entry.phase == Phase::Ready
+            && !agents.is_empty()
+            && agents.iter().all(|agent| absent.contains(agent))
+    }
+
+    /// Whether a task is failed, blocked or cancelled, and no entrant of its race is still stopping.
+    pub fn may_retry(&self, entry: &Entry) -> bool {
+        let mut entrants = entry.entrants.iter().filter_map(|entrant| self.entry(entrant));
+        matches!(entry.phase, Phase::Failed | Phase::Blocked | Phase::Cancelled)
+            && entry.task.races_for().is_none()
+            && !entrants.any(|entrant| entrant.phase == Phase::Working)
+    }
+
+    pub fn signal_body(&self, name: &str) -> Option<&str> {
+        self.signals.get(name)?.as_deref()
+    }
+
+    /// Whether a task that has not ended needs this signal, and the run has not received it yet.
+    pub fn awaits_signal(&self, name: &str) -> bool {
+        let needs =
+            |entry: &Entry| self.signals_of(&entry.task).iter().any(|wanted| wanted == name);
+        !self.has_signal(name)
+            && self.entries().any(|entry| {
+                !entry.task.wait_for.is_empty() && !entry.phase.is_over() && needs(entry)
+            })
+    }
+
+    pub(super) fn signals_of(&self, task: &Task) -> Vec<String> {
+        match task.for_each {
+            Some(_) => crate::config::group_waits(task, &self.plan.vars),
+            None => task.wait_for.clone(),
+        }
+    }
+
+    /// The status for which `on_finish` has run, if nothing has landed since.
+    pub fn delivered(&self) -> Option<RunStatus> {
+        self.delivered
+    }
+
+    pub fn entry(&self, task: &TaskId) -> Option<&Entry> {
+        Some(&self.graph[*self.nodes.get(task)?])
+    }
+
+    pub fn dependants(&self, task: &TaskId) -> impl Iterator<Item = &Entry> {
+        let nodes = self.nodes.get(task).into_iter();
+        nodes.flat_map(|&node| self.graph.neighbors(node)).map(|node| &self.graph[node])
+    }
+
+    /// The tasks that hold a seat, followed by those that are ready for one.
+    pub fn in_hand(&self) -> impl Iterator<Item = &Entry> {
+        self.queues.working.iter().map(|&node| &self.graph[node]).chain(self.ready())
+    }
+
+    /// The ready tasks that lack nothing but a seat.
+    pub fn starved(&self) -> impl Iterator<Item = &Entry> {
+        let nodes = self.queues.ready.values().flatten().map(|&(_, node)| node);
+        nodes.filter(|&node| self.is_unhindered(node)).map(|node| &self.graph[node])
+    }
+
+    pub fn ready(&self) -> impl Iterator<Item = &Entry> {
+        self.queues.ready.values().flatten().map(|&(_, node)| &self.graph[node])
+    }
+
+    pub fn final_check(&self) -> &FinalCheck {
+        &self.final_check
+    }
+
+    pub fn halt(&self) -> Option<&Halt> {
+        self.halt.as_ref()
+    }
+
+    /// How the run's last owner ended it, and why. `None` if that owner has not.
+    pub fn ending(&self) -> Option<&(RunStatus, Option<String>)> {
+        self.ending.as_ref()
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// The moment up to which [`Self::elapsed`] counts.
+    pub fn counted_until(&self) -> Option<Timestamp> {
+        self.latest_event_at
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+}
