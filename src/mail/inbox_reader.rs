@@ -13,7 +13,7 @@ use super::Mailroom;
 use crate::event::{LONGEST_MESSAGE, Message, digest};
 
 /// A line may be this much larger than its message, because JSON can escape one byte as six.
-const LONGEST_LINE: u64 = 7 * LONGEST_MESSAGE as u64;
+const MAX_LINE_BYTES: u64 = 7 * LONGEST_MESSAGE as u64;
 
 /// A position between two lines of an inbox, from which reading can continue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Cursor {
     check: String,
 }
 
-pub struct Line {
+pub struct InboxLine {
     /// There is more than one only if a writer left out a newline.
     pub messages: Vec<Message>,
     pub fault: Option<BadLine>,
@@ -45,17 +45,17 @@ impl Mailroom {
         &self,
         member: &str,
         from: &Cursor,
-        mut visit: impl FnMut(Line) -> ControlFlow<()>,
+        mut visit: impl FnMut(InboxLine) -> ControlFlow<()>,
     ) -> io::Result<Cursor> {
         let Some(mut file) = self.open_inbox(member)? else { return Ok(Cursor::default()) };
-        let mut at = if from.fits(&file) { from.clone() } else { Cursor::default() };
+        let mut at = if from.is_valid_for(&file) { from.clone() } else { Cursor::default() };
         file.seek(SeekFrom::Start(at.offset))?;
         let mut reader = BufReader::new(&file);
         let mut bytes = Vec::new();
         loop {
             bytes.clear();
-            let mut length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)?;
-            let is_too_long = length as u64 == LONGEST_LINE && !bytes.ends_with(b"\n");
+            let mut length = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)?;
+            let is_too_long = length as u64 == MAX_LINE_BYTES && !bytes.ends_with(b"\n");
             let (messages, problem) = if is_too_long {
                 length += reader.skip_until(b'\n')?;
                 (Vec::new(), Some("it is larger than the limit of 1 MiB".into()))
@@ -69,8 +69,8 @@ impl Mailroom {
             });
             // A last line with no newline may still be being written, so it is read again next time.
             let is_whole = is_too_long || bytes.ends_with(b"\n");
-            if visit(Line { messages, fault, start: at.offset }).is_break() || !is_whole {
-                return Ok(Cursor { check: check_before(&file, at.offset)?, ..at });
+            if visit(InboxLine { messages, fault, start: at.offset }).is_break() || !is_whole {
+                return Ok(Cursor { check: digest_before(&file, at.offset)?, ..at });
             }
             (at.offset, at.lines) = (at.offset + length as u64, at.lines + 1);
         }
@@ -78,13 +78,13 @@ impl Mailroom {
 
     /// Calls `visit` with every message, and returns the bad lines.
     pub fn read(&self, member: &str, mut visit: impl FnMut(Message)) -> io::Result<Vec<BadLine>> {
-        let mut faults = Vec::new();
+        let mut bad_lines = Vec::new();
         self.scan(member, &Cursor::default(), |line| {
             line.messages.into_iter().for_each(&mut visit);
-            faults.extend(line.fault.filter(|_| faults.len() < BadLine::MOST));
+            bad_lines.extend(line.fault.filter(|_| bad_lines.len() < BadLine::MAX_REPORTED));
             ControlFlow::Continue(())
         })?;
-        Ok(faults)
+        Ok(bad_lines)
     }
 
     pub(super) fn open_inbox(&self, member: &str) -> io::Result<Option<File>> {
@@ -97,7 +97,7 @@ impl Mailroom {
 
 impl BadLine {
     /// How many bad lines of one inbox are reported.
-    pub const MOST: usize = 100;
+    pub const MAX_REPORTED: usize = 100;
 }
 
 impl std::fmt::Display for BadLine {
@@ -107,12 +107,12 @@ impl std::fmt::Display for BadLine {
 }
 
 impl Cursor {
-    pub(super) fn fits(&self, file: &File) -> bool {
-        self.offset == 0 || check_before(file, self.offset).is_ok_and(|check| check == self.check)
+    pub(super) fn is_valid_for(&self, file: &File) -> bool {
+        self.offset == 0 || digest_before(file, self.offset).is_ok_and(|check| check == self.check)
     }
 }
 
-fn check_before(file: &File, offset: u64) -> io::Result<String> {
+fn digest_before(file: &File, offset: u64) -> io::Result<String> {
     let mut bytes = vec![0; offset.min(512) as usize];
     let start = offset - bytes.len() as u64;
     file.read_exact_at(&mut bytes, start).map(|()| digest(&bytes))
@@ -130,8 +130,8 @@ fn parse(line: &[u8], member: &str, number: u64) -> (Vec<Message>, Option<String
         let (text, after) = rest.split_at(values.byte_offset());
         match value {
             Ok(Value::Object(fields)) if is_message(&fields) => {
-                let made_up_id = || format!("line_{number}_{}", &digest(text.as_bytes())[..6]);
-                messages.push(message(fields, member, made_up_id));
+                let fallback_id = || format!("line_{number}_{}", &digest(text.as_bytes())[..6]);
+                messages.push(message(fields, member, fallback_id));
                 rest = after.trim_start();
                 continue;
             }
@@ -154,7 +154,7 @@ fn is_message(fields: &Map<String, Value>) -> bool {
 fn message(
     mut fields: Map<String, Value>,
     member: &str,
-    made_up_id: impl Fn() -> String,
+    fallback_id: impl Fn() -> String,
 ) -> Message {
     let as_text = |value: Value| match value {
         Value::Null => None,
@@ -167,7 +167,7 @@ fn message(
     };
     let mut take = |key| fields.shift_remove(key).and_then(as_text);
     Message {
-        id: take("id").filter(|id| id.len() <= 200).unwrap_or_else(made_up_id),
+        id: take("id").filter(|id| id.len() <= 200).unwrap_or_else(fallback_id),
         from: take("from").unwrap_or("unknown".into()),
         to: take("to").unwrap_or(member.into()),
         r#type: take("type").unwrap_or("broadcast".into()),

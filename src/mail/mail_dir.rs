@@ -14,7 +14,7 @@ use rustix::fs::OFlags;
 use crate::event::{Message, TaskId};
 
 /// A writer holds the lock for one append, so a holder that takes this long has hung.
-const LOCK_DEADLINE: Duration = Duration::from_secs(20);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A folder with `manifest.yaml` and `inbox/`.
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl Mailroom {
     pub fn lock(&self) -> io::Result<Turnstile> {
         fs::create_dir_all(self.inboxes())?;
         let lock = File::open(self.inboxes())?;
-        if !lock_within(&lock, LOCK_DEADLINE) {
+        if !lock_within(&lock, LOCK_TIMEOUT) {
             return Err(io::Error::other("another process has held its lock for 20 seconds"));
         }
         Ok(Turnstile { _lock: lock })
@@ -97,18 +97,18 @@ impl Turnstile {
 
 /// Whether a name can be used in a file name without escaping.
 pub fn is_plain(name: &str) -> bool {
-    let is_odd = |letter: char| letter.is_control() || "/\\%".contains(letter);
-    (1..=120).contains(&name.len()) && !name.starts_with('.') && !name.contains(is_odd)
+    let needs_escape = |letter: char| letter.is_control() || "/\\%".contains(letter);
+    (1..=120).contains(&name.len()) && !name.starts_with('.') && !name.contains(needs_escape)
 }
 
 /// Opens a regular file. It follows no link out of the folder, and does not block on a named pipe.
 pub(super) fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
-    let refusal = || io::Error::other(format!("{} is not a regular file", path.display()));
+    let not_a_file = || io::Error::other(format!("{} is not a regular file", path.display()));
     match options.custom_flags(flags).open(path) {
         Ok(file) if file.metadata()?.is_file() => Ok(file),
         Err(error) if !path.is_symlink() => Err(error),
-        _ => Err(refusal()),
+        _ => Err(not_a_file()),
     }
 }
 

@@ -13,9 +13,9 @@ use crate::config::Source;
 use crate::store::replace_file;
 
 /// The keys under which tools list the members.
-const LISTS: [&str; 3] = ["members", "agents", "participants"];
+const MEMBER_LIST_KEYS: [&str; 3] = ["members", "agents", "participants"];
 /// The keys that may hold the name of a member that is written as a table.
-const NAMES: [&str; 5] = ["id", "name", "agent", "member", "role"];
+const MEMBER_NAME_KEYS: [&str; 5] = ["id", "name", "agent", "member", "role"];
 
 #[derive(Default)]
 pub struct Manifest {
@@ -76,7 +76,7 @@ impl Mailroom {
             Yaml::Hash(members) => members.extend(joining.iter().map(|it| (text(it), Yaml::Null))),
             Yaml::Array(members) => {
                 let first = members.first().cloned().unwrap_or(Yaml::Null);
-                let field = NAMES.iter().find(|field| scalar(&first[**field]).is_some());
+                let field = MEMBER_NAME_KEYS.iter().find(|field| scalar(&first[**field]).is_some());
                 members.extend(joining.iter().map(|name| match field {
                     Some(field) => Yaml::Hash([(text(field), text(name))].into_iter().collect()),
                     None => text(name),
@@ -106,12 +106,14 @@ impl Mailroom {
 }
 
 fn list_key(top: &Yaml) -> &'static str {
-    LISTS.into_iter().find(|key| !top[*key].is_badvalue()).unwrap_or(LISTS[0])
+    MEMBER_LIST_KEYS.into_iter().find(|key| !top[*key].is_badvalue()).unwrap_or(MEMBER_LIST_KEYS[0])
 }
 
 fn name_of(member: &Yaml) -> Option<String> {
     let only_key = || scalar(member.as_hash().filter(|table| table.len() == 1)?.keys().next()?);
-    scalar(member).or_else(|| NAMES.iter().find_map(|key| scalar(&member[*key]))).or_else(only_key)
+    scalar(member)
+        .or_else(|| MEMBER_NAME_KEYS.iter().find_map(|key| scalar(&member[*key])))
+        .or_else(only_key)
 }
 
 fn scalar(value: &Yaml) -> Option<String> {

@@ -15,11 +15,11 @@ use crate::event::Message;
 use crate::store::replace_file;
 
 const VERSION: u32 = 1;
-const MOST_LISTED: usize = 100;
+const MAX_LISTED_IDS: usize = 100;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Marks {
+pub struct ReadMarks {
     version: u32,
     read: BTreeMap<String, BTreeSet<String>>,
     cursors: BTreeMap<String, Cursor>,
@@ -29,7 +29,7 @@ pub struct Marks {
 
 impl Mailroom {
     /// Loads the read marks. If the file cannot be parsed, all mail counts as unread.
-    pub fn marks(&self) -> Marks {
+    pub fn marks(&self) -> ReadMarks {
         let text = std::fs::read(self.inboxes().join(".state.json")).unwrap_or_default();
         serde_json::from_slice(&text).unwrap_or_default()
     }
@@ -38,14 +38,14 @@ impl Mailroom {
     pub fn read_marked(
         &self,
         member: &str,
-        marks: &Marks,
+        marks: &ReadMarks,
         only_unread: bool,
         mut visit: impl FnMut(Message, bool),
     ) -> io::Result<Vec<BadLine>> {
         let Some(inbox) = self.open_inbox(member)? else { return Ok(Vec::new()) };
-        let cursor = marks.cursors.get(member).filter(|cursor| cursor.fits(&inbox));
+        let cursor = marks.cursors.get(member).filter(|cursor| cursor.is_valid_for(&inbox));
         let cursor = cursor.cloned().unwrap_or_default();
-        let mut faults = Vec::new();
+        let mut bad_lines = Vec::new();
         let start = if only_unread { cursor.clone() } else { Cursor::default() };
         self.scan(member, &start, |line| {
             for message in line.messages {
@@ -55,15 +55,15 @@ impl Mailroom {
                     visit(message, is_read);
                 }
             }
-            faults.extend(line.fault.filter(|_| faults.len() < BadLine::MOST));
+            bad_lines.extend(line.fault.filter(|_| bad_lines.len() < BadLine::MAX_REPORTED));
             ControlFlow::Continue(())
         })?;
-        Ok(faults)
+        Ok(bad_lines)
     }
 
     /// Marks messages as read. `read` has the ids for each member.
     pub fn mark_read(&self, read: BTreeMap<String, Vec<String>>) -> io::Result<()> {
-        let _turnstile = self.lock()?;
+        let _lock = self.lock()?;
         let mut marks = self.marks();
         if marks.version > VERSION {
             return Err(io::Error::other("a newer version of orchestrate wrote its read marks"));
@@ -71,8 +71,12 @@ impl Mailroom {
         for (member, ids) in read {
             let listed = marks.read.entry(member.clone()).or_default();
             listed.extend(ids);
-            if listed.len() > MOST_LISTED {
-                self.shorten(&member, listed, marks.cursors.entry(member.clone()).or_default())?;
+            if listed.len() > MAX_LISTED_IDS {
+                self.compact_marks(
+                    &member,
+                    listed,
+                    marks.cursors.entry(member.clone()).or_default(),
+                )?;
             }
         }
         marks.version = VERSION;
@@ -80,7 +84,7 @@ impl Mailroom {
     }
 
     /// Moves the cursor up to the first unread message, and lists only what is read beyond that.
-    fn shorten(
+    fn compact_marks(
         &self,
         member: &str,
         listed: &mut BTreeSet<String>,

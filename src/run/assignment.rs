@@ -9,7 +9,7 @@ use crate::event::{Duty, Task, TaskId};
 use crate::land::Candidate;
 use crate::schedule::{Entry, Phase, Schedule};
 
-const MOST_NEIGHBOURS: usize = 10;
+const MAX_NEIGHBOURS: usize = 10;
 
 /// All that an attempt needs to know about its task and the run.
 pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
@@ -79,7 +79,7 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
         neighbours: schedule
             .in_hand()
             .filter(is_neighbour)
-            .take(MOST_NEIGHBOURS)
+            .take(MAX_NEIGHBOURS)
             .map(|other| other.task.clone())
             .collect(),
     }
@@ -107,7 +107,7 @@ pub fn candidate(schedule: &Schedule, entry: &Entry) -> Candidate {
 fn ancestors<'a>(
     schedule: &'a Schedule,
     entry: &'a Entry,
-    suffices: impl Fn(&Entry) -> bool,
+    stops_at: impl Fn(&Entry) -> bool,
 ) -> Vec<&'a Entry> {
     let mut found = Vec::new();
     let mut seen = HashSet::new();
@@ -117,7 +117,7 @@ fn ancestors<'a>(
         for need in needs.filter(|need| seen.insert(*need)).filter_map(|need| schedule.entry(need))
         {
             found.push(need);
-            unvisited.extend((!suffices(need)).then_some(need));
+            unvisited.extend((!stops_at(need)).then_some(need));
         }
     }
     found

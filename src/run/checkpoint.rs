@@ -10,12 +10,12 @@ use crate::store::Store;
 
 /// A checkpoint costs about as much to read as the events of an uneventful run, so such a run has none.
 const EVENTS_PER_TASK: u64 = 20;
-const FEWEST_EVENTS: u64 = 500;
+const MIN_EVENTS: u64 = 500;
 /// However large the state grows, checkpoints cost at most this many written bytes for each event.
 const BYTES_PER_EVENT: u64 = 200;
 
 #[derive(Default)]
-pub(super) struct Checkpoints {
+pub(super) struct CheckpointWriter {
     latest_seq: u64,
     latest_size: u64,
 }
@@ -29,10 +29,10 @@ pub fn replay(store: &Store) -> Result<Schedule> {
     Ok(schedule)
 }
 
-impl Checkpoints {
+impl CheckpointWriter {
     /// Stores a checkpoint if enough events have passed since the last. `schedule` has applied every event up to `seq`.
-    pub fn keep_up(&mut self, store: &Store, schedule: &Schedule, seq: u64) {
-        let for_tasks = FEWEST_EVENTS + EVENTS_PER_TASK * schedule.entries().len() as u64;
+    pub fn write_if_due(&mut self, store: &Store, schedule: &Schedule, seq: u64) {
+        let for_tasks = MIN_EVENTS + EVENTS_PER_TASK * schedule.entries().len() as u64;
         if seq < self.latest_seq + for_tasks.max(self.latest_size / BYTES_PER_EVENT) {
             return;
         }

@@ -10,21 +10,25 @@ use crate::schedule::{OpenRequest, RequestKind};
 
 impl Run<'_> {
     /// Carries out a control request. The outer error ends the run, and the inner one goes back to the requester.
-    pub(super) fn obey(&mut self, order: &Order, by: Option<String>) -> Result<Result<Value>> {
-        let answer = match order {
+    pub(super) fn handle_control_request(
+        &mut self,
+        request: &Order,
+        by: Option<String>,
+    ) -> Result<Result<Value>> {
+        let answer = match request {
             Order::Collect { inboxes } => {
                 if self.journal.files_are_damaged() {
                     self.journal.flush();
                 }
                 inboxes.iter().for_each(|member| self.journal.join(member));
-                self.collect(inboxes.iter().cloned())?;
+                self.sync_inboxes(inboxes.iter().cloned())?;
                 let schedule = self.journal.schedule();
-                let deaf = |inbox: &String| {
+                let undeliverable = |inbox: &String| {
                     Some((inbox.clone(), json!(schedule.entry(&TaskId::new(inbox))?.deafness()?)))
                 };
-                return Ok(Ok(Value::Object(inboxes.iter().filter_map(deaf).collect())));
+                return Ok(Ok(Value::Object(inboxes.iter().filter_map(undeliverable).collect())));
             }
-            Order::TakeMail { task } => self.collect_for(task).map(|()| None)?,
+            Order::TakeMail { task } => self.sync_task_inbox(task).map(|()| None)?,
             Order::Approve { task, expected } => Some((task, expected, Answer::Allow)),
             Order::Deny { task, expected, message } => {
                 Some((task, expected, Answer::Deny(message.clone())))
@@ -37,16 +41,16 @@ impl Run<'_> {
             let entry = find_task(self.journal.schedule(), task);
             match entry.and_then(|entry| entry.request_for(expected, true)) {
                 Ok(Some(OpenRequest { id: Some(id), kind: RequestKind::Permission, .. })) => {
-                    self.record(order.signature(by))?;
+                    self.record(request.signature(by))?;
                     return self.close_permission(id, answer).map(|()| Ok(Value::Null));
                 }
                 Ok(_) => {}
-                Err(refusal) => return Ok(Err(refusal)),
+                Err(error) => return Ok(Err(error)),
             }
         }
-        let mut events = match order.events(self.journal.schedule()) {
+        let mut events = match request.events(self.journal.schedule()) {
             Ok(events) => events,
-            Err(refusal) => return Ok(Err(refusal)),
+            Err(error) => return Ok(Err(error)),
         };
         // A task in a seat is recorded as cancelled once it has saved its work.
         events.retain(|event| match event {
@@ -57,6 +61,6 @@ impl Run<'_> {
             Some(Event::Task { event: TaskEvent::MailDelivered { ids, .. }, .. }) => json!(ids),
             _ => Value::Null,
         };
-        self.record(order.signature(by).into_iter().chain(events)).map(|()| Ok(answer))
+        self.record(request.signature(by).into_iter().chain(events)).map(|()| Ok(answer))
     }
 }

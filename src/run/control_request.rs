@@ -13,7 +13,7 @@ use crate::event::{
 use crate::schedule::{Entry, Expected, Phase, Schedule};
 
 /// How many messages one `mail_check` call delivers.
-const MOST_TAKEN: usize = 20;
+const MAX_MESSAGES_PER_CHECK: usize = 20;
 
 /// A request to change a run. It is sent over the run's socket as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,13 +116,15 @@ impl Order {
             Self::Retry { task } => return retry(schedule, task.as_ref()),
             Self::Signal { name, body } => return signal(schedule, name, body.clone()),
             Self::Speak { messages, voice, follow_up } => {
-                let each = messages.iter().map(|it| speak(schedule, it, *voice, *follow_up));
+                let each =
+                    messages.iter().map(|it| message_events(schedule, it, *voice, *follow_up));
                 return Ok(each.collect::<Result<Vec<_>>>()?.concat());
             }
             Self::Collect { .. } => return Ok(Vec::new()),
             Self::TakeMail { task } => {
-                let unread = find(schedule, task)?.progress.post.unread.iter().take(MOST_TAKEN);
-                let ids: Vec<_> = unread.map(|letter| letter.message.id.clone()).collect();
+                let unread =
+                    find(schedule, task)?.progress.post.unread.iter().take(MAX_MESSAGES_PER_CHECK);
+                let ids: Vec<_> = unread.map(|received| received.message.id.clone()).collect();
                 if ids.is_empty() {
                     return Ok(Vec::new());
                 }
@@ -132,24 +134,26 @@ impl Order {
             Self::FileReceipt { task, receipt } => {
                 (task, TaskEvent::ReceiptFiled { receipt: Arc::new((**receipt).clone()) })
             }
-            Self::Approve { task, expected } => (task, approve(asker(schedule, task, expected)?)?),
+            Self::Approve { task, expected } => {
+                (task, approve(task_still_asking(schedule, task, expected)?)?)
+            }
             Self::Deny { task, expected, message } => {
-                (task, deny(asker(schedule, task, expected)?, bounded(message)?)?)
+                (task, deny(task_still_asking(schedule, task, expected)?, check_size(message)?)?)
             }
             Self::Answer { task, expected, text } => {
                 ensure!(
-                    asker(schedule, task, expected)?.phase == Phase::Blocked,
+                    task_still_asking(schedule, task, expected)?.phase == Phase::Blocked,
                     "task `{task}` is not blocked on a question"
                 );
                 ensure!(!text.trim().is_empty(), "the answer is empty");
-                (task, TaskEvent::TaskAnswered { answer: bounded(text)?.to_owned() })
+                (task, TaskEvent::TaskAnswered { answer: check_size(text)?.to_owned() })
             }
         };
         Ok(vec![Event::task(task, event)])
     }
 }
 
-fn speak(
+fn message_events(
     schedule: &Schedule,
     message: &Message,
     voice: Voice,
@@ -160,16 +164,16 @@ fn speak(
     ensure!(entry.can_hear(), "task `{task}` has no agent of its own to speak to");
     // A request is repeated if its run was killed before it could reply.
     let Post { unread, heard, .. } = &entry.progress.post;
-    if unread.iter().chain(heard).any(|letter| letter.message.id == message.id) {
+    if unread.iter().chain(heard).any(|received| received.message.id == message.id) {
         return Ok(Vec::new());
     }
     // A task that has ended must be woken first, or its mail would be returned at once.
     let mut events = Vec::new();
-    if let Some(deafness) = entry.deafness() {
-        ensure!(entry.phase != Phase::Skipped, "not delivered: {deafness}");
+    if let Some(reason) = entry.deafness() {
+        ensure!(entry.phase != Phase::Skipped, "not delivered: {reason}");
         ensure!(
             follow_up,
-            "not delivered: {deafness}\n\
+            "not delivered: {reason}\n\
              hint: --follow-up makes it go on with this; `orchestrate ask --wake` only asks it"
         );
         events.push(Event::task(&task, TaskEvent::TaskWoken));
@@ -190,12 +194,16 @@ pub fn find<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
 
 /// Looks up a task, and fails unless it still asks what the answer expects. Permission requests are left out, because
 /// only a live run can answer them.
-fn asker<'a>(schedule: &'a Schedule, task: &TaskId, expected: &Expected) -> Result<&'a Entry> {
+fn task_still_asking<'a>(
+    schedule: &'a Schedule,
+    task: &TaskId,
+    expected: &Expected,
+) -> Result<&'a Entry> {
     let entry = find(schedule, task)?;
     entry.request_for(expected, false).map(|_| entry)
 }
 
-fn bounded(message: &str) -> Result<&str> {
+fn check_size(message: &str) -> Result<&str> {
     ensure!(message.len() <= LONGEST_MESSAGE, "the message is larger than the limit of 1 MiB");
     Ok(message)
 }
@@ -222,7 +230,7 @@ fn approve(entry: &Entry) -> Result<TaskEvent> {
 }
 
 fn deny(entry: &Entry, message: &str) -> Result<TaskEvent> {
-    let refusal = |what: &str| match message.lines().next() {
+    let denial = |what: &str| match message.lines().next() {
         Some(first_line) => {
             Failure::new(FailureKind::Review, format!("the user {what}: {first_line}"))
                 .with_detail(message)
@@ -232,10 +240,10 @@ fn deny(entry: &Entry, message: &str) -> Result<TaskEvent> {
     if awaits_review(entry) {
         // With no feedback, or no agent to act on it, another attempt would only repeat the first.
         return Ok(match message.trim().is_empty() || entry.task.is_command() {
-            true => TaskEvent::TaskFailed { failure: refusal("denied the work") },
+            true => TaskEvent::TaskFailed { failure: denial("denied the work") },
             false => TaskEvent::ReviewFinished {
                 reviewer: "the user".into(),
-                objection: Some(refusal("asked for changes")),
+                objection: Some(denial("asked for changes")),
             },
         });
     }
@@ -244,7 +252,7 @@ fn deny(entry: &Entry, message: &str) -> Result<TaskEvent> {
         "task `{}` is not waiting for an approval",
         entry.task.id
     );
-    Ok(TaskEvent::TaskFailed { failure: refusal("denied its start") })
+    Ok(TaskEvent::TaskFailed { failure: denial("denied its start") })
 }
 
 /// The events for a signal. It is accepted before its task waits for it, but not if no task ever could.
@@ -252,12 +260,13 @@ fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<E
     let names: std::collections::BTreeSet<_> =
         schedule.entries().flat_map(|entry| &entry.task.wait_for).collect();
     // What a group or goal will wait for is not known until it is split.
-    let may_come_up = schedule.entries().any(|entry| {
+    let may_be_needed = schedule.entries().any(|entry| {
         entry.parts.is_none()
             && entry.task.has_parts()
             && (entry.task.is_goal() || !entry.task.wait_for.is_empty())
     });
-    if !may_come_up && !schedule.awaits_signal(name) && !names.iter().any(|known| *known == name) {
+    if !may_be_needed && !schedule.awaits_signal(name) && !names.iter().any(|known| *known == name)
+    {
         let hint = if names.is_empty() {
             "no task has `wait_for`".into()
         } else {
@@ -292,15 +301,16 @@ fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
 /// The events that retry a task, or all tasks. A group or goal is retried together with its parts.
 fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
     let named = task.map(|task| find(schedule, task)).transpose()?;
-    let is_meant = |entry: &&Entry| {
+    let is_selected = |entry: &&Entry| {
         named.is_none_or(|named| {
             named.task.id == entry.task.id
                 || named.parts.iter().flatten().any(|it| *it == entry.task.id)
         })
     };
-    let setbacks = schedule.entries().filter(|entry| schedule.may_retry(entry)).filter(is_meant);
+    let retryable =
+        schedule.entries().filter(|entry| schedule.may_retry(entry)).filter(is_selected);
     let events: Vec<_> =
-        setbacks.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskRetried)).collect();
+        retryable.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskRetried)).collect();
     match named {
         _ if !events.is_empty() => Ok(events),
         Some(Entry { phase: Phase::Skipped, task, error, .. }) => bail!(

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::jobs::Finished;
+use super::jobs::JobResult;
 use super::{Journal, Run};
 use crate::checks::variables;
 use crate::event::{
@@ -18,7 +18,7 @@ use crate::event::{
 use crate::process::{Descent, Launch, Log, Setback, Shell};
 use crate::report::{self, Status};
 
-struct Hook {
+struct DeliveryHook {
     commands: Vec<String>,
     launch: Launch,
     /// A file to write first, and its contents.
@@ -27,7 +27,7 @@ struct Hook {
     limit: std::time::Duration,
 }
 
-impl Hook {
+impl DeliveryHook {
     fn new(
         journal: &Journal,
         commands: &[String],
@@ -91,7 +91,7 @@ impl Run<'_> {
         env.extend(more.map(|(name, value)| (format!("ORCHESTRATE_{name}"), value)));
 
         let text = entry.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
-        let hook = Hook::new(
+        let hook = DeliveryHook::new(
             self.journal,
             &schedule.plan().deliver.on_task,
             (receipt, text),
@@ -100,7 +100,7 @@ impl Run<'_> {
         );
         let (task, stop) = (task.clone(), self.stop.1.clone());
         self.jobs.spawn_local(async move {
-            Finished::Other(Event::task(
+            JobResult::Other(Event::task(
                 &task,
                 TaskEvent::DeliveryFinished { failure: hook.run(&stop).await },
             ))
@@ -137,13 +137,14 @@ pub async fn finish(
         ("ORCHESTRATE_SUMMARY".into(), summary.clone().into()),
     ]);
     let text = report::markdown(&Status { status, reason, ..journal.status() });
-    let (stopper, stop) = StopSignal::channel();
-    let mut hook =
-        std::pin::pin!(Hook::new(journal, commands, (summary, text), env, secrets).run(&stop));
+    let (stop_sender, stop) = StopSignal::channel();
+    let mut hook = std::pin::pin!(
+        DeliveryHook::new(journal, commands, (summary, text), env, secrets).run(&stop)
+    );
     let failure = tokio::select! {
         failure = &mut hook => failure,
         halt = halt => {
-            stopper.send_replace(Stop::Everything);
+            stop_sender.send_replace(Stop::Everything);
             hook.await;
             let reason = Some("`on_finish` was interrupted".into());
             let ending = RunEvent::RunFinished { status: RunStatus::Paused, reason };

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{HEARTBEAT, Request, Run, mail, permission_requests, project_folder};
+use super::{HEARTBEAT_INTERVAL, Request, Run, mail, permission_requests, project_folder};
 use crate::event::{AgentName, Event, Halt, Report, RunEvent, Stop, TaskEvent};
 use crate::process::awake;
 use crate::process::sleep_until_some;
@@ -25,34 +25,34 @@ impl Run<'_> {
     pub async fn drive(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
         let mut pusher = JoinSet::new();
         if let Some(remote) = self.settings.remote.clone() {
-            pusher.spawn_local(keep_pushing(remote, self.record_has_grown.clone()));
+            pusher.spawn_local(push_new_events(remote, self.events_recorded.clone()));
         }
-        self.journal.recall_durations();
-        let ending = self.cycle(requests).await;
+        self.journal.load_durations();
+        let ending = self.run_loop(requests).await;
         self.journal.keep_durations();
         pusher.shutdown().await;
         self.jobs.shutdown().await;
         self.stop.0.send_replace(Stop::Everything);
-        while self.learners.join_next().await.is_some() {}
+        while self.host_learners.join_next().await.is_some() {}
         self.pool.close().await;
         ending
     }
 
-    async fn cycle(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
-        self.welcome_tasks()?;
+    async fn run_loop(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
+        self.prepare_new_tasks()?;
         self.start_learning();
         let mut inboxes =
             Watch::new(&project_folder(self.journal.root(), &self.journal.dir().id).join("inbox"));
-        self.collect_files(None)?;
+        self.sync_inbox_files(None)?;
         let mut workers = self.settings.workers.as_ref().map(|workers| workers.cluster.changes());
         loop {
             while let Ok(request) = requests.try_recv() {
-                self.serve(request)?;
+                self.handle_message(request)?;
             }
-            self.watch_clocks()?;
+            self.check_deadlines()?;
             self.announce_hosts()?;
-            if let Some(ending) = self.advance()? {
-                if self.collect_files(None)? {
+            if let Some(ending) = self.execute_commands()? {
+                if self.sync_inbox_files(None)? {
                     continue;
                 }
                 let unused = |task| {
@@ -63,24 +63,24 @@ impl Run<'_> {
                 self.journal.record_all(self.settings.redo.iter().map(unused))?;
                 return Ok(ending);
             }
-            self.heed_workers()?;
-            self.note_seats_awaited()?;
+            self.record_worker_changes()?;
+            self.record_seats_awaited()?;
             self.recall_queued();
             // In this order, an agent's cooldown that ends in between is noticed by one of the two calls.
             let deadline = self.next_deadline();
             self.pool.pass_turn();
             tokio::select! {
-                Some(request) = requests.recv() => self.serve(request)?,
-                files = inboxes.changed() => self.collect_files(files).map(drop)?,
+                Some(request) = requests.recv() => self.handle_message(request)?,
+                files = inboxes.changed() => self.sync_inbox_files(files).map(drop)?,
                 () = self.pool.turn() => {}
                 Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
-                Some(report) = self.reports.recv() => self.hear(report)?,
+                Some(report) = self.reports.recv() => self.handle_report(report)?,
                 (id, answer) = permission_requests::next_to_close(&mut self.permissions) => {
                     self.close_permission(id, answer)?
                 }
                 Some(finished) = self.jobs.join_next() => {
-                    let broken = |error| anyhow!("a job of the run failed: {error}");
-                    self.finish_job(finished.map_err(broken)?)?;
+                    let job_failed = |error| anyhow!("a job of the run failed: {error}");
+                    self.finish_job(finished.map_err(job_failed)?)?;
                 }
                 () = sleep_until_some(deadline) => {}
             }
@@ -88,14 +88,14 @@ impl Run<'_> {
     }
 
     /// Executes commands until there is none. The event that ends the run is returned instead of being recorded.
-    fn advance(&mut self) -> Result<Option<RunEvent>> {
+    fn execute_commands(&mut self) -> Result<Option<RunEvent>> {
         while let Some(command) = self.next_command() {
             match &command {
                 Command::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
                     return Ok(self.jobs.is_empty().then(|| ending.clone()));
                 }
                 // The merge queue has reported its last task, and its job is about to finish.
-                Command::Land { .. } | Command::CheckTip if self.lander.is_none() => break,
+                Command::Land { .. } | Command::CheckTip if self.merge_queue.is_none() => break,
                 Command::Record(Event::Task {
                     task,
                     event: TaskEvent::MailReturned { reason, .. },
@@ -107,7 +107,7 @@ impl Run<'_> {
             }
             match command {
                 Command::Start { task, agent, duty } => {
-                    self.collect_for(&task)?;
+                    self.sync_task_inbox(&task)?;
                     self.start_task(&task, agent.as_ref(), duty)
                 }
                 Command::Land { tasks } => self.start_landing(&tasks),
@@ -116,7 +116,7 @@ impl Run<'_> {
                 Command::Record(Event::Task { task, event: TaskEvent::TaskWaiting { r#for } }) => {
                     self.prompt_for(&task, &r#for)
                 }
-                Command::AwaitAgents if !self.relieve_starvation()? => break,
+                Command::AwaitAgents if !self.handle_no_agent_available()? => break,
                 Command::AwaitAgents | Command::Record(_) => {}
             }
         }
@@ -127,16 +127,16 @@ impl Run<'_> {
         let is_attached = self.journal.view().has_person();
         self.pool.forget_wants();
         let has_seat = |agent: Option<&AgentName>| {
-            let elsewhere = self.settings.workers.as_ref().zip(agent);
+            let on_workers = self.settings.workers.as_ref().zip(agent);
             self.pool.has_seat(agent)
-                || elsewhere.is_some_and(|(workers, agent)| {
+                || on_workers.is_some_and(|(workers, agent)| {
                     workers.has_seat(agent, self.pool.station(agent).is_some())
                 })
         };
         self.journal.schedule().next(has_seat, is_attached)
     }
 
-    fn hear(&mut self, report: Report) -> Result<()> {
+    fn handle_report(&mut self, report: Report) -> Result<()> {
         match report {
             Report::Event(event, stored) => {
                 if let Event::Task {
@@ -144,28 +144,32 @@ impl Run<'_> {
                     event: TaskEvent::TurnEnded { .. } | TaskEvent::TaskLanded { .. },
                 } = &event
                 {
-                    self.collect_for(task)?;
+                    self.sync_task_inbox(task)?;
                 }
                 self.close_abandoned_permissions()?;
                 self.record([event])?;
                 let _ = stored.send(());
             }
-            Report::Question(question, answer) => self.put_question(question, answer)?,
+            Report::Question(question, answer) => self.ask_person(question, answer)?,
             Report::Activity(task, activity) => {
                 self.journal.view().activity(&task, &activity);
                 if self.seated.contains_key(&task) {
-                    self.settings.pulse.send_modify(|pulse| pulse.note(&task, Some(&activity)));
+                    self.settings.pulse.send_modify(|live_activity| {
+                        live_activity.set_activity(&task, Some(&activity))
+                    });
                 }
             }
         }
         Ok(())
     }
 
-    fn serve(&mut self, request: Request) -> Result<()> {
-        match request {
+    fn handle_message(&mut self, message: Request) -> Result<()> {
+        match message {
             Request::Halt(halt) => self.halt(halt)?,
-            Request::Order(order, by, reply) => drop(reply.send(self.obey(&order, by)?)),
-            Request::Identify(temp, reply) => drop(reply.send(self.badge_at(&temp))),
+            Request::Order(request, by, reply) => {
+                drop(reply.send(self.handle_control_request(&request, by)?))
+            }
+            Request::Identify(temp, reply) => drop(reply.send(self.identity_by_temp_dir(&temp))),
         }
         Ok(())
     }
@@ -183,10 +187,10 @@ impl Run<'_> {
         let concerns_mail = events.iter().any(mail::concerns_mail);
         self.journal.record_all(events)?;
         if concerns_mail {
-            self.refresh_posts();
+            self.publish_mailboxes();
         }
-        self.settings.pulse.send_modify(|pulse| pulse.beat += 1);
-        self.record_has_grown.notify_one();
+        self.settings.pulse.send_modify(|live_activity| live_activity.beat += 1);
+        self.events_recorded.notify_one();
         self.close_prompts();
         for loser in
             self.journal.schedule().losers().map(|entry| entry.task.id.clone()).collect::<Vec<_>>()
@@ -205,7 +209,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn watch_clocks(&mut self) -> Result<()> {
+    fn check_deadlines(&mut self) -> Result<()> {
         let now = Instant::now();
         if let Some((_, limit)) = self.settings.stop_at.take_if(|(moment, _)| *moment <= now) {
             self.halt(Halt::Pause {
@@ -218,7 +222,7 @@ impl Run<'_> {
             self.halt(Halt::Pause { reason })?;
         }
         if self.time_is_up_at.is_some() && self.heartbeat_at <= now {
-            self.heartbeat_at = now + HEARTBEAT;
+            self.heartbeat_at = now + HEARTBEAT_INTERVAL;
             self.record([RunEvent::Heartbeat.into()])?;
         }
         self.pool.retire_idle();
@@ -228,12 +232,12 @@ impl Run<'_> {
 
     fn next_deadline(&self) -> Option<Instant> {
         let stop_at = self.settings.stop_at.map(|(moment, _)| moment);
-        let patience_ends = self.starved_since.map(|since| since + self.settings.wait_quota);
-        let patience_ends = patience_ends.filter(|_| self.jobs.is_empty());
+        let wait_ends = self.no_agent_since.map(|since| since + self.settings.wait_quota);
+        let wait_ends = wait_ends.filter(|_| self.jobs.is_empty());
         let deadlines = [
             stop_at,
             self.time_is_up_at.map(|end| end.min(self.heartbeat_at)),
-            patience_ends.map(awake::Instant::next_reading),
+            wait_ends.map(awake::Instant::next_reading),
             self.pool.next_deadline(),
             self.journal.flush_due(),
         ];
@@ -243,9 +247,9 @@ impl Run<'_> {
 
 /// Pushes new events to the git remote. Landings push by themselves, so this is for the spend, the plans and the
 /// unfinished work.
-async fn keep_pushing(remote: Rc<Remote>, record_has_grown: Rc<Notify>) {
+async fn push_new_events(remote: Rc<Remote>, events_recorded: Rc<Notify>) {
     loop {
-        record_has_grown.notified().await;
+        events_recorded.notified().await;
         if let Err(error) = remote.push(&[]).await {
             tracing::warn!("{error:#}");
         }

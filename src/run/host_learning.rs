@@ -49,7 +49,7 @@ impl Run<'_> {
         let log = Log::new(self.journal.dir().merge_log(), self.settings.secrets.clone());
         let (baselines, stop) = (self.baselines.clone(), self.stop.1.clone());
         let learning = site.sandbox.hosts.start_learning();
-        self.learners.spawn_local(async move {
+        self.host_learners.spawn_local(async move {
             let base = origin.git.as_ref().map(|git| &git.base);
             let checker = Checker {
                 run: &origin.run,

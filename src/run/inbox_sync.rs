@@ -11,10 +11,10 @@ use crate::event::{CHANNELS, Event, Message, ORCHESTRATOR, RunEvent, USER, Voice
 use crate::mail::{Cursor, Mailroom, Manifest};
 
 /// How many messages are recorded in one step.
-const BATCH: usize = 100;
+const MAX_BATCH_MESSAGES: usize = 100;
 
-pub struct Inboxes {
-    pub room: Mailroom,
+pub struct InboxSync {
+    pub mail_dir: Mailroom,
     /// The member that each inbox file belongs to, by file name. Other files are not read.
     members: HashMap<PathBuf, String>,
     /// The members that are not tasks.
@@ -24,17 +24,17 @@ pub struct Inboxes {
     cursors: HashMap<String, Cursor>,
     /// For each inbox, the messages that it held when it was first read, as a map from identity to id. `None` if the
     /// mail folder did not exist.
-    present: Option<HashMap<String, HashMap<String, String>>>,
+    on_disk: Option<HashMap<String, HashMap<String, String>>>,
     /// For each member, the derived messages that count as read once its next prompt is sent.
     unread: HashMap<String, Vec<String>>,
     newly_read: BTreeMap<String, Vec<String>>,
 }
 
-impl Inboxes {
-    pub fn new(room: Mailroom) -> Self {
+impl InboxSync {
+    pub fn new(mail_dir: Mailroom) -> Self {
         let mut inboxes = Self {
-            present: room.dir.exists().then(HashMap::new),
-            room,
+            on_disk: mail_dir.dir.exists().then(HashMap::new),
+            mail_dir,
             members: HashMap::new(),
             joined: Vec::new(),
             known: HashSet::new(),
@@ -42,12 +42,12 @@ impl Inboxes {
             unread: HashMap::new(),
             newly_read: BTreeMap::new(),
         };
-        [ORCHESTRATOR, USER].into_iter().chain(CHANNELS).for_each(|name| inboxes.admit(name));
+        [ORCHESTRATOR, USER].into_iter().chain(CHANNELS).for_each(|name| inboxes.track(name));
         inboxes
     }
 
     /// Starts to read a member's inbox.
-    pub fn admit(&mut self, member: &str) {
+    pub fn track(&mut self, member: &str) {
         self.members.insert(self.file_of(member), member.into());
     }
 
@@ -55,7 +55,7 @@ impl Inboxes {
     pub fn join(&mut self, member: &str) {
         if !self.has(member) {
             self.joined.push(member.into());
-            self.admit(member);
+            self.track(member);
         }
     }
 
@@ -64,9 +64,10 @@ impl Inboxes {
     }
 
     /// The members whose files these are. `None` stands for every file.
-    pub fn among(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
+    pub fn members_of_files(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
         let listed = || {
-            let entries = std::fs::read_dir(self.room.inboxes()).into_iter().flatten().flatten();
+            let entries =
+                std::fs::read_dir(self.mail_dir.inboxes()).into_iter().flatten().flatten();
             entries.map(|entry| entry.file_name().into()).collect()
         };
         let files = files.cloned().unwrap_or_else(listed);
@@ -75,19 +76,19 @@ impl Inboxes {
 
     /// Writes the manifest, and keeps the members that others have added to the one on disk.
     pub fn write_manifest(&mut self, mut manifest: Manifest) -> io::Result<()> {
-        let turnstile = self.room.lock()?;
-        manifest.members.iter().for_each(|task| self.admit(task));
-        for member in self.room.manifest().unwrap_or_default().members {
+        let lock = self.mail_dir.lock()?;
+        manifest.members.iter().for_each(|task| self.track(task));
+        for member in self.mail_dir.manifest().unwrap_or_default().members {
             self.join(&member);
         }
         manifest.members.splice(0..0, [ORCHESTRATOR, USER].map(String::from));
         let listed: HashSet<_> = manifest.members.iter().collect();
         self.joined.retain(|member| !listed.contains(member));
         manifest.members.extend(self.joined.iter().cloned());
-        self.room.write_manifest(&manifest, &turnstile)
+        self.mail_dir.write_manifest(&manifest, &lock)
     }
 
-    pub fn knows(&self, inbox: &str, message: &Message) -> bool {
+    pub fn contains(&self, inbox: &str, message: &Message) -> bool {
         self.known.contains(&message.identity(inbox))
     }
 
@@ -97,28 +98,30 @@ impl Inboxes {
         if !self.known.insert(identity.clone()) {
             return Ok(());
         }
-        let held = self.present.as_mut().and_then(|present| {
-            let ids = present.entry(inbox.into()).or_insert_with(|| {
+        let existing = self.on_disk.as_mut().and_then(|on_disk| {
+            let ids = on_disk.entry(inbox.into()).or_insert_with(|| {
                 let mut ids = HashMap::new();
-                let _ = self.room.read(inbox, |held| _ = ids.insert(held.identity(inbox), held.id));
+                let _ = self
+                    .mail_dir
+                    .read(inbox, |existing| _ = ids.insert(existing.identity(inbox), existing.id));
                 ids
             });
             ids.remove(&identity)
         });
         if message.is_derived() && inbox != ORCHESTRATOR {
-            let id = held.clone().unwrap_or(message.id.clone());
+            let id = existing.clone().unwrap_or(message.id.clone());
             self.unread.entry(inbox.into()).or_default().push(id);
         }
-        if held.is_some() { Ok(()) } else { self.room.append(inbox, message) }
+        if existing.is_some() { Ok(()) } else { self.mail_dir.append(inbox, message) }
     }
 
     /// Returns an event for each new message, at most `limit` of them, and a warning for each bad line.
-    pub fn read(&mut self, inbox: &str, room: usize) -> Vec<Event> {
+    pub fn read(&mut self, inbox: &str, limit: usize) -> Vec<Event> {
         let mut events = Vec::new();
         let from = self.cursors.remove(inbox).unwrap_or_default();
-        let mut faults = Vec::new();
-        let reached = self.room.scan(inbox, &from, |line| {
-            if events.len() >= room.min(BATCH) {
+        let mut bad_lines = Vec::new();
+        let reached = self.mail_dir.scan(inbox, &from, |line| {
+            if events.len() >= limit.min(MAX_BATCH_MESSAGES) {
                 return ControlFlow::Break(());
             }
             for message in line.messages.into_iter().filter(|message| !message.is_derived()) {
@@ -127,13 +130,14 @@ impl Inboxes {
                     events.push(RunEvent::MailPosted { inbox, message, voice: Voice::Mail }.into());
                 }
             }
-            faults.extend(line.fault.filter(|_| faults.len() < 10).map(|it| (line.start, it)));
+            bad_lines
+                .extend(line.fault.filter(|_| bad_lines.len() < 10).map(|it| (line.start, it)));
             ControlFlow::Continue(())
         });
         let reached = reached.inspect_err(|error| tracing::warn!("{error}")).unwrap_or(from);
         // A line that is still being written is not reported as bad.
-        faults.retain(|(start, _)| *start < reached.offset);
-        events.extend(faults.into_iter().map(|(_, fault)| Event::warning(fault.to_string())));
+        bad_lines.retain(|(start, _)| *start < reached.offset);
+        events.extend(bad_lines.into_iter().map(|(_, fault)| Event::warning(fault.to_string())));
         self.cursors.insert(inbox.into(), reached);
         events
     }
@@ -144,7 +148,7 @@ impl Inboxes {
         }
     }
 
-    pub fn mark_briefed(&mut self, member: &str) {
+    pub fn mark_derived_read(&mut self, member: &str) {
         let ids = self.unread.remove(member).unwrap_or_default();
         self.mark_read(member, ids);
     }
@@ -152,11 +156,11 @@ impl Inboxes {
     pub fn write_marks(&mut self) -> io::Result<()> {
         match std::mem::take(&mut self.newly_read) {
             read if read.is_empty() => Ok(()),
-            read => self.room.mark_read(read),
+            read => self.mail_dir.mark_read(read),
         }
     }
 
     fn file_of(&self, member: &str) -> PathBuf {
-        self.room.inbox(member).file_name().unwrap_or_default().into()
+        self.mail_dir.inbox(member).file_name().unwrap_or_default().into()
     }
 }

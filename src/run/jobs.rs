@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::assignment::{assignment, candidate};
-use super::{Journal, Run, Seated, Settings};
+use super::{Journal, Run, SeatedTask, Settings};
 use crate::attempt::{self, Surroundings};
 use crate::checks::Baselines;
 use crate::event::{
@@ -21,26 +21,26 @@ use crate::sandbox::Profile;
 use crate::schedule::{Entry, Phase};
 
 /// What a background job returns to the event loop.
-pub enum Finished {
+pub enum JobResult {
     /// `seat` is `None` for an attempt on a worker, whose seat has been released already.
     Attempt {
         task: TaskId,
         seat: Option<Box<Seat>>,
         outcome: TaskEvent,
     },
-    Lander {
-        lander: Box<Lander>,
+    MergeQueue {
+        merge_queue: Box<Lander>,
         events: Vec<Event>,
     },
     Other(Event),
 }
 
-enum Place {
-    Here(Box<Seat>),
+enum SeatLocation {
+    Local(Box<Seat>),
     Worker(Lease),
 }
 
-pub async fn lander(
+pub async fn new_merge_queue(
     journal: &Journal,
     pool: &Pool,
     settings: &Settings,
@@ -79,23 +79,29 @@ impl Run<'_> {
         let mut assignment = assignment(self.journal.schedule(), task, duty);
         assignment.guarded = self.pool.guarded_folders();
         let place = match self.lease_for(&assignment, agent) {
-            Some(lease) => Place::Worker(lease),
-            None => Place::Here(Box::new(self.pool.grant(agent))),
+            Some(lease) => SeatLocation::Worker(lease),
+            None => SeatLocation::Local(Box::new(self.pool.grant(agent))),
         };
-        let (stopper, stop) = StopSignal::channel();
-        let (postman, post) = tokio::sync::watch::channel(assignment.progress.post.clone());
+        let (stop_sender, stop) = StopSignal::channel();
+        let (mailbox_sender, post) = tokio::sync::watch::channel(assignment.progress.post.clone());
         let temp = match &place {
-            Place::Here(seat) => Some(seat.workplace.temp().into()),
-            Place::Worker(_) => None,
+            SeatLocation::Local(seat) => Some(seat.workplace.temp().into()),
+            SeatLocation::Worker(_) => None,
         };
         let agent = agent.cloned();
-        let seated =
-            Seated { stop: stopper, post: postman, is_cancelled: false, agent, duty, temp };
+        let seated = SeatedTask {
+            stop: stop_sender,
+            mailbox: mailbox_sender,
+            is_cancelled: false,
+            agent,
+            duty,
+            temp,
+        };
         self.seated.insert(task.clone(), seated);
         let log = |path| Log::new(path, self.settings.secrets.clone());
         let dir = self.journal.dir();
         let id = assignment.task.public_id();
-        let here = Surroundings {
+        let surroundings = Surroundings {
             agents: self.settings.agents.clone(),
             permissions: self.settings.permissions.clone(),
             profile: self.profile_for_all(),
@@ -107,8 +113,10 @@ impl Run<'_> {
             transcript: log(dir.transcript(id)),
         };
         let mut seat = match place {
-            Place::Worker(lease) => return self.start_elsewhere(lease, assignment, here),
-            Place::Here(seat) => seat,
+            SeatLocation::Worker(lease) => {
+                return self.start_on_worker(lease, assignment, surroundings);
+            }
+            SeatLocation::Local(seat) => seat,
         };
         // Nothing may run beside a serial run's task, and hosts can be learned in a shared folder only while it is
         // untouched. In both cases, the attempt waits until the hosts are learned.
@@ -116,10 +124,10 @@ impl Run<'_> {
         let hosts = self.pool.site().sandbox.hosts.clone();
         self.jobs.spawn_local(async move {
             if learns_first {
-                here.stop.unless(Stop::Everything, hosts.await_learning(None)).await;
+                surroundings.stop.unless(Stop::Everything, hosts.await_learning(None)).await;
             }
-            let outcome = attempt::carry_out(&assignment, &mut seat, &here).await;
-            Finished::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
+            let outcome = attempt::carry_out(&assignment, &mut seat, &surroundings).await;
+            JobResult::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
         });
     }
 
@@ -138,7 +146,7 @@ impl Run<'_> {
             .filter_map(|task| schedule.entry(task))
             .map(|entry| candidate(schedule, entry))
             .collect();
-        self.start_lander(async move |lander| lander.land(&batch).await);
+        self.start_merge_queue_job(async move |merge_queue| merge_queue.land(&batch).await);
     }
 
     pub(super) fn start_final_check(&mut self) {
@@ -148,15 +156,19 @@ impl Run<'_> {
         };
         let landed: Vec<_> =
             schedule.entries().filter(is_landed).map(|entry| candidate(schedule, entry)).collect();
-        self.start_lander(async move |lander| lander.check_tip(&landed).await);
+        self.start_merge_queue_job(async move |merge_queue| merge_queue.check_tip(&landed).await);
     }
 
-    fn start_lander(&mut self, work: impl AsyncFnOnce(&mut Lander) -> Vec<Event> + 'static) {
-        let mut lander = Box::new(self.lander.take().expect("the lander does one thing at a time"));
-        lander.profile = self.profile_for_all();
+    fn start_merge_queue_job(
+        &mut self,
+        work: impl AsyncFnOnce(&mut Lander) -> Vec<Event> + 'static,
+    ) {
+        let mut merge_queue =
+            Box::new(self.merge_queue.take().expect("the lander does one thing at a time"));
+        merge_queue.profile = self.profile_for_all();
         self.jobs.spawn_local(async move {
-            let events = work(&mut lander).await;
-            Finished::Lander { lander, events }
+            let events = work(&mut merge_queue).await;
+            JobResult::MergeQueue { merge_queue, events }
         });
     }
 
@@ -165,17 +177,17 @@ impl Run<'_> {
         self.pool.profile_for_all(self.journal.schedule().authors().iter(), &self.settings.agents)
     }
 
-    pub(super) fn finish_job(&mut self, finished: Finished) -> Result<()> {
+    pub(super) fn finish_job(&mut self, finished: JobResult) -> Result<()> {
         let (task, seat, outcome) = match finished {
-            Finished::Attempt { task, seat, outcome } => (task, seat, outcome),
-            Finished::Lander { lander, events } => {
-                self.lander = Some(*lander);
+            JobResult::Attempt { task, seat, outcome } => (task, seat, outcome),
+            JobResult::MergeQueue { merge_queue, events } => {
+                self.merge_queue = Some(*merge_queue);
                 return self.record(events);
             }
-            Finished::Other(event) => return self.record([event]),
+            JobResult::Other(event) => return self.record([event]),
         };
-        self.collect_for(&task)?;
-        self.settings.pulse.send_modify(|pulse| pulse.note(&task, None));
+        self.sync_task_inbox(&task)?;
+        self.settings.pulse.send_modify(|live_activity| live_activity.set_activity(&task, None));
         let is_cancelled = self.seated.remove(&task).is_some_and(|seated| seated.is_cancelled);
         match &outcome {
             TaskEvent::TaskInterrupted { failure: Some(failure) }
@@ -189,13 +201,18 @@ impl Run<'_> {
             }
             TaskEvent::TaskInterrupted { .. }
                 if !seat.as_ref().is_some_and(|seat| seat.made_progress) => {}
-            _ => self.starved_since = None,
+            _ => self.no_agent_since = None,
         }
         match outcome {
             _ if is_cancelled => self.record([Event::task(&task, TaskEvent::TaskCancelled)])?,
             TaskEvent::TaskSplit { spec, parts } => {
-                self.record(super::splits::fit(self.journal.schedule(), &task, spec, &parts))?;
-                self.welcome_tasks()?;
+                self.record(super::splits::split_events(
+                    self.journal.schedule(),
+                    &task,
+                    spec,
+                    &parts,
+                ))?;
+                self.prepare_new_tasks()?;
                 self.start_learning();
                 if self.settings.only_plans {
                     self.record([RunEvent::RunStopping {
@@ -205,7 +222,7 @@ impl Run<'_> {
                 }
             }
             TaskEvent::TaskFailed { failure } => {
-                self.record(super::splits::fail(self.journal.schedule(), &task, failure))?
+                self.record(super::splits::failure_events(self.journal.schedule(), &task, failure))?
             }
             outcome => self.record([Event::task(&task, outcome)])?,
         }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 
-use super::checkpoint::Checkpoints;
-use super::project_files::{Files, note_checkout};
+use super::checkpoint::CheckpointWriter;
+use super::project_files::{ProjectFiles, save_checkout_path};
 use crate::event::{Event, Origin, Post, TaskId};
 use crate::report::{Status, View};
 use crate::schedule::Schedule;
@@ -19,8 +19,8 @@ pub struct Journal {
     dir: RunDir,
     store: Store,
     schedule: Schedule,
-    checkpoints: Checkpoints,
-    files: Files,
+    checkpoints: CheckpointWriter,
+    files: ProjectFiles,
     view: Box<dyn View>,
 }
 
@@ -28,9 +28,9 @@ impl Journal {
     /// Opens the store and replays it. The caller must hold the run's lock.
     pub fn open(root: &Path, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
         let store = Store::open(&dir)?;
-        let (files, schedule) = Files::rebuild(root, &dir.id, &store)?;
-        note_checkout(root, &dir);
-        Ok(Self { dir, store, schedule, checkpoints: Checkpoints::default(), files, view })
+        let (files, schedule) = ProjectFiles::rebuild(root, &dir.id, &store)?;
+        save_checkout_path(root, &dir);
+        Ok(Self { dir, store, schedule, checkpoints: CheckpointWriter::default(), files, view })
     }
 
     pub fn record(&mut self, event: impl Into<Event>) -> Result<()> {
@@ -45,15 +45,15 @@ impl Journal {
         }
         for record in self.store.append(events).context("cannot record the run's progress")? {
             self.schedule.apply(&record);
-            self.checkpoints.keep_up(&self.store, &self.schedule, record.seq);
-            self.files.follow(&record, &self.schedule);
+            self.checkpoints.write_if_due(&self.store, &self.schedule, record.seq);
+            self.files.apply(&record, &self.schedule);
             self.view.show(&record, &self.schedule);
         }
         Ok(())
     }
 
     /// Tells the scheduler how long the plan's tasks took in earlier runs.
-    pub(super) fn recall_durations(&mut self) {
+    pub(super) fn load_durations(&mut self) {
         self.schedule.expect(self.dir.durations(&self.schedule.plan().name));
     }
 
@@ -74,7 +74,7 @@ impl Journal {
 
     /// The names of the inboxes that these files belong to. `None` stands for every file.
     pub fn inboxes_among(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
-        self.files.inboxes.among(files)
+        self.files.inboxes.members_of_files(files)
     }
 
     pub fn has_inbox(&self, member: &str) -> bool {
@@ -111,7 +111,8 @@ impl Journal {
 
     fn write_files(&mut self, is_driven: bool) {
         if self.files_are_damaged()
-            && let Ok((files, _)) = Files::rebuild(self.files.root(), &self.dir.id, &self.store)
+            && let Ok((files, _)) =
+                ProjectFiles::rebuild(self.files.root(), &self.dir.id, &self.store)
         {
             self.files = files;
         }

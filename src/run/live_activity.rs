@@ -18,7 +18,7 @@ pub struct Pulse {
 }
 
 impl Pulse {
-    pub(super) fn note(&mut self, task: &TaskId, activity: Option<&str>) {
+    pub(super) fn set_activity(&mut self, task: &TaskId, activity: Option<&str>) {
         self.beat += 1;
         match activity {
             Some(activity) => self.activities.insert(task.clone(), text::line(activity, 200)),

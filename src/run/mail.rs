@@ -8,12 +8,14 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Run;
-
 use crate::event::{Event, Message, ORCHESTRATOR, QUEUE, RunEvent, TaskEvent, TaskId, Voice, text};
 
 impl Run<'_> {
     /// Records the new lines of these inboxes. Returns whether there were any.
-    pub(super) fn collect(&mut self, inboxes: impl IntoIterator<Item = String>) -> Result<bool> {
+    pub(super) fn sync_inboxes(
+        &mut self,
+        inboxes: impl IntoIterator<Item = String>,
+    ) -> Result<bool> {
         let mut has_mail = false;
         for inbox in inboxes {
             loop {
@@ -25,28 +27,28 @@ impl Run<'_> {
                 self.record(events)?;
             }
             if inbox == QUEUE {
-                has_mail |= self.take_up_items()?;
+                has_mail |= self.add_queued_tasks()?;
             }
         }
         Ok(has_mail)
     }
 
     /// Records the new lines of these inbox files. `None` stands for every file.
-    pub(super) fn collect_files(&mut self, files: Option<HashSet<PathBuf>>) -> Result<bool> {
-        self.collect(self.journal.inboxes_among(files.as_ref()))
+    pub(super) fn sync_inbox_files(&mut self, files: Option<HashSet<PathBuf>>) -> Result<bool> {
+        self.sync_inboxes(self.journal.inboxes_among(files.as_ref()))
     }
 
     /// Records a task's new mail, so that its next step does not miss a line that was appended a moment ago.
-    pub(super) fn collect_for(&mut self, task: &TaskId) -> Result<()> {
+    pub(super) fn sync_task_inbox(&mut self, task: &TaskId) -> Result<()> {
         let inbox = self.journal.schedule().entry(task).map(|it| it.task.public_id().to_string());
-        self.collect(inbox).map(drop)
+        self.sync_inboxes(inbox).map(drop)
     }
 
     /// Sends each task in a seat the present state of its mailbox.
-    pub(super) fn refresh_posts(&self) {
+    pub(super) fn publish_mailboxes(&self) {
         for (task, seated) in &self.seated {
             if let Some(entry) = self.journal.schedule().entry(task) {
-                seated.post.send_replace(entry.progress.post.clone());
+                seated.mailbox.send_replace(entry.progress.post.clone());
             }
         }
     }
@@ -54,23 +56,23 @@ impl Run<'_> {
     /// Tells the senders that a task's mail will not arrive. Call it before `MailReturned` is recorded.
     pub(super) fn notify_senders(&mut self, task: &TaskId, reason: &str) -> Result<()> {
         let Some(entry) = self.journal.schedule().entry(task) else { return Ok(()) };
-        let letters: Vec<_> =
+        let messages: Vec<_> =
             entry.progress.post.unanswered().map(|it| it.message.clone()).collect();
-        let mut told = HashSet::from([ORCHESTRATOR]);
-        for first in letters.iter().filter(|letter| told.insert(&letter.from)) {
-            let ids = letters.iter().filter(|it| it.from == first.from).map(|it| &it.id);
+        let mut notified = HashSet::from([ORCHESTRATOR]);
+        for first in messages.iter().filter(|message| notified.insert(&message.from)) {
+            let ids = messages.iter().filter(|it| it.from == first.from).map(|it| &it.id);
             let body = format!("Not delivered, because {reason}: {}", text::list(ids, 20));
             let subject = format!("Undeliverable: {}", text::line(&first.subject, 100));
             if self.journal.has_inbox(&first.from) {
                 let notice =
                     Message::new("task_report", ORCHESTRATOR, &first.from, &subject, &body);
-                self.post(notice.with("returned", &first.id))?;
+                self.send_mail(notice.with("returned", &first.id))?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn post(&mut self, message: Message) -> Result<()> {
+    pub(super) fn send_mail(&mut self, message: Message) -> Result<()> {
         let suffix = format!("{:06x}", fastrand::u32(..1 << 24));
         let message = Message { task_id: self.journal.dir().id.to_string(), ..message };
         let inbox = message.to.clone();

@@ -40,7 +40,7 @@ pub use assignment::assignment;
 pub use checkpoint::replay;
 pub use control_request::{Order, find as find_task};
 pub use delivery_hooks::finish;
-use jobs::Finished;
+use jobs::JobResult;
 pub use journal::Journal;
 pub use live_activity::Pulse;
 use permission_requests::PendingPermission;
@@ -62,7 +62,7 @@ use crate::process::awake;
 use crate::store::Remote;
 
 /// How often a run with a time budget records a heartbeat. A kill can hide at most this much of the time used.
-const HEARTBEAT: Duration = Duration::from_secs(30);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The settings of one invocation. They are not stored with the run.
 pub struct Settings {
@@ -102,29 +102,29 @@ pub struct Run<'a> {
     requests: mpsc::Sender<Request>,
     reporter: Reporter,
     reports: mpsc::Receiver<Report>,
-    jobs: JoinSet<Finished>,
+    jobs: JoinSet<JobResult>,
     /// The jobs that learn the project's hosts. They do not keep the run from ending.
-    learners: JoinSet<()>,
+    host_learners: JoinSet<()>,
     /// The tasks that hold a seat.
-    seated: HashMap<TaskId, Seated>,
+    seated: HashMap<TaskId, SeatedTask>,
     /// `None` while a job is using the merge queue.
-    lander: Option<Lander>,
+    merge_queue: Option<Lander>,
     /// Stops the jobs that hold no seat.
     stop: (watch::Sender<Stop>, StopSignal),
     permissions: Vec<PendingPermission>,
     /// The approvals and reviews that the person at the terminal is being asked about.
     prompts: HashMap<(TaskId, RequestId), AbortHandle>,
-    record_has_grown: Rc<Notify>,
+    events_recorded: Rc<Notify>,
     /// Since when the ready tasks have had no available agent.
-    starved_since: Option<awake::Instant>,
+    no_agent_since: Option<awake::Instant>,
     time_is_up_at: Option<Instant>,
     heartbeat_at: Instant,
 }
 
 /// The dispatcher's handle on a task that holds a seat.
-struct Seated {
+struct SeatedTask {
     stop: watch::Sender<Stop>,
-    post: watch::Sender<Post>,
+    mailbox: watch::Sender<Post>,
     is_cancelled: bool,
     agent: Option<AgentName>,
     duty: Duty,
@@ -142,8 +142,9 @@ impl<'a> Run<'a> {
         let (reporter, reports) = Reporter::channel();
         let stop = StopSignal::channel();
         let baselines = Baselines::new(pool.site());
-        let lander =
-            jobs::lander(journal, &pool, &settings, baselines.clone(), &reporter, &stop.1).await?;
+        let merge_queue =
+            jobs::new_merge_queue(journal, &pool, &settings, baselines.clone(), &reporter, &stop.1)
+                .await?;
         let schedule = journal.schedule();
         let time_left =
             schedule.plan().budget.time.map(|limit| limit.saturating_sub(schedule.elapsed()));
@@ -156,16 +157,16 @@ impl<'a> Run<'a> {
             reporter,
             reports,
             jobs: JoinSet::new(),
-            learners: JoinSet::new(),
+            host_learners: JoinSet::new(),
             seated: HashMap::new(),
-            lander: Some(lander),
+            merge_queue: Some(merge_queue),
             stop,
             permissions: Vec::new(),
             prompts: HashMap::new(),
-            record_has_grown: Rc::default(),
-            starved_since: None,
+            events_recorded: Rc::default(),
+            no_agent_since: None,
             time_is_up_at: time_left.map(|left| Instant::now() + left),
-            heartbeat_at: Instant::now() + HEARTBEAT,
+            heartbeat_at: Instant::now() + HEARTBEAT_INTERVAL,
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::store::{Early, Ledger};
 impl Run<'_> {
     /// Handles tasks that are new in the graph: adopts their landings from the branch, adds their agents to the pool,
     /// reopens those named by `--redo`, and delivers the webhooks that came early for them.
-    pub(super) fn welcome_tasks(&mut self) -> Result<()> {
+    pub(super) fn prepare_new_tasks(&mut self) -> Result<()> {
         adopt_landings(self.journal, &self.settings.history)?;
         let schedule = self.journal.schedule();
         let wanted = schedule.added().iter().flat_map(|task| task.all_agents());
@@ -32,18 +32,18 @@ impl Run<'_> {
             !is_known
         });
         self.record(events)?;
-        self.take_early_webhooks()
+        self.deliver_early_webhooks()
     }
 
-    fn take_early_webhooks(&mut self) -> Result<()> {
+    fn deliver_early_webhooks(&mut self) -> Result<()> {
         let Some(ledger) = Ledger::existing(self.journal.dir().data_dir())? else { return Ok(()) };
         for Early { number, name, body, by, is_addressed } in
             ledger.early_for(&self.journal.dir().id)?
         {
             let schedule = self.journal.schedule();
             if schedule.awaits_signal(&name) {
-                let order = Order::Signal { name, body };
-                self.record(order.signature(by).into_iter().chain(order.events(schedule)?))?;
+                let request = Order::Signal { name, body };
+                self.record(request.signature(by).into_iter().chain(request.events(schedule)?))?;
             } else if !(is_addressed && schedule.has_signal(&name)) {
                 continue;
             }

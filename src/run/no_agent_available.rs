@@ -13,14 +13,14 @@ use crate::process::awake;
 
 impl Run<'_> {
     /// Returns whether the run's state has changed. If not, the caller must wait, as for an agent's cooldown to end.
-    pub(super) fn relieve_starvation(&mut self) -> Result<bool> {
-        self.heed_workers()?;
-        let hopeless = self.tasks_with_only_broken_agents();
-        if !hopeless.is_empty() {
-            return self.record(hopeless).map(|()| true);
+    pub(super) fn handle_no_agent_available(&mut self) -> Result<bool> {
+        self.record_worker_changes()?;
+        let failures = self.tasks_with_only_broken_agents();
+        if !failures.is_empty() {
+            return self.record(failures).map(|()| true);
         }
         if self.pool.is_kept_waiting() {
-            self.starved_since = None;
+            self.no_agent_since = None;
             return Ok(false);
         }
         let schedule = self.journal.schedule();
@@ -30,7 +30,7 @@ impl Run<'_> {
         for agent in wanted {
             match self.outlook(agent) {
                 Some(Outlook::Restarting) => {
-                    self.starved_since = None;
+                    self.no_agent_since = None;
                     return Ok(false);
                 }
                 Some(Outlook::Limited(failure)) => limits.push(describe_limit(agent, &failure)),
@@ -49,18 +49,18 @@ impl Run<'_> {
             }
         }
         let now = awake::Instant::now();
-        let patience = self.settings.wait_quota;
+        let max_wait = self.settings.wait_quota;
         if !limits.is_empty() {
-            if self.starved_since.is_none() && !patience.is_zero() {
+            if self.no_agent_since.is_none() && !max_wait.is_zero() {
                 let note = format!(
                     "no agent is available; trying again for up to {}",
-                    text::duration(patience)
+                    text::duration(max_wait)
                 );
                 self.record([Event::note(note)])?;
             }
-            if now < *self.starved_since.get_or_insert(now) + patience {
+            if now < *self.no_agent_since.get_or_insert(now) + max_wait {
                 // Cooldowns are shortened so that even a short wait has room for a few tries.
-                self.pool.shorten_rests(Instant::now() + patience / 4);
+                self.pool.shorten_rests(Instant::now() + max_wait / 4);
                 return Ok(false);
             }
             let remedy = match self.journal.schedule().awaited_agents().is_empty() {
@@ -75,7 +75,7 @@ impl Run<'_> {
     }
 
     /// Records that the run is held up by the pool that it shares, so that its status can say so.
-    pub(super) fn note_seats_awaited(&mut self) -> Result<()> {
+    pub(super) fn record_seats_awaited(&mut self) -> Result<()> {
         let mut drained = self.pool.drained();
         if let Some(workers) = &self.settings.workers {
             drained.retain(|agent| workers.cluster.outlooks(agent).is_empty());
@@ -90,32 +90,32 @@ impl Run<'_> {
 
     /// The best state that an agent is in, on this machine or on any worker.
     fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
-        let elsewhere =
+        let on_workers =
             self.settings.workers.iter().flat_map(|workers| workers.cluster.outlooks(agent));
-        self.pool.outlook(agent).into_iter().chain(elsewhere).min_by_key(Outlook::gravity)
+        self.pool.outlook(agent).into_iter().chain(on_workers).min_by_key(Outlook::gravity)
     }
 
     fn tasks_with_only_broken_agents(&self) -> Vec<Event> {
-        let breakage = |agent: &AgentName| match self.outlook(agent)? {
+        let failure_if_broken = |agent: &AgentName| match self.outlook(agent)? {
             Outlook::Broken(failure) => {
                 let message = format!("agent `{agent}` cannot work: {}", failure.message);
                 Some(Failure { message: self.settings.secrets.redact(&message).into(), ..failure })
             }
             _ => None,
         };
-        let hopeless = self.journal.schedule().starved().filter_map(|entry| {
+        let failures = self.journal.schedule().starved().filter_map(|entry| {
             let failure = self
                 .journal
                 .schedule()
                 .agents_for(entry)
                 .iter()
-                .map(breakage)
+                .map(failure_if_broken)
                 .collect::<Option<Vec<_>>>()?
                 .into_iter()
                 .next()?;
             Some(Event::task(&entry.task.id, TaskEvent::TaskFailed { failure }))
         });
-        hopeless.collect()
+        failures.collect()
     }
 
     fn describe_login(&self, agent: &AgentName, failure: &Failure) -> String {

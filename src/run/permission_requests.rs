@@ -19,7 +19,7 @@ pub(super) struct PendingPermission {
     task: TaskId,
     reply: oneshot::Sender<Answer>,
     /// Receives the answer from the run's terminal. Dropping it withdraws the prompt.
-    typed: oneshot::Receiver<Answer>,
+    terminal_answer: oneshot::Receiver<Answer>,
 }
 
 /// Waits until a request is answered at the terminal, or its asker stops waiting. Cancel-safe.
@@ -29,7 +29,7 @@ pub(super) async fn next_to_close(pending: &mut [PendingPermission]) -> (Request
             if request.reply.poll_closed(context).is_ready() {
                 return Poll::Ready((request.id, Answer::NobodyAttached));
             }
-            if let Poll::Ready(answer) = Pin::new(&mut request.typed).poll(context) {
+            if let Poll::Ready(answer) = Pin::new(&mut request.terminal_answer).poll(context) {
                 return Poll::Ready((request.id, answer.unwrap_or(Answer::NobodyAttached)));
             }
         }
@@ -55,10 +55,10 @@ impl Run<'_> {
         let event =
             TaskEvent::PermissionAsked { request, kind: kind.clone(), subject: subject.clone() };
         self.record([Event::task(&task, event)])?;
-        let (from_terminal, typed) = oneshot::channel();
+        let (from_terminal, terminal_answer) = oneshot::channel();
         let question = Question { task: task.clone(), request, kind, subject };
         self.journal.view().ask(question, from_terminal);
-        self.permissions.push(PendingPermission { id, task, reply, typed });
+        self.permissions.push(PendingPermission { id, task, reply, terminal_answer });
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use super::inbox_sync::Inboxes;
+use super::inbox_sync::InboxSync;
 use crate::event::{
     Duty, Event, Message, ORCHESTRATOR, Record, RunEvent, RunId, TaskEvent, digest, text,
 };
@@ -22,14 +22,14 @@ use crate::schedule::{Entry, Schedule};
 use crate::store::{Owner, RunDir, Store, replace_file};
 
 /// The file in the run's store folder that holds the root of the checkout in which its latest owner ran.
-const CHECKOUT: &str = "checkout";
-const MOST_PARTS_LISTED: usize = 100;
-const SHORTEST_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
+const CHECKOUT_FILE: &str = "checkout";
+const MAX_PARTS_LISTED: usize = 100;
+const MIN_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct Files {
+pub struct ProjectFiles {
     root: PathBuf,
     run: RunId,
-    pub inboxes: Inboxes,
+    pub inboxes: InboxSync,
     /// While the record is replayed, the manifest waits for the tasks that are yet to come.
     is_replaying: bool,
     is_stale: bool,
@@ -44,21 +44,21 @@ pub fn project_folder(root: &Path, run: &RunId) -> PathBuf {
 /// The folder of a run's mail. Every worktree of a repository sees its runs, but a live run reads its mail only in
 /// the checkout of its owner.
 pub fn mail_folder(root: &Path, dir: &RunDir) -> PathBuf {
-    let noted = Owner::of(dir).and_then(|_| std::fs::read(dir.path.join(CHECKOUT)).ok());
-    project_folder(noted.as_ref().map_or(root, |path| OsStr::from_bytes(path).as_ref()), &dir.id)
+    let saved = Owner::of(dir).and_then(|_| std::fs::read(dir.path.join(CHECKOUT_FILE)).ok());
+    project_folder(saved.as_ref().map_or(root, |path| OsStr::from_bytes(path).as_ref()), &dir.id)
 }
 
-pub fn note_checkout(root: &Path, dir: &RunDir) {
-    let _ = replace_file(&dir.path.join(CHECKOUT), root.as_os_str().as_bytes());
+pub fn save_checkout_path(root: &Path, dir: &RunDir) {
+    let _ = replace_file(&dir.path.join(CHECKOUT_FILE), root.as_os_str().as_bytes());
 }
 
-impl Files {
+impl ProjectFiles {
     /// Replays the store, and writes every message that is missing.
     pub fn rebuild(root: &Path, run: &RunId, store: &Store) -> Result<(Self, Schedule)> {
         let mut files = Self {
             root: root.into(),
             run: run.clone(),
-            inboxes: Inboxes::new(Mailroom { dir: project_folder(root, run) }),
+            inboxes: InboxSync::new(Mailroom { dir: project_folder(root, run) }),
             is_replaying: true,
             is_stale: false,
             has_failed: false,
@@ -67,12 +67,12 @@ impl Files {
         let mut schedule = Schedule::default();
         store.replay(|record| {
             schedule.apply(&record);
-            files.follow(&record, &schedule);
+            files.apply(&record, &schedule);
         })?;
         files.is_replaying = false;
         if !schedule.plan().tasks.is_empty() {
             let written = files.write_manifest(&schedule);
-            files.note(written);
+            files.note_failure(written);
         }
         Ok((files, schedule))
     }
@@ -82,11 +82,11 @@ impl Files {
     }
 
     pub fn are_damaged(&self) -> bool {
-        self.has_failed || !self.inboxes.room.manifest_file().exists()
+        self.has_failed || !self.inboxes.mail_dir.manifest_file().exists()
     }
 
     /// Writes the manifest and the messages that follow from an event. `schedule` has applied `record` already.
-    pub fn follow(&mut self, record: &Record, schedule: &Schedule) {
+    pub fn apply(&mut self, record: &Record, schedule: &Schedule) {
         self.is_stale = true;
         let written = match &record.event {
             Event::Run(RunEvent::PlanLoaded { .. } | RunEvent::TaskAdded { .. })
@@ -100,9 +100,9 @@ impl Files {
             Event::Run(_) => Ok(()),
             Event::Task { task, event } => schedule
                 .entry(task)
-                .map_or(Ok(()), |entry| self.post_for(record, entry, event, schedule)),
+                .map_or(Ok(()), |entry| self.write_messages_for(record, entry, event, schedule)),
         };
-        self.note(written);
+        self.note_failure(written);
     }
 
     pub fn flush_due(&self) -> Option<Instant> {
@@ -112,22 +112,21 @@ impl Files {
     pub fn flush(&mut self, status: impl FnOnce() -> Status) {
         let started = Instant::now();
         let state = serde_json::to_vec(&status()).expect("a status is plain data");
-        let written = replace_file(&self.inboxes.room.dir.join("state.json"), &state);
+        let written = replace_file(&self.inboxes.mail_dir.dir.join("state.json"), &state);
         let written = written.and_then(|()| self.inboxes.write_marks());
-        self.note(written);
+        self.note_failure(written);
         self.is_stale = false;
         // However large the plan, these files take a small share of our time.
-        let interval =
-            if self.has_failed { Duration::from_secs(10) } else { SHORTEST_FLUSH_INTERVAL };
+        let interval = if self.has_failed { Duration::from_secs(10) } else { MIN_FLUSH_INTERVAL };
         self.next_flush = Instant::now() + interval.max(started.elapsed() * 50);
     }
 
     /// Remembers that a write has failed, so that the files are rebuilt later. Only the first failure is logged.
-    fn note(&mut self, written: io::Result<()>) {
+    fn note_failure(&mut self, written: io::Result<()>) {
         if let Err(error) = written
             && !std::mem::replace(&mut self.has_failed, true)
         {
-            tracing::warn!("cannot write in {}: {error}", self.inboxes.room.dir.display());
+            tracing::warn!("cannot write in {}: {error}", self.inboxes.mail_dir.dir.display());
         }
     }
 
@@ -136,8 +135,8 @@ impl Files {
         let tasks = schedule.entries().filter(|entry| entry.task.races_for().is_none());
         let members: Vec<_> = tasks.map(|entry| entry.task.id.to_string()).collect();
         if self.is_replaying {
-            members.iter().for_each(|task| self.inboxes.admit(task));
-            return std::fs::create_dir_all(self.inboxes.room.inboxes());
+            members.iter().for_each(|task| self.inboxes.track(task));
+            return std::fs::create_dir_all(self.inboxes.mail_dir.inboxes());
         }
         let task_id = self.run.to_string();
         let name = schedule.plan().name.clone();
@@ -145,7 +144,7 @@ impl Files {
     }
 
     /// Writes the assignment, handoff or report that a task's event stands for, and marks delivered mail as read.
-    fn post_for(
+    fn write_messages_for(
         &mut self,
         record: &Record,
         entry: &Entry,
@@ -155,7 +154,7 @@ impl Files {
         let (task, id) = (&entry.task, entry.task.public_id().as_str());
         let (outcome, body) = match event {
             TaskEvent::TurnStarted { .. } => {
-                self.inboxes.mark_briefed(id);
+                self.inboxes.mark_derived_read(id);
                 return Ok(());
             }
             TaskEvent::MailDelivered { ids, .. } => {
@@ -167,10 +166,10 @@ impl Files {
             | TaskEvent::RaceStarted => {
                 // A need may have landed before this task was in the graph.
                 for need in task.needs.iter().filter_map(|need| schedule.entry(need)) {
-                    self.hand_off(record, need, id, schedule)?;
+                    self.write_handoff(record, need, id, schedule)?;
                 }
                 let message = self.message(record, "task_assign", ORCHESTRATOR, id, &task.spec());
-                return self.post(Message {
+                return self.write_message(Message {
                     subject: task.subject(),
                     body: task.action.text().into(),
                     ..message
@@ -184,7 +183,7 @@ impl Files {
                     .dependants(&task.id)
                     .filter(|it| it.task.for_each.is_none() && !is_own_part(it))
                 {
-                    self.hand_off(record, entry, dependant.task.id.as_str(), schedule)?;
+                    self.write_handoff(record, entry, dependant.task.id.as_str(), schedule)?;
                 }
                 if matches!(event, TaskEvent::TaskKept) {
                     return Ok(());
@@ -204,10 +203,15 @@ impl Files {
             _ => (Vec::new(), record.seq.to_string()),
         };
         let message = self.message(record, "task_report", id, ORCHESTRATOR, &about);
-        self.post(Message { subject: format!("{id}: {outcome}"), body, artifacts, ..message })
+        self.write_message(Message {
+            subject: format!("{id}: {outcome}"),
+            body,
+            artifacts,
+            ..message
+        })
     }
 
-    fn hand_off(
+    fn write_handoff(
         &mut self,
         record: &Record,
         from: &Entry,
@@ -215,12 +219,12 @@ impl Files {
         schedule: &Schedule,
     ) -> io::Result<()> {
         let message = self.message(record, "handoff", from.task.id.as_str(), to, &from.task.spec());
-        if self.inboxes.knows(to, &message) {
+        if self.inboxes.contains(to, &message) {
             return Ok(());
         }
         let body = receipts_of(from, schedule);
         let artifacts = artifacts_of(from, schedule);
-        self.post(Message { subject: from.task.subject(), body, artifacts, ..message })
+        self.write_message(Message { subject: from.task.subject(), body, artifacts, ..message })
     }
 
     /// Builds a derived message. Two with the same type, sender, recipient and `about` are written only once.
@@ -232,7 +236,7 @@ impl Files {
         message.stamped(record.at, suffix).with("derived", suffix)
     }
 
-    fn post(&mut self, message: Message) -> io::Result<()> {
+    fn write_message(&mut self, message: Message) -> io::Result<()> {
         self.inboxes.write(&message.to, &message)
     }
 }
@@ -246,14 +250,14 @@ fn receipts_of(entry: &Entry, schedule: &Schedule) -> String {
         let summary = part.progress.receipt.as_ref().map_or("", |receipt| &receipt.summary);
         format!("\n- {}", text::line(&format!("{}: {summary}", part.task.id), 200))
     };
-    let lines: String = schedule.doers(&entry.task.id).take(MOST_PARTS_LISTED).map(line).collect();
+    let lines: String = schedule.doers(&entry.task.id).take(MAX_PARTS_LISTED).map(line).collect();
     format!("Done in {}.{lines}", text::count(parts.len(), "part"))
 }
 
 fn artifacts_of(entry: &Entry, schedule: &Schedule) -> Vec<String> {
     let own = entry.task.outputs.iter().filter(|_| entry.task.is_goal());
-    own.chain(schedule.doers(&entry.task.id).flat_map(|doer| &doer.task.outputs))
-        .take(10 * MOST_PARTS_LISTED)
+    own.chain(schedule.doers(&entry.task.id).flat_map(|part| &part.task.outputs))
+        .take(10 * MAX_PARTS_LISTED)
         .cloned()
         .collect()
 }

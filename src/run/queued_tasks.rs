@@ -13,11 +13,12 @@ use crate::event::{
 use crate::schedule::Schedule;
 
 /// Bounds how many tasks a run's tasks may add, since tasks that add tasks could go on without end.
-const MOST_ADDED_BY_TASKS: usize = 20;
+const MAX_ADDED_BY_TASKS: usize = 20;
 
 impl Run<'_> {
-    /// Makes a task of each new item that is addressed to an agent or pod, or declines it. Returns whether there were any.
-    pub(super) fn take_up_items(&mut self) -> Result<bool> {
+    /// Makes a task of each new item that is addressed to an agent or pod, or declines it.
+    /// Returns whether there were any such items.
+    pub(super) fn add_queued_tasks(&mut self) -> Result<bool> {
         let schedule = self.journal.schedule();
         let is_new = |item: &&Item| {
             item.state == ItemState::Task
@@ -27,15 +28,14 @@ impl Run<'_> {
         for item in &items {
             match task_for(item, self.journal.schedule(), &self.settings.agents) {
                 Ok(task) => self.record([RunEvent::TaskAdded { added: Arc::new(task) }.into()])?,
-                Err(refusal) => {
-                    let decline =
-                        Message::saying("block", ORCHESTRATOR, QUEUE, &refusal.to_string());
-                    self.post(decline.with("item", &item.id))?;
+                Err(error) => {
+                    let decline = Message::saying("block", ORCHESTRATOR, QUEUE, &error.to_string());
+                    self.send_mail(decline.with("item", &item.id))?;
                 }
             }
         }
         if !items.is_empty() {
-            self.welcome_tasks()?;
+            self.prepare_new_tasks()?;
         }
         Ok(!items.is_empty())
     }
@@ -67,37 +67,40 @@ pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Tas
     let defaults = defaults.unwrap_or_else(|| Task::new(id.clone(), action.clone()));
     let title = Some(item.subject.clone()).filter(|subject| !subject.is_empty());
     let mut task = Task { id, action, title, needs, agents: named, ..defaults };
-    let askers = [Some(&item.from), item.assigned_by.as_ref()].into_iter().flatten();
-    let askers: Vec<_> = askers.filter_map(|name| schedule.entry(&TaskId::new(name))).collect();
-    let Some(asker) = askers.last().map(|entry| &entry.task) else {
+    let requesters = [Some(&item.from), item.assigned_by.as_ref()].into_iter().flatten();
+    let requesters: Vec<_> =
+        requesters.filter_map(|name| schedule.entry(&TaskId::new(name))).collect();
+    let Some(requester) = requesters.last().map(|entry| &entry.task) else {
         task.verify.extend(item.verify.iter().cloned());
         return Ok(task);
     };
 
     let by_tasks = schedule.added().iter().filter(|added| added.parent.is_some()).count();
     ensure!(
-        by_tasks < MOST_ADDED_BY_TASKS,
-        "tasks have added {MOST_ADDED_BY_TASKS} tasks to this run, and only the user can add more"
+        by_tasks < MAX_ADDED_BY_TASKS,
+        "tasks have added {MAX_ADDED_BY_TASKS} tasks to this run, and only the user can add more"
     );
     ensure!(item.verify.is_empty(), "only the user can give an item its own `verify`");
     for agent in task.agents.iter().filter_map(|name| agents.get(name)) {
         ensure!(
-            agent.sandbox != SandboxMode::Off || asker.agents.contains(&agent.name),
+            agent.sandbox != SandboxMode::Off || requester.agents.contains(&agent.name),
             "agent `{}` is not confined, so only the user can give it a task",
             agent.name
         );
     }
-    for (own, inherited) in [(&mut task.protect, &asker.protect), (&mut task.locks, &asker.locks)] {
+    for (own, inherited) in
+        [(&mut task.protect, &requester.protect), (&mut task.locks, &requester.locks)]
+    {
         own.retain(|it| !inherited.contains(it));
         own.extend(inherited.iter().cloned());
     }
-    task.allow_secrets.retain(|glob| asker.allow_secrets.contains(glob));
+    task.allow_secrets.retain(|glob| requester.allow_secrets.contains(glob));
     Ok(Task {
-        writes: asker.writes.clone(),
-        within: asker.within.clone(),
-        changes: if asker.changes == Changes::None { Changes::None } else { task.changes },
-        review: asker.review.clone().or(task.review.clone()),
-        parent: Some(Parent::Queue(asker.id.clone())),
+        writes: requester.writes.clone(),
+        within: requester.within.clone(),
+        changes: if requester.changes == Changes::None { Changes::None } else { task.changes },
+        review: requester.review.clone().or(task.review.clone()),
+        parent: Some(Parent::Queue(requester.id.clone())),
         ..task
     })
 }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 
 use super::Journal;
-use super::rewritten_history::{Loss, reconcile};
+use super::rewritten_history::{LostCommits, reconcile};
 use crate::attempt::store_snapshot;
 use crate::event::{Event, Origin, RunEvent, RunId, Secrets, TaskEvent, Work};
 use crate::git::{BranchCommit, Repo, Worktree};
@@ -122,7 +122,7 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
             }
         }
         if !lost.is_empty() {
-            losses.push(Loss { entry, branch, lost });
+            losses.push(LostCommits { entry, branch, lost });
         }
     }
     let events = reconcile(repo, &run, &history, &losses).await?;
@@ -153,12 +153,12 @@ pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result
 /// Removes a run's worktrees, except any that holds the only copy of some work.
 pub async fn remove_worktrees(repo: &Repo, run: &RunId, schedule: &Schedule) -> Result<()> {
     let parent = Site::worktrees_of(repo, run)?;
-    let precious: HashSet<_> = schedule
+    let with_unsaved_work: HashSet<_> = schedule
         .every_entry()
         .filter_map(|entry| entry.progress.unsaved.as_ref()?.0.file_name())
         .collect();
     for worktree in Worktree::all_in(repo, &parent) {
-        if !worktree.path().file_name().is_some_and(|name| precious.contains(name)) {
+        if !worktree.path().file_name().is_some_and(|name| with_unsaved_work.contains(name)) {
             worktree.remove().await?;
         }
     }

@@ -14,7 +14,7 @@ use crate::git::{BranchCommit, Repo};
 use crate::schedule::Entry;
 
 /// The commits of one task that its branch no longer holds, oldest first.
-pub(super) struct Loss<'a> {
+pub(super) struct LostCommits<'a> {
     pub entry: &'a Entry,
     pub branch: String,
     pub lost: Vec<Oid>,
@@ -25,7 +25,7 @@ pub(super) async fn reconcile(
     repo: &Repo,
     run: &RunId,
     history: &[BranchCommit],
-    losses: &[Loss<'_>],
+    losses: &[LostCommits<'_>],
 ) -> Result<Vec<Event>> {
     if losses.is_empty() {
         return Ok(Vec::new());
@@ -40,17 +40,17 @@ pub(super) async fn reconcile(
     let old_tips = repo.independent(newest.iter()).await?;
 
     let mut events = Vec::new();
-    for Loss { entry, branch, lost } in losses {
+    for LostCommits { entry, branch, lost } in losses {
         let (task, known) = (&entry.task.id, &entry.progress.commits);
         let copies = by_trailer.get(task).into_iter().flatten().filter(|it| !known.contains(it));
         let copies: Vec<Oid> = copies.map(|&copy| copy.clone()).collect();
         let mut dropped = Vec::new();
         // With a copy for each commit, whatever differs in them is the person's own edit.
         if copies.len() < lost.len() {
-            let holders: Vec<_> =
+            let candidates: Vec<_> =
                 repo.branch_tip(branch).await?.into_iter().chain(copies.clone()).collect();
             for commit in lost {
-                if !lives_on(repo, commit, &old_tips, &holders).await? {
+                if !change_survives(repo, commit, &old_tips, &candidates).await? {
                     dropped.push(commit.clone());
                 }
             }
@@ -60,7 +60,7 @@ pub(super) async fn reconcile(
             let kept = known.iter().filter(|commit| !lost.contains(commit)).cloned();
             changes.push(TaskEvent::TaskRewritten { commits: kept.chain(copies).collect() });
         }
-        changes.extend(take_back(repo, run, entry, &dropped).await?);
+        changes.extend(restore_as_work(repo, run, entry, &dropped).await?);
         changes.extend(dropped.into_iter().map(|commit| TaskEvent::TaskUnlanded { commit }));
         events.extend(changes.into_iter().map(|event| Event::task(task, event)));
     }
@@ -69,15 +69,20 @@ pub(super) async fn reconcile(
 
 /// Whether one of `holders` has the change of `commit`: by itself, or together with all that came
 /// after it up to one of `old_tips`, as after a squash.
-async fn lives_on(repo: &Repo, commit: &Oid, old_tips: &[Oid], holders: &[Oid]) -> Result<bool> {
+async fn change_survives(
+    repo: &Repo,
+    commit: &Oid,
+    old_tips: &[Oid],
+    candidates: &[Oid],
+) -> Result<bool> {
     let Some(parent) = repo.first_parent(commit).await? else { return Ok(false) };
     for end in [commit].into_iter().chain(old_tips.iter().filter(|tip| *tip != commit)) {
         if !repo.is_ancestor(commit, end).await? {
             continue;
         }
-        for holder in holders {
-            let merged = repo.merge(&change(&parent, end), holder).await?;
-            if merged.conflicts.is_empty() && merged.tree == repo.tree_of(holder).await? {
+        for candidate in candidates {
+            let merged = repo.merge(&change(&parent, end), candidate).await?;
+            if merged.conflicts.is_empty() && merged.tree == repo.tree_of(candidate).await? {
                 return Ok(true);
             }
         }
@@ -87,7 +92,7 @@ async fn lives_on(repo: &Repo, commit: &Oid, old_tips: &[Oid], holders: &[Oid]) 
 
 /// Makes the task's work hold the changes of the `dropped` commits, below any that has yet to land.
 /// If those do not fit together, the task is done anew.
-async fn take_back(
+async fn restore_as_work(
     repo: &Repo,
     run: &RunId,
     entry: &Entry,

@@ -8,7 +8,12 @@ use crate::event::{Check, Event, Failure, FailureKind, Parent, Parts, Task, Task
 use crate::schedule::Schedule;
 
 /// The events for a task that has been split. The task fails if its parts' ids are taken, or there are too many.
-pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Parts) -> Vec<Event> {
+pub(super) fn split_events(
+    schedule: &Schedule,
+    task: &TaskId,
+    spec: String,
+    parts: &Parts,
+) -> Vec<Event> {
     let is_taken = |id: &TaskId| schedule.entry(id).is_some() || schedule.is_left_out(id);
     let fail = |message: String| {
         vec![Event::task(
@@ -21,10 +26,10 @@ pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Part
         Parts::Items(items) => {
             let group = &schedule.entry(task).expect("the task has just been split").task;
             let tasks = item_tasks(group, items, &schedule.plan().vars).unwrap_or_default();
-            if let Some(twin) = tasks.iter().find(|item| is_taken(&item.id)) {
+            if let Some(duplicate) = tasks.iter().find(|item| is_taken(&item.id)) {
                 return fail(format!(
                     "an item would become the task `{}`, which exists already",
-                    twin.id
+                    duplicate.id
                 ));
             }
             warning = items.is_empty().then(|| {
@@ -34,18 +39,18 @@ pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Part
         }
         Parts::Planned { tasks, .. } => {
             // An id of another goal's earlier plan would inherit that task's landing.
-            let is_anothers = |id: &TaskId| {
+            let belongs_to_other_goal = |id: &TaskId| {
                 schedule
                     .retired(id)
                     .is_some_and(|old| old.task.parent != Some(Parent::Goal(task.clone())))
             };
-            if tasks.iter().any(|part| is_taken(&part.id) || is_anothers(&part.id)) {
-                tasks.iter_mut().for_each(|part| put_under(task, part));
+            if tasks.iter().any(|part| is_taken(&part.id) || belongs_to_other_goal(&part.id)) {
+                tasks.iter_mut().for_each(|part| prefix_with_goal(task, part));
             }
-            if let Some(twin) = tasks.iter().find(|part| is_taken(&part.id)) {
+            if let Some(duplicate) = tasks.iter().find(|part| is_taken(&part.id)) {
                 return fail(format!(
                     "the planner wrote the task `{}`, which exists already",
-                    twin.id
+                    duplicate.id
                 ));
             }
             tasks.len()
@@ -62,15 +67,15 @@ pub(super) fn fit(schedule: &Schedule, task: &TaskId, spec: String, parts: &Part
         .collect()
 }
 
-fn put_under(goal: &TaskId, part: &mut Task) {
+fn prefix_with_goal(goal: &TaskId, part: &mut Task) {
     for id in part.needs.iter_mut().chain([&mut part.id]) {
         *id = TaskId::new(&format!("{goal}/{id}"));
     }
 }
 
 /// The events for a task that has failed. If it is a goal whose `verify` is red, its last part must fix that instead.
-pub(super) fn fail(schedule: &Schedule, task: &TaskId, failure: Failure) -> Vec<Event> {
-    let mending = || {
+pub(super) fn failure_events(schedule: &Schedule, task: &TaskId, failure: Failure) -> Vec<Event> {
+    let blame_last_part = || {
         let goal = schedule
             .entry(task)
             .filter(|goal| goal.parts.is_some() && failure.kind == FailureKind::Check)?;
@@ -86,7 +91,7 @@ pub(super) fn fail(schedule: &Schedule, task: &TaskId, failure: Failure) -> Vec<
         let blame = TaskEvent::TaskBlamed { failure: failure.clone(), check, has_landed: true };
         last.progress.may_retry(&last.task).then(|| Event::task(&last.task.id, blame))
     };
-    match mending() {
+    match blame_last_part() {
         Some(blame) => vec![blame, Event::task(task, TaskEvent::TaskInterrupted { failure: None })],
         None => vec![Event::task(task, TaskEvent::TaskFailed { failure })],
     }

@@ -18,13 +18,13 @@ pub struct Badge {
 }
 
 impl Run<'_> {
-    pub(super) fn badge_at(&self, temp: &Path) -> Option<Badge> {
-        self.badge_of(
+    pub(super) fn identity_by_temp_dir(&self, temp: &Path) -> Option<Badge> {
+        self.identity_of(
             self.seated.iter().find(|(_, seated)| seated.temp.as_deref() == Some(temp))?.0,
         )
     }
 
-    pub(super) fn badge_of(&self, task: &TaskId) -> Option<Badge> {
+    pub(super) fn identity_of(&self, task: &TaskId) -> Option<Badge> {
         let seated = self.seated.get(task)?;
         Some(Badge {
             run: self.journal.dir().id.clone(),

@@ -9,7 +9,7 @@ use crate::event::{Answer, Question, TaskId, Wait, text};
 use crate::schedule::{Expected, Phase};
 
 impl Run<'_> {
-    pub(super) fn put_question(
+    pub(super) fn ask_person(
         &mut self,
         question: Question,
         reply: oneshot::Sender<Answer>,
@@ -67,12 +67,13 @@ impl Run<'_> {
                 subject: text::spelled_out(&subject),
             };
             let expected = Expected { id: Some(request), text: None };
-            let order = match reporter.ask(question).await {
+            let control_request = match reporter.ask(question).await {
                 Answer::Allow => Order::Approve { task: id, expected },
                 Answer::Deny(message) => Order::Deny { task: id, expected, message },
                 Answer::NobodyAttached | Answer::TooLong => return,
             };
-            let _ = requests.send(Request::Order(order, None, oneshot::channel().0)).await;
+            let _ =
+                requests.send(Request::Order(control_request, None, oneshot::channel().0)).await;
         });
         if let Some(earlier) = self.prompts.insert((task.clone(), request), asking.abort_handle()) {
             earlier.abort();

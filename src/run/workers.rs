@@ -11,8 +11,8 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::jobs::Finished;
-use super::{Badge, Journal, Run, Seated, assignment};
+use super::jobs::JobResult;
+use super::{Badge, Journal, Run, SeatedTask, assignment};
 use crate::attempt::{self, Assignment, Surroundings};
 use crate::event::{
     AgentName, Duty, Event, Failure, FailureKind, Reporter, RunEvent, RunId, Stop, TaskEvent,
@@ -23,9 +23,9 @@ use crate::pool::{Seat, StandIn};
 use crate::remote::{Cluster, Ending, Lease, NoRoom, Operator, Terms};
 
 /// How long a resumed run waits to hear from a worker that held a lease.
-const ROLL_CALL: Duration = Duration::from_secs(3);
+const WORKER_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long it then waits for that worker's events and work.
-const RECALL: Duration = Duration::from_secs(60);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A run's connection to its workers.
 pub struct Workers {
@@ -34,24 +34,24 @@ pub struct Workers {
     terms: Terms,
     operator_for: Box<dyn Fn(Badge) -> Operator>,
     /// Limits how many of the workers' results are checked on this machine at once.
-    checks: Semaphore,
+    check_permits: Semaphore,
     /// Idle seats with no agent, in which those results are checked.
-    checkers: RefCell<HashMap<AgentName, Vec<Seat>>>,
+    check_seats: RefCell<HashMap<AgentName, Vec<Seat>>>,
     /// Jobs that each wait for a lost worker to come back with what it had.
-    latecomers: RefCell<JoinSet<()>>,
+    late_result_jobs: RefCell<JoinSet<()>>,
     /// The leases that were open when the run's last owner ended, and whose worker has not answered.
-    unheard: RefCell<Vec<Superseded>>,
+    unanswered_leases: RefCell<Vec<AbandonedLease>>,
     /// The agents that a task has asked for, and that no machine offered.
-    missed: RefCell<BTreeSet<AgentName>>,
+    missing_agents: RefCell<BTreeSet<AgentName>>,
 }
 
 /// A lease that the run has given up on, though its worker may still send results.
-struct Superseded {
+struct AbandonedLease {
     task: TaskId,
     lease: String,
     worker: String,
     /// How many of the worker's events are recorded already.
-    heard: usize,
+    recorded_events: usize,
 }
 
 impl Workers {
@@ -62,17 +62,17 @@ impl Workers {
         jobs: usize,
         operator_for: Box<dyn Fn(Badge) -> Operator>,
     ) -> Rc<Self> {
-        let (checkers, latecomers, unheard, missed) = Default::default();
+        let (check_seats, late_result_jobs, unanswered_leases, missing_agents) = Default::default();
         Rc::new(Self {
             cluster,
             repo,
             terms,
             operator_for,
-            checks: Semaphore::new(jobs),
-            checkers,
-            latecomers,
-            unheard,
-            missed,
+            check_permits: Semaphore::new(jobs),
+            check_seats,
+            late_result_jobs,
+            unanswered_leases,
+            missing_agents,
         })
     }
 
@@ -84,9 +84,9 @@ impl Workers {
             schedule.entries().filter_map(|entry| Some((entry, entry.progress.lease.as_ref()?)));
         let recalls = open.map(async |(entry, lease)| {
             let (task, duty) = (&entry.task.id, lease.duty);
-            let recalled = match self.cluster.hears_from(&lease.id, ROLL_CALL).await {
+            let recalled = match self.cluster.hears_from(&lease.id, WORKER_REPLY_TIMEOUT).await {
                 true => timeout(
-                    RECALL,
+                    RECOVERY_TIMEOUT,
                     self.cluster.take_back(lease, assignment(schedule, task, duty), &self.repo),
                 )
                 .await
@@ -99,12 +99,13 @@ impl Workers {
                 recalled => recalled.and_then(Result::ok),
             };
             let events = recalled.unwrap_or_else(|| {
-                let (lease, worker, heard) = (lease.id.clone(), lease.worker.clone(), lease.heard);
-                self.unheard.borrow_mut().push(Superseded {
+                let (lease, worker, recorded_events) =
+                    (lease.id.clone(), lease.worker.clone(), lease.heard);
+                self.unanswered_leases.borrow_mut().push(AbandonedLease {
                     task: task.clone(),
                     lease,
                     worker,
-                    heard,
+                    recorded_events,
                 });
                 Vec::new()
             });
@@ -116,33 +117,33 @@ impl Workers {
         recalled.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
-    pub(super) fn has_seat(&self, agent: &AgentName, is_here: bool) -> bool {
-        if !is_here && self.cluster.outlooks(agent).is_empty() {
-            self.missed.borrow_mut().insert(agent.clone());
+    pub(super) fn has_seat(&self, agent: &AgentName, is_local: bool) -> bool {
+        if !is_local && self.cluster.outlooks(agent).is_empty() {
+            self.missing_agents.borrow_mut().insert(agent.clone());
         }
         self.cluster.has_seat(agent)
     }
 
     pub async fn leave(&self) {
-        self.latecomers.take().shutdown().await;
-        self.checkers.take();
+        self.late_result_jobs.take().shutdown().await;
+        self.check_seats.take();
         self.cluster.leave().await;
     }
 
     /// Waits in the background for what the worker still has of a lease. That work is kept at a ref of its own, and
     /// never lands.
-    fn await_latecomer(
+    fn await_late_results(
         &self,
-        Superseded { task, lease, worker, heard }: Superseded,
+        AbandonedLease { task, lease, worker, recorded_events }: AbandonedLease,
         run: RunId,
         reporter: Reporter,
     ) {
         let cluster = self.cluster.clone();
         let repo = self.repo.clone();
-        let mut latecomers = self.latecomers.borrow_mut();
-        while latecomers.try_join_next().is_some() {}
-        latecomers.spawn_local(async move {
-            let events = cluster.recall(&lease, heard, &repo).await.unwrap_or_default();
+        let mut late_result_jobs = self.late_result_jobs.borrow_mut();
+        while late_result_jobs.try_join_next().is_some() {}
+        late_result_jobs.spawn_local(async move {
+            let events = cluster.recall(&lease, recorded_events, &repo).await.unwrap_or_default();
             for event in &events {
                 if let TaskEvent::UsageReported { usage, .. } = *event
                     && usage.cost_usd.is_none_or(|cost| cost >= 0.0)
@@ -166,18 +167,18 @@ impl Workers {
     }
 
     /// Runs an attempt on the worker that granted `lease`, and returns its outcome.
-    async fn carry_out(
+    async fn run_attempt(
         &self,
         lease: Lease,
         mut assignment: Assignment,
-        here: &Surroundings,
-        badge: Badge,
+        surroundings: &Surroundings,
+        identity: Badge,
         stand_in: StandIn,
     ) -> TaskEvent {
         let task = assignment.task.id.clone();
         let emit = async |assignment: &mut Assignment, event: TaskEvent| {
             assignment.progress.apply(&event);
-            here.reporter.emit(Event::task(&task, event)).await;
+            surroundings.reporter.emit(Event::task(&task, event)).await;
         };
         let base = match self.repo.join(&assignment.starts_from).await {
             Ok(base) => assignment.base.insert(base).clone(),
@@ -192,13 +193,19 @@ impl Workers {
         )
         .await;
         let ending = lease
-            .carry_out(&mut assignment, &self.terms, &self.repo, here, (self.operator_for)(badge))
+            .carry_out(
+                &mut assignment,
+                &self.terms,
+                &self.repo,
+                surroundings,
+                (self.operator_for)(identity),
+            )
             .await;
         drop(lease);
 
         let is_cut_short = match &ending {
             // In these two cases, the lease stays on record, so that the next owner recovers it.
-            Ending::Lost if here.stop.has_reached(Stop::Everything) => {
+            Ending::Lost if surroundings.stop.has_reached(Stop::Everything) => {
                 return TaskEvent::TaskInterrupted { failure: None };
             }
             Ending::Spoiled(failure) if failure.is_machines_fault() => {
@@ -207,15 +214,23 @@ impl Workers {
             ending => matches!(ending, Ending::Lost | Ending::Spoiled(_)),
         };
         if is_cut_short {
-            let heard = assignment.progress.lease.as_ref().map_or(0, |lease| lease.heard);
-            let superseded =
-                Superseded { task: task.clone(), lease: id, worker: worker.clone(), heard };
-            self.await_latecomer(superseded, assignment.run.clone(), here.reporter.clone());
+            let recorded_events = assignment.progress.lease.as_ref().map_or(0, |lease| lease.heard);
+            let abandoned = AbandonedLease {
+                task: task.clone(),
+                lease: id,
+                worker: worker.clone(),
+                recorded_events,
+            };
+            self.await_late_results(
+                abandoned,
+                assignment.run.clone(),
+                surroundings.reporter.clone(),
+            );
         }
         emit(&mut assignment, TaskEvent::LeaseEnded).await;
         match ending {
             Ending::Outcome(outcome) => outcome,
-            Ending::Claimed => self.confirm(&assignment, here, stand_in).await,
+            Ending::Claimed => self.verify_locally(&assignment, surroundings, stand_in).await,
             Ending::Lost => TaskEvent::TaskInterrupted {
                 failure: Some(Failure::new(
                     FailureKind::System,
@@ -236,20 +251,22 @@ impl Workers {
     }
 
     /// Audits and checks the work here, as if its turn had just ended. A finding goes back to its author.
-    async fn confirm(
+    async fn verify_locally(
         &self,
         assignment: &Assignment,
-        here: &Surroundings,
+        surroundings: &Surroundings,
         stand_in: StandIn,
     ) -> TaskEvent {
-        here.reporter.activity(&assignment.task.id, "checking the worker's result");
-        let Some(_turn) = here.stop.unless(Stop::Everything, self.checks.acquire()).await else {
+        surroundings.reporter.activity(&assignment.task.id, "checking the worker's result");
+        let Some(_permit) =
+            surroundings.stop.unless(Stop::Everything, self.check_permits.acquire()).await
+        else {
             return TaskEvent::TaskInterrupted { failure: None };
         };
-        let warm = self.checkers.borrow_mut().get_mut(stand_in.agent()).and_then(Vec::pop);
-        let mut seat = warm.unwrap_or_else(|| stand_in.seat());
-        let outcome = attempt::carry_out(assignment, &mut seat, here).await;
-        self.checkers.borrow_mut().entry(stand_in.agent().clone()).or_default().push(seat);
+        let idle = self.check_seats.borrow_mut().get_mut(stand_in.agent()).and_then(Vec::pop);
+        let mut seat = idle.unwrap_or_else(|| stand_in.seat());
+        let outcome = attempt::carry_out(assignment, &mut seat, surroundings).await;
+        self.check_seats.borrow_mut().entry(stand_in.agent().clone()).or_default().push(seat);
         outcome
     }
 }
@@ -269,9 +286,9 @@ impl Run<'_> {
             .session
             .as_ref()
             .filter(|session| session.agent == *agent && assignment.duty != Duty::Review);
-        let at_home =
+        let with_session =
             session.and_then(|session| cluster.lease(agent, Some(session.worker.as_ref()?)));
-        at_home
+        with_session
             .or_else(|| (!self.pool.has_seat(Some(agent))).then(|| cluster.lease(agent, None))?)
     }
 
@@ -279,7 +296,7 @@ impl Run<'_> {
     pub(super) fn recall_queued(&self) {
         let Some(workers) = &self.settings.workers else { return };
         for task in workers.cluster.queued() {
-            let Some(Seated { agent: Some(agent), stop, .. }) = self.seated.get(&task) else {
+            let Some(SeatedTask { agent: Some(agent), stop, .. }) = self.seated.get(&task) else {
                 continue;
             };
             if self.pool.has_seat(Some(agent)) || workers.cluster.has_free_seat(agent) {
@@ -288,32 +305,33 @@ impl Run<'_> {
         }
     }
 
-    pub(super) fn start_elsewhere(
+    pub(super) fn start_on_worker(
         &mut self,
         lease: Lease,
         assignment: Assignment,
-        here: Surroundings,
+        surroundings: Surroundings,
     ) {
         let workers = self.settings.workers.clone().expect("a lease comes from the workers");
         let task = assignment.task.id.clone();
         let stand_in = self.pool.stand_in(&lease.agent, &self.settings.agents);
-        let badge = self.badge_of(&task).expect("the task is seated");
+        let identity = self.identity_of(&task).expect("the task is seated");
         self.jobs.spawn_local(async move {
-            let outcome = workers.carry_out(lease, assignment, &here, badge, stand_in).await;
-            Finished::Attempt { task, seat: None, outcome }
+            let outcome =
+                workers.run_attempt(lease, assignment, &surroundings, identity, stand_in).await;
+            JobResult::Attempt { task, seat: None, outcome }
         });
     }
 
     /// Records the cluster's warnings and the agents that no worker offers, and starts to wait for unanswered leases.
-    pub(super) fn heed_workers(&mut self) -> Result<()> {
+    pub(super) fn record_worker_changes(&mut self) -> Result<()> {
         let Some(workers) = self.settings.workers.clone() else { return Ok(()) };
-        for lease in workers.unheard.take() {
-            workers.await_latecomer(lease, self.journal.dir().id.clone(), self.reporter.clone());
+        for lease in workers.unanswered_leases.take() {
+            workers.await_late_results(lease, self.journal.dir().id.clone(), self.reporter.clone());
         }
-        let mut agents = workers.missed.borrow().clone();
+        let mut agents = workers.missing_agents.borrow().clone();
         agents.retain(|agent| workers.cluster.outlooks(agent).is_empty());
-        if workers.missed.replace(agents.clone()).len() > agents.len() {
-            self.starved_since = None;
+        if workers.missing_agents.replace(agents.clone()).len() > agents.len() {
+            self.no_agent_since = None;
         }
         let awaited = (agents != *self.journal.schedule().awaited_agents())
             .then(|| RunEvent::AgentsAwaited { agents }.into());

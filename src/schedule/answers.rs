@@ -59,16 +59,16 @@ impl Entry {
                 bail!(
                     "task `{task}` has {} open requests\n{}\nhint: name one with `--request ID`",
                     open.len(),
-                    listing(&open)
+                    format_requests(&open)
                 );
             }
             return Ok(open.pop());
         }
-        let is_meant = |request: &OpenRequest| {
+        let is_expected = |request: &OpenRequest| {
             expected.id.is_none_or(|id| request.id == Some(id))
                 && expected.text.as_ref().is_none_or(|text| request.text == *text)
         };
-        match open.iter().position(is_meant) {
+        match open.iter().position(is_expected) {
             Some(position) => Ok(Some(open.swap_remove(position))),
             None => Err(StaleAnswer { task: task.clone(), open }.into()),
         }
@@ -99,7 +99,7 @@ impl Entry {
     }
 }
 
-fn listing(requests: &[OpenRequest]) -> String {
+fn format_requests(requests: &[OpenRequest]) -> String {
     let line = |request: &OpenRequest| {
         Some(format!("  request {}: {}", request.id?, request.text_with_margin()))
     };
@@ -109,7 +109,7 @@ fn listing(requests: &[OpenRequest]) -> String {
 impl fmt::Display for StaleAnswer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "task `{}` no longer asks that", self.task)?;
-        match listing(&self.open) {
+        match format_requests(&self.open) {
             open if open.is_empty() => Ok(()),
             open => write!(out, "\nhint: it now asks:\n{open}"),
         }

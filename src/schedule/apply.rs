@@ -2,15 +2,15 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::next_command::LONGEST_FAILURE_STREAK;
-use super::task_entry::Moment;
+use super::next_command::MAX_FAILURE_STREAK;
+use super::task_entry::LogicalTime;
 use super::{Delivery, FinalCheck, OpenRequest, Phase, RequestKind, Schedule};
 use crate::event::{
     CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,
     flaky_warning, text,
 };
 
-const MOST_WARNINGS: usize = 50;
+const MAX_WARNINGS: usize = 50;
 
 impl Schedule {
     /// Updates the state for one event. Events must be applied in the order of their sequence numbers.
@@ -23,9 +23,9 @@ impl Schedule {
         let previous = self.latest_event_at.replace(record.at);
         let had_no_owner = matches!(record.event, Event::Run(RunEvent::RunResumed { .. }));
         if let Some(previous) = previous.filter(|_| !had_no_owner && self.ending.is_none()) {
-            self.pass(record.at.duration_since(previous).try_into().unwrap_or_default());
+            self.advance_clock(record.at.duration_since(previous).try_into().unwrap_or_default());
         }
-        self.time_event(&record.event);
+        self.update_timing(&record.event);
         if had_no_owner {
             self.owned_since = record.seq;
         }
@@ -34,7 +34,7 @@ impl Schedule {
             Event::Task { task, event } => {
                 if let Some(&node) = self.nodes.get(task) {
                     self.apply_to_task(node, event, record.seq);
-                } else if let Some(entry) = self.retired.get_mut(task) {
+                } else if let Some(entry) = self.removed.get_mut(task) {
                     entry.progress.apply(event);
                     if matches!(event, TaskEvent::TaskUnlanded { .. } | TaskEvent::WorkLost { .. })
                     {
@@ -58,7 +58,7 @@ impl Schedule {
                 self.plan_file.clone_from(plan_file);
                 if let Some(options) = options {
                     self.run_options.clone_from(options);
-                    self.checks.reload();
+                    self.check_index.reload();
                 }
                 self.rebuild();
             }
@@ -67,7 +67,7 @@ impl Schedule {
                 // An approval was for the items as they were.
                 self.graph
                     .node_weights_mut()
-                    .for_each(|entry| entry.may_start &= entry.task.for_each.is_none());
+                    .for_each(|entry| entry.is_start_approved &= entry.task.for_each.is_none());
                 self.splits.retain(|_, (_, parts)| !matches!(**parts, Parts::Items(_)));
                 self.rebuild();
             }
@@ -76,13 +76,15 @@ impl Schedule {
                 for node in self.queues.waiting.clone() {
                     if self.graph[node].waits_for == Some(Wait::Signal(name.clone())) {
                         self.move_to(node, Phase::Pending);
-                        self.wake(node);
+                        self.advance_if_needs_met(node);
                     }
                 }
             }
-            RunEvent::MailPosted { inbox, message, voice } => self.receive(inbox, message, *voice),
+            RunEvent::MailPosted { inbox, message, voice } => {
+                self.apply_mail(inbox, message, *voice)
+            }
             RunEvent::TaskAdded { added } => {
-                self.added.push(added.clone());
+                self.added_tasks.push(added.clone());
                 self.rebuild();
             }
             RunEvent::OrderGiven { by, order, .. } if order == "run" => {
@@ -92,7 +94,7 @@ impl Schedule {
             RunEvent::SeatsAwaited { drained, .. } => self.drained_agents.clone_from(drained),
             RunEvent::RunDelivered { status } => self.delivered = Some(*status),
             RunEvent::Warning { text } => self.warn(text.clone()),
-            RunEvent::BranchChecked { result, .. } => self.note_result(result),
+            RunEvent::BranchChecked { result, .. } => self.warn_about_check(result),
             RunEvent::LandingStarted { tasks } => {
                 for task in tasks {
                     self.move_to(self.nodes[task], Phase::Landing);
@@ -121,7 +123,7 @@ impl Schedule {
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         let entry = &mut self.graph[node];
-        let was_mending = entry.progress.is_mending || entry.progress.is_following_up;
+        let was_fixing = entry.progress.is_mending || entry.progress.is_following_up;
         let had_landed = entry.progress.has_landed;
         entry.progress.apply(event);
         let question_id = match event {
@@ -144,13 +146,13 @@ impl Schedule {
                 (Phase::Pending, None)
             }
             TaskEvent::RaceStarted => (self.start_race(node), None),
-            TaskEvent::RaceWon { entrant } => (self.crown(node, self.nodes[entrant]), None),
+            TaskEvent::RaceWon { entrant } => (self.adopt_winner(node, self.nodes[entrant]), None),
             TaskEvent::TaskWaiting { r#for } => {
                 entry.waits_for = Some(r#for.clone());
                 (Phase::Waiting, None)
             }
             TaskEvent::TaskApproved => {
-                entry.may_start = true;
+                entry.is_start_approved = true;
                 if entry.phase == Phase::Waiting {
                     self.move_to(node, Phase::Pending);
                 }
@@ -158,16 +160,16 @@ impl Schedule {
                 return if self.graph[node].task.has_parts() {
                     self.rebuild()
                 } else {
-                    self.wake_if_pending(node)
+                    self.advance_if_pending(node)
                 };
             }
             TaskEvent::TaskChecked { .. } => {
                 let phase = if entry.awaits_review() { Phase::Pending } else { Phase::Checked };
-                self.count_outcome(node, false);
+                self.update_failure_streak(node, false);
                 (phase, None)
             }
             TaskEvent::CheckFaulted(fault) => {
-                self.checks.report(&entry.task, fault);
+                self.check_index.report(&entry.task, fault);
                 (Phase::Pending, None)
             }
             TaskEvent::ReviewFinished { objection: None, .. } => (Phase::Checked, None),
@@ -186,7 +188,7 @@ impl Schedule {
             TaskEvent::TaskReopened { .. } => {
                 entry.progress.start_over();
                 entry.reopen();
-                self.unsettle_dependants(node);
+                self.reset_dependants(node);
                 (Phase::Pending, None)
             }
             TaskEvent::TaskWoken => {
@@ -195,41 +197,42 @@ impl Schedule {
                 (Phase::Pending, None)
             }
             TaskEvent::TaskLanded { commit, spec, position } => {
-                let moment = position.map_or((seq, 0), |position| (self.owned_since, position + 1));
+                let logical_time =
+                    position.map_or((seq, 0), |position| (self.owned_since, position + 1));
                 (self.final_check, self.delivered) = (FinalCheck::Due, None);
-                self.checks.clear_for(&entry.task);
+                self.check_index.clear_for(&entry.task);
                 let in_place = self.plan.workspace.shared && entry.phase == Phase::Landing;
                 // A fix for a red final check, or a follow-up, is no reason to redo the tasks that came after.
-                if (commit.is_some() || in_place) && !was_mending {
-                    entry.changed_at = moment;
+                if (commit.is_some() || in_place) && !was_fixing {
+                    entry.changed_at = logical_time;
                 }
-                let is_news = commit.is_some()
+                let should_deliver = commit.is_some()
                     || !(had_landed || self.plan.deliver.per_task || entry.task.has_parts());
-                if is_news && !self.plan.deliver.on_task.is_empty() {
+                if should_deliver && !self.plan.deliver.on_task.is_empty() {
                     entry.delivery = Delivery::Due;
                 }
                 let is_current = *spec == entry.task.spec();
-                self.note_done(node, moment);
-                self.count_outcome(node, false);
+                self.mark_done(node, logical_time);
+                self.update_failure_streak(node, false);
                 let entry = &mut self.graph[node];
                 // Mail came while it was landing, or before its landing was found on the branch.
                 let has_mail = (entry.phase == Phase::Landing || position.is_some())
                     && entry.can_hear()
                     && entry.progress.post.needs_a_turn();
                 if !is_current {
-                    entry.outdate();
+                    entry.mark_outdated();
                 } else if has_mail {
                     entry.follow_up();
                 }
                 (if is_current && !has_mail { Phase::Done } else { Phase::Pending }, None)
             }
             TaskEvent::TaskKept => {
-                self.note_done(node, (seq, 0));
+                self.mark_done(node, (seq, 0));
                 (Phase::Done, None)
             }
             TaskEvent::TaskFailed { failure } => {
-                entry.may_start &= failure.kind != FailureKind::Review;
-                self.count_outcome(node, true);
+                entry.is_start_approved &= failure.kind != FailureKind::Review;
+                self.update_failure_streak(node, true);
                 (Phase::Failed, Some(failure.to_string()))
             }
             TaskEvent::TaskBlocked { question } => (Phase::Blocked, Some(question.clone())),
@@ -245,7 +248,7 @@ impl Schedule {
                 self.reopen_run();
                 (Phase::Pending, None)
             }
-            _ => return self.take_note(node, event),
+            _ => return self.apply_within_phase(node, event),
         };
         let entry = &mut self.graph[node];
         entry.open_permissions.clear();
@@ -255,21 +258,21 @@ impl Schedule {
             entry.busy += self.elapsed - seated_at;
         }
         entry.seated_at = matches!(phase, Phase::Working | Phase::Racing).then_some(self.elapsed);
-        let is_revived = entry.phase.is_dead_end() && !phase.is_dead_end();
+        let is_restarted = entry.phase.is_dead_end() && !phase.is_dead_end();
         self.move_to(node, phase);
-        if is_revived {
-            self.revive_dependants(node);
+        if is_restarted {
+            self.unskip_dependants(node);
         }
         if matches!(event, TaskEvent::TaskSplit { .. }) {
             self.rebuild();
         } else {
-            self.wake_if_pending(node);
-            self.heed_mail(node);
+            self.advance_if_pending(node);
+            self.reopen_for_mail(node);
         }
     }
 
     /// Applies an event that leaves a task in its phase.
-    fn take_note(&mut self, node: NodeIndex, event: &TaskEvent) {
+    fn apply_within_phase(&mut self, node: NodeIndex, event: &TaskEvent) {
         let entry = &mut self.graph[node];
         match event {
             TaskEvent::PermissionAsked { request, kind, subject } => {
@@ -283,7 +286,7 @@ impl Schedule {
                 entry.open_permissions.retain(|open| open.id.is_some())
             }
             TaskEvent::TurnEnded { .. } => entry.open_permissions.clear(),
-            TaskEvent::CheckFinished(result) => self.note_result(result),
+            TaskEvent::CheckFinished(result) => self.warn_about_check(result),
             TaskEvent::UsageReported { usage, .. } | TaskEvent::LateUsageReported { usage } => {
                 self.usage += *usage;
                 if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
@@ -327,12 +330,12 @@ impl Schedule {
     }
 
     fn warn(&mut self, warning: String) {
-        if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }
 
-    fn note_result(&mut self, result: &CheckResult) {
+    fn warn_about_check(&mut self, result: &CheckResult) {
         if !result.known_failures.is_empty() {
             self.warn(format!(
                 "these tests fail, as they did before, and did not count in `{}`: {}",
@@ -352,8 +355,8 @@ impl Schedule {
         self.final_check = FinalCheck::Due;
         self.warnings.clear();
         self.failure_streaks.clear();
-        self.checks.resume(retry);
-        for entry in self.graph.node_weights_mut().chain(self.retired.values_mut()) {
+        self.check_index.resume(retry);
+        for entry in self.graph.node_weights_mut().chain(self.removed.values_mut()) {
             if let Some(seated_at) = entry.seated_at.take() {
                 entry.busy += self.elapsed - seated_at;
             }
@@ -380,7 +383,7 @@ impl Schedule {
             };
         }
         self.rebuild();
-        self.graph.node_indices().for_each(|node| self.heed_mail(node));
+        self.graph.node_indices().for_each(|node| self.reopen_for_mail(node));
     }
 
     /// Marks a run that has ended as paused, because it has work to do again.
@@ -391,23 +394,25 @@ impl Schedule {
     }
 
     /// Makes the tasks that were skipped because of this one wait for it again.
-    fn revive_dependants(&mut self, node: NodeIndex) {
+    fn unskip_dependants(&mut self, node: NodeIndex) {
         let mut unvisited = vec![node];
         while let Some(node) = unvisited.pop() {
             for dependant in self.graph.neighbors(node).collect::<Vec<_>>() {
-                self.queues.settled.remove(&dependant);
-                if self.graph[dependant].phase == Phase::Skipped && !self.is_doomed(dependant) {
+                self.queues.seatless.remove(&dependant);
+                if self.graph[dependant].phase == Phase::Skipped
+                    && !self.has_unsuccessful_need(dependant)
+                {
                     self.graph[dependant].error = None;
                     self.move_to(dependant, Phase::Pending);
                     unvisited.push(dependant);
                 }
-                self.wake_if_pending(dependant);
+                self.advance_if_pending(dependant);
             }
         }
     }
 
     /// Makes the tasks that built on this one pending, so that they are reconsidered once it has landed again.
-    fn unsettle_dependants(&mut self, node: NodeIndex) {
+    fn reset_dependants(&mut self, node: NodeIndex) {
         let mut unvisited = vec![node];
         while let Some(node) = unvisited.pop() {
             let built_on =
@@ -420,23 +425,23 @@ impl Schedule {
     }
 
     /// Notes that a task is done, with or without a commit.
-    fn note_done(&mut self, node: NodeIndex, moment: Moment) {
+    fn mark_done(&mut self, node: NodeIndex, logical_time: LogicalTime) {
         let parts = self.graph[node].parts.iter().flatten().filter_map(|part| self.entry(part));
         let parts_changed_at = parts.map(|part| part.changed_at).max();
         let entry = &mut self.graph[node];
         entry.changed_at = parts_changed_at.unwrap_or(entry.changed_at);
-        entry.landed_at = Some(moment);
+        entry.landed_at = Some(logical_time);
         entry.needs_recheck = false;
     }
 
     /// Updates the failure streak of an item's group. Ten items in a row that fail for the first time suggest that the
     /// prompt or the check is wrong, not the items.
-    fn count_outcome(&mut self, node: NodeIndex, failed: bool) {
+    fn update_failure_streak(&mut self, node: NodeIndex, failed: bool) {
         let entry = &mut self.graph[node];
         let is_first = failed && !std::mem::replace(&mut entry.has_ever_failed, true);
         if let Some(group) = entry.task.group() {
             let streak = self.failure_streaks.entry(group.clone()).or_default();
-            if *streak < LONGEST_FAILURE_STREAK {
+            if *streak < MAX_FAILURE_STREAK {
                 *streak = if failed { *streak + u32::from(is_first) } else { 0 };
             }
         }

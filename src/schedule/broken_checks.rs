@@ -25,19 +25,19 @@ pub(super) struct CheckIndex {
     shared: BTreeSet<CheckKey>,
     /// The most widely shared checks.
     guarded: Vec<Check>,
-    faults: BTreeMap<CheckKey, Reports>,
+    faults: BTreeMap<CheckKey, FaultReports>,
     /// The checks that had a fault, and that `resume --retry` leaves to the tasks to fix.
     to_retry: BTreeSet<CheckKey>,
 }
 
 /// The latest fault of a check, and all the tasks that have reported one.
 #[derive(Serialize, Deserialize)]
-struct Reports {
+struct FaultReports {
     latest: CheckFault,
     tasks: BTreeSet<TaskId>,
 }
 
-impl Reports {
+impl FaultReports {
     fn is_broken(&self) -> bool {
         self.latest.cause == FaultCause::CannotRun || self.tasks.len() > 1
     }
@@ -50,7 +50,7 @@ impl CheckIndex {
         }
         let mut tasks = self.faults.remove(&fault.check).map(|it| it.tasks).unwrap_or_default();
         tasks.insert(task.public_id().clone());
-        self.faults.insert(fault.check.clone(), Reports { latest: fault.clone(), tasks });
+        self.faults.insert(fault.check.clone(), FaultReports { latest: fault.clone(), tasks });
     }
 
     /// Forgets the faults of a task's checks. The task has landed, so they can pass.
@@ -81,14 +81,15 @@ impl Schedule {
             }
         }
         let is_shared = |(_, (count, _)): &(&CheckKey, &(usize, _))| *count > 1;
-        self.checks.shared = uses.iter().filter(is_shared).map(|(key, _)| key.clone()).collect();
+        self.check_index.shared =
+            uses.iter().filter(is_shared).map(|(key, _)| key.clone()).collect();
 
         let mut ranked = Vec::from_iter(uses);
         ranked.sort_by_key(|(key, (count, node))| (usize::MAX - count, *node, key.clone()));
         let check = |(key, (_, node)): (CheckKey, (usize, NodeIndex))| {
             self.graph[node].task.checks().find(|check| check.key() == key)
         };
-        self.checks.guarded =
+        self.check_index.guarded =
             ranked.into_iter().take(MAX_GUARDED_CHECKS).filter_map(check).collect();
     }
 
@@ -101,15 +102,15 @@ impl Schedule {
                 || !(task.approve || !task.wait_for.is_empty() || !task.locks.is_empty())
         };
         let owner = |check: &Check| self.entry(check.owner.as_ref()?);
-        self.checks.guarded.iter().filter(move |check| owner(check).is_some_and(may_run_now))
+        self.check_index.guarded.iter().filter(move |check| owner(check).is_some_and(may_run_now))
     }
 
     /// For each of a task's checks, whether it is shared or has had a fault. That decides how a failure is handled.
     pub fn check_standings(&self, task: &Task) -> Vec<(CheckKey, CheckStanding)> {
-        let standing = |key: &CheckKey| match self.checks.faults.get(key) {
-            _ if self.checks.to_retry.contains(key) => CheckStanding::ToMend,
+        let standing = |key: &CheckKey| match self.check_index.faults.get(key) {
+            _ if self.check_index.to_retry.contains(key) => CheckStanding::ToMend,
             Some(reports) if reports.tasks.contains(task.public_id()) => CheckStanding::Reported,
-            _ if self.checks.shared.contains(key) => CheckStanding::Shared,
+            _ if self.check_index.shared.contains(key) => CheckStanding::Shared,
             _ => CheckStanding::Alone,
         };
         task.check_keys().map(|key| (key.clone(), standing(&key))).collect()
@@ -119,18 +120,20 @@ impl Schedule {
     pub(super) fn is_held_by_a_check(&self, entry: &Entry) -> bool {
         self.faults_of(entry).any(|reports| {
             reports.is_broken()
-                || (reports.tasks.contains(entry.task.public_id()) && self.may_be_tried(reports))
+                || (reports.tasks.contains(entry.task.public_id())
+                    && self.can_another_task_try(reports))
         })
     }
 
-    fn faults_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Reports> {
+    fn faults_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a FaultReports> {
         let runs_checks = matches!(entry.duty, Duty::Work | Duty::Recheck);
-        let keys = (runs_checks && !self.checks.faults.is_empty()).then(|| entry.task.check_keys());
-        keys.into_iter().flatten().filter_map(|key| self.checks.faults.get(&key))
+        let keys =
+            (runs_checks && !self.check_index.faults.is_empty()).then(|| entry.task.check_keys());
+        keys.into_iter().flatten().filter_map(|key| self.check_index.faults.get(&key))
     }
 
     /// Whether a task that has reported no fault is on its way to landing with this check, or can start.
-    fn may_be_tried(&self, reports: &Reports) -> bool {
+    fn can_another_task_try(&self, reports: &FaultReports) -> bool {
         let ready = self.queues.ready.values().flatten().map(|(_, node)| node);
         self.queues
             .working
@@ -141,7 +144,7 @@ impl Schedule {
             .any(|&node| {
                 let other = &self.graph[node];
                 let is_held =
-                    |it: &Reports| it.is_broken() || it.tasks.contains(other.task.public_id());
+                    |it: &FaultReports| it.is_broken() || it.tasks.contains(other.task.public_id());
                 self.faults_of(other).any(|it| it.latest.check == reports.latest.check)
                     && !self.faults_of(other).any(is_held)
                     && (other.phase.is_active() || self.is_free_to_start(node))
@@ -150,27 +153,27 @@ impl Schedule {
 
     /// Describes each broken check that keeps the run from finishing.
     pub fn broken_checks(&self) -> Vec<String> {
-        let is_waited_for = |reports: &&Reports| {
+        let is_waited_for = |reports: &&FaultReports| {
             let mut faults = self.ready().flat_map(|entry| self.faults_of(entry));
             reports.is_broken() && faults.any(|it| it.latest.check == reports.latest.check)
         };
-        let of_tasks = self.checks.faults.values().filter(is_waited_for).map(|reports| {
-            let lead = match reports.latest.cause {
+        let of_tasks = self.check_index.faults.values().filter(is_waited_for).map(|reports| {
+            let summary = match reports.latest.cause {
                 FaultCause::CannotRun => "a check cannot run".into(),
                 FaultCause::RedOnBase | FaultCause::RedOnOldBase => format!(
                     "a check fails for {} just as it does without their work",
                     text::list(&reports.tasks, 5)
                 ),
             };
-            (lead, &reports.latest.failure)
+            (summary, &reports.latest.failure)
         });
         let of_merge = match &self.final_check {
             FinalCheck::Broken { failure } => Some(("the final check cannot run".into(), failure)),
             _ => None,
         };
-        let describe = |(lead, failure): (String, &Failure)| {
+        let describe = |(summary, failure): (String, &Failure)| {
             let evidence = text::prefix_lines("| ", &text::abridge(&failure.detail, 1000));
-            format!("{lead}: {}\n{evidence}", failure.message).trim_end().to_owned()
+            format!("{summary}: {}\n{evidence}", failure.message).trim_end().to_owned()
         };
         of_tasks.chain(of_merge).map(describe).collect()
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use petgraph::graph::NodeIndex;
 
-use super::{Entry, Phase, Queues, Schedule};
+use super::{Entry, Phase, Schedule, TaskQueues};
 use crate::config::{adopt_planned, item_tasks};
 use crate::event::{Parts, Task, TaskId};
 
@@ -15,18 +15,18 @@ impl Schedule {
     /// Builds the graph and its queues anew. Tasks that were in it before keep their progress.
     pub(super) fn rebuild(&mut self) {
         let (earlier, _) = mem::take(&mut self.graph).into_nodes_edges();
-        self.retired
+        self.removed
             .extend(earlier.into_iter().map(|node| (node.weight.task.id.clone(), node.weight)));
-        (self.queues, self.left_out) = (Queues::default(), 0);
+        (self.queues, self.left_out) = (TaskQueues::default(), 0);
         self.nodes.clear();
 
         let plan = self.plan.clone();
-        let written: HashSet<_> = plan.tasks.iter().map(|task| &task.id).collect();
+        let planned_ids: HashSet<_> = plan.tasks.iter().map(|task| &task.id).collect();
         let mut incomplete = HashSet::new();
-        let added = self.added.clone();
-        let added = added.iter().filter(|task| !written.contains(&task.id));
+        let added_tasks = self.added_tasks.clone();
+        let added_tasks = added_tasks.iter().filter(|task| !planned_ids.contains(&task.id));
         for (task, is_added) in
-            plan.tasks.iter().map(|it| (it, false)).chain(added.map(|it| (it, true)))
+            plan.tasks.iter().map(|it| (it, false)).chain(added_tasks.map(|it| (it, true)))
         {
             // A task that needs a group cut short by `--limit` is left for the run that does the rest of the group.
             if task.needs.iter().any(|need| incomplete.contains(need)) {
@@ -43,7 +43,7 @@ impl Schedule {
                 continue;
             }
             let is_free =
-                |part: &Task| !written.contains(&part.id) && !self.nodes.contains_key(&part.id);
+                |part: &Task| !planned_ids.contains(&part.id) && !self.nodes.contains_key(&part.id);
             let mut parts = self.parts_of(task).filter(|parts| parts.iter().all(is_free));
             if let Some((parts, sample)) =
                 parts.as_mut().zip(plan.sample).filter(|_| task.for_each.is_some())
@@ -60,19 +60,20 @@ impl Schedule {
 
         self.authors = self.entries().flat_map(|entry| &entry.task.agents).cloned().collect();
         self.index_checks();
-        self.measure_paths();
+        self.compute_remaining_paths();
         for node in self.graph.node_indices() {
-            self.index(node, true);
+            self.update_queues(node, true);
         }
         for node in self.graph.node_indices() {
-            self.wake_if_pending(node);
+            self.advance_if_pending(node);
         }
     }
 
     /// The parts of a group or goal. `None` until it has been split, and again once an edit has outdated the split.
     fn parts_of(&self, task: &Task) -> Option<Vec<Task>> {
-        let is_approved = |entry: &Entry| entry.may_start && entry.task.spec() == task.spec();
-        if task.approve && !self.retired.get(&task.id).is_some_and(is_approved) {
+        let is_approved =
+            |entry: &Entry| entry.is_start_approved && entry.task.spec() == task.spec();
+        if task.approve && !self.removed.get(&task.id).is_some_and(is_approved) {
             return None;
         }
         let (_, parts) =
@@ -97,7 +98,7 @@ impl Schedule {
 
     /// Adds a task to the graph. If it was there before, its entry is reused and checked for what has changed.
     fn add(&mut self, task: Arc<Task>, parts: Option<Vec<TaskId>>) -> NodeIndex {
-        let mut entry = self.retired.remove(&task.id).unwrap_or_else(|| Entry::new(task.clone()));
+        let mut entry = self.removed.remove(&task.id).unwrap_or_else(|| Entry::new(task.clone()));
         // An entrant is started by its race, not by its needs.
         let needs =
             task.needs.iter().filter(|_| task.races_for().is_none()).chain(parts.iter().flatten());
@@ -107,13 +108,13 @@ impl Schedule {
 
         // An entrant gets its work from its race, and one that has failed stays out until the next race.
         let has_ended_its_race = task.races_for().is_some() && entry.phase.is_over();
-        if entry.task != task && !has_ended_its_race && entry.edit(&task) {
-            entry.may_start &= entry.task.spec() == task.spec();
+        if entry.task != task && !has_ended_its_race && entry.apply_edit(&task) {
+            entry.is_start_approved &= entry.task.spec() == task.spec();
             entry.question_id = None;
             entry.phase = Phase::Pending;
         }
         if entry.parts.is_some() && entry.parts != parts {
-            entry.outdate();
+            entry.mark_outdated();
             entry.phase = Phase::Pending;
         }
         let is_outdated = entry

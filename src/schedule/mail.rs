@@ -11,51 +11,51 @@ use crate::event::{
 };
 
 /// How many of the chat's notes are kept. As many of its decisions are kept besides.
-const MOST_REMARKS: usize = 15;
+const MAX_CHAT_MESSAGES: usize = 15;
 
 impl Schedule {
     /// Adds a message to the queue, the chat or a task's mailbox. Each entrant of a running race gets a copy.
-    pub(super) fn receive(&mut self, inbox: &str, message: &Message, voice: Voice) {
+    pub(super) fn apply_mail(&mut self, inbox: &str, message: &Message, voice: Voice) {
         match inbox {
             QUEUE => return self.queue.apply(message),
-            CHAT => return self.note_remark(message),
+            CHAT => return self.add_to_chat(message),
             _ => {}
         }
         let id = TaskId::new(inbox);
-        let letter = || Letter {
+        let received = || Letter {
             message: Arc::new(message.abridged(Post::LONGEST_BODY)),
             is_from_task: voice == Voice::Mail && self.entry(&TaskId::new(&message.from)).is_some(),
             is_returned: false,
             voice,
         };
         let Some(&node) = self.nodes.get(&id) else {
-            let letter = self.retired.contains_key(&id).then(letter);
-            return self.retired.get_mut(&id).into_iter().zip(letter).for_each(deposit);
+            let received = self.removed.contains_key(&id).then(received);
+            return self.removed.get_mut(&id).into_iter().zip(received).for_each(add_unread);
         };
-        let (letter, entry) = (letter(), &self.graph[node]);
+        let (received, entry) = (received(), &self.graph[node]);
         let entrants = entry.entrants.iter().filter(|_| entry.phase == Phase::Racing);
         for node in entrants.map(|entrant| self.nodes[entrant]).chain([node]).collect::<Vec<_>>() {
-            deposit((&mut self.graph[node], letter.clone()));
-            self.heed_mail(node);
+            add_unread((&mut self.graph[node], received.clone()));
+            self.reopen_for_mail(node);
         }
     }
 
     /// Sends a task back to its agent if it has mail that needs a turn, and no turn is running or coming.
-    pub(super) fn heed_mail(&mut self, node: NodeIndex) {
+    pub(super) fn reopen_for_mail(&mut self, node: NodeIndex) {
         let entry = &mut self.graph[node];
         if entry.must_return_mail() {
             self.queues.undeliverable.insert(node);
         }
-        let post = &entry.progress.post;
+        let mailbox = &entry.progress.post;
         let stage = match entry.phase {
             _ if !entry.can_hear() || entry.task.races_for().is_some() => return,
             // A broadcast is not an answer to the task's question.
-            Phase::Blocked if post.pressing().any(|it| it.message.r#type != "broadcast") => {
+            Phase::Blocked if mailbox.pressing().any(|it| it.message.r#type != "broadcast") => {
                 Stage::NewAttempt
             }
-            Phase::Checked if post.needs_a_turn() => Stage::Mail,
+            Phase::Checked if mailbox.needs_a_turn() => Stage::Mail,
             Phase::Pending | Phase::Ready | Phase::Waiting
-                if entry.awaits_review() && post.needs_a_turn() =>
+                if entry.awaits_review() && mailbox.needs_a_turn() =>
             {
                 Stage::Mail
             }
@@ -63,38 +63,38 @@ impl Schedule {
         };
         (entry.progress.stage, entry.progress.is_checked, entry.error) = (stage, false, None);
         self.move_to(node, Phase::Pending);
-        self.wake_if_pending(node);
+        self.advance_if_pending(node);
     }
 
     /// The next event that returns undeliverable mail, if a task has any.
-    pub(super) fn return_mail(&self) -> Option<Event> {
+    pub(super) fn next_returned_mail(&self) -> Option<Event> {
         let entry = &self.graph[*self.queues.undeliverable.first()?];
-        let ids = entry.progress.post.unanswered().map(|letter| letter.message.id.clone());
+        let ids = entry.progress.post.unanswered().map(|received| received.message.id.clone());
         let reason = entry.deafness().unwrap_or_default();
         Some(Event::task(&entry.task.id, TaskEvent::MailReturned { ids: ids.collect(), reason }))
     }
 
     /// The chat's latest notes and decisions, oldest first.
     pub fn remarks(&self) -> &[Arc<Message>] {
-        &self.remarks
+        &self.recent_chat
     }
 
     pub fn queue(&self) -> &Queue {
         &self.queue
     }
 
-    fn note_remark(&mut self, message: &Message) {
-        self.remarks.push(Arc::new(message.abridged(1000)));
-        let is_same_kind = |remark: &Arc<Message>| remark.is_notice() == message.is_notice();
-        if self.remarks.iter().filter(|remark| is_same_kind(remark)).count() > MOST_REMARKS {
-            let oldest = self.remarks.iter().position(is_same_kind);
-            self.remarks.remove(oldest.unwrap_or(0));
+    fn add_to_chat(&mut self, message: &Message) {
+        self.recent_chat.push(Arc::new(message.abridged(1000)));
+        let is_same_kind = |kept: &Arc<Message>| kept.is_notice() == message.is_notice();
+        if self.recent_chat.iter().filter(|kept| is_same_kind(kept)).count() > MAX_CHAT_MESSAGES {
+            let oldest = self.recent_chat.iter().position(is_same_kind);
+            self.recent_chat.remove(oldest.unwrap_or(0));
         }
     }
 }
 
-fn deposit((entry, letter): (&mut Entry, Letter)) {
-    entry.progress.post.unread.push(letter);
+fn add_unread((entry, received): (&mut Entry, Letter)) {
+    entry.progress.post.unread.push(received);
 }
 
 impl Entry {
@@ -105,7 +105,7 @@ impl Entry {
 
     /// Why mail cannot reach this task. `None` if it can.
     pub fn deafness(&self) -> Option<String> {
-        let why = match self.phase {
+        let reason = match self.phase {
             Phase::Done => "is done",
             Phase::Failed => "has failed",
             Phase::Skipped => "was skipped",
@@ -115,7 +115,7 @@ impl Entry {
             _ if self.task.is_command() && self.task.for_each.is_none() => return None,
             _ => "has no agent of its own; write to its parts",
         };
-        Some(format!("task `{}` {why}", self.task.id))
+        Some(format!("task `{}` {reason}", self.task.id))
     }
 
     pub(super) fn must_return_mail(&self) -> bool {

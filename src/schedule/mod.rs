@@ -54,19 +54,19 @@ pub struct Schedule {
     plan_file: PathBuf,
     /// The options that `orchestrate run` was given along with the plan file.
     run_options: Vec<String>,
-    checks: broken_checks::CheckIndex,
+    check_index: broken_checks::CheckIndex,
     /// An edge leads from a task to one that needs it. Node order is the plan's: needs come first.
     graph: DiGraph<Entry, ()>,
     nodes: HashMap<TaskId, NodeIndex>,
     /// What each group or goal was split into, and the spec that it had then.
     splits: HashMap<TaskId, (String, Arc<Parts>)>,
     /// Tasks that the plan no longer has. They may come back, with all that they have done.
-    retired: HashMap<TaskId, Entry>,
+    removed: HashMap<TaskId, Entry>,
     /// The tasks that were made from items of the run's queue.
-    added: Vec<Arc<Task>>,
+    added_tasks: Vec<Arc<Task>>,
     queue: Queue,
     /// The latest notes and decisions in the run's chat.
-    remarks: Vec<Arc<Message>>,
+    recent_chat: Vec<Arc<Message>>,
     started_by: Option<String>,
     /// How many tasks `--limit` leaves for a later run.
     left_out: usize,
@@ -80,7 +80,7 @@ pub struct Schedule {
     failure_streaks: BTreeMap<TaskId, u32>,
     /// The status for which `on_finish` has run, if nothing has landed since.
     delivered: Option<RunStatus>,
-    queues: Queues,
+    queues: TaskQueues,
     final_check: FinalCheck,
     halt: Option<Halt>,
     ending: Option<(RunStatus, Option<String>)>,
@@ -88,9 +88,9 @@ pub struct Schedule {
     usage: Usage,
     /// How long the run has had an owner, counted up to its latest event.
     elapsed: Duration,
-    timing: timing::Timing,
+    timing: timing::RunTiming,
     #[serde(skip)]
-    expected: priority::Durations,
+    expected_durations: priority::TaskDurations,
     /// The sequence number of the event with which the run got its present owner.
     owned_since: u64,
     latest_event_at: Option<Timestamp>,
@@ -98,7 +98,7 @@ pub struct Schedule {
 
 /// Indexes of the tasks by phase, so that no decision has to scan the graph. [`Schedule::move_to`] keeps them current.
 #[derive(Default, Serialize, Deserialize)]
-struct Queues {
+struct TaskQueues {
     /// One queue for each list of agents, longest remaining path first.
     #[serde(with = "map_as_pairs")]
     ready: BTreeMap<Vec<AgentName>, BTreeSet<(Reverse<u64>, NodeIndex)>>,
@@ -118,7 +118,7 @@ struct Queues {
     /// Tasks with mail whose senders must be told that it will not arrive.
     undeliverable: BTreeSet<NodeIndex>,
     /// Pending tasks whose next step needs no seat: they are skipped, kept as they landed, or wait.
-    settled: BTreeSet<NodeIndex>,
+    seatless: BTreeSet<NodeIndex>,
 }
 
 /// The state of the final check, which runs on the branch's tip once nothing else is left to do.

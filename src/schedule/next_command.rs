@@ -3,14 +3,14 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::priority::MOST_COMPARED;
+use super::priority::MAX_COMPARED_TASKS;
 use super::{Delivery, FinalCheck, Phase, Schedule};
 use crate::event::{AgentName, Duty, Event, Halt, RunEvent, RunStatus, TaskEvent, TaskId, text};
 
 /// Bounds how many good tasks wait while a red batch is bisected.
-const LARGEST_BATCH: usize = 64;
+const MAX_LANDING_BATCH: usize = 64;
 /// A group pauses when this many of its items in a row fail for the first time.
-pub(super) const LONGEST_FAILURE_STREAK: u32 = 10;
+pub(super) const MAX_FAILURE_STREAK: u32 = 10;
 
 /// What the scheduler tells the dispatcher to do.
 #[derive(Debug)]
@@ -48,8 +48,10 @@ impl Schedule {
         if self.ending.is_some() {
             return None;
         }
-        if let Some(event) =
-            self.settle().or_else(|| self.judge_races()).or_else(|| self.return_mail())
+        if let Some(event) = self
+            .next_event_without_seat()
+            .or_else(|| self.next_race_event())
+            .or_else(|| self.next_returned_mail())
         {
             return Some(Command::Record(event));
         }
@@ -60,28 +62,30 @@ impl Schedule {
             || is_delivering
             || matches!(self.final_check, FinalCheck::Running);
         if let Some(halt) = &self.halt {
-            return (!busy).then(|| self.wind_down(halt));
+            return (!busy).then(|| self.next_while_halting(halt));
         }
         let spent = self.spent_budget();
-        let start = || spent.is_none().then(|| self.start(has_seat)).flatten();
+        let start = || spent.is_none().then(|| self.next_start(has_seat)).flatten();
         let deliver = || {
             Some(Command::Deliver {
                 task: deliveries.next().filter(|_| !is_delivering)?.task.id.clone(),
             })
         };
-        if let Some(command) = start().or_else(|| self.land()).or_else(deliver) {
+        if let Some(command) = start().or_else(|| self.next_landing()).or_else(deliver) {
             return Some(command);
         }
         if busy {
             None
-        } else if self.start(|_| true).is_some() {
-            Some(spent.map_or(Command::AwaitAgents, |reason| finish(RunStatus::Paused, reason)))
+        } else if self.next_start(|_| true).is_some() {
+            Some(
+                spent.map_or(Command::AwaitAgents, |reason| finish_with(RunStatus::Paused, reason)),
+            )
         } else if is_attached && !self.queues.waiting.is_empty() {
             None
         } else if self.tip_is_unchecked() {
             Some(Command::CheckTip)
         } else {
-            Some(self.conclude())
+            Some(self.finish_run())
         }
     }
 
@@ -96,31 +100,32 @@ impl Schedule {
         Some(format!("the budget is used up: {spent}; raise `{key}` under [budget] in the plan"))
     }
 
-    fn settle(&self) -> Option<Event> {
-        let &node = self.queues.settled.first()?;
-        let event = self.settlement(node).unwrap_or(TaskEvent::TaskInterrupted { failure: None });
+    fn next_event_without_seat(&self) -> Option<Event> {
+        let &node = self.queues.seatless.first()?;
+        let event =
+            self.event_without_seat(node).unwrap_or(TaskEvent::TaskInterrupted { failure: None });
         Some(Event::task(&self.graph[node].task.id, event))
     }
 
     /// The command that starts the ready task with the highest priority, among those that can have a seat.
-    fn start(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<Command> {
+    fn next_start(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<Command> {
         let candidates = self.queues.ready.iter().filter_map(|(agents, queue)| {
             // The pool counts each refusal as demand for a seat, so it is asked only if a task is ready.
             queue.first()?;
-            let free = agents.iter().find(|agent| has_seat(Some(agent)));
-            if free.is_none() && !(agents.is_empty() && has_seat(None)) {
+            let free_agent = agents.iter().find(|agent| has_seat(Some(agent)));
+            if free_agent.is_none() && !(agents.is_empty() && has_seat(None)) {
                 return None;
             }
-            let mut startable = queue.iter().filter(|&&(_, node)| self.is_unhindered(node));
+            let mut startable = queue.iter().filter(|&&(_, node)| self.needs_only_a_seat(node));
             let first = startable.next()?;
             // A likely conflict changes the order, and never leaves a seat idle.
-            let mut nearest = [first].into_iter().chain(startable).take(MOST_COMPARED);
-            let apart = nearest.find(|&&(_, node)| !self.is_crowded(node));
-            Some((apart.is_none(), *apart.unwrap_or(first), free))
+            let mut top_ranked = [first].into_iter().chain(startable).take(MAX_COMPARED_TASKS);
+            let non_overlapping = top_ranked.find(|&&(_, node)| !self.overlaps_unlanded_work(node));
+            Some((non_overlapping.is_none(), *non_overlapping.unwrap_or(first), free_agent))
         });
-        let (_, (_, node), free) = candidates.min()?;
+        let (_, (_, node), free_agent) = candidates.min()?;
         let entry = &self.graph[node];
-        if entry.is_due_to_race() {
+        if entry.should_race() {
             return Some(Command::Record(Event::task(&entry.task.id, TaskEvent::RaceStarted)));
         }
         // The agent that has the task's session is chosen over the plan's order of preference.
@@ -134,13 +139,13 @@ impl Schedule {
             .filter(|author| self.agents_for(entry).contains(author) && has_seat(Some(author)));
         Some(Command::Start {
             task: entry.task.id.clone(),
-            agent: author.or(free).cloned(),
+            agent: author.or(free_agent).cloned(),
             duty: entry.duty,
         })
     }
 
     /// Whether a ready task lacks nothing but a seat.
-    pub(super) fn is_unhindered(&self, node: NodeIndex) -> bool {
+    pub(super) fn needs_only_a_seat(&self, node: NodeIndex) -> bool {
         self.is_free_to_start(node) && !self.is_held_by_a_check(&self.graph[node])
     }
 
@@ -156,8 +161,8 @@ impl Schedule {
         };
         let progress = &entry.progress;
         let needs_locks = !matches!(entry.duty, Duty::List | Duty::Plan);
-        let hindrances = [
-            progress.is_repairing() && self.claimed(&progress.conflicts),
+        let obstacles = [
+            progress.is_repairing() && self.is_claimed_by_repair(&progress.conflicts),
             // The tip must not move once such a repair has started.
             progress.repairs_alone() && !self.queues.landing.is_empty(),
             needs_locks && entry.task.locks.iter().any(is_locked),
@@ -166,32 +171,32 @@ impl Schedule {
                 .group()
                 .is_some_and(|group| self.paused_groups().any(|paused| paused == group)),
         ];
-        !hindrances.contains(&true)
+        !obstacles.contains(&true)
     }
 
     fn paused_groups(&self) -> impl Iterator<Item = &TaskId> {
         self.failure_streaks
             .iter()
-            .filter(|(_, streak)| **streak >= LONGEST_FAILURE_STREAK)
+            .filter(|(_, streak)| **streak >= MAX_FAILURE_STREAK)
             .map(|(group, _)| group)
     }
 
-    fn land(&self) -> Option<Command> {
+    fn next_landing(&self) -> Option<Command> {
         if !self.queues.landing.is_empty() || matches!(self.final_check, FinalCheck::Running) {
             return None;
         }
         let may_land = |node: &&NodeIndex| {
             let receipt = self.graph[**node].progress.receipt.as_ref();
             self.queues.resolving.contains(node)
-                || !receipt.is_some_and(|receipt| self.claimed(&receipt.files))
+                || !receipt.is_some_and(|receipt| self.is_claimed_by_repair(&receipt.files))
         };
-        let batch = self.queues.checked.iter().filter(may_land).take(LARGEST_BATCH);
+        let batch = self.queues.checked.iter().filter(may_land).take(MAX_LANDING_BATCH);
         let tasks: Vec<_> = batch.map(|&node| self.graph[node].task.id.clone()).collect();
         (!tasks.is_empty()).then_some(Command::Land { tasks })
     }
 
     /// Whether a repair that is under way has a claim on one of `files`, or on everything.
-    fn claimed(&self, files: &[String]) -> bool {
+    fn is_claimed_by_repair(&self, files: &[String]) -> bool {
         let mut repairs = self.queues.resolving.iter().map(|&node| &self.graph[node].progress);
         repairs.any(|repair| {
             repair.repairs_alone() || repair.conflicts.iter().any(|claim| files.contains(claim))
@@ -204,7 +209,7 @@ impl Schedule {
     }
 
     /// The next step of a run that has been told to halt, and has no job running.
-    fn wind_down(&self, halt: &Halt) -> Command {
+    fn next_while_halting(&self, halt: &Halt) -> Command {
         let unfinished = || self.entries().filter(|entry| !entry.phase.is_over());
         match halt {
             Halt::Cancel => {
@@ -214,22 +219,22 @@ impl Schedule {
                     Some(entry) => {
                         Command::Record(Event::task(&entry.task.id, TaskEvent::TaskCancelled))
                     }
-                    None => finish(RunStatus::Cancelled, "the run was cancelled".into()),
+                    None => finish_with(RunStatus::Cancelled, "the run was cancelled".into()),
                 }
             }
             _ if unfinished().next().is_none()
                 && !self.tip_is_unchecked()
                 && self.queues.deliveries.is_empty() =>
             {
-                self.conclude()
+                self.finish_run()
             }
-            Halt::Pause { reason } => finish(RunStatus::Paused, reason.clone()),
-            Halt::Signal { .. } => finish(RunStatus::Paused, "the run was interrupted".into()),
+            Halt::Pause { reason } => finish_with(RunStatus::Paused, reason.clone()),
+            Halt::Signal { .. } => finish_with(RunStatus::Paused, "the run was interrupted".into()),
         }
     }
 
     /// Chooses the status and the reason with which a run ends when it has nothing left to do.
-    fn conclude(&self) -> Command {
+    fn finish_run(&self) -> Command {
         let tasks = || self.entries().filter(|entry| entry.task.races_for().is_none());
         let in_phase = |phase, verb: &str| {
             let count = tasks().filter(|entry| entry.phase == phase).count();
@@ -239,11 +244,11 @@ impl Schedule {
             |group: &&TaskId| self.ready().any(|entry| entry.task.group() == Some(group));
         let groups = self.paused_groups().filter(holds_items).map(|group| {
             format!(
-                "{LONGEST_FAILURE_STREAK} items of `{group}` failed in a row, \
+                "{MAX_FAILURE_STREAK} items of `{group}` failed in a row, \
                  so the rest were not started; check its prompt and `verify`"
             )
         });
-        let people = [
+        let waiting_on_people = [
             in_phase(Phase::Blocked, "blocked on a question"),
             in_phase(Phase::Waiting, "waiting"),
         ];
@@ -251,18 +256,18 @@ impl Schedule {
             .broken_checks()
             .into_iter()
             .chain(groups)
-            .chain(people.into_iter().flatten())
+            .chain(waiting_on_people.into_iter().flatten())
             .collect();
         let tip_is_red = matches!(self.final_check, FinalCheck::Finished { failure: Some(_), .. });
         let is_undelivered = tasks().any(|entry| entry.delivery == Delivery::Failed);
         if !pauses.is_empty() {
-            finish(RunStatus::Paused, pauses.join("\n"))
+            finish_with(RunStatus::Paused, pauses.join("\n"))
         } else if let Some(reason) = in_phase(Phase::Failed, "failed")
             .or_else(|| in_phase(Phase::Cancelled, "cancelled"))
             .or_else(|| tip_is_red.then(|| "the final check failed".to_owned()))
             .or_else(|| is_undelivered.then(|| "`on_task` failed".to_owned()))
         {
-            finish(RunStatus::Failed, reason)
+            finish_with(RunStatus::Failed, reason)
         } else {
             assert!(tasks().all(|entry| entry.phase == Phase::Done), "a task was left behind");
             Command::Record(RunEvent::RunFinished { status: RunStatus::Done, reason: None }.into())
@@ -270,7 +275,7 @@ impl Schedule {
     }
 }
 
-fn finish(status: RunStatus, reason: String) -> Command {
+fn finish_with(status: RunStatus, reason: String) -> Command {
     Command::Record(RunEvent::RunFinished { status, reason: Some(reason) }.into())
 }
 

@@ -11,58 +11,58 @@ use crate::config::may_overlap;
 use crate::event::{Duty, TaskId};
 
 /// Bounds how many ready tasks, and how many tasks in progress, are compared for each start.
-pub(super) const MOST_COMPARED: usize = 32;
+pub(super) const MAX_COMPARED_TASKS: usize = 32;
 
 /// How long each task held a seat, the last time that it was done.
-pub type Durations = HashMap<TaskId, Duration>;
+pub type TaskDurations = HashMap<TaskId, Duration>;
 
 impl Schedule {
     /// Sets how long each task is expected to take. That affects only which task starts first, and each start is
     /// recorded, so a replay does not need it.
-    pub fn expect(&mut self, durations: Durations) {
-        self.expected = durations;
+    pub fn expect(&mut self, durations: TaskDurations) {
+        self.expected_durations = durations;
         let is_ready = |node: &NodeIndex| self.graph[*node].phase == Phase::Ready;
         let ready: Vec<_> = self.graph.node_indices().filter(is_ready).collect();
-        ready.iter().for_each(|&node| self.index(node, false));
-        self.measure_paths();
-        ready.iter().for_each(|&node| self.index(node, true));
+        ready.iter().for_each(|&node| self.update_queues(node, false));
+        self.compute_remaining_paths();
+        ready.iter().for_each(|&node| self.update_queues(node, true));
     }
 
     /// The durations that the next run of this plan should expect.
-    pub fn durations(&self) -> Durations {
+    pub fn durations(&self) -> TaskDurations {
         let duration = |entry: &Entry| {
             let measured =
                 Some(entry.busy).filter(|it| entry.phase == Phase::Done && !it.is_zero());
             let id = &entry.task.id;
-            Some((id.clone(), measured.or(self.expected.get(id).copied())?))
+            Some((id.clone(), measured.or(self.expected_durations.get(id).copied())?))
         };
         self.entries().filter(|entry| entry.is_visible()).filter_map(duration).collect()
     }
 
     /// Computes each task's `remaining_path`. A task with no known duration is assumed to take the average.
-    pub(super) fn measure_paths(&mut self) {
+    pub(super) fn compute_remaining_paths(&mut self) {
         let millis = |duration: &Duration| duration.as_millis().clamp(1, u32::MAX.into()) as u64;
-        let total: u64 = self.expected.values().map(millis).sum();
-        let average = total.checked_div(self.expected.len() as u64).unwrap_or(1);
+        let total: u64 = self.expected_durations.values().map(millis).sum();
+        let average = total.checked_div(self.expected_durations.len() as u64).unwrap_or(1);
         for node in self.graph.node_indices().rev() {
             let task = &self.graph[node].task;
             let race = task.races_for().map(|task| self.graph[self.nodes[task]].remaining_path);
-            let own = self.expected.get(&task.id).map_or(average, millis);
-            let onward = self.graph.neighbors(node).map(|next| self.graph[next].remaining_path);
-            self.graph[node].remaining_path = race.unwrap_or(own + onward.max().unwrap_or(0));
+            let own = self.expected_durations.get(&task.id).map_or(average, millis);
+            let after = self.graph.neighbors(node).map(|next| self.graph[next].remaining_path);
+            self.graph[node].remaining_path = race.unwrap_or(own + after.max().unwrap_or(0));
         }
     }
 
     /// Whether a task's `writes` overlap those of another whose work has yet to land.
     /// A task with no `writes` does not say where it works, so it overlaps with none.
-    pub(super) fn is_crowded(&self, node: NodeIndex) -> bool {
+    pub(super) fn overlaps_unlanded_work(&self, node: NodeIndex) -> bool {
         let entry = &self.graph[node];
         let Some(own) = entry.task.writes.as_ref().filter(|_| entry.duty == Duty::Work) else {
             return false;
         };
         let queues = &self.queues;
-        let in_hand = queues.working.iter().chain(&queues.landing).chain(&queues.checked);
-        let others = in_hand.take(MOST_COMPARED).map(|&other| &self.graph[other].task);
+        let in_progress = queues.working.iter().chain(&queues.landing).chain(&queues.checked);
+        let others = in_progress.take(MAX_COMPARED_TASKS).map(|&other| &self.graph[other].task);
         others
             .filter(|other| other.public_id() != entry.task.public_id())
             .flat_map(|other| other.writes.iter().flatten())

@@ -39,7 +39,7 @@ impl Schedule {
 
     /// All tasks, including those that the plan no longer has.
     pub fn every_entry(&self) -> impl Iterator<Item = &Entry> {
-        self.entries().chain(self.retired.values())
+        self.entries().chain(self.removed.values())
     }
 
     /// The task itself, or its parts if it has been split.
@@ -50,7 +50,7 @@ impl Schedule {
 
     /// A task that was in the graph once, and that the plan no longer has.
     pub fn retired(&self, task: &TaskId) -> Option<&Entry> {
-        self.retired.get(task)
+        self.removed.get(task)
     }
 
     /// Whether the plan has this task, and `--limit` keeps it out of the graph.
@@ -80,7 +80,7 @@ impl Schedule {
 
     /// The tasks that were made from items of the run's queue.
     pub fn added(&self) -> &[Arc<Task>] {
-        &self.added
+        &self.added_tasks
     }
 
     pub fn started_by(&self) -> Option<&str> {
@@ -164,7 +164,7 @@ impl Schedule {
     /// The ready tasks that lack nothing but a seat.
     pub fn starved(&self) -> impl Iterator<Item = &Entry> {
         let nodes = self.queues.ready.values().flatten().map(|&(_, node)| node);
-        nodes.filter(|&node| self.is_unhindered(node)).map(|node| &self.graph[node])
+        nodes.filter(|&node| self.needs_only_a_seat(node)).map(|node| &self.graph[node])
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &Entry> {

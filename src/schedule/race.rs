@@ -27,7 +27,7 @@ pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
 
 impl Entry {
     /// Whether the task's next job is run as a race. What follows a race, such as a repair, is for the winner alone.
-    pub(super) fn is_due_to_race(&self) -> bool {
+    pub(super) fn should_race(&self) -> bool {
         !self.entrants.is_empty()
             && self.duty == Duty::Work
             && self.progress.work.is_none()
@@ -54,10 +54,10 @@ impl Schedule {
     }
 
     /// The next event that decides a race, or cancels an entrant that has lost.
-    pub(super) fn judge_races(&self) -> Option<Event> {
+    pub(super) fn next_race_event(&self) -> Option<Event> {
         self.queues.racing.iter().map(|&node| &self.graph[node]).find_map(|entry| {
             let event = match entry.phase {
-                Phase::Racing => self.judge_race(entry)?,
+                Phase::Racing => self.race_outcome(entry)?,
                 // A loser that holds a seat is stopped by the dispatcher instead, so that its work is saved.
                 phase if phase != Phase::Working && self.has_lost(entry) => {
                     TaskEvent::TaskCancelled
@@ -68,7 +68,7 @@ impl Schedule {
         })
     }
 
-    fn judge_race(&self, race: &Entry) -> Option<TaskEvent> {
+    fn race_outcome(&self, race: &Entry) -> Option<TaskEvent> {
         let entrants: Vec<_> =
             race.entrants.iter().filter_map(|entrant| self.entry(entrant)).collect();
         let in_phase = |phase| entrants.iter().find(|entrant| entrant.phase == phase);
@@ -125,7 +125,7 @@ impl Schedule {
     }
 
     /// Gives the task its winner's progress. Returns the phase that the task moves to.
-    pub(super) fn crown(&mut self, node: NodeIndex, winner: NodeIndex) -> Phase {
+    pub(super) fn adopt_winner(&mut self, node: NodeIndex, winner: NodeIndex) -> Phase {
         self.move_to(winner, Phase::Done);
         let won = Progress::clone(&self.graph[winner].progress);
         let race = &mut self.graph[node];

@@ -29,9 +29,9 @@ pub struct Entry {
     /// The expected length of the longest path from this task to the end.
     pub(super) remaining_path: u64,
     /// When the task landed, if it landed with the definition that it has now.
-    pub(super) landed_at: Option<Moment>,
+    pub(super) landed_at: Option<LogicalTime>,
     /// When the task last changed what its dependants build on.
-    pub(super) changed_at: Moment,
+    pub(super) changed_at: LogicalTime,
     /// The tasks that this group or goal was split into. `None` until it is split.
     pub parts: Option<Vec<TaskId>>,
     /// The copies of this task that compete in its race, one for each agent.
@@ -47,7 +47,7 @@ pub struct Entry {
     /// The id of the approval, review or question that the task waits on, or is about to wait on again.
     pub question_id: Option<RequestId>,
     pub delivery: Delivery,
-    pub(super) may_start: bool,
+    pub(super) is_start_approved: bool,
     pub(super) holds_locks: bool,
     /// Whether the task had landed, and only its checks must run again.
     pub(super) needs_recheck: bool,
@@ -56,7 +56,7 @@ pub struct Entry {
 
 /// Orders landings. The first number is an event's sequence number. Landings that are adopted from the branch all
 /// count as made when the run got its owner, and the second number orders those among themselves.
-pub(super) type Moment = (u64, usize);
+pub(super) type LogicalTime = (u64, usize);
 
 /// The state of a task's `on_task` hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl Entry {
             open_permissions: Vec::new(),
             question_id: None,
             delivery: Delivery::NotDue,
-            may_start: false,
+            is_start_approved: false,
             holds_locks: false,
             needs_recheck: false,
             has_ever_failed: false,
@@ -122,7 +122,7 @@ impl Entry {
     }
 
     /// Handles an edit of the task's definition. Returns whether the task must be scheduled again.
-    pub(super) fn edit(&mut self, task: &Task) -> bool {
+    pub(super) fn apply_edit(&mut self, task: &Task) -> bool {
         let is_new_spec = self.task.spec() != task.spec();
         let is_landed = self.landed_at.is_some() || self.needs_recheck;
         let only_checks = self.task.differs_only_in_checks(task) && !task.has_parts();
@@ -130,7 +130,7 @@ impl Entry {
             return true;
         }
         if is_new_spec {
-            self.outdate();
+            self.mark_outdated();
             // A new `prove` needs the work separate from its base, and the branch's tip has them merged.
             self.needs_recheck |= only_checks && is_landed && self.task.prove == task.prove;
         }
@@ -146,7 +146,7 @@ impl Entry {
 
     /// Reopens the task because it, or what it builds on, has changed. A group's landed item is only checked again,
     /// so that tuning the prompt for a few items does not pay for all of them again.
-    pub(super) fn outdate(&mut self) {
+    pub(super) fn mark_outdated(&mut self) {
         let is_landed_item =
             self.task.group().is_some() && (self.landed_at.is_some() || self.needs_recheck);
         self.reopen();

@@ -25,7 +25,7 @@ fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
 
 /// Stands in for the dispatcher, the pool and the merge queue. It keeps its own account of what has landed.
 #[derive(Default)]
-struct World {
+struct Simulation {
     schedule: Schedule,
     record: Vec<Record>,
     /// The time of the next event.
@@ -41,12 +41,13 @@ struct World {
     locks: HashMap<String, TaskId>,
 }
 
-impl World {
+impl Simulation {
     fn new(tasks: Vec<Task>, jobs: usize) -> Self {
-        let mut world = Self { jobs, ..Self::default() };
-        world.emit(RunEvent::RunStarted(Origin { run: RunId::numbered("test", 1), git: None }));
-        world.load(tasks);
-        world
+        let mut simulation = Self { jobs, ..Self::default() };
+        simulation
+            .emit(RunEvent::RunStarted(Origin { run: RunId::numbered("test", 1), git: None }));
+        simulation.load(tasks);
+        simulation
     }
 
     fn load(&mut self, tasks: Vec<Task>) {
@@ -87,7 +88,7 @@ impl World {
     }
 
     /// Gives a waiting task what it waits for, or a blocked one its answer, if there is one.
-    fn a_person_acts(&mut self, rng: &mut Rng) -> bool {
+    fn answer_one_request(&mut self, rng: &mut Rng) -> bool {
         let is_open = |entry: &&Entry| {
             entry.is_visible() && matches!(entry.phase, Phase::Waiting | Phase::Blocked)
         };
@@ -113,7 +114,7 @@ impl World {
             && agent.and_then(|name| self.seats.get(name)).is_none_or(|seats| in_use < *seats)
     }
 
-    fn obey(&mut self) {
+    fn run_commands(&mut self) {
         while let Some(command) = self.schedule.next(|agent| self.has_seat(agent), false) {
             // A person may approve some work during the final check; it lands after that.
             if self.checking_tip && matches!(command, Command::Land { .. }) {
@@ -184,7 +185,7 @@ impl World {
     /// Lets everything pass, in the order that it started. The tasks in `idle` change nothing.
     fn succeed(&mut self, idle: &[&str]) {
         loop {
-            self.obey();
+            self.run_commands();
             if let Some(task) = self.landing.pop() {
                 self.land(&task, !idle.contains(&task.as_str()));
             } else if !self.working.is_empty() {
@@ -198,7 +199,7 @@ impl World {
         }
     }
 
-    fn something_happens(&mut self, rng: &mut Rng) {
+    fn apply_random_event(&mut self, rng: &mut Rng) {
         let failure = Failure::new(FailureKind::Check, "red");
         let file = |rng: &mut Rng| vec![rng.u8(..2).to_string()];
         self.second += 1;
@@ -209,10 +210,10 @@ impl World {
             (self.working, self.landing, self.checking_tip) = (vec![], vec![], false);
             self.emit(RunEvent::RunResumed { retry: rng.bool() });
         } else if rng.u8(..10) == 0 {
-            self.a_person_acts(rng);
+            self.answer_one_request(rng);
         } else if rng.u8(..20) == 0 {
-            let setbacks = self.schedule.entries().filter(|entry| self.schedule.may_retry(entry));
-            if let Some(entry) = rng.choice(setbacks.collect::<Vec<_>>()) {
+            let retryable = self.schedule.entries().filter(|entry| self.schedule.may_retry(entry));
+            if let Some(entry) = rng.choice(retryable.collect::<Vec<_>>()) {
                 self.emit(Event::task(&entry.task.id, TaskEvent::TaskRetried));
             }
         } else if self.checking_tip {
@@ -317,64 +318,64 @@ fn verdict(rng: &mut Rng) -> TaskEvent {
 }
 
 /// Randomly makes a task a group or a race, or gives it a review, locks or waits.
-fn vary(task: Task, rng: &mut Rng) -> Task {
-    let mut seldom = || rng.u8(..5) == 0;
+fn randomize(task: Task, rng: &mut Rng) -> Task {
+    let mut rarely = || rng.u8(..5) == 0;
     let mut some_of =
-        |names: [&str; 2]| names.into_iter().filter(|_| seldom()).map(str::to_owned).collect();
+        |names: [&str; 2]| names.into_iter().filter(|_| rarely()).map(str::to_owned).collect();
     let locks = some_of(["db", "cache"]);
     let wait_for = some_of(["ci", "deploy"]);
     let verify = some_of(["test", "lint"]);
     let source = ItemSource::Command("list".into());
     let reviewer =
-        if seldom() { Reviewer::User } else { Reviewer::Agents(vec![AgentName::new("a")]) };
+        if rarely() { Reviewer::User } else { Reviewer::Agents(vec![AgentName::new("a")]) };
     Task {
         locks,
         wait_for,
         verify,
-        for_each: seldom().then_some(ForEach { source, key: None, allow_empty: true }),
-        review: (seldom() || seldom()).then_some(reviewer),
-        approve: seldom(),
-        race: !seldom(),
+        for_each: rarely().then_some(ForEach { source, key: None, allow_empty: true }),
+        review: (rarely() || rarely()).then_some(reviewer),
+        approve: rarely(),
+        race: !rarely(),
         ..task
     }
 }
 
-fn random_world(rng: &mut Rng) -> World {
+fn random_simulation(rng: &mut Rng) -> Simulation {
     let ids: Vec<_> = (0..rng.usize(1..20)).map(|number| format!("t{number}")).collect();
     let is_plain = rng.u8(..4) == 0;
     let tasks = ids.iter().enumerate().map(|(position, id)| {
         let needs: Vec<_> =
             ids[..position].iter().filter(|_| rng.u8(..6) == 0).map(String::as_str).collect();
         let task = task(id, &needs, rng.choice([&[][..], &["a"], &["b"], &["b", "a"]]).unwrap());
-        if is_plain { task } else { vary(task, rng) }
+        if is_plain { task } else { randomize(task, rng) }
     });
-    let mut world = World::new(tasks.collect(), rng.usize(1..6));
-    world.seats = ["a", "b"].map(|name| (AgentName::new(name), rng.usize(1..4))).into();
-    world
+    let mut simulation = Simulation::new(tasks.collect(), rng.usize(1..6));
+    simulation.seats = ["a", "b"].map(|name| (AgentName::new(name), rng.usize(1..4))).into();
+    simulation
 }
 
 /// Simulates until the run ends, checks the final state, and returns the run's status.
-fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
-    let is_locked_out = |world: &World, entry: &Entry| {
-        let holders = entry.task.locks.iter().filter_map(|lock| world.locks.get(lock));
+fn run_to_end(simulation: &mut Simulation, rng: &mut Rng) -> RunStatus {
+    let is_locked_out = |simulation: &Simulation, entry: &Entry| {
+        let holders = entry.task.locks.iter().filter_map(|lock| simulation.locks.get(lock));
         holders.into_iter().any(|holder| *holder != entry.task.id)
     };
-    world.obey();
-    while world.schedule.ending().is_none() {
-        assert!(world.record.len() < 20_000, "the run does not end");
-        let could_start = |entry: &Entry| match world.schedule.agents_for(entry) {
-            _ if entry.progress.is_repairing() || is_locked_out(world, entry) => false,
-            _ if world.schedule.is_held_by_a_check(entry) => false,
-            [] => world.has_seat(None),
-            agents => agents.iter().any(|agent| world.has_seat(Some(agent))),
+    simulation.run_commands();
+    while simulation.schedule.ending().is_none() {
+        assert!(simulation.record.len() < 20_000, "the run does not end");
+        let could_start = |entry: &Entry| match simulation.schedule.agents_for(entry) {
+            _ if entry.progress.is_repairing() || is_locked_out(simulation, entry) => false,
+            _ if simulation.schedule.is_held_by_a_check(entry) => false,
+            [] => simulation.has_seat(None),
+            agents => agents.iter().any(|agent| simulation.has_seat(Some(agent))),
         };
-        assert!(!world.schedule.ready().any(could_start), "a seat is left idle");
-        world.something_happens(rng);
-        world.obey();
+        assert!(!simulation.schedule.ready().any(could_start), "a seat is left idle");
+        simulation.apply_random_event(rng);
+        simulation.run_commands();
     }
 
-    let schedule = &world.schedule;
-    let status = world.schedule.ending().unwrap().0;
+    let schedule = &simulation.schedule;
+    let status = simulation.schedule.ending().unwrap().0;
     let tasks = || schedule.entries().filter(|entry| entry.task.races_for().is_none());
     let has_broken_check = !schedule.broken_checks().is_empty();
     let needs_a_person = has_broken_check
@@ -386,8 +387,10 @@ fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
             Phase::Skipped => assert!(needs.any(|need| need.phase.is_dead_end()), "{id}"),
             Phase::Pending => assert!(needs.any(|need| !need.phase.is_over()), "{id}"),
             Phase::Ready | Phase::Racing if has_broken_check => {}
-            Phase::Ready => assert!(needs_a_person && is_locked_out(world, entry), "{id} is stuck"),
-            Phase::Done => assert!(world.landed.contains(id), "{id}"),
+            Phase::Ready => {
+                assert!(needs_a_person && is_locked_out(simulation, entry), "{id} is stuck")
+            }
+            Phase::Done => assert!(simulation.landed.contains(id), "{id}"),
             phase => assert!(!phase.is_active(), "{id}"),
         }
     }
@@ -402,18 +405,18 @@ fn play(world: &mut World, rng: &mut Rng) -> RunStatus {
 fn random_runs_respect_needs_limits_and_locks_and_always_end() {
     let mut endings = HashSet::new();
     for seed in 0..2000 {
-        let played = std::panic::catch_unwind(|| {
+        let result = std::panic::catch_unwind(|| {
             let mut rng = Rng::with_seed(seed);
-            let mut world = random_world(&mut rng);
-            let mut endings = vec![play(&mut world, &mut rng).name()];
-            while world.a_person_acts(&mut rng) {
-                while rng.u8(..4) > 0 && world.a_person_acts(&mut rng) {}
-                world.emit(RunEvent::RunResumed { retry: false });
-                endings.push(play(&mut world, &mut rng).name());
+            let mut simulation = random_simulation(&mut rng);
+            let mut endings = vec![run_to_end(&mut simulation, &mut rng).name()];
+            while simulation.answer_one_request(&mut rng) {
+                while rng.u8(..4) > 0 && simulation.answer_one_request(&mut rng) {}
+                simulation.emit(RunEvent::RunResumed { retry: false });
+                endings.push(run_to_end(&mut simulation, &mut rng).name());
             }
             endings
         });
-        endings.extend(played.unwrap_or_else(|_| panic!("with seed {seed}")));
+        endings.extend(result.unwrap_or_else(|_| panic!("with seed {seed}")));
     }
     assert_eq!(endings, ["done", "failed", "paused"].into());
 }
@@ -426,9 +429,9 @@ fn the_longest_remaining_path_goes_first() {
         task("b", &["a"], &[]),
         task("c", &["b"], &[]),
     ];
-    let mut world = World::new(tasks, 1);
-    world.obey();
-    assert_eq!(world.started(), "a");
+    let mut simulation = Simulation::new(tasks, 1);
+    simulation.run_commands();
+    assert_eq!(simulation.started(), "a");
 }
 
 #[test]
@@ -437,16 +440,16 @@ fn an_edited_task_reruns_and_its_dependants_only_if_it_changed_something() {
         let edited = Task { action: Action::Prompt(prompt.into()), ..task("a", &[], &[]) };
         vec![edited, task("b", &["a"], &[]), task("c", &["b"], &[]), task("other", &[], &[])]
     };
-    let mut world = World::new(plan("one"), 1);
-    world.succeed(&[]);
-    world.started();
+    let mut simulation = Simulation::new(plan("one"), 1);
+    simulation.succeed(&[]);
+    simulation.started();
     for (prompt, idle, expected) in
         [("one", "", ""), ("two", "a", "a"), ("three", "b", "a b"), ("four", "", "a b c")]
     {
-        world.emit(RunEvent::RunResumed { retry: true });
-        world.load(plan(prompt));
-        world.succeed(&[idle]);
-        assert_eq!(world.started(), expected);
-        assert_eq!(world.schedule.ending().unwrap().0, RunStatus::Done);
+        simulation.emit(RunEvent::RunResumed { retry: true });
+        simulation.load(plan(prompt));
+        simulation.succeed(&[idle]);
+        assert_eq!(simulation.started(), expected);
+        assert_eq!(simulation.schedule.ending().unwrap().0, RunStatus::Done);
     }
 }

@@ -12,11 +12,11 @@ use crate::event::{Duty, Event, Parent, RunEvent, TaskEvent};
 use jiff::Timestamp;
 
 /// If one check spans more gaps between turns than this, the earliest gaps stay counted as overhead.
-const MOST_GAPS: usize = 256;
+const MAX_GAPS: usize = 256;
 
 /// How a run's time divides. Each moment counts once, for the first of these fields that applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Division {
+pub struct TimeBreakdown {
     /// Some agent has a turn, or the command of a `run` task or a `for_each` is running.
     pub agents: Duration,
     pub checks: Duration,
@@ -27,20 +27,20 @@ pub struct Division {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Timing {
-    division: Division,
+pub(super) struct RunTiming {
+    breakdown: TimeBreakdown,
     /// The latest intervals that were counted as overhead. A check is recorded only when it has ended,
     /// and the intervals that it covered are then counted as its time instead.
     gaps: VecDeque<Range<Duration>>,
     /// Once an agent has had an outage, a ready task that is not started may be waiting for its agent's quota.
-    has_met_outage: bool,
+    has_had_outage: bool,
     is_kept_idle: bool,
     /// The total time in which something other than our own overhead could have held up a ready task.
     pub(super) contended: Duration,
 }
 
 /// A task on the critical path.
-pub struct Step<'a> {
+pub struct CriticalPathStep<'a> {
     pub entry: &'a Entry,
     /// The time from the end of the previous step to the end of this one.
     pub length: Duration,
@@ -59,8 +59,8 @@ struct Milestone<'a> {
 }
 
 impl Schedule {
-    pub fn division(&self) -> Division {
-        self.timing.division
+    pub fn division(&self) -> TimeBreakdown {
+        self.timing.breakdown
     }
 
     /// Whether the run has no task in a seat, because it is waiting for the pool that it shares with other runs.
@@ -74,7 +74,7 @@ impl Schedule {
 
     /// The chain of tasks that decided how long the run took, first to last. It is found backwards: the task that
     /// ended last, then its need that ended last, and so on.
-    pub fn critical_path(&self) -> Vec<Step<'_>> {
+    pub fn critical_path(&self) -> Vec<CriticalPathStep<'_>> {
         let has_worked = |entry: &&Entry| {
             entry.is_visible() && (entry.seated_at.is_some() || !entry.busy.is_zero())
         };
@@ -87,13 +87,13 @@ impl Schedule {
             let start = latest.and_then(|before| before.at).unwrap_or_default();
             let length = at.unwrap_or(self.elapsed).saturating_sub(start);
             // A goal that has been split has only its own checks left to do.
-            let is_rest = entry.task.is_goal() && entry.parts.is_some() && !is_split;
-            if entry.is_visible() && (!is_rest || entry.task.checks().next().is_some()) {
-                let (queued, waited) = match is_rest {
+            let is_final_checks = entry.task.is_goal() && entry.parts.is_some() && !is_split;
+            if entry.is_visible() && (!is_final_checks || entry.task.checks().next().is_some()) {
+                let (queued, waited) = match is_final_checks {
                     true => Default::default(),
                     false => entry.stopwatch.delays(self.elapsed),
                 };
-                path.push(Step {
+                path.push(CriticalPathStep {
                     entry,
                     length,
                     queued: queued.min(length),
@@ -134,46 +134,46 @@ impl Schedule {
     /// Counts the time since the last event as if the state had not changed. Readers of a live run call this.
     pub fn pass_until(&mut self, now: Timestamp) {
         if let Some(latest) = self.latest_event_at.filter(|_| self.ending.is_none()) {
-            self.pass(now.duration_since(latest).try_into().unwrap_or_default());
+            self.advance_clock(now.duration_since(latest).try_into().unwrap_or_default());
             self.latest_event_at = Some(now);
         }
     }
 
     /// Moves the clock on by `time`, and attributes that time according to the present state.
-    pub(super) fn pass(&mut self, time: Duration) {
-        let stretch = self.elapsed..self.elapsed + time;
+    pub(super) fn advance_clock(&mut self, time: Duration) {
+        let interval = self.elapsed..self.elapsed + time;
         let queues = &self.queues;
-        self.elapsed = stretch.end;
-        let is_starved = (self.timing.has_met_outage
+        self.elapsed = interval.end;
+        let lacks_agent = (self.timing.has_had_outage
             || self.timing.is_kept_idle
             || !self.awaited_agents.is_empty())
             && self.ready().next().is_some();
-        let is_held = is_starved || !(queues.working.is_empty() && queues.waiting.is_empty());
+        let is_held = lacks_agent || !(queues.working.is_empty() && queues.waiting.is_empty());
         if is_held || !queues.landing.is_empty() {
             self.timing.contended += time;
         }
         let working = queues.working.iter().map(|&node| &self.graph[node]);
-        let mut unhindered = working.filter(|entry| entry.open_permissions.is_empty());
+        let mut unblocked = working.filter(|entry| entry.open_permissions.is_empty());
         // Reviews and listings record no turns, so all their time in the seat counts as a turn.
         let has_turn = |entry: &Entry| {
             entry.stopwatch.has_turn || matches!(entry.duty, Duty::Review | Duty::List)
         };
-        if unhindered.clone().any(has_turn) {
-            return self.timing.division.agents += time;
+        if unblocked.clone().any(has_turn) {
+            return self.timing.breakdown.agents += time;
         }
-        let is_busy = unhindered.next().is_some()
+        let is_busy = unblocked.next().is_some()
             || !queues.landing.is_empty()
             || matches!(self.final_check, FinalCheck::Running);
         let is_finishing = matches!(self.final_check, FinalCheck::Finished { .. })
             && !self.plan.deliver.on_finish.is_empty();
         if !is_busy && (is_held || is_finishing || !queues.deliveries.is_empty()) {
-            self.timing.division.waiting += time;
+            self.timing.breakdown.waiting += time;
         } else {
-            self.timing.count_as_ours(stretch);
+            self.timing.count_as_overhead(interval);
         }
     }
 
-    pub(super) fn time_event(&mut self, event: &Event) {
+    pub(super) fn update_timing(&mut self, event: &Event) {
         let (task, event) = match event {
             Event::Run(RunEvent::BranchChecked { result, .. })
             | Event::Task { event: TaskEvent::CheckFinished(result), .. } => {
@@ -181,7 +181,7 @@ impl Schedule {
                 return self.timing.count_as_check_since(start);
             }
             Event::Run(RunEvent::RunResumed { .. }) => {
-                return (self.timing.has_met_outage, self.timing.is_kept_idle) = (false, false);
+                return (self.timing.has_had_outage, self.timing.is_kept_idle) = (false, false);
             }
             Event::Run(RunEvent::SeatsAwaited { is_idle, .. }) => {
                 return self.timing.is_kept_idle = *is_idle;
@@ -197,7 +197,7 @@ impl Schedule {
             | TaskEvent::WorkSaved(_)
             | TaskEvent::FindingRaised { .. } => false,
             TaskEvent::TaskInterrupted { failure: Some(failure) } => {
-                return self.timing.has_met_outage |= failure.is_outage();
+                return self.timing.has_had_outage |= failure.is_outage();
             }
             _ => return,
         };
@@ -207,15 +207,15 @@ impl Schedule {
     }
 }
 
-impl Timing {
-    fn count_as_ours(&mut self, stretch: Range<Duration>) {
-        self.division.ours += stretch.end - stretch.start;
+impl RunTiming {
+    fn count_as_overhead(&mut self, interval: Range<Duration>) {
+        self.breakdown.ours += interval.end - interval.start;
         match self.gaps.back_mut() {
-            Some(latest) if latest.end == stretch.start => latest.end = stretch.end,
-            _ if stretch.is_empty() => {}
-            _ => self.gaps.push_back(stretch),
+            Some(latest) if latest.end == interval.start => latest.end = interval.end,
+            _ if interval.is_empty() => {}
+            _ => self.gaps.push_back(interval),
         }
-        if self.gaps.len() > MOST_GAPS {
+        if self.gaps.len() > MAX_GAPS {
             self.gaps.pop_front();
         }
     }
@@ -223,8 +223,8 @@ impl Timing {
     fn count_as_check_since(&mut self, start: Duration) {
         while let Some(gap) = self.gaps.back_mut().filter(|gap| gap.end > start) {
             let covered = gap.end - gap.start.max(start);
-            self.division.ours -= covered;
-            self.division.checks += covered;
+            self.breakdown.ours -= covered;
+            self.breakdown.checks += covered;
             gap.end -= covered;
             if gap.start == gap.end {
                 self.gaps.pop_back();

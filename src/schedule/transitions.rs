@@ -13,7 +13,7 @@ use crate::event::{AgentName, Duty, TaskEvent, Wait};
 impl Schedule {
     /// Changes a task's phase, and updates the queues and the task's dependants. Outside a rebuild, nothing else does.
     pub(super) fn move_to(&mut self, node: NodeIndex, phase: Phase) {
-        self.index(node, false);
+        self.update_queues(node, false);
         let was_done = self.graph[node].phase == Phase::Done;
         let duty = self.duty_of(node);
         let entry = &mut self.graph[node];
@@ -23,7 +23,7 @@ impl Schedule {
         // A need that has been reopened may want the same locks.
         let awaits_need = phase == Phase::Pending && entry.unmet_needs > 0;
         entry.holds_locks &= !phase.is_over() && phase != Phase::Blocked && !awaits_need;
-        self.index(node, true);
+        self.update_queues(node, true);
 
         let is_done = phase == Phase::Done;
         if was_done == is_done && !phase.is_dead_end() {
@@ -35,17 +35,17 @@ impl Schedule {
             if was_done && matches!(entry.phase, Phase::Ready | Phase::Waiting | Phase::Pending) {
                 self.move_to(dependant, Phase::Pending);
             }
-            let waits_on = self.graph[dependant].unmet_needs > 0;
+            let has_unmet_needs = self.graph[dependant].unmet_needs > 0;
             if self.graph[dependant].phase == Phase::Pending && phase.is_dead_end() {
-                self.queues.settled.insert(dependant);
-            } else if was_done || !waits_on {
-                self.wake_if_pending(dependant);
+                self.queues.seatless.insert(dependant);
+            } else if was_done || !has_unmet_needs {
+                self.advance_if_pending(dependant);
             }
         }
     }
 
     /// Adds a task to the queues of its phase, or takes it out of them.
-    pub(super) fn index(&mut self, node: NodeIndex, present: bool) {
+    pub(super) fn update_queues(&mut self, node: NodeIndex, present: bool) {
         fn set<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
             _ = if present { set.insert(item) } else { set.remove(&item) };
         }
@@ -77,22 +77,22 @@ impl Schedule {
         for lock in &entry.task.locks {
             set(&mut queues.locks, (lock.clone(), node), present && entry.holds_locks);
         }
-        queues.settled.remove(&node);
+        queues.seatless.remove(&node);
     }
 
-    pub(super) fn wake_if_pending(&mut self, node: NodeIndex) {
+    pub(super) fn advance_if_pending(&mut self, node: NodeIndex) {
         if self.graph[node].phase != Phase::Pending {
             return;
         }
-        if self.is_doomed(node) {
-            self.queues.settled.insert(node);
+        if self.has_unsuccessful_need(node) {
+            self.queues.seatless.insert(node);
         } else {
-            self.wake(node);
+            self.advance_if_needs_met(node);
         }
     }
 
     /// Moves a pending task on, if all that it needs has landed.
-    pub(super) fn wake(&mut self, node: NodeIndex) {
+    pub(super) fn advance_if_needs_met(&mut self, node: NodeIndex) {
         if self.graph[node].unmet_needs > 0 {
             return;
         }
@@ -100,10 +100,10 @@ impl Schedule {
             .landed_at
             .is_some_and(|at| self.needs_of(node).any(|need| need.changed_at > at))
         {
-            self.graph[node].outdate();
+            self.graph[node].mark_outdated();
         }
-        if self.settlement(node).is_some() {
-            self.queues.settled.insert(node);
+        if self.event_without_seat(node).is_some() {
+            self.queues.seatless.insert(node);
         } else {
             self.move_to(node, Phase::Ready);
         }
@@ -111,7 +111,7 @@ impl Schedule {
 
     /// The event that moves a pending task on without a seat: it is skipped, kept as it landed, or made to wait.
     /// `None` if the task needs a seat.
-    pub(super) fn settlement(&self, node: NodeIndex) -> Option<TaskEvent> {
+    pub(super) fn event_without_seat(&self, node: NodeIndex) -> Option<TaskEvent> {
         let entry = &self.graph[node];
         let (task, is_split) = (&entry.task, entry.parts.is_some());
         if let Some(need) = self.needs_of(node).find(|need| need.phase.is_dead_end()) {
@@ -125,7 +125,7 @@ impl Schedule {
         let wait = match self.duty_of(node) {
             Duty::Recheck => return None,
             Duty::Review => task.reviewers().is_empty().then_some(Wait::Review)?,
-            _ if task.approve && !entry.may_start => Wait::Approval,
+            _ if task.approve && !entry.is_start_approved => Wait::Approval,
             _ => Wait::Signal(signals.into_iter().find(|name| !self.has_signal(name))?),
         };
         Some(TaskEvent::TaskWaiting { r#for: wait })
@@ -157,7 +157,7 @@ impl Schedule {
         }
     }
 
-    pub(super) fn is_doomed(&self, node: NodeIndex) -> bool {
+    pub(super) fn has_unsuccessful_need(&self, node: NodeIndex) -> bool {
         self.needs_of(node).any(|need| need.phase.is_dead_end())
     }
 

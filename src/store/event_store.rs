@@ -15,7 +15,7 @@ use super::RunDir;
 use crate::event::{Event, Record, RunEvent, TaskId};
 
 const VERSION: u32 = 1;
-const PAGE_BYTES: i64 = 4 << 20;
+const MAX_PAGE_BYTES: i64 = 4 << 20;
 
 const SCHEMA: &str = "
     CREATE TABLE events (
@@ -34,11 +34,11 @@ const CHECKPOINT_SCHEMA: &str = "
         seq INTEGER NOT NULL,
         state TEXT NOT NULL     -- JSON
     );";
-const PROGRAM: &str = env!("CARGO_PKG_VERSION");
+const PROGRAM_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// An event as it is stored.
 #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
-pub(super) struct Row {
+pub(super) struct EventRow {
     pub seq: i64,
     at: i64,
     task: Option<String>,
@@ -56,7 +56,8 @@ impl Store {
     pub fn open(dir: &RunDir) -> Result<Self> {
         let store = Self::connect(dir, OpenFlags::SQLITE_OPEN_CREATE)?;
         let prepare = || {
-            // These settings survive any kill. A power cut can lose the last events, and recovery then trusts the branch.
+            // These settings survive any kill. A power cut can lose the last events, and recovery then trusts
+            // the branch.
             store
                 .database
                 .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
@@ -100,23 +101,23 @@ impl Store {
         Ok(records)
     }
 
-    pub(super) fn rows_after(&self, seq: i64) -> Result<Vec<Row>> {
+    pub(super) fn rows_after(&self, seq: i64) -> Result<Vec<EventRow>> {
         let mut query = self
             .database
             .prepare("SELECT seq, at, task, body FROM events WHERE seq > ? ORDER BY seq")?;
         let rows = query.query_map([seq], |row| {
-            Ok(Row { seq: row.get(0)?, at: row.get(1)?, task: row.get(2)?, body: row.get(3)? })
+            Ok(EventRow { seq: row.get(0)?, at: row.get(1)?, task: row.get(2)?, body: row.get(3)? })
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
     /// Makes `rows` the end of the record, in place of any events from the first of them on.
-    pub(super) fn replace_tail(&mut self, rows: &[Row]) -> Result<()> {
+    pub(super) fn replace_tail(&mut self, rows: &[EventRow]) -> Result<()> {
         let Some(first) = rows.first() else { return Ok(()) };
         let transaction = self.database.transaction()?;
         transaction.execute("DELETE FROM events WHERE seq >= ?", [first.seq])?;
         transaction.execute("DELETE FROM checkpoint WHERE seq >= ?", [first.seq])?;
-        for Row { seq, at, task, body } in rows {
+        for EventRow { seq, at, task, body } in rows {
             transaction
                 .prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?
                 .execute(params![seq, at, task, body])?;
@@ -142,12 +143,12 @@ impl Store {
     pub fn checkpoint(&self) -> Option<(u64, String)> {
         let query = "SELECT seq, state FROM checkpoint WHERE program = ?";
         let read = |row: &rusqlite::Row| Ok((row.get::<_, i64>(0)?, row.get(1)?));
-        let (seq, state) = self.database.query_row(query, [PROGRAM], read).ok()?;
+        let (seq, state) = self.database.query_row(query, [PROGRAM_VERSION], read).ok()?;
         Some((seq.try_into().ok()?, state))
     }
 
     pub fn set_checkpoint(&self, seq: u64, state: &str) -> Result<()> {
-        let values = params![PROGRAM, i64::try_from(seq)?, state];
+        let values = params![PROGRAM_VERSION, i64::try_from(seq)?, state];
         self.database.execute("REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", values)?;
         Ok(())
     }
@@ -163,7 +164,7 @@ impl Store {
         let has_room = |size: &rusqlite::Result<i64>| {
             let before = bytes;
             bytes += size.as_ref().unwrap_or(&0);
-            before < PAGE_BYTES
+            before < MAX_PAGE_BYTES
         };
         let limit = sizes.take_while(has_room).collect::<Result<Vec<_>, _>>()?.len();
         self.select(&format!("WHERE seq > {seq} ORDER BY seq LIMIT {limit}"), |it| {

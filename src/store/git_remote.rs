@@ -9,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::event_store::Row;
+use super::event_store::EventRow;
 use super::{RunDir, Store};
 use crate::event::{Oid, Secrets};
 use crate::git::{Masker, Repo};
 
-const FILE: &str = "events.jsonl";
+const EVENTS_FILE: &str = "events.jsonl";
 const VERSION: u32 = 1;
 
 pub struct Remote {
@@ -22,7 +22,7 @@ pub struct Remote {
     name: String,
     dir: RunDir,
     /// How far the events have been committed. Its lock also lets only one push run at a time.
-    exported: Mutex<Exported>,
+    exported: Mutex<ExportPosition>,
     work: Mutex<PushedWork>,
 }
 
@@ -34,16 +34,16 @@ struct PushedWork {
 
 /// The newest commit of the chain, and the last event in it.
 #[derive(Default)]
-struct Exported {
+struct ExportPosition {
     commit: Option<Oid>,
     seq: i64,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Line {
+struct ExportedRow {
     v: u32,
     #[serde(flatten)]
-    row: Row,
+    row: EventRow,
 }
 
 impl Remote {
@@ -53,11 +53,13 @@ impl Remote {
         repo.fetch_run(name, &dir.id)
             .await
             .with_context(|| format!("cannot fetch run {} from {name}", dir.id))?;
-        let mut exported = Exported::default();
+        let mut exported = ExportPosition::default();
         if let Some(commit) = repo.resolve(&dir.id.state_ref()).await? {
-            let text = repo.concatenate(commit.as_str(), FILE).await?;
-            let lines =
-                text.lines().filter(|line| !line.is_empty()).map(serde_json::from_str::<Line>);
+            let text = repo.concatenate(commit.as_str(), EVENTS_FILE).await?;
+            let lines = text
+                .lines()
+                .filter(|line| !line.is_empty())
+                .map(serde_json::from_str::<ExportedRow>);
             let lines: Vec<_> = lines
                 .collect::<Result<_, _>>()
                 .with_context(|| format!("{} is damaged", dir.id.state_ref()))?;
@@ -75,8 +77,10 @@ impl Remote {
                 ours.iter().zip(&theirs).take_while(|(ours, theirs)| ours == theirs).count();
             if shared == theirs.len() || theirs.len() >= ours.len() {
                 store.replace_tail(&theirs[shared..])?;
-                exported =
-                    Exported { commit: Some(commit), seq: theirs.last().map_or(0, |row| row.seq) };
+                exported = ExportPosition {
+                    commit: Some(commit),
+                    seq: theirs.last().map_or(0, |row| row.seq),
+                };
             }
         }
         Ok(Self {
@@ -111,15 +115,17 @@ impl Remote {
         if let Some(seq) = rows.last().map(|row| row.seq) {
             let lines = rows
                 .into_iter()
-                .map(|row| Ok(serde_json::to_string(&Line { v: VERSION, row })? + "\n"));
-            let tree =
-                self.repo.tree_with(FILE, lines.collect::<Result<String>>()?.into_bytes()).await?;
+                .map(|row| Ok(serde_json::to_string(&ExportedRow { v: VERSION, row })? + "\n"));
+            let tree = self
+                .repo
+                .tree_with(EVENTS_FILE, lines.collect::<Result<String>>()?.into_bytes())
+                .await?;
             let commit = self
                 .repo
                 .commit(&tree, &Vec::from_iter(&exported.commit), &format!("Events up to {seq}\n"))
                 .await?;
             self.repo.set_ref(&self.dir.id.state_ref(), &commit).await?;
-            *exported = Exported { commit: Some(commit), seq };
+            *exported = ExportPosition { commit: Some(commit), seq };
         }
         // Work is pushed by commit and not by name, as a ref may move to a snapshot that has not been masked yet.
         let mut work = self.work.lock().await;

@@ -12,8 +12,8 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use crate::event::RunId;
 
 const VERSION: u32 = 1;
-const MOST_ANSWERS: u32 = 100_000;
-const MOST_EARLY: u32 = 1000;
+const MAX_ANSWERS: u32 = 100_000;
+const MAX_EARLY_WEBHOOKS: u32 = 1000;
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tokens (
@@ -166,7 +166,7 @@ impl Ledger {
     /// Stores a webhook for `run`, or else for the first run that waits for it. It replaces an earlier one with the
     /// same name and run. Returns its row id.
     pub fn keep_early(&self, webhook: &Webhook, run: Option<&str>) -> Result<i64> {
-        insert_early(&self.database(), webhook, run.unwrap_or_default())
+        insert_early_webhook(&self.database(), webhook, run.unwrap_or_default())
     }
 
     /// In one transaction: deletes the row `unaddressed_row`, stores the webhook for each of `runs`, and stores
@@ -175,17 +175,19 @@ impl Ledger {
         &self,
         webhook: &Webhook,
         runs: &[RunId],
-        kept: Option<i64>,
+        unaddressed_row: Option<i64>,
         answer: Option<[String; 2]>,
     ) -> Result<()> {
         let mut database = self.database();
-        let step = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        step.execute("DELETE FROM early WHERE rowid = ?", [kept])?;
+        let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        transaction.execute("DELETE FROM early WHERE rowid = ?", [unaddressed_row])?;
         for run in runs {
-            insert_early(&step, webhook, run.as_str())?;
+            insert_early_webhook(&transaction, webhook, run.as_str())?;
         }
-        answer.map(|[request, answer]| insert_answer(&step, &request, &answer)).transpose()?;
-        Ok(step.commit()?)
+        answer
+            .map(|[request, answer]| insert_answer(&transaction, &request, &answer))
+            .transpose()?;
+        Ok(transaction.commit()?)
     }
 
     pub fn early_for(&self, run: &RunId) -> Result<Vec<Early>> {
@@ -213,7 +215,7 @@ impl Ledger {
 
 fn insert_answer(database: &Connection, request: &str, answer: &str) -> Result<()> {
     if database.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", [request, answer])? == 1 {
-        let oldest = database.last_insert_rowid() - i64::from(MOST_ANSWERS);
+        let oldest = database.last_insert_rowid() - i64::from(MAX_ANSWERS);
         database.execute("DELETE FROM answers WHERE rowid <= ?", [oldest])?;
     }
     Ok(())
@@ -221,7 +223,7 @@ fn insert_answer(database: &Connection, request: &str, answer: &str) -> Result<(
 
 /// Inserts a webhook and returns its row id. The id is the time, because SQLite would reuse its own ids once their
 /// rows were deleted.
-fn insert_early(database: &Connection, webhook: &Webhook, run: &str) -> Result<i64> {
+fn insert_early_webhook(database: &Connection, webhook: &Webhook, run: &str) -> Result<i64> {
     database.execute(
         "INSERT OR REPLACE INTO early (rowid, name, run, body, by)
          VALUES (max(?, (SELECT coalesce(max(rowid), 0) + 1 FROM early)), ?, ?, ?, ?)",
@@ -231,7 +233,7 @@ fn insert_early(database: &Connection, webhook: &Webhook, run: &str) -> Result<i
     database.execute(
         "DELETE FROM early WHERE rowid NOT IN (SELECT rowid FROM \
          early ORDER BY rowid DESC LIMIT ?)",
-        [MOST_EARLY],
+        [MAX_EARLY_WEBHOOKS],
     )?;
     Ok(number)
 }

@@ -33,8 +33,8 @@ impl RunDir {
 
     /// Tells the project's daemon, if it has ever had one, that a run or some mail has changed.
     pub fn ring_bell(data_dir: &Path) {
-        let bell = fs::File::options().write(true).open(data_dir.join("runs/.bell"));
-        let _ = bell.and_then(|mut bell| bell.write_all(b"\n"));
+        let file = fs::File::options().write(true).open(data_dir.join("runs/.bell"));
+        let _ = file.and_then(|mut file| file.write_all(b"\n"));
     }
 
     /// The file that says which NATS server the run's workers use, if it has workers.

@@ -89,14 +89,13 @@ impl Ownership {
         let lock = lock.with_context(|| format!("cannot open {}", path.display()))?;
         // Others hold the lock for an instant: to see whether anyone does, or to record mail.
         let began = Instant::now();
-        let patience =
-            || Duration::from_millis(if Owner::of(dir).is_some() { 500 } else { 30_000 });
+        let timeout = || Duration::from_millis(if Owner::of(dir).is_some() { 500 } else { 30_000 });
         while let Err(error) = lock.try_lock() {
             match error {
                 TryLockError::Error(error) => {
                     return Err(error).with_context(|| format!("cannot lock {}", path.display()));
                 }
-                TryLockError::WouldBlock if began.elapsed() < patience() => {
+                TryLockError::WouldBlock if began.elapsed() < timeout() => {
                     std::thread::sleep(Duration::from_millis(2))
                 }
                 TryLockError::WouldBlock => {
@@ -157,10 +156,10 @@ fn make_temp(dir: &RunDir) -> Result<PathBuf> {
     let prefix = format!("{TEMP_PREFIX}{}-", &digest(dir.path.as_os_str().as_encoded_bytes())[..8]);
     let temp = short_temp_dir(&prefix)?.keep();
     // Remove the temp folders of earlier owners, which remain if their lock file was deleted with the store.
-    let beside =
+    let siblings =
         temp.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
     for stale in
-        beside.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+        siblings.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
     {
         if stale.path() != temp {
             let _ = std::fs::remove_dir_all(stale.path());
@@ -175,9 +174,10 @@ pub fn short_temp_dir(prefix: &str) -> Result<tempfile::TempDir> {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         tempfile::Builder::new().prefix(prefix).permissions(private).tempdir_in(parent)
     };
-    let usual = std::env::temp_dir();
-    let is_short = usual.canonicalize().is_ok_and(|usual| usual.as_os_str().len() < 50);
-    let temp = make(if is_short { &usual } else { Path::new("/tmp") }).or_else(|_| make(&usual));
+    let default = std::env::temp_dir();
+    let is_short = default.canonicalize().is_ok_and(|default| default.as_os_str().len() < 50);
+    let temp =
+        make(if is_short { &default } else { Path::new("/tmp") }).or_else(|_| make(&default));
     temp.context("cannot create a temp folder\nhint: check TMPDIR")
 }
 

@@ -7,16 +7,16 @@ use rusqlite::Connection;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MOST_TERMS: usize = 200;
+const MAX_TERMS: usize = 200;
 /// Words that would match every line. They are dropped from a question, unless it has no other words.
-const FILLER: [&str; 36] = [
+const STOP_WORDS: [&str; 36] = [
     "a", "an", "and", "are", "as", "at", "be", "by", "did", "do", "does", "for", "from", "how",
     "i", "in", "is", "it", "of", "on", "or", "that", "the", "this", "to", "was", "we", "were",
     "what", "when", "where", "which", "who", "why", "with", "you",
 ];
 
 /// The code points of scripts that are searched without regard to spaces: Kana, Han and Hangul.
-const UNSPACED: [RangeInclusive<u32>; 5] =
+const UNSPACED_SCRIPTS: [RangeInclusive<u32>; 5] =
     [0x3040..=0x30ff, 0x3400..=0x9fff, 0xac00..=0xd7af, 0xf900..=0xfaff, 0x20000..=0x323af];
 
 /// A full-text index. It lives in a temporary file, which is deleted when the index is dropped.
@@ -43,11 +43,11 @@ impl Index {
     /// The values of the lines that match, best first. Of lines with the same words, only the last one counts.
     pub fn best<T: DeserializeOwned>(&self, question: &str, limit: usize) -> Result<Vec<T>> {
         let all = terms(question, false);
-        let telling: Vec<_> =
-            all.iter().filter(|term| !FILLER.contains(&term.as_str())).cloned().collect();
-        let chosen = if telling.is_empty() { all } else { telling };
+        let significant: Vec<_> =
+            all.iter().filter(|term| !STOP_WORDS.contains(&term.as_str())).cloned().collect();
+        let chosen = if significant.is_empty() { all } else { significant };
         let quoted: Vec<_> =
-            chosen.iter().take(MOST_TERMS).map(|term| format!("\"{term}\"")).collect();
+            chosen.iter().take(MAX_TERMS).map(|term| format!("\"{term}\"")).collect();
         let mut query = self.0.prepare(
             "SELECT words, found FROM lines WHERE lines MATCH ? ORDER BY rank, rowid DESC",
         )?;
@@ -67,7 +67,7 @@ impl Index {
 /// letters, and with `singles` each letter as well, so that a question of one letter finds it.
 fn terms(text: &str, singles: bool) -> Vec<String> {
     let is_unspaced =
-        |letter: &char| UNSPACED.iter().any(|script| script.contains(&(*letter as u32)));
+        |letter: &char| UNSPACED_SCRIPTS.iter().any(|script| script.contains(&(*letter as u32)));
     let letters: Vec<_> = text.to_lowercase().chars().collect();
     let mut terms = Vec::new();
     for word in letters.split(|letter| !letter.is_alphanumeric()) {

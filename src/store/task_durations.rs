@@ -14,7 +14,7 @@ use crate::event::{TaskId, digest};
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredDurations {
     version: u32,
     millis: HashMap<TaskId, u64>,
 }
@@ -23,8 +23,9 @@ impl RunDir {
     /// The task durations of the plan with this name. They are only a hint, so an unreadable file counts as empty.
     pub fn durations(&self, plan: &str) -> HashMap<TaskId, Duration> {
         let text = fs::read(self.durations_file(plan)).unwrap_or_default();
-        let stored =
-            serde_json::from_slice::<Stored>(&text).ok().filter(|it| it.version == VERSION);
+        let stored = serde_json::from_slice::<StoredDurations>(&text)
+            .ok()
+            .filter(|it| it.version == VERSION);
         let millis = stored.into_iter().flat_map(|stored| stored.millis);
         millis.map(|(task, millis)| (task, Duration::from_millis(millis))).collect()
     }
@@ -35,7 +36,7 @@ impl RunDir {
         durations: HashMap<TaskId, Duration>,
     ) -> io::Result<()> {
         let millis = durations.into_iter().map(|(task, time)| (task, time.as_millis() as u64));
-        let stored = Stored { version: VERSION, millis: millis.collect() };
+        let stored = StoredDurations { version: VERSION, millis: millis.collect() };
         // The draft is in the run's own folder, as another run of the plan may end at the same moment.
         let draft = self.path.join("durations.tmp");
         let file = self.durations_file(plan);

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::event::CheckResult;
-use crate::schedule::timing::Division;
+use crate::schedule::timing::TimeBreakdown;
 
 fn writing(id: &str, glob: &str) -> Task {
     Task { writes: Some(vec![glob.into()]), ..task(id, &[], &[]) }
@@ -22,12 +22,12 @@ fn check(seconds: u64) -> CheckResult {
     }
 }
 
-fn division([agents, checks, waiting, ours]: [u64; 4]) -> Division {
+fn division([agents, checks, waiting, ours]: [u64; 4]) -> TimeBreakdown {
     let [agents, checks, waiting, ours] = [agents, checks, waiting, ours].map(Duration::from_secs);
-    Division { agents, checks, waiting, ours }
+    TimeBreakdown { agents, checks, waiting, ours }
 }
 
-impl World {
+impl Simulation {
     fn at(&mut self, second: i64, task: &str, event: TaskEvent) {
         self.second = second;
         self.emit(Event::task(&TaskId::new(task), event));
@@ -37,10 +37,10 @@ impl World {
     fn finish_at(&mut self, second: i64, task: &str) {
         self.working.retain(|(other, _)| other.as_str() != task);
         self.at(second, task, TaskEvent::TaskChecked { receipt: Arc::default() });
-        self.obey();
+        self.run_commands();
         let task = self.landing.pop().unwrap();
         self.land(&task, true);
-        self.obey();
+        self.run_commands();
     }
 
     fn path(&self) -> Vec<(String, u64, u64)> {
@@ -53,7 +53,7 @@ impl World {
 
 #[test]
 fn earlier_durations_outweigh_the_number_of_tasks_on_a_path() {
-    let mut world = World::new(
+    let mut simulation = Simulation::new(
         vec![
             task("a", &[], &[]),
             task("b", &["a"], &[]),
@@ -63,14 +63,14 @@ fn earlier_durations_outweigh_the_number_of_tasks_on_a_path() {
         3,
     );
     let earlier = [("a", 1), ("b", 1), ("slow", 10)];
-    world
+    simulation
         .schedule
         .expect(earlier.map(|(id, it)| (TaskId::new(id), Duration::from_secs(it))).into());
-    world.obey();
-    assert_eq!(world.started(), "slow new a");
+    simulation.run_commands();
+    assert_eq!(simulation.started(), "slow new a");
 
-    world.finish_at(7, "a");
-    let mut next: Vec<_> = world.schedule.durations().into_iter().collect();
+    simulation.finish_at(7, "a");
+    let mut next: Vec<_> = simulation.schedule.durations().into_iter().collect();
     next.sort();
     let next: Vec<_> = next.iter().map(|(id, time)| (id.as_str(), time.as_secs())).collect();
     assert_eq!(next, [("a", 7), ("b", 1), ("slow", 10)]);
@@ -84,46 +84,46 @@ fn tasks_whose_writes_overlap_are_kept_apart_but_no_seat_is_left_idle() {
             writing("login", "src/login.rs"),
             writing("docs", "docs"),
         ];
-        let mut world = World::new(tasks, jobs);
-        world.obey();
-        assert_eq!(world.started(), expected);
+        let mut simulation = Simulation::new(tasks, jobs);
+        simulation.run_commands();
+        assert_eq!(simulation.started(), expected);
     }
 }
 
 #[test]
 fn each_moment_counts_once_for_agents_checks_waiting_or_us() {
-    let mut world = World::new(vec![task("a", &[], &[]), task("b", &[], &[])], 2);
+    let mut simulation = Simulation::new(vec![task("a", &[], &[]), task("b", &[], &[])], 2);
     let kind = String::from("execute");
     let subject = String::from("make");
     let ended = || TaskEvent::TurnEnded { reply: String::new() };
-    world.obey();
-    world.at(1, "a", turn());
-    world.at(11, "a", ended());
+    simulation.run_commands();
+    simulation.at(1, "a", turn());
+    simulation.at(11, "a", ended());
     // The check of `a` runs from 12 to 30, around the turn of `b`.
-    world.at(15, "b", turn());
-    world.at(20, "b", ended());
-    world.at(30, "a", TaskEvent::CheckFinished(check(18)));
-    assert_eq!(world.schedule.division(), division([15, 13, 0, 2]));
+    simulation.at(15, "b", turn());
+    simulation.at(20, "b", ended());
+    simulation.at(30, "a", TaskEvent::CheckFinished(check(18)));
+    assert_eq!(simulation.schedule.division(), division([15, 13, 0, 2]));
 
-    world.finish_at(30, "a");
-    world.at(30, "b", turn());
-    world.at(
+    simulation.finish_at(30, "a");
+    simulation.at(30, "b", turn());
+    simulation.at(
         32,
         "b",
         TaskEvent::PermissionAsked { request: None, kind: kind.clone(), subject: subject.clone() },
     );
     let reason = String::new();
-    world.at(132, "b", TaskEvent::PermissionDecided { kind, subject, allowed: true, reason });
-    assert_eq!(world.schedule.division(), division([17, 13, 100, 2]));
+    simulation.at(132, "b", TaskEvent::PermissionDecided { kind, subject, allowed: true, reason });
+    assert_eq!(simulation.schedule.division(), division([17, 13, 100, 2]));
 
     let failure = Some(Failure::new(FailureKind::Quota, "later"));
-    world.at(133, "b", TaskEvent::TaskInterrupted { failure });
-    world.at(1133, "b", TaskEvent::TaskStarted { agent: None, duty: Duty::Work });
-    world.finish_at(1134, "b");
-    world.second = 1140;
-    world.emit(RunEvent::BranchChecked { commit: None, result: check(5) });
-    assert_eq!(world.schedule.division(), division([18, 18, 1100, 4]));
-    assert_eq!(world.schedule.elapsed().as_secs(), 1140);
+    simulation.at(133, "b", TaskEvent::TaskInterrupted { failure });
+    simulation.at(1133, "b", TaskEvent::TaskStarted { agent: None, duty: Duty::Work });
+    simulation.finish_at(1134, "b");
+    simulation.second = 1140;
+    simulation.emit(RunEvent::BranchChecked { commit: None, result: check(5) });
+    assert_eq!(simulation.schedule.division(), division([18, 18, 1100, 4]));
+    assert_eq!(simulation.schedule.elapsed().as_secs(), 1140);
 }
 
 #[test]
@@ -134,17 +134,17 @@ fn the_critical_path_follows_the_need_that_landed_last() {
         task("third", &[], &[]),
         task("join", &["first", "second", "third"], &[]),
     ];
-    let mut world = World::new(tasks, 2);
-    world.obey();
-    world.finish_at(2, "first");
-    world.finish_at(5, "second");
-    world.finish_at(9, "third");
-    world.at(10, "join", turn());
-    assert_eq!(world.path(), [("third".into(), 9, 2), ("join".into(), 1, 0)]);
-    world.finish_at(13, "join");
-    world.second = 20;
-    world.finish_tip(None);
-    assert_eq!(world.path(), [("third".into(), 9, 2), ("join".into(), 4, 0)]);
+    let mut simulation = Simulation::new(tasks, 2);
+    simulation.run_commands();
+    simulation.finish_at(2, "first");
+    simulation.finish_at(5, "second");
+    simulation.finish_at(9, "third");
+    simulation.at(10, "join", turn());
+    assert_eq!(simulation.path(), [("third".into(), 9, 2), ("join".into(), 1, 0)]);
+    simulation.finish_at(13, "join");
+    simulation.second = 20;
+    simulation.finish_tip(None);
+    assert_eq!(simulation.path(), [("third".into(), 9, 2), ("join".into(), 4, 0)]);
 }
 
 #[test]
@@ -155,28 +155,28 @@ fn a_goals_planning_comes_before_its_parts_and_a_wait_is_told_from_work() {
         ..task("goal", &[], &["x"])
     };
     let spec = goal.parts_spec();
-    let mut world = World::new(vec![goal], 2);
-    world.at(0, "goal", TaskEvent::TaskWaiting { r#for: Wait::Approval });
-    world.at(10, "goal", TaskEvent::TaskApproved);
-    world.obey();
-    world.working.clear();
+    let mut simulation = Simulation::new(vec![goal], 2);
+    simulation.at(0, "goal", TaskEvent::TaskWaiting { r#for: Wait::Approval });
+    simulation.at(10, "goal", TaskEvent::TaskApproved);
+    simulation.run_commands();
+    simulation.working.clear();
     let parts = Parts::Planned { tasks: vec![task("part", &[], &[])], toml: String::new() };
-    world.at(15, "goal", TaskEvent::TaskSplit { spec, parts: Arc::new(parts) });
-    world.obey();
-    world.finish_at(16, "part");
-    assert_eq!(world.path(), [("goal".into(), 15, 0), ("part".into(), 1, 0)]);
-    assert_eq!(world.schedule.critical_path()[0].waited.as_secs(), 10);
+    simulation.at(15, "goal", TaskEvent::TaskSplit { spec, parts: Arc::new(parts) });
+    simulation.run_commands();
+    simulation.finish_at(16, "part");
+    assert_eq!(simulation.path(), [("goal".into(), 15, 0), ("part".into(), 1, 0)]);
+    assert_eq!(simulation.schedule.critical_path()[0].waited.as_secs(), 10);
 }
 
 #[test]
 fn our_own_start_is_no_queue_and_another_runs_seats_are() {
     for (is_shared, queued, shares) in [(false, 0, [0, 0, 0, 5]), (true, 5, [0, 0, 5, 0])] {
-        let mut world = World::new(vec![task("a", &[], &[])], 1);
-        world.emit(RunEvent::SeatsAwaited { drained: BTreeSet::new(), is_idle: is_shared });
-        world.second = 5;
-        world.obey();
-        assert_eq!(world.path(), [("a".into(), 5, queued)]);
-        assert_eq!(world.schedule.division(), division(shares));
+        let mut simulation = Simulation::new(vec![task("a", &[], &[])], 1);
+        simulation.emit(RunEvent::SeatsAwaited { drained: BTreeSet::new(), is_idle: is_shared });
+        simulation.second = 5;
+        simulation.run_commands();
+        assert_eq!(simulation.path(), [("a".into(), 5, queued)]);
+        assert_eq!(simulation.schedule.division(), division(shares));
     }
 }
 
@@ -184,16 +184,19 @@ fn our_own_start_is_no_queue_and_another_runs_seats_are() {
 fn a_checkpoint_and_the_later_events_add_up_to_the_whole_record() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
-        let mut world = random_world(&mut rng);
-        play(&mut world, &mut rng);
-        let (earlier, later) = world.record.split_at(rng.usize(..world.record.len()));
+        let mut simulation = random_simulation(&mut rng);
+        run_to_end(&mut simulation, &mut rng);
+        let (earlier, later) = simulation.record.split_at(rng.usize(..simulation.record.len()));
         let mut schedule = Schedule::default();
         earlier.iter().for_each(|record| schedule.apply(record));
         schedule = serde_json::from_str(&serde_json::to_string(&schedule).unwrap()).unwrap();
         later.iter().for_each(|record| schedule.apply(record));
-        assert!(serde_json::json!(schedule) == serde_json::json!(world.schedule), "seed {seed}");
+        assert!(
+            serde_json::json!(schedule) == serde_json::json!(simulation.schedule),
+            "seed {seed}"
+        );
 
-        let Division { agents, checks, waiting, ours } = schedule.division();
+        let TimeBreakdown { agents, checks, waiting, ours } = schedule.division();
         assert_eq!(agents + checks + waiting + ours, schedule.elapsed(), "seed {seed}");
     }
 }
