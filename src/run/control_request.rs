@@ -122,8 +122,12 @@ impl Order {
             }
             Self::Collect { .. } => return Ok(Vec::new()),
             Self::TakeMail { task } => {
-                let unread =
-                    find(schedule, task)?.progress.post.unread.iter().take(MAX_MESSAGES_PER_CHECK);
+                let unread = find_task(schedule, task)?
+                    .progress
+                    .post
+                    .unread
+                    .iter()
+                    .take(MAX_MESSAGES_PER_CHECK);
                 let ids: Vec<_> = unread.map(|received| received.message.id.clone()).collect();
                 if ids.is_empty() {
                     return Ok(Vec::new());
@@ -160,7 +164,7 @@ fn message_events(
     follow_up: bool,
 ) -> Result<Vec<Event>> {
     let task = TaskId::new(&message.to);
-    let entry = find(schedule, &task)?;
+    let entry = find_task(schedule, &task)?;
     ensure!(entry.can_hear(), "task `{task}` has no agent of its own to speak to");
     // A request is repeated if its run was killed before it could reply.
     let Post { unread, heard, .. } = &entry.progress.post;
@@ -185,7 +189,7 @@ fn message_events(
 }
 
 /// Looks up a task. If there is none, the error lists the run's tasks.
-pub fn find<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
+pub fn find_task<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
     let ids = || schedule.entries().filter(|entry| entry.is_visible()).map(|entry| &entry.task.id);
     schedule.entry(task).with_context(|| {
         format!("the run has no task `{task}`\nhint: its tasks are {}", text::list(ids(), 20))
@@ -199,7 +203,7 @@ fn task_still_asking<'a>(
     task: &TaskId,
     expected: &Expected,
 ) -> Result<&'a Entry> {
-    let entry = find(schedule, task)?;
+    let entry = find_task(schedule, task)?;
     entry.request_for(expected, false).map(|_| entry)
 }
 
@@ -282,7 +286,7 @@ fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<E
 
 /// The events that cancel a task. A group or goal is cancelled together with its parts.
 fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
-    let entry = find(schedule, task)?;
+    let entry = find_task(schedule, task)?;
     ensure!(
         entry.phase != Phase::Landing,
         "task `{task}` is landing, and can no longer be cancelled by itself"
@@ -300,7 +304,7 @@ fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
 
 /// The events that retry a task, or all tasks. A group or goal is retried together with its parts.
 fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
-    let named = task.map(|task| find(schedule, task)).transpose()?;
+    let named = task.map(|task| find_task(schedule, task)).transpose()?;
     let is_selected = |entry: &&Entry| {
         named.is_none_or(|named| {
             named.task.id == entry.task.id

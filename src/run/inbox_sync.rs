@@ -1,5 +1,5 @@
 //! Keeps a run's inbox files and its events in step: each gains the messages that only the other has, exactly once.
-//! `project_files` writes through it, and the journal reads new mail through it.
+//! `run_files` writes through it, and the journal reads new mail through it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 use super::checkpoint::CheckpointWriter;
-use super::project_files::{ProjectFiles, save_checkout_path};
+use super::run_files::{RunFiles, save_checkout_path};
 use crate::event::{Event, Origin, Post, TaskId};
 use crate::report::{Status, View};
 use crate::schedule::Schedule;
@@ -20,7 +20,7 @@ pub struct Journal {
     store: Store,
     schedule: Schedule,
     checkpoints: CheckpointWriter,
-    files: ProjectFiles,
+    files: RunFiles,
     view: Box<dyn View>,
 }
 
@@ -28,7 +28,7 @@ impl Journal {
     /// Opens the store and replays it. The caller must hold the run's lock.
     pub fn open(root: &Path, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
         let store = Store::open(&dir)?;
-        let (files, schedule) = ProjectFiles::rebuild(root, &dir.id, &store)?;
+        let (files, schedule) = RunFiles::rebuild(root, &dir.id, &store)?;
         save_checkout_path(root, &dir);
         Ok(Self { dir, store, schedule, checkpoints: CheckpointWriter::default(), files, view })
     }
@@ -111,8 +111,7 @@ impl Journal {
 
     fn write_files(&mut self, is_driven: bool) {
         if self.files_are_damaged()
-            && let Ok((files, _)) =
-                ProjectFiles::rebuild(self.files.root(), &self.dir.id, &self.store)
+            && let Ok((files, _)) = RunFiles::rebuild(self.files.root(), &self.dir.id, &self.store)
         {
             self.files = files;
         }

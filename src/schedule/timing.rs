@@ -16,7 +16,7 @@ const MAX_GAPS: usize = 256;
 
 /// How a run's time divides. Each moment counts once, for the first of these fields that applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TimeBreakdown {
+pub struct TimeTotals {
     /// Some agent has a turn, or the command of a `run` task or a `for_each` is running.
     pub agents: Duration,
     pub checks: Duration,
@@ -28,7 +28,7 @@ pub struct TimeBreakdown {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct RunTiming {
-    breakdown: TimeBreakdown,
+    breakdown: TimeTotals,
     /// The latest intervals that were counted as overhead. A check is recorded only when it has ended,
     /// and the intervals that it covered are then counted as its time instead.
     gaps: VecDeque<Range<Duration>>,
@@ -40,7 +40,7 @@ pub(super) struct RunTiming {
 }
 
 /// A task on the critical path.
-pub struct CriticalPathStep<'a> {
+pub struct CriticalTask<'a> {
     pub entry: &'a Entry,
     /// The time from the end of the previous step to the end of this one.
     pub length: Duration,
@@ -59,7 +59,7 @@ struct Milestone<'a> {
 }
 
 impl Schedule {
-    pub fn division(&self) -> TimeBreakdown {
+    pub fn division(&self) -> TimeTotals {
         self.timing.breakdown
     }
 
@@ -74,7 +74,7 @@ impl Schedule {
 
     /// The chain of tasks that decided how long the run took, first to last. It is found backwards: the task that
     /// ended last, then its need that ended last, and so on.
-    pub fn critical_path(&self) -> Vec<CriticalPathStep<'_>> {
+    pub fn critical_path(&self) -> Vec<CriticalTask<'_>> {
         let has_worked = |entry: &&Entry| {
             entry.is_visible() && (entry.seated_at.is_some() || !entry.busy.is_zero())
         };
@@ -93,7 +93,7 @@ impl Schedule {
                     true => Default::default(),
                     false => entry.stopwatch.delays(self.elapsed),
                 };
-                path.push(CriticalPathStep {
+                path.push(CriticalTask {
                     entry,
                     length,
                     queued: queued.min(length),

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::event::CheckResult;
-use crate::schedule::timing::TimeBreakdown;
+use crate::schedule::timing::TimeTotals;
 
 fn writing(id: &str, glob: &str) -> Task {
     Task { writes: Some(vec![glob.into()]), ..task(id, &[], &[]) }
@@ -22,9 +22,9 @@ fn check(seconds: u64) -> CheckResult {
     }
 }
 
-fn division([agents, checks, waiting, ours]: [u64; 4]) -> TimeBreakdown {
+fn division([agents, checks, waiting, ours]: [u64; 4]) -> TimeTotals {
     let [agents, checks, waiting, ours] = [agents, checks, waiting, ours].map(Duration::from_secs);
-    TimeBreakdown { agents, checks, waiting, ours }
+    TimeTotals { agents, checks, waiting, ours }
 }
 
 impl Simulation {
@@ -196,7 +196,7 @@ fn a_checkpoint_and_the_later_events_add_up_to_the_whole_record() {
             "seed {seed}"
         );
 
-        let TimeBreakdown { agents, checks, waiting, ours } = schedule.division();
+        let TimeTotals { agents, checks, waiting, ours } = schedule.division();
         assert_eq!(agents + checks + waiting + ours, schedule.elapsed(), "seed {seed}");
     }
 }

@@ -26,7 +26,7 @@ const CHECKOUT_FILE: &str = "checkout";
 const MAX_PARTS_LISTED: usize = 100;
 const MIN_FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct ProjectFiles {
+pub struct RunFiles {
     root: PathBuf,
     run: RunId,
     pub inboxes: InboxSync,
@@ -52,7 +52,7 @@ pub fn save_checkout_path(root: &Path, dir: &RunDir) {
     let _ = replace_file(&dir.path.join(CHECKOUT_FILE), root.as_os_str().as_bytes());
 }
 
-impl ProjectFiles {
+impl RunFiles {
     /// Replays the store, and writes every message that is missing.
     pub fn rebuild(root: &Path, run: &RunId, store: &Store) -> Result<(Self, Schedule)> {
         let mut files = Self {
