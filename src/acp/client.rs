@@ -1,4 +1,5 @@
-//! One agent process: its handshake, its turns, and the requests that it makes of us.
+//! The ACP client for one agent process: the handshake, prompts, and the requests that the agent makes of us.
+//! `pool` starts a client for a seat, and `attempt` drives its turns.
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::process::{Child, Launch, Log};
 /// Requests beyond this many unanswered ones are refused.
 const MOST_OPEN_REQUESTS: usize = 64;
 
+/// The connection to one agent process, with its current session and turn.
 pub struct Client {
     pub(super) wire: Wire,
     /// The agent's answer to `initialize`.
@@ -31,8 +33,9 @@ pub struct Client {
     open_requests: Vec<Responder>,
 }
 
+/// What a frame from the agent means to the caller that follows a turn.
 pub enum Incoming {
-    /// A sign of life, and what the agent is now doing if that has changed.
+    /// The agent sent something, so it is alive. Holds its new activity, if that has changed.
     Update(Option<Activity>),
     Request(Responder, Box<Request>),
     /// The agent no longer wants the answer to a request, and has been told that it gets none.
@@ -98,7 +101,7 @@ impl Client {
         self.wire.transcript = Recorder::new(transcript);
     }
 
-    /// Starts a turn, which [`Self::next`] then follows.
+    /// Starts a turn. The caller follows it by calling [`Self::next`] until the turn ends.
     pub fn prompt(&mut self, text: String) {
         let session = self.session.clone().unwrap_or_default();
         let request = acp::PromptRequest::new(
@@ -118,7 +121,7 @@ impl Client {
         self.abandon_requests();
     }
 
-    /// Dropping this future loses nothing.
+    /// Waits for the next frame from the agent and interprets it. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Incoming, Failure> {
         let frame = self.wire.receive().await?;
         Ok(self.interpret(frame))
@@ -164,7 +167,7 @@ impl Client {
         self.updates.cost_usd
     }
 
-    /// A failure of the process, with the end of its stderr as evidence.
+    /// Builds a failure of the agent's process, with the end of its stderr as the detail.
     pub fn failure(&self, kind: FailureKind, message: String) -> Failure {
         self.wire.failure(kind, message)
     }
@@ -180,7 +183,8 @@ impl Client {
             .map_err(|error| errors::from_rpc(method, &error))
     }
 
-    /// The outer error is the process's; the inner one is the agent's answer.
+    /// Calls `method`. The outer error means that the process died or timed out. The inner one is a JSON-RPC error
+    /// that the agent answered with.
     pub(super) async fn try_call(
         &mut self,
         method: &str,
@@ -238,6 +242,7 @@ impl Client {
         }
     }
 
+    /// Returns a request for the caller to answer, or answers it with an error at once if it is not acceptable.
     fn admit(&mut self, id: Value, method: &str, params: Value) -> Incoming {
         let responder = Responder::new(id, method, &params);
         let is_ours = self.is_ours(&params);

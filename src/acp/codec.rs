@@ -1,4 +1,5 @@
-//! Cuts an agent's stdout into JSON-RPC frames, and tells them from noise.
+//! Splits an agent's stdout into lines and parses JSON-RPC frames from them, skipping any other output.
+//! `connection` reads through it.
 
 use std::io;
 
@@ -28,7 +29,7 @@ pub enum Frame {
 #[derive(Deserialize)]
 struct Envelope {
     jsonrpc: Option<String>,
-    /// `null` is an id too.
+    /// An id of `null` is `Some(Value::Null)`, because it still makes the frame a request or a response.
     #[serde(default, deserialize_with = "present")]
     id: Option<Value>,
     method: Option<String>,
@@ -68,7 +69,7 @@ impl Decoder for Lines {
         let line = String::from_utf8_lossy(&buffer[..newline]).into_owned();
         buffer.advance(newline + 1);
         if newline > 1 << 20 {
-            // Or the buffer would stay this large for as long as the agent lives.
+            // Reallocate, or the buffer would stay this large for as long as the agent lives.
             *buffer = BytesMut::from(&buffer[..]);
         }
         Ok(Some(line))
@@ -82,7 +83,8 @@ impl Decoder for Lines {
     }
 }
 
-/// JavaScript can cut a string inside a surrogate pair. JSON allows the half that is left, and Rust does not.
+/// Replaces each unpaired UTF-16 surrogate escape with U+FFFD. JavaScript can cut a string inside a surrogate pair,
+/// and JSON allows the half that is left, but a Rust string cannot hold it.
 pub fn without_lone_surrogates(line: String) -> String {
     let unit_at =
         |at: usize| u16::from_str_radix(line.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
@@ -103,7 +105,7 @@ pub fn without_lone_surrogates(line: String) -> String {
     })
 }
 
-/// The frame in `line` and its text, even with log output or terminal escapes glued to it.
+/// Returns the frame in `line` and its JSON text, even if log output or terminal escapes surround it.
 pub fn parse(line: &str) -> Option<(Frame, &str)> {
     line.match_indices('{').take(MOST_RECOVERY_TRIES).find_map(|(start, _)| {
         let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<Envelope>();

@@ -1,4 +1,5 @@
-//! Sorts an agent's errors into kinds. Text may label a failure here; it never causes one.
+//! Classifies an agent's errors by their text, as quota, login, overload and so on. The text may label a failure, but
+//! never causes one. The client, `pool` and `attempt` call it.
 
 use serde_json::Value;
 
@@ -61,7 +62,7 @@ const SIGNS: [(FailureKind, &[&str]); 3] = [
     ),
 ];
 
-/// The outage that an error's text describes, if any.
+/// Returns the kind of outage that an error's text describes, if any.
 pub fn outage_in(text: &str) -> Option<FailureKind> {
     let words = text::head(text, 8000).split(|letter: char| !letter.is_alphanumeric());
     let words = format!(
@@ -72,7 +73,7 @@ pub fn outage_in(text: &str) -> Option<FailureKind> {
     SIGNS.iter().find(|(_, signs)| matches(signs)).map(|(kind, _)| *kind)
 }
 
-/// Whether a line that is no frame is a login prompt, which nobody on our side of the pipe can answer.
+/// Whether a line of non-protocol output is a login prompt. Nobody can answer one through our pipe.
 pub fn is_login_prompt(line: &str) -> bool {
     let line = text::head(line, 1000).to_lowercase();
     ["visit the following url", "enter the authorization code", "login required"]
@@ -80,7 +81,7 @@ pub fn is_login_prompt(line: &str) -> bool {
         .any(|sign| line.contains(sign))
 }
 
-/// Gives a failure to start its kind, if what the agent printed shows a cause that no restart will mend.
+/// Reclassifies a failure to start an agent, if its output shows a cause that a restart will not fix.
 pub fn explain_start(failure: Failure) -> Failure {
     let said = failure.to_string().to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
@@ -101,7 +102,7 @@ pub fn explain_start(failure: Failure) -> Failure {
     }
 }
 
-/// The failure for a JSON-RPC error. The cause often hides in `data`, so that is read and shown too.
+/// Converts a JSON-RPC error to a failure. The cause is often only in `data`, so that is read and shown too.
 pub fn from_rpc(method: &str, error: &Value) -> Failure {
     let message = error["message"].as_str().unwrap_or("no message");
     let data = error.get("data").filter(|data| !data.is_null()).map(|data| format!(" {data}"));

@@ -1,4 +1,5 @@
-//! The client side of the Agent Client Protocol, version 1.
+//! The client side of the Agent Client Protocol, version 1. `pool` starts agents through it, `attempt` runs their
+//! turns, and `broker` answers their requests.
 //!
 //! Nothing reads ahead: a frame is taken from the pipe only when its caller asks for the next one,
 //! so an agent that floods us is slowed by its own pipe.

@@ -1,4 +1,4 @@
-//! Writes frames to the transcript, with their secrets left out.
+//! Writes the frames of a `connection` to the transcript file, with secrets redacted.
 //!
 //! The log redacts each line, but an agent streams its text in chunks, and a secret can span
 //! several. So a chunk whose end may be the start of a secret waits for the chunks after it.
@@ -13,11 +13,11 @@ use crate::process::Log;
 /// A longer frame is abridged.
 const MAX_RECORDED_LENGTH: usize = 1 << 20;
 const ABRIDGED_LENGTH: usize = 16 << 10;
-/// Bounds on what waits. A private key that comes in single tokens fits.
+/// Limits on the chunks that are held back. A private key that arrives one token at a time fits within them.
 const MAX_WAITING_BYTES: usize = 2 << 20;
 const MAX_WAITING_STREAMS: usize = 16;
 
-/// Where an update has its chunk of text.
+/// JSON pointers to the chunk of text in an update's parameters.
 const MESSAGE_TEXT: &str = "/update/content/text";
 const OUTPUT_TEXTS: [&str; 2] =
     ["/update/_meta/terminal_output_delta/data", "/update/_meta/terminal_output/data"];
@@ -30,7 +30,7 @@ pub struct Recorder {
 /// The chunks of one stream that are not written yet.
 struct Waiting {
     stream: Stream,
-    /// Of all the chunks together.
+    /// The text of all the chunks, concatenated.
     text: String,
     chunks: Vec<Chunk>,
     bytes: usize,
@@ -38,16 +38,16 @@ struct Waiting {
 
 #[derive(PartialEq)]
 enum Stream {
-    /// With the kind of update: a reply or a thought.
+    /// The text of a reply or a thought. Holds the kind of update.
     Message(String),
-    /// With the id of the tool call.
+    /// The output of a tool call. Holds the call's id.
     Output(String),
 }
 
 struct Chunk {
     at: Timestamp,
     json: String,
-    /// Where its text is in the frame's parameters, and how long it is.
+    /// The JSON pointer to the chunk's text in the frame's parameters. `length` is the length of that text.
     pointer: &'static str,
     length: usize,
 }
@@ -70,7 +70,7 @@ impl Recorder {
         self.write(Timestamp::now(), "noise", &json);
     }
 
-    /// `json` is `frame` as it was sent.
+    /// Records a frame from the agent. `json` is the text that `frame` was parsed from.
     pub fn received(&mut self, frame: &Frame, json: &str) {
         let at = Timestamp::now();
         let params = match frame {
@@ -172,7 +172,7 @@ impl Drop for Recorder {
     }
 }
 
-/// The stream that an update adds to, where its text is, and that text.
+/// Returns the stream that an update adds to, the JSON pointer to its text, and that text.
 fn chunk_in(params: &Value) -> Option<(Stream, &'static str, &str)> {
     let update = &params["update"];
     let text_at = |pointer: &'static str| Some((pointer, params.pointer(pointer)?.as_str()?));

@@ -1,4 +1,5 @@
-//! The agent's requests and our answers, converted from and to the protocol's types.
+//! The agent's requests and our responses, converted from and to the protocol's types. The client parses and encodes
+//! them, and `broker` decides what to answer.
 
 use std::path::PathBuf;
 
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 use super::updates::Updates;
 use crate::event::text;
 
+/// A request that an agent makes of us. The strings of the terminal variants are terminal ids.
 #[derive(Debug)]
 pub enum Request {
     Permission(ToolUse),
@@ -34,22 +36,23 @@ pub enum Request {
     ReleaseTerminal(String),
 }
 
-/// What an agent wants to do, as far as it has told us.
+/// A tool call that an agent makes or asks permission for, with the details that it has sent so far.
 #[derive(Clone, Debug, Default)]
 pub struct ToolUse {
     /// An ACP tool kind, or `mcp`. Empty if unknown.
     pub kind: String,
     pub title: String,
     pub paths: Vec<PathBuf>,
-    /// As a shell line.
+    /// The command to run, as one line of shell.
     pub command: Option<String>,
     pub cwd: Option<PathBuf>,
     /// The URL of a fetch, or `SERVER/TOOL` for MCP.
     pub target: Option<String>,
-    /// Its command or address was too long to keep whole, or it had too many paths.
+    /// Set if the command or URL was too long to keep whole, or there were too many paths.
     pub is_incomplete: bool,
 }
 
+/// Our successful answer to a request.
 #[derive(Debug)]
 pub enum Reply {
     Permission(Decision),
@@ -66,6 +69,7 @@ pub enum Decision {
     Deny,
 }
 
+/// Why a request was not served. It is sent to the agent as a JSON-RPC error.
 #[derive(Debug)]
 pub enum Refusal {
     UnknownMethod,
@@ -75,7 +79,7 @@ pub enum Refusal {
     Cancelled,
 }
 
-/// What it takes to answer one request.
+/// The details of one open request that are needed to encode its response.
 #[derive(Clone, Debug)]
 pub struct Responder {
     pub(super) id: Value,
@@ -132,7 +136,7 @@ impl ToolUse {
         Self { kind: "execute".into(), command: Some(line.into()), ..Self::default() }
     }
 
-    /// Takes in the fields that a tool call, or an update to it, has.
+    /// Merges in the fields that are present in a tool call, or in an update to one.
     pub(super) fn absorb(&mut self, call: &Value) {
         let input = &call["rawInput"];
         let string = |value: &Value| {
@@ -152,7 +156,7 @@ impl ToolUse {
             _ => None,
         };
         if let Some(command) = command {
-            // Part of a command is no basis for a decision.
+            // A truncated command could be judged wrongly, so one that is too long is dropped.
             self.command = (command.len() <= Self::LONGEST_COMMAND).then_some(command);
             self.is_incomplete |= self.command.is_none();
         }
@@ -180,7 +184,7 @@ impl ToolUse {
         let claude = self.title.strip_prefix("mcp__").and_then(|name| name.split_once("__"));
         let codex = input["server"].as_str().zip(input["tool"].as_str());
         let zed = input["server_name"].as_str().map(|server| (server, ""));
-        // A shell command must not pass for a tool by its wording.
+        // A shell command must not be able to pose as an MCP tool through its title or input.
         let is_shell = self.kind == "execute" && self.command.is_some();
         if let Some((server, tool)) = claude.or(codex).or(zed).filter(|_| !is_shell) {
             self.target = Some(text::line(&format!("{server}/{tool}"), 400));
@@ -241,7 +245,7 @@ impl Responder {
         })
     }
 
-    /// Whether the request offers a way to allow it this once. "Always" would outlive the session.
+    /// Whether the request offers an "allow once" option. We never pick "always", which would outlive the session.
     pub fn can_allow(&self) -> bool {
         self.options.is_none() || self.option(Decision::Allow).is_some()
     }

@@ -1,4 +1,5 @@
-//! Opening, restoring, configuring and closing a session. A process has one at a time.
+//! Opens, restores, configures and closes an agent's ACP session, including login and the choice of model and mode.
+//! An agent process has one session at a time. `pool` calls it for a seat.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,16 +15,17 @@ use crate::event::{Failure, FailureKind, RunId, TaskId, text};
 /// The name of our own MCP server.
 pub const TOOL_SERVER: &str = "orchestrate";
 
-/// How an agent starts that server.
+/// The program and environment with which an agent starts our MCP server.
 pub struct ToolServer {
     pub program: PathBuf,
     pub env: Vec<(&'static str, String)>,
 }
 
+/// Everything that is needed to open or restore a session.
 pub struct SessionSetup<'a> {
     pub agent: &'a Agent,
     pub mode: Option<&'a str>,
-    /// Whether `mode` is left out for an agent that has no modes.
+    /// If set, `mode` is ignored for an agent that offers no modes. Otherwise that is an error.
     pub may_lack_modes: bool,
     pub cwd: &'a Path,
     /// Further folders that the agent's own sandbox should let it write to.
@@ -31,7 +33,7 @@ pub struct SessionSetup<'a> {
     pub tools: ToolServer,
     pub run: &'a RunId,
     pub task: &'a TaskId,
-    /// For each step.
+    /// The time limit for each call to the agent.
     pub deadline: Duration,
 }
 
@@ -56,7 +58,7 @@ impl Client {
         Ok(())
     }
 
-    /// The method is not yet stable, and a session works even if its title is refused or ignored.
+    /// Sets the session's title. The method is not yet stable in ACP, so a refusal or a timeout is not an error.
     async fn name_session(&mut self, id: &str, title: String) -> Result<(), Failure> {
         let request = acp::SetSessionTitleRequest::new(id.to_owned(), title);
         match self.try_call("session/set_title", request, Duration::from_secs(2)).await {
@@ -65,7 +67,7 @@ impl Client {
         }
     }
 
-    /// Says whether the agent could bring the session back.
+    /// Resumes or loads the earlier session `id`. Returns false if the agent cannot restore it.
     pub async fn restore_session(
         &mut self,
         id: &str,
@@ -81,7 +83,7 @@ impl Client {
                 .mcp_servers(setup.servers());
             ("session/resume", json!(request.additional_directories(folders)))
         } else if self.can_restore() {
-            // The history that this replays is passed over, as the session is not yet ours.
+            // The agent replays the history. Those updates are ignored, because `self.session` is not set yet.
             let request =
                 acp::LoadSessionRequest::new(session, cwd).meta(meta).mcp_servers(setup.servers());
             ("session/load", json!(request.additional_directories(folders)))
@@ -94,7 +96,7 @@ impl Client {
         }
     }
 
-    /// Only an error of the process is an error here: the session is left either way.
+    /// Closes the session. It fails only if the process dies or times out: we leave the session whatever it answers.
     pub async fn close_session(&mut self) -> Result<(), Failure> {
         if let Some(id) = self.session.take().filter(|_| self.offers("close")) {
             let request = acp::CloseSessionRequest::new(id);
@@ -146,7 +148,7 @@ impl Client {
         self.try_call(method, request, setup.deadline).await
     }
 
-    /// For a built-in agent, only a method that is known to need no person or browser.
+    /// Chooses a login method. For a built-in agent, it picks only one that is known to need no person or browser.
     fn login_method(&self, agent: &Agent) -> Option<String> {
         let methods = self.greeting["authMethods"].as_array()?.iter();
         let mut ids = methods
@@ -161,7 +163,7 @@ impl Client {
             .map(str::to_owned)
     }
 
-    /// Mode and model are set every time, since a restored session may have lost them.
+    /// Makes `id` the current session. It sets the mode and model every time, as a restored session may have lost them.
     async fn enter(
         &mut self,
         id: String,
@@ -215,7 +217,7 @@ impl SessionSetup<'_> {
         vec![acp::McpServer::Stdio(server.args(vec!["mcp".into()]).env(env.collect()))]
     }
 
-    /// An agent that is given none pays a model to make one up.
+    /// The session's title. An agent that is given none spends a model call on making one up.
     fn title(&self) -> String {
         format!("orchestrate {}: {}", self.run, self.task)
     }
@@ -232,7 +234,7 @@ impl SessionSetup<'_> {
     }
 }
 
-/// The option for `category`, which an agent may also give only as the option's id.
+/// Finds the config option for `category`. Some agents give the category only as the option's id.
 fn select_option<'a>(options: &'a Value, category: &str) -> Option<&'a Value> {
     let selects =
         || options.as_array().into_iter().flatten().filter(|option| option["type"] == "select");

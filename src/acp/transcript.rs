@@ -1,4 +1,5 @@
-//! Reads a transcript of frames back as what was said and done.
+//! Reads a transcript file of ACP frames back as prompts, replies, thoughts, tool calls and their output.
+//! `ops` uses it to show transcripts.
 
 use std::collections::HashMap;
 
@@ -13,12 +14,13 @@ const LONGEST_OUTPUT: usize = 4 << 10;
 const LONGEST_REMARK: usize = 256 << 10;
 const MOST_OPEN_CALLS: usize = 256;
 
+/// One readable item of a transcript.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Remark {
     pub at: Option<Timestamp>,
     pub kind: RemarkKind,
     pub text: String,
-    /// For a tool and its output: the call's id, and for the tool how far it has come.
+    /// The id of the tool call, for a `Tool` or `Output` item. `status` is set only for a `Tool` item.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -37,13 +39,13 @@ pub enum RemarkKind {
 
 #[derive(Default)]
 pub struct Transcript {
-    /// A session that is being loaded repeats its history.
+    /// Set while a session is being loaded. The agent then repeats its history, which is skipped.
     is_loading: bool,
     calls: HashMap<String, (ToolUse, String)>,
 }
 
 impl Transcript {
-    /// Adds what one line says to `remarks`, joining chunks and bringing a tool call up to date.
+    /// Parses one line of the file into `items`. It joins chunks of text, and updates an earlier tool call in place.
     pub fn read(&mut self, line: &[u8], remarks: &mut Vec<Remark>) {
         let Ok(line) = serde_json::from_slice::<Value>(line) else { return };
         let at = line["at"].as_str().and_then(|at| at.parse().ok());
@@ -108,7 +110,7 @@ impl Transcript {
         }
     }
 
-    /// What the call does, and its status.
+    /// Applies an update to a tool call, and returns the call's description and status.
     fn track(&mut self, id: &str, update: &Value) -> (String, String) {
         if self.calls.len() >= MOST_OPEN_CALLS {
             self.calls.retain(|known, _| known == id);

@@ -1,4 +1,5 @@
-//! Folds a session's updates into what we need of them. Unknown kinds and fields are passed over.
+//! Accumulates an agent's `session/update` notifications into its reply, its tool calls and its cost, for the client.
+//! Unknown kinds and fields are ignored.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,18 +14,18 @@ const MOST_TOOL_CALLS: usize = 64;
 
 #[derive(Default)]
 pub struct Updates {
-    /// What the agent has said since its last tool call, and what it said before that call.
+    /// What the agent has said since its last tool call. `earlier_reply` is what it said before that call.
     reply: String,
     earlier_reply: String,
     message_id: Value,
-    /// Whether something else has come since the last chunk, so that the next starts a line.
+    /// Whether a thought or tool call has come since the last chunk, so that the next chunk starts a new line.
     was_interrupted: bool,
-    /// The latest ones.
+    /// The most recent tool calls, oldest first.
     tool_calls: VecDeque<ToolCall>,
     pub used_tools: bool,
     /// Codex flags a failed turn this way, and then ends it like any other.
     pub system_error: bool,
-    /// For the whole session so far.
+    /// The cost of the whole session so far.
     pub cost_usd: Option<f64>,
 }
 
@@ -44,7 +45,7 @@ impl Updates {
         *self = Self { cost_usd: self.cost_usd, ..Self::default() };
     }
 
-    /// Gives what the agent is now doing, if the update says.
+    /// Applies one update, and returns the agent's new activity if the update shows one.
     pub fn apply(&mut self, update: &Value) -> Option<Activity> {
         match update["sessionUpdate"].as_str()? {
             "agent_message_chunk" => {
@@ -90,14 +91,14 @@ impl Updates {
             .any(|call| call.tool_use.kind == "execute" && call.status == "in_progress")
     }
 
-    /// A call that we turn down may never get a last update.
+    /// Marks a tool call as failed, because the agent may never send a last update for a call that we denied.
     pub fn mark_refused(&mut self, id: &Value) {
         if let Some(call) = self.tool_calls.iter_mut().find(|call| call.id == *id) {
             call.status = "failed".into();
         }
     }
 
-    /// A permission request often holds only part of the call that it asks about.
+    /// Completes `tool_call` from earlier updates, because a permission request often holds only part of the call.
     pub fn tool_use(&self, tool_call: &Value) -> ToolUse {
         let known = self.tool_calls.iter().find(|call| call.id == tool_call["toolCallId"]);
         let mut tool_use = known.map(|call| call.tool_use.clone()).unwrap_or_default();

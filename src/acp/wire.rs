@@ -1,4 +1,5 @@
-//! Frames to and from one agent process, each written to the transcript.
+//! Sends and receives JSON-RPC frames over the pipes of one agent process, and records each in the transcript.
+//! Only the client uses it.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -26,13 +27,13 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 pub struct Wire {
     pub child: Child,
     pub transcript: Recorder,
-    /// Until the first prompt.
+    /// True until the first prompt is sent.
     pub is_starting: bool,
     stdout: FramedRead<ChildStdout, Lines>,
     outbox: BytesMut,
     stderr: Arc<Mutex<Tail>>,
     stderr_reader: JoinHandle<()>,
-    /// Set once the process has exited: what it wrote before is read until then.
+    /// Set once the process has exited. Its remaining output is read until this time.
     drain_until: Option<Instant>,
     next_id: u64,
 }
@@ -63,7 +64,7 @@ impl Wire {
         })
     }
 
-    /// Queues a request, and gives its id. What is queued is sent while [`Self::receive`] runs.
+    /// Queues a request and returns its id. Queued frames are sent while [`Self::receive`] runs.
     pub fn request(&mut self, method: &str, params: impl Serialize) -> Value {
         let id = json!(self.next_id);
         self.next_id += 1;
@@ -82,7 +83,7 @@ impl Wire {
         });
     }
 
-    /// The next frame. Dropping this future loses nothing.
+    /// Waits for the next frame. It is cancel-safe.
     pub async fn receive(&mut self) -> Result<Frame, Failure> {
         loop {
             let line = match self.next_line().await {
@@ -113,7 +114,7 @@ impl Wire {
         }
     }
 
-    /// A failure of the process, with the end of its stderr as evidence.
+    /// Builds a failure of the agent's process, with the end of its stderr as the detail.
     pub fn failure(&self, kind: FailureKind, message: String) -> Failure {
         let stderr = self.stderr.lock().expect("no panic while reading").text();
         let detail = if stderr.trim().is_empty() {
@@ -124,7 +125,7 @@ impl Wire {
         Failure::new(kind, message).with_detail(&detail)
     }
 
-    /// An error is redacted here, before anything cuts it in the middle of a secret.
+    /// Redacts an error response at once, because later truncation could cut a secret in two and hide it from redaction.
     fn without_secrets(&self, frame: Frame) -> Frame {
         let Frame::Response { id, result: Err(error) } = frame else { return frame };
         let redacted = serde_json::from_str(&self.transcript.secrets().redact(&error.to_string()));

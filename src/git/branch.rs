@@ -1,4 +1,5 @@
-//! Refs: the run's branch, and those that hold each attempt's work.
+//! Reads, moves and deletes refs: the run's branch, and the refs that hold each attempt's work.
+//! `merge_queue`, `dispatcher`, `attempt` and `store` call it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,11 +13,11 @@ use crate::event::{Oid, RunId, TaskId};
 #[derive(Clone)]
 pub struct BranchCommit {
     pub commit: Oid,
-    /// Absent for a commit that a person added.
+    /// `None` for a commit that a person added.
     pub landing: Option<Landing>,
 }
 
-/// What the trailers of one of our commits say.
+/// The trailers of a commit that we landed: the task, and the hash of its definition.
 #[derive(Clone)]
 pub struct Landing {
     pub task: TaskId,
@@ -26,7 +27,7 @@ pub struct Landing {
 impl Landing {
     pub fn trailers(&self, run: &RunId) -> String {
         let (id, spec) = (self.task.as_str(), &self.spec);
-        // An item can hold a newline, and a trailer cannot.
+        // The id of a task that was made from an item can hold a newline, and a trailer cannot.
         let task = if id.contains(char::is_control) || id.starts_with('"') {
             serde_json::json!(id).to_string()
         } else {
@@ -59,7 +60,7 @@ impl Repo {
             .with_context(|| format!("the branch {branch} has been deleted"))
     }
 
-    /// Moves a branch if it is still at `from`, or creates it if `from` is `None`.
+    /// Moves a branch if it is still at `from`, or creates it if `from` is `None`. Returns false if it was elsewhere.
     pub async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool> {
         match self.database().swap_ref(&format!("refs/heads/{branch}"), from, to).await {
             Err(_) if self.branch_tip(branch).await?.as_ref() != from => Ok(false),
@@ -92,7 +93,8 @@ impl Repo {
         Ok(git_dirs.into_iter().find(is_rebasing))
     }
 
-    /// False only if the file `head` is plainly detached, or on another branch than the ref `name`.
+    /// Whether the `HEAD` file `head` may point to the ref `name`. It is false only if the file is clearly detached
+    /// or on another branch.
     fn may_lead_to(&self, head: &Path, name: &str) -> bool {
         let Ok(text) = fs::read_to_string(head) else { return true };
         let is_alias = |other: &str| {
@@ -159,7 +161,7 @@ impl Repo {
         self.delete_refs(&[&run.work_refs(), &run.left_out_refs(), &run.state_ref()]).await
     }
 
-    /// All that lie under these names.
+    /// Deletes all refs at or under `prefixes`.
     pub async fn delete_refs(&self, prefixes: &[&str]) -> Result<()> {
         let mut names = Vec::new();
         for prefix in prefixes {
@@ -169,7 +171,7 @@ impl Repo {
         self.git(["update-ref", "--stdin"]).input(script).bytes().await.map(drop)
     }
 
-    /// For a repository that is ours alone.
+    /// Removes every ref's lock file. This is safe only in a repository that nobody else uses.
     pub fn unlock_all_refs(&self) {
         let mut paths = vec![self.common_dir().join("refs")];
         while let Some(path) = paths.pop() {
@@ -182,7 +184,7 @@ impl Repo {
         }
     }
 
-    /// Removes the locks that a git which died with the machine left on the run's own refs.
+    /// Removes the lock files that git left on the run's own refs when the machine crashed.
     pub fn unlock_refs(&self, run: &RunId) {
         let entries = |dir: PathBuf| {
             fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())

@@ -1,4 +1,5 @@
-//! Commits as one file, for a machine that has no access to this repository.
+//! Writes and reads git bundles, which carry commits to and from a worker that cannot reach this repository.
+//! It also sets up the worker's cache repository. `cluster` calls it.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -17,7 +18,7 @@ const SIGNATURE: &str = "# v3 git bundle\n";
 const FEWEST_PACKED: u32 = 100;
 
 impl Repo {
-    /// An empty repository for commits like `sample`, unless `folder` is one already.
+    /// Opens the repository in `folder`, or creates an empty one with the same hash format as the commit `sample`.
     pub async fn open_cache(folder: &Path, sample: &Oid) -> Result<Self> {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
@@ -25,7 +26,7 @@ impl Repo {
             .args(["init", "--quiet", "--template=", "--object-format", format_of(sample)])
             .bytes()
             .await?;
-        // What is ignored is for the project's own machine to say.
+        // The project's machine decides what is ignored, so this machine's global ignore file must not apply.
         Git::new(folder).args(["config", "core.excludesFile", "/dev/null"]).bytes().await?;
         Self::discover(folder).await
     }
@@ -39,7 +40,7 @@ impl Repo {
             .collect()
     }
 
-    /// Lets those of `ends` that this repository holds do without their parents, and no others.
+    /// Makes the shallow boundary exactly those of `ends` that this repository has, so they may lack their parents.
     pub async fn set_shallow_ends(&self, ends: &[Oid]) -> Result<()> {
         let file = self.common_dir().join("shallow");
         let ends = self.present(ends).await?;
@@ -51,7 +52,7 @@ impl Repo {
         Ok(fs::rename(draft, file)?)
     }
 
-    /// Those that are commits here.
+    /// Returns those of `commits` that exist in this repository as commits.
     pub async fn present<'a>(
         &self,
         commits: impl IntoIterator<Item = &'a Oid>,
@@ -64,7 +65,7 @@ impl Repo {
         Ok(found)
     }
 
-    /// Writes `commits`, `tags` and their history to `path`, without what a repository that has `known` holds already.
+    /// Writes `commits`, `tags` and their history to `path`, leaving out what a repository that has `known` already has.
     pub async fn write_bundle(
         &self,
         path: &Path,
@@ -89,7 +90,7 @@ impl Repo {
             .chain(tags)
             .map(|it| format!("{it}\n"))
             .chain(known.iter().map(|it| format!("^{it}\n")));
-        // `--shallow` also leaves out the files of known commits that are no ancestors, such as work that has landed.
+        // `--shallow` also leaves out the files of known commits that are not ancestors, such as work that has landed.
         let git = self.git([
             "pack-objects",
             "--shallow",
@@ -102,7 +103,7 @@ impl Repo {
         stream(git, Stdio::piped(), file.into(), range.collect()).await
     }
 
-    /// Stores a bundle's objects, and sets no ref. With `is_strict`, it takes none that git would refuse to check out.
+    /// Stores a bundle's objects, and sets no ref. With `is_strict`, it rejects any that git would refuse to check out.
     pub async fn read_bundle(&self, path: &Path, is_strict: bool) -> Result<()> {
         let mut reader = BufReader::new(File::open(path)?);
         let mut header = Vec::new();
@@ -127,7 +128,7 @@ fn format_of(commit: &Oid) -> &'static str {
     if commit.as_str().len() == 64 { "sha256" } else { "sha1" }
 }
 
-/// For a command whose input or output may be too large for memory.
+/// Runs `git` with the given stdin and stdout, for a command whose input or output may be too large for memory.
 async fn stream(git: Git, stdin: Stdio, stdout: Stdio, input: String) -> Result<()> {
     let running = async {
         let mut child = git

@@ -1,4 +1,5 @@
-//! Reads the user's checkout, without changing it.
+//! Records the uncommitted state of the user's checkout, without changing it, so that `runner` can report what
+//! changed there during a run.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -14,7 +15,7 @@ use super::worktree::copy_index;
 use super::{Repo, lossy, nul_separated};
 use crate::event::{Oid, text};
 
-/// What a git directory holds while a merge, or a command that merges, waits to be finished.
+/// The files that a git directory holds while a merge, or a command that merges, is unfinished.
 const UNFINISHED_MERGES: [&str; 6] =
     ["MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
 
@@ -26,7 +27,7 @@ pub struct CheckoutState {
 
 #[derive(PartialEq)]
 struct FileState {
-    /// Git's two letters, and the file's time and size if it exists.
+    /// The two status letters of `git status`. `stamp` is the file's modification time and size, if it exists.
     code: Vec<u8>,
     stamp: Option<(SystemTime, u64)>,
 }
@@ -148,14 +149,14 @@ impl Repo {
         Ok(())
     }
 
-    /// The files that git does not track, ignored or not, which `globs` match or lie above.
+    /// The untracked files, ignored or not, that `globs` match or that lie in a folder that they match.
     pub async fn untracked_matching(&self, globs: &[String]) -> Result<Vec<PathBuf>> {
         let listing =
             self.git(["ls-files", "--others", "-z", "--"]).args(pathspecs(globs)).bytes().await?;
         Ok(nul_separated(&listing).map(|path| OsStr::from_bytes(path).into()).collect())
     }
 
-    /// The user's own ignore patterns, which hold in every repository.
+    /// The user's global ignore patterns, which apply in every repository.
     pub(super) async fn personal_ignores(&self) -> Result<Vec<u8>> {
         let configured = self.git(["config", "--path", "core.excludesFile"]).text_if_any().await?;
         let usual =
@@ -175,6 +176,7 @@ fn refuse_conflicts(files: &[String], remedy: &str) -> Result<()> {
     Ok(())
 }
 
+/// Converts globs to pathspecs that also match everything inside a matching folder.
 pub(super) fn pathspecs(globs: &[String]) -> impl Iterator<Item = String> {
     globs.iter().flat_map(|glob| [format!(":(glob){glob}"), format!(":(glob){glob}/**")])
 }

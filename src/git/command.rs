@@ -1,4 +1,5 @@
-//! One run of git, with a deadline and an error that quotes it.
+//! Builds and runs one git command, with our fixed settings, a timeout, and an error that quotes git's stderr.
+//! Every other file of `git` starts git through it.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -12,7 +13,7 @@ use super::hooks;
 use crate::event::{Killed, Oid};
 use crate::process::{self, Launch};
 
-/// Room for a first checkout that downloads large files.
+/// Long enough for a first checkout that downloads large files.
 const DEADLINE: Duration = Duration::from_secs(30 * 60);
 pub(super) const LARGEST_OUTPUT: u64 = 256 << 20;
 
@@ -24,7 +25,7 @@ const SETTINGS: [&str; 17] = [
     "hook.post-checkout.enabled=false",
     "hook.pre-push.enabled=false",
     "hook.pre-auto-gc.enabled=false",
-    // It would add an extension to the repository, which older tools then refuse to open.
+    // Relative paths would add an extension to the repository, which older tools then refuse to open.
     "worktree.useRelativePaths=false",
     "core.fsmonitor=false",
     "core.sparseCheckout=false",
@@ -38,6 +39,7 @@ const SETTINGS: [&str; 17] = [
     "maintenance.auto=false",
 ];
 
+/// A builder for one git command.
 pub(super) struct Git {
     launch: Launch,
     /// The subcommand, for errors.
@@ -56,11 +58,11 @@ impl Git {
             .env(hooks::FALSE_VARIABLE, "false")
             .env("LC_ALL", "C")
             .env("GIT_TERMINAL_PROMPT", "0")
-            // Or our `status` could take the index lock from under its owner.
+            // Otherwise our `git status` could take the index lock while the user's own git needs it.
             .env("GIT_OPTIONAL_LOCKS", "0")
     }
 
-    /// Overrides a setting. Comes before [`Git::args`].
+    /// Overrides a config setting. Call it before [`GitCommand::args`].
     pub fn setting(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         let mut setting = OsString::from(format!("{name}="));
         setting.push(value);
@@ -88,7 +90,8 @@ impl Git {
         self
     }
 
-    /// For a command that can start the user's filters, which must not outlive us. It takes no input.
+    /// Runs git under a supervisor, for a command that can start the user's filters, which must not outlive us.
+    /// A supervised command takes no input.
     pub fn supervised(mut self) -> Self {
         self.supervised = true;
         self
@@ -106,7 +109,7 @@ impl Git {
         Ok(self.allowing(&[]).await?.stdout)
     }
 
-    /// `None` if git exits with 1, which is how it says "no".
+    /// Returns the output, or `None` if git exits with 1, which is how it answers "no" or "not found".
     pub async fn text_if_any(self) -> Result<Option<String>> {
         let output = self.allowing(&[1]).await?;
         Ok(output.status.success().then(|| super::lossy(&output.stdout).trim_end().to_owned()))
@@ -126,7 +129,7 @@ impl Git {
         &self.name
     }
 
-    /// With no supervisor.
+    /// Builds the command for the caller to spawn, with no supervisor.
     pub fn command(&self) -> tokio::process::Command {
         self.trace();
         let mut command = process::command(Path::new("git"));
@@ -134,7 +137,7 @@ impl Git {
             .args(&self.launch.argv[1..])
             .envs(self.launch.env.iter().map(|(name, value)| (name, value)))
             .current_dir(&self.launch.cwd)
-            // Out of reach of Ctrl-C, which must not cut short the saving of work.
+            // Its own process group keeps Ctrl-C from interrupting it while it saves work.
             .process_group(0);
         command
     }
@@ -172,7 +175,7 @@ impl Git {
     }
 }
 
-/// Waits for something that `git name` does.
+/// Runs `work` under git's time limit. `name` is the subcommand to name in an error.
 pub(super) async fn within_deadline<T>(
     name: &str,
     work: impl Future<Output = Result<T>>,

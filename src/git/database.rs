@@ -1,4 +1,5 @@
-//! Reads and writes single objects and refs, through helpers that start once.
+//! Reads and writes single git objects and refs through long-lived git processes, which saves starting git for each.
+//! `Repo` and `Worktree` use it for their most frequent operations.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,19 +15,20 @@ use super::recent::{Object, Recent};
 use super::{Git, Repo, lossy};
 use crate::event::Oid;
 
-/// Its processes last as long as somebody holds it. Every worktree does, so they last for a run.
+/// The object database of a repository. Its git processes live as long as somebody holds it. Every worktree holds it,
+/// so they last for a whole run.
 pub(super) struct Database {
     reader: Helper,
     commit_writer: Helper,
     tree_writer: Helper,
     ref_writer: Helper,
-    /// Where an object lies while git reads it.
+    /// The folder for the temporary file from which git reads an object that we write.
     drafts: PathBuf,
     recent: Mutex<Recent>,
     pub identity: OnceCell<Identity>,
 }
 
-/// The first line of an answer of `cat-file`.
+/// The first line of a reply from `git cat-file`.
 pub(super) struct Header {
     pub oid: Oid,
     pub kind: String,
@@ -60,13 +62,13 @@ impl Database {
         }
     }
 
-    /// `None` if `name` names no object.
+    /// Looks up the hash, kind and size of the object `name`. Returns `None` if there is no such object.
     pub async fn find(&self, name: &str) -> Result<Option<Header>> {
         let reply = self.reader.ask(&format!("info {}\n", word(name)?), lines::<1>).await?;
         Ok(Header::parse(&reply))
     }
 
-    /// `None` if there is no object with this hash.
+    /// Returns the size of an object in bytes, or `None` if there is no object with this hash.
     pub async fn size_of(&self, hash: &str) -> Result<Option<usize>> {
         if let Some(object) = self.recent().get(&Oid::new(hash)) {
             return Ok(Some(object.contents.len()));
@@ -107,7 +109,7 @@ impl Database {
         self.transact(format!("update {} {to}", word(name)?)).await
     }
 
-    /// Fails unless the ref is at `from`, or does not exist if that is `None`.
+    /// Points the ref `name` at `to`. Fails unless the ref is at `from`, or, if `from` is `None`, does not exist.
     pub async fn swap_ref(&self, name: &str, from: Option<&Oid>, to: &Oid) -> Result<()> {
         let name = word(name)?;
         self.transact(match from {
@@ -117,13 +119,13 @@ impl Database {
         .await
     }
 
-    /// Git confirms the start and the commit, and exits if it refuses.
+    /// Runs one ref transaction. Git answers with a line each for `start` and `commit`, and exits if it refuses.
     async fn transact(&self, command: String) -> Result<()> {
         self.ref_writer.ask(&format!("start\n{command}\ncommit\n"), lines::<2>).await.map(drop)
     }
 
     async fn write(&self, writer: &Helper, kind: &str, contents: &[u8]) -> Result<Oid> {
-        // `git gc` clears away a file with this prefix, should a kill leave one.
+        // If we are killed and leave the file behind, `git gc` removes it because of this prefix.
         let draft = tempfile::Builder::new().prefix("tmp_").tempfile_in(&self.drafts);
         let draft = draft
             .and_then(|mut draft| draft.write_all(contents).map(|()| draft))
@@ -154,14 +156,14 @@ impl Header {
     }
 }
 
-/// A space or a line break would make one request read as another.
+/// Rejects a name with a space or a control character, which would make one request read as another.
 fn word(name: &str) -> Result<&str> {
     let is_one_word = !name.contains(|it: char| it == ' ' || it.is_ascii_control());
     ensure!(is_one_word, "{name:?} is not a name that git allows");
     Ok(name)
 }
 
-/// In git's C-like quoting, which can spell any path.
+/// Quotes `path` in git's C-like style, which can express any path.
 fn quoted(path: &Path) -> String {
     let spell = |&byte: &u8| match byte {
         b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),

@@ -1,4 +1,5 @@
-//! What differs between two commits.
+//! Lists the files that differ between two commits, and produces patches. `attempt`, `checks`, `merge_queue` and `ops`
+//! call it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,10 +11,10 @@ use memchr::memmem;
 use super::{Git, Repo, lossy, nul_separated};
 use crate::event::{Oid, text};
 
-/// As much of a diff as goes into a prompt.
+/// The most of a diff that goes into a prompt.
 const LONGEST_EXCERPT: usize = 96 << 10;
 
-/// Beyond these, git searches a change for conflict markers quicker than we read it.
+/// Beyond these limits, it is quicker to let git search a change for conflict markers than to read the files.
 const MOST_FILES_READ: usize = 32;
 const LARGEST_FILE_READ: usize = 1 << 20;
 
@@ -27,7 +28,7 @@ pub(super) struct Change {
     pub new_blob: String,
 }
 
-/// The lines of a file that open or close a conflict, and those that separate its two sides.
+/// How many lines of a file open or close a conflict (`brackets`), and how many separate its two sides.
 #[derive(Default)]
 struct Markers {
     brackets: usize,
@@ -53,7 +54,7 @@ pub(super) async fn raw_changes(git: Git) -> Result<Vec<Change>> {
 }
 
 impl Repo {
-    /// A rename counts as both of its paths.
+    /// The paths that differ between two commits. A rename counts as both of its paths.
     pub async fn changed_files(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
         Ok(self.database().changes(from, to).await?.iter().map(name).collect())
     }
@@ -71,7 +72,7 @@ impl Repo {
         .await
     }
 
-    /// The patch that leads from one commit to the other. With `applies`, binary files are spelled out too.
+    /// The patch that leads from one commit to the other. With `include_binary`, it has the contents of binary files.
     pub async fn diff(&self, from: &Oid, to: &Oid, applies: bool) -> Result<Vec<u8>> {
         let git = self.git([]).setting("core.quotePath", "false").args([
             "diff-tree",
@@ -82,7 +83,7 @@ impl Repo {
         git.args(applies.then_some("--binary")).args([from.as_str(), to.as_str()]).bytes().await
     }
 
-    /// The size of a file in a commit, and its first `most` bytes. A folder reads as the names in it.
+    /// The size of a file in a commit, and its first `max_bytes` bytes. A folder reads as the names in it.
     pub async fn file_at(&self, commit: &Oid, path: &str, most: usize) -> Result<(u64, Vec<u8>)> {
         const LARGEST_READ: u64 = 64 << 20;
         let name = format!("{commit}:{path}");
@@ -120,7 +121,7 @@ impl Repo {
         Ok(text::abridge(lossy(&self.diff(from, to, false).await?).trim_end(), LONGEST_EXCERPT))
     }
 
-    /// The tree of `base`, with only those changes of `work` whose path is `chosen`.
+    /// The tree of `base`, with only those changes of `work` whose path passes `is_selected`.
     pub async fn graft(
         &self,
         base: &Oid,
@@ -141,7 +142,8 @@ impl Repo {
         self.tree_with_entries(base, entries).await
     }
 
-    /// Looks only at files in which a marker was added or removed.
+    /// The files whose old and new marker counts pass `test`. It looks only at files in which a marker was added or
+    /// removed.
     async fn files_where(
         &self,
         from: &Oid,
@@ -160,7 +162,7 @@ impl Repo {
         Ok(found)
     }
 
-    /// Spares the usual change, which is small and has no marker on either side, a search by git.
+    /// A quick test that avoids a search by git for the usual change, which is small and has no marker on either side.
     async fn may_hold_markers(&self, from: &Oid, to: &Oid) -> Result<bool> {
         let database = self.database();
         let changes = database.changes(from, to).await?;

@@ -1,4 +1,4 @@
-//! Reads single files of a commit, and makes a tree that differs from a commit in some files.
+//! Reads and lists the files of a commit without checking it out. `checks`, `attempt` and `ops` call it.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Repo, lossy, nul_separated};
 use crate::event::Oid;
 
-/// A larger file is no script, manifest or hand-written test.
+/// A larger file is unlikely to be a script, a manifest or a hand-written test.
 const MAX_TEXT_SIZE: usize = 2 << 20;
 
 /// A file that differs between two commits.
@@ -19,7 +19,7 @@ pub struct ChangedFile {
 }
 
 impl Repo {
-    /// With each side's blob. Submodules are left out.
+    /// The files that differ between two commits, with the blob on each side. Submodules are left out.
     pub async fn changed_blobs(&self, from: &Oid, to: &Oid) -> Result<Vec<ChangedFile>> {
         let blob = |mode: &str, hash: &str| {
             (!["000000", "160000"].contains(&mode)).then(|| Oid::new(hash))
@@ -33,7 +33,7 @@ impl Repo {
         Ok(files.filter(|file| file.old.is_some() || file.new.is_some()).collect())
     }
 
-    /// `None` if the blob is too large, or is not text.
+    /// The text of a blob, or `None` if it is too large or is not text.
     pub async fn blob_text(&self, blob: &Oid) -> Result<Option<String>> {
         let database = self.database();
         if database.find(blob.as_str()).await?.is_none_or(|header| header.size > MAX_TEXT_SIZE) {
@@ -81,7 +81,7 @@ impl Repo {
         self.tree_with_entries(&tree, entries.into()).await
     }
 
-    /// `entries` are in the format of `git update-index -z --index-info`.
+    /// The tree of `start` with `entries` applied. They are in the format of `git update-index -z --index-info`.
     pub(super) async fn tree_with_entries(&self, start: &Oid, entries: Vec<u8>) -> Result<Oid> {
         let folder = tempfile::tempdir()?;
         let git = |args: &[&str]| {

@@ -1,4 +1,5 @@
-//! What a task sees of a repository beside its commits, for a copy on another machine.
+//! Copies a repository's branches, tags and ignore patterns to a worker's cache, so that a task sees the same ones on
+//! either machine. `cluster` reads them on the run's machine and installs them on the worker.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,12 +16,12 @@ const MOST_REFS: &str = "--count=10000";
 #[derive(Serialize, Deserialize)]
 pub struct Furnishings {
     pub refs: BTreeMap<String, Oid>,
-    /// The patterns that are in no `.gitignore`.
+    /// The ignore patterns that are in no `.gitignore`: the user's global ones, and those of `info/exclude`.
     ignores: String,
 }
 
 impl Repo {
-    /// With the branches and tags that `commit` reaches, the newest first if there are too many.
+    /// Collects the ignore patterns, and the branches and tags that `commit` reaches (the newest, if there are too many).
     pub async fn furnishings(&self, commit: &Oid) -> Result<Furnishings> {
         let merged = format!("--merged={commit}");
         let format = "--format=%(refname) %(objectname)";
@@ -35,7 +36,8 @@ impl Repo {
         })
     }
 
-    /// In place of any earlier ones. If those are `still_in_use`, only the refs that are in the way go.
+    /// Installs the refs and ignore patterns in place of any earlier ones. If those are `still_in_use`, it deletes only
+    /// the earlier refs whose names conflict with new ones.
     pub async fn furnish(
         &self,
         Furnishings { refs, ignores }: &Furnishings,
@@ -53,7 +55,7 @@ impl Repo {
         let stale = stale.filter(|name| !still_in_use || is_in_the_way(name));
         let deletions: String = stale.map(|name| format!("delete {name}\0\0")).collect();
         let updates = refs.iter().map(|(name, oid)| format!("update {name}\0{oid}\0\0")).collect();
-        // One at a time, since `a` may have to make room for `a/b`.
+        // These are two transactions, because `a` must be deleted before `a/b` can be created.
         for commands in [deletions, updates].into_iter().filter(|commands| !commands.is_empty()) {
             self.git(["update-ref", "--no-deref", "--stdin", "-z"]).input(commands).bytes().await?;
         }
@@ -61,7 +63,7 @@ impl Repo {
     }
 }
 
-/// Each lease sets its own run's branch.
+/// Whether `name` is a run's or a task's branch. Those are not copied, because each lease sets its own run's branch.
 fn is_ours(name: &str) -> bool {
     name.starts_with("refs/heads/orchestrate/") || name.starts_with("refs/heads/orchestrate-task/")
 }

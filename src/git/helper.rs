@@ -1,7 +1,7 @@
-//! Long-lived git processes, each of which answers one request after another.
+//! Long-lived git processes, such as `cat-file --batch-command`, that answer the database's requests one by one.
 //!
-//! Starting git costs far more than most of what we ask of it. A helper sleeps between requests,
-//! and exits when its input closes, which it does however we die.
+//! Starting git costs far more than most of what we ask of it. A batch process sleeps between requests, and exits
+//! when its input closes, which happens however we die.
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -18,24 +18,24 @@ use super::command::{Git, LARGEST_OUTPUT, failure, within_deadline};
 use super::lossy;
 use crate::event::Killed;
 
-/// Git never frees an object that it has parsed, so a helper is replaced after this many requests.
+/// Git never frees an object that it has parsed, so a process is replaced after this many requests.
 const MOST_REQUESTS: u32 = 2000;
-/// How long a helper may take to exit.
+/// How long a process may take to exit.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// A git command that is started when it is first asked something, and ended when this is dropped.
+/// A git command that is started on the first request, and ended when this is dropped.
 pub(super) struct Helper {
     git: Git,
     process: Mutex<Option<Process>>,
 }
 
-/// Tells from the start of a reply how long the whole is, or `None` if it cannot yet.
+/// Computes the full length of a reply from its start, or returns `None` if too little has arrived.
 pub(super) type ReplyLength = fn(&[u8]) -> Option<usize>;
 
-/// Holds nothing of a runtime's, so that any thread can be the next to ask.
+/// A running git process. It holds nothing that belongs to a tokio runtime, so any thread can send the next request.
 struct Process {
     child: Child,
-    /// Its stdin and stdout. Absent during a request.
+    /// The socket that is its stdin and stdout. It is `None` during a request.
     line: Option<UnixStream>,
     stderr: UnixStream,
     requests: u32,
@@ -46,11 +46,11 @@ impl Helper {
         Self { git, process: Mutex::default() }
     }
 
-    /// `request` may be put twice, if the process is killed.
+    /// Sends `request` and returns the reply. If the process is killed, the request is sent once more to a new one.
     pub async fn ask(&self, request: &str, length: ReplyLength) -> Result<Vec<u8>> {
         let mut idle = self.process.lock().await;
         match self.ask_once(&mut idle, request, length).await {
-            // A second failure may be the work of the kill, such as a lock that it left.
+            // Report the kill if the retry fails too: the kill may be the cause, for example by leaving a lock file.
             Err(killed) if killed.is::<Killed>() => {
                 self.ask_once(&mut idle, request, length).await.map_err(|_| killed)
             }
@@ -58,7 +58,8 @@ impl Helper {
         }
     }
 
-    /// The process goes back to `idle` only after a whole reply, so none is ever out of step.
+    /// Sends `request` once. The process goes back to `idle` only after a whole reply, so that no later request can
+    /// read the rest of this one's.
     async fn ask_once(
         &self,
         idle: &mut Option<Process>,
@@ -102,7 +103,7 @@ impl Process {
         Ok(Self { child, line: Some(line), stderr, requests: 0 })
     }
 
-    /// `None` if the process went away before the end of its reply.
+    /// Writes `request` and reads the reply. Returns `None` if the process went away before the end of its reply.
     async fn exchange(&mut self, request: &str, length: ReplyLength) -> Result<Option<Vec<u8>>> {
         let line = self.line.take().expect("an idle helper has its line");
         let mut line = tokio::net::UnixStream::from_std(line)?;
@@ -120,14 +121,14 @@ impl Process {
         Ok(Some(reply))
     }
 
-    /// What it has written to stderr since we last looked.
+    /// Returns what the process has written to stderr since the last call.
     fn complaints(&mut self) -> String {
         let mut complaints = Vec::new();
         let _would_block = self.stderr.read_to_end(&mut complaints);
         lossy(&complaints)
     }
 
-    /// Asks first, so that git removes its lock files.
+    /// Ends the process. SIGTERM comes before SIGKILL, so that git can remove its lock files.
     fn end(&mut self) -> Option<ExitStatus> {
         if let Ok(Some(status)) = self.child.try_wait() {
             return Some(status);
@@ -138,7 +139,7 @@ impl Process {
         })
     }
 
-    /// Blocks, but only for a process that is on its way out.
+    /// Waits a short time for the exit. It blocks the thread, but is called only for a process that is exiting.
     fn wait(&mut self) -> Option<ExitStatus> {
         let deadline = Instant::now() + GRACE;
         while Instant::now() < deadline {
@@ -157,7 +158,7 @@ impl Drop for Process {
     }
 }
 
-/// For a reply of `COUNT` lines.
+/// The [`ReplyLength`] of a reply of `COUNT` lines.
 pub(super) fn lines<const COUNT: usize>(reply: &[u8]) -> Option<usize> {
     memchr::memchr_iter(b'\n', reply).nth(COUNT - 1).map(|last| last + 1)
 }

@@ -1,4 +1,5 @@
-//! Turns off the hooks that git's configuration defines, which `core.hooksPath` does not affect.
+//! Turns off the hooks that git's configuration defines, which `core.hooksPath` does not affect. `Repo` reports the
+//! hooks that it finds, and `command` adds the options to every git command.
 //!
 //! Git 2.54 has such hooks, and can turn one off only by its name. Later versions can also turn off
 //! a whole event, which every command of ours does.
@@ -14,13 +15,14 @@ use super::{Repo, nul_separated};
 
 const FIRST_WITH_CONFIGURED_HOOKS: (u32, u32) = (2, 54);
 
-/// Holds `false`. A hook's name may have a `=`, which `-c` would take for the start of the value.
+/// An environment variable that holds `false`, for `--config-env`. We cannot use `-c`, because a hook's name may
+/// contain `=`, which `-c` would take for the start of the value.
 pub const FALSE_VARIABLE: &str = "ORCHESTRATE_GIT_FALSE";
 
-/// One list serves every repository: to turn off a hook that one lacks does no harm.
+/// One list serves every repository, because turning off a hook that a repository lacks does no harm.
 static OPTIONS: Mutex<BTreeSet<OsString>> = Mutex::new(BTreeSet::new());
 
-/// For git's command line.
+/// The command-line options that turn off every hook found so far.
 pub fn options() -> BTreeSet<OsString> {
     known().clone()
 }

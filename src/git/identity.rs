@@ -1,4 +1,5 @@
-//! Who our commits are by: the user, as git would have it, or else `orchestrate`.
+//! Determines the author and committer of our commits: the user's git identity if there is one, or else `orchestrate`.
+//! `Repo::commit` uses it.
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -11,9 +12,9 @@ pub(super) struct Identity {
 }
 
 struct Signature {
-    /// Name and address.
+    /// The name and email address.
     person: Vec<u8>,
-    /// Given if the environment fixes the date.
+    /// The timestamp, if the environment fixes the date. Otherwise each commit gets the current time.
     seconds: Option<String>,
     zone: String,
 }
@@ -33,7 +34,7 @@ impl Identity {
         }
     }
 
-    /// The lines of a commit that is made now.
+    /// The `author` and `committer` lines of a commit that is made now.
     pub fn headers(&self) -> Vec<u8> {
         [self.author.line("author "), self.committer.line("committer ")].concat()
     }

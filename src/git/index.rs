@@ -1,4 +1,5 @@
 //! Writes the tree of an index in which few paths have changed, without starting `git write-tree`.
+//! Snapshots use it as a fast path.
 
 use std::path::{Path, PathBuf};
 
@@ -20,7 +21,7 @@ struct Entry<'a> {
 
 impl Database {
     /// The tree of the index in `file`, which differs from the tree `earlier` only at `changed`.
-    /// `None` if this is better left to git.
+    /// Returns `None` if the caller should run `git write-tree` instead.
     pub async fn tree_of_index(
         &self,
         file: &Path,
@@ -40,7 +41,8 @@ impl Database {
         self.write_folder(&entries, 0, earlier, &folders).await.map(Some)
     }
 
-    /// The paths of `entries` all start with the same folder and slash, which take `prefix` bytes.
+    /// Writes the tree of one folder. The paths of `entries` all start with that folder and a slash, which take
+    /// `prefix` bytes.
     async fn write_folder(
         &self,
         mut entries: &[Entry<'_>],
@@ -48,7 +50,7 @@ impl Database {
         earlier: &Oid,
         changed: &PathSet,
     ) -> Result<Oid> {
-        // A folder that is not written again has the hash that it had.
+        // A subfolder with no change keeps its earlier hash. Those hashes are read on first use.
         let mut unchanged = None;
         let mut tree = Vec::new();
         // An index has the order of a tree, in which a folder sorts as if its name ended in a slash.
@@ -83,7 +85,7 @@ fn push_entry(tree: &mut Vec<u8>, mode: u32, name: &[u8], hash: &[u8]) {
     tree.extend([format!("{mode:o} ").as_bytes(), name, b"\0", hash].concat());
 }
 
-/// The entries of an index of version 2 with no conflict, as `man gitformat-index` lays it out.
+/// Parses an index as `man gitformat-index` describes it. Returns `None` unless it is version 2 with no conflict.
 fn parse(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
     const MODE_AT: usize = 24;
     const HASH_AT: usize = 40;

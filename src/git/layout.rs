@@ -1,4 +1,5 @@
-//! Lists what the user's checkout holds beside ordinary tracked files.
+//! Lists files of the user's checkout, such as untracked files, `.env` files and links, and reads its ignore rules.
+//! `workspace` uses it to copy files into worktrees and to decide what a command may see.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +10,7 @@ use anyhow::Result;
 use super::generated::DEPENDENCY_FOLDERS;
 use super::{Repo, nul_separated};
 
-/// Each is an argument of every confined command.
+/// The list is limited because each file becomes an argument of every confined command.
 const MAX_ENV_FILES: usize = 1000;
 
 impl Repo {

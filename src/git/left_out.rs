@@ -1,4 +1,4 @@
-//! The record of what a snapshot left out.
+//! Records and reads back what a snapshot left out. `attempt` uses it for the audit and for the next turn.
 //!
 //! What must not land is named in the message of the work's commit, so the audit sees it after a
 //! resume and on another machine. The files themselves are in a child of that commit, at a ref
@@ -44,7 +44,7 @@ impl Refused {
         path
     }
 
-    /// The end of a commit message that names `all`.
+    /// The trailer lines that record `all` in a commit message.
     pub fn trailers(all: &[Self]) -> String {
         let line = |refused| format!("{REFUSED_TRAILER}{}\n", serde_json::json!(refused));
         let lines: String = all.iter().take(MAX_TRAILERS).map(line).collect();
@@ -53,7 +53,7 @@ impl Refused {
 }
 
 impl Repo {
-    /// What the snapshot in the commit `work` refused to hold.
+    /// The paths that were refused when the snapshot in the commit `work` was made.
     pub async fn refused_in(&self, work: &Oid) -> Result<Vec<Refused>> {
         let commit = lossy(&self.database().read(work.as_str()).await?.contents);
         let values = commit.lines().filter_map(|line| line.strip_prefix(REFUSED_TRAILER));

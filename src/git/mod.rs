@@ -1,4 +1,5 @@
-//! The only module that starts git.
+//! Runs git. No other module starts it: they call the methods of [`Repo`] and [`Worktree`], which are spread over the
+//! files of this module by topic.
 //!
 //! Nothing here runs a hook, signs, prompts or stashes, or writes to the user's files, index,
 //! `HEAD` or config.
@@ -51,10 +52,10 @@ pub use secrets::{Leak, Masker};
 pub use settings::PrivateSettings;
 pub use worktree::{Snapshot, Worktree};
 
-/// The first with `merge-tree --write-tree`, which merges without a worktree.
+/// The first version with `merge-tree --write-tree`, which merges without a worktree.
 const OLDEST_GIT: (u32, u32) = (2, 38);
 
-/// Can be shared among threads and runtimes.
+/// A handle to one checkout of a git repository. It is cheap to clone, and threads and runtimes can share it.
 #[derive(Clone, Debug)]
 pub struct Repo(Arc<Location>);
 
@@ -68,7 +69,7 @@ struct Location {
 }
 
 impl Repo {
-    /// The repository whose checkout holds the folder `start`.
+    /// Finds the repository whose checkout contains the folder `start`.
     pub async fn discover(start: &Path) -> Result<Self> {
         let locate = async |option| {
             let git = Git::new(start).args(["rev-parse", "--path-format=absolute", option]);
@@ -97,7 +98,8 @@ impl Repo {
         };
         let git_dir = git_dir?;
         let common_dir = match common_dir? {
-            // That of a worktree of ours only stands for the user's, which holds all worktrees' folders.
+            // In one of our worktrees this can be the stand-in without credentials. The real common directory is
+            // the one that contains the git directories of all worktrees.
             public if public == git_dir.join(worktree::PUBLIC_COMMON_DIR) => {
                 git_dir.ancestors().nth(2).map_or(public, Path::to_owned)
             }
@@ -135,7 +137,7 @@ impl Repo {
         self.common_dir().join("orchestrate")
     }
 
-    /// Whether each `HEAD` is a file that says where it points, which it is not with reftables.
+    /// Whether refs are stored as plain files, so that `HEAD` can be read directly. With reftables they are not.
     fn has_plain_refs(&self) -> bool {
         !self.common_dir().join("reftable").exists()
     }
@@ -166,12 +168,12 @@ async fn not_in_a_checkout(start: &Path) -> anyhow::Error {
     )
 }
 
-/// Git's version, if it is new enough.
+/// Returns git's version for display. Fails if git is missing or too old.
 pub async fn version(cwd: &Path) -> Result<String> {
     Ok(format!("version {}", checked_version(cwd).await?.0))
 }
 
-/// As git spells it, and its first two numbers.
+/// Returns the version as git prints it, and its major and minor numbers. Fails if git is missing or too old.
 async fn checked_version(cwd: &Path) -> Result<(String, (u32, u32))> {
     let banner = Git::new(cwd).args(["--version"]).text().await.map_err(|error| {
         anyhow!("cannot run git: {}\nhint: install git 2.38 or later", error.root_cause())

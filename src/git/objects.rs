@@ -1,4 +1,4 @@
-//! Commits, trees and merges, with no worktree involved.
+//! Resolves, creates and compares commits, with no worktree involved. Every module that holds a `Repo` calls it.
 
 use std::collections::HashSet;
 
@@ -8,11 +8,11 @@ use super::identity::Identity;
 use super::{Repo, lossy, nul_separated};
 use crate::event::{Oid, Work, text};
 
-/// For more paths than this, one git process is quicker than a walk to each.
+/// For more paths than this, one git process is quicker than looking up each path in the tree.
 const MOST_WALKS: usize = 16;
 
 pub struct Merged {
-    /// Holds conflict markers if there are `conflicts`.
+    /// The merged tree. Its files contain conflict markers if there are `conflicts`.
     pub tree: Oid,
     pub conflicts: Vec<String>,
 }
@@ -48,12 +48,12 @@ impl Repo {
         Ok(ancestor == of || git.text_if_any().await?.is_some())
     }
 
-    /// `None` if `commit` is not in this repository, or has no parent here.
+    /// The first parent of `commit`. It is `None` if `commit` is not in this repository, or has no parent here.
     pub async fn first_parent(&self, commit: &Oid) -> Result<Option<Oid>> {
         Ok(self.database().find(&format!("{commit}^")).await?.map(|header| header.oid))
     }
 
-    /// Those of `commits` that are no ancestor of another.
+    /// Those of `commits` that are not an ancestor of another one of them.
     pub async fn independent(&self, commits: impl Iterator<Item = &Oid>) -> Result<Vec<Oid>> {
         let commits: Vec<_> = commits.map(Oid::as_str).collect();
         if commits.is_empty() {
@@ -103,7 +103,7 @@ impl Repo {
         if let Some(tree) = database.merge_apart(&base, &ours, &theirs).await? {
             return Ok(Merged { tree, conflicts: Vec::new() });
         }
-        // Two children of the base, so that it is the merge base whatever the histories are.
+        // Make both sides children of the base, so that it is the merge base whatever their histories are.
         // `--merge-base` says this directly, but needs git 2.40.
         let ours = self.commit(&ours, &[&work.base], "merge side").await?;
         let theirs = self.commit(&theirs, &[&work.base], "merge side").await?;
@@ -148,7 +148,7 @@ impl Repo {
         Ok(Merged { tree, conflicts })
     }
 
-    /// A tree that holds one file.
+    /// Writes a tree that holds only the file `name`.
     pub async fn tree_with(&self, name: &str, contents: Vec<u8>) -> Result<Oid> {
         let blob = self.git(["hash-object", "-w", "--stdin"]).input(contents).oid().await?;
         self.git(["mktree"]).input(format!("100644 blob {blob}\t{name}\n")).oid().await

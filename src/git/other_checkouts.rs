@@ -1,4 +1,5 @@
-//! Finds the user's other checkouts of a repository, without starting git.
+//! Finds the user's other checkouts of a repository, without starting git. `workspace` uses it to keep commands out
+//! of them.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -34,7 +35,8 @@ impl Repo {
     }
 }
 
-/// `None` if the worktree is gone. Git may have recorded its path as a relative one.
+/// The root of the linked worktree that `git_dir` belongs to, or `None` if it is gone. Git may have recorded the path
+/// as a relative one.
 fn linked_root(git_dir: &Path) -> Option<PathBuf> {
     let record = fs::read(git_dir.join("gitdir")).ok()?;
     let link = git_dir.join(OsStr::from_bytes(record.trim_ascii_end()));

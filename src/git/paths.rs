@@ -1,4 +1,5 @@
-//! Paths in a worktree, as git lists them and takes them.
+//! Sets of paths in a worktree, and helpers that read paths from git's output and pass them as its arguments.
+//! The rest of `git` and `workspace` use them.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -11,17 +12,17 @@ use super::nul_separated;
 /// Well below any system's limit on a command line.
 const MAX_ARGUMENT_BYTES: usize = 100 << 10;
 
-/// Files, and folders that stand for all that lies in them.
+/// A set of relative paths. A folder in the set can stand for everything in it: see [`PathSet::covers`].
 #[derive(Clone, Debug, Default)]
 pub struct PathSet(BTreeSet<PathBuf>);
 
 impl PathSet {
-    /// From git's `-z` output.
+    /// Parses git's `-z` output.
     pub fn parse(listing: &[u8]) -> Self {
         nul_separated(listing).map(path_from).collect()
     }
 
-    /// A file that does not exist is an empty set.
+    /// Reads a file that [`Self::to_bytes`] wrote. A file that does not exist is an empty set.
     pub fn read(file: &Path) -> io::Result<Self> {
         match fs::read(file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
@@ -71,7 +72,7 @@ impl Extend<PathBuf> for PathSet {
     }
 }
 
-/// Without the slash that git puts after a folder.
+/// Converts a path from git's output, dropping the slash that git puts after a folder.
 pub fn path_from(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes.strip_suffix(b"/").unwrap_or(bytes)).into()
 }

@@ -1,4 +1,4 @@
-//! The objects that were last read or written. An object never changes, so none goes stale.
+//! The database's cache of the objects that it last read or wrote. A git object never changes, so none goes stale.
 
 use std::collections::HashMap;
 use std::mem;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use crate::event::Oid;
 
-/// In bytes, for each of the two generations.
+/// The capacity of each of the two generations.
 const ROOM: usize = 256 << 10;
-/// What an entry takes beside its contents, roughly.
+/// The rough memory cost of an entry beyond its contents.
 const OVERHEAD: usize = 200;
 
 pub(super) struct Object {
@@ -17,7 +17,7 @@ pub(super) struct Object {
     pub contents: Vec<u8>,
 }
 
-/// When the newer generation is full, it takes the place of the older.
+/// A cache with two generations. When the newer one is full, it replaces the older one.
 #[derive(Default)]
 pub(super) struct Recent {
     newer: HashMap<Oid, Arc<Object>>,

@@ -1,16 +1,18 @@
-//! Carries a run's refs to and from a remote.
+//! Pushes a run's refs to a git remote and fetches them back, so that another machine can resume the run.
+//! `store` calls it.
 
 use anyhow::{Result, ensure};
 
 use super::{Repo, lossy};
 use crate::event::{Oid, RunId};
 
-/// They must fit on a command line.
+/// The refspecs of one push must fit on a command line.
 const MAX_REFS_IN_PUSH: usize = 250;
 
 impl Repo {
     /// Fetches all that `remote` has of the run.
-    /// A branch that has diverged becomes the remote's, if all that it loses can land again from the work refs.
+    /// A local branch that has diverged is reset to the remote's, if every commit that it loses can land again from the
+    /// work refs.
     pub async fn fetch_run(&self, remote: &str, run: &RunId) -> Result<()> {
         let work = format!("{}/*", run.work_refs());
         let state = run.state_ref();
@@ -101,7 +103,7 @@ impl Repo {
         let work = work.iter().map(|(name, commit)| format!("+{commit}:{name}"));
         let branches =
             branches.iter().map(|(branch, commit)| format!("{commit}:refs/heads/{branch}"));
-        // The work goes first, so that the record on the remote names none that is missing there.
+        // The work goes first, so that the run's state on the remote never refers to a commit that is missing there.
         let refspecs: Vec<_> = work.chain([format!("+{state}:{state}")]).chain(branches).collect();
         for some in refspecs.chunks(MAX_REFS_IN_PUSH) {
             let push = self.git([

@@ -1,4 +1,5 @@
-//! Removes what may not be there, or may not be writable.
+//! Removes a file or folder like `rm -rf`, even if it is missing or read-only. `git`, `workspace` and the clean-up of
+//! runs use it.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! Copies a repository's own git settings, without the credentials that CI systems put there.
+//! Finds credentials in a repository's git config, which CI systems often put there, and renders a copy of the config
+//! without them. `workspace` uses it to hide them from sandboxed commands.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -10,12 +11,12 @@ use crate::event::text::without_logins;
 
 const CREDENTIAL_KEYS: [&str; 5] = [".extraheader", "token", "password", "pass", "secret"];
 
-/// Present if the repository's settings hold a credential.
+/// Describes a git config that holds a credential.
 #[derive(Clone, Debug)]
 pub struct PrivateSettings {
-    /// The files that hold one, and the main file that includes them.
+    /// The config files that hold a credential, and the main file that includes them.
     pub files: Vec<PathBuf>,
-    /// A config file with all the other settings.
+    /// The text of a config file with all the other settings.
     pub(super) public: String,
 }
 
@@ -40,7 +41,7 @@ impl Repo {
     }
 }
 
-/// A setting is a key and its value, as `git config --list -z` prints them.
+/// Splits a setting, as `git config --list -z` prints it, into its key and value.
 fn parts(setting: &str) -> (&str, &str) {
     setting.split_once('\n').unwrap_or((setting, "true"))
 }
@@ -54,7 +55,7 @@ fn is_private(setting: &str) -> bool {
     is_credential(key, value) || without_logins(setting) != setting
 }
 
-/// A config file with `settings`, less their credentials and the includes that brought some in.
+/// Renders `settings` as a config file, without credentials and without includes, which could bring some back.
 pub(super) fn config_text(settings: impl Iterator<Item = String>) -> String {
     let quoted = |text: &str| {
         format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))

@@ -1,4 +1,4 @@
-//! Holds what we work out from objects to what git's own commands say.
+//! Tests that the diffs, merges and trees that we compute from objects match those of git's own commands.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ const MODES: [&str; 5] = ["100644", "100644", "100755", "120000", "160000"];
 type Files = BTreeMap<String, (&'static str, Oid)>;
 
 async fn repository() -> (TempDir, Repo) {
-    // Its name takes quoting.
+    // The folder's name needs quoting, which tests the paths that we pass to git.
     let folder = tempfile::Builder::new().prefix("é \"\\").tempdir().unwrap();
     std::fs::write(folder.path().join("file"), "").unwrap();
     let repo = Repo::create(folder.path(), "First\n").await.unwrap();
@@ -138,7 +138,7 @@ async fn a_refused_request_is_reported_and_the_next_is_answered() {
     assert!(!repo.advance("main", Some(&second), &second).await.unwrap());
     assert!(repo.advance("main", Some(&first), &second).await.unwrap());
 
-    // Helpers see what other processes do, such as a `git gc`.
+    // The batch processes must see what other processes do, such as a `git gc`.
     repo.git(["gc", "--quiet"]).bytes().await.unwrap();
     repo.git(["update-ref", "refs/heads/main", first.as_str()]).bytes().await.unwrap();
     assert_eq!(repo.tip("main").await.unwrap(), first);

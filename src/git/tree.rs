@@ -1,4 +1,5 @@
-//! Compares and combines trees, reading only the folders in which they differ.
+//! Diffs and merges git trees in this process, reading only the folders in which they differ. `Repo` and `Worktree`
+//! use it to avoid starting git.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -21,7 +22,7 @@ const KIND_BITS: u32 = 0o170000;
 /// Deeper folders are left to git's own merge.
 const DEEPEST_MERGE: usize = 64;
 
-/// `None` is a folder that does not exist.
+/// A tree object. `None` stands for a folder that does not exist, and has no entries.
 struct Tree(Option<Arc<Object>>);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,8 +101,8 @@ impl Database {
         Ok(found)
     }
 
-    /// The merge of three trees, if the two sides changed different files. Whatever takes judgement,
-    /// such as a rename that bears on the other side, shows as a path that both changed, and gives `None`.
+    /// Merges three trees, if the two sides changed different files. Any harder case, such as a rename that affects
+    /// the other side, shows as a path that both changed, and returns `None`.
     pub async fn merge_apart(&self, base: &Oid, ours: &Oid, theirs: &Oid) -> Result<Option<Oid>> {
         match (base == ours, base == theirs) {
             (true, _) => Ok(Some(theirs.clone())),
@@ -144,7 +145,7 @@ impl Database {
             return Ok(None);
         }
         match self.write_tree(&merged).await {
-            // From us git refuses what it only frowns on in its own merge, such as a linked `.gitignore`.
+            // `hash-object` rejects some trees that git's own merge accepts, such as one with a linked `.gitignore`.
             Err(refusal) if !refusal.is::<Killed>() => Ok(None),
             written => written.map(Some),
         }
@@ -183,7 +184,7 @@ impl Tree {
 }
 
 impl<'a> Entry<'a> {
-    /// Also gives what follows it.
+    /// Parses one entry, and returns it with the bytes that follow it.
     fn parse(bytes: &'a [u8], hash_length: usize) -> Option<(Self, &'a [u8])> {
         let (mode, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == b' ')?);
         let (name, rest) = rest[1..].split_at(memchr::memchr(0, &rest[1..])?);
@@ -211,7 +212,7 @@ impl<'a> Entry<'a> {
         Oid::new(&hex::encode(self.hash))
     }
 
-    /// Git sorts a folder as if its name ended in a slash.
+    /// Compares entries in git's order, in which a folder sorts as if its name ended in a slash.
     fn order(&self, other: &Self) -> Ordering {
         let key = |it: &Self| it.name.iter().chain(it.is_folder().then_some(&b'/'));
         if self.name == other.name && self.mode == other.mode {
@@ -221,10 +222,10 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// One of the entries that have some name, and what each tree has under that name.
+/// For one name: an entry with that name from any of the trees, and the entry of each tree.
 type Row<'a, const N: usize> = (Entry<'a>, [Option<Entry<'a>>; N]);
 
-/// A file and a folder of the same name are two rows.
+/// Lines up the entries of `trees` by name. A file and a folder of the same name are two rows.
 fn align<const N: usize>(trees: [&Tree; N]) -> Result<Vec<Row<'_, N>>> {
     let columns = trees.into_iter().map(|tree| Ok(tree.entries()?.into_iter().peekable()));
     let mut columns = columns.collect::<Result<Vec<_>>>()?;

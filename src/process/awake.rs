@@ -1,4 +1,5 @@
-//! A clock for timeouts, which leaves out the time that this process spent suspended.
+//! A clock for timeouts, which leaves out the time that this process spent suspended. The timeouts of agents,
+//! commands and git use it, so that they do not all expire when the user resumes a suspended run.
 //!
 //! No system clock stops for Ctrl-Z or SIGSTOP. So whoever sleeps on this clock reads it every
 //! [`TICK`], and a much longer gap between two readings counts as one tick. The clock therefore
@@ -36,7 +37,7 @@ impl Instant {
         Self::now().0.saturating_sub(self.0)
     }
 
-    /// When, in real time, something that waits for this moment must next read the clock.
+    /// The real time at which something that waits for this instant must next read the clock.
     pub fn next_reading(self) -> tokio::time::Instant {
         tokio::time::Instant::now() + self.0.saturating_sub(Self::now().0).min(TICK)
     }

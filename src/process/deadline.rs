@@ -1,8 +1,8 @@
-//! A wait that may have no deadline, for one arm of a `select!`.
+//! Sleeps until a deadline that may be absent, for one arm of a `select!` in `dispatcher` or `cluster`.
 
 use tokio::time::{Instant, sleep_until};
 
-/// Never returns for `None`.
+/// Sleeps until `deadline`, or for ever if it is `None`.
 pub async fn sleep_until_some(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,

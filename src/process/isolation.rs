@@ -1,22 +1,25 @@
-//! Keeps a process away from the files of the user's checkouts.
+//! Keeps a process away from the files of the user's checkouts. `workspace` chooses the method, and the supervisor
+//! enforces it before it starts the program.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-/// Starts the output of a program that was not run, because it could not be isolated.
+/// The start of the error that is printed when a program is not run because it could not be isolated.
 pub const CANNOT_ISOLATE: &str = "cannot keep this command out of your checkout";
 
+/// How a process is kept out of the user's checkouts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Isolation {
     /// In a mount namespace, each path in the checkout leads to the same path in the worktree.
     Redirect(Vec<View>),
     /// Landlock refuses to read the checkout's files.
     Close(Vec<View>),
-    /// The program fails without starting, since this machine has neither.
+    /// The program fails without starting, because this machine has neither mount namespaces nor Landlock.
     Refuse,
 }
 
+/// One checkout to hide from a process, and the worktree that takes its place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct View {
     pub checkout: PathBuf,

@@ -1,4 +1,5 @@
-//! Starts programs so that none outlives us, each in its sandbox.
+//! Starts and ends programs, each in its sandbox and under a supervisor, so that none outlives us. `acp`, `git`,
+//! `checks`, `broker` and `workspace` start their programs through it.
 
 pub mod awake;
 mod deadline;
@@ -40,8 +41,8 @@ pub use tree::{descends_from, is_alive, kill_our_descendants, sweep, variable_of
 /// Every process that we start carries this variable, so that it can be found if its supervisor dies.
 const MARKER: &str = "ORCHESTRATE_TREE";
 
-/// These would point a child at the user's repository, another run or NATS, at a build folder that worktrees must not
-/// share, or make an agent believe that it is nested in itself.
+/// No child inherits these variables. They would point it at the user's repository, another run or NATS, or at a build
+/// folder that worktrees must not share, or make an agent believe that it is nested in itself.
 const WITHHELD_VARIABLES: [&str; 16] = [
     "NATS_PASSWORD",
     "NATS_TOKEN",
@@ -64,7 +65,7 @@ const WITHHELD_VARIABLES: [&str; 16] = [
 /// The supervisor's own grace period, and some slack.
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
 
-/// What the markers of this process's children start with.
+/// A random token for this process. The markers of all its children start with it.
 pub fn owner_token() -> &'static str {
     static TOKEN: LazyLock<String> = LazyLock::new(|| format!("{:016x}", fastrand::u64(..)));
     &TOKEN
@@ -76,28 +77,28 @@ pub struct Launch {
     pub argv: Vec<OsString>,
     pub cwd: PathBuf,
     pub env: Vec<(String, OsString)>,
-    /// With one, the program inherits no variable but those in `env`.
+    /// With a sandbox, the program inherits no variable but those in `env`.
     pub sandbox: Option<Sandbox>,
     pub isolation: Option<Isolation>,
-    /// What [`descent_of`] says of every process in its tree.
+    /// What [`origin_of`] returns for every process in the program's tree.
     pub descent: Descent,
 }
 
-/// Where a process comes from.
+/// Who started a process. The run's socket uses it to identify a caller.
 #[derive(Clone, Debug, Default)]
 pub enum Descent {
-    /// It is not one that we started, or it is a command of the user's own.
+    /// We did not start it, or it is one of the user's own commands.
     Outside,
     Workplace {
         name: PathBuf,
         folder: PathBuf,
     },
-    /// It is ours but at no workplace, or it has gone.
+    /// We started it outside any workspace, or it has already exited.
     #[default]
     Stray,
 }
 
-/// By the id of each supervisor.
+/// The origin of each running process tree, by the process id of its supervisor.
 static DESCENTS: Mutex<BTreeMap<i32, Descent>> = Mutex::new(BTreeMap::new());
 
 pub fn descent_of(pid: i32) -> Descent {
@@ -114,7 +115,7 @@ pub fn descent_of(pid: i32) -> Descent {
 /// A supervised process tree. Dropping it ends the tree; [`Child::stop`] also waits for that.
 pub struct Child {
     supervisor: tokio::process::Child,
-    /// The supervisor ends the tree when this closes. For a peer it is also the program's stdin.
+    /// The supervisor ends the tree when this pipe closes. For an interactive program it is also the program's stdin.
     lifeline: Option<ChildStdin>,
     marker: String,
     id: i32,
@@ -186,7 +187,7 @@ impl Launch {
     }
 }
 
-/// A command with a cleaned environment and no supervisor: for short steps that start nothing else.
+/// Builds a command with a cleaned environment and no supervisor, for short steps that start nothing else.
 pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     static WITHHELD: LazyLock<Vec<OsString>> = LazyLock::new(|| {
@@ -200,14 +201,14 @@ pub fn command(program: &Path) -> Command {
     command
 }
 
-/// Whether no child gets this variable of ours, even one that `pass_env` names.
+/// Whether this variable is withheld from every child, even if `pass_env` names it.
 pub fn is_never_inherited(name: impl AsRef<OsStr>, value: &OsStr) -> bool {
     let value = value.to_string_lossy();
     WITHHELD_VARIABLES.iter().any(|withheld| name.as_ref() == *withheld)
         || value.split(|it: char| !it.is_alphanumeric() && it != '_').any(is_daemon_token)
 }
 
-/// It makes a token of the daemon known by sight, so that no child inherits one under any name.
+/// The prefix of the daemon's tokens. It makes one recognisable, so that no child inherits it under any name.
 pub const TOKEN_PREFIX: &str = "orch_";
 
 pub fn is_daemon_token(word: &str) -> bool {
@@ -217,17 +218,17 @@ pub fn is_daemon_token(word: &str) -> bool {
 /// The file that this program was started from, which another process can start too.
 pub fn installed_program() -> io::Result<PathBuf> {
     let path = env::current_exe()?;
-    // Linux says this of a file that an upgrade has replaced.
+    // Linux appends this suffix when an upgrade has replaced the file.
     Ok(path
         .to_str()
         .and_then(|path| path.strip_suffix(" (deleted)"))
         .map_or(path.clone(), Into::into))
 }
 
-/// How this process starts a copy of itself.
+/// The path by which this process starts a copy of itself.
 pub fn own_program() -> io::Result<PathBuf> {
     if cfg!(test) {
-        // It would read its arguments as filters, and run the test that started it, without end.
+        // The test binary would read the arguments as filters, and rerun the test that started it, without end.
         return Err(io::Error::other("a unit test's binary cannot be a supervisor"));
     }
     // This name outlasts an upgrade that replaces the file during a run.
@@ -236,7 +237,7 @@ pub fn own_program() -> io::Result<PathBuf> {
 }
 
 impl Census {
-    /// Also counts in the processes of `child`'s tree that run one of these programs, or our MCP server.
+    /// Adds the processes of `child`'s tree that run one of the programs `names`, or our MCP server.
     pub fn add_helpers(&mut self, child: &Child, names: &[&str]) {
         let is_helper = |it: &tree::Process| it.runs_one_of(names) || it.is_tool_server();
         self.0.extend(child.census().0.into_iter().filter(is_helper));
@@ -270,7 +271,7 @@ impl Child {
         !matches!(self.supervisor.try_wait(), Ok(None))
     }
 
-    /// Ends the whole tree, politely at first.
+    /// Ends the whole tree: with SIGTERM through the supervisor first, and with SIGKILL if that takes too long.
     pub async fn stop(&mut self) -> io::Result<ExitStatus> {
         self.lifeline = None;
         if let Ok(status) = timeout(STOP_DEADLINE, self.wait()).await {
@@ -287,12 +288,12 @@ impl Child {
         Census(self.pid().map(tree::descendants).unwrap_or_default())
     }
 
-    /// Whether the tree has processes that it did not have at `census`.
+    /// Whether the tree has processes that are not in `earlier`.
     pub fn has_grown_since(&self, census: &Census) -> bool {
         self.census().0.iter().any(|process| !census.0.contains(process))
     }
 
-    /// Kills every process that has joined the tree since `census`.
+    /// Kills every process of the tree that is not in `earlier`.
     pub fn kill_all_but(&self, census: &Census) {
         tree::kill_until_gone(|| {
             let Census(mut processes) = self.census();
@@ -306,7 +307,7 @@ impl Child {
     }
 }
 
-/// "exit status 3", or "signal 9 (SIGKILL)".
+/// Describes how a process ended, as in "exit status 3" or "signal 9 (SIGKILL)".
 pub fn describe(status: ExitStatus) -> String {
     let Some(signal) = status.signal() else {
         return format!("exit status {}", status.code().unwrap_or_default());

@@ -1,4 +1,4 @@
-//! Shows a worktree at the checkout's path, in a mount namespace of this process's own.
+//! Shows a worktree at the checkout's path, in a private mount namespace. This is how `Isolation::Redirect` is enforced.
 //!
 //! A read-only tmpfs covers the checkout, and holds links to the worktree's entries. Binding the
 //! worktree itself there would not do: `.git` must stay the checkout's, every other visible part
@@ -44,7 +44,8 @@ fn cover(view: &View) -> io::Result<()> {
     Ok(mount_remount(&view.checkout, flags | MountFlags::BIND | MountFlags::RDONLY, "")?)
 }
 
-/// Root needs no user namespace, in which it would lose its rights over other users' files.
+/// Enters a new mount namespace. It tries without a user namespace first, because root needs none and would lose its
+/// rights over other users' files in one.
 fn enter_namespace() -> io::Result<()> {
     // SAFETY: only `UnshareFlags::FILES` can invalidate a descriptor, and it is never passed.
     let unshare = |flags| unsafe { unshare_unsafe(flags) };

@@ -1,4 +1,5 @@
-//! Keeps what a process prints within bounds: its end in memory, and a rotating file on disk.
+//! The log for the output of agents and commands. It redacts secrets and limits its size, and is either a rotating
+//! file or, on a worker, a buffer in memory. Every module that runs a task's programs writes to one.
 
 use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions};
@@ -49,13 +50,13 @@ impl Tail {
 
 /// A file to append to, with secrets left out. When full it moves to `NAME.1`, replacing the last.
 ///
-/// A write that fails is dropped: a log is never worth a task.
+/// A write that fails is dropped, because a task must not fail over its log.
 #[derive(Clone)]
 pub struct Log(Arc<Mutex<Sink>>, Secrets);
 
 enum Sink {
     File(LogFile),
-    /// What has yet to be taken, and whom to tell of it.
+    /// The text that has not been taken yet, and the notifier for its reader.
     Memory(String, Arc<Notify>),
 }
 
@@ -72,12 +73,12 @@ impl Log {
         Self(Arc::new(Mutex::new(Sink::File(LogFile { path, file: None, size: 0 }))), secrets)
     }
 
-    /// For a log whose file is on another machine. What comes while it is full is dropped.
+    /// Creates a log in memory, for when the file is on another machine. Text written while it is full is dropped.
     pub fn in_memory(secrets: Secrets, written: Arc<Notify>) -> Self {
         Self(Arc::new(Mutex::new(Sink::Memory(String::new(), written))), secrets)
     }
 
-    /// Empties one that is in memory.
+    /// Empties a log that is in memory, and returns its text. For a file it returns nothing.
     pub fn take(&self) -> String {
         match &mut *self.0.lock().expect("no panic while logging") {
             Sink::Memory(text, _) => std::mem::take(text),

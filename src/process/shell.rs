@@ -1,4 +1,5 @@
-//! Runs a shell command of the plan to its end, and says how it went.
+//! Runs one of the plan's shell commands to its end, with a time limit, and reports the result. `checks` runs checks
+//! with it, `workspace` runs `setup`, and `attempt` and `dispatcher` run the plan's other commands.
 
 use std::io;
 use std::pin::pin;
@@ -19,7 +20,7 @@ pub struct Shell<'a> {
     pub stop: &'a StopSignal,
 }
 
-/// Why work did not reach its end.
+/// Why a step did not finish: it was asked to stop, or it failed.
 #[derive(Debug)]
 pub enum Setback {
     Stopped,
@@ -34,17 +35,17 @@ impl<E: Into<Failure>> From<E> for Setback {
 
 /// How a command ended.
 pub struct Ran {
-    /// Both ends of what it printed.
+    /// The start and the end of what the command printed.
     pub output: String,
     pub failure: Option<Failure>,
-    /// Absent if a signal or its time limit ended it.
+    /// `None` if a signal or the time limit ended the command.
     pub exit_code: Option<i32>,
     /// The programs that the shell did not find, if it failed.
     pub missing_programs: Vec<String>,
 }
 
 impl Shell<'_> {
-    /// Runs `command`, and gives both ends of its output if it succeeds.
+    /// Runs `command`, and returns the start and the end of its output if it succeeds.
     pub async fn run(&self, command: &str, limit: Duration) -> Result<String, Setback> {
         let ran = self.execute(command, Purpose::Action, limit).await?;
         ran.failure.map_or(Ok(ran.output), |failure| Err(failure.into()))
@@ -81,7 +82,7 @@ impl Shell<'_> {
             tokio::select! {
                 () = &mut copy => supervise.await,
                 ending = &mut supervise => {
-                    // A process that got away may still hold the pipe.
+                    // A process that escaped the supervisor may still hold the pipe open.
                     let _ = timeout(Duration::from_secs(1), copy).await;
                     ending
                 }
@@ -114,7 +115,7 @@ impl Shell<'_> {
         Ok(Ran { output, failure, exit_code, missing_programs: notices.missing_programs })
     }
 
-    /// Runs `command`, and gives all that it printed on stdout. Only its stderr is logged.
+    /// Runs `command`, and returns all that it printed on stdout. Only its stderr is logged.
     pub async fn capture(&self, command: &str, limit: Duration) -> Result<String, Setback> {
         const LARGEST_OUTPUT: u64 = 32 << 20;
         self.log.write(&format!("$ {command}"));
@@ -154,7 +155,7 @@ impl Shell<'_> {
         }
     }
 
-    /// The hosts that its commands have been refused so far.
+    /// The hosts that the sandbox has refused to this shell's commands so far.
     pub fn refused_hosts(&self) -> Vec<String> {
         self.launch.sandbox.iter().flat_map(|sandbox| sandbox.refused_hosts()).collect()
     }
@@ -181,7 +182,7 @@ impl Shell<'_> {
     }
 }
 
-/// Hands on whole lines as they come, so that a secret or a character is not split in two.
+/// Passes whole lines from `from` to `to` as they arrive, so that a secret or a character is not split in two.
 pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&str)) {
     const LONGEST_LINE: usize = 64 << 10;
     let mut pending = Vec::with_capacity(8 << 10);

@@ -1,4 +1,5 @@
-//! The small parent of every agent and command: it ends the whole tree when its stdin closes.
+//! The supervisor: a copy of this program that is the parent of each agent and command, and ends the whole process tree
+//! when its stdin closes. `launch` starts it, and `cli` enters it through [`supervise`].
 //!
 //! Only we hold the other end of that pipe, so it closes however we die.
 
@@ -22,12 +23,13 @@ use crate::sandbox::Confinement;
 /// The first argument that makes this program a supervisor.
 pub const SUPERVISE: &str = "__supervise";
 
-/// Between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// What the supervisor's other threads report to its main thread.
 enum News {
     ProgramExited(WaitStatus),
-    /// With the program's exit, unless that has been told.
+    /// Holds the program's exit status, unless `ProgramExited` has already reported it.
     NoChildrenLeft(Option<WaitStatus>),
     MustStop,
 }
@@ -79,13 +81,13 @@ pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
 }
 
 fn run(mut command: Command, confinement: Option<Confinement>) -> io::Result<Option<WaitStatus>> {
-    // Away from the terminal: Ctrl-C is for the orchestrator, and nothing here may prompt.
+    // Detach from the terminal: Ctrl-C is for the orchestrator, and nothing here may prompt.
     let _ = process::setsid();
     #[cfg(target_os = "linux")]
     {
         // Orphans become our children, so `setsid` and `nohup` do not get away.
         process::set_child_subreaper(Some(process::getpid()))?;
-        // `pkill -9 orchestrate` must leave us to clean up.
+        // Take another name, so that we survive `pkill -9 orchestrate` and can clean up.
         let _ = rustix::thread::set_name(c"orch-supervisor");
     }
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
@@ -114,7 +116,7 @@ fn reap(program: Pid, news: &mpsc::SyncSender<News>) {
     loop {
         match process::wait(options) {
             Ok(Some((pid, status))) if pid == program => {
-                // Look once more before telling: usually nothing is left, and no search is needed.
+                // Wait once more before reporting: usually no child is left, and then no search is needed.
                 (exit, options) = (Some(status), WaitOptions::NOHANG);
             }
             Ok(Some(_)) | Err(Errno::INTR) => {}
@@ -161,10 +163,10 @@ fn oversee(program: Pid, inbox: &Receiver<News>) -> Option<WaitStatus> {
     }
 }
 
-/// Waits for stdin's writer to go, without reading what is meant for the program.
+/// Waits until the other end of stdin closes, without reading the input that is meant for the program.
 fn await_hangup() {
     let stdin = io::stdin();
-    // macOS can miss a hangup that follows unread data, so there the question is put again.
+    // macOS can miss a hangup that follows unread data, so there we poll again every second.
     let again = cfg!(not(target_os = "linux")).then_some(Timespec { tv_sec: 1, tv_nsec: 0 });
     loop {
         match poll(&mut [PollFd::new(&stdin, PollFlags::HUP)], again.as_ref()) {

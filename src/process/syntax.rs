@@ -1,4 +1,4 @@
-//! Parses shell commands, within bounds.
+//! Parses shell commands, with limits on their size and nesting. `strict_shell` and `broker` call it.
 
 use brush_parser::ast::Program;
 use brush_parser::{Parser, ParserOptions};
@@ -6,14 +6,15 @@ use brush_parser::{Parser, ParserOptions};
 pub const MAX_NESTING: usize = 8;
 const MAX_LENGTH: usize = 128 << 10;
 
-/// `None` if the command has a syntax error, or is too large or too deeply nested to read.
+/// Parses `command`. Returns `None` if it has a syntax error, or is too large or too deeply nested.
 pub fn parse(command: &str) -> Option<Program> {
     let parse = || Parser::new(command.as_bytes(), &ParserOptions::default()).parse_program().ok();
     // The parser has not been proved free of panics, and its input may be an agent's.
     is_tractable(command).then(|| std::panic::catch_unwind(parse).ok()?)?
 }
 
-/// The parser recurses and backtracks, so deep nesting could exhaust the stack or take for ever.
+/// Whether `command` is safe to parse. The parser recurses and backtracks, so deep nesting could exhaust the stack or
+/// take for ever.
 fn is_tractable(command: &str) -> bool {
     let (mut depth, mut deepest) = (0_usize, 0);
     for byte in command.bytes() {

@@ -1,4 +1,5 @@
-//! Finds processes by descent or by our marker, and ends them.
+//! Finds processes by ancestry or by our marker variable, and kills them. `child` and the supervisor use it to end a
+//! process tree, and `store` to end what a dead owner left running.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,7 +11,7 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 
 const MOST_ANCESTORS: usize = 10_000;
 
-/// The start time tells a process from a later one with the same id.
+/// Identifies a process. The start time distinguishes it from a later one with the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Process {
     pid: Pid,
@@ -32,16 +33,17 @@ impl Process {
 /// A process that is not a zombie, and its parent.
 type Row = (Process, Option<Pid>);
 
-/// Parents come before their children.
+/// Lists the descendants of `root`, parents before their children.
 pub(super) fn descendants(root: Pid) -> Vec<Process> {
-    // A list of children can skip one while another exits, so it is believed only if it holds still.
+    // The kernel's list of children can skip one while another exits, so it counts only if two readings agree.
     match walk_down(root).filter(|first| walk_down(root).as_ref() == Some(first)) {
         Some(pids) => pids.into_iter().filter_map(finder()).map(|(process, _)| process).collect(),
         None => search_for_descendants(root),
     }
 }
 
-/// Reads only the tree itself. `None` if the system does not list children, or one has just gone.
+/// Lists descendants by reading only their own entries in `/proc`. Returns `None` if the system does not list children,
+/// or one has just exited.
 #[cfg(target_os = "linux")]
 fn walk_down(root: Pid) -> Option<Vec<Pid>> {
     let (mut found, mut next) = (vec![root], 0);
@@ -62,7 +64,7 @@ fn walk_down(_root: Pid) -> Option<Vec<Pid>> {
     None
 }
 
-/// Reads every process of the machine.
+/// Lists descendants by reading every process of the machine.
 fn search_for_descendants(root: Pid) -> Vec<Process> {
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
     for (process, parent) in table() {
@@ -113,9 +115,9 @@ pub fn kill_our_descendants() {
     kill_marked(super::owner_token());
 }
 
-/// Ends what the process with this owner token left behind.
+/// Ends the processes that the process with this owner token left behind.
 pub fn sweep(owner_token: &str) {
-    // Asked first, so that git removes its lock files.
+    // SIGTERM comes first, so that git removes its lock files.
     repeat_until_gone(|| marked(owner_token), Signal::TERM, Duration::from_millis(300));
     kill_marked(owner_token);
 }
@@ -124,7 +126,7 @@ pub(super) fn kill_marked(marker: &str) {
     kill_until_gone(|| marked(marker));
 }
 
-/// Repeats, because a process may fork between the search and the signal.
+/// Kills what `find` returns until nothing is left, because a process may fork between the search and the signal.
 pub(super) fn kill_until_gone(find: impl Fn() -> Vec<Process>) {
     repeat_until_gone(find, Signal::KILL, Duration::from_secs(2));
 }
@@ -171,7 +173,7 @@ fn table() -> Vec<Row> {
         .collect()
 }
 
-/// Looks up one process after another.
+/// Returns a function that looks up a live process and its parent by process id.
 #[cfg(target_os = "linux")]
 fn finder() -> impl FnMut(Pid) -> Option<Row> {
     |pid| {

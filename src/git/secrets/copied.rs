@@ -1,4 +1,5 @@
-//! Reads the secrets in the files that `[workspace] copy` brings into worktrees.
+//! Reads the secrets in the files that `[workspace] copy` brings into worktrees, so that a run can redact them and
+//! keep them out of commits. It is called when a run starts.
 
 use std::fs;
 
@@ -9,13 +10,13 @@ use crate::git::Repo;
 use crate::git::generated::is_dependency_folder;
 use crate::git::paths::{PathSet, top_down};
 
-/// `copy` may name a folder of data. Settings are small, and lie near the top.
+/// `copy` may name a large folder of data. Files with secrets are small and near the top, so only those are read.
 const MAX_FILES: usize = 1000;
 const MAX_FILE_SIZE: u64 = 256 << 10;
 const MAX_SECRET_BYTES: usize = 64 << 10;
 
 impl Repo {
-    /// In the untracked files of the checkout that `globs` match, apart from installed dependencies.
+    /// Finds the secrets in the checkout's untracked files that `globs` match, apart from installed dependencies.
     pub async fn secrets_in_copied(&self, globs: &[String]) -> Result<Vec<Secret>> {
         if globs.is_empty() {
             return Ok(Vec::new());

@@ -1,4 +1,4 @@
-//! Makes copies of work commits with their secrets masked, which are pushed in their place.
+//! Makes copies of work commits with their secrets masked. `store` pushes those in place of the originals.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +9,7 @@ use super::{LeakingFile, Record, TRAILER};
 use crate::event::{MASK, Oid, SecretKind, Secrets, Work, mask_ranges};
 use crate::git::{Repo, lossy};
 
-/// Names the commit that a copy stands for.
+/// The trailer of a masked copy that names the original commit.
 const ORIGINAL_TRAILER: &str = "Orchestrate-Masked: ";
 /// A larger file is masked as a whole, so that it need not be held in memory.
 const MAX_EDITED_SIZE: usize = 16 << 20;
@@ -17,7 +17,7 @@ const MAX_EDITED_SIZE: usize = 16 << 20;
 pub struct Masker {
     repo: Repo,
     secrets: Secrets,
-    /// What to push for each commit that has been looked at.
+    /// For each commit that has been scanned, the commit to push: itself or its masked copy.
     pushable: HashMap<Oid, Oid>,
 }
 
@@ -26,7 +26,7 @@ impl Masker {
         Self { repo: repo.clone(), secrets, pushable: HashMap::new() }
     }
 
-    /// `work` itself, unless it or an earlier snapshot behind it holds a secret.
+    /// The commit to push for `work`: itself, or a masked copy if it or an earlier snapshot behind it holds a secret.
     pub async fn pushable(&mut self, work: &Oid) -> Result<Oid> {
         // The first parent of work is its base. The second is the snapshot that it replaced.
         let (mut snapshots, mut next) = (Vec::new(), Some(work.clone()));
@@ -112,7 +112,7 @@ impl Repo {
         Ok(None)
     }
 
-    /// None, if this repository lacks one of them.
+    /// The parents of `commit`. The list is empty if this repository lacks any of them.
     async fn parents_of(&self, commit: &Oid) -> Result<Vec<Oid>> {
         let database = self.database();
         let text = lossy(&database.read(commit.as_str()).await?.contents);

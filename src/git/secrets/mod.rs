@@ -1,4 +1,4 @@
-//! Finds the secrets that a commit adds.
+//! Finds the secrets that a commit adds. The audit in `attempt` calls it, and so does `mask`.
 //!
 //! A value may be known only where the work was done: on a worker, or in an earlier shell. So the
 //! message of a work commit says where in its files the known values are, never what they are, and
@@ -30,7 +30,7 @@ const TRAILER: &str = "Orchestrate-Secrets: ";
 /// A larger file is read in windows of this size, which overlap by more than the longest secret.
 const WINDOW: usize = 1 << 20;
 const OVERLAP: usize = 32 << 10;
-/// Of a file with more, only the first place of each value is kept, and it is masked as a whole.
+/// In a file with more matches, only the first occurrence of each value is kept, and the whole file is masked.
 const MAX_MATCHES_IN_FILE: usize = 10_000;
 const MAX_RECORDED_VALUES: usize = 100;
 
@@ -47,7 +47,7 @@ enum Place {
     Line(usize),
 }
 
-/// What the message of a work commit says of its secrets.
+/// The trailer in which a work commit records where its secrets are.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Record {
     /// The task's `allow_secrets`.
@@ -66,7 +66,7 @@ struct RecordedValue {
 struct LeakingFile {
     change: Change,
     hits: Vec<Hit>,
-    /// False if it has more than [`MAX_MATCHES_IN_FILE`].
+    /// False if the file has more than [`MAX_MATCHES_IN_FILE`] matches.
     is_complete: bool,
 }
 
@@ -89,7 +89,7 @@ impl Repo {
         let mut leaks = Vec::new();
         for LeakingFile { change, mut hits, .. } in self.scan(base, work, &secrets, allowed).await?
         {
-            // A key is named once, not for each of its lines.
+            // Report a private key once, not once for each of its lines.
             hits.dedup_by(|next, first| {
                 next.place == first.place
                     || (next.found.kind == first.found.kind && next.place != Place::Name)
@@ -103,7 +103,8 @@ impl Repo {
         Ok(leaks)
     }
 
-    /// A line for the message of a commit of `tree`, or nothing. `earlier` is the task's last work.
+    /// Builds the secrets trailer for a commit of `tree`, or an empty string if there is nothing to record.
+    /// `earlier` is the task's previous work commit.
     pub async fn secrets_trailer(
         &self,
         base: &Oid,
@@ -135,7 +136,7 @@ impl Repo {
         Ok(if record == Record::default() { String::new() } else { record.trailer() })
     }
 
-    /// Empty if this repository lacks the commit.
+    /// Reads the secrets trailer of the commit `work`. It is empty if this repository lacks the commit.
     async fn record_in(&self, work: &Oid) -> Result<Record> {
         let database = self.database();
         if database.size_of(work.as_str()).await?.is_none() {
@@ -163,7 +164,7 @@ impl Repo {
         Ok(secrets.with(recorded))
     }
 
-    /// `work` is a commit or a tree.
+    /// Finds the files with secrets that `base` does not already have. `work` is a commit or a tree.
     async fn scan(
         &self,
         base: &Oid,
@@ -230,8 +231,8 @@ impl Repo {
         Ok(LeakingFile { change, hits, is_complete })
     }
 
-    /// Hands `visit` a blob in parts, for as long as it returns true: the offset of a window, its
-    /// bytes, and the range in it that belongs to no other window. A missing blob has no parts.
+    /// Reads a blob in windows, and calls `visit` for each until it returns false. The arguments are the window's
+    /// offset, its bytes, and the range in it that belongs to no other window. A missing blob has no windows.
     async fn read_windows(
         &self,
         blob: &str,
@@ -268,7 +269,7 @@ impl Repo {
 
     /// Those of `values` that are in a file of `commit`, or in the name of one.
     async fn held_by(&self, commit: &Oid, values: BTreeSet<&[u8]>) -> Result<BTreeSet<Vec<u8>>> {
-        // On standard input, since any process can read a command line.
+        // The values go on standard input, because any process can read a command line.
         let patterns = values.iter().flat_map(|value| [value, &b"\n"[..]]).collect::<Vec<_>>();
         let grep = self.git(["grep", "-F", "-a", "-o", "-h", "--no-color", "-f", "-"]);
         let grep = grep.args([commit.as_str(), "--"]).input(patterns.concat());

@@ -1,4 +1,5 @@
-//! What a worktree's file system can store.
+//! Detects whether a worktree's file system keeps the executable bit and ignores case. `Worktree` passes the result to
+//! each git command.
 //!
 //! `core.fileMode` and `core.ignoreCase` describe the disk on which the repository was created,
 //! and our worktrees may be on another.
@@ -14,7 +15,7 @@ pub(super) struct FileSystem {
 }
 
 impl FileSystem {
-    /// Tries it out on `file`, which is ours and has an extension in lower case.
+    /// Probes the file system using `file`, which must be ours to change and have an extension in lower case.
     pub fn probe(file: &Path) -> Self {
         let keeps = |mode: u32| {
             fs::set_permissions(file, Permissions::from_mode(mode)).is_ok()

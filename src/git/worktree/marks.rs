@@ -1,4 +1,5 @@
-//! Recognises a file of `copy` or `setup` after an agent has moved or copied it.
+//! Recognises a file that `copy` or `setup` made after an agent has moved or copied it, by its inode or contents.
+//! `provisioned_files` uses it to keep such files out of snapshots.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -21,18 +22,18 @@ pub(super) enum Mark {
     Unedited(u64, SystemTime),
     /// An inode and its time of creation, which an edit does not change.
     Created(u64, SystemTime),
-    /// Spares the reading of a file that cannot match any `Contents`.
+    /// A file size. It avoids reading a file that cannot match any `Contents`.
     Size(u64),
     Contents(String),
 }
 
 impl Mark {
-    /// For a file that `setup` made. Once it is moved and edited, it is the agent's work.
+    /// The mark for a file that `setup` made. Once the file is moved and edited, it counts as the agent's work.
     pub fn of_made(file: &Path) -> Option<Self> {
         Self::unedited(&file.symlink_metadata().ok().filter(|it| !it.is_dir())?)
     }
 
-    /// For a file of `copy`, which may be a secret.
+    /// The marks for a file that `copy` brought. It may be a secret, so they also match it after an edit or a copy.
     pub fn of_copied(file: &Path) -> Vec<Self> {
         let Ok(metadata) = file.symlink_metadata() else { return Vec::new() };
         let contents = Self::contents(file, &metadata);
@@ -59,7 +60,7 @@ impl Mark {
 pub(super) struct Marks(HashSet<Mark>);
 
 impl Marks {
-    /// Reads what [`Self::add`] gave. A file that does not exist has no marks.
+    /// Reads a file of the lines that [`Self::add`] returned. A file that does not exist has no marks.
     pub fn read(file: &Path) -> io::Result<Self> {
         let lines = match fs::read_to_string(file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
@@ -68,7 +69,7 @@ impl Marks {
         Ok(Self(lines.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
     }
 
-    /// Gives the lines that record the new marks.
+    /// Adds `marks`, and returns the lines that record them on disk.
     pub fn add(&mut self, marks: impl Iterator<Item = Mark>) -> String {
         let mut lines = String::new();
         for mark in marks {

@@ -1,4 +1,5 @@
-//! A linked worktree of ours.
+//! Creates and removes the linked worktrees in which tasks run, and runs git in them. `workspace` owns them, and
+//! `attempt` takes their snapshots.
 //!
 //! We keep an index of our own beside it and name its git directory outright, so a snapshot holds
 //! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
@@ -35,7 +36,7 @@ pub(super) use public_settings::PUBLIC_COMMON_DIR;
 pub use snapshot::Snapshot;
 use turn::FileTime;
 
-/// What an operation that an agent left half done leaves in the git directory.
+/// The files that an agent's unfinished git operation leaves in the git directory.
 const LEFTOVERS: [&str; 8] = [
     "index.lock",
     "HEAD.lock",
@@ -47,36 +48,38 @@ const LEFTOVERS: [&str; 8] = [
     "sequencer",
 ];
 
+/// A linked worktree that we created, and what we know about its untracked files.
 pub struct Worktree {
     repo: Repo,
     path: PathBuf,
     git_dir: PathBuf,
+    /// Whether line-ending rules or filters may make an untouched file read as changed.
     may_renormalize: Cell<bool>,
-    /// Off only while git is known to start nothing and to end soon.
+    /// Whether git runs under a supervisor. It is false only while git is known to start nothing and to end soon.
     needs_supervisor: Cell<bool>,
     /// The tree that our index holds, if that is known.
     indexed: RefCell<Option<Oid>>,
     file_system: OnceCell<FileSystem>,
-    /// What `copy` and `setup` made.
+    /// The files and folders that `copy` and `setup` made.
     provisioned: RefCell<PathSet>,
-    /// How to know those files under another name.
+    /// The marks that identify those files after they are renamed or copied.
     marks: RefCell<Marks>,
     /// The files of `setup` that may be source code, such as a lock file that nothing ignores.
     editable: RefCell<PathSet>,
-    /// Whether a turn has moved or edited a provisioned file, so that another task needs them anew.
+    /// Whether a turn has moved or edited a provisioned file, so that it must be made again for another task.
     has_altered_provisioned: Cell<bool>,
     /// What was untracked after the last checkout, such as earlier build output.
     leftovers: RefCell<PathSet>,
-    /// Set from the start of a turn until its snapshot.
+    /// When the current turn began. It is set from the start of a turn until its snapshot.
     turn_started: Cell<Option<FileTime>>,
     /// What the current task wrote and its last snapshot does not hold.
     left_out: RefCell<PathSet>,
-    /// Held so that its processes stay for as long as there is work.
+    /// Held so that the database's git processes keep running for as long as a worktree exists.
     database: Arc<Database>,
 }
 
 impl Worktree {
-    /// A new worktree in `parent`, with no files yet.
+    /// Creates a new worktree in `parent`, with no files yet.
     pub async fn add(repo: &Repo, parent: &Path, commit: &Oid) -> Result<Self> {
         fs::create_dir_all(parent)
             .with_context(|| format!("cannot create {}", parent.display()))?;
@@ -86,7 +89,7 @@ impl Worktree {
             worktree.beside("ignore"),
             [repo.personal_ignores().await?, vec![b'\n']].concat(),
         )?;
-        // A daemon can outlive a change of the configuration.
+        // Look for hooks again, because the configuration may have changed since a daemon started.
         repo.disable_configured_hooks().await?;
         let _registry = repo.lock_worktrees().await?;
         let add = repo.git(["worktree", "add", "--quiet", "--detach", "--no-checkout"]);
@@ -94,7 +97,7 @@ impl Worktree {
         Ok(worktree)
     }
 
-    /// One that was made earlier. Its folder's name is unique, so git uses that name too.
+    /// Opens a worktree that was made earlier. Its folder's name is unique, so its git directory has that name too.
     pub fn at(repo: &Repo, path: &Path) -> Self {
         let git_dir =
             repo.common_dir().join("worktrees").join(path.file_name().unwrap_or_default());
@@ -117,7 +120,7 @@ impl Worktree {
         }
     }
 
-    /// The worktrees that were made in `parent`, whole or not.
+    /// Lists the worktrees that were made in `parent`, including those that are partly created or partly removed.
     pub fn all_in(repo: &Repo, parent: &Path) -> Vec<Self> {
         let entries = |folder: &Path| {
             fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -167,7 +170,7 @@ impl Worktree {
     /// provisioned, or left out of the current task's snapshot.
     pub async fn check_out(&self, commit: &Oid) -> Result<()> {
         let tree = self.database.tree_of(commit).await?;
-        // In a chain of tasks the files are usually right already, and one look is enough to tell.
+        // In a chain of tasks the files are usually right already, and one `ls-files` is enough to confirm that.
         let is_indexed = self.indexed.take().as_ref() == Some(&tree);
         let unmodified = if is_indexed { self.untracked_if_unmodified().await? } else { None };
         let untracked = match unmodified {
@@ -186,9 +189,10 @@ impl Worktree {
         Ok(())
     }
 
-    /// All that is untracked, with a folder in place of its files. `None` if a tracked file differs from our index.
+    /// Lists all that is untracked, with a folder in place of its files. Returns `None` if a tracked file differs from
+    /// our index.
     async fn untracked_if_unmodified(&self) -> Result<Option<PathSet>> {
-        // An index that has gone lists nothing, if the files have too.
+        // If both the index and the files were deleted, git would list nothing, as for an unmodified worktree.
         if !self.beside("index").exists() {
             return Ok(None);
         }
@@ -237,7 +241,7 @@ impl Worktree {
             return Ok(());
         }
         if self.repo.has_plain_refs() {
-            // As git does it.
+            // Write a lock file and rename it, as git does.
             let lock = self.git_dir.join("HEAD.lock");
             return fs::write(&lock, format!("{commit}\n"))
                 .and_then(|()| fs::rename(&lock, self.git_dir.join("HEAD")))
@@ -246,7 +250,7 @@ impl Worktree {
         self.git(["update-ref", "--no-deref", "HEAD", commit.as_str()]).bytes().await.map(drop)
     }
 
-    /// Changes whenever a tracked file that `globs` match does.
+    /// A hash of the tracked files that `globs` match. It changes whenever one of them does.
     pub async fn fingerprint(&self, globs: &[String]) -> Result<String> {
         if globs.is_empty() {
             return Ok(String::new());
@@ -256,7 +260,7 @@ impl Worktree {
         ))
     }
 
-    /// Moves the files to where no clean-up looks, and says where.
+    /// Renames the worktree's folder so that no clean-up removes it, and returns the new path.
     pub fn set_aside(self) -> io::Result<PathBuf> {
         let kept = self.path.with_file_name(format!("kept-{:08x}", fastrand::u32(..)));
         fs::rename(&self.path, &kept).map(|()| kept)
@@ -312,7 +316,7 @@ impl Worktree {
         self.git_with(self.file_system().ignores_case, args)
     }
 
-    /// For a command that must see a rename which only changes case, on any file system.
+    /// Like [`Self::git`], for a command that must see a rename which only changes case, on any file system.
     fn case_sensitive_git<const N: usize>(&self, args: [&str; N]) -> Git {
         self.git_with(false, args)
     }
@@ -330,13 +334,15 @@ impl Worktree {
         if self.needs_supervisor.get() { git.supervised() } else { git }
     }
 
+    /// The path of one of the worktree's state files, which lie beside its folder and differ by extension.
     fn beside(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
 }
 
 impl Repo {
-    /// Git fails when it lists worktrees while another git is adding one, even in another run.
+    /// Locks the repository's list of worktrees. Git fails when it lists worktrees while another git is adding one,
+    /// even in another run.
     pub(super) async fn lock_worktrees(&self) -> Result<File> {
         fs::create_dir_all(self.data_dir())?;
         let file = File::create(self.data_dir().join("worktrees.lock"))?;
@@ -348,9 +354,9 @@ impl Repo {
     }
 }
 
-/// Keeps the index's time, by which git tells which files it must read again.
+/// Copies an index file with its modification time, which git uses to decide which files it must read again.
 pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
-    // Some file systems write a file out at once if it replaces the contents of another.
+    // Remove it first: some file systems flush a file to disk at once if its contents are replaced.
     remove(to)?;
     fs::copy(from, to)?;
     File::options().write(true).open(to)?.set_modified(from.metadata()?.modified()?)

@@ -1,4 +1,5 @@
-//! Finds the tracked files that a turn moved to where a new file would be left out.
+//! Finds the tracked files that a turn moved to where a new file would be left out, such as an ignored folder.
+//! `select_files` adds them to the snapshot, so that the move is not saved as a deletion.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ const MAX_GUESSES: usize = 20_000;
 
 impl Worktree {
     /// The new files that hold what a deleted file held. It looks at `candidates`, and in each
-    /// ignored folder for the deleted names, which spares a walk through build output.
+    /// ignored folder for the deleted names, which avoids a walk through build output.
     pub(super) async fn moved_files(
         &self,
         base: &Oid,
@@ -78,7 +79,7 @@ impl Worktree {
     }
 }
 
-/// `a/b/c`, `b/c` and `c`.
+/// Every suffix of a path. For `a/b/c` they are `a/b/c`, `b/c` and `c`.
 fn endings(path: &Path) -> impl Iterator<Item = PathBuf> {
     (0..path.iter().count()).map(move |skipped| path.iter().skip(skipped).collect())
 }

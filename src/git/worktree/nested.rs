@@ -1,4 +1,5 @@
-//! Repositories inside a worktree: its submodules, and any that an agent has made.
+//! Handles repositories inside a worktree: its submodules, and any that an agent has made. `workspace` checks out the
+//! submodules, and a snapshot decides here what to do with the others.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -62,7 +63,8 @@ impl Worktree {
     /// The status, with no repository in it that git would store as a new gitlink.
     ///
     /// A worktree or clone of the project is left out, and refused if it has changes of its own.
-    /// One that `.gitmodules` lists is left out too. Any other repository that an agent created becomes a plain folder.
+    /// One that `.gitmodules` lists is left out too. Any other repository that an agent created becomes a plain
+    /// folder.
     pub(super) async fn status_without_repositories(
         &self,
         base: &Oid,
@@ -75,7 +77,7 @@ impl Worktree {
                 top_down(path).all(|part| !self.path.join(part).is_symlink())
                     && self.path.join(path).join(".git").symlink_metadata().is_ok()
             };
-            // One may have taken the place of a tracked file.
+            // A repository may have taken the place of a tracked file.
             let mut found: Vec<_> =
                 status.modified.iter().chain(&status.deleted).filter(is_repository).collect();
             if !found.is_empty() {
@@ -91,7 +93,7 @@ impl Worktree {
                 if let Some(dependencies) = above.next()
                     && !self.tracks(base, dependencies).await?
                 {
-                    // It is left as the package manager made it.
+                    // A repository among installed dependencies is left as the package manager made it.
                     copies.extend([folder.clone()]);
                 } else if self.declared_submodules(None).await?.contains(folder) {
                     copies.extend([folder.clone()]);
@@ -157,7 +159,7 @@ impl Worktree {
 
     /// Whether the history of the repository in `folder` starts with a commit that ours has.
     async fn is_copy_of_project(&self, folder: &Path) -> Result<bool> {
-        // Its settings are an agent's, so git may not fetch what they name.
+        // An agent wrote this repository's config, so git must not fetch from anywhere that it names.
         let roots = Git::new(&self.path.join(folder))
             .env("GIT_DIR", ".git")
             .env("GIT_ALLOW_PROTOCOL", "")

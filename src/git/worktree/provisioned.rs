@@ -1,4 +1,5 @@
-//! The files that `copy` and `setup` made. They survive every reset and enter no snapshot.
+//! Tracks the provisioned files of a worktree, which are those that `copy` and `setup` made. They survive every reset
+//! and enter no snapshot. `workspace` records them.
 //!
 //! They are listed by name, because any ignore rule of ours can be overruled by a `.gitignore`.
 
@@ -16,7 +17,7 @@ use crate::event::Oid;
 use crate::git::generated::{is_byproduct, is_dependency_folder};
 use crate::git::paths::{PathSet, top_down};
 
-/// How many files are known under another name. Those nearest the top come first.
+/// How many files get marks, by which they are recognised under another name. Those nearest the top come first.
 const MAX_MARKED_COPIES: usize = 1000;
 const MAX_MARKED_SETUP_FILES: usize = 10_000;
 
@@ -96,7 +97,7 @@ impl Worktree {
         self.append("marks", lines.as_bytes())
     }
 
-    /// The records are on disk too, for the salvage after a crash.
+    /// Appends to one of the worktree's state files, which recovery reads after a crash.
     fn append(&self, extension: &str, bytes: &[u8]) -> Result<()> {
         let file = OpenOptions::new().create(true).append(true).open(self.beside(extension));
         file.and_then(|mut file| file.write_all(bytes))
@@ -105,7 +106,7 @@ impl Worktree {
 
     /// Lists `files` as provisioned. A dependency folder that `commit` lacks is listed as a whole,
     /// so that a package which an agent installs there stays out too.
-    /// Gives the files outside such folders, those nearest the top first.
+    /// Returns the files outside such folders, those nearest the top first.
     pub async fn mark_provisioned(&self, files: &PathSet, commit: &Oid) -> Result<Vec<PathBuf>> {
         let (mut marked, mut plain_folders) = (PathSet::default(), PathSet::default());
         let mut patterns = Vec::new();
@@ -121,7 +122,7 @@ impl Worktree {
                 if is_dependency_folder(&self.path.join(folder))
                     && !self.tracks(commit, folder).await?
                 {
-                    // This only spares git the walk through it.
+                    // The ignore pattern is only an optimisation: git then does not walk the folder.
                     patterns.extend(ignore_pattern(folder));
                     entry = folder;
                     break;

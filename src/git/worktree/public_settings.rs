@@ -1,4 +1,5 @@
-//! Lets git work in a sandbox that closes the repository's config file.
+//! Gives a worktree a git config without credentials, so that git works in a sandbox that blocks the repository's own
+//! config file. `workspace` calls it for a new worktree.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -8,11 +9,12 @@ use anyhow::{Context, Result};
 use super::Worktree;
 use crate::git::PrivateSettings;
 
-/// In a worktree's git directory: links to the user's, and a config file with no credential.
+/// The name of a stand-in for the common directory, inside a worktree's git directory. It holds links to the entries
+/// of the real one, and a config file with no credential.
 pub const PUBLIC_COMMON_DIR: &str = "common";
 
 impl Worktree {
-    /// Our own commands name the real directory, so they can still fetch.
+    /// Points the worktree at the stand-in directory. Our own commands name the real one, so they can still fetch.
     pub fn use_public_settings(&self, settings: &PrivateSettings) -> Result<()> {
         let (public, users) = (self.git_dir.join(PUBLIC_COMMON_DIR), self.repo.common_dir());
         let create = || {

@@ -1,4 +1,4 @@
-//! What a check has done to a worktree's tracked files.
+//! Detects whether a check has changed a worktree's tracked files, as a formatter would. `checks` calls it.
 
 use anyhow::Result;
 

@@ -1,4 +1,5 @@
-//! Decides which of a worktree's files go into a snapshot.
+//! Decides which of a worktree's files go into a snapshot, which are left out, and which are refused.
+//! `snapshot` calls it.
 
 use std::collections::{HashMap, VecDeque};
 use std::fs;
@@ -32,6 +33,7 @@ pub(super) struct Status {
     pub ignored: Vec<PathBuf>,
 }
 
+/// What a snapshot does with each changed file.
 #[derive(Default)]
 pub(super) struct Selection {
     pub add: Vec<PathBuf>,
@@ -48,7 +50,7 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// Takes `paths` off every list of files to store.
+    /// Removes `paths` from every list of files to store.
     fn forget(&mut self, paths: &PathSet) {
         for list in [&mut self.add, &mut self.ignored, &mut self.built, &mut self.in_clones] {
             list.retain(|path| !paths.contains(path));
@@ -60,7 +62,7 @@ pub(super) fn name(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-/// What an ignored file is to the task, going by the folders that it lies in.
+/// The kind of an ignored file, judged by the folders that it lies in.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Source,
@@ -69,7 +71,7 @@ enum Role {
     Byproduct,
 }
 
-/// What a folder with new files in it is.
+/// The kind of a folder that has new files in it.
 #[derive(Clone, Copy, PartialEq)]
 enum Folder {
     Plain,
@@ -175,7 +177,7 @@ impl Worktree {
         let all = add.iter().chain(ignored).chain(built).chain(in_clones);
         let provisioned = self.provisioned_among(all, base).await?;
         selection.forget(&provisioned);
-        // Anywhere else, nobody expects such a file to land.
+        // Refuse only those that were expected to land. Any other provisioned file is left out silently.
         let missed =
             provisioned.iter().filter(|it| outputs.contains(it) || status.modified.contains(it));
         selection.refused.extend(missed.map(|path| Refused::Provisioned(name(path))));
@@ -194,14 +196,14 @@ impl Worktree {
         };
         if !known.contains_key(output) {
             let git = self.git(["check-ignore", "--quiet", "--no-index", "--"]);
-            // With `./`, a name that starts with a colon is no pathspec magic.
+            // The `./` keeps git from reading a name that starts with a colon as pathspec magic.
             let found = git.args([Path::new(".").join(output)]).text_if_any().await?;
             known.insert(output.into(), found.is_some());
         }
         Ok(known[output])
     }
 
-    /// Build output from before the turn does not become its work when an ignore rule goes.
+    /// Deletes earlier build output that a removed ignore rule has exposed, so that it does not become the turn's work.
     fn remove_unignored_leftovers(&self, status: &mut Status) -> Result<()> {
         let mut changed = status.modified.iter().chain(&status.deleted).chain(&status.untracked);
         if !changed.any(|path| path.ends_with(".gitignore")) {
@@ -210,12 +212,13 @@ impl Worktree {
         let (leftovers, new): (Vec<_>, _) =
             status.untracked.drain(..).partition(|path| self.is_leftover(path));
         status.untracked = new;
-        // The tag is what shows the turn's own files in that folder to be a cache.
+        // Keep the tag, because it shows that the turn's own files in that folder are a cache.
         let mut removable = leftovers.iter().filter(|path| !path.ends_with("CACHEDIR.TAG"));
         removable.try_for_each(|path| self.remove_path(path))
     }
 
-    /// Where case is ignored, a file that was renamed from `a` to `A` still seems to be at `a` too.
+    /// Records renames that only change case. Where case is ignored, a file that was renamed from `a` to `A` still
+    /// seems to be at `a` too.
     async fn find_case_renames(&self, status: &mut Status) -> Result<()> {
         if status.untracked.is_empty() {
             return Ok(());
@@ -224,7 +227,7 @@ impl Worktree {
         let tracked = PathSet::parse(&self.git(["ls-files", "-z"]).bytes().await?);
         let tracked: HashMap<_, _> = tracked.iter().map(|path| (folded(path), path)).collect();
         status.untracked.retain(|path| match tracked.get(&folded(path)) {
-            // The checkout spelled it so, as the project has two folders that differ only in case.
+            // The checkout itself used this spelling, as the project has two folders that differ only in case.
             Some(_) if self.leftovers.borrow().covers(path) => false,
             Some(&old) => {
                 status.modified.retain(|modified| modified != old);
@@ -268,7 +271,7 @@ impl Worktree {
         Ok(None)
     }
 
-    /// Whether `path` would be stored as a blob that cannot be pushed, where `base` has none such.
+    /// Whether `path` would be stored as a blob that is too large to push, unless it already is one in `base`.
     async fn is_too_large(&self, path: &Path, base: &Oid) -> Result<bool> {
         if !self.path.join(path).symlink_metadata().is_ok_and(|it| it.len() > MAX_FILE_SIZE) {
             return Ok(false);
@@ -282,7 +285,7 @@ impl Worktree {
         if filter.ends_with(": unspecified") {
             return Ok(true);
         }
-        // An attribute alone proves nothing: LFS may not be installed.
+        // A filter attribute does not prove that the blob is small, because LFS may not be installed.
         let blob = self.git(["hash-object", "-w", "--"]).args([path]).text().await?;
         self.database.is_too_large(&blob).await
     }

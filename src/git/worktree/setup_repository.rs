@@ -1,4 +1,4 @@
-//! A git directory for `setup` alone.
+//! A temporary git directory that a worktree uses while `workspace` runs the `setup` command.
 //!
 //! Tools such as pre-commit and husky install hooks and change the config. In a linked worktree
 //! both are the user's, so while `setup` runs, the worktree belongs to a repository that borrows
@@ -33,7 +33,7 @@ pub struct SetupRepository<'a> {
 }
 
 impl Worktree {
-    /// `commit` is checked out.
+    /// Switches the worktree to a temporary repository until the result is dropped. `commit` must be checked out.
     pub async fn enter_setup_repository(&self, commit: &Oid) -> Result<SetupRepository<'_>> {
         let format = "--format=%(objectname) %(refname)";
         let (refs, settings, hooks) = tokio::try_join!(
@@ -43,9 +43,9 @@ impl Worktree {
             self.git(["config", "--local", "--includes", "--list", "-z"]).bytes(),
             self.git(["config", "--show-scope", "--get-all", "core.hooksPath"]).text(),
         )?;
-        // Inside the user's git directory, so that their `includeIf "gitdir:…"` rules still hold.
+        // It goes inside the user's git directory, so that their `includeIf "gitdir:…"` rules still apply.
         let repository = SetupRepository { worktree: self, git_dir: self.git_dir.join("setup") };
-        // Set only to override another, because pre-commit refuses to install where it is set.
+        // Set `core.hooksPath` only to override an inherited one, as pre-commit refuses to install where it is set.
         let is_inherited = |line: &str| line.starts_with("global") || line.starts_with("system");
         let hooks = hooks.lines().any(is_inherited).then(|| repository.git_dir.join("hooks"));
         repository

@@ -1,4 +1,5 @@
-//! Stores a worktree's files as they are, and nothing that its agent did not change.
+//! Takes a snapshot: stores a worktree's files as a git tree, with no change that the agent did not make.
+//! `attempt` calls it after each turn, and `dispatcher` when it recovers from a crash.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -19,9 +20,10 @@ const MAX_IGNORED_FILES: usize = 2000;
 const MAX_IGNORED_BYTES: u64 = 32 << 20;
 const MAX_LARGE_BYTES: u64 = 1 << 30;
 
+/// The saved state of a worktree's files.
 pub struct Snapshot {
     pub tree: Oid,
-    /// What must not land. The tree lacks most of it.
+    /// The paths that must not land. Most of them are not in the tree.
     pub refused: Vec<Refused>,
     /// `tree` with the turn's files that do not land but may be work, if there are any.
     pub with_left_out: Option<Oid>,
@@ -61,7 +63,7 @@ impl Worktree {
         Ok(Snapshot { tree, refused, with_left_out })
     }
 
-    /// What `tree`, which our index holds, has that would be broken in any other checkout.
+    /// Finds the links and submodules in `tree` that would be broken in any other checkout. Our index holds `tree`.
     async fn faults_of(&self, base: &Oid, tree: &Oid) -> Result<Vec<Refused>> {
         let changes = self.database.changes(base, tree).await?;
         let worktrees = self.path.parent().unwrap_or(&self.path);
@@ -107,7 +109,7 @@ impl Worktree {
         let git = self.case_sensitive_git(["update-index", "--replace", "--remove"]).args(options);
         let output =
             git.args(["--"]).args(paths).env("GIT_INDEX_FILE", index).allowing(&[]).await?;
-        // Git passes over a name that it forbids, such as `.GIT`, and still succeeds.
+        // Git skips a name that it forbids, such as `.GIT`, and still succeeds.
         let complaint = lossy(&output.stderr);
         ensure!(!complaint.contains("Ignoring path"), "cannot save every file: {complaint}");
         Ok(())
@@ -115,7 +117,7 @@ impl Worktree {
 
     /// The tree of our index. If it held the tree `earlier`, only the paths `changed` differ.
     async fn write_tree(&self, earlier: Option<Oid>, changed: &[PathBuf]) -> Result<Oid> {
-        // After any error git decides: it writes some trees that it refuses to take from us.
+        // After any error, fall back to `write-tree`: it writes some trees that `hash-object` rejects.
         if let Some(earlier) = earlier
             && let Ok(Some(tree)) =
                 self.database.tree_of_index(&self.beside("index"), &earlier, changed).await
@@ -132,7 +134,7 @@ impl Worktree {
         Ok(self.beside("scratch"))
     }
 
-    /// Of the lists of `small` files, the earlier ones get room first.
+    /// Writes a tree that also has the left-out files. Of the lists of `small` files, the earlier ones have priority.
     async fn store_left_out(
         &self,
         small: [&[PathBuf]; 3],
@@ -152,7 +154,7 @@ impl Worktree {
         Ok(Some(self.git(["write-tree"]).env("GIT_INDEX_FILE", index).oid().await?))
     }
 
-    /// As many of `files` as can be read and fit in `room` bytes, the smallest first.
+    /// As many of `files` as can be read and fit in `budget` bytes, the smallest first. It deducts them from `budget`.
     fn smallest(&self, files: &[PathBuf], room: &mut u64) -> Vec<PathBuf> {
         let sized = files.iter().filter_map(|path| {
             let on_disk = self.path.join(path);
@@ -198,8 +200,8 @@ impl Worktree {
         Ok(())
     }
 
-    /// A file that was committed before its line-ending rule reads as changed though nobody touched it.
-    /// Gives those whose entry in the index it has put back.
+    /// Undoes false changes in the index: a file that was committed before its line-ending rule reads as changed though
+    /// nobody touched it. Returns the paths whose entries it has restored.
     pub(super) async fn unstage_untouched(&self, base: &Oid) -> Result<Vec<PathBuf>> {
         let mut unstaged = Vec::new();
         if !self.may_renormalize.get() && !self.path.join(".gitattributes").exists() {

@@ -1,5 +1,5 @@
-//! Tells the untracked files that a turn wrote from those that were in the worktree before it,
-//! and carries the ones that no snapshot holds from one turn of a task to the next.
+//! Distinguishes the untracked files that a turn wrote from those that were in the worktree before it, and carries the
+//! ones that no snapshot holds from one turn of a task to the next. `attempt` calls it before each turn.
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -27,7 +27,7 @@ impl Worktree {
         left_out: Option<&Oid>,
     ) -> Result<()> {
         self.remove_stale_outputs(outputs).await?;
-        // On disk, for the salvage after a crash.
+        // The list goes on disk, so that recovery can read it after a crash.
         let record = self.beside("turn");
         let written = remove(&record)
             .and_then(|()| fs::write(&record, self.leftovers.borrow().to_bytes()))
@@ -59,7 +59,7 @@ impl Worktree {
         Ok(())
     }
 
-    /// Takes up the turn of an owner that died.
+    /// Reloads the state of the turn that was in progress when the run's owner died.
     pub(super) fn recall_turn(&self) -> io::Result<()> {
         let record = self.beside("turn");
         self.leftovers.replace(PathSet::read(&record)?);
@@ -94,7 +94,7 @@ impl Worktree {
         Ok(is_reusable)
     }
 
-    /// Ignored files in `outputs` are committed, so none that an earlier task or check made may stay there.
+    /// Deletes the files that an earlier task or check left in `outputs`, where even ignored files are committed.
     async fn remove_stale_outputs(&self, outputs: &[String]) -> Result<()> {
         let may_be_stale = |output: &PathBuf| {
             let leftovers = self.leftovers.borrow();
@@ -122,7 +122,7 @@ impl Worktree {
     }
 }
 
-/// Unlike the time of modification, no program can set this one back.
+/// A file's ctime. Unlike the modification time, no program can set it back.
 fn changed_at(metadata: &Metadata) -> FileTime {
     (metadata.ctime(), metadata.ctime_nsec())
 }

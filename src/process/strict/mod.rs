@@ -1,7 +1,7 @@
-//! Turns a command of the plan into a script that fails when any part of the command fails.
+//! Turns a command of the plan into a script that fails when any part of the command fails. `shell` runs the script.
 //!
-//! `set -e -o pipefail` does most of that. `rewrite` mends what those options get wrong, and the
-//! script reports the part that failed in lines of its own, which [`Notices`] takes out of the output.
+//! `set -e -o pipefail` does most of that, and `rewrite` fixes what those options get wrong. The script reports the
+//! part that failed in special lines, called notices, which [`ScriptNotices`] takes out of the output.
 
 mod rewrite;
 
@@ -20,20 +20,20 @@ const FOR_EVERY_COMMAND: &str = concat!(
     r#"printf '%s: command not found\n' "$1" >&2; return 127; }; "#,
 );
 
-/// A trap keeps bash from replacing itself with a lone program, so only other commands get this one.
+/// Reports the part that failed. A lone program does not get it, as a trap keeps bash from `exec`ing the program.
 const NAME_THE_FAILED_PART: &str = concat!(
     r#"__orchestrate_exit() { case "$1 $2" in 0\ *) ;; *\ *[1-9]*\ *) ;; "#,
     r#"*) __orchestrate_notice failed "$3";; esac; }; "#,
     r#"trap '__orchestrate_exit $? "${PIPESTATUS[*]}" "$BASH_COMMAND"' EXIT; "#,
 );
 
-/// For a system with no bash. Its shell may lack `pipefail`, and does not name the failed part.
+/// The prelude for a system with no bash. Its shell may lack `pipefail`, and does not name the failed part.
 const FOR_PLAIN_SH: &str = concat!(
     "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; ",
     "__orchestrate_notice() { :; }; ",
 );
 
-/// What `rewrite` calls.
+/// The shell functions that the code inserted by `rewrite` calls.
 const FUNCTIONS: &str = concat!(
     r#"__orchestrate_writer_ended() { case $1:$__orchestrate_role in 0:*|141:*|*:ignored) exit 0;; esac; "#,
     r#"__orchestrate_notice failed "$__orchestrate_part"; exit "$1"; }; "#,
@@ -46,15 +46,16 @@ const FUNCTIONS: &str = concat!(
 /// What a command is run for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// A line `a && b` may mean "if a, then b".
+    /// The command does something, such as `setup`. A line `a && b` may mean "if a, then b".
     Action,
-    /// Every line is something that must hold.
+    /// The command is a check, so every line must succeed.
     Check,
 }
 
+/// A command of the plan, rewritten to fail when any part of it fails.
 pub struct Script {
     pub argv: Vec<OsString>,
-    /// The programs that must fail, as after `!`. One that is missing proves nothing by failing.
+    /// The programs that are expected to fail, as after `!`. If one is missing, its failure proves nothing.
     negated_programs: Vec<String>,
     /// Whether the command has a way to go on after a program that is not there.
     has_fallback: bool,
@@ -88,7 +89,7 @@ impl Script {
     }
 }
 
-/// What a script has said of itself.
+/// What a script has reported in its notices.
 #[derive(Debug, Default, PartialEq)]
 pub struct Notices {
     /// The part that failed last.
@@ -98,7 +99,7 @@ pub struct Notices {
 }
 
 impl Notices {
-    /// Takes in the notices among some whole lines of output, and gives the rest.
+    /// Records the notices among some whole lines of output, and returns the other lines.
     pub fn extract(&mut self, lines: &str) -> String {
         let mut pieces = lines.split(NOTICE);
         let mut output = pieces.next().unwrap_or_default().to_owned();
@@ -106,7 +107,7 @@ impl Notices {
             let (notice, rest) = piece.split_once('\n').unwrap_or((piece, ""));
             output.push_str(rest);
             match notice.split_once(' ') {
-                // Bash quotes a command as we rewrote it, and a notice from inside it has come first.
+                // Skip a part that bash quotes in its rewritten form. A notice from inside it has already named it.
                 Some(("failed", part)) if part.contains("__orchestrate_") => {}
                 Some(("failed", part)) => self.failed_part = Some(part.trim().into()),
                 Some(("missing", program))

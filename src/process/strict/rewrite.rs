@@ -1,4 +1,4 @@
-//! Inserts into a command what `set -e -o pipefail` lacks. Pure.
+//! Rewrites a shell command to cover the cases that `set -e -o pipefail` gets wrong, for `StrictScript`. It does no I/O.
 //!
 //! - Each part of a pipeline but the last, a *writer*, runs in a subshell that takes SIGPIPE for success.
 //! - In a check, a call after each statement fails the check where `set -e` would go on: after
@@ -31,13 +31,13 @@ pub struct Rewritten {
 /// What a failure means at some place in a command.
 #[derive(Clone, Copy, PartialEq)]
 enum Context {
-    /// It fails the check.
+    /// A failure here fails the check.
     Required,
-    /// Likewise, but `set -e` is off there, as it is before `&&`.
+    /// A failure here fails the check, but `set -e` does not apply, as before `&&`.
     RequiredUnwatched,
     /// The shell's own rules decide.
     Ordinary,
-    /// It chooses a branch, as after `if`.
+    /// A failure here only chooses a branch, as after `if`.
     Condition,
 }
 
@@ -49,7 +49,7 @@ impl Context {
 
 pub fn rewrite(command: &str, purpose: Purpose) -> Rewritten {
     let context = if purpose == Purpose::Check { Context::Required } else { Context::Ordinary };
-    // Words are parsed too, and that parser is as unproved as the other.
+    // `rewrite_in` also uses the word parser, which may panic like the command parser.
     let rewritten = std::panic::catch_unwind(|| rewrite_in(command, context));
     rewritten.ok().flatten().unwrap_or(Rewritten { text: command.into(), ..Rewritten::default() })
 }
@@ -74,7 +74,7 @@ fn rewrite_in(command: &str, context: Context) -> Option<Rewritten> {
     })
 }
 
-/// Positions count characters, as the parser's do.
+/// Collects the edits to one command. Positions count characters, as the parser's do.
 struct Rewriter {
     source: Vec<char>,
     tokens: Vec<Token>,
@@ -84,7 +84,7 @@ struct Rewriter {
 }
 
 impl Rewriter {
-    /// `end` is where a call can follow the last statement, if that statement's status would be lost.
+    /// Rewrites a list of statements. `end` is where a call can follow the last one, if its status would be lost.
     fn list(&mut self, list: &CompoundList, context: Context, end: Option<usize>) {
         let starts: Vec<_> = list.0.iter().map(|item| self.start_of(&item.0.first)).collect();
         for (position, item) in list.0.iter().enumerate() {
@@ -125,7 +125,7 @@ impl Rewriter {
             };
             self.pipeline(pipeline, context);
         }
-        // `grep -q TODO file && exit 1` holds when it does not exit.
+        // `grep -q TODO file && exit 1` has passed when it does not exit, though its status is not 0.
         if let Some((Jump::Fail, exit)) = jump.filter(|_| context.is_required())
             && let Some(span) = exit.location()
         {
@@ -134,7 +134,7 @@ impl Rewriter {
     }
 
     fn pipeline(&mut self, pipeline: &Pipeline, context: Context) {
-        // In `! pytest | grep -q FAILED`, a red pytest must not turn the answer into a no.
+        // In `! pytest | grep -q FAILED`, only grep's status may count, or a failing pytest would make the line pass.
         let searches = matches!(pipeline.seq.last().and_then(program_of), Some("grep" | "rg"));
         let role = if context == Context::Condition && searches { "ignored" } else { "counted" };
         for (position, part) in pipeline.seq.iter().enumerate() {
@@ -143,7 +143,7 @@ impl Rewriter {
             }
             let pipe = pipeline.seq.get(position + 1).and_then(|next| self.pipe_before(next));
             let writer = self.start_of_command(part).zip(pipe);
-            // A subshell has no jobs to list.
+            // `jobs` is left as it is, because a subshell has no jobs to list.
             let writer = writer.filter(|_| program_of(part) != Some("jobs"));
             if let Some((start, pipe)) = writer {
                 let name = self.name_of(start, pipe);
@@ -161,7 +161,7 @@ impl Rewriter {
         match command {
             Command::Simple(simple) => self.simple(simple),
             Command::Compound(compound, _) => self.compound(compound, context),
-            // Its callers decide what its failure means.
+            // A function's callers decide what its failure means.
             Command::Function(function) => self.compound(&function.body.0, Context::Ordinary),
             Command::ExtendedTest(..) => {}
         }
@@ -196,7 +196,7 @@ impl Rewriter {
         }
     }
 
-    /// A loop has only the status of its last round.
+    /// Rewrites a loop's body. Its last statement is checked too, since a loop has only the status of its last round.
     fn loop_body(&mut self, body: &DoGroupCommand, context: Context) {
         let done = body.loc.end.index.saturating_sub("done".len());
         let follows_separator = matches!(self.token_before(done, |_| true), Some((";" | "\n", _)));
@@ -248,7 +248,7 @@ impl Rewriter {
         }
     }
 
-    /// `None` where the parser gives no position, or one that the text does not bear out.
+    /// Where `command` starts. It is `None` if the parser gives no position, or one that does not match the text.
     fn start_of_command(&self, command: &Command) -> Option<usize> {
         let first_item = |simple: &'_ SimpleCommand| simple.prefix.as_ref()?.0.first().cloned();
         match command {
@@ -267,7 +267,7 @@ impl Rewriter {
         }
     }
 
-    /// Only its target has a position.
+    /// Where a redirection starts. The parser gives a position only for its target, so this works back from there.
     fn start_of_redirect(&self, redirect: &IoRedirect) -> Option<usize> {
         use IoFileRedirectTarget::{Duplicate, Filename};
         let IoRedirect::File(descriptor, _, Filename(target) | Duplicate(target)) = redirect else {
@@ -286,7 +286,7 @@ impl Rewriter {
         tokens.filter_map(|token| self.position_of(token)).next_back()
     }
 
-    /// A token's own start takes in a line continuation or a here-document that comes before it.
+    /// Where a token's text starts. The parser's span can include a line continuation or a here-document before it.
     fn position_of(&self, token: &Token) -> Option<usize> {
         let (span, length) = (token.location(), token.to_str().chars().count());
         let mut candidates =
