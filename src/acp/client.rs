@@ -8,25 +8,25 @@ use agent_client_protocol_schema::v1 as acp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::codec::Frame;
-use super::recorder::Recorder;
-use super::updates::{Activity, Updates};
-use super::wire::Wire;
+use super::codec::RpcFrame;
+use super::recorder::TranscriptWriter;
+use super::updates::{Activity, SessionUpdates};
+use super::wire::AgentConnection;
 use super::{Decision, Refusal, Reply, Request, Responder, errors};
 use crate::event::{Failure, FailureKind, text};
 use crate::process::awake::timeout;
 use crate::process::{Child, Launch, Log};
 
 /// Requests beyond this many unanswered ones are refused.
-const MOST_OPEN_REQUESTS: usize = 64;
+const MAX_OPEN_REQUESTS: usize = 64;
 
 /// The connection to one agent process, with its current session and turn.
 pub struct Client {
-    pub(super) wire: Wire,
+    pub(super) connection: AgentConnection,
     /// The agent's answer to `initialize`.
-    pub(super) greeting: Value,
+    pub(super) initialize_response: Value,
     pub(super) session: Option<String>,
-    pub(super) updates: Updates,
+    pub(super) updates: SessionUpdates,
     /// The id of the prompt that is being answered.
     turn: Option<Value>,
     cancelled: bool,
@@ -56,31 +56,31 @@ impl Client {
     pub async fn start(
         launch: &Launch,
         transcript: Log,
-        deadline: Duration,
+        time_limit: Duration,
     ) -> Result<Self, Failure> {
         let mut client = Self {
-            wire: Wire::open(launch, transcript)?,
-            greeting: Value::Null,
+            connection: AgentConnection::open(launch, transcript)?,
+            initialize_response: Value::Null,
             session: None,
-            updates: Updates::default(),
+            updates: SessionUpdates::default(),
             turn: None,
             cancelled: false,
             open_requests: Vec::new(),
         };
-        let greeted = client.initialize(deadline).await;
-        if greeted.is_err() {
+        let initialized = client.initialize(time_limit).await;
+        if initialized.is_err() {
             client.stop().await;
         }
-        greeted.map(|()| client)
+        initialized.map(|()| client)
     }
 
-    async fn initialize(&mut self, deadline: Duration) -> Result<(), Failure> {
+    async fn initialize(&mut self, time_limit: Duration) -> Result<(), Failure> {
         let files = acp::FileSystemCapabilities::new().read_text_file(true).write_text_file(true);
         let request = acp::InitializeRequest::new(ProtocolVersion::V1)
             .client_capabilities(acp::ClientCapabilities::new().fs(files).terminal(true))
             .client_info(acp::Implementation::new("orchestrate", env!("CARGO_PKG_VERSION")));
-        self.greeting = self.call("initialize", request, deadline).await?;
-        match &self.greeting["protocolVersion"] {
+        self.initialize_response = self.call("initialize", request, time_limit).await?;
+        match &self.initialize_response["protocolVersion"] {
             version if version == 1 => Ok(()),
             version => Err(Failure::new(
                 FailureKind::Config,
@@ -90,15 +90,15 @@ impl Client {
     }
 
     pub fn process(&mut self) -> &mut Child {
-        &mut self.wire.child
+        &mut self.connection.child
     }
 
     pub async fn stop(&mut self) {
-        let _ = self.wire.child.stop().await;
+        let _ = self.connection.child.stop().await;
     }
 
     pub fn record_in(&mut self, transcript: Log) {
-        self.wire.transcript = Recorder::new(transcript);
+        self.connection.transcript = TranscriptWriter::new(transcript);
     }
 
     /// Starts a turn. The caller follows it by calling [`Self::next`] until the turn ends.
@@ -109,21 +109,21 @@ impl Client {
             vec![acp::ContentBlock::Text(acp::TextContent::new(text))],
         );
         self.updates.begin_turn();
-        (self.cancelled, self.wire.is_starting) = (false, false);
-        self.turn = Some(self.wire.request("session/prompt", request));
+        (self.cancelled, self.connection.is_starting) = (false, false);
+        self.turn = Some(self.connection.request("session/prompt", request));
     }
 
     /// Asks the agent to end its turn. From here on its requests are answered as cancelled.
     pub fn cancel(&mut self) {
         let session = self.session.clone().unwrap_or_default();
-        self.wire.notify("session/cancel", acp::CancelNotification::new(session));
+        self.connection.notify("session/cancel", acp::CancelNotification::new(session));
         self.cancelled = true;
-        self.abandon_requests();
+        self.cancel_open_requests();
     }
 
     /// Waits for the next frame from the agent and interprets it. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Incoming, Failure> {
-        let frame = self.wire.receive().await?;
+        let frame = self.connection.receive().await?;
         Ok(self.interpret(frame))
     }
 
@@ -132,9 +132,9 @@ impl Client {
         if let Some(position) = self.open_requests.iter().position(|open| open.id == responder.id) {
             self.open_requests.swap_remove(position);
             if matches!(answer, Ok(Reply::Permission(Decision::Deny))) {
-                self.updates.mark_refused(&responder.tool_call_id);
+                self.updates.mark_denied(&responder.tool_call_id);
             }
-            self.wire.respond(&responder.id, responder.encode(answer));
+            self.connection.respond(&responder.id, responder.encode(answer));
         }
     }
 
@@ -169,18 +169,18 @@ impl Client {
 
     /// Builds a failure of the agent's process, with the end of its stderr as the detail.
     pub fn failure(&self, kind: FailureKind, message: String) -> Failure {
-        self.wire.failure(kind, message)
+        self.connection.failure(kind, message)
     }
 
     pub(super) async fn call(
         &mut self,
         method: &str,
         params: impl Serialize,
-        deadline: Duration,
+        time_limit: Duration,
     ) -> Result<Value, Failure> {
-        self.try_call(method, params, deadline)
+        self.try_call(method, params, time_limit)
             .await?
-            .map_err(|error| errors::from_rpc(method, &error))
+            .map_err(|error| errors::failure_from_rpc_error(method, &error))
     }
 
     /// Calls `method`. The outer error means that the process died or timed out. The inner one is a JSON-RPC error
@@ -189,41 +189,41 @@ impl Client {
         &mut self,
         method: &str,
         params: impl Serialize,
-        deadline: Duration,
+        time_limit: Duration,
     ) -> Result<Result<Value, Value>, Failure> {
-        let awaited = self.wire.request(method, params);
-        let answer = timeout(deadline, async {
+        let request_id = self.connection.request(method, params);
+        let answer = timeout(time_limit, async {
             loop {
-                match self.wire.receive().await? {
-                    Frame::Response { id, result } if id == awaited => return Ok(result),
+                match self.connection.receive().await? {
+                    RpcFrame::Response { id, result } if id == request_id => return Ok(result),
                     frame => drop(self.interpret(frame)),
                 }
             }
         });
         match answer.await {
-            Ok(answer) => answer.map_err(|death: Failure| Failure {
-                message: format!("{} during `{method}`", death.message),
-                ..death
+            Ok(answer) => answer.map_err(|failure: Failure| Failure {
+                message: format!("{} during `{method}`", failure.message),
+                ..failure
             }),
             Err(_) => {
-                let deadline = humantime::format_duration(deadline);
+                let time_limit = humantime::format_duration(time_limit);
                 Err(self.failure(
                     FailureKind::Timeout,
-                    format!("the agent timed out: no answer to `{method}` in {deadline}"),
+                    format!("the agent timed out: no answer to `{method}` in {time_limit}"),
                 ))
             }
         }
     }
 
-    fn interpret(&mut self, frame: Frame) -> Incoming {
+    fn interpret(&mut self, frame: RpcFrame) -> Incoming {
         match frame {
-            Frame::Request { id, method, params } => self.admit(id, &method, params),
-            Frame::Notification { method, params }
-                if method == "session/update" && self.is_ours(&params) =>
+            RpcFrame::Request { id, method, params } => self.accept_request(id, &method, params),
+            RpcFrame::Notification { method, params }
+                if method == "session/update" && self.is_current_session(&params) =>
             {
                 Incoming::Update(self.updates.apply(&params["update"]))
             }
-            Frame::Notification { method, params } if method == "$/cancel_request" => {
+            RpcFrame::Notification { method, params } if method == "$/cancel_request" => {
                 let withdrawn =
                     self.open_requests.iter().find(|open| open.id == params["requestId"]);
                 if let Some(responder) = withdrawn.cloned() {
@@ -231,9 +231,9 @@ impl Client {
                 }
                 Incoming::Withdrawn
             }
-            Frame::Response { id, result } if Some(&id) == self.turn.as_ref() => {
+            RpcFrame::Response { id, result } if Some(&id) == self.turn.as_ref() => {
                 self.turn = None;
-                self.abandon_requests();
+                self.cancel_open_requests();
                 let tokens =
                     result.as_ref().ok().and_then(|response| tokens_used(&response["usage"]));
                 Incoming::TurnEnded { end: self.turn_end(result), tokens }
@@ -243,15 +243,15 @@ impl Client {
     }
 
     /// Returns a request for the caller to answer, or answers it with an error at once if it is not acceptable.
-    fn admit(&mut self, id: Value, method: &str, params: Value) -> Incoming {
+    fn accept_request(&mut self, id: Value, method: &str, params: Value) -> Incoming {
         let responder = Responder::new(id, method, &params);
-        let is_ours = self.is_ours(&params);
-        let refusal = match Request::parse(method, params, &self.updates) {
-            Err(refusal) => refusal,
-            Ok(_) if !is_ours => Refusal::NotFound("no such session".into()),
+        let is_current_session = self.is_current_session(&params);
+        let error = match Request::parse(method, params, &self.updates) {
+            Err(error) => error,
+            Ok(_) if !is_current_session => Refusal::NotFound("no such session".into()),
             // Outside a turn the worktree is being checked, or belongs to another task.
             Ok(_) if self.turn.is_none() || self.cancelled => Refusal::Cancelled,
-            Ok(_) if self.open_requests.len() >= MOST_OPEN_REQUESTS => {
+            Ok(_) if self.open_requests.len() >= MAX_OPEN_REQUESTS => {
                 Refusal::Failed("too many open requests".into())
             }
             Ok(request) => {
@@ -260,32 +260,34 @@ impl Client {
                 return Incoming::Request(responder, Box::new(request));
             }
         };
-        self.wire.respond(&responder.id, responder.encode(Err(refusal)));
+        self.connection.respond(&responder.id, responder.encode(Err(error)));
         Incoming::Update(None)
     }
 
-    fn is_ours(&self, params: &Value) -> bool {
+    fn is_current_session(&self, params: &Value) -> bool {
         self.session.is_some() && params["sessionId"].as_str() == self.session.as_deref()
     }
 
-    fn abandon_requests(&mut self) {
+    fn cancel_open_requests(&mut self) {
         for responder in std::mem::take(&mut self.open_requests) {
-            self.wire.respond(&responder.id, responder.encode(Err(Refusal::Cancelled)));
+            self.connection.respond(&responder.id, responder.encode(Err(Refusal::Cancelled)));
         }
     }
 
     fn turn_end(&self, result: Result<Value, Value>) -> TurnEnd {
         let response = match result {
             Ok(response) => response,
-            Err(error) => return TurnEnd::Failed(errors::from_rpc("session/prompt", &error)),
+            Err(error) => {
+                return TurnEnd::Failed(errors::failure_from_rpc_error("session/prompt", &error));
+            }
         };
-        let reply = self.wire.transcript.secrets().redact(self.reply());
-        let said = reply.rsplit("\n\n").next().unwrap_or_default();
+        let reply = self.connection.transcript.secrets().redact(self.reply());
+        let last_paragraph = reply.rsplit("\n\n").next().unwrap_or_default();
         let (kind, message) = match response["stopReason"].as_str().unwrap_or("none") {
             "cancelled" => return TurnEnd::Cancelled,
             "end_turn" if !self.updates.system_error => return TurnEnd::Finished,
             "end_turn" => {
-                let error = text::tail(said, 1000);
+                let error = text::tail(last_paragraph, 1000);
                 (
                     errors::outage_in(error).unwrap_or(FailureKind::Agent),
                     format!("the agent's turn failed: {error}"),
@@ -293,7 +295,7 @@ impl Client {
             }
             "refusal" => (
                 FailureKind::Refusal,
-                format!("the model refused the task (stop reason `refusal`). {said}"),
+                format!("the model refused the task (stop reason `refusal`). {last_paragraph}"),
             ),
             other => (
                 FailureKind::Agent,

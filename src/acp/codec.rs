@@ -8,49 +8,51 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokio_util::codec::Decoder;
 
-pub const LARGEST_FRAME: usize = 64 << 20;
+pub const MAX_FRAME_BYTES: usize = 64 << 20;
 
 /// How many `{` in a line are tried as the start of a frame, which keeps reading linear.
-const MOST_RECOVERY_TRIES: usize = 8;
+const MAX_RECOVERY_TRIES: usize = 8;
 
 /// Splits on newlines, looking at each byte once.
-pub struct Lines {
+pub struct LineDecoder {
     limit: usize,
     searched: usize,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Frame {
+pub enum RpcFrame {
     Request { id: Value, method: String, params: Value },
     Notification { method: String, params: Value },
     Response { id: Value, result: Result<Value, Value> },
 }
 
 #[derive(Deserialize)]
-struct Envelope {
+struct RawFrame {
     jsonrpc: Option<String>,
     /// An id of `null` is `Some(Value::Null)`, because it still makes the frame a request or a response.
-    #[serde(default, deserialize_with = "present")]
+    #[serde(default, deserialize_with = "deserialize_present")]
     id: Option<Value>,
     method: Option<String>,
     #[serde(default)]
     params: Value,
-    #[serde(default, deserialize_with = "present")]
+    #[serde(default, deserialize_with = "deserialize_present")]
     result: Option<Value>,
     error: Option<Value>,
 }
 
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+fn deserialize_present<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
 
-impl Lines {
+impl LineDecoder {
     pub fn new(limit: usize) -> Self {
         Self { limit, searched: 0 }
     }
 }
 
-impl Decoder for Lines {
+impl Decoder for LineDecoder {
     type Item = String;
     type Error = io::Error;
 
@@ -106,22 +108,24 @@ pub fn without_lone_surrogates(line: String) -> String {
 }
 
 /// Returns the frame in `line` and its JSON text, even if log output or terminal escapes surround it.
-pub fn parse(line: &str) -> Option<(Frame, &str)> {
-    line.match_indices('{').take(MOST_RECOVERY_TRIES).find_map(|(start, _)| {
-        let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<Envelope>();
+pub fn parse(line: &str) -> Option<(RpcFrame, &str)> {
+    line.match_indices('{').take(MAX_RECOVERY_TRIES).find_map(|(start, _)| {
+        let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<RawFrame>();
         let envelope = values.next()?.ok()?;
         // A structured log line can have an `id` or a `method` as well.
         envelope.jsonrpc.as_ref()?;
         let frame = match envelope {
-            Envelope { method: Some(method), id: Some(id), params, .. } => {
-                Frame::Request { id, method, params }
+            RawFrame { method: Some(method), id: Some(id), params, .. } => {
+                RpcFrame::Request { id, method, params }
             }
-            Envelope { method: Some(method), params, .. } => Frame::Notification { method, params },
-            Envelope { id: Some(id), error: Some(error), .. } => {
-                Frame::Response { id, result: Err(error) }
+            RawFrame { method: Some(method), params, .. } => {
+                RpcFrame::Notification { method, params }
             }
-            Envelope { id: Some(id), result: Some(result), .. } => {
-                Frame::Response { id, result: Ok(result) }
+            RawFrame { id: Some(id), error: Some(error), .. } => {
+                RpcFrame::Response { id, result: Err(error) }
+            }
+            RawFrame { id: Some(id), result: Some(result), .. } => {
+                RpcFrame::Response { id, result: Ok(result) }
             }
             _ => return None,
         };
@@ -140,7 +144,7 @@ mod tests {
         limit: usize,
         rng: &mut fastrand::Rng,
     ) -> io::Result<Vec<String>> {
-        let mut codec = Lines::new(limit);
+        let mut codec = LineDecoder::new(limit);
         let mut buffer = BytesMut::new();
         let mut lines = Vec::new();
         let mut rest = stream;
@@ -176,7 +180,7 @@ mod tests {
                 let params =
                     json!((0..rng.usize(..30)).map(|_| rng.char(..)).collect::<String>() + "\n{");
                 let frame = json!({"jsonrpc": "2.0", "id": id, "method": "m", "params": params});
-                sent.push(Frame::Request { id, method: "m".into(), params });
+                sent.push(RpcFrame::Request { id, method: "m".into(), params });
                 stream.extend((0..rng.usize(..20)).map(|_| rng.u8(..)).chain([b'\n']));
                 let before = rng.choice(noise).unwrap();
                 let after = rng.choice(["", "\r", " x"]).unwrap();
@@ -208,6 +212,6 @@ mod tests {
     #[test]
     fn a_null_result_is_a_response() {
         let (frame, _) = parse(r#"{"jsonrpc":"2.0","id":3,"result":null}"#).unwrap();
-        assert_eq!(frame, Frame::Response { id: json!(3), result: Ok(Value::Null) });
+        assert_eq!(frame, RpcFrame::Response { id: json!(3), result: Ok(Value::Null) });
     }
 }

@@ -7,7 +7,7 @@ use crate::event::{Failure, FailureKind, text};
 
 pub const AUTH_REQUIRED: i64 = -32000;
 
-const SIGNS: [(FailureKind, &[&str]); 3] = [
+const OUTAGE_PHRASES: [(FailureKind, &[&str]); 3] = [
     (
         FailureKind::Quota,
         &[
@@ -69,8 +69,9 @@ pub fn outage_in(text: &str) -> Option<FailureKind> {
         " {} ",
         words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").to_lowercase()
     );
-    let matches = |signs: &[&str]| signs.iter().any(|sign| words.contains(&format!(" {sign} ")));
-    SIGNS.iter().find(|(_, signs)| matches(signs)).map(|(kind, _)| *kind)
+    let matches =
+        |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(&format!(" {phrase} ")));
+    OUTAGE_PHRASES.iter().find(|(_, phrases)| matches(phrases)).map(|(kind, _)| *kind)
 }
 
 /// Whether a line of non-protocol output is a login prompt. Nobody can answer one through our pipe.
@@ -78,23 +79,28 @@ pub fn is_login_prompt(line: &str) -> bool {
     let line = text::head(line, 1000).to_lowercase();
     ["visit the following url", "enter the authorization code", "login required"]
         .iter()
-        .any(|sign| line.contains(sign))
+        .any(|phrase| line.contains(phrase))
 }
 
 /// Reclassifies a failure to start an agent, if its output shows a cause that a restart will not fix.
 pub fn explain_start(failure: Failure) -> Failure {
-    let said = failure.to_string().to_lowercase();
-    let says = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
-    if says(&["trusted directory", "trusted folder", "untrusted folder", "folder is not trusted"]) {
-        let remedy = "it does not trust the worktree; if you do, \
+    let output = failure.to_string().to_lowercase();
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
+    if mentions(&[
+        "trusted directory",
+        "trusted folder",
+        "untrusted folder",
+        "folder is not trusted",
+    ]) {
+        let hint = "it does not trust the worktree; if you do, \
                       tell it to trust $XDG_STATE_HOME/orchestrate (~/.local/state/orchestrate)";
         Failure {
             kind: FailureKind::Config,
-            message: format!("{remedy}: {}", failure.message),
+            message: format!("{hint}: {}", failure.message),
             ..failure
         }
     } else if failure.kind == FailureKind::Crash
-        && says(&["not logged in", "please log in", "invalid api key"])
+        && mentions(&["not logged in", "please log in", "invalid api key"])
     {
         Failure { kind: FailureKind::Login, ..failure }
     } else {
@@ -103,7 +109,7 @@ pub fn explain_start(failure: Failure) -> Failure {
 }
 
 /// Converts a JSON-RPC error to a failure. The cause is often only in `data`, so that is read and shown too.
-pub fn from_rpc(method: &str, error: &Value) -> Failure {
+pub fn failure_from_rpc_error(method: &str, error: &Value) -> Failure {
     let message = error["message"].as_str().unwrap_or("no message");
     let data = error.get("data").filter(|data| !data.is_null()).map(|data| format!(" {data}"));
     let text = format!("{message}{}", data.unwrap_or_default());
@@ -130,7 +136,7 @@ mod tests {
             (internal(json!({"codexErrorInfo": "usageLimitExceeded"})), FailureKind::Quota),
             (internal(json!({"errorKind": "unknown", "request": "a4291"})), FailureKind::Agent),
         ] {
-            assert_eq!(from_rpc("session/prompt", &error).kind, kind, "{error}");
+            assert_eq!(failure_from_rpc_error("session/prompt", &error).kind, kind, "{error}");
         }
     }
 }

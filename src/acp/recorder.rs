@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::codec::Frame;
+use super::codec::RpcFrame;
 use crate::event::{Secrets, text};
 use crate::process::Log;
 
@@ -14,37 +14,37 @@ use crate::process::Log;
 const MAX_RECORDED_LENGTH: usize = 1 << 20;
 const ABRIDGED_LENGTH: usize = 16 << 10;
 /// Limits on the chunks that are held back. A private key that arrives one token at a time fits within them.
-const MAX_WAITING_BYTES: usize = 2 << 20;
-const MAX_WAITING_STREAMS: usize = 16;
+const MAX_PENDING_BYTES: usize = 2 << 20;
+const MAX_PENDING_STREAMS: usize = 16;
 
 /// JSON pointers to the chunk of text in an update's parameters.
-const MESSAGE_TEXT: &str = "/update/content/text";
-const OUTPUT_TEXTS: [&str; 2] =
+const MESSAGE_TEXT_POINTER: &str = "/update/content/text";
+const OUTPUT_TEXT_POINTERS: [&str; 2] =
     ["/update/_meta/terminal_output_delta/data", "/update/_meta/terminal_output/data"];
 
-pub struct Recorder {
+pub struct TranscriptWriter {
     log: Log,
-    waiting: Vec<Waiting>,
+    pending: Vec<PendingChunks>,
 }
 
 /// The chunks of one stream that are not written yet.
-struct Waiting {
-    stream: Stream,
+struct PendingChunks {
+    stream: TextStream,
     /// The text of all the chunks, concatenated.
     text: String,
-    chunks: Vec<Chunk>,
+    chunks: Vec<TextChunk>,
     bytes: usize,
 }
 
 #[derive(PartialEq)]
-enum Stream {
+enum TextStream {
     /// The text of a reply or a thought. Holds the kind of update.
     Message(String),
     /// The output of a tool call. Holds the call's id.
     Output(String),
 }
 
-struct Chunk {
+struct TextChunk {
     at: Timestamp,
     json: String,
     /// The JSON pointer to the chunk's text in the frame's parameters. `length` is the length of that text.
@@ -52,82 +52,86 @@ struct Chunk {
     length: usize,
 }
 
-impl Recorder {
+impl TranscriptWriter {
     pub fn new(log: Log) -> Self {
-        Self { log, waiting: Vec::new() }
+        Self { log, pending: Vec::new() }
     }
 
     pub fn secrets(&self) -> &Secrets {
         self.log.secrets()
     }
 
-    pub fn sent(&self, json: &str) {
+    pub fn record_sent(&self, json: &str) {
         self.write(Timestamp::now(), "out", json);
     }
 
-    pub fn noise(&self, line: &str) {
+    pub fn record_noise(&self, line: &str) {
         let json = json!(text::head(&self.log.secrets().redact(line), 4096)).to_string();
         self.write(Timestamp::now(), "noise", &json);
     }
 
     /// Records a frame from the agent. `json` is the text that `frame` was parsed from.
-    pub fn received(&mut self, frame: &Frame, json: &str) {
+    pub fn record_received(&mut self, frame: &RpcFrame, json: &str) {
         let at = Timestamp::now();
         let params = match frame {
-            Frame::Notification { params, .. } => params,
-            Frame::Request { .. } => return self.write(at, "in", json),
-            Frame::Response { .. } => {
-                self.release(|_| true);
+            RpcFrame::Notification { params, .. } => params,
+            RpcFrame::Request { .. } => return self.write(at, "in", json),
+            RpcFrame::Response { .. } => {
+                self.flush_streams(|_| true);
                 return self.write(at, "in", json);
             }
         };
         let update = &params["update"];
         let chunk = chunk_in(params).filter(|_| json.len() <= MAX_RECORDED_LENGTH);
         // A reply or a thought is over when the agent turns to something else.
-        let is_message = |stream: &Stream| matches!(stream, Stream::Message(_));
+        let is_message = |stream: &TextStream| matches!(stream, TextStream::Message(_));
         match &chunk {
-            _ if update["sessionUpdate"] == "tool_call" => self.release(is_message),
+            _ if update["sessionUpdate"] == "tool_call" => self.flush_streams(is_message),
             Some((stream, ..)) if is_message(stream) => {
-                self.release(|other| is_message(other) && other != stream)
+                self.flush_streams(|other| is_message(other) && other != stream)
             }
             _ => {}
         }
         let has_chunk = chunk.is_some();
         if let Some((stream, pointer, text)) = chunk {
-            self.add(stream, text, Chunk { at, json: json.into(), pointer, length: text.len() });
+            self.add_chunk(
+                stream,
+                text,
+                TextChunk { at, json: json.into(), pointer, length: text.len() },
+            );
         }
         if update["status"] == "completed" || update["status"] == "failed" {
-            self.release(|stream| *stream == output_of(update));
+            self.flush_streams(|stream| *stream == output_stream_of(update));
         }
         if !has_chunk {
             self.write(at, "in", json);
         }
     }
 
-    fn add(&mut self, stream: Stream, text: &str, chunk: Chunk) {
-        let mut waiting = match self.waiting.iter().position(|it| it.stream == stream) {
-            Some(position) => self.waiting.remove(position),
-            None => Waiting { stream, text: String::new(), chunks: Vec::new(), bytes: 0 },
+    fn add_chunk(&mut self, stream: TextStream, text: &str, chunk: TextChunk) {
+        let mut pending = match self.pending.iter().position(|it| it.stream == stream) {
+            Some(position) => self.pending.remove(position),
+            None => PendingChunks { stream, text: String::new(), chunks: Vec::new(), bytes: 0 },
         };
-        waiting.text.push_str(text);
-        waiting.bytes += chunk.json.len();
-        waiting.chunks.push(chunk);
-        if waiting.bytes > MAX_WAITING_BYTES || !self.log.secrets().may_continue(&waiting.text) {
-            return self.write_chunks(&waiting);
+        pending.text.push_str(text);
+        pending.bytes += chunk.json.len();
+        pending.chunks.push(chunk);
+        if pending.bytes > MAX_PENDING_BYTES || !self.log.secrets().may_continue(&pending.text) {
+            return self.write_chunks(&pending);
         }
-        self.waiting.push(waiting);
-        if self.waiting.len() > MAX_WAITING_STREAMS {
-            let oldest = self.waiting.remove(0);
+        self.pending.push(pending);
+        if self.pending.len() > MAX_PENDING_STREAMS {
+            let oldest = self.pending.remove(0);
             self.write_chunks(&oldest);
         }
     }
 
-    fn release(&mut self, is_over: impl Fn(&Stream) -> bool) {
-        let over: Vec<_> = self.waiting.extract_if(.., |it| is_over(&it.stream)).collect();
-        over.iter().for_each(|waiting| self.write_chunks(waiting));
+    fn flush_streams(&mut self, is_finished: impl Fn(&TextStream) -> bool) {
+        let finished: Vec<_> = self.pending.extract_if(.., |it| is_finished(&it.stream)).collect();
+        finished.iter().for_each(|pending| self.write_chunks(pending));
     }
 
-    fn write_chunks(&self, Waiting { text, chunks, .. }: &Waiting) {
+    fn write_chunks(&self, PendingChunks { text, chunks, .. }: &PendingChunks) {
         if let [only] = &chunks[..] {
             return self.write(only.at, "in", &only.json);
         }
@@ -166,25 +170,25 @@ impl Recorder {
     }
 }
 
-impl Drop for Recorder {
+impl Drop for TranscriptWriter {
     fn drop(&mut self) {
-        self.release(|_| true);
+        self.flush_streams(|_| true);
     }
 }
 
 /// Returns the stream that an update adds to, the JSON pointer to its text, and that text.
-fn chunk_in(params: &Value) -> Option<(Stream, &'static str, &str)> {
+fn chunk_in(params: &Value) -> Option<(TextStream, &'static str, &str)> {
     let update = &params["update"];
     let text_at = |pointer: &'static str| Some((pointer, params.pointer(pointer)?.as_str()?));
     let (stream, (pointer, text)) = match update["sessionUpdate"].as_str()? {
         kind @ ("agent_message_chunk" | "agent_thought_chunk" | "user_message_chunk") => {
-            (Stream::Message(kind.into()), text_at(MESSAGE_TEXT)?)
+            (TextStream::Message(kind.into()), text_at(MESSAGE_TEXT_POINTER)?)
         }
-        _ => (output_of(update), OUTPUT_TEXTS.into_iter().find_map(text_at)?),
+        _ => (output_stream_of(update), OUTPUT_TEXT_POINTERS.into_iter().find_map(text_at)?),
     };
     Some((stream, pointer, text))
 }
 
-fn output_of(update: &Value) -> Stream {
-    Stream::Output(text::head(update["toolCallId"].as_str().unwrap_or_default(), 200).into())
+fn output_stream_of(update: &Value) -> TextStream {
+    TextStream::Output(text::head(update["toolCallId"].as_str().unwrap_or_default(), 200).into())
 }

@@ -7,7 +7,7 @@ use agent_client_protocol_schema::v1 as acp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::updates::Updates;
+use super::updates::SessionUpdates;
 use crate::event::text;
 
 /// A request that an agent makes of us. The strings of the terminal variants are terminal ids.
@@ -89,12 +89,17 @@ pub struct Responder {
 }
 
 impl Request {
-    pub(super) fn parse(method: &str, params: Value, updates: &Updates) -> Result<Self, Refusal> {
-        fn typed<T: DeserializeOwned>(params: Value) -> Result<T, Refusal> {
+    pub(super) fn parse(
+        method: &str,
+        params: Value,
+        updates: &SessionUpdates,
+    ) -> Result<Self, Refusal> {
+        fn parse_params<T: DeserializeOwned>(params: Value) -> Result<T, Refusal> {
             serde_json::from_value(params).map_err(|error| Refusal::Invalid(error.to_string()))
         }
-        let terminal =
-            |params| Ok(typed::<acp::TerminalOutputRequest>(params)?.terminal_id.to_string());
+        let terminal = |params| {
+            Ok(parse_params::<acp::TerminalOutputRequest>(params)?.terminal_id.to_string())
+        };
         Ok(match method {
             "session/request_permission" => {
                 let mut tool_use = updates.tool_use(&params["toolCall"]);
@@ -104,17 +109,17 @@ impl Request {
                 Self::Permission(tool_use)
             }
             "fs/read_text_file" => {
-                let acp::ReadTextFileRequest { path, line, limit, .. } = typed(params)?;
+                let acp::ReadTextFileRequest { path, line, limit, .. } = parse_params(params)?;
                 Self::ReadFile { path, line, limit }
             }
             "fs/write_text_file" => {
-                let acp::WriteTextFileRequest { path, content, .. } = typed(params)?;
+                let acp::WriteTextFileRequest { path, content, .. } = parse_params(params)?;
                 Self::WriteFile { path, content }
             }
             "terminal/create" => {
                 let acp::CreateTerminalRequest {
                     command, args, env, cwd, output_byte_limit, ..
-                } = typed(params)?;
+                } = parse_params(params)?;
                 let env = env.into_iter().map(|variable| (variable.name, variable.value)).collect();
                 Self::CreateTerminal { command, args, env, cwd, output_limit: output_byte_limit }
             }
@@ -128,16 +133,16 @@ impl Request {
 }
 
 impl ToolUse {
-    const MOST_PATHS: usize = 1000;
+    const MAX_PATHS: usize = 1000;
     const MAX_FIELD_BYTES: usize = 4096;
-    const LONGEST_COMMAND: usize = 256 << 10;
+    const MAX_COMMAND_BYTES: usize = 256 << 10;
 
     pub fn command(line: &str) -> Self {
         Self { kind: "execute".into(), command: Some(line.into()), ..Self::default() }
     }
 
     /// Merges in the fields that are present in a tool call, or in an update to one.
-    pub(super) fn absorb(&mut self, call: &Value) {
+    pub(super) fn merge_fields(&mut self, call: &Value) {
         let input = &call["rawInput"];
         let string = |value: &Value| {
             value.as_str().map(|text| text::head(text, Self::MAX_FIELD_BYTES).to_owned())
@@ -157,7 +162,7 @@ impl ToolUse {
         };
         if let Some(command) = command {
             // A truncated command could be judged wrongly, so one that is too long is dropped.
-            self.command = (command.len() <= Self::LONGEST_COMMAND).then_some(command);
+            self.command = (command.len() <= Self::MAX_COMMAND_BYTES).then_some(command);
             self.is_incomplete |= self.command.is_none();
         }
 
@@ -172,7 +177,7 @@ impl ToolUse {
             listed.map(|item| &item["path"]).chain(named).map(string).chain(changed).flatten()
         {
             if !self.paths.iter().any(|known| known.as_os_str() == &*path) {
-                if self.paths.len() == Self::MOST_PATHS {
+                if self.paths.len() == Self::MAX_PATHS {
                     self.is_incomplete = true;
                     break;
                 }
@@ -217,9 +222,9 @@ impl Responder {
                 .signal(signal)
         };
         Ok(match answer {
-            Ok(Reply::Permission(decision)) => self.outcome(Some(decision)),
+            Ok(Reply::Permission(decision)) => self.permission_response(Some(decision)),
             // An error in answer to a permission request can hang an agent.
-            Err(_) if self.options.is_some() => self.outcome(None),
+            Err(_) if self.options.is_some() => self.permission_response(None),
             Ok(Reply::FileContent(content)) => json!(acp::ReadTextFileResponse::new(content)),
             Ok(Reply::Terminal(id)) => json!(acp::CreateTerminalResponse::new(id)),
             Ok(Reply::Output { output, truncated, exit }) => {
@@ -232,12 +237,12 @@ impl Responder {
                 json!(acp::WaitForTerminalExitResponse::new(exit_status(status)))
             }
             Ok(Reply::Done) => json!({}),
-            Err(refusal) => {
-                let (code, message) = match refusal {
+            Err(error) => {
+                let (code, message) = match error {
                     Refusal::UnknownMethod => (-32601, "Method not found".to_owned()),
-                    Refusal::Invalid(why) => (-32602, format!("Invalid params: {why}")),
+                    Refusal::Invalid(reason) => (-32602, format!("Invalid params: {reason}")),
                     Refusal::NotFound(what) => (-32002, format!("Resource not found: {what}")),
-                    Refusal::Failed(why) => (-32603, why),
+                    Refusal::Failed(reason) => (-32603, reason),
                     Refusal::Cancelled => (-32800, "Request cancelled".to_owned()),
                 };
                 return Err(json!(acp::Error::new(code, message)));
@@ -247,18 +252,18 @@ impl Responder {
 
     /// Whether the request offers an "allow once" option. We never pick "always", which would outlive the session.
     pub fn can_allow(&self) -> bool {
-        self.options.is_none() || self.option(Decision::Allow).is_some()
+        self.options.is_none() || self.option_id_for(Decision::Allow).is_some()
     }
 
-    fn option(&self, decision: Decision) -> Option<&str> {
+    fn option_id_for(&self, decision: Decision) -> Option<&str> {
         let kind = if decision == Decision::Allow { "allow_once" } else { "reject_once" };
         let offered = self.options.iter().flatten().filter(|option| option["kind"] == kind);
         // Of Codex's two ways to reject, `cancel` also ends the turn.
         offered.filter_map(|option| option["optionId"].as_str()).min_by_key(|id| *id != "decline")
     }
 
-    fn outcome(&self, decision: Option<Decision>) -> Value {
-        let outcome = match decision.and_then(|decision| self.option(decision)) {
+    fn permission_response(&self, decision: Option<Decision>) -> Value {
+        let outcome = match decision.and_then(|decision| self.option_id_for(decision)) {
             Some(id) => acp::RequestPermissionOutcome::Selected(
                 acp::SelectedPermissionOutcome::new(id.to_owned()),
             ),

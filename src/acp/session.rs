@@ -7,7 +7,7 @@ use std::time::Duration;
 use agent_client_protocol_schema::v1 as acp;
 use serde_json::{Map, Value, json};
 
-use super::updates::Updates;
+use super::updates::SessionUpdates;
 use super::{Client, errors};
 use crate::config::Agent;
 use crate::event::{Failure, FailureKind, RunId, TaskId, text};
@@ -43,26 +43,28 @@ impl Client {
     }
 
     pub async fn open_session(&mut self, setup: &SessionSetup<'_>) -> Result<(), Failure> {
-        let request =
-            acp::NewSessionRequest::new(setup.cwd).meta(setup.meta()).mcp_servers(setup.servers());
+        let request = acp::NewSessionRequest::new(setup.cwd)
+            .meta(setup.meta())
+            .mcp_servers(setup.mcp_servers());
         let request = json!(request.additional_directories(self.extra_folders(setup)));
-        let answer = self.call_logged_in("session/new", &request, setup).await?;
-        let session = answer.map_err(|error| errors::from_rpc("session/new", &error))?;
+        let answer = self.call_with_login("session/new", &request, setup).await?;
+        let session =
+            answer.map_err(|error| errors::failure_from_rpc_error("session/new", &error))?;
         let id = session["sessionId"].as_str();
         let id =
             id.ok_or_else(|| Failure::new(FailureKind::Agent, "`session/new` gave no session id"))?;
-        self.enter(id.to_owned(), &session, setup).await?;
-        if self.offers("title") {
-            self.name_session(id, setup.title()).await?;
+        self.activate_session(id.to_owned(), &session, setup).await?;
+        if self.has_session_capability("title") {
+            self.set_session_title(id, setup.title()).await?;
         }
         Ok(())
     }
 
     /// Sets the session's title. The method is not yet stable in ACP, so a refusal or a timeout is not an error.
-    async fn name_session(&mut self, id: &str, title: String) -> Result<(), Failure> {
+    async fn set_session_title(&mut self, id: &str, title: String) -> Result<(), Failure> {
         let request = acp::SetSessionTitleRequest::new(id.to_owned(), title);
         match self.try_call("session/set_title", request, Duration::from_secs(2)).await {
-            Err(death) if death.kind != FailureKind::Timeout => Err(death),
+            Err(failure) if failure.kind != FailureKind::Timeout => Err(failure),
             _ => Ok(()),
         }
     }
@@ -77,28 +79,31 @@ impl Client {
         let cwd = setup.cwd;
         let meta = setup.meta();
         let folders = self.extra_folders(setup);
-        let (method, request) = if self.offers("resume") {
+        let (method, request) = if self.has_session_capability("resume") {
             let request = acp::ResumeSessionRequest::new(session, cwd)
                 .meta(meta)
-                .mcp_servers(setup.servers());
+                .mcp_servers(setup.mcp_servers());
             ("session/resume", json!(request.additional_directories(folders)))
         } else if self.can_restore() {
             // The agent replays the history. Those updates are ignored, because `self.session` is not set yet.
-            let request =
-                acp::LoadSessionRequest::new(session, cwd).meta(meta).mcp_servers(setup.servers());
+            let request = acp::LoadSessionRequest::new(session, cwd)
+                .meta(meta)
+                .mcp_servers(setup.mcp_servers());
             ("session/load", json!(request.additional_directories(folders)))
         } else {
             return Ok(false);
         };
-        match self.call_logged_in(method, &request, setup).await? {
-            Ok(session) => self.enter(id.to_owned(), &session, setup).await.map(|()| true),
+        match self.call_with_login(method, &request, setup).await? {
+            Ok(session) => {
+                self.activate_session(id.to_owned(), &session, setup).await.map(|()| true)
+            }
             Err(_) => Ok(false),
         }
     }
 
     /// Closes the session. It fails only if the process dies or times out: we leave the session whatever it answers.
     pub async fn close_session(&mut self) -> Result<(), Failure> {
-        if let Some(id) = self.session.take().filter(|_| self.offers("close")) {
+        if let Some(id) = self.session.take().filter(|_| self.has_session_capability("close")) {
             let request = acp::CloseSessionRequest::new(id);
             let _ = self.try_call("session/close", request, Duration::from_secs(5)).await?;
         }
@@ -106,23 +111,28 @@ impl Client {
     }
 
     pub fn can_restore(&self) -> bool {
-        self.offers("resume") || self.greeting["agentCapabilities"]["loadSession"] == true
+        self.has_session_capability("resume")
+            || self.initialize_response["agentCapabilities"]["loadSession"] == true
     }
 
     pub fn can_close(&self) -> bool {
-        self.offers("close")
+        self.has_session_capability("close")
     }
 
     fn extra_folders(&self, setup: &SessionSetup) -> Vec<PathBuf> {
-        if self.offers("additionalDirectories") { setup.also_writable.clone() } else { Vec::new() }
+        if self.has_session_capability("additionalDirectories") {
+            setup.also_writable.clone()
+        } else {
+            Vec::new()
+        }
     }
 
-    fn offers(&self, capability: &str) -> bool {
-        self.greeting["agentCapabilities"]["sessionCapabilities"][capability].is_object()
+    fn has_session_capability(&self, capability: &str) -> bool {
+        self.initialize_response["agentCapabilities"]["sessionCapabilities"][capability].is_object()
     }
 
     /// Calls `method`, and once more after `authenticate` if the agent asks for that.
-    async fn call_logged_in(
+    async fn call_with_login(
         &mut self,
         method: &str,
         request: &Value,
@@ -150,7 +160,7 @@ impl Client {
 
     /// Chooses a login method. For a built-in agent, it picks only one that is known to need no person or browser.
     fn login_method(&self, agent: &Agent) -> Option<String> {
-        let methods = self.greeting["authMethods"].as_array()?.iter();
+        let methods = self.initialize_response["authMethods"].as_array()?.iter();
         let mut ids = methods
             .filter(|method| method["type"] != "terminal")
             .filter_map(|method| method["id"].as_str());
@@ -164,14 +174,14 @@ impl Client {
     }
 
     /// Makes `id` the current session. It sets the mode and model every time, as a restored session may have lost them.
-    async fn enter(
+    async fn activate_session(
         &mut self,
         id: String,
         session: &Value,
         setup: &SessionSetup<'_>,
     ) -> Result<(), Failure> {
         self.session = Some(id.clone());
-        self.updates = Updates::default();
+        self.updates = SessionUpdates::default();
         let mut options = session["configOptions"].clone();
         for (category, wanted) in [("model", setup.agent.model.as_deref()), ("mode", setup.mode)] {
             let Some(wanted) = wanted.map(str::to_owned) else { continue };
@@ -211,7 +221,7 @@ impl Client {
 }
 
 impl SessionSetup<'_> {
-    fn servers(&self) -> Vec<acp::McpServer> {
+    fn mcp_servers(&self) -> Vec<acp::McpServer> {
         let env = self.tools.env.iter().map(|(name, value)| acp::EnvVariable::new(*name, value));
         let server = acp::McpServerStdio::new(TOOL_SERVER, &self.tools.program);
         vec![acp::McpServer::Stdio(server.args(vec!["mcp".into()]).env(env.collect()))]
@@ -226,8 +236,8 @@ impl SessionSetup<'_> {
         let preset = &self.agent.preset;
         let mut meta: Value =
             serde_json::from_str(preset.session_meta.unwrap_or("{}")).expect("a preset holds JSON");
-        if let Some(holder) = preset.title_holder.and_then(|pointer| meta.pointer_mut(pointer)) {
-            holder["title"] = self.title().into();
+        if let Some(parent) = preset.title_holder.and_then(|pointer| meta.pointer_mut(pointer)) {
+            parent["title"] = self.title().into();
         }
         meta["orchestrate"] = json!({"run": self.run, "task": self.task});
         meta.as_object().cloned()

@@ -10,9 +10,9 @@ use serde_json::Value;
 use super::ToolUse;
 use crate::event::text;
 
-const LONGEST_OUTPUT: usize = 4 << 10;
-const LONGEST_REMARK: usize = 256 << 10;
-const MOST_OPEN_CALLS: usize = 256;
+const MAX_OUTPUT_BYTES: usize = 4 << 10;
+const MAX_ITEM_BYTES: usize = 256 << 10;
+const MAX_OPEN_CALLS: usize = 256;
 
 /// One readable item of a transcript.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,11 +46,11 @@ pub struct Transcript {
 
 impl Transcript {
     /// Parses one line of the file into `items`. It joins chunks of text, and updates an earlier tool call in place.
-    pub fn read(&mut self, line: &[u8], remarks: &mut Vec<Remark>) {
+    pub fn read(&mut self, line: &[u8], items: &mut Vec<Remark>) {
         let Ok(line) = serde_json::from_slice::<Value>(line) else { return };
         let at = line["at"].as_str().and_then(|at| at.parse().ok());
         let params = &line["msg"]["params"];
-        let remark = |kind, text: &str| Remark {
+        let item = |kind, text: &str| Remark {
             at,
             kind,
             text: text::printable(text),
@@ -62,7 +62,7 @@ impl Transcript {
             (Some("session/load"), _) => self.is_loading = true,
             (Some("session/prompt"), _) => {
                 *self = Self::default();
-                remarks.push(remark(RemarkKind::Prompt, &text_in(&params["prompt"])));
+                items.push(item(RemarkKind::Prompt, &text_in(&params["prompt"])));
             }
             _ if self.is_loading => {}
             (_, Some(chunk @ ("agent_message_chunk" | "agent_thought_chunk"))) => {
@@ -71,39 +71,39 @@ impl Transcript {
                 } else {
                     RemarkKind::Thought
                 };
-                let chunk = remark(kind, &text_in(&update["content"]));
-                match remarks.last_mut() {
-                    Some(last) if last.kind == kind && last.text.len() < LONGEST_REMARK => {
+                let chunk = item(kind, &text_in(&update["content"]));
+                match items.last_mut() {
+                    Some(last) if last.kind == kind && last.text.len() < MAX_ITEM_BYTES => {
                         last.text += &chunk.text
                     }
-                    _ => remarks.push(chunk),
+                    _ => items.push(chunk),
                 }
             }
             (_, Some("tool_call" | "tool_call_update")) => {
                 let id =
                     text::head(update["toolCallId"].as_str().unwrap_or_default(), 200).to_owned();
-                let (what, status) = self.track(&id, update);
+                let (description, status) = self.update_tool_call(&id, update);
                 let tool = Remark {
                     call: Some(id.clone()),
                     status: Some(status),
-                    ..remark(RemarkKind::Tool, &what)
+                    ..item(RemarkKind::Tool, &description)
                 };
-                let mut in_turn = remarks
+                let mut in_turn = items
                     .iter_mut()
                     .rev()
-                    .take(MOST_OPEN_CALLS)
+                    .take(MAX_OPEN_CALLS)
                     .take_while(|it| it.kind != RemarkKind::Prompt);
                 match in_turn.find(|it| it.kind == RemarkKind::Tool && it.call == tool.call) {
                     Some(earlier) => *earlier = Remark { at: earlier.at, ..tool },
-                    None => remarks.push(tool),
+                    None => items.push(tool),
                 }
                 let output =
                     [&update["content"], &update["_meta"]["terminal_output_delta"]["data"]]
                         .map(text_in)
                         .concat();
                 if !output.trim().is_empty() {
-                    let output = text::abridge(&output, LONGEST_OUTPUT);
-                    remarks.push(Remark { call: Some(id), ..remark(RemarkKind::Output, &output) });
+                    let output = text::abridge(&output, MAX_OUTPUT_BYTES);
+                    items.push(Remark { call: Some(id), ..item(RemarkKind::Output, &output) });
                 }
             }
             _ => {}
@@ -111,19 +111,23 @@ impl Transcript {
     }
 
     /// Applies an update to a tool call, and returns the call's description and status.
-    fn track(&mut self, id: &str, update: &Value) -> (String, String) {
-        if self.calls.len() >= MOST_OPEN_CALLS {
+    fn update_tool_call(&mut self, id: &str, update: &Value) -> (String, String) {
+        if self.calls.len() >= MAX_OPEN_CALLS {
             self.calls.retain(|known, _| known == id);
         }
         let (tool, status) =
             self.calls.entry(id.into()).or_insert((ToolUse::default(), "pending".into()));
-        tool.absorb(update);
+        tool.merge_fields(update);
         if let Some(latest) = update["status"].as_str() {
             *status = text::line(latest, 20);
         }
         let command = tool.command.as_deref().filter(|command| !tool.title.contains(command));
-        let what = [Some(tool.title.as_str()), command].into_iter().flatten().collect::<Vec<_>>();
-        (text::abridge(what.join(": ").trim_start_matches(": "), LONGEST_OUTPUT), status.clone())
+        let description =
+            [Some(tool.title.as_str()), command].into_iter().flatten().collect::<Vec<_>>();
+        (
+            text::abridge(description.join(": ").trim_start_matches(": "), MAX_OUTPUT_BYTES),
+            status.clone(),
+        )
     }
 }
 

@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::ToolUse;
 use crate::event::text;
 
-const LONGEST_REPLY: usize = 256 << 10;
-const MOST_TOOL_CALLS: usize = 64;
+const MAX_REPLY_BYTES: usize = 256 << 10;
+const MAX_TOOL_CALLS: usize = 64;
 
 #[derive(Default)]
-pub struct Updates {
+pub struct SessionUpdates {
     /// What the agent has said since its last tool call. `earlier_reply` is what it said before that call.
     reply: String,
     earlier_reply: String,
@@ -40,7 +40,7 @@ struct ToolCall {
     status: String,
 }
 
-impl Updates {
+impl SessionUpdates {
     pub fn begin_turn(&mut self) {
         *self = Self { cost_usd: self.cost_usd, ..Self::default() };
     }
@@ -49,9 +49,9 @@ impl Updates {
     pub fn apply(&mut self, update: &Value) -> Option<Activity> {
         match update["sessionUpdate"].as_str()? {
             "agent_message_chunk" => {
-                let starts = self.reply.is_empty();
-                self.say(update["content"]["text"].as_str()?, &update["messageId"]);
-                starts.then(|| Activity::Doing("replying".into()))
+                let is_first_chunk = self.reply.is_empty();
+                self.append_reply(update["content"]["text"].as_str()?, &update["messageId"]);
+                is_first_chunk.then(|| Activity::Doing("replying".into()))
             }
             "agent_thought_chunk" => {
                 self.was_interrupted = true;
@@ -59,7 +59,7 @@ impl Updates {
             }
             "tool_call" | "tool_call_update" => {
                 self.was_interrupted = true;
-                self.track(update)
+                self.update_tool_call(update)
             }
             "usage_update" if update["cost"]["currency"] == "USD" => {
                 self.cost_usd =
@@ -92,7 +92,7 @@ impl Updates {
     }
 
     /// Marks a tool call as failed, because the agent may never send a last update for a call that we denied.
-    pub fn mark_refused(&mut self, id: &Value) {
+    pub fn mark_denied(&mut self, id: &Value) {
         if let Some(call) = self.tool_calls.iter_mut().find(|call| call.id == *id) {
             call.status = "failed".into();
         }
@@ -102,11 +102,11 @@ impl Updates {
     pub fn tool_use(&self, tool_call: &Value) -> ToolUse {
         let known = self.tool_calls.iter().find(|call| call.id == tool_call["toolCallId"]);
         let mut tool_use = known.map(|call| call.tool_use.clone()).unwrap_or_default();
-        tool_use.absorb(tool_call);
+        tool_use.merge_fields(tool_call);
         tool_use
     }
 
-    fn say(&mut self, chunk: &str, message_id: &Value) {
+    fn append_reply(&mut self, chunk: &str, message_id: &Value) {
         if mem::take(&mut self.was_interrupted) || *message_id != self.message_id {
             self.message_id = message_id.clone();
             if !self.reply.is_empty() {
@@ -114,16 +114,16 @@ impl Updates {
             }
         }
         self.reply.push_str(chunk);
-        if self.reply.len() > 2 * LONGEST_REPLY {
-            self.reply = text::abridge(&self.reply, LONGEST_REPLY);
+        if self.reply.len() > 2 * MAX_REPLY_BYTES {
+            self.reply = text::abridge(&self.reply, MAX_REPLY_BYTES);
         }
     }
 
-    fn track(&mut self, update: &Value) -> Option<Activity> {
+    fn update_tool_call(&mut self, update: &Value) -> Option<Activity> {
         self.used_tools = true;
         let id = &update["toolCallId"];
         if !self.tool_calls.iter().any(|call| call.id == *id) {
-            if self.tool_calls.len() == MOST_TOOL_CALLS {
+            if self.tool_calls.len() == MAX_TOOL_CALLS {
                 self.tool_calls.pop_front();
             }
             self.tool_calls.push_back(ToolCall {
@@ -141,7 +141,7 @@ impl Updates {
             *status = text::head(latest, 20).to_owned();
         }
         let title_before = tool_use.title.clone();
-        tool_use.absorb(update);
+        tool_use.merge_fields(update);
         if update["status"] == "completed" {
             return Some(Activity::Completed(Box::new(tool_use.clone())));
         }

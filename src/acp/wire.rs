@@ -13,23 +13,23 @@ use tokio::process::ChildStdout;
 use tokio::task::JoinHandle;
 use tokio_util::codec::FramedRead;
 
-use super::codec::{self, Frame, LARGEST_FRAME, Lines};
-use super::recorder::Recorder;
+use super::codec::{self, LineDecoder, MAX_FRAME_BYTES, RpcFrame};
+use super::recorder::TranscriptWriter;
 use crate::event::{Failure, FailureKind, text};
 use crate::process::awake::{Instant, timeout, timeout_at};
 use crate::process::{self, Child, Launch, Log, Tail};
 
 /// With this much unsent, we read no further requests until the agent reads our answers.
-const FULL_OUTBOX: usize = 8 << 20;
+const MAX_OUTBOX_BYTES: usize = 8 << 20;
 /// How long to wait for the last output of a dying process.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub struct Wire {
+pub struct AgentConnection {
     pub child: Child,
-    pub transcript: Recorder,
+    pub transcript: TranscriptWriter,
     /// True until the first prompt is sent.
     pub is_starting: bool,
-    stdout: FramedRead<ChildStdout, Lines>,
+    stdout: FramedRead<ChildStdout, LineDecoder>,
     outbox: BytesMut,
     stderr: Arc<Mutex<Tail>>,
     stderr_reader: JoinHandle<()>,
@@ -38,7 +38,7 @@ pub struct Wire {
     next_id: u64,
 }
 
-impl Wire {
+impl AgentConnection {
     pub fn open(launch: &Launch, transcript: Log) -> Result<Self, Failure> {
         let cannot_start =
             |error| Failure::new(FailureKind::Crash, format!("cannot start the agent: {error}"));
@@ -49,11 +49,11 @@ impl Wire {
         let stderr_reader = tokio::spawn(process::copy_lines(stderr_pipe, move |lines| {
             tail.lock().expect("no panic while reading").push(secrets.redact(lines).as_bytes());
         }));
-        let stdout = FramedRead::with_capacity(stdout, Lines::new(LARGEST_FRAME), 64 << 10);
+        let stdout = FramedRead::with_capacity(stdout, LineDecoder::new(MAX_FRAME_BYTES), 64 << 10);
         let outbox = BytesMut::new();
         Ok(Self {
             child,
-            transcript: Recorder::new(transcript),
+            transcript: TranscriptWriter::new(transcript),
             is_starting: true,
             stdout,
             outbox,
@@ -84,7 +84,7 @@ impl Wire {
     }
 
     /// Waits for the next frame. It is cancel-safe.
-    pub async fn receive(&mut self) -> Result<Frame, Failure> {
+    pub async fn receive(&mut self) -> Result<RpcFrame, Failure> {
         loop {
             let line = match self.next_line().await {
                 Some(Ok(line)) => codec::without_lone_surrogates(line),
@@ -94,12 +94,12 @@ impl Wire {
                         format!("the agent broke the protocol: {error}"),
                     ));
                 }
-                None => return Err(self.death().await),
+                None => return Err(self.exit_failure().await),
             };
             match codec::parse(&line) {
                 Some((frame, json)) => {
-                    self.transcript.received(&frame, json);
-                    return Ok(self.without_secrets(frame));
+                    self.transcript.record_received(&frame, json);
+                    return Ok(self.redact_error(frame));
                 }
                 None if line.trim().is_empty() => {}
                 None if self.is_starting && super::errors::is_login_prompt(&line) => {
@@ -109,7 +109,7 @@ impl Wire {
                         format!("the agent asked for a login on its output, \"{prompt}\","),
                     ));
                 }
-                None => self.transcript.noise(&line),
+                None => self.transcript.record_noise(&line),
             }
         }
     }
@@ -126,10 +126,10 @@ impl Wire {
     }
 
     /// Redacts an error response at once, because later truncation could cut a secret in two and hide it from redaction.
-    fn without_secrets(&self, frame: Frame) -> Frame {
-        let Frame::Response { id, result: Err(error) } = frame else { return frame };
+    fn redact_error(&self, frame: RpcFrame) -> RpcFrame {
+        let RpcFrame::Response { id, result: Err(error) } = frame else { return frame };
         let redacted = serde_json::from_str(&self.transcript.secrets().redact(&error.to_string()));
-        Frame::Response { id, result: Err(redacted.unwrap_or(json!({"code": error["code"]}))) }
+        RpcFrame::Response { id, result: Err(redacted.unwrap_or(json!({"code": error["code"]}))) }
     }
 
     async fn next_line(&mut self) -> Option<std::io::Result<String>> {
@@ -139,7 +139,7 @@ impl Wire {
             if let Some(deadline) = self.drain_until {
                 return timeout_at(deadline, self.stdout.next()).await.ok().flatten();
             }
-            let may_read = self.outbox.len() < FULL_OUTBOX;
+            let may_read = self.outbox.len() < MAX_OUTBOX_BYTES;
             let (stdin, exit) = self.child.stdin_and_exit();
             let may_write = !self.outbox.is_empty();
             tokio::select! {
@@ -151,25 +151,25 @@ impl Wire {
                     }
                 }
                 line = self.stdout.next(), if may_read => return line,
-                () = exit => self.drain_until = Some(Instant::now() + LAST_WORDS),
+                () = exit => self.drain_until = Some(Instant::now() + DRAIN_TIMEOUT),
             }
         }
     }
 
-    async fn death(&mut self) -> Failure {
+    async fn exit_failure(&mut self) -> Failure {
         let message = match timeout(Duration::from_secs(3), self.child.wait()).await {
             Ok(Ok(status)) => format!("the agent died with {}", process::describe(status)),
             _ => "the agent closed its output".to_owned(),
         };
         if !self.stderr_reader.is_finished() {
-            let _ = timeout(LAST_WORDS, &mut self.stderr_reader).await;
+            let _ = timeout(DRAIN_TIMEOUT, &mut self.stderr_reader).await;
         }
         self.failure(FailureKind::Crash, message)
     }
 
     fn send(&mut self, frame: &Value) {
         let json = frame.to_string();
-        self.transcript.sent(&json);
+        self.transcript.record_sent(&json);
         self.outbox.extend_from_slice(json.as_bytes());
         self.outbox.extend_from_slice(b"\n");
     }

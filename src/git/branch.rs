@@ -75,7 +75,7 @@ impl Repo {
             fs::read_dir(self.common_dir().join("worktrees")).into_iter().flatten().flatten();
         let git_dirs: Vec<_> =
             linked.map(|entry| entry.path()).chain([self.common_dir().into()]).collect();
-        let may_be_on_it = |git_dir: &PathBuf| self.may_lead_to(&git_dir.join("HEAD"), &name);
+        let may_be_on_it = |git_dir: &PathBuf| self.head_may_point_to(&git_dir.join("HEAD"), &name);
         if !self.has_plain_refs() || git_dirs.iter().any(may_be_on_it) {
             let _registry = self.lock_worktrees().await?;
             let path = self.git(["for-each-ref", "--format=%(worktreepath)", &name]).text().await?;
@@ -95,7 +95,7 @@ impl Repo {
 
     /// Whether the `HEAD` file `head` may point to the ref `name`. It is false only if the file is clearly detached
     /// or on another branch.
-    fn may_lead_to(&self, head: &Path, name: &str) -> bool {
+    fn head_may_point_to(&self, head: &Path, name: &str) -> bool {
         let Ok(text) = fs::read_to_string(head) else { return true };
         let is_alias = |other: &str| {
             let file = self.common_dir().join(other);

@@ -9,25 +9,25 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
-use super::command::{Git, failure, within_deadline};
+use super::command::{GitCommand, failure, with_git_timeout};
 use super::{Repo, lossy, remove};
 use crate::event::Oid;
 
-const SIGNATURE: &str = "# v3 git bundle\n";
+const BUNDLE_SIGNATURE: &str = "# v3 git bundle\n";
 /// Fewer objects are stored loose, as git does with a fetch: many small packs would slow every lookup.
-const FEWEST_PACKED: u32 = 100;
+const MIN_PACKED_OBJECTS: u32 = 100;
 
 impl Repo {
     /// Opens the repository in `folder`, or creates an empty one with the same hash format as the commit `sample`.
     pub async fn open_cache(folder: &Path, sample: &Oid) -> Result<Self> {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        Git::new(folder)
-            .args(["init", "--quiet", "--template=", "--object-format", format_of(sample)])
+        GitCommand::new(folder)
+            .args(["init", "--quiet", "--template=", "--object-format", object_format_of(sample)])
             .bytes()
             .await?;
         // The project's machine decides what is ignored, so this machine's global ignore file must not apply.
-        Git::new(folder).args(["config", "core.excludesFile", "/dev/null"]).bytes().await?;
+        GitCommand::new(folder).args(["config", "core.excludesFile", "/dev/null"]).bytes().await?;
         Self::discover(folder).await
     }
 
@@ -47,9 +47,9 @@ impl Repo {
         if ends.is_empty() {
             return Ok(remove(&file)?);
         }
-        let draft = file.with_extension("draft");
-        fs::write(&draft, ends.iter().map(|end| format!("{end}\n")).collect::<String>())?;
-        Ok(fs::rename(draft, file)?)
+        let temp_file = file.with_extension("draft");
+        fs::write(&temp_file, ends.iter().map(|end| format!("{end}\n")).collect::<String>())?;
+        Ok(fs::rename(temp_file, file)?)
     }
 
     /// Returns those of `commits` that exist in this repository as commits.
@@ -75,8 +75,10 @@ impl Repo {
     ) -> Result<()> {
         let known = self.present(known).await?;
         let mut file = File::create(path)?;
-        let mut header =
-            format!("{SIGNATURE}@object-format={}\n", commits.first().map_or("sha1", format_of));
+        let mut header = format!(
+            "{BUNDLE_SIGNATURE}@object-format={}\n",
+            commits.first().map_or("sha1", object_format_of)
+        );
         header.extend(known.iter().map(|commit| format!("-{commit} \n")));
         header.extend(
             commits
@@ -100,7 +102,7 @@ impl Repo {
             "--delta-base-offset",
             "--stdout",
         ]);
-        stream(git, Stdio::piped(), file.into(), range.collect()).await
+        run_streaming(git, Stdio::piped(), file.into(), range.collect()).await
     }
 
     /// Stores a bundle's objects, and sets no ref. With `is_strict`, it rejects any that git would refuse to check out.
@@ -111,25 +113,31 @@ impl Repo {
         while !header.ends_with(b"\n\n") && limited.read_until(b'\n', &mut header)? > 0 {}
         let mut pack = [0; 12];
         let is_bundle =
-            header.starts_with(SIGNATURE.as_bytes()) && reader.read_exact(&mut pack).is_ok();
+            header.starts_with(BUNDLE_SIGNATURE.as_bytes()) && reader.read_exact(&mut pack).is_ok();
         ensure!(is_bundle && pack.starts_with(b"PACK"), "it is no git bundle");
         let mut file = reader.into_inner();
         file.seek(SeekFrom::Start(header.len() as u64))?;
-        let git = match u32::from_be_bytes([pack[8], pack[9], pack[10], pack[11]]) < FEWEST_PACKED {
-            true => self.git(["unpack-objects", "-q"]),
-            false => self.git(["index-pack", "--stdin", "--fix-thin"]),
-        };
-        stream(git.args(is_strict.then_some("--strict")), file.into(), Stdio::null(), String::new())
-            .await
+        let git =
+            match u32::from_be_bytes([pack[8], pack[9], pack[10], pack[11]]) < MIN_PACKED_OBJECTS {
+                true => self.git(["unpack-objects", "-q"]),
+                false => self.git(["index-pack", "--stdin", "--fix-thin"]),
+            };
+        run_streaming(
+            git.args(is_strict.then_some("--strict")),
+            file.into(),
+            Stdio::null(),
+            String::new(),
+        )
+        .await
     }
 }
 
-fn format_of(commit: &Oid) -> &'static str {
+fn object_format_of(commit: &Oid) -> &'static str {
     if commit.as_str().len() == 64 { "sha256" } else { "sha1" }
 }
 
 /// Runs `git` with the given stdin and stdout, for a command whose input or output may be too large for memory.
-async fn stream(git: Git, stdin: Stdio, stdout: Stdio, input: String) -> Result<()> {
+async fn run_streaming(git: GitCommand, stdin: Stdio, stdout: Stdio, input: String) -> Result<()> {
     let running = async {
         let mut child = git
             .command()
@@ -144,12 +152,13 @@ async fn stream(git: Git, stdin: Stdio, stdout: Stdio, input: String) -> Result<
         }
         Ok(child.wait_with_output().await?)
     };
-    let output = within_deadline(git.name(), running).await?;
+    let output = with_git_timeout(git.name(), running).await?;
     if output.status.success() {
         Ok(())
     } else {
-        let said = lossy(&output.stderr);
-        let errors: Vec<_> = said.lines().filter(|line| !line.starts_with("warning")).collect();
+        let stderr_text = lossy(&output.stderr);
+        let errors: Vec<_> =
+            stderr_text.lines().filter(|line| !line.starts_with("warning")).collect();
         Err(failure(git.name(), output.status, &errors.join("\n")))
     }
 }

@@ -10,13 +10,13 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 
 use super::generated::is_dependency_folder;
-use super::paths::{PathSet, batches, path_from, top_down};
+use super::paths::{PathSet, ancestors_top_down, argument_batches, path_from};
 use super::worktree::copy_index;
 use super::{Repo, lossy, nul_separated};
 use crate::event::{Oid, text};
 
 /// The files that a git directory holds while a merge, or a command that merges, is unfinished.
-const UNFINISHED_MERGES: [&str; 6] =
+const UNFINISHED_MERGE_FILES: [&str; 6] =
     ["MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
 
 /// Enough of the checkout's state to tell, later, what has changed in it.
@@ -38,10 +38,14 @@ impl CheckoutState {
     }
 
     pub fn changes_since<'a>(&'a self, earlier: &'a Self) -> Vec<&'a str> {
-        let vanished = earlier.uncommitted().filter(|path| !self.uncommitted.contains_key(*path));
+        let no_longer_changed =
+            earlier.uncommitted().filter(|path| !self.uncommitted.contains_key(*path));
         let differs = |path: &&str| self.uncommitted.get(*path) != earlier.uncommitted.get(*path);
         let head = (self.head != earlier.head).then_some("HEAD");
-        head.into_iter().chain(self.uncommitted().filter(differs)).chain(vanished).collect()
+        head.into_iter()
+            .chain(self.uncommitted().filter(differs))
+            .chain(no_longer_changed)
+            .collect()
     }
 }
 
@@ -69,7 +73,7 @@ impl Repo {
             "--symbolic-full-name",
             "--end-of-options",
         ]);
-        let name = git.args([revision]).text_if_any().await?.unwrap_or_default();
+        let name = git.args([revision]).text_or_none().await?.unwrap_or_default();
         Ok(name.strip_prefix("refs/heads/").map(str::to_owned))
     }
 
@@ -98,7 +102,7 @@ impl Repo {
         }
         self.refuse_dependencies(head, &new).await?;
         git(&["add", "--update"]).bytes().await?;
-        for batch in batches(&new) {
+        for batch in argument_batches(&new) {
             git(&["update-index", "--add", "--remove", "--replace", "--"])
                 .args(batch)
                 .bytes()
@@ -111,7 +115,7 @@ impl Repo {
         let message = "Include the changes that were uncommitted when the run started\n";
         let commit = self.commit(&tree, &[head], message).await?;
         // `git add` marks a conflict as resolved whatever the file holds.
-        if UNFINISHED_MERGES.iter().any(|sign| self.0.git_dir.join(sign).exists()) {
+        if UNFINISHED_MERGE_FILES.iter().any(|name| self.0.git_dir.join(name).exists()) {
             let marked = self.files_with_new_markers(head, &commit).await?;
             refuse_conflicts(&marked, "conflict markers remain there; remove them")?;
         }
@@ -121,13 +125,13 @@ impl Repo {
 
     async fn refuse_dependencies(&self, head: &Oid, new_files: &[PathBuf]) -> Result<()> {
         let folders: PathSet =
-            new_files.iter().flat_map(|file| top_down(file)).map(Into::into).collect();
+            new_files.iter().flat_map(|file| ancestors_top_down(file)).map(Into::into).collect();
         for folder in
             folders.iter().filter(|folder| is_dependency_folder(&self.root().join(folder)))
         {
             let name = folder.to_string_lossy();
             ensure!(
-                self.database().holds(head, &name).await?,
+                self.database().has_path(head, &name).await?,
                 "--include-dirty would commit the installed dependencies in {name}\n\
                  hint: add that folder to .gitignore"
             );
@@ -157,8 +161,8 @@ impl Repo {
     }
 
     /// The user's global ignore patterns, which apply in every repository.
-    pub(super) async fn personal_ignores(&self) -> Result<Vec<u8>> {
-        let configured = self.git(["config", "--path", "core.excludesFile"]).text_if_any().await?;
+    pub(super) async fn global_ignore_patterns(&self) -> Result<Vec<u8>> {
+        let configured = self.git(["config", "--path", "core.excludesFile"]).text_or_none().await?;
         let usual =
             || Some(crate::config::xdg_dir("XDG_CONFIG_HOME", ".config")?.join("git/ignore"));
         let file = configured.map(|path| self.root().join(path)).or_else(usual);
@@ -166,11 +170,11 @@ impl Repo {
     }
 }
 
-fn refuse_conflicts(files: &[String], remedy: &str) -> Result<()> {
+fn refuse_conflicts(files: &[String], hint: &str) -> Result<()> {
     ensure!(
         files.is_empty(),
         "--include-dirty cannot take along an unresolved merge conflict, in {}\n\
-         hint: {remedy}, abort the merge, or start without --include-dirty",
+         hint: {hint}, abort the merge, or start without --include-dirty",
         text::list(files.iter().collect::<std::collections::BTreeSet<_>>(), 5)
     );
     Ok(())

@@ -14,10 +14,10 @@ use crate::event::{Killed, Oid};
 use crate::process::{self, Launch};
 
 /// Long enough for a first checkout that downloads large files.
-const DEADLINE: Duration = Duration::from_secs(30 * 60);
-pub(super) const LARGEST_OUTPUT: u64 = 256 << 20;
+const GIT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub(super) const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
-const SETTINGS: [&str; 17] = [
+const FIXED_SETTINGS: [&str; 17] = [
     "core.hooksPath=/dev/null",
     // Hooks that the configuration defines, for each event that our commands cause. See `hooks`.
     "hook.reference-transaction.enabled=false",
@@ -40,7 +40,7 @@ const SETTINGS: [&str; 17] = [
 ];
 
 /// A builder for one git command.
-pub(super) struct Git {
+pub(super) struct GitCommand {
     launch: Launch,
     /// The subcommand, for errors.
     name: String,
@@ -48,9 +48,9 @@ pub(super) struct Git {
     supervised: bool,
 }
 
-impl Git {
+impl GitCommand {
     pub fn new(cwd: &Path) -> Self {
-        let settings = SETTINGS.into_iter().flat_map(|setting| ["-c", setting]);
+        let settings = FIXED_SETTINGS.into_iter().flat_map(|setting| ["-c", setting]);
         let argv = ["git"].into_iter().chain(settings).map(OsString::from);
         let argv = argv.chain(hooks::options()).collect();
         let launch = Launch { argv, cwd: cwd.into(), ..Launch::default() };
@@ -106,19 +106,19 @@ impl Git {
     }
 
     pub async fn bytes(self) -> Result<Vec<u8>> {
-        Ok(self.allowing(&[]).await?.stdout)
+        Ok(self.output_allowing(&[]).await?.stdout)
     }
 
     /// Returns the output, or `None` if git exits with 1, which is how it answers "no" or "not found".
-    pub async fn text_if_any(self) -> Result<Option<String>> {
-        let output = self.allowing(&[1]).await?;
+    pub async fn text_or_none(self) -> Result<Option<String>> {
+        let output = self.output_allowing(&[1]).await?;
         Ok(output.status.success().then(|| super::lossy(&output.stdout).trim_end().to_owned()))
     }
 
     /// The output, if git succeeds or exits with one of `codes`.
-    pub async fn allowing(self, codes: &[i32]) -> Result<Output> {
+    pub async fn output_allowing(self, codes: &[i32]) -> Result<Output> {
         let name = self.name.clone();
-        let output = within_deadline(&name, self.output()).await?;
+        let output = with_git_timeout(&name, self.output()).await?;
         if output.status.code().is_some_and(|code| code == 0 || codes.contains(&code)) {
             return Ok(output);
         }
@@ -143,7 +143,7 @@ impl Git {
     }
 
     fn trace(&self) {
-        tracing::debug!(argv = ?&self.launch.argv[1 + 2 * SETTINGS.len()..], "git");
+        tracing::debug!(argv = ?&self.launch.argv[1 + 2 * FIXED_SETTINGS.len()..], "git");
     }
 
     async fn output(self) -> Result<Output> {
@@ -160,9 +160,9 @@ impl Git {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let feeding = child.stdin.take().zip(self.input);
-        let feed = async {
-            if let Some((mut stdin, input)) = feeding {
+        let stdin_and_input = child.stdin.take().zip(self.input);
+        let write_input = async {
+            if let Some((mut stdin, input)) = stdin_and_input {
                 // If git stops reading, its exit status says why.
                 let _ = stdin.write_all(&input).await;
             }
@@ -170,32 +170,33 @@ impl Git {
         };
         let (stdout, stderr) =
             child.stdout.take().zip(child.stderr.take()).expect("both are piped");
-        let ((), stdout, stderr) = tokio::try_join!(feed, read_all(stdout), read_all(stderr))?;
+        let ((), stdout, stderr) =
+            tokio::try_join!(write_input, read_all(stdout), read_all(stderr))?;
         Ok(Output { status: child.wait().await?, stdout, stderr })
     }
 }
 
 /// Runs `work` under git's time limit. `name` is the subcommand to name in an error.
-pub(super) async fn within_deadline<T>(
+pub(super) async fn with_git_timeout<T>(
     name: &str,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let done = crate::process::awake::timeout(DEADLINE, work).await;
+    let done = crate::process::awake::timeout(GIT_TIMEOUT, work).await;
     done.unwrap_or_else(|_| Err(anyhow!("it took more than 30 minutes")))
         .with_context(|| format!("`git {name}` failed"))
 }
 
-pub(super) fn failure(name: &str, status: ExitStatus, complaint: &str) -> anyhow::Error {
-    let ending = process::describe(status);
+pub(super) fn failure(name: &str, status: ExitStatus, stderr: &str) -> anyhow::Error {
+    let exit = process::describe(status);
     match status.code() {
-        Some(_) => anyhow!("`git {name}` failed with {ending}: {}", complaint.trim()),
-        None => Killed(format!("`git {name}` was ended by {ending}")).into(),
+        Some(_) => anyhow!("`git {name}` failed with {exit}: {}", stderr.trim()),
+        None => Killed(format!("`git {name}` was ended by {exit}")).into(),
     }
 }
 
 async fn read_all(pipe: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if pipe.take(LARGEST_OUTPUT).read_to_end(&mut bytes).await? as u64 == LARGEST_OUTPUT {
+    if pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await? as u64 == MAX_OUTPUT_BYTES {
         bail!("it printed more than 256 MiB");
     }
     Ok(bytes)

@@ -8,19 +8,19 @@ use std::path::PathBuf;
 use anyhow::Result;
 use memchr::memmem;
 
-use super::{Git, Repo, lossy, nul_separated};
+use super::{GitCommand, Repo, lossy, nul_separated};
 use crate::event::{Oid, text};
 
 /// The most of a diff that goes into a prompt.
-const LONGEST_EXCERPT: usize = 96 << 10;
+const MAX_EXCERPT_BYTES: usize = 96 << 10;
 
 /// Beyond these limits, it is quicker to let git search a change for conflict markers than to read the files.
-const MOST_FILES_READ: usize = 32;
-const LARGEST_FILE_READ: usize = 1 << 20;
+const MAX_FILES_READ: usize = 32;
+const MAX_FILE_BYTES_READ: usize = 1 << 20;
 
 /// One path in git's raw diff format. A side that lacks the path has the mode `000000`.
 #[derive(Debug, PartialEq)]
-pub(super) struct Change {
+pub(super) struct TreeChange {
     pub path: PathBuf,
     pub old_mode: String,
     pub new_mode: String,
@@ -30,24 +30,24 @@ pub(super) struct Change {
 
 /// How many lines of a file open or close a conflict (`brackets`), and how many separate its two sides.
 #[derive(Default)]
-struct Markers {
+struct MarkerCounts {
     brackets: usize,
     separators: usize,
 }
 
-pub(super) async fn raw_changes(git: Git) -> Result<Vec<Change>> {
+pub(super) async fn raw_changes(git: GitCommand) -> Result<Vec<TreeChange>> {
     let output = git.bytes().await?;
     let mut items = nul_separated(&output);
     let mut next = || {
-        let facts = lossy(items.next()?);
+        let fields = lossy(items.next()?);
         let path = OsStr::from_bytes(items.next()?).into();
-        let mut facts = facts.trim_start_matches(':').split(' ').map(str::to_owned);
-        Some(Change {
+        let mut fields = fields.trim_start_matches(':').split(' ').map(str::to_owned);
+        Some(TreeChange {
             path,
-            old_mode: facts.next()?,
-            new_mode: facts.next()?,
-            old_blob: facts.next()?,
-            new_blob: facts.next()?,
+            old_mode: fields.next()?,
+            new_mode: fields.next()?,
+            old_blob: fields.next()?,
+            new_blob: fields.next()?,
         })
     };
     Ok(std::iter::from_fn(&mut next).collect())
@@ -56,50 +56,58 @@ pub(super) async fn raw_changes(git: Git) -> Result<Vec<Change>> {
 impl Repo {
     /// The paths that differ between two commits. A rename counts as both of its paths.
     pub async fn changed_files(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
-        Ok(self.database().changes(from, to).await?.iter().map(name).collect())
+        Ok(self.database().changes(from, to).await?.iter().map(changed_path).collect())
     }
 
     /// The files that have more conflict markers in `to` than in `from`.
     pub async fn files_with_new_markers(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
-        self.files_where(from, to, |old, new| new.brackets > old.brackets).await
+        self.files_where_markers(from, to, |old, new| new.brackets > old.brackets).await
     }
 
     /// The files in which a conflict of `merge` has lost its brackets but kept its `=======`.
     pub async fn files_with_stray_separators(&self, merge: &Oid, to: &Oid) -> Result<Vec<String>> {
-        self.files_where(merge, to, |old, new| {
+        self.files_where_markers(merge, to, |old, new| {
             new.separators > old.separators.saturating_sub(old.brackets / 2)
         })
         .await
     }
 
     /// The patch that leads from one commit to the other. With `include_binary`, it has the contents of binary files.
-    pub async fn diff(&self, from: &Oid, to: &Oid, applies: bool) -> Result<Vec<u8>> {
+    pub async fn diff(&self, from: &Oid, to: &Oid, include_binary: bool) -> Result<Vec<u8>> {
         let git = self.git([]).setting("core.quotePath", "false").args([
             "diff-tree",
             "-r",
             "--patch",
             "--find-renames",
         ]);
-        git.args(applies.then_some("--binary")).args([from.as_str(), to.as_str()]).bytes().await
+        git.args(include_binary.then_some("--binary"))
+            .args([from.as_str(), to.as_str()])
+            .bytes()
+            .await
     }
 
     /// The size of a file in a commit, and its first `max_bytes` bytes. A folder reads as the names in it.
-    pub async fn file_at(&self, commit: &Oid, path: &str, most: usize) -> Result<(u64, Vec<u8>)> {
-        const LARGEST_READ: u64 = 64 << 20;
+    pub async fn file_at(
+        &self,
+        commit: &Oid,
+        path: &str,
+        max_bytes: usize,
+    ) -> Result<(u64, Vec<u8>)> {
+        const MAX_READ_BYTES: u64 = 64 << 20;
         let name = format!("{commit}:{path}");
         let size = lossy(&self.git(["cat-file", "-s", &name]).bytes().await?).trim().parse()?;
         if self.git(["cat-file", "-t", &name]).text().await?.trim() == "tree" {
             let mut names = self.git(["ls-tree", "-r", "--name-only", "-z", &name]).bytes().await?;
             names.iter_mut().filter(|byte| **byte == 0).for_each(|byte| *byte = b'\n');
             let size = names.len() as u64;
-            names.truncate(most);
+            names.truncate(max_bytes);
             return Ok((size, names));
         }
-        let mut bytes = match size > LARGEST_READ {
+        let mut bytes = match size > MAX_READ_BYTES {
             true => Vec::new(),
             false => self.git(["cat-file", "-p", &name]).bytes().await?,
         };
-        bytes.truncate(most);
+        bytes.truncate(max_bytes);
         Ok((size, bytes))
     }
 
@@ -118,7 +126,7 @@ impl Repo {
     }
 
     pub async fn diff_excerpt(&self, from: &Oid, to: &Oid) -> Result<String> {
-        Ok(text::abridge(lossy(&self.diff(from, to, false).await?).trim_end(), LONGEST_EXCERPT))
+        Ok(text::abridge(lossy(&self.diff(from, to, false).await?).trim_end(), MAX_EXCERPT_BYTES))
     }
 
     /// The tree of `base`, with only those changes of `work` whose path passes `is_selected`.
@@ -126,9 +134,9 @@ impl Repo {
         &self,
         base: &Oid,
         work: &Oid,
-        chosen: impl Fn(&PathBuf) -> bool,
+        is_selected: impl Fn(&PathBuf) -> bool,
     ) -> Result<Oid> {
-        let entry = |change: &Change| {
+        let entry = |change: &TreeChange| {
             [
                 format!("{} {}\t", change.new_mode, change.new_blob).as_bytes(),
                 change.path.as_os_str().as_bytes(),
@@ -138,40 +146,42 @@ impl Repo {
         };
         let changes = self.database().changes(base, work).await?;
         let entries: Vec<_> =
-            changes.iter().filter(|change| chosen(&change.path)).flat_map(entry).collect();
+            changes.iter().filter(|change| is_selected(&change.path)).flat_map(entry).collect();
         self.tree_with_entries(base, entries).await
     }
 
     /// The files whose old and new marker counts pass `test`. It looks only at files in which a marker was added or
     /// removed.
-    async fn files_where(
+    async fn files_where_markers(
         &self,
         from: &Oid,
         to: &Oid,
-        test: fn(Markers, Markers) -> bool,
+        test: fn(MarkerCounts, MarkerCounts) -> bool,
     ) -> Result<Vec<String>> {
         let mut found = Vec::new();
-        if !self.may_hold_markers(from, to).await? {
+        if !self.may_have_markers(from, to).await? {
             return Ok(found);
         }
         for change in self.diff_tree(from, to, &["-G^(<{7,}|>{7,}) [^<>]"]).await? {
-            let (old, new) =
-                tokio::try_join!(self.markers(&change.old_blob), self.markers(&change.new_blob))?;
-            found.extend(test(old, new).then(|| name(&change)));
+            let (old, new) = tokio::try_join!(
+                self.count_markers(&change.old_blob),
+                self.count_markers(&change.new_blob)
+            )?;
+            found.extend(test(old, new).then(|| changed_path(&change)));
         }
         Ok(found)
     }
 
     /// A quick test that avoids a search by git for the usual change, which is small and has no marker on either side.
-    async fn may_hold_markers(&self, from: &Oid, to: &Oid) -> Result<bool> {
+    async fn may_have_markers(&self, from: &Oid, to: &Oid) -> Result<bool> {
         let database = self.database();
         let changes = database.changes(from, to).await?;
-        if changes.len() > MOST_FILES_READ {
+        if changes.len() > MAX_FILES_READ {
             return Ok(true);
         }
         let blobs = changes.iter().flat_map(|change| [&change.old_blob, &change.new_blob]);
         for blob in blobs.filter(|blob| !is_absent(blob)).collect::<Vec<_>>() {
-            if database.size_of(blob).await?.is_none_or(|size| size > LARGEST_FILE_READ) {
+            if database.size_of(blob).await?.is_none_or(|size| size > MAX_FILE_BYTES_READ) {
                 return Ok(true);
             }
             let contents = &database.read(blob).await?.contents;
@@ -182,16 +192,16 @@ impl Repo {
         Ok(false)
     }
 
-    async fn markers(&self, blob: &str) -> Result<Markers> {
+    async fn count_markers(&self, blob: &str) -> Result<MarkerCounts> {
         if is_absent(blob) {
-            return Ok(Markers::default());
+            return Ok(MarkerCounts::default());
         }
         let contents = &self.database().read(blob).await?.contents;
         let lines = || contents.split(|&byte| byte == b'\n');
         let brackets = lines()
             .filter(|line| line.starts_with(b"<<<<<<<") || line.starts_with(b">>>>>>>"))
             .count();
-        Ok(Markers {
+        Ok(MarkerCounts {
             brackets,
             separators: lines().filter(|line| line.trim_ascii_end() == b"=======").count(),
         })
@@ -202,7 +212,7 @@ impl Repo {
         from: &Oid,
         to: &Oid,
         filter: &[&str],
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Vec<TreeChange>> {
         let git = self.git([
             "diff-tree",
             "-r",
@@ -220,6 +230,6 @@ fn is_absent(blob: &str) -> bool {
     blob.bytes().all(|digit| digit == b'0')
 }
 
-fn name(change: &Change) -> String {
+fn changed_path(change: &TreeChange) -> String {
     change.path.to_string_lossy().into_owned()
 }

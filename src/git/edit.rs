@@ -55,7 +55,7 @@ impl Repo {
     /// The text files of `commit` that hold `text`.
     pub async fn files_containing(&self, commit: &Oid, text: &str) -> Result<Vec<String>> {
         let grep = self.git(["grep", "-l", "-z", "-I", "-F", "--no-color", "-e", text]);
-        let found = grep.args([commit.as_str(), "--"]).allowing(&[1]).await?.stdout;
+        let found = grep.args([commit.as_str(), "--"]).output_allowing(&[1]).await?.stdout;
         let path = |entry: String| Some(entry.split_once(':')?.1.to_owned());
         Ok(nul_separated(&found).map(lossy).filter_map(path).collect())
     }

@@ -11,7 +11,7 @@ use super::{Repo, lossy};
 use crate::event::Oid;
 
 const NAMESPACES: [&str; 3] = ["refs/heads", "refs/remotes", "refs/tags"];
-const MOST_REFS: &str = "--count=10000";
+const MAX_REFS_OPTION: &str = "--count=10000";
 
 #[derive(Serialize, Deserialize)]
 pub struct Furnishings {
@@ -25,14 +25,19 @@ impl Repo {
     pub async fn furnishings(&self, commit: &Oid) -> Result<Furnishings> {
         let merged = format!("--merged={commit}");
         let format = "--format=%(refname) %(objectname)";
-        let listing = self.git(["for-each-ref", "--sort=-creatordate", MOST_REFS, &merged, format]);
+        let listing =
+            self.git(["for-each-ref", "--sort=-creatordate", MAX_REFS_OPTION, &merged, format]);
         let listing = listing.args(NAMESPACES).text().await?;
         let refs = listing.lines().filter_map(|line| line.split_once(' '));
-        let refs = refs.filter(|(name, _)| !is_ours(name));
+        let refs = refs.filter(|(name, _)| !is_run_branch(name));
         let excludes = fs::read(self.common_dir().join("info/exclude")).unwrap_or_default();
         Ok(Furnishings {
             refs: refs.map(|(name, oid)| (name.into(), Oid::new(oid))).collect(),
-            ignores: format!("{}\n{}", lossy(&self.personal_ignores().await?), lossy(&excludes)),
+            ignores: format!(
+                "{}\n{}",
+                lossy(&self.global_ignore_patterns().await?),
+                lossy(&excludes)
+            ),
         })
     }
 
@@ -49,10 +54,11 @@ impl Repo {
         fs::rename(info.join("exclude.draft"), info.join("exclude"))?;
         let earlier =
             self.git(["for-each-ref", "--format=%(refname)"]).args(NAMESPACES).text().await?;
-        let stale = earlier.lines().filter(|name| !refs.contains_key(*name) && !is_ours(name));
-        let is_in_the_way =
+        let stale =
+            earlier.lines().filter(|name| !refs.contains_key(*name) && !is_run_branch(name));
+        let conflicts_with_new_ref =
             |old: &&str| refs.keys().any(|new| is_under(old, new) || is_under(new, old));
-        let stale = stale.filter(|name| !still_in_use || is_in_the_way(name));
+        let stale = stale.filter(|name| !still_in_use || conflicts_with_new_ref(name));
         let deletions: String = stale.map(|name| format!("delete {name}\0\0")).collect();
         let updates = refs.iter().map(|(name, oid)| format!("update {name}\0{oid}\0\0")).collect();
         // These are two transactions, because `a` must be deleted before `a/b` can be created.
@@ -64,7 +70,7 @@ impl Repo {
 }
 
 /// Whether `name` is a run's or a task's branch. Those are not copied, because each lease sets its own run's branch.
-fn is_ours(name: &str) -> bool {
+fn is_run_branch(name: &str) -> bool {
     name.starts_with("refs/heads/orchestrate/") || name.starts_with("refs/heads/orchestrate-task/")
 }
 

@@ -14,45 +14,45 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use super::command::{Git, LARGEST_OUTPUT, failure, within_deadline};
+use super::command::{GitCommand, MAX_OUTPUT_BYTES, failure, with_git_timeout};
 use super::lossy;
 use crate::event::Killed;
 
 /// Git never frees an object that it has parsed, so a process is replaced after this many requests.
-const MOST_REQUESTS: u32 = 2000;
+const MAX_REQUESTS: u32 = 2000;
 /// How long a process may take to exit.
-const GRACE: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A git command that is started on the first request, and ended when this is dropped.
-pub(super) struct Helper {
-    git: Git,
-    process: Mutex<Option<Process>>,
+pub(super) struct BatchProcess {
+    git: GitCommand,
+    process: Mutex<Option<RunningGit>>,
 }
 
 /// Computes the full length of a reply from its start, or returns `None` if too little has arrived.
 pub(super) type ReplyLength = fn(&[u8]) -> Option<usize>;
 
 /// A running git process. It holds nothing that belongs to a tokio runtime, so any thread can send the next request.
-struct Process {
+struct RunningGit {
     child: Child,
     /// The socket that is its stdin and stdout. It is `None` during a request.
-    line: Option<UnixStream>,
+    socket: Option<UnixStream>,
     stderr: UnixStream,
     requests: u32,
 }
 
-impl Helper {
-    pub fn new(git: Git) -> Self {
+impl BatchProcess {
+    pub fn new(git: GitCommand) -> Self {
         Self { git, process: Mutex::default() }
     }
 
     /// Sends `request` and returns the reply. If the process is killed, the request is sent once more to a new one.
-    pub async fn ask(&self, request: &str, length: ReplyLength) -> Result<Vec<u8>> {
+    pub async fn send_request(&self, request: &str, length: ReplyLength) -> Result<Vec<u8>> {
         let mut idle = self.process.lock().await;
-        match self.ask_once(&mut idle, request, length).await {
+        match self.send_once(&mut idle, request, length).await {
             // Report the kill if the retry fails too: the kill may be the cause, for example by leaving a lock file.
             Err(killed) if killed.is::<Killed>() => {
-                self.ask_once(&mut idle, request, length).await.map_err(|_| killed)
+                self.send_once(&mut idle, request, length).await.map_err(|_| killed)
             }
             reply => reply,
         }
@@ -60,76 +60,79 @@ impl Helper {
 
     /// Sends `request` once. The process goes back to `idle` only after a whole reply, so that no later request can
     /// read the rest of this one's.
-    async fn ask_once(
+    async fn send_once(
         &self,
-        idle: &mut Option<Process>,
+        idle: &mut Option<RunningGit>,
         request: &str,
         length: ReplyLength,
     ) -> Result<Vec<u8>> {
         let name = self.git.name();
         let mut process = match idle.take() {
             Some(process) => process,
-            None => Process::start(&self.git).with_context(|| format!("`git {name}` failed"))?,
+            None => RunningGit::start(&self.git).with_context(|| format!("`git {name}` failed"))?,
         };
-        let reply = within_deadline(name, process.exchange(request, length)).await?;
+        let reply = with_git_timeout(name, process.exchange(request, length)).await?;
         let Some(reply) = reply else {
-            let status = process.wait().or_else(|| process.end());
+            let status = process.wait().or_else(|| process.terminate());
             return Err(match status {
-                Some(status) => failure(name, status, &process.complaints()),
+                Some(status) => failure(name, status, &process.take_stderr()),
                 None => anyhow!("`git {name}` stopped answering"),
             });
         };
         // Read so that warnings never fill the pipe.
-        process.complaints();
+        process.take_stderr();
         process.requests += 1;
-        *idle = (process.requests < MOST_REQUESTS).then_some(process);
+        *idle = (process.requests < MAX_REQUESTS).then_some(process);
         Ok(reply)
     }
 }
 
-impl Process {
-    fn start(git: &Git) -> io::Result<Self> {
-        let (line, their_line) = UnixStream::pair()?;
-        let (stderr, their_stderr) = UnixStream::pair()?;
-        line.set_nonblocking(true)?;
+impl RunningGit {
+    fn start(git: &GitCommand) -> io::Result<Self> {
+        let (socket, child_socket) = UnixStream::pair()?;
+        let (stderr, child_stderr) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
         stderr.set_nonblocking(true)?;
         let child = git
             .command()
             .into_std()
-            .stdin(OwnedFd::from(their_line.try_clone()?))
-            .stdout(OwnedFd::from(their_line))
-            .stderr(OwnedFd::from(their_stderr))
+            .stdin(OwnedFd::from(child_socket.try_clone()?))
+            .stdout(OwnedFd::from(child_socket))
+            .stderr(OwnedFd::from(child_stderr))
             .spawn()?;
-        Ok(Self { child, line: Some(line), stderr, requests: 0 })
+        Ok(Self { child, socket: Some(socket), stderr, requests: 0 })
     }
 
     /// Writes `request` and reads the reply. Returns `None` if the process went away before the end of its reply.
     async fn exchange(&mut self, request: &str, length: ReplyLength) -> Result<Option<Vec<u8>>> {
-        let line = self.line.take().expect("an idle helper has its line");
-        let mut line = tokio::net::UnixStream::from_std(line)?;
-        if line.write_all(request.as_bytes()).await.is_err() {
+        let socket = self.socket.take().expect("an idle helper has its line");
+        let mut socket = tokio::net::UnixStream::from_std(socket)?;
+        if socket.write_all(request.as_bytes()).await.is_err() {
             return Ok(None);
         }
         let mut reply = Vec::with_capacity(4 << 10);
         while length(&reply).is_none_or(|length| reply.len() < length) {
-            anyhow::ensure!((reply.len() as u64) < LARGEST_OUTPUT, "it printed more than 256 MiB");
-            if !matches!(line.read_buf(&mut reply).await, Ok(1..)) {
+            anyhow::ensure!(
+                (reply.len() as u64) < MAX_OUTPUT_BYTES,
+                "it printed more than 256 MiB"
+            );
+            if !matches!(socket.read_buf(&mut reply).await, Ok(1..)) {
                 return Ok(None);
             }
         }
-        self.line = Some(line.into_std()?);
+        self.socket = Some(socket.into_std()?);
         Ok(Some(reply))
     }
 
     /// Returns what the process has written to stderr since the last call.
-    fn complaints(&mut self) -> String {
-        let mut complaints = Vec::new();
-        let _would_block = self.stderr.read_to_end(&mut complaints);
-        lossy(&complaints)
+    fn take_stderr(&mut self) -> String {
+        let mut bytes = Vec::new();
+        let _would_block = self.stderr.read_to_end(&mut bytes);
+        lossy(&bytes)
     }
 
     /// Ends the process. SIGTERM comes before SIGKILL, so that git can remove its lock files.
-    fn end(&mut self) -> Option<ExitStatus> {
+    fn terminate(&mut self) -> Option<ExitStatus> {
         if let Ok(Some(status)) = self.child.try_wait() {
             return Some(status);
         }
@@ -141,7 +144,7 @@ impl Process {
 
     /// Waits a short time for the exit. It blocks the thread, but is called only for a process that is exiting.
     fn wait(&mut self) -> Option<ExitStatus> {
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         while Instant::now() < deadline {
             match self.child.try_wait().ok()? {
                 Some(status) => return Some(status),
@@ -152,9 +155,9 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for RunningGit {
     fn drop(&mut self) {
-        self.end();
+        self.terminate();
     }
 }
 

@@ -24,10 +24,10 @@ static OPTIONS: Mutex<BTreeSet<OsString>> = Mutex::new(BTreeSet::new());
 
 /// The command-line options that turn off every hook found so far.
 pub fn options() -> BTreeSet<OsString> {
-    known().clone()
+    lock_options().clone()
 }
 
-fn known() -> MutexGuard<'static, BTreeSet<OsString>> {
+fn lock_options() -> MutexGuard<'static, BTreeSet<OsString>> {
     OPTIONS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -39,11 +39,11 @@ impl Repo {
         }
         let listing =
             self.git(["config", "-z", "--name-only", "--get-regexp", r"^hook\..+\.event$"]);
-        let keys = listing.allowing(&[1]).await?.stdout;
+        let keys = listing.output_allowing(&[1]).await?.stdout;
         for hook in nul_separated(&keys).filter_map(|key| key.strip_suffix(b".event")) {
             let mut option = OsString::from("--config-env=");
             option.extend([OsStr::from_bytes(hook), ".enabled=".as_ref(), FALSE_VARIABLE.as_ref()]);
-            known().insert(option);
+            lock_options().insert(option);
         }
         Ok(())
     }

@@ -6,30 +6,30 @@ use jiff::Timestamp;
 
 use super::Repo;
 
-pub(super) struct Identity {
-    author: Signature,
-    committer: Signature,
+pub(super) struct CommitIdentity {
+    author: CommitSignature,
+    committer: CommitSignature,
 }
 
-struct Signature {
+struct CommitSignature {
     /// The name and email address.
-    person: Vec<u8>,
+    name_and_email: Vec<u8>,
     /// The timestamp, if the environment fixes the date. Otherwise each commit gets the current time.
     seconds: Option<String>,
     zone: String,
 }
 
-impl Identity {
+impl CommitIdentity {
     pub async fn of(repo: &Repo) -> Result<Self> {
-        let ask = async |is_anonymous| {
+        let read_identity = async |use_fallback| {
             let (author, committer) = tokio::try_join!(
-                Signature::of(repo, "AUTHOR", is_anonymous),
-                Signature::of(repo, "COMMITTER", is_anonymous)
+                CommitSignature::of(repo, "AUTHOR", use_fallback),
+                CommitSignature::of(repo, "COMMITTER", use_fallback)
             )?;
             anyhow::Ok(Self { author, committer })
         };
-        match ask(false).await {
-            Err(error) if !error.is::<crate::event::Killed>() => ask(true).await,
+        match read_identity(false).await {
+            Err(error) if !error.is::<crate::event::Killed>() => read_identity(true).await,
             identity => identity,
         }
     }
@@ -40,21 +40,21 @@ impl Identity {
     }
 }
 
-impl Signature {
-    async fn of(repo: &Repo, role: &str, is_anonymous: bool) -> Result<Self> {
+impl CommitSignature {
+    async fn of(repo: &Repo, role: &str, use_fallback: bool) -> Result<Self> {
         let mut git = repo.git(["var", &format!("GIT_{role}_IDENT")]);
-        if is_anonymous {
+        if use_fallback {
             git = git.env(&format!("GIT_{role}_NAME"), "orchestrate");
             git = git.env(&format!("GIT_{role}_EMAIL"), "orchestrate@localhost");
         }
         let line = git.bytes().await?;
         let mut parts = line.trim_ascii_end().rsplitn(3, |&byte| byte == b' ');
         let mut next = || parts.next().context("`git var` gave no name and date");
-        let (zone, seconds, person) = (next()?, next()?, next()?);
+        let (zone, seconds, name_and_email) = (next()?, next()?, next()?);
         let is_fixed =
             std::env::var_os(format!("GIT_{role}_DATE")).is_some_and(|it| !it.is_empty());
         Ok(Self {
-            person: person.into(),
+            name_and_email: name_and_email.into(),
             seconds: is_fixed.then(|| super::lossy(seconds)),
             zone: super::lossy(zone),
         })
@@ -63,6 +63,6 @@ impl Signature {
     fn line(&self, key: &str) -> Vec<u8> {
         let now = || Timestamp::now().as_second().to_string();
         let date = format!(" {} {}\n", self.seconds.clone().unwrap_or_else(now), self.zone);
-        [key.as_bytes(), &self.person, date.as_bytes()].concat()
+        [key.as_bytes(), &self.name_and_email, date.as_bytes()].concat()
     }
 }

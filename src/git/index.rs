@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::database::Database;
+use super::database::ObjectDatabase;
 use super::paths::{PathSet, path_from};
 use crate::event::Oid;
 
@@ -13,13 +13,13 @@ use crate::event::Oid;
 const MAX_FOLDERS: usize = 8;
 
 /// A file, link or submodule in an index.
-struct Entry<'a> {
+struct IndexEntry<'a> {
     mode: u32,
     hash: &'a [u8],
     path: &'a [u8],
 }
 
-impl Database {
+impl ObjectDatabase {
     /// The tree of the index in `file`, which differs from the tree `earlier` only at `changed`.
     /// Returns `None` if the caller should run `git write-tree` instead.
     pub async fn tree_of_index(
@@ -45,7 +45,7 @@ impl Database {
     /// `prefix` bytes.
     async fn write_folder(
         &self,
-        mut entries: &[Entry<'_>],
+        mut entries: &[IndexEntry<'_>],
         prefix: usize,
         earlier: &Oid,
         changed: &PathSet,
@@ -86,7 +86,7 @@ fn push_entry(tree: &mut Vec<u8>, mode: u32, name: &[u8], hash: &[u8]) {
 }
 
 /// Parses an index as `man gitformat-index` describes it. Returns `None` unless it is version 2 with no conflict.
-fn parse(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
+fn parse(index: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'_>>> {
     const MODE_AT: usize = 24;
     const HASH_AT: usize = 40;
     const STAGE_AND_EXTENDED_BITS: u8 = 0x70;
@@ -99,7 +99,7 @@ fn parse(index: &[u8], hash_length: usize) -> Option<Vec<Entry<'_>>> {
             return None;
         }
         let path = &tail[..memchr::memchr(0, tail)?];
-        entries.push(Entry {
+        entries.push(IndexEntry {
             mode: u32::from_be_bytes(*fixed[MODE_AT..].first_chunk()?),
             hash,
             path,

@@ -40,7 +40,7 @@ impl Repo {
 
     pub async fn ignores(&self, file: &Path) -> Result<bool> {
         let check = self.git(["check-ignore", "--quiet", "--"]).args([Path::new(".").join(file)]);
-        Ok(check.text_if_any().await?.is_some())
+        Ok(check.text_or_none().await?.is_some())
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::diff::Change;
+use super::diff::TreeChange;
 use super::generated::{MANIFESTS, has_build_folder_name};
 use super::{Repo, lossy};
 use crate::event::Oid;
@@ -81,7 +81,7 @@ impl Repo {
         left_out: &Oid,
     ) -> Result<(Vec<String>, Vec<String>)> {
         let (mut sources, mut built) = (Vec::new(), Vec::new());
-        for Change { path, new_blob, .. } in self.left_out_changes(left_out).await? {
+        for TreeChange { path, new_blob, .. } in self.left_out_changes(left_out).await? {
             let is_built = path.extension().is_none_or(|extension| extension != "sh")
                 && self.is_in_build_folder(left_out, &path).await?
                 && !self.database().is_too_large(&new_blob).await?;
@@ -94,7 +94,7 @@ impl Repo {
     async fn is_in_build_folder(&self, commit: &Oid, file: &Path) -> Result<bool> {
         for folder in file.ancestors().skip(1).filter(|folder| has_build_folder_name(folder)) {
             for manifest in MANIFESTS.map(|name| folder.with_file_name(name)) {
-                if self.database().holds(commit, &manifest.to_string_lossy()).await? {
+                if self.database().has_path(commit, &manifest.to_string_lossy()).await? {
                     return Ok(true);
                 }
             }
@@ -102,7 +102,7 @@ impl Repo {
         Ok(false)
     }
 
-    pub(super) async fn left_out_changes(&self, left_out: &Oid) -> Result<Vec<Change>> {
+    pub(super) async fn left_out_changes(&self, left_out: &Oid) -> Result<Vec<TreeChange>> {
         let work = self.first_parent(left_out).await?;
         let work = work.with_context(|| format!("{left_out} has no parent"))?;
         self.database().changes(&work, left_out).await

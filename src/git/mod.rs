@@ -41,8 +41,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 pub use branch::{BranchCommit, Landing};
 pub use checkout::CheckoutState;
-use command::Git;
-use database::Database;
+use command::GitCommand;
+use database::ObjectDatabase;
 pub use furnishings::Furnishings;
 pub use generated::holds_built_programs;
 pub use left_out::Refused;
@@ -53,26 +53,26 @@ pub use settings::PrivateSettings;
 pub use worktree::{Snapshot, Worktree};
 
 /// The first version with `merge-tree --write-tree`, which merges without a worktree.
-const OLDEST_GIT: (u32, u32) = (2, 38);
+const MIN_GIT_VERSION: (u32, u32) = (2, 38);
 
 /// A handle to one checkout of a git repository. It is cheap to clone, and threads and runtimes can share it.
 #[derive(Clone, Debug)]
-pub struct Repo(Arc<Location>);
+pub struct Repo(Arc<RepoInner>);
 
 #[derive(Debug)]
-struct Location {
+struct RepoInner {
     root: PathBuf,
     git_dir: PathBuf,
     common_dir: PathBuf,
     git_version: (u32, u32),
-    database: Mutex<Weak<Database>>,
+    database: Mutex<Weak<ObjectDatabase>>,
 }
 
 impl Repo {
     /// Finds the repository whose checkout contains the folder `start`.
     pub async fn discover(start: &Path) -> Result<Self> {
         let locate = async |option| {
-            let git = Git::new(start).args(["rev-parse", "--path-format=absolute", option]);
+            let git = GitCommand::new(start).args(["rev-parse", "--path-format=absolute", option]);
             let mut path = git.bytes().await?;
             path.pop_if(|last| *last == b'\n');
             anyhow::Ok(PathBuf::from(OsString::from_vec(path)).canonicalize()?)
@@ -92,7 +92,7 @@ impl Repo {
                 start.display()
             ),
             Err(error) if error.to_string().contains("must be run in a work tree") => {
-                return Err(not_in_a_checkout(start).await);
+                return Err(not_in_checkout_error(start).await);
             }
             root => root?,
         };
@@ -106,14 +106,14 @@ impl Repo {
             common_dir => common_dir,
         };
         let database = Default::default();
-        let repo = Self(Arc::new(Location { root, git_dir, common_dir, git_version, database }));
+        let repo = Self(Arc::new(RepoInner { root, git_dir, common_dir, git_version, database }));
         repo.disable_configured_hooks().await?;
         Ok(repo)
     }
 
     /// Makes `folder` a repository, with all its files in one commit.
     pub async fn create(folder: &Path, message: &str) -> Result<Self> {
-        Git::new(folder).args(["init", "--quiet", "--initial-branch=main"]).bytes().await?;
+        GitCommand::new(folder).args(["init", "--quiet", "--initial-branch=main"]).bytes().await?;
         let repo = Self::discover(folder).await?;
         repo.git(["add", "--all", "--force"]).bytes().await?;
         let tree = repo.git(["write-tree"]).oid().await?;
@@ -142,14 +142,15 @@ impl Repo {
         !self.common_dir().join("reftable").exists()
     }
 
-    fn git<const N: usize>(&self, args: [&str; N]) -> Git {
-        Git::new(self.root()).args(args)
+    fn git<const N: usize>(&self, args: [&str; N]) -> GitCommand {
+        GitCommand::new(self.root()).args(args)
     }
 }
 
 /// The error for a start in a bare repository or a git directory, with the checkouts to choose from.
-async fn not_in_a_checkout(start: &Path) -> anyhow::Error {
-    let listing = Git::new(start).args(["worktree", "list", "--porcelain", "-z"]).bytes().await;
+async fn not_in_checkout_error(start: &Path) -> anyhow::Error {
+    let listing =
+        GitCommand::new(start).args(["worktree", "list", "--porcelain", "-z"]).bytes().await;
     let listing = lossy(&listing.unwrap_or_default());
     let checkouts = listing.split("\0\0").filter_map(|record| {
         let mut fields = record.split('\0');
@@ -175,13 +176,13 @@ pub async fn version(cwd: &Path) -> Result<String> {
 
 /// Returns the version as git prints it, and its major and minor numbers. Fails if git is missing or too old.
 async fn checked_version(cwd: &Path) -> Result<(String, (u32, u32))> {
-    let banner = Git::new(cwd).args(["--version"]).text().await.map_err(|error| {
+    let version_line = GitCommand::new(cwd).args(["--version"]).text().await.map_err(|error| {
         anyhow!("cannot run git: {}\nhint: install git 2.38 or later", error.root_cause())
     })?;
-    let version = banner.strip_prefix("git version ").unwrap_or(&banner);
+    let version = version_line.strip_prefix("git version ").unwrap_or(&version_line);
     let mut numbers = version.split('.').map_while(|part| part.parse::<u32>().ok());
     let found = numbers.next().zip(numbers.next()).unwrap_or_default();
-    ensure!(found >= OLDEST_GIT, "git {version} is too old\nhint: install git 2.38 or later");
+    ensure!(found >= MIN_GIT_VERSION, "git {version} is too old\nhint: install git 2.38 or later");
     Ok((version.into(), found))
 }
 

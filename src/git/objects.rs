@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 
-use super::identity::Identity;
+use super::identity::CommitIdentity;
 use super::{Repo, lossy, nul_separated};
 use crate::event::{Oid, Work, text};
 
 /// For more paths than this, one git process is quicker than looking up each path in the tree.
-const MOST_WALKS: usize = 16;
+const MAX_PATH_LOOKUPS: usize = 16;
 
 pub struct Merged {
     /// The merged tree. Its files contain conflict markers if there are `conflicts`.
@@ -22,7 +22,7 @@ impl Repo {
     pub async fn resolve(&self, revision: &str) -> Result<Option<Oid>> {
         let commit = format!("{revision}^{{commit}}");
         let git = self.git(["rev-parse", "--verify", "--quiet", "--end-of-options", &commit]);
-        Ok(git.text_if_any().await?.map(|hash| Oid::new(&hash)))
+        Ok(git.text_or_none().await?.map(|hash| Oid::new(&hash)))
     }
 
     pub async fn tree_of(&self, commit: &Oid) -> Result<Oid> {
@@ -32,20 +32,21 @@ impl Repo {
     pub async fn commit(&self, tree: &Oid, parents: &[&Oid], message: &str) -> Result<Oid> {
         ensure!(!message.contains('\0'), "a commit's message cannot hold a NUL byte");
         let database = self.database();
-        let identity = database.identity.get_or_try_init(|| Identity::of(self)).await?;
-        let mut links = format!("tree {tree}\n");
+        let identity = database.identity.get_or_try_init(|| CommitIdentity::of(self)).await?;
+        let mut headers = format!("tree {tree}\n");
         for (position, parent) in parents.iter().enumerate() {
             if !parents[..position].contains(parent) {
-                links += &format!("parent {parent}\n");
+                headers += &format!("parent {parent}\n");
             }
         }
-        let contents = [links.as_bytes(), &identity.headers(), b"\n", message.as_bytes()].concat();
+        let contents =
+            [headers.as_bytes(), &identity.headers(), b"\n", message.as_bytes()].concat();
         database.write_commit(&contents).await
     }
 
     pub async fn is_ancestor(&self, ancestor: &Oid, of: &Oid) -> Result<bool> {
         let git = self.git(["merge-base", "--is-ancestor", ancestor.as_str(), of.as_str()]);
-        Ok(ancestor == of || git.text_if_any().await?.is_some())
+        Ok(ancestor == of || git.text_or_none().await?.is_some())
     }
 
     /// The first parent of `commit`. It is `None` if `commit` is not in this repository, or has no parent here.
@@ -77,10 +78,10 @@ impl Repo {
 
     /// Those of `paths` that `commit` does not hold.
     pub async fn missing_from(&self, commit: &Oid, paths: &[String]) -> Result<Vec<String>> {
-        if paths.len() <= MOST_WALKS {
+        if paths.len() <= MAX_PATH_LOOKUPS {
             let (database, mut missing) = (self.database(), Vec::new());
             for path in paths {
-                missing.extend((!database.holds(commit, path).await?).then(|| path.clone()));
+                missing.extend((!database.has_path(commit, path).await?).then(|| path.clone()));
             }
             return Ok(missing);
         }
@@ -100,7 +101,7 @@ impl Repo {
         }
         let base = database.tree_of(&work.base).await?;
         let ours = database.tree_of(onto).await?;
-        if let Some(tree) = database.merge_apart(&base, &ours, &theirs).await? {
+        if let Some(tree) = database.merge_disjoint(&base, &ours, &theirs).await? {
             return Ok(Merged { tree, conflicts: Vec::new() });
         }
         // Make both sides children of the base, so that it is the merge base whatever their histories are.
@@ -112,10 +113,10 @@ impl Repo {
 
     /// A commit that holds all of `branches`: the tip of one of them, or else a new merge.
     pub async fn join(&self, branches: &[String]) -> Result<Oid> {
-        let mut joined: Option<Oid> = None;
+        let mut merged: Option<Oid> = None;
         for branch in branches {
             let tip = self.tip(branch).await?;
-            joined = Some(match joined {
+            merged = Some(match merged {
                 Some(so_far) if self.is_ancestor(&tip, &so_far).await? => so_far,
                 Some(so_far) if !self.is_ancestor(&so_far, &tip).await? => {
                     let Merged { tree, conflicts } = self.merge_commits(&so_far, &tip).await?;
@@ -130,12 +131,13 @@ impl Repo {
                 _ => tip,
             });
         }
-        joined.context("there is no branch to start from")
+        merged.context("there is no branch to start from")
     }
 
     async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
         let git = self.git(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
-        let output = git.args([ours.as_str(), theirs.as_str()]).supervised().allowing(&[1]).await?;
+        let output =
+            git.args([ours.as_str(), theirs.as_str()]).supervised().output_allowing(&[1]).await?;
         let mut items = nul_separated(&output.stdout).map(lossy);
         let tree = Oid::new(
             &items.next().with_context(|| format!("cannot merge: {}", lossy(&output.stderr)))?,

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Location, Repo};
+use super::{Repo, RepoInner};
 
 impl Repo {
     /// The main checkout and the linked worktrees, except for this one and those of tasks.
@@ -20,12 +20,12 @@ impl Repo {
         let linked = registered.filter_map(|it| Some((linked_root(&it.path())?, it.path())));
         main.map(|root| (root.to_owned(), common_dir.to_owned()))
             .into_iter()
-            .chain(linked.filter(|(root, _)| !root.iter().any(is_seat)))
+            .chain(linked.filter(|(root, _)| !root.iter().any(is_task_worktree_name)))
             .filter(|(root, _)| root != self.root())
             .map(|(root, git_dir)| {
                 let (common_dir, database) = (common_dir.into(), Default::default());
                 let git_version = self.0.git_version;
-                Self(Arc::new(Location { root, git_dir, common_dir, git_version, database }))
+                Self(Arc::new(RepoInner { root, git_dir, common_dir, git_version, database }))
             })
             .collect()
     }
@@ -43,7 +43,7 @@ fn linked_root(git_dir: &Path) -> Option<PathBuf> {
     link.is_file().then(|| link.parent()?.canonicalize().ok())?
 }
 
-fn is_seat(name: &OsStr) -> bool {
+fn is_task_worktree_name(name: &OsStr) -> bool {
     let id = name.as_bytes().strip_prefix(b"seat-");
     id.is_some_and(|id| id.len() == 8 && id.iter().all(u8::is_ascii_hexdigit))
 }

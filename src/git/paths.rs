@@ -78,13 +78,13 @@ pub fn path_from(bytes: &[u8]) -> PathBuf {
 }
 
 /// The folders above a relative path from the outermost down, and then the path itself.
-pub fn top_down(path: &Path) -> impl Iterator<Item = &Path> {
+pub fn ancestors_top_down(path: &Path) -> impl Iterator<Item = &Path> {
     let parts: Vec<_> = path.ancestors().filter(|part| !part.as_os_str().is_empty()).collect();
     parts.into_iter().rev()
 }
 
 /// Splits `paths` so that each part fits on one command line.
-pub fn batches(mut paths: &[PathBuf]) -> Vec<&[PathBuf]> {
+pub fn argument_batches(mut paths: &[PathBuf]) -> Vec<&[PathBuf]> {
     let mut batches = Vec::new();
     while !paths.is_empty() {
         let mut bytes = 0;
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn batches_hold_every_path_once() {
         let paths: Vec<PathBuf> = (0..5000).map(|number| format!("{number:0100}").into()).collect();
-        let batches = batches(&paths);
+        let batches = argument_batches(&paths);
         assert!(batches.len() > 1);
         assert_eq!(batches.concat(), paths);
     }

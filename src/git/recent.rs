@@ -7,11 +7,11 @@ use std::sync::Arc;
 use crate::event::Oid;
 
 /// The capacity of each of the two generations.
-const ROOM: usize = 256 << 10;
+const MAX_GENERATION_BYTES: usize = 256 << 10;
 /// The rough memory cost of an entry beyond its contents.
-const OVERHEAD: usize = 200;
+const ENTRY_OVERHEAD_BYTES: usize = 200;
 
-pub(super) struct Object {
+pub(super) struct GitObject {
     pub oid: Oid,
     pub kind: String,
     pub contents: Vec<u8>,
@@ -19,23 +19,23 @@ pub(super) struct Object {
 
 /// A cache with two generations. When the newer one is full, it replaces the older one.
 #[derive(Default)]
-pub(super) struct Recent {
-    newer: HashMap<Oid, Arc<Object>>,
-    older: HashMap<Oid, Arc<Object>>,
+pub(super) struct ObjectCache {
+    newer: HashMap<Oid, Arc<GitObject>>,
+    older: HashMap<Oid, Arc<GitObject>>,
     bytes: usize,
 }
 
-impl Recent {
-    pub fn get(&self, oid: &Oid) -> Option<Arc<Object>> {
+impl ObjectCache {
+    pub fn get(&self, oid: &Oid) -> Option<Arc<GitObject>> {
         self.newer.get(oid).or_else(|| self.older.get(oid)).cloned()
     }
 
-    pub fn keep(&mut self, object: &Arc<Object>) {
-        let size = object.contents.capacity() + OVERHEAD;
-        if size > ROOM {
+    pub fn insert(&mut self, object: &Arc<GitObject>) {
+        let size = object.contents.capacity() + ENTRY_OVERHEAD_BYTES;
+        if size > MAX_GENERATION_BYTES {
             return;
         }
-        if self.bytes + size > ROOM {
+        if self.bytes + size > MAX_GENERATION_BYTES {
             (self.older, self.bytes) = (mem::take(&mut self.newer), 0);
         }
         self.bytes += size;
@@ -49,15 +49,17 @@ mod tests {
 
     #[test]
     fn it_keeps_the_latest_objects_and_no_large_one() {
-        let mut recent = Recent::default();
+        let mut cache = ObjectCache::default();
         let oid = |number: usize| Oid::new(&number.to_string());
-        for (number, size) in [ROOM / 3; 5].into_iter().chain([ROOM]).enumerate() {
+        for (number, size) in
+            [MAX_GENERATION_BYTES / 3; 5].into_iter().chain([MAX_GENERATION_BYTES]).enumerate()
+        {
             let oid = oid(number);
             let kind = "blob".into();
             let contents = vec![0; size];
-            recent.keep(&Arc::new(Object { oid, kind, contents }));
+            cache.insert(&Arc::new(GitObject { oid, kind, contents }));
         }
-        let kept: Vec<_> = (0..6).filter(|&number| recent.get(&oid(number)).is_some()).collect();
+        let kept: Vec<_> = (0..6).filter(|&number| cache.get(&oid(number)).is_some()).collect();
         assert_eq!(kept, [2, 3, 4]);
     }
 }

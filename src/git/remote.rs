@@ -50,7 +50,7 @@ impl Repo {
         };
         fetch().args(wanted).bytes().await?;
         // Not forced: a work ref that differs here is the newer one, and git then exits with 1.
-        fetch().args([format!("{work}:{work}")]).allowing(&[1]).await?;
+        fetch().args([format!("{work}:{work}")]).output_allowing(&[1]).await?;
 
         let branches: Vec<_> = found
             .into_iter()
@@ -105,7 +105,7 @@ impl Repo {
             branches.iter().map(|(branch, commit)| format!("{commit}:refs/heads/{branch}"));
         // The work goes first, so that the run's state on the remote never refers to a commit that is missing there.
         let refspecs: Vec<_> = work.chain([format!("+{state}:{state}")]).chain(branches).collect();
-        for some in refspecs.chunks(MAX_REFS_IN_PUSH) {
+        for batch in refspecs.chunks(MAX_REFS_IN_PUSH) {
             let push = self.git([
                 "push",
                 "--quiet",
@@ -115,7 +115,7 @@ impl Repo {
                 "--",
                 remote,
             ]);
-            push.args(some).supervised().bytes().await?;
+            push.args(batch).supervised().bytes().await?;
         }
         Ok(())
     }

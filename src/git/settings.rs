@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{Repo, lossy, nul_separated};
 use crate::event::text::without_logins;
 
-const CREDENTIAL_KEYS: [&str; 5] = [".extraheader", "token", "password", "pass", "secret"];
+const CREDENTIAL_KEY_SUFFIXES: [&str; 5] = [".extraheader", "token", "password", "pass", "secret"];
 
 /// Describes a git config that holds a credential.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct PrivateSettings {
     /// The config files that hold a credential, and the main file that includes them.
     pub files: Vec<PathBuf>,
     /// The text of a config file with all the other settings.
-    pub(super) public: String,
+    pub(super) without_credentials: String,
 }
 
 impl Repo {
@@ -25,7 +25,7 @@ impl Repo {
         let list = ["config", "--local", "--includes", "--show-origin", "--list", "-z"];
         let listing = self.git(list).bytes().await?;
         let fields: Vec<_> = nul_separated(&listing).map(lossy).collect();
-        let private = fields.chunks_exact(2).filter(|pair| is_private(&pair[1]));
+        let private = fields.chunks_exact(2).filter(|pair| has_credential(&pair[1]));
         let file =
             |pair: &[String]| self.root().join(pair[0].strip_prefix("file:")?).canonicalize().ok();
         let mut files: BTreeSet<_> = private.filter_map(file).collect();
@@ -37,21 +37,24 @@ impl Repo {
         files.extend(modules.flatten().map(|module| module.path().join("config")));
         files.insert(self.common_dir().join("config"));
         let settings = fields.chunks_exact(2).map(|pair| pair[1].clone());
-        Ok(Some(PrivateSettings { files: Vec::from_iter(files), public: config_text(settings) }))
+        Ok(Some(PrivateSettings {
+            files: Vec::from_iter(files),
+            without_credentials: config_text(settings),
+        }))
     }
 }
 
 /// Splits a setting, as `git config --list -z` prints it, into its key and value.
-fn parts(setting: &str) -> (&str, &str) {
+fn split_setting(setting: &str) -> (&str, &str) {
     setting.split_once('\n').unwrap_or((setting, "true"))
 }
 
 fn is_credential(key: &str, value: &str) -> bool {
-    CREDENTIAL_KEYS.iter().any(|ending| key.ends_with(ending)) && !value.is_empty()
+    CREDENTIAL_KEY_SUFFIXES.iter().any(|suffix| key.ends_with(suffix)) && !value.is_empty()
 }
 
-fn is_private(setting: &str) -> bool {
-    let (key, value) = parts(setting);
+fn has_credential(setting: &str) -> bool {
+    let (key, value) = split_setting(setting);
     is_credential(key, value) || without_logins(setting) != setting
 }
 
@@ -62,7 +65,7 @@ pub(super) fn config_text(settings: impl Iterator<Item = String>) -> String {
     };
     let mut config = String::new();
     for setting in settings.map(|setting| without_logins(&setting)) {
-        let (key, value) = parts(&setting);
+        let (key, value) = split_setting(&setting);
         let Some((section, name)) = key.rsplit_once('.') else { continue };
         if is_credential(key, value) || key.starts_with("include.") || key.starts_with("includeif.")
         {

@@ -13,7 +13,7 @@ const NAMES: [&str; 5] = ["a", "a.b", "a0", "b", "é"];
 const MODES: [&str; 5] = ["100644", "100644", "100755", "120000", "160000"];
 
 /// The mode and hash at each path.
-type Files = BTreeMap<String, (&'static str, Oid)>;
+type FilesByPath = BTreeMap<String, (&'static str, Oid)>;
 
 async fn repository() -> (TempDir, Repo) {
     // The folder's name needs quoting, which tests the paths that we pass to git.
@@ -24,7 +24,7 @@ async fn repository() -> (TempDir, Repo) {
 }
 
 /// Adds, changes, removes and moves some files and folders.
-fn edit(files: &Files, blobs: &[Oid], edits: usize, rng: &mut Rng) -> Files {
+fn edit(files: &FilesByPath, blobs: &[Oid], edits: usize, rng: &mut Rng) -> FilesByPath {
     let mut files = files.clone();
     let path = |rng: &mut Rng| {
         let names: Vec<_> = (0..rng.usize(1..=3)).map(|_| rng.choice(NAMES).unwrap()).collect();
@@ -33,12 +33,12 @@ fn edit(files: &Files, blobs: &[Oid], edits: usize, rng: &mut Rng) -> Files {
     let is_within = |path: &str, folder: &str| Path::new(path).starts_with(folder);
     for _ in 0..edits {
         let (from, to) = (path(rng), path(rng));
-        let mut added = Files::new();
+        let mut added = FilesByPath::new();
         if rng.bool() {
             let file = (rng.choice(MODES).unwrap(), rng.choice(blobs).unwrap().clone());
             added.insert(to.clone(), file);
         } else {
-            let taken: Files;
+            let taken: FilesByPath;
             (taken, files) = files.into_iter().partition(|(path, _)| is_within(path, &from));
             if rng.bool() {
                 added
@@ -51,7 +51,7 @@ fn edit(files: &Files, blobs: &[Oid], edits: usize, rng: &mut Rng) -> Files {
     files
 }
 
-async fn commit(repo: &Repo, files: &Files, parents: &[&Oid]) -> Oid {
+async fn commit(repo: &Repo, files: &FilesByPath, parents: &[&Oid]) -> Oid {
     let folder = tempfile::tempdir().unwrap();
     let git =
         |args: &[&str]| repo.git([]).args(args).env("GIT_INDEX_FILE", folder.path().join("i"));
@@ -73,7 +73,7 @@ async fn diffs_and_merges_are_those_of_git() {
     }
     for seed in 0..150 {
         let rng = &mut Rng::with_seed(seed);
-        let files = edit(&Files::new(), &blobs, 30, rng);
+        let files = edit(&FilesByPath::new(), &blobs, 30, rng);
         let base = commit(&repo, &files, &[]).await;
         let ours = commit(&repo, &edit(&files, &blobs, rng.usize(1..5), rng), &[&base]).await;
         let theirs = commit(&repo, &edit(&files, &blobs, rng.usize(1..5), rng), &[&base]).await;
@@ -81,13 +81,14 @@ async fn diffs_and_merges_are_those_of_git() {
         let listed = repo.diff_tree(&ours, &theirs, &[]).await.unwrap();
         assert_eq!(database.changes(&ours, &theirs).await.unwrap(), listed, "seed {seed}");
         for change in listed {
-            let holds = database.holds(&theirs, change.path.to_str().unwrap()).await.unwrap();
-            assert!(holds || change.new_mode == "000000", "seed {seed}");
+            let has_path = database.has_path(&theirs, change.path.to_str().unwrap()).await.unwrap();
+            assert!(has_path || change.new_mode == "000000", "seed {seed}");
         }
 
         let tree = async |commit| database.tree_of(commit).await.unwrap();
         let trees = [tree(&base).await, tree(&ours).await, tree(&theirs).await];
-        if let Some(tree) = database.merge_apart(&trees[0], &trees[1], &trees[2]).await.unwrap() {
+        if let Some(tree) = database.merge_disjoint(&trees[0], &trees[1], &trees[2]).await.unwrap()
+        {
             // This fails if there is a conflict.
             let merged = repo.git(["merge-tree", "--write-tree", ours.as_str(), theirs.as_str()]);
             assert_eq!(merged.oid().await.unwrap(), tree, "seed {seed}");
@@ -106,7 +107,7 @@ async fn the_tree_of_an_index_is_that_of_git() {
     let mut written = 0;
     for seed in 0..60 {
         let rng = &mut Rng::with_seed(seed);
-        let files = edit(&Files::new(), &blobs, 30, rng);
+        let files = edit(&FilesByPath::new(), &blobs, 30, rng);
         let before = repo.tree_of(&commit(&repo, &files, &[]).await).await.unwrap();
         let after = commit(&repo, &edit(&files, &blobs, rng.usize(1..5), rng), &[]).await;
         let read = repo.git(["read-tree", after.as_str()]).env("GIT_INDEX_FILE", &index);

@@ -10,29 +10,29 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::database::Database;
-use super::diff::Change;
-use super::recent::Object;
+use super::database::ObjectDatabase;
+use super::diff::TreeChange;
+use super::recent::GitObject;
 use crate::event::{Killed, Oid};
 
-const FOLDER: u32 = 0o040000;
-const FILE: u32 = 0o100000;
+const FOLDER_MODE: u32 = 0o040000;
+const FILE_MODE: u32 = 0o100000;
 const KIND_BITS: u32 = 0o170000;
 
 /// Deeper folders are left to git's own merge.
-const DEEPEST_MERGE: usize = 64;
+const MAX_MERGE_DEPTH: usize = 64;
 
 /// A tree object. `None` stands for a folder that does not exist, and has no entries.
-struct Tree(Option<Arc<Object>>);
+struct TreeObject(Option<Arc<GitObject>>);
 
 #[derive(Clone, Copy, PartialEq)]
-struct Entry<'a> {
+struct TreeEntry<'a> {
     mode: u32,
     name: &'a [u8],
     hash: &'a [u8],
 }
 
-impl Database {
+impl ObjectDatabase {
     /// The tree that `name` is, or that the commit `name` has.
     pub async fn tree_of(&self, name: &Oid) -> Result<Oid> {
         let object = self.read(name.as_str()).await?;
@@ -45,7 +45,7 @@ impl Database {
     }
 
     /// What `git diff-tree -r --no-renames` lists for two commits or trees, in its order.
-    pub async fn changes(&self, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
+    pub async fn changes(&self, from: &Oid, to: &Oid) -> Result<Vec<TreeChange>> {
         let from = self.tree_of(from).await?;
         let to = self.tree_of(to).await?;
         let mut folders =
@@ -60,14 +60,15 @@ impl Database {
                 }
                 let path = folder.join(OsStr::from_bytes(entry.name));
                 if entry.is_folder() {
-                    folders.push((path, old.map(Entry::oid), new.map(Entry::oid)));
+                    folders.push((path, old.map(TreeEntry::oid), new.map(TreeEntry::oid)));
                     continue;
                 }
-                let mode = |side: Option<Entry>| format!("{:06o}", side.map_or(0, |it| it.mode));
-                let blob = |side: Option<Entry>| {
+                let mode =
+                    |side: Option<TreeEntry>| format!("{:06o}", side.map_or(0, |it| it.mode));
+                let blob = |side: Option<TreeEntry>| {
                     side.map_or_else(|| "00".repeat(entry.hash.len()), |it| hex::encode(it.hash))
                 };
-                changes.push(Change {
+                changes.push(TreeChange {
                     path,
                     old_mode: mode(old),
                     new_mode: mode(new),
@@ -81,7 +82,7 @@ impl Database {
     }
 
     /// Whether `commit` has a file or folder at `path`.
-    pub async fn holds(&self, commit: &Oid, path: &str) -> Result<bool> {
+    pub async fn has_path(&self, commit: &Oid, path: &str) -> Result<bool> {
         Ok(self.entry_at(commit, path).await?.is_some())
     }
 
@@ -103,7 +104,12 @@ impl Database {
 
     /// Merges three trees, if the two sides changed different files. Any harder case, such as a rename that affects
     /// the other side, shows as a path that both changed, and returns `None`.
-    pub async fn merge_apart(&self, base: &Oid, ours: &Oid, theirs: &Oid) -> Result<Option<Oid>> {
+    pub async fn merge_disjoint(
+        &self,
+        base: &Oid,
+        ours: &Oid,
+        theirs: &Oid,
+    ) -> Result<Option<Oid>> {
         match (base == ours, base == theirs) {
             (true, _) => Ok(Some(theirs.clone())),
             (_, true) => Ok(Some(ours.clone())),
@@ -121,7 +127,7 @@ impl Database {
         let trees =
             [self.tree(base).await?, self.tree(Some(ours)).await?, self.tree(Some(theirs)).await?];
         let rows = align(trees.each_ref())?;
-        if depth > DEEPEST_MERGE || has_file_and_folder_of_one_name(&rows) {
+        if depth > MAX_MERGE_DEPTH || has_file_and_folder_of_one_name(&rows) {
             return Ok(None);
         }
         let mut merged = Vec::new();
@@ -130,12 +136,13 @@ impl Database {
                 _ if ours == base => theirs.iter().for_each(|it| it.write_to(&mut merged)),
                 _ if theirs == base => ours.iter().for_each(|it| it.write_to(&mut merged)),
                 (Some(ours), Some(theirs)) if entry.is_folder() => {
-                    let base = base.map(Entry::oid);
+                    let base = base.map(TreeEntry::oid);
                     let ours = ours.oid();
                     let theirs = theirs.oid();
                     let inner = self.merge_folder(base.as_ref(), &ours, &theirs, depth + 1);
                     let Some(inner) = Box::pin(inner).await? else { return Ok(None) };
-                    Entry { hash: &hex::decode(inner.as_str())?, ..entry }.write_to(&mut merged);
+                    TreeEntry { hash: &hex::decode(inner.as_str())?, ..entry }
+                        .write_to(&mut merged);
                 }
                 _ => return Ok(None),
             }
@@ -146,7 +153,7 @@ impl Database {
         }
         match self.write_tree(&merged).await {
             // `hash-object` rejects some trees that git's own merge accepts, such as one with a linked `.gitignore`.
-            Err(refusal) if !refusal.is::<Killed>() => Ok(None),
+            Err(error) if !error.is::<Killed>() => Ok(None),
             written => written.map(Some),
         }
     }
@@ -160,30 +167,30 @@ impl Database {
         Ok(folders.map(|entry| (entry.name.into(), entry.oid())).collect())
     }
 
-    async fn tree(&self, oid: Option<&Oid>) -> Result<Tree> {
-        let Some(oid) = oid else { return Ok(Tree(None)) };
+    async fn tree(&self, oid: Option<&Oid>) -> Result<TreeObject> {
+        let Some(oid) = oid else { return Ok(TreeObject(None)) };
         let object = self.read(oid.as_str()).await?;
         ensure!(object.kind == "tree", "{oid} is not a tree");
-        Ok(Tree(Some(object)))
+        Ok(TreeObject(Some(object)))
     }
 }
 
-impl Tree {
-    fn entries(&self) -> Result<Vec<Entry<'_>>> {
+impl TreeObject {
+    fn entries(&self) -> Result<Vec<TreeEntry<'_>>> {
         let Some(object) = &self.0 else { return Ok(Vec::new()) };
         let hash_length = object.oid.as_str().len() / 2;
         let mut rest = &object.contents[..];
         let mut entries = Vec::new();
         while !rest.is_empty() {
             let entry;
-            (entry, rest) = Entry::parse(rest, hash_length).context("a tree is damaged")?;
+            (entry, rest) = TreeEntry::parse(rest, hash_length).context("a tree is damaged")?;
             entries.push(entry);
         }
         Ok(entries)
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> TreeEntry<'a> {
     /// Parses one entry, and returns it with the bytes that follow it.
     fn parse(bytes: &'a [u8], hash_length: usize) -> Option<(Self, &'a [u8])> {
         let (mode, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == b' ')?);
@@ -192,8 +199,8 @@ impl<'a> Entry<'a> {
         let mode = u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?;
         // Old repositories have modes such as 100664, which git reads as one of its two.
         let mode = match mode & KIND_BITS {
-            FILE if mode & 0o100 == 0 => FILE | 0o644,
-            FILE => FILE | 0o755,
+            FILE_MODE if mode & 0o100 == 0 => FILE_MODE | 0o644,
+            FILE_MODE => FILE_MODE | 0o755,
             kind => kind,
         };
         Some((Self { mode, name, hash }, rest))
@@ -205,7 +212,7 @@ impl<'a> Entry<'a> {
     }
 
     fn is_folder(self) -> bool {
-        self.mode == FOLDER
+        self.mode == FOLDER_MODE
     }
 
     fn oid(self) -> Oid {
@@ -223,15 +230,15 @@ impl<'a> Entry<'a> {
 }
 
 /// For one name: an entry with that name from any of the trees, and the entry of each tree.
-type Row<'a, const N: usize> = (Entry<'a>, [Option<Entry<'a>>; N]);
+type AlignedEntries<'a, const N: usize> = (TreeEntry<'a>, [Option<TreeEntry<'a>>; N]);
 
 /// Lines up the entries of `trees` by name. A file and a folder of the same name are two rows.
-fn align<const N: usize>(trees: [&Tree; N]) -> Result<Vec<Row<'_, N>>> {
+fn align<const N: usize>(trees: [&TreeObject; N]) -> Result<Vec<AlignedEntries<'_, N>>> {
     let columns = trees.into_iter().map(|tree| Ok(tree.entries()?.into_iter().peekable()));
     let mut columns = columns.collect::<Result<Vec<_>>>()?;
     let mut rows = Vec::new();
     while let Some(first) =
-        columns.iter_mut().filter_map(|column| column.peek().copied()).min_by(Entry::order)
+        columns.iter_mut().filter_map(|column| column.peek().copied()).min_by(TreeEntry::order)
     {
         let sides =
             std::array::from_fn(|side| columns[side].next_if(|it| it.order(&first).is_eq()));
@@ -240,9 +247,9 @@ fn align<const N: usize>(trees: [&Tree; N]) -> Result<Vec<Row<'_, N>>> {
     Ok(rows)
 }
 
-fn has_file_and_folder_of_one_name(rows: &[Row<'_, 3>]) -> bool {
+fn has_file_and_folder_of_one_name(rows: &[AlignedEntries<'_, 3>]) -> bool {
     rows.iter().filter(|(entry, _)| entry.is_folder()).any(|(folder, _)| {
-        let file = Entry { mode: FILE, ..*folder };
+        let file = TreeEntry { mode: FILE_MODE, ..*folder };
         rows.binary_search_by(|(entry, _)| entry.order(&file)).is_ok()
     })
 }

@@ -70,7 +70,7 @@ impl Isolation {
             #[cfg(target_os = "linux")]
             Self::Redirect(views) => super::namespace::redirect(views),
             #[cfg(target_os = "linux")]
-            Self::Close(views) => close(views),
+            Self::Close(views) => forbid_checkout_reads(views),
             #[cfg(not(target_os = "linux"))]
             Self::Redirect(_) | Self::Close(_) => Err(io::ErrorKind::Unsupported.into()),
             Self::Refuse => {
@@ -82,7 +82,7 @@ impl Isolation {
 
 /// Forbids reading the checkouts' files, though not listing their folders.
 #[cfg(target_os = "linux")]
-fn close(views: &[View]) -> io::Result<()> {
+fn forbid_checkout_reads(views: &[View]) -> io::Result<()> {
     // A checkout inside another is among that one's visible parts, and is closed by its own view.
     let checkouts: Vec<_> = views.iter().map(|view| view.checkout.clone()).collect();
     let visible =

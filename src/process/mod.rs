@@ -39,7 +39,7 @@ pub use supervisor::{SUPERVISE, supervise};
 pub use tree::{descends_from, is_alive, kill_our_descendants, sweep, variable_of_ancestor};
 
 /// Every process that we start carries this variable, so that it can be found if its supervisor dies.
-const MARKER: &str = "ORCHESTRATE_TREE";
+const MARKER_VARIABLE: &str = "ORCHESTRATE_TREE";
 
 /// No child inherits these variables. They would point it at the user's repository, another run or NATS, or at a build
 /// folder that worktrees must not share, or make an agent believe that it is nested in itself.
@@ -63,7 +63,7 @@ const WITHHELD_VARIABLES: [&str; 16] = [
 ];
 
 /// The supervisor's own grace period, and some slack.
-const STOP_DEADLINE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A random token for this process. The markers of all its children start with it.
 pub fn owner_token() -> &'static str {
@@ -99,31 +99,31 @@ pub enum Descent {
 }
 
 /// The origin of each running process tree, by the process id of its supervisor.
-static DESCENTS: Mutex<BTreeMap<i32, Descent>> = Mutex::new(BTreeMap::new());
+static ORIGINS: Mutex<BTreeMap<i32, Descent>> = Mutex::new(BTreeMap::new());
 
 pub fn descent_of(pid: i32) -> Descent {
-    let line = tree::ancestry(pid);
+    let ancestors = tree::ancestry(pid);
     let own = rustix::process::getpid().as_raw_pid();
-    let supervisor = match line.iter().position(|&ancestor| ancestor == own) {
-        _ if line.is_empty() => return Descent::Stray,
+    let supervisor = match ancestors.iter().position(|&ancestor| ancestor == own) {
+        _ if ancestors.is_empty() => return Descent::Stray,
         None | Some(0) => return Descent::Outside,
-        Some(position) => line[position - 1],
+        Some(position) => ancestors[position - 1],
     };
-    DESCENTS.lock().expect("no panic while noting").get(&supervisor).cloned().unwrap_or_default()
+    ORIGINS.lock().expect("no panic while noting").get(&supervisor).cloned().unwrap_or_default()
 }
 
 /// A supervised process tree. Dropping it ends the tree; [`Child::stop`] also waits for that.
 pub struct Child {
     supervisor: tokio::process::Child,
     /// The supervisor ends the tree when this pipe closes. For an interactive program it is also the program's stdin.
-    lifeline: Option<ChildStdin>,
+    stdin: Option<ChildStdin>,
     marker: String,
     id: i32,
     _gateway: Option<Gateway>,
 }
 
 /// The processes of a tree at one moment.
-pub struct Census(Vec<tree::Process>);
+pub struct Census(Vec<tree::ProcessId>);
 
 impl Launch {
     /// Whether the kernel holds the program to a policy.
@@ -160,8 +160,8 @@ impl Launch {
     }
 
     fn spawn(&self, share_stdin: bool, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
-        static TREES: AtomicU64 = AtomicU64::new(0);
-        let marker = format!("{}.{}.", owner_token(), TREES.fetch_add(1, Ordering::Relaxed));
+        static NEXT_TREE_ID: AtomicU64 = AtomicU64::new(0);
+        let marker = format!("{}.{}.", owner_token(), NEXT_TREE_ID.fetch_add(1, Ordering::Relaxed));
         let confined = self.sandbox.as_ref().filter(|sandbox| sandbox.confines());
         let gateway = confined.and_then(|it| it.hosts.as_ref()).map(Gateway::start).transpose()?;
         let confinement = confined.map(|it| Confinement::new(&it.policy, gateway.as_ref()));
@@ -176,14 +176,14 @@ impl Launch {
             .current_dir(&self.cwd)
             .env("PWD", &self.cwd)
             .envs(self.env.iter().map(|(name, value)| (name, value)))
-            .env(MARKER, &marker)
+            .env(MARKER_VARIABLE, &marker)
             .stdin(Stdio::piped())
             .stdout(stdout)
             .stderr(stderr)
             .spawn()?;
         let id = supervisor.id().unwrap_or_default().cast_signed();
-        DESCENTS.lock().expect("no panic while noting").insert(id, self.descent.clone());
-        Ok(Child { lifeline: supervisor.stdin.take(), supervisor, marker, id, _gateway: gateway })
+        ORIGINS.lock().expect("no panic while noting").insert(id, self.descent.clone());
+        Ok(Child { stdin: supervisor.stdin.take(), supervisor, marker, id, _gateway: gateway })
     }
 }
 
@@ -197,7 +197,7 @@ pub fn command(program: &Path) -> Command {
     for variable in WITHHELD.iter() {
         command.env_remove(variable);
     }
-    command.env(MARKER, owner_token());
+    command.env(MARKER_VARIABLE, owner_token());
     command
 }
 
@@ -239,14 +239,14 @@ pub fn own_program() -> io::Result<PathBuf> {
 impl Census {
     /// Adds the processes of `child`'s tree that run one of the programs `names`, or our MCP server.
     pub fn add_helpers(&mut self, child: &Child, names: &[&str]) {
-        let is_helper = |it: &tree::Process| it.runs_one_of(names) || it.is_tool_server();
+        let is_helper = |it: &tree::ProcessId| it.runs_one_of(names) || it.is_mcp_server();
         self.0.extend(child.census().0.into_iter().filter(is_helper));
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        DESCENTS.lock().expect("no panic while noting").remove(&self.id);
+        ORIGINS.lock().expect("no panic while noting").remove(&self.id);
     }
 }
 
@@ -254,7 +254,7 @@ impl Child {
     /// The program's stdin, unless it has been stopped, and a future for its exit.
     pub fn stdin_and_exit(&mut self) -> (Option<&mut ChildStdin>, impl Future<Output = ()>) {
         let supervisor = &mut self.supervisor;
-        (self.lifeline.as_mut(), async { drop(supervisor.wait().await) })
+        (self.stdin.as_mut(), async { drop(supervisor.wait().await) })
     }
 
     /// Waits until the program has exited, and all that it started has been ended.
@@ -273,15 +273,15 @@ impl Child {
 
     /// Ends the whole tree: with SIGTERM through the supervisor first, and with SIGKILL if that takes too long.
     pub async fn stop(&mut self) -> io::Result<ExitStatus> {
-        self.lifeline = None;
-        if let Ok(status) = timeout(STOP_DEADLINE, self.wait()).await {
+        self.stdin = None;
+        if let Ok(status) = timeout(STOP_TIMEOUT, self.wait()).await {
             return status;
         }
         self.kill_all_but(&Census(Vec::new()));
         if let Some(supervisor) = self.pid() {
             let _ = rustix::process::kill_process(supervisor, Signal::KILL);
         }
-        timeout(STOP_DEADLINE, self.wait()).await?
+        timeout(STOP_TIMEOUT, self.wait()).await?
     }
 
     pub fn census(&self) -> Census {
@@ -289,15 +289,15 @@ impl Child {
     }
 
     /// Whether the tree has processes that are not in `earlier`.
-    pub fn has_grown_since(&self, census: &Census) -> bool {
-        self.census().0.iter().any(|process| !census.0.contains(process))
+    pub fn has_grown_since(&self, earlier: &Census) -> bool {
+        self.census().0.iter().any(|process| !earlier.0.contains(process))
     }
 
     /// Kills every process of the tree that is not in `earlier`.
-    pub fn kill_all_but(&self, census: &Census) {
+    pub fn kill_all_but(&self, earlier: &Census) {
         tree::kill_until_gone(|| {
             let Census(mut processes) = self.census();
-            processes.retain(|process| !census.0.contains(process));
+            processes.retain(|process| !earlier.0.contains(process));
             processes
         });
     }

@@ -30,17 +30,17 @@ pub fn redirect(views: &[View]) -> io::Result<()> {
     // The outer of two nested checkouts goes first, or its mount would hide the inner one's.
     let mut views = Vec::from_iter(views);
     views.sort_by_key(|view| &view.checkout);
-    views.into_iter().try_for_each(cover)
+    views.into_iter().try_for_each(cover_checkout)
 }
 
-fn cover(view: &View) -> io::Result<()> {
+fn cover_checkout(view: &View) -> io::Result<()> {
     // The descriptor still reaches the real checkout once that is covered.
     let checkout = File::open(&view.checkout)?;
     let real = PathBuf::from(format!("/proc/self/fd/{}", checkout.as_raw_fd()));
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     mount("orchestrate", &view.checkout, "tmpfs", flags, c"mode=755")?;
     let visible: Vec<_> = view.visible.iter().map(PathBuf::as_path).collect();
-    fill(&view.checkout, &real, &view.worktree, &visible)?;
+    fill_folder(&view.checkout, &real, &view.worktree, &visible)?;
     Ok(mount_remount(&view.checkout, flags | MountFlags::BIND | MountFlags::RDONLY, "")?)
 }
 
@@ -61,7 +61,7 @@ fn enter_namespace() -> io::Result<()> {
 
 /// Fills one folder of the tmpfs. `real` and `worktree` are that folder in the two trees, and
 /// `visible` is relative to it.
-fn fill(folder: &Path, real: &Path, worktree: &Path, visible: &[&Path]) -> io::Result<()> {
+fn fill_folder(folder: &Path, real: &Path, worktree: &Path, visible: &[&Path]) -> io::Result<()> {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let names: BTreeSet<_> = entries(real)
         .chain(entries(worktree))
@@ -74,16 +74,16 @@ fn fill(folder: &Path, real: &Path, worktree: &Path, visible: &[&Path]) -> io::R
         if below.is_empty() {
             symlink(worktree, path)?;
         } else if below.contains(&Path::new("")) {
-            show(&real, &path)?;
+            expose_real_path(&real, &path)?;
         } else {
             fs::create_dir(&path)?;
-            fill(&path, &real, &worktree, &below)?;
+            fill_folder(&path, &real, &worktree, &below)?;
         }
     }
     Ok(())
 }
 
-fn show(real: &Path, path: &Path) -> io::Result<()> {
+fn expose_real_path(real: &Path, path: &Path) -> io::Result<()> {
     match real.symlink_metadata() {
         // The user may have removed it since the run began.
         Err(_) => return Ok(()),

@@ -52,9 +52,9 @@ impl Tail {
 ///
 /// A write that fails is dropped, because a task must not fail over its log.
 #[derive(Clone)]
-pub struct Log(Arc<Mutex<Sink>>, Secrets);
+pub struct Log(Arc<Mutex<LogSink>>, Secrets);
 
-enum Sink {
+enum LogSink {
     File(LogFile),
     /// The text that has not been taken yet, and the notifier for its reader.
     Memory(String, Arc<Notify>),
@@ -67,22 +67,22 @@ struct LogFile {
 }
 
 impl Log {
-    const FULL: u64 = 8 << 20;
+    const MAX_BYTES: u64 = 8 << 20;
 
     pub fn new(path: PathBuf, secrets: Secrets) -> Self {
-        Self(Arc::new(Mutex::new(Sink::File(LogFile { path, file: None, size: 0 }))), secrets)
+        Self(Arc::new(Mutex::new(LogSink::File(LogFile { path, file: None, size: 0 }))), secrets)
     }
 
     /// Creates a log in memory, for when the file is on another machine. Text written while it is full is dropped.
     pub fn in_memory(secrets: Secrets, written: Arc<Notify>) -> Self {
-        Self(Arc::new(Mutex::new(Sink::Memory(String::new(), written))), secrets)
+        Self(Arc::new(Mutex::new(LogSink::Memory(String::new(), written))), secrets)
     }
 
     /// Empties a log that is in memory, and returns its text. For a file it returns nothing.
     pub fn take(&self) -> String {
         match &mut *self.0.lock().expect("no panic while logging") {
-            Sink::Memory(text, _) => std::mem::take(text),
-            Sink::File(_) => String::new(),
+            LogSink::Memory(text, _) => std::mem::take(text),
+            LogSink::File(_) => String::new(),
         }
     }
 
@@ -104,23 +104,23 @@ impl Log {
             text.to_mut().push('\n');
         }
         match &mut *self.0.lock().expect("no panic while logging") {
-            Sink::File(file) => {
+            LogSink::File(file) => {
                 if let Err(error) = file.append(text.as_bytes()) {
                     tracing::warn!("cannot write {}: {error}", file.path.display());
                 }
             }
-            Sink::Memory(held, written) if held.len() as u64 <= Self::FULL => {
-                held.push_str(&text);
+            LogSink::Memory(buffer, written) if buffer.len() as u64 <= Self::MAX_BYTES => {
+                buffer.push_str(&text);
                 written.notify_one();
             }
-            Sink::Memory(..) => {}
+            LogSink::Memory(..) => {}
         }
     }
 }
 
 impl LogFile {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.size > Log::FULL {
+        if self.size > Log::MAX_BYTES {
             (self.file, self.size) = (None, 0);
             fs::rename(&self.path, Log::older_part(&self.path))?;
         }

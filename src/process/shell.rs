@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::awake::{sleep, timeout};
-use super::strict::{Notices, Purpose, Script};
+use super::strict::{Purpose, ScriptNotices, StrictScript};
 use super::{Launch, Log, Tail, describe};
 use crate::event::{Failure, FailureKind, Stop, StopSignal, text};
 
@@ -47,8 +47,8 @@ pub struct Ran {
 impl Shell<'_> {
     /// Runs `command`, and returns the start and the end of its output if it succeeds.
     pub async fn run(&self, command: &str, limit: Duration) -> Result<String, Setback> {
-        let ran = self.execute(command, Purpose::Action, limit).await?;
-        ran.failure.map_or(Ok(ran.output), |failure| Err(failure.into()))
+        let outcome = self.execute(command, Purpose::Action, limit).await?;
+        outcome.failure.map_or(Ok(outcome.output), |failure| Err(failure.into()))
     }
 
     /// Like [`Self::run`], but the command's failure is a result and not an error.
@@ -58,42 +58,42 @@ impl Shell<'_> {
         purpose: Purpose,
         limit: Duration,
     ) -> Result<Ran, Setback> {
-        let name = self.name(command);
-        let broken = |error: io::Error| {
+        let name = self.display_name(command);
+        let cannot_run = |error: io::Error| {
             Failure::new(FailureKind::System, format!("cannot run {name}: {error}"))
         };
         self.log.write(&format!("$ {command}"));
-        let script = Script::new(command, purpose);
+        let script = StrictScript::new(command, purpose);
         let launch = Launch { argv: script.argv.clone(), ..self.launch.clone() };
-        let (mut child, pipe) = launch.spawn_merged().map_err(broken)?;
+        let (mut child, pipe) = launch.spawn_merged().map_err(cannot_run)?;
 
-        let mut output = Output::default();
-        let ending = {
+        let mut output = CapturedOutput::default();
+        let exit = {
             let mut copy = pin!(copy_lines(pipe, |lines| self.record(lines, &mut output)));
             let mut supervise = pin!(async {
-                let ending = tokio::select! {
+                let exit = tokio::select! {
                     status = child.wait() => return Some(Ok(status)),
                     () = sleep(limit) => Some(Err(limit)),
                     () = self.stop.reached(Stop::Everything) => None,
                 };
                 let _ = child.stop().await;
-                ending
+                exit
             });
             tokio::select! {
                 () = &mut copy => supervise.await,
-                ending = &mut supervise => {
+                exit = &mut supervise => {
                     // A process that escaped the supervisor may still hold the pipe open.
                     let _ = timeout(Duration::from_secs(1), copy).await;
-                    ending
+                    exit
                 }
             }
         };
-        let Output { excerpt, notices } = output;
+        let CapturedOutput { excerpt, notices } = output;
         let mut missing = notices.missing_programs.iter();
         let needed_and_missing = missing.find(|program| script.needs(program));
-        let (problem, exit_code) = match ending.ok_or(Setback::Stopped)? {
+        let (problem, exit_code) = match exit.ok_or(Setback::Stopped)? {
             Ok(status) => {
-                let status = status.map_err(broken)?;
+                let status = status.map_err(cannot_run)?;
                 let problem = match needed_and_missing {
                     _ if !status.success() => Some(self.describe_exit(command, status, &notices)),
                     Some(program) => Some(format!("failed: there is no program `{program}`")),
@@ -117,21 +117,24 @@ impl Shell<'_> {
 
     /// Runs `command`, and returns all that it printed on stdout. Only its stderr is logged.
     pub async fn capture(&self, command: &str, limit: Duration) -> Result<String, Setback> {
-        const LARGEST_OUTPUT: u64 = 32 << 20;
+        const MAX_OUTPUT_BYTES: u64 = 32 << 20;
         self.log.write(&format!("$ {command}"));
-        let launch =
-            Launch { argv: Script::new(command, Purpose::Action).argv, ..self.launch.clone() };
+        let launch = Launch {
+            argv: StrictScript::new(command, Purpose::Action).argv,
+            ..self.launch.clone()
+        };
         let (mut child, stdout, stderr) = launch.spawn_tool().map_err(anyhow::Error::from)?;
         let mut output = Vec::new();
-        let mut complaints = Output::default();
-        let read_output = async { stdout.take(LARGEST_OUTPUT + 1).read_to_end(&mut output).await };
-        let read_errors = copy_lines(stderr, |lines| self.record(lines, &mut complaints));
+        let mut errors = CapturedOutput::default();
+        let read_output =
+            async { stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await };
+        let read_errors = copy_lines(stderr, |lines| self.record(lines, &mut errors));
         let finishing =
             timeout(limit, async { tokio::join!(read_output, read_errors, child.wait()).2 });
-        let ending = self.stop.unless(Stop::Everything, finishing).await;
+        let exit = self.stop.unless(Stop::Everything, finishing).await;
         let _ = child.stop().await;
-        let problem = match ending.ok_or(Setback::Stopped)? {
-            _ if output.len() as u64 > LARGEST_OUTPUT => {
+        let problem = match exit.ok_or(Setback::Stopped)? {
+            _ if output.len() as u64 > MAX_OUTPUT_BYTES => {
                 "printed more than the limit of 32 MiB".to_owned()
             }
             Ok(Ok(status)) if status.success() => {
@@ -139,15 +142,15 @@ impl Shell<'_> {
             }
             Ok(status) => {
                 let status = status.map_err(anyhow::Error::from)?;
-                self.describe_exit(command, status, &complaints.notices)
+                self.describe_exit(command, status, &errors.notices)
             }
             Err(_) => format!("timed out after {}", humantime::format_duration(limit)),
         };
-        Err(self.failure(FailureKind::Check, command, &problem, &complaints.excerpt.text()).into())
+        Err(self.failure(FailureKind::Check, command, &problem, &errors.excerpt.text()).into())
     }
 
     fn failure(&self, kind: FailureKind, command: &str, problem: &str, output: &str) -> Failure {
-        let message = format!("{} {problem}", self.name(command));
+        let message = format!("{} {problem}", self.display_name(command));
         let failure = Failure::new(kind, message).with_detail(output);
         match &self.launch.sandbox {
             Some(sandbox) => sandbox.explain(failure, &format!("{command}\n{output}")),
@@ -160,20 +163,20 @@ impl Shell<'_> {
         self.launch.sandbox.iter().flat_map(|sandbox| sandbox.refused_hosts()).collect()
     }
 
-    fn name(&self, command: &str) -> String {
+    fn display_name(&self, command: &str) -> String {
         format!(
             "`{}`",
             text::line(&self.log.secrets().redact(command).trim().replace('\n', " ↵ "), 200)
         )
     }
 
-    fn describe_exit(&self, command: &str, status: ExitStatus, notices: &Notices) -> String {
+    fn describe_exit(&self, command: &str, status: ExitStatus, notices: &ScriptNotices) -> String {
         let part = notices.failed_part.as_deref().filter(|part| *part != command.trim());
-        let place = part.map(|part| format!(" at {}", self.name(part))).unwrap_or_default();
+        let place = part.map(|part| format!(" at {}", self.display_name(part))).unwrap_or_default();
         format!("failed with {}{place}", describe(status))
     }
 
-    fn record(&self, lines: &str, output: &mut Output) {
+    fn record(&self, lines: &str, output: &mut CapturedOutput) {
         let lines = output.notices.extract(lines);
         if !lines.is_empty() {
             self.log.write(&lines);
@@ -184,7 +187,7 @@ impl Shell<'_> {
 
 /// Passes whole lines from `from` to `to` as they arrive, so that a secret or a character is not split in two.
 pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&str)) {
-    const LONGEST_LINE: usize = 64 << 10;
+    const MAX_LINE_BYTES: usize = 64 << 10;
     let mut pending = Vec::with_capacity(8 << 10);
     while let Ok(1..) = from.read_buf(&mut pending).await {
         let last_newline = memchr::memrchr(b'\n', &pending).map(|newline| newline + 1);
@@ -193,7 +196,7 @@ pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&st
             let gap = pending.iter().rposition(|byte| b" \t\r\"'".contains(byte));
             gap.map_or(pending.len(), |gap| gap + 1)
         };
-        if let Some(end) = last_newline.or_else(|| (pending.len() > LONGEST_LINE).then(cut)) {
+        if let Some(end) = last_newline.or_else(|| (pending.len() > MAX_LINE_BYTES).then(cut)) {
             to(&String::from_utf8_lossy(pending.drain(..end).as_slice()));
         }
     }
@@ -204,27 +207,27 @@ pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&st
 
 /// What is kept of a command's output.
 #[derive(Default)]
-struct Output {
-    excerpt: Excerpt,
-    notices: Notices,
+struct CapturedOutput {
+    excerpt: OutputExcerpt,
+    notices: ScriptNotices,
 }
 
 /// The start and the end of an output.
-struct Excerpt {
+struct OutputExcerpt {
     start: String,
     end: Tail,
 }
 
-impl Default for Excerpt {
+impl Default for OutputExcerpt {
     fn default() -> Self {
         Self { start: String::new(), end: Tail::new(6000) }
     }
 }
 
-impl Excerpt {
+impl OutputExcerpt {
     fn push(&mut self, text: &str) {
-        let room = if self.end.is_empty() { 2000 - self.start.len() } else { 0 };
-        let (start, rest) = text.split_at(text::head(text, room).len());
+        let space = if self.end.is_empty() { 2000 - self.start.len() } else { 0 };
+        let (start, rest) = text.split_at(text::head(text, space).len());
         self.start.push_str(start);
         self.end.push(rest.as_bytes());
     }

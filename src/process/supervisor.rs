@@ -24,14 +24,14 @@ use crate::sandbox::Confinement;
 pub const SUPERVISE: &str = "__supervise";
 
 /// The time between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(1);
+const KILL_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// What the supervisor's other threads report to its main thread.
-enum News {
+enum SupervisorEvent {
     ProgramExited(WaitStatus),
     /// Holds the program's exit status, unless `ProgramExited` has already reported it.
     NoChildrenLeft(Option<WaitStatus>),
-    MustStop,
+    StopRequested,
 }
 
 pub(super) fn arguments(
@@ -71,7 +71,7 @@ pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
         return ExitCode::FAILURE;
     }
     match run(command, confinement) {
-        Ok(Some(status)) => exit_like(status),
+        Ok(Some(status)) => exit_with_status(status),
         Ok(None) => ExitCode::FAILURE,
         Err(error) => {
             let _ = writeln!(io::stderr(), "cannot start {}: {error}", program.display());
@@ -96,21 +96,21 @@ fn run(mut command: Command, confinement: Option<Confinement>) -> io::Result<Opt
         None => command.spawn()?,
     });
 
-    let (news, inbox) = mpsc::sync_channel(4);
-    let (on_hangup, on_signal) = (news.clone(), news.clone());
+    let (sender, receiver) = mpsc::sync_channel(4);
+    let (on_hangup, on_signal) = (sender.clone(), sender.clone());
     thread::spawn(move || {
-        await_hangup();
-        on_hangup.send(News::MustStop)
+        wait_for_stdin_close();
+        on_hangup.send(SupervisorEvent::StopRequested)
     });
     thread::spawn(move || {
         signals.forever().next();
-        on_signal.send(News::MustStop)
+        on_signal.send(SupervisorEvent::StopRequested)
     });
-    thread::spawn(move || reap(program, &news));
-    Ok(oversee(program, &inbox))
+    thread::spawn(move || reap(program, &sender));
+    Ok(wait_and_end_tree(program, &receiver))
 }
 
-fn reap(program: Pid, news: &mpsc::SyncSender<News>) {
+fn reap(program: Pid, sender: &mpsc::SyncSender<SupervisorEvent>) {
     let mut options = WaitOptions::empty();
     let mut exit = None;
     loop {
@@ -122,61 +122,62 @@ fn reap(program: Pid, news: &mpsc::SyncSender<News>) {
             Ok(Some(_)) | Err(Errno::INTR) => {}
             Ok(None) => {
                 options = WaitOptions::empty();
-                exit.take().map(|status| news.send(News::ProgramExited(status)));
+                exit.take().map(|status| sender.send(SupervisorEvent::ProgramExited(status)));
             }
             Err(_) => {
-                let _ = news.send(News::NoChildrenLeft(exit));
+                let _ = sender.send(SupervisorEvent::NoChildrenLeft(exit));
                 return;
             }
         }
     }
 }
 
-fn oversee(program: Pid, inbox: &Receiver<News>) -> Option<WaitStatus> {
+fn wait_and_end_tree(program: Pid, receiver: &Receiver<SupervisorEvent>) -> Option<WaitStatus> {
     let mut exit = None;
     let mut kill_at: Option<Instant> = None;
     loop {
-        let news = match kill_at {
-            Some(moment) => inbox.recv_timeout(moment.saturating_duration_since(Instant::now())),
-            None => inbox.recv().map_err(RecvTimeoutError::from),
+        let event = match kill_at {
+            Some(moment) => receiver.recv_timeout(moment.saturating_duration_since(Instant::now())),
+            None => receiver.recv().map_err(RecvTimeoutError::from),
         };
-        match news {
-            Ok(News::NoChildrenLeft(status)) => {
+        match event {
+            Ok(SupervisorEvent::NoChildrenLeft(status)) => {
                 // Without a subreaper, orphans are known only by their group.
                 if cfg!(not(target_os = "linux")) {
                     let _ = process::kill_process_group(program, Signal::KILL);
                 }
                 return exit.or(status);
             }
-            Ok(News::ProgramExited(status)) => exit = Some(status),
-            Ok(News::MustStop) => {}
+            Ok(SupervisorEvent::ProgramExited(status)) => exit = Some(status),
+            Ok(SupervisorEvent::StopRequested) => {}
             Err(RecvTimeoutError::Timeout) => {
                 tree::kill_until_gone(|| tree::descendants(process::getpid()));
-                kill_at = Some(Instant::now() + GRACE);
+                kill_at = Some(Instant::now() + KILL_GRACE_PERIOD);
             }
             Err(RecvTimeoutError::Disconnected) => return exit,
         }
         if kill_at.is_none() {
             tree::signal(&tree::descendants(process::getpid()), Signal::TERM);
-            kill_at = Some(Instant::now() + GRACE);
+            kill_at = Some(Instant::now() + KILL_GRACE_PERIOD);
         }
     }
 }
 
 /// Waits until the other end of stdin closes, without reading the input that is meant for the program.
-fn await_hangup() {
+fn wait_for_stdin_close() {
     let stdin = io::stdin();
     // macOS can miss a hangup that follows unread data, so there we poll again every second.
-    let again = cfg!(not(target_os = "linux")).then_some(Timespec { tv_sec: 1, tv_nsec: 0 });
+    let poll_interval =
+        cfg!(not(target_os = "linux")).then_some(Timespec { tv_sec: 1, tv_nsec: 0 });
     loop {
-        match poll(&mut [PollFd::new(&stdin, PollFlags::HUP)], again.as_ref()) {
+        match poll(&mut [PollFd::new(&stdin, PollFlags::HUP)], poll_interval.as_ref()) {
             Ok(0) | Err(Errno::INTR) => {}
             _ => return,
         }
     }
 }
 
-fn exit_like(status: WaitStatus) -> ExitCode {
+fn exit_with_status(status: WaitStatus) -> ExitCode {
     if let Some(signal) = status.terminating_signal() {
         let no_core = process::Rlimit { current: Some(0), maximum: Some(0) };
         let _ = process::setrlimit(process::Resource::Core, no_core);

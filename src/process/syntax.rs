@@ -10,25 +10,25 @@ const MAX_LENGTH: usize = 128 << 10;
 pub fn parse(command: &str) -> Option<Program> {
     let parse = || Parser::new(command.as_bytes(), &ParserOptions::default()).parse_program().ok();
     // The parser has not been proved free of panics, and its input may be an agent's.
-    is_tractable(command).then(|| std::panic::catch_unwind(parse).ok()?)?
+    is_within_limits(command).then(|| std::panic::catch_unwind(parse).ok()?)?
 }
 
 /// Whether `command` is safe to parse. The parser recurses and backtracks, so deep nesting could exhaust the stack or
 /// take for ever.
-fn is_tractable(command: &str) -> bool {
-    let (mut depth, mut deepest) = (0_usize, 0);
+fn is_within_limits(command: &str) -> bool {
+    let (mut depth, mut max_depth) = (0_usize, 0);
     for byte in command.bytes() {
         match byte {
             b'(' | b'{' | b'[' => depth += 1,
             b')' | b'}' | b']' => depth = depth.saturating_sub(1),
             _ => {}
         }
-        deepest = deepest.max(depth);
+        max_depth = max_depth.max(depth);
     }
     let words = command.split(|letter: char| !letter.is_alphanumeric() && letter != '!');
     let openers = words
         .filter(|word| ["if", "case", "do", "while", "until", "coproc", "!"].contains(word))
         .count();
     let expansions = command.matches("$(").count() + command.matches("${").count();
-    command.len() <= MAX_LENGTH && deepest <= MAX_NESTING && openers + expansions <= 100
+    command.len() <= MAX_LENGTH && max_depth <= MAX_NESTING && openers + expansions <= 100
 }

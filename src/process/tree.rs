@@ -9,35 +9,39 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-const MOST_ANCESTORS: usize = 10_000;
+const MAX_ANCESTORS: usize = 10_000;
 
 /// Identifies a process. The start time distinguishes it from a later one with the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Process {
+pub(super) struct ProcessId {
     pid: Pid,
     started: u64,
 }
 
-impl Process {
+impl ProcessId {
     pub(super) fn runs_one_of(&self, names: &[&str]) -> bool {
         let program = std::fs::read_link(format!("/proc/{}/exe", self.pid.as_raw_nonzero()));
         program.is_ok_and(|program| names.iter().any(|name| program.ends_with(name)))
     }
 
-    pub(super) fn is_tool_server(&self) -> bool {
+    pub(super) fn is_mcp_server(&self) -> bool {
         let line = std::fs::read(format!("/proc/{}/cmdline", self.pid.as_raw_nonzero()));
         line.is_ok_and(|line| line.ends_with(b"/bin/orchestrate\0mcp\0"))
     }
 }
 
 /// A process that is not a zombie, and its parent.
-type Row = (Process, Option<Pid>);
+type ProcessAndParent = (ProcessId, Option<Pid>);
 
 /// Lists the descendants of `root`, parents before their children.
-pub(super) fn descendants(root: Pid) -> Vec<Process> {
+pub(super) fn descendants(root: Pid) -> Vec<ProcessId> {
     // The kernel's list of children can skip one while another exits, so it counts only if two readings agree.
-    match walk_down(root).filter(|first| walk_down(root).as_ref() == Some(first)) {
-        Some(pids) => pids.into_iter().filter_map(finder()).map(|(process, _)| process).collect(),
+    match descendants_from_child_lists(root)
+        .filter(|first| descendants_from_child_lists(root).as_ref() == Some(first))
+    {
+        Some(pids) => {
+            pids.into_iter().filter_map(process_lookup()).map(|(process, _)| process).collect()
+        }
         None => search_for_descendants(root),
     }
 }
@@ -45,7 +49,7 @@ pub(super) fn descendants(root: Pid) -> Vec<Process> {
 /// Lists descendants by reading only their own entries in `/proc`. Returns `None` if the system does not list children,
 /// or one has just exited.
 #[cfg(target_os = "linux")]
-fn walk_down(root: Pid) -> Option<Vec<Pid>> {
+fn descendants_from_child_lists(root: Pid) -> Option<Vec<Pid>> {
     let (mut found, mut next) = (vec![root], 0);
     while let Some(parent) = found.get(next) {
         for thread in std::fs::read_dir(format!("/proc/{}/task", parent.as_raw_nonzero())).ok()? {
@@ -60,14 +64,14 @@ fn walk_down(root: Pid) -> Option<Vec<Pid>> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn walk_down(_root: Pid) -> Option<Vec<Pid>> {
+fn descendants_from_child_lists(_root: Pid) -> Option<Vec<Pid>> {
     None
 }
 
 /// Lists descendants by reading every process of the machine.
-fn search_for_descendants(root: Pid) -> Vec<Process> {
+fn search_for_descendants(root: Pid) -> Vec<ProcessId> {
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    for (process, parent) in table() {
+    for (process, parent) in process_table() {
         children.entry(parent).or_default().push(process);
     }
     let mut found = children.remove(&Some(root)).unwrap_or_default();
@@ -82,13 +86,13 @@ fn search_for_descendants(root: Pid) -> Vec<Process> {
 /// The process, its parent, and so on. Empty if it has gone.
 pub(super) fn ancestry(pid: i32) -> Vec<i32> {
     let mut next = Pid::from_raw(pid.max(0));
-    let mut find = finder();
+    let mut find = process_lookup();
     let step = || {
         let pid = next?;
         next = find(pid)?.1;
         Some(pid.as_raw_pid())
     };
-    std::iter::from_fn(step).take(MOST_ANCESTORS).collect()
+    std::iter::from_fn(step).take(MAX_ANCESTORS).collect()
 }
 
 pub fn descends_from(ancestor: u32) -> bool {
@@ -107,7 +111,7 @@ pub fn variable_of_ancestor(name: &str) -> Option<OsString> {
 }
 
 pub fn is_alive(pid: u32) -> bool {
-    pid.try_into().ok().and_then(Pid::from_raw).and_then(finder()).is_some()
+    pid.try_into().ok().and_then(Pid::from_raw).and_then(process_lookup()).is_some()
 }
 
 pub fn kill_our_descendants() {
@@ -118,20 +122,24 @@ pub fn kill_our_descendants() {
 /// Ends the processes that the process with this owner token left behind.
 pub fn sweep(owner_token: &str) {
     // SIGTERM comes first, so that git removes its lock files.
-    repeat_until_gone(|| marked(owner_token), Signal::TERM, Duration::from_millis(300));
+    signal_until_gone(
+        || processes_with_marker(owner_token),
+        Signal::TERM,
+        Duration::from_millis(300),
+    );
     kill_marked(owner_token);
 }
 
 pub(super) fn kill_marked(marker: &str) {
-    kill_until_gone(|| marked(marker));
+    kill_until_gone(|| processes_with_marker(marker));
 }
 
 /// Kills what `find` returns until nothing is left, because a process may fork between the search and the signal.
-pub(super) fn kill_until_gone(find: impl Fn() -> Vec<Process>) {
-    repeat_until_gone(find, Signal::KILL, Duration::from_secs(2));
+pub(super) fn kill_until_gone(find: impl Fn() -> Vec<ProcessId>) {
+    signal_until_gone(find, Signal::KILL, Duration::from_secs(2));
 }
 
-fn repeat_until_gone(find: impl Fn() -> Vec<Process>, kind: Signal, limit: Duration) {
+fn signal_until_gone(find: impl Fn() -> Vec<ProcessId>, kind: Signal, limit: Duration) {
     let deadline = Instant::now() + limit;
     loop {
         let processes = find();
@@ -143,39 +151,39 @@ fn repeat_until_gone(find: impl Fn() -> Vec<Process>, kind: Signal, limit: Durat
     }
 }
 
-pub(super) fn signal(processes: &[Process], signal: Signal) {
+pub(super) fn signal(processes: &[ProcessId], signal: Signal) {
     for process in processes {
         let _ = kill_process(process.pid, signal);
     }
 }
 
-fn marked(marker: &str) -> Vec<Process> {
-    let wanted = format!("{}={marker}", super::MARKER);
-    let is_marked = |process: &Process| {
+fn processes_with_marker(marker: &str) -> Vec<ProcessId> {
+    let wanted = format!("{}={marker}", super::MARKER_VARIABLE);
+    let is_marked = |process: &ProcessId| {
         let environment = std::fs::read(format!("/proc/{}/environ", process.pid.as_raw_nonzero()));
         environment.is_ok_and(|all| {
             all.split(|&byte| byte == 0).any(|one| one.starts_with(wanted.as_bytes()))
         })
     };
-    let processes = table().into_iter().map(|(process, _)| process);
+    let processes = process_table().into_iter().map(|(process, _)| process);
     processes.filter(|process| process.pid != getpid() && is_marked(process)).collect()
 }
 
 #[cfg(target_os = "linux")]
-fn table() -> Vec<Row> {
+fn process_table() -> Vec<ProcessAndParent> {
     let pid = |entry: std::fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
     std::fs::read_dir("/proc")
         .into_iter()
         .flatten()
         .flatten()
         .filter_map(pid)
-        .filter_map(finder())
+        .filter_map(process_lookup())
         .collect()
 }
 
 /// Returns a function that looks up a live process and its parent by process id.
 #[cfg(target_os = "linux")]
-fn finder() -> impl FnMut(Pid) -> Option<Row> {
+fn process_lookup() -> impl FnMut(Pid) -> Option<ProcessAndParent> {
     |pid| {
         let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
         // The name before these fields is in brackets, and may hold anything.
@@ -184,20 +192,20 @@ fn finder() -> impl FnMut(Pid) -> Option<Row> {
         let state = *fields.first()?;
         let parent = fields.get(1)?;
         let threads = *fields.get(17)?;
-        let process = Process { pid, started: fields.get(19)?.parse().ok()? };
+        let process = ProcessId { pid, started: fields.get(19)?.parse().ok()? };
         // A process whose first thread has exited reads as a zombie while its others run.
         (state != "Z" || threads != "1").then_some((process, Pid::from_raw(parent.parse().ok()?)))
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn finder() -> impl FnMut(Pid) -> Option<Row> {
-    let rows: HashMap<_, _> = table().into_iter().map(|row| (row.0.pid, row)).collect();
+fn process_lookup() -> impl FnMut(Pid) -> Option<ProcessAndParent> {
+    let rows: HashMap<_, _> = process_table().into_iter().map(|row| (row.0.pid, row)).collect();
     move |pid| rows.get(&pid).copied()
 }
 
 #[cfg(not(target_os = "linux"))]
-fn table() -> Vec<Row> {
+fn process_table() -> Vec<ProcessAndParent> {
     use std::process::{Command, Stdio};
     let mut ps = Command::new("/bin/ps");
     let Ok(ps) = ps.args(["-axo", "pid=,ppid=,state="]).stdout(Stdio::piped()).spawn() else {
@@ -212,7 +220,7 @@ fn table() -> Vec<Row> {
         let pid = Pid::from_raw(fields.next()?.parse().ok()?)?;
         let parent = Pid::from_raw(fields.next()?.parse().ok()?);
         let alive = !fields.next()?.starts_with('Z') && pid != ps_itself;
-        alive.then_some((Process { pid, started: 0 }, parent))
+        alive.then_some((ProcessId { pid, started: 0 }, parent))
     };
     listing.unwrap_or_default().lines().filter_map(row).collect()
 }

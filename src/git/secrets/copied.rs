@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::event::Secret;
 use crate::git::Repo;
 use crate::git::generated::is_dependency_folder;
-use crate::git::paths::{PathSet, top_down};
+use crate::git::paths::{PathSet, ancestors_top_down};
 
 /// `copy` may name a large folder of data. Files with secrets are small and near the top, so only those are read.
 const MAX_FILES: usize = 1000;
@@ -27,7 +27,7 @@ impl Repo {
             let folders: PathSet = paths
                 .iter()
                 .filter_map(|path| path.parent())
-                .flat_map(top_down)
+                .flat_map(ancestors_top_down)
                 .map(Into::into)
                 .collect();
             let dependencies: PathSet =

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 
-use super::{LeakingFile, Record, TRAILER};
+use super::{LeakingFile, SECRETS_TRAILER, SecretsTrailer};
 use crate::event::{MASK, Oid, SecretKind, Secrets, Work, mask_ranges};
 use crate::git::{Repo, lossy};
 
@@ -48,7 +48,7 @@ impl Masker {
         if parents.is_empty() {
             return Ok(commit.clone());
         }
-        let Record { allowed, .. } = repo.record_in(commit).await?;
+        let SecretsTrailer { allowed, .. } = repo.read_secrets_trailer(commit).await?;
         let secrets = repo.with_recorded_values(&self.secrets, commit).await?;
         let mut files = repo.scan(&parents[0], commit, &secrets, &allowed).await?;
         files.retain(|file| file.hits.iter().any(|hit| hit.found.kind != SecretKind::Mask));
@@ -65,10 +65,10 @@ impl Masker {
         let is_link = |line: &&str| line.starts_with("tree ") || line.starts_with("parent ");
         copy.extend(headers.lines().filter(|line| !is_link(line)).map(|line| format!("{line}\n")));
         copy.push('\n');
-        for line in message.lines().filter(|line| !line.starts_with(TRAILER)) {
+        for line in message.lines().filter(|line| !line.starts_with(SECRETS_TRAILER)) {
             copy += &format!("{}\n", secrets.redact(line));
         }
-        copy += &Record { allowed, values: Vec::new() }.trailer();
+        copy += &SecretsTrailer { allowed, values: Vec::new() }.trailer();
         copy += &format!("{ORIGINAL_TRAILER}{commit}\n");
         repo.database().write_commit(copy.as_bytes()).await
     }

@@ -18,18 +18,18 @@ use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 
-use super::command::within_deadline;
-use super::diff::Change;
+use super::command::with_git_timeout;
+use super::diff::TreeChange;
 use super::{Repo, lossy};
 use crate::config::Globs;
 use crate::event::{Oid, Secret, SecretKind, SecretMatch, Secrets};
 pub use mask::Masker;
 
-const TRAILER: &str = "Orchestrate-Secrets: ";
+const SECRETS_TRAILER: &str = "Orchestrate-Secrets: ";
 
 /// A larger file is read in windows of this size, which overlap by more than the longest secret.
-const WINDOW: usize = 1 << 20;
-const OVERLAP: usize = 32 << 10;
+const WINDOW_BYTES: usize = 1 << 20;
+const OVERLAP_BYTES: usize = 32 << 10;
 /// In a file with more matches, only the first occurrence of each value is kept, and the whole file is masked.
 const MAX_MATCHES_IN_FILE: usize = 10_000;
 const MAX_RECORDED_VALUES: usize = 100;
@@ -37,19 +37,19 @@ const MAX_RECORDED_VALUES: usize = 100;
 /// A secret that a commit adds. It displays without the value.
 pub struct Leak {
     path: String,
-    place: Place,
+    location: MatchLocation,
     kind: SecretKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum MatchLocation {
     Name,
     Line(usize),
 }
 
 /// The trailer in which a work commit records where its secrets are.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Record {
+struct SecretsTrailer {
     /// The task's `allow_secrets`.
     allowed: Vec<String>,
     values: Vec<RecordedValue>,
@@ -64,15 +64,15 @@ struct RecordedValue {
 
 /// A changed file that has secrets.
 struct LeakingFile {
-    change: Change,
-    hits: Vec<Hit>,
+    change: TreeChange,
+    hits: Vec<SecretHit>,
     /// False if the file has more than [`MAX_MATCHES_IN_FILE`] matches.
     is_complete: bool,
 }
 
-struct Hit {
+struct SecretHit {
     found: SecretMatch,
-    place: Place,
+    location: MatchLocation,
     value: Vec<u8>,
 }
 
@@ -91,13 +91,16 @@ impl Repo {
         {
             // Report a private key once, not once for each of its lines.
             hits.dedup_by(|next, first| {
-                next.place == first.place
-                    || (next.found.kind == first.found.kind && next.place != Place::Name)
+                next.location == first.location
+                    || (next.found.kind == first.found.kind && next.location != MatchLocation::Name)
                         && first.found.kind == SecretKind::PrivateKey
             });
             let path = secrets.redact(&change.path.to_string_lossy()).into_owned();
-            let leak =
-                |hit: Hit| Leak { path: path.clone(), place: hit.place, kind: hit.found.kind };
+            let leak = |hit: SecretHit| Leak {
+                path: path.clone(),
+                location: hit.location,
+                kind: hit.found.kind,
+            };
             leaks.extend(hits.into_iter().map(leak));
         }
         Ok(leaks)
@@ -117,13 +120,14 @@ impl Repo {
             Some(earlier) => self.with_recorded_values(secrets, earlier).await?,
             None => secrets.clone(),
         };
-        let mut record = Record { allowed: allowed.into(), values: Vec::new() };
+        let mut record = SecretsTrailer { allowed: allowed.into(), values: Vec::new() };
         if secrets.knows_values() {
             let mut seen = BTreeSet::new();
             for LeakingFile { change, hits, .. } in self.scan(base, tree, &secrets, allowed).await?
             {
-                for Hit { found, place, value } in hits {
-                    if let (SecretKind::Known(name), Place::Line(_)) = (found.kind, place)
+                for SecretHit { found, location, value } in hits {
+                    if let (SecretKind::Known(name), MatchLocation::Line(_)) =
+                        (found.kind, location)
                         && seen.len() < MAX_RECORDED_VALUES
                         && seen.insert(value)
                     {
@@ -133,23 +137,24 @@ impl Repo {
                 }
             }
         }
-        Ok(if record == Record::default() { String::new() } else { record.trailer() })
+        Ok(if record == SecretsTrailer::default() { String::new() } else { record.trailer() })
     }
 
     /// Reads the secrets trailer of the commit `work`. It is empty if this repository lacks the commit.
-    async fn record_in(&self, work: &Oid) -> Result<Record> {
+    async fn read_secrets_trailer(&self, work: &Oid) -> Result<SecretsTrailer> {
         let database = self.database();
         if database.size_of(work.as_str()).await?.is_none() {
-            return Ok(Record::default());
+            return Ok(SecretsTrailer::default());
         }
         let commit = lossy(&database.read(work.as_str()).await?.contents);
-        let line = commit.lines().find_map(|line| line.strip_prefix(TRAILER));
+        let line = commit.lines().find_map(|line| line.strip_prefix(SECRETS_TRAILER));
         Ok(line.and_then(|line| serde_json::from_str(line).ok()).unwrap_or_default())
     }
 
     async fn with_recorded_values(&self, secrets: &Secrets, work: &Oid) -> Result<Secrets> {
         let mut recorded = Vec::new();
-        let values = self.record_in(work).await?.values.into_iter().take(MAX_RECORDED_VALUES);
+        let values =
+            self.read_secrets_trailer(work).await?.values.into_iter().take(MAX_RECORDED_VALUES);
         for RecordedValue { name, blob, range } in values.filter(|it| it.blob.is_hash()) {
             let mut value = None;
             self.read_windows(blob.as_str(), |offset, window, _| {
@@ -186,19 +191,19 @@ impl Repo {
         }
         if !files.is_empty() {
             let values = files.iter().flat_map(|file| &file.hits).map(|hit| &hit.value[..]);
-            let public = self.held_by(base, values.collect()).await?;
+            let public = self.values_present_in(base, values.collect()).await?;
             files.iter_mut().for_each(|file| file.hits.retain(|hit| !public.contains(&hit.value)));
             files.retain(|file| !file.hits.is_empty());
         }
         Ok(files)
     }
 
-    async fn scan_file(&self, change: Change, secrets: &Secrets) -> Result<LeakingFile> {
+    async fn scan_file(&self, change: TreeChange, secrets: &Secrets) -> Result<LeakingFile> {
         let name = change.path.as_os_str().as_bytes();
-        let in_name = |found: SecretMatch| Hit {
+        let in_name = |found: SecretMatch| SecretHit {
             value: name[found.range.clone()].into(),
             found,
-            place: Place::Name,
+            location: MatchLocation::Name,
         };
         let mut hits: Vec<_> = secrets.find(name).into_iter().map(in_name).collect();
         // `line` is the number of the line at the position `counted`.
@@ -220,9 +225,9 @@ impl Repo {
                     is_complete = false;
                     continue;
                 }
-                let place = Place::Line(line_at(range.start));
+                let location = MatchLocation::Line(line_at(range.start));
                 let range = offset + range.start..offset + range.end;
-                hits.push(Hit { found: SecretMatch { range, kind }, place, value });
+                hits.push(SecretHit { found: SecretMatch { range, kind }, location, value });
             }
             line_at(own.end);
             true
@@ -240,7 +245,7 @@ impl Repo {
     ) -> Result<()> {
         let database = self.database();
         let Some(size) = database.size_of(blob).await? else { return Ok(()) };
-        if size <= WINDOW {
+        if size <= WINDOW_BYTES {
             visit(0, &database.read(blob).await?.contents, 0..size);
             return Ok(());
         }
@@ -249,56 +254,62 @@ impl Repo {
         let reading = async {
             let mut child = command.kill_on_drop(true).spawn()?;
             let mut output = child.stdout.take().expect("it is piped");
-            let (mut window, mut offset) = (Vec::with_capacity(WINDOW), 0);
+            let (mut window, mut offset) = (Vec::with_capacity(WINDOW_BYTES), 0);
             loop {
-                let wanted = WINDOW.min(size - offset);
+                let wanted = WINDOW_BYTES.min(size - offset);
                 (&mut output).take((wanted - window.len()) as u64).read_to_end(&mut window).await?;
                 ensure!(window.len() == wanted, "it gave only a part of {blob}");
                 let is_last = offset + wanted == size;
-                let start = if offset == 0 { 0 } else { OVERLAP };
-                let end = if is_last { wanted } else { wanted - OVERLAP };
+                let start = if offset == 0 { 0 } else { OVERLAP_BYTES };
+                let end = if is_last { wanted } else { wanted - OVERLAP_BYTES };
                 if !visit(offset, &window, start..end) || is_last {
                     return Ok(());
                 }
-                window.drain(..end - OVERLAP);
-                offset += end - OVERLAP;
+                window.drain(..end - OVERLAP_BYTES);
+                offset += end - OVERLAP_BYTES;
             }
         };
-        within_deadline("cat-file", reading).await
+        with_git_timeout("cat-file", reading).await
     }
 
     /// Those of `values` that are in a file of `commit`, or in the name of one.
-    async fn held_by(&self, commit: &Oid, values: BTreeSet<&[u8]>) -> Result<BTreeSet<Vec<u8>>> {
+    async fn values_present_in(
+        &self,
+        commit: &Oid,
+        values: BTreeSet<&[u8]>,
+    ) -> Result<BTreeSet<Vec<u8>>> {
         // The values go on standard input, because any process can read a command line.
         let patterns = values.iter().flat_map(|value| [value, &b"\n"[..]]).collect::<Vec<_>>();
         let grep = self.git(["grep", "-F", "-a", "-o", "-h", "--no-color", "-f", "-"]);
         let grep = grep.args([commit.as_str(), "--"]).input(patterns.concat());
-        let (found, names) = tokio::try_join!(grep.allowing(&[1]), self.files_in(commit))?;
-        let held = [found.stdout, names.join("\n").into_bytes()];
-        let is_held = |value: &&[u8]| held.iter().any(|text| memmem::find(text, value).is_some());
-        Ok(values.into_iter().filter(is_held).map(Vec::from).collect())
+        let (found, names) = tokio::try_join!(grep.output_allowing(&[1]), self.files_in(commit))?;
+        let haystacks = [found.stdout, names.join("\n").into_bytes()];
+        let is_present =
+            |value: &&[u8]| haystacks.iter().any(|text| memmem::find(text, value).is_some());
+        Ok(values.into_iter().filter(is_present).map(Vec::from).collect())
     }
 }
 
-impl Record {
+impl SecretsTrailer {
     fn trailer(&self) -> String {
-        format!("\n{TRAILER}{}\n", serde_json::json!(self))
+        format!("\n{SECRETS_TRAILER}{}\n", serde_json::json!(self))
     }
 }
 
 impl LeakingFile {
     fn ranges(&self, in_name: bool) -> impl Iterator<Item = Range<usize>> {
-        let hits = self.hits.iter().filter(move |hit| (hit.place == Place::Name) == in_name);
+        let hits =
+            self.hits.iter().filter(move |hit| (hit.location == MatchLocation::Name) == in_name);
         hits.map(|hit| hit.found.range.clone())
     }
 }
 
 impl fmt::Display for Leak {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { path, place, kind } = self;
-        match place {
-            Place::Name => write!(formatter, "the name of {path} ({kind})"),
-            Place::Line(line) => write!(formatter, "{path}:{line} ({kind})"),
+        let Self { path, location, kind } = self;
+        match location {
+            MatchLocation::Name => write!(formatter, "the name of {path} ({kind})"),
+            MatchLocation::Line(line) => write!(formatter, "{path}:{line} ({kind})"),
         }
     }
 }

@@ -9,12 +9,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 #[derive(Clone, Copy)]
-pub(super) struct FileSystem {
+pub(super) struct FileSystemFeatures {
     pub keeps_modes: bool,
     pub ignores_case: bool,
 }
 
-impl FileSystem {
+impl FileSystemFeatures {
     /// Probes the file system using `file`, which must be ours to change and have an extension in lower case.
     pub fn probe(file: &Path) -> Self {
         let keeps = |mode: u32| {

@@ -17,7 +17,7 @@ const COMPARED_SIZES: std::ops::RangeInclusive<u64> = 8..=1 << 20;
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Mark {
+pub(super) enum FileMark {
     /// An inode and its time of modification. The time is needed because inodes are reused.
     Unedited(u64, SystemTime),
     /// An inode and its time of creation, which an edit does not change.
@@ -27,14 +27,14 @@ pub(super) enum Mark {
     Contents(String),
 }
 
-impl Mark {
+impl FileMark {
     /// The mark for a file that `setup` made. Once the file is moved and edited, it counts as the agent's work.
-    pub fn of_made(file: &Path) -> Option<Self> {
+    pub fn of_setup_file(file: &Path) -> Option<Self> {
         Self::unedited(&file.symlink_metadata().ok().filter(|it| !it.is_dir())?)
     }
 
     /// The marks for a file that `copy` brought. It may be a secret, so they also match it after an edit or a copy.
-    pub fn of_copied(file: &Path) -> Vec<Self> {
+    pub fn of_copied_file(file: &Path) -> Vec<Self> {
         let Ok(metadata) = file.symlink_metadata() else { return Vec::new() };
         let contents = Self::contents(file, &metadata);
         let size = contents.is_some().then_some(Self::Size(metadata.len()));
@@ -57,9 +57,9 @@ impl Mark {
 }
 
 #[derive(Default)]
-pub(super) struct Marks(HashSet<Mark>);
+pub(super) struct FileMarks(HashSet<FileMark>);
 
-impl Marks {
+impl FileMarks {
     /// Reads a file of the lines that [`Self::add`] returned. A file that does not exist has no marks.
     pub fn read(file: &Path) -> io::Result<Self> {
         let lines = match fs::read_to_string(file) {
@@ -70,7 +70,7 @@ impl Marks {
     }
 
     /// Adds `marks`, and returns the lines that record them on disk.
-    pub fn add(&mut self, marks: impl Iterator<Item = Mark>) -> String {
+    pub fn add(&mut self, marks: impl Iterator<Item = FileMark>) -> String {
         let mut lines = String::new();
         for mark in marks {
             // A time before 1970 cannot be stored.
@@ -87,15 +87,18 @@ impl Marks {
     /// Whether `file` is a marked one, under whatever name.
     pub fn has_inode_of(&self, file: &Path) -> bool {
         file.symlink_metadata().is_ok_and(|it| {
-            [Mark::unedited(&it), Mark::created(&it)].iter().flatten().any(|it| self.0.contains(it))
+            [FileMark::unedited(&it), FileMark::created(&it)]
+                .iter()
+                .flatten()
+                .any(|it| self.0.contains(it))
         })
     }
 
     /// Whether `file` holds the same as a file of `copy` did.
     pub fn has_contents_of(&self, file: &Path) -> bool {
         file.symlink_metadata().is_ok_and(|it| {
-            self.0.contains(&Mark::Size(it.len()))
-                && Mark::contents(file, &it).is_some_and(|mark| self.0.contains(&mark))
+            self.0.contains(&FileMark::Size(it.len()))
+                && FileMark::contents(file, &it).is_some_and(|mark| self.0.contains(&mark))
         })
     }
 }

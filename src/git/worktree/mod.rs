@@ -28,16 +28,16 @@ use anyhow::{Context, Result};
 
 use super::checkout::pathspecs;
 use super::paths::{PathSet, path_from};
-use super::{Database, Git, Repo, nul_separated, remove};
+use super::{GitCommand, ObjectDatabase, Repo, nul_separated, remove};
 use crate::event::{Oid, digest};
-use file_system::FileSystem;
-use marks::Marks;
+use file_system::FileSystemFeatures;
+use marks::FileMarks;
 pub(super) use public_settings::PUBLIC_COMMON_DIR;
 pub use snapshot::Snapshot;
 use turn::FileTime;
 
 /// The files that an agent's unfinished git operation leaves in the git directory.
-const LEFTOVERS: [&str; 8] = [
+const UNFINISHED_OPERATION_FILES: [&str; 8] = [
     "index.lock",
     "HEAD.lock",
     "MERGE_HEAD",
@@ -58,24 +58,24 @@ pub struct Worktree {
     /// Whether git runs under a supervisor. It is false only while git is known to start nothing and to end soon.
     needs_supervisor: Cell<bool>,
     /// The tree that our index holds, if that is known.
-    indexed: RefCell<Option<Oid>>,
-    file_system: OnceCell<FileSystem>,
+    indexed_tree: RefCell<Option<Oid>>,
+    file_system: OnceCell<FileSystemFeatures>,
     /// The files and folders that `copy` and `setup` made.
     provisioned: RefCell<PathSet>,
     /// The marks that identify those files after they are renamed or copied.
-    marks: RefCell<Marks>,
+    marks: RefCell<FileMarks>,
     /// The files of `setup` that may be source code, such as a lock file that nothing ignores.
-    editable: RefCell<PathSet>,
+    editable_setup_files: RefCell<PathSet>,
     /// Whether a turn has moved or edited a provisioned file, so that it must be made again for another task.
     has_altered_provisioned: Cell<bool>,
     /// What was untracked after the last checkout, such as earlier build output.
-    leftovers: RefCell<PathSet>,
+    untracked_at_checkout: RefCell<PathSet>,
     /// When the current turn began. It is set from the start of a turn until its snapshot.
     turn_started: Cell<Option<FileTime>>,
     /// What the current task wrote and its last snapshot does not hold.
     left_out: RefCell<PathSet>,
     /// Held so that the database's git processes keep running for as long as a worktree exists.
-    database: Arc<Database>,
+    database: Arc<ObjectDatabase>,
 }
 
 impl Worktree {
@@ -86,8 +86,8 @@ impl Worktree {
         let worktree =
             Self::at(repo, &parent.canonicalize()?.join(format!("seat-{:08x}", fastrand::u32(..))));
         fs::write(
-            worktree.beside("ignore"),
-            [repo.personal_ignores().await?, vec![b'\n']].concat(),
+            worktree.state_file("ignore"),
+            [repo.global_ignore_patterns().await?, vec![b'\n']].concat(),
         )?;
         // Look for hooks again, because the configuration may have changed since a daemon started.
         repo.disable_configured_hooks().await?;
@@ -107,13 +107,13 @@ impl Worktree {
             git_dir,
             may_renormalize: Cell::new(true),
             needs_supervisor: Cell::new(true),
-            indexed: RefCell::default(),
+            indexed_tree: RefCell::default(),
             file_system: OnceCell::new(),
             provisioned: RefCell::default(),
             marks: RefCell::default(),
-            editable: RefCell::default(),
+            editable_setup_files: RefCell::default(),
             has_altered_provisioned: Cell::new(false),
-            leftovers: RefCell::default(),
+            untracked_at_checkout: RefCell::default(),
             turn_started: Cell::new(None),
             left_out: RefCell::default(),
             database: repo.database(),
@@ -149,17 +149,17 @@ impl Worktree {
 
     /// A folder for caches that is removed with the worktree.
     pub fn caches(&self) -> PathBuf {
-        self.beside("caches")
+        self.state_file("caches")
     }
 
     /// Whether it exists and belongs to this repository, not to another clone or copy on the same disk.
     pub fn is_ours(&self) -> bool {
         let link = fs::read_to_string(self.path.join(".git")).unwrap_or_default();
         let owner = Path::new(link.trim_end().trim_start_matches("gitdir: "));
-        let is_anothers = owner != self.git_dir
+        let belongs_to_another = owner != self.git_dir
             && owner.file_name() == self.git_dir.file_name()
             && owner.exists();
-        self.path.is_dir() && !is_anothers
+        self.path.is_dir() && !belongs_to_another
     }
 
     pub fn is_registered(&self) -> bool {
@@ -171,7 +171,7 @@ impl Worktree {
     pub async fn check_out(&self, commit: &Oid) -> Result<()> {
         let tree = self.database.tree_of(commit).await?;
         // In a chain of tasks the files are usually right already, and one `ls-files` is enough to confirm that.
-        let is_indexed = self.indexed.take().as_ref() == Some(&tree);
+        let is_indexed = self.indexed_tree.take().as_ref() == Some(&tree);
         let unmodified = if is_indexed { self.untracked_if_unmodified().await? } else { None };
         let untracked = match unmodified {
             Some(untracked) => untracked,
@@ -182,10 +182,11 @@ impl Worktree {
                 PathSet::parse(&listing.bytes().await?)
             }
         };
-        self.remove_strays(&untracked).await?;
-        let remains = |path: &&PathBuf| self.path.join(path).symlink_metadata().is_ok();
-        self.leftovers.replace(untracked.iter().filter(remains).cloned().collect());
-        self.indexed.replace(Some(tree));
+        self.remove_untracked(&untracked).await?;
+        let still_exists = |path: &&PathBuf| self.path.join(path).symlink_metadata().is_ok();
+        self.untracked_at_checkout
+            .replace(untracked.iter().filter(still_exists).cloned().collect());
+        self.indexed_tree.replace(Some(tree));
         Ok(())
     }
 
@@ -193,7 +194,7 @@ impl Worktree {
     /// our index.
     async fn untracked_if_unmodified(&self) -> Result<Option<PathSet>> {
         // If both the index and the files were deleted, git would list nothing, as for an unmodified worktree.
-        if !self.beside("index").exists() {
+        if !self.state_file("index").exists() {
             return Ok(None);
         }
         let git = self.case_sensitive_git([
@@ -213,7 +214,7 @@ impl Worktree {
     /// the fetch of a partial clone.
     pub async fn review_settings(&self) -> Result<()> {
         let keys = r"^(filter\.|extensions\.partialclone$|remote\..*\.promisor$)";
-        let found = self.git(["config", "--get-regexp", keys]).text_if_any().await?;
+        let found = self.git(["config", "--get-regexp", keys]).text_or_none().await?;
         self.needs_supervisor.set(found.is_some());
         Ok(())
     }
@@ -224,17 +225,17 @@ impl Worktree {
         self.detach(base).await?;
         let index = self.git_dir.join("index");
         if base == files {
-            return Ok(copy_index(&self.beside("index"), &index)?);
+            return Ok(copy_index(&self.state_file("index"), &index)?);
         }
         self.git(["read-tree", base.as_str()]).env("GIT_INDEX_FILE", index).bytes().await.map(drop)
     }
 
     /// Takes the worktree off any branch that an agent switched to.
     pub async fn detach(&self, commit: &Oid) -> Result<()> {
-        for leftover in LEFTOVERS {
-            remove(&self.git_dir.join(leftover))?;
+        for name in UNFINISHED_OPERATION_FILES {
+            remove(&self.git_dir.join(name))?;
         }
-        self.link_to(&self.git_dir)?;
+        self.point_dot_git_at(&self.git_dir)?;
         if fs::read_to_string(self.git_dir.join("HEAD"))
             .is_ok_and(|head| head.trim() == commit.as_str())
         {
@@ -276,15 +277,15 @@ impl Worktree {
         let paths = [
             self.path.clone(),
             self.caches(),
-            self.beside("index"),
-            self.beside("index.lock"),
-            self.beside("ignore"),
-            self.beside("provisioned"),
-            self.beside("marks"),
-            self.beside("editable"),
-            self.beside("turn"),
-            self.beside("scratch"),
-            self.beside("scratch.lock"),
+            self.state_file("index"),
+            self.state_file("index.lock"),
+            self.state_file("ignore"),
+            self.state_file("provisioned"),
+            self.state_file("marks"),
+            self.state_file("editable"),
+            self.state_file("turn"),
+            self.state_file("scratch"),
+            self.state_file("scratch.lock"),
         ];
         tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| remove(path)))
             .await??;
@@ -305,37 +306,37 @@ impl Worktree {
 
     /// Whether `commit` has a file or folder at `path`.
     pub async fn tracks(&self, commit: &Oid, path: &Path) -> Result<bool> {
-        self.database.holds(commit, &path.to_string_lossy()).await
+        self.database.has_path(commit, &path.to_string_lossy()).await
     }
 
-    fn file_system(&self) -> FileSystem {
-        *self.file_system.get_or_init(|| FileSystem::probe(&self.beside("ignore")))
+    fn file_system(&self) -> FileSystemFeatures {
+        *self.file_system.get_or_init(|| FileSystemFeatures::probe(&self.state_file("ignore")))
     }
 
-    fn git<const N: usize>(&self, args: [&str; N]) -> Git {
+    fn git<const N: usize>(&self, args: [&str; N]) -> GitCommand {
         self.git_with(self.file_system().ignores_case, args)
     }
 
     /// Like [`Self::git`], for a command that must see a rename which only changes case, on any file system.
-    fn case_sensitive_git<const N: usize>(&self, args: [&str; N]) -> Git {
+    fn case_sensitive_git<const N: usize>(&self, args: [&str; N]) -> GitCommand {
         self.git_with(false, args)
     }
 
-    fn git_with<const N: usize>(&self, ignores_case: bool, args: [&str; N]) -> Git {
-        let git = Git::new(&self.path)
+    fn git_with<const N: usize>(&self, ignores_case: bool, args: [&str; N]) -> GitCommand {
+        let git = GitCommand::new(&self.path)
             .setting("core.ignoreCase", ignores_case.to_string())
             .setting("core.fileMode", self.file_system().keeps_modes.to_string())
-            .setting("core.excludesFile", self.beside("ignore"))
+            .setting("core.excludesFile", self.state_file("ignore"))
             .env("GIT_DIR", &self.git_dir)
             .env("GIT_COMMON_DIR", self.repo.common_dir())
             .env("GIT_WORK_TREE", &self.path)
-            .env("GIT_INDEX_FILE", self.beside("index"))
+            .env("GIT_INDEX_FILE", self.state_file("index"))
             .args(args);
         if self.needs_supervisor.get() { git.supervised() } else { git }
     }
 
     /// The path of one of the worktree's state files, which lie beside its folder and differ by extension.
-    fn beside(&self, extension: &str) -> PathBuf {
+    fn state_file(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Worktree;
-use super::select::Status;
+use super::select::WorktreeStatus;
 use crate::event::Oid;
 use crate::git::paths::PathSet;
 
@@ -19,22 +19,22 @@ impl Worktree {
     pub(super) async fn moved_files(
         &self,
         base: &Oid,
-        status: &Status,
+        status: &WorktreeStatus,
         candidates: impl Iterator<Item = &PathBuf>,
     ) -> Result<PathSet> {
         let mut moved = PathSet::default();
         if status.deleted.is_empty() {
             return Ok(moved);
         }
-        let guesses = (status.deleted.iter().flat_map(|path| endings(path)))
-            .flat_map(|ending| status.ignored.iter().map(move |folder| folder.join(&ending)));
+        let guesses = (status.deleted.iter().flat_map(|path| path_suffixes(path)))
+            .flat_map(|suffix| status.ignored.iter().map(move |folder| folder.join(&suffix)));
         let all =
             candidates.cloned().chain(status.ignored.clone()).chain(guesses.take(MAX_GUESSES));
         let mut by_size: HashMap<u64, HashSet<PathBuf>> = HashMap::new();
         for path in all {
             if let Ok(metadata) = self.path.join(&path).symlink_metadata()
                 && metadata.is_file()
-                && !self.is_leftover(&path)
+                && !self.predates_turn(&path)
                 && !self.provisioned.borrow().covers(&path)
                 && path.ancestors().all(|part| !self.path.join(part).is_symlink())
             {
@@ -45,7 +45,7 @@ impl Worktree {
             return Ok(moved);
         }
 
-        let earlier = self.indexed.borrow().clone().unwrap_or_else(|| base.clone());
+        let earlier = self.indexed_tree.borrow().clone().unwrap_or_else(|| base.clone());
         let (mut deleted_blobs, mut same_size) = (HashSet::new(), Vec::new());
         for old in &status.deleted {
             let Some(blob) = self.database.entry_at(&earlier, &old.to_string_lossy()).await? else {
@@ -71,7 +71,7 @@ impl Worktree {
     /// The hash that each of the regular `files` would be stored under.
     pub(super) async fn blobs_of(&self, files: &[PathBuf]) -> Result<Vec<Oid>> {
         let mut blobs = Vec::new();
-        for batch in crate::git::paths::batches(files) {
+        for batch in crate::git::paths::argument_batches(files) {
             let hashes = self.git(["hash-object", "--"]).args(batch).text().await?;
             blobs.extend(hashes.lines().map(Oid::new));
         }
@@ -80,6 +80,6 @@ impl Worktree {
 }
 
 /// Every suffix of a path. For `a/b/c` they are `a/b/c`, `b/c` and `c`.
-fn endings(path: &Path) -> impl Iterator<Item = PathBuf> {
+fn path_suffixes(path: &Path) -> impl Iterator<Item = PathBuf> {
     (0..path.iter().count()).map(move |skipped| path.iter().skip(skipped).collect())
 }

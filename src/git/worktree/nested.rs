@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Worktree;
-use super::select::{Selection, Status, name};
+use super::select::{FileSelection, WorktreeStatus, path_string};
 use crate::event::Oid;
-use crate::git::diff::Change;
+use crate::git::diff::TreeChange;
 use crate::git::generated::is_dependency_folder;
-use crate::git::paths::{PathSet, path_from, top_down};
-use crate::git::{Git, Refused, lossy, nul_separated, remove};
+use crate::git::paths::{PathSet, ancestors_top_down, path_from};
+use crate::git::{GitCommand, Refused, lossy, nul_separated, remove};
 
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
 const GITLINK_MODE: &str = "160000";
@@ -31,7 +31,7 @@ impl Worktree {
         if !self.path.join(".gitmodules").exists() {
             return Ok(());
         }
-        let git = Git::new(&self.path).setting("submodule.active", ".").supervised();
+        let git = GitCommand::new(&self.path).setting("submodule.active", ".").supervised();
         let git = git.env("GIT_COMMON_DIR", self.repo.common_dir());
         git.args(["submodule", "update", "--recursive", "--force", "--checkout"])
             .bytes()
@@ -68,13 +68,13 @@ impl Worktree {
     pub(super) async fn status_without_repositories(
         &self,
         base: &Oid,
-        selection: &mut Selection,
-    ) -> Result<Status> {
+        selection: &mut FileSelection,
+    ) -> Result<WorktreeStatus> {
         let mut copies = PathSet::default();
         loop {
             let mut status = self.status().await?;
             let is_repository = |path: &&PathBuf| {
-                top_down(path).all(|part| !self.path.join(part).is_symlink())
+                ancestors_top_down(path).all(|part| !self.path.join(part).is_symlink())
                     && self.path.join(path).join(".git").symlink_metadata().is_ok()
             };
             // A repository may have taken the place of a tracked file.
@@ -88,8 +88,8 @@ impl Worktree {
                 if copies.contains(folder) {
                     continue;
                 }
-                let mut above =
-                    top_down(folder).filter(|part| is_dependency_folder(&self.path.join(part)));
+                let mut above = ancestors_top_down(folder)
+                    .filter(|part| is_dependency_folder(&self.path.join(part)));
                 if let Some(dependencies) = above.next()
                     && !self.tracks(base, dependencies).await?
                 {
@@ -97,12 +97,12 @@ impl Worktree {
                     copies.extend([folder.clone()]);
                 } else if self.declared_submodules(None).await?.contains(folder) {
                     copies.extend([folder.clone()]);
-                    selection.refused.push(Refused::Submodule(name(folder)));
+                    selection.refused.push(Refused::Submodule(path_string(folder)));
                 } else if self.is_copy_of_project(folder).await? {
                     copies.extend([folder.clone()]);
                     let changes = self.own_changes(folder).await?;
                     if !changes.is_empty() {
-                        selection.refused.push(Refused::ProjectCopy(name(folder)));
+                        selection.refused.push(Refused::ProjectCopy(path_string(folder)));
                     }
                     selection.in_clones.extend(changes);
                 } else {
@@ -123,7 +123,7 @@ impl Worktree {
     pub(super) async fn lost_submodules(
         &self,
         base: &Oid,
-        changes: &[Change],
+        changes: &[TreeChange],
     ) -> Result<Vec<PathBuf>> {
         let is_any_deleted =
             changes.iter().any(|it| it.old_mode == GITLINK_MODE && it.new_mode != GITLINK_MODE);
@@ -132,12 +132,12 @@ impl Worktree {
         }
         let (declared, gitlinks) = (self.declared_submodules(None).await?, self.gitlinks().await?);
         // An entry that was stale before is not this task's fault.
-        let excused = if is_any_deleted {
+        let already_stale = if is_any_deleted {
             PathSet::default()
         } else {
             self.declared_submodules(Some(base)).await?
         };
-        let is_lost = |path: &&PathBuf| !gitlinks.contains(path) && !excused.contains(path);
+        let is_lost = |path: &&PathBuf| !gitlinks.contains(path) && !already_stale.contains(path);
         Ok(declared.iter().filter(is_lost).cloned().collect())
     }
 
@@ -150,22 +150,22 @@ impl Worktree {
         };
         let git = self.git(["config", &source, "-z", "--get-regexp", r"^submodule\..*\.path$"]);
         // A file that is missing or malformed lists nothing.
-        let settings = git.allowing(&[1, 128]).await?.stdout;
+        let settings = git.output_allowing(&[1, 128]).await?.stdout;
         let values =
             nul_separated(&settings).filter_map(|it| it.splitn(2, |&byte| byte == b'\n').nth(1));
         let paths = values.map(path_from);
-        Ok(paths.filter(|path| crate::config::stays_in_project(&name(path))).collect())
+        Ok(paths.filter(|path| crate::config::stays_in_project(&path_string(path))).collect())
     }
 
     /// Whether the history of the repository in `folder` starts with a commit that ours has.
     async fn is_copy_of_project(&self, folder: &Path) -> Result<bool> {
         // An agent wrote this repository's config, so git must not fetch from anywhere that it names.
-        let roots = Git::new(&self.path.join(folder))
+        let roots = GitCommand::new(&self.path.join(folder))
             .env("GIT_DIR", ".git")
             .env("GIT_ALLOW_PROTOCOL", "")
             .args(["rev-list", "--max-parents=0", "HEAD", "--"]);
         // It fails for a repository with no commit.
-        let roots = lossy(&roots.allowing(&[128]).await?.stdout);
+        let roots = lossy(&roots.output_allowing(&[128]).await?.stdout);
         let roots: Vec<_> = roots.lines().map(Oid::new).collect();
         Ok(!self.repo.present(&roots).await?.is_empty())
     }
@@ -173,11 +173,11 @@ impl Worktree {
     /// The new and changed files of the copy of the project in `folder` that we do not have.
     async fn own_changes(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let copy = self.path.join(folder);
-        let listing = Git::new(&copy)
-            .setting("core.excludesFile", self.beside("ignore"))
+        let listing = GitCommand::new(&copy)
+            .setting("core.excludesFile", self.state_file("ignore"))
             .env("GIT_DIR", &self.git_dir)
             .env("GIT_WORK_TREE", &copy)
-            .env("GIT_INDEX_FILE", self.beside("index"))
+            .env("GIT_INDEX_FILE", self.state_file("index"))
             .args(["ls-files", "--modified", "--others", "--exclude-standard", "-z"])
             .supervised();
         let size =

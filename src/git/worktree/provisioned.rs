@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Worktree;
-use super::marks::Mark;
+use super::marks::FileMark;
 use crate::event::Oid;
-use crate::git::generated::{is_byproduct, is_dependency_folder};
-use crate::git::paths::{PathSet, top_down};
+use crate::git::generated::{is_dependency_folder, is_generated};
+use crate::git::paths::{PathSet, ancestors_top_down};
 
 /// How many files get marks, by which they are recognised under another name. Those nearest the top come first.
 const MAX_MARKED_COPIES: usize = 1000;
@@ -31,14 +31,16 @@ impl Worktree {
     pub async fn mark_copied(&self, files: &PathSet, commit: &Oid) -> Result<()> {
         let files = self.mark_provisioned(files, commit).await?;
         let files = files.iter().take(MAX_MARKED_COPIES);
-        self.add_marks(files.flat_map(|file| Mark::of_copied(&self.path.join(file))))
+        self.add_marks(files.flat_map(|file| FileMark::of_copied_file(&self.path.join(file))))
     }
 
     /// Records the `files` that `setup` made in a checkout of `commit`.
     pub async fn mark_made(&self, files: &PathSet, commit: &Oid) -> Result<()> {
         let mut files = self.mark_provisioned(files, commit).await?;
         files.truncate(MAX_MARKED_SETUP_FILES);
-        self.add_marks(files.iter().filter_map(|file| Mark::of_made(&self.path.join(file))))?;
+        self.add_marks(
+            files.iter().filter_map(|file| FileMark::of_setup_file(&self.path.join(file))),
+        )?;
         if files.is_empty() {
             return Ok(());
         }
@@ -46,17 +48,17 @@ impl Worktree {
         let unignored = PathSet::parse(&unignored.bytes().await?);
         files.retain(|file| {
             unignored.contains(file)
-                && !top_down(file).any(|part| is_byproduct(&self.path.join(part)))
+                && !ancestors_top_down(file).any(|part| is_generated(&self.path.join(part)))
                 && !self.marks.borrow().has_contents_of(&self.path.join(file))
         });
-        self.append("editable", &files.iter().cloned().collect::<PathSet>().to_bytes())?;
-        self.editable.borrow_mut().extend(files);
+        self.append_state("editable", &files.iter().cloned().collect::<PathSet>().to_bytes())?;
+        self.editable_setup_files.borrow_mut().extend(files);
         Ok(())
     }
 
     /// Whether `path` is a file of `setup` that may be source code, and that this turn has changed.
     pub(super) fn is_edited_setup_file(&self, path: &Path) -> bool {
-        self.editable.borrow().contains(path)
+        self.editable_setup_files.borrow().contains(path)
             && self.is_written_in_turn(path)
             && !self.marks.borrow().has_inode_of(&self.path.join(path))
     }
@@ -92,14 +94,14 @@ impl Worktree {
         Ok(found)
     }
 
-    fn add_marks(&self, marks: impl Iterator<Item = Mark>) -> Result<()> {
+    fn add_marks(&self, marks: impl Iterator<Item = FileMark>) -> Result<()> {
         let lines = self.marks.borrow_mut().add(marks);
-        self.append("marks", lines.as_bytes())
+        self.append_state("marks", lines.as_bytes())
     }
 
     /// Appends to one of the worktree's state files, which recovery reads after a crash.
-    fn append(&self, extension: &str, bytes: &[u8]) -> Result<()> {
-        let file = OpenOptions::new().create(true).append(true).open(self.beside(extension));
+    fn append_state(&self, extension: &str, bytes: &[u8]) -> Result<()> {
+        let file = OpenOptions::new().create(true).append(true).open(self.state_file(extension));
         file.and_then(|mut file| file.write_all(bytes))
             .context("cannot record the files that `copy` and `setup` made")
     }
@@ -115,7 +117,7 @@ impl Worktree {
                 continue;
             }
             let mut entry = file.as_path();
-            for folder in top_down(file.parent().unwrap_or(Path::new(""))) {
+            for folder in ancestors_top_down(file.parent().unwrap_or(Path::new(""))) {
                 if plain_folders.contains(folder) {
                     continue;
                 }
@@ -131,8 +133,8 @@ impl Worktree {
             }
             marked.extend([PathBuf::from(entry)]);
         }
-        self.append("provisioned", &marked.to_bytes())?;
-        self.append("ignore", &patterns)?;
+        self.append_state("provisioned", &marked.to_bytes())?;
+        self.append_state("ignore", &patterns)?;
         self.provisioned.borrow_mut().extend(marked.iter().cloned());
         let mut single: Vec<_> = marked.iter().filter(|it| files.contains(it)).cloned().collect();
         single.sort_by_cached_key(|file| file.iter().count());
@@ -147,11 +149,11 @@ impl Worktree {
 
     /// Removes the untracked files that are not ignored, provisioned or left out of the task's
     /// snapshot. `entries` are all that is untracked, with a folder in place of its files.
-    pub(super) async fn remove_strays(&self, entries: &PathSet) -> Result<()> {
-        let is_spared = |path: &Path| {
+    pub(super) async fn remove_untracked(&self, entries: &PathSet) -> Result<()> {
+        let is_kept = |path: &Path| {
             self.provisioned.borrow().covers(path) || self.left_out.borrow().covers(path)
         };
-        if entries.iter().all(|entry| is_spared(entry)) {
+        if entries.iter().all(|entry| is_kept(entry)) {
             return Ok(());
         }
         if self.provisioned.borrow().is_empty() && self.left_out.borrow().is_empty() {
@@ -159,10 +161,10 @@ impl Worktree {
         }
         let listing =
             self.git(["ls-files", "--others", "--exclude-standard", "-z"]).bytes().await?;
-        for stray in PathSet::parse(&listing).iter().filter(|path| !is_spared(path)) {
-            self.remove_path(stray)?;
+        for path in PathSet::parse(&listing).iter().filter(|path| !is_kept(path)) {
+            self.remove_path(path)?;
         }
-        for entry in entries.iter().filter(|entry| !is_spared(entry)) {
+        for entry in entries.iter().filter(|entry| !is_kept(entry)) {
             // Succeeds only for an empty folder.
             let _ = fs::remove_dir(self.path.join(entry));
         }

@@ -16,10 +16,10 @@ pub const PUBLIC_COMMON_DIR: &str = "common";
 impl Worktree {
     /// Points the worktree at the stand-in directory. Our own commands name the real one, so they can still fetch.
     pub fn use_public_settings(&self, settings: &PrivateSettings) -> Result<()> {
-        let (public, users) = (self.git_dir.join(PUBLIC_COMMON_DIR), self.repo.common_dir());
+        let (public, common_dir) = (self.git_dir.join(PUBLIC_COMMON_DIR), self.repo.common_dir());
         let create = || {
             fs::create_dir(&public)?;
-            fs::write(public.join("config"), &settings.public)?;
+            fs::write(public.join("config"), &settings.without_credentials)?;
             for name in [
                 "objects",
                 "refs",
@@ -32,7 +32,7 @@ impl Worktree {
                 "worktrees",
                 "HEAD",
             ] {
-                symlink(users.join(name), public.join(name))?;
+                symlink(common_dir.join(name), public.join(name))?;
             }
             fs::write(self.git_dir.join("commondir"), format!("{PUBLIC_COMMON_DIR}\n"))
         };

@@ -11,7 +11,7 @@ impl Worktree {
         if self.git(["ls-files", "--modified"]).bytes().await?.is_empty() {
             return Ok(None);
         }
-        self.indexed.take();
+        self.indexed_tree.take();
         self.git(["add", "--update"]).bytes().await?;
         self.unstage_untouched(commit).await?;
         let tree = self.git(["write-tree"]).oid().await?;

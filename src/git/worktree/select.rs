@@ -10,11 +10,11 @@ use anyhow::{Result, ensure};
 use super::Worktree;
 use crate::event::Oid;
 use crate::git::generated::{
-    MAX_FILE_SIZE, is_build_folder, is_byproduct, is_cache_folder, is_compiled,
-    is_dependency_folder, is_like_cache_folder, is_never_source, is_small_text,
+    MAX_FILE_SIZE, is_build_folder, is_cache_folder, is_compiled, is_dependency_folder,
+    is_generated, is_never_source, is_small_text, looks_like_cache_folder,
 };
 use crate::git::left_out::Refused;
-use crate::git::paths::{PathSet, path_from, top_down};
+use crate::git::paths::{PathSet, ancestors_top_down, path_from};
 use crate::git::{lossy, nul_separated};
 
 /// An ignored folder in which a turn wrote more files than this is taken to be build output.
@@ -24,7 +24,7 @@ const MAX_BUILD_ENTRIES: usize = 500;
 
 /// How the files differ from our index.
 #[derive(Default)]
-pub(super) struct Status {
+pub(super) struct WorktreeStatus {
     pub modified: Vec<PathBuf>,
     pub deleted: Vec<PathBuf>,
     /// Files, and the folders of nested repositories.
@@ -35,7 +35,7 @@ pub(super) struct Status {
 
 /// What a snapshot does with each changed file.
 #[derive(Default)]
-pub(super) struct Selection {
+pub(super) struct FileSelection {
     pub add: Vec<PathBuf>,
     pub delete: Vec<PathBuf>,
     pub refused: Vec<Refused>,
@@ -49,31 +49,31 @@ pub(super) struct Selection {
     pub provisioned: PathSet,
 }
 
-impl Selection {
+impl FileSelection {
     /// Removes `paths` from every list of files to store.
-    fn forget(&mut self, paths: &PathSet) {
+    fn exclude(&mut self, paths: &PathSet) {
         for list in [&mut self.add, &mut self.ignored, &mut self.built, &mut self.in_clones] {
             list.retain(|path| !paths.contains(path));
         }
     }
 }
 
-pub(super) fn name(path: &Path) -> String {
+pub(super) fn path_string(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
 /// The kind of an ignored file, judged by the folders that it lies in.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum IgnoredKind {
     Source,
     Output,
     Build,
-    Byproduct,
+    Generated,
 }
 
 /// The kind of a folder that has new files in it.
 #[derive(Clone, Copy, PartialEq)]
-enum Folder {
+enum FolderKind {
     Plain,
     Dependencies,
     Cache,
@@ -81,7 +81,7 @@ enum Folder {
 }
 
 impl Worktree {
-    pub(super) async fn status(&self) -> Result<Status> {
+    pub(super) async fn status(&self) -> Result<WorktreeStatus> {
         let git = self.case_sensitive_git([
             "status",
             "--porcelain",
@@ -91,14 +91,13 @@ impl Worktree {
             "--ignored=matching",
             "--ignore-submodules=dirty",
         ]);
-        let output = git.allowing(&[]).await?;
-        let complaint = lossy(&output.stderr);
+        let output = git.output_allowing(&[]).await?;
+        let stderr = lossy(&output.stderr);
         ensure!(
-            !complaint.contains("could not open directory")
-                && !complaint.contains("Permission denied"),
-            "cannot save every file: {complaint}"
+            !stderr.contains("could not open directory") && !stderr.contains("Permission denied"),
+            "cannot save every file: {stderr}"
         );
-        let mut status = Status::default();
+        let mut status = WorktreeStatus::default();
         for line in nul_separated(&output.stdout) {
             // The first letter compares the index with `HEAD`, which means nothing to us.
             let [_, letter, _, path @ ..] = line else { continue };
@@ -117,16 +116,20 @@ impl Worktree {
         Ok(status)
     }
 
-    pub(super) async fn select(&self, base: &Oid, outputs: &PathSet) -> Result<Selection> {
-        let mut selection = Selection::default();
+    pub(super) async fn select_files(
+        &self,
+        base: &Oid,
+        outputs: &PathSet,
+    ) -> Result<FileSelection> {
+        let mut selection = FileSelection::default();
         let mut status = self.status_without_repositories(base, &mut selection).await?;
-        self.remove_unignored_leftovers(&mut status)?;
+        self.remove_exposed_build_output(&mut status)?;
         if self.file_system().ignores_case {
             self.find_case_renames(&mut status).await?;
         }
 
         let mut folders = HashMap::new();
-        let (mut changed, mut held_back) = (status.modified.clone(), Vec::new());
+        let (mut changed, mut excluded) = (status.modified.clone(), Vec::new());
         for path in &status.untracked {
             if self.provisioned.borrow().contains(path) {
                 self.has_altered_provisioned.set(true);
@@ -136,11 +139,11 @@ impl Worktree {
             }
             match self.generated_folder(path, base, outputs, &mut folders).await? {
                 None => changed.push(path.clone()),
-                Some((folder, Folder::Dependencies)) => {
-                    held_back.push((path.clone(), Some(Refused::Dependencies(name(folder)))));
+                Some((folder, FolderKind::Dependencies)) => {
+                    excluded.push((path.clone(), Some(Refused::Dependencies(path_string(folder)))));
                 }
-                Some((_, Folder::LikelyCache)) => selection.ignored.push(path.clone()),
-                Some(_) => held_back.push((path.clone(), None)),
+                Some((_, FolderKind::LikelyCache)) => selection.ignored.push(path.clone()),
+                Some(_) => excluded.push((path.clone(), None)),
             }
         }
         let mut ignored_outputs = HashMap::new();
@@ -149,39 +152,39 @@ impl Worktree {
                 && self.is_too_large(&path, base).await?
                 && !self.is_in_ignored_output(&path, outputs, &mut ignored_outputs).await?
             {
-                let refused = Refused::TooLarge(name(&path));
-                held_back.push((path, Some(refused)));
+                let refused = Refused::TooLarge(path_string(&path));
+                excluded.push((path, Some(refused)));
             } else {
                 selection.add.push(path);
             }
         }
         for entry in &status.ignored {
             let is_output = outputs.covers(entry)
-                && !is_byproduct(&self.path.join(entry))
+                && !is_generated(&self.path.join(entry))
                 && self.is_in_ignored_output(entry, outputs, &mut ignored_outputs).await?;
             self.select_ignored(entry, is_output, outputs, &mut selection);
         }
 
-        let candidates = held_back.iter().map(|(path, _)| path).chain(&selection.ignored);
+        let candidates = excluded.iter().map(|(path, _)| path).chain(&selection.ignored);
         let moved = self.moved_files(base, &status, candidates.chain(&selection.built)).await?;
-        selection.forget(&moved);
+        selection.exclude(&moved);
         selection.add.extend(moved.iter().cloned());
-        held_back.retain(|(path, _)| !moved.contains(path));
-        for refused in held_back.into_iter().filter_map(|(_, refused)| refused) {
+        excluded.retain(|(path, _)| !moved.contains(path));
+        for refused in excluded.into_iter().filter_map(|(_, refused)| refused) {
             if !selection.refused.contains(&refused) {
                 selection.refused.push(refused);
             }
         }
 
-        let Selection { add, ignored, built, in_clones, .. } = &selection;
+        let FileSelection { add, ignored, built, in_clones, .. } = &selection;
         let all = add.iter().chain(ignored).chain(built).chain(in_clones);
         let provisioned = self.provisioned_among(all, base).await?;
-        selection.forget(&provisioned);
+        selection.exclude(&provisioned);
         // Refuse only those that were expected to land. Any other provisioned file is left out silently.
         let missed =
             provisioned.iter().filter(|it| outputs.contains(it) || status.modified.contains(it));
-        selection.refused.extend(missed.map(|path| Refused::Provisioned(name(path))));
-        Ok(Selection { delete: status.deleted, provisioned, ..selection })
+        selection.refused.extend(missed.map(|path| Refused::Provisioned(path_string(path))));
+        Ok(FileSelection { delete: status.deleted, provisioned, ..selection })
     }
 
     /// Whether `path` lies in a folder of `outputs` that an ignore rule matches as a whole.
@@ -197,29 +200,29 @@ impl Worktree {
         if !known.contains_key(output) {
             let git = self.git(["check-ignore", "--quiet", "--no-index", "--"]);
             // The `./` keeps git from reading a name that starts with a colon as pathspec magic.
-            let found = git.args([Path::new(".").join(output)]).text_if_any().await?;
+            let found = git.args([Path::new(".").join(output)]).text_or_none().await?;
             known.insert(output.into(), found.is_some());
         }
         Ok(known[output])
     }
 
     /// Deletes earlier build output that a removed ignore rule has exposed, so that it does not become the turn's work.
-    fn remove_unignored_leftovers(&self, status: &mut Status) -> Result<()> {
+    fn remove_exposed_build_output(&self, status: &mut WorktreeStatus) -> Result<()> {
         let mut changed = status.modified.iter().chain(&status.deleted).chain(&status.untracked);
         if !changed.any(|path| path.ends_with(".gitignore")) {
             return Ok(());
         }
-        let (leftovers, new): (Vec<_>, _) =
-            status.untracked.drain(..).partition(|path| self.is_leftover(path));
+        let (earlier_output, new): (Vec<_>, _) =
+            status.untracked.drain(..).partition(|path| self.predates_turn(path));
         status.untracked = new;
         // Keep the tag, because it shows that the turn's own files in that folder are a cache.
-        let mut removable = leftovers.iter().filter(|path| !path.ends_with("CACHEDIR.TAG"));
+        let mut removable = earlier_output.iter().filter(|path| !path.ends_with("CACHEDIR.TAG"));
         removable.try_for_each(|path| self.remove_path(path))
     }
 
     /// Records renames that only change case. Where case is ignored, a file that was renamed from `a` to `A` still
     /// seems to be at `a` too.
-    async fn find_case_renames(&self, status: &mut Status) -> Result<()> {
+    async fn find_case_renames(&self, status: &mut WorktreeStatus) -> Result<()> {
         if status.untracked.is_empty() {
             return Ok(());
         }
@@ -228,7 +231,7 @@ impl Worktree {
         let tracked: HashMap<_, _> = tracked.iter().map(|path| (folded(path), path)).collect();
         status.untracked.retain(|path| match tracked.get(&folded(path)) {
             // The checkout itself used this spelling, as the project has two folders that differ only in case.
-            Some(_) if self.leftovers.borrow().covers(path) => false,
+            Some(_) if self.untracked_at_checkout.borrow().covers(path) => false,
             Some(&old) => {
                 status.modified.retain(|modified| modified != old);
                 status.deleted.push(old.clone());
@@ -246,25 +249,25 @@ impl Worktree {
         path: &'a Path,
         base: &Oid,
         outputs: &PathSet,
-        known: &mut HashMap<PathBuf, Folder>,
-    ) -> Result<Option<(&'a Path, Folder)>> {
-        for part in top_down(path) {
+        known: &mut HashMap<PathBuf, FolderKind>,
+    ) -> Result<Option<(&'a Path, FolderKind)>> {
+        for part in ancestors_top_down(path) {
             if !known.contains_key(part) {
                 let on_disk = self.path.join(part);
                 let mut kind = match () {
-                    () if is_dependency_folder(&on_disk) => Folder::Dependencies,
-                    () if is_cache_folder(&on_disk) => Folder::Cache,
-                    () if is_like_cache_folder(&on_disk) => Folder::LikelyCache,
-                    () => Folder::Plain,
+                    () if is_dependency_folder(&on_disk) => FolderKind::Dependencies,
+                    () if is_cache_folder(&on_disk) => FolderKind::Cache,
+                    () if looks_like_cache_folder(&on_disk) => FolderKind::LikelyCache,
+                    () => FolderKind::Plain,
                 };
-                if kind != Folder::Plain && self.tracks(base, part).await? {
-                    kind = Folder::Plain;
+                if kind != FolderKind::Plain && self.tracks(base, part).await? {
+                    kind = FolderKind::Plain;
                 }
                 known.insert(part.into(), kind);
             }
             let is_output =
                 || path.ancestors().any(|it| it.starts_with(part) && outputs.contains(it));
-            if known[part] != Folder::Plain && !is_output() {
+            if known[part] != FolderKind::Plain && !is_output() {
                 return Ok(Some((part, known[part])));
             }
         }
@@ -297,29 +300,32 @@ impl Worktree {
         entry: &Path,
         is_output: bool,
         outputs: &PathSet,
-        selection: &mut Selection,
+        selection: &mut FileSelection,
     ) {
-        let role_of = |path: &Path, inherited| match inherited {
-            _ if outputs.contains(path) && (is_output || path.starts_with(entry)) => Role::Output,
-            _ if is_never_source(&self.path.join(path)) => Role::Byproduct,
-            Role::Source if is_build_folder(&self.path.join(path)) => Role::Build,
-            Role::Output if is_build_folder(&self.path.join(path)) => Role::Byproduct,
+        let kind_of = |path: &Path, inherited| match inherited {
+            _ if outputs.contains(path) && (is_output || path.starts_with(entry)) => {
+                IgnoredKind::Output
+            }
+            _ if is_never_source(&self.path.join(path)) => IgnoredKind::Generated,
+            IgnoredKind::Source if is_build_folder(&self.path.join(path)) => IgnoredKind::Build,
+            IgnoredKind::Output if is_build_folder(&self.path.join(path)) => IgnoredKind::Generated,
             inherited => inherited,
         };
-        let role = top_down(entry).fold(Role::Source, |inherited, part| role_of(part, inherited));
-        let mut unvisited = VecDeque::from([(entry.to_owned(), role)]);
+        let ignored_kind = ancestors_top_down(entry)
+            .fold(IgnoredKind::Source, |inherited, part| kind_of(part, inherited));
+        let mut unvisited = VecDeque::from([(entry.to_owned(), ignored_kind)]);
         let (mut sources, mut build_entries) = (Vec::new(), 0);
-        while let Some((path, role)) = unvisited.pop_front() {
-            let is_wanted = match role {
-                Role::Output => true,
-                Role::Source => {
+        while let Some((path, ignored_kind)) = unvisited.pop_front() {
+            let is_wanted = match ignored_kind {
+                IgnoredKind::Output => true,
+                IgnoredKind::Source => {
                     self.turn_started.get().is_some() && sources.len() <= MAX_IGNORED_SOURCES
                 }
-                Role::Build => {
+                IgnoredKind::Build => {
                     build_entries += 1;
                     self.turn_started.get().is_some() && build_entries <= MAX_BUILD_ENTRIES
                 }
-                Role::Byproduct => false,
+                IgnoredKind::Generated => false,
             };
             if !(is_wanted || outputs.has_any_in(&path)) || self.provisioned.borrow().covers(&path)
             {
@@ -332,17 +338,18 @@ impl Worktree {
                     fs::read_dir(on_disk).into_iter().flatten().flatten().map(|it| it.file_name());
                 let children = names.filter(|name| name != ".git").map(|name| path.join(name));
                 unvisited.extend(children.map(|child| {
-                    let role = role_of(&child, role);
-                    (child, role)
+                    let ignored_kind = kind_of(&child, ignored_kind);
+                    (child, ignored_kind)
                 }));
             } else if is_wanted && (kind.is_file() || kind.is_symlink()) {
-                if role == Role::Output {
+                if ignored_kind == IgnoredKind::Output {
                     selection.add.push(path);
-                } else if role == Role::Build {
-                    if !self.is_leftover(&path) && is_small_text(&on_disk) {
+                } else if ignored_kind == IgnoredKind::Build {
+                    if !self.predates_turn(&path) && is_small_text(&on_disk) {
                         selection.built.push(path);
                     }
-                } else if !self.is_leftover(&path) && (kind.is_symlink() || !is_compiled(&on_disk))
+                } else if !self.predates_turn(&path)
+                    && (kind.is_symlink() || !is_compiled(&on_disk))
                 {
                     sources.push(path);
                 }

@@ -62,42 +62,42 @@ impl SetupRepository<'_> {
     }
 
     fn create(&self, commit: &Oid, refs: &[u8], config: &str) -> std::io::Result<()> {
-        let (git_dir, users) = (&self.git_dir, self.worktree.repo.common_dir());
+        let (git_dir, common_dir) = (&self.git_dir, self.worktree.repo.common_dir());
         remove(git_dir)?;
         for folder in ["objects/info", "refs", "hooks", "info"] {
             fs::create_dir_all(git_dir.join(folder))?;
         }
         // Git LFS cannot follow a relative path here.
-        let alternate = [users.as_os_str().as_bytes(), b"/objects\n"].concat();
+        let alternate = [common_dir.as_os_str().as_bytes(), b"/objects\n"].concat();
         fs::write(git_dir.join("objects/info/alternates"), alternate)?;
         fs::write(git_dir.join("HEAD"), format!("{commit}\n"))?;
         fs::write(git_dir.join("packed-refs"), refs)?;
         fs::write(git_dir.join("config"), config)?;
-        copy_index(&self.worktree.beside("index"), &git_dir.join("index"))?;
+        copy_index(&self.worktree.state_file("index"), &git_dir.join("index"))?;
         for file in ["shallow", "info/exclude", "info/attributes"] {
-            if users.join(file).is_file() {
-                fs::copy(users.join(file), git_dir.join(file))?;
+            if common_dir.join(file).is_file() {
+                fs::copy(common_dir.join(file), git_dir.join(file))?;
             }
         }
-        if users.join("lfs").is_dir() {
-            symlink(users.join("lfs"), git_dir.join("lfs"))?;
+        if common_dir.join("lfs").is_dir() {
+            symlink(common_dir.join("lfs"), git_dir.join("lfs"))?;
         }
         fs::create_dir_all(self.worktree.modules_dir())?;
         symlink(self.worktree.modules_dir(), git_dir.join("modules"))?;
-        self.worktree.link_to(git_dir)
+        self.worktree.point_dot_git_at(git_dir)
     }
 }
 
 impl Drop for SetupRepository<'_> {
     fn drop(&mut self) {
         // Should this fail, the next `detach` tries again and reports it.
-        let _ = self.worktree.link_to(&self.worktree.git_dir);
+        let _ = self.worktree.point_dot_git_at(&self.worktree.git_dir);
     }
 }
 
 impl Worktree {
     /// Makes the worktree's `.git` point at `git_dir`.
-    pub(super) fn link_to(&self, git_dir: &Path) -> std::io::Result<()> {
+    pub(super) fn point_dot_git_at(&self, git_dir: &Path) -> std::io::Result<()> {
         let file = self.path.join(".git");
         let link = [b"gitdir: ", git_dir.as_os_str().as_bytes(), b"\n"].concat();
         if fs::read(&file).ok().as_ref() != Some(&link) {

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::marks::Marks;
-use super::select::{Selection, name};
+use super::marks::FileMarks;
+use super::select::{FileSelection, path_string};
 use super::{Worktree, copy_index};
 use crate::event::{Oid, text};
 use crate::git::diff::raw_changes;
-use crate::git::paths::{PathSet, batches};
+use crate::git::paths::{PathSet, argument_batches};
 use crate::git::{Refused, lossy, nul_separated, remove};
 
 /// Bounds on the left-out files that are kept: the ignored ones, and those too large to land.
@@ -34,37 +34,39 @@ impl Worktree {
     /// `outputs` are stored even if they are ignored or large.
     pub async fn snapshot(&self, base: &Oid, outputs: &[String]) -> Result<Snapshot> {
         let outputs = outputs.iter().map(PathBuf::from).collect();
-        let Selection { add, delete, mut refused, ignored, built, in_clones, provisioned } =
-            self.select(base, &outputs).await?;
-        let index = self.beside("index");
-        let earlier = self.indexed.take();
+        let FileSelection { add, delete, mut refused, ignored, built, in_clones, provisioned } =
+            self.select_files(base, &outputs).await?;
+        let index = self.state_file("index");
+        let earlier = self.indexed_tree.take();
         self.update_index(&index, &["--force-remove"], &delete).await?;
         // A file that was only touched would otherwise look changed to a check's `git diff-index`.
-        let (first, rest) = add.split_at(batches(&add).first().map_or(0, |batch| batch.len()));
+        let (first, rest) =
+            add.split_at(argument_batches(&add).first().map_or(0, |batch| batch.len()));
         self.update_index_once(&index, &["--add", "-q", "--refresh"], first).await?;
         self.update_index(&index, &["--add"], rest).await?;
         let unstaged = self.unstage_untouched(base).await?;
         let tree = self.write_tree(earlier, &[add, delete, unstaged].concat()).await?;
-        self.indexed.replace(Some(tree.clone()));
+        self.indexed_tree.replace(Some(tree.clone()));
 
         let with_left_out = self.store_left_out([&ignored, &in_clones, &built], &refused).await?;
         if self.turn_started.take().is_some() {
             // `built` stays for the next task, since a build folder with gaps would mislead its tool.
             let refused = refused.iter().map(|refused| PathBuf::from(refused.path()));
             let written = refused.chain(ignored).chain(provisioned.iter().cloned());
-            self.left_out
-                .replace(written.filter(|it| !self.editable.borrow().contains(it)).collect());
+            self.left_out.replace(
+                written.filter(|it| !self.editable_setup_files.borrow().contains(it)).collect(),
+            );
         }
-        for fault in self.faults_of(base, &tree).await? {
-            if !refused.contains(&fault) {
-                refused.push(fault);
+        for broken in self.broken_paths(base, &tree).await? {
+            if !refused.contains(&broken) {
+                refused.push(broken);
             }
         }
         Ok(Snapshot { tree, refused, with_left_out })
     }
 
     /// Finds the links and submodules in `tree` that would be broken in any other checkout. Our index holds `tree`.
-    async fn faults_of(&self, base: &Oid, tree: &Oid) -> Result<Vec<Refused>> {
+    async fn broken_paths(&self, base: &Oid, tree: &Oid) -> Result<Vec<Refused>> {
         let changes = self.database.changes(base, tree).await?;
         let worktrees = self.path.parent().unwrap_or(&self.path);
         let links = changes.iter().filter(|change| {
@@ -75,26 +77,28 @@ impl Worktree {
                     .read_link()
                     .is_ok_and(|to| to.starts_with(worktrees))
         });
-        let links = links.map(|link| Refused::WorktreeLink(name(&link.path)));
+        let links = links.map(|link| Refused::WorktreeLink(path_string(&link.path)));
         let submodules = self.lost_submodules(base, &changes).await?;
-        Ok(links.chain(submodules.iter().map(|path| Refused::Submodule(name(path)))).collect())
+        Ok(links
+            .chain(submodules.iter().map(|path| Refused::Submodule(path_string(path))))
+            .collect())
     }
 
     /// Like [`Self::snapshot`], for a worktree whose owner died: only its files are trusted.
     pub async fn salvage(&mut self, started_from: &Oid, outputs: &[String]) -> Result<Snapshot> {
         self.git_dir = self.repo.common_dir().into();
-        self.provisioned.replace(PathSet::read(&self.beside("provisioned"))?);
-        self.editable.replace(PathSet::read(&self.beside("editable"))?);
-        self.marks.replace(Marks::read(&self.beside("marks"))?);
-        self.recall_turn()?;
-        remove(&self.beside("index"))?;
-        remove(&self.beside("index.lock"))?;
+        self.provisioned.replace(PathSet::read(&self.state_file("provisioned"))?);
+        self.editable_setup_files.replace(PathSet::read(&self.state_file("editable"))?);
+        self.marks.replace(FileMarks::read(&self.state_file("marks"))?);
+        self.reload_turn()?;
+        remove(&self.state_file("index"))?;
+        remove(&self.state_file("index.lock"))?;
         self.git(["read-tree", started_from.as_str()]).bytes().await?;
         self.snapshot(started_from, outputs).await
     }
 
     async fn update_index(&self, index: &Path, options: &[&str], paths: &[PathBuf]) -> Result<()> {
-        for batch in batches(paths) {
+        for batch in argument_batches(paths) {
             self.update_index_once(index, options, batch).await?;
         }
         Ok(())
@@ -108,10 +112,10 @@ impl Worktree {
     ) -> Result<()> {
         let git = self.case_sensitive_git(["update-index", "--replace", "--remove"]).args(options);
         let output =
-            git.args(["--"]).args(paths).env("GIT_INDEX_FILE", index).allowing(&[]).await?;
+            git.args(["--"]).args(paths).env("GIT_INDEX_FILE", index).output_allowing(&[]).await?;
         // Git skips a name that it forbids, such as `.GIT`, and still succeeds.
-        let complaint = lossy(&output.stderr);
-        ensure!(!complaint.contains("Ignoring path"), "cannot save every file: {complaint}");
+        let stderr = lossy(&output.stderr);
+        ensure!(!stderr.contains("Ignoring path"), "cannot save every file: {stderr}");
         Ok(())
     }
 
@@ -120,7 +124,7 @@ impl Worktree {
         // After any error, fall back to `write-tree`: it writes some trees that `hash-object` rejects.
         if let Some(earlier) = earlier
             && let Ok(Some(tree)) =
-                self.database.tree_of_index(&self.beside("index"), &earlier, changed).await
+                self.database.tree_of_index(&self.state_file("index"), &earlier, changed).await
         {
             return Ok(tree);
         }
@@ -129,9 +133,9 @@ impl Worktree {
 
     /// A copy of our index, for a command that must not change the real one.
     fn scratch_index(&self) -> Result<PathBuf> {
-        remove(&self.beside("scratch.lock"))?;
-        copy_index(&self.beside("index"), &self.beside("scratch"))?;
-        Ok(self.beside("scratch"))
+        remove(&self.state_file("scratch.lock"))?;
+        copy_index(&self.state_file("index"), &self.state_file("scratch"))?;
+        Ok(self.state_file("scratch"))
     }
 
     /// Writes a tree that also has the left-out files. Of the lists of `small` files, the earlier ones have priority.
@@ -142,10 +146,10 @@ impl Worktree {
     ) -> Result<Option<Oid>> {
         let large = refused.iter().filter(|refused| matches!(refused, Refused::TooLarge(_)));
         let large: Vec<_> = large.map(|refused| PathBuf::from(refused.path())).collect();
-        let (mut room, mut large_room) = (MAX_IGNORED_BYTES, MAX_LARGE_BYTES);
-        let mut kept = small.map(|files| self.smallest(files, &mut room)).concat();
+        let (mut budget, mut large_budget) = (MAX_IGNORED_BYTES, MAX_LARGE_BYTES);
+        let mut kept = small.map(|files| self.smallest_within(files, &mut budget)).concat();
         kept.truncate(MAX_IGNORED_FILES);
-        kept.extend(self.smallest(&large, &mut large_room));
+        kept.extend(self.smallest_within(&large, &mut large_budget));
         if kept.is_empty() {
             return Ok(None);
         }
@@ -155,7 +159,7 @@ impl Worktree {
     }
 
     /// As many of `files` as can be read and fit in `budget` bytes, the smallest first. It deducts them from `budget`.
-    fn smallest(&self, files: &[PathBuf], room: &mut u64) -> Vec<PathBuf> {
+    fn smallest_within(&self, files: &[PathBuf], budget: &mut u64) -> Vec<PathBuf> {
         let sized = files.iter().filter_map(|path| {
             let on_disk = self.path.join(path);
             let metadata = on_disk.symlink_metadata().ok()?;
@@ -165,7 +169,7 @@ impl Worktree {
         let mut sized: Vec<_> = sized.collect();
         sized.sort();
         let fitting = sized.into_iter().map_while(|(size, path)| {
-            *room = room.checked_sub(size)?;
+            *budget = budget.checked_sub(size)?;
             Some(path.clone())
         });
         fitting.collect()
@@ -180,7 +184,7 @@ impl Worktree {
             self.git(["ls-files", "-z", "--", ".", ":(exclude,attr:!filter)"]).bytes().await?;
         let sample: Vec<_> = nul_separated(&filtered).take(8).map(OsStr::from_bytes).collect();
         if !sample.is_empty() {
-            self.indexed.take();
+            self.indexed_tree.take();
             self.git(["add", "--renormalize", "--"])
                 .args(sample)
                 .env("GIT_LITERAL_PATHSPECS", "1")
@@ -220,13 +224,13 @@ impl Worktree {
         changes.retain(|change| {
             change.old_mode == change.new_mode && change.old_mode.starts_with("100")
         });
-        for some in changes.chunks(200) {
+        for batch in changes.chunks(200) {
             let hashes = self
                 .git(["hash-object", "--no-filters", "--"])
-                .args(some.iter().map(|change| &change.path))
+                .args(batch.iter().map(|change| &change.path))
                 .text()
                 .await?;
-            for (change, _) in some
+            for (change, _) in batch
                 .iter()
                 .zip(hashes.lines())
                 .filter(|(change, on_disk)| change.old_blob == *on_disk)
@@ -239,7 +243,7 @@ impl Worktree {
                     "--no-ext-diff",
                     "--no-textconv",
                 ]);
-                if diff.args([&change.old_blob, &change.new_blob]).text_if_any().await?.is_none() {
+                if diff.args([&change.old_blob, &change.new_blob]).text_or_none().await?.is_none() {
                     continue;
                 }
                 self.git(["update-index", "--cacheinfo", &change.old_mode, &change.old_blob])

@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 
 use super::Worktree;
 use crate::event::Oid;
-use crate::git::generated::is_byproduct;
-use crate::git::paths::{PathSet, batches, top_down};
+use crate::git::generated::is_generated;
+use crate::git::paths::{PathSet, ancestors_top_down, argument_batches};
 use crate::git::{Refused, remove};
 
 /// A time by the file system's own clock, in seconds and nanoseconds.
@@ -28,9 +28,9 @@ impl Worktree {
     ) -> Result<()> {
         self.remove_stale_outputs(outputs).await?;
         // The list goes on disk, so that recovery can read it after a crash.
-        let record = self.beside("turn");
+        let record = self.state_file("turn");
         let written = remove(&record)
-            .and_then(|()| fs::write(&record, self.leftovers.borrow().to_bytes()))
+            .and_then(|()| fs::write(&record, self.untracked_at_checkout.borrow().to_bytes()))
             .and_then(|()| record.metadata());
         let written = written.with_context(|| format!("cannot write {}", record.display()))?;
         self.turn_started.set(Some(changed_at(&written)));
@@ -52,7 +52,7 @@ impl Worktree {
             }
         }
         // Even those that are still there are written, so that they count as this turn's.
-        for batch in batches(&paths) {
+        for batch in argument_batches(&paths) {
             let restore = self.git(["restore", "--worktree", "--source", left_out.as_str(), "--"]);
             restore.args(batch).env("GIT_LITERAL_PATHSPECS", "1").bytes().await?;
         }
@@ -60,19 +60,20 @@ impl Worktree {
     }
 
     /// Reloads the state of the turn that was in progress when the run's owner died.
-    pub(super) fn recall_turn(&self) -> io::Result<()> {
-        let record = self.beside("turn");
-        self.leftovers.replace(PathSet::read(&record)?);
+    pub(super) fn reload_turn(&self) -> io::Result<()> {
+        let record = self.state_file("turn");
+        self.untracked_at_checkout.replace(PathSet::read(&record)?);
         self.turn_started.set(record.metadata().ok().as_ref().map(changed_at));
         Ok(())
     }
 
     /// Whether the untracked `path` was there before the turn, which has not touched it.
-    pub(super) fn is_leftover(&self, path: &Path) -> bool {
+    pub(super) fn predates_turn(&self, path: &Path) -> bool {
         let is_older = |started| {
             self.path.join(path).symlink_metadata().is_ok_and(|it| changed_at(&it) < started)
         };
-        self.leftovers.borrow().covers(path) && self.turn_started.get().is_none_or(is_older)
+        self.untracked_at_checkout.borrow().covers(path)
+            && self.turn_started.get().is_none_or(is_older)
     }
 
     pub(super) fn is_written_in_turn(&self, path: &Path) -> bool {
@@ -97,23 +98,24 @@ impl Worktree {
     /// Deletes the files that an earlier task or check left in `outputs`, where even ignored files are committed.
     async fn remove_stale_outputs(&self, outputs: &[String]) -> Result<()> {
         let may_be_stale = |output: &PathBuf| {
-            let leftovers = self.leftovers.borrow();
-            leftovers.covers(output) || leftovers.has_any_in(output)
+            let untracked_at_checkout = self.untracked_at_checkout.borrow();
+            untracked_at_checkout.covers(output) || untracked_at_checkout.has_any_in(output)
         };
         let outputs: Vec<_> = outputs.iter().map(PathBuf::from).collect();
         let is_inside =
             |output: &PathBuf| output.to_str().is_some_and(crate::config::stays_in_project);
         let stale: Vec<_> = outputs.into_iter().filter(is_inside).filter(may_be_stale).collect();
-        for batch in batches(&stale) {
+        for batch in argument_batches(&stale) {
             let listing = self.git(["ls-files", "--others", "-z", "--"]).args(batch);
             let listing = listing.env("GIT_LITERAL_PATHSPECS", "1").bytes().await?;
             for file in PathSet::parse(&listing).iter() {
                 let is_output = |part: &Path| batch.iter().any(|output| output == part);
-                let mut below_output = top_down(file).skip_while(|part| !is_output(part)).skip(1);
-                let is_spared = self.provisioned.borrow().covers(file)
+                let mut below_output =
+                    ancestors_top_down(file).skip_while(|part| !is_output(part)).skip(1);
+                let is_kept = self.provisioned.borrow().covers(file)
                     || self.left_out.borrow().covers(file)
-                    || below_output.any(|part| is_byproduct(&self.path.join(part)));
-                if !is_spared {
+                    || below_output.any(|part| is_generated(&self.path.join(part)));
+                if !is_kept {
                     self.remove_path(file)?;
                 }
             }

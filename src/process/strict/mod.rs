@@ -9,11 +9,11 @@ use std::ffi::OsString;
 use std::sync::LazyLock;
 
 /// Starts a notice. No program prints this by chance.
-const NOTICE: &str = "\u{1e}orchestrate ";
+const NOTICE_PREFIX: &str = "\u{1e}orchestrate ";
 const MAX_MISSING_PROGRAMS: usize = 20;
 
 /// Notices go to a copy of stderr, so that the command's own redirections do not hide them.
-const FOR_EVERY_COMMAND: &str = concat!(
+const BASH_PRELUDE: &str = concat!(
     r#"exec 19>&2; set -e -o pipefail; shopt -s inherit_errexit 2>/dev/null || :; "#,
     r#"__orchestrate_notice() { printf '\036orchestrate %s %s\n' "$1" "${2//$'\n'/ }" >&19; }; "#,
     r#"command_not_found_handle() { __orchestrate_notice missing "$1"; "#,
@@ -21,20 +21,20 @@ const FOR_EVERY_COMMAND: &str = concat!(
 );
 
 /// Reports the part that failed. A lone program does not get it, as a trap keeps bash from `exec`ing the program.
-const NAME_THE_FAILED_PART: &str = concat!(
+const FAILED_PART_TRAP: &str = concat!(
     r#"__orchestrate_exit() { case "$1 $2" in 0\ *) ;; *\ *[1-9]*\ *) ;; "#,
     r#"*) __orchestrate_notice failed "$3";; esac; }; "#,
     r#"trap '__orchestrate_exit $? "${PIPESTATUS[*]}" "$BASH_COMMAND"' EXIT; "#,
 );
 
 /// The prelude for a system with no bash. Its shell may lack `pipefail`, and does not name the failed part.
-const FOR_PLAIN_SH: &str = concat!(
+const SH_PRELUDE: &str = concat!(
     "set -e; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; ",
     "__orchestrate_notice() { :; }; ",
 );
 
 /// The shell functions that the code inserted by `rewrite` calls.
-const FUNCTIONS: &str = concat!(
+const HELPER_FUNCTIONS: &str = concat!(
     r#"__orchestrate_writer_ended() { case $1:$__orchestrate_role in 0:*|141:*|*:ignored) exit 0;; esac; "#,
     r#"__orchestrate_notice failed "$__orchestrate_part"; exit "$1"; }; "#,
     r#"__orchestrate_writer() { __orchestrate_role=$1 __orchestrate_part=$2; trap 'exit 141' PIPE; }; "#,
@@ -53,7 +53,7 @@ pub enum Purpose {
 }
 
 /// A command of the plan, rewritten to fail when any part of it fails.
-pub struct Script {
+pub struct StrictScript {
     pub argv: Vec<OsString>,
     /// The programs that are expected to fail, as after `!`. If one is missing, its failure proves nothing.
     negated_programs: Vec<String>,
@@ -61,16 +61,14 @@ pub struct Script {
     has_fallback: bool,
 }
 
-impl Script {
+impl StrictScript {
     pub fn new(command: &str, purpose: Purpose) -> Self {
         static HAS_BASH: LazyLock<bool> = LazyLock::new(|| which::which("bash").is_ok());
         let rewritten = rewrite::rewrite(command, purpose);
         let (shell, prelude) = match (*HAS_BASH, rewritten.is_lone_program) {
-            (true, true) => ("bash", FOR_EVERY_COMMAND.to_owned()),
-            (true, false) => {
-                ("bash", [FOR_EVERY_COMMAND, FUNCTIONS, NAME_THE_FAILED_PART].concat())
-            }
-            (false, _) => ("sh", [FOR_PLAIN_SH, FUNCTIONS].concat()),
+            (true, true) => ("bash", BASH_PRELUDE.to_owned()),
+            (true, false) => ("bash", [BASH_PRELUDE, HELPER_FUNCTIONS, FAILED_PART_TRAP].concat()),
+            (false, _) => ("sh", [SH_PRELUDE, HELPER_FUNCTIONS].concat()),
         };
         // All on one line, so that the shell's own messages have the command's line numbers.
         let script = prelude + &rewritten.text;
@@ -78,7 +76,7 @@ impl Script {
             argv: [shell, "-c", &script].map(OsString::from).into(),
             negated_programs: rewritten.negated_programs,
             has_fallback: purpose == Purpose::Action
-                || ["||", "if ", "set +e"].iter().any(|sign| command.contains(sign)),
+                || ["||", "if ", "set +e"].iter().any(|pattern| command.contains(pattern)),
         }
     }
 
@@ -91,17 +89,17 @@ impl Script {
 
 /// What a script has reported in its notices.
 #[derive(Debug, Default, PartialEq)]
-pub struct Notices {
+pub struct ScriptNotices {
     /// The part that failed last.
     pub failed_part: Option<String>,
     /// The programs that the shell did not find.
     pub missing_programs: Vec<String>,
 }
 
-impl Notices {
+impl ScriptNotices {
     /// Records the notices among some whole lines of output, and returns the other lines.
     pub fn extract(&mut self, lines: &str) -> String {
-        let mut pieces = lines.split(NOTICE);
+        let mut pieces = lines.split(NOTICE_PREFIX);
         let mut output = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             let (notice, rest) = piece.split_once('\n').unwrap_or((piece, ""));

@@ -21,7 +21,7 @@ use crate::process::syntax;
 const MAX_PART_NAME: usize = 200;
 
 #[derive(Default)]
-pub struct Rewritten {
+pub struct RewrittenCommand {
     pub text: String,
     /// Whether the command is one simple command, so that there is no part to name.
     pub is_lone_program: bool,
@@ -30,31 +30,35 @@ pub struct Rewritten {
 
 /// What a failure means at some place in a command.
 #[derive(Clone, Copy, PartialEq)]
-enum Context {
+enum FailureContext {
     /// A failure here fails the check.
     Required,
     /// A failure here fails the check, but `set -e` does not apply, as before `&&`.
-    RequiredUnwatched,
+    RequiredWithoutErrexit,
     /// The shell's own rules decide.
     Ordinary,
     /// A failure here only chooses a branch, as after `if`.
     Condition,
 }
 
-impl Context {
+impl FailureContext {
     fn is_required(self) -> bool {
-        matches!(self, Self::Required | Self::RequiredUnwatched)
+        matches!(self, Self::Required | Self::RequiredWithoutErrexit)
     }
 }
 
-pub fn rewrite(command: &str, purpose: Purpose) -> Rewritten {
-    let context = if purpose == Purpose::Check { Context::Required } else { Context::Ordinary };
+pub fn rewrite(command: &str, purpose: Purpose) -> RewrittenCommand {
+    let context =
+        if purpose == Purpose::Check { FailureContext::Required } else { FailureContext::Ordinary };
     // `rewrite_in` also uses the word parser, which may panic like the command parser.
     let rewritten = std::panic::catch_unwind(|| rewrite_in(command, context));
-    rewritten.ok().flatten().unwrap_or(Rewritten { text: command.into(), ..Rewritten::default() })
+    rewritten
+        .ok()
+        .flatten()
+        .unwrap_or(RewrittenCommand { text: command.into(), ..RewrittenCommand::default() })
 }
 
-fn rewrite_in(command: &str, context: Context) -> Option<Rewritten> {
+fn rewrite_in(command: &str, context: FailureContext) -> Option<RewrittenCommand> {
     let lists = syntax::parse(command)?.complete_commands;
     let program = CompoundList(lists.into_iter().flat_map(|list| list.0).collect());
     let mut rewriter = Rewriter {
@@ -67,7 +71,7 @@ fn rewrite_in(command: &str, context: Context) -> Option<Rewritten> {
     let is_lone_program = matches!(&program.0[..], [only] if only.0.additional.is_empty()
         && !only.0.first.bang
         && matches!(only.0.first.seq[..], [Command::Simple(_)]));
-    Some(Rewritten {
+    Some(RewrittenCommand {
         is_lone_program: is_lone_program && rewriter.edits.is_empty(),
         text: rewriter.edited(),
         negated_programs: rewriter.negated_programs,
@@ -85,7 +89,7 @@ struct Rewriter {
 
 impl Rewriter {
     /// Rewrites a list of statements. `end` is where a call can follow the last one, if its status would be lost.
-    fn list(&mut self, list: &CompoundList, context: Context, end: Option<usize>) {
+    fn list(&mut self, list: &CompoundList, context: FailureContext, end: Option<usize>) {
         let starts: Vec<_> = list.0.iter().map(|item| self.start_of(&item.0.first)).collect();
         for (position, item) in list.0.iter().enumerate() {
             let statement = &item.0;
@@ -95,8 +99,8 @@ impl Rewriter {
             let is_plain = statement.additional.is_empty()
                 && !statement.first.bang
                 && !matches!(statement.first.seq[..], [Command::Compound(..)]);
-            let needs_a_call = context == Context::RequiredUnwatched
-                || (context == Context::Required && !is_plain);
+            let needs_a_call = context == FailureContext::RequiredWithoutErrexit
+                || (context == FailureContext::Required && !is_plain);
             let is_waited_for = matches!(item.1, SeparatorOperator::Sequence);
             if let Some((start, next)) = starts[position].zip(next)
                 && needs_a_call
@@ -109,19 +113,19 @@ impl Rewriter {
         }
     }
 
-    fn statement(&mut self, statement: &AndOrList, context: Context) {
+    fn statement(&mut self, statement: &AndOrList, context: FailureContext) {
         let jump = jump_of(statement);
         for (position, (_, pipeline)) in statement.iter().enumerate() {
             let later = &statement.additional[position..];
             let has_fallback = later.iter().any(|next| matches!(next, AndOr::Or(_)));
             let chooses =
                 matches!(later.first(), Some(AndOr::And(_))) && (has_fallback || jump.is_some());
-            let gives_up = matches!(later, [AndOr::Or(only)] if matches!(jump_in(only), Some((Jump::Fail, _))));
+            let exits_on_failure = matches!(later, [AndOr::Or(only)] if matches!(jump_in(only), Some((Jump::Fail, _))));
             let context = match context {
-                _ if pipeline.bang || chooses => Context::Condition,
+                _ if pipeline.bang || chooses => FailureContext::Condition,
                 _ if !context.is_required() || later.is_empty() => context,
-                _ if has_fallback && !gives_up => Context::Ordinary,
-                _ => Context::RequiredUnwatched,
+                _ if has_fallback && !exits_on_failure => FailureContext::Ordinary,
+                _ => FailureContext::RequiredWithoutErrexit,
             };
             self.pipeline(pipeline, context);
         }
@@ -133,10 +137,11 @@ impl Rewriter {
         }
     }
 
-    fn pipeline(&mut self, pipeline: &Pipeline, context: Context) {
+    fn pipeline(&mut self, pipeline: &Pipeline, context: FailureContext) {
         // In `! pytest | grep -q FAILED`, only grep's status may count, or a failing pytest would make the line pass.
         let searches = matches!(pipeline.seq.last().and_then(program_of), Some("grep" | "rg"));
-        let role = if context == Context::Condition && searches { "ignored" } else { "counted" };
+        let role =
+            if context == FailureContext::Condition && searches { "ignored" } else { "counted" };
         for (position, part) in pipeline.seq.iter().enumerate() {
             if pipeline.bang {
                 self.negated_programs.extend(program_of(part).map(str::to_owned));
@@ -157,32 +162,34 @@ impl Rewriter {
         }
     }
 
-    fn command(&mut self, command: &Command, context: Context) {
+    fn command(&mut self, command: &Command, context: FailureContext) {
         match command {
             Command::Simple(simple) => self.simple(simple),
             Command::Compound(compound, _) => self.compound(compound, context),
             // A function's callers decide what its failure means.
-            Command::Function(function) => self.compound(&function.body.0, Context::Ordinary),
+            Command::Function(function) => {
+                self.compound(&function.body.0, FailureContext::Ordinary)
+            }
             Command::ExtendedTest(..) => {}
         }
     }
 
-    fn compound(&mut self, compound: &CompoundCommand, context: Context) {
+    fn compound(&mut self, compound: &CompoundCommand, context: FailureContext) {
         match compound {
             CompoundCommand::BraceGroup(group) => self.list(&group.list, context, None),
             CompoundCommand::Subshell(subshell) => self.list(&subshell.list, context, None),
             CompoundCommand::ForClause(clause) => self.loop_body(&clause.body, context),
             CompoundCommand::ArithmeticForClause(clause) => self.loop_body(&clause.body, context),
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                self.list(&clause.0, Context::Condition, None);
+                self.list(&clause.0, FailureContext::Condition, None);
                 self.loop_body(&clause.1, context);
             }
             CompoundCommand::IfClause(clause) => {
-                self.list(&clause.condition, Context::Condition, None);
+                self.list(&clause.condition, FailureContext::Condition, None);
                 self.list(&clause.then, context, None);
                 for branch in clause.elses.iter().flatten() {
                     if let Some(condition) = &branch.condition {
-                        self.list(condition, Context::Condition, None);
+                        self.list(condition, FailureContext::Condition, None);
                     }
                     self.list(&branch.body, context, None);
                 }
@@ -197,7 +204,7 @@ impl Rewriter {
     }
 
     /// Rewrites a loop's body. Its last statement is checked too, since a loop has only the status of its last round.
-    fn loop_body(&mut self, body: &DoGroupCommand, context: Context) {
+    fn loop_body(&mut self, body: &DoGroupCommand, context: FailureContext) {
         let done = body.loc.end.index.saturating_sub("done".len());
         let follows_separator = matches!(self.token_before(done, |_| true), Some((";" | "\n", _)));
         let is_there = self.text(done, body.loc.end.index) == "done";
@@ -226,7 +233,7 @@ impl Rewriter {
         let Ok(pieces) = word::parse(&word.value, &ParserOptions::default()) else { return };
         let mut rewritten = word.value.clone();
         for command in substitutions(&pieces) {
-            if let Some(inner) = rewrite_in(command, Context::Ordinary) {
+            if let Some(inner) = rewrite_in(command, FailureContext::Ordinary) {
                 for written in [format!("$({command})"), format!("`{command}`")] {
                     rewritten = rewritten.replace(&written, &format!("$( {})", inner.text));
                 }

@@ -3,10 +3,10 @@ use std::process::Command;
 use super::*;
 
 /// Whether the command passes, what it prints on stdout, and its notices.
-fn run(command: &str, purpose: Purpose) -> (bool, String, Notices) {
-    let argv = Script::new(command, purpose).argv;
+fn run(command: &str, purpose: Purpose) -> (bool, String, ScriptNotices) {
+    let argv = StrictScript::new(command, purpose).argv;
     let output = Command::new(&argv[0]).args(&argv[1..]).output().unwrap();
-    let mut notices = Notices::default();
+    let mut notices = ScriptNotices::default();
     let stderr = notices.extract(&String::from_utf8_lossy(&output.stderr));
     assert!(!stderr.contains("syntax error"), "{stderr}\n{argv:?}");
     (output.status.success(), String::from_utf8_lossy(&output.stdout).into(), notices)
