@@ -9,12 +9,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::codec::RpcFrame;
-use super::recorder::TranscriptWriter;
-use super::updates::{Activity, SessionUpdates};
-use super::wire::AgentConnection;
-use super::{Decision, Refusal, Reply, Request, Responder, errors};
+use super::connection::AgentConnection;
+use super::session_updates::{Activity, SessionUpdates};
+use super::transcript_writer::TranscriptWriter;
+use super::{Decision, Refusal, Reply, Request, Responder, classify_errors};
 use crate::event::{Failure, FailureKind, text};
-use crate::process::awake::timeout;
+use crate::process::awake_clock::timeout;
 use crate::process::{Child, Launch, Log};
 
 /// Requests beyond this many unanswered ones are refused.
@@ -180,7 +180,7 @@ impl Client {
     ) -> Result<Value, Failure> {
         self.try_call(method, params, time_limit)
             .await?
-            .map_err(|error| errors::failure_from_rpc_error(method, &error))
+            .map_err(|error| classify_errors::failure_from_rpc_error(method, &error))
     }
 
     /// Calls `method`. The outer error means that the process died or timed out. The inner one is a JSON-RPC error
@@ -278,7 +278,10 @@ impl Client {
         let response = match result {
             Ok(response) => response,
             Err(error) => {
-                return TurnEnd::Failed(errors::failure_from_rpc_error("session/prompt", &error));
+                return TurnEnd::Failed(classify_errors::failure_from_rpc_error(
+                    "session/prompt",
+                    &error,
+                ));
             }
         };
         let reply = self.connection.transcript.secrets().redact(self.reply());
@@ -289,7 +292,7 @@ impl Client {
             "end_turn" => {
                 let error = text::tail(last_paragraph, 1000);
                 (
-                    errors::outage_in(error).unwrap_or(FailureKind::Agent),
+                    classify_errors::outage_in(error).unwrap_or(FailureKind::Agent),
                     format!("the agent's turn failed: {error}"),
                 )
             }

@@ -4,19 +4,19 @@
 //! Nothing reads ahead: a frame is taken from the pipe only when its caller asks for the next one,
 //! so an agent that floods us is slowed by its own pipe.
 
+mod classify_errors;
 mod client;
 mod codec;
-mod errors;
-mod recorder;
+mod connection;
 mod request;
 mod session;
-mod transcript;
-mod updates;
-mod wire;
+mod session_updates;
+mod transcript_reader;
+mod transcript_writer;
 
+pub use classify_errors::{explain_start, outage_in};
 pub use client::{Client, Incoming, TurnEnd};
-pub use errors::{explain_start, outage_in};
 pub use request::{Decision, Refusal, Reply, Request, Responder, ToolUse};
 pub use session::{SessionSetup, TOOL_SERVER, ToolServer};
-pub use transcript::{Remark, RemarkKind, Transcript};
-pub use updates::Activity;
+pub use session_updates::Activity;
+pub use transcript_reader::{Remark, RemarkKind, Transcript};

@@ -7,7 +7,7 @@ use agent_client_protocol_schema::v1 as acp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::updates::SessionUpdates;
+use super::session_updates::SessionUpdates;
 use crate::event::text;
 
 /// A request that an agent makes of us. The strings of the terminal variants are terminal ids.

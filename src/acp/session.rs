@@ -7,8 +7,8 @@ use std::time::Duration;
 use agent_client_protocol_schema::v1 as acp;
 use serde_json::{Map, Value, json};
 
-use super::updates::SessionUpdates;
-use super::{Client, errors};
+use super::session_updates::SessionUpdates;
+use super::{Client, classify_errors};
 use crate::config::Agent;
 use crate::event::{Failure, FailureKind, RunId, TaskId, text};
 
@@ -48,8 +48,8 @@ impl Client {
             .mcp_servers(setup.mcp_servers());
         let request = json!(request.additional_directories(self.extra_folders(setup)));
         let answer = self.call_with_login("session/new", &request, setup).await?;
-        let session =
-            answer.map_err(|error| errors::failure_from_rpc_error("session/new", &error))?;
+        let session = answer
+            .map_err(|error| classify_errors::failure_from_rpc_error("session/new", &error))?;
         let id = session["sessionId"].as_str();
         let id =
             id.ok_or_else(|| Failure::new(FailureKind::Agent, "`session/new` gave no session id"))?;
@@ -140,7 +140,7 @@ impl Client {
     ) -> Result<Result<Value, Value>, Failure> {
         let answer = self.try_call(method, request, setup.deadline).await?;
         let needs_login =
-            answer.as_ref().is_err_and(|error| error["code"] == errors::AUTH_REQUIRED);
+            answer.as_ref().is_err_and(|error| error["code"] == classify_errors::AUTH_REQUIRED);
         let login = self.login_method(setup.agent);
         if let Some(wanted) = setup.agent.auth.as_ref().filter(|_| needs_login && login.is_none()) {
             let message = format!(

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use super::hooks;
+use super::disable_hooks;
 use crate::event::{Killed, Oid};
 use crate::process::{self, Launch};
 
@@ -19,7 +19,7 @@ pub(super) const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
 const FIXED_SETTINGS: [&str; 17] = [
     "core.hooksPath=/dev/null",
-    // Hooks that the configuration defines, for each event that our commands cause. See `hooks`.
+    // Hooks that the configuration defines, for each event that our commands cause. See `disable_hooks`.
     "hook.reference-transaction.enabled=false",
     "hook.post-index-change.enabled=false",
     "hook.post-checkout.enabled=false",
@@ -52,10 +52,10 @@ impl GitCommand {
     pub fn new(cwd: &Path) -> Self {
         let settings = FIXED_SETTINGS.into_iter().flat_map(|setting| ["-c", setting]);
         let argv = ["git"].into_iter().chain(settings).map(OsString::from);
-        let argv = argv.chain(hooks::options()).collect();
+        let argv = argv.chain(disable_hooks::options()).collect();
         let launch = Launch { argv, cwd: cwd.into(), ..Launch::default() };
         Self { launch, name: String::new(), input: None, supervised: false }
-            .env(hooks::FALSE_VARIABLE, "false")
+            .env(disable_hooks::FALSE_VARIABLE, "false")
             .env("LC_ALL", "C")
             .env("GIT_TERMINAL_PROMPT", "0")
             // Otherwise our `git status` could take the index lock while the user's own git needs it.
@@ -181,7 +181,7 @@ pub(super) async fn with_git_timeout<T>(
     name: &str,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let done = crate::process::awake::timeout(GIT_TIMEOUT, work).await;
+    let done = crate::process::awake_clock::timeout(GIT_TIMEOUT, work).await;
     done.unwrap_or_else(|_| Err(anyhow!("it took more than 30 minutes")))
         .with_context(|| format!("`git {name}` failed"))
 }

@@ -4,32 +4,28 @@
 //! Nothing here runs a hook, signs, prompts or stashes, or writes to the user's files, index,
 //! `HEAD` or config.
 
-mod branch;
 mod bundle;
-mod checkout;
+mod checkout_files;
+mod checkout_state;
 mod command;
+mod commit_identity;
+mod commits;
+mod config_credentials;
 mod database;
 mod diff;
-mod edit;
-mod furnishings;
-mod generated;
-mod helper;
-mod hooks;
-mod identity;
-mod index;
-mod layout;
-mod left_out;
-mod objects;
+mod disable_hooks;
+mod generated_files;
+mod left_out_files;
 mod other_checkouts;
 mod paths;
-mod recent;
-mod remote;
+mod push_and_fetch;
+mod read_files;
+mod refs;
+mod refs_for_workers;
 mod remove;
 mod secrets;
-mod settings;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod worktree;
 
 use std::ffi::OsString;
@@ -39,17 +35,17 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-pub use branch::{BranchCommit, Landing};
-pub use checkout::CheckoutState;
+pub use checkout_state::CheckoutState;
 use command::GitCommand;
+pub use config_credentials::PrivateSettings;
 use database::ObjectDatabase;
-pub use furnishings::Furnishings;
-pub use generated::holds_built_programs;
-pub use left_out::Refused;
+pub use generated_files::holds_built_programs;
+pub use left_out_files::Refused;
 pub use paths::PathSet;
+pub use refs::{BranchCommit, Landing};
+pub use refs_for_workers::Furnishings;
 pub use remove::remove;
 pub use secrets::{Leak, Masker};
-pub use settings::PrivateSettings;
 pub use worktree::{Snapshot, Worktree};
 
 /// The first version with `merge-tree --write-tree`, which merges without a worktree.

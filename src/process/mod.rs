@@ -1,16 +1,16 @@
 //! Starts and ends programs, each in its sandbox and under a supervisor, so that none outlives us. `acp`, `git`,
 //! `checks`, `broker` and `workspace` start their programs through it.
 
-pub mod awake;
-mod deadline;
-mod isolation;
+pub mod awake_clock;
+mod checkout_isolation;
+mod log;
 #[cfg(target_os = "linux")]
-mod namespace;
-mod output;
+mod mount_namespace;
+mod optional_deadline;
 mod shell;
-mod strict;
+pub mod shell_syntax;
+mod strict_shell;
 mod supervisor;
-pub mod syntax;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -28,15 +28,19 @@ use rustix::process::{Pid, Signal};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::sandbox::{Confinement, Gateway, Sandbox};
-use awake::timeout;
-pub use deadline::sleep_until_some;
-pub use isolation::{CANNOT_ISOLATE, Isolation, View};
-pub use output::{Log, Tail};
+use awake_clock::timeout;
+pub use checkout_isolation::{CANNOT_ISOLATE, Isolation, View};
+pub use log::{Log, Tail};
+pub use optional_deadline::sleep_until_some;
 pub use shell::{Ran, Setback, Shell, copy_lines};
 pub use signal_hook::low_level::signal_name;
-pub use strict::Purpose;
+pub use strict_shell::Purpose;
 pub use supervisor::{SUPERVISE, supervise};
 pub use tree::{descends_from, is_alive, kill_our_descendants, sweep, variable_of_ancestor};
+
+// TEMPORARY
+pub use awake_clock as awake;
+pub use shell_syntax as syntax;
 
 /// Every process that we start carries this variable, so that it can be found if its supervisor dies.
 const MARKER_VARIABLE: &str = "ORCHESTRATE_TREE";

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::awake::{sleep, timeout};
-use super::strict::{Purpose, ScriptNotices, StrictScript};
+use super::awake_clock::{sleep, timeout};
+use super::strict_shell::{Purpose, ScriptNotices, StrictScript};
 use super::{Launch, Log, Tail, describe};
 use crate::event::{Failure, FailureKind, Stop, StopSignal, text};
 

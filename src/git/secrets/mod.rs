@@ -4,7 +4,7 @@
 //! message of a work commit says where in its files the known values are, never what they are, and
 //! whoever reads the commit later learns them from there.
 
-mod copied;
+mod copied_files;
 mod mask;
 
 use std::collections::BTreeSet;

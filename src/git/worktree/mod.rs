@@ -4,17 +4,17 @@
 //! We keep an index of our own beside it and name its git directory outright, so a snapshot holds
 //! the files as they are, whatever an agent did to `HEAD`, the index or `.git`.
 
+mod file_marks;
 mod file_system;
-mod marks;
-mod moves;
-mod nested;
-mod provisioned;
-mod public_settings;
-mod rewrites;
-mod select;
+mod modified_by_check;
+mod moved_files;
+mod nested_repositories;
+mod provisioned_files;
+mod sandbox_config;
+mod select_files;
 mod setup_repository;
 mod snapshot;
-mod turn;
+mod turn_files;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::{self, File};
@@ -26,15 +26,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::checkout::pathspecs;
+use super::checkout_state::pathspecs;
 use super::paths::{PathSet, path_from};
 use super::{GitCommand, ObjectDatabase, Repo, nul_separated, remove};
 use crate::event::{Oid, digest};
+use file_marks::FileMarks;
 use file_system::FileSystemFeatures;
-use marks::FileMarks;
-pub(super) use public_settings::PUBLIC_COMMON_DIR;
+pub(super) use sandbox_config::PUBLIC_COMMON_DIR;
 pub use snapshot::Snapshot;
-use turn::FileTime;
+use turn_files::FileTime;
 
 /// The files that an agent's unfinished git operation leaves in the git directory.
 const UNFINISHED_OPERATION_FILES: [&str; 8] = [
@@ -348,7 +348,7 @@ impl Repo {
         fs::create_dir_all(self.data_dir())?;
         let file = File::create(self.data_dir().join("worktrees.lock"))?;
         let locking = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
-        let locked = crate::process::awake::timeout(Duration::from_secs(120), locking).await;
+        let locked = crate::process::awake_clock::timeout(Duration::from_secs(120), locking).await;
         Ok(locked.context(
             "another run has held the lock on the repository's worktrees for two minutes",
         )???)

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 
 use super::{Worktree, copy_index};
 use crate::event::Oid;
-use crate::git::settings::config_text;
+use crate::git::config_credentials::config_text;
 use crate::git::{lossy, nul_separated, remove};
 
 /// Settings that describe the user's git directory, or would send hooks there.

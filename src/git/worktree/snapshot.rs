@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::marks::FileMarks;
-use super::select::{FileSelection, path_string};
+use super::file_marks::FileMarks;
+use super::select_files::{FileSelection, path_string};
 use super::{Worktree, copy_index};
 use crate::event::{Oid, text};
 use crate::git::diff::raw_changes;

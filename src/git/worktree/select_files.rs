@@ -9,11 +9,11 @@ use anyhow::{Result, ensure};
 
 use super::Worktree;
 use crate::event::Oid;
-use crate::git::generated::{
+use crate::git::generated_files::{
     MAX_FILE_SIZE, is_build_folder, is_cache_folder, is_compiled, is_dependency_folder,
     is_generated, is_never_source, is_small_text, looks_like_cache_folder,
 };
-use crate::git::left_out::Refused;
+use crate::git::left_out_files::Refused;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};
 use crate::git::{lossy, nul_separated};
 

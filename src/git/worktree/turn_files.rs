@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::Worktree;
 use crate::event::Oid;
-use crate::git::generated::is_generated;
+use crate::git::generated_files::is_generated;
 use crate::git::paths::{PathSet, ancestors_top_down, argument_batches};
 use crate::git::{Refused, remove};
 

@@ -14,9 +14,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use super::command::{GitCommand, MAX_OUTPUT_BYTES, failure, with_git_timeout};
-use super::lossy;
 use crate::event::Killed;
+use crate::git::command::{GitCommand, MAX_OUTPUT_BYTES, failure, with_git_timeout};
+use crate::git::lossy;
 
 /// Git never frees an object that it has parsed, so a process is replaced after this many requests.
 const MAX_REQUESTS: u32 = 2000;
@@ -24,13 +24,13 @@ const MAX_REQUESTS: u32 = 2000;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A git command that is started on the first request, and ended when this is dropped.
-pub(super) struct BatchProcess {
+pub(in crate::git) struct BatchProcess {
     git: GitCommand,
     process: Mutex<Option<RunningGit>>,
 }
 
 /// Computes the full length of a reply from its start, or returns `None` if too little has arrived.
-pub(super) type ReplyLength = fn(&[u8]) -> Option<usize>;
+pub(in crate::git) type ReplyLength = fn(&[u8]) -> Option<usize>;
 
 /// A running git process. It holds nothing that belongs to a tokio runtime, so any thread can send the next request.
 struct RunningGit {
@@ -162,6 +162,6 @@ impl Drop for RunningGit {
 }
 
 /// The [`ReplyLength`] of a reply of `COUNT` lines.
-pub(super) fn lines<const COUNT: usize>(reply: &[u8]) -> Option<usize> {
+pub(in crate::git) fn lines<const COUNT: usize>(reply: &[u8]) -> Option<usize> {
     memchr::memchr_iter(b'\n', reply).nth(COUNT - 1).map(|last| last + 1)
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::database::ObjectDatabase;
-use super::paths::{PathSet, path_from};
+use super::ObjectDatabase;
 use crate::event::Oid;
+use crate::git::paths::{PathSet, path_from};
 
 /// For more changed folders than this, one git process is quicker than a request for each.
 const MAX_FOLDERS: usize = 8;
@@ -69,7 +69,7 @@ impl ObjectDatabase {
                 Box::pin(self.write_folder(inside, slash + 1, earlier, changed)).await?
             } else {
                 if unchanged.is_none() {
-                    let folder = super::lossy(&first.path[..prefix.saturating_sub(1)]);
+                    let folder = crate::git::lossy(&first.path[..prefix.saturating_sub(1)]);
                     unchanged = Some(self.subfolders(earlier, &folder).await?);
                 }
                 let oid = unchanged.as_ref().and_then(|folders| folders.get(name));

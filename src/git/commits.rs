@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 
-use super::identity::CommitIdentity;
+use super::commit_identity::CommitIdentity;
 use super::{Repo, lossy, nul_separated};
 use crate::event::{Oid, Work, text};
 

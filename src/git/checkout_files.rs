@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::generated::DEPENDENCY_FOLDERS;
+use super::generated_files::DEPENDENCY_FOLDERS;
 use super::{Repo, nul_separated};
 
 /// The list is limited because each file becomes an argument of every confined command.

@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Worktree;
-use super::marks::FileMark;
+use super::file_marks::FileMark;
 use crate::event::Oid;
-use crate::git::generated::{is_dependency_folder, is_generated};
+use crate::git::generated_files::{is_dependency_folder, is_generated};
 use crate::git::paths::{PathSet, ancestors_top_down};
 
 /// How many files get marks, by which they are recognised under another name. Those nearest the top come first.

@@ -16,7 +16,7 @@ use brush_parser::{ParserOptions, Token, TokenizerOptions, uncached_tokenize_str
 
 use super::Purpose;
 use crate::event::text;
-use crate::process::syntax;
+use crate::process::shell_syntax;
 
 const MAX_PART_NAME: usize = 200;
 
@@ -59,7 +59,7 @@ pub fn rewrite(command: &str, purpose: Purpose) -> RewrittenCommand {
 }
 
 fn rewrite_in(command: &str, context: FailureContext) -> Option<RewrittenCommand> {
-    let lists = syntax::parse(command)?.complete_commands;
+    let lists = shell_syntax::parse(command)?.complete_commands;
     let program = CompoundList(lists.into_iter().flat_map(|list| list.0).collect());
     let mut rewriter = Rewriter {
         source: command.chars().collect(),

@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::database::ObjectDatabase;
-use super::diff::TreeChange;
-use super::recent::GitObject;
+use super::ObjectDatabase;
+use super::object_cache::GitObject;
 use crate::event::{Killed, Oid};
+use crate::git::diff::TreeChange;
 
 const FOLDER_MODE: u32 = 0o040000;
 const FILE_MODE: u32 = 0o100000;
@@ -41,7 +41,7 @@ impl ObjectDatabase {
         }
         let first_line = object.contents.split(|&byte| byte == b'\n').next().unwrap_or_default();
         let tree = first_line.strip_prefix(b"tree ").filter(|_| object.kind == "commit");
-        Ok(Oid::new(&super::lossy(tree.with_context(|| format!("{name} is not a commit"))?)))
+        Ok(Oid::new(&crate::git::lossy(tree.with_context(|| format!("{name} is not a commit"))?)))
     }
 
     /// What `git diff-tree -r --no-renames` lists for two commits or trees, in its order.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::diff::TreeChange;
-use super::generated::{MANIFESTS, has_build_folder_name};
+use super::generated_files::{MANIFESTS, has_build_folder_name};
 use super::{Repo, lossy};
 use crate::event::Oid;
 

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
-use super::generated::is_dependency_folder;
+use super::generated_files::is_dependency_folder;
 use super::paths::{PathSet, ancestors_top_down, argument_batches, path_from};
 use super::worktree::copy_index;
 use super::{Repo, lossy, nul_separated};

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::event::Secret;
 use crate::git::Repo;
-use crate::git::generated::is_dependency_folder;
+use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down};
 
 /// `copy` may name a large folder of data. Files with secrets are small and near the top, so only those are read.

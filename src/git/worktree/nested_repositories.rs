@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Worktree;
-use super::select::{FileSelection, WorktreeStatus, path_string};
+use super::select_files::{FileSelection, WorktreeStatus, path_string};
 use crate::event::Oid;
 use crate::git::diff::TreeChange;
-use crate::git::generated::is_dependency_folder;
+use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};
 use crate::git::{GitCommand, Refused, lossy, nul_separated, remove};
 

@@ -1,6 +1,11 @@
 //! Reads and writes single git objects and refs through long-lived git processes, which saves starting git for each.
 //! `Repo` and `Worktree` use it for their most frequent operations.
 
+mod batch_process;
+mod index_to_tree;
+mod object_cache;
+mod tree_diff_merge;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,16 +13,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
-use super::generated::MAX_FILE_SIZE;
-use super::helper::{BatchProcess, lines};
-use super::identity::CommitIdentity;
-use super::recent::{GitObject, ObjectCache};
-use super::{GitCommand, Repo, lossy};
 use crate::event::Oid;
+use crate::git::commit_identity::CommitIdentity;
+use crate::git::generated_files::MAX_FILE_SIZE;
+use crate::git::{GitCommand, Repo, lossy};
+use batch_process::{BatchProcess, lines};
+use object_cache::{GitObject, ObjectCache};
 
 /// The object database of a repository. Its git processes live as long as somebody holds it. Every worktree holds it,
 /// so they last for a whole run.
-pub(super) struct ObjectDatabase {
+pub(in crate::git) struct ObjectDatabase {
     reader: BatchProcess,
     commit_writer: BatchProcess,
     tree_writer: BatchProcess,
@@ -29,14 +34,14 @@ pub(super) struct ObjectDatabase {
 }
 
 /// The first line of a reply from `git cat-file`.
-pub(super) struct ObjectHeader {
+pub(in crate::git) struct ObjectHeader {
     pub oid: Oid,
     pub kind: String,
     pub size: usize,
 }
 
 impl Repo {
-    pub(super) fn database(&self) -> Arc<ObjectDatabase> {
+    pub(in crate::git) fn database(&self) -> Arc<ObjectDatabase> {
         let mut shared = self.0.database.lock().unwrap_or_else(PoisonError::into_inner);
         shared.upgrade().unwrap_or_else(|| {
             let database = Arc::new(ObjectDatabase::new(self.root(), self.common_dir()));

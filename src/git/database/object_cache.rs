@@ -11,7 +11,7 @@ const MAX_GENERATION_BYTES: usize = 256 << 10;
 /// The rough memory cost of an entry beyond its contents.
 const ENTRY_OVERHEAD_BYTES: usize = 200;
 
-pub(super) struct GitObject {
+pub(in crate::git) struct GitObject {
     pub oid: Oid,
     pub kind: String,
     pub contents: Vec<u8>,
@@ -19,7 +19,7 @@ pub(super) struct GitObject {
 
 /// A cache with two generations. When the newer one is full, it replaces the older one.
 #[derive(Default)]
-pub(super) struct ObjectCache {
+pub(in crate::git) struct ObjectCache {
     newer: HashMap<Oid, Arc<GitObject>>,
     older: HashMap<Oid, Arc<GitObject>>,
     bytes: usize,

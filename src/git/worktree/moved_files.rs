@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Worktree;
-use super::select::WorktreeStatus;
+use super::select_files::WorktreeStatus;
 use crate::event::Oid;
 use crate::git::paths::PathSet;
 

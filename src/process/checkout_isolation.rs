@@ -68,7 +68,7 @@ impl Isolation {
     pub(super) fn enforce(&self) -> io::Result<()> {
         match self {
             #[cfg(target_os = "linux")]
-            Self::Redirect(views) => super::namespace::redirect(views),
+            Self::Redirect(views) => super::mount_namespace::redirect(views),
             #[cfg(target_os = "linux")]
             Self::Close(views) => forbid_checkout_reads(views),
             #[cfg(not(target_os = "linux"))]

@@ -14,9 +14,9 @@ use tokio::task::JoinHandle;
 use tokio_util::codec::FramedRead;
 
 use super::codec::{self, LineDecoder, MAX_FRAME_BYTES, RpcFrame};
-use super::recorder::TranscriptWriter;
+use super::transcript_writer::TranscriptWriter;
 use crate::event::{Failure, FailureKind, text};
-use crate::process::awake::{Instant, timeout, timeout_at};
+use crate::process::awake_clock::{Instant, timeout, timeout_at};
 use crate::process::{self, Child, Launch, Log, Tail};
 
 /// With this much unsent, we read no further requests until the agent reads our answers.
@@ -102,7 +102,7 @@ impl AgentConnection {
                     return Ok(self.redact_error(frame));
                 }
                 None if line.trim().is_empty() => {}
-                None if self.is_starting && super::errors::is_login_prompt(&line) => {
+                None if self.is_starting && super::classify_errors::is_login_prompt(&line) => {
                     let prompt = text::line(&self.transcript.secrets().redact(&line), 200);
                     return Err(self.failure(
                         FailureKind::Login,
