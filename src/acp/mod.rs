@@ -11,12 +11,14 @@ mod connection;
 mod request;
 mod session;
 mod session_updates;
+mod tool_use;
 mod transcript_reader;
 mod transcript_writer;
 
 pub use classify_errors::{explain_start, outage_in};
 pub use client::{Client, Incoming, TurnEnd};
-pub use request::{Decision, Refusal, Reply, Request, Responder, ToolUse};
+pub use request::{Decision, Refusal, Reply, Request, Responder};
 pub use session::{SessionSetup, TOOL_SERVER, ToolServer};
 pub use session_updates::Activity;
+pub use tool_use::ToolUse;
 pub use transcript_reader::{Remark, RemarkKind, Transcript};

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::generated_files::DEPENDENCY_FOLDERS;
-use super::{Repo, nul_separated};
+use super::paths::pathspecs;
+use super::{Repo, lossy, nul_separated};
 
 /// The list is limited because each file becomes an argument of every confined command.
 const MAX_ENV_FILES: usize = 1000;
@@ -41,6 +42,36 @@ impl Repo {
     pub async fn ignores(&self, file: &Path) -> Result<bool> {
         let check = self.git(["check-ignore", "--quiet", "--"]).args([Path::new(".").join(file)]);
         Ok(check.text_or_none().await?.is_some())
+    }
+
+    /// The checkout's files that match a pathspec, tracked or not, without the ignored ones.
+    pub async fn checkout_files(&self, pathspec: &str) -> Result<Vec<String>> {
+        let listing = self.git([
+            "ls-files",
+            "-z",
+            "--cached",
+            "--others",
+            "--exclude-standard",
+            "--",
+            pathspec,
+        ]);
+        Ok(nul_separated(&listing.bytes().await?).map(lossy).collect())
+    }
+
+    /// The untracked files, ignored or not, that `globs` match or that lie in a folder that they match.
+    pub async fn untracked_matching(&self, globs: &[String]) -> Result<Vec<PathBuf>> {
+        let listing =
+            self.git(["ls-files", "--others", "-z", "--"]).args(pathspecs(globs)).bytes().await?;
+        Ok(nul_separated(&listing).map(|path| OsStr::from_bytes(path).into()).collect())
+    }
+
+    /// The user's global ignore patterns, which apply in every repository.
+    pub(super) async fn global_ignore_patterns(&self) -> Result<Vec<u8>> {
+        let configured = self.git(["config", "--path", "core.excludesFile"]).text_or_none().await?;
+        let usual =
+            || Some(crate::config::xdg_dir("XDG_CONFIG_HOME", ".config")?.join("git/ignore"));
+        let file = configured.map(|path| self.root().join(path)).or_else(usual);
+        Ok(file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default())
     }
 }
 

@@ -1,10 +1,12 @@
 //! Determines the author and committer of our commits: the user's git identity if there is one, or else `orchestrate`.
 //! `Repo::commit` uses it.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::Repo;
+use super::command::GitCommand;
 
 pub(super) struct CommitIdentity {
     author: CommitSignature,
@@ -20,11 +22,11 @@ struct CommitSignature {
 }
 
 impl CommitIdentity {
-    pub async fn of(repo: &Repo) -> Result<Self> {
+    pub async fn of(root: &Path) -> Result<Self> {
         let read_identity = async |use_fallback| {
             let (author, committer) = tokio::try_join!(
-                CommitSignature::of(repo, "AUTHOR", use_fallback),
-                CommitSignature::of(repo, "COMMITTER", use_fallback)
+                CommitSignature::of(root, "AUTHOR", use_fallback),
+                CommitSignature::of(root, "COMMITTER", use_fallback)
             )?;
             anyhow::Ok(Self { author, committer })
         };
@@ -41,8 +43,8 @@ impl CommitIdentity {
 }
 
 impl CommitSignature {
-    async fn of(repo: &Repo, role: &str, use_fallback: bool) -> Result<Self> {
-        let mut git = repo.git(["var", &format!("GIT_{role}_IDENT")]);
+    async fn of(root: &Path, role: &str, use_fallback: bool) -> Result<Self> {
+        let mut git = GitCommand::new(root).args(["var", &format!("GIT_{role}_IDENT")]);
         if use_fallback {
             git = git.env(&format!("GIT_{role}_NAME"), "orchestrate");
             git = git.env(&format!("GIT_{role}_EMAIL"), "orchestrate@localhost");

@@ -9,11 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
-
-use super::{Repo, nul_separated};
-
-const FIRST_WITH_CONFIGURED_HOOKS: (u32, u32) = (2, 54);
+use super::nul_separated;
 
 /// An environment variable that holds `false`, for `--config-env`. We cannot use `-c`, because a hook's name may
 /// contain `=`, which `-c` would take for the start of the value.
@@ -31,20 +27,11 @@ fn lock_options() -> MutexGuard<'static, BTreeSet<OsString>> {
     OPTIONS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Repo {
-    /// Turns off, for all later commands, each hook that is configured now.
-    pub(super) async fn disable_configured_hooks(&self) -> Result<()> {
-        if self.0.git_version < FIRST_WITH_CONFIGURED_HOOKS {
-            return Ok(());
-        }
-        let listing =
-            self.git(["config", "-z", "--name-only", "--get-regexp", r"^hook\..+\.event$"]);
-        let keys = listing.output_allowing(&[1]).await?.stdout;
-        for hook in nul_separated(&keys).filter_map(|key| key.strip_suffix(b".event")) {
-            let mut option = OsString::from("--config-env=");
-            option.extend([OsStr::from_bytes(hook), ".enabled=".as_ref(), FALSE_VARIABLE.as_ref()]);
-            lock_options().insert(option);
-        }
-        Ok(())
+/// Turns off the hooks whose `hook.NAME.event` keys are in `keys`, the output of `git config -z --name-only`.
+pub fn add_from_config_keys(keys: &[u8]) {
+    for hook in nul_separated(keys).filter_map(|key| key.strip_suffix(b".event")) {
+        let mut option = OsString::from("--config-env=");
+        option.extend([OsStr::from_bytes(hook), ".enabled=".as_ref(), FALSE_VARIABLE.as_ref()]);
+        lock_options().insert(option);
     }
 }

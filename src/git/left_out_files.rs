@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::diff::TreeChange;
+use super::database::TreeChange;
 use super::generated_files::{MANIFESTS, has_build_folder_name};
 use super::{Repo, lossy};
 use crate::event::Oid;
@@ -58,11 +58,6 @@ impl Repo {
         let commit = lossy(&self.database().read(work.as_str()).await?.contents);
         let values = commit.lines().filter_map(|line| line.strip_prefix(REFUSED_TRAILER));
         Ok(values.filter_map(|value| serde_json::from_str(value).ok()).collect())
-    }
-
-    /// The commit at the ref `name`, if there is such a ref.
-    pub async fn ref_target(&self, name: &str) -> Result<Option<Oid>> {
-        Ok(self.database().find(name).await?.map(|header| header.oid))
     }
 
     /// The files that the commit `left_out` has beyond the work, with build output last.

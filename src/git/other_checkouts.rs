@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Repo, RepoInner};
+use super::repo::{Repo, RepoInner};
 
 impl Repo {
     /// The main checkout and the linked worktrees, except for this one and those of tasks.

@@ -99,6 +99,11 @@ pub fn argument_batches(mut paths: &[PathBuf]) -> Vec<&[PathBuf]> {
     batches
 }
 
+/// Converts globs to pathspecs that also match everything inside a matching folder.
+pub fn pathspecs(globs: &[String]) -> impl Iterator<Item = String> {
+    globs.iter().flat_map(|glob| [format!(":(glob){glob}"), format!(":(glob){glob}/**")])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! Reads and lists the files of a commit without checking it out. `checks`, `attempt` and `ops` call it.
 
-use std::path::Path;
+use std::collections::HashSet;
 
 use anyhow::Result;
 
@@ -9,6 +9,9 @@ use crate::event::Oid;
 
 /// A larger file is unlikely to be a script, a manifest or a hand-written test.
 const MAX_TEXT_SIZE: usize = 2 << 20;
+
+/// For more paths than this, one git process is quicker than looking up each path in the tree.
+const MAX_PATH_LOOKUPS: usize = 16;
 
 /// A file that differs between two commits.
 #[derive(Clone, Debug)]
@@ -60,35 +63,50 @@ impl Repo {
         Ok(nul_separated(&found).map(lossy).filter_map(path).collect())
     }
 
-    /// The tree of `work`, with the files `restored` as they are in `base`, and others `rewritten`.
-    pub async fn edit_tree(
+    /// The size of a file in a commit, and its first `max_bytes` bytes. A folder reads as the names in it.
+    pub async fn file_at(
         &self,
-        work: &Oid,
-        base: &Oid,
-        restored: impl Fn(&Path) -> bool,
-        rewritten: &[(String, String)],
-    ) -> Result<Oid> {
-        let tree = self.graft(work, base, |path| restored(path)).await?;
-        if rewritten.is_empty() {
-            return Ok(tree);
+        commit: &Oid,
+        path: &str,
+        max_bytes: usize,
+    ) -> Result<(u64, Vec<u8>)> {
+        const MAX_READ_BYTES: u64 = 64 << 20;
+        let name = format!("{commit}:{path}");
+        let size = lossy(&self.git(["cat-file", "-s", &name]).bytes().await?).trim().parse()?;
+        if self.git(["cat-file", "-t", &name]).text().await?.trim() == "tree" {
+            let mut names = self.git(["ls-tree", "-r", "--name-only", "-z", &name]).bytes().await?;
+            names.iter_mut().filter(|byte| **byte == 0).for_each(|byte| *byte = b'\n');
+            let size = names.len() as u64;
+            names.truncate(max_bytes);
+            return Ok((size, names));
         }
-        let mut entries = String::new();
-        for (path, text) in rewritten {
-            let blob =
-                self.git(["hash-object", "-w", "--stdin"]).input(text.as_str()).oid().await?;
-            entries += &format!("100644 {blob}\t{path}\0");
-        }
-        self.tree_with_entries(&tree, entries.into()).await
+        let mut bytes = match size > MAX_READ_BYTES {
+            true => Vec::new(),
+            false => self.git(["cat-file", "-p", &name]).bytes().await?,
+        };
+        bytes.truncate(max_bytes);
+        Ok((size, bytes))
     }
 
-    /// The tree of `start` with `entries` applied. They are in the format of `git update-index -z --index-info`.
-    pub(super) async fn tree_with_entries(&self, start: &Oid, entries: Vec<u8>) -> Result<Oid> {
-        let folder = tempfile::tempdir()?;
-        let git = |args: &[&str]| {
-            self.git([]).args(args).env("GIT_INDEX_FILE", folder.path().join("index"))
-        };
-        git(&["read-tree", start.as_str()]).bytes().await?;
-        git(&["update-index", "-z", "--index-info"]).input(entries).bytes().await?;
-        git(&["write-tree"]).oid().await
+    pub async fn files_in(&self, commit: &Oid) -> Result<Vec<String>> {
+        let listing =
+            self.git(["ls-tree", "-r", "-z", "--name-only", commit.as_str()]).bytes().await?;
+        Ok(nul_separated(&listing).map(lossy).collect())
+    }
+
+    /// Those of `paths` that `commit` does not hold.
+    pub async fn missing_from(&self, commit: &Oid, paths: &[String]) -> Result<Vec<String>> {
+        if paths.len() <= MAX_PATH_LOOKUPS {
+            let (database, mut missing) = (self.database(), Vec::new());
+            for path in paths {
+                missing.extend((!database.has_path(commit, path).await?).then(|| path.clone()));
+            }
+            return Ok(missing);
+        }
+        let git =
+            self.git(["ls-tree", "-z", "-t", "--name-only", commit.as_str(), "--"]).args(paths);
+        let listing = git.env("GIT_LITERAL_PATHSPECS", "1").bytes().await?;
+        let present: HashSet<_> = nul_separated(&listing).map(lossy).collect();
+        Ok(paths.iter().filter(|path| !present.contains(*path)).cloned().collect())
     }
 }

@@ -6,47 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Repo, lossy, nul_separated};
-use crate::event::{Oid, RunId, TaskId};
-
-/// A commit on a run's branch.
-#[derive(Clone)]
-pub struct BranchCommit {
-    pub commit: Oid,
-    /// `None` for a commit that a person added.
-    pub landing: Option<Landing>,
-}
-
-/// The trailers of a commit that we landed: the task, and the hash of its definition.
-#[derive(Clone)]
-pub struct Landing {
-    pub task: TaskId,
-    pub spec: String,
-}
-
-impl Landing {
-    pub fn trailers(&self, run: &RunId) -> String {
-        let (id, spec) = (self.task.as_str(), &self.spec);
-        // The id of a task that was made from an item can hold a newline, and a trailer cannot.
-        let task = if id.contains(char::is_control) || id.starts_with('"') {
-            serde_json::json!(id).to_string()
-        } else {
-            id.into()
-        };
-        format!("Orchestrate-Task: {task}\nOrchestrate-Run: {run}\nOrchestrate-Spec: {spec}\n")
-    }
-
-    fn parse(message: &str, run: &RunId) -> Option<Self> {
-        let trailer = |key| message.lines().rev().find_map(|line| line.strip_prefix(key));
-        let task = trailer("Orchestrate-Task: ")?;
-        let spec = trailer("Orchestrate-Spec: ")?;
-        let landing = Self {
-            task: TaskId::new(&serde_json::from_str(task).unwrap_or(task.to_owned())),
-            spec: spec.to_owned(),
-        };
-        (trailer("Orchestrate-Run: ")? == run.as_str()).then_some(landing)
-    }
-}
+use super::Repo;
+use crate::event::{Oid, RunId};
 
 impl Repo {
     pub async fn branch_tip(&self, branch: &str) -> Result<Option<Oid>> {
@@ -103,41 +64,6 @@ impl Repo {
         };
         let target = text.strip_prefix("ref:").map(str::trim);
         head.is_symlink() || target.is_some_and(|target| target == name || is_alias(target))
-    }
-
-    /// The first-parent history of the run's branches, back to `base` or as far as it goes. Oldest first.
-    pub async fn history(&self, run: &RunId, base: Option<&Oid>) -> Result<Vec<BranchCommit>> {
-        let branches = [
-            format!("refs/heads/{}", run.branch()),
-            format!("--branches={}/*", run.task_branches()),
-        ];
-        self.log(run, branches.into_iter().chain(base.map(|base| format!("^{base}")))).await
-    }
-
-    pub(super) async fn log(
-        &self,
-        run: &RunId,
-        range: impl IntoIterator<Item = String>,
-    ) -> Result<Vec<BranchCommit>> {
-        let git = self.git([
-            "log",
-            "--first-parent",
-            "--topo-order",
-            "--reverse",
-            "--no-show-signature",
-            "--encoding=UTF-8",
-        ]);
-        let log = git
-            .args(["-z", "--format=%H %(trailers:only,unfold)"])
-            .args(range)
-            .args(["--"])
-            .bytes()
-            .await?;
-        let parse = |entry: String| {
-            let (hash, trailers) = entry.split_once(' ')?;
-            Some(BranchCommit { commit: Oid::new(hash), landing: Landing::parse(trailers, run) })
-        };
-        Ok(nul_separated(&log).map(lossy).filter_map(parse).collect())
     }
 
     pub async fn delete_branch(&self, branch: &str, at: &Oid) -> Result<()> {
@@ -201,5 +127,23 @@ impl Repo {
         {
             let _ = fs::remove_file(lock);
         }
+    }
+
+    /// The short name of the branch that `revision` names, if it names one.
+    pub async fn branch_named(&self, revision: &str) -> Result<Option<String>> {
+        let git = self.git([
+            "rev-parse",
+            "--verify",
+            "--quiet",
+            "--symbolic-full-name",
+            "--end-of-options",
+        ]);
+        let name = git.args([revision]).text_or_none().await?.unwrap_or_default();
+        Ok(name.strip_prefix("refs/heads/").map(str::to_owned))
+    }
+
+    /// The commit at the ref `name`, if there is such a ref.
+    pub async fn ref_target(&self, name: &str) -> Result<Option<Oid>> {
+        Ok(self.database().find(name).await?.map(|header| header.oid))
     }
 }

@@ -1,6 +1,7 @@
 //! Tests that the diffs, merges and trees that we compute from objects match those of git's own commands.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use fastrand::Rng;
 use tempfile::TempDir;

@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use super::checkout_view::View;
+
 /// The start of the error that is printed when a program is not run because it could not be isolated.
 pub const CANNOT_ISOLATE: &str = "cannot keep this command out of your checkout";
 
@@ -17,16 +19,6 @@ pub enum Isolation {
     Close(Vec<View>),
     /// The program fails without starting, because this machine has neither mount namespaces nor Landlock.
     Refuse,
-}
-
-/// One checkout to hide from a process, and the worktree that takes its place.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct View {
-    pub checkout: PathBuf,
-    pub worktree: PathBuf,
-    /// The parts of the checkout that stay as they are, relative to it. None lies in another.
-    /// A checkout inside this one must be among them, even if it has a view of its own.
-    pub visible: Vec<PathBuf>,
 }
 
 impl Isolation {

@@ -1,7 +1,6 @@
 //! The log for the output of agents and commands. It redacts secrets and limits its size, and is either a rotating
 //! file or, on a worker, a buffer in memory. Every module that runs a task's programs writes to one.
 
-use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -10,43 +9,6 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 
 use crate::event::Secrets;
-
-/// The last bytes of a stream.
-#[derive(Debug)]
-pub struct Tail {
-    bytes: VecDeque<u8>,
-    limit: usize,
-    truncated: bool,
-}
-
-impl Tail {
-    pub fn new(limit: usize) -> Self {
-        Self { bytes: VecDeque::new(), limit, truncated: false }
-    }
-
-    pub fn push(&mut self, more: &[u8]) {
-        self.bytes.extend(more);
-        if self.bytes.len() > self.limit {
-            self.truncated = true;
-            self.bytes.drain(..self.bytes.len() - self.limit);
-            let is_continuation = |byte: &&u8| **byte & 0xC0 == 0x80;
-            self.bytes.drain(..self.bytes.iter().take(3).take_while(is_continuation).count());
-        }
-    }
-
-    pub fn text(&self) -> String {
-        let (front, back) = self.bytes.as_slices();
-        String::from_utf8_lossy(&[front, back].concat()).into_owned()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
-    pub fn is_truncated(&self) -> bool {
-        self.truncated
-    }
-}
 
 /// A file to append to, with secrets left out. When full it moves to `NAME.1`, replacing the last.
 ///
@@ -135,19 +97,5 @@ impl LogFile {
         };
         self.size += bytes.len() as u64;
         file.write_all(bytes)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_tail_is_cut_between_characters() {
-        let mut tail = Tail::new(7);
-        tail.push("日本".as_bytes());
-        assert!(!tail.is_truncated());
-        tail.push("語".as_bytes());
-        assert_eq!((tail.text().as_str(), tail.is_truncated()), ("本語", true));
     }
 }

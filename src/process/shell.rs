@@ -6,11 +6,11 @@ use std::pin::pin;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncReadExt;
 
 use super::awake_clock::{sleep, timeout};
 use super::strict_shell::{Purpose, ScriptNotices, StrictScript};
-use super::{Launch, Log, Tail, describe};
+use super::{Launch, Log, Tail, copy_lines, describe};
 use crate::event::{Failure, FailureKind, Stop, StopSignal, text};
 
 /// Where and how the plan's commands run.
@@ -182,26 +182,6 @@ impl Shell<'_> {
             self.log.write(&lines);
             output.excerpt.push(&self.log.secrets().redact(&lines));
         }
-    }
-}
-
-/// Passes whole lines from `from` to `to` as they arrive, so that a secret or a character is not split in two.
-pub async fn copy_lines(mut from: impl AsyncRead + Unpin, mut to: impl FnMut(&str)) {
-    const MAX_LINE_BYTES: usize = 64 << 10;
-    let mut pending = Vec::with_capacity(8 << 10);
-    while let Ok(1..) = from.read_buf(&mut pending).await {
-        let last_newline = memchr::memrchr(b'\n', &pending).map(|newline| newline + 1);
-        // A line that is too long is cut between two words, if it has any.
-        let cut = || {
-            let gap = pending.iter().rposition(|byte| b" \t\r\"'".contains(byte));
-            gap.map_or(pending.len(), |gap| gap + 1)
-        };
-        if let Some(end) = last_newline.or_else(|| (pending.len() > MAX_LINE_BYTES).then(cut)) {
-            to(&String::from_utf8_lossy(pending.drain(..end).as_slice()));
-        }
-    }
-    if !pending.is_empty() {
-        to(&String::from_utf8_lossy(&pending));
     }
 }
 

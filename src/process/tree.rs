@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
+use super::environment::{MARKER_VARIABLE, owner_token};
+
 const MAX_ANCESTORS: usize = 10_000;
 
 /// Identifies a process. The start time distinguishes it from a later one with the same id.
@@ -116,7 +118,7 @@ pub fn is_alive(pid: u32) -> bool {
 
 pub fn kill_our_descendants() {
     kill_until_gone(|| descendants(getpid()));
-    kill_marked(super::owner_token());
+    kill_marked(owner_token());
 }
 
 /// Ends the processes that the process with this owner token left behind.
@@ -158,7 +160,7 @@ pub(super) fn signal(processes: &[ProcessId], signal: Signal) {
 }
 
 fn processes_with_marker(marker: &str) -> Vec<ProcessId> {
-    let wanted = format!("{}={marker}", super::MARKER_VARIABLE);
+    let wanted = format!("{}={marker}", MARKER_VARIABLE);
     let is_marked = |process: &ProcessId| {
         let environment = std::fs::read(format!("/proc/{}/environ", process.pid.as_raw_nonzero()));
         environment.is_ok_and(|all| {

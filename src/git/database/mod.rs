@@ -16,9 +16,10 @@ use tokio::sync::OnceCell;
 use crate::event::Oid;
 use crate::git::commit_identity::CommitIdentity;
 use crate::git::generated_files::MAX_FILE_SIZE;
-use crate::git::{GitCommand, Repo, lossy};
+use crate::git::{GitCommand, lossy};
 use batch_process::{BatchProcess, lines};
 use object_cache::{GitObject, ObjectCache};
+pub(super) use tree_diff_merge::TreeChange;
 
 /// The object database of a repository. Its git processes live as long as somebody holds it. Every worktree holds it,
 /// so they last for a whole run.
@@ -40,19 +41,8 @@ pub(in crate::git) struct ObjectHeader {
     pub size: usize,
 }
 
-impl Repo {
-    pub(in crate::git) fn database(&self) -> Arc<ObjectDatabase> {
-        let mut shared = self.0.database.lock().unwrap_or_else(PoisonError::into_inner);
-        shared.upgrade().unwrap_or_else(|| {
-            let database = Arc::new(ObjectDatabase::new(self.root(), self.common_dir()));
-            *shared = Arc::downgrade(&database);
-            database
-        })
-    }
-}
-
 impl ObjectDatabase {
-    fn new(root: &Path, common_dir: &Path) -> Self {
+    pub fn new(root: &Path, common_dir: &Path) -> Self {
         let batch_process = |args: &[&str]| BatchProcess::new(GitCommand::new(root).args(args));
         let writer = |kind| {
             batch_process(&["hash-object", "-w", "-t", kind, "--no-filters", "--stdin-paths"])

@@ -13,7 +13,6 @@ use anyhow::{Context, Result, ensure};
 use super::ObjectDatabase;
 use super::object_cache::GitObject;
 use crate::event::{Killed, Oid};
-use crate::git::diff::TreeChange;
 
 const FOLDER_MODE: u32 = 0o040000;
 const FILE_MODE: u32 = 0o100000;
@@ -21,6 +20,16 @@ const KIND_BITS: u32 = 0o170000;
 
 /// Deeper folders are left to git's own merge.
 const MAX_MERGE_DEPTH: usize = 64;
+
+/// One path in git's raw diff format. A side that lacks the path has the mode `000000`.
+#[derive(Debug, PartialEq)]
+pub(in crate::git) struct TreeChange {
+    pub path: PathBuf,
+    pub old_mode: String,
+    pub new_mode: String,
+    pub old_blob: String,
+    pub new_blob: String,
+}
 
 /// A tree object. `None` stands for a folder that does not exist, and has no entries.
 struct TreeObject(Option<Arc<GitObject>>);

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 
-use super::{LeakingFile, SECRETS_TRAILER, SecretsTrailer};
+use super::scan::{LeakingFile, SECRETS_TRAILER, SecretsTrailer};
 use crate::event::{MASK, Oid, SecretKind, Secrets, Work, mask_ranges};
 use crate::git::{Repo, lossy};
 

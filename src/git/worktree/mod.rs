@@ -10,6 +10,7 @@ mod modified_by_check;
 mod moved_files;
 mod nested_repositories;
 mod provisioned_files;
+mod reset;
 mod sandbox_config;
 mod select_files;
 mod setup_repository;
@@ -17,36 +18,21 @@ mod snapshot;
 mod turn_files;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::checkout_state::pathspecs;
-use super::paths::{PathSet, path_from};
-use super::{GitCommand, ObjectDatabase, Repo, nul_separated, remove};
+use super::paths::{PathSet, pathspecs};
+use super::{GitCommand, ObjectDatabase, Repo, remove};
 use crate::event::{Oid, digest};
 use file_marks::FileMarks;
 use file_system::FileSystemFeatures;
-pub(super) use sandbox_config::PUBLIC_COMMON_DIR;
 pub use snapshot::Snapshot;
 use turn_files::FileTime;
-
-/// The files that an agent's unfinished git operation leaves in the git directory.
-const UNFINISHED_OPERATION_FILES: [&str; 8] = [
-    "index.lock",
-    "HEAD.lock",
-    "MERGE_HEAD",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "rebase-merge",
-    "rebase-apply",
-    "sequencer",
-];
 
 /// A linked worktree that we created, and what we know about its untracked files.
 pub struct Worktree {
@@ -166,50 +152,6 @@ impl Worktree {
         self.git_dir.is_dir()
     }
 
-    /// Makes the files those of `commit`, and removes all others, unless they are ignored,
-    /// provisioned, or left out of the current task's snapshot.
-    pub async fn check_out(&self, commit: &Oid) -> Result<()> {
-        let tree = self.database.tree_of(commit).await?;
-        // In a chain of tasks the files are usually right already, and one `ls-files` is enough to confirm that.
-        let is_indexed = self.indexed_tree.take().as_ref() == Some(&tree);
-        let unmodified = if is_indexed { self.untracked_if_unmodified().await? } else { None };
-        let untracked = match unmodified {
-            Some(untracked) => untracked,
-            None => {
-                self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
-                let listing =
-                    self.case_sensitive_git(["ls-files", "--others", "--directory", "-z"]);
-                PathSet::parse(&listing.bytes().await?)
-            }
-        };
-        self.remove_untracked(&untracked).await?;
-        let still_exists = |path: &&PathBuf| self.path.join(path).symlink_metadata().is_ok();
-        self.untracked_at_checkout
-            .replace(untracked.iter().filter(still_exists).cloned().collect());
-        self.indexed_tree.replace(Some(tree));
-        Ok(())
-    }
-
-    /// Lists all that is untracked, with a folder in place of its files. Returns `None` if a tracked file differs from
-    /// our index.
-    async fn untracked_if_unmodified(&self) -> Result<Option<PathSet>> {
-        // If both the index and the files were deleted, git would list nothing, as for an unmodified worktree.
-        if !self.state_file("index").exists() {
-            return Ok(None);
-        }
-        let git = self.case_sensitive_git([
-            "ls-files",
-            "-t",
-            "--modified",
-            "--others",
-            "--directory",
-            "-z",
-        ]);
-        Ok(nul_separated(&git.bytes().await?)
-            .map(|line| line.strip_prefix(b"? ").map(path_from))
-            .collect())
-    }
-
     /// From now on, supervises git only if its settings let it start another program: a filter, or
     /// the fetch of a partial clone.
     pub async fn review_settings(&self) -> Result<()> {
@@ -217,38 +159,6 @@ impl Worktree {
         let found = self.git(["config", "--get-regexp", keys]).text_or_none().await?;
         self.needs_supervisor.set(found.is_some());
         Ok(())
-    }
-
-    /// Detaches `HEAD` at `base`, so that the agent's `git diff` shows its own change.
-    /// `files` is the commit that was last checked out.
-    pub async fn set_head(&self, base: &Oid, files: &Oid) -> Result<()> {
-        self.detach(base).await?;
-        let index = self.git_dir.join("index");
-        if base == files {
-            return Ok(copy_index(&self.state_file("index"), &index)?);
-        }
-        self.git(["read-tree", base.as_str()]).env("GIT_INDEX_FILE", index).bytes().await.map(drop)
-    }
-
-    /// Takes the worktree off any branch that an agent switched to.
-    pub async fn detach(&self, commit: &Oid) -> Result<()> {
-        for name in UNFINISHED_OPERATION_FILES {
-            remove(&self.git_dir.join(name))?;
-        }
-        self.point_dot_git_at(&self.git_dir)?;
-        if fs::read_to_string(self.git_dir.join("HEAD"))
-            .is_ok_and(|head| head.trim() == commit.as_str())
-        {
-            return Ok(());
-        }
-        if self.repo.has_plain_refs() {
-            // Write a lock file and rename it, as git does.
-            let lock = self.git_dir.join("HEAD.lock");
-            return fs::write(&lock, format!("{commit}\n"))
-                .and_then(|()| fs::rename(&lock, self.git_dir.join("HEAD")))
-                .with_context(|| format!("cannot move HEAD in {}", self.git_dir.display()));
-        }
-        self.git(["update-ref", "--no-deref", "HEAD", commit.as_str()]).bytes().await.map(drop)
     }
 
     /// A hash of the tracked files that `globs` match. It changes whenever one of them does.
@@ -339,26 +249,4 @@ impl Worktree {
     fn state_file(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
-}
-
-impl Repo {
-    /// Locks the repository's list of worktrees. Git fails when it lists worktrees while another git is adding one,
-    /// even in another run.
-    pub(super) async fn lock_worktrees(&self) -> Result<File> {
-        fs::create_dir_all(self.data_dir())?;
-        let file = File::create(self.data_dir().join("worktrees.lock"))?;
-        let locking = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
-        let locked = crate::process::awake_clock::timeout(Duration::from_secs(120), locking).await;
-        Ok(locked.context(
-            "another run has held the lock on the repository's worktrees for two minutes",
-        )???)
-    }
-}
-
-/// Copies an index file with its modification time, which git uses to decide which files it must read again.
-pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
-    // Remove it first: some file systems flush a file to disk at once if its contents are replaced.
-    remove(to)?;
-    fs::copy(from, to)?;
-    File::options().write(true).open(to)?.set_modified(from.metadata()?.modified()?)
 }

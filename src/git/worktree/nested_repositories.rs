@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::Worktree;
 use super::select_files::{FileSelection, WorktreeStatus, path_string};
 use crate::event::Oid;
-use crate::git::diff::TreeChange;
+use crate::git::database::TreeChange;
 use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};
 use crate::git::{GitCommand, Refused, lossy, nul_separated, remove};

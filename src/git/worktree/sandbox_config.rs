@@ -8,10 +8,7 @@ use anyhow::{Context, Result};
 
 use super::Worktree;
 use crate::git::PrivateSettings;
-
-/// The name of a stand-in for the common directory, inside a worktree's git directory. It holds links to the entries
-/// of the real one, and a config file with no credential.
-pub const PUBLIC_COMMON_DIR: &str = "common";
+use crate::git::repo::PUBLIC_COMMON_DIR;
 
 impl Worktree {
     /// Points the worktree at the stand-in directory. Our own commands name the real one, so they can still fetch.

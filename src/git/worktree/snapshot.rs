@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::Worktree;
 use super::file_marks::FileMarks;
 use super::select_files::{FileSelection, path_string};
-use super::{Worktree, copy_index};
 use crate::event::{Oid, text};
+use crate::git::copy_index::copy_index;
 use crate::git::diff::raw_changes;
 use crate::git::paths::{PathSet, argument_batches};
 use crate::git::{Refused, lossy, nul_separated, remove};

@@ -1,0 +1,83 @@
+//! Writes the trailers that mark a commit as a landed task, and reads them back from the history of a run's branches.
+//! `merge_queue` writes them, and `dispatcher` and `runner` read them to learn which tasks have landed.
+
+use anyhow::Result;
+
+use super::{Repo, lossy, nul_separated};
+use crate::event::{Oid, RunId, TaskId};
+
+/// A commit on a run's branch.
+#[derive(Clone)]
+pub struct BranchCommit {
+    pub commit: Oid,
+    /// `None` for a commit that a person added.
+    pub landing: Option<Landing>,
+}
+
+/// The trailers of a commit that we landed: the task, and the hash of its definition.
+#[derive(Clone)]
+pub struct Landing {
+    pub task: TaskId,
+    pub spec: String,
+}
+
+impl Landing {
+    pub fn trailers(&self, run: &RunId) -> String {
+        let (id, spec) = (self.task.as_str(), &self.spec);
+        // The id of a task that was made from an item can hold a newline, and a trailer cannot.
+        let task = if id.contains(char::is_control) || id.starts_with('"') {
+            serde_json::json!(id).to_string()
+        } else {
+            id.into()
+        };
+        format!("Orchestrate-Task: {task}\nOrchestrate-Run: {run}\nOrchestrate-Spec: {spec}\n")
+    }
+
+    fn parse(message: &str, run: &RunId) -> Option<Self> {
+        let trailer = |key| message.lines().rev().find_map(|line| line.strip_prefix(key));
+        let task = trailer("Orchestrate-Task: ")?;
+        let spec = trailer("Orchestrate-Spec: ")?;
+        let landing = Self {
+            task: TaskId::new(&serde_json::from_str(task).unwrap_or(task.to_owned())),
+            spec: spec.to_owned(),
+        };
+        (trailer("Orchestrate-Run: ")? == run.as_str()).then_some(landing)
+    }
+}
+
+impl Repo {
+    /// The first-parent history of the run's branches, back to `base` or as far as it goes. Oldest first.
+    pub async fn history(&self, run: &RunId, base: Option<&Oid>) -> Result<Vec<BranchCommit>> {
+        let branches = [
+            format!("refs/heads/{}", run.branch()),
+            format!("--branches={}/*", run.task_branches()),
+        ];
+        self.log(run, branches.into_iter().chain(base.map(|base| format!("^{base}")))).await
+    }
+
+    pub(super) async fn log(
+        &self,
+        run: &RunId,
+        range: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<BranchCommit>> {
+        let git = self.git([
+            "log",
+            "--first-parent",
+            "--topo-order",
+            "--reverse",
+            "--no-show-signature",
+            "--encoding=UTF-8",
+        ]);
+        let log = git
+            .args(["-z", "--format=%H %(trailers:only,unfold)"])
+            .args(range)
+            .args(["--"])
+            .bytes()
+            .await?;
+        let parse = |entry: String| {
+            let (hash, trailers) = entry.split_once(' ')?;
+            Some(BranchCommit { commit: Oid::new(hash), landing: Landing::parse(trailers, run) })
+        };
+        Ok(nul_separated(&log).map(lossy).filter_map(parse).collect())
+    }
+}

@@ -1,0 +1,72 @@
+//! Merges a task's work onto a commit, and merges branches, without a worktree. `merge_queue` and `attempt` call it.
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Repo, lossy, nul_separated};
+use crate::event::{Oid, Work, text};
+
+pub struct Merged {
+    /// The merged tree. Its files contain conflict markers if there are `conflicts`.
+    pub tree: Oid,
+    pub conflicts: Vec<String>,
+}
+
+impl Repo {
+    /// Applies the change that `work` made to `onto`.
+    pub async fn merge(&self, work: &Work, onto: &Oid) -> Result<Merged> {
+        let database = self.database();
+        let theirs = database.tree_of(&work.commit).await?;
+        if work.base == *onto {
+            return Ok(Merged { tree: theirs, conflicts: Vec::new() });
+        }
+        let base = database.tree_of(&work.base).await?;
+        let ours = database.tree_of(onto).await?;
+        if let Some(tree) = database.merge_disjoint(&base, &ours, &theirs).await? {
+            return Ok(Merged { tree, conflicts: Vec::new() });
+        }
+        // Make both sides children of the base, so that it is the merge base whatever their histories are.
+        // `--merge-base` says this directly, but needs git 2.40.
+        let ours = self.commit(&ours, &[&work.base], "merge side").await?;
+        let theirs = self.commit(&theirs, &[&work.base], "merge side").await?;
+        self.merge_commits(&ours, &theirs).await
+    }
+
+    /// A commit that holds all of `branches`: the tip of one of them, or else a new merge.
+    pub async fn join(&self, branches: &[String]) -> Result<Oid> {
+        let mut merged: Option<Oid> = None;
+        for branch in branches {
+            let tip = self.tip(branch).await?;
+            merged = Some(match merged {
+                Some(so_far) if self.is_ancestor(&tip, &so_far).await? => so_far,
+                Some(so_far) if !self.is_ancestor(&so_far, &tip).await? => {
+                    let Merged { tree, conflicts } = self.merge_commits(&so_far, &tip).await?;
+                    let files = text::list(&conflicts, 10);
+                    ensure!(
+                        conflicts.is_empty(),
+                        "the branches that it needs conflict in {files}; \
+                         make one of those tasks need the other"
+                    );
+                    self.commit(&tree, &[&so_far, &tip], &format!("Merge {branch}\n")).await?
+                }
+                _ => tip,
+            });
+        }
+        merged.context("there is no branch to start from")
+    }
+
+    async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
+        let git = self.git(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
+        let output =
+            git.args([ours.as_str(), theirs.as_str()]).supervised().output_allowing(&[1]).await?;
+        let mut items = nul_separated(&output.stdout).map(lossy);
+        let tree = Oid::new(
+            &items.next().with_context(|| format!("cannot merge: {}", lossy(&output.stderr)))?,
+        );
+        let mut conflicts: Vec<_> = items.collect();
+        if conflicts.is_empty() && !output.status.success() {
+            // Some conflicts, such as a folder that was split, belong to no one file.
+            conflicts = self.changed_files(ours, theirs).await?;
+        }
+        Ok(Merged { tree, conflicts })
+    }
+}
