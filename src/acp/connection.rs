@@ -125,7 +125,7 @@ impl AgentConnection {
         Failure::new(kind, message).with_detail(&detail)
     }
 
-    /// Redacts an error response at once, because later truncation could cut a secret in two and hide it from redaction.
+    /// Redacts an error response at once, because later truncation could cut a secret and hide it from redaction.
     fn redact_error(&self, frame: RpcFrame) -> RpcFrame {
         let RpcFrame::Response { id, result: Err(error) } = frame else { return frame };
         let redacted = serde_json::from_str(&self.transcript.secrets().redact(&error.to_string()));

@@ -65,7 +65,7 @@ impl Repo {
         Ok(found)
     }
 
-    /// Writes `commits`, `tags` and their history to `path`, leaving out what a repository that has `known` already has.
+    /// Writes `commits`, `tags` and their history to `path`, leaving out what a repository with `known` already has.
     pub async fn write_bundle(
         &self,
         path: &Path,

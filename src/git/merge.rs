@@ -1,4 +1,5 @@
-//! Merges a task's work onto a commit, and merges branches, without a worktree. `merge_queue` and `attempt` call it.
+//! Merges a task's work onto a commit, and merges branches, without a worktree. `merge_queue`, `attempt` and
+//! `dispatcher` call it.
 
 use anyhow::{Context, Result, ensure};
 

@@ -21,7 +21,7 @@ pub struct Furnishings {
 }
 
 impl Repo {
-    /// Collects the ignore patterns, and the branches and tags that `commit` reaches (the newest, if there are too many).
+    /// Collects the ignore patterns, and the branches and tags that `commit` reaches. Of too many, it keeps the newest.
     pub async fn furnishings(&self, commit: &Oid) -> Result<Furnishings> {
         let merged = format!("--merged={commit}");
         let format = "--format=%(refname) %(objectname)";

@@ -1,4 +1,4 @@
-//! Shows a worktree at the checkout's path, in a private mount namespace. This is how `Isolation::Redirect` is enforced.
+//! Shows a worktree at the checkout's path, in a private mount namespace. `checkout_isolation` calls it on Linux.
 //!
 //! A read-only tmpfs covers the checkout, and holds links to the worktree's entries. Binding the
 //! worktree itself there would not do: `.git` must stay the checkout's, every other visible part

@@ -160,7 +160,7 @@ pub(super) fn signal(processes: &[ProcessId], signal: Signal) {
 }
 
 fn processes_with_marker(marker: &str) -> Vec<ProcessId> {
-    let wanted = format!("{}={marker}", MARKER_VARIABLE);
+    let wanted = format!("{MARKER_VARIABLE}={marker}");
     let is_marked = |process: &ProcessId| {
         let environment = std::fs::read(format!("/proc/{}/environ", process.pid.as_raw_nonzero()));
         environment.is_ok_and(|all| {

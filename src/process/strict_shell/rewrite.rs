@@ -1,4 +1,5 @@
-//! Rewrites a shell command to cover the cases that `set -e -o pipefail` gets wrong, for `StrictScript`. It does no I/O.
+//! Rewrites a shell command to cover the cases that `set -e -o pipefail` gets wrong. `StrictScript` calls it, and it
+//! does no I/O.
 //!
 //! - Each part of a pipeline but the last, a *writer*, runs in a subshell that takes SIGPIPE for success.
 //! - In a check, a call after each statement fails the check where `set -e` would go on: after
