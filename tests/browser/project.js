@@ -41,6 +41,8 @@ export class Project {
       "script.toml": "",
       ...files,
     };
+    // The sandbox passes `GATES` on only if it names a folder that exists.
+    mkdirSync(this.#environment.GATES);
     for (const [path, text] of Object.entries(all)) this.write(path, text);
     this.git("init", "--quiet", "--initial-branch=main");
     this.git("add", ".");
