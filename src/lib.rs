@@ -10,6 +10,13 @@ mod mcp;
 mod server;
 
 mod control;
+mod daemon;
+mod host;
+mod ipc;
+mod ops;
+mod project;
+mod runner;
+mod setup;
 
 mod report;
 mod run;

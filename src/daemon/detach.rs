@@ -1,0 +1,48 @@
+//! Starts this program again in a process that outlives this one. That process becomes the daemon, or the owner of a
+//! run that an operation starts outside the daemon.
+
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+/// Gives the first line that it prints, which says that it is under way. Its stderr goes to `log`.
+pub async fn spawn(folder: &Path, arguments: &[String], input: &str, log: &Path) -> Result<String> {
+    let cannot_log = || format!("cannot write {}", log.display());
+    let mut errors =
+        File::options().read(true).append(true).create(true).open(log).with_context(cannot_log)?;
+    if errors.metadata()?.len() > 1 << 20 {
+        errors.set_len(0)?;
+    }
+    let start = errors.seek(std::io::SeekFrom::End(0))?;
+    let mut command = tokio::process::Command::new(crate::process::installed_program()?);
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(errors.try_clone()?);
+    let mut child = command.spawn().context("cannot start orchestrate in the background")?;
+    let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
+    let first_line = async {
+        stdin?.write_all(input.as_bytes()).await.ok()?;
+        BufReader::new(stdout?).lines().next_line().await.ok()?
+    };
+    if let Ok(Some(line)) = tokio::time::timeout(DEADLINE, first_line).await {
+        return Ok(line);
+    }
+    let _ = child.kill().await;
+    let mut said = String::new();
+    errors.seek(std::io::SeekFrom::Start(start))?;
+    errors.take(64 << 10).read_to_string(&mut said)?;
+    match said.trim().trim_start_matches("error: ") {
+        "" => bail!("the background process did not start"),
+        said => bail!("{said}"),
+    }
+}

@@ -1,0 +1,127 @@
+//! The handle by which operations and `server` reach the running daemon from any thread. It holds what threads can
+//! share, and sends everything else as a command to the thread on which `host` runs the runs.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Mutex, mpsc, oneshot};
+
+use super::feeds::Feeds;
+use super::pool_status::Crew;
+use super::start_request::Start;
+use super::tokens::{self, OWNER, Token};
+use crate::event::{AgentName, RunId};
+use crate::ipc::{Caller, Refusal, Role};
+use crate::pool::Commons;
+use crate::project::Project;
+use crate::remote::Nats;
+use crate::store::Ledger;
+
+/// Work that only the thread of the hosted runs can do. Each command carries the channel for its answer.
+pub enum HostCommand {
+    /// `by` is the name of the caller's token.
+    Start {
+        start: Start,
+        by: Option<String>,
+        reply: oneshot::Sender<Result<RunId>>,
+    },
+    ListAgents {
+        reply: oneshot::Sender<Result<Crew>>,
+    },
+    ChangeAgent {
+        name: String,
+        change: fn(&mut Commons, &AgentName),
+        reply: oneshot::Sender<Result<Crew>>,
+    },
+}
+
+pub struct Host {
+    pub ledger: Ledger,
+    owners_hash: String,
+    /// For the runs that name none.
+    pub agents_file: Option<PathBuf>,
+    pub nats: Option<Nats>,
+    pub feeds: Feeds,
+    commands: mpsc::Sender<HostCommand>,
+    /// The requests with an id that are being answered.
+    turns: std::sync::Mutex<HashMap<String, Weak<Mutex<()>>>>,
+}
+
+impl Host {
+    /// Returns the handle, and the receiver of the commands that are sent through it.
+    pub fn open(
+        project: &Project,
+        agents_file: Option<PathBuf>,
+        nats: Option<Nats>,
+    ) -> Result<(Arc<Self>, mpsc::Receiver<HostCommand>)> {
+        let (commands, receiver) = mpsc::channel(64);
+        let host = Arc::new(Self {
+            ledger: Ledger::open(&project.data_dir)?,
+            owners_hash: tokens::hash(&project.daemon_token()?),
+            agents_file,
+            nats,
+            feeds: Feeds::new(project)?,
+            commands,
+            turns: Default::default(),
+        });
+        Ok((host, receiver))
+    }
+
+    /// Sends a command and waits for its answer. The command is executed even if its caller stops waiting.
+    pub async fn call<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<Result<T>>) -> HostCommand,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.commands.send(command(reply)).await;
+        answer.await.map_err(|_| stopping())?
+    }
+
+    /// Whose token this is, if it is anyone's.
+    pub fn caller_with(&self, token: &str) -> Result<Option<Caller>> {
+        let person = |name: &str, role| Caller::Person { token: Some(name.into()), role };
+        // Hashes are compared, so the time that it takes tells nothing of the token.
+        if tokens::hash(token) == self.owners_hash {
+            return Ok(Some(person(OWNER, Role::Admin)));
+        }
+        let known = self.ledger.tokens(Some(&tokens::hash(token)))?.pop().map(Token::from);
+        Ok(known.map(|Token { name, role, .. }| person(&name, role)))
+    }
+
+    /// What the ledger knows a request by.
+    pub fn request(kind: &str, id: &str) -> String {
+        tokens::hash(&format!("{kind}\0{id}"))
+    }
+
+    /// Does `work` for the first request with this id, and gives the same answer to every later one.
+    pub async fn once<T: Serialize + DeserializeOwned>(
+        &self,
+        kind: &str,
+        id: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let request = Self::request(kind, id);
+        let turn = {
+            let mut turns = self.turns.lock().expect("nothing here panics");
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(&request).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(request.clone(), Arc::downgrade(&turn));
+            turn
+        };
+        let _turn = turn.lock().await;
+        if let Some(answer) = self.ledger.answer_to(&request)? {
+            return Ok(serde_json::from_str(&answer)?);
+        }
+        let answer = work.await?;
+        self.ledger.keep_answer(&request, &serde_json::to_string(&answer)?)?;
+        Ok(answer)
+    }
+}
+
+pub fn stopping() -> anyhow::Error {
+    Refusal::Unavailable.because("the daemon is stopping")
+}

@@ -1,0 +1,96 @@
+//! The lock file that gives a project at most one daemon, and that holds its address. `server` takes the lock, and
+//! `cli` reads the address.
+
+use std::fs::{self, File, TryLockError};
+use std::io::BufReader;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::project::Project;
+use crate::store::{create_private_dir, daemon_dir};
+
+/// What a daemon writes into its lock file once it listens. It stays there, for the next to take the same port.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Address {
+    pub version: u32,
+    pub pid: u32,
+    pub url: String,
+    pub port: u16,
+    pub socket: PathBuf,
+    /// A repository has one daemon, however many checkouts it has.
+    pub checkout: String,
+}
+
+/// While this lives, the project has no other daemon. The system releases it however we die.
+pub struct Tenure {
+    lock: File,
+    pub predecessor: Option<Address>,
+}
+
+impl Tenure {
+    pub fn is_lost(&self) -> bool {
+        self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
+    }
+
+    pub fn publish(&self, address: &Address) -> Result<()> {
+        self.lock
+            .write_all_at(&serde_json::to_vec(address)?, 0)
+            .context("cannot write the daemon's address")
+    }
+}
+
+impl Project {
+    pub fn daemon_file(&self, name: &str) -> PathBuf {
+        daemon_dir(&self.data_dir).join(name)
+    }
+
+    pub fn checkout_name(&self) -> String {
+        self.root.to_string_lossy().into()
+    }
+
+    pub fn take_tenure(&self) -> Result<Tenure> {
+        let path = self.daemon_file("lock");
+        let lock = create_private_dir(&daemon_dir(&self.data_dir))
+            .and_then(|()| {
+                File::options().read(true).write(true).create(true).truncate(false).open(&path)
+            })
+            .with_context(|| format!("cannot open {}", path.display()))?;
+        // Others hold the lock for an instant, to see whether anyone does.
+        let began = Instant::now();
+        while lock.try_lock().is_err() {
+            if began.elapsed() > Duration::from_millis(500) {
+                let place =
+                    self.daemon().map(|it| format!(" at {}, in process {}", it.url, it.pid));
+                bail!(
+                    "this project's daemon is already running{}\n\
+                     hint: `orchestrate daemon stop` ends it",
+                    place.unwrap_or_default()
+                );
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let predecessor: Option<Address> = serde_json::from_reader(BufReader::new(&lock)).ok();
+        lock.set_len(0)?;
+        if let Some(folder) = predecessor
+            .as_ref()
+            .and_then(|last| last.socket.parent().filter(|_| fs::remove_file(&last.socket).is_ok()))
+        {
+            let _ = fs::remove_dir(folder);
+        }
+        Ok(Tenure { lock, predecessor })
+    }
+
+    /// The daemon, if one is listening.
+    pub fn daemon(&self) -> Option<Address> {
+        serde_json::from_reader(BufReader::new(open_lock_if_held(self)?)).ok()
+    }
+}
+
+pub fn open_lock_if_held(project: &Project) -> Option<File> {
+    let lock = File::open(project.daemon_file("lock")).ok()?;
+    matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(lock)
+}

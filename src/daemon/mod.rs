@@ -1,0 +1,23 @@
+//! A project's daemon as the rest of the program sees it: its lock and address, its tokens, starting and stopping it,
+//! and the handle and live feeds that operations use inside it. `host` runs its runs, and `server` is its HTTP front
+//! end.
+
+mod autostart;
+pub mod detach;
+mod feeds;
+mod handle;
+mod lock;
+mod own_thread;
+mod pool_status;
+mod start_request;
+mod start_stop;
+pub mod tokens;
+
+pub use autostart::Manager;
+pub use feeds::Subscription;
+pub use handle::{Host, HostCommand, stopping};
+pub use lock::{Address, Tenure};
+pub use own_thread::aside;
+pub use pool_status::{AgentState, Crew};
+pub use start_request::{Resume, Start, StartRun, run_id};
+pub use start_stop::WIND_DOWN;

@@ -1,0 +1,22 @@
+//! Runs a future that may block on a thread of its own. Operations and feeds use it, so that their file reads and locks
+//! never hold up a run or the HTTP server.
+
+use anyhow::{Result, bail};
+use tokio::sync::oneshot;
+
+/// Runs a future on another thread, for as long as this one is polled.
+pub async fn aside<T: Send + 'static, F: Future<Output = Result<T>>>(
+    work: impl FnOnce() -> F + Send + 'static,
+) -> Result<T> {
+    let (_wanted, unwanted) = oneshot::channel::<()>();
+    let runtime = tokio::runtime::Handle::current();
+    let working = move || {
+        runtime.block_on(tokio::task::LocalSet::new().run_until(async {
+            tokio::select! {
+                outcome = work() => outcome,
+                _ = unwanted => bail!("nobody waits for the answer"),
+            }
+        }))
+    };
+    tokio::task::spawn_blocking(working).await?
+}

@@ -1,0 +1,34 @@
+//! The state of the daemon's agents. `host` works it out, and the agent operations return it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{AgentName, Usage};
+
+#[derive(Serialize, Deserialize)]
+pub struct Crew {
+    pub jobs: usize,
+    pub busy: usize,
+    pub agents: Vec<AgentState>,
+    /// Why the agents file cannot be used.
+    pub problem: Option<String>,
+    /// What has been spent by the agents that only workers have.
+    pub elsewhere: BTreeMap<AgentName, Usage>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AgentState {
+    pub name: AgentName,
+    pub seats: Option<usize>,
+    pub busy: usize,
+    /// Processes that wait for their run's next task.
+    pub idle: usize,
+    pub health: String,
+    pub trouble: Option<String>,
+    pub rests_until: Option<Timestamp>,
+    /// Since the daemon started.
+    #[serde(flatten)]
+    pub usage: Usage,
+}

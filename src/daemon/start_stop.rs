@@ -1,0 +1,66 @@
+//! `daemon start` and `daemon stop`: starts the daemon in the background, and asks it to end. `cli` calls it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::detach;
+use super::lock::{Address, open_lock_if_held};
+use crate::project::Project;
+use crate::store::{await_unlock, create_private_dir, daemon_dir};
+
+/// Room for every agent's grace period and snapshot.
+pub const WIND_DOWN: Duration = Duration::from_secs(120);
+const START_UP: Duration = Duration::from_secs(30);
+
+impl Project {
+    /// Runs `orchestrate serve` in the background, unless a daemon is there. Says whether it is new.
+    pub async fn start_daemon(&self, flags: &[String]) -> Result<(Address, bool)> {
+        if let Some(address) = self.daemon() {
+            return Ok((address, false));
+        }
+        create_private_dir(&daemon_dir(&self.data_dir))?;
+        let arguments: Vec<_> = ["serve", "--json", "--detached"]
+            .map(String::from)
+            .into_iter()
+            .chain(flags.iter().cloned())
+            .collect();
+        let started = detach::spawn(&self.root, &arguments, "", &self.daemon_file("log")).await;
+        // Another start may have been faster.
+        match (wait_for_daemon(self).await, started) {
+            (Some(address), started) => Ok((address, started.is_ok())),
+            (None, started) => {
+                Err(started.err().unwrap_or_else(|| anyhow::anyhow!("the daemon ended at once")))
+            }
+        }
+    }
+
+    /// Returns once its runs have saved their work. Says whether there was one.
+    pub async fn stop_daemon(&self) -> Result<bool> {
+        let Some(Address { pid, .. }) = wait_for_daemon(self).await else { return Ok(false) };
+        let process =
+            Pid::from_raw(pid.cast_signed()).context("the daemon's lock file names no process")?;
+        kill_process(process, Signal::TERM)
+            .with_context(|| format!("cannot signal process {pid}"))?;
+        await_unlock(self.daemon_file("lock"), WIND_DOWN).await;
+        ensure!(
+            self.daemon().is_none_or(|now| now.pid != pid),
+            "the daemon, process {pid}, is still stopping\n\
+             hint: a second `daemon stop` ends it at once"
+        );
+        Ok(true)
+    }
+}
+
+/// The same, but it waits for one that is about to listen.
+async fn wait_for_daemon(project: &Project) -> Option<Address> {
+    let deadline = Instant::now() + START_UP;
+    while project.daemon().is_none()
+        && open_lock_if_held(project).is_some()
+        && Instant::now() < deadline
+    {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    project.daemon()
+}

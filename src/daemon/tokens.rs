@@ -1,0 +1,72 @@
+//! Makes and hashes the tokens that give access to the daemon. Only the owner's token is kept in a file; of the others
+//! only a hash is stored. The token operations and `server` call it.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::ipc::Role;
+use crate::process::TOKEN_PREFIX;
+use crate::project::Project;
+use crate::store::TokenRow;
+
+/// What the record calls whoever shows the daemon's own token, or a webhook's signature.
+pub const OWNER: &str = "owner";
+pub const WEBHOOK: &str = "webhook";
+
+pub fn mint() -> Result<String> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow::anyhow!("the system gives no random bytes: {error}"))?;
+    Ok(format!("{TOKEN_PREFIX}{}", hex::encode(bytes)))
+}
+
+/// A token is random and long, so a slow hash would add nothing.
+pub fn hash(token: &str) -> String {
+    hex::encode(Sha256::digest(token))
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Token {
+    pub name: String,
+    pub role: Role,
+    pub created_at: String,
+    /// Only when it is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+impl From<TokenRow> for Token {
+    fn from(TokenRow { name, role, created_at }: TokenRow) -> Self {
+        Self {
+            name,
+            role: Role::from_str(&role, false).unwrap_or(Role::Viewer),
+            created_at,
+            token: None,
+        }
+    }
+}
+
+impl Project {
+    /// The token of the daemon's owner. It outlasts a restart, so that clients can come back.
+    pub fn daemon_token(&self) -> Result<String> {
+        let path = self.daemon_file("token");
+        crate::sandbox::ProjectSandbox::register_daemon(&crate::store::daemon_dir(&self.data_dir))?;
+        let is_private = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 == 0);
+        let stored = fs::read_to_string(&path).unwrap_or_default().trim().to_owned();
+        if is_private && crate::process::is_daemon_token(&stored) {
+            return Ok(stored);
+        }
+        let token = mint()?;
+        let _ = fs::remove_file(&path);
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        file.and_then(|mut file| writeln!(file, "{token}"))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(token)
+    }
+}

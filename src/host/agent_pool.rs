@@ -1,0 +1,103 @@
+//! The seats that the daemon's runs share, and each agent's health and spending over all of them. `hosted_runs` keeps
+//! it, and answers the agent operations from it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::config::{Agent, secrets_of};
+use crate::daemon::{AgentState, Crew};
+use crate::event::{AgentName, Usage, text};
+use crate::ipc::Refusal;
+use crate::pool::{Commons, Outlook};
+use crate::project::Project;
+
+pub struct DaemonPool {
+    project: Project,
+    agents_file: Option<PathBuf>,
+    pub commons: Rc<RefCell<Commons>>,
+    /// Each agent as a run last defined it, and what it has spent since the daemon started.
+    pub agents: RefCell<BTreeMap<AgentName, Arc<Agent>>>,
+    pub spent: RefCell<HashMap<AgentName, Usage>>,
+}
+
+impl DaemonPool {
+    pub fn new(project: Project, agents_file: Option<PathBuf>, jobs: usize) -> Self {
+        Self {
+            project,
+            agents_file,
+            commons: Commons::new(jobs),
+            agents: Default::default(),
+            spent: Default::default(),
+        }
+    }
+
+    /// Those of the project's agents file, and any other that a run has used.
+    fn known_agents(&self) -> BTreeMap<AgentName, Arc<Agent>> {
+        let defined = self.project.agents(self.agents_file.as_deref()).ok();
+        let defined = defined
+            .iter()
+            .flat_map(|agents| agents.in_use())
+            .map(|agent| (agent.name.clone(), agent.clone()));
+        defined.chain(self.agents.borrow().clone()).collect()
+    }
+
+    pub fn change_agent(&self, name: &str, change: fn(&mut Commons, &AgentName)) -> Result<Crew> {
+        let known = self.known_agents();
+        let agent = AgentName::new(name);
+        if !known.contains_key(&agent) {
+            self.project.agents(self.agents_file.as_deref())?;
+            let name = text::line(name, 100);
+            let names = text::list(known.keys(), 20);
+            return Err(Refusal::NotFound
+                .because(format!("there is no agent `{name}`\nhint: the agents are {names}")));
+        }
+        change(&mut self.commons.borrow_mut(), &agent);
+        crate::store::RunDir::ring_bell(&self.project.data_dir);
+        Ok(self.status())
+    }
+
+    pub fn status(&self) -> Crew {
+        let commons = self.commons.borrow();
+        let known = self.known_agents();
+        let secrets = secrets_of(known.values());
+        let state = |agent: Arc<Agent>| {
+            let now = commons.occupancy(&agent.name);
+            let is_resting = now.rests_until.is_some();
+            let (health, trouble) = match (&now.outlook, agent.executable()) {
+                (_, Err(problem)) => ("missing", Some(problem)),
+                (None | Some(Outlook::Restarting), _) => ("ready", None),
+                (Some(Outlook::Limited(_)), _) if !is_resting => ("ready", None),
+                (Some(outlook), _) => {
+                    (outlook.name(), outlook.failure().map(|failure| failure.message.clone()))
+                }
+            };
+            AgentState {
+                name: agent.name.clone(),
+                seats: agent.seats,
+                busy: now.busy,
+                idle: now.idle,
+                health: if now.is_draining { "draining" } else { health }.into(),
+                trouble: trouble.map(|trouble| secrets.redact(&trouble).into()),
+                rests_until: now.rests_until.and_then(|end| {
+                    Timestamp::now()
+                        .checked_add(end.duration_since(tokio::time::Instant::now()))
+                        .ok()
+                }),
+                usage: self.spent.borrow().get(&agent.name).copied().unwrap_or_default(),
+            }
+        };
+        let agents: Vec<_> = known.into_values().map(state).collect();
+        let is_here = |name| agents.iter().any(|it| it.name == name && it.health != "missing");
+        let spent = self.spent.borrow().clone().into_iter();
+        let elsewhere = spent.filter(|(name, _)| !is_here(name.clone())).collect();
+        let problem = self.project.agents(self.agents_file.as_deref()).err();
+        let problem = problem.map(|error| secrets.redact(&Refusal::explain(&error)).into());
+        Crew { jobs: commons.jobs, busy: commons.busy(), agents, problem, elsewhere }
+    }
+}

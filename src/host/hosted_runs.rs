@@ -1,0 +1,248 @@
+//! Runs many runs in the daemon's process, on one pool and one thread, and resumes them after a restart. Other threads
+//! send it commands through a [`Host`].
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+use super::agent_pool::DaemonPool;
+use crate::config::Agent;
+use crate::daemon::{Host, HostCommand, Resume, Start, Tenure, stopping};
+use crate::event::{Answer, Event, Halt, Question, Record, RunId, RunStatus, TaskEvent, text};
+use crate::ipc::{self, Caller, Refusal, Switchboard};
+use crate::ops::Desk;
+use crate::pool::Commons;
+use crate::project::{Project, schedule_of};
+use crate::remote::Nats;
+use crate::report::{View, comment, warning};
+use crate::run::Order;
+use crate::runner::{Limits, Lodging, signals};
+use crate::schedule::Schedule;
+
+const MOST_RUNS: usize = 64;
+
+pub struct Hosting {
+    host: Arc<Host>,
+    project: Project,
+    pool: DaemonPool,
+    limits: Limits,
+    closing: watch::Sender<Option<Halt>>,
+    /// Each run holds a receiver while it lasts.
+    open_runs: watch::Sender<()>,
+}
+
+impl Hosting {
+    /// The future hosts runs until a signal comes, and returns when they have all saved their work.
+    pub fn open(
+        project: &Project,
+        tenure: Rc<Tenure>,
+        limits: Limits,
+        nats: Option<Nats>,
+        agents_file: Option<PathBuf>,
+        socket: &Path,
+    ) -> Result<(Arc<Host>, impl Future<Output = Result<()>> + use<>)> {
+        project.agents(agents_file.as_deref())?;
+        let (host, mut inbox) = Host::open(project, agents_file.clone(), nats)?;
+        let hosting = Rc::new(Self {
+            host: host.clone(),
+            project: project.clone(),
+            pool: DaemonPool::new(project.clone(), agents_file, limits.jobs),
+            limits,
+            closing: watch::channel(None).0,
+            open_runs: watch::channel(()).0,
+        });
+        let mut helpers = JoinSet::new();
+        let closing = hosting.closing.clone();
+        helpers.spawn_local(signals::forward(async move |halt| {
+            drop(closing.send_replace(Some(halt)))
+        })?);
+        let desk = Desk { host: Some(host.clone()), ..Desk::new(project.clone(), Caller::OWNER) };
+        helpers.spawn_local(ipc::serve(socket, Switchboard::of_daemon(desk.into_handler()))?);
+        let work = async move {
+            hosting.resume_hosted().await?;
+            let mut closing = hosting.closing.subscribe();
+            let mut files = hosting.host.feeds.tokens.clone();
+            loop {
+                tokio::select! {
+                    // Nobody could find it any more, or stop it.
+                    Ok(()) = files.changed() => if tenure.is_lost() {
+                        comment(&warning("the daemon's files have been removed, so it stops"));
+                        let reason = "the daemon's files were removed".into();
+                        hosting.closing.send_replace(Some(Halt::Pause { reason }));
+                    },
+                    Some(command) = inbox.recv() => {
+                        tokio::task::spawn_local(hosting.clone().execute(command));
+                    }
+                    () = closing.wait_for(Option::is_some).map(drop) => break,
+                }
+            }
+            drop(inbox);
+            hosting.open_runs.closed().await;
+            helpers.shutdown().await;
+            crate::process::kill_our_descendants();
+            Ok(())
+        };
+        Ok((host, work))
+    }
+
+    async fn execute(self: Rc<Self>, command: HostCommand) {
+        match command {
+            HostCommand::Start { start, by, reply } => {
+                drop(reply.send(self.start(start, by).await))
+            }
+            HostCommand::ListAgents { reply } => drop(reply.send(Ok(self.pool.status()))),
+            HostCommand::ChangeAgent { name, change, reply } => {
+                drop(reply.send(self.pool.change_agent(&name, change)))
+            }
+        }
+    }
+
+    async fn resume_hosted(self: &Rc<Self>) -> Result<()> {
+        for run in self.host.ledger.hosted()? {
+            match self.resume_one(&run).await {
+                Err(error) if self.closing.borrow().is_none() => {
+                    comment(&warning(&format!("run {run} was not resumed: {error:#}")));
+                    self.host.ledger.stop_hosting(&run)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn resume_one(self: &Rc<Self>, run: &RunId) -> Result<()> {
+        let dir = self.project.find(Some(run))?;
+        let schedule = schedule_of(&dir)?;
+        match (schedule.ending(), schedule.halt()) {
+            (None, Some(Halt::Cancel)) => {
+                let desk = Desk::new(self.project.clone(), Caller::OWNER);
+                desk.order(&dir, &Order::Cancel { task: None }).await?;
+            }
+            (None | Some((RunStatus::Paused, _)), _) => {
+                let resume = Resume { run: Some(run.to_string()), ..Resume::default() };
+                return self.clone().start(Start::Resume(resume), None).await.map(drop);
+            }
+            // It came to its end while we were away.
+            _ => {}
+        }
+        self.host.ledger.stop_hosting(run)
+    }
+
+    /// Returns once the run is under way, or has been refused.
+    async fn start(self: Rc<Self>, start: Start, by: Option<String>) -> Result<RunId> {
+        if self.closing.borrow().is_some() {
+            return Err(stopping());
+        }
+        // A run that is resumed has been promised its work already.
+        if matches!(start, Start::Run(_)) && self.open_runs.receiver_count() >= MOST_RUNS {
+            return Err(Refusal::TooMany.because(format!(
+                "the daemon has {MOST_RUNS} runs going; try again when one has ended"
+            )));
+        }
+        let jobs = match (start.jobs(), start.resumed_run()?) {
+            (None, Some(run)) => self.host.ledger.jobs_of(&run)?,
+            (jobs, _) => jobs,
+        };
+        let open = self.open_runs.subscribe();
+        let (started, mut outcome) = mpsc::channel(2);
+        let lodger =
+            Rc::new(Lodger { hosting: self.clone(), jobs, by, run: RefCell::default(), started });
+        tokio::task::spawn_local(async move {
+            let limits = Limits { jobs: lodger.jobs.unwrap_or(self.limits.jobs), ..self.limits };
+            let view = Box::new(Lobby { hosting: self.clone(), questions: Vec::new() });
+            let ended = start.carry_out(&self.project, limits, view, Some(lodger.clone())).await;
+            // A run that we interrupted stays ours.
+            if let Some(run) = lodger
+                .run
+                .take()
+                .filter(|_| !ended.as_ref().is_ok_and(|ended| ended.signal.is_some()))
+            {
+                let _ = self.host.ledger.stop_hosting(&run);
+            }
+            match ended {
+                Ok(ended) => comment(&text::printable(&format!(
+                    "Run {} is {}.",
+                    ended.status.id,
+                    ended.status.status.name()
+                ))),
+                Err(error) => drop(lodger.started.try_send(Err(error))),
+            }
+            drop(open);
+        });
+        outcome.recv().await.unwrap_or_else(|| Err(stopping()))
+    }
+}
+
+/// One run's place with its host.
+struct Lodger {
+    hosting: Rc<Hosting>,
+    jobs: Option<usize>,
+    by: Option<String>,
+    run: RefCell<Option<RunId>>,
+    started: mpsc::Sender<Result<RunId>>,
+}
+
+impl Lodging for Lodger {
+    fn commons(&self) -> Rc<RefCell<Commons>> {
+        self.hosting.pool.commons.clone()
+    }
+
+    fn closing(&self) -> watch::Receiver<Option<Halt>> {
+        self.hosting.closing.subscribe()
+    }
+
+    fn nats(&self) -> Option<Nats> {
+        self.hosting.host.nats.clone()
+    }
+
+    fn started_by(&self) -> Option<String> {
+        self.by.clone()
+    }
+
+    fn admit(&self, run: &RunId) -> Result<()> {
+        self.run.replace(Some(run.clone()));
+        self.hosting.host.ledger.host(run, self.jobs)
+    }
+
+    fn has_started(&self, run: &RunId, agents: Vec<Arc<Agent>>) {
+        self.hosting
+            .pool
+            .agents
+            .borrow_mut()
+            .extend(agents.into_iter().map(|agent| (agent.name.clone(), agent)));
+        comment(&text::printable(&format!("Run {run} is running.")));
+        let _ = self.started.try_send(Ok(run.clone()));
+    }
+}
+
+/// A hosted run always has a person: one who may come to the dashboard.
+struct Lobby {
+    hosting: Rc<Hosting>,
+    /// Only an order answers these. One that is dropped would read as a denial.
+    questions: Vec<oneshot::Sender<Answer>>,
+}
+
+impl View for Lobby {
+    fn show(&mut self, record: &Record, schedule: &Schedule) {
+        if let Event::Task { task, event: TaskEvent::UsageReported { usage, .. } } = &record.event
+            && let Some(agent) = schedule.entry(task).and_then(|entry| entry.seated_agent.clone())
+        {
+            *self.hosting.pool.spent.borrow_mut().entry(agent).or_default() += *usage;
+        }
+    }
+
+    fn has_person(&self) -> bool {
+        true
+    }
+
+    fn ask(&mut self, _: Question, answer: oneshot::Sender<Answer>) {
+        self.questions.retain(|open| !open.is_closed());
+        self.questions.push(answer);
+    }
+}

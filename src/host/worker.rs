@@ -1,0 +1,111 @@
+//! `worker`: makes this process a worker, which lends its agents to runs on other machines. `cli` calls it, and
+//! `cluster` does the work.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::FutureExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::xdg_dir;
+use crate::event::{RunId, text};
+use crate::ipc;
+use crate::project::{HOMES, Project};
+use crate::remote::{Nats, Worker, WorkerSettings};
+use crate::runner::{host_name, lasting_name, preflight};
+use crate::store::{Ownership, RunDir, Taken, create_private_dir};
+
+pub struct WorkerOptions {
+    pub name: Option<String>,
+    pub agents_file: Option<PathBuf>,
+    pub jobs: usize,
+    pub heartbeat: Duration,
+}
+
+impl Project {
+    /// Lends this machine's agents until it is drained. `tell` takes each line for whoever watches.
+    pub async fn work(&self, nats: &Nats, options: WorkerOptions, tell: fn(&str)) -> Result<()> {
+        let name = options.name.unwrap_or_else(host_name);
+        let id = check_worker_name(&name)?;
+        let mut agents = self.agents(options.agents_file.as_deref())?;
+        let mut offered = Vec::new();
+        for agent in agents.in_use() {
+            match preflight::problem_of(agent) {
+                Some(problem) => tell(&format!("Not offered: {problem}")),
+                None => offered.push(agent.clone()),
+            }
+        }
+        ensure!(
+            !offered.is_empty(),
+            "this machine has no agent to offer\n\
+             hint: `orchestrate agents install claude`, or name an agents file with --agents"
+        );
+        // A planner here may name an agent that only its run knows.
+        agents.admit_others(Vec::new());
+
+        let state = xdg_dir("XDG_STATE_HOME", ".local/state")
+            .context("there is no home folder\nhint: set XDG_STATE_HOME")?;
+        let home = RunDir { path: state.join(HOMES).join(&name), id };
+        create_private_dir(&home.path)
+            .with_context(|| format!("cannot create {}", home.path.display()))?;
+        let ownership = Ownership::take(&home).map_err(|error| match error.is::<Taken>() {
+            true => anyhow!(
+                "a worker named {name} is already running on this machine\n\
+                 hint: give this one another --name"
+            ),
+            false => error,
+        })?;
+        let offers = text::list(offered.iter().map(|agent| &agent.name), 20);
+        let settings = WorkerSettings {
+            node: format!("worker-{}", lasting_name(&home.path.join("node"))?),
+            name: name.clone(),
+            agents: Arc::new(agents),
+            offered,
+            jobs: options.jobs,
+            heartbeat: options.heartbeat,
+            home: home.path,
+            temp: ownership.owner.temp.clone(),
+            doorman: |path, store, calls| Ok(ipc::relay(path, store, calls)?.boxed_local()),
+            tell: Box::new(tell),
+        };
+        let worker = Worker::connect(nats, settings).await?;
+        let signals = heed_signals(worker.clone())?;
+        tell(&format!(
+            "Worker {name} offers {offers} at {nats}, with {}.",
+            text::count(options.jobs, "seat")
+        ));
+        let outcome = tokio::select! {
+            outcome = worker.serve() => outcome,
+            () = signals => Err(anyhow!("it was ended before its tasks had saved their work")),
+        };
+        crate::process::kill_our_descendants();
+        outcome
+    }
+}
+
+/// It names a folder, as a run's id does.
+pub fn check_worker_name(name: &str) -> Result<RunId> {
+    name.parse().map_err(|_| {
+        let name = text::line(name, 120);
+        anyhow!("`{name}` cannot be a worker's name\nhint: use letters, digits and dashes")
+    })
+}
+
+/// SIGTERM drains. Ctrl-C, or a second signal, hands the tasks back. The future ends at the signal after that.
+fn heed_signals(worker: Rc<Worker>) -> Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        let mut is_terminate =
+            async || tokio::select! { _ = interrupt.recv() => false, _ = terminate.recv() => true };
+        if is_terminate().await {
+            worker.drain();
+            is_terminate().await;
+        }
+        worker.stop();
+        is_terminate().await;
+    })
+}

@@ -1,0 +1,117 @@
+//! Who is calling an operation, and what each kind of caller may do. The socket server and `server` identify the
+//! caller, and `ops` checks its access.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::op_error::Refusal;
+use crate::event::{Duty, RunId, USER};
+use crate::run::Badge;
+
+#[derive(Clone)]
+pub enum Caller {
+    /// `token` is the name of the one that they showed, if they came through the daemon.
+    Person { token: Option<String>, role: Role },
+    /// A process in a seat.
+    Task { badge: Badge, worktree: PathBuf },
+    /// A process that this run started, and that works for no task now.
+    Onlooker { run: RunId },
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Sees everything, and changes nothing
+    Viewer,
+    /// Also starts and steers runs, and so can run commands as the daemon's user
+    Operator,
+    /// Also manages tokens and agents
+    Admin,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Viewer => "viewer",
+            Self::Operator => "operator",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+/// What an operation asks of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Look,
+    /// To write mail, as a person or a task.
+    Speak,
+    /// To decide for a run. Only a person may.
+    Steer,
+    /// To manage the daemon.
+    Admin,
+    /// It means nothing unless a task asks.
+    Task,
+}
+
+impl Caller {
+    /// Whoever has this user's shell.
+    pub const OWNER: Self = Self::Person { token: None, role: Role::Admin };
+
+    pub fn require(&self, access: Access) -> Result<()> {
+        let reason = match (self, access) {
+            (_, Access::Look) => return Ok(()),
+            (Self::Person { .. }, Access::Task) => "only a task can do this",
+            (Self::Person { role: Role::Viewer, .. }, _) => "a viewer's token can only look",
+            (Self::Person { role: Role::Operator, .. }, Access::Admin) => {
+                "this needs an admin's token"
+            }
+            (Self::Person { .. }, _) => return Ok(()),
+            (_, Access::Steer | Access::Admin) => "a task cannot do this to its own run",
+            (Self::Task { badge, .. }, _) if matches!(badge.duty, Duty::Work | Duty::Plan) => {
+                return Ok(());
+            }
+            _ => "only the author of a running task can do this; you can look",
+        };
+        Err(Refusal::Forbidden.because(reason))
+    }
+
+    pub fn badge(&self) -> Option<&Badge> {
+        if let Self::Task { badge, .. } = self { Some(badge) } else { None }
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        if let Self::Person { token, .. } = self { token.as_deref() } else { None }
+    }
+
+    /// The one run that it may ask about, unless it is a person.
+    pub fn own_run(&self) -> Option<&RunId> {
+        match self {
+            Self::Person { .. } => None,
+            Self::Task { badge, .. } => Some(&badge.run),
+            Self::Onlooker { run } => Some(run),
+        }
+    }
+
+    /// As a member of its run.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Person { .. } => USER,
+            Self::Task { badge, .. } => badge.task.public_id().as_str(),
+            Self::Onlooker { .. } => "onlooker",
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Sends one request to a socket and reads its answer. `ops` uses it to reach a run or the daemon, and `project` to
+//! follow a run.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::op_error::Refusal;
+use super::protocol::{DEADLINE, LONGEST_REQUEST, SignedOrder};
+use crate::run::{Order, Pulse};
+use crate::store::Owner;
+
+const LONGEST_RESPONSE: usize = 64 << 20;
+
+/// The owner's answer, or `None` if it is ending or has just ended.
+pub async fn order(owner: &Owner, order: &Order, by: Option<&str>) -> Result<Option<Value>> {
+    call(owner, "order", json!(SignedOrder { order: order.clone(), by: by.map(Into::into) })).await
+}
+
+/// Waits a while for the beat to differ from `known`.
+pub async fn pulse(owner: &Owner, known: Option<u64>) -> Result<Option<Pulse>> {
+    call(owner, "pulse", json!([known])).await
+}
+
+async fn call<T: DeserializeOwned>(
+    owner: &Owner,
+    method: &str,
+    params: Value,
+) -> Result<Option<T>> {
+    let answer = timeout(DEADLINE, exchange(&owner.socket(), method, params)).await;
+    let hint = "hint: it may be stopped (try `fg` in its terminal), and may yet act on this";
+    let silence = || format!("the run's process, {}, does not answer\n{hint}", owner.pid);
+    match answer.ok().with_context(silence)? {
+        Err(error) if Refusal::of(&error) == Refusal::Unavailable => Ok(None),
+        answer => Ok(answer?.map(serde_json::from_value).transpose()?),
+    }
+}
+
+/// `None` if nobody listens, or the listener hangs up.
+pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option<Value>> {
+    let request =
+        json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
+    if request.len() >= LONGEST_REQUEST {
+        return Err(Refusal::TooLarge.because("the message is larger than the limit of 1 MiB"));
+    }
+    let response = async {
+        let mut stream = UnixStream::connect(path).await.ok()?;
+        stream.write_all(format!("{request}\n").as_bytes()).await.ok()?;
+        let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(LONGEST_RESPONSE));
+        serde_json::from_str::<Value>(&lines.next().await?.ok()?).ok()
+    };
+    let Some(mut response) = response.await else { return Ok(None) };
+    match (response["error"]["code"].as_i64(), response["error"]["message"].as_str()) {
+        (Some(code), Some(message)) => Err(Refusal::with_code(code).because(message)),
+        _ => Ok(Some(response["result"].take())),
+    }
+}

@@ -1,0 +1,20 @@
+//! JSON-RPC over a Unix socket, one message to a line: how other processes reach a live run, the daemon or a worker.
+//!
+//! There are three methods. `order` sends a control request to the run, `pulse` waits for the run to change, and
+//! `operate` performs an operation for a process that the run started. The kernel says which process is asking. The
+//! caller and error types are here because every layer above uses them.
+
+mod caller;
+mod client;
+mod listener;
+mod op_error;
+mod protocol;
+mod server;
+mod worker_relay;
+
+pub use caller::{Access, Caller, Role};
+pub use client::{exchange, order, pulse};
+pub use op_error::Refusal;
+pub use protocol::Operate;
+pub use server::{OpHandler, Switchboard, serve};
+pub use worker_relay::relay;

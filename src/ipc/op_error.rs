@@ -1,0 +1,68 @@
+//! The kinds of error that an operation can fail with. The socket, `server` and `cli` translate a kind to a JSON-RPC
+//! code, an HTTP status or an exit code.
+
+use std::fmt;
+
+use crate::schedule::StaleAnswer;
+
+/// Each has the HTTP status that says the same. JSON-RPC errors carry it as their code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Invalid = 400,
+    Forbidden = 403,
+    NotFound = 404,
+    /// Somebody else was first.
+    Conflict = 409,
+    TooLarge = 413,
+    TooMany = 429,
+    /// The run or the daemon is ending.
+    Unavailable = 503,
+}
+
+#[derive(Debug)]
+struct Refused(Refusal, String);
+
+impl Refusal {
+    pub fn because(self, reason: impl Into<String>) -> anyhow::Error {
+        Refused(self, reason.into()).into()
+    }
+
+    /// An error that says nothing else is taken for bad input.
+    pub fn of(error: &anyhow::Error) -> Self {
+        if error.is::<StaleAnswer>() {
+            return Self::Conflict;
+        }
+        error.downcast_ref::<Refused>().map_or(Self::Invalid, |refused| refused.0)
+    }
+
+    pub fn with_code(code: i64) -> Self {
+        let others = [
+            Self::Forbidden,
+            Self::NotFound,
+            Self::Conflict,
+            Self::TooLarge,
+            Self::TooMany,
+            Self::Unavailable,
+        ];
+        others.into_iter().find(|kind| *kind as i64 == code).unwrap_or(Self::Invalid)
+    }
+
+    /// With no colour, which the mistakes in a plan have.
+    pub fn explain(error: &anyhow::Error) -> String {
+        anstream::adapter::strip_str(&format!("{error:#}")).to_string()
+    }
+
+    pub fn for_rpc(error: anyhow::Error) -> jsonrpsee::types::ErrorObjectOwned {
+        let code = Self::of(&error) as i32;
+        let message = Self::explain(&error);
+        jsonrpsee::types::ErrorObjectOwned::owned(code, message, None::<()>)
+    }
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.1.fmt(out)
+    }
+}
+
+impl std::error::Error for Refused {}

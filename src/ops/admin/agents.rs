@@ -1,0 +1,70 @@
+//! The `agents`, `agent_drain` and `agent_restart` operations: the state of the daemon's agents, and taking one out of
+//! service and back.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::daemon::{Crew, HostCommand};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::pool::Commons;
+
+/// How the daemon's agents stand, over all its runs
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListAgents {}
+
+impl Operation for ListAgents {
+    const NAME: &str = "agents";
+    const ACCESS: Access = Access::Look;
+    type Output = Crew;
+
+    async fn perform(self, desk: &Desk) -> Result<Crew> {
+        desk.daemon()?.call(|reply| HostCommand::ListAgents { reply }).await
+    }
+}
+
+/// Let an agent finish its tasks, and give it no more until it is restarted
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DrainAgent {
+    pub name: String,
+}
+
+impl Operation for DrainAgent {
+    const NAME: &str = "agent_drain";
+    const ACCESS: Access = Access::Admin;
+    type Output = Crew;
+
+    async fn perform(self, desk: &Desk) -> Result<Crew> {
+        desk.daemon()?
+            .call(|reply| HostCommand::ChangeAgent {
+                name: self.name,
+                change: Commons::drain,
+                reply,
+            })
+            .await
+    }
+}
+
+/// End an agent's drain or rest, and replace each of its processes as soon as it is free
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RestartAgent {
+    pub name: String,
+}
+
+impl Operation for RestartAgent {
+    const NAME: &str = "agent_restart";
+    const ACCESS: Access = Access::Admin;
+    type Output = Crew;
+
+    async fn perform(self, desk: &Desk) -> Result<Crew> {
+        desk.daemon()?
+            .call(|reply| HostCommand::ChangeAgent {
+                name: self.name,
+                change: Commons::restart,
+                reply,
+            })
+            .await
+    }
+}

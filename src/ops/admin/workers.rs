@@ -1,0 +1,120 @@
+//! The `workers` and `worker_drain` operations: the state of the connected workers, and taking one out of service.
+
+use anyhow::{Context, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{AgentName, text};
+use crate::ipc::{Access, Refusal};
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::pool::Outlook;
+use crate::remote::{Presence, Roll};
+use crate::store::RunDir;
+
+/// The workers that answer at the daemon's NATS server
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListWorkers {}
+
+#[derive(Default, Serialize)]
+pub struct Workforce {
+    pub workers: Vec<WorkerState>,
+    /// One for each worker that cannot be used.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct WorkerState {
+    pub name: String,
+    pub state: &'static str,
+    pub version: String,
+    pub jobs: usize,
+    pub busy: usize,
+    /// The tasks that wait for one of its seats.
+    pub queued: usize,
+    pub agents: Vec<OfferedAgent>,
+}
+
+#[derive(Serialize)]
+pub struct OfferedAgent {
+    pub name: AgentName,
+    pub pods: Vec<String>,
+    pub seats: Option<usize>,
+    pub health: &'static str,
+}
+
+impl Operation for ListWorkers {
+    const NAME: &str = "workers";
+    const ACCESS: Access = Access::Look;
+    type Output = Workforce;
+
+    async fn perform(self, desk: &Desk) -> Result<Workforce> {
+        match &desk.daemon()?.nats {
+            Some(nats) => Ok(Workforce::of(&Roll::call(nats).await?)),
+            None => Ok(Workforce::default()),
+        }
+    }
+}
+
+/// Let a worker finish its tasks and exit
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DrainWorker {
+    pub name: String,
+}
+
+impl Operation for DrainWorker {
+    const NAME: &str = "worker_drain";
+    const ACCESS: Access = Access::Admin;
+    type Output = Workforce;
+
+    async fn perform(self, desk: &Desk) -> Result<Workforce> {
+        let nats = desk.daemon()?.nats.as_ref();
+        let nats = nats.context("the daemon has no workers\nhint: start it with --nats URL")?;
+        let mut roll = Roll::call(nats).await?;
+        self.among(&mut roll).await?;
+        RunDir::ring_bell(&desk.project.data_dir);
+        Ok(Workforce::of(&roll))
+    }
+}
+
+impl DrainWorker {
+    pub async fn among(&self, roll: &mut Roll) -> Result<()> {
+        if roll.drain(&self.name).await? {
+            return Ok(());
+        }
+        let hint = match text::list(roll.workers.values().map(|worker| &worker.name), 20) {
+            names if names.is_empty() => "none is connected".into(),
+            names => format!("the workers are {names}"),
+        };
+        let name = text::line(&self.name, 120);
+        Err(Refusal::NotFound.because(format!("there is no worker `{name}`\nhint: {hint}")))
+    }
+}
+
+impl Workforce {
+    pub fn of(roll: &Roll) -> Self {
+        let mut workers: Vec<_> = roll.workers.values().map(WorkerState::of).collect();
+        workers.sort_by(|left, right| left.name.cmp(&right.name));
+        Self { workers, warnings: roll.strangers.values().cloned().collect() }
+    }
+}
+
+impl WorkerState {
+    pub fn of(worker: &Presence) -> Self {
+        let agents = worker.agents.iter().map(|agent| OfferedAgent {
+            name: agent.name.clone(),
+            pods: agent.pods.clone(),
+            seats: agent.seats,
+            health: agent.trouble.as_ref().map_or("ready", Outlook::name),
+        });
+        Self {
+            name: worker.name.clone(),
+            state: if worker.is_draining { "draining" } else { "ready" },
+            version: worker.version.clone(),
+            jobs: worker.jobs,
+            busy: worker.leases.len().min(worker.jobs),
+            queued: worker.leases.len().saturating_sub(worker.jobs),
+            agents: agents.collect(),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! The list of all operations, and calling one by its name with JSON parameters. `server`, `mcp` and the sockets
+//! dispatch through it. A new operation is added to the list here.
+
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use schemars::JsonSchema;
+use serde_json::{Map, Value, json};
+
+use super::admin::{
+    DrainAgent, DrainWorker, ListAgents, ListWorkers, RestartAgent, TokenCreate, TokenList,
+    TokenRevoke,
+};
+use super::context::Desk;
+use super::inspect::{
+    Ask, Capture, GetArtifact, GetAttention, GetDiff, GetEvents, GetResults, GetStatus, GetTask,
+    GetTimeline, GetView, ListRuns, ListSessions, ReadTranscript, WhoAmI,
+};
+use super::operation::Operation;
+use super::runs::{Answer, Approve, Cancel, Deliver, Deny, ListPlans, Retry, Signal, Webhook};
+use super::team::{
+    Broadcast, ChatHistory, ChatPost, FileReceipt, MailAck, MailCheck, MailInit, MailOutbox,
+    MailSend, MailSummary, QueueAdd, QueueClaim, QueueDecline, QueueDone, QueueHandoff, QueueList,
+    Speak, StreamAdd, StreamList, StreamPromote,
+};
+use crate::daemon::{Resume, StartRun, aside};
+use crate::event::text;
+use crate::ipc::{Access, Caller, OpHandler, Operate, Refusal, Role};
+
+macro_rules! catalog {
+    ($($operation:ty),* $(,)?) => {
+        pub static CATALOG: [Listing; [$(stringify!($operation)),*].len()] = [$(Listing::of::<$operation>()),*];
+    };
+}
+
+catalog![
+    WhoAmI,
+    MailSend,
+    MailCheck,
+    MailAck,
+    MailOutbox,
+    MailSummary,
+    MailInit,
+    Speak,
+    Broadcast,
+    QueueAdd,
+    QueueList,
+    QueueClaim,
+    QueueDecline,
+    QueueHandoff,
+    QueueDone,
+    ChatPost,
+    ChatHistory,
+    StreamAdd,
+    StreamList,
+    StreamPromote,
+    Capture,
+    ReadTranscript,
+    Ask,
+    GetView,
+    GetStatus,
+    ListRuns,
+    GetDiff,
+    GetEvents,
+    FileReceipt,
+    Approve,
+    Deny,
+    Answer,
+    Signal,
+    Cancel,
+    Retry,
+    StartRun,
+    Resume,
+    GetAttention,
+    GetTask,
+    GetResults,
+    GetArtifact,
+    GetTimeline,
+    ListSessions,
+    ListPlans,
+    Webhook,
+    Deliver,
+    ListAgents,
+    DrainAgent,
+    RestartAgent,
+    ListWorkers,
+    DrainWorker,
+    TokenCreate,
+    TokenList,
+    TokenRevoke,
+    ListMethods,
+];
+
+pub struct Listing {
+    pub name: &'static str,
+    pub access: Access,
+    /// The JSON schema of its parameters, with its description.
+    pub schema: LazyLock<Map<String, Value>>,
+    perform: fn(Rc<Desk>, Value) -> LocalBoxFuture<'static, Result<Value>>,
+}
+
+impl Listing {
+    const fn of<O: Operation>() -> Self {
+        Self {
+            name: O::NAME,
+            access: O::ACCESS,
+            schema: LazyLock::new(schema_of::<O>),
+            perform: |desk, params| {
+                async move {
+                    let operation: O = serde_json::from_value(params)
+                        .with_context(|| format!("the parameters of `{}` are wrong", O::NAME))?;
+                    Ok(serde_json::to_value(operation.perform(&desk).await?)?)
+                }
+                .boxed_local()
+            },
+        }
+    }
+
+    /// A misspelt key would otherwise be ignored, and a value of the wrong type not be named.
+    fn check_keys(&self, params: &Value) -> Result<()> {
+        let Some(given) = params.as_object() else { bail!("parameters are given by name") };
+        let known = &self.schema["properties"];
+        for (key, value) in given {
+            let Some(property) = known.get(key) else {
+                let names = text::list(known.as_object().into_iter().flat_map(Map::keys), 30);
+                bail!(
+                    "`{}` has no parameter `{}`\nhint: it has {names}",
+                    self.name,
+                    text::line(key, 100)
+                );
+            };
+            let wanted = match property["type"].as_str() {
+                _ if value.is_null() => continue,
+                Some("array") if !value.is_array() => "a list",
+                Some("object") if !value.is_object() => "an object",
+                Some("string") if !value.is_string() => "a string",
+                Some("boolean") if !value.is_boolean() => "true or false",
+                Some("integer") if !value.is_u64() => "a whole number",
+                _ => continue,
+            };
+            bail!("the parameter `{key}` of `{}` must be {wanted}", self.name);
+        }
+        Ok(())
+    }
+}
+
+impl Desk {
+    /// For a door that serves one caller.
+    pub async fn perform<O: Operation>(&self, operation: O) -> Result<O::Output> {
+        self.caller.require(O::ACCESS)?;
+        operation.perform(self).await
+    }
+
+    /// For a door that serves many. An operation reads files and takes locks, so it gets a thread
+    /// of its own. Dropping this future ends it at its next wait.
+    pub async fn perform_named(self, name: &str, params: Value) -> Result<Value> {
+        let listing = CATALOG.iter().find(|listing| listing.name == name).ok_or_else(|| {
+            Refusal::NotFound.because(format!("there is no operation `{}`", text::line(name, 100)))
+        })?;
+        self.caller.require(listing.access)?;
+        let params = if params.is_null() { json!({}) } else { params };
+        listing.check_keys(&params)?;
+        aside(move || (listing.perform)(Rc::new(self), params)).await
+    }
+
+    /// A session's server that has outlasted its task can only look.
+    pub async fn perform_request(mut self, request: Operate) -> Result<Value> {
+        let mut params = request.params;
+        if let Some(badge) = self.caller.badge() {
+            params = badge.secrets.redact_json(params);
+            if request.task.is_some_and(|task| task != self.caller.name()) {
+                self.caller = Caller::Onlooker { run: badge.run.clone() };
+            }
+        }
+        self.perform_named(&request.name, params).await
+    }
+
+    /// Performs the operations that arrive on a socket in this context, each with its own caller.
+    pub fn into_handler(self) -> OpHandler {
+        OpHandler {
+            data_dir: self.project.data_dir.clone(),
+            perform: Box::new(move |caller, request| {
+                Self { caller, ..self.clone() }.perform_request(request).boxed()
+            }),
+        }
+    }
+}
+
+/// Without what a model would pay for and not need.
+fn schema_of<O: JsonSchema>() -> Map<String, Value> {
+    let settings =
+        schemars::generate::SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
+    let schema = settings.into_generator().into_root_schema_for::<O>();
+    let mut schema = schema.as_object().cloned().unwrap_or_default();
+    schema.retain(|key, _| key != "$schema" && key != "title");
+    let properties = schema.entry("properties").or_insert(json!({}));
+    for property in properties.as_object_mut().into_iter().flat_map(Map::values_mut) {
+        let Some(property) = property.as_object_mut() else { continue };
+        property.retain(|key, _| !["default", "format", "minimum"].contains(&key.as_str()));
+        if let Some(first) = property.get("type").and_then(|types| types.get(0)).cloned() {
+            property["type"] = first;
+        }
+        if let Some(Value::Array(choices)) = property.get_mut("enum") {
+            choices.retain(|choice| !choice.is_null());
+        }
+    }
+    schema
+}
+
+/// The methods that a token can call, each with the JSON Schema of its parameters
+#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct ListMethods {}
+
+impl Operation for ListMethods {
+    const NAME: &str = "methods";
+    const ACCESS: Access = Access::Look;
+    type Output = Value;
+
+    async fn perform(self, _: &Desk) -> Result<Value> {
+        let method = |listing: &Listing| {
+            let may = |role: &Role| {
+                Caller::Person { token: None, role: *role }.require(listing.access).is_ok()
+            };
+            let role = [Role::Viewer, Role::Operator, Role::Admin].into_iter().find(may)?;
+            Some(json!({"name": listing.name, "role": role, "params": *listing.schema}))
+        };
+        Ok(json!({"methods": CATALOG.iter().filter_map(method).collect::<Vec<_>>()}))
+    }
+}

@@ -1,0 +1,131 @@
+//! How `cli` and `mcp` call an operation: in this process, through the socket of the run that started this process,
+//! which knows which task is calling, or through the daemon's socket.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::context::Desk;
+use super::operation::Operation;
+use crate::daemon::{Address, WIND_DOWN};
+use crate::ipc::{self, Caller, Operate};
+use crate::pool::SOCKET_VARIABLE;
+use crate::process;
+use crate::project::Project;
+use crate::store::{Owner, RunDir};
+
+pub struct Door {
+    pub desk: Desk,
+    /// The socket of the run that started this process.
+    run_socket: Option<PathBuf>,
+    /// For the MCP server of a session: the task that it was started for.
+    session_task: Option<String>,
+}
+
+impl Door {
+    pub fn for_command(project: Project) -> Self {
+        let run_socket = named_socket().or_else(|| socket_of_ancestor(&project));
+        Self { desk: Desk::new(project, Caller::OWNER), run_socket, session_task: None }
+    }
+
+    pub fn for_server(project: Project) -> Self {
+        let mut door = Self::for_command(project);
+        door.session_task = env::var("ORCHESTRATE_TASK").ok().filter(|_| named_socket().is_some());
+        door.desk.holder = Some(std::process::id());
+        door
+    }
+
+    pub fn is_in_a_seat(&self) -> bool {
+        self.run_socket.is_some()
+    }
+
+    pub async fn perform<O: Operation<Output: DeserializeOwned>>(
+        &self,
+        operation: O,
+    ) -> Result<O::Output> {
+        match self.forward(O::NAME, &json!(operation)).await? {
+            Some(output) => Ok(serde_json::from_value(output)?),
+            None => self.desk.perform(operation).await,
+        }
+    }
+
+    pub async fn perform_named(&self, name: &str, params: Value) -> Result<Value> {
+        match self.forward(name, &params).await? {
+            Some(output) => Ok(output),
+            None => self.desk.clone().perform_named(name, params).await,
+        }
+    }
+
+    /// `None` if it is none of the run's business: a task may test this program in a project of its own.
+    async fn forward(&self, name: &str, params: &Value) -> Result<Option<Value>> {
+        let Some(path) = &self.run_socket else { return Ok(None) };
+        // Any other folder of mail needs only the rights that this process has.
+        let folder =
+            params["dir"].as_str().map(|dir| std::fs::canonicalize(dir).unwrap_or(dir.into()));
+        if folder.is_some_and(|dir| !dir.iter().any(|part| part == ".orchestrate"))
+            && self.session_task.is_none()
+        {
+            return Ok(None);
+        }
+        let project = &self.desk.project;
+        let has_own_state = project.repo.is_ok() || project.root.join(".orchestrate").exists();
+        let request = Operate {
+            name: name.into(),
+            params: params.clone(),
+            task: self.session_task.clone(),
+            project: (has_own_state && self.session_task.is_none())
+                .then(|| project.data_dir.clone()),
+        };
+        match ipc::exchange(path, "operate", json!(request)).await? {
+            Some(output) => Ok(Some(output).filter(|output| !output.is_null())),
+            None => bail!(
+                "the run that started this process cannot be reached\n\
+                 hint: in a sandbox, use the tools of the MCP server `orchestrate`"
+            ),
+        }
+    }
+}
+
+fn named_socket() -> Option<PathBuf> {
+    env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty()).map(Into::into)
+}
+
+/// A process may have dropped its environment, but not its descent.
+fn socket_of_ancestor(project: &Project) -> Option<PathBuf> {
+    let owners = RunDir::all(&project.data_dir).into_iter().filter_map(|dir| Owner::of(&dir));
+    let ancestors = owners.filter(|owner| process::descends_from(owner.pid));
+    // One process may own many runs.
+    ancestors
+        .max_by_key(|owner| env::temp_dir().starts_with(&owner.temp))
+        .map(|owner| owner.socket())
+        // The sandbox closes the files that name the owners.
+        .or_else(|| {
+            process::variable_of_ancestor(SOCKET_VARIABLE)
+                .filter(|it| !it.is_empty())
+                .map(Into::into)
+        })
+}
+
+impl Address {
+    /// Through the daemon's socket, which takes the user's own processes for its owner.
+    pub async fn perform<O: Operation<Output: DeserializeOwned>>(
+        &self,
+        operation: O,
+    ) -> Result<O::Output> {
+        let request = json!(Operate {
+            name: O::NAME.into(),
+            params: json!(operation),
+            task: None,
+            project: None
+        });
+        let answer =
+            tokio::time::timeout(WIND_DOWN, ipc::exchange(&self.socket, "operate", request)).await;
+        let answer = answer.unwrap_or(Ok(None))?;
+        Ok(serde_json::from_value(
+            answer.with_context(|| format!("the daemon, process {}, does not answer", self.pid))?,
+        )?)
+    }
+}

@@ -1,0 +1,58 @@
+//! The project and the caller that an operation runs with. `server`, the sockets and the operation client each make
+//! one.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::daemon::{Host, HostCommand, Start, detach};
+use crate::event::RunId;
+use crate::ipc::{Caller, Refusal};
+use crate::project::Project;
+use crate::store::{RunDir, Taken, create_private_dir};
+
+#[derive(Clone)]
+pub struct Desk {
+    pub project: Project,
+    pub caller: Caller,
+    /// A process that lives as long as the caller does. Its claims end with it.
+    pub holder: Option<u32>,
+    /// In the daemon.
+    pub host: Option<Arc<Host>>,
+}
+
+impl Desk {
+    pub fn new(project: Project, caller: Caller) -> Self {
+        Self { project, caller, holder: None, host: None }
+    }
+
+    pub fn daemon(&self) -> Result<&Arc<Host>> {
+        self.host.as_ref().context("only the daemon can do this\nhint: orchestrate daemon start")
+    }
+
+    /// The run that is named, or else the caller's own, or else the latest.
+    pub fn run(&self, named: Option<&str>) -> Result<RunDir> {
+        let named = named.map(str::parse::<RunId>).transpose().map_err(anyhow::Error::msg)?;
+        match (self.caller.own_run(), named) {
+            (Some(own), Some(other)) if *own != other => {
+                Err(Refusal::Forbidden.because(format!("a task reaches only its own run, {own}")))
+            }
+            (own, named) => self.project.find(named.as_ref().or(own)),
+        }
+    }
+
+    pub async fn start(&self, start: Start) -> Result<String> {
+        let Project { root, data_dir, .. } = &self.project;
+        let Some(host) = &self.host else {
+            create_private_dir(data_dir)?;
+            let input = serde_json::to_string(&start)?;
+            let log = tempfile::NamedTempFile::new_in(data_dir)?;
+            return detach::spawn(root, &["detached".into()], &input, log.path()).await;
+        };
+        let by = self.caller.token().map(str::to_owned);
+        match host.call(|reply| HostCommand::Start { start, by, reply }).await {
+            Err(error) if error.is::<Taken>() => Err(Refusal::Conflict.because(error.to_string())),
+            started => started.map(|id| id.to_string()),
+        }
+    }
+}

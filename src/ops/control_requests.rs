@@ -1,0 +1,133 @@
+//! Delivers a control request, such as `approve` or `cancel`, to a run: through its socket if it is live, and otherwise
+//! by writing the events to its store. The operations that change a run call it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::context::Desk;
+use crate::daemon::{Resume, Start};
+use crate::event::{RunEvent, RunId, RunStatus, text};
+use crate::ipc::{self, Refusal};
+use crate::report::{Status, Unwatched, comment, warning};
+use crate::run::{self, Journal, Order};
+use crate::schedule::Command;
+use crate::store::{Owner, Ownership, RunDir, Taken};
+
+/// Room for every agent's grace period and snapshot.
+const WIND_DOWN: Duration = Duration::from_secs(60);
+
+impl Desk {
+    /// Says whether the run is not going, and now has more to do.
+    /// A run that is cancelled as a whole has ended by the time this returns.
+    pub async fn order(&self, dir: &RunDir, order: &Order) -> Result<bool> {
+        let by = self.caller.token();
+        let deadline = Instant::now() + WIND_DOWN;
+        loop {
+            let Some(owner) = Owner::of(dir).filter(|_| Instant::now() < deadline) else {
+                match self.order_unowned(dir.clone(), order).await {
+                    Err(error) if error.is::<Taken>() && Instant::now() < deadline => continue,
+                    outcome => return outcome,
+                }
+            };
+            if ipc::order(&owner, order, by).await?.is_some() {
+                if matches!(order, Order::Cancel { task: None }) {
+                    Owner::await_exit(dir, WIND_DOWN).await;
+                }
+                return Ok(false);
+            }
+            // The owner is about to listen or to leave, and no one event tells of both.
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// For an order that only a live run can answer.
+    pub async fn tell_owner(&self, dir: &RunDir, order: &Order) -> Result<Value> {
+        let ending = || Refusal::Unavailable.because("the run is ending");
+        ipc::order(&Owner::of(dir).ok_or_else(ending)?, order, None).await?.ok_or_else(ending)
+    }
+
+    /// For a run with no owner. The daemon resumes one that has been given more to do.
+    /// Otherwise this gives the command that would.
+    pub async fn carry_on_if(&self, is_due: bool, dir: &RunDir) -> Result<Option<String>> {
+        let deadline = Instant::now() + WIND_DOWN;
+        while is_due && self.host.is_some() && Instant::now() < deadline {
+            if is_going(dir).await {
+                return Ok(None);
+            }
+            let resume = Resume { run: Some(dir.id.to_string()), ..Resume::default() };
+            match self.start(Start::Resume(resume)).await {
+                Ok(_) => return Ok(None),
+                Err(error) if Refusal::of(&error) == Refusal::Conflict => {}
+                // The order is on record either way, so it must not read as refused.
+                Err(error) => {
+                    comment(&warning(&format!("run {} was not resumed: {error:#}", dir.id)));
+                    break;
+                }
+            }
+        }
+        Ok(Some(resume_command(&dir.id)))
+    }
+
+    async fn order_unowned(&self, dir: RunDir, order: &Order) -> Result<bool> {
+        let (project, by) = (&self.project, self.caller.token());
+        let _ownership = Ownership::take(&dir)?;
+        let mut journal = Journal::open(&project.root, dir, Box::new(Unwatched))?;
+        let before = Status::of(journal.schedule(), journal.dir(), false);
+        let cancels_run = matches!(order, Order::Cancel { task: None });
+        if cancels_run && before.status == RunStatus::Cancelled {
+            return Ok(false);
+        }
+        let is_open = before.status == RunStatus::Paused || !matches!(order, Order::Cancel { .. });
+        ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
+        order.events(journal.schedule())?;
+
+        let mut history = Vec::new();
+        if let Some(repo) = project.repo.as_ref().ok().filter(|_| before.base.is_some()) {
+            // The run that takes this work up knows the secrets, and looks for them.
+            let warnings = run::salvage(repo, &mut journal, &Default::default()).await?;
+            journal.record_all(warnings)?;
+            history = run::restore_branch(repo, &mut journal).await?;
+            run::remove_worktrees(repo, &before.id, journal.schedule()).await?;
+        }
+        if cancels_run {
+            journal.record(RunEvent::RunResumed { retry: false })?;
+            run::adopt_landings(&mut journal, &history)?;
+        }
+        let is_due = order.gives_work(journal.schedule());
+        // Noted first: if this daemon does not come to resume it, the next one does.
+        if let Some(host) = self.host.as_ref().filter(|_| is_due) {
+            host.ledger.host(&before.id, host.ledger.jobs_of(&before.id)?)?;
+        }
+        journal.record_all(order.signature(by.map(Into::into)))?;
+        journal.record_all(order.events(journal.schedule())?)?;
+        while let Some(Command::Record(event)) =
+            journal.schedule().next(|_| false, false).filter(|_| cancels_run)
+        {
+            journal.record(event)?;
+        }
+        if journal.schedule().ending().is_none() {
+            journal
+                .record(RunEvent::RunFinished { status: before.status, reason: before.reason })?;
+        }
+        journal.flush();
+        Ok(is_due)
+    }
+}
+
+pub fn resume_command(run: &RunId) -> String {
+    format!("orchestrate resume {}", text::shell_word(run.as_str()))
+}
+
+/// Whether the run has an owner that drives it. One that only records an order is waited out.
+pub async fn is_going(dir: &RunDir) -> bool {
+    let deadline = Instant::now() + WIND_DOWN;
+    while let Some(owner) = Owner::of(dir) {
+        if !matches!(ipc::pulse(&owner, None).await, Ok(None)) || Instant::now() > deadline {
+            return true;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    false
+}

@@ -1,0 +1,120 @@
+//! `ask --wake`: restores a task's session and puts a question to its agent, in a worktree that is thrown away. The run
+//! records nothing of it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::sync::{mpsc, watch};
+
+use crate::attempt::{self, Surroundings};
+use crate::checks::Baselines;
+use crate::event::{Answer, Duty, Event, Report, Reporter, StopSignal, TaskEvent, Usage};
+use crate::ipc::{self, Caller, Switchboard};
+use crate::ops::context::Desk;
+use crate::pool::{Ground, Pool, Site};
+use crate::process::Log;
+use crate::project::{Janitor, Project};
+use crate::run;
+use crate::schedule::{Entry, Phase, Schedule};
+use crate::store::{Owner, RunDir, short_temp_dir};
+
+/// Gives the answer, and what it cost.
+pub(super) async fn ask_agent(
+    project: &Project,
+    dir: &RunDir,
+    schedule: &Schedule,
+    entry: &Entry,
+    question: &str,
+) -> Result<(String, Usage)> {
+    let id = &entry.task.id;
+    let name = entry.progress.agent.as_ref().filter(|_| entry.progress.attempts > 0);
+    let name = name
+        .with_context(|| format!("no agent has worked on task `{id}`, so there is none to ask"))?;
+    ensure!(
+        !(entry.phase.is_active() && Owner::of(dir).is_some()),
+        "task `{id}` is at work\nhint: `orchestrate send --wait` asks it in its live session"
+    );
+    let agents = Arc::new(project.agents_of_run(dir)?);
+    let agent = agents.get(name).with_context(|| format!("agent `{name}` is no longer defined"))?;
+    agent.executable().map_err(anyhow::Error::msg)?;
+
+    let repo = project
+        .repo_for(schedule.plan())?
+        .context("this run works in a shared folder, where a question could change your files")?;
+    // A name of its own, since several questions can be open at once.
+    let mut worktrees = Site::worktrees_of(repo, &dir.id)?;
+    worktrees.as_mut_os_string().push(format!("+ask-{:08x}", fastrand::u32(..)));
+    let temp = short_temp_dir("orchestrate-ask-")?;
+    let janitor = Janitor::hire(repo, &worktrees, temp.path())?;
+    let ground = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
+    let site = Site::new(ground, temp.path().canonicalize()?)?;
+    site.link_program()?;
+    // Nobody answers who is in the seat, so its tools can only look.
+    let requests = mpsc::channel(1).0;
+    let pulse = watch::channel(Default::default()).1;
+    let board = Switchboard::of_run(
+        Desk::new(project.clone(), Caller::OWNER).into_handler(),
+        dir.id.clone(),
+        requests,
+        pulse,
+    );
+    let mut tools = std::pin::pin!(ipc::serve(&site.socket(), board)?);
+
+    let mut assignment = run::assignment(schedule, id, Duty::Consult);
+    assignment.question = Some(question.into());
+    if entry.phase == Phase::Done {
+        assignment.progress.work = None;
+    }
+    let (reporter, mut reports) = Reporter::channel();
+    let (_stopper, stop) = StopSignal::channel();
+    let copied = repo.secrets_in_copied(&schedule.plan().workspace.copy).await?;
+    let secrets = agents.secrets().with(copied);
+    let log = |name| Log::new(site.temp.join(name), secrets.clone());
+    let here = Surroundings {
+        permissions: Arc::new(agents.permissions.clone().tightened_by(schedule.plan())),
+        profile: None,
+        baselines: Baselines::new(&site),
+        reporter,
+        stop,
+        post: watch::channel(Default::default()).1,
+        log: log("log"),
+        transcript: log("transcript"),
+        agents: agents.clone(),
+    };
+    let mut pool = Pool::new(site.clone(), [agent.clone()].into_iter(), 1);
+    let mut seat = pool.grant(Some(name));
+    let mut usage = Usage::default();
+    let outcome = {
+        let mut turn = std::pin::pin!(attempt::carry_out(&assignment, &mut seat, &here));
+        loop {
+            tokio::select! {
+                outcome = &mut turn => break outcome,
+                Some(report) = reports.recv() => hear(report, &mut usage),
+                () = &mut tools => bail!("the socket for the agent's tools has closed"),
+            }
+        }
+    };
+    seat.stop_agent().await;
+    janitor.dismiss().await.with_context(|| worktrees.display().to_string())?;
+    match outcome {
+        TaskEvent::TurnEnded { reply } => Ok((reply, usage)),
+        TaskEvent::TaskFailed { failure }
+        | TaskEvent::TaskInterrupted { failure: Some(failure) } => {
+            bail!("agent `{name}` did not answer: {failure}")
+        }
+        _ => bail!("agent `{name}` did not answer"),
+    }
+}
+
+fn hear(report: Report, total: &mut Usage) {
+    match report {
+        Report::Event(event, stored) => {
+            if let Event::Task { event: TaskEvent::UsageReported { usage, .. }, .. } = event {
+                *total += usage;
+            }
+            let _ = stored.send(());
+        }
+        Report::Question(_, answer) => drop(answer.send(Answer::NobodyAttached)),
+        Report::Activity(..) => {}
+    }
+}

@@ -1,0 +1,75 @@
+//! The `attention` operation: everything that waits for a person, in every unfinished run.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{RequestId, RunId, TaskId};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::schedule_of;
+use crate::schedule::{Entry, OpenRequest, RequestKind};
+use crate::store::Owner;
+
+const MOST_LISTED: usize = 1000;
+
+/// What waits for a person, in every unfinished run: permissions, approvals, reviews, signals and blocked tasks
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetAttention {}
+
+#[derive(Serialize)]
+pub struct Attention {
+    pub items: Vec<Need>,
+}
+
+#[derive(Serialize)]
+pub struct Need {
+    pub run: RunId,
+    pub task: TaskId,
+    /// The id to answer it by. A signal has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestId>,
+    pub kind: RequestKind,
+    pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+}
+
+impl Operation for GetAttention {
+    const NAME: &str = "attention";
+    const ACCESS: Access = Access::Look;
+    type Output = Attention;
+
+    async fn perform(self, desk: &Desk) -> Result<Attention> {
+        let mut items = Vec::new();
+        for run in desk
+            .project
+            .unfinished_runs()
+            .into_iter()
+            .filter(|run| desk.caller.own_run().is_none_or(|own| *own == run.id))
+        {
+            let (is_owned, Ok(schedule)) = (Owner::of(&run).is_some(), schedule_of(&run)) else {
+                continue;
+            };
+            items.extend(
+                schedule
+                    .entries()
+                    .flat_map(|entry| needs_of(&run.id, entry, is_owned))
+                    .take(MOST_LISTED),
+            );
+        }
+        Ok(Attention { items })
+    }
+}
+
+fn needs_of(run: &RunId, entry: &Entry, is_owned: bool) -> impl Iterator<Item = Need> {
+    entry.open_requests(is_owned).into_iter().map(|OpenRequest { id, kind, text }| Need {
+        run: run.clone(),
+        task: entry.task.id.clone(),
+        request: id,
+        kind,
+        signal: (kind == RequestKind::Signal).then(|| text.clone()),
+        text,
+    })
+}

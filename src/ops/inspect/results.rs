@@ -1,0 +1,121 @@
+//! The `results` and `artifact` operations: a run's branch, its summary, and the files that its tasks name in
+//! `outputs`.
+
+use std::io::Read;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{TaskId, text};
+use crate::ipc::{Access, Refusal};
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::{present_state, schedule_of};
+use crate::report;
+use crate::schedule::{Phase, Schedule};
+
+const LONGEST_TEXT: usize = 1 << 20;
+
+/// A run's branch, summary and artifacts
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetResults {
+    pub run: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Results {
+    pub branch: Option<String>,
+    /// In Markdown.
+    pub summary: String,
+    pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Serialize)]
+pub struct Artifact {
+    pub task: TaskId,
+    pub path: String,
+}
+
+impl Operation for GetResults {
+    const NAME: &str = "results";
+    const ACCESS: Access = Access::Look;
+    type Output = Results;
+
+    async fn perform(self, desk: &Desk) -> Result<Results> {
+        let run = desk.run(self.run.as_deref())?;
+        let (schedule, status) = present_state(&run)?;
+        Ok(Results {
+            summary: report::markdown(&status),
+            branch: status.branch,
+            artifacts: artifacts_of(&schedule).collect(),
+        })
+    }
+}
+
+fn artifacts_of(schedule: &Schedule) -> impl Iterator<Item = Artifact> {
+    let landed =
+        schedule.entries().filter(|entry| entry.is_visible() && entry.phase == Phase::Done);
+    landed.flat_map(|entry| {
+        entry
+            .task
+            .outputs
+            .iter()
+            .map(|path| Artifact { task: entry.task.id.clone(), path: path.clone() })
+    })
+}
+
+/// One of a run's artifacts, as the run's branch has it
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetArtifact {
+    pub run: Option<String>,
+    pub path: String,
+}
+
+#[derive(Serialize)]
+pub struct Contents {
+    pub path: String,
+    /// Absent if it is not text.
+    pub text: Option<String>,
+    pub bytes: u64,
+    pub is_cut: bool,
+}
+
+impl Operation for GetArtifact {
+    const NAME: &str = "artifact";
+    const ACCESS: Access = Access::Look;
+    type Output = Contents;
+
+    async fn perform(self, desk: &Desk) -> Result<Contents> {
+        let schedule = schedule_of(&desk.run(self.run.as_deref())?)?;
+        let unknown = || {
+            Refusal::NotFound.because(format!(
+                "`{}` is not among the run's artifacts",
+                text::line(&self.path, 200)
+            ))
+        };
+        let Artifact { task, path } =
+            artifacts_of(&schedule).find(|it| it.path == self.path).ok_or_else(unknown)?;
+        let (bytes, start) = match schedule.branch_of(&task) {
+            // Git gives a link as its target's name, so nothing outside is ever read.
+            Some(branch) => {
+                let repo = desk.project.require_repo()?;
+                repo.file_at(&repo.tip(&branch).await?, &path, LONGEST_TEXT).await?
+            }
+            None => {
+                let root = &desk.project.root;
+                let file = root
+                    .join(&path)
+                    .canonicalize()
+                    .ok()
+                    .filter(|file| file.starts_with(root) && file.is_file());
+                let file = std::fs::File::open(file.ok_or_else(unknown)?)?;
+                let mut start = Vec::new();
+                (&file).take(LONGEST_TEXT as u64).read_to_end(&mut start)?;
+                (file.metadata()?.len(), start)
+            }
+        };
+        let text = (!start.contains(&0)).then(|| String::from_utf8_lossy(&start).into());
+        Ok(Contents { path, text, bytes, is_cut: bytes > start.len() as u64 })
+    }
+}

@@ -1,0 +1,85 @@
+//! The `sessions` operation: the latest agent session of each task, and the folder that it worked in.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{AgentName, Event, RunId, TaskEvent, TaskId};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::{schedule_of, store_of};
+use crate::schedule::{Entry, Phase};
+use crate::store::{Owner, RunDir};
+
+/// The agents' sessions, each with the folder that it last worked in
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListSessions {
+    /// [default: every run]
+    pub run: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Sessions {
+    pub sessions: Vec<Session>,
+}
+
+#[derive(Serialize)]
+pub struct Session {
+    pub run: RunId,
+    pub task: TaskId,
+    pub agent: Option<AgentName>,
+    pub session: String,
+    pub folder: PathBuf,
+    /// The machine that the folder is on. Absent for this one.
+    pub worker: Option<String>,
+    pub is_live: bool,
+}
+
+impl Operation for ListSessions {
+    const NAME: &str = "sessions";
+    const ACCESS: Access = Access::Look;
+    type Output = Sessions;
+
+    async fn perform(self, desk: &Desk) -> Result<Sessions> {
+        let runs = match self.run.is_some() || desk.caller.own_run().is_some() {
+            true => vec![desk.run(self.run.as_deref())?],
+            false => desk.project.started_runs().into_iter().map(|(_, dir)| dir).collect(),
+        };
+        let mut sessions = Vec::new();
+        for run in runs {
+            let is_owned = Owner::of(&run).is_some();
+            let (Ok(schedule), Ok(mut latest)) = (schedule_of(&run), latest_sessions(&run)) else {
+                continue;
+            };
+            for Entry { task, phase, progress, .. } in schedule.entries() {
+                sessions.extend(latest.remove(&task.id).map(|(session, folder)| Session {
+                    run: run.id.clone(),
+                    task: task.public_id().clone(),
+                    agent: progress.agent.clone(),
+                    session,
+                    folder,
+                    worker: progress.session.as_ref().and_then(|session| session.worker.clone()),
+                    is_live: is_owned && *phase == Phase::Working,
+                }));
+            }
+        }
+        Ok(Sessions { sessions })
+    }
+}
+
+/// By task: the session of its last turn, and the folder of that.
+fn latest_sessions(run: &RunDir) -> Result<HashMap<TaskId, (String, PathBuf)>> {
+    let mut latest = HashMap::new();
+    store_of(run)?.replay_type("turn_started", |record| {
+        if let Event::Task { task, event } = record.event
+            && let TaskEvent::TurnStarted { session: Some(session), worktree, .. } = event
+        {
+            latest.insert(task, (session, worktree));
+        }
+    })?;
+    Ok(latest)
+}

@@ -1,0 +1,85 @@
+//! The `task` operation: one task's prompt, checks, receipt and the end of its log.
+
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{CheckResult, Event, Receipt, Record, TaskEvent, text};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::{entry_of, present_state, store_of};
+use crate::report::TaskStatus;
+use crate::schedule::Entry;
+
+const LOG_TAIL: u64 = 32 << 10;
+
+/// One task: its prompt, checks and receipt
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetTask {
+    pub run: Option<String>,
+    pub task: String,
+}
+
+#[derive(Serialize)]
+pub struct TaskDetail {
+    #[serde(flatten)]
+    pub status: TaskStatus,
+    pub title: String,
+    pub prompt: String,
+    pub outputs: Vec<String>,
+    pub receipt: Option<Arc<Receipt>>,
+    pub checks: Vec<Checked>,
+    pub log_tail: String,
+}
+
+#[derive(Serialize)]
+pub struct Checked {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub result: CheckResult,
+}
+
+impl Operation for GetTask {
+    const NAME: &str = "task";
+    const ACCESS: Access = Access::Look;
+    type Output = TaskDetail;
+
+    async fn perform(self, desk: &Desk) -> Result<TaskDetail> {
+        let run = desk.run(self.run.as_deref())?;
+        let (schedule, status) = present_state(&run)?;
+        let is_this = |entry: &Entry| entry.task.public_id().as_str() == self.task;
+        let mut checks = Vec::new();
+        store_of(&run)?.replay_type("check_finished", |Record { at, event, .. }| {
+            if let Event::Task { task, event: TaskEvent::CheckFinished(result) } = event
+                && schedule.entry(&task).is_some_and(is_this)
+            {
+                checks.push(Checked { at, result });
+            }
+        })?;
+        let Entry { task, progress, .. } = entry_of(&schedule, &self.task)?;
+        let status = status.tasks.into_iter().find(|it| it.id == task.id);
+        Ok(TaskDetail {
+            status: status.context("that is a group; name one of its items")?,
+            title: task.subject(),
+            prompt: task.action.text().into(),
+            outputs: task.outputs.clone(),
+            receipt: progress.receipt.clone(),
+            checks,
+            log_tail: tail_of(run.task_log(&task.id)).unwrap_or_default(),
+        })
+    }
+}
+
+fn tail_of(log: PathBuf) -> Option<String> {
+    let file = std::fs::File::open(log).ok()?;
+    let length = file.metadata().ok()?.len();
+    let mut bytes = vec![0; length.min(LOG_TAIL) as usize];
+    file.read_exact_at(&mut bytes, length.saturating_sub(LOG_TAIL)).ok()?;
+    Some(text::printable(&String::from_utf8_lossy(&bytes)))
+}

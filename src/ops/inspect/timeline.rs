@@ -1,0 +1,87 @@
+//! The `timeline` operation: when each task held a seat. The dashboard draws it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{AgentName, Duty, Event, TaskEvent, TaskId};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::store_of;
+use crate::schedule::{Phase, Schedule};
+use crate::store::Owner;
+
+/// When each task held a seat
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetTimeline {
+    pub run: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Timeline {
+    pub spans: Vec<Span>,
+}
+
+#[derive(Serialize)]
+pub struct Span {
+    pub task: TaskId,
+    pub agent: Option<AgentName>,
+    /// The lowest number that was free at its start.
+    pub seat: usize,
+    pub duty: Duty,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+}
+
+impl Operation for GetTimeline {
+    const NAME: &str = "timeline";
+    const ACCESS: Access = Access::Look;
+    type Output = Timeline;
+
+    async fn perform(self, desk: &Desk) -> Result<Timeline> {
+        let run = desk.run(self.run.as_deref())?;
+        let mut spans = Vec::<Span>::new();
+        let is_owned = Owner::of(&run).is_some();
+        let mut last_heard = None;
+        // By seat: the task in it, and its span.
+        let mut seated: BTreeMap<usize, (TaskId, usize)> = BTreeMap::new();
+        let mut schedule = Schedule::default();
+        store_of(&run)?.replay(|record| {
+            schedule.apply(&record);
+            // After a kill, a task has left its seat long before the next owner says so.
+            let end = if matches!(record.event, Event::Task { .. }) {
+                Some(record.at)
+            } else {
+                last_heard
+            };
+            seated.retain(|_, (task, span)| {
+                let stays = schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Working);
+                spans[*span].end = end.filter(|_| !stays);
+                stays
+            });
+            if let Event::Task { task, event } = &record.event {
+                last_heard = Some(record.at);
+                if let TaskEvent::TaskStarted { agent, duty } = event {
+                    let seat = (0..).find(|seat| !seated.contains_key(seat)).unwrap_or_default();
+                    seated.insert(seat, (task.clone(), spans.len()));
+                    let task =
+                        schedule.entry(task).map_or(task, |entry| entry.task.public_id()).clone();
+                    spans.push(Span {
+                        task,
+                        agent: agent.clone(),
+                        seat,
+                        duty: *duty,
+                        start: record.at,
+                        end: None,
+                    });
+                }
+            }
+        })?;
+        seated.values().filter(|_| !is_owned).for_each(|(_, span)| spans[*span].end = last_heard);
+        Ok(Timeline { spans })
+    }
+}

@@ -1,0 +1,264 @@
+//! `capture`, `transcript` and `ask`: read and search what agents have said and done. Only `ask --wake` starts an
+//! agent.
+
+use std::collections::VecDeque;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ask_wake::ask_agent;
+use super::view::Glance;
+use crate::acp::{Remark, RemarkKind};
+use crate::event::{TaskId, Usage, text};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::{RECENT, UNSETTLED, entry_of, pulse_of, read_task, schedule_of};
+use crate::report::Status;
+use crate::schedule::Schedule;
+use crate::store::{Index, Owner, RunDir};
+
+const LONGEST_LINE: usize = 1000;
+
+/// See what a task is saying and doing now. It disturbs nobody
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct Capture {
+    /// The task
+    pub task: String,
+    /// How many of its latest remarks [default: 10]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// The run [default: the latest]
+    #[arg(long)]
+    pub run: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Captured {
+    #[serde(flatten)]
+    pub task: Glance,
+    pub remarks: Vec<Remark>,
+}
+
+impl Operation for Capture {
+    const NAME: &str = "capture";
+    const ACCESS: Access = Access::Look;
+    type Output = Captured;
+
+    async fn perform(self, desk: &Desk) -> Result<Captured> {
+        let run = desk.run(self.run.as_deref())?;
+        let pulse = pulse_of(&run).await;
+        let schedule = schedule_of(&run)?;
+        let id = entry_of(&schedule, &self.task)?.task.public_id();
+        let tasks = Status::of(&schedule, &run, Owner::of(&run).is_some()).tasks;
+        let task = tasks
+            .into_iter()
+            .find(|task| task.id == *id)
+            .context("a group has no agent; name one of its items")?;
+        let mut remarks = VecDeque::new();
+        read_task(&run, id, is_command(&schedule, id), RECENT, &mut |remark: Remark| {
+            if remark.kind != RemarkKind::Prompt {
+                remarks
+                    .push_back(Remark { text: text::tail(&remark.text, 4 << 10).into(), ..remark });
+                remarks.drain(..remarks.len().saturating_sub(self.limit.unwrap_or(10)));
+            }
+        });
+        Ok(Captured { task: Glance::of(&run, task, &pulse), remarks: remarks.into() })
+    }
+}
+
+/// Read what a task or the whole run was told, said and did, or find exact words in it
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ReadTranscript {
+    /// The task [default: every task]
+    pub task: Option<String>,
+    /// Only the lines that hold this text, in any case
+    #[arg(long, alias = "grep", value_name = "TEXT", allow_hyphen_values = true)]
+    pub search: Option<String>,
+    /// Only the newest so many [default: 200; for a task, 30]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// The run [default: the latest]
+    #[arg(long)]
+    pub run: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Lines {
+    pub lines: Vec<Said>,
+    /// How many there are without the limit.
+    pub total: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Said {
+    pub task: TaskId,
+    #[serde(flatten)]
+    pub remark: Remark,
+}
+
+impl Operation for ReadTranscript {
+    const NAME: &str = "transcript";
+    const ACCESS: Access = Access::Look;
+    type Output = Lines;
+
+    async fn perform(self, desk: &Desk) -> Result<Lines> {
+        // An agent pays for all that it is shown.
+        let (usual, longest) = match desk.caller.own_run() {
+            Some(_) => (30, 2 * LONGEST_LINE),
+            None => (200, usize::MAX),
+        };
+        let needle = self.search.map(|text| text.to_lowercase());
+        let limit = self.limit.unwrap_or(usual).min(100_000);
+        let keep_newest = |lines: &mut Vec<Said>| {
+            lines.sort_by_key(|line| line.remark.at);
+            lines.drain(..lines.len().saturating_sub(limit));
+        };
+        let mut found = Lines::default();
+        read_run(&desk.run(self.run.as_deref())?, self.task.as_deref(), |task, remark| {
+            let texts = match &needle {
+                Some(needle) => {
+                    remark.text.lines().filter_map(|line| around(line, needle)).collect()
+                }
+                None => vec![text::abridge(&remark.text, longest)],
+            };
+            found.total += texts.len();
+            found.lines.extend(texts.into_iter().map(|text| Said::new(task, &remark, text)));
+            if found.lines.len() > 2 * limit + UNSETTLED {
+                keep_newest(&mut found.lines);
+            }
+        })?;
+        keep_newest(&mut found.lines);
+        Ok(found)
+    }
+}
+
+/// The part of a line that holds `needle`, which is in lower case.
+fn around(line: &str, needle: &str) -> Option<String> {
+    let position = line.to_lowercase().find(needle)?;
+    let skipped =
+        text::head(line, if line.len() > LONGEST_LINE { position.saturating_sub(200) } else { 0 });
+    Some(text::head(&line[skipped.len()..], LONGEST_LINE).trim().into())
+}
+
+impl Said {
+    fn new(task: &TaskId, remark: &Remark, text: String) -> Self {
+        let Remark { at, kind, call, status, .. } = remark;
+        Self {
+            task: task.clone(),
+            remark: Remark {
+                at: *at,
+                kind: *kind,
+                text,
+                call: call.clone(),
+                status: status.clone(),
+            },
+        }
+    }
+}
+
+/// Find the lines of the run's transcripts that best match a question. It calls no model
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Ask {
+    /// In any words
+    pub question: String,
+    /// Search only this task
+    #[arg(long, conflicts_with = "wake")]
+    pub task: Option<String>,
+    /// Instead, restore this task's session and ask its agent, read-only
+    #[arg(long, value_name = "TASK")]
+    pub wake: Option<String>,
+    /// How many lines [default: 10]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// The run [default: the latest]
+    #[arg(long)]
+    pub run: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Findings {
+    /// The best first.
+    pub matches: Vec<Said>,
+    /// From a task that was woken.
+    pub answer: Option<String>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+impl Operation for Ask {
+    const NAME: &str = "ask";
+    const ACCESS: Access = Access::Look;
+    type Output = Findings;
+
+    async fn perform(self, desk: &Desk) -> Result<Findings> {
+        ensure!(self.question.contains(char::is_alphanumeric), "the question has no words");
+        let run = desk.run(self.run.as_deref())?;
+        if let Some(task) = &self.wake {
+            desk.caller.require(Access::Steer).context("only the user can wake a task")?;
+            let schedule = schedule_of(&run)?;
+            let (answer, usage) = ask_agent(
+                &desk.project,
+                &run,
+                &schedule,
+                entry_of(&schedule, task)?,
+                &self.question,
+            )
+            .await?;
+            return Ok(Findings { answer: Some(answer), usage, ..Findings::default() });
+        }
+        let index = Index::new()?;
+        let schedule = schedule_of(&run)?;
+        let mut failure = Ok(());
+        read_run(&run, self.task.as_deref(), |task, remark| {
+            // Most of a prompt is our own wording, the same for every task.
+            let entry = schedule.entry(task).filter(|_| remark.kind == RemarkKind::Prompt);
+            let is_news = |line: &&str| {
+                entry.is_none_or(|entry| {
+                    let mut told =
+                        entry.progress.post.heard.iter().map(|letter| letter.message.body.as_str());
+                    entry.task.action.text().contains(line) || told.any(|body| body.contains(line))
+                })
+            };
+            let lines = remark.text.lines().map(|line| line.trim_start_matches("> ").trim());
+            for line in lines.filter(|line| !line.is_empty()).filter(is_news) {
+                let said = Said::new(task, &remark, text::head(line, LONGEST_LINE).into());
+                failure =
+                    std::mem::replace(&mut failure, Ok(())).and_then(|()| index.add(line, &said));
+            }
+        })?;
+        failure?;
+        Ok(Findings {
+            matches: index.best(&self.question, self.limit.unwrap_or(10))?,
+            ..Findings::default()
+        })
+    }
+}
+
+fn read_run(
+    run: &RunDir,
+    only: Option<&str>,
+    mut visit: impl FnMut(&TaskId, Remark),
+) -> Result<()> {
+    let schedule = schedule_of(run)?;
+    let entries: Vec<_> = match only.map(|task| entry_of(&schedule, task)).transpose()? {
+        Some(entry) if entry.parts.is_some() => {
+            [entry].into_iter().chain(schedule.doers(&entry.task.id)).collect()
+        }
+        Some(entry) => vec![entry],
+        None => schedule.entries().filter(|entry| entry.is_visible()).collect(),
+    };
+    for task in entries.iter().map(|entry| entry.task.public_id()) {
+        read_task(run, task, is_command(&schedule, task), u64::MAX, &mut |remark| {
+            visit(task, remark)
+        });
+    }
+    Ok(())
+}
+
+fn is_command(schedule: &Schedule, task: &TaskId) -> bool {
+    schedule.entry(task).is_some_and(|entry| entry.task.is_command())
+}

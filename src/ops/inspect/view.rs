@@ -1,0 +1,123 @@
+//! `view`: lists the tasks that are busy, stalled or blocked, or the queue items that nobody has claimed.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{Item, ItemState, TaskId};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::ops::params::duration;
+use crate::ops::team::{Room, Scope, items_in};
+use crate::project::{pulse_of, status_of};
+use crate::report::{TaskState, TaskStatus};
+use crate::store::RunDir;
+
+/// List the tasks that are busy, stalled or blocked, or the work that is unclaimed
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct GetView {
+    pub which: Which,
+    /// A task is stalled once it has been silent this long [default: 2m]
+    #[arg(long, value_name = "DURATION")]
+    pub after: Option<String>,
+    /// The run [default: the latest]
+    #[arg(long)]
+    pub run: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Which {
+    Busy,
+    Stalled,
+    Unclaimed,
+    Blocked,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Selection {
+    pub view: Which,
+    pub tasks: Vec<Glance>,
+    pub items: Vec<Item>,
+}
+
+/// One task, at a glance.
+#[derive(Serialize, Deserialize)]
+pub struct Glance {
+    pub id: TaskId,
+    pub status: String,
+    pub agent: Option<String>,
+    /// What it is doing, asks, or waits for.
+    pub activity: Option<String>,
+    /// For a running task: how long it has said and done nothing.
+    pub quiet_seconds: Option<u64>,
+    pub next_step: Option<String>,
+}
+
+impl Operation for GetView {
+    const NAME: &str = "view";
+    const ACCESS: Access = Access::Look;
+    type Output = Selection;
+
+    async fn perform(self, desk: &Desk) -> Result<Selection> {
+        let patience = duration(self.after.as_deref().unwrap_or("2m"))?;
+        let mut selection = Selection { view: self.which, tasks: Vec::new(), items: Vec::new() };
+        if self.which == Which::Unclaimed {
+            selection.items =
+                items_in(&Room::open(desk, &Scope { run: self.run, ..Scope::default() }).await?)?;
+            selection
+                .items
+                .retain(|item| matches!(item.state, ItemState::Open | ItemState::Offered));
+            return Ok(selection);
+        }
+        let run = desk.run(self.run.as_deref())?;
+        let pulse = pulse_of(&run).await;
+        for task in status_of(&run)?.tasks {
+            let is_chosen = match (self.which, task.status) {
+                (Which::Busy, TaskState::Running)
+                | (Which::Blocked, TaskState::Blocked | TaskState::Waiting) => true,
+                (Which::Stalled, TaskState::Running) => silence(&run, &task.id) >= Some(patience),
+                _ => false,
+            };
+            selection.tasks.extend(is_chosen.then(|| Glance::of(&run, task, &pulse)));
+        }
+        Ok(selection)
+    }
+}
+
+impl Glance {
+    pub(super) fn of(run: &RunDir, task: TaskStatus, pulse: &crate::run::Pulse) -> Self {
+        let is_running = task.status == TaskState::Running;
+        let doing = pulse.activities.get(&task.id).filter(|_| is_running).cloned();
+        Self {
+            status: task.status.name().into(),
+            agent: task.agent.map(|agent| agent.to_string()),
+            activity: task
+                .waiting_for
+                .map(|wait| format!("waits for {wait}"))
+                .or(doing)
+                .or(task.error),
+            quiet_seconds: is_running
+                .then(|| silence(run, &task.id))
+                .flatten()
+                .map(|quiet| quiet.as_secs()),
+            next_step: task.requests.into_iter().next().map(|request| request.next_step),
+            id: task.id,
+        }
+    }
+}
+
+/// Whatever a task says or runs is written to one of its two files.
+fn silence(run: &RunDir, task: &TaskId) -> Option<Duration> {
+    let files = [run.transcript(task), run.task_log(task)];
+    files
+        .iter()
+        .filter_map(|file| {
+            Some(file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+        })
+        .min()
+}

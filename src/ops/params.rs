@@ -1,0 +1,23 @@
+//! Helpers for the parameters that several operations share.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::event::text;
+
+/// Whether a call with these parameters waits for something that may be long in coming.
+pub fn may_wait(params: &Value) -> bool {
+    params["wait"].is_string() || params["wait"] == true
+}
+
+pub fn duration(given: &str) -> Result<Duration> {
+    let hint = || {
+        format!(
+            "`{}` is no duration\nhint: one reads 90s, 30m or \"1h 30m\"",
+            text::line(given, 100)
+        )
+    };
+    crate::config::parse_duration(given).with_context(hint)
+}

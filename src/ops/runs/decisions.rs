@@ -1,0 +1,188 @@
+//! `approve`, `deny`, `answer`, `signal`, `cancel` and `retry`: a person's decisions about a run. Each becomes one
+//! control request.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{RequestId, RunStatus, TaskId};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::status_of;
+use crate::run::Order;
+use crate::schedule::Expected;
+
+/// What an order has done.
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub run: String,
+    pub status: RunStatus,
+    pub message: String,
+    /// The command that lets a paused run go on.
+    pub next_step: Option<String>,
+}
+
+async fn give(desk: &Desk, run: Option<&str>, order: Order, message: String) -> Result<Outcome> {
+    let dir = desk.run(run)?;
+    desk.order(&dir, &order).await?;
+    let mut status = status_of(&dir)?.status;
+    let mut next_step = None;
+    if status == RunStatus::Paused {
+        next_step = desk.carry_on_if(!matches!(order, Order::Cancel { .. }), &dir).await?;
+        status = if next_step.is_none() { RunStatus::Running } else { status };
+    }
+    Ok(Outcome { run: dir.id.to_string(), status, message, next_step })
+}
+
+/// Say yes to a task's start, its diff, or its permission request
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Approve {
+    pub run: Option<String>,
+    pub task: String,
+    /// The `request` of the item in `attention`. It is refused if that is no longer open. Needed if the task has several
+    pub request: Option<RequestId>,
+    /// The `text` of the item in `attention`. It is refused if the task now asks something else
+    pub expect: Option<String>,
+}
+
+impl Operation for Approve {
+    const NAME: &str = "approve";
+    const ACCESS: Access = Access::Steer;
+    type Output = Outcome;
+
+    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        let expected = Expected { id: self.request, text: self.expect };
+        let order = Order::Approve { task: TaskId::new(&self.task), expected };
+        give(desk, self.run.as_deref(), order, format!("Approved {}.", self.task)).await
+    }
+}
+
+/// Say no to a task's start, its diff, or its permission request
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Deny {
+    pub run: Option<String>,
+    pub task: String,
+    /// For a diff: what its author must change. With no message, the task fails
+    pub message: Option<String>,
+    /// As for `approve`
+    pub request: Option<RequestId>,
+    /// As for `approve`
+    pub expect: Option<String>,
+}
+
+impl Operation for Deny {
+    const NAME: &str = "deny";
+    const ACCESS: Access = Access::Steer;
+    type Output = Outcome;
+
+    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        let expected = Expected { id: self.request, text: self.expect };
+        let order = Order::Deny {
+            task: TaskId::new(&self.task),
+            expected,
+            message: self.message.unwrap_or_default(),
+        };
+        give(desk, self.run.as_deref(), order, format!("Denied {}.", self.task)).await
+    }
+}
+
+/// Answer the question of a blocked task
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Answer {
+    pub run: Option<String>,
+    pub task: String,
+    pub text: String,
+    /// As for `approve`
+    pub request: Option<RequestId>,
+}
+
+impl Operation for Answer {
+    const NAME: &str = "answer";
+    const ACCESS: Access = Access::Steer;
+    type Output = Outcome;
+
+    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        let expected = Expected { id: self.request, text: None };
+        let order = Order::Answer { task: TaskId::new(&self.task), expected, text: self.text };
+        give(desk, self.run.as_deref(), order, format!("Task {} has your answer.", self.task)).await
+    }
+}
+
+/// Release the tasks whose `wait_for` names this event
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Signal {
+    pub run: Option<String>,
+    pub name: String,
+    /// Shown to the tasks' agents, as data
+    pub body: Option<String>,
+}
+
+impl Operation for Signal {
+    const NAME: &str = "signal";
+    const ACCESS: Access = Access::Steer;
+    type Output = Outcome;
+
+    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        let run = desk.run(self.run.as_deref())?.id;
+        let message = format!("Run {run} has the signal {}.", self.name);
+        give(
+            desk,
+            Some(run.as_str()),
+            Order::Signal {
+                name: self.name,
+                body: self.body.as_deref().and_then(Order::signal_body),
+            },
+            message,
+        )
+        .await
+    }
+}
+
+/// Cancel a run, or one task and those that need it. The work is kept
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Cancel {
+    pub run: Option<String>,
+    pub task: Option<String>,
+}
+
+impl Operation for Cancel {
+    const NAME: &str = "cancel";
+    const ACCESS: Access = Access::Steer;
+    type Output = Outcome;
+
+    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        let order = Order::Cancel { task: self.task.as_deref().map(TaskId::new) };
+        let outcome = give(desk, self.run.as_deref(), order, String::new()).await?;
+        let Outcome { run, status, .. } = &outcome;
+        let message = match self.task {
+            Some(task) => format!("Task {task} of run {run} is cancelled; its work is kept."),
+            None if *status == RunStatus::Running => format!("Run {run} is still stopping."),
+            None => format!("Run {run} is {}; its work is kept.", status.name()),
+        };
+        Ok(Outcome { message, ..outcome })
+    }
+}
+
+/// Give failed, blocked and cancelled tasks fresh attempts, also while the rest of the run goes on
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Retry {
+    pub run: Option<String>,
+    /// [default: all of them]
+    pub task: Option<String>,
+}
+
+impl Operation for Retry {
+    const NAME: &str = "retry";
+    const ACCESS: Access = Access::Steer;
+    type Output = Outcome;
+
+    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+        let order = Order::Retry { task: self.task.as_deref().map(TaskId::new) };
+        let message = match self.task {
+            Some(task) => format!("Task {task} has fresh attempts."),
+            None => "Every failed, blocked or cancelled task has fresh attempts.".into(),
+        };
+        give(desk, self.run.as_deref(), order, message).await
+    }
+}

@@ -1,0 +1,163 @@
+//! The operations that outside systems call through the daemon: `webhook` releases waiting tasks, and `message`
+//! delivers a text to a task.
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::daemon::Host;
+use crate::event::{RunId, text};
+use crate::ipc::{Access, Refusal};
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::ops::team::Speak;
+use crate::project::schedule_of;
+use crate::run::Order;
+use crate::store::{self, Early, Ledger, RunDir};
+
+/// Release every task whose `wait_for` names this event. If none does, keep it for the first run that will
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Webhook {
+    pub name: String,
+    /// Shown to the tasks' agents, as data
+    pub body: Option<String>,
+    /// Only for this run
+    pub run: Option<String>,
+    /// Given again, this id does nothing
+    pub id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Released {
+    pub status: String,
+    pub name: String,
+    pub runs: Vec<RunId>,
+    /// No run wanted it yet.
+    pub kept: bool,
+}
+
+impl Operation for Webhook {
+    const NAME: &str = "webhook";
+    const ACCESS: Access = Access::Steer;
+    type Output = Released;
+
+    async fn perform(self, desk: &Desk) -> Result<Released> {
+        let is_name = (1..=400).contains(&self.name.len()) && !self.name.contains(char::is_control);
+        ensure!(is_name, "a webhook's name is one line of at most 400 bytes");
+        let host = desk.daemon()?;
+        let kind = format!("webhook {}\n{}", self.name, self.run.as_deref().unwrap_or_default());
+        let request = self.id.as_ref().map(|id| Host::request(&kind, id));
+        let addressing = async { self.address(desk, &host.ledger, request) };
+        let released = match &self.id {
+            Some(id) => host.once(&kind, id, addressing).await?,
+            None => addressing.await?,
+        };
+        // Also for a repeat, since the first may have been cut short. One run's trouble spares the others.
+        let mut outcome = Ok(());
+        for run in &released.runs {
+            outcome = outcome.and(self.deliver(desk, &host.ledger, run).await);
+        }
+        outcome.map(|()| released)
+    }
+}
+
+impl Webhook {
+    /// Settles which runs it is for, so that no kill can turn it to another.
+    fn address(&self, desk: &Desk, ledger: &Ledger, request: Option<String>) -> Result<Released> {
+        let body = self.body.as_deref().and_then(Order::signal_body);
+        let webhook = store::Webhook { name: &self.name, body, by: desk.caller.token() };
+        let (mut runs, mut kept) = (self.wanted_by(desk), None);
+        if runs.is_empty() {
+            // A run records its new tasks before it looks here, so one of the two sees the other.
+            kept = Some(ledger.keep_early(&webhook, self.run.as_deref())?);
+            runs = self.wanted_by(desk);
+        }
+        let (status, name) = ("accepted".into(), self.name.clone());
+        let released = Released { status, name, kept: runs.is_empty(), runs };
+        if !released.kept {
+            let answer = serde_json::to_string(&released)?;
+            ledger.address_early(&webhook, &released.runs, kept, request.map(|it| [it, answer]))?;
+        }
+        Ok(released)
+    }
+
+    fn wanted_by(&self, desk: &Desk) -> Vec<RunId> {
+        let wants = |dir: &RunDir| {
+            self.run.as_ref().is_none_or(|run| run == dir.id.as_str())
+                && schedule_of(dir).is_ok_and(|schedule| schedule.awaits_signal(&self.name))
+        };
+        desk.project.unfinished_runs().into_iter().filter(wants).map(|dir| dir.id).collect()
+    }
+
+    async fn deliver(&self, desk: &Desk, ledger: &Ledger, run: &RunId) -> Result<()> {
+        let is_this = |early: &Early| early.is_addressed && early.name == self.name;
+        let Some(Early { number, name, body, .. }) =
+            ledger.early_for(run)?.into_iter().find(is_this)
+        else {
+            return Ok(());
+        };
+        let dir = desk.run(Some(run.as_str()))?;
+        let is_due = desk.order(&dir, &Order::Signal { name, body }).await?;
+        ledger.forget_early(number)?;
+        desk.carry_on_if(is_due, &dir).await.map(drop)
+    }
+}
+
+/// Deliver a text to a task. One that has ended goes on with it, and the new work is checked and landed
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Deliver {
+    /// RUN/TASK
+    pub conversation: String,
+    pub text: String,
+    /// Given again, this id does nothing
+    pub id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Delivery {
+    pub status: String,
+    pub id: Option<String>,
+    pub run: String,
+    pub task: String,
+    /// The id of the message in the task's inbox.
+    pub message: String,
+}
+
+impl Operation for Deliver {
+    const NAME: &str = "message";
+    const ACCESS: Access = Access::Steer;
+    type Output = Delivery;
+
+    async fn perform(self, desk: &Desk) -> Result<Delivery> {
+        let Self { conversation, text, id } = self;
+        let delivering = async {
+            let (run, task) = conversation.split_once('/').with_context(|| {
+                Refusal::Invalid.because(format!(
+                    "a conversation's id reads RUN/TASK, not `{}`",
+                    text::line(&conversation, 100)
+                ))
+            })?;
+            // The key covers a kill between the delivery and the note of its answer.
+            let speak = Speak {
+                run: Some(run.into()),
+                task: task.into(),
+                text,
+                follow_up: true,
+                key: id.clone(),
+                ..Speak::default()
+            };
+            let message = speak.perform(desk).await?.message.id;
+            Ok(Delivery {
+                status: "accepted".into(),
+                id: id.clone(),
+                run: run.into(),
+                task: task.into(),
+                message,
+            })
+        };
+        match &id {
+            Some(id) => desk.daemon()?.once("message", id, delivering).await,
+            None => delivering.await,
+        }
+    }
+}

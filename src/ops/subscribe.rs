@@ -1,0 +1,31 @@
+//! Subscribes a caller to one of the daemon's live feeds. `server` calls it for its WebSocket clients.
+
+use anyhow::Result;
+
+use super::context::Desk;
+use crate::daemon::{Subscription, aside};
+
+impl Desk {
+    /// `topic` is `events`, `status`, `transcript` or `changes`.
+    pub async fn subscribe(
+        &self,
+        topic: &'static str,
+        run: Option<String>,
+        task: Option<String>,
+        since: u64,
+    ) -> Result<Subscription> {
+        let (desk, host) = (self.clone(), self.daemon()?.clone());
+        aside(move || async move {
+            if topic == "changes" {
+                return Ok(host.feeds.subscribe_to_changes());
+            }
+            let run = desk.run(run.as_deref())?;
+            match topic {
+                "events" => Ok(host.feeds.subscribe_to_events(run, since)),
+                "status" => Ok(host.feeds.subscribe_to_status(&run)),
+                _ => Subscription::for_transcript(run, task),
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,131 @@
+//! `chat`: posting to, reading and watching the team's chat, which is an inbox that belongs to no member.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::mailroom::{Actor, Room, Scope};
+use crate::event::{CHAT, Message};
+use crate::ipc::Access;
+use crate::mail::Cursor;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::store::{Owner, Watch};
+
+/// Tell the whole team something that needs no answer. It appears in later briefs, and wakes nobody
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct ChatPost {
+    /// What to say
+    pub text: String,
+    /// It is a decision, which briefs keep longest
+    #[arg(long)]
+    #[serde(default)]
+    pub decision: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+impl Operation for ChatPost {
+    const NAME: &str = "chat_post";
+    const ACCESS: Access = Access::Speak;
+    type Output = Message;
+
+    async fn perform(self, desk: &Desk) -> Result<Message> {
+        say(
+            desk,
+            &self.actor,
+            if self.decision { "summary" } else { "broadcast" },
+            CHAT,
+            &self.text,
+        )
+        .await
+    }
+}
+
+pub(super) async fn say(
+    desk: &Desk,
+    actor: &Actor,
+    kind: &str,
+    channel: &str,
+    text: &str,
+) -> Result<Message> {
+    ensure!(!text.trim().is_empty(), "there is nothing to say");
+    let room = Room::open(desk, &actor.scope).await?;
+    let from = room.speaker(actor.r#as.as_deref())?;
+    let mut pen = room.pen()?;
+    let message = pen.post(Message::saying(kind, &from, channel, text))?;
+    pen.finish().await;
+    Ok(message)
+}
+
+/// Read the team's chat
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ChatHistory {
+    /// Only the newest so many [default: 50]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Chat {
+    pub messages: Vec<Message>,
+}
+
+impl Operation for ChatHistory {
+    const NAME: &str = "chat_history";
+    const ACCESS: Access = Access::Look;
+    type Output = Chat;
+
+    async fn perform(self, desk: &Desk) -> Result<Chat> {
+        let room = Room::open(desk, &self.scope).await?;
+        let mut messages = std::collections::VecDeque::new();
+        room.mail.read(CHAT, |message| {
+            messages.push_back(message);
+            messages.drain(..messages.len().saturating_sub(self.limit.unwrap_or(50)));
+        })?;
+        Ok(Chat { messages: messages.into() })
+    }
+}
+
+impl Desk {
+    /// Hands `emit` the chat so far, and then each new message: until a live run ends, or else for good.
+    pub async fn watch_chat(&self, scope: &Scope, mut emit: impl FnMut(&Message)) -> Result<()> {
+        let room = Room::open(self, scope).await?;
+        let mut watch = Watch::new(&room.mail.inboxes());
+        let mut cursor = Cursor::default();
+        let ending = async {
+            match &room.run {
+                Some(run) => Owner::await_exit(run, Duration::MAX).await,
+                None => std::future::pending().await,
+            }
+        };
+        let mut ending = std::pin::pin!(ending);
+        let mut has_ended = false;
+        loop {
+            let mut lines = Vec::new();
+            cursor = room.mail.scan(CHAT, &cursor, |line| {
+                lines.push(line);
+                ControlFlow::Continue(())
+            })?;
+            // A last line with no newline is read again next time.
+            let whole = lines.iter().filter(|line| has_ended || line.start < cursor.offset);
+            whole.flat_map(|line| &line.messages).for_each(&mut emit);
+            if has_ended {
+                return Ok(());
+            }
+            tokio::select! {
+                _ = watch.changed() => {}
+                () = &mut ending => has_ended = true,
+            }
+        }
+    }
+}

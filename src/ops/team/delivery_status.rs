@@ -1,0 +1,95 @@
+//! Works out from a run's events whether each message was delivered and answered. It does no I/O. `send` and the mail
+//! operations call it.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{Carrier, Event, Record, TaskEvent, TaskId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    #[default]
+    Queued,
+    Delivered,
+    /// Its reader has answered it, or has finished the turn that carried it.
+    Acknowledged,
+    Undeliverable,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Fate {
+    pub state: Stage,
+    pub delivered_at: Option<Timestamp>,
+    pub carrier: Option<Carrier>,
+    pub reply: Option<String>,
+    /// Why it is undeliverable, or what it waits for.
+    pub reason: Option<String>,
+}
+
+/// Follows the messages that it is given.
+pub struct Tracker {
+    pub fates: HashMap<String, Fate>,
+    in_turn: HashMap<TaskId, Vec<String>>,
+}
+
+impl Tracker {
+    pub fn new(ids: impl IntoIterator<Item = String>) -> Self {
+        Self {
+            fates: ids.into_iter().map(|id| (id, Fate::default())).collect(),
+            in_turn: HashMap::new(),
+        }
+    }
+
+    pub fn apply(&mut self, record: &Record) {
+        let Event::Task { task, event } = &record.event else { return };
+        match event {
+            TaskEvent::MailDelivered { ids, carrier } => {
+                for id in ids {
+                    let Some(fate) = self.fates.get_mut(id) else { continue };
+                    let delivered_at = Some(record.at);
+                    let carrier = Some(carrier.clone());
+                    *fate =
+                        Fate { state: Stage::Delivered, delivered_at, carrier, ..Fate::default() };
+                    self.in_turn.entry(task.clone()).or_default().push(id.clone());
+                }
+            }
+            TaskEvent::MailReturned { ids, reason } => {
+                for id in ids {
+                    self.fates
+                        .entry(id.clone())
+                        .and_modify(|fate| *fate = Fate::undeliverable(reason));
+                }
+            }
+            TaskEvent::TurnEnded { reply } => {
+                for id in self.in_turn.remove(task).unwrap_or_default() {
+                    self.fates.entry(id).and_modify(|fate| fate.acknowledge(reply));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Fate {
+    pub fn undeliverable(reason: &str) -> Self {
+        Self { state: Stage::Undeliverable, reason: Some(reason.into()), ..Self::default() }
+    }
+
+    pub fn acknowledge(&mut self, reply: &str) {
+        (self.state, self.reply, self.reason) = (Stage::Acknowledged, Some(reply.into()), None);
+    }
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Delivered => "delivered",
+            Self::Acknowledged => "acknowledged",
+            Self::Undeliverable => "undeliverable",
+        }
+    }
+}

@@ -1,0 +1,411 @@
+//! `mail init`, `mail send`, `mail check` and `mail ack`: writing and reading mail, in a run or in any folder.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::delivery_status::Fate;
+use super::mailroom::{Room, Scope};
+use crate::event::{CHANNELS, MESSAGE_TYPES, Message, Post, text};
+use crate::ipc::{Access, Refusal};
+use crate::mail::{BadLine, Manifest, is_plain};
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::ops::params::duration;
+use crate::run::Order;
+use crate::store::Watch;
+
+pub(super) const EVERYONE: &str = "all";
+/// As many of its messages as a task is shown unasked.
+const TASKS_LIMIT: usize = 20;
+
+/// Make a mailroom, or add members to one. With no run or folder, it is the global one
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct MailInit {
+    /// Their names
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', required = true)]
+    pub members: Vec<String>,
+    /// What the room is for
+    #[arg(long, value_name = "TEXT")]
+    pub name: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Roster {
+    pub dir: String,
+    pub name: String,
+    pub members: Vec<String>,
+}
+
+impl Operation for MailInit {
+    const NAME: &str = "mail_init";
+    const ACCESS: Access = Access::Steer;
+    type Output = Roster;
+
+    async fn perform(mut self, desk: &Desk) -> Result<Roster> {
+        let mut members: Vec<&str> = Vec::new();
+        for name in self.members.iter().map(|name| name.trim()) {
+            ensure!(
+                is_plain(name) && !CHANNELS.contains(&name),
+                "`{}` cannot be the name of a member\n\
+                 hint: a name has 1 to 120 bytes, no / \\ or %, and no dot first",
+                text::line(name, 100)
+            );
+            members.extend(Some(name).filter(|name| !members.contains(name)));
+        }
+        ensure!(!members.is_empty(), "a mailroom needs members");
+        self.scope.global |= self.scope.run.is_none() && self.scope.dir.is_none();
+        let room = Room::locate(desk, &self.scope).await?;
+        ensure!(
+            room.run.is_none() || self.name.is_none(),
+            "a run's mailroom has the name of its plan"
+        );
+        let mut pen = room.pen()?;
+        if room.mail.manifest_file().exists() {
+            let known = room.mail.manifest()?.members;
+            members.retain(|name| !known.iter().any(|known| known == name));
+            if !members.is_empty() || self.name.is_some() {
+                room.mail.amend_manifest(self.name.as_deref(), &members, &pen.turnstile)?;
+            }
+        } else {
+            let task_id = self.scope.dir.as_deref().map_or("global".into(), task_of_folder);
+            let name = self.name.unwrap_or_default();
+            let members = members.iter().map(|it| it.to_string());
+            room.mail.write_manifest(
+                &Manifest { task_id, name, members: members.collect() },
+                &pen.turnstile,
+            )?;
+        }
+        for member in members {
+            room.mail.create_inbox(member)?;
+            pen.inboxes.push(member.into());
+        }
+        pen.finish().await;
+        let Manifest { name, members, .. } = room.mail.manifest()?;
+        Ok(Roster { dir: room.mail.dir.to_string_lossy().into(), name, members })
+    }
+}
+
+/// `tasks/TASK-1/babel-tower` is the room of `TASK-1`.
+fn task_of_folder(dir: &std::path::Path) -> String {
+    let dir = dir.canonicalize().unwrap_or(dir.into());
+    let name = dir.iter().rev().find(|part| *part != "babel-tower");
+    name.unwrap_or_default().to_string_lossy().into()
+}
+
+/// Write to one member, who must hear it. A running task gets it before it may finish
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct MailSend {
+    /// A task's id, user, or another member
+    #[arg(long, value_name = "MEMBER", allow_hyphen_values = true)]
+    pub to: String,
+    /// query (the default), handoff, block, unblock, task_report, ack, …
+    #[arg(long)]
+    pub r#type: Option<String>,
+    /// One line
+    #[arg(long, allow_hyphen_values = true)]
+    pub subject: Option<String>,
+    /// The text
+    #[arg(long, allow_hyphen_values = true)]
+    pub body: Option<String>,
+    /// The id of the message that this answers
+    #[arg(long, value_name = "ID")]
+    pub reply_to: Option<String>,
+    /// Files that it points to
+    #[arg(long = "artifact", alias = "artifacts", value_name = "PATH", value_delimiter = ',')]
+    #[serde(default)]
+    pub artifacts: Vec<String>,
+    /// P0 to P3
+    #[arg(long)]
+    pub priority: Option<String>,
+    /// The member that you speak for [default: user]
+    #[arg(long, alias = "as", value_name = "MEMBER")]
+    pub from: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+/// A message, and how it has fared.
+#[derive(Serialize, Deserialize)]
+pub struct Sent {
+    #[serde(flatten)]
+    pub fate: Fate,
+    #[serde(flatten)]
+    pub message: Message,
+}
+
+impl Sent {
+    pub(super) fn new(mut message: Message, fate: Fate) -> Self {
+        // Another tool's field must not pass for our own.
+        let ours = ["state", "delivered_at", "carrier", "reply", "reason"];
+        message.more.retain(|key, _| !ours.contains(&key.as_str()));
+        Self { fate, message }
+    }
+}
+
+impl Operation for MailSend {
+    const NAME: &str = "mail_send";
+    const ACCESS: Access = Access::Speak;
+    type Output = Sent;
+
+    async fn perform(self, desk: &Desk) -> Result<Sent> {
+        let kind = self.r#type.as_deref().unwrap_or("query");
+        let priority = self.priority.unwrap_or("P1".into());
+        ensure!(
+            MESSAGE_TYPES.contains(&kind),
+            "there is no type `{}`\nhint: the types are {}",
+            text::line(kind, 100),
+            MESSAGE_TYPES.join(", ")
+        );
+        ensure!(
+            ["P0", "P1", "P2", "P3"].contains(&priority.as_str()),
+            "a priority is P0, P1, P2 or P3"
+        );
+        let room = Room::open(desk, &self.scope).await?;
+        let from = room.speaker(self.from.as_deref())?;
+        let body = self.body.unwrap_or_default();
+        let recipients = match self.to.as_str() {
+            EVERYONE if room.run.is_none() && !room.has_member(EVERYONE) => {
+                room.members().into_iter().filter(|member| *member != from).collect()
+            }
+            to => room.require_member(to).map(|()| vec![to.to_owned()])?,
+        };
+        let message = match self.subject {
+            Some(subject) => Message::new(kind, &from, &self.to, &subject, &body),
+            None => Message::saying(kind, &from, &self.to, &body),
+        };
+        ensure!(!message.text().is_empty(), "a message needs a subject or a body");
+        let message = Message { priority, artifacts: self.artifacts, ..message };
+        post(&room, &recipients, message.with("in_reply_to", self.reply_to)).await
+    }
+}
+
+pub(super) async fn post(room: &Room<'_>, recipients: &[String], message: Message) -> Result<Sent> {
+    let mut pen = room.pen()?;
+    let message = pen.stamp(message)?;
+    recipients.iter().try_for_each(|inbox| pen.put(inbox, &message))?;
+    let deafness = match pen.finish().await {
+        Some(answer) => answer[&message.to].as_str().map(str::to_owned),
+        None => room.run.as_ref().and_then(|_| deafness_on_file(room, &message.to)),
+    };
+    Ok(Sent::new(message, deafness.as_deref().map(Fate::undeliverable).unwrap_or_default()))
+}
+
+/// `state.json` answers this without a replay.
+fn deafness_on_file(room: &Room, task: &str) -> Option<String> {
+    let state: Value =
+        serde_json::from_slice(&std::fs::read(room.mail.dir.join("state.json")).ok()?).ok()?;
+    let status =
+        state["tasks"].as_array()?.iter().find(|it| it["id"] == task)?["status"].as_str()?;
+    let is_over = ["done", "failed", "skipped", "cancelled"].contains(&status);
+    is_over.then(|| format!("task `{task}` has ended: it is {status}"))
+}
+
+/// Read your mail, or wait for some. What you read is marked as read
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MailCheck {
+    /// Only what is unread
+    #[arg(long)]
+    pub unread: bool,
+    /// Wait this long for unread mail, such as 45s
+    #[arg(long, value_name = "DURATION")]
+    pub wait: Option<String>,
+    /// Only this message, in full
+    #[arg(long)]
+    pub id: Option<String>,
+    /// Look into every inbox, and mark nothing
+    #[arg(long)]
+    pub all: bool,
+    /// The member that you read for [default: user]
+    #[arg(long, alias = "as", alias = "to", conflicts_with = "all")]
+    pub member: Option<String>,
+    /// Mark nothing as read
+    #[arg(long)]
+    pub peek: bool,
+    /// Mark what is shown as read, even when looking into every inbox
+    #[arg(long, conflicts_with = "peek")]
+    pub mark_read: bool,
+    /// At most this many: the oldest unread, or else the newest
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Inbox {
+    pub messages: Vec<Received>,
+    pub bad_lines: Vec<BadLine>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Received {
+    pub inbox: String,
+    /// Before this look.
+    pub read: bool,
+    #[serde(flatten)]
+    pub message: Message,
+}
+
+impl Operation for MailCheck {
+    const NAME: &str = "mail_check";
+    const ACCESS: Access = Access::Look;
+    type Output = Inbox;
+
+    async fn perform(mut self, desk: &Desk) -> Result<Inbox> {
+        let room = Room::open(desk, &self.scope).await?;
+        let reader = room.speaker(self.member.as_deref())?;
+        if !self.all && desk.caller.own_run().is_none() {
+            ensure!(
+                self.member.is_some() || room.has_member(&reader),
+                "say whose mail to read\nhint: give --all, or --member with one of {}",
+                text::list(room.members(), 30)
+            );
+            room.require_member(&reader)?;
+        }
+        if self.mark_read {
+            desk.caller.require(Access::Steer)?;
+        }
+        let Some(limit) = self.wait.as_deref().map(duration).transpose()? else {
+            return self.read(desk, &room, &reader).await;
+        };
+        self.unread = true;
+        let mut watch = Watch::new(&room.mail.inboxes());
+        let deadline = tokio::time::Instant::now() + limit;
+        loop {
+            let inbox = self.read(desk, &room, &reader).await?;
+            if !inbox.messages.is_empty()
+                || tokio::time::timeout_at(deadline, watch.changed()).await.is_err()
+            {
+                return Ok(inbox);
+            }
+        }
+    }
+}
+
+impl MailCheck {
+    async fn read(&self, desk: &Desk, room: &Room<'_>, reader: &str) -> Result<Inbox> {
+        let marks_read = (self.mark_read || !(self.all || self.peek))
+            && desk.caller.require(Access::Speak).is_ok();
+        // For a task this call is a delivery, so the run decides what is new, and records it.
+        let delivered: Option<Vec<String>> = match desk.caller.badge().zip(room.run.as_ref()) {
+            Some((badge, run)) if marks_read && self.id.is_none() => {
+                let order = Order::TakeMail { task: badge.task.id.clone() };
+                Some(
+                    serde_json::from_value(desk.tell_owner(run, &order).await?).unwrap_or_default(),
+                )
+            }
+            _ => None,
+        };
+        let (marks, mut inbox) = (room.mail.marks(), Inbox::default());
+        for member in if self.all { room.members() } else { vec![reader.into()] } {
+            let keep = |mut message: Message, read: bool| {
+                let read = delivered.as_ref().map_or(read, |ids| !ids.contains(&message.id));
+                if !(read && self.unread) && self.id.as_ref().is_none_or(|id| *id == message.id) {
+                    message.more.retain(|key, _| key != "inbox" && key != "read");
+                    inbox.messages.push(Received { inbox: member.clone(), read, message });
+                }
+            };
+            let faults =
+                room.mail.read_marked(&member, &marks, self.unread && delivered.is_none(), keep)?;
+            inbox.bad_lines.extend(faults);
+        }
+        if let Some(id) = self.id.as_ref().filter(|_| inbox.messages.is_empty() && !self.unread) {
+            return Err(Refusal::NotFound
+                .because(format!("there is no message `{}` here", text::line(id, 200))));
+        }
+        self.trim(&mut inbox.messages, desk, delivered.is_some());
+        if marks_read && desk.caller.own_run().is_none() {
+            mark(room, &inbox.messages)?;
+        }
+        Ok(inbox)
+    }
+
+    fn trim(&self, messages: &mut Vec<Received>, desk: &Desk, is_delivery: bool) {
+        if self.all {
+            messages.sort_by_cached_key(|it| it.message.time());
+        }
+        let is_task = desk.caller.own_run().is_some();
+        let limit = self.limit.or(is_task.then_some(TASKS_LIMIT)).unwrap_or(usize::MAX);
+        let mut surplus = messages.len().saturating_sub(limit);
+        if self.unread && !is_delivery {
+            messages.truncate(limit);
+        } else {
+            // What has been recorded as delivered must be shown.
+            messages.retain(|it| {
+                let goes = surplus > 0 && (it.read || !is_delivery);
+                surplus -= usize::from(goes);
+                !goes
+            });
+        }
+        for Received { message, .. } in messages.iter_mut().filter(|_| is_task && self.id.is_none())
+        {
+            message.body = text::abridge(&message.body, Post::LONGEST_BODY);
+        }
+    }
+}
+
+/// An offer of work stays unread until it is accepted or declined.
+fn mark(room: &Room, messages: &[Received]) -> Result<()> {
+    let mut read: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for Received { inbox, message, .. } in messages.iter().filter(|it| !it.read) {
+        if message.field("offer") != Some(inbox) {
+            read.entry(inbox.clone()).or_default().push(message.id.clone());
+        }
+    }
+    if !read.is_empty() {
+        room.mail
+            .mark_read(read)
+            .context("cannot mark the mail as read\nhint: --peek only looks")?;
+    }
+    Ok(())
+}
+
+/// Tell the sender that you have a message. It wakes nobody
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct MailAck {
+    /// The message's id
+    pub id: String,
+    /// The member that you speak for [default: user]
+    #[arg(long, alias = "as", value_name = "MEMBER")]
+    pub from: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+impl Operation for MailAck {
+    const NAME: &str = "mail_ack";
+    const ACCESS: Access = Access::Speak;
+    type Output = Sent;
+
+    async fn perform(self, desk: &Desk) -> Result<Sent> {
+        let room = Room::open(desk, &self.scope).await?;
+        let reader = room.speaker(self.from.as_deref())?;
+        let mut found = None;
+        room.mail.read(&reader, |message| {
+            found = found.take().or(Some(message).filter(|it| it.id == self.id))
+        })?;
+        let Some(original) = found else {
+            return Err(Refusal::NotFound
+                .because(format!("`{reader}` has no message `{}`", text::line(&self.id, 200))));
+        };
+        room.mail.mark_read([(reader.clone(), vec![original.id.clone()])].into())?;
+        let subject = format!("Re: {}", text::line(&original.subject, 100));
+        let ack = Message::new("ack", &reader, &original.from, &subject, "")
+            .with("in_reply_to", &original.id);
+        // A sender with no inbox finds it in the reader's.
+        let inbox = if room.has_member(&original.from) { original.from } else { reader.clone() };
+        post(&room, &[inbox], ack).await.map(|sent| Sent { fate: Fate::default(), ..sent })
+    }
+}

@@ -1,0 +1,246 @@
+//! `mail summary` and `mail outbox`: an overview of a whole mailroom, and what has become of the messages that one
+//! member sent.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::delivery_status::{Fate, Stage, Tracker};
+use super::mail::{EVERYONE, Received, Sent};
+use super::mailroom::{Room, Scope};
+use crate::event::{Carrier, Message, TaskId, USER, text};
+use crate::ipc::Access;
+use crate::mail::BadLine;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::project::store_of;
+use crate::schedule::{Entry, Phase, Schedule};
+use crate::store::RunDir;
+
+const LONGEST_KEPT_BODY: usize = 2000;
+
+/// Sum up a mailroom: members, counts, timeline, and the queries and blocks that are still open
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MailSummary {
+    /// The length of the timeline [default: 50]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub name: String,
+    pub task_id: String,
+    pub total: usize,
+    pub members: Vec<MemberCounts>,
+    pub by_type: BTreeMap<String, usize>,
+    pub timeline: Vec<Message>,
+    pub open_queries: Vec<Message>,
+    pub open_blocks: Vec<Message>,
+    pub bad_lines: Vec<BadLine>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct MemberCounts {
+    pub name: String,
+    pub sent: usize,
+    pub received: usize,
+    pub unread: usize,
+}
+
+impl Operation for MailSummary {
+    const NAME: &str = "mail_summary";
+    const ACCESS: Access = Access::Look;
+    type Output = Summary;
+
+    async fn perform(self, desk: &Desk) -> Result<Summary> {
+        let room = Room::open(desk, &self.scope).await?;
+        let (all, bad_lines) = everything(&room)?;
+        let mut counts: HashMap<&str, MemberCounts> = HashMap::new();
+        let mut by_type = BTreeMap::new();
+        let mut seen = HashSet::new();
+        let mut messages = Vec::new();
+        for Received { inbox, read, message } in &all {
+            let reader = counts.entry(inbox).or_default();
+            (reader.received, reader.unread) =
+                (reader.received + 1, reader.unread + usize::from(!read));
+            // A message to everyone lies in every inbox.
+            if seen.insert(message.identity(&message.to)) {
+                counts.entry(&message.from).or_default().sent += 1;
+                *by_type.entry(message.r#type.clone()).or_default() += 1;
+                messages.push(message);
+            }
+        }
+        let member = |name: String| MemberCounts {
+            name: name.clone(),
+            ..counts.remove(name.as_str()).unwrap_or_default()
+        };
+        let mut open = still_open(&messages);
+        if let Some(run) = &room.run {
+            consult_record(run, &messages, &mut open)?;
+        }
+        let (open_queries, open_blocks) =
+            open.into_iter().cloned().partition(|it| it.r#type == "query");
+        let latest = &messages[messages.len().saturating_sub(self.limit.unwrap_or(50))..];
+        Ok(Summary {
+            members: room.members().into_iter().map(member).collect(),
+            name: room.manifest.name,
+            task_id: room.manifest.task_id,
+            total: messages.len(),
+            by_type,
+            timeline: latest.iter().copied().cloned().collect(),
+            open_queries,
+            open_blocks,
+            bad_lines,
+        })
+    }
+}
+
+/// The queries that have no answer, and the blocks that have not been lifted. `messages` are in order.
+///
+/// A reply that names its message settles that one. One that names none settles all between the two.
+fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
+    let mut open: Vec<&Message> = Vec::new();
+    for later in messages {
+        let is_settled = |earlier: &Message| {
+            let was_asked = later.from == earlier.to || earlier.to == EVERYONE;
+            let is_back = was_asked && later.to == earlier.from;
+            let is_about =
+                |is_related: bool| later.in_reply_to().map_or(is_related, |id| id == earlier.id);
+            match (earlier.r#type.as_str(), later.r#type.as_str()) {
+                ("block", "unblock" | "close") => {
+                    is_about(later.to == earlier.from || later.from == earlier.from)
+                }
+                ("block", _) => false,
+                (_, "query" | "block") => is_about(false),
+                // An empty `ack` only says that the question has arrived.
+                (_, "ack") if later.body.is_empty() && later.in_reply_to().is_some() => false,
+                _ => is_about(is_back && !later.is_derived()),
+            }
+        };
+        if later.r#type != "query" || later.in_reply_to().is_some() {
+            open.retain(|earlier| !is_settled(earlier));
+        }
+        let asks = later.r#type == "query" && later.in_reply_to().is_none();
+        open.extend(Some(*later).filter(|_| asks || later.r#type == "block"));
+    }
+    open
+}
+
+/// A run knows more than its inboxes: a task answers the user's `send` by its turn's reply, and a
+/// task that is blocked has said so in its last report.
+fn consult_record<'a>(
+    run: &RunDir,
+    messages: &[&'a Message],
+    open: &mut Vec<&'a Message>,
+) -> Result<()> {
+    let asked = open.iter().filter(|it| it.r#type == "query" && it.from == USER);
+    let (tracker, schedule) = track(Some(run), asked.map(|it| it.id.clone()))?;
+    open.retain(|it| tracker.fates.get(&it.id).is_none_or(|it| it.state != Stage::Acknowledged));
+    for entry in schedule.entries().filter(|entry| entry.phase == Phase::Blocked) {
+        let subject = format!("{}: blocked", entry.task.id);
+        open.extend(messages.iter().rfind(|it| it.is_derived() && it.subject == subject));
+    }
+    Ok(())
+}
+
+fn track(run: Option<&RunDir>, ids: impl Iterator<Item = String>) -> Result<(Tracker, Schedule)> {
+    let mut tracker = Tracker::new(ids);
+    let mut schedule = Schedule::default();
+    if let Some(run) = run {
+        store_of(run)?.replay(|record| {
+            tracker.apply(&record);
+            schedule.apply(&record);
+        })?;
+    }
+    Ok((tracker, schedule))
+}
+
+/// Every member's messages in the order of time, with long bodies cut.
+fn everything(room: &Room) -> Result<(Vec<Received>, Vec<BadLine>)> {
+    let marks = room.mail.marks();
+    let mut all = Vec::new();
+    let mut bad_lines = Vec::new();
+    for inbox in room.members() {
+        bad_lines.extend(room.mail.read_marked(&inbox, &marks, false, |message, read| {
+            let message =
+                Message { body: text::abridge(&message.body, LONGEST_KEPT_BODY), ..message };
+            all.push(Received { inbox: inbox.clone(), read, message });
+        })?);
+    }
+    all.sort_by_cached_key(|it| it.message.order());
+    Ok((all, bad_lines))
+}
+
+/// See whether what you sent is queued, delivered, acknowledged or undeliverable, and the replies
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MailOutbox {
+    /// The sender [default: user]
+    #[arg(long, alias = "as", alias = "member", value_name = "MEMBER")]
+    pub from: Option<String>,
+    /// Only the newest so many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outbox {
+    pub messages: Vec<Sent>,
+    pub bad_lines: Vec<BadLine>,
+}
+
+impl Operation for MailOutbox {
+    const NAME: &str = "mail_outbox";
+    const ACCESS: Access = Access::Look;
+    type Output = Outbox;
+
+    async fn perform(self, desk: &Desk) -> Result<Outbox> {
+        let room = Room::open(desk, &self.scope).await?;
+        let sender = room.speaker(self.from.as_deref())?;
+        let (all, bad_lines) = everything(&room)?;
+        let answers: HashMap<_, _> = all
+            .iter()
+            .filter_map(|it| Some(((it.message.in_reply_to()?, &it.message.from), &it.message)))
+            .collect();
+        let own: Vec<_> = all.iter().filter(|it| it.message.from == sender).collect();
+        let own = &own[own.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
+
+        let (tracker, schedule) =
+            track(room.run.as_ref(), own.iter().map(|it| it.message.id.clone()))?;
+        let sent = |Received { inbox, read, message }: &Received| {
+            let mut fate = tracker.fates[&message.id].clone();
+            match schedule
+                .entry(&TaskId::new(inbox))
+                .filter(|_| !message.is_derived())
+                .map(Entry::deafness)
+            {
+                _ if fate.state != Stage::Queued => {}
+                Some(Some(deafness)) => fate = Fate::undeliverable(&deafness),
+                None if *read => {
+                    let carrier = (!message.is_derived())
+                        .then(|| Carrier::ToolCall { tool: "mail_check".into() });
+                    fate = Fate { state: Stage::Delivered, carrier, ..fate };
+                }
+                _ => {}
+            }
+            // A bare `ack` says less than a turn's reply.
+            let is_news = |answer: &&&Message| !answer.body.is_empty() || fate.reply.is_none();
+            if let Some(answer) = answers.get(&(message.id.as_str(), inbox)).filter(is_news) {
+                fate.acknowledge(&answer.text());
+            }
+            Sent::new(Message { to: inbox.clone(), ..message.clone() }, fate)
+        };
+        Ok(Outbox { messages: own.iter().copied().map(sent).collect(), bad_lines })
+    }
+}

@@ -1,0 +1,249 @@
+//! Finds the mailroom that an operation means and the caller's name in it, and is the only way to write there. The
+//! other operations of this folder call it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::event::{CHANNELS, LONGEST_MESSAGE, Message, RunEvent, USER, Voice, text};
+use crate::ipc::{self, Access, Caller, Refusal};
+use crate::mail::{Mailroom, Manifest, Turnstile, is_plain};
+use crate::ops::context::Desk;
+use crate::report::Unwatched;
+use crate::run::{self, Journal, Order};
+use crate::store::{Owner, Ownership, RunDir, Store};
+
+/// The mail is in its file by then, and a busy owner finds it there.
+const COLLECTION_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Args, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[command(about = None, long_about = None)]
+pub struct Scope {
+    /// The run [default: the latest]
+    #[arg(long)]
+    pub run: Option<String>,
+    /// The project's mail, outside any run
+    #[arg(long, conflicts_with = "run")]
+    pub global: bool,
+    /// Any folder with manifest.yaml and inbox/
+    #[arg(long, conflicts_with_all = ["run", "global"])]
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[command(about = None, long_about = None)]
+pub struct Actor {
+    /// The member that you act for [default: user]
+    #[arg(long = "as", alias = "member", alias = "from", value_name = "MEMBER")]
+    pub r#as: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+pub(in crate::ops) struct Room<'a> {
+    desk: &'a Desk,
+    pub mail: Mailroom,
+    pub run: Option<RunDir>,
+    pub manifest: Manifest,
+    is_global: bool,
+}
+
+/// The right to write, which one process has at a time.
+pub(super) struct Pen<'a> {
+    room: &'a Room<'a>,
+    pub turnstile: Turnstile,
+    /// Held if the run has no owner. Then we record the mail ourselves.
+    guest: Option<(File, Store)>,
+    pub inboxes: Vec<String>,
+}
+
+impl<'a> Room<'a> {
+    pub async fn open(desk: &'a Desk, scope: &Scope) -> Result<Self> {
+        let room = Self::locate(desk, scope).await?;
+        if room.run.is_none() && !room.is_global && !room.mail.manifest_file().exists() {
+            let dir = room.mail.dir.to_string_lossy();
+            return Err(Refusal::NotFound.because(format!(
+                "{dir} has no manifest.yaml\nhint: orchestrate mail init --dir {} --members a,b",
+                text::shell_word(&dir)
+            )));
+        }
+        Ok(room)
+    }
+
+    /// The room may not exist yet.
+    pub async fn locate(desk: &'a Desk, scope: &Scope) -> Result<Self> {
+        let Scope { run, global, dir } = scope;
+        let named = [run.is_some(), *global, dir.is_some()].into_iter().filter(|it| *it).count();
+        ensure!(named <= 1, "give only one of `run`, `global` and `dir`");
+        let has_no_run =
+            || desk.caller.own_run().is_none() && desk.project.started_runs().is_empty();
+        let (mail, run) = match dir {
+            Some(_) if !matches!(desk.caller, Caller::Person { token: None, .. }) => {
+                return Err(Refusal::Forbidden.because(
+                    "only the user's own shell may name this folder; use `run` or `global`",
+                ));
+            }
+            Some(dir) => (Mailroom { dir: dir.clone() }, None),
+            None if *global || (named == 0 && has_no_run()) => {
+                (Mailroom::of_project(&desk.project.root), None)
+            }
+            None => {
+                let run = desk.run(run.as_deref())?;
+                (Mailroom { dir: run::mail_folder(&desk.project.root, &run) }, Some(run))
+            }
+        };
+        if let Some(run) = run.as_ref().filter(|_| !mail.manifest_file().exists()) {
+            restore_files(desk, run).await?;
+        }
+        let mut manifest =
+            if mail.manifest_file().exists() { mail.manifest()? } else { Manifest::default() };
+        let is_global = run.is_none() && dir.is_none();
+        if is_global && !manifest.members.iter().any(|member| member == USER) {
+            manifest.members.insert(0, USER.into());
+        }
+        Ok(Self { desk, mail, run, manifest, is_global })
+    }
+
+    /// Those of the manifest, and outside a run anyone else who has an inbox.
+    pub fn members(&self) -> Vec<String> {
+        let mut members = self.manifest.members.clone();
+        let files =
+            self.run.is_none().then(|| std::fs::read_dir(self.mail.inboxes()).ok()).flatten();
+        let mut others: Vec<String> = (files.into_iter().flatten().flatten())
+            .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".jsonl")?.into()))
+            .filter(|name: &String| is_plain(name) && !members.contains(name))
+            .collect();
+        others.sort();
+        members.extend(others);
+        members.retain(|name| !CHANNELS.contains(&name.as_str()));
+        members
+    }
+
+    pub fn has_member(&self, name: &str) -> bool {
+        self.members().iter().any(|member| member == name)
+    }
+
+    pub fn require_member(&self, name: &str) -> Result<()> {
+        if self.has_member(name) {
+            return Ok(());
+        }
+        let scope = match &self.run {
+            Some(run) => format!("--run {}", text::shell_word(run.id.as_str())),
+            None if self.is_global => "--global".into(),
+            None => format!("--dir {}", text::shell_word(&self.mail.dir.to_string_lossy())),
+        };
+        let adding = match self.desk.caller.own_run() {
+            None => format!("; `orchestrate mail init {scope} --members NAME` adds one"),
+            Some(_) => String::new(),
+        };
+        Err(Refusal::NotFound.because(format!(
+            "there is no member `{}`\nhint: the members are {}{adding}",
+            text::line(name, 100),
+            text::list(self.members(), 30)
+        )))
+    }
+
+    /// The caller's name here. A person may speak for any member; a task only for itself.
+    pub fn speaker(&self, wanted: Option<&str>) -> Result<String> {
+        let caller = &self.desk.caller;
+        let own = match caller.own_run() {
+            Some(run) if self.is_global => format!("{run}/{}", caller.name()),
+            _ => caller.name().to_owned(),
+        };
+        match wanted.filter(|wanted| *wanted != own) {
+            None => Ok(own),
+            Some(_) if caller.own_run().is_some() => {
+                Err(Refusal::Forbidden
+                    .because(format!("you are `{own}`, and cannot act as another")))
+            }
+            Some(name) if is_plain(name) || self.has_member(name) => Ok(name.into()),
+            Some(name) => bail!("`{}` cannot be the name of a member", text::line(name, 100)),
+        }
+    }
+
+    pub(super) fn pen(&self) -> Result<Pen<'_>> {
+        self.desk.caller.require(Access::Speak)?;
+        let cannot_write = || format!("cannot write in {}", self.mail.dir.display());
+        if self.is_global {
+            Mailroom::create_for_project(&self.desk.project.root).with_context(cannot_write)?;
+        }
+        // Taken before the turnstile, as an owner takes them.
+        let guest = self.run.as_ref().and_then(|run| Some((Owner::keep_out(run)?, run)));
+        let turnstile = self.mail.lock().with_context(cannot_write)?;
+        let guest = guest.map(|(lock, run)| anyhow::Ok((lock, Store::open(run)?))).transpose()?;
+        Ok(Pen { room: self, turnstile, guest, inboxes: Vec::new() })
+    }
+}
+
+impl Pen<'_> {
+    /// Gives a message its id and time, and the name of the caller's token.
+    pub fn stamp(&self, message: Message) -> Result<Message> {
+        let Room { desk, manifest, .. } = self.room;
+        let lists = message.more.values().map(|value| value.to_string().len());
+        let paths = message.artifacts.iter().map(String::len);
+        let rest = message.subject.len() + lists.chain(paths).sum::<usize>();
+        if message.body.len() > LONGEST_MESSAGE || rest > LONGEST_MESSAGE / 16 {
+            let reason = "the message is larger than the limit of 1 MiB, or 64 KiB beside its body\n\
+                 hint: put the text in a file, and name that";
+            return Err(Refusal::TooLarge.because(reason));
+        }
+        let message = Message { task_id: manifest.task_id.clone(), ..message };
+        Ok(self.turnstile.stamp(message.with("by", desk.caller.token())))
+    }
+
+    pub fn post(&mut self, message: Message) -> Result<Message> {
+        let message = self.stamp(message)?;
+        self.put(&message.to, &message).map(|()| message)
+    }
+
+    pub fn put(&mut self, inbox: &str, message: &Message) -> Result<()> {
+        let mail = &self.room.mail;
+        let appended = mail.append(inbox, message);
+        appended.with_context(|| format!("cannot write {}", mail.inbox(inbox).display()))?;
+        if let Some((_, store)) = &mut self.guest {
+            let inbox = inbox.into();
+            let message = Arc::new(message.clone());
+            store
+                .append(vec![RunEvent::MailPosted { inbox, message, voice: Voice::Mail }.into()])?;
+        }
+        self.inboxes.push(inbox.into());
+        Ok(())
+    }
+
+    /// Has a live run take the mail in. Its answer says, by inbox, why no agent will read it.
+    pub async fn finish(self) -> Option<Value> {
+        let Self { room, turnstile, guest, inboxes } = self;
+        let was_owned = guest.is_none();
+        drop((guest, turnstile));
+        RunDir::ring_bell(&room.desk.project.data_dir);
+        let owner = Owner::of(room.run.as_ref().filter(|_| was_owned)?)?;
+        let order = Order::Collect { inboxes };
+        tokio::time::timeout(COLLECTION_DEADLINE, ipc::order(&owner, &order, None))
+            .await
+            .ok()?
+            .ok()?
+    }
+}
+
+/// A run's files follow from its record, so `git clean` takes nothing for good.
+async fn restore_files(desk: &Desk, run: &RunDir) -> Result<()> {
+    if let Some(owner) = Owner::of(run) {
+        if ipc::order(&owner, &Order::Collect { inboxes: Vec::new() }, None).await?.is_some() {
+            return Ok(());
+        }
+        Owner::await_exit(run, COLLECTION_DEADLINE).await;
+    }
+    let _ownership = Ownership::take(run)?;
+    Journal::open(&desk.project.root, run.clone(), Box::new(Unwatched))
+        .map(|mut it| it.flush_unowned())
+}

@@ -1,0 +1,261 @@
+//! `queue`: adding, claiming, declining, handing off and closing work items. Each step is checked and appended under
+//! the mailroom's lock, so exactly one claimant wins.
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::mailroom::{Actor, Room, Scope};
+use super::queue_transaction::{Addressee, Counter, Standing, items_in};
+use crate::event::{Item, ItemState, Message, QUEUE};
+use crate::ipc::{Access, Refusal};
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::ops::params::duration;
+
+/// File work that someone must own. For an agent or pod it becomes a task, checked and landed
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+pub struct QueueAdd {
+    /// What is to be done
+    pub text: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub addressee: Addressee,
+    /// Its name, and its task's [default: q1, q2, …]
+    #[arg(long)]
+    pub id: Option<String>,
+    /// Tasks that must land before its task starts
+    #[arg(long, value_name = "TASKS", value_delimiter = ',')]
+    #[serde(default)]
+    pub needs: Vec<String>,
+    /// Commands that its task must pass, beside the plan's defaults
+    #[arg(long, value_name = "COMMAND")]
+    #[serde(default)]
+    pub verify: Vec<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+impl Operation for QueueAdd {
+    const NAME: &str = "queue_add";
+    const ACCESS: Access = Access::Speak;
+    type Output = Standing;
+
+    async fn perform(self, desk: &Desk) -> Result<Standing> {
+        let room = Room::open(desk, &self.actor.scope).await?;
+        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
+        self.file(counter, None).await
+    }
+}
+
+impl QueueAdd {
+    /// `idea` is the message of the stream that it comes from.
+    pub(super) async fn file(self, counter: Counter<'_>, idea: Option<&str>) -> Result<Standing> {
+        ensure!(!self.text.trim().is_empty(), "the item is empty");
+        if !self.verify.is_empty() {
+            counter
+                .desk
+                .caller
+                .require(Access::Steer)
+                .context("only the user can give an item its own `verify`")?;
+        }
+        let id = counter.new_id(self.id)?;
+        let message = Message::saying("task_assign", &counter.actor, QUEUE, &self.text);
+        let message =
+            message.with("needs", self.needs).with("verify", self.verify).with("idea", idea);
+        let message = counter.address(message, &self.addressee)?;
+        counter.commit(&id, message).await
+    }
+}
+
+/// List the work that is not done
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct QueueList {
+    /// Also what is done
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Items {
+    pub items: Vec<Item>,
+}
+
+impl Operation for QueueList {
+    const NAME: &str = "queue_list";
+    const ACCESS: Access = Access::Look;
+    type Output = Items;
+
+    async fn perform(self, desk: &Desk) -> Result<Items> {
+        let mut items = items_in(&Room::open(desk, &self.scope).await?)?;
+        items.retain(|item| self.all || item.state != ItemState::Done);
+        Ok(Items { items })
+    }
+}
+
+/// Take an item, or accept one that you were offered. Exactly one claimant wins
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct QueueClaim {
+    /// The item [default: the oldest that you can have]
+    pub id: Option<String>,
+    /// It returns to the queue after this long [default: 1h; for a task, when the task ends]
+    #[arg(long, value_name = "DURATION")]
+    pub lease: Option<String>,
+    /// It also returns when this process ends
+    #[arg(long)]
+    pub pid: Option<u32>,
+    /// Extend a claim that you hold
+    #[arg(long)]
+    pub renew: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+impl Operation for QueueClaim {
+    const NAME: &str = "queue_claim";
+    const ACCESS: Access = Access::Speak;
+    type Output = Standing;
+
+    async fn perform(self, desk: &Desk) -> Result<Standing> {
+        let room = Room::open(desk, &self.actor.scope).await?;
+        let ends_with_task = desk.caller.badge().is_some() && room.run.is_some();
+        let lease = self
+            .lease
+            .as_deref()
+            .or((!ends_with_task).then_some("1h"))
+            .map(duration)
+            .transpose()?;
+        ensure!(
+            self.pid.is_none_or(crate::process::is_alive),
+            "there is no process {}",
+            self.pid.unwrap_or(0)
+        );
+        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
+        let is_own =
+            |item: &Item, state| item.state == state && item.owner.as_ref() == Some(&counter.actor);
+        let item = match &self.id {
+            Some(id) => counter.item(id)?,
+            None => {
+                let wanted = if self.renew { ItemState::Claimed } else { ItemState::Offered };
+                let own = counter.items.iter().find(|item| is_own(item, wanted));
+                let open = || {
+                    counter.items.iter().find(|item| item.state == ItemState::Open && !self.renew)
+                };
+                own.or_else(open)
+                    .ok_or_else(|| Refusal::Conflict.because("there is nothing to claim"))?
+            }
+        };
+        let is_free = item.state == ItemState::Open || is_own(item, ItemState::Offered);
+        let is_renewal = self.renew && is_own(item, ItemState::Claimed);
+        if !is_free && !is_renewal {
+            return Err(Refusal::Conflict.because(format!(
+                "item {} is {}",
+                item.id,
+                item.standing()
+            )));
+        }
+        let until = lease.map(|lease| Timestamp::now().checked_add(lease)).transpose()?;
+        let claim = Message::new("ack", &counter.actor, QUEUE, &format!("Claimed {}", item.id), "");
+        let id = item.id.clone();
+        let pid = self.pid.or(item.pid).or(desk.holder);
+        counter.commit(&id, claim.with("until", until).with("pid", pid)).await
+    }
+}
+
+/// Refuse an item that you were offered, or give one back
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct QueueDecline {
+    /// The item
+    pub id: String,
+    /// Why
+    #[arg(long, allow_hyphen_values = true)]
+    pub reason: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+impl Operation for QueueDecline {
+    const NAME: &str = "queue_decline";
+    const ACCESS: Access = Access::Speak;
+    type Output = Standing;
+
+    async fn perform(self, desk: &Desk) -> Result<Standing> {
+        ensure!(!self.reason.trim().is_empty(), "a decline needs a reason");
+        let room = Room::open(desk, &self.actor.scope).await?;
+        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
+        let message = counter.step("block", "Declined", &self.id, &self.reason)?;
+        counter.commit(&self.id, message).await
+    }
+}
+
+/// Pass an item that you hold to another member, or to an agent
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct QueueHandoff {
+    /// The item
+    pub id: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub addressee: Addressee,
+    /// How far it has come
+    #[arg(long, allow_hyphen_values = true)]
+    pub note: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+impl Operation for QueueHandoff {
+    const NAME: &str = "queue_handoff";
+    const ACCESS: Access = Access::Speak;
+    type Output = Standing;
+
+    async fn perform(self, desk: &Desk) -> Result<Standing> {
+        let Addressee { to, agent } = &self.addressee;
+        ensure!(
+            to.is_some() || agent.is_some(),
+            "a handoff needs `to` or `agent`\nhint: `queue decline` gives an item back"
+        );
+        let room = Room::open(desk, &self.actor.scope).await?;
+        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
+        let message =
+            counter.step("handoff", "Handed off", &self.id, &self.note.unwrap_or_default())?;
+        let message = counter.address(message, &self.addressee)?;
+        counter.commit(&self.id, message).await
+    }
+}
+
+/// Close an item that you hold
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct QueueDone {
+    /// The item
+    pub id: String,
+    /// What came of it
+    #[arg(long, allow_hyphen_values = true)]
+    pub note: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+impl Operation for QueueDone {
+    const NAME: &str = "queue_done";
+    const ACCESS: Access = Access::Speak;
+    type Output = Standing;
+
+    async fn perform(self, desk: &Desk) -> Result<Standing> {
+        let room = Room::open(desk, &self.actor.scope).await?;
+        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
+        let message = counter.step("close", "Done", &self.id, &self.note.unwrap_or_default())?;
+        counter.commit(&self.id, message).await
+    }
+}

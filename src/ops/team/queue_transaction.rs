@@ -1,0 +1,235 @@
+//! One change to the queue, made under the mailroom's lock: what may be done to an item, and who is told. The `queue`
+//! operations and `stream promote` call it.
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::mailroom::{Pen, Room};
+use crate::config;
+use crate::event::{Item, ItemState, Message, QUEUE, Queue, TaskId, USER, text};
+use crate::ipc::Refusal;
+use crate::ops::context::Desk;
+use crate::project::schedule_of;
+use crate::report::standing_of;
+use crate::run::task_for;
+use crate::schedule::Schedule;
+
+/// Who gets an item. With neither, anyone may claim it.
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[command(about = None, long_about = None)]
+#[schemars(description = "")]
+pub struct Addressee {
+    /// Offer it to this member, or give it to this agent or pod
+    #[arg(long, value_name = "NAME")]
+    pub to: Option<String>,
+    /// Make it a task of the run, for this agent or pod
+    #[arg(long, alias = "pod", value_name = "NAME", conflicts_with = "to")]
+    pub agent: Option<String>,
+}
+
+pub(super) struct Counter<'a> {
+    pub desk: &'a Desk,
+    room: &'a Room<'a>,
+    pen: Pen<'a>,
+    schedule: Option<Schedule>,
+    queue: Queue,
+    /// As they stand now.
+    pub items: Vec<Item>,
+    pub actor: String,
+}
+
+/// An item after a step.
+#[derive(Serialize, Deserialize)]
+pub struct Standing {
+    #[serde(flatten)]
+    pub item: Item,
+    /// The command that starts its task, if the run is not going.
+    pub next_step: Option<String>,
+}
+
+pub(in crate::ops) fn items_in(room: &Room) -> Result<Vec<Item>> {
+    let queue = read(room)?;
+    let run = room.run.as_ref().filter(|_| !queue.items().is_empty());
+    Ok(settled(&queue, run.map(schedule_of).transpose()?.as_ref()))
+}
+
+fn read(room: &Room) -> Result<Queue> {
+    let mut queue = Queue::default();
+    room.mail.read(QUEUE, |message| queue.apply(&message))?;
+    Ok(queue)
+}
+
+fn settled(queue: &Queue, schedule: Option<&Schedule>) -> Vec<Item> {
+    queue.items().iter().map(|item| standing_of(item, schedule)).collect()
+}
+
+impl<'a> Counter<'a> {
+    pub fn open(desk: &'a Desk, room: &'a Room<'a>, acts_as: Option<&str>) -> Result<Self> {
+        let actor = room.speaker(acts_as)?;
+        let schedule = room.run.as_ref().map(schedule_of).transpose()?;
+        let (pen, queue) = (room.pen()?, read(room)?);
+        Ok(Self {
+            desk,
+            room,
+            pen,
+            items: settled(&queue, schedule.as_ref()),
+            schedule,
+            queue,
+            actor,
+        })
+    }
+
+    pub fn item(&self, id: &str) -> Result<&Item> {
+        self.items.iter().find(|item| item.id == id).ok_or_else(|| {
+            let open = self.items.iter().filter(|item| item.state != ItemState::Done);
+            let hint = match text::list(open.map(|item| &item.id), 20) {
+                list if list.is_empty() => "it has none that is open".into(),
+                list => format!("its items are {list}"),
+            };
+            Refusal::NotFound
+                .because(format!("the queue has no item `{}`\nhint: {hint}", text::line(id, 100)))
+        })
+    }
+
+    pub fn new_id(&self, wanted: Option<String>) -> Result<String> {
+        let is_task = |id: &str| {
+            self.schedule.as_ref().is_some_and(|run| run.entry(&TaskId::new(id)).is_some())
+        };
+        let is_free = |id: &String| self.item(id).is_err() && !is_task(id);
+        let Some(id) = wanted else {
+            return (self.items.len() + 1..)
+                .map(|number| format!("q{number}"))
+                .find(is_free)
+                .context("no id is free");
+        };
+        config::check_id(&id).map_err(anyhow::Error::msg)?;
+        if !is_free(&id) {
+            return Err(
+                Refusal::Conflict.because(format!("there is an item or a task `{id}` already"))
+            );
+        }
+        Ok(id)
+    }
+
+    /// The message for a step that only the item's holder may take. The user may take it for anyone.
+    pub fn step(&self, kind: &str, verb: &str, id: &str, said: &str) -> Result<Message> {
+        let item = self.item(id)?;
+        let may = match item.state {
+            ItemState::Done | ItemState::Task => false,
+            _ if self.actor == USER => true,
+            ItemState::Open => kind == "block" || item.from == self.actor,
+            ItemState::Offered | ItemState::Claimed => item.owner.as_ref() == Some(&self.actor),
+        };
+        if !may {
+            let hint = if item.state == ItemState::Open { "\nhint: claim it first" } else { "" };
+            return Err(
+                Refusal::Conflict.because(format!("item {id} is {}{hint}", item.standing()))
+            );
+        }
+        Ok(Message::new(kind, &self.actor, QUEUE, &format!("{verb} {id}: {}", item.subject), said))
+    }
+
+    /// A name is a member's before it is an agent's.
+    pub fn address(
+        &self,
+        message: Message,
+        Addressee { to, agent }: &Addressee,
+    ) -> Result<Message> {
+        ensure!(to.is_none() || agent.is_none(), "give only one of `to` and `agent`");
+        let Some(name) = to.as_ref().or(agent.as_ref()) else { return Ok(message) };
+        if agent.is_none() && self.room.has_member(name) {
+            let entry = self.schedule.as_ref().and_then(|run| run.entry(&TaskId::new(name)));
+            if let Some(deafness) = entry.and_then(|entry| entry.deafness()) {
+                bail!("it cannot be offered: {deafness}");
+            }
+            return Ok(message.with("offer", name));
+        }
+        let Some(run) = &self.room.run else {
+            ensure!(
+                agent.is_none(),
+                "only the queue of a run can give an item to an agent\nhint: name one with --run"
+            );
+            return self.room.require_member(name).map(|()| message);
+        };
+        let agents = self.desk.project.agents_of_run(run)?;
+        if !agents.knows(name) {
+            return Err(Refusal::NotFound.because(format!(
+                "there is no member, agent or pod `{}`\n\
+                 hint: the members are {}; the agents and pods are {}",
+                text::line(name, 100),
+                text::list(self.room.members(), 20),
+                text::list(agents.names(), 20)
+            )));
+        }
+        Ok(message.with("agent", name))
+    }
+
+    /// Appends a step, and tells those whom it concerns.
+    pub async fn commit(mut self, id: &str, message: Message) -> Result<Standing> {
+        let message = self.pen.stamp(message.with("item", id))?;
+        self.queue.apply(&message);
+        let item = self
+            .queue
+            .items()
+            .iter()
+            .find(|item| item.id == id)
+            .context("the item has gone")?
+            .clone();
+        let becomes_task = self
+            .room
+            .run
+            .as_ref()
+            .zip(self.schedule.as_ref())
+            .filter(|_| item.state == ItemState::Task);
+        if let Some((run, schedule)) = becomes_task {
+            task_for(&item, schedule, &self.desk.project.agents_of_run(run)?)?;
+        }
+        self.pen.put(QUEUE, &message)?;
+        let lapsed_offers = self.offers_of(id)?;
+        if let Some(notice) = self.notice(&item, &message) {
+            self.pen.post(notice.with("item", id))?;
+        }
+        let is_live = self.pen.finish().await.is_some();
+        if let Some(lapsed) = lapsed_offers {
+            self.room.mail.mark_read([lapsed].into())?;
+        }
+        let next_step = match becomes_task.filter(|_| !is_live) {
+            Some((run, _)) => self.desk.carry_on_if(true, run).await?,
+            None => None,
+        };
+        Ok(Standing { item, next_step })
+    }
+
+    /// The member that the item was offered to before this step, and the messages that told them.
+    fn offers_of(&self, id: &str) -> Result<Option<(String, Vec<String>)>> {
+        let offered = self.item(id).ok().filter(|item| item.state == ItemState::Offered);
+        let Some(member) = offered.and_then(|item| item.owner.clone()) else { return Ok(None) };
+        let mut ids = Vec::new();
+        self.room
+            .mail
+            .read(&member, |it| ids.extend((it.field("item") == Some(id)).then_some(it.id)))?;
+        Ok(Some((member, ids)))
+    }
+
+    fn notice(&self, item: &Item, step: &Message) -> Option<Message> {
+        let Item { id, subject, body, from, .. } = item;
+        if let Some(member) = step.field("offer") {
+            let note = item.note.as_ref().map(|note| format!("\n\n{note}")).unwrap_or_default();
+            let body = text::abridge(body, 64 << 10);
+            let body = format!(
+                "{body}{note}\n\n\
+                 This is item {id} of the queue. Answer with `queue claim` or `queue decline`."
+            );
+            return Some(
+                Message::new("task_assign", &self.actor, member, subject, &body)
+                    .with("offer", member),
+            );
+        }
+        let has_ended = ["block", "close"].contains(&step.r#type.as_str());
+        (has_ended && *from != self.actor && self.room.has_member(from))
+            .then(|| Message::new("task_report", &self.actor, from, &step.subject, &step.body))
+    }
+}

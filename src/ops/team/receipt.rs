@@ -1,0 +1,57 @@
+//! `receipt`: a task files its summary for the tasks that need it.
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{Receipt, text};
+use crate::ipc::Access;
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+use crate::run::Order;
+
+/// File your task's receipt for the tasks that need it. We add the files and our own checks
+#[derive(clap::Args, Serialize, Deserialize, JsonSchema)]
+pub struct FileReceipt {
+    /// What you did, and what the next task must know
+    #[arg(long, allow_hyphen_values = true)]
+    pub summary: String,
+    /// What is undecided
+    #[arg(long = "open-question", value_name = "TEXT")]
+    #[serde(default)]
+    pub open_questions: Vec<String>,
+    /// Checks that you ran yourself; shown as claims
+    #[arg(long, value_name = "TEXT")]
+    #[serde(default)]
+    pub verified: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Filed {
+    pub task: String,
+}
+
+impl Operation for FileReceipt {
+    const NAME: &str = "receipt";
+    const ACCESS: Access = Access::Task;
+    type Output = Filed;
+
+    async fn perform(self, desk: &Desk) -> Result<Filed> {
+        ensure!(!self.summary.trim().is_empty(), "a receipt needs a summary");
+        let badge = desk.caller.badge().context("only a task has a receipt")?;
+        let lines =
+            |all: &[String]| all.iter().take(20).map(|line| text::line(line, 400)).collect();
+        let receipt = Box::new(Receipt {
+            summary: text::abridge(text::printable(&self.summary).trim(), 4 << 10),
+            open_questions: lines(&self.open_questions),
+            claims: lines(&self.verified),
+            ..Receipt::default()
+        });
+        desk.tell_owner(
+            &desk.run(None)?,
+            &Order::FileReceipt { task: badge.task.id.clone(), receipt },
+        )
+        .await?;
+        Ok(Filed { task: desk.caller.name().into() })
+    }
+}

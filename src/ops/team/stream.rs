@@ -1,0 +1,138 @@
+//! `stream`: noting and listing ideas, and promoting one to the queue. The stream is an inbox that belongs to no
+//! member.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use clap::Args;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::chat::say;
+use super::mailroom::{Actor, Room, Scope};
+use super::queue::QueueAdd;
+use super::queue_transaction::{Addressee, Counter, Standing};
+use crate::event::{Message, QUEUE, STREAM, text};
+use crate::ipc::{Access, Refusal};
+use crate::ops::context::Desk;
+use crate::ops::operation::Operation;
+
+/// Note an idea that nobody need own or answer
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct StreamAdd {
+    /// The idea
+    pub text: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Idea {
+    /// Its place in the stream, from 1.
+    pub number: usize,
+    pub id: String,
+    pub from: String,
+    /// The name of the token that a person added it with.
+    pub by: Option<String>,
+    pub text: String,
+    pub created_at: String,
+    /// The item of the queue that it has become.
+    pub item: Option<String>,
+}
+
+impl Operation for StreamAdd {
+    const NAME: &str = "stream_add";
+    const ACCESS: Access = Access::Speak;
+    type Output = Idea;
+
+    async fn perform(self, desk: &Desk) -> Result<Idea> {
+        let message = say(desk, &self.actor, "broadcast", STREAM, &self.text).await?;
+        find_idea(&Room::open(desk, &self.actor.scope).await?, &message.id)
+    }
+}
+
+/// List the ideas, oldest first
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+pub struct StreamList {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ideas {
+    pub ideas: Vec<Idea>,
+}
+
+impl Operation for StreamList {
+    const NAME: &str = "stream_list";
+    const ACCESS: Access = Access::Look;
+    type Output = Ideas;
+
+    async fn perform(self, desk: &Desk) -> Result<Ideas> {
+        Ok(Ideas { ideas: ideas_in(&Room::open(desk, &self.scope).await?)? })
+    }
+}
+
+/// Make an idea an item of the queue
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+pub struct StreamPromote {
+    /// Its number or id
+    pub idea: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub addressee: Addressee,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub actor: Actor,
+}
+
+impl Operation for StreamPromote {
+    const NAME: &str = "stream_promote";
+    const ACCESS: Access = Access::Speak;
+    type Output = Standing;
+
+    async fn perform(self, desk: &Desk) -> Result<Standing> {
+        let room = Room::open(desk, &self.actor.scope).await?;
+        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
+        let Idea { number, id, text, item, .. } = find_idea(&room, &self.idea)?;
+        if let Some(item) = item {
+            return Err(Refusal::Conflict
+                .because(format!("idea {number} is item {item} of the queue already")));
+        }
+        QueueAdd { text, addressee: self.addressee, ..QueueAdd::default() }
+            .file(counter, Some(&id))
+            .await
+    }
+}
+
+fn ideas_in(room: &Room) -> Result<Vec<Idea>> {
+    let (mut items, mut ideas) = (HashMap::new(), Vec::new());
+    room.mail.read(QUEUE, |step| {
+        items.extend(
+            step.field("idea")
+                .zip(step.field("item"))
+                .map(|(idea, item)| (idea.to_owned(), item.to_owned())),
+        );
+    })?;
+    room.mail.read(STREAM, |message| {
+        let number = ideas.len() + 1;
+        let text = message.text();
+        let item = items.remove(&message.id);
+        let by = message.token().map(Into::into);
+        let Message { id, from, created_at, .. } = message;
+        ideas.push(Idea { number, id, from, by, text, created_at, item });
+    })?;
+    Ok(ideas)
+}
+
+fn find_idea(room: &Room, name: &str) -> Result<Idea> {
+    let ideas = ideas_in(room)?;
+    let hint = format!("the stream has {}", text::count(ideas.len(), "idea"));
+    let found = ideas.into_iter().find(|idea| idea.id == name || idea.number.to_string() == name);
+    found.ok_or_else(|| {
+        Refusal::NotFound
+            .because(format!("there is no idea `{}`\nhint: {hint}", text::line(name, 100)))
+    })
+}

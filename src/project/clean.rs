@@ -1,0 +1,114 @@
+//! `clean`: removes the records, worktrees and caches that runs have left, but not their branches. `cli` and `setup`
+//! call it.
+
+use anyhow::Result;
+
+use super::Project;
+use crate::event::{RunId, RunStatus, text};
+use crate::git;
+use crate::run;
+use crate::sandbox::ProjectSandbox;
+use crate::schedule::{Entry, Phase, Schedule};
+use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
+
+impl Project {
+    /// Cleans one run or all, and says for each what became of it.
+    pub async fn clean(&self, run: Option<&RunId>, force: bool) -> Result<Vec<String>> {
+        let dirs = match run.map(|id| RunDir::new(&self.data_dir, id)) {
+            // Even one whose store cannot be read.
+            Some(dir) if dir.path.is_dir() => vec![dir],
+            Some(_) => vec![self.find(run)?],
+            None => RunDir::all(&self.data_dir),
+        };
+        let mut lines = Vec::new();
+        for dir in dirs {
+            lines.push(match self.clean_run(&dir, force).await {
+                Ok(None) => format!("removed {}; its branch stays", dir.id),
+                Ok(Some(reason)) => format!("kept {}: {reason}", dir.id),
+                Err(error) if run.is_none() => format!("kept {}: {error:#}", dir.id),
+                Err(error) => return Err(error),
+            });
+        }
+        if RunDir::all(&self.data_dir).is_empty() {
+            git::remove(&self.drafts_dir())?;
+            git::remove(&RunDir::durations_dir(&self.data_dir))?;
+            if force && run.is_none() {
+                // A plan with a shared folder has the project's root for its identity.
+                let git_dir = self.repo.as_ref().ok().map(|repo| repo.common_dir());
+                for identity in git_dir.into_iter().chain([&*self.root]) {
+                    git::remove(&ProjectSandbox::folder_of(identity)?)?;
+                }
+            }
+        }
+        remove_abandoned_caches()?;
+        lines.sort();
+        Ok(lines)
+    }
+
+    /// Gives the reason if the run is kept.
+    async fn clean_run(&self, dir: &RunDir, force: bool) -> Result<Option<String>> {
+        if Owner::of(dir).is_some() {
+            return Ok(Some("it is running".into()));
+        }
+        let _ownership = Ownership::take(dir)?;
+        let schedule = match force {
+            true => Schedule::default(),
+            false => Store::read(dir)?.as_ref().map(run::replay).transpose()?.unwrap_or_default(),
+        };
+        if let Ok(repo) = &self.repo {
+            run::remove_worktrees(repo, &dir.id, &schedule).await?;
+        }
+        if let Some(reason) = self.reason_to_keep(&schedule).await? {
+            return Ok(Some(format!("{reason} (--force removes it)")));
+        }
+        if let Ok(repo) = &self.repo {
+            repo.delete_work_refs(&dir.id).await?;
+        }
+        git::remove(&run::project_folder(&self.root, &dir.id))?;
+        if let Some(ledger) = Ledger::existing(&self.data_dir)? {
+            ledger.forget_run(&dir.id)?;
+        }
+        git::remove(&dir.path)?;
+        Ok(None)
+    }
+
+    async fn reason_to_keep(&self, schedule: &Schedule) -> Result<Option<String>> {
+        let Some(origin) = schedule.origin() else { return Ok(None) };
+        let has_lost_a_race = |entry: &Entry| {
+            let race = entry.task.races_for().and_then(|race| schedule.entry(race));
+            race.is_some_and(|race| race.phase == Phase::Done)
+        };
+        let unlanded: Vec<_> = schedule
+            .every_entry()
+            .filter(|entry| entry.has_unlanded_work() && !has_lost_a_race(entry))
+            .map(|entry| &entry.task.id)
+            .collect();
+        if !unlanded.is_empty() {
+            return Ok(Some(format!("the work of {} has not landed", text::list(unlanded, 5))));
+        }
+        if schedule.ending().is_none_or(|(status, _)| *status == RunStatus::Paused) {
+            return Ok(Some("it is paused, and can be resumed".into()));
+        }
+        let Some((repo, git)) = self.repo.as_ref().ok().zip(origin.git.as_ref()) else {
+            return Ok(None);
+        };
+        // A branch that was deleted has been dealt with; one that was wound back may have lost work.
+        if schedule.plan().deliver.per_task || repo.branch_tip(&git.branch).await?.is_none() {
+            return Ok(None);
+        }
+        let history = repo.history(&origin.run, Some(&git.base)).await?;
+        let held: std::collections::HashSet<_> =
+            history.iter().filter_map(|commit| Some(&commit.landing.as_ref()?.task)).collect();
+        let dropped = schedule.entries().find(|entry| {
+            entry.is_visible()
+                && !entry.progress.commits.is_empty()
+                && !held.contains(&entry.task.id)
+        });
+        Ok(dropped.map(|entry| format!("the work of {} is no longer on the branch", entry.task.id)))
+    }
+}
+
+/// No command can be typed in a project that has gone, so any other removes what was kept for it.
+pub fn remove_abandoned_caches() -> Result<()> {
+    Ok(ProjectSandbox::abandoned_folders()?.iter().try_for_each(|folder| git::remove(folder))?)
+}

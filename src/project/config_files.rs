@@ -1,0 +1,85 @@
+//! Loads a project's plan and agents files, and the agents and workers that a stored run was last given. `cli`,
+//! `runner` and `ops` call it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::Project;
+use super::runs::store_of;
+use crate::config::{self, Agents, Config, Offered, Source};
+use crate::event::RunEvent;
+use crate::remote::Nats;
+use crate::store::RunDir;
+
+/// What a run keeps, so that `resume` finds the same workers.
+#[derive(Serialize, Deserialize)]
+pub struct Stored {
+    pub version: u32,
+    pub nats: Nats,
+    /// What they offered when the run last started, and when its plan was last read.
+    pub offered: Offered,
+    pub offered_to_plan: Option<Offered>,
+}
+
+impl Project {
+    pub fn load(
+        &self,
+        plan_file: &Path,
+        agents_file: Option<&Path>,
+        vars: &[(String, String)],
+    ) -> Result<Config> {
+        config::load(plan_file, agents_file, vars, &self.root, None)
+    }
+
+    /// The agents that a plan in the project's root would have.
+    pub fn agents(&self, file: Option<&Path>) -> Result<Agents> {
+        let file = file
+            .map(Path::to_owned)
+            .or_else(|| config::find_agents_file(&self.root.join("plan.toml"), &self.root));
+        config::load_agents(file.as_deref().map(Source::read).transpose()?.as_ref())
+    }
+
+    /// The agents that a run was last given.
+    pub fn agents_of_run(&self, dir: &RunDir) -> Result<Agents> {
+        match store_of(dir)?.latest("plan_loaded")? {
+            Some(RunEvent::PlanLoaded { plan_file, agents_file, .. }) => {
+                let mut agents = self.stored_agents(dir, &plan_file, agents_file, None)?;
+                if let Some(stored) = stored_workers(dir) {
+                    agents.admit_others(stored.offered);
+                }
+                Ok(agents)
+            }
+            _ => bail!("run {} has no plan stored", dir.id),
+        }
+    }
+
+    /// The run keeps a copy of its agents file, in case that is gone.
+    pub fn stored_agents(
+        &self,
+        dir: &RunDir,
+        plan_file: &Path,
+        stored: Option<PathBuf>,
+        given: Option<&Path>,
+    ) -> Result<Agents> {
+        let mut file = given.map(Path::to_owned).or(stored);
+        let copy = dir.agents_copy();
+        let is_gone = given.is_none() && file.as_ref().is_some_and(|file| !file.exists());
+        if is_gone && !copy.exists() {
+            // The run has come from another machine.
+            file = config::find_agents_file(plan_file, &self.root);
+        }
+        let source = match &file {
+            Some(file) if is_gone && copy.exists() => {
+                Some(Source::new(file, Source::read(&copy)?.text))
+            }
+            file => file.as_deref().map(Source::read).transpose()?,
+        };
+        config::load_agents(source.as_ref())
+    }
+}
+
+pub fn stored_workers(dir: &RunDir) -> Option<Stored> {
+    serde_json::from_slice(&std::fs::read(dir.nats_file()).ok()?).ok()
+}

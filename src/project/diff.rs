@@ -1,0 +1,53 @@
+//! `diff`: the change that a run or one task has made. `cli` and the `diff` operation call it.
+
+use anyhow::{Context, Result, bail};
+
+use super::Project;
+use crate::event::{Oid, Origin, RunId, TaskId};
+use crate::run;
+use crate::schedule::{Entry, Phase};
+use crate::store::Store;
+
+impl Project {
+    /// As a patch. For a task that is not done, it is the work that has not landed.
+    pub async fn diff(
+        &self,
+        run: Option<&RunId>,
+        task: Option<&TaskId>,
+        applies: bool,
+    ) -> Result<Vec<u8>> {
+        let dir = self.find(run)?;
+        let schedule = run::replay(&Store::read(&dir)?.context("the run has been removed")?)?;
+        let Some(Origin { git: Some(git), .. }) = schedule.origin() else {
+            bail!("run {} works in a shared folder, and keeps no diff", dir.id)
+        };
+        let repo = self.require_repo()?;
+        let entries: Vec<&Entry> = match task {
+            Some(task) if schedule.entry(task).is_none() => bail!(
+                "run {} has no task `{task}`\nhint: `orchestrate status` lists its tasks",
+                dir.id
+            ),
+            Some(task) => schedule.doers(task).collect(),
+            None if schedule.plan().deliver.per_task => {
+                schedule.entries().filter(|it| it.is_visible() && it.phase == Phase::Done).collect()
+            }
+            None => return repo.diff(&git.base, &repo.tip(&git.branch).await?, applies).await,
+        };
+        let mut patch = Vec::new();
+        for entry in entries {
+            // The first parent of a snapshot is the commit that its work started from.
+            let unlanded = entry
+                .progress
+                .latest_ref
+                .as_deref()
+                .filter(|_| entry.has_unlanded_work())
+                .map(Oid::new);
+            for commit in
+                unlanded.as_ref().map_or(&entry.progress.commits[..], std::slice::from_ref)
+            {
+                patch.extend(repo.diff(&commit.parent(), commit, applies).await?);
+            }
+        }
+        Ok(patch)
+    }
+}

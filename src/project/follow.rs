@@ -1,0 +1,141 @@
+//! Follows a run from another process: reads its stored events in order, each once, even while the run changes owner.
+//! It serves `attach`, `logs --follow`, `send --wait` and the daemon's feeds.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::Project;
+use super::runs::store_of;
+use crate::event::{Event, Record, RunEvent, RunId, TaskEvent, TaskId};
+use crate::ipc;
+use crate::report::{Status, View};
+use crate::run::Pulse;
+use crate::schedule::{Phase, Schedule};
+use crate::store::{Owner, RunDir, Store, Watch};
+
+const BATCH: usize = 500;
+/// However busy a run is, a follower asks it no more often than this.
+const SHORTEST_GAP: Duration = Duration::from_millis(20);
+
+pub struct Follower {
+    pub dir: RunDir,
+    store: Store,
+    identity: Option<u64>,
+    /// Of the last event that was handed out.
+    pub seq: u64,
+    /// The latest, while the run has an owner.
+    pub pulse: Option<Pulse>,
+    watch: Option<Watch>,
+}
+
+impl Follower {
+    pub fn new(dir: RunDir, seq: u64) -> Result<Self> {
+        let store = store_of(&dir)?;
+        Ok(Self { identity: store.identity(), store, dir, seq, pulse: None, watch: None })
+    }
+
+    /// The next of the events that are stored already.
+    pub fn read(&mut self) -> Result<Vec<Record>> {
+        ensure!(self.store.identity() == self.identity, "run {} has been removed", self.dir.id);
+        let records = self.store.after(self.seq, BATCH)?;
+        self.seq = records.last().map_or(self.seq, |last| last.seq);
+        Ok(records)
+    }
+
+    /// Hands `visit` all that is stored, and says whether more may come without a new owner.
+    pub fn catch_up(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
+        // Asked first: an owner that ends in between has by then recorded how.
+        let is_owned = Owner::of(&self.dir).is_some();
+        loop {
+            match self.read()? {
+                records if records.is_empty() => return Ok(is_owned),
+                records => records.into_iter().for_each(&mut visit),
+            }
+        }
+    }
+
+    pub fn is_up_to_date(&self) -> Result<bool> {
+        Ok(self.store.last_seq()? == self.seq)
+    }
+
+    /// Returns when there may be news: an event, an activity, or another owner.
+    pub async fn wait(&mut self) {
+        let Some(owner) = Owner::of(&self.dir) else {
+            return match (self.pulse.take(), &mut self.watch) {
+                (None, Some(watch)) => drop(watch.changed().await),
+                // What happened before the watch began must be looked for first.
+                _ => self.watch = Some(Watch::new(&self.dir.path)),
+            };
+        };
+        self.watch = None;
+        tokio::time::sleep(SHORTEST_GAP).await;
+        let known = self.pulse.as_ref().map(|pulse| pulse.beat);
+        self.pulse = ipc::pulse(&owner, known).await.ok().flatten();
+        if self.pulse.is_none() {
+            // The owner is about to listen, or about to leave.
+            tokio::time::sleep(5 * SHORTEST_GAP).await;
+        }
+    }
+}
+
+impl Project {
+    /// Shows `view` a run's events, as its owner's terminal shows them, until it has no owner.
+    pub async fn attach(&self, run: Option<&RunId>, view: &mut dyn View) -> Result<Status> {
+        let mut follower = Follower::new(self.find(run)?, 0)?;
+        let mut schedule = Schedule::default();
+        if !view.wants_history() {
+            for record in skip_history(&mut follower, &mut schedule)? {
+                view.show(&record, &schedule);
+            }
+        }
+        loop {
+            let is_owned = follower.catch_up(|record| {
+                schedule.apply(&record);
+                view.show(&record, &schedule);
+            })?;
+            if !is_owned {
+                return Ok(Status::of(&schedule, &follower.dir, false));
+            }
+            for (task, activity) in follower.pulse.iter().flat_map(|pulse| &pulse.activities) {
+                view.activity(task, activity);
+            }
+            follower.wait().await;
+        }
+    }
+}
+
+/// Takes in all that is stored. Gives the few events that say how a live run stands now: its plan,
+/// and the start or the wait of each task that is still at it.
+fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<Record>> {
+    let (mut plan, mut latest) = (None, HashMap::new());
+    let is_owned = follower.catch_up(|record| {
+        schedule.apply(&record);
+        match &record.event {
+            Event::Run(RunEvent::PlanLoaded { .. }) => plan = Some(record),
+            Event::Task {
+                task,
+                event:
+                    TaskEvent::TaskStarted { .. }
+                    | TaskEvent::TaskWaiting { .. }
+                    | TaskEvent::TaskBlocked { .. },
+            } => _ = latest.insert(task.clone(), record),
+            _ => {}
+        }
+    })?;
+    let is_current = |task: &TaskId| {
+        let phase = schedule.entry(task).map(|entry| entry.phase);
+        phase.is_some_and(|it| it.is_active() || matches!(it, Phase::Waiting | Phase::Blocked))
+    };
+    latest.retain(|task, _| is_current(task));
+    let mut records: Vec<_> = latest.into_values().collect();
+    records.sort_by_key(|record| record.seq);
+    Ok(plan.into_iter().chain(records).filter(|_| is_owned).collect())
+}
+
+/// What a live run's tasks are doing. An owner that is stopped or busy is not waited for.
+pub async fn pulse_of(dir: &RunDir) -> Pulse {
+    let asking = async { ipc::pulse(&Owner::of(dir)?, None).await.ok()? };
+    tokio::time::timeout(Duration::from_secs(2), asking).await.ok().flatten().unwrap_or_default()
+}

@@ -1,0 +1,74 @@
+//! `logs`: prints what a task was told, did and replied, from its log files. `cli` calls it.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::Project;
+use super::follow::Follower;
+use crate::event::{RunId, TaskId, text};
+use crate::process::Log;
+use crate::schedule::{Entry, Phase, Schedule};
+use crate::store::Watch;
+
+impl Project {
+    /// Hands `emit` the task's log, or its ACP transcript, line by line. With `follow`, until the task ends.
+    pub async fn logs(
+        &self,
+        run: &RunId,
+        task: &TaskId,
+        transcript: bool,
+        follow: bool,
+        mut emit: impl FnMut(&str),
+    ) -> Result<()> {
+        let dir = self.find(Some(run))?;
+        let path = if transcript { dir.transcript(task) } else { dir.task_log(task) };
+        let mut watch = follow.then(|| Watch::new(path.parent().unwrap_or(&path)));
+        let mut follower = Follower::new(dir, 0)?;
+        let mut schedule = Schedule::default();
+        let mut is_owned = follower.catch_up(|record| schedule.apply(&record))?;
+        if !schedule.entry(task).is_some_and(Entry::is_visible) {
+            let visible = schedule.entries().filter(|entry| entry.is_visible());
+            bail!(
+                "run {run} has no task `{task}`\nhint: its tasks are {}",
+                text::list(visible.map(|entry| &entry.task.id), 20)
+            );
+        }
+        copy(&mut open(&Log::older_part(&path)), &mut emit)?;
+        let mut reader = None;
+        loop {
+            copy(&mut reader, &mut emit)?;
+            if reader.as_ref().is_none_or(|reader| has_moved(reader.get_ref(), &path)) {
+                copy(&mut reader, &mut emit)?;
+                reader = open(&path);
+                copy(&mut reader, &mut emit)?;
+            }
+            let goes_on = |entry: &Entry| !entry.phase.is_over() && entry.phase != Phase::Blocked;
+            let goes_on = is_owned && schedule.entry(task).is_some_and(goes_on);
+            let Some(watch) = watch.as_mut().filter(|_| goes_on) else { return Ok(()) };
+            tokio::select! {
+                _ = watch.changed() => {}
+                () = follower.wait() => {}
+            }
+            is_owned = follower.catch_up(|record| schedule.apply(&record))?;
+        }
+    }
+}
+
+fn open(path: &Path) -> Option<BufReader<File>> {
+    File::open(path).ok().map(BufReader::new)
+}
+
+fn copy(reader: &mut Option<BufReader<File>>, emit: &mut impl FnMut(&str)) -> Result<()> {
+    for line in reader.iter_mut().flat_map(|reader| reader.split(b'\n')) {
+        emit(&text::printable(&String::from_utf8_lossy(&line?)));
+    }
+    Ok(())
+}
+
+fn has_moved(file: &File, path: &Path) -> bool {
+    file.metadata().map(|it| it.ino()).ok() != path.metadata().map(|it| it.ino()).ok()
+}

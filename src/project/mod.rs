@@ -1,0 +1,77 @@
+//! A project and its stored runs: finding, reading, following and cleaning them, and the files that configure them.
+//! Nothing here starts a run. Every front end opens a [`Project`] first.
+
+mod clean;
+mod config_files;
+mod diff;
+mod follow;
+mod logs;
+mod prompt_plan;
+mod runs;
+mod transcripts;
+mod worktree_cleanup;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+
+pub use clean::remove_abandoned_caches;
+pub use config_files::{Stored, stored_workers};
+pub use follow::{Follower, pulse_of};
+pub use prompt_plan::{Request, name_for, quoted, quoted_list};
+pub use runs::{entry_of, first_record, present_state, schedule_of, status_of, store_of};
+pub use transcripts::{RECENT, UNSETTLED, latest_remarks, read_task};
+pub use worktree_cleanup::{Janitor, TIDY, tidy};
+
+use crate::event::Plan;
+use crate::git::Repo;
+
+/// Under `XDG_STATE_HOME`.
+pub const HOMES: &str = "orchestrate/workers";
+
+/// A git checkout or a plain folder, and its runs.
+#[derive(Clone)]
+pub struct Project {
+    pub root: PathBuf,
+    /// The path from the root to the folder that the project was opened in, unless that is the root.
+    subfolder: Option<String>,
+    /// Where runs are stored: in the git directory, if there is one.
+    pub data_dir: PathBuf,
+    /// Or why there is none.
+    pub repo: Result<Repo, String>,
+}
+
+impl Project {
+    pub async fn open(here: &Path) -> Result<Self> {
+        let repo = Repo::discover(here).await.map_err(|error| format!("{error:#}"));
+        let root =
+            repo.as_ref().map_or_else(|_| here.canonicalize(), |repo| Ok(repo.root().into()))?;
+        let data_dir =
+            repo.as_ref().map_or_else(|_| root.join(".orchestrate/store"), Repo::data_dir);
+        let here = here.canonicalize()?;
+        let subfolder = here.strip_prefix(&root).ok().and_then(Path::to_str);
+        let subfolder = subfolder.filter(|path| !path.is_empty()).map(str::to_owned);
+        Ok(Self { root, subfolder, data_dir, repo })
+    }
+
+    pub fn subfolder(&self) -> Option<&str> {
+        self.subfolder.as_deref()
+    }
+
+    pub fn require_repo(&self) -> Result<&Repo> {
+        self.repo.as_ref().map_err(|why| anyhow!("{why}"))
+    }
+
+    /// `None` for a plan that works in a shared folder.
+    pub fn repo_for(&self, plan: &Plan) -> Result<Option<&Repo>> {
+        if plan.workspace.shared { Ok(None) } else { self.require_repo().map(Some) }
+    }
+
+    pub fn drafts_dir(&self) -> PathBuf {
+        self.data_dir.join("plans")
+    }
+
+    pub fn is_a_workers_copy(&self) -> bool {
+        self.data_dir.ancestors().any(|folder| folder.ends_with(HOMES))
+    }
+}

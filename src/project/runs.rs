@@ -1,0 +1,122 @@
+//! Finds a project's runs and reads their stored state. It serves `status` and `runs`, and every operation that names a
+//! run or a task.
+
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
+
+use super::Project;
+use crate::event::{Record, RunEvent, RunId, RunStatus, TaskId, text};
+use crate::ipc::Refusal;
+use crate::report::{RunListing, Status};
+use crate::run;
+use crate::schedule::{Entry, Schedule};
+use crate::store::{Owner, RunDir, Store};
+
+impl Project {
+    /// Of the latest run if none is named.
+    pub fn status(&self, run: Option<&RunId>) -> Result<Status> {
+        status_of(&self.find(run)?)
+    }
+
+    /// Oldest first, and what could not be read.
+    pub fn runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
+        let (mut listings, mut errors) = (Vec::new(), Vec::new());
+        for (started_at, dir) in self.started_runs() {
+            match status_of(&dir) {
+                Ok(status) => listings.push(status.listing(started_at)),
+                Err(error) => errors.push(error),
+            }
+        }
+        (listings, errors)
+    }
+
+    /// The run of that name, or else the latest.
+    pub fn find(&self, run: Option<&RunId>) -> Result<RunDir> {
+        if let Some(dir) = run.map(|id| RunDir::new(&self.data_dir, id))
+            && started_at(&dir)?.is_some()
+        {
+            return Ok(dir);
+        }
+        let mut runs = self.started_runs();
+        match (run, runs.is_empty()) {
+            (_, true) if self.repo.is_err() => self
+                .require_repo()
+                .and(Err(anyhow!("there are no runs")))
+                .context("there are no runs here"),
+            (_, true) if self.is_a_workers_copy() => Err(Refusal::NotFound.because(
+                "this command reads the run's record, which is not on this worker\n\
+                 hint: `view`, `capture`, `transcript` and the MCP tools reach the run",
+            )),
+            (_, true) => Err(Refusal::NotFound.because(
+                "this repository has no runs\nhint: start one with `orchestrate run plan.toml`",
+            )),
+            (Some(id), false) => Err(Refusal::NotFound.because(format!(
+                "there is no run `{id}`\nhint: the runs are {}",
+                text::list(runs.iter().rev().map(|(_, dir)| &dir.id), 10)
+            ))),
+            (None, false) => Ok(runs.swap_remove(runs.len() - 1).1),
+        }
+    }
+
+    /// Those that are going, or that could go on. Oldest first.
+    pub fn unfinished_runs(&self) -> Vec<RunDir> {
+        let is_finished = |dir: &RunDir| {
+            let store = store_of(dir)?;
+            let ending = store.latest("run_finished")?;
+            let has_ended = matches!(
+                ending,
+                Some(RunEvent::RunFinished { status: RunStatus::Done | RunStatus::Cancelled, .. })
+            );
+            anyhow::Ok(has_ended && Owner::of(dir).is_none())
+        };
+        let runs = self.started_runs().into_iter().map(|(_, dir)| dir);
+        runs.filter(|dir| is_finished(dir).is_ok_and(|is_finished| !is_finished)).collect()
+    }
+
+    /// Oldest first. A run that cannot be read is kept, so that whoever opens it is told why.
+    pub fn started_runs(&self) -> Vec<(Timestamp, RunDir)> {
+        let modified = |dir: &RunDir| dir.path.metadata().ok()?.modified().ok()?.try_into().ok();
+        let dated = |dir: RunDir| Some((started_at(&dir).unwrap_or_else(|_| modified(&dir))?, dir));
+        let mut runs: Vec<_> = RunDir::all(&self.data_dir).into_iter().filter_map(dated).collect();
+        runs.sort_by_key(|(started_at, _)| *started_at);
+        runs
+    }
+}
+
+/// `None` if the run has not started.
+pub fn first_record(dir: &RunDir) -> Result<Option<Record>> {
+    Store::read(dir)?.map_or(Ok(None), |store| store.first())
+}
+
+fn started_at(dir: &RunDir) -> Result<Option<Timestamp>> {
+    Ok(first_record(dir)?.map(|record| record.at))
+}
+
+pub fn status_of(dir: &RunDir) -> Result<Status> {
+    Ok(present_state(dir)?.1)
+}
+
+/// Read from the store, so that it is answered even while the owner is busy or stopped.
+pub fn present_state(dir: &RunDir) -> Result<(Schedule, Status)> {
+    // Asked first: an owner that ends in between has by then recorded how.
+    let is_owned = Owner::of(dir).is_some();
+    let mut schedule = schedule_of(dir)?;
+    if is_owned {
+        schedule.pass_until(Timestamp::now());
+    }
+    let status = Status::of(&schedule, dir, is_owned);
+    Ok((schedule, status))
+}
+
+pub fn store_of(dir: &RunDir) -> Result<Store> {
+    Store::read(dir)?.with_context(|| format!("run {} has been removed", dir.id))
+}
+
+pub fn schedule_of(dir: &RunDir) -> Result<Schedule> {
+    run::replay(&store_of(dir)?)
+}
+
+pub fn entry_of<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a Entry> {
+    let found = crate::run::find_task(schedule, &TaskId::new(task));
+    found.map_err(|unknown| Refusal::NotFound.because(unknown.to_string()))
+}

@@ -1,0 +1,63 @@
+//! Removes the temporary worktree and folder of `ask --wake` or `sandbox`, however that command ends.
+//!
+//! A run's leftovers are removed by its next owner. These commands have none, so a small helper process waits for its
+//! stdin to close, and only the command holds the other end.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncWriteExt;
+
+use crate::git::{self, Repo, Worktree};
+use crate::process;
+
+/// The first argument that makes this program a janitor.
+pub const TIDY: &str = "__tidy";
+
+/// By then the supervisors have ended an agent that lost its client.
+const LAST_WRITES: Duration = Duration::from_secs(2);
+const DEADLINE: Duration = Duration::from_secs(150);
+
+pub struct Janitor(tokio::process::Child);
+
+impl Janitor {
+    pub fn hire(repo: &Repo, worktrees: &Path, temp: &Path) -> Result<Self> {
+        let mut command = process::command(&process::own_program()?);
+        command.arg0("orchestrate").arg(TIDY).args([repo.root(), worktrees, temp]);
+        // Ctrl-C at the terminal is not for it.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self(command.spawn().context("cannot start a process")?))
+    }
+
+    /// For when nothing writes in the folders any more. They are gone when this returns.
+    pub async fn dismiss(mut self) -> Result<()> {
+        if let Some(mut lifeline) = self.0.stdin.take() {
+            lifeline.write_all(b"\n").await?;
+        }
+        let exit = tokio::time::timeout(DEADLINE, self.0.wait()).await;
+        ensure!(exit.is_ok_and(|exit| exit.is_ok_and(|it| it.success())), "it was not removed");
+        Ok(())
+    }
+}
+
+pub async fn tidy(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
+    let paths = <[_; 3]>::try_from(arguments.map(PathBuf::from).collect::<Vec<_>>());
+    let [root, worktrees, temp] = paths.ok().context("three folders are needed")?;
+    let was_dismissed = std::io::stdin().read(&mut [0]).is_ok_and(|length| length == 1);
+    let repo = Repo::discover(&root).await;
+    let sweep = async || {
+        for worktree in repo.iter().flat_map(|repo| Worktree::all_in(repo, &worktrees)) {
+            worktree.remove().await?;
+        }
+        anyhow::Ok(git::remove(&worktrees).and(git::remove(&temp))?)
+    };
+    if !was_dismissed {
+        let _ = sweep().await;
+        tokio::time::sleep(LAST_WRITES).await;
+    }
+    sweep().await.map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,111 @@
+//! Finds the workers on a NATS server and connects a run to them. `start` and `lifecycle` call it.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+
+use crate::config::{Config, Offered};
+use crate::event::{Plan, digest};
+use crate::ipc::{Caller, Refusal};
+use crate::ops::Desk;
+use crate::project::{Project, Stored};
+use crate::remote::{Cluster, Nats, Operator, Refused, Roll, Terms};
+use crate::run::{Badge, Workers};
+use crate::store::{RunDir, replace_file};
+
+/// The workers that a run is about to use.
+pub struct Muster {
+    nats: Nats,
+    pub roll: Roll,
+    pub offered_to_plan: Option<Offered>,
+}
+
+impl Muster {
+    pub async fn call(nats: Option<Nats>) -> Result<Option<Self>> {
+        let Some(nats) = nats else { return Ok(None) };
+        let roll = Roll::call_for_a_run(&nats).await?;
+        Ok(Some(Self { offered_to_plan: Some(roll.agents()), roll, nats }))
+    }
+}
+
+/// Why a plan's tasks cannot go to another machine, if they cannot.
+pub fn reason_to_stay(plan: &Plan) -> Option<&'static str> {
+    let workspace = &plan.workspace;
+    let reasons = [
+        (workspace.shared, "a shared folder is on this machine only"),
+        (!workspace.copy.is_empty(), "the files of [workspace] `copy` never leave this machine"),
+        (workspace.submodules, "a worker is not sent submodules"),
+    ];
+    reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+}
+
+/// A random name that `file` keeps from one process to the next.
+pub fn lasting_name(file: &Path) -> Result<String> {
+    let stored = std::fs::read_to_string(file)
+        .ok()
+        .filter(|name| name.len() == 16 && name.chars().all(|it| it.is_ascii_hexdigit()));
+    let name = stored.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+    replace_file(file, name.as_bytes())
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    // A folder that was copied, with a machine's image or otherwise, is not the original.
+    Ok(digest(format!("{name} {} {}", host_name(), file.display()).as_bytes()))
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+pub async fn join_workers(
+    project: &Project,
+    muster: Option<Muster>,
+    dir: &RunDir,
+    config: &Config,
+    temp: &Path,
+    jobs: usize,
+) -> Result<Option<Rc<Workers>>> {
+    let cannot_write = || format!("cannot write {}", dir.nats_file().display());
+    let Some(Muster { nats, roll, offered_to_plan }) = muster else {
+        return crate::git::remove(&dir.nats_file()).map(|()| None).with_context(cannot_write);
+    };
+    let stored =
+        serde_json::to_vec(&Stored { version: 1, nats, offered: roll.agents(), offered_to_plan })?;
+    replace_file(&dir.nats_file(), &stored).with_context(cannot_write)?;
+    let repo = project.require_repo()?.clone();
+    let permissions = config.agents.permissions.clone().tightened_by(&config.plan);
+    let [deny, ask] = [permissions.deny, permissions.ask]
+        .map(|rules| rules.iter().map(ToString::to_string).collect());
+    let terms = Terms {
+        project: format!("{} {}", host_name(), repo.common_dir().display()),
+        shallow_ends: repo.shallow_ends(),
+        deny,
+        ask,
+    };
+    let cluster =
+        Cluster::join(roll, format!("run-{}", lasting_name(&dir.path.join("node"))?), temp.into())
+            .await?;
+    let project = project.clone();
+    Ok(Some(Workers::new(
+        cluster,
+        repo,
+        terms,
+        jobs,
+        Box::new(move |badge| operator(project.clone(), badge)),
+    )))
+}
+
+/// A process on a worker is its task, and has no more rights than one here.
+fn operator(project: Project, badge: Badge) -> Operator {
+    Box::new(move |worktree, request| {
+        let desk = Desk::new(project.clone(), Caller::Task { badge: badge.clone(), worktree });
+        let performing =
+            async move { desk.perform_request(serde_json::from_value(request)?).await };
+        performing
+            .map(|outcome| {
+                outcome
+                    .map_err(|error| Refused(Refusal::of(&error) as i64, Refusal::explain(&error)))
+            })
+            .boxed_local()
+    })
+}

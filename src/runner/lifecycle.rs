@@ -1,0 +1,311 @@
+//! Takes a run that this process has locked from recovery to its last event: serves its socket, restores its branch,
+//! runs the dispatcher and cleans up. `start` calls it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures_util::future::OptionFuture;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::join_workers::{Muster, join_workers};
+use super::options::{Limits, Lodging};
+use super::{notices, preflight, signals};
+use crate::config::Config;
+use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunStatus, Secrets, TaskId};
+use crate::git::{BranchCommit, CheckoutState, Repo};
+use crate::ipc::{self, Caller, Switchboard};
+use crate::ops::Desk;
+use crate::pool::{Commons, Ground, Pool, Site};
+use crate::process;
+use crate::project::Project;
+use crate::report::Status;
+use crate::run::{self, Journal, Pulse, Request, Run, Settings, Workers};
+use crate::store::{Ownership, Remote, replace_file};
+
+pub struct Ended {
+    pub status: Status,
+    /// The signal that interrupted the run, if one did.
+    pub signal: Option<u8>,
+    /// What a planner wrote for the plan's first task.
+    pub planned: Option<String>,
+}
+
+pub struct Launch<'a> {
+    pub project: &'a Project,
+    /// Absent in a shared folder.
+    pub repo: Option<&'a Repo>,
+    pub ownership: Ownership,
+    pub journal: Journal,
+    pub config: Config,
+    pub limits: Limits,
+    pub remote: Option<Rc<Remote>>,
+    pub muster: Option<Muster>,
+}
+
+/// How this invocation begins.
+#[derive(Default)]
+pub struct Opening {
+    /// Given for a new run.
+    pub origin: Option<Origin>,
+    pub retry: bool,
+    pub refresh: bool,
+    pub redo: Vec<TaskId>,
+    pub only_plans: bool,
+    pub hides_uncommitted: bool,
+    /// What `run` needs, beside the plan's file and the run's id, to go on in the same way.
+    pub run_options: Option<Vec<String>>,
+    /// To tell the user.
+    pub notes: Vec<String>,
+    pub lodging: Option<Rc<dyn Lodging>>,
+}
+
+impl Launch<'_> {
+    /// An error means that nothing was started.
+    pub async fn go(mut self, opening: Opening) -> Result<Ended> {
+        let dir = self.journal.dir();
+        let temp = &self.ownership.owner.temp;
+        let workers = join_workers(
+            self.project,
+            self.muster.take(),
+            dir,
+            &self.config,
+            temp,
+            self.limits.jobs,
+        )
+        .await?;
+        let ended = self.own(opening, workers.clone()).await;
+        OptionFuture::from(workers.as_deref().map(Workers::leave)).await;
+        ended
+    }
+
+    async fn own(&mut self, opening: Opening, workers: Option<Rc<Workers>>) -> Result<Ended> {
+        let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
+        let (requests, mut inbox) = mpsc::channel(16);
+        let (pulse, heard) = watch::channel(Pulse::default());
+        let project = self.project.clone();
+        let run = self.journal.dir().id.clone();
+        let board = Switchboard::of_run(
+            Desk::new(project, Caller::OWNER).into_handler(),
+            run,
+            requests.clone(),
+            heard,
+        );
+        let mut helpers = JoinSet::new();
+        let halts = requests.clone();
+        let halt = async move |halt| drop(halts.send(Request::Halt(halt)).await);
+        if let Some(lodging) = &opening.lodging {
+            lodging.admit(&self.journal.dir().id)?;
+            let mut closing = lodging.closing();
+            helpers.spawn_local(async move {
+                if let Ok(Some(reason)) =
+                    closing.wait_for(Option::is_some).await.map(|it| it.clone())
+                {
+                    halt(reason).await;
+                }
+            });
+        } else {
+            helpers.spawn_local(signals::forward(halt)?);
+        }
+        helpers.spawn_local(ipc::serve(&self.ownership.owner.socket(), board)?);
+
+        OptionFuture::from(workers.as_ref().map(|it| it.take_back(&mut self.journal)))
+            .await
+            .transpose()?;
+        let secrets = self.secrets().await?;
+        let history = self.take_over(&opening, &secrets).await?;
+        let checkout = self.checkout_state().await;
+        let pool = self.pool(opening.lodging.as_deref())?;
+        let mut events: Vec<_> = opening.notes.into_iter().map(Event::note).collect();
+        events.extend(notices::at_start(&self.config, &pool, self.journal.view().has_person()));
+        let hidden = checkout.as_ref().filter(|_| opening.hides_uncommitted);
+        events.extend(hidden.and_then(|checkout| {
+            notices::of_uncommitted(&self.config, self.journal.root(), checkout)
+        }));
+        self.journal.record_all(events)?;
+        if let Some(lodging) = &opening.lodging {
+            lodging.has_started(
+                &self.journal.dir().id,
+                pool.stations().map(|it| it.agent.clone()).collect(),
+            );
+        }
+
+        let Config { agents, plan, .. } = &self.config;
+        let settings = Settings {
+            permissions: Arc::new(agents.permissions.clone().tightened_by(plan)),
+            secrets: secrets.clone(),
+            agents: Arc::new(agents.clone()),
+            wait_quota: self.limits.wait_quota,
+            stop_at,
+            history,
+            redo: opening.redo,
+            remote: self.remote.clone(),
+            only_plans: opening.only_plans,
+            workers,
+            pulse: pulse.clone(),
+        };
+        let outcome = async {
+            let ending = Run::new(&mut self.journal, pool, settings, requests)
+                .await?
+                .drive(&mut inbox)
+                .await?;
+            let halt = next_halt(&mut inbox, stop_at.map(|(moment, _)| moment));
+            self.wrap_up(ending, checkout, &secrets, halt).await
+        };
+        let outcome = outcome.await;
+        if opening.lodging.is_none() {
+            process::kill_our_descendants();
+        }
+        Ok(self.conclude(outcome))
+    }
+
+    /// The values of the environment, of the agents' `env` and of the copied files.
+    async fn secrets(&self) -> Result<Secrets> {
+        let Config { plan, agents, .. } = &self.config;
+        let copied = self.repo.map(|repo| repo.secrets_in_copied(&plan.workspace.copy));
+        let copied = OptionFuture::from(copied).await.transpose()?;
+        Ok(agents.secrets().with(copied.unwrap_or_default()))
+    }
+
+    /// Gives the commits of the run's branches.
+    async fn take_over(
+        &mut self,
+        opening: &Opening,
+        secrets: &Secrets,
+    ) -> Result<Vec<BranchCommit>> {
+        let journal = &mut self.journal;
+        let Config { plan, plan_file, agents } = &self.config;
+        if let Some((_, text)) = &agents.file {
+            replace_file(&journal.dir().agents_copy(), text.as_bytes())
+                .context("cannot store the agents file")?;
+        }
+        let agents_file = agents.file.as_ref().map(|(path, _)| path.clone());
+        let loaded = RunEvent::PlanLoaded {
+            plan: Arc::new(plan.clone()),
+            plan_file: plan_file.clone(),
+            agents_file,
+            options: opening.run_options.clone(),
+        };
+        let mut events = match &opening.origin {
+            Some(origin) => vec![RunEvent::RunStarted(origin.clone()), loaded],
+            None => vec![RunEvent::RunResumed { retry: opening.retry }, loaded],
+        };
+        let order = if opening.origin.is_some() { "run" } else { "resume" };
+        let by = opening.lodging.as_ref().and_then(|lodging| lodging.started_by());
+        events.extend(by.map(|by| RunEvent::OrderGiven { by, order: order.into(), about: None }));
+        events.extend(opening.refresh.then_some(RunEvent::ItemsRefreshed));
+        // A new run is recorded before its branch exists; an old one is mended before it is resumed.
+        if opening.origin.is_some() {
+            journal.record_all(events.drain(..).map(Event::Run))?;
+        }
+        let (mut history, mut warnings) = (Vec::new(), Vec::new());
+        if let Some(repo) = self.repo {
+            warnings = run::salvage(repo, journal, secrets).await?;
+            history = run::restore_branch(repo, journal).await?;
+            run::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
+        }
+        journal.record_all(events.into_iter().map(Event::Run).chain(warnings))?;
+        journal.flush();
+        if let Some(remote) = &self.remote {
+            remote.mask(secrets.clone()).await;
+            remote.push_all().await?;
+        }
+        Ok(history)
+    }
+
+    async fn checkout_state(&self) -> Option<CheckoutState> {
+        self.repo?.checkout_state().await.ok()
+    }
+
+    fn pool(&self, lodging: Option<&dyn Lodging>) -> Result<Pool> {
+        let Config { plan, agents, .. } = &self.config;
+        let ground = match self.repo {
+            Some(repo) => Ground::Git {
+                repo: repo.clone(),
+                worktrees: Site::worktrees_of(repo, &self.journal.dir().id)?,
+            },
+            None => Ground::Shared(self.journal.root().into()),
+        };
+        // A planner may give a task to any agent.
+        let has_goal = plan.tasks.iter().any(|task| task.is_goal());
+        let named = preflight::agents_of(plan);
+        let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
+        let usable = wanted.filter(|agent| preflight::problem_of(agent).is_none());
+        let site = Site::new(ground, self.ownership.owner.temp.clone())?;
+        site.link_program().context("cannot write in the temp folder")?;
+        let commons = lodging.map_or_else(|| Commons::new(self.limits.jobs), Lodging::commons);
+        Ok(Pool::sharing(commons, site, usable.cloned(), self.limits.jobs))
+    }
+
+    async fn wrap_up(
+        &mut self,
+        ending: RunEvent,
+        checkout_before: Option<CheckoutState>,
+        secrets: &Secrets,
+        halt: impl Future<Output = Halt>,
+    ) -> Result<()> {
+        if let Some(repo) = self.repo {
+            let removed =
+                run::remove_worktrees(repo, &self.journal.dir().id, self.journal.schedule()).await;
+            let mut events =
+                notices::at_end(repo, self.journal.schedule(), checkout_before).await?;
+            events.extend(removed.err().map(|error| {
+                Event::warning(format!("a worktree could not be removed: {error:#}"))
+            }));
+            self.journal.record_all(events)?;
+        }
+        if let Some(remote) = &self.remote {
+            remote.push_all().await?;
+        }
+        let events =
+            run::finish(&self.journal, ending, &self.ownership.owner.temp, secrets, halt).await?;
+        self.journal.record_all(events)?;
+        match &self.remote {
+            Some(remote) => remote.push(&[]).await,
+            None => Ok(()),
+        }
+    }
+
+    fn conclude(&mut self, outcome: Result<()>) -> Ended {
+        let mut status = self.journal.status();
+        if let Err(error) = outcome {
+            // The record is sound up to here, as after a kill.
+            let reason = Some(format!("{error:#}"));
+            let _ = self.journal.record(RunEvent::RunFinished {
+                status: RunStatus::Paused,
+                reason: reason.clone(),
+            });
+            status = Status {
+                status: RunStatus::Paused,
+                reason,
+                ..Status::of(self.journal.schedule(), self.journal.dir(), false)
+            };
+        }
+        self.journal.flush();
+        let schedule = self.journal.schedule();
+        let signal = match schedule.halt() {
+            Some(Halt::Signal { number }) if status.status == RunStatus::Paused => Some(*number),
+            _ => None,
+        };
+        let planned = match schedule.plan().tasks.first().and_then(|task| schedule.split(&task.id))
+        {
+            Some(Parts::Planned { toml, .. }) => Some(toml.clone()),
+            _ => None,
+        };
+        Ended { status, signal, planned }
+    }
+}
+
+/// A signal, or the end of `--stop-after`. An order is dropped, which tells its giver that the run is ending.
+async fn next_halt(inbox: &mut mpsc::Receiver<Request>, stop_at: Option<Instant>) -> Halt {
+    loop {
+        tokio::select! {
+            Some(request) = inbox.recv() => if let Request::Halt(halt) = request { return halt },
+            () = process::sleep_until_some(stop_at) => {
+                return Halt::Pause { reason: "it reached --stop-after".into() };
+            }
+        }
+    }
+}

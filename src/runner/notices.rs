@@ -1,0 +1,163 @@
+//! The notes and warnings that a run records at its start and at its end, about things that a user might wrongly
+//! assume. `lifecycle` calls it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::preflight;
+use crate::config::{Agent, Config, Otherwise, SandboxMode};
+use crate::event::{Event, Origin, RunId, text};
+use crate::git::{CheckoutState, Repo};
+use crate::pool::{Confiner, Pool};
+use crate::report;
+use crate::sandbox::{Support, agent};
+use crate::schedule::Schedule;
+
+pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: bool) -> Vec<Event> {
+    let mut events = Vec::new();
+    for station in preflight::agents_of(plan).into_iter().filter_map(|name| pool.station(name)) {
+        let (name, sandbox) = (&station.agent.name, &station.sandbox);
+        let root = &pool.site().sandbox.root;
+        let mut note = format!("agent {name}: {}", sandbox.describe(root));
+        if agents.permissions.otherwise != Otherwise::Allow
+            && !has_person
+            && !sandbox.confines_agent()
+        {
+            note += "; nobody is attached, so commands outside `allow` and `verify` will be denied";
+        }
+        events.push(Event::note(note));
+
+        let confiner = sandbox.confiner_in(root);
+        let settings = station.agent.preset.project_settings.filter(|_| confiner.is_own());
+        if let Some(folder) = settings.filter(|_| sandbox.has_project_settings(root)) {
+            events.push(Event::warning(format!(
+                "agent {name} obeys the project's {folder}, \
+                 and runs what that names unasked and unconfined"
+            )));
+        }
+        if let Some(rules) = allow_rules(&station.agent).filter(|_| confiner == Confiner::OwnAlone)
+        {
+            events.push(Event::warning(format!(
+                "commands that {} allows skip us and the sandbox of agent {name}",
+                rules.display()
+            )));
+        }
+    }
+    if pool.stations().any(|station| station.agent.sandbox != SandboxMode::Off) {
+        let gaps = Support::here().gaps().into_iter();
+        events.extend(gaps.map(|gap| Event::warning(format!("this machine cannot confine {gap}"))));
+    }
+    if plan.workspace.shared && !preflight::agents_of(plan).is_empty() {
+        events.push(Event::note(
+            "a shared folder has no base to compare with, so work that weakens its checks is not \
+             noticed; `protect` the tests",
+        ));
+    }
+    events.extend(preflight::agent_problems(plan, agents).into_values().map(Event::warning));
+    events.extend(report::unchecked_warning(plan).map(Event::warning));
+    events
+}
+
+fn allow_rules(agent: &Agent) -> Option<PathBuf> {
+    let folder = agent.preset.allow_rules?;
+    let mut files = fs::read_dir(agent::state_of(agent).first()?.join(folder))
+        .ok()?
+        .flatten()
+        .map(|entry| entry.path());
+    files.find(|file| fs::read_to_string(file).is_ok_and(|rules| rules.contains("\"allow\"")))
+}
+
+pub fn of_uncommitted(config: &Config, root: &Path, checkout: &CheckoutState) -> Option<Event> {
+    let own_files = [Some(&config.plan_file), config.agents.file.as_ref().map(|(path, _)| path)];
+    let files: Vec<_> = checkout
+        .uncommitted()
+        .filter(|path| !own_files.contains(&Some(&root.join(path))))
+        .collect();
+    let note = || {
+        format!(
+            "tasks cannot see your uncommitted changes ({}); --include-dirty takes them along",
+            text::list(&files, 5)
+        )
+    };
+    (!files.is_empty()).then(|| Event::note(note()))
+}
+
+pub async fn at_end(
+    repo: &Repo,
+    schedule: &Schedule,
+    checkout_before: Option<CheckoutState>,
+) -> Result<Vec<Event>> {
+    let Some(Origin { run, git: Some(git) }) = schedule.origin() else { return Ok(Vec::new()) };
+    let (left_out, checkout) = tokio::join!(of_left_out(repo, run), repo.checkout_state());
+    let mut warnings = left_out?;
+    if let Some((before, after)) = checkout_before.zip(checkout.ok()) {
+        let changed = after.changes_since(&before);
+        let warning = || {
+            format!(
+                "your checkout changed during the run, by you or by an agent: {}",
+                text::list(&changed, 10)
+            )
+        };
+        warnings.extend((!changed.is_empty()).then(warning));
+    }
+    let Some(tip) = repo.branch_tip(&git.branch).await? else {
+        return Ok(warnings.into_iter().map(Event::warning).collect());
+    };
+    if let Some(source) = &git.source_branch
+        && let Some(moved_to) = repo.branch_tip(source).await?
+        && moved_to != git.source_commit
+        && !repo.is_ancestor(&moved_to, &tip).await?
+    {
+        warnings.push(format!(
+            "{source} has moved on since the run started; the checks did not see its new commits"
+        ));
+    }
+    // Until every group and goal is split in full, we cannot tell which tasks the plan has.
+    if schedule.left_out() == 0
+        && schedule.entries().all(|entry| entry.parts.is_some() || !entry.task.has_parts())
+    {
+        let history = repo.history(run, Some(&git.base)).await?;
+        let landings =
+            history.iter().filter_map(|it| Some((&it.landing.as_ref()?.task, &it.commit)));
+        let orphans = landings.filter(|(task, _)| schedule.entry(task).is_none());
+        let orphans: Vec<_> =
+            orphans.map(|(task, commit)| format!("{task} ({})", commit.short())).collect();
+        let warning = || {
+            format!(
+                "the branch keeps commits of tasks that are no longer in the plan: {}",
+                text::list(&orphans, 20)
+            )
+        };
+        warnings.extend((!orphans.is_empty()).then(warning));
+    }
+    Ok(warnings.into_iter().map(Event::warning).collect())
+}
+
+/// Names the files that tasks wrote and that no commit of their work holds.
+async fn of_left_out(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
+    const MAX_TASKS_NAMED: usize = 5;
+    let mut warnings = Vec::new();
+    for name in repo.refs(&run.left_out_refs()).await? {
+        let Some(commit) = repo.ref_target(&name).await? else { continue };
+        let files = repo.left_out_sources(&commit).await?;
+        if files.is_empty() {
+            continue;
+        }
+        if warnings.len() == MAX_TASKS_NAMED {
+            let refs = run.left_out_refs();
+            warnings.push(format!(
+                "more tasks left such files; `git for-each-ref {refs}` lists them all"
+            ));
+            break;
+        }
+        warnings.push(format!(
+            "files that are ignored by git, made by `setup`, in a cache or nested clone, or too \
+             large did not land: {}. They are kept at {name} until `clean`; to commit such a file, \
+             name it in the task's `outputs`",
+            text::list(files, 10)
+        ));
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,83 @@
+//! What a caller gives to start or resume a run: its options, its limits, and the hooks of a process that hosts it.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use crate::config::Agent;
+use crate::event::{Halt, RunId, TaskId};
+use crate::pool::Commons;
+use crate::remote::Nats;
+
+#[derive(Default)]
+pub struct RunOptions {
+    pub plan_file: PathBuf,
+    pub agents_file: Option<PathBuf>,
+    pub vars: Vec<(String, String)>,
+    pub id: Option<RunId>,
+    /// Starts a new run even if one could be continued.
+    pub new: bool,
+    pub base: Option<String>,
+    pub include_dirty: bool,
+    pub sample: Option<usize>,
+    pub refresh: bool,
+    pub redo: Vec<TaskId>,
+    pub remote: Option<String>,
+    /// Pauses once the goal has been split.
+    pub only_plans: bool,
+    pub nats: Option<Nats>,
+    pub lodging: Option<Rc<dyn Lodging>>,
+}
+
+#[derive(Default)]
+pub struct ResumeOptions {
+    pub run: Option<RunId>,
+    pub retry: bool,
+    pub agents_file: Option<PathBuf>,
+    pub remote: Option<String>,
+    pub nats: Option<Nats>,
+    pub lodging: Option<Rc<dyn Lodging>>,
+}
+
+impl RunOptions {
+    /// The options that decide how the plan is read and where the run is kept, as they are typed.
+    pub fn to_repeat(&self) -> Vec<String> {
+        let vars = self.vars.iter().map(|(name, value)| format!("--var={name}={value}"));
+        let agents = self.agents_file.iter().flat_map(std::path::absolute);
+        vars.chain(agents.map(|file| format!("--agents={}", file.display())))
+            .chain(self.sample.map(|limit| format!("--limit={limit}")))
+            .chain(self.remote.iter().map(|remote| format!("--remote={remote}")))
+            .collect()
+    }
+}
+
+/// The limits of one invocation.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub jobs: usize,
+    pub wait_quota: Duration,
+    pub stop_after: Option<Duration>,
+}
+
+impl Limits {
+    pub const USUAL: Self =
+        Self { jobs: 4, wait_quota: Duration::from_secs(300), stop_after: None };
+}
+
+/// What a run is given by a process that hosts others beside it.
+pub trait Lodging {
+    fn commons(&self) -> Rc<RefCell<Commons>>;
+    /// Stands in for the process's signals.
+    fn closing(&self) -> watch::Receiver<Option<Halt>>;
+    fn nats(&self) -> Option<Nats>;
+    /// The name of the token that it was started with.
+    fn started_by(&self) -> Option<String>;
+    /// Comes before anything is recorded.
+    fn admit(&self, run: &RunId) -> Result<()>;
+    fn has_started(&self, run: &RunId, agents: Vec<Arc<Agent>>);
+}

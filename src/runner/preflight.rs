@@ -1,0 +1,221 @@
+//! Checks what must hold before a run starts, beyond a valid plan: usable agents, sensible options, and `read_first`
+//! files that exist. `start` calls it, and `setup` and `host` use parts of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+use super::options::RunOptions;
+use crate::config::{self, Agent, Agents, SandboxMode};
+use crate::event::{AgentName, Oid, Parent, Plan, RunId, Task, TaskId, text};
+use crate::git::Repo;
+use crate::pool::Site;
+use crate::sandbox::Support;
+use crate::schedule::Schedule;
+
+pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<()> {
+    check_unreadable(root, repo, plan, agents).await?;
+    // One agent of a list may be missing, as long as the list has some agent left.
+    let problems = agent_problems(plan, agents);
+    let stranded =
+        agent_lists(plan).filter(|list| list.iter().all(|agent| problems.contains_key(agent)));
+    let fatal: BTreeSet<_> = stranded.flatten().map(|agent| problems[agent].as_str()).collect();
+    if !fatal.is_empty() {
+        bail!("{}", Vec::from_iter(fatal).join("\n"));
+    }
+    let Some(repo) = repo else { return Ok(()) };
+    for name in
+        ["orchestrate"].into_iter().chain(plan.deliver.per_task.then_some("orchestrate-task"))
+    {
+        ensure!(
+            repo.branch_tip(name).await?.is_none(),
+            "a branch named `{name}` keeps git from creating {name}/RUN\n\
+             hint: rename it: git branch -m {name} NEW-NAME"
+        );
+    }
+    let worktrees = Site::worktrees_of(repo, &RunId::numbered("", 1))?;
+    let existing =
+        worktrees.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    ensure!(
+        !existing.starts_with(repo.root()),
+        "worktrees would be made inside the checkout, in {}\n\
+         hint: set XDG_STATE_HOME to a folder outside it",
+        existing.display()
+    );
+    Ok(())
+}
+
+/// A path that tasks work with cannot be closed to them.
+async fn check_unreadable(
+    root: &Path,
+    repo: Option<&Repo>,
+    plan: &Plan,
+    agents: &Agents,
+) -> Result<()> {
+    let of_agents = agents_of(plan).into_iter().filter_map(|name| agents.get(name));
+    let paths =
+        of_agents.flat_map(|it| &it.access.unreadable).chain(&plan.workspace.access.unreadable);
+    for path in paths.map(|path| root.join(config::expand_home(&path.to_string_lossy()))) {
+        let path = path.canonicalize().unwrap_or(path);
+        let Some(inside) = path.strip_prefix(root).ok().and_then(Path::to_str) else { continue };
+        let Some(repo) = repo else {
+            bail!(
+                "`unreadable` cannot close {inside}, which lies in the shared folder\n\
+                 hint: move it out of the folder"
+            );
+        };
+        let Some(head) = repo.resolve("HEAD").await? else { continue };
+        ensure!(
+            inside.is_empty() || !repo.missing_from(&head, &[inside.into()]).await?.is_empty(),
+            "`unreadable` cannot close {inside}: git tracks it, so every worktree has it\n\
+             hint: name only untracked files, or use `protect` to keep tasks from changing it"
+        );
+    }
+    Ok(())
+}
+
+/// A flag that could have no effect is refused.
+pub fn check_options(options: &RunOptions, plan: &Plan) -> Result<()> {
+    let needs_git = options.base.is_some() || options.include_dirty || options.remote.is_some();
+    ensure!(
+        !(needs_git && plan.workspace.shared),
+        "--base, --include-dirty and --remote need git, which a shared folder does without"
+    );
+    let has_group = plan.tasks.iter().any(|task| task.for_each.is_some());
+    ensure!(
+        has_group || (options.sample.is_none() && !options.refresh),
+        "--limit and --refresh act on `for_each`, which no task of this plan has"
+    );
+    let may_have = |task: &Task, id: &TaskId| {
+        task.id == *id
+            || task.is_goal()
+            || (task.for_each.is_some() && id.as_str().starts_with(&format!("{}[", task.id)))
+    };
+    match options.redo.iter().find(|id| !plan.tasks.iter().any(|task| may_have(task, id))) {
+        Some(id) => bail!(
+            "--redo: the plan has no task `{id}`\nhint: its tasks are {}",
+            text::list(plan.tasks.iter().map(|task| &task.id), 20)
+        ),
+        None => Ok(()),
+    }
+}
+
+/// What an edited plan cannot change of a run that has started.
+pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> Result<()> {
+    let shape = |plan: &Plan| (plan.workspace.shared, plan.deliver.per_task);
+    ensure!(
+        shape(schedule.plan()) == shape(plan),
+        "[workspace] `mode` and [deliver] `branches` cannot change in a run that has started\n\
+         hint: start another, with --new or a new --id"
+    );
+    let splits = |id: &TaskId| plan.tasks.iter().any(|task| task.id == *id && task.has_parts());
+    let is_taken = |id| {
+        let parent = schedule.entry(id).and_then(|entry| entry.task.parent.as_ref());
+        matches!(parent, Some(Parent::Goal(parent) | Parent::Group(parent)) if splits(parent))
+    };
+    if let Some(twin) = plan.tasks.iter().find(|task| is_taken(&task.id)) {
+        bail!(
+            "the run has a task `{}` already, from a goal or a group\n\
+             hint: give the new task another id",
+            twin.id
+        );
+    }
+    let is_known = |id: &&TaskId| {
+        schedule.every_entry().any(|entry| entry.task.id == **id)
+            || plan.tasks.iter().any(|task| task.id == **id)
+    };
+    match redo.iter().find(|id| !is_known(id)) {
+        Some(id) => {
+            bail!("--redo: the run has no task `{id}`\nhint: `orchestrate status` lists its tasks")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Fails for a `read_first` that is in none of the commits, or with no git, not in the folder `root`.
+pub async fn check_pointers(plan: &Plan, root: &Path, git: Option<(&Repo, &[Oid])>) -> Result<()> {
+    let pointers: BTreeSet<_> =
+        plan.tasks.iter().flat_map(|task| &task.read_first).cloned().collect();
+    let mut missing = BTreeSet::new();
+    let mut uncommitted = Vec::new();
+    let is_provisioned = !plan.workspace.copy.is_empty()
+        || !plan.workspace.setup.is_empty()
+        || plan.workspace.submodules;
+    for some in Vec::from_iter(pointers).chunks(500) {
+        let (mut absent, outside): (Vec<_>, Vec<_>) =
+            some.iter().cloned().partition(|path| config::stays_in_project(path));
+        for (repo, commit) in
+            git.iter().flat_map(|(repo, commits)| commits.iter().map(move |commit| (repo, commit)))
+        {
+            absent = repo.missing_from(commit, &absent).await?;
+        }
+        let (on_disk, nowhere): (Vec<_>, Vec<_>) =
+            absent.into_iter().partition(|path| root.join(path).exists());
+        missing.extend(nowhere.into_iter().chain(outside));
+        if git.is_some() && !is_provisioned {
+            uncommitted.extend(on_disk.iter().cloned());
+            missing.extend(on_disk);
+        }
+    }
+    let dangling = config::dangling_pointers(&plan.tasks, |path| !missing.contains(path));
+    let problem = |(task, path): &(&TaskId, &str)| {
+        let state = if uncommitted.iter().any(|it| it == path) {
+            "is not committed"
+        } else {
+            "does not exist"
+        };
+        format!("task `{task}`: `read_first` names {path}, which {state}\n")
+    };
+    let problems: String = dangling.iter().map(problem).collect();
+    ensure!(
+        problems.is_empty(),
+        "{problems}hint: mend the path or commit the file; if an earlier task writes it, \
+         name it in that task's `outputs`"
+    );
+    Ok(())
+}
+
+/// Why each of the plan's agents that cannot start here cannot. With workers, none need to.
+pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, String> {
+    if agents.admits_others() {
+        return BTreeMap::new();
+    }
+    let undefined = |name| {
+        format!(
+            "agent `{name}` is no longer defined\n\
+             hint: add it to agents.toml, or name that file with --agents"
+        )
+    };
+    let problem = |name: &AgentName| {
+        agents.get(name).map_or_else(|| Some(undefined(name.clone())), |agent| problem_of(agent))
+    };
+    agents_of(plan).into_iter().filter_map(|name| Some((name.clone(), problem(name)?))).collect()
+}
+
+pub fn problem_of(agent: &Agent) -> Option<String> {
+    let gaps = Support::here().gaps();
+    if agent.sandbox == SandboxMode::Required && !gaps.is_empty() {
+        return Some(format!(
+            "agent `{}` has sandbox = \"required\", and this machine cannot confine {}",
+            agent.name,
+            gaps.join(", or ")
+        ));
+    }
+    agent.executable().err()
+}
+
+pub fn agents_of(plan: &Plan) -> BTreeSet<&AgentName> {
+    agent_lists(plan).flatten().collect()
+}
+
+/// Each list from which the run will need an agent.
+fn agent_lists(plan: &Plan) -> impl Iterator<Item = &[AgentName]> {
+    plan.tasks.iter().flat_map(|task| {
+        [
+            &task.agents[..],
+            task.reviewers(),
+            if task.is_goal() { plan.planners_of(task) } else { &[] },
+        ]
+    })
+}

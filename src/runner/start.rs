@@ -1,0 +1,342 @@
+//! `run` and `resume`: decides which run is meant, which commit it starts from and which plan it has, and takes its
+//! lock. It then hands the run to `lifecycle`.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::task::spawn_blocking;
+
+use super::join_workers::{Muster, reason_to_stay};
+use super::lifecycle::{Ended, Launch, Opening};
+use super::options::{Limits, ResumeOptions, RunOptions};
+use super::preflight;
+use crate::config::{self, Config, Offered};
+use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, text};
+use crate::git::Repo;
+use crate::project::{Project, first_record, status_of, stored_workers};
+use crate::report::View;
+use crate::run::Journal;
+use crate::store::{Ownership, Remote, RunDir, Store, replace_file};
+
+impl Project {
+    /// Starts a run, or continues one with the plan as it now reads.
+    pub async fn run(
+        &self,
+        options: &RunOptions,
+        limits: Limits,
+        view: Box<dyn View>,
+    ) -> Result<Ended> {
+        let nats =
+            options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
+        let mut muster = Muster::call(nats).await?;
+        let mut config = load_config(self, options, muster.as_ref()).await?;
+        let reason_to_stay = muster.as_ref().and(reason_to_stay(&config.plan));
+        if let Some(reason) = reason_to_stay {
+            ensure!(
+                options.nats.is_none(),
+                "this plan cannot use workers: {reason}\nhint: run it without --nats"
+            );
+            (config, muster) = (load_config(self, options, None).await?, None);
+        }
+        config.plan.sample = options.sample;
+        let repo = self.repo_for(&config.plan)?;
+        let revision = options.base.as_deref().unwrap_or("HEAD");
+        let unknown = || match options.base {
+            Some(_) => format!("--base {revision} names no commit"),
+            None => "the repository has no commit to start from\n\
+                     hint: git add -A && git commit -m 'First commit'"
+                .into(),
+        };
+        let source = match repo {
+            Some(repo) => Some(repo.resolve(revision).await?.with_context(unknown)?),
+            None => None,
+        };
+        preflight::check_options(options, &config.plan)?;
+        preflight::check(&self.root, repo, &config.plan, &config.agents).await?;
+
+        let (dir, note) = choose_run(self, &config, source.as_ref(), options).await?;
+        let (ownership, remote) = take_ownership(self, &dir, options.remote.as_deref()).await?;
+        let origin = origin_of_new_run(self, &dir, &config.plan, source, options).await;
+        let origin = origin.inspect_err(|_| dir.discard_if_unstarted())?;
+        let journal = Journal::open(&self.root, dir, view)?;
+
+        let mut notes = Vec::from_iter(note);
+        notes.extend(reason_to_stay.map(|reason| format!("this run uses no workers: {reason}")));
+        if origin.is_none() {
+            preflight::check_continuation(journal.schedule(), &config.plan, &options.redo)?;
+            let ignores_flag = options.base.is_some() || options.include_dirty;
+            notes.extend(ignores_flag.then(|| {
+                "this run keeps the base that it started from; \
+                 --base and --include-dirty apply to a new run"
+                    .into()
+            }));
+        }
+        let opening = Opening {
+            hides_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
+            origin,
+            retry: true,
+            run_options: Some(options.to_repeat()),
+            refresh: options.refresh,
+            redo: options.redo.clone(),
+            only_plans: options.only_plans,
+            lodging: options.lodging.clone(),
+            notes,
+        };
+        Launch { project: self, repo, ownership, journal, config, limits, remote, muster }
+            .go(opening)
+            .await
+    }
+
+    /// Continues a run with the plan that it has stored.
+    pub async fn resume(
+        &self,
+        options: &ResumeOptions,
+        limits: Limits,
+        view: Box<dyn View>,
+    ) -> Result<Ended> {
+        let dir = match options.run.as_ref().filter(|_| options.remote.is_some()) {
+            Some(id) => RunDir::new(&self.data_dir, id),
+            None => self.find(options.run.as_ref())?,
+        };
+        let remote =
+            options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name()).ok());
+        let (ownership, remote) = take_ownership(self, &dir, remote.as_deref()).await?;
+        if stored_origin(&dir)?.is_none() {
+            dir.discard_if_unstarted();
+            bail!(
+                "there is no run `{}`, here or on {}",
+                dir.id,
+                options.remote.as_deref().unwrap_or_default()
+            );
+        }
+        let journal = Journal::open(&self.root, dir, view)?;
+        let reason_to_stay = reason_to_stay(journal.schedule().plan());
+        if let Some(reason) = reason_to_stay.filter(|_| options.nats.is_some()) {
+            bail!("this run cannot use workers: {reason}\nhint: resume it without --nats");
+        }
+        let nats =
+            options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
+        let stored = stored_workers(journal.dir());
+        let nats = nats.or(stored.as_ref().map(|stored| stored.nats.clone()));
+        let offered_to_plan = stored.and_then(|stored| stored.offered_to_plan);
+        let mut muster = Muster::call(nats.filter(|_| reason_to_stay.is_none())).await?;
+        let (mut config, notes) = load_stored_config(
+            self,
+            &journal,
+            options.agents_file.as_deref(),
+            offered_to_plan.clone(),
+        )?;
+        if let Some(muster) = &mut muster {
+            config.agents.admit_others(muster.roll.agents());
+            muster.offered_to_plan = offered_to_plan;
+        }
+        let repo = self.repo_for(&config.plan)?;
+        preflight::check(&self.root, repo, &config.plan, &config.agents).await?;
+        let opening = Opening {
+            retry: options.retry,
+            notes,
+            lodging: options.lodging.clone(),
+            ..Opening::default()
+        };
+        Launch { project: self, repo, ownership, journal, config, limits, remote, muster }
+            .go(opening)
+            .await
+    }
+}
+
+/// This thread may host other runs, which a large plan must not hold up.
+async fn load_config(
+    project: &Project,
+    options: &RunOptions,
+    muster: Option<&Muster>,
+) -> Result<Config> {
+    let root = project.root.clone();
+    let offered = muster.map(|muster| muster.roll.agents());
+    let plan = options.plan_file.clone();
+    let agents = options.agents_file.clone();
+    let vars = options.vars.clone();
+    spawn_blocking(move || config::load(&plan, agents.as_deref(), &vars, &root, offered)).await?
+}
+
+async fn take_ownership(
+    project: &Project,
+    dir: &RunDir,
+    remote: Option<&str>,
+) -> Result<(Ownership, Option<Rc<Remote>>)> {
+    dir.claim().with_context(|| format!("cannot create {}", dir.path.display()))?;
+    let wanted = dir.clone();
+    let ownership = spawn_blocking(move || Ownership::take(&wanted)).await??;
+    let Some(name) = remote else {
+        crate::git::remove(&dir.remote_name())?;
+        return Ok((ownership, None));
+    };
+    let remote = Remote::fetch(project.require_repo()?, name, dir)
+        .await
+        .inspect_err(|_| dir.discard_if_unstarted())?;
+    replace_file(&dir.remote_name(), name.as_bytes())?;
+    Ok((ownership, Some(Rc::new(remote))))
+}
+
+fn load_stored_config(
+    project: &Project,
+    journal: &Journal,
+    given_agents: Option<&Path>,
+    offered_to_plan: Option<Offered>,
+) -> Result<(Config, Vec<String>)> {
+    let Some(RunEvent::PlanLoaded { plan, plan_file, agents_file, .. }) =
+        journal.store().latest("plan_loaded")?
+    else {
+        bail!("run {0} has no plan stored\nhint: orchestrate run PLAN --id {0}", journal.dir().id);
+    };
+    let agents = project.stored_agents(journal.dir(), &plan_file, agents_file, given_agents)?;
+    let agents_file = agents.file.as_ref().map(|(path, _)| path.clone());
+
+    let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
+    let vars = Vec::from_iter(plan.vars.clone());
+    if let Ok(current) = config::load(
+        &plan_file,
+        agents_file.as_deref().filter(|file| file.exists()),
+        &vars,
+        &project.root,
+        offered_to_plan,
+    ) {
+        // Raising it is how a run that has reached its budget goes on.
+        plan.budget = current.plan.budget.clone();
+        if plan != (Plan { sample: plan.sample, ..current.plan }) {
+            let file = text::shell_word(&plan_file.to_string_lossy());
+            let id = &journal.dir().id;
+            notes.push(format!(
+                "the plan file has changed, and `resume` keeps the old plan; \
+                 to use the new: orchestrate run {file} --id {id}"
+            ));
+        }
+    }
+    Ok((Config { plan, plan_file, agents }, notes))
+}
+
+/// Without `--id`: the plan's latest run if it has work left and set out from the same commit, else a new one.
+async fn choose_run(
+    project: &Project,
+    config: &Config,
+    source: Option<&Oid>,
+    options: &RunOptions,
+) -> Result<(RunDir, Option<String>)> {
+    // Another machine must arrive at the same name.
+    let shared_name = source
+        .filter(|_| options.remote.is_some())
+        .map(|source| RunId::numbered(&config.plan.name, source.short()));
+    if let Some(id) = options.id.clone().or(shared_name) {
+        return Ok((RunDir::new(&project.data_dir, &id), None));
+    }
+    let runs = project.started_runs();
+    let latest =
+        runs.iter().rev().find(|(_, dir)| ran_plan(dir, &config.plan_file).unwrap_or(false));
+    if let Some((_, dir)) = latest.filter(|_| !options.new)
+        && stored_origin(dir)?
+            .is_some_and(|origin| origin.git.as_ref().map(|git| &git.source_commit) == source)
+    {
+        let status = status_of(dir)?;
+        let is_finished =
+            matches!(status.status, RunStatus::Done | RunStatus::Cancelled) && status.left_out == 0;
+        if !is_finished || options.refresh || !options.redo.is_empty() {
+            let note = format!(
+                "continuing {}, the {} run of this plan; --new would start over",
+                dir.id,
+                if is_finished { "latest" } else { "unfinished" }
+            );
+            return Ok((dir.clone(), Some(note)));
+        }
+    }
+    let branches = match &project.repo {
+        Ok(repo) => [
+            repo.refs("refs/heads/orchestrate").await?,
+            repo.refs("refs/heads/orchestrate-task").await?,
+        ]
+        .concat(),
+        Err(_) => Vec::new(),
+    };
+    for number in 1_usize.. {
+        let dir = RunDir::new(&project.data_dir, &RunId::numbered(&config.plan.name, number));
+        if !branches.iter().any(|branch| branch.split('/').nth(3) == Some(dir.id.as_str()))
+            && dir.claim()?
+        {
+            return Ok((dir, None));
+        }
+    }
+    unreachable!("some number is free")
+}
+
+/// `None` if the run has started already.
+async fn origin_of_new_run(
+    project: &Project,
+    dir: &RunDir,
+    plan: &Plan,
+    source: Option<Oid>,
+    options: &RunOptions,
+) -> Result<Option<Origin>> {
+    let (run, stored) = (&dir.id, stored_origin(dir)?);
+    let Some((repo, source_commit)) = project.repo_for(plan)?.zip(source) else {
+        ensure!(
+            !options.new || stored.is_none(),
+            "run {run} exists already, so --new cannot start it"
+        );
+        preflight::check_pointers(plan, &project.root, None).await?;
+        return Ok(stored.is_none().then(|| Origin { run: run.clone(), git: None }));
+    };
+    let branch = run.branch();
+    let revision = options.base.as_deref().unwrap_or("HEAD");
+    let tip = repo.branch_tip(&branch).await?;
+    ensure!(
+        !options.new || (stored.is_none() && tip.is_none()),
+        "run {run} exists already, so --new cannot start it\n\
+         hint: choose another --id, or leave --id out"
+    );
+    let base = match (stored.as_ref().and_then(|origin| origin.git.as_ref()), &tip) {
+        (Some(git), _) => git.base.clone(),
+        (None, Some(tip)) => base_of_branch(repo, run, tip, &source_commit).await?,
+        (None, None) if options.include_dirty => {
+            repo.commit_uncommitted(&source_commit, &plan.workspace.copy).await?
+        }
+        (None, None) => source_commit.clone(),
+    };
+    let commits: Vec<_> = [base.clone()].into_iter().chain(tip).collect();
+    preflight::check_pointers(plan, &project.root, Some((repo, &commits))).await?;
+    let source_branch = repo.branch_named(revision).await?.filter(|source| *source != branch);
+    Ok(stored.is_none().then(|| Origin {
+        run: run.clone(),
+        git: Some(GitOrigin { branch, base, source_branch, source_commit }),
+    }))
+}
+
+/// For a branch whose store is gone, as in a new clone: its trailers show where the run began.
+async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Result<Oid> {
+    let history = repo.history(run, None).await?;
+    match history.iter().position(|commit| commit.landing.is_some()) {
+        Some(first) if first > 0 => Ok(history[first - 1].commit.clone()),
+        None if tip == source => Ok(tip.clone()),
+        Some(_) => bail!(
+            "this shallow clone lacks the start of {}\nhint: git fetch --unshallow",
+            run.branch()
+        ),
+        None => bail!(
+            "the branch {} exists, and is not the work of a run\nhint: choose another --id",
+            run.branch()
+        ),
+    }
+}
+
+fn stored_origin(dir: &RunDir) -> Result<Option<Origin>> {
+    Ok(first_record(dir)?.and_then(|record| {
+        if let Event::Run(RunEvent::RunStarted(origin)) = record.event {
+            Some(origin)
+        } else {
+            None
+        }
+    }))
+}
+
+fn ran_plan(dir: &RunDir, file: &Path) -> Result<bool> {
+    let loaded = Store::read(dir)?.map(|store| store.latest("plan_loaded")).transpose()?.flatten();
+    Ok(matches!(loaded, Some(RunEvent::PlanLoaded { plan_file, .. }) if plan_file == file))
+}

@@ -1,0 +1,84 @@
+//! `agents` and `agents install`: lists the defined agents, and installs a built-in one with npm.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Serialize;
+
+use crate::config::{self, Agent, Agents};
+use crate::event::{AgentName, Secrets, StopSignal, text};
+use crate::process::{Launch, Log, Setback, Shell};
+use crate::runner::preflight;
+
+#[derive(Serialize)]
+pub struct AgentListing {
+    pub name: AgentName,
+    pub command: PathBuf,
+    pub installed: bool,
+    pub problem: Option<String>,
+    pub default: bool,
+    pub model: Option<String>,
+    pub pods: Vec<String>,
+}
+
+pub fn find<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
+    let unknown = || {
+        format!(
+            "unknown agent `{name}`\nhint: the agents are {}",
+            text::list(agents.iter().map(|agent| &agent.name), 20)
+        )
+    };
+    Ok(agents.get(&AgentName::new(name)).with_context(unknown)?)
+}
+
+pub fn usable<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
+    let agent = find(agents, name)?;
+    preflight::problem_of(agent).map_or(Ok(agent), |problem| Err(anyhow!(problem)))
+}
+
+pub fn list(agents: &Agents) -> Vec<AgentListing> {
+    let listing = |agent: &Agent| AgentListing {
+        name: agent.name.clone(),
+        command: agent.program().unwrap_or(agent.command.clone()),
+        installed: agent.program().is_some(),
+        problem: preflight::problem_of(agent),
+        default: agents.in_use().next().is_some_and(|first| first.name == agent.name),
+        model: agent.model.clone(),
+        pods: agent.pods.clone(),
+    };
+    agents.iter().map(|agent| listing(agent)).collect()
+}
+
+/// Installs a built-in agent at its pinned version, in our own data folder. Says what and where.
+pub async fn install(agents: &Agents, name: &str) -> Result<String> {
+    let preset = find(agents, name)?.preset;
+    let package = preset
+        .npm_package
+        .with_context(|| format!("agent `{name}` is not one that can be installed"))?;
+    let folder =
+        config::install_dir(preset).context("there is no home folder\nhint: set XDG_DATA_HOME")?;
+    which::which("npm").context("`npm` was not found\nhint: install Node.js 22 or later")?;
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let log = Log::new(folder.join("install.log"), Secrets::default());
+    let (_never, stop) = StopSignal::channel();
+    let shell = Shell {
+        launch: Launch { cwd: folder.clone(), ..Launch::default() },
+        log: &log,
+        stop: &stop,
+    };
+    let command = format!(
+        "npm install --prefix {} --save-exact --no-audit --no-fund {package}",
+        text::shell_word(&folder.to_string_lossy())
+    );
+    if let Err(Setback::Failed(failure)) = shell.run(&command, Duration::from_secs(1800)).await {
+        return Err(anyhow!("{failure}"));
+    }
+    ensure!(
+        folder.join("node_modules/.bin").join(preset.command).exists(),
+        "{package} did not provide `{}`",
+        preset.command
+    );
+    Ok(format!("Installed {package} in {}", folder.display()))
+}

@@ -1,0 +1,54 @@
+//! `check`: reads a plan as a run would and gives the same warnings, but starts nothing.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::config::{self, Config};
+use crate::project::Project;
+use crate::remote::Nats;
+use crate::runner::{Muster, preflight, reason_to_stay};
+
+impl Project {
+    /// Reads a plan and its agents, and gives what a run would warn of. It needs no repository.
+    pub async fn check(
+        &self,
+        plan_file: &Path,
+        agents_file: Option<&Path>,
+        vars: &[(String, String)],
+        nats: Option<Nats>,
+    ) -> Result<(Config, Vec<String>)> {
+        let offered = Muster::call(nats).await?.map(|muster| muster.roll.agents());
+        let config = config::load(plan_file, agents_file, vars, &self.root, offered.clone())?;
+        let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
+            Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
+            None => None,
+        };
+        preflight::check_pointers(
+            &config.plan,
+            &self.root,
+            head.as_ref().map(|(repo, head)| (*repo, &head[..])),
+        )
+        .await?;
+        let mut warnings = Vec::from_iter(crate::report::unchecked_warning(&config.plan));
+        warnings.extend(preflight::agent_problems(&config.plan, &config.agents).into_values());
+        if let Some(offered) = offered {
+            let is_here = |name| {
+                config.agents.get(name).is_some_and(|agent| preflight::problem_of(agent).is_none())
+            };
+            let missing = preflight::agents_of(&config.plan)
+                .into_iter()
+                .filter(|name| !is_here(name) && !offered.iter().any(|(it, _)| it == *name));
+            warnings.extend(
+                missing.map(|name| {
+                    format!("neither this machine nor any worker has the agent `{name}`")
+                }),
+            );
+            warnings.extend(
+                reason_to_stay(&config.plan)
+                    .map(|reason| format!("this plan cannot use workers: {reason}")),
+            );
+        }
+        Ok((config, warnings))
+    }
+}

@@ -1,0 +1,76 @@
+//! `plan`: has an agent split a goal into tasks, and gives them as the text of a plan file for the user to read and
+//! edit.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::config;
+use crate::project::{Project, Request, name_for, quoted, quoted_list};
+use crate::report::View;
+use crate::runner::{Ended, Limits, RunOptions};
+
+const BRACES: &str = r#"
+# Keeps braces in the text above from being filled in.
+[vars]
+braces = "{{"
+"#;
+
+impl Project {
+    /// Has a planner split a goal, and gives a plan file's text. If it cannot, its run is kept and says why.
+    pub async fn plan(
+        &self,
+        request: &Request<'_>,
+        agents_file: Option<PathBuf>,
+        limits: Limits,
+        view: Box<dyn View>,
+    ) -> Result<Result<String, Box<Ended>>> {
+        let options = RunOptions {
+            plan_file: self.plan_for(request)?,
+            agents_file,
+            new: true,
+            only_plans: true,
+            ..RunOptions::default()
+        };
+        let ended = self.run(&options, limits, view).await?;
+        let Some(tasks) = &ended.planned else { return Ok(Err(Box::new(ended))) };
+        self.clean(Some(&ended.status.id), true).await?;
+        if let Some((branch, base)) = ended.status.branch.as_ref().zip(ended.status.base.as_ref()) {
+            self.require_repo()?.delete_branch(branch, base).await?;
+        }
+        let agent = match request.agents {
+            [] => "# agent = [\"claude\", \"codex\"]".to_owned(),
+            agents => format!("agent = {}", quoted_list(agents)),
+        };
+        let last = match request.verify {
+            [] => "# final = \"make test\"".to_owned(),
+            _ => format!("final = {}", quoted_list(&request.final_commands())),
+        };
+        let dir = request.dir.map(|dir| format!("dir = {}\n", quoted(dir))).unwrap_or_default();
+        let (name, goal) = (quoted(&name_for(request.text)), quoted(request.text));
+        let plan = format!(
+            r#"# An agent wrote the tasks below. Read them before you run this plan, above all their
+# `verify` and `run` commands: from here on they count as your own.
+
+name = {name}
+goal = {goal}
+
+# A task starts when its `needs` have landed, may change only its `writes`, and lands when `verify` passes.
+{tasks}
+
+# Any task key here holds for every task.
+[defaults]
+{dir}{agent}
+# protect = [".github/**"]
+# review = "user"
+
+# What must pass once everything has landed. By default, every task's `verify`.
+[merge]
+{last}
+"#,
+            tasks = tasks.trim()
+        );
+        let escaped = config::escape(&plan);
+        Ok(Ok(if escaped == plan { plan } else { escaped + BRACES }))
+    }
+}

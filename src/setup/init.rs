@@ -1,0 +1,169 @@
+//! `init`: writes a first plan and agents file, with the test and setup commands that the project's files suggest.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config;
+use crate::event::text;
+use crate::project::{Project, quoted};
+
+/// The file that marks a kind of project, its test command, and the commands that its work needs.
+const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
+    (
+        "Cargo.toml",
+        "cargo test",
+        &["cargo build *", "cargo check *", "cargo test *", "cargo clippy *", "cargo fmt *"],
+    ),
+    ("go.mod", "go test ./...", &["go build *", "go test *", "go vet *", "gofmt *"]),
+    ("pnpm-lock.yaml", "pnpm test", &["pnpm test *", "pnpm run *"]),
+    ("yarn.lock", "yarn test", &["yarn test *", "yarn run *"]),
+    ("package.json", "npm test", &["npm test *", "npm run *"]),
+    ("uv.lock", "uv run pytest", &["uv run *"]),
+    ("pyproject.toml", "python3 -m pytest", &["python3 -m pytest *", "pytest *", "ruff *"]),
+    ("pytest.ini", "python3 -m pytest", &["python3 -m pytest *", "pytest *"]),
+    ("pom.xml", "mvn -q test", &["mvn *"]),
+    ("Makefile", "make test", &["make *"]),
+];
+
+/// A new worktree has no dependencies until one of these has run.
+const SETUPS: [(&str, &str); 4] = [
+    ("pnpm-lock.yaml", "pnpm install --frozen-lockfile"),
+    ("yarn.lock", "yarn install --frozen-lockfile"),
+    ("package-lock.json", "npm ci"),
+    ("node_modules", "npm install --no-package-lock"),
+];
+
+const NO_TESTS: &str =
+    "No test command was found; set `verify` in plan.toml, or nothing will check the work.";
+
+const IN_PLACE: &str = r#"[workspace]
+mode = "shared" # this folder is no git repository, so tasks work in place
+
+"#;
+
+const NO_AGENT: &str = "# No agent is installed yet. Try: orchestrate agents install claude
+# [agents.claude]
+
+";
+
+impl Project {
+    /// Writes a starter plan and agents file, and says what it did. A file that exists is left alone.
+    pub fn init(&self) -> Result<Vec<String>> {
+        let files = [("plan.toml", starter_plan(self)), ("agents.toml", starter_agents(self)?)];
+        ensure!(
+            files.iter().any(|(name, _)| !working_folder(self,).join(name).exists()),
+            "plan.toml and agents.toml exist already, and were left as they are"
+        );
+        let mut lines = vec![match detect_toolchain(self) {
+            Some((_, test, _)) => format!("The project's tests seem to run with `{test}`."),
+            None => NO_TESTS.into(),
+        }];
+        for (name, contents) in files {
+            lines.push(match write_new(&working_folder(self).join(name), &contents) {
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+                    format!("Kept your {name}.")
+                }
+                written => written
+                    .map(|()| format!("Wrote {name}."))
+                    .with_context(|| format!("cannot write {name}"))?,
+            });
+        }
+        Ok(lines)
+    }
+}
+
+/// Where `init` was typed.
+fn working_folder(project: &Project) -> PathBuf {
+    project.root.join(project.subfolder().unwrap_or_default())
+}
+
+/// `setup` runs at the root, where a workspace keeps the one lockfile of all its packages.
+fn setup_command(project: &Project) -> Option<String> {
+    let command_in = |folder: PathBuf| {
+        SETUPS.into_iter().find(|(lockfile, _)| folder.join(lockfile).exists()).map(|it| it.1)
+    };
+    match project.subfolder().zip(command_in(working_folder(project))) {
+        Some((dir, command)) => {
+            Some(format!("cd {} && {command}", text::shell_word(&format!("./{dir}"))))
+        }
+        None => command_in(project.root.clone()).map(str::to_owned),
+    }
+}
+
+fn detect_toolchain(
+    project: &Project,
+) -> Option<(&'static str, &'static str, &'static [&'static str])> {
+    let has_tests =
+        |marker: &str| match (marker, fs::read_to_string(working_folder(project).join(marker))) {
+            (_, Err(_)) => false,
+            ("Makefile", Ok(makefile)) => makefile.lines().any(|line| line.starts_with("test:")),
+            ("package.json", Ok(package)) => {
+                package.contains("\"test\"") && !package.contains("no test specified")
+            }
+            _ => true,
+        };
+    TOOLCHAINS.into_iter().find(|(marker, ..)| has_tests(marker))
+}
+
+fn starter_plan(project: &Project) -> String {
+    let verify = detect_toolchain(project)
+        .map_or("# verify = \"make test\"".into(), |(_, test, _)| {
+            format!("verify = {}", quoted(test))
+        });
+    let guide = ["AGENTS.md", "CLAUDE.md", "README.md"]
+        .into_iter()
+        .find(|guide| project.root.join(guide).is_file());
+    let read_first =
+        guide.map(|guide| format!("# read_first = {}\n", quoted(guide))).unwrap_or_default();
+    let dir = project.subfolder().map(|dir| format!("dir = {}\n", quoted(dir))).unwrap_or_default();
+    let workspace = match setup_command(project) {
+        _ if project.repo.is_err() => IN_PLACE.into(),
+        Some(command) => format!("[workspace]\nsetup = {}\n\n", quoted(&command)),
+        None => String::new(),
+    };
+    let name = project.root.file_name().map_or("project".into(), |name| name.to_string_lossy());
+    let name = quoted(&name);
+    format!(
+        r#"name = {name}
+
+[defaults]
+{dir}{verify}
+{read_first}protect = [".github/**"]
+
+{workspace}[tasks.first]
+prompt = "Find one thing that the README gets wrong or leaves out, and mend it."
+
+# [tasks.second]
+# needs = "first"
+# prompt = "…"
+# writes = "src/**"
+"#
+    )
+}
+
+fn starter_agents(project: &Project) -> Result<String> {
+    let installed = config::load_agents(None)?;
+    let mut agents: String =
+        installed.in_use().map(|agent| format!("[agents.{}]\n\n", agent.name)).collect();
+    if agents.is_empty() {
+        agents = NO_AGENT.into();
+    }
+    let commands = detect_toolchain(project)
+        .map_or(&[][..], |(.., commands)| commands)
+        .iter()
+        .chain(&["git status *", "git diff *", "git log *", "ls *"]);
+    let allow: String =
+        commands.map(|command| format!("  {},\n", quoted(&format!("execute:{command}")))).collect();
+    Ok(format!(
+        "# The first agent here does the tasks that name none.\n{agents}\
+         [permissions]\nallow = [\n{allow}]\ndeny = [\"execute:git push*\", \"read:**/.env\"]\n"
+    ))
+}
+
+/// Never replaces a file.
+pub fn write_new(path: &Path, contents: &str) -> std::io::Result<()> {
+    fs::File::create_new(path)?.write_all(contents.as_bytes())
+}

@@ -1,0 +1,14 @@
+//! The commands that prepare a project or a machine for runs: `init`, `plan`, `check`, `doctor`, `agents` and
+//! `sandbox`. Only `cli` calls them.
+
+mod agents;
+mod check_plan;
+mod doctor;
+mod draft_plan;
+mod init;
+mod try_sandbox;
+
+pub use agents::{install, list, usable};
+pub use doctor::Examination;
+pub use init::write_new;
+pub use try_sandbox::SandboxOptions;

@@ -1,0 +1,198 @@
+//! `sandbox`: shows the sandbox policy of an agent or of the plan's checks, or runs one command under it.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::checks::{Baselines, Checker};
+use crate::config::{Agent, Agents, WriteScope};
+use crate::event::{AgentName, Plan, RunId, StopSignal, text};
+use crate::pool::{AgentSandbox, Confiner, Ground, Pool, Site, Workplace, agent_policy};
+use crate::process::{Launch, Log, Setback, Tail};
+use crate::project::{Janitor, Project};
+use crate::report;
+use crate::runner::preflight;
+use crate::sandbox::agent::Needs;
+use crate::sandbox::{Enforcement, Profile, Role};
+use crate::store::short_temp_dir;
+
+/// How much of the end of each output is searched for denials.
+const EVIDENCE_BYTES: usize = 16 << 10;
+
+/// Whose policy it is: an agent's, or else that of the plan's checks.
+pub struct SandboxOptions {
+    pub agents: Agents,
+    pub agent: Option<String>,
+    pub plan: Plan,
+}
+
+pub struct Trial {
+    pub exit_code: u8,
+    /// What the sandbox denied the command, if it failed.
+    pub denials: Vec<String>,
+}
+
+impl Project {
+    pub async fn describe_sandbox(&self, options: &SandboxOptions) -> Result<String> {
+        let site = trial_site(self, &options.plan, PathBuf::new())?;
+        site.find_private_files().await?;
+        let (project, workspace) = (&site.sandbox, &options.plan.workspace.access);
+        let Some(agent) = options.agent()? else {
+            let policy = project.policy(Role::Command, &options.profile(&site), workspace);
+            let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
+            return Ok(report::policy(&heading, &policy, project));
+        };
+        let sandbox = AgentSandbox::of(agent);
+        let hash = project.policy(Role::Agent, &sandbox.terminals, workspace).hash();
+        let heading =
+            format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
+        let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confiner_in(&project.root));
+        let mut policy = agent_policy(agent, &needs, confiner, project, workspace);
+        if confiner == Confiner::OwnWithPolicy {
+            // Its own sandbox enforces it.
+            policy.enforcement = Enforcement::Full;
+        }
+        Ok(report::policy(&heading, &policy, project))
+    }
+
+    /// Runs `command` in a worktree of `HEAD`, which is set up as the plan says and then removed.
+    pub async fn try_in_sandbox(
+        &self,
+        options: &SandboxOptions,
+        command: Vec<OsString>,
+    ) -> Result<Trial> {
+        let temp = short_temp_dir("orchestrate-sandbox-")?;
+        let site = trial_site(self, &options.plan, temp.path().canonicalize()?)?;
+        site.link_program()?;
+        let janitor = match &site.ground {
+            Ground::Git { repo, worktrees } => Some(Janitor::hire(repo, worktrees, temp.path())?),
+            Ground::Shared(_) => None,
+        };
+        let mut workplace = site.workplace();
+        let trial = async {
+            let launch = prepare(&mut workplace, options, &command).await?;
+            run(Launch { argv: command, ..launch }).await
+        };
+        let trial = trial.await;
+        if let Some(janitor) = janitor {
+            janitor.dismiss().await.context("cannot remove the command's worktree")?;
+        }
+        trial
+    }
+}
+
+fn trial_site(project: &Project, plan: &Plan, temp: PathBuf) -> Result<Site> {
+    let ground = match project.repo.as_ref().ok().filter(|_| !plan.workspace.shared) {
+        Some(repo) => {
+            let mut worktrees = Site::worktrees_of(repo, &trial_id())?;
+            worktrees.as_mut_os_string().push(format!("+{:08x}", fastrand::u32(..)));
+            Ground::Git { repo: repo.clone(), worktrees }
+        }
+        None => Ground::Shared(project.root.clone()),
+    };
+    Site::new(ground, temp)
+}
+
+fn trial_id() -> RunId {
+    RunId::numbered("sandbox", 1)
+}
+
+impl SandboxOptions {
+    fn agent(&self) -> Result<Option<&Arc<Agent>>> {
+        let Some(name) = &self.agent else { return Ok(None) };
+        let known = || text::list(self.agents.iter().map(|agent| &agent.name), 20);
+        let agent = self.agents.get(&AgentName::new(name));
+        agent
+            .map(Some)
+            .with_context(|| format!("there is no agent `{name}`\nhint: try {}", known()))
+    }
+
+    fn profile(&self, site: &Site) -> Profile {
+        let pool = Pool::new(site.clone(), std::iter::empty(), 1);
+        let authors = preflight::agents_of(&self.plan).into_iter();
+        pool.profile_for_all(authors, &self.agents).unwrap_or_default()
+    }
+}
+
+async fn prepare(
+    workplace: &mut Workplace,
+    options: &SandboxOptions,
+    command: &[OsString],
+) -> Result<Launch> {
+    let site = workplace.site().clone();
+    let head = match site.repo() {
+        Some(repo) => {
+            Some(repo.resolve("HEAD").await?.context("the repository has no commit yet")?)
+        }
+        None => None,
+    };
+    let (profile, workspace) = (options.profile(&site), &options.plan.workspace);
+    let (_stopper, stop) = StopSignal::channel();
+    let checker = Checker {
+        run: &trial_id(),
+        branch: String::new(),
+        base: head.clone(),
+        untouched_base: head.as_ref(),
+        workspace,
+        profile: Some(&profile),
+        scope: WriteScope::nothing(),
+        reruns: 0,
+        confirms_in_place: false,
+        compares_tests: false,
+        baselines: &Baselines::new(&site),
+        log: &Log::new(site.temp.join("log"), options.agents.secrets()),
+        stop: &stop,
+    };
+    workplace.make_temp()?;
+    if let Some(head) = &head
+        && let Err(Setback::Failed(failure)) = checker.prepare(workplace, head, None).await
+    {
+        bail!("{}\n{}", failure.message, failure.detail);
+    }
+    if let Some(agent) = options.agent()? {
+        // An agent's own sandbox would not hold this command.
+        let is_confined = AgentSandbox::of(agent).commands.confines();
+        let confiner = if is_confined { Confiner::Ours } else { Confiner::Nothing };
+        return workplace.launch_agent(agent, confiner, &workspace.access);
+    }
+    let mut launch = checker.launch(workplace, None, Role::Command, Some(&profile))?;
+    workplace.isolate_if_tests(&mut launch, &command.join(" ".as_ref()).to_string_lossy()).await?;
+    Ok(launch)
+}
+
+async fn run(launch: Launch) -> Result<Trial> {
+    let (mut child, stdout, stderr) = launch.spawn_tool().context("cannot start the command")?;
+    let (status, output, errors) = tokio::join!(
+        child.wait(),
+        pass_on(stdout, tokio::io::stdout()),
+        pass_on(stderr, tokio::io::stderr())
+    );
+    let status = status?;
+    let evidence = format!("{}\n{output}\n{errors}", launch.argv.join(" ".as_ref()).display());
+    let failed = launch.sandbox.iter().filter(|_| !status.success());
+    let denials = failed.flat_map(|sandbox| sandbox.denials(&evidence)).collect();
+    Ok(Trial { exit_code: exit_code(status), denials })
+}
+
+/// Gives the end of what it passed on.
+async fn pass_on(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> String {
+    let (mut tail, mut buffer) = (Tail::new(EVIDENCE_BYTES), vec![0; EVIDENCE_BYTES]);
+    while let Ok(length @ 1..) = from.read(&mut buffer).await {
+        tail.push(&buffer[..length]);
+        if to.write_all(&buffer[..length]).await.and(to.flush().await).is_err() {
+            break;
+        }
+    }
+    tail.text()
+}
+
+/// As a shell reports it.
+fn exit_code(status: ExitStatus) -> u8 {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| code.try_into().ok()).unwrap_or(1)
+}
