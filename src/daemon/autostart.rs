@@ -63,7 +63,7 @@ impl Project {
                     xdg_dir("XDG_CONFIG_HOME", ".config").context(no_home)?.join("systemd/user");
                 let name = name + ".service";
                 Autostart {
-                    contents: unit(&command, &folder, &search_path),
+                    contents: systemd_unit(&command, &folder, &search_path),
                     start: format!(
                         "systemctl --user daemon-reload && systemctl --user start {name}"
                     ),
@@ -76,7 +76,7 @@ impl Project {
                 let file =
                     home_dir().context(no_home)?.join(format!("Library/LaunchAgents/{name}.plist"));
                 Autostart {
-                    contents: property_list(&name, &command, &folder, &search_path, &log),
+                    contents: launchd_plist(&name, &command, &folder, &search_path, &log),
                     start: format!(
                         "launchctl bootstrap gui/$(id -u) {}",
                         text::shell_word(&file.to_string_lossy())
@@ -109,23 +109,24 @@ impl Autostart {
 
     /// Says whether there was one.
     pub fn uninstall(&self) -> Result<bool> {
-        let was_there = self.file.exists();
+        let was_installed = self.file.exists();
         for file in self.link.iter().chain([&self.file]) {
             crate::git::remove(file)
                 .with_context(|| format!("cannot remove {}", file.display()))?;
         }
-        Ok(was_there)
+        Ok(was_installed)
     }
 }
 
-fn unit(command: &[String], folder: &str, search_path: &str) -> String {
-    let plain = |text: &str| text.replace('%', "%%");
-    let quoted =
-        |text: &str| format!("\"{}\"", plain(text).replace('\\', "\\\\").replace('"', "\\\""));
+fn systemd_unit(command: &[String], folder: &str, search_path: &str) -> String {
+    let escape_percent = |text: &str| text.replace('%', "%%");
+    let quoted = |text: &str| {
+        format!("\"{}\"", escape_percent(text).replace('\\', "\\\\").replace('"', "\\\""))
+    };
     // Variables are expanded in the arguments, but not in the program's own path.
     let arguments: Vec<_> =
         command[1..].iter().map(|word| quoted(word).replace('$', "$$")).collect();
-    let folder = plain(folder);
+    let folder = escape_percent(folder);
     let (program, arguments) = (quoted(&command[0]), arguments.join(" "));
     let environment = quoted(&format!("PATH={search_path}"));
     format!(
@@ -150,7 +151,7 @@ WantedBy=default.target
     )
 }
 
-fn property_list(
+fn launchd_plist(
     label: &str,
     command: &[String],
     folder: &str,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-const DEADLINE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Gives the first line that it prints, which says that it is under way. Its stderr goes to `log`.
 pub async fn spawn(folder: &Path, arguments: &[String], input: &str, log: &Path) -> Result<String> {
@@ -34,15 +34,15 @@ pub async fn spawn(folder: &Path, arguments: &[String], input: &str, log: &Path)
         stdin?.write_all(input.as_bytes()).await.ok()?;
         BufReader::new(stdout?).lines().next_line().await.ok()?
     };
-    if let Ok(Some(line)) = tokio::time::timeout(DEADLINE, first_line).await {
+    if let Ok(Some(line)) = tokio::time::timeout(START_TIMEOUT, first_line).await {
         return Ok(line);
     }
     let _ = child.kill().await;
-    let mut said = String::new();
+    let mut stderr = String::new();
     errors.seek(std::io::SeekFrom::Start(start))?;
-    errors.take(64 << 10).read_to_string(&mut said)?;
-    match said.trim().trim_start_matches("error: ") {
+    errors.take(64 << 10).read_to_string(&mut stderr)?;
+    match stderr.trim().trim_start_matches("error: ") {
         "" => bail!("the background process did not start"),
-        said => bail!("{said}"),
+        stderr => bail!("{stderr}"),
     }
 }

@@ -11,26 +11,28 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
-use super::own_thread::aside;
+use super::own_thread::run_on_own_thread;
 use crate::event::{Record, RunId};
-use crate::project::{Follower, Project, entry_of, latest_remarks, schedule_of, store_of};
+use crate::project::{
+    Follower, Project, find_task_entry, latest_remarks, load_schedule, open_store,
+};
 use crate::report::Status;
 use crate::schedule::Schedule;
 use crate::store::{RunDir, Watch, daemon_dir};
 
 /// A reader that is further behind than this reads from the store.
-const KEPT_BYTES: usize = 2 << 20;
-const BATCH: usize = 500;
-const GAP_PER_READER: Duration = Duration::from_millis(2);
-const SHORTEST_GAP: Duration = Duration::from_millis(20);
-const LONGEST_GAP: Duration = Duration::from_millis(500);
-const SHORTEST_REDRAW: Duration = Duration::from_millis(150);
+const MAX_BUFFERED_BYTES: usize = 2 << 20;
+const MAX_BATCH_EVENTS: usize = 500;
+const BATCH_INTERVAL_PER_READER: Duration = Duration::from_millis(2);
+const MIN_BATCH_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_BATCH_INTERVAL: Duration = Duration::from_millis(500);
+const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(150);
 
-pub type Json = Arc<RawValue>;
+pub type RawJson = Arc<RawValue>;
 
 pub struct Feeds {
-    events: Shared<Tail>,
-    statuses: Shared<Board>,
+    events: FeedsByRun<EventTail>,
+    statuses: FeedsByRun<StatusSnapshot>,
     /// Changes when any run or any mail may have.
     pub changes: watch::Receiver<()>,
     /// Changes when a token may have been revoked.
@@ -38,25 +40,25 @@ pub struct Feeds {
 }
 
 /// By run. A feed ends with its last reader.
-struct Shared<T>(Mutex<HashMap<RunId, Weak<watch::Receiver<T>>>>);
+struct FeedsByRun<T>(Mutex<HashMap<RunId, Weak<watch::Receiver<T>>>>);
 
-struct Reader<T> {
+struct FeedReader<T> {
     latest: watch::Receiver<T>,
     _feed: Arc<watch::Receiver<T>>,
 }
 
 /// The latest events.
 #[derive(Default)]
-struct Tail {
-    events: VecDeque<(u64, Json)>,
+struct EventTail {
+    events: VecDeque<(u64, RawJson)>,
     bytes: usize,
     last_seq: u64,
 }
 
 /// The latest status, with the edition in which each task last changed.
 #[derive(Default)]
-struct Board {
-    edition: u64,
+struct StatusSnapshot {
+    revision: u64,
     /// The edition in which the list of tasks last changed.
     listed_in: u64,
     counted_until: Option<Timestamp>,
@@ -66,14 +68,14 @@ struct Board {
 
 impl Feeds {
     pub fn new(project: &Project) -> Result<Self> {
-        let bell =
+        let change_dir =
             RunDir::hang_bell(&project.data_dir).context("cannot write in the project's store")?;
-        let changes = on_change(Watch::new(&bell), Duration::from_secs(1));
+        let changes = on_change(Watch::new(&change_dir), Duration::from_secs(1));
         let tokens =
             on_change(Watch::new(&daemon_dir(&project.data_dir)), Duration::from_millis(10));
         Ok(Self {
-            events: Shared(Mutex::default()),
-            statuses: Shared(Mutex::default()),
+            events: FeedsByRun(Mutex::default()),
+            statuses: FeedsByRun(Mutex::default()),
             changes,
             tokens,
         })
@@ -82,129 +84,138 @@ impl Feeds {
     pub fn subscribe_to_changes(&self) -> Subscription {
         let mut changes = self.changes.clone();
         changes.mark_unchanged();
-        Subscription(Source::Changes(changes))
+        Subscription(FeedPosition::Changes(changes))
     }
 
     /// Gives the run's events whose `seq` is greater than `since`.
     pub fn subscribe_to_events(&self, run: RunDir, since: u64) -> Subscription {
-        Subscription(Source::Events {
-            reader: self.events.reader(&run, fill_tail),
+        Subscription(FeedPosition::EventPage {
+            reader: self.events.reader(&run, follow_events),
             run,
             seq: since,
         })
     }
 
     pub fn subscribe_to_status(&self, run: &RunDir) -> Subscription {
-        Subscription(Source::Status { reader: self.statuses.reader(run, fill_board), edition: 0 })
+        Subscription(FeedPosition::Status {
+            reader: self.statuses.reader(run, follow_status),
+            revision: 0,
+        })
     }
 }
 
-fn on_change(mut folder: Watch, gap: Duration) -> watch::Receiver<()> {
-    let (ring, heard) = watch::channel(());
+fn on_change(mut folder: Watch, min_interval: Duration) -> watch::Receiver<()> {
+    let (sender, receiver) = watch::channel(());
     tokio::spawn(async move {
-        while !ring.is_closed() {
+        while !sender.is_closed() {
             folder.changed().await;
-            ring.send_replace(());
-            tokio::time::sleep(gap).await;
+            sender.send_replace(());
+            tokio::time::sleep(min_interval).await;
         }
     });
-    heard
+    receiver
 }
 
-impl<T: Default + Send + Sync + 'static> Shared<T> {
+impl<T: Default + Send + Sync + 'static> FeedsByRun<T> {
     fn reader<F: Future<Output = Result<()>>>(
         &self,
         run: &RunDir,
-        fill: impl FnOnce(RunDir, watch::Sender<T>) -> F + Send + 'static,
-    ) -> Reader<T> {
+        follow: impl FnOnce(RunDir, watch::Sender<T>) -> F + Send + 'static,
+    ) -> FeedReader<T> {
         let mut feeds = self.0.lock().expect("nothing here panics");
         feeds.retain(|_, feed| feed.upgrade().is_some_and(|feed| feed.has_changed().is_ok()));
         let feed = feeds.get(&run.id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (sender, receiver) = watch::channel(T::default());
             let run = run.clone();
-            tokio::spawn(aside(move || async move {
+            tokio::spawn(run_on_own_thread(move || async move {
                 tokio::select! {
-                    failure = fill(run, sender.clone()) => failure,
+                    failure = follow(run, sender.clone()) => failure,
                     () = sender.closed() => Ok(()),
                 }
             }));
             Arc::new(receiver)
         });
         feeds.insert(run.id.clone(), Arc::downgrade(&feed));
-        Reader { latest: (*feed).clone(), _feed: feed }
+        FeedReader { latest: (*feed).clone(), _feed: feed }
     }
 }
 
-impl<T> Reader<T> {
+impl<T> FeedReader<T> {
     async fn changed(&mut self) -> Result<()> {
         self.latest.changed().await.context("the run can no longer be read")
     }
 }
 
-fn raw(value: &impl serde::Serialize) -> Result<Json> {
+fn to_raw_json(value: &impl serde::Serialize) -> Result<RawJson> {
     Ok(to_raw_value(value)?.into())
 }
 
-fn numbered(records: Vec<Record>) -> Result<Vec<(u64, Json)>> {
-    records.iter().map(|record| Ok((record.seq, raw(record)?))).collect()
+fn to_json_by_seq(records: Vec<Record>) -> Result<Vec<(u64, RawJson)>> {
+    records.iter().map(|record| Ok((record.seq, to_raw_json(record)?))).collect()
 }
 
-async fn fill_tail(run: RunDir, tail: watch::Sender<Tail>) -> Result<()> {
-    let mut follower = Follower::new(run.clone(), store_of(&run)?.last_seq()?)?;
+async fn follow_events(run: RunDir, tail: watch::Sender<EventTail>) -> Result<()> {
+    let mut follower = Follower::new(run.clone(), open_store(&run)?.last_seq()?)?;
     tail.send_modify(|tail| tail.last_seq = follower.seq);
     loop {
-        let events = numbered(follower.read()?)?;
+        let events = to_json_by_seq(follower.read()?)?;
         if events.is_empty() {
             follower.wait().await;
             continue;
         }
-        let is_backlog = events.len() >= BATCH;
+        let is_backlog = events.len() >= MAX_BATCH_EVENTS;
         tail.send_modify(|tail| {
             tail.bytes += events.iter().map(|(_, event)| event.get().len()).sum::<usize>();
             tail.events.extend(events);
             tail.last_seq = follower.seq;
-            while tail.bytes > KEPT_BYTES {
+            while tail.bytes > MAX_BUFFERED_BYTES {
                 tail.bytes -= tail.events.pop_front().map_or(0, |(_, event)| event.get().len());
             }
         });
         // Each reader costs a write, however few events it is sent.
         if !is_backlog {
             let readers = u32::try_from(tail.receiver_count()).unwrap_or(u32::MAX);
-            tokio::time::sleep((GAP_PER_READER * readers).clamp(SHORTEST_GAP, LONGEST_GAP)).await;
+            tokio::time::sleep(
+                (BATCH_INTERVAL_PER_READER * readers).clamp(MIN_BATCH_INTERVAL, MAX_BATCH_INTERVAL),
+            )
+            .await;
         }
     }
 }
 
-async fn fill_board(run: RunDir, board: watch::Sender<Board>) -> Result<()> {
+async fn follow_status(run: RunDir, snapshot: watch::Sender<StatusSnapshot>) -> Result<()> {
     let mut follower = Follower::new(run.clone(), 0)?;
     let mut schedule = Schedule::default();
-    let mut drawn = None;
+    let mut last_seen = None;
     loop {
-        let began = Instant::now();
+        let started_at = Instant::now();
         let is_owned = follower.catch_up(|record| schedule.apply(&record))?;
         let activities = json!(follower.pulse.clone().unwrap_or_default().activities);
-        let has_moved = drawn.replace((follower.seq, is_owned)) != Some((follower.seq, is_owned));
-        let status = has_moved.then(|| json!(Status::of(&schedule, &run, is_owned)));
-        board.send_if_modified(|board| {
-            board.counted_until = schedule.counted_until();
-            board.redraw(status, activities)
+        let has_changed =
+            last_seen.replace((follower.seq, is_owned)) != Some((follower.seq, is_owned));
+        let status = has_changed.then(|| json!(Status::of(&schedule, &run, is_owned)));
+        snapshot.send_if_modified(|snapshot| {
+            snapshot.counted_until = schedule.counted_until();
+            snapshot.update(status, activities)
         });
         // However large the run, drawing it takes a small share of our time.
-        tokio::time::sleep(SHORTEST_REDRAW.max(began.elapsed() * 10).min(Duration::from_secs(2)))
-            .await;
+        tokio::time::sleep(
+            MIN_UPDATE_INTERVAL.max(started_at.elapsed() * 10).min(Duration::from_secs(2)),
+        )
+        .await;
         if follower.is_up_to_date()? {
             follower.wait().await;
         }
     }
 }
 
-impl Board {
+impl StatusSnapshot {
     /// Says whether anything has changed.
-    fn redraw(&mut self, status: Option<Value>, activities: Value) -> bool {
+    fn update(&mut self, status: Option<Value>, activities: Value) -> bool {
         if status.is_none() && self.head.get("activities") == Some(&activities) {
             return false;
         }
-        self.edition += 1;
+        self.revision += 1;
         if let Some(Value::Object(mut head)) = status {
             let Some(Value::Array(tasks)) = head.shift_remove("tasks") else { return false };
             if self.listed_in == 0
@@ -213,11 +224,11 @@ impl Board {
                     .map(|task| &task["id"])
                     .eq(self.tasks.iter().map(|(_, task)| &task["id"]))
             {
-                (self.listed_in, self.tasks) = (self.edition, vec![(0, Value::Null); tasks.len()]);
+                (self.listed_in, self.tasks) = (self.revision, vec![(0, Value::Null); tasks.len()]);
             }
             for (old, task) in self.tasks.iter_mut().zip(tasks).filter(|(old, task)| old.1 != *task)
             {
-                *old = (self.edition, task);
+                *old = (self.revision, task);
             }
             self.head = head;
         }
@@ -225,9 +236,9 @@ impl Board {
         true
     }
 
-    fn since(&self, edition: u64) -> Result<Json> {
+    fn since(&self, revision: u64) -> Result<RawJson> {
         #[derive(serde::Serialize)]
-        struct Update<'a> {
+        struct StatusUpdate<'a> {
             #[serde(flatten)]
             head: &'a Map<String, Value>,
             /// How many seconds ago its times were right.
@@ -235,38 +246,41 @@ impl Board {
             is_whole: bool,
             tasks: Vec<&'a Value>,
         }
-        let tasks =
-            self.tasks.iter().filter(|(changed_in, _)| *changed_in > edition).map(|(_, task)| task);
-        raw(&Update {
+        let tasks = self
+            .tasks
+            .iter()
+            .filter(|(changed_in, _)| *changed_in > revision)
+            .map(|(_, task)| task);
+        to_raw_json(&StatusUpdate {
             head: &self.head,
             age: self
                 .counted_until
                 .map_or(0.0, |then| Timestamp::now().duration_since(then).as_secs_f64()),
-            is_whole: self.listed_in > edition,
+            is_whole: self.listed_in > revision,
             tasks: tasks.collect(),
         })
     }
 }
 
 /// One reader's place in a live view.
-pub struct Subscription(Source);
+pub struct Subscription(FeedPosition);
 
-enum Source {
-    Events {
+enum FeedPosition {
+    EventPage {
         run: RunDir,
-        reader: Reader<Tail>,
+        reader: FeedReader<EventTail>,
         seq: u64,
     },
     Status {
-        reader: Reader<Board>,
-        edition: u64,
+        reader: FeedReader<StatusSnapshot>,
+        revision: u64,
     },
     Transcript {
         run: RunDir,
         task: crate::event::TaskId,
         is_command: bool,
         watch: Watch,
-        last: Option<Json>,
+        last: Option<RawJson>,
     },
     Changes(watch::Receiver<()>),
 }
@@ -274,10 +288,10 @@ enum Source {
 impl Subscription {
     /// Follows one task's transcript. Unlike the other feeds, this one is not shared among readers.
     pub fn for_transcript(run: RunDir, task: Option<String>) -> Result<Self> {
-        let schedule = schedule_of(&run)?;
-        let task = &entry_of(&schedule, &task.context("name the `task`")?)?.task;
+        let schedule = load_schedule(&run)?;
+        let task = &find_task_entry(&schedule, &task.context("name the `task`")?)?.task;
         let watch = Watch::new(run.task_log(&task.id).parent().unwrap_or(&run.path));
-        Ok(Self(Source::Transcript {
+        Ok(Self(FeedPosition::Transcript {
             run,
             task: task.id.clone(),
             is_command: task.is_command(),
@@ -287,34 +301,36 @@ impl Subscription {
     }
 
     /// Waits for the next notifications.
-    pub async fn next(&mut self) -> Result<Vec<Json>> {
+    pub async fn next(&mut self) -> Result<Vec<RawJson>> {
         match &mut self.0 {
-            Source::Changes(changes) => {
-                changes.changed().await.map(|()| raw(&json!({})).map(|it| vec![it]))?
+            FeedPosition::Changes(changes) => {
+                changes.changed().await.map(|()| to_raw_json(&json!({})).map(|it| vec![it]))?
             }
-            Source::Status { reader, edition } => {
-                let board = reader
+            FeedPosition::Status { reader, revision } => {
+                let snapshot = reader
                     .latest
-                    .wait_for(|board| board.edition > *edition)
+                    .wait_for(|snapshot| snapshot.revision > *revision)
                     .await
                     .context("the run can no longer be read")?;
-                board.since(std::mem::replace(edition, board.edition)).map(|update| vec![update])
+                snapshot
+                    .since(std::mem::replace(revision, snapshot.revision))
+                    .map(|update| vec![update])
             }
-            Source::Events { run, reader, seq } => {
+            FeedPosition::EventPage { run, reader, seq } => {
                 let events = next_events(run, reader, *seq).await?;
                 *seq = events.last().map_or(*seq, |(last, _)| *last);
                 Ok(events.into_iter().map(|(_, event)| event).collect())
             }
-            Source::Transcript { run, task, is_command, watch, last } => loop {
+            FeedPosition::Transcript { run, task, is_command, watch, last } => loop {
                 if last.is_some() {
                     watch.changed().await;
-                    tokio::time::sleep(SHORTEST_REDRAW).await;
+                    tokio::time::sleep(MIN_UPDATE_INTERVAL).await;
                 }
                 let run = run.clone();
                 let task = task.clone();
                 let is_command = *is_command;
-                let latest = aside(move || async move {
-                    raw(&json!({"remarks": latest_remarks(&run, &task, is_command)}))
+                let latest = run_on_own_thread(move || async move {
+                    to_raw_json(&json!({"remarks": latest_remarks(&run, &task, is_command)}))
                 })
                 .await?;
                 if last.replace(latest.clone()).is_none_or(|last| last.get() != latest.get()) {
@@ -327,22 +343,24 @@ impl Subscription {
 
 async fn next_events(
     run: &RunDir,
-    reader: &mut Reader<Tail>,
+    reader: &mut FeedReader<EventTail>,
     seq: u64,
-) -> Result<Vec<(u64, Json)>> {
+) -> Result<Vec<(u64, RawJson)>> {
     loop {
         let is_behind = {
             let tail = reader.latest.borrow_and_update();
             let start = tail.events.partition_point(|(number, _)| *number <= seq);
             if tail.events.get(start).is_some_and(|(number, _)| *number == seq + 1) {
-                return Ok(tail.events.range(start..).take(BATCH).cloned().collect());
+                return Ok(tail.events.range(start..).take(MAX_BATCH_EVENTS).cloned().collect());
             }
             tail.last_seq > seq
         };
         if is_behind {
             let run = run.clone();
-            return aside(move || async move { numbered(store_of(&run)?.after(seq, BATCH)?) })
-                .await;
+            return run_on_own_thread(move || async move {
+                to_json_by_seq(open_store(&run)?.after(seq, MAX_BATCH_EVENTS)?)
+            })
+            .await;
         }
         reader.changed().await?;
     }

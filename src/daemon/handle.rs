@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::feeds::Feeds;
-use super::pool_status::Crew;
+use super::pool_status::PoolStatus;
 use super::start_request::Start;
 use super::tokens::{self, OWNER, Token};
 use crate::event::{AgentName, RunId};
@@ -30,25 +30,25 @@ pub enum HostCommand {
         reply: oneshot::Sender<Result<RunId>>,
     },
     ListAgents {
-        reply: oneshot::Sender<Result<Crew>>,
+        reply: oneshot::Sender<Result<PoolStatus>>,
     },
     ChangeAgent {
         name: String,
         change: fn(&mut Commons, &AgentName),
-        reply: oneshot::Sender<Result<Crew>>,
+        reply: oneshot::Sender<Result<PoolStatus>>,
     },
 }
 
 pub struct Host {
     pub ledger: Ledger,
-    owners_hash: String,
+    owner_token_hash: String,
     /// For the runs that name none.
     pub agents_file: Option<PathBuf>,
     pub nats: Option<Nats>,
     pub feeds: Feeds,
     commands: mpsc::Sender<HostCommand>,
     /// The requests with an id that are being answered.
-    turns: std::sync::Mutex<HashMap<String, Weak<Mutex<()>>>>,
+    request_locks: std::sync::Mutex<HashMap<String, Weak<Mutex<()>>>>,
 }
 
 impl Host {
@@ -61,12 +61,12 @@ impl Host {
         let (commands, receiver) = mpsc::channel(64);
         let host = Arc::new(Self {
             ledger: Ledger::open(&project.data_dir)?,
-            owners_hash: tokens::hash(&project.daemon_token()?),
+            owner_token_hash: tokens::hash(&project.daemon_token()?),
             agents_file,
             nats,
             feeds: Feeds::new(project)?,
             commands,
-            turns: Default::default(),
+            request_locks: Default::default(),
         });
         Ok((host, receiver))
     }
@@ -78,14 +78,14 @@ impl Host {
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.commands.send(command(reply)).await;
-        answer.await.map_err(|_| stopping())?
+        answer.await.map_err(|_| stopping_error())?
     }
 
     /// Whose token this is, if it is anyone's.
     pub fn caller_with(&self, token: &str) -> Result<Option<Caller>> {
         let person = |name: &str, role| Caller::Person { token: Some(name.into()), role };
         // Hashes are compared, so the time that it takes tells nothing of the token.
-        if tokens::hash(token) == self.owners_hash {
+        if tokens::hash(token) == self.owner_token_hash {
             return Ok(Some(person(OWNER, Role::Admin)));
         }
         let known = self.ledger.tokens(Some(&tokens::hash(token)))?.pop().map(Token::from);
@@ -93,35 +93,35 @@ impl Host {
     }
 
     /// What the ledger knows a request by.
-    pub fn request(kind: &str, id: &str) -> String {
+    pub fn request_key(kind: &str, id: &str) -> String {
         tokens::hash(&format!("{kind}\0{id}"))
     }
 
     /// Does `work` for the first request with this id, and gives the same answer to every later one.
-    pub async fn once<T: Serialize + DeserializeOwned>(
+    pub async fn run_once<T: Serialize + DeserializeOwned>(
         &self,
         kind: &str,
         id: &str,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let request = Self::request(kind, id);
-        let turn = {
-            let mut turns = self.turns.lock().expect("nothing here panics");
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&request).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(request.clone(), Arc::downgrade(&turn));
-            turn
+        let request_key = Self::request_key(kind, id);
+        let lock = {
+            let mut request_locks = self.request_locks.lock().expect("nothing here panics");
+            request_locks.retain(|_, lock| lock.strong_count() > 0);
+            let lock = request_locks.get(&request_key).and_then(Weak::upgrade).unwrap_or_default();
+            request_locks.insert(request_key.clone(), Arc::downgrade(&lock));
+            lock
         };
-        let _turn = turn.lock().await;
-        if let Some(answer) = self.ledger.answer_to(&request)? {
+        let _guard = lock.lock().await;
+        if let Some(answer) = self.ledger.answer_to(&request_key)? {
             return Ok(serde_json::from_str(&answer)?);
         }
         let answer = work.await?;
-        self.ledger.keep_answer(&request, &serde_json::to_string(&answer)?)?;
+        self.ledger.keep_answer(&request_key, &serde_json::to_string(&answer)?)?;
         Ok(answer)
     }
 }
 
-pub fn stopping() -> anyhow::Error {
+pub fn stopping_error() -> anyhow::Error {
     Refusal::Unavailable.because("the daemon is stopping")
 }

@@ -26,12 +26,12 @@ pub struct Address {
 }
 
 /// While this lives, the project has no other daemon. The system releases it however we die.
-pub struct Tenure {
+pub struct DaemonLock {
     lock: File,
     pub predecessor: Option<Address>,
 }
 
-impl Tenure {
+impl DaemonLock {
     pub fn is_lost(&self) -> bool {
         self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
     }
@@ -52,7 +52,7 @@ impl Project {
         self.root.to_string_lossy().into()
     }
 
-    pub fn take_tenure(&self) -> Result<Tenure> {
+    pub fn take_tenure(&self) -> Result<DaemonLock> {
         let path = self.daemon_file("lock");
         let lock = create_private_dir(&daemon_dir(&self.data_dir))
             .and_then(|()| {
@@ -60,15 +60,15 @@ impl Project {
             })
             .with_context(|| format!("cannot open {}", path.display()))?;
         // Others hold the lock for an instant, to see whether anyone does.
-        let began = Instant::now();
+        let started_at = Instant::now();
         while lock.try_lock().is_err() {
-            if began.elapsed() > Duration::from_millis(500) {
-                let place =
+            if started_at.elapsed() > Duration::from_millis(500) {
+                let location =
                     self.daemon().map(|it| format!(" at {}, in process {}", it.url, it.pid));
                 bail!(
                     "this project's daemon is already running{}\n\
                      hint: `orchestrate daemon stop` ends it",
-                    place.unwrap_or_default()
+                    location.unwrap_or_default()
                 );
             }
             std::thread::sleep(Duration::from_millis(2));
@@ -81,7 +81,7 @@ impl Project {
         {
             let _ = fs::remove_dir(folder);
         }
-        Ok(Tenure { lock, predecessor })
+        Ok(DaemonLock { lock, predecessor })
     }
 
     /// The daemon, if one is listening.

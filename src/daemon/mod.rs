@@ -15,9 +15,9 @@ pub mod tokens;
 
 pub use autostart::Manager;
 pub use feeds::Subscription;
-pub use handle::{Host, HostCommand, stopping};
-pub use lock::{Address, Tenure};
-pub use own_thread::aside;
-pub use pool_status::{AgentState, Crew};
-pub use start_request::{Resume, Start, StartRun, run_id};
-pub use start_stop::WIND_DOWN;
+pub use handle::{Host, HostCommand, stopping_error};
+pub use lock::{Address, DaemonLock};
+pub use own_thread::run_on_own_thread;
+pub use pool_status::{AgentState, PoolStatus};
+pub use start_request::{Resume, Start, StartRun, parse_run_id};
+pub use start_stop::STOP_TIMEOUT;

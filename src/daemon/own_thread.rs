@@ -5,18 +5,18 @@ use anyhow::{Result, bail};
 use tokio::sync::oneshot;
 
 /// Runs a future on another thread, for as long as this one is polled.
-pub async fn aside<T: Send + 'static, F: Future<Output = Result<T>>>(
+pub async fn run_on_own_thread<T: Send + 'static, F: Future<Output = Result<T>>>(
     work: impl FnOnce() -> F + Send + 'static,
 ) -> Result<T> {
-    let (_wanted, unwanted) = oneshot::channel::<()>();
+    let (_cancel_on_drop, cancelled) = oneshot::channel::<()>();
     let runtime = tokio::runtime::Handle::current();
-    let working = move || {
+    let run = move || {
         runtime.block_on(tokio::task::LocalSet::new().run_until(async {
             tokio::select! {
                 outcome = work() => outcome,
-                _ = unwanted => bail!("nobody waits for the answer"),
+                _ = cancelled => bail!("nobody waits for the answer"),
             }
         }))
     };
-    tokio::task::spawn_blocking(working).await?
+    tokio::task::spawn_blocking(run).await?
 }

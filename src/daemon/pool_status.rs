@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::{AgentName, Usage};
 
 #[derive(Serialize, Deserialize)]
-pub struct Crew {
+pub struct PoolStatus {
     pub jobs: usize,
     pub busy: usize,
     pub agents: Vec<AgentState>,

@@ -74,11 +74,11 @@ impl Start {
     pub fn resumed_run(&self) -> Result<Option<RunId>> {
         match self {
             Self::Run(_) => Ok(None),
-            Self::Resume(resume) => resume.run.as_deref().map(run_id).transpose(),
+            Self::Resume(resume) => resume.run.as_deref().map(parse_run_id).transpose(),
         }
     }
 }
 
-pub fn run_id(id: &str) -> Result<RunId> {
+pub fn parse_run_id(id: &str) -> Result<RunId> {
     id.parse().map_err(anyhow::Error::msg)
 }

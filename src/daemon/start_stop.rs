@@ -11,8 +11,8 @@ use crate::project::Project;
 use crate::store::{await_unlock, create_private_dir, daemon_dir};
 
 /// Room for every agent's grace period and snapshot.
-pub const WIND_DOWN: Duration = Duration::from_secs(120);
-const START_UP: Duration = Duration::from_secs(30);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Project {
     /// Runs `orchestrate serve` in the background, unless a daemon is there. Says whether it is new.
@@ -43,7 +43,7 @@ impl Project {
             Pid::from_raw(pid.cast_signed()).context("the daemon's lock file names no process")?;
         kill_process(process, Signal::TERM)
             .with_context(|| format!("cannot signal process {pid}"))?;
-        await_unlock(self.daemon_file("lock"), WIND_DOWN).await;
+        await_unlock(self.daemon_file("lock"), STOP_TIMEOUT).await;
         ensure!(
             self.daemon().is_none_or(|now| now.pid != pid),
             "the daemon, process {pid}, is still stopping\n\
@@ -55,7 +55,7 @@ impl Project {
 
 /// The same, but it waits for one that is about to listen.
 async fn wait_for_daemon(project: &Project) -> Option<Address> {
-    let deadline = Instant::now() + START_UP;
+    let deadline = Instant::now() + START_TIMEOUT;
     while project.daemon().is_none()
         && open_lock_if_held(project).is_some()
         && Instant::now() < deadline

@@ -19,7 +19,7 @@ use crate::store::TokenRow;
 pub const OWNER: &str = "owner";
 pub const WEBHOOK: &str = "webhook";
 
-pub fn mint() -> Result<String> {
+pub fn generate() -> Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes)
         .map_err(|error| anyhow::anyhow!("the system gives no random bytes: {error}"))?;
@@ -62,7 +62,7 @@ impl Project {
         if is_private && crate::process::is_daemon_token(&stored) {
             return Ok(stored);
         }
-        let token = mint()?;
+        let token = generate()?;
         let _ = fs::remove_file(&path);
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
         file.and_then(|mut file| writeln!(file, "{token}"))

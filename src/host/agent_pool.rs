@@ -11,7 +11,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::config::{Agent, secrets_of};
-use crate::daemon::{AgentState, Crew};
+use crate::daemon::{AgentState, PoolStatus};
 use crate::event::{AgentName, Usage, text};
 use crate::ipc::Refusal;
 use crate::pool::{Commons, Outlook};
@@ -20,7 +20,7 @@ use crate::project::Project;
 pub struct DaemonPool {
     project: Project,
     agents_file: Option<PathBuf>,
-    pub commons: Rc<RefCell<Commons>>,
+    pub shared_pool: Rc<RefCell<Commons>>,
     /// Each agent as a run last defined it, and what it has spent since the daemon started.
     pub agents: RefCell<BTreeMap<AgentName, Arc<Agent>>>,
     pub spent: RefCell<HashMap<AgentName, Usage>>,
@@ -31,7 +31,7 @@ impl DaemonPool {
         Self {
             project,
             agents_file,
-            commons: Commons::new(jobs),
+            shared_pool: Commons::new(jobs),
             agents: Default::default(),
             spent: Default::default(),
         }
@@ -47,7 +47,11 @@ impl DaemonPool {
         defined.chain(self.agents.borrow().clone()).collect()
     }
 
-    pub fn change_agent(&self, name: &str, change: fn(&mut Commons, &AgentName)) -> Result<Crew> {
+    pub fn change_agent(
+        &self,
+        name: &str,
+        change: fn(&mut Commons, &AgentName),
+    ) -> Result<PoolStatus> {
         let known = self.known_agents();
         let agent = AgentName::new(name);
         if !known.contains_key(&agent) {
@@ -57,17 +61,17 @@ impl DaemonPool {
             return Err(Refusal::NotFound
                 .because(format!("there is no agent `{name}`\nhint: the agents are {names}")));
         }
-        change(&mut self.commons.borrow_mut(), &agent);
+        change(&mut self.shared_pool.borrow_mut(), &agent);
         crate::store::RunDir::ring_bell(&self.project.data_dir);
         Ok(self.status())
     }
 
-    pub fn status(&self) -> Crew {
-        let commons = self.commons.borrow();
+    pub fn status(&self) -> PoolStatus {
+        let shared_pool = self.shared_pool.borrow();
         let known = self.known_agents();
         let secrets = secrets_of(known.values());
         let state = |agent: Arc<Agent>| {
-            let now = commons.occupancy(&agent.name);
+            let now = shared_pool.occupancy(&agent.name);
             let is_resting = now.rests_until.is_some();
             let (health, trouble) = match (&now.outlook, agent.executable()) {
                 (_, Err(problem)) => ("missing", Some(problem)),
@@ -98,6 +102,6 @@ impl DaemonPool {
         let elsewhere = spent.filter(|(name, _)| !is_here(name.clone())).collect();
         let problem = self.project.agents(self.agents_file.as_deref()).err();
         let problem = problem.map(|error| secrets.redact(&Refusal::explain(&error)).into());
-        Crew { jobs: commons.jobs, busy: commons.busy(), agents, problem, elsewhere }
+        PoolStatus { jobs: shared_pool.jobs, busy: shared_pool.busy(), agents, problem, elsewhere }
     }
 }

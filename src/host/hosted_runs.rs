@@ -13,26 +13,26 @@ use tokio::task::JoinSet;
 
 use super::agent_pool::DaemonPool;
 use crate::config::Agent;
-use crate::daemon::{Host, HostCommand, Resume, Start, Tenure, stopping};
+use crate::daemon::{DaemonLock, Host, HostCommand, Resume, Start, stopping_error};
 use crate::event::{Answer, Event, Halt, Question, Record, RunId, RunStatus, TaskEvent, text};
-use crate::ipc::{self, Caller, Refusal, Switchboard};
+use crate::ipc::{self, Caller, Refusal, SocketServer};
 use crate::ops::Desk;
 use crate::pool::Commons;
-use crate::project::{Project, schedule_of};
+use crate::project::{Project, load_schedule};
 use crate::remote::Nats;
 use crate::report::{View, comment, warning};
 use crate::run::Order;
-use crate::runner::{Limits, Lodging, signals};
+use crate::runner::{HostHooks, Limits, signals};
 use crate::schedule::Schedule;
 
-const MOST_RUNS: usize = 64;
+const MAX_RUNS: usize = 64;
 
 pub struct Hosting {
     host: Arc<Host>,
     project: Project,
     pool: DaemonPool,
     limits: Limits,
-    closing: watch::Sender<Option<Halt>>,
+    shutdown: watch::Sender<Option<Halt>>,
     /// Each run holds a receiver while it lasts.
     open_runs: watch::Sender<()>,
 }
@@ -41,50 +41,52 @@ impl Hosting {
     /// The future hosts runs until a signal comes, and returns when they have all saved their work.
     pub fn open(
         project: &Project,
-        tenure: Rc<Tenure>,
+        lock: Rc<DaemonLock>,
         limits: Limits,
         nats: Option<Nats>,
         agents_file: Option<PathBuf>,
         socket: &Path,
     ) -> Result<(Arc<Host>, impl Future<Output = Result<()>> + use<>)> {
         project.agents(agents_file.as_deref())?;
-        let (host, mut inbox) = Host::open(project, agents_file.clone(), nats)?;
+        let (host, mut commands) = Host::open(project, agents_file.clone(), nats)?;
         let hosting = Rc::new(Self {
             host: host.clone(),
             project: project.clone(),
             pool: DaemonPool::new(project.clone(), agents_file, limits.jobs),
             limits,
-            closing: watch::channel(None).0,
+            shutdown: watch::channel(None).0,
             open_runs: watch::channel(()).0,
         });
-        let mut helpers = JoinSet::new();
-        let closing = hosting.closing.clone();
-        helpers.spawn_local(signals::forward(async move |halt| {
-            drop(closing.send_replace(Some(halt)))
+        let mut background = JoinSet::new();
+        let shutdown = hosting.shutdown.clone();
+        background.spawn_local(signals::forward(async move |halt| {
+            drop(shutdown.send_replace(Some(halt)))
         })?);
-        let desk = Desk { host: Some(host.clone()), ..Desk::new(project.clone(), Caller::OWNER) };
-        helpers.spawn_local(ipc::serve(socket, Switchboard::of_daemon(desk.into_handler()))?);
+        let context =
+            Desk { host: Some(host.clone()), ..Desk::new(project.clone(), Caller::OWNER) };
+        background
+            .spawn_local(ipc::serve(socket, SocketServer::of_daemon(context.into_handler()))?);
         let work = async move {
             hosting.resume_hosted().await?;
-            let mut closing = hosting.closing.subscribe();
+            let mut shutdown = hosting.shutdown.subscribe();
             let mut files = hosting.host.feeds.tokens.clone();
             loop {
                 tokio::select! {
                     // Nobody could find it any more, or stop it.
-                    Ok(()) = files.changed() => if tenure.is_lost() {
+                    Ok(()) = files.changed() => if lock.is_lost() {
                         comment(&warning("the daemon's files have been removed, so it stops"));
                         let reason = "the daemon's files were removed".into();
-                        hosting.closing.send_replace(Some(Halt::Pause { reason }));
+                        hosting.shutdown.send_replace(Some(Halt::Pause { reason }));
                     },
-                    Some(command) = inbox.recv() => {
+                    Some(command) = commands.recv() => {
                         tokio::task::spawn_local(hosting.clone().execute(command));
                     }
-                    () = closing.wait_for(Option::is_some).map(drop) => break,
+                    () = shutdown.wait_for(Option::is_some).map(drop) => break,
                 }
             }
-            drop(inbox);
+            drop(commands);
             hosting.open_runs.closed().await;
-            helpers.shutdown().await;
+            background.shutdown().await;
             crate::process::kill_our_descendants();
             Ok(())
         };
@@ -106,7 +108,7 @@ impl Hosting {
     async fn resume_hosted(self: &Rc<Self>) -> Result<()> {
         for run in self.host.ledger.hosted()? {
             match self.resume_one(&run).await {
-                Err(error) if self.closing.borrow().is_none() => {
+                Err(error) if self.shutdown.borrow().is_none() => {
                     comment(&warning(&format!("run {run} was not resumed: {error:#}")));
                     self.host.ledger.stop_hosting(&run)?;
                 }
@@ -118,11 +120,11 @@ impl Hosting {
 
     async fn resume_one(self: &Rc<Self>, run: &RunId) -> Result<()> {
         let dir = self.project.find(Some(run))?;
-        let schedule = schedule_of(&dir)?;
+        let schedule = load_schedule(&dir)?;
         match (schedule.ending(), schedule.halt()) {
             (None, Some(Halt::Cancel)) => {
-                let desk = Desk::new(self.project.clone(), Caller::OWNER);
-                desk.order(&dir, &Order::Cancel { task: None }).await?;
+                let context = Desk::new(self.project.clone(), Caller::OWNER);
+                context.send_control_request(&dir, &Order::Cancel { task: None }).await?;
             }
             (None | Some((RunStatus::Paused, _)), _) => {
                 let resume = Resume { run: Some(run.to_string()), ..Resume::default() };
@@ -136,13 +138,13 @@ impl Hosting {
 
     /// Returns once the run is under way, or has been refused.
     async fn start(self: Rc<Self>, start: Start, by: Option<String>) -> Result<RunId> {
-        if self.closing.borrow().is_some() {
-            return Err(stopping());
+        if self.shutdown.borrow().is_some() {
+            return Err(stopping_error());
         }
         // A run that is resumed has been promised its work already.
-        if matches!(start, Start::Run(_)) && self.open_runs.receiver_count() >= MOST_RUNS {
+        if matches!(start, Start::Run(_)) && self.open_runs.receiver_count() >= MAX_RUNS {
             return Err(Refusal::TooMany.because(format!(
-                "the daemon has {MOST_RUNS} runs going; try again when one has ended"
+                "the daemon has {MAX_RUNS} runs going; try again when one has ended"
             )));
         }
         let jobs = match (start.jobs(), start.resumed_run()?) {
@@ -151,14 +153,19 @@ impl Hosting {
         };
         let open = self.open_runs.subscribe();
         let (started, mut outcome) = mpsc::channel(2);
-        let lodger =
-            Rc::new(Lodger { hosting: self.clone(), jobs, by, run: RefCell::default(), started });
+        let hosted = Rc::new(HostedRun {
+            hosting: self.clone(),
+            jobs,
+            by,
+            run: RefCell::default(),
+            started,
+        });
         tokio::task::spawn_local(async move {
-            let limits = Limits { jobs: lodger.jobs.unwrap_or(self.limits.jobs), ..self.limits };
-            let view = Box::new(Lobby { hosting: self.clone(), questions: Vec::new() });
-            let ended = start.carry_out(&self.project, limits, view, Some(lodger.clone())).await;
+            let limits = Limits { jobs: hosted.jobs.unwrap_or(self.limits.jobs), ..self.limits };
+            let view = Box::new(HostedRunView { hosting: self.clone(), questions: Vec::new() });
+            let ended = start.carry_out(&self.project, limits, view, Some(hosted.clone())).await;
             // A run that we interrupted stays ours.
-            if let Some(run) = lodger
+            if let Some(run) = hosted
                 .run
                 .take()
                 .filter(|_| !ended.as_ref().is_ok_and(|ended| ended.signal.is_some()))
@@ -171,16 +178,16 @@ impl Hosting {
                     ended.status.id,
                     ended.status.status.name()
                 ))),
-                Err(error) => drop(lodger.started.try_send(Err(error))),
+                Err(error) => drop(hosted.started.try_send(Err(error))),
             }
             drop(open);
         });
-        outcome.recv().await.unwrap_or_else(|| Err(stopping()))
+        outcome.recv().await.unwrap_or_else(|| Err(stopping_error()))
     }
 }
 
 /// One run's place with its host.
-struct Lodger {
+struct HostedRun {
     hosting: Rc<Hosting>,
     jobs: Option<usize>,
     by: Option<String>,
@@ -188,13 +195,13 @@ struct Lodger {
     started: mpsc::Sender<Result<RunId>>,
 }
 
-impl Lodging for Lodger {
-    fn commons(&self) -> Rc<RefCell<Commons>> {
-        self.hosting.pool.commons.clone()
+impl HostHooks for HostedRun {
+    fn shared_pool(&self) -> Rc<RefCell<Commons>> {
+        self.hosting.pool.shared_pool.clone()
     }
 
-    fn closing(&self) -> watch::Receiver<Option<Halt>> {
-        self.hosting.closing.subscribe()
+    fn shutdown(&self) -> watch::Receiver<Option<Halt>> {
+        self.hosting.shutdown.subscribe()
     }
 
     fn nats(&self) -> Option<Nats> {
@@ -205,12 +212,12 @@ impl Lodging for Lodger {
         self.by.clone()
     }
 
-    fn admit(&self, run: &RunId) -> Result<()> {
+    fn register(&self, run: &RunId) -> Result<()> {
         self.run.replace(Some(run.clone()));
         self.hosting.host.ledger.host(run, self.jobs)
     }
 
-    fn has_started(&self, run: &RunId, agents: Vec<Arc<Agent>>) {
+    fn on_started(&self, run: &RunId, agents: Vec<Arc<Agent>>) {
         self.hosting
             .pool
             .agents
@@ -222,13 +229,13 @@ impl Lodging for Lodger {
 }
 
 /// A hosted run always has a person: one who may come to the dashboard.
-struct Lobby {
+struct HostedRunView {
     hosting: Rc<Hosting>,
     /// Only an order answers these. One that is dropped would read as a denial.
     questions: Vec<oneshot::Sender<Answer>>,
 }
 
-impl View for Lobby {
+impl View for HostedRunView {
     fn show(&mut self, record: &Record, schedule: &Schedule) {
         if let Event::Task { task, event: TaskEvent::UsageReported { usage, .. } } = &record.event
             && let Some(agent) = schedule.entry(task).and_then(|entry| entry.seated_agent.clone())

@@ -13,9 +13,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::xdg_dir;
 use crate::event::{RunId, text};
 use crate::ipc;
-use crate::project::{HOMES, Project};
+use crate::project::{Project, WORKERS_DIR};
 use crate::remote::{Nats, Worker, WorkerSettings};
-use crate::runner::{host_name, lasting_name, preflight};
+use crate::runner::{host_name, persistent_node_name, preflight};
 use crate::store::{Ownership, RunDir, Taken, create_private_dir};
 
 pub struct WorkerOptions {
@@ -27,14 +27,14 @@ pub struct WorkerOptions {
 
 impl Project {
     /// Lends this machine's agents until it is drained. `tell` takes each line for whoever watches.
-    pub async fn work(&self, nats: &Nats, options: WorkerOptions, tell: fn(&str)) -> Result<()> {
+    pub async fn work(&self, nats: &Nats, options: WorkerOptions, log: fn(&str)) -> Result<()> {
         let name = options.name.unwrap_or_else(host_name);
         let id = check_worker_name(&name)?;
         let mut agents = self.agents(options.agents_file.as_deref())?;
         let mut offered = Vec::new();
         for agent in agents.in_use() {
-            match preflight::problem_of(agent) {
-                Some(problem) => tell(&format!("Not offered: {problem}")),
+            match preflight::agent_problem(agent) {
+                Some(problem) => log(&format!("Not offered: {problem}")),
                 None => offered.push(agent.clone()),
             }
         }
@@ -48,7 +48,7 @@ impl Project {
 
         let state = xdg_dir("XDG_STATE_HOME", ".local/state")
             .context("there is no home folder\nhint: set XDG_STATE_HOME")?;
-        let home = RunDir { path: state.join(HOMES).join(&name), id };
+        let home = RunDir { path: state.join(WORKERS_DIR).join(&name), id };
         create_private_dir(&home.path)
             .with_context(|| format!("cannot create {}", home.path.display()))?;
         let ownership = Ownership::take(&home).map_err(|error| match error.is::<Taken>() {
@@ -60,7 +60,7 @@ impl Project {
         })?;
         let offers = text::list(offered.iter().map(|agent| &agent.name), 20);
         let settings = WorkerSettings {
-            node: format!("worker-{}", lasting_name(&home.path.join("node"))?),
+            node: format!("worker-{}", persistent_node_name(&home.path.join("node"))?),
             name: name.clone(),
             agents: Arc::new(agents),
             offered,
@@ -69,11 +69,11 @@ impl Project {
             home: home.path,
             temp: ownership.owner.temp.clone(),
             doorman: |path, store, calls| Ok(ipc::relay(path, store, calls)?.boxed_local()),
-            tell: Box::new(tell),
+            tell: Box::new(log),
         };
         let worker = Worker::connect(nats, settings).await?;
-        let signals = heed_signals(worker.clone())?;
-        tell(&format!(
+        let signals = handle_signals(worker.clone())?;
+        log(&format!(
             "Worker {name} offers {offers} at {nats}, with {}.",
             text::count(options.jobs, "seat")
         ));
@@ -95,7 +95,7 @@ pub fn check_worker_name(name: &str) -> Result<RunId> {
 }
 
 /// SIGTERM drains. Ctrl-C, or a second signal, hands the tasks back. The future ends at the signal after that.
-fn heed_signals(worker: Rc<Worker>) -> Result<impl Future<Output = ()>> {
+fn handle_signals(worker: Rc<Worker>) -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {

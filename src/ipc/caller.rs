@@ -15,9 +15,9 @@ pub enum Caller {
     /// `token` is the name of the one that they showed, if they came through the daemon.
     Person { token: Option<String>, role: Role },
     /// A process in a seat.
-    Task { badge: Badge, worktree: PathBuf },
+    Task { task_identity: Badge, worktree: PathBuf },
     /// A process that this run started, and that works for no task now.
-    Onlooker { run: RunId },
+    Observer { run: RunId },
 }
 
 #[derive(
@@ -81,7 +81,9 @@ impl Caller {
             }
             (Self::Person { .. }, _) => return Ok(()),
             (_, Access::Steer | Access::Admin) => "a task cannot do this to its own run",
-            (Self::Task { badge, .. }, _) if matches!(badge.duty, Duty::Work | Duty::Plan) => {
+            (Self::Task { task_identity, .. }, _)
+                if matches!(task_identity.duty, Duty::Work | Duty::Plan) =>
+            {
                 return Ok(());
             }
             _ => "only the author of a running task can do this; you can look",
@@ -89,8 +91,8 @@ impl Caller {
         Err(Refusal::Forbidden.because(reason))
     }
 
-    pub fn badge(&self) -> Option<&Badge> {
-        if let Self::Task { badge, .. } = self { Some(badge) } else { None }
+    pub fn task_identity(&self) -> Option<&Badge> {
+        if let Self::Task { task_identity, .. } = self { Some(task_identity) } else { None }
     }
 
     pub fn token(&self) -> Option<&str> {
@@ -101,8 +103,8 @@ impl Caller {
     pub fn own_run(&self) -> Option<&RunId> {
         match self {
             Self::Person { .. } => None,
-            Self::Task { badge, .. } => Some(&badge.run),
-            Self::Onlooker { run } => Some(run),
+            Self::Task { task_identity, .. } => Some(&task_identity.run),
+            Self::Observer { run } => Some(run),
         }
     }
 
@@ -110,8 +112,8 @@ impl Caller {
     pub fn name(&self) -> &str {
         match self {
             Self::Person { .. } => USER,
-            Self::Task { badge, .. } => badge.task.public_id().as_str(),
-            Self::Onlooker { .. } => "onlooker",
+            Self::Task { task_identity, .. } => task_identity.task.public_id().as_str(),
+            Self::Observer { .. } => "onlooker",
         }
     }
 }

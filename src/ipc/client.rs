@@ -13,15 +13,20 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::op_error::Refusal;
-use super::protocol::{DEADLINE, LONGEST_REQUEST, SignedOrder};
+use super::protocol::{ControlParams, IO_TIMEOUT, MAX_REQUEST_BYTES};
 use crate::run::{Order, Pulse};
 use crate::store::Owner;
 
-const LONGEST_RESPONSE: usize = 64 << 20;
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 /// The owner's answer, or `None` if it is ending or has just ended.
-pub async fn order(owner: &Owner, order: &Order, by: Option<&str>) -> Result<Option<Value>> {
-    call(owner, "order", json!(SignedOrder { order: order.clone(), by: by.map(Into::into) })).await
+pub async fn send_control_request(
+    owner: &Owner,
+    order: &Order,
+    by: Option<&str>,
+) -> Result<Option<Value>> {
+    call(owner, "order", json!(ControlParams { order: order.clone(), by: by.map(Into::into) }))
+        .await
 }
 
 /// Waits a while for the beat to differ from `known`.
@@ -34,10 +39,10 @@ async fn call<T: DeserializeOwned>(
     method: &str,
     params: Value,
 ) -> Result<Option<T>> {
-    let answer = timeout(DEADLINE, exchange(&owner.socket(), method, params)).await;
+    let answer = timeout(IO_TIMEOUT, exchange(&owner.socket(), method, params)).await;
     let hint = "hint: it may be stopped (try `fg` in its terminal), and may yet act on this";
-    let silence = || format!("the run's process, {}, does not answer\n{hint}", owner.pid);
-    match answer.ok().with_context(silence)? {
+    let no_answer = || format!("the run's process, {}, does not answer\n{hint}", owner.pid);
+    match answer.ok().with_context(no_answer)? {
         Err(error) if Refusal::of(&error) == Refusal::Unavailable => Ok(None),
         answer => Ok(answer?.map(serde_json::from_value).transpose()?),
     }
@@ -47,13 +52,14 @@ async fn call<T: DeserializeOwned>(
 pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option<Value>> {
     let request =
         json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
-    if request.len() >= LONGEST_REQUEST {
+    if request.len() >= MAX_REQUEST_BYTES {
         return Err(Refusal::TooLarge.because("the message is larger than the limit of 1 MiB"));
     }
     let response = async {
         let mut stream = UnixStream::connect(path).await.ok()?;
         stream.write_all(format!("{request}\n").as_bytes()).await.ok()?;
-        let mut lines = FramedRead::new(stream, LinesCodec::new_with_max_length(LONGEST_RESPONSE));
+        let mut lines =
+            FramedRead::new(stream, LinesCodec::new_with_max_length(MAX_RESPONSE_BYTES));
         serde_json::from_str::<Value>(&lines.next().await?.ok()?).ok()
     };
     let Some(mut response) = response.await else { return Ok(None) };

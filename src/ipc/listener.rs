@@ -12,9 +12,9 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::protocol::{DEADLINE, LONGEST_REQUEST};
+use super::protocol::{IO_TIMEOUT, MAX_REQUEST_BYTES};
 
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 
 /// `methods_for` is given the id of each process that connects.
 pub fn listen<F: Fn(Option<i32>) -> Result<Methods>>(
@@ -27,10 +27,10 @@ pub fn listen<F: Fn(Option<i32>) -> Result<Methods>>(
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
-                Ok((stream, _)) = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
+                Ok((stream, _)) = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
                     let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
                     if let Ok(methods) = methods_for(peer) {
-                        connections.spawn(answer(stream, methods));
+                        connections.spawn(serve_connection(stream, methods));
                     }
                 }
                 Some(_) = connections.join_next() => {}
@@ -41,15 +41,15 @@ pub fn listen<F: Fn(Option<i32>) -> Result<Methods>>(
 }
 
 /// One request to a connection. It is dropped if the caller hangs up.
-async fn answer(stream: UnixStream, methods: Methods) -> Result<()> {
+async fn serve_connection(stream: UnixStream, methods: Methods) -> Result<()> {
     let (reader, mut writer) = stream.into_split();
-    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(LONGEST_REQUEST));
-    let request = timeout(DEADLINE, lines.next()).await?.context("the caller said nothing")??;
+    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_REQUEST_BYTES));
+    let request = timeout(IO_TIMEOUT, lines.next()).await?.context("the caller said nothing")??;
     tokio::select! {
         biased;
         response = methods.raw_json_request(&request, 1) => {
             let response = format!("{}\n", response?.0);
-            Ok(timeout(DEADLINE, writer.write_all(response.as_bytes())).await??)
+            Ok(timeout(IO_TIMEOUT, writer.write_all(response.as_bytes())).await??)
         }
         _ = lines.next() => Ok(()),
     }

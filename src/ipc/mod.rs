@@ -13,8 +13,8 @@ mod server;
 mod worker_relay;
 
 pub use caller::{Access, Caller, Role};
-pub use client::{exchange, order, pulse};
+pub use client::{exchange, pulse, send_control_request};
 pub use op_error::Refusal;
-pub use protocol::Operate;
-pub use server::{OpHandler, Switchboard, serve};
+pub use protocol::OperateParams;
+pub use server::{OpHandler, SocketServer, serve};
 pub use worker_relay::relay;

@@ -20,11 +20,11 @@ pub enum Refusal {
 }
 
 #[derive(Debug)]
-struct Refused(Refusal, String);
+struct KindAndMessage(Refusal, String);
 
 impl Refusal {
     pub fn because(self, reason: impl Into<String>) -> anyhow::Error {
-        Refused(self, reason.into()).into()
+        KindAndMessage(self, reason.into()).into()
     }
 
     /// An error that says nothing else is taken for bad input.
@@ -32,7 +32,7 @@ impl Refusal {
         if error.is::<StaleAnswer>() {
             return Self::Conflict;
         }
-        error.downcast_ref::<Refused>().map_or(Self::Invalid, |refused| refused.0)
+        error.downcast_ref::<KindAndMessage>().map_or(Self::Invalid, |inner| inner.0)
     }
 
     pub fn with_code(code: i64) -> Self {
@@ -59,10 +59,10 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refused {
+impl fmt::Display for KindAndMessage {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.1.fmt(out)
     }
 }
 
-impl std::error::Error for Refused {}
+impl std::error::Error for KindAndMessage {}

@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use crate::run::Order;
 
-pub const LONGEST_REQUEST: usize = 8 << 20;
-pub const DEADLINE: Duration = Duration::from_secs(30);
+pub const MAX_REQUEST_BYTES: usize = 8 << 20;
+pub const IO_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
-pub struct Operate {
+pub struct OperateParams {
     pub name: String,
     pub params: Value,
     /// The task that the caller believes it works for. A session's server can outlast its task.
@@ -21,14 +21,14 @@ pub struct Operate {
     pub project: Option<PathBuf>,
 }
 
-impl Operate {
-    pub fn is_for_another(&self, store: &Path) -> bool {
-        self.project.as_ref().is_some_and(|meant| meant != store)
+impl OperateParams {
+    pub fn is_for_another_project(&self, data_dir: &Path) -> bool {
+        self.project.as_ref().is_some_and(|meant| meant != data_dir)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct SignedOrder {
+pub struct ControlParams {
     pub order: Order,
     pub by: Option<String>,
 }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::listener::listen;
 use super::op_error::Refusal;
-use super::protocol::Operate;
+use super::protocol::OperateParams;
 use crate::process::{self, Descent};
 use crate::remote::{Call, Refused};
 
@@ -23,8 +23,9 @@ pub fn relay(
     listen(path, move |peer| {
         let mut methods = RpcModule::new((store.clone(), calls.clone()));
         methods.register_async_method("operate", move |params, context, _| async move {
-            let (request, (reply, answer)): (Operate, _) = (params.parse()?, oneshot::channel());
-            if request.is_for_another(&context.0) {
+            let (request, (reply, answer)): (OperateParams, _) =
+                (params.parse()?, oneshot::channel());
+            if request.is_for_another_project(&context.0) {
                 return Ok(Value::Null);
             }
             if let Some(Descent::Workplace { name, folder }) = peer.map(process::descent_of) {
@@ -35,13 +36,13 @@ pub fn relay(
             } else {
                 drop(reply);
             }
-            let unheard = || {
+            let no_task = || {
                 Err(Refused(
                     Refusal::Forbidden as i64,
                     "this process works for no task that can reach its run".into(),
                 ))
             };
-            let answer = answer.await.unwrap_or_else(|_| unheard());
+            let answer = answer.await.unwrap_or_else(|_| no_task());
             answer.map_err(|Refused(code, reason)| {
                 Refusal::for_rpc(Refusal::with_code(code).because(reason))
             })

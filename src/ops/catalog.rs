@@ -20,19 +20,21 @@ use super::inspect::{
     GetTimeline, GetView, ListRuns, ListSessions, ReadTranscript, WhoAmI,
 };
 use super::operation::Operation;
-use super::runs::{Answer, Approve, Cancel, Deliver, Deny, ListPlans, Retry, Signal, Webhook};
+use super::runs::{
+    Answer, Approve, Cancel, DeliverMessage, Deny, ListPlans, Retry, Signal, Webhook,
+};
 use super::team::{
     Broadcast, ChatHistory, ChatPost, FileReceipt, MailAck, MailCheck, MailInit, MailOutbox,
     MailSend, MailSummary, QueueAdd, QueueClaim, QueueDecline, QueueDone, QueueHandoff, QueueList,
     Speak, StreamAdd, StreamList, StreamPromote,
 };
-use crate::daemon::{Resume, StartRun, aside};
+use crate::daemon::{Resume, StartRun, run_on_own_thread};
 use crate::event::text;
-use crate::ipc::{Access, Caller, OpHandler, Operate, Refusal, Role};
+use crate::ipc::{Access, Caller, OpHandler, OperateParams, Refusal, Role};
 
 macro_rules! catalog {
     ($($operation:ty),* $(,)?) => {
-        pub static CATALOG: [Listing; [$(stringify!($operation)),*].len()] = [$(Listing::of::<$operation>()),*];
+        pub static CATALOG: [CatalogEntry; [$(stringify!($operation)),*].len()] = [$(CatalogEntry::of::<$operation>()),*];
     };
 }
 
@@ -82,7 +84,7 @@ catalog![
     ListSessions,
     ListPlans,
     Webhook,
-    Deliver,
+    DeliverMessage,
     ListAgents,
     DrainAgent,
     RestartAgent,
@@ -94,7 +96,7 @@ catalog![
     ListMethods,
 ];
 
-pub struct Listing {
+pub struct CatalogEntry {
     pub name: &'static str,
     pub access: Access,
     /// The JSON schema of its parameters, with its description.
@@ -102,17 +104,17 @@ pub struct Listing {
     perform: fn(Rc<Desk>, Value) -> LocalBoxFuture<'static, Result<Value>>,
 }
 
-impl Listing {
+impl CatalogEntry {
     const fn of<O: Operation>() -> Self {
         Self {
             name: O::NAME,
             access: O::ACCESS,
             schema: LazyLock::new(schema_of::<O>),
-            perform: |desk, params| {
+            perform: |context, params| {
                 async move {
                     let operation: O = serde_json::from_value(params)
                         .with_context(|| format!("the parameters of `{}` are wrong", O::NAME))?;
-                    Ok(serde_json::to_value(operation.perform(&desk).await?)?)
+                    Ok(serde_json::to_value(operation.perform(&context).await?)?)
                 }
                 .boxed_local()
             },
@@ -120,7 +122,7 @@ impl Listing {
     }
 
     /// A misspelt key would otherwise be ignored, and a value of the wrong type not be named.
-    fn check_keys(&self, params: &Value) -> Result<()> {
+    fn check_params(&self, params: &Value) -> Result<()> {
         let Some(given) = params.as_object() else { bail!("parameters are given by name") };
         let known = &self.schema["properties"];
         for (key, value) in given {
@@ -157,22 +159,22 @@ impl Desk {
     /// For a door that serves many. An operation reads files and takes locks, so it gets a thread
     /// of its own. Dropping this future ends it at its next wait.
     pub async fn perform_named(self, name: &str, params: Value) -> Result<Value> {
-        let listing = CATALOG.iter().find(|listing| listing.name == name).ok_or_else(|| {
+        let entry = CATALOG.iter().find(|entry| entry.name == name).ok_or_else(|| {
             Refusal::NotFound.because(format!("there is no operation `{}`", text::line(name, 100)))
         })?;
-        self.caller.require(listing.access)?;
+        self.caller.require(entry.access)?;
         let params = if params.is_null() { json!({}) } else { params };
-        listing.check_keys(&params)?;
-        aside(move || (listing.perform)(Rc::new(self), params)).await
+        entry.check_params(&params)?;
+        run_on_own_thread(move || (entry.perform)(Rc::new(self), params)).await
     }
 
     /// A session's server that has outlasted its task can only look.
-    pub async fn perform_request(mut self, request: Operate) -> Result<Value> {
+    pub async fn perform_request(mut self, request: OperateParams) -> Result<Value> {
         let mut params = request.params;
-        if let Some(badge) = self.caller.badge() {
-            params = badge.secrets.redact_json(params);
+        if let Some(task_identity) = self.caller.task_identity() {
+            params = task_identity.secrets.redact_json(params);
             if request.task.is_some_and(|task| task != self.caller.name()) {
-                self.caller = Caller::Onlooker { run: badge.run.clone() };
+                self.caller = Caller::Observer { run: task_identity.run.clone() };
             }
         }
         self.perform_named(&request.name, params).await
@@ -220,12 +222,12 @@ impl Operation for ListMethods {
     type Output = Value;
 
     async fn perform(self, _: &Desk) -> Result<Value> {
-        let method = |listing: &Listing| {
+        let method = |entry: &CatalogEntry| {
             let may = |role: &Role| {
-                Caller::Person { token: None, role: *role }.require(listing.access).is_ok()
+                Caller::Person { token: None, role: *role }.require(entry.access).is_ok()
             };
             let role = [Role::Viewer, Role::Operator, Role::Admin].into_iter().find(may)?;
-            Some(json!({"name": listing.name, "role": role, "params": *listing.schema}))
+            Some(json!({"name": entry.name, "role": role, "params": *entry.schema}))
         };
         Ok(json!({"methods": CATALOG.iter().filter_map(method).collect::<Vec<_>>()}))
     }

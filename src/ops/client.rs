@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::context::Desk;
 use super::operation::Operation;
-use crate::daemon::{Address, WIND_DOWN};
-use crate::ipc::{self, Caller, Operate};
+use crate::daemon::{Address, STOP_TIMEOUT};
+use crate::ipc::{self, Caller, OperateParams};
 use crate::pool::SOCKET_VARIABLE;
 use crate::process;
 use crate::project::Project;
@@ -27,15 +27,16 @@ pub struct Door {
 
 impl Door {
     pub fn for_command(project: Project) -> Self {
-        let run_socket = named_socket().or_else(|| socket_of_ancestor(&project));
+        let run_socket = socket_from_env().or_else(|| socket_of_ancestor(&project));
         Self { desk: Desk::new(project, Caller::OWNER), run_socket, session_task: None }
     }
 
     pub fn for_server(project: Project) -> Self {
-        let mut door = Self::for_command(project);
-        door.session_task = env::var("ORCHESTRATE_TASK").ok().filter(|_| named_socket().is_some());
-        door.desk.holder = Some(std::process::id());
-        door
+        let mut client = Self::for_command(project);
+        client.session_task =
+            env::var("ORCHESTRATE_TASK").ok().filter(|_| socket_from_env().is_some());
+        client.desk.holder = Some(std::process::id());
+        client
     }
 
     pub fn is_in_a_seat(&self) -> bool {
@@ -72,7 +73,7 @@ impl Door {
         }
         let project = &self.desk.project;
         let has_own_state = project.repo.is_ok() || project.root.join(".orchestrate").exists();
-        let request = Operate {
+        let request = OperateParams {
             name: name.into(),
             params: params.clone(),
             task: self.session_task.clone(),
@@ -89,7 +90,7 @@ impl Door {
     }
 }
 
-fn named_socket() -> Option<PathBuf> {
+fn socket_from_env() -> Option<PathBuf> {
     env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty()).map(Into::into)
 }
 
@@ -115,14 +116,15 @@ impl Address {
         &self,
         operation: O,
     ) -> Result<O::Output> {
-        let request = json!(Operate {
+        let request = json!(OperateParams {
             name: O::NAME.into(),
             params: json!(operation),
             task: None,
             project: None
         });
         let answer =
-            tokio::time::timeout(WIND_DOWN, ipc::exchange(&self.socket, "operate", request)).await;
+            tokio::time::timeout(STOP_TIMEOUT, ipc::exchange(&self.socket, "operate", request))
+                .await;
         let answer = answer.unwrap_or(Ok(None))?;
         Ok(serde_json::from_value(
             answer.with_context(|| format!("the daemon, process {}, does not answer", self.pid))?,

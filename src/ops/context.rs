@@ -26,12 +26,12 @@ impl Desk {
         Self { project, caller, holder: None, host: None }
     }
 
-    pub fn daemon(&self) -> Result<&Arc<Host>> {
+    pub fn require_daemon(&self) -> Result<&Arc<Host>> {
         self.host.as_ref().context("only the daemon can do this\nhint: orchestrate daemon start")
     }
 
     /// The run that is named, or else the caller's own, or else the latest.
-    pub fn run(&self, named: Option<&str>) -> Result<RunDir> {
+    pub fn find_run(&self, named: Option<&str>) -> Result<RunDir> {
         let named = named.map(str::parse::<RunId>).transpose().map_err(anyhow::Error::msg)?;
         match (self.caller.own_run(), named) {
             (Some(own), Some(other)) if *own != other => {
@@ -41,7 +41,7 @@ impl Desk {
         }
     }
 
-    pub async fn start(&self, start: Start) -> Result<String> {
+    pub async fn start_in_background(&self, start: Start) -> Result<String> {
         let Project { root, data_dir, .. } = &self.project;
         let Some(host) = &self.host else {
             create_private_dir(data_dir)?;

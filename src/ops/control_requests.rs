@@ -16,24 +16,24 @@ use crate::schedule::Command;
 use crate::store::{Owner, Ownership, RunDir, Taken};
 
 /// Room for every agent's grace period and snapshot.
-const WIND_DOWN: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Desk {
     /// Says whether the run is not going, and now has more to do.
     /// A run that is cancelled as a whole has ended by the time this returns.
-    pub async fn order(&self, dir: &RunDir, order: &Order) -> Result<bool> {
+    pub async fn send_control_request(&self, dir: &RunDir, request: &Order) -> Result<bool> {
         let by = self.caller.token();
-        let deadline = Instant::now() + WIND_DOWN;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         loop {
             let Some(owner) = Owner::of(dir).filter(|_| Instant::now() < deadline) else {
-                match self.order_unowned(dir.clone(), order).await {
+                match self.apply_without_owner(dir.clone(), request).await {
                     Err(error) if error.is::<Taken>() && Instant::now() < deadline => continue,
                     outcome => return outcome,
                 }
             };
-            if ipc::order(&owner, order, by).await?.is_some() {
-                if matches!(order, Order::Cancel { task: None }) {
-                    Owner::await_exit(dir, WIND_DOWN).await;
+            if ipc::send_control_request(&owner, request, by).await?.is_some() {
+                if matches!(request, Order::Cancel { task: None }) {
+                    Owner::await_exit(dir, STOP_TIMEOUT).await;
                 }
                 return Ok(false);
             }
@@ -43,21 +43,23 @@ impl Desk {
     }
 
     /// For an order that only a live run can answer.
-    pub async fn tell_owner(&self, dir: &RunDir, order: &Order) -> Result<Value> {
+    pub async fn send_to_live_run(&self, dir: &RunDir, request: &Order) -> Result<Value> {
         let ending = || Refusal::Unavailable.because("the run is ending");
-        ipc::order(&Owner::of(dir).ok_or_else(ending)?, order, None).await?.ok_or_else(ending)
+        ipc::send_control_request(&Owner::of(dir).ok_or_else(ending)?, request, None)
+            .await?
+            .ok_or_else(ending)
     }
 
     /// For a run with no owner. The daemon resumes one that has been given more to do.
     /// Otherwise this gives the command that would.
-    pub async fn carry_on_if(&self, is_due: bool, dir: &RunDir) -> Result<Option<String>> {
-        let deadline = Instant::now() + WIND_DOWN;
-        while is_due && self.host.is_some() && Instant::now() < deadline {
-            if is_going(dir).await {
+    pub async fn resume_if(&self, has_new_work: bool, dir: &RunDir) -> Result<Option<String>> {
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while has_new_work && self.host.is_some() && Instant::now() < deadline {
+            if is_running(dir).await {
                 return Ok(None);
             }
             let resume = Resume { run: Some(dir.id.to_string()), ..Resume::default() };
-            match self.start(Start::Resume(resume)).await {
+            match self.start_in_background(Start::Resume(resume)).await {
                 Ok(_) => return Ok(None),
                 Err(error) if Refusal::of(&error) == Refusal::Conflict => {}
                 // The order is on record either way, so it must not read as refused.
@@ -70,18 +72,19 @@ impl Desk {
         Ok(Some(resume_command(&dir.id)))
     }
 
-    async fn order_unowned(&self, dir: RunDir, order: &Order) -> Result<bool> {
+    async fn apply_without_owner(&self, dir: RunDir, request: &Order) -> Result<bool> {
         let (project, by) = (&self.project, self.caller.token());
         let _ownership = Ownership::take(&dir)?;
         let mut journal = Journal::open(&project.root, dir, Box::new(Unwatched))?;
         let before = Status::of(journal.schedule(), journal.dir(), false);
-        let cancels_run = matches!(order, Order::Cancel { task: None });
+        let cancels_run = matches!(request, Order::Cancel { task: None });
         if cancels_run && before.status == RunStatus::Cancelled {
             return Ok(false);
         }
-        let is_open = before.status == RunStatus::Paused || !matches!(order, Order::Cancel { .. });
+        let is_open =
+            before.status == RunStatus::Paused || !matches!(request, Order::Cancel { .. });
         ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
-        order.events(journal.schedule())?;
+        request.events(journal.schedule())?;
 
         let mut history = Vec::new();
         if let Some(repo) = project.repo.as_ref().ok().filter(|_| before.base.is_some()) {
@@ -95,13 +98,13 @@ impl Desk {
             journal.record(RunEvent::RunResumed { retry: false })?;
             run::adopt_landings(&mut journal, &history)?;
         }
-        let is_due = order.gives_work(journal.schedule());
+        let has_new_work = request.gives_work(journal.schedule());
         // Noted first: if this daemon does not come to resume it, the next one does.
-        if let Some(host) = self.host.as_ref().filter(|_| is_due) {
+        if let Some(host) = self.host.as_ref().filter(|_| has_new_work) {
             host.ledger.host(&before.id, host.ledger.jobs_of(&before.id)?)?;
         }
-        journal.record_all(order.signature(by.map(Into::into)))?;
-        journal.record_all(order.events(journal.schedule())?)?;
+        journal.record_all(request.signature(by.map(Into::into)))?;
+        journal.record_all(request.events(journal.schedule())?)?;
         while let Some(Command::Record(event)) =
             journal.schedule().next(|_| false, false).filter(|_| cancels_run)
         {
@@ -112,7 +115,7 @@ impl Desk {
                 .record(RunEvent::RunFinished { status: before.status, reason: before.reason })?;
         }
         journal.flush();
-        Ok(is_due)
+        Ok(has_new_work)
     }
 }
 
@@ -121,8 +124,8 @@ pub fn resume_command(run: &RunId) -> String {
 }
 
 /// Whether the run has an owner that drives it. One that only records an order is waited out.
-pub async fn is_going(dir: &RunDir) -> bool {
-    let deadline = Instant::now() + WIND_DOWN;
+pub async fn is_running(dir: &RunDir) -> bool {
+    let deadline = Instant::now() + STOP_TIMEOUT;
     while let Some(owner) = Owner::of(dir) {
         if !matches!(ipc::pulse(&owner, None).await, Ok(None)) || Instant::now() > deadline {
             return true;

@@ -15,5 +15,5 @@ pub trait Operation: Serialize + DeserializeOwned + JsonSchema + 'static {
     type Output: Serialize;
 
     /// The caller has [`Self::ACCESS`].
-    async fn perform(self, desk: &Desk) -> Result<Self::Output>;
+    async fn perform(self, context: &Desk) -> Result<Self::Output>;
 }

@@ -12,7 +12,7 @@ pub fn may_wait(params: &Value) -> bool {
     params["wait"].is_string() || params["wait"] == true
 }
 
-pub fn duration(given: &str) -> Result<Duration> {
+pub fn parse_duration_param(given: &str) -> Result<Duration> {
     let hint = || {
         format!(
             "`{}` is no duration\nhint: one reads 90s, 30m or \"1h 30m\"",

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::context::Desk;
-use crate::daemon::{Subscription, aside};
+use crate::daemon::{Subscription, run_on_own_thread};
 
 impl Desk {
     /// `topic` is `events`, `status`, `transcript` or `changes`.
@@ -14,12 +14,12 @@ impl Desk {
         task: Option<String>,
         since: u64,
     ) -> Result<Subscription> {
-        let (desk, host) = (self.clone(), self.daemon()?.clone());
-        aside(move || async move {
+        let (context, host) = (self.clone(), self.require_daemon()?.clone());
+        run_on_own_thread(move || async move {
             if topic == "changes" {
                 return Ok(host.feeds.subscribe_to_changes());
             }
-            let run = desk.run(run.as_deref())?;
+            let run = context.find_run(run.as_deref())?;
             match topic {
                 "events" => Ok(host.feeds.subscribe_to_events(run, since)),
                 "status" => Ok(host.feeds.subscribe_to_status(&run)),

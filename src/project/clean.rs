@@ -97,12 +97,12 @@ impl Project {
             return Ok(None);
         }
         let history = repo.history(&origin.run, Some(&git.base)).await?;
-        let held: std::collections::HashSet<_> =
+        let landed: std::collections::HashSet<_> =
             history.iter().filter_map(|commit| Some(&commit.landing.as_ref()?.task)).collect();
         let dropped = schedule.entries().find(|entry| {
             entry.is_visible()
                 && !entry.progress.commits.is_empty()
-                && !held.contains(&entry.task.id)
+                && !landed.contains(&entry.task.id)
         });
         Ok(dropped.map(|entry| format!("the work of {} is no longer on the branch", entry.task.id)))
     }

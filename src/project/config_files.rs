@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Project;
-use super::runs::store_of;
+use super::runs::open_store;
 use crate::config::{self, Agents, Config, Offered, Source};
 use crate::event::RunEvent;
 use crate::remote::Nats;
@@ -15,7 +15,7 @@ use crate::store::RunDir;
 
 /// What a run keeps, so that `resume` finds the same workers.
 #[derive(Serialize, Deserialize)]
-pub struct Stored {
+pub struct StoredWorkers {
     pub version: u32,
     pub nats: Nats,
     /// What they offered when the run last started, and when its plan was last read.
@@ -43,7 +43,7 @@ impl Project {
 
     /// The agents that a run was last given.
     pub fn agents_of_run(&self, dir: &RunDir) -> Result<Agents> {
-        match store_of(dir)?.latest("plan_loaded")? {
+        match open_store(dir)?.latest("plan_loaded")? {
             Some(RunEvent::PlanLoaded { plan_file, agents_file, .. }) => {
                 let mut agents = self.stored_agents(dir, &plan_file, agents_file, None)?;
                 if let Some(stored) = stored_workers(dir) {
@@ -80,6 +80,6 @@ impl Project {
     }
 }
 
-pub fn stored_workers(dir: &RunDir) -> Option<Stored> {
+pub fn stored_workers(dir: &RunDir) -> Option<StoredWorkers> {
     serde_json::from_slice(&std::fs::read(dir.nats_file()).ok()?).ok()
 }

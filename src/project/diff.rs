@@ -14,7 +14,7 @@ impl Project {
         &self,
         run: Option<&RunId>,
         task: Option<&TaskId>,
-        applies: bool,
+        include_binary: bool,
     ) -> Result<Vec<u8>> {
         let dir = self.find(run)?;
         let schedule = run::replay(&Store::read(&dir)?.context("the run has been removed")?)?;
@@ -31,7 +31,9 @@ impl Project {
             None if schedule.plan().deliver.per_task => {
                 schedule.entries().filter(|it| it.is_visible() && it.phase == Phase::Done).collect()
             }
-            None => return repo.diff(&git.base, &repo.tip(&git.branch).await?, applies).await,
+            None => {
+                return repo.diff(&git.base, &repo.tip(&git.branch).await?, include_binary).await;
+            }
         };
         let mut patch = Vec::new();
         for entry in entries {
@@ -45,7 +47,7 @@ impl Project {
             for commit in
                 unlanded.as_ref().map_or(&entry.progress.commits[..], std::slice::from_ref)
             {
-                patch.extend(repo.diff(&commit.parent(), commit, applies).await?);
+                patch.extend(repo.diff(&commit.parent(), commit, include_binary).await?);
             }
         }
         Ok(patch)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::Project;
-use super::runs::store_of;
+use super::runs::open_store;
 use crate::event::{Event, Record, RunEvent, RunId, TaskEvent, TaskId};
 use crate::ipc;
 use crate::report::{Status, View};
@@ -15,9 +15,9 @@ use crate::run::Pulse;
 use crate::schedule::{Phase, Schedule};
 use crate::store::{Owner, RunDir, Store, Watch};
 
-const BATCH: usize = 500;
+const MAX_BATCH_EVENTS: usize = 500;
 /// However busy a run is, a follower asks it no more often than this.
-const SHORTEST_GAP: Duration = Duration::from_millis(20);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Follower {
     pub dir: RunDir,
@@ -32,14 +32,14 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(dir: RunDir, seq: u64) -> Result<Self> {
-        let store = store_of(&dir)?;
+        let store = open_store(&dir)?;
         Ok(Self { identity: store.identity(), store, dir, seq, pulse: None, watch: None })
     }
 
     /// The next of the events that are stored already.
     pub fn read(&mut self) -> Result<Vec<Record>> {
         ensure!(self.store.identity() == self.identity, "run {} has been removed", self.dir.id);
-        let records = self.store.after(self.seq, BATCH)?;
+        let records = self.store.after(self.seq, MAX_BATCH_EVENTS)?;
         self.seq = records.last().map_or(self.seq, |last| last.seq);
         Ok(records)
     }
@@ -70,12 +70,12 @@ impl Follower {
             };
         };
         self.watch = None;
-        tokio::time::sleep(SHORTEST_GAP).await;
+        tokio::time::sleep(MIN_POLL_INTERVAL).await;
         let known = self.pulse.as_ref().map(|pulse| pulse.beat);
         self.pulse = ipc::pulse(&owner, known).await.ok().flatten();
         if self.pulse.is_none() {
             // The owner is about to listen, or about to leave.
-            tokio::time::sleep(5 * SHORTEST_GAP).await;
+            tokio::time::sleep(5 * MIN_POLL_INTERVAL).await;
         }
     }
 }
@@ -135,7 +135,7 @@ fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<
 }
 
 /// What a live run's tasks are doing. An owner that is stopped or busy is not waited for.
-pub async fn pulse_of(dir: &RunDir) -> Pulse {
-    let asking = async { ipc::pulse(&Owner::of(dir)?, None).await.ok()? };
-    tokio::time::timeout(Duration::from_secs(2), asking).await.ok().flatten().unwrap_or_default()
+pub async fn fetch_pulse(dir: &RunDir) -> Pulse {
+    let request = async { ipc::pulse(&Owner::of(dir)?, None).await.ok()? };
+    tokio::time::timeout(Duration::from_secs(2), request).await.ok().flatten().unwrap_or_default()
 }

@@ -37,18 +37,19 @@ impl Project {
                 text::list(visible.map(|entry| &entry.task.id), 20)
             );
         }
-        copy(&mut open(&Log::older_part(&path)), &mut emit)?;
+        emit_lines(&mut open(&Log::older_part(&path)), &mut emit)?;
         let mut reader = None;
         loop {
-            copy(&mut reader, &mut emit)?;
-            if reader.as_ref().is_none_or(|reader| has_moved(reader.get_ref(), &path)) {
-                copy(&mut reader, &mut emit)?;
+            emit_lines(&mut reader, &mut emit)?;
+            if reader.as_ref().is_none_or(|reader| was_rotated(reader.get_ref(), &path)) {
+                emit_lines(&mut reader, &mut emit)?;
                 reader = open(&path);
-                copy(&mut reader, &mut emit)?;
+                emit_lines(&mut reader, &mut emit)?;
             }
-            let goes_on = |entry: &Entry| !entry.phase.is_over() && entry.phase != Phase::Blocked;
-            let goes_on = is_owned && schedule.entry(task).is_some_and(goes_on);
-            let Some(watch) = watch.as_mut().filter(|_| goes_on) else { return Ok(()) };
+            let is_unfinished =
+                |entry: &Entry| !entry.phase.is_over() && entry.phase != Phase::Blocked;
+            let is_unfinished = is_owned && schedule.entry(task).is_some_and(is_unfinished);
+            let Some(watch) = watch.as_mut().filter(|_| is_unfinished) else { return Ok(()) };
             tokio::select! {
                 _ = watch.changed() => {}
                 () = follower.wait() => {}
@@ -62,13 +63,13 @@ fn open(path: &Path) -> Option<BufReader<File>> {
     File::open(path).ok().map(BufReader::new)
 }
 
-fn copy(reader: &mut Option<BufReader<File>>, emit: &mut impl FnMut(&str)) -> Result<()> {
+fn emit_lines(reader: &mut Option<BufReader<File>>, emit: &mut impl FnMut(&str)) -> Result<()> {
     for line in reader.iter_mut().flat_map(|reader| reader.split(b'\n')) {
         emit(&text::printable(&String::from_utf8_lossy(&line?)));
     }
     Ok(())
 }
 
-fn has_moved(file: &File, path: &Path) -> bool {
+fn was_rotated(file: &File, path: &Path) -> bool {
     file.metadata().map(|it| it.ino()).ok() != path.metadata().map(|it| it.ino()).ok()
 }

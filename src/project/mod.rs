@@ -16,18 +16,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 
 pub use clean::remove_abandoned_caches;
-pub use config_files::{Stored, stored_workers};
-pub use follow::{Follower, pulse_of};
-pub use prompt_plan::{Request, name_for, quoted, quoted_list};
-pub use runs::{entry_of, first_record, present_state, schedule_of, status_of, store_of};
-pub use transcripts::{RECENT, UNSETTLED, latest_remarks, read_task};
-pub use worktree_cleanup::{Janitor, TIDY, tidy};
+pub use config_files::{StoredWorkers, stored_workers};
+pub use follow::{Follower, fetch_pulse};
+pub use prompt_plan::{Request, plan_name_for, toml_string, toml_string_list};
+pub use runs::{
+    find_task_entry, first_record, load_schedule, load_status, open_store, schedule_and_status,
+};
+pub use transcripts::{MAX_PENDING_REMARKS, RECENT_BYTES, latest_remarks, read_remarks};
+pub use worktree_cleanup::{TIDY, WorktreeCleaner, tidy};
 
 use crate::event::Plan;
 use crate::git::Repo;
 
 /// Under `XDG_STATE_HOME`.
-pub const HOMES: &str = "orchestrate/workers";
+pub const WORKERS_DIR: &str = "orchestrate/workers";
 
 /// A git checkout or a plain folder, and its runs.
 #[derive(Clone)]
@@ -42,14 +44,14 @@ pub struct Project {
 }
 
 impl Project {
-    pub async fn open(here: &Path) -> Result<Self> {
-        let repo = Repo::discover(here).await.map_err(|error| format!("{error:#}"));
+    pub async fn open(folder: &Path) -> Result<Self> {
+        let repo = Repo::discover(folder).await.map_err(|error| format!("{error:#}"));
         let root =
-            repo.as_ref().map_or_else(|_| here.canonicalize(), |repo| Ok(repo.root().into()))?;
+            repo.as_ref().map_or_else(|_| folder.canonicalize(), |repo| Ok(repo.root().into()))?;
         let data_dir =
             repo.as_ref().map_or_else(|_| root.join(".orchestrate/store"), Repo::data_dir);
-        let here = here.canonicalize()?;
-        let subfolder = here.strip_prefix(&root).ok().and_then(Path::to_str);
+        let folder = folder.canonicalize()?;
+        let subfolder = folder.strip_prefix(&root).ok().and_then(Path::to_str);
         let subfolder = subfolder.filter(|path| !path.is_empty()).map(str::to_owned);
         Ok(Self { root, subfolder, data_dir, repo })
     }
@@ -59,7 +61,7 @@ impl Project {
     }
 
     pub fn require_repo(&self) -> Result<&Repo> {
-        self.repo.as_ref().map_err(|why| anyhow!("{why}"))
+        self.repo.as_ref().map_err(|reason| anyhow!("{reason}"))
     }
 
     /// `None` for a plan that works in a shared folder.
@@ -71,7 +73,7 @@ impl Project {
         self.data_dir.join("plans")
     }
 
-    pub fn is_a_workers_copy(&self) -> bool {
-        self.data_dir.ancestors().any(|folder| folder.ends_with(HOMES))
+    pub fn is_worker_copy(&self) -> bool {
+        self.data_dir.ancestors().any(|folder| folder.ends_with(WORKERS_DIR))
     }
 }

@@ -39,31 +39,35 @@ impl Project {
             if request.is_goal { "goal" } else { "prompt" }
         );
         // Through a variable, so that braces in the text stay text.
-        let mut plan = format!("name = {}\n", quoted(&name_for(request.text)));
+        let mut plan = format!("name = {}\n", toml_string(&plan_name_for(request.text)));
         plan += if request.is_goal {
             "goal = '{{vars.text}}'\n"
         } else {
             "tasks.task.prompt = '{{vars.text}}'\n"
         };
-        plan +=
-            &format!("vars.text = {}\ndefaults.race = {}\n", quoted(request.text), request.race);
+        plan += &format!(
+            "vars.text = {}\ndefaults.race = {}\n",
+            toml_string(request.text),
+            request.race
+        );
         if !request.agents.is_empty() {
-            plan += &format!("defaults.agent = {}\n", quoted_list(request.agents));
+            plan += &format!("defaults.agent = {}\n", toml_string_list(request.agents));
         }
         if let Some(dir) = request.dir {
-            plan += &format!("defaults.dir = '{{{{vars.dir}}}}'\nvars.dir = {}\n", quoted(dir));
+            plan +=
+                &format!("defaults.dir = '{{{{vars.dir}}}}'\nvars.dir = {}\n", toml_string(dir));
         }
         if !request.is_goal {
             plan += &format!(
                 "tasks.task.title = {}\n",
-                quoted(&text::line(request.text, 72).replace("{{", "{ {"))
+                toml_string(&text::line(request.text, 72).replace("{{", "{ {"))
             );
         }
         // A goal's check need not pass until all its parts have landed.
         if !request.verify.is_empty() {
             plan += &match request.is_goal {
-                true => format!("merge.final = {}\n", quoted_list(&request.final_commands())),
-                false => format!("tasks.task.verify = {}\n", quoted_list(request.verify)),
+                true => format!("merge.final = {}\n", toml_string_list(&request.final_commands())),
+                false => format!("tasks.task.verify = {}\n", toml_string_list(request.verify)),
             };
         }
         let folder = self.drafts_dir();
@@ -80,17 +84,17 @@ impl Project {
     }
 }
 
-pub fn name_for(text: &str) -> String {
+pub fn plan_name_for(text: &str) -> String {
     let words =
         text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
     let name = words.take(3).collect::<Vec<_>>().join("-").to_lowercase();
     if name.is_empty() { "task".into() } else { text::head(&name, 60).into() }
 }
 
-pub fn quoted(text: &str) -> String {
+pub fn toml_string(text: &str) -> String {
     toml::Value::from(text).to_string()
 }
 
-pub fn quoted_list(items: &[String]) -> String {
+pub fn toml_string_list(items: &[String]) -> String {
     toml::Value::from(items.to_vec()).to_string()
 }

@@ -15,14 +15,14 @@ use crate::store::{Owner, RunDir, Store};
 impl Project {
     /// Of the latest run if none is named.
     pub fn status(&self, run: Option<&RunId>) -> Result<Status> {
-        status_of(&self.find(run)?)
+        load_status(&self.find(run)?)
     }
 
     /// Oldest first, and what could not be read.
     pub fn runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
         let (mut listings, mut errors) = (Vec::new(), Vec::new());
         for (started_at, dir) in self.started_runs() {
-            match status_of(&dir) {
+            match load_status(&dir) {
                 Ok(status) => listings.push(status.listing(started_at)),
                 Err(error) => errors.push(error),
             }
@@ -43,7 +43,7 @@ impl Project {
                 .require_repo()
                 .and(Err(anyhow!("there are no runs")))
                 .context("there are no runs here"),
-            (_, true) if self.is_a_workers_copy() => Err(Refusal::NotFound.because(
+            (_, true) if self.is_worker_copy() => Err(Refusal::NotFound.because(
                 "this command reads the run's record, which is not on this worker\n\
                  hint: `view`, `capture`, `transcript` and the MCP tools reach the run",
             )),
@@ -61,7 +61,7 @@ impl Project {
     /// Those that are going, or that could go on. Oldest first.
     pub fn unfinished_runs(&self) -> Vec<RunDir> {
         let is_finished = |dir: &RunDir| {
-            let store = store_of(dir)?;
+            let store = open_store(dir)?;
             let ending = store.latest("run_finished")?;
             let has_ended = matches!(
                 ending,
@@ -76,8 +76,10 @@ impl Project {
     /// Oldest first. A run that cannot be read is kept, so that whoever opens it is told why.
     pub fn started_runs(&self) -> Vec<(Timestamp, RunDir)> {
         let modified = |dir: &RunDir| dir.path.metadata().ok()?.modified().ok()?.try_into().ok();
-        let dated = |dir: RunDir| Some((started_at(&dir).unwrap_or_else(|_| modified(&dir))?, dir));
-        let mut runs: Vec<_> = RunDir::all(&self.data_dir).into_iter().filter_map(dated).collect();
+        let with_start_time =
+            |dir: RunDir| Some((started_at(&dir).unwrap_or_else(|_| modified(&dir))?, dir));
+        let mut runs: Vec<_> =
+            RunDir::all(&self.data_dir).into_iter().filter_map(with_start_time).collect();
         runs.sort_by_key(|(started_at, _)| *started_at);
         runs
     }
@@ -92,15 +94,15 @@ fn started_at(dir: &RunDir) -> Result<Option<Timestamp>> {
     Ok(first_record(dir)?.map(|record| record.at))
 }
 
-pub fn status_of(dir: &RunDir) -> Result<Status> {
-    Ok(present_state(dir)?.1)
+pub fn load_status(dir: &RunDir) -> Result<Status> {
+    Ok(schedule_and_status(dir)?.1)
 }
 
 /// Read from the store, so that it is answered even while the owner is busy or stopped.
-pub fn present_state(dir: &RunDir) -> Result<(Schedule, Status)> {
+pub fn schedule_and_status(dir: &RunDir) -> Result<(Schedule, Status)> {
     // Asked first: an owner that ends in between has by then recorded how.
     let is_owned = Owner::of(dir).is_some();
-    let mut schedule = schedule_of(dir)?;
+    let mut schedule = load_schedule(dir)?;
     if is_owned {
         schedule.pass_until(Timestamp::now());
     }
@@ -108,15 +110,15 @@ pub fn present_state(dir: &RunDir) -> Result<(Schedule, Status)> {
     Ok((schedule, status))
 }
 
-pub fn store_of(dir: &RunDir) -> Result<Store> {
+pub fn open_store(dir: &RunDir) -> Result<Store> {
     Store::read(dir)?.with_context(|| format!("run {} has been removed", dir.id))
 }
 
-pub fn schedule_of(dir: &RunDir) -> Result<Schedule> {
-    run::replay(&store_of(dir)?)
+pub fn load_schedule(dir: &RunDir) -> Result<Schedule> {
+    run::replay(&open_store(dir)?)
 }
 
-pub fn entry_of<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a Entry> {
+pub fn find_task_entry<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a Entry> {
     let found = crate::run::find_task(schedule, &TaskId::new(task));
     found.map_err(|unknown| Refusal::NotFound.because(unknown.to_string()))
 }

@@ -14,14 +14,14 @@ use crate::process::Log;
 use crate::store::RunDir;
 
 /// How much of a transcript's end `capture` reads.
-pub const RECENT: u64 = 1 << 20;
+pub const RECENT_BYTES: u64 = 1 << 20;
 /// A tool call may still change while this many remarks follow it.
-pub const UNSETTLED: usize = 256;
+pub const MAX_PENDING_REMARKS: usize = 256;
 
 /// For a live view.
 pub fn latest_remarks(run: &RunDir, task: &TaskId, is_command: bool) -> VecDeque<Remark> {
     let mut remarks = VecDeque::new();
-    read_task(run, task, is_command, RECENT, &mut |remark: Remark| {
+    read_remarks(run, task, is_command, RECENT_BYTES, &mut |remark: Remark| {
         remarks.push_back(Remark { text: text::abridge(&remark.text, 32 << 10), ..remark });
         remarks.drain(..remarks.len().saturating_sub(300));
     });
@@ -29,7 +29,7 @@ pub fn latest_remarks(run: &RunDir, task: &TaskId, is_command: bool) -> VecDeque
 }
 
 /// Reads the last `bytes` of a task's transcript. A command has none, so its output stands in.
-pub fn read_task(
+pub fn read_remarks(
     run: &RunDir,
     task: &TaskId,
     is_command: bool,
@@ -52,8 +52,8 @@ pub fn read_task(
     let mut remarks = Vec::new();
     for line in lines_of(&run.transcript(task), bytes) {
         transcript.read(&line, &mut remarks);
-        if remarks.len() > 2 * UNSETTLED {
-            remarks.drain(..UNSETTLED).for_each(&mut *visit);
+        if remarks.len() > 2 * MAX_PENDING_REMARKS {
+            remarks.drain(..MAX_PENDING_REMARKS).for_each(&mut *visit);
         }
     }
     remarks.into_iter().for_each(visit);

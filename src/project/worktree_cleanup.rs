@@ -19,13 +19,13 @@ use crate::process;
 pub const TIDY: &str = "__tidy";
 
 /// By then the supervisors have ended an agent that lost its client.
-const LAST_WRITES: Duration = Duration::from_secs(2);
-const DEADLINE: Duration = Duration::from_secs(150);
+const LAST_WRITES_DELAY: Duration = Duration::from_secs(2);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(150);
 
-pub struct Janitor(tokio::process::Child);
+pub struct WorktreeCleaner(tokio::process::Child);
 
-impl Janitor {
-    pub fn hire(repo: &Repo, worktrees: &Path, temp: &Path) -> Result<Self> {
+impl WorktreeCleaner {
+    pub fn spawn(repo: &Repo, worktrees: &Path, temp: &Path) -> Result<Self> {
         let mut command = process::command(&process::own_program()?);
         command.arg0("orchestrate").arg(TIDY).args([repo.root(), worktrees, temp]);
         // Ctrl-C at the terminal is not for it.
@@ -34,11 +34,11 @@ impl Janitor {
     }
 
     /// For when nothing writes in the folders any more. They are gone when this returns.
-    pub async fn dismiss(mut self) -> Result<()> {
-        if let Some(mut lifeline) = self.0.stdin.take() {
-            lifeline.write_all(b"\n").await?;
+    pub async fn clean_up(mut self) -> Result<()> {
+        if let Some(mut pipe) = self.0.stdin.take() {
+            pipe.write_all(b"\n").await?;
         }
-        let exit = tokio::time::timeout(DEADLINE, self.0.wait()).await;
+        let exit = tokio::time::timeout(CLEANUP_TIMEOUT, self.0.wait()).await;
         ensure!(exit.is_ok_and(|exit| exit.is_ok_and(|it| it.success())), "it was not removed");
         Ok(())
     }
@@ -47,7 +47,7 @@ impl Janitor {
 pub async fn tidy(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
     let paths = <[_; 3]>::try_from(arguments.map(PathBuf::from).collect::<Vec<_>>());
     let [root, worktrees, temp] = paths.ok().context("three folders are needed")?;
-    let was_dismissed = std::io::stdin().read(&mut [0]).is_ok_and(|length| length == 1);
+    let ended_normally = std::io::stdin().read(&mut [0]).is_ok_and(|length| length == 1);
     let repo = Repo::discover(&root).await;
     let sweep = async || {
         for worktree in repo.iter().flat_map(|repo| Worktree::all_in(repo, &worktrees)) {
@@ -55,9 +55,9 @@ pub async fn tidy(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode>
         }
         anyhow::Ok(git::remove(&worktrees).and(git::remove(&temp))?)
     };
-    if !was_dismissed {
+    if !ended_normally {
         let _ = sweep().await;
-        tokio::time::sleep(LAST_WRITES).await;
+        tokio::time::sleep(LAST_WRITES_DELAY).await;
     }
     sweep().await.map(|()| ExitCode::SUCCESS)
 }

@@ -10,28 +10,28 @@ use crate::config::{Config, Offered};
 use crate::event::{Plan, digest};
 use crate::ipc::{Caller, Refusal};
 use crate::ops::Desk;
-use crate::project::{Project, Stored};
+use crate::project::{Project, StoredWorkers};
 use crate::remote::{Cluster, Nats, Operator, Refused, Roll, Terms};
 use crate::run::{Badge, Workers};
 use crate::store::{RunDir, replace_file};
 
 /// The workers that a run is about to use.
-pub struct Muster {
+pub struct DiscoveredWorkers {
     nats: Nats,
-    pub roll: Roll,
+    pub roster: Roll,
     pub offered_to_plan: Option<Offered>,
 }
 
-impl Muster {
-    pub async fn call(nats: Option<Nats>) -> Result<Option<Self>> {
+impl DiscoveredWorkers {
+    pub async fn discover(nats: Option<Nats>) -> Result<Option<Self>> {
         let Some(nats) = nats else { return Ok(None) };
-        let roll = Roll::call_for_a_run(&nats).await?;
-        Ok(Some(Self { offered_to_plan: Some(roll.agents()), roll, nats }))
+        let roster = Roll::call_for_a_run(&nats).await?;
+        Ok(Some(Self { offered_to_plan: Some(roster.agents()), roster, nats }))
     }
 }
 
 /// Why a plan's tasks cannot go to another machine, if they cannot.
-pub fn reason_to_stay(plan: &Plan) -> Option<&'static str> {
+pub fn reason_to_avoid_workers(plan: &Plan) -> Option<&'static str> {
     let workspace = &plan.workspace;
     let reasons = [
         (workspace.shared, "a shared folder is on this machine only"),
@@ -42,7 +42,7 @@ pub fn reason_to_stay(plan: &Plan) -> Option<&'static str> {
 }
 
 /// A random name that `file` keeps from one process to the next.
-pub fn lasting_name(file: &Path) -> Result<String> {
+pub fn persistent_node_name(file: &Path) -> Result<String> {
     let stored = std::fs::read_to_string(file)
         .ok()
         .filter(|name| name.len() == 16 && name.chars().all(|it| it.is_ascii_hexdigit()));
@@ -59,18 +59,22 @@ pub fn host_name() -> String {
 
 pub async fn join_workers(
     project: &Project,
-    muster: Option<Muster>,
+    discovered: Option<DiscoveredWorkers>,
     dir: &RunDir,
     config: &Config,
     temp: &Path,
     jobs: usize,
 ) -> Result<Option<Rc<Workers>>> {
     let cannot_write = || format!("cannot write {}", dir.nats_file().display());
-    let Some(Muster { nats, roll, offered_to_plan }) = muster else {
+    let Some(DiscoveredWorkers { nats, roster, offered_to_plan }) = discovered else {
         return crate::git::remove(&dir.nats_file()).map(|()| None).with_context(cannot_write);
     };
-    let stored =
-        serde_json::to_vec(&Stored { version: 1, nats, offered: roll.agents(), offered_to_plan })?;
+    let stored = serde_json::to_vec(&StoredWorkers {
+        version: 1,
+        nats,
+        offered: roster.agents(),
+        offered_to_plan,
+    })?;
     replace_file(&dir.nats_file(), &stored).with_context(cannot_write)?;
     let repo = project.require_repo()?.clone();
     let permissions = config.agents.permissions.clone().tightened_by(&config.plan);
@@ -82,25 +86,31 @@ pub async fn join_workers(
         deny,
         ask,
     };
-    let cluster =
-        Cluster::join(roll, format!("run-{}", lasting_name(&dir.path.join("node"))?), temp.into())
-            .await?;
+    let cluster = Cluster::join(
+        roster,
+        format!("run-{}", persistent_node_name(&dir.path.join("node"))?),
+        temp.into(),
+    )
+    .await?;
     let project = project.clone();
     Ok(Some(Workers::new(
         cluster,
         repo,
         terms,
         jobs,
-        Box::new(move |badge| operator(project.clone(), badge)),
+        Box::new(move |task_identity| operation_handler(project.clone(), task_identity)),
     )))
 }
 
 /// A process on a worker is its task, and has no more rights than one here.
-fn operator(project: Project, badge: Badge) -> Operator {
+fn operation_handler(project: Project, task_identity: Badge) -> Operator {
     Box::new(move |worktree, request| {
-        let desk = Desk::new(project.clone(), Caller::Task { badge: badge.clone(), worktree });
+        let context = Desk::new(
+            project.clone(),
+            Caller::Task { task_identity: task_identity.clone(), worktree },
+        );
         let performing =
-            async move { desk.perform_request(serde_json::from_value(request)?).await };
+            async move { context.perform_request(serde_json::from_value(request)?).await };
         performing
             .map(|outcome| {
                 outcome

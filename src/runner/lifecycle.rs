@@ -10,13 +10,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::join_workers::{Muster, join_workers};
-use super::options::{Limits, Lodging};
+use super::join_workers::{DiscoveredWorkers, join_workers};
+use super::options::{HostHooks, Limits};
 use super::{notices, preflight, signals};
 use crate::config::Config;
 use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunStatus, Secrets, TaskId};
 use crate::git::{BranchCommit, CheckoutState, Repo};
-use crate::ipc::{self, Caller, Switchboard};
+use crate::ipc::{self, Caller, SocketServer};
 use crate::ops::Desk;
 use crate::pool::{Commons, Ground, Pool, Site};
 use crate::process;
@@ -33,7 +33,7 @@ pub struct Ended {
     pub planned: Option<String>,
 }
 
-pub struct Launch<'a> {
+pub struct LockedRun<'a> {
     pub project: &'a Project,
     /// Absent in a shared folder.
     pub repo: Option<&'a Repo>,
@@ -42,91 +42,95 @@ pub struct Launch<'a> {
     pub config: Config,
     pub limits: Limits,
     pub remote: Option<Rc<Remote>>,
-    pub muster: Option<Muster>,
+    pub discovered: Option<DiscoveredWorkers>,
 }
 
 /// How this invocation begins.
 #[derive(Default)]
-pub struct Opening {
+pub struct StartContext {
     /// Given for a new run.
     pub origin: Option<Origin>,
     pub retry: bool,
     pub refresh: bool,
     pub redo: Vec<TaskId>,
     pub only_plans: bool,
-    pub hides_uncommitted: bool,
+    pub omits_uncommitted: bool,
     /// What `run` needs, beside the plan's file and the run's id, to go on in the same way.
     pub run_options: Option<Vec<String>>,
     /// To tell the user.
     pub notes: Vec<String>,
-    pub lodging: Option<Rc<dyn Lodging>>,
+    pub hooks: Option<Rc<dyn HostHooks>>,
 }
 
-impl Launch<'_> {
+impl LockedRun<'_> {
     /// An error means that nothing was started.
-    pub async fn go(mut self, opening: Opening) -> Result<Ended> {
+    pub async fn drive(mut self, start: StartContext) -> Result<Ended> {
         let dir = self.journal.dir();
         let temp = &self.ownership.owner.temp;
         let workers = join_workers(
             self.project,
-            self.muster.take(),
+            self.discovered.take(),
             dir,
             &self.config,
             temp,
             self.limits.jobs,
         )
         .await?;
-        let ended = self.own(opening, workers.clone()).await;
+        let ended = self.drive_with_workers(start, workers.clone()).await;
         OptionFuture::from(workers.as_deref().map(Workers::leave)).await;
         ended
     }
 
-    async fn own(&mut self, opening: Opening, workers: Option<Rc<Workers>>) -> Result<Ended> {
+    async fn drive_with_workers(
+        &mut self,
+        start: StartContext,
+        workers: Option<Rc<Workers>>,
+    ) -> Result<Ended> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
         let (requests, mut inbox) = mpsc::channel(16);
-        let (pulse, heard) = watch::channel(Pulse::default());
+        let (pulse, pulse_receiver) = watch::channel(Pulse::default());
         let project = self.project.clone();
         let run = self.journal.dir().id.clone();
-        let board = Switchboard::of_run(
+        let server = SocketServer::of_run(
             Desk::new(project, Caller::OWNER).into_handler(),
             run,
             requests.clone(),
-            heard,
+            pulse_receiver,
         );
-        let mut helpers = JoinSet::new();
+        let mut background = JoinSet::new();
         let halts = requests.clone();
         let halt = async move |halt| drop(halts.send(Request::Halt(halt)).await);
-        if let Some(lodging) = &opening.lodging {
-            lodging.admit(&self.journal.dir().id)?;
-            let mut closing = lodging.closing();
-            helpers.spawn_local(async move {
+        if let Some(hooks) = &start.hooks {
+            hooks.register(&self.journal.dir().id)?;
+            let mut shutdown = hooks.shutdown();
+            background.spawn_local(async move {
                 if let Ok(Some(reason)) =
-                    closing.wait_for(Option::is_some).await.map(|it| it.clone())
+                    shutdown.wait_for(Option::is_some).await.map(|it| it.clone())
                 {
                     halt(reason).await;
                 }
             });
         } else {
-            helpers.spawn_local(signals::forward(halt)?);
+            background.spawn_local(signals::forward(halt)?);
         }
-        helpers.spawn_local(ipc::serve(&self.ownership.owner.socket(), board)?);
+        background.spawn_local(ipc::serve(&self.ownership.owner.socket(), server)?);
 
         OptionFuture::from(workers.as_ref().map(|it| it.take_back(&mut self.journal)))
             .await
             .transpose()?;
         let secrets = self.secrets().await?;
-        let history = self.take_over(&opening, &secrets).await?;
+        let history = self.recover(&start, &secrets).await?;
         let checkout = self.checkout_state().await;
-        let pool = self.pool(opening.lodging.as_deref())?;
-        let mut events: Vec<_> = opening.notes.into_iter().map(Event::note).collect();
+        let pool = self.pool(start.hooks.as_deref())?;
+        let mut events: Vec<_> = start.notes.into_iter().map(Event::note).collect();
         events.extend(notices::at_start(&self.config, &pool, self.journal.view().has_person()));
-        let hidden = checkout.as_ref().filter(|_| opening.hides_uncommitted);
-        events.extend(hidden.and_then(|checkout| {
-            notices::of_uncommitted(&self.config, self.journal.root(), checkout)
+        let omitted = checkout.as_ref().filter(|_| start.omits_uncommitted);
+        events.extend(omitted.and_then(|checkout| {
+            notices::uncommitted_note(&self.config, self.journal.root(), checkout)
         }));
         self.journal.record_all(events)?;
-        if let Some(lodging) = &opening.lodging {
-            lodging.has_started(
+        if let Some(hooks) = &start.hooks {
+            hooks.on_started(
                 &self.journal.dir().id,
                 pool.stations().map(|it| it.agent.clone()).collect(),
             );
@@ -140,9 +144,9 @@ impl Launch<'_> {
             wait_quota: self.limits.wait_quota,
             stop_at,
             history,
-            redo: opening.redo,
+            redo: start.redo,
             remote: self.remote.clone(),
-            only_plans: opening.only_plans,
+            only_plans: start.only_plans,
             workers,
             pulse: pulse.clone(),
         };
@@ -152,13 +156,13 @@ impl Launch<'_> {
                 .drive(&mut inbox)
                 .await?;
             let halt = next_halt(&mut inbox, stop_at.map(|(moment, _)| moment));
-            self.wrap_up(ending, checkout, &secrets, halt).await
+            self.finish(ending, checkout, &secrets, halt).await
         };
         let outcome = outcome.await;
-        if opening.lodging.is_none() {
+        if start.hooks.is_none() {
             process::kill_our_descendants();
         }
-        Ok(self.conclude(outcome))
+        Ok(self.build_outcome(outcome))
     }
 
     /// The values of the environment, of the agents' `env` and of the copied files.
@@ -170,9 +174,9 @@ impl Launch<'_> {
     }
 
     /// Gives the commits of the run's branches.
-    async fn take_over(
+    async fn recover(
         &mut self,
-        opening: &Opening,
+        start: &StartContext,
         secrets: &Secrets,
     ) -> Result<Vec<BranchCommit>> {
         let journal = &mut self.journal;
@@ -186,18 +190,18 @@ impl Launch<'_> {
             plan: Arc::new(plan.clone()),
             plan_file: plan_file.clone(),
             agents_file,
-            options: opening.run_options.clone(),
+            options: start.run_options.clone(),
         };
-        let mut events = match &opening.origin {
+        let mut events = match &start.origin {
             Some(origin) => vec![RunEvent::RunStarted(origin.clone()), loaded],
-            None => vec![RunEvent::RunResumed { retry: opening.retry }, loaded],
+            None => vec![RunEvent::RunResumed { retry: start.retry }, loaded],
         };
-        let order = if opening.origin.is_some() { "run" } else { "resume" };
-        let by = opening.lodging.as_ref().and_then(|lodging| lodging.started_by());
+        let order = if start.origin.is_some() { "run" } else { "resume" };
+        let by = start.hooks.as_ref().and_then(|hooks| hooks.started_by());
         events.extend(by.map(|by| RunEvent::OrderGiven { by, order: order.into(), about: None }));
-        events.extend(opening.refresh.then_some(RunEvent::ItemsRefreshed));
+        events.extend(start.refresh.then_some(RunEvent::ItemsRefreshed));
         // A new run is recorded before its branch exists; an old one is mended before it is resumed.
-        if opening.origin.is_some() {
+        if start.origin.is_some() {
             journal.record_all(events.drain(..).map(Event::Run))?;
         }
         let (mut history, mut warnings) = (Vec::new(), Vec::new());
@@ -219,9 +223,9 @@ impl Launch<'_> {
         self.repo?.checkout_state().await.ok()
     }
 
-    fn pool(&self, lodging: Option<&dyn Lodging>) -> Result<Pool> {
+    fn pool(&self, hooks: Option<&dyn HostHooks>) -> Result<Pool> {
         let Config { plan, agents, .. } = &self.config;
-        let ground = match self.repo {
+        let location = match self.repo {
             Some(repo) => Ground::Git {
                 repo: repo.clone(),
                 worktrees: Site::worktrees_of(repo, &self.journal.dir().id)?,
@@ -230,16 +234,17 @@ impl Launch<'_> {
         };
         // A planner may give a task to any agent.
         let has_goal = plan.tasks.iter().any(|task| task.is_goal());
-        let named = preflight::agents_of(plan);
+        let named = preflight::agents_used_by(plan);
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
-        let usable = wanted.filter(|agent| preflight::problem_of(agent).is_none());
-        let site = Site::new(ground, self.ownership.owner.temp.clone())?;
+        let usable = wanted.filter(|agent| preflight::agent_problem(agent).is_none());
+        let site = Site::new(location, self.ownership.owner.temp.clone())?;
         site.link_program().context("cannot write in the temp folder")?;
-        let commons = lodging.map_or_else(|| Commons::new(self.limits.jobs), Lodging::commons);
-        Ok(Pool::sharing(commons, site, usable.cloned(), self.limits.jobs))
+        let shared_pool =
+            hooks.map_or_else(|| Commons::new(self.limits.jobs), HostHooks::shared_pool);
+        Ok(Pool::sharing(shared_pool, site, usable.cloned(), self.limits.jobs))
     }
 
-    async fn wrap_up(
+    async fn finish(
         &mut self,
         ending: RunEvent,
         checkout_before: Option<CheckoutState>,
@@ -268,7 +273,7 @@ impl Launch<'_> {
         }
     }
 
-    fn conclude(&mut self, outcome: Result<()>) -> Ended {
+    fn build_outcome(&mut self, outcome: Result<()>) -> Ended {
         let mut status = self.journal.status();
         if let Err(error) = outcome {
             // The record is sound up to here, as after a kill.

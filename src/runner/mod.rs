@@ -10,6 +10,8 @@ pub mod signals;
 mod start;
 mod start_request;
 
-pub use join_workers::{Muster, host_name, lasting_name, reason_to_stay};
+pub use join_workers::{
+    DiscoveredWorkers, host_name, persistent_node_name, reason_to_avoid_workers,
+};
 pub use lifecycle::Ended;
-pub use options::{Limits, Lodging, ResumeOptions, RunOptions};
+pub use options::{HostHooks, Limits, ResumeOptions, RunOptions};

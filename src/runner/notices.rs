@@ -17,8 +17,10 @@ use crate::schedule::Schedule;
 
 pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: bool) -> Vec<Event> {
     let mut events = Vec::new();
-    for station in preflight::agents_of(plan).into_iter().filter_map(|name| pool.station(name)) {
-        let (name, sandbox) = (&station.agent.name, &station.sandbox);
+    for agent_pool in
+        preflight::agents_used_by(plan).into_iter().filter_map(|name| pool.station(name))
+    {
+        let (name, sandbox) = (&agent_pool.agent.name, &agent_pool.sandbox);
         let root = &pool.site().sandbox.root;
         let mut note = format!("agent {name}: {}", sandbox.describe(root));
         if agents.permissions.otherwise != Otherwise::Allow
@@ -30,14 +32,15 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
         events.push(Event::note(note));
 
         let confiner = sandbox.confiner_in(root);
-        let settings = station.agent.preset.project_settings.filter(|_| confiner.is_own());
+        let settings = agent_pool.agent.preset.project_settings.filter(|_| confiner.is_own());
         if let Some(folder) = settings.filter(|_| sandbox.has_project_settings(root)) {
             events.push(Event::warning(format!(
                 "agent {name} obeys the project's {folder}, \
                  and runs what that names unasked and unconfined"
             )));
         }
-        if let Some(rules) = allow_rules(&station.agent).filter(|_| confiner == Confiner::OwnAlone)
+        if let Some(rules) =
+            allow_rules(&agent_pool.agent).filter(|_| confiner == Confiner::OwnAlone)
         {
             events.push(Event::warning(format!(
                 "commands that {} allows skip us and the sandbox of agent {name}",
@@ -45,11 +48,11 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
             )));
         }
     }
-    if pool.stations().any(|station| station.agent.sandbox != SandboxMode::Off) {
+    if pool.stations().any(|agent_pool| agent_pool.agent.sandbox != SandboxMode::Off) {
         let gaps = Support::here().gaps().into_iter();
         events.extend(gaps.map(|gap| Event::warning(format!("this machine cannot confine {gap}"))));
     }
-    if plan.workspace.shared && !preflight::agents_of(plan).is_empty() {
+    if plan.workspace.shared && !preflight::agents_used_by(plan).is_empty() {
         events.push(Event::note(
             "a shared folder has no base to compare with, so work that weakens its checks is not \
              noticed; `protect` the tests",
@@ -69,7 +72,7 @@ fn allow_rules(agent: &Agent) -> Option<PathBuf> {
     files.find(|file| fs::read_to_string(file).is_ok_and(|rules| rules.contains("\"allow\"")))
 }
 
-pub fn of_uncommitted(config: &Config, root: &Path, checkout: &CheckoutState) -> Option<Event> {
+pub fn uncommitted_note(config: &Config, root: &Path, checkout: &CheckoutState) -> Option<Event> {
     let own_files = [Some(&config.plan_file), config.agents.file.as_ref().map(|(path, _)| path)];
     let files: Vec<_> = checkout
         .uncommitted()
@@ -90,7 +93,7 @@ pub async fn at_end(
     checkout_before: Option<CheckoutState>,
 ) -> Result<Vec<Event>> {
     let Some(Origin { run, git: Some(git) }) = schedule.origin() else { return Ok(Vec::new()) };
-    let (left_out, checkout) = tokio::join!(of_left_out(repo, run), repo.checkout_state());
+    let (left_out, checkout) = tokio::join!(left_out_warnings(repo, run), repo.checkout_state());
     let mut warnings = left_out?;
     if let Some((before, after)) = checkout_before.zip(checkout.ok()) {
         let changed = after.changes_since(&before);
@@ -136,7 +139,7 @@ pub async fn at_end(
 }
 
 /// Names the files that tasks wrote and that no commit of their work holds.
-async fn of_left_out(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
+async fn left_out_warnings(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
     const MAX_TASKS_NAMED: usize = 5;
     let mut warnings = Vec::new();
     for name in repo.refs(&run.left_out_refs()).await? {

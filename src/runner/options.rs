@@ -31,7 +31,7 @@ pub struct RunOptions {
     /// Pauses once the goal has been split.
     pub only_plans: bool,
     pub nats: Option<Nats>,
-    pub lodging: Option<Rc<dyn Lodging>>,
+    pub hooks: Option<Rc<dyn HostHooks>>,
 }
 
 #[derive(Default)]
@@ -41,12 +41,12 @@ pub struct ResumeOptions {
     pub agents_file: Option<PathBuf>,
     pub remote: Option<String>,
     pub nats: Option<Nats>,
-    pub lodging: Option<Rc<dyn Lodging>>,
+    pub lodging: Option<Rc<dyn HostHooks>>,
 }
 
 impl RunOptions {
     /// The options that decide how the plan is read and where the run is kept, as they are typed.
-    pub fn to_repeat(&self) -> Vec<String> {
+    pub fn flags_to_repeat(&self) -> Vec<String> {
         let vars = self.vars.iter().map(|(name, value)| format!("--var={name}={value}"));
         let agents = self.agents_file.iter().flat_map(std::path::absolute);
         vars.chain(agents.map(|file| format!("--agents={}", file.display())))
@@ -70,14 +70,14 @@ impl Limits {
 }
 
 /// What a run is given by a process that hosts others beside it.
-pub trait Lodging {
-    fn commons(&self) -> Rc<RefCell<Commons>>;
+pub trait HostHooks {
+    fn shared_pool(&self) -> Rc<RefCell<Commons>>;
     /// Stands in for the process's signals.
-    fn closing(&self) -> watch::Receiver<Option<Halt>>;
+    fn shutdown(&self) -> watch::Receiver<Option<Halt>>;
     fn nats(&self) -> Option<Nats>;
     /// The name of the token that it was started with.
     fn started_by(&self) -> Option<String>;
     /// Comes before anything is recorded.
-    fn admit(&self, run: &RunId) -> Result<()>;
-    fn has_started(&self, run: &RunId, agents: Vec<Arc<Agent>>);
+    fn register(&self, run: &RunId) -> Result<()>;
+    fn on_started(&self, run: &RunId, agents: Vec<Arc<Agent>>);
 }

@@ -18,9 +18,10 @@ pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agent
     check_unreadable(root, repo, plan, agents).await?;
     // One agent of a list may be missing, as long as the list has some agent left.
     let problems = agent_problems(plan, agents);
-    let stranded =
+    let unusable_lists =
         agent_lists(plan).filter(|list| list.iter().all(|agent| problems.contains_key(agent)));
-    let fatal: BTreeSet<_> = stranded.flatten().map(|agent| problems[agent].as_str()).collect();
+    let fatal: BTreeSet<_> =
+        unusable_lists.flatten().map(|agent| problems[agent].as_str()).collect();
     if !fatal.is_empty() {
         bail!("{}", Vec::from_iter(fatal).join("\n"));
     }
@@ -53,7 +54,7 @@ async fn check_unreadable(
     plan: &Plan,
     agents: &Agents,
 ) -> Result<()> {
-    let of_agents = agents_of(plan).into_iter().filter_map(|name| agents.get(name));
+    let of_agents = agents_used_by(plan).into_iter().filter_map(|name| agents.get(name));
     let paths =
         of_agents.flat_map(|it| &it.access.unreadable).chain(&plan.workspace.access.unreadable);
     for path in paths.map(|path| root.join(config::expand_home(&path.to_string_lossy()))) {
@@ -114,11 +115,11 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
         let parent = schedule.entry(id).and_then(|entry| entry.task.parent.as_ref());
         matches!(parent, Some(Parent::Goal(parent) | Parent::Group(parent)) if splits(parent))
     };
-    if let Some(twin) = plan.tasks.iter().find(|task| is_taken(&task.id)) {
+    if let Some(duplicate) = plan.tasks.iter().find(|task| is_taken(&task.id)) {
         bail!(
             "the run has a task `{}` already, from a goal or a group\n\
              hint: give the new task another id",
-            twin.id
+            duplicate.id
         );
     }
     let is_known = |id: &&TaskId| {
@@ -134,7 +135,11 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
 }
 
 /// Fails for a `read_first` that is in none of the commits, or with no git, not in the folder `root`.
-pub async fn check_pointers(plan: &Plan, root: &Path, git: Option<(&Repo, &[Oid])>) -> Result<()> {
+pub async fn check_read_first(
+    plan: &Plan,
+    root: &Path,
+    git: Option<(&Repo, &[Oid])>,
+) -> Result<()> {
     let pointers: BTreeSet<_> =
         plan.tasks.iter().flat_map(|task| &task.read_first).cloned().collect();
     let mut missing = BTreeSet::new();
@@ -142,9 +147,9 @@ pub async fn check_pointers(plan: &Plan, root: &Path, git: Option<(&Repo, &[Oid]
     let is_provisioned = !plan.workspace.copy.is_empty()
         || !plan.workspace.setup.is_empty()
         || plan.workspace.submodules;
-    for some in Vec::from_iter(pointers).chunks(500) {
+    for chunk in Vec::from_iter(pointers).chunks(500) {
         let (mut absent, outside): (Vec<_>, Vec<_>) =
-            some.iter().cloned().partition(|path| config::stays_in_project(path));
+            chunk.iter().cloned().partition(|path| config::stays_in_project(path));
         for (repo, commit) in
             git.iter().flat_map(|(repo, commits)| commits.iter().map(move |commit| (repo, commit)))
         {
@@ -188,12 +193,15 @@ pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, Strin
         )
     };
     let problem = |name: &AgentName| {
-        agents.get(name).map_or_else(|| Some(undefined(name.clone())), |agent| problem_of(agent))
+        agents.get(name).map_or_else(|| Some(undefined(name.clone())), |agent| agent_problem(agent))
     };
-    agents_of(plan).into_iter().filter_map(|name| Some((name.clone(), problem(name)?))).collect()
+    agents_used_by(plan)
+        .into_iter()
+        .filter_map(|name| Some((name.clone(), problem(name)?)))
+        .collect()
 }
 
-pub fn problem_of(agent: &Agent) -> Option<String> {
+pub fn agent_problem(agent: &Agent) -> Option<String> {
     let gaps = Support::here().gaps();
     if agent.sandbox == SandboxMode::Required && !gaps.is_empty() {
         return Some(format!(
@@ -205,7 +213,7 @@ pub fn problem_of(agent: &Agent) -> Option<String> {
     agent.executable().err()
 }
 
-pub fn agents_of(plan: &Plan) -> BTreeSet<&AgentName> {
+pub fn agents_used_by(plan: &Plan) -> BTreeSet<&AgentName> {
     agent_lists(plan).flatten().collect()
 }
 

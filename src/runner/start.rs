@@ -7,14 +7,14 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 
-use super::join_workers::{Muster, reason_to_stay};
-use super::lifecycle::{Ended, Launch, Opening};
+use super::join_workers::{DiscoveredWorkers, reason_to_avoid_workers};
+use super::lifecycle::{Ended, LockedRun, StartContext};
 use super::options::{Limits, ResumeOptions, RunOptions};
 use super::preflight;
 use crate::config::{self, Config, Offered};
 use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, text};
 use crate::git::Repo;
-use crate::project::{Project, first_record, status_of, stored_workers};
+use crate::project::{Project, first_record, load_status, stored_workers};
 use crate::report::View;
 use crate::run::Journal;
 use crate::store::{Ownership, Remote, RunDir, Store, replace_file};
@@ -27,17 +27,16 @@ impl Project {
         limits: Limits,
         view: Box<dyn View>,
     ) -> Result<Ended> {
-        let nats =
-            options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
-        let mut muster = Muster::call(nats).await?;
-        let mut config = load_config(self, options, muster.as_ref()).await?;
-        let reason_to_stay = muster.as_ref().and(reason_to_stay(&config.plan));
-        if let Some(reason) = reason_to_stay {
+        let nats = options.nats.clone().or(options.hooks.as_ref().and_then(|hooks| hooks.nats()));
+        let mut discovered = DiscoveredWorkers::discover(nats).await?;
+        let mut config = load_config(self, options, discovered.as_ref()).await?;
+        let no_workers_reason = discovered.as_ref().and(reason_to_avoid_workers(&config.plan));
+        if let Some(reason) = no_workers_reason {
             ensure!(
                 options.nats.is_none(),
                 "this plan cannot use workers: {reason}\nhint: run it without --nats"
             );
-            (config, muster) = (load_config(self, options, None).await?, None);
+            (config, discovered) = (load_config(self, options, None).await?, None);
         }
         config.plan.sample = options.sample;
         let repo = self.repo_for(&config.plan)?;
@@ -62,7 +61,7 @@ impl Project {
         let journal = Journal::open(&self.root, dir, view)?;
 
         let mut notes = Vec::from_iter(note);
-        notes.extend(reason_to_stay.map(|reason| format!("this run uses no workers: {reason}")));
+        notes.extend(no_workers_reason.map(|reason| format!("this run uses no workers: {reason}")));
         if origin.is_none() {
             preflight::check_continuation(journal.schedule(), &config.plan, &options.redo)?;
             let ignores_flag = options.base.is_some() || options.include_dirty;
@@ -72,19 +71,19 @@ impl Project {
                     .into()
             }));
         }
-        let opening = Opening {
-            hides_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
+        let start = StartContext {
+            omits_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
             origin,
             retry: true,
-            run_options: Some(options.to_repeat()),
+            run_options: Some(options.flags_to_repeat()),
             refresh: options.refresh,
             redo: options.redo.clone(),
             only_plans: options.only_plans,
-            lodging: options.lodging.clone(),
+            hooks: options.hooks.clone(),
             notes,
         };
-        Launch { project: self, repo, ownership, journal, config, limits, remote, muster }
-            .go(opening)
+        LockedRun { project: self, repo, ownership, journal, config, limits, remote, discovered }
+            .drive(start)
             .await
     }
 
@@ -111,36 +110,36 @@ impl Project {
             );
         }
         let journal = Journal::open(&self.root, dir, view)?;
-        let reason_to_stay = reason_to_stay(journal.schedule().plan());
-        if let Some(reason) = reason_to_stay.filter(|_| options.nats.is_some()) {
+        let no_workers_reason = reason_to_avoid_workers(journal.schedule().plan());
+        if let Some(reason) = no_workers_reason.filter(|_| options.nats.is_some()) {
             bail!("this run cannot use workers: {reason}\nhint: resume it without --nats");
         }
-        let nats =
-            options.nats.clone().or(options.lodging.as_ref().and_then(|lodging| lodging.nats()));
+        let nats = options.nats.clone().or(options.lodging.as_ref().and_then(|hooks| hooks.nats()));
         let stored = stored_workers(journal.dir());
         let nats = nats.or(stored.as_ref().map(|stored| stored.nats.clone()));
         let offered_to_plan = stored.and_then(|stored| stored.offered_to_plan);
-        let mut muster = Muster::call(nats.filter(|_| reason_to_stay.is_none())).await?;
+        let mut discovered =
+            DiscoveredWorkers::discover(nats.filter(|_| no_workers_reason.is_none())).await?;
         let (mut config, notes) = load_stored_config(
             self,
             &journal,
             options.agents_file.as_deref(),
             offered_to_plan.clone(),
         )?;
-        if let Some(muster) = &mut muster {
-            config.agents.admit_others(muster.roll.agents());
-            muster.offered_to_plan = offered_to_plan;
+        if let Some(discovered) = &mut discovered {
+            config.agents.admit_others(discovered.roster.agents());
+            discovered.offered_to_plan = offered_to_plan;
         }
         let repo = self.repo_for(&config.plan)?;
         preflight::check(&self.root, repo, &config.plan, &config.agents).await?;
-        let opening = Opening {
+        let start = StartContext {
             retry: options.retry,
             notes,
-            lodging: options.lodging.clone(),
-            ..Opening::default()
+            hooks: options.lodging.clone(),
+            ..StartContext::default()
         };
-        Launch { project: self, repo, ownership, journal, config, limits, remote, muster }
-            .go(opening)
+        LockedRun { project: self, repo, ownership, journal, config, limits, remote, discovered }
+            .drive(start)
             .await
     }
 }
@@ -149,10 +148,10 @@ impl Project {
 async fn load_config(
     project: &Project,
     options: &RunOptions,
-    muster: Option<&Muster>,
+    discovered: Option<&DiscoveredWorkers>,
 ) -> Result<Config> {
     let root = project.root.clone();
-    let offered = muster.map(|muster| muster.roll.agents());
+    let offered = discovered.map(|discovered| discovered.roster.agents());
     let plan = options.plan_file.clone();
     let agents = options.agents_file.clone();
     let vars = options.vars.clone();
@@ -236,7 +235,7 @@ async fn choose_run(
         && stored_origin(dir)?
             .is_some_and(|origin| origin.git.as_ref().map(|git| &git.source_commit) == source)
     {
-        let status = status_of(dir)?;
+        let status = load_status(dir)?;
         let is_finished =
             matches!(status.status, RunStatus::Done | RunStatus::Cancelled) && status.left_out == 0;
         if !is_finished || options.refresh || !options.redo.is_empty() {
@@ -281,7 +280,7 @@ async fn origin_of_new_run(
             !options.new || stored.is_none(),
             "run {run} exists already, so --new cannot start it"
         );
-        preflight::check_pointers(plan, &project.root, None).await?;
+        preflight::check_read_first(plan, &project.root, None).await?;
         return Ok(stored.is_none().then(|| Origin { run: run.clone(), git: None }));
     };
     let branch = run.branch();
@@ -301,7 +300,7 @@ async fn origin_of_new_run(
         (None, None) => source_commit.clone(),
     };
     let commits: Vec<_> = [base.clone()].into_iter().chain(tip).collect();
-    preflight::check_pointers(plan, &project.root, Some((repo, &commits))).await?;
+    preflight::check_read_first(plan, &project.root, Some((repo, &commits))).await?;
     let source_branch = repo.branch_named(revision).await?.filter(|source| *source != branch);
     Ok(stored.is_none().then(|| Origin {
         run: run.clone(),

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 
 use super::lifecycle::Ended;
-use super::options::{Limits, Lodging, ResumeOptions, RunOptions};
-use crate::daemon::{Resume, Start, StartRun, run_id};
+use super::options::{HostHooks, Limits, ResumeOptions, RunOptions};
+use crate::daemon::{Resume, Start, StartRun, parse_run_id};
 use crate::event::TaskId;
 use crate::project::{Project, Request};
 use crate::report::View;
@@ -42,7 +42,7 @@ impl StartRun {
             plan_file: self.plan.map_or_else(|| project.plan_for(&request), Ok)?,
             agents_file: self.agents_file,
             vars: self.vars.into_iter().collect(),
-            id: self.id.as_deref().map(run_id).transpose()?,
+            id: self.id.as_deref().map(parse_run_id).transpose()?,
             new: self.new,
             base: self.base,
             include_dirty: self.include_dirty,
@@ -62,17 +62,17 @@ impl Start {
         project: &Project,
         limits: Limits,
         view: Box<dyn View>,
-        lodging: Option<Rc<dyn Lodging>>,
+        hooks: Option<Rc<dyn HostHooks>>,
     ) -> Result<Ended> {
         match self {
             Self::Run(run) => {
-                project.run(&RunOptions { lodging, ..run.options(project)? }, limits, view).await
+                project.run(&RunOptions { hooks, ..run.options(project)? }, limits, view).await
             }
             Self::Resume(Resume { run, retry, .. }) => {
-                let run = run.as_deref().map(run_id).transpose()?;
+                let run = run.as_deref().map(parse_run_id).transpose()?;
                 project
                     .resume(
-                        &ResumeOptions { run, retry, lodging, ..ResumeOptions::default() },
+                        &ResumeOptions { run, retry, lodging: hooks, ..ResumeOptions::default() },
                         limits,
                         view,
                     )

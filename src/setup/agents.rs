@@ -23,7 +23,7 @@ pub struct AgentListing {
     pub pods: Vec<String>,
 }
 
-pub fn find<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
+pub fn find_agent<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
     let unknown = || {
         format!(
             "unknown agent `{name}`\nhint: the agents are {}",
@@ -34,8 +34,8 @@ pub fn find<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
 }
 
 pub fn usable<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
-    let agent = find(agents, name)?;
-    preflight::problem_of(agent).map_or(Ok(agent), |problem| Err(anyhow!(problem)))
+    let agent = find_agent(agents, name)?;
+    preflight::agent_problem(agent).map_or(Ok(agent), |problem| Err(anyhow!(problem)))
 }
 
 pub fn list(agents: &Agents) -> Vec<AgentListing> {
@@ -43,7 +43,7 @@ pub fn list(agents: &Agents) -> Vec<AgentListing> {
         name: agent.name.clone(),
         command: agent.program().unwrap_or(agent.command.clone()),
         installed: agent.program().is_some(),
-        problem: preflight::problem_of(agent),
+        problem: preflight::agent_problem(agent),
         default: agents.in_use().next().is_some_and(|first| first.name == agent.name),
         model: agent.model.clone(),
         pods: agent.pods.clone(),
@@ -53,7 +53,7 @@ pub fn list(agents: &Agents) -> Vec<AgentListing> {
 
 /// Installs a built-in agent at its pinned version, in our own data folder. Says what and where.
 pub async fn install(agents: &Agents, name: &str) -> Result<String> {
-    let preset = find(agents, name)?.preset;
+    let preset = find_agent(agents, name)?.preset;
     let package = preset
         .npm_package
         .with_context(|| format!("agent `{name}` is not one that can be installed"))?;
@@ -62,7 +62,7 @@ pub async fn install(agents: &Agents, name: &str) -> Result<String> {
     which::which("npm").context("`npm` was not found\nhint: install Node.js 22 or later")?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let log = Log::new(folder.join("install.log"), Secrets::default());
-    let (_never, stop) = StopSignal::channel();
+    let (_stopper, stop) = StopSignal::channel();
     let shell = Shell {
         launch: Launch { cwd: folder.clone(), ..Launch::default() },
         log: &log,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::config::{self, Config};
 use crate::project::Project;
 use crate::remote::Nats;
-use crate::runner::{Muster, preflight, reason_to_stay};
+use crate::runner::{DiscoveredWorkers, preflight, reason_to_avoid_workers};
 
 impl Project {
     /// Reads a plan and its agents, and gives what a run would warn of. It needs no repository.
@@ -18,13 +18,14 @@ impl Project {
         vars: &[(String, String)],
         nats: Option<Nats>,
     ) -> Result<(Config, Vec<String>)> {
-        let offered = Muster::call(nats).await?.map(|muster| muster.roll.agents());
+        let offered =
+            DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.roster.agents());
         let config = config::load(plan_file, agents_file, vars, &self.root, offered.clone())?;
         let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
             Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
             None => None,
         };
-        preflight::check_pointers(
+        preflight::check_read_first(
             &config.plan,
             &self.root,
             head.as_ref().map(|(repo, head)| (*repo, &head[..])),
@@ -34,9 +35,12 @@ impl Project {
         warnings.extend(preflight::agent_problems(&config.plan, &config.agents).into_values());
         if let Some(offered) = offered {
             let is_here = |name| {
-                config.agents.get(name).is_some_and(|agent| preflight::problem_of(agent).is_none())
+                config
+                    .agents
+                    .get(name)
+                    .is_some_and(|agent| preflight::agent_problem(agent).is_none())
             };
-            let missing = preflight::agents_of(&config.plan)
+            let missing = preflight::agents_used_by(&config.plan)
                 .into_iter()
                 .filter(|name| !is_here(name) && !offered.iter().any(|(it, _)| it == *name));
             warnings.extend(
@@ -45,7 +49,7 @@ impl Project {
                 }),
             );
             warnings.extend(
-                reason_to_stay(&config.plan)
+                reason_to_avoid_workers(&config.plan)
                     .map(|reason| format!("this plan cannot use workers: {reason}")),
             );
         }

@@ -11,7 +11,7 @@ use super::agents::usable;
 use crate::config::{Agent, Agents};
 use crate::event::RunStatus;
 use crate::git::{self, Repo};
-use crate::project::{Project, quoted, remove_abandoned_caches};
+use crate::project::{Project, remove_abandoned_caches, toml_string};
 use crate::report::{Status, TaskState, Unwatched};
 use crate::runner::{Limits, RunOptions, preflight};
 use crate::sandbox::Support;
@@ -24,13 +24,13 @@ pub struct Examination {
     pub detail: String,
 }
 
-const GREETING: &str = r#"
+const LOGIN_TASK: &str = r#"
 [tasks.login]
 prompt = "Reply with the one word OK. Use no tool."
 changes = "none"
 "#;
 
-const PROBES: &str = r#"
+const PROBE_TASKS: &str = r#"
 [merge]
 verify = "true"
 
@@ -51,10 +51,10 @@ impl Project {
     pub async fn doctor(
         &self,
         agents: &Agents,
-        mut tell: impl FnMut(Examination),
+        mut on_result: impl FnMut(Examination),
     ) -> Result<Option<u8>> {
         let mut report = |subject: &str, is_healthy, detail: String| {
-            tell(Examination { subject: subject.into(), is_healthy, detail })
+            on_result(Examination { subject: subject.into(), is_healthy, detail })
         };
         let version = git::version(&self.root).await;
         let has_git = version.is_ok();
@@ -71,13 +71,12 @@ impl Project {
             );
         }
         for agent in agents.in_use().filter(|_| has_git) {
-            let problem = match preflight::problem_of(agent) {
+            let problem = match preflight::agent_problem(agent) {
                 Some(problem) => Some(problem),
-                None => match try_out(agent, agents, GREETING).await? {
+                None => match run_trial(agent, agents, LOGIN_TASK).await? {
                     (_, Some(signal)) => return Ok(Some(signal)),
-                    (status, None) => {
-                        trouble(&status, "login").filter(|_| status.count(TaskState::Blocked) == 0)
-                    }
+                    (status, None) => task_problem(&status, "login")
+                        .filter(|_| status.count(TaskState::Blocked) == 0),
                 },
             };
             report(
@@ -94,9 +93,9 @@ impl Project {
         &self,
         agents: &Agents,
         name: &str,
-        mut tell: impl FnMut(Examination),
+        mut on_result: impl FnMut(Examination),
     ) -> Result<Option<u8>> {
-        let (status, signal) = try_out(usable(agents, name)?, agents, PROBES).await?;
+        let (status, signal) = run_trial(usable(agents, name)?, agents, PROBE_TASKS).await?;
         for (task, success, failure) in [
             (
                 "pointer",
@@ -109,8 +108,9 @@ impl Project {
                 "it did not do the task within the rule",
             ),
         ] {
-            let problem = trouble(&status, task).map(|problem| format!("{failure}: {problem}"));
-            tell(Examination {
+            let problem =
+                task_problem(&status, task).map(|problem| format!("{failure}: {problem}"));
+            on_result(Examination {
                 subject: task.into(),
                 is_healthy: Some(problem.is_none()),
                 detail: problem.unwrap_or(success.into()),
@@ -121,7 +121,7 @@ impl Project {
 }
 
 /// Runs `tasks` on one agent, once each. Also gives the signal, if one interrupted that.
-async fn try_out(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status, Option<u8>)> {
+async fn run_trial(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status, Option<u8>)> {
     let folder = tempfile::tempdir()?;
     let notes = format!(
         "Release name: heron-{}\n\n\
@@ -131,7 +131,7 @@ async fn try_out(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status,
     );
     let plan = format!(
         "name = 'doctor'\n[defaults]\nagent = {}\nretries = 0\ntimeout = '5m'\n{tasks}",
-        quoted(agent.name.as_str())
+        toml_string(agent.name.as_str())
     );
     let root = folder.path().join("project");
     fs::create_dir(&root)?;
@@ -158,7 +158,7 @@ async fn try_out(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status,
 }
 
 /// Why a task did not pass, if it did not.
-fn trouble(status: &Status, task: &str) -> Option<String> {
+fn task_problem(status: &Status, task: &str) -> Option<String> {
     let task = status
         .tasks
         .iter()

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::config;
-use crate::project::{Project, Request, name_for, quoted, quoted_list};
+use crate::project::{Project, Request, plan_name_for, toml_string, toml_string_list};
 use crate::report::View;
 use crate::runner::{Ended, Limits, RunOptions};
 
-const BRACES: &str = r#"
+const BRACES_VARIABLE: &str = r#"
 # Keeps braces in the text above from being filled in.
 [vars]
 braces = "{{"
@@ -40,14 +40,15 @@ impl Project {
         }
         let agent = match request.agents {
             [] => "# agent = [\"claude\", \"codex\"]".to_owned(),
-            agents => format!("agent = {}", quoted_list(agents)),
+            agents => format!("agent = {}", toml_string_list(agents)),
         };
         let last = match request.verify {
             [] => "# final = \"make test\"".to_owned(),
-            _ => format!("final = {}", quoted_list(&request.final_commands())),
+            _ => format!("final = {}", toml_string_list(&request.final_commands())),
         };
-        let dir = request.dir.map(|dir| format!("dir = {}\n", quoted(dir))).unwrap_or_default();
-        let (name, goal) = (quoted(&name_for(request.text)), quoted(request.text));
+        let dir =
+            request.dir.map(|dir| format!("dir = {}\n", toml_string(dir))).unwrap_or_default();
+        let (name, goal) = (toml_string(&plan_name_for(request.text)), toml_string(request.text));
         let plan = format!(
             r#"# An agent wrote the tasks below. Read them before you run this plan, above all their
 # `verify` and `run` commands: from here on they count as your own.
@@ -71,6 +72,6 @@ goal = {goal}
             tasks = tasks.trim()
         );
         let escaped = config::escape(&plan);
-        Ok(Ok(if escaped == plan { plan } else { escaped + BRACES }))
+        Ok(Ok(if escaped == plan { plan } else { escaped + BRACES_VARIABLE }))
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::config;
 use crate::event::text;
-use crate::project::{Project, quoted};
+use crate::project::{Project, toml_string};
 
 /// The file that marks a kind of project, its test command, and the commands that its work needs.
 const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
@@ -29,7 +29,7 @@ const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
 ];
 
 /// A new worktree has no dependencies until one of these has run.
-const SETUPS: [(&str, &str); 4] = [
+const SETUP_COMMANDS: [(&str, &str); 4] = [
     ("pnpm-lock.yaml", "pnpm install --frozen-lockfile"),
     ("yarn.lock", "yarn install --frozen-lockfile"),
     ("package-lock.json", "npm ci"),
@@ -39,7 +39,7 @@ const SETUPS: [(&str, &str); 4] = [
 const NO_TESTS: &str =
     "No test command was found; set `verify` in plan.toml, or nothing will check the work.";
 
-const IN_PLACE: &str = r#"[workspace]
+const SHARED_WORKSPACE: &str = r#"[workspace]
 mode = "shared" # this folder is no git repository, so tasks work in place
 
 "#;
@@ -83,7 +83,10 @@ fn working_folder(project: &Project) -> PathBuf {
 /// `setup` runs at the root, where a workspace keeps the one lockfile of all its packages.
 fn setup_command(project: &Project) -> Option<String> {
     let command_in = |folder: PathBuf| {
-        SETUPS.into_iter().find(|(lockfile, _)| folder.join(lockfile).exists()).map(|it| it.1)
+        SETUP_COMMANDS
+            .into_iter()
+            .find(|(lockfile, _)| folder.join(lockfile).exists())
+            .map(|it| it.1)
     };
     match project.subfolder().zip(command_in(working_folder(project))) {
         Some((dir, command)) => {
@@ -111,21 +114,22 @@ fn detect_toolchain(
 fn starter_plan(project: &Project) -> String {
     let verify = detect_toolchain(project)
         .map_or("# verify = \"make test\"".into(), |(_, test, _)| {
-            format!("verify = {}", quoted(test))
+            format!("verify = {}", toml_string(test))
         });
     let guide = ["AGENTS.md", "CLAUDE.md", "README.md"]
         .into_iter()
         .find(|guide| project.root.join(guide).is_file());
     let read_first =
-        guide.map(|guide| format!("# read_first = {}\n", quoted(guide))).unwrap_or_default();
-    let dir = project.subfolder().map(|dir| format!("dir = {}\n", quoted(dir))).unwrap_or_default();
+        guide.map(|guide| format!("# read_first = {}\n", toml_string(guide))).unwrap_or_default();
+    let dir =
+        project.subfolder().map(|dir| format!("dir = {}\n", toml_string(dir))).unwrap_or_default();
     let workspace = match setup_command(project) {
-        _ if project.repo.is_err() => IN_PLACE.into(),
-        Some(command) => format!("[workspace]\nsetup = {}\n\n", quoted(&command)),
+        _ if project.repo.is_err() => SHARED_WORKSPACE.into(),
+        Some(command) => format!("[workspace]\nsetup = {}\n\n", toml_string(&command)),
         None => String::new(),
     };
     let name = project.root.file_name().map_or("project".into(), |name| name.to_string_lossy());
-    let name = quoted(&name);
+    let name = toml_string(&name);
     format!(
         r#"name = {name}
 
@@ -155,8 +159,9 @@ fn starter_agents(project: &Project) -> Result<String> {
         .map_or(&[][..], |(.., commands)| commands)
         .iter()
         .chain(&["git status *", "git diff *", "git log *", "ls *"]);
-    let allow: String =
-        commands.map(|command| format!("  {},\n", quoted(&format!("execute:{command}")))).collect();
+    let allow: String = commands
+        .map(|command| format!("  {},\n", toml_string(&format!("execute:{command}"))))
+        .collect();
     Ok(format!(
         "# The first agent here does the tasks that name none.\n{agents}\
          [permissions]\nallow = [\n{allow}]\ndeny = [\"execute:git push*\", \"read:**/.env\"]\n"

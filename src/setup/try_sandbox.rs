@@ -14,7 +14,7 @@ use crate::config::{Agent, Agents, WriteScope};
 use crate::event::{AgentName, Plan, RunId, StopSignal, text};
 use crate::pool::{AgentSandbox, Confiner, Ground, Pool, Site, Workplace, agent_policy};
 use crate::process::{Launch, Log, Setback, Tail};
-use crate::project::{Janitor, Project};
+use crate::project::{Project, WorktreeCleaner};
 use crate::report;
 use crate::runner::preflight;
 use crate::sandbox::agent::Needs;
@@ -31,7 +31,7 @@ pub struct SandboxOptions {
     pub plan: Plan,
 }
 
-pub struct Trial {
+pub struct SandboxTrial {
     pub exit_code: u8,
     /// What the sandbox denied the command, if it failed.
     pub denials: Vec<String>,
@@ -41,18 +41,18 @@ impl Project {
     pub async fn describe_sandbox(&self, options: &SandboxOptions) -> Result<String> {
         let site = trial_site(self, &options.plan, PathBuf::new())?;
         site.find_private_files().await?;
-        let (project, workspace) = (&site.sandbox, &options.plan.workspace.access);
+        let (project, settings) = (&site.sandbox, &options.plan.workspace.access);
         let Some(agent) = options.agent()? else {
-            let policy = project.policy(Role::Command, &options.profile(&site), workspace);
+            let policy = project.policy(Role::Command, &options.profile(&site), settings);
             let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
             return Ok(report::policy(&heading, &policy, project));
         };
         let sandbox = AgentSandbox::of(agent);
-        let hash = project.policy(Role::Agent, &sandbox.terminals, workspace).hash();
+        let hash = project.policy(Role::Agent, &sandbox.terminals, settings).hash();
         let heading =
             format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
         let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confiner_in(&project.root));
-        let mut policy = agent_policy(agent, &needs, confiner, project, workspace);
+        let mut policy = agent_policy(agent, &needs, confiner, project, settings);
         if confiner == Confiner::OwnWithPolicy {
             // Its own sandbox enforces it.
             policy.enforcement = Enforcement::Full;
@@ -65,29 +65,31 @@ impl Project {
         &self,
         options: &SandboxOptions,
         command: Vec<OsString>,
-    ) -> Result<Trial> {
+    ) -> Result<SandboxTrial> {
         let temp = short_temp_dir("orchestrate-sandbox-")?;
         let site = trial_site(self, &options.plan, temp.path().canonicalize()?)?;
         site.link_program()?;
-        let janitor = match &site.ground {
-            Ground::Git { repo, worktrees } => Some(Janitor::hire(repo, worktrees, temp.path())?),
+        let cleaner = match &site.ground {
+            Ground::Git { repo, worktrees } => {
+                Some(WorktreeCleaner::spawn(repo, worktrees, temp.path())?)
+            }
             Ground::Shared(_) => None,
         };
-        let mut workplace = site.workplace();
+        let mut workspace = site.workplace();
         let trial = async {
-            let launch = prepare(&mut workplace, options, &command).await?;
+            let launch = prepare(&mut workspace, options, &command).await?;
             run(Launch { argv: command, ..launch }).await
         };
         let trial = trial.await;
-        if let Some(janitor) = janitor {
-            janitor.dismiss().await.context("cannot remove the command's worktree")?;
+        if let Some(cleaner) = cleaner {
+            cleaner.clean_up().await.context("cannot remove the command's worktree")?;
         }
         trial
     }
 }
 
 fn trial_site(project: &Project, plan: &Plan, temp: PathBuf) -> Result<Site> {
-    let ground = match project.repo.as_ref().ok().filter(|_| !plan.workspace.shared) {
+    let location = match project.repo.as_ref().ok().filter(|_| !plan.workspace.shared) {
         Some(repo) => {
             let mut worktrees = Site::worktrees_of(repo, &trial_id())?;
             worktrees.as_mut_os_string().push(format!("+{:08x}", fastrand::u32(..)));
@@ -95,7 +97,7 @@ fn trial_site(project: &Project, plan: &Plan, temp: PathBuf) -> Result<Site> {
         }
         None => Ground::Shared(project.root.clone()),
     };
-    Site::new(ground, temp)
+    Site::new(location, temp)
 }
 
 fn trial_id() -> RunId {
@@ -114,31 +116,31 @@ impl SandboxOptions {
 
     fn profile(&self, site: &Site) -> Profile {
         let pool = Pool::new(site.clone(), std::iter::empty(), 1);
-        let authors = preflight::agents_of(&self.plan).into_iter();
+        let authors = preflight::agents_used_by(&self.plan).into_iter();
         pool.profile_for_all(authors, &self.agents).unwrap_or_default()
     }
 }
 
 async fn prepare(
-    workplace: &mut Workplace,
+    workspace: &mut Workplace,
     options: &SandboxOptions,
     command: &[OsString],
 ) -> Result<Launch> {
-    let site = workplace.site().clone();
+    let site = workspace.site().clone();
     let head = match site.repo() {
         Some(repo) => {
             Some(repo.resolve("HEAD").await?.context("the repository has no commit yet")?)
         }
         None => None,
     };
-    let (profile, workspace) = (options.profile(&site), &options.plan.workspace);
+    let (profile, settings) = (options.profile(&site), &options.plan.workspace);
     let (_stopper, stop) = StopSignal::channel();
     let checker = Checker {
         run: &trial_id(),
         branch: String::new(),
         base: head.clone(),
         untouched_base: head.as_ref(),
-        workspace,
+        workspace: settings,
         profile: Some(&profile),
         scope: WriteScope::nothing(),
         reruns: 0,
@@ -148,9 +150,9 @@ async fn prepare(
         log: &Log::new(site.temp.join("log"), options.agents.secrets()),
         stop: &stop,
     };
-    workplace.make_temp()?;
+    workspace.make_temp()?;
     if let Some(head) = &head
-        && let Err(Setback::Failed(failure)) = checker.prepare(workplace, head, None).await
+        && let Err(Setback::Failed(failure)) = checker.prepare(workspace, head, None).await
     {
         bail!("{}\n{}", failure.message, failure.detail);
     }
@@ -158,29 +160,32 @@ async fn prepare(
         // An agent's own sandbox would not hold this command.
         let is_confined = AgentSandbox::of(agent).commands.confines();
         let confiner = if is_confined { Confiner::Ours } else { Confiner::Nothing };
-        return workplace.launch_agent(agent, confiner, &workspace.access);
+        return workspace.launch_agent(agent, confiner, &settings.access);
     }
-    let mut launch = checker.launch(workplace, None, Role::Command, Some(&profile))?;
-    workplace.isolate_if_tests(&mut launch, &command.join(" ".as_ref()).to_string_lossy()).await?;
+    let mut launch = checker.launch(workspace, None, Role::Command, Some(&profile))?;
+    workspace.isolate_if_tests(&mut launch, &command.join(" ".as_ref()).to_string_lossy()).await?;
     Ok(launch)
 }
 
-async fn run(launch: Launch) -> Result<Trial> {
+async fn run(launch: Launch) -> Result<SandboxTrial> {
     let (mut child, stdout, stderr) = launch.spawn_tool().context("cannot start the command")?;
     let (status, output, errors) = tokio::join!(
         child.wait(),
-        pass_on(stdout, tokio::io::stdout()),
-        pass_on(stderr, tokio::io::stderr())
+        forward_output(stdout, tokio::io::stdout()),
+        forward_output(stderr, tokio::io::stderr())
     );
     let status = status?;
     let evidence = format!("{}\n{output}\n{errors}", launch.argv.join(" ".as_ref()).display());
     let failed = launch.sandbox.iter().filter(|_| !status.success());
     let denials = failed.flat_map(|sandbox| sandbox.denials(&evidence)).collect();
-    Ok(Trial { exit_code: exit_code(status), denials })
+    Ok(SandboxTrial { exit_code: exit_code(status), denials })
 }
 
 /// Gives the end of what it passed on.
-async fn pass_on(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> String {
+async fn forward_output(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+) -> String {
     let (mut tail, mut buffer) = (Tail::new(EVIDENCE_BYTES), vec![0; EVIDENCE_BYTES]);
     while let Ok(length @ 1..) = from.read(&mut buffer).await {
         tail.push(&buffer[..length]);

@@ -5,7 +5,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::{Crew, HostCommand};
+use crate::daemon::{HostCommand, PoolStatus};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
@@ -18,10 +18,10 @@ pub struct ListAgents {}
 impl Operation for ListAgents {
     const NAME: &str = "agents";
     const ACCESS: Access = Access::Look;
-    type Output = Crew;
+    type Output = PoolStatus;
 
-    async fn perform(self, desk: &Desk) -> Result<Crew> {
-        desk.daemon()?.call(|reply| HostCommand::ListAgents { reply }).await
+    async fn perform(self, context: &Desk) -> Result<PoolStatus> {
+        context.require_daemon()?.call(|reply| HostCommand::ListAgents { reply }).await
     }
 }
 
@@ -34,10 +34,11 @@ pub struct DrainAgent {
 impl Operation for DrainAgent {
     const NAME: &str = "agent_drain";
     const ACCESS: Access = Access::Admin;
-    type Output = Crew;
+    type Output = PoolStatus;
 
-    async fn perform(self, desk: &Desk) -> Result<Crew> {
-        desk.daemon()?
+    async fn perform(self, context: &Desk) -> Result<PoolStatus> {
+        context
+            .require_daemon()?
             .call(|reply| HostCommand::ChangeAgent {
                 name: self.name,
                 change: Commons::drain,
@@ -56,10 +57,11 @@ pub struct RestartAgent {
 impl Operation for RestartAgent {
     const NAME: &str = "agent_restart";
     const ACCESS: Access = Access::Admin;
-    type Output = Crew;
+    type Output = PoolStatus;
 
-    async fn perform(self, desk: &Desk) -> Result<Crew> {
-        desk.daemon()?
+    async fn perform(self, context: &Desk) -> Result<PoolStatus> {
+        context
+            .require_daemon()?
             .call(|reply| HostCommand::ChangeAgent {
                 name: self.name,
                 change: Commons::restart,

@@ -5,7 +5,7 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::tokens::{OWNER, Token, WEBHOOK, hash, mint};
+use crate::daemon::tokens::{OWNER, Token, WEBHOOK, generate, hash};
 use crate::event::text;
 use crate::ipc::{Access, Refusal, Role};
 use crate::ops::context::Desk;
@@ -32,14 +32,14 @@ impl Operation for TokenCreate {
     const ACCESS: Access = Access::Admin;
     type Output = Token;
 
-    async fn perform(self, desk: &Desk) -> Result<Token> {
+    async fn perform(self, context: &Desk) -> Result<Token> {
         let name = &self.name;
         ensure!(
             crate::mail::is_plain(name) && name.trim() == name,
             "a token's name has 1 to 120 bytes, no / \\ or %, and no dot first"
         );
-        let ledger = Ledger::open(&desk.project.data_dir)?;
-        let token = mint()?;
+        let ledger = Ledger::open(&context.project.data_dir)?;
+        let token = generate()?;
         if [OWNER, WEBHOOK].contains(&name.as_str())
             || !ledger.add_token(name, &hash(&token), self.role.name())?
         {
@@ -66,8 +66,8 @@ impl Operation for TokenList {
     const ACCESS: Access = Access::Admin;
     type Output = Tokens;
 
-    async fn perform(self, desk: &Desk) -> Result<Tokens> {
-        let rows = Ledger::existing(&desk.project.data_dir)?
+    async fn perform(self, context: &Desk) -> Result<Tokens> {
+        let rows = Ledger::existing(&context.project.data_dir)?
             .map(|ledger| ledger.tokens(None))
             .transpose()?;
         Ok(Tokens { tokens: rows.into_iter().flatten().map(Token::from).collect() })
@@ -91,17 +91,17 @@ impl Operation for TokenRevoke {
     const ACCESS: Access = Access::Admin;
     type Output = Revoked;
 
-    async fn perform(self, desk: &Desk) -> Result<Revoked> {
-        if Ledger::open(&desk.project.data_dir)?.remove_token(&self.name)? {
+    async fn perform(self, context: &Desk) -> Result<Revoked> {
+        if Ledger::open(&context.project.data_dir)?.remove_token(&self.name)? {
             return Ok(Revoked { revoked: self.name });
         }
         let hint = match text::list(
-            TokenList {}.perform(desk).await?.tokens.iter().map(|it| &it.name),
+            TokenList {}.perform(context).await?.tokens.iter().map(|it| &it.name),
             20,
         ) {
             _ if self.name == OWNER => format!(
                 "to replace the daemon's own, delete {} and restart it",
-                desk.project.daemon_file("token").display()
+                context.project.daemon_file("token").display()
             ),
             names if names.is_empty() => "there are none".into(),
             names => format!("the tokens are {names}"),

@@ -48,8 +48,8 @@ impl Operation for ListWorkers {
     const ACCESS: Access = Access::Look;
     type Output = Workforce;
 
-    async fn perform(self, desk: &Desk) -> Result<Workforce> {
-        match &desk.daemon()?.nats {
+    async fn perform(self, context: &Desk) -> Result<Workforce> {
+        match &context.require_daemon()?.nats {
             Some(nats) => Ok(Workforce::of(&Roll::call(nats).await?)),
             None => Ok(Workforce::default()),
         }
@@ -67,22 +67,22 @@ impl Operation for DrainWorker {
     const ACCESS: Access = Access::Admin;
     type Output = Workforce;
 
-    async fn perform(self, desk: &Desk) -> Result<Workforce> {
-        let nats = desk.daemon()?.nats.as_ref();
+    async fn perform(self, context: &Desk) -> Result<Workforce> {
+        let nats = context.require_daemon()?.nats.as_ref();
         let nats = nats.context("the daemon has no workers\nhint: start it with --nats URL")?;
-        let mut roll = Roll::call(nats).await?;
-        self.among(&mut roll).await?;
-        RunDir::ring_bell(&desk.project.data_dir);
-        Ok(Workforce::of(&roll))
+        let mut roster = Roll::call(nats).await?;
+        self.among(&mut roster).await?;
+        RunDir::ring_bell(&context.project.data_dir);
+        Ok(Workforce::of(&roster))
     }
 }
 
 impl DrainWorker {
-    pub async fn among(&self, roll: &mut Roll) -> Result<()> {
-        if roll.drain(&self.name).await? {
+    pub async fn among(&self, roster: &mut Roll) -> Result<()> {
+        if roster.drain(&self.name).await? {
             return Ok(());
         }
-        let hint = match text::list(roll.workers.values().map(|worker| &worker.name), 20) {
+        let hint = match text::list(roster.workers.values().map(|worker| &worker.name), 20) {
             names if names.is_empty() => "none is connected".into(),
             names => format!("the workers are {names}"),
         };
@@ -92,10 +92,10 @@ impl DrainWorker {
 }
 
 impl Workforce {
-    pub fn of(roll: &Roll) -> Self {
-        let mut workers: Vec<_> = roll.workers.values().map(WorkerState::of).collect();
+    pub fn of(roster: &Roll) -> Self {
+        let mut workers: Vec<_> = roster.workers.values().map(WorkerState::of).collect();
         workers.sort_by(|left, right| left.name.cmp(&right.name));
-        Self { workers, warnings: roll.strangers.values().cloned().collect() }
+        Self { workers, warnings: roster.strangers.values().cloned().collect() }
     }
 }
 

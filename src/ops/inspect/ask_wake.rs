@@ -9,11 +9,11 @@ use tokio::sync::{mpsc, watch};
 use crate::attempt::{self, Surroundings};
 use crate::checks::Baselines;
 use crate::event::{Answer, Duty, Event, Report, Reporter, StopSignal, TaskEvent, Usage};
-use crate::ipc::{self, Caller, Switchboard};
+use crate::ipc::{self, Caller, SocketServer};
 use crate::ops::context::Desk;
 use crate::pool::{Ground, Pool, Site};
 use crate::process::Log;
-use crate::project::{Janitor, Project};
+use crate::project::{Project, WorktreeCleaner};
 use crate::run;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Owner, RunDir, short_temp_dir};
@@ -45,20 +45,20 @@ pub(super) async fn ask_agent(
     let mut worktrees = Site::worktrees_of(repo, &dir.id)?;
     worktrees.as_mut_os_string().push(format!("+ask-{:08x}", fastrand::u32(..)));
     let temp = short_temp_dir("orchestrate-ask-")?;
-    let janitor = Janitor::hire(repo, &worktrees, temp.path())?;
-    let ground = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
-    let site = Site::new(ground, temp.path().canonicalize()?)?;
+    let cleaner = WorktreeCleaner::spawn(repo, &worktrees, temp.path())?;
+    let location = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
+    let site = Site::new(location, temp.path().canonicalize()?)?;
     site.link_program()?;
     // Nobody answers who is in the seat, so its tools can only look.
     let requests = mpsc::channel(1).0;
     let pulse = watch::channel(Default::default()).1;
-    let board = Switchboard::of_run(
+    let server = SocketServer::of_run(
         Desk::new(project.clone(), Caller::OWNER).into_handler(),
         dir.id.clone(),
         requests,
         pulse,
     );
-    let mut tools = std::pin::pin!(ipc::serve(&site.socket(), board)?);
+    let mut tools = std::pin::pin!(ipc::serve(&site.socket(), server)?);
 
     let mut assignment = run::assignment(schedule, id, Duty::Consult);
     assignment.question = Some(question.into());
@@ -70,7 +70,7 @@ pub(super) async fn ask_agent(
     let copied = repo.secrets_in_copied(&schedule.plan().workspace.copy).await?;
     let secrets = agents.secrets().with(copied);
     let log = |name| Log::new(site.temp.join(name), secrets.clone());
-    let here = Surroundings {
+    let surroundings = Surroundings {
         permissions: Arc::new(agents.permissions.clone().tightened_by(schedule.plan())),
         profile: None,
         baselines: Baselines::new(&site),
@@ -85,17 +85,17 @@ pub(super) async fn ask_agent(
     let mut seat = pool.grant(Some(name));
     let mut usage = Usage::default();
     let outcome = {
-        let mut turn = std::pin::pin!(attempt::carry_out(&assignment, &mut seat, &here));
+        let mut turn = std::pin::pin!(attempt::carry_out(&assignment, &mut seat, &surroundings));
         loop {
             tokio::select! {
                 outcome = &mut turn => break outcome,
-                Some(report) = reports.recv() => hear(report, &mut usage),
+                Some(report) = reports.recv() => handle_report(report, &mut usage),
                 () = &mut tools => bail!("the socket for the agent's tools has closed"),
             }
         }
     };
     seat.stop_agent().await;
-    janitor.dismiss().await.with_context(|| worktrees.display().to_string())?;
+    cleaner.clean_up().await.with_context(|| worktrees.display().to_string())?;
     match outcome {
         TaskEvent::TurnEnded { reply } => Ok((reply, usage)),
         TaskEvent::TaskFailed { failure }
@@ -106,7 +106,7 @@ pub(super) async fn ask_agent(
     }
 }
 
-fn hear(report: Report, total: &mut Usage) {
+fn handle_report(report: Report, total: &mut Usage) {
     match report {
         Report::Event(event, stored) => {
             if let Event::Task { event: TaskEvent::UsageReported { usage, .. }, .. } = event {

@@ -8,11 +8,11 @@ use crate::event::{RequestId, RunId, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::schedule_of;
+use crate::project::load_schedule;
 use crate::schedule::{Entry, OpenRequest, RequestKind};
 use crate::store::Owner;
 
-const MOST_LISTED: usize = 1000;
+const MAX_ITEMS_PER_RUN: usize = 1000;
 
 /// What waits for a person, in every unfinished run: permissions, approvals, reviews, signals and blocked tasks
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -20,11 +20,11 @@ pub struct GetAttention {}
 
 #[derive(Serialize)]
 pub struct Attention {
-    pub items: Vec<Need>,
+    pub items: Vec<AttentionItem>,
 }
 
 #[derive(Serialize)]
-pub struct Need {
+pub struct AttentionItem {
     pub run: RunId,
     pub task: TaskId,
     /// The id to answer it by. A signal has none.
@@ -41,30 +41,30 @@ impl Operation for GetAttention {
     const ACCESS: Access = Access::Look;
     type Output = Attention;
 
-    async fn perform(self, desk: &Desk) -> Result<Attention> {
+    async fn perform(self, context: &Desk) -> Result<Attention> {
         let mut items = Vec::new();
-        for run in desk
+        for run in context
             .project
             .unfinished_runs()
             .into_iter()
-            .filter(|run| desk.caller.own_run().is_none_or(|own| *own == run.id))
+            .filter(|run| context.caller.own_run().is_none_or(|own| *own == run.id))
         {
-            let (is_owned, Ok(schedule)) = (Owner::of(&run).is_some(), schedule_of(&run)) else {
+            let (is_owned, Ok(schedule)) = (Owner::of(&run).is_some(), load_schedule(&run)) else {
                 continue;
             };
             items.extend(
                 schedule
                     .entries()
-                    .flat_map(|entry| needs_of(&run.id, entry, is_owned))
-                    .take(MOST_LISTED),
+                    .flat_map(|entry| items_of(&run.id, entry, is_owned))
+                    .take(MAX_ITEMS_PER_RUN),
             );
         }
         Ok(Attention { items })
     }
 }
 
-fn needs_of(run: &RunId, entry: &Entry, is_owned: bool) -> impl Iterator<Item = Need> {
-    entry.open_requests(is_owned).into_iter().map(|OpenRequest { id, kind, text }| Need {
+fn items_of(run: &RunId, entry: &Entry, is_owned: bool) -> impl Iterator<Item = AttentionItem> {
+    entry.open_requests(is_owned).into_iter().map(|OpenRequest { id, kind, text }| AttentionItem {
         run: run.clone(),
         task: entry.task.id.clone(),
         request: id,

@@ -11,11 +11,11 @@ use crate::event::{TaskId, text};
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::{present_state, schedule_of};
+use crate::project::{load_schedule, schedule_and_status};
 use crate::report;
 use crate::schedule::{Phase, Schedule};
 
-const LONGEST_TEXT: usize = 1 << 20;
+const MAX_ARTIFACT_BYTES: usize = 1 << 20;
 
 /// A run's branch, summary and artifacts
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ pub struct GetResults {
 }
 
 #[derive(Serialize)]
-pub struct Results {
+pub struct RunResults {
     pub branch: Option<String>,
     /// In Markdown.
     pub summary: String,
@@ -40,12 +40,12 @@ pub struct Artifact {
 impl Operation for GetResults {
     const NAME: &str = "results";
     const ACCESS: Access = Access::Look;
-    type Output = Results;
+    type Output = RunResults;
 
-    async fn perform(self, desk: &Desk) -> Result<Results> {
-        let run = desk.run(self.run.as_deref())?;
-        let (schedule, status) = present_state(&run)?;
-        Ok(Results {
+    async fn perform(self, context: &Desk) -> Result<RunResults> {
+        let run = context.find_run(self.run.as_deref())?;
+        let (schedule, status) = schedule_and_status(&run)?;
+        Ok(RunResults {
             summary: report::markdown(&status),
             branch: status.branch,
             artifacts: artifacts_of(&schedule).collect(),
@@ -73,7 +73,7 @@ pub struct GetArtifact {
 }
 
 #[derive(Serialize)]
-pub struct Contents {
+pub struct ArtifactContents {
     pub path: String,
     /// Absent if it is not text.
     pub text: Option<String>,
@@ -84,10 +84,10 @@ pub struct Contents {
 impl Operation for GetArtifact {
     const NAME: &str = "artifact";
     const ACCESS: Access = Access::Look;
-    type Output = Contents;
+    type Output = ArtifactContents;
 
-    async fn perform(self, desk: &Desk) -> Result<Contents> {
-        let schedule = schedule_of(&desk.run(self.run.as_deref())?)?;
+    async fn perform(self, context: &Desk) -> Result<ArtifactContents> {
+        let schedule = load_schedule(&context.find_run(self.run.as_deref())?)?;
         let unknown = || {
             Refusal::NotFound.because(format!(
                 "`{}` is not among the run's artifacts",
@@ -99,11 +99,11 @@ impl Operation for GetArtifact {
         let (bytes, start) = match schedule.branch_of(&task) {
             // Git gives a link as its target's name, so nothing outside is ever read.
             Some(branch) => {
-                let repo = desk.project.require_repo()?;
-                repo.file_at(&repo.tip(&branch).await?, &path, LONGEST_TEXT).await?
+                let repo = context.project.require_repo()?;
+                repo.file_at(&repo.tip(&branch).await?, &path, MAX_ARTIFACT_BYTES).await?
             }
             None => {
-                let root = &desk.project.root;
+                let root = &context.project.root;
                 let file = root
                     .join(&path)
                     .canonicalize()
@@ -111,11 +111,11 @@ impl Operation for GetArtifact {
                     .filter(|file| file.starts_with(root) && file.is_file());
                 let file = std::fs::File::open(file.ok_or_else(unknown)?)?;
                 let mut start = Vec::new();
-                (&file).take(LONGEST_TEXT as u64).read_to_end(&mut start)?;
+                (&file).take(MAX_ARTIFACT_BYTES as u64).read_to_end(&mut start)?;
                 (file.metadata()?.len(), start)
             }
         };
         let text = (!start.contains(&0)).then(|| String::from_utf8_lossy(&start).into());
-        Ok(Contents { path, text, bytes, is_cut: bytes > start.len() as u64 })
+        Ok(ArtifactContents { path, text, bytes, is_cut: bytes > start.len() as u64 })
     }
 }

@@ -11,7 +11,7 @@ use crate::event::{AgentName, Event, RunId, TaskEvent, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::{schedule_of, store_of};
+use crate::project::{load_schedule, open_store};
 use crate::schedule::{Entry, Phase};
 use crate::store::{Owner, RunDir};
 
@@ -23,12 +23,12 @@ pub struct ListSessions {
 }
 
 #[derive(Serialize)]
-pub struct Sessions {
-    pub sessions: Vec<Session>,
+pub struct SessionList {
+    pub sessions: Vec<SessionInfo>,
 }
 
 #[derive(Serialize)]
-pub struct Session {
+pub struct SessionInfo {
     pub run: RunId,
     pub task: TaskId,
     pub agent: Option<AgentName>,
@@ -42,21 +42,22 @@ pub struct Session {
 impl Operation for ListSessions {
     const NAME: &str = "sessions";
     const ACCESS: Access = Access::Look;
-    type Output = Sessions;
+    type Output = SessionList;
 
-    async fn perform(self, desk: &Desk) -> Result<Sessions> {
-        let runs = match self.run.is_some() || desk.caller.own_run().is_some() {
-            true => vec![desk.run(self.run.as_deref())?],
-            false => desk.project.started_runs().into_iter().map(|(_, dir)| dir).collect(),
+    async fn perform(self, context: &Desk) -> Result<SessionList> {
+        let runs = match self.run.is_some() || context.caller.own_run().is_some() {
+            true => vec![context.find_run(self.run.as_deref())?],
+            false => context.project.started_runs().into_iter().map(|(_, dir)| dir).collect(),
         };
         let mut sessions = Vec::new();
         for run in runs {
             let is_owned = Owner::of(&run).is_some();
-            let (Ok(schedule), Ok(mut latest)) = (schedule_of(&run), latest_sessions(&run)) else {
+            let (Ok(schedule), Ok(mut latest)) = (load_schedule(&run), latest_sessions(&run))
+            else {
                 continue;
             };
             for Entry { task, phase, progress, .. } in schedule.entries() {
-                sessions.extend(latest.remove(&task.id).map(|(session, folder)| Session {
+                sessions.extend(latest.remove(&task.id).map(|(session, folder)| SessionInfo {
                     run: run.id.clone(),
                     task: task.public_id().clone(),
                     agent: progress.agent.clone(),
@@ -67,14 +68,14 @@ impl Operation for ListSessions {
                 }));
             }
         }
-        Ok(Sessions { sessions })
+        Ok(SessionList { sessions })
     }
 }
 
 /// By task: the session of its last turn, and the folder of that.
 fn latest_sessions(run: &RunDir) -> Result<HashMap<TaskId, (String, PathBuf)>> {
     let mut latest = HashMap::new();
-    store_of(run)?.replay_type("turn_started", |record| {
+    open_store(run)?.replay_type("turn_started", |record| {
         if let Event::Task { task, event } = record.event
             && let TaskEvent::TurnStarted { session: Some(session), worktree, .. } = event
         {

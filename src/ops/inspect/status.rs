@@ -8,11 +8,11 @@ use crate::event::{Record, TaskId, text};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::{status_of, store_of};
+use crate::project::{load_status, open_store};
 use crate::report::{RunListing, Status};
 
-const LONGEST_DIFF: usize = 2 << 20;
-const MOST_EVENTS: usize = 10_000;
+const MAX_DIFF_BYTES: usize = 2 << 20;
+const MAX_EVENTS: usize = 10_000;
 
 /// How a run and each of its tasks stand
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -26,8 +26,8 @@ impl Operation for GetStatus {
     const ACCESS: Access = Access::Look;
     type Output = Status;
 
-    async fn perform(self, desk: &Desk) -> Result<Status> {
-        status_of(&desk.run(self.run.as_deref())?)
+    async fn perform(self, context: &Desk) -> Result<Status> {
+        load_status(&context.find_run(self.run.as_deref())?)
     }
 }
 
@@ -36,19 +36,19 @@ impl Operation for GetStatus {
 pub struct ListRuns {}
 
 #[derive(Serialize)]
-pub struct Runs {
+pub struct RunList {
     pub runs: Vec<RunListing>,
 }
 
 impl Operation for ListRuns {
     const NAME: &str = "runs";
     const ACCESS: Access = Access::Look;
-    type Output = Runs;
+    type Output = RunList;
 
-    async fn perform(self, desk: &Desk) -> Result<Runs> {
-        let mut runs = desk.project.runs().0;
-        runs.retain(|run| desk.caller.own_run().is_none_or(|own| *own == run.id));
-        Ok(Runs { runs })
+    async fn perform(self, context: &Desk) -> Result<RunList> {
+        let mut runs = context.project.runs().0;
+        runs.retain(|run| context.caller.own_run().is_none_or(|own| *own == run.id));
+        Ok(RunList { runs })
     }
 }
 
@@ -60,7 +60,7 @@ pub struct GetDiff {
 }
 
 #[derive(Serialize)]
-pub struct Diff {
+pub struct RunDiff {
     pub patch: String,
     pub is_cut: bool,
 }
@@ -68,16 +68,16 @@ pub struct Diff {
 impl Operation for GetDiff {
     const NAME: &str = "diff";
     const ACCESS: Access = Access::Look;
-    type Output = Diff;
+    type Output = RunDiff;
 
-    async fn perform(self, desk: &Desk) -> Result<Diff> {
-        let run = desk.run(self.run.as_deref())?.id;
+    async fn perform(self, context: &Desk) -> Result<RunDiff> {
+        let run = context.find_run(self.run.as_deref())?.id;
         let task = self.task.as_deref().map(TaskId::new);
-        let patch = desk.project.diff(Some(&run), task.as_ref(), false).await?;
+        let patch = context.project.diff(Some(&run), task.as_ref(), false).await?;
         let patch = String::from_utf8_lossy(&patch);
-        Ok(Diff {
-            is_cut: patch.len() > LONGEST_DIFF,
-            patch: text::head(&patch, LONGEST_DIFF).into(),
+        Ok(RunDiff {
+            is_cut: patch.len() > MAX_DIFF_BYTES,
+            patch: text::head(&patch, MAX_DIFF_BYTES).into(),
         })
     }
 }
@@ -94,7 +94,7 @@ pub struct GetEvents {
 }
 
 #[derive(Serialize)]
-pub struct Events {
+pub struct EventPage {
     pub events: Vec<Record>,
     /// The `since` that gives the events after these.
     pub next: u64,
@@ -104,12 +104,12 @@ pub struct Events {
 impl Operation for GetEvents {
     const NAME: &str = "events";
     const ACCESS: Access = Access::Look;
-    type Output = Events;
+    type Output = EventPage;
 
-    async fn perform(self, desk: &Desk) -> Result<Events> {
-        let store = store_of(&desk.run(self.run.as_deref())?)?;
-        let events = store.after(self.since, self.limit.unwrap_or(MOST_EVENTS).min(MOST_EVENTS))?;
+    async fn perform(self, context: &Desk) -> Result<EventPage> {
+        let store = open_store(&context.find_run(self.run.as_deref())?)?;
+        let events = store.after(self.since, self.limit.unwrap_or(MAX_EVENTS).min(MAX_EVENTS))?;
         let next = events.last().map_or(self.since, |last| last.seq);
-        Ok(Events { events, next, has_more: store.last_seq()? > next })
+        Ok(EventPage { events, next, has_more: store.last_seq()? > next })
     }
 }

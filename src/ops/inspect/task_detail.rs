@@ -13,11 +13,11 @@ use crate::event::{CheckResult, Event, Receipt, Record, TaskEvent, text};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::{entry_of, present_state, store_of};
+use crate::project::{find_task_entry, open_store, schedule_and_status};
 use crate::report::TaskStatus;
 use crate::schedule::Entry;
 
-const LOG_TAIL: u64 = 32 << 10;
+const LOG_TAIL_BYTES: u64 = 32 << 10;
 
 /// One task: its prompt, checks and receipt
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -34,12 +34,12 @@ pub struct TaskDetail {
     pub prompt: String,
     pub outputs: Vec<String>,
     pub receipt: Option<Arc<Receipt>>,
-    pub checks: Vec<Checked>,
+    pub checks: Vec<TimedCheck>,
     pub log_tail: String,
 }
 
 #[derive(Serialize)]
-pub struct Checked {
+pub struct TimedCheck {
     pub at: Timestamp,
     #[serde(flatten)]
     pub result: CheckResult,
@@ -50,19 +50,19 @@ impl Operation for GetTask {
     const ACCESS: Access = Access::Look;
     type Output = TaskDetail;
 
-    async fn perform(self, desk: &Desk) -> Result<TaskDetail> {
-        let run = desk.run(self.run.as_deref())?;
-        let (schedule, status) = present_state(&run)?;
+    async fn perform(self, context: &Desk) -> Result<TaskDetail> {
+        let run = context.find_run(self.run.as_deref())?;
+        let (schedule, status) = schedule_and_status(&run)?;
         let is_this = |entry: &Entry| entry.task.public_id().as_str() == self.task;
         let mut checks = Vec::new();
-        store_of(&run)?.replay_type("check_finished", |Record { at, event, .. }| {
+        open_store(&run)?.replay_type("check_finished", |Record { at, event, .. }| {
             if let Event::Task { task, event: TaskEvent::CheckFinished(result) } = event
                 && schedule.entry(&task).is_some_and(is_this)
             {
-                checks.push(Checked { at, result });
+                checks.push(TimedCheck { at, result });
             }
         })?;
-        let Entry { task, progress, .. } = entry_of(&schedule, &self.task)?;
+        let Entry { task, progress, .. } = find_task_entry(&schedule, &self.task)?;
         let status = status.tasks.into_iter().find(|it| it.id == task.id);
         Ok(TaskDetail {
             status: status.context("that is a group; name one of its items")?,
@@ -79,7 +79,7 @@ impl Operation for GetTask {
 fn tail_of(log: PathBuf) -> Option<String> {
     let file = std::fs::File::open(log).ok()?;
     let length = file.metadata().ok()?.len();
-    let mut bytes = vec![0; length.min(LOG_TAIL) as usize];
-    file.read_exact_at(&mut bytes, length.saturating_sub(LOG_TAIL)).ok()?;
+    let mut bytes = vec![0; length.min(LOG_TAIL_BYTES) as usize];
+    file.read_exact_at(&mut bytes, length.saturating_sub(LOG_TAIL_BYTES)).ok()?;
     Some(text::printable(&String::from_utf8_lossy(&bytes)))
 }

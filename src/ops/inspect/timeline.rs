@@ -11,7 +11,7 @@ use crate::event::{AgentName, Duty, Event, TaskEvent, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::store_of;
+use crate::project::open_store;
 use crate::schedule::{Phase, Schedule};
 use crate::store::Owner;
 
@@ -23,11 +23,11 @@ pub struct GetTimeline {
 
 #[derive(Serialize)]
 pub struct Timeline {
-    pub spans: Vec<Span>,
+    pub spans: Vec<SeatSpan>,
 }
 
 #[derive(Serialize)]
-pub struct Span {
+pub struct SeatSpan {
     pub task: TaskId,
     pub agent: Option<AgentName>,
     /// The lowest number that was free at its start.
@@ -42,21 +42,21 @@ impl Operation for GetTimeline {
     const ACCESS: Access = Access::Look;
     type Output = Timeline;
 
-    async fn perform(self, desk: &Desk) -> Result<Timeline> {
-        let run = desk.run(self.run.as_deref())?;
-        let mut spans = Vec::<Span>::new();
+    async fn perform(self, context: &Desk) -> Result<Timeline> {
+        let run = context.find_run(self.run.as_deref())?;
+        let mut spans = Vec::<SeatSpan>::new();
         let is_owned = Owner::of(&run).is_some();
-        let mut last_heard = None;
+        let mut last_task_event_at = None;
         // By seat: the task in it, and its span.
         let mut seated: BTreeMap<usize, (TaskId, usize)> = BTreeMap::new();
         let mut schedule = Schedule::default();
-        store_of(&run)?.replay(|record| {
+        open_store(&run)?.replay(|record| {
             schedule.apply(&record);
             // After a kill, a task has left its seat long before the next owner says so.
             let end = if matches!(record.event, Event::Task { .. }) {
                 Some(record.at)
             } else {
-                last_heard
+                last_task_event_at
             };
             seated.retain(|_, (task, span)| {
                 let stays = schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Working);
@@ -64,13 +64,13 @@ impl Operation for GetTimeline {
                 stays
             });
             if let Event::Task { task, event } = &record.event {
-                last_heard = Some(record.at);
+                last_task_event_at = Some(record.at);
                 if let TaskEvent::TaskStarted { agent, duty } = event {
                     let seat = (0..).find(|seat| !seated.contains_key(seat)).unwrap_or_default();
                     seated.insert(seat, (task.clone(), spans.len()));
                     let task =
                         schedule.entry(task).map_or(task, |entry| entry.task.public_id()).clone();
-                    spans.push(Span {
+                    spans.push(SeatSpan {
                         task,
                         agent: agent.clone(),
                         seat,
@@ -81,7 +81,10 @@ impl Operation for GetTimeline {
                 }
             }
         })?;
-        seated.values().filter(|_| !is_owned).for_each(|(_, span)| spans[*span].end = last_heard);
+        seated
+            .values()
+            .filter(|_| !is_owned)
+            .for_each(|(_, span)| spans[*span].end = last_task_event_at);
         Ok(Timeline { spans })
     }
 }

@@ -15,12 +15,14 @@ use crate::event::{TaskId, Usage, text};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::{RECENT, UNSETTLED, entry_of, pulse_of, read_task, schedule_of};
+use crate::project::{
+    MAX_PENDING_REMARKS, RECENT_BYTES, fetch_pulse, find_task_entry, load_schedule, read_remarks,
+};
 use crate::report::Status;
 use crate::schedule::Schedule;
 use crate::store::{Index, Owner, RunDir};
 
-const LONGEST_LINE: usize = 1000;
+const MAX_LINE_BYTES: usize = 1000;
 
 /// See what a task is saying and doing now. It disturbs nobody
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
@@ -47,18 +49,18 @@ impl Operation for Capture {
     const ACCESS: Access = Access::Look;
     type Output = Captured;
 
-    async fn perform(self, desk: &Desk) -> Result<Captured> {
-        let run = desk.run(self.run.as_deref())?;
-        let pulse = pulse_of(&run).await;
-        let schedule = schedule_of(&run)?;
-        let id = entry_of(&schedule, &self.task)?.task.public_id();
+    async fn perform(self, context: &Desk) -> Result<Captured> {
+        let run = context.find_run(self.run.as_deref())?;
+        let pulse = fetch_pulse(&run).await;
+        let schedule = load_schedule(&run)?;
+        let id = find_task_entry(&schedule, &self.task)?.task.public_id();
         let tasks = Status::of(&schedule, &run, Owner::of(&run).is_some()).tasks;
         let task = tasks
             .into_iter()
             .find(|task| task.id == *id)
             .context("a group has no agent; name one of its items")?;
         let mut remarks = VecDeque::new();
-        read_task(&run, id, is_command(&schedule, id), RECENT, &mut |remark: Remark| {
+        read_remarks(&run, id, is_command(&schedule, id), RECENT_BYTES, &mut |remark: Remark| {
             if remark.kind != RemarkKind::Prompt {
                 remarks
                     .push_back(Remark { text: text::tail(&remark.text, 4 << 10).into(), ..remark });
@@ -88,13 +90,13 @@ pub struct ReadTranscript {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Lines {
-    pub lines: Vec<Said>,
+    pub lines: Vec<TranscriptLine>,
     /// How many there are without the limit.
     pub total: usize,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Said {
+pub struct TranscriptLine {
     pub task: TaskId,
     #[serde(flatten)]
     pub remark: Remark,
@@ -105,29 +107,31 @@ impl Operation for ReadTranscript {
     const ACCESS: Access = Access::Look;
     type Output = Lines;
 
-    async fn perform(self, desk: &Desk) -> Result<Lines> {
+    async fn perform(self, context: &Desk) -> Result<Lines> {
         // An agent pays for all that it is shown.
-        let (usual, longest) = match desk.caller.own_run() {
-            Some(_) => (30, 2 * LONGEST_LINE),
+        let (default_limit, max_bytes) = match context.caller.own_run() {
+            Some(_) => (30, 2 * MAX_LINE_BYTES),
             None => (200, usize::MAX),
         };
         let needle = self.search.map(|text| text.to_lowercase());
-        let limit = self.limit.unwrap_or(usual).min(100_000);
-        let keep_newest = |lines: &mut Vec<Said>| {
+        let limit = self.limit.unwrap_or(default_limit).min(100_000);
+        let keep_newest = |lines: &mut Vec<TranscriptLine>| {
             lines.sort_by_key(|line| line.remark.at);
             lines.drain(..lines.len().saturating_sub(limit));
         };
         let mut found = Lines::default();
-        read_run(&desk.run(self.run.as_deref())?, self.task.as_deref(), |task, remark| {
+        read_run(&context.find_run(self.run.as_deref())?, self.task.as_deref(), |task, remark| {
             let texts = match &needle {
                 Some(needle) => {
-                    remark.text.lines().filter_map(|line| around(line, needle)).collect()
+                    remark.text.lines().filter_map(|line| excerpt_around(line, needle)).collect()
                 }
-                None => vec![text::abridge(&remark.text, longest)],
+                None => vec![text::abridge(&remark.text, max_bytes)],
             };
             found.total += texts.len();
-            found.lines.extend(texts.into_iter().map(|text| Said::new(task, &remark, text)));
-            if found.lines.len() > 2 * limit + UNSETTLED {
+            found
+                .lines
+                .extend(texts.into_iter().map(|text| TranscriptLine::new(task, &remark, text)));
+            if found.lines.len() > 2 * limit + MAX_PENDING_REMARKS {
                 keep_newest(&mut found.lines);
             }
         })?;
@@ -137,14 +141,16 @@ impl Operation for ReadTranscript {
 }
 
 /// The part of a line that holds `needle`, which is in lower case.
-fn around(line: &str, needle: &str) -> Option<String> {
+fn excerpt_around(line: &str, needle: &str) -> Option<String> {
     let position = line.to_lowercase().find(needle)?;
-    let skipped =
-        text::head(line, if line.len() > LONGEST_LINE { position.saturating_sub(200) } else { 0 });
-    Some(text::head(&line[skipped.len()..], LONGEST_LINE).trim().into())
+    let skipped = text::head(
+        line,
+        if line.len() > MAX_LINE_BYTES { position.saturating_sub(200) } else { 0 },
+    );
+    Some(text::head(&line[skipped.len()..], MAX_LINE_BYTES).trim().into())
 }
 
-impl Said {
+impl TranscriptLine {
     fn new(task: &TaskId, remark: &Remark, text: String) -> Self {
         let Remark { at, kind, call, status, .. } = remark;
         Self {
@@ -182,7 +188,7 @@ pub struct Ask {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     /// The best first.
-    pub matches: Vec<Said>,
+    pub matches: Vec<TranscriptLine>,
     /// From a task that was woken.
     pub answer: Option<String>,
     #[serde(flatten)]
@@ -194,40 +200,42 @@ impl Operation for Ask {
     const ACCESS: Access = Access::Look;
     type Output = Findings;
 
-    async fn perform(self, desk: &Desk) -> Result<Findings> {
+    async fn perform(self, context: &Desk) -> Result<Findings> {
         ensure!(self.question.contains(char::is_alphanumeric), "the question has no words");
-        let run = desk.run(self.run.as_deref())?;
+        let run = context.find_run(self.run.as_deref())?;
         if let Some(task) = &self.wake {
-            desk.caller.require(Access::Steer).context("only the user can wake a task")?;
-            let schedule = schedule_of(&run)?;
+            context.caller.require(Access::Steer).context("only the user can wake a task")?;
+            let schedule = load_schedule(&run)?;
             let (answer, usage) = ask_agent(
-                &desk.project,
+                &context.project,
                 &run,
                 &schedule,
-                entry_of(&schedule, task)?,
+                find_task_entry(&schedule, task)?,
                 &self.question,
             )
             .await?;
             return Ok(Findings { answer: Some(answer), usage, ..Findings::default() });
         }
         let index = Index::new()?;
-        let schedule = schedule_of(&run)?;
+        let schedule = load_schedule(&run)?;
         let mut failure = Ok(());
         read_run(&run, self.task.as_deref(), |task, remark| {
             // Most of a prompt is our own wording, the same for every task.
             let entry = schedule.entry(task).filter(|_| remark.kind == RemarkKind::Prompt);
-            let is_news = |line: &&str| {
+            let is_task_specific = |line: &&str| {
                 entry.is_none_or(|entry| {
-                    let mut told =
-                        entry.progress.post.heard.iter().map(|letter| letter.message.body.as_str());
-                    entry.task.action.text().contains(line) || told.any(|body| body.contains(line))
+                    let mut received =
+                        entry.progress.post.heard.iter().map(|mail| mail.message.body.as_str());
+                    entry.task.action.text().contains(line)
+                        || received.any(|body| body.contains(line))
                 })
             };
             let lines = remark.text.lines().map(|line| line.trim_start_matches("> ").trim());
-            for line in lines.filter(|line| !line.is_empty()).filter(is_news) {
-                let said = Said::new(task, &remark, text::head(line, LONGEST_LINE).into());
-                failure =
-                    std::mem::replace(&mut failure, Ok(())).and_then(|()| index.add(line, &said));
+            for line in lines.filter(|line| !line.is_empty()).filter(is_task_specific) {
+                let indexed =
+                    TranscriptLine::new(task, &remark, text::head(line, MAX_LINE_BYTES).into());
+                failure = std::mem::replace(&mut failure, Ok(()))
+                    .and_then(|()| index.add(line, &indexed));
             }
         })?;
         failure?;
@@ -243,8 +251,8 @@ fn read_run(
     only: Option<&str>,
     mut visit: impl FnMut(&TaskId, Remark),
 ) -> Result<()> {
-    let schedule = schedule_of(run)?;
-    let entries: Vec<_> = match only.map(|task| entry_of(&schedule, task)).transpose()? {
+    let schedule = load_schedule(run)?;
+    let entries: Vec<_> = match only.map(|task| find_task_entry(&schedule, task)).transpose()? {
         Some(entry) if entry.parts.is_some() => {
             [entry].into_iter().chain(schedule.doers(&entry.task.id)).collect()
         }
@@ -252,7 +260,7 @@ fn read_run(
         None => schedule.entries().filter(|entry| entry.is_visible()).collect(),
     };
     for task in entries.iter().map(|entry| entry.task.public_id()) {
-        read_task(run, task, is_command(&schedule, task), u64::MAX, &mut |remark| {
+        read_remarks(run, task, is_command(&schedule, task), u64::MAX, &mut |remark| {
             visit(task, remark)
         });
     }

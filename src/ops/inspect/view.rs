@@ -11,9 +11,9 @@ use crate::event::{Item, ItemState, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::ops::params::duration;
-use crate::ops::team::{Room, Scope, items_in};
-use crate::project::{pulse_of, status_of};
+use crate::ops::params::parse_duration_param;
+use crate::ops::team::{OpenMailroom, Scope, current_items};
+use crate::project::{fetch_pulse, load_status};
 use crate::report::{TaskState, TaskStatus};
 use crate::store::RunDir;
 
@@ -63,24 +63,27 @@ impl Operation for GetView {
     const ACCESS: Access = Access::Look;
     type Output = Selection;
 
-    async fn perform(self, desk: &Desk) -> Result<Selection> {
-        let patience = duration(self.after.as_deref().unwrap_or("2m"))?;
+    async fn perform(self, context: &Desk) -> Result<Selection> {
+        let stall_threshold = parse_duration_param(self.after.as_deref().unwrap_or("2m"))?;
         let mut selection = Selection { view: self.which, tasks: Vec::new(), items: Vec::new() };
         if self.which == Which::Unclaimed {
-            selection.items =
-                items_in(&Room::open(desk, &Scope { run: self.run, ..Scope::default() }).await?)?;
+            selection.items = current_items(
+                &OpenMailroom::open(context, &Scope { run: self.run, ..Scope::default() }).await?,
+            )?;
             selection
                 .items
                 .retain(|item| matches!(item.state, ItemState::Open | ItemState::Offered));
             return Ok(selection);
         }
-        let run = desk.run(self.run.as_deref())?;
-        let pulse = pulse_of(&run).await;
-        for task in status_of(&run)?.tasks {
+        let run = context.find_run(self.run.as_deref())?;
+        let pulse = fetch_pulse(&run).await;
+        for task in load_status(&run)?.tasks {
             let is_chosen = match (self.which, task.status) {
                 (Which::Busy, TaskState::Running)
                 | (Which::Blocked, TaskState::Blocked | TaskState::Waiting) => true,
-                (Which::Stalled, TaskState::Running) => silence(&run, &task.id) >= Some(patience),
+                (Which::Stalled, TaskState::Running) => {
+                    idle_time(&run, &task.id) >= Some(stall_threshold)
+                }
                 _ => false,
             };
             selection.tasks.extend(is_chosen.then(|| Glance::of(&run, task, &pulse)));
@@ -102,7 +105,7 @@ impl Glance {
                 .or(doing)
                 .or(task.error),
             quiet_seconds: is_running
-                .then(|| silence(run, &task.id))
+                .then(|| idle_time(run, &task.id))
                 .flatten()
                 .map(|quiet| quiet.as_secs()),
             next_step: task.requests.into_iter().next().map(|request| request.next_step),
@@ -112,7 +115,7 @@ impl Glance {
 }
 
 /// Whatever a task says or runs is written to one of its two files.
-fn silence(run: &RunDir, task: &TaskId) -> Option<Duration> {
+fn idle_time(run: &RunDir, task: &TaskId) -> Option<Duration> {
     let files = [run.transcript(task), run.task_log(task)];
     files
         .iter()

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::ipc::{Access, Caller, Role};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::ops::team::{Room, Scope};
-use crate::project::schedule_of;
+use crate::ops::team::{OpenMailroom, Scope};
+use crate::project::load_schedule;
 
 /// Who you are: run, task, agent, pods, worktree, what you may change, and unread mail
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -44,22 +44,25 @@ impl Operation for WhoAmI {
     const ACCESS: Access = Access::Look;
     type Output = Identity;
 
-    async fn perform(self, desk: &Desk) -> Result<Identity> {
-        let room = Room::open(desk, &Scope::default()).await?;
-        let name = desk.caller.name().to_owned();
-        let run = room.run.as_ref().map(|run| run.id.to_string());
+    async fn perform(self, context: &Desk) -> Result<Identity> {
+        let mailroom = OpenMailroom::open(context, &Scope::default()).await?;
+        let name = context.caller.name().to_owned();
+        let run = mailroom.run.as_ref().map(|run| run.id.to_string());
         let mut identity = Identity { name, run, ..Identity::default() };
-        match &desk.caller {
+        match &context.caller {
             Caller::Person { token, role } => {
                 (identity.token, identity.role) = (token.clone(), Some(*role));
-                room.mail.read_marked(&identity.name, &room.mail.marks(), true, |_, _| {
-                    identity.unread += 1
-                })?;
+                mailroom.mail.read_marked(
+                    &identity.name,
+                    &mailroom.mail.marks(),
+                    true,
+                    |_, _| identity.unread += 1,
+                )?;
             }
-            Caller::Task { badge, worktree } => {
-                let task = &badge.task;
-                let schedule = schedule_of(&desk.run(None)?)?;
-                let only_reads = badge.duty != crate::event::Duty::Work;
+            Caller::Task { task_identity, worktree } => {
+                let task = &task_identity.task;
+                let schedule = load_schedule(&context.find_run(None)?)?;
+                let only_reads = task_identity.duty != crate::event::Duty::Work;
                 let writes = if only_reads {
                     Some(Vec::new())
                 } else {
@@ -67,8 +70,8 @@ impl Operation for WhoAmI {
                 };
                 identity = Identity {
                     task: Some(identity.name.clone()),
-                    agent: badge.agent.as_ref().map(ToString::to_string),
-                    pods: badge.pods.clone(),
+                    agent: task_identity.agent.as_ref().map(ToString::to_string),
+                    pods: task_identity.pods.clone(),
                     worktree: Some(worktree.clone()),
                     scope: Some(Bounds { writes, protect: task.protect.clone() }),
                     unread: schedule
@@ -77,7 +80,7 @@ impl Operation for WhoAmI {
                     ..identity
                 };
             }
-            Caller::Onlooker { .. } => {}
+            Caller::Observer { .. } => {}
         }
         Ok(identity)
     }

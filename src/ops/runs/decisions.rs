@@ -9,7 +9,7 @@ use crate::event::{RequestId, RunStatus, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::status_of;
+use crate::project::load_status;
 use crate::run::Order;
 use crate::schedule::Expected;
 
@@ -23,13 +23,18 @@ pub struct Outcome {
     pub next_step: Option<String>,
 }
 
-async fn give(desk: &Desk, run: Option<&str>, order: Order, message: String) -> Result<Outcome> {
-    let dir = desk.run(run)?;
-    desk.order(&dir, &order).await?;
-    let mut status = status_of(&dir)?.status;
+async fn send_decision(
+    context: &Desk,
+    run: Option<&str>,
+    request: Order,
+    message: String,
+) -> Result<Outcome> {
+    let dir = context.find_run(run)?;
+    context.send_control_request(&dir, &request).await?;
+    let mut status = load_status(&dir)?.status;
     let mut next_step = None;
     if status == RunStatus::Paused {
-        next_step = desk.carry_on_if(!matches!(order, Order::Cancel { .. }), &dir).await?;
+        next_step = context.resume_if(!matches!(request, Order::Cancel { .. }), &dir).await?;
         status = if next_step.is_none() { RunStatus::Running } else { status };
     }
     Ok(Outcome { run: dir.id.to_string(), status, message, next_step })
@@ -51,10 +56,11 @@ impl Operation for Approve {
     const ACCESS: Access = Access::Steer;
     type Output = Outcome;
 
-    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+    async fn perform(self, context: &Desk) -> Result<Outcome> {
         let expected = Expected { id: self.request, text: self.expect };
-        let order = Order::Approve { task: TaskId::new(&self.task), expected };
-        give(desk, self.run.as_deref(), order, format!("Approved {}.", self.task)).await
+        let request = Order::Approve { task: TaskId::new(&self.task), expected };
+        send_decision(context, self.run.as_deref(), request, format!("Approved {}.", self.task))
+            .await
     }
 }
 
@@ -76,14 +82,14 @@ impl Operation for Deny {
     const ACCESS: Access = Access::Steer;
     type Output = Outcome;
 
-    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+    async fn perform(self, context: &Desk) -> Result<Outcome> {
         let expected = Expected { id: self.request, text: self.expect };
-        let order = Order::Deny {
+        let request = Order::Deny {
             task: TaskId::new(&self.task),
             expected,
             message: self.message.unwrap_or_default(),
         };
-        give(desk, self.run.as_deref(), order, format!("Denied {}.", self.task)).await
+        send_decision(context, self.run.as_deref(), request, format!("Denied {}.", self.task)).await
     }
 }
 
@@ -102,10 +108,16 @@ impl Operation for Answer {
     const ACCESS: Access = Access::Steer;
     type Output = Outcome;
 
-    async fn perform(self, desk: &Desk) -> Result<Outcome> {
+    async fn perform(self, context: &Desk) -> Result<Outcome> {
         let expected = Expected { id: self.request, text: None };
-        let order = Order::Answer { task: TaskId::new(&self.task), expected, text: self.text };
-        give(desk, self.run.as_deref(), order, format!("Task {} has your answer.", self.task)).await
+        let request = Order::Answer { task: TaskId::new(&self.task), expected, text: self.text };
+        send_decision(
+            context,
+            self.run.as_deref(),
+            request,
+            format!("Task {} has your answer.", self.task),
+        )
+        .await
     }
 }
 
@@ -123,11 +135,11 @@ impl Operation for Signal {
     const ACCESS: Access = Access::Steer;
     type Output = Outcome;
 
-    async fn perform(self, desk: &Desk) -> Result<Outcome> {
-        let run = desk.run(self.run.as_deref())?.id;
+    async fn perform(self, context: &Desk) -> Result<Outcome> {
+        let run = context.find_run(self.run.as_deref())?.id;
         let message = format!("Run {run} has the signal {}.", self.name);
-        give(
-            desk,
+        send_decision(
+            context,
             Some(run.as_str()),
             Order::Signal {
                 name: self.name,
@@ -151,9 +163,9 @@ impl Operation for Cancel {
     const ACCESS: Access = Access::Steer;
     type Output = Outcome;
 
-    async fn perform(self, desk: &Desk) -> Result<Outcome> {
-        let order = Order::Cancel { task: self.task.as_deref().map(TaskId::new) };
-        let outcome = give(desk, self.run.as_deref(), order, String::new()).await?;
+    async fn perform(self, context: &Desk) -> Result<Outcome> {
+        let request = Order::Cancel { task: self.task.as_deref().map(TaskId::new) };
+        let outcome = send_decision(context, self.run.as_deref(), request, String::new()).await?;
         let Outcome { run, status, .. } = &outcome;
         let message = match self.task {
             Some(task) => format!("Task {task} of run {run} is cancelled; its work is kept."),
@@ -177,12 +189,12 @@ impl Operation for Retry {
     const ACCESS: Access = Access::Steer;
     type Output = Outcome;
 
-    async fn perform(self, desk: &Desk) -> Result<Outcome> {
-        let order = Order::Retry { task: self.task.as_deref().map(TaskId::new) };
+    async fn perform(self, context: &Desk) -> Result<Outcome> {
+        let request = Order::Retry { task: self.task.as_deref().map(TaskId::new) };
         let message = match self.task {
             Some(task) => format!("Task {task} has fresh attempts."),
             None => "Every failed, blocked or cancelled task has fresh attempts.".into(),
         };
-        give(desk, self.run.as_deref(), order, message).await
+        send_decision(context, self.run.as_deref(), request, message).await
     }
 }

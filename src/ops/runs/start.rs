@@ -7,18 +7,18 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::{Resume, Start, StartRun, run_id};
+use crate::daemon::{Resume, Start, StartRun, parse_run_id};
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 
 #[derive(Serialize, Deserialize)]
-pub struct Accepted {
+pub struct RunAccepted {
     pub id: String,
     pub status: String,
 }
 
-impl Accepted {
+impl RunAccepted {
     fn new(id: impl ToString) -> Self {
         Self { id: id.to_string(), status: "accepted".into() }
     }
@@ -27,25 +27,25 @@ impl Accepted {
 impl Operation for StartRun {
     const NAME: &str = "run_start";
     const ACCESS: Access = Access::Steer;
-    type Output = Accepted;
+    type Output = RunAccepted;
 
-    async fn perform(mut self, desk: &Desk) -> Result<Accepted> {
-        let id = self.id.as_deref().map(run_id).transpose()?.filter(|_| !self.again);
+    async fn perform(mut self, context: &Desk) -> Result<RunAccepted> {
+        let id = self.id.as_deref().map(parse_run_id).transpose()?.filter(|_| !self.again);
         let starting = async {
-            if let Some(id) = id.as_ref().filter(|id| desk.project.find(Some(id)).is_ok()) {
-                return Ok(Accepted::new(id));
+            if let Some(id) = id.as_ref().filter(|id| context.project.find(Some(id)).is_ok()) {
+                return Ok(RunAccepted::new(id));
             }
             for file in [&mut self.plan, &mut self.agents_file].into_iter().flatten() {
-                *file = desk.file_in_reach(file)?;
+                *file = context.resolve_allowed_path(file)?;
             }
             self.agents_file = self
                 .agents_file
                 .take()
-                .or(desk.host.as_ref().and_then(|host| host.agents_file.clone()));
-            desk.start(Start::Run(Box::new(self))).await.map(Accepted::new)
+                .or(context.host.as_ref().and_then(|host| host.agents_file.clone()));
+            context.start_in_background(Start::Run(Box::new(self))).await.map(RunAccepted::new)
         };
-        match desk.host.as_ref().zip(id.as_ref()) {
-            Some((host, id)) => host.once("run", id.as_str(), starting).await,
+        match context.host.as_ref().zip(id.as_ref()) {
+            Some((host, id)) => host.run_once("run", id.as_str(), starting).await,
             None => starting.await,
         }
     }
@@ -54,17 +54,17 @@ impl Operation for StartRun {
 impl Operation for Resume {
     const NAME: &str = "run_resume";
     const ACCESS: Access = Access::Steer;
-    type Output = Accepted;
+    type Output = RunAccepted;
 
-    async fn perform(self, desk: &Desk) -> Result<Accepted> {
-        let run = Some(desk.run(self.run.as_deref())?.id.to_string());
-        desk.start(Start::Resume(Self { run, ..self })).await.map(Accepted::new)
+    async fn perform(self, context: &Desk) -> Result<RunAccepted> {
+        let run = Some(context.find_run(self.run.as_deref())?.id.to_string());
+        context.start_in_background(Start::Resume(Self { run, ..self })).await.map(RunAccepted::new)
     }
 }
 
 impl Desk {
     /// Whoever comes with a token reaches no file outside the project, by any link.
-    fn file_in_reach(&self, path: &Path) -> Result<PathBuf> {
+    fn resolve_allowed_path(&self, path: &Path) -> Result<PathBuf> {
         let root = &self.project.root;
         let file = self.project.root.join(path);
         if self.caller.token().is_none() {
@@ -89,34 +89,34 @@ impl Desk {
 pub struct ListPlans {}
 
 #[derive(Serialize)]
-pub struct Plans {
+pub struct PlanList {
     pub plans: Vec<String>,
 }
 
 impl Operation for ListPlans {
     const NAME: &str = "plans";
     const ACCESS: Access = Access::Look;
-    type Output = Plans;
+    type Output = PlanList;
 
-    async fn perform(self, desk: &Desk) -> Result<Plans> {
-        let root = &desk.project.root;
-        let on_top =
+    async fn perform(self, context: &Desk) -> Result<PlanList> {
+        let root = &context.project.root;
+        let in_root =
             root.read_dir()?.flatten().filter_map(|file| file.file_name().into_string().ok());
-        let mut plans: Vec<_> = on_top.collect();
-        if let Ok(repo) = &desk.project.repo {
+        let mut plans: Vec<_> = in_root.collect();
+        if let Ok(repo) = &context.project.repo {
             plans.extend(repo.checkout_files("*.toml").await?);
         }
         plans.sort();
         plans.dedup();
         let is_plan = |path: &String| {
-            let text = desk
-                .file_in_reach(path.as_ref())
+            let text = context
+                .resolve_allowed_path(path.as_ref())
                 .ok()
                 .and_then(|file| crate::config::Source::read(&file).ok());
             let table = text.and_then(|source| source.text.parse::<toml::Table>().ok());
             table.is_some_and(|table| table.contains_key("tasks") || table.contains_key("goal"))
         };
-        Ok(Plans {
+        Ok(PlanList {
             plans: plans
                 .into_iter()
                 .filter(|path| path.ends_with(".toml"))

@@ -11,7 +11,7 @@ use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::ops::team::Speak;
-use crate::project::schedule_of;
+use crate::project::load_schedule;
 use crate::run::Order;
 use crate::store::{self, Early, Ledger, RunDir};
 
@@ -28,7 +28,7 @@ pub struct Webhook {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Released {
+pub struct WebhookOutcome {
     pub status: String,
     pub name: String,
     pub runs: Vec<RunId>,
@@ -39,23 +39,23 @@ pub struct Released {
 impl Operation for Webhook {
     const NAME: &str = "webhook";
     const ACCESS: Access = Access::Steer;
-    type Output = Released;
+    type Output = WebhookOutcome;
 
-    async fn perform(self, desk: &Desk) -> Result<Released> {
+    async fn perform(self, context: &Desk) -> Result<WebhookOutcome> {
         let is_name = (1..=400).contains(&self.name.len()) && !self.name.contains(char::is_control);
         ensure!(is_name, "a webhook's name is one line of at most 400 bytes");
-        let host = desk.daemon()?;
+        let host = context.require_daemon()?;
         let kind = format!("webhook {}\n{}", self.name, self.run.as_deref().unwrap_or_default());
-        let request = self.id.as_ref().map(|id| Host::request(&kind, id));
-        let addressing = async { self.address(desk, &host.ledger, request) };
+        let request_key = self.id.as_ref().map(|id| Host::request_key(&kind, id));
+        let assigning = async { self.assign_runs(context, &host.ledger, request_key) };
         let released = match &self.id {
-            Some(id) => host.once(&kind, id, addressing).await?,
-            None => addressing.await?,
+            Some(id) => host.run_once(&kind, id, assigning).await?,
+            None => assigning.await?,
         };
         // Also for a repeat, since the first may have been cut short. One run's trouble spares the others.
         let mut outcome = Ok(());
         for run in &released.runs {
-            outcome = outcome.and(self.deliver(desk, &host.ledger, run).await);
+            outcome = outcome.and(self.deliver(context, &host.ledger, run).await);
         }
         outcome.map(|()| released)
     }
@@ -63,49 +63,60 @@ impl Operation for Webhook {
 
 impl Webhook {
     /// Settles which runs it is for, so that no kill can turn it to another.
-    fn address(&self, desk: &Desk, ledger: &Ledger, request: Option<String>) -> Result<Released> {
+    fn assign_runs(
+        &self,
+        context: &Desk,
+        ledger: &Ledger,
+        request_key: Option<String>,
+    ) -> Result<WebhookOutcome> {
         let body = self.body.as_deref().and_then(Order::signal_body);
-        let webhook = store::Webhook { name: &self.name, body, by: desk.caller.token() };
-        let (mut runs, mut kept) = (self.wanted_by(desk), None);
+        let webhook = store::Webhook { name: &self.name, body, by: context.caller.token() };
+        let (mut runs, mut kept) = (self.waiting_runs(context), None);
         if runs.is_empty() {
             // A run records its new tasks before it looks here, so one of the two sees the other.
             kept = Some(ledger.keep_early(&webhook, self.run.as_deref())?);
-            runs = self.wanted_by(desk);
+            runs = self.waiting_runs(context);
         }
         let (status, name) = ("accepted".into(), self.name.clone());
-        let released = Released { status, name, kept: runs.is_empty(), runs };
+        let released = WebhookOutcome { status, name, kept: runs.is_empty(), runs };
         if !released.kept {
             let answer = serde_json::to_string(&released)?;
-            ledger.address_early(&webhook, &released.runs, kept, request.map(|it| [it, answer]))?;
+            ledger.address_early(
+                &webhook,
+                &released.runs,
+                kept,
+                request_key.map(|it| [it, answer]),
+            )?;
         }
         Ok(released)
     }
 
-    fn wanted_by(&self, desk: &Desk) -> Vec<RunId> {
+    fn waiting_runs(&self, context: &Desk) -> Vec<RunId> {
         let wants = |dir: &RunDir| {
             self.run.as_ref().is_none_or(|run| run == dir.id.as_str())
-                && schedule_of(dir).is_ok_and(|schedule| schedule.awaits_signal(&self.name))
+                && load_schedule(dir).is_ok_and(|schedule| schedule.awaits_signal(&self.name))
         };
-        desk.project.unfinished_runs().into_iter().filter(wants).map(|dir| dir.id).collect()
+        context.project.unfinished_runs().into_iter().filter(wants).map(|dir| dir.id).collect()
     }
 
-    async fn deliver(&self, desk: &Desk, ledger: &Ledger, run: &RunId) -> Result<()> {
-        let is_this = |early: &Early| early.is_addressed && early.name == self.name;
+    async fn deliver(&self, context: &Desk, ledger: &Ledger, run: &RunId) -> Result<()> {
+        let is_this = |stored: &Early| stored.is_addressed && stored.name == self.name;
         let Some(Early { number, name, body, .. }) =
             ledger.early_for(run)?.into_iter().find(is_this)
         else {
             return Ok(());
         };
-        let dir = desk.run(Some(run.as_str()))?;
-        let is_due = desk.order(&dir, &Order::Signal { name, body }).await?;
+        let dir = context.find_run(Some(run.as_str()))?;
+        let has_new_work =
+            context.send_control_request(&dir, &Order::Signal { name, body }).await?;
         ledger.forget_early(number)?;
-        desk.carry_on_if(is_due, &dir).await.map(drop)
+        context.resume_if(has_new_work, &dir).await.map(drop)
     }
 }
 
 /// Deliver a text to a task. One that has ended goes on with it, and the new work is checked and landed
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Deliver {
+pub struct DeliverMessage {
     /// RUN/TASK
     pub conversation: String,
     pub text: String,
@@ -114,7 +125,7 @@ pub struct Deliver {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Delivery {
+pub struct MessageAccepted {
     pub status: String,
     pub id: Option<String>,
     pub run: String,
@@ -123,12 +134,12 @@ pub struct Delivery {
     pub message: String,
 }
 
-impl Operation for Deliver {
+impl Operation for DeliverMessage {
     const NAME: &str = "message";
     const ACCESS: Access = Access::Steer;
-    type Output = Delivery;
+    type Output = MessageAccepted;
 
-    async fn perform(self, desk: &Desk) -> Result<Delivery> {
+    async fn perform(self, context: &Desk) -> Result<MessageAccepted> {
         let Self { conversation, text, id } = self;
         let delivering = async {
             let (run, task) = conversation.split_once('/').with_context(|| {
@@ -138,7 +149,7 @@ impl Operation for Deliver {
                 ))
             })?;
             // The key covers a kill between the delivery and the note of its answer.
-            let speak = Speak {
+            let send = Speak {
                 run: Some(run.into()),
                 task: task.into(),
                 text,
@@ -146,8 +157,8 @@ impl Operation for Deliver {
                 key: id.clone(),
                 ..Speak::default()
             };
-            let message = speak.perform(desk).await?.message.id;
-            Ok(Delivery {
+            let message = send.perform(context).await?.message.id;
+            Ok(MessageAccepted {
                 status: "accepted".into(),
                 id: id.clone(),
                 run: run.into(),
@@ -156,7 +167,7 @@ impl Operation for Deliver {
             })
         };
         match &id {
-            Some(id) => desk.daemon()?.once("message", id, delivering).await,
+            Some(id) => context.require_daemon()?.run_once("message", id, delivering).await,
             None => delivering.await,
         }
     }

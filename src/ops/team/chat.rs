@@ -8,7 +8,7 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::mailroom::{Actor, Room, Scope};
+use super::mailroom::{ActingMember, OpenMailroom, Scope};
 use crate::event::{CHAT, Message};
 use crate::ipc::Access;
 use crate::mail::Cursor;
@@ -27,7 +27,7 @@ pub struct ChatPost {
     pub decision: bool,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 impl Operation for ChatPost {
@@ -35,9 +35,9 @@ impl Operation for ChatPost {
     const ACCESS: Access = Access::Speak;
     type Output = Message;
 
-    async fn perform(self, desk: &Desk) -> Result<Message> {
-        say(
-            desk,
+    async fn perform(self, context: &Desk) -> Result<Message> {
+        post_to_channel(
+            context,
             &self.actor,
             if self.decision { "summary" } else { "broadcast" },
             CHAT,
@@ -47,19 +47,19 @@ impl Operation for ChatPost {
     }
 }
 
-pub(super) async fn say(
-    desk: &Desk,
-    actor: &Actor,
+pub(super) async fn post_to_channel(
+    context: &Desk,
+    actor: &ActingMember,
     kind: &str,
     channel: &str,
     text: &str,
 ) -> Result<Message> {
     ensure!(!text.trim().is_empty(), "there is nothing to say");
-    let room = Room::open(desk, &actor.scope).await?;
-    let from = room.speaker(actor.r#as.as_deref())?;
-    let mut pen = room.pen()?;
-    let message = pen.post(Message::saying(kind, &from, channel, text))?;
-    pen.finish().await;
+    let mailroom = OpenMailroom::open(context, &actor.scope).await?;
+    let from = mailroom.acting_member(actor.r#as.as_deref())?;
+    let mut writer = mailroom.writer()?;
+    let message = writer.post(Message::saying(kind, &from, channel, text))?;
+    writer.finish().await;
     Ok(message)
 }
 
@@ -85,10 +85,10 @@ impl Operation for ChatHistory {
     const ACCESS: Access = Access::Look;
     type Output = Chat;
 
-    async fn perform(self, desk: &Desk) -> Result<Chat> {
-        let room = Room::open(desk, &self.scope).await?;
+    async fn perform(self, context: &Desk) -> Result<Chat> {
+        let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let mut messages = std::collections::VecDeque::new();
-        room.mail.read(CHAT, |message| {
+        mailroom.mail.read(CHAT, |message| {
             messages.push_back(message);
             messages.drain(..messages.len().saturating_sub(self.limit.unwrap_or(50)));
         })?;
@@ -99,11 +99,11 @@ impl Operation for ChatHistory {
 impl Desk {
     /// Hands `emit` the chat so far, and then each new message: until a live run ends, or else for good.
     pub async fn watch_chat(&self, scope: &Scope, mut emit: impl FnMut(&Message)) -> Result<()> {
-        let room = Room::open(self, scope).await?;
-        let mut watch = Watch::new(&room.mail.inboxes());
+        let mailroom = OpenMailroom::open(self, scope).await?;
+        let mut watch = Watch::new(&mailroom.mail.inboxes());
         let mut cursor = Cursor::default();
         let ending = async {
-            match &room.run {
+            match &mailroom.run {
                 Some(run) => Owner::await_exit(run, Duration::MAX).await,
                 None => std::future::pending().await,
             }
@@ -112,7 +112,7 @@ impl Desk {
         let mut has_ended = false;
         loop {
             let mut lines = Vec::new();
-            cursor = room.mail.scan(CHAT, &cursor, |line| {
+            cursor = mailroom.mail.scan(CHAT, &cursor, |line| {
                 lines.push(line);
                 ControlFlow::Continue(())
             })?;

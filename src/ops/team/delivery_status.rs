@@ -30,15 +30,15 @@ pub struct Fate {
 }
 
 /// Follows the messages that it is given.
-pub struct Tracker {
-    pub fates: HashMap<String, Fate>,
+pub struct DeliveryTracker {
+    pub statuses: HashMap<String, Fate>,
     in_turn: HashMap<TaskId, Vec<String>>,
 }
 
-impl Tracker {
+impl DeliveryTracker {
     pub fn new(ids: impl IntoIterator<Item = String>) -> Self {
         Self {
-            fates: ids.into_iter().map(|id| (id, Fate::default())).collect(),
+            statuses: ids.into_iter().map(|id| (id, Fate::default())).collect(),
             in_turn: HashMap::new(),
         }
     }
@@ -48,24 +48,24 @@ impl Tracker {
         match event {
             TaskEvent::MailDelivered { ids, carrier } => {
                 for id in ids {
-                    let Some(fate) = self.fates.get_mut(id) else { continue };
+                    let Some(delivery) = self.statuses.get_mut(id) else { continue };
                     let delivered_at = Some(record.at);
                     let carrier = Some(carrier.clone());
-                    *fate =
+                    *delivery =
                         Fate { state: Stage::Delivered, delivered_at, carrier, ..Fate::default() };
                     self.in_turn.entry(task.clone()).or_default().push(id.clone());
                 }
             }
             TaskEvent::MailReturned { ids, reason } => {
                 for id in ids {
-                    self.fates
+                    self.statuses
                         .entry(id.clone())
-                        .and_modify(|fate| *fate = Fate::undeliverable(reason));
+                        .and_modify(|delivery| *delivery = Fate::undeliverable(reason));
                 }
             }
             TaskEvent::TurnEnded { reply } => {
                 for id in self.in_turn.remove(task).unwrap_or_default() {
-                    self.fates.entry(id).and_modify(|fate| fate.acknowledge(reply));
+                    self.statuses.entry(id).and_modify(|delivery| delivery.acknowledge(reply));
                 }
             }
             _ => {}

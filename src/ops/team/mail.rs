@@ -9,19 +9,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::delivery_status::Fate;
-use super::mailroom::{Room, Scope};
+use super::mailroom::{OpenMailroom, Scope};
 use crate::event::{CHANNELS, MESSAGE_TYPES, Message, Post, text};
 use crate::ipc::{Access, Refusal};
 use crate::mail::{BadLine, Manifest, is_plain};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::ops::params::duration;
+use crate::ops::params::parse_duration_param;
 use crate::run::Order;
 use crate::store::Watch;
 
 pub(super) const EVERYONE: &str = "all";
 /// As many of its messages as a task is shown unasked.
-const TASKS_LIMIT: usize = 20;
+const DEFAULT_LIMIT_FOR_TASKS: usize = 20;
 
 /// Make a mailroom, or add members to one. With no run or folder, it is the global one
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
@@ -49,7 +49,7 @@ impl Operation for MailInit {
     const ACCESS: Access = Access::Steer;
     type Output = Roster;
 
-    async fn perform(mut self, desk: &Desk) -> Result<Roster> {
+    async fn perform(mut self, context: &Desk) -> Result<Roster> {
         let mut members: Vec<&str> = Vec::new();
         for name in self.members.iter().map(|name| name.trim()) {
             ensure!(
@@ -62,34 +62,34 @@ impl Operation for MailInit {
         }
         ensure!(!members.is_empty(), "a mailroom needs members");
         self.scope.global |= self.scope.run.is_none() && self.scope.dir.is_none();
-        let room = Room::locate(desk, &self.scope).await?;
+        let mailroom = OpenMailroom::locate(context, &self.scope).await?;
         ensure!(
-            room.run.is_none() || self.name.is_none(),
+            mailroom.run.is_none() || self.name.is_none(),
             "a run's mailroom has the name of its plan"
         );
-        let mut pen = room.pen()?;
-        if room.mail.manifest_file().exists() {
-            let known = room.mail.manifest()?.members;
+        let mut writer = mailroom.writer()?;
+        if mailroom.mail.manifest_file().exists() {
+            let known = mailroom.mail.manifest()?.members;
             members.retain(|name| !known.iter().any(|known| known == name));
             if !members.is_empty() || self.name.is_some() {
-                room.mail.amend_manifest(self.name.as_deref(), &members, &pen.turnstile)?;
+                mailroom.mail.amend_manifest(self.name.as_deref(), &members, &writer.lock)?;
             }
         } else {
             let task_id = self.scope.dir.as_deref().map_or("global".into(), task_of_folder);
             let name = self.name.unwrap_or_default();
             let members = members.iter().map(|it| it.to_string());
-            room.mail.write_manifest(
+            mailroom.mail.write_manifest(
                 &Manifest { task_id, name, members: members.collect() },
-                &pen.turnstile,
+                &writer.lock,
             )?;
         }
         for member in members {
-            room.mail.create_inbox(member)?;
-            pen.inboxes.push(member.into());
+            mailroom.mail.create_inbox(member)?;
+            writer.inboxes.push(member.into());
         }
-        pen.finish().await;
-        let Manifest { name, members, .. } = room.mail.manifest()?;
-        Ok(Roster { dir: room.mail.dir.to_string_lossy().into(), name, members })
+        writer.finish().await;
+        let Manifest { name, members, .. } = mailroom.mail.manifest()?;
+        Ok(Roster { dir: mailroom.mail.dir.to_string_lossy().into(), name, members })
     }
 }
 
@@ -143,11 +143,11 @@ pub struct Sent {
 }
 
 impl Sent {
-    pub(super) fn new(mut message: Message, fate: Fate) -> Self {
+    pub(super) fn new(mut message: Message, delivery: Fate) -> Self {
         // Another tool's field must not pass for our own.
         let ours = ["state", "delivered_at", "carrier", "reply", "reason"];
         message.more.retain(|key, _| !ours.contains(&key.as_str()));
-        Self { fate, message }
+        Self { fate: delivery, message }
     }
 }
 
@@ -156,7 +156,7 @@ impl Operation for MailSend {
     const ACCESS: Access = Access::Speak;
     type Output = Sent;
 
-    async fn perform(self, desk: &Desk) -> Result<Sent> {
+    async fn perform(self, context: &Desk) -> Result<Sent> {
         let kind = self.r#type.as_deref().unwrap_or("query");
         let priority = self.priority.unwrap_or("P1".into());
         ensure!(
@@ -169,14 +169,14 @@ impl Operation for MailSend {
             ["P0", "P1", "P2", "P3"].contains(&priority.as_str()),
             "a priority is P0, P1, P2 or P3"
         );
-        let room = Room::open(desk, &self.scope).await?;
-        let from = room.speaker(self.from.as_deref())?;
+        let mailroom = OpenMailroom::open(context, &self.scope).await?;
+        let from = mailroom.acting_member(self.from.as_deref())?;
         let body = self.body.unwrap_or_default();
         let recipients = match self.to.as_str() {
-            EVERYONE if room.run.is_none() && !room.has_member(EVERYONE) => {
-                room.members().into_iter().filter(|member| *member != from).collect()
+            EVERYONE if mailroom.run.is_none() && !mailroom.has_member(EVERYONE) => {
+                mailroom.members().into_iter().filter(|member| *member != from).collect()
             }
-            to => room.require_member(to).map(|()| vec![to.to_owned()])?,
+            to => mailroom.require_member(to).map(|()| vec![to.to_owned()])?,
         };
         let message = match self.subject {
             Some(subject) => Message::new(kind, &from, &self.to, &subject, &body),
@@ -184,25 +184,34 @@ impl Operation for MailSend {
         };
         ensure!(!message.text().is_empty(), "a message needs a subject or a body");
         let message = Message { priority, artifacts: self.artifacts, ..message };
-        post(&room, &recipients, message.with("in_reply_to", self.reply_to)).await
+        post(&mailroom, &recipients, message.with("in_reply_to", self.reply_to)).await
     }
 }
 
-pub(super) async fn post(room: &Room<'_>, recipients: &[String], message: Message) -> Result<Sent> {
-    let mut pen = room.pen()?;
-    let message = pen.stamp(message)?;
-    recipients.iter().try_for_each(|inbox| pen.put(inbox, &message))?;
-    let deafness = match pen.finish().await {
+pub(super) async fn post(
+    mailroom: &OpenMailroom<'_>,
+    recipients: &[String],
+    message: Message,
+) -> Result<Sent> {
+    let mut writer = mailroom.writer()?;
+    let message = writer.stamp(message)?;
+    recipients.iter().try_for_each(|inbox| writer.append(inbox, &message))?;
+    let undeliverable_reason = match writer.finish().await {
         Some(answer) => answer[&message.to].as_str().map(str::to_owned),
-        None => room.run.as_ref().and_then(|_| deafness_on_file(room, &message.to)),
+        None => {
+            mailroom.run.as_ref().and_then(|_| ended_reason_from_state_file(mailroom, &message.to))
+        }
     };
-    Ok(Sent::new(message, deafness.as_deref().map(Fate::undeliverable).unwrap_or_default()))
+    Ok(Sent::new(
+        message,
+        undeliverable_reason.as_deref().map(Fate::undeliverable).unwrap_or_default(),
+    ))
 }
 
 /// `state.json` answers this without a replay.
-fn deafness_on_file(room: &Room, task: &str) -> Option<String> {
+fn ended_reason_from_state_file(mailroom: &OpenMailroom, task: &str) -> Option<String> {
     let state: Value =
-        serde_json::from_slice(&std::fs::read(room.mail.dir.join("state.json")).ok()?).ok()?;
+        serde_json::from_slice(&std::fs::read(mailroom.mail.dir.join("state.json")).ok()?).ok()?;
     let status =
         state["tasks"].as_array()?.iter().find(|it| it["id"] == task)?["status"].as_str()?;
     let is_over = ["done", "failed", "skipped", "cancelled"].contains(&status);
@@ -262,28 +271,28 @@ impl Operation for MailCheck {
     const ACCESS: Access = Access::Look;
     type Output = Inbox;
 
-    async fn perform(mut self, desk: &Desk) -> Result<Inbox> {
-        let room = Room::open(desk, &self.scope).await?;
-        let reader = room.speaker(self.member.as_deref())?;
-        if !self.all && desk.caller.own_run().is_none() {
+    async fn perform(mut self, context: &Desk) -> Result<Inbox> {
+        let mailroom = OpenMailroom::open(context, &self.scope).await?;
+        let reader = mailroom.acting_member(self.member.as_deref())?;
+        if !self.all && context.caller.own_run().is_none() {
             ensure!(
-                self.member.is_some() || room.has_member(&reader),
+                self.member.is_some() || mailroom.has_member(&reader),
                 "say whose mail to read\nhint: give --all, or --member with one of {}",
-                text::list(room.members(), 30)
+                text::list(mailroom.members(), 30)
             );
-            room.require_member(&reader)?;
+            mailroom.require_member(&reader)?;
         }
         if self.mark_read {
-            desk.caller.require(Access::Steer)?;
+            context.caller.require(Access::Steer)?;
         }
-        let Some(limit) = self.wait.as_deref().map(duration).transpose()? else {
-            return self.read(desk, &room, &reader).await;
+        let Some(limit) = self.wait.as_deref().map(parse_duration_param).transpose()? else {
+            return self.read(context, &mailroom, &reader).await;
         };
         self.unread = true;
-        let mut watch = Watch::new(&room.mail.inboxes());
+        let mut watch = Watch::new(&mailroom.mail.inboxes());
         let deadline = tokio::time::Instant::now() + limit;
         loop {
-            let inbox = self.read(desk, &room, &reader).await?;
+            let inbox = self.read(context, &mailroom, &reader).await?;
             if !inbox.messages.is_empty()
                 || tokio::time::timeout_at(deadline, watch.changed()).await.is_err()
             {
@@ -294,21 +303,28 @@ impl Operation for MailCheck {
 }
 
 impl MailCheck {
-    async fn read(&self, desk: &Desk, room: &Room<'_>, reader: &str) -> Result<Inbox> {
+    async fn read(
+        &self,
+        context: &Desk,
+        mailroom: &OpenMailroom<'_>,
+        reader: &str,
+    ) -> Result<Inbox> {
         let marks_read = (self.mark_read || !(self.all || self.peek))
-            && desk.caller.require(Access::Speak).is_ok();
+            && context.caller.require(Access::Speak).is_ok();
         // For a task this call is a delivery, so the run decides what is new, and records it.
-        let delivered: Option<Vec<String>> = match desk.caller.badge().zip(room.run.as_ref()) {
-            Some((badge, run)) if marks_read && self.id.is_none() => {
-                let order = Order::TakeMail { task: badge.task.id.clone() };
-                Some(
-                    serde_json::from_value(desk.tell_owner(run, &order).await?).unwrap_or_default(),
-                )
-            }
-            _ => None,
-        };
-        let (marks, mut inbox) = (room.mail.marks(), Inbox::default());
-        for member in if self.all { room.members() } else { vec![reader.into()] } {
+        let delivered: Option<Vec<String>> =
+            match context.caller.task_identity().zip(mailroom.run.as_ref()) {
+                Some((task_identity, run)) if marks_read && self.id.is_none() => {
+                    let request = Order::TakeMail { task: task_identity.task.id.clone() };
+                    Some(
+                        serde_json::from_value(context.send_to_live_run(run, &request).await?)
+                            .unwrap_or_default(),
+                    )
+                }
+                _ => None,
+            };
+        let (marks, mut inbox) = (mailroom.mail.marks(), Inbox::default());
+        for member in if self.all { mailroom.members() } else { vec![reader.into()] } {
             let keep = |mut message: Message, read: bool| {
                 let read = delivered.as_ref().map_or(read, |ids| !ids.contains(&message.id));
                 if !(read && self.unread) && self.id.as_ref().is_none_or(|id| *id == message.id) {
@@ -316,36 +332,40 @@ impl MailCheck {
                     inbox.messages.push(Received { inbox: member.clone(), read, message });
                 }
             };
-            let faults =
-                room.mail.read_marked(&member, &marks, self.unread && delivered.is_none(), keep)?;
-            inbox.bad_lines.extend(faults);
+            let bad_lines = mailroom.mail.read_marked(
+                &member,
+                &marks,
+                self.unread && delivered.is_none(),
+                keep,
+            )?;
+            inbox.bad_lines.extend(bad_lines);
         }
         if let Some(id) = self.id.as_ref().filter(|_| inbox.messages.is_empty() && !self.unread) {
             return Err(Refusal::NotFound
                 .because(format!("there is no message `{}` here", text::line(id, 200))));
         }
-        self.trim(&mut inbox.messages, desk, delivered.is_some());
-        if marks_read && desk.caller.own_run().is_none() {
-            mark(room, &inbox.messages)?;
+        self.trim(&mut inbox.messages, context, delivered.is_some());
+        if marks_read && context.caller.own_run().is_none() {
+            mark_as_read(mailroom, &inbox.messages)?;
         }
         Ok(inbox)
     }
 
-    fn trim(&self, messages: &mut Vec<Received>, desk: &Desk, is_delivery: bool) {
+    fn trim(&self, messages: &mut Vec<Received>, context: &Desk, is_delivery: bool) {
         if self.all {
             messages.sort_by_cached_key(|it| it.message.time());
         }
-        let is_task = desk.caller.own_run().is_some();
-        let limit = self.limit.or(is_task.then_some(TASKS_LIMIT)).unwrap_or(usize::MAX);
+        let is_task = context.caller.own_run().is_some();
+        let limit = self.limit.or(is_task.then_some(DEFAULT_LIMIT_FOR_TASKS)).unwrap_or(usize::MAX);
         let mut surplus = messages.len().saturating_sub(limit);
         if self.unread && !is_delivery {
             messages.truncate(limit);
         } else {
             // What has been recorded as delivered must be shown.
             messages.retain(|it| {
-                let goes = surplus > 0 && (it.read || !is_delivery);
-                surplus -= usize::from(goes);
-                !goes
+                let is_dropped = surplus > 0 && (it.read || !is_delivery);
+                surplus -= usize::from(is_dropped);
+                !is_dropped
             });
         }
         for Received { message, .. } in messages.iter_mut().filter(|_| is_task && self.id.is_none())
@@ -356,7 +376,7 @@ impl MailCheck {
 }
 
 /// An offer of work stays unread until it is accepted or declined.
-fn mark(room: &Room, messages: &[Received]) -> Result<()> {
+fn mark_as_read(mailroom: &OpenMailroom, messages: &[Received]) -> Result<()> {
     let mut read: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for Received { inbox, message, .. } in messages.iter().filter(|it| !it.read) {
         if message.field("offer") != Some(inbox) {
@@ -364,7 +384,8 @@ fn mark(room: &Room, messages: &[Received]) -> Result<()> {
         }
     }
     if !read.is_empty() {
-        room.mail
+        mailroom
+            .mail
             .mark_read(read)
             .context("cannot mark the mail as read\nhint: --peek only looks")?;
     }
@@ -389,23 +410,24 @@ impl Operation for MailAck {
     const ACCESS: Access = Access::Speak;
     type Output = Sent;
 
-    async fn perform(self, desk: &Desk) -> Result<Sent> {
-        let room = Room::open(desk, &self.scope).await?;
-        let reader = room.speaker(self.from.as_deref())?;
+    async fn perform(self, context: &Desk) -> Result<Sent> {
+        let mailroom = OpenMailroom::open(context, &self.scope).await?;
+        let reader = mailroom.acting_member(self.from.as_deref())?;
         let mut found = None;
-        room.mail.read(&reader, |message| {
+        mailroom.mail.read(&reader, |message| {
             found = found.take().or(Some(message).filter(|it| it.id == self.id))
         })?;
         let Some(original) = found else {
             return Err(Refusal::NotFound
                 .because(format!("`{reader}` has no message `{}`", text::line(&self.id, 200))));
         };
-        room.mail.mark_read([(reader.clone(), vec![original.id.clone()])].into())?;
+        mailroom.mail.mark_read([(reader.clone(), vec![original.id.clone()])].into())?;
         let subject = format!("Re: {}", text::line(&original.subject, 100));
         let ack = Message::new("ack", &reader, &original.from, &subject, "")
             .with("in_reply_to", &original.id);
         // A sender with no inbox finds it in the reader's.
-        let inbox = if room.has_member(&original.from) { original.from } else { reader.clone() };
-        post(&room, &[inbox], ack).await.map(|sent| Sent { fate: Fate::default(), ..sent })
+        let inbox =
+            if mailroom.has_member(&original.from) { original.from } else { reader.clone() };
+        post(&mailroom, &[inbox], ack).await.map(|sent| Sent { fate: Fate::default(), ..sent })
     }
 }

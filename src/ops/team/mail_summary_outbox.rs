@@ -8,19 +8,19 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::delivery_status::{Fate, Stage, Tracker};
+use super::delivery_status::{DeliveryTracker, Fate, Stage};
 use super::mail::{EVERYONE, Received, Sent};
-use super::mailroom::{Room, Scope};
+use super::mailroom::{OpenMailroom, Scope};
 use crate::event::{Carrier, Message, TaskId, USER, text};
 use crate::ipc::Access;
 use crate::mail::BadLine;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::project::store_of;
+use crate::project::open_store;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::RunDir;
 
-const LONGEST_KEPT_BODY: usize = 2000;
+const MAX_BODY_BYTES: usize = 2000;
 
 /// Sum up a mailroom: members, counts, timeline, and the queries and blocks that are still open
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -60,9 +60,9 @@ impl Operation for MailSummary {
     const ACCESS: Access = Access::Look;
     type Output = Summary;
 
-    async fn perform(self, desk: &Desk) -> Result<Summary> {
-        let room = Room::open(desk, &self.scope).await?;
-        let (all, bad_lines) = everything(&room)?;
+    async fn perform(self, context: &Desk) -> Result<Summary> {
+        let mailroom = OpenMailroom::open(context, &self.scope).await?;
+        let (all, bad_lines) = all_messages(&mailroom)?;
         let mut counts: HashMap<&str, MemberCounts> = HashMap::new();
         let mut by_type = BTreeMap::new();
         let mut seen = HashSet::new();
@@ -83,16 +83,16 @@ impl Operation for MailSummary {
             ..counts.remove(name.as_str()).unwrap_or_default()
         };
         let mut open = still_open(&messages);
-        if let Some(run) = &room.run {
-            consult_record(run, &messages, &mut open)?;
+        if let Some(run) = &mailroom.run {
+            update_from_events(run, &messages, &mut open)?;
         }
         let (open_queries, open_blocks) =
             open.into_iter().cloned().partition(|it| it.r#type == "query");
         let latest = &messages[messages.len().saturating_sub(self.limit.unwrap_or(50))..];
         Ok(Summary {
-            members: room.members().into_iter().map(member).collect(),
-            name: room.manifest.name,
-            task_id: room.manifest.task_id,
+            members: mailroom.members().into_iter().map(member).collect(),
+            name: mailroom.manifest.name,
+            task_id: mailroom.manifest.task_id,
             total: messages.len(),
             by_type,
             timeline: latest.iter().copied().cloned().collect(),
@@ -111,7 +111,7 @@ fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
     for later in messages {
         let is_settled = |earlier: &Message| {
             let was_asked = later.from == earlier.to || earlier.to == EVERYONE;
-            let is_back = was_asked && later.to == earlier.from;
+            let is_to_asker = was_asked && later.to == earlier.from;
             let is_about =
                 |is_related: bool| later.in_reply_to().map_or(is_related, |id| id == earlier.id);
             match (earlier.r#type.as_str(), later.r#type.as_str()) {
@@ -122,7 +122,7 @@ fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
                 (_, "query" | "block") => is_about(false),
                 // An empty `ack` only says that the question has arrived.
                 (_, "ack") if later.body.is_empty() && later.in_reply_to().is_some() => false,
-                _ => is_about(is_back && !later.is_derived()),
+                _ => is_about(is_to_asker && !later.is_derived()),
             }
         };
         if later.r#type != "query" || later.in_reply_to().is_some() {
@@ -136,14 +136,14 @@ fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
 
 /// A run knows more than its inboxes: a task answers the user's `send` by its turn's reply, and a
 /// task that is blocked has said so in its last report.
-fn consult_record<'a>(
+fn update_from_events<'a>(
     run: &RunDir,
     messages: &[&'a Message],
     open: &mut Vec<&'a Message>,
 ) -> Result<()> {
     let asked = open.iter().filter(|it| it.r#type == "query" && it.from == USER);
     let (tracker, schedule) = track(Some(run), asked.map(|it| it.id.clone()))?;
-    open.retain(|it| tracker.fates.get(&it.id).is_none_or(|it| it.state != Stage::Acknowledged));
+    open.retain(|it| tracker.statuses.get(&it.id).is_none_or(|it| it.state != Stage::Acknowledged));
     for entry in schedule.entries().filter(|entry| entry.phase == Phase::Blocked) {
         let subject = format!("{}: blocked", entry.task.id);
         open.extend(messages.iter().rfind(|it| it.is_derived() && it.subject == subject));
@@ -151,11 +151,14 @@ fn consult_record<'a>(
     Ok(())
 }
 
-fn track(run: Option<&RunDir>, ids: impl Iterator<Item = String>) -> Result<(Tracker, Schedule)> {
-    let mut tracker = Tracker::new(ids);
+fn track(
+    run: Option<&RunDir>,
+    ids: impl Iterator<Item = String>,
+) -> Result<(DeliveryTracker, Schedule)> {
+    let mut tracker = DeliveryTracker::new(ids);
     let mut schedule = Schedule::default();
     if let Some(run) = run {
-        store_of(run)?.replay(|record| {
+        open_store(run)?.replay(|record| {
             tracker.apply(&record);
             schedule.apply(&record);
         })?;
@@ -164,14 +167,13 @@ fn track(run: Option<&RunDir>, ids: impl Iterator<Item = String>) -> Result<(Tra
 }
 
 /// Every member's messages in the order of time, with long bodies cut.
-fn everything(room: &Room) -> Result<(Vec<Received>, Vec<BadLine>)> {
-    let marks = room.mail.marks();
+fn all_messages(mailroom: &OpenMailroom) -> Result<(Vec<Received>, Vec<BadLine>)> {
+    let marks = mailroom.mail.marks();
     let mut all = Vec::new();
     let mut bad_lines = Vec::new();
-    for inbox in room.members() {
-        bad_lines.extend(room.mail.read_marked(&inbox, &marks, false, |message, read| {
-            let message =
-                Message { body: text::abridge(&message.body, LONGEST_KEPT_BODY), ..message };
+    for inbox in mailroom.members() {
+        bad_lines.extend(mailroom.mail.read_marked(&inbox, &marks, false, |message, read| {
+            let message = Message { body: text::abridge(&message.body, MAX_BODY_BYTES), ..message };
             all.push(Received { inbox: inbox.clone(), read, message });
         })?);
     }
@@ -205,10 +207,10 @@ impl Operation for MailOutbox {
     const ACCESS: Access = Access::Look;
     type Output = Outbox;
 
-    async fn perform(self, desk: &Desk) -> Result<Outbox> {
-        let room = Room::open(desk, &self.scope).await?;
-        let sender = room.speaker(self.from.as_deref())?;
-        let (all, bad_lines) = everything(&room)?;
+    async fn perform(self, context: &Desk) -> Result<Outbox> {
+        let mailroom = OpenMailroom::open(context, &self.scope).await?;
+        let sender = mailroom.acting_member(self.from.as_deref())?;
+        let (all, bad_lines) = all_messages(&mailroom)?;
         let answers: HashMap<_, _> = all
             .iter()
             .filter_map(|it| Some(((it.message.in_reply_to()?, &it.message.from), &it.message)))
@@ -217,29 +219,32 @@ impl Operation for MailOutbox {
         let own = &own[own.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
 
         let (tracker, schedule) =
-            track(room.run.as_ref(), own.iter().map(|it| it.message.id.clone()))?;
+            track(mailroom.run.as_ref(), own.iter().map(|it| it.message.id.clone()))?;
         let sent = |Received { inbox, read, message }: &Received| {
-            let mut fate = tracker.fates[&message.id].clone();
+            let mut delivery = tracker.statuses[&message.id].clone();
             match schedule
                 .entry(&TaskId::new(inbox))
                 .filter(|_| !message.is_derived())
                 .map(Entry::deafness)
             {
-                _ if fate.state != Stage::Queued => {}
-                Some(Some(deafness)) => fate = Fate::undeliverable(&deafness),
+                _ if delivery.state != Stage::Queued => {}
+                Some(Some(reason)) => delivery = Fate::undeliverable(&reason),
                 None if *read => {
                     let carrier = (!message.is_derived())
                         .then(|| Carrier::ToolCall { tool: "mail_check".into() });
-                    fate = Fate { state: Stage::Delivered, carrier, ..fate };
+                    delivery = Fate { state: Stage::Delivered, carrier, ..delivery };
                 }
                 _ => {}
             }
             // A bare `ack` says less than a turn's reply.
-            let is_news = |answer: &&&Message| !answer.body.is_empty() || fate.reply.is_none();
-            if let Some(answer) = answers.get(&(message.id.as_str(), inbox)).filter(is_news) {
-                fate.acknowledge(&answer.text());
+            let adds_information =
+                |answer: &&&Message| !answer.body.is_empty() || delivery.reply.is_none();
+            if let Some(answer) =
+                answers.get(&(message.id.as_str(), inbox)).filter(adds_information)
+            {
+                delivery.acknowledge(&answer.text());
             }
-            Sent::new(Message { to: inbox.clone(), ..message.clone() }, fate)
+            Sent::new(Message { to: inbox.clone(), ..message.clone() }, delivery)
         };
         Ok(Outbox { messages: own.iter().copied().map(sent).collect(), bad_lines })
     }

@@ -21,7 +21,7 @@ use crate::run::{self, Journal, Order};
 use crate::store::{Owner, Ownership, RunDir, Store};
 
 /// The mail is in its file by then, and a busy owner finds it there.
-const COLLECTION_DEADLINE: Duration = Duration::from_secs(5);
+const COLLECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -41,7 +41,7 @@ pub struct Scope {
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[command(about = None, long_about = None)]
-pub struct Actor {
+pub struct ActingMember {
     /// The member that you act for [default: user]
     #[arg(long = "as", alias = "member", alias = "from", value_name = "MEMBER")]
     pub r#as: Option<String>,
@@ -50,8 +50,8 @@ pub struct Actor {
     pub scope: Scope,
 }
 
-pub(in crate::ops) struct Room<'a> {
-    desk: &'a Desk,
+pub(in crate::ops) struct OpenMailroom<'a> {
+    context: &'a Desk,
     pub mail: Mailroom,
     pub run: Option<RunDir>,
     pub manifest: Manifest,
@@ -59,51 +59,52 @@ pub(in crate::ops) struct Room<'a> {
 }
 
 /// The right to write, which one process has at a time.
-pub(super) struct Pen<'a> {
-    room: &'a Room<'a>,
-    pub turnstile: Turnstile,
+pub(super) struct MailWriter<'a> {
+    mailroom: &'a OpenMailroom<'a>,
+    pub lock: Turnstile,
     /// Held if the run has no owner. Then we record the mail ourselves.
-    guest: Option<(File, Store)>,
+    unowned_run: Option<(File, Store)>,
     pub inboxes: Vec<String>,
 }
 
-impl<'a> Room<'a> {
-    pub async fn open(desk: &'a Desk, scope: &Scope) -> Result<Self> {
-        let room = Self::locate(desk, scope).await?;
-        if room.run.is_none() && !room.is_global && !room.mail.manifest_file().exists() {
-            let dir = room.mail.dir.to_string_lossy();
+impl<'a> OpenMailroom<'a> {
+    pub async fn open(context: &'a Desk, scope: &Scope) -> Result<Self> {
+        let mailroom = Self::locate(context, scope).await?;
+        if mailroom.run.is_none() && !mailroom.is_global && !mailroom.mail.manifest_file().exists()
+        {
+            let dir = mailroom.mail.dir.to_string_lossy();
             return Err(Refusal::NotFound.because(format!(
                 "{dir} has no manifest.yaml\nhint: orchestrate mail init --dir {} --members a,b",
                 text::shell_word(&dir)
             )));
         }
-        Ok(room)
+        Ok(mailroom)
     }
 
     /// The room may not exist yet.
-    pub async fn locate(desk: &'a Desk, scope: &Scope) -> Result<Self> {
+    pub async fn locate(context: &'a Desk, scope: &Scope) -> Result<Self> {
         let Scope { run, global, dir } = scope;
         let named = [run.is_some(), *global, dir.is_some()].into_iter().filter(|it| *it).count();
         ensure!(named <= 1, "give only one of `run`, `global` and `dir`");
         let has_no_run =
-            || desk.caller.own_run().is_none() && desk.project.started_runs().is_empty();
+            || context.caller.own_run().is_none() && context.project.started_runs().is_empty();
         let (mail, run) = match dir {
-            Some(_) if !matches!(desk.caller, Caller::Person { token: None, .. }) => {
+            Some(_) if !matches!(context.caller, Caller::Person { token: None, .. }) => {
                 return Err(Refusal::Forbidden.because(
                     "only the user's own shell may name this folder; use `run` or `global`",
                 ));
             }
             Some(dir) => (Mailroom { dir: dir.clone() }, None),
             None if *global || (named == 0 && has_no_run()) => {
-                (Mailroom::of_project(&desk.project.root), None)
+                (Mailroom::of_project(&context.project.root), None)
             }
             None => {
-                let run = desk.run(run.as_deref())?;
-                (Mailroom { dir: run::mail_folder(&desk.project.root, &run) }, Some(run))
+                let run = context.find_run(run.as_deref())?;
+                (Mailroom { dir: run::mail_folder(&context.project.root, &run) }, Some(run))
             }
         };
         if let Some(run) = run.as_ref().filter(|_| !mail.manifest_file().exists()) {
-            restore_files(desk, run).await?;
+            restore_files(context, run).await?;
         }
         let mut manifest =
             if mail.manifest_file().exists() { mail.manifest()? } else { Manifest::default() };
@@ -111,7 +112,7 @@ impl<'a> Room<'a> {
         if is_global && !manifest.members.iter().any(|member| member == USER) {
             manifest.members.insert(0, USER.into());
         }
-        Ok(Self { desk, mail, run, manifest, is_global })
+        Ok(Self { context, mail, run, manifest, is_global })
     }
 
     /// Those of the manifest, and outside a run anyone else who has an inbox.
@@ -142,20 +143,20 @@ impl<'a> Room<'a> {
             None if self.is_global => "--global".into(),
             None => format!("--dir {}", text::shell_word(&self.mail.dir.to_string_lossy())),
         };
-        let adding = match self.desk.caller.own_run() {
+        let hint = match self.context.caller.own_run() {
             None => format!("; `orchestrate mail init {scope} --members NAME` adds one"),
             Some(_) => String::new(),
         };
         Err(Refusal::NotFound.because(format!(
-            "there is no member `{}`\nhint: the members are {}{adding}",
+            "there is no member `{}`\nhint: the members are {}{hint}",
             text::line(name, 100),
             text::list(self.members(), 30)
         )))
     }
 
     /// The caller's name here. A person may speak for any member; a task only for itself.
-    pub fn speaker(&self, wanted: Option<&str>) -> Result<String> {
-        let caller = &self.desk.caller;
+    pub fn acting_member(&self, wanted: Option<&str>) -> Result<String> {
+        let caller = &self.context.caller;
         let own = match caller.own_run() {
             Some(run) if self.is_global => format!("{run}/{}", caller.name()),
             _ => caller.name().to_owned(),
@@ -171,24 +172,25 @@ impl<'a> Room<'a> {
         }
     }
 
-    pub(super) fn pen(&self) -> Result<Pen<'_>> {
-        self.desk.caller.require(Access::Speak)?;
+    pub(super) fn writer(&self) -> Result<MailWriter<'_>> {
+        self.context.caller.require(Access::Speak)?;
         let cannot_write = || format!("cannot write in {}", self.mail.dir.display());
         if self.is_global {
-            Mailroom::create_for_project(&self.desk.project.root).with_context(cannot_write)?;
+            Mailroom::create_for_project(&self.context.project.root).with_context(cannot_write)?;
         }
         // Taken before the turnstile, as an owner takes them.
-        let guest = self.run.as_ref().and_then(|run| Some((Owner::keep_out(run)?, run)));
-        let turnstile = self.mail.lock().with_context(cannot_write)?;
-        let guest = guest.map(|(lock, run)| anyhow::Ok((lock, Store::open(run)?))).transpose()?;
-        Ok(Pen { room: self, turnstile, guest, inboxes: Vec::new() })
+        let unowned_run = self.run.as_ref().and_then(|run| Some((Owner::keep_out(run)?, run)));
+        let lock = self.mail.lock().with_context(cannot_write)?;
+        let unowned_run =
+            unowned_run.map(|(file, run)| anyhow::Ok((file, Store::open(run)?))).transpose()?;
+        Ok(MailWriter { mailroom: self, lock, unowned_run, inboxes: Vec::new() })
     }
 }
 
-impl Pen<'_> {
+impl MailWriter<'_> {
     /// Gives a message its id and time, and the name of the caller's token.
     pub fn stamp(&self, message: Message) -> Result<Message> {
-        let Room { desk, manifest, .. } = self.room;
+        let OpenMailroom { context, manifest, .. } = self.mailroom;
         let lists = message.more.values().map(|value| value.to_string().len());
         let paths = message.artifacts.iter().map(String::len);
         let rest = message.subject.len() + lists.chain(paths).sum::<usize>();
@@ -198,19 +200,19 @@ impl Pen<'_> {
             return Err(Refusal::TooLarge.because(reason));
         }
         let message = Message { task_id: manifest.task_id.clone(), ..message };
-        Ok(self.turnstile.stamp(message.with("by", desk.caller.token())))
+        Ok(self.lock.stamp(message.with("by", context.caller.token())))
     }
 
     pub fn post(&mut self, message: Message) -> Result<Message> {
         let message = self.stamp(message)?;
-        self.put(&message.to, &message).map(|()| message)
+        self.append(&message.to, &message).map(|()| message)
     }
 
-    pub fn put(&mut self, inbox: &str, message: &Message) -> Result<()> {
-        let mail = &self.room.mail;
+    pub fn append(&mut self, inbox: &str, message: &Message) -> Result<()> {
+        let mail = &self.mailroom.mail;
         let appended = mail.append(inbox, message);
         appended.with_context(|| format!("cannot write {}", mail.inbox(inbox).display()))?;
-        if let Some((_, store)) = &mut self.guest {
+        if let Some((_, store)) = &mut self.unowned_run {
             let inbox = inbox.into();
             let message = Arc::new(message.clone());
             store
@@ -222,13 +224,13 @@ impl Pen<'_> {
 
     /// Has a live run take the mail in. Its answer says, by inbox, why no agent will read it.
     pub async fn finish(self) -> Option<Value> {
-        let Self { room, turnstile, guest, inboxes } = self;
-        let was_owned = guest.is_none();
-        drop((guest, turnstile));
-        RunDir::ring_bell(&room.desk.project.data_dir);
-        let owner = Owner::of(room.run.as_ref().filter(|_| was_owned)?)?;
-        let order = Order::Collect { inboxes };
-        tokio::time::timeout(COLLECTION_DEADLINE, ipc::order(&owner, &order, None))
+        let Self { mailroom, lock, unowned_run, inboxes } = self;
+        let was_owned = unowned_run.is_none();
+        drop((unowned_run, lock));
+        RunDir::ring_bell(&mailroom.context.project.data_dir);
+        let owner = Owner::of(mailroom.run.as_ref().filter(|_| was_owned)?)?;
+        let request = Order::Collect { inboxes };
+        tokio::time::timeout(COLLECT_TIMEOUT, ipc::send_control_request(&owner, &request, None))
             .await
             .ok()?
             .ok()?
@@ -236,14 +238,17 @@ impl Pen<'_> {
 }
 
 /// A run's files follow from its record, so `git clean` takes nothing for good.
-async fn restore_files(desk: &Desk, run: &RunDir) -> Result<()> {
+async fn restore_files(context: &Desk, run: &RunDir) -> Result<()> {
     if let Some(owner) = Owner::of(run) {
-        if ipc::order(&owner, &Order::Collect { inboxes: Vec::new() }, None).await?.is_some() {
+        if ipc::send_control_request(&owner, &Order::Collect { inboxes: Vec::new() }, None)
+            .await?
+            .is_some()
+        {
             return Ok(());
         }
-        Owner::await_exit(run, COLLECTION_DEADLINE).await;
+        Owner::await_exit(run, COLLECT_TIMEOUT).await;
     }
     let _ownership = Ownership::take(run)?;
-    Journal::open(&desk.project.root, run.clone(), Box::new(Unwatched))
+    Journal::open(&context.project.root, run.clone(), Box::new(Unwatched))
         .map(|mut it| it.flush_unowned())
 }

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::mailroom::{Actor, Room, Scope};
-use super::queue_transaction::{Addressee, Counter, Standing, items_in};
+use super::mailroom::{ActingMember, OpenMailroom, Scope};
+use super::queue_transaction::{Addressee, QueueTransaction, Standing, current_items};
 use crate::event::{Item, ItemState, Message, QUEUE};
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
-use crate::ops::params::duration;
+use crate::ops::params::parse_duration_param;
 
 /// File work that someone must own. For an agent or pod it becomes a task, checked and landed
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -36,7 +36,7 @@ pub struct QueueAdd {
     pub verify: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 impl Operation for QueueAdd {
@@ -44,30 +44,34 @@ impl Operation for QueueAdd {
     const ACCESS: Access = Access::Speak;
     type Output = Standing;
 
-    async fn perform(self, desk: &Desk) -> Result<Standing> {
-        let room = Room::open(desk, &self.actor.scope).await?;
-        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
-        self.file(counter, None).await
+    async fn perform(self, context: &Desk) -> Result<Standing> {
+        let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
+        let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
+        self.add(transaction, None).await
     }
 }
 
 impl QueueAdd {
     /// `idea` is the message of the stream that it comes from.
-    pub(super) async fn file(self, counter: Counter<'_>, idea: Option<&str>) -> Result<Standing> {
+    pub(super) async fn add(
+        self,
+        transaction: QueueTransaction<'_>,
+        idea: Option<&str>,
+    ) -> Result<Standing> {
         ensure!(!self.text.trim().is_empty(), "the item is empty");
         if !self.verify.is_empty() {
-            counter
-                .desk
+            transaction
+                .context
                 .caller
                 .require(Access::Steer)
                 .context("only the user can give an item its own `verify`")?;
         }
-        let id = counter.new_id(self.id)?;
-        let message = Message::saying("task_assign", &counter.actor, QUEUE, &self.text);
+        let id = transaction.new_id(self.id)?;
+        let message = Message::saying("task_assign", &transaction.actor, QUEUE, &self.text);
         let message =
             message.with("needs", self.needs).with("verify", self.verify).with("idea", idea);
-        let message = counter.address(message, &self.addressee)?;
-        counter.commit(&id, message).await
+        let message = transaction.address(message, &self.addressee)?;
+        transaction.commit(&id, message).await
     }
 }
 
@@ -93,8 +97,8 @@ impl Operation for QueueList {
     const ACCESS: Access = Access::Look;
     type Output = Items;
 
-    async fn perform(self, desk: &Desk) -> Result<Items> {
-        let mut items = items_in(&Room::open(desk, &self.scope).await?)?;
+    async fn perform(self, context: &Desk) -> Result<Items> {
+        let mut items = current_items(&OpenMailroom::open(context, &self.scope).await?)?;
         items.retain(|item| self.all || item.state != ItemState::Done);
         Ok(Items { items })
     }
@@ -117,7 +121,7 @@ pub struct QueueClaim {
     pub renew: bool,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 impl Operation for QueueClaim {
@@ -125,30 +129,34 @@ impl Operation for QueueClaim {
     const ACCESS: Access = Access::Speak;
     type Output = Standing;
 
-    async fn perform(self, desk: &Desk) -> Result<Standing> {
-        let room = Room::open(desk, &self.actor.scope).await?;
-        let ends_with_task = desk.caller.badge().is_some() && room.run.is_some();
+    async fn perform(self, context: &Desk) -> Result<Standing> {
+        let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
+        let ends_with_task = context.caller.task_identity().is_some() && mailroom.run.is_some();
         let lease = self
             .lease
             .as_deref()
             .or((!ends_with_task).then_some("1h"))
-            .map(duration)
+            .map(parse_duration_param)
             .transpose()?;
         ensure!(
             self.pid.is_none_or(crate::process::is_alive),
             "there is no process {}",
             self.pid.unwrap_or(0)
         );
-        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
-        let is_own =
-            |item: &Item, state| item.state == state && item.owner.as_ref() == Some(&counter.actor);
+        let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
+        let is_own = |item: &Item, state| {
+            item.state == state && item.owner.as_ref() == Some(&transaction.actor)
+        };
         let item = match &self.id {
-            Some(id) => counter.item(id)?,
+            Some(id) => transaction.item(id)?,
             None => {
                 let wanted = if self.renew { ItemState::Claimed } else { ItemState::Offered };
-                let own = counter.items.iter().find(|item| is_own(item, wanted));
+                let own = transaction.items.iter().find(|item| is_own(item, wanted));
                 let open = || {
-                    counter.items.iter().find(|item| item.state == ItemState::Open && !self.renew)
+                    transaction
+                        .items
+                        .iter()
+                        .find(|item| item.state == ItemState::Open && !self.renew)
                 };
                 own.or_else(open)
                     .ok_or_else(|| Refusal::Conflict.because("there is nothing to claim"))?
@@ -164,10 +172,11 @@ impl Operation for QueueClaim {
             )));
         }
         let until = lease.map(|lease| Timestamp::now().checked_add(lease)).transpose()?;
-        let claim = Message::new("ack", &counter.actor, QUEUE, &format!("Claimed {}", item.id), "");
+        let claim =
+            Message::new("ack", &transaction.actor, QUEUE, &format!("Claimed {}", item.id), "");
         let id = item.id.clone();
-        let pid = self.pid.or(item.pid).or(desk.holder);
-        counter.commit(&id, claim.with("until", until).with("pid", pid)).await
+        let pid = self.pid.or(item.pid).or(context.holder);
+        transaction.commit(&id, claim.with("until", until).with("pid", pid)).await
     }
 }
 
@@ -181,7 +190,7 @@ pub struct QueueDecline {
     pub reason: String,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 impl Operation for QueueDecline {
@@ -189,12 +198,12 @@ impl Operation for QueueDecline {
     const ACCESS: Access = Access::Speak;
     type Output = Standing;
 
-    async fn perform(self, desk: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &Desk) -> Result<Standing> {
         ensure!(!self.reason.trim().is_empty(), "a decline needs a reason");
-        let room = Room::open(desk, &self.actor.scope).await?;
-        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
-        let message = counter.step("block", "Declined", &self.id, &self.reason)?;
-        counter.commit(&self.id, message).await
+        let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
+        let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
+        let message = transaction.step("block", "Declined", &self.id, &self.reason)?;
+        transaction.commit(&self.id, message).await
     }
 }
 
@@ -211,7 +220,7 @@ pub struct QueueHandoff {
     pub note: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 impl Operation for QueueHandoff {
@@ -219,18 +228,18 @@ impl Operation for QueueHandoff {
     const ACCESS: Access = Access::Speak;
     type Output = Standing;
 
-    async fn perform(self, desk: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &Desk) -> Result<Standing> {
         let Addressee { to, agent } = &self.addressee;
         ensure!(
             to.is_some() || agent.is_some(),
             "a handoff needs `to` or `agent`\nhint: `queue decline` gives an item back"
         );
-        let room = Room::open(desk, &self.actor.scope).await?;
-        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
+        let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
+        let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         let message =
-            counter.step("handoff", "Handed off", &self.id, &self.note.unwrap_or_default())?;
-        let message = counter.address(message, &self.addressee)?;
-        counter.commit(&self.id, message).await
+            transaction.step("handoff", "Handed off", &self.id, &self.note.unwrap_or_default())?;
+        let message = transaction.address(message, &self.addressee)?;
+        transaction.commit(&self.id, message).await
     }
 }
 
@@ -244,7 +253,7 @@ pub struct QueueDone {
     pub note: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 impl Operation for QueueDone {
@@ -252,10 +261,11 @@ impl Operation for QueueDone {
     const ACCESS: Access = Access::Speak;
     type Output = Standing;
 
-    async fn perform(self, desk: &Desk) -> Result<Standing> {
-        let room = Room::open(desk, &self.actor.scope).await?;
-        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
-        let message = counter.step("close", "Done", &self.id, &self.note.unwrap_or_default())?;
-        counter.commit(&self.id, message).await
+    async fn perform(self, context: &Desk) -> Result<Standing> {
+        let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
+        let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
+        let message =
+            transaction.step("close", "Done", &self.id, &self.note.unwrap_or_default())?;
+        transaction.commit(&self.id, message).await
     }
 }

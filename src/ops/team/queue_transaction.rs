@@ -6,12 +6,12 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::mailroom::{Pen, Room};
+use super::mailroom::{MailWriter, OpenMailroom};
 use crate::config;
 use crate::event::{Item, ItemState, Message, QUEUE, Queue, TaskId, USER, text};
 use crate::ipc::Refusal;
 use crate::ops::context::Desk;
-use crate::project::schedule_of;
+use crate::project::load_schedule;
 use crate::report::standing_of;
 use crate::run::task_for;
 use crate::schedule::Schedule;
@@ -30,10 +30,10 @@ pub struct Addressee {
     pub agent: Option<String>,
 }
 
-pub(super) struct Counter<'a> {
-    pub desk: &'a Desk,
-    room: &'a Room<'a>,
-    pen: Pen<'a>,
+pub(super) struct QueueTransaction<'a> {
+    pub context: &'a Desk,
+    mailroom: &'a OpenMailroom<'a>,
+    writer: MailWriter<'a>,
     schedule: Option<Schedule>,
     queue: Queue,
     /// As they stand now.
@@ -50,32 +50,36 @@ pub struct Standing {
     pub next_step: Option<String>,
 }
 
-pub(in crate::ops) fn items_in(room: &Room) -> Result<Vec<Item>> {
-    let queue = read(room)?;
-    let run = room.run.as_ref().filter(|_| !queue.items().is_empty());
-    Ok(settled(&queue, run.map(schedule_of).transpose()?.as_ref()))
+pub(in crate::ops) fn current_items(mailroom: &OpenMailroom) -> Result<Vec<Item>> {
+    let queue = read(mailroom)?;
+    let run = mailroom.run.as_ref().filter(|_| !queue.items().is_empty());
+    Ok(with_task_states(&queue, run.map(load_schedule).transpose()?.as_ref()))
 }
 
-fn read(room: &Room) -> Result<Queue> {
+fn read(mailroom: &OpenMailroom) -> Result<Queue> {
     let mut queue = Queue::default();
-    room.mail.read(QUEUE, |message| queue.apply(&message))?;
+    mailroom.mail.read(QUEUE, |message| queue.apply(&message))?;
     Ok(queue)
 }
 
-fn settled(queue: &Queue, schedule: Option<&Schedule>) -> Vec<Item> {
+fn with_task_states(queue: &Queue, schedule: Option<&Schedule>) -> Vec<Item> {
     queue.items().iter().map(|item| standing_of(item, schedule)).collect()
 }
 
-impl<'a> Counter<'a> {
-    pub fn open(desk: &'a Desk, room: &'a Room<'a>, acts_as: Option<&str>) -> Result<Self> {
-        let actor = room.speaker(acts_as)?;
-        let schedule = room.run.as_ref().map(schedule_of).transpose()?;
-        let (pen, queue) = (room.pen()?, read(room)?);
+impl<'a> QueueTransaction<'a> {
+    pub fn open(
+        context: &'a Desk,
+        mailroom: &'a OpenMailroom<'a>,
+        acts_as: Option<&str>,
+    ) -> Result<Self> {
+        let actor = mailroom.acting_member(acts_as)?;
+        let schedule = mailroom.run.as_ref().map(load_schedule).transpose()?;
+        let (writer, queue) = (mailroom.writer()?, read(mailroom)?);
         Ok(Self {
-            desk,
-            room,
-            pen,
-            items: settled(&queue, schedule.as_ref()),
+            context,
+            mailroom,
+            writer,
+            items: with_task_states(&queue, schedule.as_ref()),
             schedule,
             queue,
             actor,
@@ -115,21 +119,21 @@ impl<'a> Counter<'a> {
     }
 
     /// The message for a step that only the item's holder may take. The user may take it for anyone.
-    pub fn step(&self, kind: &str, verb: &str, id: &str, said: &str) -> Result<Message> {
+    pub fn step(&self, kind: &str, verb: &str, id: &str, body: &str) -> Result<Message> {
         let item = self.item(id)?;
-        let may = match item.state {
+        let is_allowed = match item.state {
             ItemState::Done | ItemState::Task => false,
             _ if self.actor == USER => true,
             ItemState::Open => kind == "block" || item.from == self.actor,
             ItemState::Offered | ItemState::Claimed => item.owner.as_ref() == Some(&self.actor),
         };
-        if !may {
+        if !is_allowed {
             let hint = if item.state == ItemState::Open { "\nhint: claim it first" } else { "" };
             return Err(
                 Refusal::Conflict.because(format!("item {id} is {}{hint}", item.standing()))
             );
         }
-        Ok(Message::new(kind, &self.actor, QUEUE, &format!("{verb} {id}: {}", item.subject), said))
+        Ok(Message::new(kind, &self.actor, QUEUE, &format!("{verb} {id}: {}", item.subject), body))
     }
 
     /// A name is a member's before it is an agent's.
@@ -140,27 +144,27 @@ impl<'a> Counter<'a> {
     ) -> Result<Message> {
         ensure!(to.is_none() || agent.is_none(), "give only one of `to` and `agent`");
         let Some(name) = to.as_ref().or(agent.as_ref()) else { return Ok(message) };
-        if agent.is_none() && self.room.has_member(name) {
+        if agent.is_none() && self.mailroom.has_member(name) {
             let entry = self.schedule.as_ref().and_then(|run| run.entry(&TaskId::new(name)));
-            if let Some(deafness) = entry.and_then(|entry| entry.deafness()) {
-                bail!("it cannot be offered: {deafness}");
+            if let Some(reason) = entry.and_then(|entry| entry.deafness()) {
+                bail!("it cannot be offered: {reason}");
             }
             return Ok(message.with("offer", name));
         }
-        let Some(run) = &self.room.run else {
+        let Some(run) = &self.mailroom.run else {
             ensure!(
                 agent.is_none(),
                 "only the queue of a run can give an item to an agent\nhint: name one with --run"
             );
-            return self.room.require_member(name).map(|()| message);
+            return self.mailroom.require_member(name).map(|()| message);
         };
-        let agents = self.desk.project.agents_of_run(run)?;
+        let agents = self.context.project.agents_of_run(run)?;
         if !agents.knows(name) {
             return Err(Refusal::NotFound.because(format!(
                 "there is no member, agent or pod `{}`\n\
                  hint: the members are {}; the agents and pods are {}",
                 text::line(name, 100),
-                text::list(self.room.members(), 20),
+                text::list(self.mailroom.members(), 20),
                 text::list(agents.names(), 20)
             )));
         }
@@ -169,7 +173,7 @@ impl<'a> Counter<'a> {
 
     /// Appends a step, and tells those whom it concerns.
     pub async fn commit(mut self, id: &str, message: Message) -> Result<Standing> {
-        let message = self.pen.stamp(message.with("item", id))?;
+        let message = self.writer.stamp(message.with("item", id))?;
         self.queue.apply(&message);
         let item = self
             .queue
@@ -179,25 +183,25 @@ impl<'a> Counter<'a> {
             .context("the item has gone")?
             .clone();
         let becomes_task = self
-            .room
+            .mailroom
             .run
             .as_ref()
             .zip(self.schedule.as_ref())
             .filter(|_| item.state == ItemState::Task);
         if let Some((run, schedule)) = becomes_task {
-            task_for(&item, schedule, &self.desk.project.agents_of_run(run)?)?;
+            task_for(&item, schedule, &self.context.project.agents_of_run(run)?)?;
         }
-        self.pen.put(QUEUE, &message)?;
+        self.writer.append(QUEUE, &message)?;
         let lapsed_offers = self.offers_of(id)?;
         if let Some(notice) = self.notice(&item, &message) {
-            self.pen.post(notice.with("item", id))?;
+            self.writer.post(notice.with("item", id))?;
         }
-        let is_live = self.pen.finish().await.is_some();
+        let is_live = self.writer.finish().await.is_some();
         if let Some(lapsed) = lapsed_offers {
-            self.room.mail.mark_read([lapsed].into())?;
+            self.mailroom.mail.mark_read([lapsed].into())?;
         }
         let next_step = match becomes_task.filter(|_| !is_live) {
-            Some((run, _)) => self.desk.carry_on_if(true, run).await?,
+            Some((run, _)) => self.context.resume_if(true, run).await?,
             None => None,
         };
         Ok(Standing { item, next_step })
@@ -208,7 +212,7 @@ impl<'a> Counter<'a> {
         let offered = self.item(id).ok().filter(|item| item.state == ItemState::Offered);
         let Some(member) = offered.and_then(|item| item.owner.clone()) else { return Ok(None) };
         let mut ids = Vec::new();
-        self.room
+        self.mailroom
             .mail
             .read(&member, |it| ids.extend((it.field("item") == Some(id)).then_some(it.id)))?;
         Ok(Some((member, ids)))
@@ -229,7 +233,7 @@ impl<'a> Counter<'a> {
             );
         }
         let has_ended = ["block", "close"].contains(&step.r#type.as_str());
-        (has_ended && *from != self.actor && self.room.has_member(from))
+        (has_ended && *from != self.actor && self.mailroom.has_member(from))
             .then(|| Message::new("task_report", &self.actor, from, &step.subject, &step.body))
     }
 }

@@ -36,9 +36,9 @@ impl Operation for FileReceipt {
     const ACCESS: Access = Access::Task;
     type Output = Filed;
 
-    async fn perform(self, desk: &Desk) -> Result<Filed> {
+    async fn perform(self, context: &Desk) -> Result<Filed> {
         ensure!(!self.summary.trim().is_empty(), "a receipt needs a summary");
-        let badge = desk.caller.badge().context("only a task has a receipt")?;
+        let task_identity = context.caller.task_identity().context("only a task has a receipt")?;
         let lines =
             |all: &[String]| all.iter().take(20).map(|line| text::line(line, 400)).collect();
         let receipt = Box::new(Receipt {
@@ -47,11 +47,12 @@ impl Operation for FileReceipt {
             claims: lines(&self.verified),
             ..Receipt::default()
         });
-        desk.tell_owner(
-            &desk.run(None)?,
-            &Order::FileReceipt { task: badge.task.id.clone(), receipt },
-        )
-        .await?;
-        Ok(Filed { task: desk.caller.name().into() })
+        context
+            .send_to_live_run(
+                &context.find_run(None)?,
+                &Order::FileReceipt { task: task_identity.task.id.clone(), receipt },
+            )
+            .await?;
+        Ok(Filed { task: context.caller.name().into() })
     }
 }

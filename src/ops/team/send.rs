@@ -5,16 +5,16 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::delivery_status::{Fate, Stage, Tracker};
+use super::delivery_status::{DeliveryTracker, Fate, Stage};
 use super::mail::Sent;
-use super::mailroom::{Room, Scope};
+use super::mailroom::{OpenMailroom, Scope};
 use crate::event::{AgentName, Event, Message, RunEvent, TaskEvent, TaskId, Voice, text};
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
-use crate::ops::control_requests::{is_going, resume_command};
+use crate::ops::control_requests::{is_running, resume_command};
 use crate::ops::operation::Operation;
-use crate::ops::params::duration;
-use crate::project::{Follower, entry_of, schedule_of, store_of};
+use crate::ops::params::parse_duration_param;
+use crate::project::{Follower, find_task_entry, load_schedule, open_store};
 use crate::run::Order;
 use crate::schedule::Entry;
 use crate::store::RunDir;
@@ -54,18 +54,20 @@ impl Operation for Speak {
     const ACCESS: Access = Access::Speak;
     type Output = Sent;
 
-    async fn perform(self, desk: &Desk) -> Result<Sent> {
-        let limit = duration(self.timeout.as_deref().unwrap_or("30m"))?;
-        let (run, room) = room_of(desk, self.run.as_deref()).await?;
+    async fn perform(self, context: &Desk) -> Result<Sent> {
+        let limit = parse_duration_param(self.timeout.as_deref().unwrap_or("30m"))?;
+        let (run, mailroom) = open_run_mailroom(context, self.run.as_deref()).await?;
         ensure!(
-            !(self.wait && desk.caller.badge().is_some() && desk.caller.name() == self.task),
+            !(self.wait
+                && context.caller.task_identity().is_some()
+                && context.caller.name() == self.task),
             "a task cannot wait for its own reply"
         );
-        entry_of(&schedule_of(&run)?, &self.task)?;
-        let mut since = store_of(&run)?.last_seq()?;
+        find_task_entry(&load_schedule(&run)?, &self.task)?;
+        let mut since = open_store(&run)?.last_seq()?;
         let mut earlier = None;
         if let Some(key) = &self.key {
-            room.mail.read(&self.task, |it| {
+            mailroom.mail.read(&self.task, |it| {
                 earlier = earlier.take().or(Some(it).filter(|it| it.field("key") == Some(key)))
             })?;
         }
@@ -73,25 +75,28 @@ impl Operation for Speak {
         let message = match earlier.inspect(|_| since = 0) {
             Some(message) => message,
             None => {
-                let message = Message::saying("query", desk.caller.name(), &self.task, &self.text)
-                    .with("key", &self.key);
-                deliver(desk, &room, &run, vec![message], self.now, self.follow_up).await?.remove(0)
+                let message =
+                    Message::saying("query", context.caller.name(), &self.task, &self.text)
+                        .with("key", &self.key);
+                deliver(context, &mailroom, &run, vec![message], self.now, self.follow_up)
+                    .await?
+                    .remove(0)
             }
         };
-        let mut tracker = Tracker::new([message.id.clone()]);
+        let mut tracker = DeliveryTracker::new([message.id.clone()]);
         if is_repeat {
-            store_of(&run)?.replay(|record| tracker.apply(&record))?;
+            open_store(&run)?.replay(|record| tracker.apply(&record))?;
         }
-        let mut fate = tracker.fates[&message.id].clone();
-        if fate.state == Stage::Queued && !is_going(&run).await {
-            let next_step = desk.carry_on_if(self.follow_up, &run).await?;
-            fate.reason = next_step.as_deref().map(not_going);
+        let mut delivery = tracker.statuses[&message.id].clone();
+        if delivery.state == Stage::Queued && !is_running(&run).await {
+            let next_step = context.resume_if(self.follow_up, &run).await?;
+            delivery.reason = next_step.as_deref().map(not_running_reason);
         }
-        if self.wait && fate.reason.is_none() {
+        if self.wait && delivery.reason.is_none() {
             let reply =
                 tokio::time::timeout(limit, await_reply(Follower::new(run, since)?, &message))
                     .await;
-            fate = reply.map_err(|_| {
+            delivery = reply.map_err(|_| {
                 Refusal::Conflict.because(format!(
                     "there is no reply after {}\n\
                      hint: the message stands; see `orchestrate mail outbox`",
@@ -99,25 +104,29 @@ impl Operation for Speak {
                 ))
             })??;
         }
-        Ok(Sent::new(message, fate))
+        Ok(Sent::new(message, delivery))
     }
 }
 
-fn not_going(next_step: &str) -> String {
+fn not_running_reason(next_step: &str) -> String {
     format!("the run is not going; to continue: {next_step}")
 }
 
-async fn room_of<'a>(desk: &'a Desk, run: Option<&str>) -> Result<(RunDir, Room<'a>)> {
-    let run = desk.run(run)?;
-    let room =
-        Room::open(desk, &Scope { run: Some(run.id.to_string()), ..Scope::default() }).await?;
-    Ok((run, room))
+async fn open_run_mailroom<'a>(
+    context: &'a Desk,
+    run: Option<&str>,
+) -> Result<(RunDir, OpenMailroom<'a>)> {
+    let run = context.find_run(run)?;
+    let mailroom =
+        OpenMailroom::open(context, &Scope { run: Some(run.id.to_string()), ..Scope::default() })
+            .await?;
+    Ok((run, mailroom))
 }
 
 /// A person's words are instructions. A task's are mail, which interrupts and reopens nothing.
 async fn deliver(
-    desk: &Desk,
-    room: &Room<'_>,
+    context: &Desk,
+    mailroom: &OpenMailroom<'_>,
     run: &RunDir,
     messages: Vec<Message>,
     now: bool,
@@ -128,15 +137,16 @@ async fn deliver(
         "there is nothing to say"
     );
     if now || follow_up {
-        desk.caller
+        context
+            .caller
             .require(Access::Steer)
             .context("only the user can interrupt a task, or make it go on")?;
     }
-    let pen = room.pen()?;
+    let writer = mailroom.writer()?;
     let messages =
-        messages.into_iter().map(|message| pen.stamp(message)).collect::<Result<Vec<_>>>()?;
-    drop(pen);
-    let voice = match desk.caller.badge() {
+        messages.into_iter().map(|message| writer.stamp(message)).collect::<Result<Vec<_>>>()?;
+    drop(writer);
+    let voice = match context.caller.task_identity() {
         Some(_) => Voice::Mail,
         None if now => Voice::PersonNow,
         None => Voice::Person,
@@ -144,14 +154,14 @@ async fn deliver(
     // An order must fit on the socket.
     let batch = ((1 << 20) / messages.first().map_or(1, |it| it.body.len() + 1000)).max(1);
     for messages in messages.chunks(batch).map(<[_]>::to_vec) {
-        desk.order(run, &Order::Speak { messages, voice, follow_up }).await?;
+        context.send_control_request(run, &Order::Speak { messages, voice, follow_up }).await?;
     }
     Ok(messages)
 }
 
 /// Until the turn that carries the message ends, or it is clear that none will.
 async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> {
-    let mut tracker = Tracker::new([message.id.clone()]);
+    let mut tracker = DeliveryTracker::new([message.id.clone()]);
     let task = TaskId::new(&message.to);
     let (mut answer, mut has_ended) = (None, false);
     loop {
@@ -172,25 +182,25 @@ async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> 
                     has_ended |= *ended == task;
                 }
                 Event::Task {
-                    task: going,
+                    task: started,
                     event: TaskEvent::TaskWoken | TaskEvent::TaskStarted { .. },
-                } => has_ended &= *going != task,
+                } => has_ended &= *started != task,
                 _ => {}
             }
         })?;
-        let mut fate = tracker.fates[&message.id].clone();
-        answer.iter().for_each(|answer| fate.acknowledge(answer));
-        match fate.state {
-            Stage::Acknowledged | Stage::Undeliverable => return Ok(fate),
+        let mut delivery = tracker.statuses[&message.id].clone();
+        answer.iter().for_each(|answer| delivery.acknowledge(answer));
+        match delivery.state {
+            Stage::Acknowledged | Stage::Undeliverable => return Ok(delivery),
             _ if has_ended => {
                 return Ok(Fate {
                     reason: Some("the task ended before it replied".into()),
-                    ..fate
+                    ..delivery
                 });
             }
             _ if !is_owned => {
-                let reason = not_going(&resume_command(&follower.dir.id));
-                return Ok(Fate { reason: Some(reason), ..fate });
+                let reason = not_running_reason(&resume_command(&follower.dir.id));
+                return Ok(Fate { reason: Some(reason), ..delivery });
             }
             _ => follower.wait().await,
         }
@@ -229,21 +239,21 @@ impl Operation for Broadcast {
     const ACCESS: Access = Access::Speak;
     type Output = Broadcasted;
 
-    async fn perform(self, desk: &Desk) -> Result<Broadcasted> {
-        if self.run.is_none() && desk.caller.own_run().is_none() {
-            let runs = desk.project.started_runs();
+    async fn perform(self, context: &Desk) -> Result<Broadcasted> {
+        if self.run.is_none() && context.caller.own_run().is_none() {
+            let runs = context.project.started_runs();
             let hint = match text::list(runs.iter().rev().map(|(_, dir)| &dir.id), 10) {
                 list if list.is_empty() => "this project has none".into(),
                 list => format!("give --run; the runs are {list}"),
             };
             bail!("a broadcast must name its run\nhint: {hint}");
         }
-        let (run, room) = room_of(desk, self.run.as_deref()).await?;
-        let schedule = schedule_of(&run)?;
-        let pod = self.pod.as_deref().map(|pod| agents_in(desk, &run, pod)).transpose()?;
+        let (run, mailroom) = open_run_mailroom(context, self.run.as_deref()).await?;
+        let schedule = load_schedule(&run)?;
+        let pod = self.pod.as_deref().map(|pod| agents_in(context, &run, pod)).transpose()?;
         let mut chosen: Vec<&Entry> = Vec::new();
         for task in &self.tasks {
-            chosen.extend(schedule.doers(&entry_of(&schedule, task)?.task.id));
+            chosen.extend(schedule.doers(&find_task_entry(&schedule, task)?.task.id));
         }
         if self.tasks.is_empty() {
             chosen.extend(schedule.entries().filter(|entry| entry.is_visible()));
@@ -254,7 +264,10 @@ impl Operation for Broadcast {
             pod.as_ref().is_none_or(|pod| own.iter().any(|agent| pod.contains(agent)))
         };
         let is_sender = |entry: &Entry| {
-            desk.caller.badge().is_some_and(|badge| *badge.task.public_id() == entry.task.id)
+            context
+                .caller
+                .task_identity()
+                .is_some_and(|task_identity| *task_identity.task.public_id() == entry.task.id)
         };
         chosen.retain(|entry| {
             entry.can_hear() && !entry.phase.is_over() && is_in_pod(entry) && !is_sender(entry)
@@ -268,15 +281,22 @@ impl Operation for Broadcast {
             run.id
         );
         let message =
-            |to: &String| Message::saying("broadcast", desk.caller.name(), to, &self.text);
-        deliver(desk, &room, &run, recipients.iter().map(message).collect(), self.now, false)
-            .await?;
+            |to: &String| Message::saying("broadcast", context.caller.name(), to, &self.text);
+        deliver(
+            context,
+            &mailroom,
+            &run,
+            recipients.iter().map(message).collect(),
+            self.now,
+            false,
+        )
+        .await?;
         Ok(Broadcasted { run: run.id.to_string(), recipients })
     }
 }
 
-fn agents_in(desk: &Desk, run: &RunDir, pod: &str) -> Result<Vec<AgentName>> {
-    let agents = desk.project.agents_of_run(run)?;
+fn agents_in(context: &Desk, run: &RunDir, pod: &str) -> Result<Vec<AgentName>> {
+    let agents = context.project.agents_of_run(run)?;
     Some(agents.resolve(pod)).filter(|_| agents.knows(pod)).ok_or_else(|| {
         let pod = text::line(pod, 100);
         let names = text::list(agents.names(), 20);

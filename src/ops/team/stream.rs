@@ -8,10 +8,10 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::chat::say;
-use super::mailroom::{Actor, Room, Scope};
+use super::chat::post_to_channel;
+use super::mailroom::{ActingMember, OpenMailroom, Scope};
 use super::queue::QueueAdd;
-use super::queue_transaction::{Addressee, Counter, Standing};
+use super::queue_transaction::{Addressee, QueueTransaction, Standing};
 use crate::event::{Message, QUEUE, STREAM, text};
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
@@ -24,7 +24,7 @@ pub struct StreamAdd {
     pub text: String,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,9 +46,10 @@ impl Operation for StreamAdd {
     const ACCESS: Access = Access::Speak;
     type Output = Idea;
 
-    async fn perform(self, desk: &Desk) -> Result<Idea> {
-        let message = say(desk, &self.actor, "broadcast", STREAM, &self.text).await?;
-        find_idea(&Room::open(desk, &self.actor.scope).await?, &message.id)
+    async fn perform(self, context: &Desk) -> Result<Idea> {
+        let message =
+            post_to_channel(context, &self.actor, "broadcast", STREAM, &self.text).await?;
+        find_idea(&OpenMailroom::open(context, &self.actor.scope).await?, &message.id)
     }
 }
 
@@ -70,8 +71,8 @@ impl Operation for StreamList {
     const ACCESS: Access = Access::Look;
     type Output = Ideas;
 
-    async fn perform(self, desk: &Desk) -> Result<Ideas> {
-        Ok(Ideas { ideas: ideas_in(&Room::open(desk, &self.scope).await?)? })
+    async fn perform(self, context: &Desk) -> Result<Ideas> {
+        Ok(Ideas { ideas: ideas_in(&OpenMailroom::open(context, &self.scope).await?)? })
     }
 }
 
@@ -85,7 +86,7 @@ pub struct StreamPromote {
     pub addressee: Addressee,
     #[command(flatten)]
     #[serde(flatten)]
-    pub actor: Actor,
+    pub actor: ActingMember,
 }
 
 impl Operation for StreamPromote {
@@ -93,30 +94,30 @@ impl Operation for StreamPromote {
     const ACCESS: Access = Access::Speak;
     type Output = Standing;
 
-    async fn perform(self, desk: &Desk) -> Result<Standing> {
-        let room = Room::open(desk, &self.actor.scope).await?;
-        let counter = Counter::open(desk, &room, self.actor.r#as.as_deref())?;
-        let Idea { number, id, text, item, .. } = find_idea(&room, &self.idea)?;
+    async fn perform(self, context: &Desk) -> Result<Standing> {
+        let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
+        let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
+        let Idea { number, id, text, item, .. } = find_idea(&mailroom, &self.idea)?;
         if let Some(item) = item {
             return Err(Refusal::Conflict
                 .because(format!("idea {number} is item {item} of the queue already")));
         }
         QueueAdd { text, addressee: self.addressee, ..QueueAdd::default() }
-            .file(counter, Some(&id))
+            .add(transaction, Some(&id))
             .await
     }
 }
 
-fn ideas_in(room: &Room) -> Result<Vec<Idea>> {
+fn ideas_in(mailroom: &OpenMailroom) -> Result<Vec<Idea>> {
     let (mut items, mut ideas) = (HashMap::new(), Vec::new());
-    room.mail.read(QUEUE, |step| {
+    mailroom.mail.read(QUEUE, |step| {
         items.extend(
             step.field("idea")
                 .zip(step.field("item"))
                 .map(|(idea, item)| (idea.to_owned(), item.to_owned())),
         );
     })?;
-    room.mail.read(STREAM, |message| {
+    mailroom.mail.read(STREAM, |message| {
         let number = ideas.len() + 1;
         let text = message.text();
         let item = items.remove(&message.id);
@@ -127,8 +128,8 @@ fn ideas_in(room: &Room) -> Result<Vec<Idea>> {
     Ok(ideas)
 }
 
-fn find_idea(room: &Room, name: &str) -> Result<Idea> {
-    let ideas = ideas_in(room)?;
+fn find_idea(mailroom: &OpenMailroom, name: &str) -> Result<Idea> {
+    let ideas = ideas_in(mailroom)?;
     let hint = format!("the stream has {}", text::count(ideas.len(), "idea"));
     let found = ideas.into_iter().find(|idea| idea.id == name || idea.number.to_string() == name);
     found.ok_or_else(|| {
