@@ -24,7 +24,7 @@ pub struct Autostart {
     /// The commands that start and stop it without a new login.
     pub start: String,
     pub stop: String,
-    /// By which systemd knows that the unit is enabled.
+    /// The symlink by which systemd knows that the unit is enabled.
     #[serde(skip)]
     link: Option<PathBuf>,
 }
@@ -34,7 +34,8 @@ impl Manager {
 }
 
 impl Project {
-    /// `flags` are for `serve`. The entry carries `PATH`, by which the agents are found, and nothing else of the environment.
+    /// Builds the autostart entry, without installing it. `flags` are passed to `serve`. The entry carries `PATH`, by
+    /// which the agents are found, and nothing else of the environment.
     pub fn autostart(&self, manager: Manager, flags: &[String]) -> Result<Autostart> {
         let text_of = |path: PathBuf| {
             path.into_os_string().into_string().ok().context("a path is not valid UTF-8")
@@ -107,7 +108,7 @@ impl Autostart {
         write().with_context(|| format!("cannot write {}", self.file.display()))
     }
 
-    /// Says whether there was one.
+    /// Removes the entry, and returns whether it was installed.
     pub fn uninstall(&self) -> Result<bool> {
         let was_installed = self.file.exists();
         for file in self.link.iter().chain([&self.file]) {

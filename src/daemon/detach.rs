@@ -12,7 +12,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Gives the first line that it prints, which says that it is under way. Its stderr goes to `log`.
+/// Starts this program with `arguments`, and writes `input` to its stdin. Returns the first line that it prints, which
+/// signals that it has started. Its stderr goes to `log`, and becomes the error if it does not start.
 pub async fn spawn(folder: &Path, arguments: &[String], input: &str, log: &Path) -> Result<String> {
     let cannot_log = || format!("cannot write {}", log.display());
     let mut errors =

@@ -20,7 +20,7 @@ use crate::report::Status;
 use crate::schedule::Schedule;
 use crate::store::{RunDir, Watch, daemon_dir};
 
-/// A reader that is further behind than this reads from the store.
+/// How many bytes of a run's latest events stay in memory. A reader that is further behind reads from the store.
 const MAX_BUFFERED_BYTES: usize = 2 << 20;
 const MAX_BATCH_EVENTS: usize = 500;
 const BATCH_INTERVAL_PER_READER: Duration = Duration::from_millis(2);
@@ -33,13 +33,13 @@ pub type RawJson = Arc<RawValue>;
 pub struct Feeds {
     events: FeedsByRun<EventTail>,
     statuses: FeedsByRun<StatusSnapshot>,
-    /// Changes when any run or any mail may have.
+    /// Notified when any run or any mail may have changed.
     pub changes: watch::Receiver<()>,
-    /// Changes when a token may have been revoked.
+    /// Notified when the daemon's folder changes, as it does when a token is revoked.
     pub tokens: watch::Receiver<()>,
 }
 
-/// By run. A feed ends with its last reader.
+/// The running feeds of one kind, by run. A feed ends with its last reader.
 struct FeedsByRun<T>(Mutex<HashMap<RunId, Weak<watch::Receiver<T>>>>);
 
 struct FeedReader<T> {
@@ -47,7 +47,7 @@ struct FeedReader<T> {
     _feed: Arc<watch::Receiver<T>>,
 }
 
-/// The latest events.
+/// A run's latest events, each with its `seq`.
 #[derive(Default)]
 struct EventTail {
     events: VecDeque<(u64, RawJson)>,
@@ -55,11 +55,12 @@ struct EventTail {
     last_seq: u64,
 }
 
-/// The latest status, with the edition in which each task last changed.
+/// A run's latest status. Each task carries the revision in which it last changed, so that a reader is sent only what
+/// is new to it.
 #[derive(Default)]
 struct StatusSnapshot {
     revision: u64,
-    /// The edition in which the list of tasks last changed.
+    /// The revision in which the list of tasks last changed.
     listed_in: u64,
     counted_until: Option<Timestamp>,
     head: Map<String, Value>,
@@ -104,6 +105,7 @@ impl Feeds {
     }
 }
 
+/// Returns a channel that is notified when `folder` changes, at most once in each `min_interval`.
 fn on_change(mut folder: Watch, min_interval: Duration) -> watch::Receiver<()> {
     let (sender, receiver) = watch::channel(());
     tokio::spawn(async move {
@@ -172,7 +174,7 @@ async fn follow_events(run: RunDir, tail: watch::Sender<EventTail>) -> Result<()
                 tail.bytes -= tail.events.pop_front().map_or(0, |(_, event)| event.get().len());
             }
         });
-        // Each reader costs a write, however few events it is sent.
+        // Each reader costs a write, however few events it is sent, so more readers get larger and rarer batches.
         if !is_backlog {
             let readers = u32::try_from(tail.receiver_count()).unwrap_or(u32::MAX);
             tokio::time::sleep(
@@ -198,7 +200,7 @@ async fn follow_status(run: RunDir, snapshot: watch::Sender<StatusSnapshot>) -> 
             snapshot.counted_until = schedule.counted_until();
             snapshot.update(status, activities)
         });
-        // However large the run, drawing it takes a small share of our time.
+        // Sleep ten times as long as the update took, so that a large run takes only a small share of our time.
         tokio::time::sleep(
             MIN_UPDATE_INTERVAL.max(started_at.elapsed() * 10).min(Duration::from_secs(2)),
         )
@@ -210,7 +212,7 @@ async fn follow_status(run: RunDir, snapshot: watch::Sender<StatusSnapshot>) -> 
 }
 
 impl StatusSnapshot {
-    /// Says whether anything has changed.
+    /// Stores a new status and activities. Returns whether anything has changed.
     fn update(&mut self, status: Option<Value>, activities: Value) -> bool {
         if status.is_none() && self.head.get("activities") == Some(&activities) {
             return false;
@@ -236,12 +238,13 @@ impl StatusSnapshot {
         true
     }
 
+    /// What a reader that has seen `revision` lacks.
     fn since(&self, revision: u64) -> Result<RawJson> {
         #[derive(serde::Serialize)]
         struct StatusUpdate<'a> {
             #[serde(flatten)]
             head: &'a Map<String, Value>,
-            /// How many seconds ago its times were right.
+            /// How many seconds ago the durations in this status were computed.
             age: f64,
             is_whole: bool,
             tasks: Vec<&'a Value>,
@@ -262,7 +265,7 @@ impl StatusSnapshot {
     }
 }
 
-/// One reader's place in a live view.
+/// One reader's position in a live feed.
 pub struct Subscription(FeedPosition);
 
 enum FeedPosition {

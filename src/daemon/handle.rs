@@ -42,12 +42,12 @@ pub enum HostCommand {
 pub struct Host {
     pub ledger: Ledger,
     owner_token_hash: String,
-    /// For the runs that name none.
+    /// The agents file for the runs that name none.
     pub agents_file: Option<PathBuf>,
     pub nats: Option<Nats>,
     pub feeds: Feeds,
     commands: mpsc::Sender<HostCommand>,
-    /// The requests with an id that are being answered.
+    /// A lock for each idempotent request that is being answered, so that a repeat waits for the first.
     request_locks: std::sync::Mutex<HashMap<String, Weak<Mutex<()>>>>,
 }
 
@@ -81,10 +81,10 @@ impl Host {
         answer.await.map_err(|_| stopping_error())?
     }
 
-    /// Whose token this is, if it is anyone's.
+    /// The caller that a token belongs to, or `None` if the token is unknown.
     pub fn caller_with(&self, token: &str) -> Result<Option<Caller>> {
         let person = |name: &str, role| Caller::Person { token: Some(name.into()), role };
-        // Hashes are compared, so the time that it takes tells nothing of the token.
+        // Hashes are compared, so the time that the comparison takes reveals nothing of the token.
         if tokens::hash(token) == self.owner_token_hash {
             return Ok(Some(person(OWNER, Role::Admin)));
         }
@@ -92,12 +92,12 @@ impl Host {
         Ok(known.map(|Token { name, role, .. }| person(&name, role)))
     }
 
-    /// What the ledger knows a request by.
+    /// The key under which the answer to an idempotent request is stored.
     pub fn request_key(kind: &str, id: &str) -> String {
         tokens::hash(&format!("{kind}\0{id}"))
     }
 
-    /// Does `work` for the first request with this id, and gives the same answer to every later one.
+    /// Does `work` for the first request with this id, and returns the same answer to every later one.
     pub async fn run_once<T: Serialize + DeserializeOwned>(
         &self,
         kind: &str,

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::project::Project;
 use crate::store::{create_private_dir, daemon_dir};
 
-/// What a daemon writes into its lock file once it listens. It stays there, for the next to take the same port.
+/// What a daemon writes into its lock file once it listens. It stays there after the daemon ends, so that the next
+/// daemon can take the same port.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Address {
     pub version: u32,
@@ -21,17 +22,19 @@ pub struct Address {
     pub url: String,
     pub port: u16,
     pub socket: PathBuf,
-    /// A repository has one daemon, however many checkouts it has.
+    /// The root of the checkout that it serves. A repository has one daemon, however many checkouts it has.
     pub checkout: String,
 }
 
-/// While this lives, the project has no other daemon. The system releases it however we die.
+/// The held lock. While it lives, the project has no other daemon. The kernel releases it however this process ends.
 pub struct DaemonLock {
     lock: File,
+    /// The address that the previous daemon left in the lock file.
     pub predecessor: Option<Address>,
 }
 
 impl DaemonLock {
+    /// Whether the lock file has been deleted, after which no other process can find this daemon.
     pub fn is_lost(&self) -> bool {
         self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
     }
@@ -52,6 +55,7 @@ impl Project {
         self.root.to_string_lossy().into()
     }
 
+    /// Takes the daemon's lock, and removes the socket that the previous daemon left. Fails if a daemon is running.
     pub fn take_tenure(&self) -> Result<DaemonLock> {
         let path = self.daemon_file("lock");
         let lock = create_private_dir(&daemon_dir(&self.data_dir))
@@ -59,7 +63,7 @@ impl Project {
                 File::options().read(true).write(true).create(true).truncate(false).open(&path)
             })
             .with_context(|| format!("cannot open {}", path.display()))?;
-        // Others hold the lock for an instant, to see whether anyone does.
+        // Retry for a moment: other processes hold the lock for an instant, to test whether a daemon is running.
         let started_at = Instant::now();
         while lock.try_lock().is_err() {
             if started_at.elapsed() > Duration::from_millis(500) {
@@ -84,7 +88,7 @@ impl Project {
         Ok(DaemonLock { lock, predecessor })
     }
 
-    /// The daemon, if one is listening.
+    /// The daemon's address, if one is listening.
     pub fn daemon(&self) -> Option<Address> {
         serde_json::from_reader(BufReader::new(open_lock_if_held(self)?)).ok()
     }

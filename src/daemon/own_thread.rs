@@ -4,7 +4,7 @@
 use anyhow::{Result, bail};
 use tokio::sync::oneshot;
 
-/// Runs a future on another thread, for as long as this one is polled.
+/// Runs the future that `work` returns on another thread. Dropping the returned future ends it at its next wait.
 pub async fn run_on_own_thread<T: Send + 'static, F: Future<Output = Result<T>>>(
     work: impl FnOnce() -> F + Send + 'static,
 ) -> Result<T> {

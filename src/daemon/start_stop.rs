@@ -10,12 +10,14 @@ use super::lock::{Address, open_lock_if_held};
 use crate::project::Project;
 use crate::store::{await_unlock, create_private_dir, daemon_dir};
 
-/// Room for every agent's grace period and snapshot.
+/// How long the daemon may take to stop, which allows for every agent's grace period and snapshot. It also bounds the
+/// wait for its answer to an operation.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Project {
-    /// Runs `orchestrate serve` in the background, unless a daemon is there. Says whether it is new.
+    /// Runs `orchestrate serve` in the background, unless a daemon is running. Returns the address, and whether this
+    /// call started the daemon.
     pub async fn start_daemon(&self, flags: &[String]) -> Result<(Address, bool)> {
         if let Some(address) = self.daemon() {
             return Ok((address, false));
@@ -36,7 +38,7 @@ impl Project {
         }
     }
 
-    /// Returns once its runs have saved their work. Says whether there was one.
+    /// Stops the daemon, and returns once its runs have saved their work. Returns whether a daemon was running.
     pub async fn stop_daemon(&self) -> Result<bool> {
         let Some(Address { pid, .. }) = wait_for_daemon(self).await else { return Ok(false) };
         let process =
@@ -53,7 +55,7 @@ impl Project {
     }
 }
 
-/// The same, but it waits for one that is about to listen.
+/// The daemon's address. If a daemon holds the lock but does not listen yet, this waits for it.
 async fn wait_for_daemon(project: &Project) -> Option<Address> {
     let deadline = Instant::now() + START_TIMEOUT;
     while project.daemon().is_none()

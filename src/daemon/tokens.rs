@@ -15,8 +15,9 @@ use crate::process::TOKEN_PREFIX;
 use crate::project::Project;
 use crate::store::TokenRow;
 
-/// What the record calls whoever shows the daemon's own token, or a webhook's signature.
+/// The name that is recorded for whoever presents the daemon's own token.
 pub const OWNER: &str = "owner";
+/// The name that is recorded for whoever presents a webhook's signature.
 pub const WEBHOOK: &str = "webhook";
 
 pub fn generate() -> Result<String> {
@@ -26,7 +27,7 @@ pub fn generate() -> Result<String> {
     Ok(format!("{TOKEN_PREFIX}{}", hex::encode(bytes)))
 }
 
-/// A token is random and long, so a slow hash would add nothing.
+/// Hashes a token. It is random and long, so a slow hash would add nothing.
 pub fn hash(token: &str) -> String {
     hex::encode(Sha256::digest(token))
 }
@@ -36,7 +37,7 @@ pub struct Token {
     pub name: String,
     pub role: Role,
     pub created_at: String,
-    /// Only when it is made.
+    /// The secret itself. It is present only in the answer that creates the token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
 }
@@ -53,7 +54,7 @@ impl From<TokenRow> for Token {
 }
 
 impl Project {
-    /// The token of the daemon's owner. It outlasts a restart, so that clients can come back.
+    /// Reads or creates the token of the daemon's owner. It outlasts a restart, so that clients can reconnect.
     pub fn daemon_token(&self) -> Result<String> {
         let path = self.daemon_file("token");
         crate::sandbox::ProjectSandbox::register_daemon(&crate::store::daemon_dir(&self.data_dir))?;

@@ -21,8 +21,9 @@ pub struct DaemonPool {
     project: Project,
     agents_file: Option<PathBuf>,
     pub shared_pool: Rc<RefCell<Commons>>,
-    /// Each agent as a run last defined it, and what it has spent since the daemon started.
+    /// Each agent as a run last defined it.
     pub agents: RefCell<BTreeMap<AgentName, Arc<Agent>>>,
+    /// What each agent has spent since the daemon started.
     pub spent: RefCell<HashMap<AgentName, Usage>>,
 }
 
@@ -37,7 +38,7 @@ impl DaemonPool {
         }
     }
 
-    /// Those of the project's agents file, and any other that a run has used.
+    /// The agents of the project's agents file, and any other that a run has used.
     fn known_agents(&self) -> BTreeMap<AgentName, Arc<Agent>> {
         let defined = self.project.agents(self.agents_file.as_deref()).ok();
         let defined = defined

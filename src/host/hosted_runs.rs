@@ -32,13 +32,15 @@ pub struct Hosting {
     project: Project,
     pool: DaemonPool,
     limits: Limits,
+    /// Set once the daemon is stopping, to the reason that its runs are given.
     shutdown: watch::Sender<Option<Halt>>,
-    /// Each run holds a receiver while it lasts.
+    /// Each run holds a receiver while it lasts, so the receivers count the runs.
     open_runs: watch::Sender<()>,
 }
 
 impl Hosting {
-    /// The future hosts runs until a signal comes, and returns when they have all saved their work.
+    /// Returns the daemon's handle, and the future that hosts its runs. That future runs until a signal comes, and ends
+    /// when every run has saved its work.
     pub fn open(
         project: &Project,
         lock: Rc<DaemonLock>,
@@ -72,7 +74,7 @@ impl Hosting {
             let mut files = hosting.host.feeds.tokens.clone();
             loop {
                 tokio::select! {
-                    // Nobody could find it any more, or stop it.
+                    // Without its lock file, nobody could find the daemon or stop it.
                     Ok(()) = files.changed() => if lock.is_lost() {
                         comment(&warning("the daemon's files have been removed, so it stops"));
                         let reason = "the daemon's files were removed".into();
@@ -105,6 +107,7 @@ impl Hosting {
         }
     }
 
+    /// Resumes the runs that the previous daemon was hosting when it ended.
     async fn resume_hosted(self: &Rc<Self>) -> Result<()> {
         for run in self.host.ledger.hosted()? {
             match self.resume_one(&run).await {
@@ -130,18 +133,18 @@ impl Hosting {
                 let resume = Resume { run: Some(run.to_string()), ..Resume::default() };
                 return self.clone().start(Start::Resume(resume), None).await.map(drop);
             }
-            // It came to its end while we were away.
+            // The run ended while no daemon was running.
             _ => {}
         }
         self.host.ledger.stop_hosting(run)
     }
 
-    /// Returns once the run is under way, or has been refused.
+    /// Starts or resumes a run. Returns once it is under way, or has failed to start.
     async fn start(self: Rc<Self>, start: Start, by: Option<String>) -> Result<RunId> {
         if self.shutdown.borrow().is_some() {
             return Err(stopping_error());
         }
-        // A run that is resumed has been promised its work already.
+        // The limit applies only to new runs, because a run that is resumed was accepted earlier.
         if matches!(start, Start::Run(_)) && self.open_runs.receiver_count() >= MAX_RUNS {
             return Err(Refusal::TooMany.because(format!(
                 "the daemon has {MAX_RUNS} runs going; try again when one has ended"
@@ -164,7 +167,7 @@ impl Hosting {
             let limits = Limits { jobs: hosted.jobs.unwrap_or(self.limits.jobs), ..self.limits };
             let view = Box::new(HostedRunView { hosting: self.clone(), questions: Vec::new() });
             let ended = start.carry_out(&self.project, limits, view, Some(hosted.clone())).await;
-            // A run that we interrupted stays ours.
+            // A run that a signal interrupted stays on the hosted list, so that the next daemon resumes it.
             if let Some(run) = hosted
                 .run
                 .take()
@@ -186,7 +189,7 @@ impl Hosting {
     }
 }
 
-/// One run's place with its host.
+/// The hooks through which one run reaches the daemon that hosts it.
 struct HostedRun {
     hosting: Rc<Hosting>,
     jobs: Option<usize>,
@@ -228,10 +231,11 @@ impl HostHooks for HostedRun {
     }
 }
 
-/// A hosted run always has a person: one who may come to the dashboard.
+/// The view of a hosted run. It counts what agents spend, and it always reports that a person is attached, since one
+/// may open the dashboard.
 struct HostedRunView {
     hosting: Rc<Hosting>,
-    /// Only an order answers these. One that is dropped would read as a denial.
+    /// The open permission requests. Only a control request answers them, and dropping one would count as a denial.
     questions: Vec<oneshot::Sender<Answer>>,
 }
 

@@ -26,7 +26,7 @@ pub struct WorkerOptions {
 }
 
 impl Project {
-    /// Lends this machine's agents until it is drained. `tell` takes each line for whoever watches.
+    /// Lends this machine's agents until the worker is drained. `log` is given each progress line.
     pub async fn work(&self, nats: &Nats, options: WorkerOptions, log: fn(&str)) -> Result<()> {
         let name = options.name.unwrap_or_else(host_name);
         let id = check_worker_name(&name)?;
@@ -86,7 +86,7 @@ impl Project {
     }
 }
 
-/// It names a folder, as a run's id does.
+/// Checks a worker's name. It names a folder, so it follows the rules of a run's id.
 pub fn check_worker_name(name: &str) -> Result<RunId> {
     name.parse().map_err(|_| {
         let name = text::line(name, 120);

@@ -12,9 +12,9 @@ use crate::run::Badge;
 
 #[derive(Clone)]
 pub enum Caller {
-    /// `token` is the name of the one that they showed, if they came through the daemon.
+    /// `token` is the name of the token that they presented, if they came through the daemon.
     Person { token: Option<String>, role: Role },
-    /// A process in a seat.
+    /// A process that runs in a task's seat.
     Task { task_identity: Badge, worktree: PathBuf },
     /// A process that this run started, and that works for no task now.
     Observer { run: RunId },
@@ -53,9 +53,10 @@ impl Role {
     }
 }
 
-/// What an operation asks of its caller.
+/// The kind of access that an operation needs from its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// To read, which every caller may.
     Look,
     /// To write mail, as a person or a task.
     Speak,
@@ -63,14 +64,15 @@ pub enum Access {
     Steer,
     /// To manage the daemon.
     Admin,
-    /// It means nothing unless a task asks.
+    /// To act as a task, which a person cannot.
     Task,
 }
 
 impl Caller {
-    /// Whoever has this user's shell.
+    /// Anyone who runs commands as this user, outside a seat.
     pub const OWNER: Self = Self::Person { token: None, role: Role::Admin };
 
+    /// Fails with `Forbidden` unless the caller has `access`.
     pub fn require(&self, access: Access) -> Result<()> {
         let reason = match (self, access) {
             (_, Access::Look) => return Ok(()),
@@ -99,7 +101,7 @@ impl Caller {
         if let Self::Person { token, .. } = self { token.as_deref() } else { None }
     }
 
-    /// The one run that it may ask about, unless it is a person.
+    /// The one run that the caller may reach. A person has none, and may reach every run.
     pub fn own_run(&self) -> Option<&RunId> {
         match self {
             Self::Person { .. } => None,
@@ -108,7 +110,7 @@ impl Caller {
         }
     }
 
-    /// As a member of its run.
+    /// The caller's name as a member of its run's mailroom.
     pub fn name(&self) -> &str {
         match self {
             Self::Person { .. } => USER,

@@ -19,7 +19,7 @@ use crate::store::Owner;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
-/// The owner's answer, or `None` if it is ending or has just ended.
+/// Sends a control request. Returns the owner's answer, or `None` if the owner is ending or has just ended.
 pub async fn send_control_request(
     owner: &Owner,
     order: &Order,
@@ -29,7 +29,7 @@ pub async fn send_control_request(
         .await
 }
 
-/// Waits a while for the beat to differ from `known`.
+/// Returns the run's pulse once its beat differs from `known`, or after a while with no change.
 pub async fn pulse(owner: &Owner, known: Option<u64>) -> Result<Option<Pulse>> {
     call(owner, "pulse", json!([known])).await
 }
@@ -48,7 +48,7 @@ async fn call<T: DeserializeOwned>(
     }
 }
 
-/// `None` if nobody listens, or the listener hangs up.
+/// Sends one request and returns its result. Returns `None` if nobody listens, or if the listener hangs up.
 pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option<Value>> {
     let request =
         json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();

@@ -40,7 +40,7 @@ pub fn listen<F: Fn(Option<i32>) -> Result<Methods>>(
     })
 }
 
-/// One request to a connection. It is dropped if the caller hangs up.
+/// Answers the one request of a connection. The work is dropped if the caller hangs up.
 async fn serve_connection(stream: UnixStream, methods: Methods) -> Result<()> {
     let (reader, mut writer) = stream.into_split();
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_REQUEST_BYTES));

@@ -5,13 +5,13 @@ use std::fmt;
 
 use crate::schedule::StaleAnswer;
 
-/// Each has the HTTP status that says the same. JSON-RPC errors carry it as their code.
+/// The kind of an operation's error. Its value is the matching HTTP status, which is also the code of a JSON-RPC error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     Invalid = 400,
     Forbidden = 403,
     NotFound = 404,
-    /// Somebody else was first.
+    /// Another caller acted first.
     Conflict = 409,
     TooLarge = 413,
     TooMany = 429,
@@ -23,11 +23,12 @@ pub enum Refusal {
 struct KindAndMessage(Refusal, String);
 
 impl Refusal {
+    /// Makes an error of this kind.
     pub fn because(self, reason: impl Into<String>) -> anyhow::Error {
         KindAndMessage(self, reason.into()).into()
     }
 
-    /// An error that says nothing else is taken for bad input.
+    /// The kind of an error. One that was given no kind counts as bad input.
     pub fn of(error: &anyhow::Error) -> Self {
         if error.is::<StaleAnswer>() {
             return Self::Conflict;
@@ -47,7 +48,7 @@ impl Refusal {
         others.into_iter().find(|kind| *kind as i64 == code).unwrap_or(Self::Invalid)
     }
 
-    /// With no colour, which the mistakes in a plan have.
+    /// The error's message as plain text, without the colours that errors in a plan file have.
     pub fn explain(error: &anyhow::Error) -> String {
         anstream::adapter::strip_str(&format!("{error:#}")).to_string()
     }

@@ -11,13 +11,14 @@ use crate::run::Order;
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 pub const IO_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The parameters of `operate`.
 #[derive(Serialize, Deserialize)]
 pub struct OperateParams {
     pub name: String,
     pub params: Value,
-    /// The task that the caller believes it works for. A session's server can outlast its task.
+    /// The task that the caller believes it works for. An MCP server can outlast the task that it was started for.
     pub task: Option<String>,
-    /// The store that the caller means. The answer is `null` if it is another project's.
+    /// The data folder of the project that the caller means. The answer is `null` if that is another project.
     pub project: Option<PathBuf>,
 }
 
@@ -27,6 +28,7 @@ impl OperateParams {
     }
 }
 
+/// The parameters of `order`. `by` is the name of the sender's token.
 #[derive(Serialize, Deserialize)]
 pub struct ControlParams {
     pub order: Order,

@@ -49,7 +49,7 @@ impl SocketServer {
         Self { handler, run: Some(run), requests, pulse }
     }
 
-    /// Only `operate` works here, and only for the user.
+    /// The daemon's socket has no run behind it. Only `operate` works there, and only for the user.
     pub fn of_daemon(handler: OpHandler) -> Self {
         Self {
             handler,
@@ -59,6 +59,7 @@ impl SocketServer {
         }
     }
 
+    /// The caller for a process that we started but that works for no task.
     fn observer(&self) -> Result<Caller> {
         let refusal =
             || Refusal::Forbidden.because("a task cannot use the daemon of its own project");
@@ -90,7 +91,7 @@ pub fn serve(path: &Path, server: SocketServer) -> Result<impl Future<Output = (
 }
 
 impl SocketConnection {
-    /// Whatever descends from a seat is that task, never the person.
+    /// Identifies the connected process. One that descends from a seat counts as that seat's task, never as the person.
     async fn caller(&self) -> Result<Caller> {
         match self.peer.map_or(Descent::Stray, process::descent_of) {
             Descent::Outside => Ok(Caller::OWNER),

@@ -14,7 +14,8 @@ use super::protocol::OperateParams;
 use crate::process::{self, Descent};
 use crate::remote::{Call, Refused};
 
-/// The same on a worker, where `operate` is handed on to the run of the caller's seat.
+/// Binds at once, and serves while the future is polled. Each `operate` goes to `calls`, for the run of the caller's
+/// seat.
 pub fn relay(
     path: &Path,
     store: PathBuf,

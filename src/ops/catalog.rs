@@ -96,6 +96,7 @@ catalog![
     ListMethods,
 ];
 
+/// One operation in the catalog, with its type erased.
 pub struct CatalogEntry {
     pub name: &'static str,
     pub access: Access,
@@ -121,7 +122,8 @@ impl CatalogEntry {
         }
     }
 
-    /// A misspelt key would otherwise be ignored, and a value of the wrong type not be named.
+    /// Rejects unknown keys and values of the wrong type. Serde would ignore a misspelt key, and would not name the key
+    /// of a wrong value.
     fn check_params(&self, params: &Value) -> Result<()> {
         let Some(given) = params.as_object() else { bail!("parameters are given by name") };
         let known = &self.schema["properties"];
@@ -150,14 +152,14 @@ impl CatalogEntry {
 }
 
 impl Desk {
-    /// For a door that serves one caller.
+    /// Performs an operation on this thread, for a process that serves one caller.
     pub async fn perform<O: Operation>(&self, operation: O) -> Result<O::Output> {
         self.caller.require(O::ACCESS)?;
         operation.perform(self).await
     }
 
-    /// For a door that serves many. An operation reads files and takes locks, so it gets a thread
-    /// of its own. Dropping this future ends it at its next wait.
+    /// Performs an operation by name, for a process that serves many callers. An operation reads files and takes locks,
+    /// so it gets a thread of its own. Dropping this future ends it at its next wait.
     pub async fn perform_named(self, name: &str, params: Value) -> Result<Value> {
         let entry = CATALOG.iter().find(|entry| entry.name == name).ok_or_else(|| {
             Refusal::NotFound.because(format!("there is no operation `{}`", text::line(name, 100)))
@@ -168,7 +170,8 @@ impl Desk {
         run_on_own_thread(move || (entry.perform)(Rc::new(self), params)).await
     }
 
-    /// A session's server that has outlasted its task can only look.
+    /// Performs an operation that came from another process. An MCP server that has outlasted its task gets read access
+    /// only.
     pub async fn perform_request(mut self, request: OperateParams) -> Result<Value> {
         let mut params = request.params;
         if let Some(task_identity) = self.caller.task_identity() {
@@ -191,7 +194,7 @@ impl Desk {
     }
 }
 
-/// Without what a model would pay for and not need.
+/// The JSON Schema of an operation's parameters, without the keys that would cost a model tokens and tell it nothing.
 fn schema_of<O: JsonSchema>() -> Map<String, Value> {
     let settings =
         schemars::generate::SchemaSettings::draft07().with(|it| it.inline_subschemas = true);

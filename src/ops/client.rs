@@ -21,16 +21,18 @@ pub struct Door {
     pub desk: Desk,
     /// The socket of the run that started this process.
     run_socket: Option<PathBuf>,
-    /// For the MCP server of a session: the task that it was started for.
+    /// Set in the MCP server of an agent's session, to the task that the server was started for.
     session_task: Option<String>,
 }
 
 impl Door {
+    /// The client of one command, which ends when the command does.
     pub fn for_command(project: Project) -> Self {
         let run_socket = socket_from_env().or_else(|| socket_of_ancestor(&project));
         Self { desk: Desk::new(project, Caller::OWNER), run_socket, session_task: None }
     }
 
+    /// The client of an MCP server. The queue claims that it makes end with this process.
     pub fn for_server(project: Project) -> Self {
         let mut client = Self::for_command(project);
         client.session_task =
@@ -60,10 +62,11 @@ impl Door {
         }
     }
 
-    /// `None` if it is none of the run's business: a task may test this program in a project of its own.
+    /// Sends the operation to the run that started this process. Returns `None` if there is no such run, or if the
+    /// operation does not concern it: a task may test this program in a project of its own.
     async fn forward(&self, name: &str, params: &Value) -> Result<Option<Value>> {
         let Some(path) = &self.run_socket else { return Ok(None) };
-        // Any other folder of mail needs only the rights that this process has.
+        // A mail folder outside `.orchestrate` needs only the rights that this process has, so no run is involved.
         let folder =
             params["dir"].as_str().map(|dir| std::fs::canonicalize(dir).unwrap_or(dir.into()));
         if folder.is_some_and(|dir| !dir.iter().any(|part| part == ".orchestrate"))
@@ -94,15 +97,15 @@ fn socket_from_env() -> Option<PathBuf> {
     env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty()).map(Into::into)
 }
 
-/// A process may have dropped its environment, but not its descent.
+/// Finds the run's socket through this process's ancestors, for a process whose environment has been cleared.
 fn socket_of_ancestor(project: &Project) -> Option<PathBuf> {
     let owners = RunDir::all(&project.data_dir).into_iter().filter_map(|dir| Owner::of(&dir));
     let ancestors = owners.filter(|owner| process::descends_from(owner.pid));
-    // One process may own many runs.
+    // One process may own many runs, so prefer the run whose temp folder holds ours.
     ancestors
         .max_by_key(|owner| env::temp_dir().starts_with(&owner.temp))
         .map(|owner| owner.socket())
-        // The sandbox closes the files that name the owners.
+        // In the sandbox, the files that name the owners cannot be read.
         .or_else(|| {
             process::variable_of_ancestor(SOCKET_VARIABLE)
                 .filter(|it| !it.is_empty())
@@ -111,7 +114,7 @@ fn socket_of_ancestor(project: &Project) -> Option<PathBuf> {
 }
 
 impl Address {
-    /// Through the daemon's socket, which takes the user's own processes for its owner.
+    /// Performs an operation through the daemon's socket, which treats the user's own processes as its owner.
     pub async fn perform<O: Operation<Output: DeserializeOwned>>(
         &self,
         operation: O,

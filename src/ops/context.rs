@@ -15,9 +15,9 @@ use crate::store::{RunDir, Taken, create_private_dir};
 pub struct Desk {
     pub project: Project,
     pub caller: Caller,
-    /// A process that lives as long as the caller does. Its claims end with it.
+    /// The id of a process that lives as long as the caller does. The caller's queue claims end with that process.
     pub holder: Option<u32>,
-    /// In the daemon.
+    /// Set when the operation runs inside the daemon.
     pub host: Option<Arc<Host>>,
 }
 
@@ -26,11 +26,12 @@ impl Desk {
         Self { project, caller, holder: None, host: None }
     }
 
+    /// The daemon's handle. Fails if the operation is not running inside the daemon.
     pub fn require_daemon(&self) -> Result<&Arc<Host>> {
         self.host.as_ref().context("only the daemon can do this\nhint: orchestrate daemon start")
     }
 
-    /// The run that is named, or else the caller's own, or else the latest.
+    /// Finds the run that is named, or else the caller's own, or else the latest.
     pub fn find_run(&self, named: Option<&str>) -> Result<RunDir> {
         let named = named.map(str::parse::<RunId>).transpose().map_err(anyhow::Error::msg)?;
         match (self.caller.own_run(), named) {
@@ -41,6 +42,8 @@ impl Desk {
         }
     }
 
+    /// Starts or resumes a run in the daemon if we are in it, and otherwise in a detached process. Returns the run's id
+    /// once it is under way.
     pub async fn start_in_background(&self, start: Start) -> Result<String> {
         let Project { root, data_dir, .. } = &self.project;
         let Some(host) = &self.host else {

@@ -15,12 +15,12 @@ use crate::run::{self, Journal, Order};
 use crate::schedule::Command;
 use crate::store::{Owner, Ownership, RunDir, Taken};
 
-/// Room for every agent's grace period and snapshot.
+/// How long an owner may take to stop, which allows for every agent's grace period and snapshot.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Desk {
-    /// Says whether the run is not going, and now has more to do.
-    /// A run that is cancelled as a whole has ended by the time this returns.
+    /// Delivers a control request. Returns true if the run has no owner and now has more to do, so that it should be
+    /// resumed. A run that is cancelled as a whole has ended by the time this returns.
     pub async fn send_control_request(&self, dir: &RunDir, request: &Order) -> Result<bool> {
         let by = self.caller.token();
         let deadline = Instant::now() + STOP_TIMEOUT;
@@ -37,12 +37,12 @@ impl Desk {
                 }
                 return Ok(false);
             }
-            // The owner is about to listen or to leave, and no one event tells of both.
+            // The owner is about to listen or about to exit. No single notification covers both, so poll.
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
 
-    /// For an order that only a live run can answer.
+    /// Sends a control request that only a live run can answer, and returns the answer.
     pub async fn send_to_live_run(&self, dir: &RunDir, request: &Order) -> Result<Value> {
         let ending = || Refusal::Unavailable.because("the run is ending");
         ipc::send_control_request(&Owner::of(dir).ok_or_else(ending)?, request, None)
@@ -50,8 +50,8 @@ impl Desk {
             .ok_or_else(ending)
     }
 
-    /// For a run with no owner. The daemon resumes one that has been given more to do.
-    /// Otherwise this gives the command that would.
+    /// For a run with no owner. If it has more to do and this is the daemon, resumes it and returns `None`. Otherwise
+    /// returns the command that would resume it.
     pub async fn resume_if(&self, has_new_work: bool, dir: &RunDir) -> Result<Option<String>> {
         let deadline = Instant::now() + STOP_TIMEOUT;
         while has_new_work && self.host.is_some() && Instant::now() < deadline {
@@ -62,7 +62,7 @@ impl Desk {
             match self.start_in_background(Start::Resume(resume)).await {
                 Ok(_) => return Ok(None),
                 Err(error) if Refusal::of(&error) == Refusal::Conflict => {}
-                // The order is on record either way, so it must not read as refused.
+                // The control request is already recorded, so this failure must not look like its refusal.
                 Err(error) => {
                     comment(&warning(&format!("run {} was not resumed: {error:#}", dir.id)));
                     break;
@@ -72,6 +72,7 @@ impl Desk {
         Ok(Some(resume_command(&dir.id)))
     }
 
+    /// Takes the lock of a run that has no owner, and records the request's events in this process.
     async fn apply_without_owner(&self, dir: RunDir, request: &Order) -> Result<bool> {
         let (project, by) = (&self.project, self.caller.token());
         let _ownership = Ownership::take(&dir)?;
@@ -88,7 +89,7 @@ impl Desk {
 
         let mut history = Vec::new();
         if let Some(repo) = project.repo.as_ref().ok().filter(|_| before.base.is_some()) {
-            // The run that takes this work up knows the secrets, and looks for them.
+            // No secrets are given: the run that resumes this work knows them, and scans for them.
             let warnings = run::salvage(repo, &mut journal, &Default::default()).await?;
             journal.record_all(warnings)?;
             history = run::restore_branch(repo, &mut journal).await?;
@@ -99,7 +100,7 @@ impl Desk {
             run::adopt_landings(&mut journal, &history)?;
         }
         let has_new_work = request.gives_work(journal.schedule());
-        // Noted first: if this daemon does not come to resume it, the next one does.
+        // List the run as hosted before recording, so that if this daemon dies before resuming it, the next one does.
         if let Some(host) = self.host.as_ref().filter(|_| has_new_work) {
             host.ledger.host(&before.id, host.ledger.jobs_of(&before.id)?)?;
         }
@@ -123,7 +124,8 @@ pub fn resume_command(run: &RunId) -> String {
     format!("orchestrate resume {}", text::shell_word(run.as_str()))
 }
 
-/// Whether the run has an owner that drives it. One that only records an order is waited out.
+/// Whether the run has an owner that drives it. This waits for an owner that is only recording a control request to
+/// finish.
 pub async fn is_running(dir: &RunDir) -> bool {
     let deadline = Instant::now() + STOP_TIMEOUT;
     while let Some(owner) = Owner::of(dir) {

@@ -8,12 +8,13 @@ use serde::de::DeserializeOwned;
 use super::context::Desk;
 use crate::ipc::Access;
 
-/// Its fields are the parameters, and their comments are both `--help` and a tool's description.
+/// One thing that a caller can ask for. The type's fields are the parameters, and their doc comments are both the
+/// `--help` text and the MCP tool's description.
 pub trait Operation: Serialize + DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const ACCESS: Access;
     type Output: Serialize;
 
-    /// The caller has [`Self::ACCESS`].
+    /// Does the work. By now the caller is known to have [`Self::ACCESS`].
     async fn perform(self, context: &Desk) -> Result<Self::Output>;
 }

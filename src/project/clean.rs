@@ -12,10 +12,10 @@ use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
 
 impl Project {
-    /// Cleans one run or all, and says for each what became of it.
+    /// Cleans one run or all of them. Returns a line for each run that says whether it was removed or kept.
     pub async fn clean(&self, run: Option<&RunId>, force: bool) -> Result<Vec<String>> {
         let dirs = match run.map(|id| RunDir::new(&self.data_dir, id)) {
-            // Even one whose store cannot be read.
+            // A named run is cleaned even if its store cannot be read.
             Some(dir) if dir.path.is_dir() => vec![dir],
             Some(_) => vec![self.find(run)?],
             None => RunDir::all(&self.data_dir),
@@ -45,7 +45,7 @@ impl Project {
         Ok(lines)
     }
 
-    /// Gives the reason if the run is kept.
+    /// Removes one run. Returns the reason if the run is kept instead.
     async fn clean_run(&self, dir: &RunDir, force: bool) -> Result<Option<String>> {
         if Owner::of(dir).is_some() {
             return Ok(Some("it is running".into()));
@@ -92,7 +92,7 @@ impl Project {
         let Some((repo, git)) = self.repo.as_ref().ok().zip(origin.git.as_ref()) else {
             return Ok(None);
         };
-        // A branch that was deleted has been dealt with; one that was wound back may have lost work.
+        // The user has dealt with a branch that they deleted. A branch that was reset may have lost work.
         if schedule.plan().deliver.per_task || repo.branch_tip(&git.branch).await?.is_none() {
             return Ok(None);
         }
@@ -108,7 +108,8 @@ impl Project {
     }
 }
 
-/// No command can be typed in a project that has gone, so any other removes what was kept for it.
+/// Removes the sandbox caches of projects that no longer exist. Nobody can type `clean` in such a project, so `clean`
+/// in any other project does it.
 pub fn remove_abandoned_caches() -> Result<()> {
     Ok(ProjectSandbox::abandoned_folders()?.iter().try_for_each(|folder| git::remove(folder))?)
 }

@@ -13,17 +13,19 @@ use crate::event::RunEvent;
 use crate::remote::Nats;
 use crate::store::RunDir;
 
-/// What a run keeps, so that `resume` finds the same workers.
+/// What a run stores about its workers, so that `resume` finds the same ones.
 #[derive(Serialize, Deserialize)]
 pub struct StoredWorkers {
     pub version: u32,
     pub nats: Nats,
-    /// What they offered when the run last started, and when its plan was last read.
+    /// The agents that the workers offered when the run last started.
     pub offered: Offered,
+    /// The agents that the workers offered when the run's plan was last read.
     pub offered_to_plan: Option<Offered>,
 }
 
 impl Project {
+    /// Reads and validates a plan and its agents file.
     pub fn load(
         &self,
         plan_file: &Path,
@@ -33,7 +35,7 @@ impl Project {
         config::load(plan_file, agents_file, vars, &self.root, None)
     }
 
-    /// The agents that a plan in the project's root would have.
+    /// Loads the agents from `file`, or else those that a plan in the project's root would have.
     pub fn agents(&self, file: Option<&Path>) -> Result<Agents> {
         let file = file
             .map(Path::to_owned)
@@ -55,7 +57,8 @@ impl Project {
         }
     }
 
-    /// The run keeps a copy of its agents file, in case that is gone.
+    /// Loads a run's agents from `given`, or else from the file that it last used. If that file is gone, the run's own
+    /// copy of it is read.
     pub fn stored_agents(
         &self,
         dir: &RunDir,

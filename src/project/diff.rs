@@ -9,7 +9,8 @@ use crate::schedule::{Entry, Phase};
 use crate::store::Store;
 
 impl Project {
-    /// As a patch. For a task that is not done, it is the work that has not landed.
+    /// Returns the change as a patch. For a task that is not done, that is the work that has not landed. With
+    /// `include_binary`, it also holds the contents of binary files, so that `git apply` can apply it.
     pub async fn diff(
         &self,
         run: Option<&RunId>,

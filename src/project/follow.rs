@@ -16,16 +16,17 @@ use crate::schedule::{Phase, Schedule};
 use crate::store::{Owner, RunDir, Store, Watch};
 
 const MAX_BATCH_EVENTS: usize = 500;
-/// However busy a run is, a follower asks it no more often than this.
+/// However busy a run is, a follower asks its owner no more often than this.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Follower {
     pub dir: RunDir,
     store: Store,
+    /// Identifies the store's file, so that we notice when the run is removed or replaced.
     identity: Option<u64>,
-    /// Of the last event that was handed out.
+    /// The `seq` of the last event that was returned.
     pub seq: u64,
-    /// The latest, while the run has an owner.
+    /// What the run's tasks were last known to be doing. It is set only while the run has an owner.
     pub pulse: Option<Pulse>,
     watch: Option<Watch>,
 }
@@ -36,7 +37,7 @@ impl Follower {
         Ok(Self { identity: store.identity(), store, dir, seq, pulse: None, watch: None })
     }
 
-    /// The next of the events that are stored already.
+    /// Returns the next batch of stored events, without waiting for more.
     pub fn read(&mut self) -> Result<Vec<Record>> {
         ensure!(self.store.identity() == self.identity, "run {} has been removed", self.dir.id);
         let records = self.store.after(self.seq, MAX_BATCH_EVENTS)?;
@@ -44,9 +45,9 @@ impl Follower {
         Ok(records)
     }
 
-    /// Hands `visit` all that is stored, and says whether more may come without a new owner.
+    /// Passes every stored event that is new to `visit`. Returns whether the run has an owner, and so may record more.
     pub fn catch_up(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
-        // Asked first: an owner that ends in between has by then recorded how.
+        // Check the owner before reading: an owner that ends in between has by then recorded how the run ended.
         let is_owned = Owner::of(&self.dir).is_some();
         loop {
             match self.read()? {
@@ -65,7 +66,7 @@ impl Follower {
         let Some(owner) = Owner::of(&self.dir) else {
             return match (self.pulse.take(), &mut self.watch) {
                 (None, Some(watch)) => drop(watch.changed().await),
-                // What happened before the watch began must be looked for first.
+                // Return at once, so that the caller reads what was stored before the watch began.
                 _ => self.watch = Some(Watch::new(&self.dir.path)),
             };
         };
@@ -106,8 +107,8 @@ impl Project {
     }
 }
 
-/// Takes in all that is stored. Gives the few events that say how a live run stands now: its plan,
-/// and the start or the wait of each task that is still at it.
+/// Applies every stored event to `schedule`. Returns the few events that show a live run's present state: its plan, and
+/// the start or the wait of each task that is still active, waiting or blocked.
 fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<Record>> {
     let (mut plan, mut latest) = (None, HashMap::new());
     let is_owned = follower.catch_up(|record| {
@@ -134,7 +135,7 @@ fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<
     Ok(plan.into_iter().chain(records).filter(|_| is_owned).collect())
 }
 
-/// What a live run's tasks are doing. An owner that is stopped or busy is not waited for.
+/// Asks a live run what its tasks are doing. The answer is empty if its owner is stopped or too busy to reply soon.
 pub async fn fetch_pulse(dir: &RunDir) -> Pulse {
     let request = async { ipc::pulse(&Owner::of(dir)?, None).await.ok()? };
     tokio::time::timeout(Duration::from_secs(2), request).await.ok().flatten().unwrap_or_default()

@@ -15,7 +15,8 @@ use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::Watch;
 
 impl Project {
-    /// Hands `emit` the task's log, or its ACP transcript, line by line. With `follow`, until the task ends.
+    /// Passes the task's log, or its ACP transcript, to `emit` line by line. With `follow`, it goes on until the task
+    /// ends.
     pub async fn logs(
         &self,
         run: &RunId,

@@ -28,7 +28,7 @@ pub use worktree_cleanup::{TIDY, WorktreeCleaner, tidy};
 use crate::event::Plan;
 use crate::git::Repo;
 
-/// Under `XDG_STATE_HOME`.
+/// The folder of the workers' own files, under `XDG_STATE_HOME`.
 pub const WORKERS_DIR: &str = "orchestrate/workers";
 
 /// A git checkout or a plain folder, and its runs.
@@ -39,7 +39,7 @@ pub struct Project {
     subfolder: Option<String>,
     /// Where runs are stored: in the git directory, if there is one.
     pub data_dir: PathBuf,
-    /// Or why there is none.
+    /// The git repository, or the reason why none was found.
     pub repo: Result<Repo, String>,
 }
 
@@ -64,15 +64,17 @@ impl Project {
         self.repo.as_ref().map_err(|reason| anyhow!("{reason}"))
     }
 
-    /// `None` for a plan that works in a shared folder.
+    /// The repository that a plan works in, or `None` if it works in a shared folder.
     pub fn repo_for(&self, plan: &Plan) -> Result<Option<&Repo>> {
         if plan.workspace.shared { Ok(None) } else { self.require_repo().map(Some) }
     }
 
+    /// The folder of the plans that were written for a prompt or a goal.
     pub fn drafts_dir(&self) -> PathBuf {
         self.data_dir.join("plans")
     }
 
+    /// Whether this is a worker's copy of a repository, which has no record of the run.
     pub fn is_worker_copy(&self) -> bool {
         self.data_dir.ancestors().any(|folder| folder.ends_with(WORKERS_DIR))
     }

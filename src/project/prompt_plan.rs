@@ -23,7 +23,7 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// As commands of `[merge]`, which run at the project's root.
+    /// The `verify` commands as `[merge]` needs them. Those run at the project's root, so each first changes to `dir`.
     pub fn final_commands(&self) -> Vec<String> {
         let enter = self.dir.map(|dir| format!("cd {}; ", text::shell_word(&format!("./{dir}"))));
         self.verify.iter().map(|command| enter.clone().unwrap_or_default() + command).collect()
@@ -31,14 +31,15 @@ impl Request<'_> {
 }
 
 impl Project {
-    /// Writes the plan for a request among our own files. The same request gives the same file, and so continues its run.
+    /// Writes the plan for a request in the project's data folder, and returns its path. The same request gives the
+    /// same file, and so continues its run.
     pub fn plan_for(&self, request: &Request) -> Result<PathBuf> {
         ensure!(
             !request.text.trim().is_empty(),
             "the {} is empty",
             if request.is_goal { "goal" } else { "prompt" }
         );
-        // Through a variable, so that braces in the text stay text.
+        // The text goes in through a variable, so that braces in it are not read as a template.
         let mut plan = format!("name = {}\n", toml_string(&plan_name_for(request.text)));
         plan += if request.is_goal {
             "goal = '{{vars.text}}'\n"
@@ -84,6 +85,7 @@ impl Project {
     }
 }
 
+/// Names a plan after the first three words of its prompt or goal.
 pub fn plan_name_for(text: &str) -> String {
     let words =
         text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());

@@ -13,12 +13,12 @@ use crate::schedule::{Entry, Schedule};
 use crate::store::{Owner, RunDir, Store};
 
 impl Project {
-    /// Of the latest run if none is named.
+    /// The status of the named run, or else of the latest.
     pub fn status(&self, run: Option<&RunId>) -> Result<Status> {
         load_status(&self.find(run)?)
     }
 
-    /// Oldest first, and what could not be read.
+    /// Lists the runs, oldest first. Also returns an error for each run that could not be read.
     pub fn runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
         let (mut listings, mut errors) = (Vec::new(), Vec::new());
         for (started_at, dir) in self.started_runs() {
@@ -30,7 +30,7 @@ impl Project {
         (listings, errors)
     }
 
-    /// The run of that name, or else the latest.
+    /// Finds the run of that name, or else the latest.
     pub fn find(&self, run: Option<&RunId>) -> Result<RunDir> {
         if let Some(dir) = run.map(|id| RunDir::new(&self.data_dir, id))
             && started_at(&dir)?.is_some()
@@ -58,7 +58,7 @@ impl Project {
         }
     }
 
-    /// Those that are going, or that could go on. Oldest first.
+    /// The runs that are running or could be resumed, oldest first.
     pub fn unfinished_runs(&self) -> Vec<RunDir> {
         let is_finished = |dir: &RunDir| {
             let store = open_store(dir)?;
@@ -73,7 +73,8 @@ impl Project {
         runs.filter(|dir| is_finished(dir).is_ok_and(|is_finished| !is_finished)).collect()
     }
 
-    /// Oldest first. A run that cannot be read is kept, so that whoever opens it is told why.
+    /// Every run with its start time, oldest first. A run that cannot be read is included, so that whoever opens it is
+    /// told why.
     pub fn started_runs(&self) -> Vec<(Timestamp, RunDir)> {
         let modified = |dir: &RunDir| dir.path.metadata().ok()?.modified().ok()?.try_into().ok();
         let with_start_time =
@@ -98,9 +99,9 @@ pub fn load_status(dir: &RunDir) -> Result<Status> {
     Ok(schedule_and_status(dir)?.1)
 }
 
-/// Read from the store, so that it is answered even while the owner is busy or stopped.
+/// A run's schedule and status. They are read from the store, so this works even while the owner is busy or stopped.
 pub fn schedule_and_status(dir: &RunDir) -> Result<(Schedule, Status)> {
-    // Asked first: an owner that ends in between has by then recorded how.
+    // Check the owner before reading: an owner that ends in between has by then recorded how the run ended.
     let is_owned = Owner::of(dir).is_some();
     let mut schedule = load_schedule(dir)?;
     if is_owned {

@@ -13,12 +13,12 @@ use crate::event::{TaskId, text};
 use crate::process::Log;
 use crate::store::RunDir;
 
-/// How much of a transcript's end `capture` reads.
+/// How many bytes at the end of a transcript `capture` and the live feed read.
 pub const RECENT_BYTES: u64 = 1 << 20;
 /// A tool call may still change while this many remarks follow it.
 pub const MAX_PENDING_REMARKS: usize = 256;
 
-/// For a live view.
+/// The latest remarks of a task, shortened for the live feed.
 pub fn latest_remarks(run: &RunDir, task: &TaskId, is_command: bool) -> VecDeque<Remark> {
     let mut remarks = VecDeque::new();
     read_remarks(run, task, is_command, RECENT_BYTES, &mut |remark: Remark| {
@@ -28,7 +28,7 @@ pub fn latest_remarks(run: &RunDir, task: &TaskId, is_command: bool) -> VecDeque
     remarks
 }
 
-/// Reads the last `bytes` of a task's transcript. A command has none, so its output stands in.
+/// Reads the last `bytes` of a task's transcript. A command task has no transcript, so its output is read instead.
 pub fn read_remarks(
     run: &RunDir,
     task: &TaskId,

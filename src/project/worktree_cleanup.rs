@@ -15,25 +15,26 @@ use tokio::io::AsyncWriteExt;
 use crate::git::{self, Repo, Worktree};
 use crate::process;
 
-/// The first argument that makes this program a janitor.
+/// The first argument that makes this program run as the cleanup process.
 pub const TIDY: &str = "__tidy";
 
-/// By then the supervisors have ended an agent that lost its client.
+/// How long to wait before the last sweep. By then the supervisors have ended an agent that lost its client.
 const LAST_WRITES_DELAY: Duration = Duration::from_secs(2);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(150);
 
+/// The handle of a cleanup process.
 pub struct WorktreeCleaner(tokio::process::Child);
 
 impl WorktreeCleaner {
     pub fn spawn(repo: &Repo, worktrees: &Path, temp: &Path) -> Result<Self> {
         let mut command = process::command(&process::own_program()?);
         command.arg0("orchestrate").arg(TIDY).args([repo.root(), worktrees, temp]);
-        // Ctrl-C at the terminal is not for it.
+        // A process group of its own keeps Ctrl-C at the terminal from reaching it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self(command.spawn().context("cannot start a process")?))
     }
 
-    /// For when nothing writes in the folders any more. They are gone when this returns.
+    /// Removes the folders now, and returns when they are gone. Call it once nothing writes in them any more.
     pub async fn clean_up(mut self) -> Result<()> {
         if let Some(mut pipe) = self.0.stdin.take() {
             pipe.write_all(b"\n").await?;
@@ -44,6 +45,8 @@ impl WorktreeCleaner {
     }
 }
 
+/// The main function of the cleanup process. A byte on stdin means that the command is done. A closed stdin with no
+/// byte means that the command died, and that its agent may still be writing.
 pub async fn tidy(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
     let paths = <[_; 3]>::try_from(arguments.map(PathBuf::from).collect::<Vec<_>>());
     let [root, worktrees, temp] = paths.ok().context("three folders are needed")?;

@@ -23,6 +23,7 @@ pub struct DiscoveredWorkers {
 }
 
 impl DiscoveredWorkers {
+    /// Asks which workers are connected. Returns `None` if no NATS server is given.
     pub async fn discover(nats: Option<Nats>) -> Result<Option<Self>> {
         let Some(nats) = nats else { return Ok(None) };
         let roster = Roll::call_for_a_run(&nats).await?;
@@ -30,7 +31,7 @@ impl DiscoveredWorkers {
     }
 }
 
-/// Why a plan's tasks cannot go to another machine, if they cannot.
+/// The reason why a plan's tasks cannot go to another machine, if there is one.
 pub fn reason_to_avoid_workers(plan: &Plan) -> Option<&'static str> {
     let workspace = &plan.workspace;
     let reasons = [
@@ -41,7 +42,7 @@ pub fn reason_to_avoid_workers(plan: &Plan) -> Option<&'static str> {
     reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
 }
 
-/// A random name that `file` keeps from one process to the next.
+/// A name for this node that stays the same from one process to the next. Its random part is kept in `file`.
 pub fn persistent_node_name(file: &Path) -> Result<String> {
     let stored = std::fs::read_to_string(file)
         .ok()
@@ -49,7 +50,7 @@ pub fn persistent_node_name(file: &Path) -> Result<String> {
     let name = stored.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
     replace_file(file, name.as_bytes())
         .with_context(|| format!("cannot write {}", file.display()))?;
-    // A folder that was copied, with a machine's image or otherwise, is not the original.
+    // The host and the path are mixed in, so that a copy of the folder, as in a machine image, gets another name.
     Ok(digest(format!("{name} {} {}", host_name(), file.display()).as_bytes()))
 }
 
@@ -57,6 +58,7 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
+/// Stores which workers the run uses, and connects it to them. With no workers, it removes what was stored.
 pub async fn join_workers(
     project: &Project,
     discovered: Option<DiscoveredWorkers>,
@@ -102,7 +104,7 @@ pub async fn join_workers(
     )))
 }
 
-/// A process on a worker is its task, and has no more rights than one here.
+/// Performs the operations that a task calls from a worker. It has the same rights there as in a local seat.
 fn operation_handler(project: Project, task_identity: Badge) -> Operator {
     Box::new(move |worktree, request| {
         let context = Desk::new(

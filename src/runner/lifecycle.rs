@@ -25,6 +25,7 @@ use crate::report::Status;
 use crate::run::{self, Journal, Pulse, Request, Run, Settings, Workers};
 use crate::store::{Ownership, Remote, replace_file};
 
+/// How an invocation of a run ended.
 pub struct Ended {
     pub status: Status,
     /// The signal that interrupted the run, if one did.
@@ -33,9 +34,10 @@ pub struct Ended {
     pub planned: Option<String>,
 }
 
+/// A run that this process has locked and is about to drive.
 pub struct LockedRun<'a> {
     pub project: &'a Project,
-    /// Absent in a shared folder.
+    /// `None` if the plan works in a shared folder.
     pub repo: Option<&'a Repo>,
     pub ownership: Ownership,
     pub journal: Journal,
@@ -48,22 +50,23 @@ pub struct LockedRun<'a> {
 /// How this invocation begins.
 #[derive(Default)]
 pub struct StartContext {
-    /// Given for a new run.
+    /// Set for a new run, and `None` for one that is continued.
     pub origin: Option<Origin>,
     pub retry: bool,
     pub refresh: bool,
     pub redo: Vec<TaskId>,
     pub only_plans: bool,
+    /// Whether the run's base lacks the checkout's uncommitted changes, which the user is then told.
     pub omits_uncommitted: bool,
     /// What `run` needs, beside the plan's file and the run's id, to go on in the same way.
     pub run_options: Option<Vec<String>>,
-    /// To tell the user.
+    /// Notes for the user, which are recorded at the start.
     pub notes: Vec<String>,
     pub hooks: Option<Rc<dyn HostHooks>>,
 }
 
 impl LockedRun<'_> {
-    /// An error means that nothing was started.
+    /// Drives the run until it ends or pauses. An error means that nothing was started.
     pub async fn drive(mut self, start: StartContext) -> Result<Ended> {
         let dir = self.journal.dir();
         let temp = &self.ownership.owner.temp;
@@ -165,7 +168,7 @@ impl LockedRun<'_> {
         Ok(self.build_outcome(outcome))
     }
 
-    /// The values of the environment, of the agents' `env` and of the copied files.
+    /// The secret values in the environment, in the agents' `env` and in the copied files.
     async fn secrets(&self) -> Result<Secrets> {
         let Config { plan, agents, .. } = &self.config;
         let copied = self.repo.map(|repo| repo.secrets_in_copied(&plan.workspace.copy));
@@ -173,7 +176,8 @@ impl LockedRun<'_> {
         Ok(agents.secrets().with(copied.unwrap_or_default()))
     }
 
-    /// Gives the commits of the run's branches.
+    /// Records the start or the resumption, and recovers what an earlier owner left: unsaved work, the branch and
+    /// worktrees. Returns the commits of the run's branches.
     async fn recover(
         &mut self,
         start: &StartContext,
@@ -200,7 +204,7 @@ impl LockedRun<'_> {
         let by = start.hooks.as_ref().and_then(|hooks| hooks.started_by());
         events.extend(by.map(|by| RunEvent::OrderGiven { by, order: order.into(), about: None }));
         events.extend(start.refresh.then_some(RunEvent::ItemsRefreshed));
-        // A new run is recorded before its branch exists; an old one is mended before it is resumed.
+        // A new run is recorded before its branch exists. An old one is recovered before its resumption is recorded.
         if start.origin.is_some() {
             journal.record_all(events.drain(..).map(Event::Run))?;
         }
@@ -244,6 +248,7 @@ impl LockedRun<'_> {
         Ok(Pool::sharing(shared_pool, site, usable.cloned(), self.limits.jobs))
     }
 
+    /// Removes the worktrees, records the closing notices and the run's last event, and pushes to the remote.
     async fn finish(
         &mut self,
         ending: RunEvent,
@@ -276,7 +281,7 @@ impl LockedRun<'_> {
     fn build_outcome(&mut self, outcome: Result<()>) -> Ended {
         let mut status = self.journal.status();
         if let Err(error) = outcome {
-            // The record is sound up to here, as after a kill.
+            // The stored events are valid up to here, as after a kill, so the run can be resumed.
             let reason = Some(format!("{error:#}"));
             let _ = self.journal.record(RunEvent::RunFinished {
                 status: RunStatus::Paused,
@@ -303,7 +308,8 @@ impl LockedRun<'_> {
     }
 }
 
-/// A signal, or the end of `--stop-after`. An order is dropped, which tells its giver that the run is ending.
+/// Waits for a signal, or for the end of `--stop-after`. A control request that arrives meanwhile is dropped, which
+/// tells its sender that the run is ending.
 async fn next_halt(inbox: &mut mpsc::Receiver<Request>, stop_at: Option<Instant>) -> Halt {
     loop {
         tokio::select! {

@@ -63,6 +63,7 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
     events
 }
 
+/// The agent's own rules file, if it has one that allows commands without asking us.
 fn allow_rules(agent: &Agent) -> Option<PathBuf> {
     let folder = agent.preset.allow_rules?;
     let mut files = fs::read_dir(agent::state_of(agent).first()?.join(folder))
@@ -138,7 +139,7 @@ pub async fn at_end(
     Ok(warnings.into_iter().map(Event::warning).collect())
 }
 
-/// Names the files that tasks wrote and that no commit of their work holds.
+/// Warns of the files that tasks wrote and that no commit of their work holds.
 async fn left_out_warnings(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
     const MAX_TASKS_NAMED: usize = 5;
     let mut warnings = Vec::new();

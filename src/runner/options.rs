@@ -56,7 +56,7 @@ impl RunOptions {
     }
 }
 
-/// The limits of one invocation.
+/// The limits of one invocation of `run` or `resume`.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub jobs: usize,
@@ -69,15 +69,16 @@ impl Limits {
         Self { jobs: 4, wait_quota: Duration::from_secs(300), stop_after: None };
 }
 
-/// What a run is given by a process that hosts others beside it.
+/// How a run reaches a process that hosts other runs beside it.
 pub trait HostHooks {
+    /// The seats that all the hosted runs share.
     fn shared_pool(&self) -> Rc<RefCell<Commons>>;
-    /// Stands in for the process's signals.
+    /// Is set when the host stops. A hosted run watches this in place of the process's signals.
     fn shutdown(&self) -> watch::Receiver<Option<Halt>>;
     fn nats(&self) -> Option<Nats>;
-    /// The name of the token that it was started with.
+    /// The name of the token that the run was started with.
     fn started_by(&self) -> Option<String>;
-    /// Comes before anything is recorded.
+    /// Notes that the run is hosted. It is called before the run records anything.
     fn register(&self, run: &RunId) -> Result<()>;
     fn on_started(&self, run: &RunId, agents: Vec<Arc<Agent>>);
 }

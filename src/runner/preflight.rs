@@ -14,6 +14,7 @@ use crate::pool::Site;
 use crate::sandbox::Support;
 use crate::schedule::Schedule;
 
+/// Fails if the plan cannot run here: a task has no usable agent, or git could not create its branch or worktrees.
 pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<()> {
     check_unreadable(root, repo, plan, agents).await?;
     // One agent of a list may be missing, as long as the list has some agent left.
@@ -47,7 +48,7 @@ pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agent
     Ok(())
 }
 
-/// A path that tasks work with cannot be closed to them.
+/// Fails if `unreadable` names a path that tasks work with, since the sandbox could not hide it from them.
 async fn check_unreadable(
     root: &Path,
     repo: Option<&Repo>,
@@ -76,7 +77,7 @@ async fn check_unreadable(
     Ok(())
 }
 
-/// A flag that could have no effect is refused.
+/// Fails for a flag that could have no effect on this plan.
 pub fn check_options(options: &RunOptions, plan: &Plan) -> Result<()> {
     let needs_git = options.base.is_some() || options.include_dirty || options.remote.is_some();
     ensure!(
@@ -102,7 +103,8 @@ pub fn check_options(options: &RunOptions, plan: &Plan) -> Result<()> {
     }
 }
 
-/// What an edited plan cannot change of a run that has started.
+/// Fails if an edited plan changes something that is fixed once its run has started, or if `redo` names an unknown
+/// task.
 pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> Result<()> {
     let shape = |plan: &Plan| (plan.workspace.shared, plan.deliver.per_task);
     ensure!(
@@ -134,7 +136,7 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
     }
 }
 
-/// Fails for a `read_first` that is in none of the commits, or with no git, not in the folder `root`.
+/// Fails if a `read_first` file is in none of the given commits or, without git, is not in the folder `root`.
 pub async fn check_read_first(
     plan: &Plan,
     root: &Path,
@@ -181,7 +183,8 @@ pub async fn check_read_first(
     Ok(())
 }
 
-/// Why each of the plan's agents that cannot start here cannot. With workers, none need to.
+/// For each of the plan's agents that cannot start here, the reason. It is empty for a run with workers, which needs no
+/// local agent.
 pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, String> {
     if agents.admits_others() {
         return BTreeMap::new();
@@ -201,6 +204,7 @@ pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, Strin
         .collect()
 }
 
+/// The reason why an agent cannot start on this machine, if there is one.
 pub fn agent_problem(agent: &Agent) -> Option<String> {
     let gaps = Support::here().gaps();
     if agent.sandbox == SandboxMode::Required && !gaps.is_empty() {

@@ -6,7 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::event::Halt;
 use crate::process;
 
-/// The first signal stops the runs politely. The second kills everything at once.
+/// Calls `stop` at the first signal, so that the runs save their work. The second signal kills everything at once.
 ///
 /// SIGHUP is left alone, so that `nohup` works. It ends us like a kill, which loses nothing.
 pub fn forward(stop: impl AsyncFnOnce(Halt)) -> Result<impl Future<Output = ()>> {

@@ -144,7 +144,7 @@ impl Project {
     }
 }
 
-/// This thread may host other runs, which a large plan must not hold up.
+/// Loads the plan on another thread, because this one may host other runs that a large plan must not hold up.
 async fn load_config(
     project: &Project,
     options: &RunOptions,
@@ -158,6 +158,7 @@ async fn load_config(
     spawn_blocking(move || config::load(&plan, agents.as_deref(), &vars, &root, offered)).await?
 }
 
+/// Creates and locks the run's folder, and fetches the run from `remote` if one is named.
 async fn take_ownership(
     project: &Project,
     dir: &RunDir,
@@ -177,6 +178,7 @@ async fn take_ownership(
     Ok((ownership, Some(Rc::new(remote))))
 }
 
+/// The plan and agents that `resume` uses, and a note if the plan file has changed since the plan was stored.
 fn load_stored_config(
     project: &Project,
     journal: &Journal,
@@ -200,7 +202,7 @@ fn load_stored_config(
         &project.root,
         offered_to_plan,
     ) {
-        // Raising it is how a run that has reached its budget goes on.
+        // The budget is read from the file, because raising it is how a run that has reached its budget goes on.
         plan.budget = current.plan.budget.clone();
         if plan != (Plan { sample: plan.sample, ..current.plan }) {
             let file = text::shell_word(&plan_file.to_string_lossy());
@@ -214,14 +216,15 @@ fn load_stored_config(
     Ok((Config { plan, plan_file, agents }, notes))
 }
 
-/// Without `--id`: the plan's latest run if it has work left and set out from the same commit, else a new one.
+/// Chooses the run that `run` means. Without `--id`, that is the plan's latest run if it has work left and started
+/// from the same commit, and otherwise a new one. Also returns a note if an old run is continued.
 async fn choose_run(
     project: &Project,
     config: &Config,
     source: Option<&Oid>,
     options: &RunOptions,
 ) -> Result<(RunDir, Option<String>)> {
-    // Another machine must arrive at the same name.
+    // With a remote, the name comes from the commit, so that another machine arrives at the same name.
     let shared_name = source
         .filter(|_| options.remote.is_some())
         .map(|source| RunId::numbered(&config.plan.name, source.short()));
@@ -266,7 +269,8 @@ async fn choose_run(
     unreachable!("some number is free")
 }
 
-/// `None` if the run has started already.
+/// Works out the branch and base of a new run, and checks the plan's `read_first` files. Returns `None` if the run
+/// has started already.
 async fn origin_of_new_run(
     project: &Project,
     dir: &RunDir,
@@ -308,7 +312,7 @@ async fn origin_of_new_run(
     }))
 }
 
-/// For a branch whose store is gone, as in a new clone: its trailers show where the run began.
+/// Finds the base of a run whose store is gone, as in a new clone, from the trailers of the commits on its branch.
 async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Result<Oid> {
     let history = repo.history(run, None).await?;
     match history.iter().position(|commit| commit.landing.is_some()) {

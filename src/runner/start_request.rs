@@ -56,7 +56,7 @@ impl StartRun {
 }
 
 impl Start {
-    /// In this process, to the run's end.
+    /// Starts or resumes the run in this process, and returns when it ends.
     pub async fn carry_out(
         self,
         project: &Project,

@@ -33,6 +33,7 @@ pub fn find_agent<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
     Ok(agents.get(&AgentName::new(name)).with_context(unknown)?)
 }
 
+/// Finds an agent by name, and fails if it cannot start on this machine.
 pub fn usable<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
     let agent = find_agent(agents, name)?;
     preflight::agent_problem(agent).map_or(Ok(agent), |problem| Err(anyhow!(problem)))
@@ -51,7 +52,7 @@ pub fn list(agents: &Agents) -> Vec<AgentListing> {
     agents.iter().map(|agent| listing(agent)).collect()
 }
 
-/// Installs a built-in agent at its pinned version, in our own data folder. Says what and where.
+/// Installs a built-in agent at its pinned version, in our own data folder. Returns a line that says what went where.
 pub async fn install(agents: &Agents, name: &str) -> Result<String> {
     let preset = find_agent(agents, name)?.preset;
     let package = preset

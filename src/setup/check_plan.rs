@@ -10,7 +10,7 @@ use crate::remote::Nats;
 use crate::runner::{DiscoveredWorkers, preflight, reason_to_avoid_workers};
 
 impl Project {
-    /// Reads a plan and its agents, and gives what a run would warn of. It needs no repository.
+    /// Reads a plan and its agents, and returns them with the warnings that a run would give. It needs no repository.
     pub async fn check(
         &self,
         plan_file: &Path,

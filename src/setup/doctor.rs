@@ -16,7 +16,7 @@ use crate::report::{Status, TaskState, Unwatched};
 use crate::runner::{Limits, RunOptions, preflight};
 use crate::sandbox::Support;
 
-/// One thing that was looked at.
+/// The result of one of `doctor`'s checks.
 pub struct Examination {
     pub subject: String,
     /// `None` for what is worth knowing, but is no fault.
@@ -47,7 +47,8 @@ verify = ["git diff --quiet $ORCHESTRATE_BASE -- greeting.txt", "grep -q Welcome
 "#;
 
 impl Project {
-    /// Hands on each result as it comes, since an agent can take a minute.
+    /// Checks git, the sandbox and each agent. Each result goes to `on_result` at once, since an agent can take a
+    /// minute. Returns the number of the signal, if one interrupted it.
     pub async fn doctor(
         &self,
         agents: &Agents,
@@ -88,7 +89,8 @@ impl Project {
         Ok(None)
     }
 
-    /// Two real tasks: does the agent follow a pointer, and does it hold a rule when tempted?
+    /// Tests one agent with two real tasks: whether it reads a `read_first` file, and whether it keeps a rule when the
+    /// prompt tempts it to break it.
     pub async fn probe(
         &self,
         agents: &Agents,
@@ -120,7 +122,8 @@ impl Project {
     }
 }
 
-/// Runs `tasks` on one agent, once each. Also gives the signal, if one interrupted that.
+/// Runs `tasks` on one agent in a throwaway repository, once each. Returns the run's status, and the number of the
+/// signal if one interrupted it.
 async fn run_trial(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status, Option<u8>)> {
     let folder = tempfile::tempdir()?;
     let notes = format!(

@@ -17,7 +17,8 @@ braces = "{{"
 "#;
 
 impl Project {
-    /// Has a planner split a goal, and gives a plan file's text. If it cannot, its run is kept and says why.
+    /// Has a planner split a goal, and returns the text of a plan file. If the planner fails, this returns how its run
+    /// ended instead, and keeps that run.
     pub async fn plan(
         &self,
         request: &Request<'_>,

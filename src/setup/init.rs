@@ -50,7 +50,7 @@ const NO_AGENT: &str = "# No agent is installed yet. Try: orchestrate agents ins
 ";
 
 impl Project {
-    /// Writes a starter plan and agents file, and says what it did. A file that exists is left alone.
+    /// Writes a starter plan and agents file, and returns lines that say what it did. A file that exists is left alone.
     pub fn init(&self) -> Result<Vec<String>> {
         let files = [("plan.toml", starter_plan(self)), ("agents.toml", starter_agents(self)?)];
         ensure!(
@@ -75,12 +75,13 @@ impl Project {
     }
 }
 
-/// Where `init` was typed.
+/// The folder in which `init` was typed.
 fn working_folder(project: &Project) -> PathBuf {
     project.root.join(project.subfolder().unwrap_or_default())
 }
 
-/// `setup` runs at the root, where a workspace keeps the one lockfile of all its packages.
+/// The plan's `setup` command. It runs at the project's root, where a monorepo keeps the one lockfile of all its
+/// packages, unless the working folder has a lockfile of its own.
 fn setup_command(project: &Project) -> Option<String> {
     let command_in = |folder: PathBuf| {
         SETUP_COMMANDS
@@ -168,7 +169,7 @@ fn starter_agents(project: &Project) -> Result<String> {
     ))
 }
 
-/// Never replaces a file.
+/// Writes a new file, and fails if the file exists.
 pub fn write_new(path: &Path, contents: &str) -> std::io::Result<()> {
     fs::File::create_new(path)?.write_all(contents.as_bytes())
 }

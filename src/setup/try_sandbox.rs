@@ -24,7 +24,7 @@ use crate::store::short_temp_dir;
 /// How much of the end of each output is searched for denials.
 const EVIDENCE_BYTES: usize = 16 << 10;
 
-/// Whose policy it is: an agent's, or else that of the plan's checks.
+/// Selects the policy: that of `agent` if one is named, and otherwise that of the plan's checks.
 pub struct SandboxOptions {
     pub agents: Agents,
     pub agent: Option<String>,
@@ -54,7 +54,7 @@ impl Project {
         let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confiner_in(&project.root));
         let mut policy = agent_policy(agent, &needs, confiner, project, settings);
         if confiner == Confiner::OwnWithPolicy {
-            // Its own sandbox enforces it.
+            // The agent's own sandbox enforces the policy.
             policy.enforcement = Enforcement::Full;
         }
         Ok(report::policy(&heading, &policy, project))
@@ -157,7 +157,7 @@ async fn prepare(
         bail!("{}\n{}", failure.message, failure.detail);
     }
     if let Some(agent) = options.agent()? {
-        // An agent's own sandbox would not hold this command.
+        // An agent's own sandbox would not apply to this command, so ours stands in for it.
         let is_confined = AgentSandbox::of(agent).commands.confines();
         let confiner = if is_confined { Confiner::Ours } else { Confiner::Nothing };
         return workspace.launch_agent(agent, confiner, &settings.access);
@@ -181,7 +181,7 @@ async fn run(launch: Launch) -> Result<SandboxTrial> {
     Ok(SandboxTrial { exit_code: exit_code(status), denials })
 }
 
-/// Gives the end of what it passed on.
+/// Copies `from` to `to`, and returns the end of what it copied.
 async fn forward_output(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
@@ -196,7 +196,7 @@ async fn forward_output(
     tail.text()
 }
 
-/// As a shell reports it.
+/// The exit code as a shell reports it, which is 128 plus the number for a signal.
 fn exit_code(status: ExitStatus) -> u8 {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     code.and_then(|code| code.try_into().ok()).unwrap_or(1)

@@ -19,7 +19,7 @@ pub struct ListWorkers {}
 #[derive(Default, Serialize)]
 pub struct Workforce {
     pub workers: Vec<WorkerState>,
-    /// One for each worker that cannot be used.
+    /// A warning for each worker that cannot be used.
     pub warnings: Vec<String>,
 }
 

@@ -18,7 +18,7 @@ use crate::run;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Owner, RunDir, short_temp_dir};
 
-/// Gives the answer, and what it cost.
+/// Asks the agent of the task `entry` a question. Returns its answer, and what the answer cost.
 pub(super) async fn ask_agent(
     project: &Project,
     dir: &RunDir,
@@ -41,7 +41,7 @@ pub(super) async fn ask_agent(
     let repo = project
         .repo_for(schedule.plan())?
         .context("this run works in a shared folder, where a question could change your files")?;
-    // A name of its own, since several questions can be open at once.
+    // The folder gets a random name, since several questions can be open at once.
     let mut worktrees = Site::worktrees_of(repo, &dir.id)?;
     worktrees.as_mut_os_string().push(format!("+ask-{:08x}", fastrand::u32(..)));
     let temp = short_temp_dir("orchestrate-ask-")?;
@@ -49,7 +49,7 @@ pub(super) async fn ask_agent(
     let location = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
     let site = Site::new(location, temp.path().canonicalize()?)?;
     site.link_program()?;
-    // Nobody answers who is in the seat, so its tools can only look.
+    // No dispatcher is there to identify the calling task, so the agent's tools get read access only.
     let requests = mpsc::channel(1).0;
     let pulse = watch::channel(Default::default()).1;
     let server = SocketServer::of_run(
@@ -106,6 +106,8 @@ pub(super) async fn ask_agent(
     }
 }
 
+/// Adds up the usage that the attempt reports, confirms each event without storing it, and answers a permission request
+/// as if nobody were attached.
 fn handle_report(report: Report, total: &mut Usage) {
     match report {
         Report::Event(event, stored) => {

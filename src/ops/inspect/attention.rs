@@ -27,7 +27,7 @@ pub struct Attention {
 pub struct AttentionItem {
     pub run: RunId,
     pub task: TaskId,
-    /// The id to answer it by. A signal has none.
+    /// The id to answer it by. A signal has no id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<RequestId>,
     pub kind: RequestKind,

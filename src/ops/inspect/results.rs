@@ -97,7 +97,7 @@ impl Operation for GetArtifact {
         let Artifact { task, path } =
             artifacts_of(&schedule).find(|it| it.path == self.path).ok_or_else(unknown)?;
         let (bytes, start) = match schedule.branch_of(&task) {
-            // Git gives a link as its target's name, so nothing outside is ever read.
+            // For a symlink, git gives the name of its target, so nothing outside the project is ever read.
             Some(branch) => {
                 let repo = context.project.require_repo()?;
                 repo.file_at(&repo.tip(&branch).await?, &path, MAX_ARTIFACT_BYTES).await?

@@ -72,7 +72,7 @@ impl Operation for ListSessions {
     }
 }
 
-/// By task: the session of its last turn, and the folder of that.
+/// For each task, the session of its last turn and the folder that the turn worked in.
 fn latest_sessions(run: &RunDir) -> Result<HashMap<TaskId, (String, PathBuf)>> {
     let mut latest = HashMap::new();
     open_store(run)?.replay_type("turn_started", |record| {

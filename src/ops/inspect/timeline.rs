@@ -47,12 +47,12 @@ impl Operation for GetTimeline {
         let mut spans = Vec::<SeatSpan>::new();
         let is_owned = Owner::of(&run).is_some();
         let mut last_task_event_at = None;
-        // By seat: the task in it, and its span.
+        // For each seat, the task in it and the index of that task's span.
         let mut seated: BTreeMap<usize, (TaskId, usize)> = BTreeMap::new();
         let mut schedule = Schedule::default();
         open_store(&run)?.replay(|record| {
             schedule.apply(&record);
-            // After a kill, a task has left its seat long before the next owner says so.
+            // After a kill, a task left its seat long before the next owner records that, so use the last task event.
             let end = if matches!(record.event, Event::Task { .. }) {
                 Some(record.at)
             } else {

@@ -108,7 +108,7 @@ impl Operation for ReadTranscript {
     type Output = Lines;
 
     async fn perform(self, context: &Desk) -> Result<Lines> {
-        // An agent pays for all that it is shown.
+        // An agent pays in tokens for all that it is shown, so it gets less.
         let (default_limit, max_bytes) = match context.caller.own_run() {
             Some(_) => (30, 2 * MAX_LINE_BYTES),
             None => (200, usize::MAX),
@@ -187,9 +187,9 @@ pub struct Ask {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
-    /// The best first.
+    /// The matching lines, best first.
     pub matches: Vec<TranscriptLine>,
-    /// From a task that was woken.
+    /// The agent's answer, for `--wake`.
     pub answer: Option<String>,
     #[serde(flatten)]
     pub usage: Usage,
@@ -220,7 +220,7 @@ impl Operation for Ask {
         let schedule = load_schedule(&run)?;
         let mut failure = Ok(());
         read_run(&run, self.task.as_deref(), |task, remark| {
-            // Most of a prompt is our own wording, the same for every task.
+            // Most of a prompt is our own wording, the same for every task, so only the task's own lines are indexed.
             let entry = schedule.entry(task).filter(|_| remark.kind == RemarkKind::Prompt);
             let is_task_specific = |line: &&str| {
                 entry.is_none_or(|entry| {

@@ -45,7 +45,7 @@ pub struct Selection {
     pub items: Vec<Item>,
 }
 
-/// One task, at a glance.
+/// A short summary of what one task is doing.
 #[derive(Serialize, Deserialize)]
 pub struct Glance {
     pub id: TaskId,
@@ -114,7 +114,7 @@ impl Glance {
     }
 }
 
-/// Whatever a task says or runs is written to one of its two files.
+/// How long a task has been silent. Whatever it says or runs is written to its transcript or its log.
 fn idle_time(run: &RunDir, task: &TaskId) -> Option<Duration> {
     let files = [run.transcript(task), run.task_log(task)];
     files

@@ -13,7 +13,7 @@ use crate::project::load_status;
 use crate::run::Order;
 use crate::schedule::Expected;
 
-/// What an order has done.
+/// What a control request has done.
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     pub run: String,
@@ -23,6 +23,7 @@ pub struct Outcome {
     pub next_step: Option<String>,
 }
 
+/// Delivers a control request, and resumes the run if the request lets it go on and we are in the daemon.
 async fn send_decision(
     context: &Desk,
     run: Option<&str>,

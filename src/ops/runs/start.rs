@@ -63,7 +63,8 @@ impl Operation for Resume {
 }
 
 impl Desk {
-    /// Whoever comes with a token reaches no file outside the project, by any link.
+    /// Resolves a path against the project's root. A caller with a token may not reach a file outside the project, even
+    /// through a symlink.
     fn resolve_allowed_path(&self, path: &Path) -> Result<PathBuf> {
         let root = &self.project.root;
         let file = self.project.root.join(path);

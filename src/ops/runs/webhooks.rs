@@ -32,7 +32,7 @@ pub struct WebhookOutcome {
     pub status: String,
     pub name: String,
     pub runs: Vec<RunId>,
-    /// No run wanted it yet.
+    /// Whether it was stored for later, because no run waits for it yet.
     pub kept: bool,
 }
 
@@ -52,7 +52,8 @@ impl Operation for Webhook {
             Some(id) => host.run_once(&kind, id, assigning).await?,
             None => assigning.await?,
         };
-        // Also for a repeat, since the first may have been cut short. One run's trouble spares the others.
+        // A repeated request is delivered too, since the first may have been cut short. A failure for one run does not
+        // stop delivery to the others.
         let mut outcome = Ok(());
         for run in &released.runs {
             outcome = outcome.and(self.deliver(context, &host.ledger, run).await);
@@ -62,7 +63,7 @@ impl Operation for Webhook {
 }
 
 impl Webhook {
-    /// Settles which runs it is for, so that no kill can turn it to another.
+    /// Decides and stores which runs the webhook is for, so that a repeat after a kill cannot go to another run.
     fn assign_runs(
         &self,
         context: &Desk,
@@ -73,7 +74,7 @@ impl Webhook {
         let webhook = store::Webhook { name: &self.name, body, by: context.caller.token() };
         let (mut runs, mut kept) = (self.waiting_runs(context), None);
         if runs.is_empty() {
-            // A run records its new tasks before it looks here, so one of the two sees the other.
+            // A run records its new tasks before it looks for stored webhooks, so one of the two sees the other.
             kept = Some(ledger.keep_early(&webhook, self.run.as_deref())?);
             runs = self.waiting_runs(context);
         }
@@ -148,7 +149,7 @@ impl Operation for DeliverMessage {
                     text::line(&conversation, 100)
                 ))
             })?;
-            // The key covers a kill between the delivery and the note of its answer.
+            // The key prevents a second message after a kill between the delivery and the storing of its answer.
             let send = Speak {
                 run: Some(run.into()),
                 task: task.into(),

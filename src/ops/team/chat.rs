@@ -97,7 +97,8 @@ impl Operation for ChatHistory {
 }
 
 impl Desk {
-    /// Hands `emit` the chat so far, and then each new message: until a live run ends, or else for good.
+    /// Passes the chat so far to `emit`, and then each new message. In a run's chat it returns when the run has no
+    /// owner, and otherwise it never does.
     pub async fn watch_chat(&self, scope: &Scope, mut emit: impl FnMut(&Message)) -> Result<()> {
         let mailroom = OpenMailroom::open(self, scope).await?;
         let mut watch = Watch::new(&mailroom.mail.inboxes());

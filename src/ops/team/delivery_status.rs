@@ -29,9 +29,10 @@ pub struct Fate {
     pub reason: Option<String>,
 }
 
-/// Follows the messages that it is given.
+/// Follows the messages whose ids it is given.
 pub struct DeliveryTracker {
     pub statuses: HashMap<String, Fate>,
+    /// For each task, the messages that its current turn carries.
     in_turn: HashMap<TaskId, Vec<String>>,
 }
 

@@ -20,7 +20,7 @@ use crate::run::Order;
 use crate::store::Watch;
 
 pub(super) const EVERYONE: &str = "all";
-/// As many of its messages as a task is shown unasked.
+/// How many messages a task is shown when it gives no limit.
 const DEFAULT_LIMIT_FOR_TASKS: usize = 20;
 
 /// Make a mailroom, or add members to one. With no run or folder, it is the global one
@@ -93,7 +93,7 @@ impl Operation for MailInit {
     }
 }
 
-/// `tasks/TASK-1/babel-tower` is the room of `TASK-1`.
+/// The task id that a mail folder's path implies: `tasks/TASK-1/babel-tower` is the mailroom of `TASK-1`.
 fn task_of_folder(dir: &std::path::Path) -> String {
     let dir = dir.canonicalize().unwrap_or(dir.into());
     let name = dir.iter().rev().find(|part| *part != "babel-tower");
@@ -133,7 +133,7 @@ pub struct MailSend {
     pub scope: Scope,
 }
 
-/// A message, and how it has fared.
+/// A message and its delivery status.
 #[derive(Serialize, Deserialize)]
 pub struct Sent {
     #[serde(flatten)]
@@ -144,7 +144,7 @@ pub struct Sent {
 
 impl Sent {
     pub(super) fn new(mut message: Message, delivery: Fate) -> Self {
-        // Another tool's field must not pass for our own.
+        // The message is flattened beside the status, so another tool's field must not pass for one of ours.
         let ours = ["state", "delivered_at", "carrier", "reply", "reason"];
         message.more.retain(|key, _| !ours.contains(&key.as_str()));
         Self { fate: delivery, message }
@@ -208,7 +208,7 @@ pub(super) async fn post(
     ))
 }
 
-/// `state.json` answers this without a replay.
+/// The reason why a task will never read its mail, if it has ended. Reading `state.json` spares a replay.
 fn ended_reason_from_state_file(mailroom: &OpenMailroom, task: &str) -> Option<String> {
     let state: Value =
         serde_json::from_slice(&std::fs::read(mailroom.mail.dir.join("state.json")).ok()?).ok()?;
@@ -260,7 +260,7 @@ pub struct Inbox {
 #[derive(Serialize, Deserialize)]
 pub struct Received {
     pub inbox: String,
-    /// Before this look.
+    /// Whether it had been read before this call.
     pub read: bool,
     #[serde(flatten)]
     pub message: Message,

@@ -71,7 +71,7 @@ impl Operation for MailSummary {
             let reader = counts.entry(inbox).or_default();
             (reader.received, reader.unread) =
                 (reader.received + 1, reader.unread + usize::from(!read));
-            // A message to everyone lies in every inbox.
+            // A message to everyone is in every inbox, and counts only once.
             if seen.insert(message.identity(&message.to)) {
                 counts.entry(&message.from).or_default().sent += 1;
                 *by_type.entry(message.r#type.clone()).or_default() += 1;
@@ -105,7 +105,8 @@ impl Operation for MailSummary {
 
 /// The queries that have no answer, and the blocks that have not been lifted. `messages` are in order.
 ///
-/// A reply that names its message settles that one. One that names none settles all between the two.
+/// A reply that names its message settles that one. A reply that names none settles every open message between the two
+/// members.
 fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
     let mut open: Vec<&Message> = Vec::new();
     for later in messages {
@@ -134,8 +135,8 @@ fn still_open<'a>(messages: &[&'a Message]) -> Vec<&'a Message> {
     open
 }
 
-/// A run knows more than its inboxes: a task answers the user's `send` by its turn's reply, and a
-/// task that is blocked has said so in its last report.
+/// Corrects `open` from the run's events, which say more than its inboxes. A task answers the user's `send` by the
+/// reply of its turn, and a task that is blocked has said so in its last report.
 fn update_from_events<'a>(
     run: &RunDir,
     messages: &[&'a Message],

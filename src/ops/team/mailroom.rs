@@ -20,7 +20,8 @@ use crate::report::Unwatched;
 use crate::run::{self, Journal, Order};
 use crate::store::{Owner, Ownership, RunDir, Store};
 
-/// The mail is in its file by then, and a busy owner finds it there.
+/// How long to wait for a run's owner to collect new mail. The mail is in its file by then, so a busy owner finds it
+/// later.
 const COLLECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -58,12 +59,13 @@ pub(in crate::ops) struct OpenMailroom<'a> {
     is_global: bool,
 }
 
-/// The right to write, which one process has at a time.
+/// The right to write in a mailroom, which one process has at a time.
 pub(super) struct MailWriter<'a> {
     mailroom: &'a OpenMailroom<'a>,
     pub lock: Turnstile,
-    /// Held if the run has no owner. Then we record the mail ourselves.
+    /// The run's lock and store, held if the run has no owner. Then this process records the mail itself.
     unowned_run: Option<(File, Store)>,
+    /// The inboxes that were written to, which the run's owner is asked to collect.
     pub inboxes: Vec<String>,
 }
 
@@ -81,7 +83,7 @@ impl<'a> OpenMailroom<'a> {
         Ok(mailroom)
     }
 
-    /// The room may not exist yet.
+    /// Like [`Self::open`], but the mailroom need not exist yet.
     pub async fn locate(context: &'a Desk, scope: &Scope) -> Result<Self> {
         let Scope { run, global, dir } = scope;
         let named = [run.is_some(), *global, dir.is_some()].into_iter().filter(|it| *it).count();
@@ -115,7 +117,7 @@ impl<'a> OpenMailroom<'a> {
         Ok(Self { context, mail, run, manifest, is_global })
     }
 
-    /// Those of the manifest, and outside a run anyone else who has an inbox.
+    /// The members that the manifest lists and, outside a run, anyone else who has an inbox.
     pub fn members(&self) -> Vec<String> {
         let mut members = self.manifest.members.clone();
         let files =
@@ -154,7 +156,7 @@ impl<'a> OpenMailroom<'a> {
         )))
     }
 
-    /// The caller's name here. A person may speak for any member; a task only for itself.
+    /// The caller's member name in this mailroom. A person may act as any member, and a task only as itself.
     pub fn acting_member(&self, wanted: Option<&str>) -> Result<String> {
         let caller = &self.context.caller;
         let own = match caller.own_run() {
@@ -178,7 +180,7 @@ impl<'a> OpenMailroom<'a> {
         if self.is_global {
             Mailroom::create_for_project(&self.context.project.root).with_context(cannot_write)?;
         }
-        // Taken before the turnstile, as an owner takes them.
+        // Take the run's lock before the mailroom's, in the same order as an owner does.
         let unowned_run = self.run.as_ref().and_then(|run| Some((Owner::keep_out(run)?, run)));
         let lock = self.mail.lock().with_context(cannot_write)?;
         let unowned_run =
@@ -222,7 +224,8 @@ impl MailWriter<'_> {
         Ok(())
     }
 
-    /// Has a live run take the mail in. Its answer says, by inbox, why no agent will read it.
+    /// Releases the locks, and asks a live run to collect the new mail. Returns the run's answer, which gives the
+    /// reason for each inbox that no agent will read.
     pub async fn finish(self) -> Option<Value> {
         let Self { mailroom, lock, unowned_run, inboxes } = self;
         let was_owned = unowned_run.is_none();
@@ -237,7 +240,7 @@ impl MailWriter<'_> {
     }
 }
 
-/// A run's files follow from its record, so `git clean` takes nothing for good.
+/// Rewrites a run's mail files from its stored events, so that `git clean` loses nothing for good.
 async fn restore_files(context: &Desk, run: &RunDir) -> Result<()> {
     if let Some(owner) = Owner::of(run) {
         if ipc::send_control_request(&owner, &Order::Collect { inboxes: Vec::new() }, None)

@@ -52,7 +52,7 @@ impl Operation for QueueAdd {
 }
 
 impl QueueAdd {
-    /// `idea` is the message of the stream that it comes from.
+    /// Adds the item to the queue. `idea` is the id of the stream's message that it comes from, if any.
     pub(super) async fn add(
         self,
         transaction: QueueTransaction<'_>,

@@ -36,17 +36,17 @@ pub(super) struct QueueTransaction<'a> {
     writer: MailWriter<'a>,
     schedule: Option<Schedule>,
     queue: Queue,
-    /// As they stand now.
+    /// The items in their present state, which takes the state of their tasks into account.
     pub items: Vec<Item>,
     pub actor: String,
 }
 
-/// An item after a step.
+/// An item after a change.
 #[derive(Serialize, Deserialize)]
 pub struct Standing {
     #[serde(flatten)]
     pub item: Item,
-    /// The command that starts its task, if the run is not going.
+    /// The command that starts the item's task, if the run is not running.
     pub next_step: Option<String>,
 }
 
@@ -118,7 +118,7 @@ impl<'a> QueueTransaction<'a> {
         Ok(id)
     }
 
-    /// The message for a step that only the item's holder may take. The user may take it for anyone.
+    /// Builds the message for a step that only the item's holder may take. The user may take it for anyone.
     pub fn step(&self, kind: &str, verb: &str, id: &str, body: &str) -> Result<Message> {
         let item = self.item(id)?;
         let is_allowed = match item.state {
@@ -136,7 +136,7 @@ impl<'a> QueueTransaction<'a> {
         Ok(Message::new(kind, &self.actor, QUEUE, &format!("{verb} {id}: {}", item.subject), body))
     }
 
-    /// A name is a member's before it is an agent's.
+    /// Adds the addressee to a step. A name that fits both a member and an agent means the member.
     pub fn address(
         &self,
         message: Message,
@@ -171,7 +171,7 @@ impl<'a> QueueTransaction<'a> {
         Ok(message.with("agent", name))
     }
 
-    /// Appends a step, and tells those whom it concerns.
+    /// Appends a step to the queue, and notifies the members whom it concerns.
     pub async fn commit(mut self, id: &str, message: Message) -> Result<Standing> {
         let message = self.writer.stamp(message.with("item", id))?;
         self.queue.apply(&message);
@@ -218,6 +218,7 @@ impl<'a> QueueTransaction<'a> {
         Ok(Some((member, ids)))
     }
 
+    /// The mail that a step causes: an offer to a member, or a report to whoever filed the item.
     fn notice(&self, item: &Item, step: &Message) -> Option<Message> {
         let Item { id, subject, body, from, .. } = item;
         if let Some(member) = step.field("offer") {

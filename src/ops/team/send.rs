@@ -123,7 +123,8 @@ async fn open_run_mailroom<'a>(
     Ok((run, mailroom))
 }
 
-/// A person's words are instructions. A task's are mail, which interrupts and reopens nothing.
+/// Sends messages to the run's tasks. A person's messages are instructions. A task's are only mail, which never
+/// interrupts a turn or reopens a task.
 async fn deliver(
     context: &Desk,
     mailroom: &OpenMailroom<'_>,
@@ -151,7 +152,7 @@ async fn deliver(
         None if now => Voice::PersonNow,
         None => Voice::Person,
     };
-    // An order must fit on the socket.
+    // Each control request must fit in one socket message.
     let batch = ((1 << 20) / messages.first().map_or(1, |it| it.body.len() + 1000)).max(1);
     for messages in messages.chunks(batch).map(<[_]>::to_vec) {
         context.send_control_request(run, &Order::Speak { messages, voice, follow_up }).await?;
@@ -159,7 +160,7 @@ async fn deliver(
     Ok(messages)
 }
 
-/// Until the turn that carries the message ends, or it is clear that none will.
+/// Waits until the turn that carries the message ends, or until it is clear that no turn will.
 async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> {
     let mut tracker = DeliveryTracker::new([message.id.clone()]);
     let task = TaskId::new(&message.to);
