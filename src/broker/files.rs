@@ -1,4 +1,4 @@
-//! Reads and writes a file for an agent.
+//! Reads and writes files for an agent's `fs/*` requests. The broker calls it with a path that it has already allowed.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -10,10 +10,10 @@ use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use super::Place;
 use crate::acp::Refusal;
 
-/// Even when JSON escapes much of it, the answer fits in a frame.
+/// At this size, the answer fits in an ACP frame even when JSON escapes much of it.
 const LARGEST_READ: u64 = 16 << 20;
 
-/// `line` counts from 1, and 0 is taken for 1.
+/// Reads up to `limit` lines, starting at `line`. Lines count from 1, and 0 is treated as 1.
 pub fn read(place: &Place, line: Option<u32>, limit: Option<u32>) -> Result<String, Refusal> {
     let read = || {
         let mut file = BufReader::new(open(place, OFlags::RDONLY)?);
@@ -49,12 +49,12 @@ pub fn write(place: &Place, content: &str) -> Result<(), Refusal> {
     write().map_err(|error| refusal(place, &error))
 }
 
-/// An agent's own sandbox may let it write a file, and not create the folder for it.
+/// Creates the parent folders of a file. An agent's own sandbox may let it write the file but not create them.
 pub fn create_folders(place: &Place) {
     let _ = open_folder(place, true);
 }
 
-/// No link is followed. We are not confined, and the agent could swap one in after its path was judged.
+/// These flags follow no symlink. We are not confined, and the agent could swap a link in after its path was judged.
 const CAREFUL: OFlags =
     OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
@@ -69,7 +69,7 @@ fn open(place: &Place, access: OFlags) -> io::Result<File> {
     }
 }
 
-/// The folder that holds `place`.
+/// Opens the parent folder of `resolved`, one component at a time.
 fn open_folder(place: &Place, create: bool) -> io::Result<OwnedFd> {
     #[cfg(target_os = "linux")]
     const WALK: OFlags = OFlags::PATH;
@@ -79,7 +79,7 @@ fn open_folder(place: &Place, create: bool) -> io::Result<OwnedFd> {
     let mut folder = rustix::fs::open("/", CAREFUL | WALK, Mode::empty())?;
     for name in place.real.parent().into_iter().flatten().skip(1) {
         if create {
-            // If this matters, the next step says so.
+            // If the folder is still missing, the `openat` below reports the error.
             let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
         }
         folder = openat(&folder, name, CAREFUL | WALK | OFlags::DIRECTORY, Mode::empty())?;

@@ -1,4 +1,5 @@
-//! Answers an agent's connection to a host that is not open, as a `fetch` request.
+//! Decides whether an agent may connect to a host that its sandbox does not allow yet, by treating the connection as
+//! a `fetch` request. `attempt` serves these requests during a turn.
 
 use futures_util::StreamExt;
 use futures_util::stream::poll_fn;
@@ -31,7 +32,7 @@ impl Broker<'_> {
             .await;
     }
 
-    /// An agent that may fetch a URL is about to connect to its host.
+    /// Allows the host of a URL that the agent may fetch, since the agent is about to connect to it.
     pub(super) fn open_host_of(&self, fetch: &ToolUse) {
         let url = fetch.target.as_ref().and_then(|url| url.parse::<hyper::Uri>().ok());
         if let Some(host) = url.as_ref().and_then(hyper::Uri::host) {

@@ -1,4 +1,5 @@
 //! Answers an agent's file, terminal and permission requests, and records each decision.
+//! `attempt` makes one [`Broker`] for each turn, and passes it the requests that arrive over ACP.
 
 mod files;
 mod hosts;
@@ -38,9 +39,9 @@ pub struct Broker<'a> {
     log: &'a Log,
     terminals: Terminals,
     host_answers: Arc<HostAnswers>,
-    /// The requests that a person has allowed, until their deeds follow.
+    /// The kind and subject of each request that a person has allowed, kept until the agent performs the action.
     approved: RefCell<Vec<(String, String)>>,
-    /// Each of `read_first`, and whether we have seen it read.
+    /// Each path in the task's `read_first`, and whether we have seen the agent read it.
     pointers: Vec<(String, Cell<bool>)>,
     last_denial: RefCell<Option<String>>,
     open_questions: Cell<usize>,
@@ -48,7 +49,7 @@ pub struct Broker<'a> {
     time_asking: Cell<Duration>,
 }
 
-/// Where a turn takes place.
+/// The folders and sandbox of the turn that a broker serves.
 pub struct Setting {
     /// Starts a command in the worktree.
     pub launch: Launch,
@@ -139,13 +140,13 @@ impl<'a> Broker<'a> {
         }
     }
 
-    /// Decides a command that is to run later, and gives the reason if it may not.
+    /// Judges a command that is to run later. Returns the reason if it is denied.
     pub async fn refusal_of(&self, command: &str) -> Option<String> {
         let _ = self.answer(Request::Permission(ToolUse::command(command)), true).await;
         self.take_last_denial()
     }
 
-    /// Takes note of what a finished tool call has read.
+    /// Records which `read_first` paths a finished tool call has read.
     pub fn observe(&self, tool_use: &ToolUse) {
         let script = tool_use
             .command
@@ -192,10 +193,10 @@ impl<'a> Broker<'a> {
         })
     }
 
-    /// We read files for an agent from outside its sandbox, so no rule may allow what that closes.
+    /// Denies a read of a path that the sandbox closes. We read from outside the sandbox, so no rule may allow it.
     fn closed(&self, place: &Place) -> Option<Verdict> {
         let sandbox = self.launch.sandbox.as_ref()?;
-        // In here, we would read our own environment.
+        // Under /proc, we would read our own environment for the agent.
         let is_process = place.real.starts_with("/proc");
         let reason = sandbox.read_denial(&place.real);
         reason.or(is_process.then(|| "the sandbox closes /proc".into())).map(Verdict::Deny)
@@ -205,7 +206,7 @@ impl<'a> Broker<'a> {
         if !path.is_absolute() {
             return Err(Refusal::Invalid(format!("{} is not an absolute path", path.display())));
         }
-        // Located once: what is opened is what was judged.
+        // Resolve the path only once, so that the file that is opened is the one that was judged.
         let place = self.bounds.locate(&path);
         let tool_use = ToolUse { kind: kind.into(), paths: vec![path], ..ToolUse::default() };
         let verdict = (self.closed(&place).filter(|_| kind == "read"))
@@ -213,6 +214,7 @@ impl<'a> Broker<'a> {
         self.carry_out(&tool_use, verdict, Occasion::Deed).await.map(|()| place)
     }
 
+    /// Asks a person if the verdict requires it, and records the decision. A denial is returned as an error.
     async fn carry_out(
         &self,
         tool_use: &ToolUse,
@@ -278,7 +280,8 @@ impl<'a> Broker<'a> {
         Err(Refusal::Failed(format!("Permission denied: {account}")))
     }
 
-    /// Control characters are spelled out, not dropped: a person must see all that they approve.
+    /// Describes what a request is about. Control characters are escaped and not dropped, because a person must see
+    /// all that they approve.
     fn subject(&self, tool_use: &ToolUse) -> String {
         let paths = tool_use
             .paths
@@ -293,7 +296,7 @@ impl<'a> Broker<'a> {
     }
 }
 
-/// An agent may first ask whether it may do something, and then do it through us.
+/// An agent may first ask for permission, and then perform the action through us. A person is asked only once.
 #[derive(Clone, Copy, PartialEq)]
 enum Occasion {
     Request,
@@ -304,7 +307,7 @@ fn kind_of(tool_use: &ToolUse) -> String {
     if tool_use.kind.is_empty() { "other".into() } else { text::line(&tool_use.kind, 40) }
 }
 
-/// Counts the time of an open question, however the question ends.
+/// A guard that counts the time for which a question is open, however the question ends.
 struct Asking<'b, 'a>(&'b Broker<'a>);
 
 impl<'b, 'a> Asking<'b, 'a> {

@@ -1,9 +1,10 @@
-//! Finds where a path really leads.
+//! Resolves a path through `..` and symlinks, and finds whether it is in the worktree, the temp folder or elsewhere.
+//! The broker does this before it judges or opens any path.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-/// As many as Linux follows.
+/// The same limit as Linux has.
 const MOST_LINKS: usize = 40;
 
 /// The folders that matter to a task, each resolved like any other path.
@@ -13,19 +14,20 @@ pub struct Bounds {
     writable: Vec<PathBuf>,
 }
 
-/// A path that has been resolved. Only this is ever opened.
+/// A path that has been resolved. The broker opens no other kind of path.
 #[derive(Clone, Debug)]
 pub struct Place {
-    /// With no `..` and no symbolic link in it.
+    /// The absolute path, with no `..` and no symbolic link in it.
     pub real: PathBuf,
     pub zone: Zone,
     /// The path as it was asked for, from the top of the worktree if it starts there.
     pub asked: PathBuf,
 }
 
+/// Which of a task's folders a path is in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Zone {
-    /// With the path from its top.
+    /// Holds the path relative to the top of the worktree.
     Worktree(PathBuf),
     /// The private temp folder, or a device such as `/dev/null`.
     Scratch,
@@ -48,7 +50,7 @@ impl Bounds {
     pub fn locate(&self, path: &Path) -> Place {
         let path = self.worktree.join(path);
         let asked = path.strip_prefix(&self.worktree).unwrap_or(&path).components().collect();
-        // Resolved here, these would name our own output.
+        // Resolving these in our process would lead to our own output.
         if ["/dev/null", "/dev/stdout", "/dev/stderr"]
             .iter()
             .any(|device| path == Path::new(device))

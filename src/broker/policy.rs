@@ -1,7 +1,6 @@
-//! Decides a request. Pure: the caller says where each path leads.
+//! Applies the permission rules to one request, for the broker. It does no I/O: the caller resolves each path.
 //!
-//! The first that applies wins: built-in refusals, `deny`, `ask`, `allow`, built-in allowances,
-//! `otherwise`.
+//! The first of these that applies wins: built-in denials, `deny`, `ask`, `allow`, built-in allowances, `otherwise`.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +9,7 @@ use super::shell::{Script, Word, join};
 use crate::acp::{TOOL_SERVER, ToolUse};
 use crate::config::{Otherwise, Permissions, Rule, WriteScope};
 
+/// The rules that apply to one task's requests.
 pub struct Policy<'a> {
     pub permissions: &'a Permissions,
     pub scope: &'a WriteScope,
@@ -18,7 +18,7 @@ pub struct Policy<'a> {
     pub verify: Vec<String>,
 }
 
-/// Each with its reason.
+/// What the rules say about a request, with the reason.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Allow(String),
@@ -45,7 +45,7 @@ impl Policy<'_> {
         verdict.unwrap_or_else(|| self.otherwise())
     }
 
-    /// For a connection, of which only the host is known.
+    /// Judges a network connection, of which only the host is known.
     pub fn judge_host(&self, host: &str) -> Verdict {
         let covers = |rule: &Rule| rule.kind == "fetch" && rule.matches_host(host);
         let by_rules =
@@ -214,7 +214,8 @@ impl Policy<'_> {
             .map(|rule| format!("allow rule `{rule}`"))
     }
 
-    /// Whether what the shell has yet to expand could turn out to be denied, as in `git $VERB`.
+    /// Whether a word that the shell has yet to expand could make the command match a `deny` or `ask` rule, as in
+    /// `git $VERB`.
     fn may_dodge_a_rule(&self, script: &Script) -> bool {
         let known_start = |words: &Vec<Word>| {
             let known = &words[..words.iter().position(|word| !word.is_literal)?];
@@ -236,7 +237,7 @@ impl Policy<'_> {
     }
 }
 
-/// Allowed, if there is at least one part and every part has a reason to be.
+/// Allows a request that has at least one part, if every part has a reason to be allowed.
 fn all_allowed(reasons: impl Iterator<Item = Option<String>>) -> Option<Verdict> {
     reasons.collect::<Option<Vec<_>>>()?.pop().map(Verdict::Allow)
 }
@@ -249,7 +250,7 @@ fn real_name(place: &Place) -> &Path {
     }
 }
 
-/// A restriction holds for a link as well as for what it leads to.
+/// Whether a rule matches any of the paths, as written or as resolved. So it covers both a link and its target.
 fn touches(rule: &Rule, places: &[Place]) -> bool {
     places
         .iter()

@@ -1,4 +1,5 @@
-//! Takes a shell line apart into the commands that it runs and the files that it redirects to.
+//! Parses a shell line into the commands that it runs and the files that it redirects to.
+//! `policy` judges the result, and `checks` uses it too.
 
 use brush_parser::ParserOptions;
 use brush_parser::ast::{
@@ -12,24 +13,25 @@ use crate::process::syntax;
 
 const MOST_COMMANDS: usize = 500;
 
+/// What a shell line does, as far as parsing can tell.
 #[derive(Debug, Default)]
 pub struct Script {
-    /// Each of these must be allowed.
+    /// The commands that it runs. Each must be allowed for the line to be allowed.
     pub commands: Vec<Vec<Word>>,
-    /// Every way to read a command, with and without its wrappers. None may be denied.
+    /// Every way to read each command, with and without its wrappers. A `deny` or `ask` rule may match any of them.
     pub readings: Vec<Vec<Word>>,
     pub writes: Vec<Word>,
     pub reads: Vec<Word>,
-    /// It does more than its commands' words say, as with `$(…)`, so no pattern allows it.
+    /// The line does more than its commands' words say, as with `$(…)`, so no rule with a pattern allows it.
     pub has_hidden_effects: bool,
-    /// Some of it could not be read, so it may run anything.
+    /// Part of the line could not be parsed, so it may run anything.
     pub is_opaque: bool,
     depth: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Word {
-    /// Without its quotes.
+    /// The word without its quotes.
     pub text: String,
     /// False if the shell has yet to expand it.
     pub is_literal: bool,
@@ -128,7 +130,7 @@ impl Script {
                 }
                 clause.cases.iter().flat_map(|case| &case.cmd).for_each(|list| self.list(list));
             }
-            // The parser also takes two nested subshells for this.
+            // The parser also reads two nested subshells, `((…))`, as arithmetic.
             CompoundCommand::Arithmetic(arithmetic) => {
                 self.is_opaque = true;
                 self.line(&arithmetic.expr.value);
@@ -223,7 +225,7 @@ impl Script {
         if is_read { self.reads.push(target) } else { self.writes.push(target) }
     }
 
-    /// Text that the shell expands, and that we do not take apart.
+    /// Handles text that the shell expands and that we do not parse. A command substitution in it makes the line opaque.
     fn unread(&mut self, text: &str) {
         self.is_opaque |= text.contains("$(") || text.contains('`');
     }

@@ -1,4 +1,5 @@
-//! The commands that an agent runs through `terminal/*`.
+//! Runs the commands that an agent starts with ACP's `terminal/*` requests, and keeps their output.
+//! The broker calls it once a command is allowed.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -30,7 +31,7 @@ struct Terminal {
     kill: watch::Sender<bool>,
 }
 
-/// How to start what `terminal/create` asks for.
+/// Builds the launch for a `terminal/create` request.
 pub fn launch(
     worktree: &Launch,
     command: String,
@@ -47,7 +48,7 @@ pub fn launch(
         },
     };
     if !env.is_empty() {
-        // Through `env`, so that they reach the command and not its supervisor, which is not yet confined.
+        // Set the variables through `env`, so that they reach the command but not its supervisor, which is unconfined.
         if let Some((name, _)) = env.iter().find(|(name, _)| name.is_empty() || name.contains('='))
         {
             return Err(Refusal::Invalid(format!("`{name}` is not a name for a variable")));

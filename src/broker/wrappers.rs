@@ -1,4 +1,5 @@
-//! What we know of programs that run other programs.
+//! Recognises programs that run other programs, such as `sh -c`, `env` and `xargs`.
+//! `shell_parser` uses it so that the permission rules see the inner command.
 
 use super::shell::{Word, join};
 
@@ -10,10 +11,11 @@ const RUNNERS: [&str; 18] = [
     "find", "command", "builtin", "exec", "watch", "flock", "busybox", "env",
 ];
 
+/// What a command runs besides itself.
 pub enum Inner<'a> {
     /// It is an ordinary program.
     Nothing,
-    /// It runs just this. `steered` if it also sets a variable that changes what programs do.
+    /// It runs just this command. `alters_programs` is set if it also sets a variable that changes what programs do.
     Command { words: &'a [Word], steered: bool },
     /// It runs just this shell line.
     Line(String),

@@ -1,4 +1,5 @@
-//! What the runs of one process share: the limits on seats, each agent's health, and the idle processes.
+//! The state that all runs of one process share: the limits on seats, each agent's health, and the idle processes.
+//! `host` and a worker each make one, and every run's `Pool` is a member of it.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -17,13 +18,13 @@ pub struct Commons {
     /// The most seats in use at once, over all runs and agents.
     pub jobs: usize,
     pub(super) members: BTreeMap<u64, Member>,
-    /// Oldest first.
+    /// The seats that are not in use, oldest first.
     pub(super) idle: Vec<Idle>,
-    /// By definition as well as name: another plan's `claude` may have another login.
+    /// Keyed by the agent's name and a digest of its definition, since another plan's `claude` may have another login.
     conditions: HashMap<(AgentName, String), Rc<Condition>>,
     draining: HashSet<AgentName>,
     restarted_at: HashMap<AgentName, Instant>,
-    /// Numbers both members and grants.
+    /// The source of both member numbers and grant numbers.
     counter: u64,
 }
 
@@ -31,15 +32,17 @@ pub struct Commons {
 #[derive(Default)]
 pub(super) struct Condition {
     pub health: RefCell<Health>,
-    /// Held while a process starts: agents that start together collide on their caches and logins.
+    /// Locked while a process starts, because agents that start together collide on their caches and logins.
     pub starting: tokio::sync::Mutex<()>,
 }
 
+/// One run's entry in the shared pool.
 #[derive(Default)]
 pub(super) struct Member {
     pub share: Share,
-    /// The seats that it was refused when it last looked for work.
+    /// The kinds of seat that the run was refused when it last looked for work.
     pub wants: HashMap<Kind, Option<Rc<Station>>>,
+    /// Notified when the run should ask for a seat again.
     pub turn: Rc<Notify>,
 }
 
@@ -49,7 +52,7 @@ pub(super) struct Idle {
     pub since: Instant,
 }
 
-/// How an agent's seats stand, over all runs.
+/// The use and health of one agent's seats, over all runs.
 pub struct Occupancy {
     pub busy: usize,
     pub idle: usize,
@@ -76,7 +79,8 @@ impl Commons {
         self.counter
     }
 
-    /// An agent that was given up on gets another chance with each run: the user may have logged in since.
+    /// Returns the agent's shared state. An agent that was given up on gets another chance with each run, since the
+    /// user may have logged in again.
     pub(super) fn condition_of(&mut self, agent: &Agent) -> Rc<Condition> {
         let definition =
             format!("{:?}", (&agent.command, &agent.args, &agent.env, &agent.model, &agent.mode));
@@ -98,7 +102,7 @@ impl Commons {
         self.members.values().map(|member| member.share.of(kind)).sum()
     }
 
-    /// Whether a seat of this kind could be given to anyone.
+    /// Whether the limits allow any run another seat of this agent, or with `None` a seat with no agent.
     pub(super) fn is_free(&self, station: Option<&Station>) -> bool {
         let has_room = |station: &Station| {
             let name = &station.agent.name;
@@ -109,7 +113,7 @@ impl Commons {
         self.busy() < self.jobs && station.is_none_or(has_room)
     }
 
-    /// Of the runs that wait for a seat which is free, the one whose turn it is.
+    /// Among the runs that wait for a seat which is now free, the one to serve first.
     pub(super) fn first_in_line(&self, besides: Option<u64>) -> Option<(u64, &Member)> {
         let can_go =
             |member: &Member| member.wants.values().any(|station| self.is_free(station.as_deref()));
@@ -122,7 +126,7 @@ impl Commons {
             .min_by_key(|(number, member)| (member.share.rank(), *number))
     }
 
-    /// Ends other runs' idle processes, as far as the seats in use need their room.
+    /// Ends other runs' idle processes, oldest first, as far as they and the busy seats together exceed the limits.
     pub(super) fn reclaim_for(&mut self, member: u64, agent: &Agent) {
         let kind = Some(agent.name.clone());
         let limits = [(None, self.jobs.saturating_sub(self.busy()))].into_iter();
@@ -151,7 +155,7 @@ impl Commons {
         })
     }
 
-    /// Its tasks finish, and it is given no more.
+    /// Lets the agent's tasks finish, and gives it no more.
     pub fn drain(&mut self, agent: &AgentName) {
         self.draining.insert(agent.clone());
         self.stop_idle(agent);
@@ -162,7 +166,7 @@ impl Commons {
         self.draining.contains(agent)
     }
 
-    /// Forgets its troubles and ends a drain. Each of its processes is replaced as soon as it is free.
+    /// Resets the agent's health and ends a drain. Each of its processes is replaced as soon as it is free.
     pub fn restart(&mut self, agent: &AgentName) {
         self.draining.remove(agent);
         self.restarted_at.insert(agent.clone(), Instant::now());

@@ -1,4 +1,5 @@
-//! Whether an agent is fit for more work: rests, backoff and the circuit breaker. Pure.
+//! Tracks whether an agent can take more work: rests with exponential backoff, and a circuit breaker. It does no I/O.
+//! Seats and attempts report what happens, and the pool asks before it grants a seat.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -13,17 +14,19 @@ const MOST_CRASHED_TASKS: usize = 6;
 
 #[derive(Default)]
 pub struct Health {
-    /// The latest trouble, until the agent shows that it works.
+    /// The latest failure. It is cleared when the agent shows that it works.
     trouble: Option<Failure>,
+    /// Whether the circuit breaker has tripped, so that the agent is not tried again.
     is_out: bool,
     rest_until: Option<Instant>,
     rests: u32,
-    /// After trouble, one seat tries the agent before the others do.
+    /// Set while one seat tries the agent after a failure. The other seats wait for the result.
     probing: bool,
     failed_starts: u32,
     crashed_tasks: HashSet<TaskId>,
 }
 
+/// Why an agent cannot take a task now.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outlook {
@@ -37,7 +40,7 @@ pub enum Outlook {
 }
 
 impl Outlook {
-    /// The lowest gives most hope.
+    /// Orders the variants. The lowest is the most likely to recover.
     pub fn gravity(&self) -> u8 {
         match self {
             Self::Restarting => 0,
@@ -47,7 +50,7 @@ impl Outlook {
         }
     }
 
-    /// As `health` is given in JSON.
+    /// The value of `health` in JSON output.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Restarting | Self::Limited(_) => "resting",
@@ -84,7 +87,7 @@ impl Health {
         !self.is_out && self.rests_until(now).is_none()
     }
 
-    /// A rest stands, but an agent that was given up on starts afresh.
+    /// Resets an agent that was given up on. An agent that only rests keeps resting.
     pub fn forgive(&mut self) {
         if self.is_out {
             *self = Self::default();
@@ -124,7 +127,7 @@ impl Health {
         }
     }
 
-    /// Lets the other seats in, but keeps the count of rests: a limit may strike again in this turn.
+    /// Ends a probe, so that other seats may start. The backoff count stays, as a limit may strike again in this turn.
     pub fn model_answered(&mut self) {
         if self.probing && !self.is_out {
             (self.trouble, self.probing) = (None, false);
@@ -154,7 +157,7 @@ impl Health {
         self.suffer(failure, now, jitter);
     }
 
-    /// `jitter` is in `0..1`.
+    /// Starts a rest or trips the circuit breaker. `jitter` is in `0..1`.
     fn suffer(&mut self, failure: &Failure, now: Instant, jitter: f64) {
         if self.is_out {
             return;

@@ -33,28 +33,29 @@ use crate::config::{Agent, Agents};
 use crate::event::AgentName;
 use crate::sandbox::Profile;
 
-/// One run's use of the seats.
+/// One run's access to the seats. It grants them within the run's own limit and the limits of the [`SharedPool`].
 pub struct Pool {
     site: Site,
     /// The most seats that this run may use at once, over all agents.
     jobs: usize,
     stations: HashMap<AgentName, Rc<Station>>,
-    /// For the agents that only other machines have.
+    /// Entries for the agents that only other machines have.
     stand_ins: RefCell<HashMap<AgentName, Rc<Station>>>,
     commons: Rc<RefCell<Commons>>,
-    /// Its number among the members of the commons.
+    /// This run's key among the members of the shared pool.
     number: u64,
     turn: Rc<Notify>,
 }
 
-/// What a run's seats of one agent share.
+/// One agent within a run's pool: its definition, sandbox settings and health, which all its seats share.
 pub struct Station {
     pub agent: Arc<Agent>,
     pub sandbox: AgentSandbox,
     condition: Rc<Condition>,
 }
 
-/// Makes the seats in which an agent's work on another machine is checked, confined as its checks here would be.
+/// Makes the local seats that check an agent's work from another machine. They are confined as that agent's checks
+/// would be here.
 pub struct StandIn(Rc<Station>, Site);
 
 impl StandIn {
@@ -76,7 +77,7 @@ impl Station {
 }
 
 impl Pool {
-    /// For a run that has the machine's seats to itself.
+    /// Makes a pool for a run that shares its seats with no other.
     pub fn new(site: Site, agents: impl Iterator<Item = Arc<Agent>>, jobs: usize) -> Self {
         Self::sharing(Commons::new(jobs), site, agents, jobs)
     }
@@ -116,7 +117,7 @@ impl Pool {
         })
     }
 
-    /// For an agent that the run did not start with.
+    /// Adds an agent that the run did not start with, if it is installed.
     pub fn enlist(&mut self, agent: &Arc<Agent>) {
         if !self.stations.contains_key(&agent.name) && agent.executable().is_ok() {
             self.add_station(agent.clone());
@@ -139,8 +140,8 @@ impl Pool {
         self.stations.get(agent).map(Rc::as_ref)
     }
 
-    /// A check of the merged work may do whatever one of its authors' checks could.
-    /// `None` if no agent takes part.
+    /// The sandbox profile for checks of merged work, which may do whatever any of its authors' checks could.
+    /// Returns `None` if there are no authors.
     pub fn profile_for_all<'a>(
         &self,
         authors: impl Iterator<Item = &'a AgentName>,
@@ -162,7 +163,7 @@ impl Pool {
         StandIn(station, self.site.clone())
     }
 
-    /// Settings that one of the agents would obey unasked, outside any sandbox.
+    /// The project folders with settings that one of the agents would apply without asking, outside any sandbox.
     pub fn guarded_folders(&self) -> Vec<String> {
         let stations = self.stations().filter(|station| station.agent.is_in_sandboxed_mode());
         stations
@@ -171,7 +172,8 @@ impl Pool {
             .collect()
     }
 
-    /// `None` asks for a seat with no agent in it. After a no, [`Self::turn`] comes when it is worth asking again.
+    /// Whether this run may take a seat now. `None` asks for a seat with no agent. After a refusal,
+    /// [`Self::wait_for_wakeup`] returns when it is worth asking again.
     pub fn has_seat(&self, agent: Option<&AgentName>) -> bool {
         let station = agent.and_then(|name| self.stations.get(name));
         if self.member().share.total() >= self.jobs || station.is_some() != agent.is_some() {
@@ -191,12 +193,12 @@ impl Pool {
         is_ours
     }
 
-    /// Comes before the run asks for the seats that it wants now.
+    /// Forgets the seats that the run was refused. Call it before asking for the seats that the run wants now.
     pub fn forget_wants(&self) {
         self.member().wants.clear();
     }
 
-    /// Comes after it has taken what it could.
+    /// Wakes the next run that waits for a seat. Call it after taking all the seats that this run can use.
     pub fn pass_turn(&self) {
         self.commons.borrow().first_in_line(None).inspect(|(_, next)| next.turn.notify_one());
     }
@@ -205,20 +207,20 @@ impl Pool {
         self.turn.notified().await;
     }
 
-    /// Whether a seat that it wants is only taken by another run, or drained.
+    /// Whether the run waits for a seat whose agent is healthy, but which another run holds or which is drained.
     pub fn is_kept_waiting(&self) -> bool {
         self.member().wants.values().any(|station| {
             station.as_ref().is_none_or(|station| station.health().is_fit(Instant::now()))
         })
     }
 
-    /// Of the agents that it wants.
+    /// The drained agents among those that the run waits for.
     pub fn drained(&self) -> BTreeSet<AgentName> {
         let wanted: Vec<_> = self.member().wants.keys().flatten().cloned().collect();
         wanted.into_iter().filter(|agent| self.commons.borrow().is_drained(agent)).collect()
     }
 
-    /// Comes after a yes from [`Self::has_seat`].
+    /// Takes a seat. Call it only after [`Self::has_seat`] has returned true.
     pub fn grant(&mut self, agent: Option<&AgentName>) -> Seat {
         let grant = self.commons.borrow_mut().next_number();
         self.member().share.take(agent.cloned(), grant);
@@ -228,7 +230,7 @@ impl Pool {
             station.health().admit();
             commons.reclaim_for(self.number, &station.agent);
         }
-        // The one used last is the warmest.
+        // Reuse the seat that was used last, as its process and caches are the warmest.
         let warm = commons
             .idle
             .iter()
@@ -241,14 +243,14 @@ impl Pool {
         seat
     }
 
-    /// Takes a seat back. With `holds_work`, its worktree has the only copy of something and is left alone.
+    /// Takes a seat back. With `holds_work`, its worktree has the only copy of some work, so the seat is not reused.
     pub fn release(&mut self, mut seat: Seat, holds_work: bool) {
         seat.made_progress = false;
         self.member().share.give_back(seat.agent_name().cloned());
         let mut commons = self.commons.borrow_mut();
         if let Some(station) = seat.station() {
             station.health().end_probe();
-            // No seat comes free, but those who wait for one must see the rest or the logout.
+            // No seat comes free, but the runs that wait for one must learn that the agent rests or is logged out.
             if !station.health().is_fit(Instant::now()) {
                 commons.wake_all();
             }
@@ -303,7 +305,7 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.take_idle();
-        // A run that fails gives back no seat by itself.
+        // A run that fails does not release its seats, so a probe in one of them would never end.
         for station in self
             .stations()
             .filter(|station| self.member().share.of(&Some(station.agent.name.clone())) > 0)

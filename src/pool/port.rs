@@ -1,4 +1,4 @@
-//! A port for each workplace, so that tasks which start a server do not collide.
+//! Reserves a TCP port for each workspace, which its commands get as `PORT`, so that tasks' servers do not collide.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,7 +10,7 @@ const RANGE: std::ops::Range<u16> = 20_000..32_000;
 
 static RESERVED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
-/// Free when it was chosen, and no other workplace's until it is dropped.
+/// A port that was free when it was chosen. No other workspace gets it until this is dropped.
 pub struct Port(u16);
 
 impl Port {

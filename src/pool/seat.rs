@@ -1,4 +1,5 @@
-//! One agent process, and the worktree that it lives in.
+//! A seat: one agent process and the workspace that it runs in. `attempt` uses it to start the agent, or reuse a
+//! warm process, and to open a session.
 
 use std::os::unix::fs::MetadataExt;
 use std::pin::pin;
@@ -14,22 +15,22 @@ use crate::event::{Access, AgentName, Failure, FailureKind, RunId, Task, TaskId}
 use crate::process::{Launch, Log};
 use crate::sandbox::Sandbox;
 
-/// The longest that one start holds up the next.
+/// The longest time for which one process's start delays the next start of the same agent.
 const STAGGER: Duration = Duration::from_millis(250);
 
 pub struct Seat {
-    /// Absent in a seat for `run` tasks.
+    /// `None` in a seat for `run` tasks, which has no agent.
     station: Option<Rc<Station>>,
     pub workplace: Workplace,
     pub client: Option<Client>,
-    /// That of the agent's process, as it was last started.
+    /// The sandbox in which the agent's process was last started.
     pub sandbox: Option<Sandbox>,
     pub confiner: Confiner,
-    /// Which of git's files that process can read.
+    /// The inodes of git's files when that process started. It can read only those versions of the files.
     git_files: Vec<Option<u64>>,
     /// Whether a turn has changed any file since the seat was granted.
     pub made_progress: bool,
-    /// It only checks what its agent did on another machine.
+    /// Whether the seat only checks work that its agent did on another machine.
     pub is_stand_in: bool,
     pub(super) granted_at: Instant,
 }
@@ -57,8 +58,8 @@ impl Seat {
         Some(&self.station.as_ref()?.agent.name)
     }
 
-    /// Puts the agent in a session: the one to `restore` if it can, else a new one.
-    /// Says whether the agent remembers the task.
+    /// Puts the agent in a session: the one to `restore` if it can, or else a new one. It starts a process if needed.
+    /// Returns true if the session was restored, so that the agent remembers the task.
     pub async fn connect(
         &mut self,
         run: &RunId,
@@ -78,7 +79,7 @@ impl Seat {
         let setup = SessionSetup {
             agent,
             mode: confiner.mode(agent),
-            // A stand-in for a built-in agent may have no modes, and the user asked for none.
+            // A program that replaces a built-in agent may have no modes. That is fine if the user chose none.
             may_lack_modes: agent.mode.as_deref() == agent.preset.mode && !confiner.is_own(),
             cwd: self.workplace.path(),
             also_writable: confiner.session_folders(agent),
@@ -120,7 +121,7 @@ impl Seat {
             Err(Some(failure)) => Err(failure),
             Err(None) => {
                 stop(&mut self.client).await;
-                // This frees the last process's folders for the next.
+                // Dropping the old sandbox frees its folders for the next process.
                 self.sandbox = None;
                 let launch = agent_launch(&self.workplace, agent, confiner, workspace);
                 self.sandbox = launch.as_ref().ok().and_then(|launch| launch.sandbox.clone());
@@ -172,8 +173,8 @@ impl Seat {
         }
     }
 
-    /// Our closed store lies among these files, so Landlock opens each by its inode. When git replaces
-    /// one, only a new process can read it.
+    /// Our store, which the sandbox closes, is in the same folder as these files, so Landlock allows each by its
+    /// inode. When git replaces one of them, only a new process can read it.
     fn git_files(&self) -> Vec<Option<u64>> {
         let Some(repo) = self.workplace.site().repo() else { return Vec::new() };
         let inode = |name| Some(repo.common_dir().join(name).metadata().ok()?.ino());
@@ -194,7 +195,7 @@ fn agent_launch(
     Ok(launch)
 }
 
-/// What an attempt learns of the agent's health.
+/// An attempt calls these to report on the agent's health.
 impl Station {
     pub fn model_answered(&self) {
         self.health().model_answered();

@@ -1,4 +1,5 @@
-//! Prepares a worktree as `[workspace]` says: its submodules, `copy` and `setup`.
+//! Prepares a worktree as the plan's `[workspace]` table says: submodules, `copy` and `setup`.
+//! It is called after a checkout, before an agent or a check runs there.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::process::{Setback, Shell};
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Workplace {
-    /// Copies files in and runs the setup, unless that is done for what is checked out: `commit`.
+    /// Copies files in and runs the setup, unless that is already done for `commit`, which must be checked out.
     pub async fn provision(
         &mut self,
         recipe: &Workspace,
@@ -46,10 +47,10 @@ impl Workplace {
             let made = after.iter().filter(|path| !before.contains(path)).cloned().collect();
             worktree.mark_made(&made, commit).await?;
             outcome?;
-            // It may have installed a filter.
+            // The setup may have installed a git filter.
             worktree.review_settings().await?;
         }
-        // What the setup did to tracked files is no part of any task.
+        // Undo the setup's changes to tracked files, since they are not part of any task's work.
         worktree.check_out(commit).await?;
         self.set_up_for = Some(fingerprint);
         Ok(())

@@ -1,17 +1,17 @@
-//! Whose turn it is, among runs that share seats. Pure.
+//! Decides which run gets the next seat when several runs share seats. It does no I/O. `shared_pool` calls it.
 
 use std::collections::HashMap;
 
 use crate::event::AgentName;
 
-/// `None` stands for a seat with no agent.
+/// The agent of a seat, or `None` for a seat with no agent.
 pub type Kind = Option<AgentName>;
 
-/// What one run holds.
+/// The seats that one run holds.
 #[derive(Default)]
 pub struct Share {
     held: HashMap<Kind, usize>,
-    /// The number of its latest grant, among all runs' grants.
+    /// The number of this run's latest grant. Grants are numbered across all runs.
     last_served: u64,
 }
 

@@ -1,4 +1,7 @@
-//! A worktree and a private temp folder, made ready for a commit as `[workspace]` says.
+//! The place where a task's commands run: a git worktree, a private temp folder and a port.
+//!
+//! This module creates and resets worktrees, runs their setup, isolates checks from the user's checkout, and prepares
+//! the launch of each command. Every seat of `pool` has a workspace, and `checks` and `merge_queue` make their own.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -17,14 +20,14 @@ use crate::event::{Failure, FailureKind, Oid, RunId, digest};
 use crate::git::{self, PrivateSettings, Repo, Worktree};
 use crate::sandbox::{HostAnswers, HostLog, ProjectSandbox};
 
-/// Tells a process in a workplace where its run listens.
+/// The environment variable that tells a process in a workspace the path of its run's socket.
 pub const SOCKET_VARIABLE: &str = "ORCHESTRATE_SOCKET";
 
-/// Where workplaces are made.
+/// Makes the workspaces of one run, and holds what they share.
 #[derive(Clone)]
 pub struct Site {
     pub ground: Ground,
-    /// Short, because programs put sockets in their temp folder.
+    /// The parent of the workspaces' temp folders. Its path is short, because programs put sockets in those.
     pub temp: PathBuf,
     pub sandbox: Arc<ProjectSandbox>,
     pub host_answers: Arc<HostAnswers>,
@@ -32,32 +35,34 @@ pub struct Site {
     pub(super) checkout_cache: Arc<CheckoutCache>,
 }
 
+/// Where the files of a run's workspaces are.
 #[derive(Clone)]
 pub enum Ground {
-    /// Each workplace is a worktree, in the folder `worktrees`.
+    /// Each workspace is a git worktree, in the folder `worktrees`.
     Git { repo: Repo, worktrees: PathBuf },
-    /// Every workplace is this one folder.
+    /// Every workspace uses this one folder.
     Shared(PathBuf),
 }
 
-/// Nothing exists on disk until the first [`Workplace::check_out`].
+/// A worktree with its temp folder and port. Nothing exists on disk until the first [`Workspace::check_out`].
 pub struct Workplace {
     site: Site,
     pub(super) worktree: Option<Worktree>,
     temp: PathBuf,
     pub(super) port: Port,
     pub(super) contents: Contents,
-    /// By the hash of the policy that each is for.
+    /// The private home folders made so far, by the hash of the sandbox policy that each is for.
     pub(super) homes: RefCell<HashMap<String, Home>>,
     /// The hosts that its processes were allowed or refused.
     pub host_log: Arc<HostLog>,
     /// The fingerprint of `setup_when` at the last setup that succeeded.
     pub(super) set_up_for: Option<String>,
-    /// What they name in the checkout stays visible to checks.
+    /// The commands of the last setup. The paths that they name in the checkout stay visible to checks.
     pub(super) setup_commands: Vec<String>,
     pub(super) last_check: RefCell<Option<LastCheck>>,
 }
 
+/// Whose code a workspace may hold. This decides which hosts and caches its commands get.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Contents {
     AgentsWork,
@@ -85,8 +90,8 @@ impl Site {
         })
     }
 
-    /// Has the sandbox close the checkout's untracked `.env` files, and git's settings if they hold a
-    /// credential.
+    /// Finds the files that the sandbox must close: the checkout's untracked `.env` files, and git's settings if they
+    /// hold a credential. It searches only once.
     pub async fn find_private_files(&self) -> Result<Option<&PrivateSettings>> {
         let Some(repo) = self.repo() else { return Ok(None) };
         let find = async || {
@@ -103,7 +108,7 @@ impl Site {
         Ok(self.private_settings.get_or_try_init(find).await?.as_ref())
     }
 
-    /// The folder for a run's worktrees: outside the checkout, and where no system clears it.
+    /// The folder for a run's worktrees. It is outside the checkout, in a place that the system never clears.
     pub fn worktrees_of(repo: &Repo, run: &RunId) -> Result<PathBuf> {
         let state = xdg_dir("XDG_STATE_HOME", ".local/state");
         let state =
@@ -116,7 +121,7 @@ impl Site {
         self.temp.join("control")
     }
 
-    /// This program, under a name that tasks find on their `PATH`.
+    /// The path of a link to this program, which tasks find on their `PATH`.
     pub fn program(&self) -> PathBuf {
         self.temp.join("bin/orchestrate")
     }
@@ -155,7 +160,7 @@ impl Site {
         }
     }
 
-    /// For the user's own code alone: it may reach any host, and what it reaches is learned.
+    /// Makes a workspace for the user's own code alone. It may reach any host, and the hosts it reaches are learned.
     pub fn untouched_workplace(&self) -> Workplace {
         Workplace { contents: Contents::UntouchedBase, ..self.workplace() }
     }
@@ -190,8 +195,8 @@ impl Workplace {
         &self.site
     }
 
-    /// Makes the worktree hold `commit`, and beside it only ignored files.
-    /// Says whether the worktree is new, so that no process is at home in it.
+    /// Makes the worktree hold `commit`, and apart from that only ignored files.
+    /// Returns true if the worktree is new, so that a process started in the old one must be restarted.
     pub async fn check_out(&mut self, commit: &Oid) -> Result<bool> {
         if let Some(worktree) = &self.worktree {
             match reset(worktree, commit).await {
@@ -220,7 +225,7 @@ impl Workplace {
 
     /// The failure to report in place of `failure`, if the machine is to blame, as with a full disk.
     pub fn machines_fault(&self, failure: &Failure) -> Option<Failure> {
-        // A write that failed has given its space back.
+        // A failed write frees what it had written, so a full disk may still show a little space.
         const NEXT_TO_NOTHING: u64 = 1 << 20;
         let is_full = |path: &&Path| {
             let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());

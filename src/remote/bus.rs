@@ -1,4 +1,7 @@
-//! The only module that speaks to NATS. It uses nothing that a server of version 2.9 lacks.
+//! The NATS client: broadcasts, a mailbox for each node, and an object store for large payloads.
+//!
+//! This is the only file that talks to NATS, and the rest of `cluster` calls it. It uses no feature that a server of
+//! version 2.9 lacks. `no_bus.rs` must have the same public methods.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -25,10 +28,10 @@ const PREFIX: &str = "orchestrate-";
 const PERMISSIONS: &str = "hint: allow this user `orchestrate.>`, `$JS.>`, `$O.>` and `_INBOX.>`";
 const CONSUMER: &str = "owner";
 const DEADLINE: Duration = Duration::from_secs(5);
-/// A message that was lost on its way to us comes again after this long.
+/// NATS delivers a message again if we have not acknowledged it after this long.
 const REDELIVERY: Duration = Duration::from_secs(2);
 const LONGEST_PULL: Duration = Duration::from_secs(20);
-/// A mailbox that nobody has read for this long is swept, and nothing is kept longer.
+/// A mailbox that nobody has read for this long is removed, and no message or object is kept longer.
 const ABANDONED: Duration = Duration::from_secs(6 * 3600);
 
 #[derive(Clone)]
@@ -82,7 +85,7 @@ impl Bus {
         Ok(bus)
     }
 
-    /// NATS refuses a subject in silence, as far as its sender can tell.
+    /// Tests our permissions by sending ourselves a message. NATS gives a sender no error for a forbidden subject.
     async fn hears_itself(&self) -> Result<bool> {
         let topic = format!("echo.{:016x}", fastrand::u64(..));
         let mut echo = self.listen(&topic).await?;
@@ -94,12 +97,12 @@ impl Bus {
         self.client.connection_state() == async_nats::connection::State::Connected
     }
 
-    /// With room to spare for headers.
+    /// The largest payload that we send in one message. It leaves space for headers.
     pub fn longest_message(&self) -> usize {
         self.client.server_info().max_payload.saturating_sub(512).clamp(256, 512 << 10)
     }
 
-    /// To whoever listens now. It may be lost.
+    /// Sends a message to the current subscribers of `topic`. Delivery is not guaranteed.
     pub async fn announce(&self, topic: &str, message: &impl serde::Serialize) {
         if self.is_connected() {
             let payload = serde_json::to_vec(message).unwrap_or_default();
@@ -124,7 +127,7 @@ impl Bus {
             .boxed_local())
     }
 
-    /// Makes whatever is missing of a node's mailbox and object store.
+    /// Creates a node's mailbox and object store if they are missing, and tests that we may write to the store.
     pub async fn open_mailbox(&self, node: &str) -> Result<()> {
         self.consumer(node)
             .await
@@ -171,7 +174,7 @@ impl Bus {
         Ok(consumer)
     }
 
-    /// With all that is in it.
+    /// Deletes a node's mailbox and object store, with their contents.
     pub async fn close_mailbox(&self, node: &str) {
         if self.is_connected() {
             let name = format!("{PREFIX}{node}");
@@ -182,7 +185,8 @@ impl Bus {
         }
     }
 
-    /// Removes the mailboxes of nodes that were killed and never came back. NATS has dropped their readers by then.
+    /// Removes the mailboxes of nodes that were killed and never came back. They are recognised by having no
+    /// consumer, since NATS drops an inactive one.
     pub async fn sweep(&self) -> Result<()> {
         let mut streams = self.jetstream.streams();
         while let Some(stream) = streams.try_next().await? {
@@ -199,7 +203,7 @@ impl Bus {
         Ok(())
     }
 
-    /// Returns once the server has stored it.
+    /// Puts a message in a node's mailbox, and returns once the server has stored it.
     pub async fn post(&self, node: &str, payload: Bytes) -> Result<()> {
         let posting = async {
             Ok(self.jetstream.publish(format!("orchestrate.to.{node}"), payload).await?.await?)
@@ -207,7 +211,8 @@ impl Bus {
         self.while_connected(posting).await.map(drop).map_err(tell_no_room)
     }
 
-    /// Hands `take` each message of a mailbox, and how often it has come. One that is not taken comes again.
+    /// Calls `handle` with each message of a mailbox and its delivery count. If `handle` returns false, the message
+    /// is not acknowledged and NATS delivers it again.
     pub async fn read_mailbox(&self, node: &str, mut take: impl FnMut(&[u8], i64) -> bool) -> ! {
         loop {
             let reading = async {
@@ -233,6 +238,7 @@ impl Bus {
         }
     }
 
+    /// Uploads a file to a node's object store.
     pub async fn put(&self, node: &str, name: &str, file: &Path) -> Result<()> {
         let putting = async {
             let most = self.longest_message().min(128 << 10);
@@ -248,7 +254,7 @@ impl Bus {
         self.while_connected(putting).await.map(drop).map_err(tell_no_room)
     }
 
-    /// Moves an object into a file. The client checks its digest.
+    /// Downloads an object into a file, then deletes the object. The NATS client checks its digest.
     pub async fn take(&self, node: &str, name: &str, file: &Path) -> Result<()> {
         let taking = async {
             let store = self.store(node).await?;
@@ -267,14 +273,14 @@ impl Bus {
         Ok(())
     }
 
-    /// Frees what uploads that were cut short have left in a node's store, and the objects that are not `wanted`.
+    /// Deletes from a node's store the chunks of interrupted uploads, and the objects that are not `wanted`.
     pub async fn tidy(&self, node: &str, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let stream = self.jetstream.get_stream(format!("OBJ_{PREFIX}{node}")).await?;
         let prefix = format!("$O.{PREFIX}{node}.C.");
         let uploads = async || -> Result<HashSet<(String, usize)>> {
             Ok(stream.info_with_subjects(format!("{prefix}>")).await?.try_collect().await?)
         };
-        // One that is still going has grown by then, or has failed.
+        // After this wait, an upload that was in progress has either grown or failed.
         let earlier = uploads().await?;
         tokio::time::sleep(DEADLINE + Duration::from_secs(1)).await;
         let still: Vec<_> = uploads().await?.intersection(&earlier).cloned().collect();
@@ -293,7 +299,7 @@ impl Bus {
         Ok(self.jetstream.get_object_store(format!("{PREFIX}{node}")).await?)
     }
 
-    /// What was under way when a connection broke will get no answer, so it is not waited for.
+    /// Runs `work`, but fails as soon as the connection changes: a request in flight at that time gets no answer.
     async fn while_connected<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut connection = self.connection.clone();
         connection.mark_unchanged();
@@ -305,7 +311,7 @@ impl Bus {
     }
 }
 
-/// The client hands JetStream's errors on as text.
+/// Turns JetStream's out-of-storage errors into [`NatsStorageFull`]. The client reports them only as text.
 fn tell_no_room(error: anyhow::Error) -> anyhow::Error {
     let codes = [
         ErrorCode::INSUFFICIENT_RESOURCES,
@@ -319,7 +325,7 @@ fn tell_no_room(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// Gives at most so many bytes a read, since each read becomes one message.
+/// Limits the number of bytes in each read of a file, since each read becomes one NATS message.
 struct Chunked(tokio::fs::File, usize);
 
 impl tokio::io::AsyncRead for Chunked {

@@ -1,4 +1,6 @@
-//! A run's view of the workers: who is there, and whose leases have run out.
+//! A run's connection to the workers: it follows their heartbeats, renews leases, and expires those of silent workers.
+//!
+//! `runner` joins the cluster when a run starts, and `dispatcher` asks it for seats.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -22,28 +24,31 @@ use super::wire::{self, Signal};
 use crate::event::{AgentName, TaskId};
 use crate::pool::Outlook;
 
-/// How many times a lease's usual patience it outlasts an outage of NATS itself.
+/// While NATS itself is unreachable, a lease lasts this many times its usual timeout.
 const OUTAGE: u32 = 15;
 
+/// One run's view of the workers.
 pub struct Cluster {
     pub(super) node: Rc<Node>,
     pub(super) roster: RefCell<Roster>,
     /// Changes when a seat may have come free, or a lease has run out.
     pub(super) changed: watch::Sender<()>,
-    /// By lease: the tasks that wait for a seat on their worker, and have no session there.
+    /// The tasks that wait for a seat on a worker where they have no session, by lease id.
     pub(super) queued: RefCell<HashMap<String, TaskId>>,
-    /// The nodes that we have given work, and those of them that fell silent.
-    employed: RefCell<HashSet<String>>,
+    /// The worker nodes to which this run has given work.
+    pub(super) employed: RefCell<HashSet<String>>,
+    /// The worker nodes whose heartbeats stopped without notice.
     lost: RefCell<HashSet<String>>,
-    /// When we last had no connection, so that no worker could be heard.
+    /// The last time that we had no connection to NATS, and so could receive no heartbeat.
     deaf_at: Cell<Instant>,
+    /// The names of the workers with another protocol version. We warn about each once.
     strangers: RefCell<BTreeSet<String>>,
     warnings: RefCell<Vec<String>>,
     helpers: RefCell<JoinSet<()>>,
 }
 
 impl Cluster {
-    /// `node` is the same for each owner of a run.
+    /// Joins the cluster as `node`. That name must be the same for every process that owns this run.
     pub async fn join(roll: Roll, node: String, temp: PathBuf) -> Result<Rc<Self>> {
         let Roll { bus, heartbeats, workers, strangers } = roll;
         let cluster = Rc::new(Self {
@@ -77,11 +82,11 @@ impl Cluster {
         loop {
             let due = self.next_look();
             tokio::select! {
-                // What has arrived is heard before anyone is judged silent.
+                // Handle the heartbeats that have arrived before deciding that any worker is silent.
                 biased;
                 Some(heartbeat) = heartbeats.next() => self.hear(&heartbeat).await,
                 () = sleep_until(due) => {
-                    // A process that was suspended has heard nobody, however much was said.
+                    // A late timer means that this process was suspended, so the silence is not the workers' fault.
                     if due.elapsed() > Duration::from_secs(1) {
                         self.roster.borrow_mut().excuse_silence(Instant::now());
                     }
@@ -127,7 +132,7 @@ impl Cluster {
         self.changed.send_replace(());
     }
 
-    /// When a worker is next due to have been heard, or to be tried again.
+    /// The next time that a heartbeat is due, or that a worker's backoff ends.
     fn next_look(&self) -> Instant {
         let (roster, now) = (self.roster.borrow(), Instant::now());
         let due = |member: &Member| {
@@ -137,13 +142,14 @@ impl Cluster {
                 .clamp(Duration::from_millis(20), Duration::from_secs(3600));
             let oldest =
                 member.leases.values().map(|(_, at)| *at).fold(member.heard_at, Instant::min);
-            // On a grid of heartbeats, so that no stream of messages puts it off.
+            // Count whole heartbeat intervals from the oldest one, so that a stream of messages cannot delay the check.
             let missed = ((now - oldest).as_millis() / step.as_millis()).min(1 << 20) as u32;
             (oldest + step * (missed + 1)).min(member.shunned_until.unwrap_or(now + step))
         };
         roster.0.values().map(due).min().unwrap_or(now + Duration::from_secs(60))
     }
 
+    /// Drops the leases and workers whose heartbeats are overdue, and ends the backoffs that have run out.
     fn look(&self, is_connected: bool) {
         let mut roster = self.roster.borrow_mut();
         let now = Instant::now();
@@ -180,6 +186,7 @@ impl Cluster {
         self.warnings.take()
     }
 
+    /// Whether some worker would take a task for the agent, at once or into its queue.
     pub fn has_seat(&self, agent: &AgentName) -> bool {
         self.roster.borrow().pick(agent, Instant::now()).is_some()
     }
@@ -200,7 +207,7 @@ impl Cluster {
         self.roster.borrow().outlooks(agent).collect()
     }
 
-    /// At the worker that is named, busy or not, or else at whichever has most room.
+    /// Leases a seat on the named worker, even a busy one. With no name, it chooses the least loaded worker.
     pub fn lease(self: &Rc<Self>, agent: &AgentName, worker: Option<&str>) -> Option<Lease> {
         let mut roster = self.roster.borrow_mut();
         let now = Instant::now();
@@ -224,7 +231,7 @@ impl Cluster {
         for node in &employed {
             bus.announce(&wire::to_worker(node), &farewell).await;
         }
-        // One that comes back makes its mailbox anew.
+        // A lost worker that comes back creates its mailbox again.
         for node in self.lost.take().intersection(&employed).chain([&self.node.name]) {
             bus.close_mailbox(node).await;
         }

@@ -1,4 +1,5 @@
-//! One attempt on a worker, from the run's side: it stands where `attempt::carry_out` would.
+//! The run's side of one attempt on a worker: sends the assignment, validates and records the worker's events, and
+//! answers its requests. `dispatcher` runs a lease in place of a local attempt.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -24,11 +25,11 @@ use crate::process::sleep_until_some;
 
 /// How long a worker that is told to stop has to save its work and send it.
 const WIND_DOWN: Duration = Duration::from_secs(45);
-/// By then its next heartbeat has said what is wrong with it.
+/// How long a worker gets no task after an interruption. By then its next heartbeat has said what is wrong.
 const BREATHER: Duration = Duration::from_millis(300);
 const MOST_CALLS: usize = 64;
 
-/// Carries out an operation of `control` for the task, which works in that folder.
+/// Runs an operation of `ops` on behalf of the task. It takes the folder that the task works in, and the request.
 pub type Operator = Box<dyn Fn(PathBuf, Value) -> LocalBoxFuture<'static, Result<Value, Refused>>>;
 
 /// A seat on a worker. It is free again when this is dropped.
@@ -38,25 +39,28 @@ pub struct Lease {
     pub id: String,
     pub worker: String,
     pub agent: AgentName,
-    /// What the worker calls it. `agent` may be a pod that nobody had when the plan was read.
+    /// The worker's name for the agent. It differs if `agent` names a pod that no worker had when the plan was read.
     pub(super) offered: AgentName,
 }
 
+/// How an attempt on a worker ended.
 pub enum Ending {
-    /// The worker says that all is well. We have its work, and have not checked it.
+    /// The worker reports success. We have its work, but have not checked it yet.
     Claimed,
+    /// Any other result, as the event to record.
     Outcome(TaskEvent),
-    /// The worker is no longer heard.
+    /// The worker's heartbeats stopped, or it did not stop in time.
     Lost,
-    /// What one of the two sent cannot be used.
+    /// One side sent something that the other cannot use, so the attempt is void.
     Spoiled(Failure),
 }
 
+/// The state of the message exchange with the worker during one lease.
 struct Conversation<'a> {
     lease: &'a Lease,
     link: Link<ToWorker, ToRun>,
     repo: &'a Repo,
-    /// Its progress follows the events that are recorded.
+    /// Each event that is recorded is also applied to this assignment's progress.
     assignment: &'a mut Assignment,
     here: &'a Surroundings,
     operator: Operator,
@@ -66,7 +70,7 @@ struct Conversation<'a> {
 }
 
 impl Lease {
-    /// `assignment` has its `base`.
+    /// Runs the attempt on the worker until it ends. `assignment.base` must be set.
     pub async fn carry_out(
         &self,
         assignment: &mut Assignment,
@@ -106,10 +110,10 @@ impl Lease {
             {
                 (Duration::from_secs(60), Some(failure.clone()))
             }
-            // It may be fuller than its heartbeat says, so the task must not come straight back.
+            // The worker may be busier than its heartbeat says, so the task must not go straight back to it.
             _ if self.cluster.queued.borrow().contains_key(&self.id) => (10 * BREATHER, None),
             Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => (BREATHER, None),
-            // An author's retries bound such attempts. Nothing else would bound a reviewer's.
+            // An author's retry limit bounds void attempts. A review has no such limit, so the worker is marked faulty.
             Ending::Spoiled(failure) => (10 * BREATHER, is_review.then(|| failure.clone())),
             _ => (Duration::ZERO, None),
         };
@@ -175,7 +179,7 @@ impl Conversation<'_> {
         }
     }
 
-    /// An attempt relies on its mail being as new as anything else that it has been told.
+    /// Sends a message, preceded by any new mail. An attempt relies on its mail being as recent as any other message.
     fn send(&mut self, note: ToWorker) {
         if self.post.has_changed().unwrap_or(false) {
             self.send_post();
@@ -292,7 +296,7 @@ async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
     }
 }
 
-/// Puts the work that an event names at its ref.
+/// Points the ref of the event's saved work at its commit, if the event has any.
 async fn keep(repo: &Repo, event: &TaskEvent) -> Result<()> {
     let Some(work) = event.work() else { return Ok(()) };
     ensure!(!repo.present([&work.commit]).await?.is_empty(), "its bundle lacks the work");
@@ -300,7 +304,7 @@ async fn keep(repo: &Repo, event: &TaskEvent) -> Result<()> {
 }
 
 impl Cluster {
-    /// Whether the worker of a lease is there, or comes within a moment.
+    /// Waits up to `limit` for the worker that holds `lease` to be present, and says whether it is.
     pub async fn hears_from(&self, lease: &str, limit: Duration) -> bool {
         let (mut changes, node) = (self.changes(), node_of(lease));
         let is_there =
@@ -308,7 +312,8 @@ impl Cluster {
         tokio::time::timeout(limit, changes.wait_for(|()| is_there())).await.is_ok()
     }
 
-    /// Ends a lease, and gives its events after the first `heard`, with their work stored at no ref. It waits for the worker.
+    /// Ends a lease and returns its events after the first `stored_count`. Their commits are imported, but no ref
+    /// points at them. It waits for the worker with no timeout.
     pub async fn recall(&self, lease: &str, heard: usize, repo: &Repo) -> Result<Vec<TaskEvent>> {
         let link =
             self.node.link(&format!("recall-{:012x}", fastrand::u64(..1 << 48)), node_of(lease));
@@ -319,7 +324,8 @@ impl Cluster {
         }
     }
 
-    /// The same for a lease that nothing has superseded: the events are fit to be recorded, and their work is at its ref.
+    /// Like [`Self::recall`], for a lease that no later attempt has superseded. The events are validated so that they
+    /// can be recorded, and their work is put at its ref.
     pub async fn take_back(
         &self,
         lease: &crate::event::LeaseRecord,

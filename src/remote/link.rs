@@ -1,4 +1,5 @@
-//! Conversations between two nodes, on top of their mailboxes: each note arrives once and in order, whatever its size.
+//! Reliable two-way channels between nodes, built on their NATS mailboxes. Each message arrives once and in order,
+//! whatever its size, and may carry a git bundle. Both `lease` and `worker` talk through links.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -19,49 +20,55 @@ use tokio::time::timeout;
 use super::bus::Bus;
 use super::no_room::NoRoom;
 
-/// How many notes of one link may wait here. Further ones wait in NATS.
+/// How many received messages of one link are buffered here. Further ones wait in NATS.
 const WINDOW: usize = 64;
 const MOST_REMEMBERED: usize = 4096;
-/// How often a note for a link that has not opened is left in the mailbox. The note that opens it may be late.
+/// How many deliveries a message for an unknown link gets before it is dropped. The link's first message may be late.
 const MOST_DELIVERIES: i64 = 10;
 const RETRY: Duration = Duration::from_millis(200);
 
+/// One message of a link, as it travels through NATS.
 #[derive(Serialize, Deserialize)]
 struct Envelope {
     link: String,
     from: String,
     seq: u64,
-    /// Absent if it is too large, and then in the object `LINK-SEQ.note`.
+    /// `None` if the message is too large for NATS. It is then in the object `LINK-SEQ.note`.
+    #[serde(rename = "note")]
     note: Option<Box<RawValue>>,
     /// Whether there is an object `LINK-SEQ.bundle`.
     has_bundle: bool,
-    /// In place of a note that NATS would not store. It is announced, as a mailbox may have no room either.
+    /// Set in place of a message that NATS had no space for. Such an envelope is broadcast, as the mailbox may be full.
+    #[serde(rename = "refusal")]
     refusal: Option<NoRoom>,
 }
 
-/// A note, and the bundle that came with it.
+/// A message, and the git bundle that came with it.
 pub type Parcel<Note> = (Note, Option<TempPath>);
 
+/// A run or a worker as an endpoint on NATS. It reads one mailbox, and routes the messages to its links.
 pub struct Node {
     pub name: String,
     pub bus: Bus,
     temp: PathBuf,
     routes: RefCell<HashMap<String, Route>>,
-    /// So that a repeat of a link's first note does not open it again.
+    /// The ids of recently closed links, so that a repeat of a link's first message does not open it again.
     closed: RefCell<VecDeque<String>>,
 }
 
+/// Puts the envelopes of one link in order, and drops the duplicates.
 struct Route {
     next: u64,
     early: BTreeMap<u64, Envelope>,
     ordered: mpsc::Sender<Envelope>,
 }
 
+/// One end of a channel that sends `Out` and receives `In`. Dropping it closes the link.
 pub struct Link<Out, In> {
     pub id: String,
     pub peer: String,
     node: Rc<Node>,
-    /// Its callers bound it, by [`Self::backlog`] or by waiting for answers.
+    /// The callers keep this queue short, by checking [`Self::backlog`] or by waiting for answers.
     outbox: mpsc::UnboundedSender<Parcel<Out>>,
     unsent: watch::Sender<usize>,
     inbox: RefCell<mpsc::Receiver<Result<Parcel<In>>>>,
@@ -69,7 +76,7 @@ pub struct Link<Out, In> {
 }
 
 impl Node {
-    /// Empties the mailbox that an earlier process of this name has left.
+    /// Creates the node with an empty mailbox. Messages left by an earlier process of this name are discarded.
     pub async fn open(bus: Bus, name: String, temp: PathBuf) -> Result<Rc<Self>> {
         bus.close_mailbox(&name).await;
         bus.open_mailbox(&name).await?;
@@ -88,7 +95,8 @@ impl Node {
             .into_temp_path())
     }
 
-    /// Sorts the mail. `welcome` is given the id and the peer of each link that another node opens, and may take it up.
+    /// Routes incoming messages to their links. When another node opens a link, `on_new_link` gets its id and peer,
+    /// and accepts it by calling [`Self::link`].
     pub async fn serve(&self, mut welcome: impl FnMut(&str, &str)) -> ! {
         let take = |payload: &[u8], deliveries: i64| {
             let Ok(envelope) = serde_json::from_slice::<Envelope>(payload) else { return true };
@@ -151,7 +159,8 @@ impl Node {
         }
     }
 
-    /// Waits out an outage for as long as the link lives. A note that NATS has no room for ends the link, with an error at both ends.
+    /// Sends the link's messages in order, and retries through an outage for as long as the link lives. If NATS has no
+    /// space for a message, the link ends with an error at both ends.
     async fn send_all<Out: Serialize, In>(
         self: Rc<Self>,
         link: String,
@@ -214,14 +223,14 @@ impl Node {
             has_bundle: false,
             refusal: Some(refusal),
         };
-        // First, since the error may end this process.
+        // Clean up before reporting the error, since the error may end this process.
         if let Err(error) = self.bus.tidy(peer, |_| true).await {
             tracing::debug!("tidying for {peer}: {error:#}");
         }
         self.bus.announce(&refusals_for(peer), &envelope).await;
     }
 
-    /// Frees what links that have closed have left in this node's store.
+    /// Deletes the objects that closed links have left in this node's store.
     pub async fn tidy(&self) -> Result<()> {
         let is_closed = |link: &str| self.closed.borrow().iter().any(|closed| closed == link);
         let wanted =
@@ -260,7 +269,7 @@ impl Node {
         }
     }
 
-    /// An outage is waited out. An object that is missing or damaged is given up.
+    /// Downloads an object. It retries through an outage, but fails if the object is missing or damaged.
     async fn fetch(&self, object: String) -> Result<TempPath> {
         let (file, mut failures) = (self.temp_file()?, 0);
         loop {
@@ -280,14 +289,14 @@ fn refusals_for(node: &str) -> String {
     format!("refused.{node}")
 }
 
-/// Whether it can stand in a subject, a stream's name and a ref.
+/// Whether `name` is safe to use in a NATS subject, a stream's name and a git ref.
 pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-')
 }
 
 impl Route {
-    /// Says whether NATS may forget the message.
+    /// Buffers an envelope, and says whether to acknowledge it. With a full buffer, NATS must deliver it again.
     fn take(&mut self, envelope: Envelope) -> bool {
         let Some(distance) = envelope.seq.checked_sub(self.next) else { return true };
         if distance >= self.ordered.capacity() as u64 {
@@ -312,7 +321,7 @@ impl<Out, In> Link<Out, In> {
         let _ = self.outbox.send((note, bundle));
     }
 
-    /// Dropping this future loses nothing.
+    /// Waits for the next message. This is cancel-safe: dropping the future loses no message.
     pub async fn receive(&self) -> Result<Parcel<In>> {
         let next = std::future::poll_fn(|context| self.inbox.borrow_mut().poll_recv(context));
         next.await.context("the link has closed")?
@@ -322,7 +331,7 @@ impl<Out, In> Link<Out, In> {
         *self.unsent.borrow()
     }
 
-    /// Returns when NATS has all that was sent, or with `false` when it never will.
+    /// Waits until NATS has stored all that was sent. Returns false if the link has failed, so that it never will.
     pub async fn flush(&self) -> bool {
         let mut unsent = self.unsent.subscribe();
         tokio::select! {

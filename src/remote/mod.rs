@@ -1,7 +1,9 @@
-//! Attempts on other machines, both ends.
+//! Runs attempts on other machines. This module holds both ends: the run's side, which `dispatcher` calls, and in
+//! `worker` the process behind `orchestrate worker`.
 //!
-//! Each run and each worker is a *node*, with a mailbox and an object store on NATS JetStream. A
-//! *lease* is one attempt: a link between the two nodes, which lasts while both hear the other's heartbeat.
+//! Each run and each worker is a *node*, with a mailbox and an object store on NATS JetStream. A *link* is an ordered
+//! channel between two nodes. A *lease* is one attempt: a link that lasts while the worker sends heartbeats and the
+//! run answers them.
 
 #[cfg_attr(not(feature = "nats"), path = "no_bus.rs")]
 mod bus;

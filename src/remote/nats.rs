@@ -1,4 +1,4 @@
-//! Where NATS is, and what proves to it that we may join.
+//! The `--nats` options: the server's address and our credentials. `cli` parses them, and `bus` connects with them.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -33,7 +33,7 @@ impl Nats {
         self.url.is_some().then(|| self.clone())
     }
 
-    /// For another process to be given the same.
+    /// The options as command-line arguments, to pass to another process.
     pub fn spelled(&self) -> Vec<String> {
         let files = [
             ("creds", &self.nats_creds),
@@ -47,7 +47,7 @@ impl Nats {
         self.url.iter().map(|url| ["--nats".into(), url.clone()]).chain(files).flatten().collect()
     }
 
-    /// The URL without its credentials, and those.
+    /// Splits the URL into the address without credentials, and the credentials.
     pub(super) fn split(&self) -> (String, Option<&str>) {
         let url = self.url.as_deref().unwrap_or_default();
         let (scheme, rest) = url.split_once("://").unwrap_or(("nats", url));
@@ -56,13 +56,13 @@ impl Nats {
         (format!("{scheme}://{place}"), login)
     }
 
-    /// Whether only this machine can reach the server under this name.
+    /// Whether the URL names a loopback address, which other machines cannot use.
     pub fn is_loopback(&self) -> bool {
         ["://localhost", "://127.", "://[::1]"].iter().any(|start| self.split().0.contains(start))
     }
 }
 
-/// It shows no password.
+/// Shows the address without credentials.
 impl fmt::Display for Nats {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         text::line(&self.split().0, 200).fmt(out)

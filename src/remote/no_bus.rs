@@ -1,4 +1,4 @@
-//! Stands for `bus.rs` in a build without the feature `nats`. There can be no bus, so nothing past `connect` is reached.
+//! Replaces `bus.rs` in a build without the feature `nats`. `connect` always fails, so no other method is reachable.
 
 use std::path::Path;
 

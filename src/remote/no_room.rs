@@ -1,4 +1,5 @@
-//! The one error of NATS that is not waited out.
+//! The error for a NATS server that is out of storage. `bus` raises it, and it is the only one that `link` does not
+//! retry.
 
 use std::fmt;
 

@@ -1,4 +1,5 @@
-//! A roll call: which workers are there, for a run that starts or for a person who asks.
+//! Finds the workers that are online, by broadcasting a roll call and collecting their heartbeats.
+//! A run does this when it starts, and so do the commands that list and drain workers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,16 +16,16 @@ use super::link::is_name;
 use super::wire::{self, Greeting, PROTOCOL, Presence, Signal};
 use crate::event::{AgentName, text};
 
-/// How long workers have to answer a roll call. One that is later still joins.
+/// How long workers have to answer a roll call. A worker that answers later can still join the run.
 const ROLL_CALL: Duration = Duration::from_millis(400);
 
-/// The workers that have answered, and those that will yet be heard.
+/// The workers that have answered a roll call, and the subscription on which later heartbeats arrive.
 pub struct Roll {
     pub(super) bus: Bus,
     pub(super) heartbeats: LocalBoxStream<'static, Bytes>,
-    /// By node.
+    /// The latest heartbeat of each worker, by node name.
     pub workers: BTreeMap<String, Presence>,
-    /// For each worker of another protocol, by its name: why it is of no use.
+    /// A warning for each worker that has another protocol version, by worker name.
     pub strangers: BTreeMap<String, String>,
 }
 
@@ -33,7 +34,7 @@ impl Roll {
         Self::take(nats, false).await
     }
 
-    /// This one also gives the agents that a worker has given up on another chance.
+    /// Like [`Self::discover`], but also makes the workers retry the agents that they have given up on.
     pub async fn call_for_a_run(nats: &Nats) -> Result<Self> {
         Self::take(nats, true).await
     }
@@ -83,7 +84,7 @@ impl Roll {
             .collect()
     }
 
-    /// Returns once the worker has said that it takes no more. `false` if none has that name.
+    /// Tells a worker to take no more tasks, and waits for it to confirm. Returns false if no worker has that name.
     pub async fn drain(&mut self, name: &str) -> Result<bool> {
         let is_named = |worker: &&Presence| worker.name == name;
         let is_there = |roll: &Self| roll.workers.values().any(|it| is_named(&it));
@@ -103,7 +104,7 @@ impl Roll {
     }
 }
 
-/// `Err` has the name of a worker of another protocol, and says so.
+/// Parses a heartbeat. For a worker with another protocol version, `Err` holds its name and a warning.
 pub(super) fn read(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)>> {
     let Greeting { protocol, name, .. } = serde_json::from_slice(heartbeat).ok()?;
     let name = text::line(&name, 120);

@@ -1,4 +1,5 @@
-//! The workers that a run knows of, and which of them gets a task. Pure.
+//! Keeps what a run knows about each worker, and chooses the worker for a task. It does no I/O.
+//! `membership` feeds it heartbeats, and `lease` asks it to choose.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -9,24 +10,25 @@ use super::wire::{MISSED_BEATS, Offering, Presence};
 use crate::event::{AgentName, Failure};
 use crate::pool::Outlook;
 
-/// By node.
+/// The workers that a run knows, by node name.
 #[derive(Default)]
 pub struct Roster(pub BTreeMap<String, Member>);
 
 pub struct Member {
     pub presence: Presence,
     pub heard_at: Instant,
-    /// This run's leases, each with when the worker last said that it holds it.
+    /// This run's leases by id, each with its agent and the time when the worker last said that it holds the lease.
     pub leases: HashMap<String, (AgentName, Instant)>,
     /// How many seats of each agent other runs hold.
     others: HashMap<AgentName, usize>,
+    /// After a bad lease, the worker gets no task until this time.
     pub shunned_until: Option<Instant>,
     /// What was wrong with the machine itself in its last lease.
     pub fault: Option<Failure>,
 }
 
 impl Roster {
-    /// `run` is our own node.
+    /// Updates a worker from its heartbeat, and renews the leases that it lists. `run` is our own node name.
     pub fn hear(&mut self, presence: Presence, run: &str, now: Instant) -> &Member {
         let earlier = self.0.remove(&presence.node);
         let (mut leases, shunned_until, fault) =
@@ -49,6 +51,7 @@ impl Roster {
         })
     }
 
+    /// Treats every worker and lease as renewed at `now`.
     pub fn excuse_silence(&mut self, now: Instant) {
         for member in self.0.values_mut() {
             member.heard_at = now;
@@ -70,7 +73,8 @@ impl Roster {
         self.0.values().find(|member| member.presence.name == name && member.is_fit(agent, now))
     }
 
-    /// For each worker that offers the agent, why it has no seat to give. One that is only busy will soon have.
+    /// For each worker that offers the agent, why it has no seat to give. A worker that is only busy counts as
+    /// `Restarting`, since it will soon have one.
     pub fn outlooks(&self, agent: &AgentName) -> impl Iterator<Item = Outlook> {
         self.0.values().filter_map(|member| {
             let trouble = member.offering(agent)?.trouble.clone();
@@ -84,14 +88,14 @@ impl Roster {
 }
 
 impl Member {
-    /// How long it may be silent.
+    /// How long the worker may send no heartbeat before it counts as lost.
     pub fn patience(&self) -> Duration {
-        // One that has left can only have notes on their way.
+        // A worker that has left sends nothing more, so we only wait for messages that are already in transit.
         let longest = Duration::from_secs(if self.presence.has_left { 10 } else { 4 * 3600 });
         self.presence.heartbeat.saturating_mul(MISSED_BEATS + 1).min(longest)
     }
 
-    /// The agent of that name, or else the first of that pod.
+    /// The worker's agent of that name, or else its first agent in a pod of that name. `None` if it takes no tasks.
     pub fn offering(&self, agent: &AgentName) -> Option<&Offering> {
         let Presence { agents, is_draining, has_left, .. } = &self.presence;
         let in_pod = || agents.iter().find(|it| it.pods.iter().any(|pod| pod == agent.as_str()));
@@ -120,7 +124,7 @@ impl Member {
             && self.offering(agent).is_some_and(has_seat)
     }
 
-    /// A run that holds nothing here may queue for one seat, so that another run cannot keep them all.
+    /// A run with no lease on this worker may queue for one seat, so that another run cannot keep all of them.
     fn has_room(&self, agent: &AgentName, now: Instant) -> bool {
         self.has_free_seat(agent, now) || (self.leases.is_empty() && self.is_fit(agent, now))
     }

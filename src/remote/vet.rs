@@ -1,11 +1,13 @@
-//! What a run takes from a worker. A worker's word is not evidence, so nothing that it says can land anything. Pure.
+//! Validates the events and outcomes that a worker reports, before `lease` records them. It does no I/O.
+//!
+//! A worker is not trusted, so nothing that it reports can land work without the run's own checks.
 
 use anyhow::{Result, bail, ensure};
 
 use crate::attempt::Assignment;
 use crate::event::{Duty, Failure, FailureKind, Stage, TaskEvent, Work, text};
 
-/// The event as it may be recorded.
+/// Rejects an event that a worker may not send, and replaces the values that the run must choose itself.
 pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<TaskEvent> {
     let Assignment { run, task, duty, progress, .. } = assignment;
     let may_report = match duty {
@@ -32,7 +34,7 @@ pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<
         TaskEvent::AttemptStarted { .. } => {
             TaskEvent::AttemptStarted { attempt: progress.attempts + 1 }
         }
-        // So that the path is never taken for one of this machine.
+        // Prefix the worker's name, so that the path is never mistaken for a local one.
         TaskEvent::TurnStarted { session, worktree, base } => TaskEvent::TurnStarted {
             session,
             worktree: format!("{worker}:{}", worktree.display()).into(),
@@ -45,7 +47,8 @@ pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<
     })
 }
 
-/// How an attempt has ended, or `None` if it claims a success or a broken check, which we must see for ourselves.
+/// Returns the outcome to record. It is `None` if the worker claims a success or a broken check, since the run must
+/// verify those itself.
 pub fn outcome(
     outcome: TaskEvent,
     assignment: &Assignment,

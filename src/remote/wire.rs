@@ -1,4 +1,5 @@
-//! What runs and workers say to each other, as JSON. [`PROTOCOL`] changes whenever this or the types in it do.
+//! The JSON messages between runs and workers. Increase [`PROTOCOL`] whenever their format changes, which includes
+//! the types from other modules that they contain.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::pool::Outlook;
 
 pub const PROTOCOL: u32 = 2;
 
-/// The topics that are announced, and may be lost. [`to_worker`] names one more for each worker.
+/// The broadcast topics, on which a message may be lost. [`worker_topic`] names one more for each worker.
 pub const PRESENCE: &str = "presence";
 pub const ROLL_CALL: &str = "roll-call";
 
@@ -20,16 +21,17 @@ pub fn to_worker(node: &str) -> String {
     format!("worker.{node}")
 }
 
-/// A worker gives up a lease after this many heartbeats with no answer. Its run waits one longer, so that the two never overlap.
+/// A worker gives up a lease after this many unanswered heartbeats. The run waits one heartbeat longer, so that it
+/// never starts the task again while the worker still runs it.
 pub const MISSED_BEATS: u32 = 3;
 
-/// What every version can read of a [`Presence`] and of a roll call.
+/// The fields of a [`WorkerStatus`] and of a roll call that every protocol version can read.
 #[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub protocol: u32,
     #[serde(default)]
     pub name: String,
-    /// Of a roll call: whether a run is about to start.
+    /// In a roll call, whether a run is about to start.
     #[serde(default)]
     pub is_for_a_run: bool,
 }
@@ -46,43 +48,47 @@ pub struct Presence {
     pub agents: Vec<Offering>,
     pub leases: Vec<Held>,
     pub is_draining: bool,
-    /// Its last word.
+    /// True in the last heartbeat, which a worker sends as it exits.
     pub has_left: bool,
 }
 
+/// An agent that a worker offers to runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Offering {
     pub name: AgentName,
     pub pods: Vec<String>,
     pub seats: Option<usize>,
-    /// Why it can take no task now.
+    /// Why the agent cannot take a task now, if it cannot.
     pub trouble: Option<Outlook>,
 }
 
+/// A lease that a worker holds, as listed in its heartbeat.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Held {
     pub lease: String,
-    /// The node of the run.
+    /// The node name of the run.
     pub run: String,
     pub agent: AgentName,
 }
 
+/// A message that is broadcast on one worker's topic, outside any link.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Signal {
-    /// A run's answer to a heartbeat: the leases that still stand.
+    /// A run's answer to a heartbeat. It lists the leases that are still valid.
     Renew {
         run: String,
         leases: Vec<String>,
     },
     /// The run has ended.
+    #[serde(rename = "farewell")]
     Farewell {
         run: String,
     },
     Drain,
 }
 
-/// What holds for every lease of a run.
+/// The settings that are the same for every lease of a run.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Terms {
     /// Names the repository, for the worker's cache.
@@ -93,10 +99,11 @@ pub struct Terms {
     pub ask: Vec<String>,
 }
 
-/// A refusal of `control`, by its code.
+/// An `OpError` in transit: its code and its message.
 #[derive(Serialize, Deserialize)]
 pub struct Refused(pub i64, pub String);
 
+/// A message from a run to a worker, on a link.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToWorker {
@@ -106,9 +113,9 @@ pub enum ToWorker {
         agent: AgentName,
         assignment: Box<Assignment>,
     },
-    /// With the bundle that was asked for.
+    /// Answers [`ToRun::WantCommits`], and comes with the bundle.
     Commits(Option<Furnishings>),
-    /// The oldest event that waits for this is now in the run's record.
+    /// Confirms that the run has stored the oldest event that was not yet confirmed.
     Stored,
     Answer {
         question: u64,
@@ -118,41 +125,47 @@ pub enum ToWorker {
         call: u64,
         reply: Result<Value, Refused>,
     },
+    /// The task's mail, sent whenever it changes.
+    #[serde(rename = "post")]
     Post(Box<Post>),
     Stop(Stop),
-    /// Opens a link of its own. It ends a lease, and asks for its events after the first `heard`.
+    /// Ends a lease, and asks for its events after the first `stored_count`. It opens a link of its own.
     Recall {
         lease: String,
+        #[serde(rename = "heard")]
         heard: usize,
     },
 }
 
+/// A message from a worker to a run, on a link.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToRun {
-    /// It lacks some of the assignment's commits, and has these.
+    /// The worker lacks some of the assignment's commits. `known` lists commits that it has.
+    #[serde(rename = "want")]
     Want {
         known: Vec<Oid>,
-        /// It asks for them once in a run.
+    /// Asks for the repository's branches, tags and ignore rules too. A worker does so once for each run.
+        #[serde(rename = "needs_furnishings")]
         needs_furnishings: bool,
     },
-    /// Only for a lease that finds no seat free: once then, and once when it has one.
+    /// Sent only if a lease finds no free seat: once when it starts to wait, and once when it gets one.
     Seat {
         is_queued: bool,
     },
-    /// With a bundle, if it names work.
+    /// An event for the run to store. It comes with a bundle if it names saved work.
     Event(TaskEvent),
     Question {
         question: u64,
         asked: Question,
     },
-    /// An operation of `control`, for a process in the seat.
+    /// An operation of `ops` that a process in the seat has called.
     Call {
         call: u64,
         folder: std::path::PathBuf,
         request: Value,
     },
-    /// That process no longer waits.
+    /// The process that made the call no longer waits for the reply.
     HangUp {
         call: u64,
     },
@@ -162,8 +175,10 @@ pub enum ToRun {
         transcript: String,
     },
     Outcome(TaskEvent),
-    /// The code that it was sent cannot be read.
+    /// The worker cannot use the bundle or a message that it was sent.
+    #[serde(rename = "spoiled")]
     Spoiled(String),
-    /// Answers a recall, with a bundle of the work that they name.
+    /// Answers a recall with the lease's events, and comes with a bundle of the work that they name.
+    #[serde(rename = "remains")]
     Remains(Vec<TaskEvent>),
 }

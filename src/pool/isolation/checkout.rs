@@ -1,4 +1,5 @@
-//! What is known of one of the user's checkouts. Each fact is found once in a run, when it is first needed.
+//! Facts about one of the user's checkouts, such as its untracked files, for the rest of `isolation`.
+//! Each is computed once in a run, when it is first needed.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -122,7 +123,8 @@ pub fn is_environment(folder: &Path) -> bool {
         || python::is_environment(folder)
 }
 
-/// Looks `depth` levels down, as far as `.pixi/envs/default`, at the first entries of each folder.
+/// Finds the folders of installed dependencies under `path`. It looks `depth` levels down, which reaches
+/// `.pixi/envs/default`, and only at the first entries of each folder.
 fn environments_in(path: PathBuf, depth: u32) -> Vec<PathBuf> {
     const MAX_ENTRIES: usize = 32;
     if name(&path) == "__pycache__" || !path.is_dir() {
@@ -136,8 +138,8 @@ fn environments_in(path: PathBuf, depth: u32) -> Vec<PathBuf> {
     }
 }
 
-/// The absolute paths in a command, a variable's value or a program's output. `root` is known
-/// whole, even if it has a character that would otherwise end a path.
+/// The absolute paths in a command, a variable's value or a program's output. `root` is matched as a whole, even if
+/// it has a character that would otherwise end a path.
 pub fn absolute_paths(text: &str, root: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     const ROOT: &str = "/\0";
     let mut text = text.to_owned();

@@ -1,4 +1,5 @@
-//! All the user's checkouts of the repository: an install may lead to any of them.
+//! Lists all the user's checkouts of the repository, since an install may lead to any of them, and finds how this
+//! machine can hide them. `isolate_check` calls it.
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -15,7 +16,7 @@ use crate::sandbox::Support;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Each fact is found once in a run, when it is first needed.
+/// What the workspaces of a run have found out about the checkouts. Each value is computed when it is first needed.
 #[derive(Default)]
 pub struct CheckoutCache {
     all: OnceLock<Vec<Checkout>>,
@@ -24,7 +25,7 @@ pub struct CheckoutCache {
 }
 
 pub struct Checkouts<'a> {
-    /// The one that the run started in is first.
+    /// The checkout that the run started in is first.
     pub all: &'a [Checkout],
     cache: &'a CheckoutCache,
 }
@@ -38,7 +39,7 @@ pub enum Mechanism {
 }
 
 impl<'a> Checkouts<'a> {
-    /// `None` for a checkout at `/`, over which nothing can be mounted.
+    /// Returns `None` for a checkout at `/`, over which nothing can be mounted.
     pub fn of(repo: &Repo, cache: &'a CheckoutCache) -> Option<Self> {
         repo.root().parent()?;
         let all = cache.all.get_or_init(|| {
@@ -49,7 +50,7 @@ impl<'a> Checkouts<'a> {
         Some(Self { all, cache })
     }
 
-    /// The one that the run started in.
+    /// The checkout that the run started in.
     pub fn own(&self) -> &'a Checkout {
         &self.all[0]
     }
@@ -85,7 +86,7 @@ impl<'a> Checkouts<'a> {
         *self.cache.mechanism.get_or_init(choose).await
     }
 
-    /// Only a trial tells: Ubuntu 24.04 grants the namespace, and then refuses every mount in it.
+    /// Tries a mount namespace for real, because Ubuntu 24.04 grants the namespace and then refuses every mount in it.
     async fn can_redirect(&self) -> bool {
         let view = View {
             checkout: self.own().root().into(),

@@ -1,4 +1,5 @@
-//! Tells whether a check failed because it was kept from the checkout, and says what to change.
+//! Works out whether a check failed because it was isolated from the checkout, and tells the user what to change.
+//! `isolate_check` calls it with the check's output.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -15,13 +16,13 @@ const NOT_FOUND: [&str; 4] = ["no such file", "enoent", "not found", "cannot ope
 /// Node reads an unreadable `package.json` as a missing one.
 const NOT_RESOLVED: [&str; 4] = ["cannot find", "not find", "not resolve", "failed to resolve"];
 
-/// How a workplace's latest check was isolated.
+/// How a workspace's latest check was isolated.
 pub struct LastCheck {
     pub(super) isolation: Isolation,
     pub(super) hidden: Vec<Hidden>,
 }
 
-/// A checkout that a check is kept from.
+/// A checkout that is hidden from a check, and the routes that lead to it.
 pub struct Hidden {
     pub view: View,
     pub routes: Vec<Route>,
@@ -85,7 +86,7 @@ impl Hidden {
     }
 }
 
-/// Why a check that takes `route` cannot be trusted on this machine, and the line that mends it.
+/// Says why a check that takes `route` cannot be trusted on this machine, with a hint that fixes it.
 fn explain(route: &Route, view: &View) -> String {
     let add_setup = |command: &str| format!("under [workspace], add: setup = \"{command}\"");
     let (cause, hint) = match route {
@@ -142,7 +143,7 @@ fn node_install(worktree: &Path) -> &'static str {
     found.map_or("npm install --no-package-lock", |(_, command)| command)
 }
 
-/// A program that the check did not find, because only a checkout's build output has it.
+/// Explains a failure in which the check did not find a program that only a checkout's build output has.
 pub fn unbuilt_program(checkouts: &Checkouts, worktree: &Path, output: &str) -> Option<String> {
     let complaints = lines_with(output, &NOT_FOUND);
     let words: Vec<_> = complaints.flat_map(|it| it.split([' ', ':', '\'', '"'])).collect();
@@ -163,7 +164,7 @@ pub fn unbuilt_program(checkouts: &Checkouts, worktree: &Path, output: &str) -> 
     })
 }
 
-/// An untracked file of the checkout that the check looked for, by its path or as a compiled module.
+/// Explains a failure in which the check looked for an untracked file of the checkout, by path or as a compiled module.
 fn missing_file(view: &View, untracked: &Untracked, output: &str) -> Option<String> {
     let complaints = lines_with(output, &NOT_FOUND).chain(lines_with(output, &DENIED));
     let by_path = hidden_paths(view, complaints)

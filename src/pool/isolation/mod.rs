@@ -1,8 +1,8 @@
 //! Makes a check test its worktree, and never the user's checkout.
 //!
-//! An editable install or a link can lead from a worktree back to the checkout. Search paths are
-//! pointed at the worktree for every process, which is enough for most Python projects. A check
-//! also gets the best [`Mechanism`] that the machine has.
+//! An editable install or a link can lead from a worktree back to the checkout. Search paths are pointed at the
+//! worktree for every process, which is enough for most Python projects. A check also gets the best isolation
+//! mechanism that the machine has. `checks` and `attempt` use all this through methods of `Workspace`.
 
 mod checkout;
 mod checkouts;
@@ -69,7 +69,7 @@ impl Workplace {
         Ok(())
     }
 
-    /// The run's own checkout, the main one, and any other that a route leads to. There may be
+    /// Chooses the checkouts to hide: the run's own, the main one, and any other that a route leads to. There may be
     /// dozens more, and each would cost a git process and a mount.
     async fn to_hide(
         &self,
@@ -120,8 +120,7 @@ impl Workplace {
         }
     }
 
-    /// The cause of the last check's failure and how to mend it, if it failed because it was
-    /// kept from the checkout.
+    /// The cause of the last check's failure and how to fix it, if it failed because it was isolated from the checkout.
     pub fn checkout_fault(&self, failure: &Failure) -> Option<String> {
         let (checkouts, output) = (self.checkouts()?, &failure.detail);
         let hidden = self.last_check.borrow().as_ref().and_then(|it| it.fault(&checkouts, output));
@@ -153,7 +152,8 @@ impl Workplace {
         Ok(())
     }
 
-    /// Looks at the top of the installed packages, so that git is seldom asked about other checkouts.
+    /// Whether the worktree lacks a version file that the install has. It looks only at the top of each package, so
+    /// that git is seldom asked about other checkouts.
     fn lacks_version_file(&self, install: &Install) -> bool {
         let source = install.checkout.join(&install.source);
         let packages = entries(&source).map(|it| install.source.join(name(&it)));
@@ -183,7 +183,7 @@ impl Workplace {
     }
 }
 
-/// A guess from its words: `pytest`, `npm test` and `make check` do, and `test -f x` does not.
+/// Guesses whether a command runs tests: `pytest`, `npm test` and `make check` do, and `test -f x` does not.
 fn runs_tests(command: &str) -> bool {
     const RUNNERS: [&str; 12] = [
         "test", "tests", "check", "pytest", "unittest", "tox", "nox", "jest", "vitest", "mocha",
@@ -201,7 +201,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// A path's last part, or nothing if that is not text.
+/// A path's last component, or an empty string if that is not UTF-8.
 fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 //!
 //! Python would fall back on that copy if the work renames or deletes the module. So a stub of the
 //! same name goes on `PYTHONPATH` after the worktree, and fails with the reason. Work that no
-//! longer imports the old name still passes.
+//! longer imports the old name still passes. `isolate_check` has the stubs written before each check.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::Install;
 
 const STUB: &str = include_str!("old_copy.py");
 
-/// Writes the stubs into a folder in `temp`, and returns that. There is none if nothing was copied.
+/// Writes the stubs into a folder in `temp`, and returns that folder. Returns `None` if no install copied a module.
 pub fn write_stubs(installs: &[Install], temp: &Path) -> io::Result<Option<PathBuf>> {
     let mut sites = BTreeMap::<_, BTreeSet<_>>::new();
     for install in installs {

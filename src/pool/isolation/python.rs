@@ -1,4 +1,4 @@
-//! Finds the checkout's packages in Python environments, without starting Python.
+//! Finds the checkouts' packages in Python environments, without starting Python. `all_checkouts` calls it.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -96,7 +96,7 @@ fn installs_in(site: &Path, checkouts: &Checkouts) -> Vec<Install> {
             projects.extend(project.and_then(|it| in_project(&it)).map(|it| (record, it)));
         }
     }
-    // What is left was copied in by `pip install .`, or has an import hook of an unknown kind.
+    // The remaining projects were copied in by `pip install .`, or have an import hook of an unknown kind.
     projects.retain(|(_, (root, project))| {
         !found.iter().any(|it| it.checkout == *root && it.source.starts_with(project))
     });

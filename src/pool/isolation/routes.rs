@@ -1,4 +1,5 @@
-//! Finds the known ways from a worktree to the checkout's tracked files.
+//! Finds the routes by which a check could reach the checkout's tracked files: Python installs, links, and paths in
+//! its command. `isolate_check` uses them to decide what to hide.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use anyhow::Result;
 use super::checkout::{Checkout, Untracked};
 use super::{Install, entries, name};
 
-/// Its paths are relative to the worktree and the checkout.
+/// A way from a worktree to a checkout's files. Its paths are relative to the worktree and the checkout.
 pub enum Route {
     /// A Python install. It is harmless unless it has a `leak`: a module or package that Python
     /// would take from the checkout in spite of `PYTHONPATH`.
@@ -44,7 +45,8 @@ pub struct Link {
     is_package: bool,
 }
 
-/// Looks where the checkout `own` shows that links are likely, and does not walk the worktree.
+/// Finds the links that lead out of the worktree. To avoid walking all of it, this looks only where the checkout
+/// `own` shows that links are likely.
 pub async fn links(own: &Checkout, worktree: &Path) -> Result<Vec<Link>> {
     let (untracked, symlinks) = tokio::try_join!(own.untracked(), own.tracked_symlinks())?;
     let follow = |link: &Path, is_package| {
@@ -104,7 +106,7 @@ fn packages(node_modules: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     })
 }
 
-/// Python falls back on the install for a module that the worktree no longer has.
+/// A module that Python would import from the checkout, because the worktree no longer has it.
 fn leak(install: &Install, root: &Path, worktree: &Path, untracked: &Untracked) -> Option<PathBuf> {
     if install.import_root.is_none() {
         return Some(install.source.clone());

@@ -1,4 +1,5 @@
 //! Points `PYTHONPATH`, `NODE_PATH` and `PATH` at the worktree, where they lead to the checkout.
+//! `isolate_check` applies this to every process in a workspace.
 
 use std::env;
 use std::ffi::OsString;
@@ -70,7 +71,8 @@ pub fn as_build_output(checkouts: &Checkouts, folder: &Path) -> Option<PathBuf> 
     is_built.then_some(inside)
 }
 
-/// Installed dependencies stay as the second choice, and sources do not.
+/// The folders that replace `folder` on an import path. A checkout's folder is replaced by the worktree's, and stays
+/// as the second choice only if it holds installed dependencies.
 fn replacements(checkouts: &Checkouts, worktree: &Path, folder: &Path) -> Vec<PathBuf> {
     let Some((_, inside)) = checkouts.locate(folder) else { return vec![folder.into()] };
     let holds_dependencies = folder.ancestors().any(is_environment);

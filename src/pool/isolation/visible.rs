@@ -1,5 +1,5 @@
 //! Chooses the parts of the real checkout that an isolated check still sees: git's and our own
-//! folders, installed dependencies, and untracked paths that the user has named.
+//! folders, installed dependencies, and untracked paths that the user has named. `isolate_check` calls it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
@@ -11,11 +11,11 @@ use super::{entries, python};
 use crate::config::home_dir;
 use crate::process::{Launch, installed_program};
 
-/// These say where the user stood or builds, and not what a check needs.
+/// These variables say where the user's shell was or where it builds, and not what a check needs.
 const INCIDENTAL_VARIABLES: [&str; 5] =
     ["PWD", "OLDPWD", "_", "CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"];
 
-/// Relative to the checkout, with none inside another.
+/// The paths that stay visible, relative to the checkout. None of them is inside another.
 pub fn parts<'a>(
     checkout: &Checkout,
     untracked: &Untracked,
@@ -26,11 +26,11 @@ pub fn parts<'a>(
     let root = checkout.root();
     let mut parts = BTreeSet::from([".git", ".orchestrate"].map(PathBuf::from));
     parts.extend(untracked.environments.iter().cloned());
-    // Each of those has a view of its own, if anything leads to it.
+    // A nested checkout gets a view of its own, if any route leads to it.
     parts.extend(checkout.nested.iter().cloned());
     let own = [checkout.git_dir().into(), worktree.into()].into_iter().chain(installed_program());
     parts.extend(own.filter_map(|path: PathBuf| checkout.relative(&path)));
-    // Tools and their settings then lie among the project's files, under any name.
+    // In a home folder or a Python environment, tools and their settings lie among the project's files, under any name.
     if home_dir().is_some_and(|home| home == root) || python::is_environment(root) {
         parts.extend(untracked.entries.iter().cloned());
     }

@@ -1,4 +1,5 @@
-//! A link that a run has opened, from its first note to its last.
+//! Handles one link that a run has opened to this worker: the offer of a lease, or the recall of one.
+//! `serve` starts a task for each link.
 
 use std::time::Duration;
 
@@ -12,10 +13,10 @@ use super::{Holding, Worker};
 use crate::event::{Failure, TaskEvent};
 use crate::remote::wire::{ToRun, ToWorker};
 
-/// How long the last notes of a lease wait for NATS to come back.
+/// How long a link waits out a NATS outage, for its first message or to send its last ones.
 const LAST_WORDS: Duration = Duration::from_secs(600);
 
-/// Does what the first note of a link asks for.
+/// Does what the first message of a link asks for, and sends the result.
 pub async fn answer(worker: &Worker, link: Link) {
     let opening = timeout(LAST_WORDS, link.receive()).await.unwrap_or_else(|late| Err(late.into()));
     let mut about = link.id.clone();
@@ -54,12 +55,13 @@ pub async fn answer(worker: &Worker, link: Link) {
         remains.is_delivered |= is_sent && is_heard;
     }
     if !is_heard || about != link.id {
-        // Its run may have been killed in the middle of an upload.
+        // The run may have been killed during an upload, which leaves chunks in our object store.
         worker.is_untidy.notify_one();
     }
 }
 
-/// Says whether NATS has taken a link's last notes. A run that has gone takes none, and must not keep a worker from leaving.
+/// Waits until NATS has stored a link's last messages, and says whether it has. The wait is limited, because a run
+/// that has gone accepts no messages and must not keep the worker from exiting.
 async fn see_off(worker: &Worker, link: &Link) -> bool {
     let began = Instant::now();
     let mut changed = worker.changed.subscribe();
@@ -77,7 +79,8 @@ async fn see_off(worker: &Worker, link: &Link) -> bool {
     }
 }
 
-/// This machine's full disk is no fault of the bundle, and costs its task no retry.
+/// The message that ends a lease. A fault of this machine, such as a full disk, is reported as an interruption, so
+/// that it costs the task no retry.
 fn last_note(outcome: Result<TaskEvent>) -> ToRun {
     match outcome.map_err(Failure::from) {
         Ok(outcome) => ToRun::Outcome(outcome),

@@ -1,4 +1,4 @@
-//! A worker's copy of one repository. It grows by bundles, so that only what it lacks is sent.
+//! A worker's copy of one repository. `leased_attempt` adds bundles to it, so a run sends only the commits it lacks.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,15 +9,16 @@ use anyhow::Result;
 use crate::event::Oid;
 use crate::git::{Repo, Worktree};
 
-/// Each holds a commit whose history is all here. An import that was cut short may have left others.
+/// Each ref under this prefix marks a commit whose whole history is here. An interrupted import may leave other
+/// commits, whose history is incomplete.
 const MARKS: &str = "refs/orchestrate/whole";
 const MOST_MARKS: usize = 32;
 
 pub struct Cache {
     pub repo: Repo,
-    /// Held from asking for commits to having them, so that attempts which start together are sent them once.
+    /// Locked during a fetch, so that attempts which start together fetch the same commits only once.
     pub fetching: tokio::sync::Mutex<()>,
-    /// Newest first.
+    /// The commits whose whole history is here, newest first.
     whole: RefCell<VecDeque<Oid>>,
     next_mark: Cell<usize>,
 }
@@ -29,7 +30,7 @@ impl Cache {
         for mark in repo.refs(MARKS).await? {
             whole.extend(repo.resolve(&mark).await?);
         }
-        // Of a worker that was killed.
+        // Remove the worktrees left by a worker that was killed.
         for left in folder.join("worktrees").read_dir().into_iter().flatten().flatten() {
             for worktree in Worktree::all_in(&repo, &left.path()) {
                 worktree.remove().await?;
@@ -49,7 +50,8 @@ impl Cache {
         commits.iter().all(|commit| self.whole.borrow().contains(commit))
     }
 
-    /// A history that was cut off where the run's now goes on, or that the run no longer has, is not whole.
+    /// Forgets which commits are complete if our history is cut off at a commit that is not one of the run's
+    /// `shallow_ends`. The run has then deepened its history, or no longer has that part.
     pub async fn forget_unless_ends_among(&self, shallow_ends: &[Oid]) -> Result<()> {
         if self.repo.shallow_ends().iter().any(|end| !shallow_ends.contains(end)) {
             self.whole.take();

@@ -1,4 +1,5 @@
-//! One lease, from the worker's side: the same attempt as on any seat, with its reports carried to the run.
+//! The worker's side of one lease: fetches the commits, waits for a seat, runs the ordinary `attempt`, and forwards
+//! its events, questions and logs to the run. `incoming_link` calls it.
 
 use std::collections::{HashMap, VecDeque};
 use std::pin::pin;
@@ -28,7 +29,7 @@ use crate::remote::wire::{Terms, ToRun, ToWorker};
 
 pub type Link = link::Link<ToRun, ToWorker>;
 
-/// What is said and logged is sent in batches, this far apart.
+/// Activity, log and transcript are sent in batches, this far apart.
 const PROGRESS_GAP: Duration = Duration::from_millis(100);
 const MOST_WAITING: usize = 64;
 
@@ -40,14 +41,15 @@ pub struct Job<'a> {
     post: watch::Sender<Post>,
     /// The commits that the run is known to have.
     known: Vec<Oid>,
-    /// How many events the run has stored, and the rest, each with whoever waits for that.
+    /// How many events the run has confirmed as stored.
     stored: usize,
+    /// The events that it has not confirmed, each with the channel on which the attempt waits for the confirmation.
     unstored: VecDeque<(TaskEvent, Option<oneshot::Sender<()>>)>,
-    /// Numbers the questions and calls.
+    /// The number given to the latest question or call.
     asked: u64,
-    /// Each takes the run's answer to one of them.
+    /// Where the run's answer to each open question or call goes, by its number.
     open: HashMap<u64, oneshot::Sender<ToWorker>>,
-    /// Each gives a number when its asker has been answered or has gone, and says which.
+    /// One future for each open question or call. It yields the number, and whether the asker left without an answer.
     waiting: FuturesUnordered<LocalBoxFuture<'static, (u64, bool)>>,
     activity: Option<String>,
 }
@@ -75,7 +77,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Gives the outcome. An error means that what it was sent is of no use.
+    /// Runs the attempt and returns its outcome. An error means that the worker cannot use what it was sent.
     pub async fn work(
         &mut self,
         terms: &Terms,
@@ -158,7 +160,7 @@ impl<'a> Job<'a> {
         Ok(workshop)
     }
 
-    /// Says whether the cache has the assignment's commits, or else the attempt was called off.
+    /// Gets the assignment's commits into the cache. Returns false if the attempt was stopped first.
     async fn fetch(&mut self, workshop: &Workshop, terms: &Terms) -> Result<bool> {
         let Workshop { cache, is_furnished, .. } = workshop;
         let is_ready = |wanted: &[Oid]| is_furnished.get() && cache.has_all(wanted);
@@ -207,7 +209,7 @@ impl<'a> Job<'a> {
         Ok(true)
     }
 
-    /// `None` if this worker will not give one after all.
+    /// Waits for a seat. Returns `None` if the attempt is stopped, or if this worker can no longer offer the agent.
     async fn await_seat(&mut self, workshop: &Workshop, agent: &AgentName) -> Result<Option<Seat>> {
         let worker = self.worker;
         let mut changed = self.worker.changed.subscribe();
@@ -236,7 +238,7 @@ impl<'a> Job<'a> {
         *self.lost.borrow() || *self.stop.borrow() != Stop::Nothing
     }
 
-    /// Listens to the run meanwhile.
+    /// Waits for `work` while handling the run's messages. Returns `None` if the attempt is stopped first.
     async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Result<Option<T>> {
         let (mut work, mut lost) = (pin!(work), self.lost.clone());
         while !self.is_stopped() {
@@ -307,7 +309,7 @@ impl<'a> Job<'a> {
                     progress_at = Some(Instant::now() + PROGRESS_GAP);
                 }
                 () = sleep_until_some(progress_at) => {
-                    // While NATS is away, the logs wait in their own bounded buffers.
+                    // While NATS is unreachable, the logs stay in their own bounded buffers.
                     progress_at = (self.link.backlog() > 4).then(|| Instant::now() + PROGRESS_GAP);
                     if progress_at.is_none() {
                         self.send_progress(&here);
@@ -317,7 +319,7 @@ impl<'a> Job<'a> {
             }
             has_given_up |= *lost.borrow() || problem.is_some();
             if has_given_up {
-                // Nobody may confirm or answer, and the attempt must still get as far as saving its work.
+                // No confirmation or answer may ever come, but the attempt must still get as far as saving its work.
                 self.stop.send_replace(Stop::Everything);
                 self.unstored
                     .iter_mut()
@@ -382,7 +384,7 @@ impl<'a> Job<'a> {
         cache.mark_whole(work.as_slice()).await
     }
 
-    /// Gives the number under which the run's answer will reach `asker`.
+    /// Arranges for the run's answer to reach `asker`, and returns the number to send with the request.
     fn await_answer<T: 'static>(
         &mut self,
         mut asker: oneshot::Sender<T>,

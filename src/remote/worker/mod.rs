@@ -32,22 +32,22 @@ use crate::event::AgentName;
 use crate::pool::{Commons, Outlook};
 use crate::process::sleep_until_some;
 
-/// However much changes, a worker says so no more often than this.
+/// The shortest time between two heartbeats, however often the worker's state changes.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 
 pub struct WorkerSettings {
     pub name: String,
-    /// The same each time that this worker starts.
+    /// The node name on NATS. It is the same each time that this worker starts.
     pub node: String,
     pub agents: Arc<Agents>,
     pub offered: Vec<Arc<Agent>>,
     pub jobs: usize,
     pub heartbeat: Duration,
-    /// For its copies of repositories, and its worktrees.
+    /// The folder for the worker's copies of repositories, and for its worktrees.
     pub home: PathBuf,
     pub temp: PathBuf,
     pub doorman: Doorman,
-    /// Takes a line for whoever watches the worker.
+    /// Prints a status line for the person who watches the worker.
     pub tell: Box<dyn Fn(&str)>,
 }
 
@@ -56,26 +56,28 @@ pub struct Worker {
     node: Rc<Node>,
     commons: Rc<RefCell<Commons>>,
     leases: RefCell<HashMap<String, Holding>>,
-    /// Of the latest leases that ended with events which their run has not stored.
+    /// What is left of the latest leases that ended with events which their run has not stored.
     remains: RefCell<VecDeque<Remains>>,
-    /// By the node of their run.
+    /// What the worker keeps for each run, by the run's node name.
     workshops: RefCell<HashMap<String, Rc<Workshop>>>,
     caches: tokio::sync::Mutex<HashMap<String, Rc<Cache>>>,
     is_draining: Cell<bool>,
+    /// Notified when the object store may hold leftovers.
     is_untidy: Notify,
-    /// Changes when a lease or a seat has.
+    /// Signals that a lease or a seat has changed.
     changed: watch::Sender<()>,
-    /// Each job that must end before the worker does holds a receiver.
+    /// Each background task that must finish before the worker exits holds a receiver of this channel.
     busy: watch::Sender<()>,
 }
 
+/// The state of a lease that this worker holds.
 struct Holding {
     run: String,
     agent: AgentName,
     renewed_at: Instant,
-    /// Once true, the attempt stops, and waits for its run no more.
+    /// Once this is true, the attempt stops and no longer waits for its run.
     is_lost: watch::Sender<bool>,
-    /// Its attempt has ended, and only its last notes are on their way.
+    /// The attempt has ended, and only its last messages remain to be sent.
     is_over: bool,
 }
 
@@ -105,7 +107,7 @@ impl Worker {
         }))
     }
 
-    /// It finishes its tasks, takes no more, and then leaves.
+    /// Makes the worker finish its tasks, take no more, and then exit.
     pub fn drain(&self) {
         if !self.is_draining.replace(true) {
             (self.settings.tell)("Draining: the tasks in hand finish, and no more are taken.");
@@ -113,14 +115,14 @@ impl Worker {
         self.changed.send_replace(());
     }
 
-    /// The same, but its tasks only save their work and go back to their runs.
+    /// Like [`Self::drain`], but the tasks only save their work and are handed back to their runs.
     pub fn stop(&self) {
         self.is_draining.set(true);
         self.leases.borrow().values().for_each(|holding| holding.give_up());
         self.changed.send_replace(());
     }
 
-    /// Returns when it has been drained.
+    /// Serves runs until the worker has been drained.
     pub async fn serve(self: Rc<Self>) -> Result<()> {
         let bus = self.node.bus.clone();
         let welcome = |link: &str, peer: &str| {
@@ -175,7 +177,7 @@ impl Worker {
                 .filter_map(|workshop| workshop.next_deadline())
                 .min();
             tokio::select! {
-                // What has arrived is heard before any lease is judged lost.
+                // Handle the renewals that have arrived before deciding that any lease is lost.
                 biased;
                 Some(signal) = signals.next() => {
                     if let Ok(signal) = serde_json::from_slice(&signal) {
@@ -210,7 +212,7 @@ impl Worker {
         Ok(())
     }
 
-    /// A run is about to start, and the user may have mended a login since the last.
+    /// If a run is about to start, retries the agents that were given up on: the user may have logged in since.
     fn hear_roll_call(&self, call: &[u8]) {
         match serde_json::from_slice(call) {
             Ok(Greeting { protocol: PROTOCOL, is_for_a_run: true, .. }) => {
@@ -251,6 +253,7 @@ impl Worker {
         }
     }
 
+    /// How long a lease lasts with no renewal from its run.
     fn patience(&self) -> Duration {
         self.settings.heartbeat * MISSED_BEATS
     }

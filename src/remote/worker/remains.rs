@@ -1,4 +1,5 @@
-//! What a lease had done when it was lost, kept until its run asks for it.
+//! The events of a lease that ended before its run stored them. `leased_attempt` keeps them, and `incoming_link`
+//! sends them when the run recalls the lease.
 
 use anyhow::{Context, Result};
 use tempfile::TempPath;
@@ -13,15 +14,15 @@ const MOST_REMAINS: usize = 256;
 /// The events of a lease that its run has not stored.
 pub struct Remains {
     pub lease: String,
-    /// Of its run and task.
+    /// The run and the task, as shown in messages.
     pub name: String,
-    /// Whether they have at least been sent to a run that was listening.
+    /// Whether the events have at least been sent to a run that was listening.
     pub is_delivered: bool,
-    /// How many came before them.
+    /// How many earlier events of the lease the run has stored.
     pub stored: usize,
     pub events: Vec<TaskEvent>,
     pub repo: Repo,
-    /// What the run is known to have.
+    /// The commits that the run is known to have.
     pub known: Vec<Oid>,
 }
 
@@ -32,7 +33,7 @@ impl Remains {
         remains.push_front(self);
     }
 
-    /// For a worker that leaves with work that its run never got.
+    /// A message that says where the work is, if it never reached its run. The worker prints it as it exits.
     pub fn whereabouts(&self) -> Option<String> {
         let work = self.events.iter().filter_map(TaskEvent::work).next_back();
         let commit = &work.filter(|_| !self.is_delivered)?.commit;
@@ -44,6 +45,7 @@ impl Remains {
     }
 }
 
+/// Stops a lease, and returns its events after the first `stored_count`, with a bundle of their work.
 pub async fn give_back(
     worker: &Worker,
     lease: &str,
@@ -56,7 +58,7 @@ pub async fn give_back(
         let remains = worker.remains.borrow();
         let Remains { stored, events, repo, known, .. } =
             remains.iter().find(|it| it.lease == lease).context("nothing is left of it")?;
-        // A run that has lost what it once stored could not make sense of the rest.
+        // If the run has lost events that it once stored, the later ones would make no sense to it.
         let skipped = heard.checked_sub(*stored).context("the run knows too little")?;
         (events.iter().skip(skipped).cloned().collect::<Vec<_>>(), repo.clone(), known.clone())
     };
@@ -64,6 +66,7 @@ pub async fn give_back(
     Ok((events, bundle))
 }
 
+/// Bundles the commits that `events` name, without the `known` ones. Returns `None` if they name no work.
 pub async fn bundle_of(
     worker: &Worker,
     repo: &Repo,

@@ -1,4 +1,5 @@
-//! What a worker keeps for one run: its seats, and the socket by which their processes reach that run.
+//! What a worker keeps for one run: its pool of seats, and the socket through which processes in those seats call
+//! the run's operations. `leased_attempt` opens it, and `serve` closes it when the run has gone.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -21,36 +22,40 @@ use crate::remote::wire::Refused;
 
 /// An operation that a process in a seat asks for.
 pub struct Call {
-    /// The temp folder of its workplace, and its worktree.
+    /// The temp folder of the caller's workspace, which identifies the seat.
     pub workplace: PathBuf,
+    /// The caller's worktree.
     pub folder: PathBuf,
     pub request: Value,
     pub reply: oneshot::Sender<Result<Value, Refused>>,
 }
 
-/// Listens at a socket for processes that work in the repository with that store, while the future is polled.
+/// Listens on a socket and sends each call to the channel, for as long as the returned future is polled. It takes
+/// the socket's path and the repository's data folder. It is passed in because `ipc` is a higher layer.
 pub type Doorman = fn(&Path, PathBuf, mpsc::Sender<Call>) -> Result<LocalBoxFuture<'static, ()>>;
 
-/// By the temp folder of each workplace that is in use: where its calls go.
+/// Where the calls of each workspace in use go, by the workspace's temp folder.
 type Lines = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<Call>>>>;
 
 pub struct Workshop {
     pub cache: Rc<Cache>,
+    /// When the run last answered a heartbeat.
     pub heard_at: Cell<Instant>,
+    /// Whether the run has said that it has ended.
     pub is_dismissed: Cell<bool>,
     /// Whether the cache has the run's branches, tags and ignores.
     pub is_furnished: Cell<bool>,
     pub lines: Lines,
     run: RunId,
     worktrees: PathBuf,
-    /// Absent once it is closed.
+    /// `None` once [`Self::close`] has been called.
     pool: RefCell<Option<Pool>>,
     _helpers: JoinSet<()>,
     _temp: TempDir,
 }
 
 impl Workshop {
-    /// `folder` is that of the cache.
+    /// `folder` is the folder that holds `cache`.
     pub fn open(worker: &Worker, cache: Rc<Cache>, folder: &Path, run: &RunId) -> Result<Self> {
         let settings = &worker.settings;
         let temp = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(&settings.temp)?;
@@ -66,7 +71,7 @@ impl Workshop {
         helpers.spawn_local((settings.doorman)(&site.socket(), cache.repo.data_dir(), calls)?);
         let open_lines = lines.clone();
         helpers.spawn_local(async move {
-            // A call that is dropped tells its caller that no task is there.
+            // Dropping a call tells its caller that no task runs in that workspace.
             while let Some(call) = incoming.recv().await {
                 let line = open_lines.borrow().get(&call.workplace).cloned();
                 if let Some(line) = line {
@@ -101,7 +106,7 @@ impl Workshop {
     pub fn seat(&self, agent: &AgentName) -> Option<Seat> {
         self.with_pool(|pool| {
             let has_seat = pool.has_seat(Some(agent));
-            // The leases queue here, so the pool need keep no place for this run.
+            // Leases do their own waiting, so the pool need not keep this run's place in its queue.
             pool.forget_wants();
             has_seat.then(|| pool.grant(Some(agent)))
         })?
