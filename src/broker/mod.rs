@@ -1,23 +1,23 @@
 //! Answers an agent's file, terminal and permission requests, and records each decision.
 //! `attempt` makes one [`Broker`] for each turn, and passes it the requests that arrive over ACP.
 
-mod files;
-mod hosts;
-mod place;
+mod file_access;
+mod host_requests;
 mod policy;
-mod shell;
+mod resolve_path;
+mod shell_parser;
 mod terminals;
-mod wrappers;
+mod wrapper_commands;
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use place::{Bounds, Place};
 pub use policy::Policy;
 use policy::Verdict;
-pub use shell::Script;
+use resolve_path::{Bounds, Place};
+pub use shell_parser::Script;
 use terminals::Terminals;
 
 use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};
@@ -101,7 +101,7 @@ impl<'a> Broker<'a> {
                     tool_use
                         .paths
                         .iter()
-                        .for_each(|path| files::create_folders(&self.bounds.locate(path)));
+                        .for_each(|path| file_access::create_folders(&self.bounds.locate(path)));
                 }
                 if decision.is_ok() && tool_use.kind == "fetch" {
                     self.open_host_of(&tool_use);
@@ -110,13 +110,13 @@ impl<'a> Broker<'a> {
             }
             Request::ReadFile { path, line, limit } => {
                 let place = self.permit_file("read", path).await?;
-                let content = files::read(&place, line, limit)?;
+                let content = file_access::read(&place, line, limit)?;
                 self.note_read(&place.asked);
                 Ok(Reply::FileContent(content))
             }
             Request::WriteFile { path, content } => {
                 let place = self.permit_file("edit", path).await?;
-                files::write(&place, &content).map(|()| Reply::Done)
+                file_access::write(&place, &content).map(|()| Reply::Done)
             }
             Request::CreateTerminal { command, args, env, cwd, output_limit } => {
                 let launch = terminals::launch(&self.launch, command, args, &env, cwd)?;
@@ -152,9 +152,11 @@ impl<'a> Broker<'a> {
             .command
             .as_deref()
             .filter(|_| !self.pointers.is_empty())
-            .map(shell::Script::parse);
-        let printed =
-            script.iter().flat_map(shell::Script::files_printed).map(|word| Path::new(&word.text));
+            .map(shell_parser::Script::parse);
+        let printed = script
+            .iter()
+            .flat_map(shell_parser::Script::files_printed)
+            .map(|word| Path::new(&word.text));
         let read = tool_use.paths.iter().filter(|_| tool_use.kind == "read").map(PathBuf::as_path);
         read.chain(printed).for_each(|path| self.note_read(&self.bounds.locate(path).asked));
     }

@@ -4,8 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::place::{Place, Zone};
-use super::shell::{Script, Word, join};
+use super::resolve_path::{Place, Zone};
+use super::shell_parser::{Script, Word, join};
 use crate::acp::{TOOL_SERVER, ToolUse};
 use crate::config::{Otherwise, Permissions, Rule, WriteScope};
 

@@ -1,6 +1,6 @@
 //! Seats: who may have one, and keeping them warm from task to task.
 
-mod commons;
+mod fair_share;
 mod health;
 mod isolation;
 mod launch;
@@ -9,7 +9,7 @@ mod port;
 mod sandbox;
 mod seat;
 mod setup;
-mod share;
+mod shared_pool;
 mod workplace;
 
 use std::cell::{RefCell, RefMut};
@@ -20,13 +20,13 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub use commons::Commons;
-use commons::{Condition, Idle, Member};
 use health::Health;
 pub use health::Outlook;
 pub use launch_agent::agent_policy;
 pub use sandbox::{AgentSandbox, Confiner};
 pub use seat::Seat;
+pub use shared_pool::Commons;
+use shared_pool::{Condition, Idle, Member};
 pub use workplace::{Ground, SOCKET_VARIABLE, Site, Workplace};
 
 use crate::config::{Agent, Agents};

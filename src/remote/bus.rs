@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Nats;
-use super::no_room::NoRoom;
+use super::storage_full::NoRoom;
 
 const PREFIX: &str = "orchestrate-";
 const PERMISSIONS: &str = "hint: allow this user `orchestrate.>`, `$JS.>`, `$O.>` and `_INBOX.>`";

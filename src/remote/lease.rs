@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::link::Link;
 use super::wire::{Refused, Terms, ToRun, ToWorker};
-use super::{Cluster, vet};
+use super::{Cluster, validate};
 use crate::attempt::{Assignment, Surroundings};
 use crate::event::{AgentName, Duty, Event, Failure, Post, Question, Stop, TaskEvent};
 use crate::git::Repo;
@@ -224,7 +224,7 @@ impl Conversation<'_> {
                 self.lease.cluster.queued.borrow_mut().remove(&self.lease.id);
             }
             ToRun::Event(event) => {
-                let event = vet::event(event, self.assignment, worker)?;
+                let event = validate::event(event, self.assignment, worker)?;
                 import(self.repo, bundle).await?;
                 keep(self.repo, &event).await?;
                 if self.assignment.duty != Duty::Review {
@@ -262,7 +262,7 @@ impl Conversation<'_> {
             }
             ToRun::Outcome(outcome) => {
                 return Ok(Some(
-                    vet::outcome(outcome, self.assignment, worker)?
+                    validate::outcome(outcome, self.assignment, worker)?
                         .map_or(Ending::Claimed, Ending::Outcome),
                 ));
             }
@@ -335,7 +335,7 @@ impl Cluster {
         let mut events = Vec::new();
         assignment.base = Some(lease.base.clone());
         for event in self.recall(&lease.id, lease.heard, repo).await? {
-            let event = vet::event(event, &assignment, &lease.worker)?;
+            let event = validate::event(event, &assignment, &lease.worker)?;
             keep(repo, &event).await?;
             assignment.progress.apply(&event);
             events.push(event);

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::bus::Bus;
-use super::no_room::NoRoom;
+use super::storage_full::NoRoom;
 
 /// How many received messages of one link are buffered here. Further ones wait in NATS.
 const WINDOW: usize = 64;

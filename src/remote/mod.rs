@@ -7,21 +7,21 @@
 
 #[cfg_attr(not(feature = "nats"), path = "no_bus.rs")]
 mod bus;
-mod cluster;
+mod discovery;
 mod lease;
 mod link;
-mod nats;
-mod no_room;
-mod roll;
-mod roster;
-mod vet;
+mod membership;
+mod nats_options;
+mod storage_full;
+mod validate;
 mod wire;
 mod worker;
+mod worker_selection;
 
-pub use cluster::Cluster;
+pub use discovery::Roll;
 pub use lease::{Ending, Lease, Operator};
-pub use nats::Nats;
-pub use no_room::NoRoom;
-pub use roll::Roll;
+pub use membership::Cluster;
+pub use nats_options::Nats;
+pub use storage_full::NoRoom;
 pub use wire::{Presence, Refused, Terms};
 pub use worker::{Call, Worker, WorkerSettings};

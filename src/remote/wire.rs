@@ -145,7 +145,7 @@ pub enum ToRun {
     #[serde(rename = "want")]
     Want {
         known: Vec<Oid>,
-    /// Asks for the repository's branches, tags and ignore rules too. A worker does so once for each run.
+        /// Asks for the repository's branches, tags and ignore rules too. A worker does so once for each run.
         #[serde(rename = "needs_furnishings")]
         needs_furnishings: bool,
     },

@@ -1,4 +1,4 @@
-use super::super::place::Bounds;
+use super::super::resolve_path::Bounds;
 use super::*;
 use crate::event::text::shell_word;
 

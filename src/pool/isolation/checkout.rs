@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use tokio::sync::OnceCell;
 
-use super::{entries, name, python};
+use super::{entries, name, python_installs};
 use crate::config::home_dir;
 use crate::git::Repo;
 
@@ -120,7 +120,7 @@ impl Untracked {
 pub fn is_environment(folder: &Path) -> bool {
     matches!(name(folder), "node_modules" | "__pypackages__")
         || name(folder).ends_with(".egg-info")
-        || python::is_environment(folder)
+        || python_installs::is_environment(folder)
 }
 
 /// Finds the folders of installed dependencies under `path`. It looks `depth` levels down, which reaches

@@ -4,14 +4,14 @@
 //! worktree for every process, which is enough for most Python projects. A check also gets the best isolation
 //! mechanism that the machine has. `checks` and `attempt` use all this through methods of `Workspace`.
 
+mod all_checkouts;
 mod checkout;
-mod checkouts;
-mod fault;
-mod old_copies;
-mod python;
+mod explain_failure;
+mod python_installs;
 mod routes;
 mod search_paths;
-mod visible;
+mod stale_installs;
+mod visible_paths;
 
 use std::ffi::OsString;
 use std::fs;
@@ -19,12 +19,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+pub use all_checkouts::CheckoutCache;
+use all_checkouts::{Checkouts, Mechanism};
 use checkout::{Checkout, VERSION_FILES};
-pub use checkouts::CheckoutCache;
-use checkouts::{Checkouts, Mechanism};
-use fault::Hidden;
-pub use fault::LastCheck;
-use python::Install;
+use explain_failure::Hidden;
+pub use explain_failure::LastCheck;
+use python_installs::Install;
 
 use super::Workplace;
 use crate::event::{Failure, Oid};
@@ -37,7 +37,7 @@ impl Workplace {
         let Some(checkouts) = self.checkouts() else { return Ok(()) };
         let worktree = self.path();
         let installs = checkouts.installs(worktree, command);
-        let stubs = old_copies::write_stubs(&installs, self.temp())
+        let stubs = stale_installs::write_stubs(&installs, self.temp())
             .with_context(|| format!("cannot write to {}", self.temp().display()))?;
         launch.env.extend(search_paths::for_imports(
             &checkouts,
@@ -98,7 +98,7 @@ impl Workplace {
             };
             let commands = self.setup_commands.iter().map(String::as_str).chain([command]);
             let view = View {
-                visible: visible::parts(checkout, untracked, worktree, launch, commands),
+                visible: visible_paths::parts(checkout, untracked, worktree, launch, commands),
                 checkout: checkout.root().into(),
                 worktree: worktree.into(),
             };
@@ -124,7 +124,7 @@ impl Workplace {
     pub fn checkout_fault(&self, failure: &Failure) -> Option<String> {
         let (checkouts, output) = (self.checkouts()?, &failure.detail);
         let hidden = self.last_check.borrow().as_ref().and_then(|it| it.fault(&checkouts, output));
-        hidden.or_else(|| fault::unbuilt_program(&checkouts, self.path(), output))
+        hidden.or_else(|| explain_failure::unbuilt_program(&checkouts, self.path(), output))
     }
 
     /// The search paths that make any process here find the worktree's code first.

@@ -5,9 +5,9 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::all_checkouts::Checkouts;
 use super::checkout::is_environment;
-use super::checkouts::Checkouts;
-use super::{Install, python};
+use super::{Install, python_installs};
 use crate::config::home_dir;
 use crate::git::holds_built_programs;
 
@@ -46,7 +46,8 @@ pub fn for_imports(
 pub fn for_programs(checkouts: &Checkouts, worktree: &Path, path: OsString) -> OsString {
     let folders = env::split_paths(&path).flat_map(|folder| {
         let inside = checkouts.locate(&folder).map(|(_, inside)| inside);
-        let inside = inside.filter(|_| !folder.parent().is_some_and(python::is_environment));
+        let inside =
+            inside.filter(|_| !folder.parent().is_some_and(python_installs::is_environment));
         inside.map(|inside| in_worktree(worktree, &inside)).into_iter().chain([folder])
     });
     env::join_paths(folders).unwrap_or(path)

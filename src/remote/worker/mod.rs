@@ -1,10 +1,10 @@
 //! `orchestrate worker`: lends this machine's agents to runs elsewhere. It makes only outbound connections.
 
-mod answer;
-mod cache;
-mod job;
-mod remains;
-mod workshop;
+mod incoming_link;
+mod leased_attempt;
+mod repo_cache;
+mod run_resources;
+mod unstored_events;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
@@ -18,10 +18,10 @@ use futures_util::StreamExt;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use cache::Cache;
-use remains::Remains;
-use workshop::Workshop;
-pub use workshop::{Call, Doorman};
+use repo_cache::Cache;
+use run_resources::Workshop;
+pub use run_resources::{Call, Doorman};
+use unstored_events::Remains;
 
 use super::Nats;
 use super::bus::Bus;
@@ -130,7 +130,7 @@ impl Worker {
             let link = self.node.link(link, peer);
             let busy = self.busy.subscribe();
             tokio::task::spawn_local(async move {
-                answer::answer(&worker, link).await;
+                incoming_link::answer(&worker, link).await;
                 drop(busy);
                 worker.changed.send_replace(());
             });

@@ -17,10 +17,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::Lease;
+use super::discovery::{Roll, read};
 use super::link::Node;
-use super::roll::{Roll, read};
-use super::roster::{Member, Roster};
 use super::wire::{self, Signal};
+use super::worker_selection::{Member, Roster};
 use crate::event::{AgentName, TaskId};
 use crate::pool::Outlook;
 

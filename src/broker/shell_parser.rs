@@ -8,7 +8,7 @@ use brush_parser::ast::{
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
-use super::wrappers::{self, Inner};
+use super::wrapper_commands::{self, Inner};
 use crate::process::syntax;
 
 const MOST_COMMANDS: usize = 500;
@@ -101,7 +101,7 @@ impl Script {
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
             CompoundCommand::Subshell(subshell) => self.list(&subshell.list),
             CompoundCommand::ForClause(clause) => {
-                self.has_hidden_effects |= wrappers::steers_programs(&clause.variable_name);
+                self.has_hidden_effects |= wrapper_commands::steers_programs(&clause.variable_name);
                 for value in clause.values.iter().flatten() {
                     self.word(&value.value);
                 }
@@ -145,7 +145,7 @@ impl Script {
             // What comes before the name is an assignment.
             let assignment = self.item(item);
             self.has_hidden_effects |=
-                assignment.is_some_and(|word| wrappers::steers_programs(&word.text));
+                assignment.is_some_and(|word| wrapper_commands::steers_programs(&word.text));
         }
         words.extend(simple.word_or_name.as_ref().map(|name| self.word(&name.value)));
         words.extend(
@@ -163,8 +163,8 @@ impl Script {
             self.is_opaque = true;
             return;
         }
-        self.readings.extend(wrappers::spellings(words));
-        match wrappers::look_inside(words) {
+        self.readings.extend(wrapper_commands::spellings(words));
+        match wrapper_commands::look_inside(words) {
             Inner::Command { words, steered } => {
                 self.has_hidden_effects |= steered;
                 self.run(words, is_certain);

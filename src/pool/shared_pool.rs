@@ -8,8 +8,8 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::fair_share::{Kind, Share};
 use super::health::{Health, Outlook};
-use super::share::{Kind, Share};
 use super::{Seat, Station};
 use crate::config::Agent;
 use crate::event::{AgentName, digest};

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::checkouts::Checkouts;
+use super::all_checkouts::Checkouts;
 use super::{entries, name};
 use crate::config::home_dir;
 

@@ -4,8 +4,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use super::all_checkouts::Checkouts;
 use super::checkout::{Untracked, absolute_paths};
-use super::checkouts::Checkouts;
 use super::routes::Route;
 use super::{entries, name, search_paths};
 use crate::event::text;

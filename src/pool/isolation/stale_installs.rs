@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use super::Install;
 
-const STUB: &str = include_str!("old_copy.py");
+const STUB: &str = include_str!("stale_install_stub.py");
 
 /// Writes the stubs into a folder in `temp`, and returns that folder. Returns `None` if no install copied a module.
 pub fn write_stubs(installs: &[Install], temp: &Path) -> io::Result<Option<PathBuf>> {

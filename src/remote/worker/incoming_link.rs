@@ -7,8 +7,8 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::job::{Job, Link};
-use super::remains::give_back;
+use super::leased_attempt::{Job, Link};
+use super::unstored_events::give_back;
 use super::{Holding, Worker};
 use crate::event::{Failure, TaskEvent};
 use crate::remote::wire::{ToRun, ToWorker};

@@ -14,7 +14,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::remains::{Remains, bundle_of};
+use super::unstored_events::{Remains, bundle_of};
 use super::{Cache, Call, Worker, Workshop};
 use crate::attempt::{self, Assignment, Surroundings};
 use crate::checks::Baselines;

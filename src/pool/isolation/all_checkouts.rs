@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 
 use super::checkout::{Checkout, absolute_paths};
-use super::{Install, name, python};
+use super::{Install, name, python_installs};
 use crate::config::home_dir;
 use crate::git::Repo;
 use crate::process::{Isolation, Launch, View, awake};
@@ -65,8 +65,9 @@ impl<'a> Checkouts<'a> {
     /// The checkouts' Python packages in the user's environments, in those at the top of `tree`,
     /// and in those that `command` names.
     pub fn installs(&self, tree: &Path, command: &str) -> Vec<Install> {
-        let find = |prefixes| python::installs(prefixes, self);
-        let users = self.cache.users_installs.get_or_init(|| find(python::users_prefixes()));
+        let find = |prefixes| python_installs::installs(prefixes, self);
+        let users =
+            self.cache.users_installs.get_or_init(|| find(python_installs::users_prefixes()));
         let local = [".venv", "venv", "env"].map(|name| tree.join(name));
         let home = home_dir();
         let paths =
