@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
-use super::Place;
+use super::resolve_path::Place;
 use crate::acp::Refusal;
 
 /// At this size, the answer fits in an ACP frame even when JSON escapes much of it.

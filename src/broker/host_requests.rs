@@ -5,7 +5,8 @@ use futures_util::StreamExt;
 use futures_util::stream::poll_fn;
 use tokio::sync::mpsc;
 
-use super::{Broker, Occasion};
+use super::Broker;
+use super::approval::Occasion;
 use crate::acp::ToolUse;
 use crate::sandbox::{HostFilter, HostRequest};
 

@@ -1,11 +1,13 @@
 //! Answers an agent's file, terminal and permission requests, and records each decision.
 //! `attempt` makes one [`Broker`] for each turn, and passes it the requests that arrive over ACP.
 
+mod approval;
 mod file_access;
 mod host_requests;
 mod policy;
 mod resolve_path;
 mod shell_parser;
+mod shell_word;
 mod terminals;
 mod wrapper_commands;
 
@@ -14,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use approval::Occasion;
 pub use policy::Policy;
 use policy::Verdict;
 use resolve_path::{Bounds, Place};
@@ -21,8 +24,8 @@ pub use shell_parser::Script;
 use terminals::Terminals;
 
 use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};
-use crate::event::{Answer, Event, Question, Reporter, TaskEvent, TaskId, text};
-use crate::process::awake::{Instant, timeout};
+use crate::event::{Reporter, TaskId};
+use crate::process::awake::Instant;
 use crate::process::{Launch, Log};
 use crate::sandbox::HostAnswers;
 
@@ -148,15 +151,10 @@ impl<'a> Broker<'a> {
 
     /// Records which `read_first` paths a finished tool call has read.
     pub fn observe(&self, tool_use: &ToolUse) {
-        let script = tool_use
-            .command
-            .as_deref()
-            .filter(|_| !self.pointers.is_empty())
-            .map(shell_parser::Script::parse);
-        let printed = script
-            .iter()
-            .flat_map(shell_parser::Script::files_printed)
-            .map(|word| Path::new(&word.text));
+        let script =
+            tool_use.command.as_deref().filter(|_| !self.pointers.is_empty()).map(Script::parse);
+        let printed =
+            script.iter().flat_map(Script::files_printed).map(|word| Path::new(&word.text));
         let read = tool_use.paths.iter().filter(|_| tool_use.kind == "read").map(PathBuf::as_path);
         read.chain(printed).for_each(|path| self.note_read(&self.bounds.locate(path).asked));
     }
@@ -214,119 +212,5 @@ impl<'a> Broker<'a> {
         let verdict = (self.closed(&place).filter(|_| kind == "read"))
             .unwrap_or_else(|| self.policy.judge(&tool_use, false, |_| place.clone()));
         self.carry_out(&tool_use, verdict, Occasion::Deed).await.map(|()| place)
-    }
-
-    /// Asks a person if the verdict requires it, and records the decision. A denial is returned as an error.
-    async fn carry_out(
-        &self,
-        tool_use: &ToolUse,
-        verdict: Verdict,
-        occasion: Occasion,
-    ) -> Result<(), Refusal> {
-        let (allowed, reason) = match verdict {
-            Verdict::Allow(reason) => (true, reason),
-            Verdict::Deny(reason) => (false, reason),
-            Verdict::Ask(reason) => {
-                let (allowed, outcome) = self.ask(tool_use, occasion).await;
-                (allowed, format!("{reason}, and {outcome}"))
-            }
-        };
-        self.record(tool_use, allowed, reason).await
-    }
-
-    async fn ask(&self, tool_use: &ToolUse, occasion: Occasion) -> (bool, String) {
-        let kind = kind_of(tool_use);
-        let subject = self.subject(tool_use);
-        let key = (kind.clone(), subject.clone());
-        let earlier = self.approved.borrow().iter().position(|approved| *approved == key);
-        if let Some(earlier) = earlier.filter(|_| occasion == Occasion::Deed) {
-            self.approved.borrow_mut().swap_remove(earlier);
-            return (true, "the user has just allowed it".into());
-        }
-        let too_long = || (false, "it is too long to show to a person".into());
-        if tool_use.is_incomplete {
-            return too_long();
-        }
-        let _asking = Asking::begin(self);
-        let question = Question { task: self.task.clone(), request: None, kind, subject };
-        match timeout(self.policy.permissions.ask_timeout, self.reporter.ask(question)).await {
-            Ok(Answer::Allow) => {
-                self.approved.borrow_mut().extend((occasion == Occasion::Request).then_some(key));
-                (true, "the user allowed it".into())
-            }
-            Ok(Answer::Deny(why)) if why.is_empty() => (false, "the user denied it".into()),
-            Ok(Answer::Deny(why)) => (false, format!("the user denied it: {why}")),
-            Ok(Answer::NobodyAttached) => (false, "nobody is attached to ask".into()),
-            Ok(Answer::TooLong) => too_long(),
-            Err(_) => (false, "nobody answered in time".into()),
-        }
-    }
-
-    async fn record(
-        &self,
-        tool_use: &ToolUse,
-        allowed: bool,
-        reason: String,
-    ) -> Result<(), Refusal> {
-        let kind = kind_of(tool_use);
-        let subject = text::line(&self.subject(tool_use), 400);
-        let reason = text::line(&self.log.secrets().redact(&reason), 400);
-        let account = format!("{kind} `{subject}`: {reason}");
-        self.log.write(&format!("[{}] {account}", if allowed { "allowed" } else { "denied" }));
-        let event = TaskEvent::PermissionDecided { kind, subject, allowed, reason };
-        self.reporter.emit(Event::task(self.task, event)).await;
-        if allowed {
-            return Ok(());
-        }
-        self.last_denial.replace(Some(account.clone()));
-        Err(Refusal::Failed(format!("Permission denied: {account}")))
-    }
-
-    /// Describes what a request is about. Control characters are escaped and not dropped, because a person must see
-    /// all that they approve.
-    fn subject(&self, tool_use: &ToolUse) -> String {
-        let paths = tool_use
-            .paths
-            .iter()
-            .map(|path| path.strip_prefix(&self.launch.cwd).unwrap_or(path).to_string_lossy());
-        let paths: std::collections::BTreeSet<_> = paths.collect();
-        let paths = (!paths.is_empty()).then(|| text::list(paths, usize::MAX));
-        let command = tool_use.command.clone().filter(|_| tool_use.kind == "execute");
-        let subject =
-            command.or(tool_use.target.clone()).or(paths).unwrap_or(tool_use.title.clone());
-        text::spelled_out(&self.log.secrets().redact(&subject))
-    }
-}
-
-/// An agent may first ask for permission, and then perform the action through us. A person is asked only once.
-#[derive(Clone, Copy, PartialEq)]
-enum Occasion {
-    Request,
-    Deed,
-}
-
-fn kind_of(tool_use: &ToolUse) -> String {
-    if tool_use.kind.is_empty() { "other".into() } else { text::line(&tool_use.kind, 40) }
-}
-
-/// A guard that counts the time for which a question is open, however the question ends.
-struct Asking<'b, 'a>(&'b Broker<'a>);
-
-impl<'b, 'a> Asking<'b, 'a> {
-    fn begin(broker: &'b Broker<'a>) -> Self {
-        if broker.open_questions.replace(broker.open_questions.get() + 1) == 0 {
-            broker.asking_since.set(Some(Instant::now()));
-        }
-        Self(broker)
-    }
-}
-
-impl Drop for Asking<'_, '_> {
-    fn drop(&mut self) {
-        let broker = self.0;
-        if broker.open_questions.replace(broker.open_questions.get() - 1) == 1 {
-            broker.time_asking.set(broker.time_asking());
-            broker.asking_since.set(None);
-        }
     }
 }

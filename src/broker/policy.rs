@@ -5,7 +5,8 @@
 use std::path::{Path, PathBuf};
 
 use super::resolve_path::{Place, Zone};
-use super::shell_parser::{Script, Word, join};
+use super::shell_parser::Script;
+use super::shell_word::{Word, join};
 use crate::acp::{TOOL_SERVER, ToolUse};
 use crate::config::{Otherwise, Permissions, Rule, WriteScope};
 

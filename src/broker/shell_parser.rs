@@ -8,6 +8,7 @@ use brush_parser::ast::{
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
+use super::shell_word::Word;
 use super::wrapper_commands::{self, Inner};
 use crate::process::syntax;
 
@@ -27,14 +28,6 @@ pub struct Script {
     /// Part of the line could not be parsed, so it may run anything.
     pub is_opaque: bool,
     depth: usize,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Word {
-    /// The word without its quotes.
-    pub text: String,
-    /// False if the shell has yet to expand it.
-    pub is_literal: bool,
 }
 
 impl Script {
@@ -278,8 +271,4 @@ impl Script {
             }
         }
     }
-}
-
-pub fn join(words: &[Word]) -> String {
-    words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ")
 }

@@ -1,7 +1,7 @@
 //! Recognises programs that run other programs, such as `sh -c`, `env` and `xargs`.
 //! `shell_parser` uses it so that the permission rules see the inner command.
 
-use super::shell_parser::{Word, join};
+use super::shell_word::{Word, join};
 
 const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "dash", "ksh", "ash"];
 

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::{Confiner, Station, Workplace};
+use super::agent_pool::Station;
+use super::{Confiner, SOCKET_VARIABLE, Workplace};
 use crate::acp::{Client, SessionSetup, ToolServer, explain_start};
 use crate::config::Agent;
-use crate::event::{Access, AgentName, Failure, FailureKind, RunId, Task, TaskId};
+use crate::event::{Access, AgentName, Failure, FailureKind, RunId, Task};
 use crate::process::{Launch, Log};
 use crate::sandbox::Sandbox;
 
@@ -86,10 +87,7 @@ impl Seat {
             tools: ToolServer {
                 program: self.workplace.site().program(),
                 env: vec![
-                    (
-                        super::SOCKET_VARIABLE,
-                        self.workplace.site().socket().to_string_lossy().into(),
-                    ),
+                    (SOCKET_VARIABLE, self.workplace.site().socket().to_string_lossy().into()),
                     ("ORCHESTRATE_TASK", task.public_id().to_string()),
                 ],
             },
@@ -193,21 +191,6 @@ fn agent_launch(
     let mut launch = workplace.launch_agent(agent, confiner, workspace)?;
     launch.argv = [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
     Ok(launch)
-}
-
-/// An attempt calls these to report on the agent's health.
-impl Station {
-    pub fn model_answered(&self) {
-        self.health().model_answered();
-    }
-
-    pub fn turn_finished(&self) {
-        self.health().turn_finished(Instant::now());
-    }
-
-    pub fn turn_failed(&self, task: &TaskId, failure: &Failure) {
-        self.health().turn_failed(task, failure, Instant::now(), fastrand::f64());
-    }
 }
 
 async fn start(

@@ -8,9 +8,10 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::agent_pool::{Condition, Station};
 use super::fair_share::{Kind, Share};
-use super::health::{Health, Outlook};
-use super::{Seat, Station};
+use super::health::Outlook;
+use super::seat::Seat;
 use crate::config::Agent;
 use crate::event::{AgentName, digest};
 
@@ -26,14 +27,6 @@ pub struct Commons {
     restarted_at: HashMap<AgentName, Instant>,
     /// The source of both member numbers and grant numbers.
     counter: u64,
-}
-
-/// What all the seats of one agent share, in every run.
-#[derive(Default)]
-pub(super) struct Condition {
-    pub health: RefCell<Health>,
-    /// Locked while a process starts, because agents that start together collide on their caches and logins.
-    pub starting: tokio::sync::Mutex<()>,
 }
 
 /// One run's entry in the shared pool.

@@ -16,8 +16,9 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::link::Link;
+use super::membership::Cluster;
+use super::validate;
 use super::wire::{Refused, Terms, ToRun, ToWorker};
-use super::{Cluster, validate};
 use crate::attempt::{Assignment, Surroundings};
 use crate::event::{AgentName, Duty, Event, Failure, Post, Question, Stop, TaskEvent};
 use crate::git::Repo;
@@ -67,6 +68,23 @@ struct Conversation<'a> {
     post: watch::Receiver<Post>,
     answers: FuturesUnordered<LocalBoxFuture<'a, Option<ToWorker>>>,
     calls: HashMap<u64, AbortHandle>,
+}
+
+impl Cluster {
+    /// Leases a seat on the named worker, even a busy one. With no name, it chooses the least loaded worker.
+    pub fn lease(self: &Rc<Self>, agent: &AgentName, worker: Option<&str>) -> Option<Lease> {
+        let mut roster = self.roster.borrow_mut();
+        let now = Instant::now();
+        let chosen = worker
+            .map_or_else(|| roster.pick(agent, now), |name| roster.named(name, agent, now))?;
+        let node = chosen.presence.node.clone();
+        let worker = chosen.presence.name.clone();
+        let offered = chosen.offering(agent)?.name.clone();
+        let id = format!("{node}-{:012x}", fastrand::u64(..1 << 48));
+        roster.0.get_mut(&node)?.leases.insert(id.clone(), (offered.clone(), now));
+        self.employed.borrow_mut().insert(node.clone());
+        Some(Lease { cluster: self.clone(), id, node, worker, agent: agent.clone(), offered })
+    }
 }
 
 impl Lease {
@@ -286,7 +304,7 @@ impl<'a> Conversation<'a> {
     }
 }
 
-async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
+pub(super) async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
     match bundle {
         Some(bundle) => repo
             .read_bundle(&bundle, true)
@@ -297,53 +315,8 @@ async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
 }
 
 /// Points the ref of the event's saved work at its commit, if the event has any.
-async fn keep(repo: &Repo, event: &TaskEvent) -> Result<()> {
+pub(super) async fn keep(repo: &Repo, event: &TaskEvent) -> Result<()> {
     let Some(work) = event.work() else { return Ok(()) };
     ensure!(!repo.present([&work.commit]).await?.is_empty(), "its bundle lacks the work");
     repo.set_ref(&work.r#ref, &work.commit).await
-}
-
-impl Cluster {
-    /// Waits up to `limit` for the worker that holds `lease` to be present, and says whether it is.
-    pub async fn hears_from(&self, lease: &str, limit: Duration) -> bool {
-        let (mut changes, node) = (self.changes(), node_of(lease));
-        let is_there =
-            || self.roster.borrow().0.get(node).is_some_and(|member| !member.presence.has_left);
-        tokio::time::timeout(limit, changes.wait_for(|()| is_there())).await.is_ok()
-    }
-
-    /// Ends a lease and returns its events after the first `stored_count`. Their commits are imported, but no ref
-    /// points at them. It waits for the worker with no timeout.
-    pub async fn recall(&self, lease: &str, heard: usize, repo: &Repo) -> Result<Vec<TaskEvent>> {
-        let link =
-            self.node.link(&format!("recall-{:012x}", fastrand::u64(..1 << 48)), node_of(lease));
-        link.send(ToWorker::Recall { lease: lease.into(), heard });
-        match link.receive().await? {
-            (ToRun::Remains(events), bundle) => import(repo, bundle).await.map(|()| events),
-            _ => Err(anyhow!("the worker did not answer the recall")),
-        }
-    }
-
-    /// Like [`Self::recall`], for a lease that no later attempt has superseded. The events are validated so that they
-    /// can be recorded, and their work is put at its ref.
-    pub async fn take_back(
-        &self,
-        lease: &crate::event::LeaseRecord,
-        mut assignment: Assignment,
-        repo: &Repo,
-    ) -> Result<Vec<TaskEvent>> {
-        let mut events = Vec::new();
-        assignment.base = Some(lease.base.clone());
-        for event in self.recall(&lease.id, lease.heard, repo).await? {
-            let event = validate::event(event, &assignment, &lease.worker)?;
-            keep(repo, &event).await?;
-            assignment.progress.apply(&event);
-            events.push(event);
-        }
-        Ok(events)
-    }
-}
-
-fn node_of(lease: &str) -> &str {
-    lease.rsplit_once('-').map_or(lease, |(node, _)| node)
 }

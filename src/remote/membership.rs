@@ -16,7 +16,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::Lease;
 use super::discovery::{Roll, read};
 use super::link::Node;
 use super::wire::{self, Signal};
@@ -205,21 +204,6 @@ impl Cluster {
 
     pub fn outlooks(&self, agent: &AgentName) -> Vec<Outlook> {
         self.roster.borrow().outlooks(agent).collect()
-    }
-
-    /// Leases a seat on the named worker, even a busy one. With no name, it chooses the least loaded worker.
-    pub fn lease(self: &Rc<Self>, agent: &AgentName, worker: Option<&str>) -> Option<Lease> {
-        let mut roster = self.roster.borrow_mut();
-        let now = Instant::now();
-        let chosen = worker
-            .map_or_else(|| roster.pick(agent, now), |name| roster.named(name, agent, now))?;
-        let node = chosen.presence.node.clone();
-        let worker = chosen.presence.name.clone();
-        let offered = chosen.offering(agent)?.name.clone();
-        let id = format!("{node}-{:012x}", fastrand::u64(..1 << 48));
-        roster.0.get_mut(&node)?.leases.insert(id.clone(), (offered.clone(), now));
-        self.employed.borrow_mut().insert(node.clone());
-        Some(Lease { cluster: self.clone(), id, node, worker, agent: agent.clone(), offered })
     }
 
     /// Ends this run's processes on the workers, and removes what it has on NATS.

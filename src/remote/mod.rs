@@ -12,6 +12,7 @@ mod lease;
 mod link;
 mod membership;
 mod nats_options;
+mod recall;
 mod storage_full;
 mod validate;
 mod wire;

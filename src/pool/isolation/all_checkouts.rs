@@ -1,14 +1,15 @@
 //! Lists all the user's checkouts of the repository, since an install may lead to any of them, and finds how this
 //! machine can hide them. `isolate_check` calls it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
-use super::checkout::{Checkout, absolute_paths};
-use super::{Install, name, python_installs};
+use super::checkout::Checkout;
+use super::paths::{absolute_paths, name};
+use super::python_installs::{self, Install};
 use crate::config::home_dir;
 use crate::git::Repo;
 use crate::process::{Isolation, Launch, View, awake};
@@ -55,17 +56,10 @@ impl<'a> Checkouts<'a> {
         &self.all[0]
     }
 
-    /// The checkout that holds an absolute path, as it is written or once its links are followed,
-    /// and where in it the path lies.
-    pub fn locate(&self, path: &Path) -> Option<(&'a Checkout, PathBuf)> {
-        let find = |path: &Path| self.all.iter().find_map(|it| Some((it, it.strip(path)?)));
-        path.is_absolute().then(|| find(path).or_else(|| find(&path.canonicalize().ok()?)))?
-    }
-
     /// The checkouts' Python packages in the user's environments, in those at the top of `tree`,
     /// and in those that `command` names.
     pub fn installs(&self, tree: &Path, command: &str) -> Vec<Install> {
-        let find = |prefixes| python_installs::installs(prefixes, self);
+        let find = |prefixes| python_installs::installs(prefixes, self.all);
         let users =
             self.cache.users_installs.get_or_init(|| find(python_installs::users_prefixes()));
         let local = [".venv", "venv", "env"].map(|name| tree.join(name));

@@ -7,7 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use tokio::sync::OnceCell;
 
-use super::{entries, name, python_installs};
+use super::dependency_folders::environments_in;
+use super::paths::{absolute_paths, name};
 use crate::config::home_dir;
 use crate::git::Repo;
 
@@ -117,55 +118,9 @@ impl Untracked {
     }
 }
 
-pub fn is_environment(folder: &Path) -> bool {
-    matches!(name(folder), "node_modules" | "__pypackages__")
-        || name(folder).ends_with(".egg-info")
-        || python_installs::is_environment(folder)
-}
-
-/// Finds the folders of installed dependencies under `path`. It looks `depth` levels down, which reaches
-/// `.pixi/envs/default`, and only at the first entries of each folder.
-fn environments_in(path: PathBuf, depth: u32) -> Vec<PathBuf> {
-    const MAX_ENTRIES: usize = 32;
-    if name(&path) == "__pycache__" || !path.is_dir() {
-        Vec::new()
-    } else if is_environment(&path) {
-        vec![path]
-    } else if depth == 0 || path.is_symlink() {
-        Vec::new()
-    } else {
-        entries(&path).take(MAX_ENTRIES).flat_map(|it| environments_in(it, depth - 1)).collect()
-    }
-}
-
-/// The absolute paths in a command, a variable's value or a program's output. `root` is matched as a whole, even if
-/// it has a character that would otherwise end a path.
-pub fn absolute_paths(text: &str, root: &Path, home: Option<&Path>) -> Vec<PathBuf> {
-    const ROOT: &str = "/\0";
-    let mut text = text.to_owned();
-    if let Some(home) = home.and_then(Path::to_str) {
-        for spelling in ["~/", "$HOME/", "${HOME}/", "\"$HOME\"/"] {
-            text = text.replace(spelling, &format!("{home}/"));
-        }
-    }
-    let root = root.to_string_lossy();
-    let text = text.replace("file://", " ").replace(&*root, ROOT);
-    let words = text.split(|it: char| it.is_whitespace() || "'\"`:;,=()<>|&".contains(it));
-    words.filter(|word| word.starts_with('/')).map(|it| it.replace(ROOT, &root).into()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_are_found_in_commands_and_lists() {
-        let find = |text| absolute_paths(text, Path::new("/h/my app"), Some(Path::new("/h")));
-        assert_eq!(
-            find("sh '/h/my app/a.sh' --in=/data"),
-            ["/h/my app/a.sh", "/data"].map(Path::new)
-        );
-        assert_eq!(find("~/bin:$HOME/my app/bin"), ["/h/bin", "/h/my app/bin"].map(Path::new));
-        assert!(find("pytest tests/unit").is_empty());
-    }
+/// The checkout that holds an absolute path, as it is written or once its links are followed,
+/// and where in it the path lies.
+pub fn locate<'a>(checkouts: &'a [Checkout], path: &Path) -> Option<(&'a Checkout, PathBuf)> {
+    let find = |path: &Path| checkouts.iter().find_map(|it| Some((it, it.strip(path)?)));
+    path.is_absolute().then(|| find(path).or_else(|| find(&path.canonicalize().ok()?)))?
 }

@@ -5,9 +5,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::all_checkouts::Checkouts;
-use super::checkout::{Untracked, absolute_paths};
+use super::checkout::Untracked;
+use super::paths::{absolute_paths, entries, name};
 use super::routes::Route;
-use super::{entries, name, search_paths};
+use super::search_paths;
 use crate::event::text;
 use crate::process::{CANNOT_ISOLATE, Isolation, View};
 

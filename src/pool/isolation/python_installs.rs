@@ -5,8 +5,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::all_checkouts::Checkouts;
-use super::{entries, name};
+use super::checkout::{Checkout, locate};
+use super::dependency_folders::is_python_environment;
+use super::paths::{entries, name};
 use crate::config::home_dir;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -23,10 +24,6 @@ pub struct Install {
     /// The folder that offers the same modules if it is on `PYTHONPATH`. There is none for a
     /// package that is named unlike its folder.
     pub import_root: Option<PathBuf>,
-}
-
-pub fn is_environment(folder: &Path) -> bool {
-    folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").exists()
 }
 
 /// The installations of Python that a command may reach without naming one.
@@ -49,7 +46,7 @@ pub fn users_prefixes() -> BTreeSet<PathBuf> {
     prefixes
 }
 
-pub fn installs(prefixes: BTreeSet<PathBuf>, checkouts: &Checkouts) -> Vec<Install> {
+pub fn installs(prefixes: BTreeSet<PathBuf>, checkouts: &[Checkout]) -> Vec<Install> {
     let libraries = prefixes.iter().flat_map(|prefix| entries(&prefix.join("lib")));
     libraries
         .filter(|library| name(library).starts_with("python") || name(library).starts_with("pypy"))
@@ -58,12 +55,12 @@ pub fn installs(prefixes: BTreeSet<PathBuf>, checkouts: &Checkouts) -> Vec<Insta
         .collect()
 }
 
-fn installs_in(site: &Path, checkouts: &Checkouts) -> Vec<Install> {
+fn installs_in(site: &Path, checkouts: &[Checkout]) -> Vec<Install> {
     // A dependency that was installed from a URL has its sources in the environment itself.
     let in_project = |path: &Path| {
-        let (checkout, inside) = checkouts.locate(path)?;
+        let (checkout, inside) = locate(checkouts, path)?;
         let is_dependency = (inside.ancestors().filter(|it| !it.as_os_str().is_empty()))
-            .any(|folder| is_environment(&checkout.root().join(folder)));
+            .any(|folder| is_python_environment(&checkout.root().join(folder)));
         (!is_dependency).then(|| (checkout.root(), inside))
     };
     let (mut found, mut projects) = (Vec::new(), Vec::new());

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::checkout::{Checkout, Untracked};
-use super::{Install, entries, name};
+use super::paths::{entries, name};
+use super::python_installs::Install;
 
 /// A way from a worktree to a checkout's files. Its paths are relative to the worktree and the checkout.
 pub enum Route {

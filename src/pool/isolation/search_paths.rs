@@ -6,8 +6,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::all_checkouts::Checkouts;
-use super::checkout::is_environment;
-use super::{Install, python_installs};
+use super::checkout::locate;
+use super::dependency_folders::{is_environment, is_python_environment};
+use super::python_installs::Install;
 use crate::config::home_dir;
 use crate::git::holds_built_programs;
 
@@ -45,9 +46,8 @@ pub fn for_imports(
 /// A folder of the checkout stays on `path`, after the worktree's, as it may hold the user's tools.
 pub fn for_programs(checkouts: &Checkouts, worktree: &Path, path: OsString) -> OsString {
     let folders = env::split_paths(&path).flat_map(|folder| {
-        let inside = checkouts.locate(&folder).map(|(_, inside)| inside);
-        let inside =
-            inside.filter(|_| !folder.parent().is_some_and(python_installs::is_environment));
+        let inside = locate(checkouts.all, &folder).map(|(_, inside)| inside);
+        let inside = inside.filter(|_| !folder.parent().is_some_and(is_python_environment));
         inside.map(|inside| in_worktree(worktree, &inside)).into_iter().chain([folder])
     });
     env::join_paths(folders).unwrap_or(path)
@@ -62,7 +62,7 @@ pub fn without_builds(checkouts: &Checkouts, worktree: &Path, path: &OsString) -
 
 /// Where a folder of programs lies in its checkout, if it is evidently build output.
 pub fn as_build_output(checkouts: &Checkouts, folder: &Path) -> Option<PathBuf> {
-    let (checkout, inside) = checkouts.locate(folder)?;
+    let (checkout, inside) = locate(checkouts.all, folder)?;
     let above = inside.ancestors().filter(|it| !it.as_os_str().is_empty());
     let above: Vec<_> = above.map(|it| checkout.root().join(it)).collect();
     // In a home folder, such a build is of some other project.
@@ -75,7 +75,7 @@ pub fn as_build_output(checkouts: &Checkouts, folder: &Path) -> Option<PathBuf> 
 /// The folders that replace `folder` on an import path. A checkout's folder is replaced by the worktree's, and stays
 /// as the second choice only if it holds installed dependencies.
 fn replacements(checkouts: &Checkouts, worktree: &Path, folder: &Path) -> Vec<PathBuf> {
-    let Some((_, inside)) = checkouts.locate(folder) else { return vec![folder.into()] };
+    let Some((_, inside)) = locate(checkouts.all, folder) else { return vec![folder.into()] };
     let holds_dependencies = folder.ancestors().any(is_environment);
     let original = holds_dependencies.then(|| folder.to_owned());
     [in_worktree(worktree, &inside)].into_iter().chain(original).collect()

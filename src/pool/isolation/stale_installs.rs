@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::Install;
+use super::python_installs::Install;
 
 const STUB: &str = include_str!("stale_install_stub.py");
 

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::checkout::{Checkout, Untracked, is_environment};
+use super::checkout::{Checkout, Untracked};
+use super::dependency_folders::{is_environment, is_python_environment};
+use super::paths::entries;
 use super::search_paths::IMPORT_VARIABLES;
-use super::{entries, python_installs};
 use crate::config::home_dir;
 use crate::process::{Launch, installed_program};
 
@@ -31,7 +32,7 @@ pub fn parts<'a>(
     let own = [checkout.git_dir().into(), worktree.into()].into_iter().chain(installed_program());
     parts.extend(own.filter_map(|path: PathBuf| checkout.relative(&path)));
     // In a home folder or a Python environment, tools and their settings lie among the project's files, under any name.
-    if home_dir().is_some_and(|home| home == root) || python_installs::is_environment(root) {
+    if home_dir().is_some_and(|home| home == root) || is_python_environment(root) {
         parts.extend(untracked.entries.iter().cloned());
     }
 

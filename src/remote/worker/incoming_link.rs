@@ -3,14 +3,15 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::leased_attempt::{Job, Link};
-use super::unstored_events::give_back;
-use super::{Holding, Worker};
+use super::state::{Holding, Worker};
+use super::unstored_events::{Remains, bundle_of};
 use crate::event::{Failure, TaskEvent};
+use crate::remote::link::Parcel;
 use crate::remote::wire::{ToRun, ToWorker};
 
 /// How long a link waits out a NATS outage, for its first message or to send its last ones.
@@ -89,4 +90,21 @@ fn last_note(outcome: Result<TaskEvent>) -> ToRun {
         }
         Err(failure) => ToRun::Spoiled(failure.message),
     }
+}
+
+/// Stops a lease, and returns its events after the first `stored_count`, with a bundle of their work.
+async fn give_back(worker: &Worker, lease: &str, heard: usize) -> Result<Parcel<Vec<TaskEvent>>> {
+    worker.leases.borrow().get(lease).inspect(|holding| holding.give_up());
+    let is_over = |(): &()| worker.leases.borrow().get(lease).is_none_or(|holding| holding.is_over);
+    worker.changed.subscribe().wait_for(is_over).await?;
+    let (events, repo, known) = {
+        let remains = worker.remains.borrow();
+        let Remains { stored, events, repo, known, .. } =
+            remains.iter().find(|it| it.lease == lease).context("nothing is left of it")?;
+        // If the run has lost events that it once stored, the later ones would make no sense to it.
+        let skipped = heard.checked_sub(*stored).context("the run knows too little")?;
+        (events.iter().skip(skipped).cloned().collect::<Vec<_>>(), repo.clone(), known.clone())
+    };
+    let bundle = bundle_of(&worker.node, &repo, &events, &known).await?;
+    Ok((events, bundle))
 }

@@ -14,8 +14,11 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
+use super::repo_cache::Cache;
+use super::run_resources::Workshop;
+use super::settings::Call;
+use super::state::Worker;
 use super::unstored_events::{Remains, bundle_of};
-use super::{Cache, Call, Worker, Workshop};
 use crate::attempt::{self, Assignment, Surroundings};
 use crate::checks::Baselines;
 use crate::event::{
@@ -129,7 +132,7 @@ impl<'a> Job<'a> {
                 repo: workshop.cache.repo.clone(),
                 known: self.known.clone(),
             };
-            remains.keep(self.worker);
+            self.worker.keep_unstored(remains);
         }
         outcome
     }
@@ -148,7 +151,8 @@ impl<'a> Job<'a> {
             workshops.insert(
                 self.link.peer.clone(),
                 Rc::new(Workshop::open(
-                    worker,
+                    &worker.settings,
+                    worker.commons.clone(),
                     caches[&project].clone(),
                     &folder,
                     &assignment.run,
@@ -378,7 +382,8 @@ impl<'a> Job<'a> {
     ) -> Result<()> {
         self.unstored.push_back((event.clone(), Some(stored)));
         let bundle =
-            bundle_of(self.worker, &cache.repo, std::slice::from_ref(&event), &self.known).await?;
+            bundle_of(&self.worker.node, &cache.repo, std::slice::from_ref(&event), &self.known)
+                .await?;
         let work = event.work().map(|work| work.commit.clone());
         self.link.send_with(ToRun::Event(event), bundle);
         cache.mark_whole(work.as_slice()).await

@@ -7,32 +7,16 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use futures_util::future::LocalBoxFuture;
-use serde_json::Value;
 use tempfile::TempDir;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{Cache, Worker};
+use super::repo_cache::Cache;
+use super::settings::{Call, WorkerSettings};
 use crate::event::{AgentName, RunId};
 use crate::git::Worktree;
-use crate::pool::{Ground, Pool, Seat, Site};
-use crate::remote::wire::Refused;
-
-/// An operation that a process in a seat asks for.
-pub struct Call {
-    /// The temp folder of the caller's workspace, which identifies the seat.
-    pub workplace: PathBuf,
-    /// The caller's worktree.
-    pub folder: PathBuf,
-    pub request: Value,
-    pub reply: oneshot::Sender<Result<Value, Refused>>,
-}
-
-/// Listens on a socket and sends each call to the channel, for as long as the returned future is polled. It takes
-/// the socket's path and the repository's data folder. It is passed in because `ipc` is a higher layer.
-pub type Doorman = fn(&Path, PathBuf, mpsc::Sender<Call>) -> Result<LocalBoxFuture<'static, ()>>;
+use crate::pool::{Commons, Ground, Pool, Seat, Site};
 
 /// Where the calls of each workspace in use go, by the workspace's temp folder.
 type Lines = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<Call>>>>;
@@ -56,8 +40,13 @@ pub struct Workshop {
 
 impl Workshop {
     /// `folder` is the folder that holds `cache`.
-    pub fn open(worker: &Worker, cache: Rc<Cache>, folder: &Path, run: &RunId) -> Result<Self> {
-        let settings = &worker.settings;
+    pub fn open(
+        settings: &WorkerSettings,
+        commons: Rc<RefCell<Commons>>,
+        cache: Rc<Cache>,
+        folder: &Path,
+        run: &RunId,
+    ) -> Result<Self> {
         let temp = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(&settings.temp)?;
         let worktrees = folder.join("worktrees").join(format!("{:08x}", fastrand::u32(..)));
         let site = Site::new(
@@ -79,12 +68,7 @@ impl Workshop {
                 }
             }
         });
-        let pool = Pool::sharing(
-            worker.commons.clone(),
-            site,
-            settings.offered.iter().cloned(),
-            settings.jobs,
-        );
+        let pool = Pool::sharing(commons, site, settings.offered.iter().cloned(), settings.jobs);
         Ok(Self {
             cache,
             heard_at: Instant::now().into(),

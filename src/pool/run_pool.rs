@@ -1,0 +1,290 @@
+//! Grants seats to one run and takes them back, keeping their processes and worktrees warm from task to task.
+//! `dispatcher` has one [`Pool`] for its run, and a worker has one for each run that it serves.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::agent_pool::Station;
+use super::health::Outlook;
+use super::seat::Seat;
+use super::shared_pool::{Commons, Idle, Member};
+use super::{AgentSandbox, Site};
+use crate::config::{Agent, Agents};
+use crate::event::AgentName;
+use crate::sandbox::Profile;
+
+/// One run's access to the seats. It grants them within the run's own limit and the limits of the [`SharedPool`].
+pub struct Pool {
+    site: Site,
+    /// The most seats that this run may use at once, over all agents.
+    jobs: usize,
+    stations: HashMap<AgentName, Rc<Station>>,
+    /// Entries for the agents that only other machines have.
+    stand_ins: RefCell<HashMap<AgentName, Rc<Station>>>,
+    commons: Rc<RefCell<Commons>>,
+    /// This run's key among the members of the shared pool.
+    number: u64,
+    turn: Rc<Notify>,
+}
+
+/// Makes the local seats that check an agent's work from another machine. They are confined as that agent's checks
+/// would be here.
+pub struct StandIn(Rc<Station>, Site);
+
+impl StandIn {
+    pub fn agent(&self) -> &AgentName {
+        &self.0.agent.name
+    }
+
+    pub fn seat(&self) -> Seat {
+        let mut seat = Seat::new(Some(self.0.clone()), self.1.workplace());
+        seat.is_stand_in = true;
+        seat
+    }
+}
+
+impl Pool {
+    /// Makes a pool for a run that shares its seats with no other.
+    pub fn new(site: Site, agents: impl Iterator<Item = Arc<Agent>>, jobs: usize) -> Self {
+        Self::sharing(Commons::new(jobs), site, agents, jobs)
+    }
+
+    pub fn sharing(
+        commons: Rc<RefCell<Commons>>,
+        site: Site,
+        agents: impl Iterator<Item = Arc<Agent>>,
+        jobs: usize,
+    ) -> Self {
+        let number = commons.borrow_mut().next_number();
+        let member = Member::default();
+        let turn = member.turn.clone();
+        commons.borrow_mut().members.insert(number, member);
+        let mut pool = Self {
+            site,
+            jobs,
+            stations: HashMap::new(),
+            stand_ins: RefCell::default(),
+            commons,
+            number,
+            turn,
+        };
+        agents.for_each(|agent| pool.add_station(agent));
+        pool
+    }
+
+    fn add_station(&mut self, agent: Arc<Agent>) {
+        let sandbox = AgentSandbox::of(&agent);
+        let condition = self.commons.borrow_mut().condition_of(&agent);
+        self.stations.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, condition }));
+    }
+
+    fn member(&self) -> RefMut<'_, Member> {
+        RefMut::map(self.commons.borrow_mut(), |commons| {
+            commons.members.get_mut(&self.number).expect("a pool is a member while it lives")
+        })
+    }
+
+    /// Adds an agent that the run did not start with, if it is installed.
+    pub fn enlist(&mut self, agent: &Arc<Agent>) {
+        if !self.stations.contains_key(&agent.name) && agent.executable().is_ok() {
+            self.add_station(agent.clone());
+        }
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    pub fn is_serial(&self) -> bool {
+        self.jobs == 1
+    }
+
+    pub fn stations(&self) -> impl Iterator<Item = &Station> {
+        self.stations.values().map(Rc::as_ref)
+    }
+
+    pub fn station(&self, agent: &AgentName) -> Option<&Station> {
+        self.stations.get(agent).map(Rc::as_ref)
+    }
+
+    /// The sandbox profile for checks of merged work, which may do whatever any of its authors' checks could.
+    /// Returns `None` if there are no authors.
+    pub fn profile_for_all<'a>(
+        &self,
+        authors: impl Iterator<Item = &'a AgentName>,
+        agents: &Agents,
+    ) -> Option<Profile> {
+        let each = authors.map(|author| self.stand_in(author, agents).0.sandbox.commands.clone());
+        each.reduce(|all, profile| all.union(&profile))
+    }
+
+    pub fn stand_in(&self, name: &AgentName, agents: &Agents) -> StandIn {
+        let made = || {
+            let agent = agents.stand_in(name);
+            Rc::new(Station { sandbox: AgentSandbox::of(&agent), agent, condition: Rc::default() })
+        };
+        let station = self.stations.get(name).cloned();
+        let station = station.unwrap_or_else(|| {
+            self.stand_ins.borrow_mut().entry(name.clone()).or_insert_with(made).clone()
+        });
+        StandIn(station, self.site.clone())
+    }
+
+    /// The project folders with settings that one of the agents would apply without asking, outside any sandbox.
+    pub fn guarded_folders(&self) -> Vec<String> {
+        let stations = self.stations().filter(|station| station.agent.is_in_sandboxed_mode());
+        stations
+            .filter_map(|station| station.agent.preset.project_settings)
+            .map(str::to_owned)
+            .collect()
+    }
+
+    /// Whether this run may take a seat now. `None` asks for a seat with no agent. After a refusal,
+    /// [`Self::wait_for_wakeup`] returns when it is worth asking again.
+    pub fn has_seat(&self, agent: Option<&AgentName>) -> bool {
+        let station = agent.and_then(|name| self.stations.get(name));
+        if self.member().share.total() >= self.jobs || station.is_some() != agent.is_some() {
+            return false;
+        }
+        let own_place = (self.member().share.rank(), self.number);
+        let is_ours = {
+            let commons = self.commons.borrow();
+            commons.is_free(station.map(Rc::as_ref))
+                && commons
+                    .first_in_line(Some(self.number))
+                    .is_none_or(|(number, other)| own_place < (other.share.rank(), number))
+        };
+        if !is_ours {
+            self.member().wants.insert(agent.cloned(), station.cloned());
+        }
+        is_ours
+    }
+
+    /// Forgets the seats that the run was refused. Call it before asking for the seats that the run wants now.
+    pub fn forget_wants(&self) {
+        self.member().wants.clear();
+    }
+
+    /// Wakes the next run that waits for a seat. Call it after taking all the seats that this run can use.
+    pub fn pass_turn(&self) {
+        self.commons.borrow().first_in_line(None).inspect(|(_, next)| next.turn.notify_one());
+    }
+
+    pub async fn turn(&self) {
+        self.turn.notified().await;
+    }
+
+    /// Whether the run waits for a seat whose agent is healthy, but which another run holds or which is drained.
+    pub fn is_kept_waiting(&self) -> bool {
+        self.member().wants.values().any(|station| {
+            station.as_ref().is_none_or(|station| station.health().is_fit(Instant::now()))
+        })
+    }
+
+    /// The drained agents among those that the run waits for.
+    pub fn drained(&self) -> BTreeSet<AgentName> {
+        let wanted: Vec<_> = self.member().wants.keys().flatten().cloned().collect();
+        wanted.into_iter().filter(|agent| self.commons.borrow().is_drained(agent)).collect()
+    }
+
+    /// Takes a seat. Call it only after [`Self::has_seat`] has returned true.
+    pub fn grant(&mut self, agent: Option<&AgentName>) -> Seat {
+        let grant = self.commons.borrow_mut().next_number();
+        self.member().share.take(agent.cloned(), grant);
+        let mut commons = self.commons.borrow_mut();
+        let station = agent.map(|name| self.stations[name].clone());
+        if let Some(station) = &station {
+            station.health().admit();
+            commons.reclaim_for(self.number, &station.agent);
+        }
+        // Reuse the seat that was used last, as its process and caches are the warmest.
+        let warm = commons
+            .idle
+            .iter()
+            .rposition(|idle| idle.member == self.number && idle.seat.agent_name() == agent);
+        let mut seat = warm.map_or_else(
+            || Seat::new(station, self.site.workplace()),
+            |position| commons.idle.remove(position).seat,
+        );
+        seat.granted_at = Instant::now();
+        seat
+    }
+
+    /// Takes a seat back. With `holds_work`, its worktree has the only copy of some work, so the seat is not reused.
+    pub fn release(&mut self, mut seat: Seat, holds_work: bool) {
+        seat.made_progress = false;
+        self.member().share.give_back(seat.agent_name().cloned());
+        let mut commons = self.commons.borrow_mut();
+        if let Some(station) = seat.station() {
+            station.health().end_probe();
+            // No seat comes free, but the runs that wait for one must learn that the agent rests or is logged out.
+            if !station.health().is_fit(Instant::now()) {
+                commons.wake_all();
+            }
+        }
+        if commons.has_retired(&seat) {
+            seat.client = None;
+        }
+        if !holds_work {
+            commons.idle.push(Idle { member: self.number, seat, since: Instant::now() });
+        }
+    }
+
+    /// Why an agent has no seat to give, when none of its seats is in use.
+    pub fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
+        self.station(agent)?.health().outlook()
+    }
+
+    pub fn shorten_rests(&self, latest: Instant) {
+        self.stations().for_each(|station| station.health().rest_no_later_than(latest));
+    }
+
+    /// When a rest ends or an idle process is due to exit.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let (now, commons) = (Instant::now(), self.commons.borrow());
+        let rests = self.stations.values().filter_map(|station| station.health().rests_until(now));
+        let own = commons.idle.iter().filter(|idle| idle.member == self.number);
+        rests.chain(own.filter_map(|idle| idle.seat.idle_deadline(idle.since))).min()
+    }
+
+    /// Ends the processes that have been idle too long. Their worktrees stay.
+    pub fn retire_idle(&mut self) {
+        for Idle { seat, since, .. } in &mut self.commons.borrow_mut().idle {
+            if seat.idle_deadline(*since).is_some_and(|deadline| deadline <= Instant::now()) {
+                seat.client = None;
+            }
+        }
+    }
+
+    /// Ends every idle process of this run, and waits for them.
+    pub async fn close(&mut self) {
+        self.forget_wants();
+        self.pass_turn();
+        let mut own = self.take_idle();
+        futures_util::future::join_all(own.iter_mut().map(|idle| idle.seat.stop_agent())).await;
+    }
+
+    fn take_idle(&self) -> Vec<Idle> {
+        self.commons.borrow_mut().idle.extract_if(.., |idle| idle.member == self.number).collect()
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.take_idle();
+        // A run that fails does not release its seats, so a probe in one of them would never end.
+        for station in self
+            .stations()
+            .filter(|station| self.member().share.of(&Some(station.agent.name.clone())) > 0)
+        {
+            station.health().end_probe();
+        }
+        self.commons.borrow_mut().members.remove(&self.number);
+        self.commons.borrow().wake_all();
+    }
+}

@@ -1,0 +1,43 @@
+//! What a worker is started with. `orchestrate worker` fills it in from its flags and the agents file.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::config::{Agent, Agents};
+use crate::remote::wire::Refused;
+
+pub struct WorkerSettings {
+    pub name: String,
+    /// The node name on NATS. It is the same each time that this worker starts.
+    pub node: String,
+    pub agents: Arc<Agents>,
+    pub offered: Vec<Arc<Agent>>,
+    pub jobs: usize,
+    pub heartbeat: Duration,
+    /// The folder for the worker's copies of repositories, and for its worktrees.
+    pub home: PathBuf,
+    pub temp: PathBuf,
+    pub doorman: Doorman,
+    /// Prints a status line for the person who watches the worker.
+    pub tell: Box<dyn Fn(&str)>,
+}
+
+/// Listens on a socket and sends each call to the channel, for as long as the returned future is polled. It takes
+/// the socket's path and the repository's data folder. It is passed in because `ipc` is a higher layer.
+pub type Doorman = fn(&Path, PathBuf, mpsc::Sender<Call>) -> Result<LocalBoxFuture<'static, ()>>;
+
+/// An operation that a process in a seat asks for.
+pub struct Call {
+    /// The temp folder of the caller's workspace, which identifies the seat.
+    pub workplace: PathBuf,
+    /// The caller's worktree.
+    pub folder: PathBuf,
+    pub request: Value,
+    pub reply: oneshot::Sender<Result<Value, Refused>>,
+}
