@@ -2,43 +2,43 @@
 //! event.
 
 use super::Broker;
-use super::policy::Verdict;
+use super::policy::RuleVerdict;
 use crate::acp::{Refusal, ToolUse};
 use crate::event::{Answer, Event, Question, TaskEvent, text};
 use crate::process::awake::{Instant, timeout};
 
 /// An agent may first ask for permission, and then perform the action through us. A person is asked only once.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Occasion {
-    Request,
-    Deed,
+pub(super) enum RequestPhase {
+    Permission,
+    Action,
 }
 
 impl Broker<'_> {
     /// Asks a person if the verdict requires it, and records the decision. A denial is returned as an error.
-    pub(super) async fn carry_out(
+    pub(super) async fn apply_verdict(
         &self,
         tool_use: &ToolUse,
-        verdict: Verdict,
-        occasion: Occasion,
+        verdict: RuleVerdict,
+        phase: RequestPhase,
     ) -> Result<(), Refusal> {
         let (allowed, reason) = match verdict {
-            Verdict::Allow(reason) => (true, reason),
-            Verdict::Deny(reason) => (false, reason),
-            Verdict::Ask(reason) => {
-                let (allowed, outcome) = self.ask(tool_use, occasion).await;
+            RuleVerdict::Allow(reason) => (true, reason),
+            RuleVerdict::Deny(reason) => (false, reason),
+            RuleVerdict::Ask(reason) => {
+                let (allowed, outcome) = self.ask(tool_use, phase).await;
                 (allowed, format!("{reason}, and {outcome}"))
             }
         };
         self.record(tool_use, allowed, reason).await
     }
 
-    async fn ask(&self, tool_use: &ToolUse, occasion: Occasion) -> (bool, String) {
+    async fn ask(&self, tool_use: &ToolUse, phase: RequestPhase) -> (bool, String) {
         let kind = kind_of(tool_use);
         let subject = self.subject(tool_use);
         let key = (kind.clone(), subject.clone());
         let earlier = self.approved.borrow().iter().position(|approved| *approved == key);
-        if let Some(earlier) = earlier.filter(|_| occasion == Occasion::Deed) {
+        if let Some(earlier) = earlier.filter(|_| phase == RequestPhase::Action) {
             self.approved.borrow_mut().swap_remove(earlier);
             return (true, "the user has just allowed it".into());
         }
@@ -46,11 +46,13 @@ impl Broker<'_> {
         if tool_use.is_incomplete {
             return too_long();
         }
-        let _asking = Asking::begin(self);
+        let _timer = QuestionTimer::begin(self);
         let question = Question { task: self.task.clone(), request: None, kind, subject };
         match timeout(self.policy.permissions.ask_timeout, self.reporter.ask(question)).await {
             Ok(Answer::Allow) => {
-                self.approved.borrow_mut().extend((occasion == Occasion::Request).then_some(key));
+                self.approved
+                    .borrow_mut()
+                    .extend((phase == RequestPhase::Permission).then_some(key));
                 (true, "the user allowed it".into())
             }
             Ok(Answer::Deny(why)) if why.is_empty() => (false, "the user denied it".into()),
@@ -70,15 +72,15 @@ impl Broker<'_> {
         let kind = kind_of(tool_use);
         let subject = text::line(&self.subject(tool_use), 400);
         let reason = text::line(&self.log.secrets().redact(&reason), 400);
-        let account = format!("{kind} `{subject}`: {reason}");
-        self.log.write(&format!("[{}] {account}", if allowed { "allowed" } else { "denied" }));
+        let summary = format!("{kind} `{subject}`: {reason}");
+        self.log.write(&format!("[{}] {summary}", if allowed { "allowed" } else { "denied" }));
         let event = TaskEvent::PermissionDecided { kind, subject, allowed, reason };
         self.reporter.emit(Event::task(self.task, event)).await;
         if allowed {
             return Ok(());
         }
-        self.last_denial.replace(Some(account.clone()));
-        Err(Refusal::Failed(format!("Permission denied: {account}")))
+        self.last_denial.replace(Some(summary.clone()));
+        Err(Refusal::Failed(format!("Permission denied: {summary}")))
     }
 
     /// Describes what a request is about. Control characters are escaped and not dropped, because a person must see
@@ -102,9 +104,9 @@ fn kind_of(tool_use: &ToolUse) -> String {
 }
 
 /// A guard that counts the time for which a question is open, however the question ends.
-struct Asking<'b, 'a>(&'b Broker<'a>);
+struct QuestionTimer<'b, 'a>(&'b Broker<'a>);
 
-impl<'b, 'a> Asking<'b, 'a> {
+impl<'b, 'a> QuestionTimer<'b, 'a> {
     fn begin(broker: &'b Broker<'a>) -> Self {
         if broker.open_questions.replace(broker.open_questions.get() + 1) == 0 {
             broker.asking_since.set(Some(Instant::now()));
@@ -113,7 +115,7 @@ impl<'b, 'a> Asking<'b, 'a> {
     }
 }
 
-impl Drop for Asking<'_, '_> {
+impl Drop for QuestionTimer<'_, '_> {
     fn drop(&mut self) {
         let broker = self.0;
         if broker.open_questions.replace(broker.open_questions.get() - 1) == 1 {

@@ -7,22 +7,26 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
-use super::resolve_path::Place;
+use super::resolve_path::ResolvedPath;
 use crate::acp::Refusal;
 
 /// At this size, the answer fits in an ACP frame even when JSON escapes much of it.
-const LARGEST_READ: u64 = 16 << 20;
+const MAX_READ_BYTES: u64 = 16 << 20;
 
 /// Reads up to `limit` lines, starting at `line`. Lines count from 1, and 0 is treated as 1.
-pub fn read(place: &Place, line: Option<u32>, limit: Option<u32>) -> Result<String, Refusal> {
+pub fn read(
+    resolved: &ResolvedPath,
+    line: Option<u32>,
+    limit: Option<u32>,
+) -> Result<String, Refusal> {
     let read = || {
-        let mut file = BufReader::new(open(place, OFlags::RDONLY)?);
+        let mut file = BufReader::new(open(resolved, OFlags::RDONLY)?);
         for _ in 1..line.unwrap_or(1) {
             if file.skip_until(b'\n')? == 0 {
                 break;
             }
         }
-        let mut file = file.take(LARGEST_READ + 1);
+        let mut file = file.take(MAX_READ_BYTES + 1);
         let mut text = String::new();
         for _ in 0..limit.unwrap_or(u32::MAX) {
             if file.read_line(&mut text)? == 0 {
@@ -36,32 +40,32 @@ pub fn read(place: &Place, line: Option<u32>, limit: Option<u32>) -> Result<Stri
             _ => Ok(text),
         }
     };
-    read().map_err(|error| refusal(place, &error))
+    read().map_err(|error| to_refusal(resolved, &error))
 }
 
 /// Creates the file and its folders if they are missing.
-pub fn write(place: &Place, content: &str) -> Result<(), Refusal> {
+pub fn write(resolved: &ResolvedPath, content: &str) -> Result<(), Refusal> {
     let write = || {
-        let mut file = open(place, OFlags::WRONLY | OFlags::CREATE)?;
+        let mut file = open(resolved, OFlags::WRONLY | OFlags::CREATE)?;
         file.set_len(0)?;
         file.write_all(content.as_bytes())
     };
-    write().map_err(|error| refusal(place, &error))
+    write().map_err(|error| to_refusal(resolved, &error))
 }
 
 /// Creates the parent folders of a file. An agent's own sandbox may let it write the file but not create them.
-pub fn create_folders(place: &Place) {
-    let _ = open_folder(place, true);
+pub fn create_folders(resolved: &ResolvedPath) {
+    let _ = open_folder(resolved, true);
 }
 
 /// These flags follow no symlink. We are not confined, and the agent could swap a link in after its path was judged.
-const CAREFUL: OFlags =
+const SAFE_FLAGS: OFlags =
     OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
-fn open(place: &Place, access: OFlags) -> io::Result<File> {
-    let folder = open_folder(place, access.contains(OFlags::CREATE))?;
-    let name = place.real.file_name().unwrap_or(".".as_ref());
-    let file = File::from(openat(&folder, name, CAREFUL | access, Mode::from_raw_mode(0o666))?);
+fn open(resolved: &ResolvedPath, access: OFlags) -> io::Result<File> {
+    let folder = open_folder(resolved, access.contains(OFlags::CREATE))?;
+    let name = resolved.real.file_name().unwrap_or(".".as_ref());
+    let file = File::from(openat(&folder, name, SAFE_FLAGS | access, Mode::from_raw_mode(0o666))?);
     if file.metadata()?.is_file() {
         Ok(file)
     } else {
@@ -70,25 +74,26 @@ fn open(place: &Place, access: OFlags) -> io::Result<File> {
 }
 
 /// Opens the parent folder of `resolved`, one component at a time.
-fn open_folder(place: &Place, create: bool) -> io::Result<OwnedFd> {
+fn open_folder(resolved: &ResolvedPath, create: bool) -> io::Result<OwnedFd> {
     #[cfg(target_os = "linux")]
-    const WALK: OFlags = OFlags::PATH;
+    const FOLDER_ACCESS: OFlags = OFlags::PATH;
     #[cfg(not(target_os = "linux"))]
-    const WALK: OFlags = OFlags::RDONLY;
+    const FOLDER_ACCESS: OFlags = OFlags::RDONLY;
 
-    let mut folder = rustix::fs::open("/", CAREFUL | WALK, Mode::empty())?;
-    for name in place.real.parent().into_iter().flatten().skip(1) {
+    let mut folder = rustix::fs::open("/", SAFE_FLAGS | FOLDER_ACCESS, Mode::empty())?;
+    for name in resolved.real.parent().into_iter().flatten().skip(1) {
         if create {
             // If the folder is still missing, the `openat` below reports the error.
             let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
         }
-        folder = openat(&folder, name, CAREFUL | WALK | OFlags::DIRECTORY, Mode::empty())?;
+        folder =
+            openat(&folder, name, SAFE_FLAGS | FOLDER_ACCESS | OFlags::DIRECTORY, Mode::empty())?;
     }
     Ok(folder)
 }
 
-fn refusal(place: &Place, error: &io::Error) -> Refusal {
-    let path = place.real.display();
+fn to_refusal(resolved: &ResolvedPath, error: &io::Error) -> Refusal {
+    let path = resolved.real.display();
     match error.kind() {
         io::ErrorKind::NotFound => Refusal::NotFound(path.to_string()),
         _ => Refusal::Failed(format!("{path}: {error}")),

@@ -6,7 +6,7 @@ use futures_util::stream::poll_fn;
 use tokio::sync::mpsc;
 
 use super::Broker;
-use super::approval::Occasion;
+use super::approval::RequestPhase;
 use crate::acp::ToolUse;
 use crate::sandbox::{HostFilter, HostRequest};
 
@@ -24,7 +24,9 @@ impl Broker<'_> {
             let decide = async || {
                 let target = Some(host.clone());
                 let fetch = ToolUse { kind: "fetch".into(), target, ..ToolUse::default() };
-                self.carry_out(&fetch, self.policy.judge_host(&host), Occasion::Deed).await.is_ok()
+                self.apply_verdict(&fetch, self.policy.judge_host(&host), RequestPhase::Action)
+                    .await
+                    .is_ok()
             };
             let _ = allow.send(self.host_answers.get_or_decide(&host, decide).await);
         };
@@ -34,7 +36,7 @@ impl Broker<'_> {
     }
 
     /// Allows the host of a URL that the agent may fetch, since the agent is about to connect to it.
-    pub(super) fn open_host_of(&self, fetch: &ToolUse) {
+    pub(super) fn allow_host_of(&self, fetch: &ToolUse) {
         let url = fetch.target.as_ref().and_then(|url| url.parse::<hyper::Uri>().ok());
         if let Some(host) = url.as_ref().and_then(hyper::Uri::host) {
             self.host_answers.allow(&host.to_ascii_lowercase());

@@ -16,10 +16,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use approval::Occasion;
+use approval::RequestPhase;
 pub use policy::Policy;
-use policy::Verdict;
-use resolve_path::{Bounds, Place};
+use policy::RuleVerdict;
+use resolve_path::{ResolvedPath, TaskFolders};
 pub use shell_parser::Script;
 use terminals::Terminals;
 
@@ -33,7 +33,7 @@ use crate::sandbox::HostAnswers;
 pub struct Broker<'a> {
     task: &'a TaskId,
     policy: Policy<'a>,
-    bounds: Bounds,
+    folders: TaskFolders,
     /// How the agent's terminals start.
     launch: Launch,
     /// Whether we confine the agent's own process.
@@ -45,7 +45,7 @@ pub struct Broker<'a> {
     /// The kind and subject of each request that a person has allowed, kept until the agent performs the action.
     approved: RefCell<Vec<(String, String)>>,
     /// Each path in the task's `read_first`, and whether we have seen the agent read it.
-    pointers: Vec<(String, Cell<bool>)>,
+    read_first: Vec<(String, Cell<bool>)>,
     last_denial: RefCell<Option<String>>,
     open_questions: Cell<usize>,
     asking_since: Cell<Option<Instant>>,
@@ -68,22 +68,30 @@ impl<'a> Broker<'a> {
     pub fn new(
         task: &'a TaskId,
         policy: Policy<'a>,
-        setting: Setting,
+        environment: Setting,
         reporter: &'a Reporter,
         log: &'a Log,
     ) -> Self {
         Self {
             task,
             policy,
-            bounds: Bounds::new(&setting.launch.cwd, &setting.temp, &setting.writable),
-            launch: setting.launch,
-            agent_is_confined: setting.agent_is_confined,
+            folders: TaskFolders::new(
+                &environment.launch.cwd,
+                &environment.temp,
+                &environment.writable,
+            ),
+            launch: environment.launch,
+            agent_is_confined: environment.agent_is_confined,
             reporter,
             log,
             terminals: Terminals::default(),
-            host_answers: setting.host_answers,
+            host_answers: environment.host_answers,
             approved: RefCell::default(),
-            pointers: setting.pointers.into_iter().map(|path| (path, Cell::new(false))).collect(),
+            read_first: environment
+                .pointers
+                .into_iter()
+                .map(|path| (path, Cell::new(false)))
+                .collect(),
             last_denial: RefCell::default(),
             open_questions: Cell::new(0),
             asking_since: Cell::new(None),
@@ -97,29 +105,32 @@ impl<'a> Broker<'a> {
             Request::Permission(tool_use) => {
                 let verdict = match can_allow {
                     true => self.judge(&tool_use, self.agent_is_confined),
-                    false => Verdict::Deny("the agent offers no way to allow it only once".into()),
+                    false => {
+                        RuleVerdict::Deny("the agent offers no way to allow it only once".into())
+                    }
                 };
-                let decision = self.carry_out(&tool_use, verdict, Occasion::Request).await;
+                let decision =
+                    self.apply_verdict(&tool_use, verdict, RequestPhase::Permission).await;
                 if decision.is_ok() && tool_use.kind == "edit" && !self.agent_is_confined {
                     tool_use
                         .paths
                         .iter()
-                        .for_each(|path| file_access::create_folders(&self.bounds.locate(path)));
+                        .for_each(|path| file_access::create_folders(&self.folders.resolve(path)));
                 }
                 if decision.is_ok() && tool_use.kind == "fetch" {
-                    self.open_host_of(&tool_use);
+                    self.allow_host_of(&tool_use);
                 }
                 Ok(Reply::Permission(decision.map_or(Decision::Deny, |()| Decision::Allow)))
             }
             Request::ReadFile { path, line, limit } => {
-                let place = self.permit_file("read", path).await?;
-                let content = file_access::read(&place, line, limit)?;
-                self.note_read(&place.asked);
+                let resolved = self.permit_file("read", path).await?;
+                let content = file_access::read(&resolved, line, limit)?;
+                self.mark_read(&resolved.requested);
                 Ok(Reply::FileContent(content))
             }
             Request::WriteFile { path, content } => {
-                let place = self.permit_file("edit", path).await?;
-                file_access::write(&place, &content).map(|()| Reply::Done)
+                let resolved = self.permit_file("edit", path).await?;
+                file_access::write(&resolved, &content).map(|()| Reply::Done)
             }
             Request::CreateTerminal { command, args, env, cwd, output_limit } => {
                 let launch = terminals::launch(&self.launch, command, args, &env, cwd)?;
@@ -127,10 +138,10 @@ impl<'a> Broker<'a> {
                     cwd: Some(launch.cwd.clone()),
                     ..ToolUse::command(&terminals::as_shell_line(&launch))
                 };
-                self.carry_out(
+                self.apply_verdict(
                     &tool_use,
                     self.judge(&tool_use, launch.is_confined()),
-                    Occasion::Deed,
+                    RequestPhase::Action,
                 )
                 .await?;
                 self.observe(&tool_use);
@@ -152,21 +163,25 @@ impl<'a> Broker<'a> {
     /// Records which `read_first` paths a finished tool call has read.
     pub fn observe(&self, tool_use: &ToolUse) {
         let script =
-            tool_use.command.as_deref().filter(|_| !self.pointers.is_empty()).map(Script::parse);
+            tool_use.command.as_deref().filter(|_| !self.read_first.is_empty()).map(Script::parse);
         let printed =
             script.iter().flat_map(Script::files_printed).map(|word| Path::new(&word.text));
         let read = tool_use.paths.iter().filter(|_| tool_use.kind == "read").map(PathBuf::as_path);
-        read.chain(printed).for_each(|path| self.note_read(&self.bounds.locate(path).asked));
+        read.chain(printed).for_each(|path| self.mark_read(&self.folders.resolve(path).requested));
     }
 
     pub fn pointers_read(&self) -> Vec<String> {
-        self.pointers.iter().filter(|(_, seen)| seen.get()).map(|(path, _)| path.clone()).collect()
+        self.read_first
+            .iter()
+            .filter(|(_, seen)| seen.get())
+            .map(|(path, _)| path.clone())
+            .collect()
     }
 
-    fn note_read(&self, path: &Path) {
-        self.pointers
+    fn mark_read(&self, path: &Path) {
+        self.read_first
             .iter()
-            .filter(|(pointer, _)| path.starts_with(pointer))
+            .filter(|(wanted, _)| path.starts_with(wanted))
             .for_each(|(_, seen)| seen.set(true));
     }
 
@@ -185,32 +200,32 @@ impl<'a> Broker<'a> {
         self.terminals.release_all().await;
     }
 
-    fn judge(&self, tool_use: &ToolUse, confined: bool) -> Verdict {
+    fn judge(&self, tool_use: &ToolUse, confined: bool) -> RuleVerdict {
         let reads = matches!(&*tool_use.kind, "read" | "search");
-        let mut places = tool_use.paths.iter().filter(|_| reads).map(|it| self.bounds.locate(it));
-        places.find_map(|place| self.closed(&place)).unwrap_or_else(|| {
-            self.policy.judge(tool_use, confined, |path| self.bounds.locate(path))
+        let mut paths = tool_use.paths.iter().filter(|_| reads).map(|it| self.folders.resolve(it));
+        paths.find_map(|resolved| self.sandbox_denial(&resolved)).unwrap_or_else(|| {
+            self.policy.judge(tool_use, confined, |path| self.folders.resolve(path))
         })
     }
 
     /// Denies a read of a path that the sandbox closes. We read from outside the sandbox, so no rule may allow it.
-    fn closed(&self, place: &Place) -> Option<Verdict> {
+    fn sandbox_denial(&self, resolved: &ResolvedPath) -> Option<RuleVerdict> {
         let sandbox = self.launch.sandbox.as_ref()?;
         // Under /proc, we would read our own environment for the agent.
-        let is_process = place.real.starts_with("/proc");
-        let reason = sandbox.read_denial(&place.real);
-        reason.or(is_process.then(|| "the sandbox closes /proc".into())).map(Verdict::Deny)
+        let is_process = resolved.real.starts_with("/proc");
+        let reason = sandbox.read_denial(&resolved.real);
+        reason.or(is_process.then(|| "the sandbox closes /proc".into())).map(RuleVerdict::Deny)
     }
 
-    async fn permit_file(&self, kind: &str, path: PathBuf) -> Result<Place, Refusal> {
+    async fn permit_file(&self, kind: &str, path: PathBuf) -> Result<ResolvedPath, Refusal> {
         if !path.is_absolute() {
             return Err(Refusal::Invalid(format!("{} is not an absolute path", path.display())));
         }
         // Resolve the path only once, so that the file that is opened is the one that was judged.
-        let place = self.bounds.locate(&path);
+        let resolved = self.folders.resolve(&path);
         let tool_use = ToolUse { kind: kind.into(), paths: vec![path], ..ToolUse::default() };
-        let verdict = (self.closed(&place).filter(|_| kind == "read"))
-            .unwrap_or_else(|| self.policy.judge(&tool_use, false, |_| place.clone()));
-        self.carry_out(&tool_use, verdict, Occasion::Deed).await.map(|()| place)
+        let verdict = (self.sandbox_denial(&resolved).filter(|_| kind == "read"))
+            .unwrap_or_else(|| self.policy.judge(&tool_use, false, |_| resolved.clone()));
+        self.apply_verdict(&tool_use, verdict, RequestPhase::Action).await.map(|()| resolved)
     }
 }

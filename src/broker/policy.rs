@@ -4,9 +4,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::resolve_path::{Place, Zone};
+use super::resolve_path::{PathZone, ResolvedPath};
 use super::shell_parser::Script;
-use super::shell_word::{Word, join};
+use super::shell_word::{ShellWord, join};
 use crate::acp::{TOOL_SERVER, ToolUse};
 use crate::config::{Otherwise, Permissions, Rule, WriteScope};
 
@@ -21,7 +21,7 @@ pub struct Policy<'a> {
 
 /// What the rules say about a request, with the reason.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum RuleVerdict {
     Allow(String),
     Ask(String),
     Deny(String),
@@ -33,13 +33,13 @@ impl Policy<'_> {
         &self,
         tool_use: &ToolUse,
         confined: bool,
-        locate: impl Fn(&Path) -> Place,
-    ) -> Verdict {
+        resolve: impl Fn(&Path) -> ResolvedPath,
+    ) -> RuleVerdict {
         let verdict = match tool_use.kind.as_str() {
-            "execute" => self.judge_command(tool_use, confined, &locate),
+            "execute" => self.judge_command(tool_use, confined, &resolve),
             kind @ ("read" | "search" | "edit" | "delete" | "move") => self.judge_files(
                 kind,
-                &tool_use.paths.iter().map(|path| locate(path)).collect::<Vec<_>>(),
+                &tool_use.paths.iter().map(|path| resolve(path)).collect::<Vec<_>>(),
             ),
             kind => self.judge_other(kind, tool_use.target.as_ref().unwrap_or(&tool_use.title)),
         };
@@ -47,68 +47,76 @@ impl Policy<'_> {
     }
 
     /// Judges a network connection, of which only the host is known.
-    pub fn judge_host(&self, host: &str) -> Verdict {
+    pub fn judge_host(&self, host: &str) -> RuleVerdict {
         let covers = |rule: &Rule| rule.kind == "fetch" && rule.matches_host(host);
         let by_rules =
-            self.restriction(covers).or_else(|| self.allowing(covers).map(Verdict::Allow));
+            self.deny_or_ask(covers).or_else(|| self.allow_reason(covers).map(RuleVerdict::Allow));
         by_rules.unwrap_or_else(|| self.otherwise())
     }
 
-    fn otherwise(&self) -> Verdict {
+    fn otherwise(&self) -> RuleVerdict {
         match self.permissions.otherwise {
-            Otherwise::Allow => Verdict::Allow("`otherwise` is \"allow\"".into()),
-            Otherwise::Ask => Verdict::Ask("no rule allows it".into()),
-            Otherwise::Deny => Verdict::Deny("no rule allows it".into()),
+            Otherwise::Allow => RuleVerdict::Allow("`otherwise` is \"allow\"".into()),
+            Otherwise::Ask => RuleVerdict::Ask("no rule allows it".into()),
+            Otherwise::Deny => RuleVerdict::Deny("no rule allows it".into()),
         }
     }
 
-    fn judge_files(&self, kind: &str, places: &[Place]) -> Option<Verdict> {
+    fn judge_files(&self, kind: &str, paths: &[ResolvedPath]) -> Option<RuleVerdict> {
         let family = if matches!(kind, "read" | "search") { "read" } else { "edit" };
-        if let Some(reason) =
-            places.iter().filter(|_| family == "edit").find_map(|place| self.write_refusal(place))
+        if let Some(reason) = paths
+            .iter()
+            .filter(|_| family == "edit")
+            .find_map(|resolved| self.write_denial(resolved))
         {
-            return Some(Verdict::Deny(reason));
+            return Some(RuleVerdict::Deny(reason));
         }
-        let is_kin = |rule: &Rule| rule.kind == kind || rule.kind == family;
-        let restricts =
-            |rule: &Rule| is_kin(rule) && (!rule.has_pattern() || touches(rule, places));
-        let reason = |place: &Place| {
-            let by_rule = self.allowing(|rule| is_kin(rule) && rule.matches_path(real_name(place)));
-            let built_in = matches!(place.zone, Zone::Worktree(_) | Zone::Scratch);
+        let applies_to_kind = |rule: &Rule| rule.kind == kind || rule.kind == family;
+        let restricts = |rule: &Rule| {
+            applies_to_kind(rule) && (!rule.has_pattern() || matches_any_path(rule, paths))
+        };
+        let reason = |resolved: &ResolvedPath| {
+            let by_rule = self.allow_reason(|rule| {
+                applies_to_kind(rule) && rule.matches_path(path_for_rules(resolved))
+            });
+            let built_in = matches!(resolved.zone, PathZone::Worktree(_) | PathZone::Scratch);
             by_rule.or(built_in.then(|| "it is in the worktree".into()))
         };
-        self.restriction(restricts).or_else(|| all_allowed(places.iter().map(reason)))
+        self.deny_or_ask(restricts).or_else(|| all_allowed(paths.iter().map(reason)))
     }
 
     fn judge_command(
         &self,
         tool_use: &ToolUse,
         confined: bool,
-        locate: &impl Fn(&Path) -> Place,
-    ) -> Option<Verdict> {
+        resolve: &impl Fn(&Path) -> ResolvedPath,
+    ) -> Option<RuleVerdict> {
         let line = tool_use.command.as_deref();
         let script = line.map_or_else(Script::opaque, Script::parse);
         let cwd = tool_use.cwd.clone().unwrap_or_default();
-        let is_inside = |path: &Path| matches!(locate(&cwd.join(path)).zone, Zone::Worktree(_));
+        let is_inside =
+            |path: &Path| matches!(resolve(&cwd.join(path)).zone, PathZone::Worktree(_));
         let is_verify =
             line.is_some_and(|line| self.verify.iter().any(|verify| verify.trim() == line.trim()));
 
         // After a `cd` we cannot be sure where a relative path leads.
         let changes_folder =
             script.readings.iter().any(|words| ["cd", "pushd", "popd"].contains(&&*words[0].text));
-        let place = |target: &Word| {
+        let resolve_target = |target: &ShellWord| {
             let path = PathBuf::from(&target.text);
             (target.is_literal && (path.is_absolute() || !changes_folder))
-                .then(|| locate(&cwd.join(path)))
+                .then(|| resolve(&cwd.join(path)))
         };
-        let writes: Vec<_> = script.writes.iter().filter_map(place).collect();
-        let reads: Vec<_> = script.reads.iter().filter_map(place).collect();
-        let refusable = writes.iter().filter(|place| place.zone != Zone::Granted && !is_verify);
-        if let Some(reason) = refusable.into_iter().find_map(|place| self.write_refusal(place)) {
-            return Some(Verdict::Deny(reason));
+        let writes: Vec<_> = script.writes.iter().filter_map(resolve_target).collect();
+        let reads: Vec<_> = script.reads.iter().filter_map(resolve_target).collect();
+        let deniable =
+            writes.iter().filter(|resolved| resolved.zone != PathZone::Granted && !is_verify);
+        if let Some(reason) = deniable.into_iter().find_map(|resolved| self.write_denial(resolved))
+        {
+            return Some(RuleVerdict::Deny(reason));
         }
 
-        let printed: Vec<_> = script.files_printed().filter_map(place).collect();
+        let printed: Vec<_> = script.files_printed().filter_map(resolve_target).collect();
         let raw = line.unwrap_or(&tool_use.title).trim();
         let restricts = |rule: &Rule| match rule.kind {
             "execute" => {
@@ -116,98 +124,99 @@ impl Policy<'_> {
                     || script.readings.iter().any(|words| rule.matches_text(&join(words)))
                     || (script.is_opaque && matches_anywhere(rule, raw))
             }
-            "edit" => touches(rule, &writes),
-            "read" => touches(rule, &reads) || touches(rule, &printed),
+            "edit" => matches_any_path(rule, &writes),
+            "read" => matches_any_path(rule, &reads) || matches_any_path(rule, &printed),
             _ => false,
         };
-        if let Some(verdict) = self.restriction(restricts) {
+        if let Some(verdict) = self.deny_or_ask(restricts) {
             return Some(verdict);
         }
         if is_verify && is_inside(Path::new("")) {
-            return Some(Verdict::Allow("it is the task's `verify`".into()));
+            return Some(RuleVerdict::Allow("it is the task's `verify`".into()));
         }
-        if self.may_dodge_a_rule(&script) {
+        if self.may_evade_a_rule(&script) {
             return None;
         }
 
-        let redirects_stay_inside = writes.len() + reads.len()
-            == script.writes.len() + script.reads.len()
-            && writes
-                .iter()
-                .chain(&reads)
-                .all(|place| matches!(place.zone, Zone::Worktree(_) | Zone::Scratch));
+        let redirects_stay_inside =
+            writes.len() + reads.len() == script.writes.len() + script.reads.len()
+                && writes.iter().chain(&reads).all(|resolved| {
+                    matches!(resolved.zone, PathZone::Worktree(_) | PathZone::Scratch)
+                });
         let is_plain =
             !script.has_hidden_effects && redirects_stay_inside && is_inside(Path::new(""));
         let verify: Vec<_> =
             self.verify.iter().flat_map(|verify| Script::parse(verify).commands).collect();
-        let reason = |words: &Vec<Word>| {
+        let reason = |words: &Vec<ShellWord>| {
             let text = join(words);
             let allows = |rule: &Rule| {
                 rule.kind == "execute"
                     && (!rule.has_pattern() || is_plain)
                     && rule.matches_text(&text)
             };
-            let is_below = |to: &Word| {
+            let is_below = |to: &ShellWord| {
                 to.is_literal
                     && !to.text.starts_with('-')
                     && !to.text.contains("..")
                     && is_inside(Path::new(&to.text))
             };
             let stays_inside = matches!(&words[..], [cd, to] if cd.text == "cd" && is_below(to));
-            self.allowing(allows)
+            self.allow_reason(allows)
                 .or((is_plain && verify.contains(words))
                     .then(|| "it is the task's `verify`".into()))
                 .or((is_plain && stays_inside).then(|| "it stays in the worktree".into()))
         };
         let by_rules =
             if script.is_opaque { None } else { all_allowed(script.commands.iter().map(reason)) };
-        by_rules.or(confined.then(|| Verdict::Allow("its writes are confined".into())))
+        by_rules.or(confined.then(|| RuleVerdict::Allow("its writes are confined".into())))
     }
 
-    fn judge_other(&self, kind: &str, target: &str) -> Option<Verdict> {
+    fn judge_other(&self, kind: &str, target: &str) -> Option<RuleVerdict> {
         let covers = |rule: &Rule, kind| rule.kind == kind && rule.matches_text(target);
         let is_ours = kind == "mcp"
             && target.split_once('/').is_some_and(|(server, _)| server == TOOL_SERVER);
         let restricts = |rule: &Rule| covers(rule, if kind.is_empty() { "other" } else { kind });
-        self.restriction(restricts)
-            .or_else(|| self.allowing(|rule| covers(rule, kind)).map(Verdict::Allow))
-            .or(is_ours.then(|| Verdict::Allow("it is one of our own tools".into())))
+        self.deny_or_ask(restricts)
+            .or_else(|| self.allow_reason(|rule| covers(rule, kind)).map(RuleVerdict::Allow))
+            .or(is_ours.then(|| RuleVerdict::Allow("it is one of our own tools".into())))
     }
 
-    fn write_refusal(&self, place: &Place) -> Option<String> {
-        let objection = match &place.zone {
-            Zone::Scratch => None,
-            Zone::Granted | Zone::Outside => Some("outside the worktree"),
-            Zone::Worktree(path) if path.iter().any(|name| name.eq_ignore_ascii_case(".git")) => {
+    fn write_denial(&self, resolved: &ResolvedPath) -> Option<String> {
+        let objection = match &resolved.zone {
+            PathZone::Scratch => None,
+            PathZone::Granted | PathZone::Outside => Some("outside the worktree"),
+            PathZone::Worktree(path)
+                if path.iter().any(|name| name.eq_ignore_ascii_case(".git")) =>
+            {
                 Some("part of .git")
             }
-            Zone::Worktree(path) if path.starts_with(".orchestrate") => {
+            PathZone::Worktree(path) if path.starts_with(".orchestrate") => {
                 Some("part of the run's own files")
             }
-            Zone::Worktree(path)
+            PathZone::Worktree(path)
                 if self.restorable.iter().any(|changed| path == Path::new(changed)) =>
             {
                 None
             }
-            Zone::Worktree(path) => self.scope.objection(path),
+            PathZone::Worktree(path) => self.scope.objection(path),
         };
-        objection.map(|objection| format!("{} is {objection}", place.asked.display()))
+        objection.map(|objection| format!("{} is {objection}", resolved.requested.display()))
     }
 
-    fn restriction(&self, applies: impl Fn(&Rule) -> bool) -> Option<Verdict> {
+    fn deny_or_ask(&self, applies: impl Fn(&Rule) -> bool) -> Option<RuleVerdict> {
         let Permissions { deny, ask, .. } = self.permissions;
         let denial = deny
             .iter()
             .find(|rule| applies(rule))
-            .map(|rule| Verdict::Deny(format!("deny rule `{rule}`")));
+            .map(|rule| RuleVerdict::Deny(format!("deny rule `{rule}`")));
         denial.or_else(|| {
             ask.iter()
                 .find(|rule| applies(rule))
-                .map(|rule| Verdict::Ask(format!("ask rule `{rule}`")))
+                .map(|rule| RuleVerdict::Ask(format!("ask rule `{rule}`")))
         })
     }
 
-    fn allowing(&self, applies: impl Fn(&Rule) -> bool) -> Option<String> {
+    fn allow_reason(&self, applies: impl Fn(&Rule) -> bool) -> Option<String> {
         self.permissions
             .allow
             .iter()
@@ -217,8 +226,8 @@ impl Policy<'_> {
 
     /// Whether a word that the shell has yet to expand could make the command match a `deny` or `ask` rule, as in
     /// `git $VERB`.
-    fn may_dodge_a_rule(&self, script: &Script) -> bool {
-        let known_start = |words: &Vec<Word>| {
+    fn may_evade_a_rule(&self, script: &Script) -> bool {
+        let known_start = |words: &Vec<ShellWord>| {
             let known = &words[..words.iter().position(|word| !word.is_literal)?];
             Some(known.iter().map(|word| format!("{} ", word.text)).collect::<String>())
         };
@@ -239,23 +248,23 @@ impl Policy<'_> {
 }
 
 /// Allows a request that has at least one part, if every part has a reason to be allowed.
-fn all_allowed(reasons: impl Iterator<Item = Option<String>>) -> Option<Verdict> {
-    reasons.collect::<Option<Vec<_>>>()?.pop().map(Verdict::Allow)
+fn all_allowed(reasons: impl Iterator<Item = Option<String>>) -> Option<RuleVerdict> {
+    reasons.collect::<Option<Vec<_>>>()?.pop().map(RuleVerdict::Allow)
 }
 
 /// What a rule's glob is matched against: the path from the top of the worktree, else the whole path.
-fn real_name(place: &Place) -> &Path {
-    match &place.zone {
-        Zone::Worktree(inside) => inside,
-        _ => &place.real,
+fn path_for_rules(resolved: &ResolvedPath) -> &Path {
+    match &resolved.zone {
+        PathZone::Worktree(inside) => inside,
+        _ => &resolved.real,
     }
 }
 
 /// Whether a rule matches any of the paths, as written or as resolved. So it covers both a link and its target.
-fn touches(rule: &Rule, places: &[Place]) -> bool {
-    places
-        .iter()
-        .any(|place| rule.matches_path(real_name(place)) || rule.matches_path(&place.asked))
+fn matches_any_path(rule: &Rule, paths: &[ResolvedPath]) -> bool {
+    paths.iter().any(|resolved| {
+        rule.matches_path(path_for_rules(resolved)) || rule.matches_path(&resolved.requested)
+    })
 }
 
 /// For a line that does not parse: whether the rule matches from the start of any word.

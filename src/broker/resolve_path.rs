@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 /// The same limit as Linux has.
-const MOST_LINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 
 /// The folders that matter to a task, each resolved like any other path.
-pub struct Bounds {
+pub struct TaskFolders {
     worktree: PathBuf,
     temp: PathBuf,
     writable: Vec<PathBuf>,
@@ -16,17 +16,17 @@ pub struct Bounds {
 
 /// A path that has been resolved. The broker opens no other kind of path.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct ResolvedPath {
     /// The absolute path, with no `..` and no symbolic link in it.
     pub real: PathBuf,
-    pub zone: Zone,
+    pub zone: PathZone,
     /// The path as it was asked for, from the top of the worktree if it starts there.
-    pub asked: PathBuf,
+    pub requested: PathBuf,
 }
 
 /// Which of a task's folders a path is in.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Zone {
+pub enum PathZone {
     /// Holds the path relative to the top of the worktree.
     Worktree(PathBuf),
     /// The private temp folder, or a device such as `/dev/null`.
@@ -36,9 +36,9 @@ pub enum Zone {
     Outside,
 }
 
-impl Bounds {
+impl TaskFolders {
     pub fn new(worktree: &Path, temp: &Path, writable: &[PathBuf]) -> Self {
-        let real = |path: &Path| resolve(path).unwrap_or(path.into());
+        let real = |path: &Path| follow_links(path).unwrap_or(path.into());
         Self {
             worktree: real(worktree),
             temp: real(temp),
@@ -47,34 +47,34 @@ impl Bounds {
     }
 
     /// A relative path starts from the worktree.
-    pub fn locate(&self, path: &Path) -> Place {
+    pub fn resolve(&self, path: &Path) -> ResolvedPath {
         let path = self.worktree.join(path);
-        let asked = path.strip_prefix(&self.worktree).unwrap_or(&path).components().collect();
+        let requested = path.strip_prefix(&self.worktree).unwrap_or(&path).components().collect();
         // Resolving these in our process would lead to our own output.
         if ["/dev/null", "/dev/stdout", "/dev/stderr"]
             .iter()
             .any(|device| path == Path::new(device))
         {
-            return Place { real: "/dev/null".into(), zone: Zone::Scratch, asked };
+            return ResolvedPath { real: "/dev/null".into(), zone: PathZone::Scratch, requested };
         }
-        let Some(real) = resolve(&path) else {
-            return Place { real: path, zone: Zone::Outside, asked };
+        let Some(real) = follow_links(&path) else {
+            return ResolvedPath { real: path, zone: PathZone::Outside, requested };
         };
         let zone = match real.strip_prefix(&self.worktree) {
-            Ok(inside) => Zone::Worktree(inside.into()),
-            Err(_) if real.starts_with(&self.temp) => Zone::Scratch,
+            Ok(inside) => PathZone::Worktree(inside.into()),
+            Err(_) if real.starts_with(&self.temp) => PathZone::Scratch,
             Err(_) if self.writable.iter().any(|granted| real.starts_with(granted)) => {
-                Zone::Granted
+                PathZone::Granted
             }
-            Err(_) => Zone::Outside,
+            Err(_) => PathZone::Outside,
         };
-        Place { real, zone, asked }
+        ResolvedPath { real, zone, requested }
     }
 }
 
 /// Like `canonicalize`, but also for a path that does not exist or ends in a dangling link.
 /// `None` for a loop of links.
-fn resolve(path: &Path) -> Option<PathBuf> {
+fn follow_links(path: &Path) -> Option<PathBuf> {
     let mut real = PathBuf::from("/");
     let mut rest = path.to_owned();
     let mut links = 0;
@@ -88,7 +88,7 @@ fn resolve(path: &Path) -> Option<PathBuf> {
             }
             if let Ok(target) = fs::read_link(&real) {
                 links += 1;
-                if links > MOST_LINKS {
+                if links > MAX_SYMLINKS {
                     return None;
                 }
                 real.pop();
@@ -122,7 +122,7 @@ mod tests {
         symlink("../work-outside/missing", worktree.join("dangling")).unwrap();
         symlink("loop", worktree.join("loop")).unwrap();
         symlink(&worktree, top.join("alias")).unwrap();
-        let bounds = Bounds::new(&top.join("alias"), Path::new("/nonexistent"), &[]);
+        let folders = TaskFolders::new(&top.join("alias"), Path::new("/nonexistent"), &[]);
 
         let mut seen = [0, 0];
         for seed in 0..4000 {
@@ -131,12 +131,12 @@ mod tests {
             let mut path: PathBuf =
                 (0..rng.usize(..5)).map(|_| rng.choice(steps).unwrap()).collect();
             path.push(rng.choice(["file", "dangling", "loop"]).unwrap());
-            let (place, path) = (bounds.locate(&path), worktree.join(path));
+            let (resolved, path) = (folders.resolve(&path), worktree.join(path));
             if fs::write(&path, "").is_ok() {
                 let landed = path.canonicalize().unwrap();
-                let inside = matches!(place.zone, Zone::Worktree(_));
+                let inside = matches!(resolved.zone, PathZone::Worktree(_));
                 assert_eq!(
-                    (&place.real, inside),
+                    (&resolved.real, inside),
                     (&landed, landed.starts_with(&worktree)),
                     "seed {seed}"
                 );

@@ -8,21 +8,21 @@ use brush_parser::ast::{
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
-use super::shell_word::Word;
-use super::wrapper_commands::{self, Inner};
+use super::shell_word::ShellWord;
+use super::wrapper_commands::{self, InnerCommand};
 use crate::process::syntax;
 
-const MOST_COMMANDS: usize = 500;
+const MAX_COMMANDS: usize = 500;
 
 /// What a shell line does, as far as parsing can tell.
 #[derive(Debug, Default)]
 pub struct Script {
     /// The commands that it runs. Each must be allowed for the line to be allowed.
-    pub commands: Vec<Vec<Word>>,
+    pub commands: Vec<Vec<ShellWord>>,
     /// Every way to read each command, with and without its wrappers. A `deny` or `ask` rule may match any of them.
-    pub readings: Vec<Vec<Word>>,
-    pub writes: Vec<Word>,
-    pub reads: Vec<Word>,
+    pub readings: Vec<Vec<ShellWord>>,
+    pub writes: Vec<ShellWord>,
+    pub reads: Vec<ShellWord>,
     /// The line does more than its commands' words say, as with `$(…)`, so no rule with a pattern allows it.
     pub has_hidden_effects: bool,
     /// Part of the line could not be parsed, so it may run anything.
@@ -34,7 +34,7 @@ impl Script {
     pub fn parse(line: &str) -> Self {
         let parse = || {
             let mut script = Self::default();
-            script.line(line);
+            script.visit_line(line);
             script
         };
         // The parser has not been proved free of panics, and its input is an agent's.
@@ -46,7 +46,7 @@ impl Script {
     }
 
     /// The arguments of its commands that print files.
-    pub fn files_printed(&self) -> impl Iterator<Item = &Word> {
+    pub fn files_printed(&self) -> impl Iterator<Item = &ShellWord> {
         const PRINTERS: [&str; 8] = ["cat", "head", "tail", "sed", "nl", "less", "more", "bat"];
         self.readings
             .iter()
@@ -54,7 +54,7 @@ impl Script {
             .flat_map(|words| &words[1..])
     }
 
-    fn line(&mut self, line: &str) {
+    fn visit_line(&mut self, line: &str) {
         let Some(program) =
             (self.depth < syntax::MAX_NESTING).then(|| syntax::parse(line)).flatten()
         else {
@@ -62,47 +62,49 @@ impl Script {
             return;
         };
         self.depth += 1;
-        program.complete_commands.iter().for_each(|list| self.list(list));
+        program.complete_commands.iter().for_each(|list| self.visit_list(list));
         self.depth -= 1;
     }
 
-    fn list(&mut self, list: &CompoundList) {
+    fn visit_list(&mut self, list: &CompoundList) {
         for (_, pipeline) in list.0.iter().flat_map(|item| &item.0) {
-            pipeline.seq.iter().for_each(|command| self.command(command));
+            pipeline.seq.iter().for_each(|command| self.visit_command(command));
         }
     }
 
-    fn command(&mut self, command: &Command) {
+    fn visit_command(&mut self, command: &Command) {
         match command {
-            Command::Simple(simple) => self.simple(simple),
-            Command::Compound(compound, redirects) => self.compound(compound, redirects.as_ref()),
+            Command::Simple(simple) => self.visit_simple(simple),
+            Command::Compound(compound, redirects) => {
+                self.visit_compound(compound, redirects.as_ref())
+            }
             Command::Function(function) => {
                 // It can take the name of a command that is allowed.
                 self.has_hidden_effects = true;
-                self.compound(&function.body.0, function.body.1.as_ref());
+                self.visit_compound(&function.body.0, function.body.1.as_ref());
             }
             Command::ExtendedTest(test, redirects) => {
-                self.unread(&test.expr.to_string());
-                self.redirects(redirects.as_ref());
+                self.visit_unparsed(&test.expr.to_string());
+                self.visit_redirects(redirects.as_ref());
             }
         }
     }
 
-    fn compound(&mut self, compound: &CompoundCommand, redirects: Option<&RedirectList>) {
-        self.redirects(redirects);
+    fn visit_compound(&mut self, compound: &CompoundCommand, redirects: Option<&RedirectList>) {
+        self.visit_redirects(redirects);
         match compound {
-            CompoundCommand::BraceGroup(group) => self.list(&group.list),
-            CompoundCommand::Subshell(subshell) => self.list(&subshell.list),
+            CompoundCommand::BraceGroup(group) => self.visit_list(&group.list),
+            CompoundCommand::Subshell(subshell) => self.visit_list(&subshell.list),
             CompoundCommand::ForClause(clause) => {
-                self.has_hidden_effects |= wrapper_commands::steers_programs(&clause.variable_name);
+                self.has_hidden_effects |= wrapper_commands::alters_programs(&clause.variable_name);
                 for value in clause.values.iter().flatten() {
-                    self.word(&value.value);
+                    self.visit_word(&value.value);
                 }
-                self.list(&clause.body.list);
+                self.visit_list(&clause.body.list);
             }
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                self.list(&clause.0);
-                self.list(&clause.1.list);
+                self.visit_list(&clause.0);
+                self.visit_list(&clause.1.list);
             }
             CompoundCommand::IfClause(clause) => {
                 let elses = clause
@@ -113,87 +115,98 @@ impl Script {
                 [&clause.condition, &clause.then]
                     .into_iter()
                     .chain(elses)
-                    .for_each(|list| self.list(list));
+                    .for_each(|list| self.visit_list(list));
             }
             CompoundCommand::CaseClause(clause) => {
                 for word in
                     clause.cases.iter().flat_map(|case| &case.patterns).chain([&clause.value])
                 {
-                    self.word(&word.value);
+                    self.visit_word(&word.value);
                 }
-                clause.cases.iter().flat_map(|case| &case.cmd).for_each(|list| self.list(list));
+                clause
+                    .cases
+                    .iter()
+                    .flat_map(|case| &case.cmd)
+                    .for_each(|list| self.visit_list(list));
             }
             // The parser also reads two nested subshells, `((…))`, as arithmetic.
             CompoundCommand::Arithmetic(arithmetic) => {
                 self.is_opaque = true;
-                self.line(&arithmetic.expr.value);
+                self.visit_line(&arithmetic.expr.value);
             }
             _ => self.is_opaque = true,
         }
     }
 
-    fn simple(&mut self, simple: &SimpleCommand) {
+    fn visit_simple(&mut self, simple: &SimpleCommand) {
         let mut words = Vec::new();
         for item in simple.prefix.iter().flat_map(|prefix| &prefix.0) {
             // What comes before the name is an assignment.
-            let assignment = self.item(item);
+            let assignment = self.visit_item(item);
             self.has_hidden_effects |=
-                assignment.is_some_and(|word| wrapper_commands::steers_programs(&word.text));
+                assignment.is_some_and(|word| wrapper_commands::alters_programs(&word.text));
         }
-        words.extend(simple.word_or_name.as_ref().map(|name| self.word(&name.value)));
+        words.extend(simple.word_or_name.as_ref().map(|name| self.visit_word(&name.value)));
         words.extend(
-            simple.suffix.iter().flat_map(|suffix| &suffix.0).filter_map(|item| self.item(item)),
+            simple
+                .suffix
+                .iter()
+                .flat_map(|suffix| &suffix.0)
+                .filter_map(|item| self.visit_item(item)),
         );
-        self.run(&words, true);
+        self.add_command(&words, true);
     }
 
     /// `is_certain` is false for what may be only an argument of a wrapper such as `xargs`.
-    fn run(&mut self, words: &[Word], is_certain: bool) {
+    fn add_command(&mut self, words: &[ShellWord], is_certain: bool) {
         if words.is_empty() {
             return;
         }
-        if self.readings.len() > MOST_COMMANDS {
+        if self.readings.len() > MAX_COMMANDS {
             self.is_opaque = true;
             return;
         }
         self.readings.extend(wrapper_commands::spellings(words));
-        match wrapper_commands::look_inside(words) {
-            Inner::Command { words, steered } => {
-                self.has_hidden_effects |= steered;
-                self.run(words, is_certain);
+        match wrapper_commands::inner_command(words) {
+            InnerCommand::Command { words, alters_programs } => {
+                self.has_hidden_effects |= alters_programs;
+                self.add_command(words, is_certain);
             }
-            Inner::Line(line) => self.line(&line),
-            Inner::Unknown => self.is_opaque = true,
-            Inner::Somewhere if is_certain => {
+            InnerCommand::Line(line) => self.visit_line(&line),
+            InnerCommand::Unknown => self.is_opaque = true,
+            InnerCommand::InArguments if is_certain => {
                 self.commands.push(words.to_vec());
-                (1..words.len()).for_each(|start| self.run(&words[start..], false));
+                (1..words.len()).for_each(|start| self.add_command(&words[start..], false));
             }
-            Inner::Nothing if is_certain => self.commands.push(words.to_vec()),
-            Inner::Nothing | Inner::Somewhere => {}
+            InnerCommand::Nothing if is_certain => self.commands.push(words.to_vec()),
+            InnerCommand::Nothing | InnerCommand::InArguments => {}
         }
     }
 
-    fn item(&mut self, item: &Item) -> Option<Word> {
+    fn visit_item(&mut self, item: &Item) -> Option<ShellWord> {
         match item {
             Item::Word(word) | Item::AssignmentWord(_, word) => {
-                return Some(self.word(&word.value));
+                return Some(self.visit_word(&word.value));
             }
-            Item::IoRedirect(redirect) => self.redirect(redirect),
-            Item::ProcessSubstitution(_, subshell) => self.substitute(&subshell.list),
+            Item::IoRedirect(redirect) => self.visit_redirect(redirect),
+            Item::ProcessSubstitution(_, subshell) => self.visit_substitution(&subshell.list),
         }
         None
     }
 
-    fn substitute(&mut self, list: &CompoundList) {
+    fn visit_substitution(&mut self, list: &CompoundList) {
         self.has_hidden_effects = true;
-        self.list(list);
+        self.visit_list(list);
     }
 
-    fn redirects(&mut self, redirects: Option<&RedirectList>) {
-        redirects.iter().flat_map(|list| &list.0).for_each(|redirect| self.redirect(redirect));
+    fn visit_redirects(&mut self, redirects: Option<&RedirectList>) {
+        redirects
+            .iter()
+            .flat_map(|list| &list.0)
+            .for_each(|redirect| self.visit_redirect(redirect));
     }
 
-    fn redirect(&mut self, redirect: &IoRedirect) {
+    fn visit_redirect(&mut self, redirect: &IoRedirect) {
         use IoFileRedirectTarget::{Duplicate, Fd, Filename, ProcessSubstitution};
         let (target, is_read) = match redirect {
             IoRedirect::File(_, _, Duplicate(to))
@@ -206,38 +219,38 @@ impl Script {
             }
             IoRedirect::OutputAndError(target, _) => (target, false),
             IoRedirect::File(_, _, ProcessSubstitution(_, subshell)) => {
-                return self.substitute(&subshell.list);
+                return self.visit_substitution(&subshell.list);
             }
-            IoRedirect::HereString(_, text) => return drop(self.word(&text.value)),
+            IoRedirect::HereString(_, text) => return drop(self.visit_word(&text.value)),
             IoRedirect::HereDocument(_, here) if here.requires_expansion => {
-                return self.unread(&here.doc.value);
+                return self.visit_unparsed(&here.doc.value);
             }
             IoRedirect::HereDocument(..) | IoRedirect::File(_, _, Fd(_)) => return,
         };
-        let target = self.word(&target.value);
+        let target = self.visit_word(&target.value);
         if is_read { self.reads.push(target) } else { self.writes.push(target) }
     }
 
     /// Handles text that the shell expands and that we do not parse. A command substitution in it makes the line opaque.
-    fn unread(&mut self, text: &str) {
+    fn visit_unparsed(&mut self, text: &str) {
         self.is_opaque |= text.contains("$(") || text.contains('`');
     }
 
-    fn word(&mut self, source: &str) -> Word {
-        let mut word = Word { text: String::new(), is_literal: true };
+    fn visit_word(&mut self, source: &str) -> ShellWord {
+        let mut word = ShellWord { text: String::new(), is_literal: true };
         match word::parse(source, &ParserOptions::default()) {
-            Ok(pieces) => self.pieces(source, &pieces, false, &mut word),
+            Ok(pieces) => self.visit_pieces(source, &pieces, false, &mut word),
             Err(_) => self.is_opaque = true,
         }
         word
     }
 
-    fn pieces(
+    fn visit_pieces(
         &mut self,
         source: &str,
         pieces: &[WordPieceWithSource],
         quoted: bool,
-        word: &mut Word,
+        word: &mut ShellWord,
     ) {
         for WordPieceWithSource { piece, start_index, end_index } in pieces {
             let written = source.get(*start_index..*end_index).unwrap_or(source);
@@ -254,7 +267,7 @@ impl Script {
                 }
                 WordPiece::DoubleQuotedSequence(inner)
                 | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    self.pieces(source, inner, true, word);
+                    self.visit_pieces(source, inner, true, word);
                 }
                 expansion => {
                     word.is_literal = false;
@@ -263,9 +276,9 @@ impl Script {
                     | WordPiece::BackquotedCommandSubstitution(line) = expansion
                     {
                         self.has_hidden_effects = true;
-                        self.line(line);
+                        self.visit_line(line);
                     } else {
-                        self.unread(written.strip_prefix("$((").unwrap_or(written));
+                        self.visit_unparsed(written.strip_prefix("$((").unwrap_or(written));
                     }
                 }
             }

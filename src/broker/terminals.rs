@@ -18,13 +18,13 @@ use crate::event::text;
 use crate::process::awake::timeout;
 use crate::process::{Launch, Tail};
 
-const MOST_TERMINALS: usize = 32;
-const LARGEST_OUTPUT: u64 = 1 << 20;
+const MAX_TERMINALS: usize = 32;
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
-pub struct Terminals(RefCell<HashMap<String, Terminal>>);
+pub struct Terminals(RefCell<HashMap<String, RunningTerminal>>);
 
-struct Terminal {
+struct RunningTerminal {
     output: Rc<RefCell<Tail>>,
     exit: watch::Receiver<Option<ExitStatus>>,
     /// The command ends when this is set, or dropped.
@@ -76,15 +76,15 @@ pub fn as_shell_line(launch: &Launch) -> String {
 impl Terminals {
     pub fn create(&self, launch: &Launch, output_limit: Option<u64>) -> Result<String, Refusal> {
         let mut terminals = self.0.borrow_mut();
-        if terminals.len() == MOST_TERMINALS {
+        if terminals.len() == MAX_TERMINALS {
             return Err(Refusal::Failed(format!(
-                "{MOST_TERMINALS} terminals are open; release some"
+                "{MAX_TERMINALS} terminals are open; release some"
             )));
         }
         let (mut child, mut pipe) = launch
             .spawn_merged()
             .map_err(|error| Refusal::Failed(format!("cannot start the command: {error}")))?;
-        let limit = output_limit.unwrap_or(LARGEST_OUTPUT).min(LARGEST_OUTPUT);
+        let limit = output_limit.unwrap_or(MAX_OUTPUT_BYTES).min(MAX_OUTPUT_BYTES);
         let output = Rc::new(RefCell::new(Tail::new(limit as usize)));
         let (kill, mut killed) = watch::channel(false);
         let (exited, exit) = watch::channel(None);
@@ -105,7 +105,7 @@ impl Terminals {
             exited.send_replace(Some(status.unwrap_or(ExitStatus::from_raw(9))));
         });
         let id = format!("terminal-{:08x}", fastrand::u32(..));
-        terminals.insert(id.clone(), Terminal { output, exit, kill });
+        terminals.insert(id.clone(), RunningTerminal { output, exit, kill });
         Ok(id)
     }
 
@@ -142,11 +142,11 @@ impl Terminals {
         futures_util::future::join_all(ids.iter().map(|id| self.release(id))).await;
     }
 
-    fn with<T>(&self, id: &str, use_it: impl FnOnce(&Terminal) -> T) -> Result<T, Refusal> {
+    fn with<T>(&self, id: &str, action: impl FnOnce(&RunningTerminal) -> T) -> Result<T, Refusal> {
         self.0
             .borrow()
             .get(id)
-            .map(use_it)
+            .map(action)
             .ok_or_else(|| Refusal::NotFound(format!("terminal {id}")))
     }
 }

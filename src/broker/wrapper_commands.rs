@@ -1,7 +1,7 @@
 //! Recognises programs that run other programs, such as `sh -c`, `env` and `xargs`.
 //! `shell_parser` uses it so that the permission rules see the inner command.
 
-use super::shell_word::{Word, join};
+use super::shell_word::{ShellWord, join};
 
 const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "dash", "ksh", "ash"];
 
@@ -12,66 +12,66 @@ const RUNNERS: [&str; 18] = [
 ];
 
 /// What a command runs besides itself.
-pub enum Inner<'a> {
+pub enum InnerCommand<'a> {
     /// It is an ordinary program.
     Nothing,
     /// It runs just this command. `alters_programs` is set if it also sets a variable that changes what programs do.
-    Command { words: &'a [Word], steered: bool },
+    Command { words: &'a [ShellWord], alters_programs: bool },
     /// It runs just this shell line.
     Line(String),
     /// It may run a command that starts at any of its arguments.
-    Somewhere,
+    InArguments,
     /// It runs something that we cannot see.
     Unknown,
 }
 
-pub fn look_inside(words: &[Word]) -> Inner<'_> {
+pub fn inner_command(words: &[ShellWord]) -> InnerCommand<'_> {
     let (program, args) = (words[0].text.as_str(), &words[1..]);
     let name = base_name(program);
-    let line = |words: &[Word]| match words.iter().all(|word| word.is_literal) {
-        true => Inner::Line(join(words)),
-        false => Inner::Unknown,
+    let line = |words: &[ShellWord]| match words.iter().all(|word| word.is_literal) {
+        true => InnerCommand::Line(join(words)),
+        false => InnerCommand::Unknown,
     };
     // A program called `./sh` can do anything, whatever its arguments say.
-    let is_the_usual_one = ["", "/bin/", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/"]
+    let is_system_program = ["", "/bin/", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/"]
         .iter()
         .any(|folder| program.strip_prefix(folder) == Some(name));
     match name {
         "eval" => line(args),
         "trap" if !args.is_empty() => line(&args[..1]),
-        "alias" => Inner::Unknown,
+        "alias" => InnerCommand::Unknown,
         _ if SHELLS.contains(&name) => match shell_operand(args) {
-            Some((operand, true)) if is_the_usual_one => line(std::slice::from_ref(operand)),
-            Some((_, false)) => Inner::Nothing,
-            _ => Inner::Unknown,
+            Some((operand, true)) if is_system_program => line(std::slice::from_ref(operand)),
+            Some((_, false)) => InnerCommand::Nothing,
+            _ => InnerCommand::Unknown,
         },
         "env"
             if args
                 .iter()
                 .any(|arg| arg.text.starts_with("-S") || arg.text.starts_with("--split")) =>
         {
-            Inner::Unknown
+            InnerCommand::Unknown
         }
-        "env" if is_the_usual_one => {
-            let is_setting = |arg: &&Word| {
+        "env" if is_system_program => {
+            let is_setting = |arg: &&ShellWord| {
                 arg.text == "--" || (arg.text.contains('=') && !arg.text.starts_with('-'))
             };
             let (settings, words) = args.split_at(args.iter().take_while(is_setting).count());
             match words.first() {
-                Some(first) if !first.text.starts_with('-') => Inner::Command {
+                Some(first) if !first.text.starts_with('-') => InnerCommand::Command {
                     words,
-                    steered: settings.iter().any(|setting| steers_programs(&setting.text)),
+                    alters_programs: settings.iter().any(|setting| alters_programs(&setting.text)),
                 },
-                _ => Inner::Somewhere,
+                _ => InnerCommand::InArguments,
             }
         }
-        _ if RUNNERS.contains(&name) => Inner::Somewhere,
-        _ => Inner::Nothing,
+        _ if RUNNERS.contains(&name) => InnerCommand::InArguments,
+        _ => InnerCommand::Nothing,
     }
 }
 
 /// A shell's first operand, and whether `-c` makes it a line to run. `None` if it reads stdin.
-fn shell_operand(args: &[Word]) -> Option<(&Word, bool)> {
+fn shell_operand(args: &[ShellWord]) -> Option<(&ShellWord, bool)> {
     let (mut args, mut runs_line) = (args.iter(), false);
     loop {
         let arg = args.next()?;
@@ -91,7 +91,7 @@ fn shell_operand(args: &[Word]) -> Option<(&Word, bool)> {
 }
 
 /// The command as written, and as a rule would most likely spell it.
-pub fn spellings(words: &[Word]) -> Vec<Vec<Word>> {
+pub fn spellings(words: &[ShellWord]) -> Vec<Vec<ShellWord>> {
     let mut plain = words.to_vec();
     plain[0].text = base_name(&words[0].text).to_owned();
     if plain[0].text == "git" {
@@ -106,7 +106,7 @@ pub fn spellings(words: &[Word]) -> Vec<Vec<Word>> {
 }
 
 /// Whether the variable in `NAME` or `NAME=value` can make an allowed command run something else.
-pub fn steers_programs(assignment: &str) -> bool {
+pub fn alters_programs(assignment: &str) -> bool {
     let name = assignment.split(['=', '+', '[']).next().unwrap_or_default().to_uppercase();
     let starts = [
         "LD_",

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::AgentSandbox;
-use super::health::Health;
+use super::health::AgentHealth;
 use crate::config::Agent;
 use crate::event::{Failure, TaskId};
 
@@ -16,20 +16,20 @@ use crate::event::{Failure, TaskId};
 pub struct Station {
     pub agent: Arc<Agent>,
     pub sandbox: AgentSandbox,
-    pub(super) condition: Rc<Condition>,
+    pub(super) shared: Rc<SharedAgentState>,
 }
 
 /// What all the seats of one agent share, in every run.
 #[derive(Default)]
-pub(super) struct Condition {
-    pub health: RefCell<Health>,
+pub(super) struct SharedAgentState {
+    pub health: RefCell<AgentHealth>,
     /// Locked while a process starts, because agents that start together collide on their caches and logins.
     pub starting: tokio::sync::Mutex<()>,
 }
 
 impl Station {
-    pub(super) fn health(&self) -> RefMut<'_, Health> {
-        self.condition.health.borrow_mut()
+    pub(super) fn health(&self) -> RefMut<'_, AgentHealth> {
+        self.shared.health.borrow_mut()
     }
 }
 

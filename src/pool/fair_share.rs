@@ -5,37 +5,37 @@ use std::collections::HashMap;
 use crate::event::AgentName;
 
 /// The agent of a seat, or `None` for a seat with no agent.
-pub type Kind = Option<AgentName>;
+pub type SeatKind = Option<AgentName>;
 
 /// The seats that one run holds.
 #[derive(Default)]
-pub struct Share {
-    held: HashMap<Kind, usize>,
+pub struct RunShare {
+    held: HashMap<SeatKind, usize>,
     /// The number of this run's latest grant. Grants are numbered across all runs.
-    last_served: u64,
+    last_grant: u64,
 }
 
-impl Share {
+impl RunShare {
     pub fn total(&self) -> usize {
         self.held.values().sum()
     }
 
-    pub fn of(&self, kind: &Kind) -> usize {
+    pub fn of(&self, kind: &SeatKind) -> usize {
         self.held.get(kind).copied().unwrap_or(0)
     }
 
-    pub fn take(&mut self, kind: Kind, grant: u64) {
+    pub fn take(&mut self, kind: SeatKind, grant: u64) {
         *self.held.entry(kind).or_default() += 1;
-        self.last_served = grant;
+        self.last_grant = grant;
     }
 
-    pub fn give_back(&mut self, kind: Kind) {
+    pub fn release(&mut self, kind: SeatKind) {
         *self.held.entry(kind).or_default() -= 1;
     }
 
     /// The lowest goes first: the run that holds the fewest seats, and of those the one that has waited longest.
     pub fn rank(&self) -> (usize, u64) {
-        (self.total(), self.last_served)
+        (self.total(), self.last_grant)
     }
 }
 
@@ -45,11 +45,11 @@ mod tests {
 
     #[test]
     fn runs_take_turns_at_a_single_seat() {
-        let (mut shares, mut served): ([Share; 3], _) = (Default::default(), Vec::new());
+        let (mut shares, mut served): ([RunShare; 3], _) = (Default::default(), Vec::new());
         for grant in 1..=6 {
             let next = (0..3).min_by_key(|&run| shares[run].rank()).unwrap();
             shares[next].take(None, grant);
-            shares[next].give_back(None);
+            shares[next].release(None);
             served.push(next);
         }
         assert_eq!(served, [0, 1, 2, 0, 1, 2]);

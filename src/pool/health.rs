@@ -8,18 +8,18 @@ use tokio::time::Instant;
 
 use crate::event::{Failure, FailureKind, Secrets, TaskId};
 
-const MOST_FAILED_STARTS: u32 = 3;
+const MAX_FAILED_STARTS: u32 = 3;
 /// Counted in tasks, so that one task which crashes its agent cannot take the agent from the others.
-const MOST_CRASHED_TASKS: usize = 6;
+const MAX_CRASHED_TASKS: usize = 6;
 
 #[derive(Default)]
-pub struct Health {
+pub struct AgentHealth {
     /// The latest failure. It is cleared when the agent shows that it works.
-    trouble: Option<Failure>,
+    last_failure: Option<Failure>,
     /// Whether the circuit breaker has tripped, so that the agent is not tried again.
-    is_out: bool,
+    is_disabled: bool,
     rest_until: Option<Instant>,
-    rests: u32,
+    rest_count: u32,
     /// Set while one seat tries the agent after a failure. The other seats wait for the result.
     probing: bool,
     failed_starts: u32,
@@ -78,24 +78,24 @@ impl Outlook {
     }
 }
 
-impl Health {
+impl AgentHealth {
     pub fn admits(&self, now: Instant) -> bool {
-        self.is_fit(now) && !self.probing
+        self.is_available(now) && !self.probing
     }
 
-    pub fn is_fit(&self, now: Instant) -> bool {
-        !self.is_out && self.rests_until(now).is_none()
+    pub fn is_available(&self, now: Instant) -> bool {
+        !self.is_disabled && self.rests_until(now).is_none()
     }
 
     /// Resets an agent that was given up on. An agent that only rests keeps resting.
-    pub fn forgive(&mut self) {
-        if self.is_out {
+    pub fn reset_if_disabled(&mut self) {
+        if self.is_disabled {
             *self = Self::default();
         }
     }
 
     pub fn admit(&mut self) {
-        self.probing = self.trouble.is_some();
+        self.probing = self.last_failure.is_some();
     }
 
     pub fn end_probe(&mut self) {
@@ -107,14 +107,14 @@ impl Health {
     }
 
     pub fn rests_until(&self, now: Instant) -> Option<Instant> {
-        self.rest_until.filter(|&until| until > now && !self.is_out)
+        self.rest_until.filter(|&until| until > now && !self.is_disabled)
     }
 
     pub fn outlook(&self) -> Option<Outlook> {
-        let failure = self.trouble.clone()?;
+        let failure = self.last_failure.clone()?;
         Some(match failure.kind {
             FailureKind::Login => Outlook::LoggedOut(failure),
-            _ if self.is_out => Outlook::Broken(failure),
+            _ if self.is_disabled => Outlook::Broken(failure),
             _ if failure.is_outage() => Outlook::Limited(failure),
             _ => Outlook::Restarting,
         })
@@ -122,15 +122,15 @@ impl Health {
 
     pub fn session_opened(&mut self) {
         self.failed_starts = 0;
-        if self.trouble.as_ref().is_some_and(|trouble| !trouble.is_outage()) {
+        if self.last_failure.as_ref().is_some_and(|last_failure| !last_failure.is_outage()) {
             self.model_answered();
         }
     }
 
     /// Ends a probe, so that other seats may start. The backoff count stays, as a limit may strike again in this turn.
     pub fn model_answered(&mut self) {
-        if self.probing && !self.is_out {
-            (self.trouble, self.probing) = (None, false);
+        if self.probing && !self.is_disabled {
+            (self.last_failure, self.probing) = (None, false);
         }
     }
 
@@ -147,30 +147,30 @@ impl Health {
         if !failure.is_outage() && self.rests_until(now).is_none() {
             self.failed_starts += 1;
         }
-        self.suffer(failure, now, jitter);
+        self.record_failure(failure, now, jitter);
     }
 
     pub fn turn_failed(&mut self, task: &TaskId, failure: &Failure, now: Instant, jitter: f64) {
         if failure.kind == FailureKind::Crash {
             self.crashed_tasks.insert(task.clone());
         }
-        self.suffer(failure, now, jitter);
+        self.record_failure(failure, now, jitter);
     }
 
     /// Starts a rest or trips the circuit breaker. `jitter` is in `0..1`.
-    fn suffer(&mut self, failure: &Failure, now: Instant, jitter: f64) {
-        if self.is_out {
+    fn record_failure(&mut self, failure: &Failure, now: Instant, jitter: f64) {
+        if self.is_disabled {
             return;
         }
-        self.trouble = Some(failure.clone());
-        self.is_out = matches!(failure.kind, FailureKind::Login | FailureKind::Config)
-            || self.failed_starts >= MOST_FAILED_STARTS
-            || self.crashed_tasks.len() >= MOST_CRASHED_TASKS;
+        self.last_failure = Some(failure.clone());
+        self.is_disabled = matches!(failure.kind, FailureKind::Login | FailureKind::Config)
+            || self.failed_starts >= MAX_FAILED_STARTS
+            || self.crashed_tasks.len() >= MAX_CRASHED_TASKS;
         if self.rests_until(now).is_none() {
-            let (first, longest) = if failure.is_outage() { (5.0, 300.0) } else { (0.2, 2.0) };
-            let seconds = f64::min(first * 2_f64.powi(self.rests.min(16) as i32), longest);
+            let (first, max) = if failure.is_outage() { (5.0, 300.0) } else { (0.2, 2.0) };
+            let seconds = f64::min(first * 2_f64.powi(self.rest_count.min(16) as i32), max);
             self.rest_until = Some(now + Duration::from_secs_f64(seconds * (1.0 + jitter / 4.0)));
-            self.rests += 1;
+            self.rest_count += 1;
         }
     }
 }
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn rests_double_and_one_seat_probes() {
-        let (mut health, mut now) = (Health::default(), Instant::now());
+        let (mut health, mut now) = (AgentHealth::default(), Instant::now());
         let task = TaskId::new("a");
         let limit = Failure::new(FailureKind::Quota, "429");
         for seconds in [5, 10, 20, 40, 80, 160, 300, 300] {
@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn one_task_cannot_trip_the_breaker_but_six_do() {
-        let (mut health, now) = (Health::default(), Instant::now());
+        let (mut health, now) = (AgentHealth::default(), Instant::now());
         let crash = Failure::new(FailureKind::Crash, "died");
         for task in ["a", "a", "a", "a", "a", "a", "b", "c", "d", "f"] {
             health.turn_failed(&TaskId::new(task), &crash, now, 0.0);

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::agent_pool::Station;
 use super::health::Outlook;
 use super::seat::Seat;
-use super::shared_pool::{Commons, Idle, Member};
+use super::shared_pool::{Commons, IdleSeat, PoolMember};
 use super::{AgentSandbox, Site};
 use crate::config::{Agent, Agents};
 use crate::event::AgentName;
@@ -23,13 +23,13 @@ pub struct Pool {
     site: Site,
     /// The most seats that this run may use at once, over all agents.
     jobs: usize,
-    stations: HashMap<AgentName, Rc<Station>>,
+    agent_pools: HashMap<AgentName, Rc<Station>>,
     /// Entries for the agents that only other machines have.
     stand_ins: RefCell<HashMap<AgentName, Rc<Station>>>,
-    commons: Rc<RefCell<Commons>>,
+    shared_pool: Rc<RefCell<Commons>>,
     /// This run's key among the members of the shared pool.
     number: u64,
-    turn: Rc<Notify>,
+    wakeup: Rc<Notify>,
 }
 
 /// Makes the local seats that check an agent's work from another machine. They are confined as that agent's checks
@@ -55,44 +55,44 @@ impl Pool {
     }
 
     pub fn sharing(
-        commons: Rc<RefCell<Commons>>,
+        shared_pool: Rc<RefCell<Commons>>,
         site: Site,
         agents: impl Iterator<Item = Arc<Agent>>,
         jobs: usize,
     ) -> Self {
-        let number = commons.borrow_mut().next_number();
-        let member = Member::default();
-        let turn = member.turn.clone();
-        commons.borrow_mut().members.insert(number, member);
+        let number = shared_pool.borrow_mut().next_number();
+        let member = PoolMember::default();
+        let wakeup = member.wakeup.clone();
+        shared_pool.borrow_mut().members.insert(number, member);
         let mut pool = Self {
             site,
             jobs,
-            stations: HashMap::new(),
+            agent_pools: HashMap::new(),
             stand_ins: RefCell::default(),
-            commons,
+            shared_pool,
             number,
-            turn,
+            wakeup,
         };
-        agents.for_each(|agent| pool.add_station(agent));
+        agents.for_each(|agent| pool.add_agent_pool(agent));
         pool
     }
 
-    fn add_station(&mut self, agent: Arc<Agent>) {
+    fn add_agent_pool(&mut self, agent: Arc<Agent>) {
         let sandbox = AgentSandbox::of(&agent);
-        let condition = self.commons.borrow_mut().condition_of(&agent);
-        self.stations.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, condition }));
+        let shared = self.shared_pool.borrow_mut().state_of(&agent);
+        self.agent_pools.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, shared }));
     }
 
-    fn member(&self) -> RefMut<'_, Member> {
-        RefMut::map(self.commons.borrow_mut(), |commons| {
-            commons.members.get_mut(&self.number).expect("a pool is a member while it lives")
+    fn member(&self) -> RefMut<'_, PoolMember> {
+        RefMut::map(self.shared_pool.borrow_mut(), |shared_pool| {
+            shared_pool.members.get_mut(&self.number).expect("a pool is a member while it lives")
         })
     }
 
     /// Adds an agent that the run did not start with, if it is installed.
     pub fn enlist(&mut self, agent: &Arc<Agent>) {
-        if !self.stations.contains_key(&agent.name) && agent.executable().is_ok() {
-            self.add_station(agent.clone());
+        if !self.agent_pools.contains_key(&agent.name) && agent.executable().is_ok() {
+            self.add_agent_pool(agent.clone());
         }
     }
 
@@ -105,11 +105,11 @@ impl Pool {
     }
 
     pub fn stations(&self) -> impl Iterator<Item = &Station> {
-        self.stations.values().map(Rc::as_ref)
+        self.agent_pools.values().map(Rc::as_ref)
     }
 
     pub fn station(&self, agent: &AgentName) -> Option<&Station> {
-        self.stations.get(agent).map(Rc::as_ref)
+        self.agent_pools.get(agent).map(Rc::as_ref)
     }
 
     /// The sandbox profile for checks of merged work, which may do whatever any of its authors' checks could.
@@ -124,22 +124,23 @@ impl Pool {
     }
 
     pub fn stand_in(&self, name: &AgentName, agents: &Agents) -> StandIn {
-        let made = || {
+        let make = || {
             let agent = agents.stand_in(name);
-            Rc::new(Station { sandbox: AgentSandbox::of(&agent), agent, condition: Rc::default() })
+            Rc::new(Station { sandbox: AgentSandbox::of(&agent), agent, shared: Rc::default() })
         };
-        let station = self.stations.get(name).cloned();
-        let station = station.unwrap_or_else(|| {
-            self.stand_ins.borrow_mut().entry(name.clone()).or_insert_with(made).clone()
+        let agent_pool = self.agent_pools.get(name).cloned();
+        let agent_pool = agent_pool.unwrap_or_else(|| {
+            self.stand_ins.borrow_mut().entry(name.clone()).or_insert_with(make).clone()
         });
-        StandIn(station, self.site.clone())
+        StandIn(agent_pool, self.site.clone())
     }
 
     /// The project folders with settings that one of the agents would apply without asking, outside any sandbox.
     pub fn guarded_folders(&self) -> Vec<String> {
-        let stations = self.stations().filter(|station| station.agent.is_in_sandboxed_mode());
-        stations
-            .filter_map(|station| station.agent.preset.project_settings)
+        let agent_pools =
+            self.stations().filter(|agent_pool| agent_pool.agent.is_in_sandboxed_mode());
+        agent_pools
+            .filter_map(|agent_pool| agent_pool.agent.preset.project_settings)
             .map(str::to_owned)
             .collect()
     }
@@ -147,22 +148,22 @@ impl Pool {
     /// Whether this run may take a seat now. `None` asks for a seat with no agent. After a refusal,
     /// [`Self::wait_for_wakeup`] returns when it is worth asking again.
     pub fn has_seat(&self, agent: Option<&AgentName>) -> bool {
-        let station = agent.and_then(|name| self.stations.get(name));
-        if self.member().share.total() >= self.jobs || station.is_some() != agent.is_some() {
+        let agent_pool = agent.and_then(|name| self.agent_pools.get(name));
+        if self.member().share.total() >= self.jobs || agent_pool.is_some() != agent.is_some() {
             return false;
         }
-        let own_place = (self.member().share.rank(), self.number);
-        let is_ours = {
-            let commons = self.commons.borrow();
-            commons.is_free(station.map(Rc::as_ref))
-                && commons
-                    .first_in_line(Some(self.number))
-                    .is_none_or(|(number, other)| own_place < (other.share.rank(), number))
+        let own_rank = (self.member().share.rank(), self.number);
+        let is_next = {
+            let shared_pool = self.shared_pool.borrow();
+            shared_pool.is_free(agent_pool.map(Rc::as_ref))
+                && shared_pool
+                    .next_to_serve(Some(self.number))
+                    .is_none_or(|(number, other)| own_rank < (other.share.rank(), number))
         };
-        if !is_ours {
-            self.member().wants.insert(agent.cloned(), station.cloned());
+        if !is_next {
+            self.member().wants.insert(agent.cloned(), agent_pool.cloned());
         }
-        is_ours
+        is_next
     }
 
     /// Forgets the seats that the run was refused. Call it before asking for the seats that the run wants now.
@@ -172,44 +173,46 @@ impl Pool {
 
     /// Wakes the next run that waits for a seat. Call it after taking all the seats that this run can use.
     pub fn pass_turn(&self) {
-        self.commons.borrow().first_in_line(None).inspect(|(_, next)| next.turn.notify_one());
+        self.shared_pool.borrow().next_to_serve(None).inspect(|(_, next)| next.wakeup.notify_one());
     }
 
     pub async fn turn(&self) {
-        self.turn.notified().await;
+        self.wakeup.notified().await;
     }
 
     /// Whether the run waits for a seat whose agent is healthy, but which another run holds or which is drained.
     pub fn is_kept_waiting(&self) -> bool {
-        self.member().wants.values().any(|station| {
-            station.as_ref().is_none_or(|station| station.health().is_fit(Instant::now()))
+        self.member().wants.values().any(|agent_pool| {
+            agent_pool
+                .as_ref()
+                .is_none_or(|agent_pool| agent_pool.health().is_available(Instant::now()))
         })
     }
 
     /// The drained agents among those that the run waits for.
     pub fn drained(&self) -> BTreeSet<AgentName> {
         let wanted: Vec<_> = self.member().wants.keys().flatten().cloned().collect();
-        wanted.into_iter().filter(|agent| self.commons.borrow().is_drained(agent)).collect()
+        wanted.into_iter().filter(|agent| self.shared_pool.borrow().is_drained(agent)).collect()
     }
 
     /// Takes a seat. Call it only after [`Self::has_seat`] has returned true.
     pub fn grant(&mut self, agent: Option<&AgentName>) -> Seat {
-        let grant = self.commons.borrow_mut().next_number();
+        let grant = self.shared_pool.borrow_mut().next_number();
         self.member().share.take(agent.cloned(), grant);
-        let mut commons = self.commons.borrow_mut();
-        let station = agent.map(|name| self.stations[name].clone());
-        if let Some(station) = &station {
-            station.health().admit();
-            commons.reclaim_for(self.number, &station.agent);
+        let mut shared_pool = self.shared_pool.borrow_mut();
+        let agent_pool = agent.map(|name| self.agent_pools[name].clone());
+        if let Some(agent_pool) = &agent_pool {
+            agent_pool.health().admit();
+            shared_pool.evict_idle_for(self.number, &agent_pool.agent);
         }
         // Reuse the seat that was used last, as its process and caches are the warmest.
-        let warm = commons
+        let warm = shared_pool
             .idle
             .iter()
             .rposition(|idle| idle.member == self.number && idle.seat.agent_name() == agent);
         let mut seat = warm.map_or_else(
-            || Seat::new(station, self.site.workplace()),
-            |position| commons.idle.remove(position).seat,
+            || Seat::new(agent_pool, self.site.workplace()),
+            |position| shared_pool.idle.remove(position).seat,
         );
         seat.granted_at = Instant::now();
         seat
@@ -218,20 +221,20 @@ impl Pool {
     /// Takes a seat back. With `holds_work`, its worktree has the only copy of some work, so the seat is not reused.
     pub fn release(&mut self, mut seat: Seat, holds_work: bool) {
         seat.made_progress = false;
-        self.member().share.give_back(seat.agent_name().cloned());
-        let mut commons = self.commons.borrow_mut();
-        if let Some(station) = seat.station() {
-            station.health().end_probe();
+        self.member().share.release(seat.agent_name().cloned());
+        let mut shared_pool = self.shared_pool.borrow_mut();
+        if let Some(agent_pool) = seat.station() {
+            agent_pool.health().end_probe();
             // No seat comes free, but the runs that wait for one must learn that the agent rests or is logged out.
-            if !station.health().is_fit(Instant::now()) {
-                commons.wake_all();
+            if !agent_pool.health().is_available(Instant::now()) {
+                shared_pool.wake_all();
             }
         }
-        if commons.has_retired(&seat) {
+        if shared_pool.is_stale(&seat) {
             seat.client = None;
         }
         if !holds_work {
-            commons.idle.push(Idle { member: self.number, seat, since: Instant::now() });
+            shared_pool.idle.push(IdleSeat { member: self.number, seat, since: Instant::now() });
         }
     }
 
@@ -241,20 +244,21 @@ impl Pool {
     }
 
     pub fn shorten_rests(&self, latest: Instant) {
-        self.stations().for_each(|station| station.health().rest_no_later_than(latest));
+        self.stations().for_each(|agent_pool| agent_pool.health().rest_no_later_than(latest));
     }
 
     /// When a rest ends or an idle process is due to exit.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let (now, commons) = (Instant::now(), self.commons.borrow());
-        let rests = self.stations.values().filter_map(|station| station.health().rests_until(now));
-        let own = commons.idle.iter().filter(|idle| idle.member == self.number);
+        let (now, shared_pool) = (Instant::now(), self.shared_pool.borrow());
+        let rests =
+            self.agent_pools.values().filter_map(|agent_pool| agent_pool.health().rests_until(now));
+        let own = shared_pool.idle.iter().filter(|idle| idle.member == self.number);
         rests.chain(own.filter_map(|idle| idle.seat.idle_deadline(idle.since))).min()
     }
 
     /// Ends the processes that have been idle too long. Their worktrees stay.
     pub fn retire_idle(&mut self) {
-        for Idle { seat, since, .. } in &mut self.commons.borrow_mut().idle {
+        for IdleSeat { seat, since, .. } in &mut self.shared_pool.borrow_mut().idle {
             if seat.idle_deadline(*since).is_some_and(|deadline| deadline <= Instant::now()) {
                 seat.client = None;
             }
@@ -269,8 +273,12 @@ impl Pool {
         futures_util::future::join_all(own.iter_mut().map(|idle| idle.seat.stop_agent())).await;
     }
 
-    fn take_idle(&self) -> Vec<Idle> {
-        self.commons.borrow_mut().idle.extract_if(.., |idle| idle.member == self.number).collect()
+    fn take_idle(&self) -> Vec<IdleSeat> {
+        self.shared_pool
+            .borrow_mut()
+            .idle
+            .extract_if(.., |idle| idle.member == self.number)
+            .collect()
     }
 }
 
@@ -278,13 +286,13 @@ impl Drop for Pool {
     fn drop(&mut self) {
         self.take_idle();
         // A run that fails does not release its seats, so a probe in one of them would never end.
-        for station in self
+        for agent_pool in self
             .stations()
-            .filter(|station| self.member().share.of(&Some(station.agent.name.clone())) > 0)
+            .filter(|agent_pool| self.member().share.of(&Some(agent_pool.agent.name.clone())) > 0)
         {
-            station.health().end_probe();
+            agent_pool.health().end_probe();
         }
-        self.commons.borrow_mut().members.remove(&self.number);
-        self.commons.borrow().wake_all();
+        self.shared_pool.borrow_mut().members.remove(&self.number);
+        self.shared_pool.borrow().wake_all();
     }
 }

@@ -17,18 +17,18 @@ use crate::process::{Launch, Log};
 use crate::sandbox::Sandbox;
 
 /// The longest time for which one process's start delays the next start of the same agent.
-const STAGGER: Duration = Duration::from_millis(250);
+const START_STAGGER: Duration = Duration::from_millis(250);
 
 pub struct Seat {
     /// `None` in a seat for `run` tasks, which has no agent.
-    station: Option<Rc<Station>>,
+    agent_pool: Option<Rc<Station>>,
     pub workplace: Workplace,
     pub client: Option<Client>,
     /// The sandbox in which the agent's process was last started.
     pub sandbox: Option<Sandbox>,
     pub confiner: Confiner,
     /// The inodes of git's files when that process started. It can read only those versions of the files.
-    git_files: Vec<Option<u64>>,
+    git_file_inodes: Vec<Option<u64>>,
     /// Whether a turn has changed any file since the seat was granted.
     pub made_progress: bool,
     /// Whether the seat only checks work that its agent did on another machine.
@@ -37,14 +37,14 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub(super) fn new(station: Option<Rc<Station>>, workplace: Workplace) -> Self {
+    pub(super) fn new(agent_pool: Option<Rc<Station>>, workplace: Workplace) -> Self {
         Self {
-            station,
+            agent_pool,
             workplace,
             client: None,
             sandbox: None,
             confiner: Confiner::default(),
-            git_files: Vec::new(),
+            git_file_inodes: Vec::new(),
             made_progress: false,
             is_stand_in: false,
             granted_at: Instant::now(),
@@ -52,11 +52,11 @@ impl Seat {
     }
 
     pub fn station(&self) -> Option<&Rc<Station>> {
-        self.station.as_ref()
+        self.agent_pool.as_ref()
     }
 
     pub(super) fn agent_name(&self) -> Option<&AgentName> {
-        Some(&self.station.as_ref()?.agent.name)
+        Some(&self.agent_pool.as_ref()?.agent.name)
     }
 
     /// Puts the agent in a session: the one to `restore` if it can, or else a new one. It starts a process if needed.
@@ -65,18 +65,19 @@ impl Seat {
         &mut self,
         run: &RunId,
         task: &Task,
-        workspace: &Access,
+        plan_access: &Access,
         restore: Option<&str>,
         transcript: &Log,
     ) -> Result<bool, Failure> {
-        let station = self.station.clone().expect("a task with a prompt has an agent");
-        let (agent, git_files) = (&station.agent, self.git_files());
-        let confiner = station.sandbox.confiner_in(self.workplace.path());
-        if confiner != self.confiner || (confiner == Confiner::Ours && git_files != self.git_files)
+        let agent_pool = self.agent_pool.clone().expect("a task with a prompt has an agent");
+        let (agent, git_file_inodes) = (&agent_pool.agent, self.git_file_inodes());
+        let confiner = agent_pool.sandbox.confiner_in(self.workplace.path());
+        if confiner != self.confiner
+            || (confiner == Confiner::Ours && git_file_inodes != self.git_file_inodes)
         {
             self.stop_agent().await;
         }
-        (self.confiner, self.git_files) = (confiner, git_files);
+        (self.confiner, self.git_file_inodes) = (confiner, git_file_inodes);
         let setup = SessionSetup {
             agent,
             mode: confiner.mode(agent),
@@ -93,7 +94,7 @@ impl Seat {
             },
             run,
             task: task.public_id(),
-            deadline: station.agent.start_timeout.min(task.timeout),
+            deadline: agent_pool.agent.start_timeout.min(task.timeout),
         };
         let enter = async |client: &mut Client| {
             if let Some(id) = restore
@@ -115,15 +116,15 @@ impl Seat {
             }
         }
         let entered = match entered {
-            Ok(remembers) => Ok(remembers),
+            Ok(is_restored) => Ok(is_restored),
             Err(Some(failure)) => Err(failure),
             Err(None) => {
-                stop(&mut self.client).await;
+                stop_client(&mut self.client).await;
                 // Dropping the old sandbox frees its folders for the next process.
                 self.sandbox = None;
-                let launch = agent_launch(&self.workplace, agent, confiner, workspace);
+                let launch = agent_launch(&self.workplace, agent, confiner, plan_access);
                 self.sandbox = launch.as_ref().ok().and_then(|launch| launch.sandbox.clone());
-                match start(&station, launch, transcript, setup.deadline).await {
+                match start_agent(&agent_pool, launch, transcript, setup.deadline).await {
                     Ok(client) => enter(self.client.insert(client)).await,
                     Err(failure) => Err(failure),
                 }
@@ -134,9 +135,9 @@ impl Seat {
             self.explain(explain_start(failure), &evidence)
         });
         match &entered {
-            Ok(_) => station.health().session_opened(),
+            Ok(_) => agent_pool.health().session_opened(),
             Err(failure) => {
-                station.health().start_failed(failure, Instant::now(), fastrand::f64());
+                agent_pool.health().start_failed(failure, Instant::now(), fastrand::f64());
                 self.stop_agent().await;
             }
         }
@@ -153,14 +154,14 @@ impl Seat {
     }
 
     pub async fn stop_agent(&mut self) {
-        stop(&mut self.client).await;
+        stop_client(&mut self.client).await;
     }
 
     pub(super) fn idle_deadline(&self, idle_since: Instant) -> Option<Instant> {
         self.client
             .as_ref()
-            .and(self.station.as_ref())
-            .map(|station| idle_since + station.agent.idle_exit)
+            .and(self.agent_pool.as_ref())
+            .map(|agent_pool| idle_since + agent_pool.agent.idle_exit)
     }
 
     /// Adds to `failure` what the agent's sandbox denied it. `evidence` is what the agent said.
@@ -173,7 +174,7 @@ impl Seat {
 
     /// Our store, which the sandbox closes, is in the same folder as these files, so Landlock allows each by its
     /// inode. When git replaces one of them, only a new process can read it.
-    fn git_files(&self) -> Vec<Option<u64>> {
+    fn git_file_inodes(&self) -> Vec<Option<u64>> {
         let Some(repo) = self.workplace.site().repo() else { return Vec::new() };
         let inode = |name| Some(repo.common_dir().join(name).metadata().ok()?.ino());
         ["config", "packed-refs", "shallow"].map(inode).into()
@@ -181,36 +182,36 @@ impl Seat {
 }
 
 fn agent_launch(
-    workplace: &Workplace,
+    workspace: &Workplace,
     agent: &Agent,
     confiner: Confiner,
-    workspace: &Access,
+    plan_access: &Access,
 ) -> Result<Launch, Failure> {
     let program =
         agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
-    let mut launch = workplace.launch_agent(agent, confiner, workspace)?;
+    let mut launch = workspace.launch_agent(agent, confiner, plan_access)?;
     launch.argv = [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
     Ok(launch)
 }
 
-async fn start(
-    station: &Station,
+async fn start_agent(
+    agent_pool: &Station,
     launch: Result<Launch, Failure>,
     transcript: &Log,
     deadline: Duration,
 ) -> Result<Client, Failure> {
     let launch = launch?;
     let mut starting = pin!(Client::start(&launch, transcript.clone(), deadline));
-    let turn = station.condition.starting.lock().await;
-    let started = timeout(STAGGER, &mut starting).await;
-    drop(turn);
+    let start_lock = agent_pool.shared.starting.lock().await;
+    let started = timeout(START_STAGGER, &mut starting).await;
+    drop(start_lock);
     match started {
         Ok(client) => client,
         Err(_) => starting.await,
     }
 }
 
-async fn stop(client: &mut Option<Client>) {
+async fn stop_client(client: &mut Option<Client>) {
     if let Some(mut client) = client.take() {
         client.stop().await;
     }

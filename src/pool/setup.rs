@@ -18,34 +18,34 @@ impl Workplace {
     /// Copies files in and runs the setup, unless that is already done for `commit`, which must be checked out.
     pub async fn provision(
         &mut self,
-        recipe: &Workspace,
+        settings: &Workspace,
         commit: &Oid,
         shell: &Shell<'_>,
     ) -> Result<(), Setback> {
         let worktree = self.worktree();
-        if recipe.submodules {
+        if settings.submodules {
             worktree.update_submodules().await?;
         }
-        if recipe.copy.is_empty() && recipe.setup.is_empty() {
+        if settings.copy.is_empty() && settings.setup.is_empty() {
             return Ok(());
         }
-        let fingerprint = worktree.fingerprint(&recipe.setup_when).await?;
+        let fingerprint = worktree.fingerprint(&settings.setup_when).await?;
         if self.set_up_for.as_ref() == Some(&fingerprint) {
             return Ok(());
         }
         self.set_up_for = None;
-        self.setup_commands.clone_from(&recipe.setup);
-        if let Some(repo) = self.site().repo().filter(|_| !recipe.copy.is_empty()) {
-            self.copy_files(repo, &recipe.copy, commit).await?;
+        self.setup_commands.clone_from(&settings.setup);
+        if let Some(repo) = self.site().repo().filter(|_| !settings.copy.is_empty()) {
+            self.copy_files(repo, &settings.copy, commit).await?;
         }
         let worktree = self.worktree();
-        if !recipe.setup.is_empty() {
+        if !settings.setup.is_empty() {
             let before = worktree.untracked_files().await?;
-            let outcome = self.run_setup(&recipe.setup, commit, shell).await;
+            let outcome = self.run_setup(&settings.setup, commit, shell).await;
             // Even a setup that failed has made files, and the author may get another turn here.
             let after = worktree.untracked_files().await?;
-            let made = after.iter().filter(|path| !before.contains(path)).cloned().collect();
-            worktree.mark_made(&made, commit).await?;
+            let created = after.iter().filter(|path| !before.contains(path)).cloned().collect();
+            worktree.mark_made(&created, commit).await?;
             outcome?;
             // The setup may have installed a git filter.
             worktree.review_settings().await?;
@@ -110,7 +110,7 @@ impl Workplace {
             sandbox.policy.open_for_writing(repository.writable());
         }
         for command in commands {
-            shell.run(command, SETUP_TIMEOUT).await.map_err(|setback| match setback {
+            shell.run(command, SETUP_TIMEOUT).await.map_err(|error| match error {
                 Setback::Failed(failure) => {
                     Failure { message: format!("the setup {}", failure.message), ..failure }.into()
                 }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::agent_pool::{Condition, Station};
-use super::fair_share::{Kind, Share};
+use super::agent_pool::{SharedAgentState, Station};
+use super::fair_share::{RunShare, SeatKind};
 use super::health::Outlook;
 use super::seat::Seat;
 use crate::config::Agent;
@@ -18,11 +18,11 @@ use crate::event::{AgentName, digest};
 pub struct Commons {
     /// The most seats in use at once, over all runs and agents.
     pub jobs: usize,
-    pub(super) members: BTreeMap<u64, Member>,
+    pub(super) members: BTreeMap<u64, PoolMember>,
     /// The seats that are not in use, oldest first.
-    pub(super) idle: Vec<Idle>,
+    pub(super) idle: Vec<IdleSeat>,
     /// Keyed by the agent's name and a digest of its definition, since another plan's `claude` may have another login.
-    conditions: HashMap<(AgentName, String), Rc<Condition>>,
+    agent_states: HashMap<(AgentName, String), Rc<SharedAgentState>>,
     draining: HashSet<AgentName>,
     restarted_at: HashMap<AgentName, Instant>,
     /// The source of both member numbers and grant numbers.
@@ -31,15 +31,15 @@ pub struct Commons {
 
 /// One run's entry in the shared pool.
 #[derive(Default)]
-pub(super) struct Member {
-    pub share: Share,
+pub(super) struct PoolMember {
+    pub share: RunShare,
     /// The kinds of seat that the run was refused when it last looked for work.
-    pub wants: HashMap<Kind, Option<Rc<Station>>>,
+    pub wants: HashMap<SeatKind, Option<Rc<Station>>>,
     /// Notified when the run should ask for a seat again.
-    pub turn: Rc<Notify>,
+    pub wakeup: Rc<Notify>,
 }
 
-pub(super) struct Idle {
+pub(super) struct IdleSeat {
     pub member: u64,
     pub seat: Seat,
     pub since: Instant,
@@ -60,7 +60,7 @@ impl Commons {
             jobs,
             members: BTreeMap::new(),
             idle: Vec::new(),
-            conditions: HashMap::new(),
+            agent_states: HashMap::new(),
             draining: HashSet::new(),
             restarted_at: HashMap::new(),
             counter: 0,
@@ -74,59 +74,64 @@ impl Commons {
 
     /// Returns the agent's shared state. An agent that was given up on gets another chance with each run, since the
     /// user may have logged in again.
-    pub(super) fn condition_of(&mut self, agent: &Agent) -> Rc<Condition> {
+    pub(super) fn state_of(&mut self, agent: &Agent) -> Rc<SharedAgentState> {
         let definition =
             format!("{:?}", (&agent.command, &agent.args, &agent.env, &agent.model, &agent.mode));
-        let condition =
-            self.conditions.entry((agent.name.clone(), digest(definition.as_bytes()))).or_default();
-        condition.health.borrow_mut().forgive();
-        condition.clone()
+        let shared = self
+            .agent_states
+            .entry((agent.name.clone(), digest(definition.as_bytes())))
+            .or_default();
+        shared.health.borrow_mut().reset_if_disabled();
+        shared.clone()
     }
 
     pub fn forgive_all(&self) {
-        self.conditions.values().for_each(|condition| condition.health.borrow_mut().forgive());
+        self.agent_states
+            .values()
+            .for_each(|shared| shared.health.borrow_mut().reset_if_disabled());
     }
 
     pub fn busy(&self) -> usize {
         self.members.values().map(|member| member.share.total()).sum()
     }
 
-    fn busy_of(&self, kind: &Kind) -> usize {
+    fn busy_of(&self, kind: &SeatKind) -> usize {
         self.members.values().map(|member| member.share.of(kind)).sum()
     }
 
     /// Whether the limits allow any run another seat of this agent, or with `None` a seat with no agent.
-    pub(super) fn is_free(&self, station: Option<&Station>) -> bool {
-        let has_room = |station: &Station| {
-            let name = &station.agent.name;
-            station.agent.seats.is_none_or(|seats| self.busy_of(&Some(name.clone())) < seats)
+    pub(super) fn is_free(&self, agent_pool: Option<&Station>) -> bool {
+        let agent_has_capacity = |agent_pool: &Station| {
+            let name = &agent_pool.agent.name;
+            agent_pool.agent.seats.is_none_or(|seats| self.busy_of(&Some(name.clone())) < seats)
                 && !self.draining.contains(name)
-                && station.health().admits(Instant::now())
+                && agent_pool.health().admits(Instant::now())
         };
-        self.busy() < self.jobs && station.is_none_or(has_room)
+        self.busy() < self.jobs && agent_pool.is_none_or(agent_has_capacity)
     }
 
     /// Among the runs that wait for a seat which is now free, the one to serve first.
-    pub(super) fn first_in_line(&self, besides: Option<u64>) -> Option<(u64, &Member)> {
-        let can_go =
-            |member: &Member| member.wants.values().any(|station| self.is_free(station.as_deref()));
+    pub(super) fn next_to_serve(&self, except: Option<u64>) -> Option<(u64, &PoolMember)> {
+        let can_be_served = |member: &PoolMember| {
+            member.wants.values().any(|agent_pool| self.is_free(agent_pool.as_deref()))
+        };
         let waiting = self
             .members
             .iter()
-            .filter(|(number, member)| Some(**number) != besides && can_go(member));
+            .filter(|(number, member)| Some(**number) != except && can_be_served(member));
         waiting
             .map(|(number, member)| (*number, member))
             .min_by_key(|(number, member)| (member.share.rank(), *number))
     }
 
     /// Ends other runs' idle processes, oldest first, as far as they and the busy seats together exceed the limits.
-    pub(super) fn reclaim_for(&mut self, member: u64, agent: &Agent) {
+    pub(super) fn evict_idle_for(&mut self, member: u64, agent: &Agent) {
         let kind = Some(agent.name.clone());
         let limits = [(None, self.jobs.saturating_sub(self.busy()))].into_iter();
         let own =
             agent.seats.map(|seats| (Some(&agent.name), seats.saturating_sub(self.busy_of(&kind))));
-        for (name, room) in limits.chain(own) {
-            let counts = |idle: &&mut Idle| {
+        for (name, spare) in limits.chain(own) {
+            let counts = |idle: &&mut IdleSeat| {
                 idle.member != member
                     && idle.seat.client.is_some()
                     && name.is_none_or(|name| idle.seat.agent_name() == Some(name))
@@ -135,13 +140,13 @@ impl Commons {
                 .iter_mut()
                 .rev()
                 .filter(counts)
-                .skip(room)
+                .skip(spare)
                 .for_each(|idle| idle.seat.client = None);
         }
     }
 
     /// Whether the agent has been drained, or restarted since the seat was granted.
-    pub(super) fn has_retired(&self, seat: &Seat) -> bool {
+    pub(super) fn is_stale(&self, seat: &Seat) -> bool {
         seat.agent_name().is_some_and(|name| {
             self.draining.contains(name)
                 || self.restarted_at.get(name).is_some_and(|at| *at >= seat.granted_at)
@@ -164,18 +169,18 @@ impl Commons {
         self.draining.remove(agent);
         self.restarted_at.insert(agent.clone(), Instant::now());
         self.stop_idle(agent);
-        self.conditions_of(agent).for_each(|condition| drop(condition.health.take()));
+        self.states_named(agent).for_each(|shared| drop(shared.health.take()));
         self.wake_all();
     }
 
     pub(super) fn wake_all(&self) {
-        self.members.values().for_each(|member| member.turn.notify_one());
+        self.members.values().for_each(|member| member.wakeup.notify_one());
     }
 
     pub fn occupancy(&self, agent: &AgentName) -> Occupancy {
-        let healths = || self.conditions_of(agent).map(|condition| condition.health.borrow());
+        let healths = || self.states_named(agent).map(|shared| shared.health.borrow());
         let is_warm =
-            |idle: &&Idle| idle.seat.agent_name() == Some(agent) && idle.seat.client.is_some();
+            |idle: &&IdleSeat| idle.seat.agent_name() == Some(agent) && idle.seat.client.is_some();
         Occupancy {
             busy: self.busy_of(&Some(agent.clone())),
             idle: self.idle.iter().filter(is_warm).count(),
@@ -185,11 +190,11 @@ impl Commons {
         }
     }
 
-    fn conditions_of(&self, agent: &AgentName) -> impl Iterator<Item = &Rc<Condition>> {
-        self.conditions
+    fn states_named(&self, agent: &AgentName) -> impl Iterator<Item = &Rc<SharedAgentState>> {
+        self.agent_states
             .iter()
             .filter(move |((name, _), _)| name == agent)
-            .map(|(_, condition)| condition)
+            .map(|(_, shared)| shared)
     }
 
     fn stop_idle(&mut self, agent: &AgentName) {

@@ -226,19 +226,19 @@ impl Workplace {
     /// The failure to report in place of `failure`, if the machine is to blame, as with a full disk.
     pub fn machines_fault(&self, failure: &Failure) -> Option<Failure> {
         // A failed write frees what it had written, so a full disk may still show a little space.
-        const NEXT_TO_NOTHING: u64 = 1 << 20;
+        const MIN_FREE_BYTES: u64 = 1 << 20;
         let is_full = |path: &&Path| {
             let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
             disk.is_some_and(|disk| {
-                disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < NEXT_TO_NOTHING
+                disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES
             })
         };
-        let places: [&Path; 2] = match &self.site.ground {
+        let folders: [&Path; 2] = match &self.site.ground {
             Ground::Git { repo, worktrees } => [worktrees, repo.common_dir()],
             Ground::Shared(folder) => [folder, &self.temp],
         };
         let message = |path: &Path| format!("No space left on device at {}", path.display());
-        let measured = places
+        let measured = folders
             .into_iter()
             .find(is_full)
             .map(|path| Failure::new(FailureKind::FullDisk, message(path)));

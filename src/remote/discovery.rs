@@ -12,12 +12,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Nats;
 use super::bus::Bus;
-use super::link::is_name;
-use super::wire::{self, Greeting, PROTOCOL, Presence, Signal};
+use super::link::is_valid_name;
+use super::wire::{self, PROTOCOL, Presence, ProtocolHeader, WorkerSignal};
 use crate::event::{AgentName, text};
 
 /// How long workers have to answer a roll call. A worker that answers later can still join the run.
-const ROLL_CALL: Duration = Duration::from_millis(400);
+const ROLL_CALL_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// The workers that have answered a roll call, and the subscription on which later heartbeats arrive.
 pub struct Roll {
@@ -31,30 +31,31 @@ pub struct Roll {
 
 impl Roll {
     pub async fn call(nats: &Nats) -> Result<Self> {
-        Self::take(nats, false).await
+        Self::roll_call(nats, false).await
     }
 
     /// Like [`Self::discover`], but also makes the workers retry the agents that they have given up on.
     pub async fn call_for_a_run(nats: &Nats) -> Result<Self> {
-        Self::take(nats, true).await
+        Self::roll_call(nats, true).await
     }
 
-    async fn take(nats: &Nats, is_for_a_run: bool) -> Result<Self> {
+    async fn roll_call(nats: &Nats, is_for_a_run: bool) -> Result<Self> {
         let bus = Bus::connect(nats).await?;
-        let mut roll = Self {
-            heartbeats: bus.listen(wire::PRESENCE).await?,
+        let mut discovery = Self {
+            heartbeats: bus.subscribe(wire::HEARTBEAT_TOPIC).await?,
             bus,
             workers: BTreeMap::new(),
             strangers: BTreeMap::new(),
         };
-        roll.bus
-            .announce(
-                wire::ROLL_CALL,
-                &Greeting { protocol: PROTOCOL, name: String::new(), is_for_a_run },
+        discovery
+            .bus
+            .broadcast(
+                wire::ROLL_CALL_TOPIC,
+                &ProtocolHeader { protocol: PROTOCOL, name: String::new(), is_for_a_run },
             )
             .await;
-        roll.until(ROLL_CALL, |_| false).await;
-        Ok(roll)
+        discovery.until(ROLL_CALL_TIMEOUT, |_| false).await;
+        Ok(discovery)
     }
 
     /// Listens until `condition` holds, and says whether it did within `limit`.
@@ -64,12 +65,10 @@ impl Roll {
             let Ok(Some(heartbeat)) = timeout_at(deadline, self.heartbeats.next()).await else {
                 return false;
             };
-            match read(&heartbeat) {
-                Some(Ok(presence)) if presence.has_left => {
-                    drop(self.workers.remove(&presence.node))
-                }
-                Some(Ok(presence)) => drop(self.workers.insert(presence.node.clone(), presence)),
-                stranger => self.strangers.extend(stranger.and_then(Result::err)),
+            match parse_heartbeat(&heartbeat) {
+                Some(Ok(status)) if status.has_left => drop(self.workers.remove(&status.node)),
+                Some(Ok(status)) => drop(self.workers.insert(status.node.clone(), status)),
+                other => self.strangers.extend(other.and_then(Result::err)),
             }
         }
         true
@@ -87,17 +86,17 @@ impl Roll {
     /// Tells a worker to take no more tasks, and waits for it to confirm. Returns false if no worker has that name.
     pub async fn drain(&mut self, name: &str) -> Result<bool> {
         let is_named = |worker: &&Presence| worker.name == name;
-        let is_there = |roll: &Self| roll.workers.values().any(|it| is_named(&it));
-        if !self.until(Duration::from_secs(2), is_there).await {
+        let is_online = |discovery: &Self| discovery.workers.values().any(|it| is_named(&it));
+        if !self.until(Duration::from_secs(2), is_online).await {
             return Ok(false);
         }
         for worker in self.workers.values().filter(is_named) {
-            self.bus.announce(&wire::to_worker(&worker.node), &Signal::Drain).await;
+            self.bus.broadcast(&wire::worker_topic(&worker.node), &WorkerSignal::Drain).await;
         }
-        let has_heard =
-            |roll: &Self| roll.workers.values().filter(is_named).all(|it| it.is_draining);
+        let has_confirmed =
+            |discovery: &Self| discovery.workers.values().filter(is_named).all(|it| it.is_draining);
         ensure!(
-            self.until(Duration::from_secs(10), has_heard).await,
+            self.until(Duration::from_secs(10), has_confirmed).await,
             "worker {name} does not answer"
         );
         Ok(true)
@@ -105,8 +104,8 @@ impl Roll {
 }
 
 /// Parses a heartbeat. For a worker with another protocol version, `Err` holds its name and a warning.
-pub(super) fn read(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)>> {
-    let Greeting { protocol, name, .. } = serde_json::from_slice(heartbeat).ok()?;
+pub(super) fn parse_heartbeat(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)>> {
+    let ProtocolHeader { protocol, name, .. } = serde_json::from_slice(heartbeat).ok()?;
     let name = text::line(&name, 120);
     if protocol != PROTOCOL {
         let problem = format!(
@@ -117,6 +116,6 @@ pub(super) fn read(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)
     }
     serde_json::from_slice(heartbeat)
         .ok()
-        .filter(|it: &Presence| is_name(&it.node))
+        .filter(|it: &Presence| is_valid_name(&it.node))
         .map(|it| Ok(Presence { name, ..it }))
 }

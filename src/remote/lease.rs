@@ -15,7 +15,7 @@ use tempfile::TempPath;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::link::Link;
+use super::link::NodeLink;
 use super::membership::Cluster;
 use super::validate;
 use super::wire::{Refused, Terms, ToRun, ToWorker};
@@ -25,10 +25,10 @@ use crate::git::Repo;
 use crate::process::sleep_until_some;
 
 /// How long a worker that is told to stop has to save its work and send it.
-const WIND_DOWN: Duration = Duration::from_secs(45);
+const STOP_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long a worker gets no task after an interruption. By then its next heartbeat has said what is wrong.
-const BREATHER: Duration = Duration::from_millis(300);
-const MOST_CALLS: usize = 64;
+const BASE_BACKOFF: Duration = Duration::from_millis(300);
+const MAX_OPEN_CALLS: usize = 64;
 
 /// Runs an operation of `ops` on behalf of the task. It takes the folder that the task works in, and the request.
 pub type Operator = Box<dyn Fn(PathBuf, Value) -> LocalBoxFuture<'static, Result<Value, Refused>>>;
@@ -57,15 +57,15 @@ pub enum Ending {
 }
 
 /// The state of the message exchange with the worker during one lease.
-struct Conversation<'a> {
+struct LeaseExchange<'a> {
     lease: &'a Lease,
-    link: Link<ToWorker, ToRun>,
+    link: NodeLink<ToWorker, ToRun>,
     repo: &'a Repo,
     /// Each event that is recorded is also applied to this assignment's progress.
     assignment: &'a mut Assignment,
-    here: &'a Surroundings,
-    operator: Operator,
-    post: watch::Receiver<Post>,
+    context: &'a Surroundings,
+    op_handler: Operator,
+    mail: watch::Receiver<Post>,
     answers: FuturesUnordered<LocalBoxFuture<'a, Option<ToWorker>>>,
     calls: HashMap<u64, AbortHandle>,
 }
@@ -73,16 +73,18 @@ struct Conversation<'a> {
 impl Cluster {
     /// Leases a seat on the named worker, even a busy one. With no name, it chooses the least loaded worker.
     pub fn lease(self: &Rc<Self>, agent: &AgentName, worker: Option<&str>) -> Option<Lease> {
-        let mut roster = self.roster.borrow_mut();
+        let mut known_workers = self.known_workers.borrow_mut();
         let now = Instant::now();
-        let chosen = worker
-            .map_or_else(|| roster.pick(agent, now), |name| roster.named(name, agent, now))?;
-        let node = chosen.presence.node.clone();
-        let worker = chosen.presence.name.clone();
-        let offered = chosen.offering(agent)?.name.clone();
+        let chosen = worker.map_or_else(
+            || known_workers.pick(agent, now),
+            |name| known_workers.named(name, agent, now),
+        )?;
+        let node = chosen.status.node.clone();
+        let worker = chosen.status.name.clone();
+        let offered = chosen.offered_agent(agent)?.name.clone();
         let id = format!("{node}-{:012x}", fastrand::u64(..1 << 48));
-        roster.0.get_mut(&node)?.leases.insert(id.clone(), (offered.clone(), now));
-        self.employed.borrow_mut().insert(node.clone());
+        known_workers.0.get_mut(&node)?.leases.insert(id.clone(), (offered.clone(), now));
+        self.used_nodes.borrow_mut().insert(node.clone());
         Some(Lease { cluster: self.clone(), id, node, worker, agent: agent.clone(), offered })
     }
 }
@@ -94,8 +96,8 @@ impl Lease {
         assignment: &mut Assignment,
         terms: &Terms,
         repo: &Repo,
-        here: &Surroundings,
-        operator: Operator,
+        context: &Surroundings,
+        op_handler: Operator,
     ) -> Ending {
         let link = self.cluster.node.link(&self.id, &self.node);
         let is_review = assignment.duty == Duty::Review;
@@ -104,136 +106,142 @@ impl Lease {
             agent: self.offered.clone(),
             assignment: Box::new(assignment.clone()),
         });
-        let post = here.post.clone();
+        let mail = context.post.clone();
         let answers = FuturesUnordered::new();
         let calls = HashMap::new();
-        let mut conversation = Conversation {
+        let mut exchange = LeaseExchange {
             lease: self,
             link,
             repo,
             assignment,
-            here,
-            operator,
-            post,
+            context,
+            op_handler,
+            mail,
             answers,
             calls,
         };
-        let ending = conversation.hold().await.unwrap_or_else(|problem| {
+        let ending = exchange.run().await.unwrap_or_else(|problem| {
             let void = format!("the attempt on worker {} is void", self.worker);
             Ending::Spoiled(problem.context(void).into())
         });
-        let (rest, fault) = match &ending {
+        let (backoff, fault) = match &ending {
             Ending::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
                 if failure.is_ours() =>
             {
                 (Duration::from_secs(60), Some(failure.clone()))
             }
             // The worker may be busier than its heartbeat says, so the task must not go straight back to it.
-            _ if self.cluster.queued.borrow().contains_key(&self.id) => (10 * BREATHER, None),
-            Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => (BREATHER, None),
+            _ if self.cluster.queued.borrow().contains_key(&self.id) => (10 * BASE_BACKOFF, None),
+            Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => {
+                (BASE_BACKOFF, None)
+            }
             // An author's retry limit bounds void attempts. A review has no such limit, so the worker is marked faulty.
-            Ending::Spoiled(failure) => (10 * BREATHER, is_review.then(|| failure.clone())),
+            Ending::Spoiled(failure) => (10 * BASE_BACKOFF, is_review.then(|| failure.clone())),
             _ => (Duration::ZERO, None),
         };
-        if let Some(member) = self.cluster.roster.borrow_mut().0.get_mut(&self.node) {
-            member.shunned_until =
-                member.shunned_until.max((!rest.is_zero()).then(|| Instant::now() + rest));
-            member.fault = fault;
+        if let Some(worker) = self.cluster.known_workers.borrow_mut().0.get_mut(&self.node) {
+            worker.backoff_until =
+                worker.backoff_until.max((!backoff.is_zero()).then(|| Instant::now() + backoff));
+            worker.fault = fault;
         }
         ending
     }
 
-    fn stands(&self) -> bool {
+    fn is_active(&self) -> bool {
         self.cluster
-            .roster
+            .known_workers
             .borrow()
             .0
             .get(&self.node)
-            .is_some_and(|member| member.leases.contains_key(&self.id))
+            .is_some_and(|worker| worker.leases.contains_key(&self.id))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         self.cluster
-            .roster
+            .known_workers
             .borrow_mut()
             .0
             .get_mut(&self.node)
-            .map(|member| member.leases.remove(&self.id));
+            .map(|worker| worker.leases.remove(&self.id));
         self.cluster.queued.borrow_mut().remove(&self.id);
         self.cluster.changed.send_replace(());
     }
 }
 
-impl Conversation<'_> {
-    async fn hold(&mut self) -> Result<Ending> {
+impl LeaseExchange<'_> {
+    async fn run(&mut self) -> Result<Ending> {
         let mut changes = self.lease.cluster.changes();
-        let mut told = Stop::Nothing;
+        let mut stop_sent = Stop::Nothing;
         let mut deadline = None;
         changes.mark_changed();
         loop {
-            let next_stop = if told == Stop::Nothing { Stop::Turns } else { Stop::Everything };
+            let next_stop = if stop_sent == Stop::Nothing { Stop::Turns } else { Stop::Everything };
             tokio::select! {
                 biased;
-                () = self.here.stop.reached(next_stop), if told != Stop::Everything => {
-                    told = next_stop;
-                    self.link.send(ToWorker::Stop(told));
-                    deadline = (told == Stop::Everything).then(|| Instant::now() + WIND_DOWN);
+                () = self.context.stop.reached(next_stop), if stop_sent != Stop::Everything => {
+                    stop_sent = next_stop;
+                    self.link.send(ToWorker::Stop(stop_sent));
+                    deadline = (stop_sent == Stop::Everything).then(|| Instant::now() + STOP_TIMEOUT);
                 }
                 () = sleep_until_some(deadline) => return Ok(Ending::Lost),
-                parcel = self.link.receive() => {
-                    let (note, bundle) = parcel?;
-                    if let Some(ending) = self.hear(note, bundle).await? {
+                received = self.link.receive() => {
+                    let (message, bundle) = received?;
+                    if let Some(ending) = self.handle_message(message, bundle).await? {
                         return Ok(ending);
                     }
                 }
                 Some(answer) = self.answers.next() => {
                     answer.into_iter().for_each(|answer| self.send(answer));
                 }
-                Ok(()) = self.post.changed() => self.send_post(),
-                _ = changes.changed() => if !self.lease.stands() { return Ok(Ending::Lost) },
+                Ok(()) = self.mail.changed() => self.send_mail(),
+                _ = changes.changed() => if !self.lease.is_active() { return Ok(Ending::Lost) },
             }
         }
     }
 
     /// Sends a message, preceded by any new mail. An attempt relies on its mail being as recent as any other message.
-    fn send(&mut self, note: ToWorker) {
-        if self.post.has_changed().unwrap_or(false) {
-            self.send_post();
+    fn send(&mut self, message: ToWorker) {
+        if self.mail.has_changed().unwrap_or(false) {
+            self.send_mail();
         }
-        self.link.send(note);
+        self.link.send(message);
     }
 
-    fn send_post(&mut self) {
-        self.link.send(ToWorker::Post(self.post.borrow_and_update().clone().into()));
+    fn send_mail(&mut self) {
+        self.link.send(ToWorker::Mail(self.mail.borrow_and_update().clone().into()));
     }
 
-    async fn hear(&mut self, note: ToRun, bundle: Option<TempPath>) -> Result<Option<Ending>> {
-        let here = self.here;
+    async fn handle_message(
+        &mut self,
+        message: ToRun,
+        bundle: Option<TempPath>,
+    ) -> Result<Option<Ending>> {
+        let context = self.context;
         let task = self.assignment.task.id.clone();
         let worker = &self.lease.worker;
-        match note {
-            ToRun::Want { known, needs_furnishings } => {
-                let furnishings = match self.assignment.base.as_ref().filter(|_| needs_furnishings)
-                {
-                    Some(base) => Some(self.repo.furnishings(base).await?),
-                    None => None,
-                };
+        match message {
+            ToRun::WantCommits { known, needs_repo_metadata } => {
+                let repo_metadata =
+                    match self.assignment.base.as_ref().filter(|_| needs_repo_metadata) {
+                        Some(base) => Some(self.repo.furnishings(base).await?),
+                        None => None,
+                    };
                 // An annotated tag is an object of its own.
-                let tags = furnishings.iter().flat_map(|it| it.refs.values().cloned());
+                let tags = repo_metadata.iter().flat_map(|it| it.refs.values().cloned());
                 let tags: Vec<_> = tags.collect();
                 let known = &known[..known.len().min(100)];
                 let bundle = self.lease.cluster.node.temp_file()?;
                 self.repo.write_bundle(&bundle, &self.assignment.commits(), &tags, known).await?;
-                self.link.send_with(ToWorker::Commits(furnishings), Some(bundle));
+                self.link.send_with(ToWorker::Commits(repo_metadata), Some(bundle));
             }
             ToRun::Seat { is_queued: true } => {
-                here.reporter.activity(&task, format!("waiting for a seat on worker {worker}"));
+                context.reporter.activity(&task, format!("waiting for a seat on worker {worker}"));
                 let session = self.assignment.progress.session.as_ref();
-                let is_at_home = self.assignment.duty != Duty::Review
+                let has_session_there = self.assignment.duty != Duty::Review
                     && session.is_some_and(|session| session.worker.as_ref() == Some(worker));
-                if !is_at_home {
+                if !has_session_there {
                     self.lease.cluster.queued.borrow_mut().insert(self.lease.id.clone(), task);
                     self.lease.cluster.changed.send_replace(());
                 }
@@ -243,35 +251,39 @@ impl Conversation<'_> {
             }
             ToRun::Event(event) => {
                 let event = validate::event(event, self.assignment, worker)?;
-                import(self.repo, bundle).await?;
-                keep(self.repo, &event).await?;
+                import_bundle(self.repo, bundle).await?;
+                set_work_ref(self.repo, &event).await?;
                 if self.assignment.duty != Duty::Review {
                     self.assignment.progress.apply(&event);
                 }
-                here.reporter.emit(Event::task(&task, event)).await;
+                context.reporter.emit(Event::task(&task, event)).await;
                 self.send(ToWorker::Stored);
             }
-            ToRun::Question { .. } | ToRun::Call { .. } if self.answers.len() >= 2 * MOST_CALLS => {
+            ToRun::Question { .. } | ToRun::Call { .. }
+                if self.answers.len() >= 2 * MAX_OPEN_CALLS =>
+            {
                 return Err(anyhow!("it asks too much at once"));
             }
             ToRun::Question { question, asked } => {
-                let asking = here.reporter.ask(Question { task, request: None, ..asked });
-                self.start(
+                let asking = context.reporter.ask(Question { task, request: None, ..asked });
+                self.start_answer(
                     question,
                     asking.map(move |answer| ToWorker::Answer { question, answer }).boxed_local(),
                 );
             }
             ToRun::Call { call, folder, request } => {
-                let calling = (self.operator)(folder, request);
-                self.start(
+                let calling = (self.op_handler)(folder, request);
+                self.start_answer(
                     call,
                     calling.map(move |reply| ToWorker::Reply { call, reply }).boxed_local(),
                 );
             }
             ToRun::HangUp { call } => self.calls.remove(&call).iter().for_each(AbortHandle::abort),
             ToRun::Progress { activity, log, transcript } => {
-                activity.into_iter().for_each(|activity| here.reporter.activity(&task, activity));
-                for (file, text) in [(&here.log, log), (&here.transcript, transcript)]
+                activity
+                    .into_iter()
+                    .for_each(|activity| context.reporter.activity(&task, activity));
+                for (file, text) in [(&context.log, log), (&context.transcript, transcript)]
                     .into_iter()
                     .filter(|(_, text)| !text.is_empty())
                 {
@@ -284,17 +296,17 @@ impl Conversation<'_> {
                         .map_or(Ending::Claimed, Ending::Outcome),
                 ));
             }
-            ToRun::Spoiled(problem) => {
+            ToRun::Unreadable(problem) => {
                 return Err(anyhow!("it cannot read what it was sent: {problem}"));
             }
-            ToRun::Remains(_) => {}
+            ToRun::UnstoredEvents(_) => {}
         }
         Ok(None)
     }
 }
 
-impl<'a> Conversation<'a> {
-    fn start(&mut self, number: u64, answer: LocalBoxFuture<'a, ToWorker>) {
+impl<'a> LeaseExchange<'a> {
+    fn start_answer(&mut self, number: u64, answer: LocalBoxFuture<'a, ToWorker>) {
         if self.answers.is_empty() {
             self.calls.clear();
         }
@@ -304,7 +316,7 @@ impl<'a> Conversation<'a> {
     }
 }
 
-pub(super) async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
+pub(super) async fn import_bundle(repo: &Repo, bundle: Option<TempPath>) -> Result<()> {
     match bundle {
         Some(bundle) => repo
             .read_bundle(&bundle, true)
@@ -315,7 +327,7 @@ pub(super) async fn import(repo: &Repo, bundle: Option<TempPath>) -> Result<()> 
 }
 
 /// Points the ref of the event's saved work at its commit, if the event has any.
-pub(super) async fn keep(repo: &Repo, event: &TaskEvent) -> Result<()> {
+pub(super) async fn set_work_ref(repo: &Repo, event: &TaskEvent) -> Result<()> {
     let Some(work) = event.work() else { return Ok(()) };
     ensure!(!repo.present([&work.commit]).await?.is_empty(), "its bundle lacks the work");
     repo.set_ref(&work.r#ref, &work.commit).await

@@ -21,61 +21,61 @@ use super::bus::Bus;
 use super::storage_full::NoRoom;
 
 /// How many received messages of one link are buffered here. Further ones wait in NATS.
-const WINDOW: usize = 64;
-const MOST_REMEMBERED: usize = 4096;
+const MAX_BUFFERED_MESSAGES: usize = 64;
+const MAX_CLOSED_LINKS: usize = 4096;
 /// How many deliveries a message for an unknown link gets before it is dropped. The link's first message may be late.
-const MOST_DELIVERIES: i64 = 10;
-const RETRY: Duration = Duration::from_millis(200);
+const MAX_DELIVERIES: i64 = 10;
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
 /// One message of a link, as it travels through NATS.
 #[derive(Serialize, Deserialize)]
-struct Envelope {
+struct LinkEnvelope {
     link: String,
     from: String,
     seq: u64,
     /// `None` if the message is too large for NATS. It is then in the object `LINK-SEQ.note`.
     #[serde(rename = "note")]
-    note: Option<Box<RawValue>>,
+    message: Option<Box<RawValue>>,
     /// Whether there is an object `LINK-SEQ.bundle`.
     has_bundle: bool,
     /// Set in place of a message that NATS had no space for. Such an envelope is broadcast, as the mailbox may be full.
     #[serde(rename = "refusal")]
-    refusal: Option<NoRoom>,
+    storage_error: Option<NoRoom>,
 }
 
 /// A message, and the git bundle that came with it.
-pub type Parcel<Note> = (Note, Option<TempPath>);
+pub type WithBundle<T> = (T, Option<TempPath>);
 
 /// A run or a worker as an endpoint on NATS. It reads one mailbox, and routes the messages to its links.
-pub struct Node {
+pub struct NatsNode {
     pub name: String,
     pub bus: Bus,
     temp: PathBuf,
-    routes: RefCell<HashMap<String, Route>>,
+    buffers: RefCell<HashMap<String, ReorderBuffer>>,
     /// The ids of recently closed links, so that a repeat of a link's first message does not open it again.
     closed: RefCell<VecDeque<String>>,
 }
 
 /// Puts the envelopes of one link in order, and drops the duplicates.
-struct Route {
+struct ReorderBuffer {
     next: u64,
-    early: BTreeMap<u64, Envelope>,
-    ordered: mpsc::Sender<Envelope>,
+    out_of_order: BTreeMap<u64, LinkEnvelope>,
+    ordered: mpsc::Sender<LinkEnvelope>,
 }
 
 /// One end of a channel that sends `Out` and receives `In`. Dropping it closes the link.
-pub struct Link<Out, In> {
+pub struct NodeLink<Out, In> {
     pub id: String,
     pub peer: String,
-    node: Rc<Node>,
+    node: Rc<NatsNode>,
     /// The callers keep this queue short, by checking [`Self::backlog`] or by waiting for answers.
-    outbox: mpsc::UnboundedSender<Parcel<Out>>,
+    outbox: mpsc::UnboundedSender<WithBundle<Out>>,
     unsent: watch::Sender<usize>,
-    inbox: RefCell<mpsc::Receiver<Result<Parcel<In>>>>,
-    _pumps: JoinSet<()>,
+    inbox: RefCell<mpsc::Receiver<Result<WithBundle<In>>>>,
+    _tasks: JoinSet<()>,
 }
 
-impl Node {
+impl NatsNode {
     /// Creates the node with an empty mailbox. Messages left by an earlier process of this name are discarded.
     pub async fn open(bus: Bus, name: String, temp: PathBuf) -> Result<Rc<Self>> {
         bus.close_mailbox(&name).await;
@@ -84,7 +84,7 @@ impl Node {
             name,
             bus,
             temp,
-            routes: RefCell::default(),
+            buffers: RefCell::default(),
             closed: RefCell::default(),
         }))
     }
@@ -97,34 +97,38 @@ impl Node {
 
     /// Routes incoming messages to their links. When another node opens a link, `on_new_link` gets its id and peer,
     /// and accepts it by calling [`Self::link`].
-    pub async fn serve(&self, mut welcome: impl FnMut(&str, &str)) -> ! {
-        let take = |payload: &[u8], deliveries: i64| {
-            let Ok(envelope) = serde_json::from_slice::<Envelope>(payload) else { return true };
-            let is_open = self.routes.borrow().contains_key(&envelope.link);
+    pub async fn serve(&self, mut on_new_link: impl FnMut(&str, &str)) -> ! {
+        let handle = |payload: &[u8], deliveries: i64| {
+            let Ok(envelope) = serde_json::from_slice::<LinkEnvelope>(payload) else { return true };
+            let is_open = self.buffers.borrow().contains_key(&envelope.link);
             if !is_open && self.closed.borrow().contains(&envelope.link) {
                 return true;
             }
-            if !is_open && envelope.seq == 0 && is_name(&envelope.link) && is_name(&envelope.from) {
-                welcome(&envelope.link, &envelope.from);
+            if !is_open
+                && envelope.seq == 0
+                && is_valid_name(&envelope.link)
+                && is_valid_name(&envelope.from)
+            {
+                on_new_link(&envelope.link, &envelope.from);
             }
-            match self.routes.borrow_mut().get_mut(&envelope.link) {
-                Some(route) => route.take(envelope),
-                None => deliveries >= MOST_DELIVERIES,
+            match self.buffers.borrow_mut().get_mut(&envelope.link) {
+                Some(buffer) => buffer.accept(envelope),
+                None => deliveries >= MAX_DELIVERIES,
             }
         };
         tokio::select! {
-            never = self.bus.read_mailbox(&self.name, take) => never,
-            never = self.hear_refusals() => never,
+            never = self.bus.read_mailbox(&self.name, handle) => never,
+            never = self.receive_storage_errors() => never,
         }
     }
 
-    async fn hear_refusals(&self) -> ! {
-        if let Ok(mut refusals) = self.bus.listen(&refusals_for(&self.name)).await {
-            while let Some(payload) = refusals.next().await {
-                if let Ok(envelope) = serde_json::from_slice::<Envelope>(&payload)
-                    && let Some(route) = self.routes.borrow_mut().get_mut(&envelope.link)
+    async fn receive_storage_errors(&self) -> ! {
+        if let Ok(mut envelopes) = self.bus.subscribe(&storage_errors_topic(&self.name)).await {
+            while let Some(payload) = envelopes.next().await {
+                if let Ok(envelope) = serde_json::from_slice::<LinkEnvelope>(&payload)
+                    && let Some(buffer) = self.buffers.borrow_mut().get_mut(&envelope.link)
                 {
-                    route.take(envelope);
+                    buffer.accept(envelope);
                 }
             }
         }
@@ -135,27 +139,32 @@ impl Node {
         self: &Rc<Self>,
         id: &str,
         peer: &str,
-    ) -> Link<Out, In> {
-        let (ordered, envelopes) = mpsc::channel(WINDOW);
-        let (opened, inbox) = mpsc::channel(1);
+    ) -> NodeLink<Out, In> {
+        let (ordered, envelopes) = mpsc::channel(MAX_BUFFERED_MESSAGES);
+        let (decoded, inbox) = mpsc::channel(1);
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let unsent = watch::Sender::new(0);
-        self.routes
+        self.buffers
             .borrow_mut()
-            .insert(id.into(), Route { next: 0, early: BTreeMap::new(), ordered });
-        let mut pumps = JoinSet::new();
-        let sending =
-            self.clone().send_all(id.into(), peer.into(), outgoing, unsent.clone(), opened.clone());
-        pumps.spawn_local(sending);
-        pumps.spawn_local(self.clone().open_all(envelopes, opened));
-        Link {
+            .insert(id.into(), ReorderBuffer { next: 0, out_of_order: BTreeMap::new(), ordered });
+        let mut tasks = JoinSet::new();
+        let sending = self.clone().send_all(
+            id.into(),
+            peer.into(),
+            outgoing,
+            unsent.clone(),
+            decoded.clone(),
+        );
+        tasks.spawn_local(sending);
+        tasks.spawn_local(self.clone().decode_all(envelopes, decoded));
+        NodeLink {
             id: id.into(),
             peer: peer.into(),
             node: self.clone(),
             outbox,
             unsent,
             inbox: inbox.into(),
-            _pumps: pumps,
+            _tasks: tasks,
         }
     }
 
@@ -165,20 +174,20 @@ impl Node {
         self: Rc<Self>,
         link: String,
         peer: String,
-        mut outgoing: mpsc::UnboundedReceiver<Parcel<Out>>,
+        mut outgoing: mpsc::UnboundedReceiver<WithBundle<Out>>,
         unsent: watch::Sender<usize>,
-        own_inbox: mpsc::Sender<Result<Parcel<In>>>,
+        own_inbox: mpsc::Sender<Result<WithBundle<In>>>,
     ) {
         for seq in 0.. {
-            let Some((note, bundle)) = outgoing.recv().await else { return };
-            while let Err(error) = self.send(&link, &peer, seq, &note, bundle.as_ref()).await {
+            let Some((message, bundle)) = outgoing.recv().await else { return };
+            while let Err(error) = self.send(&link, &peer, seq, &message, bundle.as_ref()).await {
                 tracing::debug!("sending to {peer}: {error:#}");
-                if let Some(refusal) = error.downcast_ref::<NoRoom>() {
-                    self.give_up(&link, &peer, seq, refusal.clone()).await;
-                    let _ = timeout(10 * RETRY, own_inbox.send(Err(error))).await;
+                if let Some(storage_error) = error.downcast_ref::<NoRoom>() {
+                    self.report_storage_full(&link, &peer, seq, storage_error.clone()).await;
+                    let _ = timeout(10 * RETRY_INTERVAL, own_inbox.send(Err(error))).await;
                     return;
                 }
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(RETRY_INTERVAL).await;
             }
             unsent.send_modify(|count| *count -= 1);
         }
@@ -189,69 +198,69 @@ impl Node {
         link: &str,
         peer: &str,
         seq: u64,
-        note: &impl Serialize,
+        message: &impl Serialize,
         bundle: Option<&TempPath>,
     ) -> Result<()> {
         if let Some(bundle) = bundle {
-            self.bus.put(peer, &format!("{link}-{seq}.bundle"), bundle).await?;
+            self.bus.upload(peer, &format!("{link}-{seq}.bundle"), bundle).await?;
         }
-        let mut note = Some(to_raw_value(note)?);
+        let mut message = Some(to_raw_value(message)?);
         if let Some(large) =
-            note.take_if(|note| note.get().len() + 200 > self.bus.longest_message())
+            message.take_if(|message| message.get().len() + 200 > self.bus.max_message_bytes())
         {
             let file = self.temp_file()?;
             std::fs::write(&file, large.get())?;
-            self.bus.put(peer, &format!("{link}-{seq}.note"), &file).await?;
+            self.bus.upload(peer, &format!("{link}-{seq}.note"), &file).await?;
         }
-        let envelope = Envelope {
+        let envelope = LinkEnvelope {
             link: link.into(),
             from: self.name.clone(),
             seq,
-            note,
+            message,
             has_bundle: bundle.is_some(),
-            refusal: None,
+            storage_error: None,
         };
-        self.bus.post(peer, serde_json::to_vec(&envelope)?.into()).await
+        self.bus.send_to_mailbox(peer, serde_json::to_vec(&envelope)?.into()).await
     }
 
-    async fn give_up(&self, link: &str, peer: &str, seq: u64, refusal: NoRoom) {
-        let envelope = Envelope {
+    async fn report_storage_full(&self, link: &str, peer: &str, seq: u64, storage_error: NoRoom) {
+        let envelope = LinkEnvelope {
             link: link.into(),
             from: self.name.clone(),
             seq,
-            note: None,
+            message: None,
             has_bundle: false,
-            refusal: Some(refusal),
+            storage_error: Some(storage_error),
         };
         // Clean up before reporting the error, since the error may end this process.
-        if let Err(error) = self.bus.tidy(peer, |_| true).await {
+        if let Err(error) = self.bus.purge_unused_objects(peer, |_| true).await {
             tracing::debug!("tidying for {peer}: {error:#}");
         }
-        self.bus.announce(&refusals_for(peer), &envelope).await;
+        self.bus.broadcast(&storage_errors_topic(peer), &envelope).await;
     }
 
     /// Deletes the objects that closed links have left in this node's store.
-    pub async fn tidy(&self) -> Result<()> {
+    pub async fn purge_closed_links(&self) -> Result<()> {
         let is_closed = |link: &str| self.closed.borrow().iter().any(|closed| closed == link);
         let wanted =
             |object: &str| !object.rsplit_once('-').is_some_and(|(link, _)| is_closed(link));
-        self.bus.tidy(&self.name, wanted).await
+        self.bus.purge_unused_objects(&self.name, wanted).await
     }
 
-    async fn open_all<In: DeserializeOwned>(
+    async fn decode_all<In: DeserializeOwned>(
         self: Rc<Self>,
-        mut envelopes: mpsc::Receiver<Envelope>,
-        opened: mpsc::Sender<Result<Parcel<In>>>,
+        mut envelopes: mpsc::Receiver<LinkEnvelope>,
+        decoded: mpsc::Sender<Result<WithBundle<In>>>,
     ) {
-        while let Some(Envelope { link, seq, note, has_bundle, refusal, .. }) =
+        while let Some(LinkEnvelope { link, seq, message, has_bundle, storage_error, .. }) =
             envelopes.recv().await
         {
-            let opening = async {
-                if let Some(refusal) = refusal {
-                    return Err(refusal.into());
+            let decoding = async {
+                if let Some(storage_error) = storage_error {
+                    return Err(storage_error.into());
                 }
-                let note = match note {
-                    Some(note) => serde_json::from_str(note.get()),
+                let message = match message {
+                    Some(message) => serde_json::from_str(message.get()),
                     None => serde_json::from_slice(&std::fs::read(
                         self.fetch(format!("{link}-{seq}.note")).await?,
                     )?),
@@ -261,9 +270,9 @@ impl Node {
                 } else {
                     None
                 };
-                Ok((note.context("a message cannot be read")?, bundle))
+                Ok((message.context("a message cannot be read")?, bundle))
             };
-            if opened.send(opening.await).await.is_err() {
+            if decoded.send(decoding.await).await.is_err() {
                 return;
             }
         }
@@ -273,37 +282,37 @@ impl Node {
     async fn fetch(&self, object: String) -> Result<TempPath> {
         let (file, mut failures) = (self.temp_file()?, 0);
         loop {
-            match self.bus.take(&self.name, &object, &file).await {
+            match self.bus.download(&self.name, &object, &file).await {
                 Ok(()) => return Ok(file),
                 Err(error) if failures >= 5 => {
                     return Err(error.context("an object cannot be fetched"));
                 }
                 Err(_) => failures += u32::from(self.bus.is_connected()),
             }
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 }
 
-fn refusals_for(node: &str) -> String {
+fn storage_errors_topic(node: &str) -> String {
     format!("refused.{node}")
 }
 
 /// Whether `name` is safe to use in a NATS subject, a stream's name and a git ref.
-pub fn is_name(name: &str) -> bool {
+pub fn is_valid_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-')
 }
 
-impl Route {
+impl ReorderBuffer {
     /// Buffers an envelope, and says whether to acknowledge it. With a full buffer, NATS must deliver it again.
-    fn take(&mut self, envelope: Envelope) -> bool {
+    fn accept(&mut self, envelope: LinkEnvelope) -> bool {
         let Some(distance) = envelope.seq.checked_sub(self.next) else { return true };
         if distance >= self.ordered.capacity() as u64 {
             return false;
         }
-        self.early.insert(envelope.seq, envelope);
-        while let Some(envelope) = self.early.remove(&self.next) {
+        self.out_of_order.insert(envelope.seq, envelope);
+        while let Some(envelope) = self.out_of_order.remove(&self.next) {
             self.next += 1;
             let _ = self.ordered.try_send(envelope);
         }
@@ -311,18 +320,18 @@ impl Route {
     }
 }
 
-impl<Out, In> Link<Out, In> {
-    pub fn send(&self, note: Out) {
-        self.send_with(note, None);
+impl<Out, In> NodeLink<Out, In> {
+    pub fn send(&self, message: Out) {
+        self.send_with(message, None);
     }
 
-    pub fn send_with(&self, note: Out, bundle: Option<TempPath>) {
+    pub fn send_with(&self, message: Out, bundle: Option<TempPath>) {
         self.unsent.send_modify(|count| *count += 1);
-        let _ = self.outbox.send((note, bundle));
+        let _ = self.outbox.send((message, bundle));
     }
 
     /// Waits for the next message. This is cancel-safe: dropping the future loses no message.
-    pub async fn receive(&self) -> Result<Parcel<In>> {
+    pub async fn receive(&self) -> Result<WithBundle<In>> {
         let next = std::future::poll_fn(|context| self.inbox.borrow_mut().poll_recv(context));
         next.await.context("the link has closed")?
     }
@@ -341,11 +350,11 @@ impl<Out, In> Link<Out, In> {
     }
 }
 
-impl<Out, In> Drop for Link<Out, In> {
+impl<Out, In> Drop for NodeLink<Out, In> {
     fn drop(&mut self) {
-        self.node.routes.borrow_mut().remove(&self.id);
+        self.node.buffers.borrow_mut().remove(&self.id);
         let mut closed = self.node.closed.borrow_mut();
-        closed.truncate(MOST_REMEMBERED);
+        closed.truncate(MAX_CLOSED_LINKS);
         closed.push_front(self.id.clone());
     }
 }
@@ -355,23 +364,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn notes_come_out_once_and_in_order_however_they_are_delivered() {
+    fn messages_come_out_once_and_in_order_however_they_are_delivered() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (ordered, mut out) = mpsc::channel(4);
-            let mut route = Route { next: 0, early: BTreeMap::new(), ordered };
+            let mut buffer = ReorderBuffer { next: 0, out_of_order: BTreeMap::new(), ordered };
             let (mut waiting, mut seen): (Vec<u64>, Vec<u64>) =
                 ((0..20).chain(0..20).collect(), Vec::new());
             while !waiting.is_empty() {
                 random.shuffle(&mut waiting);
                 waiting.retain(|&seq| {
-                    !route.take(Envelope {
+                    !buffer.accept(LinkEnvelope {
                         link: String::new(),
                         from: String::new(),
                         seq,
-                        note: None,
+                        message: None,
                         has_bundle: false,
-                        refusal: None,
+                        storage_error: None,
                     })
                 });
                 seen.extend(out.try_recv().map(|envelope| envelope.seq));

@@ -48,23 +48,25 @@ impl Nats {
     }
 
     /// Splits the URL into the address without credentials, and the credentials.
-    pub(super) fn split(&self) -> (String, Option<&str>) {
+    pub(super) fn address_and_login(&self) -> (String, Option<&str>) {
         let url = self.url.as_deref().unwrap_or_default();
         let (scheme, rest) = url.split_once("://").unwrap_or(("nats", url));
-        let (login, place) =
-            rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
-        (format!("{scheme}://{place}"), login)
+        let (login, host) =
+            rest.rsplit_once('@').map_or((None, rest), |(login, host)| (Some(login), host));
+        (format!("{scheme}://{host}"), login)
     }
 
     /// Whether the URL names a loopback address, which other machines cannot use.
     pub fn is_loopback(&self) -> bool {
-        ["://localhost", "://127.", "://[::1]"].iter().any(|start| self.split().0.contains(start))
+        ["://localhost", "://127.", "://[::1]"]
+            .iter()
+            .any(|start| self.address_and_login().0.contains(start))
     }
 }
 
 /// Shows the address without credentials.
 impl fmt::Display for Nats {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        text::line(&self.split().0, 200).fmt(out)
+        text::line(&self.address_and_login().0, 200).fmt(out)
     }
 }

@@ -22,16 +22,16 @@ impl Bus {
     pub fn is_connected(&self) -> bool {
         match self.0 {}
     }
-    pub fn longest_message(&self) -> usize {
+    pub fn max_message_bytes(&self) -> usize {
         match self.0 {}
     }
-    pub async fn announce(&self, _: &str, _: &impl serde::Serialize) {
+    pub async fn broadcast(&self, _: &str, _: &impl serde::Serialize) {
         match self.0 {}
     }
     pub async fn flush(&self) {
         match self.0 {}
     }
-    pub async fn listen(&self, _: &str) -> Result<LocalBoxStream<'static, Bytes>> {
+    pub async fn subscribe(&self, _: &str) -> Result<LocalBoxStream<'static, Bytes>> {
         match self.0 {}
     }
     pub async fn open_mailbox(&self, _: &str) -> Result<()> {
@@ -40,22 +40,22 @@ impl Bus {
     pub async fn close_mailbox(&self, _: &str) {
         match self.0 {}
     }
-    pub async fn tidy(&self, _: &str, _: impl Fn(&str) -> bool) -> Result<()> {
+    pub async fn purge_unused_objects(&self, _: &str, _: impl Fn(&str) -> bool) -> Result<()> {
         match self.0 {}
     }
-    pub async fn sweep(&self) -> Result<()> {
+    pub async fn remove_abandoned_mailboxes(&self) -> Result<()> {
         match self.0 {}
     }
-    pub async fn post(&self, _: &str, _: Bytes) -> Result<()> {
+    pub async fn send_to_mailbox(&self, _: &str, _: Bytes) -> Result<()> {
         match self.0 {}
     }
     pub async fn read_mailbox(&self, _: &str, _: impl FnMut(&[u8], i64) -> bool) -> ! {
         match self.0 {}
     }
-    pub async fn put(&self, _: &str, _: &str, _: &Path) -> Result<()> {
+    pub async fn upload(&self, _: &str, _: &str, _: &Path) -> Result<()> {
         match self.0 {}
     }
-    pub async fn take(&self, _: &str, _: &str, _: &Path) -> Result<()> {
+    pub async fn download(&self, _: &str, _: &str, _: &Path) -> Result<()> {
         match self.0 {}
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::lease::{import, keep};
+use super::lease::{import_bundle, set_work_ref};
 use super::membership::Cluster;
 use super::validate;
 use super::wire::{ToRun, ToWorker};
@@ -17,19 +17,27 @@ impl Cluster {
     /// Waits up to `limit` for the worker that holds `lease` to be present, and says whether it is.
     pub async fn hears_from(&self, lease: &str, limit: Duration) -> bool {
         let (mut changes, node) = (self.changes(), node_of(lease));
-        let is_there =
-            || self.roster.borrow().0.get(node).is_some_and(|member| !member.presence.has_left);
-        tokio::time::timeout(limit, changes.wait_for(|()| is_there())).await.is_ok()
+        let is_online = || {
+            self.known_workers.borrow().0.get(node).is_some_and(|worker| !worker.status.has_left)
+        };
+        tokio::time::timeout(limit, changes.wait_for(|()| is_online())).await.is_ok()
     }
 
     /// Ends a lease and returns its events after the first `stored_count`. Their commits are imported, but no ref
     /// points at them. It waits for the worker with no timeout.
-    pub async fn recall(&self, lease: &str, heard: usize, repo: &Repo) -> Result<Vec<TaskEvent>> {
+    pub async fn recall(
+        &self,
+        lease: &str,
+        stored_count: usize,
+        repo: &Repo,
+    ) -> Result<Vec<TaskEvent>> {
         let link =
             self.node.link(&format!("recall-{:012x}", fastrand::u64(..1 << 48)), node_of(lease));
-        link.send(ToWorker::Recall { lease: lease.into(), heard });
+        link.send(ToWorker::Recall { lease: lease.into(), stored_count });
         match link.receive().await? {
-            (ToRun::Remains(events), bundle) => import(repo, bundle).await.map(|()| events),
+            (ToRun::UnstoredEvents(events), bundle) => {
+                import_bundle(repo, bundle).await.map(|()| events)
+            }
             _ => Err(anyhow!("the worker did not answer the recall")),
         }
     }
@@ -46,7 +54,7 @@ impl Cluster {
         assignment.base = Some(lease.base.clone());
         for event in self.recall(&lease.id, lease.heard, repo).await? {
             let event = validate::event(event, &assignment, &lease.worker)?;
-            keep(repo, &event).await?;
+            set_work_ref(repo, &event).await?;
             assignment.progress.apply(&event);
             events.push(event);
         }

@@ -17,7 +17,7 @@ pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<
         _ => event.comes_from_a_seat() && (*duty == Duty::Work || event.work().is_none()),
     };
     ensure!(may_report, "it sent an event that is not a worker's to send");
-    let own = |work: Work| {
+    let validate_work = |work: Work| {
         let bases = [assignment.base.as_ref(), progress.work.as_ref().map(|earlier| &earlier.base)];
         ensure!(
             bases.contains(&Some(&work.base)),
@@ -27,9 +27,9 @@ pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<
         Ok(Work { r#ref: run.work_ref(task.public_id(), progress.ref_number()), ..work })
     };
     Ok(match event {
-        TaskEvent::WorkSaved(work) => TaskEvent::WorkSaved(own(work)?),
+        TaskEvent::WorkSaved(work) => TaskEvent::WorkSaved(validate_work(work)?),
         TaskEvent::WorkMerged { work, conflicts } => {
-            TaskEvent::WorkMerged { work: own(work)?, conflicts }
+            TaskEvent::WorkMerged { work: validate_work(work)?, conflicts }
         }
         TaskEvent::AttemptStarted { .. } => {
             TaskEvent::AttemptStarted { attempt: progress.attempts + 1 }
@@ -55,15 +55,15 @@ pub fn outcome(
     worker: &str,
 ) -> Result<Option<TaskEvent>> {
     let Assignment { duty, progress, .. } = assignment;
-    let located = |failure: Failure| {
+    let with_worker_name = |failure: Failure| {
         // The worker's full disk is no reason to pause the run.
         let kind = if failure.is_machines_fault() { FailureKind::System } else { failure.kind };
-        let place = if failure.is_ours() || kind == FailureKind::Config {
+        let prefix = if failure.is_ours() || kind == FailureKind::Config {
             format!("on worker {worker}: ")
         } else {
             String::new()
         };
-        Failure::new(kind, format!("{place}{}", failure.message)).with_detail(&failure.detail)
+        Failure::new(kind, format!("{prefix}{}", failure.message)).with_detail(&failure.detail)
     };
     Ok(Some(match (outcome, duty) {
         (TaskEvent::TaskChecked { .. } | TaskEvent::CheckFaulted(_), Duty::Work)
@@ -81,10 +81,10 @@ pub fn outcome(
             TaskEvent::TaskBlocked { question: text::abridge(&question, 16 << 10) }
         }
         (TaskEvent::TaskFailed { failure }, _) => {
-            TaskEvent::TaskFailed { failure: located(failure) }
+            TaskEvent::TaskFailed { failure: with_worker_name(failure) }
         }
         (TaskEvent::TaskInterrupted { failure }, _) => {
-            TaskEvent::TaskInterrupted { failure: failure.map(located) }
+            TaskEvent::TaskInterrupted { failure: failure.map(with_worker_name) }
         }
         _ => bail!("it sent an outcome that is not a worker's to send"),
     }))

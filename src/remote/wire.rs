@@ -14,20 +14,20 @@ use crate::pool::Outlook;
 pub const PROTOCOL: u32 = 2;
 
 /// The broadcast topics, on which a message may be lost. [`worker_topic`] names one more for each worker.
-pub const PRESENCE: &str = "presence";
-pub const ROLL_CALL: &str = "roll-call";
+pub const HEARTBEAT_TOPIC: &str = "presence";
+pub const ROLL_CALL_TOPIC: &str = "roll-call";
 
-pub fn to_worker(node: &str) -> String {
+pub fn worker_topic(node: &str) -> String {
     format!("worker.{node}")
 }
 
 /// A worker gives up a lease after this many unanswered heartbeats. The run waits one heartbeat longer, so that it
 /// never starts the task again while the worker still runs it.
-pub const MISSED_BEATS: u32 = 3;
+pub const MAX_MISSED_HEARTBEATS: u32 = 3;
 
 /// The fields of a [`WorkerStatus`] and of a roll call that every protocol version can read.
 #[derive(Serialize, Deserialize)]
-pub struct Greeting {
+pub struct ProtocolHeader {
     pub protocol: u32,
     #[serde(default)]
     pub name: String,
@@ -45,8 +45,8 @@ pub struct Presence {
     pub version: String,
     pub heartbeat: Duration,
     pub jobs: usize,
-    pub agents: Vec<Offering>,
-    pub leases: Vec<Held>,
+    pub agents: Vec<OfferedAgent>,
+    pub leases: Vec<HeldLease>,
     pub is_draining: bool,
     /// True in the last heartbeat, which a worker sends as it exits.
     pub has_left: bool,
@@ -54,7 +54,7 @@ pub struct Presence {
 
 /// An agent that a worker offers to runs.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Offering {
+pub struct OfferedAgent {
     pub name: AgentName,
     pub pods: Vec<String>,
     pub seats: Option<usize>,
@@ -64,7 +64,7 @@ pub struct Offering {
 
 /// A lease that a worker holds, as listed in its heartbeat.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Held {
+pub struct HeldLease {
     pub lease: String,
     /// The node name of the run.
     pub run: String,
@@ -74,7 +74,7 @@ pub struct Held {
 /// A message that is broadcast on one worker's topic, outside any link.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Signal {
+pub enum WorkerSignal {
     /// A run's answer to a heartbeat. It lists the leases that are still valid.
     Renew {
         run: String,
@@ -82,7 +82,7 @@ pub enum Signal {
     },
     /// The run has ended.
     #[serde(rename = "farewell")]
-    Farewell {
+    RunEnded {
         run: String,
     },
     Drain,
@@ -127,13 +127,13 @@ pub enum ToWorker {
     },
     /// The task's mail, sent whenever it changes.
     #[serde(rename = "post")]
-    Post(Box<Post>),
+    Mail(Box<Post>),
     Stop(Stop),
     /// Ends a lease, and asks for its events after the first `stored_count`. It opens a link of its own.
     Recall {
         lease: String,
         #[serde(rename = "heard")]
-        heard: usize,
+        stored_count: usize,
     },
 }
 
@@ -143,11 +143,11 @@ pub enum ToWorker {
 pub enum ToRun {
     /// The worker lacks some of the assignment's commits. `known` lists commits that it has.
     #[serde(rename = "want")]
-    Want {
+    WantCommits {
         known: Vec<Oid>,
         /// Asks for the repository's branches, tags and ignore rules too. A worker does so once for each run.
         #[serde(rename = "needs_furnishings")]
-        needs_furnishings: bool,
+        needs_repo_metadata: bool,
     },
     /// Sent only if a lease finds no free seat: once when it starts to wait, and once when it gets one.
     Seat {
@@ -177,8 +177,8 @@ pub enum ToRun {
     Outcome(TaskEvent),
     /// The worker cannot use the bundle or a message that it was sent.
     #[serde(rename = "spoiled")]
-    Spoiled(String),
+    Unreadable(String),
     /// Answers a recall with the lease's events, and comes with a bundle of the work that they name.
     #[serde(rename = "remains")]
-    Remains(Vec<TaskEvent>),
+    UnstoredEvents(Vec<TaskEvent>),
 }

@@ -1,4 +1,4 @@
-use super::super::resolve_path::Bounds;
+use super::super::resolve_path::TaskFolders;
 use super::*;
 use crate::event::text::shell_word;
 
@@ -6,7 +6,7 @@ fn rules(rules: &[&str]) -> Vec<Rule> {
     rules.iter().map(|rule| Rule::parse(rule).unwrap()).collect()
 }
 
-fn judge(tool_use: &ToolUse, confined: bool) -> Verdict {
+fn judge(tool_use: &ToolUse, confined: bool) -> RuleVerdict {
     let permissions = Permissions {
         allow: rules(&["execute:cargo *", "execute:npm *", "read:/usr/share/**", "mcp:docs/*"]),
         ask: rules(&["execute:npm install*"]),
@@ -16,15 +16,15 @@ fn judge(tool_use: &ToolUse, confined: bool) -> Verdict {
     let scope = WriteScope::new(Some(&["src".into(), "out.log".into()]), &["src/generated".into()]);
     let verify = vec!["make lint && make test".into()];
     let policy = Policy { permissions: &permissions, scope: &scope, restorable: vec![], verify };
-    let bounds = Bounds::new("/nowhere/work".as_ref(), "/nowhere/temp".as_ref(), &[]);
-    policy.judge(tool_use, confined, |path| bounds.locate(path))
+    let folders = TaskFolders::new("/nowhere/work".as_ref(), "/nowhere/temp".as_ref(), &[]);
+    policy.judge(tool_use, confined, |path| folders.resolve(path))
 }
 
-fn name(verdict: &Verdict) -> &'static str {
+fn name(verdict: &RuleVerdict) -> &'static str {
     match verdict {
-        Verdict::Allow(_) => "allow",
-        Verdict::Ask(_) => "ask",
-        Verdict::Deny(_) => "deny",
+        RuleVerdict::Allow(_) => "allow",
+        RuleVerdict::Ask(_) => "ask",
+        RuleVerdict::Deny(_) => "deny",
     }
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
-use super::checkout::Checkout;
-use super::paths::{absolute_paths, name};
-use super::python_installs::{self, Install};
+use super::checkout::UserCheckout;
+use super::paths::{absolute_paths, file_name};
+use super::python_installs::{self, PythonInstall};
 use crate::config::home_dir;
 use crate::git::Repo;
 use crate::process::{Isolation, Launch, View, awake};
@@ -20,45 +20,45 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// What the workspaces of a run have found out about the checkouts. Each value is computed when it is first needed.
 #[derive(Default)]
 pub struct CheckoutCache {
-    all: OnceLock<Vec<Checkout>>,
-    mechanism: OnceCell<Mechanism>,
-    users_installs: OnceLock<Vec<Install>>,
+    all: OnceLock<Vec<UserCheckout>>,
+    mechanism: OnceCell<IsolationMechanism>,
+    users_installs: OnceLock<Vec<PythonInstall>>,
 }
 
-pub struct Checkouts<'a> {
+pub struct AllCheckouts<'a> {
     /// The checkout that the run started in is first.
-    pub all: &'a [Checkout],
+    pub all: &'a [UserCheckout],
     cache: &'a CheckoutCache,
 }
 
 /// How this machine can keep a check from the checkout, from best to worst.
 #[derive(Clone, Copy)]
-pub enum Mechanism {
+pub enum IsolationMechanism {
     Namespace,
     Landlock,
     None,
 }
 
-impl<'a> Checkouts<'a> {
+impl<'a> AllCheckouts<'a> {
     /// Returns `None` for a checkout at `/`, over which nothing can be mounted.
     pub fn of(repo: &Repo, cache: &'a CheckoutCache) -> Option<Self> {
         repo.root().parent()?;
         let all = cache.all.get_or_init(|| {
             let mut repos = [vec![repo.clone()], repo.other_checkouts()].concat();
             repos.retain(|repo| repo.root().parent().is_some());
-            repos.iter().map(|repo| Checkout::new(repo, &repos)).collect()
+            repos.iter().map(|repo| UserCheckout::new(repo, &repos)).collect()
         });
         Some(Self { all, cache })
     }
 
     /// The checkout that the run started in.
-    pub fn own(&self) -> &'a Checkout {
+    pub fn own(&self) -> &'a UserCheckout {
         &self.all[0]
     }
 
     /// The checkouts' Python packages in the user's environments, in those at the top of `tree`,
     /// and in those that `command` names.
-    pub fn installs(&self, tree: &Path, command: &str) -> Vec<Install> {
+    pub fn installs(&self, tree: &Path, command: &str) -> Vec<PythonInstall> {
         let find = |prefixes| python_installs::installs(prefixes, self.all);
         let users =
             self.cache.users_installs.get_or_init(|| find(python_installs::users_prefixes()));
@@ -67,16 +67,16 @@ impl<'a> Checkouts<'a> {
         let paths =
             self.all.iter().flat_map(|it| absolute_paths(command, it.root(), home.as_deref()));
         let named = paths.filter_map(|path| {
-            Some(path.parent().filter(|folder| name(folder) == "bin")?.parent()?.to_owned())
+            Some(path.parent().filter(|folder| file_name(folder) == "bin")?.parent()?.to_owned())
         });
         [users.clone(), find(local.into_iter().chain(named).collect())].concat()
     }
 
-    pub async fn mechanism(&self) -> Mechanism {
+    pub async fn mechanism(&self) -> IsolationMechanism {
         let choose = async || match self.can_redirect().await {
-            true => Mechanism::Namespace,
-            false if Support::here().files => Mechanism::Landlock,
-            false => Mechanism::None,
+            true => IsolationMechanism::Namespace,
+            false if Support::here().files => IsolationMechanism::Landlock,
+            false => IsolationMechanism::None,
         };
         *self.cache.mechanism.get_or_init(choose).await
     }
@@ -88,13 +88,13 @@ impl<'a> Checkouts<'a> {
             worktree: "/".into(),
             visible: vec![".git".into()],
         };
-        let trial = Launch {
+        let probe = Launch {
             argv: ["/bin/sh", "-c", ":"].map(Into::into).into(),
             cwd: "/".into(),
             isolation: Some(Isolation::Redirect(vec![view])),
             ..Launch::default()
         };
-        let Ok((mut child, _output)) = trial.spawn_merged() else { return false };
+        let Ok((mut child, _output)) = probe.spawn_merged() else { return false };
         matches!(awake::timeout(PROBE_TIMEOUT, child.wait()).await, Ok(Ok(exit)) if exit.success())
     }
 }

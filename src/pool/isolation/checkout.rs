@@ -8,29 +8,29 @@ use anyhow::Result;
 use tokio::sync::OnceCell;
 
 use super::dependency_folders::environments_in;
-use super::paths::{absolute_paths, name};
+use super::paths::{absolute_paths, file_name};
 use crate::config::home_dir;
 use crate::git::Repo;
 
 pub const VERSION_FILES: [&str; 3] = ["_version.py", "version.py", "__version__.py"];
 
-pub struct Checkout {
+pub struct UserCheckout {
     repo: Repo,
     /// The other checkouts that lie inside this one, relative to it. Their files are not its own.
     pub nested: Vec<PathBuf>,
-    untracked: OnceCell<Untracked>,
+    untracked: OnceCell<UntrackedPaths>,
     tracked_symlinks: OnceCell<Vec<PathBuf>>,
     version_files: OnceCell<Vec<PathBuf>>,
 }
 
 /// What the checkout holds that git does not track, relative to it.
-pub struct Untracked {
+pub struct UntrackedPaths {
     pub entries: BTreeSet<PathBuf>,
     /// The folders of installed dependencies.
     pub environments: Vec<PathBuf>,
 }
 
-impl Checkout {
+impl UserCheckout {
     pub fn new(repo: &Repo, all: &[Repo]) -> Self {
         let inside = all.iter().filter_map(|other| other.root().strip_prefix(repo.root()).ok());
         Self {
@@ -74,7 +74,7 @@ impl Checkout {
         paths.iter().filter_map(|path| self.relative(path)).collect()
     }
 
-    pub async fn untracked(&self) -> Result<&Untracked> {
+    pub async fn untracked(&self) -> Result<&UntrackedPaths> {
         let list = async || {
             let entries = self.repo.untracked_entries().await?;
             let environments = entries
@@ -82,13 +82,13 @@ impl Checkout {
                 .flat_map(|entry| environments_in(self.root().join(entry), 2))
                 .filter_map(|path| self.relative(&path))
                 .collect();
-            Ok(Untracked { entries: entries.into_iter().collect(), environments })
+            Ok(UntrackedPaths { entries: entries.into_iter().collect(), environments })
         };
         self.untracked.get_or_try_init(list).await
     }
 
     /// `None` until [`Self::untracked`] has succeeded.
-    pub fn known_untracked(&self) -> Option<&Untracked> {
+    pub fn known_untracked(&self) -> Option<&UntrackedPaths> {
         self.untracked.get()
     }
 
@@ -101,7 +101,7 @@ impl Checkout {
         let list = async || {
             let mut files = Vec::new();
             for path in &self.untracked().await?.entries {
-                if VERSION_FILES.contains(&name(path)) && self.repo.ignores(path).await? {
+                if VERSION_FILES.contains(&file_name(path)) && self.repo.ignores(path).await? {
                     files.push(path.clone());
                 }
             }
@@ -111,16 +111,19 @@ impl Checkout {
     }
 }
 
-impl Untracked {
+impl UntrackedPaths {
     /// The entry that is `path` or holds it.
-    pub fn holding<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+    pub fn entry_containing<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         path.ancestors().find(|ancestor| self.entries.contains(*ancestor))
     }
 }
 
 /// The checkout that holds an absolute path, as it is written or once its links are followed,
 /// and where in it the path lies.
-pub fn locate<'a>(checkouts: &'a [Checkout], path: &Path) -> Option<(&'a Checkout, PathBuf)> {
+pub fn locate<'a>(
+    checkouts: &'a [UserCheckout],
+    path: &Path,
+) -> Option<(&'a UserCheckout, PathBuf)> {
     let find = |path: &Path| checkouts.iter().find_map(|it| Some((it, it.strip(path)?)));
     path.is_absolute().then(|| find(path).or_else(|| find(&path.canonicalize().ok()?)))?
 }

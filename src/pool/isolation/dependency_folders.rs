@@ -3,11 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::paths::{entries, name};
+use super::paths::{file_name, list_folder};
 
 pub fn is_environment(folder: &Path) -> bool {
-    matches!(name(folder), "node_modules" | "__pypackages__")
-        || name(folder).ends_with(".egg-info")
+    matches!(file_name(folder), "node_modules" | "__pypackages__")
+        || file_name(folder).ends_with(".egg-info")
         || is_python_environment(folder)
 }
 
@@ -19,13 +19,13 @@ pub fn is_python_environment(folder: &Path) -> bool {
 /// `.pixi/envs/default`, and only at the first entries of each folder.
 pub fn environments_in(path: PathBuf, depth: u32) -> Vec<PathBuf> {
     const MAX_ENTRIES: usize = 32;
-    if name(&path) == "__pycache__" || !path.is_dir() {
+    if file_name(&path) == "__pycache__" || !path.is_dir() {
         Vec::new()
     } else if is_environment(&path) {
         vec![path]
     } else if depth == 0 || path.is_symlink() {
         Vec::new()
     } else {
-        entries(&path).take(MAX_ENTRIES).flat_map(|it| environments_in(it, depth - 1)).collect()
+        list_folder(&path).take(MAX_ENTRIES).flat_map(|it| environments_in(it, depth - 1)).collect()
     }
 }

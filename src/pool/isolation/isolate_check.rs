@@ -5,10 +5,10 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result};
 
-use super::all_checkouts::{Checkouts, Mechanism};
-use super::checkout::Checkout;
-use super::explain_failure::{self, Hidden, LastCheck};
-use super::python_installs::Install;
+use super::all_checkouts::{AllCheckouts, IsolationMechanism};
+use super::checkout::UserCheckout;
+use super::explain_failure::{self, HiddenCheckout, LastCheck};
+use super::python_installs::PythonInstall;
 use super::{routes, search_paths, stale_installs, visible_paths};
 use crate::event::Failure;
 use crate::pool::Workplace;
@@ -34,19 +34,19 @@ impl Workplace {
         }
         launch.isolation = None;
 
-        let hidden = self.to_hide(&checkouts, launch, command, &installs).await?;
+        let hidden = self.checkouts_to_hide(&checkouts, launch, command, &installs).await?;
         // Both mechanisms break sudo and rootless containers, which an unconfined check may use.
         if !launch.is_confined() && hidden.iter().all(|it| it.routes.is_empty()) {
             return Ok(());
         }
         let views = hidden.iter().map(|it| it.view.clone()).collect();
         let isolation = match checkouts.mechanism().await {
-            Mechanism::Namespace => Isolation::Redirect(views),
-            Mechanism::Landlock => Isolation::Close(views),
-            Mechanism::None if hidden.iter().any(|it| it.open_route().is_some()) => {
+            IsolationMechanism::Namespace => Isolation::Redirect(views),
+            IsolationMechanism::Landlock => Isolation::Close(views),
+            IsolationMechanism::None if hidden.iter().any(|it| it.open_route().is_some()) => {
                 Isolation::Refuse
             }
-            Mechanism::None => return Ok(()),
+            IsolationMechanism::None => return Ok(()),
         };
         launch.isolation = Some(isolation.clone());
         self.last_check.replace(Some(LastCheck { isolation, hidden }));
@@ -55,13 +55,13 @@ impl Workplace {
 
     /// Chooses the checkouts to hide: the run's own, the main one, and any other that a route leads to. There may be
     /// dozens more, and each would cost a git process and a mount.
-    async fn to_hide(
+    async fn checkouts_to_hide(
         &self,
-        checkouts: &Checkouts<'_>,
+        checkouts: &AllCheckouts<'_>,
         launch: &Launch,
         command: &str,
-        installs: &[Install],
-    ) -> Result<Vec<Hidden>> {
+        installs: &[PythonInstall],
+    ) -> Result<Vec<HiddenCheckout>> {
         let worktree = self.path();
         let links = routes::links(checkouts.own(), worktree).await?;
         let mut hidden = Vec::new();
@@ -82,11 +82,11 @@ impl Workplace {
             };
             let commands = self.setup_commands.iter().map(String::as_str).chain([command]);
             let view = View {
-                visible: visible_paths::parts(checkout, untracked, worktree, launch, commands),
+                visible: visible_paths::find(checkout, untracked, worktree, launch, commands),
                 checkout: checkout.root().into(),
                 worktree: worktree.into(),
             };
-            hidden.push(Hidden { view, routes });
+            hidden.push(HiddenCheckout { view, routes });
         }
         Ok(hidden)
     }
@@ -95,7 +95,7 @@ impl Workplace {
     /// is treated as a check only if it runs tests and does not name the checkout.
     pub async fn isolate_if_tests(&self, launch: &mut Launch, command: &str) -> Result<()> {
         self.last_check.take();
-        let is_named = |checkout: &Checkout| !checkout.named_in(command).is_empty();
+        let is_named = |checkout: &UserCheckout| !checkout.named_in(command).is_empty();
         match self.checkouts() {
             Some(checkouts) if runs_tests(command) && !checkouts.all.iter().any(is_named) => {
                 self.isolate(launch, command).await
@@ -107,8 +107,9 @@ impl Workplace {
     /// The cause of the last check's failure and how to fix it, if it failed because it was isolated from the checkout.
     pub fn checkout_fault(&self, failure: &Failure) -> Option<String> {
         let (checkouts, output) = (self.checkouts()?, &failure.detail);
-        let hidden = self.last_check.borrow().as_ref().and_then(|it| it.fault(&checkouts, output));
-        hidden.or_else(|| explain_failure::unbuilt_program(&checkouts, self.path(), output))
+        let hidden =
+            self.last_check.borrow().as_ref().and_then(|it| it.explain_failure(&checkouts, output));
+        hidden.or_else(|| explain_failure::explain_unbuilt_program(&checkouts, self.path(), output))
     }
 
     /// The search paths that make any process here find the worktree's code first.
@@ -120,8 +121,8 @@ impl Workplace {
         variables
     }
 
-    pub(super) fn checkouts(&self) -> Option<Checkouts<'_>> {
-        Checkouts::of(self.site().repo()?, &self.site().checkout_cache)
+    pub(super) fn checkouts(&self) -> Option<AllCheckouts<'_>> {
+        AllCheckouts::of(self.site().repo()?, &self.site().checkout_cache)
     }
 }
 

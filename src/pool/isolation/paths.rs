@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The entries of a folder, or none if it cannot be read.
-pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn list_folder(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// A path's last component, or an empty string if that is not UTF-8.
-pub fn name(path: &Path) -> &str {
+pub fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 

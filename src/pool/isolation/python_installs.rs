@@ -5,16 +5,16 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::checkout::{Checkout, locate};
+use super::checkout::{UserCheckout, locate};
 use super::dependency_folders::is_python_environment;
-use super::paths::{entries, name};
+use super::paths::{file_name, list_folder};
 use crate::config::home_dir;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Code of a checkout that Python can import. Its paths are relative to the checkout.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Install {
+pub struct PythonInstall {
     /// The top of that checkout.
     pub checkout: PathBuf,
     /// The file in `site-packages` that records it.
@@ -32,30 +32,32 @@ pub fn users_prefixes() -> BTreeSet<PathBuf> {
     let mut prefixes: BTreeSet<_> = active.into_iter().flatten().map(PathBuf::from).collect();
     for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
         let Some(prefix) = folder.parent() else { continue };
-        if name(&folder) == "shims" {
+        if file_name(&folder) == "shims" {
             // pyenv, then asdf and mise.
-            let versions = ["versions", "installs/python"].map(|it| entries(&prefix.join(it)));
+            let versions = ["versions", "installs/python"].map(|it| list_folder(&prefix.join(it)));
             prefixes.extend(versions.into_iter().flatten());
         } else {
             prefixes.insert(prefix.into());
         }
     }
     if let Some(home) = home_dir() {
-        prefixes.extend(entries(&home.join("Library/Python")).chain([home.join(".local")]));
+        prefixes.extend(list_folder(&home.join("Library/Python")).chain([home.join(".local")]));
     }
     prefixes
 }
 
-pub fn installs(prefixes: BTreeSet<PathBuf>, checkouts: &[Checkout]) -> Vec<Install> {
-    let libraries = prefixes.iter().flat_map(|prefix| entries(&prefix.join("lib")));
+pub fn installs(prefixes: BTreeSet<PathBuf>, checkouts: &[UserCheckout]) -> Vec<PythonInstall> {
+    let libraries = prefixes.iter().flat_map(|prefix| list_folder(&prefix.join("lib")));
     libraries
-        .filter(|library| name(library).starts_with("python") || name(library).starts_with("pypy"))
+        .filter(|library| {
+            file_name(library).starts_with("python") || file_name(library).starts_with("pypy")
+        })
         .flat_map(|library| ["site-packages", "dist-packages"].map(|it| library.join(it)))
         .flat_map(|site| installs_in(&site, checkouts))
         .collect()
 }
 
-fn installs_in(site: &Path, checkouts: &[Checkout]) -> Vec<Install> {
+fn installs_in(site: &Path, checkouts: &[UserCheckout]) -> Vec<PythonInstall> {
     // A dependency that was installed from a URL has its sources in the environment itself.
     let in_project = |path: &Path| {
         let (checkout, inside) = locate(checkouts, path)?;
@@ -64,31 +66,31 @@ fn installs_in(site: &Path, checkouts: &[Checkout]) -> Vec<Install> {
         (!is_dependency).then(|| (checkout.root(), inside))
     };
     let (mut found, mut projects) = (Vec::new(), Vec::new());
-    for record in entries(site) {
+    for record in list_folder(site) {
         let mut add = |root: &Path, source, import_root| {
-            found.push(Install {
+            found.push(PythonInstall {
                 checkout: root.into(),
                 record: record.clone(),
                 source,
                 import_root,
             })
         };
-        if name(&record).ends_with(".pth") {
+        if file_name(&record).ends_with(".pth") {
             for (root, folder) in
                 read(&record).lines().filter_map(|it| in_project(it.trim_end().as_ref()))
             {
                 // That is a tree of links in `build`, which the worktree lacks.
-                if !name(&folder).starts_with("__editable__") {
+                if !file_name(&folder).starts_with("__editable__") {
                     add(root, folder.clone(), Some(folder));
                 }
             }
-        } else if name(&record).starts_with("__editable__") {
+        } else if file_name(&record).starts_with("__editable__") {
             for (module, path) in finder_mapping(&read(&record)) {
                 if let Some((root, source)) = in_project(path.as_ref()) {
                     add(root, source.clone(), import_root(module, &source));
                 }
             }
-        } else if name(&record).ends_with(".dist-info") {
+        } else if file_name(&record).ends_with(".dist-info") {
             let project = project_folder(&read(&record.join("direct_url.json")));
             projects.extend(project.and_then(|it| in_project(&it)).map(|it| (record, it)));
         }
@@ -101,12 +103,12 @@ fn installs_in(site: &Path, checkouts: &[Checkout]) -> Vec<Install> {
         let sources = project.join("src");
         let has_sources = root.join(&sources).is_dir();
         let source = if has_sources { sources } else { project };
-        Install { checkout: root.into(), record, import_root: Some(source.clone()), source }
+        PythonInstall { checkout: root.into(), record, import_root: Some(source.clone()), source }
     }));
     found
 }
 
-impl Install {
+impl PythonInstall {
     /// The top-level modules that `pip install .` copied into `site-packages`. A namespace package
     /// is not among them, since other distributions may share it.
     pub fn copied_modules(&self) -> Vec<String> {

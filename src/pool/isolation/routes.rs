@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::checkout::{Checkout, Untracked};
-use super::paths::{entries, name};
-use super::python_installs::Install;
+use super::checkout::{UntrackedPaths, UserCheckout};
+use super::paths::{file_name, list_folder};
+use super::python_installs::PythonInstall;
 
 /// A way from a worktree to a checkout's files. Its paths are relative to the worktree and the checkout.
-pub enum Route {
+pub enum CheckoutRoute {
     /// A Python install. It is harmless unless it has a `leak`: a module or package that Python
     /// would take from the checkout in spite of `PYTHONPATH`.
     Python {
@@ -31,7 +31,7 @@ pub enum Route {
     Command(PathBuf),
 }
 
-impl Route {
+impl CheckoutRoute {
     /// Whether a check that is not isolated could take it.
     pub fn is_open(&self) -> bool {
         !matches!(self, Self::Python { leak: None, .. })
@@ -39,7 +39,7 @@ impl Route {
 }
 
 /// A symlink in the worktree that leads out of it.
-pub struct Link {
+pub struct OutwardLink {
     /// Relative to the worktree.
     path: PathBuf,
     real: PathBuf,
@@ -48,31 +48,31 @@ pub struct Link {
 
 /// Finds the links that lead out of the worktree. To avoid walking all of it, this looks only where the checkout
 /// `own` shows that links are likely.
-pub async fn links(own: &Checkout, worktree: &Path) -> Result<Vec<Link>> {
+pub async fn links(own: &UserCheckout, worktree: &Path) -> Result<Vec<OutwardLink>> {
     let (untracked, symlinks) = tokio::try_join!(own.untracked(), own.tracked_symlinks())?;
     let follow = |link: &Path, is_package| {
         let real = link.is_symlink().then(|| link.canonicalize().ok())??;
         let path = link.strip_prefix(worktree).ok()?.to_owned();
-        (!real.starts_with(worktree)).then_some(Link { path, real, is_package })
+        (!real.starts_with(worktree)).then_some(OutwardLink { path, real, is_package })
     };
     let likely: BTreeSet<_> = (symlinks.iter().chain(&untracked.environments))
         .map(|path| worktree.join(path))
-        .chain(entries(worktree))
+        .chain(list_folder(worktree))
         .collect();
     let packages =
-        likely.iter().filter(|it| name(it) == "node_modules").flat_map(|it| packages(it));
+        likely.iter().filter(|it| file_name(it) == "node_modules").flat_map(|it| packages(it));
     let packages = packages.filter_map(|it| follow(&it, true));
     Ok(packages.chain(likely.iter().filter_map(|it| follow(it, false))).collect())
 }
 
 /// The routes to `checkout`. Git is not asked about one that nothing points at.
 pub async fn find(
-    checkout: &Checkout,
+    checkout: &UserCheckout,
     worktree: &Path,
     command: &str,
-    installs: &[Install],
-    links: &[Link],
-) -> Result<Vec<Route>> {
+    installs: &[PythonInstall],
+    links: &[OutwardLink],
+) -> Result<Vec<CheckoutRoute>> {
     let links: Vec<_> =
         links.iter().filter_map(|it| Some((it, checkout.strip(&it.real)?))).collect();
     let installs: Vec<_> = installs.iter().filter(|it| it.checkout == checkout.root()).collect();
@@ -83,43 +83,51 @@ pub async fn find(
     let untracked = checkout.untracked().await?;
     let is_tracked = |path: &PathBuf| {
         let is_ours = path.starts_with(".git") || path.starts_with(".orchestrate");
-        !is_ours && untracked.holding(path).is_none() && checkout.root().join(path).exists()
+        !is_ours
+            && untracked.entry_containing(path).is_none()
+            && checkout.root().join(path).exists()
     };
     let links = links.into_iter().filter(|(_, target)| is_tracked(target));
     let links = links.map(|(link, target)| match link.is_package {
-        true => Route::NodePackage { link: link.path.clone(), target },
-        false => Route::Symlink { link: link.path.clone(), target },
+        true => CheckoutRoute::NodePackage { link: link.path.clone(), target },
+        false => CheckoutRoute::Symlink { link: link.path.clone(), target },
     });
-    let python = installs.into_iter().map(|install| Route::Python {
+    let python = installs.into_iter().map(|install| CheckoutRoute::Python {
         record: install.record.clone(),
-        leak: leak(install, checkout.root(), worktree, untracked),
+        leak: find_leak(install, checkout.root(), worktree, untracked),
     });
     Ok(links
-        .chain(named.into_iter().filter(is_tracked).map(Route::Command))
+        .chain(named.into_iter().filter(is_tracked).map(CheckoutRoute::Command))
         .chain(python)
         .collect())
 }
 
 fn packages(node_modules: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    entries(node_modules).flat_map(|entry| match name(&entry).starts_with('@') {
-        true => entries(&entry).collect(),
+    list_folder(node_modules).flat_map(|entry| match file_name(&entry).starts_with('@') {
+        true => list_folder(&entry).collect(),
         false => vec![entry],
     })
 }
 
 /// A module that Python would import from the checkout, because the worktree no longer has it.
-fn leak(install: &Install, root: &Path, worktree: &Path, untracked: &Untracked) -> Option<PathBuf> {
+fn find_leak(
+    install: &PythonInstall,
+    root: &Path,
+    worktree: &Path,
+    untracked: &UntrackedPaths,
+) -> Option<PathBuf> {
     if install.import_root.is_none() {
         return Some(install.source.clone());
     }
-    let children = entries(&root.join(&install.source)).map(|it| install.source.join(name(&it)));
+    let children =
+        list_folder(&root.join(&install.source)).map(|it| install.source.join(file_name(&it)));
     let modules = children.chain([install.source.clone()]).flat_map(|path| {
-        match name(&path).ends_with(".py") {
+        match file_name(&path).ends_with(".py") {
             true => vec![path],
             false => vec![path.join("__init__.py"), path.with_extension("py")],
         }
     });
     modules
-        .filter(|file| untracked.holding(file).is_none())
+        .filter(|file| untracked.entry_containing(file).is_none())
         .find(|file| root.join(file).is_file() && !worktree.join(file).exists())
 }

@@ -5,10 +5,10 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::all_checkouts::Checkouts;
+use super::all_checkouts::AllCheckouts;
 use super::checkout::locate;
 use super::dependency_folders::{is_environment, is_python_environment};
-use super::python_installs::Install;
+use super::python_installs::PythonInstall;
 use crate::config::home_dir;
 use crate::git::holds_built_programs;
 
@@ -17,9 +17,9 @@ pub const IMPORT_VARIABLES: [&str; 2] = ["PYTHONPATH", "NODE_PATH"];
 /// Those of [`IMPORT_VARIABLES`] that must change, with their new values. `stubs` goes last
 /// on `PYTHONPATH`.
 pub fn for_imports(
-    checkouts: &Checkouts,
+    checkouts: &AllCheckouts,
     worktree: &Path,
-    installs: &[Install],
+    installs: &[PythonInstall],
     stubs: Option<&Path>,
 ) -> Vec<(String, OsString)> {
     let redirect = |variable: &str| {
@@ -44,7 +44,7 @@ pub fn for_imports(
 }
 
 /// A folder of the checkout stays on `path`, after the worktree's, as it may hold the user's tools.
-pub fn for_programs(checkouts: &Checkouts, worktree: &Path, path: OsString) -> OsString {
+pub fn for_programs(checkouts: &AllCheckouts, worktree: &Path, path: OsString) -> OsString {
     let folders = env::split_paths(&path).flat_map(|folder| {
         let inside = locate(checkouts.all, &folder).map(|(_, inside)| inside);
         let inside = inside.filter(|_| !folder.parent().is_some_and(is_python_environment));
@@ -54,14 +54,14 @@ pub fn for_programs(checkouts: &Checkouts, worktree: &Path, path: OsString) -> O
 }
 
 /// Takes the checkouts' build output off a check's `path`.
-pub fn without_builds(checkouts: &Checkouts, worktree: &Path, path: &OsString) -> OsString {
+pub fn without_builds(checkouts: &AllCheckouts, worktree: &Path, path: &OsString) -> OsString {
     let is_kept =
         |it: &PathBuf| it.starts_with(worktree) || as_build_output(checkouts, it).is_none();
     env::join_paths(env::split_paths(path).filter(is_kept)).unwrap_or_else(|_| path.clone())
 }
 
 /// Where a folder of programs lies in its checkout, if it is evidently build output.
-pub fn as_build_output(checkouts: &Checkouts, folder: &Path) -> Option<PathBuf> {
+pub fn as_build_output(checkouts: &AllCheckouts, folder: &Path) -> Option<PathBuf> {
     let (checkout, inside) = locate(checkouts.all, folder)?;
     let above = inside.ancestors().filter(|it| !it.as_os_str().is_empty());
     let above: Vec<_> = above.map(|it| checkout.root().join(it)).collect();
@@ -74,7 +74,7 @@ pub fn as_build_output(checkouts: &Checkouts, folder: &Path) -> Option<PathBuf> 
 
 /// The folders that replace `folder` on an import path. A checkout's folder is replaced by the worktree's, and stays
 /// as the second choice only if it holds installed dependencies.
-fn replacements(checkouts: &Checkouts, worktree: &Path, folder: &Path) -> Vec<PathBuf> {
+fn replacements(checkouts: &AllCheckouts, worktree: &Path, folder: &Path) -> Vec<PathBuf> {
     let Some((_, inside)) = locate(checkouts.all, folder) else { return vec![folder.into()] };
     let holds_dependencies = folder.ancestors().any(is_environment);
     let original = holds_dependencies.then(|| folder.to_owned());

@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::python_installs::Install;
+use super::python_installs::PythonInstall;
 
 const STUB: &str = include_str!("stale_install_stub.py");
 
 /// Writes the stubs into a folder in `temp`, and returns that folder. Returns `None` if no install copied a module.
-pub fn write_stubs(installs: &[Install], temp: &Path) -> io::Result<Option<PathBuf>> {
+pub fn write_stubs(installs: &[PythonInstall], temp: &Path) -> io::Result<Option<PathBuf>> {
     let mut sites = BTreeMap::<_, BTreeSet<_>>::new();
     for install in installs {
         for module in install.copied_modules() {

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::checkout::{Checkout, VERSION_FILES};
-use super::paths::{entries, name};
-use super::python_installs::Install;
+use super::checkout::{UserCheckout, VERSION_FILES};
+use super::paths::{file_name, list_folder};
+use super::python_installs::PythonInstall;
 use crate::event::Oid;
 use crate::pool::Workplace;
 
@@ -31,15 +31,15 @@ impl Workplace {
 
     /// Whether the worktree lacks a version file that the install has. It looks only at the top of each package, so
     /// that git is seldom asked about other checkouts.
-    fn lacks_version_file(&self, install: &Install) -> bool {
+    fn lacks_version_file(&self, install: &PythonInstall) -> bool {
         let source = install.checkout.join(&install.source);
-        let packages = entries(&source).map(|it| install.source.join(name(&it)));
+        let packages = list_folder(&source).map(|it| install.source.join(file_name(&it)));
         (packages.chain([install.source.clone()]))
             .flat_map(|package| VERSION_FILES.map(|file| package.join(file)))
             .any(|file| install.checkout.join(&file).is_file() && !self.path().join(file).exists())
     }
 
-    async fn copy_version_files_of(&self, checkout: &Checkout, commit: &Oid) -> Result<()> {
+    async fn copy_version_files_of(&self, checkout: &UserCheckout, commit: &Oid) -> Result<()> {
         for file in checkout.version_files().await? {
             let (from, to) = (checkout.root().join(file), self.path().join(file));
             let is_behind_link = file.ancestors().any(|part| self.path().join(part).is_symlink());

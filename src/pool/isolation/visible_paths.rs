@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::checkout::{Checkout, Untracked};
+use super::checkout::{UntrackedPaths, UserCheckout};
 use super::dependency_folders::{is_environment, is_python_environment};
-use super::paths::entries;
+use super::paths::list_folder;
 use super::search_paths::IMPORT_VARIABLES;
 use crate::config::home_dir;
 use crate::process::{Launch, installed_program};
@@ -17,9 +17,9 @@ const INCIDENTAL_VARIABLES: [&str; 5] =
     ["PWD", "OLDPWD", "_", "CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"];
 
 /// The paths that stay visible, relative to the checkout. None of them is inside another.
-pub fn parts<'a>(
-    checkout: &Checkout,
-    untracked: &Untracked,
+pub fn find<'a>(
+    checkout: &UserCheckout,
+    untracked: &UntrackedPaths,
     worktree: &Path,
     launch: &Launch,
     commands: impl Iterator<Item = &'a str>,
@@ -46,7 +46,7 @@ pub fn parts<'a>(
     for path in named {
         // An environment in a submodule is not among the untracked entries.
         let environment = || path.ancestors().find(|it| is_environment(&root.join(it)));
-        parts.extend(untracked.holding(&path).or_else(environment).map(PathBuf::from));
+        parts.extend(untracked.entry_containing(&path).or_else(environment).map(PathBuf::from));
     }
     parts.remove(Path::new(""));
     let mut parts = Vec::from_iter(parts);
@@ -54,7 +54,7 @@ pub fn parts<'a>(
     parts
 }
 
-fn named_by_variables(checkout: &Checkout, launch: &Launch) -> Vec<PathBuf> {
+fn named_by_variables(checkout: &UserCheckout, launch: &Launch) -> Vec<PathBuf> {
     let inherited = env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value));
     let variables: BTreeMap<_, _> = inherited.chain(launch.env.iter().cloned()).collect();
     variables
@@ -68,8 +68,8 @@ fn named_by_variables(checkout: &Checkout, launch: &Launch) -> Vec<PathBuf> {
 
 /// What `setup` has linked into the worktree: at its top, or at the path that the checkout uses.
 /// A link that the checkout has too is the project's own, and may lead to build output.
-fn linked(checkout: &Checkout, untracked: &Untracked, worktree: &Path) -> Vec<PathBuf> {
-    let at_top = entries(worktree).filter(|link| {
+fn linked(checkout: &UserCheckout, untracked: &UntrackedPaths, worktree: &Path) -> Vec<PathBuf> {
+    let at_top = list_folder(worktree).filter(|link| {
         link.file_name().is_some_and(|name| !checkout.root().join(name).is_symlink())
     });
     at_top

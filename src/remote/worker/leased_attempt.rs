@@ -14,11 +14,11 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::repo_cache::Cache;
-use super::run_resources::Workshop;
+use super::repo_cache::RepoCache;
+use super::run_resources::RunResources;
 use super::settings::Call;
 use super::state::Worker;
-use super::unstored_events::{Remains, bundle_of};
+use super::unstored_events::{UnstoredEvents, bundle_work};
 use crate::attempt::{self, Assignment, Surroundings};
 use crate::checks::Baselines;
 use crate::event::{
@@ -30,18 +30,18 @@ use crate::process::{Log, sleep_until_some};
 use crate::remote::link;
 use crate::remote::wire::{Terms, ToRun, ToWorker};
 
-pub type Link = link::Link<ToRun, ToWorker>;
+pub type RunLink = link::NodeLink<ToRun, ToWorker>;
 
 /// Activity, log and transcript are sent in batches, this far apart.
-const PROGRESS_GAP: Duration = Duration::from_millis(100);
-const MOST_WAITING: usize = 64;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_OPEN_CALLS: usize = 64;
 
-pub struct Job<'a> {
+pub struct LeasedAttempt<'a> {
     worker: &'a Worker,
-    link: &'a Link,
+    link: &'a RunLink,
     lost: watch::Receiver<bool>,
     stop: watch::Sender<Stop>,
-    post: watch::Sender<Post>,
+    mail: watch::Sender<Post>,
     /// The commits that the run is known to have.
     known: Vec<Oid>,
     /// How many events the run has confirmed as stored.
@@ -49,18 +49,18 @@ pub struct Job<'a> {
     /// The events that it has not confirmed, each with the channel on which the attempt waits for the confirmation.
     unstored: VecDeque<(TaskEvent, Option<oneshot::Sender<()>>)>,
     /// The number given to the latest question or call.
-    asked: u64,
+    last_request_number: u64,
     /// Where the run's answer to each open question or call goes, by its number.
-    open: HashMap<u64, oneshot::Sender<ToWorker>>,
+    open_requests: HashMap<u64, oneshot::Sender<ToWorker>>,
     /// One future for each open question or call. It yields the number, and whether the asker left without an answer.
     waiting: FuturesUnordered<LocalBoxFuture<'static, (u64, bool)>>,
     activity: Option<String>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> LeasedAttempt<'a> {
     pub fn new(
         worker: &'a Worker,
-        link: &'a Link,
+        link: &'a RunLink,
         assignment: &Assignment,
         lost: watch::Receiver<bool>,
     ) -> Self {
@@ -69,40 +69,40 @@ impl<'a> Job<'a> {
             link,
             lost,
             stop: watch::Sender::new(Stop::Nothing),
-            post: watch::Sender::new(assignment.progress.post.clone()),
+            mail: watch::Sender::new(assignment.progress.post.clone()),
             known: assignment.commits(),
             stored: 0,
             unstored: VecDeque::new(),
-            asked: 0,
-            open: HashMap::new(),
+            last_request_number: 0,
+            open_requests: HashMap::new(),
             waiting: FuturesUnordered::new(),
             activity: None,
         }
     }
 
     /// Runs the attempt and returns its outcome. An error means that the worker cannot use what it was sent.
-    pub async fn work(
+    pub async fn run(
         &mut self,
         terms: &Terms,
         agent: &AgentName,
         mut assignment: Assignment,
     ) -> Result<TaskEvent> {
         let interrupted = |failure| Ok(TaskEvent::TaskInterrupted { failure });
-        let workshop = match self.workshop(terms, &assignment).await {
-            Ok(workshop) => workshop,
+        let resources = match self.open_resources(terms, &assignment).await {
+            Ok(resources) => resources,
             Err(error) => {
                 return interrupted(Some(Failure { kind: FailureKind::System, ..error.into() }));
             }
         };
-        if !self.fetch(&workshop, terms).await? {
+        if !self.fetch(&resources, terms).await? {
             return interrupted(None);
         }
-        let Some(mut seat) = self.await_seat(&workshop, agent).await? else {
+        let Some(mut seat) = self.wait_for_seat(&resources, agent).await? else {
             return interrupted(None);
         };
         if let Some(base) = &assignment.base {
             // For commands that name `$ORCHESTRATE_BRANCH`.
-            let _ = workshop
+            let _ = resources
                 .cache
                 .repo
                 .set_ref(&format!("refs/heads/{}", assignment.branch), base)
@@ -110,85 +110,91 @@ impl<'a> Job<'a> {
         }
         assignment
             .guarded
-            .extend(workshop.with_pool(|pool| pool.guarded_folders()).unwrap_or_default());
-        let tell = &self.worker.settings.tell;
+            .extend(resources.with_pool(|pool| pool.guarded_folders()).unwrap_or_default());
+        let print_status = &self.worker.settings.tell;
         let name = text::line(&format!("{}/{}", assignment.run, assignment.task.id), 200);
-        tell(&format!("Started {name} on {agent}."));
-        let outcome = self.attempt(&workshop, terms, &assignment, &mut seat).await;
-        tell(&match *self.lost.borrow() {
+        print_status(&format!("Started {name} on {agent}."));
+        let outcome = self.run_in_seat(&resources, terms, &assignment, &mut seat).await;
+        print_status(&match *self.lost.borrow() {
             true => format!(
                 "Stopped {name}. Its run can fetch the work for as long as this worker runs."
             ),
             false => format!("Finished {name}."),
         });
-        workshop.with_pool(|pool| pool.release(seat, false));
+        resources.with_pool(|pool| pool.release(seat, false));
         if !self.unstored.is_empty() {
-            let remains = Remains {
+            let unstored_events = UnstoredEvents {
                 lease: self.link.id.clone(),
                 name,
                 is_delivered: false,
                 stored: self.stored,
                 events: self.unstored.drain(..).map(|(event, _)| event).collect(),
-                repo: workshop.cache.repo.clone(),
+                repo: resources.cache.repo.clone(),
                 known: self.known.clone(),
             };
-            self.worker.keep_unstored(remains);
+            self.worker.keep_unstored(unstored_events);
         }
         outcome
     }
 
-    async fn workshop(&self, terms: &Terms, assignment: &Assignment) -> Result<Rc<Workshop>> {
+    async fn open_resources(
+        &self,
+        terms: &Terms,
+        assignment: &Assignment,
+    ) -> Result<Rc<RunResources>> {
         let worker = self.worker;
         let base = assignment.base.as_ref().context("the assignment has no base")?;
         let project = digest(format!("{} {}", terms.project, base.as_str().len()).as_bytes());
         let folder = worker.settings.home.join(&project);
         let mut caches = worker.caches.lock().await;
         if !caches.contains_key(&project) || !folder.exists() {
-            caches.insert(project.clone(), Rc::new(Cache::open(&folder, base).await?));
+            caches.insert(project.clone(), Rc::new(RepoCache::open(&folder, base).await?));
         }
-        let mut workshops = worker.workshops.borrow_mut();
-        if !workshops.contains_key(&self.link.peer) {
-            workshops.insert(
+        let mut runs = worker.runs.borrow_mut();
+        if !runs.contains_key(&self.link.peer) {
+            runs.insert(
                 self.link.peer.clone(),
-                Rc::new(Workshop::open(
+                Rc::new(RunResources::open(
                     &worker.settings,
-                    worker.commons.clone(),
+                    worker.shared_pool.clone(),
                     caches[&project].clone(),
                     &folder,
                     &assignment.run,
                 )?),
             );
         }
-        let workshop = workshops[&self.link.peer].clone();
-        workshop.is_dismissed.set(false);
-        Ok(workshop)
+        let resources = runs[&self.link.peer].clone();
+        resources.has_run_ended.set(false);
+        Ok(resources)
     }
 
     /// Gets the assignment's commits into the cache. Returns false if the attempt was stopped first.
-    async fn fetch(&mut self, workshop: &Workshop, terms: &Terms) -> Result<bool> {
-        let Workshop { cache, is_furnished, .. } = workshop;
-        let is_ready = |wanted: &[Oid]| is_furnished.get() && cache.has_all(wanted);
+    async fn fetch(&mut self, resources: &RunResources, terms: &Terms) -> Result<bool> {
+        let RunResources { cache, has_repo_metadata, .. } = resources;
+        let is_ready = |wanted: &[Oid]| has_repo_metadata.get() && cache.has_all(wanted);
         if is_ready(&self.known) {
             return Ok(true);
         }
-        let Some(_turn) = self.unless_stopped(cache.fetching.lock()).await? else {
+        let Some(_fetching) = self.unless_stopped(cache.fetching.lock()).await? else {
             return Ok(false);
         };
         if is_ready(&self.known) {
             return Ok(true);
         }
-        cache.forget_unless_ends_among(&terms.shallow_ends).await?;
-        self.link
-            .send(ToRun::Want { known: cache.known(), needs_furnishings: !is_furnished.get() });
+        cache.reset_if_shallow_ends_differ(&terms.shallow_ends).await?;
+        self.link.send(ToRun::WantCommits {
+            known: cache.known(),
+            needs_repo_metadata: !has_repo_metadata.get(),
+        });
         let mut lost = self.lost.clone();
-        let (furnishings, bundle) = loop {
+        let (repo_metadata, bundle) = loop {
             if self.is_stopped() {
                 return Ok(false);
             }
             tokio::select! {
-                parcel = self.link.receive() => match parcel? {
-                    (ToWorker::Commits(furnishings), bundle) => break (furnishings, bundle),
-                    (note, _) => self.obey(note),
+                received = self.link.receive() => match received? {
+                    (ToWorker::Commits(repo_metadata), bundle) => break (repo_metadata, bundle),
+                    (message, _) => self.handle_message(message),
                 },
                 _ = lost.changed() => {}
             }
@@ -199,32 +205,36 @@ impl<'a> Job<'a> {
         if cache.repo.present(&self.known).await?.len() < self.known.len() {
             bail!("the bundle lacks a commit");
         }
-        cache.mark_whole(&self.known).await?;
-        if let Some(furnishings) = furnishings {
-            let uses_it = |other: &Rc<Workshop>| {
+        cache.mark_complete(&self.known).await?;
+        if let Some(repo_metadata) = repo_metadata {
+            let uses_it = |other: &Rc<RunResources>| {
                 Rc::ptr_eq(&other.cache, cache)
-                    && other.is_furnished.get()
-                    && !other.is_dismissed.get()
+                    && other.has_repo_metadata.get()
+                    && !other.has_run_ended.get()
             };
-            let is_shared = self.worker.workshops.borrow().values().any(uses_it);
-            cache.repo.furnish(&furnishings, is_shared).await?;
-            is_furnished.set(true);
+            let is_shared = self.worker.runs.borrow().values().any(uses_it);
+            cache.repo.furnish(&repo_metadata, is_shared).await?;
+            has_repo_metadata.set(true);
         }
         Ok(true)
     }
 
     /// Waits for a seat. Returns `None` if the attempt is stopped, or if this worker can no longer offer the agent.
-    async fn await_seat(&mut self, workshop: &Workshop, agent: &AgentName) -> Result<Option<Seat>> {
+    async fn wait_for_seat(
+        &mut self,
+        resources: &RunResources,
+        agent: &AgentName,
+    ) -> Result<Option<Seat>> {
         let worker = self.worker;
         let mut changed = self.worker.changed.subscribe();
         let is_offered = worker.settings.offered.iter().any(|offered| offered.name == *agent);
         let mut is_queued = false;
         while is_offered
             && !worker.is_draining.get()
-            && worker.trouble_of(agent).is_none()
+            && worker.unavailability_of(agent).is_none()
             && !self.is_stopped()
         {
-            if let Some(seat) = workshop.seat(agent) {
+            if let Some(seat) = resources.seat(agent) {
                 if is_queued {
                     self.link.send(ToRun::Seat { is_queued: false });
                 }
@@ -248,16 +258,16 @@ impl<'a> Job<'a> {
         while !self.is_stopped() {
             tokio::select! {
                 result = &mut work => return Ok(Some(result)),
-                parcel = self.link.receive() => self.obey(parcel?.0),
+                received = self.link.receive() => self.handle_message(received?.0),
                 _ = lost.changed() => {}
             }
         }
         Ok(None)
     }
 
-    async fn attempt(
+    async fn run_in_seat(
         &mut self,
-        workshop: &Workshop,
+        resources: &RunResources,
         terms: &Terms,
         assignment: &Assignment,
         seat: &mut Seat,
@@ -266,23 +276,23 @@ impl<'a> Job<'a> {
         let (reporter, mut reports) = Reporter::channel();
         let written = Arc::new(Notify::new());
         let log = || Log::in_memory(agents.secrets(), written.clone());
-        let here = Surroundings {
+        let context = Surroundings {
             agents: agents.clone(),
             permissions: Arc::new(agents.permissions.clone().tightened(&terms.deny, &terms.ask)),
-            profile: seat.station().map(|station| station.sandbox.commands.clone()),
+            profile: seat.station().map(|agent_pool| agent_pool.sandbox.commands.clone()),
             baselines: Baselines::new(seat.workplace.site()),
             reporter,
             stop: StopSignal::of(&self.stop),
-            post: self.post.subscribe(),
+            post: self.mail.subscribe(),
             log: log(),
             transcript: log(),
         };
-        let (line, mut calls) = mpsc::channel(16);
-        let workplace = seat.workplace.temp().to_owned();
-        workshop.lines.borrow_mut().insert(workplace.clone(), line);
+        let (call_sender, mut calls) = mpsc::channel(16);
+        let workspace_temp = seat.workplace.temp().to_owned();
+        resources.call_routes.borrow_mut().insert(workspace_temp.clone(), call_sender);
         let mut attempt = pin!(async {
-            let outcome = attempt::carry_out(assignment, seat, &here).await;
-            if let Err(error) = here.baselines.close().await {
+            let outcome = attempt::carry_out(assignment, seat, &context).await;
+            if let Err(error) = context.baselines.close().await {
                 tracing::warn!("cannot remove a worktree: {error:#}");
             }
             outcome
@@ -292,31 +302,31 @@ impl<'a> Job<'a> {
         let mut problem = None;
         let mut has_given_up = false;
         let outcome = loop {
-            let has_room = self.waiting.len() < MOST_WAITING;
+            let can_take_call = self.waiting.len() < MAX_OPEN_CALLS;
             tokio::select! {
                 outcome = &mut attempt => break outcome,
                 Some(report) = reports.recv() => {
-                    let sent = self.pass_on(report, &here, &workshop.cache, &written).await;
+                    let sent = self.forward_report(report, &context, &resources.cache, &written).await;
                     problem = problem.or(sent.err());
                 }
-                Some(call) = calls.recv(), if has_room => self.relay(call, &here),
+                Some(call) = calls.recv(), if can_take_call => self.forward_call(call, &context),
                 Some((call, has_gone)) = self.waiting.next() => {
-                    if self.open.remove(&call).is_some() && has_gone {
+                    if self.open_requests.remove(&call).is_some() && has_gone {
                         self.link.send(ToRun::HangUp { call });
                     }
                 }
-                parcel = self.link.receive() => match parcel {
-                    Ok((note, _)) => self.obey(note),
+                received = self.link.receive() => match received {
+                    Ok((message, _)) => self.handle_message(message),
                     Err(error) => problem = problem.or(Some(error)),
                 },
                 () = written.notified(), if progress_at.is_none() => {
-                    progress_at = Some(Instant::now() + PROGRESS_GAP);
+                    progress_at = Some(Instant::now() + PROGRESS_INTERVAL);
                 }
                 () = sleep_until_some(progress_at) => {
                     // While NATS is unreachable, the logs stay in their own bounded buffers.
-                    progress_at = (self.link.backlog() > 4).then(|| Instant::now() + PROGRESS_GAP);
+                    progress_at = (self.link.backlog() > 4).then(|| Instant::now() + PROGRESS_INTERVAL);
                     if progress_at.is_none() {
-                        self.send_progress(&here);
+                        self.send_progress(&context);
                     }
                 }
                 _ = lost.changed(), if !has_given_up => {}
@@ -329,29 +339,29 @@ impl<'a> Job<'a> {
                     .iter_mut()
                     .filter_map(|(_, stored)| stored.take())
                     .for_each(|stored| _ = stored.send(()));
-                self.open.clear();
+                self.open_requests.clear();
             }
         };
-        workshop.lines.borrow_mut().remove(&workplace);
-        self.send_progress(&here);
+        resources.call_routes.borrow_mut().remove(&workspace_temp);
+        self.send_progress(&context);
         problem.map_or(Ok(outcome), Err)
     }
 
-    async fn pass_on(
+    async fn forward_report(
         &mut self,
         report: Report,
-        here: &Surroundings,
-        cache: &Cache,
+        context: &Surroundings,
+        cache: &RepoCache,
         written: &Notify,
     ) -> Result<()> {
         match report {
             Report::Event(Event::Task { event, .. }, stored) => {
-                self.send_progress(here);
-                self.report(event, stored, cache).await?;
+                self.send_progress(context);
+                self.forward_event(event, stored, cache).await?;
             }
             Report::Event(Event::Run(_), stored) => _ = stored.send(()),
             Report::Question(asked, asker) => {
-                let question = self.await_answer(asker, |note| match note {
+                let question = self.register_request(asker, |message| match message {
                     ToWorker::Answer { answer, .. } => answer,
                     _ => Answer::NobodyAttached,
                 });
@@ -365,44 +375,44 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn relay(&mut self, Call { folder, request, reply, .. }: Call, here: &Surroundings) {
-        let call = self.await_answer(reply, |note| match note {
+    fn forward_call(&mut self, Call { folder, request, reply, .. }: Call, context: &Surroundings) {
+        let call = self.register_request(reply, |message| match message {
             ToWorker::Reply { reply, .. } => reply,
             _ => Ok(serde_json::Value::Null),
         });
-        let request = here.agents.secrets().redact_json(request);
+        let request = context.agents.secrets().redact_json(request);
         self.link.send(ToRun::Call { call, folder, request });
     }
 
-    async fn report(
+    async fn forward_event(
         &mut self,
         event: TaskEvent,
         stored: oneshot::Sender<()>,
-        cache: &Cache,
+        cache: &RepoCache,
     ) -> Result<()> {
         self.unstored.push_back((event.clone(), Some(stored)));
         let bundle =
-            bundle_of(&self.worker.node, &cache.repo, std::slice::from_ref(&event), &self.known)
+            bundle_work(&self.worker.node, &cache.repo, std::slice::from_ref(&event), &self.known)
                 .await?;
         let work = event.work().map(|work| work.commit.clone());
         self.link.send_with(ToRun::Event(event), bundle);
-        cache.mark_whole(work.as_slice()).await
+        cache.mark_complete(work.as_slice()).await
     }
 
     /// Arranges for the run's answer to reach `asker`, and returns the number to send with the request.
-    fn await_answer<T: 'static>(
+    fn register_request<T: 'static>(
         &mut self,
         mut asker: oneshot::Sender<T>,
         read: fn(ToWorker) -> T,
     ) -> u64 {
-        self.asked += 1;
-        let number = self.asked;
+        self.last_request_number += 1;
+        let number = self.last_request_number;
         let (sender, answer) = oneshot::channel();
-        self.open.insert(number, sender);
+        self.open_requests.insert(number, sender);
         self.waiting.push(
             async move {
                 tokio::select! {
-                    answer = answer => drop(answer.map(|note| asker.send(read(note)))),
+                    answer = answer => drop(answer.map(|message| asker.send(read(message)))),
                     () = asker.closed() => return (number, true),
                 }
                 (number, false)
@@ -412,17 +422,17 @@ impl<'a> Job<'a> {
         number
     }
 
-    fn send_progress(&mut self, here: &Surroundings) {
+    fn send_progress(&mut self, context: &Surroundings) {
         let activity = self.activity.take();
-        let log = here.log.take();
-        let transcript = here.transcript.take();
+        let log = context.log.take();
+        let transcript = context.transcript.take();
         if activity.is_some() || !log.is_empty() || !transcript.is_empty() {
             self.link.send(ToRun::Progress { activity, log, transcript });
         }
     }
 
-    fn obey(&mut self, note: ToWorker) {
-        match note {
+    fn handle_message(&mut self, message: ToWorker) {
+        match message {
             ToWorker::Stored => {
                 let Some((event, waiter)) = self.unstored.pop_front() else { return };
                 self.stored += 1;
@@ -430,9 +440,9 @@ impl<'a> Job<'a> {
                 waiter.map(|waiter| waiter.send(()));
             }
             ToWorker::Answer { question: number, .. } | ToWorker::Reply { call: number, .. } => {
-                drop(self.open.remove(&number).map(|open| open.send(note)))
+                drop(self.open_requests.remove(&number).map(|open| open.send(message)))
             }
-            ToWorker::Post(post) => drop(self.post.send_replace(*post)),
+            ToWorker::Mail(post) => drop(self.mail.send_replace(*post)),
             ToWorker::Stop(level) => {
                 self.stop.send_modify(|current| *current = level.max(*current))
             }

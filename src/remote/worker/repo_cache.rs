@@ -11,69 +11,70 @@ use crate::git::{Repo, Worktree};
 
 /// Each ref under this prefix marks a commit whose whole history is here. An interrupted import may leave other
 /// commits, whose history is incomplete.
-const MARKS: &str = "refs/orchestrate/whole";
-const MOST_MARKS: usize = 32;
+const COMPLETE_REFS: &str = "refs/orchestrate/whole";
+const MAX_COMPLETE_REFS: usize = 32;
 
-pub struct Cache {
+pub struct RepoCache {
     pub repo: Repo,
     /// Locked during a fetch, so that attempts which start together fetch the same commits only once.
     pub fetching: tokio::sync::Mutex<()>,
     /// The commits whose whole history is here, newest first.
-    whole: RefCell<VecDeque<Oid>>,
-    next_mark: Cell<usize>,
+    complete: RefCell<VecDeque<Oid>>,
+    next_ref_number: Cell<usize>,
 }
 
-impl Cache {
+impl RepoCache {
     pub async fn open(folder: &Path, sample: &Oid) -> Result<Self> {
         let repo = Repo::open_cache(&folder.join("repository"), sample).await?;
-        let mut whole = VecDeque::new();
-        for mark in repo.refs(MARKS).await? {
-            whole.extend(repo.resolve(&mark).await?);
+        let mut complete = VecDeque::new();
+        for mark in repo.refs(COMPLETE_REFS).await? {
+            complete.extend(repo.resolve(&mark).await?);
         }
         // Remove the worktrees left by a worker that was killed.
-        for left in folder.join("worktrees").read_dir().into_iter().flatten().flatten() {
-            for worktree in Worktree::all_in(&repo, &left.path()) {
+        for leftover in folder.join("worktrees").read_dir().into_iter().flatten().flatten() {
+            for worktree in Worktree::all_in(&repo, &leftover.path()) {
                 worktree.remove().await?;
             }
-            crate::git::remove(&left.path())?;
+            crate::git::remove(&leftover.path())?;
         }
         repo.unlock_all_refs();
         Ok(Self {
             repo,
             fetching: Default::default(),
-            next_mark: whole.len().into(),
-            whole: whole.into(),
+            next_ref_number: complete.len().into(),
+            complete: complete.into(),
         })
     }
 
     pub fn has_all(&self, commits: &[Oid]) -> bool {
-        commits.iter().all(|commit| self.whole.borrow().contains(commit))
+        commits.iter().all(|commit| self.complete.borrow().contains(commit))
     }
 
     /// Forgets which commits are complete if our history is cut off at a commit that is not one of the run's
     /// `shallow_ends`. The run has then deepened its history, or no longer has that part.
-    pub async fn forget_unless_ends_among(&self, shallow_ends: &[Oid]) -> Result<()> {
+    pub async fn reset_if_shallow_ends_differ(&self, shallow_ends: &[Oid]) -> Result<()> {
         if self.repo.shallow_ends().iter().any(|end| !shallow_ends.contains(end)) {
-            self.whole.take();
-            self.repo.delete_refs(&[MARKS]).await?;
+            self.complete.take();
+            self.repo.delete_refs(&[COMPLETE_REFS]).await?;
         }
         Ok(())
     }
 
     pub fn known(&self) -> Vec<Oid> {
-        self.whole.borrow().iter().cloned().collect()
+        self.complete.borrow().iter().cloned().collect()
     }
 
-    pub async fn mark_whole(&self, commits: &[Oid]) -> Result<()> {
+    pub async fn mark_complete(&self, commits: &[Oid]) -> Result<()> {
         for commit in commits {
-            if !self.whole.borrow().contains(commit) {
-                let mark = self.next_mark.replace(self.next_mark.get() + 1) % MOST_MARKS;
-                self.repo.set_ref(&format!("{MARKS}/{mark}"), commit).await?;
+            if !self.complete.borrow().contains(commit) {
+                let mark = self.next_ref_number.replace(self.next_ref_number.get() + 1)
+                    % MAX_COMPLETE_REFS;
+                self.repo.set_ref(&format!("{COMPLETE_REFS}/{mark}"), commit).await?;
             }
-            let mut whole = self.whole.borrow_mut();
-            whole.retain(|known| known != commit);
-            whole.push_front(commit.clone());
-            whole.truncate(MOST_MARKS);
+            let mut complete = self.complete.borrow_mut();
+            complete.retain(|known| known != commit);
+            complete.push_front(commit.clone());
+            complete.truncate(MAX_COMPLETE_REFS);
         }
         Ok(())
     }

@@ -12,38 +12,38 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::repo_cache::Cache;
+use super::repo_cache::RepoCache;
 use super::settings::{Call, WorkerSettings};
 use crate::event::{AgentName, RunId};
 use crate::git::Worktree;
 use crate::pool::{Commons, Ground, Pool, Seat, Site};
 
 /// Where the calls of each workspace in use go, by the workspace's temp folder.
-type Lines = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<Call>>>>;
+type CallRoutes = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<Call>>>>;
 
-pub struct Workshop {
-    pub cache: Rc<Cache>,
+pub struct RunResources {
+    pub cache: Rc<RepoCache>,
     /// When the run last answered a heartbeat.
-    pub heard_at: Cell<Instant>,
+    pub renewed_at: Cell<Instant>,
     /// Whether the run has said that it has ended.
-    pub is_dismissed: Cell<bool>,
+    pub has_run_ended: Cell<bool>,
     /// Whether the cache has the run's branches, tags and ignores.
-    pub is_furnished: Cell<bool>,
-    pub lines: Lines,
+    pub has_repo_metadata: Cell<bool>,
+    pub call_routes: CallRoutes,
     run: RunId,
     worktrees: PathBuf,
     /// `None` once [`Self::close`] has been called.
     pool: RefCell<Option<Pool>>,
-    _helpers: JoinSet<()>,
+    _background_tasks: JoinSet<()>,
     _temp: TempDir,
 }
 
-impl Workshop {
+impl RunResources {
     /// `folder` is the folder that holds `cache`.
     pub fn open(
         settings: &WorkerSettings,
-        commons: Rc<RefCell<Commons>>,
-        cache: Rc<Cache>,
+        shared_pool: Rc<RefCell<Commons>>,
+        cache: Rc<RepoCache>,
         folder: &Path,
         run: &RunId,
     ) -> Result<Self> {
@@ -55,30 +55,35 @@ impl Workshop {
         )?;
         site.link_program()?;
         let (calls, mut incoming) = mpsc::channel::<Call>(16);
-        let lines = Lines::default();
-        let mut helpers = JoinSet::new();
-        helpers.spawn_local((settings.doorman)(&site.socket(), cache.repo.data_dir(), calls)?);
-        let open_lines = lines.clone();
-        helpers.spawn_local(async move {
+        let call_routes = CallRoutes::default();
+        let mut background_tasks = JoinSet::new();
+        background_tasks.spawn_local((settings.doorman)(
+            &site.socket(),
+            cache.repo.data_dir(),
+            calls,
+        )?);
+        let routes = call_routes.clone();
+        background_tasks.spawn_local(async move {
             // Dropping a call tells its caller that no task runs in that workspace.
             while let Some(call) = incoming.recv().await {
-                let line = open_lines.borrow().get(&call.workplace).cloned();
-                if let Some(line) = line {
-                    let _ = line.try_send(call);
+                let call_sender = routes.borrow().get(&call.workplace).cloned();
+                if let Some(call_sender) = call_sender {
+                    let _ = call_sender.try_send(call);
                 }
             }
         });
-        let pool = Pool::sharing(commons, site, settings.offered.iter().cloned(), settings.jobs);
+        let pool =
+            Pool::sharing(shared_pool, site, settings.offered.iter().cloned(), settings.jobs);
         Ok(Self {
             cache,
-            heard_at: Instant::now().into(),
-            is_dismissed: false.into(),
-            is_furnished: false.into(),
-            lines,
+            renewed_at: Instant::now().into(),
+            has_run_ended: false.into(),
+            has_repo_metadata: false.into(),
+            call_routes,
             run: run.clone(),
             worktrees,
             pool: Some(pool).into(),
-            _helpers: helpers,
+            _background_tasks: background_tasks,
             _temp: temp,
         })
     }
@@ -100,7 +105,7 @@ impl Workshop {
         self.with_pool(|pool| pool.next_deadline())?
     }
 
-    pub fn retire_idle(&self) {
+    pub fn stop_idle_processes(&self) {
         self.with_pool(Pool::retire_idle);
     }
 

@@ -10,85 +10,85 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::incoming_link;
-use super::run_resources::Workshop;
+use super::run_resources::RunResources;
 use super::settings::WorkerSettings;
-use super::state::{Holding, Worker};
-use super::unstored_events::Remains;
+use super::state::{ActiveLease, Worker};
+use super::unstored_events::UnstoredEvents;
 use crate::config::Agent;
 use crate::process::sleep_until_some;
-use crate::remote::wire::{self, Greeting, Held, Offering, PROTOCOL, Presence, Signal};
+use crate::remote::wire::{
+    self, HeldLease, OfferedAgent, PROTOCOL, Presence, ProtocolHeader, WorkerSignal,
+};
 
 /// The shortest time between two heartbeats, however often the worker's state changes.
-const SHORTEST_GAP: Duration = Duration::from_millis(50);
+const MIN_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Worker {
     /// Serves runs until the worker has been drained.
     pub async fn serve(self: Rc<Self>) -> Result<()> {
         let bus = self.node.bus.clone();
-        let welcome = |link: &str, peer: &str| {
+        let on_new_link = |link: &str, peer: &str| {
             let worker = self.clone();
             let link = self.node.link(link, peer);
             let busy = self.busy.subscribe();
             tokio::task::spawn_local(async move {
-                incoming_link::answer(&worker, link).await;
+                incoming_link::handle_link(&worker, link).await;
                 drop(busy);
                 worker.changed.send_replace(());
             });
         };
         tokio::select! {
-            never = self.node.serve(welcome) => never,
-            drained = self.keep_in_touch() => drained?,
-            never = self.keep_tidy() => never,
+            never = self.node.serve(on_new_link) => never,
+            drained = self.heartbeat_loop() => drained?,
+            never = self.cleanup_loop() => never,
         }
-        for whereabouts in self.remains.borrow().iter().filter_map(Remains::whereabouts) {
-            (self.settings.tell)(&whereabouts);
+        for undelivered_work_notice in
+            self.unstored_events.borrow().iter().filter_map(UnstoredEvents::undelivered_work_notice)
+        {
+            (self.settings.tell)(&undelivered_work_notice);
         }
-        for workshop in self.workshops.take().into_values() {
-            workshop.close().await;
+        for resources in self.runs.take().into_values() {
+            resources.close().await;
         }
-        bus.announce(wire::PRESENCE, &Presence { has_left: true, ..self.presence() }).await;
+        bus.broadcast(wire::HEARTBEAT_TOPIC, &Presence { has_left: true, ..self.status() }).await;
         bus.close_mailbox(&self.node.name).await;
         bus.flush().await;
         Ok(())
     }
 
-    async fn keep_tidy(&self) -> ! {
-        let _ = self.node.bus.sweep().await;
+    async fn cleanup_loop(&self) -> ! {
+        let _ = self.node.bus.remove_abandoned_mailboxes().await;
         loop {
-            self.is_untidy.notified().await;
-            let _ = self.node.tidy().await;
+            self.cleanup_needed.notified().await;
+            let _ = self.node.purge_closed_links().await;
         }
     }
 
-    async fn keep_in_touch(&self) -> Result<()> {
+    async fn heartbeat_loop(&self) -> Result<()> {
         let bus = &self.node.bus;
         let mut changed = self.changed.subscribe();
-        let mut roll_calls = bus.listen(wire::ROLL_CALL).await?;
-        let mut signals = bus.listen(&wire::to_worker(&self.node.name)).await?;
-        let mut beat_at = Instant::now();
-        let mut last_beat = Instant::now();
+        let mut roll_calls = bus.subscribe(wire::ROLL_CALL_TOPIC).await?;
+        let mut signals = bus.subscribe(&wire::worker_topic(&self.node.name)).await?;
+        let mut next_heartbeat_at = Instant::now();
+        let mut last_heartbeat_at = Instant::now();
         let mut was_connected = true;
         while !self.is_draining.get() || self.busy.receiver_count() > 0 {
-            let soon = last_beat + SHORTEST_GAP;
-            let pools = self
-                .workshops
-                .borrow()
-                .values()
-                .filter_map(|workshop| workshop.next_deadline())
-                .min();
+            let earliest = last_heartbeat_at + MIN_HEARTBEAT_INTERVAL;
+            let pool_deadline =
+                self.runs.borrow().values().filter_map(|resources| resources.next_deadline()).min();
             tokio::select! {
                 // Handle the renewals that have arrived before deciding that any lease is lost.
                 biased;
                 Some(signal) = signals.next() => {
                     if let Ok(signal) = serde_json::from_slice(&signal) {
-                        self.obey(signal);
+                        self.handle_signal(signal);
                     }
                 }
                 Some(call) = roll_calls.next() => {
-                    self.hear_roll_call(&call);
-                    beat_at = beat_at.min(soon);
+                    self.handle_roll_call(&call);
+                    next_heartbeat_at = next_heartbeat_at.min(earliest);
                 }
-                () = sleep_until(beat_at) => {
+                () = sleep_until(next_heartbeat_at) => {
                     if bus.is_connected() != was_connected {
                         was_connected = !was_connected;
                         self.changed.send_replace(());
@@ -98,13 +98,13 @@ impl Worker {
                         });
                     }
                     self.expire();
-                    bus.announce(wire::PRESENCE, &self.presence()).await;
-                    last_beat = Instant::now();
-                    beat_at = last_beat + self.settings.heartbeat;
+                    bus.broadcast(wire::HEARTBEAT_TOPIC, &self.status()).await;
+                    last_heartbeat_at = Instant::now();
+                    next_heartbeat_at = last_heartbeat_at + self.settings.heartbeat;
                 }
-                _ = changed.changed() => beat_at = beat_at.min(soon),
-                () = sleep_until_some(pools) => {
-                    self.workshops.borrow().values().for_each(|workshop| workshop.retire_idle());
+                _ = changed.changed() => next_heartbeat_at = next_heartbeat_at.min(earliest),
+                () = sleep_until_some(pool_deadline) => {
+                    self.runs.borrow().values().for_each(|resources| resources.stop_idle_processes());
                     self.changed.send_replace(());
                 }
             }
@@ -113,13 +113,13 @@ impl Worker {
     }
 
     /// If a run is about to start, retries the agents that were given up on: the user may have logged in since.
-    fn hear_roll_call(&self, call: &[u8]) {
+    fn handle_roll_call(&self, call: &[u8]) {
         match serde_json::from_slice(call) {
-            Ok(Greeting { protocol: PROTOCOL, is_for_a_run: true, .. }) => {
-                self.commons.borrow().forgive_all()
+            Ok(ProtocolHeader { protocol: PROTOCOL, is_for_a_run: true, .. }) => {
+                self.shared_pool.borrow().forgive_all()
             }
-            Ok(Greeting { protocol: PROTOCOL, .. }) => {}
-            Ok(Greeting { protocol, .. }) => (self.settings.tell)(&format!(
+            Ok(ProtocolHeader { protocol: PROTOCOL, .. }) => {}
+            Ok(ProtocolHeader { protocol, .. }) => (self.settings.tell)(&format!(
                 "A run speaks protocol {protocol} and this worker speaks {PROTOCOL}, \
                  so it cannot help; install the same version on both."
             )),
@@ -127,27 +127,24 @@ impl Worker {
         }
     }
 
-    fn obey(&self, signal: Signal) {
+    fn handle_signal(&self, signal: WorkerSignal) {
         match signal {
-            Signal::Drain => self.drain(),
-            Signal::Renew { run, leases } => {
+            WorkerSignal::Drain => self.drain(),
+            WorkerSignal::Renew { run, leases } => {
                 let mut held = self.leases.borrow_mut();
                 let now = Instant::now();
                 for lease in &leases {
-                    held.get_mut(lease).into_iter().for_each(|holding| holding.renewed_at = now);
+                    held.get_mut(lease).into_iter().for_each(|active| active.renewed_at = now);
                 }
-                self.workshops.borrow().get(&run).inspect(|workshop| workshop.heard_at.set(now));
+                self.runs.borrow().get(&run).inspect(|resources| resources.renewed_at.set(now));
             }
-            Signal::Farewell { run } => {
+            WorkerSignal::RunEnded { run } => {
                 self.leases
                     .borrow()
                     .values()
-                    .filter(|holding| holding.run == run)
-                    .for_each(|holding| holding.give_up());
-                self.workshops
-                    .borrow()
-                    .get(&run)
-                    .inspect(|workshop| workshop.is_dismissed.set(true));
+                    .filter(|active| active.run == run)
+                    .for_each(|active| active.give_up());
+                self.runs.borrow().get(&run).inspect(|resources| resources.has_run_ended.set(true));
                 self.changed.send_replace(());
             }
         }
@@ -156,42 +153,42 @@ impl Worker {
     /// Stops the attempts that no run has renewed, and clears up after the runs that have gone.
     fn expire(&self) {
         let leases = self.leases.borrow();
-        for holding in
-            leases.values().filter(|holding| holding.renewed_at.elapsed() >= self.patience())
+        for active in
+            leases.values().filter(|active| active.renewed_at.elapsed() >= self.lease_timeout())
         {
-            holding.give_up();
+            active.give_up();
         }
-        let is_over = |run: &String, workshop: &mut Rc<Workshop>| {
-            let is_in_use = leases.values().any(|holding| holding.run == *run && !holding.is_over);
+        let is_over = |run: &String, resources: &mut Rc<RunResources>| {
+            let is_in_use = leases.values().any(|active| active.run == *run && !active.is_over);
             !is_in_use
-                && (workshop.is_dismissed.get()
-                    || workshop.heard_at.get().elapsed() >= self.patience())
+                && (resources.has_run_ended.get()
+                    || resources.renewed_at.get().elapsed() >= self.lease_timeout())
         };
-        for (_, workshop) in self.workshops.borrow_mut().extract_if(is_over) {
+        for (_, resources) in self.runs.borrow_mut().extract_if(is_over) {
             let busy = self.busy.subscribe();
             let changed = self.changed.clone();
             tokio::task::spawn_local(async move {
-                let _ = timeout(Duration::from_secs(120), workshop.close()).await;
+                let _ = timeout(Duration::from_secs(120), resources.close()).await;
                 drop(busy);
                 changed.send_replace(());
             });
         }
     }
 
-    fn presence(&self) -> Presence {
+    fn status(&self) -> Presence {
         let WorkerSettings { name, node, offered, jobs, heartbeat, agents, .. } = &self.settings;
-        let offering = |agent: &Arc<Agent>| Offering {
+        let to_offer = |agent: &Arc<Agent>| OfferedAgent {
             name: agent.name.clone(),
             pods: agent.pods.clone(),
             seats: agent.seats,
             trouble: self
-                .trouble_of(&agent.name)
+                .unavailability_of(&agent.name)
                 .map(|outlook| outlook.redacted(&agents.secrets())),
         };
-        let held = |(lease, holding): (&String, &Holding)| Held {
+        let held = |(lease, active): (&String, &ActiveLease)| HeldLease {
             lease: lease.clone(),
-            run: holding.run.clone(),
-            agent: holding.agent.clone(),
+            run: active.run.clone(),
+            agent: active.agent.clone(),
         };
         Presence {
             protocol: PROTOCOL,
@@ -200,7 +197,7 @@ impl Worker {
             version: env!("CARGO_PKG_VERSION").into(),
             heartbeat: *heartbeat,
             jobs: *jobs,
-            agents: offered.iter().map(offering).collect(),
+            agents: offered.iter().map(to_offer).collect(),
             leases: self.leases.borrow().iter().map(held).collect(),
             is_draining: self.is_draining.get(),
             has_left: false,

@@ -23,14 +23,15 @@ pub struct WorkerSettings {
     /// The folder for the worker's copies of repositories, and for its worktrees.
     pub home: PathBuf,
     pub temp: PathBuf,
-    pub doorman: Doorman,
+    pub doorman: CallListener,
     /// Prints a status line for the person who watches the worker.
     pub tell: Box<dyn Fn(&str)>,
 }
 
 /// Listens on a socket and sends each call to the channel, for as long as the returned future is polled. It takes
 /// the socket's path and the repository's data folder. It is passed in because `ipc` is a higher layer.
-pub type Doorman = fn(&Path, PathBuf, mpsc::Sender<Call>) -> Result<LocalBoxFuture<'static, ()>>;
+pub type CallListener =
+    fn(&Path, PathBuf, mpsc::Sender<Call>) -> Result<LocalBoxFuture<'static, ()>>;
 
 /// An operation that a process in a seat asks for.
 pub struct Call {

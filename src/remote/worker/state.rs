@@ -9,32 +9,32 @@ use anyhow::Result;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::repo_cache::Cache;
-use super::run_resources::Workshop;
+use super::repo_cache::RepoCache;
+use super::run_resources::RunResources;
 use super::settings::WorkerSettings;
-use super::unstored_events::Remains;
+use super::unstored_events::UnstoredEvents;
 use crate::event::AgentName;
 use crate::pool::{Commons, Outlook};
 use crate::remote::Nats;
 use crate::remote::bus::Bus;
-use crate::remote::link::Node;
-use crate::remote::wire::MISSED_BEATS;
+use crate::remote::link::NatsNode;
+use crate::remote::wire::MAX_MISSED_HEARTBEATS;
 
-const MOST_REMAINS: usize = 256;
+const MAX_KEPT_LEASES: usize = 256;
 
 pub struct Worker {
     pub(super) settings: WorkerSettings,
-    pub(super) node: Rc<Node>,
-    pub(super) commons: Rc<RefCell<Commons>>,
-    pub(super) leases: RefCell<HashMap<String, Holding>>,
+    pub(super) node: Rc<NatsNode>,
+    pub(super) shared_pool: Rc<RefCell<Commons>>,
+    pub(super) leases: RefCell<HashMap<String, ActiveLease>>,
     /// What is left of the latest leases that ended with events which their run has not stored.
-    pub(super) remains: RefCell<VecDeque<Remains>>,
+    pub(super) unstored_events: RefCell<VecDeque<UnstoredEvents>>,
     /// What the worker keeps for each run, by the run's node name.
-    pub(super) workshops: RefCell<HashMap<String, Rc<Workshop>>>,
-    pub(super) caches: tokio::sync::Mutex<HashMap<String, Rc<Cache>>>,
+    pub(super) runs: RefCell<HashMap<String, Rc<RunResources>>>,
+    pub(super) caches: tokio::sync::Mutex<HashMap<String, Rc<RepoCache>>>,
     pub(super) is_draining: Cell<bool>,
     /// Notified when the object store may hold leftovers.
-    pub(super) is_untidy: Notify,
+    pub(super) cleanup_needed: Notify,
     /// Signals that a lease or a seat has changed.
     pub(super) changed: watch::Sender<()>,
     /// Each background task that must finish before the worker exits holds a receiver of this channel.
@@ -42,7 +42,7 @@ pub struct Worker {
 }
 
 /// The state of a lease that this worker holds.
-pub(super) struct Holding {
+pub(super) struct ActiveLease {
     pub(super) run: String,
     pub(super) agent: AgentName,
     pub(super) renewed_at: Instant,
@@ -52,7 +52,7 @@ pub(super) struct Holding {
     pub(super) is_over: bool,
 }
 
-impl Holding {
+impl ActiveLease {
     pub(super) fn give_up(&self) {
         self.is_lost.send_replace(true);
     }
@@ -61,18 +61,18 @@ impl Holding {
 impl Worker {
     pub async fn connect(nats: &Nats, settings: WorkerSettings) -> Result<Rc<Self>> {
         let node =
-            Node::open(Bus::connect(nats).await?, settings.node.clone(), settings.temp.clone())
+            NatsNode::open(Bus::connect(nats).await?, settings.node.clone(), settings.temp.clone())
                 .await?;
         Ok(Rc::new(Self {
-            commons: Commons::new(settings.jobs),
+            shared_pool: Commons::new(settings.jobs),
             settings,
             node,
             leases: RefCell::default(),
-            remains: RefCell::default(),
-            workshops: RefCell::default(),
+            unstored_events: RefCell::default(),
+            runs: RefCell::default(),
             caches: Default::default(),
             is_draining: Cell::new(false),
-            is_untidy: Notify::new(),
+            cleanup_needed: Notify::new(),
             changed: watch::Sender::new(()),
             busy: watch::Sender::new(()),
         }))
@@ -89,17 +89,17 @@ impl Worker {
     /// Like [`Self::drain`], but the tasks only save their work and are handed back to their runs.
     pub fn stop(&self) {
         self.is_draining.set(true);
-        self.leases.borrow().values().for_each(|holding| holding.give_up());
+        self.leases.borrow().values().for_each(|active| active.give_up());
         self.changed.send_replace(());
     }
 
     /// How long a lease lasts with no renewal from its run.
-    pub(super) fn patience(&self) -> Duration {
-        self.settings.heartbeat * MISSED_BEATS
+    pub(super) fn lease_timeout(&self) -> Duration {
+        self.settings.heartbeat * MAX_MISSED_HEARTBEATS
     }
 
-    pub(super) fn trouble_of(&self, agent: &AgentName) -> Option<Outlook> {
-        let now = self.commons.borrow().occupancy(agent);
+    pub(super) fn unavailability_of(&self, agent: &AgentName) -> Option<Outlook> {
+        let now = self.shared_pool.borrow().occupancy(agent);
         now.outlook.filter(|outlook| {
             now.rests_until.is_some()
                 || matches!(outlook, Outlook::LoggedOut(_) | Outlook::Broken(_))
@@ -107,9 +107,9 @@ impl Worker {
     }
 
     /// Keeps a lease's unstored events for a recall, and forgets those of the oldest leases.
-    pub(super) fn keep_unstored(&self, events: Remains) {
-        let mut remains = self.remains.borrow_mut();
-        remains.truncate(MOST_REMAINS);
-        remains.push_front(events);
+    pub(super) fn keep_unstored(&self, events: UnstoredEvents) {
+        let mut unstored_events = self.unstored_events.borrow_mut();
+        unstored_events.truncate(MAX_KEPT_LEASES);
+        unstored_events.push_front(events);
     }
 }

@@ -6,10 +6,10 @@ use tempfile::TempPath;
 
 use crate::event::{Oid, TaskEvent};
 use crate::git::Repo;
-use crate::remote::link::Node;
+use crate::remote::link::NatsNode;
 
 /// The events of a lease that its run has not stored.
-pub struct Remains {
+pub struct UnstoredEvents {
     pub lease: String,
     /// The run and the task, as shown in messages.
     pub name: String,
@@ -23,9 +23,9 @@ pub struct Remains {
     pub known: Vec<Oid>,
 }
 
-impl Remains {
+impl UnstoredEvents {
     /// A message that says where the work is, if it never reached its run. The worker prints it as it exits.
-    pub fn whereabouts(&self) -> Option<String> {
+    pub fn undelivered_work_notice(&self) -> Option<String> {
         let work = self.events.iter().filter_map(TaskEvent::work).next_back();
         let commit = &work.filter(|_| !self.is_delivered)?.commit;
         let folder = self.repo.root().display();
@@ -37,8 +37,8 @@ impl Remains {
 }
 
 /// Bundles the commits that `events` name, without the `known` ones. Returns `None` if they name no work.
-pub async fn bundle_of(
-    node: &Node,
+pub async fn bundle_work(
+    node: &NatsNode,
     repo: &Repo,
     events: &[TaskEvent],
     known: &[Oid],
