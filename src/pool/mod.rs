@@ -2,7 +2,9 @@
 //! `dispatcher` and workers take seats from a [`Pool`], and `attempt` works in them.
 
 mod agent_pool;
+mod factory;
 mod fair_share;
+mod full_disk;
 mod health;
 mod isolation;
 mod launch;
@@ -14,12 +16,14 @@ mod seat;
 mod setup;
 mod shared_pool;
 mod workplace;
+mod worktree;
 
 pub use agent_pool::Station;
+pub use factory::{Ground, SOCKET_VARIABLE, Site};
 pub use health::Outlook;
 pub use launch_agent::agent_policy;
 pub use run_pool::{Pool, StandIn};
 pub use sandbox::{AgentSandbox, Confiner};
 pub use seat::Seat;
 pub use shared_pool::Commons;
-pub use workplace::{Ground, SOCKET_VARIABLE, Site, Workplace};
+pub use workplace::Workplace;

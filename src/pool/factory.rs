@@ -1,0 +1,114 @@
+//! What all the workspaces of a run share: the repository, the temp folder, the socket and the project's sandbox.
+//! `runner` makes one for each run, and a worker makes one for each run that it serves.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::sync::OnceCell;
+
+use super::isolation::CheckoutCache;
+use crate::config::xdg_dir;
+use crate::event::{RunId, digest};
+use crate::git::{PrivateSettings, Repo};
+use crate::sandbox::{HostAnswers, ProjectSandbox};
+
+/// The environment variable that tells a process in a workspace the path of its run's socket.
+pub const SOCKET_VARIABLE: &str = "ORCHESTRATE_SOCKET";
+
+/// Makes the workspaces of one run, and holds what they share.
+#[derive(Clone)]
+pub struct Site {
+    pub ground: Ground,
+    /// The parent of the workspaces' temp folders. Its path is short, because programs put sockets in those.
+    pub temp: PathBuf,
+    pub sandbox: Arc<ProjectSandbox>,
+    pub host_answers: Arc<HostAnswers>,
+    private_settings: Arc<OnceCell<Option<PrivateSettings>>>,
+    pub(super) checkout_cache: Arc<CheckoutCache>,
+}
+
+/// Where the files of a run's workspaces are.
+#[derive(Clone)]
+pub enum Ground {
+    /// Each workspace is a git worktree, in the folder `worktrees`.
+    Git { repo: Repo, worktrees: PathBuf },
+    /// Every workspace uses this one folder.
+    Shared(PathBuf),
+}
+
+impl Site {
+    pub fn new(ground: Ground, temp: PathBuf) -> Result<Self> {
+        let sandbox = match &ground {
+            Ground::Git { repo, .. } => {
+                ProjectSandbox::new(repo.root(), repo.common_dir(), vec![repo.data_dir()])?
+            }
+            // Landlock cannot close a part of a folder in which new files must be readable.
+            Ground::Shared(folder) => ProjectSandbox::new(folder, folder, Vec::new())?,
+        };
+        let (host_answers, private_settings, checkout_cache) = Default::default();
+        Ok(Self {
+            ground,
+            temp,
+            sandbox: sandbox.into(),
+            host_answers,
+            private_settings,
+            checkout_cache,
+        })
+    }
+
+    /// Finds the files that the sandbox must close: the checkout's untracked `.env` files, and git's settings if they
+    /// hold a credential. It searches only once.
+    pub async fn find_private_files(&self) -> Result<Option<&PrivateSettings>> {
+        let Some(repo) = self.repo() else { return Ok(None) };
+        let find = async || {
+            let (mut files, settings) =
+                tokio::try_join!(repo.untracked_env_files(), repo.private_settings())?;
+            // A linked worktree's `.env` often comes from the main checkout.
+            for main in repo.other_checkouts().iter().filter(|it| it.is_main_checkout()) {
+                files.extend(main.untracked_env_files().await.unwrap_or_default());
+            }
+            files.extend(settings.iter().flat_map(|settings| settings.files.clone()));
+            let _ = self.sandbox.private_files.set(files);
+            anyhow::Ok(settings)
+        };
+        Ok(self.private_settings.get_or_try_init(find).await?.as_ref())
+    }
+
+    /// The folder for a run's worktrees. It is outside the checkout, in a place that the system never clears.
+    pub fn worktrees_of(repo: &Repo, run: &RunId) -> Result<PathBuf> {
+        let state = xdg_dir("XDG_STATE_HOME", ".local/state");
+        let state =
+            state.context("there is no home folder for worktrees\nhint: set XDG_STATE_HOME")?;
+        let repository = digest(repo.common_dir().as_os_str().as_encoded_bytes());
+        Ok(state.join("orchestrate").join(format!("{repository}-{run}")))
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.temp.join("control")
+    }
+
+    /// The path of a link to this program, which tasks find on their `PATH`.
+    pub fn program(&self) -> PathBuf {
+        self.temp.join("bin/orchestrate")
+    }
+
+    pub fn link_program(&self) -> std::io::Result<()> {
+        fs::create_dir_all(self.temp.join("bin"))?;
+        std::os::unix::fs::symlink(crate::process::installed_program()?, self.program())
+    }
+
+    pub(super) fn search_path(&self) -> std::ffi::OsString {
+        let usual = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        let folders = [self.temp.join("bin")].into_iter().chain(std::env::split_paths(&usual));
+        std::env::join_paths(folders).unwrap_or(usual)
+    }
+
+    pub fn repo(&self) -> Option<&Repo> {
+        match &self.ground {
+            Ground::Git { repo, .. } => Some(repo),
+            Ground::Shared(_) => None,
+        }
+    }
+}

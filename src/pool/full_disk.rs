@@ -1,0 +1,32 @@
+//! Detects that a failure in a workspace was caused by a full disk, so that the task is not blamed for it.
+//! It is called with the failure of a turn or a check.
+
+use std::path::Path;
+
+use super::Workplace;
+use super::factory::Ground;
+use crate::event::{Failure, FailureKind};
+
+impl Workplace {
+    /// The failure to report in place of `failure`, if the machine is to blame, as with a full disk.
+    pub fn machines_fault(&self, failure: &Failure) -> Option<Failure> {
+        // A failed write frees what it had written, so a full disk may still show a little space.
+        const MIN_FREE_BYTES: u64 = 1 << 20;
+        let is_full = |path: &&Path| {
+            let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
+            disk.is_some_and(|disk| {
+                disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES
+            })
+        };
+        let folders: [&Path; 2] = match &self.site.ground {
+            Ground::Git { repo, worktrees } => [worktrees, repo.common_dir()],
+            Ground::Shared(folder) => [folder, &self.temp],
+        };
+        let message = |path: &Path| format!("No space left on device at {}", path.display());
+        let measured = folders
+            .into_iter()
+            .find(is_full)
+            .map(|path| Failure::new(FailureKind::FullDisk, message(path)));
+        measured.or(failure.is_machines_fault().then(|| failure.clone()))
+    }
+}
