@@ -231,7 +231,7 @@ impl Script {
         if is_read { self.reads.push(target) } else { self.writes.push(target) }
     }
 
-    /// Handles text that the shell expands and that we do not parse. A command substitution in it makes the line opaque.
+    /// Handles text that the shell expands and we do not parse. A command substitution in it makes the line opaque.
     fn visit_unparsed(&mut self, text: &str) {
         self.is_opaque |= text.contains("$(") || text.contains('`');
     }

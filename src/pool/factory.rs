@@ -39,8 +39,8 @@ pub enum Ground {
 }
 
 impl Site {
-    pub fn new(ground: Ground, temp: PathBuf) -> Result<Self> {
-        let sandbox = match &ground {
+    pub fn new(location: Ground, temp: PathBuf) -> Result<Self> {
+        let sandbox = match &location {
             Ground::Git { repo, .. } => {
                 ProjectSandbox::new(repo.root(), repo.common_dir(), vec![repo.data_dir()])?
             }
@@ -49,7 +49,7 @@ impl Site {
         };
         let (host_answers, private_settings, checkout_cache) = Default::default();
         Ok(Self {
-            ground,
+            ground: location,
             temp,
             sandbox: sandbox.into(),
             host_answers,

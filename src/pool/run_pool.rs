@@ -50,13 +50,13 @@ impl StandIn {
 
 impl Pool {
     /// Makes a pool for a run that shares its seats with no other.
-    pub fn new(site: Site, agents: impl Iterator<Item = Arc<Agent>>, jobs: usize) -> Self {
-        Self::sharing(Commons::new(jobs), site, agents, jobs)
+    pub fn new(factory: Site, agents: impl Iterator<Item = Arc<Agent>>, jobs: usize) -> Self {
+        Self::sharing(Commons::new(jobs), factory, agents, jobs)
     }
 
     pub fn sharing(
         shared_pool: Rc<RefCell<Commons>>,
-        site: Site,
+        factory: Site,
         agents: impl Iterator<Item = Arc<Agent>>,
         jobs: usize,
     ) -> Self {
@@ -65,7 +65,7 @@ impl Pool {
         let wakeup = member.wakeup.clone();
         shared_pool.borrow_mut().members.insert(number, member);
         let mut pool = Self {
-            site,
+            site: factory,
             jobs,
             agent_pools: HashMap::new(),
             stand_ins: RefCell::default(),

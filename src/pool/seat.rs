@@ -37,10 +37,10 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub(super) fn new(agent_pool: Option<Rc<Station>>, workplace: Workplace) -> Self {
+    pub(super) fn new(agent_pool: Option<Rc<Station>>, workspace: Workplace) -> Self {
         Self {
             agent_pool,
-            workplace,
+            workplace: workspace,
             client: None,
             sandbox: None,
             confiner: Confiner::default(),
@@ -71,20 +71,20 @@ impl Seat {
     ) -> Result<bool, Failure> {
         let agent_pool = self.agent_pool.clone().expect("a task with a prompt has an agent");
         let (agent, git_file_inodes) = (&agent_pool.agent, self.git_file_inodes());
-        let confiner = agent_pool.sandbox.confiner_in(self.workplace.path());
-        if confiner != self.confiner
-            || (confiner == Confiner::Ours && git_file_inodes != self.git_file_inodes)
+        let confinement = agent_pool.sandbox.confiner_in(self.workplace.path());
+        if confinement != self.confiner
+            || (confinement == Confiner::Ours && git_file_inodes != self.git_file_inodes)
         {
             self.stop_agent().await;
         }
-        (self.confiner, self.git_file_inodes) = (confiner, git_file_inodes);
+        (self.confiner, self.git_file_inodes) = (confinement, git_file_inodes);
         let setup = SessionSetup {
             agent,
-            mode: confiner.mode(agent),
+            mode: confinement.mode(agent),
             // A program that replaces a built-in agent may have no modes. That is fine if the user chose none.
-            may_lack_modes: agent.mode.as_deref() == agent.preset.mode && !confiner.is_own(),
+            may_lack_modes: agent.mode.as_deref() == agent.preset.mode && !confinement.is_own(),
             cwd: self.workplace.path(),
-            also_writable: confiner.session_folders(agent),
+            also_writable: confinement.session_folders(agent),
             tools: ToolServer {
                 program: self.workplace.site().program(),
                 env: vec![
@@ -122,7 +122,7 @@ impl Seat {
                 stop_client(&mut self.client).await;
                 // Dropping the old sandbox frees its folders for the next process.
                 self.sandbox = None;
-                let launch = agent_launch(&self.workplace, agent, confiner, plan_access);
+                let launch = agent_launch(&self.workplace, agent, confinement, plan_access);
                 self.sandbox = launch.as_ref().ok().and_then(|launch| launch.sandbox.clone());
                 match start_agent(&agent_pool, launch, transcript, setup.deadline).await {
                     Ok(client) => enter(self.client.insert(client)).await,
@@ -184,12 +184,12 @@ impl Seat {
 fn agent_launch(
     workspace: &Workplace,
     agent: &Agent,
-    confiner: Confiner,
+    confinement: Confiner,
     plan_access: &Access,
 ) -> Result<Launch, Failure> {
     let program =
         agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
-    let mut launch = workspace.launch_agent(agent, confiner, plan_access)?;
+    let mut launch = workspace.launch_agent(agent, confinement, plan_access)?;
     launch.argv = [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
     Ok(launch)
 }

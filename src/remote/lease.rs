@@ -64,7 +64,7 @@ struct LeaseExchange<'a> {
     /// Each event that is recorded is also applied to this assignment's progress.
     assignment: &'a mut Assignment,
     context: &'a Surroundings,
-    op_handler: Operator,
+    run_op: Operator,
     mail: watch::Receiver<Post>,
     answers: FuturesUnordered<LocalBoxFuture<'a, Option<ToWorker>>>,
     calls: HashMap<u64, AbortHandle>,
@@ -97,7 +97,7 @@ impl Lease {
         terms: &Terms,
         repo: &Repo,
         context: &Surroundings,
-        op_handler: Operator,
+        run_op: Operator,
     ) -> Ending {
         let link = self.cluster.node.link(&self.id, &self.node);
         let is_review = assignment.duty == Duty::Review;
@@ -115,16 +115,16 @@ impl Lease {
             repo,
             assignment,
             context,
-            op_handler,
+            run_op,
             mail,
             answers,
             calls,
         };
-        let ending = exchange.run().await.unwrap_or_else(|problem| {
+        let outcome = exchange.run().await.unwrap_or_else(|problem| {
             let void = format!("the attempt on worker {} is void", self.worker);
             Ending::Spoiled(problem.context(void).into())
         });
-        let (backoff, fault) = match &ending {
+        let (backoff, fault) = match &outcome {
             Ending::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
                 if failure.is_ours() =>
             {
@@ -144,7 +144,7 @@ impl Lease {
                 worker.backoff_until.max((!backoff.is_zero()).then(|| Instant::now() + backoff));
             worker.fault = fault;
         }
-        ending
+        outcome
     }
 
     fn is_active(&self) -> bool {
@@ -188,8 +188,8 @@ impl LeaseExchange<'_> {
                 () = sleep_until_some(deadline) => return Ok(Ending::Lost),
                 received = self.link.receive() => {
                     let (message, bundle) = received?;
-                    if let Some(ending) = self.handle_message(message, bundle).await? {
-                        return Ok(ending);
+                    if let Some(outcome) = self.handle_message(message, bundle).await? {
+                        return Ok(outcome);
                     }
                 }
                 Some(answer) = self.answers.next() => {
@@ -222,19 +222,19 @@ impl LeaseExchange<'_> {
         let task = self.assignment.task.id.clone();
         let worker = &self.lease.worker;
         match message {
-            ToRun::WantCommits { known, needs_repo_metadata } => {
-                let repo_metadata =
-                    match self.assignment.base.as_ref().filter(|_| needs_repo_metadata) {
+            ToRun::WantCommits { known, needs_refs_and_ignores } => {
+                let refs_and_ignores =
+                    match self.assignment.base.as_ref().filter(|_| needs_refs_and_ignores) {
                         Some(base) => Some(self.repo.furnishings(base).await?),
                         None => None,
                     };
                 // An annotated tag is an object of its own.
-                let tags = repo_metadata.iter().flat_map(|it| it.refs.values().cloned());
+                let tags = refs_and_ignores.iter().flat_map(|it| it.refs.values().cloned());
                 let tags: Vec<_> = tags.collect();
                 let known = &known[..known.len().min(100)];
                 let bundle = self.lease.cluster.node.temp_file()?;
                 self.repo.write_bundle(&bundle, &self.assignment.commits(), &tags, known).await?;
-                self.link.send_with(ToWorker::Commits(repo_metadata), Some(bundle));
+                self.link.send_with(ToWorker::Commits(refs_and_ignores), Some(bundle));
             }
             ToRun::Seat { is_queued: true } => {
                 context.reporter.activity(&task, format!("waiting for a seat on worker {worker}"));
@@ -272,7 +272,7 @@ impl LeaseExchange<'_> {
                 );
             }
             ToRun::Call { call, folder, request } => {
-                let calling = (self.op_handler)(folder, request);
+                let calling = (self.run_op)(folder, request);
                 self.start_answer(
                     call,
                     calling.map(move |reply| ToWorker::Reply { call, reply }).boxed_local(),

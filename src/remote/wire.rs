@@ -45,7 +45,7 @@ pub struct Presence {
     pub version: String,
     pub heartbeat: Duration,
     pub jobs: usize,
-    pub agents: Vec<OfferedAgent>,
+    pub agents: Vec<AgentOffer>,
     pub leases: Vec<HeldLease>,
     pub is_draining: bool,
     /// True in the last heartbeat, which a worker sends as it exits.
@@ -54,7 +54,7 @@ pub struct Presence {
 
 /// An agent that a worker offers to runs.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct OfferedAgent {
+pub struct AgentOffer {
     pub name: AgentName,
     pub pods: Vec<String>,
     pub seats: Option<usize>,
@@ -147,7 +147,7 @@ pub enum ToRun {
         known: Vec<Oid>,
         /// Asks for the repository's branches, tags and ignore rules too. A worker does so once for each run.
         #[serde(rename = "needs_furnishings")]
-        needs_repo_metadata: bool,
+        needs_refs_and_ignores: bool,
     },
     /// Sent only if a lease finds no free seat: once when it starts to wait, and once when it gets one.
     Seat {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::wire::{MAX_MISSED_HEARTBEATS, OfferedAgent, Presence};
+use super::wire::{AgentOffer, MAX_MISSED_HEARTBEATS, Presence};
 use crate::event::{AgentName, Failure};
 use crate::pool::Outlook;
 
@@ -100,7 +100,7 @@ impl KnownWorker {
     }
 
     /// The worker's agent of that name, or else its first agent in a pod of that name. `None` if it takes no tasks.
-    pub fn offered_agent(&self, agent: &AgentName) -> Option<&OfferedAgent> {
+    pub fn offered_agent(&self, agent: &AgentName) -> Option<&AgentOffer> {
         let Presence { agents, is_draining, has_left, .. } = &self.status;
         let in_pod = || agents.iter().find(|it| it.pods.iter().any(|pod| pod == agent.as_str()));
         let named = agents.iter().find(|offered| offered.name == *agent);
@@ -124,7 +124,7 @@ impl KnownWorker {
     }
 
     pub fn has_free_seat(&self, agent: &AgentName, now: Instant) -> bool {
-        let has_seat = |OfferedAgent { name, seats, .. }: &OfferedAgent| {
+        let has_seat = |AgentOffer { name, seats, .. }: &AgentOffer| {
             seats.is_none_or(|seats| self.seats_in_use(Some(name)) < seats)
         };
         self.accepts_tasks_for(agent, now)
@@ -159,12 +159,7 @@ mod tests {
             heartbeat: Duration::from_secs(10),
             jobs,
             leases: (0..held_by_others).map(held).collect(),
-            agents: vec![OfferedAgent {
-                name: agent,
-                pods: Vec::new(),
-                seats: None,
-                trouble: None,
-            }],
+            agents: vec![AgentOffer { name: agent, pods: Vec::new(), seats: None, trouble: None }],
             is_draining: false,
             has_left: false,
         }

@@ -170,8 +170,8 @@ impl<'a> LeasedAttempt<'a> {
 
     /// Gets the assignment's commits into the cache. Returns false if the attempt was stopped first.
     async fn fetch(&mut self, resources: &RunResources, terms: &Terms) -> Result<bool> {
-        let RunResources { cache, has_repo_metadata, .. } = resources;
-        let is_ready = |wanted: &[Oid]| has_repo_metadata.get() && cache.has_all(wanted);
+        let RunResources { cache, has_refs_and_ignores, .. } = resources;
+        let is_ready = |wanted: &[Oid]| has_refs_and_ignores.get() && cache.has_all(wanted);
         if is_ready(&self.known) {
             return Ok(true);
         }
@@ -184,16 +184,16 @@ impl<'a> LeasedAttempt<'a> {
         cache.reset_if_shallow_ends_differ(&terms.shallow_ends).await?;
         self.link.send(ToRun::WantCommits {
             known: cache.known(),
-            needs_repo_metadata: !has_repo_metadata.get(),
+            needs_refs_and_ignores: !has_refs_and_ignores.get(),
         });
         let mut lost = self.lost.clone();
-        let (repo_metadata, bundle) = loop {
+        let (refs_and_ignores, bundle) = loop {
             if self.is_stopped() {
                 return Ok(false);
             }
             tokio::select! {
                 received = self.link.receive() => match received? {
-                    (ToWorker::Commits(repo_metadata), bundle) => break (repo_metadata, bundle),
+                    (ToWorker::Commits(refs_and_ignores), bundle) => break (refs_and_ignores, bundle),
                     (message, _) => self.handle_message(message),
                 },
                 _ = lost.changed() => {}
@@ -206,15 +206,15 @@ impl<'a> LeasedAttempt<'a> {
             bail!("the bundle lacks a commit");
         }
         cache.mark_complete(&self.known).await?;
-        if let Some(repo_metadata) = repo_metadata {
+        if let Some(refs_and_ignores) = refs_and_ignores {
             let uses_it = |other: &Rc<RunResources>| {
                 Rc::ptr_eq(&other.cache, cache)
-                    && other.has_repo_metadata.get()
+                    && other.has_refs_and_ignores.get()
                     && !other.has_run_ended.get()
             };
             let is_shared = self.worker.runs.borrow().values().any(uses_it);
-            cache.repo.furnish(&repo_metadata, is_shared).await?;
-            has_repo_metadata.set(true);
+            cache.repo.furnish(&refs_and_ignores, is_shared).await?;
+            has_refs_and_ignores.set(true);
         }
         Ok(true)
     }

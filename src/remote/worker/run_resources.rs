@@ -28,7 +28,7 @@ pub struct RunResources {
     /// Whether the run has said that it has ended.
     pub has_run_ended: Cell<bool>,
     /// Whether the cache has the run's branches, tags and ignores.
-    pub has_repo_metadata: Cell<bool>,
+    pub has_refs_and_ignores: Cell<bool>,
     pub call_routes: CallRoutes,
     run: RunId,
     worktrees: PathBuf,
@@ -49,16 +49,16 @@ impl RunResources {
     ) -> Result<Self> {
         let temp = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(&settings.temp)?;
         let worktrees = folder.join("worktrees").join(format!("{:08x}", fastrand::u32(..)));
-        let site = Site::new(
+        let factory = Site::new(
             Ground::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
             temp.path().into(),
         )?;
-        site.link_program()?;
+        factory.link_program()?;
         let (calls, mut incoming) = mpsc::channel::<Call>(16);
         let call_routes = CallRoutes::default();
         let mut background_tasks = JoinSet::new();
         background_tasks.spawn_local((settings.doorman)(
-            &site.socket(),
+            &factory.socket(),
             cache.repo.data_dir(),
             calls,
         )?);
@@ -73,12 +73,12 @@ impl RunResources {
             }
         });
         let pool =
-            Pool::sharing(shared_pool, site, settings.offered.iter().cloned(), settings.jobs);
+            Pool::sharing(shared_pool, factory, settings.offered.iter().cloned(), settings.jobs);
         Ok(Self {
             cache,
             renewed_at: Instant::now().into(),
             has_run_ended: false.into(),
-            has_repo_metadata: false.into(),
+            has_refs_and_ignores: false.into(),
             call_routes,
             run: run.clone(),
             worktrees,

@@ -17,7 +17,7 @@ use super::unstored_events::UnstoredEvents;
 use crate::config::Agent;
 use crate::process::sleep_until_some;
 use crate::remote::wire::{
-    self, HeldLease, OfferedAgent, PROTOCOL, Presence, ProtocolHeader, WorkerSignal,
+    self, AgentOffer, HeldLease, PROTOCOL, Presence, ProtocolHeader, WorkerSignal,
 };
 
 /// The shortest time between two heartbeats, however often the worker's state changes.
@@ -42,10 +42,10 @@ impl Worker {
             drained = self.heartbeat_loop() => drained?,
             never = self.cleanup_loop() => never,
         }
-        for undelivered_work_notice in
+        for notice in
             self.unstored_events.borrow().iter().filter_map(UnstoredEvents::undelivered_work_notice)
         {
-            (self.settings.tell)(&undelivered_work_notice);
+            (self.settings.tell)(&notice);
         }
         for resources in self.runs.take().into_values() {
             resources.close().await;
@@ -177,7 +177,7 @@ impl Worker {
 
     fn status(&self) -> Presence {
         let WorkerSettings { name, node, offered, jobs, heartbeat, agents, .. } = &self.settings;
-        let to_offer = |agent: &Arc<Agent>| OfferedAgent {
+        let to_offer = |agent: &Arc<Agent>| AgentOffer {
             name: agent.name.clone(),
             pods: agent.pods.clone(),
             seats: agent.seats,
