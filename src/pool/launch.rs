@@ -15,12 +15,7 @@ use crate::sandbox::{
     user_variables,
 };
 
-/// A private home that has been made, and the variables that lead to it.
-#[derive(Clone)]
-pub(super) struct Home {
-    pub folder: PathBuf,
-    pub variables: Vec<(String, OsString)>,
-}
+pub(super) type Home = Arc<home::PrivateHome>;
 
 impl Workplace {
     /// Starts a program in the worktree: under `policy`, or with none as the user.
@@ -28,14 +23,18 @@ impl Workplace {
         self.launch_with(policy, &[])
     }
 
-    pub(super) fn launch_with(&self, policy: Option<Policy>, quiet: &[&str]) -> Result<Launch> {
+    pub(super) fn launch_with(
+        &self,
+        policy: Option<Policy>,
+        telemetry_hosts: &[&str],
+    ) -> Result<Launch> {
         let mut launch = self.bare_launch(policy.as_ref());
         if let Some(policy) = policy {
             if policy.role == Role::Setup && policy.enforcement == Enforcement::VariablesOnly {
                 launch.env.extend(home::credential_variables(user_variables()));
             }
             launch.sandbox = Some(match policy.enforcement {
-                Enforcement::Full => self.confine(policy, quiet, &mut launch.env)?,
+                Enforcement::Full => self.confine(policy, telemetry_hosts, &mut launch.env)?,
                 Enforcement::VariablesOnly => self.sandbox(policy),
             });
         }
@@ -69,17 +68,17 @@ impl Workplace {
     fn confine(
         &self,
         mut policy: Policy,
-        quiet: &[&str],
+        telemetry_hosts: &[&str],
         env: &mut Vec<(String, OsString)>,
     ) -> Result<Sandbox> {
         let home = self.open_own_paths(&mut policy)?;
-        env.extend(home.variables);
+        env.extend(home.variables.iter().cloned());
         let hosts = policy.limits_hosts().then(|| {
             env.retain(|(name, _)| !is_proxy_variable(name));
             env.extend(Gateway::variables());
-            self.host_filter(&policy, quiet)
+            self.host_filter(&policy, telemetry_hosts)
         });
-        Ok(Sandbox { home: Some(home.folder), hosts, ..self.sandbox(policy) })
+        Ok(Sandbox { home: Some(home.folder.clone()), hosts, ..self.sandbox(policy) })
     }
 
     pub(super) fn open_own_paths(&self, policy: &mut Policy) -> Result<Home> {
@@ -92,11 +91,11 @@ impl Workplace {
         Ok(home)
     }
 
-    pub(super) fn host_filter(&self, policy: &Policy, quiet: &[&str]) -> Arc<HostFilter> {
+    pub(super) fn host_filter(&self, policy: &Policy, telemetry_hosts: &[&str]) -> Arc<HostFilter> {
         let unknown = match (policy.role, self.contents) {
-            (Role::Agent, _) => {
-                UnknownHosts::Ask { quiet: quiet.iter().map(|&host| host.into()).collect() }
-            }
+            (Role::Agent, _) => UnknownHosts::Ask {
+                telemetry_hosts: telemetry_hosts.iter().map(|&host| host.into()).collect(),
+            },
             (_, Contents::UntouchedBase) => UnknownHosts::Learn,
             (_, Contents::AgentsWork) => UnknownHosts::Refuse,
         };
@@ -114,12 +113,29 @@ impl Workplace {
         }
     }
 
+    /// Every process of the worktree can write in its homes. So a check or a `setup` gets one that is as
+    /// new, or an agent could leave it settings with which it passes.
     fn home_for(&self, policy: &Policy) -> Result<Home> {
         let mut homes = self.homes.borrow_mut();
         let key = policy.hash();
-        if let Some(home) = homes.get(&key) {
+        let is_usable = |home: &&Home| match policy.role {
+            Role::Agent => true,
+            Role::Command => home.restore().is_ok(),
+            // The worktree may link to what the last `setup` installed in its home, so that stays.
+            Role::Setup => home.is_unchanged(),
+        };
+        if let Some(home) = homes.get(&key).filter(is_usable) {
+            home.restore_shared_settings().with_context(|| {
+                format!("cannot restore the settings in {}", self.temp().display())
+            })?;
             return Ok(home.clone());
         }
+        let home = Arc::new(self.make_home(policy)?);
+        homes.insert(key, home.clone());
+        Ok(home)
+    }
+
+    fn make_home(&self, policy: &Policy) -> Result<home::PrivateHome> {
         // A confined process can write here, so it must not be able to guess the name.
         let folder = self.temp().join(format!("home-{:08x}", fastrand::u32(..)));
         let caches = self.caches();
@@ -140,10 +156,10 @@ impl Workplace {
             readable: &policy.access.readable,
             unreadable: &policy.access.unreadable,
             writable: &policy.access.writable,
+            pass_env: &policy.access.pass_env,
             user: user_variables(),
         };
-        let variables = home::prepare(&request)
-            .with_context(|| format!("cannot make a home folder in {}", folder.display()))?;
-        Ok(homes.entry(key).insert_entry(Home { folder, variables }).get().clone())
+        home::prepare(&request)
+            .with_context(|| format!("cannot make a home folder in {}", folder.display()))
     }
 }

@@ -29,7 +29,11 @@ impl Workplace {
             Confiner::Ours => {
                 let resources = needs.prepare(project, None).with_context(cannot_prepare)?;
                 policy.open_for_writing(resources.writable.clone());
-                (self.launch_with(Some(policy), agent.preset.quiet_hosts)?, resources)
+                let launch = self.launch_with(Some(policy), agent.preset.quiet_hosts)?;
+                if let Some(Sandbox { home: Some(home), policy, .. }) = &launch.sandbox {
+                    needs.link_siblings(&resources, home, policy).with_context(cannot_prepare)?;
+                }
+                (launch, resources)
             }
             Confiner::OwnWithPolicy => {
                 self.launch_self_confined(agent, &needs, policy).with_context(cannot_prepare)?
@@ -62,7 +66,7 @@ impl Workplace {
         // Outside Linux the gateway's address does not exist, and the commands get no network.
         let gateway = Gateway::start(&hosts).ok();
 
-        let mut variables = home.variables;
+        let mut variables = home.variables.clone();
         variables.extend(self.search_paths(self.site().search_path()));
         variables.retain(|(name, _)| !agent.env.iter().any(|(declared, _)| declared == name));
         let has_gateway = gateway.is_some();
@@ -76,7 +80,7 @@ impl Workplace {
             launch.env.extend(gateway.variables_without_supervisor());
         }
         resources.gateway = gateway;
-        let (home, hosts) = (Some(home.folder), Some(hosts));
+        let (home, hosts) = (Some(home.folder.clone()), Some(hosts));
         launch.sandbox = Some(Sandbox { home, hosts, ..self.sandbox(policy) });
         Ok((launch, resources))
     }

@@ -1,14 +1,13 @@
 //! Chooses the variables that a sandboxed process inherits.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use super::{Policy, Role, agent};
-use crate::event::{Secrets, is_random, text};
-
-pub type Variables = BTreeMap<String, OsString>;
+use super::urls::has_token_in_url;
+use super::variables::is_vendor_variable;
+use super::{Policy, Role, Variables, is_proxy_variable, user_variables};
+use crate::event::{Secrets, text};
 
 /// What locates and configures tools, in upper case. A name that looks like a secret's never passes.
 #[rustfmt::skip]
@@ -54,15 +53,6 @@ const CREDENTIAL_WORDS: [&str; 7] =
 const CREDENTIAL_OPTIONS: [&str; 7] =
     ["password=", "passwd=", "token=", "tokens=", "tokens =", "secret=", "key="];
 
-/// The environment that we were started with. A name that is not text is never passed on.
-pub fn user_variables() -> &'static Variables {
-    static VARIABLES: LazyLock<Variables> = LazyLock::new(|| {
-        let variables = std::env::vars_os();
-        variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
-    });
-    &VARIABLES
-}
-
 impl Policy {
     /// Those of the user's variables that its processes get.
     pub fn inherited(&self) -> impl Iterator<Item = (String, OsString)> {
@@ -71,14 +61,14 @@ impl Policy {
                 true => value.clone(),
                 false if !default_variables().contains_key(name) => return None,
                 false if self.role == Role::Setup && !is_proxy_variable(name) => value.clone(),
-                false if has_token_in_url(value) => return None,
+                false if has_token_in_url(&value.to_string_lossy()) => return None,
                 false => default_variables()[name].clone(),
             };
             Some((name.clone(), value))
         })
     }
 
-    /// The names of the others.
+    /// The names of the user's variables that its processes do not get.
     pub fn withheld(&self) -> impl Iterator<Item = &'static str> {
         let names = user_variables().keys().map(String::as_str);
         names.filter(|name| !default_variables().contains_key(*name) && !self.names_variable(name))
@@ -111,14 +101,7 @@ fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
         || CREDENTIAL_OPTIONS.iter().any(|option| value.contains(option));
     // The runtime folder holds the sockets of the user's session, and is not writable.
     let is_session = name == "XDG_RUNTIME_DIR";
-    (is_listed || is_folder) && !is_credential && !is_session && !agent::is_vendor_variable(&name)
-}
-
-/// Some registries take their token as a part of the path.
-fn has_token_in_url(value: &OsString) -> bool {
-    let value = value.to_string_lossy();
-    let urls = value.split("://").skip(1);
-    urls.flat_map(|url| url.split(['/', ' ', ',']).skip(1)).any(is_random)
+    (is_listed || is_folder) && !is_credential && !is_session && !is_vendor_variable(&name)
 }
 
 /// A proxy's login stays, since no host can be reached without it. The gateway takes its place
@@ -128,12 +111,6 @@ fn for_any_process(name: &str, value: &OsString) -> OsString {
         Some(value) => text::without_logins(value).into(),
         None => value.clone(),
     }
-}
-
-pub fn is_proxy_variable(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"].iter().any(|it| name.ends_with(it))
-        || name == "NPM_CONFIG_PROXY"
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::project::real_path;
-use super::{Role, Sandbox};
+use super::paths::real_path;
+use super::{Role, Sandbox, home, user_variables};
 use crate::config::{home_dir, with_tilde};
 use crate::event::{Failure, text};
 
@@ -29,6 +29,8 @@ enum Denial {
     Read(PathBuf),
     Write(PathBuf),
     Variable(String),
+    /// `setup` tried to change a settings file that it gets with its credentials.
+    SettingsChange(PathBuf),
 }
 
 impl Sandbox {
@@ -76,6 +78,10 @@ impl Sandbox {
             } else {
                 let is_program = path.is_file() && line.trim_start().starts_with(word);
                 let is_refused = is_denied && !is_program && !self.policy.can_write(&path);
+                if is_refused && self.policy.role == Role::Setup && holds_credentials(&path) {
+                    // `writable` would open the credentials to every check and agent.
+                    return Some(Denial::SettingsChange(path));
+                }
                 is_refused.then(|| to_open_for_writing(path)).flatten().map(Denial::Write)
             }
         };
@@ -91,6 +97,11 @@ impl Sandbox {
         };
         Some(real_path(&path))
     }
+}
+
+fn holds_credentials(settings_file: &Path) -> bool {
+    let files = home::files_with_credentials(user_variables()).package_managers;
+    files.iter().any(|file| real_path(file) == settings_file)
 }
 
 /// What `writable` should name for `path`, if that is any good advice.
@@ -148,6 +159,13 @@ impl Denial {
             Self::Read(path) => ("does not let it read", "readable", written(path)),
             Self::Write(path) => ("does not let it write or connect to", "writable", written(path)),
             Self::Variable(name) => ("withholds the variable", "pass_env", name.clone()),
+            Self::SettingsChange(path) => {
+                return format!(
+                    "the sandbox does not let `setup` change {}, which holds a credential; set the \
+                     option in a variable or in the project's own settings file",
+                    text::line(&with_tilde(path), 300)
+                );
+            }
         };
         let place = match role {
             Role::Agent => "to the agent in agents.toml",

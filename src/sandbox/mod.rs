@@ -11,6 +11,7 @@
 //! | hosts | an HTTP proxy and a DNS resolver | `gateway` |
 
 pub mod agent;
+mod agent_files;
 mod answers;
 mod confinement;
 mod credentials;
@@ -21,21 +22,24 @@ pub mod home;
 mod learned;
 #[cfg(target_os = "linux")]
 pub mod linux;
+mod paths;
 mod policy;
 mod project;
 mod support;
+mod urls;
+mod variables;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use answers::HostAnswers;
 pub use confinement::Confinement;
-pub use environment::{Variables, is_proxy_variable, user_variables};
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use learned::LearnedHosts;
 pub use policy::{Enforcement, Policy, Profile, Role};
 pub use project::ProjectSandbox;
 pub use support::{Support, can_make_namespaces};
+pub use variables::{Variables, is_proxy_variable, user_variables};
 
 /// A policy, made ready for the processes of one worktree.
 #[derive(Clone, Debug)]

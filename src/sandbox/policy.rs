@@ -1,9 +1,10 @@
 //! What a process may inherit, read, write and reach.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::Support;
-use super::project::real_path;
+use super::paths::real_path;
 use crate::event::{Access, digest, text};
 
 #[derive(Clone, Debug)]
@@ -12,6 +13,8 @@ pub struct Policy {
     pub enforcement: Enforcement,
     /// Its paths are absolute, and hold no symbolic link.
     pub access: Access,
+    /// Those of the closed paths that come and go, and so are no part of the hash.
+    backups: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,7 +69,15 @@ impl Policy {
         let is_opened = |path| access.readable.contains(path) || access.writable.contains(path);
         let closed: Vec<_> = closed.iter().filter(|path| !is_opened(path)).cloned().collect();
         access.unreadable.extend(closed);
-        Self { role, enforcement, access }
+        Self { role, enforcement, access, backups: Vec::new() }
+    }
+
+    /// Closes the copies that an agent has made of a closed file, unless `readable` names them.
+    pub(super) fn close_backups(&mut self, mut backups: Vec<PathBuf>) {
+        let Access { readable, unreadable, .. } = &mut self.access;
+        backups.retain(|path| !readable.contains(path) && !unreadable.contains(path));
+        unreadable.extend(backups.iter().cloned());
+        self.backups.extend(backups);
     }
 
     /// The deepest rule decides. Of two for the same path, `unreadable` does.
@@ -104,9 +115,42 @@ impl Policy {
         self.access.hosts.iter().any(|pattern| text::matches_wildcard(pattern, host))
     }
 
+    /// Receipts store this, so it depends on no name in the code, and not on the order of a list.
     pub fn hash(&self) -> String {
-        let Self { role, enforcement, access } = self;
-        digest(format!("{role:?} {enforcement:?} {access:?}").as_bytes())
+        let role = match self.role {
+            Role::Agent => "agent",
+            Role::Setup => "setup",
+            Role::Command => "command",
+        };
+        let enforcement = match self.enforcement {
+            Enforcement::Full => "full",
+            Enforcement::VariablesOnly => "variables",
+        };
+        let Access { pass_env, readable, unreadable, writable, hosts } = &self.access;
+        let lists: [(&str, Vec<&OsStr>); 5] = [
+            ("pass_env", pass_env.iter().map(AsRef::as_ref).collect()),
+            ("readable", readable.iter().map(AsRef::as_ref).collect()),
+            (
+                "unreadable",
+                unreadable
+                    .iter()
+                    .filter(|it| !self.backups.contains(it))
+                    .map(AsRef::as_ref)
+                    .collect(),
+            ),
+            ("writable", writable.iter().map(AsRef::as_ref).collect()),
+            ("hosts", hosts.iter().map(AsRef::as_ref).collect()),
+        ];
+        // No value holds a NUL, so that can end each.
+        let mut form = format!("role={role}\0enforcement={enforcement}\0").into_bytes();
+        for (key, mut values) in lists {
+            values.sort();
+            values.dedup();
+            for value in values {
+                form.extend([key.as_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
+            }
+        }
+        digest(&form)
     }
 }
 
@@ -157,5 +201,19 @@ mod tests {
         ] {
             assert_eq!(policy.opens_host(host), expected, "{host}");
         }
+    }
+
+    #[test]
+    fn the_hash_is_of_a_fixed_form() {
+        let access = Access {
+            readable: paths(&["/b", "/a", "/b"]),
+            hosts: vec!["h".into()],
+            ..Access::default()
+        };
+        let mut policy = Policy::new(Role::Setup, Enforcement::Full, access, &paths(&["/c"]));
+        policy.close_backups(paths(&["/c.1"]));
+        assert!(!policy.can_read(Path::new("/c.1")));
+        let form = "role=setup enforcement=full readable=/a readable=/b unreadable=/c hosts=h ";
+        assert_eq!(policy.hash(), digest(form.replace(' ', "\0").as_bytes()));
     }
 }

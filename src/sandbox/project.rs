@@ -5,16 +5,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use super::{
-    Enforcement, LearnedHosts, Policy, Profile, Role, agent, credentials, home, user_variables,
-};
-use crate::config::{expand_home, xdg_dir};
+use super::agent_files::{self, PrivateFiles};
+use super::paths::{linked_files, real_path, with_real_paths};
+use super::{Enforcement, LearnedHosts, Policy, Profile, Role, credentials, home, user_variables};
+use crate::config::{Agent, expand_home, xdg_dir};
 use crate::event::{Access, AgentName, digest};
 
 /// In our state folder: a link to the private folder of each daemon that has run here.
 const DAEMONS: &str = "daemons";
+
+/// In our state folder: the copies of the user's logins that confined agents share.
+const LOGINS: &str = "logins";
 
 /// In a project's folder: a link that leads nowhere once the project has gone.
 const IDENTITY: &str = "project";
@@ -31,7 +34,12 @@ pub struct ProjectSandbox {
     pub root: PathBuf,
     /// Kept from run to run: the caches, the agents' state and the learned hosts.
     folder: PathBuf,
+    /// Whether processes work in `root` itself. Landlock cannot close a part of such a folder.
+    is_shared: bool,
     closed: Vec<PathBuf>,
+    /// The state of the built-in agents, and that of the configured ones once it is known.
+    built_in_agents: PrivateFiles,
+    configured_agents: OnceLock<PrivateFiles>,
     /// A worker's copy of the repository, which lies in our closed state folder.
     copy: Option<PathBuf>,
     /// Closed to all but `setup`.
@@ -53,8 +61,18 @@ impl ProjectSandbox {
         let stores = credentials::stores(user);
         let linked: Vec<_> = stores.iter().flat_map(|store| linked_files(store)).collect();
         let copy = Some(real_path(identity)).filter(|path| path.starts_with(real_path(&state)));
+        let is_shared = identity == root;
+        let mut settings = home::files_with_credentials(user);
+        if !is_shared {
+            // A linked worktree's settings often come from the main checkout.
+            let main = identity.parent().filter(|main| identity.ends_with(".git") && *main != root);
+            let checkouts = main.into_iter().chain([root]);
+            settings
+                .package_managers
+                .extend(checkouts.flat_map(home::checkout_files_with_credentials));
+        }
         let closed = (stores.into_iter().chain(linked))
-            .chain(agent::private_paths(user))
+            .chain(settings.gits)
             .chain(daemons.filter(|path| !path.starts_with(root)))
             .chain(private)
             .chain(disks())
@@ -64,10 +82,22 @@ impl ProjectSandbox {
             hosts: Arc::new(LearnedHosts::load(folder.join("hosts"))),
             folder,
             copy,
+            is_shared,
             closed: with_real_paths(closed),
-            settings_files: with_real_paths(home::settings_files(user).into_iter()),
+            built_in_agents: PrivateFiles::of(agent_files::built_in_folders(user)),
+            configured_agents: OnceLock::new(),
+            settings_files: with_real_paths(settings.package_managers.into_iter()),
             private_files: OnceLock::new(),
         })
+    }
+
+    /// Closes the login and state of each of `agents` to all other processes, wherever its `env` has
+    /// moved them. Call it before the first policy, with the agents that take no part too.
+    pub fn close_state_of<'a>(&self, agents: impl IntoIterator<Item = &'a Arc<Agent>>) {
+        let folders = agents.into_iter().flat_map(|agent| agent_files::users_folders(agent));
+        let mut files = PrivateFiles::of(folders);
+        files.paths.retain(|path| !self.built_in_agents.paths.contains(path));
+        let _ = self.configured_agents.set(files);
     }
 
     pub fn folder_of(identity: &Path) -> Result<PathBuf> {
@@ -94,7 +124,7 @@ impl ProjectSandbox {
 
     /// For the logins that the agents of all projects share.
     pub fn logins(&self) -> PathBuf {
-        self.folder.ancestors().nth(2).unwrap_or(&self.folder).join("logins")
+        self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(LOGINS)
     }
 
     pub fn state_of(&self, agent: &AgentName) -> PathBuf {
@@ -111,12 +141,18 @@ impl ProjectSandbox {
         }
         access.readable.extend(self.copy.clone());
         let mut closed = self.closed.clone();
+        let agents = || self.configured_agents.get().into_iter().chain([&self.built_in_agents]);
+        let can_close = |path: &&PathBuf| !(self.is_shared && path.starts_with(&self.root));
+        closed.extend(agents().flat_map(|it| &it.paths).filter(can_close).cloned());
         closed.extend(self.private_files.get().into_iter().flatten().cloned());
         closed.extend(self.settings_files.iter().filter(|_| role != Role::Setup).cloned());
         access.writable.extend(DEVICES.map(|device| Path::new("/dev").join(device)));
         let enforcement =
             if profile.confines() { Enforcement::Full } else { Enforcement::VariablesOnly };
-        Policy::new(role, enforcement, access, &closed)
+        let mut policy = Policy::new(role, enforcement, access, &closed);
+        let backups = agent_files::backups(agents());
+        policy.close_backups(backups.iter().filter(can_close).cloned().collect());
+        policy
     }
 }
 
@@ -125,8 +161,16 @@ fn link(target: &Path, link: &Path) -> Result<()> {
         link.parent().map(|it| fs::DirBuilder::new().recursive(true).mode(0o700).create(it));
     match folder.transpose().and_then(|_| symlink(target, link)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        linked => linked.with_context(|| format!("cannot create {}", link.display())),
+        Err(error) => bail!(
+            "cannot create {}: {error}\nhint: set XDG_STATE_HOME to a folder that you can write",
+            link.display()
+        ),
+        Ok(()) => Ok(()),
     }
+}
+
+pub(super) fn logins_folder() -> Result<PathBuf> {
+    Ok(real_path(&state_folder()?).join(LOGINS))
 }
 
 fn projects_folder() -> Result<PathBuf> {
@@ -145,38 +189,4 @@ fn disks() -> impl Iterator<Item = PathBuf> {
         .filter(|device| device.file_type().is_ok_and(|kind| kind.is_block_device()))
         .map(|device| device.path())
         .filter(|disk| rustix::fs::access(disk, rustix::fs::Access::READ_OK).is_ok())
-}
-
-/// The files that the entries of `store` lead to, as when they are kept in a repository of dotfiles.
-fn linked_files(store: &Path) -> Vec<PathBuf> {
-    const MAX_ENTRIES: usize = 200;
-    let entries = fs::read_dir(store).into_iter().flatten().flatten().take(MAX_ENTRIES);
-    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-    links.map(|link| link.path()).filter(|link| link.is_file()).collect()
-}
-
-/// A path that is a link stands for itself and for its target, as with a repository of dotfiles.
-fn with_real_paths(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut real = Vec::new();
-    for path in paths {
-        let link = path.parent().zip(path.file_name()).filter(|_| path.is_symlink());
-        real.extend(link.map(|(folder, name)| real_path(folder).join(name)));
-        let target = real_path(&path);
-        // These hold no secret, and so many entries that Landlock would take long to open the rest.
-        let is_installed =
-            ["/nix/store", "/gnu/store", "/usr"].iter().any(|it| target.starts_with(it));
-        real.extend((!is_installed || target == path).then_some(target));
-    }
-    real.sort();
-    real.dedup();
-    real
-}
-
-/// Resolves the links in as much of `path` as exists.
-pub(super) fn real_path(path: &Path) -> PathBuf {
-    let resolve = |above: &Path| {
-        let rest = path.strip_prefix(above).ok()?.components();
-        Some(above.canonicalize().ok()?.components().chain(rest).collect())
-    };
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
 }

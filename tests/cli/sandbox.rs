@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
 use crate::support::*;
@@ -103,8 +104,8 @@ fn credentials_and_private_files_cannot_be_read() {
     for file in open {
         project.beside(file, &format!("open {file}\n"));
     }
-    std::os::unix::fs::symlink("dotfiles/zshrc", project.home.join(".zshrc")).unwrap();
-    std::os::unix::fs::symlink("../dotfiles/key", project.home.join(".ssh/key")).unwrap();
+    symlink("dotfiles/zshrc", project.home.join(".zshrc")).unwrap();
+    symlink("../dotfiles/key", project.home.join(".ssh/key")).unwrap();
     run_with(&project, &[("SOME_SETTING", MARKER)]).expect(0);
     for place in PLACES {
         let read = seen(&project, place);
@@ -340,4 +341,111 @@ fn caches_are_the_projects_own_and_last_until_a_forced_clean() {
     use_cache();
     assert_eq!(project.note("found"), ["cached"]);
     assert!(!project.home.join(".cache/tool").exists());
+}
+
+/// Runs a shell script as the process of the built-in `agent`, and gives what it printed.
+fn as_agent(project: &Project, agent: &str, script: &str) -> String {
+    let args =
+        ["sandbox", "--agents", "../agents.toml", "--agent", agent, "--", "sh", "-c", script];
+    project.orchestrate(&args).expect(0).stdout
+}
+
+#[test]
+fn an_agents_linked_login_and_its_backups_are_closed_to_all_others() {
+    let project = Project::new();
+    project.beside("home/dotfiles/login", &format!(r#"{{"token":"{MARKER}"}}"#));
+    project.beside("home/.claude/CLAUDE.md", "").beside("home/dotfiles/other", "open");
+    symlink("../dotfiles/login", project.home.join(".claude/.credentials.json")).unwrap();
+    let read = "cat $TEST_PROJECT/home/dotfiles/* || true";
+    assert_contains(as_agent(&project, "claude", read), MARKER);
+    assert_eq!(as_agent(&project, "gemini", read), "open");
+
+    // The user's own Claude makes a backup while the run is under way.
+    let backup = "$TEST_PROJECT/home/.claude.json.backup.1";
+    project.script(&shell("touch a.txt")).plan(&format!(
+        "[tasks.first]\nsandbox = 'off'\nrun = 'echo {MARKER} > {backup}'
+        {TASK}needs = 'first'\nverify = '(cat {backup} || true; {read}) > $NOTES/check'"
+    ));
+    project.run(&[]).expect(0);
+    assert_eq!(project.note("check"), ["open"]);
+}
+
+#[test]
+fn the_commands_of_opencode_find_the_copies_of_the_users_settings() {
+    let project = Project::new();
+    project.beside("home/.config/git/config", &format!("[a]\nb = kept\ntoken = {MARKER}\n"));
+    let script = "git config --get-regexp '^a[.]'; test -d $XDG_CONFIG_HOME/opencode";
+    assert_eq!(as_agent(&project, "opencode", script), "a.b kept\n");
+}
+
+#[test]
+fn an_agent_cannot_leave_settings_for_a_check_or_for_setup() {
+    let project = Project::new();
+    project.beside("home/.npmrc", "fund=false\n");
+    let look = "(cat ~/.npmrc ~/.yarnrc $CARGO_HOME/config.toml $GOPATH/bin/tool || true)";
+    project.script(&shell(
+        "for home in $TMPDIR/home-*; do echo planted | tee $home/.npmrc $home/.yarnrc; done
+        echo planted > $CARGO_HOME/config.toml; echo $$ >> a.txt",
+    ));
+    project.plan(&format!(
+        "[tasks.a]\nprompt = 'Go'\nretries = 1
+        verify = '{look} >> $NOTES/check; test $(cat a.txt | wc -l) = 2'
+        [workspace]\nhosts = '*'\nsetup_when = 'a.txt'
+        setup = 'echo installed > $GOPATH/bin/tool; {look} >> $NOTES/setup'"
+    ));
+    project.run(&[]).expect(0);
+    for place in ["check", "setup"] {
+        let lines = project.note(place);
+        assert!(lines.len() >= 4, "{place}: {lines:?}");
+        assert!(lines.chunks(2).all(|it| it == ["fund=false", "installed"]), "{place}: {lines:?}");
+    }
+}
+
+#[test]
+fn only_setup_reads_package_managers_credentials_and_nothing_reads_gits() {
+    let npmrc = "//m.test/:_authToken=SECRET";
+    let nuget = "<c><apikeys><add key='m' value='SECRET'/></apikeys></c>";
+    let files = [
+        ("repo/.npmrc", npmrc),
+        ("repo/packages/app/.npmrc", npmrc),
+        ("home/.bundle/config", "BUNDLE_GEMS__M__TEST: SECRET"),
+        ("home/.nuget/NuGet/NuGet.Config", nuget),
+        ("home/.gitconfig", "[github]\ntoken = SECRET"),
+    ];
+    let paths =
+        files.map(|(file, _)| format!("$TEST_PROJECT/{file} {} ", file.replace("home/", "~/")));
+    let project = probed(&format!("(echo; cat {}) > $NOTES/$1; true", paths.concat()), "");
+    for (file, text) in files {
+        project.beside(file, &text.replace("SECRET", &format!("secret-of-{file}")));
+    }
+    project.run(&[]).expect(0);
+    for place in PLACES {
+        for (file, _) in files {
+            let is_read = seen(&project, place).contains(&format!("secret-of-{file}"));
+            assert_eq!(is_read, place == "setup" && file != "home/.gitconfig", "{place} {file}");
+        }
+    }
+}
+
+#[test]
+fn setup_can_change_its_settings_or_is_told_why_not() {
+    let project = Project::new();
+    project.beside("home/.gitconfig", &format!("[github]\ntoken = {MARKER}\n"));
+    project.beside("home/.npmrc", "_auth=${NPM_TOKEN}\n");
+    let setup = "git config --global a.b c && echo fund=false >> ~/.npmrc";
+    project.plan(&format!("{TASK}[workspace]\nsetup = '{setup}'"));
+    let try_setup = || project.orchestrate(&["sandbox", "--plan", "../plan.toml", "--", "true"]);
+    try_setup().expect(0);
+
+    project.beside("home/.npmrc", &format!("_auth={MARKER}\n"));
+    let output = try_setup().says("does not let `setup` change ~/.npmrc, which holds a credential");
+    assert!(!output.status.success() && !output.text().contains("writable"), "{}", output.text());
+}
+
+#[test]
+fn a_home_that_cannot_hold_our_state_gives_a_hint() {
+    let project = Project::new();
+    // Root could write in a read-only folder, but nobody can in a file.
+    project.beside("home/.local", "");
+    project.orchestrate(&["sandbox"]).says("cannot create").says("hint: set XDG_STATE_HOME");
 }

@@ -15,11 +15,17 @@ use std::sync::{Arc, Mutex, Weak};
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::config::{Login, RefreshLock};
+use crate::config::{Login, PRESETS, RefreshLock};
 use crate::event::digest;
 
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
+/// These two entries of a copy's state folder say what it is a copy of, for [`remove_unused`]: a link
+/// to the user's folder, and the names of the login's files.
+const USERS_FOLDER: &str = "users-folder";
+const FILE_NAMES: &str = "file-names";
+const IN_USE: &str = "in-use";
 
 /// Keeps the two files the same while it lives. The last one on the machine removes the copy.
 #[derive(Debug)]
@@ -79,8 +85,9 @@ impl SharedLogin {
 
     fn start(files: Files) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&files.state)?;
-        let in_use = File::create(files.state.join("in-use"))?;
+        let in_use = File::create(files.state.join(IN_USE))?;
         in_use.lock_shared()?;
+        files.save_origin()?;
         fs::create_dir_all(files.folder(Side::Copy))?;
 
         let watched = files.clone();
@@ -119,7 +126,37 @@ impl Drop for SharedLogin {
     }
 }
 
+/// Reconciles and removes each copy in `logins` that no process holds.
+pub fn remove_unused(logins: &Path) -> io::Result<()> {
+    let states = fs::read_dir(logins).into_iter().flatten().flatten();
+    let copies = states.filter_map(|state| Files::load(state.path()));
+    let results = copies.map(|files| {
+        let in_use = File::create(files.state.join(IN_USE))?;
+        if in_use.try_lock().is_ok() && files.folder(Side::Copy).exists() {
+            files.reconcile()?;
+            files.remove_copy()?;
+        }
+        Ok(())
+    });
+    // One that cannot be removed must not keep the others.
+    Vec::from_iter(results).into_iter().collect()
+}
+
 impl Files {
+    fn save_origin(&self) -> io::Result<()> {
+        // The state folder is named after the target, so a link that exists is right.
+        let _ = symlink(&self.users_folder, self.state.join(USERS_FOLDER));
+        fs::write(self.state.join(FILE_NAMES), self.login.files.join("\n"))
+    }
+
+    fn load(state: PathBuf) -> Option<Self> {
+        let users_folder = fs::read_link(state.join(USERS_FOLDER)).ok()?;
+        let names = fs::read_to_string(state.join(FILE_NAMES)).ok()?;
+        let mut logins = PRESETS.iter().flat_map(|preset| preset.state).map(|kind| &kind.login);
+        let login = logins.find(|it| !it.files.is_empty() && it.files.join("\n") == names)?;
+        Some(Self { users_folder, state, login })
+    }
+
     fn folder(&self, side: Side) -> PathBuf {
         match side {
             Side::User => self.users_folder.clone(),
@@ -162,7 +199,9 @@ impl Files {
         let is_unchanged = record.digests.get(name) == Some(&digest(&users));
         let agreed = match read_login(&copy) {
             Some(copied) if copied == users => users,
-            Some(copied) if is_unchanged => replace(&original, &copied).map(|()| copied)?,
+            Some(copied) if is_unchanged && keeps_every_key(&users, &copied) => {
+                replace(&original, &copied).map(|()| copied)?
+            }
             None if is_unchanged && copy.is_file() && !copy.is_symlink() => return Ok(()),
             _ => replace(&copy, &users).map(|()| users)?,
         };
@@ -207,8 +246,8 @@ impl Files {
 
     /// Runs `change` while no other thread or process does.
     fn with_record(&self, change: impl FnOnce(&mut Record) -> io::Result<()>) -> io::Result<()> {
-        let turn = File::create(self.state.join("record.lock"))?;
-        turn.lock()?;
+        let lock = File::create(self.state.join("record.lock"))?;
+        lock.lock()?;
         let path = self.state.join("record");
         let stored = fs::read(&path).unwrap_or_default();
         let mut record = serde_json::from_slice(&stored).unwrap_or_default();
@@ -221,13 +260,31 @@ impl Files {
     }
 }
 
+/// A refresh replaces values. A copy that drops or empties a top-level key would log the user out.
+fn keeps_every_key(users: &[u8], copied: &[u8]) -> bool {
+    let is_empty = |value: &Value| match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    };
+    let [users, copied] =
+        [users, copied].map(|it| serde_json::from_slice::<Value>(it).unwrap_or_default());
+    users
+        .as_object()
+        .into_iter()
+        .flatten()
+        .all(|(key, value)| is_empty(value) || !is_empty(&copied[key]))
+}
+
 /// Follows no link, with which an agent could have us copy a file that is closed to it.
 fn read_login(path: &Path) -> Option<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
     let mut bytes = Vec::new();
     file.take(MAX_LOGIN_BYTES).read_to_end(&mut bytes).ok()?;
-    serde_json::from_slice::<serde_json::Value>(&bytes).ok()?.is_object().then_some(bytes)
+    serde_json::from_slice::<Value>(&bytes).ok()?.is_object().then_some(bytes)
 }
 
 /// The new file is private to the user.
@@ -317,5 +374,38 @@ mod tests {
             files.reconcile().unwrap();
             assert!(!taken.exists() && !other.exists());
         }
+    }
+
+    #[test]
+    fn a_copy_that_drops_a_key_is_put_back() {
+        let (_top, files, paths) = files();
+        for text in ["{}", r#"{"other":1}"#, r#"{"token":null}"#, r#"{"token":{}}"#] {
+            fs::write(&paths[1], text).unwrap();
+            assert_eq!(reconciled(&files, &paths), [r#"{"token":1}"#; 2], "{text}");
+        }
+        assert!(keeps_every_key(br#"{"token":1,"key":null}"#, br#"{"token":2,"new":1}"#));
+    }
+
+    #[test]
+    fn a_copy_that_no_run_holds_gives_back_its_token_and_goes() {
+        let top = tempfile::tempdir().unwrap();
+        let (users_folder, logins) = (top.path().join("user"), top.path().join("logins"));
+        let login = &PRESETS[0].state[0].login;
+        let original = users_folder.join(login.files[0]);
+        fs::create_dir(&users_folder).unwrap();
+        fs::write(&original, r#"{"token":1}"#).unwrap();
+        let shared = SharedLogin::of(&users_folder, login, &logins).unwrap();
+        let copy = shared.folder();
+        remove_unused(&logins).unwrap();
+        assert!(copy.join(login.files[0]).exists());
+
+        // A kill ends the watcher and the lock, and runs no `drop`.
+        let mut killed = std::mem::ManuallyDrop::new(Arc::into_inner(shared).unwrap());
+        killed.watcher = None;
+        killed.in_use.unlock().unwrap();
+        replace(&copy.join(login.files[0]), br#"{"token":2}"#).unwrap();
+        remove_unused(&logins).unwrap();
+        assert_eq!(fs::read_to_string(original).unwrap(), r#"{"token":2}"#);
+        assert!(!copy.exists());
     }
 }

@@ -12,15 +12,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use anyhow::Context;
 use login::SharedLogin;
 use settings::Settings;
-use state::{ProcessState, UsersFolder};
+use state::ProcessState;
 
-use super::{Gateway, ProjectSandbox, Variables};
-use crate::config::{Agent, PRESETS, Selector, home_dir};
+use super::agent_files::{UsersFolder, users_folders};
+use super::paths::real_path;
+use super::project::logins_folder;
+pub use super::variables::is_vendor_variable;
+use super::{Gateway, Policy, ProjectSandbox};
+use crate::config::Agent;
 use crate::event::{Access, text};
 
-/// Working this out changes nothing.
+/// What one agent needs of the user's files, variables and hosts. Nothing is written until
+/// [`Needs::prepare`].
 pub struct Needs<'a> {
     agent: &'a Agent,
     folders: Vec<UsersFolder>,
@@ -133,6 +139,24 @@ impl<'a> Needs<'a> {
         Ok(resources)
     }
 
+    /// A variable such as `XDG_CONFIG_HOME` leads the agent to its own folder, but its commands inherit
+    /// it and look there for their settings. So it gets what the private `home` has in that place.
+    pub fn link_siblings(
+        &self,
+        resources: &Resources,
+        home: &Path,
+        policy: &Policy,
+    ) -> io::Result<()> {
+        let Some(state) = &resources.state else { return Ok(()) };
+        for UsersFolder { kind, path, .. } in &self.folders {
+            let is_moved = self.agent.env.iter().any(|(name, _)| name == kind.variable);
+            let folder = if is_moved { path.clone() } else { home.join(kind.usual) };
+            let is_open = |entry: &Path| !is_moved || policy.can_read(&real_path(entry));
+            state.link_siblings(kind, folder.parent().unwrap_or(&folder), is_open)?;
+        }
+        Ok(())
+    }
+
     fn shell_script(&self) -> String {
         let is_plain =
             |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
@@ -147,40 +171,10 @@ pub fn state_of(agent: &Agent) -> Vec<PathBuf> {
     users_folders(agent).into_iter().map(|folder| folder.path).collect()
 }
 
-fn users_folders(agent: &Agent) -> Vec<UsersFolder> {
-    let Some(home) = agent.variable("HOME").map(PathBuf::from).or_else(home_dir) else {
-        return Vec::new();
-    };
-    let moved = |variable| agent.variable(variable).map(PathBuf::from);
-    let kinds = agent.preset.state.iter();
-    kinds.map(|kind| UsersFolder::locate(kind, &home, moved(kind.variable))).collect()
-}
-
-/// Every built-in agent's state and login in the user's home. They are closed unless [`Needs`] opens them.
-pub fn private_paths(user: &Variables) -> Vec<PathBuf> {
-    let Some(home) = home_dir() else { return Vec::new() };
-    let kinds = PRESETS.iter().flat_map(|preset| preset.state);
-    let folders = kinds.flat_map(|kind| {
-        let moved = user.get(kind.variable).map(PathBuf::from);
-        [None, moved].map(|moved| UsersFolder::locate(kind, &home, moved))
-    });
-    let paths = folders.flat_map(|folder| {
-        let outside = folder.settings_file.filter(|file| !file.starts_with(&folder.path));
-        let backup = outside.as_deref().map(|file| with_suffix(file, ".backup"));
-        [Some(folder.path), outside, backup]
-    });
-    paths.flatten().collect()
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut path = path.to_owned();
-    path.as_mut_os_string().push(suffix);
-    path
-}
-
-/// Whether only one vendor's agent should get this variable.
-pub fn is_vendor_variable(name: &str) -> bool {
-    let services = PRESETS.iter().flat_map(|preset| preset.services);
-    let vendors = services.filter(|service| matches!(service.selected_by, Selector::Always));
-    vendors.flat_map(|service| service.variables).any(|it| text::matches_wildcard(it, name))
+/// Removes the copies of logins that killed runs have left. A token that was refreshed in one first
+/// goes to the user's file. A copy that a live run holds stays.
+pub fn remove_unused_logins() -> anyhow::Result<()> {
+    let logins = logins_folder()?;
+    login::remove_unused(&logins)
+        .with_context(|| format!("cannot remove a login in {}", logins.display()))
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::config::{Agent, SettingsKeys};
+use crate::sandbox::user_variables;
 
 /// An agent's settings, and its variables, as it would see them outside a run.
 #[derive(Debug, Default)]
@@ -23,18 +24,13 @@ impl Settings {
     pub fn read(agent: &Agent, folder: Option<&Path>) -> Self {
         let keys = &agent.preset.settings_keys;
         let inline = keys.variable.and_then(|name| agent.variable(name));
-        let inline = inline.and_then(|text| serde_json::from_str(&text).ok());
-        let file = folder.zip(keys.file).and_then(|(folder, name)| {
-            let text = fs::read_to_string(folder.join(name)).ok()?;
-            match name.ends_with(".toml") {
-                true => serde_json::to_value(text.parse::<toml::Table>().ok()?).ok(),
-                false => serde_json::from_str(&text).ok(),
-            }
-        });
-        let users = super::super::user_variables().iter();
+        let inline = inline.and_then(|text| parse_json(&text));
+        let files =
+            folder.zip(keys.file).into_iter().flat_map(|(folder, name)| read_files(folder, name));
+        let users = user_variables().iter();
         let users = users.filter_map(|(name, it)| Some((name.clone(), it.to_str()?.to_owned())));
         let variables = users.chain(agent.env.iter().cloned()).collect();
-        let documents: Vec<_> = inline.into_iter().chain(file).collect();
+        let documents: Vec<_> = inline.into_iter().chain(files).collect();
         Self::new(keys, &documents, variables, agent.model.as_deref())
     }
 
@@ -70,11 +66,71 @@ impl Settings {
     }
 }
 
+/// Parses the file `name`, after the `.jsonc` file that overrules it for OpenCode.
+fn read_files(folder: &Path, name: &str) -> Vec<Value> {
+    let read = |name: String| {
+        let text = fs::read_to_string(folder.join(&name)).ok()?;
+        let text = text.trim_start_matches('\u{feff}');
+        match name.ends_with(".toml") {
+            true => serde_json::to_value(text.parse::<toml::Table>().ok()?).ok(),
+            false => parse_json(text),
+        }
+    };
+    let with_comments = name.ends_with(".json").then(|| format!("{name}c"));
+    with_comments.into_iter().chain([name.to_owned()]).filter_map(read).collect()
+}
+
+/// Parses JSON that may have comments and trailing commas.
+fn parse_json(text: &str) -> Option<Value> {
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some(next) = rest.chars().next() {
+        if let Some(comment) = rest.strip_prefix("//") {
+            rest = comment.split_once('\n').map_or("", |(_, after)| after);
+        } else if let Some(comment) = rest.strip_prefix("/*") {
+            rest = comment.split_once("*/")?.1;
+        } else if next == '"' {
+            let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+            strings.next()?.ok()?;
+            let (string, after) = rest.split_at(strings.byte_offset());
+            plain += string;
+            rest = after;
+        } else {
+            if matches!(next, '}' | ']')
+                && let Some(before) = plain.trim_end().strip_suffix(',')
+            {
+                plain.truncate(before.len());
+            }
+            plain.push(next);
+            rest = &rest[next.len_utf8()..];
+        }
+    }
+    serde_json::from_str(&plain).ok()
+}
+
 fn texts_in(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],
         Value::Array(items) => items.iter().flat_map(texts_in).collect(),
         Value::Object(entries) => entries.values().flat_map(texts_in).collect(),
         _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_comments_and_trailing_commas_are_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let commented = r#"{ // "a
+            "url": "https://a.test/*\",]", /* b */ "list": [1, ],
+        }"#;
+        fs::write(folder.path().join("a.jsonc"), commented).unwrap();
+        fs::write(folder.path().join("a.json"), "\u{feff}{\"model\": \"é\"}").unwrap();
+        let expected = [json!({"url": "https://a.test/*\",]", "list": [1]}), json!({"model": "é"})];
+        assert_eq!(read_files(folder.path(), "a.json"), expected);
     }
 }

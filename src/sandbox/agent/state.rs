@@ -16,15 +16,7 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::config::StateFolder;
-use crate::event::{Access, text};
-
-/// Where the user has one of an agent's folders.
-pub struct UsersFolder {
-    pub kind: &'static StateFolder,
-    pub path: PathBuf,
-    /// Where [`StateFolder::settings_in_home`] is.
-    pub settings_file: Option<PathBuf>,
-}
+use crate::sandbox::agent_files::{UsersFolder, entries, folder_at};
 
 /// One process's folders. Dropping it removes them, apart from the links to the sessions.
 #[derive(Debug)]
@@ -33,39 +25,6 @@ pub struct ProcessState {
     pub sessions: PathBuf,
     folders: &'static [StateFolder],
     _lock: File,
-}
-
-impl UsersFolder {
-    /// `moved` is the value of the folder's variable.
-    pub fn locate(kind: &'static StateFolder, home: &Path, moved: Option<PathBuf>) -> Self {
-        let moved = moved.filter(|path| path.is_absolute());
-        let settings_file =
-            kind.settings_in_home.map(|it| moved.as_deref().unwrap_or(home).join(it));
-        let path = moved.map_or_else(|| home.join(kind.usual), |path| named(kind, path));
-        Self { kind, path, settings_file }
-    }
-
-    /// The whole folder is readable, since settings name scripts and guides that lie in it.
-    pub fn access(&self) -> Access {
-        let StateFolder { sessions, history, .. } = self.kind;
-        let is_private = |name: &str| {
-            let mut patterns = sessions.iter().chain(*history);
-            patterns.any(|pattern| text::matches_wildcard(pattern.trim_end_matches('/'), name))
-        };
-        let private =
-            entries(&self.path).filter(|it| it.file_name().to_str().is_some_and(is_private));
-        Access {
-            readable: vec![self.path.clone()],
-            unreadable: private.map(|entry| entry.path()).collect(),
-            ..Access::default()
-        }
-    }
-
-    /// Those of its settings that are folders.
-    pub fn settings_folders(&self) -> impl Iterator<Item = PathBuf> {
-        let paths = self.kind.settings.iter().map(|it| self.path.join(it.trim_end_matches("/*")));
-        paths.filter(|path| path.is_dir())
-    }
 }
 
 impl ProcessState {
@@ -96,7 +55,7 @@ impl ProcessState {
     }
 
     pub fn folder(&self, kind: &StateFolder) -> PathBuf {
-        named(kind, self.location(kind))
+        folder_at(kind, self.location(kind))
     }
 
     /// Gives the process the user's settings.
@@ -124,12 +83,20 @@ impl ProcessState {
                 symlink(&source, target)?;
             }
         }
-        // The agent's commands inherit the variable, and other programs have their folders there.
-        let parent = users.path.parent().filter(|_| kind.name.is_some());
-        for entry in parent.into_iter().flat_map(entries).filter(|it| it.path() != users.path) {
-            symlink(entry.path(), self.location(kind).join(entry.file_name()))?;
-        }
         Ok(())
+    }
+
+    /// Links the entries of `source` beside the agent's folder, unless `is_open` refuses them.
+    pub fn link_siblings(
+        &self,
+        kind: &StateFolder,
+        source: &Path,
+        is_open: impl Fn(&Path) -> bool,
+    ) -> io::Result<()> {
+        let Some(own_name) = kind.name else { return Ok(()) };
+        let mut siblings =
+            entries(source).filter(|it| it.file_name() != own_name && is_open(&it.path()));
+        siblings.try_for_each(|it| symlink(it.path(), self.location(kind).join(it.file_name())))
     }
 
     /// A login that the agent makes where the user has none ends with the process.
@@ -159,13 +126,4 @@ impl Drop for ProcessState {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.root).and_then(|()| self.link_sessions());
     }
-}
-
-fn named(kind: &StateFolder, mut location: PathBuf) -> PathBuf {
-    location.extend(kind.name);
-    location
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
 }

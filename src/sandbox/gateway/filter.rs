@@ -35,9 +35,9 @@ pub enum UnknownHosts {
     Refuse,
     /// For the user's own code.
     Learn,
-    /// For an agent. The hosts that match `quiet` are its telemetry, which is refused with no record.
+    /// For an agent. The hosts that match `telemetry_hosts` are refused with no record.
     Ask {
-        quiet: Vec<String>,
+        telemetry_hosts: Vec<String>,
     },
 }
 
@@ -80,9 +80,10 @@ impl HostFilter {
             _ if self.policy.opens_host(host) => true,
             UnknownHosts::Learn => true,
             UnknownHosts::Refuse => self.is_learned(host).await,
-            UnknownHosts::Ask { quiet } => {
-                let is_quiet = quiet.iter().any(|pattern| text::matches_wildcard(pattern, host));
-                if is_quiet && !self.learned.contains(host) {
+            UnknownHosts::Ask { telemetry_hosts } => {
+                let is_telemetry =
+                    telemetry_hosts.iter().any(|pattern| text::matches_wildcard(pattern, host));
+                if is_telemetry && !self.learned.contains(host) {
                     return false;
                 }
                 self.is_learned(host).await || self.ask(host).await

@@ -39,10 +39,11 @@ impl Downloads<'_> {
     /// The caches of crates and Go modules are large, so only what the lock files of `projects`
     /// name is taken from them.
     pub fn link(&self, projects: &[&Path]) {
-        let installations = INSTALLATIONS.iter().map(|&(place, depth)| match self.users(place) {
-            Some(source) => self.link_level(&source, &in_caches(place), depth),
-            None => Ok(()),
-        });
+        let installations =
+            INSTALLATIONS.iter().map(|&(place, depth)| match self.users_cache(place) {
+                Some(source) => self.link_level(&source, &in_caches(place), depth),
+                None => Ok(()),
+            });
         for result in installations.chain([self.crates(projects), self.go_modules(projects)]) {
             if let Err(error) = result {
                 tracing::warn!("cannot link a download into {}: {error}", self.caches.display());
@@ -50,7 +51,8 @@ impl Downloads<'_> {
         }
     }
 
-    fn users(&self, place: &str) -> Option<PathBuf> {
+    /// Where the user has the cache `place`, if it exists and is open.
+    fn users_cache(&self, place: &str) -> Option<PathBuf> {
         self.user.locate(place.as_ref()).filter(|path| path.is_dir() && !self.closed.covers(path))
     }
 
@@ -76,7 +78,7 @@ impl Downloads<'_> {
     }
 
     fn crates(&self, projects: &[&Path]) -> io::Result<()> {
-        let Some(source) = self.users(".cargo/registry") else { return Ok(()) };
+        let Some(source) = self.users_cache(".cargo/registry") else { return Ok(()) };
         let ours = in_caches(".cargo/registry");
         let locks = lock_lines(projects, "Cargo.lock");
         let quoted =
@@ -113,7 +115,7 @@ impl Downloads<'_> {
 
     fn go_modules(&self, projects: &[&Path]) -> io::Result<()> {
         let place = "go/pkg/mod/cache/download";
-        let Some(source) = self.users(place) else { return Ok(()) };
+        let Some(source) = self.users_cache(place) else { return Ok(()) };
         for line in lock_lines(projects, "go.sum") {
             let line = escape_capitals(&line);
             let mut words = line.split(' ');

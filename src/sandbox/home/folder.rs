@@ -2,10 +2,11 @@
 //!
 //! We are not confined, so a link that it left there must never lead our writes elsewhere.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
@@ -56,6 +57,49 @@ impl Folder {
         io::copy(&mut contents, &mut file)
             .and_then(|_| Ok(fs::renameat(&self.0, &draft, &self.0, name)?))
             .inspect_err(|_| self.remove(draft.as_ref()))
+    }
+
+    pub fn names(&self) -> io::Result<Vec<OsString>> {
+        let mut names = Vec::new();
+        for entry in fs::Dir::read_from(&self.0)? {
+            names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
+    }
+
+    /// Opens the entry if it is a real folder.
+    pub fn child(&self, name: &OsStr) -> Option<Self> {
+        fs::openat(&self.0, name, OPEN_FOLDER | OFlags::NOFOLLOW, Mode::empty()).ok().map(Self)
+    }
+
+    pub fn has_link(&self, name: &OsStr, target: &Path) -> bool {
+        let found = fs::readlinkat(&self.0, name, Vec::new());
+        found.is_ok_and(|found| found.as_bytes() == target.as_os_str().as_bytes())
+    }
+
+    pub fn has_file(&self, name: &OsStr, contents: &str) -> bool {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let Ok(file) = fs::openat(&self.0, name, flags, Mode::empty()).map(File::from) else {
+            return false;
+        };
+        let mut found = String::new();
+        file.metadata().is_ok_and(|it| it.is_file())
+            && file.take(contents.len() as u64 + 1).read_to_string(&mut found).is_ok()
+            && found == contents
+    }
+
+    /// Removes an entry of any kind, if there is one. A folder is moved into `trash` first, because it
+    /// is deleted by its path, and no confined process may be able to replace `trash` itself.
+    pub fn discard(&self, name: &OsStr, trash: &Path) -> io::Result<()> {
+        if matches!(fs::unlinkat(&self.0, name, AtFlags::empty()), Ok(()) | Err(Errno::NOENT)) {
+            return Ok(());
+        }
+        let moved = trash.join(format!(".discarded-{:x}", fastrand::u64(..)));
+        fs::renameat(&self.0, name, fs::CWD, &moved)?;
+        // What cannot be removed now goes with the temp folder.
+        let _ = std::fs::remove_dir_all(moved);
+        Ok(())
     }
 
     /// Removes a file or a link, if there is one.

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Request;
 use super::places::{Kind, PLACES, User, in_caches};
+use super::request::Request;
 use super::scrub::Format;
 use super::settings::Settings;
 use super::tree::{Closed, Node, Tree, is_hidden};
@@ -15,20 +15,19 @@ pub struct Layout<'a> {
     /// Without links, like the paths of the policy.
     real_home: Option<PathBuf>,
     /// The places that show nothing of the user's, and where the user has each.
-    replaced: Vec<(&'static str, PathBuf)>,
+    replaced: Vec<(&'static str, Kind, PathBuf)>,
 }
 
 impl<'a> Layout<'a> {
     pub fn new(request: &'a Request, closed: &'a Closed) -> Self {
         let user = User(request.user);
         let real_home = user.home().and_then(|home| home.canonicalize().ok());
-        let is_replaced =
-            |kind| kind == Kind::Empty || (kind == Kind::Cache && request.uses_users_caches);
-        let replaced = (PLACES.iter().filter(|(_, kind)| is_replaced(*kind)))
-            .filter_map(|&(place, _)| {
-                Some((place, user.locate(place.as_ref())?.canonicalize().ok()?))
-            })
-            .collect();
+        let replaced =
+            (PLACES.iter().filter(|(_, kind)| matches!(kind, Kind::Empty | Kind::Cache)))
+                .filter_map(|&(place, kind)| {
+                    Some((place, kind, user.locate(place.as_ref())?.canonicalize().ok()?))
+                })
+                .collect();
         Self { request, user, closed, real_home, replaced }
     }
 
@@ -49,7 +48,7 @@ impl<'a> Layout<'a> {
     pub fn withholds(&self, file: &Settings) -> bool {
         let is_in_closed_folder = file.source.parent().is_some_and(|it| self.closed.covers(it));
         self.closed.covers(&file.source)
-            && (self.request.has_credentials
+            && ((self.request.has_credentials && file.format != Format::Git)
                 || !file.scrubbed.had_credentials
                 || is_in_closed_folder)
     }
@@ -87,9 +86,18 @@ impl<'a> Layout<'a> {
         {
             return None;
         }
-        let in_replaced_folder = self.replaced.iter().rev().find_map(|(place, source)| {
+        let in_replaced_folder = self.replaced.iter().rev().find_map(|(place, kind, source)| {
             let inside = path.strip_prefix(source).ok().filter(|it| it.file_name().is_some())?;
-            self.is_writable(path).then(|| Path::new(place).join(inside))
+            let place = Path::new(place).join(inside);
+            let is_linked = match self.is_writable(path) {
+                // The untouched base must not run what agents can put in a cache.
+                true => *kind != Kind::Cache || request.uses_users_caches,
+                // A tool must be able to write in a place of its own.
+                false => {
+                    path.exists() && !PLACES.iter().any(|(it, _)| Path::new(it).starts_with(&place))
+                }
+            };
+            is_linked.then_some(place)
         });
         let is_out_of_reach =
             || !path.exists() || path.parent().is_some_and(|it| self.closed.covers(it));
@@ -100,14 +108,22 @@ impl<'a> Layout<'a> {
 
     fn settings_file(&self, file: &Settings) -> Node {
         let is_cargos = file.place.starts_with(".cargo");
+        let is_read_twice = is_cargos && self.is_above_worktree(&file.source);
         let gives_credentials = file.scrubbed.had_credentials && !self.closed.covers(&file.source);
+        // Cargo's tokens reach `setup` as variables.
+        let can_link = !(is_read_twice || (is_cargos && file.format == Format::Credentials));
+        let is_for_setup = self.request.has_credentials && !is_cargos && file.format != Format::Git;
         if self.withholds(file) {
             Node::Absent
-        } else if gives_credentials && !is_cargos {
+        } else if gives_credentials && can_link {
+            // A copy would lie where every process of the worktree can read it.
             Node::Link(file.source.clone())
+        } else if is_for_setup && !file.scrubbed.had_credentials {
+            // It keeps the settings that take a token from a variable.
+            Node::File(file.original.clone())
         } else if file.format == Format::Credentials {
             Node::Absent
-        } else if is_cargos && self.is_above_worktree(&file.source) {
+        } else if is_read_twice {
             Node::File(without_lists(&file.scrubbed.text))
         } else {
             Node::File(file.scrubbed.text.clone())

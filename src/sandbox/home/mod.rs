@@ -8,6 +8,7 @@ mod downloads;
 mod folder;
 mod layout;
 mod places;
+mod request;
 mod scrub;
 mod settings;
 #[cfg(test)]
@@ -16,47 +17,80 @@ mod tree;
 mod variables;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use downloads::Downloads;
 use folder::Folder;
 use layout::Layout;
-use places::{Kind, PLACES, PNPM_STORE, Set, User, VARIABLES, in_caches};
+use places::{Kind, PLACES, PNPM_STORE, SETTINGS, Set, User, VARIABLES, in_caches};
+pub use request::Request;
+use scrub::Format;
+pub use settings::checkout_files_with_credentials;
 use tree::{Closed, Node, Tree};
 
 use super::Variables;
+use super::paths::real_path;
+use crate::event::text;
 
 /// Beside the homes of a worktree, with what they have in common.
 const SHARED_FOLDER: &str = "tools";
 
-pub struct Request<'a> {
-    /// Where to make the home. It does not exist yet, and lies in the worktree's temp folder.
-    pub folder: &'a Path,
-    /// The writable folder that holds the caches.
-    pub caches: &'a Path,
-    /// The folder that the process starts in.
-    pub worktree: &'a Path,
-    /// The user's checkout, which may have a lock file that is not committed.
-    pub checkout: Option<&'a Path>,
-    /// False for the run that learns the project's hosts: it must download everything.
-    pub uses_users_caches: bool,
-    /// True for `setup` alone.
-    pub has_credentials: bool,
-    /// The policy's paths. What they open stays reachable through `~`.
-    pub readable: &'a [PathBuf],
-    pub unreadable: &'a [PathBuf],
-    pub writable: &'a [PathBuf],
-    /// The user's whole environment.
-    pub user: &'a Variables,
+/// The one of the shared folders that holds settings.
+const CARGO_HOME: &str = ".cargo";
+
+/// A home that has been made. It remembers its entries, since any process of the worktree can change them.
+pub struct PrivateHome {
+    pub folder: PathBuf,
+    /// What to set on top of the allow list's variables.
+    pub variables: Vec<(String, OsString)>,
+    temp: PathBuf,
+    entries: Tree,
+    cargo_entries: Tree,
 }
 
-/// Makes the home, and gives the variables to set on top of the allow list's.
-pub fn prepare(request: &Request) -> io::Result<Vec<(String, OsString)>> {
+/// The user's settings files that hold a credential, and so are closed.
+///
+/// A file without one stays open, because Cargo and Yarn also read those in the folders above a
+/// worktree, and fail on one that they cannot open.
+#[derive(Default)]
+pub struct CredentialFiles {
+    /// `setup` can read these.
+    pub package_managers: Vec<PathBuf>,
+    pub gits: Vec<PathBuf>,
+}
+
+impl PrivateHome {
+    /// Whether no process has added, removed or changed an entry.
+    pub fn is_unchanged(&self) -> bool {
+        let folder = Folder::open(&self.temp).ok().and_then(|temp| temp.child(self.name()));
+        folder.is_some_and(|folder| self.entries.matches(&folder))
+    }
+
+    /// Makes the home as it was when it was new.
+    pub fn restore(&self) -> io::Result<()> {
+        self.entries.restore(&Folder::open(&self.temp)?.make(self.name().as_ref())?, &self.temp)
+    }
+
+    /// Puts back the settings and links in Cargo's home, which all the homes of a worktree share. What
+    /// `setup` has installed there stays.
+    pub fn restore_shared_settings(&self) -> io::Result<()> {
+        let folder = Folder::open(&self.temp)?.make(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
+        self.cargo_entries.restore_children(&folder, &self.temp)
+    }
+
+    fn name(&self) -> &OsStr {
+        self.folder.file_name().unwrap_or_default()
+    }
+}
+
+/// Makes the home on disk.
+pub fn prepare(request: &Request) -> io::Result<PrivateHome> {
     let (temp, name) = (request.folder.parent().zip(request.folder.file_name()))
         .ok_or(io::ErrorKind::InvalidInput)?;
-    let (user, closed) = (User(request.user), Closed::new(request));
+    let user = User(request.user);
+    let closed = Closed::new(request.readable, request.writable, request.unreadable);
     let layout = Layout::new(request, &closed);
     let mut settings = settings::read_all(user);
     let mut home = layout.tree(&settings);
@@ -72,8 +106,9 @@ pub fn prepare(request: &Request) -> io::Result<Vec<(String, OsString)>> {
     // Only the first home of a worktree pays for the links to the user's downloads.
     prepare_caches(request, &closed, request.uses_users_caches && !shared_path.exists())?;
     let temp_folder = Folder::open(temp)?;
-    shared.write(&temp_folder.make(SHARED_FOLDER.as_ref())?, &closed)?;
-    home.write(&temp_folder.make(name.as_ref())?, &closed)?;
+    home.link_sources(&closed);
+    shared.link_sources(&closed);
+    home.write(&temp_folder.make(name.as_ref())?)?;
 
     let resolve = |place: &str| match home.resolve(request.folder, place.as_ref()) {
         path if path.starts_with(&shared_path) => shared.resolve(&shared_path, place.as_ref()),
@@ -82,13 +117,41 @@ pub fn prepare(request: &Request) -> io::Result<Vec<(String, OsString)>> {
     let mut variables = variables::mirrors(user, &settings);
     if request.has_credentials {
         variables.extend(variables::credentials(user, &settings));
+    } else {
+        variables.extend(variables::blank_tokens(user, &settings, &real_path(request.worktree)));
     }
+    let is_passed = |name: &String| {
+        request.user.contains_key(name)
+            && request.pass_env.iter().any(|it| text::matches_wildcard(it, name))
+    };
+    // With no value of ours, a process gets the user's.
+    variables.retain(|name, _| !is_passed(name));
     variables.extend(path_variables(request, &closed, temp, resolve));
     // npm warns about this variable of pnpm's, so it is set only to override a setting.
     if settings.iter().any(|file| file.original.contains("store-dir")) {
         variables.insert("npm_config_store_dir".into(), resolve(PNPM_STORE).into());
     }
-    Ok(variables.into_iter().collect())
+
+    let cargo_entries = take_cargo_entries(&mut shared);
+    shared.write(&temp_folder.make(SHARED_FOLDER.as_ref())?)?;
+    let (folder, variables) = (request.folder.into(), variables.into_iter().collect());
+    let home = PrivateHome { folder, variables, temp: temp.into(), entries: home, cargo_entries };
+    home.restore_shared_settings()?;
+    Ok(home)
+}
+
+/// Each settings file that the user lacks is marked absent, so that a planted one is removed.
+fn take_cargo_entries(shared: &mut Tree) -> Tree {
+    let mut entries = match shared.children.remove(OsStr::new(CARGO_HOME)) {
+        Some(Node::Folder(tree)) => tree,
+        _ => Tree::default(),
+    };
+    for name in
+        SETTINGS.iter().filter_map(|(place, _)| Path::new(place).strip_prefix(CARGO_HOME).ok())
+    {
+        entries.children.entry(name.into()).or_insert(Node::Absent);
+    }
+    entries
 }
 
 /// The variables with package managers' credentials, for a `setup` that gets no private home.
@@ -96,20 +159,20 @@ pub fn credential_variables(user: &Variables) -> Variables {
     variables::credentials(User(user), &settings::read_all(User(user)))
 }
 
-/// The user's files that hold a package manager's or git's credentials. Only `setup` can read them.
-///
-/// A settings file without credentials stays open, because Cargo and Yarn also read those in the
-/// folders above a worktree, and fail on one that they cannot open.
-pub fn settings_files(user: &Variables) -> Vec<PathBuf> {
+pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
     // A file at its usual place is still the user's when a variable names another.
     let home_only = user.get_key_value("HOME").map(|(name, home)| (name.clone(), home.clone()));
     let home_only = BTreeMap::from_iter(home_only);
     let files = [user, &home_only].into_iter().flat_map(|user| settings::read_all(User(user)));
-    let mut paths: Vec<_> =
-        files.filter(|file| file.scrubbed.had_credentials).map(|file| file.source).collect();
-    paths.sort();
-    paths.dedup();
-    paths
+    let mut found = CredentialFiles::default();
+    for file in files.filter(|file| file.scrubbed.had_credentials) {
+        let paths =
+            if file.format == Format::Git { &mut found.gits } else { &mut found.package_managers };
+        if !paths.contains(&file.source) {
+            paths.push(file.source);
+        }
+    }
+    found
 }
 
 fn places_of(kind: Kind) -> impl Iterator<Item = &'static str> {

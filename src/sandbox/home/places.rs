@@ -98,7 +98,16 @@ pub const SETTINGS: &[(&str, Format)] = &[
     (".gradle/init.d/", Format::Script),
     (".config/composer/auth.json", Format::Credentials),
     (".composer/auth.json", Format::Credentials),
+    (".bundle/config", Format::Bundler),
+    (".moved/bundle-config", Format::Bundler),
+    (".nuget/NuGet/NuGet.Config", Format::Xml),
+    (".nuget/NuGet/nuget.config", Format::Xml),
+    (".config/NuGet/NuGet.Config", Format::Xml),
 ];
+
+/// The settings that package managers also read from a project's folder.
+pub const PROJECT_SETTINGS: &[(&str, Format)] =
+    &[(".npmrc", Format::Ini), (".yarnrc.yml", Format::Yaml), (".bundle/config", Format::Bundler)];
 
 /// When a process gets a variable.
 #[derive(Clone, Copy, PartialEq)]
@@ -147,6 +156,8 @@ pub const VARIABLES: &[(&str, &str, Set)] = &[
     ("GOMODCACHE", "go/pkg/mod", Set::Always),
     ("GOCACHE", ".cache/go-build", Set::Always),
     ("GOENV", ".moved/goenv", Set::IfUserDoes),
+    ("BUNDLE_USER_HOME", ".bundle", Set::IfUserDoes),
+    ("BUNDLE_USER_CONFIG", ".moved/bundle-config", Set::IfUserDoes),
     ("MAVEN_USER_HOME", ".m2", Set::IfUserDoes),
     ("GRADLE_USER_HOME", ".gradle", Set::Always),
 ];

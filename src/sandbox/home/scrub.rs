@@ -1,18 +1,21 @@
 //! Takes the credentials out of a settings file, and keeps the rest, such as mirrors. Pure.
 //!
-//! A credential is known by the name of its key, or as the user and password of a URL.
+//! A credential is known by the name of its key, or as the login or a token in a URL. A value that only
+//! names a variable is none, but it goes too, since only `setup` gets the variable.
 
 use quick_xml::Reader;
-use quick_xml::events::Event;
+use quick_xml::events::{BytesStart, Event};
 use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
-use crate::event::text::without_logins;
+use crate::sandbox::urls::without_credentials;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     /// Lines of `key = value`, `key: value` or `key "value"`.
     Ini,
     Git,
+    /// Lines of `BUNDLE_KEY: "value"`, in which the key of a login is its host.
+    Bundler,
     /// A build fails on a property that is missing, so a credential's value is emptied instead.
     Properties,
     /// Groovy or Kotlin.
@@ -36,6 +39,7 @@ pub fn scrub(format: Format, text: &str) -> Scrubbed {
     let mut scrubber = Scrubber::default();
     let kept = match format {
         Format::Ini | Format::Git | Format::Properties => Some(scrubber.lines(format, text)),
+        Format::Bundler => Some(scrubber.bundler(text)),
         Format::Script => Some(scrubber.script(text)),
         Format::Toml => scrubber.toml(text),
         Format::Yaml => scrubber.yaml(text),
@@ -45,9 +49,12 @@ pub fn scrub(format: Format, text: &str) -> Scrubbed {
     let is_in_comment = text.lines().filter_map(comment).any(|comment| {
         let (key, value) = split_setting(comment);
         let is_setting = comment[key.len()..].trim_start().starts_with(['=', ':', '"']);
-        (is_setting && is_secret(key) && !value.is_empty()) || without_logins(comment) != comment
+        let is_credential =
+            is_secret(key) || (format == Format::Bundler && is_bundler_login(key, value));
+        (is_setting && is_credential && !value.is_empty() && !is_variable(value))
+            || without_credentials(comment) != comment
     });
-    let had_credentials = scrubber.has_removed || is_in_comment || kept.is_none();
+    let had_credentials = scrubber.found_credentials || is_in_comment || kept.is_none();
     Scrubbed { text: kept.unwrap_or_default(), had_credentials }
 }
 
@@ -84,6 +91,52 @@ pub fn is_secret(key: &str) -> bool {
     PARTS.iter().any(|part| lower.contains(part)) || LAST_WORDS.iter().any(ends_in_word)
 }
 
+/// Whether this setting or variable of Bundler's holds the login for a host.
+pub fn is_bundler_login(key: &str, value: &str) -> bool {
+    // Bundler writes a dot as `__`, in the name of a host and in these options of its own.
+    const DOTTED_OPTIONS: &[&str] =
+        &["BUILD__", "GEM__", "GITHUB__HTTPS", "LOCAL__", "MIRROR__", "PATH__"];
+    const LISTS: &[&str] = &["ONLY", "WITH", "WITHOUT"];
+    let Some(name) = key.strip_prefix("BUNDLE_") else { return false };
+    let is_host = name.contains("__") || name.contains("://");
+    let is_pair = value.contains(':') && !value.contains('/') && !LISTS.contains(&name);
+    // A host can start as an option does, as `gem.fury.io` does, but no option has two dots.
+    let is_option = DOTTED_OPTIONS.iter().any(|it| name.starts_with(it))
+        && !(name.starts_with("GEM__") && name.matches("__").count() > 1);
+    (is_host || is_pair) && !is_option
+}
+
+/// Whether `value` is only `${NAME}`, in one of the spellings of npm, Yarn and Maven.
+fn is_variable(value: &str) -> bool {
+    let inner = value
+        .trim()
+        .trim_matches(['"', '\''])
+        .strip_prefix("${")
+        .and_then(|it| it.strip_suffix('}'));
+    let name = inner.map(|it| it.trim_start_matches("env.").trim_end_matches(['?', ':', '-']));
+    name.is_some_and(|name| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_'))
+}
+
+/// Whether the contents of an XML element hold a value, other than a variable or a server's `id`.
+fn has_literal(contents: &str) -> bool {
+    let is_literal = |text: &str| !text.trim().is_empty() && !is_variable(text);
+    let mut parts = contents.split('<');
+    parts.next().is_some_and(is_literal)
+        || parts.any(|part| match part.split_once('>') {
+            Some(("id", _)) => false,
+            Some((tag, text)) => tag.contains(['=', '!']) || is_literal(text),
+            None => true,
+        })
+}
+
+/// NuGet writes `<add key="http_proxy.password" value="..."/>` and `<fileCert password="..."/>`.
+fn has_secret_attribute(element: &BytesStart) -> bool {
+    element.attributes().flatten().any(|it| match it.key.as_ref() {
+        b"key" => is_secret(&String::from_utf8_lossy(&it.value)),
+        name => is_secret(&String::from_utf8_lossy(name)),
+    })
+}
+
 /// A line's `[section]`, if it has one, and the setting that git allows after it.
 pub fn split_header(line: &str) -> (&str, &str) {
     let end = line.find(']').filter(|_| line.trim_start().starts_with('['));
@@ -101,26 +154,28 @@ pub fn split_setting(line: &str) -> (&str, &str) {
     (key, rest.trim_start_matches(|c: char| c == '=' || c == ':' || c.is_whitespace()))
 }
 
-fn comment(line: &str) -> Option<&str> {
+/// The text of `line`, if all of it is a comment.
+pub fn comment(line: &str) -> Option<&str> {
     let line = line.trim();
     line.starts_with(['#', ';']).then(|| line.trim_start_matches(['#', ';']).trim_start())
 }
 
 #[derive(Default)]
 struct Scrubber {
-    has_removed: bool,
+    found_credentials: bool,
 }
 
 impl Scrubber {
-    fn keeps(&mut self, key: &str) -> bool {
+    /// `value` is `None` where it is not plain text.
+    fn keeps(&mut self, key: &str, value: Option<&str>) -> bool {
         let is_secret = is_secret(key);
-        self.has_removed |= is_secret;
+        self.found_credentials |= is_secret && !value.is_some_and(is_variable);
         !is_secret
     }
 
     fn value(&mut self, text: &str) -> String {
-        let kept = without_logins(text);
-        self.has_removed |= kept != text;
+        let kept = without_credentials(text);
+        self.found_credentials |= kept != text;
         kept
     }
 
@@ -133,17 +188,35 @@ impl Scrubber {
                 line = line + "\n" + next;
             }
             let (header, setting) = split_header(&line);
-            let (key, _) = split_setting(setting);
+            let (key, value) = split_setting(setting);
             let is_git_key = |name: &str| format == Format::Git && key.eq_ignore_ascii_case(name);
             // A helper can be a script with the password in it.
-            self.has_removed |= is_git_key("helper");
+            self.found_credentials |= is_git_key("helper");
             // The keys to sign with are closed, so every commit that a test makes would fail.
-            if self.keeps(key) && !is_git_key("helper") && !is_git_key("gpgsign") {
+            if self.keeps(key, Some(value)) && !is_git_key("helper") && !is_git_key("gpgsign") {
                 kept += &(self.value(&line) + "\n");
             } else if format == Format::Properties {
                 kept += &format!("{key}=\n");
             } else if !header.is_empty() {
                 kept += &(self.value(header) + "\n");
+            }
+        }
+        kept
+    }
+
+    fn bundler(&mut self, text: &str) -> String {
+        let (mut kept, mut keeps_setting) = (String::new(), true);
+        for line in text.lines().filter(|line| comment(line).is_none()) {
+            // An indented line continues the value above it.
+            if !line.starts_with(char::is_whitespace) {
+                let (key, value) =
+                    line.split_once(": ").unwrap_or((line.trim_end_matches(':'), ""));
+                let is_login = is_bundler_login(key, value);
+                self.found_credentials |= is_login;
+                keeps_setting = !is_login && self.keeps(key, None);
+            }
+            if keeps_setting {
+                kept += &(self.value(line) + "\n");
             }
         }
         kept
@@ -163,7 +236,7 @@ impl Scrubber {
                 code.extend((!was_in_string || quote.is_none()).then_some(c));
             }
             let mut words = code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-            let is_kept = code == line || words.all(|word| self.keeps(word));
+            let is_kept = code == line || words.all(|word| self.keeps(word, None));
             (if is_kept { self.value(line) } else { code }) + "\n"
         };
         text.lines().map(scrub_line).collect()
@@ -179,7 +252,7 @@ impl Scrubber {
         // The name of a table is often the user's own, such as that of a registry.
         let is_named_by_user =
             |value: &toml::Value| value.get("value").is_none() && value.is_table();
-        table.retain(|key, value| is_named_by_user(value) || self.keeps(key));
+        table.retain(|key, value| is_named_by_user(value) || self.keeps(key, value.as_str()));
         table.iter_mut().for_each(|(_, value)| self.toml_value(value));
     }
 
@@ -208,8 +281,9 @@ impl Scrubber {
             }
             Yaml::Hash(entries) => {
                 let kept = entries.into_iter().filter_map(|(key, value)| {
-                    (value.is_hash() || self.keeps(key.as_str().unwrap_or_default()))
-                        .then(|| (self.yaml_value(key), self.yaml_value(value)))
+                    (value.is_hash()
+                        || self.keeps(key.as_str().unwrap_or_default(), value.as_str()))
+                    .then(|| (self.yaml_value(key), self.yaml_value(value)))
                 });
                 Yaml::Hash(kept.collect())
             }
@@ -225,18 +299,25 @@ impl Scrubber {
                 Event::Eof => return Some(self.value(&kept)),
                 Event::Comment(comment) => {
                     let comment = String::from_utf8_lossy(&comment);
-                    self.has_removed |= comment.split(['<', '>']).any(is_secret);
+                    self.found_credentials |= comment.split(['<', '>']).any(is_secret);
                     self.value(&comment);
                     continue;
                 }
                 Event::Start(element) => {
                     let name = String::from_utf8_lossy(element.local_name().into_inner());
                     // A Maven server is a login, which can also be in a header of any name.
-                    self.has_removed |= name == "server";
-                    if name == "server" || !self.keeps(&name) {
-                        reader.read_to_end(element.name()).ok()?;
+                    let has_attribute = has_secret_attribute(&element);
+                    if name == "server" || is_secret(&name) || has_attribute {
+                        let span = reader.read_to_end(element.name()).ok()?;
+                        let span =
+                            usize::try_from(span.start).ok()?..usize::try_from(span.end).ok()?;
+                        self.found_credentials |= has_attribute || has_literal(text.get(span)?);
                         continue;
                     }
+                }
+                Event::Empty(element) if has_secret_attribute(&element) => {
+                    self.found_credentials = true;
+                    continue;
                 }
                 _ => {}
             }
@@ -279,6 +360,28 @@ mod tests {
             (Xml, "<s><!-- <password>HIDE</password> --><a/></s>", "<s><a/></s>"),
             (Xml, "<s><db.pwd>HIDE</db.pwd><u>http://a:HIDE&amp;@m.test</u></s>", "//m.test<"),
             (Credentials, "HIDE", ""),
+            (Ini, "_authToken=${A}HIDE\n_auth=${A:-HIDE}\nfund=false", "fund=false"),
+            (Ini, "registry=https://m.test/HIDE1a770b3d5e21/npm/", "m.test/token-withheld/npm/"),
+            (Ini, "# registry=https://m.test/HIDE1a770b3d5e21/\nfund=false", "fund=false"),
+            (Toml, "index = 'https://m.test/HIDE1a770b3d5e21'", "m.test/token-withheld"),
+            (Xml, "<url>https://m.test/HIDE1a770b3d5e21</url>", "token-withheld</url>"),
+            (Bundler, "---\nBUNDLE_GEMS__M__TEST: \"HIDE\"\nBUNDLE_JOBS: \"4\"", "JOBS: \"4\""),
+            (
+                Bundler,
+                "BUNDLE_GEM__FURY__IO: HIDE\nBUNDLE_NEXUS: a:HIDE\nBUNDLE_GEM__CI: a",
+                "CI: a",
+            ),
+            (Bundler, "BUNDLE_HTTPS://M__TEST/: a\n  HIDE\nBUNDLE_WITHOUT: a:b", "OUT: a:b"),
+            (
+                Xml,
+                "<c><packageSourceCredentials><m><add key='a' value='HIDE'/></m></packageSourceCredentials><a/></c>",
+                "<c><a/></c>",
+            ),
+            (
+                Xml,
+                "<c><add key='http_proxy.password' value='HIDE'/><add key='m'/></c>",
+                "<c><add key='m'/>",
+            ),
         ];
         for (format, text, kept) in cases {
             let scrubbed = scrub(format, text);
@@ -298,6 +401,11 @@ mod tests {
                 "[registry]\nglobal-credential-providers = ['cargo:token']\n[alias]\nbypass = 'b'",
             ),
             (Yaml, ""),
+            (Ini, "//m.test/:_authToken=${NPM_TOKEN}\n_auth=\"${A?}\"\n# _auth=${B}"),
+            (Yaml, "npmAuthToken: ${NPM_TOKEN:-}"),
+            (Toml, "token = '${A}'"),
+            (Xml, "<s><server><id>m</id><password>${env.A}</password></server></s>"),
+            (Bundler, "---\nBUNDLE_MIRROR__HTTPS://RUBYGEMS__ORG/: \"https://m.test\""),
             (Script, "credentials {\n  password = findProperty(name)\n}"),
             (Xml, "<?xml version=\"1.0\"?><s><!-- a mirror --><url>https://m.test/@a</url></s>"),
         ];
@@ -313,7 +421,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let text: String = (0..12).filter_map(|_| random.choice(pieces)).collect();
-            for format in [Ini, Git, Properties, Script, Toml, Yaml, Xml] {
+            for format in [Ini, Git, Bundler, Properties, Script, Toml, Yaml, Xml] {
                 scrub(format, &text);
             }
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::places::{SETTINGS, User};
+use super::places::{PROJECT_SETTINGS, SETTINGS, User};
 use super::scrub::{Format, Scrubbed, scrub, split_header, split_setting};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
@@ -16,12 +16,12 @@ pub struct Settings {
     pub place: PathBuf,
     pub source: PathBuf,
     pub format: Format,
-    /// With the credentials, so it is never written.
+    /// It is never written if it has credentials.
     pub original: String,
     pub scrubbed: Scrubbed,
 }
 
-/// Those that exist, and those that git's include.
+/// Reads the user's settings files that exist, and the files that git's include.
 pub fn read_all(user: User) -> Vec<Settings> {
     let mut files = Vec::new();
     for &(place, format) in SETTINGS {
@@ -43,6 +43,30 @@ pub fn read_all(user: User) -> Vec<Settings> {
         next += 1;
     }
     files
+}
+
+/// The package managers' settings in `checkout`, and in its folders down to two levels, that hold a
+/// credential.
+pub fn checkout_files_with_credentials(checkout: &Path) -> Vec<PathBuf> {
+    const MAX_FOLDERS_PER_LEVEL: usize = 200;
+    let inside = |folders: &[PathBuf]| -> Vec<PathBuf> {
+        let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+        let is_source = |entry: &fs::DirEntry| {
+            let name = entry.file_name();
+            let is_skipped = name.as_encoded_bytes().starts_with(b".") || name == "node_modules";
+            !is_skipped && entry.file_type().is_ok_and(|kind| kind.is_dir())
+        };
+        entries.filter(is_source).take(MAX_FOLDERS_PER_LEVEL).map(|entry| entry.path()).collect()
+    };
+    let top = vec![checkout.to_owned()];
+    let first = inside(&top);
+    let second = inside(&first);
+    let files = [top, first, second].into_iter().flatten().flat_map(|folder| {
+        let read_in =
+            move |&(name, format): &(&str, Format)| read(name.into(), folder.join(name), format);
+        PROJECT_SETTINGS.iter().filter_map(read_in)
+    });
+    files.filter(|file| file.scrubbed.had_credentials).map(|file| file.source).collect()
 }
 
 fn read(place: PathBuf, source: PathBuf, format: Format) -> Option<Settings> {

@@ -61,11 +61,16 @@ impl Machine {
         self.user.insert(name.into(), value.into());
     }
 
-    /// Makes the home `temp/ROLE`.
     fn prepare(&self, role: &str) -> Variables {
+        self.home(role).variables.into_iter().collect()
+    }
+
+    /// Makes the home `temp/ROLE`.
+    fn home(&self, role: &str) -> PrivateHome {
         let has_credentials = role == "setup";
-        let mut unreadable = self.unreadable.clone();
-        unreadable.extend(settings_files(&self.user).into_iter().filter(|_| !has_credentials));
+        let CredentialFiles { package_managers, gits } = files_with_credentials(&self.user);
+        let mut unreadable = [self.unreadable.clone(), gits].concat();
+        unreadable.extend(package_managers.into_iter().filter(|_| !has_credentials));
         let request = Request {
             folder: &self.at("temp").join(role),
             caches: &self.at("caches"),
@@ -76,9 +81,10 @@ impl Machine {
             readable: &self.readable,
             unreadable: &unreadable,
             writable: &self.writable,
+            pass_env: &["PASSED".into()],
             user: &self.user,
         };
-        prepare(&request).unwrap().into_iter().collect()
+        prepare(&request).unwrap()
     }
 
     #[track_caller]
@@ -143,7 +149,7 @@ fn only_setup_gets_the_credentials_in_settings() {
     machine.set("PIP_INDEX_URL", format!("https://a:{TOKEN}@m.test"));
     machine.set("JAVA_TOOL_OPTIONS", format!("-Xmx1g -Da.password='a {TOKEN}'"));
     let closed = ["user/.cargo/credentials.toml", "user/.npmrc"].map(|it| machine.at(it));
-    assert_eq!(settings_files(&machine.user), closed);
+    assert_eq!(files_with_credentials(&machine.user).package_managers, closed);
     let [setup, check] = ["setup", "check"].map(|role| machine.prepare(role));
 
     assert!(machine.leads("temp/setup/.npmrc", "user/.npmrc"));
@@ -174,7 +180,7 @@ fn variables_that_move_settings_are_honoured_and_overridden() {
     {
         machine.set(name, machine.at(path));
     }
-    assert_eq!(settings_files(&machine.user).len(), 3);
+    assert_eq!(files_with_credentials(&machine.user).package_managers.len(), 3);
     let variables = machine.prepare("check");
 
     let read =
@@ -191,7 +197,7 @@ fn git_reads_the_copies_of_what_its_settings_include() {
     let include = "[include]\npath = missing\npath = \"more/a\" # b\n";
     machine.write("user/.gitconfig", include).write("user/more/a", "[include] path = ~/b\n");
     machine.write("user/b", &format!("[user]\nname = B\n[github]\ntoken = {TOKEN}\n"));
-    assert_eq!(settings_files(&machine.user), [machine.at("user/b")]);
+    assert_eq!(files_with_credentials(&machine.user).gits, [machine.at("user/b")]);
 
     let mut git = Command::new("git");
     git.args(["config", "--global", "--includes", "--list"]).envs(machine.prepare("check"));
@@ -276,4 +282,113 @@ fn a_link_left_in_a_writable_folder_leads_no_write_outside() {
     }
     machine.prepare("check");
     assert_eq!(fs::read_dir(machine.at("outside")).unwrap().count(), 1);
+}
+
+#[test]
+fn setup_gets_no_credential_of_gits_and_no_vendors_key() {
+    let mut machine = Machine::new();
+    let git = format!("[alias]\nai = !ai $AI_TOKEN $AI_URL\n[github]\ntoken = {TOKEN}\n");
+    machine.write("user/.gitconfig", &git);
+    machine.write(
+        "user/.npmrc",
+        "_auth=${OPENAI_API_KEY}\nkey=${OPENROUTER_API_KEY}\n# was $OLD_TOKEN\n",
+    );
+    for name in ["AI_TOKEN", "AI_URL", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "OLD_TOKEN"] {
+        machine.set(name, format!("https://{TOKEN}.test"));
+    }
+    assert!(!format!("{:?}", machine.prepare("setup")).contains(TOKEN));
+    assert_eq!(
+        machine.read("temp/setup/.gitconfig"),
+        "[alias]\nai = !ai $AI_TOKEN $AI_URL\n[github]\n"
+    );
+}
+
+#[test]
+fn a_file_that_takes_its_token_from_a_variable_stays_open() {
+    let mut machine = Machine::new();
+    let npmrc = "fund=false\n//m.test/:_authToken=${MINE}\n_auth=${PASSED}\n";
+    machine.write("user/.npmrc", npmrc).write("user/worktree/a", "");
+    machine.worktree = machine.at("user/worktree");
+    machine.set("MINE", TOKEN);
+    machine.set("PASSED", TOKEN);
+    assert!(files_with_credentials(&machine.user).package_managers.is_empty());
+    let [setup, check] = ["setup", "check"].map(|role| machine.prepare(role));
+
+    assert_eq!(setup["MINE"], TOKEN);
+    assert_eq!(machine.read("temp/setup/.npmrc"), npmrc);
+    assert!(!machine.at("temp/setup/.npmrc").is_symlink());
+    assert_eq!(machine.read("temp/check/.npmrc"), "fund=false\n");
+    assert_eq!((check.get("MINE"), check.get("PASSED")), (Some(&OsString::new()), None));
+}
+
+#[test]
+fn only_setup_gets_a_token_in_the_path_of_a_mirror() {
+    let mut machine = Machine::new();
+    let url = "https://m.test/4f9c1a770b3d5e21/";
+    machine.write("user/.npmrc", "registry=${MIRROR}\n");
+    machine.write("user/.cargo/config.toml", &format!("source.m.registry = '{url}'"));
+    machine.set("MIRROR", url);
+    machine.set("MAVEN_OPTS", format!("-Dmirror={url}"));
+    assert_eq!(machine.prepare("setup")["MIRROR"], url);
+    assert!(machine.read("temp/setup/.cargo/config.toml").contains(url));
+
+    let check = machine.prepare("check");
+    assert_eq!(check["MIRROR"], "https://m.test/token-withheld/");
+    let seen = format!("{check:?} {}", machine.read("temp/check/.cargo/config.toml"));
+    assert!(!seen.contains("4f9c1a770b3d5e21"), "{seen}");
+}
+
+#[test]
+fn a_changed_home_is_noticed_and_restored() {
+    let machine = Machine::new();
+    machine
+        .write("user/.npmrc", "fund=false\n")
+        .write("user/.tool/a", "")
+        .write("outside/kept", "");
+    let home = machine.home("check");
+    for change in [
+        "echo fund=true. > .npmrc",
+        "rm .npmrc",
+        "rm .npmrc; mkdir -p .npmrc/a",
+        "touch .yarnrc",
+        "mkdir .config/pip; touch .config/pip/pip.conf",
+        "ln -sfn ../../outside .tool",
+        "rm -r .config; ln -s ../../outside .config",
+        "cd ..; rm -r check; ln -s ../outside check",
+    ] {
+        assert!(home.is_unchanged(), "before {change}");
+        let status = Command::new("sh").args(["-ec", change]).current_dir(&home.folder).status();
+        assert!(status.unwrap().success() && !home.is_unchanged(), "{change}");
+        home.restore().unwrap();
+    }
+    assert!(home.is_unchanged() && machine.leads("temp/check/.tool", "user/.tool"));
+    assert_eq!(machine.read("temp/check/.npmrc"), "fund=false\n");
+    assert_eq!(fs::read_dir(machine.at("outside")).unwrap().count(), 1);
+}
+
+#[test]
+fn shared_settings_are_restored_and_installed_programs_stay() {
+    let machine = Machine::new();
+    let home = machine.write("user/.cargo/config.toml", "a = 1\n").home("check");
+    for path in [".cargo/config.toml", ".cargo/config", ".cargo/bin/tool", "go/bin/tool"] {
+        machine.write(&format!("temp/tools/{path}"), "changed");
+    }
+    home.restore_shared_settings().unwrap();
+    assert_eq!(machine.read("temp/check/.cargo/config.toml"), "a = 1\n");
+    assert!(!machine.has("temp/check/.cargo/config"));
+    assert!(machine.has("temp/check/.cargo/bin/tool") && machine.has("temp/check/go/bin/tool"));
+}
+
+#[test]
+fn a_readable_part_of_a_cache_is_reached_through_the_home() {
+    for uses_users_caches in [true, false] {
+        let mut machine = Machine { uses_users_caches, ..Machine::new() };
+        machine.write("user/.cache/tool/a", "").write("user/.gradle/caches/a", "");
+        machine.readable =
+            ["user/.cache/tool", "user/.gradle/caches"].map(|it| machine.at(it)).into();
+        let variables = machine.prepare("check");
+        assert!(machine.leads("temp/check/.cache/tool", "user/.cache/tool"));
+        assert!(machine.leads("temp/check/.gradle/caches", "caches/gradle/caches"));
+        assert_eq!(variables["UV_CACHE_DIR"], machine.at("caches/cache/uv"));
+    }
 }

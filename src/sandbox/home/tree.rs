@@ -6,7 +6,6 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Request;
 use super::folder::Folder;
 
 /// Of one folder of the user's. Hidden entries come first, because tools look for those.
@@ -21,7 +20,7 @@ pub enum Node {
 
 #[derive(Default)]
 pub struct Tree {
-    /// Each entry of this folder gets a link, unless it is closed or among `children`.
+    /// The folder whose entries [`Tree::link_sources`] links to.
     pub source: Option<PathBuf>,
     pub children: BTreeMap<OsString, Node>,
     /// It stands in for a link to `source`, so that is where new entries belong.
@@ -65,22 +64,70 @@ impl Tree {
         names.fold(start, |path, name| path.join(name))
     }
 
-    pub fn write(&self, folder: &Folder, closed: &Closed) -> io::Result<()> {
-        for (name, node) in &self.children {
-            match node {
-                Node::Absent => {}
-                Node::Link(target) => folder.link(name, target)?,
-                Node::File(text) => folder.write(name, text.as_bytes())?,
-                Node::Folder(tree) => tree.write(&folder.make(name.as_ref())?, closed)?,
+    /// Adds to `children` the link for each open entry of `source`, here and in the folders below.
+    pub fn link_sources(&mut self, closed: &Closed) {
+        for node in self.children.values_mut() {
+            if let Node::Folder(tree) = node {
+                tree.link_sources(closed);
             }
         }
-        let Some(source) = &self.source else { return Ok(()) };
-        for (name, target) in closed.open_entries(source) {
-            if !self.children.contains_key(&name) {
-                folder.link(&name, &target)?;
+        for (name, target) in self.source.iter().flat_map(|source| closed.open_entries(source)) {
+            self.children.entry(name).or_insert(Node::Link(target));
+        }
+    }
+
+    /// Leaves what is in the place of a link.
+    pub fn write(&self, folder: &Folder) -> io::Result<()> {
+        self.children.iter().try_for_each(|(name, node)| node.write(folder, name))
+    }
+
+    /// Whether `folder` holds these entries and no others.
+    pub fn matches(&self, folder: &Folder) -> bool {
+        let expected = self.children.iter().filter(|(_, node)| !matches!(node, Node::Absent));
+        folder.names().is_ok_and(|names| names.len() == expected.clone().count())
+            && expected.into_iter().all(|(name, node)| node.matches(folder, name))
+    }
+
+    /// Undoes every change in `folder`. Writing hundreds of links anew would slow each command's start.
+    pub fn restore(&self, folder: &Folder, trash: &Path) -> io::Result<()> {
+        for name in folder.names()?.iter().filter(|name| !self.children.contains_key(*name)) {
+            folder.discard(name, trash)?;
+        }
+        self.restore_children(folder, trash)
+    }
+
+    /// The same, but leaves the entries that were added to `folder` itself.
+    pub fn restore_children(&self, folder: &Folder, trash: &Path) -> io::Result<()> {
+        for (name, node) in &self.children {
+            if let Node::Folder(tree) = node {
+                tree.restore(&folder.make(name.as_ref())?, trash)?;
+            } else if !node.matches(folder, name) {
+                folder.discard(name, trash)?;
+                node.write(folder, name)?;
             }
         }
         Ok(())
+    }
+}
+
+impl Node {
+    fn write(&self, folder: &Folder, name: &OsStr) -> io::Result<()> {
+        match self {
+            Self::Absent => Ok(()),
+            Self::Link(target) => folder.link(name, target),
+            Self::File(text) => folder.write(name, text.as_bytes()),
+            Self::Folder(tree) => tree.write(&folder.make(name.as_ref())?),
+        }
+    }
+
+    /// Whether `folder` has this node as its entry `name`.
+    fn matches(&self, folder: &Folder, name: &OsStr) -> bool {
+        match self {
+            Self::Absent => false,
+            Self::Link(target) => folder.has_link(name, target),
+            Self::File(text) => folder.has_file(name, text),
+            Self::Folder(tree) => folder.child(name).is_some_and(|child| tree.matches(&child)),
+        }
     }
 }
 
@@ -88,9 +135,12 @@ impl Tree {
 pub struct Closed<'a>(HashMap<&'a Path, bool>);
 
 impl<'a> Closed<'a> {
-    pub fn new(request: &Request<'a>) -> Self {
-        let rules =
-            [(request.readable, false), (request.writable, false), (request.unreadable, true)];
+    pub fn new(
+        readable: &'a [PathBuf],
+        writable: &'a [PathBuf],
+        unreadable: &'a [PathBuf],
+    ) -> Self {
+        let rules = [(readable, false), (writable, false), (unreadable, true)];
         let rules = rules.map(|(paths, is_closed)| paths.iter().map(move |it| (&**it, is_closed)));
         Self(rules.into_iter().flatten().collect())
     }

@@ -1,15 +1,18 @@
 //! The variables that carry a package manager's mirrors and credentials, and the JVM's options.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use super::places::User;
-use super::scrub::is_secret;
+use super::scrub::{Format, comment, is_bundler_login, is_secret};
 use super::settings::Settings;
-use crate::event::text::without_logins;
+use crate::sandbox::urls::without_credentials;
+use crate::sandbox::variables::is_vendor_variable;
 use crate::sandbox::{Variables, is_proxy_variable};
 
 /// How the names of package managers' own variables start, in upper case.
 const PREFIXES: &[&str] = &[
+    "BUNDLE_",
     "BUN_",
     "CARGO_REGISTRIES_",
     "COREPACK_",
@@ -26,38 +29,68 @@ const PREFIXES: &[&str] = &[
     "YARN_",
 ];
 
-/// A helper script in git's settings may name these, but their values are not the user's.
-const SET_BY_THE_RUN: &[&str] = &["PATH", "PWD", "TMPDIR"];
+/// A script of Gradle's may name these, but their values are not the user's.
+const SET_BY_THE_RUN: &[&str] = &["HOME", "PATH", "PWD", "TMPDIR"];
 
-/// The URLs that settings files take from variables, without their logins.
+/// The URLs that settings files take from variables, without their credentials.
 pub fn mirrors(user: User, settings: &[Settings]) -> Variables {
-    let is_named = |name| settings.iter().any(|file| names(&file.scrubbed.text, name));
-    let urls = user.0.iter().filter_map(|(name, value)| {
+    let is_named = |name| package_managers(settings).any(|file| names(&file.scrubbed.text, name));
+    let urls = candidates(user).filter_map(|(name, value)| {
         let url = value.to_str().filter(|value| value.contains("://"))?;
-        let is_mirror = !is_secret(name) && is_named(name);
-        (is_mirror && !is_proxy_variable(name)).then(|| (name.clone(), without_logins(url).into()))
+        (!is_secret(name) && is_named(name))
+            .then(|| (name.clone(), without_credentials(url).into()))
     });
     urls.collect()
+}
+
+/// An empty value for each token that an open settings file above `worktree` takes from a variable.
+/// Yarn reads such a file as well as its copy, and fails on a variable that is not set.
+pub fn blank_tokens(user: User, settings: &[Settings], worktree: &Path) -> Variables {
+    let is_above = |file: &&Settings| {
+        let folder = file.source.parent().and_then(|it| it.canonicalize().ok());
+        !file.scrubbed.had_credentials && folder.is_some_and(|it| worktree.starts_with(it))
+    };
+    let files = Vec::from_iter(package_managers(settings).filter(is_above));
+    let is_token = |name: &&String| {
+        files.iter().any(|file| names(&file.original, name) && !names(&file.scrubbed.text, name))
+    };
+    candidates(user)
+        .map(|(name, _)| name)
+        .filter(is_token)
+        .map(|name| (name.clone(), OsString::new()))
+        .collect()
 }
 
 /// What `setup` gets: the package managers' credentials, and those that their settings name.
 pub fn credentials(user: User, settings: &[Settings]) -> Variables {
     let is_wanted = |name: &str, value: &str| {
-        let is_credential = is_secret(name) || without_logins(value) != value;
+        let is_credential =
+            is_secret(name) || is_bundler_login(name, value) || without_credentials(value) != value;
         let is_named_as_one = |file: &Settings| {
             names(&file.original, name) && (is_credential || !names(&file.scrubbed.text, name))
         };
-        (is_credential && is_package_managers(name)) || settings.iter().any(is_named_as_one)
+        (is_credential && is_package_managers(name))
+            || package_managers(settings).any(is_named_as_one)
     };
-    let users = user.0.iter().filter(|(name, value)| {
-        !SET_BY_THE_RUN.contains(&name.as_str())
-            && !is_proxy_variable(name)
-            && is_wanted(name, &value.to_string_lossy())
-    });
+    let users = candidates(user).filter(|(name, value)| is_wanted(name, &value.to_string_lossy()));
     let cargos = settings.iter().filter(|file| file.place.starts_with(".cargo"));
     let mut variables: Variables = cargos.flat_map(|file| cargo_tokens(&file.original)).collect();
     variables.extend(users.map(|(name, value)| (name.clone(), value.clone())));
     variables
+}
+
+/// The user's variables that a settings file can pass on by naming them.
+fn candidates<'a>(user: User<'a>) -> impl Iterator<Item = (&'a String, &'a OsString)> {
+    user.0.iter().filter(|(name, _)| {
+        !SET_BY_THE_RUN.contains(&name.as_str())
+            && !is_proxy_variable(name)
+            && !is_vendor_variable(name)
+    })
+}
+
+/// Git's settings name variables only in commands, such as aliases, which have no claim to them.
+fn package_managers(settings: &[Settings]) -> impl Iterator<Item = &Settings> {
+    settings.iter().filter(|file| file.format != Format::Git)
 }
 
 /// Cargo's home is the same for every role, so its tokens reach `setup` as variables.
@@ -76,12 +109,17 @@ fn is_package_managers(name: &str) -> bool {
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Whether `text` has `$NAME`, `${NAME}` or Maven's `${env.NAME}`.
+/// Whether `text` has `$NAME`, `${NAME}`, Maven's `${env.NAME}` or NuGet's `%NAME%` outside a line of comment.
 fn names(text: &str, variable: &str) -> bool {
-    text.split('$').skip(1).any(|after| {
-        let after = after.trim_start_matches('{').trim_start_matches("env.");
-        after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next() == Some(variable)
-    })
+    let is_in = |line: &str| {
+        line.contains(&format!("%{variable}%"))
+            || line.split('$').skip(1).any(|after| {
+                let after = after.trim_start_matches('{').trim_start_matches("env.");
+                after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
+                    == Some(variable)
+            })
+    };
+    text.contains(variable) && text.lines().filter(|line| comment(line).is_none()).any(is_in)
 }
 
 /// The JVM reads neither `HOME` nor `TMPDIR`. Only `JAVA_TOOL_OPTIONS` reaches the ones that a
@@ -127,5 +165,5 @@ fn after_users_options(
     let is_kept = |option: &&str| {
         !option.is_empty() && !option.split_once('=').is_some_and(|(name, _)| is_secret(name))
     };
-    users.filter(is_kept).map(without_logins).chain(ours).collect::<Vec<_>>().join(" ")
+    users.filter(is_kept).map(without_credentials).chain(ours).collect::<Vec<_>>().join(" ")
 }

@@ -1,0 +1,123 @@
+//! Finds the user's own folders of each agent, which hold its login, settings and sessions.
+//! `project` closes them to every process, and `agent` opens a part to the agent that they belong to.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Variables;
+use super::paths::{linked_files, real_path, with_real_paths};
+use crate::config::{Agent, PRESETS, StateFolder, home_dir};
+use crate::event::{Access, text};
+
+/// Where the user has one of an agent's folders.
+pub struct UsersFolder {
+    pub kind: &'static StateFolder,
+    pub path: PathBuf,
+    /// Where [`StateFolder::settings_in_home`] is.
+    pub settings_file: Option<PathBuf>,
+}
+
+/// What to close for a set of [`UsersFolder`]s.
+pub struct PrivateFiles {
+    /// With the targets of those that are links.
+    pub paths: Vec<PathBuf>,
+    /// Those that lie outside the agent's folder, so that their backups do too.
+    settings_files: Vec<PathBuf>,
+}
+
+impl UsersFolder {
+    /// `moved` is the value of the folder's variable.
+    fn locate(kind: &'static StateFolder, home: &Path, moved: Option<PathBuf>) -> Self {
+        let moved = moved.filter(|path| path.is_absolute());
+        let settings_file =
+            kind.settings_in_home.map(|it| moved.as_deref().unwrap_or(home).join(it));
+        let path = moved.map_or_else(|| home.join(kind.usual), |path| folder_at(kind, path));
+        Self { kind, path, settings_file }
+    }
+
+    /// What its own agent may read: all but the user's sessions, since settings name scripts and guides
+    /// that lie in the folder.
+    pub fn access(&self) -> Access {
+        let unreadable = self.sessions_and_history();
+        let mut readable = linked_files(&self.path);
+        readable.retain(|link| !unreadable.contains(link));
+        readable.push(self.path.clone());
+        Access { readable, unreadable, ..Access::default() }
+    }
+
+    /// Those of its settings that are folders.
+    pub fn settings_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = self.kind.settings.iter().map(|it| self.path.join(it.trim_end_matches("/*")));
+        paths.filter(|path| path.is_dir())
+    }
+
+    fn sessions_and_history(&self) -> Vec<PathBuf> {
+        let is_private = |name: &str| {
+            let mut patterns = self.kind.sessions.iter().chain(self.kind.history);
+            patterns.any(|pattern| text::matches_wildcard(pattern.trim_end_matches('/'), name))
+        };
+        let private =
+            entries(&self.path).filter(|it| it.file_name().to_str().is_some_and(is_private));
+        private.map(|entry| entry.path()).collect()
+    }
+}
+
+impl PrivateFiles {
+    pub fn of(folders: impl IntoIterator<Item = UsersFolder>) -> Self {
+        let (mut paths, mut settings_files) = (Vec::new(), Vec::new());
+        for folder in folders {
+            paths.extend(linked_files(&folder.path));
+            paths.extend(folder.sessions_and_history().into_iter().filter(|it| it.is_symlink()));
+            // The folder may have more entries than `linked_files` looks at.
+            let logins = folder.kind.login.files.iter().map(|name| folder.path.join(name));
+            paths.extend(logins.filter(|it| it.is_symlink()));
+            settings_files.extend(folder.settings_file.filter(|it| !it.starts_with(&folder.path)));
+            paths.push(folder.path);
+        }
+        let paths = with_real_paths(paths.into_iter().chain(settings_files.clone()));
+        Self { paths, settings_files }
+    }
+}
+
+/// The files such as `~/.claude.json.backup.1` that exist now. The user's own agent makes more at any time.
+pub fn backups<'a>(private: impl Iterator<Item = &'a PrivateFiles>) -> Vec<PathBuf> {
+    let files = BTreeSet::from_iter(private.flat_map(|it| &it.settings_files));
+    let places = files.into_iter().filter_map(|file| file.parent().zip(file.file_name()));
+    let backups = places.flat_map(|(folder, name)| {
+        let start = [name.as_encoded_bytes(), b"."].concat();
+        entries(folder).filter(move |it| it.file_name().as_encoded_bytes().starts_with(&start))
+    });
+    backups.map(|entry| real_path(&entry.path())).collect()
+}
+
+/// Where `agent` keeps its state outside a run.
+pub fn users_folders(agent: &Agent) -> Vec<UsersFolder> {
+    let Some(home) = agent.variable("HOME").map(PathBuf::from).or_else(home_dir) else {
+        return Vec::new();
+    };
+    let moved = |variable| agent.variable(variable).map(PathBuf::from);
+    let kinds = agent.preset.state.iter();
+    kinds.map(|kind| UsersFolder::locate(kind, &home, moved(kind.variable))).collect()
+}
+
+/// The folders of every built-in agent, both at their usual place and where a variable has moved them.
+pub fn built_in_folders(user: &Variables) -> Vec<UsersFolder> {
+    let Some(home) = home_dir() else { return Vec::new() };
+    let kinds = PRESETS.iter().flat_map(|preset| preset.state);
+    let folders = kinds.flat_map(|kind| {
+        let moved = user.get(kind.variable).map(PathBuf::from);
+        [None, moved].map(|moved| UsersFolder::locate(kind, &home, moved))
+    });
+    folders.collect()
+}
+
+/// Where the agent's folder is, if its variable has the value `location`.
+pub fn folder_at(kind: &StateFolder, mut location: PathBuf) -> PathBuf {
+    location.extend(kind.name);
+    location
+}
+
+pub fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}

@@ -1,0 +1,28 @@
+//! What a private home is made from.
+
+use std::path::{Path, PathBuf};
+
+use crate::sandbox::Variables;
+
+pub struct Request<'a> {
+    /// Where to make the home. It does not exist yet, and lies in the worktree's temp folder.
+    pub folder: &'a Path,
+    /// The writable folder that holds the caches.
+    pub caches: &'a Path,
+    /// The folder that the process starts in.
+    pub worktree: &'a Path,
+    /// The user's checkout, which may have a lock file that is not committed.
+    pub checkout: Option<&'a Path>,
+    /// False for the run that learns the project's hosts: it must download everything.
+    pub uses_users_caches: bool,
+    /// True for `setup` alone.
+    pub has_credentials: bool,
+    /// The policy's paths. What they open stays reachable through `~`.
+    pub readable: &'a [PathBuf],
+    pub unreadable: &'a [PathBuf],
+    pub writable: &'a [PathBuf],
+    /// The policy's patterns. The variables that they match keep the user's values.
+    pub pass_env: &'a [String],
+    /// The user's whole environment.
+    pub user: &'a Variables,
+}

@@ -1,0 +1,59 @@
+//! Takes the credentials out of the URLs in a variable or a settings file.
+
+use crate::event::is_random;
+use crate::event::text::without_logins;
+
+/// Stands in a URL where a token was. With no URL at all, a tool would turn to the public registry.
+const PLACEHOLDER: &str = "token-withheld";
+
+/// `text` without the login of any URL in it, and without a token in its path.
+pub fn without_credentials(text: &str) -> String {
+    without_path_tokens(&without_logins(text))
+}
+
+/// Some registries take their token as a part of the path.
+pub fn has_token_in_url(text: &str) -> bool {
+    without_path_tokens(text) != text
+}
+
+fn without_path_tokens(text: &str) -> String {
+    let ends_url = |it: char| it.is_whitespace() || "\"'<>,|".contains(it);
+    let clean = |word: &str| {
+        // npm's keys are URLs with no scheme.
+        let start =
+            if word.starts_with("//") { Some(2) } else { word.find("://").map(|at| at + 3) };
+        let Some(start) = start.filter(|&start| !word[..start].ends_with("file://")) else {
+            return word.to_owned();
+        };
+        let url = word.trim_end_matches(ends_url);
+        let segments = url[start..].split('/').enumerate();
+        let segments =
+            segments.map(|(at, it)| if at > 0 && is_random(it) { PLACEHOLDER } else { it });
+        [&url[..start], &Vec::from_iter(segments).join("/"), &word[url.len()..]].concat()
+    };
+    text.split_inclusive(ends_url).map(clean).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_goes_from_a_path_and_all_else_stays() {
+        for (text, expected) in [
+            ("https://a:b@m.test/t/TOKEN/simple", "https://m.test/t/token-withheld/simple"),
+            ("<u>https://m.test/TOKEN</u>", "<u>https://m.test/token-withheld</u>"),
+            (
+                "https://a.test,https://b.test/TOKEN,off",
+                "https://a.test,https://b.test/token-withheld,off",
+            ),
+            ("//m.test/TOKEN/:always-auth=true", "//m.test/token-withheld/:always-auth=true"),
+            ("https://TOKEN.m.test/a /opt/TOKEN", "https://TOKEN.m.test/a /opt/TOKEN"),
+            ("file:///opt/TOKEN/wheels", "file:///opt/TOKEN/wheels"),
+        ] {
+            let [text, expected] =
+                [text, expected].map(|it| it.replace("TOKEN", "4f9c1a770b3d5e21"));
+            assert_eq!(without_credentials(&text), expected);
+        }
+    }
+}

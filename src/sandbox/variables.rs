@@ -1,0 +1,34 @@
+//! The user's environment, and the kinds of variable that several parts of the sandbox treat specially.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::LazyLock;
+
+use crate::config::{PRESETS, Selector, Service};
+use crate::event::text;
+
+pub type Variables = BTreeMap<String, OsString>;
+
+/// The environment that we were started with. A name that is not text is never passed on.
+pub fn user_variables() -> &'static Variables {
+    static VARIABLES: LazyLock<Variables> = LazyLock::new(|| {
+        let variables = std::env::vars_os();
+        variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
+    });
+    &VARIABLES
+}
+
+pub fn is_proxy_variable(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"].iter().any(|it| name.ends_with(it))
+        || name == "NPM_CONFIG_PROXY"
+}
+
+/// Whether only one vendor's agent should get this variable.
+pub fn is_vendor_variable(name: &str) -> bool {
+    // A cloud, which keeps its login in files, serves more than models.
+    let is_vendor =
+        |it: &&Service| matches!(it.selected_by, Selector::Always) || it.files.is_empty();
+    let vendors = PRESETS.iter().flat_map(|preset| preset.services).filter(is_vendor);
+    vendors.flat_map(|service| service.variables).any(|it| text::matches_wildcard(it, name))
+}
