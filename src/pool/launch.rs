@@ -47,7 +47,7 @@ impl Workplace {
         Sandbox { policy, root, home: None, hosts: None, resources: None }
     }
 
-    /// With the variables that `policy` inherits, but no sandbox and no search path of ours.
+    /// A launch with the variables that `policy` inherits, but no sandbox and no search path of ours.
     pub(super) fn bare_launch(&self, policy: Option<&Policy>) -> Launch {
         let inherited = policy.into_iter().flat_map(Policy::inherited);
         let inherited = inherited.filter(|(name, value)| !is_never_inherited(name, value));
@@ -146,7 +146,7 @@ impl Workplace {
         for path in policy.access.writable.iter().filter(is_folder) {
             let _ = fs::create_dir_all(path);
         }
-        let request = home::Request {
+        let request = home::HomeRequest {
             folder: &folder,
             caches: &caches,
             worktree: self.path(),

@@ -14,7 +14,7 @@ use crate::sandbox::{
 };
 
 impl Workplace {
-    /// `workspace` holds the plan's keys.
+    /// Prepares the start of `agent`'s process. `workspace` holds the keys of the plan's `[workspace]`.
     pub fn launch_agent(
         &self,
         agent: &Agent,
@@ -86,7 +86,8 @@ impl Workplace {
     }
 }
 
-/// For the agent's process, or for the commands in its own sandbox. It lacks the worktree's own paths.
+/// The policy for the agent's process, or for the commands in its own sandbox. It lacks the worktree's
+/// own paths.
 pub fn agent_policy(
     agent: &Agent,
     needs: &Needs,

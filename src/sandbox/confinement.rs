@@ -1,9 +1,7 @@
 //! The part of a policy that the supervisor has the kernel enforce, as it is passed to that process.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
-use std::process::{Child, Command};
 
 use super::gateway::Ports;
 use super::{Gateway, Policy, Support};
@@ -72,14 +70,5 @@ impl Confinement {
             Some(values.by_ref().take(count).map(PathBuf::from).collect())
         };
         Some(Self { readable: paths()?, unreadable: paths()?, writable: paths()?, connections })
-    }
-
-    /// Starts `command` confined, and decides its connections for as long as this process lives.
-    /// This process must still have one thread.
-    pub fn spawn(self, command: Command) -> io::Result<Child> {
-        #[cfg(target_os = "linux")]
-        return super::linux::spawn(self, command);
-        #[cfg(not(target_os = "linux"))]
-        Err(io::Error::other(format!("only Linux can confine {:?}", command.get_program())))
     }
 }

@@ -52,7 +52,7 @@ const MOVED_BY: &[&str] = &[
     "HISTFILE", "ZDOTDIR", "XAUTHORITY", "SOPS_AGE_KEY_FILE", "CREDENTIALS_DIRECTORY", "NATS_CREDS",
 ];
 
-/// Whether they exist or not.
+/// The paths of the user's stores, whether they exist or not.
 pub fn stores(user: &Variables) -> Vec<PathBuf> {
     let named = |name: &str| user.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let home = named("HOME").or_else(crate::config::home_dir);

@@ -70,7 +70,7 @@ impl Sandbox {
     fn denied_paths(&self, line: &str) -> Vec<Denial> {
         let lower = line.to_ascii_lowercase();
         let is_denied = DENIED.iter().any(|words| lower.contains(words));
-        let judge = |word: &str| {
+        let denial_for = |word: &str| {
             let path = self.users_path(word)?;
             if path.exists() && !self.policy.can_read(&path) {
                 // A closed file is absent from the private home, so any error can mean a denial.
@@ -85,7 +85,7 @@ impl Sandbox {
                 is_refused.then(|| to_open_for_writing(path)).flatten().map(Denial::Write)
             }
         };
-        paths_in(line).filter_map(judge).collect()
+        paths_in(line).filter_map(denial_for).collect()
     }
 
     /// Where a path that the process printed leads, outside the sandbox.

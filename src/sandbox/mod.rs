@@ -12,17 +12,18 @@
 
 pub mod agent;
 mod agent_files;
-mod answers;
 mod confinement;
 mod credentials;
 mod environment;
 mod explain;
 mod gateway;
 pub mod home;
-mod learned;
+mod host_answers;
+mod learned_hosts;
 #[cfg(target_os = "linux")]
 pub mod linux;
 mod paths;
+mod platform;
 mod policy;
 mod project;
 mod support;
@@ -32,13 +33,14 @@ mod variables;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use answers::HostAnswers;
 pub use confinement::Confinement;
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
-pub use learned::LearnedHosts;
+pub use host_answers::HostAnswers;
+pub use learned_hosts::LearnedHosts;
+pub use platform::can_make_namespaces;
 pub use policy::{Enforcement, Policy, Profile, Role};
 pub use project::ProjectSandbox;
-pub use support::{Support, can_make_namespaces};
+pub use support::Support;
 pub use variables::{Variables, is_proxy_variable, user_variables};
 
 /// A policy, made ready for the processes of one worktree.
@@ -51,7 +53,7 @@ pub struct Sandbox {
     pub home: Option<PathBuf>,
     /// Absent if every host is open.
     pub hosts: Option<Arc<HostFilter>>,
-    /// Only for an agent's own process.
+    /// The folders and login of an agent's own process. Other processes have none.
     pub resources: Option<Arc<agent::Resources>>,
 }
 

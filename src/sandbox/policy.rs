@@ -99,7 +99,7 @@ impl Policy {
         self.access.writable.extend(paths.into_iter().map(|path| real_path(&path)));
     }
 
-    /// Leaves `path` readable.
+    /// Takes `path` out of the writable paths, and leaves it readable.
     pub fn close_for_writing(&mut self, path: &Path) {
         let path = real_path(path);
         self.access.writable.retain(|writable| *writable != path);

@@ -42,7 +42,7 @@ pub struct ProjectSandbox {
     configured_agents: OnceLock<PrivateFiles>,
     /// A worker's copy of the repository, which lies in our closed state folder.
     copy: Option<PathBuf>,
-    /// Closed to all but `setup`.
+    /// Package managers' settings with credentials, which are closed to all but `setup`.
     settings_files: Vec<PathBuf>,
     /// The checkout's files that hold secrets, once git has listed them.
     pub private_files: OnceLock<Vec<PathBuf>>,
@@ -122,7 +122,7 @@ impl ProjectSandbox {
         self.folder.join("caches")
     }
 
-    /// For the logins that the agents of all projects share.
+    /// The folder for the copies of logins, which the agents of all projects share.
     pub fn logins(&self) -> PathBuf {
         self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(LOGINS)
     }
@@ -131,7 +131,7 @@ impl ProjectSandbox {
         self.folder.join("agents").join(digest(agent.as_str().as_bytes()))
     }
 
-    /// `workspace` holds the plan's keys.
+    /// Builds the policy for a process in `role`. `workspace` holds the keys of the plan's `[workspace]`.
     pub fn policy(&self, role: Role, profile: &Profile, workspace: &Access) -> Policy {
         let mut access = profile.access.clone();
         access.extend(workspace);

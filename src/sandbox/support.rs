@@ -1,7 +1,5 @@
 //! Which parts of a policy this machine can enforce.
 
-use std::sync::LazyLock;
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Support {
     /// Landlock limits reads and writes. Nothing else is enforced without it.
@@ -13,15 +11,7 @@ pub struct Support {
 }
 
 impl Support {
-    pub fn here() -> Self {
-        #[cfg(target_os = "linux")]
-        static HERE: LazyLock<Support> = LazyLock::new(super::linux::probe);
-        #[cfg(not(target_os = "linux"))]
-        static HERE: LazyLock<Support> = LazyLock::new(Support::default);
-        *HERE
-    }
-
-    /// Each part that is not enforced, and what it would take.
+    /// Names each part that is not enforced, and what it would take.
     pub fn gaps(self) -> Vec<&'static str> {
         if !self.files {
             return vec![
@@ -38,13 +28,4 @@ impl Support {
         ];
         gaps.into_iter().filter(|(is_enforced, _)| !is_enforced).map(|(_, gap)| gap).collect()
     }
-}
-
-/// Whether a sandbox such as Codex's can start here. Outside Linux it needs no namespaces.
-pub fn can_make_namespaces() -> bool {
-    #[cfg(target_os = "linux")]
-    static CAN: LazyLock<bool> = LazyLock::new(super::linux::can_make_namespaces);
-    #[cfg(not(target_os = "linux"))]
-    static CAN: LazyLock<bool> = LazyLock::new(|| true);
-    *CAN
 }

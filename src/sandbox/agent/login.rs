@@ -30,24 +30,24 @@ const IN_USE: &str = "in-use";
 /// Keeps the two files the same while it lives. The last one on the machine removes the copy.
 #[derive(Debug)]
 pub struct SharedLogin {
-    files: Files,
+    files: LoginFiles,
     watcher: Option<RecommendedWatcher>,
     /// Each `orchestrate` process that needs the copy holds a shared lock on this.
     in_use: File,
 }
 
 #[derive(Clone, Debug)]
-struct Files {
+struct LoginFiles {
     users_folder: PathBuf,
-    /// Ours. Agents can reach only the folder `copy` in it.
+    /// Our folder for this login. Agents can reach only the folder `copy` in it.
     state: PathBuf,
     login: &'static Login,
 }
 
 /// What was last done. It is stored, so that the next run finishes what a killed one left.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Record {
-    /// For each file, of what both sides then held.
+struct SyncRecord {
+    /// For each file, the digest of what both sides held when they last agreed.
     digests: BTreeMap<String, String>,
     made_lock: Option<Side>,
 }
@@ -69,7 +69,8 @@ impl SharedLogin {
         if let Some(shared) = live.get(&state).and_then(Weak::upgrade) {
             return shared.files.reconcile().map(|()| shared);
         }
-        let shared = Arc::new(Self::start(Files { users_folder, state: state.clone(), login })?);
+        let shared =
+            Arc::new(Self::start(LoginFiles { users_folder, state: state.clone(), login })?);
         live.insert(state, Arc::downgrade(&shared));
         Ok(shared)
     }
@@ -83,7 +84,7 @@ impl SharedLogin {
         [self.folder()].into_iter().chain(self.files.link_lock_file())
     }
 
-    fn start(files: Files) -> io::Result<Self> {
+    fn start(files: LoginFiles) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&files.state)?;
         let in_use = File::create(files.state.join(IN_USE))?;
         in_use.lock_shared()?;
@@ -129,7 +130,7 @@ impl Drop for SharedLogin {
 /// Reconciles and removes each copy in `logins` that no process holds.
 pub fn remove_unused(logins: &Path) -> io::Result<()> {
     let states = fs::read_dir(logins).into_iter().flatten().flatten();
-    let copies = states.filter_map(|state| Files::load(state.path()));
+    let copies = states.filter_map(|state| LoginFiles::load(state.path()));
     let results = copies.map(|files| {
         let in_use = File::create(files.state.join(IN_USE))?;
         if in_use.try_lock().is_ok() && files.folder(Side::Copy).exists() {
@@ -142,7 +143,7 @@ pub fn remove_unused(logins: &Path) -> io::Result<()> {
     Vec::from_iter(results).into_iter().collect()
 }
 
-impl Files {
+impl LoginFiles {
     fn save_origin(&self) -> io::Result<()> {
         // The state folder is named after the target, so a link that exists is right.
         let _ = symlink(&self.users_folder, self.state.join(USERS_FOLDER));
@@ -188,7 +189,7 @@ impl Files {
 
     /// If both have changed, the user's file wins. A file that is no login may be half written, and the
     /// rest of it brings another event.
-    fn copy_change(&self, name: &str, record: &mut Record) -> io::Result<()> {
+    fn copy_change(&self, name: &str, record: &mut SyncRecord) -> io::Result<()> {
         let copy = self.folder(Side::Copy).join(name);
         let Ok(original) = self.users_folder.join(name).canonicalize() else {
             record.digests.remove(name);
@@ -245,7 +246,10 @@ impl Files {
     }
 
     /// Runs `change` while no other thread or process does.
-    fn with_record(&self, change: impl FnOnce(&mut Record) -> io::Result<()>) -> io::Result<()> {
+    fn with_record(
+        &self,
+        change: impl FnOnce(&mut SyncRecord) -> io::Result<()>,
+    ) -> io::Result<()> {
         let lock = File::create(self.state.join("record.lock"))?;
         lock.lock()?;
         let path = self.state.join("record");
@@ -278,7 +282,7 @@ fn keeps_every_key(users: &[u8], copied: &[u8]) -> bool {
         .all(|(key, value)| is_empty(value) || !is_empty(&copied[key]))
 }
 
-/// Follows no link, with which an agent could have us copy a file that is closed to it.
+/// Reads a JSON object. It follows no link, with which an agent could have us copy a file that is closed to it.
 fn read_login(path: &Path) -> Option<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
@@ -303,10 +307,10 @@ mod tests {
         Login { files: &["login"], variable: None, lock: RefreshLock::Folder("lock") };
 
     /// Both files hold the first token.
-    fn files() -> (tempfile::TempDir, Files, [PathBuf; 2]) {
+    fn files() -> (tempfile::TempDir, LoginFiles, [PathBuf; 2]) {
         let top = tempfile::tempdir().unwrap();
         let (users_folder, state) = (top.path().join("user"), top.path().join("state"));
-        let files = Files { users_folder, state, login: &LOGIN };
+        let files = LoginFiles { users_folder, state, login: &LOGIN };
         let paths = [Side::User, Side::Copy].map(|side| {
             fs::create_dir_all(files.folder(side)).unwrap();
             files.folder(side).join("login")
@@ -316,7 +320,7 @@ mod tests {
         (top, files, paths)
     }
 
-    fn reconciled(files: &Files, paths: &[PathBuf; 2]) -> [String; 2] {
+    fn reconciled(files: &LoginFiles, paths: &[PathBuf; 2]) -> [String; 2] {
         files.reconcile().unwrap();
         paths.each_ref().map(|path| fs::read_to_string(path).unwrap_or_default())
     }

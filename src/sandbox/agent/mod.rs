@@ -14,7 +14,7 @@ use std::{fs, io};
 
 use anyhow::Context;
 use login::SharedLogin;
-use settings::Settings;
+use settings::AgentSettings;
 use state::ProcessState;
 
 use super::agent_files::{UsersFolder, users_folders};
@@ -30,7 +30,7 @@ use crate::event::{Access, text};
 pub struct Needs<'a> {
     agent: &'a Agent,
     folders: Vec<UsersFolder>,
-    /// For its model service.
+    /// The variables, files and hosts for its model service.
     pub service: Access,
     /// Those of the service's variables that its shell commands should not inherit.
     hidden: Vec<String>,
@@ -41,7 +41,7 @@ pub struct Needs<'a> {
 /// What must last as long as the agent's process.
 #[derive(Debug, Default)]
 pub struct Resources {
-    /// They lead the agent to its folders.
+    /// The variables that lead the agent to its folders.
     pub variables: Vec<(String, OsString)>,
     pub writable: Vec<PathBuf>,
     /// Only for an agent that our supervisor does not confine.
@@ -54,7 +54,7 @@ impl<'a> Needs<'a> {
     /// `passed` holds the user's `pass_env`, which is for the agent's commands too.
     pub fn of(agent: &'a Agent, passed: &[String]) -> Self {
         let folders = users_folders(agent);
-        let settings = Settings::read(agent, folders.first().map(|folder| &*folder.path));
+        let settings = AgentSettings::read(agent, folders.first().map(|folder| &*folder.path));
         let service = services::access(agent.preset.services, &settings, &agent.env);
         let is_passed = |name: &String| passed.iter().any(|it| text::matches_wildcard(it, name));
         let keys = agent.preset.key_login.iter().flat_map(|(_, names)| *names);

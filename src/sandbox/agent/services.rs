@@ -2,12 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::settings::Settings;
+use super::settings::AgentSettings;
 use crate::config::{Selector, Service};
 use crate::event::{Access, text};
 
 /// `declared` holds the variables of the agent's `env`.
-pub fn access(services: &[Service], settings: &Settings, declared: &[(String, String)]) -> Access {
+pub fn access(
+    services: &[Service],
+    settings: &AgentSettings,
+    declared: &[(String, String)],
+) -> Access {
     let variable = |name: &&str| settings.variables.get(*name).filter(|value| !value.is_empty());
     let mut access = Access { pass_env: settings.key_names.clone(), ..Access::default() };
     for service in services.iter().filter(|service| is_selected(&service.selected_by, settings)) {
@@ -35,13 +39,13 @@ pub fn access(services: &[Service], settings: &Settings, declared: &[(String, St
 /// The names of the variables that are set, and that `access` passes.
 pub fn own_variables<'a>(
     access: &'a Access,
-    settings: &'a Settings,
+    settings: &'a AgentSettings,
 ) -> impl Iterator<Item = &'a String> {
     let is_own = |name: &&String| access.pass_env.iter().any(|it| text::matches_wildcard(it, name));
     settings.variables.keys().filter(is_own)
 }
 
-fn is_selected(selector: &Selector, settings: &Settings) -> bool {
+fn is_selected(selector: &Selector, settings: &AgentSettings) -> bool {
     match selector {
         Selector::Always => true,
         Selector::Flag(names) => (names.iter().filter_map(|name| settings.variables.get(*name)))
@@ -70,7 +74,7 @@ mod tests {
         let preset = PRESETS.iter().find(|preset| preset.name == name).unwrap();
         let variables = variables.iter().chain(&[("HOME", "/home")]);
         let variables = variables.map(|&(name, value)| (name.into(), value.into())).collect();
-        let settings = Settings::new(&preset.settings_keys, &[document], variables, None);
+        let settings = AgentSettings::new(&preset.settings_keys, &[document], variables, None);
         access(preset.services, &settings, &[])
     }
 
@@ -119,6 +123,6 @@ mod tests {
     fn a_custom_agent_reaches_the_hosts_of_the_urls_in_its_env() {
         let env = [("API", "https://api.test/v1"), ("DB", "postgres://db.test"), ("A", "b.test")];
         let env = env.map(|(name, value)| (name.into(), value.into()));
-        assert_eq!(access(&[], &Settings::default(), &env).hosts, ["api.test"]);
+        assert_eq!(access(&[], &AgentSettings::default(), &env).hosts, ["api.test"]);
     }
 }

@@ -11,7 +11,7 @@ use crate::sandbox::user_variables;
 
 /// An agent's settings, and its variables, as it would see them outside a run.
 #[derive(Debug, Default)]
-pub struct Settings {
+pub struct AgentSettings {
     pub variables: BTreeMap<String, String>,
     pub provider: Option<String>,
     pub urls: Vec<String>,
@@ -19,7 +19,7 @@ pub struct Settings {
     pub key_names: Vec<String>,
 }
 
-impl Settings {
+impl AgentSettings {
     /// A file that is missing or malformed says nothing: it is for the agent to complain of it.
     pub fn read(agent: &Agent, folder: Option<&Path>) -> Self {
         let keys = &agent.preset.settings_keys;

@@ -11,9 +11,9 @@ use tokio::task::JoinSet;
 use super::HostFilter;
 use super::filter::host_name;
 
-/// Further ones are dropped, and their senders ask again.
+/// Further queries are dropped, and their senders ask again.
 const MAX_OPEN_QUERIES: usize = 64;
-/// These fit in the 512 bytes that every client accepts.
+/// This many addresses fit in the 512 bytes that every client accepts.
 const MAX_ADDRESSES: usize = 8;
 const TIME_TO_LIVE: u32 = 30;
 
@@ -71,7 +71,7 @@ async fn resolve(host: &str, filter: &HostFilter) -> Result<Vec<IpAddr>, RCODE> 
     }
     let found = tokio::net::lookup_host((host, 0)).await.map_err(|_| RCODE::NameError)?;
     let addresses: Vec<_> = found.map(|address| address.ip()).collect();
-    filter.note_reached(host);
-    filter.note_resolved(host, &addresses);
+    filter.record_reached(host);
+    filter.record_resolved(host, &addresses);
     Ok(addresses)
 }

@@ -12,7 +12,7 @@ use crate::event::text;
 use crate::sandbox::{LearnedHosts, Policy};
 
 /// Less than most programs wait for a proxy's answer.
-const MAX_WAIT_FOR_LEARNING: Duration = Duration::from_secs(10);
+const LEARNING_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HOSTS_LOGGED: usize = 100;
 const MAX_ADDRESSES: usize = 4096;
 
@@ -21,9 +21,9 @@ pub struct HostFilter {
     policy: Policy,
     learned: Arc<LearnedHosts>,
     unknown: UnknownHosts,
-    /// Its own, and that of its worktree.
+    /// This filter's own log, and that of its worktree.
     logs: [Arc<HostLog>; 2],
-    /// Someone listens here only during a turn.
+    /// Where questions about unknown hosts go. It has a receiver only during a turn.
     requests: Mutex<Option<mpsc::Sender<HostRequest>>>,
     /// The name behind each address that the resolver has given out.
     names: Mutex<HashMap<IpAddr, String>>,
@@ -94,14 +94,14 @@ impl HostFilter {
     }
 
     /// Only a host that exists is learned, and not every name that a test makes up.
-    pub(super) fn note_reached(&self, host: &str) {
+    pub(super) fn record_reached(&self, host: &str) {
         let is_open_anyway = self.policy.opens_host(host) || host == own_name();
         if matches!(self.unknown, UnknownHosts::Learn) && !is_open_anyway {
             self.learned.add(host);
         }
     }
 
-    pub(super) fn note_resolved(&self, host: &str, addresses: &[IpAddr]) {
+    pub(super) fn record_resolved(&self, host: &str, addresses: &[IpAddr]) {
         let mut names = lock(&self.names);
         if names.len() > MAX_ADDRESSES {
             names.clear();
@@ -115,7 +115,7 @@ impl HostFilter {
     }
 
     async fn is_learned(&self, host: &str) -> bool {
-        let _ = timeout(MAX_WAIT_FOR_LEARNING, self.learned.await_learning(Some(host))).await;
+        let _ = timeout(LEARNING_TIMEOUT, self.learned.await_learning(Some(host))).await;
         self.learned.contains(host)
     }
 

@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use super::filter::host_name;
 use super::{Destination, HostFilter, Ports, upstream};
 
-/// Each takes two of the run's file descriptors. Further ones are closed at once.
+/// A connection takes two of the run's file descriptors. Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 256;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried too, as where IPv6 is broken.
@@ -31,7 +31,7 @@ const ADDRESS_HEAD_START: Duration = Duration::from_millis(250);
 /// Starts the path at which the supervisor asks about a direct connection.
 const CONSENT_PATH: &str = "/may-connect/";
 
-/// What the supervisor sends. The status 200 means yes.
+/// The request with which the supervisor asks about `address`. The status 200 means yes.
 pub fn consent_request(address: IpAddr) -> String {
     format!("GET {CONSENT_PATH}{} HTTP/1.0\r\n\r\n", address.to_canonical())
 }
@@ -93,7 +93,7 @@ impl Connection {
         Ok(match outcome {
             Ok(response) if is_local => response,
             Ok(response) => {
-                filter.note_reached(&host);
+                filter.record_reached(&host);
                 response
             }
             Err(error) => reply(StatusCode::BAD_GATEWAY, &format!("cannot reach {host}: {error}")),

@@ -6,10 +6,10 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::Folder;
-use super::places::{User, in_caches};
+use super::folder::FolderHandle;
+use super::places::{UserEnvironment, in_caches};
 use super::settings::{open_regular, read_text};
-use super::tree::{Closed, is_hidden};
+use super::tree::{ClosedPaths, is_hidden};
 
 /// A cache, and how many levels down in it are the folders that never change once downloaded.
 const INSTALLATIONS: &[(&str, u8)] = &[
@@ -29,10 +29,10 @@ const MAX_LOCK_BYTES: u64 = 8 << 20;
 const MAX_FOLDERS: usize = 100;
 
 pub struct Downloads<'a> {
-    pub user: User<'a>,
-    pub closed: &'a Closed<'a>,
+    pub user: UserEnvironment<'a>,
+    pub closed: &'a ClosedPaths<'a>,
     pub caches: &'a Path,
-    pub folder: &'a Folder,
+    pub folder: &'a FolderHandle,
 }
 
 impl Downloads<'_> {
@@ -134,7 +134,7 @@ impl Downloads<'_> {
         Ok(())
     }
 
-    /// Says whether the link is new.
+    /// Links `relative` in the caches to `target`, and says whether the link is new.
     fn link_file(&self, target: &Path, relative: &Path) -> io::Result<bool> {
         let path = self.caches.join(relative);
         if path.exists() {
@@ -156,7 +156,7 @@ impl Downloads<'_> {
     fn in_parent(
         &self,
         relative: &Path,
-        act: impl FnOnce(&Folder, &std::ffi::OsStr) -> io::Result<()>,
+        act: impl FnOnce(&FolderHandle, &std::ffi::OsStr) -> io::Result<()>,
     ) -> io::Result<()> {
         let (parent, name) =
             relative.parent().zip(relative.file_name()).ok_or(io::ErrorKind::InvalidInput)?;

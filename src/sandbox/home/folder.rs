@@ -15,9 +15,9 @@ use rustix::io::Errno;
 const OPEN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 /// The `name` that a method takes is that of one entry.
-pub struct Folder(OwnedFd);
+pub struct FolderHandle(OwnedFd);
 
-impl Folder {
+impl FolderHandle {
     /// No confined process may be able to replace `path` itself.
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(path, OPEN_FOLDER, Mode::empty())?))
@@ -44,7 +44,7 @@ impl Folder {
         Ok(Self(open()?))
     }
 
-    /// Leaves an entry that is already there.
+    /// Makes a link, unless an entry of that name exists.
     pub fn link(&self, name: &OsStr, target: &Path) -> io::Result<()> {
         unless_present(fs::symlinkat(target, &self.0, name))
     }

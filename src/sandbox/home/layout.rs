@@ -2,28 +2,28 @@
 
 use std::path::{Path, PathBuf};
 
-use super::places::{Kind, PLACES, User, in_caches};
-use super::request::Request;
+use super::places::{PLACES, PlaceKind, UserEnvironment, in_caches};
+use super::request::HomeRequest;
 use super::scrub::Format;
-use super::settings::Settings;
-use super::tree::{Closed, Node, Tree, is_hidden};
+use super::settings::SettingsFile;
+use super::tree::{ClosedPaths, HomeNode, HomeTree, is_hidden};
 
 pub struct Layout<'a> {
-    request: &'a Request<'a>,
-    user: User<'a>,
-    closed: &'a Closed<'a>,
-    /// Without links, like the paths of the policy.
+    request: &'a HomeRequest<'a>,
+    user: UserEnvironment<'a>,
+    closed: &'a ClosedPaths<'a>,
+    /// The user's home with its links resolved, like the paths of the policy.
     real_home: Option<PathBuf>,
     /// The places that show nothing of the user's, and where the user has each.
-    replaced: Vec<(&'static str, Kind, PathBuf)>,
+    replaced: Vec<(&'static str, PlaceKind, PathBuf)>,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(request: &'a Request, closed: &'a Closed) -> Self {
-        let user = User(request.user);
+    pub fn new(request: &'a HomeRequest, closed: &'a ClosedPaths) -> Self {
+        let user = UserEnvironment(request.user);
         let real_home = user.home().and_then(|home| home.canonicalize().ok());
         let replaced =
-            (PLACES.iter().filter(|(_, kind)| matches!(kind, Kind::Empty | Kind::Cache)))
+            (PLACES.iter().filter(|(_, kind)| matches!(kind, PlaceKind::Empty | PlaceKind::Cache)))
                 .filter_map(|&(place, kind)| {
                     Some((place, kind, user.locate(place.as_ref())?.canonicalize().ok()?))
                 })
@@ -31,8 +31,8 @@ impl<'a> Layout<'a> {
         Self { request, user, closed, real_home, replaced }
     }
 
-    pub fn tree(&self, settings: &[Settings]) -> Tree {
-        let mut home = Tree::of(self.user.home());
+    pub fn tree(&self, settings: &[SettingsFile]) -> HomeTree {
+        let mut home = HomeTree::of(self.user.home());
         let places = PLACES.iter().map(|&(place, kind)| (place.into(), self.place(place, kind)));
         let closed = self.request.unreadable.iter().filter_map(|path| self.closed_entry(path));
         let opened = self.request.readable.iter().chain(self.request.writable);
@@ -45,7 +45,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Whether the file is closed for another reason than its credentials.
-    pub fn withholds(&self, file: &Settings) -> bool {
+    pub fn withholds(&self, file: &SettingsFile) -> bool {
         let is_in_closed_folder = file.source.parent().is_some_and(|it| self.closed.covers(it));
         self.closed.covers(&file.source)
             && ((self.request.has_credentials && file.format != Format::Git)
@@ -53,34 +53,38 @@ impl<'a> Layout<'a> {
                 || is_in_closed_folder)
     }
 
-    fn place(&self, place: &str, kind: Kind) -> Node {
+    fn place(&self, place: &str, kind: PlaceKind) -> HomeNode {
         let source = self.user.locate(place.as_ref());
         let is_opened = |path: &Path| self.request.uses_users_caches && self.is_writable(path);
         match (kind, source) {
-            (Kind::Link, Some(source)) => Node::Link(source),
-            (Kind::Link | Kind::Absent, _) => Node::Absent,
-            (Kind::Cache | Kind::CacheFile | Kind::Folder, Some(source)) if is_opened(&source) => {
-                Node::Link(source)
+            (PlaceKind::Link, Some(source)) => HomeNode::Link(source),
+            (PlaceKind::Link | PlaceKind::Absent, _) => HomeNode::Absent,
+            (PlaceKind::Cache | PlaceKind::CacheFile | PlaceKind::Folder, Some(source))
+                if is_opened(&source) =>
+            {
+                HomeNode::Link(source)
             }
-            (Kind::Cache | Kind::CacheFile, _) => {
-                Node::Link(self.request.caches.join(in_caches(place)))
+            (PlaceKind::Cache | PlaceKind::CacheFile, _) => {
+                HomeNode::Link(self.request.caches.join(in_caches(place)))
             }
-            (Kind::Folder | Kind::SharedFolder, source) => Node::Folder(Tree::of(source)),
-            (Kind::Empty, _) => Node::Folder(Tree::default()),
+            (PlaceKind::Folder | PlaceKind::SharedFolder, source) => {
+                HomeNode::Folder(HomeTree::of(source))
+            }
+            (PlaceKind::Empty, _) => HomeNode::Folder(HomeTree::default()),
         }
     }
 
     /// This makes the folders above a closed path real ones, so that it can be missing there.
-    fn closed_entry(&self, path: &Path) -> Option<(PathBuf, Node)> {
+    fn closed_entry(&self, path: &Path) -> Option<(PathBuf, HomeNode)> {
         let place = self.hidden_place(path).filter(|_| path.exists())?;
         let folder = path.parent()?;
         let holds_a_place = PLACES.iter().any(|(inner, _)| Path::new(inner).starts_with(&place));
         (!holds_a_place && !self.closed.covers(folder) && !self.is_writable(folder))
-            .then_some((place, Node::Absent))
+            .then_some((place, HomeNode::Absent))
     }
 
     /// A link to a path that the policy opens, unless a link to a folder above it will do.
-    fn opened_entry(&self, path: &Path) -> Option<(PathBuf, Node)> {
+    fn opened_entry(&self, path: &Path) -> Option<(PathBuf, HomeNode)> {
         let request = self.request;
         if [request.caches, request.folder, request.worktree].iter().any(|it| it.starts_with(path))
         {
@@ -91,7 +95,7 @@ impl<'a> Layout<'a> {
             let place = Path::new(place).join(inside);
             let is_linked = match self.is_writable(path) {
                 // The untouched base must not run what agents can put in a cache.
-                true => *kind != Kind::Cache || request.uses_users_caches,
+                true => *kind != PlaceKind::Cache || request.uses_users_caches,
                 // A tool must be able to write in a place of its own.
                 false => {
                     path.exists() && !PLACES.iter().any(|(it, _)| Path::new(it).starts_with(&place))
@@ -103,10 +107,10 @@ impl<'a> Layout<'a> {
             || !path.exists() || path.parent().is_some_and(|it| self.closed.covers(it));
         let place =
             in_replaced_folder.or_else(|| self.hidden_place(path).filter(|_| is_out_of_reach()))?;
-        Some((place, Node::Link(path.into())))
+        Some((place, HomeNode::Link(path.into())))
     }
 
-    fn settings_file(&self, file: &Settings) -> Node {
+    fn settings_file(&self, file: &SettingsFile) -> HomeNode {
         let is_cargos = file.place.starts_with(".cargo");
         let is_read_twice = is_cargos && self.is_above_worktree(&file.source);
         let gives_credentials = file.scrubbed.had_credentials && !self.closed.covers(&file.source);
@@ -114,19 +118,19 @@ impl<'a> Layout<'a> {
         let can_link = !(is_read_twice || (is_cargos && file.format == Format::Credentials));
         let is_for_setup = self.request.has_credentials && !is_cargos && file.format != Format::Git;
         if self.withholds(file) {
-            Node::Absent
+            HomeNode::Absent
         } else if gives_credentials && can_link {
             // A copy would lie where every process of the worktree can read it.
-            Node::Link(file.source.clone())
+            HomeNode::Link(file.source.clone())
         } else if is_for_setup && !file.scrubbed.had_credentials {
             // It keeps the settings that take a token from a variable.
-            Node::File(file.original.clone())
+            HomeNode::File(file.original.clone())
         } else if file.format == Format::Credentials {
-            Node::Absent
+            HomeNode::Absent
         } else if is_read_twice {
-            Node::File(without_lists(&file.scrubbed.text))
+            HomeNode::File(without_lists(&file.scrubbed.text))
         } else {
-            Node::File(file.scrubbed.text.clone())
+            HomeNode::File(file.scrubbed.text.clone())
         }
     }
 
@@ -142,7 +146,7 @@ impl<'a> Layout<'a> {
     fn hidden_place(&self, path: &Path) -> Option<PathBuf> {
         let place = path.strip_prefix(self.real_home.as_ref()?).ok()?;
         let is_in_cache =
-            PLACES.iter().any(|(it, kind)| *kind == Kind::Cache && place.starts_with(it));
+            PLACES.iter().any(|(it, kind)| *kind == PlaceKind::Cache && place.starts_with(it));
         (is_hidden(place.iter().next()?) && !is_in_cache).then(|| place.into())
     }
 

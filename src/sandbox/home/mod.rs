@@ -22,19 +22,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use downloads::Downloads;
-use folder::Folder;
+use folder::FolderHandle;
 use layout::Layout;
-use places::{Kind, PLACES, PNPM_STORE, SETTINGS, Set, User, VARIABLES, in_caches};
-pub use request::Request;
+use places::{
+    PLACES, PNPM_STORE, PlaceKind, SETTINGS, SetWhen, UserEnvironment, VARIABLES, in_caches,
+};
+pub use request::HomeRequest;
 use scrub::Format;
 pub use settings::checkout_files_with_credentials;
-use tree::{Closed, Node, Tree};
+use tree::{ClosedPaths, HomeNode, HomeTree};
 
 use super::Variables;
 use super::paths::real_path;
 use crate::event::text;
 
-/// Beside the homes of a worktree, with what they have in common.
+/// The folder beside the homes of a worktree that holds what they have in common.
 const SHARED_FOLDER: &str = "tools";
 
 /// The one of the shared folders that holds settings.
@@ -46,8 +48,8 @@ pub struct PrivateHome {
     /// What to set on top of the allow list's variables.
     pub variables: Vec<(String, OsString)>,
     temp: PathBuf,
-    entries: Tree,
-    cargo_entries: Tree,
+    entries: HomeTree,
+    cargo_entries: HomeTree,
 }
 
 /// The user's settings files that hold a credential, and so are closed.
@@ -64,19 +66,21 @@ pub struct CredentialFiles {
 impl PrivateHome {
     /// Whether no process has added, removed or changed an entry.
     pub fn is_unchanged(&self) -> bool {
-        let folder = Folder::open(&self.temp).ok().and_then(|temp| temp.child(self.name()));
+        let folder = FolderHandle::open(&self.temp).ok().and_then(|temp| temp.child(self.name()));
         folder.is_some_and(|folder| self.entries.matches(&folder))
     }
 
     /// Makes the home as it was when it was new.
     pub fn restore(&self) -> io::Result<()> {
-        self.entries.restore(&Folder::open(&self.temp)?.make(self.name().as_ref())?, &self.temp)
+        self.entries
+            .restore(&FolderHandle::open(&self.temp)?.make(self.name().as_ref())?, &self.temp)
     }
 
     /// Puts back the settings and links in Cargo's home, which all the homes of a worktree share. What
     /// `setup` has installed there stays.
     pub fn restore_shared_settings(&self) -> io::Result<()> {
-        let folder = Folder::open(&self.temp)?.make(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
+        let folder =
+            FolderHandle::open(&self.temp)?.make(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
         self.cargo_entries.restore_children(&folder, &self.temp)
     }
 
@@ -86,26 +90,26 @@ impl PrivateHome {
 }
 
 /// Makes the home on disk.
-pub fn prepare(request: &Request) -> io::Result<PrivateHome> {
+pub fn prepare(request: &HomeRequest) -> io::Result<PrivateHome> {
     let (temp, name) = (request.folder.parent().zip(request.folder.file_name()))
         .ok_or(io::ErrorKind::InvalidInput)?;
-    let user = User(request.user);
-    let closed = Closed::new(request.readable, request.writable, request.unreadable);
+    let user = UserEnvironment(request.user);
+    let closed = ClosedPaths::new(request.readable, request.writable, request.unreadable);
     let layout = Layout::new(request, &closed);
     let mut settings = settings::read_all(user);
     let mut home = layout.tree(&settings);
     settings.retain(|file| !layout.withholds(file));
 
     let shared_path = temp.join(SHARED_FOLDER);
-    let mut shared = Tree::default();
-    for place in places_of(Kind::SharedFolder) {
-        let folder = home.children.insert(place.into(), Node::Link(shared_path.join(place)));
+    let mut shared = HomeTree::default();
+    for place in places_of(PlaceKind::SharedFolder) {
+        let folder = home.children.insert(place.into(), HomeNode::Link(shared_path.join(place)));
         shared.children.extend(folder.map(|folder| (place.into(), folder)));
     }
 
     // Only the first home of a worktree pays for the links to the user's downloads.
     prepare_caches(request, &closed, request.uses_users_caches && !shared_path.exists())?;
-    let temp_folder = Folder::open(temp)?;
+    let temp_folder = FolderHandle::open(temp)?;
     home.link_sources(&closed);
     shared.link_sources(&closed);
     home.write(&temp_folder.make(name.as_ref())?)?;
@@ -141,29 +145,30 @@ pub fn prepare(request: &Request) -> io::Result<PrivateHome> {
 }
 
 /// Each settings file that the user lacks is marked absent, so that a planted one is removed.
-fn take_cargo_entries(shared: &mut Tree) -> Tree {
+fn take_cargo_entries(shared: &mut HomeTree) -> HomeTree {
     let mut entries = match shared.children.remove(OsStr::new(CARGO_HOME)) {
-        Some(Node::Folder(tree)) => tree,
-        _ => Tree::default(),
+        Some(HomeNode::Folder(tree)) => tree,
+        _ => HomeTree::default(),
     };
     for name in
         SETTINGS.iter().filter_map(|(place, _)| Path::new(place).strip_prefix(CARGO_HOME).ok())
     {
-        entries.children.entry(name.into()).or_insert(Node::Absent);
+        entries.children.entry(name.into()).or_insert(HomeNode::Absent);
     }
     entries
 }
 
 /// The variables with package managers' credentials, for a `setup` that gets no private home.
 pub fn credential_variables(user: &Variables) -> Variables {
-    variables::credentials(User(user), &settings::read_all(User(user)))
+    variables::credentials(UserEnvironment(user), &settings::read_all(UserEnvironment(user)))
 }
 
 pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
     // A file at its usual place is still the user's when a variable names another.
     let home_only = user.get_key_value("HOME").map(|(name, home)| (name.clone(), home.clone()));
     let home_only = BTreeMap::from_iter(home_only);
-    let files = [user, &home_only].into_iter().flat_map(|user| settings::read_all(User(user)));
+    let files =
+        [user, &home_only].into_iter().flat_map(|user| settings::read_all(UserEnvironment(user)));
     let mut found = CredentialFiles::default();
     for file in files.filter(|file| file.scrubbed.had_credentials) {
         let paths =
@@ -175,19 +180,23 @@ pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
     found
 }
 
-fn places_of(kind: Kind) -> impl Iterator<Item = &'static str> {
+fn places_of(kind: PlaceKind) -> impl Iterator<Item = &'static str> {
     PLACES.iter().filter(move |(_, its_kind)| *its_kind == kind).map(|(place, _)| *place)
 }
 
-fn prepare_caches(request: &Request, closed: &Closed, links_downloads: bool) -> io::Result<()> {
+fn prepare_caches(
+    request: &HomeRequest,
+    closed: &ClosedPaths,
+    links_downloads: bool,
+) -> io::Result<()> {
     std::fs::create_dir_all(request.caches)?;
-    let folder = Folder::open(request.caches)?;
-    for place in places_of(Kind::Cache) {
+    let folder = FolderHandle::open(request.caches)?;
+    for place in places_of(PlaceKind::Cache) {
         folder.make(&in_caches(place))?;
     }
     if links_downloads {
         let projects = Vec::from_iter([request.worktree].into_iter().chain(request.checkout));
-        let (user, caches) = (User(request.user), request.caches);
+        let (user, caches) = (UserEnvironment(request.user), request.caches);
         Downloads { user, closed, caches, folder: &folder }.link(&projects);
     }
     Ok(())
@@ -195,17 +204,17 @@ fn prepare_caches(request: &Request, closed: &Closed, links_downloads: bool) -> 
 
 /// The variables that lead tools to the home and the caches.
 fn path_variables(
-    request: &Request,
-    closed: &Closed,
+    request: &HomeRequest,
+    closed: &ClosedPaths,
     temp: &Path,
     resolve: impl Fn(&str) -> PathBuf,
 ) -> Variables {
-    let user = User(request.user);
+    let user = UserEnvironment(request.user);
     let mut variables = Variables::new();
     let mut set = |name: &str, value: OsString| variables.insert(name.into(), value);
     set("HOME", request.folder.into());
     for &(name, place, when) in VARIABLES {
-        if when == Set::Always || user.path_in(name).is_some() {
+        if when == SetWhen::Always || user.path_in(name).is_some() {
             set(name, resolve(place).into());
         }
     }

@@ -6,7 +6,7 @@ use super::scrub::Format;
 use crate::sandbox::Variables;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum PlaceKind {
     /// A link to the user's, which stays read-only.
     Link,
     /// A real folder of links to the user's entries, in which tools can make their own.
@@ -26,38 +26,38 @@ pub enum Kind {
 }
 
 /// A folder comes before what is in it.
-pub const PLACES: &[(&str, Kind)] = &[
-    (".cache", Kind::Cache),
-    (".config", Kind::Folder),
-    (".config/chromium-headless", Kind::Absent),
-    (".config/google-chrome-headless", Kind::Absent),
-    (".config/google-chrome-for-testing", Kind::Absent),
-    (".config/google-chrome-for-testing-headless", Kind::Absent),
-    (".local/share", Kind::Folder),
-    (".local/share/pki", Kind::Absent),
-    (".local/state", Kind::Folder),
-    (".run", Kind::Empty),
-    (".rustup", Kind::Link),
-    (".cargo", Kind::SharedFolder),
-    (".cargo/registry", Kind::Cache),
-    (".cargo/git", Kind::Cache),
-    (".cargo/.package-cache", Kind::CacheFile),
-    (".cargo/.package-cache-mutate", Kind::CacheFile),
-    (".cargo/.global-cache", Kind::CacheFile),
-    ("go", Kind::SharedFolder),
-    ("go/bin", Kind::Folder),
-    ("go/pkg", Kind::Cache),
-    (".npm", Kind::Cache),
-    (".yarn/berry", Kind::Cache),
-    (".bun/install/cache", Kind::Cache),
-    (".local/share/uv/python", Kind::Cache),
-    (".local/share/uv/tools", Kind::Folder),
-    (".m2/repository", Kind::Cache),
-    (".m2/wrapper", Kind::Cache),
-    (".gradle", Kind::Empty),
-    (".gradle/caches", Kind::Cache),
-    (".gradle/wrapper", Kind::Cache),
-    (".gradle/jdks", Kind::Cache),
+pub const PLACES: &[(&str, PlaceKind)] = &[
+    (".cache", PlaceKind::Cache),
+    (".config", PlaceKind::Folder),
+    (".config/chromium-headless", PlaceKind::Absent),
+    (".config/google-chrome-headless", PlaceKind::Absent),
+    (".config/google-chrome-for-testing", PlaceKind::Absent),
+    (".config/google-chrome-for-testing-headless", PlaceKind::Absent),
+    (".local/share", PlaceKind::Folder),
+    (".local/share/pki", PlaceKind::Absent),
+    (".local/state", PlaceKind::Folder),
+    (".run", PlaceKind::Empty),
+    (".rustup", PlaceKind::Link),
+    (".cargo", PlaceKind::SharedFolder),
+    (".cargo/registry", PlaceKind::Cache),
+    (".cargo/git", PlaceKind::Cache),
+    (".cargo/.package-cache", PlaceKind::CacheFile),
+    (".cargo/.package-cache-mutate", PlaceKind::CacheFile),
+    (".cargo/.global-cache", PlaceKind::CacheFile),
+    ("go", PlaceKind::SharedFolder),
+    ("go/bin", PlaceKind::Folder),
+    ("go/pkg", PlaceKind::Cache),
+    (".npm", PlaceKind::Cache),
+    (".yarn/berry", PlaceKind::Cache),
+    (".bun/install/cache", PlaceKind::Cache),
+    (".local/share/uv/python", PlaceKind::Cache),
+    (".local/share/uv/tools", PlaceKind::Folder),
+    (".m2/repository", PlaceKind::Cache),
+    (".m2/wrapper", PlaceKind::Cache),
+    (".gradle", PlaceKind::Empty),
+    (".gradle/caches", PlaceKind::Cache),
+    (".gradle/wrapper", PlaceKind::Cache),
+    (".gradle/jdks", PlaceKind::Cache),
 ];
 
 /// A path that ends in `/` stands for each file in that folder.
@@ -111,7 +111,7 @@ pub const PROJECT_SETTINGS: &[(&str, Format)] =
 
 /// When a process gets a variable.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Set {
+pub enum SetWhen {
     /// A settings file can move the place too, or the tool does not look at `HOME`, or it records
     /// the path, which must then be the same for every role.
     Always,
@@ -119,47 +119,47 @@ pub enum Set {
 }
 
 /// The variables that move a place. `.moved` holds the files that have no place but by a variable.
-pub const VARIABLES: &[(&str, &str, Set)] = &[
-    ("XDG_CACHE_HOME", ".cache", Set::Always),
-    ("XDG_CONFIG_HOME", ".config", Set::IfUserDoes),
-    ("XDG_DATA_HOME", ".local/share", Set::IfUserDoes),
-    ("XDG_STATE_HOME", ".local/state", Set::IfUserDoes),
-    ("XDG_RUNTIME_DIR", ".run", Set::IfUserDoes),
-    ("GIT_CONFIG_GLOBAL", ".moved/gitconfig", Set::IfUserDoes),
-    ("RUSTUP_HOME", ".rustup", Set::Always),
-    ("CARGO_HOME", ".cargo", Set::Always),
-    ("npm_config_cache", ".npm", Set::Always),
-    ("NPM_CONFIG_CACHE", ".npm", Set::IfUserDoes),
-    ("npm_config_userconfig", ".moved/npmrc", Set::IfUserDoes),
-    ("NPM_CONFIG_USERCONFIG", ".moved/npmrc", Set::IfUserDoes),
-    ("PNPM_HOME", ".cache/pnpm-home", Set::Always),
-    ("pnpm_config_store_dir", PNPM_STORE, Set::Always),
-    ("npm_config_store_dir", PNPM_STORE, Set::IfUserDoes),
-    ("COREPACK_HOME", ".cache/node/corepack", Set::IfUserDoes),
-    ("YARN_GLOBAL_FOLDER", ".yarn/berry", Set::Always),
-    ("YARN_CACHE_FOLDER", ".cache/yarn", Set::IfUserDoes),
-    ("BUN_INSTALL_CACHE_DIR", ".bun/install/cache", Set::Always),
-    ("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", Set::IfUserDoes),
-    ("PUPPETEER_CACHE_DIR", ".cache/puppeteer", Set::IfUserDoes),
-    ("CYPRESS_CACHE_FOLDER", ".cache/Cypress", Set::IfUserDoes),
-    ("PIP_CACHE_DIR", ".cache/pip", Set::Always),
-    ("PIP_CONFIG_FILE", ".moved/pip.conf", Set::IfUserDoes),
-    ("UV_CACHE_DIR", ".cache/uv", Set::Always),
-    ("UV_CONFIG_FILE", ".moved/uv.toml", Set::IfUserDoes),
-    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", Set::Always),
-    ("UV_TOOL_DIR", ".local/share/uv/tools", Set::IfUserDoes),
-    ("POETRY_CACHE_DIR", ".cache/pypoetry", Set::IfUserDoes),
-    ("PRE_COMMIT_HOME", ".cache/pre-commit", Set::IfUserDoes),
-    ("CCACHE_DIR", ".cache/ccache", Set::IfUserDoes),
-    ("GOPATH", "go", Set::Always),
-    ("GOBIN", "go/bin", Set::IfUserDoes),
-    ("GOMODCACHE", "go/pkg/mod", Set::Always),
-    ("GOCACHE", ".cache/go-build", Set::Always),
-    ("GOENV", ".moved/goenv", Set::IfUserDoes),
-    ("BUNDLE_USER_HOME", ".bundle", Set::IfUserDoes),
-    ("BUNDLE_USER_CONFIG", ".moved/bundle-config", Set::IfUserDoes),
-    ("MAVEN_USER_HOME", ".m2", Set::IfUserDoes),
-    ("GRADLE_USER_HOME", ".gradle", Set::Always),
+pub const VARIABLES: &[(&str, &str, SetWhen)] = &[
+    ("XDG_CACHE_HOME", ".cache", SetWhen::Always),
+    ("XDG_CONFIG_HOME", ".config", SetWhen::IfUserDoes),
+    ("XDG_DATA_HOME", ".local/share", SetWhen::IfUserDoes),
+    ("XDG_STATE_HOME", ".local/state", SetWhen::IfUserDoes),
+    ("XDG_RUNTIME_DIR", ".run", SetWhen::IfUserDoes),
+    ("GIT_CONFIG_GLOBAL", ".moved/gitconfig", SetWhen::IfUserDoes),
+    ("RUSTUP_HOME", ".rustup", SetWhen::Always),
+    ("CARGO_HOME", ".cargo", SetWhen::Always),
+    ("npm_config_cache", ".npm", SetWhen::Always),
+    ("NPM_CONFIG_CACHE", ".npm", SetWhen::IfUserDoes),
+    ("npm_config_userconfig", ".moved/npmrc", SetWhen::IfUserDoes),
+    ("NPM_CONFIG_USERCONFIG", ".moved/npmrc", SetWhen::IfUserDoes),
+    ("PNPM_HOME", ".cache/pnpm-home", SetWhen::Always),
+    ("pnpm_config_store_dir", PNPM_STORE, SetWhen::Always),
+    ("npm_config_store_dir", PNPM_STORE, SetWhen::IfUserDoes),
+    ("COREPACK_HOME", ".cache/node/corepack", SetWhen::IfUserDoes),
+    ("YARN_GLOBAL_FOLDER", ".yarn/berry", SetWhen::Always),
+    ("YARN_CACHE_FOLDER", ".cache/yarn", SetWhen::IfUserDoes),
+    ("BUN_INSTALL_CACHE_DIR", ".bun/install/cache", SetWhen::Always),
+    ("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", SetWhen::IfUserDoes),
+    ("PUPPETEER_CACHE_DIR", ".cache/puppeteer", SetWhen::IfUserDoes),
+    ("CYPRESS_CACHE_FOLDER", ".cache/Cypress", SetWhen::IfUserDoes),
+    ("PIP_CACHE_DIR", ".cache/pip", SetWhen::Always),
+    ("PIP_CONFIG_FILE", ".moved/pip.conf", SetWhen::IfUserDoes),
+    ("UV_CACHE_DIR", ".cache/uv", SetWhen::Always),
+    ("UV_CONFIG_FILE", ".moved/uv.toml", SetWhen::IfUserDoes),
+    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", SetWhen::Always),
+    ("UV_TOOL_DIR", ".local/share/uv/tools", SetWhen::IfUserDoes),
+    ("POETRY_CACHE_DIR", ".cache/pypoetry", SetWhen::IfUserDoes),
+    ("PRE_COMMIT_HOME", ".cache/pre-commit", SetWhen::IfUserDoes),
+    ("CCACHE_DIR", ".cache/ccache", SetWhen::IfUserDoes),
+    ("GOPATH", "go", SetWhen::Always),
+    ("GOBIN", "go/bin", SetWhen::IfUserDoes),
+    ("GOMODCACHE", "go/pkg/mod", SetWhen::Always),
+    ("GOCACHE", ".cache/go-build", SetWhen::Always),
+    ("GOENV", ".moved/goenv", SetWhen::IfUserDoes),
+    ("BUNDLE_USER_HOME", ".bundle", SetWhen::IfUserDoes),
+    ("BUNDLE_USER_CONFIG", ".moved/bundle-config", SetWhen::IfUserDoes),
+    ("MAVEN_USER_HOME", ".m2", SetWhen::IfUserDoes),
+    ("GRADLE_USER_HOME", ".gradle", SetWhen::Always),
 ];
 
 pub const PNPM_STORE: &str = ".cache/pnpm-home/store";
@@ -171,9 +171,9 @@ pub fn in_caches(place: &str) -> PathBuf {
 
 /// The user's environment, which says where their own places are.
 #[derive(Clone, Copy)]
-pub struct User<'a>(pub &'a Variables);
+pub struct UserEnvironment<'a>(pub &'a Variables);
 
-impl User<'_> {
+impl UserEnvironment<'_> {
     pub fn home(self) -> Option<PathBuf> {
         self.path_in("HOME").or_else(crate::config::home_dir)
     }

@@ -4,14 +4,14 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::places::{PROJECT_SETTINGS, SETTINGS, User};
+use super::places::{PROJECT_SETTINGS, SETTINGS, UserEnvironment};
 use super::scrub::{Format, Scrubbed, scrub, split_header, split_setting};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// Also ends a cycle of includes.
 const MAX_FILES: usize = 200;
 
-pub struct Settings {
+pub struct SettingsFile {
     /// Relative to the private home.
     pub place: PathBuf,
     pub source: PathBuf,
@@ -22,7 +22,7 @@ pub struct Settings {
 }
 
 /// Reads the user's settings files that exist, and the files that git's include.
-pub fn read_all(user: User) -> Vec<Settings> {
+pub fn read_all(user: UserEnvironment) -> Vec<SettingsFile> {
     let mut files = Vec::new();
     for &(place, format) in SETTINGS {
         let Some(source) = user.locate(Path::new(place)) else { continue };
@@ -69,10 +69,10 @@ pub fn checkout_files_with_credentials(checkout: &Path) -> Vec<PathBuf> {
     files.filter(|file| file.scrubbed.had_credentials).map(|file| file.source).collect()
 }
 
-fn read(place: PathBuf, source: PathBuf, format: Format) -> Option<Settings> {
+fn read(place: PathBuf, source: PathBuf, format: Format) -> Option<SettingsFile> {
     let original = read_text(&source, MAX_SETTINGS_BYTES)?;
     let scrubbed = scrub(format, &original);
-    Some(Settings { place, source, format, original, scrubbed })
+    Some(SettingsFile { place, source, format, original, scrubbed })
 }
 
 /// The start of a regular file. Anything else, such as a pipe, could block.
@@ -90,7 +90,7 @@ pub fn open_regular(path: &Path) -> Option<fs::File> {
 }
 
 /// Adds the files that `files[index]` includes, and makes its copy include their copies.
-fn follow_includes(files: &mut Vec<Settings>, index: usize, user: User) {
+fn follow_includes(files: &mut Vec<SettingsFile>, index: usize, user: UserEnvironment) {
     let home = user.home().unwrap_or_default();
     let folder = files[index].source.parent().map(Path::to_owned).unwrap_or_default();
     let (mut text, mut is_include) = (String::new(), false);

@@ -71,7 +71,7 @@ impl Machine {
         let CredentialFiles { package_managers, gits } = files_with_credentials(&self.user);
         let mut unreadable = [self.unreadable.clone(), gits].concat();
         unreadable.extend(package_managers.into_iter().filter(|_| !has_credentials));
-        let request = Request {
+        let request = HomeRequest {
             folder: &self.at("temp").join(role),
             caches: &self.at("caches"),
             worktree: &self.worktree,

@@ -6,34 +6,34 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::Folder;
+use super::folder::FolderHandle;
 
-/// Of one folder of the user's. Hidden entries come first, because tools look for those.
+/// The most links that are made for one folder of the user's. Hidden entries come first, because tools look for those.
 const MAX_LINKS: usize = 1000;
 
-pub enum Node {
+pub enum HomeNode {
     Absent,
     Link(PathBuf),
     File(String),
-    Folder(Tree),
+    Folder(HomeTree),
 }
 
 #[derive(Default)]
-pub struct Tree {
-    /// The folder whose entries [`Tree::link_sources`] links to.
+pub struct HomeTree {
+    /// The folder whose entries [`HomeTree::link_sources`] links to.
     pub source: Option<PathBuf>,
-    pub children: BTreeMap<OsString, Node>,
+    pub children: BTreeMap<OsString, HomeNode>,
     /// It stands in for a link to `source`, so that is where new entries belong.
     was_link: bool,
 }
 
-impl Tree {
+impl HomeTree {
     pub fn of(source: Option<PathBuf>) -> Self {
         Self { source, ..Self::default() }
     }
 
     /// The folders above `place` become real ones, with links to what they held.
-    pub fn insert(&mut self, place: &Path, node: Node) {
+    pub fn insert(&mut self, place: &Path, node: HomeNode) {
         let mut names = place.iter();
         let Some(name) = names.next() else { return };
         if names.as_path().as_os_str().is_empty() {
@@ -41,12 +41,12 @@ impl Tree {
             return;
         }
         let mut child = match self.children.remove(name) {
-            Some(Node::Folder(tree)) => tree,
-            Some(Node::Link(target)) => Self { was_link: true, ..Self::of(Some(target)) },
+            Some(HomeNode::Folder(tree)) => tree,
+            Some(HomeNode::Link(target)) => Self { was_link: true, ..Self::of(Some(target)) },
             _ => Self::of(self.source.as_ref().map(|source| source.join(name))),
         };
         child.insert(names.as_path(), node);
-        self.children.insert(name.into(), Node::Folder(child));
+        self.children.insert(name.into(), HomeNode::Folder(child));
     }
 
     /// Where `place` leads, if this tree is at `path`.
@@ -54,10 +54,10 @@ impl Tree {
         let mut names = place.iter();
         let Some(name) = names.next() else { return path.to_owned() };
         let start = match (self.children.get(name), &self.source) {
-            (Some(Node::Folder(tree)), _) => {
+            (Some(HomeNode::Folder(tree)), _) => {
                 return tree.resolve(&path.join(name), names.as_path());
             }
-            (Some(Node::Link(target)), _) => target.clone(),
+            (Some(HomeNode::Link(target)), _) => target.clone(),
             (None, Some(source)) if self.was_link => source.join(name),
             _ => path.join(name),
         };
@@ -65,31 +65,31 @@ impl Tree {
     }
 
     /// Adds to `children` the link for each open entry of `source`, here and in the folders below.
-    pub fn link_sources(&mut self, closed: &Closed) {
+    pub fn link_sources(&mut self, closed: &ClosedPaths) {
         for node in self.children.values_mut() {
-            if let Node::Folder(tree) = node {
+            if let HomeNode::Folder(tree) = node {
                 tree.link_sources(closed);
             }
         }
         for (name, target) in self.source.iter().flat_map(|source| closed.open_entries(source)) {
-            self.children.entry(name).or_insert(Node::Link(target));
+            self.children.entry(name).or_insert(HomeNode::Link(target));
         }
     }
 
     /// Leaves what is in the place of a link.
-    pub fn write(&self, folder: &Folder) -> io::Result<()> {
+    pub fn write(&self, folder: &FolderHandle) -> io::Result<()> {
         self.children.iter().try_for_each(|(name, node)| node.write(folder, name))
     }
 
     /// Whether `folder` holds these entries and no others.
-    pub fn matches(&self, folder: &Folder) -> bool {
-        let expected = self.children.iter().filter(|(_, node)| !matches!(node, Node::Absent));
+    pub fn matches(&self, folder: &FolderHandle) -> bool {
+        let expected = self.children.iter().filter(|(_, node)| !matches!(node, HomeNode::Absent));
         folder.names().is_ok_and(|names| names.len() == expected.clone().count())
             && expected.into_iter().all(|(name, node)| node.matches(folder, name))
     }
 
     /// Undoes every change in `folder`. Writing hundreds of links anew would slow each command's start.
-    pub fn restore(&self, folder: &Folder, trash: &Path) -> io::Result<()> {
+    pub fn restore(&self, folder: &FolderHandle, trash: &Path) -> io::Result<()> {
         for name in folder.names()?.iter().filter(|name| !self.children.contains_key(*name)) {
             folder.discard(name, trash)?;
         }
@@ -97,9 +97,9 @@ impl Tree {
     }
 
     /// The same, but leaves the entries that were added to `folder` itself.
-    pub fn restore_children(&self, folder: &Folder, trash: &Path) -> io::Result<()> {
+    pub fn restore_children(&self, folder: &FolderHandle, trash: &Path) -> io::Result<()> {
         for (name, node) in &self.children {
-            if let Node::Folder(tree) = node {
+            if let HomeNode::Folder(tree) = node {
                 tree.restore(&folder.make(name.as_ref())?, trash)?;
             } else if !node.matches(folder, name) {
                 folder.discard(name, trash)?;
@@ -110,8 +110,8 @@ impl Tree {
     }
 }
 
-impl Node {
-    fn write(&self, folder: &Folder, name: &OsStr) -> io::Result<()> {
+impl HomeNode {
+    fn write(&self, folder: &FolderHandle, name: &OsStr) -> io::Result<()> {
         match self {
             Self::Absent => Ok(()),
             Self::Link(target) => folder.link(name, target),
@@ -121,7 +121,7 @@ impl Node {
     }
 
     /// Whether `folder` has this node as its entry `name`.
-    fn matches(&self, folder: &Folder, name: &OsStr) -> bool {
+    fn matches(&self, folder: &FolderHandle, name: &OsStr) -> bool {
         match self {
             Self::Absent => false,
             Self::Link(target) => folder.has_link(name, target),
@@ -132,9 +132,9 @@ impl Node {
 }
 
 /// Whether each path that the policy names is closed. The deepest rule decides.
-pub struct Closed<'a>(HashMap<&'a Path, bool>);
+pub struct ClosedPaths<'a>(HashMap<&'a Path, bool>);
 
-impl<'a> Closed<'a> {
+impl<'a> ClosedPaths<'a> {
     pub fn new(
         readable: &'a [PathBuf],
         writable: &'a [PathBuf],

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::places::User;
+use super::places::UserEnvironment;
 use super::scrub::{Format, comment, is_bundler_login, is_secret};
-use super::settings::Settings;
+use super::settings::SettingsFile;
 use crate::sandbox::urls::without_credentials;
 use crate::sandbox::variables::is_vendor_variable;
 use crate::sandbox::{Variables, is_proxy_variable};
@@ -33,7 +33,7 @@ const PREFIXES: &[&str] = &[
 const SET_BY_THE_RUN: &[&str] = &["HOME", "PATH", "PWD", "TMPDIR"];
 
 /// The URLs that settings files take from variables, without their credentials.
-pub fn mirrors(user: User, settings: &[Settings]) -> Variables {
+pub fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_named = |name| package_managers(settings).any(|file| names(&file.scrubbed.text, name));
     let urls = candidates(user).filter_map(|(name, value)| {
         let url = value.to_str().filter(|value| value.contains("://"))?;
@@ -45,8 +45,12 @@ pub fn mirrors(user: User, settings: &[Settings]) -> Variables {
 
 /// An empty value for each token that an open settings file above `worktree` takes from a variable.
 /// Yarn reads such a file as well as its copy, and fails on a variable that is not set.
-pub fn blank_tokens(user: User, settings: &[Settings], worktree: &Path) -> Variables {
-    let is_above = |file: &&Settings| {
+pub fn blank_tokens(
+    user: UserEnvironment,
+    settings: &[SettingsFile],
+    worktree: &Path,
+) -> Variables {
+    let is_above = |file: &&SettingsFile| {
         let folder = file.source.parent().and_then(|it| it.canonicalize().ok());
         !file.scrubbed.had_credentials && folder.is_some_and(|it| worktree.starts_with(it))
     };
@@ -62,11 +66,11 @@ pub fn blank_tokens(user: User, settings: &[Settings], worktree: &Path) -> Varia
 }
 
 /// What `setup` gets: the package managers' credentials, and those that their settings name.
-pub fn credentials(user: User, settings: &[Settings]) -> Variables {
+pub fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_wanted = |name: &str, value: &str| {
         let is_credential =
             is_secret(name) || is_bundler_login(name, value) || without_credentials(value) != value;
-        let is_named_as_one = |file: &Settings| {
+        let is_named_as_one = |file: &SettingsFile| {
             names(&file.original, name) && (is_credential || !names(&file.scrubbed.text, name))
         };
         (is_credential && is_package_managers(name))
@@ -80,7 +84,7 @@ pub fn credentials(user: User, settings: &[Settings]) -> Variables {
 }
 
 /// The user's variables that a settings file can pass on by naming them.
-fn candidates<'a>(user: User<'a>) -> impl Iterator<Item = (&'a String, &'a OsString)> {
+fn candidates<'a>(user: UserEnvironment<'a>) -> impl Iterator<Item = (&'a String, &'a OsString)> {
     user.0.iter().filter(|(name, _)| {
         !SET_BY_THE_RUN.contains(&name.as_str())
             && !is_proxy_variable(name)
@@ -89,7 +93,7 @@ fn candidates<'a>(user: User<'a>) -> impl Iterator<Item = (&'a String, &'a OsStr
 }
 
 /// Git's settings name variables only in commands, such as aliases, which have no claim to them.
-fn package_managers(settings: &[Settings]) -> impl Iterator<Item = &Settings> {
+fn package_managers(settings: &[SettingsFile]) -> impl Iterator<Item = &SettingsFile> {
     settings.iter().filter(|file| file.format != Format::Git)
 }
 
@@ -124,7 +128,7 @@ fn names(text: &str, variable: &str) -> bool {
 
 /// The JVM reads neither `HOME` nor `TMPDIR`. Only `JAVA_TOOL_OPTIONS` reaches the ones that a
 /// build tool starts for tests, so the line that it makes them print cannot be avoided.
-pub fn jvm_options(user: User, home: &Path, temp: &Path) -> String {
+pub fn jvm_options(user: UserEnvironment, home: &Path, temp: &Path) -> String {
     let option = |name: &str, path: &Path| {
         let path = path.to_string_lossy();
         let quote = if path.contains('"') { '\'' } else { '"' };
@@ -135,7 +139,7 @@ pub fn jvm_options(user: User, home: &Path, temp: &Path) -> String {
 }
 
 /// Overrides the `localRepository` of Maven's settings. Since 3.9, Maven also looks in `read_only`.
-pub fn maven_options(user: User, repository: &Path, read_only: Option<&Path>) -> String {
+pub fn maven_options(user: UserEnvironment, repository: &Path, read_only: Option<&Path>) -> String {
     // Maven's script splits at white space, and knows no quotes.
     let option = |name: &str, path: Option<&Path>| {
         let path = path?.to_str().filter(|path| !path.contains(char::is_whitespace))?;
@@ -148,7 +152,7 @@ pub fn maven_options(user: User, repository: &Path, read_only: Option<&Path>) ->
 
 /// The last option of a name wins.
 fn after_users_options(
-    user: User,
+    user: UserEnvironment,
     variable: &str,
     ours: impl IntoIterator<Item = String>,
 ) -> String {

@@ -17,17 +17,17 @@ const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
 const MAX_DATAGRAM: usize = 65_535;
 
 /// The id of the thread.
-pub struct Caller(pub libc::pid_t);
+pub struct CallingThread(pub libc::pid_t);
 
 /// A socket address as the caller gave it.
-pub struct Address(pub Vec<u8>);
+pub struct RawAddress(pub Vec<u8>);
 
-pub struct Message {
-    pub to: Option<Address>,
+pub struct Datagram {
+    pub to: Option<RawAddress>,
     pub data: Vec<u8>,
 }
 
-impl Caller {
+impl CallingThread {
     /// The same open socket, so that what is done to it holds for the caller.
     pub fn socket(&self, fd: u64) -> Result<OwnedFd> {
         let open = |id, flags| pidfd_open(Pid::from_raw(id).ok_or(Errno::SRCH)?, flags);
@@ -38,7 +38,7 @@ impl Caller {
     }
 
     /// Gives this thread the caller's effective user and group.
-    pub fn lend_identity(&self) -> Result<()> {
+    pub fn adopt_identity(&self) -> Result<()> {
         let (user, group) = (self.status("Uid:", 1)?, self.status("Gid:", 1)?);
         set_thread_res_gid(None, Gid::from_raw(group), None)?;
         set_thread_res_uid(None, Uid::from_raw(user), None)
@@ -61,8 +61,8 @@ impl Caller {
         }
     }
 
-    pub fn address(&self, pointer: u64, length: u64) -> Result<Address> {
-        self.read(pointer, (length as u32).into(), MAX_ADDRESS).map(Address)
+    pub fn address(&self, pointer: u64, length: u64) -> Result<RawAddress> {
+        self.read(pointer, (length as u32).into(), MAX_ADDRESS).map(RawAddress)
     }
 
     pub fn data(&self, pointer: u64, length: u64) -> Result<Vec<u8>> {
@@ -70,7 +70,7 @@ impl Caller {
     }
 
     /// The `msghdr` at `pointer`. Its control data is left out, since that can choose a route.
-    pub fn message(&self, pointer: u64) -> Result<Message> {
+    pub fn message(&self, pointer: u64) -> Result<Datagram> {
         let header = self.data(pointer, size_of::<msghdr>() as u64)?;
         let control = word(&header, offset_of!(msghdr, msg_control));
         if asks_for_segments(
@@ -91,11 +91,11 @@ impl Caller {
             data.extend(self.read(base, length, MAX_DATAGRAM - data.len())?);
         }
         let to = (name != 0).then(|| self.address(name, name_length)).transpose()?;
-        Ok(Message { to: to.filter(|address| !address.0.is_empty()), data })
+        Ok(Datagram { to: to.filter(|address| !address.0.is_empty()), data })
     }
 
     /// Says in the `mmsghdr` at `pointer` how many bytes were sent.
-    pub fn note_sent(&self, pointer: u64, bytes: usize) {
+    pub fn write_sent_length(&self, pointer: u64, bytes: usize) {
         let mut length = (bytes as u32).to_ne_bytes();
         let local = iovec { iov_base: length.as_mut_ptr().cast(), iov_len: length.len() };
         let field = pointer.wrapping_add(offset_of!(mmsghdr, msg_len) as u64);
@@ -133,7 +133,7 @@ fn word(bytes: &[u8], offset: usize) -> u64 {
     u64::from_ne_bytes(*bytes[offset..].first_chunk().expect("the field lies in the struct"))
 }
 
-impl Address {
+impl RawAddress {
     pub fn family(&self) -> Option<c_int> {
         Some(u16::from_ne_bytes(self.field(0)?).into())
     }

@@ -154,7 +154,7 @@ pub fn install(code: &[sock_filter]) -> io::Result<Listener> {
 /// Where the filtered calls arrive.
 pub struct Listener(OwnedFd);
 
-pub enum Outcome {
+pub enum CallOutcome {
     /// The supervisor has made the call, with this result.
     Done(usize),
     /// The kernel makes the call as the program asked.
@@ -167,7 +167,7 @@ impl Listener {
     }
 
     /// Has the kernel switch straight to us. Until we have taken a call, a signal interrupts it.
-    pub fn wake_promptly(&self) {
+    pub fn enable_sync_wake_up(&self) {
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: this request takes a number. Before Linux 6.6 it fails, and calls only take longer.
         unsafe { libc::ioctl(self.raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
@@ -196,11 +196,13 @@ impl Listener {
         unsafe { libc::ioctl(self.raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id) == 0 }
     }
 
-    pub fn respond(&self, call: &seccomp_notif, outcome: Result<Outcome, Errno>) {
+    pub fn respond(&self, call: &seccomp_notif, outcome: Result<CallOutcome, Errno>) {
         let mut response = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
         match outcome {
-            Ok(Outcome::Done(result)) => response.val = result as i64,
-            Ok(Outcome::Continue) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Ok(CallOutcome::Done(result)) => response.val = result as i64,
+            Ok(CallOutcome::Continue) => {
+                response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32
+            }
             Err(errno) => response.error = -errno.raw_os_error(),
         }
         // SAFETY: this request reads a `seccomp_notif_resp`. It fails if the caller has gone.

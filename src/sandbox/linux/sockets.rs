@@ -20,8 +20,8 @@ use rustix::process::geteuid;
 
 use super::super::confinement::{Confinement, Connections};
 use super::super::gateway::{Destination, GATEWAY_IP, Ports, consent_request};
-use super::caller::{Address, Caller, Message};
-use super::seccomp::{Listener, Outcome};
+use super::caller::{CallingThread, Datagram, RawAddress};
+use super::seccomp::{CallOutcome, Listener};
 
 /// A connection can take long, so each has a thread.
 const MAX_CONNECTING: usize = 512;
@@ -37,7 +37,7 @@ struct Sockets {
 }
 
 pub fn serve(listener: Listener, confinement: Confinement) {
-    listener.wake_promptly();
+    listener.enable_sync_wake_up();
     let sockets = Arc::new(Sockets { listener, confinement });
     while let Some(call) = sockets.listener.next() {
         if libc::c_long::from(call.data.nr) != libc::SYS_connect {
@@ -54,8 +54,9 @@ pub fn serve(listener: Listener, confinement: Confinement) {
 }
 
 impl Sockets {
-    fn connect(&self, call: &seccomp_notif) -> Result<Outcome> {
-        let (caller, [fd, pointer, length, ..]) = (Caller(call.pid.cast_signed()), call.data.args);
+    fn connect(&self, call: &seccomp_notif) -> Result<CallOutcome> {
+        let (caller, [fd, pointer, length, ..]) =
+            (CallingThread(call.pid.cast_signed()), call.data.args);
         let (socket, address) = (caller.socket(fd)?, caller.address(pointer, length)?);
         self.ensure_waiting(call)?;
         match (address.path(), self.ports()) {
@@ -67,10 +68,10 @@ impl Sockets {
             }
             _ => connect_unchanged(&socket, &address)?,
         }
-        Ok(Outcome::Done(0))
+        Ok(CallOutcome::Done(0))
     }
 
-    fn connect_to_file(&self, socket: &OwnedFd, caller: &Caller, path: &Path) -> Result<()> {
+    fn connect_to_file(&self, socket: &OwnedFd, caller: &CallingThread, path: &Path) -> Result<()> {
         // Opened first, so that the file that is judged is the one that is connected to.
         let file =
             rustix::fs::open(caller.resolve(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
@@ -83,22 +84,22 @@ impl Sockets {
         }
         // A server may go by who connects, as PostgreSQL does. This thread ends with the call.
         if geteuid().is_root() {
-            caller.lend_identity()?;
+            caller.adopt_identity()?;
         }
         net::connect(socket, &SocketAddrUnix::new(link)?)
     }
 
     /// Only a UDP message has a destination of its own to judge.
-    fn send(&self, call: &seccomp_notif) -> Result<Outcome> {
-        let (caller, args) = (Caller(call.pid.cast_signed()), call.data.args);
+    fn send(&self, call: &seccomp_notif) -> Result<CallOutcome> {
+        let (caller, args) = (CallingThread(call.pid.cast_signed()), call.data.args);
         let socket = caller.socket(args[0])?;
         if !is_internet(&socket)? || socket_type(&socket)? != SocketType::DGRAM {
-            return Ok(Outcome::Continue);
+            return Ok(CallOutcome::Continue);
         }
         let number = libc::c_long::from(call.data.nr);
-        let Message { to, data } = match number {
-            libc::SYS_sendmmsg if args[2] as u32 == 0 => return Ok(Outcome::Done(0)),
-            libc::SYS_sendto => Message {
+        let Datagram { to, data } = match number {
+            libc::SYS_sendmmsg if args[2] as u32 == 0 => return Ok(CallOutcome::Done(0)),
+            libc::SYS_sendto => Datagram {
                 to: (args[4] != 0).then(|| caller.address(args[4], args[5])).transpose()?,
                 data: caller.data(args[1], args[2])?,
             },
@@ -112,11 +113,11 @@ impl Sockets {
             None => net::send(&socket, &data, flags)?,
         };
         if number != libc::SYS_sendmmsg {
-            return Ok(Outcome::Done(sent));
+            return Ok(CallOutcome::Done(sent));
         }
         // The call may stop after one message, and the caller then sends the rest.
-        caller.note_sent(args[1], sent);
-        Ok(Outcome::Done(1))
+        caller.write_sent_length(args[1], sent);
+        Ok(CallOutcome::Done(1))
     }
 
     fn ports(&self) -> Option<&Ports> {
@@ -132,7 +133,7 @@ impl Sockets {
 }
 
 /// Where a TCP connection or a UDP message really goes.
-fn route(socket: &OwnedFd, address: &Address, ports: &Ports) -> Result<SocketAddr> {
+fn route(socket: &OwnedFd, address: &RawAddress, ports: &Ports) -> Result<SocketAddr> {
     let address = address.internet().ok_or(Errno::AFNOSUPPORT)?;
     let gateway = |port| match address {
         SocketAddr::V4(_) => SocketAddr::from((GATEWAY_IP, port)),
@@ -178,7 +179,7 @@ fn is_internet(socket: &OwnedFd) -> Result<bool> {
     Ok([AddressFamily::INET, AddressFamily::INET6].contains(&socket_domain(socket)?))
 }
 
-fn connect_unchanged(socket: &OwnedFd, Address(bytes): &Address) -> Result<()> {
+fn connect_unchanged(socket: &OwnedFd, RawAddress(bytes): &RawAddress) -> Result<()> {
     // SAFETY: the kernel reads no more than the length that it is given.
     match unsafe { libc::connect(socket.as_raw_fd(), bytes.as_ptr().cast(), bytes.len() as u32) } {
         0 => Ok(()),

@@ -15,20 +15,20 @@ const MAX_HOSTS: usize = 1000;
 pub struct LearnedHosts {
     file: PathBuf,
     had_no_file: bool,
-    state: watch::Sender<State>,
+    state: watch::Sender<LearnedState>,
 }
 
 #[derive(Debug)]
-struct State {
+struct LearnedState {
     hosts: BTreeSet<String>,
-    /// Those that the user has yet to be told of.
+    /// The hosts that have not been reported to the user yet.
     new: Vec<String>,
     /// How many [`Learning`] guards exist.
     learners: usize,
 }
 
 /// While one exists, a connection to an unknown host waits a little to see if it is learned.
-pub struct Learning(watch::Sender<State>);
+pub struct Learning(watch::Sender<LearnedState>);
 
 impl LearnedHosts {
     pub fn load(file: PathBuf) -> Self {
@@ -39,7 +39,8 @@ impl LearnedHosts {
         };
         let stored = fs::read(&file).ok().map(parse);
         let had_no_file = stored.is_none();
-        let state = State { hosts: stored.unwrap_or_default(), new: Vec::new(), learners: 0 };
+        let state =
+            LearnedState { hosts: stored.unwrap_or_default(), new: Vec::new(), learners: 0 };
         Self { file, had_no_file, state: watch::Sender::new(state) }
     }
 
@@ -56,7 +57,7 @@ impl LearnedHosts {
         self.state.borrow().hosts.clone()
     }
 
-    /// Those that have been learned since the last call.
+    /// Returns the hosts that have been learned since the last call.
     pub fn take_new(&self) -> Vec<String> {
         let mut new = Vec::new();
         self.state.send_if_modified(|state| {
@@ -71,7 +72,7 @@ impl LearnedHosts {
     }
 
     pub fn add(&self, host: &str) {
-        let insert = |state: &mut State| {
+        let insert = |state: &mut LearnedState| {
             let is_new = state.hosts.len() < MAX_HOSTS && state.hosts.insert(host.into());
             state.new.extend(is_new.then(|| host.into()));
             is_new
@@ -93,13 +94,13 @@ impl LearnedHosts {
 
     /// Returns when `host` is known, or nothing is being learned any more.
     pub async fn await_learning(&self, host: Option<&str>) {
-        let is_settled = |state: &State| {
+        let is_settled = |state: &LearnedState| {
             state.learners == 0 || host.is_some_and(|host| state.hosts.contains(host))
         };
         let _ = self.state.subscribe().wait_for(is_settled).await;
     }
 
-    /// If this fails, the next run learns again.
+    /// Appends to the file. A failure is only logged, since the next run then learns again.
     fn append(&self, text: &str) {
         let append = || -> io::Result<()> {
             self.file.parent().map(fs::create_dir_all).transpose()?;

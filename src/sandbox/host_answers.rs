@@ -12,7 +12,7 @@ const MAX_HOSTS: usize = 1000;
 pub struct HostAnswers(Mutex<HashMap<String, Arc<OnceCell<bool>>>>);
 
 impl HostAnswers {
-    /// Whoever comes while `decide` runs gets its answer too.
+    /// Returns the stored answer, or calls `decide`. Callers that arrive meanwhile share its answer.
     pub async fn get_or_decide(&self, host: &str, decide: impl AsyncFnOnce() -> bool) -> bool {
         let answer = {
             let mut answers = self.0.lock().expect("no panic while it is held");

@@ -1,0 +1,38 @@
+//! The calls into the operating system's sandbox. Only Linux has one; elsewhere nothing is enforced.
+
+use std::io;
+use std::process::{Child, Command};
+use std::sync::LazyLock;
+
+use super::{Confinement, Support};
+
+impl Support {
+    /// What this machine can enforce. It is probed once.
+    pub fn here() -> Self {
+        #[cfg(target_os = "linux")]
+        static HERE: LazyLock<Support> = LazyLock::new(super::linux::probe);
+        #[cfg(not(target_os = "linux"))]
+        static HERE: LazyLock<Support> = LazyLock::new(Support::default);
+        *HERE
+    }
+}
+
+impl Confinement {
+    /// Starts `command` confined, and decides its connections for as long as this process lives.
+    /// This process must still have one thread.
+    pub fn spawn(self, command: Command) -> io::Result<Child> {
+        #[cfg(target_os = "linux")]
+        return super::linux::spawn(self, command);
+        #[cfg(not(target_os = "linux"))]
+        Err(io::Error::other(format!("only Linux can confine {:?}", command.get_program())))
+    }
+}
+
+/// Whether a sandbox such as Codex's can start here. Outside Linux it needs no namespaces.
+pub fn can_make_namespaces() -> bool {
+    #[cfg(target_os = "linux")]
+    static CAN: LazyLock<bool> = LazyLock::new(super::linux::can_make_namespaces);
+    #[cfg(not(target_os = "linux"))]
+    static CAN: LazyLock<bool> = LazyLock::new(|| true);
+    *CAN
+}
