@@ -39,6 +39,7 @@ pub struct Workplace {
 /// Whose code a workspace may hold. This decides which hosts and caches its commands get.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Contents {
+    /// An agent may have written here, so unknown hosts are refused and the project's caches are used.
     AgentsWork,
     /// Nothing that an agent wrote has ever been here.
     UntouchedBase,

@@ -41,6 +41,7 @@ impl Project {
             }
         }
         remove_abandoned_caches()?;
+        crate::sandbox::agent::remove_unused_logins()?;
         lines.sort();
         Ok(lines)
     }

@@ -242,6 +242,7 @@ impl LockedRun<'_> {
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::agent_problem(agent).is_none());
         let site = Site::new(location, self.ownership.owner.temp.clone())?;
+        site.sandbox.close_state_of(agents.iter());
         site.link_program().context("cannot write in the temp folder")?;
         let shared_pool =
             hooks.map_or_else(|| Commons::new(self.limits.jobs), HostHooks::shared_pool);

@@ -39,7 +39,7 @@ pub struct SandboxTrial {
 
 impl Project {
     pub async fn describe_sandbox(&self, options: &SandboxOptions) -> Result<String> {
-        let site = trial_site(self, &options.plan, PathBuf::new())?;
+        let site = trial_site(self, options, PathBuf::new())?;
         site.find_private_files().await?;
         let (project, settings) = (&site.sandbox, &options.plan.workspace.access);
         let Some(agent) = options.agent()? else {
@@ -67,7 +67,7 @@ impl Project {
         command: Vec<OsString>,
     ) -> Result<SandboxTrial> {
         let temp = short_temp_dir("orchestrate-sandbox-")?;
-        let site = trial_site(self, &options.plan, temp.path().canonicalize()?)?;
+        let site = trial_site(self, options, temp.path().canonicalize()?)?;
         site.link_program()?;
         let cleaner = match &site.ground {
             Ground::Git { repo, worktrees } => {
@@ -88,7 +88,8 @@ impl Project {
     }
 }
 
-fn trial_site(project: &Project, plan: &Plan, temp: PathBuf) -> Result<Site> {
+fn trial_site(project: &Project, options: &SandboxOptions, temp: PathBuf) -> Result<Site> {
+    let plan = &options.plan;
     let location = match project.repo.as_ref().ok().filter(|_| !plan.workspace.shared) {
         Some(repo) => {
             let mut worktrees = Site::worktrees_of(repo, &trial_id())?;
@@ -97,7 +98,9 @@ fn trial_site(project: &Project, plan: &Plan, temp: PathBuf) -> Result<Site> {
         }
         None => Ground::Shared(project.root.clone()),
     };
-    Site::new(location, temp)
+    let site = Site::new(location, temp)?;
+    site.sandbox.close_state_of(options.agents.iter());
+    Ok(site)
 }
 
 fn trial_id() -> RunId {

@@ -449,3 +449,42 @@ fn a_home_that_cannot_hold_our_state_gives_a_hint() {
     project.beside("home/.local", "");
     project.orchestrate(&["sandbox"]).says("cannot create").says("hint: set XDG_STATE_HOME");
 }
+
+#[test]
+fn clean_removes_the_login_that_a_killed_run_left_and_saves_its_token() {
+    let project = Project::new();
+    project.beside("home/.claude/.credentials.json", r#"{"token":1}"#);
+    let script = "echo $CLAUDE_SECURESTORAGE_CONFIG_DIR > $NOTES/copy; exec sleep 600";
+    project.agents(&format!(
+        "[agents.claude]\ncommand = 'sh'\nargs = ['-c', '{script}']\nwritable = 'notes'"
+    ));
+    let run = project.plan(&format!("{TASK}agent = 'claude'")).start(&[]);
+    wait_until("the agent", || !project.note("copy").is_empty());
+    let copy = std::path::Path::new(&project.note("copy")[0]).join(".credentials.json");
+    project.orchestrate(&["clean", "--force"]).expect(0);
+    assert!(copy.exists(), "a live run holds it");
+
+    project.spawn(project.command("sh").args(["-c", &format!("kill -9 {}", run.pid())])).finish();
+    run.finish();
+    fs::write(&copy, r#"{"token":2}"#).unwrap();
+    project.orchestrate(&["clean", "--force"]).expect(0);
+    assert!(!copy.exists());
+    let login = fs::read_to_string(project.home.join(".claude/.credentials.json"));
+    assert_eq!(login.unwrap(), r#"{"token":2}"#);
+}
+
+#[test]
+fn a_second_account_is_closed_even_if_its_agent_takes_no_part() {
+    let read = "cat $TEST_PROJECT/home/work/.credentials.json";
+    let project = probed(&format!("(echo; {read}) > $NOTES/$1; true"), "");
+    project.beside("home/work/.credentials.json", &format!(r#"{{"token":"{MARKER}"}}"#));
+    let folder = project.home.join("work");
+    project
+        .agents(&format!("[agents.work]\npreset = 'claude'\nenv.CLAUDE_CONFIG_DIR = {folder:?}"));
+    project.run(&[]).expect(0);
+    for place in PLACES {
+        assert!(!seen(&project, place).contains(MARKER), "{place}");
+    }
+    assert_eq!(as_agent(&project, "claude", &format!("{read}; true")), "");
+    assert_contains(as_agent(&project, "work", read), MARKER);
+}

@@ -48,6 +48,7 @@ pub(super) async fn ask_agent(
     let cleaner = WorktreeCleaner::spawn(repo, &worktrees, temp.path())?;
     let location = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
     let site = Site::new(location, temp.path().canonicalize()?)?;
+    site.sandbox.close_state_of(agents.iter());
     site.link_program()?;
     // No dispatcher is there to identify the calling task, so the agent's tools get read access only.
     let requests = mpsc::channel(1).0;

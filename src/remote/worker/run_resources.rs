@@ -53,6 +53,7 @@ impl RunResources {
             Ground::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
             temp.path().into(),
         )?;
+        factory.sandbox.close_state_of(settings.agents.iter());
         factory.link_program()?;
         let (calls, mut incoming) = mpsc::channel::<Call>(16);
         let call_routes = CallRoutes::default();
