@@ -31,6 +31,7 @@ mod broker;
 mod mail;
 mod pool;
 mod store;
+mod workspace;
 
 mod acp;
 mod git;

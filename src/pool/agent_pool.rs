@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::AgentSandbox;
 use super::health::AgentHealth;
 use crate::config::Agent;
 use crate::event::{Failure, TaskId};
+use crate::workspace::AgentSandbox;
 
 /// One agent within a run's pool: its definition, sandbox settings and health, which all its seats share.
 pub struct Station {

@@ -13,10 +13,10 @@ use super::agent_pool::Station;
 use super::health::Outlook;
 use super::seat::Seat;
 use super::shared_pool::{Commons, IdleSeat, PoolMember};
-use super::{AgentSandbox, Site};
 use crate::config::{Agent, Agents};
 use crate::event::AgentName;
 use crate::sandbox::Profile;
+use crate::workspace::{AgentSandbox, Site};
 
 /// One run's access to the seats. It grants them within the run's own limit and the limits of the [`SharedPool`].
 pub struct Pool {

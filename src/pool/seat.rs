@@ -9,12 +9,12 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::agent_pool::Station;
-use super::{Confiner, SOCKET_VARIABLE, Workplace};
 use crate::acp::{Client, SessionSetup, ToolServer, explain_start};
 use crate::config::Agent;
 use crate::event::{Access, AgentName, Failure, FailureKind, RunId, Task};
 use crate::process::{Launch, Log};
 use crate::sandbox::Sandbox;
+use crate::workspace::{Confiner, SOCKET_VARIABLE, Workplace};
 
 /// The longest time for which one process's start delays the next start of the same agent.
 const START_STAGGER: Duration = Duration::from_millis(250);

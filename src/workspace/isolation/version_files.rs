@@ -10,12 +10,12 @@ use super::checkout::{UserCheckout, VERSION_FILES};
 use super::paths::{file_name, list_folder};
 use super::python_installs::PythonInstall;
 use crate::event::Oid;
-use crate::pool::Workplace;
+use crate::workspace::Workplace;
 
 impl Workplace {
     /// Copies in the version files that installing the checkout generated. Its packages cannot be
     /// imported without them, and they hold none of the code under test.
-    pub(in crate::pool) async fn copy_version_files(&self, commit: &Oid) -> Result<()> {
+    pub(in crate::workspace) async fn copy_version_files(&self, commit: &Oid) -> Result<()> {
         let Some(checkouts) = self.checkouts() else { return Ok(()) };
         // The checkout's own virtualenv counts, as `copy` may be about to bring it here.
         let installs = checkouts.installs(checkouts.own().root(), "");

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::{Confiner, Workplace};
+use super::Workplace;
+use super::agent_sandbox::Confiner;
 use crate::config::Agent;
 use crate::event::Access;
 use crate::process::Launch;

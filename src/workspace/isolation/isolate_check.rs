@@ -11,8 +11,8 @@ use super::explain_failure::{self, HiddenCheckout, LastCheck};
 use super::python_installs::PythonInstall;
 use super::{routes, search_paths, stale_installs, visible_paths};
 use crate::event::Failure;
-use crate::pool::Workplace;
 use crate::process::{Isolation, Launch, View};
+use crate::workspace::Workplace;
 
 impl Workplace {
     /// Prepares `launch` to run the check `command`.
@@ -113,7 +113,7 @@ impl Workplace {
     }
 
     /// The search paths that make any process here find the worktree's code first.
-    pub(in crate::pool) fn search_paths(&self, path: OsString) -> Vec<(String, OsString)> {
+    pub(in crate::workspace) fn search_paths(&self, path: OsString) -> Vec<(String, OsString)> {
         let Some(checkouts) = self.checkouts() else { return vec![("PATH".into(), path)] };
         let installs = checkouts.installs(self.path(), "");
         let mut variables = search_paths::for_imports(&checkouts, self.path(), &installs, None);

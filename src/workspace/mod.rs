@@ -3,6 +3,20 @@
 //! This module creates and resets worktrees, runs their setup, isolates checks from the user's checkout, and prepares
 //! the launch of each command. Every seat of `pool` has a workspace, and `checks` and `merge_queue` make their own.
 
+mod agent_sandbox;
+mod factory;
+mod full_disk;
+mod isolation;
+mod launch;
+mod launch_agent;
+mod port;
+mod setup;
+mod worktree;
+
+pub use agent_sandbox::{AgentSandbox, Confiner};
+pub use factory::{Ground, SOCKET_VARIABLE, Site};
+pub use launch_agent::agent_policy;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs;
@@ -11,34 +25,33 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::factory::{Ground, Site};
-use super::isolation::LastCheck;
-use super::launch::Home;
-use super::port::Port;
 use crate::git::Worktree;
 use crate::sandbox::HostLog;
+use isolation::LastCheck;
+use launch::Home;
+use port::Port;
 
 /// A worktree with its temp folder and port. Nothing exists on disk until the first [`Workspace::check_out`].
 pub struct Workplace {
-    pub(super) site: Site,
-    pub(super) worktree: Option<Worktree>,
-    pub(super) temp: PathBuf,
-    pub(super) port: Port,
-    pub(super) contents: Contents,
+    site: Site,
+    worktree: Option<Worktree>,
+    temp: PathBuf,
+    port: Port,
+    contents: Contents,
     /// The private home folders made so far, by the hash of the sandbox policy that each is for.
-    pub(super) homes: RefCell<HashMap<String, Home>>,
+    homes: RefCell<HashMap<String, Home>>,
     /// The hosts that its processes were allowed or refused.
     pub host_log: Arc<HostLog>,
     /// The fingerprint of `setup_when` at the last setup that succeeded.
-    pub(super) set_up_for: Option<String>,
+    set_up_for: Option<String>,
     /// The commands of the last setup. The paths that they name in the checkout stay visible to checks.
-    pub(super) setup_commands: Vec<String>,
-    pub(super) last_check: RefCell<Option<LastCheck>>,
+    setup_commands: Vec<String>,
+    last_check: RefCell<Option<LastCheck>>,
 }
 
 /// Whose code a workspace may hold. This decides which hosts and caches its commands get.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Contents {
+enum Contents {
     /// An agent may have written here, so unknown hosts are refused and the project's caches are used.
     AgentsWork,
     /// Nothing that an agent wrote has ever been here.

@@ -1,4 +1,4 @@
-//! Prepares a program's start in a workplace: its variables, and its sandbox.
+//! Prepares a program's start in a workspace: its variables, and its sandbox.
 
 use std::ffi::OsString;
 use std::fs;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::workplace::Contents;
-use super::{SOCKET_VARIABLE, Workplace};
+use super::factory::SOCKET_VARIABLE;
+use super::{Contents, Workplace};
 use crate::process::{Descent, Launch, is_never_inherited};
 use crate::sandbox::{
     Enforcement, Gateway, HostFilter, Policy, Role, Sandbox, UnknownHosts, home, is_proxy_variable,
