@@ -9,7 +9,6 @@ mod scripted;
 mod mcp;
 mod server;
 
-mod control;
 mod daemon;
 mod host;
 mod ipc;

@@ -3,7 +3,8 @@
 
 use serde_json::Value;
 
-use crate::event::{Failure, FailureKind, text};
+use crate::event::{Failure, FailureKind};
+use crate::text;
 
 pub const AUTH_REQUIRED: i64 = -32000;
 

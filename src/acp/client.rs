@@ -3,8 +3,7 @@
 
 use std::time::Duration;
 
-use agent_client_protocol_schema::ProtocolVersion;
-use agent_client_protocol_schema::v1 as acp;
+use agent_client_protocol_schema::{ProtocolVersion, v1 as acp};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -13,9 +12,10 @@ use super::connection::AgentConnection;
 use super::session_updates::{Activity, SessionUpdates};
 use super::transcript_writer::TranscriptWriter;
 use super::{Decision, Refusal, Reply, Request, Responder, classify_errors};
-use crate::event::{Failure, FailureKind, text};
+use crate::event::{Failure, FailureKind};
 use crate::process::awake_clock::timeout;
 use crate::process::{Child, Launch, Log};
+use crate::text;
 
 /// Requests beyond this many unanswered ones are refused.
 const MAX_OPEN_REQUESTS: usize = 64;

@@ -15,9 +15,10 @@ use tokio_util::codec::FramedRead;
 
 use super::codec::{self, LineDecoder, MAX_FRAME_BYTES, RpcFrame};
 use super::transcript_writer::TranscriptWriter;
-use crate::event::{Failure, FailureKind, text};
+use crate::event::{Failure, FailureKind};
 use crate::process::awake_clock::{Instant, timeout, timeout_at};
 use crate::process::{self, Child, Launch, Log, Tail};
+use crate::text;
 
 /// With this much unsent, we read no further requests until the agent reads our answers.
 const MAX_OUTBOX_BYTES: usize = 8 << 20;

@@ -9,8 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::session_updates::SessionUpdates;
 use super::{Client, classify_errors};
-use crate::config::Agent;
-use crate::event::{Failure, FailureKind, RunId, TaskId, text};
+use crate::agents::Agent;
+use crate::event::{Failure, FailureKind};
+use crate::ids::{RunId, TaskId};
+use crate::text;
 
 /// The name of our own MCP server.
 pub const TOOL_SERVER: &str = "orchestrate";

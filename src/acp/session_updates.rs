@@ -7,7 +7,7 @@ use std::mem;
 use serde_json::Value;
 
 use super::ToolUse;
-use crate::event::text;
+use crate::text;
 
 const MAX_REPLY_BYTES: usize = 256 << 10;
 const MAX_TOOL_CALLS: usize = 64;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::event::text;
+use crate::text;
 
 /// A tool call that an agent makes or asks permission for, with the details that it has sent so far.
 #[derive(Clone, Debug, Default)]

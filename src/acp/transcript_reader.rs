@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ToolUse;
-use crate::event::text;
+use crate::text;
 
 const MAX_OUTPUT_BYTES: usize = 4 << 10;
 const MAX_ITEM_BYTES: usize = 256 << 10;

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::codec::RpcFrame;
-use crate::event::{Secrets, text};
 use crate::process::Log;
+use crate::secrets::Secrets;
+use crate::text;
 
 /// A longer frame is abridged.
 const MAX_RECORDED_LENGTH: usize = 1 << 20;

@@ -8,13 +8,15 @@ use super::turn_loop::{TurnLoop, TurnOutcome};
 use super::{Assignment, Attempt, AttemptError, mail_prompt, reply};
 use crate::acp::Client;
 use crate::broker::{Broker, Policy, Setting};
-use crate::event::{
-    Carrier, Duty, Event, Failure, FailureKind, Letter, Oid, Stage, Stop, TaskEvent, Usage,
-};
-use crate::pool::{Confiner, Station};
+use crate::event::{Carrier, Duty, Event, Failure, FailureKind, TaskEvent, Usage};
+use crate::ids::Oid;
+use crate::job_channel::Stop;
+use crate::pool::Station;
 use crate::process::Census;
+use crate::progress::{Letter, Stage};
 use crate::sandbox::Role;
 use crate::sandbox::agent::is_vendor_variable;
+use crate::workspace::Confiner;
 
 impl Attempt<'_> {
     /// Runs one turn and snapshots its changes. `Ok` means that the attempt can go on, to the checks or to more mail.

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::agents::{Agents, Permissions};
 use crate::checks::Baselines;
-use crate::config::{Agents, Permissions};
-use crate::event::{
-    Check, CheckKey, CheckStanding, Duty, Message, Oid, Post, Progress, Receipt, Reporter, RunId,
-    StopSignal, Task, TaskId, Workspace,
-};
+use crate::event::{Duty, Message, Receipt};
+use crate::ids::{Oid, RunId, TaskId};
+use crate::job_channel::{Reporter, StopSignal};
+use crate::plan::{Check, CheckKey, Task, Workspace};
 use crate::process::{Launch, Log, Shell};
+use crate::progress::{CheckStanding, Post, Progress};
 use crate::sandbox::Profile;
 
 /// The input of an attempt. It is serialized when the attempt runs on a worker.

@@ -4,9 +4,11 @@
 use std::path::Path;
 
 use super::{Attempt, AttemptError, GitBase, reply};
-use crate::config::WriteScope;
-use crate::event::{Changes, Failure, FailureKind, Oid, text};
+use crate::event::{Failure, FailureKind};
 use crate::git::{Leak, Refused};
+use crate::ids::Oid;
+use crate::plan::{Changes, WriteScope};
+use crate::text;
 
 /// All that the audit's rules need to know, gathered in advance so that the rules do no I/O.
 struct AuditFacts<'a> {

@@ -3,7 +3,9 @@
 
 use super::{Attempt, AttemptError, reply};
 use crate::checks::CheckVerdict;
-use crate::event::{ChangedChecks, CheckChangePolicy, Duty, Failure, FailureKind, Oid, TaskEvent};
+use crate::event::{ChangedChecks, Duty, Failure, FailureKind, TaskEvent};
+use crate::ids::Oid;
+use crate::plan::CheckChangePolicy;
 
 /// The start of the message of the finding that asks the author for an explanation.
 pub const UNEXPLAINED_PREFIX: &str = "it changed the checks that judge it";

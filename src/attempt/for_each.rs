@@ -3,8 +3,10 @@
 use serde_json::Value;
 
 use super::{Attempt, AttemptError, shared_folder};
-use crate::config::{self, Globs};
-use crate::event::{Failure, FailureKind, ItemSource, Parts, TaskEvent};
+use crate::config::Globs;
+use crate::event::{Failure, FailureKind, TaskEvent};
+use crate::plan;
+use crate::plan::{ItemSource, Parts};
 
 impl Attempt<'_> {
     /// Lists and validates the items of the task's `for_each`. Returns the event that splits the task.
@@ -24,14 +26,14 @@ impl Attempt<'_> {
                     .collect()
             }
             ItemSource::Command(command) => {
-                let dir = config::group_dir(self.task, &self.assignment.vars);
+                let dir = plan::group_dir(self.task, &self.assignment.vars);
                 let output =
                     self.command_shell(dir.as_deref())?.capture(command, self.task.timeout).await?;
-                config::parse_items(&output)
+                plan::parse_items(&output)
                     .map_err(|problem| config_error(format!("`for_each`: {problem}")))?
             }
         };
-        config::item_tasks(self.task, &items, &self.assignment.vars).map_err(config_error)?;
+        plan::item_tasks(self.task, &items, &self.assignment.vars).map_err(config_error)?;
         Ok(self.split_into(Parts::Items(items)))
     }
 

@@ -8,8 +8,12 @@ use anyhow::Result;
 
 use super::{Attempt, AttemptError};
 use crate::checks::CheckVerdict;
-use crate::event::{Failure, Oid, Progress, RunId, Task, Work, text};
+use crate::event::{Failure, Work};
 use crate::git::Repo;
+use crate::ids::{Oid, RunId};
+use crate::plan::Task;
+use crate::progress::Progress;
+use crate::text;
 
 const MAX_FILES_NAMED: usize = 20;
 

@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use super::markdown::section;
-use crate::event::{Letter, Message, Post, Voice, text};
+use crate::event::{Message, Voice};
+use crate::progress::{Letter, Post};
+use crate::text;
 
 const MAX_UNREAD_MAIL_BYTES: usize = 32 << 10;
 const MAX_EARLIER_MAIL_BYTES: usize = 16 << 10;

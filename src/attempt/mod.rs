@@ -29,14 +29,13 @@ use std::sync::Arc;
 pub use assignment::{Assignment, Handoff, Surroundings};
 pub use snapshot::{store_snapshot, store_work};
 
-use crate::config::WriteScope;
-use crate::event::{
-    Action, Changes, CheckFault, Duty, Event, Failure, FailureKind, ItemSource, Oid, Parts,
-    Progress, Stage, Task, TaskEvent,
-};
+use crate::event::{CheckFault, Duty, Event, Failure, FailureKind, TaskEvent};
 use crate::git::Repo;
+use crate::ids::Oid;
+use crate::plan::{Action, Changes, ItemSource, Parts, Task, WriteScope};
 use crate::pool::Seat;
 use crate::process::{Launch, Setback};
+use crate::progress::{Progress, Stage};
 use crate::sandbox::{Profile, Role};
 
 /// The state of a running attempt. Each file of this module adds the methods for one step.

@@ -3,10 +3,13 @@
 
 use super::markdown::{bullets, section};
 use super::{Attempt, AttemptError, reply};
+use crate::agents::SandboxMode;
 use crate::broker::{Broker, Policy};
-use crate::config::{self, SandboxMode, WriteScope};
-use crate::event::{AgentName, Failure, FailureKind, Parts, Task, TaskEvent, text};
+use crate::event::{Failure, FailureKind, TaskEvent};
+use crate::ids::AgentName;
+use crate::plan::{Parts, Task, WriteScope};
 use crate::sandbox::Profile;
+use crate::{plan, text};
 
 const HOW_TO_PLAN: &str = r#"## How to plan
 
@@ -55,7 +58,7 @@ impl Attempt<'_> {
             let first = problems.lines().next().unwrap_or_default().trim_start_matches("error: ");
             finding(&format!("the planner's plan is not valid: {first}"), &problems)
         };
-        let tasks = config::read_planned(&toml, &self.context.agents).map_err(invalid)?;
+        let tasks = plan::read_planned(&toml, &self.context.agents).map_err(invalid)?;
         let mut problems = self.planning_problems(&tasks);
         problems.extend(self.denied_commands(&tasks).await?);
         if !problems.is_empty() {
@@ -66,7 +69,7 @@ impl Attempt<'_> {
 
     fn planning_problems(&self, tasks: &[Task]) -> Vec<String> {
         let mut problems = Vec::new();
-        for (task, path) in config::dangling_pointers(tasks, |path| self.is_on_disk(path)) {
+        for (task, path) in plan::dangling_pointers(tasks, |path| self.is_on_disk(path)) {
             problems.push(format!(
                 "task `{task}`: `read_first` names {path}, \
                  which does not exist and is no output of its needs"
@@ -96,7 +99,7 @@ impl Attempt<'_> {
                     agent.name
                 )
             }));
-            let needs_git = config::key_that_needs_git(task).filter(|_| self.git_base.is_none());
+            let needs_git = plan::key_that_needs_git(task).filter(|_| self.git_base.is_none());
             problems.extend(needs_git.map(|key| {
                 format!("task `{}`: {key} needs git, which this project does without", task.id)
             }));

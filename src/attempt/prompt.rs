@@ -5,10 +5,11 @@ use std::path::Path;
 
 use super::markdown::{MAX_LISTED, bullets, fenced, section};
 use super::{Assignment, Handoff, mail_prompt};
-use crate::event::{
-    Changes, CheckChangePolicy, FailureKind, Letter, Progress, Prove, Stage, Task, text,
-};
+use crate::event::FailureKind;
+use crate::plan::{Changes, CheckChangePolicy, Prove, Task};
 use crate::pool::Station;
+use crate::progress::{Letter, Progress, Stage};
+use crate::text;
 
 const MAX_SIGNALS_BYTES: usize = 16 << 10;
 const MAX_HANDOFFS_BYTES: usize = 16 << 10;

@@ -3,7 +3,9 @@
 
 use super::{Attempt, AttemptError, GitBase};
 use crate::config::Globs;
-use crate::event::{Failure, FailureKind, Oid, text};
+use crate::event::{Failure, FailureKind};
+use crate::ids::Oid;
+use crate::text;
 
 impl Attempt<'_> {
     /// Returns the command that proves the work in `commit`, if the task has one.

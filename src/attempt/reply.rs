@@ -2,7 +2,9 @@
 //! reviewer's verdict, a planner's TOML, API errors, and the headings of a receipt. Does no I/O.
 
 use crate::acp::outage_in;
-use crate::event::{FailureKind, Receipt, Task, text};
+use crate::event::{FailureKind, Receipt};
+use crate::plan::Task;
+use crate::text;
 
 /// How much of a reply is stored, unless it is a planner's.
 pub const MAX_REPLY_BYTES: usize = 16 << 10;

@@ -3,8 +3,10 @@
 
 use super::markdown::{bullets, fenced, section};
 use super::{Assignment, Attempt, AttemptError, reply};
-use crate::event::{Failure, FailureKind, Progress, TaskEvent, Voice, text};
+use crate::event::{Failure, FailureKind, TaskEvent, Voice};
 use crate::pool::Seat;
+use crate::progress::Progress;
+use crate::text;
 
 /// The first prompt, and two reminders to give a verdict.
 pub const MAX_PROMPTS: u32 = 3;

@@ -11,8 +11,8 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::config::{Globs, WriteScope};
-use crate::event::{Changes, Task};
+use crate::config::Globs;
+use crate::plan::{Changes, Task, WriteScope};
 
 /// The clock that stamps files lags by up to one tick of the kernel.
 const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);

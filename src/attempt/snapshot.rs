@@ -5,10 +5,13 @@ use anyhow::Result;
 
 use super::ignored_files::{keep_left_out, left_out_ref};
 use super::{Attempt, AttemptError, GitBase, shared_folder};
-use crate::event::{
-    Duty, Failure, FailureKind, Oid, Progress, RunId, Secrets, Task, TaskEvent, Work, text,
-};
+use crate::event::{Duty, Failure, FailureKind, TaskEvent, Work};
 use crate::git::{Refused, Repo, Snapshot};
+use crate::ids::{Oid, RunId};
+use crate::plan::Task;
+use crate::progress::Progress;
+use crate::secrets::Secrets;
+use crate::text;
 
 impl Attempt<'_> {
     /// Snapshots the worktree to the attempt's ref.

@@ -11,9 +11,10 @@ use futures_util::future::LocalBoxFuture;
 use super::{Attempt, Surroundings};
 use crate::acp::{Activity, Client, Incoming, Refusal, Reply, Responder, TurnEnd};
 use crate::broker::Broker;
-use crate::event::{Failure, FailureKind, Stop};
+use crate::event::{Failure, FailureKind};
+use crate::job_channel::Stop;
 use crate::pool::Station;
-use crate::process::awake::{Instant, sleep_until, timeout, timeout_at};
+use crate::process::awake_clock::{Instant, sleep_until, timeout, timeout_at};
 
 /// How long a cancelled agent has to end its turn before it is killed.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);

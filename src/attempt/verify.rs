@@ -6,11 +6,14 @@ use std::sync::Arc;
 use super::{Attempt, AttemptError, GitBase, reply};
 use crate::checks::{CheckOutcome, CheckVerdict, Checker};
 use crate::event::{
-    Check, CheckFault, CheckStanding, Event, Failure, FailureKind, FaultCause, Oid, Receipt,
-    SandboxRecord, TaskEvent, text,
+    CheckFault, Event, Failure, FailureKind, FaultCause, Receipt, SandboxRecord, TaskEvent,
 };
-use crate::pool::Workplace;
+use crate::ids::Oid;
+use crate::plan::Check;
+use crate::progress::CheckStanding;
 use crate::sandbox::{Profile, Role};
+use crate::text;
+use crate::workspace::Workplace;
 
 const MAX_FILES_LISTED: usize = 100;
 /// How often the files that a check rewrites are added to the work. A formatter and a hook that fixes files may each
@@ -311,7 +314,7 @@ impl<'a> Attempt<'a> {
             workspace: &assignment.workspace,
             untouched_base: assignment.untouched_base.as_ref(),
             profile,
-            scope: crate::config::WriteScope::of(self.task, &assignment.guarded),
+            scope: crate::plan::WriteScope::of(self.task, &assignment.guarded),
             reruns: assignment.reruns,
             confirms_in_place: false,
             compares_tests: self.looks_for_changed_checks(),

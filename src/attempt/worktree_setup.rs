@@ -3,7 +3,11 @@
 
 use super::{Attempt, AttemptError, GitBase};
 use crate::config::stays_in_project;
-use crate::event::{Duty, Failure, FailureKind, Oid, Stage, Stop, TaskEvent, Work, text};
+use crate::event::{Duty, Failure, FailureKind, TaskEvent, Work};
+use crate::ids::Oid;
+use crate::job_channel::Stop;
+use crate::progress::Stage;
+use crate::text;
 
 impl Attempt<'_> {
     /// Resets the seat to the tip, with the task's earlier work on top.

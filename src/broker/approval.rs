@@ -4,8 +4,10 @@
 use super::Broker;
 use super::policy::RuleVerdict;
 use crate::acp::{Refusal, ToolUse};
-use crate::event::{Answer, Event, Question, TaskEvent, text};
-use crate::process::awake::{Instant, timeout};
+use crate::event::{Event, TaskEvent};
+use crate::job_channel::{Answer, Question};
+use crate::process::awake_clock::{Instant, timeout};
+use crate::text;
 
 /// An agent may first ask for permission, and then perform the action through us. A person is asked only once.
 #[derive(Clone, Copy, PartialEq)]

@@ -24,8 +24,9 @@ pub use shell_parser::Script;
 use terminals::Terminals;
 
 use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};
-use crate::event::{Reporter, TaskId};
-use crate::process::awake::Instant;
+use crate::ids::TaskId;
+use crate::job_channel::Reporter;
+use crate::process::awake_clock::Instant;
 use crate::process::{Launch, Log};
 use crate::sandbox::HostAnswers;
 

@@ -8,7 +8,8 @@ use super::resolve_path::{PathZone, ResolvedPath};
 use super::shell_parser::Script;
 use super::shell_word::{ShellWord, join};
 use crate::acp::{TOOL_SERVER, ToolUse};
-use crate::config::{Otherwise, Permissions, Rule, WriteScope};
+use crate::agents::{Otherwise, Permissions, Rule};
+use crate::plan::WriteScope;
 
 /// The rules that apply to one task's requests.
 pub struct Policy<'a> {

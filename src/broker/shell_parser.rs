@@ -10,7 +10,7 @@ use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
 use super::shell_word::ShellWord;
 use super::wrapper_commands::{self, InnerCommand};
-use crate::process::syntax;
+use crate::process::shell_syntax;
 
 const MAX_COMMANDS: usize = 500;
 
@@ -56,7 +56,7 @@ impl Script {
 
     fn visit_line(&mut self, line: &str) {
         let Some(program) =
-            (self.depth < syntax::MAX_NESTING).then(|| syntax::parse(line)).flatten()
+            (self.depth < shell_syntax::MAX_NESTING).then(|| shell_syntax::parse(line)).flatten()
         else {
             self.is_opaque = true;
             return;

@@ -14,9 +14,9 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use crate::acp::{Refusal, Reply};
-use crate::event::text;
-use crate::process::awake::timeout;
+use crate::process::awake_clock::timeout;
 use crate::process::{Launch, Tail};
+use crate::text;
 
 const MAX_TERMINALS: usize = 32;
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;

@@ -12,10 +12,12 @@ use super::command_analysis::CommandAnalysis;
 use super::execute::Execution;
 use super::host_learning::HostLearner;
 use super::{Checker, ProjectFiles};
-use crate::event::{Check, CheckKey, Oid, Stop, TaskId};
 use crate::git::Repo;
-use crate::pool::{Site, Workplace};
+use crate::ids::{Oid, TaskId};
+use crate::job_channel::Stop;
+use crate::plan::{Check, CheckKey};
 use crate::process::Setback;
+use crate::workspace::{Site, Workplace};
 
 const MAX_CACHED_RESULTS: usize = 32;
 

@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 use super::command_analysis::{CallKind, CommandAnalysis, ProgramCall};
 use super::execute::Execution;
 use super::{CheckOutcome, CheckVerdict, Checker, ProjectFiles};
-use crate::config::WriteScope;
-use crate::event::{Check, Failure, FailureKind, KnownFailures, Oid};
+use crate::event::{Failure, FailureKind};
+use crate::ids::Oid;
+use crate::plan::{Check, KnownFailures, WriteScope};
 use crate::process::Setback;
 
 /// The exit status with which a shell says that it found no such program.

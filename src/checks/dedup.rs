@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::ProjectFiles;
 use super::command_analysis::CommandAnalysis;
-use crate::event::{Check, CheckKey, KnownFailures, TaskId};
+use crate::ids::TaskId;
+use crate::plan::{Check, CheckKey, KnownFailures};
 
 /// What two checks have in common if one's pass stands for the other's.
 type CheckIdentity = (CheckKey, KnownFailures, Option<TaskId>);

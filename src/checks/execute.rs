@@ -7,9 +7,11 @@ use super::Checker;
 use super::command_analysis::CommandAnalysis;
 use super::test_names::{TestReportCollector, TestRun};
 use crate::config::stays_in_project;
-use crate::event::{Check, Failure, FailureKind, text};
-use crate::pool::Workplace;
+use crate::event::{Failure, FailureKind};
+use crate::plan::Check;
 use crate::process::{Launch, Purpose, Ran, Setback};
+use crate::text;
+use crate::workspace::Workplace;
 
 const MAX_NAMES_IN_FEEDBACK: usize = 30;
 /// Leaves room in a failure's detail for the end of the check's output.

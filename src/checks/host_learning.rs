@@ -10,9 +10,10 @@ use anyhow::Result;
 
 use super::command_analysis::CommandAnalysis;
 use super::{Checker, project_files};
-use crate::event::{Check, CheckKey, Stop};
-use crate::pool::Workplace;
+use crate::job_channel::Stop;
+use crate::plan::{Check, CheckKey};
 use crate::process::Setback;
+use crate::workspace::Workplace;
 
 #[derive(Default)]
 pub(super) struct HostLearner {

@@ -33,11 +33,12 @@ pub use execute::enter_dir;
 pub use test_names::shim::run_if_named as run_shim;
 pub use verdict::{CheckOutcome, CheckVerdict};
 
-use crate::config::WriteScope;
-use crate::event::{Check, Oid, RunId, Stop, StopSignal, TaskId, Workspace};
-use crate::pool::Workplace;
+use crate::ids::{Oid, RunId, TaskId};
+use crate::job_channel::{Stop, StopSignal};
+use crate::plan::{Check, Workspace, WriteScope};
 use crate::process::{Launch, Log, Setback, Shell};
 use crate::sandbox::{Profile, Role};
+use crate::workspace::Workplace;
 
 /// Runs and judges checks. It holds all that a check needs apart from a workspace to run in.
 pub struct Checker<'a> {

@@ -9,9 +9,12 @@ use super::command_analysis::known_tools::TestRunner;
 use super::execute::Execution;
 use super::test_names::TestStatus;
 use super::{Checker, broken_check, project_files};
-use crate::event::{Check, CheckResult, Failure, FailureKind, KnownFailures, Oid, text};
-use crate::pool::Workplace;
+use crate::event::{CheckResult, Failure, FailureKind};
+use crate::ids::Oid;
+use crate::plan::{Check, KnownFailures};
 use crate::process::Setback;
+use crate::text;
+use crate::workspace::Workplace;
 
 const MAX_KNOWN_FAILURES_LISTED: usize = 50;
 

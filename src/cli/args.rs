@@ -14,7 +14,7 @@ use super::commands::token::TokenCommand;
 use super::commands::workers::{PairArgs, WorkerArgs, WorkersArgs};
 use super::run_flags::RunFlags;
 use super::shared_args::{AgentsFileArg, PlanInputs, Subcommands, WithJson};
-use crate::event::RunId;
+use crate::ids::RunId;
 use crate::remote::Nats;
 
 const OVERVIEW: &str = include_str!("overview.txt");
@@ -269,7 +269,7 @@ pub struct RequestTarget {
     pub task: String,
     /// The request that this answers, as `status` shows it; refused if that is no longer open
     #[arg(long, value_name = "ID")]
-    pub request: Option<crate::event::RequestId>,
+    pub request: Option<crate::ids::RequestId>,
 }
 
 #[derive(Subcommand)]

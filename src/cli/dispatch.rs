@@ -15,10 +15,12 @@ use super::commands::{
 use super::op_output::perform_and_print;
 use super::run_flags;
 use super::shared_args::WithJson;
-use crate::control::{self, Door, Ended, Project, Request, ResumeOptions, ops};
-use crate::event::{TaskId, text};
+use crate::ids::TaskId;
+use crate::ops::Door;
+use crate::project::{Project, Request};
 use crate::report::{self, comment, print, print_json};
-use crate::{config, mcp};
+use crate::runner::{Ended, ResumeOptions};
+use crate::{mcp, ops, text};
 
 pub async fn execute(command: CliCommand) -> Result<ExitCode> {
     let project =
@@ -66,9 +68,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             agents::list(&project.agents(agents.file.as_deref())?, json)
         }
         CliCommand::Agents { action: Some(AgentsAction::Install { name }), agents, .. } => {
-            print(
-                &control::doctor::install(&project.agents(agents.file.as_deref())?, &name).await?,
-            );
+            print(&crate::setup::install(&project.agents(agents.file.as_deref())?, &name).await?);
         }
         CliCommand::Doctor { probe, agents } => {
             return doctor::execute(
@@ -169,8 +169,10 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
                 text::printable(&lines.join("\n"))
             });
         }
-        CliCommand::Schema { file: SchemaFile::Plan } => print(config::PLAN_SCHEMA.trim_end()),
-        CliCommand::Schema { file: SchemaFile::Agents } => print(config::AGENTS_SCHEMA.trim_end()),
+        CliCommand::Schema { file: SchemaFile::Plan } => print(crate::plan::PLAN_SCHEMA.trim_end()),
+        CliCommand::Schema { file: SchemaFile::Agents } => {
+            print(crate::agents::AGENTS_SCHEMA.trim_end())
+        }
         CliCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "orchestrate", &mut script);

@@ -19,7 +19,7 @@ use args::{Cli, CliCommand};
 use exit_code::{BAD_INPUT, FAILED};
 
 use crate::config::Diagnostics;
-use crate::control::Refusal;
+use crate::ipc::Refusal;
 use crate::report::{self, comment};
 use crate::{process, scripted};
 
@@ -31,8 +31,8 @@ pub fn main() -> ExitCode {
     let mut arguments = env::args_os().skip(1);
     match arguments.next().unwrap_or_default().to_str() {
         Some(process::SUPERVISE) => return process::supervise(arguments),
-        Some(crate::control::TIDY) => {
-            return block_on(crate::control::tidy(arguments)).unwrap_or(FAILED.into());
+        Some(crate::project::TIDY) => {
+            return block_on(crate::project::tidy(arguments)).unwrap_or(FAILED.into());
         }
         _ => {}
     }

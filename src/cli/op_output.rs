@@ -10,11 +10,12 @@ use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 
 use crate::acp::{Remark, RemarkKind};
-use crate::control::ops::*;
-use crate::control::{Door, Fate, Operation, Stage};
-use crate::event::{Carrier, Item, ItemState, Message, text};
+use crate::event::{Carrier, Message};
 use crate::mail::BadLine;
+use crate::ops::{Door, Fate, Operation, Stage, *};
 use crate::report::{BOLD, DIM, comment, paint, print, print_json, table, warning};
+use crate::text;
+use crate::work_queue::{Item, ItemState};
 
 /// Performs `operation` and prints its result.
 pub async fn perform_and_print<O: Operation<Output: DeserializeOwned + Render>>(

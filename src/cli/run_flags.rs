@@ -13,9 +13,9 @@ use clap::Args;
 
 use super::exit_code::{FAILED, PAUSED};
 use super::shared_args::parse_duration;
-use crate::control::{Ended, Limits};
 use crate::event::RunStatus;
 use crate::report::{self, Terminal, View, comment, print};
+use crate::runner::{Ended, Limits};
 
 #[derive(Args)]
 pub struct RunFlags {

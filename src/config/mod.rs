@@ -14,15 +14,3 @@ pub use paths::{absolute_path, expand_home, home_dir, stays_in_project, with_til
 pub use sandbox_access::{Access, read_access};
 pub use source::{Diagnostics, Source, read_text};
 pub use table::{Field, Table, Text, not_blank, parse_duration};
-
-// TEMPORARY
-pub use crate::agents::{
-    AGENTS_SCHEMA, Agent, Agents, Login, Offered, Otherwise, PRESETS, Permissions, Preset,
-    RefreshLock, Rule, SandboxMode, Selector, Service, SettingsKeys, StateFolder, find_agents_file,
-    install_dir, load_agents, secrets_of, users_agents_file,
-};
-pub use crate::ids::check_id;
-pub use crate::plan::{
-    Config, MOST_TASKS, PLAN_SCHEMA, WriteScope, adopt_planned, dangling_pointers, escape,
-    group_dir, group_waits, item_tasks, key_that_needs_git, load, parse_items, read_planned,
-};

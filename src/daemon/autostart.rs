@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::config::{home_dir, xdg_dir};
-use crate::event::{digest, text};
+use crate::ids::digest;
 use crate::project::Project;
+use crate::text;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Manager {

@@ -12,7 +12,8 @@ use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
 use super::own_thread::run_on_own_thread;
-use crate::event::{Record, RunId};
+use crate::event::Record;
+use crate::ids::RunId;
 use crate::project::{
     Follower, Project, find_task_entry, latest_remarks, load_schedule, open_store,
 };
@@ -280,7 +281,7 @@ enum FeedPosition {
     },
     Transcript {
         run: RunDir,
-        task: crate::event::TaskId,
+        task: crate::ids::TaskId,
         is_command: bool,
         watch: Watch,
         last: Option<RawJson>,

@@ -14,7 +14,7 @@ use super::feeds::Feeds;
 use super::pool_status::PoolStatus;
 use super::start_request::Start;
 use super::tokens::{self, OWNER, Token};
-use crate::event::{AgentName, RunId};
+use crate::ids::{AgentName, RunId};
 use crate::ipc::{Caller, Refusal, Role};
 use crate::pool::Commons;
 use crate::project::Project;

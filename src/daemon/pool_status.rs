@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{AgentName, Usage};
+use crate::event::Usage;
+use crate::ids::AgentName;
 
 #[derive(Serialize, Deserialize)]
 pub struct PoolStatus {

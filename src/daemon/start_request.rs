@@ -9,7 +9,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::RunId;
+use crate::ids::RunId;
 
 /// Start a run from a plan file, a goal or one prompt. It goes on by itself; `status` shows how it stands
 #[derive(Default, Serialize, Deserialize, JsonSchema)]

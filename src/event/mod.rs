@@ -22,19 +22,3 @@ pub use run::{GitOrigin, Halt, Origin, RunEvent, RunStatus};
 pub use saved_work::Work;
 pub use task::{Duty, TaskEvent, Wait};
 pub use usage::Usage;
-
-// TEMPORARY
-pub use crate::config::Access;
-pub use crate::ids::{
-    AgentName, CHANNELS, CHAT, ORCHESTRATOR, Oid, QUEUE, RequestId, RunId, STREAM, TaskId, USER,
-    digest,
-};
-pub use crate::job_channel::{Answer, Question, Report, Reporter, Stop, StopSignal};
-pub use crate::plan::{
-    Action, Changes, Check, CheckChangePolicy, CheckKey, ForEach, ItemSource, KnownFailures,
-    Parent, Parts, Plan, Prove, Reviewer, Task, Workspace,
-};
-pub use crate::progress::{CheckStanding, LeaseRecord, Letter, Post, Progress, Stage};
-pub use crate::secrets::{MASK, Secret, SecretKind, SecretMatch, Secrets, is_random, mask_ranges};
-pub(crate) use crate::text;
-pub use crate::work_queue::{Item, ItemState, Queue};

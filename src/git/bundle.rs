@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::command::{GitCommand, failure, with_git_timeout};
 use super::{Repo, lossy, remove};
-use crate::event::Oid;
+use crate::ids::Oid;
 
 const BUNDLE_SIGNATURE: &str = "# v3 git bundle\n";
 /// Fewer objects are stored loose, as git does with a fetch: many small packs would slow every lookup.

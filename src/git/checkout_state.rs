@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use super::{Repo, lossy, nul_separated};
-use crate::event::Oid;
+use crate::ids::Oid;
 
 /// Enough of the checkout's state to tell, later, what has changed in it.
 pub struct CheckoutState {

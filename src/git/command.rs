@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::disable_hooks;
-use crate::event::{Killed, Oid};
+use crate::event::Killed;
+use crate::ids::Oid;
 use crate::process::{self, Launch};
 
 /// Long enough for a first checkout that downloads large files.

@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::{Repo, lossy, nul_separated};
-use crate::event::{Oid, RunId, TaskId};
+use crate::ids::{Oid, RunId, TaskId};
 
 /// A commit on a run's branch.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Repo;
 use super::commit_identity::CommitIdentity;
-use crate::event::Oid;
+use crate::ids::Oid;
 
 impl Repo {
     /// The commit that `revision` names, if it names one.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Repo, lossy, nul_separated};
-use crate::event::text::without_logins;
+use crate::text::without_logins;
 
 const CREDENTIAL_KEY_SUFFIXES: [&str; 5] = [".extraheader", "token", "password", "pass", "secret"];
 

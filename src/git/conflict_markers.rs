@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::Repo;
 use super::diff::changed_path;
-use crate::event::Oid;
+use crate::ids::Oid;
 
 /// Beyond these limits, it is quicker to let git search a change for conflict markers than to read the files.
 const MAX_FILES_READ: usize = 32;

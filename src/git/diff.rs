@@ -8,7 +8,8 @@ use anyhow::Result;
 
 use super::database::TreeChange;
 use super::{GitCommand, Repo, lossy, nul_separated};
-use crate::event::{Oid, text};
+use crate::ids::Oid;
+use crate::text;
 
 /// The most of a diff that goes into a prompt.
 const MAX_EXCERPT_BYTES: usize = 96 << 10;

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::Repo;
 use super::database::TreeChange;
-use crate::event::Oid;
+use crate::ids::Oid;
 
 impl Repo {
     /// The tree of `work`, with the files `restored` as they are in `base`, and others `rewritten`.

@@ -9,7 +9,8 @@ use super::copy_index::copy_index;
 use super::generated_files::is_dependency_folder;
 use super::paths::{PathSet, ancestors_top_down, argument_batches, path_from};
 use super::{Repo, lossy, nul_separated};
-use crate::event::{Oid, text};
+use crate::ids::Oid;
+use crate::text;
 
 /// The files that a git directory holds while a merge, or a command that merges, is unfinished.
 const UNFINISHED_MERGE_FILES: [&str; 6] =

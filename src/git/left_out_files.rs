@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::database::TreeChange;
 use super::generated_files::{MANIFESTS, has_build_folder_name};
 use super::{Repo, lossy};
-use crate::event::Oid;
+use crate::ids::Oid;
 
 const REFUSED_TRAILER: &str = "Orchestrate-Refused: ";
 const MAX_TRAILERS: usize = 100;

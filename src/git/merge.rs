@@ -4,7 +4,9 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Repo, lossy, nul_separated};
-use crate::event::{Oid, Work, text};
+use crate::event::Work;
+use crate::ids::Oid;
+use crate::text;
 
 pub struct Merged {
     /// The merged tree. Its files contain conflict markers if there are `conflicts`.

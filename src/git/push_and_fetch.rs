@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 
 use super::{Repo, lossy};
-use crate::event::{Oid, RunId};
+use crate::ids::{Oid, RunId};
 
 /// The refspecs of one push must fit on a command line.
 const MAX_REFS_IN_PUSH: usize = 250;

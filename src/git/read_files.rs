@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use super::{Repo, lossy, nul_separated};
-use crate::event::Oid;
+use crate::ids::Oid;
 
 /// A larger file is unlikely to be a script, a manifest or a hand-written test.
 const MAX_TEXT_SIZE: usize = 2 << 20;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Repo;
-use crate::event::{Oid, RunId};
+use crate::ids::{Oid, RunId};
 
 impl Repo {
     pub async fn branch_tip(&self, branch: &str) -> Result<Option<Oid>> {

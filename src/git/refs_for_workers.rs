@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Repo, lossy};
-use crate::event::Oid;
+use crate::ids::Oid;
 
 const NAMESPACES: [&str; 3] = ["refs/heads", "refs/remotes", "refs/tags"];
 const MAX_REFS_OPTION: &str = "--count=10000";

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tempfile::TempDir;
 
 use super::*;
-use crate::event::Oid;
+use crate::ids::Oid;
 
 /// Names that git sorts differently as files and as folders.
 const NAMES: [&str; 5] = ["a", "a.b", "a0", "b", "é"];

@@ -10,12 +10,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::config::{Agent, secrets_of};
+use crate::agents::{Agent, secrets_of};
 use crate::daemon::{AgentState, PoolStatus};
-use crate::event::{AgentName, Usage, text};
+use crate::event::Usage;
+use crate::ids::AgentName;
 use crate::ipc::Refusal;
 use crate::pool::{Commons, Outlook};
 use crate::project::Project;
+use crate::text;
 
 pub struct DaemonPool {
     project: Project,

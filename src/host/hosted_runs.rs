@@ -12,10 +12,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::agent_pool::DaemonPool;
-use crate::config::Agent;
+use crate::agents::Agent;
 use crate::daemon::{DaemonLock, Host, HostCommand, Resume, Start, stopping_error};
-use crate::event::{Answer, Event, Halt, Question, Record, RunId, RunStatus, TaskEvent, text};
+use crate::event::{Event, Halt, Record, RunStatus, TaskEvent};
+use crate::ids::RunId;
 use crate::ipc::{self, Caller, Refusal, SocketServer};
+use crate::job_channel::{Answer, Question};
 use crate::ops::Desk;
 use crate::pool::Commons;
 use crate::project::{Project, load_schedule};
@@ -24,6 +26,7 @@ use crate::report::{View, comment, warning};
 use crate::run::Order;
 use crate::runner::{HostHooks, Limits, signals};
 use crate::schedule::Schedule;
+use crate::text;
 
 const MAX_RUNS: usize = 64;
 

@@ -11,12 +11,12 @@ use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::xdg_dir;
-use crate::event::{RunId, text};
-use crate::ipc;
+use crate::ids::RunId;
 use crate::project::{Project, WORKERS_DIR};
 use crate::remote::{Nats, Worker, WorkerSettings};
 use crate::runner::{host_name, persistent_node_name, preflight};
 use crate::store::{Ownership, RunDir, Taken, create_private_dir};
+use crate::{ipc, text};
 
 pub struct WorkerOptions {
     pub name: Option<String>,

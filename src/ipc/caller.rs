@@ -7,7 +7,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::op_error::Refusal;
-use crate::event::{Duty, RunId, USER};
+use crate::event::Duty;
+use crate::ids::{RunId, USER};
 use crate::run::Badge;
 
 #[derive(Clone)]

@@ -16,7 +16,7 @@ use super::caller::{Access, Caller};
 use super::listener::listen;
 use super::op_error::Refusal;
 use super::protocol::{ControlParams, OperateParams};
-use crate::event::RunId;
+use crate::ids::RunId;
 use crate::process::{self, Descent};
 use crate::run::{Pulse, Request};
 

@@ -4,8 +4,11 @@
 use std::collections::VecDeque;
 
 use super::{Candidate, CheckTarget, FailedCheck, Lander, Line};
-use crate::event::{Check, Event, Failure, FailureKind, Oid, text};
+use crate::event::{Event, Failure, FailureKind};
+use crate::ids::Oid;
+use crate::plan::Check;
 use crate::process::Setback;
+use crate::text;
 
 type CandidateGroup<'a> = Vec<&'a Candidate>;
 

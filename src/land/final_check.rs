@@ -5,8 +5,11 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Candidate, CheckTarget, FailedCheck, Lander, Line, pause_event};
 use crate::checks::{CheckDeduplicator, ProjectFiles};
-use crate::event::{Check, Event, Failure, Oid, RunEvent, flaky_warning, text};
+use crate::event::{Event, Failure, RunEvent, flaky_warning};
+use crate::ids::Oid;
+use crate::plan::Check;
 use crate::process::Setback;
+use crate::text;
 
 impl Lander {
     /// Checks the tip in a clean worktree, and returns the events to record. `landed` are the tasks that are done.

@@ -17,15 +17,17 @@ use tokio::sync::Mutex;
 use run_checks::{CheckTarget, FailedCheck};
 
 use crate::checks::Baselines;
-use crate::event::{
-    Action, Check, Event, Failure, Halt, Oid, Plan, Progress, Reporter, RunEvent, RunId, Secrets,
-    Stop, StopSignal, Task, TaskEvent,
-};
+use crate::event::{Event, Failure, Halt, RunEvent, TaskEvent};
 use crate::git::{Landing, Repo};
-use crate::pool::Workplace;
+use crate::ids::{Oid, RunId};
+use crate::job_channel::{Reporter, Stop, StopSignal};
+use crate::plan::{Action, Check, Plan, Task};
 use crate::process::{Log, Setback};
+use crate::progress::Progress;
 use crate::sandbox::Profile;
+use crate::secrets::Secrets;
 use crate::store::Remote;
+use crate::workspace::Workplace;
 
 /// Git does not signal when a branch stops being checked out, so we poll at this interval.
 const BRANCH_RELEASE_INTERVAL: Duration = Duration::from_millis(300);

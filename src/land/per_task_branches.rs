@@ -4,8 +4,11 @@
 use std::collections::BTreeMap;
 
 use super::{Candidate, CheckTarget, FailedCheck, Lander, Line};
-use crate::event::{Check, Event, Failure, FailureKind, Oid, text};
+use crate::event::{Event, Failure, FailureKind};
+use crate::ids::Oid;
+use crate::plan::Check;
 use crate::process::Setback;
+use crate::text;
 
 /// Beyond this many pairs of tasks that share a file, more warnings would say nothing new.
 const MAX_OVERLAP_PAIRS: usize = 200;

@@ -4,12 +4,12 @@ use anyhow::Result;
 
 use super::{Candidate, Lander};
 use crate::checks::{CheckDeduplicator, CheckOutcome, Checker, ProjectFiles};
-use crate::config::WriteScope;
-use crate::event::{
-    Check, CheckChangePolicy, Event, Failure, FailureKind, Oid, RunEvent, flaky_warning, text,
-};
-use crate::pool::Workplace;
+use crate::event::{Event, Failure, FailureKind, RunEvent, flaky_warning};
+use crate::ids::Oid;
+use crate::plan::{Check, CheckChangePolicy, WriteScope};
 use crate::process::Setback;
+use crate::text;
+use crate::workspace::Workplace;
 
 /// How often a list of checks is run to confirm a failure, if a different one fails each time.
 const MAX_CONFIRMATIONS: usize = 3;

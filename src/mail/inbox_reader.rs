@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Mailroom;
-use crate::event::{LONGEST_MESSAGE, Message, digest};
+use crate::event::{LONGEST_MESSAGE, Message};
+use crate::ids::digest;
 
 /// A line may be this much larger than its message, because JSON can escape one byte as six.
 const MAX_LINE_BYTES: u64 = 7 * LONGEST_MESSAGE as u64;

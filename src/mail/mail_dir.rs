@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rustix::fs::OFlags;
 
-use crate::event::{Message, TaskId};
+use crate::event::Message;
+use crate::ids::TaskId;
 
 /// A writer holds the lock for one append, so a holder that takes this long has hung.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);

@@ -10,7 +10,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 
 use super::tool_list;
-use crate::control::Door;
+use crate::ops::Door;
 
 struct McpServer(Door);
 

@@ -3,8 +3,8 @@
 
 use rmcp::model::{Tool, ToolAnnotations};
 
-use crate::control::Access;
-use crate::control::ops::CATALOG;
+use crate::ipc::Access;
+use crate::ops::CATALOG;
 
 /// Operations that a task may call but seldom needs, so they are not listed for it.
 const HIDDEN_FROM_TASKS: [&str; 5] = ["runs", "events", "mail_summary", "attention", "results"];

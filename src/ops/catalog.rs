@@ -29,8 +29,8 @@ use super::team::{
     Speak, StreamAdd, StreamList, StreamPromote,
 };
 use crate::daemon::{Resume, StartRun, run_on_own_thread};
-use crate::event::text;
 use crate::ipc::{Access, Caller, OpHandler, OperateParams, Refusal, Role};
+use crate::text;
 
 macro_rules! catalog {
     ($($operation:ty),* $(,)?) => {

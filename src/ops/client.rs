@@ -12,10 +12,10 @@ use super::context::Desk;
 use super::operation::Operation;
 use crate::daemon::{Address, STOP_TIMEOUT};
 use crate::ipc::{self, Caller, OperateParams};
-use crate::pool::SOCKET_VARIABLE;
 use crate::process;
 use crate::project::Project;
 use crate::store::{Owner, RunDir};
+use crate::workspace::SOCKET_VARIABLE;
 
 pub struct Door {
     pub desk: Desk,

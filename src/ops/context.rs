@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::daemon::{Host, HostCommand, Start, detach};
-use crate::event::RunId;
+use crate::ids::RunId;
 use crate::ipc::{Caller, Refusal};
 use crate::project::Project;
 use crate::store::{RunDir, Taken, create_private_dir};

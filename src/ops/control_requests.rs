@@ -8,12 +8,14 @@ use serde_json::Value;
 
 use super::context::Desk;
 use crate::daemon::{Resume, Start};
-use crate::event::{RunEvent, RunId, RunStatus, text};
+use crate::event::{RunEvent, RunStatus};
+use crate::ids::RunId;
 use crate::ipc::{self, Refusal};
 use crate::report::{Status, Unwatched, comment, warning};
 use crate::run::{self, Journal, Order};
 use crate::schedule::Command;
 use crate::store::{Owner, Ownership, RunDir, Taken};
+use crate::text;
 
 /// How long an owner may take to stop, which allows for every agent's grace period and snapshot.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::event::text;
+use crate::text;
 
 /// Whether a call with these parameters waits for something that may be long in coming.
 pub fn may_wait(params: &Value) -> bool {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::health::AgentHealth;
-use crate::config::Agent;
-use crate::event::{Failure, TaskId};
+use crate::agents::Agent;
+use crate::event::Failure;
+use crate::ids::TaskId;
 use crate::workspace::AgentSandbox;
 
 /// One agent within a run's pool: its definition, sandbox settings and health, which all its seats share.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::event::AgentName;
+use crate::ids::AgentName;
 
 /// The agent of a seat, or `None` for a seat with no agent.
 pub type SeatKind = Option<AgentName>;

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::event::{Failure, FailureKind, Secrets, TaskId};
+use crate::event::{Failure, FailureKind};
+use crate::ids::TaskId;
+use crate::secrets::Secrets;
 
 const MAX_FAILED_STARTS: u32 = 3;
 /// Counted in tasks, so that one task which crashes its agent cannot take the agent from the others.
@@ -72,7 +74,7 @@ impl Outlook {
         if let Self::Limited(failure) | Self::LoggedOut(failure) | Self::Broken(failure) = &mut self
         {
             failure.message = secrets.redact(&failure.message).into();
-            failure.detail = crate::event::text::tail(&secrets.redact(&failure.detail), 500).into();
+            failure.detail = crate::text::tail(&secrets.redact(&failure.detail), 500).into();
         }
         self
     }

@@ -13,8 +13,3 @@ pub use health::Outlook;
 pub use run_pool::{Pool, StandIn};
 pub use seat::Seat;
 pub use shared_pool::Commons;
-
-// TEMPORARY
-pub use crate::workspace::{
-    AgentSandbox, Confiner, Ground, SOCKET_VARIABLE, Site, Workplace, agent_policy,
-};

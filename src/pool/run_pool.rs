@@ -13,8 +13,8 @@ use super::agent_pool::Station;
 use super::health::Outlook;
 use super::seat::Seat;
 use super::shared_pool::{Commons, IdleSeat, PoolMember};
-use crate::config::{Agent, Agents};
-use crate::event::AgentName;
+use crate::agents::{Agent, Agents};
+use crate::ids::AgentName;
 use crate::sandbox::Profile;
 use crate::workspace::{AgentSandbox, Site};
 

@@ -10,8 +10,11 @@ use tokio::time::{Instant, timeout};
 
 use super::agent_pool::Station;
 use crate::acp::{Client, SessionSetup, ToolServer, explain_start};
-use crate::config::Agent;
-use crate::event::{Access, AgentName, Failure, FailureKind, RunId, Task};
+use crate::agents::Agent;
+use crate::config::Access;
+use crate::event::{Failure, FailureKind};
+use crate::ids::{AgentName, RunId};
+use crate::plan::Task;
 use crate::process::{Launch, Log};
 use crate::sandbox::Sandbox;
 use crate::workspace::{Confiner, SOCKET_VARIABLE, Workplace};

@@ -12,8 +12,8 @@ use super::agent_pool::{SharedAgentState, Station};
 use super::fair_share::{RunShare, SeatKind};
 use super::health::Outlook;
 use super::seat::Seat;
-use crate::config::Agent;
-use crate::event::{AgentName, digest};
+use crate::agents::Agent;
+use crate::ids::{AgentName, digest};
 
 pub struct Commons {
     /// The most seats in use at once, over all runs and agents.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use crate::event::Secrets;
+use crate::secrets::Secrets;
 
 /// A file to append to, with secrets left out. When full it moves to `NAME.1`, replacing the last.
 ///

@@ -37,7 +37,3 @@ pub use signal_hook::low_level::signal_name;
 pub use strict_shell::Purpose;
 pub use supervisor::{SUPERVISE, supervise};
 pub use tree::{descends_from, is_alive, kill_our_descendants, sweep, variable_of_ancestor};
-
-// TEMPORARY
-pub use awake_clock as awake;
-pub use shell_syntax as syntax;

@@ -11,7 +11,9 @@ use tokio::io::AsyncReadExt;
 use super::awake_clock::{sleep, timeout};
 use super::strict_shell::{Purpose, ScriptNotices, StrictScript};
 use super::{Launch, Log, Tail, copy_lines, describe};
-use crate::event::{Failure, FailureKind, Stop, StopSignal, text};
+use crate::event::{Failure, FailureKind};
+use crate::job_channel::{Stop, StopSignal};
+use crate::text;
 
 /// Where and how the plan's commands run.
 pub struct Shell<'a> {

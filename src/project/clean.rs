@@ -4,12 +4,12 @@
 use anyhow::Result;
 
 use super::Project;
-use crate::event::{RunId, RunStatus, text};
-use crate::git;
-use crate::run;
+use crate::event::RunStatus;
+use crate::ids::RunId;
 use crate::sandbox::ProjectSandbox;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
+use crate::{git, run, text};
 
 impl Project {
     /// Cleans one run or all of them. Returns a line for each run that says whether it was removed or kept.

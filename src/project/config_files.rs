@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Project;
 use super::runs::open_store;
-use crate::config::{self, Agents, Config, Offered, Source};
+use crate::agents::{Agents, Offered};
+use crate::config::Source;
 use crate::event::RunEvent;
+use crate::plan::Config;
 use crate::remote::Nats;
 use crate::store::RunDir;
+use crate::{agents, plan};
 
 /// What a run stores about its workers, so that `resume` finds the same ones.
 #[derive(Serialize, Deserialize)]
@@ -32,15 +35,15 @@ impl Project {
         agents_file: Option<&Path>,
         vars: &[(String, String)],
     ) -> Result<Config> {
-        config::load(plan_file, agents_file, vars, &self.root, None)
+        plan::load(plan_file, agents_file, vars, &self.root, None)
     }
 
     /// Loads the agents from `file`, or else those that a plan in the project's root would have.
     pub fn agents(&self, file: Option<&Path>) -> Result<Agents> {
         let file = file
             .map(Path::to_owned)
-            .or_else(|| config::find_agents_file(&self.root.join("plan.toml"), &self.root));
-        config::load_agents(file.as_deref().map(Source::read).transpose()?.as_ref())
+            .or_else(|| agents::find_agents_file(&self.root.join("plan.toml"), &self.root));
+        agents::load_agents(file.as_deref().map(Source::read).transpose()?.as_ref())
     }
 
     /// The agents that a run was last given.
@@ -71,7 +74,7 @@ impl Project {
         let is_gone = given.is_none() && file.as_ref().is_some_and(|file| !file.exists());
         if is_gone && !copy.exists() {
             // The run has come from another machine.
-            file = config::find_agents_file(plan_file, &self.root);
+            file = agents::find_agents_file(plan_file, &self.root);
         }
         let source = match &file {
             Some(file) if is_gone && copy.exists() => {
@@ -79,7 +82,7 @@ impl Project {
             }
             file => file.as_deref().map(Source::read).transpose()?,
         };
-        config::load_agents(source.as_ref())
+        agents::load_agents(source.as_ref())
     }
 }
 

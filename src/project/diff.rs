@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail};
 
 use super::Project;
-use crate::event::{Oid, Origin, RunId, TaskId};
+use crate::event::Origin;
+use crate::ids::{Oid, RunId, TaskId};
 use crate::run;
 use crate::schedule::{Entry, Phase};
 use crate::store::Store;

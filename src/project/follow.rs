@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::Project;
 use super::runs::open_store;
-use crate::event::{Event, Record, RunEvent, RunId, TaskEvent, TaskId};
+use crate::event::{Event, Record, RunEvent, TaskEvent};
+use crate::ids::{RunId, TaskId};
 use crate::ipc;
 use crate::report::{Status, View};
 use crate::run::Pulse;

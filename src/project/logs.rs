@@ -9,10 +9,11 @@ use anyhow::{Result, bail};
 
 use super::Project;
 use super::follow::Follower;
-use crate::event::{RunId, TaskId, text};
+use crate::ids::{RunId, TaskId};
 use crate::process::Log;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::Watch;
+use crate::text;
 
 impl Project {
     /// Passes the task's log, or its ACP transcript, to `emit` line by line. With `follow`, it goes on until the task

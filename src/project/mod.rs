@@ -25,8 +25,8 @@ pub use runs::{
 pub use transcripts::{MAX_PENDING_REMARKS, RECENT_BYTES, latest_remarks, read_remarks};
 pub use worktree_cleanup::{TIDY, WorktreeCleaner, tidy};
 
-use crate::event::Plan;
 use crate::git::Repo;
+use crate::plan::Plan;
 
 /// The folder of the workers' own files, under `XDG_STATE_HOME`.
 pub const WORKERS_DIR: &str = "orchestrate/workers";

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::Project;
-use crate::event::{digest, text};
+use crate::ids::digest;
 use crate::store::create_private_dir;
+use crate::text;
 
 /// What `run` is given in place of a plan file.
 pub struct Request<'a> {

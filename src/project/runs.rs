@@ -5,12 +5,13 @@ use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 
 use super::Project;
-use crate::event::{Record, RunEvent, RunId, RunStatus, TaskId, text};
+use crate::event::{Record, RunEvent, RunStatus};
+use crate::ids::{RunId, TaskId};
 use crate::ipc::Refusal;
 use crate::report::{RunListing, Status};
-use crate::run;
 use crate::schedule::{Entry, Schedule};
 use crate::store::{Owner, RunDir, Store};
+use crate::{run, text};
 
 impl Project {
     /// The status of the named run, or else of the latest.

@@ -9,9 +9,10 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::acp::{Remark, RemarkKind, Transcript};
-use crate::event::{TaskId, text};
+use crate::ids::TaskId;
 use crate::process::Log;
 use crate::store::RunDir;
+use crate::text;
 
 /// How many bytes at the end of a transcript `capture` and the live feed read.
 pub const RECENT_BYTES: u64 = 1 << 20;

@@ -14,7 +14,8 @@ use super::Nats;
 use super::bus::Bus;
 use super::link::is_valid_name;
 use super::wire::{self, PROTOCOL, Presence, ProtocolHeader, WorkerSignal};
-use crate::event::{AgentName, text};
+use crate::ids::AgentName;
+use crate::text;
 
 /// How long workers have to answer a roll call. A worker that answers later can still join the run.
 const ROLL_CALL_TIMEOUT: Duration = Duration::from_millis(400);

@@ -20,9 +20,12 @@ use super::membership::Cluster;
 use super::validate;
 use super::wire::{Refused, Terms, ToRun, ToWorker};
 use crate::attempt::{Assignment, Surroundings};
-use crate::event::{AgentName, Duty, Event, Failure, Post, Question, Stop, TaskEvent};
+use crate::event::{Duty, Event, Failure, TaskEvent};
 use crate::git::Repo;
+use crate::ids::AgentName;
+use crate::job_channel::{Question, Stop};
 use crate::process::sleep_until_some;
+use crate::progress::Post;
 
 /// How long a worker that is told to stop has to save its work and send it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(45);

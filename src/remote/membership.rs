@@ -20,7 +20,7 @@ use super::discovery::{Roll, parse_heartbeat};
 use super::link::NatsNode;
 use super::wire::{self, WorkerSignal};
 use super::worker_selection::{KnownWorker, WorkerTable};
-use crate::event::{AgentName, TaskId};
+use crate::ids::{AgentName, TaskId};
 use crate::pool::Outlook;
 
 /// While NATS itself is unreachable, a lease lasts this many times its usual timeout.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::config::absolute_path;
-use crate::event::text;
+use crate::text;
 
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]

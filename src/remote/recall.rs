@@ -46,7 +46,7 @@ impl Cluster {
     /// can be recorded, and their work is put at its ref.
     pub async fn take_back(
         &self,
-        lease: &crate::event::LeaseRecord,
+        lease: &crate::progress::LeaseRecord,
         mut assignment: Assignment,
         repo: &Repo,
     ) -> Result<Vec<TaskEvent>> {

@@ -5,7 +5,9 @@
 use anyhow::{Result, bail, ensure};
 
 use crate::attempt::Assignment;
-use crate::event::{Duty, Failure, FailureKind, Stage, TaskEvent, Work, text};
+use crate::event::{Duty, Failure, FailureKind, TaskEvent, Work};
+use crate::progress::Stage;
+use crate::text;
 
 /// Rejects an event that a worker may not send, and replaces the values that the run must choose itself.
 pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<TaskEvent> {

@@ -7,9 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::attempt::Assignment;
-use crate::event::{AgentName, Answer, Oid, Post, Question, Stop, TaskEvent};
+use crate::event::TaskEvent;
 use crate::git::Furnishings;
+use crate::ids::{AgentName, Oid};
+use crate::job_channel::{Answer, Question, Stop};
 use crate::pool::Outlook;
+use crate::progress::Post;
 
 pub const PROTOCOL: u32 = 2;
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::wire::{AgentOffer, MAX_MISSED_HEARTBEATS, Presence};
-use crate::event::{AgentName, Failure};
+use crate::event::Failure;
+use crate::ids::AgentName;
 use crate::pool::Outlook;
 
 /// The workers that a run knows, by node name.

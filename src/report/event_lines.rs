@@ -6,10 +6,12 @@ use anstyle::Style;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
 use super::waiting::{drained_wait_reason, wait_reason_and_next_step};
 use crate::event::{
-    CHAT, Duty, Event, Failure, FailureKind, FaultCause, Halt, Parts, QUEUE, Record, RunEvent,
-    RunId, STREAM, TaskEvent, USER, text,
+    Duty, Event, Failure, FailureKind, FaultCause, Halt, Record, RunEvent, TaskEvent,
 };
+use crate::ids::{CHAT, QUEUE, RunId, STREAM, USER};
+use crate::plan::Parts;
 use crate::schedule::{Entry, Schedule};
+use crate::text;
 
 /// Returns the line for an event, or `None` if it is not worth showing. With `has_progress_bars`,
 /// what the bars already show is left out.

@@ -10,8 +10,9 @@ use super::status::{Status, TaskState, TaskStatus};
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
 use super::table::table;
 use super::waiting::RequestStatus;
-use crate::event::{RunStatus, Usage, text};
+use crate::event::{RunStatus, Usage};
 use crate::schedule::RequestKind;
+use crate::text;
 
 /// In a plan with more tasks than this, those that are done, skipped or yet to start are only counted.
 const MAX_ROWS: usize = 60;

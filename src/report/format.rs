@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::event::{Item, Usage, text};
+use crate::event::Usage;
+use crate::text;
+use crate::work_queue::Item;
 
 pub(super) fn format_seconds(seconds: f64) -> String {
     text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())

@@ -4,7 +4,9 @@
 use std::collections::HashMap;
 
 use super::status::{Status, TaskState};
-use crate::event::{Plan, TaskId, text};
+use crate::ids::TaskId;
+use crate::plan::Plan;
+use crate::text;
 
 pub struct Graph {
     nodes: Vec<(String, Option<TaskState>)>,
@@ -14,7 +16,7 @@ pub struct Graph {
 
 impl Graph {
     pub fn of_plan(plan: &Plan) -> Self {
-        let label = |task: &crate::event::Task| {
+        let label = |task: &crate::plan::Task| {
             format!("{}{}", task.id, if task.for_each.is_some() { "[…]" } else { "" })
         };
         Self::new(plan.tasks.iter().map(|task| (&task.id, label(task), None, &task.needs)))

@@ -6,7 +6,8 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::status::{Status, TaskState};
-use crate::event::{RunStatus, text};
+use crate::event::RunStatus;
+use crate::text;
 
 pub fn junit(status: &Status) -> String {
     let mut suite = TestSuite::new(xml_safe(&status.name));

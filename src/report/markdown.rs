@@ -4,7 +4,8 @@
 use super::format::{format_seconds, queue_item_line, usage_cells};
 use super::graph::Graph;
 use super::status::{Status, TaskState, TaskStatus};
-use crate::event::{Receipt, text};
+use crate::event::Receipt;
+use crate::text;
 
 /// GitHub refuses a pull request's body above 65,536 characters.
 const MAX_REPORT_BYTES: usize = 60_000;

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 
 use super::style::{BOLD, DIM, paint};
 use super::table::table;
-use crate::event::{ItemSource, Plan, Task, text};
+use crate::plan::{ItemSource, Plan, Task};
+use crate::text;
 
 pub fn outline(plan: &Plan) -> String {
     let mut steps: Vec<Vec<&Task>> = Vec::new();

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::event::{Event, Record, RunEvent, TaskEvent, TaskId, text};
+use crate::event::{Event, Record, RunEvent, TaskEvent};
+use crate::ids::TaskId;
 use crate::schedule::{Phase, Schedule};
+use crate::text;
 
 const MAX_TASK_BARS: usize = 20;
 const TICK_INTERVAL: Duration = Duration::from_millis(250);

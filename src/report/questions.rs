@@ -10,7 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::output::comment;
 use super::style::{BOLD, YELLOW, paint};
-use crate::event::{Answer, Question, text};
+use crate::job_channel::{Answer, Question};
+use crate::text;
 
 pub type QuestionQueue = mpsc::Sender<(Question, oneshot::Sender<Answer>)>;
 

@@ -3,7 +3,7 @@
 use super::status::RunListing;
 use super::style::{DIM, paint};
 use super::table::table;
-use crate::event::text;
+use crate::text;
 
 pub fn run_list(runs: &[RunListing]) -> String {
     let mut rows =

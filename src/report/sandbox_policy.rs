@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::config::with_tilde;
-use crate::event::{Access, text};
+use crate::config::{Access, with_tilde};
 use crate::sandbox::{Enforcement, Policy, ProjectSandbox, Support};
+use crate::text;
 
 /// Lists what `policy` allows. It names environment variables, and never shows their values.
 pub fn policy(heading: &str, policy: &Policy, project: &ProjectSandbox) -> String {

@@ -11,12 +11,12 @@ use super::time_spent::TimeSpent;
 use super::waiting::{
     RequestStatus, drained_wait_reason, next_step_command, open_requests, wait_reason_and_next_step,
 };
-use crate::event::{
-    AgentName, ChangedChecks, Failure, FailureKind, Item, ItemState, Oid, Receipt, RunId,
-    RunStatus, TaskId, Usage, text,
-};
+use crate::event::{ChangedChecks, Failure, FailureKind, Receipt, RunStatus, Usage};
+use crate::ids::{AgentName, Oid, RunId, TaskId};
 use crate::schedule::{Entry, FinalCheck, Phase, RequestKind, Schedule};
 use crate::store::RunDir;
+use crate::text;
+use crate::work_queue::{Item, ItemState};
 
 #[derive(Clone, Serialize)]
 pub struct Status {

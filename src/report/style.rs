@@ -10,7 +10,7 @@ pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 
 /// Makes `text` printable and wraps it in `style`.
 pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
-    format!("{style}{}{style:#}", crate::event::text::printable(&text.to_string()))
+    format!("{style}{}{style:#}", crate::text::printable(&text.to_string()))
 }
 
 pub fn warning(text: &str) -> String {

@@ -9,7 +9,9 @@ use super::output::{comment, print_json};
 use super::progress_bars::ProgressBars;
 use super::view::View;
 use super::{event_lines, questions};
-use crate::event::{Answer, Event, Question, Record, RunEvent, TaskId};
+use crate::event::{Event, Record, RunEvent};
+use crate::ids::TaskId;
+use crate::job_channel::{Answer, Question};
 use crate::schedule::Schedule;
 
 pub struct Terminal {

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::format::format_seconds;
-use crate::event::{TaskId, text};
+use crate::ids::TaskId;
 use crate::schedule::Schedule;
+use crate::text;
 
 const MAX_STEPS_SHOWN: usize = 8;
 /// A shorter delay is not worth a reader's attention.

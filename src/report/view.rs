@@ -3,7 +3,9 @@
 
 use tokio::sync::oneshot;
 
-use crate::event::{Answer, Question, Record, TaskId};
+use crate::event::Record;
+use crate::ids::TaskId;
+use crate::job_channel::{Answer, Question};
 use crate::schedule::Schedule;
 
 /// Shows a live run to someone, and asks them questions. The defaults suit a run that nobody watches.

@@ -3,8 +3,9 @@
 
 use serde::Serialize;
 
-use crate::event::{AgentName, RequestId, RunId, text};
+use crate::ids::{AgentName, RequestId, RunId};
 use crate::schedule::{Entry, OpenRequest, RequestKind};
+use crate::text;
 
 #[derive(Clone, Serialize)]
 pub struct RequestStatus {

@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::attempt::{Assignment, Handoff};
-use crate::event::{Duty, Task, TaskId};
+use crate::event::Duty;
+use crate::ids::TaskId;
 use crate::land::Candidate;
+use crate::plan::Task;
 use crate::schedule::{Entry, Phase, Schedule};
 
 const MAX_NEIGHBOURS: usize = 10;

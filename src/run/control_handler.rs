@@ -5,7 +5,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Order, Run, find_task};
-use crate::event::{Answer, Event, TaskEvent, TaskId};
+use crate::event::{Event, TaskEvent};
+use crate::ids::TaskId;
+use crate::job_channel::Answer;
 use crate::schedule::{OpenRequest, RequestKind};
 
 impl Run<'_> {

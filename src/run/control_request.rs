@@ -7,10 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::event::{
-    Carrier, Event, Failure, FailureKind, Halt, LONGEST_MESSAGE, Message, Post, Receipt, RunEvent,
-    TaskEvent, TaskId, Voice, Wait, text,
+    Carrier, Event, Failure, FailureKind, Halt, LONGEST_MESSAGE, Message, Receipt, RunEvent,
+    TaskEvent, Voice, Wait,
 };
+use crate::ids::TaskId;
+use crate::progress::Post;
 use crate::schedule::{Entry, Expected, Phase, Schedule};
+use crate::text;
 
 /// How many messages one `mail_check` call delivers.
 const MAX_MESSAGES_PER_CHECK: usize = 20;

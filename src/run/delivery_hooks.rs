@@ -11,12 +11,12 @@ use anyhow::Result;
 use super::jobs::JobResult;
 use super::{Journal, Run};
 use crate::checks::variables;
-use crate::event::{
-    Event, Failure, FailureKind, Halt, RunEvent, RunStatus, Secrets, Stop, StopSignal, TaskEvent,
-    TaskId,
-};
+use crate::event::{Event, Failure, FailureKind, Halt, RunEvent, RunStatus, TaskEvent};
+use crate::ids::TaskId;
+use crate::job_channel::{Stop, StopSignal};
 use crate::process::{Descent, Launch, Log, Setback, Shell};
 use crate::report::{self, Status};
+use crate::secrets::Secrets;
 
 struct DeliveryHook {
     commands: Vec<String>,

@@ -11,9 +11,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::{HEARTBEAT_INTERVAL, Request, Run, mail, permission_requests, project_folder};
-use crate::event::{AgentName, Event, Halt, Report, RunEvent, Stop, TaskEvent};
-use crate::process::awake;
-use crate::process::sleep_until_some;
+use crate::event::{Event, Halt, RunEvent, TaskEvent};
+use crate::ids::AgentName;
+use crate::job_channel::{Report, Stop};
+use crate::process::{awake_clock, sleep_until_some};
 use crate::schedule::Command;
 use crate::store::{Remote, Watch};
 
@@ -237,7 +238,7 @@ impl Run<'_> {
         let deadlines = [
             stop_at,
             self.time_is_up_at.map(|end| end.min(self.heartbeat_at)),
-            wait_ends.map(awake::Instant::next_reading),
+            wait_ends.map(awake_clock::Instant::next_reading),
             self.pool.next_deadline(),
             self.journal.flush_due(),
         ];

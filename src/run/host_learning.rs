@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::Run;
 use crate::checks::Checker;
-use crate::config::WriteScope;
-use crate::event::{Check, Event, Parent, Reviewer, Task};
+use crate::event::Event;
+use crate::plan::{Check, Parent, Reviewer, Task, WriteScope};
 use crate::process::{Log, Setback};
 use crate::sandbox::Role;
 use crate::schedule::Schedule;

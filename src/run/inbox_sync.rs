@@ -7,7 +7,8 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::event::{CHANNELS, Event, Message, ORCHESTRATOR, RunEvent, USER, Voice};
+use crate::event::{Event, Message, RunEvent, Voice};
+use crate::ids::{CHANNELS, ORCHESTRATOR, USER};
 use crate::mail::{Cursor, Mailroom, Manifest};
 
 /// How many messages are recorded in one step.

@@ -9,10 +9,9 @@ use super::assignment::{assignment, candidate};
 use super::{Journal, Run, SeatedTask, Settings};
 use crate::attempt::{self, Surroundings};
 use crate::checks::Baselines;
-use crate::event::{
-    AgentName, Duty, Event, FailureKind, Halt, Reporter, RunEvent, Stop, StopSignal, TaskEvent,
-    TaskId,
-};
+use crate::event::{Duty, Event, FailureKind, Halt, RunEvent, TaskEvent};
+use crate::ids::{AgentName, TaskId};
+use crate::job_channel::{Reporter, Stop, StopSignal};
 use crate::land::{Lander, Line};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 
 use super::checkpoint::CheckpointWriter;
 use super::run_files::{RunFiles, save_checkout_path};
-use crate::event::{Event, Origin, Post, TaskId};
+use crate::event::{Event, Origin};
+use crate::ids::TaskId;
+use crate::progress::Post;
 use crate::report::{Status, View};
 use crate::schedule::Schedule;
 use crate::store::{RunDir, Store};

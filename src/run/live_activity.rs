@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{TaskId, text};
+use crate::ids::TaskId;
+use crate::text;
 
 /// What a live run is doing now, which its events do not show.
 #[derive(Clone, Default, Serialize, Deserialize)]

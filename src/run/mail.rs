@@ -8,7 +8,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Run;
-use crate::event::{Event, Message, ORCHESTRATOR, QUEUE, RunEvent, TaskEvent, TaskId, Voice, text};
+use crate::event::{Event, Message, RunEvent, TaskEvent, Voice};
+use crate::ids::{ORCHESTRATOR, QUEUE, TaskId};
+use crate::text;
 
 impl Run<'_> {
     /// Records the new lines of these inboxes. Returns whether there were any.

@@ -50,15 +50,17 @@ pub use run_files::{mail_folder, project_folder};
 pub use task_identity::Badge;
 pub use workers::Workers;
 
+use crate::agents::{Agents, Permissions};
 use crate::checks::Baselines;
-use crate::config::{Agents, Permissions};
-use crate::event::{
-    AgentName, Duty, Halt, Post, Report, Reporter, RequestId, Secrets, Stop, StopSignal, TaskId,
-};
+use crate::event::{Duty, Halt};
 use crate::git::BranchCommit;
+use crate::ids::{AgentName, RequestId, TaskId};
+use crate::job_channel::{Report, Reporter, Stop, StopSignal};
 use crate::land::Lander;
 use crate::pool::Pool;
-use crate::process::awake;
+use crate::process::awake_clock;
+use crate::progress::Post;
+use crate::secrets::Secrets;
 use crate::store::Remote;
 
 /// How often a run with a time budget records a heartbeat. A kill can hide at most this much of the time used.
@@ -116,7 +118,7 @@ pub struct Run<'a> {
     prompts: HashMap<(TaskId, RequestId), AbortHandle>,
     events_recorded: Rc<Notify>,
     /// Since when the ready tasks have had no available agent.
-    no_agent_since: Option<awake::Instant>,
+    no_agent_since: Option<awake_clock::Instant>,
     time_is_up_at: Option<Instant>,
     heartbeat_at: Instant,
 }

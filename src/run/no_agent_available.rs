@@ -7,9 +7,11 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::Run;
-use crate::event::{AgentName, Event, Failure, FailureKind, Halt, RunEvent, TaskEvent, text};
+use crate::event::{Event, Failure, FailureKind, Halt, RunEvent, TaskEvent};
+use crate::ids::AgentName;
 use crate::pool::Outlook;
-use crate::process::awake;
+use crate::process::awake_clock;
+use crate::text;
 
 impl Run<'_> {
     /// Returns whether the run's state has changed. If not, the caller must wait, as for an agent's cooldown to end.
@@ -48,7 +50,7 @@ impl Run<'_> {
                 Some(Outlook::Broken(_)) | None => {}
             }
         }
-        let now = awake::Instant::now();
+        let now = awake_clock::Instant::now();
         let max_wait = self.settings.wait_quota;
         if !limits.is_empty() {
             if self.no_agent_since.is_none() && !max_wait.is_zero() {

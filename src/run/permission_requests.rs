@@ -9,7 +9,10 @@ use anyhow::Result;
 use tokio::sync::oneshot;
 
 use super::Run;
-use crate::event::{Answer, Event, Question, RequestId, TaskEvent, TaskId, text};
+use crate::event::{Event, TaskEvent};
+use crate::ids::{RequestId, TaskId};
+use crate::job_channel::{Answer, Question};
+use crate::text;
 
 /// A request is shown whole or not at all, so a longer one is denied.
 const MAX_SUBJECT_BYTES: usize = 256 << 10;

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::Run;
-use crate::config::{self, Agents, SandboxMode};
-use crate::event::{
-    Action, Changes, Item, ItemState, Message, ORCHESTRATOR, Parent, QUEUE, RunEvent, Task, TaskId,
-};
+use crate::agents::{Agents, SandboxMode};
+use crate::event::{Message, RunEvent};
+use crate::ids;
+use crate::ids::{ORCHESTRATOR, QUEUE, TaskId};
+use crate::plan::{Action, Changes, Parent, Task};
 use crate::schedule::Schedule;
+use crate::work_queue::{Item, ItemState};
 
 /// Bounds how many tasks a run's tasks may add, since tasks that add tasks could go on without end.
 const MAX_ADDED_BY_TASKS: usize = 20;
@@ -46,7 +48,7 @@ impl Run<'_> {
 pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Task> {
     let id = TaskId::new(&item.id);
     let name = item.owner.as_deref().unwrap_or_default();
-    config::check_id(&item.id).map_err(anyhow::Error::msg)?;
+    ids::check_id(&item.id).map_err(anyhow::Error::msg)?;
     ensure!(
         schedule.entry(&id).is_none() && schedule.retired(&id).is_none(),
         "the run has a task `{id}` already\n\

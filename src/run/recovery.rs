@@ -8,10 +8,12 @@ use anyhow::{Context, Result};
 use super::Journal;
 use super::rewritten_history::{LostCommits, reconcile};
 use crate::attempt::store_snapshot;
-use crate::event::{Event, Origin, RunEvent, RunId, Secrets, TaskEvent, Work};
+use crate::event::{Event, Origin, RunEvent, TaskEvent, Work};
 use crate::git::{BranchCommit, Repo, Worktree};
-use crate::pool::Site;
+use crate::ids::RunId;
 use crate::schedule::{Entry, Schedule};
+use crate::secrets::Secrets;
+use crate::workspace::Site;
 
 /// Saves the files that interrupted tasks left in their worktrees. Returns the warnings for the user.
 pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> Result<Vec<Event>> {

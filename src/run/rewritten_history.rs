@@ -9,9 +9,11 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::attempt::store_work;
-use crate::event::{Event, Oid, RunId, Secrets, TaskEvent, TaskId, Work};
+use crate::event::{Event, TaskEvent, Work};
 use crate::git::{BranchCommit, Repo};
+use crate::ids::{Oid, RunId, TaskId};
 use crate::schedule::Entry;
+use crate::secrets::Secrets;
 
 /// The commits of one task that its branch no longer holds, oldest first.
 pub(super) struct LostCommits<'a> {

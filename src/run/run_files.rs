@@ -13,13 +13,13 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::inbox_sync::InboxSync;
-use crate::event::{
-    Duty, Event, Message, ORCHESTRATOR, Record, RunEvent, RunId, TaskEvent, digest, text,
-};
+use crate::event::{Duty, Event, Message, Record, RunEvent, TaskEvent};
+use crate::ids::{ORCHESTRATOR, RunId, digest};
 use crate::mail::{Mailroom, Manifest};
 use crate::report::Status;
 use crate::schedule::{Entry, Schedule};
 use crate::store::{Owner, RunDir, Store, replace_file};
+use crate::text;
 
 /// The file in the run's store folder that holds the root of the checkout in which its latest owner ran.
 const CHECKOUT_FILE: &str = "checkout";

@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
-use crate::config::{MOST_TASKS, item_tasks};
-use crate::event::{Check, Event, Failure, FailureKind, Parent, Parts, Task, TaskEvent, TaskId};
+use crate::event::{Event, Failure, FailureKind, TaskEvent};
+use crate::ids::TaskId;
+use crate::plan::{Check, MOST_TASKS, Parent, Parts, Task, item_tasks};
 use crate::schedule::Schedule;
 
 /// The events for a task that has been split. The task fails if its parts' ids are taken, or there are too many.

@@ -4,7 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Run;
-use crate::event::{AgentName, Duty, RunId, Secrets, Task, TaskId};
+use crate::event::Duty;
+use crate::ids::{AgentName, RunId, TaskId};
+use crate::plan::Task;
+use crate::secrets::Secrets;
 
 /// The task that a process in a seat works for.
 #[derive(Clone)]

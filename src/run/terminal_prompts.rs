@@ -5,8 +5,11 @@ use anyhow::Result;
 use tokio::sync::oneshot;
 
 use super::{Order, Request, Run};
-use crate::event::{Answer, Question, TaskId, Wait, text};
+use crate::event::Wait;
+use crate::ids::TaskId;
+use crate::job_channel::{Answer, Question};
 use crate::schedule::{Expected, Phase};
+use crate::text;
 
 impl Run<'_> {
     pub(super) fn ask_person(

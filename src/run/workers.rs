@@ -14,11 +14,10 @@ use tokio::time::timeout;
 use super::jobs::JobResult;
 use super::{Badge, Journal, Run, SeatedTask, assignment};
 use crate::attempt::{self, Assignment, Surroundings};
-use crate::event::{
-    AgentName, Duty, Event, Failure, FailureKind, Reporter, RunEvent, RunId, Stop, TaskEvent,
-    TaskId,
-};
+use crate::event::{Duty, Event, Failure, FailureKind, RunEvent, TaskEvent};
 use crate::git::Repo;
+use crate::ids::{AgentName, RunId, TaskId};
+use crate::job_channel::{Reporter, Stop};
 use crate::pool::{Seat, StandIn};
 use crate::remote::{Cluster, Ending, Lease, NoRoom, Operator, Terms};
 

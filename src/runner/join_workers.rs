@@ -6,10 +6,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 
-use crate::config::{Config, Offered};
-use crate::event::{Plan, digest};
+use crate::agents::Offered;
+use crate::ids::digest;
 use crate::ipc::{Caller, Refusal};
 use crate::ops::Desk;
+use crate::plan::{Config, Plan};
 use crate::project::{Project, StoredWorkers};
 use crate::remote::{Cluster, Nats, Operator, Refused, Roll, Terms};
 use crate::run::{Badge, Workers};

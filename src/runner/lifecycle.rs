@@ -13,17 +13,20 @@ use tokio::time::Instant;
 use super::join_workers::{DiscoveredWorkers, join_workers};
 use super::options::{HostHooks, Limits};
 use super::{notices, preflight, signals};
-use crate::config::Config;
-use crate::event::{Event, Halt, Origin, Parts, RunEvent, RunStatus, Secrets, TaskId};
+use crate::event::{Event, Halt, Origin, RunEvent, RunStatus};
 use crate::git::{BranchCommit, CheckoutState, Repo};
+use crate::ids::TaskId;
 use crate::ipc::{self, Caller, SocketServer};
 use crate::ops::Desk;
-use crate::pool::{Commons, Ground, Pool, Site};
+use crate::plan::{Config, Parts};
+use crate::pool::{Commons, Pool};
 use crate::process;
 use crate::project::Project;
 use crate::report::Status;
 use crate::run::{self, Journal, Pulse, Request, Run, Settings, Workers};
+use crate::secrets::Secrets;
 use crate::store::{Ownership, Remote, replace_file};
+use crate::workspace::{Ground, Site};
 
 /// How an invocation of a run ended.
 pub struct Ended {

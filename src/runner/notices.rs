@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::preflight;
-use crate::config::{Agent, Config, Otherwise, SandboxMode};
-use crate::event::{Event, Origin, RunId, text};
+use crate::agents::{Agent, Otherwise, SandboxMode};
+use crate::event::{Event, Origin};
 use crate::git::{CheckoutState, Repo};
-use crate::pool::{Confiner, Pool};
-use crate::report;
+use crate::ids::RunId;
+use crate::plan::Config;
+use crate::pool::Pool;
 use crate::sandbox::{Support, agent};
 use crate::schedule::Schedule;
+use crate::workspace::Confiner;
+use crate::{report, text};
 
 pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: bool) -> Vec<Event> {
     let mut events = Vec::new();

@@ -9,8 +9,9 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::watch;
 
-use crate::config::Agent;
-use crate::event::{Halt, RunId, TaskId};
+use crate::agents::Agent;
+use crate::event::Halt;
+use crate::ids::{RunId, TaskId};
 use crate::pool::Commons;
 use crate::remote::Nats;
 

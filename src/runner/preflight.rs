@@ -7,12 +7,14 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use super::options::RunOptions;
-use crate::config::{self, Agent, Agents, SandboxMode};
-use crate::event::{AgentName, Oid, Parent, Plan, RunId, Task, TaskId, text};
+use crate::agents::{Agent, Agents, SandboxMode};
 use crate::git::Repo;
-use crate::pool::Site;
+use crate::ids::{AgentName, Oid, RunId, TaskId};
+use crate::plan::{Parent, Plan, Task};
 use crate::sandbox::Support;
 use crate::schedule::Schedule;
+use crate::workspace::Site;
+use crate::{config, plan, text};
 
 /// Fails if the plan cannot run here: a task has no usable agent, or git could not create its branch or worktrees.
 pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<()> {
@@ -165,7 +167,7 @@ pub async fn check_read_first(
             missing.extend(on_disk);
         }
     }
-    let dangling = config::dangling_pointers(&plan.tasks, |path| !missing.contains(path));
+    let dangling = plan::dangling_pointers(&plan.tasks, |path| !missing.contains(path));
     let problem = |(task, path): &(&TaskId, &str)| {
         let state = if uncommitted.iter().any(|it| it == path) {
             "is not committed"

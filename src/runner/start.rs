@@ -11,13 +11,16 @@ use super::join_workers::{DiscoveredWorkers, reason_to_avoid_workers};
 use super::lifecycle::{Ended, LockedRun, StartContext};
 use super::options::{Limits, ResumeOptions, RunOptions};
 use super::preflight;
-use crate::config::{self, Config, Offered};
-use crate::event::{Event, GitOrigin, Oid, Origin, Plan, RunEvent, RunId, RunStatus, text};
+use crate::agents::Offered;
+use crate::event::{Event, GitOrigin, Origin, RunEvent, RunStatus};
 use crate::git::Repo;
+use crate::ids::{Oid, RunId};
+use crate::plan::{Config, Plan};
 use crate::project::{Project, first_record, load_status, stored_workers};
 use crate::report::View;
 use crate::run::Journal;
 use crate::store::{Ownership, Remote, RunDir, Store, replace_file};
+use crate::{plan, text};
 
 impl Project {
     /// Starts a run, or continues one with the plan as it now reads.
@@ -155,7 +158,7 @@ async fn load_config(
     let plan = options.plan_file.clone();
     let agents = options.agents_file.clone();
     let vars = options.vars.clone();
-    spawn_blocking(move || config::load(&plan, agents.as_deref(), &vars, &root, offered)).await?
+    spawn_blocking(move || plan::load(&plan, agents.as_deref(), &vars, &root, offered)).await?
 }
 
 /// Creates and locks the run's folder, and fetches the run from `remote` if one is named.
@@ -195,7 +198,7 @@ fn load_stored_config(
 
     let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
     let vars = Vec::from_iter(plan.vars.clone());
-    if let Ok(current) = config::load(
+    if let Ok(current) = plan::load(
         &plan_file,
         agents_file.as_deref().filter(|file| file.exists()),
         &vars,

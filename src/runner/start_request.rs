@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::lifecycle::Ended;
 use super::options::{HostHooks, Limits, ResumeOptions, RunOptions};
 use crate::daemon::{Resume, Start, StartRun, parse_run_id};
-use crate::event::TaskId;
+use crate::ids::TaskId;
 use crate::project::{Project, Request};
 use crate::report::View;
 

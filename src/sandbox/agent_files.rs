@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::Variables;
 use super::paths::{linked_files, real_path, with_real_paths};
-use crate::config::{Agent, PRESETS, StateFolder, home_dir};
-use crate::event::{Access, text};
+use crate::agents::{Agent, PRESETS, StateFolder};
+use crate::config::{Access, home_dir};
+use crate::text;
 
 /// Where the user has one of an agent's folders.
 pub struct UsersFolder {

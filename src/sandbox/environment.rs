@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use super::urls::has_token_in_url;
 use super::variables::is_vendor_variable;
 use super::{Policy, Role, Variables, is_proxy_variable, user_variables};
-use crate::event::{Secrets, text};
+use crate::secrets::Secrets;
+use crate::text;
 
 /// What locates and configures tools, in upper case. A name that looks like a secret's never passes.
 #[rustfmt::skip]

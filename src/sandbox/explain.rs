@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use super::paths::real_path;
 use super::{Role, Sandbox, home, user_variables};
 use crate::config::{home_dir, with_tilde};
-use crate::event::{Failure, text};
+use crate::event::Failure;
+use crate::text;
 
 const MAX_DENIALS: usize = 5;
 

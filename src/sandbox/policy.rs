@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::Support;
 use super::paths::real_path;
-use crate::event::{Access, digest, text};
+use crate::config::Access;
+use crate::ids::digest;
+use crate::text;
 
 #[derive(Clone, Debug)]
 pub struct Policy {

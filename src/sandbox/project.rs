@@ -10,8 +10,9 @@ use anyhow::{Context, Result, bail};
 use super::agent_files::{self, PrivateFiles};
 use super::paths::{linked_files, real_path, with_real_paths};
 use super::{Enforcement, LearnedHosts, Policy, Profile, Role, credentials, home, user_variables};
-use crate::config::{Agent, expand_home, xdg_dir};
-use crate::event::{Access, AgentName, digest};
+use crate::agents::Agent;
+use crate::config::{Access, expand_home, xdg_dir};
+use crate::ids::{AgentName, digest};
 
 /// In our state folder: a link to the private folder of each daemon that has run here.
 const DAEMONS: &str = "daemons";

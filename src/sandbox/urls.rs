@@ -1,7 +1,7 @@
 //! Takes the credentials out of the URLs in a variable or a settings file.
 
-use crate::event::is_random;
-use crate::event::text::without_logins;
+use crate::secrets::is_random;
+use crate::text::without_logins;
 
 /// Stands in a URL where a token was. With no URL at all, a tool would turn to the public registry.
 const PLACEHOLDER: &str = "token-withheld";

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::LazyLock;
 
-use crate::config::{PRESETS, Selector, Service};
-use crate::event::text;
+use crate::agents::{PRESETS, Selector, Service};
+use crate::text;
 
 pub type Variables = BTreeMap<String, OsString>;
 

@@ -7,7 +7,10 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, OpenRequest, Phase, RequestKind};
-use crate::event::{Action, RequestId, TaskId, Wait, text};
+use crate::event::Wait;
+use crate::ids::{RequestId, TaskId};
+use crate::plan::Action;
+use crate::text;
 
 /// Names the request that an answer is meant for. If both fields are absent, it is for the only open request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

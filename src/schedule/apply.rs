@@ -6,9 +6,11 @@ use super::next_command::MAX_FAILURE_STREAK;
 use super::task_entry::LogicalTime;
 use super::{Delivery, FinalCheck, OpenRequest, Phase, RequestKind, Schedule};
 use crate::event::{
-    CheckResult, Duty, Event, FailureKind, Parts, Record, RunEvent, RunStatus, TaskEvent, Wait,
-    flaky_warning, text,
+    CheckResult, Duty, Event, FailureKind, Record, RunEvent, RunStatus, TaskEvent, Wait,
+    flaky_warning,
 };
+use crate::plan::Parts;
+use crate::text;
 
 const MAX_WARNINGS: usize = 50;
 

@@ -11,9 +11,11 @@ use petgraph::graph::NodeIndex;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{
-    Check, CheckFault, CheckKey, CheckStanding, Duty, Failure, FaultCause, Task, TaskId, text,
-};
+use crate::event::{CheckFault, Duty, Failure, FaultCause};
+use crate::ids::TaskId;
+use crate::plan::{Check, CheckKey, Task};
+use crate::progress::CheckStanding;
+use crate::text;
 
 /// Bounds how many checks of other tasks are protected against a task's changes to tests.
 const MAX_GUARDED_CHECKS: usize = 16;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use petgraph::graph::NodeIndex;
 
 use super::{Entry, Phase, Schedule, TaskQueues};
-use crate::config::{adopt_planned, item_tasks};
-use crate::event::{Parts, Task, TaskId};
+use crate::ids::TaskId;
+use crate::plan::{Parts, Task, adopt_planned, item_tasks};
 
 impl Schedule {
     /// Builds the graph and its queues anew. Tasks that were in it before keep their progress.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use petgraph::graph::NodeIndex;
 
 use super::{Entry, Phase, Schedule};
-use crate::event::{
-    CHAT, Event, Letter, Message, Post, QUEUE, Queue, Stage, TaskEvent, TaskId, Voice,
-};
+use crate::event::{Event, Message, TaskEvent, Voice};
+use crate::ids::{CHAT, QUEUE, TaskId};
+use crate::progress::{Letter, Post, Stage};
+use crate::work_queue::Queue;
 
 /// How many of the chat's notes are kept. As many of its decisions are kept besides.
 const MAX_CHAT_MESSAGES: usize = 15;

@@ -38,10 +38,10 @@ pub use open_request::{OpenRequest, RequestKind};
 pub use task_entry::{Delivery, Entry};
 pub use task_phase::Phase;
 
-use crate::event::{
-    AgentName, Failure, Halt, Message, Oid, Origin, Parts, Plan, Queue, RunStatus, Task, TaskId,
-    Usage,
-};
+use crate::event::{Failure, Halt, Message, Origin, RunStatus, Usage};
+use crate::ids::{AgentName, Oid, TaskId};
+use crate::plan::{Parts, Plan, Task};
+use crate::work_queue::Queue;
 
 /// The state of a run: its plan, the graph of its tasks, and how far each has come.
 ///

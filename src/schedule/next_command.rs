@@ -5,7 +5,9 @@ use petgraph::graph::NodeIndex;
 
 use super::priority::MAX_COMPARED_TASKS;
 use super::{Delivery, FinalCheck, Phase, Schedule};
-use crate::event::{AgentName, Duty, Event, Halt, RunEvent, RunStatus, TaskEvent, TaskId, text};
+use crate::event::{Duty, Event, Halt, RunEvent, RunStatus, TaskEvent};
+use crate::ids::{AgentName, TaskId};
+use crate::text;
 
 /// Bounds how many good tasks wait while a red batch is bisected.
 const MAX_LANDING_BATCH: usize = 64;

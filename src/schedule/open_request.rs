@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::RequestId;
+use crate::ids::RequestId;
 
 /// Something that a task waits for a person to answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,7 +8,8 @@ use petgraph::graph::NodeIndex;
 
 use super::{Entry, Phase, Schedule};
 use crate::config::may_overlap;
-use crate::event::{Duty, TaskId};
+use crate::event::Duty;
+use crate::ids::TaskId;
 
 /// Bounds how many ready tasks, and how many tasks in progress, are compared for each start.
 pub(super) const MAX_COMPARED_TASKS: usize = 32;

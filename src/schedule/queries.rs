@@ -7,9 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{
-    AgentName, Halt, Origin, Parts, Plan, RequestId, RunStatus, Task, TaskId, Usage, text,
-};
+use crate::event::{Halt, Origin, RunStatus, Usage};
+use crate::ids::{AgentName, RequestId, TaskId};
+use crate::plan::{Parts, Plan, Task};
+use crate::text;
 
 impl Schedule {
     /// The id that the next request will get. It is the sequence number of the event that opens the request.
@@ -137,7 +138,7 @@ impl Schedule {
 
     pub(super) fn signals_of(&self, task: &Task) -> Vec<String> {
         match task.for_each {
-            Some(_) => crate::config::group_waits(task, &self.plan.vars),
+            Some(_) => crate::plan::group_waits(task, &self.plan.vars),
             None => task.wait_for.clone(),
         }
     }

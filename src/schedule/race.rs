@@ -4,9 +4,10 @@
 use petgraph::graph::NodeIndex;
 
 use super::{Entry, Phase, Schedule};
-use crate::event::{
-    Duty, Event, Failure, FailureKind, Parent, Progress, Task, TaskEvent, TaskId, Usage,
-};
+use crate::event::{Duty, Event, Failure, FailureKind, TaskEvent, Usage};
+use crate::ids::TaskId;
+use crate::plan::{Parent, Task};
+use crate::progress::Progress;
 
 /// The entrants of a task, or none if it is no race. The waits, the locks and the review stay with the task itself.
 pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::stopwatch::Stopwatch;
 use super::{OpenRequest, Phase};
-use crate::event::{
-    AgentName, CheckChangePolicy, Duty, Failure, FailureKind, Progress, RequestId, Task, TaskId,
-    Wait,
-};
+use crate::event::{Duty, Failure, FailureKind, Wait};
+use crate::ids::{AgentName, RequestId, TaskId};
+use crate::plan::{CheckChangePolicy, Task};
+use crate::progress::Progress;
 
 /// A task, with its phase and all that the scheduler tracks about it.
 #[derive(Serialize, Deserialize)]

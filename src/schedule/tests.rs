@@ -10,9 +10,12 @@ use fastrand::Rng;
 
 use super::*;
 use crate::event::{
-    Action, Check, CheckFault, CheckStanding, Duty, Event, FailureKind, FaultCause, ForEach,
-    ItemSource, Receipt, Record, Reviewer, RunEvent, RunId, Task, TaskEvent, Wait, Work,
+    CheckFault, Duty, Event, FailureKind, FaultCause, Receipt, Record, RunEvent, TaskEvent, Wait,
+    Work,
 };
+use crate::ids::RunId;
+use crate::plan::{Action, Check, ForEach, ItemSource, Reviewer, Task};
+use crate::progress::CheckStanding;
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
     Task {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{Duty, Event, Parent, RunEvent, TaskEvent};
+use crate::event::{Duty, Event, RunEvent, TaskEvent};
+use crate::plan::Parent;
 use jiff::Timestamp;
 
 /// If one check spans more gaps between turns than this, the earliest gaps stay counted as overhead.

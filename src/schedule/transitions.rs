@@ -8,7 +8,8 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::NodeIndex;
 
 use super::{Delivery, Entry, Phase, Schedule};
-use crate::event::{AgentName, Duty, TaskEvent, Wait};
+use crate::event::{Duty, TaskEvent, Wait};
+use crate::ids::AgentName;
 
 impl Schedule {
     /// Changes a task's phase, and updates the queues and the task's dependants. Outside a rebuild, nothing else does.

@@ -14,7 +14,8 @@ use super::headers::{header_text, request_token};
 use super::origin_check::rejection_reason;
 use super::state::ServerState;
 use super::webhook::is_valid_signature;
-use crate::control::{Caller, Role, tokens};
+use crate::daemon::tokens;
+use crate::ipc::{Caller, Role};
 
 /// Only our own files may run in the dashboard, and no other page may frame it.
 const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use jsonrpsee::types::ErrorObjectOwned;
 use serde_json::json;
 
-use crate::control::Refusal;
+use crate::ipc::Refusal;
 
 #[derive(Debug)]
 pub struct HttpError {

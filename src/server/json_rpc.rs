@@ -17,8 +17,7 @@ use tokio::sync::mpsc;
 
 use super::error::HttpError;
 use super::state::ServerState;
-use crate::control::Desk;
-use crate::control::ops::CATALOG;
+use crate::ops::{CATALOG, Desk};
 
 const MAX_BATCH_CALLS: usize = 100;
 /// How many notifications of one subscription may wait for a slow client.

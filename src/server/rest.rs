@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::error::HttpError;
 use super::state::ServerState;
-use crate::control::Desk;
-use crate::event::text;
+use crate::ops::Desk;
+use crate::text;
 
 pub type RestResult = Result<(StatusCode, Json<Value>), HttpError>;
 pub type QueryParams = Query<HashMap<String, String>>;

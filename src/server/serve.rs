@@ -11,8 +11,11 @@ use anyhow::{Context, Result, ensure};
 use super::listener;
 use super::routes::routes;
 use super::state::ServerState;
-use crate::control::{Address, Hosting, Limits, Project};
+use crate::daemon::Address;
+use crate::host::Hosting;
+use crate::project::Project;
 use crate::remote::{Nats, Roll};
+use crate::runner::Limits;
 use crate::store::short_temp_dir;
 
 pub struct ServerSettings {

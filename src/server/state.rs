@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::error::HttpError;
 use super::request_limits::RequestLimits;
-use crate::control::{Caller, Desk, Host, Project};
+use crate::daemon::Host;
+use crate::ipc::Caller;
+use crate::ops::Desk;
+use crate::project::Project;
 
 /// The state that all request handlers share.
 pub struct ServerState {
@@ -38,7 +41,7 @@ impl ServerState {
             .clone()
             .try_acquire_owned()
             .map_err(|_| HttpError::too_many_requests("too many calls are in progress"))?;
-        let is_quick = !crate::control::ops::may_wait(&params);
+        let is_quick = !crate::ops::may_wait(&params);
         let call = async move {
             let outcome = context.perform_named(name, params).await;
             drop(permit);

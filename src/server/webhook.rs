@@ -15,7 +15,7 @@ use super::error::HttpError;
 use super::headers::header_text;
 use super::rest::{QueryParams, RestResult, id_field};
 use super::state::ServerState;
-use crate::control::Desk;
+use crate::ops::Desk;
 
 pub async fn receive(
     State(state): State<Arc<ServerState>>,

@@ -19,7 +19,7 @@ use super::error::HttpError;
 use super::headers::request_token;
 use super::json_rpc;
 use super::state::ServerState;
-use crate::control::Desk;
+use crate::ops::Desk;
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_CONCURRENT_CALLS: usize = 32;

@@ -7,10 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
-use crate::config::{self, Agent, Agents};
-use crate::event::{AgentName, Secrets, StopSignal, text};
+use crate::agents::{Agent, Agents};
+use crate::ids::AgentName;
+use crate::job_channel::StopSignal;
 use crate::process::{Launch, Log, Setback, Shell};
 use crate::runner::preflight;
+use crate::secrets::Secrets;
+use crate::{agents, text};
 
 #[derive(Serialize)]
 pub struct AgentListing {
@@ -59,7 +62,7 @@ pub async fn install(agents: &Agents, name: &str) -> Result<String> {
         .npm_package
         .with_context(|| format!("agent `{name}` is not one that can be installed"))?;
     let folder =
-        config::install_dir(preset).context("there is no home folder\nhint: set XDG_DATA_HOME")?;
+        agents::install_dir(preset).context("there is no home folder\nhint: set XDG_DATA_HOME")?;
     which::which("npm").context("`npm` was not found\nhint: install Node.js 22 or later")?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let log = Log::new(folder.join("install.log"), Secrets::default());

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::config::{self, Config};
+use crate::plan;
+use crate::plan::Config;
 use crate::project::Project;
 use crate::remote::Nats;
 use crate::runner::{DiscoveredWorkers, preflight, reason_to_avoid_workers};
@@ -20,7 +21,7 @@ impl Project {
     ) -> Result<(Config, Vec<String>)> {
         let offered =
             DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.roster.agents());
-        let config = config::load(plan_file, agents_file, vars, &self.root, offered.clone())?;
+        let config = plan::load(plan_file, agents_file, vars, &self.root, offered.clone())?;
         let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
             Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
             None => None,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::agents::usable;
-use crate::config::{Agent, Agents};
+use crate::agents::{Agent, Agents};
 use crate::event::RunStatus;
 use crate::git::{self, Repo};
 use crate::project::{Project, remove_abandoned_caches, toml_string};

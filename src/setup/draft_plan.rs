@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::config;
+use crate::plan;
 use crate::project::{Project, Request, plan_name_for, toml_string, toml_string_list};
 use crate::report::View;
 use crate::runner::{Ended, Limits, RunOptions};
@@ -72,7 +72,7 @@ goal = {goal}
 "#,
             tasks = tasks.trim()
         );
-        let escaped = config::escape(&plan);
+        let escaped = plan::escape(&plan);
         Ok(Ok(if escaped == plan { plan } else { escaped + BRACES_VARIABLE }))
     }
 }

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::config;
-use crate::event::text;
 use crate::project::{Project, toml_string};
+use crate::{agents, text};
 
 /// The file that marks a kind of project, its test command, and the commands that its work needs.
 const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
@@ -150,7 +149,7 @@ prompt = "Find one thing that the README gets wrong or leaves out, and mend it."
 }
 
 fn starter_agents(project: &Project) -> Result<String> {
-    let installed = config::load_agents(None)?;
+    let installed = agents::load_agents(None)?;
     let mut agents: String =
         installed.in_use().map(|agent| format!("[agents.{}]\n\n", agent.name)).collect();
     if agents.is_empty() {

@@ -9,17 +9,20 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::agents::{Agent, Agents};
 use crate::checks::{Baselines, Checker};
-use crate::config::{Agent, Agents, WriteScope};
-use crate::event::{AgentName, Plan, RunId, StopSignal, text};
-use crate::pool::{AgentSandbox, Confiner, Ground, Pool, Site, Workplace, agent_policy};
+use crate::ids::{AgentName, RunId};
+use crate::job_channel::StopSignal;
+use crate::plan::{Plan, WriteScope};
+use crate::pool::Pool;
 use crate::process::{Launch, Log, Setback, Tail};
 use crate::project::{Project, WorktreeCleaner};
-use crate::report;
 use crate::runner::preflight;
 use crate::sandbox::agent::Needs;
 use crate::sandbox::{Enforcement, Profile, Role};
 use crate::store::short_temp_dir;
+use crate::workspace::{AgentSandbox, Confiner, Ground, Site, Workplace, agent_policy};
+use crate::{report, text};
 
 /// How much of the end of each output is searched for denials.
 const EVIDENCE_BYTES: usize = 16 << 10;

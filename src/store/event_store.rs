@@ -12,7 +12,8 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::RunDir;
-use crate::event::{Event, Record, RunEvent, TaskId};
+use crate::event::{Event, Record, RunEvent};
+use crate::ids::TaskId;
 
 const VERSION: u32 = 1;
 const MAX_PAGE_BYTES: i64 = 4 << 20;

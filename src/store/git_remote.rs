@@ -11,8 +11,9 @@ use tokio::sync::Mutex;
 
 use super::event_store::EventRow;
 use super::{RunDir, Store};
-use crate::event::{Oid, Secrets};
 use crate::git::{Masker, Repo};
+use crate::ids::Oid;
+use crate::secrets::Secrets;
 
 const EVENTS_FILE: &str = "events.jsonl";
 const VERSION: u32 = 1;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use crate::event::RunId;
+use crate::ids::RunId;
 
 const VERSION: u32 = 1;
 const MAX_ANSWERS: u32 = 100_000;

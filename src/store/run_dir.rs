@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::create_private_dir;
-use crate::event::{RunId, TaskId};
+use crate::ids::{RunId, TaskId};
 
 /// The folder of one run. Its methods give the paths of the files in it.
 #[derive(Clone)]

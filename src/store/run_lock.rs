@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{RunDir, Store};
-use crate::event::digest;
+use crate::ids::digest;
 use crate::{git, process};
 
 /// What an owner writes into the lock file: how to reach it, and how to clean up after it.

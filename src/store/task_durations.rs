@@ -9,7 +9,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::RunDir;
-use crate::event::{TaskId, digest};
+use crate::ids::{TaskId, digest};
 
 const VERSION: u32 = 1;
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::config::{Agent, Preset, SandboxMode};
-use crate::event::Access;
+use crate::agents::{Agent, Preset, SandboxMode};
+use crate::config::Access;
 use crate::sandbox::{Enforcement, Profile, Support, agent, can_make_namespaces};
 
 #[derive(Clone, Debug)]

@@ -10,8 +10,8 @@ use tokio::sync::OnceCell;
 
 use super::isolation::CheckoutCache;
 use crate::config::xdg_dir;
-use crate::event::{RunId, digest};
 use crate::git::{PrivateSettings, Repo};
+use crate::ids::{RunId, digest};
 use crate::sandbox::{HostAnswers, ProjectSandbox};
 
 /// The environment variable that tells a process in a workspace the path of its run's socket.

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::Workplace;
 use super::agent_sandbox::Confiner;
-use crate::config::Agent;
-use crate::event::Access;
+use crate::agents::Agent;
+use crate::config::Access;
 use crate::process::Launch;
 use crate::sandbox::agent::{Needs, Resources, codex};
 use crate::sandbox::{

@@ -8,8 +8,10 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 
 use super::Workplace;
-use crate::event::{Failure, Oid, Workspace};
+use crate::event::Failure;
 use crate::git::{PathSet, Repo};
+use crate::ids::Oid;
+use crate::plan::Workspace;
 use crate::process::{Setback, Shell};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);

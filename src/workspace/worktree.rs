@@ -5,8 +5,8 @@ use anyhow::Result;
 
 use super::Workplace;
 use super::factory::Ground;
-use crate::event::Oid;
 use crate::git::{self, Worktree};
+use crate::ids::Oid;
 
 impl Workplace {
     /// Makes the worktree hold `commit`, and apart from that only ignored files.

@@ -1,11 +1,10 @@
 //! A check tests the worktree, never the checkout, whatever leads from one to the other.
 
 use std::cell::Cell;
-use std::env;
 use std::ffi::OsString;
-use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use crate::machine::Machine::{self, *};
 use crate::rig::Rig;

@@ -1,6 +1,6 @@
 use super::super::resolve_path::TaskFolders;
 use super::*;
-use crate::event::text::shell_word;
+use crate::text::shell_word;
 
 fn rules(rules: &[&str]) -> Vec<Rule> {
     rules.iter().map(|rule| Rule::parse(rule).unwrap()).collect()

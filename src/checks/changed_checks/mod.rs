@@ -22,9 +22,12 @@ use super::command_analysis::{CommandAnalysis, ProgramCall};
 use super::execute::Execution;
 use super::test_names::{TestCase, compare};
 use super::{CheckVerdict, Checker, ProjectFiles};
-use crate::event::{ChangedChecks, Check, Failure, FailureKind, Oid, text};
+use crate::event::{ChangedChecks, Failure, FailureKind};
 use crate::git::Repo;
+use crate::ids::Oid;
+use crate::plan::Check;
 use crate::process::Setback;
+use crate::text;
 
 /// Once this much of a diff has been read, only tests, manifests, Makefiles and Rust files are still read.
 const MAX_OTHER_TEXT_BYTES: usize = 16 << 20;

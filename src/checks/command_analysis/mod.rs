@@ -13,7 +13,7 @@ use anyhow::Result;
 use known_tools::{KnownTool, TestRunner, ToolRole};
 pub use project_files::ProjectFiles;
 
-use crate::event::Check;
+use crate::plan::Check;
 
 const TASK_VARIABLE: &str = "ORCHESTRATE_TASK";
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::event::Oid;
 use crate::git::Repo;
+use crate::ids::Oid;
 
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 

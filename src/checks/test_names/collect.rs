@@ -18,8 +18,9 @@ use super::{TestRun, junit};
 use crate::checks::command_analysis::CommandAnalysis;
 use crate::checks::command_analysis::known_tools::TestRunner;
 use crate::config::Globs;
-use crate::event::{Check, text};
+use crate::plan::Check;
 use crate::process::{self, Launch, Log};
+use crate::text;
 
 const MAX_REPORT_BYTES: u64 = 64 << 20;
 /// How long to wait for the rest of pytest's report. A process that escaped may hold the pipe open for ever.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use collect::TestReportCollector;
 
-use crate::event::text;
+use crate::text;
 
 const MAX_TESTS: usize = 200_000;
 const MAX_OUTPUT_BYTES: usize = 3000;

@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 
 use super::{OutputParser, TestRun, cargo, go, tap};
 use crate::checks::command_analysis::known_tools::TestRunner;
-use crate::event::text;
+use crate::text;
 
 /// Names the folder for the reports. A runner does not inherit it, so that a run inside a test is not counted.
 pub(super) const REPORTS_VARIABLE: &str = "ORCHESTRATE_TEST_REPORTS";

@@ -1,12 +1,11 @@
 //! The `agents` command: lists the agents, and whether each is installed. Called by `cli::dispatch`.
 
-use crate::config::Agents;
-use crate::control::doctor;
-use crate::event::text;
+use crate::agents::Agents;
 use crate::report::{self, comment, print, print_json};
+use crate::{setup, text};
 
 pub fn list(agents: &Agents, json: bool) {
-    let listings = doctor::list(agents);
+    let listings = setup::list(agents);
     if json {
         return print_json(&listings);
     }

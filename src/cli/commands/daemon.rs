@@ -15,12 +15,13 @@ use serde_json::json;
 use crate::cli::exit_code::FAILED;
 use crate::cli::shared_args::parse_duration;
 use crate::config::absolute_path;
-use crate::control::ops::{ListAgents, WhoAmI};
-use crate::control::{Address, Door, Limits, Manager, Project};
-use crate::event::text;
+use crate::daemon::{Address, Manager};
+use crate::ops::{Door, ListAgents, WhoAmI};
+use crate::project::Project;
 use crate::remote::Nats;
 use crate::report::{comment, print, print_json};
-use crate::server;
+use crate::runner::Limits;
+use crate::{server, text};
 
 #[derive(Args)]
 pub struct ServeFlags {

@@ -8,11 +8,12 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::run_flags::RunFlags;
-use crate::config::{self, Source};
-use crate::control::{Project, RunOptions, doctor};
-use crate::event::text;
+use crate::config::Source;
 use crate::git::Repo;
+use crate::project::Project;
 use crate::report::comment;
+use crate::runner::RunOptions;
+use crate::{agents, setup, text};
 
 macro_rules! example {
     ($($name:literal),*) => {
@@ -27,8 +28,8 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) ->
     let real_agent = agent.filter(|&agent| agent != "scripted");
     // Check the agent first, so that a mistake leaves no folder behind.
     if let Some(agent) = real_agent {
-        let users_file = config::users_agents_file().as_deref().map(Source::read).transpose()?;
-        doctor::usable(&config::load_agents(users_file.as_ref())?, agent)?;
+        let users_file = agents::users_agents_file().as_deref().map(Source::read).transpose()?;
+        setup::usable(&agents::load_agents(users_file.as_ref())?, agent)?;
     }
     let dir = match dir {
         Some(dir) => dir,

@@ -6,11 +6,13 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::daemon::ensure_caller_is_not_task;
-use crate::control::ops::{Start, StartRun};
-use crate::control::{Door, Limits, Project};
-use crate::event::{Event, Record, RunEvent, text};
+use crate::event::{Event, Record, RunEvent};
+use crate::ops::{Door, Start, StartRun};
+use crate::project::Project;
 use crate::report::{View, comment, print, print_json};
+use crate::runner::Limits;
 use crate::schedule::Schedule;
+use crate::text;
 
 /// Implements `run --detach`: gives the run to the daemon, and starts the daemon if there is none.
 pub async fn run_in_daemon(client: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {

@@ -4,9 +4,10 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
 
-use crate::control::Project;
-use crate::event::{RunId, TaskId, text};
+use crate::ids::{RunId, TaskId};
+use crate::project::Project;
 use crate::report::print;
+use crate::text;
 
 /// Prints the patch. Into a pipe it is written byte for byte, so that `git apply` accepts it.
 pub async fn execute(project: &Project, run: Option<&RunId>, task: Option<&TaskId>) -> Result<()> {

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::agents::Agents;
 use crate::cli::exit_code::FAILED;
-use crate::config::Agents;
-use crate::control::Project;
-use crate::control::doctor::Examination;
+use crate::project::Project;
 use crate::report::{self, print};
+use crate::setup::Examination;
 
 pub async fn execute(project: &Project, agents: &Agents, probe: Option<&str>) -> Result<ExitCode> {
     let mut all_healthy = true;

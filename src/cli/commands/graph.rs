@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::cli::shared_args::PlanInputs;
-use crate::control::Project;
+use crate::project::Project;
 use crate::report::Graph;
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::control::Project;
+use crate::project::Project;
 use crate::report::print;
 
 pub fn execute(project: &Project) -> Result<()> {

@@ -6,9 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::run_flags::finish_run;
-use crate::control::{Limits, Project, Request, write_new};
-use crate::event::text;
+use crate::project::{Project, Request};
 use crate::report::{Terminal, print};
+use crate::runner::Limits;
+use crate::setup::write_new;
+use crate::text;
 
 pub async fn execute(
     project: &Project,

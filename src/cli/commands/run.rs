@@ -11,9 +11,12 @@ use clap::{ArgGroup, Args};
 use super::detach;
 use crate::cli::run_flags::RunFlags;
 use crate::cli::shared_args::PlanInputs;
-use crate::control::{Door, Project, RunOptions, ops};
-use crate::event::RunId;
+use crate::ids::RunId;
+use crate::ops;
+use crate::ops::Door;
+use crate::project::Project;
 use crate::remote::Nats;
+use crate::runner::RunOptions;
 
 pub const RUN_EXAMPLES: &str = "\
 Examples:

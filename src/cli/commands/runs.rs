@@ -1,6 +1,6 @@
 //! The `runs` command: lists the project's runs. Called by `cli::dispatch`.
 
-use crate::control::Project;
+use crate::project::Project;
 use crate::report::{self, comment, print, print_json};
 
 pub fn list(project: &Project, json: bool) {

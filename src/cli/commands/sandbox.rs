@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::cli::shared_args::PlanInputs;
-use crate::config::Config;
-use crate::control::{Project, SandboxOptions};
-use crate::event::Plan;
+use crate::plan::{Config, Plan};
+use crate::project::Project;
 use crate::report::{self, comment, print};
+use crate::setup::SandboxOptions;
 
 pub const EXAMPLES: &str = "Examples:
   orchestrate sandbox --agent claude

@@ -11,9 +11,8 @@ use clap::Subcommand;
 use crate::cli::exit_code::FAILED;
 use crate::cli::op_output::{chat_line, perform_and_print, print_result};
 use crate::cli::shared_args::{Subcommands, WithJson};
-use crate::control::ops::*;
-use crate::control::{Door, Scope, Stage};
 use crate::event::LONGEST_MESSAGE;
+use crate::ops::{Door, Scope, Stage, *};
 use crate::report::{print, print_json};
 
 #[derive(Subcommand)]

@@ -8,10 +8,10 @@ use clap::Subcommand;
 
 use crate::cli::op_output::{Render, perform_and_print};
 use crate::cli::shared_args::{Subcommands, WithJson};
-use crate::control::Door;
-use crate::control::tokens::{Revoked, Token, TokenCreate, TokenList, TokenRevoke, Tokens};
-use crate::event::text;
+use crate::daemon::tokens::Token;
+use crate::ops::{Door, Revoked, TokenCreate, TokenList, TokenRevoke, Tokens};
 use crate::report::{DIM, paint, table};
+use crate::text;
 
 #[derive(Subcommand)]
 pub enum TokenCommand {

@@ -12,11 +12,12 @@ use serde_json::json;
 
 use crate::cli::exit_code::FAILED;
 use crate::cli::shared_args::parse_duration;
-use crate::control::ops::{DrainWorker, WorkerState, Workforce};
-use crate::control::{Project, WorkerOptions, check_worker_name};
-use crate::event::text;
+use crate::host::{WorkerOptions, check_worker_name};
+use crate::ops::{DrainWorker, WorkerState, Workforce};
+use crate::project::Project;
 use crate::remote::{Nats, Roll};
 use crate::report::{DIM, comment, paint, print, print_json, table, warning};
+use crate::text;
 
 #[derive(Args)]
 #[command(mut_arg("nats", |nats| nats.required(true)))]

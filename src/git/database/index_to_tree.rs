@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::ObjectDatabase;
-use crate::event::Oid;
 use crate::git::paths::{PathSet, path_from};
+use crate::ids::Oid;
 
 /// For more changed folders than this, one git process is quicker than a request for each.
 const MAX_FOLDERS: usize = 8;

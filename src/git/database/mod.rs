@@ -13,10 +13,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
-use crate::event::Oid;
 use crate::git::commit_identity::CommitIdentity;
 use crate::git::generated_files::MAX_FILE_SIZE;
 use crate::git::{GitCommand, lossy};
+use crate::ids::Oid;
 use batch_process::{BatchProcess, lines};
 use object_cache::{GitObject, ObjectCache};
 pub(super) use tree_diff_merge::TreeChange;

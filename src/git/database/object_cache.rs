@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
-use crate::event::Oid;
+use crate::ids::Oid;
 
 /// The capacity of each of the two generations.
 const MAX_GENERATION_BYTES: usize = 256 << 10;

@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::ObjectDatabase;
 use super::object_cache::GitObject;
-use crate::event::{Killed, Oid};
+use crate::event::Killed;
+use crate::ids::Oid;
 
 const FOLDER_MODE: u32 = 0o040000;
 const FILE_MODE: u32 = 0o100000;

@@ -5,10 +5,10 @@ use std::fs;
 
 use anyhow::Result;
 
-use crate::event::Secret;
 use crate::git::Repo;
 use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down};
+use crate::secrets::Secret;
 
 /// `copy` may name a large folder of data. Files with secrets are small and near the top, so only those are read.
 const MAX_FILES: usize = 1000;

@@ -6,8 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 
 use super::scan::{LeakingFile, SECRETS_TRAILER, SecretsTrailer};
-use crate::event::{MASK, Oid, SecretKind, Secrets, Work, mask_ranges};
+use crate::event::Work;
 use crate::git::{Repo, lossy};
+use crate::ids::Oid;
+use crate::secrets::{MASK, SecretKind, Secrets, mask_ranges};
 
 /// The trailer of a masked copy that names the original commit.
 const ORIGINAL_TRAILER: &str = "Orchestrate-Masked: ";

@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 
 use crate::config::Globs;
-use crate::event::{Oid, Secret, SecretKind, SecretMatch, Secrets};
 use crate::git::command::with_git_timeout;
 use crate::git::database::TreeChange;
 use crate::git::{Repo, lossy};
+use crate::ids::Oid;
+use crate::secrets::{Secret, SecretKind, SecretMatch, Secrets};
 
 pub(super) const SECRETS_TRAILER: &str = "Orchestrate-Secrets: ";
 

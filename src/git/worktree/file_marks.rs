@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::digest;
+use crate::ids::digest;
 
 /// A shorter file, such as `{}`, can equal another by chance. A longer one is too slow to read.
 const COMPARED_SIZES: std::ops::RangeInclusive<u64> = 8..=1 << 20;

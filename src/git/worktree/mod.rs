@@ -18,17 +18,16 @@ mod snapshot;
 mod turn_files;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 
 use super::paths::{PathSet, pathspecs};
 use super::{GitCommand, ObjectDatabase, Repo, remove};
-use crate::event::{Oid, digest};
+use crate::ids::{Oid, digest};
 use file_marks::FileMarks;
 use file_system::FileSystemFeatures;
 pub use snapshot::Snapshot;

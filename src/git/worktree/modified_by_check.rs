@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Worktree;
-use crate::event::Oid;
+use crate::ids::Oid;
 
 impl Worktree {
     /// The tree of the tracked files as they are now, if they differ from `commit`, which was checked out.

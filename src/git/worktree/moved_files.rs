@@ -8,8 +8,8 @@ use anyhow::Result;
 
 use super::Worktree;
 use super::select_files::WorktreeStatus;
-use crate::event::Oid;
 use crate::git::paths::PathSet;
+use crate::ids::Oid;
 
 const MAX_GUESSES: usize = 20_000;
 

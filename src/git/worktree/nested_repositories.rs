@@ -2,20 +2,19 @@
 //! submodules, and a snapshot decides here what to do with the others.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::Result;
 
 use super::Worktree;
 use super::select_files::{FileSelection, WorktreeStatus, path_string};
-use crate::event::Oid;
 use crate::git::database::TreeChange;
 use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};
 use crate::git::{GitCommand, Refused, lossy, nul_separated, remove};
+use crate::ids::Oid;
 
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
 const GITLINK_MODE: &str = "160000";

@@ -13,9 +13,9 @@ use anyhow::{Context, Result};
 
 use super::Worktree;
 use super::file_marks::FileMark;
-use crate::event::Oid;
 use crate::git::generated_files::{is_dependency_folder, is_generated};
 use crate::git::paths::{PathSet, ancestors_top_down};
+use crate::ids::Oid;
 
 /// How many files get marks, by which they are recognised under another name. Those nearest the top come first.
 const MAX_MARKED_COPIES: usize = 1000;

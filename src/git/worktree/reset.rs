@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::Worktree;
-use crate::event::Oid;
 use crate::git::copy_index::copy_index;
 use crate::git::paths::{PathSet, path_from};
 use crate::git::{nul_separated, remove};
+use crate::ids::Oid;
 
 /// The files that an agent's unfinished git operation leaves in the git directory.
 const UNFINISHED_OPERATION_FILES: [&str; 8] = [

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::Worktree;
-use crate::event::Oid;
 use crate::git::generated_files::{
     MAX_FILE_SIZE, is_build_folder, is_cache_folder, is_compiled, is_dependency_folder,
     is_generated, is_never_source, is_small_text, looks_like_cache_folder,
@@ -16,6 +15,7 @@ use crate::git::generated_files::{
 use crate::git::left_out_files::Refused;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};
 use crate::git::{lossy, nul_separated};
+use crate::ids::Oid;
 
 /// An ignored folder in which a turn wrote more files than this is taken to be build output.
 const MAX_IGNORED_SOURCES: usize = 1000;

@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Worktree;
-use crate::event::Oid;
 use crate::git::config_credentials::config_text;
 use crate::git::copy_index::copy_index;
 use crate::git::{lossy, nul_separated, remove};
+use crate::ids::Oid;
 
 /// Settings that describe the user's git directory, or would send hooks there.
 const UNCOPIED_SETTINGS: [&str; 6] = [

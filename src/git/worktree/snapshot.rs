@@ -10,11 +10,12 @@ use anyhow::{Result, ensure};
 use super::Worktree;
 use super::file_marks::FileMarks;
 use super::select_files::{FileSelection, path_string};
-use crate::event::{Oid, text};
 use crate::git::copy_index::copy_index;
 use crate::git::diff::raw_changes;
 use crate::git::paths::{PathSet, argument_batches};
 use crate::git::{Refused, lossy, nul_separated, remove};
+use crate::ids::Oid;
+use crate::text;
 
 /// Bounds on the left-out files that are kept: the ignored ones, and those too large to land.
 const MAX_IGNORED_FILES: usize = 2000;

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Worktree;
-use crate::event::Oid;
 use crate::git::generated_files::is_generated;
 use crate::git::paths::{PathSet, ancestors_top_down, argument_batches};
 use crate::git::{Refused, remove};
+use crate::ids::Oid;
 
 /// A time by the file system's own clock, in seconds and nanoseconds.
 pub(super) type FileTime = (i64, i64);

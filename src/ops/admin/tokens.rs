@@ -6,11 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::tokens::{OWNER, Token, WEBHOOK, generate, hash};
-use crate::event::text;
 use crate::ipc::{Access, Refusal, Role};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::store::Ledger;
+use crate::text;
 
 #[derive(Serialize, Deserialize)]
 pub struct Tokens {

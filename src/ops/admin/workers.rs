@@ -4,13 +4,14 @@ use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{AgentName, text};
+use crate::ids::AgentName;
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::pool::Outlook;
 use crate::remote::{Presence, Roll};
 use crate::store::RunDir;
+use crate::text;
 
 /// The workers that answer at the daemon's NATS server
 #[derive(Serialize, Deserialize, JsonSchema)]

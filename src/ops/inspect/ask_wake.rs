@@ -8,15 +8,17 @@ use tokio::sync::{mpsc, watch};
 
 use crate::attempt::{self, Surroundings};
 use crate::checks::Baselines;
-use crate::event::{Answer, Duty, Event, Report, Reporter, StopSignal, TaskEvent, Usage};
+use crate::event::{Duty, Event, TaskEvent, Usage};
 use crate::ipc::{self, Caller, SocketServer};
+use crate::job_channel::{Answer, Report, Reporter, StopSignal};
 use crate::ops::context::Desk;
-use crate::pool::{Ground, Pool, Site};
+use crate::pool::Pool;
 use crate::process::Log;
 use crate::project::{Project, WorktreeCleaner};
 use crate::run;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::{Owner, RunDir, short_temp_dir};
+use crate::workspace::{Ground, Site};
 
 /// Asks the agent of the task `entry` a question. Returns its answer, and what the answer cost.
 pub(super) async fn ask_agent(

@@ -7,13 +7,13 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{TaskId, text};
+use crate::ids::TaskId;
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::project::{load_schedule, schedule_and_status};
-use crate::report;
 use crate::schedule::{Phase, Schedule};
+use crate::{report, text};
 
 const MAX_ARTIFACT_BYTES: usize = 1 << 20;
 

@@ -7,7 +7,8 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{AgentName, Event, RunId, TaskEvent, TaskId};
+use crate::event::{Event, TaskEvent};
+use crate::ids::{AgentName, RunId, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;

@@ -4,12 +4,14 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Record, TaskId, text};
+use crate::event::Record;
+use crate::ids::TaskId;
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::project::{load_status, open_store};
 use crate::report::{RunListing, Status};
+use crate::text;
 
 const MAX_DIFF_BYTES: usize = 2 << 20;
 const MAX_EVENTS: usize = 10_000;

@@ -9,13 +9,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{CheckResult, Event, Receipt, Record, TaskEvent, text};
+use crate::event::{CheckResult, Event, Receipt, Record, TaskEvent};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::project::{find_task_entry, open_store, schedule_and_status};
 use crate::report::TaskStatus;
 use crate::schedule::Entry;
+use crate::text;
 
 const LOG_TAIL_BYTES: u64 = 32 << 10;
 

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{AgentName, Duty, Event, TaskEvent, TaskId};
+use crate::event::{Duty, Event, TaskEvent};
+use crate::ids::{AgentName, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;

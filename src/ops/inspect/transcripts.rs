@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::ask_wake::ask_agent;
 use super::view::Glance;
 use crate::acp::{Remark, RemarkKind};
-use crate::event::{TaskId, Usage, text};
+use crate::event::Usage;
+use crate::ids::TaskId;
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
@@ -21,6 +22,7 @@ use crate::project::{
 use crate::report::Status;
 use crate::schedule::Schedule;
 use crate::store::{Index, Owner, RunDir};
+use crate::text;
 
 const MAX_LINE_BYTES: usize = 1000;
 

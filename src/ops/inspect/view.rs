@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Item, ItemState, TaskId};
+use crate::ids::TaskId;
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
@@ -16,6 +16,7 @@ use crate::ops::team::{OpenMailroom, Scope, current_items};
 use crate::project::{fetch_pulse, load_status};
 use crate::report::{TaskState, TaskStatus};
 use crate::store::RunDir;
+use crate::work_queue::{Item, ItemState};
 
 /// List the tasks that are busy, stalled or blocked, or the work that is unclaimed
 #[derive(Args, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,8 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{RequestId, RunStatus, TaskId};
+use crate::event::RunStatus;
+use crate::ids::{RequestId, TaskId};
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;

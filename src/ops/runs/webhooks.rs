@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::Host;
-use crate::event::{RunId, text};
+use crate::ids::RunId;
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
@@ -14,6 +14,7 @@ use crate::ops::team::Speak;
 use crate::project::load_schedule;
 use crate::run::Order;
 use crate::store::{self, Early, Ledger, RunDir};
+use crate::text;
 
 /// Release every task whose `wait_for` names this event. If none does, keep it for the first run that will
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mailroom::{ActingMember, OpenMailroom, Scope};
-use crate::event::{CHAT, Message};
+use crate::event::Message;
+use crate::ids::CHAT;
 use crate::ipc::Access;
 use crate::mail::Cursor;
 use crate::ops::context::Desk;

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Carrier, Event, Record, TaskEvent, TaskId};
+use crate::event::{Carrier, Event, Record, TaskEvent};
+use crate::ids::TaskId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

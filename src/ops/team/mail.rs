@@ -10,14 +10,17 @@ use serde_json::Value;
 
 use super::delivery_status::Fate;
 use super::mailroom::{OpenMailroom, Scope};
-use crate::event::{CHANNELS, MESSAGE_TYPES, Message, Post, text};
+use crate::event::{MESSAGE_TYPES, Message};
+use crate::ids::CHANNELS;
 use crate::ipc::{Access, Refusal};
 use crate::mail::{BadLine, Manifest, is_plain};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
+use crate::progress::Post;
 use crate::run::Order;
 use crate::store::Watch;
+use crate::text;
 
 pub(super) const EVERYONE: &str = "all";
 /// How many messages a task is shown when it gives no limit.

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::delivery_status::{DeliveryTracker, Fate, Stage};
 use super::mail::{EVERYONE, Received, Sent};
 use super::mailroom::{OpenMailroom, Scope};
-use crate::event::{Carrier, Message, TaskId, USER, text};
+use crate::event::{Carrier, Message};
+use crate::ids::{TaskId, USER};
 use crate::ipc::Access;
 use crate::mail::BadLine;
 use crate::ops::context::Desk;
@@ -19,6 +20,7 @@ use crate::ops::operation::Operation;
 use crate::project::open_store;
 use crate::schedule::{Entry, Phase, Schedule};
 use crate::store::RunDir;
+use crate::text;
 
 const MAX_BODY_BYTES: usize = 2000;
 

@@ -12,13 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::event::{CHANNELS, LONGEST_MESSAGE, Message, RunEvent, USER, Voice, text};
+use crate::event::{LONGEST_MESSAGE, Message, RunEvent, Voice};
+use crate::ids::{CHANNELS, USER};
 use crate::ipc::{self, Access, Caller, Refusal};
 use crate::mail::{Mailroom, Manifest, Turnstile, is_plain};
 use crate::ops::context::Desk;
 use crate::report::Unwatched;
 use crate::run::{self, Journal, Order};
 use crate::store::{Owner, Ownership, RunDir, Store};
+use crate::text;
 
 /// How long to wait for a run's owner to collect new mail. The mail is in its file by then, so a busy owner finds it
 /// later.

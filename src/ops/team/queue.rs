@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::mailroom::{ActingMember, OpenMailroom, Scope};
 use super::queue_transaction::{Addressee, QueueTransaction, Standing, current_items};
-use crate::event::{Item, ItemState, Message, QUEUE};
+use crate::event::Message;
+use crate::ids::QUEUE;
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
+use crate::work_queue::{Item, ItemState};
 
 /// File work that someone must own. For an agent or pod it becomes a task, checked and landed
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]

@@ -7,14 +7,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mailroom::{MailWriter, OpenMailroom};
-use crate::config;
-use crate::event::{Item, ItemState, Message, QUEUE, Queue, TaskId, USER, text};
+use crate::event::Message;
+use crate::ids::{QUEUE, TaskId, USER};
 use crate::ipc::Refusal;
 use crate::ops::context::Desk;
 use crate::project::load_schedule;
 use crate::report::standing_of;
 use crate::run::task_for;
 use crate::schedule::Schedule;
+use crate::work_queue::{Item, ItemState, Queue};
+use crate::{ids, text};
 
 /// Who gets an item. With neither, anyone may claim it.
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -109,7 +111,7 @@ impl<'a> QueueTransaction<'a> {
                 .find(is_free)
                 .context("no id is free");
         };
-        config::check_id(&id).map_err(anyhow::Error::msg)?;
+        ids::check_id(&id).map_err(anyhow::Error::msg)?;
         if !is_free(&id) {
             return Err(
                 Refusal::Conflict.because(format!("there is an item or a task `{id}` already"))

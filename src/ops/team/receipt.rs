@@ -4,11 +4,12 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Receipt, text};
+use crate::event::Receipt;
 use crate::ipc::Access;
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
 use crate::run::Order;
+use crate::text;
 
 /// File your task's receipt for the tasks that need it. We add the files and our own checks
 #[derive(clap::Args, Serialize, Deserialize, JsonSchema)]

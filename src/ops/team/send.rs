@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::delivery_status::{DeliveryTracker, Fate, Stage};
 use super::mail::Sent;
 use super::mailroom::{OpenMailroom, Scope};
-use crate::event::{AgentName, Event, Message, RunEvent, TaskEvent, TaskId, Voice, text};
+use crate::event::{Event, Message, RunEvent, TaskEvent, Voice};
+use crate::ids::{AgentName, TaskId};
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::control_requests::{is_running, resume_command};
@@ -18,6 +19,7 @@ use crate::project::{Follower, find_task_entry, load_schedule, open_store};
 use crate::run::Order;
 use crate::schedule::Entry;
 use crate::store::RunDir;
+use crate::text;
 
 /// Say something in a task's session when its turn ends, and optionally wait for the reply
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]

@@ -12,10 +12,12 @@ use super::chat::post_to_channel;
 use super::mailroom::{ActingMember, OpenMailroom, Scope};
 use super::queue::QueueAdd;
 use super::queue_transaction::{Addressee, QueueTransaction, Standing};
-use crate::event::{Message, QUEUE, STREAM, text};
+use crate::event::Message;
+use crate::ids::{QUEUE, STREAM};
 use crate::ipc::{Access, Refusal};
 use crate::ops::context::Desk;
 use crate::ops::operation::Operation;
+use crate::text;
 
 /// Note an idea that nobody need own or answer
 #[derive(Args, Serialize, Deserialize, JsonSchema)]

@@ -16,8 +16,8 @@ use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token, TokenizerOptions, uncached_tokenize_str};
 
 use super::Purpose;
-use crate::event::text;
 use crate::process::shell_syntax;
+use crate::text;
 
 const MAX_PART_NAME: usize = 200;
 

@@ -21,14 +21,15 @@ use super::state::Worker;
 use super::unstored_events::{UnstoredEvents, bundle_work};
 use crate::attempt::{self, Assignment, Surroundings};
 use crate::checks::Baselines;
-use crate::event::{
-    AgentName, Answer, Event, Failure, FailureKind, Oid, Post, Report, Reporter, Stop, StopSignal,
-    TaskEvent, digest, text,
-};
+use crate::event::{Event, Failure, FailureKind, TaskEvent};
+use crate::ids::{AgentName, Oid, digest};
+use crate::job_channel::{Answer, Report, Reporter, Stop, StopSignal};
 use crate::pool::Seat;
 use crate::process::{Log, sleep_until_some};
+use crate::progress::Post;
 use crate::remote::link;
 use crate::remote::wire::{Terms, ToRun, ToWorker};
+use crate::text;
 
 pub type RunLink = link::NodeLink<ToRun, ToWorker>;
 

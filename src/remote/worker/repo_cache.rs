@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::event::Oid;
 use crate::git::{Repo, Worktree};
+use crate::ids::Oid;
 
 /// Each ref under this prefix marks a commit whose whole history is here. An interrupted import may leave other
 /// commits, whose history is incomplete.

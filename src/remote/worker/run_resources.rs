@@ -14,9 +14,10 @@ use tokio::time::Instant;
 
 use super::repo_cache::RepoCache;
 use super::settings::{Call, WorkerSettings};
-use crate::event::{AgentName, RunId};
 use crate::git::Worktree;
-use crate::pool::{Commons, Ground, Pool, Seat, Site};
+use crate::ids::{AgentName, RunId};
+use crate::pool::{Commons, Pool, Seat};
+use crate::workspace::{Ground, Site};
 
 /// Where the calls of each workspace in use go, by the workspace's temp folder.
 type CallRoutes = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<Call>>>>;

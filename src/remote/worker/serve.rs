@@ -14,7 +14,7 @@ use super::run_resources::RunResources;
 use super::settings::WorkerSettings;
 use super::state::{ActiveLease, Worker};
 use super::unstored_events::UnstoredEvents;
-use crate::config::Agent;
+use crate::agents::Agent;
 use crate::process::sleep_until_some;
 use crate::remote::wire::{
     self, AgentOffer, HeldLease, PROTOCOL, Presence, ProtocolHeader, WorkerSignal,

@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::config::{Agent, Agents};
+use crate::agents::{Agent, Agents};
 use crate::remote::wire::Refused;
 
 pub struct WorkerSettings {

@@ -13,7 +13,7 @@ use super::repo_cache::RepoCache;
 use super::run_resources::RunResources;
 use super::settings::WorkerSettings;
 use super::unstored_events::UnstoredEvents;
-use crate::event::AgentName;
+use crate::ids::AgentName;
 use crate::pool::{Commons, Outlook};
 use crate::remote::Nats;
 use crate::remote::bus::Bus;

@@ -4,8 +4,9 @@
 use anyhow::Result;
 use tempfile::TempPath;
 
-use crate::event::{Oid, TaskEvent};
+use crate::event::TaskEvent;
 use crate::git::Repo;
+use crate::ids::Oid;
 use crate::remote::link::NatsNode;
 
 /// The events of a lease that its run has not stored.

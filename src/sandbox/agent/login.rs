@@ -17,8 +17,8 @@ use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::{Login, PRESETS, RefreshLock};
-use crate::event::digest;
+use crate::agents::{Login, PRESETS, RefreshLock};
+use crate::ids::digest;
 
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
 /// These two entries of a copy's state folder say what it is a copy of, for [`remove_unused`]: a link

@@ -22,8 +22,9 @@ use super::paths::real_path;
 use super::project::logins_folder;
 pub use super::variables::is_vendor_variable;
 use super::{Gateway, Policy, ProjectSandbox};
-use crate::config::Agent;
-use crate::event::{Access, text};
+use crate::agents::Agent;
+use crate::config::Access;
+use crate::text;
 
 /// What one agent needs of the user's files, variables and hosts. Nothing is written until
 /// [`Needs::prepare`].

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::settings::AgentSettings;
-use crate::config::{Selector, Service};
-use crate::event::{Access, text};
+use crate::agents::{Selector, Service};
+use crate::config::Access;
+use crate::text;
 
 /// `declared` holds the variables of the agent's `env`.
 pub fn access(
@@ -68,7 +69,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::config::PRESETS;
+    use crate::agents::PRESETS;
 
     fn access_of(name: &str, variables: &[(&str, &str)], document: Value) -> Access {
         let preset = PRESETS.iter().find(|preset| preset.name == name).unwrap();

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::config::{Agent, SettingsKeys};
+use crate::agents::{Agent, SettingsKeys};
 use crate::sandbox::user_variables;
 
 /// An agent's settings, and its variables, as it would see them outside a run.

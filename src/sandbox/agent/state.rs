@@ -15,7 +15,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
-use crate::config::StateFolder;
+use crate::agents::StateFolder;
 use crate::sandbox::agent_files::{UsersFolder, entries, folder_at};
 
 /// One process's folders. Dropping it removes them, apart from the links to the sessions.

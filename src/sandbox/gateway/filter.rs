@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::event::text;
 use crate::sandbox::{LearnedHosts, Policy};
+use crate::text;
 
 /// Less than most programs wait for a proxy's answer.
 const LEARNING_TIMEOUT: Duration = Duration::from_secs(10);

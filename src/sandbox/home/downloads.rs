@@ -2,9 +2,8 @@
 //!
 //! This only saves downloads, so a failure is logged and the process starts all the same.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::folder::FolderHandle;
 use super::places::{UserEnvironment, in_caches};

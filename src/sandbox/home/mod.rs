@@ -34,7 +34,7 @@ use tree::{ClosedPaths, HomeNode, HomeTree};
 
 use super::Variables;
 use super::paths::real_path;
-use crate::event::text;
+use crate::text;
 
 /// The folder beside the homes of a worktree that holds what they have in common.
 const SHARED_FOLDER: &str = "tools";

@@ -12,7 +12,7 @@ use super::paths::{absolute_paths, file_name};
 use super::python_installs::{self, PythonInstall};
 use crate::config::home_dir;
 use crate::git::Repo;
-use crate::process::{Isolation, Launch, View, awake};
+use crate::process::{Isolation, Launch, View, awake_clock};
 use crate::sandbox::Support;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -95,6 +95,6 @@ impl<'a> AllCheckouts<'a> {
             ..Launch::default()
         };
         let Ok((mut child, _output)) = probe.spawn_merged() else { return false };
-        matches!(awake::timeout(PROBE_TIMEOUT, child.wait()).await, Ok(Ok(exit)) if exit.success())
+        matches!(awake_clock::timeout(PROBE_TIMEOUT, child.wait()).await, Ok(Ok(exit)) if exit.success())
     }
 }

@@ -9,8 +9,8 @@ use super::checkout::UntrackedPaths;
 use super::paths::{absolute_paths, file_name, list_folder};
 use super::routes::CheckoutRoute;
 use super::search_paths;
-use crate::event::text;
 use crate::process::{CANNOT_ISOLATE, Isolation, View};
+use crate::text;
 
 const DENIED_PATTERNS: [&str; 2] = ["permission denied", "eacces"];
 const NOT_FOUND_PATTERNS: [&str; 4] = ["no such file", "enoent", "not found", "cannot open"];

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::checkout::{UserCheckout, VERSION_FILES};
 use super::paths::{file_name, list_folder};
 use super::python_installs::PythonInstall;
-use crate::event::Oid;
+use crate::ids::Oid;
 use crate::workspace::Workplace;
 
 impl Workplace {
