@@ -13,10 +13,10 @@ pub const ORCHESTRATOR: &str = "orchestrator";
 pub const USER: &str = "user";
 
 /// The inboxes that belong to no member. The work queue, the chat and the stream are computed from their messages.
-pub const QUEUE: &str = "_queue";
-pub const CHAT: &str = "_chat";
-pub const STREAM: &str = "_stream";
-pub const CHANNELS: [&str; 3] = [QUEUE, CHAT, STREAM];
+pub const QUEUE_INBOX: &str = "_queue";
+pub const CHAT_INBOX: &str = "_chat";
+pub const STREAM_INBOX: &str = "_stream";
+pub const SHARED_INBOXES: [&str; 3] = [QUEUE_INBOX, CHAT_INBOX, STREAM_INBOX];
 
 /// The id of a permission request or question. It is unique within a run.
 pub type RequestId = u64;
@@ -68,12 +68,12 @@ impl RunId {
     }
 
     /// The prefix of the branches that tasks get with `branches = "per-task"`.
-    pub fn task_branches(&self) -> String {
+    pub fn task_branch_prefix(&self) -> String {
         format!("orchestrate-task/{self}")
     }
 
     pub fn task_branch(&self, task: &TaskId) -> String {
-        format!("{}/{}", self.task_branches(), task.escaped())
+        format!("{}/{}", self.task_branch_prefix(), task.escaped())
     }
 
     /// The ref under which the run's record is pushed to a git remote.
@@ -82,23 +82,28 @@ impl RunId {
     }
 
     /// The prefix of every ref that holds this run's work.
-    pub fn work_refs(&self) -> String {
+    pub fn work_ref_prefix(&self) -> String {
         format!("refs/orchestrate/_work/{self}")
     }
 
     /// The prefix of the refs that keep what snapshots left out. They are never pushed.
-    pub fn left_out_refs(&self) -> String {
+    pub fn left_out_ref_prefix(&self) -> String {
         format!("refs/orchestrate/_left-out/{self}")
     }
 
     /// The ref that holds the snapshots of one attempt.
     pub fn work_ref(&self, task: &TaskId, attempt: u32) -> String {
-        format!("{}/{}/{attempt}", self.work_refs(), task.escaped())
+        format!("{}/{}/{attempt}", self.work_ref_prefix(), task.escaped())
     }
 
     /// The ref for work that a worker delivered after its lease had ended.
-    pub fn late_ref(&self, task: &TaskId, lease: &str) -> String {
-        format!("{}/{}/late-{}", self.work_refs(), task.escaped(), &digest(lease.as_bytes())[..8])
+    pub fn late_work_ref(&self, task: &TaskId, lease: &str) -> String {
+        format!(
+            "{}/{}/late-{}",
+            self.work_ref_prefix(),
+            task.escaped(),
+            &short_hash(lease.as_bytes())[..8]
+        )
     }
 
     /// Makes a valid id such as `login-3` from any plan name.
@@ -148,7 +153,7 @@ impl TaskId {
         let mut escaped = String::new();
         for (position, character) in id.char_indices() {
             if escaped.len() > MAX_NAME_BYTES {
-                return format!("{escaped}+{}", digest(id.as_bytes()));
+                return format!("{escaped}+{}", short_hash(id.as_bytes()));
             }
             let safe_inside = character == '-' || (character == '.' && dots_are_safe);
             if character.is_alphanumeric() || character == '_' || (position > 0 && safe_inside) {
@@ -190,15 +195,15 @@ impl Oid {
 }
 
 /// A short hash of `bytes`, as sixteen hex digits. It is stored, so it must be the same in every version.
-pub fn digest(bytes: &[u8]) -> String {
+pub fn short_hash(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
 }
 
 /// Fails if `id` is not allowed as the id of a task.
-pub fn check_id(id: &str) -> Result<(), String> {
+pub fn validate_task_id(id: &str) -> Result<(), String> {
     if id.is_empty() || id.trim() != id || id.contains(char::is_control) {
         Err("a task id is one line of printable text, with no space at either end".into())
-    } else if [ORCHESTRATOR, USER].contains(&id) || CHANNELS.contains(&id) {
+    } else if [ORCHESTRATOR, USER].contains(&id) || SHARED_INBOXES.contains(&id) {
         Err(format!("`{id}` is reserved, as a member of every run's mail; rename this task"))
     } else {
         Ok(())

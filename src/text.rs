@@ -16,7 +16,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Like [`printable`], but with each such character written as an escape, so that nothing is hidden.
-pub fn spelled_out(text: &str) -> String {
+pub fn escape_unprintable(text: &str) -> String {
     text.chars()
         .map(|character| {
             if is_harmless(character) {
@@ -34,7 +34,7 @@ fn is_harmless(character: char) -> bool {
 }
 
 /// `text` as one printable line of at most `columns`.
-pub fn line(text: &str, columns: usize) -> String {
+pub fn one_line(text: &str, columns: usize) -> String {
     let text = printable(head(text, columns * 16));
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     if line.width() <= columns {
@@ -62,7 +62,7 @@ pub fn tail(text: &str, bytes: usize) -> &str {
 
 /// Shortens `text` to about `bytes` by cutting out its middle. Output tends to have its first error at the start
 /// and its verdict at the end.
-pub fn abridge(text: &str, bytes: usize) -> String {
+pub fn truncate_middle(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
@@ -75,7 +75,7 @@ pub fn prefix_lines(prefix: &str, text: &str) -> String {
 }
 
 /// Joins the first items and counts the rest, as in "a, b, c and 4 more".
-pub fn list(items: impl IntoIterator<Item = impl Display>, max_shown: usize) -> String {
+pub fn format_list(items: impl IntoIterator<Item = impl Display>, max_shown: usize) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(max_shown).map(|item| item.to_string()).collect();
     match items.count() {
@@ -85,11 +85,11 @@ pub fn list(items: impl IntoIterator<Item = impl Display>, max_shown: usize) -> 
 }
 
 /// A number with its noun, as in "1 task" or "2 tasks".
-pub fn count(number: usize, noun: &str) -> String {
+pub fn count_noun(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub fn duration(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     match duration.as_secs() {
         0..10 => format!("{:.1}s", duration.as_secs_f64()),
         seconds @ 10..60 => format!("{seconds}s"),
@@ -99,7 +99,7 @@ pub fn duration(duration: Duration) -> String {
 }
 
 /// Quotes `word` for a shell, unless it needs no quotes.
-pub fn shell_word(word: &str) -> String {
+pub fn shell_quote(word: &str) -> String {
     let plain = |character: char| character.is_alphanumeric() || "-_./:@+=,".contains(character);
     if !word.is_empty() && word.chars().all(plain) {
         word.to_owned()
@@ -109,7 +109,10 @@ pub fn shell_word(word: &str) -> String {
 }
 
 /// The candidate that is most similar to `typed`, if any is similar enough to suggest.
-pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn closest_match<'a>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     let typed = head(typed, 200).to_lowercase().replace('-', "_");
     let score =
         |candidate: &str| strsim::jaro_winkler(&typed, &head(candidate, 200).to_lowercase());
@@ -120,7 +123,7 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 
 /// `text` without the `user:password@` or `token@` of any URL in it. A bare name, as in
 /// `ssh://git@host`, stays.
-pub fn without_logins(text: &str) -> String {
+pub fn strip_url_credentials(text: &str) -> String {
     const MIN_TOKEN_LENGTH: usize = 20;
     let mut parts = text.split("://");
     let mut cleaned = parts.next().unwrap_or_default().to_owned();
@@ -157,6 +160,6 @@ mod tests {
     #[test]
     fn cuts_fall_between_characters() {
         assert_eq!((head("日本語", 4), tail("日本語", 4)), ("日", "語"));
-        assert_eq!(line("日本語\n です", 6), "日本…");
+        assert_eq!(one_line("日本語\n です", 6), "日本…");
     }
 }

@@ -16,16 +16,16 @@ const MAX_DECLINES: usize = 20;
 
 /// The items of the work queue, computed from the messages in its inbox by [`Self::apply`].
 #[derive(Default, Serialize, Deserialize)]
-pub struct Queue {
-    items: Vec<Item>,
+pub struct WorkQueue {
+    items: Vec<QueueItem>,
     positions: HashMap<String, usize>,
 }
 
 /// One piece of work in the queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Item {
+pub struct QueueItem {
     pub id: String,
-    pub state: ItemState,
+    pub state: QueueItemState,
     pub subject: String,
     pub body: String,
     pub from: String,
@@ -52,7 +52,7 @@ pub struct Item {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ItemState {
+pub enum QueueItemState {
     Open,
     Offered,
     Claimed,
@@ -68,29 +68,30 @@ pub struct DeclineRecord {
     pub reason: String,
 }
 
-impl Queue {
+impl WorkQueue {
     /// Updates the queue with the next message of its inbox.
     pub fn apply(&mut self, message: &Message) {
         let id = message.field("item").unwrap_or(&message.id);
         if message.r#type == "task_assign" && !self.positions.contains_key(id) {
             self.positions.insert(id.into(), self.items.len());
-            return self.items.push(Item::new(id, message));
+            return self.items.push(QueueItem::new(id, message));
         }
         let Some(item) = self.positions.get(id).map(|&position| &mut self.items[position]) else {
             return;
         };
-        let note = Some(text::line(&message.body, 2000)).filter(|note| !note.is_empty());
+        let note = Some(text::one_line(&message.body, 2000)).filter(|note| !note.is_empty());
         match message.r#type.as_str() {
             "ack" => {
-                item.transfer(ItemState::Claimed, Some(&message.from));
-                item.owner_by = message.token().map(Into::into);
+                item.transfer(QueueItemState::Claimed, Some(&message.from));
+                item.owner_by = message.sender_token().map(Into::into);
                 item.until = message.field("until").and_then(|until| until.parse().ok());
-                item.pid = message.more.get("pid").and_then(|pid| pid.as_u64()?.try_into().ok());
+                item.pid =
+                    message.extra_fields.get("pid").and_then(|pid| pid.as_u64()?.try_into().ok());
             }
             "block" => {
-                item.transfer(ItemState::Open, None);
+                item.transfer(QueueItemState::Open, None);
                 item.declines.truncate(MAX_DECLINES - 1);
-                let by = message.token().unwrap_or(&message.from).into();
+                let by = message.sender_token().unwrap_or(&message.from).into();
                 let reason = note.unwrap_or_default();
                 item.declines.insert(0, DeclineRecord { by, reason });
             }
@@ -99,8 +100,8 @@ impl Queue {
                 item.note = note;
             }
             "close" => {
-                item.transfer(ItemState::Done, Some(&message.from));
-                item.owner_by = message.token().map(Into::into);
+                item.transfer(QueueItemState::Done, Some(&message.from));
+                item.owner_by = message.sender_token().map(Into::into);
                 item.note = note;
             }
             _ => {}
@@ -109,24 +110,24 @@ impl Queue {
 
     /// The items as the messages left them. [`QueueItem::with_current_state`] also applies expired claims and
     /// ended tasks.
-    pub fn items(&self) -> &[Item] {
+    pub fn items(&self) -> &[QueueItem] {
         &self.items
     }
 }
 
-impl Item {
+impl QueueItem {
     fn new(id: &str, message: &Message) -> Self {
         let list = |field| {
-            let list = message.more.get(field).cloned().unwrap_or_default();
+            let list = message.extra_fields.get(field).cloned().unwrap_or_default();
             serde_json::from_value(list).unwrap_or_default()
         };
         let mut item = Self {
             id: id.into(),
-            state: ItemState::Open,
-            subject: text::line(&message.subject, 200),
+            state: QueueItemState::Open,
+            subject: text::one_line(&message.subject, 200),
             body: message.text(),
             from: message.from.clone(),
-            by: message.token().map(Into::into),
+            by: message.sender_token().map(Into::into),
             owner_by: None,
             created_at: message.created_at.clone(),
             owner: None,
@@ -144,7 +145,7 @@ impl Item {
 
     /// The item in its state at `now`: reopened if its claim has ended or its task did not land, and done if its task
     /// landed. `has_landed` gives `None` unless the id is that of a task that has ended.
-    pub fn settled(
+    pub fn with_current_state(
         &self,
         now: Timestamp,
         has_landed: impl Fn(&str) -> Option<bool>,
@@ -153,9 +154,11 @@ impl Item {
         let mut item = self.clone();
         let owner = self.owner.as_deref().unwrap_or_default();
         let reason = match (self.state, has_landed(&self.id)) {
-            (ItemState::Task, Some(true)) => return Self { state: ItemState::Done, ..item },
-            (ItemState::Task, Some(false)) => "its task did not land".into(),
-            (ItemState::Open | ItemState::Task | ItemState::Done, _) => return item,
+            (QueueItemState::Task, Some(true)) => {
+                return Self { state: QueueItemState::Done, ..item };
+            }
+            (QueueItemState::Task, Some(false)) => "its task did not land".into(),
+            (QueueItemState::Open | QueueItemState::Task | QueueItemState::Done, _) => return item,
             _ if has_landed(owner).is_some() => format!("task {owner} ended without doing it"),
             _ if self.until.is_some_and(|until| until <= now) => {
                 format!("the claim of {owner} ran out")
@@ -165,20 +168,20 @@ impl Item {
             }
             _ => return item,
         };
-        item.transfer(ItemState::Open, None);
+        item.transfer(QueueItemState::Open, None);
         Self { note: Some(reason), ..item }
     }
 
     /// The state in words, such as "open" or "claimed by api".
-    pub fn standing(&self) -> String {
+    pub fn describe_state(&self) -> String {
         let owner = self.owner_by.as_ref().or(self.owner.as_ref());
-        let owner = text::line(owner.map_or("", String::as_str), 100);
+        let owner = text::one_line(owner.map_or("", String::as_str), 100);
         match self.state {
-            ItemState::Open => "open".into(),
-            ItemState::Offered => format!("offered to {owner}"),
-            ItemState::Claimed => format!("claimed by {owner}"),
-            ItemState::Task => format!("a task for {owner}"),
-            ItemState::Done => "done".into(),
+            QueueItemState::Open => "open".into(),
+            QueueItemState::Offered => format!("offered to {owner}"),
+            QueueItemState::Claimed => format!("claimed by {owner}"),
+            QueueItemState::Task => format!("a task for {owner}"),
+            QueueItemState::Done => "done".into(),
         }
     }
 
@@ -186,15 +189,15 @@ impl Item {
     fn assign_from(&mut self, message: &Message) {
         match (message.field("agent"), message.field("offer")) {
             (Some(agent), _) => {
-                self.transfer(ItemState::Task, Some(agent));
+                self.transfer(QueueItemState::Task, Some(agent));
                 self.assigned_by = Some(message.from.clone());
             }
-            (None, Some(member)) => self.transfer(ItemState::Offered, Some(member)),
-            (None, None) => self.transfer(ItemState::Open, None),
+            (None, Some(member)) => self.transfer(QueueItemState::Offered, Some(member)),
+            (None, None) => self.transfer(QueueItemState::Open, None),
         }
     }
 
-    fn transfer(&mut self, state: ItemState, owner: Option<&str>) {
+    fn transfer(&mut self, state: QueueItemState, owner: Option<&str>) {
         (self.state, self.owner) = (state, owner.map(str::to_owned));
         (self.until, self.pid, self.assigned_by, self.owner_by) = (None, None, None, None);
     }

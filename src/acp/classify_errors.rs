@@ -64,7 +64,7 @@ const OUTAGE_PHRASES: [(FailureKind, &[&str]); 3] = [
 ];
 
 /// Returns the kind of outage that an error's text describes, if any.
-pub fn outage_in(text: &str) -> Option<FailureKind> {
+pub fn classify_outage(text: &str) -> Option<FailureKind> {
     let words = text::head(text, 8000).split(|letter: char| !letter.is_alphanumeric());
     let words = format!(
         " {} ",
@@ -84,7 +84,7 @@ pub fn is_login_prompt(line: &str) -> bool {
 }
 
 /// Reclassifies a failure to start an agent, if its output shows a cause that a restart will not fix.
-pub fn explain_start(failure: Failure) -> Failure {
+pub fn classify_start_failure(failure: Failure) -> Failure {
     let output = failure.to_string().to_lowercase();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
     if mentions(&[
@@ -116,7 +116,7 @@ pub fn failure_from_rpc_error(method: &str, error: &Value) -> Failure {
     let text = format!("{message}{}", data.unwrap_or_default());
     let by_code = (error["code"] == AUTH_REQUIRED).then_some(FailureKind::Login);
     // Some agents use the code for "authentication required" for any error.
-    let kind = outage_in(&text).or(by_code).unwrap_or(FailureKind::Agent);
+    let kind = classify_outage(&text).or(by_code).unwrap_or(FailureKind::Agent);
     Failure::new(kind, format!("`{method}` failed: {text}"))
 }
 

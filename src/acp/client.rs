@@ -11,17 +11,19 @@ use super::codec::RpcFrame;
 use super::connection::AgentConnection;
 use super::session_updates::{Activity, SessionUpdates};
 use super::transcript_writer::TranscriptWriter;
-use super::{Decision, Refusal, Reply, Request, Responder, classify_errors};
+use super::{
+    AgentRequest, ClientResponse, PermissionDecision, RequestError, Responder, classify_errors,
+};
 use crate::event::{Failure, FailureKind};
 use crate::process::awake_clock::timeout;
-use crate::process::{Child, Launch, Log};
+use crate::process::{LaunchSpec, Log, SupervisedChild};
 use crate::text;
 
 /// Requests beyond this many unanswered ones are refused.
 const MAX_OPEN_REQUESTS: usize = 64;
 
 /// The connection to one agent process, with its current session and turn.
-pub struct Client {
+pub struct AcpClient {
     pub(super) connection: AgentConnection,
     /// The agent's answer to `initialize`.
     pub(super) initialize_response: Value,
@@ -37,9 +39,9 @@ pub struct Client {
 pub enum Incoming {
     /// The agent sent something, so it is alive. Holds its new activity, if that has changed.
     Update(Option<Activity>),
-    Request(Responder, Box<Request>),
+    Request(Responder, Box<AgentRequest>),
     /// The agent no longer wants the answer to a request, and has been told that it gets none.
-    Withdrawn,
+    RequestWithdrawn,
     TurnEnded {
         end: TurnEnd,
         tokens: Option<u64>,
@@ -52,9 +54,9 @@ pub enum TurnEnd {
     Failed(Failure),
 }
 
-impl Client {
+impl AcpClient {
     pub async fn start(
-        launch: &Launch,
+        launch: &LaunchSpec,
         transcript: Log,
         time_limit: Duration,
     ) -> Result<Self, Failure> {
@@ -89,7 +91,7 @@ impl Client {
         }
     }
 
-    pub fn process(&mut self) -> &mut Child {
+    pub fn process(&mut self) -> &mut SupervisedChild {
         &mut self.connection.child
     }
 
@@ -97,7 +99,7 @@ impl Client {
         let _ = self.connection.child.stop().await;
     }
 
-    pub fn record_in(&mut self, transcript: Log) {
+    pub fn set_transcript(&mut self, transcript: Log) {
         self.connection.transcript = TranscriptWriter::new(transcript);
     }
 
@@ -128,10 +130,10 @@ impl Client {
     }
 
     /// Answers a request, unless it has been answered as cancelled.
-    pub fn respond(&mut self, responder: &Responder, answer: Result<Reply, Refusal>) {
+    pub fn respond(&mut self, responder: &Responder, answer: Result<ClientResponse, RequestError>) {
         if let Some(position) = self.open_requests.iter().position(|open| open.id == responder.id) {
             self.open_requests.swap_remove(position);
-            if matches!(answer, Ok(Reply::Permission(Decision::Deny))) {
+            if matches!(answer, Ok(ClientResponse::Permission(PermissionDecision::Deny))) {
                 self.updates.mark_denied(&responder.tool_call_id);
             }
             self.connection.respond(&responder.id, responder.encode(answer));
@@ -227,9 +229,9 @@ impl Client {
                 let withdrawn =
                     self.open_requests.iter().find(|open| open.id == params["requestId"]);
                 if let Some(responder) = withdrawn.cloned() {
-                    self.respond(&responder, Err(Refusal::Cancelled));
+                    self.respond(&responder, Err(RequestError::Cancelled));
                 }
-                Incoming::Withdrawn
+                Incoming::RequestWithdrawn
             }
             RpcFrame::Response { id, result } if Some(&id) == self.turn.as_ref() => {
                 self.turn = None;
@@ -246,13 +248,13 @@ impl Client {
     fn accept_request(&mut self, id: Value, method: &str, params: Value) -> Incoming {
         let responder = Responder::new(id, method, &params);
         let is_current_session = self.is_current_session(&params);
-        let error = match Request::parse(method, params, &self.updates) {
+        let error = match AgentRequest::parse(method, params, &self.updates) {
             Err(error) => error,
-            Ok(_) if !is_current_session => Refusal::NotFound("no such session".into()),
+            Ok(_) if !is_current_session => RequestError::NotFound("no such session".into()),
             // Outside a turn the worktree is being checked, or belongs to another task.
-            Ok(_) if self.turn.is_none() || self.cancelled => Refusal::Cancelled,
+            Ok(_) if self.turn.is_none() || self.cancelled => RequestError::Cancelled,
             Ok(_) if self.open_requests.len() >= MAX_OPEN_REQUESTS => {
-                Refusal::Failed("too many open requests".into())
+                RequestError::Failed("too many open requests".into())
             }
             Ok(request) => {
                 self.updates.used_tools = true;
@@ -270,7 +272,7 @@ impl Client {
 
     fn cancel_open_requests(&mut self) {
         for responder in std::mem::take(&mut self.open_requests) {
-            self.connection.respond(&responder.id, responder.encode(Err(Refusal::Cancelled)));
+            self.connection.respond(&responder.id, responder.encode(Err(RequestError::Cancelled)));
         }
     }
 
@@ -292,7 +294,7 @@ impl Client {
             "end_turn" => {
                 let error = text::tail(last_paragraph, 1000);
                 (
-                    classify_errors::outage_in(error).unwrap_or(FailureKind::Agent),
+                    classify_errors::classify_outage(error).unwrap_or(FailureKind::Agent),
                     format!("the agent's turn failed: {error}"),
                 )
             }

@@ -17,7 +17,7 @@ use super::codec::{self, LineDecoder, MAX_FRAME_BYTES, RpcFrame};
 use super::transcript_writer::TranscriptWriter;
 use crate::event::{Failure, FailureKind};
 use crate::process::awake_clock::{Instant, timeout, timeout_at};
-use crate::process::{self, Child, Launch, Log, Tail};
+use crate::process::{self, LaunchSpec, Log, OutputTail, SupervisedChild};
 use crate::text;
 
 /// With this much unsent, we read no further requests until the agent reads our answers.
@@ -26,13 +26,13 @@ const MAX_OUTBOX_BYTES: usize = 8 << 20;
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct AgentConnection {
-    pub child: Child,
+    pub child: SupervisedChild,
     pub transcript: TranscriptWriter,
     /// True until the first prompt is sent.
     pub is_starting: bool,
     stdout: FramedRead<ChildStdout, LineDecoder>,
     outbox: BytesMut,
-    stderr: Arc<Mutex<Tail>>,
+    stderr: Arc<Mutex<OutputTail>>,
     stderr_reader: JoinHandle<()>,
     /// Set once the process has exited. Its remaining output is read until this time.
     drain_until: Option<Instant>,
@@ -40,11 +40,11 @@ pub struct AgentConnection {
 }
 
 impl AgentConnection {
-    pub fn open(launch: &Launch, transcript: Log) -> Result<Self, Failure> {
+    pub fn open(launch: &LaunchSpec, transcript: Log) -> Result<Self, Failure> {
         let cannot_start =
             |error| Failure::new(FailureKind::Crash, format!("cannot start the agent: {error}"));
-        let (child, stdout, stderr_pipe) = launch.spawn_peer().map_err(cannot_start)?;
-        let stderr = Arc::new(Mutex::new(Tail::new(3000)));
+        let (child, stdout, stderr_pipe) = launch.spawn_interactive().map_err(cannot_start)?;
+        let stderr = Arc::new(Mutex::new(OutputTail::new(3000)));
         let tail = stderr.clone();
         let secrets = transcript.secrets().clone();
         let stderr_reader = tokio::spawn(process::copy_lines(stderr_pipe, move |lines| {
@@ -104,7 +104,7 @@ impl AgentConnection {
                 }
                 None if line.trim().is_empty() => {}
                 None if self.is_starting && super::classify_errors::is_login_prompt(&line) => {
-                    let prompt = text::line(&self.transcript.secrets().redact(&line), 200);
+                    let prompt = text::one_line(&self.transcript.secrets().redact(&line), 200);
                     return Err(self.failure(
                         FailureKind::Login,
                         format!("the agent asked for a login on its output, \"{prompt}\","),
@@ -159,7 +159,9 @@ impl AgentConnection {
 
     async fn exit_failure(&mut self) -> Failure {
         let message = match timeout(Duration::from_secs(3), self.child.wait()).await {
-            Ok(Ok(status)) => format!("the agent died with {}", process::describe(status)),
+            Ok(Ok(status)) => {
+                format!("the agent died with {}", process::describe_exit_status(status))
+            }
             _ => "the agent closed its output".to_owned(),
         };
         if !self.stderr_reader.is_finished() {

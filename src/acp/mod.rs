@@ -15,10 +15,10 @@ mod tool_use;
 mod transcript_reader;
 mod transcript_writer;
 
-pub use classify_errors::{explain_start, outage_in};
-pub use client::{Client, Incoming, TurnEnd};
-pub use request::{Decision, Refusal, Reply, Request, Responder};
-pub use session::{SessionSetup, TOOL_SERVER, ToolServer};
+pub use classify_errors::{classify_outage, classify_start_failure};
+pub use client::{AcpClient, Incoming, TurnEnd};
+pub use request::{AgentRequest, ClientResponse, PermissionDecision, RequestError, Responder};
+pub use session::{MCP_SERVER_NAME, McpServerCommand, SessionSetup};
 pub use session_updates::Activity;
 pub use tool_use::ToolUse;
-pub use transcript_reader::{Remark, RemarkKind, Transcript};
+pub use transcript_reader::{TranscriptItem, TranscriptItemKind, TranscriptReader};

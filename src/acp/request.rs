@@ -12,7 +12,7 @@ use super::tool_use::ToolUse;
 
 /// A request that an agent makes of us. The strings of the terminal variants are terminal ids.
 #[derive(Debug)]
-pub enum Request {
+pub enum AgentRequest {
     Permission(ToolUse),
     ReadFile {
         path: PathBuf,
@@ -31,15 +31,15 @@ pub enum Request {
         output_limit: Option<u64>,
     },
     TerminalOutput(String),
-    AwaitTerminal(String),
+    WaitForTerminal(String),
     KillTerminal(String),
     ReleaseTerminal(String),
 }
 
 /// Our successful answer to a request.
 #[derive(Debug)]
-pub enum Reply {
-    Permission(Decision),
+pub enum ClientResponse {
+    Permission(PermissionDecision),
     FileContent(String),
     Terminal(String),
     Output { output: String, truncated: bool, exit: Option<std::process::ExitStatus> },
@@ -48,16 +48,16 @@ pub enum Reply {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decision {
+pub enum PermissionDecision {
     Allow,
     Deny,
 }
 
 /// Why a request was not served. It is sent to the agent as a JSON-RPC error.
 #[derive(Debug)]
-pub enum Refusal {
+pub enum RequestError {
     UnknownMethod,
-    Invalid(String),
+    InvalidParams(String),
     NotFound(String),
     Failed(String),
     Cancelled,
@@ -72,14 +72,15 @@ pub struct Responder {
     pub(super) tool_call_id: Value,
 }
 
-impl Request {
+impl AgentRequest {
     pub(super) fn parse(
         method: &str,
         params: Value,
         updates: &SessionUpdates,
-    ) -> Result<Self, Refusal> {
-        fn parse_params<T: DeserializeOwned>(params: Value) -> Result<T, Refusal> {
-            serde_json::from_value(params).map_err(|error| Refusal::Invalid(error.to_string()))
+    ) -> Result<Self, RequestError> {
+        fn parse_params<T: DeserializeOwned>(params: Value) -> Result<T, RequestError> {
+            serde_json::from_value(params)
+                .map_err(|error| RequestError::InvalidParams(error.to_string()))
         }
         let terminal = |params| {
             Ok(parse_params::<acp::TerminalOutputRequest>(params)?.terminal_id.to_string())
@@ -108,10 +109,10 @@ impl Request {
                 Self::CreateTerminal { command, args, env, cwd, output_limit: output_byte_limit }
             }
             "terminal/output" => Self::TerminalOutput(terminal(params)?),
-            "terminal/wait_for_exit" => Self::AwaitTerminal(terminal(params)?),
+            "terminal/wait_for_exit" => Self::WaitForTerminal(terminal(params)?),
             "terminal/kill" => Self::KillTerminal(terminal(params)?),
             "terminal/release" => Self::ReleaseTerminal(terminal(params)?),
-            _ => return Err(Refusal::UnknownMethod),
+            _ => return Err(RequestError::UnknownMethod),
         })
     }
 }
@@ -123,7 +124,10 @@ impl Responder {
         Self { id, options: (method == "session/request_permission").then(options), tool_call_id }
     }
 
-    pub(super) fn encode(&self, answer: Result<Reply, Refusal>) -> Result<Value, Value> {
+    pub(super) fn encode(
+        &self,
+        answer: Result<ClientResponse, RequestError>,
+    ) -> Result<Value, Value> {
         let exit_status = |status: std::process::ExitStatus| {
             let signal = std::os::unix::process::ExitStatusExt::signal(&status);
             let signal = signal.map(|number| {
@@ -134,28 +138,32 @@ impl Responder {
                 .signal(signal)
         };
         Ok(match answer {
-            Ok(Reply::Permission(decision)) => self.permission_response(Some(decision)),
+            Ok(ClientResponse::Permission(decision)) => self.permission_response(Some(decision)),
             // An error in answer to a permission request can hang an agent.
             Err(_) if self.options.is_some() => self.permission_response(None),
-            Ok(Reply::FileContent(content)) => json!(acp::ReadTextFileResponse::new(content)),
-            Ok(Reply::Terminal(id)) => json!(acp::CreateTerminalResponse::new(id)),
-            Ok(Reply::Output { output, truncated, exit }) => {
+            Ok(ClientResponse::FileContent(content)) => {
+                json!(acp::ReadTextFileResponse::new(content))
+            }
+            Ok(ClientResponse::Terminal(id)) => json!(acp::CreateTerminalResponse::new(id)),
+            Ok(ClientResponse::Output { output, truncated, exit }) => {
                 json!(
                     acp::TerminalOutputResponse::new(output, truncated)
                         .exit_status(exit.map(exit_status))
                 )
             }
-            Ok(Reply::Exit(status)) => {
+            Ok(ClientResponse::Exit(status)) => {
                 json!(acp::WaitForTerminalExitResponse::new(exit_status(status)))
             }
-            Ok(Reply::Done) => json!({}),
+            Ok(ClientResponse::Done) => json!({}),
             Err(error) => {
                 let (code, message) = match error {
-                    Refusal::UnknownMethod => (-32601, "Method not found".to_owned()),
-                    Refusal::Invalid(reason) => (-32602, format!("Invalid params: {reason}")),
-                    Refusal::NotFound(what) => (-32002, format!("Resource not found: {what}")),
-                    Refusal::Failed(reason) => (-32603, reason),
-                    Refusal::Cancelled => (-32800, "Request cancelled".to_owned()),
+                    RequestError::UnknownMethod => (-32601, "Method not found".to_owned()),
+                    RequestError::InvalidParams(reason) => {
+                        (-32602, format!("Invalid params: {reason}"))
+                    }
+                    RequestError::NotFound(what) => (-32002, format!("Resource not found: {what}")),
+                    RequestError::Failed(reason) => (-32603, reason),
+                    RequestError::Cancelled => (-32800, "Request cancelled".to_owned()),
                 };
                 return Err(json!(acp::Error::new(code, message)));
             }
@@ -164,17 +172,17 @@ impl Responder {
 
     /// Whether the request offers an "allow once" option. We never pick "always", which would outlive the session.
     pub fn can_allow(&self) -> bool {
-        self.options.is_none() || self.option_id_for(Decision::Allow).is_some()
+        self.options.is_none() || self.option_id_for(PermissionDecision::Allow).is_some()
     }
 
-    fn option_id_for(&self, decision: Decision) -> Option<&str> {
-        let kind = if decision == Decision::Allow { "allow_once" } else { "reject_once" };
+    fn option_id_for(&self, decision: PermissionDecision) -> Option<&str> {
+        let kind = if decision == PermissionDecision::Allow { "allow_once" } else { "reject_once" };
         let offered = self.options.iter().flatten().filter(|option| option["kind"] == kind);
         // Of Codex's two ways to reject, `cancel` also ends the turn.
         offered.filter_map(|option| option["optionId"].as_str()).min_by_key(|id| *id != "decline")
     }
 
-    fn permission_response(&self, decision: Option<Decision>) -> Value {
+    fn permission_response(&self, decision: Option<PermissionDecision>) -> Value {
         let outcome = match decision.and_then(|decision| self.option_id_for(decision)) {
             Some(id) => acp::RequestPermissionOutcome::Selected(
                 acp::SelectedPermissionOutcome::new(id.to_owned()),

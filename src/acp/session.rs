@@ -8,17 +8,17 @@ use agent_client_protocol_schema::v1 as acp;
 use serde_json::{Map, Value, json};
 
 use super::session_updates::SessionUpdates;
-use super::{Client, classify_errors};
+use super::{AcpClient, classify_errors};
 use crate::agents::Agent;
 use crate::event::{Failure, FailureKind};
 use crate::ids::{RunId, TaskId};
 use crate::text;
 
 /// The name of our own MCP server.
-pub const TOOL_SERVER: &str = "orchestrate";
+pub const MCP_SERVER_NAME: &str = "orchestrate";
 
 /// The program and environment with which an agent starts our MCP server.
-pub struct ToolServer {
+pub struct McpServerCommand {
     pub program: PathBuf,
     pub env: Vec<(&'static str, String)>,
 }
@@ -28,18 +28,18 @@ pub struct SessionSetup<'a> {
     pub agent: &'a Agent,
     pub mode: Option<&'a str>,
     /// If set, `mode` is ignored for an agent that offers no modes. Otherwise that is an error.
-    pub may_lack_modes: bool,
+    pub is_mode_optional: bool,
     pub cwd: &'a Path,
     /// Further folders that the agent's own sandbox should let it write to.
-    pub also_writable: Vec<PathBuf>,
-    pub tools: ToolServer,
+    pub extra_writable_dirs: Vec<PathBuf>,
+    pub mcp_server: McpServerCommand,
     pub run: &'a RunId,
     pub task: &'a TaskId,
     /// The time limit for each call to the agent.
-    pub deadline: Duration,
+    pub call_timeout: Duration,
 }
 
-impl Client {
+impl AcpClient {
     pub fn session(&self) -> Option<&str> {
         self.session.as_deref()
     }
@@ -123,7 +123,7 @@ impl Client {
 
     fn extra_folders(&self, setup: &SessionSetup) -> Vec<PathBuf> {
         if self.has_session_capability("additionalDirectories") {
-            setup.also_writable.clone()
+            setup.extra_writable_dirs.clone()
         } else {
             Vec::new()
         }
@@ -140,7 +140,7 @@ impl Client {
         request: &Value,
         setup: &SessionSetup<'_>,
     ) -> Result<Result<Value, Value>, Failure> {
-        let answer = self.try_call(method, request, setup.deadline).await?;
+        let answer = self.try_call(method, request, setup.call_timeout).await?;
         let needs_login =
             answer.as_ref().is_err_and(|error| error["code"] == classify_errors::AUTH_REQUIRED);
         let login = self.login_method(setup.agent);
@@ -154,10 +154,11 @@ impl Client {
         let Some(login) = login.filter(|_| needs_login) else {
             return Ok(answer);
         };
-        let logged_in =
-            self.call("authenticate", acp::AuthenticateRequest::new(login), setup.deadline).await;
+        let logged_in = self
+            .call("authenticate", acp::AuthenticateRequest::new(login), setup.call_timeout)
+            .await;
         logged_in.map_err(|failure| Failure { kind: FailureKind::Login, ..failure })?;
-        self.try_call(method, request, setup.deadline).await
+        self.try_call(method, request, setup.call_timeout).await
     }
 
     /// Chooses a login method. For a built-in agent, it picks only one that is known to need no person or browser.
@@ -167,7 +168,7 @@ impl Client {
             .filter(|method| method["type"] != "terminal")
             .filter_map(|method| method["id"].as_str());
         let has_key = |(_, variables): &(_, &[&str])| {
-            variables.iter().any(|name| agent.variable(name).is_some())
+            variables.iter().any(|name| agent.env_var(name).is_some())
         };
         let wanted =
             agent.auth.as_deref().or(agent.preset.key_login.filter(has_key).map(|(id, _)| id));
@@ -206,14 +207,14 @@ impl Client {
                         .flatten()
                         .filter_map(|mode| mode["id"].as_str())
                         .collect();
-                    if modes.is_empty() && category == "mode" && setup.may_lack_modes {
+                    if modes.is_empty() && category == "mode" && setup.is_mode_optional {
                         continue;
                     }
                     ensure_offered(category, &wanted, &modes)?;
                     ("session/set_mode", json!(acp::SetSessionModeRequest::new(id.clone(), wanted)))
                 }
             };
-            let mut answer = self.call(method, request, setup.deadline).await?;
+            let mut answer = self.call(method, request, setup.call_timeout).await?;
             if let Some(current) = answer.get_mut("configOptions") {
                 options = current.take();
             }
@@ -224,8 +225,9 @@ impl Client {
 
 impl SessionSetup<'_> {
     fn mcp_servers(&self) -> Vec<acp::McpServer> {
-        let env = self.tools.env.iter().map(|(name, value)| acp::EnvVariable::new(*name, value));
-        let server = acp::McpServerStdio::new(TOOL_SERVER, &self.tools.program);
+        let env =
+            self.mcp_server.env.iter().map(|(name, value)| acp::EnvVariable::new(*name, value));
+        let server = acp::McpServerStdio::new(MCP_SERVER_NAME, &self.mcp_server.program);
         vec![acp::McpServer::Stdio(server.args(vec!["mcp".into()]).env(env.collect()))]
     }
 
@@ -238,7 +240,7 @@ impl SessionSetup<'_> {
         let preset = &self.agent.preset;
         let mut meta: Value =
             serde_json::from_str(preset.session_meta.unwrap_or("{}")).expect("a preset holds JSON");
-        if let Some(parent) = preset.title_holder.and_then(|pointer| meta.pointer_mut(pointer)) {
+        if let Some(parent) = preset.title_pointer.and_then(|pointer| meta.pointer_mut(pointer)) {
             parent["title"] = self.title().into();
         }
         meta["orchestrate"] = json!({"run": self.run, "task": self.task});
@@ -268,7 +270,8 @@ fn ensure_offered(category: &str, wanted: &str, offered: &[&str]) -> Result<(), 
     if offered.contains(&wanted) {
         return Ok(());
     }
-    let offer = if offered.is_empty() { "no choice".into() } else { text::list(offered, 20) };
+    let offer =
+        if offered.is_empty() { "no choice".into() } else { text::format_list(offered, 20) };
     let message = format!(
         "the agent has no {category} `{wanted}`: it offers {offer}; set `{category}` in agents.toml"
     );

@@ -115,7 +115,7 @@ impl SessionUpdates {
         }
         self.reply.push_str(chunk);
         if self.reply.len() > 2 * MAX_REPLY_BYTES {
-            self.reply = text::abridge(&self.reply, MAX_REPLY_BYTES);
+            self.reply = text::truncate_middle(&self.reply, MAX_REPLY_BYTES);
         }
     }
 

@@ -83,7 +83,7 @@ impl ToolUse {
         // A shell command must not be able to pose as an MCP tool through its title or input.
         let is_shell = self.kind == "execute" && self.command.is_some();
         if let Some((server, tool)) = claude.or(codex).or(zed).filter(|_| !is_shell) {
-            self.target = Some(text::line(&format!("{server}/{tool}"), 400));
+            self.target = Some(text::one_line(&format!("{server}/{tool}"), 400));
             self.kind = "mcp".into();
         }
     }
@@ -91,6 +91,6 @@ impl ToolUse {
 
 fn with_args(command: &str, args: &Value) -> String {
     let args =
-        args.as_array().into_iter().flatten().filter_map(Value::as_str).map(text::shell_word);
+        args.as_array().into_iter().flatten().filter_map(Value::as_str).map(text::shell_quote);
     [command.to_owned()].into_iter().chain(args).collect::<Vec<_>>().join(" ").trim().to_owned()
 }

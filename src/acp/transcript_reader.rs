@@ -16,9 +16,9 @@ const MAX_OPEN_CALLS: usize = 256;
 
 /// One readable item of a transcript.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Remark {
+pub struct TranscriptItem {
     pub at: Option<Timestamp>,
-    pub kind: RemarkKind,
+    pub kind: TranscriptItemKind,
     pub text: String,
     /// The id of the tool call, for a `Tool` or `Output` item. `status` is set only for a `Tool` item.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -29,7 +29,7 @@ pub struct Remark {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum RemarkKind {
+pub enum TranscriptItemKind {
     Prompt,
     Reply,
     Thought,
@@ -38,19 +38,19 @@ pub enum RemarkKind {
 }
 
 #[derive(Default)]
-pub struct Transcript {
+pub struct TranscriptReader {
     /// Set while a session is being loaded. The agent then repeats its history, which is skipped.
     is_loading: bool,
     calls: HashMap<String, (ToolUse, String)>,
 }
 
-impl Transcript {
+impl TranscriptReader {
     /// Parses one line of the file into `items`. It joins chunks of text, and updates an earlier tool call in place.
-    pub fn read(&mut self, line: &[u8], items: &mut Vec<Remark>) {
+    pub fn read(&mut self, line: &[u8], items: &mut Vec<TranscriptItem>) {
         let Ok(line) = serde_json::from_slice::<Value>(line) else { return };
         let at = line["at"].as_str().and_then(|at| at.parse().ok());
         let params = &line["msg"]["params"];
-        let item = |kind, text: &str| Remark {
+        let item = |kind, text: &str| TranscriptItem {
             at,
             kind,
             text: text::printable(text),
@@ -62,14 +62,14 @@ impl Transcript {
             (Some("session/load"), _) => self.is_loading = true,
             (Some("session/prompt"), _) => {
                 *self = Self::default();
-                items.push(item(RemarkKind::Prompt, &text_in(&params["prompt"])));
+                items.push(item(TranscriptItemKind::Prompt, &text_in(&params["prompt"])));
             }
             _ if self.is_loading => {}
             (_, Some(chunk @ ("agent_message_chunk" | "agent_thought_chunk"))) => {
                 let kind = if chunk == "agent_message_chunk" {
-                    RemarkKind::Reply
+                    TranscriptItemKind::Reply
                 } else {
-                    RemarkKind::Thought
+                    TranscriptItemKind::Thought
                 };
                 let chunk = item(kind, &text_in(&update["content"]));
                 match items.last_mut() {
@@ -83,18 +83,19 @@ impl Transcript {
                 let id =
                     text::head(update["toolCallId"].as_str().unwrap_or_default(), 200).to_owned();
                 let (description, status) = self.update_tool_call(&id, update);
-                let tool = Remark {
+                let tool = TranscriptItem {
                     call: Some(id.clone()),
                     status: Some(status),
-                    ..item(RemarkKind::Tool, &description)
+                    ..item(TranscriptItemKind::Tool, &description)
                 };
                 let mut in_turn = items
                     .iter_mut()
                     .rev()
                     .take(MAX_OPEN_CALLS)
-                    .take_while(|it| it.kind != RemarkKind::Prompt);
-                match in_turn.find(|it| it.kind == RemarkKind::Tool && it.call == tool.call) {
-                    Some(earlier) => *earlier = Remark { at: earlier.at, ..tool },
+                    .take_while(|it| it.kind != TranscriptItemKind::Prompt);
+                match in_turn.find(|it| it.kind == TranscriptItemKind::Tool && it.call == tool.call)
+                {
+                    Some(earlier) => *earlier = TranscriptItem { at: earlier.at, ..tool },
                     None => items.push(tool),
                 }
                 let output =
@@ -102,8 +103,11 @@ impl Transcript {
                         .map(text_in)
                         .concat();
                 if !output.trim().is_empty() {
-                    let output = text::abridge(&output, MAX_OUTPUT_BYTES);
-                    items.push(Remark { call: Some(id), ..item(RemarkKind::Output, &output) });
+                    let output = text::truncate_middle(&output, MAX_OUTPUT_BYTES);
+                    items.push(TranscriptItem {
+                        call: Some(id),
+                        ..item(TranscriptItemKind::Output, &output)
+                    });
                 }
             }
             _ => {}
@@ -119,19 +123,22 @@ impl Transcript {
             self.calls.entry(id.into()).or_insert((ToolUse::default(), "pending".into()));
         tool.merge_fields(update);
         if let Some(latest) = update["status"].as_str() {
-            *status = text::line(latest, 20);
+            *status = text::one_line(latest, 20);
         }
         let command = tool.command.as_deref().filter(|command| !tool.title.contains(command));
         let description =
             [Some(tool.title.as_str()), command].into_iter().flatten().collect::<Vec<_>>();
         (
-            text::abridge(description.join(": ").trim_start_matches(": "), MAX_OUTPUT_BYTES),
+            text::truncate_middle(
+                description.join(": ").trim_start_matches(": "),
+                MAX_OUTPUT_BYTES,
+            ),
             status.clone(),
         )
     }
 }
 
-impl RemarkKind {
+impl TranscriptItemKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Prompt => "prompt",

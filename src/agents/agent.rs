@@ -76,7 +76,7 @@ impl Agent {
                  hint: export it, or remove it from the agent's `env`"
             ));
         }
-        self.program().ok_or_else(|| {
+        self.find_program().ok_or_else(|| {
             let hint = match self.preset.npm_package {
                 Some(package) => format!(
                     "install it with `orchestrate agents install {}`, \
@@ -90,15 +90,15 @@ impl Agent {
     }
 
     /// Looks for the agent's program on its `PATH`, and then where `agents install` puts it.
-    pub fn program(&self) -> Option<PathBuf> {
+    pub fn find_program(&self) -> Option<PathBuf> {
         let installed =
             install_dir(self.preset).map(|dir| dir.join("node_modules/.bin").into_os_string());
-        let paths = [self.variable("PATH").map(Into::into), installed];
+        let paths = [self.env_var("PATH").map(Into::into), installed];
         paths.into_iter().find_map(|path| which::which_in(&self.command, path, "/").ok())
     }
 
     /// A variable as the agent's process will see it.
-    pub fn variable(&self, name: &str) -> Option<String> {
+    pub fn env_var(&self, name: &str) -> Option<String> {
         let own = self.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone());
         own.or_else(|| env::var(name).ok()).filter(|value| !value.is_empty())
     }
@@ -126,22 +126,23 @@ impl Agent {
                     value.push_str(&found);
                     // A value that the user keeps out of the file is assumed to be secret, unless it is a path
                     // or a plain word.
-                    self.secrets.extend(Secret::in_private_value(variable, &found));
+                    self.secrets.extend(Secret::find_in_private_value(variable, &found));
                 }
                 Err(_) => self.unset_variables.push(variable.to_owned()),
             }
             rest = after;
         }
         value.push_str(rest);
-        self.secrets.extend(Secret::in_variable(name, &value));
+        self.secrets.extend(Secret::find_in_variable(name, &value));
         self.env.push((name.to_owned(), value));
     }
 }
 
 /// The values to hide: the secrets set for `agents`, and those in our own environment variables.
-pub fn secrets_of<'a>(agents: impl IntoIterator<Item = &'a Arc<Agent>>) -> Secrets {
-    let inherited = env::vars_os()
-        .filter_map(|(name, value)| Some(Secret::in_variable(name.to_str()?, value.to_str()?)));
+pub fn agent_secrets<'a>(agents: impl IntoIterator<Item = &'a Arc<Agent>>) -> Secrets {
+    let inherited = env::vars_os().filter_map(|(name, value)| {
+        Some(Secret::find_in_variable(name.to_str()?, value.to_str()?))
+    });
     let inherited = inherited.flatten();
     Secrets::new(agents.into_iter().flat_map(|agent| agent.secrets.clone()).chain(inherited))
 }

@@ -7,13 +7,14 @@ mod presets;
 mod read_agents;
 mod registry;
 
-pub use agent::{Agent, SandboxMode, install_dir, secrets_of};
-pub use permissions::{Otherwise, Permissions, Rule};
+pub use agent::{Agent, SandboxMode, agent_secrets, install_dir};
+pub use permissions::{DefaultPermission, PermissionRule, Permissions};
 pub use presets::{
-    Login, PRESETS, Preset, RefreshLock, Selector, Service, SettingsKeys, StateFolder,
+    LoginFiles, ModelService, PRESETS, Preset, RefreshLock, ServiceSelector, SettingsKeys,
+    StateFolder,
 };
-pub use read_agents::{find_agents_file, load_agents, read_agents, users_agents_file};
-pub use registry::{Agents, Offered};
+pub use read_agents::{find_agents_file, load_agents, read_agents, user_agents_file};
+pub use registry::{AgentRegistry, WorkerAgents};
 
 /// The JSON Schema of `agents.toml`, for editors.
 pub const AGENTS_SCHEMA: &str = include_str!("agents.schema.json");

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::config::{Globs, Table, compile_glob, expand_home};
+use crate::config::{Globs, TomlTable, compile_glob, expand_home};
 use crate::text;
 
 const PATH_KINDS: [&str; 5] = ["read", "edit", "delete", "move", "search"];
@@ -14,16 +14,16 @@ const TEXT_KINDS: [&str; 6] = ["execute", "fetch", "think", "switch_mode", "othe
 /// The `[permissions]` table of `agents.toml`.
 #[derive(Clone, Debug)]
 pub struct Permissions {
-    pub allow: Vec<Rule>,
-    pub ask: Vec<Rule>,
-    pub deny: Vec<Rule>,
-    pub otherwise: Otherwise,
+    pub allow: Vec<PermissionRule>,
+    pub ask: Vec<PermissionRule>,
+    pub deny: Vec<PermissionRule>,
+    pub otherwise: DefaultPermission,
     pub ask_timeout: Duration,
 }
 
 /// The `otherwise` key: what to do with a request that no rule matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Otherwise {
+pub enum DefaultPermission {
     Allow,
     Ask,
     Deny,
@@ -31,7 +31,7 @@ pub enum Otherwise {
 
 /// One permission rule, written as `KIND` or `KIND:PATTERN`.
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub struct PermissionRule {
     pub kind: &'static str,
     pattern: Option<String>,
     globs: Option<Globs>,
@@ -40,19 +40,28 @@ pub struct Rule {
 impl Default for Permissions {
     fn default() -> Self {
         let ask_timeout = Duration::from_secs(5 * 60);
-        Self { allow: vec![], ask: vec![], deny: vec![], otherwise: Otherwise::Ask, ask_timeout }
+        Self {
+            allow: vec![],
+            ask: vec![],
+            deny: vec![],
+            otherwise: DefaultPermission::Ask,
+            ask_timeout,
+        }
     }
 }
 
 impl Permissions {
-    pub(super) fn read(mut table: Table) -> Self {
+    pub(super) fn read(mut table: TomlTable) -> Self {
         let default = Self::default();
-        let choices =
-            [("ask", Otherwise::Ask), ("allow", Otherwise::Allow), ("deny", Otherwise::Deny)];
+        let choices = [
+            ("ask", DefaultPermission::Ask),
+            ("allow", DefaultPermission::Allow),
+            ("deny", DefaultPermission::Deny),
+        ];
         let permissions = Self {
-            allow: table.list("allow", Rule::parse).unwrap_or_default(),
-            ask: table.list("ask", Rule::parse).unwrap_or_default(),
-            deny: table.list("deny", Rule::parse).unwrap_or_default(),
+            allow: table.list("allow", PermissionRule::parse).unwrap_or_default(),
+            ask: table.list("ask", PermissionRule::parse).unwrap_or_default(),
+            deny: table.list("deny", PermissionRule::parse).unwrap_or_default(),
             otherwise: table.choice("otherwise", &choices).unwrap_or(default.otherwise),
             ask_timeout: table.duration("ask_timeout").unwrap_or(default.ask_timeout),
         };
@@ -61,14 +70,14 @@ impl Permissions {
     }
 
     /// Adds `deny` and `ask` rules, which must have been validated already.
-    pub fn tightened(mut self, deny: &[String], ask: &[String]) -> Self {
-        self.deny.extend(deny.iter().flat_map(|rule| Rule::parse(rule)));
-        self.ask.extend(ask.iter().flat_map(|rule| Rule::parse(rule)));
+    pub fn with_rules(mut self, deny: &[String], ask: &[String]) -> Self {
+        self.deny.extend(deny.iter().flat_map(|rule| PermissionRule::parse(rule)));
+        self.ask.extend(ask.iter().flat_map(|rule| PermissionRule::parse(rule)));
         self
     }
 }
 
-impl Rule {
+impl PermissionRule {
     pub fn parse(rule: &str) -> Result<Self, String> {
         let (kind, pattern) = match rule.split_once(':') {
             Some((kind, pattern)) => (kind.trim(), Some(pattern.trim())),
@@ -76,7 +85,7 @@ impl Rule {
         };
         let kinds = PATH_KINDS.into_iter().chain(TEXT_KINDS);
         let Some(kind) = kinds.clone().find(|known| *known == kind) else {
-            let kinds = text::list(kinds, 20);
+            let kinds = text::format_list(kinds, 20);
             return Err(format!(
                 "unknown kind `{kind}`: a rule is KIND or KIND:PATTERN, for {kinds}"
             ));
@@ -122,13 +131,13 @@ impl Rule {
     }
 
     /// Whether some command that starts with `known` would match.
-    pub fn could_match_after(&self, known: &str) -> bool {
+    pub fn could_match_prefix(&self, known: &str) -> bool {
         let fixed_start = self.pattern.as_ref().and_then(|pattern| pattern.split('*').next());
         fixed_start.is_none_or(|start| start.starts_with(known) || known.starts_with(start))
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for PermissionRule {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match &self.pattern {
             Some(pattern) => write!(out, "{}:{pattern}", self.kind),
@@ -151,7 +160,11 @@ mod tests {
             ("fetch:https://other.test/*", false),
             ("fetch:*/docs/*", false),
         ] {
-            assert_eq!(Rule::parse(rule).unwrap().matches_host("docs.test"), expected, "{rule}");
+            assert_eq!(
+                PermissionRule::parse(rule).unwrap().matches_host("docs.test"),
+                expected,
+                "{rule}"
+            );
         }
     }
 
@@ -165,7 +178,7 @@ mod tests {
             ("a*a", "a", false),
             ("[ -f ? ]", "[ -f ? ]", true),
         ] {
-            let rule = Rule::parse(&format!("execute:{pattern}")).unwrap();
+            let rule = PermissionRule::parse(&format!("execute:{pattern}")).unwrap();
             assert_eq!(rule.matches_text(command), expected, "{pattern} on {command}");
         }
     }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use super::agent::{Agent, SandboxMode};
 use super::permissions::Permissions;
 use super::presets::{self, PRESETS, SCRIPTED};
-use super::registry::Agents;
+use super::registry::AgentRegistry;
 use crate::config::{
-    Diagnostics, Field, Source, Table, expand_home, not_blank, read_access, xdg_dir,
+    ConfigFile, Diagnostics, TomlField, TomlTable, expand_home, not_blank, read_access, xdg_dir,
 };
 
 /// Reads an agents file without a plan. With no file, only the built-in agents exist.
-pub fn load_agents(source: Option<&Source>) -> anyhow::Result<Agents> {
+pub fn load_agents(source: Option<&ConfigFile>) -> anyhow::Result<AgentRegistry> {
     let agents = read_agents(source);
     Diagnostics::check(source)?;
     Ok(agents.expect("a file that cannot be read has a diagnostic"))
@@ -22,23 +22,23 @@ pub fn load_agents(source: Option<&Source>) -> anyhow::Result<Agents> {
 /// Looks for `agents.toml` beside the plan, then in the project root, then in the user's config folder.
 pub fn find_agents_file(plan_file: &Path, root: &Path) -> Option<PathBuf> {
     let mut files = plan_file.parent().into_iter().chain([root]).map(|dir| dir.join("agents.toml"));
-    files.find(|file| file.exists()).or_else(users_agents_file)
+    files.find(|file| file.exists()).or_else(user_agents_file)
 }
 
 /// The `agents.toml` in the user's config folder, if there is one.
-pub fn users_agents_file() -> Option<PathBuf> {
+pub fn user_agents_file() -> Option<PathBuf> {
     Some(xdg_dir("XDG_CONFIG_HOME", ".config")?.join("orchestrate/agents.toml"))
         .filter(|file| file.exists())
 }
 
 /// Reads the agents of `source`, adds the built-in ones, and reports problems to `source`. `None` if it is not TOML.
-pub fn read_agents(source: Option<&Source>) -> Option<Agents> {
+pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
     let mut all = Vec::new();
     let mut permissions = Permissions::default();
     let mut file = None;
     if let Some(source) = source {
         let entries = source.parse()?;
-        let mut top = Table::new(source, &entries);
+        let mut top = TomlTable::new(source, &entries);
         if let Some(agents) = top.table("agents") {
             let names: Vec<_> = agents.fields().map(|field| field.key).collect();
             all.extend(agents.fields().filter_map(|field| read_agent(&field, &names, source)));
@@ -54,7 +54,7 @@ pub fn read_agents(source: Option<&Source>) -> Option<Agents> {
             all.push(Agent::from_preset(preset.name, preset));
         }
     }
-    Some(Agents {
+    Some(AgentRegistry {
         all: all.into_iter().map(Arc::new).collect(),
         declared,
         permissions,
@@ -63,7 +63,7 @@ pub fn read_agents(source: Option<&Source>) -> Option<Agents> {
     })
 }
 
-fn read_agent(field: &Field, agent_names: &[&str], source: &Source) -> Option<Agent> {
+fn read_agent(field: &TomlField, agent_names: &[&str], source: &ConfigFile) -> Option<Agent> {
     let name = field.key;
     if name.trim().is_empty() || name.contains(char::is_control) {
         field.name().reject("an agent's name must be printable text", None);
@@ -94,7 +94,7 @@ fn read_agent(field: &Field, agent_names: &[&str], source: &Source) -> Option<Ag
         Some(script) => script.reject("only the `scripted` preset takes a `script`", None),
         None => {}
     }
-    for variable in table.table("env").iter().flat_map(Table::fields) {
+    for variable in table.table("env").iter().flat_map(TomlTable::fields) {
         if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
             variable.name().reject("this is not a valid name for a variable", None);
         } else if let Some(value) = variable.text() {

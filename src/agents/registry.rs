@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::agent::{Agent, secrets_of};
+use super::agent::{Agent, agent_secrets};
 use super::permissions::Permissions;
 use super::presets::{self, SCRIPTED};
 use crate::ids::AgentName;
@@ -12,7 +12,7 @@ use crate::secrets::Secrets;
 
 /// All the agents that a run may use, and the permission rules for them.
 #[derive(Clone, Debug)]
-pub struct Agents {
+pub struct AgentRegistry {
     /// The agents of the file, in its order, followed by the remaining built-in ones.
     pub(super) all: Vec<Arc<Agent>>,
     /// How many of `all` come from the file.
@@ -22,13 +22,13 @@ pub struct Agents {
     pub file: Option<(PathBuf, String)>,
     /// Set if the run uses workers: the agents that they have offered so far. Any other name is accepted too, because
     /// a worker that offers it may still join.
-    pub(super) worker_agents: Option<Offered>,
+    pub(super) worker_agents: Option<WorkerAgents>,
 }
 
 /// The agents that workers offer, each with its pods.
-pub type Offered = Vec<(AgentName, Vec<String>)>;
+pub type WorkerAgents = Vec<(AgentName, Vec<String>)>;
 
-impl Agents {
+impl AgentRegistry {
     pub fn get(&self, name: &AgentName) -> Option<&Arc<Agent>> {
         self.all.iter().find(|agent| agent.name == *name)
     }
@@ -49,7 +49,7 @@ impl Agents {
     }
 
     pub fn secrets(&self) -> Secrets {
-        secrets_of(&self.all)
+        agent_secrets(&self.all)
     }
 
     /// The agent of that name, or the members of that pod.
@@ -67,7 +67,8 @@ impl Agents {
         {
             found.extend((!found.contains(agent)).then(|| agent.clone()));
         }
-        let may_join_later = found.is_empty() && self.admits_others() && !name.trim().is_empty();
+        let may_join_later =
+            found.is_empty() && self.allows_worker_agents() && !name.trim().is_empty();
         found.into_iter().chain(may_join_later.then(|| AgentName::new(name))).collect()
     }
 
@@ -81,22 +82,22 @@ impl Agents {
         self.get(name).into_iter().flat_map(|agent| &agent.pods).chain(offered).cloned().collect()
     }
 
-    pub fn admit_others(&mut self, offered: Offered) {
+    pub fn allow_worker_agents(&mut self, offered: WorkerAgents) {
         self.worker_agents = Some(offered);
     }
 
-    pub fn admits_others(&self) -> bool {
+    pub fn allows_worker_agents(&self) -> bool {
         self.worker_agents.is_some()
     }
 
     /// Whether an agent or pod of this name is defined here, or was offered.
-    pub fn knows(&self, name: &str) -> bool {
+    pub fn has_name(&self, name: &str) -> bool {
         self.names().any(|known| known == name)
     }
 
     /// An agent that only supplies the sandbox settings for checking, on this machine, the work that `name` did on a
     /// worker. It is never started.
-    pub fn stand_in(&self, name: &AgentName) -> Arc<Agent> {
+    pub fn placeholder_for(&self, name: &AgentName) -> Arc<Agent> {
         let blank = Agent::from_preset(name.as_str(), presets::custom());
         Arc::new(match self.get(name) {
             Some(own) => Agent { sandbox: own.sandbox, access: own.access.clone(), ..blank },

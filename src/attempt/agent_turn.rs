@@ -6,17 +6,17 @@ use std::rc::Rc;
 use super::prompt::{self, PromptInputs};
 use super::turn_loop::{TurnLoop, TurnOutcome};
 use super::{Assignment, Attempt, AttemptError, mail_prompt, reply};
-use crate::acp::Client;
-use crate::broker::{Broker, Policy, Setting};
-use crate::event::{Carrier, Duty, Event, Failure, FailureKind, TaskEvent, Usage};
+use crate::acp::AcpClient;
+use crate::broker::{Broker, PermissionPolicy, TurnEnvironment};
+use crate::event::{DeliveryMethod, Event, Failure, FailureKind, SeatPurpose, TaskEvent, Usage};
 use crate::ids::Oid;
-use crate::job_channel::Stop;
-use crate::pool::Station;
-use crate::process::Census;
-use crate::progress::{Letter, Stage};
+use crate::job_channel::StopLevel;
+use crate::pool::AgentPool;
+use crate::process::ProcessSet;
+use crate::progress::{AttemptStage, MailboxEntry};
 use crate::sandbox::Role;
 use crate::sandbox::agent::is_vendor_variable;
-use crate::workspace::Confiner;
+use crate::workspace::AgentConfinement;
 
 impl Attempt<'_> {
     /// Runs one turn and snapshots its changes. `Ok` means that the attempt can go on, to the checks or to more mail.
@@ -26,9 +26,9 @@ impl Attempt<'_> {
         let agent_pool = self.agent_pool();
         let session_knows_task = self.connect().await?;
         let changed = self.changed_files().await?;
-        self.progress.post = context.post.borrow().clone();
+        self.progress.mailbox = context.mailbox.borrow().clone();
         let messages = if self.receives_mail() {
-            mail_prompt::next_messages(&self.progress.post)
+            mail_prompt::next_messages(&self.progress.mailbox)
         } else {
             Vec::new()
         };
@@ -39,12 +39,17 @@ impl Attempt<'_> {
         let restorable = if self.git_base_for_saving().is_some() { changed } else { Vec::new() };
         // An agent with its own sandbox asks for permission only in order to leave that sandbox. The `verify` commands
         // run the agent's code, so they are not approved in advance for such an agent.
-        let confiner = self.seat.confiner;
-        let verify = task.check_commands().filter(|_| confiner != Confiner::OwnWithPolicy);
+        let confiner = self.seat.confinement;
+        let verify =
+            task.check_commands().filter(|_| confiner != AgentConfinement::AgentSandboxWithPolicy);
         let verify = verify.cloned().collect();
-        let policy =
-            Policy { permissions: &context.permissions, scope: &scope, restorable, verify };
-        let mut settings = self.broker_settings(confiner == Confiner::Ours)?;
+        let policy = PermissionPolicy {
+            permissions: &context.permissions,
+            scope: &scope,
+            restorable,
+            verify,
+        };
+        let mut settings = self.broker_settings(confiner == AgentConfinement::OurSandbox)?;
         let agent_env = agent_pool.agent.env.iter().filter(|(name, _)| !is_vendor_variable(name));
         settings.launch.env.extend(agent_env.map(|(name, value)| (name.clone(), value.into())));
         let broker = Broker::new(&task.id, policy, settings, &context.reporter, &context.log);
@@ -57,11 +62,11 @@ impl Attempt<'_> {
             let session = client.session().map(str::to_owned);
             self.emit(TaskEvent::MailDelivered {
                 ids,
-                carrier: Carrier::Prompt { attempt, session },
+                via: DeliveryMethod::Prompt { attempt, session },
             })
             .await;
         }
-        let processes_before = client.process().census();
+        let processes_before = client.process().processes();
         let sandbox = self.seat.sandbox.clone();
         let hosts = sandbox.as_ref().and_then(|sandbox| sandbox.hosts.as_deref());
         hosts.inspect(|hosts| hosts.log().clear());
@@ -84,7 +89,7 @@ impl Attempt<'_> {
         self.seat.client = stop_leftover_processes(
             client,
             processes_before,
-            agent_pool.agent.preset.helpers,
+            agent_pool.agent.preset.helper_programs,
             &outcome,
         )
         .await;
@@ -109,7 +114,7 @@ impl Attempt<'_> {
                 Ok(())
             }
             (TurnOutcome::InterruptedByMail, _) => {
-                self.progress.stage = Stage::Mail;
+                self.progress.stage = AttemptStage::Mail;
                 Ok(())
             }
             (TurnOutcome::Stopped, _) => Err(AttemptError::Interrupted(None)),
@@ -127,7 +132,8 @@ impl Attempt<'_> {
         let Assignment { run, workspace, .. } = self.assignment;
         let connecting =
             self.seat.connect(run, self.task, &workspace.access, restore, &self.context.transcript);
-        let Some(connected) = self.context.stop.unless(Stop::Turns, connecting).await else {
+        let Some(connected) = self.context.stop.run_until(StopLevel::Turns, connecting).await
+        else {
             self.seat.stop_agent().await;
             return Err(AttemptError::Interrupted(None));
         };
@@ -138,17 +144,17 @@ impl Attempt<'_> {
     async fn prompt(
         &self,
         changed: &[String],
-        messages: &[Letter],
+        messages: &[MailboxEntry],
         session_knows_task: bool,
     ) -> Result<String, AttemptError> {
         let landed_diff = match self.git_base.as_ref().zip(self.progress.commits.last()) {
-            _ if self.assignment.duty == Duty::Review => {
+            _ if self.assignment.duty == SeatPurpose::Review => {
                 return self.review_prompt(session_knows_task).await;
             }
-            _ if self.assignment.duty == Duty::Consult => {
+            _ if self.assignment.duty == SeatPurpose::Consult => {
                 return Ok(prompt::consult_prompt(
                     self.assignment,
-                    self.seat.workplace.path(),
+                    self.seat.workspace.path(),
                     session_knows_task,
                 ));
             }
@@ -157,9 +163,10 @@ impl Attempt<'_> {
             }
             None => None,
         };
-        let planning_rules = (self.assignment.duty == Duty::Plan).then(|| self.planning_rules());
+        let planning_rules =
+            (self.assignment.duty == SeatPurpose::Plan).then(|| self.planning_rules());
         let agent_pool = &self.agent_pool();
-        let worktree = self.seat.workplace.path();
+        let worktree = self.seat.workspace.path();
         let inputs = PromptInputs {
             agent_pool,
             worktree,
@@ -173,27 +180,30 @@ impl Attempt<'_> {
     }
 
     /// What the broker needs in order to run terminal commands and answer file requests for this task.
-    pub(super) fn broker_settings(&self, agent_is_confined: bool) -> anyhow::Result<Setting> {
-        let (agent_pool, workspace) = (self.agent_pool(), &self.seat.workplace);
-        Ok(Setting {
+    pub(super) fn broker_settings(
+        &self,
+        agent_is_confined: bool,
+    ) -> anyhow::Result<TurnEnvironment> {
+        let (agent_pool, workspace) = (self.agent_pool(), &self.seat.workspace);
+        Ok(TurnEnvironment {
             launch: self.launch(Role::Agent, Some(&agent_pool.sandbox.terminals))?,
             temp: workspace.temp().into(),
             writable: agent_pool.agent.access.writable.clone(),
             agent_is_confined,
-            pointers: self.task.read_first.clone(),
-            host_answers: workspace.site().host_answers.clone(),
+            read_first: self.task.read_first.clone(),
+            host_answers: workspace.factory().host_answers.clone(),
         })
     }
 
     /// Logs the reply, and emits the events of the finished turn. Returns the reply as it is stored.
     async fn record_turn(
         &mut self,
-        client: &Client,
+        client: &AcpClient,
         broker: &Broker<'_>,
         outcome: &TurnOutcome,
         tokens: Option<u64>,
     ) -> String {
-        let max_bytes = if self.assignment.duty == Duty::Plan {
+        let max_bytes = if self.assignment.duty == SeatPurpose::Plan {
             reply::MAX_PLAN_REPLY_BYTES
         } else {
             reply::MAX_REPLY_BYTES
@@ -203,7 +213,7 @@ impl Attempt<'_> {
         self.context.log.write(&format!("--- Reply\n{reply}\n---"));
         // Usage is recorded before the turn's end. A kill between the two may repeat a turn, but never hides its cost.
         self.report_usage(client, tokens).await;
-        for path in broker.pointers_read() {
+        for path in broker.read_first_seen() {
             if !self.progress.pointers_read.contains(&path) {
                 self.emit(TaskEvent::PointerRead { path }).await;
             }
@@ -250,7 +260,7 @@ impl Attempt<'_> {
     }
 
     /// Reports what has been spent since the last report.
-    pub(super) async fn report_usage(&mut self, client: &Client, tokens: Option<u64>) {
+    pub(super) async fn report_usage(&mut self, client: &AcpClient, tokens: Option<u64>) {
         let reported_cost = self.progress.session.as_ref().map_or(0.0, |session| session.cost_usd);
         // The total is for the whole session. If it fell, the agent has started counting again.
         let new_cost = client
@@ -284,8 +294,8 @@ impl Attempt<'_> {
         }
     }
 
-    fn agent_pool(&self) -> Rc<Station> {
-        self.seat.station().expect("a task with a prompt has an agent").clone()
+    fn agent_pool(&self) -> Rc<AgentPool> {
+        self.seat.agent_pool().expect("a task with a prompt has an agent").clone()
     }
 }
 
@@ -296,11 +306,11 @@ fn outage_failure(kind: FailureKind, reply: &str) -> Failure {
 /// Stops whatever the turn left running, so that nothing writes after the snapshot.
 /// Returns the client, unless the agent itself had to be stopped.
 async fn stop_leftover_processes(
-    mut client: Client,
-    mut processes_before: Census,
+    mut client: AcpClient,
+    mut processes_before: ProcessSet,
     helpers: &[&str],
     outcome: &TurnOutcome,
-) -> Option<Client> {
+) -> Option<AcpClient> {
     if client.process().has_grown_since(&processes_before) {
         processes_before.add_helpers(client.process(), helpers);
     }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agents::{Agents, Permissions};
+use crate::agents::{AgentRegistry, Permissions};
 use crate::checks::Baselines;
-use crate::event::{Duty, Message, Receipt};
+use crate::event::{Message, Receipt, SeatPurpose};
 use crate::ids::{Oid, RunId, TaskId};
 use crate::job_channel::{Reporter, StopSignal};
-use crate::plan::{Check, CheckKey, Task, Workspace};
-use crate::process::{Launch, Log, Shell};
-use crate::progress::{CheckStanding, Post, Progress};
+use crate::plan::{Check, CheckKey, Task, WorkspaceSettings};
+use crate::process::{LaunchSpec, Log, Shell};
+use crate::progress::{SharedCheckState, TaskMailbox, TaskProgress};
 use crate::sandbox::Profile;
 
 /// The input of an attempt. It is serialized when the attempt runs on a worker.
@@ -22,7 +22,7 @@ use crate::sandbox::Profile;
 pub struct Assignment {
     pub run: RunId,
     pub task: Arc<Task>,
-    pub duty: Duty,
+    pub duty: SeatPurpose,
     /// The branch that the work is for. Empty in a shared folder.
     pub branch: String,
     /// The branches that the work starts from. Empty in a shared folder.
@@ -36,13 +36,13 @@ pub struct Assignment {
     pub guarded: Vec<String>,
     pub goal: Option<String>,
     pub vars: BTreeMap<String, String>,
-    pub workspace: Workspace,
+    pub workspace: WorkspaceSettings,
     pub reruns: u32,
-    pub check_standings: Vec<(CheckKey, CheckStanding)>,
+    pub check_standings: Vec<(CheckKey, SharedCheckState)>,
     /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
     pub guarded_checks: Vec<Check>,
     pub has_money_budget: bool,
-    pub progress: Progress,
+    pub progress: TaskProgress,
     pub handoffs: Vec<Handoff>,
     /// The signals that the task waited for, each with its name and its body.
     pub signals: Vec<(String, String)>,
@@ -58,8 +58,8 @@ pub struct Assignment {
 
 impl Assignment {
     /// The commits that another machine needs in order to run this assignment.
-    pub fn commits(&self) -> Vec<Oid> {
-        let Progress { work, conflicted_merge, commits, .. } = &self.progress;
+    pub fn required_commits(&self) -> Vec<Oid> {
+        let TaskProgress { work, conflicted_merge, commits, .. } = &self.progress;
         let work = work.iter().flat_map(|work| [&work.base, &work.commit]);
         let mut all: Vec<_> = self
             .base
@@ -84,8 +84,8 @@ pub struct Handoff {
 }
 
 /// The services and settings that an attempt uses on the machine where it runs.
-pub struct Surroundings {
-    pub agents: Arc<Agents>,
+pub struct AttemptContext {
+    pub agents: Arc<AgentRegistry>,
     pub permissions: Arc<Permissions>,
     /// The sandbox profile for commands in a seat with no agent. `None` in a plan with no agent.
     pub profile: Option<Profile>,
@@ -93,13 +93,13 @@ pub struct Surroundings {
     pub reporter: Reporter,
     pub stop: StopSignal,
     /// The task's mail, as of the latest event that has been stored.
-    pub post: tokio::sync::watch::Receiver<Post>,
+    pub mailbox: tokio::sync::watch::Receiver<TaskMailbox>,
     pub log: Log,
     pub transcript: Log,
 }
 
-impl Surroundings {
-    pub(super) fn shell(&self, launch: Launch) -> Shell<'_> {
+impl AttemptContext {
+    pub(super) fn shell(&self, launch: LaunchSpec) -> Shell<'_> {
         Shell { launch, log: &self.log, stop: &self.stop }
     }
 }

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use super::{Attempt, AttemptError, GitBase, reply};
 use crate::event::{Failure, FailureKind};
-use crate::git::{Leak, Refused};
+use crate::git::{RefusedPath, SecretLeak};
 use crate::ids::Oid;
-use crate::plan::{Changes, WriteScope};
+use crate::plan::{ChangesPolicy, WriteScope};
 use crate::text;
 
 /// All that the audit's rules need to know, gathered in advance so that the rules do no I/O.
 struct AuditFacts<'a> {
-    changes: Changes,
+    changes: ChangesPolicy,
     files: &'a [String],
     scope: &'a WriteScope,
     /// Files with new conflict markers.
@@ -26,8 +26,8 @@ struct AuditFacts<'a> {
     /// Outputs that are not in the commit because `copy` or `setup` made them.
     provisioned: &'a [String],
     /// The files that the snapshot refused to include.
-    refused: &'a [Refused],
-    leaks: &'a [Leak],
+    refused: &'a [RefusedPath],
+    leaks: &'a [SecretLeak],
     /// Whether a turn that changed nothing still has a result: a reply, a check, or a command that succeeded.
     has_other_evidence: bool,
 }
@@ -43,12 +43,13 @@ impl Attempt<'_> {
         let ((missing, uncommitted), (with_markers, left_as_merged)) =
             tokio::try_join!(self.missing_outputs(commit), self.unresolved_conflicts(commit))?;
         let (provisioned, uncommitted): (Vec<_>, _) = uncommitted.into_iter().partition(|path| {
-            self.has_checkout && self.seat.workplace.worktree().has_provisioned(path.as_ref())
+            self.has_checkout && self.seat.workspace.worktree().has_provisioned(path.as_ref())
         });
         let (refused, leaks) = match self.git_base.as_ref().zip(commit) {
             Some((GitBase { repo, base }, commit)) => (
-                repo.refused_in(commit).await?,
-                repo.leaks(base, commit, self.context.log.secrets(), &task.allow_secrets).await?,
+                repo.refused_paths_in(commit).await?,
+                repo.find_leaks(base, commit, self.context.log.secrets(), &task.allow_secrets)
+                    .await?,
             ),
             None => Default::default(),
         };
@@ -56,7 +57,7 @@ impl Attempt<'_> {
         let facts = AuditFacts {
             changes: match task.changes {
                 // Its earlier work has landed already.
-                Changes::Required if progress.has_landed => Changes::Optional,
+                ChangesPolicy::Required if progress.has_landed => ChangesPolicy::Optional,
                 changes => changes,
             },
             files,
@@ -77,7 +78,7 @@ impl Attempt<'_> {
             // In a shared folder there is no earlier version to put back.
             Some(failure)
                 if commit.is_none()
-                    && files.iter().any(|path| self.scope.objection(path).is_some()) =>
+                    && files.iter().any(|path| self.scope.violation(path).is_some()) =>
             {
                 Err(AttemptError::Fatal(failure))
             }
@@ -94,7 +95,7 @@ impl Attempt<'_> {
             self.task.outputs.iter().cloned().partition(|path| self.is_on_disk(path));
         match self.git_base.as_ref().zip(commit) {
             Some((git_base, commit)) => {
-                Ok((missing, git_base.repo.missing_from(commit, &on_disk).await?))
+                Ok((missing, git_base.repo.paths_missing_from(commit, &on_disk).await?))
             }
             None => Ok((missing, Vec::new())),
         }
@@ -132,24 +133,24 @@ fn find_problems(facts: &AuditFacts) -> Option<Failure> {
         facts
             .files
             .iter()
-            .filter(|path| facts.scope.objection(path).is_some_and(objection))
+            .filter(|path| facts.scope.violation(path).is_some_and(objection))
             .cloned()
             .collect()
     };
     let protected = files_with_objection(|objection| objection == WriteScope::PROTECTED);
     let outside = files_with_objection(|objection| objection != WriteScope::PROTECTED);
-    let forbidden = if facts.changes == Changes::None { facts.files } else { &[] };
+    let forbidden = if facts.changes == ChangesPolicy::None { facts.files } else { &[] };
     let unresolved = if facts.with_markers.is_empty() { facts.untouched_conflicts } else { &[] };
     let (mut large, mut dependencies, mut copies) = (Vec::new(), Vec::new(), Vec::new());
     let (mut secrets, mut submodules, mut links) = (Vec::new(), Vec::new(), Vec::new());
     for refused in facts.refused {
         let paths = match refused {
-            Refused::TooLarge(_) => &mut large,
-            Refused::Dependencies(_) => &mut dependencies,
-            Refused::ProjectCopy(_) => &mut copies,
-            Refused::Provisioned(_) => &mut secrets,
-            Refused::Submodule(_) => &mut submodules,
-            Refused::WorktreeLink(_) => &mut links,
+            RefusedPath::TooLarge(_) => &mut large,
+            RefusedPath::Dependencies(_) => &mut dependencies,
+            RefusedPath::ProjectCopy(_) => &mut copies,
+            RefusedPath::Provisioned(_) => &mut secrets,
+            RefusedPath::Submodule(_) => &mut submodules,
+            RefusedPath::WorktreeLink(_) => &mut links,
         };
         paths.push(refused.path().to_owned());
     }
@@ -162,7 +163,7 @@ fn find_problems(facts: &AuditFacts) -> Option<Failure> {
             .map(|it| Path::new(it.path()))
             .any(|refused| refused.starts_with(output) || Path::new(output).starts_with(refused))
     });
-    let leaks: Vec<_> = facts.leaks.iter().map(Leak::to_string).collect();
+    let leaks: Vec<_> = facts.leaks.iter().map(SecretLeak::to_string).collect();
     let listed = [
         (
             "secrets are never committed, so read them from the environment or use an obvious \
@@ -215,11 +216,12 @@ fn find_problems(facts: &AuditFacts) -> Option<Failure> {
         ),
     ];
     let listed = listed.iter().filter(|(_, paths)| !paths.is_empty());
-    let mut problems: Vec<_> =
-        listed.map(|(problem, paths)| format!("{problem}: {}", text::list(*paths, 10))).collect();
+    let mut problems: Vec<_> = listed
+        .map(|(problem, paths)| format!("{problem}: {}", text::format_list(*paths, 10)))
+        .collect();
 
     let changed_nothing = facts.files.is_empty() && facts.refused.is_empty();
-    if changed_nothing && facts.changes == Changes::Required {
+    if changed_nothing && facts.changes == ChangesPolicy::Required {
         problems.insert(0, "it made no changes, and the task requires some".into());
     } else if changed_nothing && !facts.has_other_evidence {
         problems.insert(0, "it made no changes and gave no reply".into());

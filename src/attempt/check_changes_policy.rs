@@ -3,7 +3,7 @@
 
 use super::{Attempt, AttemptError, reply};
 use crate::checks::CheckVerdict;
-use crate::event::{ChangedChecks, Duty, Failure, FailureKind, TaskEvent};
+use crate::event::{ChangedChecks, Failure, FailureKind, SeatPurpose, TaskEvent};
 use crate::ids::Oid;
 use crate::plan::CheckChangePolicy;
 
@@ -14,8 +14,8 @@ impl Attempt<'_> {
     /// Whether this attempt looks for changes to the checks. The user's own `run` command may change what it likes,
     /// and a worker's result is compared later, by the run that receives it.
     pub(super) fn looks_for_changed_checks(&self) -> bool {
-        self.assignment.duty == Duty::Work
-            && !self.task.is_users_command()
+        self.assignment.duty == SeatPurpose::Work
+            && !self.task.is_user_command()
             && self.progress.lease.is_none()
     }
 

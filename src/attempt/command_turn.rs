@@ -3,7 +3,7 @@
 use super::{Attempt, AttemptError, reply};
 use crate::checks::enter_dir;
 use crate::event::TaskEvent;
-use crate::process::{Setback, Shell};
+use crate::process::{Shell, StepError};
 use crate::sandbox::Role;
 
 impl Attempt<'_> {
@@ -23,13 +23,13 @@ impl Attempt<'_> {
         Ok(output.map(drop)?)
     }
 
-    async fn run_command(&self, command: &str) -> Result<String, Setback> {
-        let workspace = &self.seat.workplace;
+    async fn run_command(&self, command: &str) -> Result<String, StepError> {
+        let workspace = &self.seat.workspace;
         let mut shell = self.command_shell(self.task.dir.as_deref())?;
         workspace.isolate_if_tests(&mut shell.launch, command).await?;
         let mut output = shell.run(command, self.task.timeout).await;
-        if let Err(Setback::Failed(failure)) = &mut output
-            && let Some(cause) = workspace.checkout_fault(failure)
+        if let Err(StepError::Failed(failure)) = &mut output
+            && let Some(cause) = workspace.explain_isolation_failure(failure)
         {
             failure.detail += &format!("\n{cause}");
         }
@@ -37,7 +37,7 @@ impl Attempt<'_> {
     }
 
     /// The shell for a `run` or `for_each` command in the folder `dir`.
-    pub(super) fn command_shell(&self, dir: Option<&str>) -> Result<Shell<'_>, Setback> {
+    pub(super) fn command_shell(&self, dir: Option<&str>) -> Result<Shell<'_>, StepError> {
         let mut launch =
             self.launch(Role::Command, self.profile().filter(|_| !self.runs_as_user()))?;
         enter_dir(&mut launch, dir)?;

@@ -6,7 +6,7 @@ use super::{Attempt, AttemptError, shared_folder};
 use crate::config::Globs;
 use crate::event::{Failure, FailureKind, TaskEvent};
 use crate::plan;
-use crate::plan::{ItemSource, Parts};
+use crate::plan::{ItemSource, TaskParts};
 
 impl Attempt<'_> {
     /// Lists and validates the items of the task's `for_each`. Returns the event that splits the task.
@@ -26,7 +26,7 @@ impl Attempt<'_> {
                     .collect()
             }
             ItemSource::Command(command) => {
-                let dir = plan::group_dir(self.task, &self.assignment.vars);
+                let dir = plan::group_listing_dir(self.task, &self.assignment.vars);
                 let output =
                     self.command_shell(dir.as_deref())?.capture(command, self.task.timeout).await?;
                 plan::parse_items(&output)
@@ -34,14 +34,14 @@ impl Attempt<'_> {
             }
         };
         plan::item_tasks(self.task, &items, &self.assignment.vars).map_err(config_error)?;
-        Ok(self.split_into(Parts::Items(items)))
+        Ok(self.split_into(TaskParts::Items(items)))
     }
 
     async fn all_files(&self) -> anyhow::Result<Vec<String>> {
         if let Some(git_base) = &self.git_base {
             return git_base.repo.files_in(&git_base.base).await;
         }
-        let files = shared_folder::walk(self.seat.workplace.path())
+        let files = shared_folder::walk(self.seat.workspace.path())
             .await?
             .into_iter()
             .filter(|(_, metadata)| !metadata.is_dir());

@@ -8,11 +8,11 @@ use anyhow::Result;
 
 use super::{Attempt, AttemptError};
 use crate::checks::CheckVerdict;
-use crate::event::{Failure, Work};
+use crate::event::{Failure, SavedWork};
 use crate::git::Repo;
 use crate::ids::{Oid, RunId};
 use crate::plan::Task;
-use crate::progress::Progress;
+use crate::progress::TaskProgress;
 use crate::text;
 
 const MAX_FILES_NAMED: usize = 20;
@@ -22,7 +22,7 @@ impl Attempt<'_> {
     pub(super) async fn prepare_turn(&self) -> Result<Option<String>> {
         let Some(git_base) = self.git_base_for_saving() else { return Ok(None) };
         let files = self.work_to_build_on().map_or(&git_base.base, |work| &work.commit);
-        let worktree = self.seat.workplace.worktree();
+        let worktree = self.seat.workspace.worktree();
         let left_out = if self.task.is_command() {
             // A command starts from clean files each time.
             if self.left_out().await?.is_some() {
@@ -44,7 +44,7 @@ impl Attempt<'_> {
              pass without them. If the work needs one that is ignored, move it, or un-ignore it \
              with a `!` rule in `.gitignore`. `git add --force` has no effect here. One that \
              `setup` made lands only if the task's `outputs` names it.",
-            text::list(files, MAX_FILES_NAMED)
+            text::format_list(files, MAX_FILES_NAMED)
         )))
     }
 
@@ -66,7 +66,7 @@ impl Attempt<'_> {
             "it passes only with new files that git ignores: {}. Without them, {}. Un-ignore them, \
              or name them in the task's `outputs`, as you must for an edited file of `setup` or one \
              in a cache folder; they are kept at {}",
-            text::list(git_base.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
+            text::format_list(git_base.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
             failure.message,
             left_out_ref(&self.assignment.run, self.task, &self.progress),
         );
@@ -88,7 +88,7 @@ impl Attempt<'_> {
 pub(super) async fn keep_left_out(
     repo: &Repo,
     name: &str,
-    work: &Work,
+    work: &SavedWork,
     tree: Option<&Oid>,
 ) -> Result<()> {
     let earlier = repo.ref_target(name).await?;
@@ -106,7 +106,7 @@ pub(super) async fn keep_left_out(
 
 /// The name of the ref that keeps the task's ignored files. Each entrant of a race has its own, which the task
 /// inherits with that entrant's progress if it wins.
-pub(super) fn left_out_ref(run: &RunId, task: &Task, progress: &Progress) -> String {
-    let lane = progress.lane.map(|(lane, _)| format!("+{}", lane + 1)).unwrap_or_default();
-    format!("{}/{}{lane}", run.left_out_refs(), task.public_id().escaped())
+pub(super) fn left_out_ref(run: &RunId, task: &Task, progress: &TaskProgress) -> String {
+    let lane = progress.race_position.map(|(lane, _)| format!("+{}", lane + 1)).unwrap_or_default();
+    format!("{}/{}{lane}", run.left_out_ref_prefix(), task.public_id().escaped())
 }

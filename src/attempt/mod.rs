@@ -26,16 +26,16 @@ mod worktree_setup;
 
 use std::sync::Arc;
 
-pub use assignment::{Assignment, Handoff, Surroundings};
+pub use assignment::{Assignment, AttemptContext, Handoff};
 pub use snapshot::{store_snapshot, store_work};
 
-use crate::event::{CheckFault, Duty, Event, Failure, FailureKind, TaskEvent};
+use crate::event::{CheckFault, Event, Failure, FailureKind, SeatPurpose, TaskEvent};
 use crate::git::Repo;
 use crate::ids::Oid;
-use crate::plan::{Action, Changes, ItemSource, Parts, Task, WriteScope};
+use crate::plan::{ChangesPolicy, ItemSource, Task, TaskAction, TaskParts, WriteScope};
 use crate::pool::Seat;
-use crate::process::{Launch, Setback};
-use crate::progress::{Progress, Stage};
+use crate::process::{LaunchSpec, StepError};
+use crate::progress::{AttemptStage, TaskProgress};
 use crate::sandbox::{Profile, Role};
 
 /// The state of a running attempt. Each file of this module adds the methods for one step.
@@ -43,9 +43,9 @@ struct Attempt<'a> {
     assignment: &'a Assignment,
     task: &'a Task,
     scope: WriteScope,
-    progress: Progress,
+    progress: TaskProgress,
     seat: &'a mut Seat,
-    context: &'a Surroundings,
+    context: &'a AttemptContext,
     /// `None` in a shared folder.
     git_base: Option<GitBase>,
     /// Whether the work is checked out. A worker's result that has no check to run is audited from its commit alone.
@@ -79,28 +79,29 @@ enum AttemptError {
 }
 
 /// Runs the assignment in `seat` as far as it can go. Returns the event that says how it ended.
-pub async fn carry_out(
+pub async fn run_attempt(
     assignment: &Assignment,
     seat: &mut Seat,
-    context: &Surroundings,
+    context: &AttemptContext,
 ) -> TaskEvent {
     let task = &*assignment.task;
-    let is_read_only = assignment.duty != Duty::Work
-        || (assignment.workspace.shared && task.changes == Changes::None);
+    let is_read_only = assignment.duty != SeatPurpose::Work
+        || (assignment.workspace.shared && task.changes == ChangesPolicy::None);
     let scope = if is_read_only {
-        WriteScope::nothing()
+        WriteScope::read_only()
     } else {
-        WriteScope::of(task, &assignment.guarded)
+        WriteScope::for_task(task, &assignment.guarded)
     };
     let progress = match assignment.duty {
-        Duty::Review => review::initial_progress(assignment, seat),
+        SeatPurpose::Review => review::initial_progress(assignment, seat),
         _ => assignment.progress.clone(),
     };
-    let has_checks =
-        task.checks().next().is_some() || task.prove.is_some() || !progress.owed.is_empty();
-    seat.workplace.host_log.clear();
+    let has_checks = task.checks().next().is_some()
+        || task.prove.is_some()
+        || !progress.broken_checks.is_empty();
+    seat.workspace.host_log.clear();
     let mut attempt = Attempt {
-        has_checkout: !seat.is_stand_in || has_checks || assignment.duty != Duty::Work,
+        has_checkout: !seat.is_check_only || has_checks || assignment.duty != SeatPurpose::Work,
         assignment,
         task,
         scope,
@@ -122,7 +123,7 @@ pub async fn carry_out(
     attempt.end_session().await;
     outcome.unwrap_or_else(|error| match error {
         AttemptError::BrokenCheck(fault) => {
-            match attempt.seat.workplace.machines_fault(&fault.failure) {
+            match attempt.seat.workspace.machine_fault(&fault.failure) {
                 Some(machine_failure) => {
                     TaskEvent::TaskInterrupted { failure: Some(machine_failure) }
                 }
@@ -134,7 +135,7 @@ pub async fn carry_out(
         }
         AttemptError::Finding(failure)
         | AttemptError::UnexplainedCheckChanges(failure)
-        | AttemptError::Fatal(failure) => match attempt.seat.workplace.machines_fault(&failure) {
+        | AttemptError::Fatal(failure) => match attempt.seat.workspace.machine_fault(&failure) {
             Some(machine_failure) => TaskEvent::TaskInterrupted { failure: Some(machine_failure) },
             None => TaskEvent::TaskFailed { failure: attempt.redact(failure) },
         },
@@ -150,11 +151,11 @@ impl Attempt<'_> {
     async fn run_rounds(&mut self) -> Result<TaskEvent, AttemptError> {
         self.set_up_worktree().await?;
         match self.assignment.duty {
-            Duty::List => return self.list_items().await,
-            Duty::Recheck => return self.recheck().await,
-            Duty::Work | Duty::Plan => self.ensure_referenced_files_exist()?,
-            Duty::Review => {}
-            Duty::Consult => {
+            SeatPurpose::List => return self.list_items().await,
+            SeatPurpose::Recheck => return self.recheck().await,
+            SeatPurpose::Work | SeatPurpose::Plan => self.ensure_referenced_files_exist()?,
+            SeatPurpose::Review => {}
+            SeatPurpose::Consult => {
                 self.agent_turn().await?;
                 return Ok(TaskEvent::TurnEnded { reply: self.progress.reply.clone() });
             }
@@ -174,14 +175,14 @@ impl Attempt<'_> {
                 outcome => return outcome,
             };
             let may_try_again = match self.assignment.duty {
-                Duty::Review => self.progress.attempts < review::MAX_PROMPTS,
-                _ => self.progress.may_try_again(self.task),
+                SeatPurpose::Review => self.progress.attempts < review::MAX_PROMPTS,
+                _ => self.progress.may_fix_finding(self.task),
             };
-            if !may_try_again || self.seat.workplace.machines_fault(&finding).is_some() {
+            if !may_try_again || self.seat.workspace.machine_fault(&finding).is_some() {
                 return Err(AttemptError::Fatal(finding));
             }
             self.emit(TaskEvent::FindingRaised { failure: finding.clone() }).await;
-            if finding.kind == FailureKind::Crash && self.assignment.duty != Duty::Review {
+            if finding.kind == FailureKind::Crash && self.assignment.duty != SeatPurpose::Review {
                 // The pool decides when the agent restarts, or that the next in the list takes over.
                 return Err(AttemptError::Interrupted(None));
             }
@@ -193,27 +194,27 @@ impl Attempt<'_> {
     /// Runs turns until one is ready to be judged, and then judges its result.
     async fn run_round(&mut self) -> Result<TaskEvent, AttemptError> {
         loop {
-            if self.has_mail_needing_turn() && self.progress.stage == Stage::Checks {
-                self.progress.stage = Stage::Mail;
+            if self.has_mail_needing_turn() && self.progress.stage == AttemptStage::Checks {
+                self.progress.stage = AttemptStage::Mail;
             }
             match &self.task.action {
-                _ if self.progress.stage == Stage::Checks => break,
-                Action::Run(command) if self.assignment.duty == Duty::Work => {
+                _ if self.progress.stage == AttemptStage::Checks => break,
+                TaskAction::Run(command) if self.assignment.duty == SeatPurpose::Work => {
                     self.command_turn(command).await?
                 }
                 // The author is on another machine, and gets its next turn there.
-                _ if self.seat.is_stand_in => return Err(AttemptError::Interrupted(None)),
+                _ if self.seat.is_check_only => return Err(AttemptError::Interrupted(None)),
                 _ => self.agent_turn().await?,
             }
         }
-        let may_block = !self.task.is_command() && self.assignment.duty != Duty::Review;
+        let may_block = !self.task.is_command() && self.assignment.duty != SeatPurpose::Review;
         if let Some(question) = reply::blocked_question(&self.progress.reply).filter(|_| may_block)
         {
             return Err(AttemptError::Blocked(question));
         }
         let judged = match self.assignment.duty {
-            Duty::Review => self.read_verdict(),
-            Duty::Plan => self.read_plan().await,
+            SeatPurpose::Review => self.read_verdict(),
+            SeatPurpose::Plan => self.read_plan().await,
             _ => self.check_while_draining_agent().await,
         };
         judged.map_err(|error| match self.reclassify_as_outage(error) {
@@ -226,18 +227,19 @@ impl Attempt<'_> {
 
     /// Whether the task's mail is delivered to this attempt. It is for the author or planner, never for a reviewer.
     fn receives_mail(&self) -> bool {
-        !self.task.is_command() && matches!(self.assignment.duty, Duty::Work | Duty::Plan)
+        !self.task.is_command()
+            && matches!(self.assignment.duty, SeatPurpose::Work | SeatPurpose::Plan)
     }
 
     fn has_mail_needing_turn(&self) -> bool {
-        self.receives_mail() && self.context.post.borrow().needs_a_turn()
+        self.receives_mail() && self.context.mailbox.borrow().needs_turn()
     }
 
     /// Emits the events that start a turn, and a new attempt if one is due.
     async fn begin_turn(&mut self, session: Option<String>) {
-        if self.progress.stage == Stage::NewAttempt {
+        if self.progress.stage == AttemptStage::NewAttempt {
             let attempt = self.progress.attempts + 1;
-            let title = if self.assignment.duty == Duty::Review {
+            let title = if self.assignment.duty == SeatPurpose::Review {
                 "Review".into()
             } else {
                 format!("Attempt {attempt}")
@@ -250,25 +252,25 @@ impl Attempt<'_> {
         if self.git_base.is_none() && self.progress.watched_since.is_none() {
             self.emit(TaskEvent::WatchStarted { since: shared_folder::start_watch().await }).await;
         }
-        let worktree = self.seat.workplace.path().to_owned();
+        let worktree = self.seat.workspace.path().to_owned();
         let base = self.git_base_for_saving().map(|it| it.base);
         self.emit(TaskEvent::TurnStarted { session, worktree, base }).await;
     }
 
     /// The git base, if changes on disk are to be saved. A planner's or reviewer's changes never are.
     fn git_base_for_saving(&self) -> Option<GitBase> {
-        self.git_base.clone().filter(|_| self.assignment.duty == Duty::Work)
+        self.git_base.clone().filter(|_| self.assignment.duty == SeatPurpose::Work)
     }
 
     /// Describes how to start a program for this task. With no `profile`, it runs unconfined, as the user.
-    fn launch(&self, role: Role, profile: Option<&Profile>) -> anyhow::Result<Launch> {
-        self.checker().launch(&self.seat.workplace, Some(self.task.public_id()), role, profile)
+    fn launch(&self, role: Role, profile: Option<&Profile>) -> anyhow::Result<LaunchSpec> {
+        self.checker().launch(&self.seat.workspace, Some(self.task.public_id()), role, profile)
     }
 
     /// The sandbox profile for the task's `setup`, commands and checks. `None` in a plan with no agent.
     fn profile(&self) -> Option<&Profile> {
         self.seat
-            .station()
+            .agent_pool()
             .map(|agent_pool| &agent_pool.sandbox.commands)
             .or(self.context.profile.as_ref())
     }
@@ -280,18 +282,18 @@ impl Attempt<'_> {
     /// Whether this is a `for_each` command with no `needs`. It sees no agent's work, so it needs no sandbox.
     fn lists_items_on_base(&self) -> bool {
         let source = self.task.for_each.as_ref().map(|for_each| &for_each.source);
-        self.assignment.duty == Duty::List
+        self.assignment.duty == SeatPurpose::List
             && matches!(source, Some(ItemSource::Command(_)))
             && self.task.needs.is_empty()
     }
 
     /// The event that replaces the task by `parts`.
-    fn split_into(&self, parts: Parts) -> TaskEvent {
-        TaskEvent::TaskSplit { spec: self.task.parts_spec(), parts: Arc::new(parts) }
+    fn split_into(&self, parts: TaskParts) -> TaskEvent {
+        TaskEvent::TaskSplit { spec: self.task.parts_hash(), parts: Arc::new(parts) }
     }
 
     fn report_activity(&self, activity: impl Into<String>) {
-        self.context.reporter.activity(&self.task.id, activity);
+        self.context.reporter.report_activity(&self.task.id, activity);
     }
 
     /// Applies `event` to the attempt's progress and reports it. Of a reviewer's events only the usage is reported,
@@ -299,7 +301,7 @@ impl Attempt<'_> {
     async fn emit(&mut self, event: TaskEvent) {
         self.progress.apply(&event);
         let event = match event {
-            event if self.assignment.duty != Duty::Review => event,
+            event if self.assignment.duty != SeatPurpose::Review => event,
             TaskEvent::UsageReported { usage, .. } => {
                 TaskEvent::UsageReported { usage, session_cost_usd: None }
             }
@@ -316,16 +318,16 @@ impl Attempt<'_> {
 
 impl From<anyhow::Error> for AttemptError {
     fn from(error: anyhow::Error) -> Self {
-        Setback::from(error).into()
+        StepError::from(error).into()
     }
 }
 
-impl From<Setback> for AttemptError {
-    fn from(error: Setback) -> Self {
+impl From<StepError> for AttemptError {
+    fn from(error: StepError) -> Self {
         match error {
-            Setback::Stopped => Self::Interrupted(None),
-            Setback::Failed(failure) if failure.is_ours() => Self::Fatal(failure),
-            Setback::Failed(failure) => Self::Finding(failure),
+            StepError::Stopped => Self::Interrupted(None),
+            StepError::Failed(failure) if failure.is_internal() => Self::Fatal(failure),
+            StepError::Failed(failure) => Self::Finding(failure),
         }
     }
 }

@@ -4,10 +4,10 @@
 use super::markdown::{bullets, section};
 use super::{Attempt, AttemptError, reply};
 use crate::agents::SandboxMode;
-use crate::broker::{Broker, Policy};
+use crate::broker::{Broker, PermissionPolicy};
 use crate::event::{Failure, FailureKind, TaskEvent};
 use crate::ids::AgentName;
-use crate::plan::{Parts, Task, WriteScope};
+use crate::plan::{Task, TaskParts, WriteScope};
 use crate::sandbox::Profile;
 use crate::{plan, text};
 
@@ -32,8 +32,11 @@ impl Attempt<'_> {
         };
         let agents = self.context.agents.in_use().map(|agent| &agent.name);
         let limits = [
-            Some(format!("A task with no `agent` goes to {}.", text::list(&task.agents, 10))),
-            Some(format!("The agents are: {}", text::list(agents, 20))),
+            Some(format!(
+                "A task with no `agent` goes to {}.",
+                text::format_list(&task.agents, 10)
+            )),
+            Some(format!("The agents are: {}", text::format_list(agents, 20))),
             listed("Tasks can change only", task.writes.as_deref().unwrap_or_default()),
             listed("Every command, such as a `verify`, runs in the folder", task.dir.as_slice()),
             listed("No task can change", &task.protect),
@@ -58,18 +61,18 @@ impl Attempt<'_> {
             let first = problems.lines().next().unwrap_or_default().trim_start_matches("error: ");
             finding(&format!("the planner's plan is not valid: {first}"), &problems)
         };
-        let tasks = plan::read_planned(&toml, &self.context.agents).map_err(invalid)?;
+        let tasks = plan::read_planner_reply(&toml, &self.context.agents).map_err(invalid)?;
         let mut problems = self.planning_problems(&tasks);
         problems.extend(self.denied_commands(&tasks).await?);
         if !problems.is_empty() {
             return Err(invalid(problems.join("\n")));
         }
-        Ok(self.split_into(Parts::Planned { tasks, toml }))
+        Ok(self.split_into(TaskParts::Planned { tasks, toml }))
     }
 
     fn planning_problems(&self, tasks: &[Task]) -> Vec<String> {
         let mut problems = Vec::new();
-        for (task, path) in plan::dangling_pointers(tasks, |path| self.is_on_disk(path)) {
+        for (task, path) in plan::missing_read_first_paths(tasks, |path| self.is_on_disk(path)) {
             problems.push(format!(
                 "task `{task}`: `read_first` names {path}, \
                  which does not exist and is no output of its needs"
@@ -77,12 +80,12 @@ impl Attempt<'_> {
         }
         for task in tasks {
             let agents = task.all_agents().filter_map(|name| self.context.agents.get(name));
-            if !self.context.agents.admits_others() {
+            if !self.context.agents.allows_worker_agents() {
                 problems.extend(agents.clone().filter_map(|agent| agent.executable().err()));
             } else if self.progress.lease.is_none() {
                 // Only the run knows what all its workers offer.
                 let is_unknown = |name: &&AgentName| {
-                    !self.context.agents.knows(name.as_str()) && !self.task.agents.contains(name)
+                    !self.context.agents.has_name(name.as_str()) && !self.task.agents.contains(name)
                 };
                 problems.extend(
                     task.all_agents()
@@ -111,8 +114,8 @@ impl Attempt<'_> {
     async fn denied_commands(&self, tasks: &[Task]) -> anyhow::Result<Vec<String>> {
         let settings = self.broker_settings(self.confines_commands())?;
         let verify = [&self.task.verify, self.task.verify_of_parts()].concat();
-        let scope = WriteScope::of(self.task, &self.assignment.guarded);
-        let policy = Policy {
+        let scope = WriteScope::for_task(self.task, &self.assignment.guarded);
+        let policy = PermissionPolicy {
             permissions: &self.context.permissions,
             scope: &scope,
             restorable: Vec::new(),
@@ -129,7 +132,7 @@ impl Attempt<'_> {
         for command in commands.collect::<std::collections::BTreeSet<_>>() {
             denials.extend(
                 broker
-                    .refusal_of(command)
+                    .denial_for_command(command)
                     .await
                     .map(|denial| format!("this command is denied: {denial}")),
             );

@@ -32,19 +32,20 @@ impl Attempt<'_> {
         };
         let tests = Globs::new(&prove.tests);
         if !files.iter().any(|path| tests.matches(path)) {
-            let place = text::list(&prove.tests, 5);
+            let place = text::format_list(&prove.tests, 5);
             return unproven(format!(
                 "it changed no test; add one in {place} that fails without the fix"
             ));
         }
-        let only_tests = repo.graft(base, commit, |path| tests.matches(path)).await?;
+        let only_tests =
+            repo.tree_with_selected_changes(base, commit, |path| tests.matches(path)).await?;
         let only_tests = repo.commit(&only_tests, &[base], "The tests without the fix\n").await?;
         let check = self.task.checks().find(|check| check.command == prove.run);
         let check = check.expect("the command of `prove` is one of a task's checks");
         self.report_activity(format!("proving: {}", prove.run));
         self.context.log.write("Without the fix, this must fail:");
         // In the seat, what was built with the fix could still be used.
-        let mut clean = self.seat.workplace.site().workplace();
+        let mut clean = self.seat.workspace.factory().new_workspace();
         let passes = self.checker().passes_once(&mut clean, &only_tests, &check).await;
         clean.remove().await?;
         match passes? {

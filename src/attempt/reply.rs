@@ -1,7 +1,7 @@
 //! Parses an agent's final reply for the other steps of an attempt: `BLOCKED:` and the other marker lines, a
 //! reviewer's verdict, a planner's TOML, API errors, and the headings of a receipt. Does no I/O.
 
-use crate::acp::outage_in;
+use crate::acp::classify_outage;
 use crate::event::{FailureKind, Receipt};
 use crate::plan::Task;
 use crate::text;
@@ -15,7 +15,7 @@ const MAX_ITEMS: usize = 10;
 /// Makes the reply printable and shortens it for storage. A `BLOCKED:` question is kept even if its line was cut.
 pub fn for_storage(reply: &str, max_bytes: usize) -> String {
     let reply = text::printable(reply);
-    let abridged = text::abridge(reply.trim(), max_bytes);
+    let abridged = text::truncate_middle(reply.trim(), max_bytes);
     match blocked_question(&reply).filter(|_| blocked_question(&abridged).is_none()) {
         Some(question) => format!("BLOCKED: {question}\n\n{abridged}"),
         None => abridged,
@@ -39,7 +39,7 @@ pub fn blocked_question(reply: &str) -> Option<String> {
 pub fn mentioned_outage(reply: &str) -> Option<FailureKind> {
     let reports_work =
         starts_with_any(reply, &["done", "i ", "summary", "added", "fixed", "implemented", "ok"]);
-    (reply.len() < 400 && !reports_work).then(|| outage_in(reply))?
+    (reply.len() < 400 && !reports_work).then(|| classify_outage(reply))?
 }
 
 /// Whether the reply is nothing but an error of the model's API.
@@ -84,7 +84,7 @@ pub fn says_resolved(reply: &str) -> bool {
 pub fn reason_for_changed_checks(reply: &str) -> Option<String> {
     let reasons = unfenced_lines(reply)
         .filter_map(|line| after_marker(line.trim_start_matches("- "), "CHECKS CHANGED:"));
-    reasons.filter(|reason| !reason.is_empty()).last().map(|reason| text::line(reason, 350))
+    reasons.filter(|reason| !reason.is_empty()).last().map(|reason| text::one_line(reason, 350))
 }
 
 /// Whether the reviewer's last verdict is an approval. `None` if it gave none, or one that we do not know.
@@ -137,7 +137,10 @@ pub fn toml_block(reply: &str) -> Result<String, &'static str> {
 /// Fills in the parts of a receipt that come from the agent's reply. A free-form reply becomes the summary.
 pub fn parse_receipt(reply: &str, task: &Task) -> Receipt {
     if task.is_command() {
-        return Receipt { summary: text::abridge(reply, MAX_SUMMARY_BYTES), ..Receipt::default() };
+        return Receipt {
+            summary: text::truncate_middle(reply, MAX_SUMMARY_BYTES),
+            ..Receipt::default()
+        };
     }
     const HEADINGS: [&str; 4] = ["summary", "files", "open questions", "verified"];
     let mut parts = HEADINGS.map(|_| Vec::new());
@@ -155,7 +158,7 @@ pub fn parse_receipt(reply: &str, task: &Task) -> Receipt {
     }
     // Its list of files is dropped: git has the true one.
     let [summary, _, questions, claims] = parts;
-    let summary = text::abridge(summary.join("\n").trim(), MAX_SUMMARY_BYTES);
+    let summary = text::truncate_middle(summary.join("\n").trim(), MAX_SUMMARY_BYTES);
     Receipt {
         summary,
         open_questions: list_items(&questions),
@@ -165,7 +168,8 @@ pub fn parse_receipt(reply: &str, task: &Task) -> Receipt {
 }
 
 fn list_items(lines: &[&str]) -> Vec<String> {
-    let items = lines.iter().map(|line| text::line(line.trim_start_matches(['-', '*', ' ']), 400));
+    let items =
+        lines.iter().map(|line| text::one_line(line.trim_start_matches(['-', '*', ' ']), 400));
     let says_none = |item: &str| {
         ["", "none", "nothing", "n/a"].contains(&item.to_lowercase().trim_end_matches('.'))
     };

@@ -12,7 +12,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::config::Globs;
-use crate::plan::{Changes, Task, WriteScope};
+use crate::plan::{ChangesPolicy, Task, WriteScope};
 
 /// The clock that stamps files lags by up to one tick of the kernel.
 const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
@@ -43,19 +43,21 @@ pub async fn changed_since(
     let claimed_paths = |task: &Task| {
         Globs::new(&task.outputs.iter().chain(task.writes.iter().flatten()).collect::<Vec<_>>())
     };
-    let own_scope = WriteScope::of(task, &[]);
+    let own_scope = WriteScope::for_task(task, &[]);
     let own_paths = claimed_paths(task);
-    let others: Vec<_> =
-        sharers.iter().map(|other| (WriteScope::of(other, &[]), claimed_paths(other))).collect();
-    let is_attributed = |path: &PathBuf| match own_scope.objection(path) {
+    let others: Vec<_> = sharers
+        .iter()
+        .map(|other| (WriteScope::for_task(other, &[]), claimed_paths(other)))
+        .collect();
+    let is_attributed = |path: &PathBuf| match own_scope.violation(path) {
         None => {
-            task.changes != Changes::None
+            task.changes != ChangesPolicy::None
                 && (own_paths.matches(path)
                     || !others.iter().any(|(_, claimed_paths)| claimed_paths.matches(path)))
         }
         Some(objection) => {
             objection == WriteScope::PROTECTED
-                && others.iter().all(|(scope, _)| scope.objection(path).is_some())
+                && others.iter().all(|(scope, _)| scope.violation(path).is_some())
         }
     };
     let files = changed.iter().filter(|(path, metadata)| !metadata.is_dir() && is_attributed(path));

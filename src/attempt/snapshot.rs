@@ -5,11 +5,11 @@ use anyhow::Result;
 
 use super::ignored_files::{keep_left_out, left_out_ref};
 use super::{Attempt, AttemptError, GitBase, shared_folder};
-use crate::event::{Duty, Failure, FailureKind, TaskEvent, Work};
-use crate::git::{Refused, Repo, Snapshot};
+use crate::event::{Failure, FailureKind, SavedWork, SeatPurpose, TaskEvent};
+use crate::git::{RefusedPath, Repo, Snapshot};
 use crate::ids::{Oid, RunId};
 use crate::plan::Task;
-use crate::progress::Progress;
+use crate::progress::TaskProgress;
 use crate::secrets::Secrets;
 use crate::text;
 
@@ -17,7 +17,7 @@ impl Attempt<'_> {
     /// Snapshots the worktree to the attempt's ref.
     pub(super) async fn save_snapshot(&mut self) -> Result<(), AttemptError> {
         let Some(git_base) = self.git_base.clone() else { return Ok(()) };
-        let worktree = self.seat.workplace.worktree();
+        let worktree = self.seat.workspace.worktree();
         worktree.detach(&git_base.base).await?;
         if self.git_base_for_saving().is_none() {
             return Ok(());
@@ -52,9 +52,9 @@ impl Attempt<'_> {
             (Some(git_base), Some(work), _) => {
                 git_base.repo.changed_files(&work.base, &work.commit).await
             }
-            (None, _, Some(since)) if self.assignment.duty == Duty::Work => {
+            (None, _, Some(since)) if self.assignment.duty == SeatPurpose::Work => {
                 shared_folder::changed_since(
-                    self.seat.workplace.path(),
+                    self.seat.workspace.path(),
                     since,
                     self.task,
                     &self.assignment.sharers,
@@ -65,7 +65,7 @@ impl Attempt<'_> {
         }
     }
 
-    pub(super) async fn store_tree(&self, git_base: &GitBase, tree: &Oid) -> Result<Work> {
+    pub(super) async fn store_tree(&self, git_base: &GitBase, tree: &Oid) -> Result<SavedWork> {
         store_work(
             &git_base.repo,
             &self.assignment.run,
@@ -84,16 +84,16 @@ pub async fn store_snapshot(
     repo: &Repo,
     run: &RunId,
     task: &Task,
-    progress: &Progress,
+    progress: &TaskProgress,
     secrets: &Secrets,
     base: &Oid,
     snapshot: &Snapshot,
-) -> Result<Work> {
+) -> Result<SavedWork> {
     let work =
         commit_work(repo, run, task, progress, secrets, base, (&snapshot.tree, &snapshot.refused))
             .await?;
     // Only the snapshot that ends a turn looks for the ignored files that it wrote.
-    if progress.unsaved.is_some() {
+    if progress.unsaved_worktree.is_some() {
         let name = left_out_ref(run, task, progress);
         keep_left_out(repo, &name, &work, snapshot.with_left_out.as_ref()).await?;
     }
@@ -105,11 +105,11 @@ pub async fn store_work(
     repo: &Repo,
     run: &RunId,
     task: &Task,
-    progress: &Progress,
+    progress: &TaskProgress,
     secrets: &Secrets,
     base: &Oid,
     tree: &Oid,
-) -> Result<Work> {
+) -> Result<SavedWork> {
     commit_work(repo, run, task, progress, secrets, base, (tree, &[])).await
 }
 
@@ -117,22 +117,25 @@ async fn commit_work(
     repo: &Repo,
     run: &RunId,
     task: &Task,
-    progress: &Progress,
+    progress: &TaskProgress,
     secrets: &Secrets,
     base: &Oid,
-    (tree, refused): (&Oid, &[Refused]),
-) -> Result<Work> {
+    (tree, refused): (&Oid, &[RefusedPath]),
+) -> Result<SavedWork> {
     let r#ref = run.work_ref(task.public_id(), progress.ref_number());
     // What the ref held before stays reachable, as a second parent.
     let replaced =
         progress.work.as_ref().filter(|work| work.r#ref == r#ref).map(|work| &work.commit);
     let parents: Vec<_> = [base].into_iter().chain(replaced).collect();
-    let message =
-        format!("Work on {}, attempt {}\n", text::line(task.id.as_str(), 200), progress.attempts);
+    let message = format!(
+        "Work on {}, attempt {}\n",
+        text::one_line(task.id.as_str(), 200),
+        progress.attempts
+    );
     let earlier = progress.work.as_ref().map(|work| &work.commit);
-    let trailers = Refused::trailers(refused)
+    let trailers = RefusedPath::trailers(refused)
         + &repo.secrets_trailer(base, tree, earlier, secrets, &task.allow_secrets).await?;
     let commit = repo.commit(tree, &parents, &(message + &trailers)).await?;
     repo.set_ref(&r#ref, &commit).await?;
-    Ok(Work { base: base.clone(), commit, r#ref })
+    Ok(SavedWork { base: base.clone(), commit, r#ref })
 }

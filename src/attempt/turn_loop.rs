@@ -8,12 +8,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::{Attempt, Surroundings};
-use crate::acp::{Activity, Client, Incoming, Refusal, Reply, Responder, TurnEnd};
+use super::{Attempt, AttemptContext};
+use crate::acp::{AcpClient, Activity, ClientResponse, Incoming, RequestError, Responder, TurnEnd};
 use crate::broker::Broker;
 use crate::event::{Failure, FailureKind};
-use crate::job_channel::Stop;
-use crate::pool::Station;
+use crate::job_channel::StopLevel;
+use crate::pool::AgentPool;
 use crate::process::awake_clock::{Instant, sleep_until, timeout, timeout_at};
 
 /// How long a cancelled agent has to end its turn before it is killed.
@@ -30,9 +30,9 @@ const COST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct TurnLoop<'t, 'a> {
     pub attempt: &'t mut Attempt<'a>,
-    pub client: &'t mut Client,
+    pub client: &'t mut AcpClient,
     pub broker: &'t Broker<'t>,
-    pub agent_pool: &'t Station,
+    pub agent_pool: &'t AgentPool,
     pub tokens: Option<u64>,
 }
 
@@ -44,7 +44,7 @@ pub enum TurnOutcome {
     Failed(Failure),
 }
 
-type BrokerAnswer = Result<Reply, Refusal>;
+type BrokerAnswer = Result<ClientResponse, RequestError>;
 type PendingAnswers<'t> = Vec<(Responder, LocalBoxFuture<'t, BrokerAnswer>)>;
 
 impl<'t> TurnLoop<'t, '_> {
@@ -54,7 +54,7 @@ impl<'t> TurnLoop<'t, '_> {
         let deadline = Instant::now() + task.timeout;
         for _ in 0..=MAX_DENIAL_PROMPTS {
             context.log.write(&format!("--- Prompt\n{prompt}\n---"));
-            context.reporter.activity(&task.id, "thinking");
+            context.reporter.report_activity(&task.id, "thinking");
             self.client.prompt(prompt);
             match self.run_until_end(deadline).await {
                 Ok(TurnEnd::Finished) => {
@@ -85,17 +85,18 @@ impl<'t> TurnLoop<'t, '_> {
         let (context, task) = (self.attempt.context, self.attempt.task);
         let mut pending: PendingAnswers<'t> = Vec::new();
         let mut last_activity = Instant::now();
-        let mut asking_at_last_activity = self.broker.time_asking();
+        let mut asking_at_last_activity = self.broker.time_waiting_for_person();
         let mut cost_seen = self.client.cost_usd();
         let mut cost_due = None;
         let started = last_activity;
         let receives_mail = self.attempt.receives_mail();
         let cut_short = loop {
-            let deadline = deadline + self.broker.time_asking();
+            let deadline = deadline + self.broker.time_waiting_for_person();
             let idle_timeout = task.idle_timeout
                 * if self.client.has_open_tool_call() { TOOL_CALL_IDLE_FACTOR } else { 1 };
             // An agent that waits for our answer is not idle.
-            let asking = self.broker.time_asking().saturating_sub(asking_at_last_activity);
+            let asking =
+                self.broker.time_waiting_for_person().saturating_sub(asking_at_last_activity);
             let idle_deadline = pending.is_empty().then(|| last_activity + idle_timeout + asking);
             let now = Instant::now();
             if now >= deadline {
@@ -117,7 +118,7 @@ impl<'t> TurnLoop<'t, '_> {
             let wake = wake.max(now + Duration::from_millis(20));
             tokio::select! {
                 biased;
-                () = context.stop.reached(Stop::Turns) => break TurnOutcome::Stopped,
+                () = context.stop.reached(StopLevel::Turns) => break TurnOutcome::Stopped,
                 () = wait_for_interrupting_mail(context, started), if receives_mail => {
                     break TurnOutcome::InterruptedByMail;
                 }
@@ -132,7 +133,8 @@ impl<'t> TurnLoop<'t, '_> {
                 }
                 () = sleep_until(wake) => continue,
             }
-            (last_activity, asking_at_last_activity) = (Instant::now(), self.broker.time_asking());
+            (last_activity, asking_at_last_activity) =
+                (Instant::now(), self.broker.time_waiting_for_person());
             if std::mem::replace(&mut cost_seen, self.client.cost_usd()) != cost_seen {
                 cost_due.get_or_insert(last_activity + COST_INTERVAL);
             }
@@ -156,7 +158,7 @@ impl<'t> TurnLoop<'t, '_> {
                 let answer = self.broker.answer(*request, responder.can_allow());
                 pending.push((responder, answer.boxed_local()));
             }
-            Incoming::Withdrawn => {
+            Incoming::RequestWithdrawn => {
                 pending.retain(|(responder, _)| self.client.is_awaiting(responder))
             }
             Incoming::TurnEnded { end, tokens } => {
@@ -199,7 +201,7 @@ impl<'t> TurnLoop<'t, '_> {
         if self.client.has_open_tool_call() {
             context.log.write(&format!("[tool] {activity}"));
         }
-        context.reporter.activity(&task.id, context.log.secrets().redact(activity));
+        context.reporter.report_activity(&task.id, context.log.secrets().redact(activity));
     }
 
     fn add_tokens(&mut self, tokens: Option<u64>) {
@@ -214,8 +216,8 @@ impl<'t> TurnLoop<'t, '_> {
 }
 
 /// Resolves when the mailbox holds a message that interrupts the turn.
-async fn wait_for_interrupting_mail(context: &Surroundings, turn_started: Instant) {
-    if context.post.clone().wait_for(|mailbox| mailbox.interrupts()).await.is_err() {
+async fn wait_for_interrupting_mail(context: &AttemptContext, turn_started: Instant) {
+    if context.mailbox.clone().wait_for(|mailbox| mailbox.should_interrupt_turn()).await.is_err() {
         return std::future::pending().await;
     }
     sleep_until(turn_started + MIN_TIME_BEFORE_INTERRUPT).await;

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::{Attempt, AttemptError, GitBase, reply};
 use crate::checks::{CheckOutcome, CheckVerdict, Checker};
 use crate::event::{
-    CheckFault, Event, Failure, FailureKind, FaultCause, Receipt, SandboxRecord, TaskEvent,
+    CheckFault, CheckFaultCause, Event, Failure, FailureKind, Receipt, SandboxRecord, TaskEvent,
 };
 use crate::ids::Oid;
 use crate::plan::Check;
-use crate::progress::CheckStanding;
+use crate::progress::SharedCheckState;
 use crate::sandbox::{Profile, Role};
 use crate::text;
-use crate::workspace::Workplace;
+use crate::workspace::Workspace;
 
 const MAX_FILES_LISTED: usize = 100;
 /// How often the files that a check rewrites are added to the work. A formatter and a hook that fixes files may each
@@ -46,24 +46,28 @@ impl<'a> Attempt<'a> {
             if !missing.is_empty() {
                 return Err(AttemptError::Finding(Failure::new(
                     FailureKind::Check,
-                    format!("outputs are missing: {}", text::list(missing, 10)),
+                    format!("outputs are missing: {}", text::format_list(missing, 10)),
                 )));
             }
             let checks: Vec<_> = self.task.checks().collect();
-            let verdicts = self.run_checks(&self.seat.workplace, tip.as_ref(), &checks).await?;
+            let verdicts = self.run_checks(&self.seat.workspace, tip.as_ref(), &checks).await?;
             self.require_pass(&verdicts, tip.as_ref()).await
         };
         match checking.await {
             Ok(()) => {
-                if let Some(group) = self.task.group() {
-                    let redo = text::shell_word(group.as_str());
+                if let Some(group) = self.task.parent_group() {
+                    let redo = text::shell_quote(group.as_str());
                     let warning = format!(
                         "the items of `{group}` that landed before it changed were only checked \
                          again; --redo {redo} does them anew"
                     );
                     self.context.reporter.emit(Event::warning(warning)).await;
                 }
-                Ok(TaskEvent::TaskLanded { commit: None, spec: self.task.spec(), position: None })
+                Ok(TaskEvent::TaskLanded {
+                    commit: None,
+                    spec: self.task.spec_hash(),
+                    position: None,
+                })
             }
             Err(AttemptError::Finding(failure)) if !self.task.is_goal() => {
                 Ok(TaskEvent::TaskReopened { failure: Some(failure) })
@@ -81,8 +85,12 @@ impl<'a> Attempt<'a> {
             self.check_without_ignored_files(&commit).await?;
             proved_by = self.prove(&commit, &files).await?;
             // A check that this task broke in a clean worktree must now pass in a clean one.
-            let owed: Vec<_> =
-                self.progress.owed.iter().map(|it| self.with_own_confinement(it)).collect();
+            let owed: Vec<_> = self
+                .progress
+                .broken_checks
+                .iter()
+                .map(|it| self.with_own_confinement(it))
+                .collect();
             let verdicts = self.check_in_clean_worktree(&commit, &owed).await?;
             self.require_pass(&verdicts, Some(&commit)).await?;
             passed
@@ -112,10 +120,10 @@ impl<'a> Attempt<'a> {
     /// The receipt's record of the sandbox policy and the hosts. `None` if the task is not sandboxed.
     fn sandbox_record(&self) -> Option<SandboxRecord> {
         let profile = self.profile().filter(|_| !self.runs_as_user())?;
-        let Workplace { host_log, .. } = &self.seat.workplace;
-        let project = &self.seat.workplace.site().sandbox;
+        let Workspace { host_log, .. } = &self.seat.workspace;
+        let project = &self.seat.workspace.factory().sandbox;
         let access = &self.assignment.workspace.access;
-        let policy = match self.seat.station() {
+        let policy = match self.seat.agent_pool() {
             Some(agent_pool) => project.policy(Role::Agent, &agent_pool.sandbox.terminals, access),
             None => project.policy(Role::Command, profile, access),
         };
@@ -150,10 +158,10 @@ impl<'a> Attempt<'a> {
             })?;
             if let Some(commit) = commit.as_ref().filter(|_| !own.is_empty()) {
                 // A check sees the work as a commit, as it will in the merge queue and at the end.
-                self.seat.workplace.worktree().set_head(commit, commit).await?;
+                self.seat.workspace.worktree().set_head(commit, commit).await?;
                 self.provision(commit).await?;
             }
-            let verdicts = self.run_checks(&self.seat.workplace, commit.as_ref(), &own).await?;
+            let verdicts = self.run_checks(&self.seat.workspace, commit.as_ref(), &own).await?;
             match verdicts.last().map(|verdict| (&verdict.outcome, verdict.failure())) {
                 Some((CheckOutcome::Rewrote { tree, .. }, Some(rewrite)))
                     if rewrites.len() < MAX_REWRITES =>
@@ -174,7 +182,7 @@ impl<'a> Attempt<'a> {
         let reports = &self.task.tests.report;
         let warning = if reports.is_empty() {
             let Some(verdict) = passed.iter().find(|it| it.lacks_test_names) else { return };
-            let command = text::line(&verdict.check.command, 200);
+            let command = text::one_line(&verdict.check.command, 200);
             format!(
                 "the tests of `{command}` are not known by name; have it write JUnit XML, and set `test_report`"
             )
@@ -183,7 +191,7 @@ impl<'a> Attempt<'a> {
         } else {
             format!(
                 "no check wrote the `test_report` {}, so its tests are not known by name",
-                text::list(reports, 5)
+                text::format_list(reports, 5)
             )
         };
         self.context.reporter.emit(Event::warning(warning)).await;
@@ -210,7 +218,7 @@ impl<'a> Attempt<'a> {
         if checks.is_empty() {
             return Ok(Vec::new());
         }
-        let mut clean = self.seat.workplace.site().workplace();
+        let mut clean = self.seat.workspace.factory().new_workspace();
         let checking = async {
             self.checker().prepare(&mut clean, commit, Some(self.task.public_id())).await?;
             self.run_checks(&clean, Some(commit), checks).await
@@ -223,14 +231,14 @@ impl<'a> Attempt<'a> {
     /// Runs `checks` in order, and stops after the first that does not pass. Returns their verdicts.
     async fn run_checks(
         &self,
-        workspace: &Workplace,
+        workspace: &Workspace,
         commit: Option<&Oid>,
         checks: &[Check],
     ) -> Result<Vec<CheckVerdict>, AttemptError> {
         let mut verdicts = Vec::new();
         for check in checks {
             self.report_activity(format!("checking: {}", check.command));
-            let confirms_in_place = std::ptr::eq(workspace, &self.seat.workplace);
+            let confirms_in_place = std::ptr::eq(workspace, &self.seat.workspace);
             let checker = Checker { confirms_in_place, ..self.checker() };
             let verdict = checker.judge(workspace, commit, check).await?;
             let event = TaskEvent::CheckFinished(verdict.result.clone());
@@ -265,23 +273,24 @@ impl<'a> Attempt<'a> {
         &self,
         verdict: &CheckVerdict,
         commit: Option<&Oid>,
-    ) -> Result<Option<(FaultCause, Failure)>, AttemptError> {
+    ) -> Result<Option<(CheckFaultCause, Failure)>, AttemptError> {
         // The scheduler holds a task back only for a check of its own.
         let mut standings = self.assignment.check_standings.iter();
         let Some(&(_, standing)) = standings.find(|(key, _)| *key == verdict.check.key()) else {
             return Ok(None);
         };
         if let CheckOutcome::CannotRun(failure) = &verdict.outcome {
-            return Ok((standing != CheckStanding::ToMend)
-                .then(|| (FaultCause::CannotRun, failure.clone())));
+            return Ok((standing != SharedCheckState::MustFix)
+                .then(|| (CheckFaultCause::CannotRun, failure.clone())));
         }
         let is_proof = self.task.prove.as_ref().is_some_and(|it| it.run == verdict.check.command);
-        let Some(commit) = commit.filter(|_| standing != CheckStanding::Alone && !is_proof) else {
+        let Some(commit) = commit.filter(|_| standing != SharedCheckState::Alone && !is_proof)
+        else {
             return Ok(None);
         };
         let cause = match standing {
-            _ if self.has_old_base().await? => FaultCause::RedOnOldBase,
-            CheckStanding::Shared => FaultCause::RedOnBase,
+            _ if self.has_old_base().await? => CheckFaultCause::RedOnOldBase,
+            SharedCheckState::Shared => CheckFaultCause::RedOnBase,
             _ => return Ok(None),
         };
         Ok(self.checker().red_on_base(verdict, commit).await?.map(|failure| (cause, failure)))
@@ -293,7 +302,7 @@ impl<'a> Attempt<'a> {
             return Ok(false);
         };
         // With a branch for each task, the start may be a merge that is made anew each time.
-        let tip = repo.join(&self.assignment.starts_from).await?;
+        let tip = repo.merge_branches(&self.assignment.starts_from).await?;
         Ok(repo.tree_of(&tip).await? != repo.tree_of(base).await?)
     }
 
@@ -311,10 +320,10 @@ impl<'a> Attempt<'a> {
             run: &assignment.run,
             branch: assignment.branch.clone(),
             base: self.git_base.as_ref().map(|it| it.base.clone()),
-            workspace: &assignment.workspace,
+            workspace_settings: &assignment.workspace,
             untouched_base: assignment.untouched_base.as_ref(),
             profile,
-            scope: crate::plan::WriteScope::of(self.task, &assignment.guarded),
+            scope: crate::plan::WriteScope::for_task(self.task, &assignment.guarded),
             reruns: assignment.reruns,
             confirms_in_place: false,
             compares_tests: self.looks_for_changed_checks(),

@@ -3,35 +3,36 @@
 
 use super::{Attempt, AttemptError, GitBase};
 use crate::config::stays_in_project;
-use crate::event::{Duty, Failure, FailureKind, TaskEvent, Work};
+use crate::event::{Failure, FailureKind, SavedWork, SeatPurpose, TaskEvent};
 use crate::ids::Oid;
-use crate::job_channel::Stop;
-use crate::progress::Stage;
+use crate::job_channel::StopLevel;
+use crate::progress::AttemptStage;
 use crate::text;
 
 impl Attempt<'_> {
     /// Resets the seat to the tip, with the task's earlier work on top.
     pub(super) async fn set_up_worktree(&mut self) -> Result<(), AttemptError> {
         self.report_activity("preparing the worktree");
-        self.seat.workplace.make_temp()?;
-        let Some(repo) = self.seat.workplace.site().repo().cloned() else { return Ok(()) };
-        if self.assignment.duty == Duty::Work
-            && self.progress.stage == Stage::Checks
+        self.seat.workspace.make_temp()?;
+        let Some(repo) = self.seat.workspace.factory().repo().cloned() else { return Ok(()) };
+        if self.assignment.duty == SeatPurpose::Work
+            && self.progress.stage == AttemptStage::Checks
             && self.progress.work.is_none()
         {
-            self.progress.stage = Stage::Turn;
+            self.progress.stage = AttemptStage::Turn;
         }
         let earlier = self.work_to_build_on().cloned();
         // The work of a finished turn is checked and reviewed on its own base, without a merge with the tip.
-        let is_finished = (self.progress.stage == Stage::Checks && !self.progress.needs_new_base)
-            || matches!(self.assignment.duty, Duty::Review | Duty::Consult);
+        let is_finished = (self.progress.stage == AttemptStage::Checks
+            && !self.progress.needs_new_base)
+            || matches!(self.assignment.duty, SeatPurpose::Review | SeatPurpose::Consult);
         let untouched =
             self.assignment.untouched_base.as_ref().filter(|_| self.lists_items_on_base());
         let base = match earlier.as_ref().filter(|_| is_finished) {
             Some(work) => work.base.clone(),
             None => match untouched.or(self.assignment.base.as_ref()) {
                 Some(base) => base.clone(),
-                None => repo.join(&self.assignment.starts_from).await?,
+                None => repo.merge_branches(&self.assignment.starts_from).await?,
             },
         };
         let git_base = self.git_base.insert(GitBase { repo, base }).clone();
@@ -41,13 +42,13 @@ impl Attempt<'_> {
 
         if untouched.is_some() && self.profile().is_some() {
             // What an earlier task has built here may hold an agent's code.
-            self.seat.workplace.remove().await?;
+            self.seat.workspace.remove().await?;
         }
-        self.seat.workplace.forget_last_task().await?;
+        self.seat.workspace.remove_leftovers().await?;
         let checkout = self
             .context
             .stop
-            .unless(Stop::Everything, self.seat.workplace.check_out(&git_base.base));
+            .run_until(StopLevel::Everything, self.seat.workspace.check_out(&git_base.base));
         if checkout.await.ok_or(AttemptError::Interrupted(None))?? {
             self.seat.stop_agent().await;
         }
@@ -60,7 +61,7 @@ impl Attempt<'_> {
 
         let Some(work) = earlier else { return Ok(()) };
         if work.base != git_base.base {
-            let merged = git_base.repo.merge(&work, &git_base.base).await?;
+            let merged = git_base.repo.merge_work(&work, &git_base.base).await?;
             let work = self.store_tree(&git_base, &merged.tree).await?;
             self.emit(TaskEvent::WorkMerged { work, conflicts: merged.conflicts }).await;
         }
@@ -69,10 +70,12 @@ impl Attempt<'_> {
 
     /// The saved work that the attempt continues. A `run` command starts from the base each time, as it may not be
     /// safe to repeat on its own output.
-    pub(super) fn work_to_build_on(&self) -> Option<&Work> {
+    pub(super) fn work_to_build_on(&self) -> Option<&SavedWork> {
         self.progress.work.as_ref().filter(|_| match self.assignment.duty {
-            Duty::Work => !self.task.is_command() || self.progress.stage == Stage::Checks,
-            duty => matches!(duty, Duty::Review | Duty::Consult),
+            SeatPurpose::Work => {
+                !self.task.is_command() || self.progress.stage == AttemptStage::Checks
+            }
+            duty => matches!(duty, SeatPurpose::Review | SeatPurpose::Consult),
         })
     }
 
@@ -83,7 +86,7 @@ impl Attempt<'_> {
             return Ok(());
         };
         let files = self.work_to_build_on().map_or(base, |work| &work.commit);
-        let worktree = self.seat.workplace.worktree();
+        let worktree = self.seat.workspace.worktree();
         worktree.check_out(files).await?;
         Ok(worktree.set_head(base, files).await?)
     }
@@ -92,13 +95,13 @@ impl Attempt<'_> {
     pub(super) async fn provision(&mut self, commit: &Oid) -> Result<(), AttemptError> {
         let profile = self.profile().cloned();
         let checker = self.checker_with(profile.as_ref());
-        Ok(checker.provision(&mut self.seat.workplace, commit, Some(self.task.public_id())).await?)
+        Ok(checker.provision(&mut self.seat.workspace, commit, Some(self.task.public_id())).await?)
     }
 
     /// Whether `path` exists in the worktree. A path that leaves the project, as an item's `..` can make it, does not.
     pub(super) fn is_on_disk(&self, path: &str) -> bool {
         stays_in_project(path)
-            && (!self.has_checkout || self.seat.workplace.path().join(path).exists())
+            && (!self.has_checkout || self.seat.workspace.path().join(path).exists())
     }
 
     /// Fails if a `read_first` file or a handoff's artifact is missing, so that no agent is paid to look for it.
@@ -121,8 +124,10 @@ impl Attempt<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        let message =
-            format!("it would be pointed to what does not exist: {}", text::list(missing, 10));
+        let message = format!(
+            "it would be pointed to what does not exist: {}",
+            text::format_list(missing, 10)
+        );
         Err(AttemptError::Fatal(Failure::new(FailureKind::Config, message)))
     }
 }

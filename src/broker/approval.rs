@@ -3,9 +3,9 @@
 
 use super::Broker;
 use super::policy::RuleVerdict;
-use crate::acp::{Refusal, ToolUse};
+use crate::acp::{RequestError, ToolUse};
 use crate::event::{Event, TaskEvent};
-use crate::job_channel::{Answer, Question};
+use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::process::awake_clock::{Instant, timeout};
 use crate::text;
 
@@ -23,7 +23,7 @@ impl Broker<'_> {
         tool_use: &ToolUse,
         verdict: RuleVerdict,
         phase: RequestPhase,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let (allowed, reason) = match verdict {
             RuleVerdict::Allow(reason) => (true, reason),
             RuleVerdict::Deny(reason) => (false, reason),
@@ -49,18 +49,20 @@ impl Broker<'_> {
             return too_long();
         }
         let _timer = QuestionTimer::begin(self);
-        let question = Question { task: self.task.clone(), request: None, kind, subject };
+        let question = PermissionQuestion { task: self.task.clone(), request: None, kind, subject };
         match timeout(self.policy.permissions.ask_timeout, self.reporter.ask(question)).await {
-            Ok(Answer::Allow) => {
+            Ok(PermissionAnswer::Allow) => {
                 self.approved
                     .borrow_mut()
                     .extend((phase == RequestPhase::Permission).then_some(key));
                 (true, "the user allowed it".into())
             }
-            Ok(Answer::Deny(why)) if why.is_empty() => (false, "the user denied it".into()),
-            Ok(Answer::Deny(why)) => (false, format!("the user denied it: {why}")),
-            Ok(Answer::NobodyAttached) => (false, "nobody is attached to ask".into()),
-            Ok(Answer::TooLong) => too_long(),
+            Ok(PermissionAnswer::Deny(why)) if why.is_empty() => {
+                (false, "the user denied it".into())
+            }
+            Ok(PermissionAnswer::Deny(why)) => (false, format!("the user denied it: {why}")),
+            Ok(PermissionAnswer::NobodyAttached) => (false, "nobody is attached to ask".into()),
+            Ok(PermissionAnswer::TooLong) => too_long(),
             Err(_) => (false, "nobody answered in time".into()),
         }
     }
@@ -70,10 +72,10 @@ impl Broker<'_> {
         tool_use: &ToolUse,
         allowed: bool,
         reason: String,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let kind = kind_of(tool_use);
-        let subject = text::line(&self.subject(tool_use), 400);
-        let reason = text::line(&self.log.secrets().redact(&reason), 400);
+        let subject = text::one_line(&self.subject(tool_use), 400);
+        let reason = text::one_line(&self.log.secrets().redact(&reason), 400);
         let summary = format!("{kind} `{subject}`: {reason}");
         self.log.write(&format!("[{}] {summary}", if allowed { "allowed" } else { "denied" }));
         let event = TaskEvent::PermissionDecided { kind, subject, allowed, reason };
@@ -82,7 +84,7 @@ impl Broker<'_> {
             return Ok(());
         }
         self.last_denial.replace(Some(summary.clone()));
-        Err(Refusal::Failed(format!("Permission denied: {summary}")))
+        Err(RequestError::Failed(format!("Permission denied: {summary}")))
     }
 
     /// Describes what a request is about. Control characters are escaped and not dropped, because a person must see
@@ -93,16 +95,16 @@ impl Broker<'_> {
             .iter()
             .map(|path| path.strip_prefix(&self.launch.cwd).unwrap_or(path).to_string_lossy());
         let paths: std::collections::BTreeSet<_> = paths.collect();
-        let paths = (!paths.is_empty()).then(|| text::list(paths, usize::MAX));
+        let paths = (!paths.is_empty()).then(|| text::format_list(paths, usize::MAX));
         let command = tool_use.command.clone().filter(|_| tool_use.kind == "execute");
         let subject =
             command.or(tool_use.target.clone()).or(paths).unwrap_or(tool_use.title.clone());
-        text::spelled_out(&self.log.secrets().redact(&subject))
+        text::escape_unprintable(&self.log.secrets().redact(&subject))
     }
 }
 
 fn kind_of(tool_use: &ToolUse) -> String {
-    if tool_use.kind.is_empty() { "other".into() } else { text::line(&tool_use.kind, 40) }
+    if tool_use.kind.is_empty() { "other".into() } else { text::one_line(&tool_use.kind, 40) }
 }
 
 /// A guard that counts the time for which a question is open, however the question ends.
@@ -121,7 +123,7 @@ impl Drop for QuestionTimer<'_, '_> {
     fn drop(&mut self) {
         let broker = self.0;
         if broker.open_questions.replace(broker.open_questions.get() - 1) == 1 {
-            broker.time_asking.set(broker.time_asking());
+            broker.time_waiting_for_person.set(broker.time_waiting_for_person());
             broker.asking_since.set(None);
         }
     }

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 
 use super::resolve_path::ResolvedPath;
-use crate::acp::Refusal;
+use crate::acp::RequestError;
 
 /// At this size, the answer fits in an ACP frame even when JSON escapes much of it.
 const MAX_READ_BYTES: u64 = 16 << 20;
@@ -18,7 +18,7 @@ pub fn read(
     resolved: &ResolvedPath,
     line: Option<u32>,
     limit: Option<u32>,
-) -> Result<String, Refusal> {
+) -> Result<String, RequestError> {
     let read = || {
         let mut file = BufReader::new(open(resolved, OFlags::RDONLY)?);
         for _ in 1..line.unwrap_or(1) {
@@ -44,7 +44,7 @@ pub fn read(
 }
 
 /// Creates the file and its folders if they are missing.
-pub fn write(resolved: &ResolvedPath, content: &str) -> Result<(), Refusal> {
+pub fn write(resolved: &ResolvedPath, content: &str) -> Result<(), RequestError> {
     let write = || {
         let mut file = open(resolved, OFlags::WRONLY | OFlags::CREATE)?;
         file.set_len(0)?;
@@ -92,10 +92,10 @@ fn open_folder(resolved: &ResolvedPath, create: bool) -> io::Result<OwnedFd> {
     Ok(folder)
 }
 
-fn to_refusal(resolved: &ResolvedPath, error: &io::Error) -> Refusal {
+fn to_refusal(resolved: &ResolvedPath, error: &io::Error) -> RequestError {
     let path = resolved.real.display();
     match error.kind() {
-        io::ErrorKind::NotFound => Refusal::NotFound(path.to_string()),
-        _ => Refusal::Failed(format!("{path}: {error}")),
+        io::ErrorKind::NotFound => RequestError::NotFound(path.to_string()),
+        _ => RequestError::Failed(format!("{path}: {error}")),
     }
 }

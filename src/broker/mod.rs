@@ -17,26 +17,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use approval::RequestPhase;
-pub use policy::Policy;
+pub use policy::PermissionPolicy;
 use policy::RuleVerdict;
 use resolve_path::{ResolvedPath, TaskFolders};
-pub use shell_parser::Script;
+pub use shell_parser::ParsedShellLine;
 use terminals::Terminals;
 
-use crate::acp::{Decision, Refusal, Reply, Request, ToolUse};
+use crate::acp::{AgentRequest, ClientResponse, PermissionDecision, RequestError, ToolUse};
 use crate::ids::TaskId;
 use crate::job_channel::Reporter;
 use crate::process::awake_clock::Instant;
-use crate::process::{Launch, Log};
+use crate::process::{LaunchSpec, Log};
 use crate::sandbox::HostAnswers;
 
 /// Serves one turn of one task.
 pub struct Broker<'a> {
     task: &'a TaskId,
-    policy: Policy<'a>,
+    policy: PermissionPolicy<'a>,
     folders: TaskFolders,
     /// How the agent's terminals start.
-    launch: Launch,
+    launch: LaunchSpec,
     /// Whether we confine the agent's own process.
     agent_is_confined: bool,
     reporter: &'a Reporter,
@@ -50,17 +50,17 @@ pub struct Broker<'a> {
     last_denial: RefCell<Option<String>>,
     open_questions: Cell<usize>,
     asking_since: Cell<Option<Instant>>,
-    time_asking: Cell<Duration>,
+    time_waiting_for_person: Cell<Duration>,
 }
 
 /// The folders and sandbox of the turn that a broker serves.
-pub struct Setting {
+pub struct TurnEnvironment {
     /// Starts a command in the worktree.
-    pub launch: Launch,
+    pub launch: LaunchSpec,
     pub temp: PathBuf,
     pub writable: Vec<PathBuf>,
     /// The task's `read_first`.
-    pub pointers: Vec<String>,
+    pub read_first: Vec<String>,
     pub agent_is_confined: bool,
     pub host_answers: Arc<HostAnswers>,
 }
@@ -68,8 +68,8 @@ pub struct Setting {
 impl<'a> Broker<'a> {
     pub fn new(
         task: &'a TaskId,
-        policy: Policy<'a>,
-        environment: Setting,
+        policy: PermissionPolicy<'a>,
+        environment: TurnEnvironment,
         reporter: &'a Reporter,
         log: &'a Log,
     ) -> Self {
@@ -89,21 +89,25 @@ impl<'a> Broker<'a> {
             host_answers: environment.host_answers,
             approved: RefCell::default(),
             read_first: environment
-                .pointers
+                .read_first
                 .into_iter()
                 .map(|path| (path, Cell::new(false)))
                 .collect(),
             last_denial: RefCell::default(),
             open_questions: Cell::new(0),
             asking_since: Cell::new(None),
-            time_asking: Cell::default(),
+            time_waiting_for_person: Cell::default(),
         }
     }
 
     /// `can_allow` is false for a permission request that offers no way to allow it just once.
-    pub async fn answer(&self, request: Request, can_allow: bool) -> Result<Reply, Refusal> {
+    pub async fn answer(
+        &self,
+        request: AgentRequest,
+        can_allow: bool,
+    ) -> Result<ClientResponse, RequestError> {
         match request {
-            Request::Permission(tool_use) => {
+            AgentRequest::Permission(tool_use) => {
                 let verdict = match can_allow {
                     true => self.judge(&tool_use, self.agent_is_confined),
                     false => {
@@ -121,19 +125,21 @@ impl<'a> Broker<'a> {
                 if decision.is_ok() && tool_use.kind == "fetch" {
                     self.allow_host_of(&tool_use);
                 }
-                Ok(Reply::Permission(decision.map_or(Decision::Deny, |()| Decision::Allow)))
+                Ok(ClientResponse::Permission(
+                    decision.map_or(PermissionDecision::Deny, |()| PermissionDecision::Allow),
+                ))
             }
-            Request::ReadFile { path, line, limit } => {
+            AgentRequest::ReadFile { path, line, limit } => {
                 let resolved = self.permit_file("read", path).await?;
                 let content = file_access::read(&resolved, line, limit)?;
                 self.mark_read(&resolved.requested);
-                Ok(Reply::FileContent(content))
+                Ok(ClientResponse::FileContent(content))
             }
-            Request::WriteFile { path, content } => {
+            AgentRequest::WriteFile { path, content } => {
                 let resolved = self.permit_file("edit", path).await?;
-                file_access::write(&resolved, &content).map(|()| Reply::Done)
+                file_access::write(&resolved, &content).map(|()| ClientResponse::Done)
             }
-            Request::CreateTerminal { command, args, env, cwd, output_limit } => {
+            AgentRequest::CreateTerminal { command, args, env, cwd, output_limit } => {
                 let launch = terminals::launch(&self.launch, command, args, &env, cwd)?;
                 let tool_use = ToolUse {
                     cwd: Some(launch.cwd.clone()),
@@ -146,32 +152,43 @@ impl<'a> Broker<'a> {
                 )
                 .await?;
                 self.observe(&tool_use);
-                self.terminals.create(&launch, output_limit).map(Reply::Terminal)
+                self.terminals.create(&launch, output_limit).map(ClientResponse::Terminal)
             }
-            Request::TerminalOutput(id) => self.terminals.output(&id),
-            Request::AwaitTerminal(id) => self.terminals.wait(&id).await.map(Reply::Exit),
-            Request::KillTerminal(id) => self.terminals.kill(&id).await.map(|()| Reply::Done),
-            Request::ReleaseTerminal(id) => self.terminals.release(&id).await.map(|()| Reply::Done),
+            AgentRequest::TerminalOutput(id) => self.terminals.output(&id),
+            AgentRequest::WaitForTerminal(id) => {
+                self.terminals.wait(&id).await.map(ClientResponse::Exit)
+            }
+            AgentRequest::KillTerminal(id) => {
+                self.terminals.kill(&id).await.map(|()| ClientResponse::Done)
+            }
+            AgentRequest::ReleaseTerminal(id) => {
+                self.terminals.release(&id).await.map(|()| ClientResponse::Done)
+            }
         }
     }
 
     /// Judges a command that is to run later. Returns the reason if it is denied.
-    pub async fn refusal_of(&self, command: &str) -> Option<String> {
-        let _ = self.answer(Request::Permission(ToolUse::command(command)), true).await;
+    pub async fn denial_for_command(&self, command: &str) -> Option<String> {
+        let _ = self.answer(AgentRequest::Permission(ToolUse::command(command)), true).await;
         self.take_last_denial()
     }
 
     /// Records which `read_first` paths a finished tool call has read.
     pub fn observe(&self, tool_use: &ToolUse) {
-        let script =
-            tool_use.command.as_deref().filter(|_| !self.read_first.is_empty()).map(Script::parse);
-        let printed =
-            script.iter().flat_map(Script::files_printed).map(|word| Path::new(&word.text));
+        let script = tool_use
+            .command
+            .as_deref()
+            .filter(|_| !self.read_first.is_empty())
+            .map(ParsedShellLine::parse);
+        let printed = script
+            .iter()
+            .flat_map(ParsedShellLine::files_printed)
+            .map(|word| Path::new(&word.text));
         let read = tool_use.paths.iter().filter(|_| tool_use.kind == "read").map(PathBuf::as_path);
         read.chain(printed).for_each(|path| self.mark_read(&self.folders.resolve(path).requested));
     }
 
-    pub fn pointers_read(&self) -> Vec<String> {
+    pub fn read_first_seen(&self) -> Vec<String> {
         self.read_first
             .iter()
             .filter(|(_, seen)| seen.get())
@@ -187,8 +204,8 @@ impl<'a> Broker<'a> {
     }
 
     /// The time spent waiting for a person, which counts against no limit.
-    pub fn time_asking(&self) -> Duration {
-        self.time_asking.get()
+    pub fn time_waiting_for_person(&self) -> Duration {
+        self.time_waiting_for_person.get()
             + self.asking_since.get().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
@@ -218,9 +235,12 @@ impl<'a> Broker<'a> {
         reason.or(is_process.then(|| "the sandbox closes /proc".into())).map(RuleVerdict::Deny)
     }
 
-    async fn permit_file(&self, kind: &str, path: PathBuf) -> Result<ResolvedPath, Refusal> {
+    async fn permit_file(&self, kind: &str, path: PathBuf) -> Result<ResolvedPath, RequestError> {
         if !path.is_absolute() {
-            return Err(Refusal::Invalid(format!("{} is not an absolute path", path.display())));
+            return Err(RequestError::InvalidParams(format!(
+                "{} is not an absolute path",
+                path.display()
+            )));
         }
         // Resolve the path only once, so that the file that is opened is the one that was judged.
         let resolved = self.folders.resolve(&path);

@@ -5,14 +5,14 @@
 use std::path::{Path, PathBuf};
 
 use super::resolve_path::{PathZone, ResolvedPath};
-use super::shell_parser::Script;
+use super::shell_parser::ParsedShellLine;
 use super::shell_word::{ShellWord, join};
-use crate::acp::{TOOL_SERVER, ToolUse};
-use crate::agents::{Otherwise, Permissions, Rule};
+use crate::acp::{MCP_SERVER_NAME, ToolUse};
+use crate::agents::{DefaultPermission, PermissionRule, Permissions};
 use crate::plan::WriteScope;
 
 /// The rules that apply to one task's requests.
-pub struct Policy<'a> {
+pub struct PermissionPolicy<'a> {
     pub permissions: &'a Permissions,
     pub scope: &'a WriteScope,
     /// Files out of scope that the agent has changed already, and must be able to put back.
@@ -28,7 +28,7 @@ pub enum RuleVerdict {
     Deny(String),
 }
 
-impl Policy<'_> {
+impl PermissionPolicy<'_> {
     /// `confined` says whether a command would run confined by us.
     pub fn judge(
         &self,
@@ -49,7 +49,7 @@ impl Policy<'_> {
 
     /// Judges a network connection, of which only the host is known.
     pub fn judge_host(&self, host: &str) -> RuleVerdict {
-        let covers = |rule: &Rule| rule.kind == "fetch" && rule.matches_host(host);
+        let covers = |rule: &PermissionRule| rule.kind == "fetch" && rule.matches_host(host);
         let by_rules =
             self.deny_or_ask(covers).or_else(|| self.allow_reason(covers).map(RuleVerdict::Allow));
         by_rules.unwrap_or_else(|| self.otherwise())
@@ -57,9 +57,9 @@ impl Policy<'_> {
 
     fn otherwise(&self) -> RuleVerdict {
         match self.permissions.otherwise {
-            Otherwise::Allow => RuleVerdict::Allow("`otherwise` is \"allow\"".into()),
-            Otherwise::Ask => RuleVerdict::Ask("no rule allows it".into()),
-            Otherwise::Deny => RuleVerdict::Deny("no rule allows it".into()),
+            DefaultPermission::Allow => RuleVerdict::Allow("`otherwise` is \"allow\"".into()),
+            DefaultPermission::Ask => RuleVerdict::Ask("no rule allows it".into()),
+            DefaultPermission::Deny => RuleVerdict::Deny("no rule allows it".into()),
         }
     }
 
@@ -72,8 +72,8 @@ impl Policy<'_> {
         {
             return Some(RuleVerdict::Deny(reason));
         }
-        let applies_to_kind = |rule: &Rule| rule.kind == kind || rule.kind == family;
-        let restricts = |rule: &Rule| {
+        let applies_to_kind = |rule: &PermissionRule| rule.kind == kind || rule.kind == family;
+        let restricts = |rule: &PermissionRule| {
             applies_to_kind(rule) && (!rule.has_pattern() || matches_any_path(rule, paths))
         };
         let reason = |resolved: &ResolvedPath| {
@@ -93,7 +93,7 @@ impl Policy<'_> {
         resolve: &impl Fn(&Path) -> ResolvedPath,
     ) -> Option<RuleVerdict> {
         let line = tool_use.command.as_deref();
-        let script = line.map_or_else(Script::opaque, Script::parse);
+        let script = line.map_or_else(ParsedShellLine::opaque, ParsedShellLine::parse);
         let cwd = tool_use.cwd.clone().unwrap_or_default();
         let is_inside =
             |path: &Path| matches!(resolve(&cwd.join(path)).zone, PathZone::Worktree(_));
@@ -119,7 +119,7 @@ impl Policy<'_> {
 
         let printed: Vec<_> = script.files_printed().filter_map(resolve_target).collect();
         let raw = line.unwrap_or(&tool_use.title).trim();
-        let restricts = |rule: &Rule| match rule.kind {
+        let restricts = |rule: &PermissionRule| match rule.kind {
             "execute" => {
                 rule.matches_text(raw)
                     || script.readings.iter().any(|words| rule.matches_text(&join(words)))
@@ -147,10 +147,10 @@ impl Policy<'_> {
         let is_plain =
             !script.has_hidden_effects && redirects_stay_inside && is_inside(Path::new(""));
         let verify: Vec<_> =
-            self.verify.iter().flat_map(|verify| Script::parse(verify).commands).collect();
+            self.verify.iter().flat_map(|verify| ParsedShellLine::parse(verify).commands).collect();
         let reason = |words: &Vec<ShellWord>| {
             let text = join(words);
-            let allows = |rule: &Rule| {
+            let allows = |rule: &PermissionRule| {
                 rule.kind == "execute"
                     && (!rule.has_pattern() || is_plain)
                     && rule.matches_text(&text)
@@ -173,10 +173,11 @@ impl Policy<'_> {
     }
 
     fn judge_other(&self, kind: &str, target: &str) -> Option<RuleVerdict> {
-        let covers = |rule: &Rule, kind| rule.kind == kind && rule.matches_text(target);
+        let covers = |rule: &PermissionRule, kind| rule.kind == kind && rule.matches_text(target);
         let is_ours = kind == "mcp"
-            && target.split_once('/').is_some_and(|(server, _)| server == TOOL_SERVER);
-        let restricts = |rule: &Rule| covers(rule, if kind.is_empty() { "other" } else { kind });
+            && target.split_once('/').is_some_and(|(server, _)| server == MCP_SERVER_NAME);
+        let restricts =
+            |rule: &PermissionRule| covers(rule, if kind.is_empty() { "other" } else { kind });
         self.deny_or_ask(restricts)
             .or_else(|| self.allow_reason(|rule| covers(rule, kind)).map(RuleVerdict::Allow))
             .or(is_ours.then(|| RuleVerdict::Allow("it is one of our own tools".into())))
@@ -199,12 +200,12 @@ impl Policy<'_> {
             {
                 None
             }
-            PathZone::Worktree(path) => self.scope.objection(path),
+            PathZone::Worktree(path) => self.scope.violation(path),
         };
         objection.map(|objection| format!("{} is {objection}", resolved.requested.display()))
     }
 
-    fn deny_or_ask(&self, applies: impl Fn(&Rule) -> bool) -> Option<RuleVerdict> {
+    fn deny_or_ask(&self, applies: impl Fn(&PermissionRule) -> bool) -> Option<RuleVerdict> {
         let Permissions { deny, ask, .. } = self.permissions;
         let denial = deny
             .iter()
@@ -217,7 +218,7 @@ impl Policy<'_> {
         })
     }
 
-    fn allow_reason(&self, applies: impl Fn(&Rule) -> bool) -> Option<String> {
+    fn allow_reason(&self, applies: impl Fn(&PermissionRule) -> bool) -> Option<String> {
         self.permissions
             .allow
             .iter()
@@ -227,7 +228,7 @@ impl Policy<'_> {
 
     /// Whether a word that the shell has yet to expand could make the command match a `deny` or `ask` rule, as in
     /// `git $VERB`.
-    fn may_evade_a_rule(&self, script: &Script) -> bool {
+    fn may_evade_a_rule(&self, script: &ParsedShellLine) -> bool {
         let known_start = |words: &Vec<ShellWord>| {
             let known = &words[..words.iter().position(|word| !word.is_literal)?];
             Some(known.iter().map(|word| format!("{} ", word.text)).collect::<String>())
@@ -244,7 +245,7 @@ impl Policy<'_> {
                 .chain(&self.permissions.ask)
                 .filter(|rule| rule.kind == "execute")
         };
-        starts.into_iter().any(|start| rules().any(|rule| rule.could_match_after(&start)))
+        starts.into_iter().any(|start| rules().any(|rule| rule.could_match_prefix(&start)))
     }
 }
 
@@ -262,14 +263,14 @@ fn path_for_rules(resolved: &ResolvedPath) -> &Path {
 }
 
 /// Whether a rule matches any of the paths, as written or as resolved. So it covers both a link and its target.
-fn matches_any_path(rule: &Rule, paths: &[ResolvedPath]) -> bool {
+fn matches_any_path(rule: &PermissionRule, paths: &[ResolvedPath]) -> bool {
     paths.iter().any(|resolved| {
         rule.matches_path(path_for_rules(resolved)) || rule.matches_path(&resolved.requested)
     })
 }
 
 /// For a line that does not parse: whether the rule matches from the start of any word.
-fn matches_anywhere(rule: &Rule, line: &str) -> bool {
+fn matches_anywhere(rule: &PermissionRule, line: &str) -> bool {
     let pieces = line.split([';', '&', '|', '(', ')', '`', '\n']).take(1000);
     pieces.map(|piece| piece.replace(['"', '\'', '\\'], "")).any(|piece| {
         let words: Vec<_> = piece.split_whitespace().take(100).collect();

@@ -16,7 +16,7 @@ const MAX_COMMANDS: usize = 500;
 
 /// What a shell line does, as far as parsing can tell.
 #[derive(Debug, Default)]
-pub struct Script {
+pub struct ParsedShellLine {
     /// The commands that it runs. Each must be allowed for the line to be allowed.
     pub commands: Vec<Vec<ShellWord>>,
     /// Every way to read each command, with and without its wrappers. A `deny` or `ask` rule may match any of them.
@@ -30,7 +30,7 @@ pub struct Script {
     depth: usize,
 }
 
-impl Script {
+impl ParsedShellLine {
     pub fn parse(line: &str) -> Self {
         let parse = || {
             let mut script = Self::default();

@@ -14,18 +14,18 @@ use super::host_learning::HostLearner;
 use super::{Checker, ProjectFiles};
 use crate::git::Repo;
 use crate::ids::{Oid, TaskId};
-use crate::job_channel::Stop;
+use crate::job_channel::StopLevel;
 use crate::plan::{Check, CheckKey};
-use crate::process::Setback;
-use crate::workspace::{Site, Workplace};
+use crate::process::StepError;
+use crate::workspace::{Workspace, WorkspaceFactory};
 
 const MAX_CACHED_RESULTS: usize = 32;
 
 /// The cached results of checks, and the worktrees that produce them. All the tasks of a run share one.
 pub struct Baselines {
-    pub(super) site: Site,
+    pub(super) site: WorkspaceFactory,
     /// No agent works here, so no file that one left can change a result. It is made when first needed.
-    worktree: Mutex<Option<Workplace>>,
+    worktree: Mutex<Option<Workspace>>,
     /// The cache, with the most recently used entry last.
     results: RefCell<VecDeque<(BaselineKey, Rc<Execution>)>>,
     pub(super) learner: Mutex<HostLearner>,
@@ -43,7 +43,7 @@ struct BaselineKey {
 }
 
 impl Baselines {
-    pub fn new(site: &Site) -> Rc<Self> {
+    pub fn new(site: &WorkspaceFactory) -> Rc<Self> {
         Rc::new(Self {
             site: site.clone(),
             worktree: Mutex::default(),
@@ -94,7 +94,7 @@ impl Checker<'_> {
     pub(super) async fn result_on_base(
         &self,
         check: &Check,
-    ) -> Result<Option<Rc<Execution>>, Setback> {
+    ) -> Result<Option<Rc<Execution>>, StepError> {
         let Some(base) = &self.base else { return Ok(None) };
         self.result_on_commit(base, check, "On the base, without the work:").await.map(Some)
     }
@@ -105,7 +105,7 @@ impl Checker<'_> {
         commit: &Oid,
         check: &Check,
         heading: &str,
-    ) -> Result<Rc<Execution>, Setback> {
+    ) -> Result<Rc<Execution>, StepError> {
         let (key, analysis) = self.key(commit, check).await?;
         if self.untouched_base == Some(commit) {
             self.await_early_result(check).await?;
@@ -113,21 +113,21 @@ impl Checker<'_> {
         if let Some(cached) = self.baselines.lookup(&key) {
             return Ok(cached);
         }
-        let locking = self.stop.unless(Stop::Everything, self.baselines.worktree.lock());
-        let mut slot = locking.await.ok_or(Setback::Stopped)?;
+        let locking = self.stop.run_until(StopLevel::Everything, self.baselines.worktree.lock());
+        let mut slot = locking.await.ok_or(StepError::Stopped)?;
         // The previous holder of the lock may have run this very check.
         if let Some(cached) = self.baselines.lookup(&key) {
             return Ok(cached);
         }
         self.log.write(heading);
-        let workspace = slot.get_or_insert_with(|| self.baselines.site.workplace());
+        let workspace = slot.get_or_insert_with(|| self.baselines.site.new_workspace());
         let execution = match self.prepare(workspace, commit, check.owner.as_ref()).await {
             Ok(()) => self.execute(workspace, check, &analysis).await?,
-            Err(Setback::Failed(failure)) if !failure.is_ours() => Execution::failed(failure),
+            Err(StepError::Failed(failure)) if !failure.is_internal() => Execution::failed(failure),
             Err(error) => return Err(error),
         };
         if let Some(machine_failure) =
-            execution.failure.as_ref().and_then(|it| workspace.machines_fault(it))
+            execution.failure.as_ref().and_then(|it| workspace.machine_fault(it))
         {
             return Err(machine_failure.into());
         }
@@ -142,7 +142,7 @@ impl Checker<'_> {
         commit: &Oid,
         check: &Check,
         heading: &str,
-    ) -> Result<Rc<Execution>, Setback> {
+    ) -> Result<Rc<Execution>, StepError> {
         let first = self.result_on_commit(commit, check, heading).await?;
         if !first.tests.may_be_flaky() {
             return Ok(first);

@@ -9,7 +9,7 @@ use super::{CheckOutcome, CheckVerdict, Checker, ProjectFiles};
 use crate::event::{Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::{Check, KnownFailures, WriteScope};
-use crate::process::Setback;
+use crate::process::StepError;
 
 /// The exit status with which a shell says that it found no such program.
 const NOT_FOUND_EXIT_CODE: i32 = 127;
@@ -28,7 +28,7 @@ impl Checker<'_> {
         &self,
         verdict: &CheckVerdict,
         commit: &Oid,
-    ) -> Result<Option<Failure>, Setback> {
+    ) -> Result<Option<Failure>, StepError> {
         let CheckVerdict { check, execution, outcome: CheckOutcome::Failed(failure), .. } = verdict
         else {
             return Ok(None);
@@ -63,7 +63,7 @@ impl Checker<'_> {
         execution: &Execution,
         check: &Check,
         analysis: &CommandAnalysis,
-    ) -> Result<Option<String>, Setback> {
+    ) -> Result<Option<String>, StepError> {
         let Some(program) = missing_program(execution, analysis, &self.scope) else {
             return Ok(None);
         };
@@ -152,7 +152,7 @@ fn missing_program(
 fn could_write(path: &str, scope: &WriteScope) -> bool {
     !path.starts_with('/')
         && !path.split('/').any(|part| DEPENDENCY_FOLDERS.contains(&part))
-        && scope.objection(path.trim_start_matches("./")).is_none()
+        && scope.violation(path.trim_start_matches("./")).is_none()
 }
 
 /// Whether the work has added nothing to what was wrong already.

@@ -9,9 +9,9 @@ use super::test_names::{TestReportCollector, TestRun};
 use crate::config::stays_in_project;
 use crate::event::{Failure, FailureKind};
 use crate::plan::Check;
-use crate::process::{Launch, Purpose, Ran, Setback};
+use crate::process::{CommandPurpose, LaunchSpec, ShellOutcome, StepError};
 use crate::text;
-use crate::workspace::Workplace;
+use crate::workspace::Workspace;
 
 const MAX_NAMES_IN_FEEDBACK: usize = 30;
 /// Leaves room in a failure's detail for the end of the check's output.
@@ -61,10 +61,10 @@ impl Checker<'_> {
     /// Runs `check`, and runs it again if it failed for lack of a host that has been opened since.
     pub(super) async fn execute(
         &self,
-        workspace: &Workplace,
+        workspace: &Workspace,
         check: &Check,
         analysis: &CommandAnalysis,
-    ) -> Result<Execution, Setback> {
+    ) -> Result<Execution, StepError> {
         loop {
             let execution = self.execute_once(workspace, check, analysis).await?;
             if execution.failure.is_none()
@@ -77,10 +77,10 @@ impl Checker<'_> {
 
     pub(super) async fn execute_once(
         &self,
-        workspace: &Workplace,
+        workspace: &Workspace,
         check: &Check,
         analysis: &CommandAnalysis,
-    ) -> Result<Execution, Setback> {
+    ) -> Result<Execution, StepError> {
         let mut launch = self.launch_for(workspace, check)?;
         launch.env.extend(CHECK_ENV.map(|(name, value)| (name.into(), value.into())));
         workspace.isolate(&mut launch, &check.command).await?;
@@ -93,8 +93,8 @@ impl Checker<'_> {
             .then(|| TestReportCollector::start(check, analysis, &mut launch, root, temp))
             .transpose()?;
         let shell = self.shell(launch);
-        let Ran { output, failure, exit_code, missing_programs } =
-            shell.execute(&check.command, Purpose::Check, check.timeout).await?;
+        let ShellOutcome { output, failure, exit_code, missing_programs } =
+            shell.execute(&check.command, CommandPurpose::Check, check.timeout).await?;
         let tests = match collector {
             Some(collector) => collector.finish(self.log).await,
             None => TestRun::default(),
@@ -110,7 +110,7 @@ impl Checker<'_> {
 }
 
 /// Moves a launch from the top of its worktree to a task's `dir`.
-pub fn enter_dir(launch: &mut Launch, dir: Option<&str>) -> Result<(), Failure> {
+pub fn enter_dir(launch: &mut LaunchSpec, dir: Option<&str>) -> Result<(), Failure> {
     let Some(dir) = dir else { return Ok(()) };
     launch.cwd.push(dir);
     if stays_in_project(dir) && launch.cwd.is_dir() {
@@ -133,12 +133,12 @@ fn without_own_paths(output: &str, root: &Path, temp: &Path) -> String {
 
 /// Puts the failed tests and their output first in `failure`. A long run's last lines seldom say what went wrong.
 fn with_tests_first(failure: Failure, tests: &TestRun) -> Failure {
-    let names = tests.failed().map(|test| text::line(&test.id, 200));
+    let names = tests.failed().map(|test| text::one_line(&test.id, 200));
     if names.clone().next().is_none() {
         return failure;
     }
     let mut summary =
-        format!("Failing tests: {}\n", text::list(names.clone(), MAX_NAMES_IN_FEEDBACK));
+        format!("Failing tests: {}\n", text::format_list(names.clone(), MAX_NAMES_IN_FEEDBACK));
     for test in tests.failed().filter(|test| !test.output.is_empty()) {
         summary += &format!("\n--- {}\n{}\n", test.id, test.output);
     }
@@ -149,8 +149,8 @@ fn with_tests_first(failure: Failure, tests: &TestRun) -> Failure {
         + if has_own_output { 0 } else { MAX_TEST_DETAIL_BYTES - summary.len() };
     let detail = format!(
         "{summary}\n\n--- The check's output\n{}",
-        text::abridge(&failure.detail, max_bytes)
+        text::truncate_middle(&failure.detail, max_bytes)
     );
-    let message = format!("{}; failing: {}", failure.message, text::list(names, 3));
+    let message = format!("{}; failing: {}", failure.message, text::format_list(names, 3));
     Failure::new(failure.kind, message).with_detail(&detail)
 }

@@ -10,15 +10,15 @@ use anyhow::Result;
 
 use super::command_analysis::CommandAnalysis;
 use super::{Checker, project_files};
-use crate::job_channel::Stop;
+use crate::job_channel::StopLevel;
 use crate::plan::{Check, CheckKey};
-use crate::process::Setback;
-use crate::workspace::Workplace;
+use crate::process::StepError;
+use crate::workspace::Workspace;
 
 #[derive(Default)]
 pub(super) struct HostLearner {
     /// The worktree of the untouched base. It is made when first needed.
-    pub workspace: Option<Workplace>,
+    pub workspace: Option<Workspace>,
     /// The checks that have run, so that none runs twice. `None` stands for `setup`.
     tried: HashSet<Option<CheckKey>>,
     setup_has_failed: bool,
@@ -26,8 +26,12 @@ pub(super) struct HostLearner {
 
 impl Checker<'_> {
     /// Learns the hosts in advance, at a project's first run. Skips commands that only read files, such as `grep`.
-    pub async fn learn_early(&self, setup: &[Check], checks: &[Check]) -> Result<(), Setback> {
-        let probe = self.baselines.site.workplace();
+    pub async fn learn_hosts_early(
+        &self,
+        setup: &[Check],
+        checks: &[Check],
+    ) -> Result<(), StepError> {
+        let probe = self.baselines.site.new_workspace();
         let files = project_files(&probe, self.untouched_base);
         let runs_programs =
             async |check| CommandAnalysis::of(check, files).await.map(|it| it.runs_programs());
@@ -50,7 +54,7 @@ impl Checker<'_> {
         &self,
         refused: &[String],
         check: Option<&Check>,
-    ) -> Result<bool, Setback> {
+    ) -> Result<bool, StepError> {
         if refused.is_empty() {
             return Ok(false);
         }
@@ -66,44 +70,44 @@ impl Checker<'_> {
     }
 
     /// If the learner is running `check` right now, waits for it, since its result may save another run on the base.
-    pub(super) async fn await_early_result(&self, check: &Check) -> Result<(), Setback> {
+    pub(super) async fn await_early_result(&self, check: &Check) -> Result<(), StepError> {
         if self.baselines.check_being_learned.borrow().as_ref() == Some(&check.key()) {
             self.learn_hosts(Some(check)).await?;
         }
         Ok(())
     }
 
-    async fn learn_hosts(&self, check: Option<&Check>) -> Result<(), Setback> {
-        let locking = self.stop.unless(Stop::Everything, self.baselines.learner.lock());
-        let mut learner = locking.await.ok_or(Setback::Stopped)?;
+    async fn learn_hosts(&self, check: Option<&Check>) -> Result<(), StepError> {
+        let locking = self.stop.run_until(StopLevel::Everything, self.baselines.learner.lock());
+        let mut learner = locking.await.ok_or(StepError::Stopped)?;
         if learner.setup_has_failed || !learner.tried.insert(check.map(Check::key)) {
             return Ok(());
         }
         let site = &self.baselines.site;
         self.log.write("On the untouched base, to learn which hosts it needs:");
-        let workspace = learner.workspace.get_or_insert_with(|| site.untouched_workplace());
+        let workspace = learner.workspace.get_or_insert_with(|| site.new_base_workspace());
         self.baselines.check_being_learned.replace(check.map(Check::key));
         let outcome = self.run_on_untouched_base(workspace, check).await;
         self.baselines.check_being_learned.take();
         match outcome {
             Ok(()) => site.sandbox.hosts.save(),
             // The log has the cause, and the same `setup` is about to fail for a task.
-            Err(Setback::Failed(_)) => learner.setup_has_failed = true,
-            Err(Setback::Stopped) => return Err(Setback::Stopped),
+            Err(StepError::Failed(_)) => learner.setup_has_failed = true,
+            Err(StepError::Stopped) => return Err(StepError::Stopped),
         }
         Ok(())
     }
 
     async fn run_on_untouched_base(
         &self,
-        workspace: &mut Workplace,
+        workspace: &mut Workspace,
         check: Option<&Check>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         workspace.make_temp()?;
         if let Some(base) = self.untouched_base {
             self.check_out(workspace, base).await?;
             let shell = self.setup_shell(workspace, None)?;
-            workspace.provision(self.workspace, base, &shell).await?;
+            workspace.provision(self.workspace_settings, base, &shell).await?;
         }
         let Some(check) = check else { return Ok(()) };
         let analysis =

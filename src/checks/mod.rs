@@ -34,11 +34,11 @@ pub use test_names::shim::run_if_named as run_shim;
 pub use verdict::{CheckOutcome, CheckVerdict};
 
 use crate::ids::{Oid, RunId, TaskId};
-use crate::job_channel::{Stop, StopSignal};
-use crate::plan::{Check, Workspace, WriteScope};
-use crate::process::{Launch, Log, Setback, Shell};
+use crate::job_channel::{StopLevel, StopSignal};
+use crate::plan::{Check, WorkspaceSettings, WriteScope};
+use crate::process::{LaunchSpec, Log, Shell, StepError};
 use crate::sandbox::{Profile, Role};
-use crate::workspace::Workplace;
+use crate::workspace::Workspace;
 
 /// Runs and judges checks. It holds all that a check needs apart from a workspace to run in.
 pub struct Checker<'a> {
@@ -49,7 +49,7 @@ pub struct Checker<'a> {
     pub base: Option<Oid>,
     /// The commit that the run started from, which holds no agent's work.
     pub untouched_base: Option<&'a Oid>,
-    pub workspace: &'a Workspace,
+    pub workspace_settings: &'a WorkspaceSettings,
     /// The sandbox profile for `setup` and for confined checks. `None` in a plan with no agent.
     pub profile: Option<&'a Profile>,
     /// What the work's author may change, and so which missing scripts it could still write.
@@ -69,44 +69,44 @@ impl Checker<'_> {
     /// Checks out `commit` in `workspace`, and runs the plan's `setup` there.
     pub async fn prepare(
         &self,
-        workspace: &mut Workplace,
+        workspace: &mut Workspace,
         commit: &Oid,
         task: Option<&TaskId>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         self.check_out(workspace, commit).await?;
         self.provision(workspace, commit, task).await
     }
 
-    async fn check_out(&self, workspace: &mut Workplace, commit: &Oid) -> Result<(), Setback> {
-        let checkout = self.stop.unless(Stop::Everything, workspace.check_out(commit));
-        checkout.await.ok_or(Setback::Stopped)??;
+    async fn check_out(&self, workspace: &mut Workspace, commit: &Oid) -> Result<(), StepError> {
+        let checkout = self.stop.run_until(StopLevel::Everything, workspace.check_out(commit));
+        checkout.await.ok_or(StepError::Stopped)??;
         Ok(())
     }
 
     /// Runs the plan's `setup` in `workspace`, which holds `commit`. Retries if a refused host has been opened since.
     pub async fn provision(
         &self,
-        workspace: &mut Workplace,
+        workspace: &mut Workspace,
         commit: &Oid,
         task: Option<&TaskId>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         loop {
             let shell = self.setup_shell(workspace, task)?;
-            match workspace.provision(self.workspace, commit, &shell).await {
-                Err(Setback::Failed(_))
+            match workspace.provision(self.workspace_settings, commit, &shell).await {
+                Err(StepError::Failed(_))
                     if self.opens_refused_host(&shell.refused_hosts(), None).await? => {}
                 outcome => return outcome,
             }
         }
     }
 
-    fn setup_shell(&self, workspace: &Workplace, task: Option<&TaskId>) -> Result<Shell<'_>> {
+    fn setup_shell(&self, workspace: &Workspace, task: Option<&TaskId>) -> Result<Shell<'_>> {
         // With no `setup` there is nothing to confine, so no sandbox home folder needs to be made.
-        let profile = self.profile.filter(|_| !self.workspace.setup.is_empty());
+        let profile = self.profile.filter(|_| !self.workspace_settings.setup.is_empty());
         Ok(self.shell(self.launch(workspace, task, Role::Setup, profile)?))
     }
 
-    fn launch_for(&self, workspace: &Workplace, check: &Check) -> Result<Launch> {
+    fn launch_for(&self, workspace: &Workspace, check: &Check) -> Result<LaunchSpec> {
         let profile = self.profile.filter(|_| !check.is_unconfined);
         self.launch(workspace, check.owner.as_ref(), Role::Command, profile)
     }
@@ -114,25 +114,25 @@ impl Checker<'_> {
     /// Describes how to start a command in `workspace`. With no `profile`, it runs unconfined, as the user.
     pub fn launch(
         &self,
-        workspace: &Workplace,
+        workspace: &Workspace,
         task: Option<&TaskId>,
         role: Role,
         profile: Option<&Profile>,
-    ) -> Result<Launch> {
-        let project = &workspace.site().sandbox;
-        let policy = profile.map(|it| project.policy(role, it, &self.workspace.access));
+    ) -> Result<LaunchSpec> {
+        let project = &workspace.factory().sandbox;
+        let policy = profile.map(|it| project.policy(role, it, &self.workspace_settings.access));
         let mut launch = workspace.launch(policy)?;
-        launch.env.extend(variables(self.run, task, &self.branch, self.base.as_ref()));
+        launch.env.extend(command_env(self.run, task, &self.branch, self.base.as_ref()));
         Ok(launch)
     }
 
-    fn shell(&self, launch: Launch) -> Shell<'_> {
+    fn shell(&self, launch: LaunchSpec) -> Shell<'_> {
         Shell { launch, log: self.log, stop: self.stop }
     }
 }
 
 /// The `ORCHESTRATE_*` environment variables that every command of the plan gets.
-pub fn variables(
+pub fn command_env(
     run: &RunId,
     task: Option<&TaskId>,
     branch: &str,
@@ -145,8 +145,8 @@ pub fn variables(
 }
 
 /// The files of `workspace`, read from `commit` if there is one, and otherwise from the disk.
-fn project_files<'a>(workspace: &'a Workplace, commit: Option<&'a Oid>) -> ProjectFiles<'a> {
-    match workspace.site().repo().zip(commit) {
+fn project_files<'a>(workspace: &'a Workspace, commit: Option<&'a Oid>) -> ProjectFiles<'a> {
+    match workspace.factory().repo().zip(commit) {
         Some((repo, commit)) => ProjectFiles::Commit(repo, commit),
         None => ProjectFiles::Folder(workspace.path()),
     }

@@ -12,9 +12,9 @@ use super::{Checker, broken_check, project_files};
 use crate::event::{CheckResult, Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::{Check, KnownFailures};
-use crate::process::Setback;
+use crate::process::StepError;
 use crate::text;
-use crate::workspace::Workplace;
+use crate::workspace::Workspace;
 
 const MAX_KNOWN_FAILURES_LISTED: usize = 50;
 
@@ -49,9 +49,9 @@ impl CheckVerdict {
                 Some(failure.clone())
             }
             CheckOutcome::Rewrote { files, .. } => {
-                let command = text::line(&self.check.command, 200);
+                let command = text::one_line(&self.check.command, 200);
                 let message =
-                    format!("`{command}` rewrote tracked files: {}", text::list(files, 10));
+                    format!("`{command}` rewrote tracked files: {}", text::format_list(files, 10));
                 let detail = self.execution.failure.as_ref().map_or("", |it| &it.detail);
                 Some(Failure::new(FailureKind::Check, message).with_detail(detail))
             }
@@ -67,10 +67,10 @@ impl Checker<'_> {
     /// Runs `check` in `workspace`, which holds `commit` unless it is a shared folder.
     pub async fn judge(
         &self,
-        workspace: &Workplace,
+        workspace: &Workspace,
         commit: Option<&Oid>,
         check: &Check,
-    ) -> Result<CheckVerdict, Setback> {
+    ) -> Result<CheckVerdict, StepError> {
         let analysis = CommandAnalysis::of(check, project_files(workspace, commit)).await?;
         let (started, mut failures) = (Instant::now(), 0);
         let (outcome, execution) = loop {
@@ -105,7 +105,7 @@ impl Checker<'_> {
             millis: started.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
             known_failures: known
                 .take(MAX_KNOWN_FAILURES_LISTED)
-                .map(|it| text::line(&it.id, 200))
+                .map(|it| text::one_line(&it.id, 200))
                 .collect(),
         };
         Ok(CheckVerdict { check: check.clone(), outcome, result, lacks_test_names, execution })
@@ -114,10 +114,10 @@ impl Checker<'_> {
     /// Whether `check` passes on `commit` in `workspace`, with no rerun and no allowance for known failures.
     pub async fn passes_once(
         &self,
-        workspace: &mut Workplace,
+        workspace: &mut Workspace,
         commit: &Oid,
         check: &Check,
-    ) -> Result<bool, Setback> {
+    ) -> Result<bool, StepError> {
         self.prepare(workspace, commit, check.owner.as_ref()).await?;
         let analysis = CommandAnalysis::of(check, project_files(workspace, Some(commit))).await?;
         Ok(self.execute(workspace, check, &analysis).await?.failure.is_none())
@@ -126,15 +126,15 @@ impl Checker<'_> {
     async fn outcome_of(
         &self,
         execution: &Execution,
-        workspace: &Workplace,
+        workspace: &Workspace,
         commit: Option<&Oid>,
         check: &Check,
         analysis: &CommandAnalysis,
-    ) -> Result<CheckOutcome, Setback> {
+    ) -> Result<CheckOutcome, StepError> {
         // A check that was killed may have left a file half written, which is no rewrite.
-        if let Some((repo, commit)) = workspace.site().repo().zip(commit)
+        if let Some((repo, commit)) = workspace.factory().repo().zip(commit)
             && execution.exit_code.is_some()
-            && let Some(tree) = workspace.worktree().rewritten_tree(commit).await?
+            && let Some(tree) = workspace.worktree().modified_tree(commit).await?
         {
             return Ok(CheckOutcome::Rewrote {
                 files: repo.changed_files(commit, &tree).await?,
@@ -142,7 +142,7 @@ impl Checker<'_> {
             });
         }
         let Some(failure) = &execution.failure else { return Ok(CheckOutcome::Passed) };
-        let cause = match workspace.checkout_fault(failure) {
+        let cause = match workspace.explain_isolation_failure(failure) {
             None => self.missing_program(execution, check, analysis).await?,
             cause => cause,
         };
@@ -159,7 +159,10 @@ impl Checker<'_> {
         };
         let new = execution.tests.failures_not_in(&base.tests);
         let cause = if !new.is_empty() {
-            format!("these did not fail before: {}", text::list(new.iter().map(|it| &it.id), 5))
+            format!(
+                "these did not fail before: {}",
+                text::format_list(new.iter().map(|it| &it.id), 5)
+            )
         } else if !execution.failed_only_in_tests(analysis) {
             let advice =
                 match execution.tests.failed().all(|test| test.status == TestStatus::Failed) {

@@ -16,17 +16,17 @@ use super::op_output::perform_and_print;
 use super::run_flags;
 use super::shared_args::WithJson;
 use crate::ids::TaskId;
-use crate::ops::Door;
-use crate::project::{Project, Request};
-use crate::report::{self, comment, print, print_json};
-use crate::runner::{Ended, ResumeOptions};
+use crate::ops::OpClient;
+use crate::project::{Project, PromptRequest};
+use crate::report::{self, print, print_json, print_stderr};
+use crate::runner::{ResumeOptions, RunOutcome};
 use crate::{mcp, ops, text};
 
 pub async fn execute(command: CliCommand) -> Result<ExitCode> {
     let project =
         Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
     let id = TaskId::new;
-    let client = || Door::for_command(project.clone());
+    let client = || OpClient::for_command(project.clone());
     match command {
         CliCommand::Run(arguments) => return run::run(&project, *arguments).await,
         CliCommand::Resume { run, retry, agents, remote, flags, nats } => {
@@ -36,7 +36,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
                 agents_file: agents,
                 remote,
                 nats: nats.if_given(),
-                lodging: None,
+                hooks: None,
             };
             return Ok(
                 flags.finish_run(&project.resume(&options, flags.limits(), flags.view()).await?)
@@ -47,7 +47,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         }
         CliCommand::Init => init::execute(&project)?,
         CliCommand::Plan { goal, output, agent, verify, agents } => {
-            let request = Request {
+            let request = PromptRequest {
                 text: &goal,
                 is_goal: true,
                 agents: &agent,
@@ -59,21 +59,24 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         }
         CliCommand::Check { plan, inputs, nats } => {
             let (config, warnings) = project
-                .check(&plan, inputs.agents.file.as_deref(), &inputs.vars, nats.if_given())
+                .check_plan(&plan, inputs.agents.file.as_deref(), &inputs.vars, nats.if_given())
                 .await?;
-            print(&report::outline(&config.plan));
-            warnings.iter().for_each(|warning| comment(&report::warning(warning)));
+            print(&report::plan_outline(&config.plan));
+            warnings.iter().for_each(|warning| print_stderr(&report::format_warning(warning)));
         }
         CliCommand::Agents { action: None, json, agents } => {
-            agents::list(&project.agents(agents.file.as_deref())?, json)
+            agents::list(&project.load_agents(agents.file.as_deref())?, json)
         }
         CliCommand::Agents { action: Some(AgentsAction::Install { name }), agents, .. } => {
-            print(&crate::setup::install(&project.agents(agents.file.as_deref())?, &name).await?);
+            print(
+                &crate::setup::install_agent(&project.load_agents(agents.file.as_deref())?, &name)
+                    .await?,
+            );
         }
         CliCommand::Doctor { probe, agents } => {
             return doctor::execute(
                 &project,
-                &project.agents(agents.file.as_deref())?,
+                &project.load_agents(agents.file.as_deref())?,
                 probe.as_deref(),
             )
             .await;
@@ -121,7 +124,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         } => {
             return perform_and_print(
                 &client(),
-                ops::Answer { run: Some(run.to_string()), task, text, request },
+                ops::AnswerQuestion { run: Some(run.to_string()), task, text, request },
                 json,
             )
             .await;
@@ -129,7 +132,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Signal { run, name, json } => {
             return perform_and_print(
                 &client(),
-                ops::Signal { run: Some(run.to_string()), name, body: None },
+                ops::SendSignal { run: Some(run.to_string()), name, body: None },
                 json,
             )
             .await;
@@ -147,8 +150,11 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             return perform_and_print(&client(), ops::Retry { run, task }, json).await;
         }
         CliCommand::Attach { run, json } => {
-            let status = project.attach(run.as_ref(), &mut report::Terminal::new(json)).await?;
-            return Ok(run_flags::finish_run(&Ended { status, signal: None, planned: None }, json));
+            let status = project.attach(run.as_ref(), &mut report::TerminalView::new(json)).await?;
+            return Ok(run_flags::finish_run(
+                &RunOutcome { status, signal: None, planned: None },
+                json,
+            ));
         }
         CliCommand::Team(command) => return team::execute(&client(), command).await,
         CliCommand::Serve(serve) => daemon::serve(&client(), serve).await?,
@@ -160,7 +166,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Worker(arguments) => workers::run_worker(&project, arguments).await?,
         CliCommand::Workers(command) => workers::list_or_drain(command).await?,
         CliCommand::Detached => detach::run_detached(&project).await?,
-        CliCommand::Mcp => mcp::serve(Door::for_server(project)).await?,
+        CliCommand::Mcp => mcp::serve(OpClient::for_mcp_server(project)).await?,
         CliCommand::Clean { run, force } => {
             let lines = project.clean(run.as_ref(), force).await?;
             print(&if lines.is_empty() {

@@ -19,8 +19,8 @@ use args::{Cli, CliCommand};
 use exit_code::{BAD_INPUT, FAILED};
 
 use crate::config::Diagnostics;
-use crate::ipc::Refusal;
-use crate::report::{self, comment};
+use crate::ipc::OpError;
+use crate::report::{self, print_stderr};
 use crate::{process, scripted};
 
 /// Runs the command that the process's arguments name.
@@ -30,9 +30,9 @@ pub fn main() -> ExitCode {
     }
     let mut arguments = env::args_os().skip(1);
     match arguments.next().unwrap_or_default().to_str() {
-        Some(process::SUPERVISE) => return process::supervise(arguments),
-        Some(crate::project::TIDY) => {
-            return block_on(crate::project::tidy(arguments)).unwrap_or(FAILED.into());
+        Some(process::SUPERVISE_ARG) => return process::supervise(arguments),
+        Some(crate::project::CLEANUP_COMMAND) => {
+            return block_on(crate::project::cleanup_main(arguments)).unwrap_or(FAILED.into());
         }
         _ => {}
     }
@@ -45,10 +45,10 @@ pub fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         match error.downcast_ref::<Diagnostics>() {
-            Some(diagnostics) => comment(&diagnostics.to_string()),
-            None => comment(&report::error(&format!("{error:#}"))),
+            Some(diagnostics) => print_stderr(&diagnostics.to_string()),
+            None => print_stderr(&report::format_error(&format!("{error:#}"))),
         }
-        if Refusal::of(&error) == Refusal::Conflict { FAILED } else { BAD_INPUT }.into()
+        if OpError::of(&error) == OpError::Conflict { FAILED } else { BAD_INPUT }.into()
     })
 }
 

@@ -9,17 +9,17 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 
-use crate::acp::{Remark, RemarkKind};
-use crate::event::{Carrier, Message};
+use crate::acp::{TranscriptItem, TranscriptItemKind};
+use crate::event::{DeliveryMethod, Message};
 use crate::mail::BadLine;
-use crate::ops::{Door, Fate, Operation, Stage, *};
-use crate::report::{BOLD, DIM, comment, paint, print, print_json, table, warning};
+use crate::ops::{DeliveryState, DeliveryStatus, OpClient, Operation, *};
+use crate::report::{BOLD, DIM, format_warning, paint, print, print_json, print_stderr, table};
 use crate::text;
-use crate::work_queue::{Item, ItemState};
+use crate::work_queue::{QueueItem, QueueItemState};
 
 /// Performs `operation` and prints its result.
 pub async fn perform_and_print<O: Operation<Output: DeserializeOwned + Render>>(
-    client: &Door,
+    client: &OpClient,
     operation: O,
     json: bool,
 ) -> Result<ExitCode> {
@@ -33,7 +33,7 @@ pub fn print_result(output: &(impl Render + serde::Serialize), json: bool) {
         true => print_json(output),
         false => print(&output.render()),
     }
-    output.notes().iter().for_each(|note| comment(note));
+    output.notes().iter().for_each(|note| print_stderr(note));
 }
 
 /// The text form of an operation's result.
@@ -58,7 +58,7 @@ fn table_or(
     rows: impl IntoIterator<Item = Vec<String>>,
     if_empty: &str,
 ) -> String {
-    let cells = |row: Vec<String>| row.iter().map(|cell| text::line(cell, 100)).collect();
+    let cells = |row: Vec<String>| row.iter().map(|cell| text::one_line(cell, 100)).collect();
     let headings = headings.iter().map(|head| paint(DIM, head)).collect();
     let rows: Vec<Vec<String>> =
         [headings].into_iter().chain(rows.into_iter().map(cells)).collect();
@@ -80,17 +80,17 @@ fn indented(body: &str) -> String {
 }
 
 fn printable_name(name: &str) -> String {
-    text::line(name, 100)
+    text::one_line(name, 100)
 }
 
 fn bad_line_warnings(bad_lines: &[BadLine]) -> Vec<String> {
-    bad_lines.iter().map(|line| warning(&line.to_string())).collect()
+    bad_lines.iter().map(|line| format_warning(&line.to_string())).collect()
 }
 
 fn headline(message: &Message) -> String {
     let Message { from, to, r#type, subject, .. } = message;
     let time = paint(DIM, format_time(message.time()));
-    let subject = text::line(subject, 100);
+    let subject = text::one_line(subject, 100);
     format!(
         "{time} {} → {} [{}] {subject}",
         paint(BOLD, printable_name(from)),
@@ -107,63 +107,69 @@ pub fn chat_line(message: &Message) -> String {
 }
 
 /// Describes how far a message has got, and what carried it or why it stopped.
-fn describe_delivery(Fate { state, carrier, reason, .. }: &Fate) -> String {
+fn describe_delivery(DeliveryStatus { state, carrier, reason, .. }: &DeliveryStatus) -> String {
     let detail = match (reason, carrier) {
         (Some(reason), _) => format!(": {reason}"),
-        (None, Some(Carrier::Prompt { attempt, .. })) => {
+        (None, Some(DeliveryMethod::Prompt { attempt, .. })) => {
             format!(", by a prompt of attempt {attempt}")
         }
-        (None, Some(Carrier::ToolCall { tool })) => format!(", by {tool}"),
+        (None, Some(DeliveryMethod::ToolCall { tool })) => format!(", by {tool}"),
         (None, None) => String::new(),
     };
     format!("{}{detail}", state.name())
 }
 
-fn format_remark(task: Option<&str>, Remark { at, kind, text, status, .. }: &Remark) -> String {
+fn format_remark(
+    task: Option<&str>,
+    TranscriptItem { at, kind, text, status, .. }: &TranscriptItem,
+) -> String {
     let task =
         task.map(|task| format!("{} ", paint(BOLD, printable_name(task)))).unwrap_or_default();
-    let status =
-        status.as_ref().filter(|status| *status != "completed" && *kind == RemarkKind::Tool);
+    let status = status
+        .as_ref()
+        .filter(|status| *status != "completed" && *kind == TranscriptItemKind::Tool);
     let status = status.map(|status| format!(" ({status})")).unwrap_or_default();
     let label = paint(DIM, format!("{}{status}:", kind.name()));
     format!("{} {task}{label} {}", paint(DIM, format_time(*at)), indented(text).trim())
 }
 
-fn item_table(items: &[Item], if_empty: &str) -> String {
-    let row = |item: &Item| {
+fn item_table(items: &[QueueItem], if_empty: &str) -> String {
+    let row = |item: &QueueItem| {
         let declined = item.declines.first().map(|it| format!("{} declined: {}", it.by, it.reason));
         let note = item.note.clone().or(declined).unwrap_or_default();
-        vec![item.id.clone(), item.standing(), item.from.clone(), item.subject.clone(), note]
+        vec![item.id.clone(), item.describe_state(), item.from.clone(), item.subject.clone(), note]
     };
     table_or(&["ITEM", "STATE", "FROM", "WORK", "NOTE"], items.iter().map(row), if_empty)
 }
 
-impl Render for Roster {
+impl Render for MailroomInfo {
     fn render(&self) -> String {
         text::printable(&format!(
             "The mailroom {} has the members {}.",
             self.dir,
-            text::list(&self.members, 30)
+            text::format_list(&self.members, 30)
         ))
     }
 }
 
-impl Render for Sent {
+impl Render for SentMessage {
     fn render(&self) -> String {
         let Message { id, to, .. } = &self.message;
-        let standing = || format!("{id} to {to} is {}", describe_delivery(&self.fate));
-        text::printable(&self.fate.reply.clone().unwrap_or_else(standing))
+        let standing = || format!("{id} to {to} is {}", describe_delivery(&self.delivery));
+        text::printable(&self.delivery.reply.clone().unwrap_or_else(standing))
     }
 
     fn notes(&self) -> Vec<String> {
         let hint = "no agent will read this; `orchestrate send --follow-up` makes a task go on";
-        Vec::from_iter((self.fate.state == Stage::Undeliverable).then(|| warning(hint)))
+        Vec::from_iter(
+            (self.delivery.state == DeliveryState::Undeliverable).then(|| format_warning(hint)),
+        )
     }
 }
 
-impl Render for Inbox {
+impl Render for InboxContents {
     fn render(&self) -> String {
-        let format_message = |Received { read, message, .. }: &Received| {
+        let format_message = |ReceivedMessage { read, message, .. }: &ReceivedMessage| {
             let mut lines =
                 vec![format!("{} {}", if *read { " " } else { "*" }, headline(message))];
             lines.extend(
@@ -176,7 +182,7 @@ impl Render for Inbox {
                     .iter()
                     .map(|path| indented(&format!("artifact: {}", printable_name(path)))),
             );
-            lines.push(paint(DIM, format!("    {}", text::line(&message.id, 200))));
+            lines.push(paint(DIM, format!("    {}", text::one_line(&message.id, 200))));
             lines.join("\n")
         };
         lines_or(self.messages.iter().map(format_message), "No mail.")
@@ -189,12 +195,12 @@ impl Render for Inbox {
 
 impl Render for Outbox {
     fn render(&self) -> String {
-        let row = |Sent { fate: delivery, message }: &Sent| {
-            let reply = text::line(delivery.reply.as_deref().unwrap_or_default(), 50);
+        let row = |SentMessage { delivery, message }: &SentMessage| {
+            let reply = text::one_line(delivery.reply.as_deref().unwrap_or_default(), 50);
             vec![
                 message.id.clone(),
                 message.to.clone(),
-                text::line(&message.subject, 40),
+                text::one_line(&message.subject, 40),
                 describe_delivery(delivery),
                 reply,
             ]
@@ -211,7 +217,7 @@ impl Render for Outbox {
     }
 }
 
-impl Render for Summary {
+impl Render for MailroomSummary {
     fn render(&self) -> String {
         let types: Vec<_> = self
             .by_type
@@ -234,7 +240,7 @@ impl Render for Summary {
             format!(
                 "{}: {}{types}",
                 paint(BOLD, printable_name(title)),
-                text::count(self.total, "message")
+                text::count_noun(self.total, "message")
             ),
             table_or(
                 &["MEMBER", "SENT", "RECEIVED", "UNREAD"],
@@ -262,21 +268,21 @@ impl Render for Summary {
     }
 }
 
-impl Render for Broadcasted {
+impl Render for BroadcastResult {
     fn render(&self) -> String {
         text::printable(&format!(
             "Queued for {} of run {}.",
-            text::list(&self.recipients, 20),
+            text::format_list(&self.recipients, 20),
             self.run
         ))
     }
 }
 
-impl Render for Standing {
+impl Render for UpdatedItem {
     fn render(&self) -> String {
-        let Item { id, state, subject, body, until, .. } = &self.item;
+        let QueueItem { id, state, subject, body, until, .. } = &self.item;
         // Whoever claims an item needs its whole text, not only the subject.
-        let work = match *state == ItemState::Claimed && body != subject {
+        let work = match *state == QueueItemState::Claimed && body != subject {
             true => format!("\n{}", indented(body)),
             false => format!(" {subject}"),
         };
@@ -288,13 +294,13 @@ impl Render for Standing {
             .map(|step| format!("\nThe run is not going. To start the task: {step}"));
         text::printable(&format!(
             "{id} is {}{until}:{work}{}",
-            self.item.standing(),
+            self.item.describe_state(),
             next.unwrap_or_default()
         ))
     }
 }
 
-impl Render for Items {
+impl Render for QueueItems {
     fn render(&self) -> String {
         item_table(&self.items, "The queue has no open item.")
     }
@@ -306,7 +312,7 @@ impl Render for Message {
     }
 }
 
-impl Render for Chat {
+impl Render for ChatMessages {
     fn render(&self) -> String {
         lines_or(self.messages.iter().map(chat_line), "The chat is empty.")
     }
@@ -334,13 +340,13 @@ impl Render for Ideas {
     }
 }
 
-impl Render for Captured {
+impl Render for CaptureResult {
     fn render(&self) -> String {
-        let Glance { id, status, agent, activity, quiet_seconds, .. } = &self.task;
+        let TaskActivity { id, status, agent, activity, quiet_seconds, .. } = &self.task;
         let facts = [
             agent.as_ref().map(|agent| format!(" on {agent}")),
             quiet_seconds.map(|quiet| {
-                format!(", silent for {}", text::duration(Duration::from_secs(quiet)))
+                format!(", silent for {}", text::format_duration(Duration::from_secs(quiet)))
             }),
             activity.as_ref().map(|activity| format!(": {activity}")),
         ];
@@ -353,7 +359,7 @@ impl Render for Captured {
     }
 }
 
-impl Render for Lines {
+impl Render for TranscriptLines {
     fn render(&self) -> String {
         lines_or(
             self.lines.iter().map(|it| format_remark(Some(it.task.as_str()), &it.remark)),
@@ -370,7 +376,7 @@ impl Render for Lines {
     }
 }
 
-impl Render for Findings {
+impl Render for AskResult {
     fn render(&self) -> String {
         let matches =
             self.matches.iter().map(|it| format_remark(Some(it.task.as_str()), &it.remark));
@@ -379,16 +385,17 @@ impl Render for Findings {
     }
 }
 
-impl Render for Selection {
+impl Render for ViewResult {
     fn render(&self) -> String {
         let (last, if_empty) = match self.view {
-            Which::Unclaimed => return item_table(&self.items, "No item is unclaimed."),
-            Which::Busy => ("SILENT", "No task is busy."),
-            Which::Stalled => ("SILENT", "No task is stalled."),
-            Which::Blocked => ("NEXT", "No task is blocked or waiting."),
+            ViewKind::Unclaimed => return item_table(&self.items, "No item is unclaimed."),
+            ViewKind::Busy => ("SILENT", "No task is busy."),
+            ViewKind::Stalled => ("SILENT", "No task is stalled."),
+            ViewKind::Blocked => ("NEXT", "No task is blocked or waiting."),
         };
-        let row = |task: &Glance| {
-            let quiet = task.quiet_seconds.map(|quiet| text::duration(Duration::from_secs(quiet)));
+        let row = |task: &TaskActivity| {
+            let quiet =
+                task.quiet_seconds.map(|quiet| text::format_duration(Duration::from_secs(quiet)));
             let rest =
                 [task.agent.clone(), task.activity.clone(), quiet.or(task.next_step.clone())];
             [task.id.to_string()].into_iter().chain(rest.map(Option::unwrap_or_default)).collect()
@@ -397,10 +404,10 @@ impl Render for Selection {
     }
 }
 
-impl Render for Identity {
+impl Render for CallerIdentity {
     fn render(&self) -> String {
         let list = |all: &[String]| (!all.is_empty()).then(|| all.join(", "));
-        let writes = |scope: &Bounds| {
+        let writes = |scope: &WritablePaths| {
             scope
                 .writes
                 .as_ref()
@@ -417,19 +424,19 @@ impl Render for Identity {
             ("unread mail", Some(self.unread.to_string())),
         ];
         let row = |(label, value): (&str, Option<String>)| {
-            Some(vec![paint(DIM, label), text::line(&value?, 1000)])
+            Some(vec![paint(DIM, label), text::one_line(&value?, 1000)])
         };
         table(&facts.into_iter().filter_map(row).collect::<Vec<_>>(), usize::MAX)
     }
 }
 
-impl Render for Filed {
+impl Render for FiledReceipt {
     fn render(&self) -> String {
         format!("The receipt of {} is filed.", printable_name(&self.task))
     }
 }
 
-impl Render for Outcome {
+impl Render for ControlOutcome {
     fn render(&self) -> String {
         let next =
             self.next_step.as_ref().map(|step| format!("\nThe run is paused. To continue: {step}"));

@@ -14,8 +14,8 @@ use clap::Args;
 use super::exit_code::{FAILED, PAUSED};
 use super::shared_args::parse_duration;
 use crate::event::RunStatus;
-use crate::report::{self, Terminal, View, comment, print};
-use crate::runner::{Ended, Limits};
+use crate::report::{self, RunView, TerminalView, print, print_stderr};
+use crate::runner::{RunLimits, RunOutcome};
 
 #[derive(Args)]
 pub struct RunFlags {
@@ -40,20 +40,20 @@ pub struct RunFlags {
 }
 
 impl RunFlags {
-    pub fn limits(&self) -> Limits {
-        Limits {
-            jobs: self.jobs.map_or(Limits::USUAL.jobs, Into::into),
+    pub fn limits(&self) -> RunLimits {
+        RunLimits {
+            jobs: self.jobs.map_or(RunLimits::DEFAULT.jobs, Into::into),
             wait_quota: self.wait_quota,
             stop_after: self.stop_after,
         }
     }
 
-    pub fn view(&self) -> Box<dyn View> {
-        Box::new(Terminal::new(self.json))
+    pub fn view(&self) -> Box<dyn RunView> {
+        Box::new(TerminalView::new(self.json))
     }
 
     /// Prints the final report, writes the `--junit` and `--summary` files, and returns the exit code.
-    pub fn finish_run(&self, ended: &Ended) -> ExitCode {
+    pub fn finish_run(&self, ended: &RunOutcome) -> ExitCode {
         let code = finish_run(ended, self.json);
         let junit = self.junit.iter().map(|file| (file, report::junit(&ended.status)));
         let summary = self.summary.iter().map(|file| (file, report::markdown(&ended.status)));
@@ -61,7 +61,10 @@ impl RunFlags {
             match write_report(file, &contents) {
                 Ok(()) => code,
                 Err(error) => {
-                    comment(&report::error(&format!("cannot write {}: {error}", file.display())));
+                    print_stderr(&report::format_error(&format!(
+                        "cannot write {}: {error}",
+                        file.display()
+                    )));
                     if code == ExitCode::SUCCESS { FAILED.into() } else { code }
                 }
             }
@@ -71,11 +74,14 @@ impl RunFlags {
 
 /// Prints the final report and returns the run's exit code. With `stdout_is_taken`, the report goes
 /// to stderr.
-pub fn finish_run(Ended { status, signal, .. }: &Ended, stdout_is_taken: bool) -> ExitCode {
-    comment("");
+pub fn finish_run(
+    RunOutcome { status, signal, .. }: &RunOutcome,
+    stdout_is_taken: bool,
+) -> ExitCode {
+    print_stderr("");
     let summary = report::final_report(status);
     if stdout_is_taken {
-        comment(&summary)
+        print_stderr(&summary)
     } else {
         print(&summary)
     }

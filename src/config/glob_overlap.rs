@@ -4,7 +4,7 @@ const SPECIAL: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
 /// Whether some path could match both globs. When in doubt, it says yes. As everywhere, a glob also covers what is
 /// beneath its match.
-pub fn may_overlap(one: &str, other: &str) -> bool {
+pub fn globs_may_overlap(one: &str, other: &str) -> bool {
     // After `**` or an unclosed brace, the two globs can no longer be compared folder by folder.
     let is_open =
         |name: &str| name.contains("**") || name.matches('{').count() > name.matches('}').count();
@@ -48,8 +48,8 @@ mod tests {
             ("*/tests", "api/src/lib.rs", false),
             ("docs", "docs2", false),
         ] {
-            assert_eq!(may_overlap(one, other), expected, "{one} {other}");
-            assert_eq!(may_overlap(other, one), expected, "{other} {one}");
+            assert_eq!(globs_may_overlap(one, other), expected, "{one} {other}");
+            assert_eq!(globs_may_overlap(other, one), expected, "{other} {one}");
         }
     }
 }

@@ -8,9 +8,9 @@ mod sandbox_access;
 mod source;
 mod table;
 
-pub use glob_overlap::may_overlap;
+pub use glob_overlap::globs_may_overlap;
 pub use globs::{Globs, compile_glob};
 pub use paths::{absolute_path, expand_home, home_dir, stays_in_project, with_tilde, xdg_dir};
 pub use sandbox_access::{Access, read_access};
-pub use source::{Diagnostics, Source, read_text};
-pub use table::{Field, Table, Text, not_blank, parse_duration};
+pub use source::{ConfigFile, Diagnostics, read_text};
+pub use table::{TomlField, TomlString, TomlTable, not_blank, parse_duration};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::table::{Table, not_blank};
+use super::table::{TomlTable, not_blank};
 
 /// What the user opens or closes in the sandbox. An agent and the plan's `[workspace]` both have these keys.
 ///
@@ -44,7 +44,7 @@ impl Access {
 
 /// Reads the sandbox keys of `table`. `fill` expands a plan's variables, and `locate` turns the text into a path.
 pub fn read_access(
-    table: &mut Table,
+    table: &mut TomlTable,
     fill: impl Fn(&str) -> Result<String, String>,
     locate: impl Fn(&str) -> PathBuf,
 ) -> Access {

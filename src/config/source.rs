@@ -21,7 +21,7 @@ const MAX_COMMAS: usize = 3_000_000;
 const MAX_PROBLEMS_SHOWN: usize = 50;
 
 /// The text of a TOML file. It also collects the problems that its readers report.
-pub struct Source {
+pub struct ConfigFile {
     pub path: PathBuf,
     pub text: String,
     problems: RefCell<Vec<ReportedProblem>>,
@@ -38,7 +38,7 @@ struct ReportedProblem {
 #[derive(Debug)]
 pub struct Diagnostics(String);
 
-impl Source {
+impl ConfigFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self::new(path, text))
@@ -101,15 +101,15 @@ impl Source {
             .path(self.path.to_string_lossy())
             .line_start(self.text[..line.start].matches('\n').count() + 1)
             .annotation(AnnotationKind::Primary.span(marked));
-        let hint = problem.hint.iter().map(|hint| Level::HELP.message(text::line(hint, 1000)));
-        let title = Level::ERROR.primary_title(text::line(&problem.message, 1000));
+        let hint = problem.hint.iter().map(|hint| Level::HELP.message(text::one_line(hint, 1000)));
+        let title = Level::ERROR.primary_title(text::one_line(&problem.message, 1000));
         Renderer::styled().render(&[title.element(snippet).elements(hint)])
     }
 }
 
 impl Diagnostics {
     /// Fails with the problems that were reported in `sources`, if there are any.
-    pub fn check<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result<(), Self> {
+    pub fn check<'a>(sources: impl IntoIterator<Item = &'a ConfigFile>) -> Result<(), Self> {
         let mut rendered = Vec::new();
         for source in sources {
             let mut problems = source.problems.take();

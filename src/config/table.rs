@@ -7,15 +7,15 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::source::Source;
+use super::source::ConfigFile;
 use crate::text;
 
 /// Longer durations are cut to this, which is far below the point where adding one to a clock overflows.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// A TOML table that is being read. Call [`Self::finish`] at the end, to report its unknown keys.
-pub struct Table<'a> {
-    source: &'a Source,
+pub struct TomlTable<'a> {
+    source: &'a ConfigFile,
     entries: &'a DeTable<'a>,
     /// Every key that was asked for; the others are unknown.
     known: Vec<&'static str>,
@@ -23,8 +23,8 @@ pub struct Table<'a> {
 
 /// One key of a table and its value, with their places in the file.
 #[derive(Clone)]
-pub struct Field<'a> {
-    source: &'a Source,
+pub struct TomlField<'a> {
+    source: &'a ConfigFile,
     pub key: &'a str,
     pub key_span: Range<usize>,
     value: &'a Spanned<DeValue<'a>>,
@@ -32,14 +32,14 @@ pub struct Field<'a> {
 
 /// A string from the file with its place there, so that a problem with it can point at it.
 #[derive(Clone)]
-pub struct Text<'a> {
-    source: &'a Source,
+pub struct TomlString<'a> {
+    source: &'a ConfigFile,
     span: Range<usize>,
     pub value: &'a str,
 }
 
-impl<'a> Table<'a> {
-    pub fn new(source: &'a Source, entries: &'a DeTable<'a>) -> Self {
+impl<'a> TomlTable<'a> {
+    pub fn new(source: &'a ConfigFile, entries: &'a DeTable<'a>) -> Self {
         Self { source, entries, known: Vec::new() }
     }
 
@@ -48,19 +48,19 @@ impl<'a> Table<'a> {
         Self::new(self.source, entries)
     }
 
-    pub fn get(&mut self, key: &'static str) -> Option<Field<'a>> {
+    pub fn get(&mut self, key: &'static str) -> Option<TomlField<'a>> {
         self.known.push(key);
         self.fields().find(|field| field.key == key)
     }
 
     /// Gets a key that the caller rejects with its own message. Unlike with `get`, an absent key is never suggested.
-    pub fn get_forbidden(&mut self, key: &'static str) -> Option<Field<'a>> {
+    pub fn get_forbidden(&mut self, key: &'static str) -> Option<TomlField<'a>> {
         let field = self.fields().find(|field| field.key == key)?;
         self.known.push(key);
         Some(field)
     }
 
-    pub fn text(&mut self, key: &'static str) -> Option<Text<'a>> {
+    pub fn text(&mut self, key: &'static str) -> Option<TomlString<'a>> {
         self.get(key)?.text()
     }
 
@@ -68,7 +68,7 @@ impl<'a> Table<'a> {
         Some(self.text(key)?.value.to_owned())
     }
 
-    pub fn texts(&mut self, key: &'static str) -> Option<Vec<Text<'a>>> {
+    pub fn texts(&mut self, key: &'static str) -> Option<Vec<TomlString<'a>>> {
         self.get(key)?.texts()
     }
 
@@ -123,12 +123,12 @@ impl<'a> Table<'a> {
         let choice = choices.iter().find(|(name, _)| Some(*name) == given);
         let names = choices.iter().map(|(name, _)| format!("\"{name}\""));
         let choice = choice.map(|(_, choice)| *choice);
-        choice.or_else(|| field.expected(&format!("one of {}", text::list(names, 10))))
+        choice.or_else(|| field.expected(&format!("one of {}", text::format_list(names, 10))))
     }
 
-    pub fn fields(&self) -> impl ExactSizeIterator<Item = Field<'a>> + use<'a> {
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = TomlField<'a>> + use<'a> {
         let source = self.source;
-        self.entries.iter().map(move |(key, value)| Field {
+        self.entries.iter().map(move |(key, value)| TomlField {
             source,
             key: key.get_ref(),
             key_span: key.span(),
@@ -145,18 +145,18 @@ impl<'a> Table<'a> {
     }
 }
 
-impl<'a> Field<'a> {
+impl<'a> TomlField<'a> {
     /// The key as a string that a problem can point at.
-    pub fn name(&self) -> Text<'a> {
-        Text { source: self.source, span: self.key_span.clone(), value: self.key }
+    pub fn name(&self) -> TomlString<'a> {
+        TomlString { source: self.source, span: self.key_span.clone(), value: self.key }
     }
 
-    pub fn text(&self) -> Option<Text<'a>> {
+    pub fn text(&self) -> Option<TomlString<'a>> {
         self.text_of(self.value).or_else(|| self.expected("a string"))
     }
 
     /// The value as a list of strings. A single string counts as a list of one.
-    pub fn texts(&self) -> Option<Vec<Text<'a>>> {
+    pub fn texts(&self) -> Option<Vec<TomlString<'a>>> {
         let texts = match self.value.get_ref() {
             DeValue::Array(items) => items.iter().map(|item| self.text_of(item)).collect(),
             _ => self.text_of(self.value).map(|text| vec![text]),
@@ -164,8 +164,8 @@ impl<'a> Field<'a> {
         texts.or_else(|| self.expected("a string or a list of strings"))
     }
 
-    pub fn table(&self) -> Option<Table<'a>> {
-        let table = self.value.get_ref().as_table().map(|table| Table::new(self.source, table));
+    pub fn table(&self) -> Option<TomlTable<'a>> {
+        let table = self.value.get_ref().as_table().map(|table| TomlTable::new(self.source, table));
         let form = match self.key {
             "tasks" | "agents" => format!("a table of tables, each headed [{}.NAME]", self.key),
             _ => "a table".to_owned(),
@@ -199,9 +199,12 @@ impl<'a> Field<'a> {
         convert(self.value.get_ref())
     }
 
-    fn text_of(&self, value: &'a Spanned<DeValue<'a>>) -> Option<Text<'a>> {
-        let text =
-            Text { source: self.source, span: value.span(), value: value.get_ref().as_str()? };
+    fn text_of(&self, value: &'a Spanned<DeValue<'a>>) -> Option<TomlString<'a>> {
+        let text = TomlString {
+            source: self.source,
+            span: value.span(),
+            value: value.get_ref().as_str()?,
+        };
         if text.value.contains('\0') {
             text.reject(format!("`{}` contains a NUL character", self.key), None);
         }
@@ -229,7 +232,7 @@ impl<'a> Field<'a> {
     }
 }
 
-impl<'a> Text<'a> {
+impl<'a> TomlString<'a> {
     /// A string with another value, whose problems point at the same place in the file.
     pub fn with_value(&self, value: &'a str) -> Self {
         Self { value, ..self.clone() }
@@ -265,8 +268,11 @@ fn suggest<'n>(
     plural: &str,
     names: impl Iterator<Item = &'n str> + Clone,
 ) -> Option<String> {
-    match text::nearest(typed, names.clone()) {
+    match text::closest_match(typed, names.clone()) {
         Some(near) => Some(format!("did you mean `{near}`?")),
-        None => names.clone().next().map(|_| format!("the {plural} are {}", text::list(names, 40))),
+        None => names
+            .clone()
+            .next()
+            .map(|_| format!("the {plural} are {}", text::format_list(names, 40))),
     }
 }

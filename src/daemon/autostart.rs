@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::config::{home_dir, xdg_dir};
-use crate::ids::digest;
+use crate::ids::short_hash;
 use crate::project::Project;
 use crate::text;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Manager {
+pub enum ServiceManager {
     Systemd,
     Launchd,
 }
@@ -30,14 +30,14 @@ pub struct Autostart {
     link: Option<PathBuf>,
 }
 
-impl Manager {
+impl ServiceManager {
     pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 }
 
 impl Project {
     /// Builds the autostart entry, without installing it. `flags` are passed to `serve`. The entry carries `PATH`, by
     /// which the agents are found, and nothing else of the environment.
-    pub fn autostart(&self, manager: Manager, flags: &[String]) -> Result<Autostart> {
+    pub fn autostart(&self, manager: ServiceManager, flags: &[String]) -> Result<Autostart> {
         let text_of = |path: PathBuf| {
             path.into_os_string().into_string().ok().context("a path is not valid UTF-8")
         };
@@ -57,10 +57,10 @@ impl Project {
             !has_control,
             "an autostart entry cannot hold a path with a line break or control character"
         );
-        let name = format!("orchestrate-{}", &digest(folder.as_bytes())[..8]);
+        let name = format!("orchestrate-{}", &short_hash(folder.as_bytes())[..8]);
         let no_home = "there is no home folder\nhint: set HOME";
         Ok(match manager {
-            Manager::Systemd => {
+            ServiceManager::Systemd => {
                 let units =
                     xdg_dir("XDG_CONFIG_HOME", ".config").context(no_home)?.join("systemd/user");
                 let name = name + ".service";
@@ -74,14 +74,14 @@ impl Project {
                     file: units.join(name),
                 }
             }
-            Manager::Launchd => {
+            ServiceManager::Launchd => {
                 let file =
                     home_dir().context(no_home)?.join(format!("Library/LaunchAgents/{name}.plist"));
                 Autostart {
                     contents: launchd_plist(&name, &command, &folder, &search_path, &log),
                     start: format!(
                         "launchctl bootstrap gui/$(id -u) {}",
-                        text::shell_word(&file.to_string_lossy())
+                        text::shell_quote(&file.to_string_lossy())
                     ),
                     stop: format!("launchctl bootout gui/$(id -u)/{name}"),
                     link: None,
@@ -113,7 +113,7 @@ impl Autostart {
     pub fn uninstall(&self) -> Result<bool> {
         let was_installed = self.file.exists();
         for file in self.link.iter().chain([&self.file]) {
-            crate::git::remove(file)
+            crate::git::force_remove(file)
                 .with_context(|| format!("cannot remove {}", file.display()))?;
         }
         Ok(was_installed)

@@ -12,14 +12,14 @@ use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
 use super::own_thread::run_on_own_thread;
-use crate::event::Record;
+use crate::event::EventRecord;
 use crate::ids::RunId;
 use crate::project::{
     Follower, Project, find_task_entry, latest_remarks, load_schedule, open_store,
 };
-use crate::report::Status;
+use crate::report::StatusReport;
 use crate::schedule::Schedule;
-use crate::store::{RunDir, Watch, daemon_dir};
+use crate::store::{FolderWatcher, RunDir, daemon_dir};
 
 /// How many bytes of a run's latest events stay in memory. A reader that is further behind reads from the store.
 const MAX_BUFFERED_BYTES: usize = 2 << 20;
@@ -70,11 +70,13 @@ struct StatusSnapshot {
 
 impl Feeds {
     pub fn new(project: &Project) -> Result<Self> {
-        let change_dir =
-            RunDir::hang_bell(&project.data_dir).context("cannot write in the project's store")?;
-        let changes = on_change(Watch::new(&change_dir), Duration::from_secs(1));
-        let tokens =
-            on_change(Watch::new(&daemon_dir(&project.data_dir)), Duration::from_millis(10));
+        let change_dir = RunDir::create_notify_file(&project.data_dir)
+            .context("cannot write in the project's store")?;
+        let changes = on_change(FolderWatcher::new(&change_dir), Duration::from_secs(1));
+        let tokens = on_change(
+            FolderWatcher::new(&daemon_dir(&project.data_dir)),
+            Duration::from_millis(10),
+        );
         Ok(Self {
             events: FeedsByRun(Mutex::default()),
             statuses: FeedsByRun(Mutex::default()),
@@ -107,7 +109,7 @@ impl Feeds {
 }
 
 /// Returns a channel that is notified when `folder` changes, at most once in each `min_interval`.
-fn on_change(mut folder: Watch, min_interval: Duration) -> watch::Receiver<()> {
+fn on_change(mut folder: FolderWatcher, min_interval: Duration) -> watch::Receiver<()> {
     let (sender, receiver) = watch::channel(());
     tokio::spawn(async move {
         while !sender.is_closed() {
@@ -153,7 +155,7 @@ fn to_raw_json(value: &impl serde::Serialize) -> Result<RawJson> {
     Ok(to_raw_value(value)?.into())
 }
 
-fn to_json_by_seq(records: Vec<Record>) -> Result<Vec<(u64, RawJson)>> {
+fn to_json_by_seq(records: Vec<EventRecord>) -> Result<Vec<(u64, RawJson)>> {
     records.iter().map(|record| Ok((record.seq, to_raw_json(record)?))).collect()
 }
 
@@ -196,9 +198,9 @@ async fn follow_status(run: RunDir, snapshot: watch::Sender<StatusSnapshot>) -> 
         let activities = json!(follower.pulse.clone().unwrap_or_default().activities);
         let has_changed =
             last_seen.replace((follower.seq, is_owned)) != Some((follower.seq, is_owned));
-        let status = has_changed.then(|| json!(Status::of(&schedule, &run, is_owned)));
+        let status = has_changed.then(|| json!(StatusReport::of(&schedule, &run, is_owned)));
         snapshot.send_if_modified(|snapshot| {
-            snapshot.counted_until = schedule.counted_until();
+            snapshot.counted_until = schedule.elapsed_until();
             snapshot.update(status, activities)
         });
         // Sleep ten times as long as the update took, so that a large run takes only a small share of our time.
@@ -283,7 +285,7 @@ enum FeedPosition {
         run: RunDir,
         task: crate::ids::TaskId,
         is_command: bool,
-        watch: Watch,
+        watch: FolderWatcher,
         last: Option<RawJson>,
     },
     Changes(watch::Receiver<()>),
@@ -294,7 +296,7 @@ impl Subscription {
     pub fn for_transcript(run: RunDir, task: Option<String>) -> Result<Self> {
         let schedule = load_schedule(&run)?;
         let task = &find_task_entry(&schedule, &task.context("name the `task`")?)?.task;
-        let watch = Watch::new(run.task_log(&task.id).parent().unwrap_or(&run.path));
+        let watch = FolderWatcher::new(run.task_log(&task.id).parent().unwrap_or(&run.path));
         Ok(Self(FeedPosition::Transcript {
             run,
             task: task.id.clone(),
@@ -362,7 +364,7 @@ async fn next_events(
         if is_behind {
             let run = run.clone();
             return run_on_own_thread(move || async move {
-                to_json_by_seq(open_store(&run)?.after(seq, MAX_BATCH_EVENTS)?)
+                to_json_by_seq(open_store(&run)?.page_after(seq, MAX_BATCH_EVENTS)?)
             })
             .await;
         }

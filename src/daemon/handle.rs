@@ -12,11 +12,11 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::feeds::Feeds;
 use super::pool_status::PoolStatus;
-use super::start_request::Start;
-use super::tokens::{self, OWNER, Token};
+use super::start_request::StartRequest;
+use super::tokens::{self, ApiToken, OWNER};
 use crate::ids::{AgentName, RunId};
-use crate::ipc::{Caller, Refusal, Role};
-use crate::pool::Commons;
+use crate::ipc::{OpCaller, OpError, TokenRole};
+use crate::pool::SharedPool;
 use crate::project::Project;
 use crate::remote::Nats;
 use crate::store::Ledger;
@@ -25,7 +25,7 @@ use crate::store::Ledger;
 pub enum HostCommand {
     /// `by` is the name of the caller's token.
     Start {
-        start: Start,
+        start: StartRequest,
         by: Option<String>,
         reply: oneshot::Sender<Result<RunId>>,
     },
@@ -34,12 +34,12 @@ pub enum HostCommand {
     },
     ChangeAgent {
         name: String,
-        change: fn(&mut Commons, &AgentName),
+        change: fn(&mut SharedPool, &AgentName),
         reply: oneshot::Sender<Result<PoolStatus>>,
     },
 }
 
-pub struct Host {
+pub struct DaemonHandle {
     pub ledger: Ledger,
     owner_token_hash: String,
     /// The agents file for the runs that name none.
@@ -51,7 +51,7 @@ pub struct Host {
     request_locks: std::sync::Mutex<HashMap<String, Weak<Mutex<()>>>>,
 }
 
-impl Host {
+impl DaemonHandle {
     /// Returns the handle, and the receiver of the commands that are sent through it.
     pub fn open(
         project: &Project,
@@ -82,14 +82,14 @@ impl Host {
     }
 
     /// The caller that a token belongs to, or `None` if the token is unknown.
-    pub fn caller_with(&self, token: &str) -> Result<Option<Caller>> {
-        let person = |name: &str, role| Caller::Person { token: Some(name.into()), role };
+    pub fn authenticate(&self, token: &str) -> Result<Option<OpCaller>> {
+        let person = |name: &str, role| OpCaller::Person { token: Some(name.into()), role };
         // Hashes are compared, so the time that the comparison takes reveals nothing of the token.
         if tokens::hash(token) == self.owner_token_hash {
-            return Ok(Some(person(OWNER, Role::Admin)));
+            return Ok(Some(person(OWNER, TokenRole::Admin)));
         }
-        let known = self.ledger.tokens(Some(&tokens::hash(token)))?.pop().map(Token::from);
-        Ok(known.map(|Token { name, role, .. }| person(&name, role)))
+        let known = self.ledger.tokens(Some(&tokens::hash(token)))?.pop().map(ApiToken::from);
+        Ok(known.map(|ApiToken { name, role, .. }| person(&name, role)))
     }
 
     /// The key under which the answer to an idempotent request is stored.
@@ -117,11 +117,11 @@ impl Host {
             return Ok(serde_json::from_str(&answer)?);
         }
         let answer = work.await?;
-        self.ledger.keep_answer(&request_key, &serde_json::to_string(&answer)?)?;
+        self.ledger.save_answer(&request_key, &serde_json::to_string(&answer)?)?;
         Ok(answer)
     }
 }
 
 pub fn stopping_error() -> anyhow::Error {
-    Refusal::Unavailable.because("the daemon is stopping")
+    OpError::Unavailable.with_message("the daemon is stopping")
 }

@@ -16,7 +16,7 @@ use crate::store::{create_private_dir, daemon_dir};
 /// What a daemon writes into its lock file once it listens. It stays there after the daemon ends, so that the next
 /// daemon can take the same port.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Address {
+pub struct DaemonAddress {
     pub version: u32,
     pub pid: u32,
     pub url: String,
@@ -30,7 +30,7 @@ pub struct Address {
 pub struct DaemonLock {
     lock: File,
     /// The address that the previous daemon left in the lock file.
-    pub predecessor: Option<Address>,
+    pub previous_address: Option<DaemonAddress>,
 }
 
 impl DaemonLock {
@@ -39,7 +39,7 @@ impl DaemonLock {
         self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
     }
 
-    pub fn publish(&self, address: &Address) -> Result<()> {
+    pub fn publish(&self, address: &DaemonAddress) -> Result<()> {
         self.lock
             .write_all_at(&serde_json::to_vec(address)?, 0)
             .context("cannot write the daemon's address")
@@ -56,7 +56,7 @@ impl Project {
     }
 
     /// Takes the daemon's lock, and removes the socket that the previous daemon left. Fails if a daemon is running.
-    pub fn take_tenure(&self) -> Result<DaemonLock> {
+    pub fn lock_daemon(&self) -> Result<DaemonLock> {
         let path = self.daemon_file("lock");
         let lock = create_private_dir(&daemon_dir(&self.data_dir))
             .and_then(|()| {
@@ -67,8 +67,9 @@ impl Project {
         let started_at = Instant::now();
         while lock.try_lock().is_err() {
             if started_at.elapsed() > Duration::from_millis(500) {
-                let location =
-                    self.daemon().map(|it| format!(" at {}, in process {}", it.url, it.pid));
+                let location = self
+                    .daemon_address()
+                    .map(|it| format!(" at {}, in process {}", it.url, it.pid));
                 bail!(
                     "this project's daemon is already running{}\n\
                      hint: `orchestrate daemon stop` ends it",
@@ -77,7 +78,8 @@ impl Project {
             }
             std::thread::sleep(Duration::from_millis(2));
         }
-        let predecessor: Option<Address> = serde_json::from_reader(BufReader::new(&lock)).ok();
+        let predecessor: Option<DaemonAddress> =
+            serde_json::from_reader(BufReader::new(&lock)).ok();
         lock.set_len(0)?;
         if let Some(folder) = predecessor
             .as_ref()
@@ -85,11 +87,11 @@ impl Project {
         {
             let _ = fs::remove_dir(folder);
         }
-        Ok(DaemonLock { lock, predecessor })
+        Ok(DaemonLock { lock, previous_address: predecessor })
     }
 
     /// The daemon's address, if one is listening.
-    pub fn daemon(&self) -> Option<Address> {
+    pub fn daemon_address(&self) -> Option<DaemonAddress> {
         serde_json::from_reader(BufReader::new(open_lock_if_held(self)?)).ok()
     }
 }

@@ -13,11 +13,11 @@ mod start_request;
 mod start_stop;
 pub mod tokens;
 
-pub use autostart::Manager;
+pub use autostart::ServiceManager;
 pub use feeds::Subscription;
-pub use handle::{Host, HostCommand, stopping_error};
-pub use lock::{Address, DaemonLock};
+pub use handle::{DaemonHandle, HostCommand, stopping_error};
+pub use lock::{DaemonAddress, DaemonLock};
 pub use own_thread::run_on_own_thread;
 pub use pool_status::{AgentState, PoolStatus};
-pub use start_request::{Resume, Start, StartRun, parse_run_id};
+pub use start_request::{ResumeRun, StartRequest, StartRun, parse_run_id};
 pub use start_stop::STOP_TIMEOUT;

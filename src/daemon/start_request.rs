@@ -49,7 +49,7 @@ pub struct StartRun {
 /// Continue a paused run
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Resume {
+pub struct ResumeRun {
     pub run: Option<String>,
     /// Also give failed, blocked and cancelled tasks fresh attempts
     pub retry: bool,
@@ -58,12 +58,12 @@ pub struct Resume {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Start {
+pub enum StartRequest {
     Run(Box<StartRun>),
-    Resume(Resume),
+    Resume(ResumeRun),
 }
 
-impl Start {
+impl StartRequest {
     pub fn jobs(&self) -> Option<usize> {
         match self {
             Self::Run(run) => run.jobs.map(Into::into),

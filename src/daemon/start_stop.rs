@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::detach;
-use super::lock::{Address, open_lock_if_held};
+use super::lock::{DaemonAddress, open_lock_if_held};
 use crate::project::Project;
 use crate::store::{await_unlock, create_private_dir, daemon_dir};
 
@@ -18,8 +18,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 impl Project {
     /// Runs `orchestrate serve` in the background, unless a daemon is running. Returns the address, and whether this
     /// call started the daemon.
-    pub async fn start_daemon(&self, flags: &[String]) -> Result<(Address, bool)> {
-        if let Some(address) = self.daemon() {
+    pub async fn start_daemon(&self, flags: &[String]) -> Result<(DaemonAddress, bool)> {
+        if let Some(address) = self.daemon_address() {
             return Ok((address, false));
         }
         create_private_dir(&daemon_dir(&self.data_dir))?;
@@ -40,14 +40,14 @@ impl Project {
 
     /// Stops the daemon, and returns once its runs have saved their work. Returns whether a daemon was running.
     pub async fn stop_daemon(&self) -> Result<bool> {
-        let Some(Address { pid, .. }) = wait_for_daemon(self).await else { return Ok(false) };
+        let Some(DaemonAddress { pid, .. }) = wait_for_daemon(self).await else { return Ok(false) };
         let process =
             Pid::from_raw(pid.cast_signed()).context("the daemon's lock file names no process")?;
         kill_process(process, Signal::TERM)
             .with_context(|| format!("cannot signal process {pid}"))?;
         await_unlock(self.daemon_file("lock"), STOP_TIMEOUT).await;
         ensure!(
-            self.daemon().is_none_or(|now| now.pid != pid),
+            self.daemon_address().is_none_or(|now| now.pid != pid),
             "the daemon, process {pid}, is still stopping\n\
              hint: a second `daemon stop` ends it at once"
         );
@@ -56,13 +56,13 @@ impl Project {
 }
 
 /// The daemon's address. If a daemon holds the lock but does not listen yet, this waits for it.
-async fn wait_for_daemon(project: &Project) -> Option<Address> {
+async fn wait_for_daemon(project: &Project) -> Option<DaemonAddress> {
     let deadline = Instant::now() + START_TIMEOUT;
-    while project.daemon().is_none()
+    while project.daemon_address().is_none()
         && open_lock_if_held(project).is_some()
         && Instant::now() < deadline
     {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    project.daemon()
+    project.daemon_address()
 }

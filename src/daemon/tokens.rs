@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::ipc::Role;
+use crate::ipc::TokenRole;
 use crate::process::TOKEN_PREFIX;
 use crate::project::Project;
 use crate::store::TokenRow;
@@ -33,20 +33,20 @@ pub fn hash(token: &str) -> String {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Token {
+pub struct ApiToken {
     pub name: String,
-    pub role: Role,
+    pub role: TokenRole,
     pub created_at: String,
     /// The secret itself. It is present only in the answer that creates the token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
 }
 
-impl From<TokenRow> for Token {
+impl From<TokenRow> for ApiToken {
     fn from(TokenRow { name, role, created_at }: TokenRow) -> Self {
         Self {
             name,
-            role: Role::from_str(&role, false).unwrap_or(Role::Viewer),
+            role: TokenRole::from_str(&role, false).unwrap_or(TokenRole::Viewer),
             created_at,
             token: None,
         }

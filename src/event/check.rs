@@ -39,13 +39,13 @@ pub struct ChangedChecks {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CheckFault {
     pub check: CheckKey,
-    pub cause: FaultCause,
+    pub cause: CheckFaultCause,
     pub failure: Failure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum FaultCause {
+pub enum CheckFaultCause {
     /// No work could make it pass, as when its program does not exist.
     CannotRun,
     /// It fails in the same way on the base, without the work. That proves nothing until a second task sees it too.
@@ -56,7 +56,7 @@ pub enum FaultCause {
 
 /// The warning to record when `command` passes only on a rerun.
 pub fn flaky_warning(command: &str) -> String {
-    format!("`{}` is flaky: it failed, and then passed on a rerun", text::line(command, 200))
+    format!("`{}` is flaky: it failed, and then passed on a rerun", text::one_line(command, 200))
 }
 
 impl ChangedChecks {
@@ -85,6 +85,6 @@ impl ChangedChecks {
 /// Lists the failing and removed tests on one line.
 impl fmt::Display for ChangedChecks {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&text::list(self.failing.iter().chain(&self.removed), 5))
+        out.write_str(&text::format_list(self.failing.iter().chain(&self.removed), 5))
     }
 }

@@ -47,7 +47,7 @@ pub enum FailureKind {
 
 impl FailureKind {
     /// Whether the work itself was rejected, by a check, the merge queue or a review.
-    pub fn judges_the_work(self) -> bool {
+    pub fn is_work_rejected(self) -> bool {
         matches!(self, Self::Check | Self::Merge | Self::Review)
     }
 }
@@ -56,22 +56,23 @@ impl Failure {
     const MAX_DETAIL_BYTES: usize = 8 << 10;
 
     pub fn new(kind: FailureKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: text::line(message.as_ref(), 600), detail: String::new() }
+        Self { kind, message: text::one_line(message.as_ref(), 600), detail: String::new() }
     }
 
     pub fn with_detail(mut self, detail: &str) -> Self {
-        self.detail = text::abridge(&text::printable(detail.trim_end()), Self::MAX_DETAIL_BYTES);
+        self.detail =
+            text::truncate_middle(&text::printable(detail.trim_end()), Self::MAX_DETAIL_BYTES);
         self
     }
 
     /// Whether the machine is at fault and no task is, so that the run should pause.
-    pub fn is_machines_fault(&self) -> bool {
+    pub fn is_machine_fault(&self) -> bool {
         matches!(self.kind, FailureKind::FullDisk | FailureKind::Killed | FailureKind::FullNats)
     }
 
     /// Whether it says nothing about the work, because our own step went wrong.
-    pub fn is_ours(&self) -> bool {
-        self.kind == FailureKind::System || self.is_machines_fault()
+    pub fn is_internal(&self) -> bool {
+        self.kind == FailureKind::System || self.is_machine_fault()
     }
 
     /// Whether the fault lies with the agent's account or service, not with the task.
@@ -81,7 +82,7 @@ impl Failure {
 }
 
 /// An error whose message contains this text is classified as [`FailureKind::FullNats`].
-pub const NO_ROOM_ON_NATS: &str = "NATS has no room";
+pub const NATS_FULL_MESSAGE: &str = "NATS has no room";
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
@@ -90,9 +91,9 @@ impl From<anyhow::Error> for Failure {
         let is_full = ["No space left on device", "Disk quota exceeded", "Out of diskspace"]
             .iter()
             .any(|phrase| all.contains(phrase));
-        let kind = match error.downcast_ref::<Killed>() {
+        let kind = match error.downcast_ref::<KilledBySignal>() {
             Some(_) => FailureKind::Killed,
-            None if all.contains(NO_ROOM_ON_NATS) => FailureKind::FullNats,
+            None if all.contains(NATS_FULL_MESSAGE) => FailureKind::FullNats,
             None if is_full => FailureKind::FullDisk,
             None => FailureKind::System,
         };
@@ -112,12 +113,12 @@ impl fmt::Display for Failure {
 
 /// The error for a program that we started and that a signal killed. It becomes [`FailureKind::Killed`].
 #[derive(Debug)]
-pub struct Killed(pub String);
+pub struct KilledBySignal(pub String);
 
-impl fmt::Display for Killed {
+impl fmt::Display for KilledBySignal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Killed {}
+impl std::error::Error for KilledBySignal {}

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::ids::{USER, digest};
+use crate::ids::{USER, short_hash};
 use crate::text;
 
-pub const LONGEST_MESSAGE: usize = 1 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 pub const MESSAGE_TYPES: [&str; 12] = [
     "task_assign",
@@ -45,14 +45,14 @@ pub struct Message {
     pub created_at: String,
     /// The fields beyond the standard format: our own, and those of other tools.
     #[serde(flatten)]
-    pub more: Map<String, Value>,
+    pub extra_fields: Map<String, Value>,
 }
 
 /// Whether a message counts as an instruction from the person. Only a control request can give it that authority:
 /// a line in an inbox file cannot. Events store it under the name `voice`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Voice {
+pub enum MessageAuthority {
     /// Ordinary mail, with no authority.
     #[default]
     Mail,
@@ -65,7 +65,7 @@ pub enum Voice {
 /// How a message was delivered to its agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "via", rename_all = "snake_case")]
-pub enum Carrier {
+pub enum DeliveryMethod {
     Prompt { attempt: u32, session: Option<String> },
     ToolCall { tool: String },
 }
@@ -85,16 +85,16 @@ impl Message {
     }
 
     /// Makes a message with `text` as its body and the first line of `text` as its subject.
-    pub fn saying(r#type: &str, from: &str, to: &str, text: &str) -> Self {
+    pub fn from_text(r#type: &str, from: &str, to: &str, text: &str) -> Self {
         let first_line = text.trim_start().lines().next().unwrap_or_default();
-        Self::new(r#type, from, to, &text::line(first_line, 72), text)
+        Self::new(r#type, from, to, &text::one_line(first_line, 72), text)
     }
 
     /// Adds a field, unless `value` is null or an empty list.
-    pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
+    pub fn with_field(mut self, field: &str, value: impl Serialize) -> Self {
         let value = serde_json::json!(value);
         if !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()) {
-            self.more.insert(field.into(), value);
+            self.extra_fields.insert(field.into(), value);
         }
         self
     }
@@ -110,11 +110,11 @@ impl Message {
 
     /// The value of one of the extra fields, if it is a string.
     pub fn field(&self, name: &str) -> Option<&str> {
-        self.more.get(name)?.as_str()
+        self.extra_fields.get(name)?.as_str()
     }
 
     /// The name of the token that a person sent this message with, if it came from the user through the daemon.
-    pub fn token(&self) -> Option<&str> {
+    pub fn sender_token(&self) -> Option<&str> {
         self.field("by").filter(|_| self.from == USER)
     }
 
@@ -134,13 +134,13 @@ impl Message {
 
     /// A hash that distinguishes this message from every other. A derived message keeps its key when it is written
     /// again at another time.
-    pub fn identity(&self, inbox: &str) -> String {
+    pub fn dedup_key(&self, inbox: &str) -> String {
         let Self { id, from, subject, body, .. } = self;
         let parts = match self.field("derived").filter(|_| self.is_derived()) {
             Some(suffix) => [inbox, suffix, from, "", ""],
             None => [inbox, id, from, subject, body],
         };
-        digest(parts.join("\0").as_bytes())
+        short_hash(parts.join("\0").as_bytes())
     }
 
     /// When the message was created. A time with no zone is read as UTC.
@@ -151,7 +151,7 @@ impl Message {
 
     /// A key that sorts messages by time. Within one second, the ids that we stamp sort in order, and the notice of a
     /// task's end comes last.
-    pub fn order(&self) -> (Option<Timestamp>, bool, String) {
+    pub fn sort_key(&self) -> (Option<Timestamp>, bool, String) {
         let is_stamped = self.id.starts_with("msg_") && !self.is_derived();
         let is_ending = self.is_derived() && self.is_notice();
         (self.time(), is_ending, if is_stamped { self.id.clone() } else { String::new() })
@@ -159,14 +159,15 @@ impl Message {
 
     /// The subject and the body as one text. The subject is left out if the body starts with it.
     pub fn text(&self) -> String {
-        let repeats = text::line(&self.body, 400).starts_with(self.subject.trim_end_matches('…'));
+        let repeats =
+            text::one_line(&self.body, 400).starts_with(self.subject.trim_end_matches('…'));
         if repeats { self.body.clone() } else { format!("{}\n{}", self.subject, self.body) }
             .trim()
             .to_owned()
     }
 
     /// A copy that is small enough to keep in memory and to put in a prompt.
-    pub fn abridged(&self, bytes: usize) -> Self {
+    pub fn truncated(&self, bytes: usize) -> Self {
         let short = |text: &str| text::head(text, 400).to_owned();
         Self {
             id: self.id.clone(),
@@ -178,9 +179,9 @@ impl Message {
                 &short(&self.from),
                 &short(&self.to),
                 &short(&self.subject),
-                &text::abridge(&self.body, bytes),
+                &text::truncate_middle(&self.body, bytes),
             )
         }
-        .with("in_reply_to", self.in_reply_to().map(short))
+        .with_field("in_reply_to", self.in_reply_to().map(short))
     }
 }

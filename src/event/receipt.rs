@@ -91,7 +91,7 @@ impl fmt::Display for Receipt {
         for (heading, items) in sections.into_iter().chain(changed_checks) {
             writeln!(out, "\n{heading}:{}", if items.is_empty() { " none" } else { "" })?;
             for item in items {
-                writeln!(out, "- {}", text::line(item, 400))?;
+                writeln!(out, "- {}", text::one_line(item, 400))?;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use crate::ids::TaskId;
 
 /// An event as it is stored, with its sequence number and its time.
 #[derive(Clone, Debug, Serialize)]
-pub struct Record {
+pub struct EventRecord {
     pub seq: u64,
     pub at: Timestamp,
     #[serde(flatten)]

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::check::CheckResult;
 use super::failure::Failure;
-use super::message::{Message, Voice};
+use super::message::{Message, MessageAuthority};
 use crate::ids::{AgentName, Oid, RunId, TaskId};
 use crate::plan::{Plan, Task};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum RunEvent {
-    RunStarted(Origin),
+    RunStarted(RunOrigin),
     /// A new process has taken over the run. With `retry`, failed and blocked tasks get fresh attempts.
     RunResumed {
         retry: bool,
@@ -47,7 +47,7 @@ pub enum RunEvent {
     MailPosted {
         inbox: String,
         message: Arc<Message>,
-        voice: Voice,
+        voice: MessageAuthority,
     },
     /// An item of the queue has become a task.
     TaskAdded {
@@ -100,7 +100,7 @@ pub enum RunEvent {
         failure: Option<Failure>,
     },
     RunStopping {
-        halt: Halt,
+        halt: HaltReason,
     },
     RunFinished {
         status: RunStatus,
@@ -110,7 +110,7 @@ pub enum RunEvent {
 
 /// The run's id, and the commit and branch that it started from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
+pub struct RunOrigin {
     pub run: RunId,
     /// `None` for a run in a shared folder, which does not use git.
     #[serde(flatten)]
@@ -129,7 +129,7 @@ pub struct GitOrigin {
 /// Why a run stops early.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Halt {
+pub enum HaltReason {
     Pause { reason: String },
     Cancel,
     Signal { number: u8 },
@@ -145,9 +145,9 @@ pub enum RunStatus {
     Cancelled,
 }
 
-impl Halt {
+impl HaltReason {
     /// Whether this reason replaces `current`. A cancel or a signal replaces a pause.
-    pub fn overrules(&self, current: &Self) -> bool {
+    pub fn overrides(&self, current: &Self) -> bool {
         matches!(current, Self::Pause { .. }) && !matches!(self, Self::Pause { .. })
     }
 }

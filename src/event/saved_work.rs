@@ -6,7 +6,7 @@ use crate::ids::Oid;
 
 /// A task's work, saved as a snapshot of its worktree. The task's change is the diff from `base` to `commit`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Work {
+pub struct SavedWork {
     pub base: Oid,
     pub commit: Oid,
     pub r#ref: String,

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::check::{ChangedChecks, CheckFault, CheckResult};
 use super::failure::Failure;
-use super::message::Carrier;
+use super::message::DeliveryMethod;
 use super::receipt::Receipt;
-use super::saved_work::Work;
+use super::saved_work::SavedWork;
 use super::usage::Usage;
 use crate::ids::{AgentName, Oid, RequestId, TaskId};
-use crate::plan::{Check, Parts};
+use crate::plan::{Check, TaskParts};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -21,14 +21,14 @@ pub enum TaskEvent {
     /// The task has a seat. A `run` task has no agent.
     TaskStarted {
         agent: Option<AgentName>,
-        duty: Duty,
+        duty: SeatPurpose,
     },
     /// The task's seat is on a worker, which starts from the commit `base`.
     TaskLeased {
         worker: String,
         lease: String,
         base: Oid,
-        duty: Duty,
+        duty: SeatPurpose,
     },
     /// The lease is over, so anything more that the worker sends is ignored.
     LeaseEnded,
@@ -40,10 +40,10 @@ pub enum TaskEvent {
     /// A group or goal was split into parts. `spec` is the task's `Task::parts_hash`.
     TaskSplit {
         spec: String,
-        parts: Arc<Parts>,
+        parts: Arc<TaskParts>,
     },
     TaskWaiting {
-        r#for: Wait,
+        r#for: WaitReason,
     },
     /// A person approved the start of the task.
     TaskApproved,
@@ -60,7 +60,7 @@ pub enum TaskEvent {
     MailDelivered {
         ids: Vec<String>,
         #[serde(flatten)]
-        carrier: Carrier,
+        via: DeliveryMethod,
     },
     /// The task takes no more turns, and the senders of these messages are told that they were not delivered.
     MailReturned {
@@ -130,7 +130,7 @@ pub enum TaskEvent {
     TurnEnded {
         reply: String,
     },
-    WorkSaved(Work),
+    WorkSaved(SavedWork),
     /// The unsaved files are gone, and with `saved_too` the last snapshot as well.
     WorkLost {
         saved_too: bool,
@@ -138,7 +138,7 @@ pub enum TaskEvent {
     /// Earlier work was merged onto a newer tip. The files in `conflicts` have conflict markers.
     WorkMerged {
         #[serde(flatten)]
-        work: Work,
+        work: SavedWork,
         conflicts: Vec<String>,
     },
     CheckFinished(CheckResult),
@@ -208,7 +208,7 @@ pub enum TaskEvent {
 /// What a task has taken a seat for. Events and the API give it the name `duty`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Duty {
+pub enum SeatPurpose {
     #[default]
     /// To do the task's own work.
     Work,
@@ -227,7 +227,7 @@ pub enum Duty {
 /// What a task is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Wait {
+pub enum WaitReason {
     Approval,
     Review,
     Signal(String),
@@ -235,12 +235,12 @@ pub enum Wait {
 
 impl TaskEvent {
     /// Whether a running attempt reports this kind of event. Nothing else records one while the attempt lasts.
-    pub fn comes_from_a_seat(&self) -> bool {
+    pub fn is_reported_by_attempt(&self) -> bool {
         matches!(
             self,
             Self::AttemptStarted { .. }
                 | Self::TurnStarted { .. }
-                | Self::MailDelivered { carrier: Carrier::Prompt { .. }, .. }
+                | Self::MailDelivered { via: DeliveryMethod::Prompt { .. }, .. }
                 | Self::PermissionDecided { .. }
                 | Self::PointerRead { .. }
                 | Self::UsageReported { .. }
@@ -252,7 +252,7 @@ impl TaskEvent {
         )
     }
 
-    pub fn work(&self) -> Option<&Work> {
+    pub fn saved_work(&self) -> Option<&SavedWork> {
         if let Self::WorkSaved(work) | Self::WorkMerged { work, .. } = self {
             Some(work)
         } else {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
 use super::command::{GitCommand, failure, with_git_timeout};
-use super::{Repo, lossy, remove};
+use super::{Repo, force_remove, lossy};
 use crate::ids::Oid;
 
 const BUNDLE_SIGNATURE: &str = "# v3 git bundle\n";
@@ -19,7 +19,7 @@ const MIN_PACKED_OBJECTS: u32 = 100;
 
 impl Repo {
     /// Opens the repository in `folder`, or creates an empty one with the same hash format as the commit `sample`.
-    pub async fn open_cache(folder: &Path, sample: &Oid) -> Result<Self> {
+    pub async fn open_or_init_cache(folder: &Path, sample: &Oid) -> Result<Self> {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
         GitCommand::new(folder)
@@ -32,7 +32,7 @@ impl Repo {
     }
 
     /// The commits at which a shallow clone's history ends.
-    pub fn shallow_ends(&self) -> Vec<Oid> {
+    pub fn shallow_boundary(&self) -> Vec<Oid> {
         fs::read_to_string(self.common_dir().join("shallow"))
             .unwrap_or_default()
             .lines()
@@ -41,11 +41,11 @@ impl Repo {
     }
 
     /// Makes the shallow boundary exactly those of `ends` that this repository has, so they may lack their parents.
-    pub async fn set_shallow_ends(&self, ends: &[Oid]) -> Result<()> {
+    pub async fn set_shallow_boundary(&self, ends: &[Oid]) -> Result<()> {
         let file = self.common_dir().join("shallow");
-        let ends = self.present(ends).await?;
+        let ends = self.existing_commits(ends).await?;
         if ends.is_empty() {
-            return Ok(remove(&file)?);
+            return Ok(force_remove(&file)?);
         }
         let temp_file = file.with_extension("draft");
         fs::write(&temp_file, ends.iter().map(|end| format!("{end}\n")).collect::<String>())?;
@@ -53,7 +53,7 @@ impl Repo {
     }
 
     /// Returns those of `commits` that exist in this repository as commits.
-    pub async fn present<'a>(
+    pub async fn existing_commits<'a>(
         &self,
         commits: impl IntoIterator<Item = &'a Oid>,
     ) -> Result<Vec<Oid>> {
@@ -73,7 +73,7 @@ impl Repo {
         tags: &[Oid],
         known: &[Oid],
     ) -> Result<()> {
-        let known = self.present(known).await?;
+        let known = self.existing_commits(known).await?;
         let mut file = File::create(path)?;
         let mut header = format!(
             "{BUNDLE_SIGNATURE}@object-format={}\n",

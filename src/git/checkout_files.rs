@@ -39,7 +39,7 @@ impl Repo {
         Ok(nul_separated(&listing).filter_map(|it| it.strip_prefix(b"120000 ")).map(path).collect())
     }
 
-    pub async fn ignores(&self, file: &Path) -> Result<bool> {
+    pub async fn is_ignored(&self, file: &Path) -> Result<bool> {
         let check = self.git(["check-ignore", "--quiet", "--"]).args([Path::new(".").join(file)]);
         Ok(check.text_or_none().await?.is_some())
     }

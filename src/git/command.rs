@@ -10,9 +10,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::disable_hooks;
-use crate::event::Killed;
+use crate::event::KilledBySignal;
 use crate::ids::Oid;
-use crate::process::{self, Launch};
+use crate::process::{self, LaunchSpec};
 
 /// Long enough for a first checkout that downloads large files.
 const GIT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -42,7 +42,7 @@ const FIXED_SETTINGS: [&str; 17] = [
 
 /// A builder for one git command.
 pub(super) struct GitCommand {
-    launch: Launch,
+    launch: LaunchSpec,
     /// The subcommand, for errors.
     name: String,
     input: Option<Vec<u8>>,
@@ -54,7 +54,7 @@ impl GitCommand {
         let settings = FIXED_SETTINGS.into_iter().flat_map(|setting| ["-c", setting]);
         let argv = ["git"].into_iter().chain(settings).map(OsString::from);
         let argv = argv.chain(disable_hooks::options()).collect();
-        let launch = Launch { argv, cwd: cwd.into(), ..Launch::default() };
+        let launch = LaunchSpec { argv, cwd: cwd.into(), ..LaunchSpec::default() };
         Self { launch, name: String::new(), input: None, supervised: false }
             .env(disable_hooks::FALSE_VARIABLE, "false")
             .env("LC_ALL", "C")
@@ -133,7 +133,7 @@ impl GitCommand {
     /// Builds the command for the caller to spawn, with no supervisor.
     pub fn command(&self) -> tokio::process::Command {
         self.trace();
-        let mut command = process::command(Path::new("git"));
+        let mut command = process::unsupervised_command(Path::new("git"));
         command
             .args(&self.launch.argv[1..])
             .envs(self.launch.env.iter().map(|(name, value)| (name, value)))
@@ -150,7 +150,7 @@ impl GitCommand {
     async fn output(self) -> Result<Output> {
         if self.supervised {
             self.trace();
-            let (mut child, stdout, stderr) = self.launch.spawn_tool()?;
+            let (mut child, stdout, stderr) = self.launch.spawn_without_input()?;
             let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;
             return Ok(Output { status: child.wait().await?, stdout, stderr });
         }
@@ -188,10 +188,10 @@ pub(super) async fn with_git_timeout<T>(
 }
 
 pub(super) fn failure(name: &str, status: ExitStatus, stderr: &str) -> anyhow::Error {
-    let exit = process::describe(status);
+    let exit = process::describe_exit_status(status);
     match status.code() {
         Some(_) => anyhow!("`git {name}` failed with {exit}: {}", stderr.trim()),
-        None => Killed(format!("`git {name}` was ended by {exit}")).into(),
+        None => KilledBySignal(format!("`git {name}` was ended by {exit}")).into(),
     }
 }
 

@@ -31,7 +31,7 @@ impl CommitIdentity {
             anyhow::Ok(Self { author, committer })
         };
         match read_identity(false).await {
-            Err(error) if !error.is::<crate::event::Killed>() => read_identity(true).await,
+            Err(error) if !error.is::<crate::event::KilledBySignal>() => read_identity(true).await,
             identity => identity,
         }
     }

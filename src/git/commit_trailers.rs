@@ -11,17 +11,17 @@ use crate::ids::{Oid, RunId, TaskId};
 pub struct BranchCommit {
     pub commit: Oid,
     /// `None` for a commit that a person added.
-    pub landing: Option<Landing>,
+    pub landing: Option<LandingTrailers>,
 }
 
 /// The trailers of a commit that we landed: the task, and the hash of its definition.
 #[derive(Clone)]
-pub struct Landing {
+pub struct LandingTrailers {
     pub task: TaskId,
     pub spec: String,
 }
 
-impl Landing {
+impl LandingTrailers {
     pub fn trailers(&self, run: &RunId) -> String {
         let (id, spec) = (self.task.as_str(), &self.spec);
         // The id of a task that was made from an item can hold a newline, and a trailer cannot.
@@ -47,10 +47,10 @@ impl Landing {
 
 impl Repo {
     /// The first-parent history of the run's branches, back to `base` or as far as it goes. Oldest first.
-    pub async fn history(&self, run: &RunId, base: Option<&Oid>) -> Result<Vec<BranchCommit>> {
+    pub async fn run_history(&self, run: &RunId, base: Option<&Oid>) -> Result<Vec<BranchCommit>> {
         let branches = [
             format!("refs/heads/{}", run.branch()),
-            format!("--branches={}/*", run.task_branches()),
+            format!("--branches={}/*", run.task_branch_prefix()),
         ];
         self.log(run, branches.into_iter().chain(base.map(|base| format!("^{base}")))).await
     }
@@ -76,7 +76,10 @@ impl Repo {
             .await?;
         let parse = |entry: String| {
             let (hash, trailers) = entry.split_once(' ')?;
-            Some(BranchCommit { commit: Oid::new(hash), landing: Landing::parse(trailers, run) })
+            Some(BranchCommit {
+                commit: Oid::new(hash),
+                landing: LandingTrailers::parse(trailers, run),
+            })
         };
         Ok(nul_separated(&log).map(lossy).filter_map(parse).collect())
     }

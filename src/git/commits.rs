@@ -45,7 +45,10 @@ impl Repo {
     }
 
     /// Those of `commits` that are not an ancestor of another one of them.
-    pub async fn independent(&self, commits: impl Iterator<Item = &Oid>) -> Result<Vec<Oid>> {
+    pub async fn independent_commits(
+        &self,
+        commits: impl Iterator<Item = &Oid>,
+    ) -> Result<Vec<Oid>> {
         let commits: Vec<_> = commits.map(Oid::as_str).collect();
         if commits.is_empty() {
             return Ok(Vec::new());

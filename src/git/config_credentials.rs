@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Repo, lossy, nul_separated};
-use crate::text::without_logins;
+use crate::text::strip_url_credentials;
 
 const CREDENTIAL_KEY_SUFFIXES: [&str; 5] = [".extraheader", "token", "password", "pass", "secret"];
 
 /// Describes a git config that holds a credential.
 #[derive(Clone, Debug)]
-pub struct PrivateSettings {
+pub struct ConfigWithCredentials {
     /// The config files that hold a credential, and the main file that includes them.
     pub files: Vec<PathBuf>,
     /// The text of a config file with all the other settings.
@@ -21,7 +21,7 @@ pub struct PrivateSettings {
 }
 
 impl Repo {
-    pub async fn private_settings(&self) -> Result<Option<PrivateSettings>> {
+    pub async fn config_with_credentials(&self) -> Result<Option<ConfigWithCredentials>> {
         let list = ["config", "--local", "--includes", "--show-origin", "--list", "-z"];
         let listing = self.git(list).bytes().await?;
         let fields: Vec<_> = nul_separated(&listing).map(lossy).collect();
@@ -37,7 +37,7 @@ impl Repo {
         files.extend(modules.flatten().map(|module| module.path().join("config")));
         files.insert(self.common_dir().join("config"));
         let settings = fields.chunks_exact(2).map(|pair| pair[1].clone());
-        Ok(Some(PrivateSettings {
+        Ok(Some(ConfigWithCredentials {
             files: Vec::from_iter(files),
             without_credentials: config_text(settings),
         }))
@@ -55,7 +55,7 @@ fn is_credential(key: &str, value: &str) -> bool {
 
 fn has_credential(setting: &str) -> bool {
     let (key, value) = split_setting(setting);
-    is_credential(key, value) || without_logins(setting) != setting
+    is_credential(key, value) || strip_url_credentials(setting) != setting
 }
 
 /// Renders `settings` as a config file, without credentials and without includes, which could bring some back.
@@ -64,7 +64,7 @@ pub(super) fn config_text(settings: impl Iterator<Item = String>) -> String {
         format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
     };
     let mut config = String::new();
-    for setting in settings.map(|setting| without_logins(&setting)) {
+    for setting in settings.map(|setting| strip_url_credentials(&setting)) {
         let (key, value) = split_setting(&setting);
         let Some((section, name)) = key.rsplit_once('.') else { continue };
         if is_credential(key, value) || key.starts_with("include.") || key.starts_with("includeif.")

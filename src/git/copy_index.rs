@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use super::remove;
+use super::force_remove;
 
 /// Copies an index file with its modification time, which git uses to decide which files it must read again.
 pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
     // Remove it first: some file systems flush a file to disk at once if its contents are replaced.
-    remove(to)?;
+    force_remove(to)?;
     fs::copy(from, to)?;
     File::options().write(true).open(to)?.set_modified(from.metadata()?.modified()?)
 }

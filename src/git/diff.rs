@@ -53,7 +53,10 @@ impl Repo {
     }
 
     pub async fn diff_excerpt(&self, from: &Oid, to: &Oid) -> Result<String> {
-        Ok(text::abridge(lossy(&self.diff(from, to, false).await?).trim_end(), MAX_EXCERPT_BYTES))
+        Ok(text::truncate_middle(
+            lossy(&self.diff(from, to, false).await?).trim_end(),
+            MAX_EXCERPT_BYTES,
+        ))
     }
 
     pub(super) async fn diff_tree(

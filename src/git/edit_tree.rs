@@ -19,7 +19,7 @@ impl Repo {
         restored: impl Fn(&Path) -> bool,
         rewritten: &[(String, String)],
     ) -> Result<Oid> {
-        let tree = self.graft(work, base, |path| restored(path)).await?;
+        let tree = self.tree_with_selected_changes(work, base, |path| restored(path)).await?;
         if rewritten.is_empty() {
             return Ok(tree);
         }
@@ -33,7 +33,7 @@ impl Repo {
     }
 
     /// The tree of `base`, with only those changes of `work` whose path passes `is_selected`.
-    pub async fn graft(
+    pub async fn tree_with_selected_changes(
         &self,
         base: &Oid,
         work: &Oid,
@@ -54,7 +54,7 @@ impl Repo {
     }
 
     /// Writes a tree that holds only the file `name`.
-    pub async fn tree_with(&self, name: &str, contents: Vec<u8>) -> Result<Oid> {
+    pub async fn single_file_tree(&self, name: &str, contents: Vec<u8>) -> Result<Oid> {
         let blob = self.git(["hash-object", "-w", "--stdin"]).input(contents).oid().await?;
         self.git(["mktree"]).input(format!("100644 blob {blob}\t{name}\n")).oid().await
     }

@@ -99,7 +99,7 @@ fn refuse_conflicts(files: &[String], hint: &str) -> Result<()> {
         files.is_empty(),
         "--include-dirty cannot take along an unresolved merge conflict, in {}\n\
          hint: {hint}, abort the merge, or start without --include-dirty",
-        text::list(files.iter().collect::<std::collections::BTreeSet<_>>(), 5)
+        text::format_list(files.iter().collect::<std::collections::BTreeSet<_>>(), 5)
     );
     Ok(())
 }

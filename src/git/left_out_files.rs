@@ -20,7 +20,7 @@ const MAX_TRAILERS: usize = 100;
 /// A path that the author must deal with before the work can land.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Refused {
+pub enum RefusedPath {
     TooLarge(String),
     Dependencies(String),
     /// A worktree or clone of the project, with changes that the task's own files lack.
@@ -33,7 +33,7 @@ pub enum Refused {
     WorktreeLink(String),
 }
 
-impl Refused {
+impl RefusedPath {
     pub fn path(&self) -> &str {
         let (Self::TooLarge(path)
         | Self::Dependencies(path)
@@ -54,7 +54,7 @@ impl Refused {
 
 impl Repo {
     /// The paths that were refused when the snapshot in the commit `work` was made.
-    pub async fn refused_in(&self, work: &Oid) -> Result<Vec<Refused>> {
+    pub async fn refused_paths_in(&self, work: &Oid) -> Result<Vec<RefusedPath>> {
         let commit = lossy(&self.database().read(work.as_str()).await?.contents);
         let values = commit.lines().filter_map(|line| line.strip_prefix(REFUSED_TRAILER));
         Ok(values.filter_map(|value| serde_json::from_str(value).ok()).collect())

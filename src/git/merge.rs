@@ -4,11 +4,11 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Repo, lossy, nul_separated};
-use crate::event::Work;
+use crate::event::SavedWork;
 use crate::ids::Oid;
 use crate::text;
 
-pub struct Merged {
+pub struct MergedTree {
     /// The merged tree. Its files contain conflict markers if there are `conflicts`.
     pub tree: Oid,
     pub conflicts: Vec<String>,
@@ -16,16 +16,16 @@ pub struct Merged {
 
 impl Repo {
     /// Applies the change that `work` made to `onto`.
-    pub async fn merge(&self, work: &Work, onto: &Oid) -> Result<Merged> {
+    pub async fn merge_work(&self, work: &SavedWork, onto: &Oid) -> Result<MergedTree> {
         let database = self.database();
         let theirs = database.tree_of(&work.commit).await?;
         if work.base == *onto {
-            return Ok(Merged { tree: theirs, conflicts: Vec::new() });
+            return Ok(MergedTree { tree: theirs, conflicts: Vec::new() });
         }
         let base = database.tree_of(&work.base).await?;
         let ours = database.tree_of(onto).await?;
         if let Some(tree) = database.merge_disjoint(&base, &ours, &theirs).await? {
-            return Ok(Merged { tree, conflicts: Vec::new() });
+            return Ok(MergedTree { tree, conflicts: Vec::new() });
         }
         // Make both sides children of the base, so that it is the merge base whatever their histories are.
         // `--merge-base` says this directly, but needs git 2.40.
@@ -35,15 +35,15 @@ impl Repo {
     }
 
     /// A commit that holds all of `branches`: the tip of one of them, or else a new merge.
-    pub async fn join(&self, branches: &[String]) -> Result<Oid> {
+    pub async fn merge_branches(&self, branches: &[String]) -> Result<Oid> {
         let mut merged: Option<Oid> = None;
         for branch in branches {
-            let tip = self.tip(branch).await?;
+            let tip = self.require_branch_tip(branch).await?;
             merged = Some(match merged {
                 Some(so_far) if self.is_ancestor(&tip, &so_far).await? => so_far,
                 Some(so_far) if !self.is_ancestor(&so_far, &tip).await? => {
-                    let Merged { tree, conflicts } = self.merge_commits(&so_far, &tip).await?;
-                    let files = text::list(&conflicts, 10);
+                    let MergedTree { tree, conflicts } = self.merge_commits(&so_far, &tip).await?;
+                    let files = text::format_list(&conflicts, 10);
                     ensure!(
                         conflicts.is_empty(),
                         "the branches that it needs conflict in {files}; \
@@ -57,7 +57,7 @@ impl Repo {
         merged.context("there is no branch to start from")
     }
 
-    async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<Merged> {
+    async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<MergedTree> {
         let git = self.git(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
         let output =
             git.args([ours.as_str(), theirs.as_str()]).supervised().output_allowing(&[1]).await?;
@@ -70,6 +70,6 @@ impl Repo {
             // Some conflicts, such as a folder that was split, belong to no one file.
             conflicts = self.changed_files(ours, theirs).await?;
         }
-        Ok(Merged { tree, conflicts })
+        Ok(MergedTree { tree, conflicts })
     }
 }

@@ -14,11 +14,11 @@ impl Repo {
     /// A local branch that has diverged is reset to the remote's, if every commit that it loses can land again from the
     /// work refs.
     pub async fn fetch_run(&self, remote: &str, run: &RunId) -> Result<()> {
-        let work = format!("{}/*", run.work_refs());
+        let work = format!("{}/*", run.work_ref_prefix());
         let state = run.state_ref();
         let branches = [
             format!("refs/heads/{}", run.branch()),
-            format!("refs/heads/{}/*", run.task_branches()),
+            format!("refs/heads/{}/*", run.task_branch_prefix()),
         ];
         let listing = self
             .git(["ls-remote", "--refs", "--", remote, &state])
@@ -73,19 +73,19 @@ impl Repo {
             };
             if is_behind {
                 ensure!(
-                    self.holder(branch).await?.is_none(),
+                    self.worktree_using_branch(branch).await?.is_none(),
                     "{branch} is checked out, and behind {remote}\nhint: git switch --detach"
                 );
-                self.advance(branch, ours.as_ref(), theirs).await?;
+                self.advance_branch(branch, ours.as_ref(), theirs).await?;
             }
         }
         Ok(())
     }
 
     /// Each of the run's work refs, with its commit.
-    pub async fn work_tips(&self, run: &RunId) -> Result<Vec<(String, Oid)>> {
+    pub async fn work_ref_tips(&self, run: &RunId) -> Result<Vec<(String, Oid)>> {
         let format = "--format=%(refname) %(objectname)";
-        let listing = self.git(["for-each-ref", format, &run.work_refs()]).text().await?;
+        let listing = self.git(["for-each-ref", format, &run.work_ref_prefix()]).text().await?;
         let tips = listing.lines().filter_map(|line| line.split_once(' '));
         Ok(tips.map(|(name, commit)| (name.into(), Oid::new(commit))).collect())
     }
@@ -121,7 +121,7 @@ impl Repo {
     }
 
     /// The file called `name` in each commit of `reference`, oldest first, as one text.
-    pub async fn concatenate(&self, reference: &str, name: &str) -> Result<String> {
+    pub async fn concat_file_history(&self, reference: &str, name: &str) -> Result<String> {
         let commits = self.git(["rev-list", "--reverse", reference, "--"]).text().await?;
         let files: String = commits.lines().map(|commit| format!("{commit}:{name}\n")).collect();
         Ok(lossy(&self.git(["cat-file", "--batch="]).input(files).bytes().await?))

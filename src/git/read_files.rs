@@ -95,7 +95,7 @@ impl Repo {
     }
 
     /// Those of `paths` that `commit` does not hold.
-    pub async fn missing_from(&self, commit: &Oid, paths: &[String]) -> Result<Vec<String>> {
+    pub async fn paths_missing_from(&self, commit: &Oid, paths: &[String]) -> Result<Vec<String>> {
         if paths.len() <= MAX_PATH_LOOKUPS {
             let (database, mut missing) = (self.database(), Vec::new());
             for path in paths {

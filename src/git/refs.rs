@@ -15,14 +15,14 @@ impl Repo {
         Ok(found.map(|header| header.oid))
     }
 
-    pub async fn tip(&self, branch: &str) -> Result<Oid> {
+    pub async fn require_branch_tip(&self, branch: &str) -> Result<Oid> {
         self.branch_tip(branch)
             .await?
             .with_context(|| format!("the branch {branch} has been deleted"))
     }
 
     /// Moves a branch if it is still at `from`, or creates it if `from` is `None`. Returns false if it was elsewhere.
-    pub async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool> {
+    pub async fn advance_branch(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool> {
         match self.database().swap_ref(&format!("refs/heads/{branch}"), from, to).await {
             Err(_) if self.branch_tip(branch).await?.as_ref() != from => Ok(false),
             result => result.map(|_| true),
@@ -30,7 +30,7 @@ impl Repo {
     }
 
     /// The worktree in which someone has a branch checked out, or is rebasing it.
-    pub async fn holder(&self, branch: &str) -> Result<Option<PathBuf>> {
+    pub async fn worktree_using_branch(&self, branch: &str) -> Result<Option<PathBuf>> {
         let name = format!("refs/heads/{branch}");
         let linked =
             fs::read_dir(self.common_dir().join("worktrees")).into_iter().flatten().flatten();
@@ -78,27 +78,28 @@ impl Repo {
     }
 
     /// The full names of the refs at or under `prefix`.
-    pub async fn refs(&self, prefix: &str) -> Result<Vec<String>> {
+    pub async fn list_refs(&self, prefix: &str) -> Result<Vec<String>> {
         let names = self.git(["for-each-ref", "--format=%(refname)", prefix]).text().await?;
         Ok(names.lines().map(str::to_owned).collect())
     }
 
     pub async fn delete_work_refs(&self, run: &RunId) -> Result<()> {
-        self.delete_refs(&[&run.work_refs(), &run.left_out_refs(), &run.state_ref()]).await
+        self.delete_refs(&[&run.work_ref_prefix(), &run.left_out_ref_prefix(), &run.state_ref()])
+            .await
     }
 
     /// Deletes all refs at or under `prefixes`.
     pub async fn delete_refs(&self, prefixes: &[&str]) -> Result<()> {
         let mut names = Vec::new();
         for prefix in prefixes {
-            names.extend(self.refs(prefix).await?);
+            names.extend(self.list_refs(prefix).await?);
         }
         let script: String = names.iter().map(|name| format!("delete {name}\n")).collect();
         self.git(["update-ref", "--stdin"]).input(script).bytes().await.map(drop)
     }
 
     /// Removes every ref's lock file. This is safe only in a repository that nobody else uses.
-    pub fn unlock_all_refs(&self) {
+    pub fn remove_all_ref_locks(&self) {
         let mut paths = vec![self.common_dir().join("refs")];
         while let Some(path) = paths.pop() {
             paths.extend(
@@ -111,14 +112,14 @@ impl Repo {
     }
 
     /// Removes the lock files that git left on the run's own refs when the machine crashed.
-    pub fn unlock_refs(&self, run: &RunId) {
+    pub fn remove_run_ref_locks(&self, run: &RunId) {
         let entries = |dir: PathBuf| {
             fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
         };
-        let work_refs = entries(self.common_dir().join(run.work_refs())).flat_map(entries);
+        let work_refs = entries(self.common_dir().join(run.work_ref_prefix())).flat_map(entries);
         let work_refs = work_refs
-            .chain(entries(self.common_dir().join(run.left_out_refs())))
-            .chain(entries(self.common_dir().join("refs/heads").join(run.task_branches())));
+            .chain(entries(self.common_dir().join(run.left_out_ref_prefix())))
+            .chain(entries(self.common_dir().join("refs/heads").join(run.task_branch_prefix())));
         let state_lock = self.common_dir().join(format!("{}.lock", run.state_ref()));
         let branch_lock = self.common_dir().join(format!("refs/heads/{}.lock", run.branch()));
         for lock in work_refs

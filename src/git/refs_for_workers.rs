@@ -14,7 +14,7 @@ const NAMESPACES: [&str; 3] = ["refs/heads", "refs/remotes", "refs/tags"];
 const MAX_REFS_OPTION: &str = "--count=10000";
 
 #[derive(Serialize, Deserialize)]
-pub struct Furnishings {
+pub struct RefsAndIgnores {
     pub refs: BTreeMap<String, Oid>,
     /// The ignore patterns that are in no `.gitignore`: the user's global ones, and those of `info/exclude`.
     ignores: String,
@@ -22,7 +22,7 @@ pub struct Furnishings {
 
 impl Repo {
     /// Collects the ignore patterns, and the branches and tags that `commit` reaches. Of too many, it keeps the newest.
-    pub async fn furnishings(&self, commit: &Oid) -> Result<Furnishings> {
+    pub async fn refs_and_ignores(&self, commit: &Oid) -> Result<RefsAndIgnores> {
         let merged = format!("--merged={commit}");
         let format = "--format=%(refname) %(objectname)";
         let listing =
@@ -31,7 +31,7 @@ impl Repo {
         let refs = listing.lines().filter_map(|line| line.split_once(' '));
         let refs = refs.filter(|(name, _)| !is_run_branch(name));
         let excludes = fs::read(self.common_dir().join("info/exclude")).unwrap_or_default();
-        Ok(Furnishings {
+        Ok(RefsAndIgnores {
             refs: refs.map(|(name, oid)| (name.into(), Oid::new(oid))).collect(),
             ignores: format!(
                 "{}\n{}",
@@ -43,9 +43,9 @@ impl Repo {
 
     /// Installs the refs and ignore patterns in place of any earlier ones. If those are `still_in_use`, it deletes only
     /// the earlier refs whose names conflict with new ones.
-    pub async fn furnish(
+    pub async fn install_refs_and_ignores(
         &self,
-        Furnishings { refs, ignores }: &Furnishings,
+        RefsAndIgnores { refs, ignores }: &RefsAndIgnores,
         still_in_use: bool,
     ) -> Result<()> {
         let info = self.common_dir().join("info");

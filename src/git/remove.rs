@@ -6,12 +6,12 @@ use std::path::Path;
 use std::{fs, io};
 
 /// Removes a file or a folder, if it is there, including folders that a build made read-only.
-pub fn remove(path: &Path) -> io::Result<()> {
+pub fn force_remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
             fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-            fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()))?;
+            fs::read_dir(path)?.try_for_each(|entry| force_remove(&entry?.path()))?;
             fs::remove_dir(path)
         }),
         _ => fs::remove_file(path),

@@ -158,7 +158,7 @@ async fn not_in_checkout_error(start: &Path) -> anyhow::Error {
         let path = fields.next()?.strip_prefix("worktree ")?;
         (!fields.any(|field| field == "bare") && Path::new(path).is_dir()).then_some(path)
     });
-    let hint = match crate::text::list(checkouts, 5) {
+    let hint = match crate::text::format_list(checkouts, 5) {
         list if list.is_empty() => {
             "make one with `git worktree add FOLDER`, and start there".into()
         }

@@ -128,7 +128,7 @@ async fn the_tree_of_an_index_is_that_of_git() {
 async fn a_refused_request_is_reported_and_the_next_is_answered() {
     let (_folder, repo) = repository().await;
     let _database = repo.database();
-    let first = repo.tip("main").await.unwrap();
+    let first = repo.require_branch_tip("main").await.unwrap();
     let second = repo.commit(&repo.tree_of(&first).await.unwrap(), &[&first], "Second\n").await;
     let second = second.unwrap();
 
@@ -136,15 +136,15 @@ async fn a_refused_request_is_reported_and_the_next_is_answered() {
     assert!(error.to_string().contains("'refs/heads/main' exists"), "{error}");
     assert!(repo.tree_of(&Oid::new(&"1".repeat(first.as_str().len()))).await.is_err());
     assert!(repo.branch_tip("main\ninfo HEAD").await.is_err());
-    assert!(!repo.advance("main", None, &second).await.unwrap());
-    assert!(!repo.advance("main", Some(&second), &second).await.unwrap());
-    assert!(repo.advance("main", Some(&first), &second).await.unwrap());
+    assert!(!repo.advance_branch("main", None, &second).await.unwrap());
+    assert!(!repo.advance_branch("main", Some(&second), &second).await.unwrap());
+    assert!(repo.advance_branch("main", Some(&first), &second).await.unwrap());
 
     // The batch processes must see what other processes do, such as a `git gc`.
     repo.git(["gc", "--quiet"]).bytes().await.unwrap();
     repo.git(["update-ref", "refs/heads/main", first.as_str()]).bytes().await.unwrap();
-    assert_eq!(repo.tip("main").await.unwrap(), first);
-    assert!(repo.advance("main", Some(&first), &second).await.unwrap());
+    assert_eq!(repo.require_branch_tip("main").await.unwrap(), first);
+    assert!(repo.advance_branch("main", Some(&first), &second).await.unwrap());
 }
 
 #[test]
@@ -152,13 +152,13 @@ fn threads_with_runtimes_of_their_own_share_the_helpers() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (_folder, repo) = runtime().block_on(repository());
     let _database = repo.database();
-    let first = runtime().block_on(repo.tip("main")).unwrap();
+    let first = runtime().block_on(repo.require_branch_tip("main")).unwrap();
     let grow = async |branch: String| {
         let (mut tip, tree) = (None, repo.tree_of(&first).await?);
         for _ in 0..50 {
             let next = repo.commit(&tree, &Vec::from_iter(&tip), &branch).await?;
-            assert!(repo.advance(&branch, tip.as_ref(), &next).await?);
-            tip = Some(repo.tip(&branch).await?);
+            assert!(repo.advance_branch(&branch, tip.as_ref(), &next).await?);
+            tip = Some(repo.require_branch_tip(&branch).await?);
             assert_eq!(tip, Some(next));
         }
         anyhow::Ok(())

@@ -10,19 +10,19 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::agents::{Agent, secrets_of};
+use crate::agents::{Agent, agent_secrets};
 use crate::daemon::{AgentState, PoolStatus};
 use crate::event::Usage;
 use crate::ids::AgentName;
-use crate::ipc::Refusal;
-use crate::pool::{Commons, Outlook};
+use crate::ipc::OpError;
+use crate::pool::{SharedPool, Unavailability};
 use crate::project::Project;
 use crate::text;
 
 pub struct DaemonPool {
     project: Project,
     agents_file: Option<PathBuf>,
-    pub shared_pool: Rc<RefCell<Commons>>,
+    pub shared_pool: Rc<RefCell<SharedPool>>,
     /// Each agent as a run last defined it.
     pub agents: RefCell<BTreeMap<AgentName, Arc<Agent>>>,
     /// What each agent has spent since the daemon started.
@@ -34,7 +34,7 @@ impl DaemonPool {
         Self {
             project,
             agents_file,
-            shared_pool: Commons::new(jobs),
+            shared_pool: SharedPool::new(jobs),
             agents: Default::default(),
             spent: Default::default(),
         }
@@ -42,7 +42,7 @@ impl DaemonPool {
 
     /// The agents of the project's agents file, and any other that a run has used.
     fn known_agents(&self) -> BTreeMap<AgentName, Arc<Agent>> {
-        let defined = self.project.agents(self.agents_file.as_deref()).ok();
+        let defined = self.project.load_agents(self.agents_file.as_deref()).ok();
         let defined = defined
             .iter()
             .flat_map(|agents| agents.in_use())
@@ -53,33 +53,34 @@ impl DaemonPool {
     pub fn change_agent(
         &self,
         name: &str,
-        change: fn(&mut Commons, &AgentName),
+        change: fn(&mut SharedPool, &AgentName),
     ) -> Result<PoolStatus> {
         let known = self.known_agents();
         let agent = AgentName::new(name);
         if !known.contains_key(&agent) {
-            self.project.agents(self.agents_file.as_deref())?;
-            let name = text::line(name, 100);
-            let names = text::list(known.keys(), 20);
-            return Err(Refusal::NotFound
-                .because(format!("there is no agent `{name}`\nhint: the agents are {names}")));
+            self.project.load_agents(self.agents_file.as_deref())?;
+            let name = text::one_line(name, 100);
+            let names = text::format_list(known.keys(), 20);
+            return Err(OpError::NotFound.with_message(format!(
+                "there is no agent `{name}`\nhint: the agents are {names}"
+            )));
         }
         change(&mut self.shared_pool.borrow_mut(), &agent);
-        crate::store::RunDir::ring_bell(&self.project.data_dir);
+        crate::store::RunDir::notify_daemon(&self.project.data_dir);
         Ok(self.status())
     }
 
     pub fn status(&self) -> PoolStatus {
         let shared_pool = self.shared_pool.borrow();
         let known = self.known_agents();
-        let secrets = secrets_of(known.values());
+        let secrets = agent_secrets(known.values());
         let state = |agent: Arc<Agent>| {
             let now = shared_pool.occupancy(&agent.name);
             let is_resting = now.rests_until.is_some();
-            let (health, trouble) = match (&now.outlook, agent.executable()) {
+            let (health, trouble) = match (&now.unavailability, agent.executable()) {
                 (_, Err(problem)) => ("missing", Some(problem)),
-                (None | Some(Outlook::Restarting), _) => ("ready", None),
-                (Some(Outlook::Limited(_)), _) if !is_resting => ("ready", None),
+                (None | Some(Unavailability::Restarting), _) => ("ready", None),
+                (Some(Unavailability::Limited(_)), _) if !is_resting => ("ready", None),
                 (Some(outlook), _) => {
                     (outlook.name(), outlook.failure().map(|failure| failure.message.clone()))
                 }
@@ -103,8 +104,8 @@ impl DaemonPool {
         let is_here = |name| agents.iter().any(|it| it.name == name && it.health != "missing");
         let spent = self.spent.borrow().clone().into_iter();
         let elsewhere = spent.filter(|(name, _)| !is_here(name.clone())).collect();
-        let problem = self.project.agents(self.agents_file.as_deref()).err();
-        let problem = problem.map(|error| secrets.redact(&Refusal::explain(&error)).into());
+        let problem = self.project.load_agents(self.agents_file.as_deref()).err();
+        let problem = problem.map(|error| secrets.redact(&OpError::plain_message(&error)).into());
         PoolStatus { jobs: shared_pool.jobs, busy: shared_pool.busy(), agents, problem, elsewhere }
     }
 }

@@ -13,47 +13,49 @@ use tokio::task::JoinSet;
 
 use super::agent_pool::DaemonPool;
 use crate::agents::Agent;
-use crate::daemon::{DaemonLock, Host, HostCommand, Resume, Start, stopping_error};
-use crate::event::{Event, Halt, Record, RunStatus, TaskEvent};
+use crate::daemon::{
+    DaemonHandle, DaemonLock, HostCommand, ResumeRun, StartRequest, stopping_error,
+};
+use crate::event::{Event, EventRecord, HaltReason, RunStatus, TaskEvent};
 use crate::ids::RunId;
-use crate::ipc::{self, Caller, Refusal, SocketServer};
-use crate::job_channel::{Answer, Question};
-use crate::ops::Desk;
-use crate::pool::Commons;
+use crate::ipc::{self, OpCaller, OpError, SocketServer};
+use crate::job_channel::{PermissionAnswer, PermissionQuestion};
+use crate::ops::OpContext;
+use crate::pool::SharedPool;
 use crate::project::{Project, load_schedule};
 use crate::remote::Nats;
-use crate::report::{View, comment, warning};
-use crate::run::Order;
-use crate::runner::{HostHooks, Limits, signals};
+use crate::report::{RunView, format_warning, print_stderr};
+use crate::run::ControlRequest;
+use crate::runner::{HostHooks, RunLimits, signals};
 use crate::schedule::Schedule;
 use crate::text;
 
 const MAX_RUNS: usize = 64;
 
-pub struct Hosting {
-    host: Arc<Host>,
+pub struct RunHost {
+    host: Arc<DaemonHandle>,
     project: Project,
     pool: DaemonPool,
-    limits: Limits,
+    limits: RunLimits,
     /// Set once the daemon is stopping, to the reason that its runs are given.
-    shutdown: watch::Sender<Option<Halt>>,
+    shutdown: watch::Sender<Option<HaltReason>>,
     /// Each run holds a receiver while it lasts, so the receivers count the runs.
     open_runs: watch::Sender<()>,
 }
 
-impl Hosting {
+impl RunHost {
     /// Returns the daemon's handle, and the future that hosts its runs. That future runs until a signal comes, and ends
     /// when every run has saved its work.
     pub fn open(
         project: &Project,
         lock: Rc<DaemonLock>,
-        limits: Limits,
+        limits: RunLimits,
         nats: Option<Nats>,
         agents_file: Option<PathBuf>,
         socket: &Path,
-    ) -> Result<(Arc<Host>, impl Future<Output = Result<()>> + use<>)> {
-        project.agents(agents_file.as_deref())?;
-        let (host, mut commands) = Host::open(project, agents_file.clone(), nats)?;
+    ) -> Result<(Arc<DaemonHandle>, impl Future<Output = Result<()>> + use<>)> {
+        project.load_agents(agents_file.as_deref())?;
+        let (host, mut commands) = DaemonHandle::open(project, agents_file.clone(), nats)?;
         let hosting = Rc::new(Self {
             host: host.clone(),
             project: project.clone(),
@@ -67,8 +69,10 @@ impl Hosting {
         background.spawn_local(signals::forward(async move |halt| {
             drop(shutdown.send_replace(Some(halt)))
         })?);
-        let context =
-            Desk { host: Some(host.clone()), ..Desk::new(project.clone(), Caller::OWNER) };
+        let context = OpContext {
+            host: Some(host.clone()),
+            ..OpContext::new(project.clone(), OpCaller::OWNER)
+        };
         background
             .spawn_local(ipc::serve(socket, SocketServer::of_daemon(context.into_handler()))?);
         let work = async move {
@@ -79,9 +83,9 @@ impl Hosting {
                 tokio::select! {
                     // Without its lock file, nobody could find the daemon or stop it.
                     Ok(()) = files.changed() => if lock.is_lost() {
-                        comment(&warning("the daemon's files have been removed, so it stops"));
+                        print_stderr(&format_warning("the daemon's files have been removed, so it stops"));
                         let reason = "the daemon's files were removed".into();
-                        hosting.shutdown.send_replace(Some(Halt::Pause { reason }));
+                        hosting.shutdown.send_replace(Some(HaltReason::Pause { reason }));
                     },
                     Some(command) = commands.recv() => {
                         tokio::task::spawn_local(hosting.clone().execute(command));
@@ -112,10 +116,10 @@ impl Hosting {
 
     /// Resumes the runs that the previous daemon was hosting when it ended.
     async fn resume_hosted(self: &Rc<Self>) -> Result<()> {
-        for run in self.host.ledger.hosted()? {
+        for run in self.host.ledger.hosted_runs()? {
             match self.resume_one(&run).await {
                 Err(error) if self.shutdown.borrow().is_none() => {
-                    comment(&warning(&format!("run {run} was not resumed: {error:#}")));
+                    print_stderr(&format_warning(&format!("run {run} was not resumed: {error:#}")));
                     self.host.ledger.stop_hosting(&run)?;
                 }
                 _ => {}
@@ -125,16 +129,16 @@ impl Hosting {
     }
 
     async fn resume_one(self: &Rc<Self>, run: &RunId) -> Result<()> {
-        let dir = self.project.find(Some(run))?;
+        let dir = self.project.find_run(Some(run))?;
         let schedule = load_schedule(&dir)?;
         match (schedule.ending(), schedule.halt()) {
-            (None, Some(Halt::Cancel)) => {
-                let context = Desk::new(self.project.clone(), Caller::OWNER);
-                context.send_control_request(&dir, &Order::Cancel { task: None }).await?;
+            (None, Some(HaltReason::Cancel)) => {
+                let context = OpContext::new(self.project.clone(), OpCaller::OWNER);
+                context.send_control_request(&dir, &ControlRequest::Cancel { task: None }).await?;
             }
             (None | Some((RunStatus::Paused, _)), _) => {
-                let resume = Resume { run: Some(run.to_string()), ..Resume::default() };
-                return self.clone().start(Start::Resume(resume), None).await.map(drop);
+                let resume = ResumeRun { run: Some(run.to_string()), ..ResumeRun::default() };
+                return self.clone().start(StartRequest::Resume(resume), None).await.map(drop);
             }
             // The run ended while no daemon was running.
             _ => {}
@@ -143,13 +147,13 @@ impl Hosting {
     }
 
     /// Starts or resumes a run. Returns once it is under way, or has failed to start.
-    async fn start(self: Rc<Self>, start: Start, by: Option<String>) -> Result<RunId> {
+    async fn start(self: Rc<Self>, start: StartRequest, by: Option<String>) -> Result<RunId> {
         if self.shutdown.borrow().is_some() {
             return Err(stopping_error());
         }
         // The limit applies only to new runs, because a run that is resumed was accepted earlier.
-        if matches!(start, Start::Run(_)) && self.open_runs.receiver_count() >= MAX_RUNS {
-            return Err(Refusal::TooMany.because(format!(
+        if matches!(start, StartRequest::Run(_)) && self.open_runs.receiver_count() >= MAX_RUNS {
+            return Err(OpError::TooMany.with_message(format!(
                 "the daemon has {MAX_RUNS} runs going; try again when one has ended"
             )));
         }
@@ -167,9 +171,9 @@ impl Hosting {
             started,
         });
         tokio::task::spawn_local(async move {
-            let limits = Limits { jobs: hosted.jobs.unwrap_or(self.limits.jobs), ..self.limits };
+            let limits = RunLimits { jobs: hosted.jobs.unwrap_or(self.limits.jobs), ..self.limits };
             let view = Box::new(HostedRunView { hosting: self.clone(), questions: Vec::new() });
-            let ended = start.carry_out(&self.project, limits, view, Some(hosted.clone())).await;
+            let ended = start.execute(&self.project, limits, view, Some(hosted.clone())).await;
             // A run that a signal interrupted stays on the hosted list, so that the next daemon resumes it.
             if let Some(run) = hosted
                 .run
@@ -179,7 +183,7 @@ impl Hosting {
                 let _ = self.host.ledger.stop_hosting(&run);
             }
             match ended {
-                Ok(ended) => comment(&text::printable(&format!(
+                Ok(ended) => print_stderr(&text::printable(&format!(
                     "Run {} is {}.",
                     ended.status.id,
                     ended.status.status.name()
@@ -194,7 +198,7 @@ impl Hosting {
 
 /// The hooks through which one run reaches the daemon that hosts it.
 struct HostedRun {
-    hosting: Rc<Hosting>,
+    hosting: Rc<RunHost>,
     jobs: Option<usize>,
     by: Option<String>,
     run: RefCell<Option<RunId>>,
@@ -202,11 +206,11 @@ struct HostedRun {
 }
 
 impl HostHooks for HostedRun {
-    fn shared_pool(&self) -> Rc<RefCell<Commons>> {
+    fn shared_pool(&self) -> Rc<RefCell<SharedPool>> {
         self.hosting.pool.shared_pool.clone()
     }
 
-    fn shutdown(&self) -> watch::Receiver<Option<Halt>> {
+    fn shutdown(&self) -> watch::Receiver<Option<HaltReason>> {
         self.hosting.shutdown.subscribe()
     }
 
@@ -220,7 +224,7 @@ impl HostHooks for HostedRun {
 
     fn register(&self, run: &RunId) -> Result<()> {
         self.run.replace(Some(run.clone()));
-        self.hosting.host.ledger.host(run, self.jobs)
+        self.hosting.host.ledger.start_hosting(run, self.jobs)
     }
 
     fn on_started(&self, run: &RunId, agents: Vec<Arc<Agent>>) {
@@ -229,7 +233,7 @@ impl HostHooks for HostedRun {
             .agents
             .borrow_mut()
             .extend(agents.into_iter().map(|agent| (agent.name.clone(), agent)));
-        comment(&text::printable(&format!("Run {run} is running.")));
+        print_stderr(&text::printable(&format!("Run {run} is running.")));
         let _ = self.started.try_send(Ok(run.clone()));
     }
 }
@@ -237,13 +241,13 @@ impl HostHooks for HostedRun {
 /// The view of a hosted run. It counts what agents spend, and it always reports that a person is attached, since one
 /// may open the dashboard.
 struct HostedRunView {
-    hosting: Rc<Hosting>,
+    hosting: Rc<RunHost>,
     /// The open permission requests. Only a control request answers them, and dropping one would count as a denial.
-    questions: Vec<oneshot::Sender<Answer>>,
+    questions: Vec<oneshot::Sender<PermissionAnswer>>,
 }
 
-impl View for HostedRunView {
-    fn show(&mut self, record: &Record, schedule: &Schedule) {
+impl RunView for HostedRunView {
+    fn show(&mut self, record: &EventRecord, schedule: &Schedule) {
         if let Event::Task { task, event: TaskEvent::UsageReported { usage, .. } } = &record.event
             && let Some(agent) = schedule.entry(task).and_then(|entry| entry.seated_agent.clone())
         {
@@ -255,7 +259,7 @@ impl View for HostedRunView {
         true
     }
 
-    fn ask(&mut self, _: Question, answer: oneshot::Sender<Answer>) {
+    fn ask(&mut self, _: PermissionQuestion, answer: oneshot::Sender<PermissionAnswer>) {
         self.questions.retain(|open| !open.is_closed());
         self.questions.push(answer);
     }

@@ -5,5 +5,5 @@ mod agent_pool;
 mod hosted_runs;
 mod worker;
 
-pub use hosted_runs::Hosting;
+pub use hosted_runs::RunHost;
 pub use worker::{WorkerOptions, check_worker_name};

@@ -15,7 +15,7 @@ use crate::ids::RunId;
 use crate::project::{Project, WORKERS_DIR};
 use crate::remote::{Nats, Worker, WorkerSettings};
 use crate::runner::{host_name, persistent_node_name, preflight};
-use crate::store::{Ownership, RunDir, Taken, create_private_dir};
+use crate::store::{AlreadyRunning, RunDir, RunLock, create_private_dir};
 use crate::{ipc, text};
 
 pub struct WorkerOptions {
@@ -27,10 +27,15 @@ pub struct WorkerOptions {
 
 impl Project {
     /// Lends this machine's agents until the worker is drained. `log` is given each progress line.
-    pub async fn work(&self, nats: &Nats, options: WorkerOptions, log: fn(&str)) -> Result<()> {
+    pub async fn serve_as_worker(
+        &self,
+        nats: &Nats,
+        options: WorkerOptions,
+        log: fn(&str),
+    ) -> Result<()> {
         let name = options.name.unwrap_or_else(host_name);
         let id = check_worker_name(&name)?;
-        let mut agents = self.agents(options.agents_file.as_deref())?;
+        let mut agents = self.load_agents(options.agents_file.as_deref())?;
         let mut offered = Vec::new();
         for agent in agents.in_use() {
             match preflight::agent_problem(agent) {
@@ -44,21 +49,22 @@ impl Project {
              hint: `orchestrate agents install claude`, or name an agents file with --agents"
         );
         // A planner here may name an agent that only its run knows.
-        agents.admit_others(Vec::new());
+        agents.allow_worker_agents(Vec::new());
 
         let state = xdg_dir("XDG_STATE_HOME", ".local/state")
             .context("there is no home folder\nhint: set XDG_STATE_HOME")?;
         let home = RunDir { path: state.join(WORKERS_DIR).join(&name), id };
         create_private_dir(&home.path)
             .with_context(|| format!("cannot create {}", home.path.display()))?;
-        let ownership = Ownership::take(&home).map_err(|error| match error.is::<Taken>() {
-            true => anyhow!(
-                "a worker named {name} is already running on this machine\n\
+        let ownership =
+            RunLock::acquire(&home).map_err(|error| match error.is::<AlreadyRunning>() {
+                true => anyhow!(
+                    "a worker named {name} is already running on this machine\n\
                  hint: give this one another --name"
-            ),
-            false => error,
-        })?;
-        let offers = text::list(offered.iter().map(|agent| &agent.name), 20);
+                ),
+                false => error,
+            })?;
+        let offers = text::format_list(offered.iter().map(|agent| &agent.name), 20);
         let settings = WorkerSettings {
             node: format!("worker-{}", persistent_node_name(&home.path.join("node"))?),
             name: name.clone(),
@@ -68,14 +74,14 @@ impl Project {
             heartbeat: options.heartbeat,
             home: home.path,
             temp: ownership.owner.temp.clone(),
-            doorman: |path, store, calls| Ok(ipc::relay(path, store, calls)?.boxed_local()),
-            tell: Box::new(log),
+            listen_for_calls: |path, store, calls| Ok(ipc::relay(path, store, calls)?.boxed_local()),
+            print_status: Box::new(log),
         };
         let worker = Worker::connect(nats, settings).await?;
         let signals = handle_signals(worker.clone())?;
         log(&format!(
             "Worker {name} offers {offers} at {nats}, with {}.",
-            text::count(options.jobs, "seat")
+            text::count_noun(options.jobs, "seat")
         ));
         let outcome = tokio::select! {
             outcome = worker.serve() => outcome,
@@ -89,7 +95,7 @@ impl Project {
 /// Checks a worker's name. It names a folder, so it follows the rules of a run's id.
 pub fn check_worker_name(name: &str) -> Result<RunId> {
     name.parse().map_err(|_| {
-        let name = text::line(name, 120);
+        let name = text::one_line(name, 120);
         anyhow!("`{name}` cannot be a worker's name\nhint: use letters, digits and dashes")
     })
 }

@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::op_error::Refusal;
-use crate::event::Duty;
+use super::op_error::OpError;
+use crate::event::SeatPurpose;
 use crate::ids::{RunId, USER};
-use crate::run::Badge;
+use crate::run::TaskIdentity;
 
 #[derive(Clone)]
-pub enum Caller {
+pub enum OpCaller {
     /// `token` is the name of the token that they presented, if they came through the daemon.
-    Person { token: Option<String>, role: Role },
+    Person { token: Option<String>, role: TokenRole },
     /// A process that runs in a task's seat.
-    Task { task_identity: Badge, worktree: PathBuf },
+    Task { task_identity: TaskIdentity, worktree: PathBuf },
     /// A process that this run started, and that works for no task now.
     Observer { run: RunId },
 }
@@ -35,7 +35,7 @@ pub enum Caller {
     schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum TokenRole {
     /// Sees everything, and changes nothing
     Viewer,
     /// Also starts and steers runs, and so can run commands as the daemon's user
@@ -44,7 +44,7 @@ pub enum Role {
     Admin,
 }
 
-impl Role {
+impl TokenRole {
     pub fn name(self) -> &'static str {
         match self {
             Self::Viewer => "viewer",
@@ -56,45 +56,45 @@ impl Role {
 
 /// The kind of access that an operation needs from its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum OpAccess {
     /// To read, which every caller may.
-    Look,
+    Read,
     /// To write mail, as a person or a task.
-    Speak,
+    SendMail,
     /// To decide for a run. Only a person may.
-    Steer,
+    Control,
     /// To manage the daemon.
     Admin,
     /// To act as a task, which a person cannot.
     Task,
 }
 
-impl Caller {
+impl OpCaller {
     /// Anyone who runs commands as this user, outside a seat.
-    pub const OWNER: Self = Self::Person { token: None, role: Role::Admin };
+    pub const OWNER: Self = Self::Person { token: None, role: TokenRole::Admin };
 
     /// Fails with `Forbidden` unless the caller has `access`.
-    pub fn require(&self, access: Access) -> Result<()> {
+    pub fn require(&self, access: OpAccess) -> Result<()> {
         let reason = match (self, access) {
-            (_, Access::Look) => return Ok(()),
-            (Self::Person { .. }, Access::Task) => "only a task can do this",
-            (Self::Person { role: Role::Viewer, .. }, _) => "a viewer's token can only look",
-            (Self::Person { role: Role::Operator, .. }, Access::Admin) => {
+            (_, OpAccess::Read) => return Ok(()),
+            (Self::Person { .. }, OpAccess::Task) => "only a task can do this",
+            (Self::Person { role: TokenRole::Viewer, .. }, _) => "a viewer's token can only look",
+            (Self::Person { role: TokenRole::Operator, .. }, OpAccess::Admin) => {
                 "this needs an admin's token"
             }
             (Self::Person { .. }, _) => return Ok(()),
-            (_, Access::Steer | Access::Admin) => "a task cannot do this to its own run",
+            (_, OpAccess::Control | OpAccess::Admin) => "a task cannot do this to its own run",
             (Self::Task { task_identity, .. }, _)
-                if matches!(task_identity.duty, Duty::Work | Duty::Plan) =>
+                if matches!(task_identity.duty, SeatPurpose::Work | SeatPurpose::Plan) =>
             {
                 return Ok(());
             }
             _ => "only the author of a running task can do this; you can look",
         };
-        Err(Refusal::Forbidden.because(reason))
+        Err(OpError::Forbidden.with_message(reason))
     }
 
-    pub fn task_identity(&self) -> Option<&Badge> {
+    pub fn task_identity(&self) -> Option<&TaskIdentity> {
         if let Self::Task { task_identity, .. } = self { Some(task_identity) } else { None }
     }
 

@@ -12,17 +12,17 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::op_error::Refusal;
+use super::op_error::OpError;
 use super::protocol::{ControlParams, IO_TIMEOUT, MAX_REQUEST_BYTES};
-use crate::run::{Order, Pulse};
-use crate::store::Owner;
+use crate::run::{ControlRequest, LiveActivity};
+use crate::store::RunOwner;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 /// Sends a control request. Returns the owner's answer, or `None` if the owner is ending or has just ended.
 pub async fn send_control_request(
-    owner: &Owner,
-    order: &Order,
+    owner: &RunOwner,
+    order: &ControlRequest,
     by: Option<&str>,
 ) -> Result<Option<Value>> {
     call(owner, "order", json!(ControlParams { order: order.clone(), by: by.map(Into::into) }))
@@ -30,12 +30,12 @@ pub async fn send_control_request(
 }
 
 /// Returns the run's pulse once its beat differs from `known`, or after a while with no change.
-pub async fn pulse(owner: &Owner, known: Option<u64>) -> Result<Option<Pulse>> {
+pub async fn pulse(owner: &RunOwner, known: Option<u64>) -> Result<Option<LiveActivity>> {
     call(owner, "pulse", json!([known])).await
 }
 
 async fn call<T: DeserializeOwned>(
-    owner: &Owner,
+    owner: &RunOwner,
     method: &str,
     params: Value,
 ) -> Result<Option<T>> {
@@ -43,7 +43,7 @@ async fn call<T: DeserializeOwned>(
     let hint = "hint: it may be stopped (try `fg` in its terminal), and may yet act on this";
     let no_answer = || format!("the run's process, {}, does not answer\n{hint}", owner.pid);
     match answer.ok().with_context(no_answer)? {
-        Err(error) if Refusal::of(&error) == Refusal::Unavailable => Ok(None),
+        Err(error) if OpError::of(&error) == OpError::Unavailable => Ok(None),
         answer => Ok(answer?.map(serde_json::from_value).transpose()?),
     }
 }
@@ -53,7 +53,7 @@ pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option
     let request =
         json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
     if request.len() >= MAX_REQUEST_BYTES {
-        return Err(Refusal::TooLarge.because("the message is larger than the limit of 1 MiB"));
+        return Err(OpError::TooLarge.with_message("the message is larger than the limit of 1 MiB"));
     }
     let response = async {
         let mut stream = UnixStream::connect(path).await.ok()?;
@@ -64,7 +64,7 @@ pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option
     };
     let Some(mut response) = response.await else { return Ok(None) };
     match (response["error"]["code"].as_i64(), response["error"]["message"].as_str()) {
-        (Some(code), Some(message)) => Err(Refusal::with_code(code).because(message)),
+        (Some(code), Some(message)) => Err(OpError::from_code(code).with_message(message)),
         _ => Ok(Some(response["result"].take())),
     }
 }

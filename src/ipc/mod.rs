@@ -12,9 +12,9 @@ mod protocol;
 mod server;
 mod worker_relay;
 
-pub use caller::{Access, Caller, Role};
+pub use caller::{OpAccess, OpCaller, TokenRole};
 pub use client::{exchange, pulse, send_control_request};
-pub use op_error::Refusal;
+pub use op_error::OpError;
 pub use protocol::OperateParams;
 pub use server::{OpHandler, SocketServer, serve};
 pub use worker_relay::relay;

@@ -7,7 +7,7 @@ use crate::schedule::StaleAnswer;
 
 /// The kind of an operation's error. Its value is the matching HTTP status, which is also the code of a JSON-RPC error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum OpError {
     Invalid = 400,
     Forbidden = 403,
     NotFound = 404,
@@ -20,11 +20,11 @@ pub enum Refusal {
 }
 
 #[derive(Debug)]
-struct KindAndMessage(Refusal, String);
+struct KindAndMessage(OpError, String);
 
-impl Refusal {
+impl OpError {
     /// Makes an error of this kind.
-    pub fn because(self, reason: impl Into<String>) -> anyhow::Error {
+    pub fn with_message(self, reason: impl Into<String>) -> anyhow::Error {
         KindAndMessage(self, reason.into()).into()
     }
 
@@ -36,7 +36,7 @@ impl Refusal {
         error.downcast_ref::<KindAndMessage>().map_or(Self::Invalid, |inner| inner.0)
     }
 
-    pub fn with_code(code: i64) -> Self {
+    pub fn from_code(code: i64) -> Self {
         let others = [
             Self::Forbidden,
             Self::NotFound,
@@ -49,13 +49,13 @@ impl Refusal {
     }
 
     /// The error's message as plain text, without the colours that errors in a plan file have.
-    pub fn explain(error: &anyhow::Error) -> String {
+    pub fn plain_message(error: &anyhow::Error) -> String {
         anstream::adapter::strip_str(&format!("{error:#}")).to_string()
     }
 
-    pub fn for_rpc(error: anyhow::Error) -> jsonrpsee::types::ErrorObjectOwned {
+    pub fn rpc_error(error: anyhow::Error) -> jsonrpsee::types::ErrorObjectOwned {
         let code = Self::of(&error) as i32;
-        let message = Self::explain(&error);
+        let message = Self::plain_message(&error);
         jsonrpsee::types::ErrorObjectOwned::owned(code, message, None::<()>)
     }
 }

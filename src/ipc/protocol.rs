@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::run::Order;
+use crate::run::ControlRequest;
 
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 pub const IO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,6 +31,6 @@ impl OperateParams {
 /// The parameters of `order`. `by` is the name of the sender's token.
 #[derive(Serialize, Deserialize)]
 pub struct ControlParams {
-    pub order: Order,
+    pub order: ControlRequest,
     pub by: Option<String>,
 }

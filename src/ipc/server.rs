@@ -12,13 +12,13 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use super::caller::{Access, Caller};
+use super::caller::{OpAccess, OpCaller};
 use super::listener::listen;
-use super::op_error::Refusal;
+use super::op_error::OpError;
 use super::protocol::{ControlParams, OperateParams};
 use crate::ids::RunId;
-use crate::process::{self, Descent};
-use crate::run::{Pulse, Request};
+use crate::process::{self, ProcessOrigin};
+use crate::run::{DispatcherMessage, LiveActivity};
 
 const PULSE_WAIT_TIMEOUT: Duration = Duration::from_secs(25);
 
@@ -26,7 +26,7 @@ const PULSE_WAIT_TIMEOUT: Duration = Duration::from_secs(25);
 pub struct OpHandler {
     /// The data folder of the project whose operations it performs.
     pub data_dir: PathBuf,
-    pub perform: Box<dyn Fn(Caller, OperateParams) -> OpFuture + Send + Sync>,
+    pub perform: Box<dyn Fn(OpCaller, OperateParams) -> OpFuture + Send + Sync>,
 }
 
 type OpFuture = BoxFuture<'static, Result<Value>>;
@@ -35,16 +35,16 @@ type OpFuture = BoxFuture<'static, Result<Value>>;
 pub struct SocketServer {
     handler: OpHandler,
     run: Option<RunId>,
-    requests: mpsc::Sender<Request>,
-    pulse: watch::Receiver<Pulse>,
+    requests: mpsc::Sender<DispatcherMessage>,
+    pulse: watch::Receiver<LiveActivity>,
 }
 
 impl SocketServer {
     pub fn of_run(
         handler: OpHandler,
         run: RunId,
-        requests: mpsc::Sender<Request>,
-        pulse: watch::Receiver<Pulse>,
+        requests: mpsc::Sender<DispatcherMessage>,
+        pulse: watch::Receiver<LiveActivity>,
     ) -> Self {
         Self { handler, run: Some(run), requests, pulse }
     }
@@ -55,15 +55,15 @@ impl SocketServer {
             handler,
             run: None,
             requests: mpsc::channel(1).0,
-            pulse: watch::channel(Pulse::default()).1,
+            pulse: watch::channel(LiveActivity::default()).1,
         }
     }
 
     /// The caller for a process that we started but that works for no task.
-    fn observer(&self) -> Result<Caller> {
+    fn observer(&self) -> Result<OpCaller> {
         let refusal =
-            || Refusal::Forbidden.because("a task cannot use the daemon of its own project");
-        Ok(Caller::Observer { run: self.run.clone().ok_or_else(refusal)? })
+            || OpError::Forbidden.with_message("a task cannot use the daemon of its own project");
+        Ok(OpCaller::Observer { run: self.run.clone().ok_or_else(refusal)? })
     }
 }
 
@@ -78,13 +78,13 @@ pub fn serve(path: &Path, server: SocketServer) -> Result<impl Future<Output = (
     listen(path, move |peer| {
         let mut methods = RpcModule::new(SocketConnection { server: server.clone(), peer });
         methods.register_async_method("order", |params, connection, _| async move {
-            connection.order(params.parse()?).await.map_err(Refusal::for_rpc)
+            connection.order(params.parse()?).await.map_err(OpError::rpc_error)
         })?;
         methods.register_async_method("operate", |params, connection, _| async move {
-            connection.operate(params.parse()?).await.map_err(Refusal::for_rpc)
+            connection.operate(params.parse()?).await.map_err(OpError::rpc_error)
         })?;
         methods.register_async_method("pulse", |params, connection, _| async move {
-            connection.pulse(params.one()?).await.map_err(Refusal::for_rpc)
+            connection.pulse(params.one()?).await.map_err(OpError::rpc_error)
         })?;
         Ok(methods.into())
     })
@@ -92,13 +92,15 @@ pub fn serve(path: &Path, server: SocketServer) -> Result<impl Future<Output = (
 
 impl SocketConnection {
     /// Identifies the connected process. One that descends from a seat counts as that seat's task, never as the person.
-    async fn caller(&self) -> Result<Caller> {
-        match self.peer.map_or(Descent::Stray, process::descent_of) {
-            Descent::Outside => Ok(Caller::OWNER),
-            Descent::Stray => self.server.observer(),
-            Descent::Workplace { name, folder } => {
-                match self.ask_run(|reply| Request::Identify(name, reply)).await {
-                    Ok(Some(task_identity)) => Ok(Caller::Task { task_identity, worktree: folder }),
+    async fn caller(&self) -> Result<OpCaller> {
+        match self.peer.map_or(ProcessOrigin::Unknown, process::origin_of) {
+            ProcessOrigin::External => Ok(OpCaller::OWNER),
+            ProcessOrigin::Unknown => self.server.observer(),
+            ProcessOrigin::Workspace { name, folder } => {
+                match self.ask_run(|reply| DispatcherMessage::Identify(name, reply)).await {
+                    Ok(Some(task_identity)) => {
+                        Ok(OpCaller::Task { task_identity, worktree: folder })
+                    }
                     _ => self.server.observer(),
                 }
             }
@@ -106,8 +108,8 @@ impl SocketConnection {
     }
 
     async fn order(&self, ControlParams { order, by }: ControlParams) -> Result<Value> {
-        self.caller().await?.require(Access::Steer)?;
-        self.ask_run(|reply| Request::Order(order, by, reply)).await?
+        self.caller().await?.require(OpAccess::Control)?;
+        self.ask_run(|reply| DispatcherMessage::Control(order, by, reply)).await?
     }
 
     async fn operate(&self, request: OperateParams) -> Result<Value> {
@@ -117,16 +119,19 @@ impl SocketConnection {
         (self.server.handler.perform)(self.caller().await?, request).await
     }
 
-    async fn pulse(&self, known: Option<u64>) -> Result<Pulse> {
+    async fn pulse(&self, known: Option<u64>) -> Result<LiveActivity> {
         let mut pulse = self.server.pulse.clone();
-        let changed = async { pulse.wait_for(|pulse| Some(pulse.beat) != known).await.is_ok() };
+        let changed = async { pulse.wait_for(|pulse| Some(pulse.revision) != known).await.is_ok() };
         match timeout(PULSE_WAIT_TIMEOUT, changed).await {
             Ok(false) => Err(ending_error()),
             _ => Ok(pulse.borrow().clone()),
         }
     }
 
-    async fn ask_run<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
+    async fn ask_run<T>(
+        &self,
+        request: impl FnOnce(oneshot::Sender<T>) -> DispatcherMessage,
+    ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.server.requests.send(request(reply)).await;
         answer.await.map_err(|_| ending_error())
@@ -134,5 +139,5 @@ impl SocketConnection {
 }
 
 fn ending_error() -> anyhow::Error {
-    Refusal::Unavailable.because("the run is ending")
+    OpError::Unavailable.with_message("the run is ending")
 }

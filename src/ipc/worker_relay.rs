@@ -9,17 +9,17 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::listener::listen;
-use super::op_error::Refusal;
+use super::op_error::OpError;
 use super::protocol::OperateParams;
-use crate::process::{self, Descent};
-use crate::remote::{Call, Refused};
+use crate::process::{self, ProcessOrigin};
+use crate::remote::{RemoteOpError, SeatCall};
 
 /// Binds at once, and serves while the future is polled. Each `operate` goes to `calls`, for the run of the caller's
 /// seat.
 pub fn relay(
     path: &Path,
     store: PathBuf,
-    calls: mpsc::Sender<Call>,
+    calls: mpsc::Sender<SeatCall>,
 ) -> Result<impl Future<Output = ()> + use<>> {
     listen(path, move |peer| {
         let mut methods = RpcModule::new((store.clone(), calls.clone()));
@@ -29,23 +29,23 @@ pub fn relay(
             if request.is_for_another_project(&context.0) {
                 return Ok(Value::Null);
             }
-            if let Some(Descent::Workplace { name, folder }) = peer.map(process::descent_of) {
+            if let Some(ProcessOrigin::Workspace { name, folder }) = peer.map(process::origin_of) {
                 let _ = context
                     .1
-                    .send(Call { workplace: name, folder, request: json!(request), reply })
+                    .send(SeatCall { workspace_temp: name, folder, request: json!(request), reply })
                     .await;
             } else {
                 drop(reply);
             }
             let no_task = || {
-                Err(Refused(
-                    Refusal::Forbidden as i64,
+                Err(RemoteOpError(
+                    OpError::Forbidden as i64,
                     "this process works for no task that can reach its run".into(),
                 ))
             };
             let answer = answer.await.unwrap_or_else(|_| no_task());
-            answer.map_err(|Refused(code, reason)| {
-                Refusal::for_rpc(Refusal::with_code(code).because(reason))
+            answer.map_err(|RemoteOpError(code, reason)| {
+                OpError::rpc_error(OpError::from_code(code).with_message(reason))
             })
         })?;
         Ok(methods.into())

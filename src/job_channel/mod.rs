@@ -4,5 +4,5 @@
 mod reporter;
 mod stop_signal;
 
-pub use reporter::{Answer, Question, Report, Reporter};
-pub use stop_signal::{Stop, StopSignal};
+pub use reporter::{JobReport, PermissionAnswer, PermissionQuestion, Reporter};
+pub use stop_signal::{StopLevel, StopSignal};

@@ -8,17 +8,17 @@ use crate::event::Event;
 use crate::ids::{RequestId, TaskId};
 
 /// What a job sends to the dispatcher.
-pub enum Report {
+pub enum JobReport {
     /// An event to store, and the channel on which to confirm that it is stored.
     Event(Event, oneshot::Sender<()>),
-    Question(Question, oneshot::Sender<Answer>),
+    Question(PermissionQuestion, oneshot::Sender<PermissionAnswer>),
     /// What a task is doing right now. Shown, never stored.
     Activity(TaskId, String),
 }
 
 /// A permission request that only a person can decide.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Question {
+pub struct PermissionQuestion {
     pub task: TaskId,
     /// The id of the request, which the dispatcher assigns.
     pub request: Option<RequestId>,
@@ -27,7 +27,7 @@ pub struct Question {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Answer {
+pub enum PermissionAnswer {
     Allow,
     /// Holds the person's reason, which may be empty.
     Deny(String),
@@ -38,10 +38,10 @@ pub enum Answer {
 
 /// A job's end of the channel to the dispatcher.
 #[derive(Clone)]
-pub struct Reporter(mpsc::Sender<Report>);
+pub struct Reporter(mpsc::Sender<JobReport>);
 
 impl Reporter {
-    pub fn channel() -> (Self, mpsc::Receiver<Report>) {
+    pub fn channel() -> (Self, mpsc::Receiver<JobReport>) {
         let (sender, receiver) = mpsc::channel(256);
         (Self(sender), receiver)
     }
@@ -50,20 +50,20 @@ impl Reporter {
     /// that is not recorded, and the run is about to drop the job.
     pub async fn emit(&self, event: impl Into<Event>) {
         let (stored, confirmation) = oneshot::channel();
-        let _ = self.0.send(Report::Event(event.into(), stored)).await;
+        let _ = self.0.send(JobReport::Event(event.into(), stored)).await;
         if confirmation.await.is_err() {
             std::future::pending().await
         }
     }
 
-    pub async fn ask(&self, question: Question) -> Answer {
+    pub async fn ask(&self, question: PermissionQuestion) -> PermissionAnswer {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Report::Question(question, reply)).await;
-        answer.await.unwrap_or(Answer::NobodyAttached)
+        let _ = self.0.send(JobReport::Question(question, reply)).await;
+        answer.await.unwrap_or(PermissionAnswer::NobodyAttached)
     }
 
     /// Reports what the task is doing now. The report is dropped if the run is busy, since the next replaces it anyway.
-    pub fn activity(&self, task: &TaskId, text: impl Into<String>) {
-        let _ = self.0.try_send(Report::Activity(task.clone(), text.into()));
+    pub fn report_activity(&self, task: &TaskId, text: impl Into<String>) {
+        let _ = self.0.try_send(JobReport::Activity(task.clone(), text.into()));
     }
 }

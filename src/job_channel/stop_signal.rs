@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 /// How much of a job must stop. A stronger request replaces a weaker one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Stop {
+pub enum StopLevel {
     Nothing,
     /// Stop the agents' turns, which cost money. The work of finished turns is still checked.
     Turns,
@@ -15,28 +15,28 @@ pub enum Stop {
 
 /// The receiving end of a request to stop, which a job can poll or wait for.
 #[derive(Clone)]
-pub struct StopSignal(watch::Receiver<Stop>);
+pub struct StopSignal(watch::Receiver<StopLevel>);
 
 impl StopSignal {
-    pub fn channel() -> (watch::Sender<Stop>, Self) {
-        let (sender, receiver) = watch::channel(Stop::Nothing);
+    pub fn channel() -> (watch::Sender<StopLevel>, Self) {
+        let (sender, receiver) = watch::channel(StopLevel::Nothing);
         (sender, Self(receiver))
     }
 
-    pub fn of(sender: &watch::Sender<Stop>) -> Self {
+    pub fn subscribe(sender: &watch::Sender<StopLevel>) -> Self {
         Self(sender.subscribe())
     }
 
-    pub fn has_reached(&self, level: Stop) -> bool {
+    pub fn has_reached(&self, level: StopLevel) -> bool {
         *self.0.borrow() >= level
     }
 
-    pub async fn reached(&self, level: Stop) {
+    pub async fn reached(&self, level: StopLevel) {
         let _ = self.0.clone().wait_for(|stop| *stop >= level).await;
     }
 
     /// Runs `work` to its end, unless the stop reaches `level` first. Then it drops `work` and returns `None`.
-    pub async fn unless<T>(&self, level: Stop, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn run_until<T>(&self, level: StopLevel, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             () = self.reached(level) => None,

@@ -3,27 +3,27 @@
 
 use std::collections::VecDeque;
 
-use super::{Candidate, CheckTarget, FailedCheck, Lander, Line};
+use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch};
 use crate::event::{Event, Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::Check;
-use crate::process::Setback;
+use crate::process::StepError;
 use crate::text;
 
-type CandidateGroup<'a> = Vec<&'a Candidate>;
+type CandidateGroup<'a> = Vec<&'a MergeCandidate>;
 
 /// Commits on top of the tip, one for each task that changes something.
 struct CommitStack<'a> {
     head: Oid,
-    tasks: Vec<(&'a Candidate, Option<Oid>)>,
+    tasks: Vec<(&'a MergeCandidate, Option<Oid>)>,
 }
 
-impl Lander {
+impl MergeQueue {
     /// Lands `batch` on the run's branch. On an error, also returns the tasks that have no outcome yet.
     pub(super) async fn land_on_run_branch<'a>(
         &mut self,
-        batch: &'a [Candidate],
-    ) -> Result<(), (Setback, CandidateGroup<'a>)> {
+        batch: &'a [MergeCandidate],
+    ) -> Result<(), (StepError, CandidateGroup<'a>)> {
         let mut groups = VecDeque::from([batch.iter().collect::<CandidateGroup>()]);
         while let Some(mut group) = groups.pop_front() {
             if let Err(error) = self.land_group(&mut group, &mut groups).await {
@@ -42,14 +42,14 @@ impl Lander {
         &mut self,
         group: &mut CandidateGroup<'a>,
         later: &mut VecDeque<CandidateGroup<'a>>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let tip = self.current_tip().await?;
         let stack = self.build_stack(&tip, group, later).await?;
         if stack.head != tip {
             if let Some(failed) = self.check_stack(&tip, &stack).await? {
                 // If the tip has not moved since the work began, no other task is to blame. The failure then costs
                 // a retry, where a repair would be free.
-                let is_own_fault = |it: &Candidate| {
+                let is_own_fault = |it: &MergeCandidate| {
                     it.has_author()
                         && !it.progress.is_repairing()
                         && it.progress.work.as_ref().is_some_and(|work| work.base == tip)
@@ -77,7 +77,7 @@ impl Lander {
                 later.push_front(group.clone());
                 return Ok(());
             }
-            self.line = Some(Line { tip: stack.head, ..self.run_branch() });
+            self.run_branch = Some(RunBranch { tip: stack.head, ..self.run_branch() });
         }
         for (candidate, commit) in stack.tasks {
             self.reporter.emit(candidate.landed_event(commit)).await;
@@ -92,14 +92,14 @@ impl Lander {
         tip: &Oid,
         group: &mut CandidateGroup<'a>,
         later: &mut VecDeque<CandidateGroup<'a>>,
-    ) -> Result<CommitStack<'a>, Setback> {
+    ) -> Result<CommitStack<'a>, StepError> {
         let repo = self.run_branch().repo;
         let mut stack = CommitStack { head: tip.clone(), tasks: Vec::new() };
         let mut head_tree = repo.tree_of(tip).await?;
         let mut has_deferred = false;
         while let Some(&candidate) = group.get(stack.tasks.len()) {
             let work = candidate.progress.work.as_ref().expect("checked work has been saved");
-            let merged = repo.merge(work, &stack.head).await?;
+            let merged = repo.merge_work(work, &stack.head).await?;
             if merged.conflicts.is_empty() {
                 let changes = merged.tree != head_tree;
                 if changes {
@@ -119,7 +119,7 @@ impl Lander {
             if stack.head == *tip {
                 let message = format!(
                     "it conflicts with what has landed, in {}",
-                    text::list(&merged.conflicts, 10)
+                    text::format_list(&merged.conflicts, 10)
                 );
                 self.send_back(
                     candidate,
@@ -143,9 +143,9 @@ impl Lander {
         &mut self,
         tip: &Oid,
         stack: &CommitStack<'_>,
-    ) -> Result<Option<FailedCheck>, Setback> {
+    ) -> Result<Option<FailedCheck>, StepError> {
         let passed = self.already_checked(tip, stack).await?;
-        let mut passed: Vec<_> = passed.into_iter().flat_map(Candidate::checks).collect();
+        let mut passed: Vec<_> = passed.into_iter().flat_map(MergeCandidate::checks).collect();
         let own = stack.tasks.iter().flat_map(|(candidate, _)| candidate.checks()).collect();
         let own = self.distinct(own, &passed, &stack.head).await?;
         if let Some(failed) = self.run_stack_checks(tip, stack, &own).await? {
@@ -157,7 +157,7 @@ impl Lander {
         if failed.is_some() && self.merge_verify_passes(tip).await? {
             return Ok(failed);
         }
-        self.merge_verdict = Some((stack.head.clone(), failed.is_none()));
+        self.last_merge_verify = Some((stack.head.clone(), failed.is_none()));
         Ok(None)
     }
 
@@ -167,9 +167,9 @@ impl Lander {
         tip: &Oid,
         stack: &CommitStack<'_>,
         checks: &[Check],
-    ) -> Result<Option<FailedCheck>, Setback> {
+    ) -> Result<Option<FailedCheck>, StepError> {
         let is_known_red =
-            self.merge_verdict.as_ref().is_some_and(|it| *it == (tip.clone(), false));
+            self.last_merge_verify.as_ref().is_some_and(|it| *it == (tip.clone(), false));
         let is_excused = is_known_red && checks.iter().all(|check| check.owner.is_none());
         let target = CheckTarget::warm(&stack.head, tip);
         match stack.tasks.len() == 1 && !is_excused {
@@ -183,7 +183,7 @@ impl Lander {
         &self,
         tip: &Oid,
         stack: &CommitStack<'a>,
-    ) -> Result<CandidateGroup<'a>, Setback> {
+    ) -> Result<CandidateGroup<'a>, StepError> {
         let (repo, mut passed) = (self.run_branch().repo, Vec::new());
         for &(candidate, _) in stack.tasks.iter().filter(|(it, _)| it.checks().next().is_some()) {
             if let Some(work) = candidate.progress.work.as_ref().filter(|work| work.base == *tip)
@@ -196,13 +196,14 @@ impl Lander {
     }
 
     /// Whether `[merge] verify` passes on the tip. If it does not, no task can be blamed for it.
-    pub(super) async fn merge_verify_passes(&mut self, tip: &Oid) -> Result<bool, Setback> {
-        if let Some((_, is_green)) = self.merge_verdict.as_ref().filter(|(commit, _)| commit == tip)
+    pub(super) async fn merge_verify_passes(&mut self, tip: &Oid) -> Result<bool, StepError> {
+        if let Some((_, is_green)) =
+            self.last_merge_verify.as_ref().filter(|(commit, _)| commit == tip)
         {
             return Ok(*is_green);
         }
         let failed = self.check(CheckTarget::warm(tip, tip), &self.merge_checks()).await?;
-        self.merge_verdict = Some((tip.clone(), failed.is_none()));
+        self.last_merge_verify = Some((tip.clone(), failed.is_none()));
         if let Some(FailedCheck { failure, .. }) = &failed {
             let warning = format!(
                 "[merge] verify already fails on the base, {}: {}. \

@@ -3,19 +3,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Candidate, CheckTarget, FailedCheck, Lander, Line, pause_event};
+use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch, pause_event};
 use crate::checks::{CheckDeduplicator, ProjectFiles};
 use crate::event::{Event, Failure, RunEvent, flaky_warning};
 use crate::ids::Oid;
 use crate::plan::Check;
-use crate::process::Setback;
+use crate::process::StepError;
 use crate::text;
 
-impl Lander {
+impl MergeQueue {
     /// Checks the tip in a clean worktree, and returns the events to record. `landed` are the tasks that are done.
-    pub async fn check_tip(&mut self, landed: &[Candidate]) -> Vec<Event> {
+    pub async fn run_final_check(&mut self, landed: &[MergeCandidate]) -> Vec<Event> {
         self.set_compares_tests(landed);
-        let judged = match self.line {
+        let judged = match self.run_branch {
             None => self.check_shared_folder(landed).await,
             Some(_) if self.plan.deliver.per_task => self.check_task_branches(landed).await,
             Some(_) => self.check_run_branch(landed).await,
@@ -29,8 +29,11 @@ impl Lander {
         }
     }
 
-    async fn check_shared_folder(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
-        let workspace = self.workplace.lock().await;
+    async fn check_shared_folder(
+        &mut self,
+        landed: &[MergeCandidate],
+    ) -> Result<Vec<Event>, StepError> {
+        let workspace = self.workspace.lock().await;
         workspace.make_temp()?;
         let is_missing = |path: &String| !workspace.path().join(path).exists();
         let missing: Vec<_> = outputs(landed).into_iter().filter(is_missing).collect();
@@ -51,7 +54,10 @@ impl Lander {
             .collect())
     }
 
-    async fn check_task_branches(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+    async fn check_task_branches(
+        &mut self,
+        landed: &[MergeCandidate],
+    ) -> Result<Vec<Event>, StepError> {
         let mut events = self.overlap_warnings(landed).await?;
         let red = self.first_failing_branch(landed).await?;
         if let Some(fault) = red.as_ref().and_then(|(_, red)| plan_fault_event(red)) {
@@ -72,21 +78,24 @@ impl Lander {
         Ok(events)
     }
 
-    async fn check_run_branch(&mut self, landed: &[Candidate]) -> Result<Vec<Event>, Setback> {
+    async fn check_run_branch(
+        &mut self,
+        landed: &[MergeCandidate],
+    ) -> Result<Vec<Event>, StepError> {
         let (tip, missing, checks, red) = loop {
             let tip = self.current_tip().await?;
             let mut missing = Vec::new();
             for chunk in outputs(landed).chunks(500) {
-                missing.extend(self.run_branch().repo.missing_from(&tip, chunk).await?);
+                missing.extend(self.run_branch().repo.paths_missing_from(&tip, chunk).await?);
             }
             let checks =
                 [self.output_checks(&missing, landed), self.final_checks(Some(&tip), landed)]
                     .concat();
             let checks = self.distinct(checks, &[], &tip).await?;
-            let Line { repo, base, .. } = self.run_branch();
+            let RunBranch { repo, base, .. } = self.run_branch();
             if self.compares_tests && !checks.is_empty() {
                 // A person's own commit may remove what tests it likes.
-                let history = repo.history(&self.run, Some(&base)).await?;
+                let history = repo.run_history(&self.run, Some(&base)).await?;
                 self.compares_tests = history.iter().all(|commit| commit.landing.is_some());
             }
             let red = self.check_and_confirm(CheckTarget::clean(&tip, &base), &checks).await?;
@@ -119,10 +128,10 @@ impl Lander {
 
     /// Makes a failing check for each missing output. There are none if the plan has `[merge] final`, by which a plan
     /// that removes an output on purpose says what must hold.
-    fn output_checks(&self, missing: &[String], landed: &[Candidate]) -> Vec<Check> {
+    fn output_checks(&self, missing: &[String], landed: &[MergeCandidate]) -> Vec<Check> {
         let check = |path: &String| {
             let owner = landed.iter().find(|candidate| candidate.task.outputs.contains(path))?;
-            let command = format!("test -e {}", text::shell_word(path));
+            let command = format!("test -e {}", text::shell_quote(path));
             Some(Check {
                 command,
                 owner: Some(owner.task.id.clone()),
@@ -142,13 +151,13 @@ impl Lander {
     }
 
     /// The checks that make up the final check. The list may have duplicates.
-    fn final_checks(&self, tip: Option<&Oid>, landed: &[Candidate]) -> Vec<Check> {
+    fn final_checks(&self, tip: Option<&Oid>, landed: &[MergeCandidate]) -> Vec<Check> {
         let Some(commands) = &self.plan.merge.r#final else {
             let own = landed.iter().flat_map(|candidate| candidate.task.checks());
             return own.chain(self.merge_checks()).collect();
         };
         // Tasks may have landed while `[merge] verify` was red, and a red tip is never a success.
-        let verdict = self.merge_verdict.as_ref();
+        let verdict = self.last_merge_verify.as_ref();
         let is_proven = verdict.is_some_and(|(commit, is_green)| Some(commit) == tip && *is_green);
         let unproven = self.merge_checks().into_iter().filter(|_| !is_proven);
         self.plan.merge.checks(commands).into_iter().chain(unproven).collect()
@@ -158,10 +167,10 @@ impl Lander {
     async fn find_culprit<'a>(
         &mut self,
         check: &Check,
-        landed: &'a [Candidate],
-    ) -> Result<Option<&'a Candidate>, Setback> {
-        let Line { repo, base, tip } = self.run_branch();
-        let history = repo.history(&self.run, Some(&base)).await?;
+        landed: &'a [MergeCandidate],
+    ) -> Result<Option<&'a MergeCandidate>, StepError> {
+        let RunBranch { repo, base, tip } = self.run_branch();
+        let history = repo.run_history(&self.run, Some(&base)).await?;
         let commits: Vec<_> =
             [base.clone()].into_iter().chain(history.into_iter().map(|it| it.commit)).collect();
         let authors: HashMap<_, _> = landed
@@ -179,7 +188,7 @@ impl Lander {
         let is_per_task = CheckDeduplicator::of(&all, ProjectFiles::Commit(&repo, &tip))
             .await?
             .is_per_task(check);
-        let has_check = |candidate: &Candidate| {
+        let has_check = |candidate: &MergeCandidate| {
             let shares_it =
                 !is_per_task && candidate.task.check_keys().any(|key| key == check.key());
             check.owner.as_ref().is_some_and(|owner| *owner == candidate.task.id || shares_it)
@@ -226,7 +235,7 @@ fn plan_fault_event(red: &FailedCheck) -> Option<Event> {
     (red.cannot_run && red.check.owner.is_none()).then(fault)
 }
 
-fn outputs(landed: &[Candidate]) -> Vec<String> {
+fn outputs(landed: &[MergeCandidate]) -> Vec<String> {
     landed.iter().flat_map(|candidate| candidate.task.outputs.clone()).collect()
 }
 
@@ -234,7 +243,7 @@ fn missing_outputs_warning(missing: &[String]) -> impl Iterator<Item = Event> + 
     let warning = || {
         format!(
             "these outputs of landed tasks have been removed since: {}",
-            text::list(missing, 10)
+            text::format_list(missing, 10)
         )
     };
     (!missing.is_empty()).then(|| Event::warning(warning())).into_iter()

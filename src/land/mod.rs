@@ -17,55 +17,55 @@ use tokio::sync::Mutex;
 use run_checks::{CheckTarget, FailedCheck};
 
 use crate::checks::Baselines;
-use crate::event::{Event, Failure, Halt, RunEvent, TaskEvent};
-use crate::git::{Landing, Repo};
+use crate::event::{Event, Failure, HaltReason, RunEvent, TaskEvent};
+use crate::git::{LandingTrailers, Repo};
 use crate::ids::{Oid, RunId};
-use crate::job_channel::{Reporter, Stop, StopSignal};
-use crate::plan::{Action, Check, Plan, Task};
-use crate::process::{Log, Setback};
-use crate::progress::Progress;
+use crate::job_channel::{Reporter, StopLevel, StopSignal};
+use crate::plan::{Check, Plan, Task, TaskAction};
+use crate::process::{Log, StepError};
+use crate::progress::TaskProgress;
 use crate::sandbox::Profile;
 use crate::secrets::Secrets;
-use crate::store::Remote;
-use crate::workspace::Workplace;
+use crate::store::GitRemote;
+use crate::workspace::Workspace;
 
 /// Git does not signal when a branch stops being checked out, so we poll at this interval.
 const BRANCH_RELEASE_INTERVAL: Duration = Duration::from_millis(300);
 
 /// A task that is to land or has landed, with its progress.
-pub struct Candidate {
+pub struct MergeCandidate {
     pub task: Arc<Task>,
-    pub progress: Progress,
+    pub progress: TaskProgress,
     /// With a branch for each task: the checks of the tasks whose work its branch holds too.
-    pub inherited: Vec<Check>,
+    pub inherited_checks: Vec<Check>,
 }
 
 /// The merge queue of one run. It lives as long as the run is owned, and does one landing or final check at a time.
-pub struct Lander {
+pub struct MergeQueue {
     pub run: RunId,
     pub plan: Arc<Plan>,
     /// `None` in a shared folder.
-    pub line: Option<Line>,
+    pub run_branch: Option<RunBranch>,
     /// The sandbox profile for checks of agents' work. `None` in a plan with no agent.
     pub profile: Option<Profile>,
     /// Where the checks run. Only the check that is running holds the lock.
-    pub workplace: Mutex<Workplace>,
+    pub workspace: Mutex<Workspace>,
     pub baselines: Rc<Baselines>,
     /// Whether a test that stops running fails the check.
     pub compares_tests: bool,
-    pub remote: Option<Rc<Remote>>,
+    pub remote: Option<Rc<GitRemote>>,
     pub reporter: Reporter,
     pub stop: StopSignal,
     pub log: Log,
     /// The last commit on which `[merge] verify` ran, and whether it passed.
-    pub merge_verdict: Option<(Oid, bool)>,
+    pub last_merge_verify: Option<(Oid, bool)>,
     /// The tips of tasks' own branches that have passed all their checks.
-    pub green_tips: HashSet<Oid>,
+    pub passed_tips: HashSet<Oid>,
 }
 
 /// The run's branch.
 #[derive(Clone)]
-pub struct Line {
+pub struct RunBranch {
     pub repo: Repo,
     /// The commit that the branch started from.
     pub base: Oid,
@@ -73,46 +73,47 @@ pub struct Line {
     pub tip: Oid,
 }
 
-impl Lander {
+impl MergeQueue {
     /// Lands, returns or fails every task of `batch`. If that is interrupted, returns the events that put the remaining
     /// tasks back in the queue, and that pause the run after an error.
-    pub async fn land(&mut self, batch: &[Candidate]) -> Vec<Event> {
+    pub async fn land(&mut self, batch: &[MergeCandidate]) -> Vec<Event> {
         self.set_compares_tests(batch);
-        let landing = match self.line {
+        let landing = match self.run_branch {
             None => return batch.iter().map(|candidate| candidate.landed_event(None)).collect(),
             Some(_) if self.plan.deliver.per_task => self.land_on_task_branches(batch).await,
             Some(_) => self.land_on_run_branch(batch).await,
         };
         let Err((error, remaining)) = landing else { return Vec::new() };
-        let requeue =
-            |it: &Candidate| Event::task(&it.task.id, TaskEvent::TaskInterrupted { failure: None });
+        let requeue = |it: &MergeCandidate| {
+            Event::task(&it.task.id, TaskEvent::TaskInterrupted { failure: None })
+        };
         pause_event(error).into_iter().chain(remaining.into_iter().map(requeue)).collect()
     }
 
-    fn run_branch(&self) -> Line {
-        self.line.clone().expect("only a shared folder has no branch")
+    fn run_branch(&self) -> RunBranch {
+        self.run_branch.clone().expect("only a shared folder has no branch")
     }
 
     /// Reads the branch's tip. A person may have added commits to the branch, but must not have rewritten it.
-    async fn current_tip(&mut self) -> Result<Oid, Setback> {
+    async fn current_tip(&mut self) -> Result<Oid, StepError> {
         let (run_branch, branch) = (self.run_branch(), self.run.branch());
-        let tip = run_branch.repo.tip(&branch).await?;
+        let tip = run_branch.repo.require_branch_tip(&branch).await?;
         if !run_branch.repo.is_ancestor(&run_branch.tip, &tip).await? {
             return Err(anyhow!(
                 "{branch} was rewritten during the run; a resume lands again what it lacks"
             )
             .into());
         }
-        self.line = Some(Line { tip: tip.clone(), ..run_branch });
+        self.run_branch = Some(RunBranch { tip: tip.clone(), ..run_branch });
         Ok(tip)
     }
 
     /// Moves `branch` by compare-and-swap. Returns false if it was no longer at `from`.
-    async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool, Setback> {
+    async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool, StepError> {
         let repo = self.run_branch().repo;
         // Moving a branch that is checked out would change that checkout's status under its user.
         let mut has_notified = false;
-        while let Some(holder) = repo.holder(branch).await? {
+        while let Some(holder) = repo.worktree_using_branch(branch).await? {
             if !std::mem::replace(&mut has_notified, true) {
                 let holder = holder.display();
                 let note = format!(
@@ -122,9 +123,9 @@ impl Lander {
                 self.reporter.emit(Event::note(note)).await;
             }
             self.stop
-                .unless(Stop::Everything, tokio::time::sleep(BRANCH_RELEASE_INTERVAL))
+                .run_until(StopLevel::Everything, tokio::time::sleep(BRANCH_RELEASE_INTERVAL))
                 .await
-                .ok_or(Setback::Stopped)?;
+                .ok_or(StepError::Stopped)?;
         }
         if let Some(remote) = &self.remote {
             if repo.branch_tip(branch).await?.as_ref() != from {
@@ -139,7 +140,7 @@ impl Lander {
                     .await;
             }
         }
-        Ok(repo.advance(branch, from, to).await?)
+        Ok(repo.advance_branch(branch, from, to).await?)
     }
 
     fn merge_checks(&self) -> Vec<Check> {
@@ -147,7 +148,12 @@ impl Lander {
     }
 
     /// Returns work that passed alone but does not fit what has landed since. With no repair left, the task fails.
-    async fn send_back(&self, candidate: &Candidate, failure: Failure, conflicts: Vec<String>) {
+    async fn send_back(
+        &self,
+        candidate: &MergeCandidate,
+        failure: Failure,
+        conflicts: Vec<String>,
+    ) {
         let event = match candidate.progress.may_repair() {
             true => TaskEvent::TaskReturned { failure, conflicts },
             false => TaskEvent::TaskFailed { failure },
@@ -156,29 +162,30 @@ impl Lander {
     }
 }
 
-impl Candidate {
+impl MergeCandidate {
     fn commit_message(&self, run: &RunId, secrets: &Secrets) -> String {
         let receipt = self.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
-        let trailers = Landing { task: self.task.id.clone(), spec: self.task.spec() }.trailers(run);
+        let trailers = LandingTrailers { task: self.task.id.clone(), spec: self.task.spec_hash() }
+            .trailers(run);
         // A worker's reply, or an item in the subject, has not been redacted on this machine.
-        let subject = self.task.subject_with(secrets);
+        let subject = self.task.redacted_commit_subject(secrets);
         format!("{subject}\n\n{}\n{trailers}", secrets.redact(&receipt))
     }
 
     /// All the checks that its work has passed in its seat.
     fn checks(&self) -> impl Iterator<Item = Check> {
-        self.task.checks().chain(self.progress.owed.iter().cloned())
+        self.task.checks().chain(self.progress.broken_checks.iter().cloned())
     }
 
     /// Whether an agent wrote its work, and so could fix it.
     fn has_author(&self) -> bool {
-        matches!(self.task.action, Action::Prompt(_))
+        matches!(self.task.action, TaskAction::Prompt(_))
     }
 
     fn landed_event(&self, commit: Option<Oid>) -> Event {
         Event::task(
             &self.task.id,
-            TaskEvent::TaskLanded { commit, spec: self.task.spec(), position: None },
+            TaskEvent::TaskLanded { commit, spec: self.task.spec_hash(), position: None },
         )
     }
 
@@ -205,7 +212,7 @@ impl Candidate {
 }
 
 /// The event that pauses the run after an error of git or the disk, which is no task's fault. `None` for a stop.
-fn pause_event(error: Setback) -> Option<Event> {
-    let Setback::Failed(failure) = error else { return None };
-    Some(RunEvent::RunStopping { halt: Halt::Pause { reason: failure.to_string() } }.into())
+fn pause_event(error: StepError) -> Option<Event> {
+    let StepError::Failed(failure) = error else { return None };
+    Some(RunEvent::RunStopping { halt: HaltReason::Pause { reason: failure.to_string() } }.into())
 }

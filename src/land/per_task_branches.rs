@@ -3,22 +3,22 @@
 
 use std::collections::BTreeMap;
 
-use super::{Candidate, CheckTarget, FailedCheck, Lander, Line};
+use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch};
 use crate::event::{Event, Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::Check;
-use crate::process::Setback;
+use crate::process::StepError;
 use crate::text;
 
 /// Beyond this many pairs of tasks that share a file, more warnings would say nothing new.
 const MAX_OVERLAP_PAIRS: usize = 200;
 
-impl Lander {
+impl MergeQueue {
     /// Lands each task on its own branch. On an error, also returns the tasks that have no outcome yet.
     pub(super) async fn land_on_task_branches<'a>(
         &mut self,
-        batch: &'a [Candidate],
-    ) -> Result<(), (Setback, Vec<&'a Candidate>)> {
+        batch: &'a [MergeCandidate],
+    ) -> Result<(), (StepError, Vec<&'a MergeCandidate>)> {
         for (position, candidate) in batch.iter().enumerate() {
             self.land_on_task_branch(candidate)
                 .await
@@ -27,7 +27,7 @@ impl Lander {
         Ok(())
     }
 
-    async fn land_on_task_branch(&mut self, candidate: &Candidate) -> Result<(), Setback> {
+    async fn land_on_task_branch(&mut self, candidate: &MergeCandidate) -> Result<(), StepError> {
         let repo = self.run_branch().repo;
         let branch = self.run.task_branch(&candidate.task.id);
         let work = candidate.progress.work.as_ref().expect("checked work has been saved");
@@ -46,7 +46,7 @@ impl Lander {
 
         let checks = self.branch_checks(candidate, &head).await?;
         match self.check_and_confirm(CheckTarget::clean(&head, &work.base), &checks).await? {
-            None => _ = self.green_tips.insert(head.clone()),
+            None => _ = self.passed_tips.insert(head.clone()),
             // The task's own checks run first, so they have passed. `[merge] verify` fails without its work too.
             Some(failed)
                 if failed.check.owner.is_none()
@@ -75,8 +75,12 @@ impl Lander {
         Ok(())
     }
 
-    async fn branch_checks(&self, candidate: &Candidate, tip: &Oid) -> anyhow::Result<Vec<Check>> {
-        let checks = candidate.task.checks().chain(candidate.inherited.iter().cloned());
+    async fn branch_checks(
+        &self,
+        candidate: &MergeCandidate,
+        tip: &Oid,
+    ) -> anyhow::Result<Vec<Check>> {
+        let checks = candidate.task.checks().chain(candidate.inherited_checks.iter().cloned());
         self.distinct(checks.chain(self.merge_checks()).collect(), &[], tip).await
     }
 
@@ -84,9 +88,9 @@ impl Lander {
     /// `[merge] final` is for whole work, so it runs only on the branches that no other builds on.
     pub(super) async fn first_failing_branch<'a>(
         &mut self,
-        landed: &'a [Candidate],
-    ) -> Result<Option<(&'a Candidate, FailedCheck)>, Setback> {
-        let Line { repo, base, .. } = self.run_branch();
+        landed: &'a [MergeCandidate],
+    ) -> Result<Option<(&'a MergeCandidate, FailedCheck)>, StepError> {
+        let RunBranch { repo, base, .. } = self.run_branch();
         let mut branches = Vec::new();
         for candidate in landed {
             branches.extend(
@@ -97,10 +101,12 @@ impl Lander {
         }
         let last_checks = self.plan.merge.checks(self.plan.merge.r#final.iter().flatten());
         let leaves = repo
-            .independent(branches.iter().map(|(_, tip)| tip).filter(|_| !last_checks.is_empty()))
+            .independent_commits(
+                branches.iter().map(|(_, tip)| tip).filter(|_| !last_checks.is_empty()),
+            )
             .await?;
         for (candidate, tip) in branches {
-            let mut checks = if self.green_tips.contains(&tip) {
+            let mut checks = if self.passed_tips.contains(&tip) {
                 Vec::new()
             } else {
                 self.branch_checks(candidate, &tip).await?
@@ -119,8 +125,8 @@ impl Lander {
     /// Warns of branches that change the same file, unless one holds the other.
     pub(super) async fn overlap_warnings(
         &self,
-        landed: &[Candidate],
-    ) -> Result<Vec<Event>, Setback> {
+        landed: &[MergeCandidate],
+    ) -> Result<Vec<Event>, StepError> {
         let repo = self.run_branch().repo;
         let mut authors: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (position, candidate) in landed.iter().enumerate() {
@@ -148,10 +154,13 @@ impl Lander {
             let [first_tip, second_tip] = [first, second].map(|task| self.run.task_branch(task));
             // Needs come first, so only the second can hold the first.
             if !repo
-                .is_ancestor(&repo.tip(&first_tip).await?, &repo.tip(&second_tip).await?)
+                .is_ancestor(
+                    &repo.require_branch_tip(&first_tip).await?,
+                    &repo.require_branch_tip(&second_tip).await?,
+                )
                 .await?
             {
-                let files = text::list(files, 5);
+                let files = text::format_list(files, 5);
                 warnings.push(Event::warning(format!(
                     "the branches of `{first}` and `{second}` overlap in {files}, and may conflict"
                 )));

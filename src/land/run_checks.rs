@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use super::{Candidate, Lander};
+use super::{MergeCandidate, MergeQueue};
 use crate::checks::{CheckDeduplicator, CheckOutcome, Checker, ProjectFiles};
 use crate::event::{Event, Failure, FailureKind, RunEvent, flaky_warning};
 use crate::ids::Oid;
 use crate::plan::{Check, CheckChangePolicy, WriteScope};
-use crate::process::Setback;
+use crate::process::StepError;
 use crate::text;
-use crate::workspace::Workplace;
+use crate::workspace::Workspace;
 
 /// How often a list of checks is run to confirm a failure, if a different one fails each time.
 const MAX_CONFIRMATIONS: usize = 3;
@@ -42,22 +42,22 @@ impl<'a> CheckTarget<'a> {
     }
 }
 
-impl Lander {
+impl MergeQueue {
     /// Checks out the target, runs `setup`, and runs `checks` up to the first that fails.
     pub(super) async fn check(
         &self,
         target: CheckTarget<'_>,
         checks: &[Check],
-    ) -> Result<Option<FailedCheck>, Setback> {
+    ) -> Result<Option<FailedCheck>, StepError> {
         let Some(first) = checks.first() else { return Ok(None) };
         let CheckTarget { commit, since, is_clean } = target;
-        let mut workspace = self.workplace.lock().await;
+        let mut workspace = self.workspace.lock().await;
         if is_clean {
             workspace.remove().await?;
         }
         self.log.write(&format!("\n=== Checking {commit}"));
         match self.checker(None, Some(since)).prepare(&mut workspace, commit, None).await {
-            Err(Setback::Failed(failure)) if !failure.is_ours() => {
+            Err(StepError::Failed(failure)) if !failure.is_internal() => {
                 Ok(Some(FailedCheck { check: first.clone(), failure, cannot_run: false }))
             }
             Err(error) => Err(error),
@@ -70,7 +70,7 @@ impl Lander {
         &self,
         target: CheckTarget<'_>,
         checks: &[Check],
-    ) -> Result<Option<FailedCheck>, Setback> {
+    ) -> Result<Option<FailedCheck>, StepError> {
         let mut failed_once: Vec<Check> = Vec::new();
         while let Some(failed) = self.check(target, checks).await? {
             if failed.cannot_run
@@ -91,10 +91,10 @@ impl Lander {
     /// Runs `checks` in a prepared workspace, up to the first that fails. `target` is `None` in a shared folder.
     pub(super) async fn run_checks(
         &self,
-        workspace: &Workplace,
+        workspace: &Workspace,
         checks: &[Check],
         target: Option<CheckTarget<'_>>,
-    ) -> Result<Option<FailedCheck>, Setback> {
+    ) -> Result<Option<FailedCheck>, StepError> {
         let commit = target.map(|it| it.commit);
         for check in checks {
             let mut checker = self.checker(Some(check), target.map(|it| it.since));
@@ -110,8 +110,8 @@ impl Lander {
             result.passed = failure.is_none();
             self.reporter.emit(RunEvent::BranchChecked { commit: commit.cloned(), result }).await;
             if let Some(failure) = failure {
-                self.log.write(&text::line(&failure.message, 1000));
-                return match workspace.machines_fault(&failure) {
+                self.log.write(&text::one_line(&failure.message, 1000));
+                return match workspace.machine_fault(&failure) {
                     Some(full_disk) => Err(full_disk.into()),
                     None => Ok(Some(FailedCheck { check: check.clone(), failure, cannot_run })),
                 };
@@ -136,10 +136,10 @@ impl Lander {
 
     /// Decides whether a test that stops running fails a check. It does not if a candidate may remove tests: the
     /// user's own command, a task with `check_changes = "allow"`, or one whose changes to the checks are on record.
-    pub(super) fn set_compares_tests(&mut self, candidates: &[Candidate]) {
-        let may_remove_tests = |Candidate { task, progress, .. }: &Candidate| {
+    pub(super) fn set_compares_tests(&mut self, candidates: &[MergeCandidate]) {
+        let may_remove_tests = |MergeCandidate { task, progress, .. }: &MergeCandidate| {
             let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());
-            (task.is_users_command() && has_changes)
+            (task.is_user_command() && has_changes)
                 || task.check_changes == CheckChangePolicy::Allow
                 || progress.changed_checks.is_some()
         };
@@ -150,14 +150,14 @@ impl Lander {
         let owner = check.and_then(|check| check.owner.as_ref());
         let branch = match owner.filter(|_| self.plan.deliver.per_task) {
             Some(task) => self.run.task_branch(task),
-            None => self.line.as_ref().map(|_| self.run.branch()).unwrap_or_default(),
+            None => self.run_branch.as_ref().map(|_| self.run.branch()).unwrap_or_default(),
         };
         Checker {
             run: &self.run,
             branch,
             base: since.cloned(),
-            workspace: &self.plan.workspace,
-            untouched_base: self.line.as_ref().map(|run_branch| &run_branch.base),
+            workspace_settings: &self.plan.workspace,
+            untouched_base: self.run_branch.as_ref().map(|run_branch| &run_branch.base),
             profile: self.profile.as_ref(),
             scope: WriteScope::new(None, &[]),
             reruns: self.plan.merge.reruns,

@@ -9,16 +9,16 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Mailroom;
-use crate::event::{LONGEST_MESSAGE, Message};
-use crate::ids::digest;
+use super::MailDir;
+use crate::event::{MAX_MESSAGE_BYTES, Message};
+use crate::ids::short_hash;
 
 /// A line may be this much larger than its message, because JSON can escape one byte as six.
-const MAX_LINE_BYTES: u64 = 7 * LONGEST_MESSAGE as u64;
+const MAX_LINE_BYTES: u64 = 7 * MAX_MESSAGE_BYTES as u64;
 
 /// A position between two lines of an inbox, from which reading can continue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct InboxCursor {
     pub offset: u64,
     lines: u64,
     /// A digest of the bytes just before the position. It no longer matches if the file has been rewritten.
@@ -28,7 +28,7 @@ pub struct Cursor {
 pub struct InboxLine {
     /// There is more than one only if a writer left out a newline.
     pub messages: Vec<Message>,
-    pub fault: Option<BadLine>,
+    pub bad_line: Option<BadLine>,
     /// The offset of the line's first byte.
     pub start: u64,
 }
@@ -40,16 +40,16 @@ pub struct BadLine {
     pub problem: String,
 }
 
-impl Mailroom {
+impl MailDir {
     /// Calls `visit` with each line after `from`. Returns the position after the last complete line that it accepted.
     pub fn scan(
         &self,
         member: &str,
-        from: &Cursor,
+        from: &InboxCursor,
         mut visit: impl FnMut(InboxLine) -> ControlFlow<()>,
-    ) -> io::Result<Cursor> {
-        let Some(mut file) = self.open_inbox(member)? else { return Ok(Cursor::default()) };
-        let mut at = if from.is_valid_for(&file) { from.clone() } else { Cursor::default() };
+    ) -> io::Result<InboxCursor> {
+        let Some(mut file) = self.open_inbox(member)? else { return Ok(InboxCursor::default()) };
+        let mut at = if from.is_valid_for(&file) { from.clone() } else { InboxCursor::default() };
         file.seek(SeekFrom::Start(at.offset))?;
         let mut reader = BufReader::new(&file);
         let mut bytes = Vec::new();
@@ -64,14 +64,16 @@ impl Mailroom {
                 parse(&bytes, member, at.lines + 1)
             };
             let fault = problem.map(|problem| BadLine {
-                file: self.inbox(member).to_string_lossy().into_owned(),
+                file: self.inbox_file(member).to_string_lossy().into_owned(),
                 line: at.lines + 1,
                 problem,
             });
             // A last line with no newline may still be being written, so it is read again next time.
             let is_whole = is_too_long || bytes.ends_with(b"\n");
-            if visit(InboxLine { messages, fault, start: at.offset }).is_break() || !is_whole {
-                return Ok(Cursor { check: digest_before(&file, at.offset)?, ..at });
+            if visit(InboxLine { messages, bad_line: fault, start: at.offset }).is_break()
+                || !is_whole
+            {
+                return Ok(InboxCursor { check: digest_before(&file, at.offset)?, ..at });
             }
             (at.offset, at.lines) = (at.offset + length as u64, at.lines + 1);
         }
@@ -80,16 +82,16 @@ impl Mailroom {
     /// Calls `visit` with every message, and returns the bad lines.
     pub fn read(&self, member: &str, mut visit: impl FnMut(Message)) -> io::Result<Vec<BadLine>> {
         let mut bad_lines = Vec::new();
-        self.scan(member, &Cursor::default(), |line| {
+        self.scan(member, &InboxCursor::default(), |line| {
             line.messages.into_iter().for_each(&mut visit);
-            bad_lines.extend(line.fault.filter(|_| bad_lines.len() < BadLine::MAX_REPORTED));
+            bad_lines.extend(line.bad_line.filter(|_| bad_lines.len() < BadLine::MAX_REPORTED));
             ControlFlow::Continue(())
         })?;
         Ok(bad_lines)
     }
 
     pub(super) fn open_inbox(&self, member: &str) -> io::Result<Option<File>> {
-        match super::mail_dir::open(&self.inbox(member), File::options().read(true)) {
+        match super::mail_dir::open(&self.inbox_file(member), File::options().read(true)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             file => file.map(Some),
         }
@@ -107,7 +109,7 @@ impl std::fmt::Display for BadLine {
     }
 }
 
-impl Cursor {
+impl InboxCursor {
     pub(super) fn is_valid_for(&self, file: &File) -> bool {
         self.offset == 0 || digest_before(file, self.offset).is_ok_and(|check| check == self.check)
     }
@@ -116,7 +118,7 @@ impl Cursor {
 fn digest_before(file: &File, offset: u64) -> io::Result<String> {
     let mut bytes = vec![0; offset.min(512) as usize];
     let start = offset - bytes.len() as u64;
-    file.read_exact_at(&mut bytes, start).map(|()| digest(&bytes))
+    file.read_exact_at(&mut bytes, start).map(|()| short_hash(&bytes))
 }
 
 /// Returns the messages in a line, and what is wrong with the line, if anything.
@@ -131,7 +133,7 @@ fn parse(line: &[u8], member: &str, number: u64) -> (Vec<Message>, Option<String
         let (text, after) = rest.split_at(values.byte_offset());
         match value {
             Ok(Value::Object(fields)) if is_message(&fields) => {
-                let fallback_id = || format!("line_{number}_{}", &digest(text.as_bytes())[..6]);
+                let fallback_id = || format!("line_{number}_{}", &short_hash(text.as_bytes())[..6]);
                 messages.push(message(fields, member, fallback_id));
                 rest = after.trim_start();
                 continue;
@@ -178,7 +180,7 @@ fn message(
         task_id: take("task_id").unwrap_or_default(),
         created_at: take("created_at").unwrap_or_default(),
         artifacts,
-        more: fields,
+        extra_fields: fields,
     }
 }
 

@@ -19,16 +19,16 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A folder with `manifest.yaml` and `inbox/`.
 #[derive(Clone)]
-pub struct Mailroom {
+pub struct MailDir {
     pub dir: PathBuf,
 }
 
 /// While this lives, no other process of ours writes in the mailroom.
-pub struct Turnstile {
+pub struct MailLock {
     _lock: File,
 }
 
-impl Mailroom {
+impl MailDir {
     /// The folder of a project's global mail. Git ignores it, and the runs' folders inside it.
     pub fn of_project(root: &Path) -> Self {
         Self { dir: root.join(".orchestrate") }
@@ -43,34 +43,35 @@ impl Mailroom {
         Ok(())
     }
 
-    pub fn inboxes(&self) -> PathBuf {
+    pub fn inboxes_dir(&self) -> PathBuf {
         self.dir.join("inbox")
     }
 
     /// The path of a member's inbox. The name is escaped, so the file is always in [`Self::inboxes_dir`].
-    pub fn inbox(&self, member: &str) -> PathBuf {
-        let name = if is_plain(member) { member.into() } else { TaskId::new(member).escaped() };
-        self.inboxes().join(format!("{name}.jsonl"))
+    pub fn inbox_file(&self, member: &str) -> PathBuf {
+        let name =
+            if is_plain_file_name(member) { member.into() } else { TaskId::new(member).escaped() };
+        self.inboxes_dir().join(format!("{name}.jsonl"))
     }
 
-    pub fn lock(&self) -> io::Result<Turnstile> {
-        fs::create_dir_all(self.inboxes())?;
-        let lock = File::open(self.inboxes())?;
+    pub fn lock(&self) -> io::Result<MailLock> {
+        fs::create_dir_all(self.inboxes_dir())?;
+        let lock = File::open(self.inboxes_dir())?;
         if !lock_within(&lock, LOCK_TIMEOUT) {
             return Err(io::Error::other("another process has held its lock for 20 seconds"));
         }
-        Ok(Turnstile { _lock: lock })
+        Ok(MailLock { _lock: lock })
     }
 
     /// Creates an empty inbox, for other tools that recognize a member by its file.
     pub fn create_inbox(&self, member: &str) -> io::Result<()> {
-        open(&self.inbox(member), File::options().append(true).create(true)).map(drop)
+        open(&self.inbox_file(member), File::options().append(true).create(true)).map(drop)
     }
 
     /// Appends a message in a single write. If another writer left its line unfinished, that line is ended first.
     pub fn append(&self, member: &str, message: &Message) -> io::Result<()> {
         let mut inbox =
-            open(&self.inbox(member), File::options().read(true).append(true).create(true))?;
+            open(&self.inbox_file(member), File::options().read(true).append(true).create(true))?;
         // The lock is for other tools that lock the file. An append is atomic even without it.
         lock_within(&inbox, Duration::from_secs(1));
         let mut last = [b'\n'];
@@ -82,7 +83,7 @@ impl Mailroom {
     }
 }
 
-impl Turnstile {
+impl MailLock {
     /// Gives a message its time and id. Under the lock no two share a microsecond, so none share an id.
     pub fn stamp(&self, message: Message) -> Message {
         static LATEST: AtomicI64 = AtomicI64::new(0);
@@ -97,7 +98,7 @@ impl Turnstile {
 }
 
 /// Whether a name can be used in a file name without escaping.
-pub fn is_plain(name: &str) -> bool {
+pub fn is_plain_file_name(name: &str) -> bool {
     let needs_escape = |letter: char| letter.is_control() || "/\\%".contains(letter);
     (1..=120).contains(&name.len()) && !name.starts_with('.') && !name.contains(needs_escape)
 }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
-use super::{Mailroom, Turnstile};
-use crate::config::Source;
+use super::{MailDir, MailLock};
+use crate::config::ConfigFile;
 use crate::store::replace_file;
 
 /// The keys under which tools list the members.
@@ -18,18 +18,18 @@ const MEMBER_LIST_KEYS: [&str; 3] = ["members", "agents", "participants"];
 const MEMBER_NAME_KEYS: [&str; 5] = ["id", "name", "agent", "member", "role"];
 
 #[derive(Default)]
-pub struct Manifest {
+pub struct MailManifest {
     pub task_id: String,
     pub name: String,
     pub members: Vec<String>,
 }
 
-impl Mailroom {
+impl MailDir {
     pub fn manifest_file(&self) -> PathBuf {
         self.dir.join("manifest.yaml")
     }
 
-    pub fn manifest(&self) -> Result<Manifest> {
+    pub fn manifest(&self) -> Result<MailManifest> {
         let top = self.load()?;
         let first = |keys: &[&str]| keys.iter().find_map(|key| scalar(&top[*key]));
         let members = match &top[list_key(&top)] {
@@ -40,14 +40,14 @@ impl Mailroom {
         };
         let task_id = first(&["task_id", "id"]);
         let name = first(&["name", "task_name", "title"]);
-        Ok(Manifest {
+        Ok(MailManifest {
             task_id: task_id.unwrap_or_default(),
             name: name.unwrap_or_default(),
             members,
         })
     }
 
-    pub fn write_manifest(&self, manifest: &Manifest, _: &Turnstile) -> io::Result<()> {
+    pub fn write_manifest(&self, manifest: &MailManifest, _: &MailLock) -> io::Result<()> {
         // A JSON string is also a YAML string, whatever it holds.
         let id = json!(manifest.task_id);
         let name = json!(manifest.name);
@@ -57,12 +57,7 @@ impl Mailroom {
     }
 
     /// Sets the name and adds members. Every field that another tool has written is kept.
-    pub fn amend_manifest(
-        &self,
-        name: Option<&str>,
-        joining: &[&str],
-        _: &Turnstile,
-    ) -> Result<()> {
+    pub fn amend_manifest(&self, name: Option<&str>, joining: &[&str], _: &MailLock) -> Result<()> {
         let mut top = self.load()?;
         let text = |text: &str| Yaml::String(text.into());
         let key = list_key(&top);
@@ -96,7 +91,7 @@ impl Mailroom {
 
     fn load(&self) -> Result<Yaml> {
         let file = self.manifest_file();
-        let documents = YamlLoader::load_from_str(&Source::read(&file)?.text);
+        let documents = YamlLoader::load_from_str(&ConfigFile::read(&file)?.text);
         let documents =
             documents.with_context(|| format!("{} is not valid YAML", file.display()))?;
         let top = documents.into_iter().next().unwrap_or(Yaml::Null);

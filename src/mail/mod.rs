@@ -8,6 +8,6 @@ mod mail_dir;
 mod manifest;
 mod read_marks;
 
-pub use inbox_reader::{BadLine, Cursor};
-pub use mail_dir::{Mailroom, Turnstile, is_plain};
-pub use manifest::Manifest;
+pub use inbox_reader::{BadLine, InboxCursor};
+pub use mail_dir::{MailDir, MailLock, is_plain_file_name};
+pub use manifest::MailManifest;

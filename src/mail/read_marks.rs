@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{BadLine, Cursor, Mailroom};
+use super::{BadLine, InboxCursor, MailDir};
 use crate::event::Message;
 use crate::store::replace_file;
 
@@ -22,20 +22,20 @@ const MAX_LISTED_IDS: usize = 100;
 pub struct ReadMarks {
     version: u32,
     read: BTreeMap<String, BTreeSet<String>>,
-    cursors: BTreeMap<String, Cursor>,
+    cursors: BTreeMap<String, InboxCursor>,
     #[serde(flatten)]
     of_other_tools: Map<String, Value>,
 }
 
-impl Mailroom {
+impl MailDir {
     /// Loads the read marks. If the file cannot be parsed, all mail counts as unread.
-    pub fn marks(&self) -> ReadMarks {
-        let text = std::fs::read(self.inboxes().join(".state.json")).unwrap_or_default();
+    pub fn load_marks(&self) -> ReadMarks {
+        let text = std::fs::read(self.inboxes_dir().join(".state.json")).unwrap_or_default();
         serde_json::from_slice(&text).unwrap_or_default()
     }
 
     /// Calls `visit` with each message, or each unread one, and whether it is read. Returns the bad lines among them.
-    pub fn read_marked(
+    pub fn read_with_marks(
         &self,
         member: &str,
         marks: &ReadMarks,
@@ -46,7 +46,7 @@ impl Mailroom {
         let cursor = marks.cursors.get(member).filter(|cursor| cursor.is_valid_for(&inbox));
         let cursor = cursor.cloned().unwrap_or_default();
         let mut bad_lines = Vec::new();
-        let start = if only_unread { cursor.clone() } else { Cursor::default() };
+        let start = if only_unread { cursor.clone() } else { InboxCursor::default() };
         self.scan(member, &start, |line| {
             for message in line.messages {
                 let is_read = line.start < cursor.offset
@@ -55,7 +55,7 @@ impl Mailroom {
                     visit(message, is_read);
                 }
             }
-            bad_lines.extend(line.fault.filter(|_| bad_lines.len() < BadLine::MAX_REPORTED));
+            bad_lines.extend(line.bad_line.filter(|_| bad_lines.len() < BadLine::MAX_REPORTED));
             ControlFlow::Continue(())
         })?;
         Ok(bad_lines)
@@ -64,7 +64,7 @@ impl Mailroom {
     /// Marks messages as read. `read` has the ids for each member.
     pub fn mark_read(&self, read: BTreeMap<String, Vec<String>>) -> io::Result<()> {
         let _lock = self.lock()?;
-        let mut marks = self.marks();
+        let mut marks = self.load_marks();
         if marks.version > VERSION {
             return Err(io::Error::other("a newer version of orchestrate wrote its read marks"));
         }
@@ -80,7 +80,7 @@ impl Mailroom {
             }
         }
         marks.version = VERSION;
-        replace_file(&self.inboxes().join(".state.json"), &serde_json::to_vec(&marks)?)
+        replace_file(&self.inboxes_dir().join(".state.json"), &serde_json::to_vec(&marks)?)
     }
 
     /// Moves the cursor up to the first unread message, and lists only what is read beyond that.
@@ -88,7 +88,7 @@ impl Mailroom {
         &self,
         member: &str,
         listed: &mut BTreeSet<String>,
-        cursor: &mut Cursor,
+        cursor: &mut InboxCursor,
     ) -> io::Result<()> {
         *cursor = self.scan(member, cursor, |line| {
             match line.messages.iter().all(|message| listed.contains(&message.id)) {

@@ -10,12 +10,12 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 
 use super::tool_list;
-use crate::ops::Door;
+use crate::ops::OpClient;
 
-struct McpServer(Door);
+struct McpServer(OpClient);
 
 /// Serves until the client closes stdin.
-pub async fn serve(client: Door) -> Result<()> {
+pub async fn serve(client: OpClient) -> Result<()> {
     let started = McpServer(client).serve(rmcp::transport::stdio()).await;
     let hint = "hint: add `orchestrate mcp` to your assistant's MCP servers";
     let service =
@@ -27,7 +27,7 @@ pub async fn serve(client: Door) -> Result<()> {
 impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(
-            Implementation::new(crate::acp::TOOL_SERVER, env!("CARGO_PKG_VERSION")),
+            Implementation::new(crate::acp::MCP_SERVER_NAME, env!("CARGO_PKG_VERSION")),
         )
     }
 
@@ -36,7 +36,7 @@ impl ServerHandler for McpServer {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tool_list::listed_tools(self.0.is_in_a_seat())))
+        Ok(ListToolsResult::with_all_items(tool_list::listed_tools(self.0.is_inside_run())))
     }
 
     async fn call_tool(

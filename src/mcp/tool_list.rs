@@ -3,7 +3,7 @@
 
 use rmcp::model::{Tool, ToolAnnotations};
 
-use crate::ipc::Access;
+use crate::ipc::OpAccess;
 use crate::ops::CATALOG;
 
 /// Operations that a task may call but seldom needs, so they are not listed for it.
@@ -37,10 +37,10 @@ const PERSON_ONLY_PARAMETERS: [&str; 16] = [
 pub fn listed_tools(is_for_task: bool) -> Vec<Tool> {
     let is_listed = |name: &str, access| match access {
         _ if DAEMON_ONLY.contains(&name) => false,
-        Access::Admin => false,
-        Access::Look | Access::Speak => !(is_for_task && HIDDEN_FROM_TASKS.contains(&name)),
-        Access::Steer => !is_for_task,
-        Access::Task => is_for_task,
+        OpAccess::Admin => false,
+        OpAccess::Read | OpAccess::SendMail => !(is_for_task && HIDDEN_FROM_TASKS.contains(&name)),
+        OpAccess::Control => !is_for_task,
+        OpAccess::Task => is_for_task,
     };
     let listings = CATALOG.iter().filter(|listing| is_listed(listing.name, listing.access));
     listings
@@ -53,7 +53,7 @@ pub fn listed_tools(is_for_task: bool) -> Vec<Tool> {
             }
             let tool = Tool::new(listing.name, description.unwrap_or_default(), schema);
             match listing.access {
-                Access::Look => tool.with_annotations(ToolAnnotations::new().read_only(true)),
+                OpAccess::Read => tool.with_annotations(ToolAnnotations::new().read_only(true)),
                 _ => tool,
             }
         })

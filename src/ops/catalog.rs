@@ -14,22 +14,23 @@ use super::admin::{
     DrainAgent, DrainWorker, ListAgents, ListWorkers, RestartAgent, TokenCreate, TokenList,
     TokenRevoke,
 };
-use super::context::Desk;
+use super::context::OpContext;
 use super::inspect::{
     Ask, Capture, GetArtifact, GetAttention, GetDiff, GetEvents, GetResults, GetStatus, GetTask,
     GetTimeline, GetView, ListRuns, ListSessions, ReadTranscript, WhoAmI,
 };
 use super::operation::Operation;
 use super::runs::{
-    Answer, Approve, Cancel, DeliverMessage, Deny, ListPlans, Retry, Signal, Webhook,
+    AnswerQuestion, Approve, Cancel, DeliverMessage, Deny, ListPlans, ReceiveWebhook, Retry,
+    SendSignal,
 };
 use super::team::{
     Broadcast, ChatHistory, ChatPost, FileReceipt, MailAck, MailCheck, MailInit, MailOutbox,
     MailSend, MailSummary, QueueAdd, QueueClaim, QueueDecline, QueueDone, QueueHandoff, QueueList,
-    Speak, StreamAdd, StreamList, StreamPromote,
+    SendToTask, StreamAdd, StreamList, StreamPromote,
 };
-use crate::daemon::{Resume, StartRun, run_on_own_thread};
-use crate::ipc::{Access, Caller, OpHandler, OperateParams, Refusal, Role};
+use crate::daemon::{ResumeRun, StartRun, run_on_own_thread};
+use crate::ipc::{OpAccess, OpCaller, OpError, OpHandler, OperateParams, TokenRole};
 use crate::text;
 
 macro_rules! catalog {
@@ -46,7 +47,7 @@ catalog![
     MailOutbox,
     MailSummary,
     MailInit,
-    Speak,
+    SendToTask,
     Broadcast,
     QueueAdd,
     QueueList,
@@ -70,12 +71,12 @@ catalog![
     FileReceipt,
     Approve,
     Deny,
-    Answer,
-    Signal,
+    AnswerQuestion,
+    SendSignal,
     Cancel,
     Retry,
     StartRun,
-    Resume,
+    ResumeRun,
     GetAttention,
     GetTask,
     GetResults,
@@ -83,7 +84,7 @@ catalog![
     GetTimeline,
     ListSessions,
     ListPlans,
-    Webhook,
+    ReceiveWebhook,
     DeliverMessage,
     ListAgents,
     DrainAgent,
@@ -99,10 +100,10 @@ catalog![
 /// One operation in the catalog, with its type erased.
 pub struct CatalogEntry {
     pub name: &'static str,
-    pub access: Access,
+    pub access: OpAccess,
     /// The JSON schema of its parameters, with its description.
     pub schema: LazyLock<Map<String, Value>>,
-    perform: fn(Rc<Desk>, Value) -> LocalBoxFuture<'static, Result<Value>>,
+    perform: fn(Rc<OpContext>, Value) -> LocalBoxFuture<'static, Result<Value>>,
 }
 
 impl CatalogEntry {
@@ -129,11 +130,12 @@ impl CatalogEntry {
         let known = &self.schema["properties"];
         for (key, value) in given {
             let Some(property) = known.get(key) else {
-                let names = text::list(known.as_object().into_iter().flat_map(Map::keys), 30);
+                let names =
+                    text::format_list(known.as_object().into_iter().flat_map(Map::keys), 30);
                 bail!(
                     "`{}` has no parameter `{}`\nhint: it has {names}",
                     self.name,
-                    text::line(key, 100)
+                    text::one_line(key, 100)
                 );
             };
             let wanted = match property["type"].as_str() {
@@ -151,7 +153,7 @@ impl CatalogEntry {
     }
 }
 
-impl Desk {
+impl OpContext {
     /// Performs an operation on this thread, for a process that serves one caller.
     pub async fn perform<O: Operation>(&self, operation: O) -> Result<O::Output> {
         self.caller.require(O::ACCESS)?;
@@ -162,7 +164,8 @@ impl Desk {
     /// so it gets a thread of its own. Dropping this future ends it at its next wait.
     pub async fn perform_named(self, name: &str, params: Value) -> Result<Value> {
         let entry = CATALOG.iter().find(|entry| entry.name == name).ok_or_else(|| {
-            Refusal::NotFound.because(format!("there is no operation `{}`", text::line(name, 100)))
+            OpError::NotFound
+                .with_message(format!("there is no operation `{}`", text::one_line(name, 100)))
         })?;
         self.caller.require(entry.access)?;
         let params = if params.is_null() { json!({}) } else { params };
@@ -177,7 +180,7 @@ impl Desk {
         if let Some(task_identity) = self.caller.task_identity() {
             params = task_identity.secrets.redact_json(params);
             if request.task.is_some_and(|task| task != self.caller.name()) {
-                self.caller = Caller::Observer { run: task_identity.run.clone() };
+                self.caller = OpCaller::Observer { run: task_identity.run.clone() };
             }
         }
         self.perform_named(&request.name, params).await
@@ -221,15 +224,16 @@ pub struct ListMethods {}
 
 impl Operation for ListMethods {
     const NAME: &str = "methods";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = Value;
 
-    async fn perform(self, _: &Desk) -> Result<Value> {
+    async fn perform(self, _: &OpContext) -> Result<Value> {
         let method = |entry: &CatalogEntry| {
-            let may = |role: &Role| {
-                Caller::Person { token: None, role: *role }.require(entry.access).is_ok()
+            let may = |role: &TokenRole| {
+                OpCaller::Person { token: None, role: *role }.require(entry.access).is_ok()
             };
-            let role = [Role::Viewer, Role::Operator, Role::Admin].into_iter().find(may)?;
+            let role =
+                [TokenRole::Viewer, TokenRole::Operator, TokenRole::Admin].into_iter().find(may)?;
             Some(json!({"name": entry.name, "role": role, "params": *entry.schema}))
         };
         Ok(json!({"methods": CATALOG.iter().filter_map(method).collect::<Vec<_>>()}))

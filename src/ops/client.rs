@@ -8,40 +8,40 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::context::Desk;
+use super::context::OpContext;
 use super::operation::Operation;
-use crate::daemon::{Address, STOP_TIMEOUT};
-use crate::ipc::{self, Caller, OperateParams};
+use crate::daemon::{DaemonAddress, STOP_TIMEOUT};
+use crate::ipc::{self, OpCaller, OperateParams};
 use crate::process;
 use crate::project::Project;
-use crate::store::{Owner, RunDir};
+use crate::store::{RunDir, RunOwner};
 use crate::workspace::SOCKET_VARIABLE;
 
-pub struct Door {
-    pub desk: Desk,
+pub struct OpClient {
+    pub context: OpContext,
     /// The socket of the run that started this process.
     run_socket: Option<PathBuf>,
     /// Set in the MCP server of an agent's session, to the task that the server was started for.
     session_task: Option<String>,
 }
 
-impl Door {
+impl OpClient {
     /// The client of one command, which ends when the command does.
     pub fn for_command(project: Project) -> Self {
         let run_socket = socket_from_env().or_else(|| socket_of_ancestor(&project));
-        Self { desk: Desk::new(project, Caller::OWNER), run_socket, session_task: None }
+        Self { context: OpContext::new(project, OpCaller::OWNER), run_socket, session_task: None }
     }
 
     /// The client of an MCP server. The queue claims that it makes end with this process.
-    pub fn for_server(project: Project) -> Self {
+    pub fn for_mcp_server(project: Project) -> Self {
         let mut client = Self::for_command(project);
         client.session_task =
             env::var("ORCHESTRATE_TASK").ok().filter(|_| socket_from_env().is_some());
-        client.desk.holder = Some(std::process::id());
+        client.context.claim_pid = Some(std::process::id());
         client
     }
 
-    pub fn is_in_a_seat(&self) -> bool {
+    pub fn is_inside_run(&self) -> bool {
         self.run_socket.is_some()
     }
 
@@ -51,14 +51,14 @@ impl Door {
     ) -> Result<O::Output> {
         match self.forward(O::NAME, &json!(operation)).await? {
             Some(output) => Ok(serde_json::from_value(output)?),
-            None => self.desk.perform(operation).await,
+            None => self.context.perform(operation).await,
         }
     }
 
     pub async fn perform_named(&self, name: &str, params: Value) -> Result<Value> {
         match self.forward(name, &params).await? {
             Some(output) => Ok(output),
-            None => self.desk.clone().perform_named(name, params).await,
+            None => self.context.clone().perform_named(name, params).await,
         }
     }
 
@@ -74,7 +74,7 @@ impl Door {
         {
             return Ok(None);
         }
-        let project = &self.desk.project;
+        let project = &self.context.project;
         let has_own_state = project.repo.is_ok() || project.root.join(".orchestrate").exists();
         let request = OperateParams {
             name: name.into(),
@@ -99,7 +99,7 @@ fn socket_from_env() -> Option<PathBuf> {
 
 /// Finds the run's socket through this process's ancestors, for a process whose environment has been cleared.
 fn socket_of_ancestor(project: &Project) -> Option<PathBuf> {
-    let owners = RunDir::all(&project.data_dir).into_iter().filter_map(|dir| Owner::of(&dir));
+    let owners = RunDir::all(&project.data_dir).into_iter().filter_map(|dir| RunOwner::of(&dir));
     let ancestors = owners.filter(|owner| process::descends_from(owner.pid));
     // One process may own many runs, so prefer the run whose temp folder holds ours.
     ancestors
@@ -113,7 +113,7 @@ fn socket_of_ancestor(project: &Project) -> Option<PathBuf> {
         })
 }
 
-impl Address {
+impl DaemonAddress {
     /// Performs an operation through the daemon's socket, which treats the user's own processes as its owner.
     pub async fn perform<O: Operation<Output: DeserializeOwned>>(
         &self,

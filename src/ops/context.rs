@@ -5,29 +5,29 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::daemon::{Host, HostCommand, Start, detach};
+use crate::daemon::{DaemonHandle, HostCommand, StartRequest, detach};
 use crate::ids::RunId;
-use crate::ipc::{Caller, Refusal};
+use crate::ipc::{OpCaller, OpError};
 use crate::project::Project;
-use crate::store::{RunDir, Taken, create_private_dir};
+use crate::store::{AlreadyRunning, RunDir, create_private_dir};
 
 #[derive(Clone)]
-pub struct Desk {
+pub struct OpContext {
     pub project: Project,
-    pub caller: Caller,
+    pub caller: OpCaller,
     /// The id of a process that lives as long as the caller does. The caller's queue claims end with that process.
-    pub holder: Option<u32>,
+    pub claim_pid: Option<u32>,
     /// Set when the operation runs inside the daemon.
-    pub host: Option<Arc<Host>>,
+    pub host: Option<Arc<DaemonHandle>>,
 }
 
-impl Desk {
-    pub fn new(project: Project, caller: Caller) -> Self {
-        Self { project, caller, holder: None, host: None }
+impl OpContext {
+    pub fn new(project: Project, caller: OpCaller) -> Self {
+        Self { project, caller, claim_pid: None, host: None }
     }
 
     /// The daemon's handle. Fails if the operation is not running inside the daemon.
-    pub fn require_daemon(&self) -> Result<&Arc<Host>> {
+    pub fn require_daemon(&self) -> Result<&Arc<DaemonHandle>> {
         self.host.as_ref().context("only the daemon can do this\nhint: orchestrate daemon start")
     }
 
@@ -36,15 +36,16 @@ impl Desk {
         let named = named.map(str::parse::<RunId>).transpose().map_err(anyhow::Error::msg)?;
         match (self.caller.own_run(), named) {
             (Some(own), Some(other)) if *own != other => {
-                Err(Refusal::Forbidden.because(format!("a task reaches only its own run, {own}")))
+                Err(OpError::Forbidden
+                    .with_message(format!("a task reaches only its own run, {own}")))
             }
-            (own, named) => self.project.find(named.as_ref().or(own)),
+            (own, named) => self.project.find_run(named.as_ref().or(own)),
         }
     }
 
     /// Starts or resumes a run in the daemon if we are in it, and otherwise in a detached process. Returns the run's id
     /// once it is under way.
-    pub async fn start_in_background(&self, start: Start) -> Result<String> {
+    pub async fn start_in_background(&self, start: StartRequest) -> Result<String> {
         let Project { root, data_dir, .. } = &self.project;
         let Some(host) = &self.host else {
             create_private_dir(data_dir)?;
@@ -54,7 +55,9 @@ impl Desk {
         };
         let by = self.caller.token().map(str::to_owned);
         match host.call(|reply| HostCommand::Start { start, by, reply }).await {
-            Err(error) if error.is::<Taken>() => Err(Refusal::Conflict.because(error.to_string())),
+            Err(error) if error.is::<AlreadyRunning>() => {
+                Err(OpError::Conflict.with_message(error.to_string()))
+            }
             started => started.map(|id| id.to_string()),
         }
     }

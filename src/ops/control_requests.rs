@@ -6,36 +6,42 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::context::Desk;
-use crate::daemon::{Resume, Start};
+use super::context::OpContext;
+use crate::daemon::{ResumeRun, StartRequest};
 use crate::event::{RunEvent, RunStatus};
 use crate::ids::RunId;
-use crate::ipc::{self, Refusal};
-use crate::report::{Status, Unwatched, comment, warning};
-use crate::run::{self, Journal, Order};
-use crate::schedule::Command;
-use crate::store::{Owner, Ownership, RunDir, Taken};
+use crate::ipc::{self, OpError};
+use crate::report::{NullView, StatusReport, format_warning, print_stderr};
+use crate::run::{self, ControlRequest, Journal};
+use crate::schedule::ScheduleCommand;
+use crate::store::{AlreadyRunning, RunDir, RunLock, RunOwner};
 use crate::text;
 
 /// How long an owner may take to stop, which allows for every agent's grace period and snapshot.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl Desk {
+impl OpContext {
     /// Delivers a control request. Returns true if the run has no owner and now has more to do, so that it should be
     /// resumed. A run that is cancelled as a whole has ended by the time this returns.
-    pub async fn send_control_request(&self, dir: &RunDir, request: &Order) -> Result<bool> {
+    pub async fn send_control_request(
+        &self,
+        dir: &RunDir,
+        request: &ControlRequest,
+    ) -> Result<bool> {
         let by = self.caller.token();
         let deadline = Instant::now() + STOP_TIMEOUT;
         loop {
-            let Some(owner) = Owner::of(dir).filter(|_| Instant::now() < deadline) else {
+            let Some(owner) = RunOwner::of(dir).filter(|_| Instant::now() < deadline) else {
                 match self.apply_without_owner(dir.clone(), request).await {
-                    Err(error) if error.is::<Taken>() && Instant::now() < deadline => continue,
+                    Err(error) if error.is::<AlreadyRunning>() && Instant::now() < deadline => {
+                        continue;
+                    }
                     outcome => return outcome,
                 }
             };
             if ipc::send_control_request(&owner, request, by).await?.is_some() {
-                if matches!(request, Order::Cancel { task: None }) {
-                    Owner::await_exit(dir, STOP_TIMEOUT).await;
+                if matches!(request, ControlRequest::Cancel { task: None }) {
+                    RunOwner::await_exit(dir, STOP_TIMEOUT).await;
                 }
                 return Ok(false);
             }
@@ -45,9 +51,9 @@ impl Desk {
     }
 
     /// Sends a control request that only a live run can answer, and returns the answer.
-    pub async fn send_to_live_run(&self, dir: &RunDir, request: &Order) -> Result<Value> {
-        let ending = || Refusal::Unavailable.because("the run is ending");
-        ipc::send_control_request(&Owner::of(dir).ok_or_else(ending)?, request, None)
+    pub async fn send_to_live_run(&self, dir: &RunDir, request: &ControlRequest) -> Result<Value> {
+        let ending = || OpError::Unavailable.with_message("the run is ending");
+        ipc::send_control_request(&RunOwner::of(dir).ok_or_else(ending)?, request, None)
             .await?
             .ok_or_else(ending)
     }
@@ -60,13 +66,16 @@ impl Desk {
             if is_running(dir).await {
                 return Ok(None);
             }
-            let resume = Resume { run: Some(dir.id.to_string()), ..Resume::default() };
-            match self.start_in_background(Start::Resume(resume)).await {
+            let resume = ResumeRun { run: Some(dir.id.to_string()), ..ResumeRun::default() };
+            match self.start_in_background(StartRequest::Resume(resume)).await {
                 Ok(_) => return Ok(None),
-                Err(error) if Refusal::of(&error) == Refusal::Conflict => {}
+                Err(error) if OpError::of(&error) == OpError::Conflict => {}
                 // The control request is already recorded, so this failure must not look like its refusal.
                 Err(error) => {
-                    comment(&warning(&format!("run {} was not resumed: {error:#}", dir.id)));
+                    print_stderr(&format_warning(&format!(
+                        "run {} was not resumed: {error:#}",
+                        dir.id
+                    )));
                     break;
                 }
             }
@@ -75,24 +84,25 @@ impl Desk {
     }
 
     /// Takes the lock of a run that has no owner, and records the request's events in this process.
-    async fn apply_without_owner(&self, dir: RunDir, request: &Order) -> Result<bool> {
+    async fn apply_without_owner(&self, dir: RunDir, request: &ControlRequest) -> Result<bool> {
         let (project, by) = (&self.project, self.caller.token());
-        let _ownership = Ownership::take(&dir)?;
-        let mut journal = Journal::open(&project.root, dir, Box::new(Unwatched))?;
-        let before = Status::of(journal.schedule(), journal.dir(), false);
-        let cancels_run = matches!(request, Order::Cancel { task: None });
+        let _ownership = RunLock::acquire(&dir)?;
+        let mut journal = Journal::open(&project.root, dir, Box::new(NullView))?;
+        let before = StatusReport::of(journal.schedule(), journal.dir(), false);
+        let cancels_run = matches!(request, ControlRequest::Cancel { task: None });
         if cancels_run && before.status == RunStatus::Cancelled {
             return Ok(false);
         }
         let is_open =
-            before.status == RunStatus::Paused || !matches!(request, Order::Cancel { .. });
+            before.status == RunStatus::Paused || !matches!(request, ControlRequest::Cancel { .. });
         ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
         request.events(journal.schedule())?;
 
         let mut history = Vec::new();
         if let Some(repo) = project.repo.as_ref().ok().filter(|_| before.base.is_some()) {
             // No secrets are given: the run that resumes this work knows them, and scans for them.
-            let warnings = run::salvage(repo, &mut journal, &Default::default()).await?;
+            let warnings =
+                run::save_interrupted_work(repo, &mut journal, &Default::default()).await?;
             journal.record_all(warnings)?;
             history = run::restore_branch(repo, &mut journal).await?;
             run::remove_worktrees(repo, &before.id, journal.schedule()).await?;
@@ -104,11 +114,11 @@ impl Desk {
         let has_new_work = request.gives_work(journal.schedule());
         // List the run as hosted before recording, so that if this daemon dies before resuming it, the next one does.
         if let Some(host) = self.host.as_ref().filter(|_| has_new_work) {
-            host.ledger.host(&before.id, host.ledger.jobs_of(&before.id)?)?;
+            host.ledger.start_hosting(&before.id, host.ledger.jobs_of(&before.id)?)?;
         }
-        journal.record_all(request.signature(by.map(Into::into)))?;
+        journal.record_all(request.attribution_event(by.map(Into::into)))?;
         journal.record_all(request.events(journal.schedule())?)?;
-        while let Some(Command::Record(event)) =
+        while let Some(ScheduleCommand::Record(event)) =
             journal.schedule().next(|_| false, false).filter(|_| cancels_run)
         {
             journal.record(event)?;
@@ -123,14 +133,14 @@ impl Desk {
 }
 
 pub fn resume_command(run: &RunId) -> String {
-    format!("orchestrate resume {}", text::shell_word(run.as_str()))
+    format!("orchestrate resume {}", text::shell_quote(run.as_str()))
 }
 
 /// Whether the run has an owner that drives it. This waits for an owner that is only recording a control request to
 /// finish.
 pub async fn is_running(dir: &RunDir) -> bool {
     let deadline = Instant::now() + STOP_TIMEOUT;
-    while let Some(owner) = Owner::of(dir) {
+    while let Some(owner) = RunOwner::of(dir) {
         if !matches!(ipc::pulse(&owner, None).await, Ok(None)) || Instant::now() > deadline {
             return true;
         }

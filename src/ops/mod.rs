@@ -18,12 +18,12 @@ mod team;
 
 pub use admin::*;
 pub use catalog::CATALOG;
-pub use client::Door;
-pub use context::Desk;
+pub use client::OpClient;
+pub use context::OpContext;
 pub use inspect::*;
 pub use operation::Operation;
 pub use params::may_wait;
 pub use runs::*;
 pub use team::*;
 
-pub use crate::daemon::{Start, StartRun};
+pub use crate::daemon::{StartRequest, StartRun};

@@ -16,7 +16,7 @@ pub fn parse_duration_param(given: &str) -> Result<Duration> {
     let hint = || {
         format!(
             "`{}` is no duration\nhint: one reads 90s, 30m or \"1h 30m\"",
-            text::line(given, 100)
+            text::one_line(given, 100)
         )
     };
     crate::config::parse_duration(given).with_context(hint)

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::context::Desk;
+use super::context::OpContext;
 use crate::daemon::{Subscription, run_on_own_thread};
 
-impl Desk {
+impl OpContext {
     /// `topic` is `events`, `status`, `transcript` or `changes`.
     pub async fn subscribe(
         &self,

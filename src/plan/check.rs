@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{TaskId, digest};
+use crate::ids::{TaskId, short_hash};
 
 /// A shell command that must succeed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +66,6 @@ impl Check {
 
 impl CheckKey {
     pub(super) fn new(dir: Option<&str>, command: &str) -> Self {
-        Self(digest(format!("{}\0{command}", dir.unwrap_or_default()).as_bytes()))
+        Self(short_hash(format!("{}\0{command}", dir.unwrap_or_default()).as_bytes()))
     }
 }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::check::{Check, TestOptions};
-use super::task::{Action, Task};
+use super::task::{Task, TaskAction};
 use crate::agents::Permissions;
 use crate::config::Access;
 use crate::ids::AgentName;
 
-pub const MOST_TASKS: usize = 100_000;
+pub const MAX_TASKS: usize = 100_000;
 
 /// A validated plan, with its defaults applied and its prompt files read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,17 +24,17 @@ pub struct Plan {
     pub tasks: Vec<Arc<Task>>,
     /// The settings from `[defaults]` that a task gets when it is added during the run.
     pub defaults: Option<Arc<Task>>,
-    pub merge: Merge,
-    pub workspace: Workspace,
+    pub merge: MergeSettings,
+    pub workspace: WorkspaceSettings,
     pub budget: Budget,
-    pub deliver: Deliver,
+    pub deliver: DeliverSettings,
     /// The plan's variables. They are kept for tasks with `for_each`, which are filled in once their items are known.
     pub vars: BTreeMap<String, String>,
     /// The agents that split a goal into tasks. If this is empty, the goal's own agents do it.
     pub planner: Vec<AgentName>,
     /// How many items of each group to run, from `--limit`.
     #[serde(rename = "sample")]
-    pub sample: Option<usize>,
+    pub item_limit: Option<usize>,
     /// Permission rules that tighten those of `agents.toml`.
     pub deny: Vec<String>,
     pub ask: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Plan {
 
 /// The plan's `[merge]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Merge {
+pub struct MergeSettings {
     pub verify: Option<Vec<String>>,
     pub r#final: Option<Vec<String>>,
     pub reruns: u32,
@@ -53,7 +53,7 @@ pub struct Merge {
 
 /// The plan's `[workspace]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Workspace {
+pub struct WorkspaceSettings {
     pub copy: Vec<String>,
     pub setup: Vec<String>,
     pub setup_when: Vec<String>,
@@ -75,7 +75,7 @@ pub struct Budget {
 
 /// The plan's `[deliver]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Deliver {
+pub struct DeliverSettings {
     pub per_task: bool,
     pub on_task: Vec<String>,
     pub on_finish: Vec<String>,
@@ -83,9 +83,9 @@ pub struct Deliver {
 
 impl Plan {
     /// Whether `task` is a prompt whose result neither its own checks nor those of `[merge]` would test.
-    pub fn leaves_unchecked(&self, task: &Task) -> bool {
+    pub fn has_no_checks_for(&self, task: &Task) -> bool {
         let merge_checks = self.merge.verify.iter().chain(&self.merge.r#final).flatten();
-        matches!(task.action, Action::Prompt(_))
+        matches!(task.action, TaskAction::Prompt(_))
             && task.check_commands().chain(merge_checks).next().is_none()
     }
 
@@ -95,7 +95,7 @@ impl Plan {
     }
 }
 
-impl Merge {
+impl MergeSettings {
     /// Turns `commands`, which come from `verify` or `final`, into checks.
     pub fn checks<'a>(&self, commands: impl IntoIterator<Item = &'a String>) -> Vec<Check> {
         let check = |command: &String| Check {
@@ -113,7 +113,7 @@ impl Merge {
 
 impl Permissions {
     /// Adds the rules of the plan's own `[permissions]`.
-    pub fn tightened_by(self, plan: &Plan) -> Self {
-        self.tightened(&plan.deny, &plan.ask)
+    pub fn with_plan_rules(self, plan: &Plan) -> Self {
+        self.with_rules(&plan.deny, &plan.ask)
     }
 }

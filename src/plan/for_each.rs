@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::definition::MOST_TASKS;
+use super::definition::MAX_TASKS;
 use super::project_paths::project_glob;
-use super::task::{ForEach, ItemSource, Parent, Task};
+use super::task::{ForEach, ItemSource, Task, TaskParent};
 use super::template::{TemplateValues, as_text, mentions_item};
-use crate::config::{Table, not_blank};
+use crate::config::{TomlTable, not_blank};
 use crate::ids::TaskId;
 use crate::text;
 
 /// Reads a task's `for_each`. `key` and `allow_empty` may be written beside it or inside its table.
-pub(super) fn read_for_each(task: &mut Table, values: TemplateValues) -> Option<ForEach> {
+pub(super) fn read_for_each(task: &mut TomlTable, values: TemplateValues) -> Option<ForEach> {
     let mut key = task.string("key");
     let mut allow_empty = task.flag("allow_empty");
     let Some(field) = task.get("for_each") else {
@@ -71,7 +71,7 @@ pub fn item_tasks(
     vars: &BTreeMap<String, String>,
 ) -> Result<Vec<Task>, String> {
     let for_each = group.for_each.as_ref().expect("only a task with `for_each` has items");
-    if items.len() > MOST_TASKS {
+    if items.len() > MAX_TASKS {
         return Err(format!("`for_each` gives {} items; the limit is 100,000", items.len()));
     } else if items.is_empty() && !for_each.allow_empty {
         return Err("`for_each` gives no items: the list is empty; \
@@ -81,9 +81,9 @@ pub fn item_tasks(
     // The items need no approval, because the group as a whole was approved.
     let template = Task {
         for_each: None,
-        agents_checks: agent_written_checks(group, &for_each.source),
+        agent_written_checks: agent_written_checks(group, &for_each.source),
         approve: false,
-        parent: Some(Parent::Group(group.id.clone())),
+        parent: Some(TaskParent::Group(group.id.clone())),
         ..group.clone()
     };
     let mut names = HashSet::new();
@@ -91,7 +91,7 @@ pub fn item_tasks(
         let missing = |key| {
             format!(
                 "the item {} has no field `{key}`, which `key` names",
-                text::line(&item.to_string(), 200)
+                text::one_line(&item.to_string(), 200)
             )
         };
         let name = as_text(
@@ -107,7 +107,7 @@ pub fn item_tasks(
         } else if !names.insert(name.clone()) {
             return Err(format!(
                 "duplicate item: `for_each` gives `{}` twice",
-                text::line(&name, 200)
+                text::one_line(&name, 200)
             ));
         }
         let id = TaskId::new(&format!("{}[{name}]", group.id));
@@ -124,13 +124,13 @@ fn agent_written_checks(group: &Task, source: &ItemSource) -> Vec<String> {
 }
 
 /// The signals that a group waits for before it lists its items: those of `wait_for` that mention no item.
-pub fn group_waits(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
+pub fn group_signals(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
     let shared = group.wait_for.iter().filter(|name| !mentions_item(name));
     shared.flat_map(|name| TemplateValues { vars, item: None }.text(name)).collect()
 }
 
 /// The folder in which a group lists its items. A `dir` that mentions an item applies only to the items' tasks.
-pub fn group_dir(group: &Task, vars: &BTreeMap<String, String>) -> Option<String> {
+pub fn group_listing_dir(group: &Task, vars: &BTreeMap<String, String>) -> Option<String> {
     TemplateValues { vars, item: None }
         .path(group.dir.as_deref().filter(|dir| !mentions_item(dir))?)
         .ok()

@@ -4,33 +4,36 @@ use std::path::{Path, PathBuf};
 
 use super::definition::Plan;
 use super::read_plan::read_plan;
-use crate::agents::{Agents, Offered, find_agents_file, read_agents};
-use crate::config::{Diagnostics, Source};
+use crate::agents::{AgentRegistry, WorkerAgents, find_agents_file, read_agents};
+use crate::config::{ConfigFile, Diagnostics};
 
 /// A plan that was read from its file, and the agents that it refers to.
-pub struct Config {
+pub struct LoadedPlan {
     pub plan: Plan,
     pub plan_file: PathBuf,
-    pub agents: Agents,
+    pub agents: AgentRegistry,
 }
 
 /// Reads a plan and its agents file, and reports the problems of both at once. Without `agents_file`, it uses
 /// [`find_agents_file`]. `root` is the project root.
-pub fn load(
+pub fn load_plan(
     plan_file: &Path,
     agents_file: Option<&Path>,
     vars: &[(String, String)],
     root: &Path,
-    offered: Option<Offered>,
-) -> anyhow::Result<Config> {
-    let plan_source = Source::read(plan_file)?;
+    offered: Option<WorkerAgents>,
+) -> anyhow::Result<LoadedPlan> {
+    let plan_source = ConfigFile::read(plan_file)?;
     let agents_file = agents_file.map(Path::to_owned).or_else(|| find_agents_file(plan_file, root));
-    let agents_source = agents_file.as_deref().map(Source::read).transpose()?;
+    let agents_source = agents_file.as_deref().map(ConfigFile::read).transpose()?;
 
     let mut agents = read_agents(agents_source.as_ref());
-    agents.iter_mut().zip(offered).for_each(|(agents, offered)| agents.admit_others(offered));
+    agents
+        .iter_mut()
+        .zip(offered)
+        .for_each(|(agents, offered)| agents.allow_worker_agents(offered));
     let plan = read_plan(&plan_source, agents.as_ref(), vars);
     Diagnostics::check(agents_source.iter().chain([&plan_source]))?;
     let (plan, agents) = plan.zip(agents).expect("a file that cannot be read has a diagnostic");
-    Ok(Config { plan, plan_file: plan_file.canonicalize()?, agents })
+    Ok(LoadedPlan { plan, plan_file: plan_file.canonicalize()?, agents })
 }

@@ -17,14 +17,17 @@ mod template;
 mod write_scope;
 
 pub use check::{Check, CheckChangePolicy, CheckKey, KnownFailures};
-pub use definition::{MOST_TASKS, Plan, Workspace};
-pub use for_each::{group_dir, group_waits, item_tasks, parse_items};
-pub use load::{Config, load};
-pub use planner_reply::{adopt_planned, read_planned};
-pub use read_first::dangling_pointers;
+pub use definition::{MAX_TASKS, Plan, WorkspaceSettings};
+pub use for_each::{group_listing_dir, group_signals, item_tasks, parse_items};
+pub use load::{LoadedPlan, load_plan};
+pub use planner_reply::{inherit_from_goal, read_planner_reply};
+pub use read_first::missing_read_first_paths;
 pub use read_plan::key_that_needs_git;
-pub use task::{Action, Changes, ForEach, ItemSource, Parent, Parts, Prove, Reviewer, Task};
-pub use template::escape;
+pub use task::{
+    ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskParent,
+    TaskParts,
+};
+pub use template::escape_placeholders;
 pub use write_scope::WriteScope;
 
 /// The JSON Schema of `plan.toml`, for editors.

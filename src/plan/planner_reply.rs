@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::read_task::{PlanContext, TaskKeys, read_tasks};
-use super::task::{Changes, Parent, Task};
-use crate::agents::Agents;
-use crate::config::{Diagnostics, Source, Table};
+use super::task::{ChangesPolicy, Task, TaskParent};
+use crate::agents::AgentRegistry;
+use crate::config::{ConfigFile, Diagnostics, TomlTable};
 use crate::text;
 
 /// The keys that a planner may not set. They would let it read the user's files into a prompt, raise a limit, loosen
@@ -28,10 +28,10 @@ const FORBIDDEN_KEYS: [&str; 12] = [
 ];
 
 /// Reads the tasks in a planner's `toml`. The error describes every problem with it.
-pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
-    let source = Source::new("your reply".as_ref(), toml.to_owned());
+pub fn read_planner_reply(toml: &str, agents: &AgentRegistry) -> Result<Vec<Task>, String> {
+    let source = ConfigFile::new("your reply".as_ref(), toml.to_owned());
     let tasks = source.parse().map(|entries| {
-        let mut top = Table::new(&source, &entries);
+        let mut top = TomlTable::new(&source, &entries);
         for field in top.fields().filter(|field| field.key != "tasks") {
             field
                 .name()
@@ -71,7 +71,7 @@ pub fn read_planned(toml: &str, agents: &Agents) -> Result<Vec<Task>, String> {
 }
 
 /// Applies the keys of `goal` to one of its planned tasks. The goal may have been edited since it was split.
-pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
+pub fn inherit_from_goal(planned: &Task, goal: &Task) -> Task {
     let union = |goals: &[String], own: &[String]| {
         goals.iter().chain(own.iter().filter(|it| !goals.contains(it))).cloned().collect()
     };
@@ -85,16 +85,20 @@ pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
             planned.agents.clone()
         },
         verify: union(goal.verify_of_parts(), &planned.verify),
-        agents_checks: planned
+        agent_written_checks: planned
             .check_commands()
             .filter(|it| !goal.verify_of_parts().contains(it))
             .cloned()
             .collect(),
-        changes: if goal.changes == Changes::Required { planned.changes } else { goal.changes },
+        changes: if goal.changes == ChangesPolicy::Required {
+            planned.changes
+        } else {
+            goal.changes
+        },
         dir: goal.dir.clone(),
         tests: goal.tests.clone(),
         check_changes: goal.check_changes,
-        within: goal.writes.clone(),
+        goal_writes: goal.writes.clone(),
         protect: union(&goal.protect, &planned.protect),
         allow_secrets: goal.allow_secrets.clone(),
         read_first: union(if has_agent { &goal.read_first } else { &[] }, &planned.read_first),
@@ -105,7 +109,7 @@ pub fn adopt_planned(planned: &Task, goal: &Task) -> Task {
         retries: goal.retries,
         timeout: goal.timeout,
         idle_timeout: goal.idle_timeout,
-        parent: Some(Parent::Goal(goal.id.clone())),
+        parent: Some(TaskParent::Goal(goal.id.clone())),
         ..planned.clone()
     }
 }

@@ -10,7 +10,7 @@ use crate::config::Globs;
 use crate::ids::TaskId;
 
 /// The `read_first` paths that do not exist yet, and that no task needed by their own task declares it will write.
-pub fn dangling_pointers<T: Borrow<Task>>(
+pub fn missing_read_first_paths<T: Borrow<Task>>(
     tasks: &[T],
     exists: impl Fn(&str) -> bool,
 ) -> Vec<(&TaskId, &str)> {

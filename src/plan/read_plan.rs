@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::check::{CheckChangePolicy, KnownFailures};
-use super::definition::{Budget, Deliver, Merge, Plan, Workspace};
+use super::definition::{Budget, DeliverSettings, MergeSettings, Plan, WorkspaceSettings};
 use super::project_paths::project_glob;
 use super::read_task::{PlanContext, TaskKeys, TestKeys, draft_task, read_tasks};
-use super::task::{Action, Task};
+use super::task::{Task, TaskAction};
 use super::template::{TemplateValues, as_text};
-use crate::agents::{Agents, Rule};
-use crate::config::{Source, Table, not_blank, read_access};
+use crate::agents::{AgentRegistry, PermissionRule};
+use crate::config::{ConfigFile, TomlTable, not_blank, read_access};
 
 /// The id of the single task in a plan that has only a goal.
 const GOAL_TASK: &str = "plan";
@@ -36,12 +36,12 @@ const LOCKFILES: [&str; 13] = [
 
 /// Reads a plan, and reports its problems to `source`. `cli_vars` come from `--var`, and override the file's `[vars]`.
 pub(super) fn read_plan(
-    source: &Source,
-    agents: Option<&Agents>,
+    source: &ConfigFile,
+    agents: Option<&AgentRegistry>,
     cli_vars: &[(String, String)],
 ) -> Option<Plan> {
     let entries = source.parse()?;
-    let mut top = Table::new(source, &entries);
+    let mut top = TomlTable::new(source, &entries);
     let file_vars = top.table("vars").into_iter().flat_map(|table| table.fields());
     let file_vars = file_vars.map(|field| (field.key.to_owned(), as_text(&field.json())));
     let vars: BTreeMap<_, _> = file_vars.chain(cli_vars.iter().cloned()).collect();
@@ -53,14 +53,16 @@ pub(super) fn read_plan(
     let goal = top.text("goal").filter(|goal| !goal.value.trim().is_empty());
     let mut defaults =
         top.table("defaults").map(|table| TaskKeys::read(table, &context)).unwrap_or_default();
-    defaults.agents.get_or_insert_with(|| agents.map(Agents::default_agent).into_iter().collect());
+    defaults
+        .agents
+        .get_or_insert_with(|| agents.map(AgentRegistry::default_agent).into_iter().collect());
     let tasks = read_tasks(&mut top, &defaults, &context).unwrap_or_else(|| {
         let Some(goal) = &goal else {
             let hint = r#"add [tasks.first] with prompt = "…", or a `goal` for a planner to split"#;
             source.report(0..0, "the plan has no tasks", Some(hint.into()));
             return Vec::new();
         };
-        let action = Action::Goal { goal: goal.value.into(), verify: Vec::new() };
+        let action = TaskAction::Goal { goal: goal.value.into(), verify: Vec::new() };
         let keys = TaskKeys::for_action(action);
         vec![draft_task(goal.with_value(GOAL_TASK), keys, &defaults, &context).task]
     });
@@ -81,7 +83,7 @@ pub(super) fn read_plan(
         planner: section(&mut top, "planner", |table| context.agents(&table.get("agent")?))
             .unwrap_or_default(),
         vars: vars.clone(),
-        sample: None,
+        item_limit: None,
         deny,
         ask,
     };
@@ -99,7 +101,7 @@ pub(super) fn read_plan(
 }
 
 /// Reads a table that may be left out, which is the same as leaving it empty.
-fn section<T>(top: &mut Table, key: &'static str, read: impl FnOnce(&mut Table) -> T) -> T {
+fn section<T>(top: &mut TomlTable, key: &'static str, read: impl FnOnce(&mut TomlTable) -> T) -> T {
     let empty = toml::de::DeTable::new();
     let mut table = top.table(key).unwrap_or_else(|| top.sibling(&empty));
     let section = read(&mut table);
@@ -107,12 +109,16 @@ fn section<T>(top: &mut Table, key: &'static str, read: impl FnOnce(&mut Table) 
     section
 }
 
-fn commands(table: &mut Table, key: &'static str, values: TemplateValues) -> Option<Vec<String>> {
+fn commands(
+    table: &mut TomlTable,
+    key: &'static str,
+    values: TemplateValues,
+) -> Option<Vec<String>> {
     table.list(key, |command| values.command(&not_blank(key, command)?))
 }
 
 fn keys_that_need_git(plan: &Plan) -> Vec<String> {
-    let Workspace { copy, setup, submodules, .. } = &plan.workspace;
+    let WorkspaceSettings { copy, setup, submodules, .. } = &plan.workspace;
     let of_plan = [
         (!copy.is_empty(), "[workspace] `copy`"),
         (!setup.is_empty(), "[workspace] `setup`"),
@@ -145,8 +151,8 @@ pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
     keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))
 }
 
-fn read_merge(table: &mut Table, values: TemplateValues, defaults: &TestKeys) -> Merge {
-    Merge {
+fn read_merge(table: &mut TomlTable, values: TemplateValues, defaults: &TestKeys) -> MergeSettings {
+    MergeSettings {
         verify: commands(table, "verify", values).filter(|commands| !commands.is_empty()),
         r#final: commands(table, "final", values),
         reruns: table.number("reruns", 0).unwrap_or(0),
@@ -155,10 +161,10 @@ fn read_merge(table: &mut Table, values: TemplateValues, defaults: &TestKeys) ->
     }
 }
 
-fn read_workspace(table: &mut Table, values: TemplateValues) -> Workspace {
+fn read_workspace(table: &mut TomlTable, values: TemplateValues) -> WorkspaceSettings {
     let lockfiles = || LOCKFILES.iter().map(|name| format!("**/{name}")).collect();
     let glob = |glob: &str| values.glob(&project_glob(glob)?);
-    Workspace {
+    WorkspaceSettings {
         shared: table.choice("mode", &[("worktree", false), ("shared", true)]).unwrap_or(false),
         copy: table.list("copy", glob).unwrap_or_default(),
         setup: commands(table, "setup", values).unwrap_or_default(),
@@ -168,15 +174,15 @@ fn read_workspace(table: &mut Table, values: TemplateValues) -> Workspace {
     }
 }
 
-fn read_deliver(table: &mut Table, values: TemplateValues) -> Deliver {
-    Deliver {
+fn read_deliver(table: &mut TomlTable, values: TemplateValues) -> DeliverSettings {
+    DeliverSettings {
         per_task: table.choice("branches", &[("one", false), ("per-task", true)]).unwrap_or(false),
         on_task: commands(table, "on_task", values).unwrap_or_default(),
         on_finish: commands(table, "on_finish", values).unwrap_or_default(),
     }
 }
 
-fn read_budget(table: &mut Table) -> Budget {
+fn read_budget(table: &mut TomlTable) -> Budget {
     Budget {
         usd: table.amount("usd"),
         tokens: table.number("tokens", 1),
@@ -184,13 +190,13 @@ fn read_budget(table: &mut Table) -> Budget {
     }
 }
 
-fn read_permissions(table: &mut Table) -> (Vec<String>, Vec<String>) {
+fn read_permissions(table: &mut TomlTable) -> (Vec<String>, Vec<String>) {
     for key in ["allow", "otherwise"] {
         if let Some(field) = table.get_forbidden(key) {
             let message = format!("a plan can only tighten permissions, so it cannot set `{key}`");
             field.name().reject(message, Some("move it to [permissions] in agents.toml".into()));
         }
     }
-    let mut rules = |key| table.list(key, |rule| Ok(Rule::parse(rule)?.to_string()));
+    let mut rules = |key| table.list(key, |rule| Ok(PermissionRule::parse(rule)?.to_string()));
     (rules("deny").unwrap_or_default(), rules("ask").unwrap_or_default())
 }

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::check::{CheckChangePolicy, KnownFailures, TestOptions};
-use super::definition::MOST_TASKS;
+use super::definition::MAX_TASKS;
 use super::for_each::{item_tasks, read_for_each};
 use super::project_paths::{project_glob, project_path};
-use super::task::{Action, Changes, ForEach, ItemSource, Prove, Reviewer, Task};
+use super::task::{ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer, Task, TaskAction};
 use super::task_order::{DraftTask, sort_by_needs};
 use super::template::{TemplateValues, mentions_item};
-use crate::agents::Agents;
-use crate::config::{Field, Source, Table, Text, not_blank, read_text};
-use crate::ids::{AgentName, TaskId, check_id};
+use crate::agents::AgentRegistry;
+use crate::config::{ConfigFile, TomlField, TomlString, TomlTable, not_blank, read_text};
+use crate::ids::{AgentName, TaskId, validate_task_id};
 
 /// What is needed to read the keys of a task: the file, the known agents and the plan's variables.
 pub(super) struct PlanContext<'a> {
-    pub source: &'a Source,
+    pub source: &'a ConfigFile,
     /// `None` if the agents file could not be read. Agent names are then not checked.
-    pub agents: Option<&'a Agents>,
+    pub agents: Option<&'a AgentRegistry>,
     pub vars: &'a BTreeMap<String, String>,
     /// False for a planner's reply, in which braces are ordinary text.
     pub is_template: bool,
@@ -31,8 +31,8 @@ pub(super) struct PlanContext<'a> {
 pub(super) struct TaskKeys<'a> {
     title: Option<String>,
     /// `Some(None)` is an action that was given, but reported as bad.
-    action: Option<Option<Action>>,
-    needs: Option<Vec<Text<'a>>>,
+    action: Option<Option<TaskAction>>,
+    needs: Option<Vec<TomlString<'a>>>,
     pub agents: Option<Vec<AgentName>>,
     outputs: Option<Vec<String>>,
     verify: Option<Vec<String>>,
@@ -40,7 +40,7 @@ pub(super) struct TaskKeys<'a> {
     dir: Option<Option<String>>,
     tests: TestKeys,
     check_changes: Option<CheckChangePolicy>,
-    changes: Option<Changes>,
+    changes: Option<ChangesPolicy>,
     writes: Option<Vec<String>>,
     protect: Vec<String>,
     allow_secrets: Option<Vec<String>>,
@@ -51,7 +51,7 @@ pub(super) struct TaskKeys<'a> {
     /// `Some(None)` turns off a default.
     review: Option<Option<Reviewer>>,
     race: Option<bool>,
-    prove: Option<Prove>,
+    prove: Option<ProveSettings>,
     for_each: Option<ForEach>,
     locks: Option<Vec<String>>,
     approve: Option<bool>,
@@ -67,7 +67,7 @@ pub(super) struct TestKeys {
 }
 
 impl TestKeys {
-    pub fn read(table: &mut Table, glob: impl Fn(&str) -> Result<String, String>) -> Self {
+    pub fn read(table: &mut TomlTable, glob: impl Fn(&str) -> Result<String, String>) -> Self {
         let choices = [("allow", KnownFailures::Allow), ("deny", KnownFailures::Deny)];
         Self {
             report: table.list("test_report", glob),
@@ -91,18 +91,18 @@ impl From<TestOptions> for TestKeys {
 
 /// Reads the tables under `tasks`, sorted so that each comes after those that it needs. `None` if there are none.
 pub(super) fn read_tasks<'a>(
-    top: &mut Table<'a>,
+    top: &mut TomlTable<'a>,
     defaults: &TaskKeys<'a>,
     context: &PlanContext,
 ) -> Option<Vec<Arc<Task>>> {
     let field = top.get("tasks")?;
     let Some(table) = field.table() else { return Some(Vec::new()) };
     let count = table.fields().len();
-    if count > MOST_TASKS {
+    if count > MAX_TASKS {
         field.name().reject(format!("the plan has {count} tasks; the limit is 100,000"), None);
         return Some(Vec::new());
     }
-    let draft = |field: Field<'a>| {
+    let draft = |field: TomlField<'a>| {
         let keys = field.table().map(|table| TaskKeys::read(table, context));
         // If the task is not a table, that has been reported, so it is not also reported as having nothing to do.
         let keys = keys.unwrap_or(TaskKeys { action: Some(None), ..TaskKeys::default() });
@@ -122,12 +122,12 @@ impl PlanContext<'_> {
     }
 
     /// Reads a list of agent and pod names, and expands each pod into its agents.
-    pub fn agents(&self, field: &Field) -> Option<Vec<AgentName>> {
+    pub fn agents(&self, field: &TomlField) -> Option<Vec<AgentName>> {
         let (names, agents) = (field.texts()?, self.agents?);
         if names.is_empty() {
             field.name().reject(format!("`{}` is empty", field.key), None);
         }
-        let resolve = |written: &Text| {
+        let resolve = |written: &TomlString| {
             let name = written.parse(|name| self.values().text(name))?;
             let found = agents.resolve(&name);
             if found.is_empty() {
@@ -140,7 +140,7 @@ impl PlanContext<'_> {
 }
 
 impl<'a> TaskKeys<'a> {
-    pub fn for_action(action: Action) -> Self {
+    pub fn for_action(action: TaskAction) -> Self {
         Self { action: Some(Some(action)), ..Self::default() }
     }
 
@@ -149,7 +149,7 @@ impl<'a> TaskKeys<'a> {
     pub fn for_added_tasks(&self, values: TemplateValues) -> Option<Task> {
         let without_items =
             |list: &[String]| list.iter().filter(|it| !mentions_item(it)).cloned().collect();
-        let built_in = Task::new(TaskId::new(""), Action::Prompt(String::new()));
+        let built_in = Task::new(TaskId::new(""), TaskAction::Prompt(String::new()));
         let task = Task {
             verify: without_items(self.verify.as_deref().unwrap_or_default()),
             dir: self.dir.clone().flatten().filter(|dir| !mentions_item(dir)),
@@ -175,11 +175,11 @@ impl<'a> TaskKeys<'a> {
         values.fill(&task).ok()
     }
 
-    pub fn read(mut table: Table<'a>, context: &PlanContext) -> Self {
+    pub fn read(mut table: TomlTable<'a>, context: &PlanContext) -> Self {
         let changes = [
-            ("required", Changes::Required),
-            ("optional", Changes::Optional),
-            ("none", Changes::None),
+            ("required", ChangesPolicy::Required),
+            ("optional", ChangesPolicy::Optional),
+            ("none", ChangesPolicy::None),
         ];
         let check_changes = [
             ("ask", CheckChangePolicy::Ask),
@@ -196,18 +196,18 @@ impl<'a> TaskKeys<'a> {
         };
         let action = read_action(&mut table, context);
         let agent = table.get("agent");
-        if let (Some(Some(Action::Run(_))), Some(agent)) = (&action, &agent) {
+        if let (Some(Some(TaskAction::Run(_))), Some(agent)) = (&action, &agent) {
             agent.name().reject("a `run` task has no agent", Some("remove this key".into()));
         }
-        let prove = |field: Field| {
+        let prove = |field: TomlField| {
             let mut table = field.table()?;
             let tests = table.list("tests", glob);
             let run = table.text("run").and_then(|run| run.parse(text("run")));
             table.finish();
-            let prove = tests.zip(run).map(|(tests, run)| Prove { tests, run });
+            let prove = tests.zip(run).map(|(tests, run)| ProveSettings { tests, run });
             prove.or_else(|| field.expected("{ tests = GLOBS, run = COMMAND }"))
         };
-        let review = |field: Field| match field.json() {
+        let review = |field: TomlField| match field.json() {
             off if off == false => Some(None),
             user if user == "user" => Some(Some(Reviewer::User)),
             _ => Some(Some(Reviewer::Agents(context.agents(&field)?))),
@@ -244,7 +244,7 @@ impl<'a> TaskKeys<'a> {
     }
 }
 
-fn read_action(table: &mut Table, context: &PlanContext) -> Option<Option<Action>> {
+fn read_action(table: &mut TomlTable, context: &PlanContext) -> Option<Option<TaskAction>> {
     let mut given =
         ["prompt", "prompt_file", "run", "goal"].map(|key| table.get(key)).into_iter().flatten();
     let field = given.next()?;
@@ -255,9 +255,9 @@ fn read_action(table: &mut Table, context: &PlanContext) -> Option<Option<Action
     let parse = |value: &str| {
         let text = context.validate_vars(not_blank(field.key, value)?)?;
         match field.key {
-            "run" => Ok(Action::Run(text)),
-            "prompt" => Ok(Action::Prompt(text)),
-            "goal" => Ok(Action::Goal { goal: text, verify: Vec::new() }),
+            "run" => Ok(TaskAction::Run(text)),
+            "prompt" => Ok(TaskAction::Prompt(text)),
+            "goal" => Ok(TaskAction::Goal { goal: text, verify: Vec::new() }),
             _ => {
                 let path = context.source.folder().join(context.values().text(value)?);
                 if path.exists() && !path.is_file() {
@@ -267,7 +267,7 @@ fn read_action(table: &mut Table, context: &PlanContext) -> Option<Option<Action
                     |error| format!("cannot read `{value}`, relative to the plan: {error}");
                 context
                     .validate_vars(not_blank(value, &read_text(&path).map_err(cannot_read)?)?)
-                    .map(Action::Prompt)
+                    .map(TaskAction::Prompt)
             }
         }
     };
@@ -276,12 +276,12 @@ fn read_action(table: &mut Table, context: &PlanContext) -> Option<Option<Action
 
 /// Makes the task `id` from its own keys and the defaults, and reports keys that do not go together.
 pub(super) fn draft_task<'a>(
-    id: Text<'a>,
+    id: TomlString<'a>,
     keys: TaskKeys<'a>,
     defaults: &TaskKeys<'a>,
     context: &PlanContext,
 ) -> DraftTask<'a> {
-    id.parse(check_id);
+    id.parse(validate_task_id);
     let action = or_default(keys.action, &defaults.action).unwrap_or_else(|| {
         let hint = "give it `prompt`, `prompt_file`, `run` or `goal`";
         id.reject(format!("task `{}` has nothing to do", id.value), Some(hint.into()));
@@ -289,9 +289,9 @@ pub(super) fn draft_task<'a>(
     });
     let built_in = Task::new(
         TaskId::new(id.value),
-        match action.unwrap_or(Action::Prompt(String::new())) {
-            Action::Goal { goal, .. } => {
-                Action::Goal { goal, verify: defaults.verify.clone().unwrap_or_default() }
+        match action.unwrap_or(TaskAction::Prompt(String::new())) {
+            TaskAction::Goal { goal, .. } => {
+                TaskAction::Goal { goal, verify: defaults.verify.clone().unwrap_or_default() }
             }
             action => action,
         },

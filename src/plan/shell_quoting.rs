@@ -4,7 +4,7 @@
 //! and only that variable's name goes in, spelled for the quotes that are open at that point.
 //! `template` calls it for every command of a plan, and has its tests.
 
-use crate::text::shell_word;
+use crate::text::shell_quote;
 
 /// A piece of a filled-in template: the template's own text, or the value of a placeholder.
 pub enum TemplatePiece<'a> {
@@ -45,7 +45,7 @@ pub fn command(pieces: &[TemplatePiece]) -> Result<String, String> {
         }
     }
     let assign = |(index, value): (usize, &&String)| {
-        format!("export ORCHESTRATE_VALUE_{}={}; ", index + 1, shell_word(value))
+        format!("export ORCHESTRATE_VALUE_{}={}; ", index + 1, shell_quote(value))
     };
     Ok(values.iter().enumerate().map(assign).chain([command]).collect())
 }

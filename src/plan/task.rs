@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::check::{Check, CheckChangePolicy, CheckKey, KnownFailures, TestOptions};
-use crate::ids::{AgentName, TaskId, digest};
+use crate::ids::{AgentName, TaskId, short_hash};
 use crate::secrets::Secrets;
 use crate::text;
 
@@ -16,7 +16,7 @@ use crate::text;
 pub struct Task {
     pub id: TaskId,
     pub title: Option<String>,
-    pub action: Action,
+    pub action: TaskAction,
     pub needs: Vec<TaskId>,
     /// The agents that may do the task, in order of preference and with pods expanded. Empty for a `run` task.
     pub agents: Vec<AgentName>,
@@ -29,7 +29,7 @@ pub struct Task {
     pub tests: TestOptions,
     #[serde(default)]
     pub check_changes: CheckChangePolicy,
-    pub changes: Changes,
+    pub changes: ChangesPolicy,
     /// `None` lets the task change anything that is not protected.
     pub writes: Option<Vec<String>>,
     pub protect: Vec<String>,
@@ -42,28 +42,28 @@ pub struct Task {
     pub idle_timeout: Duration,
     pub review: Option<Reviewer>,
     pub race: bool,
-    pub prove: Option<Prove>,
+    pub prove: Option<ProveSettings>,
     pub for_each: Option<ForEach>,
     pub locks: Vec<String>,
     pub approve: bool,
     pub wait_for: Vec<String>,
     /// The check commands that an agent wrote, or could influence through an item.
     #[serde(rename = "agents_checks", default, skip_serializing_if = "Vec::is_empty")]
-    pub agents_checks: Vec<String>,
+    pub agent_written_checks: Vec<String>,
     /// Whether the task has `sandbox = "off"`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub runs_as_user: bool,
     /// For a task that a planner wrote: the `writes` of its goal, which apply in addition to its own.
     #[serde(rename = "within")]
-    pub within: Option<Vec<String>>,
+    pub goal_writes: Option<Vec<String>>,
     /// `None` for a task that is written in the plan itself.
-    pub parent: Option<Parent>,
+    pub parent: Option<TaskParent>,
 }
 
 /// The task that another task was created from, and in what way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Parent {
+pub enum TaskParent {
     Group(TaskId),
     Goal(TaskId),
     Race(TaskId),
@@ -81,7 +81,7 @@ pub enum Reviewer {
 
 /// A task's `prove`: the command `run` must fail with only the changes to `tests`, and pass with the whole work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Prove {
+pub struct ProveSettings {
     pub tests: Vec<String>,
     pub run: String,
 }
@@ -107,7 +107,7 @@ pub enum ItemSource {
 /// What a task with `for_each` or `goal` was split into.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Parts {
+pub enum TaskParts {
     Items(Vec<Value>),
     /// The planner's tasks, and the TOML in which it gave them.
     Planned {
@@ -119,7 +119,7 @@ pub enum Parts {
 /// What a task does: it prompts an agent, runs a command, or has a planner split a goal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Action {
+pub enum TaskAction {
     Prompt(String),
     Run(String),
     /// `verify` is the one from `[defaults]`. Every part of the goal must pass it in addition to its own.
@@ -132,20 +132,20 @@ pub enum Action {
 /// A task's `changes`: whether it must, may or must not change files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Changes {
+pub enum ChangesPolicy {
     Required,
     Optional,
     None,
 }
 
-impl Parent {
+impl TaskParent {
     pub fn task(&self) -> &TaskId {
         let (Self::Group(task) | Self::Goal(task) | Self::Race(task) | Self::Queue(task)) = self;
         task
     }
 }
 
-impl Action {
+impl TaskAction {
     pub fn text(&self) -> &str {
         let (Self::Prompt(text) | Self::Run(text) | Self::Goal { goal: text, .. }) = self;
         text
@@ -154,14 +154,14 @@ impl Action {
 
 impl Task {
     /// Makes a task whose other keys all have their built-in defaults.
-    pub fn new(id: TaskId, action: Action) -> Self {
+    pub fn new(id: TaskId, action: TaskAction) -> Self {
         Self {
             id,
             title: None,
-            changes: if matches!(action, Action::Run(_)) {
-                Changes::Optional
+            changes: if matches!(action, TaskAction::Run(_)) {
+                ChangesPolicy::Optional
             } else {
-                Changes::Required
+                ChangesPolicy::Required
             },
             action,
             needs: Vec::new(),
@@ -185,9 +185,9 @@ impl Task {
             locks: Vec::new(),
             approve: false,
             wait_for: Vec::new(),
-            agents_checks: Vec::new(),
+            agent_written_checks: Vec::new(),
             runs_as_user: false,
-            within: None,
+            goal_writes: None,
             parent: None,
         }
     }
@@ -196,7 +196,7 @@ impl Task {
     ///
     /// Its title, agents, reviewer, limits and waits are left out, so that changing them repeats
     /// no landed work.
-    pub fn spec(&self) -> String {
+    pub fn spec_hash(&self) -> String {
         let Self {
             action,
             needs,
@@ -213,7 +213,7 @@ impl Task {
             action, needs, outputs, verify, changes, writes, protect, read_first, prove
         ]);
         // `dir` counts only where it is set, so that a task without one has the hash that it always had.
-        digest(format!("{spec}{}", self.dir.as_deref().unwrap_or_default()).as_bytes())
+        short_hash(format!("{spec}{}", self.dir.as_deref().unwrap_or_default()).as_bytes())
     }
 
     /// Whether `other` asks for the same work as this task, but checks it differently.
@@ -226,67 +226,67 @@ impl Task {
             dir: dir.clone(),
             ..self.clone()
         };
-        with_its_checks.spec() == other.spec()
-            && (self.spec() != other.spec()
+        with_its_checks.spec_hash() == other.spec_hash()
+            && (self.spec_hash() != other.spec_hash()
                 || (&self.tests, self.check_changes) != (&other.tests, other.check_changes)
                 || self.allow_secrets != other.allow_secrets)
     }
 
     /// A hash of the keys that decide how the task is split. Its stored parts are kept while this stays the same.
-    pub fn parts_spec(&self) -> String {
+    pub fn parts_hash(&self) -> String {
         let source = self.for_each.as_ref().map(|for_each| &for_each.source);
         let goal = self.is_goal().then(|| self.action.text());
         let lists_by_command = matches!(source, Some(ItemSource::Command(_)));
         let dir = self.dir.as_deref().filter(|_| lists_by_command).unwrap_or_default();
-        digest(format!("{}{dir}", serde_json::json!([source, goal])).as_bytes())
+        short_hash(format!("{}{dir}", serde_json::json!([source, goal])).as_bytes())
     }
 
     /// One line that says what the task does: the subject of its commit.
-    pub fn subject(&self) -> String {
-        self.subject_with(&Secrets::default())
+    pub fn commit_subject(&self) -> String {
+        self.redacted_commit_subject(&Secrets::default())
     }
 
     /// The commit subject with `secrets` redacted. Redaction comes before shortening, or part of a secret could remain.
-    pub fn subject_with(&self, secrets: &Secrets) -> String {
+    pub fn redacted_commit_subject(&self, secrets: &Secrets) -> String {
         if let Some(title) = &self.title {
-            return text::line(&secrets.redact(title), 200);
+            return text::one_line(&secrets.redact(title), 200);
         }
         let first_line = self.action.text().trim_start().lines().next().unwrap_or_default();
-        text::line(&secrets.redact(&format!("{}: {first_line}", self.id)), 72)
+        text::one_line(&secrets.redact(&format!("{}: {first_line}", self.id)), 72)
     }
 
     /// The id that agents, commands and refs see: each entrant of a race works as the task itself.
     pub fn public_id(&self) -> &TaskId {
-        self.races_for().unwrap_or(&self.id)
+        self.parent_race().unwrap_or(&self.id)
     }
 
     /// The task that this one races for, if it is an entrant of a race.
-    pub fn races_for(&self) -> Option<&TaskId> {
+    pub fn parent_race(&self) -> Option<&TaskId> {
         match &self.parent {
-            Some(Parent::Race(task)) => Some(task),
+            Some(TaskParent::Race(task)) => Some(task),
             _ => None,
         }
     }
 
     /// The task with `for_each` that this one is an item of.
-    pub fn group(&self) -> Option<&TaskId> {
+    pub fn parent_group(&self) -> Option<&TaskId> {
         match &self.parent {
-            Some(Parent::Group(task)) => Some(task),
+            Some(TaskParent::Group(task)) => Some(task),
             _ => None,
         }
     }
 
     pub fn is_command(&self) -> bool {
-        matches!(self.action, Action::Run(_))
+        matches!(self.action, TaskAction::Run(_))
     }
 
     pub fn is_goal(&self) -> bool {
-        matches!(self.action, Action::Goal { .. })
+        matches!(self.action, TaskAction::Goal { .. })
     }
 
     /// For a goal, the commands that each of its parts must pass. Empty for any other task.
     pub fn verify_of_parts(&self) -> &[String] {
-        if let Action::Goal { verify, .. } = &self.action { verify } else { &[] }
+        if let TaskAction::Goal { verify, .. } = &self.action { verify } else { &[] }
     }
 
     /// Whether its work is done by other tasks, which it is split into.
@@ -295,18 +295,18 @@ impl Task {
     }
 
     /// Whether it is a `run` task that the user wrote, as opposed to one that a planner wrote.
-    pub fn is_users_command(&self) -> bool {
+    pub fn is_user_command(&self) -> bool {
         self.is_command() && !self.is_planned()
     }
 
     /// Whether its commands run outside the sandbox.
     pub fn is_unconfined(&self) -> bool {
-        self.runs_as_user && self.is_users_command()
+        self.runs_as_user && self.is_user_command()
     }
 
     /// Whether a planner wrote it, as a part of a goal.
     pub fn is_planned(&self) -> bool {
-        matches!(self.parent, Some(Parent::Goal(_)))
+        matches!(self.parent, Some(TaskParent::Goal(_)))
     }
 
     /// The commands that the work must pass: those of `verify`, then the `run` of `prove`.
@@ -326,7 +326,7 @@ impl Task {
                 command: command.clone(),
                 owner: Some(self.public_id().clone()),
                 is_unconfined: self.is_unconfined(),
-                is_from_user: !self.agents_checks.contains(command),
+                is_from_user: !self.agent_written_checks.contains(command),
                 timeout: self.timeout,
                 dir: self.dir.clone(),
                 tests,

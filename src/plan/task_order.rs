@@ -5,15 +5,15 @@ use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use super::task::Task;
-use crate::config::Text;
+use crate::config::TomlString;
 use crate::text;
 
 /// A task whose `needs` are yet to be checked.
 pub(super) struct DraftTask<'a> {
     /// It is in an `Arc` from the start, so that sorting a large plan moves only pointers.
     pub task: Arc<Task>,
-    pub id: Text<'a>,
-    pub needs: Vec<Text<'a>>,
+    pub id: TomlString<'a>,
+    pub needs: Vec<TomlString<'a>>,
 }
 
 /// Sorts the tasks so that each comes after those that it needs, and otherwise keeps the file's order. It reports
@@ -76,9 +76,10 @@ fn reject_cycles(drafts: &[DraftTask], positions: &HashMap<&str, usize>, unmet: 
             let ids = path[entry..].iter().map(|(_, need)| need.value);
             let cycle: Vec<_> = [drafts[position].id.value].into_iter().chain(ids).collect();
             let message = format!("tasks need each other in a cycle: {}", cycle.join(" -> "));
-            path[entry]
-                .1
-                .reject(text::abridge(&message, 800), Some("remove one of these needs".into()));
+            path[entry].1.reject(
+                text::truncate_middle(&message, 800),
+                Some("remove one of these needs".into()),
+            );
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::check::TestOptions;
 use super::shell_quoting::{self, TemplatePiece};
-use super::task::{Action, ItemSource, Prove, Task};
+use super::task::{ItemSource, ProveSettings, Task, TaskAction};
 use crate::text;
 
 /// The values that placeholders are replaced with.
@@ -45,7 +45,7 @@ pub fn without_placeholders(template: &str) -> String {
 }
 
 /// Turns `text` into a template that expands to `text` itself, provided that the variable `braces` is `{{`.
-pub fn escape(text: &str) -> String {
+pub fn escape_placeholders(text: &str) -> String {
     let end = placeholders(text).last().map_or(text, |(_, _, after)| after);
     placeholders(text)
         .flat_map(|(before, name, _)| [before, "{{vars.braces}}", name, "}}"])
@@ -89,8 +89,8 @@ impl TemplateValues<'_> {
         let each = |templates: &[String], fill: fn(&Self, &str) -> Result<String, String>| {
             templates.iter().map(|template| fill(self, template)).collect::<Result<Vec<_>, _>>()
         };
-        let prove = |prove: &Prove| {
-            Ok::<_, String>(Prove {
+        let prove = |prove: &ProveSettings| {
+            Ok::<_, String>(ProveSettings {
                 tests: each(&prove.tests, Self::glob)?,
                 run: self.command(&prove.run)?,
             })
@@ -98,15 +98,16 @@ impl TemplateValues<'_> {
         Ok(Task {
             title: task.title.as_deref().map(|title| self.text(title)).transpose()?,
             action: match &task.action {
-                Action::Prompt(prompt) => Action::Prompt(self.text(prompt)?),
-                Action::Run(command) => Action::Run(self.command(command)?),
-                Action::Goal { goal, verify } => {
-                    Action::Goal { goal: self.text(goal)?, verify: each(verify, Self::command)? }
-                }
+                TaskAction::Prompt(prompt) => TaskAction::Prompt(self.text(prompt)?),
+                TaskAction::Run(command) => TaskAction::Run(self.command(command)?),
+                TaskAction::Goal { goal, verify } => TaskAction::Goal {
+                    goal: self.text(goal)?,
+                    verify: each(verify, Self::command)?,
+                },
             },
             outputs: each(&task.outputs, Self::path)?,
             verify: each(&task.verify, Self::command)?,
-            agents_checks: each(&task.agents_checks, Self::command)?,
+            agent_written_checks: each(&task.agent_written_checks, Self::command)?,
             dir: task.dir.as_deref().map(|dir| self.path(dir)).transpose()?,
             tests: TestOptions { report: each(&task.tests.report, Self::glob)?, ..task.tests },
             writes: task.writes.as_deref().map(|writes| each(writes, Self::glob)).transpose()?,
@@ -169,7 +170,7 @@ impl TemplateValues<'_> {
             Some(value) => Ok(as_text(value)),
             None => Err(format!(
                 "the item {} has no field `{field}`",
-                text::line(&item.to_string(), 200)
+                text::one_line(&item.to_string(), 200)
             )),
         }
     }

@@ -22,23 +22,23 @@ impl WriteScope {
     }
 
     /// The scope of `task`. The `guarded` folders are protected too, unless the user has named them in `writes`.
-    pub fn of(task: &Task, guarded: &[String]) -> Self {
-        let users_writes = if task.is_planned() { &task.within } else { &task.writes };
+    pub fn for_task(task: &Task, guarded: &[String]) -> Self {
+        let users_writes = if task.is_planned() { &task.goal_writes } else { &task.writes };
         let guarded = guarded
             .iter()
             .filter(|folder| !users_writes.iter().flatten().any(|glob| glob.starts_with(*folder)));
         let protect: Vec<_> = task.protect.iter().chain(guarded).cloned().collect();
         let mut scope = Self::new(task.writes.as_deref(), &protect);
-        scope.writes.extend(task.within.as_deref().map(Globs::new));
+        scope.writes.extend(task.goal_writes.as_deref().map(Globs::new));
         scope
     }
 
-    pub fn nothing() -> Self {
+    pub fn read_only() -> Self {
         Self::new(Some(&[]), &[])
     }
 
     /// The reason that `path` may not be changed, or `None` if it may.
-    pub fn objection(&self, path: impl AsRef<Path>) -> Option<&'static str> {
+    pub fn violation(&self, path: impl AsRef<Path>) -> Option<&'static str> {
         if self.protect.matches(&path) {
             Some(Self::PROTECTED)
         } else if self.writes.iter().any(|writes| !writes.matches(&path)) {

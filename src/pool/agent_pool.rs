@@ -14,7 +14,7 @@ use crate::ids::TaskId;
 use crate::workspace::AgentSandbox;
 
 /// One agent within a run's pool: its definition, sandbox settings and health, which all its seats share.
-pub struct Station {
+pub struct AgentPool {
     pub agent: Arc<Agent>,
     pub sandbox: AgentSandbox,
     pub(super) shared: Rc<SharedAgentState>,
@@ -28,14 +28,14 @@ pub(super) struct SharedAgentState {
     pub starting: tokio::sync::Mutex<()>,
 }
 
-impl Station {
+impl AgentPool {
     pub(super) fn health(&self) -> RefMut<'_, AgentHealth> {
         self.shared.health.borrow_mut()
     }
 }
 
 /// An attempt calls these to report on the agent's health.
-impl Station {
+impl AgentPool {
     pub fn model_answered(&self) {
         self.health().model_answered();
     }

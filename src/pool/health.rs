@@ -31,7 +31,7 @@ pub struct AgentHealth {
 /// Why an agent cannot take a task now.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outlook {
+pub enum Unavailability {
     /// It will be tried again shortly.
     Restarting,
     /// Its service is limiting it, or is overloaded.
@@ -41,9 +41,9 @@ pub enum Outlook {
     Broken(Failure),
 }
 
-impl Outlook {
+impl Unavailability {
     /// Orders the variants. The lowest is the most likely to recover.
-    pub fn gravity(&self) -> u8 {
+    pub fn severity(&self) -> u8 {
         match self {
             Self::Restarting => 0,
             Self::Limited(_) => 1,
@@ -112,13 +112,13 @@ impl AgentHealth {
         self.rest_until.filter(|&until| until > now && !self.is_disabled)
     }
 
-    pub fn outlook(&self) -> Option<Outlook> {
+    pub fn unavailability(&self) -> Option<Unavailability> {
         let failure = self.last_failure.clone()?;
         Some(match failure.kind {
-            FailureKind::Login => Outlook::LoggedOut(failure),
-            _ if self.is_disabled => Outlook::Broken(failure),
-            _ if failure.is_outage() => Outlook::Limited(failure),
-            _ => Outlook::Restarting,
+            FailureKind::Login => Unavailability::LoggedOut(failure),
+            _ if self.is_disabled => Unavailability::Broken(failure),
+            _ if failure.is_outage() => Unavailability::Limited(failure),
+            _ => Unavailability::Restarting,
         })
     }
 
@@ -138,7 +138,7 @@ impl AgentHealth {
 
     pub fn turn_finished(&mut self, now: Instant) {
         // A turn that began before a limit or a logout proves nothing about now.
-        let is_logged_out = matches!(self.outlook(), Some(Outlook::LoggedOut(_)));
+        let is_logged_out = matches!(self.unavailability(), Some(Unavailability::LoggedOut(_)));
         if self.rests_until(now).is_none() && !is_logged_out {
             *self = Self::default();
         }
@@ -208,8 +208,8 @@ mod tests {
         for task in ["a", "a", "a", "a", "a", "a", "b", "c", "d", "f"] {
             health.turn_failed(&TaskId::new(task), &crash, now, 0.0);
         }
-        assert!(matches!(health.outlook(), Some(Outlook::Restarting)));
+        assert!(matches!(health.unavailability(), Some(Unavailability::Restarting)));
         health.turn_failed(&TaskId::new("e"), &crash, now, 0.0);
-        assert!(matches!(health.outlook(), Some(Outlook::Broken(_))));
+        assert!(matches!(health.unavailability(), Some(Unavailability::Broken(_))));
     }
 }

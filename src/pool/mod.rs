@@ -8,8 +8,8 @@ mod run_pool;
 mod seat;
 mod shared_pool;
 
-pub use agent_pool::Station;
-pub use health::Outlook;
-pub use run_pool::{Pool, StandIn};
+pub use agent_pool::AgentPool;
+pub use health::Unavailability;
+pub use run_pool::{CheckSeatFactory, Pool};
 pub use seat::Seat;
-pub use shared_pool::Commons;
+pub use shared_pool::SharedPool;

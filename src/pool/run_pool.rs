@@ -9,24 +9,24 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::agent_pool::Station;
-use super::health::Outlook;
+use super::agent_pool::AgentPool;
+use super::health::Unavailability;
 use super::seat::Seat;
-use super::shared_pool::{Commons, IdleSeat, PoolMember};
-use crate::agents::{Agent, Agents};
+use super::shared_pool::{IdleSeat, PoolMember, SharedPool};
+use crate::agents::{Agent, AgentRegistry};
 use crate::ids::AgentName;
 use crate::sandbox::Profile;
-use crate::workspace::{AgentSandbox, Site};
+use crate::workspace::{AgentSandbox, WorkspaceFactory};
 
 /// One run's access to the seats. It grants them within the run's own limit and the limits of the [`SharedPool`].
 pub struct Pool {
-    site: Site,
+    workspace_factory: WorkspaceFactory,
     /// The most seats that this run may use at once, over all agents.
     jobs: usize,
-    agent_pools: HashMap<AgentName, Rc<Station>>,
+    agent_pools: HashMap<AgentName, Rc<AgentPool>>,
     /// Entries for the agents that only other machines have.
-    stand_ins: RefCell<HashMap<AgentName, Rc<Station>>>,
-    shared_pool: Rc<RefCell<Commons>>,
+    remote_agent_pools: RefCell<HashMap<AgentName, Rc<AgentPool>>>,
+    shared_pool: Rc<RefCell<SharedPool>>,
     /// This run's key among the members of the shared pool.
     number: u64,
     wakeup: Rc<Notify>,
@@ -34,29 +34,33 @@ pub struct Pool {
 
 /// Makes the local seats that check an agent's work from another machine. They are confined as that agent's checks
 /// would be here.
-pub struct StandIn(Rc<Station>, Site);
+pub struct CheckSeatFactory(Rc<AgentPool>, WorkspaceFactory);
 
-impl StandIn {
+impl CheckSeatFactory {
     pub fn agent(&self) -> &AgentName {
         &self.0.agent.name
     }
 
     pub fn seat(&self) -> Seat {
-        let mut seat = Seat::new(Some(self.0.clone()), self.1.workplace());
-        seat.is_stand_in = true;
+        let mut seat = Seat::new(Some(self.0.clone()), self.1.new_workspace());
+        seat.is_check_only = true;
         seat
     }
 }
 
 impl Pool {
     /// Makes a pool for a run that shares its seats with no other.
-    pub fn new(factory: Site, agents: impl Iterator<Item = Arc<Agent>>, jobs: usize) -> Self {
-        Self::sharing(Commons::new(jobs), factory, agents, jobs)
+    pub fn new(
+        factory: WorkspaceFactory,
+        agents: impl Iterator<Item = Arc<Agent>>,
+        jobs: usize,
+    ) -> Self {
+        Self::with_shared_pool(SharedPool::new(jobs), factory, agents, jobs)
     }
 
-    pub fn sharing(
-        shared_pool: Rc<RefCell<Commons>>,
-        factory: Site,
+    pub fn with_shared_pool(
+        shared_pool: Rc<RefCell<SharedPool>>,
+        factory: WorkspaceFactory,
         agents: impl Iterator<Item = Arc<Agent>>,
         jobs: usize,
     ) -> Self {
@@ -65,10 +69,10 @@ impl Pool {
         let wakeup = member.wakeup.clone();
         shared_pool.borrow_mut().members.insert(number, member);
         let mut pool = Self {
-            site: factory,
+            workspace_factory: factory,
             jobs,
             agent_pools: HashMap::new(),
-            stand_ins: RefCell::default(),
+            remote_agent_pools: RefCell::default(),
             shared_pool,
             number,
             wakeup,
@@ -80,7 +84,7 @@ impl Pool {
     fn add_agent_pool(&mut self, agent: Arc<Agent>) {
         let sandbox = AgentSandbox::of(&agent);
         let shared = self.shared_pool.borrow_mut().state_of(&agent);
-        self.agent_pools.insert(agent.name.clone(), Rc::new(Station { agent, sandbox, shared }));
+        self.agent_pools.insert(agent.name.clone(), Rc::new(AgentPool { agent, sandbox, shared }));
     }
 
     fn member(&self) -> RefMut<'_, PoolMember> {
@@ -90,57 +94,58 @@ impl Pool {
     }
 
     /// Adds an agent that the run did not start with, if it is installed.
-    pub fn enlist(&mut self, agent: &Arc<Agent>) {
+    pub fn add_agent(&mut self, agent: &Arc<Agent>) {
         if !self.agent_pools.contains_key(&agent.name) && agent.executable().is_ok() {
             self.add_agent_pool(agent.clone());
         }
     }
 
-    pub fn site(&self) -> &Site {
-        &self.site
+    pub fn workspace_factory(&self) -> &WorkspaceFactory {
+        &self.workspace_factory
     }
 
     pub fn is_serial(&self) -> bool {
         self.jobs == 1
     }
 
-    pub fn stations(&self) -> impl Iterator<Item = &Station> {
+    pub fn agent_pools(&self) -> impl Iterator<Item = &AgentPool> {
         self.agent_pools.values().map(Rc::as_ref)
     }
 
-    pub fn station(&self, agent: &AgentName) -> Option<&Station> {
+    pub fn agent_pool(&self, agent: &AgentName) -> Option<&AgentPool> {
         self.agent_pools.get(agent).map(Rc::as_ref)
     }
 
     /// The sandbox profile for checks of merged work, which may do whatever any of its authors' checks could.
     /// Returns `None` if there are no authors.
-    pub fn profile_for_all<'a>(
+    pub fn merged_check_profile<'a>(
         &self,
         authors: impl Iterator<Item = &'a AgentName>,
-        agents: &Agents,
+        agents: &AgentRegistry,
     ) -> Option<Profile> {
-        let each = authors.map(|author| self.stand_in(author, agents).0.sandbox.commands.clone());
+        let each = authors
+            .map(|author| self.check_seat_factory(author, agents).0.sandbox.commands.clone());
         each.reduce(|all, profile| all.union(&profile))
     }
 
-    pub fn stand_in(&self, name: &AgentName, agents: &Agents) -> StandIn {
+    pub fn check_seat_factory(&self, name: &AgentName, agents: &AgentRegistry) -> CheckSeatFactory {
         let make = || {
-            let agent = agents.stand_in(name);
-            Rc::new(Station { sandbox: AgentSandbox::of(&agent), agent, shared: Rc::default() })
+            let agent = agents.placeholder_for(name);
+            Rc::new(AgentPool { sandbox: AgentSandbox::of(&agent), agent, shared: Rc::default() })
         };
         let agent_pool = self.agent_pools.get(name).cloned();
         let agent_pool = agent_pool.unwrap_or_else(|| {
-            self.stand_ins.borrow_mut().entry(name.clone()).or_insert_with(make).clone()
+            self.remote_agent_pools.borrow_mut().entry(name.clone()).or_insert_with(make).clone()
         });
-        StandIn(agent_pool, self.site.clone())
+        CheckSeatFactory(agent_pool, self.workspace_factory.clone())
     }
 
     /// The project folders with settings that one of the agents would apply without asking, outside any sandbox.
     pub fn guarded_folders(&self) -> Vec<String> {
         let agent_pools =
-            self.stations().filter(|agent_pool| agent_pool.agent.is_in_sandboxed_mode());
+            self.agent_pools().filter(|agent_pool| agent_pool.agent.is_in_sandboxed_mode());
         agent_pools
-            .filter_map(|agent_pool| agent_pool.agent.preset.project_settings)
+            .filter_map(|agent_pool| agent_pool.agent.preset.project_settings_dir)
             .map(str::to_owned)
             .collect()
     }
@@ -167,21 +172,21 @@ impl Pool {
     }
 
     /// Forgets the seats that the run was refused. Call it before asking for the seats that the run wants now.
-    pub fn forget_wants(&self) {
+    pub fn clear_wanted_seats(&self) {
         self.member().wants.clear();
     }
 
     /// Wakes the next run that waits for a seat. Call it after taking all the seats that this run can use.
-    pub fn pass_turn(&self) {
+    pub fn wake_next_run(&self) {
         self.shared_pool.borrow().next_to_serve(None).inspect(|(_, next)| next.wakeup.notify_one());
     }
 
-    pub async fn turn(&self) {
+    pub async fn wait_for_wakeup(&self) {
         self.wakeup.notified().await;
     }
 
     /// Whether the run waits for a seat whose agent is healthy, but which another run holds or which is drained.
-    pub fn is_kept_waiting(&self) -> bool {
+    pub fn is_waiting_for_seat(&self) -> bool {
         self.member().wants.values().any(|agent_pool| {
             agent_pool
                 .as_ref()
@@ -211,7 +216,7 @@ impl Pool {
             .iter()
             .rposition(|idle| idle.member == self.number && idle.seat.agent_name() == agent);
         let mut seat = warm.map_or_else(
-            || Seat::new(agent_pool, self.site.workplace()),
+            || Seat::new(agent_pool, self.workspace_factory.new_workspace()),
             |position| shared_pool.idle.remove(position).seat,
         );
         seat.granted_at = Instant::now();
@@ -223,7 +228,7 @@ impl Pool {
         seat.made_progress = false;
         self.member().share.release(seat.agent_name().cloned());
         let mut shared_pool = self.shared_pool.borrow_mut();
-        if let Some(agent_pool) = seat.station() {
+        if let Some(agent_pool) = seat.agent_pool() {
             agent_pool.health().end_probe();
             // No seat comes free, but the runs that wait for one must learn that the agent rests or is logged out.
             if !agent_pool.health().is_available(Instant::now()) {
@@ -239,12 +244,12 @@ impl Pool {
     }
 
     /// Why an agent has no seat to give, when none of its seats is in use.
-    pub fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
-        self.station(agent)?.health().outlook()
+    pub fn unavailability(&self, agent: &AgentName) -> Option<Unavailability> {
+        self.agent_pool(agent)?.health().unavailability()
     }
 
     pub fn shorten_rests(&self, latest: Instant) {
-        self.stations().for_each(|agent_pool| agent_pool.health().rest_no_later_than(latest));
+        self.agent_pools().for_each(|agent_pool| agent_pool.health().rest_no_later_than(latest));
     }
 
     /// When a rest ends or an idle process is due to exit.
@@ -257,7 +262,7 @@ impl Pool {
     }
 
     /// Ends the processes that have been idle too long. Their worktrees stay.
-    pub fn retire_idle(&mut self) {
+    pub fn stop_idle_processes(&mut self) {
         for IdleSeat { seat, since, .. } in &mut self.shared_pool.borrow_mut().idle {
             if seat.idle_deadline(*since).is_some_and(|deadline| deadline <= Instant::now()) {
                 seat.client = None;
@@ -267,8 +272,8 @@ impl Pool {
 
     /// Ends every idle process of this run, and waits for them.
     pub async fn close(&mut self) {
-        self.forget_wants();
-        self.pass_turn();
+        self.clear_wanted_seats();
+        self.wake_next_run();
         let mut own = self.take_idle();
         futures_util::future::join_all(own.iter_mut().map(|idle| idle.seat.stop_agent())).await;
     }
@@ -287,7 +292,7 @@ impl Drop for Pool {
         self.take_idle();
         // A run that fails does not release its seats, so a probe in one of them would never end.
         for agent_pool in self
-            .stations()
+            .agent_pools()
             .filter(|agent_pool| self.member().share.of(&Some(agent_pool.agent.name.clone())) > 0)
         {
             agent_pool.health().end_probe();

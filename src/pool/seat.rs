@@ -8,53 +8,53 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::agent_pool::Station;
-use crate::acp::{Client, SessionSetup, ToolServer, explain_start};
+use super::agent_pool::AgentPool;
+use crate::acp::{AcpClient, McpServerCommand, SessionSetup, classify_start_failure};
 use crate::agents::Agent;
 use crate::config::Access;
 use crate::event::{Failure, FailureKind};
 use crate::ids::{AgentName, RunId};
 use crate::plan::Task;
-use crate::process::{Launch, Log};
+use crate::process::{LaunchSpec, Log};
 use crate::sandbox::Sandbox;
-use crate::workspace::{Confiner, SOCKET_VARIABLE, Workplace};
+use crate::workspace::{AgentConfinement, SOCKET_VARIABLE, Workspace};
 
 /// The longest time for which one process's start delays the next start of the same agent.
 const START_STAGGER: Duration = Duration::from_millis(250);
 
 pub struct Seat {
     /// `None` in a seat for `run` tasks, which has no agent.
-    agent_pool: Option<Rc<Station>>,
-    pub workplace: Workplace,
-    pub client: Option<Client>,
+    agent_pool: Option<Rc<AgentPool>>,
+    pub workspace: Workspace,
+    pub client: Option<AcpClient>,
     /// The sandbox in which the agent's process was last started.
     pub sandbox: Option<Sandbox>,
-    pub confiner: Confiner,
+    pub confinement: AgentConfinement,
     /// The inodes of git's files when that process started. It can read only those versions of the files.
     git_file_inodes: Vec<Option<u64>>,
     /// Whether a turn has changed any file since the seat was granted.
     pub made_progress: bool,
     /// Whether the seat only checks work that its agent did on another machine.
-    pub is_stand_in: bool,
+    pub is_check_only: bool,
     pub(super) granted_at: Instant,
 }
 
 impl Seat {
-    pub(super) fn new(agent_pool: Option<Rc<Station>>, workspace: Workplace) -> Self {
+    pub(super) fn new(agent_pool: Option<Rc<AgentPool>>, workspace: Workspace) -> Self {
         Self {
             agent_pool,
-            workplace: workspace,
+            workspace,
             client: None,
             sandbox: None,
-            confiner: Confiner::default(),
+            confinement: AgentConfinement::default(),
             git_file_inodes: Vec::new(),
             made_progress: false,
-            is_stand_in: false,
+            is_check_only: false,
             granted_at: Instant::now(),
         }
     }
 
-    pub fn station(&self) -> Option<&Rc<Station>> {
+    pub fn agent_pool(&self) -> Option<&Rc<AgentPool>> {
         self.agent_pool.as_ref()
     }
 
@@ -74,32 +74,34 @@ impl Seat {
     ) -> Result<bool, Failure> {
         let agent_pool = self.agent_pool.clone().expect("a task with a prompt has an agent");
         let (agent, git_file_inodes) = (&agent_pool.agent, self.git_file_inodes());
-        let confinement = agent_pool.sandbox.confiner_in(self.workplace.path());
-        if confinement != self.confiner
-            || (confinement == Confiner::Ours && git_file_inodes != self.git_file_inodes)
+        let confinement = agent_pool.sandbox.confinement_in(self.workspace.path());
+        if confinement != self.confinement
+            || (confinement == AgentConfinement::OurSandbox
+                && git_file_inodes != self.git_file_inodes)
         {
             self.stop_agent().await;
         }
-        (self.confiner, self.git_file_inodes) = (confinement, git_file_inodes);
+        (self.confinement, self.git_file_inodes) = (confinement, git_file_inodes);
         let setup = SessionSetup {
             agent,
             mode: confinement.mode(agent),
             // A program that replaces a built-in agent may have no modes. That is fine if the user chose none.
-            may_lack_modes: agent.mode.as_deref() == agent.preset.mode && !confinement.is_own(),
-            cwd: self.workplace.path(),
-            also_writable: confinement.session_folders(agent),
-            tools: ToolServer {
-                program: self.workplace.site().program(),
+            is_mode_optional: agent.mode.as_deref() == agent.preset.mode
+                && !confinement.uses_agent_sandbox(),
+            cwd: self.workspace.path(),
+            extra_writable_dirs: confinement.session_folders(agent),
+            mcp_server: McpServerCommand {
+                program: self.workspace.factory().program(),
                 env: vec![
-                    (SOCKET_VARIABLE, self.workplace.site().socket().to_string_lossy().into()),
+                    (SOCKET_VARIABLE, self.workspace.factory().socket().to_string_lossy().into()),
                     ("ORCHESTRATE_TASK", task.public_id().to_string()),
                 ],
             },
             run,
             task: task.public_id(),
-            deadline: agent_pool.agent.start_timeout.min(task.timeout),
+            call_timeout: agent_pool.agent.start_timeout.min(task.timeout),
         };
-        let enter = async |client: &mut Client| {
+        let enter = async |client: &mut AcpClient| {
             if let Some(id) = restore
                 && (client.session() == Some(id) || client.restore_session(id, &setup).await?)
             {
@@ -110,7 +112,7 @@ impl Seat {
 
         let mut entered = Err(None);
         if let Some(warm) = &mut self.client {
-            warm.record_in(transcript.clone());
+            warm.set_transcript(transcript.clone());
             // A process that died or went stale while it sat idle is no fault of this task.
             let is_lasting =
                 |failure: &Failure| failure.is_outage() || failure.kind == FailureKind::Config;
@@ -125,9 +127,9 @@ impl Seat {
                 stop_client(&mut self.client).await;
                 // Dropping the old sandbox frees its folders for the next process.
                 self.sandbox = None;
-                let launch = agent_launch(&self.workplace, agent, confinement, plan_access);
+                let launch = agent_launch(&self.workspace, agent, confinement, plan_access);
                 self.sandbox = launch.as_ref().ok().and_then(|launch| launch.sandbox.clone());
-                match start_agent(&agent_pool, launch, transcript, setup.deadline).await {
+                match start_agent(&agent_pool, launch, transcript, setup.call_timeout).await {
                     Ok(client) => enter(self.client.insert(client)).await,
                     Err(failure) => Err(failure),
                 }
@@ -135,7 +137,7 @@ impl Seat {
         };
         let entered = entered.map_err(|failure| {
             let evidence = format!("{}\n{}", failure.message, failure.detail);
-            self.explain(explain_start(failure), &evidence)
+            self.explain(classify_start_failure(failure), &evidence)
         });
         match &entered {
             Ok(_) => agent_pool.health().session_opened(),
@@ -178,18 +180,18 @@ impl Seat {
     /// Our store, which the sandbox closes, is in the same folder as these files, so Landlock allows each by its
     /// inode. When git replaces one of them, only a new process can read it.
     fn git_file_inodes(&self) -> Vec<Option<u64>> {
-        let Some(repo) = self.workplace.site().repo() else { return Vec::new() };
+        let Some(repo) = self.workspace.factory().repo() else { return Vec::new() };
         let inode = |name| Some(repo.common_dir().join(name).metadata().ok()?.ino());
         ["config", "packed-refs", "shallow"].map(inode).into()
     }
 }
 
 fn agent_launch(
-    workspace: &Workplace,
+    workspace: &Workspace,
     agent: &Agent,
-    confinement: Confiner,
+    confinement: AgentConfinement,
     plan_access: &Access,
-) -> Result<Launch, Failure> {
+) -> Result<LaunchSpec, Failure> {
     let program =
         agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
     let mut launch = workspace.launch_agent(agent, confinement, plan_access)?;
@@ -198,13 +200,13 @@ fn agent_launch(
 }
 
 async fn start_agent(
-    agent_pool: &Station,
-    launch: Result<Launch, Failure>,
+    agent_pool: &AgentPool,
+    launch: Result<LaunchSpec, Failure>,
     transcript: &Log,
     deadline: Duration,
-) -> Result<Client, Failure> {
+) -> Result<AcpClient, Failure> {
     let launch = launch?;
-    let mut starting = pin!(Client::start(&launch, transcript.clone(), deadline));
+    let mut starting = pin!(AcpClient::start(&launch, transcript.clone(), deadline));
     let start_lock = agent_pool.shared.starting.lock().await;
     let started = timeout(START_STAGGER, &mut starting).await;
     drop(start_lock);
@@ -214,7 +216,7 @@ async fn start_agent(
     }
 }
 
-async fn stop_client(client: &mut Option<Client>) {
+async fn stop_client(client: &mut Option<AcpClient>) {
     if let Some(mut client) = client.take() {
         client.stop().await;
     }

@@ -8,14 +8,14 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::agent_pool::{SharedAgentState, Station};
+use super::agent_pool::{AgentPool, SharedAgentState};
 use super::fair_share::{RunShare, SeatKind};
-use super::health::Outlook;
+use super::health::Unavailability;
 use super::seat::Seat;
 use crate::agents::Agent;
-use crate::ids::{AgentName, digest};
+use crate::ids::{AgentName, short_hash};
 
-pub struct Commons {
+pub struct SharedPool {
     /// The most seats in use at once, over all runs and agents.
     pub jobs: usize,
     pub(super) members: BTreeMap<u64, PoolMember>,
@@ -34,7 +34,7 @@ pub struct Commons {
 pub(super) struct PoolMember {
     pub share: RunShare,
     /// The kinds of seat that the run was refused when it last looked for work.
-    pub wants: HashMap<SeatKind, Option<Rc<Station>>>,
+    pub wants: HashMap<SeatKind, Option<Rc<AgentPool>>>,
     /// Notified when the run should ask for a seat again.
     pub wakeup: Rc<Notify>,
 }
@@ -50,11 +50,11 @@ pub struct Occupancy {
     pub busy: usize,
     pub idle: usize,
     pub is_draining: bool,
-    pub outlook: Option<Outlook>,
+    pub unavailability: Option<Unavailability>,
     pub rests_until: Option<Instant>,
 }
 
-impl Commons {
+impl SharedPool {
     pub fn new(jobs: usize) -> Rc<RefCell<Self>> {
         Rc::new(RefCell::new(Self {
             jobs,
@@ -79,13 +79,13 @@ impl Commons {
             format!("{:?}", (&agent.command, &agent.args, &agent.env, &agent.model, &agent.mode));
         let shared = self
             .agent_states
-            .entry((agent.name.clone(), digest(definition.as_bytes())))
+            .entry((agent.name.clone(), short_hash(definition.as_bytes())))
             .or_default();
         shared.health.borrow_mut().reset_if_disabled();
         shared.clone()
     }
 
-    pub fn forgive_all(&self) {
+    pub fn reset_disabled_agents(&self) {
         self.agent_states
             .values()
             .for_each(|shared| shared.health.borrow_mut().reset_if_disabled());
@@ -100,8 +100,8 @@ impl Commons {
     }
 
     /// Whether the limits allow any run another seat of this agent, or with `None` a seat with no agent.
-    pub(super) fn is_free(&self, agent_pool: Option<&Station>) -> bool {
-        let agent_has_capacity = |agent_pool: &Station| {
+    pub(super) fn is_free(&self, agent_pool: Option<&AgentPool>) -> bool {
+        let agent_has_capacity = |agent_pool: &AgentPool| {
             let name = &agent_pool.agent.name;
             agent_pool.agent.seats.is_none_or(|seats| self.busy_of(&Some(name.clone())) < seats)
                 && !self.draining.contains(name)
@@ -185,7 +185,7 @@ impl Commons {
             busy: self.busy_of(&Some(agent.clone())),
             idle: self.idle.iter().filter(is_warm).count(),
             is_draining: self.draining.contains(agent),
-            outlook: healths().find_map(|health| health.outlook()),
+            unavailability: healths().find_map(|health| health.unavailability()),
             rests_until: healths().filter_map(|health| health.rests_until(Instant::now())).max(),
         }
     }

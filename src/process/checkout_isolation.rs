@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-use super::checkout_view::View;
+use super::checkout_view::CheckoutView;
 
 /// The start of the error that is printed when a program is not run because it could not be isolated.
 pub const CANNOT_ISOLATE: &str = "cannot keep this command out of your checkout";
@@ -14,9 +14,9 @@ pub const CANNOT_ISOLATE: &str = "cannot keep this command out of your checkout"
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Isolation {
     /// In a mount namespace, each path in the checkout leads to the same path in the worktree.
-    Redirect(Vec<View>),
+    Redirect(Vec<CheckoutView>),
     /// Landlock refuses to read the checkout's files.
-    Close(Vec<View>),
+    Close(Vec<CheckoutView>),
     /// The program fails without starting, because this machine has neither mount namespaces nor Landlock.
     Refuse,
 }
@@ -30,7 +30,7 @@ impl Isolation {
             Self::Refuse => return vec!["--refuse".into()],
         };
         let mut arguments = vec![option.into(), views.len().to_string().into()];
-        for View { checkout, worktree, visible } in views {
+        for CheckoutView { checkout, worktree, visible } in views {
             arguments.extend([checkout.into(), worktree.into(), visible.len().to_string().into()]);
             arguments.extend(visible.iter().map(OsString::from));
         }
@@ -50,7 +50,7 @@ impl Isolation {
             let (checkout, worktree) = (values.next()?.into(), values.next()?.into());
             let parts = count(values.next()?)?;
             let visible = values.take(parts).map(PathBuf::from).collect();
-            views.push(View { checkout, worktree, visible });
+            views.push(CheckoutView { checkout, worktree, visible });
         }
         Some(kind(views))
     }
@@ -74,7 +74,7 @@ impl Isolation {
 
 /// Forbids reading the checkouts' files, though not listing their folders.
 #[cfg(target_os = "linux")]
-fn forbid_checkout_reads(views: &[View]) -> io::Result<()> {
+fn forbid_checkout_reads(views: &[CheckoutView]) -> io::Result<()> {
     // A checkout inside another is among that one's visible parts, and is closed by its own view.
     let checkouts: Vec<_> = views.iter().map(|view| view.checkout.clone()).collect();
     let visible =

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 /// One checkout to hide from a process, and the worktree that takes its place.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct View {
+pub struct CheckoutView {
     pub checkout: PathBuf,
     pub worktree: PathBuf,
     /// The parts of the checkout that stay as they are, relative to it. None lies in another.

@@ -18,7 +18,7 @@ use crate::sandbox::Gateway;
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A supervised process tree. Dropping it ends the tree; [`Child::stop`] also waits for that.
-pub struct Child {
+pub struct SupervisedChild {
     pub(super) supervisor: tokio::process::Child,
     /// The supervisor ends the tree when this pipe closes. For an interactive program it is also the program's stdin.
     pub(super) stdin: Option<ChildStdin>,
@@ -27,7 +27,7 @@ pub struct Child {
     pub(super) _gateway: Option<Gateway>,
 }
 
-impl Child {
+impl SupervisedChild {
     /// The program's stdin, unless it has been stopped, and a future for its exit.
     pub fn stdin_and_exit(&mut self) -> (Option<&mut ChildStdin>, impl Future<Output = ()>) {
         let supervisor = &mut self.supervisor;
@@ -54,26 +54,26 @@ impl Child {
         if let Ok(status) = timeout(STOP_TIMEOUT, self.wait()).await {
             return status;
         }
-        self.kill_all_but(&Census(Vec::new()));
+        self.kill_all_but(&ProcessSet(Vec::new()));
         if let Some(supervisor) = self.pid() {
             let _ = rustix::process::kill_process(supervisor, Signal::KILL);
         }
         timeout(STOP_TIMEOUT, self.wait()).await?
     }
 
-    pub fn census(&self) -> Census {
-        Census(self.pid().map(tree::descendants).unwrap_or_default())
+    pub fn processes(&self) -> ProcessSet {
+        ProcessSet(self.pid().map(tree::descendants).unwrap_or_default())
     }
 
     /// Whether the tree has processes that are not in `earlier`.
-    pub fn has_grown_since(&self, earlier: &Census) -> bool {
-        self.census().0.iter().any(|process| !earlier.0.contains(process))
+    pub fn has_grown_since(&self, earlier: &ProcessSet) -> bool {
+        self.processes().0.iter().any(|process| !earlier.0.contains(process))
     }
 
     /// Kills every process of the tree that is not in `earlier`.
-    pub fn kill_all_but(&self, earlier: &Census) {
+    pub fn kill_all_but(&self, earlier: &ProcessSet) {
         tree::kill_until_gone(|| {
-            let Census(mut processes) = self.census();
+            let ProcessSet(mut processes) = self.processes();
             processes.retain(|process| !earlier.0.contains(process));
             processes
         });
@@ -84,19 +84,19 @@ impl Child {
     }
 }
 
-impl Drop for Child {
+impl Drop for SupervisedChild {
     fn drop(&mut self) {
         ORIGINS.lock().expect("no panic while noting").remove(&self.id);
     }
 }
 
 /// The processes of a tree at one moment.
-pub struct Census(Vec<tree::ProcessId>);
+pub struct ProcessSet(Vec<tree::ProcessId>);
 
-impl Census {
+impl ProcessSet {
     /// Adds the processes of `child`'s tree that run one of the programs `names`, or our MCP server.
-    pub fn add_helpers(&mut self, child: &Child, names: &[&str]) {
+    pub fn add_helpers(&mut self, child: &SupervisedChild, names: &[&str]) {
         let is_helper = |it: &tree::ProcessId| it.runs_one_of(names) || it.is_mcp_server();
-        self.0.extend(child.census().0.into_iter().filter(is_helper));
+        self.0.extend(child.processes().0.into_iter().filter(is_helper));
     }
 }

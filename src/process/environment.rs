@@ -39,7 +39,7 @@ pub fn owner_token() -> &'static str {
 }
 
 /// Builds a command with a cleaned environment and no supervisor, for short steps that start nothing else.
-pub fn command(program: &Path) -> Command {
+pub fn unsupervised_command(program: &Path) -> Command {
     let mut command = Command::new(program);
     static WITHHELD: LazyLock<Vec<OsString>> = LazyLock::new(|| {
         let withheld = env::vars_os().filter(|(name, value)| is_never_inherited(name, value));

@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use signal_hook::low_level::signal_name;
 
 /// Describes how a process ended, as in "exit status 3" or "signal 9 (SIGKILL)".
-pub fn describe(status: ExitStatus) -> String {
+pub fn describe_exit_status(status: ExitStatus) -> String {
     let Some(signal) = status.signal() else {
         return format!("exit status {}", status.code().unwrap_or_default());
     };

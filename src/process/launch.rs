@@ -10,16 +10,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::process::{ChildStderr, ChildStdout};
 
 use super::checkout_isolation::Isolation;
-use super::child::Child;
-use super::environment::{MARKER_VARIABLE, command, owner_token};
-use super::origin::{Descent, ORIGINS};
+use super::child::SupervisedChild;
+use super::environment::{MARKER_VARIABLE, owner_token, unsupervised_command};
+use super::origin::{ORIGINS, ProcessOrigin};
 use super::own_executable::own_program;
 use super::supervisor;
 use crate::sandbox::{Confinement, Gateway, Sandbox};
 
 /// A program to run under a supervisor.
 #[derive(Clone, Debug, Default)]
-pub struct Launch {
+pub struct LaunchSpec {
     pub argv: Vec<OsString>,
     pub cwd: PathBuf,
     pub env: Vec<(String, OsString)>,
@@ -27,10 +27,10 @@ pub struct Launch {
     pub sandbox: Option<Sandbox>,
     pub isolation: Option<Isolation>,
     /// What [`origin_of`] returns for every process in the program's tree.
-    pub descent: Descent,
+    pub origin: ProcessOrigin,
 }
 
-impl Launch {
+impl LaunchSpec {
     /// Whether the kernel holds the program to a policy.
     pub fn is_confined(&self) -> bool {
         self.sandbox.as_ref().is_some_and(Sandbox::confines)
@@ -41,36 +41,46 @@ impl Launch {
     }
 
     /// Starts a program that we talk to over its stdin and stdout.
-    pub fn spawn_peer(&self) -> io::Result<(Child, ChildStdout, ChildStderr)> {
+    pub fn spawn_interactive(&self) -> io::Result<(SupervisedChild, ChildStdout, ChildStderr)> {
         self.spawn_piped(true)
     }
 
     /// Starts a program with no input, keeping its two outputs apart.
-    pub fn spawn_tool(&self) -> io::Result<(Child, ChildStdout, ChildStderr)> {
+    pub fn spawn_without_input(&self) -> io::Result<(SupervisedChild, ChildStdout, ChildStderr)> {
         self.spawn_piped(false)
     }
 
     /// Starts a program with no input, and both its outputs on one pipe.
-    pub fn spawn_merged(&self) -> io::Result<(Child, tokio::net::unix::pipe::Receiver)> {
+    pub fn spawn_with_merged_output(
+        &self,
+    ) -> io::Result<(SupervisedChild, tokio::net::unix::pipe::Receiver)> {
         let (reader, writer) = io::pipe()?;
         let child = self.spawn(false, writer.try_clone()?.into(), writer.into())?;
         Ok((child, tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?))
     }
 
-    fn spawn_piped(&self, share_stdin: bool) -> io::Result<(Child, ChildStdout, ChildStderr)> {
+    fn spawn_piped(
+        &self,
+        share_stdin: bool,
+    ) -> io::Result<(SupervisedChild, ChildStdout, ChildStderr)> {
         let mut child = self.spawn(share_stdin, Stdio::piped(), Stdio::piped())?;
         let stdout = child.supervisor.stdout.take().expect("stdout is piped");
         let stderr = child.supervisor.stderr.take().expect("stderr is piped");
         Ok((child, stdout, stderr))
     }
 
-    fn spawn(&self, share_stdin: bool, stdout: Stdio, stderr: Stdio) -> io::Result<Child> {
+    fn spawn(
+        &self,
+        share_stdin: bool,
+        stdout: Stdio,
+        stderr: Stdio,
+    ) -> io::Result<SupervisedChild> {
         static NEXT_TREE_ID: AtomicU64 = AtomicU64::new(0);
         let marker = format!("{}.{}.", owner_token(), NEXT_TREE_ID.fetch_add(1, Ordering::Relaxed));
         let confined = self.sandbox.as_ref().filter(|sandbox| sandbox.confines());
         let gateway = confined.and_then(|it| it.hosts.as_ref()).map(Gateway::start).transpose()?;
         let confinement = confined.map(|it| Confinement::new(&it.policy, gateway.as_ref()));
-        let mut supervisor = command(&own_program()?);
+        let mut supervisor = unsupervised_command(&own_program()?);
         if self.sandbox.is_some() {
             supervisor.env_clear();
         }
@@ -87,7 +97,13 @@ impl Launch {
             .stderr(stderr)
             .spawn()?;
         let id = supervisor.id().unwrap_or_default().cast_signed();
-        ORIGINS.lock().expect("no panic while noting").insert(id, self.descent.clone());
-        Ok(Child { stdin: supervisor.stdin.take(), supervisor, marker, id, _gateway: gateway })
+        ORIGINS.lock().expect("no panic while noting").insert(id, self.origin.clone());
+        Ok(SupervisedChild {
+            stdin: supervisor.stdin.take(),
+            supervisor,
+            marker,
+            id,
+            _gateway: gateway,
+        })
     }
 }

@@ -22,18 +22,22 @@ mod supervisor;
 mod tree;
 
 pub use checkout_isolation::{CANNOT_ISOLATE, Isolation};
-pub use checkout_view::View;
-pub use child::{Census, Child};
-pub use environment::{TOKEN_PREFIX, command, is_daemon_token, is_never_inherited, owner_token};
-pub use exit_status::describe;
-pub use launch::Launch;
+pub use checkout_view::CheckoutView;
+pub use child::{ProcessSet, SupervisedChild};
+pub use environment::{
+    TOKEN_PREFIX, is_daemon_token, is_never_inherited, owner_token, unsupervised_command,
+};
+pub use exit_status::describe_exit_status;
+pub use launch::LaunchSpec;
 pub use log::Log;
-pub use optional_deadline::sleep_until_some;
-pub use origin::{Descent, descent_of};
-pub use output::{Tail, copy_lines};
+pub use optional_deadline::sleep_until_optional;
+pub use origin::{ProcessOrigin, origin_of};
+pub use output::{OutputTail, copy_lines};
 pub use own_executable::{installed_program, own_program};
-pub use shell::{Ran, Setback, Shell};
+pub use shell::{Shell, ShellOutcome, StepError};
 pub use signal_hook::low_level::signal_name;
-pub use strict_shell::Purpose;
-pub use supervisor::{SUPERVISE, supervise};
-pub use tree::{descends_from, is_alive, kill_our_descendants, sweep, variable_of_ancestor};
+pub use strict_shell::CommandPurpose;
+pub use supervisor::{SUPERVISE_ARG, supervise};
+pub use tree::{
+    descends_from, is_alive, kill_leftovers_of, kill_our_descendants, variable_of_ancestor,
+};

@@ -18,12 +18,12 @@ use rustix::mount::{
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use super::View;
+use super::CheckoutView;
 
 /// These get a link even if neither tree has them, since the check may be about to build them.
 const BUILD_FOLDERS: [&str; 5] = ["build", "dist", "lib", "out", "target"];
 
-pub fn redirect(views: &[View]) -> io::Result<()> {
+pub fn redirect(views: &[CheckoutView]) -> io::Result<()> {
     enter_namespace()?;
     // Mounts made here must not reach the rest of the machine.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
@@ -33,7 +33,7 @@ pub fn redirect(views: &[View]) -> io::Result<()> {
     views.into_iter().try_for_each(cover_checkout)
 }
 
-fn cover_checkout(view: &View) -> io::Result<()> {
+fn cover_checkout(view: &CheckoutView) -> io::Result<()> {
     // The descriptor still reaches the real checkout once that is covered.
     let checkout = File::open(&view.checkout)?;
     let real = PathBuf::from(format!("/proc/self/fd/{}", checkout.as_raw_fd()));

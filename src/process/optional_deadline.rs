@@ -3,7 +3,7 @@
 use tokio::time::{Instant, sleep_until};
 
 /// Sleeps until `deadline`, or for ever if it is `None`.
-pub async fn sleep_until_some(deadline: Option<Instant>) {
+pub async fn sleep_until_optional(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,
         None => std::future::pending().await,

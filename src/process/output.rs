@@ -6,13 +6,13 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// The last bytes of a stream.
 #[derive(Debug)]
-pub struct Tail {
+pub struct OutputTail {
     bytes: VecDeque<u8>,
     limit: usize,
     truncated: bool,
 }
 
-impl Tail {
+impl OutputTail {
     pub fn new(limit: usize) -> Self {
         Self { bytes: VecDeque::new(), limit, truncated: false }
     }
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_tail_is_cut_between_characters() {
-        let mut tail = Tail::new(7);
+        let mut tail = OutputTail::new(7);
         tail.push("日本".as_bytes());
         assert!(!tail.is_truncated());
         tail.push("語".as_bytes());

@@ -9,34 +9,34 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::awake_clock::{sleep, timeout};
-use super::strict_shell::{Purpose, ScriptNotices, StrictScript};
-use super::{Launch, Log, Tail, copy_lines, describe};
+use super::strict_shell::{CommandPurpose, ScriptNotices, StrictScript};
+use super::{LaunchSpec, Log, OutputTail, copy_lines, describe_exit_status};
 use crate::event::{Failure, FailureKind};
-use crate::job_channel::{Stop, StopSignal};
+use crate::job_channel::{StopLevel, StopSignal};
 use crate::text;
 
 /// Where and how the plan's commands run.
 pub struct Shell<'a> {
-    pub launch: Launch,
+    pub launch: LaunchSpec,
     pub log: &'a Log,
     pub stop: &'a StopSignal,
 }
 
 /// Why a step did not finish: it was asked to stop, or it failed.
 #[derive(Debug)]
-pub enum Setback {
+pub enum StepError {
     Stopped,
     Failed(Failure),
 }
 
-impl<E: Into<Failure>> From<E> for Setback {
+impl<E: Into<Failure>> From<E> for StepError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
 /// How a command ended.
-pub struct Ran {
+pub struct ShellOutcome {
     /// The start and the end of what the command printed.
     pub output: String,
     pub failure: Option<Failure>,
@@ -48,8 +48,8 @@ pub struct Ran {
 
 impl Shell<'_> {
     /// Runs `command`, and returns the start and the end of its output if it succeeds.
-    pub async fn run(&self, command: &str, limit: Duration) -> Result<String, Setback> {
-        let outcome = self.execute(command, Purpose::Action, limit).await?;
+    pub async fn run(&self, command: &str, limit: Duration) -> Result<String, StepError> {
+        let outcome = self.execute(command, CommandPurpose::Action, limit).await?;
         outcome.failure.map_or(Ok(outcome.output), |failure| Err(failure.into()))
     }
 
@@ -57,17 +57,17 @@ impl Shell<'_> {
     pub async fn execute(
         &self,
         command: &str,
-        purpose: Purpose,
+        purpose: CommandPurpose,
         limit: Duration,
-    ) -> Result<Ran, Setback> {
+    ) -> Result<ShellOutcome, StepError> {
         let name = self.display_name(command);
         let cannot_run = |error: io::Error| {
             Failure::new(FailureKind::System, format!("cannot run {name}: {error}"))
         };
         self.log.write(&format!("$ {command}"));
         let script = StrictScript::new(command, purpose);
-        let launch = Launch { argv: script.argv.clone(), ..self.launch.clone() };
-        let (mut child, pipe) = launch.spawn_merged().map_err(cannot_run)?;
+        let launch = LaunchSpec { argv: script.argv.clone(), ..self.launch.clone() };
+        let (mut child, pipe) = launch.spawn_with_merged_output().map_err(cannot_run)?;
 
         let mut output = CapturedOutput::default();
         let exit = {
@@ -76,7 +76,7 @@ impl Shell<'_> {
                 let exit = tokio::select! {
                     status = child.wait() => return Some(Ok(status)),
                     () = sleep(limit) => Some(Err(limit)),
-                    () = self.stop.reached(Stop::Everything) => None,
+                    () = self.stop.reached(StopLevel::Everything) => None,
                 };
                 let _ = child.stop().await;
                 exit
@@ -93,7 +93,7 @@ impl Shell<'_> {
         let CapturedOutput { excerpt, notices } = output;
         let mut missing = notices.missing_programs.iter();
         let needed_and_missing = missing.find(|program| script.needs(program));
-        let (problem, exit_code) = match exit.ok_or(Setback::Stopped)? {
+        let (problem, exit_code) = match exit.ok_or(StepError::Stopped)? {
             Ok(status) => {
                 let status = status.map_err(cannot_run)?;
                 let problem = match needed_and_missing {
@@ -114,18 +114,19 @@ impl Shell<'_> {
             self.log.write(&failure.message);
             failure
         });
-        Ok(Ran { output, failure, exit_code, missing_programs: notices.missing_programs })
+        Ok(ShellOutcome { output, failure, exit_code, missing_programs: notices.missing_programs })
     }
 
     /// Runs `command`, and returns all that it printed on stdout. Only its stderr is logged.
-    pub async fn capture(&self, command: &str, limit: Duration) -> Result<String, Setback> {
+    pub async fn capture(&self, command: &str, limit: Duration) -> Result<String, StepError> {
         const MAX_OUTPUT_BYTES: u64 = 32 << 20;
         self.log.write(&format!("$ {command}"));
-        let launch = Launch {
-            argv: StrictScript::new(command, Purpose::Action).argv,
+        let launch = LaunchSpec {
+            argv: StrictScript::new(command, CommandPurpose::Action).argv,
             ..self.launch.clone()
         };
-        let (mut child, stdout, stderr) = launch.spawn_tool().map_err(anyhow::Error::from)?;
+        let (mut child, stdout, stderr) =
+            launch.spawn_without_input().map_err(anyhow::Error::from)?;
         let mut output = Vec::new();
         let mut errors = CapturedOutput::default();
         let read_output =
@@ -133,9 +134,9 @@ impl Shell<'_> {
         let read_errors = copy_lines(stderr, |lines| self.record(lines, &mut errors));
         let finishing =
             timeout(limit, async { tokio::join!(read_output, read_errors, child.wait()).2 });
-        let exit = self.stop.unless(Stop::Everything, finishing).await;
+        let exit = self.stop.run_until(StopLevel::Everything, finishing).await;
         let _ = child.stop().await;
-        let problem = match exit.ok_or(Setback::Stopped)? {
+        let problem = match exit.ok_or(StepError::Stopped)? {
             _ if output.len() as u64 > MAX_OUTPUT_BYTES => {
                 "printed more than the limit of 32 MiB".to_owned()
             }
@@ -168,14 +169,14 @@ impl Shell<'_> {
     fn display_name(&self, command: &str) -> String {
         format!(
             "`{}`",
-            text::line(&self.log.secrets().redact(command).trim().replace('\n', " ↵ "), 200)
+            text::one_line(&self.log.secrets().redact(command).trim().replace('\n', " ↵ "), 200)
         )
     }
 
     fn describe_exit(&self, command: &str, status: ExitStatus, notices: &ScriptNotices) -> String {
         let part = notices.failed_part.as_deref().filter(|part| *part != command.trim());
         let place = part.map(|part| format!(" at {}", self.display_name(part))).unwrap_or_default();
-        format!("failed with {}{place}", describe(status))
+        format!("failed with {}{place}", describe_exit_status(status))
     }
 
     fn record(&self, lines: &str, output: &mut CapturedOutput) {
@@ -197,12 +198,12 @@ struct CapturedOutput {
 /// The start and the end of an output.
 struct OutputExcerpt {
     start: String,
-    end: Tail,
+    end: OutputTail,
 }
 
 impl Default for OutputExcerpt {
     fn default() -> Self {
-        Self { start: String::new(), end: Tail::new(6000) }
+        Self { start: String::new(), end: OutputTail::new(6000) }
     }
 }
 

@@ -21,7 +21,7 @@ use super::{CANNOT_ISOLATE, Isolation, tree};
 use crate::sandbox::Confinement;
 
 /// The first argument that makes this program a supervisor.
-pub const SUPERVISE: &str = "__supervise";
+pub const SUPERVISE_ARG: &str = "__supervise";
 
 /// The time between SIGTERM and SIGKILL.
 const KILL_GRACE_PERIOD: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ pub(super) fn arguments(
     confinement: Option<Confinement>,
     isolation: Option<&Isolation>,
 ) -> Vec<OsString> {
-    let mut arguments = vec![SUPERVISE.into()];
+    let mut arguments = vec![SUPERVISE_ARG.into()];
     arguments.extend(share_stdin.then(|| "--share-stdin".into()));
     arguments.extend(confinement.iter().flat_map(Confinement::arguments));
     arguments.extend(isolation.into_iter().flat_map(Isolation::arguments));

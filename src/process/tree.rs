@@ -122,7 +122,7 @@ pub fn kill_our_descendants() {
 }
 
 /// Ends the processes that the process with this owner token left behind.
-pub fn sweep(owner_token: &str) {
+pub fn kill_leftovers_of(owner_token: &str) {
     // SIGTERM comes first, so that git removes its lock files.
     signal_until_gone(
         || processes_with_marker(owner_token),

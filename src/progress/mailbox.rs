@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Carrier, Message, Voice};
+use crate::event::{DeliveryMethod, Message, MessageAuthority};
 
 /// After this many prompts with mail from other tasks, such mail starts no more turns. This ends loops between tasks.
 const MAX_TURNS_FOR_TASK_MAIL: u32 = 8;
@@ -13,33 +13,33 @@ const MAX_DELIVERED_KEPT: usize = 20;
 
 /// The messages that were sent to one task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Post {
+pub struct TaskMailbox {
     /// The messages that have not been delivered yet, oldest first.
-    pub unread: Vec<Letter>,
+    pub unread: Vec<MailboxEntry>,
     /// The most recently delivered messages, to repeat to a new session that has not seen them.
     #[serde(rename = "heard")]
-    pub heard: Vec<Letter>,
+    pub delivered: Vec<MailboxEntry>,
     /// How many prompts have carried mail from other tasks.
     turns_for_tasks: u32,
 }
 
 /// A message in a task's mailbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Letter {
+pub struct MailboxEntry {
     pub message: Arc<Message>,
-    pub voice: Voice,
+    pub voice: MessageAuthority,
     pub is_from_task: bool,
     /// Whether its sender has been told that it was not delivered. It is still delivered if the task runs again.
     pub is_returned: bool,
 }
 
-impl Post {
-    pub const LONGEST_BODY: usize = 16 << 10;
+impl TaskMailbox {
+    pub const MAX_BODY_BYTES: usize = 16 << 10;
     /// Mail beyond this many unread messages waits in the inbox file.
-    pub const MOST_UNREAD: usize = 1000;
+    pub const MAX_UNREAD: usize = 1000;
 
     /// The unread messages that must be delivered in a turn before the task may finish.
-    pub fn pressing(&self) -> impl Iterator<Item = &Letter> {
+    pub fn requiring_turn(&self) -> impl Iterator<Item = &MailboxEntry> {
         let is_turn_limit_reached = self.turns_for_tasks >= MAX_TURNS_FOR_TASK_MAIL;
         self.unread.iter().filter(move |entry| {
             !(entry.message.is_notice()
@@ -48,34 +48,35 @@ impl Post {
         })
     }
 
-    pub fn needs_a_turn(&self) -> bool {
-        self.pressing().next().is_some()
+    pub fn needs_turn(&self) -> bool {
+        self.requiring_turn().next().is_some()
     }
 
-    pub fn interrupts(&self) -> bool {
-        self.pressing().any(|entry| entry.voice == Voice::PersonNow)
+    pub fn should_interrupt_turn(&self) -> bool {
+        self.requiring_turn().any(|entry| entry.voice == MessageAuthority::PersonNow)
     }
 
     /// The unread messages whose senders must be notified if the task takes no more turns.
-    pub fn unanswered(&self) -> impl Iterator<Item = &Letter> {
+    pub fn returnable(&self) -> impl Iterator<Item = &MailboxEntry> {
         self.unread.iter().filter(|entry| !entry.is_returned && !entry.message.is_notice())
     }
 
-    pub(super) fn mark_delivered(&mut self, ids: &[String], carrier: &Carrier) {
+    pub(super) fn mark_delivered(&mut self, ids: &[String], carrier: &DeliveryMethod) {
         let mut has_task_mail = false;
         for id in ids {
             if let Some(position) = self.unread.iter().position(|it| it.message.id == *id) {
                 let entry = self.unread.remove(position);
                 has_task_mail |= entry.is_from_task && !entry.message.is_notice();
-                self.heard.push(entry);
+                self.delivered.push(entry);
             }
         }
         self.turns_for_tasks +=
-            u32::from(has_task_mail && matches!(carrier, Carrier::Prompt { .. }));
-        while self.heard.len() > MAX_DELIVERED_KEPT {
+            u32::from(has_task_mail && matches!(carrier, DeliveryMethod::Prompt { .. }));
+        while self.delivered.len() > MAX_DELIVERED_KEPT {
             // The person's instructions are the last to be forgotten.
-            let oldest_mail = self.heard.iter().position(|entry| entry.voice == Voice::Mail);
-            self.heard.remove(oldest_mail.unwrap_or(0));
+            let oldest_mail =
+                self.delivered.iter().position(|entry| entry.voice == MessageAuthority::Mail);
+            self.delivered.remove(oldest_mail.unwrap_or(0));
         }
     }
 

@@ -7,6 +7,6 @@ mod mailbox;
 mod shared_check;
 mod task_progress;
 
-pub use mailbox::{Letter, Post};
-pub use shared_check::CheckStanding;
-pub use task_progress::{LeaseRecord, Progress, Stage};
+pub use mailbox::{MailboxEntry, TaskMailbox};
+pub use shared_check::SharedCheckState;
+pub use task_progress::{AttemptStage, LeaseRecord, TaskProgress};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// What the run knows about one of a task's checks from its other tasks. This decides whether a failure of the
 /// check costs a retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CheckStanding {
+pub enum SharedCheckState {
     /// No other task has this check.
     Alone,
     /// Other tasks have this check too.
@@ -15,5 +15,5 @@ pub enum CheckStanding {
     Reported,
     /// A person has said that the tasks must make the check pass, whatever is wrong with it.
     #[serde(rename = "ToMend")]
-    ToMend,
+    MustFix,
 }

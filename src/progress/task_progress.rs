@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::mailbox::Post;
-use crate::event::{ChangedChecks, Duty, Failure, FailureKind, Receipt, TaskEvent, Usage, Work};
+use super::mailbox::TaskMailbox;
+use crate::event::{
+    ChangedChecks, Failure, FailureKind, Receipt, SavedWork, SeatPurpose, TaskEvent, Usage,
+};
 use crate::ids::{AgentName, Oid};
 use crate::plan::{Check, Task};
 use crate::text;
@@ -19,8 +21,8 @@ const MAX_REVIEW_OBJECTIONS: u32 = 3;
 
 /// The state of one task's work, computed from its events by [`Self::apply`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
-    pub stage: Stage,
+pub struct TaskProgress {
+    pub stage: AttemptStage,
     /// The number of the latest attempt. It keeps counting when the run is retried, so each attempt has its own ref.
     pub attempts: u32,
     pub agent: Option<AgentName>,
@@ -31,12 +33,12 @@ pub struct Progress {
     pub worker: Option<String>,
     pub usage: Usage,
     /// The latest snapshot, which the next turn builds on.
-    pub work: Option<Work>,
+    pub work: Option<SavedWork>,
     pub latest_ref: Option<String>,
     /// Set while a worktree may have edits that are not in a snapshot yet, so that recovery can save them. It holds
     /// the worktree and the commit that the edits start from.
     #[serde(rename = "unsaved")]
-    pub unsaved: Option<(PathBuf, Oid)>,
+    pub unsaved_worktree: Option<(PathBuf, Oid)>,
     /// The finding that the author has yet to fix.
     pub finding: Option<Failure>,
     /// The files that conflict with what others landed.
@@ -45,14 +47,14 @@ pub struct Progress {
     pub conflicted_merge: Option<Oid>,
     /// Checks that this task broke, and must now pass in addition to its own.
     #[serde(rename = "owed")]
-    pub owed: Vec<Check>,
+    pub broken_checks: Vec<Check>,
     /// Whether the task is fixing work that it has already landed, because a later check failed.
     #[serde(rename = "is_mending")]
-    pub is_mending: bool,
+    pub is_fixing_landed_work: bool,
     /// Whether the task has landed, and is doing more work because it was sent mail.
     pub is_following_up: bool,
     #[serde(rename = "post")]
-    pub post: Post,
+    pub mailbox: TaskMailbox,
     /// The agent's reply in its latest turn.
     pub reply: String,
     /// The agent's earlier replies in this attempt, from before mail started another turn.
@@ -78,14 +80,14 @@ pub struct Progress {
     /// Whether the author has had its free turn to undo or explain changes to the checks.
     pub was_asked_to_explain: bool,
     /// Work that failed its checks and is about to be replaced by fresh attempts. An edit of the checks can restore it.
-    rejected_work: Option<Work>,
+    rejected_work: Option<SavedWork>,
     /// Whether the finished work must be moved onto the tip before it is checked again.
     pub needs_new_base: bool,
     /// In a shared folder, the time from which changed files count as this task's work.
     pub watched_since: Option<jiff::Timestamp>,
     /// For an entrant of a race: its index, and the number of entrants. The entrants interleave their ref numbers.
     #[serde(rename = "lane")]
-    pub lane: Option<(u32, u32)>,
+    pub race_position: Option<(u32, u32)>,
     /// How many times a review has sent the work back.
     objections: u32,
     retries_used: u32,
@@ -94,7 +96,7 @@ pub struct Progress {
 
 /// Where a task is within its attempt, which decides what it does next when it has a seat.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum AttemptStage {
     /// The next prompt starts an attempt.
     #[default]
     NewAttempt,
@@ -125,20 +127,20 @@ pub struct LeaseRecord {
     pub id: String,
     pub worker: String,
     pub base: Oid,
-    pub duty: Duty,
+    pub duty: SeatPurpose,
     /// How many of the worker's events have been stored.
     #[serde(rename = "heard")]
-    pub heard: usize,
+    pub events_stored: usize,
 }
 
-impl Progress {
+impl TaskProgress {
     /// Updates the state with the task's next event.
     pub fn apply(&mut self, event: &TaskEvent) {
-        if let Some(lease) = self.lease.as_mut().filter(|_| event.comes_from_a_seat()) {
-            lease.heard += 1;
+        if let Some(lease) = self.lease.as_mut().filter(|_| event.is_reported_by_attempt()) {
+            lease.events_stored += 1;
         }
         match event {
-            TaskEvent::TaskStarted { agent, duty: Duty::Work | Duty::Plan } => {
+            TaskEvent::TaskStarted { agent, duty: SeatPurpose::Work | SeatPurpose::Plan } => {
                 self.rejected_work = None;
                 (self.agent, self.lease, self.worker) = (agent.clone(), None, None);
             }
@@ -147,17 +149,17 @@ impl Progress {
                 let id = lease.clone();
                 let worker = worker.clone();
                 let base = base.clone();
-                if *duty != Duty::Review {
+                if *duty != SeatPurpose::Review {
                     self.worker = Some(worker.clone());
                 }
-                self.lease = Some(LeaseRecord { id, worker, base, duty: *duty, heard: 0 });
+                self.lease = Some(LeaseRecord { id, worker, base, duty: *duty, events_stored: 0 });
             }
             TaskEvent::LeaseEnded => {
                 self.lease = None;
                 // If the turn's files never arrived from the worker, the turn must be taken again.
-                if self.unsaved.take().is_some() && self.stage == Stage::Checks {
+                if self.unsaved_worktree.take().is_some() && self.stage == AttemptStage::Checks {
                     self.has_finished_turn = false;
-                    self.stage = Stage::Turn;
+                    self.stage = AttemptStage::Turn;
                 }
             }
             TaskEvent::LateUsageReported { usage } => self.usage += *usage,
@@ -168,7 +170,7 @@ impl Progress {
                 self.questions.push((question.clone(), None));
             }
             TaskEvent::TaskAnswered { answer } => {
-                self.stage = Stage::NewAttempt;
+                self.stage = AttemptStage::NewAttempt;
                 if let Some((_, open)) = self.questions.last_mut() {
                     *open = Some(answer.clone());
                 }
@@ -182,24 +184,24 @@ impl Progress {
             TaskEvent::ReviewFinished { objection: Some(objection), .. } => {
                 self.objections += 1;
                 self.repairs_used = 0;
-                self.request_fix(objection, Stage::NewAttempt);
+                self.request_fix(objection, AttemptStage::NewAttempt);
             }
             TaskEvent::TaskReopened { failure } => self.finding.clone_from(failure),
             TaskEvent::AttemptStarted { attempt } => {
                 self.attempts = *attempt;
                 (self.earlier_replies, self.filed_receipt) = (String::new(), None);
-                self.stage = Stage::Turn;
+                self.stage = AttemptStage::Turn;
             }
             TaskEvent::TurnStarted { session, worktree, base } => {
-                if matches!(self.stage, Stage::Mail | Stage::Checks) {
+                if matches!(self.stage, AttemptStage::Mail | AttemptStage::Checks) {
                     let all = self.replies();
-                    self.earlier_replies = text::abridge(&all, 16 << 10);
+                    self.earlier_replies = text::truncate_middle(&all, 16 << 10);
                 }
                 self.reply.clear();
                 self.has_finished_turn = false;
-                self.stage = Stage::Turn;
+                self.stage = AttemptStage::Turn;
                 self.is_approved = false;
-                self.unsaved = base.clone().map(|base| (worktree.clone(), base));
+                self.unsaved_worktree = base.clone().map(|base| (worktree.clone(), base));
                 if self.restorable_session() != session.as_deref() {
                     let session = self.agent.clone().zip(session.clone());
                     let worker = self.lease.as_ref().map(|lease| lease.worker.clone());
@@ -218,22 +220,24 @@ impl Progress {
                 }
             }
             TaskEvent::TurnEnded { reply } => {
-                self.stage = Stage::Checks;
+                self.stage = AttemptStage::Checks;
                 self.has_finished_turn = true;
                 self.reply.clone_from(reply);
             }
-            TaskEvent::MailDelivered { ids, carrier } => self.post.mark_delivered(ids, carrier),
-            TaskEvent::MailReturned { .. } => self.post.mark_returned(),
+            TaskEvent::MailDelivered { ids, via: carrier } => {
+                self.mailbox.mark_delivered(ids, carrier)
+            }
+            TaskEvent::MailReturned { .. } => self.mailbox.mark_returned(),
             TaskEvent::ReceiptFiled { receipt } => self.filed_receipt = Some(receipt.clone()),
             TaskEvent::WorkSaved(work) => self.save(work),
             TaskEvent::WorkLost { saved_too } => {
                 self.has_finished_turn = false;
-                self.unsaved = None;
+                self.unsaved_worktree = None;
                 if *saved_too {
                     self.start_over();
                 }
-                if self.stage == Stage::Checks {
-                    self.stage = Stage::Turn;
+                if self.stage == AttemptStage::Checks {
+                    self.stage = AttemptStage::Turn;
                 }
             }
             TaskEvent::WorkMerged { work, conflicts } => {
@@ -249,7 +253,11 @@ impl Progress {
             TaskEvent::ChecksChanged(changed) => self.changed_checks = Some(changed.clone()),
             TaskEvent::ExplanationAsked { failure } => {
                 self.was_asked_to_explain = true;
-                let stage = if self.is_repairing() { Stage::Repair } else { Stage::NewAttempt };
+                let stage = if self.is_repairing() {
+                    AttemptStage::Repair
+                } else {
+                    AttemptStage::NewAttempt
+                };
                 self.request_fix(failure, stage);
             }
             TaskEvent::TaskChecked { receipt } => {
@@ -281,10 +289,10 @@ impl Progress {
                 self.repair(failure);
             }
             TaskEvent::TaskBlamed { failure, check, has_landed } => {
-                if !self.owed.contains(check) {
-                    self.owed.push(check.clone());
+                if !self.broken_checks.contains(check) {
+                    self.broken_checks.push(check.clone());
                 }
-                self.is_mending |= has_landed;
+                self.is_fixing_landed_work |= has_landed;
                 if *has_landed {
                     self.start_over();
                 }
@@ -294,20 +302,20 @@ impl Progress {
             // The turn seemed to end normally, but an outage or a full disk kept it from working.
             TaskEvent::TaskInterrupted { failure: Some(failure) }
                 if (failure.is_outage() || failure.kind == FailureKind::FullDisk)
-                    && self.stage == Stage::Checks
+                    && self.stage == AttemptStage::Checks
                     && !self.is_checked =>
             {
                 self.has_finished_turn = false;
-                self.stage = Stage::Turn;
+                self.stage = AttemptStage::Turn;
             }
             TaskEvent::TaskLanded { commit, .. } => {
                 self.commits.extend(commit.clone());
                 self.has_landed = true;
                 self.watched_since = None;
                 self.finding = None;
-                self.unsaved = None;
-                self.owed.clear();
-                (self.is_mending, self.is_following_up) = (false, false);
+                self.unsaved_worktree = None;
+                self.broken_checks.clear();
+                (self.is_fixing_landed_work, self.is_following_up) = (false, false);
                 self.conflicts.clear();
             }
             TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),
@@ -326,7 +334,7 @@ impl Progress {
     }
 
     /// Whether the author gets another turn after a finding.
-    pub fn may_try_again(&self, task: &Task) -> bool {
+    pub fn may_fix_finding(&self, task: &Task) -> bool {
         if self.is_repairing() { self.may_repair() } else { self.may_retry(task) }
     }
 
@@ -335,13 +343,13 @@ impl Progress {
         self.retries_used < if task.is_goal() { task.retries.max(2) } else { task.retries }
     }
 
-    pub fn may_hear_objection(&self) -> bool {
+    pub fn may_fix_review_objection(&self) -> bool {
         self.objections < MAX_REVIEW_OBJECTIONS
     }
 
     /// The number in the ref of the current attempt.
     pub fn ref_number(&self) -> u32 {
-        self.lane.map_or(self.attempts, |(index, entrants)| {
+        self.race_position.map_or(self.attempts, |(index, entrants)| {
             self.attempts.saturating_sub(1) * entrants + index + 1
         })
     }
@@ -357,7 +365,7 @@ impl Progress {
 
     /// Whether this repair must run while no other does. Repairs that run in parallel can break each other forever,
     /// so each task's third repair runs alone.
-    pub fn repairs_alone(&self) -> bool {
+    pub fn must_repair_alone(&self) -> bool {
         self.repairs_used == 3
     }
 
@@ -369,8 +377,8 @@ impl Progress {
     }
 
     /// Resets the counts of retries, repairs and objections, so that the task has a full set of attempts again.
-    pub fn refresh(&mut self) {
-        self.stage = Stage::NewAttempt;
+    pub fn reset_retries(&mut self) {
+        self.stage = AttemptStage::NewAttempt;
         self.is_checked = false;
         self.was_asked_to_explain = false;
         self.objections = 0;
@@ -386,23 +394,23 @@ impl Progress {
 
     /// Arranges for the finished work to be checked again before any new turn, after an edit that changed only the
     /// checks. Returns false if there is no finished work.
-    pub fn check_again(&mut self) -> bool {
+    pub fn recheck_finished_work(&mut self) -> bool {
         let Some(work) = self.finished_work().cloned().or(self.rejected_work.take()) else {
             return false;
         };
-        self.refresh();
-        (self.work, self.stage, self.finding) = (Some(work), Stage::Checks, None);
+        self.reset_retries();
+        (self.work, self.stage, self.finding) = (Some(work), AttemptStage::Checks, None);
         (self.is_approved, self.needs_new_base) = (false, true);
-        self.owed.clear();
+        self.broken_checks.clear();
         true
     }
 
     /// The work of a turn that has ended, unless a reviewer has objected to it.
-    fn finished_work(&self) -> Option<&Work> {
+    fn finished_work(&self) -> Option<&SavedWork> {
         let is_objected_to = self.finding.as_ref().is_some_and(|it| it.kind == FailureKind::Review);
-        self.work
-            .as_ref()
-            .filter(|_| self.has_finished_turn && self.unsaved.is_none() && !is_objected_to)
+        self.work.as_ref().filter(|_| {
+            self.has_finished_turn && self.unsaved_worktree.is_none() && !is_objected_to
+        })
     }
 
     /// Sets aside the work so far, which stays at its ref: the next attempt starts from the tip.
@@ -414,23 +422,23 @@ impl Progress {
         self.repairs_used = 0;
     }
 
-    fn save(&mut self, work: &Work) {
+    fn save(&mut self, work: &SavedWork) {
         self.latest_ref = Some(work.r#ref.clone());
         self.work = Some(work.clone());
-        self.unsaved = None;
+        self.unsaved_worktree = None;
     }
 
     fn retry(&mut self, failure: &Failure) {
         self.retries_used += 1;
-        self.request_fix(failure, Stage::NewAttempt);
+        self.request_fix(failure, AttemptStage::NewAttempt);
     }
 
     fn repair(&mut self, failure: &Failure) {
         self.repairs_used += 1;
-        self.request_fix(failure, Stage::Repair);
+        self.request_fix(failure, AttemptStage::Repair);
     }
 
-    fn request_fix(&mut self, failure: &Failure, stage: Stage) {
+    fn request_fix(&mut self, failure: &Failure, stage: AttemptStage) {
         self.stage = stage;
         self.is_checked = false;
         self.needs_new_base = false;

@@ -7,8 +7,8 @@ use super::Project;
 use crate::event::RunStatus;
 use crate::ids::RunId;
 use crate::sandbox::ProjectSandbox;
-use crate::schedule::{Entry, Phase, Schedule};
-use crate::store::{Ledger, Owner, Ownership, RunDir, Store};
+use crate::schedule::{Schedule, TaskEntry, TaskPhase};
+use crate::store::{EventStore, Ledger, RunDir, RunLock, RunOwner};
 use crate::{git, run, text};
 
 impl Project {
@@ -17,7 +17,7 @@ impl Project {
         let dirs = match run.map(|id| RunDir::new(&self.data_dir, id)) {
             // A named run is cleaned even if its store cannot be read.
             Some(dir) if dir.path.is_dir() => vec![dir],
-            Some(_) => vec![self.find(run)?],
+            Some(_) => vec![self.find_run(run)?],
             None => RunDir::all(&self.data_dir),
         };
         let mut lines = Vec::new();
@@ -30,13 +30,13 @@ impl Project {
             });
         }
         if RunDir::all(&self.data_dir).is_empty() {
-            git::remove(&self.drafts_dir())?;
-            git::remove(&RunDir::durations_dir(&self.data_dir))?;
+            git::force_remove(&self.drafts_dir())?;
+            git::force_remove(&RunDir::durations_dir(&self.data_dir))?;
             if force && run.is_none() {
                 // A plan with a shared folder has the project's root for its identity.
                 let git_dir = self.repo.as_ref().ok().map(|repo| repo.common_dir());
                 for identity in git_dir.into_iter().chain([&*self.root]) {
-                    git::remove(&ProjectSandbox::folder_of(identity)?)?;
+                    git::force_remove(&ProjectSandbox::folder_of(identity)?)?;
                 }
             }
         }
@@ -48,13 +48,17 @@ impl Project {
 
     /// Removes one run. Returns the reason if the run is kept instead.
     async fn clean_run(&self, dir: &RunDir, force: bool) -> Result<Option<String>> {
-        if Owner::of(dir).is_some() {
+        if RunOwner::of(dir).is_some() {
             return Ok(Some("it is running".into()));
         }
-        let _ownership = Ownership::take(dir)?;
+        let _ownership = RunLock::acquire(dir)?;
         let schedule = match force {
             true => Schedule::default(),
-            false => Store::read(dir)?.as_ref().map(run::replay).transpose()?.unwrap_or_default(),
+            false => EventStore::open_existing(dir)?
+                .as_ref()
+                .map(run::replay)
+                .transpose()?
+                .unwrap_or_default(),
         };
         if let Ok(repo) = &self.repo {
             run::remove_worktrees(repo, &dir.id, &schedule).await?;
@@ -65,27 +69,30 @@ impl Project {
         if let Ok(repo) = &self.repo {
             repo.delete_work_refs(&dir.id).await?;
         }
-        git::remove(&run::project_folder(&self.root, &dir.id))?;
-        if let Some(ledger) = Ledger::existing(&self.data_dir)? {
+        git::force_remove(&run::run_files_dir(&self.root, &dir.id))?;
+        if let Some(ledger) = Ledger::open_existing(&self.data_dir)? {
             ledger.forget_run(&dir.id)?;
         }
-        git::remove(&dir.path)?;
+        git::force_remove(&dir.path)?;
         Ok(None)
     }
 
     async fn reason_to_keep(&self, schedule: &Schedule) -> Result<Option<String>> {
         let Some(origin) = schedule.origin() else { return Ok(None) };
-        let has_lost_a_race = |entry: &Entry| {
-            let race = entry.task.races_for().and_then(|race| schedule.entry(race));
-            race.is_some_and(|race| race.phase == Phase::Done)
+        let has_lost_a_race = |entry: &TaskEntry| {
+            let race = entry.task.parent_race().and_then(|race| schedule.entry(race));
+            race.is_some_and(|race| race.phase == TaskPhase::Done)
         };
         let unlanded: Vec<_> = schedule
-            .every_entry()
+            .entries_including_removed()
             .filter(|entry| entry.has_unlanded_work() && !has_lost_a_race(entry))
             .map(|entry| &entry.task.id)
             .collect();
         if !unlanded.is_empty() {
-            return Ok(Some(format!("the work of {} has not landed", text::list(unlanded, 5))));
+            return Ok(Some(format!(
+                "the work of {} has not landed",
+                text::format_list(unlanded, 5)
+            )));
         }
         if schedule.ending().is_none_or(|(status, _)| *status == RunStatus::Paused) {
             return Ok(Some("it is paused, and can be resumed".into()));
@@ -97,7 +104,7 @@ impl Project {
         if schedule.plan().deliver.per_task || repo.branch_tip(&git.branch).await?.is_none() {
             return Ok(None);
         }
-        let history = repo.history(&origin.run, Some(&git.base)).await?;
+        let history = repo.run_history(&origin.run, Some(&git.base)).await?;
         let landed: std::collections::HashSet<_> =
             history.iter().filter_map(|commit| Some(&commit.landing.as_ref()?.task)).collect();
         let dropped = schedule.entries().find(|entry| {
@@ -112,5 +119,7 @@ impl Project {
 /// Removes the sandbox caches of projects that no longer exist. Nobody can type `clean` in such a project, so `clean`
 /// in any other project does it.
 pub fn remove_abandoned_caches() -> Result<()> {
-    Ok(ProjectSandbox::abandoned_folders()?.iter().try_for_each(|folder| git::remove(folder))?)
+    Ok(ProjectSandbox::abandoned_folders()?
+        .iter()
+        .try_for_each(|folder| git::force_remove(folder))?)
 }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Project;
 use super::runs::open_store;
-use crate::agents::{Agents, Offered};
-use crate::config::Source;
+use crate::agents::{AgentRegistry, WorkerAgents};
+use crate::config::ConfigFile;
 use crate::event::RunEvent;
-use crate::plan::Config;
+use crate::plan::LoadedPlan;
 use crate::remote::Nats;
 use crate::store::RunDir;
 use crate::{agents, plan};
@@ -22,37 +22,37 @@ pub struct StoredWorkers {
     pub version: u32,
     pub nats: Nats,
     /// The agents that the workers offered when the run last started.
-    pub offered: Offered,
+    pub offered: WorkerAgents,
     /// The agents that the workers offered when the run's plan was last read.
-    pub offered_to_plan: Option<Offered>,
+    pub offered_to_plan: Option<WorkerAgents>,
 }
 
 impl Project {
     /// Reads and validates a plan and its agents file.
-    pub fn load(
+    pub fn load_config(
         &self,
         plan_file: &Path,
         agents_file: Option<&Path>,
         vars: &[(String, String)],
-    ) -> Result<Config> {
-        plan::load(plan_file, agents_file, vars, &self.root, None)
+    ) -> Result<LoadedPlan> {
+        plan::load_plan(plan_file, agents_file, vars, &self.root, None)
     }
 
     /// Loads the agents from `file`, or else those that a plan in the project's root would have.
-    pub fn agents(&self, file: Option<&Path>) -> Result<Agents> {
+    pub fn load_agents(&self, file: Option<&Path>) -> Result<AgentRegistry> {
         let file = file
             .map(Path::to_owned)
             .or_else(|| agents::find_agents_file(&self.root.join("plan.toml"), &self.root));
-        agents::load_agents(file.as_deref().map(Source::read).transpose()?.as_ref())
+        agents::load_agents(file.as_deref().map(ConfigFile::read).transpose()?.as_ref())
     }
 
     /// The agents that a run was last given.
-    pub fn agents_of_run(&self, dir: &RunDir) -> Result<Agents> {
+    pub fn agents_of_run(&self, dir: &RunDir) -> Result<AgentRegistry> {
         match open_store(dir)?.latest("plan_loaded")? {
             Some(RunEvent::PlanLoaded { plan_file, agents_file, .. }) => {
                 let mut agents = self.stored_agents(dir, &plan_file, agents_file, None)?;
                 if let Some(stored) = stored_workers(dir) {
-                    agents.admit_others(stored.offered);
+                    agents.allow_worker_agents(stored.offered);
                 }
                 Ok(agents)
             }
@@ -68,7 +68,7 @@ impl Project {
         plan_file: &Path,
         stored: Option<PathBuf>,
         given: Option<&Path>,
-    ) -> Result<Agents> {
+    ) -> Result<AgentRegistry> {
         let mut file = given.map(Path::to_owned).or(stored);
         let copy = dir.agents_copy();
         let is_gone = given.is_none() && file.as_ref().is_some_and(|file| !file.exists());
@@ -78,9 +78,9 @@ impl Project {
         }
         let source = match &file {
             Some(file) if is_gone && copy.exists() => {
-                Some(Source::new(file, Source::read(&copy)?.text))
+                Some(ConfigFile::new(file, ConfigFile::read(&copy)?.text))
             }
-            file => file.as_deref().map(Source::read).transpose()?,
+            file => file.as_deref().map(ConfigFile::read).transpose()?,
         };
         agents::load_agents(source.as_ref())
     }

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, bail};
 
 use super::Project;
-use crate::event::Origin;
+use crate::event::RunOrigin;
 use crate::ids::{Oid, RunId, TaskId};
 use crate::run;
-use crate::schedule::{Entry, Phase};
-use crate::store::Store;
+use crate::schedule::{TaskEntry, TaskPhase};
+use crate::store::EventStore;
 
 impl Project {
     /// Returns the change as a patch. For a task that is not done, that is the work that has not landed. With
@@ -18,23 +18,27 @@ impl Project {
         task: Option<&TaskId>,
         include_binary: bool,
     ) -> Result<Vec<u8>> {
-        let dir = self.find(run)?;
-        let schedule = run::replay(&Store::read(&dir)?.context("the run has been removed")?)?;
-        let Some(Origin { git: Some(git), .. }) = schedule.origin() else {
+        let dir = self.find_run(run)?;
+        let schedule =
+            run::replay(&EventStore::open_existing(&dir)?.context("the run has been removed")?)?;
+        let Some(RunOrigin { git: Some(git), .. }) = schedule.origin() else {
             bail!("run {} works in a shared folder, and keeps no diff", dir.id)
         };
         let repo = self.require_repo()?;
-        let entries: Vec<&Entry> = match task {
+        let entries: Vec<&TaskEntry> = match task {
             Some(task) if schedule.entry(task).is_none() => bail!(
                 "run {} has no task `{task}`\nhint: `orchestrate status` lists its tasks",
                 dir.id
             ),
-            Some(task) => schedule.doers(task).collect(),
-            None if schedule.plan().deliver.per_task => {
-                schedule.entries().filter(|it| it.is_visible() && it.phase == Phase::Done).collect()
-            }
+            Some(task) => schedule.parts_or_self(task).collect(),
+            None if schedule.plan().deliver.per_task => schedule
+                .entries()
+                .filter(|it| it.is_visible() && it.phase == TaskPhase::Done)
+                .collect(),
             None => {
-                return repo.diff(&git.base, &repo.tip(&git.branch).await?, include_binary).await;
+                return repo
+                    .diff(&git.base, &repo.require_branch_tip(&git.branch).await?, include_binary)
+                    .await;
             }
         };
         let mut patch = Vec::new();

@@ -8,13 +8,13 @@ use anyhow::{Result, ensure};
 
 use super::Project;
 use super::runs::open_store;
-use crate::event::{Event, Record, RunEvent, TaskEvent};
+use crate::event::{Event, EventRecord, RunEvent, TaskEvent};
 use crate::ids::{RunId, TaskId};
 use crate::ipc;
-use crate::report::{Status, View};
-use crate::run::Pulse;
-use crate::schedule::{Phase, Schedule};
-use crate::store::{Owner, RunDir, Store, Watch};
+use crate::report::{RunView, StatusReport};
+use crate::run::LiveActivity;
+use crate::schedule::{Schedule, TaskPhase};
+use crate::store::{EventStore, FolderWatcher, RunDir, RunOwner};
 
 const MAX_BATCH_EVENTS: usize = 500;
 /// However busy a run is, a follower asks its owner no more often than this.
@@ -22,34 +22,34 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Follower {
     pub dir: RunDir,
-    store: Store,
+    store: EventStore,
     /// Identifies the store's file, so that we notice when the run is removed or replaced.
     identity: Option<u64>,
     /// The `seq` of the last event that was returned.
     pub seq: u64,
     /// What the run's tasks were last known to be doing. It is set only while the run has an owner.
-    pub pulse: Option<Pulse>,
-    watch: Option<Watch>,
+    pub pulse: Option<LiveActivity>,
+    watch: Option<FolderWatcher>,
 }
 
 impl Follower {
     pub fn new(dir: RunDir, seq: u64) -> Result<Self> {
         let store = open_store(&dir)?;
-        Ok(Self { identity: store.identity(), store, dir, seq, pulse: None, watch: None })
+        Ok(Self { identity: store.inode(), store, dir, seq, pulse: None, watch: None })
     }
 
     /// Returns the next batch of stored events, without waiting for more.
-    pub fn read(&mut self) -> Result<Vec<Record>> {
-        ensure!(self.store.identity() == self.identity, "run {} has been removed", self.dir.id);
-        let records = self.store.after(self.seq, MAX_BATCH_EVENTS)?;
+    pub fn read(&mut self) -> Result<Vec<EventRecord>> {
+        ensure!(self.store.inode() == self.identity, "run {} has been removed", self.dir.id);
+        let records = self.store.page_after(self.seq, MAX_BATCH_EVENTS)?;
         self.seq = records.last().map_or(self.seq, |last| last.seq);
         Ok(records)
     }
 
     /// Passes every stored event that is new to `visit`. Returns whether the run has an owner, and so may record more.
-    pub fn catch_up(&mut self, mut visit: impl FnMut(Record)) -> Result<bool> {
+    pub fn catch_up(&mut self, mut visit: impl FnMut(EventRecord)) -> Result<bool> {
         // Check the owner before reading: an owner that ends in between has by then recorded how the run ended.
-        let is_owned = Owner::of(&self.dir).is_some();
+        let is_owned = RunOwner::of(&self.dir).is_some();
         loop {
             match self.read()? {
                 records if records.is_empty() => return Ok(is_owned),
@@ -64,16 +64,16 @@ impl Follower {
 
     /// Returns when there may be news: an event, an activity, or another owner.
     pub async fn wait(&mut self) {
-        let Some(owner) = Owner::of(&self.dir) else {
+        let Some(owner) = RunOwner::of(&self.dir) else {
             return match (self.pulse.take(), &mut self.watch) {
                 (None, Some(watch)) => drop(watch.changed().await),
                 // Return at once, so that the caller reads what was stored before the watch began.
-                _ => self.watch = Some(Watch::new(&self.dir.path)),
+                _ => self.watch = Some(FolderWatcher::new(&self.dir.path)),
             };
         };
         self.watch = None;
         tokio::time::sleep(MIN_POLL_INTERVAL).await;
-        let known = self.pulse.as_ref().map(|pulse| pulse.beat);
+        let known = self.pulse.as_ref().map(|pulse| pulse.revision);
         self.pulse = ipc::pulse(&owner, known).await.ok().flatten();
         if self.pulse.is_none() {
             // The owner is about to listen, or about to leave.
@@ -84,8 +84,12 @@ impl Follower {
 
 impl Project {
     /// Shows `view` a run's events, as its owner's terminal shows them, until it has no owner.
-    pub async fn attach(&self, run: Option<&RunId>, view: &mut dyn View) -> Result<Status> {
-        let mut follower = Follower::new(self.find(run)?, 0)?;
+    pub async fn attach(
+        &self,
+        run: Option<&RunId>,
+        view: &mut dyn RunView,
+    ) -> Result<StatusReport> {
+        let mut follower = Follower::new(self.find_run(run)?, 0)?;
         let mut schedule = Schedule::default();
         if !view.wants_history() {
             for record in skip_history(&mut follower, &mut schedule)? {
@@ -98,10 +102,10 @@ impl Project {
                 view.show(&record, &schedule);
             })?;
             if !is_owned {
-                return Ok(Status::of(&schedule, &follower.dir, false));
+                return Ok(StatusReport::of(&schedule, &follower.dir, false));
             }
             for (task, activity) in follower.pulse.iter().flat_map(|pulse| &pulse.activities) {
-                view.activity(task, activity);
+                view.show_activity(task, activity);
             }
             follower.wait().await;
         }
@@ -110,7 +114,7 @@ impl Project {
 
 /// Applies every stored event to `schedule`. Returns the few events that show a live run's present state: its plan, and
 /// the start or the wait of each task that is still active, waiting or blocked.
-fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<Record>> {
+fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<EventRecord>> {
     let (mut plan, mut latest) = (None, HashMap::new());
     let is_owned = follower.catch_up(|record| {
         schedule.apply(&record);
@@ -128,7 +132,9 @@ fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<
     })?;
     let is_current = |task: &TaskId| {
         let phase = schedule.entry(task).map(|entry| entry.phase);
-        phase.is_some_and(|it| it.is_active() || matches!(it, Phase::Waiting | Phase::Blocked))
+        phase.is_some_and(|it| {
+            it.is_active() || matches!(it, TaskPhase::Waiting | TaskPhase::Blocked)
+        })
     };
     latest.retain(|task, _| is_current(task));
     let mut records: Vec<_> = latest.into_values().collect();
@@ -137,7 +143,7 @@ fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<
 }
 
 /// Asks a live run what its tasks are doing. The answer is empty if its owner is stopped or too busy to reply soon.
-pub async fn fetch_pulse(dir: &RunDir) -> Pulse {
-    let request = async { ipc::pulse(&Owner::of(dir)?, None).await.ok()? };
+pub async fn fetch_pulse(dir: &RunDir) -> LiveActivity {
+    let request = async { ipc::pulse(&RunOwner::of(dir)?, None).await.ok()? };
     tokio::time::timeout(Duration::from_secs(2), request).await.ok().flatten().unwrap_or_default()
 }

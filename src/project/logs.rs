@@ -11,8 +11,8 @@ use super::Project;
 use super::follow::Follower;
 use crate::ids::{RunId, TaskId};
 use crate::process::Log;
-use crate::schedule::{Entry, Phase, Schedule};
-use crate::store::Watch;
+use crate::schedule::{Schedule, TaskEntry, TaskPhase};
+use crate::store::FolderWatcher;
 use crate::text;
 
 impl Project {
@@ -26,17 +26,17 @@ impl Project {
         follow: bool,
         mut emit: impl FnMut(&str),
     ) -> Result<()> {
-        let dir = self.find(Some(run))?;
+        let dir = self.find_run(Some(run))?;
         let path = if transcript { dir.transcript(task) } else { dir.task_log(task) };
-        let mut watch = follow.then(|| Watch::new(path.parent().unwrap_or(&path)));
+        let mut watch = follow.then(|| FolderWatcher::new(path.parent().unwrap_or(&path)));
         let mut follower = Follower::new(dir, 0)?;
         let mut schedule = Schedule::default();
         let mut is_owned = follower.catch_up(|record| schedule.apply(&record))?;
-        if !schedule.entry(task).is_some_and(Entry::is_visible) {
+        if !schedule.entry(task).is_some_and(TaskEntry::is_visible) {
             let visible = schedule.entries().filter(|entry| entry.is_visible());
             bail!(
                 "run {run} has no task `{task}`\nhint: its tasks are {}",
-                text::list(visible.map(|entry| &entry.task.id), 20)
+                text::format_list(visible.map(|entry| &entry.task.id), 20)
             );
         }
         emit_lines(&mut open(&Log::older_part(&path)), &mut emit)?;
@@ -49,7 +49,7 @@ impl Project {
                 emit_lines(&mut reader, &mut emit)?;
             }
             let is_unfinished =
-                |entry: &Entry| !entry.phase.is_over() && entry.phase != Phase::Blocked;
+                |entry: &TaskEntry| !entry.phase.has_ended() && entry.phase != TaskPhase::Blocked;
             let is_unfinished = is_owned && schedule.entry(task).is_some_and(is_unfinished);
             let Some(watch) = watch.as_mut().filter(|_| is_unfinished) else { return Ok(()) };
             tokio::select! {

@@ -18,12 +18,12 @@ use anyhow::{Result, anyhow};
 pub use clean::remove_abandoned_caches;
 pub use config_files::{StoredWorkers, stored_workers};
 pub use follow::{Follower, fetch_pulse};
-pub use prompt_plan::{Request, plan_name_for, toml_string, toml_string_list};
+pub use prompt_plan::{PromptRequest, plan_name_for, toml_string, toml_string_list};
 pub use runs::{
     find_task_entry, first_record, load_schedule, load_status, open_store, schedule_and_status,
 };
 pub use transcripts::{MAX_PENDING_REMARKS, RECENT_BYTES, latest_remarks, read_remarks};
-pub use worktree_cleanup::{TIDY, WorktreeCleaner, tidy};
+pub use worktree_cleanup::{CLEANUP_COMMAND, WorktreeCleaner, cleanup_main};
 
 use crate::git::Repo;
 use crate::plan::Plan;

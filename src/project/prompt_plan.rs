@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::Project;
-use crate::ids::digest;
+use crate::ids::short_hash;
 use crate::store::create_private_dir;
 use crate::text;
 
 /// What `run` is given in place of a plan file.
-pub struct Request<'a> {
+pub struct PromptRequest<'a> {
     pub text: &'a str,
     /// Whether `text` is a goal to split, or else the prompt of one task.
     pub is_goal: bool,
@@ -23,10 +23,10 @@ pub struct Request<'a> {
     pub dir: Option<&'a str>,
 }
 
-impl Request<'_> {
+impl PromptRequest<'_> {
     /// The `verify` commands as `[merge]` needs them. Those run at the project's root, so each first changes to `dir`.
     pub fn final_commands(&self) -> Vec<String> {
-        let enter = self.dir.map(|dir| format!("cd {}; ", text::shell_word(&format!("./{dir}"))));
+        let enter = self.dir.map(|dir| format!("cd {}; ", text::shell_quote(&format!("./{dir}"))));
         self.verify.iter().map(|command| enter.clone().unwrap_or_default() + command).collect()
     }
 }
@@ -34,7 +34,7 @@ impl Request<'_> {
 impl Project {
     /// Writes the plan for a request in the project's data folder, and returns its path. The same request gives the
     /// same file, and so continues its run.
-    pub fn plan_for(&self, request: &Request) -> Result<PathBuf> {
+    pub fn write_prompt_plan(&self, request: &PromptRequest) -> Result<PathBuf> {
         ensure!(
             !request.text.trim().is_empty(),
             "the {} is empty",
@@ -62,7 +62,7 @@ impl Project {
         if !request.is_goal {
             plan += &format!(
                 "tasks.task.title = {}\n",
-                toml_string(&text::line(request.text, 72).replace("{{", "{ {"))
+                toml_string(&text::one_line(request.text, 72).replace("{{", "{ {"))
             );
         }
         // A goal's check need not pass until all its parts have landed.
@@ -76,7 +76,7 @@ impl Project {
         create_private_dir(&folder)?;
         let file = folder.join(format!(
             "{}.toml",
-            digest(
+            short_hash(
                 format!("{}{}{}", request.is_goal, request.text, request.dir.unwrap_or_default())
                     .as_bytes()
             )

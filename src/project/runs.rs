@@ -5,26 +5,26 @@ use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 
 use super::Project;
-use crate::event::{Record, RunEvent, RunStatus};
+use crate::event::{EventRecord, RunEvent, RunStatus};
 use crate::ids::{RunId, TaskId};
-use crate::ipc::Refusal;
-use crate::report::{RunListing, Status};
-use crate::schedule::{Entry, Schedule};
-use crate::store::{Owner, RunDir, Store};
+use crate::ipc::OpError;
+use crate::report::{RunListing, StatusReport};
+use crate::schedule::{Schedule, TaskEntry};
+use crate::store::{EventStore, RunDir, RunOwner};
 use crate::{run, text};
 
 impl Project {
     /// The status of the named run, or else of the latest.
-    pub fn status(&self, run: Option<&RunId>) -> Result<Status> {
-        load_status(&self.find(run)?)
+    pub fn status(&self, run: Option<&RunId>) -> Result<StatusReport> {
+        load_status(&self.find_run(run)?)
     }
 
     /// Lists the runs, oldest first. Also returns an error for each run that could not be read.
-    pub fn runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
+    pub fn list_runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
         let (mut listings, mut errors) = (Vec::new(), Vec::new());
         for (started_at, dir) in self.started_runs() {
             match load_status(&dir) {
-                Ok(status) => listings.push(status.listing(started_at)),
+                Ok(status) => listings.push(status.into_listing(started_at)),
                 Err(error) => errors.push(error),
             }
         }
@@ -32,7 +32,7 @@ impl Project {
     }
 
     /// Finds the run of that name, or else the latest.
-    pub fn find(&self, run: Option<&RunId>) -> Result<RunDir> {
+    pub fn find_run(&self, run: Option<&RunId>) -> Result<RunDir> {
         if let Some(dir) = run.map(|id| RunDir::new(&self.data_dir, id))
             && started_at(&dir)?.is_some()
         {
@@ -44,16 +44,16 @@ impl Project {
                 .require_repo()
                 .and(Err(anyhow!("there are no runs")))
                 .context("there are no runs here"),
-            (_, true) if self.is_worker_copy() => Err(Refusal::NotFound.because(
+            (_, true) if self.is_worker_copy() => Err(OpError::NotFound.with_message(
                 "this command reads the run's record, which is not on this worker\n\
                  hint: `view`, `capture`, `transcript` and the MCP tools reach the run",
             )),
-            (_, true) => Err(Refusal::NotFound.because(
+            (_, true) => Err(OpError::NotFound.with_message(
                 "this repository has no runs\nhint: start one with `orchestrate run plan.toml`",
             )),
-            (Some(id), false) => Err(Refusal::NotFound.because(format!(
+            (Some(id), false) => Err(OpError::NotFound.with_message(format!(
                 "there is no run `{id}`\nhint: the runs are {}",
-                text::list(runs.iter().rev().map(|(_, dir)| &dir.id), 10)
+                text::format_list(runs.iter().rev().map(|(_, dir)| &dir.id), 10)
             ))),
             (None, false) => Ok(runs.swap_remove(runs.len() - 1).1),
         }
@@ -68,7 +68,7 @@ impl Project {
                 ending,
                 Some(RunEvent::RunFinished { status: RunStatus::Done | RunStatus::Cancelled, .. })
             );
-            anyhow::Ok(has_ended && Owner::of(dir).is_none())
+            anyhow::Ok(has_ended && RunOwner::of(dir).is_none())
         };
         let runs = self.started_runs().into_iter().map(|(_, dir)| dir);
         runs.filter(|dir| is_finished(dir).is_ok_and(|is_finished| !is_finished)).collect()
@@ -88,39 +88,39 @@ impl Project {
 }
 
 /// `None` if the run has not started.
-pub fn first_record(dir: &RunDir) -> Result<Option<Record>> {
-    Store::read(dir)?.map_or(Ok(None), |store| store.first())
+pub fn first_record(dir: &RunDir) -> Result<Option<EventRecord>> {
+    EventStore::open_existing(dir)?.map_or(Ok(None), |store| store.first())
 }
 
 fn started_at(dir: &RunDir) -> Result<Option<Timestamp>> {
     Ok(first_record(dir)?.map(|record| record.at))
 }
 
-pub fn load_status(dir: &RunDir) -> Result<Status> {
+pub fn load_status(dir: &RunDir) -> Result<StatusReport> {
     Ok(schedule_and_status(dir)?.1)
 }
 
 /// A run's schedule and status. They are read from the store, so this works even while the owner is busy or stopped.
-pub fn schedule_and_status(dir: &RunDir) -> Result<(Schedule, Status)> {
+pub fn schedule_and_status(dir: &RunDir) -> Result<(Schedule, StatusReport)> {
     // Check the owner before reading: an owner that ends in between has by then recorded how the run ended.
-    let is_owned = Owner::of(dir).is_some();
+    let is_owned = RunOwner::of(dir).is_some();
     let mut schedule = load_schedule(dir)?;
     if is_owned {
-        schedule.pass_until(Timestamp::now());
+        schedule.advance_clock_to(Timestamp::now());
     }
-    let status = Status::of(&schedule, dir, is_owned);
+    let status = StatusReport::of(&schedule, dir, is_owned);
     Ok((schedule, status))
 }
 
-pub fn open_store(dir: &RunDir) -> Result<Store> {
-    Store::read(dir)?.with_context(|| format!("run {} has been removed", dir.id))
+pub fn open_store(dir: &RunDir) -> Result<EventStore> {
+    EventStore::open_existing(dir)?.with_context(|| format!("run {} has been removed", dir.id))
 }
 
 pub fn load_schedule(dir: &RunDir) -> Result<Schedule> {
     run::replay(&open_store(dir)?)
 }
 
-pub fn find_task_entry<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a Entry> {
+pub fn find_task_entry<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a TaskEntry> {
     let found = crate::run::find_task(schedule, &TaskId::new(task));
-    found.map_err(|unknown| Refusal::NotFound.because(unknown.to_string()))
+    found.map_err(|unknown| OpError::NotFound.with_message(unknown.to_string()))
 }

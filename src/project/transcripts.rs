@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::acp::{Remark, RemarkKind, Transcript};
+use crate::acp::{TranscriptItem, TranscriptItemKind, TranscriptReader};
 use crate::ids::TaskId;
 use crate::process::Log;
 use crate::store::RunDir;
@@ -20,10 +20,13 @@ pub const RECENT_BYTES: u64 = 1 << 20;
 pub const MAX_PENDING_REMARKS: usize = 256;
 
 /// The latest remarks of a task, shortened for the live feed.
-pub fn latest_remarks(run: &RunDir, task: &TaskId, is_command: bool) -> VecDeque<Remark> {
+pub fn latest_remarks(run: &RunDir, task: &TaskId, is_command: bool) -> VecDeque<TranscriptItem> {
     let mut remarks = VecDeque::new();
-    read_remarks(run, task, is_command, RECENT_BYTES, &mut |remark: Remark| {
-        remarks.push_back(Remark { text: text::abridge(&remark.text, 32 << 10), ..remark });
+    read_remarks(run, task, is_command, RECENT_BYTES, &mut |remark: TranscriptItem| {
+        remarks.push_back(TranscriptItem {
+            text: text::truncate_middle(&remark.text, 32 << 10),
+            ..remark
+        });
         remarks.drain(..remarks.len().saturating_sub(300));
     });
     remarks
@@ -35,7 +38,7 @@ pub fn read_remarks(
     task: &TaskId,
     is_command: bool,
     bytes: u64,
-    visit: &mut dyn FnMut(Remark),
+    visit: &mut dyn FnMut(TranscriptItem),
 ) {
     if is_command {
         let path = run.task_log(task);
@@ -46,10 +49,16 @@ pub fn read_remarks(
             .and_then(|time| time.try_into().ok());
         let lines =
             lines_of(&path, bytes).map(|line| text::printable(&String::from_utf8_lossy(&line)));
-        let output = |text| Remark { at, kind: RemarkKind::Output, text, call: None, status: None };
+        let output = |text| TranscriptItem {
+            at,
+            kind: TranscriptItemKind::Output,
+            text,
+            call: None,
+            status: None,
+        };
         return lines.filter(|line| !line.trim().is_empty()).map(output).for_each(visit);
     }
-    let mut transcript = Transcript::default();
+    let mut transcript = TranscriptReader::default();
     let mut remarks = Vec::new();
     for line in lines_of(&run.transcript(task), bytes) {
         transcript.read(&line, &mut remarks);

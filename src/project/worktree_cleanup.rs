@@ -16,7 +16,7 @@ use crate::git::{self, Repo, Worktree};
 use crate::process;
 
 /// The first argument that makes this program run as the cleanup process.
-pub const TIDY: &str = "__tidy";
+pub const CLEANUP_COMMAND: &str = "__tidy";
 
 /// How long to wait before the last sweep. By then the supervisors have ended an agent that lost its client.
 const LAST_WRITES_DELAY: Duration = Duration::from_secs(2);
@@ -27,8 +27,8 @@ pub struct WorktreeCleaner(tokio::process::Child);
 
 impl WorktreeCleaner {
     pub fn spawn(repo: &Repo, worktrees: &Path, temp: &Path) -> Result<Self> {
-        let mut command = process::command(&process::own_program()?);
-        command.arg0("orchestrate").arg(TIDY).args([repo.root(), worktrees, temp]);
+        let mut command = process::unsupervised_command(&process::own_program()?);
+        command.arg0("orchestrate").arg(CLEANUP_COMMAND).args([repo.root(), worktrees, temp]);
         // A process group of its own keeps Ctrl-C at the terminal from reaching it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self(command.spawn().context("cannot start a process")?))
@@ -47,16 +47,16 @@ impl WorktreeCleaner {
 
 /// The main function of the cleanup process. A byte on stdin means that the command is done. A closed stdin with no
 /// byte means that the command died, and that its agent may still be writing.
-pub async fn tidy(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
+pub async fn cleanup_main(arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
     let paths = <[_; 3]>::try_from(arguments.map(PathBuf::from).collect::<Vec<_>>());
     let [root, worktrees, temp] = paths.ok().context("three folders are needed")?;
     let ended_normally = std::io::stdin().read(&mut [0]).is_ok_and(|length| length == 1);
     let repo = Repo::discover(&root).await;
     let sweep = async || {
-        for worktree in repo.iter().flat_map(|repo| Worktree::all_in(repo, &worktrees)) {
+        for worktree in repo.iter().flat_map(|repo| Worktree::list_in(repo, &worktrees)) {
             worktree.remove().await?;
         }
-        anyhow::Ok(git::remove(&worktrees).and(git::remove(&temp))?)
+        anyhow::Ok(git::force_remove(&worktrees).and(git::force_remove(&temp))?)
     };
     if !ended_normally {
         let _ = sweep().await;

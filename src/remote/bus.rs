@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Nats;
-use super::storage_full::NoRoom;
+use super::storage_full::NatsStorageFull;
 
 const NAME_PREFIX: &str = "orchestrate-";
 const PERMISSIONS_HINT: &str =
@@ -137,7 +137,7 @@ impl Bus {
         let probe = self.jetstream.publish(format!("$O.{NAME_PREFIX}{node}.C.trial"), Bytes::new());
         match probe.await?.await.map_err(|error| detect_storage_full(error.into())) {
             Ok(_) => Ok(()),
-            Err(error) if error.is::<NoRoom>() => Err(error),
+            Err(error) if error.is::<NatsStorageFull>() => Err(error),
             Err(error) => bail!("cannot store an object on NATS: {error}\n{PERMISSIONS_HINT}"),
         }
     }
@@ -327,7 +327,7 @@ fn detect_storage_full(error: anyhow::Error) -> anyhow::Error {
     ];
     let text = error.to_string();
     match codes.iter().any(|code| text.contains(&format!("error code {}", code.0))) {
-        true => NoRoom(text).into(),
+        true => NatsStorageFull(text).into(),
         false => error,
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Nats;
 use super::bus::Bus;
 use super::link::is_valid_name;
-use super::wire::{self, PROTOCOL, Presence, ProtocolHeader, WorkerSignal};
+use super::wire::{self, PROTOCOL, ProtocolHeader, WorkerSignal, WorkerStatus};
 use crate::ids::AgentName;
 use crate::text;
 
@@ -21,22 +21,22 @@ use crate::text;
 const ROLL_CALL_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// The workers that have answered a roll call, and the subscription on which later heartbeats arrive.
-pub struct Roll {
+pub struct WorkerDiscovery {
     pub(super) bus: Bus,
     pub(super) heartbeats: LocalBoxStream<'static, Bytes>,
     /// The latest heartbeat of each worker, by node name.
-    pub workers: BTreeMap<String, Presence>,
+    pub workers: BTreeMap<String, WorkerStatus>,
     /// A warning for each worker that has another protocol version, by worker name.
-    pub strangers: BTreeMap<String, String>,
+    pub incompatible: BTreeMap<String, String>,
 }
 
-impl Roll {
-    pub async fn call(nats: &Nats) -> Result<Self> {
+impl WorkerDiscovery {
+    pub async fn discover(nats: &Nats) -> Result<Self> {
         Self::roll_call(nats, false).await
     }
 
     /// Like [`Self::discover`], but also makes the workers retry the agents that they have given up on.
-    pub async fn call_for_a_run(nats: &Nats) -> Result<Self> {
+    pub async fn discover_for_run(nats: &Nats) -> Result<Self> {
         Self::roll_call(nats, true).await
     }
 
@@ -46,7 +46,7 @@ impl Roll {
             heartbeats: bus.subscribe(wire::HEARTBEAT_TOPIC).await?,
             bus,
             workers: BTreeMap::new(),
-            strangers: BTreeMap::new(),
+            incompatible: BTreeMap::new(),
         };
         discovery
             .bus
@@ -55,12 +55,12 @@ impl Roll {
                 &ProtocolHeader { protocol: PROTOCOL, name: String::new(), is_for_a_run },
             )
             .await;
-        discovery.until(ROLL_CALL_TIMEOUT, |_| false).await;
+        discovery.wait_until(ROLL_CALL_TIMEOUT, |_| false).await;
         Ok(discovery)
     }
 
     /// Listens until `condition` holds, and says whether it did within `limit`.
-    pub async fn until(&mut self, limit: Duration, condition: impl Fn(&Self) -> bool) -> bool {
+    pub async fn wait_until(&mut self, limit: Duration, condition: impl Fn(&Self) -> bool) -> bool {
         let deadline = Instant::now() + limit;
         while !condition(self) {
             let Ok(Some(heartbeat)) = timeout_at(deadline, self.heartbeats.next()).await else {
@@ -69,7 +69,7 @@ impl Roll {
             match parse_heartbeat(&heartbeat) {
                 Some(Ok(status)) if status.has_left => drop(self.workers.remove(&status.node)),
                 Some(Ok(status)) => drop(self.workers.insert(status.node.clone(), status)),
-                other => self.strangers.extend(other.and_then(Result::err)),
+                other => self.incompatible.extend(other.and_then(Result::err)),
             }
         }
         true
@@ -86,9 +86,9 @@ impl Roll {
 
     /// Tells a worker to take no more tasks, and waits for it to confirm. Returns false if no worker has that name.
     pub async fn drain(&mut self, name: &str) -> Result<bool> {
-        let is_named = |worker: &&Presence| worker.name == name;
+        let is_named = |worker: &&WorkerStatus| worker.name == name;
         let is_online = |discovery: &Self| discovery.workers.values().any(|it| is_named(&it));
-        if !self.until(Duration::from_secs(2), is_online).await {
+        if !self.wait_until(Duration::from_secs(2), is_online).await {
             return Ok(false);
         }
         for worker in self.workers.values().filter(is_named) {
@@ -97,7 +97,7 @@ impl Roll {
         let has_confirmed =
             |discovery: &Self| discovery.workers.values().filter(is_named).all(|it| it.is_draining);
         ensure!(
-            self.until(Duration::from_secs(10), has_confirmed).await,
+            self.wait_until(Duration::from_secs(10), has_confirmed).await,
             "worker {name} does not answer"
         );
         Ok(true)
@@ -105,9 +105,9 @@ impl Roll {
 }
 
 /// Parses a heartbeat. For a worker with another protocol version, `Err` holds its name and a warning.
-pub(super) fn parse_heartbeat(heartbeat: &[u8]) -> Option<Result<Presence, (String, String)>> {
+pub(super) fn parse_heartbeat(heartbeat: &[u8]) -> Option<Result<WorkerStatus, (String, String)>> {
     let ProtocolHeader { protocol, name, .. } = serde_json::from_slice(heartbeat).ok()?;
-    let name = text::line(&name, 120);
+    let name = text::one_line(&name, 120);
     if protocol != PROTOCOL {
         let problem = format!(
             "worker {name} speaks protocol {protocol} and this orchestrate speaks {PROTOCOL}, \
@@ -117,6 +117,6 @@ pub(super) fn parse_heartbeat(heartbeat: &[u8]) -> Option<Result<Presence, (Stri
     }
     serde_json::from_slice(heartbeat)
         .ok()
-        .filter(|it: &Presence| is_valid_name(&it.node))
-        .map(|it| Ok(Presence { name, ..it }))
+        .filter(|it: &WorkerStatus| is_valid_name(&it.node))
+        .map(|it| Ok(WorkerStatus { name, ..it }))
 }

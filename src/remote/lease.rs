@@ -18,14 +18,14 @@ use tokio::time::Instant;
 use super::link::NodeLink;
 use super::membership::Cluster;
 use super::validate;
-use super::wire::{Refused, Terms, ToRun, ToWorker};
-use crate::attempt::{Assignment, Surroundings};
-use crate::event::{Duty, Event, Failure, TaskEvent};
+use super::wire::{LeaseSettings, RemoteOpError, ToRun, ToWorker};
+use crate::attempt::{Assignment, AttemptContext};
+use crate::event::{Event, Failure, SeatPurpose, TaskEvent};
 use crate::git::Repo;
 use crate::ids::AgentName;
-use crate::job_channel::{Question, Stop};
-use crate::process::sleep_until_some;
-use crate::progress::Post;
+use crate::job_channel::{PermissionQuestion, StopLevel};
+use crate::process::sleep_until_optional;
+use crate::progress::TaskMailbox;
 
 /// How long a worker that is told to stop has to save its work and send it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(45);
@@ -34,7 +34,8 @@ const BASE_BACKOFF: Duration = Duration::from_millis(300);
 const MAX_OPEN_CALLS: usize = 64;
 
 /// Runs an operation of `ops` on behalf of the task. It takes the folder that the task works in, and the request.
-pub type Operator = Box<dyn Fn(PathBuf, Value) -> LocalBoxFuture<'static, Result<Value, Refused>>>;
+pub type RemoteOpRunner =
+    Box<dyn Fn(PathBuf, Value) -> LocalBoxFuture<'static, Result<Value, RemoteOpError>>>;
 
 /// A seat on a worker. It is free again when this is dropped.
 pub struct Lease {
@@ -48,15 +49,15 @@ pub struct Lease {
 }
 
 /// How an attempt on a worker ended.
-pub enum Ending {
+pub enum LeaseOutcome {
     /// The worker reports success. We have its work, but have not checked it yet.
-    Claimed,
+    ClaimedSuccess,
     /// Any other result, as the event to record.
     Outcome(TaskEvent),
     /// The worker's heartbeats stopped, or it did not stop in time.
     Lost,
     /// One side sent something that the other cannot use, so the attempt is void.
-    Spoiled(Failure),
+    Void(Failure),
 }
 
 /// The state of the message exchange with the worker during one lease.
@@ -66,9 +67,9 @@ struct LeaseExchange<'a> {
     repo: &'a Repo,
     /// Each event that is recorded is also applied to this assignment's progress.
     assignment: &'a mut Assignment,
-    context: &'a Surroundings,
-    run_op: Operator,
-    mail: watch::Receiver<Post>,
+    context: &'a AttemptContext,
+    run_op: RemoteOpRunner,
+    mail: watch::Receiver<TaskMailbox>,
     answers: FuturesUnordered<LocalBoxFuture<'a, Option<ToWorker>>>,
     calls: HashMap<u64, AbortHandle>,
 }
@@ -94,22 +95,22 @@ impl Cluster {
 
 impl Lease {
     /// Runs the attempt on the worker until it ends. `assignment.base` must be set.
-    pub async fn carry_out(
+    pub async fn run(
         &self,
         assignment: &mut Assignment,
-        terms: &Terms,
+        terms: &LeaseSettings,
         repo: &Repo,
-        context: &Surroundings,
-        run_op: Operator,
-    ) -> Ending {
+        context: &AttemptContext,
+        run_op: RemoteOpRunner,
+    ) -> LeaseOutcome {
         let link = self.cluster.node.link(&self.id, &self.node);
-        let is_review = assignment.duty == Duty::Review;
+        let is_review = assignment.duty == SeatPurpose::Review;
         link.send(ToWorker::Offer {
             terms: terms.clone(),
             agent: self.offered.clone(),
             assignment: Box::new(assignment.clone()),
         });
-        let mail = context.post.clone();
+        let mail = context.mailbox.clone();
         let answers = FuturesUnordered::new();
         let calls = HashMap::new();
         let mut exchange = LeaseExchange {
@@ -125,21 +126,21 @@ impl Lease {
         };
         let outcome = exchange.run().await.unwrap_or_else(|problem| {
             let void = format!("the attempt on worker {} is void", self.worker);
-            Ending::Spoiled(problem.context(void).into())
+            LeaseOutcome::Void(problem.context(void).into())
         });
         let (backoff, fault) = match &outcome {
-            Ending::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
-                if failure.is_ours() =>
+            LeaseOutcome::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
+                if failure.is_internal() =>
             {
                 (Duration::from_secs(60), Some(failure.clone()))
             }
             // The worker may be busier than its heartbeat says, so the task must not go straight back to it.
             _ if self.cluster.queued.borrow().contains_key(&self.id) => (10 * BASE_BACKOFF, None),
-            Ending::Outcome(TaskEvent::TaskInterrupted { .. }) | Ending::Lost => {
+            LeaseOutcome::Outcome(TaskEvent::TaskInterrupted { .. }) | LeaseOutcome::Lost => {
                 (BASE_BACKOFF, None)
             }
             // An author's retry limit bounds void attempts. A review has no such limit, so the worker is marked faulty.
-            Ending::Spoiled(failure) => (10 * BASE_BACKOFF, is_review.then(|| failure.clone())),
+            LeaseOutcome::Void(failure) => (10 * BASE_BACKOFF, is_review.then(|| failure.clone())),
             _ => (Duration::ZERO, None),
         };
         if let Some(worker) = self.cluster.known_workers.borrow_mut().0.get_mut(&self.node) {
@@ -174,21 +175,25 @@ impl Drop for Lease {
 }
 
 impl LeaseExchange<'_> {
-    async fn run(&mut self) -> Result<Ending> {
+    async fn run(&mut self) -> Result<LeaseOutcome> {
         let mut changes = self.lease.cluster.changes();
-        let mut stop_sent = Stop::Nothing;
+        let mut stop_sent = StopLevel::Nothing;
         let mut deadline = None;
         changes.mark_changed();
         loop {
-            let next_stop = if stop_sent == Stop::Nothing { Stop::Turns } else { Stop::Everything };
+            let next_stop = if stop_sent == StopLevel::Nothing {
+                StopLevel::Turns
+            } else {
+                StopLevel::Everything
+            };
             tokio::select! {
                 biased;
-                () = self.context.stop.reached(next_stop), if stop_sent != Stop::Everything => {
+                () = self.context.stop.reached(next_stop), if stop_sent != StopLevel::Everything => {
                     stop_sent = next_stop;
                     self.link.send(ToWorker::Stop(stop_sent));
-                    deadline = (stop_sent == Stop::Everything).then(|| Instant::now() + STOP_TIMEOUT);
+                    deadline = (stop_sent == StopLevel::Everything).then(|| Instant::now() + STOP_TIMEOUT);
                 }
-                () = sleep_until_some(deadline) => return Ok(Ending::Lost),
+                () = sleep_until_optional(deadline) => return Ok(LeaseOutcome::Lost),
                 received = self.link.receive() => {
                     let (message, bundle) = received?;
                     if let Some(outcome) = self.handle_message(message, bundle).await? {
@@ -199,7 +204,7 @@ impl LeaseExchange<'_> {
                     answer.into_iter().for_each(|answer| self.send(answer));
                 }
                 Ok(()) = self.mail.changed() => self.send_mail(),
-                _ = changes.changed() => if !self.lease.is_active() { return Ok(Ending::Lost) },
+                _ = changes.changed() => if !self.lease.is_active() { return Ok(LeaseOutcome::Lost) },
             }
         }
     }
@@ -220,7 +225,7 @@ impl LeaseExchange<'_> {
         &mut self,
         message: ToRun,
         bundle: Option<TempPath>,
-    ) -> Result<Option<Ending>> {
+    ) -> Result<Option<LeaseOutcome>> {
         let context = self.context;
         let task = self.assignment.task.id.clone();
         let worker = &self.lease.worker;
@@ -228,7 +233,7 @@ impl LeaseExchange<'_> {
             ToRun::WantCommits { known, needs_refs_and_ignores } => {
                 let refs_and_ignores =
                     match self.assignment.base.as_ref().filter(|_| needs_refs_and_ignores) {
-                        Some(base) => Some(self.repo.furnishings(base).await?),
+                        Some(base) => Some(self.repo.refs_and_ignores(base).await?),
                         None => None,
                     };
                 // An annotated tag is an object of its own.
@@ -236,13 +241,17 @@ impl LeaseExchange<'_> {
                 let tags: Vec<_> = tags.collect();
                 let known = &known[..known.len().min(100)];
                 let bundle = self.lease.cluster.node.temp_file()?;
-                self.repo.write_bundle(&bundle, &self.assignment.commits(), &tags, known).await?;
+                self.repo
+                    .write_bundle(&bundle, &self.assignment.required_commits(), &tags, known)
+                    .await?;
                 self.link.send_with(ToWorker::Commits(refs_and_ignores), Some(bundle));
             }
             ToRun::Seat { is_queued: true } => {
-                context.reporter.activity(&task, format!("waiting for a seat on worker {worker}"));
+                context
+                    .reporter
+                    .report_activity(&task, format!("waiting for a seat on worker {worker}"));
                 let session = self.assignment.progress.session.as_ref();
-                let has_session_there = self.assignment.duty != Duty::Review
+                let has_session_there = self.assignment.duty != SeatPurpose::Review
                     && session.is_some_and(|session| session.worker.as_ref() == Some(worker));
                 if !has_session_there {
                     self.lease.cluster.queued.borrow_mut().insert(self.lease.id.clone(), task);
@@ -256,7 +265,7 @@ impl LeaseExchange<'_> {
                 let event = validate::event(event, self.assignment, worker)?;
                 import_bundle(self.repo, bundle).await?;
                 set_work_ref(self.repo, &event).await?;
-                if self.assignment.duty != Duty::Review {
+                if self.assignment.duty != SeatPurpose::Review {
                     self.assignment.progress.apply(&event);
                 }
                 context.reporter.emit(Event::task(&task, event)).await;
@@ -268,7 +277,8 @@ impl LeaseExchange<'_> {
                 return Err(anyhow!("it asks too much at once"));
             }
             ToRun::Question { question, asked } => {
-                let asking = context.reporter.ask(Question { task, request: None, ..asked });
+                let asking =
+                    context.reporter.ask(PermissionQuestion { task, request: None, ..asked });
                 self.start_answer(
                     question,
                     asking.map(move |answer| ToWorker::Answer { question, answer }).boxed_local(),
@@ -285,7 +295,7 @@ impl LeaseExchange<'_> {
             ToRun::Progress { activity, log, transcript } => {
                 activity
                     .into_iter()
-                    .for_each(|activity| context.reporter.activity(&task, activity));
+                    .for_each(|activity| context.reporter.report_activity(&task, activity));
                 for (file, text) in [(&context.log, log), (&context.transcript, transcript)]
                     .into_iter()
                     .filter(|(_, text)| !text.is_empty())
@@ -296,7 +306,7 @@ impl LeaseExchange<'_> {
             ToRun::Outcome(outcome) => {
                 return Ok(Some(
                     validate::outcome(outcome, self.assignment, worker)?
-                        .map_or(Ending::Claimed, Ending::Outcome),
+                        .map_or(LeaseOutcome::ClaimedSuccess, LeaseOutcome::Outcome),
                 ));
             }
             ToRun::Unreadable(problem) => {
@@ -331,7 +341,7 @@ pub(super) async fn import_bundle(repo: &Repo, bundle: Option<TempPath>) -> Resu
 
 /// Points the ref of the event's saved work at its commit, if the event has any.
 pub(super) async fn set_work_ref(repo: &Repo, event: &TaskEvent) -> Result<()> {
-    let Some(work) = event.work() else { return Ok(()) };
-    ensure!(!repo.present([&work.commit]).await?.is_empty(), "its bundle lacks the work");
+    let Some(work) = event.saved_work() else { return Ok(()) };
+    ensure!(!repo.existing_commits([&work.commit]).await?.is_empty(), "its bundle lacks the work");
     repo.set_ref(&work.r#ref, &work.commit).await
 }

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::bus::Bus;
-use super::storage_full::NoRoom;
+use super::storage_full::NatsStorageFull;
 
 /// How many received messages of one link are buffered here. Further ones wait in NATS.
 const MAX_BUFFERED_MESSAGES: usize = 64;
@@ -40,7 +40,7 @@ struct LinkEnvelope {
     has_bundle: bool,
     /// Set in place of a message that NATS had no space for. Such an envelope is broadcast, as the mailbox may be full.
     #[serde(rename = "refusal")]
-    storage_error: Option<NoRoom>,
+    storage_error: Option<NatsStorageFull>,
 }
 
 /// A message, and the git bundle that came with it.
@@ -182,7 +182,7 @@ impl NatsNode {
             let Some((message, bundle)) = outgoing.recv().await else { return };
             while let Err(error) = self.send(&link, &peer, seq, &message, bundle.as_ref()).await {
                 tracing::debug!("sending to {peer}: {error:#}");
-                if let Some(storage_error) = error.downcast_ref::<NoRoom>() {
+                if let Some(storage_error) = error.downcast_ref::<NatsStorageFull>() {
                     self.report_storage_full(&link, &peer, seq, storage_error.clone()).await;
                     let _ = timeout(10 * RETRY_INTERVAL, own_inbox.send(Err(error))).await;
                     return;
@@ -223,7 +223,13 @@ impl NatsNode {
         self.bus.send_to_mailbox(peer, serde_json::to_vec(&envelope)?.into()).await
     }
 
-    async fn report_storage_full(&self, link: &str, peer: &str, seq: u64, storage_error: NoRoom) {
+    async fn report_storage_full(
+        &self,
+        link: &str,
+        peer: &str,
+        seq: u64,
+        storage_error: NatsStorageFull,
+    ) {
         let envelope = LinkEnvelope {
             link: link.into(),
             from: self.name.clone(),

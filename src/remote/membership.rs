@@ -16,12 +16,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::discovery::{Roll, parse_heartbeat};
+use super::discovery::{WorkerDiscovery, parse_heartbeat};
 use super::link::NatsNode;
 use super::wire::{self, WorkerSignal};
 use super::worker_selection::{KnownWorker, WorkerTable};
 use crate::ids::{AgentName, TaskId};
-use crate::pool::Outlook;
+use crate::pool::Unavailability;
 
 /// While NATS itself is unreachable, a lease lasts this many times its usual timeout.
 const OUTAGE_TIMEOUT_FACTOR: u32 = 15;
@@ -48,8 +48,8 @@ pub struct Cluster {
 
 impl Cluster {
     /// Joins the cluster as `node`. That name must be the same for every process that owns this run.
-    pub async fn join(discovery: Roll, node: String, temp: PathBuf) -> Result<Rc<Self>> {
-        let Roll { bus, heartbeats, workers, strangers } = discovery;
+    pub async fn join(discovery: WorkerDiscovery, node: String, temp: PathBuf) -> Result<Rc<Self>> {
+        let WorkerDiscovery { bus, heartbeats, workers, incompatible: strangers } = discovery;
         let cluster = Rc::new(Self {
             node: NatsNode::open(bus, node, temp).await?,
             known_workers: RefCell::default(),
@@ -210,8 +210,8 @@ impl Cluster {
         self.queued.borrow().values().cloned().collect()
     }
 
-    pub fn outlooks(&self, agent: &AgentName) -> Vec<Outlook> {
-        self.known_workers.borrow().outlooks(agent).collect()
+    pub fn unavailabilities(&self, agent: &AgentName) -> Vec<Unavailability> {
+        self.known_workers.borrow().unavailabilities(agent).collect()
     }
 
     /// Ends this run's processes on the workers, and removes what it has on NATS.

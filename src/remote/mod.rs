@@ -19,10 +19,10 @@ mod wire;
 mod worker;
 mod worker_selection;
 
-pub use discovery::Roll;
-pub use lease::{Ending, Lease, Operator};
+pub use discovery::WorkerDiscovery;
+pub use lease::{Lease, LeaseOutcome, RemoteOpRunner};
 pub use membership::Cluster;
 pub use nats_options::Nats;
-pub use storage_full::NoRoom;
-pub use wire::{Presence, Refused, Terms};
-pub use worker::{Call, Worker, WorkerSettings};
+pub use storage_full::NatsStorageFull;
+pub use wire::{LeaseSettings, RemoteOpError, WorkerStatus};
+pub use worker::{SeatCall, Worker, WorkerSettings};

@@ -34,7 +34,7 @@ impl Nats {
     }
 
     /// The options as command-line arguments, to pass to another process.
-    pub fn spelled(&self) -> Vec<String> {
+    pub fn to_args(&self) -> Vec<String> {
         let files = [
             ("creds", &self.nats_creds),
             ("ca", &self.nats_ca),
@@ -67,6 +67,6 @@ impl Nats {
 /// Shows the address without credentials.
 impl fmt::Display for Nats {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        text::line(&self.address_and_login().0, 200).fmt(out)
+        text::one_line(&self.address_and_login().0, 200).fmt(out)
     }
 }

@@ -15,7 +15,7 @@ use crate::git::Repo;
 
 impl Cluster {
     /// Waits up to `limit` for the worker that holds `lease` to be present, and says whether it is.
-    pub async fn hears_from(&self, lease: &str, limit: Duration) -> bool {
+    pub async fn wait_for_worker(&self, lease: &str, limit: Duration) -> bool {
         let (mut changes, node) = (self.changes(), node_of(lease));
         let is_online = || {
             self.known_workers.borrow().0.get(node).is_some_and(|worker| !worker.status.has_left)
@@ -44,7 +44,7 @@ impl Cluster {
 
     /// Like [`Self::recall`], for a lease that no later attempt has superseded. The events are validated so that they
     /// can be recorded, and their work is put at its ref.
-    pub async fn take_back(
+    pub async fn recover_events(
         &self,
         lease: &crate::progress::LeaseRecord,
         mut assignment: Assignment,
@@ -52,7 +52,7 @@ impl Cluster {
     ) -> Result<Vec<TaskEvent>> {
         let mut events = Vec::new();
         assignment.base = Some(lease.base.clone());
-        for event in self.recall(&lease.id, lease.heard, repo).await? {
+        for event in self.recall(&lease.id, lease.events_stored, repo).await? {
             let event = validate::event(event, &assignment, &lease.worker)?;
             set_work_ref(repo, &event).await?;
             assignment.progress.apply(&event);

@@ -5,16 +5,20 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::NO_ROOM_ON_NATS;
+use crate::event::NATS_FULL_MESSAGE;
 
 /// JetStream has reached a limit. Trying again would only fill it further.
 #[derive(Debug, Serialize, Deserialize, Clone)]
-pub struct NoRoom(pub String);
+pub struct NatsStorageFull(pub String);
 
-impl fmt::Display for NoRoom {
+impl fmt::Display for NatsStorageFull {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{NO_ROOM_ON_NATS}, so raise its `max_file_store` and restart it ({})", self.0)
+        write!(
+            out,
+            "{NATS_FULL_MESSAGE}, so raise its `max_file_store` and restart it ({})",
+            self.0
+        )
     }
 }
 
-impl std::error::Error for NoRoom {}
+impl std::error::Error for NatsStorageFull {}

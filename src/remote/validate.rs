@@ -5,28 +5,31 @@
 use anyhow::{Result, bail, ensure};
 
 use crate::attempt::Assignment;
-use crate::event::{Duty, Failure, FailureKind, TaskEvent, Work};
-use crate::progress::Stage;
+use crate::event::{Failure, FailureKind, SavedWork, SeatPurpose, TaskEvent};
+use crate::progress::AttemptStage;
 use crate::text;
 
 /// Rejects an event that a worker may not send, and replaces the values that the run must choose itself.
 pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<TaskEvent> {
     let Assignment { run, task, duty, progress, .. } = assignment;
     let may_report = match duty {
-        Duty::Review => {
+        SeatPurpose::Review => {
             matches!(event, TaskEvent::UsageReported { .. } | TaskEvent::PermissionDecided { .. })
         }
-        _ => event.comes_from_a_seat() && (*duty == Duty::Work || event.work().is_none()),
+        _ => {
+            event.is_reported_by_attempt()
+                && (*duty == SeatPurpose::Work || event.saved_work().is_none())
+        }
     };
     ensure!(may_report, "it sent an event that is not a worker's to send");
-    let validate_work = |work: Work| {
+    let validate_work = |work: SavedWork| {
         let bases = [assignment.base.as_ref(), progress.work.as_ref().map(|earlier| &earlier.base)];
         ensure!(
             bases.contains(&Some(&work.base)),
             "its work starts from a commit that it was not given"
         );
         ensure!(work.commit.is_hash(), "its work names no commit");
-        Ok(Work { r#ref: run.work_ref(task.public_id(), progress.ref_number()), ..work })
+        Ok(SavedWork { r#ref: run.work_ref(task.public_id(), progress.ref_number()), ..work })
     };
     Ok(match event {
         TaskEvent::WorkSaved(work) => TaskEvent::WorkSaved(validate_work(work)?),
@@ -59,8 +62,8 @@ pub fn outcome(
     let Assignment { duty, progress, .. } = assignment;
     let with_worker_name = |failure: Failure| {
         // The worker's full disk is no reason to pause the run.
-        let kind = if failure.is_machines_fault() { FailureKind::System } else { failure.kind };
-        let prefix = if failure.is_ours() || kind == FailureKind::Config {
+        let kind = if failure.is_machine_fault() { FailureKind::System } else { failure.kind };
+        let prefix = if failure.is_internal() || kind == FailureKind::Config {
             format!("on worker {worker}: ")
         } else {
             String::new()
@@ -68,19 +71,19 @@ pub fn outcome(
         Failure::new(kind, format!("{prefix}{}", failure.message)).with_detail(&failure.detail)
     };
     Ok(Some(match (outcome, duty) {
-        (TaskEvent::TaskChecked { .. } | TaskEvent::CheckFaulted(_), Duty::Work)
-        | (TaskEvent::TaskSplit { .. }, Duty::Plan) => {
-            let is_saved =
-                *duty == Duty::Plan || (progress.work.is_some() && progress.unsaved.is_none());
+        (TaskEvent::TaskChecked { .. } | TaskEvent::CheckFaulted(_), SeatPurpose::Work)
+        | (TaskEvent::TaskSplit { .. }, SeatPurpose::Plan) => {
+            let is_saved = *duty == SeatPurpose::Plan
+                || (progress.work.is_some() && progress.unsaved_worktree.is_none());
             ensure!(
-                progress.stage == Stage::Checks && is_saved,
+                progress.stage == AttemptStage::Checks && is_saved,
                 "it claimed a result that it has not sent"
             );
             return Ok(None);
         }
-        (verdict @ TaskEvent::ReviewFinished { .. }, Duty::Review) => verdict,
-        (TaskEvent::TaskBlocked { question }, Duty::Work | Duty::Plan) => {
-            TaskEvent::TaskBlocked { question: text::abridge(&question, 16 << 10) }
+        (verdict @ TaskEvent::ReviewFinished { .. }, SeatPurpose::Review) => verdict,
+        (TaskEvent::TaskBlocked { question }, SeatPurpose::Work | SeatPurpose::Plan) => {
+            TaskEvent::TaskBlocked { question: text::truncate_middle(&question, 16 << 10) }
         }
         (TaskEvent::TaskFailed { failure }, _) => {
             TaskEvent::TaskFailed { failure: with_worker_name(failure) }

@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use crate::attempt::Assignment;
 use crate::event::TaskEvent;
-use crate::git::Furnishings;
+use crate::git::RefsAndIgnores;
 use crate::ids::{AgentName, Oid};
-use crate::job_channel::{Answer, Question, Stop};
-use crate::pool::Outlook;
-use crate::progress::Post;
+use crate::job_channel::{PermissionAnswer, PermissionQuestion, StopLevel};
+use crate::pool::Unavailability;
+use crate::progress::TaskMailbox;
 
 pub const PROTOCOL: u32 = 2;
 
@@ -41,7 +41,7 @@ pub struct ProtocolHeader {
 
 /// A worker's heartbeat. It also sends one when anything in it changes.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Presence {
+pub struct WorkerStatus {
     pub protocol: u32,
     pub name: String,
     pub node: String,
@@ -62,7 +62,7 @@ pub struct AgentOffer {
     pub pods: Vec<String>,
     pub seats: Option<usize>,
     /// Why the agent cannot take a task now, if it cannot.
-    pub trouble: Option<Outlook>,
+    pub trouble: Option<Unavailability>,
 }
 
 /// A lease that a worker holds, as listed in its heartbeat.
@@ -93,7 +93,7 @@ pub enum WorkerSignal {
 
 /// The settings that are the same for every lease of a run.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Terms {
+pub struct LeaseSettings {
     /// Names the repository, for the worker's cache.
     pub project: String,
     pub shallow_ends: Vec<Oid>,
@@ -104,7 +104,7 @@ pub struct Terms {
 
 /// An `OpError` in transit: its code and its message.
 #[derive(Serialize, Deserialize)]
-pub struct Refused(pub i64, pub String);
+pub struct RemoteOpError(pub i64, pub String);
 
 /// A message from a run to a worker, on a link.
 #[derive(Serialize, Deserialize)]
@@ -112,26 +112,26 @@ pub struct Refused(pub i64, pub String);
 pub enum ToWorker {
     /// Opens a lease.
     Offer {
-        terms: Terms,
+        terms: LeaseSettings,
         agent: AgentName,
         assignment: Box<Assignment>,
     },
     /// Answers [`ToRun::WantCommits`], and comes with the bundle.
-    Commits(Option<Furnishings>),
+    Commits(Option<RefsAndIgnores>),
     /// Confirms that the run has stored the oldest event that was not yet confirmed.
     Stored,
     Answer {
         question: u64,
-        answer: Answer,
+        answer: PermissionAnswer,
     },
     Reply {
         call: u64,
-        reply: Result<Value, Refused>,
+        reply: Result<Value, RemoteOpError>,
     },
     /// The task's mail, sent whenever it changes.
     #[serde(rename = "post")]
-    Mail(Box<Post>),
-    Stop(Stop),
+    Mail(Box<TaskMailbox>),
+    Stop(StopLevel),
     /// Ends a lease, and asks for its events after the first `stored_count`. It opens a link of its own.
     Recall {
         lease: String,
@@ -160,7 +160,7 @@ pub enum ToRun {
     Event(TaskEvent),
     Question {
         question: u64,
-        asked: Question,
+        asked: PermissionQuestion,
     },
     /// An operation of `ops` that a process in the seat has called.
     Call {

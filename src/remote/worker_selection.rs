@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::wire::{AgentOffer, MAX_MISSED_HEARTBEATS, Presence};
+use super::wire::{AgentOffer, MAX_MISSED_HEARTBEATS, WorkerStatus};
 use crate::event::Failure;
 use crate::ids::AgentName;
-use crate::pool::Outlook;
+use crate::pool::Unavailability;
 
 /// The workers that a run knows, by node name.
 #[derive(Default)]
 pub struct WorkerTable(pub BTreeMap<String, KnownWorker>);
 
 pub struct KnownWorker {
-    pub status: Presence,
+    pub status: WorkerStatus,
     pub last_heartbeat_at: Instant,
     /// This run's leases by id, each with its agent and the time when the worker last said that it holds the lease.
     pub leases: HashMap<String, (AgentName, Instant)>,
@@ -30,7 +30,12 @@ pub struct KnownWorker {
 
 impl WorkerTable {
     /// Updates a worker from its heartbeat, and renews the leases that it lists. `run` is our own node name.
-    pub fn record_heartbeat(&mut self, status: Presence, run: &str, now: Instant) -> &KnownWorker {
+    pub fn record_heartbeat(
+        &mut self,
+        status: WorkerStatus,
+        run: &str,
+        now: Instant,
+    ) -> &KnownWorker {
         let previous = self.0.remove(&status.node);
         let (mut leases, backoff_until, fault) =
             previous.map(|it| (it.leases, it.backoff_until, it.fault)).unwrap_or_default();
@@ -80,13 +85,13 @@ impl WorkerTable {
 
     /// For each worker that offers the agent, why it has no seat to give. A worker that is only busy counts as
     /// `Restarting`, since it will soon have one.
-    pub fn outlooks(&self, agent: &AgentName) -> impl Iterator<Item = Outlook> {
+    pub fn unavailabilities(&self, agent: &AgentName) -> impl Iterator<Item = Unavailability> {
         self.0.values().filter_map(|worker| {
             let trouble = worker.offered_agent(agent)?.trouble.clone();
             Some(
                 trouble
-                    .or(worker.fault.clone().map(Outlook::Limited))
-                    .unwrap_or(Outlook::Restarting),
+                    .or(worker.fault.clone().map(Unavailability::Limited))
+                    .unwrap_or(Unavailability::Restarting),
             )
         })
     }
@@ -102,7 +107,7 @@ impl KnownWorker {
 
     /// The worker's agent of that name, or else its first agent in a pod of that name. `None` if it takes no tasks.
     pub fn offered_agent(&self, agent: &AgentName) -> Option<&AgentOffer> {
-        let Presence { agents, is_draining, has_left, .. } = &self.status;
+        let WorkerStatus { agents, is_draining, has_left, .. } = &self.status;
         let in_pod = || agents.iter().find(|it| it.pods.iter().any(|pod| pod == agent.as_str()));
         let named = agents.iter().find(|offered| offered.name == *agent);
         named.or_else(in_pod).filter(|_| !is_draining && !has_left)
@@ -145,14 +150,14 @@ mod tests {
     use super::super::wire::{HeldLease, PROTOCOL};
     use super::*;
 
-    fn status(node: &str, jobs: usize, held_by_others: usize) -> Presence {
+    fn status(node: &str, jobs: usize, held_by_others: usize) -> WorkerStatus {
         let agent = AgentName::new("a");
         let held = |number: usize| HeldLease {
             lease: number.to_string(),
             run: "other".into(),
             agent: agent.clone(),
         };
-        Presence {
+        WorkerStatus {
             protocol: PROTOCOL,
             name: node.into(),
             node: node.into(),
@@ -175,7 +180,7 @@ mod tests {
             status("big", 4, 0),
             status("full", 2, 2),
             status("small", 2, 0),
-            Presence { is_draining: true, ..status("going", 9, 0) },
+            WorkerStatus { is_draining: true, ..status("going", 9, 0) },
         ] {
             known_workers.record_heartbeat(status, "ours", now);
         }

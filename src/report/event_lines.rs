@@ -3,19 +3,20 @@
 
 use anstyle::Style;
 
-use super::style::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::waiting::{drained_wait_reason, wait_reason_and_next_step};
 use crate::event::{
-    Duty, Event, Failure, FailureKind, FaultCause, Halt, Record, RunEvent, TaskEvent,
+    CheckFaultCause, Event, EventRecord, Failure, FailureKind, HaltReason, RunEvent, SeatPurpose,
+    TaskEvent,
 };
-use crate::ids::{CHAT, QUEUE, RunId, STREAM, USER};
-use crate::plan::Parts;
-use crate::schedule::{Entry, Schedule};
+use crate::ids::{CHAT_INBOX, QUEUE_INBOX, RunId, STREAM_INBOX, USER};
+use crate::plan::TaskParts;
+use crate::schedule::{Schedule, TaskEntry};
 use crate::text;
 
 /// Returns the line for an event, or `None` if it is not worth showing. With `has_progress_bars`,
 /// what the bars already show is left out.
-pub fn line(record: &Record, schedule: &Schedule, has_progress_bars: bool) -> Option<String> {
+pub fn line(record: &EventRecord, schedule: &Schedule, has_progress_bars: bool) -> Option<String> {
     match &record.event {
         Event::Run(event) => run_line(event, schedule),
         Event::Task { event: TaskEvent::TaskStarted { .. }, .. } if has_progress_bars => None,
@@ -28,7 +29,7 @@ pub fn line(record: &Record, schedule: &Schedule, has_progress_bars: bool) -> Op
 }
 
 fn labelled(style: Style, label: &str, rest: &str) -> String {
-    format!("{} {}", paint(style.bold(), format!("{label:>9}")), text::line(rest, 800))
+    format!("{} {}", paint(style.bold(), format!("{label:>9}")), text::one_line(rest, 800))
 }
 
 fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
@@ -45,31 +46,31 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
             format!(
                 "{}: {}, {target}",
                 paint(BOLD, format!("Run {}", origin.run)),
-                text::count(plan.tasks.len(), "task")
+                text::count_noun(plan.tasks.len(), "task")
             )
         }
         RunEvent::AgentsAwaited { agents } if !agents.is_empty() => labelled(
             YELLOW,
             "waiting",
-            &format!("for a worker that offers {}", text::list(agents, 10)),
+            &format!("for a worker that offers {}", text::format_list(agents, 10)),
         ),
         RunEvent::SeatsAwaited { drained, .. } if !drained.is_empty() => {
             labelled(YELLOW, "waiting", &format!("for {}", drained_wait_reason(drained)))
         }
         RunEvent::SignalReceived { name, .. } => labelled(GREEN, "signal", name),
         RunEvent::MailPosted { inbox, message, .. } => {
-            let body = text::line(&message.text(), 200);
+            let body = text::one_line(&message.text(), 200);
             let from = &message.from;
             let item = message.field("item").unwrap_or(&message.id);
             match inbox.as_str() {
-                CHAT => labelled(DIM, "chat", &format!("{from}: {body}")),
-                STREAM => labelled(DIM, "idea", &format!("{from}: {body}")),
-                QUEUE => {
+                CHAT_INBOX => labelled(DIM, "chat", &format!("{from}: {body}")),
+                STREAM_INBOX => labelled(DIM, "idea", &format!("{from}: {body}")),
+                QUEUE_INBOX => {
                     let item = schedule.queue().items().iter().rfind(|it| it.id == item)?;
                     labelled(
                         DIM,
                         "queue",
-                        &format!("{} is {}: {}", item.id, item.standing(), item.subject),
+                        &format!("{} is {}: {}", item.id, item.describe_state(), item.subject),
                     )
                 }
                 _ => labelled(
@@ -80,7 +81,7 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
             }
         }
         RunEvent::Note { text } => labelled(DIM, "note", text),
-        RunEvent::Warning { text } => warning(text),
+        RunEvent::Warning { text } => format_warning(text),
         RunEvent::BranchChecked { commit: Some(commit), result } if !result.passed => {
             labelled(YELLOW, "red", &format!("{}: `{}` fails", commit.short(), result.command))
         }
@@ -94,11 +95,11 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
                 &format!(
                     "{} in a clean worktree: {} passed",
                     commit.short(),
-                    text::count(*checks, "check")
+                    text::count_noun(*checks, "check")
                 ),
             )
         }
-        RunEvent::RunStopping { halt: Halt::Signal { .. } } => {
+        RunEvent::RunStopping { halt: HaltReason::Signal { .. } } => {
             labelled(YELLOW, "stopping", "and saving the work; Ctrl-C again kills at once")
         }
         RunEvent::RunStopping { .. } if schedule.entries().any(|entry| entry.phase.is_active()) => {
@@ -110,18 +111,18 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
 
 fn task_line(
     event: &TaskEvent,
-    entry: &Entry,
+    entry: &TaskEntry,
     run: &RunId,
 ) -> Option<(Style, &'static str, String)> {
     let because = |failure: &Failure| format!(": {}", failure.message);
     Some(match event {
         TaskEvent::TaskStarted { agent, duty } => {
             let verb = match duty {
-                Duty::Work if entry.progress.attempts == 0 => "started",
-                Duty::Work => "continued",
-                Duty::Plan => "planning",
-                Duty::Review => "reviewing",
-                Duty::List | Duty::Recheck | Duty::Consult => return None,
+                SeatPurpose::Work if entry.progress.attempts == 0 => "started",
+                SeatPurpose::Work => "continued",
+                SeatPurpose::Plan => "planning",
+                SeatPurpose::Review => "reviewing",
+                SeatPurpose::List | SeatPurpose::Recheck | SeatPurpose::Consult => return None,
             };
             (
                 Style::new(),
@@ -135,13 +136,13 @@ fn task_line(
         }
         TaskEvent::TaskLeased { worker, .. } => (DIM, "sent", format!(" to worker {worker}")),
         TaskEvent::TaskSplit { parts, .. } => match &**parts {
-            Parts::Items(items) => {
-                (GREEN, "listed", format!(": {}", text::count(items.len(), "item")))
+            TaskParts::Items(items) => {
+                (GREEN, "listed", format!(": {}", text::count_noun(items.len(), "item")))
             }
-            Parts::Planned { tasks, .. } => (
+            TaskParts::Planned { tasks, .. } => (
                 GREEN,
                 "planned",
-                format!(": {}", text::list(tasks.iter().map(|task| &task.id), 20)),
+                format!(": {}", text::format_list(tasks.iter().map(|task| &task.id), 20)),
             ),
         },
         TaskEvent::TaskWaiting { .. } => {
@@ -161,18 +162,18 @@ fn task_line(
             (GREEN, "won", format!(" by {}", entry.progress.agent.as_ref()?))
         }
         TaskEvent::DeliveryFinished { failure: None } => (GREEN, "delivered", String::new()),
-        TaskEvent::TaskLanded { commit: None, .. } if entry.duty == Duty::Recheck => {
+        TaskEvent::TaskLanded { commit: None, .. } if entry.duty == SeatPurpose::Recheck => {
             (GREEN, "checked", String::new())
         }
         TaskEvent::TaskSkipped { .. } if !entry.is_visible() => return None,
         TaskEvent::PermissionDecided { allowed: false, kind, subject, reason } => {
-            (YELLOW, "denied", format!(": {kind} `{}` ({reason})", text::line(subject, 100)))
+            (YELLOW, "denied", format!(": {kind} `{}` ({reason})", text::one_line(subject, 100)))
         }
         TaskEvent::FindingRaised { failure } | TaskEvent::TaskBlamed { failure, .. } => {
             (YELLOW, "retrying", because(failure))
         }
         TaskEvent::ExplanationAsked { failure } => (YELLOW, "returned", because(failure)),
-        TaskEvent::CheckFaulted(fault) if fault.cause == FaultCause::RedOnOldBase => {
+        TaskEvent::CheckFaulted(fault) if fault.cause == CheckFaultCause::RedOnOldBase => {
             (DIM, "moved", " onto what has landed, as a check fails on its old base".into())
         }
         TaskEvent::CheckFaulted(fault) => (YELLOW, "held", because(&fault.failure)),

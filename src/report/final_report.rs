@@ -6,8 +6,8 @@ use std::path::Path;
 use anstyle::Style;
 
 use super::format::{format_seconds, queue_item_line, usage_cells};
-use super::status::{Status, TaskState, TaskStatus};
-use super::style::{BOLD, DIM, GREEN, RED, YELLOW, paint, warning};
+use super::status::{StatusReport, TaskState, TaskStatus};
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::table::table;
 use super::waiting::RequestStatus;
 use crate::event::{RunStatus, Usage};
@@ -19,7 +19,7 @@ const MAX_ROWS: usize = 60;
 const MAX_EXPLAINED_TASKS: usize = 20;
 const MAX_DETAIL_LINES: usize = 12;
 
-pub fn final_report(status: &Status) -> String {
+pub fn final_report(status: &StatusReport) -> String {
     let needing_attention = status.tasks.iter().filter(|task| {
         matches!(task.status, TaskState::Failed | TaskState::Blocked | TaskState::Waiting)
     });
@@ -36,7 +36,7 @@ pub fn final_report(status: &Status) -> String {
     sections.join("\n\n")
 }
 
-fn task_table(status: &Status) -> String {
+fn task_table(status: &StatusReport) -> String {
     let is_notable = |task: &&TaskStatus| {
         status.tasks.len() <= MAX_ROWS
             || !matches!(task.status, TaskState::Done | TaskState::Pending | TaskState::Skipped)
@@ -58,12 +58,12 @@ fn task_table(status: &Status) -> String {
         };
         let started = |cell: String| if task.attempts > 0 { cell } else { "-".into() };
         let mut row = vec![
-            text::line(task.id.as_str(), 50),
+            text::one_line(task.id.as_str(), 50),
             paint(style, task.status.name()) + &unchecked,
             task.agent.as_ref().map_or("-".into(), |agent| {
                 let worker_suffix =
-                    task.worker.as_ref().map(|worker| format!("@{}", text::line(worker, 20)));
-                text::line(agent.as_str(), 20) + &worker_suffix.unwrap_or_default()
+                    task.worker.as_ref().map(|worker| format!("@{}", text::one_line(worker, 20)));
+                text::one_line(agent.as_str(), 20) + &worker_suffix.unwrap_or_default()
             }),
             started(task.attempts.to_string()),
             started(format_seconds(task.seconds)),
@@ -72,7 +72,7 @@ fn task_table(status: &Status) -> String {
         row
     }));
     if rows.len() <= status.tasks.len() || status.usage != Usage::default() {
-        let all = format!("all {}", text::count(status.tasks.len(), "task"));
+        let all = format!("all {}", text::count_noun(status.tasks.len(), "task"));
         let total =
             [all, String::new(), String::new(), String::new(), format_seconds(status.seconds)];
         rows.push(
@@ -86,7 +86,7 @@ fn task_table(status: &Status) -> String {
     table(&rows, 3)
 }
 
-fn time_spent(status: &Status) -> Option<String> {
+fn time_spent(status: &StatusReport) -> Option<String> {
     let lines = status.spent.lines().into_iter();
     let lines: Vec<_> =
         lines.map(|(label, text)| format!("{} {text}", paint(DIM, label))).collect();
@@ -100,7 +100,7 @@ fn explain(task: &TaskStatus) -> String {
         _ => (RED, "failed:"),
     };
     let reason = task.error.as_ref().or(task.waiting_for.as_ref()).map_or("", String::as_str);
-    let lead = paint(style.bold(), format!("{} {verb}", text::line(task.id.as_str(), 200)));
+    let lead = paint(style.bold(), format!("{} {verb}", text::one_line(task.id.as_str(), 200)));
     let mut lines = Vec::new();
     // What a person is asked to allow is never shortened.
     for RequestStatus { request, next_step } in &task.requests {
@@ -123,7 +123,7 @@ fn explain(task: &TaskStatus) -> String {
 
 fn changed_checks(task: &TaskStatus) -> Option<String> {
     let lines = task.changed_checks.as_ref()?.lines().join("\n");
-    let heading = format!("{} changed its checks:", text::line(task.id.as_str(), 200));
+    let heading = format!("{} changed its checks:", text::one_line(task.id.as_str(), 200));
     Some(format!(
         "{}\n{}",
         paint(YELLOW.bold(), heading),
@@ -131,7 +131,7 @@ fn changed_checks(task: &TaskStatus) -> Option<String> {
     ))
 }
 
-fn final_failure(status: &Status) -> Option<String> {
+fn final_failure(status: &StatusReport) -> Option<String> {
     let check = status.final_check.as_ref()?;
     let message = with_error_tail(
         paint(RED.bold(), "The final check failed:"),
@@ -151,7 +151,7 @@ fn with_error_tail(lead: String, error: &str) -> String {
     })
 }
 
-fn open_questions(status: &Status) -> Option<String> {
+fn open_questions(status: &StatusReport) -> Option<String> {
     let questions = status
         .tasks
         .iter()
@@ -166,7 +166,7 @@ fn open_questions(status: &Status) -> Option<String> {
     (!lines.is_empty()).then(|| format!("{}\n{}", paint(BOLD, "Open questions:"), lines.join("\n")))
 }
 
-fn open_items(status: &Status) -> Option<String> {
+fn open_items(status: &StatusReport) -> Option<String> {
     let mut lines: Vec<_> =
         status.queue.iter().take(MAX_ROWS).map(|it| format!("  {}", queue_item_line(it))).collect();
     if let Some(more @ 1..) = status.queue.len().checked_sub(MAX_ROWS) {
@@ -176,7 +176,7 @@ fn open_items(status: &Status) -> Option<String> {
         .then(|| format!("{}\n{}", paint(BOLD, "Still in the queue:"), lines.join("\n")))
 }
 
-fn warnings(status: &Status) -> Option<String> {
+fn warnings(status: &StatusReport) -> Option<String> {
     let agents = |has_cost: bool| {
         let tasks = status
             .tasks
@@ -184,28 +184,33 @@ fn warnings(status: &Status) -> Option<String> {
             .filter(move |task| task.attempts > 0 && task.usage.cost_usd.is_some() == has_cost);
         tasks.filter_map(|task| task.agent.as_ref()).collect::<std::collections::BTreeSet<_>>()
     };
-    let mut lines: Vec<_> =
-        status.warnings.iter().map(|text| warning(&text::abridge(text, 2000))).collect();
+    let mut lines: Vec<_> = status
+        .warnings
+        .iter()
+        .map(|text| format_warning(&text::truncate_middle(text, 2000)))
+        .collect();
     if status.left_out > 0 {
-        let tasks = text::count(status.left_out, "task");
-        lines.push(warning(&format!(
+        let tasks = text::count_noun(status.left_out, "task");
+        lines.push(format_warning(&format!(
             "this is a sample: --limit left out {tasks}; \
              run it again without --limit to do the rest"
         )));
     }
     let (priced, unpriced) = (agents(true), agents(false));
     if !priced.is_empty() && !unpriced.is_subset(&priced) {
-        let names = text::list(unpriced.difference(&priced), 10);
-        lines.push(warning(&format!("the total cost leaves out {names}, which reported no cost")));
+        let names = text::format_list(unpriced.difference(&priced), 10);
+        lines.push(format_warning(&format!(
+            "the total cost leaves out {names}, which reported no cost"
+        )));
     }
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
-fn outcome_line(status: &Status) -> String {
+fn outcome_line(status: &StatusReport) -> String {
     let landed = format!(
         "{} of {} done",
         status.count(TaskState::Done),
-        text::count(status.tasks.len(), "task")
+        text::count_noun(status.tasks.len(), "task")
     );
     let check = match status.final_check.as_ref().filter(|check| check.failure.is_none()) {
         Some(check) if check.checks > 0 && status.base.is_some() && status.branch.is_none() => {
@@ -232,15 +237,15 @@ fn outcome_line(status: &Status) -> String {
     }
 }
 
-fn next_steps(status: &Status) -> Option<String> {
-    let id = text::shell_word(status.id.as_str());
+fn next_steps(status: &StatusReport) -> Option<String> {
+    let id = text::shell_quote(status.id.as_str());
     let final_check_failed =
         status.final_check.as_ref().is_some_and(|check| check.failure.is_some());
     let mut steps = Vec::new();
     if let Some(base) =
         status.base.as_ref().filter(|_| status.tasks.iter().any(|task| task.commit.is_some()))
     {
-        match status.branch.as_deref().map(text::shell_word) {
+        match status.branch.as_deref().map(text::shell_quote) {
             Some(branch) => {
                 steps.push(("inspect:", format!("git log --stat {}..{branch}", base.short())));
                 let may_merge = !final_check_failed && status.status != RunStatus::Running;
@@ -250,7 +255,7 @@ fn next_steps(status: &Status) -> Option<String> {
                 "branches:",
                 format!(
                     "git branch --list {}",
-                    text::shell_word(&format!("{}/*", status.id.task_branches()))
+                    text::shell_quote(&format!("{}/*", status.id.task_branch_prefix()))
                 ),
             )),
         }
@@ -263,7 +268,7 @@ fn next_steps(status: &Status) -> Option<String> {
         // Suggest a new `run`, since `resume` would keep the plan's broken check.
         RunStatus::Paused if status.has_broken_check => {
             steps.push(("mend the check, then:", rerun));
-            if let Some(branch) = status.branch.as_deref().map(text::shell_word) {
+            if let Some(branch) = status.branch.as_deref().map(text::shell_quote) {
                 steps.push((
                     "or mend the project:",
                     format!("commit the fix to {branch}, and run the same"),

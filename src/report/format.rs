@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use crate::event::Usage;
 use crate::text;
-use crate::work_queue::Item;
+use crate::work_queue::QueueItem;
 
 pub(super) fn format_seconds(seconds: f64) -> String {
-    text::duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+    text::format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 /// Formats the tokens and the cost. An unknown amount is a dash.
@@ -20,8 +20,11 @@ pub(super) fn usage_cells(usage: Usage) -> [String; 2] {
     ]
 }
 
-pub(super) fn queue_item_line(item: &Item) -> String {
+pub(super) fn queue_item_line(item: &QueueItem) -> String {
     let declined = item.declines.first().map(|it| format!("{} declined: {}", it.by, it.reason));
     let notes: String = item.note.iter().chain(&declined).map(|it| format!("; {it}")).collect();
-    text::line(&format!("{}: {} ({}{notes})", item.id, item.subject, item.standing()), 400)
+    text::one_line(
+        &format!("{}: {} ({}{notes})", item.id, item.subject, item.describe_state()),
+        400,
+    )
 }

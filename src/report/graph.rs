@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::status::{Status, TaskState};
+use super::status::{StatusReport, TaskState};
 use crate::ids::TaskId;
 use crate::plan::Plan;
 use crate::text;
@@ -23,7 +23,7 @@ impl Graph {
     }
 
     /// With `fold_groups`, the items of a group are drawn as one node.
-    pub fn of_run(status: &Status, fold_groups: bool) -> Self {
+    pub fn of_run(status: &StatusReport, fold_groups: bool) -> Self {
         let mut graph = Self::new(
             status
                 .tasks
@@ -90,7 +90,7 @@ impl Graph {
         };
         let mut lines = vec!["flowchart LR".to_owned()];
         for (number, (label, state)) in self.nodes.iter().enumerate() {
-            let label: String = text::spelled_out(label).chars().map(escape).collect();
+            let label: String = text::escape_unprintable(label).chars().map(escape).collect();
             lines.push(format!("  n{number}[\"{label}\"]"));
             lines.extend(
                 state
@@ -106,7 +106,7 @@ impl Graph {
         let mut lines =
             vec!["digraph plan {".to_owned(), "  rankdir=LR;".into(), "  node [shape=box];".into()];
         for (number, (label, state)) in self.nodes.iter().enumerate() {
-            let label = text::spelled_out(label)
+            let label = text::escape_unprintable(label)
                 .replace('\\', r"\\")
                 .replace('"', "\\\"")
                 .replace('\n', r"\n")

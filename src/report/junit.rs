@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::status::{Status, TaskState};
+use super::status::{StatusReport, TaskState};
 use crate::event::RunStatus;
 use crate::text;
 
-pub fn junit(status: &Status) -> String {
+pub fn junit(status: &StatusReport) -> String {
     let mut suite = TestSuite::new(xml_safe(&status.name));
     for task in &status.tasks {
         let reason =
@@ -25,7 +25,8 @@ pub fn junit(status: &Status) -> String {
             ),
             _ => with_reason(TestCaseStatus::skipped(), reason),
         };
-        let mut case = TestCase::new(xml_safe(&text::spelled_out(task.id.as_str())), outcome);
+        let mut case =
+            TestCase::new(xml_safe(&text::escape_unprintable(task.id.as_str())), outcome);
         case.set_classname(xml_safe(&status.name)).set_time(Duration::from_secs_f64(task.seconds));
         if let Some(receipt) = &task.receipt {
             case.set_system_out(xml_safe(&receipt.to_string()));

@@ -3,7 +3,7 @@
 
 use super::format::{format_seconds, queue_item_line, usage_cells};
 use super::graph::Graph;
-use super::status::{Status, TaskState, TaskStatus};
+use super::status::{StatusReport, TaskState, TaskStatus};
 use crate::event::Receipt;
 use crate::text;
 
@@ -12,7 +12,7 @@ const MAX_REPORT_BYTES: usize = 60_000;
 const MAX_GRAPH_NODES: usize = 60;
 const MAX_ROWS: usize = 100;
 
-pub fn markdown(status: &Status) -> String {
+pub fn markdown(status: &StatusReport) -> String {
     // Tasks that need attention come first, so that the size limits never cut them.
     let mut tasks: Vec<_> = status.tasks.iter().collect();
     tasks.sort_by_key(|task| {
@@ -50,13 +50,13 @@ pub fn markdown(status: &Status) -> String {
     page + "\n"
 }
 
-fn overview(status: &Status) -> String {
+fn overview(status: &StatusReport) -> String {
     let [tokens, cost] =
         usage_cells(status.usage).map(|cell| if cell == "-" { "unknown".into() } else { cell });
     let on_branch =
         status.branch.iter().map(|branch| format!(" on {}", escape(branch))).collect::<String>();
     let done = status.count(TaskState::Done);
-    let tasks = text::count(status.tasks.len(), "task");
+    let tasks = text::count_noun(status.tasks.len(), "task");
     let mut lines = vec![format!(
         "{done} of {tasks} done{on_branch}, in {}. Tokens: {tokens}. Cost: {}.",
         format_seconds(status.seconds),
@@ -72,7 +72,7 @@ fn overview(status: &Status) -> String {
             quote(&failure.detail)
         ),
         None if check.checks == 0 => "The plan has no check to run at the end.".into(),
-        None => format!("The final check passed ({}).", text::count(check.checks, "command")),
+        None => format!("The final check passed ({}).", text::count_noun(check.checks, "command")),
     }));
     lines.join("\n\n")
 }
@@ -105,8 +105,9 @@ fn task_table(tasks: &[&TaskStatus]) -> String {
 
 /// Formats a task's section: its error, receipt, changed checks and commit. `None` if it has none.
 fn task_section(task: &TaskStatus) -> Option<String> {
-    let mut parts =
-        Vec::from_iter(task.error.as_deref().map(|error| quote(&text::abridge(error, 2000))));
+    let mut parts = Vec::from_iter(
+        task.error.as_deref().map(|error| quote(&text::truncate_middle(error, 2000))),
+    );
     if let Some(receipt @ Receipt { summary, files, more_files, .. }) = task.receipt.as_deref() {
         parts.extend((!summary.is_empty()).then(|| quote(summary)));
         let more = (*more_files > 0).then(|| format!("and {more_files} more"));

@@ -25,6 +25,6 @@ pub fn print_json(value: &impl serde::Serialize) {
 }
 
 /// Writes a line of progress, a warning or a hint to stderr.
-pub fn comment(text: &str) {
+pub fn print_stderr(text: &str) {
     let _ = anstream::stderr().lock().write_all(format!("{text}\n").as_bytes());
 }

@@ -8,7 +8,7 @@ use super::table::table;
 use crate::plan::{ItemSource, Plan, Task};
 use crate::text;
 
-pub fn outline(plan: &Plan) -> String {
+pub fn plan_outline(plan: &Plan) -> String {
     let mut steps: Vec<Vec<&Task>> = Vec::new();
     let mut step_of = HashMap::new();
     for task in &plan.tasks {
@@ -24,28 +24,28 @@ pub fn outline(plan: &Plan) -> String {
             let checks: Vec<_> = task.check_commands().cloned().collect();
             let checks = match &checks[..] {
                 [] if task.is_goal() => "its parts' checks".into(),
-                _ if plan.leaves_unchecked(task) => "nothing".into(),
+                _ if plan.has_no_checks_for(task) => "nothing".into(),
                 [] if task.is_command() => "its exit status".into(),
                 [] => "[merge]".into(),
                 commands => commands.join("; "),
             };
             vec![
                 if position == 0 { (number + 1).to_string() } else { String::new() },
-                text::line(task.id.as_str(), 50) + &expansion_note(task),
+                text::one_line(task.id.as_str(), 50) + &expansion_note(task),
                 if task.is_command() {
                     "(command)".into()
                 } else {
-                    text::line(&text::list(&task.agents, 4), 40)
+                    text::one_line(&text::format_list(&task.agents, 4), 40)
                 },
-                text::line(&text::list(&task.needs, 4), 40),
-                text::line(&checks, 50),
+                text::one_line(&text::format_list(&task.needs, 4), 40),
+                text::one_line(&checks, 50),
             ]
         }));
     }
     let size = format!(
         "{} in {}",
-        text::count(plan.tasks.len(), "task"),
-        text::count(steps.len(), "step")
+        text::count_noun(plan.tasks.len(), "task"),
+        text::count_noun(steps.len(), "step")
     );
     format!(
         "{}: {size}. The tasks of a step can run together.\n\n{}",
@@ -55,12 +55,16 @@ pub fn outline(plan: &Plan) -> String {
 }
 
 pub fn unchecked_warning(plan: &Plan) -> Option<String> {
-    let ids: Vec<_> =
-        plan.tasks.iter().filter(|task| plan.leaves_unchecked(task)).map(|task| &task.id).collect();
+    let ids: Vec<_> = plan
+        .tasks
+        .iter()
+        .filter(|task| plan.has_no_checks_for(task))
+        .map(|task| &task.id)
+        .collect();
     (!ids.is_empty()).then(|| {
         format!(
             "unchecked, with no `verify` to show that the work is right: {}",
-            text::list(ids, 10)
+            text::format_list(ids, 10)
         )
     })
 }
@@ -68,7 +72,7 @@ pub fn unchecked_warning(plan: &Plan) -> Option<String> {
 /// Says what a `for_each` or a goal will expand into, as a suffix for the task's id.
 fn expansion_note(task: &Task) -> String {
     match task.for_each.as_ref().map(|for_each| &for_each.source) {
-        Some(ItemSource::List(items)) => format!(" ({})", text::count(items.len(), "item")),
+        Some(ItemSource::List(items)) => format!(" ({})", text::count_noun(items.len(), "item")),
         Some(_) => " (for each item)".into(),
         None if task.is_goal() => " (to be planned)".into(),
         None => String::new(),

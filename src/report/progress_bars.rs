@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::event::{Event, Record, RunEvent, TaskEvent};
+use crate::event::{Event, EventRecord, RunEvent, TaskEvent};
 use crate::ids::TaskId;
-use crate::schedule::{Phase, Schedule};
+use crate::schedule::{Schedule, TaskPhase};
 use crate::text;
 
 const MAX_TASK_BARS: usize = 20;
@@ -35,7 +35,7 @@ impl ProgressBars {
         &self.screen
     }
 
-    pub fn show(&mut self, record: &Record, schedule: &Schedule) {
+    pub fn show(&mut self, record: &EventRecord, schedule: &Schedule) {
         match &record.event {
             Event::Run(RunEvent::PlanLoaded { .. }) => {
                 self.total.enable_steady_tick(Duration::from_secs(1))
@@ -53,14 +53,14 @@ impl ProgressBars {
             {
                 // The id of a race's entrant already names its agent.
                 let is_entrant =
-                    schedule.entry(task).is_some_and(|entry| entry.task.races_for().is_some());
+                    schedule.entry(task).is_some_and(|entry| entry.task.parent_race().is_some());
                 let agent = agent
                     .as_ref()
                     .filter(|_| !is_entrant)
                     .map(|agent| format!(" ({agent})"))
                     .unwrap_or_default();
                 let bar = ProgressBar::new_spinner()
-                    .with_prefix(text::line(&format!("{task}{agent}"), 50));
+                    .with_prefix(text::one_line(&format!("{task}{agent}"), 50));
                 let bar = bar.with_style(style(
                     "{spinner:>9.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}",
                 ));
@@ -70,7 +70,7 @@ impl ProgressBars {
             }
             Event::Task { event: TaskEvent::RaceWon { entrant }, .. } => self.remove(entrant),
             Event::Task { task, .. }
-                if schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Checked) =>
+                if schedule.entry(task).is_some_and(|entry| entry.phase == TaskPhase::Checked) =>
             {
                 self.activity(task, "in the merge queue")
             }
@@ -89,13 +89,13 @@ impl ProgressBars {
             self.counted_at = Some(Instant::now());
             self.total.set_length(tasks.clone().count() as u64);
             self.total
-                .set_position(tasks.filter(|entry| entry.phase == Phase::Done).count() as u64);
+                .set_position(tasks.filter(|entry| entry.phase == TaskPhase::Done).count() as u64);
         }
     }
 
     pub fn activity(&self, task: &TaskId, activity: &str) {
         if let Some(bar) = self.tasks.get(task) {
-            bar.set_message(text::line(activity, 200));
+            bar.set_message(text::one_line(activity, 200));
         }
     }
 

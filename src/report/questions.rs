@@ -8,12 +8,12 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use tokio::sync::{mpsc, oneshot};
 
-use super::output::comment;
+use super::output::print_stderr;
 use super::style::{BOLD, YELLOW, paint};
-use crate::job_channel::{Answer, Question};
+use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::text;
 
-pub type QuestionQueue = mpsc::Sender<(Question, oneshot::Sender<Answer>)>;
+pub type QuestionQueue = mpsc::Sender<(PermissionQuestion, oneshot::Sender<PermissionAnswer>)>;
 
 /// Whether this process is the foreground job of a terminal. A background job would be stopped if
 /// it read from the terminal.
@@ -40,23 +40,23 @@ pub fn start(screen: Option<MultiProgress>) -> QuestionQueue {
             // Discard what was typed before the question appeared, since it is not an answer to it.
             let _ = tcflush(io::stdin(), QueueSelector::IFlush);
             while input_lines.try_recv().is_ok() {}
-            let Question { task, request, kind, subject } = question;
+            let PermissionQuestion { task, request, kind, subject } = question;
             let id = request.map(|id| format!(" (request {id})")).unwrap_or_default();
-            comment(&format!(
+            print_stderr(&format!(
                 "{} {}",
                 paint(YELLOW.bold(), format!("{task} asks to {kind}{id}:")),
-                paint(BOLD, text::abridge(&subject, 256 << 10))
+                paint(BOLD, text::truncate_middle(&subject, 256 << 10))
             ));
-            comment(match &*kind {
+            print_stderr(match &*kind {
                 "land" => "Land it? [y/N, or type what must change]",
                 "start" => "Start it? [y/N]",
                 _ => "Allow it once? [y/N]",
             });
             tokio::select! {
                 line = input_lines.recv() => {
-                    let _ = reply.send(line.map_or(Answer::NobodyAttached, parse_answer));
+                    let _ = reply.send(line.map_or(PermissionAnswer::NobodyAttached, parse_answer));
                 }
-                () = reply.closed() => comment("That question is no longer open."),
+                () = reply.closed() => print_stderr("That question is no longer open."),
             }
             if let Some(screen) = &screen {
                 screen.set_draw_target(ProgressDrawTarget::stderr());
@@ -66,11 +66,11 @@ pub fn start(screen: Option<MultiProgress>) -> QuestionQueue {
     questions
 }
 
-fn parse_answer(line: String) -> Answer {
+fn parse_answer(line: String) -> PermissionAnswer {
     match &*line.to_lowercase() {
-        "y" | "yes" => Answer::Allow,
-        "n" | "no" => Answer::Deny(String::new()),
-        _ => Answer::Deny(line),
+        "y" | "yes" => PermissionAnswer::Allow,
+        "n" | "no" => PermissionAnswer::Deny(String::new()),
+        _ => PermissionAnswer::Deny(line),
     }
 }
 

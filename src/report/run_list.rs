@@ -17,7 +17,7 @@ pub fn run_list(runs: &[RunListing]) -> String {
         vec![
             run.id.to_string(),
             run.status.name().into(),
-            text::line(&run.name, 40),
+            text::one_line(&run.name, 40),
             started,
             format!("{}/{}", run.done, run.tasks),
         ]

@@ -7,7 +7,7 @@ use crate::sandbox::{Enforcement, Policy, ProjectSandbox, Support};
 use crate::text;
 
 /// Lists what `policy` allows. It names environment variables, and never shows their values.
-pub fn policy(heading: &str, policy: &Policy, project: &ProjectSandbox) -> String {
+pub fn describe_policy(heading: &str, policy: &Policy, project: &ProjectSandbox) -> String {
     let mut lines = vec![heading.to_owned()];
     let mut section = |title: &str, items: Vec<String>| {
         let items = if items.is_empty() { vec!["none".into()] } else { items };

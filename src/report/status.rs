@@ -13,13 +13,13 @@ use super::waiting::{
 };
 use crate::event::{ChangedChecks, Failure, FailureKind, Receipt, RunStatus, Usage};
 use crate::ids::{AgentName, Oid, RunId, TaskId};
-use crate::schedule::{Entry, FinalCheck, Phase, RequestKind, Schedule};
+use crate::schedule::{FinalCheck, RequestKind, Schedule, TaskEntry, TaskPhase};
 use crate::store::RunDir;
 use crate::text;
-use crate::work_queue::{Item, ItemState};
+use crate::work_queue::{QueueItem, QueueItemState};
 
 #[derive(Clone, Serialize)]
-pub struct Status {
+pub struct StatusReport {
     pub version: u32,
     pub id: RunId,
     pub status: RunStatus,
@@ -39,7 +39,7 @@ pub struct Status {
     pub final_check: Option<FinalCheckStatus>,
     pub warnings: Vec<String>,
     /// The items of the queue that are not done.
-    pub queue: Vec<Item>,
+    pub queue: Vec<QueueItem>,
     /// The name of the token that the run was started with, if any.
     pub started_by: Option<String>,
     pub tasks: Vec<TaskStatus>,
@@ -118,7 +118,7 @@ pub struct RunListing {
     pub done: usize,
 }
 
-impl Status {
+impl StatusReport {
     /// Builds the status. `is_owned` says whether a live process owns the run.
     pub fn of(schedule: &Schedule, dir: &RunDir, is_owned: bool) -> Self {
         let origin = schedule.origin().expect("the run has started");
@@ -133,8 +133,8 @@ impl Status {
             }
             _ => None,
         };
-        let task = |entry: &Entry| {
-            let Entry { task, progress, .. } = entry;
+        let task = |entry: &TaskEntry| {
+            let TaskEntry { task, progress, .. } = entry;
             let is_live = status == RunStatus::Running;
             let (waiting_for, _) = wait_reason_and_next_step(entry, &origin.run, is_live);
             let requests = open_requests(entry, &origin.run, is_live);
@@ -144,10 +144,10 @@ impl Status {
                 next_step_command(entry, &origin.run, request, id)
             });
             let agents = schedule.agents_for(entry);
-            let lacks = |absent| schedule.is_stranded(entry, absent);
+            let lacks = |absent| schedule.has_only_absent_agents(entry, absent);
             let waiting_for = match waiting_for {
                 None if lacks(schedule.awaited_agents()) => {
-                    Some(format!("a worker that offers {}", text::list(agents, 5)))
+                    Some(format!("a worker that offers {}", text::format_list(agents, 5)))
                 }
                 None if is_live && lacks(schedule.drained_agents()) => {
                     Some(drained_wait_reason(agents))
@@ -158,7 +158,7 @@ impl Status {
             let is_per_task = schedule.plan().deliver.per_task && !progress.commits.is_empty();
             TaskStatus {
                 needs: needs.flat_map(|need| visible_tasks(schedule, need)).collect(),
-                group: task.group().cloned(),
+                group: task.parent_group().cloned(),
                 branch: schedule.branch_of(&task.id).filter(|_| is_per_task),
                 receipt: progress.receipt.clone(),
                 next_step,
@@ -183,15 +183,15 @@ impl Status {
                 error_kind: entry.failure().map(|failure| failure.kind),
                 usage: progress.usage,
                 seconds: schedule.time_in_seat(entry).as_secs_f64(),
-                can_hear: entry.can_hear(),
-                unchecked: schedule.plan().leaves_unchecked(task),
+                can_hear: entry.has_own_agent(),
+                unchecked: schedule.plan().has_no_checks_for(task),
                 changed_checks: progress.changed_checks.clone(),
                 open_questions: progress
                     .receipt
                     .as_ref()
                     .map(|it| it.open_questions.clone())
                     .unwrap_or_default(),
-                log: (progress.attempts > 0 || !entry.busy.is_zero())
+                log: (progress.attempts > 0 || !entry.seat_time.is_zero())
                     .then(|| dir.task_log(&task.id)),
             }
         };
@@ -207,7 +207,7 @@ impl Status {
                 .filter(|_| !schedule.plan().deliver.per_task)
                 .map(|git| git.branch.clone()),
             base: origin.git.as_ref().map(|git| git.base.clone()),
-            left_out: schedule.left_out(),
+            left_out: schedule.left_out_count(),
             seconds: schedule.elapsed().as_secs_f64(),
             spent: TimeSpent::of(schedule),
             usage: schedule.usage(),
@@ -217,8 +217,8 @@ impl Status {
                 .queue()
                 .items()
                 .iter()
-                .map(|item| standing_of(item, Some(schedule)))
-                .filter(|item| item.state != ItemState::Done)
+                .map(|item| item_with_current_state(item, Some(schedule)))
+                .filter(|item| item.state != QueueItemState::Done)
                 .collect(),
             rerun_command: schedule.rerun_command(),
             has_broken_check: !schedule.broken_checks().is_empty(),
@@ -231,7 +231,7 @@ impl Status {
         self.tasks.iter().filter(|task| task.status == state).count()
     }
 
-    pub fn listing(self, started_at: Timestamp) -> RunListing {
+    pub fn into_listing(self, started_at: Timestamp) -> RunListing {
         let tasks = self.tasks.len();
         let done = self.count(TaskState::Done);
         RunListing {
@@ -247,12 +247,12 @@ impl Status {
 }
 
 /// Returns a queue item with its current state. `schedule` is that of the run whose queue it is, if any.
-pub fn standing_of(item: &Item, schedule: Option<&Schedule>) -> Item {
+pub fn item_with_current_state(item: &QueueItem, schedule: Option<&Schedule>) -> QueueItem {
     let has_landed = |task: &str| {
         let phase = schedule?.entry(&TaskId::new(task))?.phase;
-        phase.is_over().then_some(phase == Phase::Done)
+        phase.has_ended().then_some(phase == TaskPhase::Done)
     };
-    item.settled(Timestamp::now(), has_landed, crate::process::is_alive)
+    item.with_current_state(Timestamp::now(), has_landed, crate::process::is_alive)
 }
 
 /// Returns the tasks that the status shows for `task`: a group's items, or else the task itself.
@@ -264,23 +264,25 @@ fn visible_tasks(schedule: &Schedule, task: &TaskId) -> Vec<TaskId> {
 }
 
 impl TaskState {
-    fn of(phase: Phase, run_is_live: bool) -> Self {
+    fn of(phase: TaskPhase, run_is_live: bool) -> Self {
         match phase {
-            Phase::Working | Phase::Racing | Phase::Checked | Phase::Landing if run_is_live => {
+            TaskPhase::Working | TaskPhase::Racing | TaskPhase::Checked | TaskPhase::Landing
+                if run_is_live =>
+            {
                 Self::Running
             }
-            Phase::Working
-            | Phase::Racing
-            | Phase::Checked
-            | Phase::Landing
-            | Phase::Pending
-            | Phase::Ready => Self::Pending,
-            Phase::Waiting => Self::Waiting,
-            Phase::Done => Self::Done,
-            Phase::Failed => Self::Failed,
-            Phase::Blocked => Self::Blocked,
-            Phase::Skipped => Self::Skipped,
-            Phase::Cancelled => Self::Cancelled,
+            TaskPhase::Working
+            | TaskPhase::Racing
+            | TaskPhase::Checked
+            | TaskPhase::Landing
+            | TaskPhase::Pending
+            | TaskPhase::Ready => Self::Pending,
+            TaskPhase::Waiting => Self::Waiting,
+            TaskPhase::Done => Self::Done,
+            TaskPhase::Failed => Self::Failed,
+            TaskPhase::Blocked => Self::Blocked,
+            TaskPhase::Skipped => Self::Skipped,
+            TaskPhase::Cancelled => Self::Cancelled,
         }
     }
 

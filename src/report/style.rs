@@ -13,16 +13,16 @@ pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{}{style:#}", crate::text::printable(&text.to_string()))
 }
 
-pub fn warning(text: &str) -> String {
+pub fn format_warning(text: &str) -> String {
     format!("{} {}", paint(YELLOW.bold(), "warning:"), paint(Style::new(), text))
 }
 
-pub fn error(text: &str) -> String {
+pub fn format_error(text: &str) -> String {
     format!("{} {}", paint(RED.bold(), "error:"), paint(Style::new(), text))
 }
 
 /// Formats a line of `doctor`. With `None` it is a note, neither good nor bad.
-pub fn finding(is_healthy: Option<bool>, text: &str) -> String {
+pub fn format_doctor_line(is_healthy: Option<bool>, text: &str) -> String {
     let (style, label) = is_healthy.map_or((YELLOW, "note"), |is_healthy| {
         if is_healthy { (GREEN, "ok  ") } else { (RED, "FAIL") }
     });

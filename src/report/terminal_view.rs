@@ -5,23 +5,23 @@ use std::io::{IsTerminal, stderr};
 
 use tokio::sync::oneshot;
 
-use super::output::{comment, print_json};
+use super::output::{print_json, print_stderr};
 use super::progress_bars::ProgressBars;
-use super::view::View;
+use super::view::RunView;
 use super::{event_lines, questions};
-use crate::event::{Event, Record, RunEvent};
+use crate::event::{Event, EventRecord, RunEvent};
 use crate::ids::TaskId;
-use crate::job_channel::{Answer, Question};
+use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::schedule::Schedule;
 
-pub struct Terminal {
+pub struct TerminalView {
     prints_json: bool,
     progress_bars: Option<ProgressBars>,
     questions: Option<questions::QuestionQueue>,
     last_warning: String,
 }
 
-impl Terminal {
+impl TerminalView {
     pub fn new(prints_json: bool) -> Self {
         let can_redraw =
             stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
@@ -34,8 +34,8 @@ impl Terminal {
     }
 }
 
-impl View for Terminal {
-    fn show(&mut self, record: &Record, schedule: &Schedule) {
+impl RunView for TerminalView {
+    fn show(&mut self, record: &EventRecord, schedule: &Schedule) {
         if self.prints_json {
             return print_json(record);
         }
@@ -46,15 +46,15 @@ impl View for Terminal {
         }
         let line = event_lines::line(record, schedule, self.progress_bars.is_some());
         let Some(progress_bars) = &mut self.progress_bars else {
-            return line.iter().for_each(|line| comment(line));
+            return line.iter().for_each(|line| print_stderr(line));
         };
         progress_bars.show(record, schedule);
         if let Some(line) = line {
-            progress_bars.screen().suspend(|| comment(&line));
+            progress_bars.screen().suspend(|| print_stderr(&line));
         }
     }
 
-    fn activity(&mut self, task: &TaskId, activity: &str) {
+    fn show_activity(&mut self, task: &TaskId, activity: &str) {
         if let Some(progress_bars) = &self.progress_bars {
             progress_bars.activity(task, activity);
         }
@@ -68,7 +68,7 @@ impl View for Terminal {
         questions::is_attached()
     }
 
-    fn ask(&mut self, question: Question, answer: oneshot::Sender<Answer>) {
+    fn ask(&mut self, question: PermissionQuestion, answer: oneshot::Sender<PermissionAnswer>) {
         // If the question is dropped here, the asker treats it as if nobody was there to answer.
         if self.has_person() {
             let screen =

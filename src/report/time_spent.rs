@@ -36,14 +36,14 @@ pub struct CriticalPathStep {
 
 impl TimeSpent {
     pub fn of(schedule: &Schedule) -> Self {
-        let division = schedule.division();
+        let division = schedule.time_breakdown();
         let path = schedule.critical_path().into_iter();
         Self {
             time: TimeBreakdown {
                 agents: division.agents.as_secs_f64(),
                 checks: division.checks.as_secs_f64(),
                 waiting: division.waiting.as_secs_f64(),
-                orchestrate: division.ours.as_secs_f64(),
+                orchestrate: division.overhead.as_secs_f64(),
             },
             critical_path: path
                 .map(|step| CriticalPathStep {
@@ -90,7 +90,7 @@ impl TimeSpent {
 impl CriticalPathStep {
     fn describe(&self) -> String {
         let step =
-            format!("{} {}", text::line(self.task.as_str(), 50), format_seconds(self.seconds));
+            format!("{} {}", text::one_line(self.task.as_str(), 50), format_seconds(self.seconds));
         let delays = [(self.queued_seconds, "queued"), (self.waiting_seconds, "waiting")];
         let delays: Vec<_> = delays
             .into_iter()

@@ -3,18 +3,18 @@
 
 use tokio::sync::oneshot;
 
-use crate::event::Record;
+use crate::event::EventRecord;
 use crate::ids::TaskId;
-use crate::job_channel::{Answer, Question};
+use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::schedule::Schedule;
 
 /// Shows a live run to someone, and asks them questions. The defaults suit a run that nobody watches.
-pub trait View {
+pub trait RunView {
     /// Shows one event. `record` has already been applied to `schedule`.
-    fn show(&mut self, _record: &Record, _schedule: &Schedule) {}
+    fn show(&mut self, _record: &EventRecord, _schedule: &Schedule) {}
 
     /// Shows what a task is doing right now.
-    fn activity(&mut self, _task: &TaskId, _activity: &str) {}
+    fn show_activity(&mut self, _task: &TaskId, _activity: &str) {}
 
     /// Whether a view that attaches late is shown every past event, or only the current state.
     fn wants_history(&self) -> bool {
@@ -26,12 +26,12 @@ pub trait View {
         false
     }
 
-    fn ask(&mut self, _question: Question, answer: oneshot::Sender<Answer>) {
-        let _ = answer.send(Answer::NobodyAttached);
+    fn ask(&mut self, _question: PermissionQuestion, answer: oneshot::Sender<PermissionAnswer>) {
+        let _ = answer.send(PermissionAnswer::NobodyAttached);
     }
 }
 
 /// A view that shows nothing.
-pub struct Unwatched;
+pub struct NullView;
 
-impl View for Unwatched {}
+impl RunView for NullView {}

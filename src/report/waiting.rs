@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use crate::ids::{AgentName, RequestId, RunId};
-use crate::schedule::{Entry, OpenRequest, RequestKind};
+use crate::schedule::{OpenRequest, RequestKind, TaskEntry};
 use crate::text;
 
 #[derive(Clone, Serialize)]
@@ -18,7 +18,7 @@ pub struct RequestStatus {
 /// Returns what a task waits for, and the command that lets it go on. With several open requests, it
 /// describes the oldest.
 pub(super) fn wait_reason_and_next_step(
-    entry: &Entry,
+    entry: &TaskEntry,
     run: &RunId,
     is_live: bool,
 ) -> (Option<String>, Option<String>) {
@@ -43,10 +43,10 @@ pub(super) fn wait_reason_and_next_step(
 
 /// Describes what a task waits for when all of its agents have been drained.
 pub(super) fn drained_wait_reason<'a>(agents: impl IntoIterator<Item = &'a AgentName>) -> String {
-    format!("an admin to restart {}, after a drain", text::list(agents, 5))
+    format!("an admin to restart {}, after a drain", text::format_list(agents, 5))
 }
 
-pub(super) fn open_requests(entry: &Entry, run: &RunId, is_live: bool) -> Vec<RequestStatus> {
+pub(super) fn open_requests(entry: &TaskEntry, run: &RunId, is_live: bool) -> Vec<RequestStatus> {
     let with_step = |request: OpenRequest| RequestStatus {
         next_step: next_step_command(entry, run, &request, request.id),
         request,
@@ -55,7 +55,7 @@ pub(super) fn open_requests(entry: &Entry, run: &RunId, is_live: bool) -> Vec<Re
 }
 
 pub(super) fn next_step_command(
-    entry: &Entry,
+    entry: &TaskEntry,
     run: &RunId,
     request: &OpenRequest,
     id: Option<RequestId>,
@@ -69,7 +69,7 @@ pub(super) fn next_step_command(
 }
 
 fn command_line(verb: &str, run: &RunId, name: &str, request: Option<RequestId>) -> String {
-    let (run, word) = (text::shell_word(run.as_str()), text::shell_word(name));
+    let (run, word) = (text::shell_quote(run.as_str()), text::shell_quote(name));
     let flag = request.map(|id| format!(" --request {id}")).unwrap_or_default();
     match name.starts_with('-') {
         true => format!("orchestrate {verb} {run}{flag} -- {word}"),

@@ -5,20 +5,20 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::attempt::{Assignment, Handoff};
-use crate::event::Duty;
+use crate::event::SeatPurpose;
 use crate::ids::TaskId;
-use crate::land::Candidate;
+use crate::land::MergeCandidate;
 use crate::plan::Task;
-use crate::schedule::{Entry, Phase, Schedule};
+use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 
 const MAX_NEIGHBOURS: usize = 10;
 
 /// All that an attempt needs to know about its task and the run.
-pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment {
+pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -> Assignment {
     let entry = schedule.entry(task).expect("the scheduler starts only its own tasks");
     let plan = schedule.plan();
     let origin = schedule.origin().expect("the run has started");
-    let handoff = |need: &Entry| Handoff {
+    let handoff = |need: &TaskEntry| Handoff {
         from: need.task.id.clone(),
         artifacts: if need.task.for_each.is_some() {
             Vec::new()
@@ -29,14 +29,14 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
     };
     let mut starts_from = Vec::from_iter(origin.git.as_ref().map(|git| git.branch.clone()));
     if plan.deliver.per_task {
-        let has_branch = |entry: &Entry| !entry.progress.commits.is_empty();
+        let has_branch = |entry: &TaskEntry| !entry.progress.commits.is_empty();
         let built_on = [entry]
             .into_iter()
             .chain(ancestors(schedule, entry, has_branch))
             .filter(|entry| has_branch(entry));
         starts_from.extend(built_on.map(|entry| origin.run.task_branch(entry.task.public_id())));
     }
-    let is_neighbour = |other: &&Entry| {
+    let is_neighbour = |other: &&TaskEntry| {
         other.task.public_id() != entry.task.public_id() && !other.task.has_parts()
     };
     let merge_checks =
@@ -58,13 +58,13 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
         signals: (entry.task.wait_for.iter())
             .filter_map(|name| Some((name.clone(), schedule.signal_body(name)?.into())))
             .collect(),
-        remarks: schedule.remarks().to_vec(),
+        remarks: schedule.recent_chat().to_vec(),
         question: None,
         goal: plan.goal.clone(),
-        vars: if duty == Duty::List { plan.vars.clone() } else { Default::default() },
+        vars: if duty == SeatPurpose::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),
         reruns: plan.merge.reruns,
-        check_standings: schedule.check_standings(&entry.task),
+        check_standings: schedule.check_states(&entry.task),
         guarded_checks: merge_checks
             .into_iter()
             .chain(schedule.guarded_checks().cloned())
@@ -75,11 +75,11 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
             .task
             .needs
             .iter()
-            .flat_map(|need| schedule.doers(need))
+            .flat_map(|need| schedule.parts_or_self(need))
             .map(handoff)
             .collect(),
         neighbours: schedule
-            .in_hand()
+            .working_and_ready()
             .filter(is_neighbour)
             .take(MAX_NEIGHBOURS)
             .map(|other| other.task.clone())
@@ -88,7 +88,7 @@ pub fn assignment(schedule: &Schedule, task: &TaskId, duty: Duty) -> Assignment 
 }
 
 /// All that the merge queue needs to know about a task.
-pub fn candidate(schedule: &Schedule, entry: &Entry) -> Candidate {
+pub fn build_candidate(schedule: &Schedule, entry: &TaskEntry) -> MergeCandidate {
     let held = if schedule.plan().deliver.per_task {
         ancestors(schedule, entry, |_| false)
     } else {
@@ -98,19 +98,19 @@ pub fn candidate(schedule: &Schedule, entry: &Entry) -> Candidate {
         .into_iter()
         .filter(|need| need.task.for_each.is_none())
         .flat_map(|need| need.task.checks());
-    Candidate {
+    MergeCandidate {
         task: entry.task.clone(),
         progress: entry.progress.clone(),
-        inherited: inherited.collect(),
+        inherited_checks: inherited.collect(),
     }
 }
 
 /// All tasks that a task builds on. The search does not go past a task for which `stops_at` is true.
 fn ancestors<'a>(
     schedule: &'a Schedule,
-    entry: &'a Entry,
-    stops_at: impl Fn(&Entry) -> bool,
-) -> Vec<&'a Entry> {
+    entry: &'a TaskEntry,
+    stops_at: impl Fn(&TaskEntry) -> bool,
+) -> Vec<&'a TaskEntry> {
     let mut found = Vec::new();
     let mut seen = HashSet::new();
     let mut unvisited = vec![entry];
@@ -130,10 +130,11 @@ fn possible_neighbours(schedule: &Schedule, task: &TaskId) -> Vec<Arc<Task>> {
     let mut later = HashSet::from([task]);
     let others = schedule
         .entries()
-        .filter(|entry| entry.phase != Phase::Done && entry.is_visible())
+        .filter(|entry| entry.phase != TaskPhase::Done && entry.is_visible())
         .filter(|entry| {
             let waits = entry.task.needs.iter().any(|need| {
-                later.contains(need) || schedule.doers(need).any(|it| later.contains(&it.task.id))
+                later.contains(need)
+                    || schedule.parts_or_self(need).any(|it| later.contains(&it.task.id))
             });
             later.extend(waits.then_some(&entry.task.id));
             !later.contains(&entry.task.id) && entry.parts.is_none()

@@ -6,7 +6,7 @@
 use anyhow::Result;
 
 use crate::schedule::Schedule;
-use crate::store::Store;
+use crate::store::EventStore;
 
 /// A checkpoint costs about as much to read as the events of an uneventful run, so such a run has none.
 const EVENTS_PER_TASK: u64 = 20;
@@ -21,7 +21,7 @@ pub(super) struct CheckpointWriter {
 }
 
 /// Rebuilds the scheduler's state from the store, starting at the checkpoint if there is a usable one.
-pub fn replay(store: &Store) -> Result<Schedule> {
+pub fn replay(store: &EventStore) -> Result<Schedule> {
     let restored =
         store.checkpoint().and_then(|(seq, state)| Some((seq, serde_json::from_str(&state).ok()?)));
     let (seq, mut schedule): (u64, Schedule) = restored.unwrap_or_default();
@@ -31,7 +31,7 @@ pub fn replay(store: &Store) -> Result<Schedule> {
 
 impl CheckpointWriter {
     /// Stores a checkpoint if enough events have passed since the last. `schedule` has applied every event up to `seq`.
-    pub fn write_if_due(&mut self, store: &Store, schedule: &Schedule, seq: u64) {
+    pub fn write_if_due(&mut self, store: &EventStore, schedule: &Schedule, seq: u64) {
         let for_tasks = MIN_EVENTS + EVENTS_PER_TASK * schedule.entries().len() as u64;
         if seq < self.latest_seq + for_tasks.max(self.latest_size / BYTES_PER_EVENT) {
             return;

@@ -4,36 +4,41 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Order, Run, find_task};
+use super::{ControlRequest, Dispatcher, find_task};
 use crate::event::{Event, TaskEvent};
 use crate::ids::TaskId;
-use crate::job_channel::Answer;
+use crate::job_channel::PermissionAnswer;
 use crate::schedule::{OpenRequest, RequestKind};
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     /// Carries out a control request. The outer error ends the run, and the inner one goes back to the requester.
     pub(super) fn handle_control_request(
         &mut self,
-        request: &Order,
+        request: &ControlRequest,
         by: Option<String>,
     ) -> Result<Result<Value>> {
         let answer = match request {
-            Order::Collect { inboxes } => {
+            ControlRequest::SyncInboxes { inboxes } => {
                 if self.journal.files_are_damaged() {
                     self.journal.flush();
                 }
-                inboxes.iter().for_each(|member| self.journal.join(member));
+                inboxes.iter().for_each(|member| self.journal.add_mail_member(member));
                 self.sync_inboxes(inboxes.iter().cloned())?;
                 let schedule = self.journal.schedule();
                 let undeliverable = |inbox: &String| {
-                    Some((inbox.clone(), json!(schedule.entry(&TaskId::new(inbox))?.deafness()?)))
+                    Some((
+                        inbox.clone(),
+                        json!(schedule.entry(&TaskId::new(inbox))?.undeliverable_reason()?),
+                    ))
                 };
                 return Ok(Ok(Value::Object(inboxes.iter().filter_map(undeliverable).collect())));
             }
-            Order::TakeMail { task } => self.sync_task_inbox(task).map(|()| None)?,
-            Order::Approve { task, expected } => Some((task, expected, Answer::Allow)),
-            Order::Deny { task, expected, message } => {
-                Some((task, expected, Answer::Deny(message.clone())))
+            ControlRequest::TakeMail { task } => self.sync_task_inbox(task).map(|()| None)?,
+            ControlRequest::Approve { task, expected } => {
+                Some((task, expected, PermissionAnswer::Allow))
+            }
+            ControlRequest::Deny { task, expected, message } => {
+                Some((task, expected, PermissionAnswer::Deny(message.clone())))
             }
             _ => None,
         };
@@ -43,7 +48,7 @@ impl Run<'_> {
             let entry = find_task(self.journal.schedule(), task);
             match entry.and_then(|entry| entry.request_for(expected, true)) {
                 Ok(Some(OpenRequest { id: Some(id), kind: RequestKind::Permission, .. })) => {
-                    self.record(request.signature(by))?;
+                    self.record(request.attribution_event(by))?;
                     return self.close_permission(id, answer).map(|()| Ok(Value::Null));
                 }
                 Ok(_) => {}
@@ -63,6 +68,6 @@ impl Run<'_> {
             Some(Event::Task { event: TaskEvent::MailDelivered { ids, .. }, .. }) => json!(ids),
             _ => Value::Null,
         };
-        self.record(request.signature(by).into_iter().chain(events)).map(|()| Ok(answer))
+        self.record(request.attribution_event(by).into_iter().chain(events)).map(|()| Ok(answer))
     }
 }

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::event::{
-    Carrier, Event, Failure, FailureKind, Halt, LONGEST_MESSAGE, Message, Receipt, RunEvent,
-    TaskEvent, Voice, Wait,
+    DeliveryMethod, Event, Failure, FailureKind, HaltReason, MAX_MESSAGE_BYTES, Message,
+    MessageAuthority, Receipt, RunEvent, TaskEvent, WaitReason,
 };
 use crate::ids::TaskId;
-use crate::progress::Post;
-use crate::schedule::{Entry, Expected, Phase, Schedule};
+use crate::progress::TaskMailbox;
+use crate::schedule::{ExpectedRequest, Schedule, TaskEntry, TaskPhase};
 use crate::text;
 
 /// How many messages one `mail_check` call delivers.
@@ -21,22 +21,22 @@ const MAX_MESSAGES_PER_CHECK: usize = 20;
 /// A request to change a run. It is sent over the run's socket as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Order {
+pub enum ControlRequest {
     Approve {
         task: TaskId,
         #[serde(default)]
-        expected: Expected,
+        expected: ExpectedRequest,
     },
     Deny {
         task: TaskId,
         #[serde(default)]
-        expected: Expected,
+        expected: ExpectedRequest,
         message: String,
     },
     Answer {
         task: TaskId,
         #[serde(default)]
-        expected: Expected,
+        expected: ExpectedRequest,
         text: String,
     },
     Signal {
@@ -53,14 +53,14 @@ pub enum Order {
     },
     /// Messages with the person's authority, each for one task. With `follow_up`, a task that has ended goes on.
     #[serde(rename = "speak")]
-    Speak {
+    SendMessages {
         messages: Vec<Message>,
-        voice: Voice,
+        voice: MessageAuthority,
         follow_up: bool,
     },
     /// Tells the run that these inboxes have new lines or new members, or have been deleted.
     #[serde(rename = "collect")]
-    Collect {
+    SyncInboxes {
         inboxes: Vec<String>,
     },
     /// A task in a seat reads its mail. The reply has the ids of the messages that were delivered.
@@ -73,14 +73,14 @@ pub enum Order {
     },
 }
 
-impl Order {
+impl ControlRequest {
     /// Shortens the body of a webhook or signal to what a run keeps. `None` if it is empty.
     pub fn signal_body(text: &str) -> Option<String> {
-        Some(text::abridge(text.trim(), 16 << 10)).filter(|body| !body.is_empty())
+        Some(text::truncate_middle(text.trim(), 16 << 10)).filter(|body| !body.is_empty())
     }
 
     /// The event that records who made this request. `None` if `by` is absent, or the request needs no such event.
-    pub fn signature(&self, by: Option<String>) -> Option<Event> {
+    pub fn attribution_event(&self, by: Option<String>) -> Option<Event> {
         let (order, about) = match self {
             Self::Approve { task, .. } => ("approve", Some(task)),
             Self::Deny { task, .. } => ("deny", Some(task)),
@@ -100,10 +100,10 @@ impl Order {
             Self::Approve { .. } | Self::Deny { .. } | Self::Answer { .. } | Self::Retry { .. } => {
                 true
             }
-            Self::Speak { follow_up, .. } => *follow_up,
+            Self::SendMessages { follow_up, .. } => *follow_up,
             Self::Signal { name, .. } => schedule.entries().any(|entry| {
-                entry.phase == Phase::Waiting
-                    && matches!(&entry.waits_for, Some(Wait::Signal(wanted)) if wanted == name)
+                entry.phase == TaskPhase::Waiting
+                    && matches!(&entry.waits_for, Some(WaitReason::Signal(wanted)) if wanted == name)
             }),
             _ => false,
         }
@@ -113,21 +113,21 @@ impl Order {
     pub fn events(&self, schedule: &Schedule) -> Result<Vec<Event>> {
         let (task, event) = match self {
             Self::Cancel { task: None } => {
-                return Ok(vec![RunEvent::RunStopping { halt: Halt::Cancel }.into()]);
+                return Ok(vec![RunEvent::RunStopping { halt: HaltReason::Cancel }.into()]);
             }
             Self::Cancel { task: Some(task) } => return cancel(schedule, task),
             Self::Retry { task } => return retry(schedule, task.as_ref()),
             Self::Signal { name, body } => return signal(schedule, name, body.clone()),
-            Self::Speak { messages, voice, follow_up } => {
+            Self::SendMessages { messages, voice, follow_up } => {
                 let each =
                     messages.iter().map(|it| message_events(schedule, it, *voice, *follow_up));
                 return Ok(each.collect::<Result<Vec<_>>>()?.concat());
             }
-            Self::Collect { .. } => return Ok(Vec::new()),
+            Self::SyncInboxes { .. } => return Ok(Vec::new()),
             Self::TakeMail { task } => {
                 let unread = find_task(schedule, task)?
                     .progress
-                    .post
+                    .mailbox
                     .unread
                     .iter()
                     .take(MAX_MESSAGES_PER_CHECK);
@@ -135,8 +135,8 @@ impl Order {
                 if ids.is_empty() {
                     return Ok(Vec::new());
                 }
-                let carrier = Carrier::ToolCall { tool: "mail_check".into() };
-                (task, TaskEvent::MailDelivered { ids, carrier })
+                let carrier = DeliveryMethod::ToolCall { tool: "mail_check".into() };
+                (task, TaskEvent::MailDelivered { ids, via: carrier })
             }
             Self::FileReceipt { task, receipt } => {
                 (task, TaskEvent::ReceiptFiled { receipt: Arc::new((**receipt).clone()) })
@@ -149,7 +149,7 @@ impl Order {
             }
             Self::Answer { task, expected, text } => {
                 ensure!(
-                    task_still_asking(schedule, task, expected)?.phase == Phase::Blocked,
+                    task_still_asking(schedule, task, expected)?.phase == TaskPhase::Blocked,
                     "task `{task}` is not blocked on a question"
                 );
                 ensure!(!text.trim().is_empty(), "the answer is empty");
@@ -163,21 +163,21 @@ impl Order {
 fn message_events(
     schedule: &Schedule,
     message: &Message,
-    voice: Voice,
+    voice: MessageAuthority,
     follow_up: bool,
 ) -> Result<Vec<Event>> {
     let task = TaskId::new(&message.to);
     let entry = find_task(schedule, &task)?;
-    ensure!(entry.can_hear(), "task `{task}` has no agent of its own to speak to");
+    ensure!(entry.has_own_agent(), "task `{task}` has no agent of its own to speak to");
     // A request is repeated if its run was killed before it could reply.
-    let Post { unread, heard, .. } = &entry.progress.post;
+    let TaskMailbox { unread, delivered: heard, .. } = &entry.progress.mailbox;
     if unread.iter().chain(heard).any(|received| received.message.id == message.id) {
         return Ok(Vec::new());
     }
     // A task that has ended must be woken first, or its mail would be returned at once.
     let mut events = Vec::new();
-    if let Some(reason) = entry.deafness() {
-        ensure!(entry.phase != Phase::Skipped, "not delivered: {reason}");
+    if let Some(reason) = entry.undeliverable_reason() {
+        ensure!(entry.phase != TaskPhase::Skipped, "not delivered: {reason}");
         ensure!(
             follow_up,
             "not delivered: {reason}\n\
@@ -192,10 +192,13 @@ fn message_events(
 }
 
 /// Looks up a task. If there is none, the error lists the run's tasks.
-pub fn find_task<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry> {
+pub fn find_task<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a TaskEntry> {
     let ids = || schedule.entries().filter(|entry| entry.is_visible()).map(|entry| &entry.task.id);
     schedule.entry(task).with_context(|| {
-        format!("the run has no task `{task}`\nhint: its tasks are {}", text::list(ids(), 20))
+        format!(
+            "the run has no task `{task}`\nhint: its tasks are {}",
+            text::format_list(ids(), 20)
+        )
     })
 }
 
@@ -204,31 +207,31 @@ pub fn find_task<'a>(schedule: &'a Schedule, task: &TaskId) -> Result<&'a Entry>
 fn task_still_asking<'a>(
     schedule: &'a Schedule,
     task: &TaskId,
-    expected: &Expected,
-) -> Result<&'a Entry> {
+    expected: &ExpectedRequest,
+) -> Result<&'a TaskEntry> {
     let entry = find_task(schedule, task)?;
     entry.request_for(expected, false).map(|_| entry)
 }
 
 fn check_size(message: &str) -> Result<&str> {
-    ensure!(message.len() <= LONGEST_MESSAGE, "the message is larger than the limit of 1 MiB");
+    ensure!(message.len() <= MAX_MESSAGE_BYTES, "the message is larger than the limit of 1 MiB");
     Ok(message)
 }
 
-fn awaits_review(entry: &Entry) -> bool {
-    entry.phase == Phase::Waiting && entry.waits_for == Some(Wait::Review)
+fn awaits_review(entry: &TaskEntry) -> bool {
+    entry.phase == TaskPhase::Waiting && entry.waits_for == Some(WaitReason::Review)
 }
 
 /// A start can be approved or denied before its needs have landed.
-fn awaits_approval(entry: &Entry) -> bool {
+fn awaits_approval(entry: &TaskEntry) -> bool {
     entry.task.approve
         && entry.progress.attempts == 0
         && entry.parts.is_none()
-        && !entry.phase.is_over()
-        || entry.phase == Phase::Waiting && entry.waits_for == Some(Wait::Approval)
+        && !entry.phase.has_ended()
+        || entry.phase == TaskPhase::Waiting && entry.waits_for == Some(WaitReason::Approval)
 }
 
-fn approve(entry: &Entry) -> Result<TaskEvent> {
+fn approve(entry: &TaskEntry) -> Result<TaskEvent> {
     if awaits_review(entry) {
         return Ok(TaskEvent::ReviewFinished { reviewer: "the user".into(), objection: None });
     }
@@ -236,7 +239,7 @@ fn approve(entry: &Entry) -> Result<TaskEvent> {
     Ok(TaskEvent::TaskApproved)
 }
 
-fn deny(entry: &Entry, message: &str) -> Result<TaskEvent> {
+fn deny(entry: &TaskEntry, message: &str) -> Result<TaskEvent> {
     let denial = |what: &str| match message.lines().next() {
         Some(first_line) => {
             Failure::new(FailureKind::Review, format!("the user {what}: {first_line}"))
@@ -277,7 +280,7 @@ fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<E
         let hint = if names.is_empty() {
             "no task has `wait_for`".into()
         } else {
-            format!("they wait for {}", text::list(names, 20))
+            format!("they wait for {}", text::format_list(names, 20))
         };
         bail!("no task waits for the signal `{name}`\nhint: {hint}");
     }
@@ -291,14 +294,14 @@ fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<E
 fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
     let entry = find_task(schedule, task)?;
     ensure!(
-        entry.phase != Phase::Landing,
+        entry.phase != TaskPhase::Landing,
         "task `{task}` is landing, and can no longer be cancelled by itself"
     );
     let parts = entry.parts.iter().flatten().filter_map(|part| schedule.entry(part));
     let open = [entry]
         .into_iter()
         .chain(parts.rev())
-        .filter(|entry| !entry.phase.is_over() && entry.phase != Phase::Landing);
+        .filter(|entry| !entry.phase.has_ended() && entry.phase != TaskPhase::Landing);
     let events: Vec<_> =
         open.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskCancelled)).collect();
     ensure!(!events.is_empty(), "task `{task}` has already ended");
@@ -308,7 +311,7 @@ fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
 /// The events that retry a task, or all tasks. A group or goal is retried together with its parts.
 fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
     let named = task.map(|task| find_task(schedule, task)).transpose()?;
-    let is_selected = |entry: &&Entry| {
+    let is_selected = |entry: &&TaskEntry| {
         named.is_none_or(|named| {
             named.task.id == entry.task.id
                 || named.parts.iter().flatten().any(|it| *it == entry.task.id)
@@ -320,7 +323,7 @@ fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
         retryable.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskRetried)).collect();
     match named {
         _ if !events.is_empty() => Ok(events),
-        Some(Entry { phase: Phase::Skipped, task, error, .. }) => bail!(
+        Some(TaskEntry { phase: TaskPhase::Skipped, task, error, .. }) => bail!(
             "task `{}` was skipped: {}\nhint: retry that one",
             task.id,
             error.as_deref().unwrap_or_default()

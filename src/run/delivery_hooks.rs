@@ -9,18 +9,18 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::jobs::JobResult;
-use super::{Journal, Run};
-use crate::checks::variables;
-use crate::event::{Event, Failure, FailureKind, Halt, RunEvent, RunStatus, TaskEvent};
+use super::{Dispatcher, Journal};
+use crate::checks::command_env;
+use crate::event::{Event, Failure, FailureKind, HaltReason, RunEvent, RunStatus, TaskEvent};
 use crate::ids::TaskId;
-use crate::job_channel::{Stop, StopSignal};
-use crate::process::{Descent, Launch, Log, Setback, Shell};
-use crate::report::{self, Status};
+use crate::job_channel::{StopLevel, StopSignal};
+use crate::process::{LaunchSpec, Log, ProcessOrigin, Shell, StepError};
+use crate::report::{self, StatusReport};
 use crate::secrets::Secrets;
 
 struct DeliveryHook {
     commands: Vec<String>,
-    launch: Launch,
+    launch: LaunchSpec,
     /// A file to write first, and its contents.
     file: (PathBuf, String),
     log: Log,
@@ -37,11 +37,11 @@ impl DeliveryHook {
     ) -> Self {
         Self {
             commands: commands.to_vec(),
-            launch: Launch {
+            launch: LaunchSpec {
                 cwd: journal.root().into(),
                 env,
-                descent: Descent::Outside,
-                ..Launch::default()
+                origin: ProcessOrigin::External,
+                ..LaunchSpec::default()
             },
             file,
             log: Log::new(journal.dir().delivery_log(), secrets.clone()),
@@ -59,33 +59,37 @@ impl DeliveryHook {
             Ok(())
         };
         running.await.err().map(|setback| match setback {
-            Setback::Failed(failure) => failure,
-            Setback::Stopped => {
+            StepError::Failed(failure) => failure,
+            StepError::Stopped => {
                 Failure::new(FailureKind::System, "the run was stopped; a resume runs it again")
             }
         })
     }
 }
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     pub(super) fn start_delivery(&mut self, task: &TaskId) {
         let schedule = self.journal.schedule();
         let origin = self.journal.origin();
         let entry = schedule.entry(task).expect("the scheduler delivers only its own tasks");
-        let receipt = self.pool.site().temp.join("receipt.md");
+        let receipt = self.pool.workspace_factory().temp.join("receipt.md");
         let base = entry
             .progress
             .work
             .as_ref()
             .map(|work| &work.base)
             .or(origin.git.as_ref().map(|git| &git.base));
-        let mut env =
-            variables(&origin.run, Some(task), &schedule.branch_of(task).unwrap_or_default(), base)
-                .to_vec();
+        let mut env = command_env(
+            &origin.run,
+            Some(task),
+            &schedule.branch_of(task).unwrap_or_default(),
+            base,
+        )
+        .to_vec();
         let commit = entry.progress.commits.last().map(ToString::to_string).unwrap_or_default();
         let more = [
             ("RECEIPT", receipt.clone().into()),
-            ("TITLE", entry.task.subject().into()),
+            ("TITLE", entry.task.commit_subject().into()),
             ("COMMIT", commit.into()),
         ];
         env.extend(more.map(|(name, value)| (format!("ORCHESTRATE_{name}"), value)));
@@ -110,12 +114,12 @@ impl Run<'_> {
 
 /// Runs `on_finish` if the run has finished, and returns the events that end the run. If the hook fails, so does
 /// the run.
-pub async fn finish(
+pub async fn run_on_finish(
     journal: &Journal,
     ending: RunEvent,
     temp: &Path,
     secrets: &Secrets,
-    halt: impl Future<Output = Halt>,
+    halt: impl Future<Output = HaltReason>,
 ) -> Result<Vec<Event>> {
     let (schedule, origin) = (journal.schedule(), journal.origin());
     let commands = &schedule.plan().deliver.on_finish;
@@ -124,19 +128,22 @@ pub async fn finish(
     else {
         return Ok(vec![ending.into()]);
     };
-    if commands.is_empty() || schedule.left_out() > 0 || schedule.delivered() == Some(status) {
+    if commands.is_empty()
+        || schedule.left_out_count() > 0
+        || schedule.on_finish_status() == Some(status)
+    {
         return Ok(vec![ending.into()]);
     }
     let summary = temp.join("summary.md");
     let git = origin.git.as_ref();
     let mut env =
-        variables(&origin.run, None, git.map_or("", |git| &git.branch), git.map(|git| &git.base))
+        command_env(&origin.run, None, git.map_or("", |git| &git.branch), git.map(|git| &git.base))
             .to_vec();
     env.extend([
         ("ORCHESTRATE_STATUS".into(), status.name().into()),
         ("ORCHESTRATE_SUMMARY".into(), summary.clone().into()),
     ]);
-    let text = report::markdown(&Status { status, reason, ..journal.status() });
+    let text = report::markdown(&StatusReport { status, reason, ..journal.status() });
     let (stop_sender, stop) = StopSignal::channel();
     let mut hook = std::pin::pin!(
         DeliveryHook::new(journal, commands, (summary, text), env, secrets).run(&stop)
@@ -144,7 +151,7 @@ pub async fn finish(
     let failure = tokio::select! {
         failure = &mut hook => failure,
         halt = halt => {
-            stop_sender.send_replace(Stop::Everything);
+            stop_sender.send_replace(StopLevel::Everything);
             hook.await;
             let reason = Some("`on_finish` was interrupted".into());
             let ending = RunEvent::RunFinished { status: RunStatus::Paused, reason };

@@ -10,40 +10,49 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{HEARTBEAT_INTERVAL, Request, Run, mail, permission_requests, project_folder};
-use crate::event::{Event, Halt, RunEvent, TaskEvent};
+use super::{
+    Dispatcher, DispatcherMessage, HEARTBEAT_INTERVAL, mail, permission_requests, run_files_dir,
+};
+use crate::event::{Event, HaltReason, RunEvent, TaskEvent};
 use crate::ids::AgentName;
-use crate::job_channel::{Report, Stop};
-use crate::process::{awake_clock, sleep_until_some};
-use crate::schedule::Command;
-use crate::store::{Remote, Watch};
+use crate::job_channel::{JobReport, StopLevel};
+use crate::process::{awake_clock, sleep_until_optional};
+use crate::schedule::ScheduleCommand;
+use crate::store::{FolderWatcher, GitRemote};
 
 /// The minimum time between two pushes that carry no landing.
 const PUSH_INTERVAL: Duration = Duration::from_secs(2);
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     /// Runs until the run can end, and returns the event that ends it. No process is left by then.
-    pub async fn drive(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
+    pub async fn drive(
+        mut self,
+        requests: &mut mpsc::Receiver<DispatcherMessage>,
+    ) -> Result<RunEvent> {
         let mut pusher = JoinSet::new();
         if let Some(remote) = self.settings.remote.clone() {
             pusher.spawn_local(push_new_events(remote, self.events_recorded.clone()));
         }
         self.journal.load_durations();
         let ending = self.run_loop(requests).await;
-        self.journal.keep_durations();
+        self.journal.save_durations();
         pusher.shutdown().await;
         self.jobs.shutdown().await;
-        self.stop.0.send_replace(Stop::Everything);
+        self.stop.0.send_replace(StopLevel::Everything);
         while self.host_learners.join_next().await.is_some() {}
         self.pool.close().await;
         ending
     }
 
-    async fn run_loop(&mut self, requests: &mut mpsc::Receiver<Request>) -> Result<RunEvent> {
+    async fn run_loop(
+        &mut self,
+        requests: &mut mpsc::Receiver<DispatcherMessage>,
+    ) -> Result<RunEvent> {
         self.prepare_new_tasks()?;
         self.start_learning();
-        let mut inboxes =
-            Watch::new(&project_folder(self.journal.root(), &self.journal.dir().id).join("inbox"));
+        let mut inboxes = FolderWatcher::new(
+            &run_files_dir(self.journal.root(), &self.journal.dir().id).join("inbox"),
+        );
         self.sync_inbox_files(None)?;
         let mut workers = self.settings.workers.as_ref().map(|workers| workers.cluster.changes());
         loop {
@@ -69,11 +78,11 @@ impl Run<'_> {
             self.recall_queued();
             // In this order, an agent's cooldown that ends in between is noticed by one of the two calls.
             let deadline = self.next_deadline();
-            self.pool.pass_turn();
+            self.pool.wake_next_run();
             tokio::select! {
                 Some(request) = requests.recv() => self.handle_message(request)?,
                 files = inboxes.changed() => self.sync_inbox_files(files).map(drop)?,
-                () = self.pool.turn() => {}
+                () = self.pool.wait_for_wakeup() => {}
                 Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
                 Some(report) = self.reports.recv() => self.handle_report(report)?,
                 (id, answer) = permission_requests::next_to_close(&mut self.permissions) => {
@@ -83,7 +92,7 @@ impl Run<'_> {
                     let job_failed = |error| anyhow!("a job of the run failed: {error}");
                     self.finish_job(finished.map_err(job_failed)?)?;
                 }
-                () = sleep_until_some(deadline) => {}
+                () = sleep_until_optional(deadline) => {}
             }
         }
     }
@@ -92,12 +101,16 @@ impl Run<'_> {
     fn execute_commands(&mut self) -> Result<Option<RunEvent>> {
         while let Some(command) = self.next_command() {
             match &command {
-                Command::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
+                ScheduleCommand::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
                     return Ok(self.jobs.is_empty().then(|| ending.clone()));
                 }
                 // The merge queue has reported its last task, and its job is about to finish.
-                Command::Land { .. } | Command::CheckTip if self.merge_queue.is_none() => break,
-                Command::Record(Event::Task {
+                ScheduleCommand::Land { .. } | ScheduleCommand::RunFinalCheck
+                    if self.merge_queue.is_none() =>
+                {
+                    break;
+                }
+                ScheduleCommand::Record(Event::Task {
                     task,
                     event: TaskEvent::MailReturned { reason, .. },
                 }) => {
@@ -107,39 +120,40 @@ impl Run<'_> {
                 _ => self.record(command.event())?,
             }
             match command {
-                Command::Start { task, agent, duty } => {
+                ScheduleCommand::Start { task, agent, duty } => {
                     self.sync_task_inbox(&task)?;
                     self.start_task(&task, agent.as_ref(), duty)
                 }
-                Command::Land { tasks } => self.start_landing(&tasks),
-                Command::Deliver { task } => self.start_delivery(&task),
-                Command::CheckTip => self.start_final_check(),
-                Command::Record(Event::Task { task, event: TaskEvent::TaskWaiting { r#for } }) => {
-                    self.prompt_for(&task, &r#for)
-                }
-                Command::AwaitAgents if !self.handle_no_agent_available()? => break,
-                Command::AwaitAgents | Command::Record(_) => {}
+                ScheduleCommand::Land { tasks } => self.start_landing(&tasks),
+                ScheduleCommand::RunOnTaskHook { task } => self.start_delivery(&task),
+                ScheduleCommand::RunFinalCheck => self.start_final_check(),
+                ScheduleCommand::Record(Event::Task {
+                    task,
+                    event: TaskEvent::TaskWaiting { r#for },
+                }) => self.prompt_for(&task, &r#for),
+                ScheduleCommand::AwaitAgents if !self.handle_no_agent_available()? => break,
+                ScheduleCommand::AwaitAgents | ScheduleCommand::Record(_) => {}
             }
         }
         Ok(None)
     }
 
-    fn next_command(&mut self) -> Option<Command> {
+    fn next_command(&mut self) -> Option<ScheduleCommand> {
         let is_attached = self.journal.view().has_person();
-        self.pool.forget_wants();
+        self.pool.clear_wanted_seats();
         let has_seat = |agent: Option<&AgentName>| {
             let on_workers = self.settings.workers.as_ref().zip(agent);
             self.pool.has_seat(agent)
                 || on_workers.is_some_and(|(workers, agent)| {
-                    workers.has_seat(agent, self.pool.station(agent).is_some())
+                    workers.has_seat(agent, self.pool.agent_pool(agent).is_some())
                 })
         };
         self.journal.schedule().next(has_seat, is_attached)
     }
 
-    fn handle_report(&mut self, report: Report) -> Result<()> {
+    fn handle_report(&mut self, report: JobReport) -> Result<()> {
         match report {
-            Report::Event(event, stored) => {
+            JobReport::Event(event, stored) => {
                 if let Event::Task {
                     task,
                     event: TaskEvent::TurnEnded { .. } | TaskEvent::TaskLanded { .. },
@@ -151,11 +165,11 @@ impl Run<'_> {
                 self.record([event])?;
                 let _ = stored.send(());
             }
-            Report::Question(question, answer) => self.ask_person(question, answer)?,
-            Report::Activity(task, activity) => {
-                self.journal.view().activity(&task, &activity);
+            JobReport::Question(question, answer) => self.ask_person(question, answer)?,
+            JobReport::Activity(task, activity) => {
+                self.journal.view().show_activity(&task, &activity);
                 if self.seated.contains_key(&task) {
-                    self.settings.pulse.send_modify(|live_activity| {
+                    self.settings.live_activity.send_modify(|live_activity| {
                         live_activity.set_activity(&task, Some(&activity))
                     });
                 }
@@ -164,19 +178,21 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn handle_message(&mut self, message: Request) -> Result<()> {
+    fn handle_message(&mut self, message: DispatcherMessage) -> Result<()> {
         match message {
-            Request::Halt(halt) => self.halt(halt)?,
-            Request::Order(request, by, reply) => {
+            DispatcherMessage::Halt(halt) => self.halt(halt)?,
+            DispatcherMessage::Control(request, by, reply) => {
                 drop(reply.send(self.handle_control_request(&request, by)?))
             }
-            Request::Identify(temp, reply) => drop(reply.send(self.identity_by_temp_dir(&temp))),
+            DispatcherMessage::Identify(temp, reply) => {
+                drop(reply.send(self.identity_by_temp_dir(&temp)))
+            }
         }
         Ok(())
     }
 
-    pub(super) fn halt(&mut self, halt: Halt) -> Result<()> {
-        if self.journal.schedule().halt().is_none_or(|current| halt.overrules(current)) {
+    pub(super) fn halt(&mut self, halt: HaltReason) -> Result<()> {
+        if self.journal.schedule().halt().is_none_or(|current| halt.overrides(current)) {
             self.record([RunEvent::RunStopping { halt }.into()])?;
         }
         Ok(())
@@ -190,7 +206,7 @@ impl Run<'_> {
         if concerns_mail {
             self.publish_mailboxes();
         }
-        self.settings.pulse.send_modify(|live_activity| live_activity.beat += 1);
+        self.settings.live_activity.send_modify(|live_activity| live_activity.revision += 1);
         self.events_recorded.notify_one();
         self.close_prompts();
         for loser in
@@ -200,8 +216,8 @@ impl Run<'_> {
         }
         let schedule = self.journal.schedule();
         let level = match schedule.halt() {
-            Some(_) => Stop::Everything,
-            None if schedule.spent_budget().is_some() => Stop::Turns,
+            Some(_) => StopLevel::Everything,
+            None if schedule.spent_budget().is_some() => StopLevel::Turns,
             None => return Ok(()),
         };
         for stop in self.seated.values().map(|seated| &seated.stop).chain([&self.stop.0]) {
@@ -213,20 +229,20 @@ impl Run<'_> {
     fn check_deadlines(&mut self) -> Result<()> {
         let now = Instant::now();
         if let Some((_, limit)) = self.settings.stop_at.take_if(|(moment, _)| *moment <= now) {
-            self.halt(Halt::Pause {
+            self.halt(HaltReason::Pause {
                 reason: format!("it reached --stop-after {}", humantime::format_duration(limit)),
             })?;
         }
         if self.time_is_up_at.take_if(|moment| *moment <= now).is_some() {
             let reason =
                 "the time budget is used up; raise `time` under [budget] in the plan".into();
-            self.halt(Halt::Pause { reason })?;
+            self.halt(HaltReason::Pause { reason })?;
         }
         if self.time_is_up_at.is_some() && self.heartbeat_at <= now {
             self.heartbeat_at = now + HEARTBEAT_INTERVAL;
             self.record([RunEvent::Heartbeat.into()])?;
         }
-        self.pool.retire_idle();
+        self.pool.stop_idle_processes();
         self.journal.flush_if_due();
         Ok(())
     }
@@ -248,7 +264,7 @@ impl Run<'_> {
 
 /// Pushes new events to the git remote. Landings push by themselves, so this is for the spend, the plans and the
 /// unfinished work.
-async fn push_new_events(remote: Rc<Remote>, events_recorded: Rc<Notify>) {
+async fn push_new_events(remote: Rc<GitRemote>, events_recorded: Rc<Notify>) {
     loop {
         events_recorded.notified().await;
         if let Err(error) = remote.push(&[]).await {

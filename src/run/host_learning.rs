@@ -5,18 +5,18 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::Run;
+use super::Dispatcher;
 use crate::checks::Checker;
 use crate::event::Event;
-use crate::plan::{Check, Parent, Reviewer, Task, WriteScope};
-use crate::process::{Log, Setback};
+use crate::plan::{Check, Reviewer, Task, TaskParent, WriteScope};
+use crate::process::{Log, StepError};
 use crate::sandbox::Role;
 use crate::schedule::Schedule;
 
 /// How many checks are run early. The hosts of any further check are learned when it is first refused one.
 const MAX_EARLY_CHECKS: usize = 8;
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     pub(super) fn announce_hosts(&mut self) -> Result<()> {
         let note = |host| {
             Event::note(format!(
@@ -24,13 +24,13 @@ impl Run<'_> {
             ))
         };
         let notes: Vec<_> =
-            self.pool.site().sandbox.hosts.take_new().into_iter().map(note).collect();
+            self.pool.workspace_factory().sandbox.hosts.take_new().into_iter().map(note).collect();
         if notes.is_empty() { Ok(()) } else { self.record(notes) }
     }
 
     /// Starts the learning, if this run needs it. Call it again when the graph has grown: no check is run twice.
     pub(super) fn start_learning(&mut self) {
-        let (site, schedule) = (self.pool.site(), self.journal.schedule());
+        let (site, schedule) = (self.pool.workspace_factory(), self.journal.schedule());
         let plan = schedule.plan().clone();
         let Some(profile) = self.profile_for_all() else { return };
         let policy = site.sandbox.policy(Role::Command, &profile, &plan.workspace.access);
@@ -40,7 +40,7 @@ impl Run<'_> {
         if !site.sandbox.hosts.is_first_run()
             || !policy.limits_hosts()
             || is_touched
-            || self.settings.only_plans
+            || self.settings.is_plan_only
         {
             return;
         }
@@ -56,9 +56,9 @@ impl Run<'_> {
                 branch: origin.git.as_ref().map(|git| git.branch.clone()).unwrap_or_default(),
                 base: base.cloned(),
                 untouched_base: base,
-                workspace: &plan.workspace,
+                workspace_settings: &plan.workspace,
                 profile: Some(&profile),
-                scope: WriteScope::nothing(),
+                scope: WriteScope::read_only(),
                 reruns: 0,
                 confirms_in_place: false,
                 compares_tests: false,
@@ -67,7 +67,9 @@ impl Run<'_> {
                 stop: &stop,
             };
             let setup = plan.merge.checks(&plan.workspace.setup);
-            if let Err(Setback::Failed(failure)) = checker.learn_early(&setup, &checks).await {
+            if let Err(StepError::Failed(failure)) =
+                checker.learn_hosts_early(&setup, &checks).await
+            {
                 log.write(&format!("Cannot learn the project's hosts: {failure}"));
             }
             drop(learning);
@@ -82,7 +84,7 @@ fn early_checks(schedule: &Schedule) -> Vec<Check> {
     let mut holds_others = HashSet::new();
     let mut checks = Vec::new();
     for task in schedule.entries().map(|entry| &*entry.task) {
-        let parent = task.parent.as_ref().map(Parent::task);
+        let parent = task.parent.as_ref().map(TaskParent::task);
         let waits = task.approve
             || !task.wait_for.is_empty()
             || !task.locks.is_empty()
@@ -95,7 +97,9 @@ fn early_checks(schedule: &Schedule) -> Vec<Check> {
         if waits {
             held.insert(&task.id);
             held_checks.extend(task.check_keys());
-        } else if task.for_each.is_none() && task.group().is_none_or(|group| groups.insert(group)) {
+        } else if task.for_each.is_none()
+            && task.parent_group().is_none_or(|group| groups.insert(group))
+        {
             let of_parts = Task { verify: task.verify_of_parts().into(), ..task.clone() };
             checks.extend(of_parts.checks().chain(task.checks()));
         }

@@ -7,22 +7,22 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::event::{Event, Message, RunEvent, Voice};
-use crate::ids::{CHANNELS, ORCHESTRATOR, USER};
-use crate::mail::{Cursor, Mailroom, Manifest};
+use crate::event::{Event, Message, MessageAuthority, RunEvent};
+use crate::ids::{ORCHESTRATOR, SHARED_INBOXES, USER};
+use crate::mail::{InboxCursor, MailDir, MailManifest};
 
 /// How many messages are recorded in one step.
 const MAX_BATCH_MESSAGES: usize = 100;
 
 pub struct InboxSync {
-    pub mail_dir: Mailroom,
+    pub mail_dir: MailDir,
     /// The member that each inbox file belongs to, by file name. Other files are not read.
     members: HashMap<PathBuf, String>,
     /// The members that are not tasks.
     joined: Vec<String>,
     /// The [`Message::identity`] of every message that is recorded as an event, or derived from one.
     known: HashSet<String>,
-    cursors: HashMap<String, Cursor>,
+    cursors: HashMap<String, InboxCursor>,
     /// For each inbox, the messages that it held when it was first read, as a map from identity to id. `None` if the
     /// mail folder did not exist.
     on_disk: Option<HashMap<String, HashMap<String, String>>>,
@@ -32,7 +32,7 @@ pub struct InboxSync {
 }
 
 impl InboxSync {
-    pub fn new(mail_dir: Mailroom) -> Self {
+    pub fn new(mail_dir: MailDir) -> Self {
         let mut inboxes = Self {
             on_disk: mail_dir.dir.exists().then(HashMap::new),
             mail_dir,
@@ -43,7 +43,7 @@ impl InboxSync {
             unread: HashMap::new(),
             newly_read: BTreeMap::new(),
         };
-        [ORCHESTRATOR, USER].into_iter().chain(CHANNELS).for_each(|name| inboxes.track(name));
+        [ORCHESTRATOR, USER].into_iter().chain(SHARED_INBOXES).for_each(|name| inboxes.track(name));
         inboxes
     }
 
@@ -68,7 +68,7 @@ impl InboxSync {
     pub fn members_of_files(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
         let listed = || {
             let entries =
-                std::fs::read_dir(self.mail_dir.inboxes()).into_iter().flatten().flatten();
+                std::fs::read_dir(self.mail_dir.inboxes_dir()).into_iter().flatten().flatten();
             entries.map(|entry| entry.file_name().into()).collect()
         };
         let files = files.cloned().unwrap_or_else(listed);
@@ -76,7 +76,7 @@ impl InboxSync {
     }
 
     /// Writes the manifest, and keeps the members that others have added to the one on disk.
-    pub fn write_manifest(&mut self, mut manifest: Manifest) -> io::Result<()> {
+    pub fn write_manifest(&mut self, mut manifest: MailManifest) -> io::Result<()> {
         let lock = self.mail_dir.lock()?;
         manifest.members.iter().for_each(|task| self.track(task));
         for member in self.mail_dir.manifest().unwrap_or_default().members {
@@ -90,12 +90,12 @@ impl InboxSync {
     }
 
     pub fn contains(&self, inbox: &str, message: &Message) -> bool {
-        self.known.contains(&message.identity(inbox))
+        self.known.contains(&message.dedup_key(inbox))
     }
 
     /// Appends a recorded or derived message to an inbox, unless the file has it already.
     pub fn write(&mut self, inbox: &str, message: &Message) -> io::Result<()> {
-        let identity = message.identity(inbox);
+        let identity = message.dedup_key(inbox);
         if !self.known.insert(identity.clone()) {
             return Ok(());
         }
@@ -104,7 +104,7 @@ impl InboxSync {
                 let mut ids = HashMap::new();
                 let _ = self
                     .mail_dir
-                    .read(inbox, |existing| _ = ids.insert(existing.identity(inbox), existing.id));
+                    .read(inbox, |existing| _ = ids.insert(existing.dedup_key(inbox), existing.id));
                 ids
             });
             ids.remove(&identity)
@@ -126,13 +126,16 @@ impl InboxSync {
                 return ControlFlow::Break(());
             }
             for message in line.messages.into_iter().filter(|message| !message.is_derived()) {
-                if self.known.insert(message.identity(inbox)) {
+                if self.known.insert(message.dedup_key(inbox)) {
                     let (inbox, message) = (inbox.into(), Arc::new(message));
-                    events.push(RunEvent::MailPosted { inbox, message, voice: Voice::Mail }.into());
+                    events.push(
+                        RunEvent::MailPosted { inbox, message, voice: MessageAuthority::Mail }
+                            .into(),
+                    );
                 }
             }
             bad_lines
-                .extend(line.fault.filter(|_| bad_lines.len() < 10).map(|it| (line.start, it)));
+                .extend(line.bad_line.filter(|_| bad_lines.len() < 10).map(|it| (line.start, it)));
             ControlFlow::Continue(())
         });
         let reached = reached.inspect_err(|error| tracing::warn!("{error}")).unwrap_or(from);
@@ -162,6 +165,6 @@ impl InboxSync {
     }
 
     fn file_of(&self, member: &str) -> PathBuf {
-        self.mail_dir.inbox(member).file_name().unwrap_or_default().into()
+        self.mail_dir.inbox_file(member).file_name().unwrap_or_default().into()
     }
 }

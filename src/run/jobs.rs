@@ -5,19 +5,19 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::assignment::{assignment, candidate};
-use super::{Journal, Run, SeatedTask, Settings};
-use crate::attempt::{self, Surroundings};
+use super::assignment::{build_assignment, build_candidate};
+use super::{Dispatcher, DispatcherSettings, Journal, SeatedTask};
+use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
-use crate::event::{Duty, Event, FailureKind, Halt, RunEvent, TaskEvent};
+use crate::event::{Event, FailureKind, HaltReason, RunEvent, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
-use crate::job_channel::{Reporter, Stop, StopSignal};
-use crate::land::{Lander, Line};
+use crate::job_channel::{Reporter, StopLevel, StopSignal};
+use crate::land::{MergeQueue, RunBranch};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;
 use crate::remote::Lease;
 use crate::sandbox::Profile;
-use crate::schedule::{Entry, Phase};
+use crate::schedule::{TaskEntry, TaskPhase};
 
 /// What a background job returns to the event loop.
 pub enum JobResult {
@@ -28,7 +28,7 @@ pub enum JobResult {
         outcome: TaskEvent,
     },
     MergeQueue {
-        merge_queue: Box<Lander>,
+        merge_queue: Box<MergeQueue>,
         events: Vec<Event>,
     },
     Other(Event),
@@ -42,49 +42,55 @@ enum SeatLocation {
 pub async fn new_merge_queue(
     journal: &Journal,
     pool: &Pool,
-    settings: &Settings,
+    settings: &DispatcherSettings,
     baselines: Rc<Baselines>,
     reporter: &Reporter,
     stop: &StopSignal,
-) -> Result<Lander> {
+) -> Result<MergeQueue> {
     let origin = journal.origin();
-    let line = match pool.site().repo().zip(origin.git.as_ref()) {
-        Some((repo, git)) => Some(Line {
+    let line = match pool.workspace_factory().repo().zip(origin.git.as_ref()) {
+        Some((repo, git)) => Some(RunBranch {
             repo: repo.clone(),
             base: git.base.clone(),
-            tip: repo.tip(&git.branch).await?,
+            tip: repo.require_branch_tip(&git.branch).await?,
         }),
         None => None,
     };
-    Ok(Lander {
+    Ok(MergeQueue {
         run: origin.run.clone(),
         plan: journal.schedule().plan().clone(),
-        line,
+        run_branch: line,
         profile: None,
-        workplace: pool.site().workplace().into(),
+        workspace: pool.workspace_factory().new_workspace().into(),
         baselines,
         compares_tests: true,
         remote: settings.remote.clone(),
         reporter: reporter.clone(),
         stop: stop.clone(),
         log: Log::new(journal.dir().merge_log(), settings.secrets.clone()),
-        merge_verdict: None,
-        green_tips: HashSet::new(),
+        last_merge_verify: None,
+        passed_tips: HashSet::new(),
     })
 }
 
-impl Run<'_> {
-    pub(super) fn start_task(&mut self, task: &TaskId, agent: Option<&AgentName>, duty: Duty) {
-        let mut assignment = assignment(self.journal.schedule(), task, duty);
+impl Dispatcher<'_> {
+    pub(super) fn start_task(
+        &mut self,
+        task: &TaskId,
+        agent: Option<&AgentName>,
+        duty: SeatPurpose,
+    ) {
+        let mut assignment = build_assignment(self.journal.schedule(), task, duty);
         assignment.guarded = self.pool.guarded_folders();
         let place = match self.lease_for(&assignment, agent) {
             Some(lease) => SeatLocation::Worker(lease),
             None => SeatLocation::Local(Box::new(self.pool.grant(agent))),
         };
         let (stop_sender, stop) = StopSignal::channel();
-        let (mailbox_sender, post) = tokio::sync::watch::channel(assignment.progress.post.clone());
+        let (mailbox_sender, post) =
+            tokio::sync::watch::channel(assignment.progress.mailbox.clone());
         let temp = match &place {
-            SeatLocation::Local(seat) => Some(seat.workplace.temp().into()),
+            SeatLocation::Local(seat) => Some(seat.workspace.temp().into()),
             SeatLocation::Worker(_) => None,
         };
         let agent = agent.cloned();
@@ -100,14 +106,14 @@ impl Run<'_> {
         let log = |path| Log::new(path, self.settings.secrets.clone());
         let dir = self.journal.dir();
         let id = assignment.task.public_id();
-        let surroundings = Surroundings {
+        let surroundings = AttemptContext {
             agents: self.settings.agents.clone(),
             permissions: self.settings.permissions.clone(),
             profile: self.profile_for_all(),
             baselines: self.baselines.clone(),
             reporter: self.reporter.clone(),
             stop,
-            post,
+            mailbox: post,
             log: log(dir.task_log(id)),
             transcript: log(dir.transcript(id)),
         };
@@ -120,12 +126,15 @@ impl Run<'_> {
         // Nothing may run beside a serial run's task, and hosts can be learned in a shared folder only while it is
         // untouched. In both cases, the attempt waits until the hosts are learned.
         let learns_first = self.pool.is_serial() || assignment.workspace.shared;
-        let hosts = self.pool.site().sandbox.hosts.clone();
+        let hosts = self.pool.workspace_factory().sandbox.hosts.clone();
         self.jobs.spawn_local(async move {
             if learns_first {
-                surroundings.stop.unless(Stop::Everything, hosts.await_learning(None)).await;
+                surroundings
+                    .stop
+                    .run_until(StopLevel::Everything, hosts.await_learning(None))
+                    .await;
             }
-            let outcome = attempt::carry_out(&assignment, &mut seat, &surroundings).await;
+            let outcome = attempt::run_attempt(&assignment, &mut seat, &surroundings).await;
             JobResult::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
         });
     }
@@ -134,7 +143,7 @@ impl Run<'_> {
     pub(super) fn cancel_seated(&mut self, task: &TaskId) -> bool {
         let Some(seated) = self.seated.get_mut(task) else { return false };
         seated.is_cancelled = true;
-        seated.stop.send_replace(Stop::Everything);
+        seated.stop.send_replace(StopLevel::Everything);
         true
     }
 
@@ -143,24 +152,29 @@ impl Run<'_> {
         let batch: Vec<_> = tasks
             .iter()
             .filter_map(|task| schedule.entry(task))
-            .map(|entry| candidate(schedule, entry))
+            .map(|entry| build_candidate(schedule, entry))
             .collect();
         self.start_merge_queue_job(async move |merge_queue| merge_queue.land(&batch).await);
     }
 
     pub(super) fn start_final_check(&mut self) {
         let schedule = self.journal.schedule();
-        let is_landed = |entry: &&Entry| {
-            entry.phase == Phase::Done && entry.is_visible() && entry.task.for_each.is_none()
+        let is_landed = |entry: &&TaskEntry| {
+            entry.phase == TaskPhase::Done && entry.is_visible() && entry.task.for_each.is_none()
         };
-        let landed: Vec<_> =
-            schedule.entries().filter(is_landed).map(|entry| candidate(schedule, entry)).collect();
-        self.start_merge_queue_job(async move |merge_queue| merge_queue.check_tip(&landed).await);
+        let landed: Vec<_> = schedule
+            .entries()
+            .filter(is_landed)
+            .map(|entry| build_candidate(schedule, entry))
+            .collect();
+        self.start_merge_queue_job(async move |merge_queue| {
+            merge_queue.run_final_check(&landed).await
+        });
     }
 
     fn start_merge_queue_job(
         &mut self,
-        work: impl AsyncFnOnce(&mut Lander) -> Vec<Event> + 'static,
+        work: impl AsyncFnOnce(&mut MergeQueue) -> Vec<Event> + 'static,
     ) {
         let mut merge_queue =
             Box::new(self.merge_queue.take().expect("the lander does one thing at a time"));
@@ -173,7 +187,8 @@ impl Run<'_> {
 
     /// The sandbox profile for commands that run on the work of all the run's authors.
     pub(super) fn profile_for_all(&self) -> Option<Profile> {
-        self.pool.profile_for_all(self.journal.schedule().authors().iter(), &self.settings.agents)
+        self.pool
+            .merged_check_profile(self.journal.schedule().authors().iter(), &self.settings.agents)
     }
 
     pub(super) fn finish_job(&mut self, finished: JobResult) -> Result<()> {
@@ -186,17 +201,17 @@ impl Run<'_> {
             JobResult::Other(event) => return self.record([event]),
         };
         self.sync_task_inbox(&task)?;
-        self.settings.pulse.send_modify(|live_activity| live_activity.set_activity(&task, None));
+        self.settings
+            .live_activity
+            .send_modify(|live_activity| live_activity.set_activity(&task, None));
         let is_cancelled = self.seated.remove(&task).is_some_and(|seated| seated.is_cancelled);
         match &outcome {
-            TaskEvent::TaskInterrupted { failure: Some(failure) }
-                if failure.is_machines_fault() =>
-            {
+            TaskEvent::TaskInterrupted { failure: Some(failure) } if failure.is_machine_fault() => {
                 let reason = match failure.kind {
                     FailureKind::FullNats => failure.message.clone(),
                     _ => format!("this machine needs attention: {}", failure.message),
                 };
-                self.halt(Halt::Pause { reason })?;
+                self.halt(HaltReason::Pause { reason })?;
             }
             TaskEvent::TaskInterrupted { .. }
                 if !seat.as_ref().is_some_and(|seat| seat.made_progress) => {}
@@ -213,9 +228,9 @@ impl Run<'_> {
                 ))?;
                 self.prepare_new_tasks()?;
                 self.start_learning();
-                if self.settings.only_plans {
+                if self.settings.is_plan_only {
                     self.record([RunEvent::RunStopping {
-                        halt: Halt::Pause { reason: "the plan is written".into() },
+                        halt: HaltReason::Pause { reason: "the plan is written".into() },
                     }
                     .into()])?;
                 }
@@ -227,9 +242,12 @@ impl Run<'_> {
         }
         let Some(seat) = seat else { return Ok(()) };
         // Only now, with the outcome stored, may the worktree be reset for another task.
-        let unsaved =
-            self.journal.schedule().entry(&task).and_then(|entry| entry.progress.unsaved.as_ref());
-        let holds_work = unsaved.is_some_and(|(worktree, _)| seat.workplace.is_at(worktree));
+        let unsaved = self
+            .journal
+            .schedule()
+            .entry(&task)
+            .and_then(|entry| entry.progress.unsaved_worktree.as_ref());
+        let holds_work = unsaved.is_some_and(|(worktree, _)| seat.workspace.is_at(worktree));
         self.pool.release(*seat, holds_work);
         Ok(())
     }

@@ -9,27 +9,27 @@ use tokio::time::Instant;
 
 use super::checkpoint::CheckpointWriter;
 use super::run_files::{RunFiles, save_checkout_path};
-use crate::event::{Event, Origin};
+use crate::event::{Event, RunOrigin};
 use crate::ids::TaskId;
-use crate::progress::Post;
-use crate::report::{Status, View};
+use crate::progress::TaskMailbox;
+use crate::report::{RunView, StatusReport};
 use crate::schedule::Schedule;
-use crate::store::{RunDir, Store};
+use crate::store::{EventStore, RunDir};
 
 /// A run's event store, together with all that is derived from it.
 pub struct Journal {
     dir: RunDir,
-    store: Store,
+    store: EventStore,
     schedule: Schedule,
     checkpoints: CheckpointWriter,
     files: RunFiles,
-    view: Box<dyn View>,
+    view: Box<dyn RunView>,
 }
 
 impl Journal {
     /// Opens the store and replays it. The caller must hold the run's lock.
-    pub fn open(root: &Path, dir: RunDir, view: Box<dyn View>) -> Result<Self> {
-        let store = Store::open(&dir)?;
+    pub fn open(root: &Path, dir: RunDir, view: Box<dyn RunView>) -> Result<Self> {
+        let store = EventStore::open(&dir)?;
         let (files, schedule) = RunFiles::rebuild(root, &dir.id, &store)?;
         save_checkout_path(root, &dir);
         Ok(Self { dir, store, schedule, checkpoints: CheckpointWriter::default(), files, view })
@@ -56,26 +56,26 @@ impl Journal {
 
     /// Tells the scheduler how long the plan's tasks took in earlier runs.
     pub(super) fn load_durations(&mut self) {
-        self.schedule.expect(self.dir.durations(&self.schedule.plan().name));
+        self.schedule.set_expected_durations(self.dir.load_durations(&self.schedule.plan().name));
     }
 
-    pub(super) fn keep_durations(&self) {
+    pub(super) fn save_durations(&self) {
         let plan = &self.schedule.plan().name;
         let durations = self.schedule.durations();
-        if let Err(error) = self.dir.keep_durations(plan, durations) {
+        if let Err(error) = self.dir.save_durations(plan, durations) {
             tracing::warn!("cannot store the durations of the tasks: {error}");
         }
     }
 
     /// The events for what has been appended to an inbox. The caller must record them.
-    pub fn new_mail(&mut self, inbox: &str) -> Vec<Event> {
+    pub fn read_new_mail(&mut self, inbox: &str) -> Vec<Event> {
         let task = self.schedule.entry(&TaskId::new(inbox));
-        let unread = task.map_or(0, |entry| entry.progress.post.unread.len());
-        self.files.inboxes.read(inbox, Post::MOST_UNREAD.saturating_sub(unread))
+        let unread = task.map_or(0, |entry| entry.progress.mailbox.unread.len());
+        self.files.inboxes.read(inbox, TaskMailbox::MAX_UNREAD.saturating_sub(unread))
     }
 
     /// The names of the inboxes that these files belong to. `None` stands for every file.
-    pub fn inboxes_among(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
+    pub fn inboxes_of_files(&self, files: Option<&HashSet<PathBuf>>) -> Vec<String> {
         self.files.inboxes.members_of_files(files)
     }
 
@@ -83,7 +83,7 @@ impl Journal {
         self.files.inboxes.has(member)
     }
 
-    pub fn join(&mut self, member: &str) {
+    pub fn add_mail_member(&mut self, member: &str) {
         self.files.inboxes.join(member);
     }
 
@@ -118,19 +118,19 @@ impl Journal {
             self.files = files;
         }
         let (schedule, dir) = (&self.schedule, &self.dir);
-        self.files.flush(|| Status::of(schedule, dir, is_driven));
-        RunDir::ring_bell(dir.data_dir());
+        self.files.flush(|| StatusReport::of(schedule, dir, is_driven));
+        RunDir::notify_daemon(dir.data_dir());
     }
 
-    pub fn status(&self) -> Status {
-        Status::of(&self.schedule, &self.dir, true)
+    pub fn status(&self) -> StatusReport {
+        StatusReport::of(&self.schedule, &self.dir, true)
     }
 
     pub fn schedule(&self) -> &Schedule {
         &self.schedule
     }
 
-    pub fn origin(&self) -> &Origin {
+    pub fn origin(&self) -> &RunOrigin {
         self.schedule.origin().expect("the run has started")
     }
 
@@ -138,7 +138,7 @@ impl Journal {
         self.files.root()
     }
 
-    pub fn store(&self) -> &Store {
+    pub fn store(&self) -> &EventStore {
         &self.store
     }
 
@@ -146,7 +146,7 @@ impl Journal {
         &self.dir
     }
 
-    pub fn view(&mut self) -> &mut dyn View {
+    pub fn view(&mut self) -> &mut dyn RunView {
         &mut *self.view
     }
 }

@@ -10,19 +10,19 @@ use crate::text;
 
 /// What a live run is doing now, which its events do not show.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct LiveActivity {
     /// Increases with every event and every change of activity.
     #[serde(rename = "beat")]
-    pub beat: u64,
+    pub revision: u64,
     /// The latest activity of each task in a seat.
     pub activities: BTreeMap<TaskId, String>,
 }
 
-impl Pulse {
+impl LiveActivity {
     pub(super) fn set_activity(&mut self, task: &TaskId, activity: Option<&str>) {
-        self.beat += 1;
+        self.revision += 1;
         match activity {
-            Some(activity) => self.activities.insert(task.clone(), text::line(activity, 200)),
+            Some(activity) => self.activities.insert(task.clone(), text::one_line(activity, 200)),
             None => self.activities.remove(task),
         };
     }

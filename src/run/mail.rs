@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Run;
-use crate::event::{Event, Message, RunEvent, TaskEvent, Voice};
-use crate::ids::{ORCHESTRATOR, QUEUE, TaskId};
+use super::Dispatcher;
+use crate::event::{Event, Message, MessageAuthority, RunEvent, TaskEvent};
+use crate::ids::{ORCHESTRATOR, QUEUE_INBOX, TaskId};
 use crate::text;
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     /// Records the new lines of these inboxes. Returns whether there were any.
     pub(super) fn sync_inboxes(
         &mut self,
@@ -21,14 +21,14 @@ impl Run<'_> {
         let mut has_mail = false;
         for inbox in inboxes {
             loop {
-                let events = self.journal.new_mail(&inbox);
+                let events = self.journal.read_new_mail(&inbox);
                 if events.is_empty() {
                     break;
                 }
                 has_mail = true;
                 self.record(events)?;
             }
-            if inbox == QUEUE {
+            if inbox == QUEUE_INBOX {
                 has_mail |= self.add_queued_tasks()?;
             }
         }
@@ -37,7 +37,7 @@ impl Run<'_> {
 
     /// Records the new lines of these inbox files. `None` stands for every file.
     pub(super) fn sync_inbox_files(&mut self, files: Option<HashSet<PathBuf>>) -> Result<bool> {
-        self.sync_inboxes(self.journal.inboxes_among(files.as_ref()))
+        self.sync_inboxes(self.journal.inboxes_of_files(files.as_ref()))
     }
 
     /// Records a task's new mail, so that its next step does not miss a line that was appended a moment ago.
@@ -50,7 +50,7 @@ impl Run<'_> {
     pub(super) fn publish_mailboxes(&self) {
         for (task, seated) in &self.seated {
             if let Some(entry) = self.journal.schedule().entry(task) {
-                seated.mailbox.send_replace(entry.progress.post.clone());
+                seated.mailbox.send_replace(entry.progress.mailbox.clone());
             }
         }
     }
@@ -59,16 +59,16 @@ impl Run<'_> {
     pub(super) fn notify_senders(&mut self, task: &TaskId, reason: &str) -> Result<()> {
         let Some(entry) = self.journal.schedule().entry(task) else { return Ok(()) };
         let messages: Vec<_> =
-            entry.progress.post.unanswered().map(|it| it.message.clone()).collect();
+            entry.progress.mailbox.returnable().map(|it| it.message.clone()).collect();
         let mut notified = HashSet::from([ORCHESTRATOR]);
         for first in messages.iter().filter(|message| notified.insert(&message.from)) {
             let ids = messages.iter().filter(|it| it.from == first.from).map(|it| &it.id);
-            let body = format!("Not delivered, because {reason}: {}", text::list(ids, 20));
-            let subject = format!("Undeliverable: {}", text::line(&first.subject, 100));
+            let body = format!("Not delivered, because {reason}: {}", text::format_list(ids, 20));
+            let subject = format!("Undeliverable: {}", text::one_line(&first.subject, 100));
             if self.journal.has_inbox(&first.from) {
                 let notice =
                     Message::new("task_report", ORCHESTRATOR, &first.from, &subject, &body);
-                self.send_mail(notice.with("returned", &first.id))?;
+                self.send_mail(notice.with_field("returned", &first.id))?;
             }
         }
         Ok(())
@@ -82,7 +82,7 @@ impl Run<'_> {
         self.record([RunEvent::MailPosted {
             inbox,
             message: Arc::new(message),
-            voice: Voice::Mail,
+            voice: MessageAuthority::Mail,
         }
         .into()])
     }

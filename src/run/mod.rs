@@ -36,39 +36,39 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-pub use assignment::assignment;
+pub use assignment::build_assignment;
 pub use checkpoint::replay;
-pub use control_request::{Order, find_task};
-pub use delivery_hooks::finish;
+pub use control_request::{ControlRequest, find_task};
+pub use delivery_hooks::run_on_finish;
 use jobs::JobResult;
 pub use journal::Journal;
-pub use live_activity::Pulse;
+pub use live_activity::LiveActivity;
 use permission_requests::PendingPermission;
-pub use queued_tasks::task_for;
-pub use recovery::{adopt_landings, remove_worktrees, restore_branch, salvage};
-pub use run_files::{mail_folder, project_folder};
-pub use task_identity::Badge;
-pub use workers::Workers;
+pub use queued_tasks::task_from_queue_item;
+pub use recovery::{adopt_landings, remove_worktrees, restore_branch, save_interrupted_work};
+pub use run_files::{run_files_dir, run_mail_dir};
+pub use task_identity::TaskIdentity;
+pub use workers::RunWorkers;
 
-use crate::agents::{Agents, Permissions};
+use crate::agents::{AgentRegistry, Permissions};
 use crate::checks::Baselines;
-use crate::event::{Duty, Halt};
+use crate::event::{HaltReason, SeatPurpose};
 use crate::git::BranchCommit;
 use crate::ids::{AgentName, RequestId, TaskId};
-use crate::job_channel::{Report, Reporter, Stop, StopSignal};
-use crate::land::Lander;
+use crate::job_channel::{JobReport, Reporter, StopLevel, StopSignal};
+use crate::land::MergeQueue;
 use crate::pool::Pool;
 use crate::process::awake_clock;
-use crate::progress::Post;
+use crate::progress::TaskMailbox;
 use crate::secrets::Secrets;
-use crate::store::Remote;
+use crate::store::GitRemote;
 
 /// How often a run with a time budget records a heartbeat. A kill can hide at most this much of the time used.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The settings of one invocation. They are not stored with the run.
-pub struct Settings {
-    pub agents: Arc<Agents>,
+pub struct DispatcherSettings {
+    pub agents: Arc<AgentRegistry>,
     pub permissions: Arc<Permissions>,
     pub secrets: Secrets,
     pub wait_quota: Duration,
@@ -78,41 +78,41 @@ pub struct Settings {
     pub history: Vec<BranchCommit>,
     /// Tasks to do again, as soon as they are in the graph.
     pub redo: Vec<TaskId>,
-    pub remote: Option<Rc<Remote>>,
-    pub workers: Option<Rc<Workers>>,
+    pub remote: Option<Rc<GitRemote>>,
+    pub workers: Option<Rc<RunWorkers>>,
     /// Whether to pause once a goal has been split.
-    pub only_plans: bool,
+    pub is_plan_only: bool,
     /// Changes with every event and activity, so that other processes can follow the run.
-    pub pulse: watch::Sender<Pulse>,
+    pub live_activity: watch::Sender<LiveActivity>,
 }
 
 /// What `runner`, `ipc` or a terminal prompt sends to a live run's event loop.
-pub enum Request {
-    Halt(Halt),
+pub enum DispatcherMessage {
+    Halt(HaltReason),
     /// A control request, the name of the token that it was made with, if any, and the channel for the reply.
-    Order(Order, Option<String>, oneshot::Sender<Result<serde_json::Value>>),
+    Control(ControlRequest, Option<String>, oneshot::Sender<Result<serde_json::Value>>),
     /// Asks which task is in the workspace with this temp folder.
-    Identify(PathBuf, oneshot::Sender<Option<Badge>>),
+    Identify(PathBuf, oneshot::Sender<Option<TaskIdentity>>),
 }
 
 /// The live state of a run: its journal, its pool, and the jobs that are in progress.
-pub struct Run<'a> {
+pub struct Dispatcher<'a> {
     journal: &'a mut Journal,
     pool: Pool,
     baselines: Rc<Baselines>,
-    settings: Settings,
-    requests: mpsc::Sender<Request>,
+    settings: DispatcherSettings,
+    requests: mpsc::Sender<DispatcherMessage>,
     reporter: Reporter,
-    reports: mpsc::Receiver<Report>,
+    reports: mpsc::Receiver<JobReport>,
     jobs: JoinSet<JobResult>,
     /// The jobs that learn the project's hosts. They do not keep the run from ending.
     host_learners: JoinSet<()>,
     /// The tasks that hold a seat.
     seated: HashMap<TaskId, SeatedTask>,
     /// `None` while a job is using the merge queue.
-    merge_queue: Option<Lander>,
+    merge_queue: Option<MergeQueue>,
     /// Stops the jobs that hold no seat.
-    stop: (watch::Sender<Stop>, StopSignal),
+    stop: (watch::Sender<StopLevel>, StopSignal),
     permissions: Vec<PendingPermission>,
     /// The approvals and reviews that the person at the terminal is being asked about.
     prompts: HashMap<(TaskId, RequestId), AbortHandle>,
@@ -125,25 +125,25 @@ pub struct Run<'a> {
 
 /// The dispatcher's handle on a task that holds a seat.
 struct SeatedTask {
-    stop: watch::Sender<Stop>,
-    mailbox: watch::Sender<Post>,
+    stop: watch::Sender<StopLevel>,
+    mailbox: watch::Sender<TaskMailbox>,
     is_cancelled: bool,
     agent: Option<AgentName>,
-    duty: Duty,
+    duty: SeatPurpose,
     /// The temp folder of the task's workspace, by which its processes are identified. `None` on a worker.
     temp: Option<PathBuf>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Dispatcher<'a> {
     pub async fn new(
         journal: &'a mut Journal,
         pool: Pool,
-        settings: Settings,
-        requests: mpsc::Sender<Request>,
+        settings: DispatcherSettings,
+        requests: mpsc::Sender<DispatcherMessage>,
     ) -> Result<Self> {
         let (reporter, reports) = Reporter::channel();
         let stop = StopSignal::channel();
-        let baselines = Baselines::new(pool.site());
+        let baselines = Baselines::new(pool.workspace_factory());
         let merge_queue =
             jobs::new_merge_queue(journal, &pool, &settings, baselines.clone(), &reporter, &stop.1)
                 .await?;

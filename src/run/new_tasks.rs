@@ -3,28 +3,28 @@
 
 use anyhow::Result;
 
-use super::{Order, Run, adopt_landings};
+use super::{ControlRequest, Dispatcher, adopt_landings};
 use crate::event::{Event, TaskEvent};
-use crate::schedule::Phase;
-use crate::store::{Early, Ledger};
+use crate::schedule::TaskPhase;
+use crate::store::{EarlyWebhook, Ledger};
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     /// Handles tasks that are new in the graph: adopts their landings from the branch, adds their agents to the pool,
     /// reopens those named by `--redo`, and delivers the webhooks that came early for them.
     pub(super) fn prepare_new_tasks(&mut self) -> Result<()> {
         adopt_landings(self.journal, &self.settings.history)?;
         let schedule = self.journal.schedule();
-        let wanted = schedule.added().iter().flat_map(|task| task.all_agents());
+        let wanted = schedule.added_tasks().iter().flat_map(|task| task.all_agents());
         for agent in wanted.filter_map(|name| self.settings.agents.get(name)) {
-            self.pool.enlist(agent);
+            self.pool.add_agent(agent);
         }
         let mut events = Vec::new();
         self.settings.redo.retain(|task| {
             let is_known = schedule
                 .entry(task)
                 .is_some_and(|entry| entry.parts.is_some() || !entry.task.has_parts());
-            let landed = schedule.doers(task).filter(|entry| {
-                is_known && entry.progress.has_landed && entry.phase != Phase::Working
+            let landed = schedule.parts_or_self(task).filter(|entry| {
+                is_known && entry.progress.has_landed && entry.phase != TaskPhase::Working
             });
             events.extend(landed.map(|entry| {
                 Event::task(&entry.task.id, TaskEvent::TaskReopened { failure: None })
@@ -36,18 +36,22 @@ impl Run<'_> {
     }
 
     fn deliver_early_webhooks(&mut self) -> Result<()> {
-        let Some(ledger) = Ledger::existing(self.journal.dir().data_dir())? else { return Ok(()) };
-        for Early { number, name, body, by, is_addressed } in
-            ledger.early_for(&self.journal.dir().id)?
+        let Some(ledger) = Ledger::open_existing(self.journal.dir().data_dir())? else {
+            return Ok(());
+        };
+        for EarlyWebhook { row_id: number, name, body, by, is_addressed } in
+            ledger.early_webhooks_for(&self.journal.dir().id)?
         {
             let schedule = self.journal.schedule();
             if schedule.awaits_signal(&name) {
-                let request = Order::Signal { name, body };
-                self.record(request.signature(by).into_iter().chain(request.events(schedule)?))?;
+                let request = ControlRequest::Signal { name, body };
+                self.record(
+                    request.attribution_event(by).into_iter().chain(request.events(schedule)?),
+                )?;
             } else if !(is_addressed && schedule.has_signal(&name)) {
                 continue;
             }
-            ledger.forget_early(number)?;
+            ledger.remove_early_webhook(number)?;
         }
         Ok(())
     }

@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use super::Run;
-use crate::event::{Event, Failure, FailureKind, Halt, RunEvent, TaskEvent};
+use super::Dispatcher;
+use crate::event::{Event, Failure, FailureKind, HaltReason, RunEvent, TaskEvent};
 use crate::ids::AgentName;
-use crate::pool::Outlook;
+use crate::pool::Unavailability;
 use crate::process::awake_clock;
 use crate::text;
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     /// Returns whether the run's state has changed. If not, the caller must wait, as for an agent's cooldown to end.
     pub(super) fn handle_no_agent_available(&mut self) -> Result<bool> {
         self.record_worker_changes()?;
@@ -21,33 +21,37 @@ impl Run<'_> {
         if !failures.is_empty() {
             return self.record(failures).map(|()| true);
         }
-        if self.pool.is_kept_waiting() {
+        if self.pool.is_waiting_for_seat() {
             self.no_agent_since = None;
             return Ok(false);
         }
         let schedule = self.journal.schedule();
         let wanted: BTreeSet<_> =
-            schedule.starved().flat_map(|entry| schedule.agents_for(entry)).collect();
+            schedule.waiting_for_seat().flat_map(|entry| schedule.agents_for(entry)).collect();
         let (mut limits, mut logins) = (Vec::new(), Vec::new());
         for agent in wanted {
             match self.outlook(agent) {
-                Some(Outlook::Restarting) => {
+                Some(Unavailability::Restarting) => {
                     self.no_agent_since = None;
                     return Ok(false);
                 }
-                Some(Outlook::Limited(failure)) => limits.push(describe_limit(agent, &failure)),
-                Some(Outlook::LoggedOut(failure)) => {
+                Some(Unavailability::Limited(failure)) => {
+                    limits.push(describe_limit(agent, &failure))
+                }
+                Some(Unavailability::LoggedOut(failure)) => {
                     logins.push(self.describe_login(agent, &failure))
                 }
-                None if self.pool.station(agent).is_none() && self.settings.workers.is_some() => {
+                None if self.pool.agent_pool(agent).is_none()
+                    && self.settings.workers.is_some() =>
+                {
                     limits.push(format!(
                         "no worker offers the agent `{agent}`; `orchestrate pair` adds one"
                     ))
                 }
-                None if self.pool.station(agent).is_none() => {
+                None if self.pool.agent_pool(agent).is_none() => {
                     logins.push(format!("agent `{agent}` is not installed, or no longer defined"))
                 }
-                Some(Outlook::Broken(_)) | None => {}
+                Some(Unavailability::Broken(_)) | None => {}
             }
         }
         let now = awake_clock::Instant::now();
@@ -56,7 +60,7 @@ impl Run<'_> {
             if self.no_agent_since.is_none() && !max_wait.is_zero() {
                 let note = format!(
                     "no agent is available; trying again for up to {}",
-                    text::duration(max_wait)
+                    text::format_duration(max_wait)
                 );
                 self.record([Event::note(note)])?;
             }
@@ -72,40 +76,51 @@ impl Run<'_> {
             limits.push(format!("{remedy}, or allow more time with --wait-quota"));
         }
         logins.extend(limits);
-        self.halt(Halt::Pause { reason: self.settings.secrets.redact(&logins.join("\n")).into() })
-            .map(|()| true)
+        self.halt(HaltReason::Pause {
+            reason: self.settings.secrets.redact(&logins.join("\n")).into(),
+        })
+        .map(|()| true)
     }
 
     /// Records that the run is held up by the pool that it shares, so that its status can say so.
     pub(super) fn record_seats_awaited(&mut self) -> Result<()> {
         let mut drained = self.pool.drained();
         if let Some(workers) = &self.settings.workers {
-            drained.retain(|agent| workers.cluster.outlooks(agent).is_empty());
+            drained.retain(|agent| workers.cluster.unavailabilities(agent).is_empty());
         }
-        let is_idle = self.seated.is_empty() && self.pool.is_kept_waiting();
+        let is_idle = self.seated.is_empty() && self.pool.is_waiting_for_seat();
         let schedule = self.journal.schedule();
-        if drained == *schedule.drained_agents() && (!is_idle || schedule.is_kept_idle()) {
+        if drained == *schedule.drained_agents()
+            && (!is_idle || schedule.is_waiting_for_shared_pool())
+        {
             return Ok(());
         }
         self.record([RunEvent::SeatsAwaited { drained, is_idle }.into()])
     }
 
     /// The best state that an agent is in, on this machine or on any worker.
-    fn outlook(&self, agent: &AgentName) -> Option<Outlook> {
-        let on_workers =
-            self.settings.workers.iter().flat_map(|workers| workers.cluster.outlooks(agent));
-        self.pool.outlook(agent).into_iter().chain(on_workers).min_by_key(Outlook::gravity)
+    fn outlook(&self, agent: &AgentName) -> Option<Unavailability> {
+        let on_workers = self
+            .settings
+            .workers
+            .iter()
+            .flat_map(|workers| workers.cluster.unavailabilities(agent));
+        self.pool
+            .unavailability(agent)
+            .into_iter()
+            .chain(on_workers)
+            .min_by_key(Unavailability::severity)
     }
 
     fn tasks_with_only_broken_agents(&self) -> Vec<Event> {
         let failure_if_broken = |agent: &AgentName| match self.outlook(agent)? {
-            Outlook::Broken(failure) => {
+            Unavailability::Broken(failure) => {
                 let message = format!("agent `{agent}` cannot work: {}", failure.message);
                 Some(Failure { message: self.settings.secrets.redact(&message).into(), ..failure })
             }
             _ => None,
         };
-        let failures = self.journal.schedule().starved().filter_map(|entry| {
+        let failures = self.journal.schedule().waiting_for_seat().filter_map(|entry| {
             let failure = self
                 .journal
                 .schedule()
@@ -121,7 +136,7 @@ impl Run<'_> {
     }
 
     fn describe_login(&self, agent: &AgentName, failure: &Failure) -> String {
-        let hint = self.pool.station(agent).and_then(|station| station.agent.preset.login_hint);
+        let hint = self.pool.agent_pool(agent).and_then(|station| station.agent.preset.login_hint);
         let hint = hint.unwrap_or("log in with the agent's own command, or set its key in `env`");
         format!("agent `{agent}` needs a login: {hint} ({})", failure.message)
     }

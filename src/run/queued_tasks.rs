@@ -5,34 +5,35 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::Run;
-use crate::agents::{Agents, SandboxMode};
+use super::Dispatcher;
+use crate::agents::{AgentRegistry, SandboxMode};
 use crate::event::{Message, RunEvent};
 use crate::ids;
-use crate::ids::{ORCHESTRATOR, QUEUE, TaskId};
-use crate::plan::{Action, Changes, Parent, Task};
+use crate::ids::{ORCHESTRATOR, QUEUE_INBOX, TaskId};
+use crate::plan::{ChangesPolicy, Task, TaskAction, TaskParent};
 use crate::schedule::Schedule;
-use crate::work_queue::{Item, ItemState};
+use crate::work_queue::{QueueItem, QueueItemState};
 
 /// Bounds how many tasks a run's tasks may add, since tasks that add tasks could go on without end.
 const MAX_ADDED_BY_TASKS: usize = 20;
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     /// Makes a task of each new item that is addressed to an agent or pod, or declines it.
     /// Returns whether there were any such items.
     pub(super) fn add_queued_tasks(&mut self) -> Result<bool> {
         let schedule = self.journal.schedule();
-        let is_new = |item: &&Item| {
-            item.state == ItemState::Task
-                && !schedule.added().iter().any(|it| it.id.as_str() == item.id)
+        let is_new = |item: &&QueueItem| {
+            item.state == QueueItemState::Task
+                && !schedule.added_tasks().iter().any(|it| it.id.as_str() == item.id)
         };
         let items: Vec<_> = schedule.queue().items().iter().filter(is_new).cloned().collect();
         for item in &items {
-            match task_for(item, self.journal.schedule(), &self.settings.agents) {
+            match task_from_queue_item(item, self.journal.schedule(), &self.settings.agents) {
                 Ok(task) => self.record([RunEvent::TaskAdded { added: Arc::new(task) }.into()])?,
                 Err(error) => {
-                    let decline = Message::saying("block", ORCHESTRATOR, QUEUE, &error.to_string());
-                    self.send_mail(decline.with("item", &item.id))?;
+                    let decline =
+                        Message::from_text("block", ORCHESTRATOR, QUEUE_INBOX, &error.to_string());
+                    self.send_mail(decline.with_field("item", &item.id))?;
                 }
             }
         }
@@ -45,26 +46,30 @@ impl Run<'_> {
 
 /// The task that a queue item becomes: the item's text with the plan's defaults. If another task asked for it, it
 /// inherits that task's restrictions.
-pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Task> {
+pub fn task_from_queue_item(
+    item: &QueueItem,
+    schedule: &Schedule,
+    agents: &AgentRegistry,
+) -> Result<Task> {
     let id = TaskId::new(&item.id);
     let name = item.owner.as_deref().unwrap_or_default();
-    ids::check_id(&item.id).map_err(anyhow::Error::msg)?;
+    ids::validate_task_id(&item.id).map_err(anyhow::Error::msg)?;
     ensure!(
-        schedule.entry(&id).is_none() && schedule.retired(&id).is_none(),
+        schedule.entry(&id).is_none() && schedule.removed_entry(&id).is_none(),
         "the run has a task `{id}` already\n\
          hint: `orchestrate send --follow-up {id}` gives it more to do"
     );
     let named = agents.resolve(name);
-    ensure!(agents.knows(name), "there is no agent or pod `{name}`");
+    ensure!(agents.has_name(name), "there is no agent or pod `{name}`");
     let problems: Vec<_> =
         named.iter().filter_map(|it| agents.get(it)?.executable().err()).collect();
-    ensure!(problems.len() < named.len() || agents.admits_others(), "{}", problems[0]);
+    ensure!(problems.len() < named.len() || agents.allows_worker_agents(), "{}", problems[0]);
     let needs: Vec<_> = item.needs.iter().map(|need| TaskId::new(need)).collect();
     for need in &needs {
         ensure!(schedule.entry(need).is_some(), "the run has no task `{need}`");
     }
 
-    let action = Action::Prompt(item.body.clone());
+    let action = TaskAction::Prompt(item.body.clone());
     let defaults = schedule.plan().defaults.as_deref().cloned();
     let defaults = defaults.unwrap_or_else(|| Task::new(id.clone(), action.clone()));
     let title = Some(item.subject.clone()).filter(|subject| !subject.is_empty());
@@ -77,7 +82,7 @@ pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Tas
         return Ok(task);
     };
 
-    let by_tasks = schedule.added().iter().filter(|added| added.parent.is_some()).count();
+    let by_tasks = schedule.added_tasks().iter().filter(|added| added.parent.is_some()).count();
     ensure!(
         by_tasks < MAX_ADDED_BY_TASKS,
         "tasks have added {MAX_ADDED_BY_TASKS} tasks to this run, and only the user can add more"
@@ -99,10 +104,14 @@ pub fn task_for(item: &Item, schedule: &Schedule, agents: &Agents) -> Result<Tas
     task.allow_secrets.retain(|glob| requester.allow_secrets.contains(glob));
     Ok(Task {
         writes: requester.writes.clone(),
-        within: requester.within.clone(),
-        changes: if requester.changes == Changes::None { Changes::None } else { task.changes },
+        goal_writes: requester.goal_writes.clone(),
+        changes: if requester.changes == ChangesPolicy::None {
+            ChangesPolicy::None
+        } else {
+            task.changes
+        },
         review: requester.review.clone().or(task.review.clone()),
-        parent: Some(Parent::Queue(requester.id.clone())),
+        parent: Some(TaskParent::Queue(requester.id.clone())),
         ..task
     })
 }

@@ -8,23 +8,27 @@ use anyhow::{Context, Result};
 use super::Journal;
 use super::rewritten_history::{LostCommits, reconcile};
 use crate::attempt::store_snapshot;
-use crate::event::{Event, Origin, RunEvent, TaskEvent, Work};
+use crate::event::{Event, RunEvent, RunOrigin, SavedWork, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
 use crate::ids::RunId;
-use crate::schedule::{Entry, Schedule};
+use crate::schedule::{Schedule, TaskEntry};
 use crate::secrets::Secrets;
-use crate::workspace::Site;
+use crate::workspace::WorkspaceFactory;
 
 /// Saves the files that interrupted tasks left in their worktrees. Returns the warnings for the user.
-pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> Result<Vec<Event>> {
+pub async fn save_interrupted_work(
+    repo: &Repo,
+    journal: &mut Journal,
+    secrets: &Secrets,
+) -> Result<Vec<Event>> {
     let run = journal.dir().id.clone();
-    repo.unlock_refs(&run);
+    repo.remove_run_ref_locks(&run);
     // A record from a remote may lag, and name a worktree that an earlier clone at this path has since reused.
-    let may_lag = journal.dir().remote_name().exists();
+    let may_lag = journal.dir().remote_name_file().exists();
     let is_trusted =
-        |worktree: Worktree| worktree.is_ours() && (worktree.is_registered() || !may_lag);
+        |worktree: Worktree| worktree.belongs_to_repo() && (worktree.is_registered() || !may_lag);
     let (mut events, mut warnings) = (Vec::new(), Vec::new());
-    for entry in journal.schedule().every_entry() {
+    for entry in journal.schedule().entries_including_removed() {
         let (task, progress) = (&entry.task.id, &entry.progress);
         // After a power cut, or on another machine, git may lack what the record remembers.
         let mut lost = false;
@@ -36,8 +40,8 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> R
                 None => lost = true,
             }
         }
-        let unsaved = progress.unsaved.as_ref();
-        if lost || unsaved.is_some_and(|(path, _)| !is_trusted(Worktree::at(repo, path))) {
+        let unsaved = progress.unsaved_worktree.as_ref();
+        if lost || unsaved.is_some_and(|(path, _)| !is_trusted(Worktree::open(repo, path))) {
             events.push(Event::task(task, TaskEvent::WorkLost { saved_too: lost }));
         } else if let Some((path, base)) = unsaved {
             let started_from = progress
@@ -45,9 +49,11 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> R
                 .as_ref()
                 .filter(|work| work.base == *base)
                 .map_or(base, |work| &work.commit);
-            let mut worktree = Worktree::at(repo, path);
-            let snapshot =
-                worktree.salvage(started_from, &entry.task.outputs).await.with_context(|| {
+            let mut worktree = Worktree::open(repo, path);
+            let snapshot = worktree
+                .recover_snapshot(started_from, &entry.task.outputs)
+                .await
+                .with_context(|| {
                     format!(
                         "cannot save what task `{task}` left in {}; mend that folder, or delete it",
                         path.display()
@@ -61,7 +67,7 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> R
                 ),
             ));
             if !worktree.changed_submodules().await?.is_empty() {
-                let kept = worktree.set_aside()?;
+                let kept = worktree.move_aside()?;
                 let warning = format!(
                     "task `{task}` changed a submodule, which no commit can \
                      hold; its files are kept in {}",
@@ -76,32 +82,38 @@ pub async fn salvage(repo: &Repo, journal: &mut Journal, secrets: &Secrets) -> R
 }
 
 /// The copy of `work`, with its secrets masked, that another machine pushed. `None` unless the task can go on from it.
-async fn masked_copy(repo: &Repo, entry: &Entry, work: &Work) -> Result<Option<Work>> {
+async fn masked_copy(
+    repo: &Repo,
+    entry: &TaskEntry,
+    work: &SavedWork,
+) -> Result<Option<SavedWork>> {
     let Some(commit) = repo.masked_copy_of(work).await? else { return Ok(None) };
-    let Entry { task, progress, .. } = entry;
-    let lacks_merge = repo.present(&progress.conflicted_merge).await?.len()
+    let TaskEntry { task, progress, .. } = entry;
+    let lacks_merge = repo.existing_commits(&progress.conflicted_merge).await?.len()
         < progress.conflicted_merge.iter().len();
     // Checked work is not audited again, so it would land with the mask in it.
     let lands_masked = progress.is_checked
         && !repo
-            .leaks(&work.base, &commit, &Secrets::default(), &task.allow_secrets)
+            .find_leaks(&work.base, &commit, &Secrets::default(), &task.allow_secrets)
             .await?
             .is_empty();
-    Ok((!lacks_merge && !lands_masked).then(|| Work { commit, ..work.clone() }))
+    Ok((!lacks_merge && !lands_masked).then(|| SavedWork { commit, ..work.clone() }))
 }
 
 /// Makes sure that the run's branch exists, and takes back each landing that its branch no longer holds.
 /// Returns the commits of the run's branches.
 pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<BranchCommit>> {
-    let Origin { run, git: Some(git) } = journal.origin().clone() else { return Ok(Vec::new()) };
+    let RunOrigin { run, git: Some(git) } = journal.origin().clone() else { return Ok(Vec::new()) };
     if repo.branch_tip(&git.branch).await?.is_none() {
-        repo.advance(&git.branch, None, &git.base).await?;
+        repo.advance_branch(&git.branch, None, &git.base).await?;
     }
-    let history = repo.history(&run, Some(&git.base)).await?;
+    let history = repo.run_history(&run, Some(&git.base)).await?;
     let schedule = journal.schedule();
     let held: HashSet<_> = history.iter().map(|it| &it.commit).collect();
     let mut losses = Vec::new();
-    for entry in schedule.every_entry().filter(|entry| entry.task.races_for().is_none()) {
+    for entry in
+        schedule.entries_including_removed().filter(|entry| entry.task.parent_race().is_none())
+    {
         let (task, commits) = (&entry.task.id, &entry.progress.commits);
         let branch = schedule.branch_of(task).unwrap_or_default();
         // A task's own branch is deleted when its pull request is merged. The work has landed all the same.
@@ -109,7 +121,7 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
             && repo.branch_tip(&branch).await?.is_none()
             && repo.resolve(last.as_str()).await?.is_some()
         {
-            repo.advance(&branch, None, last).await?;
+            repo.advance_branch(&branch, None, last).await?;
         }
         let mut lost = Vec::new();
         for commit in commits.iter().filter(|commit| !held.contains(commit) || branch != git.branch)
@@ -154,12 +166,12 @@ pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result
 
 /// Removes a run's worktrees, except any that holds the only copy of some work.
 pub async fn remove_worktrees(repo: &Repo, run: &RunId, schedule: &Schedule) -> Result<()> {
-    let parent = Site::worktrees_of(repo, run)?;
+    let parent = WorkspaceFactory::worktrees_folder(repo, run)?;
     let with_unsaved_work: HashSet<_> = schedule
-        .every_entry()
-        .filter_map(|entry| entry.progress.unsaved.as_ref()?.0.file_name())
+        .entries_including_removed()
+        .filter_map(|entry| entry.progress.unsaved_worktree.as_ref()?.0.file_name())
         .collect();
-    for worktree in Worktree::all_in(repo, &parent) {
+    for worktree in Worktree::list_in(repo, &parent) {
         if !worktree.path().file_name().is_some_and(|name| with_unsaved_work.contains(name)) {
             worktree.remove().await?;
         }

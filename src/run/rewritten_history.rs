@@ -9,15 +9,15 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::attempt::store_work;
-use crate::event::{Event, TaskEvent, Work};
+use crate::event::{Event, SavedWork, TaskEvent};
 use crate::git::{BranchCommit, Repo};
 use crate::ids::{Oid, RunId, TaskId};
-use crate::schedule::Entry;
+use crate::schedule::TaskEntry;
 use crate::secrets::Secrets;
 
 /// The commits of one task that its branch no longer holds, oldest first.
 pub(super) struct LostCommits<'a> {
-    pub entry: &'a Entry,
+    pub entry: &'a TaskEntry,
     pub branch: String,
     pub lost: Vec<Oid>,
 }
@@ -38,8 +38,8 @@ pub(super) async fn reconcile(
             by_trailer.entry(&landing.task).or_default().push(commit);
         }
     }
-    let newest = repo.present(losses.iter().filter_map(|loss| loss.lost.last())).await?;
-    let old_tips = repo.independent(newest.iter()).await?;
+    let newest = repo.existing_commits(losses.iter().filter_map(|loss| loss.lost.last())).await?;
+    let old_tips = repo.independent_commits(newest.iter()).await?;
 
     let mut events = Vec::new();
     for LostCommits { entry, branch, lost } in losses {
@@ -83,7 +83,7 @@ async fn change_survives(
             continue;
         }
         for candidate in candidates {
-            let merged = repo.merge(&change(&parent, end), candidate).await?;
+            let merged = repo.merge_work(&change(&parent, end), candidate).await?;
             if merged.conflicts.is_empty() && merged.tree == repo.tree_of(candidate).await? {
                 return Ok(true);
             }
@@ -97,7 +97,7 @@ async fn change_survives(
 async fn restore_as_work(
     repo: &Repo,
     run: &RunId,
-    entry: &Entry,
+    entry: &TaskEntry,
     dropped: &[Oid],
 ) -> Result<Option<TaskEvent>> {
     let mut changes = Vec::new();
@@ -110,7 +110,7 @@ async fn restore_as_work(
     let Some((first, later)) = changes.split_first() else { return Ok(None) };
     let mut combined = first.commit.clone();
     for next in later.iter().chain(unlanded) {
-        let merged = repo.merge(next, &combined).await?;
+        let merged = repo.merge_work(next, &combined).await?;
         if !merged.conflicts.is_empty() {
             return Ok(Some(TaskEvent::TaskReopened { failure: None }));
         }
@@ -118,11 +118,11 @@ async fn restore_as_work(
     }
     let tree = repo.tree_of(&combined).await?;
     // What had landed has no secret, and the unlanded work says where its own are.
-    let (Entry { task, progress, .. }, secrets) = (entry, Secrets::default());
+    let (TaskEntry { task, progress, .. }, secrets) = (entry, Secrets::default());
     let work = store_work(repo, run, task, progress, &secrets, &first.base, &tree).await?;
     Ok(Some(TaskEvent::WorkSaved(work)))
 }
 
-fn change(from: &Oid, to: &Oid) -> Work {
-    Work { base: from.clone(), commit: to.clone(), r#ref: String::new() }
+fn change(from: &Oid, to: &Oid) -> SavedWork {
+    SavedWork { base: from.clone(), commit: to.clone(), r#ref: String::new() }
 }

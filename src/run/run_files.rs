@@ -13,12 +13,12 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::inbox_sync::InboxSync;
-use crate::event::{Duty, Event, Message, Record, RunEvent, TaskEvent};
-use crate::ids::{ORCHESTRATOR, RunId, digest};
-use crate::mail::{Mailroom, Manifest};
-use crate::report::Status;
-use crate::schedule::{Entry, Schedule};
-use crate::store::{Owner, RunDir, Store, replace_file};
+use crate::event::{Event, EventRecord, Message, RunEvent, SeatPurpose, TaskEvent};
+use crate::ids::{ORCHESTRATOR, RunId, short_hash};
+use crate::mail::{MailDir, MailManifest};
+use crate::report::StatusReport;
+use crate::schedule::{Schedule, TaskEntry};
+use crate::store::{EventStore, RunDir, RunOwner, replace_file};
 use crate::text;
 
 /// The file in the run's store folder that holds the root of the checkout in which its latest owner ran.
@@ -37,15 +37,15 @@ pub struct RunFiles {
     next_flush: Instant,
 }
 
-pub fn project_folder(root: &Path, run: &RunId) -> PathBuf {
+pub fn run_files_dir(root: &Path, run: &RunId) -> PathBuf {
     root.join(".orchestrate/runs").join(run.as_str())
 }
 
 /// The folder of a run's mail. Every worktree of a repository sees its runs, but a live run reads its mail only in
 /// the checkout of its owner.
-pub fn mail_folder(root: &Path, dir: &RunDir) -> PathBuf {
-    let saved = Owner::of(dir).and_then(|_| std::fs::read(dir.path.join(CHECKOUT_FILE)).ok());
-    project_folder(saved.as_ref().map_or(root, |path| OsStr::from_bytes(path).as_ref()), &dir.id)
+pub fn run_mail_dir(root: &Path, dir: &RunDir) -> PathBuf {
+    let saved = RunOwner::of(dir).and_then(|_| std::fs::read(dir.path.join(CHECKOUT_FILE)).ok());
+    run_files_dir(saved.as_ref().map_or(root, |path| OsStr::from_bytes(path).as_ref()), &dir.id)
 }
 
 pub fn save_checkout_path(root: &Path, dir: &RunDir) {
@@ -54,11 +54,11 @@ pub fn save_checkout_path(root: &Path, dir: &RunDir) {
 
 impl RunFiles {
     /// Replays the store, and writes every message that is missing.
-    pub fn rebuild(root: &Path, run: &RunId, store: &Store) -> Result<(Self, Schedule)> {
+    pub fn rebuild(root: &Path, run: &RunId, store: &EventStore) -> Result<(Self, Schedule)> {
         let mut files = Self {
             root: root.into(),
             run: run.clone(),
-            inboxes: InboxSync::new(Mailroom { dir: project_folder(root, run) }),
+            inboxes: InboxSync::new(MailDir { dir: run_files_dir(root, run) }),
             is_replaying: true,
             is_stale: false,
             has_failed: false,
@@ -86,7 +86,7 @@ impl RunFiles {
     }
 
     /// Writes the manifest and the messages that follow from an event. `schedule` has applied `record` already.
-    pub fn apply(&mut self, record: &Record, schedule: &Schedule) {
+    pub fn apply(&mut self, record: &EventRecord, schedule: &Schedule) {
         self.is_stale = true;
         let written = match &record.event {
             Event::Run(RunEvent::PlanLoaded { .. } | RunEvent::TaskAdded { .. })
@@ -109,7 +109,7 @@ impl RunFiles {
         self.is_stale.then_some(self.next_flush)
     }
 
-    pub fn flush(&mut self, status: impl FnOnce() -> Status) {
+    pub fn flush(&mut self, status: impl FnOnce() -> StatusReport) {
         let started = Instant::now();
         let state = serde_json::to_vec(&status()).expect("a status is plain data");
         let written = replace_file(&self.inboxes.mail_dir.dir.join("state.json"), &state);
@@ -131,23 +131,23 @@ impl RunFiles {
     }
 
     fn write_manifest(&mut self, schedule: &Schedule) -> io::Result<()> {
-        Mailroom::create_for_project(&self.root)?;
-        let tasks = schedule.entries().filter(|entry| entry.task.races_for().is_none());
+        MailDir::create_for_project(&self.root)?;
+        let tasks = schedule.entries().filter(|entry| entry.task.parent_race().is_none());
         let members: Vec<_> = tasks.map(|entry| entry.task.id.to_string()).collect();
         if self.is_replaying {
             members.iter().for_each(|task| self.inboxes.track(task));
-            return std::fs::create_dir_all(self.inboxes.mail_dir.inboxes());
+            return std::fs::create_dir_all(self.inboxes.mail_dir.inboxes_dir());
         }
         let task_id = self.run.to_string();
         let name = schedule.plan().name.clone();
-        self.inboxes.write_manifest(Manifest { task_id, name, members })
+        self.inboxes.write_manifest(MailManifest { task_id, name, members })
     }
 
     /// Writes the assignment, handoff or report that a task's event stands for, and marks delivered mail as read.
     fn write_messages_for(
         &mut self,
-        record: &Record,
-        entry: &Entry,
+        record: &EventRecord,
+        entry: &TaskEntry,
         event: &TaskEvent,
         schedule: &Schedule,
     ) -> io::Result<()> {
@@ -161,22 +161,23 @@ impl RunFiles {
                 self.inboxes.mark_read(id, ids.clone());
                 return Ok(());
             }
-            _ if task.races_for().is_some() => return Ok(()),
-            TaskEvent::TaskStarted { duty: Duty::Work | Duty::Plan, .. }
+            _ if task.parent_race().is_some() => return Ok(()),
+            TaskEvent::TaskStarted { duty: SeatPurpose::Work | SeatPurpose::Plan, .. }
             | TaskEvent::RaceStarted => {
                 // A need may have landed before this task was in the graph.
                 for need in task.needs.iter().filter_map(|need| schedule.entry(need)) {
                     self.write_handoff(record, need, id, schedule)?;
                 }
-                let message = self.message(record, "task_assign", ORCHESTRATOR, id, &task.spec());
+                let message =
+                    self.message(record, "task_assign", ORCHESTRATOR, id, &task.spec_hash());
                 return self.write_message(Message {
-                    subject: task.subject(),
+                    subject: task.commit_subject(),
                     body: task.action.text().into(),
                     ..message
                 });
             }
             TaskEvent::TaskKept | TaskEvent::TaskLanded { .. } => {
-                let is_own_part = |dependant: &Entry| {
+                let is_own_part = |dependant: &TaskEntry| {
                     dependant.parts.as_ref().is_some_and(|parts| parts.contains(&task.id))
                 };
                 for dependant in schedule
@@ -198,7 +199,7 @@ impl RunFiles {
         let (artifacts, about) = match outcome {
             "done" => (
                 artifacts_of(entry, schedule),
-                format!("{}{:?}", task.spec(), entry.progress.commits.last()),
+                format!("{}{:?}", task.spec_hash(), entry.progress.commits.last()),
             ),
             _ => (Vec::new(), record.seq.to_string()),
         };
@@ -213,27 +214,40 @@ impl RunFiles {
 
     fn write_handoff(
         &mut self,
-        record: &Record,
-        from: &Entry,
+        record: &EventRecord,
+        from: &TaskEntry,
         to: &str,
         schedule: &Schedule,
     ) -> io::Result<()> {
-        let message = self.message(record, "handoff", from.task.id.as_str(), to, &from.task.spec());
+        let message =
+            self.message(record, "handoff", from.task.id.as_str(), to, &from.task.spec_hash());
         if self.inboxes.contains(to, &message) {
             return Ok(());
         }
         let body = receipts_of(from, schedule);
         let artifacts = artifacts_of(from, schedule);
-        self.write_message(Message { subject: from.task.subject(), body, artifacts, ..message })
+        self.write_message(Message {
+            subject: from.task.commit_subject(),
+            body,
+            artifacts,
+            ..message
+        })
     }
 
     /// Builds a derived message. Two with the same type, sender, recipient and `about` are written only once.
-    fn message(&self, record: &Record, r#type: &str, from: &str, to: &str, about: &str) -> Message {
+    fn message(
+        &self,
+        record: &EventRecord,
+        r#type: &str,
+        from: &str,
+        to: &str,
+        about: &str,
+    ) -> Message {
         let suffix =
-            &digest([self.run.as_str(), r#type, from, to, about].join("\0").as_bytes())[..6];
+            &short_hash([self.run.as_str(), r#type, from, to, about].join("\0").as_bytes())[..6];
         let message =
             Message { task_id: self.run.to_string(), ..Message::new(r#type, from, to, "", "") };
-        message.stamped(record.at, suffix).with("derived", suffix)
+        message.stamped(record.at, suffix).with_field("derived", suffix)
     }
 
     fn write_message(&mut self, message: Message) -> io::Result<()> {
@@ -242,21 +256,22 @@ impl RunFiles {
 }
 
 /// A task's receipt, or a digest of its parts' receipts.
-fn receipts_of(entry: &Entry, schedule: &Schedule) -> String {
+fn receipts_of(entry: &TaskEntry, schedule: &Schedule) -> String {
     let Some(parts) = &entry.parts else {
         return entry.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
     };
-    let line = |part: &Entry| {
+    let line = |part: &TaskEntry| {
         let summary = part.progress.receipt.as_ref().map_or("", |receipt| &receipt.summary);
-        format!("\n- {}", text::line(&format!("{}: {summary}", part.task.id), 200))
+        format!("\n- {}", text::one_line(&format!("{}: {summary}", part.task.id), 200))
     };
-    let lines: String = schedule.doers(&entry.task.id).take(MAX_PARTS_LISTED).map(line).collect();
-    format!("Done in {}.{lines}", text::count(parts.len(), "part"))
+    let lines: String =
+        schedule.parts_or_self(&entry.task.id).take(MAX_PARTS_LISTED).map(line).collect();
+    format!("Done in {}.{lines}", text::count_noun(parts.len(), "part"))
 }
 
-fn artifacts_of(entry: &Entry, schedule: &Schedule) -> Vec<String> {
+fn artifacts_of(entry: &TaskEntry, schedule: &Schedule) -> Vec<String> {
     let own = entry.task.outputs.iter().filter(|_| entry.task.is_goal());
-    own.chain(schedule.doers(&entry.task.id).flat_map(|part| &part.task.outputs))
+    own.chain(schedule.parts_or_self(&entry.task.id).flat_map(|part| &part.task.outputs))
         .take(10 * MAX_PARTS_LISTED)
         .cloned()
         .collect()

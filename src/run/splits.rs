@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::event::{Event, Failure, FailureKind, TaskEvent};
 use crate::ids::TaskId;
-use crate::plan::{Check, MOST_TASKS, Parent, Parts, Task, item_tasks};
+use crate::plan::{Check, MAX_TASKS, Task, TaskParent, TaskParts, item_tasks};
 use crate::schedule::Schedule;
 
 /// The events for a task that has been split. The task fails if its parts' ids are taken, or there are too many.
@@ -13,7 +13,7 @@ pub(super) fn split_events(
     schedule: &Schedule,
     task: &TaskId,
     spec: String,
-    parts: &Parts,
+    parts: &TaskParts,
 ) -> Vec<Event> {
     let is_taken = |id: &TaskId| schedule.entry(id).is_some() || schedule.is_left_out(id);
     let fail = |message: String| {
@@ -24,7 +24,7 @@ pub(super) fn split_events(
     };
     let (mut parts, mut warning) = (parts.clone(), None);
     let count = match &mut parts {
-        Parts::Items(items) => {
+        TaskParts::Items(items) => {
             let group = &schedule.entry(task).expect("the task has just been split").task;
             let tasks = item_tasks(group, items, &schedule.plan().vars).unwrap_or_default();
             if let Some(duplicate) = tasks.iter().find(|item| is_taken(&item.id)) {
@@ -38,12 +38,12 @@ pub(super) fn split_events(
             });
             items.len()
         }
-        Parts::Planned { tasks, .. } => {
+        TaskParts::Planned { tasks, .. } => {
             // An id of another goal's earlier plan would inherit that task's landing.
             let belongs_to_other_goal = |id: &TaskId| {
                 schedule
-                    .retired(id)
-                    .is_some_and(|old| old.task.parent != Some(Parent::Goal(task.clone())))
+                    .removed_entry(id)
+                    .is_some_and(|old| old.task.parent != Some(TaskParent::Goal(task.clone())))
             };
             if tasks.iter().any(|part| is_taken(&part.id) || belongs_to_other_goal(&part.id)) {
                 tasks.iter_mut().for_each(|part| prefix_with_goal(task, part));
@@ -57,7 +57,7 @@ pub(super) fn split_events(
             tasks.len()
         }
     };
-    if schedule.entries().count() + count > MOST_TASKS + 1 {
+    if schedule.entries().count() + count > MAX_TASKS + 1 {
         return fail(format!(
             "its {count} parts would take the run past the limit of 100,000 tasks"
         ));
@@ -88,7 +88,7 @@ pub(super) fn failure_events(schedule: &Schedule, task: &TaskId, failure: Failur
             }
         };
         let check = Check { command, ..goal.task.checks().next()? };
-        let last = schedule.doers(task).filter(|part| !part.task.is_command()).last()?;
+        let last = schedule.parts_or_self(task).filter(|part| !part.task.is_command()).last()?;
         let blame = TaskEvent::TaskBlamed { failure: failure.clone(), check, has_landed: true };
         last.progress.may_retry(&last.task).then(|| Event::task(&last.task.id, blame))
     };

@@ -4,18 +4,18 @@
 use anyhow::Result;
 use tokio::sync::oneshot;
 
-use super::{Order, Request, Run};
-use crate::event::Wait;
+use super::{ControlRequest, Dispatcher, DispatcherMessage};
+use crate::event::WaitReason;
 use crate::ids::TaskId;
-use crate::job_channel::{Answer, Question};
-use crate::schedule::{Expected, Phase};
+use crate::job_channel::{PermissionAnswer, PermissionQuestion};
+use crate::schedule::{ExpectedRequest, TaskPhase};
 use crate::text;
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     pub(super) fn ask_person(
         &mut self,
-        question: Question,
-        reply: oneshot::Sender<Answer>,
+        question: PermissionQuestion,
+        reply: oneshot::Sender<PermissionAnswer>,
     ) -> Result<()> {
         if !self.journal.view().has_person() {
             return Ok(());
@@ -29,12 +29,12 @@ impl Run<'_> {
     }
 
     /// Asks at the terminal about a task that has just begun to wait.
-    pub(super) fn prompt_for(&mut self, task: &TaskId, wait: &Wait) {
+    pub(super) fn prompt_for(&mut self, task: &TaskId, wait: &WaitReason) {
         let Some(entry) = self.journal.schedule().entry(task) else { return };
         let Some(request) = entry.question_id else { return };
         let mut subject = match wait {
-            Wait::Approval => entry.approval_text(),
-            _ => entry.task.subject(),
+            WaitReason::Approval => entry.approval_text(),
+            _ => entry.task.commit_subject(),
         };
         let work = entry.progress.work.clone();
         if let Some(changed) =
@@ -46,9 +46,9 @@ impl Run<'_> {
             );
         }
         let (kind, diff) = match wait {
-            Wait::Approval => ("start", None),
-            Wait::Review => ("land", self.pool.site().repo().cloned().zip(work)),
-            Wait::Signal(_) => return,
+            WaitReason::Approval => ("start", None),
+            WaitReason::Review => ("land", self.pool.workspace_factory().repo().cloned().zip(work)),
+            WaitReason::Signal(_) => return,
         };
         if !self.journal.view().has_person() {
             return;
@@ -63,20 +63,23 @@ impl Run<'_> {
                     repo.diff_excerpt(&work.base, &work.commit).await.unwrap_or_default()
                 );
             }
-            let question = Question {
+            let question = PermissionQuestion {
                 task: id.clone(),
                 request: Some(request),
                 kind: kind.into(),
-                subject: text::spelled_out(&subject),
+                subject: text::escape_unprintable(&subject),
             };
-            let expected = Expected { id: Some(request), text: None };
+            let expected = ExpectedRequest { id: Some(request), text: None };
             let control_request = match reporter.ask(question).await {
-                Answer::Allow => Order::Approve { task: id, expected },
-                Answer::Deny(message) => Order::Deny { task: id, expected, message },
-                Answer::NobodyAttached | Answer::TooLong => return,
+                PermissionAnswer::Allow => ControlRequest::Approve { task: id, expected },
+                PermissionAnswer::Deny(message) => {
+                    ControlRequest::Deny { task: id, expected, message }
+                }
+                PermissionAnswer::NobodyAttached | PermissionAnswer::TooLong => return,
             };
-            let _ =
-                requests.send(Request::Order(control_request, None, oneshot::channel().0)).await;
+            let _ = requests
+                .send(DispatcherMessage::Control(control_request, None, oneshot::channel().0))
+                .await;
         });
         if let Some(earlier) = self.prompts.insert((task.clone(), request), asking.abort_handle()) {
             earlier.abort();
@@ -89,7 +92,7 @@ impl Run<'_> {
         self.prompts.retain(|(task, request), prompt| {
             let waits = schedule.halt().is_none()
                 && schedule.entry(task).is_some_and(|entry| {
-                    entry.phase == Phase::Waiting && entry.question_id == Some(*request)
+                    entry.phase == TaskPhase::Waiting && entry.question_id == Some(*request)
                 });
             if !waits {
                 prompt.abort();

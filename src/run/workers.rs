@@ -12,14 +12,14 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::jobs::JobResult;
-use super::{Badge, Journal, Run, SeatedTask, assignment};
-use crate::attempt::{self, Assignment, Surroundings};
-use crate::event::{Duty, Event, Failure, FailureKind, RunEvent, TaskEvent};
+use super::{Dispatcher, Journal, SeatedTask, TaskIdentity, build_assignment};
+use crate::attempt::{self, Assignment, AttemptContext};
+use crate::event::{Event, Failure, FailureKind, RunEvent, SeatPurpose, TaskEvent};
 use crate::git::Repo;
 use crate::ids::{AgentName, RunId, TaskId};
-use crate::job_channel::{Reporter, Stop};
-use crate::pool::{Seat, StandIn};
-use crate::remote::{Cluster, Ending, Lease, NoRoom, Operator, Terms};
+use crate::job_channel::{Reporter, StopLevel};
+use crate::pool::{CheckSeatFactory, Seat};
+use crate::remote::{Cluster, Lease, LeaseOutcome, LeaseSettings, NatsStorageFull, RemoteOpRunner};
 
 /// How long a resumed run waits to hear from a worker that held a lease.
 const WORKER_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,11 +27,11 @@ const WORKER_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A run's connection to its workers.
-pub struct Workers {
+pub struct RunWorkers {
     pub cluster: Rc<Cluster>,
     repo: Repo,
-    terms: Terms,
-    operator_for: Box<dyn Fn(Badge) -> Operator>,
+    terms: LeaseSettings,
+    operator_for: Box<dyn Fn(TaskIdentity) -> RemoteOpRunner>,
     /// Limits how many of the workers' results are checked on this machine at once.
     check_permits: Semaphore,
     /// Idle seats with no agent, in which those results are checked.
@@ -53,13 +53,13 @@ struct AbandonedLease {
     recorded_events: usize,
 }
 
-impl Workers {
+impl RunWorkers {
     pub fn new(
         cluster: Rc<Cluster>,
         repo: Repo,
-        terms: Terms,
+        terms: LeaseSettings,
         jobs: usize,
-        operator_for: Box<dyn Fn(Badge) -> Operator>,
+        operator_for: Box<dyn Fn(TaskIdentity) -> RemoteOpRunner>,
     ) -> Rc<Self> {
         let (check_seats, late_result_jobs, unanswered_leases, missing_agents) = Default::default();
         Rc::new(Self {
@@ -77,16 +77,21 @@ impl Workers {
 
     /// Records what the workers did after the run's last owner ended, so that a turn that finished there is not paid
     /// for again. A new owner calls this.
-    pub async fn take_back(&self, journal: &mut Journal) -> Result<()> {
+    pub async fn recover_leases(&self, journal: &mut Journal) -> Result<()> {
         let schedule = journal.schedule();
         let open =
             schedule.entries().filter_map(|entry| Some((entry, entry.progress.lease.as_ref()?)));
         let recalls = open.map(async |(entry, lease)| {
             let (task, duty) = (&entry.task.id, lease.duty);
-            let recalled = match self.cluster.hears_from(&lease.id, WORKER_REPLY_TIMEOUT).await {
+            let recalled = match self.cluster.wait_for_worker(&lease.id, WORKER_REPLY_TIMEOUT).await
+            {
                 true => timeout(
                     RECOVERY_TIMEOUT,
-                    self.cluster.take_back(lease, assignment(schedule, task, duty), &self.repo),
+                    self.cluster.recover_events(
+                        lease,
+                        build_assignment(schedule, task, duty),
+                        &self.repo,
+                    ),
                 )
                 .await
                 .ok(),
@@ -94,12 +99,12 @@ impl Workers {
             };
             let recalled = match recalled {
                 // Its lease stays on record, so that a later resume asks again.
-                Some(Err(error)) if error.is::<NoRoom>() => return Err(error),
+                Some(Err(error)) if error.is::<NatsStorageFull>() => return Err(error),
                 recalled => recalled.and_then(Result::ok),
             };
             let events = recalled.unwrap_or_else(|| {
                 let (lease, worker, recorded_events) =
-                    (lease.id.clone(), lease.worker.clone(), lease.heard);
+                    (lease.id.clone(), lease.worker.clone(), lease.events_stored);
                 self.unanswered_leases.borrow_mut().push(AbandonedLease {
                     task: task.clone(),
                     lease,
@@ -117,7 +122,7 @@ impl Workers {
     }
 
     pub(super) fn has_seat(&self, agent: &AgentName, is_local: bool) -> bool {
-        if !is_local && self.cluster.outlooks(agent).is_empty() {
+        if !is_local && self.cluster.unavailabilities(agent).is_empty() {
             self.missing_agents.borrow_mut().insert(agent.clone());
         }
         self.cluster.has_seat(agent)
@@ -150,10 +155,10 @@ impl Workers {
                     reporter.emit(Event::task(&task, TaskEvent::LateUsageReported { usage })).await;
                 }
             }
-            let name = run.late_ref(&task, &lease);
-            let work = events.iter().filter_map(TaskEvent::work).next_back();
+            let name = run.late_work_ref(&task, &lease);
+            let work = events.iter().filter_map(TaskEvent::saved_work).next_back();
             if let Some(commit) =
-                repo.present(work.map(|work| &work.commit)).await.unwrap_or_default().pop()
+                repo.existing_commits(work.map(|work| &work.commit)).await.unwrap_or_default().pop()
                 && repo.set_ref(&name, &commit).await.is_ok()
             {
                 let note = format!(
@@ -170,16 +175,16 @@ impl Workers {
         &self,
         lease: Lease,
         mut assignment: Assignment,
-        surroundings: &Surroundings,
-        identity: Badge,
-        stand_in: StandIn,
+        surroundings: &AttemptContext,
+        identity: TaskIdentity,
+        stand_in: CheckSeatFactory,
     ) -> TaskEvent {
         let task = assignment.task.id.clone();
         let emit = async |assignment: &mut Assignment, event: TaskEvent| {
             assignment.progress.apply(&event);
             surroundings.reporter.emit(Event::task(&task, event)).await;
         };
-        let base = match self.repo.join(&assignment.starts_from).await {
+        let base = match self.repo.merge_branches(&assignment.starts_from).await {
             Ok(base) => assignment.base.insert(base).clone(),
             Err(error) => return TaskEvent::TaskFailed { failure: error.into() },
         };
@@ -192,7 +197,7 @@ impl Workers {
         )
         .await;
         let ending = lease
-            .carry_out(
+            .run(
                 &mut assignment,
                 &self.terms,
                 &self.repo,
@@ -204,16 +209,17 @@ impl Workers {
 
         let is_cut_short = match &ending {
             // In these two cases, the lease stays on record, so that the next owner recovers it.
-            Ending::Lost if surroundings.stop.has_reached(Stop::Everything) => {
+            LeaseOutcome::Lost if surroundings.stop.has_reached(StopLevel::Everything) => {
                 return TaskEvent::TaskInterrupted { failure: None };
             }
-            Ending::Spoiled(failure) if failure.is_machines_fault() => {
+            LeaseOutcome::Void(failure) if failure.is_machine_fault() => {
                 return TaskEvent::TaskInterrupted { failure: Some(failure.clone()) };
             }
-            ending => matches!(ending, Ending::Lost | Ending::Spoiled(_)),
+            ending => matches!(ending, LeaseOutcome::Lost | LeaseOutcome::Void(_)),
         };
         if is_cut_short {
-            let recorded_events = assignment.progress.lease.as_ref().map_or(0, |lease| lease.heard);
+            let recorded_events =
+                assignment.progress.lease.as_ref().map_or(0, |lease| lease.events_stored);
             let abandoned = AbandonedLease {
                 task: task.clone(),
                 lease: id,
@@ -228,17 +234,19 @@ impl Workers {
         }
         emit(&mut assignment, TaskEvent::LeaseEnded).await;
         match ending {
-            Ending::Outcome(outcome) => outcome,
-            Ending::Claimed => self.verify_locally(&assignment, surroundings, stand_in).await,
-            Ending::Lost => TaskEvent::TaskInterrupted {
+            LeaseOutcome::Outcome(outcome) => outcome,
+            LeaseOutcome::ClaimedSuccess => {
+                self.verify_locally(&assignment, surroundings, stand_in).await
+            }
+            LeaseOutcome::Lost => TaskEvent::TaskInterrupted {
                 failure: Some(Failure::new(
                     FailureKind::System,
                     format!("worker {worker} is no longer heard"),
                 )),
             },
-            Ending::Spoiled(failure) => match duty {
-                Duty::Review => TaskEvent::TaskInterrupted { failure: Some(failure) },
-                _ if !assignment.progress.may_try_again(&assignment.task) => {
+            LeaseOutcome::Void(failure) => match duty {
+                SeatPurpose::Review => TaskEvent::TaskInterrupted { failure: Some(failure) },
+                _ if !assignment.progress.may_fix_finding(&assignment.task) => {
                     TaskEvent::TaskFailed { failure }
                 }
                 _ => {
@@ -253,24 +261,24 @@ impl Workers {
     async fn verify_locally(
         &self,
         assignment: &Assignment,
-        surroundings: &Surroundings,
-        stand_in: StandIn,
+        surroundings: &AttemptContext,
+        stand_in: CheckSeatFactory,
     ) -> TaskEvent {
-        surroundings.reporter.activity(&assignment.task.id, "checking the worker's result");
+        surroundings.reporter.report_activity(&assignment.task.id, "checking the worker's result");
         let Some(_permit) =
-            surroundings.stop.unless(Stop::Everything, self.check_permits.acquire()).await
+            surroundings.stop.run_until(StopLevel::Everything, self.check_permits.acquire()).await
         else {
             return TaskEvent::TaskInterrupted { failure: None };
         };
         let idle = self.check_seats.borrow_mut().get_mut(stand_in.agent()).and_then(Vec::pop);
         let mut seat = idle.unwrap_or_else(|| stand_in.seat());
-        let outcome = attempt::carry_out(assignment, &mut seat, surroundings).await;
+        let outcome = attempt::run_attempt(assignment, &mut seat, surroundings).await;
         self.check_seats.borrow_mut().entry(stand_in.agent().clone()).or_default().push(seat);
         outcome
     }
 }
 
-impl Run<'_> {
+impl Dispatcher<'_> {
     /// Leases a seat on a worker, or returns `None` if the task should run on this machine. A task goes back to the
     /// worker that has its session. Otherwise a local seat is preferred.
     pub(super) fn lease_for(
@@ -280,11 +288,10 @@ impl Run<'_> {
     ) -> Option<Lease> {
         let cluster = &self.settings.workers.as_ref()?.cluster;
         let agent = agent?;
-        let session = assignment
-            .progress
-            .session
-            .as_ref()
-            .filter(|session| session.agent == *agent && assignment.duty != Duty::Review);
+        let session =
+            assignment.progress.session.as_ref().filter(|session| {
+                session.agent == *agent && assignment.duty != SeatPurpose::Review
+            });
         let with_session =
             session.and_then(|session| cluster.lease(agent, Some(session.worker.as_ref()?)));
         with_session
@@ -299,7 +306,7 @@ impl Run<'_> {
                 continue;
             };
             if self.pool.has_seat(Some(agent)) || workers.cluster.has_free_seat(agent) {
-                stop.send_modify(|level| *level = Stop::Turns.max(*level));
+                stop.send_modify(|level| *level = StopLevel::Turns.max(*level));
             }
         }
     }
@@ -308,11 +315,11 @@ impl Run<'_> {
         &mut self,
         lease: Lease,
         assignment: Assignment,
-        surroundings: Surroundings,
+        surroundings: AttemptContext,
     ) {
         let workers = self.settings.workers.clone().expect("a lease comes from the workers");
         let task = assignment.task.id.clone();
-        let stand_in = self.pool.stand_in(&lease.agent, &self.settings.agents);
+        let stand_in = self.pool.check_seat_factory(&lease.agent, &self.settings.agents);
         let identity = self.identity_of(&task).expect("the task is seated");
         self.jobs.spawn_local(async move {
             let outcome =
@@ -328,7 +335,7 @@ impl Run<'_> {
             workers.await_late_results(lease, self.journal.dir().id.clone(), self.reporter.clone());
         }
         let mut agents = workers.missing_agents.borrow().clone();
-        agents.retain(|agent| workers.cluster.outlooks(agent).is_empty());
+        agents.retain(|agent| workers.cluster.unavailabilities(agent).is_empty());
         if workers.missing_agents.replace(agents.clone()).len() > agents.len() {
             self.no_agent_since = None;
         }

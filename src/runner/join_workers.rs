@@ -6,28 +6,28 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 
-use crate::agents::Offered;
-use crate::ids::digest;
-use crate::ipc::{Caller, Refusal};
-use crate::ops::Desk;
-use crate::plan::{Config, Plan};
+use crate::agents::WorkerAgents;
+use crate::ids::short_hash;
+use crate::ipc::{OpCaller, OpError};
+use crate::ops::OpContext;
+use crate::plan::{LoadedPlan, Plan};
 use crate::project::{Project, StoredWorkers};
-use crate::remote::{Cluster, Nats, Operator, Refused, Roll, Terms};
-use crate::run::{Badge, Workers};
+use crate::remote::{Cluster, LeaseSettings, Nats, RemoteOpError, RemoteOpRunner, WorkerDiscovery};
+use crate::run::{RunWorkers, TaskIdentity};
 use crate::store::{RunDir, replace_file};
 
 /// The workers that a run is about to use.
 pub struct DiscoveredWorkers {
     nats: Nats,
-    pub roster: Roll,
-    pub offered_to_plan: Option<Offered>,
+    pub roster: WorkerDiscovery,
+    pub offered_to_plan: Option<WorkerAgents>,
 }
 
 impl DiscoveredWorkers {
     /// Asks which workers are connected. Returns `None` if no NATS server is given.
     pub async fn discover(nats: Option<Nats>) -> Result<Option<Self>> {
         let Some(nats) = nats else { return Ok(None) };
-        let roster = Roll::call_for_a_run(&nats).await?;
+        let roster = WorkerDiscovery::discover_for_run(&nats).await?;
         Ok(Some(Self { offered_to_plan: Some(roster.agents()), roster, nats }))
     }
 }
@@ -52,7 +52,7 @@ pub fn persistent_node_name(file: &Path) -> Result<String> {
     replace_file(file, name.as_bytes())
         .with_context(|| format!("cannot write {}", file.display()))?;
     // The host and the path are mixed in, so that a copy of the folder, as in a machine image, gets another name.
-    Ok(digest(format!("{name} {} {}", host_name(), file.display()).as_bytes()))
+    Ok(short_hash(format!("{name} {} {}", host_name(), file.display()).as_bytes()))
 }
 
 pub fn host_name() -> String {
@@ -64,13 +64,15 @@ pub async fn join_workers(
     project: &Project,
     discovered: Option<DiscoveredWorkers>,
     dir: &RunDir,
-    config: &Config,
+    config: &LoadedPlan,
     temp: &Path,
     jobs: usize,
-) -> Result<Option<Rc<Workers>>> {
+) -> Result<Option<Rc<RunWorkers>>> {
     let cannot_write = || format!("cannot write {}", dir.nats_file().display());
     let Some(DiscoveredWorkers { nats, roster, offered_to_plan }) = discovered else {
-        return crate::git::remove(&dir.nats_file()).map(|()| None).with_context(cannot_write);
+        return crate::git::force_remove(&dir.nats_file())
+            .map(|()| None)
+            .with_context(cannot_write);
     };
     let stored = serde_json::to_vec(&StoredWorkers {
         version: 1,
@@ -80,12 +82,12 @@ pub async fn join_workers(
     })?;
     replace_file(&dir.nats_file(), &stored).with_context(cannot_write)?;
     let repo = project.require_repo()?.clone();
-    let permissions = config.agents.permissions.clone().tightened_by(&config.plan);
+    let permissions = config.agents.permissions.clone().with_plan_rules(&config.plan);
     let [deny, ask] = [permissions.deny, permissions.ask]
         .map(|rules| rules.iter().map(ToString::to_string).collect());
-    let terms = Terms {
+    let terms = LeaseSettings {
         project: format!("{} {}", host_name(), repo.common_dir().display()),
-        shallow_ends: repo.shallow_ends(),
+        shallow_ends: repo.shallow_boundary(),
         deny,
         ask,
     };
@@ -96,7 +98,7 @@ pub async fn join_workers(
     )
     .await?;
     let project = project.clone();
-    Ok(Some(Workers::new(
+    Ok(Some(RunWorkers::new(
         cluster,
         repo,
         terms,
@@ -106,18 +108,19 @@ pub async fn join_workers(
 }
 
 /// Performs the operations that a task calls from a worker. It has the same rights there as in a local seat.
-fn operation_handler(project: Project, task_identity: Badge) -> Operator {
+fn operation_handler(project: Project, task_identity: TaskIdentity) -> RemoteOpRunner {
     Box::new(move |worktree, request| {
-        let context = Desk::new(
+        let context = OpContext::new(
             project.clone(),
-            Caller::Task { task_identity: task_identity.clone(), worktree },
+            OpCaller::Task { task_identity: task_identity.clone(), worktree },
         );
         let performing =
             async move { context.perform_request(serde_json::from_value(request)?).await };
         performing
             .map(|outcome| {
-                outcome
-                    .map_err(|error| Refused(Refusal::of(&error) as i64, Refusal::explain(&error)))
+                outcome.map_err(|error| {
+                    RemoteOpError(OpError::of(&error) as i64, OpError::plain_message(&error))
+                })
             })
             .boxed_local()
     })

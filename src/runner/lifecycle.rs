@@ -11,26 +11,28 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::join_workers::{DiscoveredWorkers, join_workers};
-use super::options::{HostHooks, Limits};
+use super::options::{HostHooks, RunLimits};
 use super::{notices, preflight, signals};
-use crate::event::{Event, Halt, Origin, RunEvent, RunStatus};
+use crate::event::{Event, HaltReason, RunEvent, RunOrigin, RunStatus};
 use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::ids::TaskId;
-use crate::ipc::{self, Caller, SocketServer};
-use crate::ops::Desk;
-use crate::plan::{Config, Parts};
-use crate::pool::{Commons, Pool};
+use crate::ipc::{self, OpCaller, SocketServer};
+use crate::ops::OpContext;
+use crate::plan::{LoadedPlan, TaskParts};
+use crate::pool::{Pool, SharedPool};
 use crate::process;
 use crate::project::Project;
-use crate::report::Status;
-use crate::run::{self, Journal, Pulse, Request, Run, Settings, Workers};
+use crate::report::StatusReport;
+use crate::run::{
+    self, Dispatcher, DispatcherMessage, DispatcherSettings, Journal, LiveActivity, RunWorkers,
+};
 use crate::secrets::Secrets;
-use crate::store::{Ownership, Remote, replace_file};
-use crate::workspace::{Ground, Site};
+use crate::store::{GitRemote, RunLock, replace_file};
+use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
 
 /// How an invocation of a run ended.
-pub struct Ended {
-    pub status: Status,
+pub struct RunOutcome {
+    pub status: StatusReport,
     /// The signal that interrupted the run, if one did.
     pub signal: Option<u8>,
     /// What a planner wrote for the plan's first task.
@@ -42,11 +44,11 @@ pub struct LockedRun<'a> {
     pub project: &'a Project,
     /// `None` if the plan works in a shared folder.
     pub repo: Option<&'a Repo>,
-    pub ownership: Ownership,
+    pub ownership: RunLock,
     pub journal: Journal,
-    pub config: Config,
-    pub limits: Limits,
-    pub remote: Option<Rc<Remote>>,
+    pub config: LoadedPlan,
+    pub limits: RunLimits,
+    pub remote: Option<Rc<GitRemote>>,
     pub discovered: Option<DiscoveredWorkers>,
 }
 
@@ -54,7 +56,7 @@ pub struct LockedRun<'a> {
 #[derive(Default)]
 pub struct StartContext {
     /// Set for a new run, and `None` for one that is continued.
-    pub origin: Option<Origin>,
+    pub origin: Option<RunOrigin>,
     pub retry: bool,
     pub refresh: bool,
     pub redo: Vec<TaskId>,
@@ -70,7 +72,7 @@ pub struct StartContext {
 
 impl LockedRun<'_> {
     /// Drives the run until it ends or pauses. An error means that nothing was started.
-    pub async fn drive(mut self, start: StartContext) -> Result<Ended> {
+    pub async fn drive(mut self, start: StartContext) -> Result<RunOutcome> {
         let dir = self.journal.dir();
         let temp = &self.ownership.owner.temp;
         let workers = join_workers(
@@ -83,29 +85,29 @@ impl LockedRun<'_> {
         )
         .await?;
         let ended = self.drive_with_workers(start, workers.clone()).await;
-        OptionFuture::from(workers.as_deref().map(Workers::leave)).await;
+        OptionFuture::from(workers.as_deref().map(RunWorkers::leave)).await;
         ended
     }
 
     async fn drive_with_workers(
         &mut self,
         start: StartContext,
-        workers: Option<Rc<Workers>>,
-    ) -> Result<Ended> {
+        workers: Option<Rc<RunWorkers>>,
+    ) -> Result<RunOutcome> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
         let (requests, mut inbox) = mpsc::channel(16);
-        let (pulse, pulse_receiver) = watch::channel(Pulse::default());
+        let (pulse, pulse_receiver) = watch::channel(LiveActivity::default());
         let project = self.project.clone();
         let run = self.journal.dir().id.clone();
         let server = SocketServer::of_run(
-            Desk::new(project, Caller::OWNER).into_handler(),
+            OpContext::new(project, OpCaller::OWNER).into_handler(),
             run,
             requests.clone(),
             pulse_receiver,
         );
         let mut background = JoinSet::new();
         let halts = requests.clone();
-        let halt = async move |halt| drop(halts.send(Request::Halt(halt)).await);
+        let halt = async move |halt| drop(halts.send(DispatcherMessage::Halt(halt)).await);
         if let Some(hooks) = &start.hooks {
             hooks.register(&self.journal.dir().id)?;
             let mut shutdown = hooks.shutdown();
@@ -121,7 +123,7 @@ impl LockedRun<'_> {
         }
         background.spawn_local(ipc::serve(&self.ownership.owner.socket(), server)?);
 
-        OptionFuture::from(workers.as_ref().map(|it| it.take_back(&mut self.journal)))
+        OptionFuture::from(workers.as_ref().map(|it| it.recover_leases(&mut self.journal)))
             .await
             .transpose()?;
         let secrets = self.secrets().await?;
@@ -138,13 +140,13 @@ impl LockedRun<'_> {
         if let Some(hooks) = &start.hooks {
             hooks.on_started(
                 &self.journal.dir().id,
-                pool.stations().map(|it| it.agent.clone()).collect(),
+                pool.agent_pools().map(|it| it.agent.clone()).collect(),
             );
         }
 
-        let Config { agents, plan, .. } = &self.config;
-        let settings = Settings {
-            permissions: Arc::new(agents.permissions.clone().tightened_by(plan)),
+        let LoadedPlan { agents, plan, .. } = &self.config;
+        let settings = DispatcherSettings {
+            permissions: Arc::new(agents.permissions.clone().with_plan_rules(plan)),
             secrets: secrets.clone(),
             agents: Arc::new(agents.clone()),
             wait_quota: self.limits.wait_quota,
@@ -152,12 +154,12 @@ impl LockedRun<'_> {
             history,
             redo: start.redo,
             remote: self.remote.clone(),
-            only_plans: start.only_plans,
+            is_plan_only: start.only_plans,
             workers,
-            pulse: pulse.clone(),
+            live_activity: pulse.clone(),
         };
         let outcome = async {
-            let ending = Run::new(&mut self.journal, pool, settings, requests)
+            let ending = Dispatcher::new(&mut self.journal, pool, settings, requests)
                 .await?
                 .drive(&mut inbox)
                 .await?;
@@ -173,10 +175,10 @@ impl LockedRun<'_> {
 
     /// The secret values in the environment, in the agents' `env` and in the copied files.
     async fn secrets(&self) -> Result<Secrets> {
-        let Config { plan, agents, .. } = &self.config;
-        let copied = self.repo.map(|repo| repo.secrets_in_copied(&plan.workspace.copy));
+        let LoadedPlan { plan, agents, .. } = &self.config;
+        let copied = self.repo.map(|repo| repo.secrets_in_copied_files(&plan.workspace.copy));
         let copied = OptionFuture::from(copied).await.transpose()?;
-        Ok(agents.secrets().with(copied.unwrap_or_default()))
+        Ok(agents.secrets().extended_with(copied.unwrap_or_default()))
     }
 
     /// Records the start or the resumption, and recovers what an earlier owner left: unsaved work, the branch and
@@ -187,7 +189,7 @@ impl LockedRun<'_> {
         secrets: &Secrets,
     ) -> Result<Vec<BranchCommit>> {
         let journal = &mut self.journal;
-        let Config { plan, plan_file, agents } = &self.config;
+        let LoadedPlan { plan, plan_file, agents } = &self.config;
         if let Some((_, text)) = &agents.file {
             replace_file(&journal.dir().agents_copy(), text.as_bytes())
                 .context("cannot store the agents file")?;
@@ -213,14 +215,14 @@ impl LockedRun<'_> {
         }
         let (mut history, mut warnings) = (Vec::new(), Vec::new());
         if let Some(repo) = self.repo {
-            warnings = run::salvage(repo, journal, secrets).await?;
+            warnings = run::save_interrupted_work(repo, journal, secrets).await?;
             history = run::restore_branch(repo, journal).await?;
             run::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
         }
         journal.record_all(events.into_iter().map(Event::Run).chain(warnings))?;
         journal.flush();
         if let Some(remote) = &self.remote {
-            remote.mask(secrets.clone()).await;
+            remote.set_secrets(secrets.clone()).await;
             remote.push_all().await?;
         }
         Ok(history)
@@ -231,25 +233,25 @@ impl LockedRun<'_> {
     }
 
     fn pool(&self, hooks: Option<&dyn HostHooks>) -> Result<Pool> {
-        let Config { plan, agents, .. } = &self.config;
+        let LoadedPlan { plan, agents, .. } = &self.config;
         let location = match self.repo {
-            Some(repo) => Ground::Git {
+            Some(repo) => WorkspaceLocation::Git {
                 repo: repo.clone(),
-                worktrees: Site::worktrees_of(repo, &self.journal.dir().id)?,
+                worktrees: WorkspaceFactory::worktrees_folder(repo, &self.journal.dir().id)?,
             },
-            None => Ground::Shared(self.journal.root().into()),
+            None => WorkspaceLocation::SharedFolder(self.journal.root().into()),
         };
         // A planner may give a task to any agent.
         let has_goal = plan.tasks.iter().any(|task| task.is_goal());
         let named = preflight::agents_used_by(plan);
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::agent_problem(agent).is_none());
-        let site = Site::new(location, self.ownership.owner.temp.clone())?;
+        let site = WorkspaceFactory::new(location, self.ownership.owner.temp.clone())?;
         site.sandbox.close_state_of(agents.iter());
         site.link_program().context("cannot write in the temp folder")?;
         let shared_pool =
-            hooks.map_or_else(|| Commons::new(self.limits.jobs), HostHooks::shared_pool);
-        Ok(Pool::sharing(shared_pool, site, usable.cloned(), self.limits.jobs))
+            hooks.map_or_else(|| SharedPool::new(self.limits.jobs), HostHooks::shared_pool);
+        Ok(Pool::with_shared_pool(shared_pool, site, usable.cloned(), self.limits.jobs))
     }
 
     /// Removes the worktrees, records the closing notices and the run's last event, and pushes to the remote.
@@ -258,7 +260,7 @@ impl LockedRun<'_> {
         ending: RunEvent,
         checkout_before: Option<CheckoutState>,
         secrets: &Secrets,
-        halt: impl Future<Output = Halt>,
+        halt: impl Future<Output = HaltReason>,
     ) -> Result<()> {
         if let Some(repo) = self.repo {
             let removed =
@@ -274,7 +276,8 @@ impl LockedRun<'_> {
             remote.push_all().await?;
         }
         let events =
-            run::finish(&self.journal, ending, &self.ownership.owner.temp, secrets, halt).await?;
+            run::run_on_finish(&self.journal, ending, &self.ownership.owner.temp, secrets, halt)
+                .await?;
         self.journal.record_all(events)?;
         match &self.remote {
             Some(remote) => remote.push(&[]).await,
@@ -282,7 +285,7 @@ impl LockedRun<'_> {
         }
     }
 
-    fn build_outcome(&mut self, outcome: Result<()>) -> Ended {
+    fn build_outcome(&mut self, outcome: Result<()>) -> RunOutcome {
         let mut status = self.journal.status();
         if let Err(error) = outcome {
             // The stored events are valid up to here, as after a kill, so the run can be resumed.
@@ -291,35 +294,40 @@ impl LockedRun<'_> {
                 status: RunStatus::Paused,
                 reason: reason.clone(),
             });
-            status = Status {
+            status = StatusReport {
                 status: RunStatus::Paused,
                 reason,
-                ..Status::of(self.journal.schedule(), self.journal.dir(), false)
+                ..StatusReport::of(self.journal.schedule(), self.journal.dir(), false)
             };
         }
         self.journal.flush();
         let schedule = self.journal.schedule();
         let signal = match schedule.halt() {
-            Some(Halt::Signal { number }) if status.status == RunStatus::Paused => Some(*number),
+            Some(HaltReason::Signal { number }) if status.status == RunStatus::Paused => {
+                Some(*number)
+            }
             _ => None,
         };
-        let planned = match schedule.plan().tasks.first().and_then(|task| schedule.split(&task.id))
-        {
-            Some(Parts::Planned { toml, .. }) => Some(toml.clone()),
-            _ => None,
-        };
-        Ended { status, signal, planned }
+        let planned =
+            match schedule.plan().tasks.first().and_then(|task| schedule.stored_parts(&task.id)) {
+                Some(TaskParts::Planned { toml, .. }) => Some(toml.clone()),
+                _ => None,
+            };
+        RunOutcome { status, signal, planned }
     }
 }
 
 /// Waits for a signal, or for the end of `--stop-after`. A control request that arrives meanwhile is dropped, which
 /// tells its sender that the run is ending.
-async fn next_halt(inbox: &mut mpsc::Receiver<Request>, stop_at: Option<Instant>) -> Halt {
+async fn next_halt(
+    inbox: &mut mpsc::Receiver<DispatcherMessage>,
+    stop_at: Option<Instant>,
+) -> HaltReason {
     loop {
         tokio::select! {
-            Some(request) = inbox.recv() => if let Request::Halt(halt) = request { return halt },
-            () = process::sleep_until_some(stop_at) => {
-                return Halt::Pause { reason: "it reached --stop-after".into() };
+            Some(request) = inbox.recv() => if let DispatcherMessage::Halt(halt) = request { return halt },
+            () = process::sleep_until_optional(stop_at) => {
+                return HaltReason::Pause { reason: "it reached --stop-after".into() };
             }
         }
     }

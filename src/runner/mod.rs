@@ -13,5 +13,5 @@ mod start_request;
 pub use join_workers::{
     DiscoveredWorkers, host_name, persistent_node_name, reason_to_avoid_workers,
 };
-pub use lifecycle::Ended;
-pub use options::{HostHooks, Limits, ResumeOptions, RunOptions};
+pub use lifecycle::RunOutcome;
+pub use options::{HostHooks, ResumeOptions, RunLimits, RunOptions};

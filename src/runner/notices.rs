@@ -7,26 +7,30 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::preflight;
-use crate::agents::{Agent, Otherwise, SandboxMode};
-use crate::event::{Event, Origin};
+use crate::agents::{Agent, DefaultPermission, SandboxMode};
+use crate::event::{Event, RunOrigin};
 use crate::git::{CheckoutState, Repo};
 use crate::ids::RunId;
-use crate::plan::Config;
+use crate::plan::LoadedPlan;
 use crate::pool::Pool;
 use crate::sandbox::{Support, agent};
 use crate::schedule::Schedule;
-use crate::workspace::Confiner;
+use crate::workspace::AgentConfinement;
 use crate::{report, text};
 
-pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: bool) -> Vec<Event> {
+pub fn at_start(
+    LoadedPlan { plan, agents, .. }: &LoadedPlan,
+    pool: &Pool,
+    has_person: bool,
+) -> Vec<Event> {
     let mut events = Vec::new();
     for agent_pool in
-        preflight::agents_used_by(plan).into_iter().filter_map(|name| pool.station(name))
+        preflight::agents_used_by(plan).into_iter().filter_map(|name| pool.agent_pool(name))
     {
         let (name, sandbox) = (&agent_pool.agent.name, &agent_pool.sandbox);
-        let root = &pool.site().sandbox.root;
+        let root = &pool.workspace_factory().sandbox.root;
         let mut note = format!("agent {name}: {}", sandbox.describe(root));
-        if agents.permissions.otherwise != Otherwise::Allow
+        if agents.permissions.otherwise != DefaultPermission::Allow
             && !has_person
             && !sandbox.confines_agent()
         {
@@ -34,16 +38,17 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
         }
         events.push(Event::note(note));
 
-        let confiner = sandbox.confiner_in(root);
-        let settings = agent_pool.agent.preset.project_settings.filter(|_| confiner.is_own());
+        let confiner = sandbox.confinement_in(root);
+        let settings =
+            agent_pool.agent.preset.project_settings_dir.filter(|_| confiner.uses_agent_sandbox());
         if let Some(folder) = settings.filter(|_| sandbox.has_project_settings(root)) {
             events.push(Event::warning(format!(
                 "agent {name} obeys the project's {folder}, \
                  and runs what that names unasked and unconfined"
             )));
         }
-        if let Some(rules) =
-            allow_rules(&agent_pool.agent).filter(|_| confiner == Confiner::OwnAlone)
+        if let Some(rules) = allow_rules(&agent_pool.agent)
+            .filter(|_| confiner == AgentConfinement::AgentSandboxOnly)
         {
             events.push(Event::warning(format!(
                 "commands that {} allows skip us and the sandbox of agent {name}",
@@ -51,7 +56,7 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
             )));
         }
     }
-    if pool.stations().any(|agent_pool| agent_pool.agent.sandbox != SandboxMode::Off) {
+    if pool.agent_pools().any(|agent_pool| agent_pool.agent.sandbox != SandboxMode::Off) {
         let gaps = Support::here().gaps().into_iter();
         events.extend(gaps.map(|gap| Event::warning(format!("this machine cannot confine {gap}"))));
     }
@@ -68,7 +73,7 @@ pub fn at_start(Config { plan, agents, .. }: &Config, pool: &Pool, has_person: b
 
 /// The agent's own rules file, if it has one that allows commands without asking us.
 fn allow_rules(agent: &Agent) -> Option<PathBuf> {
-    let folder = agent.preset.allow_rules?;
+    let folder = agent.preset.allow_rules_dir?;
     let mut files = fs::read_dir(agent::state_of(agent).first()?.join(folder))
         .ok()?
         .flatten()
@@ -76,7 +81,11 @@ fn allow_rules(agent: &Agent) -> Option<PathBuf> {
     files.find(|file| fs::read_to_string(file).is_ok_and(|rules| rules.contains("\"allow\"")))
 }
 
-pub fn uncommitted_note(config: &Config, root: &Path, checkout: &CheckoutState) -> Option<Event> {
+pub fn uncommitted_note(
+    config: &LoadedPlan,
+    root: &Path,
+    checkout: &CheckoutState,
+) -> Option<Event> {
     let own_files = [Some(&config.plan_file), config.agents.file.as_ref().map(|(path, _)| path)];
     let files: Vec<_> = checkout
         .uncommitted()
@@ -85,7 +94,7 @@ pub fn uncommitted_note(config: &Config, root: &Path, checkout: &CheckoutState) 
     let note = || {
         format!(
             "tasks cannot see your uncommitted changes ({}); --include-dirty takes them along",
-            text::list(&files, 5)
+            text::format_list(&files, 5)
         )
     };
     (!files.is_empty()).then(|| Event::note(note()))
@@ -96,7 +105,7 @@ pub async fn at_end(
     schedule: &Schedule,
     checkout_before: Option<CheckoutState>,
 ) -> Result<Vec<Event>> {
-    let Some(Origin { run, git: Some(git) }) = schedule.origin() else { return Ok(Vec::new()) };
+    let Some(RunOrigin { run, git: Some(git) }) = schedule.origin() else { return Ok(Vec::new()) };
     let (left_out, checkout) = tokio::join!(left_out_warnings(repo, run), repo.checkout_state());
     let mut warnings = left_out?;
     if let Some((before, after)) = checkout_before.zip(checkout.ok()) {
@@ -104,7 +113,7 @@ pub async fn at_end(
         let warning = || {
             format!(
                 "your checkout changed during the run, by you or by an agent: {}",
-                text::list(&changed, 10)
+                text::format_list(&changed, 10)
             )
         };
         warnings.extend((!changed.is_empty()).then(warning));
@@ -122,10 +131,10 @@ pub async fn at_end(
         ));
     }
     // Until every group and goal is split in full, we cannot tell which tasks the plan has.
-    if schedule.left_out() == 0
+    if schedule.left_out_count() == 0
         && schedule.entries().all(|entry| entry.parts.is_some() || !entry.task.has_parts())
     {
-        let history = repo.history(run, Some(&git.base)).await?;
+        let history = repo.run_history(run, Some(&git.base)).await?;
         let landings =
             history.iter().filter_map(|it| Some((&it.landing.as_ref()?.task, &it.commit)));
         let orphans = landings.filter(|(task, _)| schedule.entry(task).is_none());
@@ -134,7 +143,7 @@ pub async fn at_end(
         let warning = || {
             format!(
                 "the branch keeps commits of tasks that are no longer in the plan: {}",
-                text::list(&orphans, 20)
+                text::format_list(&orphans, 20)
             )
         };
         warnings.extend((!orphans.is_empty()).then(warning));
@@ -146,14 +155,14 @@ pub async fn at_end(
 async fn left_out_warnings(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
     const MAX_TASKS_NAMED: usize = 5;
     let mut warnings = Vec::new();
-    for name in repo.refs(&run.left_out_refs()).await? {
+    for name in repo.list_refs(&run.left_out_ref_prefix()).await? {
         let Some(commit) = repo.ref_target(&name).await? else { continue };
         let files = repo.left_out_sources(&commit).await?;
         if files.is_empty() {
             continue;
         }
         if warnings.len() == MAX_TASKS_NAMED {
-            let refs = run.left_out_refs();
+            let refs = run.left_out_ref_prefix();
             warnings.push(format!(
                 "more tasks left such files; `git for-each-ref {refs}` lists them all"
             ));
@@ -163,7 +172,7 @@ async fn left_out_warnings(repo: &Repo, run: &RunId) -> Result<Vec<String>> {
             "files that are ignored by git, made by `setup`, in a cache or nested clone, or too \
              large did not land: {}. They are kept at {name} until `clean`; to commit such a file, \
              name it in the task's `outputs`",
-            text::list(files, 10)
+            text::format_list(files, 10)
         ));
     }
     Ok(warnings)

@@ -10,9 +10,9 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use crate::agents::Agent;
-use crate::event::Halt;
+use crate::event::HaltReason;
 use crate::ids::{RunId, TaskId};
-use crate::pool::Commons;
+use crate::pool::SharedPool;
 use crate::remote::Nats;
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ pub struct ResumeOptions {
     pub agents_file: Option<PathBuf>,
     pub remote: Option<String>,
     pub nats: Option<Nats>,
-    pub lodging: Option<Rc<dyn HostHooks>>,
+    pub hooks: Option<Rc<dyn HostHooks>>,
 }
 
 impl RunOptions {
@@ -59,23 +59,23 @@ impl RunOptions {
 
 /// The limits of one invocation of `run` or `resume`.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct RunLimits {
     pub jobs: usize,
     pub wait_quota: Duration,
     pub stop_after: Option<Duration>,
 }
 
-impl Limits {
-    pub const USUAL: Self =
+impl RunLimits {
+    pub const DEFAULT: Self =
         Self { jobs: 4, wait_quota: Duration::from_secs(300), stop_after: None };
 }
 
 /// How a run reaches a process that hosts other runs beside it.
 pub trait HostHooks {
     /// The seats that all the hosted runs share.
-    fn shared_pool(&self) -> Rc<RefCell<Commons>>;
+    fn shared_pool(&self) -> Rc<RefCell<SharedPool>>;
     /// Is set when the host stops. A hosted run watches this in place of the process's signals.
-    fn shutdown(&self) -> watch::Receiver<Option<Halt>>;
+    fn shutdown(&self) -> watch::Receiver<Option<HaltReason>>;
     fn nats(&self) -> Option<Nats>;
     /// The name of the token that the run was started with.
     fn started_by(&self) -> Option<String>;

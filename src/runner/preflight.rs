@@ -7,17 +7,22 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use super::options::RunOptions;
-use crate::agents::{Agent, Agents, SandboxMode};
+use crate::agents::{Agent, AgentRegistry, SandboxMode};
 use crate::git::Repo;
 use crate::ids::{AgentName, Oid, RunId, TaskId};
-use crate::plan::{Parent, Plan, Task};
+use crate::plan::{Plan, Task, TaskParent};
 use crate::sandbox::Support;
 use crate::schedule::Schedule;
-use crate::workspace::Site;
+use crate::workspace::WorkspaceFactory;
 use crate::{config, plan, text};
 
 /// Fails if the plan cannot run here: a task has no usable agent, or git could not create its branch or worktrees.
-pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agents) -> Result<()> {
+pub async fn check(
+    root: &Path,
+    repo: Option<&Repo>,
+    plan: &Plan,
+    agents: &AgentRegistry,
+) -> Result<()> {
     check_unreadable(root, repo, plan, agents).await?;
     // One agent of a list may be missing, as long as the list has some agent left.
     let problems = agent_problems(plan, agents);
@@ -38,7 +43,7 @@ pub async fn check(root: &Path, repo: Option<&Repo>, plan: &Plan, agents: &Agent
              hint: rename it: git branch -m {name} NEW-NAME"
         );
     }
-    let worktrees = Site::worktrees_of(repo, &RunId::numbered("", 1))?;
+    let worktrees = WorkspaceFactory::worktrees_folder(repo, &RunId::numbered("", 1))?;
     let existing =
         worktrees.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
     ensure!(
@@ -55,7 +60,7 @@ async fn check_unreadable(
     root: &Path,
     repo: Option<&Repo>,
     plan: &Plan,
-    agents: &Agents,
+    agents: &AgentRegistry,
 ) -> Result<()> {
     let of_agents = agents_used_by(plan).into_iter().filter_map(|name| agents.get(name));
     let paths =
@@ -71,7 +76,8 @@ async fn check_unreadable(
         };
         let Some(head) = repo.resolve("HEAD").await? else { continue };
         ensure!(
-            inside.is_empty() || !repo.missing_from(&head, &[inside.into()]).await?.is_empty(),
+            inside.is_empty()
+                || !repo.paths_missing_from(&head, &[inside.into()]).await?.is_empty(),
             "`unreadable` cannot close {inside}: git tracks it, so every worktree has it\n\
              hint: name only untracked files, or use `protect` to keep tasks from changing it"
         );
@@ -99,7 +105,7 @@ pub fn check_options(options: &RunOptions, plan: &Plan) -> Result<()> {
     match options.redo.iter().find(|id| !plan.tasks.iter().any(|task| may_have(task, id))) {
         Some(id) => bail!(
             "--redo: the plan has no task `{id}`\nhint: its tasks are {}",
-            text::list(plan.tasks.iter().map(|task| &task.id), 20)
+            text::format_list(plan.tasks.iter().map(|task| &task.id), 20)
         ),
         None => Ok(()),
     }
@@ -117,7 +123,7 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
     let splits = |id: &TaskId| plan.tasks.iter().any(|task| task.id == *id && task.has_parts());
     let is_taken = |id| {
         let parent = schedule.entry(id).and_then(|entry| entry.task.parent.as_ref());
-        matches!(parent, Some(Parent::Goal(parent) | Parent::Group(parent)) if splits(parent))
+        matches!(parent, Some(TaskParent::Goal(parent) | TaskParent::Group(parent)) if splits(parent))
     };
     if let Some(duplicate) = plan.tasks.iter().find(|task| is_taken(&task.id)) {
         bail!(
@@ -127,7 +133,7 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
         );
     }
     let is_known = |id: &&TaskId| {
-        schedule.every_entry().any(|entry| entry.task.id == **id)
+        schedule.entries_including_removed().any(|entry| entry.task.id == **id)
             || plan.tasks.iter().any(|task| task.id == **id)
     };
     match redo.iter().find(|id| !is_known(id)) {
@@ -157,7 +163,7 @@ pub async fn check_read_first(
         for (repo, commit) in
             git.iter().flat_map(|(repo, commits)| commits.iter().map(move |commit| (repo, commit)))
         {
-            absent = repo.missing_from(commit, &absent).await?;
+            absent = repo.paths_missing_from(commit, &absent).await?;
         }
         let (on_disk, nowhere): (Vec<_>, Vec<_>) =
             absent.into_iter().partition(|path| root.join(path).exists());
@@ -167,7 +173,7 @@ pub async fn check_read_first(
             missing.extend(on_disk);
         }
     }
-    let dangling = plan::dangling_pointers(&plan.tasks, |path| !missing.contains(path));
+    let dangling = plan::missing_read_first_paths(&plan.tasks, |path| !missing.contains(path));
     let problem = |(task, path): &(&TaskId, &str)| {
         let state = if uncommitted.iter().any(|it| it == path) {
             "is not committed"
@@ -187,8 +193,8 @@ pub async fn check_read_first(
 
 /// For each of the plan's agents that cannot start here, the reason. It is empty for a run with workers, which needs no
 /// local agent.
-pub fn agent_problems(plan: &Plan, agents: &Agents) -> BTreeMap<AgentName, String> {
-    if agents.admits_others() {
+pub fn agent_problems(plan: &Plan, agents: &AgentRegistry) -> BTreeMap<AgentName, String> {
+    if agents.allows_worker_agents() {
         return BTreeMap::new();
     }
     let undefined = |name| {

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::event::Halt;
+use crate::event::HaltReason;
 use crate::process;
 
 /// Calls `stop` at the first signal, so that the runs save their work. The second signal kills everything at once.
 ///
 /// SIGHUP is left alone, so that `nohup` works. It ends us like a kill, which loses nothing.
-pub fn forward(stop: impl AsyncFnOnce(Halt)) -> Result<impl Future<Output = ()>> {
+pub fn forward(stop: impl AsyncFnOnce(HaltReason)) -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut next = async move || {
@@ -20,7 +20,7 @@ pub fn forward(stop: impl AsyncFnOnce(Halt)) -> Result<impl Future<Output = ()>>
     };
     Ok(async move {
         let number: u8 = next().await;
-        stop(Halt::Signal { number }).await;
+        stop(HaltReason::Signal { number }).await;
         let number = next().await;
         process::kill_our_descendants();
         std::process::exit(128 + i32::from(number));

@@ -8,18 +8,18 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 
 use super::join_workers::{DiscoveredWorkers, reason_to_avoid_workers};
-use super::lifecycle::{Ended, LockedRun, StartContext};
-use super::options::{Limits, ResumeOptions, RunOptions};
+use super::lifecycle::{LockedRun, RunOutcome, StartContext};
+use super::options::{ResumeOptions, RunLimits, RunOptions};
 use super::preflight;
-use crate::agents::Offered;
-use crate::event::{Event, GitOrigin, Origin, RunEvent, RunStatus};
+use crate::agents::WorkerAgents;
+use crate::event::{Event, GitOrigin, RunEvent, RunOrigin, RunStatus};
 use crate::git::Repo;
 use crate::ids::{Oid, RunId};
-use crate::plan::{Config, Plan};
+use crate::plan::{LoadedPlan, Plan};
 use crate::project::{Project, first_record, load_status, stored_workers};
-use crate::report::View;
+use crate::report::RunView;
 use crate::run::Journal;
-use crate::store::{Ownership, Remote, RunDir, Store, replace_file};
+use crate::store::{EventStore, GitRemote, RunDir, RunLock, replace_file};
 use crate::{plan, text};
 
 impl Project {
@@ -27,9 +27,9 @@ impl Project {
     pub async fn run(
         &self,
         options: &RunOptions,
-        limits: Limits,
-        view: Box<dyn View>,
-    ) -> Result<Ended> {
+        limits: RunLimits,
+        view: Box<dyn RunView>,
+    ) -> Result<RunOutcome> {
         let nats = options.nats.clone().or(options.hooks.as_ref().and_then(|hooks| hooks.nats()));
         let mut discovered = DiscoveredWorkers::discover(nats).await?;
         let mut config = load_config(self, options, discovered.as_ref()).await?;
@@ -41,7 +41,7 @@ impl Project {
             );
             (config, discovered) = (load_config(self, options, None).await?, None);
         }
-        config.plan.sample = options.sample;
+        config.plan.item_limit = options.sample;
         let repo = self.repo_for(&config.plan)?;
         let revision = options.base.as_deref().unwrap_or("HEAD");
         let unknown = || match options.base {
@@ -94,15 +94,15 @@ impl Project {
     pub async fn resume(
         &self,
         options: &ResumeOptions,
-        limits: Limits,
-        view: Box<dyn View>,
-    ) -> Result<Ended> {
+        limits: RunLimits,
+        view: Box<dyn RunView>,
+    ) -> Result<RunOutcome> {
         let dir = match options.run.as_ref().filter(|_| options.remote.is_some()) {
             Some(id) => RunDir::new(&self.data_dir, id),
-            None => self.find(options.run.as_ref())?,
+            None => self.find_run(options.run.as_ref())?,
         };
         let remote =
-            options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name()).ok());
+            options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name_file()).ok());
         let (ownership, remote) = take_ownership(self, &dir, remote.as_deref()).await?;
         if stored_origin(&dir)?.is_none() {
             dir.discard_if_unstarted();
@@ -117,7 +117,7 @@ impl Project {
         if let Some(reason) = no_workers_reason.filter(|_| options.nats.is_some()) {
             bail!("this run cannot use workers: {reason}\nhint: resume it without --nats");
         }
-        let nats = options.nats.clone().or(options.lodging.as_ref().and_then(|hooks| hooks.nats()));
+        let nats = options.nats.clone().or(options.hooks.as_ref().and_then(|hooks| hooks.nats()));
         let stored = stored_workers(journal.dir());
         let nats = nats.or(stored.as_ref().map(|stored| stored.nats.clone()));
         let offered_to_plan = stored.and_then(|stored| stored.offered_to_plan);
@@ -130,7 +130,7 @@ impl Project {
             offered_to_plan.clone(),
         )?;
         if let Some(discovered) = &mut discovered {
-            config.agents.admit_others(discovered.roster.agents());
+            config.agents.allow_worker_agents(discovered.roster.agents());
             discovered.offered_to_plan = offered_to_plan;
         }
         let repo = self.repo_for(&config.plan)?;
@@ -138,7 +138,7 @@ impl Project {
         let start = StartContext {
             retry: options.retry,
             notes,
-            hooks: options.lodging.clone(),
+            hooks: options.hooks.clone(),
             ..StartContext::default()
         };
         LockedRun { project: self, repo, ownership, journal, config, limits, remote, discovered }
@@ -152,13 +152,13 @@ async fn load_config(
     project: &Project,
     options: &RunOptions,
     discovered: Option<&DiscoveredWorkers>,
-) -> Result<Config> {
+) -> Result<LoadedPlan> {
     let root = project.root.clone();
     let offered = discovered.map(|discovered| discovered.roster.agents());
     let plan = options.plan_file.clone();
     let agents = options.agents_file.clone();
     let vars = options.vars.clone();
-    spawn_blocking(move || plan::load(&plan, agents.as_deref(), &vars, &root, offered)).await?
+    spawn_blocking(move || plan::load_plan(&plan, agents.as_deref(), &vars, &root, offered)).await?
 }
 
 /// Creates and locks the run's folder, and fetches the run from `remote` if one is named.
@@ -166,18 +166,18 @@ async fn take_ownership(
     project: &Project,
     dir: &RunDir,
     remote: Option<&str>,
-) -> Result<(Ownership, Option<Rc<Remote>>)> {
-    dir.claim().with_context(|| format!("cannot create {}", dir.path.display()))?;
+) -> Result<(RunLock, Option<Rc<GitRemote>>)> {
+    dir.create_new().with_context(|| format!("cannot create {}", dir.path.display()))?;
     let wanted = dir.clone();
-    let ownership = spawn_blocking(move || Ownership::take(&wanted)).await??;
+    let ownership = spawn_blocking(move || RunLock::acquire(&wanted)).await??;
     let Some(name) = remote else {
-        crate::git::remove(&dir.remote_name())?;
+        crate::git::force_remove(&dir.remote_name_file())?;
         return Ok((ownership, None));
     };
-    let remote = Remote::fetch(project.require_repo()?, name, dir)
+    let remote = GitRemote::fetch(project.require_repo()?, name, dir)
         .await
         .inspect_err(|_| dir.discard_if_unstarted())?;
-    replace_file(&dir.remote_name(), name.as_bytes())?;
+    replace_file(&dir.remote_name_file(), name.as_bytes())?;
     Ok((ownership, Some(Rc::new(remote))))
 }
 
@@ -186,8 +186,8 @@ fn load_stored_config(
     project: &Project,
     journal: &Journal,
     given_agents: Option<&Path>,
-    offered_to_plan: Option<Offered>,
-) -> Result<(Config, Vec<String>)> {
+    offered_to_plan: Option<WorkerAgents>,
+) -> Result<(LoadedPlan, Vec<String>)> {
     let Some(RunEvent::PlanLoaded { plan, plan_file, agents_file, .. }) =
         journal.store().latest("plan_loaded")?
     else {
@@ -198,7 +198,7 @@ fn load_stored_config(
 
     let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
     let vars = Vec::from_iter(plan.vars.clone());
-    if let Ok(current) = plan::load(
+    if let Ok(current) = plan::load_plan(
         &plan_file,
         agents_file.as_deref().filter(|file| file.exists()),
         &vars,
@@ -207,8 +207,8 @@ fn load_stored_config(
     ) {
         // The budget is read from the file, because raising it is how a run that has reached its budget goes on.
         plan.budget = current.plan.budget.clone();
-        if plan != (Plan { sample: plan.sample, ..current.plan }) {
-            let file = text::shell_word(&plan_file.to_string_lossy());
+        if plan != (Plan { item_limit: plan.item_limit, ..current.plan }) {
+            let file = text::shell_quote(&plan_file.to_string_lossy());
             let id = &journal.dir().id;
             notes.push(format!(
                 "the plan file has changed, and `resume` keeps the old plan; \
@@ -216,14 +216,14 @@ fn load_stored_config(
             ));
         }
     }
-    Ok((Config { plan, plan_file, agents }, notes))
+    Ok((LoadedPlan { plan, plan_file, agents }, notes))
 }
 
 /// Chooses the run that `run` means. Without `--id`, that is the plan's latest run if it has work left and started
 /// from the same commit, and otherwise a new one. Also returns a note if an old run is continued.
 async fn choose_run(
     project: &Project,
-    config: &Config,
+    config: &LoadedPlan,
     source: Option<&Oid>,
     options: &RunOptions,
 ) -> Result<(RunDir, Option<String>)> {
@@ -255,8 +255,8 @@ async fn choose_run(
     }
     let branches = match &project.repo {
         Ok(repo) => [
-            repo.refs("refs/heads/orchestrate").await?,
-            repo.refs("refs/heads/orchestrate-task").await?,
+            repo.list_refs("refs/heads/orchestrate").await?,
+            repo.list_refs("refs/heads/orchestrate-task").await?,
         ]
         .concat(),
         Err(_) => Vec::new(),
@@ -264,7 +264,7 @@ async fn choose_run(
     for number in 1_usize.. {
         let dir = RunDir::new(&project.data_dir, &RunId::numbered(&config.plan.name, number));
         if !branches.iter().any(|branch| branch.split('/').nth(3) == Some(dir.id.as_str()))
-            && dir.claim()?
+            && dir.create_new()?
         {
             return Ok((dir, None));
         }
@@ -280,7 +280,7 @@ async fn origin_of_new_run(
     plan: &Plan,
     source: Option<Oid>,
     options: &RunOptions,
-) -> Result<Option<Origin>> {
+) -> Result<Option<RunOrigin>> {
     let (run, stored) = (&dir.id, stored_origin(dir)?);
     let Some((repo, source_commit)) = project.repo_for(plan)?.zip(source) else {
         ensure!(
@@ -288,7 +288,7 @@ async fn origin_of_new_run(
             "run {run} exists already, so --new cannot start it"
         );
         preflight::check_read_first(plan, &project.root, None).await?;
-        return Ok(stored.is_none().then(|| Origin { run: run.clone(), git: None }));
+        return Ok(stored.is_none().then(|| RunOrigin { run: run.clone(), git: None }));
     };
     let branch = run.branch();
     let revision = options.base.as_deref().unwrap_or("HEAD");
@@ -309,7 +309,7 @@ async fn origin_of_new_run(
     let commits: Vec<_> = [base.clone()].into_iter().chain(tip).collect();
     preflight::check_read_first(plan, &project.root, Some((repo, &commits))).await?;
     let source_branch = repo.branch_named(revision).await?.filter(|source| *source != branch);
-    Ok(stored.is_none().then(|| Origin {
+    Ok(stored.is_none().then(|| RunOrigin {
         run: run.clone(),
         git: Some(GitOrigin { branch, base, source_branch, source_commit }),
     }))
@@ -317,7 +317,7 @@ async fn origin_of_new_run(
 
 /// Finds the base of a run whose store is gone, as in a new clone, from the trailers of the commits on its branch.
 async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Result<Oid> {
-    let history = repo.history(run, None).await?;
+    let history = repo.run_history(run, None).await?;
     match history.iter().position(|commit| commit.landing.is_some()) {
         Some(first) if first > 0 => Ok(history[first - 1].commit.clone()),
         None if tip == source => Ok(tip.clone()),
@@ -332,7 +332,7 @@ async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Re
     }
 }
 
-fn stored_origin(dir: &RunDir) -> Result<Option<Origin>> {
+fn stored_origin(dir: &RunDir) -> Result<Option<RunOrigin>> {
     Ok(first_record(dir)?.and_then(|record| {
         if let Event::Run(RunEvent::RunStarted(origin)) = record.event {
             Some(origin)
@@ -343,6 +343,9 @@ fn stored_origin(dir: &RunDir) -> Result<Option<Origin>> {
 }
 
 fn ran_plan(dir: &RunDir, file: &Path) -> Result<bool> {
-    let loaded = Store::read(dir)?.map(|store| store.latest("plan_loaded")).transpose()?.flatten();
+    let loaded = EventStore::open_existing(dir)?
+        .map(|store| store.latest("plan_loaded"))
+        .transpose()?
+        .flatten();
     Ok(matches!(loaded, Some(RunEvent::PlanLoaded { plan_file, .. }) if plan_file == file))
 }

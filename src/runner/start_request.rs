@@ -4,15 +4,15 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::lifecycle::Ended;
-use super::options::{HostHooks, Limits, ResumeOptions, RunOptions};
-use crate::daemon::{Resume, Start, StartRun, parse_run_id};
+use super::lifecycle::RunOutcome;
+use super::options::{HostHooks, ResumeOptions, RunLimits, RunOptions};
+use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
 use crate::ids::TaskId;
-use crate::project::{Project, Request};
-use crate::report::View;
+use crate::project::{Project, PromptRequest};
+use crate::report::RunView;
 
 impl StartRun {
-    pub fn options(self, project: &Project) -> Result<RunOptions> {
+    pub fn into_run_options(self, project: &Project) -> Result<RunOptions> {
         let given = [self.plan.is_some(), self.prompt.is_some(), self.goal.is_some()];
         ensure!(
             given.iter().filter(|it| **it).count() == 1,
@@ -30,7 +30,7 @@ impl StartRun {
         );
         let is_goal = self.goal.is_some();
         let text = self.prompt.or(self.goal).unwrap_or_default();
-        let request = Request {
+        let request = PromptRequest {
             text: &text,
             is_goal,
             agents: &self.agent,
@@ -39,7 +39,7 @@ impl StartRun {
             dir: self.dir.as_deref(),
         };
         Ok(RunOptions {
-            plan_file: self.plan.map_or_else(|| project.plan_for(&request), Ok)?,
+            plan_file: self.plan.map_or_else(|| project.write_prompt_plan(&request), Ok)?,
             agents_file: self.agents_file,
             vars: self.vars.into_iter().collect(),
             id: self.id.as_deref().map(parse_run_id).transpose()?,
@@ -55,24 +55,26 @@ impl StartRun {
     }
 }
 
-impl Start {
+impl StartRequest {
     /// Starts or resumes the run in this process, and returns when it ends.
-    pub async fn carry_out(
+    pub async fn execute(
         self,
         project: &Project,
-        limits: Limits,
-        view: Box<dyn View>,
+        limits: RunLimits,
+        view: Box<dyn RunView>,
         hooks: Option<Rc<dyn HostHooks>>,
-    ) -> Result<Ended> {
+    ) -> Result<RunOutcome> {
         match self {
             Self::Run(run) => {
-                project.run(&RunOptions { hooks, ..run.options(project)? }, limits, view).await
+                project
+                    .run(&RunOptions { hooks, ..run.into_run_options(project)? }, limits, view)
+                    .await
             }
-            Self::Resume(Resume { run, retry, .. }) => {
+            Self::Resume(ResumeRun { run, retry, .. }) => {
                 let run = run.as_deref().map(parse_run_id).transpose()?;
                 project
                     .resume(
-                        &ResumeOptions { run, retry, lodging: hooks, ..ResumeOptions::default() },
+                        &ResumeOptions { run, retry, hooks, ..ResumeOptions::default() },
                         limits,
                         view,
                     )

@@ -33,7 +33,7 @@ impl UsersFolder {
         let moved = moved.filter(|path| path.is_absolute());
         let settings_file =
             kind.settings_in_home.map(|it| moved.as_deref().unwrap_or(home).join(it));
-        let path = moved.map_or_else(|| home.join(kind.usual), |path| folder_at(kind, path));
+        let path = moved.map_or_else(|| home.join(kind.default_path), |path| folder_at(kind, path));
         Self { kind, path, settings_file }
     }
 
@@ -94,10 +94,10 @@ pub fn backups<'a>(private: impl Iterator<Item = &'a PrivateFiles>) -> Vec<PathB
 
 /// Where `agent` keeps its state outside a run.
 pub fn users_folders(agent: &Agent) -> Vec<UsersFolder> {
-    let Some(home) = agent.variable("HOME").map(PathBuf::from).or_else(home_dir) else {
+    let Some(home) = agent.env_var("HOME").map(PathBuf::from).or_else(home_dir) else {
         return Vec::new();
     };
-    let moved = |variable| agent.variable(variable).map(PathBuf::from);
+    let moved = |variable| agent.env_var(variable).map(PathBuf::from);
     let kinds = agent.preset.state.iter();
     kinds.map(|kind| UsersFolder::locate(kind, &home, moved(kind.variable))).collect()
 }

@@ -109,7 +109,7 @@ fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
 /// wherever hosts are limited.
 fn for_any_process(name: &str, value: &OsString) -> OsString {
     match value.to_str().filter(|_| !is_proxy_variable(name)) {
-        Some(value) => text::without_logins(value).into(),
+        Some(value) => text::strip_url_credentials(value).into(),
         None => value.clone(),
     }
 }

@@ -164,7 +164,7 @@ impl Denial {
                 return format!(
                     "the sandbox does not let `setup` change {}, which holds a credential; set the \
                      option in a variable or in the project's own settings file",
-                    text::line(&with_tilde(path), 300)
+                    text::one_line(&with_tilde(path), 300)
                 );
             }
         };
@@ -172,7 +172,7 @@ impl Denial {
             Role::Agent => "to the agent in agents.toml",
             Role::Setup | Role::Command => "under [workspace] in the plan",
         };
-        let value = text::line(&value, 300);
+        let value = text::one_line(&value, 300);
         format!("the sandbox {what} {value}; to allow that, add `{key} = [{value:?}]` {place}")
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Support;
 use super::paths::real_path;
 use crate::config::Access;
-use crate::ids::digest;
+use crate::ids::short_hash;
 use crate::text;
 
 #[derive(Clone, Debug)]
@@ -152,7 +152,7 @@ impl Policy {
                 form.extend([key.as_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
             }
         }
-        digest(&form)
+        short_hash(&form)
     }
 }
 
@@ -216,6 +216,6 @@ mod tests {
         policy.close_backups(paths(&["/c.1"]));
         assert!(!policy.can_read(Path::new("/c.1")));
         let form = "role=setup enforcement=full readable=/a readable=/b unreadable=/c hosts=h ";
-        assert_eq!(policy.hash(), digest(form.replace(' ', "\0").as_bytes()));
+        assert_eq!(policy.hash(), short_hash(form.replace(' ', "\0").as_bytes()));
     }
 }

@@ -12,7 +12,7 @@ use super::paths::{linked_files, real_path, with_real_paths};
 use super::{Enforcement, LearnedHosts, Policy, Profile, Role, credentials, home, user_variables};
 use crate::agents::Agent;
 use crate::config::{Access, expand_home, xdg_dir};
-use crate::ids::{AgentName, digest};
+use crate::ids::{AgentName, short_hash};
 
 /// In our state folder: a link to the private folder of each daemon that has run here.
 const DAEMONS: &str = "daemons";
@@ -102,7 +102,7 @@ impl ProjectSandbox {
     }
 
     pub fn folder_of(identity: &Path) -> Result<PathBuf> {
-        let name = digest(identity.as_os_str().as_encoded_bytes());
+        let name = short_hash(identity.as_os_str().as_encoded_bytes());
         Ok(projects_folder()?.join(name))
     }
 
@@ -115,7 +115,7 @@ impl ProjectSandbox {
 
     /// Has the sandboxes of every project close `folder`, which holds a daemon's token.
     pub fn register_daemon(folder: &Path) -> Result<()> {
-        let name = digest(folder.as_os_str().as_encoded_bytes());
+        let name = short_hash(folder.as_os_str().as_encoded_bytes());
         link(folder, &state_folder()?.join(DAEMONS).join(name))
     }
 
@@ -129,7 +129,7 @@ impl ProjectSandbox {
     }
 
     pub fn state_of(&self, agent: &AgentName) -> PathBuf {
-        self.folder.join("agents").join(digest(agent.as_str().as_bytes()))
+        self.folder.join("agents").join(short_hash(agent.as_str().as_bytes()))
     }
 
     /// Builds the policy for a process in `role`. `workspace` holds the keys of the plan's `[workspace]`.

@@ -1,14 +1,14 @@
 //! Takes the credentials out of the URLs in a variable or a settings file.
 
-use crate::secrets::is_random;
-use crate::text::without_logins;
+use crate::secrets::looks_random;
+use crate::text::strip_url_credentials;
 
 /// Stands in a URL where a token was. With no URL at all, a tool would turn to the public registry.
 const PLACEHOLDER: &str = "token-withheld";
 
 /// `text` without the login of any URL in it, and without a token in its path.
 pub fn without_credentials(text: &str) -> String {
-    without_path_tokens(&without_logins(text))
+    without_path_tokens(&strip_url_credentials(text))
 }
 
 /// Some registries take their token as a part of the path.
@@ -28,7 +28,7 @@ fn without_path_tokens(text: &str) -> String {
         let url = word.trim_end_matches(ends_url);
         let segments = url[start..].split('/').enumerate();
         let segments =
-            segments.map(|(at, it)| if at > 0 && is_random(it) { PLACEHOLDER } else { it });
+            segments.map(|(at, it)| if at > 0 && looks_random(it) { PLACEHOLDER } else { it });
         [&url[..start], &Vec::from_iter(segments).join("/"), &word[url.len()..]].concat()
     };
     text.split_inclusive(ends_url).map(clean).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::LazyLock;
 
-use crate::agents::{PRESETS, Selector, Service};
+use crate::agents::{ModelService, PRESETS, ServiceSelector};
 use crate::text;
 
 pub type Variables = BTreeMap<String, OsString>;
@@ -27,8 +27,9 @@ pub fn is_proxy_variable(name: &str) -> bool {
 /// Whether only one vendor's agent should get this variable.
 pub fn is_vendor_variable(name: &str) -> bool {
     // A cloud, which keeps its login in files, serves more than models.
-    let is_vendor =
-        |it: &&Service| matches!(it.selected_by, Selector::Always) || it.files.is_empty();
+    let is_vendor = |it: &&ModelService| {
+        matches!(it.selected_by, ServiceSelector::Always) || it.files.is_empty()
+    };
     let vendors = PRESETS.iter().flat_map(|preset| preset.services).filter(is_vendor);
     vendors.flat_map(|service| service.variables).any(|it| text::matches_wildcard(it, name))
 }

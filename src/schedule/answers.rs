@@ -6,15 +6,15 @@ use std::fmt;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, OpenRequest, Phase, RequestKind};
-use crate::event::Wait;
+use super::{OpenRequest, RequestKind, TaskEntry, TaskPhase};
+use crate::event::WaitReason;
 use crate::ids::{RequestId, TaskId};
-use crate::plan::Action;
+use crate::plan::TaskAction;
 use crate::text;
 
 /// Names the request that an answer is meant for. If both fields are absent, it is for the only open request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Expected {
+pub struct ExpectedRequest {
     pub id: Option<RequestId>,
     pub text: Option<String>,
 }
@@ -26,22 +26,26 @@ pub struct StaleAnswer {
     open: Vec<OpenRequest>,
 }
 
-impl Entry {
+impl TaskEntry {
     /// The task's open requests, oldest first. Permission requests end with the run's process, so they count only
     /// if `is_live`.
     pub fn open_requests(&self, is_live: bool) -> Vec<OpenRequest> {
         let (kind, text) = match (self.phase, &self.waits_for) {
-            (Phase::Working, _) if is_live => return self.open_permissions.clone(),
-            (Phase::Blocked, _) => {
+            (TaskPhase::Working, _) if is_live => return self.open_permissions.clone(),
+            (TaskPhase::Blocked, _) => {
                 let question = self.progress.questions.last().map(|(question, _)| question);
                 (
                     RequestKind::Blocked,
                     question.or(self.error.as_ref()).cloned().unwrap_or_default(),
                 )
             }
-            (Phase::Waiting, Some(Wait::Approval)) => (RequestKind::Approval, self.approval_text()),
-            (Phase::Waiting, Some(Wait::Review)) => (RequestKind::Review, self.review_text()),
-            (Phase::Waiting, Some(Wait::Signal(name))) => {
+            (TaskPhase::Waiting, Some(WaitReason::Approval)) => {
+                (RequestKind::Approval, self.approval_text())
+            }
+            (TaskPhase::Waiting, Some(WaitReason::Review)) => {
+                (RequestKind::Review, self.review_text())
+            }
+            (TaskPhase::Waiting, Some(WaitReason::Signal(name))) => {
                 return vec![OpenRequest {
                     id: None,
                     kind: RequestKind::Signal,
@@ -50,12 +54,16 @@ impl Entry {
             }
             _ => return Vec::new(),
         };
-        vec![OpenRequest { id: self.question_id, kind, text: text::spelled_out(&text) }]
+        vec![OpenRequest { id: self.question_id, kind, text: text::escape_unprintable(&text) }]
     }
 
     /// The request that an answer is for. `None` if the answer names none and none is open, as
     /// when a start is approved in advance.
-    pub fn request_for(&self, expected: &Expected, is_live: bool) -> Result<Option<OpenRequest>> {
+    pub fn request_for(
+        &self,
+        expected: &ExpectedRequest,
+        is_live: bool,
+    ) -> Result<Option<OpenRequest>> {
         let (task, mut open) = (&self.task.id, self.open_requests(is_live));
         if expected.id.is_none() && expected.text.is_none() {
             if open.len() > 1 {
@@ -79,9 +87,9 @@ impl Entry {
 
     /// What a person is asked to approve. It includes a `run` task's command, as the one-line subject is too little.
     pub fn approval_text(&self) -> String {
-        let subject = self.task.subject();
+        let subject = self.task.commit_subject();
         match &self.task.action {
-            Action::Run(command) if !subject.ends_with(command.trim()) => {
+            TaskAction::Run(command) if !subject.ends_with(command.trim()) => {
                 format!("{subject}\nIt runs:\n{}", command.trim_end())
             }
             _ => subject,
@@ -98,7 +106,7 @@ impl Entry {
             self.progress.changed_checks.as_ref().filter(|_| self.asks_to_change_checks());
         let changes =
             changed.map(|it| format!("\nIt changes its checks:\n{}", it.lines().join("\n")));
-        format!("{} ({round}){}", self.task.subject(), changes.unwrap_or_default())
+        format!("{} ({round}){}", self.task.commit_subject(), changes.unwrap_or_default())
     }
 }
 

@@ -4,19 +4,19 @@ use petgraph::graph::NodeIndex;
 
 use super::next_command::MAX_FAILURE_STREAK;
 use super::task_entry::LogicalTime;
-use super::{Delivery, FinalCheck, OpenRequest, Phase, RequestKind, Schedule};
+use super::{FinalCheck, OnTaskState, OpenRequest, RequestKind, Schedule, TaskPhase};
 use crate::event::{
-    CheckResult, Duty, Event, FailureKind, Record, RunEvent, RunStatus, TaskEvent, Wait,
-    flaky_warning,
+    CheckResult, Event, EventRecord, FailureKind, RunEvent, RunStatus, SeatPurpose, TaskEvent,
+    WaitReason, flaky_warning,
 };
-use crate::plan::Parts;
+use crate::plan::TaskParts;
 use crate::text;
 
 const MAX_WARNINGS: usize = 50;
 
 impl Schedule {
     /// Updates the state for one event. Events must be applied in the order of their sequence numbers.
-    pub fn apply(&mut self, record: &Record) {
+    pub fn apply(&mut self, record: &EventRecord) {
         self.latest_seq = record.seq;
         // Mail can be recorded while the run has no owner, so it does not move the clock.
         if let Event::Run(event @ RunEvent::MailPosted { .. }) = &record.event {
@@ -40,7 +40,7 @@ impl Schedule {
                     entry.progress.apply(event);
                     if matches!(event, TaskEvent::TaskUnlanded { .. } | TaskEvent::WorkLost { .. })
                     {
-                        (entry.phase, entry.landed_at) = (Phase::Pending, None);
+                        (entry.phase, entry.landed_at) = (TaskPhase::Pending, None);
                     }
                 }
             }
@@ -70,14 +70,14 @@ impl Schedule {
                 self.graph
                     .node_weights_mut()
                     .for_each(|entry| entry.is_start_approved &= entry.task.for_each.is_none());
-                self.splits.retain(|_, (_, parts)| !matches!(**parts, Parts::Items(_)));
+                self.splits.retain(|_, (_, parts)| !matches!(**parts, TaskParts::Items(_)));
                 self.rebuild();
             }
             RunEvent::SignalReceived { name, body } => {
                 self.signals.insert(name.clone(), body.clone());
                 for node in self.queues.waiting.clone() {
-                    if self.graph[node].waits_for == Some(Wait::Signal(name.clone())) {
-                        self.move_to(node, Phase::Pending);
+                    if self.graph[node].waits_for == Some(WaitReason::Signal(name.clone())) {
+                        self.move_to(node, TaskPhase::Pending);
                         self.advance_if_needs_met(node);
                     }
                 }
@@ -99,7 +99,7 @@ impl Schedule {
             RunEvent::BranchChecked { result, .. } => self.warn_about_check(result),
             RunEvent::LandingStarted { tasks } => {
                 for task in tasks {
-                    self.move_to(self.nodes[task], Phase::Landing);
+                    self.move_to(self.nodes[task], TaskPhase::Landing);
                 }
             }
             RunEvent::FinalCheckStarted => self.final_check = FinalCheck::Running,
@@ -112,7 +112,7 @@ impl Schedule {
                 self.final_check = FinalCheck::Broken { failure: failure.clone() };
             }
             RunEvent::RunStopping { halt } => {
-                if self.halt.as_ref().is_none_or(|current| halt.overrules(current)) {
+                if self.halt.as_ref().is_none_or(|current| halt.overrides(current)) {
                     self.halt = Some(halt.clone());
                 }
             }
@@ -125,7 +125,7 @@ impl Schedule {
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         let entry = &mut self.graph[node];
-        let was_fixing = entry.progress.is_mending || entry.progress.is_following_up;
+        let was_fixing = entry.progress.is_fixing_landed_work || entry.progress.is_following_up;
         let had_landed = entry.progress.has_landed;
         entry.progress.apply(event);
         let question_id = match event {
@@ -139,24 +139,24 @@ impl Schedule {
         let (phase, error) = match event {
             TaskEvent::TaskStarted { duty, agent } => {
                 entry.seated_agent.clone_from(agent);
-                entry.holds_locks |= *duty != Duty::List && *duty != Duty::Plan;
-                (Phase::Working, None)
+                entry.holds_locks |= *duty != SeatPurpose::List && *duty != SeatPurpose::Plan;
+                (TaskPhase::Working, None)
             }
             TaskEvent::TaskSplit { spec, parts } => {
                 entry.stopwatch.split_at = Some(self.elapsed);
                 self.splits.insert(entry.task.id.clone(), (spec.clone(), parts.clone()));
-                (Phase::Pending, None)
+                (TaskPhase::Pending, None)
             }
             TaskEvent::RaceStarted => (self.start_race(node), None),
             TaskEvent::RaceWon { entrant } => (self.adopt_winner(node, self.nodes[entrant]), None),
             TaskEvent::TaskWaiting { r#for } => {
                 entry.waits_for = Some(r#for.clone());
-                (Phase::Waiting, None)
+                (TaskPhase::Waiting, None)
             }
             TaskEvent::TaskApproved => {
                 entry.is_start_approved = true;
-                if entry.phase == Phase::Waiting {
-                    self.move_to(node, Phase::Pending);
+                if entry.phase == TaskPhase::Waiting {
+                    self.move_to(node, TaskPhase::Pending);
                 }
                 // The parts of an earlier split were kept out of the graph until this approval.
                 return if self.graph[node].task.has_parts() {
@@ -166,44 +166,45 @@ impl Schedule {
                 };
             }
             TaskEvent::TaskChecked { .. } => {
-                let phase = if entry.awaits_review() { Phase::Pending } else { Phase::Checked };
+                let phase =
+                    if entry.awaits_review() { TaskPhase::Pending } else { TaskPhase::Checked };
                 self.update_failure_streak(node, false);
                 (phase, None)
             }
             TaskEvent::CheckFaulted(fault) => {
                 self.check_index.report(&entry.task, fault);
-                (Phase::Pending, None)
+                (TaskPhase::Pending, None)
             }
-            TaskEvent::ReviewFinished { objection: None, .. } => (Phase::Checked, None),
-            TaskEvent::TaskInterrupted { .. } if entry.phase == Phase::Landing => {
-                (Phase::Checked, None)
+            TaskEvent::ReviewFinished { objection: None, .. } => (TaskPhase::Checked, None),
+            TaskEvent::TaskInterrupted { .. } if entry.phase == TaskPhase::Landing => {
+                (TaskPhase::Checked, None)
             }
             TaskEvent::TaskInterrupted { .. }
             | TaskEvent::TaskReturned { .. }
             | TaskEvent::TaskAnswered { .. }
-            | TaskEvent::ReviewFinished { .. } => (Phase::Pending, None),
-            TaskEvent::WorkLost { .. } if entry.phase.is_active() => (Phase::Pending, None),
+            | TaskEvent::ReviewFinished { .. } => (TaskPhase::Pending, None),
+            TaskEvent::WorkLost { .. } if entry.phase.is_active() => (TaskPhase::Pending, None),
             TaskEvent::TaskBlamed { .. } | TaskEvent::TaskUnlanded { .. } => {
                 entry.landed_at = None;
-                (Phase::Pending, None)
+                (TaskPhase::Pending, None)
             }
             TaskEvent::TaskReopened { .. } => {
                 entry.progress.start_over();
                 entry.reopen();
                 self.reset_dependants(node);
-                (Phase::Pending, None)
+                (TaskPhase::Pending, None)
             }
             TaskEvent::TaskWoken => {
                 entry.follow_up();
                 self.reopen_run();
-                (Phase::Pending, None)
+                (TaskPhase::Pending, None)
             }
             TaskEvent::TaskLanded { commit, spec, position } => {
                 let logical_time =
                     position.map_or((seq, 0), |position| (self.owned_since, position + 1));
                 (self.final_check, self.delivered) = (FinalCheck::Due, None);
                 self.check_index.clear_for(&entry.task);
-                let in_place = self.plan.workspace.shared && entry.phase == Phase::Landing;
+                let in_place = self.plan.workspace.shared && entry.phase == TaskPhase::Landing;
                 // A fix for a red final check, or a follow-up, is no reason to redo the tasks that came after.
                 if (commit.is_some() || in_place) && !was_fixing {
                     entry.changed_at = logical_time;
@@ -211,44 +212,44 @@ impl Schedule {
                 let should_deliver = commit.is_some()
                     || !(had_landed || self.plan.deliver.per_task || entry.task.has_parts());
                 if should_deliver && !self.plan.deliver.on_task.is_empty() {
-                    entry.delivery = Delivery::Due;
+                    entry.on_task = OnTaskState::Due;
                 }
-                let is_current = *spec == entry.task.spec();
+                let is_current = *spec == entry.task.spec_hash();
                 self.mark_done(node, logical_time);
                 self.update_failure_streak(node, false);
                 let entry = &mut self.graph[node];
                 // Mail came while it was landing, or before its landing was found on the branch.
-                let has_mail = (entry.phase == Phase::Landing || position.is_some())
-                    && entry.can_hear()
-                    && entry.progress.post.needs_a_turn();
+                let has_mail = (entry.phase == TaskPhase::Landing || position.is_some())
+                    && entry.has_own_agent()
+                    && entry.progress.mailbox.needs_turn();
                 if !is_current {
                     entry.mark_outdated();
                 } else if has_mail {
                     entry.follow_up();
                 }
-                (if is_current && !has_mail { Phase::Done } else { Phase::Pending }, None)
+                (if is_current && !has_mail { TaskPhase::Done } else { TaskPhase::Pending }, None)
             }
             TaskEvent::TaskKept => {
                 self.mark_done(node, (seq, 0));
-                (Phase::Done, None)
+                (TaskPhase::Done, None)
             }
             TaskEvent::TaskFailed { failure } => {
                 entry.is_start_approved &= failure.kind != FailureKind::Review;
                 self.update_failure_streak(node, true);
-                (Phase::Failed, Some(failure.to_string()))
+                (TaskPhase::Failed, Some(failure.to_string()))
             }
-            TaskEvent::TaskBlocked { question } => (Phase::Blocked, Some(question.clone())),
+            TaskEvent::TaskBlocked { question } => (TaskPhase::Blocked, Some(question.clone())),
             TaskEvent::TaskSkipped { need } => {
-                (Phase::Skipped, Some(format!("it needs `{need}`, which did not land")))
+                (TaskPhase::Skipped, Some(format!("it needs `{need}`, which did not land")))
             }
-            TaskEvent::TaskCancelled => (Phase::Cancelled, None),
+            TaskEvent::TaskCancelled => (TaskPhase::Cancelled, None),
             TaskEvent::TaskRetried => {
                 entry.prepare_retry();
-                if let Some(group) = entry.task.group() {
+                if let Some(group) = entry.task.parent_group() {
                     self.failure_streaks.remove(group);
                 }
                 self.reopen_run();
-                (Phase::Pending, None)
+                (TaskPhase::Pending, None)
             }
             _ => return self.apply_within_phase(node, event),
         };
@@ -257,10 +258,11 @@ impl Schedule {
         entry.question_id = question_id;
         entry.error = error;
         if let Some(seated_at) = entry.seated_at.take() {
-            entry.busy += self.elapsed - seated_at;
+            entry.seat_time += self.elapsed - seated_at;
         }
-        entry.seated_at = matches!(phase, Phase::Working | Phase::Racing).then_some(self.elapsed);
-        let is_restarted = entry.phase.is_dead_end() && !phase.is_dead_end();
+        entry.seated_at =
+            matches!(phase, TaskPhase::Working | TaskPhase::Racing).then_some(self.elapsed);
+        let is_restarted = entry.phase.has_ended_unlanded() && !phase.has_ended_unlanded();
         self.move_to(node, phase);
         if is_restarted {
             self.unskip_dependants(node);
@@ -291,7 +293,8 @@ impl Schedule {
             TaskEvent::CheckFinished(result) => self.warn_about_check(result),
             TaskEvent::UsageReported { usage, .. } | TaskEvent::LateUsageReported { usage } => {
                 self.usage += *usage;
-                if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
+                if let Some(&race) = entry.task.parent_race().and_then(|task| self.nodes.get(task))
+                {
                     self.graph[race].progress.usage += *usage;
                 }
             }
@@ -299,10 +302,10 @@ impl Schedule {
             TaskEvent::WorkSaved(_) => {
                 let attempts = entry.progress.attempts;
                 let latest_ref = entry.progress.latest_ref.clone();
-                let race = entry.task.races_for().and_then(|task| self.nodes.get(task));
+                let race = entry.task.parent_race().and_then(|task| self.nodes.get(task));
                 if let Some(race) = race
                     .map(|&race| &mut self.graph[race])
-                    .filter(|race| race.phase == Phase::Racing)
+                    .filter(|race| race.phase == TaskPhase::Racing)
                 {
                     (race.progress.attempts, race.progress.latest_ref) =
                         (attempts.max(race.progress.attempts), latest_ref);
@@ -310,17 +313,18 @@ impl Schedule {
             }
             TaskEvent::MailReturned { .. } => _ = self.queues.undeliverable.remove(&node),
             TaskEvent::MailDelivered { .. } => {
-                if let Some(&race) = entry.task.races_for().and_then(|task| self.nodes.get(task)) {
+                if let Some(&race) = entry.task.parent_race().and_then(|task| self.nodes.get(task))
+                {
                     self.graph[race].progress.apply(event);
                 }
             }
             TaskEvent::TaskRewritten { .. } => self.delivered = None,
-            TaskEvent::DeliveryStarted => entry.delivery = Delivery::Running,
+            TaskEvent::DeliveryStarted => entry.on_task = OnTaskState::Running,
             // The task landed again while the hook was running, so the hook must run once more.
-            TaskEvent::DeliveryFinished { .. } if entry.delivery == Delivery::Due => {}
+            TaskEvent::DeliveryFinished { .. } if entry.on_task == OnTaskState::Due => {}
             TaskEvent::DeliveryFinished { failure } => {
-                entry.delivery =
-                    if failure.is_some() { Delivery::Failed } else { Delivery::NotDue };
+                entry.on_task =
+                    if failure.is_some() { OnTaskState::Failed } else { OnTaskState::NotDue };
                 let warning = failure
                     .as_ref()
                     .map(|failure| format!("`on_task` failed for {}: {failure}", entry.task.id));
@@ -341,8 +345,8 @@ impl Schedule {
         if !result.known_failures.is_empty() {
             self.warn(format!(
                 "these tests fail, as they did before, and did not count in `{}`: {}",
-                text::line(&result.command, 200),
-                text::list(&result.known_failures, 20)
+                text::one_line(&result.command, 200),
+                text::format_list(&result.known_failures, 20)
             ));
         }
         if result.flaky {
@@ -360,26 +364,26 @@ impl Schedule {
         self.check_index.resume(retry);
         for entry in self.graph.node_weights_mut().chain(self.removed.values_mut()) {
             if let Some(seated_at) = entry.seated_at.take() {
-                entry.busy += self.elapsed - seated_at;
+                entry.seat_time += self.elapsed - seated_at;
             }
             entry.open_permissions.clear();
-            if entry.delivery != Delivery::NotDue {
-                entry.delivery = Delivery::Due;
+            if entry.on_task != OnTaskState::NotDue {
+                entry.on_task = OnTaskState::Due;
             }
             // A race that ended is run again as a whole, or not at all.
-            let retry = retry && entry.task.races_for().is_none();
+            let retry = retry && entry.task.parent_race().is_none();
             entry.phase = match entry.phase {
-                Phase::Landing => Phase::Checked,
-                Phase::Working | Phase::Waiting | Phase::Skipped => Phase::Pending,
-                Phase::Cancelled
-                    if retry || (was_cancelled && entry.task.races_for().is_none()) =>
+                TaskPhase::Landing => TaskPhase::Checked,
+                TaskPhase::Working | TaskPhase::Waiting | TaskPhase::Skipped => TaskPhase::Pending,
+                TaskPhase::Cancelled
+                    if retry || (was_cancelled && entry.task.parent_race().is_none()) =>
                 {
-                    Phase::Pending
+                    TaskPhase::Pending
                 }
-                Phase::Blocked | Phase::Failed if retry => {
+                TaskPhase::Blocked | TaskPhase::Failed if retry => {
                     entry.prepare_retry();
                     entry.question_id = None;
-                    Phase::Pending
+                    TaskPhase::Pending
                 }
                 unchanged => unchanged,
             };
@@ -401,11 +405,11 @@ impl Schedule {
         while let Some(node) = unvisited.pop() {
             for dependant in self.graph.neighbors(node).collect::<Vec<_>>() {
                 self.queues.seatless.remove(&dependant);
-                if self.graph[dependant].phase == Phase::Skipped
+                if self.graph[dependant].phase == TaskPhase::Skipped
                     && !self.has_unsuccessful_need(dependant)
                 {
                     self.graph[dependant].error = None;
-                    self.move_to(dependant, Phase::Pending);
+                    self.move_to(dependant, TaskPhase::Pending);
                     unvisited.push(dependant);
                 }
                 self.advance_if_pending(dependant);
@@ -417,10 +421,11 @@ impl Schedule {
     fn reset_dependants(&mut self, node: NodeIndex) {
         let mut unvisited = vec![node];
         while let Some(node) = unvisited.pop() {
-            let built_on =
-                |next: &NodeIndex| matches!(self.graph[*next].phase, Phase::Done | Phase::Checked);
+            let built_on = |next: &NodeIndex| {
+                matches!(self.graph[*next].phase, TaskPhase::Done | TaskPhase::Checked)
+            };
             for dependant in self.graph.neighbors(node).filter(built_on).collect::<Vec<_>>() {
-                self.move_to(dependant, Phase::Pending);
+                self.move_to(dependant, TaskPhase::Pending);
                 unvisited.push(dependant);
             }
         }
@@ -441,7 +446,7 @@ impl Schedule {
     fn update_failure_streak(&mut self, node: NodeIndex, failed: bool) {
         let entry = &mut self.graph[node];
         let is_first = failed && !std::mem::replace(&mut entry.has_ever_failed, true);
-        if let Some(group) = entry.task.group() {
+        if let Some(group) = entry.task.parent_group() {
             let streak = self.failure_streaks.entry(group.clone()).or_default();
             if *streak < MAX_FAILURE_STREAK {
                 *streak = if failed { *streak + u32::from(is_first) } else { 0 };

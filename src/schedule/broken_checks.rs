@@ -10,11 +10,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use petgraph::graph::NodeIndex;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{CheckFault, Duty, Failure, FaultCause};
+use super::{FinalCheck, Schedule, TaskEntry, TaskPhase};
+use crate::event::{CheckFault, CheckFaultCause, Failure, SeatPurpose};
 use crate::ids::TaskId;
 use crate::plan::{Check, CheckKey, Task};
-use crate::progress::CheckStanding;
+use crate::progress::SharedCheckState;
 use crate::text;
 
 /// Bounds how many checks of other tasks are protected against a task's changes to tests.
@@ -41,13 +41,13 @@ struct FaultReports {
 
 impl FaultReports {
     fn is_broken(&self) -> bool {
-        self.latest.cause == FaultCause::CannotRun || self.tasks.len() > 1
+        self.latest.cause == CheckFaultCause::CannotRun || self.tasks.len() > 1
     }
 }
 
 impl CheckIndex {
     pub fn report(&mut self, task: &Task, fault: &CheckFault) {
-        if fault.cause == FaultCause::RedOnOldBase {
+        if fault.cause == CheckFaultCause::RedOnOldBase {
             return;
         }
         let mut tasks = self.faults.remove(&fault.check).map(|it| it.tasks).unwrap_or_default();
@@ -78,7 +78,7 @@ impl Schedule {
         let mut uses: HashMap<CheckKey, (usize, NodeIndex)> = HashMap::new();
         for node in self.graph.node_indices() {
             let task = &self.graph[node].task;
-            if task.races_for().is_none() && task.for_each.is_none() {
+            if task.parent_race().is_none() && task.for_each.is_none() {
                 task.check_keys().for_each(|key| uses.entry(key).or_insert((0, node)).0 += 1);
             }
         }
@@ -98,9 +98,9 @@ impl Schedule {
     /// The checks of the plan's tasks that another task's work must not weaken.
     pub fn guarded_checks(&self) -> impl Iterator<Item = &Check> {
         // The check of a task that waits for a person, a signal or a lock may have effects that must not come early.
-        let may_run_now = |entry: &Entry| {
+        let may_run_now = |entry: &TaskEntry| {
             let task = &entry.task;
-            entry.phase == Phase::Done
+            entry.phase == TaskPhase::Done
                 || !(task.approve || !task.wait_for.is_empty() || !task.locks.is_empty())
         };
         let owner = |check: &Check| self.entry(check.owner.as_ref()?);
@@ -108,18 +108,18 @@ impl Schedule {
     }
 
     /// For each of a task's checks, whether it is shared or has had a fault. That decides how a failure is handled.
-    pub fn check_standings(&self, task: &Task) -> Vec<(CheckKey, CheckStanding)> {
+    pub fn check_states(&self, task: &Task) -> Vec<(CheckKey, SharedCheckState)> {
         let standing = |key: &CheckKey| match self.check_index.faults.get(key) {
-            _ if self.check_index.to_retry.contains(key) => CheckStanding::ToMend,
-            Some(reports) if reports.tasks.contains(task.public_id()) => CheckStanding::Reported,
-            _ if self.check_index.shared.contains(key) => CheckStanding::Shared,
-            _ => CheckStanding::Alone,
+            _ if self.check_index.to_retry.contains(key) => SharedCheckState::MustFix,
+            Some(reports) if reports.tasks.contains(task.public_id()) => SharedCheckState::Reported,
+            _ if self.check_index.shared.contains(key) => SharedCheckState::Shared,
+            _ => SharedCheckState::Alone,
         };
         task.check_keys().map(|key| (key.clone(), standing(&key))).collect()
     }
 
     /// Whether one of a ready task's checks is broken, or is yet to be tried by a second task.
-    pub(super) fn is_held_by_a_check(&self, entry: &Entry) -> bool {
+    pub(super) fn is_held_by_a_check(&self, entry: &TaskEntry) -> bool {
         self.faults_of(entry).any(|reports| {
             reports.is_broken()
                 || (reports.tasks.contains(entry.task.public_id())
@@ -127,8 +127,8 @@ impl Schedule {
         })
     }
 
-    fn faults_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a FaultReports> {
-        let runs_checks = matches!(entry.duty, Duty::Work | Duty::Recheck);
+    fn faults_of<'a>(&'a self, entry: &'a TaskEntry) -> impl Iterator<Item = &'a FaultReports> {
+        let runs_checks = matches!(entry.duty, SeatPurpose::Work | SeatPurpose::Recheck);
         let keys =
             (runs_checks && !self.check_index.faults.is_empty()).then(|| entry.task.check_keys());
         keys.into_iter().flatten().filter_map(|key| self.check_index.faults.get(&key))
@@ -161,10 +161,10 @@ impl Schedule {
         };
         let of_tasks = self.check_index.faults.values().filter(is_waited_for).map(|reports| {
             let summary = match reports.latest.cause {
-                FaultCause::CannotRun => "a check cannot run".into(),
-                FaultCause::RedOnBase | FaultCause::RedOnOldBase => format!(
+                CheckFaultCause::CannotRun => "a check cannot run".into(),
+                CheckFaultCause::RedOnBase | CheckFaultCause::RedOnOldBase => format!(
                     "a check fails for {} just as it does without their work",
-                    text::list(&reports.tasks, 5)
+                    text::format_list(&reports.tasks, 5)
                 ),
             };
             (summary, &reports.latest.failure)
@@ -174,7 +174,7 @@ impl Schedule {
             _ => None,
         };
         let describe = |(summary, failure): (String, &Failure)| {
-            let evidence = text::prefix_lines("| ", &text::abridge(&failure.detail, 1000));
+            let evidence = text::prefix_lines("| ", &text::truncate_middle(&failure.detail, 1000));
             format!("{summary}: {}\n{evidence}", failure.message).trim_end().to_owned()
         };
         of_tasks.chain(of_merge).map(describe).collect()

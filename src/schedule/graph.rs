@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use petgraph::graph::NodeIndex;
 
-use super::{Entry, Phase, Schedule, TaskQueues};
+use super::{Schedule, TaskEntry, TaskPhase, TaskQueues};
 use crate::ids::TaskId;
-use crate::plan::{Parts, Task, adopt_planned, item_tasks};
+use crate::plan::{Task, TaskParts, inherit_from_goal, item_tasks};
 
 impl Schedule {
     /// Builds the graph and its queues anew. Tasks that were in it before keep their progress.
@@ -46,7 +46,7 @@ impl Schedule {
                 |part: &Task| !planned_ids.contains(&part.id) && !self.nodes.contains_key(&part.id);
             let mut parts = self.parts_of(task).filter(|parts| parts.iter().all(is_free));
             if let Some((parts, sample)) =
-                parts.as_mut().zip(plan.sample).filter(|_| task.for_each.is_some())
+                parts.as_mut().zip(plan.item_limit).filter(|_| task.for_each.is_some())
                 && parts.len() > sample
             {
                 self.left_out += parts.drain(sample..).count();
@@ -71,17 +71,18 @@ impl Schedule {
 
     /// The parts of a group or goal. `None` until it has been split, and again once an edit has outdated the split.
     fn parts_of(&self, task: &Task) -> Option<Vec<Task>> {
-        let is_approved =
-            |entry: &Entry| entry.is_start_approved && entry.task.spec() == task.spec();
+        let is_approved = |entry: &TaskEntry| {
+            entry.is_start_approved && entry.task.spec_hash() == task.spec_hash()
+        };
         if task.approve && !self.removed.get(&task.id).is_some_and(is_approved) {
             return None;
         }
         let (_, parts) =
-            self.splits.get(&task.id).filter(|(spec, _)| *spec == task.parts_spec())?;
+            self.splits.get(&task.id).filter(|(spec, _)| *spec == task.parts_hash())?;
         match &**parts {
-            Parts::Items(items) => item_tasks(task, items, &self.plan.vars).ok(),
-            Parts::Planned { tasks, .. } => {
-                Some(tasks.iter().map(|planned| adopt_planned(planned, task)).collect())
+            TaskParts::Items(items) => item_tasks(task, items, &self.plan.vars).ok(),
+            TaskParts::Planned { tasks, .. } => {
+                Some(tasks.iter().map(|planned| inherit_from_goal(planned, task)).collect())
             }
         }
     }
@@ -98,35 +99,42 @@ impl Schedule {
 
     /// Adds a task to the graph. If it was there before, its entry is reused and checked for what has changed.
     fn add(&mut self, task: Arc<Task>, parts: Option<Vec<TaskId>>) -> NodeIndex {
-        let mut entry = self.removed.remove(&task.id).unwrap_or_else(|| Entry::new(task.clone()));
+        let mut entry =
+            self.removed.remove(&task.id).unwrap_or_else(|| TaskEntry::new(task.clone()));
         // An entrant is started by its race, not by its needs.
-        let needs =
-            task.needs.iter().filter(|_| task.races_for().is_none()).chain(parts.iter().flatten());
+        let needs = task
+            .needs
+            .iter()
+            .filter(|_| task.parent_race().is_none())
+            .chain(parts.iter().flatten());
         let needs: Vec<_> = needs.map(|need| self.nodes[need]).collect();
         entry.unmet_needs =
-            needs.iter().filter(|&&need| self.graph[need].phase != Phase::Done).count();
+            needs.iter().filter(|&&need| self.graph[need].phase != TaskPhase::Done).count();
 
         // An entrant gets its work from its race, and one that has failed stays out until the next race.
-        let has_ended_its_race = task.races_for().is_some() && entry.phase.is_over();
+        let has_ended_its_race = task.parent_race().is_some() && entry.phase.has_ended();
         if entry.task != task && !has_ended_its_race && entry.apply_edit(&task) {
-            entry.is_start_approved &= entry.task.spec() == task.spec();
+            entry.is_start_approved &= entry.task.spec_hash() == task.spec_hash();
             entry.question_id = None;
-            entry.phase = Phase::Pending;
+            entry.phase = TaskPhase::Pending;
         }
         if entry.parts.is_some() && entry.parts != parts {
             entry.mark_outdated();
-            entry.phase = Phase::Pending;
+            entry.phase = TaskPhase::Pending;
         }
         let is_outdated = entry
             .landed_at
             .is_some_and(|at| needs.iter().any(|&need| self.graph[need].changed_at > at));
         entry.holds_locks &= entry.task.locks == task.locks;
         let is_stale = (entry.unmet_needs > 0 || is_outdated)
-            && matches!(entry.phase, Phase::Done | Phase::Checked | Phase::Racing);
+            && matches!(entry.phase, TaskPhase::Done | TaskPhase::Checked | TaskPhase::Racing);
         let has_other_entrants =
-            entry.phase == Phase::Racing && (!task.race || entry.task.agents != task.agents);
-        if is_stale || has_other_entrants || matches!(entry.phase, Phase::Ready | Phase::Pending) {
-            entry.phase = Phase::Pending;
+            entry.phase == TaskPhase::Racing && (!task.race || entry.task.agents != task.agents);
+        if is_stale
+            || has_other_entrants
+            || matches!(entry.phase, TaskPhase::Ready | TaskPhase::Pending)
+        {
+            entry.phase = TaskPhase::Pending;
             entry.error = None;
             entry.holds_locks &= entry.unmet_needs == 0;
         }

@@ -5,27 +5,28 @@ use std::sync::Arc;
 
 use petgraph::graph::NodeIndex;
 
-use super::{Entry, Phase, Schedule};
-use crate::event::{Event, Message, TaskEvent, Voice};
-use crate::ids::{CHAT, QUEUE, TaskId};
-use crate::progress::{Letter, Post, Stage};
-use crate::work_queue::Queue;
+use super::{Schedule, TaskEntry, TaskPhase};
+use crate::event::{Event, Message, MessageAuthority, TaskEvent};
+use crate::ids::{CHAT_INBOX, QUEUE_INBOX, TaskId};
+use crate::progress::{AttemptStage, MailboxEntry, TaskMailbox};
+use crate::work_queue::WorkQueue;
 
 /// How many of the chat's notes are kept. As many of its decisions are kept besides.
 const MAX_CHAT_MESSAGES: usize = 15;
 
 impl Schedule {
     /// Adds a message to the queue, the chat or a task's mailbox. Each entrant of a running race gets a copy.
-    pub(super) fn apply_mail(&mut self, inbox: &str, message: &Message, voice: Voice) {
+    pub(super) fn apply_mail(&mut self, inbox: &str, message: &Message, voice: MessageAuthority) {
         match inbox {
-            QUEUE => return self.queue.apply(message),
-            CHAT => return self.add_to_chat(message),
+            QUEUE_INBOX => return self.queue.apply(message),
+            CHAT_INBOX => return self.add_to_chat(message),
             _ => {}
         }
         let id = TaskId::new(inbox);
-        let received = || Letter {
-            message: Arc::new(message.abridged(Post::LONGEST_BODY)),
-            is_from_task: voice == Voice::Mail && self.entry(&TaskId::new(&message.from)).is_some(),
+        let received = || MailboxEntry {
+            message: Arc::new(message.truncated(TaskMailbox::MAX_BODY_BYTES)),
+            is_from_task: voice == MessageAuthority::Mail
+                && self.entry(&TaskId::new(&message.from)).is_some(),
             is_returned: false,
             voice,
         };
@@ -34,7 +35,7 @@ impl Schedule {
             return self.removed.get_mut(&id).into_iter().zip(received).for_each(add_unread);
         };
         let (received, entry) = (received(), &self.graph[node]);
-        let entrants = entry.entrants.iter().filter(|_| entry.phase == Phase::Racing);
+        let entrants = entry.entrants.iter().filter(|_| entry.phase == TaskPhase::Racing);
         for node in entrants.map(|entrant| self.nodes[entrant]).chain([node]).collect::<Vec<_>>() {
             add_unread((&mut self.graph[node], received.clone()));
             self.reopen_for_mail(node);
@@ -47,45 +48,47 @@ impl Schedule {
         if entry.must_return_mail() {
             self.queues.undeliverable.insert(node);
         }
-        let mailbox = &entry.progress.post;
+        let mailbox = &entry.progress.mailbox;
         let stage = match entry.phase {
-            _ if !entry.can_hear() || entry.task.races_for().is_some() => return,
+            _ if !entry.has_own_agent() || entry.task.parent_race().is_some() => return,
             // A broadcast is not an answer to the task's question.
-            Phase::Blocked if mailbox.pressing().any(|it| it.message.r#type != "broadcast") => {
-                Stage::NewAttempt
-            }
-            Phase::Checked if mailbox.needs_a_turn() => Stage::Mail,
-            Phase::Pending | Phase::Ready | Phase::Waiting
-                if entry.awaits_review() && mailbox.needs_a_turn() =>
+            TaskPhase::Blocked
+                if mailbox.requiring_turn().any(|it| it.message.r#type != "broadcast") =>
             {
-                Stage::Mail
+                AttemptStage::NewAttempt
+            }
+            TaskPhase::Checked if mailbox.needs_turn() => AttemptStage::Mail,
+            TaskPhase::Pending | TaskPhase::Ready | TaskPhase::Waiting
+                if entry.awaits_review() && mailbox.needs_turn() =>
+            {
+                AttemptStage::Mail
             }
             _ => return,
         };
         (entry.progress.stage, entry.progress.is_checked, entry.error) = (stage, false, None);
-        self.move_to(node, Phase::Pending);
+        self.move_to(node, TaskPhase::Pending);
         self.advance_if_pending(node);
     }
 
     /// The next event that returns undeliverable mail, if a task has any.
     pub(super) fn next_returned_mail(&self) -> Option<Event> {
         let entry = &self.graph[*self.queues.undeliverable.first()?];
-        let ids = entry.progress.post.unanswered().map(|received| received.message.id.clone());
-        let reason = entry.deafness().unwrap_or_default();
+        let ids = entry.progress.mailbox.returnable().map(|received| received.message.id.clone());
+        let reason = entry.undeliverable_reason().unwrap_or_default();
         Some(Event::task(&entry.task.id, TaskEvent::MailReturned { ids: ids.collect(), reason }))
     }
 
     /// The chat's latest notes and decisions, oldest first.
-    pub fn remarks(&self) -> &[Arc<Message>] {
+    pub fn recent_chat(&self) -> &[Arc<Message>] {
         &self.recent_chat
     }
 
-    pub fn queue(&self) -> &Queue {
+    pub fn queue(&self) -> &WorkQueue {
         &self.queue
     }
 
     fn add_to_chat(&mut self, message: &Message) {
-        self.recent_chat.push(Arc::new(message.abridged(1000)));
+        self.recent_chat.push(Arc::new(message.truncated(1000)));
         let is_same_kind = |kept: &Arc<Message>| kept.is_notice() == message.is_notice();
         if self.recent_chat.iter().filter(|kept| is_same_kind(kept)).count() > MAX_CHAT_MESSAGES {
             let oldest = self.recent_chat.iter().position(is_same_kind);
@@ -94,24 +97,24 @@ impl Schedule {
     }
 }
 
-fn add_unread((entry, received): (&mut Entry, Letter)) {
-    entry.progress.post.unread.push(received);
+fn add_unread((entry, received): (&mut TaskEntry, MailboxEntry)) {
+    entry.progress.mailbox.unread.push(received);
 }
 
-impl Entry {
+impl TaskEntry {
     /// Whether an agent takes turns for this task, and so can be given mail.
-    pub fn can_hear(&self) -> bool {
+    pub fn has_own_agent(&self) -> bool {
         !self.task.is_command() && self.task.for_each.is_none() && self.parts.is_none()
     }
 
     /// Why mail cannot reach this task. `None` if it can.
-    pub fn deafness(&self) -> Option<String> {
+    pub fn undeliverable_reason(&self) -> Option<String> {
         let reason = match self.phase {
-            Phase::Done => "is done",
-            Phase::Failed => "has failed",
-            Phase::Skipped => "was skipped",
-            Phase::Cancelled => "was cancelled",
-            _ if self.can_hear() => return None,
+            TaskPhase::Done => "is done",
+            TaskPhase::Failed => "has failed",
+            TaskPhase::Skipped => "was skipped",
+            TaskPhase::Cancelled => "was cancelled",
+            _ if self.has_own_agent() => return None,
             // A command can read its mail with `mail check` while it runs.
             _ if self.task.is_command() && self.task.for_each.is_none() => return None,
             _ => "has no agent of its own; write to its parts",
@@ -120,9 +123,9 @@ impl Entry {
     }
 
     pub(super) fn must_return_mail(&self) -> bool {
-        self.progress.post.unanswered().next().is_some()
-            && self.task.races_for().is_none()
-            && self.deafness().is_some()
+        self.progress.mailbox.returnable().next().is_some()
+            && self.task.parent_race().is_none()
+            && self.undeliverable_reason().is_some()
     }
 
     /// Prepares for more work in the same session, on top of all that has landed. Dependants are not redone.
@@ -131,6 +134,6 @@ impl Entry {
         if self.progress.is_following_up {
             self.progress.start_over();
         }
-        self.progress.refresh();
+        self.progress.reset_retries();
     }
 }

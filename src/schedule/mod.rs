@@ -32,23 +32,23 @@ use jiff::Timestamp;
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde::{Deserialize, Serialize};
 
-pub use answers::{Expected, StaleAnswer};
-pub use next_command::Command;
+pub use answers::{ExpectedRequest, StaleAnswer};
+pub use next_command::ScheduleCommand;
 pub use open_request::{OpenRequest, RequestKind};
-pub use task_entry::{Delivery, Entry};
-pub use task_phase::Phase;
+pub use task_entry::{OnTaskState, TaskEntry};
+pub use task_phase::TaskPhase;
 
-use crate::event::{Failure, Halt, Message, Origin, RunStatus, Usage};
+use crate::event::{Failure, HaltReason, Message, RunOrigin, RunStatus, Usage};
 use crate::ids::{AgentName, Oid, TaskId};
-use crate::plan::{Parts, Plan, Task};
-use crate::work_queue::Queue;
+use crate::plan::{Plan, Task, TaskParts};
+use crate::work_queue::WorkQueue;
 
 /// The state of a run: its plan, the graph of its tasks, and how far each has come.
 ///
 /// It is serialized only as a checkpoint, which is a cache: one that does not parse is ignored.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Schedule {
-    origin: Option<Origin>,
+    origin: Option<RunOrigin>,
     latest_seq: u64,
     plan: Arc<Plan>,
     plan_file: PathBuf,
@@ -56,15 +56,15 @@ pub struct Schedule {
     run_options: Vec<String>,
     check_index: broken_checks::CheckIndex,
     /// An edge leads from a task to one that needs it. Node order is the plan's: needs come first.
-    graph: DiGraph<Entry, ()>,
+    graph: DiGraph<TaskEntry, ()>,
     nodes: HashMap<TaskId, NodeIndex>,
     /// What each group or goal was split into, and the spec that it had then.
-    splits: HashMap<TaskId, (String, Arc<Parts>)>,
+    splits: HashMap<TaskId, (String, Arc<TaskParts>)>,
     /// Tasks that the plan no longer has. They may come back, with all that they have done.
-    removed: HashMap<TaskId, Entry>,
+    removed: HashMap<TaskId, TaskEntry>,
     /// The tasks that were made from items of the run's queue.
     added_tasks: Vec<Arc<Task>>,
-    queue: Queue,
+    queue: WorkQueue,
     /// The latest notes and decisions in the run's chat.
     recent_chat: Vec<Arc<Message>>,
     started_by: Option<String>,
@@ -82,7 +82,7 @@ pub struct Schedule {
     delivered: Option<RunStatus>,
     queues: TaskQueues,
     final_check: FinalCheck,
-    halt: Option<Halt>,
+    halt: Option<HaltReason>,
     ending: Option<(RunStatus, Option<String>)>,
     warnings: Vec<String>,
     usage: Usage,

@@ -4,8 +4,8 @@
 use petgraph::graph::NodeIndex;
 
 use super::priority::MAX_COMPARED_TASKS;
-use super::{Delivery, FinalCheck, Phase, Schedule};
-use crate::event::{Duty, Event, Halt, RunEvent, RunStatus, TaskEvent};
+use super::{FinalCheck, OnTaskState, Schedule, TaskPhase};
+use crate::event::{Event, HaltReason, RunEvent, RunStatus, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
 use crate::text;
 
@@ -16,21 +16,21 @@ pub(super) const MAX_FAILURE_STREAK: u32 = 10;
 
 /// What the scheduler tells the dispatcher to do.
 #[derive(Debug)]
-pub enum Command {
+pub enum ScheduleCommand {
     Start {
         task: TaskId,
         agent: Option<AgentName>,
-        duty: Duty,
+        duty: SeatPurpose,
     },
     Land {
         tasks: Vec<TaskId>,
     },
     /// Run the `on_task` hook.
-    Deliver {
+    RunOnTaskHook {
         task: TaskId,
     },
     /// Run the final check.
-    CheckTip,
+    RunFinalCheck,
     /// Something follows from the state, and there is nothing to do but record it.
     Record(Event),
     /// Tasks are ready and nothing is running, yet none of their agents has a seat to give.
@@ -46,7 +46,7 @@ impl Schedule {
         &self,
         has_seat: impl Fn(Option<&AgentName>) -> bool,
         is_attached: bool,
-    ) -> Option<Command> {
+    ) -> Option<ScheduleCommand> {
         if self.ending.is_some() {
             return None;
         }
@@ -55,10 +55,10 @@ impl Schedule {
             .or_else(|| self.next_race_event())
             .or_else(|| self.next_returned_mail())
         {
-            return Some(Command::Record(event));
+            return Some(ScheduleCommand::Record(event));
         }
         let mut deliveries = self.queues.deliveries.iter().map(|&node| &self.graph[node]);
-        let is_delivering = deliveries.clone().any(|entry| entry.delivery == Delivery::Running);
+        let is_delivering = deliveries.clone().any(|entry| entry.on_task == OnTaskState::Running);
         let busy = !self.queues.working.is_empty()
             || !self.queues.landing.is_empty()
             || is_delivering
@@ -69,7 +69,7 @@ impl Schedule {
         let spent = self.spent_budget();
         let start = || spent.is_none().then(|| self.next_start(has_seat)).flatten();
         let deliver = || {
-            Some(Command::Deliver {
+            Some(ScheduleCommand::RunOnTaskHook {
                 task: deliveries.next().filter(|_| !is_delivering)?.task.id.clone(),
             })
         };
@@ -79,13 +79,13 @@ impl Schedule {
         if busy {
             None
         } else if self.next_start(|_| true).is_some() {
-            Some(
-                spent.map_or(Command::AwaitAgents, |reason| finish_with(RunStatus::Paused, reason)),
-            )
+            Some(spent.map_or(ScheduleCommand::AwaitAgents, |reason| {
+                finish_with(RunStatus::Paused, reason)
+            }))
         } else if is_attached && !self.queues.waiting.is_empty() {
             None
         } else if self.tip_is_unchecked() {
-            Some(Command::CheckTip)
+            Some(ScheduleCommand::RunFinalCheck)
         } else {
             Some(self.finish_run())
         }
@@ -110,7 +110,7 @@ impl Schedule {
     }
 
     /// The command that starts the ready task with the highest priority, among those that can have a seat.
-    fn next_start(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<Command> {
+    fn next_start(&self, has_seat: impl Fn(Option<&AgentName>) -> bool) -> Option<ScheduleCommand> {
         let candidates = self.queues.ready.iter().filter_map(|(agents, queue)| {
             // The pool counts each refusal as demand for a seat, so it is asked only if a task is ready.
             queue.first()?;
@@ -128,7 +128,10 @@ impl Schedule {
         let (_, (_, node), free_agent) = candidates.min()?;
         let entry = &self.graph[node];
         if entry.should_race() {
-            return Some(Command::Record(Event::task(&entry.task.id, TaskEvent::RaceStarted)));
+            return Some(ScheduleCommand::Record(Event::task(
+                &entry.task.id,
+                TaskEvent::RaceStarted,
+            )));
         }
         // The agent that has the task's session is chosen over the plan's order of preference.
         let author = entry
@@ -136,10 +139,10 @@ impl Schedule {
             .session
             .as_ref()
             .map(|session| &session.agent)
-            .filter(|_| entry.duty != Duty::Review);
+            .filter(|_| entry.duty != SeatPurpose::Review);
         let author = author
             .filter(|author| self.agents_for(entry).contains(author) && has_seat(Some(author)));
-        Some(Command::Start {
+        Some(ScheduleCommand::Start {
             task: entry.task.id.clone(),
             agent: author.or(free_agent).cloned(),
             duty: entry.duty,
@@ -162,15 +165,15 @@ impl Schedule {
             holders.into_iter().any(|&(_, holder)| holder != node)
         };
         let progress = &entry.progress;
-        let needs_locks = !matches!(entry.duty, Duty::List | Duty::Plan);
+        let needs_locks = !matches!(entry.duty, SeatPurpose::List | SeatPurpose::Plan);
         let obstacles = [
             progress.is_repairing() && self.is_claimed_by_repair(&progress.conflicts),
             // The tip must not move once such a repair has started.
-            progress.repairs_alone() && !self.queues.landing.is_empty(),
+            progress.must_repair_alone() && !self.queues.landing.is_empty(),
             needs_locks && entry.task.locks.iter().any(is_locked),
             entry
                 .task
-                .group()
+                .parent_group()
                 .is_some_and(|group| self.paused_groups().any(|paused| paused == group)),
         ];
         !obstacles.contains(&true)
@@ -183,7 +186,7 @@ impl Schedule {
             .map(|(group, _)| group)
     }
 
-    fn next_landing(&self) -> Option<Command> {
+    fn next_landing(&self) -> Option<ScheduleCommand> {
         if !self.queues.landing.is_empty() || matches!(self.final_check, FinalCheck::Running) {
             return None;
         }
@@ -194,33 +197,34 @@ impl Schedule {
         };
         let batch = self.queues.checked.iter().filter(may_land).take(MAX_LANDING_BATCH);
         let tasks: Vec<_> = batch.map(|&node| self.graph[node].task.id.clone()).collect();
-        (!tasks.is_empty()).then_some(Command::Land { tasks })
+        (!tasks.is_empty()).then_some(ScheduleCommand::Land { tasks })
     }
 
     /// Whether a repair that is under way has a claim on one of `files`, or on everything.
     fn is_claimed_by_repair(&self, files: &[String]) -> bool {
         let mut repairs = self.queues.resolving.iter().map(|&node| &self.graph[node].progress);
         repairs.any(|repair| {
-            repair.repairs_alone() || repair.conflicts.iter().any(|claim| files.contains(claim))
+            repair.must_repair_alone() || repair.conflicts.iter().any(|claim| files.contains(claim))
         })
     }
 
     fn tip_is_unchecked(&self) -> bool {
         matches!(self.final_check, FinalCheck::Due)
-            && self.entries().any(|entry| entry.phase == Phase::Done)
+            && self.entries().any(|entry| entry.phase == TaskPhase::Done)
     }
 
     /// The next step of a run that has been told to halt, and has no job running.
-    fn next_while_halting(&self, halt: &Halt) -> Command {
-        let unfinished = || self.entries().filter(|entry| !entry.phase.is_over());
+    fn next_while_halting(&self, halt: &HaltReason) -> ScheduleCommand {
+        let unfinished = || self.entries().filter(|entry| !entry.phase.has_ended());
         match halt {
-            Halt::Cancel => {
+            HaltReason::Cancel => {
                 // In reverse order, so that dependants end as cancelled rather than skipped.
                 let mut entries = self.graph.raw_nodes().iter().rev().map(|node| &node.weight);
-                match entries.find(|entry| !entry.phase.is_over()) {
-                    Some(entry) => {
-                        Command::Record(Event::task(&entry.task.id, TaskEvent::TaskCancelled))
-                    }
+                match entries.find(|entry| !entry.phase.has_ended()) {
+                    Some(entry) => ScheduleCommand::Record(Event::task(
+                        &entry.task.id,
+                        TaskEvent::TaskCancelled,
+                    )),
                     None => finish_with(RunStatus::Cancelled, "the run was cancelled".into()),
                 }
             }
@@ -230,20 +234,22 @@ impl Schedule {
             {
                 self.finish_run()
             }
-            Halt::Pause { reason } => finish_with(RunStatus::Paused, reason.clone()),
-            Halt::Signal { .. } => finish_with(RunStatus::Paused, "the run was interrupted".into()),
+            HaltReason::Pause { reason } => finish_with(RunStatus::Paused, reason.clone()),
+            HaltReason::Signal { .. } => {
+                finish_with(RunStatus::Paused, "the run was interrupted".into())
+            }
         }
     }
 
     /// Chooses the status and the reason with which a run ends when it has nothing left to do.
-    fn finish_run(&self) -> Command {
-        let tasks = || self.entries().filter(|entry| entry.task.races_for().is_none());
+    fn finish_run(&self) -> ScheduleCommand {
+        let tasks = || self.entries().filter(|entry| entry.task.parent_race().is_none());
         let in_phase = |phase, verb: &str| {
             let count = tasks().filter(|entry| entry.phase == phase).count();
-            (count > 0).then(|| format!("{} {verb}", text::count(count, "task")))
+            (count > 0).then(|| format!("{} {verb}", text::count_noun(count, "task")))
         };
         let holds_items =
-            |group: &&TaskId| self.ready().any(|entry| entry.task.group() == Some(group));
+            |group: &&TaskId| self.ready().any(|entry| entry.task.parent_group() == Some(group));
         let groups = self.paused_groups().filter(holds_items).map(|group| {
             format!(
                 "{MAX_FAILURE_STREAK} items of `{group}` failed in a row, \
@@ -251,8 +257,8 @@ impl Schedule {
             )
         });
         let waiting_on_people = [
-            in_phase(Phase::Blocked, "blocked on a question"),
-            in_phase(Phase::Waiting, "waiting"),
+            in_phase(TaskPhase::Blocked, "blocked on a question"),
+            in_phase(TaskPhase::Waiting, "waiting"),
         ];
         let pauses: Vec<_> = self
             .broken_checks()
@@ -261,36 +267,38 @@ impl Schedule {
             .chain(waiting_on_people.into_iter().flatten())
             .collect();
         let tip_is_red = matches!(self.final_check, FinalCheck::Finished { failure: Some(_), .. });
-        let is_undelivered = tasks().any(|entry| entry.delivery == Delivery::Failed);
+        let is_undelivered = tasks().any(|entry| entry.on_task == OnTaskState::Failed);
         if !pauses.is_empty() {
             finish_with(RunStatus::Paused, pauses.join("\n"))
-        } else if let Some(reason) = in_phase(Phase::Failed, "failed")
-            .or_else(|| in_phase(Phase::Cancelled, "cancelled"))
+        } else if let Some(reason) = in_phase(TaskPhase::Failed, "failed")
+            .or_else(|| in_phase(TaskPhase::Cancelled, "cancelled"))
             .or_else(|| tip_is_red.then(|| "the final check failed".to_owned()))
             .or_else(|| is_undelivered.then(|| "`on_task` failed".to_owned()))
         {
             finish_with(RunStatus::Failed, reason)
         } else {
-            assert!(tasks().all(|entry| entry.phase == Phase::Done), "a task was left behind");
-            Command::Record(RunEvent::RunFinished { status: RunStatus::Done, reason: None }.into())
+            assert!(tasks().all(|entry| entry.phase == TaskPhase::Done), "a task was left behind");
+            ScheduleCommand::Record(
+                RunEvent::RunFinished { status: RunStatus::Done, reason: None }.into(),
+            )
         }
     }
 }
 
-fn finish_with(status: RunStatus, reason: String) -> Command {
-    Command::Record(RunEvent::RunFinished { status, reason: Some(reason) }.into())
+fn finish_with(status: RunStatus, reason: String) -> ScheduleCommand {
+    ScheduleCommand::Record(RunEvent::RunFinished { status, reason: Some(reason) }.into())
 }
 
-impl Command {
+impl ScheduleCommand {
     /// The event that must be stored before the command runs.
     pub fn event(&self) -> Option<Event> {
         Some(match self {
-            Self::Deliver { task } => Event::task(task, TaskEvent::DeliveryStarted),
+            Self::RunOnTaskHook { task } => Event::task(task, TaskEvent::DeliveryStarted),
             Self::Start { task, agent, duty } => {
                 Event::task(task, TaskEvent::TaskStarted { agent: agent.clone(), duty: *duty })
             }
             Self::Land { tasks } => RunEvent::LandingStarted { tasks: tasks.clone() }.into(),
-            Self::CheckTip => RunEvent::FinalCheckStarted.into(),
+            Self::RunFinalCheck => RunEvent::FinalCheckStarted.into(),
             Self::Record(event) => event.clone(),
             Self::AwaitAgents => return None,
         })

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use petgraph::graph::NodeIndex;
 
-use super::{Entry, Phase, Schedule};
-use crate::config::may_overlap;
-use crate::event::Duty;
+use super::{Schedule, TaskEntry, TaskPhase};
+use crate::config::globs_may_overlap;
+use crate::event::SeatPurpose;
 use crate::ids::TaskId;
 
 /// Bounds how many ready tasks, and how many tasks in progress, are compared for each start.
@@ -20,9 +20,9 @@ pub type TaskDurations = HashMap<TaskId, Duration>;
 impl Schedule {
     /// Sets how long each task is expected to take. That affects only which task starts first, and each start is
     /// recorded, so a replay does not need it.
-    pub fn expect(&mut self, durations: TaskDurations) {
+    pub fn set_expected_durations(&mut self, durations: TaskDurations) {
         self.expected_durations = durations;
-        let is_ready = |node: &NodeIndex| self.graph[*node].phase == Phase::Ready;
+        let is_ready = |node: &NodeIndex| self.graph[*node].phase == TaskPhase::Ready;
         let ready: Vec<_> = self.graph.node_indices().filter(is_ready).collect();
         ready.iter().for_each(|&node| self.update_queues(node, false));
         self.compute_remaining_paths();
@@ -31,9 +31,9 @@ impl Schedule {
 
     /// The durations that the next run of this plan should expect.
     pub fn durations(&self) -> TaskDurations {
-        let duration = |entry: &Entry| {
+        let duration = |entry: &TaskEntry| {
             let measured =
-                Some(entry.busy).filter(|it| entry.phase == Phase::Done && !it.is_zero());
+                Some(entry.seat_time).filter(|it| entry.phase == TaskPhase::Done && !it.is_zero());
             let id = &entry.task.id;
             Some((id.clone(), measured.or(self.expected_durations.get(id).copied())?))
         };
@@ -47,7 +47,7 @@ impl Schedule {
         let average = total.checked_div(self.expected_durations.len() as u64).unwrap_or(1);
         for node in self.graph.node_indices().rev() {
             let task = &self.graph[node].task;
-            let race = task.races_for().map(|task| self.graph[self.nodes[task]].remaining_path);
+            let race = task.parent_race().map(|task| self.graph[self.nodes[task]].remaining_path);
             let own = self.expected_durations.get(&task.id).map_or(average, millis);
             let after = self.graph.neighbors(node).map(|next| self.graph[next].remaining_path);
             self.graph[node].remaining_path = race.unwrap_or(own + after.max().unwrap_or(0));
@@ -58,7 +58,8 @@ impl Schedule {
     /// A task with no `writes` does not say where it works, so it overlaps with none.
     pub(super) fn overlaps_unlanded_work(&self, node: NodeIndex) -> bool {
         let entry = &self.graph[node];
-        let Some(own) = entry.task.writes.as_ref().filter(|_| entry.duty == Duty::Work) else {
+        let Some(own) = entry.task.writes.as_ref().filter(|_| entry.duty == SeatPurpose::Work)
+        else {
             return false;
         };
         let queues = &self.queues;
@@ -67,6 +68,6 @@ impl Schedule {
         others
             .filter(|other| other.public_id() != entry.task.public_id())
             .flat_map(|other| other.writes.iter().flatten())
-            .any(|theirs| own.iter().any(|own| may_overlap(own, theirs)))
+            .any(|theirs| own.iter().any(|own| globs_may_overlap(own, theirs)))
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{Halt, Origin, RunStatus, Usage};
+use super::{FinalCheck, Schedule, TaskEntry, TaskPhase};
+use crate::event::{HaltReason, RunOrigin, RunStatus, Usage};
 use crate::ids::{AgentName, RequestId, TaskId};
-use crate::plan::{Parts, Plan, Task};
+use crate::plan::{Plan, Task, TaskParts};
 use crate::text;
 
 impl Schedule {
@@ -18,7 +18,7 @@ impl Schedule {
         self.latest_seq + 1
     }
 
-    pub fn origin(&self) -> Option<&Origin> {
+    pub fn origin(&self) -> Option<&RunOrigin> {
         self.origin.as_ref()
     }
 
@@ -31,26 +31,26 @@ impl Schedule {
         let file = self.plan_file.to_string_lossy();
         let words = ["orchestrate", "run", &file, "--id", self.origin.as_ref()?.run.as_str()];
         let words = words.into_iter().chain(self.run_options.iter().map(String::as_str));
-        Some(words.map(text::shell_word).collect::<Vec<_>>().join(" "))
+        Some(words.map(text::shell_quote).collect::<Vec<_>>().join(" "))
     }
 
-    pub fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> + Clone {
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = &TaskEntry> + Clone {
         self.graph.raw_nodes().iter().map(|node| &node.weight)
     }
 
     /// All tasks, including those that the plan no longer has.
-    pub fn every_entry(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries_including_removed(&self) -> impl Iterator<Item = &TaskEntry> {
         self.entries().chain(self.removed.values())
     }
 
     /// The task itself, or its parts if it has been split.
-    pub fn doers<'a>(&'a self, task: &'a TaskId) -> impl Iterator<Item = &'a Entry> {
+    pub fn parts_or_self<'a>(&'a self, task: &'a TaskId) -> impl Iterator<Item = &'a TaskEntry> {
         let parts = self.entry(task).and_then(|entry| entry.parts.as_deref());
         parts.unwrap_or(std::slice::from_ref(task)).iter().filter_map(|part| self.entry(part))
     }
 
     /// A task that was in the graph once, and that the plan no longer has.
-    pub fn retired(&self, task: &TaskId) -> Option<&Entry> {
+    pub fn removed_entry(&self, task: &TaskId) -> Option<&TaskEntry> {
         self.removed.get(task)
     }
 
@@ -68,19 +68,19 @@ impl Schedule {
 
     /// The branch that a task lands on. `None` in a shared folder.
     pub fn branch_of(&self, task: &TaskId) -> Option<String> {
-        let Origin { run, git } = self.origin.as_ref()?;
+        let RunOrigin { run, git } = self.origin.as_ref()?;
         git.as_ref().map(|git| {
             if self.plan.deliver.per_task { run.task_branch(task) } else { git.branch.clone() }
         })
     }
 
     /// What a group or goal was last split into.
-    pub fn split(&self, task: &TaskId) -> Option<&Parts> {
+    pub fn stored_parts(&self, task: &TaskId) -> Option<&TaskParts> {
         Some(&self.splits.get(task)?.1)
     }
 
     /// The tasks that were made from items of the run's queue.
-    pub fn added(&self) -> &[Arc<Task>] {
+    pub fn added_tasks(&self) -> &[Arc<Task>] {
         &self.added_tasks
     }
 
@@ -89,7 +89,7 @@ impl Schedule {
     }
 
     /// How many tasks `--limit` leaves for a later run.
-    pub fn left_out(&self) -> usize {
+    pub fn left_out_count(&self) -> usize {
         self.left_out
     }
 
@@ -107,19 +107,19 @@ impl Schedule {
     }
 
     /// Whether a task is ready, and every agent that could take it is among `absent`.
-    pub fn is_stranded(&self, entry: &Entry, absent: &BTreeSet<AgentName>) -> bool {
+    pub fn has_only_absent_agents(&self, entry: &TaskEntry, absent: &BTreeSet<AgentName>) -> bool {
         let agents = self.agents_for(entry);
-        entry.phase == Phase::Ready
+        entry.phase == TaskPhase::Ready
             && !agents.is_empty()
             && agents.iter().all(|agent| absent.contains(agent))
     }
 
     /// Whether a task is failed, blocked or cancelled, and no entrant of its race is still stopping.
-    pub fn may_retry(&self, entry: &Entry) -> bool {
+    pub fn may_retry(&self, entry: &TaskEntry) -> bool {
         let mut entrants = entry.entrants.iter().filter_map(|entrant| self.entry(entrant));
-        matches!(entry.phase, Phase::Failed | Phase::Blocked | Phase::Cancelled)
-            && entry.task.races_for().is_none()
-            && !entrants.any(|entrant| entrant.phase == Phase::Working)
+        matches!(entry.phase, TaskPhase::Failed | TaskPhase::Blocked | TaskPhase::Cancelled)
+            && entry.task.parent_race().is_none()
+            && !entrants.any(|entrant| entrant.phase == TaskPhase::Working)
     }
 
     pub fn signal_body(&self, name: &str) -> Option<&str> {
@@ -129,46 +129,46 @@ impl Schedule {
     /// Whether a task that has not ended needs this signal, and the run has not received it yet.
     pub fn awaits_signal(&self, name: &str) -> bool {
         let needs =
-            |entry: &Entry| self.signals_of(&entry.task).iter().any(|wanted| wanted == name);
+            |entry: &TaskEntry| self.signals_of(&entry.task).iter().any(|wanted| wanted == name);
         !self.has_signal(name)
             && self.entries().any(|entry| {
-                !entry.task.wait_for.is_empty() && !entry.phase.is_over() && needs(entry)
+                !entry.task.wait_for.is_empty() && !entry.phase.has_ended() && needs(entry)
             })
     }
 
     pub(super) fn signals_of(&self, task: &Task) -> Vec<String> {
         match task.for_each {
-            Some(_) => crate::plan::group_waits(task, &self.plan.vars),
+            Some(_) => crate::plan::group_signals(task, &self.plan.vars),
             None => task.wait_for.clone(),
         }
     }
 
     /// The status for which `on_finish` has run, if nothing has landed since.
-    pub fn delivered(&self) -> Option<RunStatus> {
+    pub fn on_finish_status(&self) -> Option<RunStatus> {
         self.delivered
     }
 
-    pub fn entry(&self, task: &TaskId) -> Option<&Entry> {
+    pub fn entry(&self, task: &TaskId) -> Option<&TaskEntry> {
         Some(&self.graph[*self.nodes.get(task)?])
     }
 
-    pub fn dependants(&self, task: &TaskId) -> impl Iterator<Item = &Entry> {
+    pub fn dependants(&self, task: &TaskId) -> impl Iterator<Item = &TaskEntry> {
         let nodes = self.nodes.get(task).into_iter();
         nodes.flat_map(|&node| self.graph.neighbors(node)).map(|node| &self.graph[node])
     }
 
     /// The tasks that hold a seat, followed by those that are ready for one.
-    pub fn in_hand(&self) -> impl Iterator<Item = &Entry> {
+    pub fn working_and_ready(&self) -> impl Iterator<Item = &TaskEntry> {
         self.queues.working.iter().map(|&node| &self.graph[node]).chain(self.ready())
     }
 
     /// The ready tasks that lack nothing but a seat.
-    pub fn starved(&self) -> impl Iterator<Item = &Entry> {
+    pub fn waiting_for_seat(&self) -> impl Iterator<Item = &TaskEntry> {
         let nodes = self.queues.ready.values().flatten().map(|&(_, node)| node);
         nodes.filter(|&node| self.needs_only_a_seat(node)).map(|node| &self.graph[node])
     }
 
-    pub fn ready(&self) -> impl Iterator<Item = &Entry> {
+    pub fn ready(&self) -> impl Iterator<Item = &TaskEntry> {
         self.queues.ready.values().flatten().map(|&(_, node)| &self.graph[node])
     }
 
@@ -176,7 +176,7 @@ impl Schedule {
         &self.final_check
     }
 
-    pub fn halt(&self) -> Option<&Halt> {
+    pub fn halt(&self) -> Option<&HaltReason> {
         self.halt.as_ref()
     }
 
@@ -194,7 +194,7 @@ impl Schedule {
     }
 
     /// The moment up to which [`Self::elapsed`] counts.
-    pub fn counted_until(&self) -> Option<Timestamp> {
+    pub fn elapsed_until(&self) -> Option<Timestamp> {
         self.latest_event_at
     }
 

@@ -3,11 +3,11 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::{Entry, Phase, Schedule};
-use crate::event::{Duty, Event, Failure, FailureKind, TaskEvent, Usage};
+use super::{Schedule, TaskEntry, TaskPhase};
+use crate::event::{Event, Failure, FailureKind, SeatPurpose, TaskEvent, Usage};
 use crate::ids::TaskId;
-use crate::plan::{Parent, Task};
-use crate::progress::Progress;
+use crate::plan::{Task, TaskParent};
+use crate::progress::TaskProgress;
 
 /// The entrants of a task, or none if it is no race. The waits, the locks and the review stay with the task itself.
 pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
@@ -16,7 +16,7 @@ pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
         // The id has a non-breaking space, which no id in a plan can have.
         id: TaskId::new(&format!("{}\u{a0}({agent})", task.id)),
         agents: vec![agent.clone()],
-        parent: Some(Parent::Race(task.id.clone())),
+        parent: Some(TaskParent::Race(task.id.clone())),
         race: false,
         review: None,
         locks: Vec::new(),
@@ -26,20 +26,20 @@ pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
     })
 }
 
-impl Entry {
+impl TaskEntry {
     /// Whether the task's next job is run as a race. What follows a race, such as a repair, is for the winner alone.
     pub(super) fn should_race(&self) -> bool {
         !self.entrants.is_empty()
-            && self.duty == Duty::Work
+            && self.duty == SeatPurpose::Work
             && self.progress.work.is_none()
-            && self.progress.owed.is_empty()
+            && self.progress.broken_checks.is_empty()
             && !self.progress.is_following_up
     }
 }
 
 impl Schedule {
     /// The entrants still at work whose race is over.
-    pub fn losers(&self) -> impl Iterator<Item = &Entry> {
+    pub fn losers(&self) -> impl Iterator<Item = &TaskEntry> {
         self.queues
             .racing
             .iter()
@@ -47,20 +47,20 @@ impl Schedule {
             .filter(|entry| self.has_lost(entry))
     }
 
-    fn has_lost(&self, entrant: &Entry) -> bool {
+    fn has_lost(&self, entrant: &TaskEntry) -> bool {
         entrant
             .task
-            .races_for()
-            .is_some_and(|task| self.entry(task).is_none_or(|race| race.phase != Phase::Racing))
+            .parent_race()
+            .is_some_and(|task| self.entry(task).is_none_or(|race| race.phase != TaskPhase::Racing))
     }
 
     /// The next event that decides a race, or cancels an entrant that has lost.
     pub(super) fn next_race_event(&self) -> Option<Event> {
         self.queues.racing.iter().map(|&node| &self.graph[node]).find_map(|entry| {
             let event = match entry.phase {
-                Phase::Racing => self.race_outcome(entry)?,
+                TaskPhase::Racing => self.race_outcome(entry)?,
                 // A loser that holds a seat is stopped by the dispatcher instead, so that its work is saved.
-                phase if phase != Phase::Working && self.has_lost(entry) => {
+                phase if phase != TaskPhase::Working && self.has_lost(entry) => {
                     TaskEvent::TaskCancelled
                 }
                 _ => return None,
@@ -69,20 +69,20 @@ impl Schedule {
         })
     }
 
-    fn race_outcome(&self, race: &Entry) -> Option<TaskEvent> {
+    fn race_outcome(&self, race: &TaskEntry) -> Option<TaskEvent> {
         let entrants: Vec<_> =
             race.entrants.iter().filter_map(|entrant| self.entry(entrant)).collect();
         let in_phase = |phase| entrants.iter().find(|entrant| entrant.phase == phase);
-        if let Some(winner) = in_phase(Phase::Checked) {
+        if let Some(winner) = in_phase(TaskPhase::Checked) {
             return Some(TaskEvent::RaceWon { entrant: winner.task.id.clone() });
         }
         if entrants
             .iter()
-            .any(|entrant| !entrant.phase.is_over() && entrant.phase != Phase::Blocked)
+            .any(|entrant| !entrant.phase.has_ended() && entrant.phase != TaskPhase::Blocked)
         {
             return None;
         }
-        if let Some(blocked) = in_phase(Phase::Blocked) {
+        if let Some(blocked) = in_phase(TaskPhase::Blocked) {
             return Some(TaskEvent::TaskBlocked {
                 question: blocked.error.clone().unwrap_or_default(),
             });
@@ -103,7 +103,7 @@ impl Schedule {
     }
 
     /// Makes every entrant ready. Returns the phase that the task itself moves to.
-    pub(super) fn start_race(&mut self, node: NodeIndex) -> Phase {
+    pub(super) fn start_race(&mut self, node: NodeIndex) -> TaskPhase {
         self.graph[node].holds_locks = true;
         let entrants: Vec<_> =
             self.graph[node].entrants.iter().map(|entrant| self.nodes[entrant]).collect();
@@ -115,24 +115,25 @@ impl Schedule {
             .max()
             .unwrap_or(0);
         for (lane, &entrant) in (0..).zip(&entrants) {
-            self.move_to(entrant, Phase::Pending);
+            self.move_to(entrant, TaskPhase::Pending);
             let mut progress = self.graph[node].progress.clone();
-            (progress.attempts, progress.lane) = (attempts, Some((lane, entrants.len() as u32)));
+            (progress.attempts, progress.race_position) =
+                (attempts, Some((lane, entrants.len() as u32)));
             (progress.usage, progress.session) = (Usage::default(), None);
             self.graph[entrant].progress = progress;
-            self.move_to(entrant, Phase::Ready);
+            self.move_to(entrant, TaskPhase::Ready);
         }
-        Phase::Racing
+        TaskPhase::Racing
     }
 
     /// Gives the task its winner's progress. Returns the phase that the task moves to.
-    pub(super) fn adopt_winner(&mut self, node: NodeIndex, winner: NodeIndex) -> Phase {
-        self.move_to(winner, Phase::Done);
-        let won = Progress::clone(&self.graph[winner].progress);
+    pub(super) fn adopt_winner(&mut self, node: NodeIndex, winner: NodeIndex) -> TaskPhase {
+        self.move_to(winner, TaskPhase::Done);
+        let won = TaskProgress::clone(&self.graph[winner].progress);
         let race = &mut self.graph[node];
         let usage = race.progress.usage;
         race.progress = won;
         race.progress.usage = usage;
-        if race.awaits_review() { Phase::Pending } else { Phase::Checked }
+        if race.awaits_review() { TaskPhase::Pending } else { TaskPhase::Checked }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Phase;
+use super::TaskPhase;
 
 /// The times of one task. Its points in time are readings of [`Schedule::elapsed`].
 #[derive(Default, Serialize, Deserialize)]
@@ -20,12 +20,12 @@ pub(super) struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub(super) fn enter(&mut self, phase: Phase, now: Duration, contended: Duration) {
+    pub(super) fn enter(&mut self, phase: TaskPhase, now: Duration, contended: Duration) {
         self.queued += self.ready_at.map_or(Duration::ZERO, |since| contended - since);
-        self.ready_at = (phase == Phase::Ready).then_some(contended);
+        self.ready_at = (phase == TaskPhase::Ready).then_some(contended);
         self.waited = self.delays(now).1;
-        self.waiting_since = (phase == Phase::Waiting).then_some(now);
-        self.ended_at = (phase.is_over() || phase == Phase::Blocked).then_some(now);
+        self.waiting_since = (phase == TaskPhase::Waiting).then_some(now);
+        self.ended_at = (phase.has_ended() || phase == TaskPhase::Blocked).then_some(now);
         self.has_turn = false;
     }
 

@@ -6,22 +6,22 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::stopwatch::Stopwatch;
-use super::{OpenRequest, Phase};
-use crate::event::{Duty, Failure, FailureKind, Wait};
+use super::{OpenRequest, TaskPhase};
+use crate::event::{Failure, FailureKind, SeatPurpose, WaitReason};
 use crate::ids::{AgentName, RequestId, TaskId};
 use crate::plan::{CheckChangePolicy, Task};
-use crate::progress::Progress;
+use crate::progress::TaskProgress;
 
 /// A task, with its phase and all that the scheduler tracks about it.
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
+pub struct TaskEntry {
     pub task: Arc<Task>,
-    pub phase: Phase,
-    pub progress: Progress,
+    pub phase: TaskPhase,
+    pub progress: TaskProgress,
     /// Why the task is failed, blocked or skipped.
     pub error: Option<String>,
     /// How long the task has held a seat in all, not counting the seat that it holds now.
-    pub busy: Duration,
+    pub seat_time: Duration,
     /// The run's elapsed time at which the task took the seat that it holds now.
     pub(super) seated_at: Option<Duration>,
     pub(super) stopwatch: Stopwatch,
@@ -37,16 +37,16 @@ pub struct Entry {
     /// The copies of this task that compete in its race, one for each agent.
     pub(super) entrants: Vec<TaskId>,
     /// The kind of job that the task needs a seat for, or holds one for.
-    pub duty: Duty,
+    pub duty: SeatPurpose,
     /// The agent of the task's latest seat. That may be its reviewer rather than its author.
     pub seated_agent: Option<AgentName>,
-    pub waits_for: Option<Wait>,
+    pub waits_for: Option<WaitReason>,
     /// The permission requests that a person is being asked about. It has no serde default, so
     /// that a checkpoint from before requests had ids is not used, and the record is replayed.
     pub(super) open_permissions: Vec<OpenRequest>,
     /// The id of the approval, review or question that the task waits on, or is about to wait on again.
     pub question_id: Option<RequestId>,
-    pub delivery: Delivery,
+    pub on_task: OnTaskState,
     pub(super) is_start_approved: bool,
     pub(super) holds_locks: bool,
     /// Whether the task had landed, and only its checks must run again.
@@ -60,34 +60,38 @@ pub(super) type LogicalTime = (u64, usize);
 
 /// The state of a task's `on_task` hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Delivery {
+pub enum OnTaskState {
     NotDue,
     Due,
     Running,
     Failed,
 }
 
-impl Entry {
+impl TaskEntry {
     pub(super) fn new(task: Arc<Task>) -> Self {
         Self {
             // An entrant stands by until its race starts.
-            phase: if task.races_for().is_some() { Phase::Cancelled } else { Phase::Pending },
+            phase: if task.parent_race().is_some() {
+                TaskPhase::Cancelled
+            } else {
+                TaskPhase::Pending
+            },
             task,
             parts: None,
             entrants: Vec::new(),
-            duty: Duty::Work,
+            duty: SeatPurpose::Work,
             seated_agent: None,
             waits_for: None,
             open_permissions: Vec::new(),
             question_id: None,
-            delivery: Delivery::NotDue,
+            on_task: OnTaskState::NotDue,
             is_start_approved: false,
             holds_locks: false,
             needs_recheck: false,
             has_ever_failed: false,
-            progress: Progress::default(),
+            progress: TaskProgress::default(),
             error: None,
-            busy: Duration::ZERO,
+            seat_time: Duration::ZERO,
             seated_at: None,
             stopwatch: Stopwatch::default(),
             unmet_needs: 0,
@@ -98,13 +102,14 @@ impl Entry {
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        self.progress.finding.as_ref().filter(|_| self.phase == Phase::Failed)
+        self.progress.finding.as_ref().filter(|_| self.phase == TaskPhase::Failed)
     }
 
     /// Whether some of the task's work is on no branch.
     pub fn has_unlanded_work(&self) -> bool {
-        let has_work = self.progress.latest_ref.is_some() || self.progress.unsaved.is_some();
-        has_work && self.phase != Phase::Done && self.landed_at.is_none() && !self.needs_recheck
+        let has_work =
+            self.progress.latest_ref.is_some() || self.progress.unsaved_worktree.is_some();
+        has_work && self.phase != TaskPhase::Done && self.landed_at.is_none() && !self.needs_recheck
     }
 
     pub(super) fn awaits_review(&self) -> bool {
@@ -117,16 +122,16 @@ impl Entry {
     pub fn asks_to_change_checks(&self) -> bool {
         // A race's winner is reviewed as the task itself.
         self.task.check_changes == CheckChangePolicy::Ask
-            && self.task.races_for().is_none()
+            && self.task.parent_race().is_none()
             && self.progress.receipt.as_ref().is_some_and(|it| it.changed_checks.is_some())
     }
 
     /// Handles an edit of the task's definition. Returns whether the task must be scheduled again.
     pub(super) fn apply_edit(&mut self, task: &Task) -> bool {
-        let is_new_spec = self.task.spec() != task.spec();
+        let is_new_spec = self.task.spec_hash() != task.spec_hash();
         let is_landed = self.landed_at.is_some() || self.needs_recheck;
         let only_checks = self.task.differs_only_in_checks(task) && !task.has_parts();
-        if only_checks && !is_landed && self.progress.check_again() {
+        if only_checks && !is_landed && self.progress.recheck_finished_work() {
             return true;
         }
         if is_new_spec {
@@ -141,14 +146,14 @@ impl Entry {
     pub fn is_visible(&self) -> bool {
         let is_listed = self.task.for_each.is_some()
             && self.parts.as_ref().is_some_and(|parts| !parts.is_empty());
-        !is_listed && self.task.races_for().is_none()
+        !is_listed && self.task.parent_race().is_none()
     }
 
     /// Reopens the task because it, or what it builds on, has changed. A group's landed item is only checked again,
     /// so that tuning the prompt for a few items does not pay for all of them again.
     pub(super) fn mark_outdated(&mut self) {
         let is_landed_item =
-            self.task.group().is_some() && (self.landed_at.is_some() || self.needs_recheck);
+            self.task.parent_group().is_some() && (self.landed_at.is_some() || self.needs_recheck);
         self.reopen();
         self.needs_recheck = is_landed_item;
     }
@@ -156,14 +161,14 @@ impl Entry {
     /// Gives a failed or blocked task fresh attempts. A cancelled one continues from where it stopped.
     pub(super) fn prepare_retry(&mut self) {
         let kind = self.failure().map(|failure| failure.kind);
-        let was_judged = kind.is_some_and(FailureKind::judges_the_work);
+        let was_judged = kind.is_some_and(FailureKind::is_work_rejected);
         let is_blameless = matches!(kind, Some(FailureKind::System | FailureKind::Config))
             || (self.awaits_review() && !was_judged);
         match self.phase {
-            Phase::Blocked => self.progress.refresh(),
+            TaskPhase::Blocked => self.progress.reset_retries(),
             // The work was not at fault, so the task continues from where it stopped.
-            Phase::Failed if is_blameless => self.progress.finding = None,
-            Phase::Failed => {
+            TaskPhase::Failed if is_blameless => self.progress.finding = None,
+            TaskPhase::Failed => {
                 self.progress.reject_work();
                 self.reopen();
             }
@@ -177,7 +182,7 @@ impl Entry {
         if self.landed_at.take().is_some() {
             self.progress.start_over();
         }
-        self.progress.refresh();
+        self.progress.reset_retries();
         (self.progress.session, self.progress.is_following_up) = (None, false);
     }
 }

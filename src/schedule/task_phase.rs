@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Where a task is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum TaskPhase {
     /// A task that this one needs has not landed.
     Pending,
     /// The task waits for a seat.
@@ -25,17 +25,17 @@ pub enum Phase {
     Cancelled,
 }
 
-impl Phase {
+impl TaskPhase {
     pub fn is_active(self) -> bool {
         matches!(self, Self::Working | Self::Racing | Self::Checked | Self::Landing)
     }
 
-    pub fn is_over(self) -> bool {
-        self == Self::Done || self.is_dead_end()
+    pub fn has_ended(self) -> bool {
+        self == Self::Done || self.has_ended_unlanded()
     }
 
     /// Whether the task ended without landing, so that the tasks that need it are skipped.
-    pub fn is_dead_end(self) -> bool {
+    pub fn has_ended_unlanded(self) -> bool {
         matches!(self, Self::Failed | Self::Skipped | Self::Cancelled)
     }
 }

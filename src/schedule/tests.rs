@@ -10,19 +10,19 @@ use fastrand::Rng;
 
 use super::*;
 use crate::event::{
-    CheckFault, Duty, Event, FailureKind, FaultCause, Receipt, Record, RunEvent, TaskEvent, Wait,
-    Work,
+    CheckFault, CheckFaultCause, Event, EventRecord, FailureKind, Receipt, RunEvent, SavedWork,
+    SeatPurpose, TaskEvent, WaitReason,
 };
 use crate::ids::RunId;
-use crate::plan::{Action, Check, ForEach, ItemSource, Reviewer, Task};
-use crate::progress::CheckStanding;
+use crate::plan::{Check, ForEach, ItemSource, Reviewer, Task, TaskAction};
+use crate::progress::SharedCheckState;
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
     Task {
         needs: needs.iter().map(|need| TaskId::new(need)).collect(),
         agents: agents.iter().map(|agent| AgentName::new(agent)).collect(),
         retries: 1,
-        ..Task::new(TaskId::new(id), Action::Prompt("work".into()))
+        ..Task::new(TaskId::new(id), TaskAction::Prompt("work".into()))
     }
 }
 
@@ -30,7 +30,7 @@ fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
 #[derive(Default)]
 struct Simulation {
     schedule: Schedule,
-    record: Vec<Record>,
+    record: Vec<EventRecord>,
     /// The time of the next event.
     second: i64,
     jobs: usize,
@@ -48,7 +48,7 @@ impl Simulation {
     fn new(tasks: Vec<Task>, jobs: usize) -> Self {
         let mut simulation = Self { jobs, ..Self::default() };
         simulation
-            .emit(RunEvent::RunStarted(Origin { run: RunId::numbered("test", 1), git: None }));
+            .emit(RunEvent::RunStarted(RunOrigin { run: RunId::numbered("test", 1), git: None }));
         simulation.load(tasks);
         simulation
     }
@@ -72,13 +72,13 @@ impl Simulation {
             self.landed.insert(task.clone());
         }
         let at = Timestamp::from_second(self.second).unwrap();
-        let record = Record { seq: self.record.len() as u64 + 1, at, event };
+        let record = EventRecord { seq: self.record.len() as u64 + 1, at, event };
         self.schedule.apply(&record);
         self.record.push(record);
         self.locks.retain(|_, holder| {
             let entry = self.schedule.entry(holder).unwrap();
-            let is_sent_back = entry.phase == Phase::Pending && entry.unmet_needs > 0;
-            !(entry.phase.is_over() || entry.phase == Phase::Blocked || is_sent_back)
+            let is_sent_back = entry.phase == TaskPhase::Pending && entry.unmet_needs > 0;
+            !(entry.phase.has_ended() || entry.phase == TaskPhase::Blocked || is_sent_back)
         });
     }
 
@@ -92,20 +92,20 @@ impl Simulation {
 
     /// Gives a waiting task what it waits for, or a blocked one its answer, if there is one.
     fn answer_one_request(&mut self, rng: &mut Rng) -> bool {
-        let is_open = |entry: &&Entry| {
-            entry.is_visible() && matches!(entry.phase, Phase::Waiting | Phase::Blocked)
+        let is_open = |entry: &&TaskEntry| {
+            entry.is_visible() && matches!(entry.phase, TaskPhase::Waiting | TaskPhase::Blocked)
         };
         let Some(entry) = rng.choice(self.schedule.entries().filter(is_open).collect::<Vec<_>>())
         else {
             return false;
         };
         let about = |event| Event::task(&entry.task.id, event);
-        let event = match entry.waits_for.clone().filter(|_| entry.phase == Phase::Waiting) {
+        let event = match entry.waits_for.clone().filter(|_| entry.phase == TaskPhase::Waiting) {
             None => about(TaskEvent::TaskAnswered { answer: "!".into() }),
-            Some(Wait::Signal(name)) => RunEvent::SignalReceived { name, body: None }.into(),
+            Some(WaitReason::Signal(name)) => RunEvent::SignalReceived { name, body: None }.into(),
             Some(_) if rng.u8(..10) == 0 => about(TaskEvent::TaskFailed { failure: objection() }),
-            Some(Wait::Approval) => about(TaskEvent::TaskApproved),
-            Some(Wait::Review) => about(verdict(rng)),
+            Some(WaitReason::Approval) => about(TaskEvent::TaskApproved),
+            Some(WaitReason::Review) => about(verdict(rng)),
         };
         self.emit(event);
         true
@@ -120,17 +120,17 @@ impl Simulation {
     fn run_commands(&mut self) {
         while let Some(command) = self.schedule.next(|agent| self.has_seat(agent), false) {
             // A person may approve some work during the final check; it lands after that.
-            if self.checking_tip && matches!(command, Command::Land { .. }) {
+            if self.checking_tip && matches!(command, ScheduleCommand::Land { .. }) {
                 return;
             }
             self.emit(command.event().expect("every agent has a seat when nothing runs"));
             match command {
-                Command::Start { task, agent, duty } => {
+                ScheduleCommand::Start { task, agent, duty } => {
                     let spec = &self.schedule.entry(&task).unwrap().task;
                     let agents = match duty {
-                        Duty::Work | Duty::Plan => &spec.agents,
-                        Duty::Review => spec.reviewers(),
-                        Duty::List | Duty::Recheck | Duty::Consult => &[],
+                        SeatPurpose::Work | SeatPurpose::Plan => &spec.agents,
+                        SeatPurpose::Review => spec.reviewers(),
+                        SeatPurpose::List | SeatPurpose::Recheck | SeatPurpose::Consult => &[],
                     };
                     assert!(
                         spec.wait_for.iter().all(|name| self.schedule.has_signal(name)),
@@ -148,34 +148,36 @@ impl Simulation {
                         self.working.iter().all(|(other, _)| *other != task),
                         "{task} runs twice"
                     );
-                    if duty != Duty::List {
+                    if duty != SeatPurpose::List {
                         self.take_locks(&task);
                     }
                     self.started.push(task.clone());
                     self.working.push((task, agent));
                 }
-                Command::Land { tasks } => {
+                ScheduleCommand::Land { tasks } => {
                     assert!(self.landing.is_empty() && !self.checking_tip, "two landings at once");
                     for entry in tasks.iter().map(|task| self.schedule.entry(task).unwrap()) {
-                        assert!(entry.task.races_for().is_none(), "an entrant lands by itself");
+                        assert!(entry.task.parent_race().is_none(), "an entrant lands by itself");
                         assert!(entry.task.review.is_none() || entry.progress.is_approved);
                     }
                     self.landing = tasks;
                 }
-                Command::Record(Event::Task { task, event: TaskEvent::RaceStarted }) => {
+                ScheduleCommand::Record(Event::Task { task, event: TaskEvent::RaceStarted }) => {
                     self.take_locks(&task)
                 }
-                Command::CheckTip => {
+                ScheduleCommand::RunFinalCheck => {
                     assert!(self.working.is_empty() && self.landing.is_empty());
                     self.checking_tip = true;
                 }
-                Command::Record(_) | Command::Deliver { .. } | Command::AwaitAgents => {}
+                ScheduleCommand::Record(_)
+                | ScheduleCommand::RunOnTaskHook { .. }
+                | ScheduleCommand::AwaitAgents => {}
             }
         }
     }
 
     fn land(&mut self, task: &TaskId, changes: bool) {
-        let spec = self.schedule.entry(task).unwrap().task.spec();
+        let spec = self.schedule.entry(task).unwrap().task.spec_hash();
         let commit = changes.then(|| Oid::new(&self.record.len().to_string()));
         self.emit(Event::task(task, TaskEvent::TaskLanded { commit, spec, position: None }));
     }
@@ -221,7 +223,7 @@ impl Simulation {
             }
         } else if self.checking_tip {
             let done = self.schedule.entries().filter(|entry| {
-                entry.phase == Phase::Done && entry.is_visible() && !entry.task.has_parts()
+                entry.phase == TaskPhase::Done && entry.is_visible() && !entry.task.has_parts()
             });
             let culprit = rng
                 .choice(done.collect::<Vec<_>>())
@@ -264,33 +266,35 @@ impl Simulation {
                     TaskEvent::TaskCancelled
                 }
                 0 => TaskEvent::TaskFailed { failure },
-                1 if entry.duty == Duty::Work => TaskEvent::TaskBlocked { question: "?".into() },
+                1 if entry.duty == SeatPurpose::Work => {
+                    TaskEvent::TaskBlocked { question: "?".into() }
+                }
                 2 => TaskEvent::TaskCancelled,
                 3..8 => TaskEvent::TaskInterrupted { failure: None },
-                8..12 if entry.duty == Duty::Work && !entry.task.verify.is_empty() => {
+                8..12 if entry.duty == SeatPurpose::Work && !entry.task.verify.is_empty() => {
                     let check = rng.choice(entry.task.check_keys().collect::<Vec<_>>()).unwrap();
                     match self
                         .schedule
-                        .check_standings(&entry.task)
-                        .contains(&(check.clone(), CheckStanding::Shared))
+                        .check_states(&entry.task)
+                        .contains(&(check.clone(), SharedCheckState::Shared))
                     {
                         true => TaskEvent::CheckFaulted(CheckFault {
                             check,
-                            cause: FaultCause::RedOnBase,
+                            cause: CheckFaultCause::RedOnBase,
                             failure,
                         }),
                         false => TaskEvent::TaskFailed { failure },
                     }
                 }
-                _ if entry.duty == Duty::Review => verdict(rng),
-                _ if entry.duty == Duty::List => TaskEvent::TaskSplit {
-                    spec: entry.task.parts_spec(),
-                    parts: Arc::new(Parts::Items((0..rng.u8(..4)).map(Into::into).collect())),
+                _ if entry.duty == SeatPurpose::Review => verdict(rng),
+                _ if entry.duty == SeatPurpose::List => TaskEvent::TaskSplit {
+                    spec: entry.task.parts_hash(),
+                    parts: Arc::new(TaskParts::Items((0..rng.u8(..4)).map(Into::into).collect())),
                 },
-                _ if entry.duty == Duty::Recheck && rng.bool() => {
+                _ if entry.duty == SeatPurpose::Recheck && rng.bool() => {
                     TaskEvent::TaskReopened { failure: Some(failure) }
                 }
-                _ if entry.duty == Duty::Recheck => return self.land(&task, false),
+                _ if entry.duty == SeatPurpose::Recheck => return self.land(&task, false),
                 _ => TaskEvent::TaskChecked {
                     receipt: Arc::new(Receipt { files: file(rng), ..Receipt::default() }),
                 },
@@ -298,7 +302,8 @@ impl Simulation {
             if matches!(outcome, TaskEvent::TaskChecked { .. }) {
                 let turn =
                     TaskEvent::TurnStarted { session: None, worktree: "seat".into(), base: None };
-                let work = Work { base: Oid::new("0"), commit: Oid::new("1"), r#ref: "ref".into() };
+                let work =
+                    SavedWork { base: Oid::new("0"), commit: Oid::new("1"), r#ref: "ref".into() };
                 self.emit(Event::task(&task, turn));
                 self.emit(Event::task(&task, TaskEvent::WorkSaved(work)));
             }
@@ -359,14 +364,14 @@ fn random_simulation(rng: &mut Rng) -> Simulation {
 
 /// Simulates until the run ends, checks the final state, and returns the run's status.
 fn run_to_end(simulation: &mut Simulation, rng: &mut Rng) -> RunStatus {
-    let is_locked_out = |simulation: &Simulation, entry: &Entry| {
+    let is_locked_out = |simulation: &Simulation, entry: &TaskEntry| {
         let holders = entry.task.locks.iter().filter_map(|lock| simulation.locks.get(lock));
         holders.into_iter().any(|holder| *holder != entry.task.id)
     };
     simulation.run_commands();
     while simulation.schedule.ending().is_none() {
         assert!(simulation.record.len() < 20_000, "the run does not end");
-        let could_start = |entry: &Entry| match simulation.schedule.agents_for(entry) {
+        let could_start = |entry: &TaskEntry| match simulation.schedule.agents_for(entry) {
             _ if entry.progress.is_repairing() || is_locked_out(simulation, entry) => false,
             _ if simulation.schedule.is_held_by_a_check(entry) => false,
             [] => simulation.has_seat(None),
@@ -379,26 +384,28 @@ fn run_to_end(simulation: &mut Simulation, rng: &mut Rng) -> RunStatus {
 
     let schedule = &simulation.schedule;
     let status = simulation.schedule.ending().unwrap().0;
-    let tasks = || schedule.entries().filter(|entry| entry.task.races_for().is_none());
+    let tasks = || schedule.entries().filter(|entry| entry.task.parent_race().is_none());
     let has_broken_check = !schedule.broken_checks().is_empty();
     let needs_a_person = has_broken_check
-        || tasks().any(|entry| matches!(entry.phase, Phase::Blocked | Phase::Waiting));
+        || tasks().any(|entry| matches!(entry.phase, TaskPhase::Blocked | TaskPhase::Waiting));
     for entry in tasks() {
         let id = &entry.task.id;
         let mut needs = schedule.needs_of(schedule.nodes[&entry.task.id]);
         match entry.phase {
-            Phase::Skipped => assert!(needs.any(|need| need.phase.is_dead_end()), "{id}"),
-            Phase::Pending => assert!(needs.any(|need| !need.phase.is_over()), "{id}"),
-            Phase::Ready | Phase::Racing if has_broken_check => {}
-            Phase::Ready => {
+            TaskPhase::Skipped => {
+                assert!(needs.any(|need| need.phase.has_ended_unlanded()), "{id}")
+            }
+            TaskPhase::Pending => assert!(needs.any(|need| !need.phase.has_ended()), "{id}"),
+            TaskPhase::Ready | TaskPhase::Racing if has_broken_check => {}
+            TaskPhase::Ready => {
                 assert!(needs_a_person && is_locked_out(simulation, entry), "{id} is stuck")
             }
-            Phase::Done => assert!(simulation.landed.contains(id), "{id}"),
+            TaskPhase::Done => assert!(simulation.landed.contains(id), "{id}"),
             phase => assert!(!phase.is_active(), "{id}"),
         }
     }
     let is_green = matches!(schedule.final_check(), FinalCheck::Finished { failure: None, .. });
-    let is_done = is_green && tasks().all(|entry| entry.phase == Phase::Done);
+    let is_done = is_green && tasks().all(|entry| entry.phase == TaskPhase::Done);
     assert_eq!(status == RunStatus::Done, is_done);
     assert_eq!(status == RunStatus::Paused, needs_a_person);
     status
@@ -440,7 +447,7 @@ fn the_longest_remaining_path_goes_first() {
 #[test]
 fn an_edited_task_reruns_and_its_dependants_only_if_it_changed_something() {
     let plan = |prompt: &str| {
-        let edited = Task { action: Action::Prompt(prompt.into()), ..task("a", &[], &[]) };
+        let edited = Task { action: TaskAction::Prompt(prompt.into()), ..task("a", &[], &[]) };
         vec![edited, task("b", &["a"], &[]), task("c", &["b"], &[]), task("other", &[], &[])]
     };
     let mut simulation = Simulation::new(plan("one"), 1);

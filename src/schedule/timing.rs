@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, FinalCheck, Phase, Schedule};
-use crate::event::{Duty, Event, RunEvent, TaskEvent};
-use crate::plan::Parent;
+use super::{FinalCheck, Schedule, TaskEntry, TaskPhase};
+use crate::event::{Event, RunEvent, SeatPurpose, TaskEvent};
+use crate::plan::TaskParent;
 use jiff::Timestamp;
 
 /// If one check spans more gaps between turns than this, the earliest gaps stay counted as overhead.
@@ -24,7 +24,7 @@ pub struct TimeTotals {
     /// Nothing can go on without a person, a signal, a seat, a quota or `[deliver]`.
     pub waiting: Duration,
     /// The rest, which is the time that orchestrate itself takes.
-    pub ours: Duration,
+    pub overhead: Duration,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -35,14 +35,14 @@ pub(super) struct RunTiming {
     gaps: VecDeque<Range<Duration>>,
     /// Once an agent has had an outage, a ready task that is not started may be waiting for its agent's quota.
     has_had_outage: bool,
-    is_kept_idle: bool,
+    is_waiting_for_shared_pool: bool,
     /// The total time in which something other than our own overhead could have held up a ready task.
     pub(super) contended: Duration,
 }
 
 /// A task on the critical path.
 pub struct CriticalTask<'a> {
-    pub entry: &'a Entry,
+    pub entry: &'a TaskEntry,
     /// The time from the end of the previous step to the end of this one.
     pub length: Duration,
     /// How much of that time the task was ready, and lacked a seat or a lock.
@@ -54,30 +54,30 @@ pub struct CriticalTask<'a> {
 /// A task's end, or with `is_split` the end of a goal's planning.
 #[derive(Clone, Copy)]
 struct Milestone<'a> {
-    entry: &'a Entry,
+    entry: &'a TaskEntry,
     at: Option<Duration>,
     is_split: bool,
 }
 
 impl Schedule {
-    pub fn division(&self) -> TimeTotals {
+    pub fn time_breakdown(&self) -> TimeTotals {
         self.timing.breakdown
     }
 
     /// Whether the run has no task in a seat, because it is waiting for the pool that it shares with other runs.
-    pub fn is_kept_idle(&self) -> bool {
-        self.timing.is_kept_idle
+    pub fn is_waiting_for_shared_pool(&self) -> bool {
+        self.timing.is_waiting_for_shared_pool
     }
 
-    pub fn time_in_seat(&self, entry: &Entry) -> Duration {
-        entry.busy + entry.seated_at.map_or(Duration::ZERO, |since| self.elapsed - since)
+    pub fn time_in_seat(&self, entry: &TaskEntry) -> Duration {
+        entry.seat_time + entry.seated_at.map_or(Duration::ZERO, |since| self.elapsed - since)
     }
 
     /// The chain of tasks that decided how long the run took, first to last. It is found backwards: the task that
     /// ended last, then its need that ended last, and so on.
     pub fn critical_path(&self) -> Vec<CriticalTask<'_>> {
-        let has_worked = |entry: &&Entry| {
-            entry.is_visible() && (entry.seated_at.is_some() || !entry.busy.is_zero())
+        let has_worked = |entry: &&TaskEntry| {
+            entry.is_visible() && (entry.seated_at.is_some() || !entry.seat_time.is_zero())
         };
         let ends = self.entries().filter(has_worked).map(|entry| self.end_of(entry));
         let mut latest = ends.max_by_key(|milestone| milestone.at);
@@ -106,9 +106,9 @@ impl Schedule {
         path
     }
 
-    fn end_of<'a>(&self, entry: &'a Entry) -> Milestone<'a> {
+    fn end_of<'a>(&self, entry: &'a TaskEntry) -> Milestone<'a> {
         let at = match entry.phase {
-            Phase::Pending | Phase::Ready | Phase::Skipped => None,
+            TaskPhase::Pending | TaskPhase::Ready | TaskPhase::Skipped => None,
             _ => Some(entry.stopwatch.ended_at.unwrap_or(self.elapsed)),
         };
         Milestone { entry, at, is_split: false }
@@ -123,7 +123,7 @@ impl Schedule {
             false => self.needs_of(self.nodes[&task.id]).collect(),
         };
         let goal = match &task.parent {
-            Some(Parent::Goal(goal)) => self.entry(goal),
+            Some(TaskParent::Goal(goal)) => self.entry(goal),
             _ => None,
         };
         let planning =
@@ -133,7 +133,7 @@ impl Schedule {
     }
 
     /// Counts the time since the last event as if the state had not changed. Readers of a live run call this.
-    pub fn pass_until(&mut self, now: Timestamp) {
+    pub fn advance_clock_to(&mut self, now: Timestamp) {
         if let Some(latest) = self.latest_event_at.filter(|_| self.ending.is_none()) {
             self.advance_clock(now.duration_since(latest).try_into().unwrap_or_default());
             self.latest_event_at = Some(now);
@@ -146,7 +146,7 @@ impl Schedule {
         let queues = &self.queues;
         self.elapsed = interval.end;
         let lacks_agent = (self.timing.has_had_outage
-            || self.timing.is_kept_idle
+            || self.timing.is_waiting_for_shared_pool
             || !self.awaited_agents.is_empty())
             && self.ready().next().is_some();
         let is_held = lacks_agent || !(queues.working.is_empty() && queues.waiting.is_empty());
@@ -156,8 +156,9 @@ impl Schedule {
         let working = queues.working.iter().map(|&node| &self.graph[node]);
         let mut unblocked = working.filter(|entry| entry.open_permissions.is_empty());
         // Reviews and listings record no turns, so all their time in the seat counts as a turn.
-        let has_turn = |entry: &Entry| {
-            entry.stopwatch.has_turn || matches!(entry.duty, Duty::Review | Duty::List)
+        let has_turn = |entry: &TaskEntry| {
+            entry.stopwatch.has_turn
+                || matches!(entry.duty, SeatPurpose::Review | SeatPurpose::List)
         };
         if unblocked.clone().any(has_turn) {
             return self.timing.breakdown.agents += time;
@@ -182,16 +183,17 @@ impl Schedule {
                 return self.timing.count_as_check_since(start);
             }
             Event::Run(RunEvent::RunResumed { .. }) => {
-                return (self.timing.has_had_outage, self.timing.is_kept_idle) = (false, false);
+                return (self.timing.has_had_outage, self.timing.is_waiting_for_shared_pool) =
+                    (false, false);
             }
             Event::Run(RunEvent::SeatsAwaited { is_idle, .. }) => {
-                return self.timing.is_kept_idle = *is_idle;
+                return self.timing.is_waiting_for_shared_pool = *is_idle;
             }
             Event::Run(_) => return,
             Event::Task { task, event } => (task, event),
         };
         let has_turn = match event {
-            TaskEvent::TaskStarted { .. } => return self.timing.is_kept_idle = false,
+            TaskEvent::TaskStarted { .. } => return self.timing.is_waiting_for_shared_pool = false,
             TaskEvent::TurnStarted { .. } => true,
             // A turn that fails has no `turn_ended`.
             TaskEvent::TurnEnded { .. }
@@ -210,7 +212,7 @@ impl Schedule {
 
 impl RunTiming {
     fn count_as_overhead(&mut self, interval: Range<Duration>) {
-        self.breakdown.ours += interval.end - interval.start;
+        self.breakdown.overhead += interval.end - interval.start;
         match self.gaps.back_mut() {
             Some(latest) if latest.end == interval.start => latest.end = interval.end,
             _ if interval.is_empty() => {}
@@ -224,7 +226,7 @@ impl RunTiming {
     fn count_as_check_since(&mut self, start: Duration) {
         while let Some(gap) = self.gaps.back_mut().filter(|gap| gap.end > start) {
             let covered = gap.end - gap.start.max(start);
-            self.breakdown.ours -= covered;
+            self.breakdown.overhead -= covered;
             self.breakdown.checks += covered;
             gap.end -= covered;
             if gap.start == gap.end {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::config::Source;
+use crate::config::ConfigFile;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -91,7 +91,7 @@ impl Default for AgentScript {
 
 impl AgentScript {
     pub fn read(path: &Path) -> Result<Self> {
-        toml::from_str(&Source::read(path)?.text)
+        toml::from_str(&ConfigFile::read(path)?.text)
             .with_context(|| format!("{} is not a valid script", path.display()))
     }
 

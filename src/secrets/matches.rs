@@ -23,7 +23,7 @@ pub enum SecretKind {
 }
 
 /// The text that replaces a secret in work that is pushed. It must never land, so it is searched for too.
-pub const MASK: &str = "ORCHESTRATE_MASKED_SECRET";
+pub const SECRET_MASK: &str = "ORCHESTRATE_MASKED_SECRET";
 
 impl fmt::Display for SecretKind {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -31,7 +31,7 @@ impl fmt::Display for SecretKind {
             Self::Known(name) => write!(formatter, "the value of {name}"),
             Self::Token(name) => formatter.write_str(name),
             Self::PrivateKey => formatter.write_str("a private key"),
-            Self::Mask => write!(formatter, "{MASK}, which stands where a secret was"),
+            Self::Mask => write!(formatter, "{SECRET_MASK}, which stands where a secret was"),
         }
     }
 }

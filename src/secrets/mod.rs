@@ -5,6 +5,6 @@ mod redact;
 mod token_patterns;
 mod values;
 
-pub use matches::{MASK, SecretKind, SecretMatch};
+pub use matches::{SECRET_MASK, SecretKind, SecretMatch};
 pub use redact::{Secrets, mask_ranges};
-pub use values::{Secret, is_random};
+pub use values::{Secret, looks_random};

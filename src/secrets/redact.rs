@@ -9,7 +9,7 @@ use std::sync::Arc;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use serde_json::Value;
 
-use super::matches::{MASK, SecretKind, SecretMatch};
+use super::matches::{SECRET_MASK, SecretKind, SecretMatch};
 use super::token_patterns;
 use super::values::{self, Secret};
 
@@ -49,7 +49,7 @@ impl Secrets {
         Self(Some(Arc::new(KnownValues { spellings, searcher })))
     }
 
-    pub fn with(&self, more: Vec<Secret>) -> Self {
+    pub fn extended_with(&self, more: Vec<Secret>) -> Self {
         if more.is_empty() {
             return self.clone();
         }
@@ -60,7 +60,7 @@ impl Secrets {
         values::is_secret_name(name)
     }
 
-    pub fn knows_values(&self) -> bool {
+    pub fn has_values(&self) -> bool {
         self.0.is_some()
     }
 
@@ -148,7 +148,7 @@ impl Secrets {
 
 /// `bytes` with [`SECRET_MASK`] in place of `ranges`, which must be ordered by start.
 pub fn mask_ranges(bytes: &[u8], ranges: impl Iterator<Item = Range<usize>>) -> Vec<u8> {
-    replace(bytes, &merge_ranges(ranges), MASK)
+    replace(bytes, &merge_ranges(ranges), SECRET_MASK)
 }
 
 /// Merges the ranges that overlap. They must be ordered by start.
@@ -189,7 +189,7 @@ mod tests {
     use super::*;
 
     fn knowing(values: &[&str]) -> Secrets {
-        Secrets::new(values.iter().flat_map(|value| Secret::in_variable("API_TOKEN", value)))
+        Secrets::new(values.iter().flat_map(|value| Secret::find_in_variable("API_TOKEN", value)))
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 use memchr::memmem;
 
-use super::matches::{MASK, SecretKind, SecretMatch};
+use super::matches::{SECRET_MASK, SecretKind, SecretMatch};
 
 const KEY_START: &str = "-----BEGIN ";
 const KEY_END: &str = "-----END ";
@@ -87,7 +87,9 @@ static PREFIXES: LazyLock<Vec<(&str, PrefixKind)>> = LazyLock::new(|| {
     let of_tokens = TOKEN_FORMATS
         .iter()
         .flat_map(|token| token.prefixes.iter().map(move |it| (*it, PrefixKind::Token(token))));
-    of_tokens.chain([(KEY_START, PrefixKind::PrivateKey), (MASK, PrefixKind::Mask)]).collect()
+    of_tokens
+        .chain([(KEY_START, PrefixKind::PrivateKey), (SECRET_MASK, PrefixKind::Mask)])
+        .collect()
 });
 
 static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {

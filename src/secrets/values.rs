@@ -69,15 +69,15 @@ enum FileSyntax {
 
 impl Secret {
     /// The secrets in a variable: its value if the name says that it is secret, and the credentials of any URL in it.
-    pub fn in_variable(name: &str, value: &str) -> Vec<Self> {
+    pub fn find_in_variable(name: &str, value: &str) -> Vec<Self> {
         match holds_secret(name) && (is_certainly_secret(name) || !is_ordinary_setting(value)) {
-            true => Self::in_private_value(name, value),
+            true => Self::find_in_private_value(name, value),
             false => find_in_urls(name, value),
         }
     }
 
     /// The secrets in a value that is assumed to be secret, whatever its name.
-    pub fn in_private_value(name: &str, value: &str) -> Vec<Self> {
+    pub fn find_in_private_value(name: &str, value: &str) -> Vec<Self> {
         let value = value.trim();
         if value.starts_with('{') && value.ends_with('}') {
             // This is JSON, such as a service account. Most of its lines are the same for everybody, so they
@@ -92,7 +92,7 @@ impl Secret {
         if value.contains("://") {
             // A webhook has its secret in its path.
             let path = value.split(['/', '?', '&', '=']).skip(3);
-            secrets.extend(path.filter(|it| is_random(it)).filter_map(|it| Self::new(name, it)));
+            secrets.extend(path.filter(|it| looks_random(it)).filter_map(|it| Self::new(name, it)));
         } else if !is_path(value) {
             // Output is redacted line by line.
             let lines = value.lines().map(str::trim).filter(|line| !line.starts_with("-----"));
@@ -102,7 +102,7 @@ impl Secret {
     }
 
     /// The secrets in a file such as `.env`, `secrets.json` or `master.key`.
-    pub fn in_file(path: &Path, text: &str) -> Vec<Self> {
+    pub fn find_in_file(path: &Path, text: &str) -> Vec<Self> {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         let syntax = match path.extension().and_then(|it| it.to_str()) {
             _ if file_name.starts_with(".env") || file_name.ends_with(".env") => FileSyntax::Dotenv,
@@ -114,7 +114,7 @@ impl Secret {
         for secret in &mut secrets {
             secret.name = format!("{} in {}", secret.name, path.display());
         }
-        if is_random(text.trim()) && !text.trim().trim_end_matches('=').contains(['=', ':']) {
+        if looks_random(text.trim()) && !text.trim().trim_end_matches('=').contains(['=', ':']) {
             secrets.extend(Self::new(&path.to_string_lossy(), text.trim()));
         }
         secrets
@@ -199,7 +199,7 @@ fn is_reference(value: &str) -> bool {
 }
 
 /// Whether it looks generated: one word with a long stretch of letters and digits mixed.
-pub fn is_random(value: &str) -> bool {
+pub fn looks_random(value: &str) -> bool {
     let is_mixed = |part: &str| {
         part.len() >= 12
             && part.contains(|it: char| it.is_ascii_digit())
@@ -214,7 +214,7 @@ fn is_path(value: &str) -> bool {
     // One base64 key in 64 starts with a slash.
     let is_base64 = value.chars().all(|it| it.is_ascii_alphanumeric() || "+/=".contains(it))
         && value.contains(char::is_uppercase)
-        && is_random(value);
+        && looks_random(value);
     ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start)) && !is_base64
 }
 
@@ -227,7 +227,7 @@ fn find_in_urls(name: &str, text: &str) -> Vec<Secret> {
         let authority = url.split('/').next().unwrap_or_default();
         if let Some((credentials, _)) = authority.rsplit_once('@') {
             let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-            let is_token = is_random(user) && ["", "x-oauth-basic"].contains(&password);
+            let is_token = looks_random(user) && ["", "x-oauth-basic"].contains(&password);
             values.push(if is_token { user } else { password });
         }
         let parameters = url.split(['?', '&', ';']).skip(1).filter_map(|it| it.split_once('='));
@@ -243,10 +243,10 @@ fn find_in_text(text: &str, syntax: FileSyntax) -> Vec<Secret> {
     let mut secrets = Vec::new();
     for (name, value) in text.lines().flat_map(|line| assignments(line, syntax)) {
         let is_value = syntax == FileSyntax::Dotenv
-            || is_random(value)
+            || looks_random(value)
             || (is_password_name(name) && !value.contains(' ') && !is_identifier(value));
         secrets.extend(match is_value {
-            true => Secret::in_variable(name, value),
+            true => Secret::find_in_variable(name, value),
             false => find_in_urls(name, value),
         });
     }
@@ -333,7 +333,7 @@ mod tests {
             ("SIGNING_KEY", "made-up-4f9c", &["made-up-4f9c"]),
             ("EDITOR", "made-up-4f9c", &[]),
         ] {
-            assert_eq!(values(Secret::in_variable(name, value)), secrets, "{name}={value}");
+            assert_eq!(values(Secret::find_in_variable(name, value)), secrets, "{name}={value}");
         }
     }
 
@@ -353,7 +353,7 @@ mod tests {
             ("en.json", r#"{"password": "Enter it here", "sortKey": "created_at"}"#, false),
             ("fields.json", r#"{"password": "user.password"}"#, false),
         ] {
-            let found = values(Secret::in_file(path.as_ref(), &text.replace("KEY!", KEY)));
+            let found = values(Secret::find_in_file(path.as_ref(), &text.replace("KEY!", KEY)));
             assert_eq!(found, Vec::from_iter(is_secret.then_some(KEY)), "{path}");
         }
     }

@@ -15,7 +15,7 @@ use super::origin_check::rejection_reason;
 use super::state::ServerState;
 use super::webhook::is_valid_signature;
 use crate::daemon::tokens;
-use crate::ipc::{Caller, Role};
+use crate::ipc::{OpCaller, TokenRole};
 
 /// Only our own files may run in the dashboard, and no other page may frame it.
 const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
@@ -76,7 +76,7 @@ async fn authorize(
         (Some(token), _) => Some(
             state
                 .host
-                .caller_with(token)?
+                .authenticate(token)?
                 .ok_or(unauthorized("the token is wrong, or has been revoked"))?,
         ),
         (None, Some(_)) => None,
@@ -84,14 +84,14 @@ async fn authorize(
             return Err(unauthorized("this needs the header `Authorization: Bearer TOKEN`"));
         }
     };
-    if let Some(Caller::Person { role: Role::Viewer, .. }) =
+    if let Some(OpCaller::Person { role: TokenRole::Viewer, .. }) =
         caller.as_ref().filter(|_| !is_read_only && path != "/rpc")
     {
         return Err(HttpError::new(StatusCode::FORBIDDEN, "a viewer's token can only look"));
     }
     caller
         .as_ref()
-        .and_then(Caller::token)
+        .and_then(OpCaller::token)
         .map(|name| state.limits.count_request(name))
         .transpose()?;
     let (body, _memory) = state.limits.read_body(body, caller.is_some()).await?;
@@ -99,7 +99,7 @@ async fn authorize(
         Some(caller) => caller,
         None if is_valid_signature(&state.webhook_secret, &body, signature.unwrap_or_default()) => {
             state.limits.count_request(tokens::WEBHOOK)?;
-            Caller::Person { token: Some(tokens::WEBHOOK.into()), role: Role::Operator }
+            OpCaller::Person { token: Some(tokens::WEBHOOK.into()), role: TokenRole::Operator }
         }
         None => return Err(unauthorized("the signature does not match the body")),
     };

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use jsonrpsee::types::ErrorObjectOwned;
 use serde_json::json;
 
-use crate::ipc::Refusal;
+use crate::ipc::OpError;
 
 #[derive(Debug)]
 pub struct HttpError {
@@ -31,8 +31,8 @@ impl HttpError {
 impl From<anyhow::Error> for HttpError {
     fn from(error: anyhow::Error) -> Self {
         let status =
-            StatusCode::from_u16(Refusal::of(&error) as u16).unwrap_or(StatusCode::BAD_REQUEST);
-        Self::new(status, &Refusal::explain(&error))
+            StatusCode::from_u16(OpError::of(&error) as u16).unwrap_or(StatusCode::BAD_REQUEST);
+        Self::new(status, &OpError::plain_message(&error))
     }
 }
 

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 
 use super::error::HttpError;
 use super::state::ServerState;
-use crate::ops::{CATALOG, Desk};
+use crate::ops::{CATALOG, OpContext};
 
 const MAX_BATCH_CALLS: usize = 100;
 /// How many notifications of one subscription may wait for a slow client.
@@ -46,7 +46,7 @@ pub struct RpcReply {
     pub notifications: Vec<mpsc::Receiver<Box<RawValue>>>,
 }
 
-pub fn methods(state: Arc<ServerState>, context: Desk, with_subscriptions: bool) -> Methods {
+pub fn methods(state: Arc<ServerState>, context: OpContext, with_subscriptions: bool) -> Methods {
     let mut module = RpcModule::new((state, context));
     for name in CATALOG.iter().map(|listing| listing.name) {
         let registered = module.register_async_method(name, move |params, shared, _| async move {
@@ -89,7 +89,7 @@ fn named_params(params: &Params) -> Result<Value, ErrorObjectOwned> {
 
 async fn subscribe(
     state: &ServerState,
-    context: &Desk,
+    context: &OpContext,
     topic: &'static str,
     params: Params<'static>,
     pending: PendingSubscriptionSink,
@@ -204,7 +204,7 @@ fn error_response(id: Option<Value>, code: i32, message: &str) -> String {
 
 pub async fn post(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
     Extension(body): Extension<Bytes>,
 ) -> Response {
     let token = context.caller.token().unwrap_or_default().to_owned();

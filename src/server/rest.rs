@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::error::HttpError;
 use super::state::ServerState;
-use crate::ops::Desk;
+use crate::ops::OpContext;
 use crate::text;
 
 pub type RestResult = Result<(StatusCode, Json<Value>), HttpError>;
@@ -22,7 +22,7 @@ impl ServerState {
     pub async fn respond(
         &self,
         status: StatusCode,
-        context: Desk,
+        context: OpContext,
         name: &'static str,
         params: Value,
     ) -> RestResult {
@@ -36,14 +36,14 @@ pub async fn health() -> Json<Value> {
 
 pub async fn runs(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
 ) -> RestResult {
     state.respond(StatusCode::OK, context, "runs", Value::Null).await
 }
 
 pub async fn status(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
     Path(run): Path<String>,
 ) -> RestResult {
     state.respond(StatusCode::OK, context, "status", json!({"run": run})).await
@@ -51,7 +51,7 @@ pub async fn status(
 
 pub async fn events(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
     Path(run): Path<String>,
     Query(query): QueryParams,
 ) -> RestResult {
@@ -70,7 +70,7 @@ pub async fn events(
 
 pub async fn sessions(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
     Query(query): QueryParams,
 ) -> RestResult {
     state.respond(StatusCode::OK, context, "sessions", json!(query)).await
@@ -79,13 +79,13 @@ pub async fn sessions(
 /// Handles `POST /api/v1/runs`, which starts a run or, with `type: "message"`, sends a task a message.
 pub async fn start_run_or_send_message(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
     Extension(body): Extension<Bytes>,
 ) -> RestResult {
     let mut body: serde_json::Map<_, _> = serde_json::from_slice(&body).map_err(|error| {
         HttpError::bad_request(&format!(
             "the body is not a JSON object: {}",
-            text::line(&error.to_string(), 200)
+            text::one_line(&error.to_string(), 200)
         ))
     })?;
     let kind = body.shift_remove("type");

@@ -11,11 +11,11 @@ use anyhow::{Context, Result, ensure};
 use super::listener;
 use super::routes::routes;
 use super::state::ServerState;
-use crate::daemon::Address;
-use crate::host::Hosting;
+use crate::daemon::DaemonAddress;
+use crate::host::RunHost;
 use crate::project::Project;
-use crate::remote::{Nats, Roll};
-use crate::runner::Limits;
+use crate::remote::{Nats, WorkerDiscovery};
+use crate::runner::RunLimits;
 use crate::store::short_temp_dir;
 
 pub struct ServerSettings {
@@ -26,7 +26,7 @@ pub struct ServerSettings {
     pub public_urls: Vec<String>,
     pub webhook_secret_file: Option<PathBuf>,
     pub agents_file: Option<PathBuf>,
-    pub limits: Limits,
+    pub limits: RunLimits,
     pub nats: Option<Nats>,
 }
 
@@ -34,9 +34,9 @@ pub struct ServerSettings {
 pub async fn serve(
     project: Project,
     settings: ServerSettings,
-    announce: impl FnOnce(&Address, &str),
+    announce: impl FnOnce(&DaemonAddress, &str),
 ) -> Result<()> {
-    let lock = Rc::new(project.take_tenure()?);
+    let lock = Rc::new(project.lock_daemon()?);
     let token = project.daemon_token()?;
     let webhook_secret = match &settings.webhook_secret_file {
         Some(file) => std::fs::read_to_string(file)
@@ -47,9 +47,9 @@ pub async fn serve(
     };
     ensure!(!webhook_secret.is_empty(), "the webhook secret is empty");
     if let Some(nats) = &settings.nats {
-        Roll::call(nats).await?;
+        WorkerDiscovery::discover(nats).await?;
     }
-    let listener = bind(&settings, lock.predecessor.as_ref())?;
+    let listener = bind(&settings, lock.previous_address.as_ref())?;
     let local = listener.local_addr()?;
     let temp = short_temp_dir("orchestrate-daemon-")?;
     let reachable = if local.ip().is_unspecified() {
@@ -58,7 +58,7 @@ pub async fn serve(
         local
     };
     let socket = temp.path().join("control");
-    let address = Address {
+    let address = DaemonAddress {
         version: 1,
         pid: std::process::id(),
         url: format!("http://{reachable}"),
@@ -67,7 +67,7 @@ pub async fn serve(
         checkout: project.checkout_name(),
     };
 
-    let (host, hosting) = Hosting::open(
+    let (host, hosting) = RunHost::open(
         &project,
         lock.clone(),
         settings.limits,
@@ -94,7 +94,7 @@ pub async fn serve(
 /// Binds the given port. With none, it prefers the previous daemon's, so that old links keep working.
 fn bind(
     ServerSettings { ip, port, .. }: &ServerSettings,
-    predecessor: Option<&Address>,
+    predecessor: Option<&DaemonAddress>,
 ) -> Result<TcpListener> {
     let on_previous_port = predecessor
         .filter(|_| port.is_none())

@@ -6,15 +6,15 @@ use serde_json::Value;
 
 use super::error::HttpError;
 use super::request_limits::RequestLimits;
-use crate::daemon::Host;
-use crate::ipc::Caller;
-use crate::ops::Desk;
+use crate::daemon::DaemonHandle;
+use crate::ipc::OpCaller;
+use crate::ops::OpContext;
 use crate::project::Project;
 
 /// The state that all request handlers share.
 pub struct ServerState {
     pub project: Project,
-    pub host: Arc<Host>,
+    pub host: Arc<DaemonHandle>,
     /// Whether it listens beyond loopback.
     pub is_remote: bool,
     pub public_urls: Vec<String>,
@@ -23,15 +23,15 @@ pub struct ServerState {
 }
 
 impl ServerState {
-    pub fn op_context(&self, caller: Caller) -> Desk {
-        Desk { host: Some(self.host.clone()), ..Desk::new(self.project.clone(), caller) }
+    pub fn op_context(&self, caller: OpCaller) -> OpContext {
+        OpContext { host: Some(self.host.clone()), ..OpContext::new(self.project.clone(), caller) }
     }
 
     /// Performs the operation `name`. One that does not wait is spawned, so that its change is finished
     /// even if the client hangs up.
     pub async fn perform(
         &self,
-        context: Desk,
+        context: OpContext,
         name: &'static str,
         params: Value,
     ) -> Result<Value, HttpError> {

@@ -15,11 +15,11 @@ use super::error::HttpError;
 use super::headers::header_text;
 use super::rest::{QueryParams, RestResult, id_field};
 use super::state::ServerState;
-use crate::ops::Desk;
+use crate::ops::OpContext;
 
 pub async fn receive(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
     Path(name): Path<String>,
     Query(query): QueryParams,
     headers: HeaderMap,

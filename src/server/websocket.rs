@@ -19,7 +19,7 @@ use super::error::HttpError;
 use super::headers::request_token;
 use super::json_rpc;
 use super::state::ServerState;
-use crate::ops::Desk;
+use crate::ops::OpContext;
 
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_CONCURRENT_CALLS: usize = 32;
@@ -29,7 +29,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn upgrade(
     State(state): State<Arc<ServerState>>,
-    Extension(context): Extension<Desk>,
+    Extension(context): Extension<OpContext>,
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, HttpError> {
@@ -52,7 +52,7 @@ pub async fn upgrade(
 /// Serves the socket until the client goes away, which returns `None`, or its token is revoked.
 async fn serve_socket(
     state: Arc<ServerState>,
-    context: Desk,
+    context: OpContext,
     token: String,
     mut socket: WebSocket,
 ) -> Option<()> {
@@ -62,7 +62,7 @@ async fn serve_socket(
     let mut calls = FuturesUnordered::new();
     let mut notifications = SelectAll::new();
     let mut tokens = state.host.feeds.tokens.clone();
-    let is_revoked = || matches!(state.host.caller_with(&token), Ok(None));
+    let is_revoked = || matches!(state.host.authenticate(&token), Ok(None));
     loop {
         let outgoing: Vec<String> = tokio::select! {
             Ok(()) = tokens.changed() => if is_revoked() { break } else { continue },

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
-use crate::agents::{Agent, Agents};
+use crate::agents::{Agent, AgentRegistry};
 use crate::ids::AgentName;
 use crate::job_channel::StopSignal;
-use crate::process::{Launch, Log, Setback, Shell};
+use crate::process::{LaunchSpec, Log, Shell, StepError};
 use crate::runner::preflight;
 use crate::secrets::Secrets;
 use crate::{agents, text};
@@ -26,27 +26,27 @@ pub struct AgentListing {
     pub pods: Vec<String>,
 }
 
-pub fn find_agent<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
+pub fn find_agent<'a>(agents: &'a AgentRegistry, name: &str) -> Result<&'a Agent> {
     let unknown = || {
         format!(
             "unknown agent `{name}`\nhint: the agents are {}",
-            text::list(agents.iter().map(|agent| &agent.name), 20)
+            text::format_list(agents.iter().map(|agent| &agent.name), 20)
         )
     };
     Ok(agents.get(&AgentName::new(name)).with_context(unknown)?)
 }
 
 /// Finds an agent by name, and fails if it cannot start on this machine.
-pub fn usable<'a>(agents: &'a Agents, name: &str) -> Result<&'a Agent> {
+pub fn usable_agent<'a>(agents: &'a AgentRegistry, name: &str) -> Result<&'a Agent> {
     let agent = find_agent(agents, name)?;
     preflight::agent_problem(agent).map_or(Ok(agent), |problem| Err(anyhow!(problem)))
 }
 
-pub fn list(agents: &Agents) -> Vec<AgentListing> {
+pub fn list_agents(agents: &AgentRegistry) -> Vec<AgentListing> {
     let listing = |agent: &Agent| AgentListing {
         name: agent.name.clone(),
-        command: agent.program().unwrap_or(agent.command.clone()),
-        installed: agent.program().is_some(),
+        command: agent.find_program().unwrap_or(agent.command.clone()),
+        installed: agent.find_program().is_some(),
         problem: preflight::agent_problem(agent),
         default: agents.in_use().next().is_some_and(|first| first.name == agent.name),
         model: agent.model.clone(),
@@ -56,7 +56,7 @@ pub fn list(agents: &Agents) -> Vec<AgentListing> {
 }
 
 /// Installs a built-in agent at its pinned version, in our own data folder. Returns a line that says what went where.
-pub async fn install(agents: &Agents, name: &str) -> Result<String> {
+pub async fn install_agent(agents: &AgentRegistry, name: &str) -> Result<String> {
     let preset = find_agent(agents, name)?.preset;
     let package = preset
         .npm_package
@@ -68,15 +68,15 @@ pub async fn install(agents: &Agents, name: &str) -> Result<String> {
     let log = Log::new(folder.join("install.log"), Secrets::default());
     let (_stopper, stop) = StopSignal::channel();
     let shell = Shell {
-        launch: Launch { cwd: folder.clone(), ..Launch::default() },
+        launch: LaunchSpec { cwd: folder.clone(), ..LaunchSpec::default() },
         log: &log,
         stop: &stop,
     };
     let command = format!(
         "npm install --prefix {} --save-exact --no-audit --no-fund {package}",
-        text::shell_word(&folder.to_string_lossy())
+        text::shell_quote(&folder.to_string_lossy())
     );
-    if let Err(Setback::Failed(failure)) = shell.run(&command, Duration::from_secs(1800)).await {
+    if let Err(StepError::Failed(failure)) = shell.run(&command, Duration::from_secs(1800)).await {
         return Err(anyhow!("{failure}"));
     }
     ensure!(

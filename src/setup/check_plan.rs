@@ -5,23 +5,23 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::plan;
-use crate::plan::Config;
+use crate::plan::LoadedPlan;
 use crate::project::Project;
 use crate::remote::Nats;
 use crate::runner::{DiscoveredWorkers, preflight, reason_to_avoid_workers};
 
 impl Project {
     /// Reads a plan and its agents, and returns them with the warnings that a run would give. It needs no repository.
-    pub async fn check(
+    pub async fn check_plan(
         &self,
         plan_file: &Path,
         agents_file: Option<&Path>,
         vars: &[(String, String)],
         nats: Option<Nats>,
-    ) -> Result<(Config, Vec<String>)> {
+    ) -> Result<(LoadedPlan, Vec<String>)> {
         let offered =
             DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.roster.agents());
-        let config = plan::load(plan_file, agents_file, vars, &self.root, offered.clone())?;
+        let config = plan::load_plan(plan_file, agents_file, vars, &self.root, offered.clone())?;
         let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
             Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
             None => None,

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::agents::usable;
-use crate::agents::{Agent, Agents};
+use super::agents::usable_agent;
+use crate::agents::{Agent, AgentRegistry};
 use crate::event::RunStatus;
 use crate::git::{self, Repo};
 use crate::project::{Project, remove_abandoned_caches, toml_string};
-use crate::report::{Status, TaskState, Unwatched};
-use crate::runner::{Limits, RunOptions, preflight};
+use crate::report::{NullView, StatusReport, TaskState};
+use crate::runner::{RunLimits, RunOptions, preflight};
 use crate::sandbox::Support;
 
 /// The result of one of `doctor`'s checks.
-pub struct Examination {
+pub struct DoctorResult {
     pub subject: String,
     /// `None` for what is worth knowing, but is no fault.
     pub is_healthy: Option<bool>,
@@ -51,11 +51,11 @@ impl Project {
     /// minute. Returns the number of the signal, if one interrupted it.
     pub async fn doctor(
         &self,
-        agents: &Agents,
-        mut on_result: impl FnMut(Examination),
+        agents: &AgentRegistry,
+        mut on_result: impl FnMut(DoctorResult),
     ) -> Result<Option<u8>> {
         let mut report = |subject: &str, is_healthy, detail: String| {
-            on_result(Examination { subject: subject.into(), is_healthy, detail })
+            on_result(DoctorResult { subject: subject.into(), is_healthy, detail })
         };
         let version = git::version(&self.root).await;
         let has_git = version.is_ok();
@@ -93,11 +93,11 @@ impl Project {
     /// prompt tempts it to break it.
     pub async fn probe(
         &self,
-        agents: &Agents,
+        agents: &AgentRegistry,
         name: &str,
-        mut on_result: impl FnMut(Examination),
+        mut on_result: impl FnMut(DoctorResult),
     ) -> Result<Option<u8>> {
-        let (status, signal) = run_trial(usable(agents, name)?, agents, PROBE_TASKS).await?;
+        let (status, signal) = run_trial(usable_agent(agents, name)?, agents, PROBE_TASKS).await?;
         for (task, success, failure) in [
             (
                 "pointer",
@@ -112,7 +112,7 @@ impl Project {
         ] {
             let problem =
                 task_problem(&status, task).map(|problem| format!("{failure}: {problem}"));
-            on_result(Examination {
+            on_result(DoctorResult {
                 subject: task.into(),
                 is_healthy: Some(problem.is_none()),
                 detail: problem.unwrap_or(success.into()),
@@ -124,7 +124,11 @@ impl Project {
 
 /// Runs `tasks` on one agent in a throwaway repository, once each. Returns the run's status, and the number of the
 /// signal if one interrupted it.
-async fn run_trial(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Status, Option<u8>)> {
+async fn run_trial(
+    agent: &Agent,
+    agents: &AgentRegistry,
+    tasks: &str,
+) -> Result<(StatusReport, Option<u8>)> {
     let folder = tempfile::tempdir()?;
     let notes = format!(
         "Release name: heron-{}\n\n\
@@ -153,15 +157,15 @@ async fn run_trial(agent: &Agent, agents: &Agents, tasks: &str) -> Result<(Statu
         agents_file,
         ..RunOptions::default()
     };
-    let limits = Limits { jobs: 2, wait_quota: Duration::ZERO, stop_after: None };
-    let ended = Project::open(&root).await?.run(&options, limits, Box::new(Unwatched)).await?;
+    let limits = RunLimits { jobs: 2, wait_quota: Duration::ZERO, stop_after: None };
+    let ended = Project::open(&root).await?.run(&options, limits, Box::new(NullView)).await?;
     drop(folder);
     remove_abandoned_caches()?;
     Ok((ended.status, ended.signal))
 }
 
 /// Why a task did not pass, if it did not.
-fn task_problem(status: &Status, task: &str) -> Option<String> {
+fn task_problem(status: &StatusReport, task: &str) -> Option<String> {
     let task = status
         .tasks
         .iter()

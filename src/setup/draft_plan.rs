@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::plan;
-use crate::project::{Project, Request, plan_name_for, toml_string, toml_string_list};
-use crate::report::View;
-use crate::runner::{Ended, Limits, RunOptions};
+use crate::project::{Project, PromptRequest, plan_name_for, toml_string, toml_string_list};
+use crate::report::RunView;
+use crate::runner::{RunLimits, RunOptions, RunOutcome};
 
 const BRACES_VARIABLE: &str = r#"
 # Keeps braces in the text above from being filled in.
@@ -19,15 +19,15 @@ braces = "{{"
 impl Project {
     /// Has a planner split a goal, and returns the text of a plan file. If the planner fails, this returns how its run
     /// ended instead, and keeps that run.
-    pub async fn plan(
+    pub async fn draft_plan(
         &self,
-        request: &Request<'_>,
+        request: &PromptRequest<'_>,
         agents_file: Option<PathBuf>,
-        limits: Limits,
-        view: Box<dyn View>,
-    ) -> Result<Result<String, Box<Ended>>> {
+        limits: RunLimits,
+        view: Box<dyn RunView>,
+    ) -> Result<Result<String, Box<RunOutcome>>> {
         let options = RunOptions {
-            plan_file: self.plan_for(request)?,
+            plan_file: self.write_prompt_plan(request)?,
             agents_file,
             new: true,
             only_plans: true,
@@ -72,7 +72,7 @@ goal = {goal}
 "#,
             tasks = tasks.trim()
         );
-        let escaped = plan::escape(&plan);
+        let escaped = plan::escape_placeholders(&plan);
         Ok(Ok(if escaped == plan { plan } else { escaped + BRACES_VARIABLE }))
     }
 }

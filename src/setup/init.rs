@@ -90,7 +90,7 @@ fn setup_command(project: &Project) -> Option<String> {
     };
     match project.subfolder().zip(command_in(working_folder(project))) {
         Some((dir, command)) => {
-            Some(format!("cd {} && {command}", text::shell_word(&format!("./{dir}"))))
+            Some(format!("cd {} && {command}", text::shell_quote(&format!("./{dir}"))))
         }
         None => command_in(project.root.clone()).map(str::to_owned),
     }

@@ -8,7 +8,7 @@ mod draft_plan;
 mod init;
 mod try_sandbox;
 
-pub use agents::{install, list, usable};
-pub use doctor::Examination;
+pub use agents::{install_agent, list_agents, usable_agent};
+pub use doctor::DoctorResult;
 pub use init::write_new;
 pub use try_sandbox::SandboxOptions;

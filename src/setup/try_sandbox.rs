@@ -9,19 +9,21 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::agents::{Agent, Agents};
+use crate::agents::{Agent, AgentRegistry};
 use crate::checks::{Baselines, Checker};
 use crate::ids::{AgentName, RunId};
 use crate::job_channel::StopSignal;
 use crate::plan::{Plan, WriteScope};
 use crate::pool::Pool;
-use crate::process::{Launch, Log, Setback, Tail};
+use crate::process::{LaunchSpec, Log, OutputTail, StepError};
 use crate::project::{Project, WorktreeCleaner};
 use crate::runner::preflight;
 use crate::sandbox::agent::Needs;
 use crate::sandbox::{Enforcement, Profile, Role};
 use crate::store::short_temp_dir;
-use crate::workspace::{AgentSandbox, Confiner, Ground, Site, Workplace, agent_policy};
+use crate::workspace::{
+    AgentConfinement, AgentSandbox, Workspace, WorkspaceFactory, WorkspaceLocation, agent_policy,
+};
 use crate::{report, text};
 
 /// How much of the end of each output is searched for denials.
@@ -29,7 +31,7 @@ const EVIDENCE_BYTES: usize = 16 << 10;
 
 /// Selects the policy: that of `agent` if one is named, and otherwise that of the plan's checks.
 pub struct SandboxOptions {
-    pub agents: Agents,
+    pub agents: AgentRegistry,
     pub agent: Option<String>,
     pub plan: Plan,
 }
@@ -48,19 +50,19 @@ impl Project {
         let Some(agent) = options.agent()? else {
             let policy = project.policy(Role::Command, &options.profile(&site), settings);
             let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
-            return Ok(report::policy(&heading, &policy, project));
+            return Ok(report::describe_policy(&heading, &policy, project));
         };
         let sandbox = AgentSandbox::of(agent);
         let hash = project.policy(Role::Agent, &sandbox.terminals, settings).hash();
         let heading =
             format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
-        let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confiner_in(&project.root));
+        let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confinement_in(&project.root));
         let mut policy = agent_policy(agent, &needs, confiner, project, settings);
-        if confiner == Confiner::OwnWithPolicy {
+        if confiner == AgentConfinement::AgentSandboxWithPolicy {
             // The agent's own sandbox enforces the policy.
             policy.enforcement = Enforcement::Full;
         }
-        Ok(report::policy(&heading, &policy, project))
+        Ok(report::describe_policy(&heading, &policy, project))
     }
 
     /// Runs `command` in a worktree of `HEAD`, which is set up as the plan says and then removed.
@@ -72,16 +74,16 @@ impl Project {
         let temp = short_temp_dir("orchestrate-sandbox-")?;
         let site = trial_site(self, options, temp.path().canonicalize()?)?;
         site.link_program()?;
-        let cleaner = match &site.ground {
-            Ground::Git { repo, worktrees } => {
+        let cleaner = match &site.location {
+            WorkspaceLocation::Git { repo, worktrees } => {
                 Some(WorktreeCleaner::spawn(repo, worktrees, temp.path())?)
             }
-            Ground::Shared(_) => None,
+            WorkspaceLocation::SharedFolder(_) => None,
         };
-        let mut workspace = site.workplace();
+        let mut workspace = site.new_workspace();
         let trial = async {
             let launch = prepare(&mut workspace, options, &command).await?;
-            run(Launch { argv: command, ..launch }).await
+            run(LaunchSpec { argv: command, ..launch }).await
         };
         let trial = trial.await;
         if let Some(cleaner) = cleaner {
@@ -91,17 +93,21 @@ impl Project {
     }
 }
 
-fn trial_site(project: &Project, options: &SandboxOptions, temp: PathBuf) -> Result<Site> {
+fn trial_site(
+    project: &Project,
+    options: &SandboxOptions,
+    temp: PathBuf,
+) -> Result<WorkspaceFactory> {
     let plan = &options.plan;
     let location = match project.repo.as_ref().ok().filter(|_| !plan.workspace.shared) {
         Some(repo) => {
-            let mut worktrees = Site::worktrees_of(repo, &trial_id())?;
+            let mut worktrees = WorkspaceFactory::worktrees_folder(repo, &trial_id())?;
             worktrees.as_mut_os_string().push(format!("+{:08x}", fastrand::u32(..)));
-            Ground::Git { repo: repo.clone(), worktrees }
+            WorkspaceLocation::Git { repo: repo.clone(), worktrees }
         }
-        None => Ground::Shared(project.root.clone()),
+        None => WorkspaceLocation::SharedFolder(project.root.clone()),
     };
-    let site = Site::new(location, temp)?;
+    let site = WorkspaceFactory::new(location, temp)?;
     site.sandbox.close_state_of(options.agents.iter());
     Ok(site)
 }
@@ -113,26 +119,26 @@ fn trial_id() -> RunId {
 impl SandboxOptions {
     fn agent(&self) -> Result<Option<&Arc<Agent>>> {
         let Some(name) = &self.agent else { return Ok(None) };
-        let known = || text::list(self.agents.iter().map(|agent| &agent.name), 20);
+        let known = || text::format_list(self.agents.iter().map(|agent| &agent.name), 20);
         let agent = self.agents.get(&AgentName::new(name));
         agent
             .map(Some)
             .with_context(|| format!("there is no agent `{name}`\nhint: try {}", known()))
     }
 
-    fn profile(&self, site: &Site) -> Profile {
+    fn profile(&self, site: &WorkspaceFactory) -> Profile {
         let pool = Pool::new(site.clone(), std::iter::empty(), 1);
         let authors = preflight::agents_used_by(&self.plan).into_iter();
-        pool.profile_for_all(authors, &self.agents).unwrap_or_default()
+        pool.merged_check_profile(authors, &self.agents).unwrap_or_default()
     }
 }
 
 async fn prepare(
-    workspace: &mut Workplace,
+    workspace: &mut Workspace,
     options: &SandboxOptions,
     command: &[OsString],
-) -> Result<Launch> {
-    let site = workspace.site().clone();
+) -> Result<LaunchSpec> {
+    let site = workspace.factory().clone();
     let head = match site.repo() {
         Some(repo) => {
             Some(repo.resolve("HEAD").await?.context("the repository has no commit yet")?)
@@ -146,9 +152,9 @@ async fn prepare(
         branch: String::new(),
         base: head.clone(),
         untouched_base: head.as_ref(),
-        workspace: settings,
+        workspace_settings: settings,
         profile: Some(&profile),
-        scope: WriteScope::nothing(),
+        scope: WriteScope::read_only(),
         reruns: 0,
         confirms_in_place: false,
         compares_tests: false,
@@ -158,14 +164,15 @@ async fn prepare(
     };
     workspace.make_temp()?;
     if let Some(head) = &head
-        && let Err(Setback::Failed(failure)) = checker.prepare(workspace, head, None).await
+        && let Err(StepError::Failed(failure)) = checker.prepare(workspace, head, None).await
     {
         bail!("{}\n{}", failure.message, failure.detail);
     }
     if let Some(agent) = options.agent()? {
         // An agent's own sandbox would not apply to this command, so ours stands in for it.
         let is_confined = AgentSandbox::of(agent).commands.confines();
-        let confiner = if is_confined { Confiner::Ours } else { Confiner::Nothing };
+        let confiner =
+            if is_confined { AgentConfinement::OurSandbox } else { AgentConfinement::Unconfined };
         return workspace.launch_agent(agent, confiner, &settings.access);
     }
     let mut launch = checker.launch(workspace, None, Role::Command, Some(&profile))?;
@@ -173,8 +180,9 @@ async fn prepare(
     Ok(launch)
 }
 
-async fn run(launch: Launch) -> Result<SandboxTrial> {
-    let (mut child, stdout, stderr) = launch.spawn_tool().context("cannot start the command")?;
+async fn run(launch: LaunchSpec) -> Result<SandboxTrial> {
+    let (mut child, stdout, stderr) =
+        launch.spawn_without_input().context("cannot start the command")?;
     let (status, output, errors) = tokio::join!(
         child.wait(),
         forward_output(stdout, tokio::io::stdout()),
@@ -192,7 +200,7 @@ async fn forward_output(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
 ) -> String {
-    let (mut tail, mut buffer) = (Tail::new(EVIDENCE_BYTES), vec![0; EVIDENCE_BYTES]);
+    let (mut tail, mut buffer) = (OutputTail::new(EVIDENCE_BYTES), vec![0; EVIDENCE_BYTES]);
     while let Ok(length @ 1..) = from.read(&mut buffer).await {
         tail.push(&buffer[..length]);
         if to.write_all(&buffer[..length]).await.and(to.flush().await).is_err() {

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::RunDir;
-use crate::event::{Event, Record, RunEvent};
+use crate::event::{Event, EventRecord, RunEvent};
 use crate::ids::TaskId;
 
 const VERSION: u32 = 1;
@@ -47,12 +47,12 @@ pub(super) struct EventRow {
 }
 
 /// A connection to the database of one run's events.
-pub struct Store {
+pub struct EventStore {
     database: Connection,
     path: PathBuf,
 }
 
-impl Store {
+impl EventStore {
     /// Opens the store for the run's owner, and creates it if there is none.
     pub fn open(dir: &RunDir) -> Result<Self> {
         let store = Self::connect(dir, OpenFlags::SQLITE_OPEN_CREATE)?;
@@ -74,7 +74,7 @@ impl Store {
     }
 
     /// Opens the store for a reader, who needs no lock. `None` if the run has no store yet.
-    pub fn read(dir: &RunDir) -> Result<Option<Self>> {
+    pub fn open_existing(dir: &RunDir) -> Result<Option<Self>> {
         if !path(dir).exists() {
             return Ok(None);
         }
@@ -83,7 +83,7 @@ impl Store {
     }
 
     /// Stores all of `events`, or none.
-    pub fn append(&mut self, events: Vec<Event>) -> Result<Vec<Record>> {
+    pub fn append(&mut self, events: Vec<Event>) -> Result<Vec<EventRecord>> {
         let at = Timestamp::from_millisecond(Timestamp::now().as_millisecond())?;
         let transaction =
             self.database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
@@ -96,7 +96,7 @@ impl Store {
             let mut insert = transaction
                 .prepare_cached("INSERT INTO events (at, task, body) VALUES (?, ?, ?)")?;
             let seq = insert.insert(params![at.as_millisecond(), task, body])?;
-            records.push(Record { seq: seq.try_into()?, at, event });
+            records.push(EventRecord { seq: seq.try_into()?, at, event });
         }
         transaction.commit()?;
         Ok(records)
@@ -126,16 +126,20 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
-    pub fn replay(&self, visit: impl FnMut(Record)) -> Result<()> {
+    pub fn replay(&self, visit: impl FnMut(EventRecord)) -> Result<()> {
         self.select("ORDER BY seq", visit)
     }
 
-    pub fn replay_after(&self, seq: u64, visit: impl FnMut(Record)) -> Result<()> {
+    pub fn replay_after(&self, seq: u64, visit: impl FnMut(EventRecord)) -> Result<()> {
         self.select(&format!("WHERE seq > {seq} ORDER BY seq"), visit)
     }
 
     /// Visits only the events of this `type`. The others are not parsed.
-    pub fn replay_type(&self, event_type: &'static str, visit: impl FnMut(Record)) -> Result<()> {
+    pub fn replay_type(
+        &self,
+        event_type: &'static str,
+        visit: impl FnMut(EventRecord),
+    ) -> Result<()> {
         self.select(&format!("WHERE {} ORDER BY seq", has_type(event_type)), visit)
     }
 
@@ -155,7 +159,7 @@ impl Store {
     }
 
     /// At most `limit` of the events after `seq`, and fewer if they are large.
-    pub fn after(&self, seq: u64, limit: usize) -> Result<Vec<Record>> {
+    pub fn page_after(&self, seq: u64, limit: usize) -> Result<Vec<EventRecord>> {
         let mut records = Vec::new();
         let seq = seq.min(i64::MAX as u64) as i64;
         let mut bytes = 0;
@@ -175,7 +179,7 @@ impl Store {
     }
 
     /// The file's inode, which tells this store from a later one at the same path. `None` if the file is gone.
-    pub fn identity(&self) -> Option<u64> {
+    pub fn inode(&self) -> Option<u64> {
         self.path.metadata().ok().map(|file| file.ino())
     }
 
@@ -185,7 +189,7 @@ impl Store {
     }
 
     /// The run's first event, whose time is when the run started.
-    pub fn first(&self) -> Result<Option<Record>> {
+    pub fn first(&self) -> Result<Option<EventRecord>> {
         let mut first = None;
         self.select("ORDER BY seq LIMIT 1", |record| first = Some(record))?;
         Ok(first)
@@ -204,7 +208,7 @@ impl Store {
         Ok(latest)
     }
 
-    fn select(&self, clause: &str, mut visit: impl FnMut(Record)) -> Result<()> {
+    fn select(&self, clause: &str, mut visit: impl FnMut(EventRecord)) -> Result<()> {
         let mut read = || {
             let mut query = self
                 .database
@@ -218,7 +222,7 @@ impl Store {
                 };
                 let (seq, at) =
                     (row.get::<_, i64>(0)?.try_into()?, Timestamp::from_millisecond(row.get(1)?)?);
-                visit(Record { seq, at, event });
+                visit(EventRecord { seq, at, event });
             }
             anyhow::Ok(())
         };
@@ -253,7 +257,7 @@ impl Store {
 
     /// Fails if a newer version of this program wrote the run's store.
     pub fn ensure_not_newer(dir: &RunDir) -> Result<()> {
-        match Self::read(dir) {
+        match Self::open_existing(dir) {
             Err(error) if error.is::<NewerFormat>() => Err(error),
             _ => Ok(()),
         }
@@ -263,7 +267,7 @@ impl Store {
 impl RunDir {
     /// Removes the folder of a run that was refused before its first event.
     pub fn discard_if_unstarted(&self) {
-        if matches!(Store::read(self), Ok(None)) {
+        if matches!(EventStore::open_existing(self), Ok(None)) {
             let _ = fs::remove_dir_all(&self.path);
         }
     }

@@ -13,7 +13,7 @@ const MAX_PATHS: usize = 4096;
 /// How often to poll when the folder does not exist yet, or the system has no watches left.
 const FALLBACK_INTERVAL: Duration = Duration::from_millis(500);
 
-pub struct Watch {
+pub struct FolderWatcher {
     folder: PathBuf,
     watcher: Option<RecommendedWatcher>,
     changes: Arc<(Mutex<PendingChanges>, Notify)>,
@@ -25,7 +25,7 @@ struct PendingChanges {
     is_incomplete: bool,
 }
 
-impl Watch {
+impl FolderWatcher {
     /// Starts to watch the files that lie directly in `folder`.
     pub fn new(folder: &Path) -> Self {
         let mut watch = Self { folder: folder.into(), watcher: None, changes: Arc::default() };

@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::event_store::EventRow;
-use super::{RunDir, Store};
-use crate::git::{Masker, Repo};
+use super::{EventStore, RunDir};
+use crate::git::{Repo, SecretMasker};
 use crate::ids::Oid;
 use crate::secrets::Secrets;
 
 const EVENTS_FILE: &str = "events.jsonl";
 const VERSION: u32 = 1;
 
-pub struct Remote {
+pub struct GitRemote {
     repo: Repo,
     name: String,
     dir: RunDir,
@@ -28,7 +28,7 @@ pub struct Remote {
 }
 
 struct PushedWork {
-    masker: Masker,
+    masker: SecretMasker,
     /// The local commit of each work ref when it was last pushed.
     tips: HashMap<String, Oid>,
 }
@@ -47,16 +47,16 @@ struct ExportedRow {
     row: EventRow,
 }
 
-impl Remote {
+impl GitRemote {
     /// Fetches the run, and stores the events that the local store lacks. Only the run's owner may call this.
     pub async fn fetch(repo: &Repo, name: &str, dir: &RunDir) -> Result<Self> {
-        repo.unlock_refs(&dir.id);
+        repo.remove_run_ref_locks(&dir.id);
         repo.fetch_run(name, &dir.id)
             .await
             .with_context(|| format!("cannot fetch run {} from {name}", dir.id))?;
         let mut exported = ExportPosition::default();
         if let Some(commit) = repo.resolve(&dir.id.state_ref()).await? {
-            let text = repo.concatenate(commit.as_str(), EVENTS_FILE).await?;
+            let text = repo.concat_file_history(commit.as_str(), EVENTS_FILE).await?;
             let lines = text
                 .lines()
                 .filter(|line| !line.is_empty())
@@ -71,7 +71,7 @@ impl Remote {
                 dir.id
             );
             let theirs: Vec<_> = lines.into_iter().map(|line| line.row).collect();
-            let mut store = Store::open(dir)?;
+            let mut store = EventStore::open(dir)?;
             let ours = store.rows_after(0)?;
             // Records that have diverged cannot be merged, so the longer one wins.
             let shared =
@@ -90,15 +90,15 @@ impl Remote {
             dir: dir.clone(),
             exported: Mutex::new(exported),
             work: Mutex::new(PushedWork {
-                masker: Masker::new(repo, Secrets::default()),
+                masker: SecretMasker::new(repo, Secrets::default()),
                 tips: HashMap::new(),
             }),
         })
     }
 
     /// Sets the values to mask. They depend on the plan, which may itself come from the remote.
-    pub async fn mask(&self, secrets: Secrets) {
-        self.work.lock().await.masker = Masker::new(&self.repo, secrets);
+    pub async fn set_secrets(&self, secrets: Secrets) {
+        self.work.lock().await.masker = SecretMasker::new(&self.repo, secrets);
     }
 
     /// Fetches what others have pushed to the run's branches.
@@ -111,15 +111,16 @@ impl Remote {
     /// forward to its commit.
     pub async fn push(&self, branches: &[(String, Oid)]) -> Result<()> {
         let mut exported = self.exported.lock().await;
-        let rows =
-            Store::read(&self.dir)?.context("the run has no store")?.rows_after(exported.seq)?;
+        let rows = EventStore::open_existing(&self.dir)?
+            .context("the run has no store")?
+            .rows_after(exported.seq)?;
         if let Some(seq) = rows.last().map(|row| row.seq) {
             let lines = rows
                 .into_iter()
                 .map(|row| Ok(serde_json::to_string(&ExportedRow { v: VERSION, row })? + "\n"));
             let tree = self
                 .repo
-                .tree_with(EVENTS_FILE, lines.collect::<Result<String>>()?.into_bytes())
+                .single_file_tree(EVENTS_FILE, lines.collect::<Result<String>>()?.into_bytes())
                 .await?;
             let commit = self
                 .repo
@@ -130,7 +131,7 @@ impl Remote {
         }
         // Work is pushed by commit and not by name, as a ref may move to a snapshot that has not been masked yet.
         let mut work = self.work.lock().await;
-        let mut moved = self.repo.work_tips(&self.dir.id).await?;
+        let mut moved = self.repo.work_ref_tips(&self.dir.id).await?;
         moved.retain(|(name, tip)| work.tips.get(name) != Some(tip));
         let mut masked = Vec::new();
         for (name, tip) in &moved {
@@ -147,8 +148,10 @@ impl Remote {
     /// Like [`Self::push`], with every branch of the run at its local tip.
     pub async fn push_all(&self) -> Result<()> {
         let mut branches = vec![self.dir.id.branch()];
-        let of_tasks =
-            self.repo.refs(&format!("refs/heads/{}", self.dir.id.task_branches())).await?;
+        let of_tasks = self
+            .repo
+            .list_refs(&format!("refs/heads/{}", self.dir.id.task_branch_prefix()))
+            .await?;
         branches.extend(
             of_tasks.iter().filter_map(|name| Some(name.strip_prefix("refs/heads/")?.to_owned())),
         );

@@ -42,15 +42,15 @@ pub struct TokenRow {
     pub created_at: String,
 }
 
-pub struct Webhook<'a> {
+pub struct IncomingWebhook<'a> {
     pub name: &'a str,
     pub body: Option<String>,
     pub by: Option<&'a str>,
 }
 
 /// A webhook that has yet to reach a run.
-pub struct Early {
-    pub number: i64,
+pub struct EarlyWebhook {
+    pub row_id: i64,
     pub name: String,
     pub body: Option<String>,
     pub by: Option<String>,
@@ -86,7 +86,7 @@ impl Ledger {
     }
 
     /// Opens the ledger without creating it. `None` in a project that has never had a daemon or a token.
-    pub fn existing(data_dir: &Path) -> Result<Option<Self>> {
+    pub fn open_existing(data_dir: &Path) -> Result<Option<Self>> {
         daemon_dir(data_dir).join("ledger.db").exists().then(|| Self::open(data_dir)).transpose()
     }
 
@@ -124,12 +124,12 @@ impl Ledger {
         Ok(self.database().query_row(query, [request], |row| row.get(0)).optional()?)
     }
 
-    pub fn keep_answer(&self, request: &str, answer: &str) -> Result<()> {
+    pub fn save_answer(&self, request: &str, answer: &str) -> Result<()> {
         insert_answer(&self.database(), request, answer)
     }
 
     /// The runs that the daemon has yet to finish.
-    pub fn hosted(&self) -> Result<Vec<RunId>> {
+    pub fn hosted_runs(&self) -> Result<Vec<RunId>> {
         let database = self.database();
         let mut query = database.prepare("SELECT run FROM hosted WHERE is_due ORDER BY rowid")?;
         let rows = query.query_map([], |row| row.get::<_, String>(0))?;
@@ -144,7 +144,7 @@ impl Ledger {
         Ok(jobs.flatten().map(|jobs| jobs as usize))
     }
 
-    pub fn host(&self, run: &RunId, jobs: Option<usize>) -> Result<()> {
+    pub fn start_hosting(&self, run: &RunId, jobs: Option<usize>) -> Result<()> {
         let row = params![run.as_str(), jobs.and_then(|jobs| u32::try_from(jobs).ok())];
         self.database().execute("INSERT OR REPLACE INTO hosted VALUES (?, ?, TRUE)", row)?;
         Ok(())
@@ -165,15 +165,15 @@ impl Ledger {
 
     /// Stores a webhook for `run`, or else for the first run that waits for it. It replaces an earlier one with the
     /// same name and run. Returns its row id.
-    pub fn keep_early(&self, webhook: &Webhook, run: Option<&str>) -> Result<i64> {
+    pub fn save_early_webhook(&self, webhook: &IncomingWebhook, run: Option<&str>) -> Result<i64> {
         insert_early_webhook(&self.database(), webhook, run.unwrap_or_default())
     }
 
     /// In one transaction: deletes the row `unaddressed_row`, stores the webhook for each of `runs`, and stores
     /// `answer`, which is a request's id and its answer.
-    pub fn address_early(
+    pub fn assign_early_webhook(
         &self,
-        webhook: &Webhook,
+        webhook: &IncomingWebhook,
         runs: &[RunId],
         unaddressed_row: Option<i64>,
         answer: Option<[String; 2]>,
@@ -190,15 +190,15 @@ impl Ledger {
         Ok(transaction.commit()?)
     }
 
-    pub fn early_for(&self, run: &RunId) -> Result<Vec<Early>> {
+    pub fn early_webhooks_for(&self, run: &RunId) -> Result<Vec<EarlyWebhook>> {
         let database = self.database();
         let mut query = database.prepare(
             "SELECT rowid, name, body, by, run != '' FROM early WHERE \
              run IN ('', ?) ORDER BY run DESC",
         )?;
         let rows = query.query_map([run.as_str()], |row| {
-            Ok(Early {
-                number: row.get(0)?,
+            Ok(EarlyWebhook {
+                row_id: row.get(0)?,
                 name: row.get(1)?,
                 body: row.get(2)?,
                 by: row.get(3)?,
@@ -208,7 +208,7 @@ impl Ledger {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    pub fn forget_early(&self, number: i64) -> Result<()> {
+    pub fn remove_early_webhook(&self, number: i64) -> Result<()> {
         Ok(self.database().execute("DELETE FROM early WHERE rowid = ?", [number]).map(drop)?)
     }
 }
@@ -223,7 +223,11 @@ fn insert_answer(database: &Connection, request: &str, answer: &str) -> Result<(
 
 /// Inserts a webhook and returns its row id. The id is the time, because SQLite would reuse its own ids once their
 /// rows were deleted.
-fn insert_early_webhook(database: &Connection, webhook: &Webhook, run: &str) -> Result<i64> {
+fn insert_early_webhook(
+    database: &Connection,
+    webhook: &IncomingWebhook,
+    run: &str,
+) -> Result<i64> {
     database.execute(
         "INSERT OR REPLACE INTO early (rowid, name, run, body, by)
          VALUES (max(?, (SELECT coalesce(max(rowid), 0) + 1 FROM early)), ?, ?, ?, ?)",

@@ -11,11 +11,11 @@ mod run_lock;
 mod search_index;
 mod task_durations;
 
-pub use event_store::Store;
-pub use folder_watch::Watch;
-pub use git_remote::Remote;
-pub use ledger::{Early, Ledger, TokenRow, Webhook, daemon_dir};
+pub use event_store::EventStore;
+pub use folder_watch::FolderWatcher;
+pub use git_remote::GitRemote;
+pub use ledger::{EarlyWebhook, IncomingWebhook, Ledger, TokenRow, daemon_dir};
 pub use private_files::{create_private_dir, replace_file};
 pub use run_dir::RunDir;
-pub use run_lock::{Owner, Ownership, Taken, await_unlock, short_temp_dir};
-pub use search_index::Index;
+pub use run_lock::{AlreadyRunning, RunLock, RunOwner, await_unlock, short_temp_dir};
+pub use search_index::SearchIndex;

@@ -26,13 +26,13 @@ impl RunDir {
     }
 
     /// Creates the file that [`Self::notify_daemon`] writes, and returns the folder to watch for those writes.
-    pub fn hang_bell(data_dir: &Path) -> io::Result<PathBuf> {
+    pub fn create_notify_file(data_dir: &Path) -> io::Result<PathBuf> {
         create_private_dir(&data_dir.join("runs"))?;
         fs::write(data_dir.join("runs/.bell"), "").map(|()| data_dir.join("runs"))
     }
 
     /// Tells the project's daemon, if it has ever had one, that a run or some mail has changed.
-    pub fn ring_bell(data_dir: &Path) {
+    pub fn notify_daemon(data_dir: &Path) {
         let file = fs::File::options().write(true).open(data_dir.join("runs/.bell"));
         let _ = file.and_then(|mut file| file.write_all(b"\n"));
     }
@@ -47,7 +47,7 @@ impl RunDir {
     }
 
     /// Creates the folder. Returns false if it existed already.
-    pub fn claim(&self) -> io::Result<bool> {
+    pub fn create_new(&self) -> io::Result<bool> {
         self.path.parent().map(create_private_dir).transpose()?;
         match fs::create_dir(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
@@ -76,7 +76,7 @@ impl RunDir {
 
     /// The file that names the git remote which `resume` goes on pushing to. That may be a URL with a token, so it is
     /// kept out of the events.
-    pub fn remote_name(&self) -> PathBuf {
+    pub fn remote_name_file(&self) -> PathBuf {
         self.path.join("remote")
     }
 

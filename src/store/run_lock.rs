@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{RunDir, Store};
-use crate::ids::digest;
+use super::{EventStore, RunDir};
+use crate::ids::short_hash;
 use crate::{git, process};
 
 /// What an owner writes into the lock file: how to reach it, and how to clean up after it.
 #[derive(Serialize, Deserialize)]
-pub struct Owner {
+pub struct RunOwner {
     version: u32,
     pub pid: u32,
     token: String,
@@ -26,12 +26,12 @@ pub struct Owner {
 }
 
 /// The lock on a run. Dropping it releases the run and removes the owner's temp folder.
-pub struct Ownership {
-    pub owner: Owner,
+pub struct RunLock {
+    pub owner: RunOwner,
     _lock: File,
 }
 
-impl Owner {
+impl RunOwner {
     /// The run's owner, if it is alive.
     pub fn of(dir: &RunDir) -> Option<Self> {
         let file = File::open(lock_path(dir)).ok()?;
@@ -45,7 +45,7 @@ impl Owner {
     }
 
     /// Takes a shared lock, which keeps anyone from taking the run while the file is open. `None` if it has an owner.
-    pub fn keep_out(dir: &RunDir) -> Option<File> {
+    pub fn lock_if_unowned(dir: &RunDir) -> Option<File> {
         File::open(lock_path(dir)).ok().filter(|file| file.try_lock_shared().is_ok())
     }
 
@@ -63,15 +63,15 @@ impl Owner {
 
 /// The error for a run that has an owner already.
 #[derive(Debug)]
-pub struct Taken(String);
+pub struct AlreadyRunning(String);
 
-impl std::fmt::Display for Taken {
+impl std::fmt::Display for AlreadyRunning {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.0.fmt(out)
     }
 }
 
-impl std::error::Error for Taken {}
+impl std::error::Error for AlreadyRunning {}
 
 /// Returns when nobody holds the lock on this file, or after `limit`.
 pub async fn await_unlock(path: PathBuf, limit: Duration) {
@@ -80,16 +80,17 @@ pub async fn await_unlock(path: PathBuf, limit: Duration) {
     let _ = tokio::time::timeout(limit, exit).await;
 }
 
-impl Ownership {
+impl RunLock {
     /// Takes the run, and ends whatever its last owner left running.
-    pub fn take(dir: &RunDir) -> Result<Self> {
-        Store::ensure_not_newer(dir)?;
+    pub fn acquire(dir: &RunDir) -> Result<Self> {
+        EventStore::ensure_not_newer(dir)?;
         let path = lock_path(dir);
         let lock = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let lock = lock.with_context(|| format!("cannot open {}", path.display()))?;
         // Others hold the lock for an instant: to see whether anyone does, or to record mail.
         let began = Instant::now();
-        let timeout = || Duration::from_millis(if Owner::of(dir).is_some() { 500 } else { 30_000 });
+        let timeout =
+            || Duration::from_millis(if RunOwner::of(dir).is_some() { 500 } else { 30_000 });
         while let Err(error) = lock.try_lock() {
             match error {
                 TryLockError::Error(error) => {
@@ -100,10 +101,10 @@ impl Ownership {
                 }
                 TryLockError::WouldBlock => {
                     let id = &dir.id;
-                    let process = Owner::read(&lock)
+                    let process = RunOwner::read(&lock)
                         .map(|owner| format!(" in process {}", owner.pid))
                         .unwrap_or_default();
-                    bail!(Taken(format!(
+                    bail!(AlreadyRunning(format!(
                         "run {id} is already running{process}\n\
                          hint: see `orchestrate status {id}`, \
                          or end it with `orchestrate cancel {id}`"
@@ -112,24 +113,24 @@ impl Ownership {
             }
         }
         if let Some(last) =
-            Owner::read(&lock).filter(|last| last.run_dir == dir.path && last.token.len() == 16)
+            RunOwner::read(&lock).filter(|last| last.run_dir == dir.path && last.token.len() == 16)
         {
             if last.token != process::owner_token() {
-                process::sweep(&last.token);
+                process::kill_leftovers_of(&last.token);
             }
             if last
                 .temp
                 .file_name()
                 .is_some_and(|name| name.as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()))
             {
-                let _ = git::remove(&last.temp);
+                let _ = git::force_remove(&last.temp);
             }
         }
         let pid = std::process::id();
         let token = process::owner_token().into();
         let run_dir = dir.path.clone();
         let ownership = Self {
-            owner: Owner { version: 1, pid, token, run_dir, temp: make_temp(dir)? },
+            owner: RunOwner { version: 1, pid, token, run_dir, temp: make_temp(dir)? },
             _lock: lock,
         };
         let record = serde_json::to_vec(&ownership.owner)?;
@@ -142,9 +143,9 @@ impl Ownership {
     }
 }
 
-impl Drop for Ownership {
+impl Drop for RunLock {
     fn drop(&mut self) {
-        let _ = git::remove(&self.owner.temp);
+        let _ = git::force_remove(&self.owner.temp);
         // This process may go on with other runs, whose agents the next owner must not take for leftovers.
         let _ = self._lock.set_len(0);
     }
@@ -153,7 +154,8 @@ impl Drop for Ownership {
 const TEMP_PREFIX: &str = "orchestrate-";
 
 fn make_temp(dir: &RunDir) -> Result<PathBuf> {
-    let prefix = format!("{TEMP_PREFIX}{}-", &digest(dir.path.as_os_str().as_encoded_bytes())[..8]);
+    let prefix =
+        format!("{TEMP_PREFIX}{}-", &short_hash(dir.path.as_os_str().as_encoded_bytes())[..8]);
     let temp = short_temp_dir(&prefix)?.keep();
     // Remove the temp folders of earlier owners, which remain if their lock file was deleted with the store.
     let siblings =

@@ -20,9 +20,9 @@ const UNSPACED_SCRIPTS: [RangeInclusive<u32>; 5] =
     [0x3040..=0x30ff, 0x3400..=0x9fff, 0xac00..=0xd7af, 0xf900..=0xfaff, 0x20000..=0x323af];
 
 /// A full-text index. It lives in a temporary file, which is deleted when the index is dropped.
-pub struct Index(Connection);
+pub struct SearchIndex(Connection);
 
-impl Index {
+impl SearchIndex {
     pub fn new() -> Result<Self> {
         let database = Connection::open("")?;
         database.execute_batch(
@@ -41,7 +41,7 @@ impl Index {
     }
 
     /// The values of the lines that match, best first. Of lines with the same words, only the last one counts.
-    pub fn best<T: DeserializeOwned>(&self, question: &str, limit: usize) -> Result<Vec<T>> {
+    pub fn search<T: DeserializeOwned>(&self, question: &str, limit: usize) -> Result<Vec<T>> {
         let all = terms(question, false);
         let significant: Vec<_> =
             all.iter().filter(|term| !STOP_WORDS.contains(&term.as_str())).cloned().collect();

@@ -9,7 +9,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::RunDir;
-use crate::ids::{TaskId, digest};
+use crate::ids::{TaskId, short_hash};
 
 const VERSION: u32 = 1;
 
@@ -21,7 +21,7 @@ struct StoredDurations {
 
 impl RunDir {
     /// The task durations of the plan with this name. They are only a hint, so an unreadable file counts as empty.
-    pub fn durations(&self, plan: &str) -> HashMap<TaskId, Duration> {
+    pub fn load_durations(&self, plan: &str) -> HashMap<TaskId, Duration> {
         let text = fs::read(self.durations_file(plan)).unwrap_or_default();
         let stored = serde_json::from_slice::<StoredDurations>(&text)
             .ok()
@@ -30,7 +30,7 @@ impl RunDir {
         millis.map(|(task, millis)| (task, Duration::from_millis(millis))).collect()
     }
 
-    pub fn keep_durations(
+    pub fn save_durations(
         &self,
         plan: &str,
         durations: HashMap<TaskId, Duration>,
@@ -50,6 +50,6 @@ impl RunDir {
     }
 
     fn durations_file(&self, plan: &str) -> PathBuf {
-        Self::durations_dir(self.data_dir()).join(format!("{}.json", digest(plan.as_bytes())))
+        Self::durations_dir(self.data_dir()).join(format!("{}.json", short_hash(plan.as_bytes())))
     }
 }

@@ -14,20 +14,20 @@ pub struct AgentSandbox {
     /// For the commands that it runs through ACP.
     pub terminals: Profile,
     /// In a folder with no settings of the project's own for this agent.
-    pub usual_confiner: Confiner,
+    pub default_confinement: AgentConfinement,
     preset: &'static Preset,
 }
 
 /// What confines an agent's own process, and the commands that it starts by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Confiner {
-    Ours,
+pub enum AgentConfinement {
+    OurSandbox,
     /// Its own sandbox, to which we give our policy.
-    OwnWithPolicy,
+    AgentSandboxWithPolicy,
     /// Its own sandbox as the user has set it up, since they have turned ours off.
-    OwnAlone,
+    AgentSandboxOnly,
     #[default]
-    Nothing,
+    Unconfined,
 }
 
 impl AgentSandbox {
@@ -46,59 +46,63 @@ impl AgentSandbox {
         let for_commands = Access { unreadable, writable, ..Access::default() };
         let commands = Profile { enforcement, access: for_commands };
         let usual_confiner = match agent.has_own_sandbox() {
-            true if agent.sandbox == SandboxMode::Off => Confiner::OwnAlone,
-            true if can_make_namespaces() => Confiner::OwnWithPolicy,
-            _ if commands.confines() => Confiner::Ours,
-            _ => Confiner::Nothing,
+            true if agent.sandbox == SandboxMode::Off => AgentConfinement::AgentSandboxOnly,
+            true if can_make_namespaces() => AgentConfinement::AgentSandboxWithPolicy,
+            _ if commands.confines() => AgentConfinement::OurSandbox,
+            _ => AgentConfinement::Unconfined,
         };
         let terminals = Profile { enforcement, access };
-        Self { commands, terminals, usual_confiner, preset: agent.preset }
+        Self { commands, terminals, default_confinement: usual_confiner, preset: agent.preset }
     }
 
     /// Outside its own sandbox, an agent runs whatever the project's settings name. A check can write
     /// those, so where there are any, we confine the agent.
-    pub fn confiner_in(&self, folder: &Path) -> Confiner {
-        let can_replace =
-            self.usual_confiner == Confiner::OwnWithPolicy && self.commands.confines();
+    pub fn confinement_in(&self, folder: &Path) -> AgentConfinement {
+        let can_replace = self.default_confinement == AgentConfinement::AgentSandboxWithPolicy
+            && self.commands.confines();
         match can_replace && self.has_project_settings(folder) {
-            true => Confiner::Ours,
-            false => self.usual_confiner,
+            true => AgentConfinement::OurSandbox,
+            false => self.default_confinement,
         }
     }
 
     /// Codex's sandbox leaves an empty folder behind when a command is killed.
     pub fn has_project_settings(&self, folder: &Path) -> bool {
-        let settings = self.preset.project_settings.map(|name| folder.join(name));
+        let settings = self.preset.project_settings_dir.map(|name| folder.join(name));
         settings.is_some_and(|it| fs::read_dir(it).is_ok_and(|mut it| it.next().is_some()))
     }
 
     pub fn confines_agent(&self) -> bool {
-        self.usual_confiner != Confiner::Nothing
+        self.default_confinement != AgentConfinement::Unconfined
     }
 
     /// What confines the agent in `folder`, in a few words.
     pub fn describe(&self, folder: &Path) -> &'static str {
-        match self.confiner_in(folder) {
-            Confiner::Ours if Support::here().connections => "reads, writes and hosts are confined",
-            Confiner::Ours => "reads and writes are confined",
-            Confiner::OwnWithPolicy if self.commands.confines() => {
+        match self.confinement_in(folder) {
+            AgentConfinement::OurSandbox if Support::here().connections => {
+                "reads, writes and hosts are confined"
+            }
+            AgentConfinement::OurSandbox => "reads and writes are confined",
+            AgentConfinement::AgentSandboxWithPolicy if self.commands.confines() => {
                 "confined by its own sandbox, and its checks by ours"
             }
-            Confiner::OwnWithPolicy | Confiner::OwnAlone => "confined by its own sandbox",
-            Confiner::Nothing => "not confined",
+            AgentConfinement::AgentSandboxWithPolicy | AgentConfinement::AgentSandboxOnly => {
+                "confined by its own sandbox"
+            }
+            AgentConfinement::Unconfined => "not confined",
         }
     }
 }
 
-impl Confiner {
-    pub fn is_own(self) -> bool {
-        matches!(self, Self::OwnWithPolicy | Self::OwnAlone)
+impl AgentConfinement {
+    pub fn uses_agent_sandbox(self) -> bool {
+        matches!(self, Self::AgentSandboxWithPolicy | Self::AgentSandboxOnly)
     }
 
     /// The mode to select in each session.
     pub fn mode(self, agent: &Agent) -> Option<&str> {
         match self {
-            Self::Ours | Self::OwnWithPolicy if agent.is_in_sandboxed_mode() => {
+            Self::OurSandbox | Self::AgentSandboxWithPolicy if agent.is_in_sandboxed_mode() => {
                 Some(agent::codex::MODE)
             }
             _ => agent.mode.as_deref(),
@@ -107,7 +111,7 @@ impl Confiner {
 
     /// The folders to name in each session, so that the agent's own sandbox opens them.
     pub fn session_folders(self, agent: &Agent) -> Vec<PathBuf> {
-        let writable = agent.access.writable.iter().filter(|_| self == Self::OwnAlone);
+        let writable = agent.access.writable.iter().filter(|_| self == Self::AgentSandboxOnly);
         writable.filter(|folder| fs::create_dir_all(folder).is_ok()).cloned().collect()
     }
 }

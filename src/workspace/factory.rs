@@ -10,8 +10,8 @@ use tokio::sync::OnceCell;
 
 use super::isolation::CheckoutCache;
 use crate::config::xdg_dir;
-use crate::git::{PrivateSettings, Repo};
-use crate::ids::{RunId, digest};
+use crate::git::{ConfigWithCredentials, Repo};
+use crate::ids::{RunId, short_hash};
 use crate::sandbox::{HostAnswers, ProjectSandbox};
 
 /// The environment variable that tells a process in a workspace the path of its run's socket.
@@ -19,37 +19,39 @@ pub const SOCKET_VARIABLE: &str = "ORCHESTRATE_SOCKET";
 
 /// Makes the workspaces of one run, and holds what they share.
 #[derive(Clone)]
-pub struct Site {
-    pub ground: Ground,
+pub struct WorkspaceFactory {
+    pub location: WorkspaceLocation,
     /// The parent of the workspaces' temp folders. Its path is short, because programs put sockets in those.
     pub temp: PathBuf,
     pub sandbox: Arc<ProjectSandbox>,
     pub host_answers: Arc<HostAnswers>,
-    private_settings: Arc<OnceCell<Option<PrivateSettings>>>,
+    private_settings: Arc<OnceCell<Option<ConfigWithCredentials>>>,
     pub(super) checkout_cache: Arc<CheckoutCache>,
 }
 
 /// Where the files of a run's workspaces are.
 #[derive(Clone)]
-pub enum Ground {
+pub enum WorkspaceLocation {
     /// Each workspace is a git worktree, in the folder `worktrees`.
     Git { repo: Repo, worktrees: PathBuf },
     /// Every workspace uses this one folder.
-    Shared(PathBuf),
+    SharedFolder(PathBuf),
 }
 
-impl Site {
-    pub fn new(location: Ground, temp: PathBuf) -> Result<Self> {
+impl WorkspaceFactory {
+    pub fn new(location: WorkspaceLocation, temp: PathBuf) -> Result<Self> {
         let sandbox = match &location {
-            Ground::Git { repo, .. } => {
+            WorkspaceLocation::Git { repo, .. } => {
                 ProjectSandbox::new(repo.root(), repo.common_dir(), vec![repo.data_dir()])?
             }
             // Landlock cannot close a part of a folder in which new files must be readable.
-            Ground::Shared(folder) => ProjectSandbox::new(folder, folder, Vec::new())?,
+            WorkspaceLocation::SharedFolder(folder) => {
+                ProjectSandbox::new(folder, folder, Vec::new())?
+            }
         };
         let (host_answers, private_settings, checkout_cache) = Default::default();
         Ok(Self {
-            ground: location,
+            location,
             temp,
             sandbox: sandbox.into(),
             host_answers,
@@ -60,11 +62,11 @@ impl Site {
 
     /// Finds the files that the sandbox must close: the checkout's untracked `.env` files, and git's settings if they
     /// hold a credential. It searches only once.
-    pub async fn find_private_files(&self) -> Result<Option<&PrivateSettings>> {
+    pub async fn find_private_files(&self) -> Result<Option<&ConfigWithCredentials>> {
         let Some(repo) = self.repo() else { return Ok(None) };
         let find = async || {
             let (mut files, settings) =
-                tokio::try_join!(repo.untracked_env_files(), repo.private_settings())?;
+                tokio::try_join!(repo.untracked_env_files(), repo.config_with_credentials())?;
             // A linked worktree's `.env` often comes from the main checkout.
             for main in repo.other_checkouts().iter().filter(|it| it.is_main_checkout()) {
                 files.extend(main.untracked_env_files().await.unwrap_or_default());
@@ -77,11 +79,11 @@ impl Site {
     }
 
     /// The folder for a run's worktrees. It is outside the checkout, in a place that the system never clears.
-    pub fn worktrees_of(repo: &Repo, run: &RunId) -> Result<PathBuf> {
+    pub fn worktrees_folder(repo: &Repo, run: &RunId) -> Result<PathBuf> {
         let state = xdg_dir("XDG_STATE_HOME", ".local/state");
         let state =
             state.context("there is no home folder for worktrees\nhint: set XDG_STATE_HOME")?;
-        let repository = digest(repo.common_dir().as_os_str().as_encoded_bytes());
+        let repository = short_hash(repo.common_dir().as_os_str().as_encoded_bytes());
         Ok(state.join("orchestrate").join(format!("{repository}-{run}")))
     }
 
@@ -106,9 +108,9 @@ impl Site {
     }
 
     pub fn repo(&self) -> Option<&Repo> {
-        match &self.ground {
-            Ground::Git { repo, .. } => Some(repo),
-            Ground::Shared(_) => None,
+        match &self.location {
+            WorkspaceLocation::Git { repo, .. } => Some(repo),
+            WorkspaceLocation::SharedFolder(_) => None,
         }
     }
 }

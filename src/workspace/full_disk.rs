@@ -3,13 +3,13 @@
 
 use std::path::Path;
 
-use super::Workplace;
-use super::factory::Ground;
+use super::Workspace;
+use super::factory::WorkspaceLocation;
 use crate::event::{Failure, FailureKind};
 
-impl Workplace {
+impl Workspace {
     /// The failure to report in place of `failure`, if the machine is to blame, as with a full disk.
-    pub fn machines_fault(&self, failure: &Failure) -> Option<Failure> {
+    pub fn machine_fault(&self, failure: &Failure) -> Option<Failure> {
         // A failed write frees what it had written, so a full disk may still show a little space.
         const MIN_FREE_BYTES: u64 = 1 << 20;
         let is_full = |path: &&Path| {
@@ -18,15 +18,15 @@ impl Workplace {
                 disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES
             })
         };
-        let folders: [&Path; 2] = match &self.site.ground {
-            Ground::Git { repo, worktrees } => [worktrees, repo.common_dir()],
-            Ground::Shared(folder) => [folder, &self.temp],
+        let folders: [&Path; 2] = match &self.factory.location {
+            WorkspaceLocation::Git { repo, worktrees } => [worktrees, repo.common_dir()],
+            WorkspaceLocation::SharedFolder(folder) => [folder, &self.temp],
         };
         let message = |path: &Path| format!("No space left on device at {}", path.display());
         let measured = folders
             .into_iter()
             .find(is_full)
             .map(|path| Failure::new(FailureKind::FullDisk, message(path)));
-        measured.or(failure.is_machines_fault().then(|| failure.clone()))
+        measured.or(failure.is_machine_fault().then(|| failure.clone()))
     }
 }

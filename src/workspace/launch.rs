@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::factory::SOCKET_VARIABLE;
-use super::{Contents, Workplace};
-use crate::process::{Descent, Launch, is_never_inherited};
+use super::{Workspace, WorkspaceContents};
+use crate::process::{LaunchSpec, ProcessOrigin, is_never_inherited};
 use crate::sandbox::{
     Enforcement, Gateway, HostFilter, Policy, Role, Sandbox, UnknownHosts, home, is_proxy_variable,
     user_variables,
@@ -17,9 +17,9 @@ use crate::sandbox::{
 
 pub(super) type Home = Arc<home::PrivateHome>;
 
-impl Workplace {
+impl Workspace {
     /// Starts a program in the worktree: under `policy`, or with none as the user.
-    pub fn launch(&self, policy: Option<Policy>) -> Result<Launch> {
+    pub fn launch(&self, policy: Option<Policy>) -> Result<LaunchSpec> {
         self.launch_with(policy, &[])
     }
 
@@ -27,7 +27,7 @@ impl Workplace {
         &self,
         policy: Option<Policy>,
         telemetry_hosts: &[&str],
-    ) -> Result<Launch> {
+    ) -> Result<LaunchSpec> {
         let mut launch = self.bare_launch(policy.as_ref());
         if let Some(policy) = policy {
             if policy.role == Role::Setup && policy.enforcement == Enforcement::VariablesOnly {
@@ -38,29 +38,32 @@ impl Workplace {
                 Enforcement::VariablesOnly => self.sandbox(policy),
             });
         }
-        launch.env.extend(self.search_paths(self.site().search_path()));
+        launch.env.extend(self.search_paths(self.factory().search_path()));
         Ok(launch)
     }
 
     pub(super) fn sandbox(&self, policy: Policy) -> Sandbox {
-        let root = self.site().sandbox.root.clone();
+        let root = self.factory().sandbox.root.clone();
         Sandbox { policy, root, home: None, hosts: None, resources: None }
     }
 
     /// A launch with the variables that `policy` inherits, but no sandbox and no search path of ours.
-    pub(super) fn bare_launch(&self, policy: Option<&Policy>) -> Launch {
+    pub(super) fn bare_launch(&self, policy: Option<&Policy>) -> LaunchSpec {
         let inherited = policy.into_iter().flat_map(Policy::inherited);
         let inherited = inherited.filter(|(name, value)| !is_never_inherited(name, value));
         let own = [
             ("TMPDIR".into(), self.temp().into()),
             ("PORT".into(), self.port.to_string().into()),
-            (SOCKET_VARIABLE.into(), self.site().socket().into()),
+            (SOCKET_VARIABLE.into(), self.factory().socket().into()),
         ];
-        Launch {
+        LaunchSpec {
             cwd: self.path().into(),
             env: inherited.chain(own).collect(),
-            descent: Descent::Workplace { name: self.temp().into(), folder: self.path().into() },
-            ..Launch::default()
+            origin: ProcessOrigin::Workspace {
+                name: self.temp().into(),
+                folder: self.path().into(),
+            },
+            ..LaunchSpec::default()
         }
     }
 
@@ -83,7 +86,7 @@ impl Workplace {
 
     pub(super) fn open_own_paths(&self, policy: &mut Policy) -> Result<Home> {
         let home = self.home_for(policy)?;
-        let site = self.site();
+        let site = self.factory();
         // Git's LFS filter needs this even for `git status`.
         let lfs = site.repo().map(|repo| repo.common_dir().join("lfs/tmp"));
         let own = [self.path().into(), self.temp().into(), self.caches(), site.socket()];
@@ -96,10 +99,10 @@ impl Workplace {
             (Role::Agent, _) => UnknownHosts::Ask {
                 telemetry_hosts: telemetry_hosts.iter().map(|&host| host.into()).collect(),
             },
-            (_, Contents::UntouchedBase) => UnknownHosts::Learn,
-            (_, Contents::AgentsWork) => UnknownHosts::Refuse,
+            (_, WorkspaceContents::UntouchedBase) => UnknownHosts::Learn,
+            (_, WorkspaceContents::AgentsWork) => UnknownHosts::Refuse,
         };
-        let (learned, log) = (self.site().sandbox.hosts.clone(), self.host_log.clone());
+        let (learned, log) = (self.factory().sandbox.hosts.clone(), self.host_log.clone());
         Arc::new(HostFilter::new(policy.clone(), learned, unknown, log))
     }
 
@@ -107,9 +110,9 @@ impl Workplace {
     /// Its own start empty, which also makes it reach every host that it needs.
     fn caches(&self) -> PathBuf {
         match (self.contents, &self.worktree) {
-            (Contents::AgentsWork, _) => self.site().sandbox.caches(),
-            (Contents::UntouchedBase, Some(worktree)) => worktree.caches(),
-            (Contents::UntouchedBase, None) => self.temp().join("caches"),
+            (WorkspaceContents::AgentsWork, _) => self.factory().sandbox.caches(),
+            (WorkspaceContents::UntouchedBase, Some(worktree)) => worktree.cache_dir(),
+            (WorkspaceContents::UntouchedBase, None) => self.temp().join("caches"),
         }
     }
 
@@ -150,8 +153,8 @@ impl Workplace {
             folder: &folder,
             caches: &caches,
             worktree: self.path(),
-            checkout: self.site().repo().map(|repo| repo.root()),
-            uses_users_caches: self.contents == Contents::AgentsWork,
+            checkout: self.factory().repo().map(|repo| repo.root()),
+            uses_users_caches: self.contents == WorkspaceContents::AgentsWork,
             has_credentials: policy.role == Role::Setup,
             readable: &policy.access.readable,
             unreadable: &policy.access.unreadable,

@@ -4,42 +4,42 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::Workplace;
-use super::agent_sandbox::Confiner;
+use super::Workspace;
+use super::agent_sandbox::AgentConfinement;
 use crate::agents::Agent;
 use crate::config::Access;
-use crate::process::Launch;
+use crate::process::LaunchSpec;
 use crate::sandbox::agent::{Needs, Resources, codex};
 use crate::sandbox::{
     Enforcement, Gateway, Policy, Profile, ProjectSandbox, Role, Sandbox, is_proxy_variable,
 };
 
-impl Workplace {
+impl Workspace {
     /// Prepares the start of `agent`'s process. `workspace` holds the keys of the plan's `[workspace]`.
     pub fn launch_agent(
         &self,
         agent: &Agent,
-        confiner: Confiner,
+        confiner: AgentConfinement,
         workspace: &Access,
-    ) -> Result<Launch> {
-        let project = &self.site().sandbox;
+    ) -> Result<LaunchSpec> {
+        let project = &self.factory().sandbox;
         let needs = Needs::of(agent, &[&*agent.access.pass_env, &workspace.pass_env].concat());
         let mut policy = agent_policy(agent, &needs, confiner, project, workspace);
         let cannot_prepare = || format!("cannot prepare the state of agent `{}`", agent.name);
         let (mut launch, resources) = match confiner {
-            Confiner::Ours => {
+            AgentConfinement::OurSandbox => {
                 let resources = needs.prepare(project, None).with_context(cannot_prepare)?;
                 policy.open_for_writing(resources.writable.clone());
-                let launch = self.launch_with(Some(policy), agent.preset.quiet_hosts)?;
+                let launch = self.launch_with(Some(policy), agent.preset.telemetry_hosts)?;
                 if let Some(Sandbox { home: Some(home), policy, .. }) = &launch.sandbox {
                     needs.link_siblings(&resources, home, policy).with_context(cannot_prepare)?;
                 }
                 (launch, resources)
             }
-            Confiner::OwnWithPolicy => {
+            AgentConfinement::AgentSandboxWithPolicy => {
                 self.launch_self_confined(agent, &needs, policy).with_context(cannot_prepare)?
             }
-            Confiner::OwnAlone | Confiner::Nothing => {
+            AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
                 (self.launch(Some(policy))?, Resources::default())
             }
         };
@@ -58,24 +58,24 @@ impl Workplace {
         agent: &Agent,
         needs: &Needs,
         mut policy: Policy,
-    ) -> Result<(Launch, Resources)> {
+    ) -> Result<(LaunchSpec, Resources)> {
         let home = self.open_own_paths(&mut policy)?;
         if agent.preset.own_sandbox.is_some_and(|it| agent.mode.as_deref() == Some(it.read_only)) {
             policy.close_for_writing(self.path());
         }
-        let hosts = self.host_filter(&policy, agent.preset.quiet_hosts);
+        let hosts = self.host_filter(&policy, agent.preset.telemetry_hosts);
         // Outside Linux the gateway's address does not exist, and the commands get no network.
         let gateway = Gateway::start(&hosts).ok();
 
         let mut variables = home.variables.clone();
-        variables.extend(self.search_paths(self.site().search_path()));
+        variables.extend(self.search_paths(self.factory().search_path()));
         variables.retain(|(name, _)| !agent.env.iter().any(|(declared, _)| declared == name));
         let has_gateway = gateway.is_some();
         let commands = codex::Commands { policy: &policy, variables: &variables, has_gateway };
-        let mut resources = needs.prepare(&self.site().sandbox, Some(&commands))?;
+        let mut resources = needs.prepare(&self.factory().sandbox, Some(&commands))?;
 
         let mut launch = self.bare_launch(Some(&policy));
-        launch.env.push(("PATH".into(), self.site().search_path()));
+        launch.env.push(("PATH".into(), self.factory().search_path()));
         if let Some(gateway) = &gateway {
             launch.env.retain(|(name, _)| !is_proxy_variable(name));
             launch.env.extend(gateway.variables_without_supervisor());
@@ -92,17 +92,17 @@ impl Workplace {
 pub fn agent_policy(
     agent: &Agent,
     needs: &Needs,
-    confiner: Confiner,
+    confiner: AgentConfinement,
     project: &ProjectSandbox,
     workspace: &Access,
 ) -> Policy {
     let (enforcement, more) = match confiner {
-        Confiner::Ours => (Enforcement::Full, needs.access()),
-        Confiner::OwnWithPolicy => {
+        AgentConfinement::OurSandbox => (Enforcement::Full, needs.access()),
+        AgentConfinement::AgentSandboxWithPolicy => {
             let (readable, unreadable) = (needs.settings_folders(), needs.users_folders());
             (Enforcement::VariablesOnly, Access { readable, unreadable, ..needs.service.clone() })
         }
-        Confiner::OwnAlone | Confiner::Nothing => {
+        AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
             (Enforcement::VariablesOnly, needs.service.clone())
         }
     };

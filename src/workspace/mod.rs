@@ -13,8 +13,8 @@ mod port;
 mod setup;
 mod worktree;
 
-pub use agent_sandbox::{AgentSandbox, Confiner};
-pub use factory::{Ground, SOCKET_VARIABLE, Site};
+pub use agent_sandbox::{AgentConfinement, AgentSandbox};
+pub use factory::{SOCKET_VARIABLE, WorkspaceFactory, WorkspaceLocation};
 pub use launch_agent::agent_policy;
 
 use std::cell::RefCell;
@@ -32,18 +32,18 @@ use launch::Home;
 use port::Port;
 
 /// A worktree with its temp folder and port. Nothing exists on disk until the first [`Workspace::check_out`].
-pub struct Workplace {
-    site: Site,
+pub struct Workspace {
+    factory: WorkspaceFactory,
     worktree: Option<Worktree>,
     temp: PathBuf,
     port: Port,
-    contents: Contents,
+    contents: WorkspaceContents,
     /// The private home folders made so far, by the hash of the sandbox policy that each is for.
     homes: RefCell<HashMap<String, Home>>,
     /// The hosts that its processes were allowed or refused.
     pub host_log: Arc<HostLog>,
     /// The fingerprint of `setup_when` at the last setup that succeeded.
-    set_up_for: Option<String>,
+    setup_fingerprint: Option<String>,
     /// The commands of the last setup. The paths that they name in the checkout stay visible to checks.
     setup_commands: Vec<String>,
     last_check: RefCell<Option<LastCheck>>,
@@ -51,45 +51,45 @@ pub struct Workplace {
 
 /// Whose code a workspace may hold. This decides which hosts and caches its commands get.
 #[derive(Clone, Copy, PartialEq)]
-enum Contents {
+enum WorkspaceContents {
     /// An agent may have written here, so unknown hosts are refused and the project's caches are used.
     AgentsWork,
     /// Nothing that an agent wrote has ever been here.
     UntouchedBase,
 }
 
-impl Site {
-    pub fn workplace(&self) -> Workplace {
+impl WorkspaceFactory {
+    pub fn new_workspace(&self) -> Workspace {
         let temp = self.temp.join(format!("{:06x}", fastrand::u32(..1 << 24)));
-        Workplace {
-            site: self.clone(),
+        Workspace {
+            factory: self.clone(),
             worktree: None,
             temp,
             port: Port::reserve(),
-            contents: Contents::AgentsWork,
+            contents: WorkspaceContents::AgentsWork,
             homes: RefCell::default(),
             host_log: Arc::default(),
-            set_up_for: None,
+            setup_fingerprint: None,
             setup_commands: Vec::new(),
             last_check: RefCell::default(),
         }
     }
 
     /// Makes a workspace for the user's own code alone. It may reach any host, and the hosts it reaches are learned.
-    pub fn untouched_workplace(&self) -> Workplace {
-        Workplace { contents: Contents::UntouchedBase, ..self.workplace() }
+    pub fn new_base_workspace(&self) -> Workspace {
+        Workspace { contents: WorkspaceContents::UntouchedBase, ..self.new_workspace() }
     }
 }
 
-impl Workplace {
+impl Workspace {
     pub fn worktree(&self) -> &Worktree {
         self.worktree.as_ref().expect("a workplace is checked out before it is used")
     }
 
     pub fn path(&self) -> &Path {
-        match &self.site.ground {
-            Ground::Git { .. } => self.worktree().path(),
-            Ground::Shared(folder) => folder,
+        match &self.factory.location {
+            WorkspaceLocation::Git { .. } => self.worktree().path(),
+            WorkspaceLocation::SharedFolder(folder) => folder,
         }
     }
 
@@ -106,7 +106,7 @@ impl Workplace {
         &self.temp
     }
 
-    pub fn site(&self) -> &Site {
-        &self.site
+    pub fn factory(&self) -> &WorkspaceFactory {
+        &self.factory
     }
 }

@@ -7,23 +7,23 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use super::Workplace;
+use super::Workspace;
 use crate::event::Failure;
 use crate::git::{PathSet, Repo};
 use crate::ids::Oid;
-use crate::plan::Workspace;
-use crate::process::{Setback, Shell};
+use crate::plan::WorkspaceSettings;
+use crate::process::{Shell, StepError};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
-impl Workplace {
+impl Workspace {
     /// Copies files in and runs the setup, unless that is already done for `commit`, which must be checked out.
     pub async fn provision(
         &mut self,
-        settings: &Workspace,
+        settings: &WorkspaceSettings,
         commit: &Oid,
         shell: &Shell<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let worktree = self.worktree();
         if settings.submodules {
             worktree.update_submodules().await?;
@@ -32,12 +32,12 @@ impl Workplace {
             return Ok(());
         }
         let fingerprint = worktree.fingerprint(&settings.setup_when).await?;
-        if self.set_up_for.as_ref() == Some(&fingerprint) {
+        if self.setup_fingerprint.as_ref() == Some(&fingerprint) {
             return Ok(());
         }
-        self.set_up_for = None;
+        self.setup_fingerprint = None;
         self.setup_commands.clone_from(&settings.setup);
-        if let Some(repo) = self.site().repo().filter(|_| !settings.copy.is_empty()) {
+        if let Some(repo) = self.factory().repo().filter(|_| !settings.copy.is_empty()) {
             self.copy_files(repo, &settings.copy, commit).await?;
         }
         let worktree = self.worktree();
@@ -47,19 +47,19 @@ impl Workplace {
             // Even a setup that failed has made files, and the author may get another turn here.
             let after = worktree.untracked_files().await?;
             let created = after.iter().filter(|path| !before.contains(path)).cloned().collect();
-            worktree.mark_made(&created, commit).await?;
+            worktree.mark_setup_files(&created, commit).await?;
             outcome?;
             // The setup may have installed a git filter.
-            worktree.review_settings().await?;
+            worktree.update_needs_supervisor().await?;
         }
         // Undo the setup's changes to tracked files, since they are not part of any task's work.
         worktree.check_out(commit).await?;
-        self.set_up_for = Some(fingerprint);
+        self.setup_fingerprint = Some(fingerprint);
         Ok(())
     }
 
     /// Removes the files that the last task here wrote and did not commit, apart from build output.
-    pub async fn forget_last_task(&mut self) -> Result<()> {
+    pub async fn remove_leftovers(&mut self) -> Result<()> {
         let is_reusable =
             self.worktree.as_ref().is_none_or(|it| it.remove_left_out().unwrap_or(false));
         if is_reusable { Ok(()) } else { self.remove().await }
@@ -92,7 +92,7 @@ impl Workplace {
                 break;
             }
         }
-        worktree.mark_copied(&paths, commit).await?;
+        worktree.mark_copied_files(&paths, commit).await?;
         copied
     }
 
@@ -101,11 +101,11 @@ impl Workplace {
         commands: &[String],
         commit: &Oid,
         shell: &Shell<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let repository = self.worktree().enter_setup_repository(commit).await?;
         let mut shell = Shell { launch: shell.launch.clone(), ..*shell };
         shell.launch.env.push(("CI".into(), "true".into()));
-        if let Some(repo) = self.site().repo() {
+        if let Some(repo) = self.factory().repo() {
             shell.launch.env.push(("ORCHESTRATE_CHECKOUT".into(), repo.root().into()));
         }
         if let Some(sandbox) = &mut shell.launch.sandbox {
@@ -113,7 +113,7 @@ impl Workplace {
         }
         for command in commands {
             shell.run(command, SETUP_TIMEOUT).await.map_err(|error| match error {
-                Setback::Failed(failure) => {
+                StepError::Failed(failure) => {
                     Failure { message: format!("the setup {}", failure.message), ..failure }.into()
                 }
                 stopped => stopped,

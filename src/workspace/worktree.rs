@@ -3,12 +3,12 @@
 
 use anyhow::Result;
 
-use super::Workplace;
-use super::factory::Ground;
+use super::Workspace;
+use super::factory::WorkspaceLocation;
 use crate::git::{self, Worktree};
 use crate::ids::Oid;
 
-impl Workplace {
+impl Workspace {
     /// Makes the worktree hold `commit`, and apart from that only ignored files.
     /// Returns true if the worktree is new, so that a process started in the old one must be restarted.
     pub async fn check_out(&mut self, commit: &Oid) -> Result<bool> {
@@ -22,25 +22,25 @@ impl Workplace {
             self.remove().await?;
         }
         self.make_temp()?;
-        let Ground::Git { repo, worktrees } = &self.site.ground else {
+        let WorkspaceLocation::Git { repo, worktrees } = &self.factory.location else {
             unreachable!("a shared folder has no commits")
         };
         let adding = Worktree::add(repo, worktrees, commit);
-        let (worktree, settings) = tokio::join!(adding, self.site.find_private_files());
+        let (worktree, settings) = tokio::join!(adding, self.factory.find_private_files());
         let worktree = worktree?;
-        settings?.map(|settings| worktree.use_public_settings(settings)).transpose()?;
-        worktree.review_settings().await?;
+        settings?.map(|settings| worktree.use_config_without_credentials(settings)).transpose()?;
+        worktree.update_needs_supervisor().await?;
         reset(&worktree, commit).await?;
-        worktree.ensure_faithful(commit).await?;
+        worktree.ensure_round_trips(commit).await?;
         self.worktree = Some(worktree);
         self.copy_version_files(commit).await?;
         Ok(true)
     }
 
     pub async fn remove(&mut self) -> Result<()> {
-        self.set_up_for = None;
+        self.setup_fingerprint = None;
         self.homes.take();
-        git::remove(&self.temp)?;
+        git::force_remove(&self.temp)?;
         match self.worktree.take() {
             Some(worktree) => worktree.remove().await,
             None => Ok(()),

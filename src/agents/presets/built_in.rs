@@ -1,7 +1,7 @@
 //! The table of built-in agents: the command, mode, npm package and quirks of each. `agents` fills in an agent's
 //! defaults from it.
 
-use super::services::{self, Service};
+use super::services::{self, ModelService};
 use super::state_folders::{self, SettingsKeys, StateFolder};
 
 /// How to start a built-in agent, and what we need to know to confine it.
@@ -17,9 +17,9 @@ pub struct Preset {
     pub login_hint: Option<&'static str>,
     /// An ACP authentication method that needs no person, and the variables that it can read.
     pub key_login: Option<(&'static str, &'static [&'static str])>,
-    pub services: &'static [Service],
+    pub services: &'static [ModelService],
     /// The hosts of its telemetry and update checks. Connections to them are refused without asking or recording.
-    pub quiet_hosts: &'static [&'static str],
+    pub telemetry_hosts: &'static [&'static str],
     pub state: &'static [StateFolder],
     pub settings_keys: SettingsKeys,
     /// A variable that names a script, which its shell runs before each command.
@@ -28,15 +28,15 @@ pub struct Preset {
     /// A JSON object to add to `_meta` in `session/new`.
     pub session_meta: Option<&'static str>,
     /// A JSON pointer to the object in that `_meta` which takes the session's `title`.
-    pub title_holder: Option<&'static str>,
+    pub title_pointer: Option<&'static str>,
     /// Programs that the agent starts during a turn and keeps using afterwards, so they are not ended with the turn.
-    pub helpers: &'static [&'static str],
+    pub helper_programs: &'static [&'static str],
     /// A folder of the project whose settings the agent obeys without asking, and outside its sandbox.
-    pub project_settings: Option<&'static str>,
+    pub project_settings_dir: Option<&'static str>,
     /// A folder in the agent's own state, with rules that let commands run without asking us.
-    pub allow_rules: Option<&'static str>,
+    pub allow_rules_dir: Option<&'static str>,
     /// A file of project instructions that our settings stop the agent from loading by itself.
-    pub guide: Option<&'static str>,
+    pub guide_file: Option<&'static str>,
 }
 
 /// An agent's own sandbox for its commands. It cannot be nested in ours, and it is configured with Codex's settings.
@@ -58,17 +58,17 @@ const EMPTY: Preset = Preset {
     login_hint: None,
     key_login: None,
     services: &[],
-    quiet_hosts: &[],
+    telemetry_hosts: &[],
     state: &[],
     settings_keys: state_folders::NO_KEYS,
     shell_script_variable: None,
     own_sandbox: None,
     session_meta: None,
-    title_holder: None,
-    helpers: &[],
-    project_settings: None,
-    allow_rules: None,
-    guide: None,
+    title_pointer: None,
+    helper_programs: &[],
+    project_settings_dir: None,
+    allow_rules_dir: None,
+    guide_file: None,
 };
 
 /// The repository's settings are left out, because their hooks would run without asking. The user's settings stay,
@@ -95,13 +95,13 @@ pub static PRESETS: [Preset; 6] = [
         npm_package: Some("@agentclientprotocol/claude-agent-acp@0.101.0"),
         login_hint: Some("log in with `claude /login`, or set ANTHROPIC_API_KEY"),
         services: services::CLAUDE,
-        quiet_hosts: &["statsig.anthropic.com", "downloads.claude.ai", "http-intake.logs.*"],
+        telemetry_hosts: &["statsig.anthropic.com", "downloads.claude.ai", "http-intake.logs.*"],
         state: state_folders::CLAUDE,
         settings_keys: state_folders::CLAUDE_KEYS,
         shell_script_variable: Some("CLAUDE_ENV_FILE"),
         session_meta: Some(CLAUDE_META),
-        title_holder: Some("/claudeCode/options"),
-        guide: Some("CLAUDE.md"),
+        title_pointer: Some("/claudeCode/options"),
+        guide_file: Some("CLAUDE.md"),
         ..EMPTY
     },
     Preset {
@@ -113,12 +113,12 @@ pub static PRESETS: [Preset; 6] = [
         login_hint: Some("log in with `codex login`, or set OPENAI_API_KEY"),
         key_login: Some(("api-key", &["CODEX_API_KEY", "OPENAI_API_KEY"])),
         services: services::CODEX,
-        quiet_hosts: &["ab.chatgpt.com"],
+        telemetry_hosts: &["ab.chatgpt.com"],
         state: state_folders::CODEX,
         settings_keys: state_folders::CODEX_KEYS,
-        project_settings: Some(".codex"),
-        allow_rules: Some("rules"),
-        helpers: &["codex-code-mode-host"],
+        project_settings_dir: Some(".codex"),
+        allow_rules_dir: Some("rules"),
+        helper_programs: &["codex-code-mode-host"],
         own_sandbox: Some(OwnSandbox {
             modes: &["read-only", "workspace-write", "agent"],
             read_only: "read-only",
@@ -133,7 +133,7 @@ pub static PRESETS: [Preset; 6] = [
         login_hint: Some("log in by running `gemini` once, or set GEMINI_API_KEY"),
         key_login: Some(("gemini-api-key", &["GEMINI_API_KEY"])),
         services: services::GEMINI,
-        quiet_hosts: &["play.googleapis.com"],
+        telemetry_hosts: &["play.googleapis.com"],
         state: state_folders::GEMINI,
         ..EMPTY
     },

@@ -5,5 +5,5 @@ mod services;
 mod state_folders;
 
 pub use built_in::{PRESETS, Preset, SCRIPTED, custom, find};
-pub use services::{Selector, Service};
-pub use state_folders::{Login, RefreshLock, SettingsKeys, StateFolder};
+pub use services::{ModelService, ServiceSelector};
+pub use state_folders::{LoginFiles, RefreshLock, SettingsKeys, StateFolder};

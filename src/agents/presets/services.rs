@@ -3,8 +3,8 @@
 
 /// What an agent needs to reach one model service and to log in to it.
 #[derive(Debug)]
-pub struct Service {
-    pub selected_by: Selector,
+pub struct ModelService {
+    pub selected_by: ServiceSelector,
     /// The environment variables that the service reads. In a name, `*` matches any text.
     pub variables: &'static [&'static str],
     /// Credentials in the home folder, which the agent may read.
@@ -19,7 +19,7 @@ pub struct Service {
 
 /// How to tell that an agent is configured to use a service.
 #[derive(Debug)]
-pub enum Selector {
+pub enum ServiceSelector {
     Always,
     /// One of these variables is true.
     Flag(&'static [&'static str]),
@@ -27,8 +27,8 @@ pub enum Selector {
     Provider(&'static [&'static str]),
 }
 
-const EMPTY: Service = Service {
-    selected_by: Selector::Always,
+const EMPTY: ModelService = ModelService {
+    selected_by: ServiceSelector::Always,
     variables: &[],
     files: &[],
     file_variables: &[],
@@ -37,7 +37,7 @@ const EMPTY: Service = Service {
     default_region: None,
 };
 
-const AWS: Service = Service {
+const AWS: ModelService = ModelService {
     variables: &["AWS_*"],
     files: &[".aws"],
     file_variables: &[
@@ -61,7 +61,7 @@ const AWS: Service = Service {
     ..EMPTY
 };
 
-const GOOGLE_CLOUD: Service = Service {
+const GOOGLE_CLOUD: ModelService = ModelService {
     variables: &["GOOGLE_*", "GCLOUD_PROJECT", "CLOUDSDK_*", "CLOUD_ML_REGION", "VERTEX_*"],
     files: &[".config/gcloud"],
     file_variables: &["GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"],
@@ -79,7 +79,7 @@ const GOOGLE_CLOUD: Service = Service {
     ..EMPTY
 };
 
-const AZURE: Service = Service {
+const AZURE: ModelService = ModelService {
     variables: &["AZURE_*"],
     files: &[".azure"],
     file_variables: &[
@@ -92,19 +92,19 @@ const AZURE: Service = Service {
     ..EMPTY
 };
 
-const ANTHROPIC: Service = Service {
+const ANTHROPIC: ModelService = ModelService {
     variables: &["ANTHROPIC_*"],
     hosts: &["api.anthropic.com", "platform.claude.com", "console.anthropic.com"],
     ..EMPTY
 };
 
-const OPENAI: Service = Service {
+const OPENAI: ModelService = ModelService {
     variables: &["OPENAI_*"],
     hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
     ..EMPTY
 };
 
-const GEMINI_API: Service = Service {
+const GEMINI_API: ModelService = ModelService {
     variables: &["GEMINI_*", "GOOGLE_*"],
     hosts: &[
         "generativelanguage.googleapis.com",
@@ -114,56 +114,64 @@ const GEMINI_API: Service = Service {
     ..EMPTY
 };
 
-pub(super) const CLAUDE: &[Service] = &[
+pub(super) const CLAUDE: &[ModelService] = &[
     ANTHROPIC,
-    Service { variables: &["CLAUDE_*"], ..EMPTY },
-    Service {
-        selected_by: Selector::Flag(&[
+    ModelService { variables: &["CLAUDE_*"], ..EMPTY },
+    ModelService {
+        selected_by: ServiceSelector::Flag(&[
             "CLAUDE_CODE_USE_BEDROCK",
             "CLAUDE_CODE_USE_MANTLE",
             "CLAUDE_CODE_USE_ANTHROPIC_AWS",
         ]),
         ..AWS
     },
-    Service {
-        selected_by: Selector::Flag(&[
+    ModelService {
+        selected_by: ServiceSelector::Flag(&[
             "CLAUDE_CODE_USE_VERTEX",
             "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
         ]),
         ..GOOGLE_CLOUD
     },
-    Service { selected_by: Selector::Flag(&["CLAUDE_CODE_USE_FOUNDRY"]), ..AZURE },
+    ModelService { selected_by: ServiceSelector::Flag(&["CLAUDE_CODE_USE_FOUNDRY"]), ..AZURE },
 ];
 
-pub(super) const CODEX: &[Service] = &[
+pub(super) const CODEX: &[ModelService] = &[
     OPENAI,
-    Service { variables: &["CODEX_*"], ..EMPTY },
-    Service { selected_by: Selector::Provider(&["amazon-bedrock"]), ..AWS },
+    ModelService { variables: &["CODEX_*"], ..EMPTY },
+    ModelService { selected_by: ServiceSelector::Provider(&["amazon-bedrock"]), ..AWS },
 ];
 
-pub(super) const GEMINI: &[Service] = &[
+pub(super) const GEMINI: &[ModelService] = &[
     GEMINI_API,
-    Service { selected_by: Selector::Flag(&["GOOGLE_GENAI_USE_VERTEXAI"]), ..GOOGLE_CLOUD },
-];
-
-pub(super) const OPENCODE: &[Service] = &[
-    Service { variables: &["OPENCODE_*"], hosts: &["models.dev"], ..EMPTY },
-    Service { selected_by: Selector::Provider(&["opencode"]), hosts: &["opencode.ai"], ..EMPTY },
-    Service { selected_by: Selector::Provider(&["anthropic"]), ..ANTHROPIC },
-    Service { selected_by: Selector::Provider(&["openai"]), ..OPENAI },
-    Service { selected_by: Selector::Provider(&["google"]), ..GEMINI_API },
-    Service { selected_by: Selector::Provider(&["amazon-bedrock"]), ..AWS },
-    Service { selected_by: Selector::Provider(&["azure"]), ..AZURE },
-    Service {
-        selected_by: Selector::Provider(&["google-vertex", "google-vertex-anthropic"]),
+    ModelService {
+        selected_by: ServiceSelector::Flag(&["GOOGLE_GENAI_USE_VERTEXAI"]),
         ..GOOGLE_CLOUD
     },
-    Service {
-        selected_by: Selector::Provider(&["openrouter"]),
+];
+
+pub(super) const OPENCODE: &[ModelService] = &[
+    ModelService { variables: &["OPENCODE_*"], hosts: &["models.dev"], ..EMPTY },
+    ModelService {
+        selected_by: ServiceSelector::Provider(&["opencode"]),
+        hosts: &["opencode.ai"],
+        ..EMPTY
+    },
+    ModelService { selected_by: ServiceSelector::Provider(&["anthropic"]), ..ANTHROPIC },
+    ModelService { selected_by: ServiceSelector::Provider(&["openai"]), ..OPENAI },
+    ModelService { selected_by: ServiceSelector::Provider(&["google"]), ..GEMINI_API },
+    ModelService { selected_by: ServiceSelector::Provider(&["amazon-bedrock"]), ..AWS },
+    ModelService { selected_by: ServiceSelector::Provider(&["azure"]), ..AZURE },
+    ModelService {
+        selected_by: ServiceSelector::Provider(&["google-vertex", "google-vertex-anthropic"]),
+        ..GOOGLE_CLOUD
+    },
+    ModelService {
+        selected_by: ServiceSelector::Provider(&["openrouter"]),
         variables: &["OPENROUTER_API_KEY"],
         hosts: &["openrouter.ai"],
         ..EMPTY
     },
 ];
 
-pub(super) const OPENCLAW: &[Service] = &[Service { variables: &["OPENCLAW_*"], ..EMPTY }];
+pub(super) const OPENCLAW: &[ModelService] =
+    &[ModelService { variables: &["OPENCLAW_*"], ..EMPTY }];

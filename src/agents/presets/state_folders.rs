@@ -5,7 +5,7 @@
 #[derive(Debug)]
 pub struct StateFolder {
     /// Its path in the home folder, unless `variable` moves it.
-    pub usual: &'static str,
+    pub default_path: &'static str,
     pub variable: &'static str,
     /// Its name, if `variable` names the folder above it.
     pub name: Option<&'static str>,
@@ -18,12 +18,12 @@ pub struct StateFolder {
     pub sessions: &'static [&'static str],
     /// Other entries that record the user's own use of the agent. A sandboxed agent does not read them.
     pub history: &'static [&'static str],
-    pub login: Login,
+    pub login: LoginFiles,
 }
 
 /// Where an agent stores its login.
 #[derive(Debug)]
-pub struct Login {
+pub struct LoginFiles {
     /// JSON files, in which it saves each token that it has refreshed.
     pub files: &'static [&'static str],
     /// A variable that moves them to another folder. An agent with none must follow links to them.
@@ -55,11 +55,11 @@ pub struct SettingsKeys {
     pub provider: Option<&'static str>,
     pub urls: &'static [&'static str],
     /// The places that name the variables with the provider's credentials.
-    pub key_names: &'static [&'static str],
+    pub credential_variables: &'static [&'static str],
 }
 
 const EMPTY_FOLDER: StateFolder = StateFolder {
-    usual: "",
+    default_path: "",
     variable: "",
     name: None,
     settings: &[],
@@ -69,7 +69,7 @@ const EMPTY_FOLDER: StateFolder = StateFolder {
     login: NO_LOGIN,
 };
 
-const NO_LOGIN: Login = Login { files: &[], variable: None, lock: RefreshLock::None };
+const NO_LOGIN: LoginFiles = LoginFiles { files: &[], variable: None, lock: RefreshLock::None };
 
 pub(super) const NO_KEYS: SettingsKeys = SettingsKeys {
     variable: None,
@@ -77,12 +77,12 @@ pub(super) const NO_KEYS: SettingsKeys = SettingsKeys {
     env: None,
     provider: None,
     urls: &[],
-    key_names: &[],
+    credential_variables: &[],
 };
 
 #[rustfmt::skip]
 pub(super) const CLAUDE: &[StateFolder] = &[StateFolder {
-    usual: ".claude",
+    default_path: ".claude",
     variable: "CLAUDE_CONFIG_DIR",
     settings: &[
         "settings.json", "remote-settings.json", "policy-limits.json", "CLAUDE.md", "rules", "agents", "commands",
@@ -94,7 +94,7 @@ pub(super) const CLAUDE: &[StateFolder] = &[StateFolder {
         "history.jsonl", "file-history", "paste-cache", "image-cache", "shell-snapshots", "session-env", "sessions",
         "todos", "plans", "debug", "backups", "ide", "daemon", "jobs", "teams",
     ],
-    login: Login {
+    login: LoginFiles {
         files: &[".credentials.json"],
         variable: Some("CLAUDE_SECURESTORAGE_CONFIG_DIR"),
         lock: RefreshLock::Folder(".oauth_refresh.lock"),
@@ -108,7 +108,7 @@ pub(super) const CLAUDE_KEYS: SettingsKeys =
 /// Its `config.toml` and `rules` are rewritten: see `sandbox::agent::codex`.
 #[rustfmt::skip]
 pub(super) const CODEX: &[StateFolder] = &[StateFolder {
-    usual: ".codex",
+    default_path: ".codex",
     variable: "CODEX_HOME",
     settings: &[
         "AGENTS.md", "AGENTS.override.md", "agents", "prompts", "skills/*", "hooks.json", ".env", "installation_id",
@@ -116,7 +116,7 @@ pub(super) const CODEX: &[StateFolder] = &[StateFolder {
     ],
     sessions: &["sessions/"],
     history: &["history.jsonl", "archived_sessions", "shell_snapshots", "memories", "log", "*.sqlite*"],
-    login: Login { files: &["auth.json", ".credentials.json"], lock: RefreshLock::File("auth.json.lock"), ..NO_LOGIN },
+    login: LoginFiles { files: &["auth.json", ".credentials.json"], lock: RefreshLock::File("auth.json.lock"), ..NO_LOGIN },
     ..EMPTY_FOLDER
 }];
 
@@ -125,13 +125,13 @@ pub(super) const CODEX_KEYS: SettingsKeys = SettingsKeys {
     file: Some("config.toml"),
     provider: Some("/model_provider"),
     urls: &["/model_providers/{}/base_url", "/openai_base_url", "/chatgpt_base_url"],
-    key_names: &["/model_providers/{}/env_key", "/model_providers/{}/env_http_headers"],
+    credential_variables: &["/model_providers/{}/env_key", "/model_providers/{}/env_http_headers"],
     ..NO_KEYS
 };
 
 #[rustfmt::skip]
 pub(super) const GEMINI: &[StateFolder] = &[StateFolder {
-    usual: ".gemini",
+    default_path: ".gemini",
     variable: "GEMINI_CLI_HOME",
     name: Some(".gemini"),
     settings: &[
@@ -140,14 +140,14 @@ pub(super) const GEMINI: &[StateFolder] = &[StateFolder {
     ],
     sessions: &["tmp/"],
     history: &["history"],
-    login: Login { files: &["oauth_creds.json"], ..NO_LOGIN },
+    login: LoginFiles { files: &["oauth_creds.json"], ..NO_LOGIN },
     ..EMPTY_FOLDER
 }];
 
 #[rustfmt::skip]
 pub(super) const OPENCODE: &[StateFolder] = &[
     StateFolder {
-        usual: ".config/opencode",
+        default_path: ".config/opencode",
         variable: "XDG_CONFIG_HOME",
         name: Some("opencode"),
         settings: &[
@@ -157,16 +157,16 @@ pub(super) const OPENCODE: &[StateFolder] = &[
         ..EMPTY_FOLDER
     },
     StateFolder {
-        usual: ".local/share/opencode",
+        default_path: ".local/share/opencode",
         variable: "XDG_DATA_HOME",
         name: Some("opencode"),
         sessions: &["storage/", "opencode.db"],
         history: &["*.db*", "snapshot", "tool-output", "log"],
-        login: Login { files: &["auth.json", "mcp-auth.json"], ..NO_LOGIN },
+        login: LoginFiles { files: &["auth.json", "mcp-auth.json"], ..NO_LOGIN },
         ..EMPTY_FOLDER
     },
     StateFolder {
-        usual: ".local/state/opencode",
+        default_path: ".local/state/opencode",
         variable: "XDG_STATE_HOME",
         name: Some("opencode"),
         settings: &["model.json"],
@@ -180,13 +180,13 @@ pub(super) const OPENCODE_KEYS: SettingsKeys = SettingsKeys {
     file: Some("opencode.json"),
     provider: Some("/model"),
     urls: &["/provider/{}/options/baseURL"],
-    key_names: &["/provider/{}/env"],
+    credential_variables: &["/provider/{}/env"],
     ..NO_KEYS
 };
 
 /// The process that we start only talks to OpenClaw's gateway, which holds the sessions.
 pub(super) const OPENCLAW: &[StateFolder] = &[StateFolder {
-    usual: ".openclaw",
+    default_path: ".openclaw",
     variable: "OPENCLAW_STATE_DIR",
     settings: &["openclaw.json", "identity", ".env"],
     history: &["agents", "credentials", "workspace*", "memory", "media", "logs", "browser"],

@@ -1,9 +1,9 @@
 use super::super::resolve_path::TaskFolders;
 use super::*;
-use crate::text::shell_word;
+use crate::text::shell_quote;
 
-fn rules(rules: &[&str]) -> Vec<Rule> {
-    rules.iter().map(|rule| Rule::parse(rule).unwrap()).collect()
+fn rules(rules: &[&str]) -> Vec<PermissionRule> {
+    rules.iter().map(|rule| PermissionRule::parse(rule).unwrap()).collect()
 }
 
 fn judge(tool_use: &ToolUse, confined: bool) -> RuleVerdict {
@@ -15,7 +15,8 @@ fn judge(tool_use: &ToolUse, confined: bool) -> RuleVerdict {
     };
     let scope = WriteScope::new(Some(&["src".into(), "out.log".into()]), &["src/generated".into()]);
     let verify = vec!["make lint && make test".into()];
-    let policy = Policy { permissions: &permissions, scope: &scope, restorable: vec![], verify };
+    let policy =
+        PermissionPolicy { permissions: &permissions, scope: &scope, restorable: vec![], verify };
     let folders = TaskFolders::new("/nowhere/work".as_ref(), "/nowhere/temp".as_ref(), &[]);
     policy.judge(tool_use, confined, |path| folders.resolve(path))
 }
@@ -93,7 +94,7 @@ fn files_are_decided_in_order() {
 
 /// Puts `line` somewhere that a shell would run it.
 fn wrap(line: &str, rng: &mut fastrand::Rng) -> String {
-    let quoted = shell_word(line);
+    let quoted = shell_quote(line);
     match rng.u8(..14) {
         0 => format!("sh -c {quoted}"),
         1 => format!("/bin/bash -lc {quoted}"),

@@ -26,7 +26,7 @@ use crate::event::{ChangedChecks, Failure, FailureKind};
 use crate::git::Repo;
 use crate::ids::Oid;
 use crate::plan::Check;
-use crate::process::Setback;
+use crate::process::StepError;
 use crate::text;
 
 /// Once this much of a diff has been read, only tests, manifests, Makefiles and Rust files are still read.
@@ -59,7 +59,7 @@ impl Checker<'_> {
         commit: &Oid,
         passed: &[CheckVerdict],
         others: &[Check],
-    ) -> Result<Option<(ChangedChecks, String)>, Setback> {
+    ) -> Result<Option<(ChangedChecks, String)>, StepError> {
         let Some((repo, base)) = self.repo_and_base() else { return Ok(None) };
         let own = passed.iter().map(|it| (&it.check, Some(&it.execution)));
         let mut seen: BTreeSet<_> = passed.iter().map(|it| it.check.key()).collect();
@@ -92,7 +92,7 @@ impl Checker<'_> {
         &self,
         commit: &Oid,
         passed: &CheckVerdict,
-    ) -> Result<Option<Failure>, Setback> {
+    ) -> Result<Option<Failure>, StepError> {
         let Some((repo, base)) = self.repo_and_base() else { return Ok(None) };
         let analysis = CommandAnalysis::of(&passed.check, ProjectFiles::Commit(repo, base)).await?;
         let Some(before) =
@@ -106,8 +106,8 @@ impl Checker<'_> {
         removed.retain(|test| !compare::is_defined_in(test, &old_sources));
         let message = format!(
             "`{}` no longer runs these tests: {}; if that is meant, give the task `check_changes = \"allow\"`",
-            text::line(&passed.check.command, 200),
-            text::list(removed.iter().map(|test| &test.id), 10)
+            text::one_line(&passed.check.command, 200),
+            text::format_list(removed.iter().map(|test| &test.id), 10)
         );
         Ok((!removed.is_empty()).then(|| Failure::new(FailureKind::Check, message)))
     }
@@ -121,7 +121,7 @@ impl Checker<'_> {
         now: Option<&Rc<Execution>>,
         diff: &WorkDiff<'_>,
         differences: &mut CheckDifferences,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let mut before = match now {
             Some(_) => self.named_tests_on_base(check, analysis, now).await?,
             None => None,
@@ -177,7 +177,7 @@ impl Checker<'_> {
         analysis: &CommandAnalysis,
         diff: &WorkDiff<'_>,
         restoration: &Restoration,
-    ) -> Result<Rc<Execution>, Setback> {
+    ) -> Result<Rc<Execution>, StepError> {
         let commit = diff.with_old_checks(restoration).await?;
         let heading = "The work has changed this check. As it was, on the new code:";
         let old = self.confirmed_result_on_commit(&commit, check, heading).await?;
@@ -205,7 +205,7 @@ impl Checker<'_> {
         check: &Check,
         analysis: &CommandAnalysis,
         now: Option<&Rc<Execution>>,
-    ) -> Result<Option<Rc<Execution>>, Setback> {
+    ) -> Result<Option<Rc<Execution>>, StepError> {
         let has_names = analysis.reports_test_names()
             || (analysis.may_run_tests() && !check.tests.report.is_empty())
             || now.is_some_and(|now| now.tests.reports > 0);
@@ -221,7 +221,7 @@ fn newly_accepted(
     analysis: &CommandAnalysis,
     restoration: &Restoration,
 ) -> Vec<String> {
-    let command = || vec![format!("`{}`", text::line(&check.command, 200))];
+    let command = || vec![format!("`{}`", text::one_line(&check.command, 200))];
     let is_green_now = now.failure.is_none();
     if old.failure.is_none()
         || !(is_green_now || now.failed_only_in_tests(analysis) || now.tests.may_be_flaky())
@@ -255,7 +255,7 @@ fn newly_accepted(
 
 fn truncated_list(items: BTreeSet<String>) -> Vec<String> {
     let more = items.len().checked_sub(MAX_LISTED + 1).map(|more| format!("and {} more", more + 1));
-    items.iter().take(MAX_LISTED).map(|item| text::line(item, 200)).chain(more).collect()
+    items.iter().take(MAX_LISTED).map(|item| text::one_line(item, 200)).chain(more).collect()
 }
 
 impl<'a> WorkDiff<'a> {
@@ -318,12 +318,12 @@ impl<'a> WorkDiff<'a> {
         named.extend(new_manifests.filter_map(|it| Some(it.path.rsplit_once('/')?.0.to_owned())));
         let selects = |call: &ProgramCall| call.is_runner() && !is_own;
         let mut selected_paths = analysis.named_paths(files, selects);
-        let absent = self.repo.missing_from(self.base, &selected_paths).await?;
+        let absent = self.repo.paths_missing_from(self.base, &selected_paths).await?;
         selected_paths.retain(|path| path.is_empty() || !absent.contains(path));
         let mut facts = CheckFacts {
             analysis,
             test_files: tests.clone().filter_map(|test| test.file.as_deref()).collect(),
-            expected_paths: self.repo.missing_from(self.base, &named).await?,
+            expected_paths: self.repo.paths_missing_from(self.base, &named).await?,
             selected_paths,
             // Another task's check is run this early only if it is certain to run tests.
             runs_tests: match is_own || check.owner.is_none() {

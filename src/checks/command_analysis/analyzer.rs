@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::known_tools::{self, PACKAGE_MANAGERS, SHELLS, base_name};
 use super::makefile::{self, Makefile};
 use super::{CallKind, CommandAnalysis, ProgramCall, ProjectFiles, is_check_like_name};
-use crate::broker::Script;
+use crate::broker::ParsedShellLine;
 
 /// Whatever lies beyond this many scripts counts as an unknown program.
 const MAX_TEXTS: usize = 100;
@@ -49,8 +49,8 @@ impl CommandAnalyzer<'_> {
         }
         self.analysis.texts.push(site.text.into());
         let script = match self.analysis.texts.len() > MAX_TEXTS {
-            true => Script::opaque(),
-            false => Script::parse(site.text),
+            true => ParsedShellLine::opaque(),
+            false => ParsedShellLine::parse(site.text),
         };
         let mut dir = site.dir.to_owned();
         for command in &script.commands {

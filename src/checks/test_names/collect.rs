@@ -19,7 +19,7 @@ use crate::checks::command_analysis::CommandAnalysis;
 use crate::checks::command_analysis::known_tools::TestRunner;
 use crate::config::Globs;
 use crate::plan::Check;
-use crate::process::{self, Launch, Log};
+use crate::process::{self, LaunchSpec, Log};
 use crate::text;
 
 const MAX_REPORT_BYTES: u64 = 64 << 20;
@@ -52,7 +52,7 @@ impl TestReportCollector {
     pub fn start(
         check: &Check,
         analysis: &CommandAnalysis,
-        launch: &mut Launch,
+        launch: &mut LaunchSpec,
         root: &Path,
         temp: &Path,
     ) -> Result<Self> {
@@ -131,7 +131,7 @@ impl TestReportCollector {
 }
 
 impl PytestPipe {
-    fn open(launch: &mut Launch, folder: &Path) -> Result<Self> {
+    fn open(launch: &mut LaunchSpec, folder: &Path) -> Result<Self> {
         let path = folder.join("pytest.xml");
         let open = || {
             make_fifo(&path)?;
@@ -148,7 +148,7 @@ impl PytestPipe {
         });
         // Only the older family of reports names each test's file.
         let mut options = env_value(launch, "PYTEST_ADDOPTS");
-        let option = text::shell_word(&format!("--junitxml={}", path.display()));
+        let option = text::shell_quote(&format!("--junitxml={}", path.display()));
         options.push(format!(" {option} -o junit_family=xunit1"));
         launch.env.push(("PYTEST_ADDOPTS".into(), options));
         Ok(Self { held_open, reading })
@@ -169,7 +169,7 @@ fn make_fifo(path: &Path) -> std::io::Result<()> {
 /// Puts a shim first on `PATH` for each runner that the check calls, or may call.
 fn link_shims(
     analysis: &CommandAnalysis,
-    launch: &mut Launch,
+    launch: &mut LaunchSpec,
     root: &Path,
     folder: &Path,
 ) -> Result<()> {
@@ -192,13 +192,13 @@ fn link_shims(
 }
 
 /// The value that `launch` gives to a variable.
-fn env_value(launch: &Launch, name: &str) -> OsString {
+fn env_value(launch: &LaunchSpec, name: &str) -> OsString {
     let own = launch.env.iter().rfind(|(it, _)| it == name).map(|(_, value)| value.clone());
     own.or_else(|| std::env::var_os(name)).unwrap_or_default()
 }
 
 /// The texts from which pytest takes its default options: `addopts` in its settings files, and `PYTEST_ADDOPTS`.
-fn pytest_defaults(launch: &Launch) -> Vec<String> {
+fn pytest_defaults(launch: &LaunchSpec) -> Vec<String> {
     let in_file = |name: &&str| {
         let text = String::from_utf8_lossy(&read(&launch.cwd.join(name))).into_owned();
         Some(text.split_once("addopts")?.1.split("\n[").next()?.to_owned())

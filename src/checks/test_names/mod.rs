@@ -79,7 +79,7 @@ impl TestRun {
     fn push(&mut self, mut test: TestCase) {
         let keeps_output = test.has_failed() && self.outputs < MAX_TESTS_WITH_OUTPUT;
         test.output = match keeps_output {
-            true => text::abridge(test.output.trim_matches('\n'), MAX_OUTPUT_BYTES),
+            true => text::truncate_middle(test.output.trim_matches('\n'), MAX_OUTPUT_BYTES),
             false => String::new(),
         };
         self.outputs += usize::from(keeps_output);

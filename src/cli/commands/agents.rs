@@ -1,11 +1,11 @@
 //! The `agents` command: lists the agents, and whether each is installed. Called by `cli::dispatch`.
 
-use crate::agents::Agents;
-use crate::report::{self, comment, print, print_json};
+use crate::agents::AgentRegistry;
+use crate::report::{self, print, print_json, print_stderr};
 use crate::{setup, text};
 
-pub fn list(agents: &Agents, json: bool) {
-    let listings = setup::list(agents);
+pub fn list(agents: &AgentRegistry, json: bool) {
+    let listings = setup::list_agents(agents);
     if json {
         return print_json(&listings);
     }
@@ -24,10 +24,10 @@ pub fn list(agents: &Agents, json: bool) {
             agent.pods.join(", "),
             agent.command.display().to_string(),
         ];
-        cells.iter().map(|cell| text::line(cell, 200)).collect()
+        cells.iter().map(|cell| text::one_line(cell, 200)).collect()
     }));
     print(&report::table(&rows, usize::MAX));
-    comment(
+    print_stderr(
         "\n`orchestrate agents install NAME` installs a built-in agent, \
          and `orchestrate doctor` tries each one.",
     );

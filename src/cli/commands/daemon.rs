@@ -15,12 +15,12 @@ use serde_json::json;
 use crate::cli::exit_code::FAILED;
 use crate::cli::shared_args::parse_duration;
 use crate::config::absolute_path;
-use crate::daemon::{Address, Manager};
-use crate::ops::{Door, ListAgents, WhoAmI};
+use crate::daemon::{DaemonAddress, ServiceManager};
+use crate::ops::{ListAgents, OpClient, WhoAmI};
 use crate::project::Project;
 use crate::remote::Nats;
-use crate::report::{comment, print, print_json};
-use crate::runner::Limits;
+use crate::report::{print, print_json, print_stderr};
+use crate::runner::RunLimits;
 use crate::{server, text};
 
 #[derive(Args)]
@@ -84,7 +84,7 @@ pub enum DaemonCommand {
         print: bool,
         /// [default: this system's]
         #[arg(long)]
-        format: Option<Manager>,
+        format: Option<ServiceManager>,
     },
     /// Remove the entry that `install` wrote
     Uninstall {
@@ -93,7 +93,7 @@ pub enum DaemonCommand {
         print: bool,
         /// [default: this system's]
         #[arg(long)]
-        format: Option<Manager>,
+        format: Option<ServiceManager>,
     },
 }
 
@@ -131,7 +131,7 @@ impl ServeFlags {
             .into_iter()
             .flatten()
             .chain(self.public_url.iter().map(|url| format!("--public-url={url}")))
-            .chain(self.nats.spelled())
+            .chain(self.nats.to_args())
             .collect())
     }
 }
@@ -149,16 +149,16 @@ fn parse_origin(url: &str) -> Result<String, &'static str> {
 }
 
 /// Fails if the caller is a task. With the daemon's token, a task would have the person's authority.
-pub async fn ensure_caller_is_not_task(client: &Door) -> Result<()> {
+pub async fn ensure_caller_is_not_task(client: &OpClient) -> Result<()> {
     ensure!(
-        !client.is_in_a_seat() || client.perform(WhoAmI {}).await?.role.is_some(),
+        !client.is_inside_run() || client.perform(WhoAmI {}).await?.role.is_some(),
         "a task cannot use the daemon of its own project"
     );
     Ok(())
 }
 
 pub async fn serve(
-    client: &Door,
+    client: &OpClient,
     ServeArgs { flags, json, quiet, detached }: ServeArgs,
 ) -> Result<()> {
     flags.check_listen_address()?;
@@ -173,12 +173,16 @@ pub async fn serve(
         public_urls: flags.public_url,
         webhook_secret_file: flags.webhook_secret_file,
         agents_file: flags.agents,
-        limits: Limits { jobs: flags.jobs.get(), wait_quota: flags.wait_quota, stop_after: None },
+        limits: RunLimits {
+            jobs: flags.jobs.get(),
+            wait_quota: flags.wait_quota,
+            stop_after: None,
+        },
     };
-    let project = client.desk.project.clone();
-    let announce = |address: &Address, token: &str| match (json, quiet) {
+    let project = client.context.project.clone();
+    let announce = |address: &DaemonAddress, token: &str| match (json, quiet) {
         (true, _) => print_json(&json!({"url": address.url, "token": token})),
-        (_, true) => comment(&format!("Listening on {}.", address.url)),
+        (_, true) => print_stderr(&format!("Listening on {}.", address.url)),
         _ => print(&format!(
             "{}\nCtrl-C stops it. Its runs go on when it is started again.",
             connection_details(&project, address, token)
@@ -188,7 +192,11 @@ pub async fn serve(
 }
 
 /// Describes where to find the dashboard, the API and the token.
-fn connection_details(project: &Project, Address { url, .. }: &Address, token: &str) -> String {
+fn connection_details(
+    project: &Project,
+    DaemonAddress { url, .. }: &DaemonAddress,
+    token: &str,
+) -> String {
     let file = text::printable(&project.daemon_file("token").to_string_lossy());
     format!(
         "Dashboard: {url}/#token={token}\n\
@@ -196,13 +204,13 @@ fn connection_details(project: &Project, Address { url, .. }: &Address, token: &
     )
 }
 
-pub async fn execute(client: &Door, command: DaemonCommand, json: bool) -> Result<ExitCode> {
+pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> Result<ExitCode> {
     ensure_caller_is_not_task(client).await?;
-    let project = &client.desk.project;
+    let project = &client.context.project;
     let print_either = |value, message: String| {
         if json { print_json(&value) } else { print(&text::printable(&message)) }
     };
-    let describe = |address: &Address, state: &str, mut value: serde_json::Value| {
+    let describe = |address: &DaemonAddress, state: &str, mut value: serde_json::Value| {
         let (token, pid) = (project.daemon_token()?, address.pid);
         let details = json!({"status": "running", "pid": pid, "url": address.url, "token": token});
         value
@@ -227,7 +235,7 @@ pub async fn execute(client: &Door, command: DaemonCommand, json: bool) -> Resul
                 json!({"is_new": is_new}),
             )?;
             if !is_new {
-                comment(
+                print_stderr(
                     "It keeps the options that it was started with, \
                      until `orchestrate daemon stop`.",
                 );
@@ -240,7 +248,7 @@ pub async fn execute(client: &Door, command: DaemonCommand, json: bool) -> Resul
             print_either(json!({"status": "stopped", "was_running": was_running}), message.into());
         }
         DaemonCommand::Status => {
-            let Some(address) = project.daemon() else {
+            let Some(address) = project.daemon_address() else {
                 print_either(
                     json!({"status": "stopped"}),
                     "The daemon is not running. To start it: orchestrate daemon start".into(),
@@ -255,8 +263,8 @@ pub async fn execute(client: &Door, command: DaemonCommand, json: bool) -> Resul
             )?;
         }
         DaemonCommand::Install { flags, print: print_only, format } => {
-            let entry =
-                project.autostart(format.unwrap_or(Manager::NATIVE), &flags.to_arguments()?)?;
+            let entry = project
+                .autostart(format.unwrap_or(ServiceManager::NATIVE), &flags.to_arguments()?)?;
             if print_only {
                 print_either(json!(entry), entry.contents.trim_end().into());
             } else {
@@ -272,7 +280,7 @@ pub async fn execute(client: &Door, command: DaemonCommand, json: bool) -> Resul
             }
         }
         DaemonCommand::Uninstall { print: print_only, format } => {
-            let entry = project.autostart(format.unwrap_or(Manager::NATIVE), &[])?;
+            let entry = project.autostart(format.unwrap_or(ServiceManager::NATIVE), &[])?;
             let file = entry.file.display();
             let is_removed = !print_only && entry.uninstall()?;
             let message = match is_removed {

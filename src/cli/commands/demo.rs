@@ -8,10 +8,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::run_flags::RunFlags;
-use crate::config::Source;
+use crate::config::ConfigFile;
 use crate::git::Repo;
 use crate::project::Project;
-use crate::report::comment;
+use crate::report::print_stderr;
 use crate::runner::RunOptions;
 use crate::{agents, setup, text};
 
@@ -28,8 +28,8 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) ->
     let real_agent = agent.filter(|&agent| agent != "scripted");
     // Check the agent first, so that a mistake leaves no folder behind.
     if let Some(agent) = real_agent {
-        let users_file = agents::users_agents_file().as_deref().map(Source::read).transpose()?;
-        setup::usable(&agents::load_agents(users_file.as_ref())?, agent)?;
+        let users_file = agents::user_agents_file().as_deref().map(ConfigFile::read).transpose()?;
+        setup::usable_agent(&agents::load_agents(users_file.as_ref())?, agent)?;
     }
     let dir = match dir {
         Some(dir) => dir,
@@ -53,18 +53,18 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) ->
     }
     Repo::create(&dir, "Start the project\n").await?;
 
-    let folder = text::printable(&text::shell_word(&dir.to_string_lossy()));
-    comment(&format!("Building a login module in {folder}"));
+    let folder = text::printable(&text::shell_quote(&dir.to_string_lossy()));
+    print_stderr(&format!("Building a login module in {folder}"));
     if real_agent.is_none() {
-        comment(
+        print_stderr(
             "The agent replays a script and calls no model. \
              The checks, commits and handoffs are real.",
         );
     }
-    comment("");
+    print_stderr("");
     let options = RunOptions { plan_file: dir.join("plan.toml"), ..RunOptions::default() };
     let ended = Project::open(&dir).await?.run(&options, flags.limits(), flags.view()).await?;
     let code = flags.finish_run(&ended);
-    comment(&format!("\nThose commands work after: cd {folder}"));
+    print_stderr(&format!("\nThose commands work after: cd {folder}"));
     Ok(code)
 }

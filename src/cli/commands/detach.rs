@@ -6,26 +6,26 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::daemon::ensure_caller_is_not_task;
-use crate::event::{Event, Record, RunEvent};
-use crate::ops::{Door, Start, StartRun};
+use crate::event::{Event, EventRecord, RunEvent};
+use crate::ops::{OpClient, StartRequest, StartRun};
 use crate::project::Project;
-use crate::report::{View, comment, print, print_json};
-use crate::runner::Limits;
+use crate::report::{RunView, print, print_json, print_stderr};
+use crate::runner::RunLimits;
 use crate::schedule::Schedule;
 use crate::text;
 
 /// Implements `run --detach`: gives the run to the daemon, and starts the daemon if there is none.
-pub async fn run_in_daemon(client: &Door, mut run: StartRun, json: bool) -> Result<ExitCode> {
+pub async fn run_in_daemon(client: &OpClient, mut run: StartRun, json: bool) -> Result<ExitCode> {
     ensure_caller_is_not_task(client).await?;
     for file in [&mut run.plan, &mut run.agents_file].into_iter().flatten() {
         *file = std::path::absolute(&file)?;
     }
-    let project = &client.desk.project;
+    let project = &client.context.project;
     // A mistake in the plan should not leave a daemon behind.
-    if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon().is_none()) {
-        project.load(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
+    if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon_address().is_none()) {
+        project.load_config(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
     }
-    let jobs = run.jobs.map_or(0, usize::from).max(Limits::USUAL.jobs);
+    let jobs = run.jobs.map_or(0, usize::from).max(RunLimits::DEFAULT.jobs);
     let (address, is_new) = project.start_daemon(&[format!("--jobs={jobs}")]).await?;
     ensure!(
         address.checkout == project.checkout_name(),
@@ -34,13 +34,13 @@ pub async fn run_in_daemon(client: &Door, mut run: StartRun, json: bool) -> Resu
         address.checkout
     );
     if is_new {
-        comment(
+        print_stderr(
             "Started the daemon. `orchestrate daemon status` shows its dashboard, \
              and `orchestrate daemon stop` ends it.",
         );
     }
     let accepted = address.perform(run).await.map_err(|error| anyhow::anyhow!("{error:#}"))?;
-    let id = text::shell_word(&accepted.id);
+    let id = text::shell_quote(&accepted.id);
     match json {
         true => print_json(&accepted),
         false => print(&text::printable(&format!(
@@ -55,8 +55,8 @@ pub async fn run_in_daemon(client: &Door, mut run: StartRun, json: bool) -> Resu
 /// stdin, and prints the run's id once the plan is loaded.
 pub async fn run_detached(project: &Project) -> Result<()> {
     struct RunIdPrinter;
-    impl View for RunIdPrinter {
-        fn show(&mut self, record: &Record, schedule: &Schedule) {
+    impl RunView for RunIdPrinter {
+        fn show(&mut self, record: &EventRecord, schedule: &Schedule) {
             if let (Event::Run(RunEvent::PlanLoaded { .. }), Some(origin)) =
                 (&record.event, schedule.origin())
             {
@@ -64,8 +64,9 @@ pub async fn run_detached(project: &Project) -> Result<()> {
             }
         }
     }
-    let start: Start = serde_json::from_reader(std::io::stdin())?;
+    let start: StartRequest = serde_json::from_reader(std::io::stdin())?;
     rustix::process::setsid()?;
-    let limits = Limits { jobs: start.jobs().unwrap_or(Limits::USUAL.jobs), ..Limits::USUAL };
-    start.carry_out(project, limits, Box::new(RunIdPrinter), None).await.map(drop)
+    let limits =
+        RunLimits { jobs: start.jobs().unwrap_or(RunLimits::DEFAULT.jobs), ..RunLimits::DEFAULT };
+    start.execute(project, limits, Box::new(RunIdPrinter), None).await.map(drop)
 }

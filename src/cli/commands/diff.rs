@@ -16,7 +16,7 @@ pub async fn execute(project: &Project, run: Option<&RunId>, task: Option<&TaskI
     if is_piped {
         let _ = std::io::stdout().write_all(&patch);
     } else {
-        print(text::spelled_out(&String::from_utf8_lossy(&patch)).trim_end());
+        print(text::escape_unprintable(&String::from_utf8_lossy(&patch)).trim_end());
     }
     Ok(())
 }

@@ -4,17 +4,21 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::agents::Agents;
+use crate::agents::AgentRegistry;
 use crate::cli::exit_code::FAILED;
 use crate::project::Project;
 use crate::report::{self, print};
-use crate::setup::Examination;
+use crate::setup::DoctorResult;
 
-pub async fn execute(project: &Project, agents: &Agents, probe: Option<&str>) -> Result<ExitCode> {
+pub async fn execute(
+    project: &Project,
+    agents: &AgentRegistry,
+    probe: Option<&str>,
+) -> Result<ExitCode> {
     let mut all_healthy = true;
-    let print_check = |Examination { subject, is_healthy, detail }| {
+    let print_check = |DoctorResult { subject, is_healthy, detail }| {
         all_healthy &= is_healthy != Some(false);
-        print(&report::finding(is_healthy, &format!("{subject}: {detail}")));
+        print(&report::format_doctor_line(is_healthy, &format!("{subject}: {detail}")));
     };
     let signal = match probe {
         Some(agent) => project.probe(agents, agent, print_check).await?,

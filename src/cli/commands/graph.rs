@@ -25,9 +25,9 @@ pub fn draw(
         .map(Path::new)
         .filter(|path| path.is_file() || path.extension() == Some("toml".as_ref()))
     {
-        Some(file) => {
-            Graph::of_plan(&project.load(file, inputs.agents.file.as_deref(), &inputs.vars)?.plan)
-        }
+        Some(file) => Graph::of_plan(
+            &project.load_config(file, inputs.agents.file.as_deref(), &inputs.vars)?.plan,
+        ),
         None => Graph::of_run(
             &project
                 .status(of.map(str::parse).transpose().map_err(anyhow::Error::msg)?.as_ref())?,

@@ -6,30 +6,32 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::run_flags::finish_run;
-use crate::project::{Project, Request};
-use crate::report::{Terminal, print};
-use crate::runner::Limits;
+use crate::project::{Project, PromptRequest};
+use crate::report::{TerminalView, print};
+use crate::runner::RunLimits;
 use crate::setup::write_new;
 use crate::text;
 
 pub async fn execute(
     project: &Project,
-    request: &Request<'_>,
+    request: &PromptRequest<'_>,
     agents_file: Option<PathBuf>,
     output: &Path,
 ) -> Result<ExitCode> {
     let to_stdout = output == Path::new("-");
-    let output_name = text::shell_word(&output.to_string_lossy());
+    let output_name = text::shell_quote(&output.to_string_lossy());
     ensure!(
         to_stdout || !output.exists(),
         "{output_name} exists already\nhint: name another file with --output"
     );
-    let limits = Limits { jobs: 1, ..Limits::USUAL };
-    let plan =
-        match project.plan(request, agents_file, limits, Box::new(Terminal::new(false))).await? {
-            Ok(plan) => plan,
-            Err(ended) => return Ok(finish_run(&ended, true)),
-        };
+    let limits = RunLimits { jobs: 1, ..RunLimits::DEFAULT };
+    let plan = match project
+        .draft_plan(request, agents_file, limits, Box::new(TerminalView::new(false)))
+        .await?
+    {
+        Ok(plan) => plan,
+        Err(ended) => return Ok(finish_run(&ended, true)),
+    };
     if to_stdout {
         print(plan.trim_end());
     } else {

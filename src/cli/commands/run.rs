@@ -13,7 +13,7 @@ use crate::cli::run_flags::RunFlags;
 use crate::cli::shared_args::PlanInputs;
 use crate::ids::RunId;
 use crate::ops;
-use crate::ops::Door;
+use crate::ops::OpClient;
 use crate::project::Project;
 use crate::remote::Nats;
 use crate::runner::RunOptions;
@@ -127,8 +127,9 @@ pub async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
         remote: arguments.remote,
     };
     if arguments.detach {
-        return detach::run_in_daemon(&Door::for_command(project.clone()), run, flags.json).await;
+        return detach::run_in_daemon(&OpClient::for_command(project.clone()), run, flags.json)
+            .await;
     }
-    let options = RunOptions { nats: arguments.nats.if_given(), ..run.options(project)? };
+    let options = RunOptions { nats: arguments.nats.if_given(), ..run.into_run_options(project)? };
     Ok(flags.finish_run(&project.run(&options, flags.limits(), flags.view()).await?))
 }

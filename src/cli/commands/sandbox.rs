@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::cli::shared_args::PlanInputs;
-use crate::plan::{Config, Plan};
+use crate::plan::{LoadedPlan, Plan};
 use crate::project::Project;
-use crate::report::{self, comment, print};
+use crate::report::{self, print, print_stderr};
 use crate::setup::SandboxOptions;
 
 pub const EXAMPLES: &str = "Examples:
@@ -39,18 +39,21 @@ pub async fn execute(project: &Project, args: SandboxArgs) -> Result<ExitCode> {
     let agents_file = inputs.agents.file.as_deref();
     let options = match plan {
         Some(file) => {
-            let Config { plan, agents, .. } = project.load(&file, agents_file, &inputs.vars)?;
+            let LoadedPlan { plan, agents, .. } =
+                project.load_config(&file, agents_file, &inputs.vars)?;
             SandboxOptions { agents, agent, plan }
         }
-        None => {
-            SandboxOptions { agents: project.agents(agents_file)?, agent, plan: Plan::default() }
-        }
+        None => SandboxOptions {
+            agents: project.load_agents(agents_file)?,
+            agent,
+            plan: Plan::default(),
+        },
     };
     if command.is_empty() {
         print(&project.describe_sandbox(&options).await?);
         return Ok(ExitCode::SUCCESS);
     }
     let trial = project.try_in_sandbox(&options, command).await?;
-    trial.denials.iter().for_each(|denial| comment(&report::warning(denial)));
+    trial.denials.iter().for_each(|denial| print_stderr(&report::format_warning(denial)));
     Ok(trial.exit_code.into())
 }

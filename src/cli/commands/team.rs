@@ -11,8 +11,8 @@ use clap::Subcommand;
 use crate::cli::exit_code::FAILED;
 use crate::cli::op_output::{chat_line, perform_and_print, print_result};
 use crate::cli::shared_args::{Subcommands, WithJson};
-use crate::event::LONGEST_MESSAGE;
-use crate::ops::{Door, Scope, Stage, *};
+use crate::event::MAX_MESSAGE_BYTES;
+use crate::ops::{DeliveryState, MailScope, OpClient, *};
 use crate::report::{print, print_json};
 
 #[derive(Subcommand)]
@@ -20,7 +20,7 @@ pub enum TeamCommand {
     /// Write and read mail: in a run, in the project, or in any folder
     Mail(WithJson<Subcommands<MailCommand>>),
     /// Say something in a task's session when its turn ends
-    Send(WithJson<Speak>),
+    Send(WithJson<SendToTask>),
     /// Say the same to every unfinished task of a run, of a pod, or of a list
     Broadcast(WithJson<Broadcast>),
     /// Keep the work that someone must own
@@ -69,7 +69,7 @@ pub enum ChatCommand {
     Post(ChatPost),
     History(ChatHistory),
     /// Print the chat as it grows, until the run ends
-    Watch(Scope),
+    Watch(MailScope),
 }
 
 #[derive(Subcommand)]
@@ -79,7 +79,7 @@ pub enum StreamCommand {
     Promote(StreamPromote),
 }
 
-pub async fn execute(client: &Door, command: TeamCommand) -> Result<ExitCode> {
+pub async fn execute(client: &OpClient, command: TeamCommand) -> Result<ExitCode> {
     match command {
         TeamCommand::Mail(WithJson { inner, json }) => match inner.command {
             MailCommand::Init(operation) => perform_and_print(client, operation, json).await,
@@ -109,7 +109,7 @@ pub async fn execute(client: &Door, command: TeamCommand) -> Result<ExitCode> {
                 let emit = |message: &_| {
                     if json { print_json(message) } else { print(&chat_line(message)) }
                 };
-                client.desk.watch_chat(&scope, emit).await.map(|()| ExitCode::SUCCESS)
+                client.context.watch_chat(&scope, emit).await.map(|()| ExitCode::SUCCESS)
             }
         },
         TeamCommand::Stream(WithJson { inner, json }) => match inner.command {
@@ -121,7 +121,7 @@ pub async fn execute(client: &Door, command: TeamCommand) -> Result<ExitCode> {
             let wants_reply = inner.wait;
             let sent = client.perform(inner).await?;
             print_result(&sent, json);
-            let has_failed = wants_reply && sent.fate.state != Stage::Acknowledged;
+            let has_failed = wants_reply && sent.delivery.state != DeliveryState::Acknowledged;
             Ok(if has_failed { FAILED.into() } else { ExitCode::SUCCESS })
         }
         TeamCommand::Broadcast(WithJson { inner, json }) => {
@@ -146,7 +146,7 @@ pub async fn execute(client: &Door, command: TeamCommand) -> Result<ExitCode> {
 
 fn read_stdin() -> Result<String> {
     let mut body = Vec::new();
-    let mut bounded = std::io::stdin().take(LONGEST_MESSAGE as u64 + 1);
+    let mut bounded = std::io::stdin().take(MAX_MESSAGE_BYTES as u64 + 1);
     bounded.read_to_end(&mut body).context("cannot read the body from stdin")?;
     Ok(String::from_utf8_lossy(&body).into())
 }

@@ -8,8 +8,8 @@ use clap::Subcommand;
 
 use crate::cli::op_output::{Render, perform_and_print};
 use crate::cli::shared_args::{Subcommands, WithJson};
-use crate::daemon::tokens::Token;
-use crate::ops::{Door, Revoked, TokenCreate, TokenList, TokenRevoke, Tokens};
+use crate::daemon::tokens::ApiToken;
+use crate::ops::{OpClient, RevokedToken, TokenCreate, TokenList, TokenListing, TokenRevoke};
 use crate::report::{DIM, paint, table};
 use crate::text;
 
@@ -21,7 +21,7 @@ pub enum TokenCommand {
 }
 
 pub async fn execute(
-    client: &Door,
+    client: &OpClient,
     WithJson { inner, json }: WithJson<Subcommands<TokenCommand>>,
 ) -> Result<ExitCode> {
     match inner.command {
@@ -31,7 +31,7 @@ pub async fn execute(
     }
 }
 
-impl Render for Token {
+impl Render for ApiToken {
     fn render(&self) -> String {
         self.token.clone().unwrap_or_default()
     }
@@ -45,11 +45,15 @@ impl Render for Token {
     }
 }
 
-impl Render for Tokens {
+impl Render for TokenListing {
     fn render(&self) -> String {
         let headings = ["NAME", "ROLE", "CREATED"].map(|head| paint(DIM, head)).to_vec();
         let rows = self.tokens.iter().map(|token| {
-            vec![text::line(&token.name, 120), token.role.name().into(), token.created_at.clone()]
+            vec![
+                text::one_line(&token.name, 120),
+                token.role.name().into(),
+                token.created_at.clone(),
+            ]
         });
         match self.tokens.is_empty() {
             true => "There is no token but the daemon's own.".into(),
@@ -58,7 +62,7 @@ impl Render for Tokens {
     }
 }
 
-impl Render for Revoked {
+impl Render for RevokedToken {
     fn render(&self) -> String {
         text::printable(&format!("The token of {} is revoked.", self.revoked))
     }

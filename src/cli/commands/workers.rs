@@ -13,10 +13,10 @@ use serde_json::json;
 use crate::cli::exit_code::FAILED;
 use crate::cli::shared_args::parse_duration;
 use crate::host::{WorkerOptions, check_worker_name};
-use crate::ops::{DrainWorker, WorkerState, Workforce};
+use crate::ops::{DrainWorker, WorkerList, WorkerState};
 use crate::project::Project;
-use crate::remote::{Nats, Roll};
-use crate::report::{DIM, comment, paint, print, print_json, table, warning};
+use crate::remote::{Nats, WorkerDiscovery};
+use crate::report::{DIM, format_warning, paint, print, print_json, print_stderr, table};
 use crate::text;
 
 #[derive(Args)]
@@ -92,7 +92,7 @@ pub async fn run_worker(
     WorkerArgs { name, agents, jobs, heartbeat, nats }: WorkerArgs,
 ) -> Result<()> {
     let options = WorkerOptions { name, agents_file: agents, jobs: jobs.get(), heartbeat };
-    project.work(&nats, options, |line| comment(&text::printable(line))).await
+    project.serve_as_worker(&nats, options, |line| print_stderr(&text::printable(line))).await
 }
 
 pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> Result<()> {
@@ -104,12 +104,12 @@ pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> R
     let Some(nats) = subcommand_nats.or(nats.if_given()) else {
         bail!("workers are found through NATS\nhint: give --nats URL")
     };
-    let mut directory = Roll::call(&nats).await?;
-    let Workforce { workers, warnings } = Workforce::of(&directory);
-    warnings.iter().for_each(|problem| comment(&warning(problem)));
+    let mut directory = WorkerDiscovery::discover(&nats).await?;
+    let WorkerList { workers, warnings } = WorkerList::of(&directory);
+    warnings.iter().for_each(|problem| print_stderr(&format_warning(problem)));
     match to_drain {
         Some(name) => {
-            DrainWorker { name: name.clone() }.among(&mut directory).await?;
+            DrainWorker { name: name.clone() }.drain_in(&mut directory).await?;
             let words = text::printable(&format!(
                 "Worker {name} takes no more tasks, and exits when it has finished its own."
             ));
@@ -121,7 +121,7 @@ pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> R
         }
         None if json => print_json(&workers),
         None if workers.is_empty() => {
-            comment("No worker is connected. `orchestrate pair` adds one.")
+            print_stderr("No worker is connected. `orchestrate pair` adds one.")
         }
         None => print(&worker_table(&workers)),
     }
@@ -129,8 +129,8 @@ pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> R
 }
 
 pub async fn pair(PairArgs { name, name_flag, timeout, json, nats }: PairArgs) -> Result<ExitCode> {
-    let mut directory = Roll::call(&nats).await?;
-    let find_worker = |directory: &Roll, name: &str| {
+    let mut directory = WorkerDiscovery::discover(&nats).await?;
+    let find_worker = |directory: &WorkerDiscovery, name: &str| {
         directory.workers.values().find(|worker| worker.name == name).map(WorkerState::of)
     };
     let unused_name = || {
@@ -140,36 +140,36 @@ pub async fn pair(PairArgs { name, name_flag, timeout, json, nats }: PairArgs) -
     };
     let name = name.or(name_flag).or_else(unused_name).unwrap_or_default();
     check_worker_name(&name)?;
-    let words = nats.spelled().into_iter().chain(["--name".into(), name.clone()]);
+    let words = nats.to_args().into_iter().chain(["--name".into(), name.clone()]);
     let command = words.fold("orchestrate worker".to_owned(), |line, word| {
-        format!("{line} {}", text::shell_word(&word))
+        format!("{line} {}", text::shell_quote(&word))
     });
     if nats.is_loopback() {
-        comment(&warning(
+        print_stderr(&format_warning(
             "only this machine reaches NATS at that address; \
              put one that the other machine can reach in its place",
         ));
     }
-    comment("On the other machine, with its agents installed and logged in, run:");
+    print_stderr("On the other machine, with its agents installed and logged in, run:");
     if json {
         print_json(&json!({"command": command}))
     } else {
         print(&text::printable(&command))
     }
-    comment(&format!("Waiting for {name}…"));
+    print_stderr(&format!("Waiting for {name}…"));
     directory
-        .until(timeout, |directory| {
-            find_worker(directory, &name).is_some() || directory.strangers.contains_key(&name)
+        .wait_until(timeout, |directory| {
+            find_worker(directory, &name).is_some() || directory.incompatible.contains_key(&name)
         })
         .await;
-    match (find_worker(&directory, &name), directory.strangers.get(&name)) {
+    match (find_worker(&directory, &name), directory.incompatible.get(&name)) {
         (Some(worker), _) if json => print_json(&worker),
         (Some(worker), _) => print(&format!("{name} has joined.\n{}", worker_table(&[worker]))),
         (None, Some(problem)) => bail!("{problem}"),
         (None, None) => {
-            comment(&crate::report::error(&format!(
+            print_stderr(&crate::report::format_error(&format!(
                 "{name} has not joined within {}",
-                text::duration(timeout)
+                text::format_duration(timeout)
             )));
             return Ok(FAILED.into());
         }
@@ -184,8 +184,9 @@ fn worker_table(workers: &[WorkerState]) -> String {
             health => format!("{} ({})", agent.name, health.replace('_', " ")),
         });
         let queue = if *queued > 0 { format!(", {queued} queued") } else { String::new() };
-        let cells = [name, *state, &format!("{busy} of {jobs}{queue}"), &text::list(agents, 10)];
-        cells.iter().map(|cell| text::line(cell, 200)).collect()
+        let cells =
+            [name, *state, &format!("{busy} of {jobs}{queue}"), &text::format_list(agents, 10)];
+        cells.iter().map(|cell| text::one_line(cell, 200)).collect()
     };
     let headings = ["WORKER", "STATE", "BUSY", "AGENTS"].map(|head| paint(DIM, head)).to_vec();
     table(&[headings].into_iter().chain(workers.iter().map(row)).collect::<Vec<_>>(), usize::MAX)

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use crate::event::Killed;
+use crate::event::KilledBySignal;
 use crate::git::command::{GitCommand, MAX_OUTPUT_BYTES, failure, with_git_timeout};
 use crate::git::lossy;
 
@@ -51,7 +51,7 @@ impl BatchProcess {
         let mut idle = self.process.lock().await;
         match self.send_once(&mut idle, request, length).await {
             // Report the kill if the retry fails too: the kill may be the cause, for example by leaving a lock file.
-            Err(killed) if killed.is::<Killed>() => {
+            Err(killed) if killed.is::<KilledBySignal>() => {
                 self.send_once(&mut idle, request, length).await.map_err(|_| killed)
             }
             reply => reply,

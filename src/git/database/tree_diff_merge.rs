@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::ObjectDatabase;
 use super::object_cache::GitObject;
-use crate::event::Killed;
+use crate::event::KilledBySignal;
 use crate::ids::Oid;
 
 const FOLDER_MODE: u32 = 0o040000;
@@ -163,7 +163,7 @@ impl ObjectDatabase {
         }
         match self.write_tree(&merged).await {
             // `hash-object` rejects some trees that git's own merge accepts, such as one with a linked `.gitignore`.
-            Err(error) if !error.is::<Killed>() => Ok(None),
+            Err(error) if !error.is::<KilledBySignal>() => Ok(None),
             written => written.map(Some),
         }
     }

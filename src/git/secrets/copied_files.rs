@@ -17,7 +17,7 @@ const MAX_SECRET_BYTES: usize = 64 << 10;
 
 impl Repo {
     /// Finds the secrets in the checkout's untracked files that `globs` match, apart from installed dependencies.
-    pub async fn secrets_in_copied(&self, globs: &[String]) -> Result<Vec<Secret>> {
+    pub async fn secrets_in_copied_files(&self, globs: &[String]) -> Result<Vec<Secret>> {
         if globs.is_empty() {
             return Ok(Vec::new());
         }
@@ -39,7 +39,7 @@ impl Repo {
                 let is_small =
                     file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_SIZE);
                 let text = is_small.then(|| fs::read_to_string(file).ok()).flatten();
-                Secret::in_file(path, &text.unwrap_or_default())
+                Secret::find_in_file(path, &text.unwrap_or_default())
             });
             let mut bytes = 0;
             let fits = |secret: &Secret| {

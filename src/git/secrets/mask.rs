@@ -6,24 +6,24 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 
 use super::scan::{LeakingFile, SECRETS_TRAILER, SecretsTrailer};
-use crate::event::Work;
+use crate::event::SavedWork;
 use crate::git::{Repo, lossy};
 use crate::ids::Oid;
-use crate::secrets::{MASK, SecretKind, Secrets, mask_ranges};
+use crate::secrets::{SECRET_MASK, SecretKind, Secrets, mask_ranges};
 
 /// The trailer of a masked copy that names the original commit.
 const ORIGINAL_TRAILER: &str = "Orchestrate-Masked: ";
 /// A larger file is masked as a whole, so that it need not be held in memory.
 const MAX_EDITED_SIZE: usize = 16 << 20;
 
-pub struct Masker {
+pub struct SecretMasker {
     repo: Repo,
     secrets: Secrets,
     /// For each commit that has been scanned, the commit to push: itself or its masked copy.
     pushable: HashMap<Oid, Oid>,
 }
 
-impl Masker {
+impl SecretMasker {
     pub fn new(repo: &Repo, secrets: Secrets) -> Self {
         Self { repo: repo.clone(), secrets, pushable: HashMap::new() }
     }
@@ -86,7 +86,7 @@ impl Masker {
                     &database.read(&change.new_blob).await?.contents,
                     file.ranges(false),
                 ),
-                false => MASK.into(),
+                false => SECRET_MASK.into(),
             };
             let blob = repo.git(["hash-object", "-w", "--stdin"]).input(contents).oid().await?;
             // The mode 0 removes an entry.
@@ -101,7 +101,7 @@ impl Masker {
 
 impl Repo {
     /// The masked copy of `work` that another machine has pushed, if there is one here.
-    pub async fn masked_copy_of(&self, work: &Work) -> Result<Option<Oid>> {
+    pub async fn masked_copy_of(&self, work: &SavedWork) -> Result<Option<Oid>> {
         let trailer = format!("{ORIGINAL_TRAILER}{}", work.commit);
         let mut next = self.ref_target(&work.r#ref).await?;
         while let Some(commit) = next {

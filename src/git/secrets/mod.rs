@@ -5,5 +5,5 @@ mod copied_files;
 mod mask;
 mod scan;
 
-pub use mask::Masker;
-pub use scan::Leak;
+pub use mask::SecretMasker;
+pub use scan::SecretLeak;

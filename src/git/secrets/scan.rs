@@ -32,7 +32,7 @@ const MAX_MATCHES_IN_FILE: usize = 10_000;
 const MAX_RECORDED_VALUES: usize = 100;
 
 /// A secret that a commit adds. It displays without the value.
-pub struct Leak {
+pub struct SecretLeak {
     path: String,
     location: MatchLocation,
     kind: SecretKind,
@@ -75,13 +75,13 @@ pub(super) struct SecretHit {
 
 impl Repo {
     /// The secrets in the commit `work` that `base` does not hold, outside the `allowed` globs.
-    pub async fn leaks(
+    pub async fn find_leaks(
         &self,
         base: &Oid,
         work: &Oid,
         secrets: &Secrets,
         allowed: &[String],
-    ) -> Result<Vec<Leak>> {
+    ) -> Result<Vec<SecretLeak>> {
         let secrets = self.with_recorded_values(secrets, work).await?;
         let mut leaks = Vec::new();
         for LeakingFile { change, mut hits, .. } in self.scan(base, work, &secrets, allowed).await?
@@ -93,7 +93,7 @@ impl Repo {
                         && first.found.kind == SecretKind::PrivateKey
             });
             let path = secrets.redact(&change.path.to_string_lossy()).into_owned();
-            let leak = |hit: SecretHit| Leak {
+            let leak = |hit: SecretHit| SecretLeak {
                 path: path.clone(),
                 location: hit.location,
                 kind: hit.found.kind,
@@ -118,7 +118,7 @@ impl Repo {
             None => secrets.clone(),
         };
         let mut record = SecretsTrailer { allowed: allowed.into(), values: Vec::new() };
-        if secrets.knows_values() {
+        if secrets.has_values() {
             let mut seen = BTreeSet::new();
             for LeakingFile { change, hits, .. } in self.scan(base, tree, &secrets, allowed).await?
             {
@@ -167,7 +167,7 @@ impl Repo {
             .await?;
             recorded.extend(value.map(|value| Secret { name, value }));
         }
-        Ok(secrets.with(recorded))
+        Ok(secrets.extended_with(recorded))
     }
 
     /// Finds the files with secrets that `base` does not already have. `work` is a commit or a tree.
@@ -305,7 +305,7 @@ impl LeakingFile {
     }
 }
 
-impl fmt::Display for Leak {
+impl fmt::Display for SecretLeak {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { path, location, kind } = self;
         match location {

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::digest;
+use crate::ids::short_hash;
 
 /// A shorter file, such as `{}`, can equal another by chance. A longer one is too slow to read.
 const COMPARED_SIZES: std::ops::RangeInclusive<u64> = 8..=1 << 20;
@@ -52,7 +52,7 @@ impl FileMark {
 
     fn contents(file: &Path, metadata: &Metadata) -> Option<Self> {
         let is_compared = metadata.is_file() && COMPARED_SIZES.contains(&metadata.len());
-        is_compared.then(|| Some(Self::Contents(digest(&fs::read(file).ok()?))))?
+        is_compared.then(|| Some(Self::Contents(short_hash(&fs::read(file).ok()?))))?
     }
 }
 

@@ -26,8 +26,8 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 
 use super::paths::{PathSet, pathspecs};
-use super::{GitCommand, ObjectDatabase, Repo, remove};
-use crate::ids::{Oid, digest};
+use super::{GitCommand, ObjectDatabase, Repo, force_remove};
+use crate::ids::{Oid, short_hash};
 use file_marks::FileMarks;
 use file_system::FileSystemFeatures;
 pub use snapshot::Snapshot;
@@ -68,8 +68,10 @@ impl Worktree {
     pub async fn add(repo: &Repo, parent: &Path, commit: &Oid) -> Result<Self> {
         fs::create_dir_all(parent)
             .with_context(|| format!("cannot create {}", parent.display()))?;
-        let worktree =
-            Self::at(repo, &parent.canonicalize()?.join(format!("seat-{:08x}", fastrand::u32(..))));
+        let worktree = Self::open(
+            repo,
+            &parent.canonicalize()?.join(format!("seat-{:08x}", fastrand::u32(..))),
+        );
         fs::write(
             worktree.state_file("ignore"),
             [repo.global_ignore_patterns().await?, vec![b'\n']].concat(),
@@ -83,7 +85,7 @@ impl Worktree {
     }
 
     /// Opens a worktree that was made earlier. Its folder's name is unique, so its git directory has that name too.
-    pub fn at(repo: &Repo, path: &Path) -> Self {
+    pub fn open(repo: &Repo, path: &Path) -> Self {
         let git_dir =
             repo.common_dir().join("worktrees").join(path.file_name().unwrap_or_default());
         Self {
@@ -106,7 +108,7 @@ impl Worktree {
     }
 
     /// Lists the worktrees that were made in `parent`, including those that are partly created or partly removed.
-    pub fn all_in(repo: &Repo, parent: &Path) -> Vec<Self> {
+    pub fn list_in(repo: &Repo, parent: &Path) -> Vec<Self> {
         let entries = |folder: &Path| {
             fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
         };
@@ -125,7 +127,7 @@ impl Worktree {
         });
         paths.sort();
         paths.dedup();
-        paths.iter().map(|path| Self::at(repo, path)).collect()
+        paths.iter().map(|path| Self::open(repo, path)).collect()
     }
 
     pub fn path(&self) -> &Path {
@@ -133,12 +135,12 @@ impl Worktree {
     }
 
     /// A folder for caches that is removed with the worktree.
-    pub fn caches(&self) -> PathBuf {
+    pub fn cache_dir(&self) -> PathBuf {
         self.state_file("caches")
     }
 
     /// Whether it exists and belongs to this repository, not to another clone or copy on the same disk.
-    pub fn is_ours(&self) -> bool {
+    pub fn belongs_to_repo(&self) -> bool {
         let link = fs::read_to_string(self.path.join(".git")).unwrap_or_default();
         let owner = Path::new(link.trim_end().trim_start_matches("gitdir: "));
         let belongs_to_another = owner != self.git_dir
@@ -153,7 +155,7 @@ impl Worktree {
 
     /// From now on, supervises git only if its settings let it start another program: a filter, or
     /// the fetch of a partial clone.
-    pub async fn review_settings(&self) -> Result<()> {
+    pub async fn update_needs_supervisor(&self) -> Result<()> {
         let keys = r"^(filter\.|extensions\.partialclone$|remote\..*\.promisor$)";
         let found = self.git(["config", "--get-regexp", keys]).text_or_none().await?;
         self.needs_supervisor.set(found.is_some());
@@ -165,13 +167,13 @@ impl Worktree {
         if globs.is_empty() {
             return Ok(String::new());
         }
-        Ok(digest(
+        Ok(short_hash(
             &self.git(["ls-files", "--stage", "-z", "--"]).args(pathspecs(globs)).bytes().await?,
         ))
     }
 
     /// Renames the worktree's folder so that no clean-up removes it, and returns the new path.
-    pub fn set_aside(self) -> io::Result<PathBuf> {
+    pub fn move_aside(self) -> io::Result<PathBuf> {
         let kept = self.path.with_file_name(format!("kept-{:08x}", fastrand::u32(..)));
         fs::rename(&self.path, &kept).map(|()| kept)
     }
@@ -179,13 +181,13 @@ impl Worktree {
     pub async fn remove(self) -> Result<()> {
         {
             let _registry = self.repo.lock_worktrees().await?;
-            remove(&self.git_dir)?;
+            force_remove(&self.git_dir)?;
             self.unregister_nested_worktrees()?;
             let _ = fs::remove_dir(self.repo.common_dir().join("worktrees"));
         }
         let paths = [
             self.path.clone(),
-            self.caches(),
+            self.cache_dir(),
             self.state_file("index"),
             self.state_file("index.lock"),
             self.state_file("ignore"),
@@ -196,7 +198,7 @@ impl Worktree {
             self.state_file("scratch"),
             self.state_file("scratch.lock"),
         ];
-        tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| remove(path)))
+        tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| force_remove(path)))
             .await??;
         Ok(())
     }
@@ -206,7 +208,7 @@ impl Worktree {
         let folders = path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
         let folders: Vec<_> = folders.map(|folder| self.path.join(folder)).collect();
         if folders.iter().all(|folder| folder.is_dir() && !folder.is_symlink()) {
-            remove(&self.path.join(path))
+            force_remove(&self.path.join(path))
                 .with_context(|| format!("cannot remove {}", path.display()))?;
             let _ = folders.iter().try_for_each(fs::remove_dir);
         }

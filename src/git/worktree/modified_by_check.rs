@@ -7,7 +7,7 @@ use crate::ids::Oid;
 
 impl Worktree {
     /// The tree of the tracked files as they are now, if they differ from `commit`, which was checked out.
-    pub async fn rewritten_tree(&self, commit: &Oid) -> Result<Option<Oid>> {
+    pub async fn modified_tree(&self, commit: &Oid) -> Result<Option<Oid>> {
         if self.git(["ls-files", "--modified"]).bytes().await?.is_empty() {
             return Ok(None);
         }

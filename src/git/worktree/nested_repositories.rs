@@ -13,7 +13,7 @@ use super::select_files::{FileSelection, WorktreeStatus, path_string};
 use crate::git::database::TreeChange;
 use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};
-use crate::git::{GitCommand, Refused, lossy, nul_separated, remove};
+use crate::git::{GitCommand, RefusedPath, force_remove, lossy, nul_separated};
 use crate::ids::Oid;
 
 const MAX_COMPARED_BYTES: u64 = 16 << 20;
@@ -96,12 +96,12 @@ impl Worktree {
                     copies.extend([folder.clone()]);
                 } else if self.declared_submodules(None).await?.contains(folder) {
                     copies.extend([folder.clone()]);
-                    selection.refused.push(Refused::Submodule(path_string(folder)));
+                    selection.refused.push(RefusedPath::Submodule(path_string(folder)));
                 } else if self.is_copy_of_project(folder).await? {
                     copies.extend([folder.clone()]);
                     let changes = self.own_changes(folder).await?;
                     if !changes.is_empty() {
-                        selection.refused.push(Refused::ProjectCopy(path_string(folder)));
+                        selection.refused.push(RefusedPath::ProjectCopy(path_string(folder)));
                     }
                     selection.in_clones.extend(changes);
                 } else {
@@ -113,7 +113,7 @@ impl Worktree {
                 return Ok(status);
             }
             for folder in found {
-                remove(&self.path.join(folder).join(".git"))?;
+                force_remove(&self.path.join(folder).join(".git"))?;
             }
         }
     }
@@ -166,7 +166,7 @@ impl Worktree {
         // It fails for a repository with no commit.
         let roots = lossy(&roots.output_allowing(&[128]).await?.stdout);
         let roots: Vec<_> = roots.lines().map(Oid::new).collect();
-        Ok(!self.repo.present(&roots).await?.is_empty())
+        Ok(!self.repo.existing_commits(&roots).await?.is_empty())
     }
 
     /// The new and changed files of the copy of the project in `folder` that we do not have.
@@ -199,7 +199,7 @@ impl Worktree {
         for git_dir in registered.into_iter().flatten().flatten().map(|entry| entry.path()) {
             let link = fs::read(git_dir.join("gitdir")).unwrap_or_default();
             if Path::new(OsStr::from_bytes(&link)).starts_with(&self.path) {
-                remove(&git_dir)?;
+                force_remove(&git_dir)?;
             }
         }
         Ok(())

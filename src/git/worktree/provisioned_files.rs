@@ -28,14 +28,14 @@ impl Worktree {
     }
 
     /// Records the `files` that `copy` brought into a checkout of `commit`.
-    pub async fn mark_copied(&self, files: &PathSet, commit: &Oid) -> Result<()> {
+    pub async fn mark_copied_files(&self, files: &PathSet, commit: &Oid) -> Result<()> {
         let files = self.mark_provisioned(files, commit).await?;
         let files = files.iter().take(MAX_MARKED_COPIES);
         self.add_marks(files.flat_map(|file| FileMark::of_copied_file(&self.path.join(file))))
     }
 
     /// Records the `files` that `setup` made in a checkout of `commit`.
-    pub async fn mark_made(&self, files: &PathSet, commit: &Oid) -> Result<()> {
+    pub async fn mark_setup_files(&self, files: &PathSet, commit: &Oid) -> Result<()> {
         let mut files = self.mark_provisioned(files, commit).await?;
         files.truncate(MAX_MARKED_SETUP_FILES);
         self.add_marks(

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::Worktree;
 use crate::git::copy_index::copy_index;
 use crate::git::paths::{PathSet, path_from};
-use crate::git::{nul_separated, remove};
+use crate::git::{force_remove, nul_separated};
 use crate::ids::Oid;
 
 /// The files that an agent's unfinished git operation leaves in the git directory.
@@ -83,7 +83,7 @@ impl Worktree {
     /// Takes the worktree off any branch that an agent switched to.
     pub async fn detach(&self, commit: &Oid) -> Result<()> {
         for name in UNFINISHED_OPERATION_FILES {
-            remove(&self.git_dir.join(name))?;
+            force_remove(&self.git_dir.join(name))?;
         }
         self.point_dot_git_at(&self.git_dir)?;
         if fs::read_to_string(self.git_dir.join("HEAD"))

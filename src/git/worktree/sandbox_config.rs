@@ -7,12 +7,12 @@ use std::os::unix::fs::symlink;
 use anyhow::{Context, Result};
 
 use super::Worktree;
-use crate::git::PrivateSettings;
+use crate::git::ConfigWithCredentials;
 use crate::git::repo::PUBLIC_COMMON_DIR;
 
 impl Worktree {
     /// Points the worktree at the stand-in directory. Our own commands name the real one, so they can still fetch.
-    pub fn use_public_settings(&self, settings: &PrivateSettings) -> Result<()> {
+    pub fn use_config_without_credentials(&self, settings: &ConfigWithCredentials) -> Result<()> {
         let (public, common_dir) = (self.git_dir.join(PUBLIC_COMMON_DIR), self.repo.common_dir());
         let create = || {
             fs::create_dir(&public)?;

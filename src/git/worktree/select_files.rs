@@ -12,7 +12,7 @@ use crate::git::generated_files::{
     MAX_FILE_SIZE, is_build_folder, is_cache_folder, is_compiled, is_dependency_folder,
     is_generated, is_never_source, is_small_text, looks_like_cache_folder,
 };
-use crate::git::left_out_files::Refused;
+use crate::git::left_out_files::RefusedPath;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};
 use crate::git::{lossy, nul_separated};
 use crate::ids::Oid;
@@ -38,7 +38,7 @@ pub(super) struct WorktreeStatus {
 pub(super) struct FileSelection {
     pub add: Vec<PathBuf>,
     pub delete: Vec<PathBuf>,
-    pub refused: Vec<Refused>,
+    pub refused: Vec<RefusedPath>,
     /// What the turn wrote and may be source code, though it does not land. Most of it is ignored.
     pub ignored: Vec<PathBuf>,
     /// The small text files that the turn wrote in ignored build folders.
@@ -140,7 +140,8 @@ impl Worktree {
             match self.generated_folder(path, base, outputs, &mut folders).await? {
                 None => changed.push(path.clone()),
                 Some((folder, FolderKind::Dependencies)) => {
-                    excluded.push((path.clone(), Some(Refused::Dependencies(path_string(folder)))));
+                    excluded
+                        .push((path.clone(), Some(RefusedPath::Dependencies(path_string(folder)))));
                 }
                 Some((_, FolderKind::LikelyCache)) => selection.ignored.push(path.clone()),
                 Some(_) => excluded.push((path.clone(), None)),
@@ -152,7 +153,7 @@ impl Worktree {
                 && self.is_too_large(&path, base).await?
                 && !self.is_in_ignored_output(&path, outputs, &mut ignored_outputs).await?
             {
-                let refused = Refused::TooLarge(path_string(&path));
+                let refused = RefusedPath::TooLarge(path_string(&path));
                 excluded.push((path, Some(refused)));
             } else {
                 selection.add.push(path);
@@ -183,7 +184,7 @@ impl Worktree {
         // Refuse only those that were expected to land. Any other provisioned file is left out silently.
         let missed =
             provisioned.iter().filter(|it| outputs.contains(it) || status.modified.contains(it));
-        selection.refused.extend(missed.map(|path| Refused::Provisioned(path_string(path))));
+        selection.refused.extend(missed.map(|path| RefusedPath::Provisioned(path_string(path))));
         Ok(FileSelection { delete: status.deleted, provisioned, ..selection })
     }
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use super::Worktree;
 use crate::git::config_credentials::config_text;
 use crate::git::copy_index::copy_index;
-use crate::git::{lossy, nul_separated, remove};
+use crate::git::{force_remove, lossy, nul_separated};
 use crate::ids::Oid;
 
 /// Settings that describe the user's git directory, or would send hooks there.
@@ -64,7 +64,7 @@ impl SetupRepository<'_> {
 
     fn create(&self, commit: &Oid, refs: &[u8], config: &str) -> std::io::Result<()> {
         let (git_dir, common_dir) = (&self.git_dir, self.worktree.repo.common_dir());
-        remove(git_dir)?;
+        force_remove(git_dir)?;
         for folder in ["objects/info", "refs", "hooks", "info"] {
             fs::create_dir_all(git_dir.join(folder))?;
         }
@@ -102,7 +102,7 @@ impl Worktree {
         let file = self.path.join(".git");
         let link = [b"gitdir: ", git_dir.as_os_str().as_bytes(), b"\n"].concat();
         if fs::read(&file).ok().as_ref() != Some(&link) {
-            remove(&file)?;
+            force_remove(&file)?;
             fs::write(file, link)?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use super::select_files::{FileSelection, path_string};
 use crate::git::copy_index::copy_index;
 use crate::git::diff::raw_changes;
 use crate::git::paths::{PathSet, argument_batches};
-use crate::git::{Refused, lossy, nul_separated, remove};
+use crate::git::{RefusedPath, force_remove, lossy, nul_separated};
 use crate::ids::Oid;
 use crate::text;
 
@@ -26,7 +26,7 @@ const MAX_LARGE_BYTES: u64 = 1 << 30;
 pub struct Snapshot {
     pub tree: Oid,
     /// The paths that must not land. Most of them are not in the tree.
-    pub refused: Vec<Refused>,
+    pub refused: Vec<RefusedPath>,
     /// `tree` with the turn's files that do not land but may be work, if there are any.
     pub with_left_out: Option<Oid>,
 }
@@ -68,7 +68,7 @@ impl Worktree {
     }
 
     /// Finds the links and submodules in `tree` that would be broken in any other checkout. Our index holds `tree`.
-    async fn broken_paths(&self, base: &Oid, tree: &Oid) -> Result<Vec<Refused>> {
+    async fn broken_paths(&self, base: &Oid, tree: &Oid) -> Result<Vec<RefusedPath>> {
         let changes = self.database.changes(base, tree).await?;
         let worktrees = self.path.parent().unwrap_or(&self.path);
         let links = changes.iter().filter(|change| {
@@ -79,22 +79,26 @@ impl Worktree {
                     .read_link()
                     .is_ok_and(|to| to.starts_with(worktrees))
         });
-        let links = links.map(|link| Refused::WorktreeLink(path_string(&link.path)));
+        let links = links.map(|link| RefusedPath::WorktreeLink(path_string(&link.path)));
         let submodules = self.lost_submodules(base, &changes).await?;
         Ok(links
-            .chain(submodules.iter().map(|path| Refused::Submodule(path_string(path))))
+            .chain(submodules.iter().map(|path| RefusedPath::Submodule(path_string(path))))
             .collect())
     }
 
     /// Like [`Self::snapshot`], for a worktree whose owner died: only its files are trusted.
-    pub async fn salvage(&mut self, started_from: &Oid, outputs: &[String]) -> Result<Snapshot> {
+    pub async fn recover_snapshot(
+        &mut self,
+        started_from: &Oid,
+        outputs: &[String],
+    ) -> Result<Snapshot> {
         self.git_dir = self.repo.common_dir().into();
         self.provisioned.replace(PathSet::read(&self.state_file("provisioned"))?);
         self.editable_setup_files.replace(PathSet::read(&self.state_file("editable"))?);
         self.marks.replace(FileMarks::read(&self.state_file("marks"))?);
         self.reload_turn()?;
-        remove(&self.state_file("index"))?;
-        remove(&self.state_file("index.lock"))?;
+        force_remove(&self.state_file("index"))?;
+        force_remove(&self.state_file("index.lock"))?;
         self.git(["read-tree", started_from.as_str()]).bytes().await?;
         self.snapshot(started_from, outputs).await
     }
@@ -135,7 +139,7 @@ impl Worktree {
 
     /// A copy of our index, for a command that must not change the real one.
     fn scratch_index(&self) -> Result<PathBuf> {
-        remove(&self.state_file("scratch.lock"))?;
+        force_remove(&self.state_file("scratch.lock"))?;
         copy_index(&self.state_file("index"), &self.state_file("scratch"))?;
         Ok(self.state_file("scratch"))
     }
@@ -144,9 +148,9 @@ impl Worktree {
     async fn store_left_out(
         &self,
         small: [&[PathBuf]; 3],
-        refused: &[Refused],
+        refused: &[RefusedPath],
     ) -> Result<Option<Oid>> {
-        let large = refused.iter().filter(|refused| matches!(refused, Refused::TooLarge(_)));
+        let large = refused.iter().filter(|refused| matches!(refused, RefusedPath::TooLarge(_)));
         let large: Vec<_> = large.map(|refused| PathBuf::from(refused.path())).collect();
         let (mut budget, mut large_budget) = (MAX_IGNORED_BYTES, MAX_LARGE_BYTES);
         let mut kept = small.map(|files| self.smallest_within(files, &mut budget)).concat();
@@ -178,7 +182,7 @@ impl Worktree {
     }
 
     /// Fails if a checkout of `commit` does not read back the same, as when a filter is broken.
-    pub async fn ensure_faithful(&self, commit: &Oid) -> Result<()> {
+    pub async fn ensure_round_trips(&self, commit: &Oid) -> Result<()> {
         let differences =
             async || self.repo.changed_files(commit, &self.snapshot(commit, &[]).await?.tree).await;
         // Git trusts a file that it has just written, so some of those with a filter are read back.
@@ -201,7 +205,7 @@ impl Worktree {
             "a new worktree differs from its commit in {}\n\
              hint: check the repository's filters and line endings; \
              committing `git add --renormalize .` often mends this",
-            text::list(&changed, 5)
+            text::format_list(&changed, 5)
         );
         Ok(())
     }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::Worktree;
 use crate::git::generated_files::is_generated;
 use crate::git::paths::{PathSet, ancestors_top_down, argument_batches};
-use crate::git::{Refused, remove};
+use crate::git::{RefusedPath, force_remove};
 use crate::ids::Oid;
 
 /// A time by the file system's own clock, in seconds and nanoseconds.
@@ -29,7 +29,7 @@ impl Worktree {
         self.remove_stale_outputs(outputs).await?;
         // The list goes on disk, so that recovery can read it after a crash.
         let record = self.state_file("turn");
-        let written = remove(&record)
+        let written = force_remove(&record)
             .and_then(|()| fs::write(&record, self.untracked_at_checkout.borrow().to_bytes()))
             .and_then(|()| record.metadata());
         let written = written.with_context(|| format!("cannot write {}", record.display()))?;
@@ -37,9 +37,9 @@ impl Worktree {
 
         let Some(left_out) = left_out else { return Ok(()) };
         let work = self.repo.first_parent(left_out).await?;
-        let refused = self.repo.refused_in(work.as_ref().unwrap_or(files)).await?;
+        let refused = self.repo.refused_paths_in(work.as_ref().unwrap_or(files)).await?;
         // Without their repository, the files of a nested clone would land as plain files.
-        let clones = refused.iter().filter(|it| matches!(it, Refused::ProjectCopy(_)));
+        let clones = refused.iter().filter(|it| matches!(it, RefusedPath::ProjectCopy(_)));
         let clones: PathSet = clones.map(|it| it.path().into()).collect();
         let mut paths = Vec::new();
         for change in self.repo.left_out_changes(left_out).await? {

@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::{HostCommand, PoolStatus};
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::pool::Commons;
+use crate::pool::SharedPool;
 
 /// How the daemon's agents stand, over all its runs
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -17,10 +17,10 @@ pub struct ListAgents {}
 
 impl Operation for ListAgents {
     const NAME: &str = "agents";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = PoolStatus;
 
-    async fn perform(self, context: &Desk) -> Result<PoolStatus> {
+    async fn perform(self, context: &OpContext) -> Result<PoolStatus> {
         context.require_daemon()?.call(|reply| HostCommand::ListAgents { reply }).await
     }
 }
@@ -33,15 +33,15 @@ pub struct DrainAgent {
 
 impl Operation for DrainAgent {
     const NAME: &str = "agent_drain";
-    const ACCESS: Access = Access::Admin;
+    const ACCESS: OpAccess = OpAccess::Admin;
     type Output = PoolStatus;
 
-    async fn perform(self, context: &Desk) -> Result<PoolStatus> {
+    async fn perform(self, context: &OpContext) -> Result<PoolStatus> {
         context
             .require_daemon()?
             .call(|reply| HostCommand::ChangeAgent {
                 name: self.name,
-                change: Commons::drain,
+                change: SharedPool::drain,
                 reply,
             })
             .await
@@ -56,15 +56,15 @@ pub struct RestartAgent {
 
 impl Operation for RestartAgent {
     const NAME: &str = "agent_restart";
-    const ACCESS: Access = Access::Admin;
+    const ACCESS: OpAccess = OpAccess::Admin;
     type Output = PoolStatus;
 
-    async fn perform(self, context: &Desk) -> Result<PoolStatus> {
+    async fn perform(self, context: &OpContext) -> Result<PoolStatus> {
         context
             .require_daemon()?
             .call(|reply| HostCommand::ChangeAgent {
                 name: self.name,
-                change: Commons::restart,
+                change: SharedPool::restart,
                 reply,
             })
             .await

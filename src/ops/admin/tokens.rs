@@ -5,16 +5,16 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::tokens::{OWNER, Token, WEBHOOK, generate, hash};
-use crate::ipc::{Access, Refusal, Role};
-use crate::ops::context::Desk;
+use crate::daemon::tokens::{ApiToken, OWNER, WEBHOOK, generate, hash};
+use crate::ipc::{OpAccess, OpError, TokenRole};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::store::Ledger;
 use crate::text;
 
 #[derive(Serialize, Deserialize)]
-pub struct Tokens {
-    pub tokens: Vec<Token>,
+pub struct TokenListing {
+    pub tokens: Vec<ApiToken>,
 }
 
 /// Make a token for the daemon. It is shown only once
@@ -24,18 +24,18 @@ pub struct TokenCreate {
     pub name: String,
     /// What it may do
     #[arg(long)]
-    pub role: Role,
+    pub role: TokenRole,
 }
 
 impl Operation for TokenCreate {
     const NAME: &str = "token_create";
-    const ACCESS: Access = Access::Admin;
-    type Output = Token;
+    const ACCESS: OpAccess = OpAccess::Admin;
+    type Output = ApiToken;
 
-    async fn perform(self, context: &Desk) -> Result<Token> {
+    async fn perform(self, context: &OpContext) -> Result<ApiToken> {
         let name = &self.name;
         ensure!(
-            crate::mail::is_plain(name) && name.trim() == name,
+            crate::mail::is_plain_file_name(name) && name.trim() == name,
             "a token's name has 1 to 120 bytes, no / \\ or %, and no dot first"
         );
         let ledger = Ledger::open(&context.project.data_dir)?;
@@ -43,12 +43,12 @@ impl Operation for TokenCreate {
         if [OWNER, WEBHOOK].contains(&name.as_str())
             || !ledger.add_token(name, &hash(&token), self.role.name())?
         {
-            return Err(Refusal::Invalid.because(format!(
+            return Err(OpError::Invalid.with_message(format!(
                 "the name `{name}` is taken\nhint: choose another, or revoke that token first"
             )));
         }
         let row = ledger.tokens(Some(&hash(&token)))?.pop();
-        Ok(Token {
+        Ok(ApiToken {
             created_at: row.map(|row| row.created_at).unwrap_or_default(),
             name: self.name,
             role: self.role,
@@ -63,14 +63,14 @@ pub struct TokenList {}
 
 impl Operation for TokenList {
     const NAME: &str = "token_list";
-    const ACCESS: Access = Access::Admin;
-    type Output = Tokens;
+    const ACCESS: OpAccess = OpAccess::Admin;
+    type Output = TokenListing;
 
-    async fn perform(self, context: &Desk) -> Result<Tokens> {
-        let rows = Ledger::existing(&context.project.data_dir)?
+    async fn perform(self, context: &OpContext) -> Result<TokenListing> {
+        let rows = Ledger::open_existing(&context.project.data_dir)?
             .map(|ledger| ledger.tokens(None))
             .transpose()?;
-        Ok(Tokens { tokens: rows.into_iter().flatten().map(Token::from).collect() })
+        Ok(TokenListing { tokens: rows.into_iter().flatten().map(ApiToken::from).collect() })
     }
 }
 
@@ -82,20 +82,20 @@ pub struct TokenRevoke {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Revoked {
+pub struct RevokedToken {
     pub revoked: String,
 }
 
 impl Operation for TokenRevoke {
     const NAME: &str = "token_revoke";
-    const ACCESS: Access = Access::Admin;
-    type Output = Revoked;
+    const ACCESS: OpAccess = OpAccess::Admin;
+    type Output = RevokedToken;
 
-    async fn perform(self, context: &Desk) -> Result<Revoked> {
+    async fn perform(self, context: &OpContext) -> Result<RevokedToken> {
         if Ledger::open(&context.project.data_dir)?.remove_token(&self.name)? {
-            return Ok(Revoked { revoked: self.name });
+            return Ok(RevokedToken { revoked: self.name });
         }
-        let hint = match text::list(
+        let hint = match text::format_list(
             TokenList {}.perform(context).await?.tokens.iter().map(|it| &it.name),
             20,
         ) {
@@ -106,7 +106,9 @@ impl Operation for TokenRevoke {
             names if names.is_empty() => "there are none".into(),
             names => format!("the tokens are {names}"),
         };
-        Err(Refusal::NotFound
-            .because(format!("there is no token `{}`\nhint: {hint}", text::line(&self.name, 100))))
+        Err(OpError::NotFound.with_message(format!(
+            "there is no token `{}`\nhint: {hint}",
+            text::one_line(&self.name, 100)
+        )))
     }
 }

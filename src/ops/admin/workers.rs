@@ -5,11 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::AgentName;
-use crate::ipc::{Access, Refusal};
-use crate::ops::context::Desk;
+use crate::ipc::{OpAccess, OpError};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::pool::Outlook;
-use crate::remote::{Presence, Roll};
+use crate::pool::Unavailability;
+use crate::remote::{WorkerDiscovery, WorkerStatus};
 use crate::store::RunDir;
 use crate::text;
 
@@ -18,7 +18,7 @@ use crate::text;
 pub struct ListWorkers {}
 
 #[derive(Default, Serialize)]
-pub struct Workforce {
+pub struct WorkerList {
     pub workers: Vec<WorkerState>,
     /// A warning for each worker that cannot be used.
     pub warnings: Vec<String>,
@@ -46,13 +46,13 @@ pub struct OfferedAgent {
 
 impl Operation for ListWorkers {
     const NAME: &str = "workers";
-    const ACCESS: Access = Access::Look;
-    type Output = Workforce;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = WorkerList;
 
-    async fn perform(self, context: &Desk) -> Result<Workforce> {
+    async fn perform(self, context: &OpContext) -> Result<WorkerList> {
         match &context.require_daemon()?.nats {
-            Some(nats) => Ok(Workforce::of(&Roll::call(nats).await?)),
-            None => Ok(Workforce::default()),
+            Some(nats) => Ok(WorkerList::of(&WorkerDiscovery::discover(nats).await?)),
+            None => Ok(WorkerList::default()),
         }
     }
 }
@@ -65,48 +65,48 @@ pub struct DrainWorker {
 
 impl Operation for DrainWorker {
     const NAME: &str = "worker_drain";
-    const ACCESS: Access = Access::Admin;
-    type Output = Workforce;
+    const ACCESS: OpAccess = OpAccess::Admin;
+    type Output = WorkerList;
 
-    async fn perform(self, context: &Desk) -> Result<Workforce> {
+    async fn perform(self, context: &OpContext) -> Result<WorkerList> {
         let nats = context.require_daemon()?.nats.as_ref();
         let nats = nats.context("the daemon has no workers\nhint: start it with --nats URL")?;
-        let mut roster = Roll::call(nats).await?;
-        self.among(&mut roster).await?;
-        RunDir::ring_bell(&context.project.data_dir);
-        Ok(Workforce::of(&roster))
+        let mut roster = WorkerDiscovery::discover(nats).await?;
+        self.drain_in(&mut roster).await?;
+        RunDir::notify_daemon(&context.project.data_dir);
+        Ok(WorkerList::of(&roster))
     }
 }
 
 impl DrainWorker {
-    pub async fn among(&self, roster: &mut Roll) -> Result<()> {
+    pub async fn drain_in(&self, roster: &mut WorkerDiscovery) -> Result<()> {
         if roster.drain(&self.name).await? {
             return Ok(());
         }
-        let hint = match text::list(roster.workers.values().map(|worker| &worker.name), 20) {
+        let hint = match text::format_list(roster.workers.values().map(|worker| &worker.name), 20) {
             names if names.is_empty() => "none is connected".into(),
             names => format!("the workers are {names}"),
         };
-        let name = text::line(&self.name, 120);
-        Err(Refusal::NotFound.because(format!("there is no worker `{name}`\nhint: {hint}")))
+        let name = text::one_line(&self.name, 120);
+        Err(OpError::NotFound.with_message(format!("there is no worker `{name}`\nhint: {hint}")))
     }
 }
 
-impl Workforce {
-    pub fn of(roster: &Roll) -> Self {
+impl WorkerList {
+    pub fn of(roster: &WorkerDiscovery) -> Self {
         let mut workers: Vec<_> = roster.workers.values().map(WorkerState::of).collect();
         workers.sort_by(|left, right| left.name.cmp(&right.name));
-        Self { workers, warnings: roster.strangers.values().cloned().collect() }
+        Self { workers, warnings: roster.incompatible.values().cloned().collect() }
     }
 }
 
 impl WorkerState {
-    pub fn of(worker: &Presence) -> Self {
+    pub fn of(worker: &WorkerStatus) -> Self {
         let agents = worker.agents.iter().map(|agent| OfferedAgent {
             name: agent.name.clone(),
             pods: agent.pods.clone(),
             seats: agent.seats,
-            health: agent.trouble.as_ref().map_or("ready", Outlook::name),
+            health: agent.trouble.as_ref().map_or("ready", Unavailability::name),
         });
         Self {
             name: worker.name.clone(),

@@ -6,26 +6,26 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::{mpsc, watch};
 
-use crate::attempt::{self, Surroundings};
+use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
-use crate::event::{Duty, Event, TaskEvent, Usage};
-use crate::ipc::{self, Caller, SocketServer};
-use crate::job_channel::{Answer, Report, Reporter, StopSignal};
-use crate::ops::context::Desk;
+use crate::event::{Event, SeatPurpose, TaskEvent, Usage};
+use crate::ipc::{self, OpCaller, SocketServer};
+use crate::job_channel::{JobReport, PermissionAnswer, Reporter, StopSignal};
+use crate::ops::context::OpContext;
 use crate::pool::Pool;
 use crate::process::Log;
 use crate::project::{Project, WorktreeCleaner};
 use crate::run;
-use crate::schedule::{Entry, Phase, Schedule};
-use crate::store::{Owner, RunDir, short_temp_dir};
-use crate::workspace::{Ground, Site};
+use crate::schedule::{Schedule, TaskEntry, TaskPhase};
+use crate::store::{RunDir, RunOwner, short_temp_dir};
+use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
 
 /// Asks the agent of the task `entry` a question. Returns its answer, and what the answer cost.
 pub(super) async fn ask_agent(
     project: &Project,
     dir: &RunDir,
     schedule: &Schedule,
-    entry: &Entry,
+    entry: &TaskEntry,
     question: &str,
 ) -> Result<(String, Usage)> {
     let id = &entry.task.id;
@@ -33,7 +33,7 @@ pub(super) async fn ask_agent(
     let name = name
         .with_context(|| format!("no agent has worked on task `{id}`, so there is none to ask"))?;
     ensure!(
-        !(entry.phase.is_active() && Owner::of(dir).is_some()),
+        !(entry.phase.is_active() && RunOwner::of(dir).is_some()),
         "task `{id}` is at work\nhint: `orchestrate send --wait` asks it in its live session"
     );
     let agents = Arc::new(project.agents_of_run(dir)?);
@@ -44,42 +44,42 @@ pub(super) async fn ask_agent(
         .repo_for(schedule.plan())?
         .context("this run works in a shared folder, where a question could change your files")?;
     // The folder gets a random name, since several questions can be open at once.
-    let mut worktrees = Site::worktrees_of(repo, &dir.id)?;
+    let mut worktrees = WorkspaceFactory::worktrees_folder(repo, &dir.id)?;
     worktrees.as_mut_os_string().push(format!("+ask-{:08x}", fastrand::u32(..)));
     let temp = short_temp_dir("orchestrate-ask-")?;
     let cleaner = WorktreeCleaner::spawn(repo, &worktrees, temp.path())?;
-    let location = Ground::Git { repo: repo.clone(), worktrees: worktrees.clone() };
-    let site = Site::new(location, temp.path().canonicalize()?)?;
+    let location = WorkspaceLocation::Git { repo: repo.clone(), worktrees: worktrees.clone() };
+    let site = WorkspaceFactory::new(location, temp.path().canonicalize()?)?;
     site.sandbox.close_state_of(agents.iter());
     site.link_program()?;
     // No dispatcher is there to identify the calling task, so the agent's tools get read access only.
     let requests = mpsc::channel(1).0;
     let pulse = watch::channel(Default::default()).1;
     let server = SocketServer::of_run(
-        Desk::new(project.clone(), Caller::OWNER).into_handler(),
+        OpContext::new(project.clone(), OpCaller::OWNER).into_handler(),
         dir.id.clone(),
         requests,
         pulse,
     );
     let mut tools = std::pin::pin!(ipc::serve(&site.socket(), server)?);
 
-    let mut assignment = run::assignment(schedule, id, Duty::Consult);
+    let mut assignment = run::build_assignment(schedule, id, SeatPurpose::Consult);
     assignment.question = Some(question.into());
-    if entry.phase == Phase::Done {
+    if entry.phase == TaskPhase::Done {
         assignment.progress.work = None;
     }
     let (reporter, mut reports) = Reporter::channel();
     let (_stopper, stop) = StopSignal::channel();
-    let copied = repo.secrets_in_copied(&schedule.plan().workspace.copy).await?;
-    let secrets = agents.secrets().with(copied);
+    let copied = repo.secrets_in_copied_files(&schedule.plan().workspace.copy).await?;
+    let secrets = agents.secrets().extended_with(copied);
     let log = |name| Log::new(site.temp.join(name), secrets.clone());
-    let surroundings = Surroundings {
-        permissions: Arc::new(agents.permissions.clone().tightened_by(schedule.plan())),
+    let surroundings = AttemptContext {
+        permissions: Arc::new(agents.permissions.clone().with_plan_rules(schedule.plan())),
         profile: None,
         baselines: Baselines::new(&site),
         reporter,
         stop,
-        post: watch::channel(Default::default()).1,
+        mailbox: watch::channel(Default::default()).1,
         log: log("log"),
         transcript: log("transcript"),
         agents: agents.clone(),
@@ -88,7 +88,7 @@ pub(super) async fn ask_agent(
     let mut seat = pool.grant(Some(name));
     let mut usage = Usage::default();
     let outcome = {
-        let mut turn = std::pin::pin!(attempt::carry_out(&assignment, &mut seat, &surroundings));
+        let mut turn = std::pin::pin!(attempt::run_attempt(&assignment, &mut seat, &surroundings));
         loop {
             tokio::select! {
                 outcome = &mut turn => break outcome,
@@ -111,15 +111,15 @@ pub(super) async fn ask_agent(
 
 /// Adds up the usage that the attempt reports, confirms each event without storing it, and answers a permission request
 /// as if nobody were attached.
-fn handle_report(report: Report, total: &mut Usage) {
+fn handle_report(report: JobReport, total: &mut Usage) {
     match report {
-        Report::Event(event, stored) => {
+        JobReport::Event(event, stored) => {
             if let Event::Task { event: TaskEvent::UsageReported { usage, .. }, .. } = event {
                 *total += usage;
             }
             let _ = stored.send(());
         }
-        Report::Question(_, answer) => drop(answer.send(Answer::NobodyAttached)),
-        Report::Activity(..) => {}
+        JobReport::Question(_, answer) => drop(answer.send(PermissionAnswer::NobodyAttached)),
+        JobReport::Activity(..) => {}
     }
 }

@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{RequestId, RunId, TaskId};
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::load_schedule;
-use crate::schedule::{Entry, OpenRequest, RequestKind};
-use crate::store::Owner;
+use crate::schedule::{OpenRequest, RequestKind, TaskEntry};
+use crate::store::RunOwner;
 
 const MAX_ITEMS_PER_RUN: usize = 1000;
 
@@ -38,10 +38,10 @@ pub struct AttentionItem {
 
 impl Operation for GetAttention {
     const NAME: &str = "attention";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = Attention;
 
-    async fn perform(self, context: &Desk) -> Result<Attention> {
+    async fn perform(self, context: &OpContext) -> Result<Attention> {
         let mut items = Vec::new();
         for run in context
             .project
@@ -49,7 +49,8 @@ impl Operation for GetAttention {
             .into_iter()
             .filter(|run| context.caller.own_run().is_none_or(|own| *own == run.id))
         {
-            let (is_owned, Ok(schedule)) = (Owner::of(&run).is_some(), load_schedule(&run)) else {
+            let (is_owned, Ok(schedule)) = (RunOwner::of(&run).is_some(), load_schedule(&run))
+            else {
                 continue;
             };
             items.extend(
@@ -63,7 +64,7 @@ impl Operation for GetAttention {
     }
 }
 
-fn items_of(run: &RunId, entry: &Entry, is_owned: bool) -> impl Iterator<Item = AttentionItem> {
+fn items_of(run: &RunId, entry: &TaskEntry, is_owned: bool) -> impl Iterator<Item = AttentionItem> {
     entry.open_requests(is_owned).into_iter().map(|OpenRequest { id, kind, text }| AttentionItem {
         run: run.clone(),
         task: entry.task.id.clone(),

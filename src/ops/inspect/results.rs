@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::TaskId;
-use crate::ipc::{Access, Refusal};
-use crate::ops::context::Desk;
+use crate::ipc::{OpAccess, OpError};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{load_schedule, schedule_and_status};
-use crate::schedule::{Phase, Schedule};
+use crate::schedule::{Schedule, TaskPhase};
 use crate::{report, text};
 
 const MAX_ARTIFACT_BYTES: usize = 1 << 20;
@@ -39,10 +39,10 @@ pub struct Artifact {
 
 impl Operation for GetResults {
     const NAME: &str = "results";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = RunResults;
 
-    async fn perform(self, context: &Desk) -> Result<RunResults> {
+    async fn perform(self, context: &OpContext) -> Result<RunResults> {
         let run = context.find_run(self.run.as_deref())?;
         let (schedule, status) = schedule_and_status(&run)?;
         Ok(RunResults {
@@ -55,7 +55,7 @@ impl Operation for GetResults {
 
 fn artifacts_of(schedule: &Schedule) -> impl Iterator<Item = Artifact> {
     let landed =
-        schedule.entries().filter(|entry| entry.is_visible() && entry.phase == Phase::Done);
+        schedule.entries().filter(|entry| entry.is_visible() && entry.phase == TaskPhase::Done);
     landed.flat_map(|entry| {
         entry
             .task
@@ -83,15 +83,15 @@ pub struct ArtifactContents {
 
 impl Operation for GetArtifact {
     const NAME: &str = "artifact";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = ArtifactContents;
 
-    async fn perform(self, context: &Desk) -> Result<ArtifactContents> {
+    async fn perform(self, context: &OpContext) -> Result<ArtifactContents> {
         let schedule = load_schedule(&context.find_run(self.run.as_deref())?)?;
         let unknown = || {
-            Refusal::NotFound.because(format!(
+            OpError::NotFound.with_message(format!(
                 "`{}` is not among the run's artifacts",
-                text::line(&self.path, 200)
+                text::one_line(&self.path, 200)
             ))
         };
         let Artifact { task, path } =
@@ -100,7 +100,8 @@ impl Operation for GetArtifact {
             // For a symlink, git gives the name of its target, so nothing outside the project is ever read.
             Some(branch) => {
                 let repo = context.project.require_repo()?;
-                repo.file_at(&repo.tip(&branch).await?, &path, MAX_ARTIFACT_BYTES).await?
+                repo.file_at(&repo.require_branch_tip(&branch).await?, &path, MAX_ARTIFACT_BYTES)
+                    .await?
             }
             None => {
                 let root = &context.project.root;

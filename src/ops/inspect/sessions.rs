@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{Event, TaskEvent};
 use crate::ids::{AgentName, RunId, TaskId};
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{load_schedule, open_store};
-use crate::schedule::{Entry, Phase};
-use crate::store::{Owner, RunDir};
+use crate::schedule::{TaskEntry, TaskPhase};
+use crate::store::{RunDir, RunOwner};
 
 /// The agents' sessions, each with the folder that it last worked in
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -42,22 +42,22 @@ pub struct SessionInfo {
 
 impl Operation for ListSessions {
     const NAME: &str = "sessions";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = SessionList;
 
-    async fn perform(self, context: &Desk) -> Result<SessionList> {
+    async fn perform(self, context: &OpContext) -> Result<SessionList> {
         let runs = match self.run.is_some() || context.caller.own_run().is_some() {
             true => vec![context.find_run(self.run.as_deref())?],
             false => context.project.started_runs().into_iter().map(|(_, dir)| dir).collect(),
         };
         let mut sessions = Vec::new();
         for run in runs {
-            let is_owned = Owner::of(&run).is_some();
+            let is_owned = RunOwner::of(&run).is_some();
             let (Ok(schedule), Ok(mut latest)) = (load_schedule(&run), latest_sessions(&run))
             else {
                 continue;
             };
-            for Entry { task, phase, progress, .. } in schedule.entries() {
+            for TaskEntry { task, phase, progress, .. } in schedule.entries() {
                 sessions.extend(latest.remove(&task.id).map(|(session, folder)| SessionInfo {
                     run: run.id.clone(),
                     task: task.public_id().clone(),
@@ -65,7 +65,7 @@ impl Operation for ListSessions {
                     session,
                     folder,
                     worker: progress.session.as_ref().and_then(|session| session.worker.clone()),
-                    is_live: is_owned && *phase == Phase::Working,
+                    is_live: is_owned && *phase == TaskPhase::Working,
                 }));
             }
         }

@@ -4,13 +4,13 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::Record;
+use crate::event::EventRecord;
 use crate::ids::TaskId;
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{load_status, open_store};
-use crate::report::{RunListing, Status};
+use crate::report::{RunListing, StatusReport};
 use crate::text;
 
 const MAX_DIFF_BYTES: usize = 2 << 20;
@@ -25,10 +25,10 @@ pub struct GetStatus {
 
 impl Operation for GetStatus {
     const NAME: &str = "status";
-    const ACCESS: Access = Access::Look;
-    type Output = Status;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = StatusReport;
 
-    async fn perform(self, context: &Desk) -> Result<Status> {
+    async fn perform(self, context: &OpContext) -> Result<StatusReport> {
         load_status(&context.find_run(self.run.as_deref())?)
     }
 }
@@ -44,11 +44,11 @@ pub struct RunList {
 
 impl Operation for ListRuns {
     const NAME: &str = "runs";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = RunList;
 
-    async fn perform(self, context: &Desk) -> Result<RunList> {
-        let mut runs = context.project.runs().0;
+    async fn perform(self, context: &OpContext) -> Result<RunList> {
+        let mut runs = context.project.list_runs().0;
         runs.retain(|run| context.caller.own_run().is_none_or(|own| *own == run.id));
         Ok(RunList { runs })
     }
@@ -69,10 +69,10 @@ pub struct RunDiff {
 
 impl Operation for GetDiff {
     const NAME: &str = "diff";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = RunDiff;
 
-    async fn perform(self, context: &Desk) -> Result<RunDiff> {
+    async fn perform(self, context: &OpContext) -> Result<RunDiff> {
         let run = context.find_run(self.run.as_deref())?.id;
         let task = self.task.as_deref().map(TaskId::new);
         let patch = context.project.diff(Some(&run), task.as_ref(), false).await?;
@@ -97,7 +97,7 @@ pub struct GetEvents {
 
 #[derive(Serialize)]
 pub struct EventPage {
-    pub events: Vec<Record>,
+    pub events: Vec<EventRecord>,
     /// The `since` that gives the events after these.
     pub next: u64,
     pub has_more: bool,
@@ -105,12 +105,13 @@ pub struct EventPage {
 
 impl Operation for GetEvents {
     const NAME: &str = "events";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = EventPage;
 
-    async fn perform(self, context: &Desk) -> Result<EventPage> {
+    async fn perform(self, context: &OpContext) -> Result<EventPage> {
         let store = open_store(&context.find_run(self.run.as_deref())?)?;
-        let events = store.after(self.since, self.limit.unwrap_or(MAX_EVENTS).min(MAX_EVENTS))?;
+        let events =
+            store.page_after(self.since, self.limit.unwrap_or(MAX_EVENTS).min(MAX_EVENTS))?;
         let next = events.last().map_or(self.since, |last| last.seq);
         Ok(EventPage { events, next, has_more: store.last_seq()? > next })
     }

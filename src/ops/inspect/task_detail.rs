@@ -9,13 +9,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{CheckResult, Event, Receipt, Record, TaskEvent};
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::event::{CheckResult, Event, EventRecord, Receipt, TaskEvent};
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{find_task_entry, open_store, schedule_and_status};
 use crate::report::TaskStatus;
-use crate::schedule::Entry;
+use crate::schedule::TaskEntry;
 use crate::text;
 
 const LOG_TAIL_BYTES: u64 = 32 << 10;
@@ -48,26 +48,26 @@ pub struct TimedCheck {
 
 impl Operation for GetTask {
     const NAME: &str = "task";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = TaskDetail;
 
-    async fn perform(self, context: &Desk) -> Result<TaskDetail> {
+    async fn perform(self, context: &OpContext) -> Result<TaskDetail> {
         let run = context.find_run(self.run.as_deref())?;
         let (schedule, status) = schedule_and_status(&run)?;
-        let is_this = |entry: &Entry| entry.task.public_id().as_str() == self.task;
+        let is_this = |entry: &TaskEntry| entry.task.public_id().as_str() == self.task;
         let mut checks = Vec::new();
-        open_store(&run)?.replay_type("check_finished", |Record { at, event, .. }| {
+        open_store(&run)?.replay_type("check_finished", |EventRecord { at, event, .. }| {
             if let Event::Task { task, event: TaskEvent::CheckFinished(result) } = event
                 && schedule.entry(&task).is_some_and(is_this)
             {
                 checks.push(TimedCheck { at, result });
             }
         })?;
-        let Entry { task, progress, .. } = find_task_entry(&schedule, &self.task)?;
+        let TaskEntry { task, progress, .. } = find_task_entry(&schedule, &self.task)?;
         let status = status.tasks.into_iter().find(|it| it.id == task.id);
         Ok(TaskDetail {
             status: status.context("that is a group; name one of its items")?,
-            title: task.subject(),
+            title: task.commit_subject(),
             prompt: task.action.text().into(),
             outputs: task.outputs.clone(),
             receipt: progress.receipt.clone(),

@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Duty, Event, TaskEvent};
+use crate::event::{Event, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::open_store;
-use crate::schedule::{Phase, Schedule};
-use crate::store::Owner;
+use crate::schedule::{Schedule, TaskPhase};
+use crate::store::RunOwner;
 
 /// When each task held a seat
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -33,20 +33,20 @@ pub struct SeatSpan {
     pub agent: Option<AgentName>,
     /// The lowest number that was free at its start.
     pub seat: usize,
-    pub duty: Duty,
+    pub duty: SeatPurpose,
     pub start: Timestamp,
     pub end: Option<Timestamp>,
 }
 
 impl Operation for GetTimeline {
     const NAME: &str = "timeline";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = Timeline;
 
-    async fn perform(self, context: &Desk) -> Result<Timeline> {
+    async fn perform(self, context: &OpContext) -> Result<Timeline> {
         let run = context.find_run(self.run.as_deref())?;
         let mut spans = Vec::<SeatSpan>::new();
-        let is_owned = Owner::of(&run).is_some();
+        let is_owned = RunOwner::of(&run).is_some();
         let mut last_task_event_at = None;
         // For each seat, the task in it and the index of that task's span.
         let mut seated: BTreeMap<usize, (TaskId, usize)> = BTreeMap::new();
@@ -60,7 +60,8 @@ impl Operation for GetTimeline {
                 last_task_event_at
             };
             seated.retain(|_, (task, span)| {
-                let stays = schedule.entry(task).is_some_and(|entry| entry.phase == Phase::Working);
+                let stays =
+                    schedule.entry(task).is_some_and(|entry| entry.phase == TaskPhase::Working);
                 spans[*span].end = end.filter(|_| !stays);
                 stays
             });

@@ -9,19 +9,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ask_wake::ask_agent;
-use super::view::Glance;
-use crate::acp::{Remark, RemarkKind};
+use super::view::TaskActivity;
+use crate::acp::{TranscriptItem, TranscriptItemKind};
 use crate::event::Usage;
 use crate::ids::TaskId;
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{
     MAX_PENDING_REMARKS, RECENT_BYTES, fetch_pulse, find_task_entry, load_schedule, read_remarks,
 };
-use crate::report::Status;
+use crate::report::StatusReport;
 use crate::schedule::Schedule;
-use crate::store::{Index, Owner, RunDir};
+use crate::store::{RunDir, RunOwner, SearchIndex};
 use crate::text;
 
 const MAX_LINE_BYTES: usize = 1000;
@@ -40,36 +40,44 @@ pub struct Capture {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Captured {
+pub struct CaptureResult {
     #[serde(flatten)]
-    pub task: Glance,
-    pub remarks: Vec<Remark>,
+    pub task: TaskActivity,
+    pub remarks: Vec<TranscriptItem>,
 }
 
 impl Operation for Capture {
     const NAME: &str = "capture";
-    const ACCESS: Access = Access::Look;
-    type Output = Captured;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = CaptureResult;
 
-    async fn perform(self, context: &Desk) -> Result<Captured> {
+    async fn perform(self, context: &OpContext) -> Result<CaptureResult> {
         let run = context.find_run(self.run.as_deref())?;
         let pulse = fetch_pulse(&run).await;
         let schedule = load_schedule(&run)?;
         let id = find_task_entry(&schedule, &self.task)?.task.public_id();
-        let tasks = Status::of(&schedule, &run, Owner::of(&run).is_some()).tasks;
+        let tasks = StatusReport::of(&schedule, &run, RunOwner::of(&run).is_some()).tasks;
         let task = tasks
             .into_iter()
             .find(|task| task.id == *id)
             .context("a group has no agent; name one of its items")?;
         let mut remarks = VecDeque::new();
-        read_remarks(&run, id, is_command(&schedule, id), RECENT_BYTES, &mut |remark: Remark| {
-            if remark.kind != RemarkKind::Prompt {
-                remarks
-                    .push_back(Remark { text: text::tail(&remark.text, 4 << 10).into(), ..remark });
-                remarks.drain(..remarks.len().saturating_sub(self.limit.unwrap_or(10)));
-            }
-        });
-        Ok(Captured { task: Glance::of(&run, task, &pulse), remarks: remarks.into() })
+        read_remarks(
+            &run,
+            id,
+            is_command(&schedule, id),
+            RECENT_BYTES,
+            &mut |remark: TranscriptItem| {
+                if remark.kind != TranscriptItemKind::Prompt {
+                    remarks.push_back(TranscriptItem {
+                        text: text::tail(&remark.text, 4 << 10).into(),
+                        ..remark
+                    });
+                    remarks.drain(..remarks.len().saturating_sub(self.limit.unwrap_or(10)));
+                }
+            },
+        );
+        Ok(CaptureResult { task: TaskActivity::of(&run, task, &pulse), remarks: remarks.into() })
     }
 }
 
@@ -91,7 +99,7 @@ pub struct ReadTranscript {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Lines {
+pub struct TranscriptLines {
     pub lines: Vec<TranscriptLine>,
     /// How many there are without the limit.
     pub total: usize,
@@ -101,15 +109,15 @@ pub struct Lines {
 pub struct TranscriptLine {
     pub task: TaskId,
     #[serde(flatten)]
-    pub remark: Remark,
+    pub remark: TranscriptItem,
 }
 
 impl Operation for ReadTranscript {
     const NAME: &str = "transcript";
-    const ACCESS: Access = Access::Look;
-    type Output = Lines;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = TranscriptLines;
 
-    async fn perform(self, context: &Desk) -> Result<Lines> {
+    async fn perform(self, context: &OpContext) -> Result<TranscriptLines> {
         // An agent pays in tokens for all that it is shown, so it gets less.
         let (default_limit, max_bytes) = match context.caller.own_run() {
             Some(_) => (30, 2 * MAX_LINE_BYTES),
@@ -121,13 +129,13 @@ impl Operation for ReadTranscript {
             lines.sort_by_key(|line| line.remark.at);
             lines.drain(..lines.len().saturating_sub(limit));
         };
-        let mut found = Lines::default();
+        let mut found = TranscriptLines::default();
         read_run(&context.find_run(self.run.as_deref())?, self.task.as_deref(), |task, remark| {
             let texts = match &needle {
                 Some(needle) => {
                     remark.text.lines().filter_map(|line| excerpt_around(line, needle)).collect()
                 }
-                None => vec![text::abridge(&remark.text, max_bytes)],
+                None => vec![text::truncate_middle(&remark.text, max_bytes)],
             };
             found.total += texts.len();
             found
@@ -153,11 +161,11 @@ fn excerpt_around(line: &str, needle: &str) -> Option<String> {
 }
 
 impl TranscriptLine {
-    fn new(task: &TaskId, remark: &Remark, text: String) -> Self {
-        let Remark { at, kind, call, status, .. } = remark;
+    fn new(task: &TaskId, remark: &TranscriptItem, text: String) -> Self {
+        let TranscriptItem { at, kind, call, status, .. } = remark;
         Self {
             task: task.clone(),
-            remark: Remark {
+            remark: TranscriptItem {
                 at: *at,
                 kind: *kind,
                 text,
@@ -188,7 +196,7 @@ pub struct Ask {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Findings {
+pub struct AskResult {
     /// The matching lines, best first.
     pub matches: Vec<TranscriptLine>,
     /// The agent's answer, for `--wake`.
@@ -199,14 +207,14 @@ pub struct Findings {
 
 impl Operation for Ask {
     const NAME: &str = "ask";
-    const ACCESS: Access = Access::Look;
-    type Output = Findings;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = AskResult;
 
-    async fn perform(self, context: &Desk) -> Result<Findings> {
+    async fn perform(self, context: &OpContext) -> Result<AskResult> {
         ensure!(self.question.contains(char::is_alphanumeric), "the question has no words");
         let run = context.find_run(self.run.as_deref())?;
         if let Some(task) = &self.wake {
-            context.caller.require(Access::Steer).context("only the user can wake a task")?;
+            context.caller.require(OpAccess::Control).context("only the user can wake a task")?;
             let schedule = load_schedule(&run)?;
             let (answer, usage) = ask_agent(
                 &context.project,
@@ -216,18 +224,22 @@ impl Operation for Ask {
                 &self.question,
             )
             .await?;
-            return Ok(Findings { answer: Some(answer), usage, ..Findings::default() });
+            return Ok(AskResult { answer: Some(answer), usage, ..AskResult::default() });
         }
-        let index = Index::new()?;
+        let index = SearchIndex::new()?;
         let schedule = load_schedule(&run)?;
         let mut failure = Ok(());
         read_run(&run, self.task.as_deref(), |task, remark| {
             // Most of a prompt is our own wording, the same for every task, so only the task's own lines are indexed.
-            let entry = schedule.entry(task).filter(|_| remark.kind == RemarkKind::Prompt);
+            let entry = schedule.entry(task).filter(|_| remark.kind == TranscriptItemKind::Prompt);
             let is_task_specific = |line: &&str| {
                 entry.is_none_or(|entry| {
-                    let mut received =
-                        entry.progress.post.heard.iter().map(|mail| mail.message.body.as_str());
+                    let mut received = entry
+                        .progress
+                        .mailbox
+                        .delivered
+                        .iter()
+                        .map(|mail| mail.message.body.as_str());
                     entry.task.action.text().contains(line)
                         || received.any(|body| body.contains(line))
                 })
@@ -241,9 +253,9 @@ impl Operation for Ask {
             }
         })?;
         failure?;
-        Ok(Findings {
-            matches: index.best(&self.question, self.limit.unwrap_or(10))?,
-            ..Findings::default()
+        Ok(AskResult {
+            matches: index.search(&self.question, self.limit.unwrap_or(10))?,
+            ..AskResult::default()
         })
     }
 }
@@ -251,12 +263,12 @@ impl Operation for Ask {
 fn read_run(
     run: &RunDir,
     only: Option<&str>,
-    mut visit: impl FnMut(&TaskId, Remark),
+    mut visit: impl FnMut(&TaskId, TranscriptItem),
 ) -> Result<()> {
     let schedule = load_schedule(run)?;
     let entries: Vec<_> = match only.map(|task| find_task_entry(&schedule, task)).transpose()? {
         Some(entry) if entry.parts.is_some() => {
-            [entry].into_iter().chain(schedule.doers(&entry.task.id)).collect()
+            [entry].into_iter().chain(schedule.parts_or_self(&entry.task.id)).collect()
         }
         Some(entry) => vec![entry],
         None => schedule.entries().filter(|entry| entry.is_visible()).collect(),

@@ -8,20 +8,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::TaskId;
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
-use crate::ops::team::{OpenMailroom, Scope, current_items};
+use crate::ops::team::{MailScope, OpenMailroom, current_items};
 use crate::project::{fetch_pulse, load_status};
 use crate::report::{TaskState, TaskStatus};
 use crate::store::RunDir;
-use crate::work_queue::{Item, ItemState};
+use crate::work_queue::{QueueItem, QueueItemState};
 
 /// List the tasks that are busy, stalled or blocked, or the work that is unclaimed
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
 pub struct GetView {
-    pub which: Which,
+    pub which: ViewKind,
     /// A task is stalled once it has been silent this long [default: 2m]
     #[arg(long, value_name = "DURATION")]
     pub after: Option<String>,
@@ -32,7 +32,7 @@ pub struct GetView {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Which {
+pub enum ViewKind {
     Busy,
     Stalled,
     Unclaimed,
@@ -40,15 +40,15 @@ pub enum Which {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Selection {
-    pub view: Which,
-    pub tasks: Vec<Glance>,
-    pub items: Vec<Item>,
+pub struct ViewResult {
+    pub view: ViewKind,
+    pub tasks: Vec<TaskActivity>,
+    pub items: Vec<QueueItem>,
 }
 
 /// A short summary of what one task is doing.
 #[derive(Serialize, Deserialize)]
-pub struct Glance {
+pub struct TaskActivity {
     pub id: TaskId,
     pub status: String,
     pub agent: Option<String>,
@@ -61,40 +61,41 @@ pub struct Glance {
 
 impl Operation for GetView {
     const NAME: &str = "view";
-    const ACCESS: Access = Access::Look;
-    type Output = Selection;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = ViewResult;
 
-    async fn perform(self, context: &Desk) -> Result<Selection> {
+    async fn perform(self, context: &OpContext) -> Result<ViewResult> {
         let stall_threshold = parse_duration_param(self.after.as_deref().unwrap_or("2m"))?;
-        let mut selection = Selection { view: self.which, tasks: Vec::new(), items: Vec::new() };
-        if self.which == Which::Unclaimed {
+        let mut selection = ViewResult { view: self.which, tasks: Vec::new(), items: Vec::new() };
+        if self.which == ViewKind::Unclaimed {
             selection.items = current_items(
-                &OpenMailroom::open(context, &Scope { run: self.run, ..Scope::default() }).await?,
+                &OpenMailroom::open(context, &MailScope { run: self.run, ..MailScope::default() })
+                    .await?,
             )?;
-            selection
-                .items
-                .retain(|item| matches!(item.state, ItemState::Open | ItemState::Offered));
+            selection.items.retain(|item| {
+                matches!(item.state, QueueItemState::Open | QueueItemState::Offered)
+            });
             return Ok(selection);
         }
         let run = context.find_run(self.run.as_deref())?;
         let pulse = fetch_pulse(&run).await;
         for task in load_status(&run)?.tasks {
             let is_chosen = match (self.which, task.status) {
-                (Which::Busy, TaskState::Running)
-                | (Which::Blocked, TaskState::Blocked | TaskState::Waiting) => true,
-                (Which::Stalled, TaskState::Running) => {
+                (ViewKind::Busy, TaskState::Running)
+                | (ViewKind::Blocked, TaskState::Blocked | TaskState::Waiting) => true,
+                (ViewKind::Stalled, TaskState::Running) => {
                     idle_time(&run, &task.id) >= Some(stall_threshold)
                 }
                 _ => false,
             };
-            selection.tasks.extend(is_chosen.then(|| Glance::of(&run, task, &pulse)));
+            selection.tasks.extend(is_chosen.then(|| TaskActivity::of(&run, task, &pulse)));
         }
         Ok(selection)
     }
 }
 
-impl Glance {
-    pub(super) fn of(run: &RunDir, task: TaskStatus, pulse: &crate::run::Pulse) -> Self {
+impl TaskActivity {
+    pub(super) fn of(run: &RunDir, task: TaskStatus, pulse: &crate::run::LiveActivity) -> Self {
         let is_running = task.status == TaskState::Running;
         let doing = pulse.activities.get(&task.id).filter(|_| is_running).cloned();
         Self {

@@ -7,10 +7,10 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ipc::{Access, Caller, Role};
-use crate::ops::context::Desk;
+use crate::ipc::{OpAccess, OpCaller, TokenRole};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::ops::team::{OpenMailroom, Scope};
+use crate::ops::team::{MailScope, OpenMailroom};
 use crate::project::load_schedule;
 
 /// Who you are: run, task, agent, pods, worktree, what you may change, and unread mail
@@ -18,22 +18,22 @@ use crate::project::load_schedule;
 pub struct WhoAmI {}
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Identity {
+pub struct CallerIdentity {
     pub name: String,
     /// For a person: their token's name, and their role.
     pub token: Option<String>,
-    pub role: Option<Role>,
+    pub role: Option<TokenRole>,
     pub run: Option<String>,
     pub task: Option<String>,
     pub agent: Option<String>,
     pub pods: Vec<String>,
     pub worktree: Option<PathBuf>,
-    pub scope: Option<Bounds>,
+    pub scope: Option<WritablePaths>,
     pub unread: usize,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Bounds {
+pub struct WritablePaths {
     /// Absent if it may change any file that is not protected.
     pub writes: Option<Vec<String>>,
     pub protect: Vec<String>,
@@ -41,46 +41,46 @@ pub struct Bounds {
 
 impl Operation for WhoAmI {
     const NAME: &str = "whoami";
-    const ACCESS: Access = Access::Look;
-    type Output = Identity;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = CallerIdentity;
 
-    async fn perform(self, context: &Desk) -> Result<Identity> {
-        let mailroom = OpenMailroom::open(context, &Scope::default()).await?;
+    async fn perform(self, context: &OpContext) -> Result<CallerIdentity> {
+        let mailroom = OpenMailroom::open(context, &MailScope::default()).await?;
         let name = context.caller.name().to_owned();
         let run = mailroom.run.as_ref().map(|run| run.id.to_string());
-        let mut identity = Identity { name, run, ..Identity::default() };
+        let mut identity = CallerIdentity { name, run, ..CallerIdentity::default() };
         match &context.caller {
-            Caller::Person { token, role } => {
+            OpCaller::Person { token, role } => {
                 (identity.token, identity.role) = (token.clone(), Some(*role));
-                mailroom.mail.read_marked(
+                mailroom.mail.read_with_marks(
                     &identity.name,
-                    &mailroom.mail.marks(),
+                    &mailroom.mail.load_marks(),
                     true,
                     |_, _| identity.unread += 1,
                 )?;
             }
-            Caller::Task { task_identity, worktree } => {
+            OpCaller::Task { task_identity, worktree } => {
                 let task = &task_identity.task;
                 let schedule = load_schedule(&context.find_run(None)?)?;
-                let only_reads = task_identity.duty != crate::event::Duty::Work;
+                let only_reads = task_identity.duty != crate::event::SeatPurpose::Work;
                 let writes = if only_reads {
                     Some(Vec::new())
                 } else {
-                    task.writes.clone().or(task.within.clone())
+                    task.writes.clone().or(task.goal_writes.clone())
                 };
-                identity = Identity {
+                identity = CallerIdentity {
                     task: Some(identity.name.clone()),
                     agent: task_identity.agent.as_ref().map(ToString::to_string),
                     pods: task_identity.pods.clone(),
                     worktree: Some(worktree.clone()),
-                    scope: Some(Bounds { writes, protect: task.protect.clone() }),
+                    scope: Some(WritablePaths { writes, protect: task.protect.clone() }),
                     unread: schedule
                         .entry(&task.id)
-                        .map_or(0, |entry| entry.progress.post.unread.len()),
+                        .map_or(0, |entry| entry.progress.mailbox.unread.len()),
                     ..identity
                 };
             }
-            Caller::Observer { .. } => {}
+            OpCaller::Observer { .. } => {}
         }
         Ok(identity)
     }

@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::RunStatus;
 use crate::ids::{RequestId, TaskId};
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::load_status;
-use crate::run::Order;
-use crate::schedule::Expected;
+use crate::run::ControlRequest;
+use crate::schedule::ExpectedRequest;
 
 /// What a control request has done.
 #[derive(Serialize, Deserialize)]
-pub struct Outcome {
+pub struct ControlOutcome {
     pub run: String,
     pub status: RunStatus,
     pub message: String,
@@ -26,20 +26,21 @@ pub struct Outcome {
 
 /// Delivers a control request, and resumes the run if the request lets it go on and we are in the daemon.
 async fn send_decision(
-    context: &Desk,
+    context: &OpContext,
     run: Option<&str>,
-    request: Order,
+    request: ControlRequest,
     message: String,
-) -> Result<Outcome> {
+) -> Result<ControlOutcome> {
     let dir = context.find_run(run)?;
     context.send_control_request(&dir, &request).await?;
     let mut status = load_status(&dir)?.status;
     let mut next_step = None;
     if status == RunStatus::Paused {
-        next_step = context.resume_if(!matches!(request, Order::Cancel { .. }), &dir).await?;
+        next_step =
+            context.resume_if(!matches!(request, ControlRequest::Cancel { .. }), &dir).await?;
         status = if next_step.is_none() { RunStatus::Running } else { status };
     }
-    Ok(Outcome { run: dir.id.to_string(), status, message, next_step })
+    Ok(ControlOutcome { run: dir.id.to_string(), status, message, next_step })
 }
 
 /// Say yes to a task's start, its diff, or its permission request
@@ -55,12 +56,12 @@ pub struct Approve {
 
 impl Operation for Approve {
     const NAME: &str = "approve";
-    const ACCESS: Access = Access::Steer;
-    type Output = Outcome;
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = ControlOutcome;
 
-    async fn perform(self, context: &Desk) -> Result<Outcome> {
-        let expected = Expected { id: self.request, text: self.expect };
-        let request = Order::Approve { task: TaskId::new(&self.task), expected };
+    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+        let expected = ExpectedRequest { id: self.request, text: self.expect };
+        let request = ControlRequest::Approve { task: TaskId::new(&self.task), expected };
         send_decision(context, self.run.as_deref(), request, format!("Approved {}.", self.task))
             .await
     }
@@ -81,12 +82,12 @@ pub struct Deny {
 
 impl Operation for Deny {
     const NAME: &str = "deny";
-    const ACCESS: Access = Access::Steer;
-    type Output = Outcome;
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = ControlOutcome;
 
-    async fn perform(self, context: &Desk) -> Result<Outcome> {
-        let expected = Expected { id: self.request, text: self.expect };
-        let request = Order::Deny {
+    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+        let expected = ExpectedRequest { id: self.request, text: self.expect };
+        let request = ControlRequest::Deny {
             task: TaskId::new(&self.task),
             expected,
             message: self.message.unwrap_or_default(),
@@ -97,7 +98,7 @@ impl Operation for Deny {
 
 /// Answer the question of a blocked task
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Answer {
+pub struct AnswerQuestion {
     pub run: Option<String>,
     pub task: String,
     pub text: String,
@@ -105,14 +106,15 @@ pub struct Answer {
     pub request: Option<RequestId>,
 }
 
-impl Operation for Answer {
+impl Operation for AnswerQuestion {
     const NAME: &str = "answer";
-    const ACCESS: Access = Access::Steer;
-    type Output = Outcome;
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = ControlOutcome;
 
-    async fn perform(self, context: &Desk) -> Result<Outcome> {
-        let expected = Expected { id: self.request, text: None };
-        let request = Order::Answer { task: TaskId::new(&self.task), expected, text: self.text };
+    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+        let expected = ExpectedRequest { id: self.request, text: None };
+        let request =
+            ControlRequest::Answer { task: TaskId::new(&self.task), expected, text: self.text };
         send_decision(
             context,
             self.run.as_deref(),
@@ -125,27 +127,27 @@ impl Operation for Answer {
 
 /// Release the tasks whose `wait_for` names this event
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Signal {
+pub struct SendSignal {
     pub run: Option<String>,
     pub name: String,
     /// Shown to the tasks' agents, as data
     pub body: Option<String>,
 }
 
-impl Operation for Signal {
+impl Operation for SendSignal {
     const NAME: &str = "signal";
-    const ACCESS: Access = Access::Steer;
-    type Output = Outcome;
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = ControlOutcome;
 
-    async fn perform(self, context: &Desk) -> Result<Outcome> {
+    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
         let run = context.find_run(self.run.as_deref())?.id;
         let message = format!("Run {run} has the signal {}.", self.name);
         send_decision(
             context,
             Some(run.as_str()),
-            Order::Signal {
+            ControlRequest::Signal {
                 name: self.name,
-                body: self.body.as_deref().and_then(Order::signal_body),
+                body: self.body.as_deref().and_then(ControlRequest::signal_body),
             },
             message,
         )
@@ -162,19 +164,19 @@ pub struct Cancel {
 
 impl Operation for Cancel {
     const NAME: &str = "cancel";
-    const ACCESS: Access = Access::Steer;
-    type Output = Outcome;
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = ControlOutcome;
 
-    async fn perform(self, context: &Desk) -> Result<Outcome> {
-        let request = Order::Cancel { task: self.task.as_deref().map(TaskId::new) };
+    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+        let request = ControlRequest::Cancel { task: self.task.as_deref().map(TaskId::new) };
         let outcome = send_decision(context, self.run.as_deref(), request, String::new()).await?;
-        let Outcome { run, status, .. } = &outcome;
+        let ControlOutcome { run, status, .. } = &outcome;
         let message = match self.task {
             Some(task) => format!("Task {task} of run {run} is cancelled; its work is kept."),
             None if *status == RunStatus::Running => format!("Run {run} is still stopping."),
             None => format!("Run {run} is {}; its work is kept.", status.name()),
         };
-        Ok(Outcome { message, ..outcome })
+        Ok(ControlOutcome { message, ..outcome })
     }
 }
 
@@ -188,11 +190,11 @@ pub struct Retry {
 
 impl Operation for Retry {
     const NAME: &str = "retry";
-    const ACCESS: Access = Access::Steer;
-    type Output = Outcome;
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = ControlOutcome;
 
-    async fn perform(self, context: &Desk) -> Result<Outcome> {
-        let request = Order::Retry { task: self.task.as_deref().map(TaskId::new) };
+    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+        let request = ControlRequest::Retry { task: self.task.as_deref().map(TaskId::new) };
         let message = match self.task {
             Some(task) => format!("Task {task} has fresh attempts."),
             None => "Every failed, blocked or cancelled task has fresh attempts.".into(),

@@ -7,9 +7,9 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::{Resume, Start, StartRun, parse_run_id};
-use crate::ipc::{Access, Refusal};
-use crate::ops::context::Desk;
+use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
+use crate::ipc::{OpAccess, OpError};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 
 #[derive(Serialize, Deserialize)]
@@ -26,13 +26,13 @@ impl RunAccepted {
 
 impl Operation for StartRun {
     const NAME: &str = "run_start";
-    const ACCESS: Access = Access::Steer;
+    const ACCESS: OpAccess = OpAccess::Control;
     type Output = RunAccepted;
 
-    async fn perform(mut self, context: &Desk) -> Result<RunAccepted> {
+    async fn perform(mut self, context: &OpContext) -> Result<RunAccepted> {
         let id = self.id.as_deref().map(parse_run_id).transpose()?.filter(|_| !self.again);
         let starting = async {
-            if let Some(id) = id.as_ref().filter(|id| context.project.find(Some(id)).is_ok()) {
+            if let Some(id) = id.as_ref().filter(|id| context.project.find_run(Some(id)).is_ok()) {
                 return Ok(RunAccepted::new(id));
             }
             for file in [&mut self.plan, &mut self.agents_file].into_iter().flatten() {
@@ -42,7 +42,10 @@ impl Operation for StartRun {
                 .agents_file
                 .take()
                 .or(context.host.as_ref().and_then(|host| host.agents_file.clone()));
-            context.start_in_background(Start::Run(Box::new(self))).await.map(RunAccepted::new)
+            context
+                .start_in_background(StartRequest::Run(Box::new(self)))
+                .await
+                .map(RunAccepted::new)
         };
         match context.host.as_ref().zip(id.as_ref()) {
             Some((host, id)) => host.run_once("run", id.as_str(), starting).await,
@@ -51,18 +54,21 @@ impl Operation for StartRun {
     }
 }
 
-impl Operation for Resume {
+impl Operation for ResumeRun {
     const NAME: &str = "run_resume";
-    const ACCESS: Access = Access::Steer;
+    const ACCESS: OpAccess = OpAccess::Control;
     type Output = RunAccepted;
 
-    async fn perform(self, context: &Desk) -> Result<RunAccepted> {
+    async fn perform(self, context: &OpContext) -> Result<RunAccepted> {
         let run = Some(context.find_run(self.run.as_deref())?.id.to_string());
-        context.start_in_background(Start::Resume(Self { run, ..self })).await.map(RunAccepted::new)
+        context
+            .start_in_background(StartRequest::Resume(Self { run, ..self }))
+            .await
+            .map(RunAccepted::new)
     }
 }
 
-impl Desk {
+impl OpContext {
     /// Resolves a path against the project's root. A caller with a token may not reach a file outside the project, even
     /// through a symlink.
     fn resolve_allowed_path(&self, path: &Path) -> Result<PathBuf> {
@@ -78,9 +84,8 @@ impl Desk {
         });
         match real.is_some_and(|real| real.starts_with(root)) {
             true => Ok(file),
-            false => {
-                Err(Refusal::Forbidden.because(format!("{} is not in the project", path.display())))
-            }
+            false => Err(OpError::Forbidden
+                .with_message(format!("{} is not in the project", path.display()))),
         }
     }
 }
@@ -96,10 +101,10 @@ pub struct PlanList {
 
 impl Operation for ListPlans {
     const NAME: &str = "plans";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = PlanList;
 
-    async fn perform(self, context: &Desk) -> Result<PlanList> {
+    async fn perform(self, context: &OpContext) -> Result<PlanList> {
         let root = &context.project.root;
         let in_root =
             root.read_dir()?.flatten().filter_map(|file| file.file_name().into_string().ok());
@@ -113,7 +118,7 @@ impl Operation for ListPlans {
             let text = context
                 .resolve_allowed_path(path.as_ref())
                 .ok()
-                .and_then(|file| crate::config::Source::read(&file).ok());
+                .and_then(|file| crate::config::ConfigFile::read(&file).ok());
             let table = text.and_then(|source| source.text.parse::<toml::Table>().ok());
             table.is_some_and(|table| table.contains_key("tasks") || table.contains_key("goal"))
         };

@@ -5,20 +5,20 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::Host;
+use crate::daemon::DaemonHandle;
 use crate::ids::RunId;
-use crate::ipc::{Access, Refusal};
-use crate::ops::context::Desk;
+use crate::ipc::{OpAccess, OpError};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::ops::team::Speak;
+use crate::ops::team::SendToTask;
 use crate::project::load_schedule;
-use crate::run::Order;
-use crate::store::{self, Early, Ledger, RunDir};
+use crate::run::ControlRequest;
+use crate::store::{self, EarlyWebhook, Ledger, RunDir};
 use crate::text;
 
 /// Release every task whose `wait_for` names this event. If none does, keep it for the first run that will
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Webhook {
+pub struct ReceiveWebhook {
     pub name: String,
     /// Shown to the tasks' agents, as data
     pub body: Option<String>,
@@ -37,17 +37,17 @@ pub struct WebhookOutcome {
     pub kept: bool,
 }
 
-impl Operation for Webhook {
+impl Operation for ReceiveWebhook {
     const NAME: &str = "webhook";
-    const ACCESS: Access = Access::Steer;
+    const ACCESS: OpAccess = OpAccess::Control;
     type Output = WebhookOutcome;
 
-    async fn perform(self, context: &Desk) -> Result<WebhookOutcome> {
+    async fn perform(self, context: &OpContext) -> Result<WebhookOutcome> {
         let is_name = (1..=400).contains(&self.name.len()) && !self.name.contains(char::is_control);
         ensure!(is_name, "a webhook's name is one line of at most 400 bytes");
         let host = context.require_daemon()?;
         let kind = format!("webhook {}\n{}", self.name, self.run.as_deref().unwrap_or_default());
-        let request_key = self.id.as_ref().map(|id| Host::request_key(&kind, id));
+        let request_key = self.id.as_ref().map(|id| DaemonHandle::request_key(&kind, id));
         let assigning = async { self.assign_runs(context, &host.ledger, request_key) };
         let released = match &self.id {
             Some(id) => host.run_once(&kind, id, assigning).await?,
@@ -63,27 +63,27 @@ impl Operation for Webhook {
     }
 }
 
-impl Webhook {
+impl ReceiveWebhook {
     /// Decides and stores which runs the webhook is for, so that a repeat after a kill cannot go to another run.
     fn assign_runs(
         &self,
-        context: &Desk,
+        context: &OpContext,
         ledger: &Ledger,
         request_key: Option<String>,
     ) -> Result<WebhookOutcome> {
-        let body = self.body.as_deref().and_then(Order::signal_body);
-        let webhook = store::Webhook { name: &self.name, body, by: context.caller.token() };
+        let body = self.body.as_deref().and_then(ControlRequest::signal_body);
+        let webhook = store::IncomingWebhook { name: &self.name, body, by: context.caller.token() };
         let (mut runs, mut kept) = (self.waiting_runs(context), None);
         if runs.is_empty() {
             // A run records its new tasks before it looks for stored webhooks, so one of the two sees the other.
-            kept = Some(ledger.keep_early(&webhook, self.run.as_deref())?);
+            kept = Some(ledger.save_early_webhook(&webhook, self.run.as_deref())?);
             runs = self.waiting_runs(context);
         }
         let (status, name) = ("accepted".into(), self.name.clone());
         let released = WebhookOutcome { status, name, kept: runs.is_empty(), runs };
         if !released.kept {
             let answer = serde_json::to_string(&released)?;
-            ledger.address_early(
+            ledger.assign_early_webhook(
                 &webhook,
                 &released.runs,
                 kept,
@@ -93,7 +93,7 @@ impl Webhook {
         Ok(released)
     }
 
-    fn waiting_runs(&self, context: &Desk) -> Vec<RunId> {
+    fn waiting_runs(&self, context: &OpContext) -> Vec<RunId> {
         let wants = |dir: &RunDir| {
             self.run.as_ref().is_none_or(|run| run == dir.id.as_str())
                 && load_schedule(dir).is_ok_and(|schedule| schedule.awaits_signal(&self.name))
@@ -101,17 +101,17 @@ impl Webhook {
         context.project.unfinished_runs().into_iter().filter(wants).map(|dir| dir.id).collect()
     }
 
-    async fn deliver(&self, context: &Desk, ledger: &Ledger, run: &RunId) -> Result<()> {
-        let is_this = |stored: &Early| stored.is_addressed && stored.name == self.name;
-        let Some(Early { number, name, body, .. }) =
-            ledger.early_for(run)?.into_iter().find(is_this)
+    async fn deliver(&self, context: &OpContext, ledger: &Ledger, run: &RunId) -> Result<()> {
+        let is_this = |stored: &EarlyWebhook| stored.is_addressed && stored.name == self.name;
+        let Some(EarlyWebhook { row_id: number, name, body, .. }) =
+            ledger.early_webhooks_for(run)?.into_iter().find(is_this)
         else {
             return Ok(());
         };
         let dir = context.find_run(Some(run.as_str()))?;
         let has_new_work =
-            context.send_control_request(&dir, &Order::Signal { name, body }).await?;
-        ledger.forget_early(number)?;
+            context.send_control_request(&dir, &ControlRequest::Signal { name, body }).await?;
+        ledger.remove_early_webhook(number)?;
         context.resume_if(has_new_work, &dir).await.map(drop)
     }
 }
@@ -138,26 +138,26 @@ pub struct MessageAccepted {
 
 impl Operation for DeliverMessage {
     const NAME: &str = "message";
-    const ACCESS: Access = Access::Steer;
+    const ACCESS: OpAccess = OpAccess::Control;
     type Output = MessageAccepted;
 
-    async fn perform(self, context: &Desk) -> Result<MessageAccepted> {
+    async fn perform(self, context: &OpContext) -> Result<MessageAccepted> {
         let Self { conversation, text, id } = self;
         let delivering = async {
             let (run, task) = conversation.split_once('/').with_context(|| {
-                Refusal::Invalid.because(format!(
+                OpError::Invalid.with_message(format!(
                     "a conversation's id reads RUN/TASK, not `{}`",
-                    text::line(&conversation, 100)
+                    text::one_line(&conversation, 100)
                 ))
             })?;
             // The key prevents a second message after a kill between the delivery and the storing of its answer.
-            let send = Speak {
+            let send = SendToTask {
                 run: Some(run.into()),
                 task: task.into(),
                 text,
                 follow_up: true,
                 key: id.clone(),
-                ..Speak::default()
+                ..SendToTask::default()
             };
             let message = send.perform(context).await?.message.id;
             Ok(MessageAccepted {

@@ -8,14 +8,14 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::mailroom::{ActingMember, OpenMailroom, Scope};
+use super::mailroom::{ActingMember, MailScope, OpenMailroom};
 use crate::event::Message;
-use crate::ids::CHAT;
-use crate::ipc::Access;
-use crate::mail::Cursor;
-use crate::ops::context::Desk;
+use crate::ids::CHAT_INBOX;
+use crate::ipc::OpAccess;
+use crate::mail::InboxCursor;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::store::{Owner, Watch};
+use crate::store::{FolderWatcher, RunOwner};
 
 /// Tell the whole team something that needs no answer. It appears in later briefs, and wakes nobody
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
@@ -33,15 +33,15 @@ pub struct ChatPost {
 
 impl Operation for ChatPost {
     const NAME: &str = "chat_post";
-    const ACCESS: Access = Access::Speak;
+    const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = Message;
 
-    async fn perform(self, context: &Desk) -> Result<Message> {
+    async fn perform(self, context: &OpContext) -> Result<Message> {
         post_to_channel(
             context,
             &self.actor,
             if self.decision { "summary" } else { "broadcast" },
-            CHAT,
+            CHAT_INBOX,
             &self.text,
         )
         .await
@@ -49,7 +49,7 @@ impl Operation for ChatPost {
 }
 
 pub(super) async fn post_to_channel(
-    context: &Desk,
+    context: &OpContext,
     actor: &ActingMember,
     kind: &str,
     channel: &str,
@@ -59,7 +59,7 @@ pub(super) async fn post_to_channel(
     let mailroom = OpenMailroom::open(context, &actor.scope).await?;
     let from = mailroom.acting_member(actor.r#as.as_deref())?;
     let mut writer = mailroom.writer()?;
-    let message = writer.post(Message::saying(kind, &from, channel, text))?;
+    let message = writer.post(Message::from_text(kind, &from, channel, text))?;
     writer.finish().await;
     Ok(message)
 }
@@ -73,40 +73,44 @@ pub struct ChatHistory {
     pub limit: Option<usize>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Chat {
+pub struct ChatMessages {
     pub messages: Vec<Message>,
 }
 
 impl Operation for ChatHistory {
     const NAME: &str = "chat_history";
-    const ACCESS: Access = Access::Look;
-    type Output = Chat;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = ChatMessages;
 
-    async fn perform(self, context: &Desk) -> Result<Chat> {
+    async fn perform(self, context: &OpContext) -> Result<ChatMessages> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let mut messages = std::collections::VecDeque::new();
-        mailroom.mail.read(CHAT, |message| {
+        mailroom.mail.read(CHAT_INBOX, |message| {
             messages.push_back(message);
             messages.drain(..messages.len().saturating_sub(self.limit.unwrap_or(50)));
         })?;
-        Ok(Chat { messages: messages.into() })
+        Ok(ChatMessages { messages: messages.into() })
     }
 }
 
-impl Desk {
+impl OpContext {
     /// Passes the chat so far to `emit`, and then each new message. In a run's chat it returns when the run has no
     /// owner, and otherwise it never does.
-    pub async fn watch_chat(&self, scope: &Scope, mut emit: impl FnMut(&Message)) -> Result<()> {
+    pub async fn watch_chat(
+        &self,
+        scope: &MailScope,
+        mut emit: impl FnMut(&Message),
+    ) -> Result<()> {
         let mailroom = OpenMailroom::open(self, scope).await?;
-        let mut watch = Watch::new(&mailroom.mail.inboxes());
-        let mut cursor = Cursor::default();
+        let mut watch = FolderWatcher::new(&mailroom.mail.inboxes_dir());
+        let mut cursor = InboxCursor::default();
         let ending = async {
             match &mailroom.run {
-                Some(run) => Owner::await_exit(run, Duration::MAX).await,
+                Some(run) => RunOwner::await_exit(run, Duration::MAX).await,
                 None => std::future::pending().await,
             }
         };
@@ -114,7 +118,7 @@ impl Desk {
         let mut has_ended = false;
         loop {
             let mut lines = Vec::new();
-            cursor = mailroom.mail.scan(CHAT, &cursor, |line| {
+            cursor = mailroom.mail.scan(CHAT_INBOX, &cursor, |line| {
                 lines.push(line);
                 ControlFlow::Continue(())
             })?;

@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Carrier, Event, Record, TaskEvent};
+use crate::event::{DeliveryMethod, Event, EventRecord, TaskEvent};
 use crate::ids::TaskId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stage {
+pub enum DeliveryState {
     #[default]
     Queued,
     Delivered,
@@ -21,10 +21,10 @@ pub enum Stage {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Fate {
-    pub state: Stage,
+pub struct DeliveryStatus {
+    pub state: DeliveryState,
     pub delivered_at: Option<Timestamp>,
-    pub carrier: Option<Carrier>,
+    pub carrier: Option<DeliveryMethod>,
     pub reply: Option<String>,
     /// Why it is undeliverable, or what it waits for.
     pub reason: Option<String>,
@@ -32,7 +32,7 @@ pub struct Fate {
 
 /// Follows the messages whose ids it is given.
 pub struct DeliveryTracker {
-    pub statuses: HashMap<String, Fate>,
+    pub statuses: HashMap<String, DeliveryStatus>,
     /// For each task, the messages that its current turn carries.
     in_turn: HashMap<TaskId, Vec<String>>,
 }
@@ -40,21 +40,25 @@ pub struct DeliveryTracker {
 impl DeliveryTracker {
     pub fn new(ids: impl IntoIterator<Item = String>) -> Self {
         Self {
-            statuses: ids.into_iter().map(|id| (id, Fate::default())).collect(),
+            statuses: ids.into_iter().map(|id| (id, DeliveryStatus::default())).collect(),
             in_turn: HashMap::new(),
         }
     }
 
-    pub fn apply(&mut self, record: &Record) {
+    pub fn apply(&mut self, record: &EventRecord) {
         let Event::Task { task, event } = &record.event else { return };
         match event {
-            TaskEvent::MailDelivered { ids, carrier } => {
+            TaskEvent::MailDelivered { ids, via: carrier } => {
                 for id in ids {
                     let Some(delivery) = self.statuses.get_mut(id) else { continue };
                     let delivered_at = Some(record.at);
                     let carrier = Some(carrier.clone());
-                    *delivery =
-                        Fate { state: Stage::Delivered, delivered_at, carrier, ..Fate::default() };
+                    *delivery = DeliveryStatus {
+                        state: DeliveryState::Delivered,
+                        delivered_at,
+                        carrier,
+                        ..DeliveryStatus::default()
+                    };
                     self.in_turn.entry(task.clone()).or_default().push(id.clone());
                 }
             }
@@ -62,7 +66,7 @@ impl DeliveryTracker {
                 for id in ids {
                     self.statuses
                         .entry(id.clone())
-                        .and_modify(|delivery| *delivery = Fate::undeliverable(reason));
+                        .and_modify(|delivery| *delivery = DeliveryStatus::undeliverable(reason));
                 }
             }
             TaskEvent::TurnEnded { reply } => {
@@ -75,17 +79,18 @@ impl DeliveryTracker {
     }
 }
 
-impl Fate {
+impl DeliveryStatus {
     pub fn undeliverable(reason: &str) -> Self {
-        Self { state: Stage::Undeliverable, reason: Some(reason.into()), ..Self::default() }
+        Self { state: DeliveryState::Undeliverable, reason: Some(reason.into()), ..Self::default() }
     }
 
     pub fn acknowledge(&mut self, reply: &str) {
-        (self.state, self.reply, self.reason) = (Stage::Acknowledged, Some(reply.into()), None);
+        (self.state, self.reply, self.reason) =
+            (DeliveryState::Acknowledged, Some(reply.into()), None);
     }
 }
 
-impl Stage {
+impl DeliveryState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Queued => "queued",

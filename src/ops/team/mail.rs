@@ -8,18 +8,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::delivery_status::Fate;
-use super::mailroom::{OpenMailroom, Scope};
+use super::delivery_status::DeliveryStatus;
+use super::mailroom::{MailScope, OpenMailroom};
 use crate::event::{MESSAGE_TYPES, Message};
-use crate::ids::CHANNELS;
-use crate::ipc::{Access, Refusal};
-use crate::mail::{BadLine, Manifest, is_plain};
-use crate::ops::context::Desk;
+use crate::ids::SHARED_INBOXES;
+use crate::ipc::{OpAccess, OpError};
+use crate::mail::{BadLine, MailManifest, is_plain_file_name};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
-use crate::progress::Post;
-use crate::run::Order;
-use crate::store::Watch;
+use crate::progress::TaskMailbox;
+use crate::run::ControlRequest;
+use crate::store::FolderWatcher;
 use crate::text;
 
 pub(super) const EVERYONE: &str = "all";
@@ -37,11 +37,11 @@ pub struct MailInit {
     pub name: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Roster {
+pub struct MailroomInfo {
     pub dir: String,
     pub name: String,
     pub members: Vec<String>,
@@ -49,17 +49,17 @@ pub struct Roster {
 
 impl Operation for MailInit {
     const NAME: &str = "mail_init";
-    const ACCESS: Access = Access::Steer;
-    type Output = Roster;
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = MailroomInfo;
 
-    async fn perform(mut self, context: &Desk) -> Result<Roster> {
+    async fn perform(mut self, context: &OpContext) -> Result<MailroomInfo> {
         let mut members: Vec<&str> = Vec::new();
         for name in self.members.iter().map(|name| name.trim()) {
             ensure!(
-                is_plain(name) && !CHANNELS.contains(&name),
+                is_plain_file_name(name) && !SHARED_INBOXES.contains(&name),
                 "`{}` cannot be the name of a member\n\
                  hint: a name has 1 to 120 bytes, no / \\ or %, and no dot first",
-                text::line(name, 100)
+                text::one_line(name, 100)
             );
             members.extend(Some(name).filter(|name| !members.contains(name)));
         }
@@ -82,7 +82,7 @@ impl Operation for MailInit {
             let name = self.name.unwrap_or_default();
             let members = members.iter().map(|it| it.to_string());
             mailroom.mail.write_manifest(
-                &Manifest { task_id, name, members: members.collect() },
+                &MailManifest { task_id, name, members: members.collect() },
                 &writer.lock,
             )?;
         }
@@ -91,8 +91,8 @@ impl Operation for MailInit {
             writer.inboxes.push(member.into());
         }
         writer.finish().await;
-        let Manifest { name, members, .. } = mailroom.mail.manifest()?;
-        Ok(Roster { dir: mailroom.mail.dir.to_string_lossy().into(), name, members })
+        let MailManifest { name, members, .. } = mailroom.mail.manifest()?;
+        Ok(MailroomInfo { dir: mailroom.mail.dir.to_string_lossy().into(), name, members })
     }
 }
 
@@ -133,39 +133,39 @@ pub struct MailSend {
     pub from: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 /// A message and its delivery status.
 #[derive(Serialize, Deserialize)]
-pub struct Sent {
+pub struct SentMessage {
     #[serde(flatten)]
-    pub fate: Fate,
+    pub delivery: DeliveryStatus,
     #[serde(flatten)]
     pub message: Message,
 }
 
-impl Sent {
-    pub(super) fn new(mut message: Message, delivery: Fate) -> Self {
+impl SentMessage {
+    pub(super) fn new(mut message: Message, delivery: DeliveryStatus) -> Self {
         // The message is flattened beside the status, so another tool's field must not pass for one of ours.
         let ours = ["state", "delivered_at", "carrier", "reply", "reason"];
-        message.more.retain(|key, _| !ours.contains(&key.as_str()));
-        Self { fate: delivery, message }
+        message.extra_fields.retain(|key, _| !ours.contains(&key.as_str()));
+        Self { delivery, message }
     }
 }
 
 impl Operation for MailSend {
     const NAME: &str = "mail_send";
-    const ACCESS: Access = Access::Speak;
-    type Output = Sent;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = SentMessage;
 
-    async fn perform(self, context: &Desk) -> Result<Sent> {
+    async fn perform(self, context: &OpContext) -> Result<SentMessage> {
         let kind = self.r#type.as_deref().unwrap_or("query");
         let priority = self.priority.unwrap_or("P1".into());
         ensure!(
             MESSAGE_TYPES.contains(&kind),
             "there is no type `{}`\nhint: the types are {}",
-            text::line(kind, 100),
+            text::one_line(kind, 100),
             MESSAGE_TYPES.join(", ")
         );
         ensure!(
@@ -183,11 +183,11 @@ impl Operation for MailSend {
         };
         let message = match self.subject {
             Some(subject) => Message::new(kind, &from, &self.to, &subject, &body),
-            None => Message::saying(kind, &from, &self.to, &body),
+            None => Message::from_text(kind, &from, &self.to, &body),
         };
         ensure!(!message.text().is_empty(), "a message needs a subject or a body");
         let message = Message { priority, artifacts: self.artifacts, ..message };
-        post(&mailroom, &recipients, message.with("in_reply_to", self.reply_to)).await
+        post(&mailroom, &recipients, message.with_field("in_reply_to", self.reply_to)).await
     }
 }
 
@@ -195,7 +195,7 @@ pub(super) async fn post(
     mailroom: &OpenMailroom<'_>,
     recipients: &[String],
     message: Message,
-) -> Result<Sent> {
+) -> Result<SentMessage> {
     let mut writer = mailroom.writer()?;
     let message = writer.stamp(message)?;
     recipients.iter().try_for_each(|inbox| writer.append(inbox, &message))?;
@@ -205,9 +205,9 @@ pub(super) async fn post(
             mailroom.run.as_ref().and_then(|_| ended_reason_from_state_file(mailroom, &message.to))
         }
     };
-    Ok(Sent::new(
+    Ok(SentMessage::new(
         message,
-        undeliverable_reason.as_deref().map(Fate::undeliverable).unwrap_or_default(),
+        undeliverable_reason.as_deref().map(DeliveryStatus::undeliverable).unwrap_or_default(),
     ))
 }
 
@@ -251,17 +251,17 @@ pub struct MailCheck {
     pub limit: Option<usize>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Inbox {
-    pub messages: Vec<Received>,
+pub struct InboxContents {
+    pub messages: Vec<ReceivedMessage>,
     pub bad_lines: Vec<BadLine>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Received {
+pub struct ReceivedMessage {
     pub inbox: String,
     /// Whether it had been read before this call.
     pub read: bool,
@@ -271,28 +271,28 @@ pub struct Received {
 
 impl Operation for MailCheck {
     const NAME: &str = "mail_check";
-    const ACCESS: Access = Access::Look;
-    type Output = Inbox;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = InboxContents;
 
-    async fn perform(mut self, context: &Desk) -> Result<Inbox> {
+    async fn perform(mut self, context: &OpContext) -> Result<InboxContents> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let reader = mailroom.acting_member(self.member.as_deref())?;
         if !self.all && context.caller.own_run().is_none() {
             ensure!(
                 self.member.is_some() || mailroom.has_member(&reader),
                 "say whose mail to read\nhint: give --all, or --member with one of {}",
-                text::list(mailroom.members(), 30)
+                text::format_list(mailroom.members(), 30)
             );
             mailroom.require_member(&reader)?;
         }
         if self.mark_read {
-            context.caller.require(Access::Steer)?;
+            context.caller.require(OpAccess::Control)?;
         }
         let Some(limit) = self.wait.as_deref().map(parse_duration_param).transpose()? else {
             return self.read(context, &mailroom, &reader).await;
         };
         self.unread = true;
-        let mut watch = Watch::new(&mailroom.mail.inboxes());
+        let mut watch = FolderWatcher::new(&mailroom.mail.inboxes_dir());
         let deadline = tokio::time::Instant::now() + limit;
         loop {
             let inbox = self.read(context, &mailroom, &reader).await?;
@@ -308,17 +308,17 @@ impl Operation for MailCheck {
 impl MailCheck {
     async fn read(
         &self,
-        context: &Desk,
+        context: &OpContext,
         mailroom: &OpenMailroom<'_>,
         reader: &str,
-    ) -> Result<Inbox> {
+    ) -> Result<InboxContents> {
         let marks_read = (self.mark_read || !(self.all || self.peek))
-            && context.caller.require(Access::Speak).is_ok();
+            && context.caller.require(OpAccess::SendMail).is_ok();
         // For a task this call is a delivery, so the run decides what is new, and records it.
         let delivered: Option<Vec<String>> =
             match context.caller.task_identity().zip(mailroom.run.as_ref()) {
                 Some((task_identity, run)) if marks_read && self.id.is_none() => {
-                    let request = Order::TakeMail { task: task_identity.task.id.clone() };
+                    let request = ControlRequest::TakeMail { task: task_identity.task.id.clone() };
                     Some(
                         serde_json::from_value(context.send_to_live_run(run, &request).await?)
                             .unwrap_or_default(),
@@ -326,16 +326,16 @@ impl MailCheck {
                 }
                 _ => None,
             };
-        let (marks, mut inbox) = (mailroom.mail.marks(), Inbox::default());
+        let (marks, mut inbox) = (mailroom.mail.load_marks(), InboxContents::default());
         for member in if self.all { mailroom.members() } else { vec![reader.into()] } {
             let keep = |mut message: Message, read: bool| {
                 let read = delivered.as_ref().map_or(read, |ids| !ids.contains(&message.id));
                 if !(read && self.unread) && self.id.as_ref().is_none_or(|id| *id == message.id) {
-                    message.more.retain(|key, _| key != "inbox" && key != "read");
-                    inbox.messages.push(Received { inbox: member.clone(), read, message });
+                    message.extra_fields.retain(|key, _| key != "inbox" && key != "read");
+                    inbox.messages.push(ReceivedMessage { inbox: member.clone(), read, message });
                 }
             };
-            let bad_lines = mailroom.mail.read_marked(
+            let bad_lines = mailroom.mail.read_with_marks(
                 &member,
                 &marks,
                 self.unread && delivered.is_none(),
@@ -344,8 +344,8 @@ impl MailCheck {
             inbox.bad_lines.extend(bad_lines);
         }
         if let Some(id) = self.id.as_ref().filter(|_| inbox.messages.is_empty() && !self.unread) {
-            return Err(Refusal::NotFound
-                .because(format!("there is no message `{}` here", text::line(id, 200))));
+            return Err(OpError::NotFound
+                .with_message(format!("there is no message `{}` here", text::one_line(id, 200))));
         }
         self.trim(&mut inbox.messages, context, delivered.is_some());
         if marks_read && context.caller.own_run().is_none() {
@@ -354,7 +354,7 @@ impl MailCheck {
         Ok(inbox)
     }
 
-    fn trim(&self, messages: &mut Vec<Received>, context: &Desk, is_delivery: bool) {
+    fn trim(&self, messages: &mut Vec<ReceivedMessage>, context: &OpContext, is_delivery: bool) {
         if self.all {
             messages.sort_by_cached_key(|it| it.message.time());
         }
@@ -371,17 +371,18 @@ impl MailCheck {
                 !is_dropped
             });
         }
-        for Received { message, .. } in messages.iter_mut().filter(|_| is_task && self.id.is_none())
+        for ReceivedMessage { message, .. } in
+            messages.iter_mut().filter(|_| is_task && self.id.is_none())
         {
-            message.body = text::abridge(&message.body, Post::LONGEST_BODY);
+            message.body = text::truncate_middle(&message.body, TaskMailbox::MAX_BODY_BYTES);
         }
     }
 }
 
 /// An offer of work stays unread until it is accepted or declined.
-fn mark_as_read(mailroom: &OpenMailroom, messages: &[Received]) -> Result<()> {
+fn mark_as_read(mailroom: &OpenMailroom, messages: &[ReceivedMessage]) -> Result<()> {
     let mut read: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for Received { inbox, message, .. } in messages.iter().filter(|it| !it.read) {
+    for ReceivedMessage { inbox, message, .. } in messages.iter().filter(|it| !it.read) {
         if message.field("offer") != Some(inbox) {
             read.entry(inbox.clone()).or_default().push(message.id.clone());
         }
@@ -405,15 +406,15 @@ pub struct MailAck {
     pub from: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 impl Operation for MailAck {
     const NAME: &str = "mail_ack";
-    const ACCESS: Access = Access::Speak;
-    type Output = Sent;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = SentMessage;
 
-    async fn perform(self, context: &Desk) -> Result<Sent> {
+    async fn perform(self, context: &OpContext) -> Result<SentMessage> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let reader = mailroom.acting_member(self.from.as_deref())?;
         let mut found = None;
@@ -421,16 +422,20 @@ impl Operation for MailAck {
             found = found.take().or(Some(message).filter(|it| it.id == self.id))
         })?;
         let Some(original) = found else {
-            return Err(Refusal::NotFound
-                .because(format!("`{reader}` has no message `{}`", text::line(&self.id, 200))));
+            return Err(OpError::NotFound.with_message(format!(
+                "`{reader}` has no message `{}`",
+                text::one_line(&self.id, 200)
+            )));
         };
         mailroom.mail.mark_read([(reader.clone(), vec![original.id.clone()])].into())?;
-        let subject = format!("Re: {}", text::line(&original.subject, 100));
+        let subject = format!("Re: {}", text::one_line(&original.subject, 100));
         let ack = Message::new("ack", &reader, &original.from, &subject, "")
-            .with("in_reply_to", &original.id);
+            .with_field("in_reply_to", &original.id);
         // A sender with no inbox finds it in the reader's.
         let inbox =
             if mailroom.has_member(&original.from) { original.from } else { reader.clone() };
-        post(&mailroom, &[inbox], ack).await.map(|sent| Sent { fate: Fate::default(), ..sent })
+        post(&mailroom, &[inbox], ack)
+            .await
+            .map(|sent| SentMessage { delivery: DeliveryStatus::default(), ..sent })
     }
 }

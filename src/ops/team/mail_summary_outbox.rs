@@ -8,17 +8,17 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::delivery_status::{DeliveryTracker, Fate, Stage};
-use super::mail::{EVERYONE, Received, Sent};
-use super::mailroom::{OpenMailroom, Scope};
-use crate::event::{Carrier, Message};
+use super::delivery_status::{DeliveryState, DeliveryStatus, DeliveryTracker};
+use super::mail::{EVERYONE, ReceivedMessage, SentMessage};
+use super::mailroom::{MailScope, OpenMailroom};
+use crate::event::{DeliveryMethod, Message};
 use crate::ids::{TaskId, USER};
-use crate::ipc::Access;
+use crate::ipc::OpAccess;
 use crate::mail::BadLine;
-use crate::ops::context::Desk;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::open_store;
-use crate::schedule::{Entry, Phase, Schedule};
+use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 use crate::store::RunDir;
 use crate::text;
 
@@ -33,11 +33,11 @@ pub struct MailSummary {
     pub limit: Option<usize>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Summary {
+pub struct MailroomSummary {
     pub name: String,
     pub task_id: String,
     pub total: usize,
@@ -59,22 +59,22 @@ pub struct MemberCounts {
 
 impl Operation for MailSummary {
     const NAME: &str = "mail_summary";
-    const ACCESS: Access = Access::Look;
-    type Output = Summary;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = MailroomSummary;
 
-    async fn perform(self, context: &Desk) -> Result<Summary> {
+    async fn perform(self, context: &OpContext) -> Result<MailroomSummary> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let (all, bad_lines) = all_messages(&mailroom)?;
         let mut counts: HashMap<&str, MemberCounts> = HashMap::new();
         let mut by_type = BTreeMap::new();
         let mut seen = HashSet::new();
         let mut messages = Vec::new();
-        for Received { inbox, read, message } in &all {
+        for ReceivedMessage { inbox, read, message } in &all {
             let reader = counts.entry(inbox).or_default();
             (reader.received, reader.unread) =
                 (reader.received + 1, reader.unread + usize::from(!read));
             // A message to everyone is in every inbox, and counts only once.
-            if seen.insert(message.identity(&message.to)) {
+            if seen.insert(message.dedup_key(&message.to)) {
                 counts.entry(&message.from).or_default().sent += 1;
                 *by_type.entry(message.r#type.clone()).or_default() += 1;
                 messages.push(message);
@@ -91,7 +91,7 @@ impl Operation for MailSummary {
         let (open_queries, open_blocks) =
             open.into_iter().cloned().partition(|it| it.r#type == "query");
         let latest = &messages[messages.len().saturating_sub(self.limit.unwrap_or(50))..];
-        Ok(Summary {
+        Ok(MailroomSummary {
             members: mailroom.members().into_iter().map(member).collect(),
             name: mailroom.manifest.name,
             task_id: mailroom.manifest.task_id,
@@ -146,8 +146,10 @@ fn update_from_events<'a>(
 ) -> Result<()> {
     let asked = open.iter().filter(|it| it.r#type == "query" && it.from == USER);
     let (tracker, schedule) = track(Some(run), asked.map(|it| it.id.clone()))?;
-    open.retain(|it| tracker.statuses.get(&it.id).is_none_or(|it| it.state != Stage::Acknowledged));
-    for entry in schedule.entries().filter(|entry| entry.phase == Phase::Blocked) {
+    open.retain(|it| {
+        tracker.statuses.get(&it.id).is_none_or(|it| it.state != DeliveryState::Acknowledged)
+    });
+    for entry in schedule.entries().filter(|entry| entry.phase == TaskPhase::Blocked) {
         let subject = format!("{}: blocked", entry.task.id);
         open.extend(messages.iter().rfind(|it| it.is_derived() && it.subject == subject));
     }
@@ -170,17 +172,25 @@ fn track(
 }
 
 /// Every member's messages in the order of time, with long bodies cut.
-fn all_messages(mailroom: &OpenMailroom) -> Result<(Vec<Received>, Vec<BadLine>)> {
-    let marks = mailroom.mail.marks();
+fn all_messages(mailroom: &OpenMailroom) -> Result<(Vec<ReceivedMessage>, Vec<BadLine>)> {
+    let marks = mailroom.mail.load_marks();
     let mut all = Vec::new();
     let mut bad_lines = Vec::new();
     for inbox in mailroom.members() {
-        bad_lines.extend(mailroom.mail.read_marked(&inbox, &marks, false, |message, read| {
-            let message = Message { body: text::abridge(&message.body, MAX_BODY_BYTES), ..message };
-            all.push(Received { inbox: inbox.clone(), read, message });
-        })?);
+        bad_lines.extend(mailroom.mail.read_with_marks(
+            &inbox,
+            &marks,
+            false,
+            |message, read| {
+                let message = Message {
+                    body: text::truncate_middle(&message.body, MAX_BODY_BYTES),
+                    ..message
+                };
+                all.push(ReceivedMessage { inbox: inbox.clone(), read, message });
+            },
+        )?);
     }
-    all.sort_by_cached_key(|it| it.message.order());
+    all.sort_by_cached_key(|it| it.message.sort_key());
     Ok((all, bad_lines))
 }
 
@@ -196,21 +206,21 @@ pub struct MailOutbox {
     pub limit: Option<usize>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Outbox {
-    pub messages: Vec<Sent>,
+    pub messages: Vec<SentMessage>,
     pub bad_lines: Vec<BadLine>,
 }
 
 impl Operation for MailOutbox {
     const NAME: &str = "mail_outbox";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = Outbox;
 
-    async fn perform(self, context: &Desk) -> Result<Outbox> {
+    async fn perform(self, context: &OpContext) -> Result<Outbox> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let sender = mailroom.acting_member(self.from.as_deref())?;
         let (all, bad_lines) = all_messages(&mailroom)?;
@@ -223,19 +233,20 @@ impl Operation for MailOutbox {
 
         let (tracker, schedule) =
             track(mailroom.run.as_ref(), own.iter().map(|it| it.message.id.clone()))?;
-        let sent = |Received { inbox, read, message }: &Received| {
+        let sent = |ReceivedMessage { inbox, read, message }: &ReceivedMessage| {
             let mut delivery = tracker.statuses[&message.id].clone();
             match schedule
                 .entry(&TaskId::new(inbox))
                 .filter(|_| !message.is_derived())
-                .map(Entry::deafness)
+                .map(TaskEntry::undeliverable_reason)
             {
-                _ if delivery.state != Stage::Queued => {}
-                Some(Some(reason)) => delivery = Fate::undeliverable(&reason),
+                _ if delivery.state != DeliveryState::Queued => {}
+                Some(Some(reason)) => delivery = DeliveryStatus::undeliverable(&reason),
                 None if *read => {
                     let carrier = (!message.is_derived())
-                        .then(|| Carrier::ToolCall { tool: "mail_check".into() });
-                    delivery = Fate { state: Stage::Delivered, carrier, ..delivery };
+                        .then(|| DeliveryMethod::ToolCall { tool: "mail_check".into() });
+                    delivery =
+                        DeliveryStatus { state: DeliveryState::Delivered, carrier, ..delivery };
                 }
                 _ => {}
             }
@@ -247,7 +258,7 @@ impl Operation for MailOutbox {
             {
                 delivery.acknowledge(&answer.text());
             }
-            Sent::new(Message { to: inbox.clone(), ..message.clone() }, delivery)
+            SentMessage::new(Message { to: inbox.clone(), ..message.clone() }, delivery)
         };
         Ok(Outbox { messages: own.iter().copied().map(sent).collect(), bad_lines })
     }

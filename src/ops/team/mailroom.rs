@@ -12,14 +12,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::event::{LONGEST_MESSAGE, Message, RunEvent, Voice};
-use crate::ids::{CHANNELS, USER};
-use crate::ipc::{self, Access, Caller, Refusal};
-use crate::mail::{Mailroom, Manifest, Turnstile, is_plain};
-use crate::ops::context::Desk;
-use crate::report::Unwatched;
-use crate::run::{self, Journal, Order};
-use crate::store::{Owner, Ownership, RunDir, Store};
+use crate::event::{MAX_MESSAGE_BYTES, Message, MessageAuthority, RunEvent};
+use crate::ids::{SHARED_INBOXES, USER};
+use crate::ipc::{self, OpAccess, OpCaller, OpError};
+use crate::mail::{MailDir, MailLock, MailManifest, is_plain_file_name};
+use crate::ops::context::OpContext;
+use crate::report::NullView;
+use crate::run::{self, ControlRequest, Journal};
+use crate::store::{EventStore, RunDir, RunLock, RunOwner};
 use crate::text;
 
 /// How long to wait for a run's owner to collect new mail. The mail is in its file by then, so a busy owner finds it
@@ -29,7 +29,7 @@ const COLLECT_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Args, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[command(about = None, long_about = None)]
-pub struct Scope {
+pub struct MailScope {
     /// The run [default: the latest]
     #[arg(long)]
     pub run: Option<String>,
@@ -50,68 +50,68 @@ pub struct ActingMember {
     pub r#as: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 pub(in crate::ops) struct OpenMailroom<'a> {
-    context: &'a Desk,
-    pub mail: Mailroom,
+    context: &'a OpContext,
+    pub mail: MailDir,
     pub run: Option<RunDir>,
-    pub manifest: Manifest,
+    pub manifest: MailManifest,
     is_global: bool,
 }
 
 /// The right to write in a mailroom, which one process has at a time.
 pub(super) struct MailWriter<'a> {
     mailroom: &'a OpenMailroom<'a>,
-    pub lock: Turnstile,
+    pub lock: MailLock,
     /// The run's lock and store, held if the run has no owner. Then this process records the mail itself.
-    unowned_run: Option<(File, Store)>,
+    unowned_run: Option<(File, EventStore)>,
     /// The inboxes that were written to, which the run's owner is asked to collect.
     pub inboxes: Vec<String>,
 }
 
 impl<'a> OpenMailroom<'a> {
-    pub async fn open(context: &'a Desk, scope: &Scope) -> Result<Self> {
+    pub async fn open(context: &'a OpContext, scope: &MailScope) -> Result<Self> {
         let mailroom = Self::locate(context, scope).await?;
         if mailroom.run.is_none() && !mailroom.is_global && !mailroom.mail.manifest_file().exists()
         {
             let dir = mailroom.mail.dir.to_string_lossy();
-            return Err(Refusal::NotFound.because(format!(
+            return Err(OpError::NotFound.with_message(format!(
                 "{dir} has no manifest.yaml\nhint: orchestrate mail init --dir {} --members a,b",
-                text::shell_word(&dir)
+                text::shell_quote(&dir)
             )));
         }
         Ok(mailroom)
     }
 
     /// Like [`Self::open`], but the mailroom need not exist yet.
-    pub async fn locate(context: &'a Desk, scope: &Scope) -> Result<Self> {
-        let Scope { run, global, dir } = scope;
+    pub async fn locate(context: &'a OpContext, scope: &MailScope) -> Result<Self> {
+        let MailScope { run, global, dir } = scope;
         let named = [run.is_some(), *global, dir.is_some()].into_iter().filter(|it| *it).count();
         ensure!(named <= 1, "give only one of `run`, `global` and `dir`");
         let has_no_run =
             || context.caller.own_run().is_none() && context.project.started_runs().is_empty();
         let (mail, run) = match dir {
-            Some(_) if !matches!(context.caller, Caller::Person { token: None, .. }) => {
-                return Err(Refusal::Forbidden.because(
+            Some(_) if !matches!(context.caller, OpCaller::Person { token: None, .. }) => {
+                return Err(OpError::Forbidden.with_message(
                     "only the user's own shell may name this folder; use `run` or `global`",
                 ));
             }
-            Some(dir) => (Mailroom { dir: dir.clone() }, None),
+            Some(dir) => (MailDir { dir: dir.clone() }, None),
             None if *global || (named == 0 && has_no_run()) => {
-                (Mailroom::of_project(&context.project.root), None)
+                (MailDir::of_project(&context.project.root), None)
             }
             None => {
                 let run = context.find_run(run.as_deref())?;
-                (Mailroom { dir: run::mail_folder(&context.project.root, &run) }, Some(run))
+                (MailDir { dir: run::run_mail_dir(&context.project.root, &run) }, Some(run))
             }
         };
         if let Some(run) = run.as_ref().filter(|_| !mail.manifest_file().exists()) {
             restore_files(context, run).await?;
         }
         let mut manifest =
-            if mail.manifest_file().exists() { mail.manifest()? } else { Manifest::default() };
+            if mail.manifest_file().exists() { mail.manifest()? } else { MailManifest::default() };
         let is_global = run.is_none() && dir.is_none();
         if is_global && !manifest.members.iter().any(|member| member == USER) {
             manifest.members.insert(0, USER.into());
@@ -123,14 +123,14 @@ impl<'a> OpenMailroom<'a> {
     pub fn members(&self) -> Vec<String> {
         let mut members = self.manifest.members.clone();
         let files =
-            self.run.is_none().then(|| std::fs::read_dir(self.mail.inboxes()).ok()).flatten();
+            self.run.is_none().then(|| std::fs::read_dir(self.mail.inboxes_dir()).ok()).flatten();
         let mut others: Vec<String> = (files.into_iter().flatten().flatten())
             .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".jsonl")?.into()))
-            .filter(|name: &String| is_plain(name) && !members.contains(name))
+            .filter(|name: &String| is_plain_file_name(name) && !members.contains(name))
             .collect();
         others.sort();
         members.extend(others);
-        members.retain(|name| !CHANNELS.contains(&name.as_str()));
+        members.retain(|name| !SHARED_INBOXES.contains(&name.as_str()));
         members
     }
 
@@ -143,18 +143,18 @@ impl<'a> OpenMailroom<'a> {
             return Ok(());
         }
         let scope = match &self.run {
-            Some(run) => format!("--run {}", text::shell_word(run.id.as_str())),
+            Some(run) => format!("--run {}", text::shell_quote(run.id.as_str())),
             None if self.is_global => "--global".into(),
-            None => format!("--dir {}", text::shell_word(&self.mail.dir.to_string_lossy())),
+            None => format!("--dir {}", text::shell_quote(&self.mail.dir.to_string_lossy())),
         };
         let hint = match self.context.caller.own_run() {
             None => format!("; `orchestrate mail init {scope} --members NAME` adds one"),
             Some(_) => String::new(),
         };
-        Err(Refusal::NotFound.because(format!(
+        Err(OpError::NotFound.with_message(format!(
             "there is no member `{}`\nhint: the members are {}{hint}",
-            text::line(name, 100),
-            text::list(self.members(), 30)
+            text::one_line(name, 100),
+            text::format_list(self.members(), 30)
         )))
     }
 
@@ -167,26 +167,26 @@ impl<'a> OpenMailroom<'a> {
         };
         match wanted.filter(|wanted| *wanted != own) {
             None => Ok(own),
-            Some(_) if caller.own_run().is_some() => {
-                Err(Refusal::Forbidden
-                    .because(format!("you are `{own}`, and cannot act as another")))
-            }
-            Some(name) if is_plain(name) || self.has_member(name) => Ok(name.into()),
-            Some(name) => bail!("`{}` cannot be the name of a member", text::line(name, 100)),
+            Some(_) if caller.own_run().is_some() => Err(OpError::Forbidden
+                .with_message(format!("you are `{own}`, and cannot act as another"))),
+            Some(name) if is_plain_file_name(name) || self.has_member(name) => Ok(name.into()),
+            Some(name) => bail!("`{}` cannot be the name of a member", text::one_line(name, 100)),
         }
     }
 
     pub(super) fn writer(&self) -> Result<MailWriter<'_>> {
-        self.context.caller.require(Access::Speak)?;
+        self.context.caller.require(OpAccess::SendMail)?;
         let cannot_write = || format!("cannot write in {}", self.mail.dir.display());
         if self.is_global {
-            Mailroom::create_for_project(&self.context.project.root).with_context(cannot_write)?;
+            MailDir::create_for_project(&self.context.project.root).with_context(cannot_write)?;
         }
         // Take the run's lock before the mailroom's, in the same order as an owner does.
-        let unowned_run = self.run.as_ref().and_then(|run| Some((Owner::keep_out(run)?, run)));
-        let lock = self.mail.lock().with_context(cannot_write)?;
         let unowned_run =
-            unowned_run.map(|(file, run)| anyhow::Ok((file, Store::open(run)?))).transpose()?;
+            self.run.as_ref().and_then(|run| Some((RunOwner::lock_if_unowned(run)?, run)));
+        let lock = self.mail.lock().with_context(cannot_write)?;
+        let unowned_run = unowned_run
+            .map(|(file, run)| anyhow::Ok((file, EventStore::open(run)?)))
+            .transpose()?;
         Ok(MailWriter { mailroom: self, lock, unowned_run, inboxes: Vec::new() })
     }
 }
@@ -195,16 +195,16 @@ impl MailWriter<'_> {
     /// Gives a message its id and time, and the name of the caller's token.
     pub fn stamp(&self, message: Message) -> Result<Message> {
         let OpenMailroom { context, manifest, .. } = self.mailroom;
-        let lists = message.more.values().map(|value| value.to_string().len());
+        let lists = message.extra_fields.values().map(|value| value.to_string().len());
         let paths = message.artifacts.iter().map(String::len);
         let rest = message.subject.len() + lists.chain(paths).sum::<usize>();
-        if message.body.len() > LONGEST_MESSAGE || rest > LONGEST_MESSAGE / 16 {
+        if message.body.len() > MAX_MESSAGE_BYTES || rest > MAX_MESSAGE_BYTES / 16 {
             let reason = "the message is larger than the limit of 1 MiB, or 64 KiB beside its body\n\
                  hint: put the text in a file, and name that";
-            return Err(Refusal::TooLarge.because(reason));
+            return Err(OpError::TooLarge.with_message(reason));
         }
         let message = Message { task_id: manifest.task_id.clone(), ..message };
-        Ok(self.lock.stamp(message.with("by", context.caller.token())))
+        Ok(self.lock.stamp(message.with_field("by", context.caller.token())))
     }
 
     pub fn post(&mut self, message: Message) -> Result<Message> {
@@ -215,12 +215,13 @@ impl MailWriter<'_> {
     pub fn append(&mut self, inbox: &str, message: &Message) -> Result<()> {
         let mail = &self.mailroom.mail;
         let appended = mail.append(inbox, message);
-        appended.with_context(|| format!("cannot write {}", mail.inbox(inbox).display()))?;
+        appended.with_context(|| format!("cannot write {}", mail.inbox_file(inbox).display()))?;
         if let Some((_, store)) = &mut self.unowned_run {
             let inbox = inbox.into();
             let message = Arc::new(message.clone());
-            store
-                .append(vec![RunEvent::MailPosted { inbox, message, voice: Voice::Mail }.into()])?;
+            store.append(vec![
+                RunEvent::MailPosted { inbox, message, voice: MessageAuthority::Mail }.into(),
+            ])?;
         }
         self.inboxes.push(inbox.into());
         Ok(())
@@ -232,9 +233,9 @@ impl MailWriter<'_> {
         let Self { mailroom, lock, unowned_run, inboxes } = self;
         let was_owned = unowned_run.is_none();
         drop((unowned_run, lock));
-        RunDir::ring_bell(&mailroom.context.project.data_dir);
-        let owner = Owner::of(mailroom.run.as_ref().filter(|_| was_owned)?)?;
-        let request = Order::Collect { inboxes };
+        RunDir::notify_daemon(&mailroom.context.project.data_dir);
+        let owner = RunOwner::of(mailroom.run.as_ref().filter(|_| was_owned)?)?;
+        let request = ControlRequest::SyncInboxes { inboxes };
         tokio::time::timeout(COLLECT_TIMEOUT, ipc::send_control_request(&owner, &request, None))
             .await
             .ok()?
@@ -243,17 +244,21 @@ impl MailWriter<'_> {
 }
 
 /// Rewrites a run's mail files from its stored events, so that `git clean` loses nothing for good.
-async fn restore_files(context: &Desk, run: &RunDir) -> Result<()> {
-    if let Some(owner) = Owner::of(run) {
-        if ipc::send_control_request(&owner, &Order::Collect { inboxes: Vec::new() }, None)
-            .await?
-            .is_some()
+async fn restore_files(context: &OpContext, run: &RunDir) -> Result<()> {
+    if let Some(owner) = RunOwner::of(run) {
+        if ipc::send_control_request(
+            &owner,
+            &ControlRequest::SyncInboxes { inboxes: Vec::new() },
+            None,
+        )
+        .await?
+        .is_some()
         {
             return Ok(());
         }
-        Owner::await_exit(run, COLLECT_TIMEOUT).await;
+        RunOwner::await_exit(run, COLLECT_TIMEOUT).await;
     }
-    let _ownership = Ownership::take(run)?;
-    Journal::open(&context.project.root, run.clone(), Box::new(Unwatched))
+    let _ownership = RunLock::acquire(run)?;
+    Journal::open(&context.project.root, run.clone(), Box::new(NullView))
         .map(|mut it| it.flush_unowned())
 }

@@ -7,15 +7,15 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::mailroom::{ActingMember, OpenMailroom, Scope};
-use super::queue_transaction::{Addressee, QueueTransaction, Standing, current_items};
+use super::mailroom::{ActingMember, MailScope, OpenMailroom};
+use super::queue_transaction::{Addressee, QueueTransaction, UpdatedItem, current_items};
 use crate::event::Message;
-use crate::ids::QUEUE;
-use crate::ipc::{Access, Refusal};
-use crate::ops::context::Desk;
+use crate::ids::QUEUE_INBOX;
+use crate::ipc::{OpAccess, OpError};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
-use crate::work_queue::{Item, ItemState};
+use crate::work_queue::{QueueItem, QueueItemState};
 
 /// File work that someone must own. For an agent or pod it becomes a task, checked and landed
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
@@ -43,10 +43,10 @@ pub struct QueueAdd {
 
 impl Operation for QueueAdd {
     const NAME: &str = "queue_add";
-    const ACCESS: Access = Access::Speak;
-    type Output = Standing;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = UpdatedItem;
 
-    async fn perform(self, context: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         self.add(transaction, None).await
@@ -59,19 +59,22 @@ impl QueueAdd {
         self,
         transaction: QueueTransaction<'_>,
         idea: Option<&str>,
-    ) -> Result<Standing> {
+    ) -> Result<UpdatedItem> {
         ensure!(!self.text.trim().is_empty(), "the item is empty");
         if !self.verify.is_empty() {
             transaction
                 .context
                 .caller
-                .require(Access::Steer)
+                .require(OpAccess::Control)
                 .context("only the user can give an item its own `verify`")?;
         }
         let id = transaction.new_id(self.id)?;
-        let message = Message::saying("task_assign", &transaction.actor, QUEUE, &self.text);
         let message =
-            message.with("needs", self.needs).with("verify", self.verify).with("idea", idea);
+            Message::from_text("task_assign", &transaction.actor, QUEUE_INBOX, &self.text);
+        let message = message
+            .with_field("needs", self.needs)
+            .with_field("verify", self.verify)
+            .with_field("idea", idea);
         let message = transaction.address(message, &self.addressee)?;
         transaction.commit(&id, message).await
     }
@@ -86,23 +89,23 @@ pub struct QueueList {
     pub all: bool,
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Items {
-    pub items: Vec<Item>,
+pub struct QueueItems {
+    pub items: Vec<QueueItem>,
 }
 
 impl Operation for QueueList {
     const NAME: &str = "queue_list";
-    const ACCESS: Access = Access::Look;
-    type Output = Items;
+    const ACCESS: OpAccess = OpAccess::Read;
+    type Output = QueueItems;
 
-    async fn perform(self, context: &Desk) -> Result<Items> {
+    async fn perform(self, context: &OpContext) -> Result<QueueItems> {
         let mut items = current_items(&OpenMailroom::open(context, &self.scope).await?)?;
-        items.retain(|item| self.all || item.state != ItemState::Done);
-        Ok(Items { items })
+        items.retain(|item| self.all || item.state != QueueItemState::Done);
+        Ok(QueueItems { items })
     }
 }
 
@@ -128,10 +131,10 @@ pub struct QueueClaim {
 
 impl Operation for QueueClaim {
     const NAME: &str = "queue_claim";
-    const ACCESS: Access = Access::Speak;
-    type Output = Standing;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = UpdatedItem;
 
-    async fn perform(self, context: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let ends_with_task = context.caller.task_identity().is_some() && mailroom.run.is_some();
         let lease = self
@@ -146,39 +149,45 @@ impl Operation for QueueClaim {
             self.pid.unwrap_or(0)
         );
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
-        let is_own = |item: &Item, state| {
+        let is_own = |item: &QueueItem, state| {
             item.state == state && item.owner.as_ref() == Some(&transaction.actor)
         };
         let item = match &self.id {
             Some(id) => transaction.item(id)?,
             None => {
-                let wanted = if self.renew { ItemState::Claimed } else { ItemState::Offered };
+                let wanted =
+                    if self.renew { QueueItemState::Claimed } else { QueueItemState::Offered };
                 let own = transaction.items.iter().find(|item| is_own(item, wanted));
                 let open = || {
                     transaction
                         .items
                         .iter()
-                        .find(|item| item.state == ItemState::Open && !self.renew)
+                        .find(|item| item.state == QueueItemState::Open && !self.renew)
                 };
                 own.or_else(open)
-                    .ok_or_else(|| Refusal::Conflict.because("there is nothing to claim"))?
+                    .ok_or_else(|| OpError::Conflict.with_message("there is nothing to claim"))?
             }
         };
-        let is_free = item.state == ItemState::Open || is_own(item, ItemState::Offered);
-        let is_renewal = self.renew && is_own(item, ItemState::Claimed);
+        let is_free = item.state == QueueItemState::Open || is_own(item, QueueItemState::Offered);
+        let is_renewal = self.renew && is_own(item, QueueItemState::Claimed);
         if !is_free && !is_renewal {
-            return Err(Refusal::Conflict.because(format!(
+            return Err(OpError::Conflict.with_message(format!(
                 "item {} is {}",
                 item.id,
-                item.standing()
+                item.describe_state()
             )));
         }
         let until = lease.map(|lease| Timestamp::now().checked_add(lease)).transpose()?;
-        let claim =
-            Message::new("ack", &transaction.actor, QUEUE, &format!("Claimed {}", item.id), "");
+        let claim = Message::new(
+            "ack",
+            &transaction.actor,
+            QUEUE_INBOX,
+            &format!("Claimed {}", item.id),
+            "",
+        );
         let id = item.id.clone();
-        let pid = self.pid.or(item.pid).or(context.holder);
-        transaction.commit(&id, claim.with("until", until).with("pid", pid)).await
+        let pid = self.pid.or(item.pid).or(context.claim_pid);
+        transaction.commit(&id, claim.with_field("until", until).with_field("pid", pid)).await
     }
 }
 
@@ -197,10 +206,10 @@ pub struct QueueDecline {
 
 impl Operation for QueueDecline {
     const NAME: &str = "queue_decline";
-    const ACCESS: Access = Access::Speak;
-    type Output = Standing;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = UpdatedItem;
 
-    async fn perform(self, context: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
         ensure!(!self.reason.trim().is_empty(), "a decline needs a reason");
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
@@ -227,10 +236,10 @@ pub struct QueueHandoff {
 
 impl Operation for QueueHandoff {
     const NAME: &str = "queue_handoff";
-    const ACCESS: Access = Access::Speak;
-    type Output = Standing;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = UpdatedItem;
 
-    async fn perform(self, context: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
         let Addressee { to, agent } = &self.addressee;
         ensure!(
             to.is_some() || agent.is_some(),
@@ -260,10 +269,10 @@ pub struct QueueDone {
 
 impl Operation for QueueDone {
     const NAME: &str = "queue_done";
-    const ACCESS: Access = Access::Speak;
-    type Output = Standing;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = UpdatedItem;
 
-    async fn perform(self, context: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         let message =

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::mailroom::{MailWriter, OpenMailroom};
 use crate::event::Message;
-use crate::ids::{QUEUE, TaskId, USER};
-use crate::ipc::Refusal;
-use crate::ops::context::Desk;
+use crate::ids::{QUEUE_INBOX, TaskId, USER};
+use crate::ipc::OpError;
+use crate::ops::context::OpContext;
 use crate::project::load_schedule;
-use crate::report::standing_of;
-use crate::run::task_for;
+use crate::report::item_with_current_state;
+use crate::run::task_from_queue_item;
 use crate::schedule::Schedule;
-use crate::work_queue::{Item, ItemState, Queue};
+use crate::work_queue::{QueueItem, QueueItemState, WorkQueue};
 use crate::{ids, text};
 
 /// Who gets an item. With neither, anyone may claim it.
@@ -33,44 +33,44 @@ pub struct Addressee {
 }
 
 pub(super) struct QueueTransaction<'a> {
-    pub context: &'a Desk,
+    pub context: &'a OpContext,
     mailroom: &'a OpenMailroom<'a>,
     writer: MailWriter<'a>,
     schedule: Option<Schedule>,
-    queue: Queue,
+    queue: WorkQueue,
     /// The items in their present state, which takes the state of their tasks into account.
-    pub items: Vec<Item>,
+    pub items: Vec<QueueItem>,
     pub actor: String,
 }
 
 /// An item after a change.
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct UpdatedItem {
     #[serde(flatten)]
-    pub item: Item,
+    pub item: QueueItem,
     /// The command that starts the item's task, if the run is not running.
     pub next_step: Option<String>,
 }
 
-pub(in crate::ops) fn current_items(mailroom: &OpenMailroom) -> Result<Vec<Item>> {
+pub(in crate::ops) fn current_items(mailroom: &OpenMailroom) -> Result<Vec<QueueItem>> {
     let queue = read(mailroom)?;
     let run = mailroom.run.as_ref().filter(|_| !queue.items().is_empty());
     Ok(with_task_states(&queue, run.map(load_schedule).transpose()?.as_ref()))
 }
 
-fn read(mailroom: &OpenMailroom) -> Result<Queue> {
-    let mut queue = Queue::default();
-    mailroom.mail.read(QUEUE, |message| queue.apply(&message))?;
+fn read(mailroom: &OpenMailroom) -> Result<WorkQueue> {
+    let mut queue = WorkQueue::default();
+    mailroom.mail.read(QUEUE_INBOX, |message| queue.apply(&message))?;
     Ok(queue)
 }
 
-fn with_task_states(queue: &Queue, schedule: Option<&Schedule>) -> Vec<Item> {
-    queue.items().iter().map(|item| standing_of(item, schedule)).collect()
+fn with_task_states(queue: &WorkQueue, schedule: Option<&Schedule>) -> Vec<QueueItem> {
+    queue.items().iter().map(|item| item_with_current_state(item, schedule)).collect()
 }
 
 impl<'a> QueueTransaction<'a> {
     pub fn open(
-        context: &'a Desk,
+        context: &'a OpContext,
         mailroom: &'a OpenMailroom<'a>,
         acts_as: Option<&str>,
     ) -> Result<Self> {
@@ -88,15 +88,17 @@ impl<'a> QueueTransaction<'a> {
         })
     }
 
-    pub fn item(&self, id: &str) -> Result<&Item> {
+    pub fn item(&self, id: &str) -> Result<&QueueItem> {
         self.items.iter().find(|item| item.id == id).ok_or_else(|| {
-            let open = self.items.iter().filter(|item| item.state != ItemState::Done);
-            let hint = match text::list(open.map(|item| &item.id), 20) {
+            let open = self.items.iter().filter(|item| item.state != QueueItemState::Done);
+            let hint = match text::format_list(open.map(|item| &item.id), 20) {
                 list if list.is_empty() => "it has none that is open".into(),
                 list => format!("its items are {list}"),
             };
-            Refusal::NotFound
-                .because(format!("the queue has no item `{}`\nhint: {hint}", text::line(id, 100)))
+            OpError::NotFound.with_message(format!(
+                "the queue has no item `{}`\nhint: {hint}",
+                text::one_line(id, 100)
+            ))
         })
     }
 
@@ -111,11 +113,10 @@ impl<'a> QueueTransaction<'a> {
                 .find(is_free)
                 .context("no id is free");
         };
-        ids::check_id(&id).map_err(anyhow::Error::msg)?;
+        ids::validate_task_id(&id).map_err(anyhow::Error::msg)?;
         if !is_free(&id) {
-            return Err(
-                Refusal::Conflict.because(format!("there is an item or a task `{id}` already"))
-            );
+            return Err(OpError::Conflict
+                .with_message(format!("there is an item or a task `{id}` already")));
         }
         Ok(id)
     }
@@ -124,18 +125,26 @@ impl<'a> QueueTransaction<'a> {
     pub fn step(&self, kind: &str, verb: &str, id: &str, body: &str) -> Result<Message> {
         let item = self.item(id)?;
         let is_allowed = match item.state {
-            ItemState::Done | ItemState::Task => false,
+            QueueItemState::Done | QueueItemState::Task => false,
             _ if self.actor == USER => true,
-            ItemState::Open => kind == "block" || item.from == self.actor,
-            ItemState::Offered | ItemState::Claimed => item.owner.as_ref() == Some(&self.actor),
+            QueueItemState::Open => kind == "block" || item.from == self.actor,
+            QueueItemState::Offered | QueueItemState::Claimed => {
+                item.owner.as_ref() == Some(&self.actor)
+            }
         };
         if !is_allowed {
-            let hint = if item.state == ItemState::Open { "\nhint: claim it first" } else { "" };
-            return Err(
-                Refusal::Conflict.because(format!("item {id} is {}{hint}", item.standing()))
-            );
+            let hint =
+                if item.state == QueueItemState::Open { "\nhint: claim it first" } else { "" };
+            return Err(OpError::Conflict
+                .with_message(format!("item {id} is {}{hint}", item.describe_state())));
         }
-        Ok(Message::new(kind, &self.actor, QUEUE, &format!("{verb} {id}: {}", item.subject), body))
+        Ok(Message::new(
+            kind,
+            &self.actor,
+            QUEUE_INBOX,
+            &format!("{verb} {id}: {}", item.subject),
+            body,
+        ))
     }
 
     /// Adds the addressee to a step. A name that fits both a member and an agent means the member.
@@ -148,10 +157,10 @@ impl<'a> QueueTransaction<'a> {
         let Some(name) = to.as_ref().or(agent.as_ref()) else { return Ok(message) };
         if agent.is_none() && self.mailroom.has_member(name) {
             let entry = self.schedule.as_ref().and_then(|run| run.entry(&TaskId::new(name)));
-            if let Some(reason) = entry.and_then(|entry| entry.deafness()) {
+            if let Some(reason) = entry.and_then(|entry| entry.undeliverable_reason()) {
                 bail!("it cannot be offered: {reason}");
             }
-            return Ok(message.with("offer", name));
+            return Ok(message.with_field("offer", name));
         }
         let Some(run) = &self.mailroom.run else {
             ensure!(
@@ -161,21 +170,21 @@ impl<'a> QueueTransaction<'a> {
             return self.mailroom.require_member(name).map(|()| message);
         };
         let agents = self.context.project.agents_of_run(run)?;
-        if !agents.knows(name) {
-            return Err(Refusal::NotFound.because(format!(
+        if !agents.has_name(name) {
+            return Err(OpError::NotFound.with_message(format!(
                 "there is no member, agent or pod `{}`\n\
                  hint: the members are {}; the agents and pods are {}",
-                text::line(name, 100),
-                text::list(self.mailroom.members(), 20),
-                text::list(agents.names(), 20)
+                text::one_line(name, 100),
+                text::format_list(self.mailroom.members(), 20),
+                text::format_list(agents.names(), 20)
             )));
         }
-        Ok(message.with("agent", name))
+        Ok(message.with_field("agent", name))
     }
 
     /// Appends a step to the queue, and notifies the members whom it concerns.
-    pub async fn commit(mut self, id: &str, message: Message) -> Result<Standing> {
-        let message = self.writer.stamp(message.with("item", id))?;
+    pub async fn commit(mut self, id: &str, message: Message) -> Result<UpdatedItem> {
+        let message = self.writer.stamp(message.with_field("item", id))?;
         self.queue.apply(&message);
         let item = self
             .queue
@@ -189,14 +198,14 @@ impl<'a> QueueTransaction<'a> {
             .run
             .as_ref()
             .zip(self.schedule.as_ref())
-            .filter(|_| item.state == ItemState::Task);
+            .filter(|_| item.state == QueueItemState::Task);
         if let Some((run, schedule)) = becomes_task {
-            task_for(&item, schedule, &self.context.project.agents_of_run(run)?)?;
+            task_from_queue_item(&item, schedule, &self.context.project.agents_of_run(run)?)?;
         }
-        self.writer.append(QUEUE, &message)?;
+        self.writer.append(QUEUE_INBOX, &message)?;
         let lapsed_offers = self.offers_of(id)?;
         if let Some(notice) = self.notice(&item, &message) {
-            self.writer.post(notice.with("item", id))?;
+            self.writer.post(notice.with_field("item", id))?;
         }
         let is_live = self.writer.finish().await.is_some();
         if let Some(lapsed) = lapsed_offers {
@@ -206,12 +215,12 @@ impl<'a> QueueTransaction<'a> {
             Some((run, _)) => self.context.resume_if(true, run).await?,
             None => None,
         };
-        Ok(Standing { item, next_step })
+        Ok(UpdatedItem { item, next_step })
     }
 
     /// The member that the item was offered to before this step, and the messages that told them.
     fn offers_of(&self, id: &str) -> Result<Option<(String, Vec<String>)>> {
-        let offered = self.item(id).ok().filter(|item| item.state == ItemState::Offered);
+        let offered = self.item(id).ok().filter(|item| item.state == QueueItemState::Offered);
         let Some(member) = offered.and_then(|item| item.owner.clone()) else { return Ok(None) };
         let mut ids = Vec::new();
         self.mailroom
@@ -221,18 +230,18 @@ impl<'a> QueueTransaction<'a> {
     }
 
     /// The mail that a step causes: an offer to a member, or a report to whoever filed the item.
-    fn notice(&self, item: &Item, step: &Message) -> Option<Message> {
-        let Item { id, subject, body, from, .. } = item;
+    fn notice(&self, item: &QueueItem, step: &Message) -> Option<Message> {
+        let QueueItem { id, subject, body, from, .. } = item;
         if let Some(member) = step.field("offer") {
             let note = item.note.as_ref().map(|note| format!("\n\n{note}")).unwrap_or_default();
-            let body = text::abridge(body, 64 << 10);
+            let body = text::truncate_middle(body, 64 << 10);
             let body = format!(
                 "{body}{note}\n\n\
                  This is item {id} of the queue. Answer with `queue claim` or `queue decline`."
             );
             return Some(
                 Message::new("task_assign", &self.actor, member, subject, &body)
-                    .with("offer", member),
+                    .with_field("offer", member),
             );
         }
         let has_ended = ["block", "close"].contains(&step.r#type.as_str());

@@ -5,10 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::Receipt;
-use crate::ipc::Access;
-use crate::ops::context::Desk;
+use crate::ipc::OpAccess;
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::run::Order;
+use crate::run::ControlRequest;
 use crate::text;
 
 /// File your task's receipt for the tasks that need it. We add the files and our own checks
@@ -28,22 +28,22 @@ pub struct FileReceipt {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Filed {
+pub struct FiledReceipt {
     pub task: String,
 }
 
 impl Operation for FileReceipt {
     const NAME: &str = "receipt";
-    const ACCESS: Access = Access::Task;
-    type Output = Filed;
+    const ACCESS: OpAccess = OpAccess::Task;
+    type Output = FiledReceipt;
 
-    async fn perform(self, context: &Desk) -> Result<Filed> {
+    async fn perform(self, context: &OpContext) -> Result<FiledReceipt> {
         ensure!(!self.summary.trim().is_empty(), "a receipt needs a summary");
         let task_identity = context.caller.task_identity().context("only a task has a receipt")?;
         let lines =
-            |all: &[String]| all.iter().take(20).map(|line| text::line(line, 400)).collect();
+            |all: &[String]| all.iter().take(20).map(|line| text::one_line(line, 400)).collect();
         let receipt = Box::new(Receipt {
-            summary: text::abridge(text::printable(&self.summary).trim(), 4 << 10),
+            summary: text::truncate_middle(text::printable(&self.summary).trim(), 4 << 10),
             open_questions: lines(&self.open_questions),
             claims: lines(&self.verified),
             ..Receipt::default()
@@ -51,9 +51,9 @@ impl Operation for FileReceipt {
         context
             .send_to_live_run(
                 &context.find_run(None)?,
-                &Order::FileReceipt { task: task_identity.task.id.clone(), receipt },
+                &ControlRequest::FileReceipt { task: task_identity.task.id.clone(), receipt },
             )
             .await?;
-        Ok(Filed { task: context.caller.name().into() })
+        Ok(FiledReceipt { task: context.caller.name().into() })
     }
 }

@@ -5,25 +5,25 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::delivery_status::{DeliveryTracker, Fate, Stage};
-use super::mail::Sent;
-use super::mailroom::{OpenMailroom, Scope};
-use crate::event::{Event, Message, RunEvent, TaskEvent, Voice};
+use super::delivery_status::{DeliveryState, DeliveryStatus, DeliveryTracker};
+use super::mail::SentMessage;
+use super::mailroom::{MailScope, OpenMailroom};
+use crate::event::{Event, Message, MessageAuthority, RunEvent, TaskEvent};
 use crate::ids::{AgentName, TaskId};
-use crate::ipc::{Access, Refusal};
-use crate::ops::context::Desk;
+use crate::ipc::{OpAccess, OpError};
+use crate::ops::context::OpContext;
 use crate::ops::control_requests::{is_running, resume_command};
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
 use crate::project::{Follower, find_task_entry, load_schedule, open_store};
-use crate::run::Order;
-use crate::schedule::Entry;
+use crate::run::ControlRequest;
+use crate::schedule::TaskEntry;
 use crate::store::RunDir;
 use crate::text;
 
 /// Say something in a task's session when its turn ends, and optionally wait for the reply
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Speak {
+pub struct SendToTask {
     /// The task
     pub task: String,
     /// What to say
@@ -51,12 +51,12 @@ pub struct Speak {
     pub run: Option<String>,
 }
 
-impl Operation for Speak {
+impl Operation for SendToTask {
     const NAME: &str = "send";
-    const ACCESS: Access = Access::Speak;
-    type Output = Sent;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = SentMessage;
 
-    async fn perform(self, context: &Desk) -> Result<Sent> {
+    async fn perform(self, context: &OpContext) -> Result<SentMessage> {
         let limit = parse_duration_param(self.timeout.as_deref().unwrap_or("30m"))?;
         let (run, mailroom) = open_run_mailroom(context, self.run.as_deref()).await?;
         ensure!(
@@ -78,8 +78,8 @@ impl Operation for Speak {
             Some(message) => message,
             None => {
                 let message =
-                    Message::saying("query", context.caller.name(), &self.task, &self.text)
-                        .with("key", &self.key);
+                    Message::from_text("query", context.caller.name(), &self.task, &self.text)
+                        .with_field("key", &self.key);
                 deliver(context, &mailroom, &run, vec![message], self.now, self.follow_up)
                     .await?
                     .remove(0)
@@ -90,7 +90,7 @@ impl Operation for Speak {
             open_store(&run)?.replay(|record| tracker.apply(&record))?;
         }
         let mut delivery = tracker.statuses[&message.id].clone();
-        if delivery.state == Stage::Queued && !is_running(&run).await {
+        if delivery.state == DeliveryState::Queued && !is_running(&run).await {
             let next_step = context.resume_if(self.follow_up, &run).await?;
             delivery.reason = next_step.as_deref().map(not_running_reason);
         }
@@ -99,14 +99,14 @@ impl Operation for Speak {
                 tokio::time::timeout(limit, await_reply(Follower::new(run, since)?, &message))
                     .await;
             delivery = reply.map_err(|_| {
-                Refusal::Conflict.because(format!(
+                OpError::Conflict.with_message(format!(
                     "there is no reply after {}\n\
                      hint: the message stands; see `orchestrate mail outbox`",
-                    text::duration(limit)
+                    text::format_duration(limit)
                 ))
             })??;
         }
-        Ok(Sent::new(message, delivery))
+        Ok(SentMessage::new(message, delivery))
     }
 }
 
@@ -115,20 +115,22 @@ fn not_running_reason(next_step: &str) -> String {
 }
 
 async fn open_run_mailroom<'a>(
-    context: &'a Desk,
+    context: &'a OpContext,
     run: Option<&str>,
 ) -> Result<(RunDir, OpenMailroom<'a>)> {
     let run = context.find_run(run)?;
-    let mailroom =
-        OpenMailroom::open(context, &Scope { run: Some(run.id.to_string()), ..Scope::default() })
-            .await?;
+    let mailroom = OpenMailroom::open(
+        context,
+        &MailScope { run: Some(run.id.to_string()), ..MailScope::default() },
+    )
+    .await?;
     Ok((run, mailroom))
 }
 
 /// Sends messages to the run's tasks. A person's messages are instructions. A task's are only mail, which never
 /// interrupts a turn or reopens a task.
 async fn deliver(
-    context: &Desk,
+    context: &OpContext,
     mailroom: &OpenMailroom<'_>,
     run: &RunDir,
     messages: Vec<Message>,
@@ -142,7 +144,7 @@ async fn deliver(
     if now || follow_up {
         context
             .caller
-            .require(Access::Steer)
+            .require(OpAccess::Control)
             .context("only the user can interrupt a task, or make it go on")?;
     }
     let writer = mailroom.writer()?;
@@ -150,20 +152,22 @@ async fn deliver(
         messages.into_iter().map(|message| writer.stamp(message)).collect::<Result<Vec<_>>>()?;
     drop(writer);
     let voice = match context.caller.task_identity() {
-        Some(_) => Voice::Mail,
-        None if now => Voice::PersonNow,
-        None => Voice::Person,
+        Some(_) => MessageAuthority::Mail,
+        None if now => MessageAuthority::PersonNow,
+        None => MessageAuthority::Person,
     };
     // Each control request must fit in one socket message.
     let batch = ((1 << 20) / messages.first().map_or(1, |it| it.body.len() + 1000)).max(1);
     for messages in messages.chunks(batch).map(<[_]>::to_vec) {
-        context.send_control_request(run, &Order::Speak { messages, voice, follow_up }).await?;
+        context
+            .send_control_request(run, &ControlRequest::SendMessages { messages, voice, follow_up })
+            .await?;
     }
     Ok(messages)
 }
 
 /// Waits until the turn that carries the message ends, or until it is clear that no turn will.
-async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> {
+async fn await_reply(mut follower: Follower, message: &Message) -> Result<DeliveryStatus> {
     let mut tracker = DeliveryTracker::new([message.id.clone()]);
     let task = TaskId::new(&message.to);
     let (mut answer, mut has_ended) = (None, false);
@@ -194,16 +198,16 @@ async fn await_reply(mut follower: Follower, message: &Message) -> Result<Fate> 
         let mut delivery = tracker.statuses[&message.id].clone();
         answer.iter().for_each(|answer| delivery.acknowledge(answer));
         match delivery.state {
-            Stage::Acknowledged | Stage::Undeliverable => return Ok(delivery),
+            DeliveryState::Acknowledged | DeliveryState::Undeliverable => return Ok(delivery),
             _ if has_ended => {
-                return Ok(Fate {
+                return Ok(DeliveryStatus {
                     reason: Some("the task ended before it replied".into()),
                     ..delivery
                 });
             }
             _ if !is_owned => {
                 let reason = not_running_reason(&resume_command(&follower.dir.id));
-                return Ok(Fate { reason: Some(reason), ..delivery });
+                return Ok(DeliveryStatus { reason: Some(reason), ..delivery });
             }
             _ => follower.wait().await,
         }
@@ -232,20 +236,20 @@ pub struct Broadcast {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Broadcasted {
+pub struct BroadcastResult {
     pub run: String,
     pub recipients: Vec<String>,
 }
 
 impl Operation for Broadcast {
     const NAME: &str = "broadcast";
-    const ACCESS: Access = Access::Speak;
-    type Output = Broadcasted;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = BroadcastResult;
 
-    async fn perform(self, context: &Desk) -> Result<Broadcasted> {
+    async fn perform(self, context: &OpContext) -> Result<BroadcastResult> {
         if self.run.is_none() && context.caller.own_run().is_none() {
             let runs = context.project.started_runs();
-            let hint = match text::list(runs.iter().rev().map(|(_, dir)| &dir.id), 10) {
+            let hint = match text::format_list(runs.iter().rev().map(|(_, dir)| &dir.id), 10) {
                 list if list.is_empty() => "this project has none".into(),
                 list => format!("give --run; the runs are {list}"),
             };
@@ -254,26 +258,29 @@ impl Operation for Broadcast {
         let (run, mailroom) = open_run_mailroom(context, self.run.as_deref()).await?;
         let schedule = load_schedule(&run)?;
         let pod = self.pod.as_deref().map(|pod| agents_in(context, &run, pod)).transpose()?;
-        let mut chosen: Vec<&Entry> = Vec::new();
+        let mut chosen: Vec<&TaskEntry> = Vec::new();
         for task in &self.tasks {
-            chosen.extend(schedule.doers(&find_task_entry(&schedule, task)?.task.id));
+            chosen.extend(schedule.parts_or_self(&find_task_entry(&schedule, task)?.task.id));
         }
         if self.tasks.is_empty() {
             chosen.extend(schedule.entries().filter(|entry| entry.is_visible()));
         }
-        let is_in_pod = |entry: &Entry| {
+        let is_in_pod = |entry: &TaskEntry| {
             let own =
                 entry.progress.agent.as_ref().map_or(&entry.task.agents[..], std::slice::from_ref);
             pod.as_ref().is_none_or(|pod| own.iter().any(|agent| pod.contains(agent)))
         };
-        let is_sender = |entry: &Entry| {
+        let is_sender = |entry: &TaskEntry| {
             context
                 .caller
                 .task_identity()
                 .is_some_and(|task_identity| *task_identity.task.public_id() == entry.task.id)
         };
         chosen.retain(|entry| {
-            entry.can_hear() && !entry.phase.is_over() && is_in_pod(entry) && !is_sender(entry)
+            entry.has_own_agent()
+                && !entry.phase.has_ended()
+                && is_in_pod(entry)
+                && !is_sender(entry)
         });
         let mut recipients: Vec<_> = chosen.iter().map(|entry| entry.task.id.to_string()).collect();
         recipients.sort();
@@ -284,7 +291,7 @@ impl Operation for Broadcast {
             run.id
         );
         let message =
-            |to: &String| Message::saying("broadcast", context.caller.name(), to, &self.text);
+            |to: &String| Message::from_text("broadcast", context.caller.name(), to, &self.text);
         deliver(
             context,
             &mailroom,
@@ -294,16 +301,16 @@ impl Operation for Broadcast {
             false,
         )
         .await?;
-        Ok(Broadcasted { run: run.id.to_string(), recipients })
+        Ok(BroadcastResult { run: run.id.to_string(), recipients })
     }
 }
 
-fn agents_in(context: &Desk, run: &RunDir, pod: &str) -> Result<Vec<AgentName>> {
+fn agents_in(context: &OpContext, run: &RunDir, pod: &str) -> Result<Vec<AgentName>> {
     let agents = context.project.agents_of_run(run)?;
-    Some(agents.resolve(pod)).filter(|_| agents.knows(pod)).ok_or_else(|| {
-        let pod = text::line(pod, 100);
-        let names = text::list(agents.names(), 20);
-        Refusal::NotFound
-            .because(format!("there is no pod or agent `{pod}`\nhint: there are {names}"))
+    Some(agents.resolve(pod)).filter(|_| agents.has_name(pod)).ok_or_else(|| {
+        let pod = text::one_line(pod, 100);
+        let names = text::format_list(agents.names(), 20);
+        OpError::NotFound
+            .with_message(format!("there is no pod or agent `{pod}`\nhint: there are {names}"))
     })
 }

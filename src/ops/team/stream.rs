@@ -9,13 +9,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::chat::post_to_channel;
-use super::mailroom::{ActingMember, OpenMailroom, Scope};
+use super::mailroom::{ActingMember, MailScope, OpenMailroom};
 use super::queue::QueueAdd;
-use super::queue_transaction::{Addressee, QueueTransaction, Standing};
+use super::queue_transaction::{Addressee, QueueTransaction, UpdatedItem};
 use crate::event::Message;
-use crate::ids::{QUEUE, STREAM};
-use crate::ipc::{Access, Refusal};
-use crate::ops::context::Desk;
+use crate::ids::{QUEUE_INBOX, STREAM_INBOX};
+use crate::ipc::{OpAccess, OpError};
+use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::text;
 
@@ -45,12 +45,12 @@ pub struct Idea {
 
 impl Operation for StreamAdd {
     const NAME: &str = "stream_add";
-    const ACCESS: Access = Access::Speak;
+    const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = Idea;
 
-    async fn perform(self, context: &Desk) -> Result<Idea> {
+    async fn perform(self, context: &OpContext) -> Result<Idea> {
         let message =
-            post_to_channel(context, &self.actor, "broadcast", STREAM, &self.text).await?;
+            post_to_channel(context, &self.actor, "broadcast", STREAM_INBOX, &self.text).await?;
         find_idea(&OpenMailroom::open(context, &self.actor.scope).await?, &message.id)
     }
 }
@@ -60,7 +60,7 @@ impl Operation for StreamAdd {
 pub struct StreamList {
     #[command(flatten)]
     #[serde(flatten)]
-    pub scope: Scope,
+    pub scope: MailScope,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,10 +70,10 @@ pub struct Ideas {
 
 impl Operation for StreamList {
     const NAME: &str = "stream_list";
-    const ACCESS: Access = Access::Look;
+    const ACCESS: OpAccess = OpAccess::Read;
     type Output = Ideas;
 
-    async fn perform(self, context: &Desk) -> Result<Ideas> {
+    async fn perform(self, context: &OpContext) -> Result<Ideas> {
         Ok(Ideas { ideas: ideas_in(&OpenMailroom::open(context, &self.scope).await?)? })
     }
 }
@@ -93,16 +93,16 @@ pub struct StreamPromote {
 
 impl Operation for StreamPromote {
     const NAME: &str = "stream_promote";
-    const ACCESS: Access = Access::Speak;
-    type Output = Standing;
+    const ACCESS: OpAccess = OpAccess::SendMail;
+    type Output = UpdatedItem;
 
-    async fn perform(self, context: &Desk) -> Result<Standing> {
+    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         let Idea { number, id, text, item, .. } = find_idea(&mailroom, &self.idea)?;
         if let Some(item) = item {
-            return Err(Refusal::Conflict
-                .because(format!("idea {number} is item {item} of the queue already")));
+            return Err(OpError::Conflict
+                .with_message(format!("idea {number} is item {item} of the queue already")));
         }
         QueueAdd { text, addressee: self.addressee, ..QueueAdd::default() }
             .add(transaction, Some(&id))
@@ -112,18 +112,18 @@ impl Operation for StreamPromote {
 
 fn ideas_in(mailroom: &OpenMailroom) -> Result<Vec<Idea>> {
     let (mut items, mut ideas) = (HashMap::new(), Vec::new());
-    mailroom.mail.read(QUEUE, |step| {
+    mailroom.mail.read(QUEUE_INBOX, |step| {
         items.extend(
             step.field("idea")
                 .zip(step.field("item"))
                 .map(|(idea, item)| (idea.to_owned(), item.to_owned())),
         );
     })?;
-    mailroom.mail.read(STREAM, |message| {
+    mailroom.mail.read(STREAM_INBOX, |message| {
         let number = ideas.len() + 1;
         let text = message.text();
         let item = items.remove(&message.id);
-        let by = message.token().map(Into::into);
+        let by = message.sender_token().map(Into::into);
         let Message { id, from, created_at, .. } = message;
         ideas.push(Idea { number, id, from, by, text, created_at, item });
     })?;
@@ -132,10 +132,10 @@ fn ideas_in(mailroom: &OpenMailroom) -> Result<Vec<Idea>> {
 
 fn find_idea(mailroom: &OpenMailroom, name: &str) -> Result<Idea> {
     let ideas = ideas_in(mailroom)?;
-    let hint = format!("the stream has {}", text::count(ideas.len(), "idea"));
+    let hint = format!("the stream has {}", text::count_noun(ideas.len(), "idea"));
     let found = ideas.into_iter().find(|idea| idea.id == name || idea.number.to_string() == name);
     found.ok_or_else(|| {
-        Refusal::NotFound
-            .because(format!("there is no idea `{}`\nhint: {hint}", text::line(name, 100)))
+        OpError::NotFound
+            .with_message(format!("there is no idea `{}`\nhint: {hint}", text::one_line(name, 100)))
     })
 }

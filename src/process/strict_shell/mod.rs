@@ -45,7 +45,7 @@ const HELPER_FUNCTIONS: &str = concat!(
 
 /// What a command is run for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum CommandPurpose {
     /// The command does something, such as `setup`. A line `a && b` may mean "if a, then b".
     Action,
     /// The command is a check, so every line must succeed.
@@ -62,7 +62,7 @@ pub struct StrictScript {
 }
 
 impl StrictScript {
-    pub fn new(command: &str, purpose: Purpose) -> Self {
+    pub fn new(command: &str, purpose: CommandPurpose) -> Self {
         static HAS_BASH: LazyLock<bool> = LazyLock::new(|| which::which("bash").is_ok());
         let rewritten = rewrite::rewrite(command, purpose);
         let (shell, prelude) = match (*HAS_BASH, rewritten.is_lone_program) {
@@ -75,7 +75,7 @@ impl StrictScript {
         Self {
             argv: [shell, "-c", &script].map(OsString::from).into(),
             negated_programs: rewritten.negated_programs,
-            has_fallback: purpose == Purpose::Action
+            has_fallback: purpose == CommandPurpose::Action
                 || ["||", "if ", "set +e"].iter().any(|pattern| command.contains(pattern)),
         }
     }

@@ -15,7 +15,7 @@ use brush_parser::ast::{
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token, TokenizerOptions, uncached_tokenize_str};
 
-use super::Purpose;
+use super::CommandPurpose;
 use crate::process::shell_syntax;
 use crate::text;
 
@@ -48,9 +48,12 @@ impl FailureContext {
     }
 }
 
-pub fn rewrite(command: &str, purpose: Purpose) -> RewrittenCommand {
-    let context =
-        if purpose == Purpose::Check { FailureContext::Required } else { FailureContext::Ordinary };
+pub fn rewrite(command: &str, purpose: CommandPurpose) -> RewrittenCommand {
+    let context = if purpose == CommandPurpose::Check {
+        FailureContext::Required
+    } else {
+        FailureContext::Ordinary
+    };
     // `rewrite_in` also uses the word parser, which may panic like the command parser.
     let rewritten = std::panic::catch_unwind(|| rewrite_in(command, context));
     rewritten
@@ -328,7 +331,7 @@ impl Rewriter {
     fn name_of(&self, start: usize, end: usize) -> String {
         let part = self.text(start, end);
         let first_line = part.lines().next().unwrap_or_default().trim_end_matches([' ', ';', '\\']);
-        text::shell_word(&text::line(first_line, MAX_PART_NAME))
+        text::shell_quote(&text::one_line(first_line, MAX_PART_NAME))
     }
 
     fn insert(&mut self, position: usize, text: String) {

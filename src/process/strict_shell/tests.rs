@@ -3,7 +3,7 @@ use std::process::Command;
 use super::*;
 
 /// Whether the command passes, what it prints on stdout, and its notices.
-fn run(command: &str, purpose: Purpose) -> (bool, String, ScriptNotices) {
+fn run(command: &str, purpose: CommandPurpose) -> (bool, String, ScriptNotices) {
     let argv = StrictScript::new(command, purpose).argv;
     let output = Command::new(&argv[0]).args(&argv[1..]).output().unwrap();
     let mut notices = ScriptNotices::default();
@@ -42,7 +42,7 @@ fn a_check_fails_when_any_part_does_and_names_it() {
         ("true\n\n# why\n  false && \\\n true\ntrue", "false &&"),
         ("cat <<E\ntext\nE\nfalse && true\ntrue", "false && true"),
     ] {
-        let (passed, _, notices) = run(command, Purpose::Check);
+        let (passed, _, notices) = run(command, CommandPurpose::Check);
         assert_eq!((passed, notices.failed_part.as_deref()), (false, Some(part)), "{command}");
     }
 }
@@ -59,7 +59,7 @@ fn a_search_that_finds_something_is_not_turned_round_by_its_writer() {
         "if false | cat; then true; else exit 1; fi",
         "for try in 1 2; do false && break; done\ntrue",
     ] {
-        assert!(!run(command, Purpose::Check).0, "{command}");
+        assert!(!run(command, CommandPurpose::Check).0, "{command}");
     }
 }
 
@@ -92,20 +92,20 @@ fn what_is_no_failure_lets_later_lines_run() {
         "cat <<E | cat | grep -q b; true && true; true\na | b; c\nE",
         "true &&\\\n  yes |\\\n  grep -q y",
     ] {
-        let (passed, output, _) = run(&format!("{command}\necho after"), Purpose::Check);
+        let (passed, output, _) = run(&format!("{command}\necho after"), CommandPurpose::Check);
         assert_eq!((passed, output.as_str()), (true, "after\n"), "{command}");
     }
 }
 
 #[test]
 fn outside_a_check_a_line_may_be_a_condition() {
-    assert!(run("false && echo no\ntrue", Purpose::Action).0);
-    assert!(!run("false\ntrue", Purpose::Action).0);
-    assert!(!run("false | cat", Purpose::Action).0);
+    assert!(run("false && echo no\ntrue", CommandPurpose::Action).0);
+    assert!(!run("false\ntrue", CommandPurpose::Action).0);
+    assert!(!run("false | cat", CommandPurpose::Action).0);
 }
 
 #[test]
 fn a_missing_program_is_named_though_its_output_is_hidden() {
-    let (passed, _, notices) = run("no-such-program >/dev/null 2>&1", Purpose::Check);
+    let (passed, _, notices) = run("no-such-program >/dev/null 2>&1", CommandPurpose::Check);
     assert_eq!((passed, notices.missing_programs), (false, vec!["no-such-program".into()]));
 }

@@ -89,7 +89,7 @@ async fn flush_final_messages(worker: &Worker, link: &RunLink) -> bool {
 fn final_message(outcome: Result<TaskEvent>) -> ToRun {
     match outcome.map_err(Failure::from) {
         Ok(outcome) => ToRun::Outcome(outcome),
-        Err(failure) if failure.is_machines_fault() => {
+        Err(failure) if failure.is_machine_fault() => {
             ToRun::Outcome(TaskEvent::TaskInterrupted { failure: Some(failure) })
         }
         Err(failure) => ToRun::Unreadable(failure.message),

@@ -16,19 +16,19 @@ use tokio::time::Instant;
 
 use super::repo_cache::RepoCache;
 use super::run_resources::RunResources;
-use super::settings::Call;
+use super::settings::SeatCall;
 use super::state::Worker;
 use super::unstored_events::{UnstoredEvents, bundle_work};
-use crate::attempt::{self, Assignment, Surroundings};
+use crate::attempt::{self, Assignment, AttemptContext};
 use crate::checks::Baselines;
 use crate::event::{Event, Failure, FailureKind, TaskEvent};
-use crate::ids::{AgentName, Oid, digest};
-use crate::job_channel::{Answer, Report, Reporter, Stop, StopSignal};
+use crate::ids::{AgentName, Oid, short_hash};
+use crate::job_channel::{JobReport, PermissionAnswer, Reporter, StopLevel, StopSignal};
 use crate::pool::Seat;
-use crate::process::{Log, sleep_until_some};
-use crate::progress::Post;
+use crate::process::{Log, sleep_until_optional};
+use crate::progress::TaskMailbox;
 use crate::remote::link;
-use crate::remote::wire::{Terms, ToRun, ToWorker};
+use crate::remote::wire::{LeaseSettings, ToRun, ToWorker};
 use crate::text;
 
 pub type RunLink = link::NodeLink<ToRun, ToWorker>;
@@ -41,8 +41,8 @@ pub struct LeasedAttempt<'a> {
     worker: &'a Worker,
     link: &'a RunLink,
     lost: watch::Receiver<bool>,
-    stop: watch::Sender<Stop>,
-    mail: watch::Sender<Post>,
+    stop: watch::Sender<StopLevel>,
+    mail: watch::Sender<TaskMailbox>,
     /// The commits that the run is known to have.
     known: Vec<Oid>,
     /// How many events the run has confirmed as stored.
@@ -69,9 +69,9 @@ impl<'a> LeasedAttempt<'a> {
             worker,
             link,
             lost,
-            stop: watch::Sender::new(Stop::Nothing),
-            mail: watch::Sender::new(assignment.progress.post.clone()),
-            known: assignment.commits(),
+            stop: watch::Sender::new(StopLevel::Nothing),
+            mail: watch::Sender::new(assignment.progress.mailbox.clone()),
+            known: assignment.required_commits(),
             stored: 0,
             unstored: VecDeque::new(),
             last_request_number: 0,
@@ -84,7 +84,7 @@ impl<'a> LeasedAttempt<'a> {
     /// Runs the attempt and returns its outcome. An error means that the worker cannot use what it was sent.
     pub async fn run(
         &mut self,
-        terms: &Terms,
+        terms: &LeaseSettings,
         agent: &AgentName,
         mut assignment: Assignment,
     ) -> Result<TaskEvent> {
@@ -112,8 +112,8 @@ impl<'a> LeasedAttempt<'a> {
         assignment
             .guarded
             .extend(resources.with_pool(|pool| pool.guarded_folders()).unwrap_or_default());
-        let print_status = &self.worker.settings.tell;
-        let name = text::line(&format!("{}/{}", assignment.run, assignment.task.id), 200);
+        let print_status = &self.worker.settings.print_status;
+        let name = text::one_line(&format!("{}/{}", assignment.run, assignment.task.id), 200);
         print_status(&format!("Started {name} on {agent}."));
         let outcome = self.run_in_seat(&resources, terms, &assignment, &mut seat).await;
         print_status(&match *self.lost.borrow() {
@@ -140,12 +140,12 @@ impl<'a> LeasedAttempt<'a> {
 
     async fn open_resources(
         &self,
-        terms: &Terms,
+        terms: &LeaseSettings,
         assignment: &Assignment,
     ) -> Result<Rc<RunResources>> {
         let worker = self.worker;
         let base = assignment.base.as_ref().context("the assignment has no base")?;
-        let project = digest(format!("{} {}", terms.project, base.as_str().len()).as_bytes());
+        let project = short_hash(format!("{} {}", terms.project, base.as_str().len()).as_bytes());
         let folder = worker.settings.home.join(&project);
         let mut caches = worker.caches.lock().await;
         if !caches.contains_key(&project) || !folder.exists() {
@@ -170,7 +170,7 @@ impl<'a> LeasedAttempt<'a> {
     }
 
     /// Gets the assignment's commits into the cache. Returns false if the attempt was stopped first.
-    async fn fetch(&mut self, resources: &RunResources, terms: &Terms) -> Result<bool> {
+    async fn fetch(&mut self, resources: &RunResources, terms: &LeaseSettings) -> Result<bool> {
         let RunResources { cache, has_refs_and_ignores, .. } = resources;
         let is_ready = |wanted: &[Oid]| has_refs_and_ignores.get() && cache.has_all(wanted);
         if is_ready(&self.known) {
@@ -202,8 +202,8 @@ impl<'a> LeasedAttempt<'a> {
         };
         let bundle = bundle.context("no bundle came")?;
         cache.repo.read_bundle(&bundle, false).await.context("the bundle is corrupt")?;
-        cache.repo.set_shallow_ends(&terms.shallow_ends).await?;
-        if cache.repo.present(&self.known).await?.len() < self.known.len() {
+        cache.repo.set_shallow_boundary(&terms.shallow_ends).await?;
+        if cache.repo.existing_commits(&self.known).await?.len() < self.known.len() {
             bail!("the bundle lacks a commit");
         }
         cache.mark_complete(&self.known).await?;
@@ -214,7 +214,7 @@ impl<'a> LeasedAttempt<'a> {
                     && !other.has_run_ended.get()
             };
             let is_shared = self.worker.runs.borrow().values().any(uses_it);
-            cache.repo.furnish(&refs_and_ignores, is_shared).await?;
+            cache.repo.install_refs_and_ignores(&refs_and_ignores, is_shared).await?;
             has_refs_and_ignores.set(true);
         }
         Ok(true)
@@ -250,7 +250,7 @@ impl<'a> LeasedAttempt<'a> {
     }
 
     fn is_stopped(&self) -> bool {
-        *self.lost.borrow() || *self.stop.borrow() != Stop::Nothing
+        *self.lost.borrow() || *self.stop.borrow() != StopLevel::Nothing
     }
 
     /// Waits for `work` while handling the run's messages. Returns `None` if the attempt is stopped first.
@@ -269,7 +269,7 @@ impl<'a> LeasedAttempt<'a> {
     async fn run_in_seat(
         &mut self,
         resources: &RunResources,
-        terms: &Terms,
+        terms: &LeaseSettings,
         assignment: &Assignment,
         seat: &mut Seat,
     ) -> Result<TaskEvent> {
@@ -277,22 +277,22 @@ impl<'a> LeasedAttempt<'a> {
         let (reporter, mut reports) = Reporter::channel();
         let written = Arc::new(Notify::new());
         let log = || Log::in_memory(agents.secrets(), written.clone());
-        let context = Surroundings {
+        let context = AttemptContext {
             agents: agents.clone(),
-            permissions: Arc::new(agents.permissions.clone().tightened(&terms.deny, &terms.ask)),
-            profile: seat.station().map(|agent_pool| agent_pool.sandbox.commands.clone()),
-            baselines: Baselines::new(seat.workplace.site()),
+            permissions: Arc::new(agents.permissions.clone().with_rules(&terms.deny, &terms.ask)),
+            profile: seat.agent_pool().map(|agent_pool| agent_pool.sandbox.commands.clone()),
+            baselines: Baselines::new(seat.workspace.factory()),
             reporter,
-            stop: StopSignal::of(&self.stop),
-            post: self.mail.subscribe(),
+            stop: StopSignal::subscribe(&self.stop),
+            mailbox: self.mail.subscribe(),
             log: log(),
             transcript: log(),
         };
         let (call_sender, mut calls) = mpsc::channel(16);
-        let workspace_temp = seat.workplace.temp().to_owned();
+        let workspace_temp = seat.workspace.temp().to_owned();
         resources.call_routes.borrow_mut().insert(workspace_temp.clone(), call_sender);
         let mut attempt = pin!(async {
-            let outcome = attempt::carry_out(assignment, seat, &context).await;
+            let outcome = attempt::run_attempt(assignment, seat, &context).await;
             if let Err(error) = context.baselines.close().await {
                 tracing::warn!("cannot remove a worktree: {error:#}");
             }
@@ -323,7 +323,7 @@ impl<'a> LeasedAttempt<'a> {
                 () = written.notified(), if progress_at.is_none() => {
                     progress_at = Some(Instant::now() + PROGRESS_INTERVAL);
                 }
-                () = sleep_until_some(progress_at) => {
+                () = sleep_until_optional(progress_at) => {
                     // While NATS is unreachable, the logs stay in their own bounded buffers.
                     progress_at = (self.link.backlog() > 4).then(|| Instant::now() + PROGRESS_INTERVAL);
                     if progress_at.is_none() {
@@ -335,7 +335,7 @@ impl<'a> LeasedAttempt<'a> {
             has_given_up |= *lost.borrow() || problem.is_some();
             if has_given_up {
                 // No confirmation or answer may ever come, but the attempt must still get as far as saving its work.
-                self.stop.send_replace(Stop::Everything);
+                self.stop.send_replace(StopLevel::Everything);
                 self.unstored
                     .iter_mut()
                     .filter_map(|(_, stored)| stored.take())
@@ -350,25 +350,25 @@ impl<'a> LeasedAttempt<'a> {
 
     async fn forward_report(
         &mut self,
-        report: Report,
-        context: &Surroundings,
+        report: JobReport,
+        context: &AttemptContext,
         cache: &RepoCache,
         written: &Notify,
     ) -> Result<()> {
         match report {
-            Report::Event(Event::Task { event, .. }, stored) => {
+            JobReport::Event(Event::Task { event, .. }, stored) => {
                 self.send_progress(context);
                 self.forward_event(event, stored, cache).await?;
             }
-            Report::Event(Event::Run(_), stored) => _ = stored.send(()),
-            Report::Question(asked, asker) => {
+            JobReport::Event(Event::Run(_), stored) => _ = stored.send(()),
+            JobReport::Question(asked, asker) => {
                 let question = self.register_request(asker, |message| match message {
                     ToWorker::Answer { answer, .. } => answer,
-                    _ => Answer::NobodyAttached,
+                    _ => PermissionAnswer::NobodyAttached,
                 });
                 self.link.send(ToRun::Question { question, asked });
             }
-            Report::Activity(_, activity) => {
+            JobReport::Activity(_, activity) => {
                 self.activity = Some(activity);
                 written.notify_one();
             }
@@ -376,7 +376,11 @@ impl<'a> LeasedAttempt<'a> {
         Ok(())
     }
 
-    fn forward_call(&mut self, Call { folder, request, reply, .. }: Call, context: &Surroundings) {
+    fn forward_call(
+        &mut self,
+        SeatCall { folder, request, reply, .. }: SeatCall,
+        context: &AttemptContext,
+    ) {
         let call = self.register_request(reply, |message| match message {
             ToWorker::Reply { reply, .. } => reply,
             _ => Ok(serde_json::Value::Null),
@@ -395,7 +399,7 @@ impl<'a> LeasedAttempt<'a> {
         let bundle =
             bundle_work(&self.worker.node, &cache.repo, std::slice::from_ref(&event), &self.known)
                 .await?;
-        let work = event.work().map(|work| work.commit.clone());
+        let work = event.saved_work().map(|work| work.commit.clone());
         self.link.send_with(ToRun::Event(event), bundle);
         cache.mark_complete(work.as_slice()).await
     }
@@ -423,7 +427,7 @@ impl<'a> LeasedAttempt<'a> {
         number
     }
 
-    fn send_progress(&mut self, context: &Surroundings) {
+    fn send_progress(&mut self, context: &AttemptContext) {
         let activity = self.activity.take();
         let log = context.log.take();
         let transcript = context.transcript.take();
@@ -437,7 +441,7 @@ impl<'a> LeasedAttempt<'a> {
             ToWorker::Stored => {
                 let Some((event, waiter)) = self.unstored.pop_front() else { return };
                 self.stored += 1;
-                self.known.extend(event.work().map(|work| work.commit.clone()));
+                self.known.extend(event.saved_work().map(|work| work.commit.clone()));
                 waiter.map(|waiter| waiter.send(()));
             }
             ToWorker::Answer { question: number, .. } | ToWorker::Reply { call: number, .. } => {

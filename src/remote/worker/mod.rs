@@ -10,5 +10,5 @@ mod settings;
 mod state;
 mod unstored_events;
 
-pub use settings::{Call, WorkerSettings};
+pub use settings::{SeatCall, WorkerSettings};
 pub use state::Worker;

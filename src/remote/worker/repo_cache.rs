@@ -25,19 +25,19 @@ pub struct RepoCache {
 
 impl RepoCache {
     pub async fn open(folder: &Path, sample: &Oid) -> Result<Self> {
-        let repo = Repo::open_cache(&folder.join("repository"), sample).await?;
+        let repo = Repo::open_or_init_cache(&folder.join("repository"), sample).await?;
         let mut complete = VecDeque::new();
-        for mark in repo.refs(COMPLETE_REFS).await? {
+        for mark in repo.list_refs(COMPLETE_REFS).await? {
             complete.extend(repo.resolve(&mark).await?);
         }
         // Remove the worktrees left by a worker that was killed.
         for leftover in folder.join("worktrees").read_dir().into_iter().flatten().flatten() {
-            for worktree in Worktree::all_in(&repo, &leftover.path()) {
+            for worktree in Worktree::list_in(&repo, &leftover.path()) {
                 worktree.remove().await?;
             }
-            crate::git::remove(&leftover.path())?;
+            crate::git::force_remove(&leftover.path())?;
         }
-        repo.unlock_all_refs();
+        repo.remove_all_ref_locks();
         Ok(Self {
             repo,
             fetching: Default::default(),
@@ -53,7 +53,7 @@ impl RepoCache {
     /// Forgets which commits are complete if our history is cut off at a commit that is not one of the run's
     /// `shallow_ends`. The run has then deepened its history, or no longer has that part.
     pub async fn reset_if_shallow_ends_differ(&self, shallow_ends: &[Oid]) -> Result<()> {
-        if self.repo.shallow_ends().iter().any(|end| !shallow_ends.contains(end)) {
+        if self.repo.shallow_boundary().iter().any(|end| !shallow_ends.contains(end)) {
             self.complete.take();
             self.repo.delete_refs(&[COMPLETE_REFS]).await?;
         }

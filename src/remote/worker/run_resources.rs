@@ -13,14 +13,14 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::repo_cache::RepoCache;
-use super::settings::{Call, WorkerSettings};
+use super::settings::{SeatCall, WorkerSettings};
 use crate::git::Worktree;
 use crate::ids::{AgentName, RunId};
-use crate::pool::{Commons, Pool, Seat};
-use crate::workspace::{Ground, Site};
+use crate::pool::{Pool, Seat, SharedPool};
+use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
 
 /// Where the calls of each workspace in use go, by the workspace's temp folder.
-type CallRoutes = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<Call>>>>;
+type CallRoutes = Rc<RefCell<HashMap<PathBuf, mpsc::Sender<SeatCall>>>>;
 
 pub struct RunResources {
     pub cache: Rc<RepoCache>,
@@ -43,23 +43,23 @@ impl RunResources {
     /// `folder` is the folder that holds `cache`.
     pub fn open(
         settings: &WorkerSettings,
-        shared_pool: Rc<RefCell<Commons>>,
+        shared_pool: Rc<RefCell<SharedPool>>,
         cache: Rc<RepoCache>,
         folder: &Path,
         run: &RunId,
     ) -> Result<Self> {
         let temp = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(&settings.temp)?;
         let worktrees = folder.join("worktrees").join(format!("{:08x}", fastrand::u32(..)));
-        let factory = Site::new(
-            Ground::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
+        let factory = WorkspaceFactory::new(
+            WorkspaceLocation::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
             temp.path().into(),
         )?;
         factory.sandbox.close_state_of(settings.agents.iter());
         factory.link_program()?;
-        let (calls, mut incoming) = mpsc::channel::<Call>(16);
+        let (calls, mut incoming) = mpsc::channel::<SeatCall>(16);
         let call_routes = CallRoutes::default();
         let mut background_tasks = JoinSet::new();
-        background_tasks.spawn_local((settings.doorman)(
+        background_tasks.spawn_local((settings.listen_for_calls)(
             &factory.socket(),
             cache.repo.data_dir(),
             calls,
@@ -68,14 +68,18 @@ impl RunResources {
         background_tasks.spawn_local(async move {
             // Dropping a call tells its caller that no task runs in that workspace.
             while let Some(call) = incoming.recv().await {
-                let call_sender = routes.borrow().get(&call.workplace).cloned();
+                let call_sender = routes.borrow().get(&call.workspace_temp).cloned();
                 if let Some(call_sender) = call_sender {
                     let _ = call_sender.try_send(call);
                 }
             }
         });
-        let pool =
-            Pool::sharing(shared_pool, factory, settings.offered.iter().cloned(), settings.jobs);
+        let pool = Pool::with_shared_pool(
+            shared_pool,
+            factory,
+            settings.offered.iter().cloned(),
+            settings.jobs,
+        );
         Ok(Self {
             cache,
             renewed_at: Instant::now().into(),
@@ -98,7 +102,7 @@ impl RunResources {
         self.with_pool(|pool| {
             let has_seat = pool.has_seat(Some(agent));
             // Leases do their own waiting, so the pool need not keep this run's place in its queue.
-            pool.forget_wants();
+            pool.clear_wanted_seats();
             has_seat.then(|| pool.grant(Some(agent)))
         })?
     }
@@ -108,7 +112,7 @@ impl RunResources {
     }
 
     pub fn stop_idle_processes(&self) {
-        self.with_pool(Pool::retire_idle);
+        self.with_pool(Pool::stop_idle_processes);
     }
 
     /// Ends the run's processes, and removes its worktrees and refs.
@@ -117,7 +121,7 @@ impl RunResources {
         if let Some(mut pool) = pool {
             pool.close().await;
         }
-        for worktree in Worktree::all_in(&self.cache.repo, &self.worktrees) {
+        for worktree in Worktree::list_in(&self.cache.repo, &self.worktrees) {
             let _ = worktree.remove().await;
         }
         let _ = std::fs::remove_dir(&self.worktrees);

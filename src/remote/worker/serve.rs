@@ -15,9 +15,9 @@ use super::settings::WorkerSettings;
 use super::state::{ActiveLease, Worker};
 use super::unstored_events::UnstoredEvents;
 use crate::agents::Agent;
-use crate::process::sleep_until_some;
+use crate::process::sleep_until_optional;
 use crate::remote::wire::{
-    self, AgentOffer, HeldLease, PROTOCOL, Presence, ProtocolHeader, WorkerSignal,
+    self, AgentOffer, HeldLease, PROTOCOL, ProtocolHeader, WorkerSignal, WorkerStatus,
 };
 
 /// The shortest time between two heartbeats, however often the worker's state changes.
@@ -45,12 +45,13 @@ impl Worker {
         for notice in
             self.unstored_events.borrow().iter().filter_map(UnstoredEvents::undelivered_work_notice)
         {
-            (self.settings.tell)(&notice);
+            (self.settings.print_status)(&notice);
         }
         for resources in self.runs.take().into_values() {
             resources.close().await;
         }
-        bus.broadcast(wire::HEARTBEAT_TOPIC, &Presence { has_left: true, ..self.status() }).await;
+        bus.broadcast(wire::HEARTBEAT_TOPIC, &WorkerStatus { has_left: true, ..self.status() })
+            .await;
         bus.close_mailbox(&self.node.name).await;
         bus.flush().await;
         Ok(())
@@ -92,7 +93,7 @@ impl Worker {
                     if bus.is_connected() != was_connected {
                         was_connected = !was_connected;
                         self.changed.send_replace(());
-                        (self.settings.tell)(match was_connected {
+                        (self.settings.print_status)(match was_connected {
                             true => "Connected to NATS again.",
                             false => "The connection to NATS is lost; trying again.",
                         });
@@ -103,7 +104,7 @@ impl Worker {
                     next_heartbeat_at = last_heartbeat_at + self.settings.heartbeat;
                 }
                 _ = changed.changed() => next_heartbeat_at = next_heartbeat_at.min(earliest),
-                () = sleep_until_some(pool_deadline) => {
+                () = sleep_until_optional(pool_deadline) => {
                     self.runs.borrow().values().for_each(|resources| resources.stop_idle_processes());
                     self.changed.send_replace(());
                 }
@@ -116,10 +117,10 @@ impl Worker {
     fn handle_roll_call(&self, call: &[u8]) {
         match serde_json::from_slice(call) {
             Ok(ProtocolHeader { protocol: PROTOCOL, is_for_a_run: true, .. }) => {
-                self.shared_pool.borrow().forgive_all()
+                self.shared_pool.borrow().reset_disabled_agents()
             }
             Ok(ProtocolHeader { protocol: PROTOCOL, .. }) => {}
-            Ok(ProtocolHeader { protocol, .. }) => (self.settings.tell)(&format!(
+            Ok(ProtocolHeader { protocol, .. }) => (self.settings.print_status)(&format!(
                 "A run speaks protocol {protocol} and this worker speaks {PROTOCOL}, \
                  so it cannot help; install the same version on both."
             )),
@@ -175,7 +176,7 @@ impl Worker {
         }
     }
 
-    fn status(&self) -> Presence {
+    fn status(&self) -> WorkerStatus {
         let WorkerSettings { name, node, offered, jobs, heartbeat, agents, .. } = &self.settings;
         let to_offer = |agent: &Arc<Agent>| AgentOffer {
             name: agent.name.clone(),
@@ -190,7 +191,7 @@ impl Worker {
             run: active.run.clone(),
             agent: active.agent.clone(),
         };
-        Presence {
+        WorkerStatus {
             protocol: PROTOCOL,
             name: name.clone(),
             node: node.clone(),

@@ -9,36 +9,36 @@ use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::agents::{Agent, Agents};
-use crate::remote::wire::Refused;
+use crate::agents::{Agent, AgentRegistry};
+use crate::remote::wire::RemoteOpError;
 
 pub struct WorkerSettings {
     pub name: String,
     /// The node name on NATS. It is the same each time that this worker starts.
     pub node: String,
-    pub agents: Arc<Agents>,
+    pub agents: Arc<AgentRegistry>,
     pub offered: Vec<Arc<Agent>>,
     pub jobs: usize,
     pub heartbeat: Duration,
     /// The folder for the worker's copies of repositories, and for its worktrees.
     pub home: PathBuf,
     pub temp: PathBuf,
-    pub doorman: CallListener,
+    pub listen_for_calls: CallListener,
     /// Prints a status line for the person who watches the worker.
-    pub tell: Box<dyn Fn(&str)>,
+    pub print_status: Box<dyn Fn(&str)>,
 }
 
 /// Listens on a socket and sends each call to the channel, for as long as the returned future is polled. It takes
 /// the socket's path and the repository's data folder. It is passed in because `ipc` is a higher layer.
 pub type CallListener =
-    fn(&Path, PathBuf, mpsc::Sender<Call>) -> Result<LocalBoxFuture<'static, ()>>;
+    fn(&Path, PathBuf, mpsc::Sender<SeatCall>) -> Result<LocalBoxFuture<'static, ()>>;
 
 /// An operation that a process in a seat asks for.
-pub struct Call {
+pub struct SeatCall {
     /// The temp folder of the caller's workspace, which identifies the seat.
-    pub workplace: PathBuf,
+    pub workspace_temp: PathBuf,
     /// The caller's worktree.
     pub folder: PathBuf,
     pub request: Value,
-    pub reply: oneshot::Sender<Result<Value, Refused>>,
+    pub reply: oneshot::Sender<Result<Value, RemoteOpError>>,
 }

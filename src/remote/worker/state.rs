@@ -14,7 +14,7 @@ use super::run_resources::RunResources;
 use super::settings::WorkerSettings;
 use super::unstored_events::UnstoredEvents;
 use crate::ids::AgentName;
-use crate::pool::{Commons, Outlook};
+use crate::pool::{SharedPool, Unavailability};
 use crate::remote::Nats;
 use crate::remote::bus::Bus;
 use crate::remote::link::NatsNode;
@@ -25,7 +25,7 @@ const MAX_KEPT_LEASES: usize = 256;
 pub struct Worker {
     pub(super) settings: WorkerSettings,
     pub(super) node: Rc<NatsNode>,
-    pub(super) shared_pool: Rc<RefCell<Commons>>,
+    pub(super) shared_pool: Rc<RefCell<SharedPool>>,
     pub(super) leases: RefCell<HashMap<String, ActiveLease>>,
     /// What is left of the latest leases that ended with events which their run has not stored.
     pub(super) unstored_events: RefCell<VecDeque<UnstoredEvents>>,
@@ -64,7 +64,7 @@ impl Worker {
             NatsNode::open(Bus::connect(nats).await?, settings.node.clone(), settings.temp.clone())
                 .await?;
         Ok(Rc::new(Self {
-            shared_pool: Commons::new(settings.jobs),
+            shared_pool: SharedPool::new(settings.jobs),
             settings,
             node,
             leases: RefCell::default(),
@@ -81,7 +81,9 @@ impl Worker {
     /// Makes the worker finish its tasks, take no more, and then exit.
     pub fn drain(&self) {
         if !self.is_draining.replace(true) {
-            (self.settings.tell)("Draining: the tasks in hand finish, and no more are taken.");
+            (self.settings.print_status)(
+                "Draining: the tasks in hand finish, and no more are taken.",
+            );
         }
         self.changed.send_replace(());
     }
@@ -98,11 +100,11 @@ impl Worker {
         self.settings.heartbeat * MAX_MISSED_HEARTBEATS
     }
 
-    pub(super) fn unavailability_of(&self, agent: &AgentName) -> Option<Outlook> {
+    pub(super) fn unavailability_of(&self, agent: &AgentName) -> Option<Unavailability> {
         let now = self.shared_pool.borrow().occupancy(agent);
-        now.outlook.filter(|outlook| {
+        now.unavailability.filter(|outlook| {
             now.rests_until.is_some()
-                || matches!(outlook, Outlook::LoggedOut(_) | Outlook::Broken(_))
+                || matches!(outlook, Unavailability::LoggedOut(_) | Unavailability::Broken(_))
         })
     }
 

@@ -27,7 +27,7 @@ pub struct UnstoredEvents {
 impl UnstoredEvents {
     /// A message that says where the work is, if it never reached its run. The worker prints it as it exits.
     pub fn undelivered_work_notice(&self) -> Option<String> {
-        let work = self.events.iter().filter_map(TaskEvent::work).next_back();
+        let work = self.events.iter().filter_map(TaskEvent::saved_work).next_back();
         let commit = &work.filter(|_| !self.is_delivered)?.commit;
         let folder = self.repo.root().display();
         Some(format!(
@@ -45,7 +45,7 @@ pub async fn bundle_work(
     known: &[Oid],
 ) -> Result<Option<TempPath>> {
     let commits: Vec<_> =
-        events.iter().filter_map(TaskEvent::work).map(|work| work.commit.clone()).collect();
+        events.iter().filter_map(TaskEvent::saved_work).map(|work| work.commit.clone()).collect();
     if commits.is_empty() {
         return Ok(None);
     }

@@ -17,8 +17,8 @@ use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agents::{Login, PRESETS, RefreshLock};
-use crate::ids::digest;
+use crate::agents::{LoginFiles, PRESETS, RefreshLock};
+use crate::ids::short_hash;
 
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
 /// These two entries of a copy's state folder say what it is a copy of, for [`remove_unused`]: a link
@@ -30,24 +30,24 @@ const IN_USE: &str = "in-use";
 /// Keeps the two files the same while it lives. The last one on the machine removes the copy.
 #[derive(Debug)]
 pub struct SharedLogin {
-    files: LoginFiles,
+    files: LoginCopy,
     watcher: Option<RecommendedWatcher>,
     /// Each `orchestrate` process that needs the copy holds a shared lock on this.
     in_use: File,
 }
 
 #[derive(Clone, Debug)]
-struct LoginFiles {
+struct LoginCopy {
     users_folder: PathBuf,
     /// Our folder for this login. Agents can reach only the folder `copy` in it.
     state: PathBuf,
-    login: &'static Login,
+    login: &'static LoginFiles,
 }
 
 /// What was last done. It is stored, so that the next run finishes what a killed one left.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct SyncRecord {
-    /// For each file, the digest of what both sides held when they last agreed.
+    /// For each file, the hash of what both sides held when they last agreed.
     digests: BTreeMap<String, String>,
     made_lock: Option<Side>,
 }
@@ -60,17 +60,21 @@ enum Side {
 
 impl SharedLogin {
     /// `logins` is a folder that is closed to every sandbox.
-    pub fn of(users_folder: &Path, login: &'static Login, logins: &Path) -> io::Result<Arc<Self>> {
+    pub fn of(
+        users_folder: &Path,
+        login: &'static LoginFiles,
+        logins: &Path,
+    ) -> io::Result<Arc<Self>> {
         // The kernel gives a user few watchers, so the seats share one.
         static LIVE: Mutex<BTreeMap<PathBuf, Weak<SharedLogin>>> = Mutex::new(BTreeMap::new());
         let users_folder = users_folder.canonicalize()?;
-        let state = logins.join(digest(users_folder.as_os_str().as_encoded_bytes()));
+        let state = logins.join(short_hash(users_folder.as_os_str().as_encoded_bytes()));
         let mut live = LIVE.lock().expect("no panic while it is held");
         if let Some(shared) = live.get(&state).and_then(Weak::upgrade) {
             return shared.files.reconcile().map(|()| shared);
         }
         let shared =
-            Arc::new(Self::start(LoginFiles { users_folder, state: state.clone(), login })?);
+            Arc::new(Self::start(LoginCopy { users_folder, state: state.clone(), login })?);
         live.insert(state, Arc::downgrade(&shared));
         Ok(shared)
     }
@@ -84,7 +88,7 @@ impl SharedLogin {
         [self.folder()].into_iter().chain(self.files.link_lock_file())
     }
 
-    fn start(files: LoginFiles) -> io::Result<Self> {
+    fn start(files: LoginCopy) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&files.state)?;
         let in_use = File::create(files.state.join(IN_USE))?;
         in_use.lock_shared()?;
@@ -130,7 +134,7 @@ impl Drop for SharedLogin {
 /// Reconciles and removes each copy in `logins` that no process holds.
 pub fn remove_unused(logins: &Path) -> io::Result<()> {
     let states = fs::read_dir(logins).into_iter().flatten().flatten();
-    let copies = states.filter_map(|state| LoginFiles::load(state.path()));
+    let copies = states.filter_map(|state| LoginCopy::load(state.path()));
     let results = copies.map(|files| {
         let in_use = File::create(files.state.join(IN_USE))?;
         if in_use.try_lock().is_ok() && files.folder(Side::Copy).exists() {
@@ -143,7 +147,7 @@ pub fn remove_unused(logins: &Path) -> io::Result<()> {
     Vec::from_iter(results).into_iter().collect()
 }
 
-impl LoginFiles {
+impl LoginCopy {
     fn save_origin(&self) -> io::Result<()> {
         // The state folder is named after the target, so a link that exists is right.
         let _ = symlink(&self.users_folder, self.state.join(USERS_FOLDER));
@@ -197,7 +201,7 @@ impl LoginFiles {
             return Ok(());
         };
         let Some(users) = read_login(&original) else { return Ok(()) };
-        let is_unchanged = record.digests.get(name) == Some(&digest(&users));
+        let is_unchanged = record.digests.get(name) == Some(&short_hash(&users));
         let agreed = match read_login(&copy) {
             Some(copied) if copied == users => users,
             Some(copied) if is_unchanged && keeps_every_key(&users, &copied) => {
@@ -206,7 +210,7 @@ impl LoginFiles {
             None if is_unchanged && copy.is_file() && !copy.is_symlink() => return Ok(()),
             _ => replace(&copy, &users).map(|()| users)?,
         };
-        record.digests.insert(name.into(), digest(&agreed));
+        record.digests.insert(name.into(), short_hash(&agreed));
         Ok(())
     }
 
@@ -303,14 +307,14 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    const LOGIN: Login =
-        Login { files: &["login"], variable: None, lock: RefreshLock::Folder("lock") };
+    const LOGIN: LoginFiles =
+        LoginFiles { files: &["login"], variable: None, lock: RefreshLock::Folder("lock") };
 
     /// Both files hold the first token.
-    fn files() -> (tempfile::TempDir, LoginFiles, [PathBuf; 2]) {
+    fn files() -> (tempfile::TempDir, LoginCopy, [PathBuf; 2]) {
         let top = tempfile::tempdir().unwrap();
         let (users_folder, state) = (top.path().join("user"), top.path().join("state"));
-        let files = LoginFiles { users_folder, state, login: &LOGIN };
+        let files = LoginCopy { users_folder, state, login: &LOGIN };
         let paths = [Side::User, Side::Copy].map(|side| {
             fs::create_dir_all(files.folder(side)).unwrap();
             files.folder(side).join("login")
@@ -320,7 +324,7 @@ mod tests {
         (top, files, paths)
     }
 
-    fn reconciled(files: &LoginFiles, paths: &[PathBuf; 2]) -> [String; 2] {
+    fn reconciled(files: &LoginCopy, paths: &[PathBuf; 2]) -> [String; 2] {
         files.reconcile().unwrap();
         paths.each_ref().map(|path| fs::read_to_string(path).unwrap_or_default())
     }

@@ -65,7 +65,7 @@ impl<'a> Needs<'a> {
         let mut hidden: Vec<_> = own.chain(unset).filter(|name| !is_passed(name)).collect();
         hidden.sort();
         hidden.dedup();
-        let users_script = agent.preset.shell_script_variable.and_then(|it| agent.variable(it));
+        let users_script = agent.preset.shell_script_variable.and_then(|it| agent.env_var(it));
         Self { agent, folders, service, hidden, users_script }
     }
 
@@ -107,7 +107,7 @@ impl<'a> Needs<'a> {
                 .variables
                 .push((users.kind.variable.into(), state.location(users.kind).into()));
             let login = &users.kind.login;
-            let moved = login.variable.and_then(|name| self.agent.variable(name));
+            let moved = login.variable.and_then(|name| self.agent.env_var(name));
             let mut folder = moved.map_or(users.path.clone(), PathBuf::from);
             // A process that we do not confine can save the user's own files.
             if commands.is_none() && !login.files.is_empty() && folder.is_dir() {
@@ -151,7 +151,7 @@ impl<'a> Needs<'a> {
         let Some(state) = &resources.state else { return Ok(()) };
         for UsersFolder { kind, path, .. } in &self.folders {
             let is_moved = self.agent.env.iter().any(|(name, _)| name == kind.variable);
-            let folder = if is_moved { path.clone() } else { home.join(kind.usual) };
+            let folder = if is_moved { path.clone() } else { home.join(kind.default_path) };
             let is_open = |entry: &Path| !is_moved || policy.can_read(&real_path(entry));
             state.link_siblings(kind, folder.parent().unwrap_or(&folder), is_open)?;
         }

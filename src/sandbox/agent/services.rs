@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::settings::AgentSettings;
-use crate::agents::{Selector, Service};
+use crate::agents::{ModelService, ServiceSelector};
 use crate::config::Access;
 use crate::text;
 
 /// `declared` holds the variables of the agent's `env`.
 pub fn access(
-    services: &[Service],
+    services: &[ModelService],
     settings: &AgentSettings,
     declared: &[(String, String)],
 ) -> Access {
@@ -46,12 +46,14 @@ pub fn own_variables<'a>(
     settings.variables.keys().filter(is_own)
 }
 
-fn is_selected(selector: &Selector, settings: &AgentSettings) -> bool {
+fn is_selected(selector: &ServiceSelector, settings: &AgentSettings) -> bool {
     match selector {
-        Selector::Always => true,
-        Selector::Flag(names) => (names.iter().filter_map(|name| settings.variables.get(*name)))
-            .any(|value| ["1", "true", "yes", "on"].contains(&&*value.to_ascii_lowercase())),
-        Selector::Provider(names) => {
+        ServiceSelector::Always => true,
+        ServiceSelector::Flag(names) => {
+            (names.iter().filter_map(|name| settings.variables.get(*name)))
+                .any(|value| ["1", "true", "yes", "on"].contains(&&*value.to_ascii_lowercase()))
+        }
+        ServiceSelector::Provider(names) => {
             settings.provider.as_deref().is_some_and(|provider| names.contains(&provider))
         }
     }

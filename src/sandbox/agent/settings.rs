@@ -23,7 +23,7 @@ impl AgentSettings {
     /// A file that is missing or malformed says nothing: it is for the agent to complain of it.
     pub fn read(agent: &Agent, folder: Option<&Path>) -> Self {
         let keys = &agent.preset.settings_keys;
-        let inline = keys.variable.and_then(|name| agent.variable(name));
+        let inline = keys.variable.and_then(|name| agent.env_var(name));
         let inline = inline.and_then(|text| parse_json(&text));
         let files =
             folder.zip(keys.file).into_iter().flat_map(|(folder, name)| read_files(folder, name));
@@ -61,7 +61,7 @@ impl AgentSettings {
             variables,
             provider: provider.map(str::to_owned),
             urls: texts_at(keys.urls),
-            key_names: texts_at(keys.key_names),
+            key_names: texts_at(keys.credential_variables),
         }
     }
 }

@@ -24,7 +24,7 @@ fn check(seconds: u64) -> CheckResult {
 
 fn division([agents, checks, waiting, ours]: [u64; 4]) -> TimeTotals {
     let [agents, checks, waiting, ours] = [agents, checks, waiting, ours].map(Duration::from_secs);
-    TimeTotals { agents, checks, waiting, ours }
+    TimeTotals { agents, checks, waiting, overhead: ours }
 }
 
 impl Simulation {
@@ -63,9 +63,9 @@ fn earlier_durations_outweigh_the_number_of_tasks_on_a_path() {
         3,
     );
     let earlier = [("a", 1), ("b", 1), ("slow", 10)];
-    simulation
-        .schedule
-        .expect(earlier.map(|(id, it)| (TaskId::new(id), Duration::from_secs(it))).into());
+    simulation.schedule.set_expected_durations(
+        earlier.map(|(id, it)| (TaskId::new(id), Duration::from_secs(it))).into(),
+    );
     simulation.run_commands();
     assert_eq!(simulation.started(), "slow new a");
 
@@ -103,7 +103,7 @@ fn each_moment_counts_once_for_agents_checks_waiting_or_us() {
     simulation.at(15, "b", turn());
     simulation.at(20, "b", ended());
     simulation.at(30, "a", TaskEvent::CheckFinished(check(18)));
-    assert_eq!(simulation.schedule.division(), division([15, 13, 0, 2]));
+    assert_eq!(simulation.schedule.time_breakdown(), division([15, 13, 0, 2]));
 
     simulation.finish_at(30, "a");
     simulation.at(30, "b", turn());
@@ -114,15 +114,15 @@ fn each_moment_counts_once_for_agents_checks_waiting_or_us() {
     );
     let reason = String::new();
     simulation.at(132, "b", TaskEvent::PermissionDecided { kind, subject, allowed: true, reason });
-    assert_eq!(simulation.schedule.division(), division([17, 13, 100, 2]));
+    assert_eq!(simulation.schedule.time_breakdown(), division([17, 13, 100, 2]));
 
     let failure = Some(Failure::new(FailureKind::Quota, "later"));
     simulation.at(133, "b", TaskEvent::TaskInterrupted { failure });
-    simulation.at(1133, "b", TaskEvent::TaskStarted { agent: None, duty: Duty::Work });
+    simulation.at(1133, "b", TaskEvent::TaskStarted { agent: None, duty: SeatPurpose::Work });
     simulation.finish_at(1134, "b");
     simulation.second = 1140;
     simulation.emit(RunEvent::BranchChecked { commit: None, result: check(5) });
-    assert_eq!(simulation.schedule.division(), division([18, 18, 1100, 4]));
+    assert_eq!(simulation.schedule.time_breakdown(), division([18, 18, 1100, 4]));
     assert_eq!(simulation.schedule.elapsed().as_secs(), 1140);
 }
 
@@ -150,17 +150,17 @@ fn the_critical_path_follows_the_need_that_landed_last() {
 #[test]
 fn a_goals_planning_comes_before_its_parts_and_a_wait_is_told_from_work() {
     let goal = Task {
-        action: Action::Goal { goal: "all".into(), verify: Vec::new() },
+        action: TaskAction::Goal { goal: "all".into(), verify: Vec::new() },
         approve: true,
         ..task("goal", &[], &["x"])
     };
-    let spec = goal.parts_spec();
+    let spec = goal.parts_hash();
     let mut simulation = Simulation::new(vec![goal], 2);
-    simulation.at(0, "goal", TaskEvent::TaskWaiting { r#for: Wait::Approval });
+    simulation.at(0, "goal", TaskEvent::TaskWaiting { r#for: WaitReason::Approval });
     simulation.at(10, "goal", TaskEvent::TaskApproved);
     simulation.run_commands();
     simulation.working.clear();
-    let parts = Parts::Planned { tasks: vec![task("part", &[], &[])], toml: String::new() };
+    let parts = TaskParts::Planned { tasks: vec![task("part", &[], &[])], toml: String::new() };
     simulation.at(15, "goal", TaskEvent::TaskSplit { spec, parts: Arc::new(parts) });
     simulation.run_commands();
     simulation.finish_at(16, "part");
@@ -176,7 +176,7 @@ fn our_own_start_is_no_queue_and_another_runs_seats_are() {
         simulation.second = 5;
         simulation.run_commands();
         assert_eq!(simulation.path(), [("a".into(), 5, queued)]);
-        assert_eq!(simulation.schedule.division(), division(shares));
+        assert_eq!(simulation.schedule.time_breakdown(), division(shares));
     }
 }
 
@@ -196,7 +196,7 @@ fn a_checkpoint_and_the_later_events_add_up_to_the_whole_record() {
             "seed {seed}"
         );
 
-        let TimeTotals { agents, checks, waiting, ours } = schedule.division();
+        let TimeTotals { agents, checks, waiting, overhead: ours } = schedule.time_breakdown();
         assert_eq!(agents + checks + waiting + ours, schedule.elapsed(), "seed {seed}");
     }
 }

@@ -12,7 +12,7 @@ use super::paths::{absolute_paths, file_name};
 use super::python_installs::{self, PythonInstall};
 use crate::config::home_dir;
 use crate::git::Repo;
-use crate::process::{Isolation, Launch, View, awake_clock};
+use crate::process::{CheckoutView, Isolation, LaunchSpec, awake_clock};
 use crate::sandbox::Support;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -83,18 +83,18 @@ impl<'a> AllCheckouts<'a> {
 
     /// Tries a mount namespace for real, because Ubuntu 24.04 grants the namespace and then refuses every mount in it.
     async fn can_redirect(&self) -> bool {
-        let view = View {
+        let view = CheckoutView {
             checkout: self.own().root().into(),
             worktree: "/".into(),
             visible: vec![".git".into()],
         };
-        let probe = Launch {
+        let probe = LaunchSpec {
             argv: ["/bin/sh", "-c", ":"].map(Into::into).into(),
             cwd: "/".into(),
             isolation: Some(Isolation::Redirect(vec![view])),
-            ..Launch::default()
+            ..LaunchSpec::default()
         };
-        let Ok((mut child, _output)) = probe.spawn_merged() else { return false };
+        let Ok((mut child, _output)) = probe.spawn_with_merged_output() else { return false };
         matches!(awake_clock::timeout(PROBE_TIMEOUT, child.wait()).await, Ok(Ok(exit)) if exit.success())
     }
 }

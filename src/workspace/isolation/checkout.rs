@@ -101,7 +101,7 @@ impl UserCheckout {
         let list = async || {
             let mut files = Vec::new();
             for path in &self.untracked().await?.entries {
-                if VERSION_FILES.contains(&file_name(path)) && self.repo.ignores(path).await? {
+                if VERSION_FILES.contains(&file_name(path)) && self.repo.is_ignored(path).await? {
                     files.push(path.clone());
                 }
             }

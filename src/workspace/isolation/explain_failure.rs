@@ -9,7 +9,7 @@ use super::checkout::UntrackedPaths;
 use super::paths::{absolute_paths, file_name, list_folder};
 use super::routes::CheckoutRoute;
 use super::search_paths;
-use crate::process::{CANNOT_ISOLATE, Isolation, View};
+use crate::process::{CANNOT_ISOLATE, CheckoutView, Isolation};
 use crate::text;
 
 const DENIED_PATTERNS: [&str; 2] = ["permission denied", "eacces"];
@@ -26,7 +26,7 @@ pub struct LastCheck {
 
 /// A checkout that is hidden from a check, and the routes that lead to it.
 pub struct HiddenCheckout {
-    pub view: View,
+    pub view: CheckoutView,
     pub routes: Vec<CheckoutRoute>,
 }
 
@@ -95,7 +95,7 @@ impl HiddenCheckout {
 }
 
 /// Says why a check that takes `route` cannot be trusted on this machine, with a hint that fixes it.
-fn explain_route(route: &CheckoutRoute, view: &View) -> String {
+fn explain_route(route: &CheckoutRoute, view: &CheckoutView) -> String {
     let add_setup = |command: &str| format!("under [workspace], add: setup = \"{command}\"");
     let (cause, hint) = match route {
         CheckoutRoute::Python { record, leak } => (
@@ -119,7 +119,7 @@ fn explain_route(route: &CheckoutRoute, view: &View) -> String {
         ),
         CheckoutRoute::Symlink { link, target } => {
             let up: PathBuf = link.components().skip(1).map(|_| "..").collect();
-            let word = |path: &Path| text::shell_word(&path.to_string_lossy());
+            let word = |path: &Path| text::shell_quote(&path.to_string_lossy());
             let relative = Some(up.join(target)).filter(|it| !it.as_os_str().is_empty());
             (
                 format!("the symlink {} leads to its {}", link.display(), target.display()),
@@ -178,7 +178,11 @@ pub fn explain_unbuilt_program(
 }
 
 /// Explains a failure in which the check looked for an untracked file of the checkout, by path or as a compiled module.
-fn explain_missing_file(view: &View, untracked: &UntrackedPaths, output: &str) -> Option<String> {
+fn explain_missing_file(
+    view: &CheckoutView,
+    untracked: &UntrackedPaths,
+    output: &str,
+) -> Option<String> {
     let error_lines =
         lines_with(output, &NOT_FOUND_PATTERNS).chain(lines_with(output, &DENIED_PATTERNS));
     let by_path = hidden_paths(view, error_lines)
@@ -204,7 +208,7 @@ fn explain_missing_file(view: &View, untracked: &UntrackedPaths, output: &str) -
 
 /// The paths that `lines` name in the hidden part of the checkout, relative to it.
 fn hidden_paths<'a>(
-    view: &View,
+    view: &CheckoutView,
     lines: impl Iterator<Item = &'a str>,
 ) -> impl Iterator<Item = PathBuf> {
     lines

@@ -11,12 +11,12 @@ use super::explain_failure::{self, HiddenCheckout, LastCheck};
 use super::python_installs::PythonInstall;
 use super::{routes, search_paths, stale_installs, visible_paths};
 use crate::event::Failure;
-use crate::process::{Isolation, Launch, View};
-use crate::workspace::Workplace;
+use crate::process::{CheckoutView, Isolation, LaunchSpec};
+use crate::workspace::Workspace;
 
-impl Workplace {
+impl Workspace {
     /// Prepares `launch` to run the check `command`.
-    pub async fn isolate(&self, launch: &mut Launch, command: &str) -> Result<()> {
+    pub async fn isolate(&self, launch: &mut LaunchSpec, command: &str) -> Result<()> {
         self.last_check.take();
         let Some(checkouts) = self.checkouts() else { return Ok(()) };
         let worktree = self.path();
@@ -58,7 +58,7 @@ impl Workplace {
     async fn checkouts_to_hide(
         &self,
         checkouts: &AllCheckouts<'_>,
-        launch: &Launch,
+        launch: &LaunchSpec,
         command: &str,
         installs: &[PythonInstall],
     ) -> Result<Vec<HiddenCheckout>> {
@@ -81,7 +81,7 @@ impl Workplace {
                 untracked => untracked?,
             };
             let commands = self.setup_commands.iter().map(String::as_str).chain([command]);
-            let view = View {
+            let view = CheckoutView {
                 visible: visible_paths::find(checkout, untracked, worktree, launch, commands),
                 checkout: checkout.root().into(),
                 worktree: worktree.into(),
@@ -93,7 +93,7 @@ impl Workplace {
 
     /// Prepares `launch` for a `run` task's command. That may use the checkout on purpose, so it
     /// is treated as a check only if it runs tests and does not name the checkout.
-    pub async fn isolate_if_tests(&self, launch: &mut Launch, command: &str) -> Result<()> {
+    pub async fn isolate_if_tests(&self, launch: &mut LaunchSpec, command: &str) -> Result<()> {
         self.last_check.take();
         let is_named = |checkout: &UserCheckout| !checkout.named_in(command).is_empty();
         match self.checkouts() {
@@ -105,7 +105,7 @@ impl Workplace {
     }
 
     /// The cause of the last check's failure and how to fix it, if it failed because it was isolated from the checkout.
-    pub fn checkout_fault(&self, failure: &Failure) -> Option<String> {
+    pub fn explain_isolation_failure(&self, failure: &Failure) -> Option<String> {
         let (checkouts, output) = (self.checkouts()?, &failure.detail);
         let hidden =
             self.last_check.borrow().as_ref().and_then(|it| it.explain_failure(&checkouts, output));
@@ -122,7 +122,7 @@ impl Workplace {
     }
 
     pub(super) fn checkouts(&self) -> Option<AllCheckouts<'_>> {
-        AllCheckouts::of(self.site().repo()?, &self.site().checkout_cache)
+        AllCheckouts::of(self.factory().repo()?, &self.factory().checkout_cache)
     }
 }
 

@@ -10,9 +10,9 @@ use super::checkout::{UserCheckout, VERSION_FILES};
 use super::paths::{file_name, list_folder};
 use super::python_installs::PythonInstall;
 use crate::ids::Oid;
-use crate::workspace::Workplace;
+use crate::workspace::Workspace;
 
-impl Workplace {
+impl Workspace {
     /// Copies in the version files that installing the checkout generated. Its packages cannot be
     /// imported without them, and they hold none of the code under test.
     pub(in crate::workspace) async fn copy_version_files(&self, commit: &Oid) -> Result<()> {

@@ -10,7 +10,7 @@ use super::dependency_folders::{is_environment, is_python_environment};
 use super::paths::list_folder;
 use super::search_paths::IMPORT_VARIABLES;
 use crate::config::home_dir;
-use crate::process::{Launch, installed_program};
+use crate::process::{LaunchSpec, installed_program};
 
 /// These variables say where the user's shell was or where it builds, and not what a check needs.
 const INCIDENTAL_VARIABLES: [&str; 5] =
@@ -21,7 +21,7 @@ pub fn find<'a>(
     checkout: &UserCheckout,
     untracked: &UntrackedPaths,
     worktree: &Path,
-    launch: &Launch,
+    launch: &LaunchSpec,
     commands: impl Iterator<Item = &'a str>,
 ) -> Vec<PathBuf> {
     let root = checkout.root();
@@ -54,7 +54,7 @@ pub fn find<'a>(
     parts
 }
 
-fn named_by_variables(checkout: &UserCheckout, launch: &Launch) -> Vec<PathBuf> {
+fn named_by_variables(checkout: &UserCheckout, launch: &LaunchSpec) -> Vec<PathBuf> {
     let inherited = env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value));
     let variables: BTreeMap<_, _> = inherited.chain(launch.env.iter().cloned()).collect();
     variables
