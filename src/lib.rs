@@ -17,12 +17,12 @@ mod project;
 mod runner;
 mod setup;
 
+mod dispatcher;
 mod report;
-mod run;
 
 mod attempt;
-mod land;
-mod remote;
+mod cluster;
+mod merge_queue;
 
 mod checks;
 

@@ -14,8 +14,8 @@ use super::commands::token::TokenCommand;
 use super::commands::workers::{PairArgs, WorkerArgs, WorkersArgs};
 use super::run_flags::RunFlags;
 use super::shared_args::{AgentsFileArg, PlanInputs, Subcommands, WithJson};
+use crate::cluster::Nats;
 use crate::ids::RunId;
-use crate::remote::Nats;
 
 const OVERVIEW: &str = include_str!("overview.txt");
 

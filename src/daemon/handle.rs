@@ -14,11 +14,11 @@ use super::feeds::Feeds;
 use super::pool_status::PoolStatus;
 use super::start_request::StartRequest;
 use super::tokens::{self, ApiToken, OWNER};
+use crate::cluster::Nats;
 use crate::ids::{AgentName, RunId};
 use crate::ipc::{OpCaller, OpError, TokenRole};
 use crate::pool::SharedPool;
 use crate::project::Project;
-use crate::remote::Nats;
 use crate::store::Ledger;
 
 /// Work that only the thread of the hosted runs can do. Each command carries the channel for its answer.

@@ -13,9 +13,11 @@ use tokio::task::JoinSet;
 
 use super::agent_pool::DaemonPool;
 use crate::agents::Agent;
+use crate::cluster::Nats;
 use crate::daemon::{
     DaemonHandle, DaemonLock, HostCommand, ResumeRun, StartRequest, stopping_error,
 };
+use crate::dispatcher::ControlRequest;
 use crate::event::{Event, EventRecord, HaltReason, RunStatus, TaskEvent};
 use crate::ids::RunId;
 use crate::ipc::{self, OpCaller, OpError, SocketServer};
@@ -23,9 +25,7 @@ use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::ops::OpContext;
 use crate::pool::SharedPool;
 use crate::project::{Project, load_schedule};
-use crate::remote::Nats;
 use crate::report::{RunView, format_warning, print_stderr};
-use crate::run::ControlRequest;
 use crate::runner::{HostHooks, RunLimits, signals};
 use crate::schedule::Schedule;
 use crate::text;

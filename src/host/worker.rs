@@ -10,10 +10,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::cluster::{Nats, Worker, WorkerSettings};
 use crate::config::xdg_dir;
 use crate::ids::RunId;
 use crate::project::{Project, WORKERS_DIR};
-use crate::remote::{Nats, Worker, WorkerSettings};
 use crate::runner::{host_name, persistent_node_name, preflight};
 use crate::store::{AlreadyRunning, RunDir, RunLock, create_private_dir};
 use crate::{ipc, text};

@@ -7,9 +7,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::op_error::OpError;
+use crate::dispatcher::TaskIdentity;
 use crate::event::SeatPurpose;
 use crate::ids::{RunId, USER};
-use crate::run::TaskIdentity;
 
 #[derive(Clone)]
 pub enum OpCaller {

@@ -14,7 +14,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::op_error::OpError;
 use super::protocol::{ControlParams, IO_TIMEOUT, MAX_REQUEST_BYTES};
-use crate::run::{ControlRequest, LiveActivity};
+use crate::dispatcher::{ControlRequest, LiveActivity};
 use crate::store::RunOwner;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::run::ControlRequest;
+use crate::dispatcher::ControlRequest;
 
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 pub const IO_TIMEOUT: Duration = Duration::from_secs(30);

@@ -16,9 +16,9 @@ use super::caller::{OpAccess, OpCaller};
 use super::listener::listen;
 use super::op_error::OpError;
 use super::protocol::{ControlParams, OperateParams};
+use crate::dispatcher::{DispatcherMessage, LiveActivity};
 use crate::ids::RunId;
 use crate::process::{self, ProcessOrigin};
-use crate::run::{DispatcherMessage, LiveActivity};
 
 const PULSE_WAIT_TIMEOUT: Duration = Duration::from_secs(25);
 

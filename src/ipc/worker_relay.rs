@@ -11,8 +11,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::listener::listen;
 use super::op_error::OpError;
 use super::protocol::OperateParams;
+use crate::cluster::{RemoteOpError, SeatCall};
 use crate::process::{self, ProcessOrigin};
-use crate::remote::{RemoteOpError, SeatCall};
 
 /// Binds at once, and serves while the future is polled. Each `operate` goes to `calls`, for the run of the caller's
 /// seat.

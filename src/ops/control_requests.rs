@@ -8,14 +8,14 @@ use serde_json::Value;
 
 use super::context::OpContext;
 use crate::daemon::{ResumeRun, StartRequest};
+use crate::dispatcher::{ControlRequest, Journal};
 use crate::event::{RunEvent, RunStatus};
 use crate::ids::RunId;
 use crate::ipc::{self, OpError};
 use crate::report::{NullView, StatusReport, format_warning, print_stderr};
-use crate::run::{self, ControlRequest, Journal};
 use crate::schedule::ScheduleCommand;
 use crate::store::{AlreadyRunning, RunDir, RunLock, RunOwner};
-use crate::text;
+use crate::{dispatcher, text};
 
 /// How long an owner may take to stop, which allows for every agent's grace period and snapshot.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -102,14 +102,14 @@ impl OpContext {
         if let Some(repo) = project.repo.as_ref().ok().filter(|_| before.base.is_some()) {
             // No secrets are given: the run that resumes this work knows them, and scans for them.
             let warnings =
-                run::save_interrupted_work(repo, &mut journal, &Default::default()).await?;
+                dispatcher::save_interrupted_work(repo, &mut journal, &Default::default()).await?;
             journal.record_all(warnings)?;
-            history = run::restore_branch(repo, &mut journal).await?;
-            run::remove_worktrees(repo, &before.id, journal.schedule()).await?;
+            history = dispatcher::restore_branch(repo, &mut journal).await?;
+            dispatcher::remove_worktrees(repo, &before.id, journal.schedule()).await?;
         }
         if cancels_run {
             journal.record(RunEvent::RunResumed { retry: false })?;
-            run::adopt_landings(&mut journal, &history)?;
+            dispatcher::adopt_landings(&mut journal, &history)?;
         }
         let has_new_work = request.gives_work(journal.schedule());
         // List the run as hosted before recording, so that if this daemon dies before resuming it, the next one does.

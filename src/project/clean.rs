@@ -9,7 +9,7 @@ use crate::ids::RunId;
 use crate::sandbox::ProjectSandbox;
 use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 use crate::store::{EventStore, Ledger, RunDir, RunLock, RunOwner};
-use crate::{git, run, text};
+use crate::{dispatcher, git, text};
 
 impl Project {
     /// Cleans one run or all of them. Returns a line for each run that says whether it was removed or kept.
@@ -56,12 +56,12 @@ impl Project {
             true => Schedule::default(),
             false => EventStore::open_existing(dir)?
                 .as_ref()
-                .map(run::replay)
+                .map(dispatcher::replay)
                 .transpose()?
                 .unwrap_or_default(),
         };
         if let Ok(repo) = &self.repo {
-            run::remove_worktrees(repo, &dir.id, &schedule).await?;
+            dispatcher::remove_worktrees(repo, &dir.id, &schedule).await?;
         }
         if let Some(reason) = self.reason_to_keep(&schedule).await? {
             return Ok(Some(format!("{reason} (--force removes it)")));
@@ -69,7 +69,7 @@ impl Project {
         if let Ok(repo) = &self.repo {
             repo.delete_work_refs(&dir.id).await?;
         }
-        git::force_remove(&run::run_files_dir(&self.root, &dir.id))?;
+        git::force_remove(&dispatcher::run_files_dir(&self.root, &dir.id))?;
         if let Some(ledger) = Ledger::open_existing(&self.data_dir)? {
             ledger.forget_run(&dir.id)?;
         }

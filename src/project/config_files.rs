@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::Project;
 use super::runs::open_store;
 use crate::agents::{AgentRegistry, WorkerAgents};
+use crate::cluster::Nats;
 use crate::config::ConfigFile;
 use crate::event::RunEvent;
 use crate::plan::LoadedPlan;
-use crate::remote::Nats;
 use crate::store::RunDir;
 use crate::{agents, plan};
 

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 
 use super::Project;
+use crate::dispatcher;
 use crate::event::RunOrigin;
 use crate::ids::{Oid, RunId, TaskId};
-use crate::run;
 use crate::schedule::{TaskEntry, TaskPhase};
 use crate::store::EventStore;
 
@@ -19,8 +19,9 @@ impl Project {
         include_binary: bool,
     ) -> Result<Vec<u8>> {
         let dir = self.find_run(run)?;
-        let schedule =
-            run::replay(&EventStore::open_existing(&dir)?.context("the run has been removed")?)?;
+        let schedule = dispatcher::replay(
+            &EventStore::open_existing(&dir)?.context("the run has been removed")?,
+        )?;
         let Some(RunOrigin { git: Some(git), .. }) = schedule.origin() else {
             bail!("run {} works in a shared folder, and keeps no diff", dir.id)
         };

@@ -8,11 +8,11 @@ use anyhow::{Result, ensure};
 
 use super::Project;
 use super::runs::open_store;
+use crate::dispatcher::LiveActivity;
 use crate::event::{Event, EventRecord, RunEvent, TaskEvent};
 use crate::ids::{RunId, TaskId};
 use crate::ipc;
 use crate::report::{RunView, StatusReport};
-use crate::run::LiveActivity;
 use crate::schedule::{Schedule, TaskPhase};
 use crate::store::{EventStore, FolderWatcher, RunDir, RunOwner};
 

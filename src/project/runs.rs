@@ -11,7 +11,7 @@ use crate::ipc::OpError;
 use crate::report::{RunListing, StatusReport};
 use crate::schedule::{Schedule, TaskEntry};
 use crate::store::{EventStore, RunDir, RunOwner};
-use crate::{run, text};
+use crate::{dispatcher, text};
 
 impl Project {
     /// The status of the named run, or else of the latest.
@@ -117,10 +117,10 @@ pub fn open_store(dir: &RunDir) -> Result<EventStore> {
 }
 
 pub fn load_schedule(dir: &RunDir) -> Result<Schedule> {
-    run::replay(&open_store(dir)?)
+    dispatcher::replay(&open_store(dir)?)
 }
 
 pub fn find_task_entry<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a TaskEntry> {
-    let found = crate::run::find_task(schedule, &TaskId::new(task));
+    let found = crate::dispatcher::find_task(schedule, &TaskId::new(task));
     found.map_err(|unknown| OpError::NotFound.with_message(unknown.to_string()))
 }

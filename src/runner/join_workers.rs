@@ -7,13 +7,15 @@ use anyhow::{Context, Result};
 use futures_util::FutureExt;
 
 use crate::agents::WorkerAgents;
+use crate::cluster::{
+    Cluster, LeaseSettings, Nats, RemoteOpError, RemoteOpRunner, WorkerDiscovery,
+};
+use crate::dispatcher::{RunWorkers, TaskIdentity};
 use crate::ids::short_hash;
 use crate::ipc::{OpCaller, OpError};
 use crate::ops::OpContext;
 use crate::plan::{LoadedPlan, Plan};
 use crate::project::{Project, StoredWorkers};
-use crate::remote::{Cluster, LeaseSettings, Nats, RemoteOpError, RemoteOpRunner, WorkerDiscovery};
-use crate::run::{RunWorkers, TaskIdentity};
 use crate::store::{RunDir, replace_file};
 
 /// The workers that a run is about to use.

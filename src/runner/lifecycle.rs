@@ -13,6 +13,9 @@ use tokio::time::Instant;
 use super::join_workers::{DiscoveredWorkers, join_workers};
 use super::options::{HostHooks, RunLimits};
 use super::{notices, preflight, signals};
+use crate::dispatcher::{
+    Dispatcher, DispatcherMessage, DispatcherSettings, Journal, LiveActivity, RunWorkers,
+};
 use crate::event::{Event, HaltReason, RunEvent, RunOrigin, RunStatus};
 use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::ids::TaskId;
@@ -20,15 +23,12 @@ use crate::ipc::{self, OpCaller, SocketServer};
 use crate::ops::OpContext;
 use crate::plan::{LoadedPlan, TaskParts};
 use crate::pool::{Pool, SharedPool};
-use crate::process;
 use crate::project::Project;
 use crate::report::StatusReport;
-use crate::run::{
-    self, Dispatcher, DispatcherMessage, DispatcherSettings, Journal, LiveActivity, RunWorkers,
-};
 use crate::secrets::Secrets;
 use crate::store::{GitRemote, RunLock, replace_file};
 use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
+use crate::{dispatcher, process};
 
 /// How an invocation of a run ended.
 pub struct RunOutcome {
@@ -215,9 +215,9 @@ impl LockedRun<'_> {
         }
         let (mut history, mut warnings) = (Vec::new(), Vec::new());
         if let Some(repo) = self.repo {
-            warnings = run::save_interrupted_work(repo, journal, secrets).await?;
-            history = run::restore_branch(repo, journal).await?;
-            run::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
+            warnings = dispatcher::save_interrupted_work(repo, journal, secrets).await?;
+            history = dispatcher::restore_branch(repo, journal).await?;
+            dispatcher::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
         }
         journal.record_all(events.into_iter().map(Event::Run).chain(warnings))?;
         journal.flush();
@@ -264,7 +264,8 @@ impl LockedRun<'_> {
     ) -> Result<()> {
         if let Some(repo) = self.repo {
             let removed =
-                run::remove_worktrees(repo, &self.journal.dir().id, self.journal.schedule()).await;
+                dispatcher::remove_worktrees(repo, &self.journal.dir().id, self.journal.schedule())
+                    .await;
             let mut events =
                 notices::at_end(repo, self.journal.schedule(), checkout_before).await?;
             events.extend(removed.err().map(|error| {
@@ -275,9 +276,14 @@ impl LockedRun<'_> {
         if let Some(remote) = &self.remote {
             remote.push_all().await?;
         }
-        let events =
-            run::run_on_finish(&self.journal, ending, &self.ownership.owner.temp, secrets, halt)
-                .await?;
+        let events = dispatcher::run_on_finish(
+            &self.journal,
+            ending,
+            &self.ownership.owner.temp,
+            secrets,
+            halt,
+        )
+        .await?;
         self.journal.record_all(events)?;
         match &self.remote {
             Some(remote) => remote.push(&[]).await,

@@ -10,10 +10,10 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use crate::agents::Agent;
+use crate::cluster::Nats;
 use crate::event::HaltReason;
 use crate::ids::{RunId, TaskId};
 use crate::pool::SharedPool;
-use crate::remote::Nats;
 
 #[derive(Default)]
 pub struct RunOptions {

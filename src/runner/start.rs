@@ -12,13 +12,13 @@ use super::lifecycle::{LockedRun, RunOutcome, StartContext};
 use super::options::{ResumeOptions, RunLimits, RunOptions};
 use super::preflight;
 use crate::agents::WorkerAgents;
+use crate::dispatcher::Journal;
 use crate::event::{Event, GitOrigin, RunEvent, RunOrigin, RunStatus};
 use crate::git::Repo;
 use crate::ids::{Oid, RunId};
 use crate::plan::{LoadedPlan, Plan};
 use crate::project::{Project, first_record, load_status, stored_workers};
 use crate::report::RunView;
-use crate::run::Journal;
 use crate::store::{EventStore, GitRemote, RunDir, RunLock, replace_file};
 use crate::{plan, text};
 

@@ -11,10 +11,10 @@ use anyhow::{Context, Result, ensure};
 use super::listener;
 use super::routes::routes;
 use super::state::ServerState;
+use crate::cluster::{Nats, WorkerDiscovery};
 use crate::daemon::DaemonAddress;
 use crate::host::RunHost;
 use crate::project::Project;
-use crate::remote::{Nats, WorkerDiscovery};
 use crate::runner::RunLimits;
 use crate::store::short_temp_dir;
 

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::cluster::Nats;
 use crate::plan;
 use crate::plan::LoadedPlan;
 use crate::project::Project;
-use crate::remote::Nats;
 use crate::runner::{DiscoveredWorkers, preflight, reason_to_avoid_workers};
 
 impl Project {

@@ -14,11 +14,11 @@ use serde_json::json;
 
 use crate::cli::exit_code::FAILED;
 use crate::cli::shared_args::parse_duration;
+use crate::cluster::Nats;
 use crate::config::absolute_path;
 use crate::daemon::{DaemonAddress, ServiceManager};
 use crate::ops::{ListAgents, OpClient, WhoAmI};
 use crate::project::Project;
-use crate::remote::Nats;
 use crate::report::{print, print_json, print_stderr};
 use crate::runner::RunLimits;
 use crate::{server, text};

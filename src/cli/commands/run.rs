@@ -11,11 +11,11 @@ use clap::{ArgGroup, Args};
 use super::detach;
 use crate::cli::run_flags::RunFlags;
 use crate::cli::shared_args::PlanInputs;
+use crate::cluster::Nats;
 use crate::ids::RunId;
 use crate::ops;
 use crate::ops::OpClient;
 use crate::project::Project;
-use crate::remote::Nats;
 use crate::runner::RunOptions;
 
 pub const RUN_EXAMPLES: &str = "\

@@ -12,10 +12,10 @@ use serde_json::json;
 
 use crate::cli::exit_code::FAILED;
 use crate::cli::shared_args::parse_duration;
+use crate::cluster::{Nats, WorkerDiscovery};
 use crate::host::{WorkerOptions, check_worker_name};
 use crate::ops::{DrainWorker, WorkerList, WorkerState};
 use crate::project::Project;
-use crate::remote::{Nats, WorkerDiscovery};
 use crate::report::{DIM, format_warning, paint, print, print_json, print_stderr, table};
 use crate::text;
 

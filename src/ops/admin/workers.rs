@@ -4,12 +4,12 @@ use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::{WorkerDiscovery, WorkerStatus};
 use crate::ids::AgentName;
 use crate::ipc::{OpAccess, OpError};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::pool::Unavailability;
-use crate::remote::{WorkerDiscovery, WorkerStatus};
 use crate::store::RunDir;
 use crate::text;
 

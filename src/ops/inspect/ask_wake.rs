@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
+use crate::dispatcher;
 use crate::event::{Event, SeatPurpose, TaskEvent, Usage};
 use crate::ipc::{self, OpCaller, SocketServer};
 use crate::job_channel::{JobReport, PermissionAnswer, Reporter, StopSignal};
@@ -15,7 +16,6 @@ use crate::ops::context::OpContext;
 use crate::pool::Pool;
 use crate::process::Log;
 use crate::project::{Project, WorktreeCleaner};
-use crate::run;
 use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 use crate::store::{RunDir, RunOwner, short_temp_dir};
 use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
@@ -63,7 +63,7 @@ pub(super) async fn ask_agent(
     );
     let mut tools = std::pin::pin!(ipc::serve(&site.socket(), server)?);
 
-    let mut assignment = run::build_assignment(schedule, id, SeatPurpose::Consult);
+    let mut assignment = dispatcher::build_assignment(schedule, id, SeatPurpose::Consult);
     assignment.question = Some(question.into());
     if entry.phase == TaskPhase::Done {
         assignment.progress.work = None;

@@ -95,7 +95,11 @@ impl Operation for GetView {
 }
 
 impl TaskActivity {
-    pub(super) fn of(run: &RunDir, task: TaskStatus, pulse: &crate::run::LiveActivity) -> Self {
+    pub(super) fn of(
+        run: &RunDir,
+        task: TaskStatus,
+        pulse: &crate::dispatcher::LiveActivity,
+    ) -> Self {
         let is_running = task.status == TaskState::Running;
         let doing = pulse.activities.get(&task.id).filter(|_| is_running).cloned();
         Self {

@@ -5,13 +5,13 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::dispatcher::ControlRequest;
 use crate::event::RunStatus;
 use crate::ids::{RequestId, TaskId};
 use crate::ipc::OpAccess;
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::load_status;
-use crate::run::ControlRequest;
 use crate::schedule::ExpectedRequest;
 
 /// What a control request has done.

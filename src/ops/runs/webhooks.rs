@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::DaemonHandle;
+use crate::dispatcher::ControlRequest;
 use crate::ids::RunId;
 use crate::ipc::{OpAccess, OpError};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::team::SendToTask;
 use crate::project::load_schedule;
-use crate::run::ControlRequest;
 use crate::store::{self, EarlyWebhook, Ledger, RunDir};
 use crate::text;
 

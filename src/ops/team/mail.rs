@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::delivery_status::DeliveryStatus;
 use super::mailroom::{MailScope, OpenMailroom};
+use crate::dispatcher::ControlRequest;
 use crate::event::{MESSAGE_TYPES, Message};
 use crate::ids::SHARED_INBOXES;
 use crate::ipc::{OpAccess, OpError};
@@ -18,7 +19,6 @@ use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
 use crate::progress::TaskMailbox;
-use crate::run::ControlRequest;
 use crate::store::FolderWatcher;
 use crate::text;
 

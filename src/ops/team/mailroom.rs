@@ -12,15 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::dispatcher::{ControlRequest, Journal};
 use crate::event::{MAX_MESSAGE_BYTES, Message, MessageAuthority, RunEvent};
 use crate::ids::{SHARED_INBOXES, USER};
 use crate::ipc::{self, OpAccess, OpCaller, OpError};
 use crate::mail::{MailDir, MailLock, MailManifest, is_plain_file_name};
 use crate::ops::context::OpContext;
 use crate::report::NullView;
-use crate::run::{self, ControlRequest, Journal};
 use crate::store::{EventStore, RunDir, RunLock, RunOwner};
-use crate::text;
+use crate::{dispatcher, text};
 
 /// How long to wait for a run's owner to collect new mail. The mail is in its file by then, so a busy owner finds it
 /// later.
@@ -104,7 +104,7 @@ impl<'a> OpenMailroom<'a> {
             }
             None => {
                 let run = context.find_run(run.as_deref())?;
-                (MailDir { dir: run::run_mail_dir(&context.project.root, &run) }, Some(run))
+                (MailDir { dir: dispatcher::run_mail_dir(&context.project.root, &run) }, Some(run))
             }
         };
         if let Some(run) = run.as_ref().filter(|_| !mail.manifest_file().exists()) {

@@ -7,13 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mailroom::{MailWriter, OpenMailroom};
+use crate::dispatcher::task_from_queue_item;
 use crate::event::Message;
 use crate::ids::{QUEUE_INBOX, TaskId, USER};
 use crate::ipc::OpError;
 use crate::ops::context::OpContext;
 use crate::project::load_schedule;
 use crate::report::item_with_current_state;
-use crate::run::task_from_queue_item;
 use crate::schedule::Schedule;
 use crate::work_queue::{QueueItem, QueueItemState, WorkQueue};
 use crate::{ids, text};

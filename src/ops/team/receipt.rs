@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::dispatcher::ControlRequest;
 use crate::event::Receipt;
 use crate::ipc::OpAccess;
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::run::ControlRequest;
 use crate::text;
 
 /// File your task's receipt for the tasks that need it. We add the files and our own checks

@@ -10,9 +10,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::leased_attempt::{LeasedAttempt, RunLink};
 use super::state::{ActiveLease, Worker};
 use super::unstored_events::{UnstoredEvents, bundle_work};
+use crate::cluster::link::WithBundle;
+use crate::cluster::wire::{ToRun, ToWorker};
 use crate::event::{Failure, TaskEvent};
-use crate::remote::link::WithBundle;
-use crate::remote::wire::{ToRun, ToWorker};
 
 /// How long a link waits out a NATS outage, for its first message or to send its last ones.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);

@@ -56,7 +56,7 @@ use crate::event::{HaltReason, SeatPurpose};
 use crate::git::BranchCommit;
 use crate::ids::{AgentName, RequestId, TaskId};
 use crate::job_channel::{JobReport, Reporter, StopLevel, StopSignal};
-use crate::land::MergeQueue;
+use crate::merge_queue::MergeQueue;
 use crate::pool::Pool;
 use crate::process::awake_clock;
 use crate::progress::TaskMailbox;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::attempt::{Assignment, Handoff};
 use crate::event::SeatPurpose;
 use crate::ids::TaskId;
-use crate::land::MergeCandidate;
+use crate::merge_queue::MergeCandidate;
 use crate::plan::Task;
 use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 

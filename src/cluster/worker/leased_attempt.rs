@@ -21,14 +21,14 @@ use super::state::Worker;
 use super::unstored_events::{UnstoredEvents, bundle_work};
 use crate::attempt::{self, Assignment, AttemptContext};
 use crate::checks::Baselines;
+use crate::cluster::link;
+use crate::cluster::wire::{LeaseSettings, ToRun, ToWorker};
 use crate::event::{Event, Failure, FailureKind, TaskEvent};
 use crate::ids::{AgentName, Oid, short_hash};
 use crate::job_channel::{JobReport, PermissionAnswer, Reporter, StopLevel, StopSignal};
 use crate::pool::Seat;
 use crate::process::{Log, sleep_until_optional};
 use crate::progress::TaskMailbox;
-use crate::remote::link;
-use crate::remote::wire::{LeaseSettings, ToRun, ToWorker};
 use crate::text;
 
 pub type RunLink = link::NodeLink<ToRun, ToWorker>;

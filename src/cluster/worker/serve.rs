@@ -15,10 +15,11 @@ use super::settings::WorkerSettings;
 use super::state::{ActiveLease, Worker};
 use super::unstored_events::UnstoredEvents;
 use crate::agents::Agent;
-use crate::process::sleep_until_optional;
-use crate::remote::wire::{
-    self, AgentOffer, HeldLease, PROTOCOL, ProtocolHeader, WorkerSignal, WorkerStatus,
+use crate::cluster::wire;
+use crate::cluster::wire::{
+    AgentOffer, HeldLease, PROTOCOL, ProtocolHeader, WorkerSignal, WorkerStatus,
 };
+use crate::process::sleep_until_optional;
 
 /// The shortest time between two heartbeats, however often the worker's state changes.
 const MIN_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);

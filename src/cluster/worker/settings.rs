@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::agents::{Agent, AgentRegistry};
-use crate::remote::wire::RemoteOpError;
+use crate::cluster::wire::RemoteOpError;
 
 pub struct WorkerSettings {
     pub name: String,

@@ -13,12 +13,12 @@ use super::repo_cache::RepoCache;
 use super::run_resources::RunResources;
 use super::settings::WorkerSettings;
 use super::unstored_events::UnstoredEvents;
+use crate::cluster::Nats;
+use crate::cluster::bus::Bus;
+use crate::cluster::link::NatsNode;
+use crate::cluster::wire::MAX_MISSED_HEARTBEATS;
 use crate::ids::AgentName;
 use crate::pool::{SharedPool, Unavailability};
-use crate::remote::Nats;
-use crate::remote::bus::Bus;
-use crate::remote::link::NatsNode;
-use crate::remote::wire::MAX_MISSED_HEARTBEATS;
 
 const MAX_KEPT_LEASES: usize = 256;
 

@@ -9,13 +9,13 @@ use super::assignment::{build_assignment, build_candidate};
 use super::{Dispatcher, DispatcherSettings, Journal, SeatedTask};
 use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
+use crate::cluster::Lease;
 use crate::event::{Event, FailureKind, HaltReason, RunEvent, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
 use crate::job_channel::{Reporter, StopLevel, StopSignal};
-use crate::land::{MergeQueue, RunBranch};
+use crate::merge_queue::{MergeQueue, RunBranch};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;
-use crate::remote::Lease;
 use crate::sandbox::Profile;
 use crate::schedule::{TaskEntry, TaskPhase};
 

@@ -14,12 +14,14 @@ use tokio::time::timeout;
 use super::jobs::JobResult;
 use super::{Dispatcher, Journal, SeatedTask, TaskIdentity, build_assignment};
 use crate::attempt::{self, Assignment, AttemptContext};
+use crate::cluster::{
+    Cluster, Lease, LeaseOutcome, LeaseSettings, NatsStorageFull, RemoteOpRunner,
+};
 use crate::event::{Event, Failure, FailureKind, RunEvent, SeatPurpose, TaskEvent};
 use crate::git::Repo;
 use crate::ids::{AgentName, RunId, TaskId};
 use crate::job_channel::{Reporter, StopLevel};
 use crate::pool::{CheckSeatFactory, Seat};
-use crate::remote::{Cluster, Lease, LeaseOutcome, LeaseSettings, NatsStorageFull, RemoteOpRunner};
 
 /// How long a resumed run waits to hear from a worker that held a lease.
 const WORKER_REPLY_TIMEOUT: Duration = Duration::from_secs(3);

@@ -4,10 +4,10 @@
 use anyhow::Result;
 use tempfile::TempPath;
 
+use crate::cluster::link::NatsNode;
 use crate::event::TaskEvent;
 use crate::git::Repo;
 use crate::ids::Oid;
-use crate::remote::link::NatsNode;
 
 /// The events of a lease that its run has not stored.
 pub struct UnstoredEvents {
