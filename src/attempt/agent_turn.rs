@@ -190,7 +190,7 @@ impl Attempt<'_> {
             temp: workspace.temp().into(),
             writable: agent_pool.agent.access.writable.clone(),
             agent_is_confined,
-            read_first: self.task.read_first.clone(),
+            read_first: self.task.spec.read_first.clone(),
             host_answers: workspace.factory().host_answers.clone(),
         })
     }

@@ -48,14 +48,19 @@ impl Attempt<'_> {
         let (refused, leaks) = match self.git_base.as_ref().zip(commit) {
             Some((GitBase { repo, base }, commit)) => (
                 repo.refused_paths_in(commit).await?,
-                repo.find_leaks(base, commit, self.context.log.secrets(), &task.allow_secrets)
-                    .await?,
+                repo.find_leaks(
+                    base,
+                    commit,
+                    self.context.log.secrets(),
+                    &task.gates.allow_secrets,
+                )
+                .await?,
             ),
             None => Default::default(),
         };
         let is_error = !task.is_command() && reply::is_only_an_error(&progress.reply);
         let facts = AuditFacts {
-            changes: match task.changes {
+            changes: match task.spec.changes {
                 // Its earlier work has landed already.
                 ChangesPolicy::Required if progress.has_landed => ChangesPolicy::Optional,
                 changes => changes,
@@ -71,7 +76,9 @@ impl Attempt<'_> {
             leaks: &leaks,
             // An error in place of a reply is no result, whatever passes on the untouched base.
             has_other_evidence: !is_error
-                && (task.is_command() || !progress.replies().is_empty() || !task.verify.is_empty()),
+                && (task.is_command()
+                    || !progress.replies().is_empty()
+                    || !task.spec.verify.is_empty()),
         };
         match find_problems(&facts) {
             None => Ok(()),
@@ -92,7 +99,7 @@ impl Attempt<'_> {
         commit: Option<&Oid>,
     ) -> anyhow::Result<(Vec<String>, Vec<String>)> {
         let (on_disk, missing): (Vec<_>, _) =
-            self.task.outputs.iter().cloned().partition(|path| self.is_on_disk(path));
+            self.task.spec.outputs.iter().cloned().partition(|path| self.is_on_disk(path));
         match self.git_base.as_ref().zip(commit) {
             Some((git_base, commit)) => {
                 Ok((missing, git_base.repo.paths_missing_from(commit, &on_disk).await?))
@@ -112,8 +119,9 @@ impl Attempt<'_> {
         let progress = &self.progress;
         let mut with_markers = repo.files_with_new_markers(base, commit).await?;
         // An output may hold markers on purpose, as a test's input does.
-        with_markers
-            .retain(|path| progress.conflicts.contains(path) || !self.task.outputs.contains(path));
+        with_markers.retain(|path| {
+            progress.conflicts.contains(path) || !self.task.spec.outputs.contains(path)
+        });
         let Some(merge) = &progress.conflicted_merge else { return Ok((with_markers, false)) };
         let mut with_separators = repo.files_with_stray_separators(merge, commit).await?;
         with_separators

@@ -52,7 +52,7 @@ impl Attempt<'_> {
         {
             return Err(AttemptError::UnexplainedCheckChanges(failure(UNEXPLAINED_PREFIX)));
         }
-        match self.task.check_changes {
+        match self.task.gates.check_changes {
             CheckChangePolicy::Deny => Err(AttemptError::Fatal(failure(
                 "it changed its checks, which `check_changes = \"deny\"` forbids",
             ))),

@@ -25,9 +25,9 @@ impl Attempt<'_> {
 
     async fn run_command(&self, command: &str) -> Result<String, StepError> {
         let workspace = &self.seat.workspace;
-        let mut shell = self.command_shell(self.task.dir.as_deref())?;
+        let mut shell = self.command_shell(self.task.spec.dir.as_deref())?;
         workspace.isolate_if_tests(&mut shell.launch, command).await?;
-        let mut output = shell.run(command, self.task.timeout).await;
+        let mut output = shell.run(command, self.task.limits.timeout).await;
         if let Err(StepError::Failed(failure)) = &mut output
             && let Some(cause) = workspace.explain_isolation_failure(failure)
         {

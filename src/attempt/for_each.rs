@@ -27,8 +27,10 @@ impl Attempt<'_> {
             }
             ItemSource::Command(command) => {
                 let dir = plan::group_listing_dir(self.task, &self.assignment.vars);
-                let output =
-                    self.command_shell(dir.as_deref())?.capture(command, self.task.timeout).await?;
+                let output = self
+                    .command_shell(dir.as_deref())?
+                    .capture(command, self.task.limits.timeout)
+                    .await?;
                 plan::parse_items(&output)
                     .map_err(|problem| config_error(format!("`for_each`: {problem}")))?
             }

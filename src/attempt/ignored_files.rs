@@ -33,7 +33,7 @@ impl Attempt<'_> {
         } else {
             self.left_out().await?
         };
-        worktree.begin_turn(files, &self.task.outputs, left_out.as_ref()).await?;
+        worktree.begin_turn(files, &self.task.spec.outputs, left_out.as_ref()).await?;
 
         let Some(left_out) = left_out else { return Ok(None) };
         let files = git_base.repo.left_out_files(&left_out).await?;

@@ -86,7 +86,7 @@ pub async fn run_attempt(
 ) -> TaskEvent {
     let task = &*assignment.task;
     let is_read_only = assignment.duty != SeatPurpose::Work
-        || (assignment.workspace.shared && task.changes == ChangesPolicy::None);
+        || (assignment.workspace.shared && task.spec.changes == ChangesPolicy::None);
     let scope = if is_read_only {
         WriteScope::read_only()
     } else {
@@ -97,7 +97,7 @@ pub async fn run_attempt(
         _ => assignment.progress.clone(),
     };
     let has_checks = task.checks().next().is_some()
-        || task.prove.is_some()
+        || task.spec.prove.is_some()
         || !progress.broken_checks.is_empty();
     seat.workspace.host_log.clear();
     let mut attempt = Attempt {
@@ -197,7 +197,7 @@ impl Attempt<'_> {
             if self.has_mail_needing_turn() && self.progress.stage == AttemptStage::Checks {
                 self.progress.stage = AttemptStage::Mail;
             }
-            match &self.task.action {
+            match &self.task.spec.action {
                 _ if self.progress.stage == AttemptStage::Checks => break,
                 TaskAction::Run(command) if self.assignment.duty == SeatPurpose::Work => {
                     self.command_turn(command).await?
@@ -284,7 +284,7 @@ impl Attempt<'_> {
         let source = self.task.for_each.as_ref().map(|for_each| &for_each.source);
         self.assignment.duty == SeatPurpose::List
             && matches!(source, Some(ItemSource::Command(_)))
-            && self.task.needs.is_empty()
+            && self.task.spec.needs.is_empty()
     }
 
     /// The event that replaces the task by `parts`.

@@ -37,12 +37,15 @@ impl Attempt<'_> {
                 text::format_list(&task.agents, 10)
             )),
             Some(format!("The agents are: {}", text::format_list(agents, 20))),
-            listed("Tasks can change only", task.writes.as_deref().unwrap_or_default()),
-            listed("Every command, such as a `verify`, runs in the folder", task.dir.as_slice()),
-            listed("No task can change", &task.protect),
+            listed("Tasks can change only", task.spec.writes.as_deref().unwrap_or_default()),
+            listed(
+                "Every command, such as a `verify`, runs in the folder",
+                task.spec.dir.as_slice(),
+            ),
+            listed("No task can change", &task.spec.protect),
             listed("Every task must also pass:", task.verify_of_parts()),
-            listed("When all have landed, these must pass:", &task.verify),
-            listed("When all have landed, these files must exist:", &task.outputs),
+            listed("When all have landed, these must pass:", &task.spec.verify),
+            listed("When all have landed, these files must exist:", &task.spec.outputs),
         ];
         [Some(HOW_TO_PLAN.to_owned()), section("Limits", bullets(limits.into_iter().flatten()))]
             .into_iter()
@@ -113,7 +116,7 @@ impl Attempt<'_> {
     /// Returns why commands in the plan are denied. Each is judged as if an agent had asked to run it.
     async fn denied_commands(&self, tasks: &[Task]) -> anyhow::Result<Vec<String>> {
         let settings = self.broker_settings(self.confines_commands())?;
-        let verify = [&self.task.verify, self.task.verify_of_parts()].concat();
+        let verify = [&self.task.spec.verify, self.task.verify_of_parts()].concat();
         let scope = WriteScope::for_task(self.task, &self.assignment.guarded);
         let policy = PermissionPolicy {
             permissions: &self.context.permissions,
@@ -126,7 +129,7 @@ impl Attempt<'_> {
         let commands = tasks.iter().flat_map(|task| {
             task.check_commands()
                 .map(String::as_str)
-                .chain(task.is_command().then(|| task.action.text()))
+                .chain(task.is_command().then(|| task.spec.action.text()))
         });
         let mut denials = Vec::new();
         for command in commands.collect::<std::collections::BTreeSet<_>>() {

@@ -94,7 +94,7 @@ pub fn consult_prompt(
         )),
         section(
             "The task was",
-            unless_known(Some(text::prefix_lines("> ", assignment.task.action.text()))),
+            unless_known(Some(text::prefix_lines("> ", assignment.task.spec.action.text()))),
         ),
         section("Its receipt", unless_known(receipt)),
         section("The user asks", assignment.question.clone()),
@@ -128,9 +128,10 @@ fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterato
     let agent = &inputs.agent_pool.agent;
     let kind = if task.is_goal() { "Split this goal into tasks" } else { "Task" };
     let guide = agent.preset.guide_file.filter(|guide| inputs.worktree.join(guide).is_file());
-    let guide = guide.filter(|guide| !task.read_first.iter().any(|path| path == guide));
+    let guide = guide.filter(|guide| !task.spec.read_first.iter().any(|path| path == guide));
     let describe_neighbour = |other: &std::sync::Arc<Task>| {
         let writes = other
+            .spec
             .writes
             .iter()
             .map(|writes| format!(" (writes {})", text::one_line(&writes.join(", "), 200)));
@@ -145,16 +146,16 @@ fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterato
         Some(format!(
             "# {kind}: {}\n\n{}",
             text::one_line(task.public_id().as_str(), 400),
-            task.action.text().trim_end()
+            task.spec.action.text().trim_end()
         )),
         section(
             "The goal that this task serves",
-            assignment.goal.clone().filter(|goal| goal != task.action.text()),
+            assignment.goal.clone().filter(|goal| goal != task.spec.action.text()),
         ),
         section("Your standing instructions", agent.instructions.clone()),
         section(
             "Read these first",
-            bullets(task.read_first.iter().map(String::as_str).chain(guide)),
+            bullets(task.spec.read_first.iter().map(String::as_str).chain(guide)),
         ),
         section("Where you are", Some(environment_text(assignment, inputs))),
         inputs
@@ -220,8 +221,8 @@ fn scope_rules(task: &Task, is_shared: bool) -> Vec<String> {
         let quoted = items.iter().map(|item| format!("`{item}`"));
         (!items.is_empty()).then(|| format!("{prefix} {}", text::format_list(quoted, MAX_LISTED)))
     };
-    let changes = match task.changes {
-        _ if task.writes.as_ref().is_some_and(Vec::is_empty) => "Change no file.",
+    let changes = match task.spec.changes {
+        _ if task.spec.writes.as_ref().is_some_and(Vec::is_empty) => "Change no file.",
         ChangesPolicy::None => "Change no file: your reply is the result.",
         ChangesPolicy::Optional => {
             "Do this task and nothing else. It may turn out to need no change."
@@ -232,16 +233,16 @@ fn scope_rules(task: &Task, is_shared: bool) -> Vec<String> {
     };
     [
         Some(changes.to_owned()),
-        listed("Change only files that match", task.writes.as_deref().unwrap_or_default()),
-        listed("Never edit, add or delete", &task.protect),
-        listed("These files must exist when you finish:", &task.outputs),
-        listed("We accept the work only when we see these commands pass:", &task.verify),
-        task.dir.as_ref().map(|dir| format!("Those commands run in `{dir}`.")),
+        listed("Change only files that match", task.spec.writes.as_deref().unwrap_or_default()),
+        listed("Never edit, add or delete", &task.spec.protect),
+        listed("These files must exist when you finish:", &task.spec.outputs),
+        listed("We accept the work only when we see these commands pass:", &task.spec.verify),
+        task.spec.dir.as_ref().map(|dir| format!("Those commands run in `{dir}`.")),
         (task.check_commands().next().is_some()
-            && task.changes != ChangesPolicy::None
+            && task.spec.changes != ChangesPolicy::None
             && !is_shared)
             .then(|| check_changes_rule(task).to_owned()),
-        task.prove.as_ref().map(|ProveSettings { tests, run }| {
+        task.spec.prove.as_ref().map(|ProveSettings { tests, run }| {
             format!(
                 "Add tests in {} so that `{run}` fails without your fix and passes with it.",
                 text::format_list(tests, MAX_LISTED)
@@ -254,7 +255,7 @@ fn scope_rules(task: &Task, is_shared: bool) -> Vec<String> {
 }
 
 fn check_changes_rule(task: &Task) -> &'static str {
-    match task.check_changes {
+    match task.gates.check_changes {
         CheckChangePolicy::Deny => {
             "You may add tests, but every test and check that exists must still run and pass as it is now."
         }
@@ -340,7 +341,7 @@ fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) 
     {
         ("The review asks for changes", "Your work is in place. Make these changes to it.")
     } else if failure.message.starts_with(super::check_changes_policy::UNEXPLAINED_PREFIX) {
-        let request = match task.check_changes {
+        let request = match task.gates.check_changes {
             CheckChangePolicy::Deny => {
                 "This task may not do that. Put them back as `git show HEAD:PATH` has them, and mend the code."
             }

@@ -15,7 +15,7 @@ impl Attempt<'_> {
         files: &[String],
     ) -> Result<Option<String>, AttemptError> {
         let Some((prove, GitBase { repo, base })) =
-            self.task.prove.as_ref().zip(self.git_base.as_ref())
+            self.task.spec.prove.as_ref().zip(self.git_base.as_ref())
         else {
             return Ok(None);
         };

@@ -56,13 +56,13 @@ impl Attempt<'_> {
                 self.task.public_id(),
                 self.seat.workspace.path().display()
             )),
-            section("The task", Some(text::prefix_lines("> ", self.task.action.text()))),
+            section("The task", Some(text::prefix_lines("> ", self.task.spec.action.text()))),
             section(
                 "The goal that it serves",
                 self.assignment.goal.as_ref().map(|goal| text::prefix_lines("> ", goal)),
             ),
             section("Your standing instructions", instructions),
-            section("Read these first", bullets(&self.task.read_first)),
+            section("Read these first", bullets(&self.task.spec.read_first)),
             super::mail_prompt::earlier_section(
                 "What the user has told the author since",
                 self.assignment

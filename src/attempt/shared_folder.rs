@@ -41,7 +41,9 @@ pub async fn changed_since(
     changed.retain(|(_, metadata)| is_newer(metadata));
 
     let claimed_paths = |task: &Task| {
-        Globs::new(&task.outputs.iter().chain(task.writes.iter().flatten()).collect::<Vec<_>>())
+        Globs::new(
+            &task.spec.outputs.iter().chain(task.spec.writes.iter().flatten()).collect::<Vec<_>>(),
+        )
     };
     let own_scope = WriteScope::for_task(task, &[]);
     let own_paths = claimed_paths(task);
@@ -51,7 +53,7 @@ pub async fn changed_since(
         .collect();
     let is_attributed = |path: &PathBuf| match own_scope.violation(path) {
         None => {
-            task.changes != ChangesPolicy::None
+            task.spec.changes != ChangesPolicy::None
                 && (own_paths.matches(path)
                     || !others.iter().any(|(_, claimed_paths)| claimed_paths.matches(path)))
         }

@@ -23,7 +23,7 @@ impl Attempt<'_> {
             return Ok(());
         }
         let saving = async {
-            let snapshot = worktree.snapshot(&git_base.base, &self.task.outputs).await?;
+            let snapshot = worktree.snapshot(&git_base.base, &self.task.spec.outputs).await?;
             let (GitBase { repo, base }, run) = (&git_base, &self.assignment.run);
             let secrets = self.context.log.secrets();
             let work =
@@ -134,7 +134,7 @@ async fn commit_work(
     );
     let earlier = progress.work.as_ref().map(|work| &work.commit);
     let trailers = RefusedPath::trailers(refused)
-        + &repo.secrets_trailer(base, tree, earlier, secrets, &task.allow_secrets).await?;
+        + &repo.secrets_trailer(base, tree, earlier, secrets, &task.gates.allow_secrets).await?;
     let commit = repo.commit(tree, &parents, &(message + &trailers)).await?;
     repo.set_ref(&r#ref, &commit).await?;
     Ok(SavedWork { base: base.clone(), commit, r#ref })

@@ -51,7 +51,7 @@ impl<'t> TurnLoop<'t, '_> {
     /// Sends `prompt` and runs the turn to its end. If a denial ends it, asks the agent to go on.
     pub async fn run(&mut self, mut prompt: String) -> TurnOutcome {
         let (context, task) = (self.attempt.context, self.attempt.task);
-        let deadline = Instant::now() + task.timeout;
+        let deadline = Instant::now() + task.limits.timeout;
         for _ in 0..=MAX_DENIAL_PROMPTS {
             context.log.write(&format!("--- Prompt\n{prompt}\n---"));
             context.reporter.report_activity(&task.id, "thinking");
@@ -92,7 +92,7 @@ impl<'t> TurnLoop<'t, '_> {
         let receives_mail = self.attempt.receives_mail();
         let cut_short = loop {
             let deadline = deadline + self.broker.time_waiting_for_person();
-            let idle_timeout = task.idle_timeout
+            let idle_timeout = task.limits.idle_timeout
                 * if self.client.has_open_tool_call() { TOOL_CALL_IDLE_FACTOR } else { 1 };
             // An agent that waits for our answer is not idle.
             let asking =
@@ -102,7 +102,7 @@ impl<'t> TurnLoop<'t, '_> {
             if now >= deadline {
                 break self.timed_out(format!(
                     "the attempt timed out after {}",
-                    humantime::format_duration(task.timeout)
+                    humantime::format_duration(task.limits.timeout)
                 ));
             } else if idle_deadline.is_some_and(|deadline| now >= deadline) {
                 break self.timed_out(format!(

@@ -65,7 +65,7 @@ impl<'a> Attempt<'a> {
                 }
                 Ok(TaskEvent::TaskLanded {
                     commit: None,
-                    spec: self.task.spec_hash(),
+                    spec: self.task.spec.hash(),
                     position: None,
                 })
             }
@@ -93,15 +93,16 @@ impl<'a> Attempt<'a> {
                 .collect();
             let verdicts = self.check_in_clean_worktree(&commit, &owed).await?;
             self.require_pass(&verdicts, Some(&commit)).await?;
-            passed
-                .extend(verdicts.into_iter().filter(|it| !task.verify.contains(&it.check.command)));
+            passed.extend(
+                verdicts.into_iter().filter(|it| !task.spec.verify.contains(&it.check.command)),
+            );
             changed_checks = self.apply_check_changes_policy(&commit, &passed).await?;
         }
         self.warn_of_unnamed_tests(&passed).await;
 
         let more_files = files.len().saturating_sub(MAX_FILES_LISTED);
         files.truncate(MAX_FILES_LISTED);
-        let read_first = task.read_first.iter().filter(|_| !task.is_command());
+        let read_first = task.spec.read_first.iter().filter(|_| !task.is_command());
         Ok(Receipt {
             files,
             more_files,
@@ -179,7 +180,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn warn_of_unnamed_tests(&self, passed: &[CheckVerdict]) {
-        let reports = &self.task.tests.report;
+        let reports = &self.task.gates.tests.report;
         let warning = if reports.is_empty() {
             let Some(verdict) = passed.iter().find(|it| it.lacks_test_names) else { return };
             let command = text::one_line(&verdict.check.command, 200);
@@ -283,7 +284,8 @@ impl<'a> Attempt<'a> {
             return Ok((standing != SharedCheckState::MustFix)
                 .then(|| (CheckFaultCause::CannotRun, failure.clone())));
         }
-        let is_proof = self.task.prove.as_ref().is_some_and(|it| it.run == verdict.check.command);
+        let is_proof =
+            self.task.spec.prove.as_ref().is_some_and(|it| it.run == verdict.check.command);
         let Some(commit) = commit.filter(|_| standing != SharedCheckState::Alone && !is_proof)
         else {
             return Ok(None);

@@ -110,7 +110,8 @@ impl Attempt<'_> {
         if self.progress.work.is_some() || self.progress.has_landed {
             return Ok(());
         }
-        let read_first = self.task.read_first.iter().map(|path| (path, "`read_first`".to_owned()));
+        let read_first =
+            self.task.spec.read_first.iter().map(|path| (path, "`read_first`".to_owned()));
         let artifacts = self.assignment.handoffs.iter().flat_map(|handoff| {
             handoff
                 .artifacts

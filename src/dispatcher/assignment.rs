@@ -23,7 +23,7 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
         artifacts: if need.task.for_each.is_some() {
             Vec::new()
         } else {
-            need.task.outputs.clone()
+            need.task.spec.outputs.clone()
         },
         receipt: need.progress.receipt.clone(),
     };
@@ -55,7 +55,7 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
         } else {
             Vec::new()
         },
-        signals: (entry.task.wait_for.iter())
+        signals: (entry.task.gates.wait_for.iter())
             .filter_map(|name| Some((name.clone(), schedule.signal_body(name)?.into())))
             .collect(),
         remarks: schedule.recent_chat().to_vec(),
@@ -73,6 +73,7 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
         progress: entry.progress.clone(),
         handoffs: entry
             .task
+            .spec
             .needs
             .iter()
             .flat_map(|need| schedule.parts_or_self(need))
@@ -115,7 +116,7 @@ fn ancestors<'a>(
     let mut seen = HashSet::new();
     let mut unvisited = vec![entry];
     while let Some(entry) = unvisited.pop() {
-        let needs = entry.task.needs.iter().chain(entry.parts.iter().flatten());
+        let needs = entry.task.spec.needs.iter().chain(entry.parts.iter().flatten());
         for need in needs.filter(|need| seen.insert(*need)).filter_map(|need| schedule.entry(need))
         {
             found.push(need);
@@ -132,7 +133,7 @@ fn possible_neighbours(schedule: &Schedule, task: &TaskId) -> Vec<Arc<Task>> {
         .entries()
         .filter(|entry| entry.phase != TaskPhase::Done && entry.is_visible())
         .filter(|entry| {
-            let waits = entry.task.needs.iter().any(|need| {
+            let waits = entry.task.spec.needs.iter().any(|need| {
                 later.contains(need)
                     || schedule.parts_or_self(need).any(|it| later.contains(&it.task.id))
             });

@@ -224,7 +224,7 @@ fn awaits_review(entry: &TaskEntry) -> bool {
 
 /// A start can be approved or denied before its needs have landed.
 fn awaits_approval(entry: &TaskEntry) -> bool {
-    entry.task.approve
+    entry.task.gates.approve
         && entry.progress.attempts == 0
         && entry.parts.is_none()
         && !entry.phase.has_ended()
@@ -268,12 +268,12 @@ fn deny(entry: &TaskEntry, message: &str) -> Result<TaskEvent> {
 /// The events for a signal. It is accepted before its task waits for it, but not if no task ever could.
 fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<Event>> {
     let names: std::collections::BTreeSet<_> =
-        schedule.entries().flat_map(|entry| &entry.task.wait_for).collect();
+        schedule.entries().flat_map(|entry| &entry.task.gates.wait_for).collect();
     // What a group or goal will wait for is not known until it is split.
     let may_be_needed = schedule.entries().any(|entry| {
         entry.parts.is_none()
             && entry.task.has_parts()
-            && (entry.task.is_goal() || !entry.task.wait_for.is_empty())
+            && (entry.task.is_goal() || !entry.task.gates.wait_for.is_empty())
     });
     if !may_be_needed && !schedule.awaits_signal(name) && !names.iter().any(|known| *known == name)
     {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Dispatcher;
 use crate::checks::Checker;
 use crate::event::Event;
-use crate::plan::{Check, Reviewer, Task, TaskParent, WriteScope};
+use crate::plan::{Check, Reviewer, Task, TaskParent, TaskSpec, WriteScope};
 use crate::process::{Log, StepError};
 use crate::sandbox::Role;
 use crate::schedule::Schedule;
@@ -85,13 +85,13 @@ fn early_checks(schedule: &Schedule) -> Vec<Check> {
     let mut checks = Vec::new();
     for task in schedule.entries().map(|entry| &*entry.task) {
         let parent = task.parent.as_ref().map(TaskParent::task);
-        let waits = task.approve
-            || !task.wait_for.is_empty()
-            || !task.locks.is_empty()
+        let waits = task.gates.approve
+            || !task.gates.wait_for.is_empty()
+            || !task.gates.locks.is_empty()
             || task.is_unconfined()
-            || task.needs.iter().any(|need| holds_others.contains(need))
+            || task.spec.needs.iter().any(|need| holds_others.contains(need))
             || parent.is_some_and(|parent| held.contains(parent));
-        if waits || task.review == Some(Reviewer::User) {
+        if waits || task.gates.review == Some(Reviewer::User) {
             holds_others.insert(&task.id);
         }
         if waits {
@@ -100,7 +100,10 @@ fn early_checks(schedule: &Schedule) -> Vec<Check> {
         } else if task.for_each.is_none()
             && task.parent_group().is_none_or(|group| groups.insert(group))
         {
-            let of_parts = Task { verify: task.verify_of_parts().into(), ..task.clone() };
+            let of_parts = Task {
+                spec: TaskSpec { verify: task.verify_of_parts().into(), ..task.spec.clone() },
+                ..task.clone()
+            };
             checks.extend(of_parts.checks().chain(task.checks()));
         }
     }

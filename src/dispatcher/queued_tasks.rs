@@ -10,7 +10,7 @@ use crate::agents::{AgentRegistry, SandboxMode};
 use crate::event::{Message, RunEvent};
 use crate::ids;
 use crate::ids::{ORCHESTRATOR, QUEUE_INBOX, TaskId};
-use crate::plan::{ChangesPolicy, Task, TaskAction, TaskParent};
+use crate::plan::{ChangesPolicy, Task, TaskAction, TaskGates, TaskParent, TaskSpec};
 use crate::schedule::Schedule;
 use crate::work_queue::{QueueItem, QueueItemState};
 
@@ -73,12 +73,18 @@ pub fn task_from_queue_item(
     let defaults = schedule.plan().defaults.as_deref().cloned();
     let defaults = defaults.unwrap_or_else(|| Task::new(id.clone(), action.clone()));
     let title = Some(item.subject.clone()).filter(|subject| !subject.is_empty());
-    let mut task = Task { id, action, title, needs, agents: named, ..defaults };
+    let mut task = Task {
+        id,
+        title,
+        agents: named,
+        spec: TaskSpec { action, needs, ..defaults.spec },
+        ..defaults
+    };
     let requesters = [Some(&item.from), item.assigned_by.as_ref()].into_iter().flatten();
     let requesters: Vec<_> =
         requesters.filter_map(|name| schedule.entry(&TaskId::new(name))).collect();
     let Some(requester) = requesters.last().map(|entry| &entry.task) else {
-        task.verify.extend(item.verify.iter().cloned());
+        task.spec.verify.extend(item.verify.iter().cloned());
         return Ok(task);
     };
 
@@ -95,23 +101,30 @@ pub fn task_from_queue_item(
             agent.name
         );
     }
-    for (own, inherited) in
-        [(&mut task.protect, &requester.protect), (&mut task.locks, &requester.locks)]
-    {
+    for (own, inherited) in [
+        (&mut task.spec.protect, &requester.spec.protect),
+        (&mut task.gates.locks, &requester.gates.locks),
+    ] {
         own.retain(|it| !inherited.contains(it));
         own.extend(inherited.iter().cloned());
     }
-    task.allow_secrets.retain(|glob| requester.allow_secrets.contains(glob));
+    task.gates.allow_secrets.retain(|glob| requester.gates.allow_secrets.contains(glob));
     Ok(Task {
-        writes: requester.writes.clone(),
         goal_writes: requester.goal_writes.clone(),
-        changes: if requester.changes == ChangesPolicy::None {
-            ChangesPolicy::None
-        } else {
-            task.changes
-        },
-        review: requester.review.clone().or(task.review.clone()),
         parent: Some(TaskParent::Queue(requester.id.clone())),
+        spec: TaskSpec {
+            writes: requester.spec.writes.clone(),
+            changes: if requester.spec.changes == ChangesPolicy::None {
+                ChangesPolicy::None
+            } else {
+                task.spec.changes
+            },
+            ..task.spec
+        },
+        gates: TaskGates {
+            review: requester.gates.review.clone().or(task.gates.review.clone()),
+            ..task.gates
+        },
         ..task
     })
 }

@@ -51,7 +51,7 @@ pub async fn save_interrupted_work(
                 .map_or(base, |work| &work.commit);
             let mut worktree = Worktree::open(repo, path);
             let snapshot = worktree
-                .recover_snapshot(started_from, &entry.task.outputs)
+                .recover_snapshot(started_from, &entry.task.spec.outputs)
                 .await
                 .with_context(|| {
                     format!(
@@ -94,7 +94,7 @@ async fn masked_copy(
     // Checked work is not audited again, so it would land with the mask in it.
     let lands_masked = progress.is_checked
         && !repo
-            .find_leaks(&work.base, &commit, &Secrets::default(), &task.allow_secrets)
+            .find_leaks(&work.base, &commit, &Secrets::default(), &task.gates.allow_secrets)
             .await?
             .is_empty();
     Ok((!lacks_merge && !lands_masked).then(|| SavedWork { commit, ..work.clone() }))

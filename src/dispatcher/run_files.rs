@@ -165,14 +165,14 @@ impl RunFiles {
             TaskEvent::TaskStarted { duty: SeatPurpose::Work | SeatPurpose::Plan, .. }
             | TaskEvent::RaceStarted => {
                 // A need may have landed before this task was in the graph.
-                for need in task.needs.iter().filter_map(|need| schedule.entry(need)) {
+                for need in task.spec.needs.iter().filter_map(|need| schedule.entry(need)) {
                     self.write_handoff(record, need, id, schedule)?;
                 }
                 let message =
-                    self.message(record, "task_assign", ORCHESTRATOR, id, &task.spec_hash());
+                    self.message(record, "task_assign", ORCHESTRATOR, id, &task.spec.hash());
                 return self.write_message(Message {
                     subject: task.commit_subject(),
-                    body: task.action.text().into(),
+                    body: task.spec.action.text().into(),
                     ..message
                 });
             }
@@ -199,7 +199,7 @@ impl RunFiles {
         let (artifacts, about) = match outcome {
             "done" => (
                 artifacts_of(entry, schedule),
-                format!("{}{:?}", task.spec_hash(), entry.progress.commits.last()),
+                format!("{}{:?}", task.spec.hash(), entry.progress.commits.last()),
             ),
             _ => (Vec::new(), record.seq.to_string()),
         };
@@ -220,7 +220,7 @@ impl RunFiles {
         schedule: &Schedule,
     ) -> io::Result<()> {
         let message =
-            self.message(record, "handoff", from.task.id.as_str(), to, &from.task.spec_hash());
+            self.message(record, "handoff", from.task.id.as_str(), to, &from.task.spec.hash());
         if self.inboxes.contains(to, &message) {
             return Ok(());
         }
@@ -270,8 +270,8 @@ fn receipts_of(entry: &TaskEntry, schedule: &Schedule) -> String {
 }
 
 fn artifacts_of(entry: &TaskEntry, schedule: &Schedule) -> Vec<String> {
-    let own = entry.task.outputs.iter().filter(|_| entry.task.is_goal());
-    own.chain(schedule.parts_or_self(&entry.task.id).flat_map(|part| &part.task.outputs))
+    let own = entry.task.spec.outputs.iter().filter(|_| entry.task.is_goal());
+    own.chain(schedule.parts_or_self(&entry.task.id).flat_map(|part| &part.task.spec.outputs))
         .take(10 * MAX_PARTS_LISTED)
         .cloned()
         .collect()

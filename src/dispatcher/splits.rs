@@ -69,7 +69,7 @@ pub(super) fn split_events(
 }
 
 fn prefix_with_goal(goal: &TaskId, part: &mut Task) {
-    for id in part.needs.iter_mut().chain([&mut part.id]) {
+    for id in part.spec.needs.iter_mut().chain([&mut part.id]) {
         *id = TaskId::new(&format!("{goal}/{id}"));
     }
 }
@@ -81,7 +81,7 @@ pub(super) fn failure_events(schedule: &Schedule, task: &TaskId, failure: Failur
             .entry(task)
             .filter(|goal| goal.parts.is_some() && failure.kind == FailureKind::Check)?;
         // Each command runs in a subshell, so that its `cd` or `exit` does not affect the next.
-        let command = match &goal.task.verify[..] {
+        let command = match &goal.task.spec.verify[..] {
             [only] => only.clone(),
             all => {
                 all.iter().map(|command| format!("( {command}\n)")).collect::<Vec<_>>().join("\n")

@@ -130,14 +130,15 @@ impl MergeQueue {
     /// that removes an output on purpose says what must hold.
     fn output_checks(&self, missing: &[String], landed: &[MergeCandidate]) -> Vec<Check> {
         let check = |path: &String| {
-            let owner = landed.iter().find(|candidate| candidate.task.outputs.contains(path))?;
+            let owner =
+                landed.iter().find(|candidate| candidate.task.spec.outputs.contains(path))?;
             let command = format!("test -e {}", text::shell_quote(path));
             Some(Check {
                 command,
                 owner: Some(owner.task.id.clone()),
                 is_unconfined: false,
                 is_from_user: false,
-                timeout: owner.task.timeout,
+                timeout: owner.task.limits.timeout,
                 dir: None,
                 tests: Default::default(),
             })
@@ -236,7 +237,7 @@ fn plan_fault_event(red: &FailedCheck) -> Option<Event> {
 }
 
 fn outputs(landed: &[MergeCandidate]) -> Vec<String> {
-    landed.iter().flat_map(|candidate| candidate.task.outputs.clone()).collect()
+    landed.iter().flat_map(|candidate| candidate.task.spec.outputs.clone()).collect()
 }
 
 fn missing_outputs_warning(missing: &[String]) -> impl Iterator<Item = Event> + use<> {

@@ -165,7 +165,7 @@ impl MergeQueue {
 impl MergeCandidate {
     fn commit_message(&self, run: &RunId, secrets: &Secrets) -> String {
         let receipt = self.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
-        let trailers = LandingTrailers { task: self.task.id.clone(), spec: self.task.spec_hash() }
+        let trailers = LandingTrailers { task: self.task.id.clone(), spec: self.task.spec.hash() }
             .trailers(run);
         // A worker's reply, or an item in the subject, has not been redacted on this machine.
         let subject = self.task.redacted_commit_subject(secrets);
@@ -179,13 +179,13 @@ impl MergeCandidate {
 
     /// Whether an agent wrote its work, and so could fix it.
     fn has_author(&self) -> bool {
-        matches!(self.task.action, TaskAction::Prompt(_))
+        matches!(self.task.spec.action, TaskAction::Prompt(_))
     }
 
     fn landed_event(&self, commit: Option<Oid>) -> Event {
         Event::task(
             &self.task.id,
-            TaskEvent::TaskLanded { commit, spec: self.task.spec_hash(), position: None },
+            TaskEvent::TaskLanded { commit, spec: self.task.spec.hash(), position: None },
         )
     }
 

@@ -140,7 +140,7 @@ impl MergeQueue {
         let may_remove_tests = |MergeCandidate { task, progress, .. }: &MergeCandidate| {
             let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());
             (task.is_user_command() && has_changes)
-                || task.check_changes == CheckChangePolicy::Allow
+                || task.gates.check_changes == CheckChangePolicy::Allow
                 || progress.changed_checks.is_some()
         };
         self.compares_tests = !candidates.iter().any(may_remove_tests);

@@ -85,7 +85,7 @@ impl Plan {
     /// Whether `task` is a prompt whose result neither its own checks nor those of `[merge]` would test.
     pub fn has_no_checks_for(&self, task: &Task) -> bool {
         let merge_checks = self.merge.verify.iter().chain(&self.merge.r#final).flatten();
-        matches!(task.action, TaskAction::Prompt(_))
+        matches!(task.spec.action, TaskAction::Prompt(_))
             && task.check_commands().chain(merge_checks).next().is_none()
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::definition::MAX_TASKS;
 use super::project_paths::project_glob;
-use super::task::{ForEach, ItemSource, Task, TaskParent};
+use super::task::{ForEach, ItemSource, Task, TaskGates, TaskParent};
 use super::template::{TemplateValues, as_text, mentions_item};
 use crate::config::{TomlTable, not_blank};
 use crate::ids::TaskId;
@@ -82,8 +82,8 @@ pub fn item_tasks(
     let template = Task {
         for_each: None,
         agent_written_checks: agent_written_checks(group, &for_each.source),
-        approve: false,
         parent: Some(TaskParent::Group(group.id.clone())),
+        gates: TaskGates { approve: false, ..group.gates.clone() },
         ..group.clone()
     };
     let mut names = HashSet::new();
@@ -119,20 +119,20 @@ pub fn item_tasks(
 /// The check commands that an agent could influence. If the items are listed after other tasks have landed, those
 /// tasks may have chosen them, and so every command that contains an item counts.
 fn agent_written_checks(group: &Task, source: &ItemSource) -> Vec<String> {
-    let follows_work = !group.needs.is_empty() && !matches!(source, ItemSource::List(_));
+    let follows_work = !group.spec.needs.is_empty() && !matches!(source, ItemSource::List(_));
     group.check_commands().filter(|it| follows_work && mentions_item(it)).cloned().collect()
 }
 
 /// The signals that a group waits for before it lists its items: those of `wait_for` that mention no item.
 pub fn group_signals(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
-    let shared = group.wait_for.iter().filter(|name| !mentions_item(name));
+    let shared = group.gates.wait_for.iter().filter(|name| !mentions_item(name));
     shared.flat_map(|name| TemplateValues { vars, item: None }.text(name)).collect()
 }
 
 /// The folder in which a group lists its items. A `dir` that mentions an item applies only to the items' tasks.
 pub fn group_listing_dir(group: &Task, vars: &BTreeMap<String, String>) -> Option<String> {
     TemplateValues { vars, item: None }
-        .path(group.dir.as_deref().filter(|dir| !mentions_item(dir))?)
+        .path(group.spec.dir.as_deref().filter(|dir| !mentions_item(dir))?)
         .ok()
 }
 

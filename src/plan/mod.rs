@@ -24,8 +24,8 @@ pub use planner_reply::{inherit_from_goal, read_planner_reply};
 pub use read_first::missing_read_first_paths;
 pub use read_plan::key_that_needs_git;
 pub use task::{
-    ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskParent,
-    TaskParts,
+    ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskGates,
+    TaskLimits, TaskParent, TaskParts, TaskSpec,
 };
 pub use template::escape_placeholders;
 pub use write_scope::WriteScope;

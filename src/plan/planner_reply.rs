@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::read_task::{PlanContext, TaskKeys, read_tasks};
-use super::task::{ChangesPolicy, Task, TaskParent};
+use super::task::{ChangesPolicy, Task, TaskGates, TaskLimits, TaskParent, TaskSpec};
 use crate::agents::AgentRegistry;
 use crate::config::{ConfigFile, Diagnostics, TomlTable};
 use crate::text;
@@ -77,39 +77,54 @@ pub fn inherit_from_goal(planned: &Task, goal: &Task) -> Task {
     };
     let has_agent = !planned.is_command();
     Task {
-        // A task that needs a sibling already waits for the goal's needs, through that sibling.
-        needs: if planned.needs.is_empty() { goal.needs.clone() } else { planned.needs.clone() },
         agents: if planned.agents.is_empty() && has_agent {
             goal.agents.clone()
         } else {
             planned.agents.clone()
         },
-        verify: union(goal.verify_of_parts(), &planned.verify),
         agent_written_checks: planned
             .check_commands()
             .filter(|it| !goal.verify_of_parts().contains(it))
             .cloned()
             .collect(),
-        changes: if goal.changes == ChangesPolicy::Required {
-            planned.changes
-        } else {
-            goal.changes
-        },
-        dir: goal.dir.clone(),
-        tests: goal.tests.clone(),
-        check_changes: goal.check_changes,
-        goal_writes: goal.writes.clone(),
-        protect: union(&goal.protect, &planned.protect),
-        allow_secrets: goal.allow_secrets.clone(),
-        read_first: union(if has_agent { &goal.read_first } else { &[] }, &planned.read_first),
-        locks: union(&goal.locks, &planned.locks),
-        review: goal.review.clone().or(planned.review.clone()),
+        goal_writes: goal.spec.writes.clone(),
         race: has_agent && (goal.race || planned.race),
-        prove: goal.prove.clone().filter(|_| has_agent).or(planned.prove.clone()),
-        retries: goal.retries,
-        timeout: goal.timeout,
-        idle_timeout: goal.idle_timeout,
         parent: Some(TaskParent::Goal(goal.id.clone())),
+        spec: TaskSpec {
+            // A task that needs a sibling already waits for the goal's needs, through that sibling.
+            needs: if planned.spec.needs.is_empty() {
+                goal.spec.needs.clone()
+            } else {
+                planned.spec.needs.clone()
+            },
+            verify: union(goal.verify_of_parts(), &planned.spec.verify),
+            changes: if goal.spec.changes == ChangesPolicy::Required {
+                planned.spec.changes
+            } else {
+                goal.spec.changes
+            },
+            dir: goal.spec.dir.clone(),
+            protect: union(&goal.spec.protect, &planned.spec.protect),
+            read_first: union(
+                if has_agent { &goal.spec.read_first } else { &[] },
+                &planned.spec.read_first,
+            ),
+            prove: goal.spec.prove.clone().filter(|_| has_agent).or(planned.spec.prove.clone()),
+            ..planned.spec.clone()
+        },
+        gates: TaskGates {
+            tests: goal.gates.tests.clone(),
+            check_changes: goal.gates.check_changes,
+            allow_secrets: goal.gates.allow_secrets.clone(),
+            locks: union(&goal.gates.locks, &planned.gates.locks),
+            review: goal.gates.review.clone().or(planned.gates.review.clone()),
+            ..planned.gates.clone()
+        },
+        limits: TaskLimits {
+            retries: goal.limits.retries,
+            timeout: goal.limits.timeout,
+            idle_timeout: goal.limits.idle_timeout,
+        },
         ..planned.clone()
     }
 }

@@ -17,20 +17,20 @@ pub fn missing_read_first_paths<T: Borrow<Task>>(
     let tasks = || tasks.iter().map(T::borrow);
     let by_id: HashMap<_, _> = tasks().map(|task| (&task.id, task)).collect();
     let will_be_written = |task: &Task, path: &str| {
-        let mut unvisited = Vec::from_iter(&task.needs);
+        let mut unvisited = Vec::from_iter(&task.spec.needs);
         let mut seen = HashSet::new();
         while let Some(need) = unvisited.pop() {
             let Some(need) = by_id.get(need).filter(|need| seen.insert(&need.id)) else { continue };
             if may_write(need, path) {
                 return true;
             }
-            unvisited.extend(&need.needs);
+            unvisited.extend(&need.spec.needs);
         }
         false
     };
     // A group's path with a placeholder is checked later, when its item starts.
     let paths =
-        tasks().flat_map(|task| task.read_first.iter().map(move |path| (task, path.as_str())));
+        tasks().flat_map(|task| task.spec.read_first.iter().map(move |path| (task, path.as_str())));
     let paths = paths.filter(|(task, path)| task.for_each.is_none() || !path.contains("{{"));
     let missing = paths.filter(|(task, path)| !exists(path) && !will_be_written(task, path));
     missing.map(|(task, path)| (&task.id, path)).take(50).collect()
@@ -41,6 +41,6 @@ fn may_write(task: &Task, path: &str) -> bool {
         Path::new(path).starts_with(output) || Path::new(output).starts_with(path)
     };
     task.has_parts()
-        || task.outputs.iter().any(is_related)
-        || task.writes.as_ref().is_some_and(|writes| Globs::new(writes).matches(path))
+        || task.spec.outputs.iter().any(is_related)
+        || task.spec.writes.as_ref().is_some_and(|writes| Globs::new(writes).matches(path))
 }

@@ -70,7 +70,8 @@ pub(super) fn read_plan(
     let (deny, ask) = section(&mut top, "permissions", read_permissions);
     let file_stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
     let defaults = defaults.for_added_tasks(values);
-    let default_tests = defaults.as_ref().map(|it| it.tests.clone()).unwrap_or_default().into();
+    let default_tests =
+        defaults.as_ref().map(|it| it.gates.tests.clone()).unwrap_or_default().into();
     let plan = Plan {
         name: name.unwrap_or(file_stem.into_owned()),
         goal: goal.and_then(|goal| goal.parse(|goal| values.text(goal))),
@@ -143,9 +144,9 @@ fn keys_that_need_git(plan: &Plan) -> Vec<String> {
 pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
     let keys = [
         (task.race, "`race`"),
-        (task.prove.is_some(), "`prove`"),
-        (task.tests.known_failures == KnownFailures::Allow, "`known_failures`"),
-        (task.check_changes == CheckChangePolicy::Deny, "`check_changes`"),
+        (task.spec.prove.is_some(), "`prove`"),
+        (task.gates.tests.known_failures == KnownFailures::Allow, "`known_failures`"),
+        (task.gates.check_changes == CheckChangePolicy::Deny, "`check_changes`"),
         (!task.reviewers().is_empty(), "`review` by an agent"),
     ];
     keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))

@@ -9,7 +9,10 @@ use super::check::{CheckChangePolicy, KnownFailures, TestOptions};
 use super::definition::MAX_TASKS;
 use super::for_each::{item_tasks, read_for_each};
 use super::project_paths::{project_glob, project_path};
-use super::task::{ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer, Task, TaskAction};
+use super::task::{
+    ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskGates,
+    TaskLimits, TaskSpec,
+};
 use super::task_order::{DraftTask, sort_by_needs};
 use super::template::{TemplateValues, mentions_item};
 use crate::agents::AgentRegistry;
@@ -151,25 +154,33 @@ impl<'a> TaskKeys<'a> {
             |list: &[String]| list.iter().filter(|it| !mentions_item(it)).cloned().collect();
         let built_in = Task::new(TaskId::new(""), TaskAction::Prompt(String::new()));
         let task = Task {
-            verify: without_items(self.verify.as_deref().unwrap_or_default()),
-            dir: self.dir.clone().flatten().filter(|dir| !mentions_item(dir)),
-            tests: TestOptions {
-                report: without_items(self.tests.report.as_deref().unwrap_or_default()),
-                known_failures: self.tests.known_failures.unwrap_or_default(),
+            spec: TaskSpec {
+                verify: without_items(self.verify.as_deref().unwrap_or_default()),
+                dir: self.dir.clone().flatten().filter(|dir| !mentions_item(dir)),
+                changes: self.changes.unwrap_or(built_in.spec.changes),
+                writes: self.writes.as_deref().map(without_items),
+                protect: without_items(&self.protect),
+                read_first: without_items(&self.read_first),
+                prove: self.prove.clone().filter(|prove| !mentions_item(&format!("{prove:?}"))),
+                ..built_in.spec
             },
-            check_changes: self.check_changes.unwrap_or_default(),
-            changes: self.changes.unwrap_or(built_in.changes),
-            writes: self.writes.as_deref().map(without_items),
-            protect: without_items(&self.protect),
-            allow_secrets: without_items(self.allow_secrets.as_deref().unwrap_or_default()),
-            read_first: without_items(&self.read_first),
-            retries: self.retries.unwrap_or(built_in.retries),
-            timeout: self.timeout.unwrap_or(built_in.timeout),
-            idle_timeout: self.idle_timeout.unwrap_or(built_in.idle_timeout),
-            review: self.review.clone().flatten(),
-            prove: self.prove.clone().filter(|prove| !mentions_item(&format!("{prove:?}"))),
-            locks: without_items(self.locks.as_deref().unwrap_or_default()),
-            approve: self.approve.unwrap_or(false),
+            gates: TaskGates {
+                tests: TestOptions {
+                    report: without_items(self.tests.report.as_deref().unwrap_or_default()),
+                    known_failures: self.tests.known_failures.unwrap_or_default(),
+                },
+                check_changes: self.check_changes.unwrap_or_default(),
+                allow_secrets: without_items(self.allow_secrets.as_deref().unwrap_or_default()),
+                review: self.review.clone().flatten(),
+                locks: without_items(self.locks.as_deref().unwrap_or_default()),
+                approve: self.approve.unwrap_or(false),
+                ..built_in.gates
+            },
+            limits: TaskLimits {
+                retries: self.retries.unwrap_or(built_in.limits.retries),
+                timeout: self.timeout.unwrap_or(built_in.limits.timeout),
+                idle_timeout: self.idle_timeout.unwrap_or(built_in.limits.idle_timeout),
+            },
             ..built_in
         };
         values.fill(&task).ok()
@@ -313,31 +324,42 @@ pub(super) fn draft_task<'a>(
     }
     let task = Task {
         title: or_default(keys.title, &defaults.title),
-        needs: distinct(needs.iter().map(|need| TaskId::new(need.value))),
         agents: or_default(keys.agents, &defaults.agents).filter(|_| has_agent).unwrap_or_default(),
-        outputs: or_default(keys.outputs, &defaults.outputs).unwrap_or_default(),
-        verify: or_default(keys.verify, &defaults.verify).unwrap_or_default(),
-        dir: or_default(keys.dir, &defaults.dir).flatten(),
-        tests: keys.tests.or(&defaults.tests),
-        check_changes: keys.check_changes.or(defaults.check_changes).unwrap_or_default(),
-        changes: keys.changes.or(defaults.changes).unwrap_or(built_in.changes),
-        writes: or_default(keys.writes, &defaults.writes),
-        protect: distinct(defaults.protect.iter().cloned().chain(keys.protect)),
-        allow_secrets: or_default(keys.allow_secrets, &defaults.allow_secrets).unwrap_or_default(),
-        read_first: distinct(
-            defaults.read_first.iter().filter(|_| has_agent).cloned().chain(keys.read_first),
-        ),
-        retries: keys.retries.or(defaults.retries).unwrap_or(built_in.retries),
-        timeout: keys.timeout.or(defaults.timeout).unwrap_or(built_in.timeout),
-        idle_timeout: keys.idle_timeout.or(defaults.idle_timeout).unwrap_or(built_in.idle_timeout),
-        review: or_default(keys.review, &defaults.review).flatten(),
         race: has_agent && keys.race.or(defaults.race).unwrap_or(false),
-        prove: or_default(keys.prove, &defaults.prove),
         for_each: or_default(keys.for_each, &defaults.for_each),
-        locks: or_default(keys.locks, &defaults.locks).unwrap_or_default(),
-        approve: keys.approve.or(defaults.approve).unwrap_or(false),
-        wait_for: or_default(keys.wait_for, &defaults.wait_for).unwrap_or_default(),
         runs_as_user: !has_agent && keys.runs_as_user.or(defaults.runs_as_user).unwrap_or(false),
+        spec: TaskSpec {
+            needs: distinct(needs.iter().map(|need| TaskId::new(need.value))),
+            outputs: or_default(keys.outputs, &defaults.outputs).unwrap_or_default(),
+            verify: or_default(keys.verify, &defaults.verify).unwrap_or_default(),
+            dir: or_default(keys.dir, &defaults.dir).flatten(),
+            changes: keys.changes.or(defaults.changes).unwrap_or(built_in.spec.changes),
+            writes: or_default(keys.writes, &defaults.writes),
+            protect: distinct(defaults.protect.iter().cloned().chain(keys.protect)),
+            read_first: distinct(
+                defaults.read_first.iter().filter(|_| has_agent).cloned().chain(keys.read_first),
+            ),
+            prove: or_default(keys.prove, &defaults.prove),
+            ..built_in.spec
+        },
+        gates: TaskGates {
+            tests: keys.tests.or(&defaults.tests),
+            check_changes: keys.check_changes.or(defaults.check_changes).unwrap_or_default(),
+            allow_secrets: or_default(keys.allow_secrets, &defaults.allow_secrets)
+                .unwrap_or_default(),
+            review: or_default(keys.review, &defaults.review).flatten(),
+            locks: or_default(keys.locks, &defaults.locks).unwrap_or_default(),
+            approve: keys.approve.or(defaults.approve).unwrap_or(false),
+            wait_for: or_default(keys.wait_for, &defaults.wait_for).unwrap_or_default(),
+        },
+        limits: TaskLimits {
+            retries: keys.retries.or(defaults.retries).unwrap_or(built_in.limits.retries),
+            timeout: keys.timeout.or(defaults.timeout).unwrap_or(built_in.limits.timeout),
+            idle_timeout: keys
+                .idle_timeout
+                .or(defaults.idle_timeout)
+                .unwrap_or(built_in.limits.idle_timeout),
+        },
         ..built_in
     };
     let filled = context.is_template.then(|| id.parse(|_| fill(&task, context))).flatten();

@@ -16,37 +16,16 @@ use crate::text;
 pub struct Task {
     pub id: TaskId,
     pub title: Option<String>,
-    pub action: TaskAction,
-    pub needs: Vec<TaskId>,
+    #[serde(flatten)]
+    pub spec: TaskSpec,
+    #[serde(flatten)]
+    pub limits: TaskLimits,
+    #[serde(flatten)]
+    pub gates: TaskGates,
     /// The agents that may do the task, in order of preference and with pods expanded. Empty for a `run` task.
     pub agents: Vec<AgentName>,
-    pub outputs: Vec<String>,
-    pub verify: Vec<String>,
-    /// The folder that its commands run in, if that is not the project's root.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub dir: Option<String>,
-    #[serde(default)]
-    pub tests: TestOptions,
-    #[serde(default)]
-    pub check_changes: CheckChangePolicy,
-    pub changes: ChangesPolicy,
-    /// `None` lets the task change anything that is not protected.
-    pub writes: Option<Vec<String>>,
-    pub protect: Vec<String>,
-    /// Globs of the files that may hold secrets, such as test fixtures.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub allow_secrets: Vec<String>,
-    pub read_first: Vec<String>,
-    pub retries: u32,
-    pub timeout: Duration,
-    pub idle_timeout: Duration,
-    pub review: Option<Reviewer>,
     pub race: bool,
-    pub prove: Option<ProveSettings>,
     pub for_each: Option<ForEach>,
-    pub locks: Vec<String>,
-    pub approve: bool,
-    pub wait_for: Vec<String>,
     /// The check commands that an agent wrote, or could influence through an item.
     #[serde(rename = "agents_checks", default, skip_serializing_if = "Vec::is_empty")]
     pub agent_written_checks: Vec<String>,
@@ -58,6 +37,49 @@ pub struct Task {
     pub goal_writes: Option<Vec<String>>,
     /// `None` for a task that is written in the plan itself.
     pub parent: Option<TaskParent>,
+}
+
+/// The keys that define a task's work. They are hashed, and a landed task is repeated when the hash changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskSpec {
+    pub action: TaskAction,
+    pub needs: Vec<TaskId>,
+    pub outputs: Vec<String>,
+    pub verify: Vec<String>,
+    /// The folder that its commands run in, if that is not the project's root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
+    pub changes: ChangesPolicy,
+    /// `None` lets the task change anything that is not protected.
+    pub writes: Option<Vec<String>>,
+    pub protect: Vec<String>,
+    pub read_first: Vec<String>,
+    pub prove: Option<ProveSettings>,
+}
+
+/// How often and how long a task may try. Changing them repeats no landed work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskLimits {
+    pub retries: u32,
+    pub timeout: Duration,
+    pub idle_timeout: Duration,
+}
+
+/// What a task waits for before it starts, and how its work is judged before it lands. Changing them repeats no
+/// landed work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskGates {
+    pub approve: bool,
+    pub wait_for: Vec<String>,
+    pub locks: Vec<String>,
+    #[serde(default)]
+    pub tests: TestOptions,
+    #[serde(default)]
+    pub check_changes: CheckChangePolicy,
+    /// Globs of the files that may hold secrets, such as test fixtures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_secrets: Vec<String>,
+    pub review: Option<Reviewer>,
 }
 
 /// The task that another task was created from, and in what way.
@@ -152,39 +174,66 @@ impl TaskAction {
     }
 }
 
-impl Task {
-    /// Makes a task whose other keys all have their built-in defaults.
-    pub fn new(id: TaskId, action: TaskAction) -> Self {
-        Self {
-            id,
-            title: None,
-            changes: if matches!(action, TaskAction::Run(_)) {
-                ChangesPolicy::Optional
-            } else {
-                ChangesPolicy::Required
-            },
+impl TaskSpec {
+    /// The hash that is stored in events and in `Orchestrate-Spec`.
+    pub fn hash(&self) -> String {
+        let Self {
             action,
-            needs: Vec::new(),
-            agents: Vec::new(),
-            outputs: Vec::new(),
-            verify: Vec::new(),
-            dir: None,
-            tests: TestOptions::default(),
-            check_changes: CheckChangePolicy::default(),
-            writes: None,
-            protect: Vec::new(),
-            allow_secrets: Vec::new(),
-            read_first: Vec::new(),
+            needs,
+            outputs,
+            verify,
+            dir,
+            changes,
+            writes,
+            protect,
+            read_first,
+            prove,
+        } = self;
+        let keys = serde_json::json!([
+            action, needs, outputs, verify, changes, writes, protect, read_first, prove
+        ]);
+        // `dir` counts only where it is set, so that a task without one has the hash that it always had.
+        short_hash(format!("{keys}{}", dir.as_deref().unwrap_or_default()).as_bytes())
+    }
+}
+
+impl Default for TaskLimits {
+    fn default() -> Self {
+        Self {
             retries: 2,
             timeout: Duration::from_secs(3600),
             idle_timeout: Duration::from_secs(600),
-            review: None,
+        }
+    }
+}
+
+impl Task {
+    /// Makes a task whose other keys all have their built-in defaults.
+    pub fn new(id: TaskId, action: TaskAction) -> Self {
+        let changes = match action {
+            TaskAction::Run(_) => ChangesPolicy::Optional,
+            TaskAction::Prompt(_) | TaskAction::Goal { .. } => ChangesPolicy::Required,
+        };
+        Self {
+            id,
+            title: None,
+            spec: TaskSpec {
+                action,
+                needs: Vec::new(),
+                outputs: Vec::new(),
+                verify: Vec::new(),
+                dir: None,
+                changes,
+                writes: None,
+                protect: Vec::new(),
+                read_first: Vec::new(),
+                prove: None,
+            },
+            limits: TaskLimits::default(),
+            gates: TaskGates::default(),
+            agents: Vec::new(),
             race: false,
-            prove: None,
             for_each: None,
-            locks: Vec::new(),
-            approve: false,
-            wait_for: Vec::new(),
             agent_written_checks: Vec::new(),
             runs_as_user: false,
             goal_writes: None,
@@ -192,52 +241,29 @@ impl Task {
         }
     }
 
-    /// A hash of the keys that decide the task's result. It is stored in events and in `Orchestrate-Spec`.
-    ///
-    /// Its title, agents, reviewer, limits and waits are left out, so that changing them repeats
-    /// no landed work.
-    pub fn spec_hash(&self) -> String {
-        let Self {
-            action,
-            needs,
-            outputs,
-            verify,
-            changes,
-            writes,
-            protect,
-            read_first,
-            prove,
-            ..
-        } = self;
-        let spec = serde_json::json!([
-            action, needs, outputs, verify, changes, writes, protect, read_first, prove
-        ]);
-        // `dir` counts only where it is set, so that a task without one has the hash that it always had.
-        short_hash(format!("{spec}{}", self.dir.as_deref().unwrap_or_default()).as_bytes())
-    }
-
     /// Whether `other` asks for the same work as this task, but checks it differently.
     pub fn differs_only_in_checks(&self, other: &Self) -> bool {
         // A `run` command does its work in `dir`.
-        let dir = if self.is_command() { &self.dir } else { &other.dir };
-        let with_its_checks = Self {
-            verify: other.verify.clone(),
-            prove: other.prove.clone(),
+        let dir = if self.is_command() { &self.spec.dir } else { &other.spec.dir };
+        let with_its_checks = TaskSpec {
+            verify: other.spec.verify.clone(),
+            prove: other.spec.prove.clone(),
             dir: dir.clone(),
-            ..self.clone()
+            ..self.spec.clone()
         };
-        with_its_checks.spec_hash() == other.spec_hash()
-            && (self.spec_hash() != other.spec_hash()
-                || (&self.tests, self.check_changes) != (&other.tests, other.check_changes)
-                || self.allow_secrets != other.allow_secrets)
+        with_its_checks.hash() == other.spec.hash()
+            && (self.spec.hash() != other.spec.hash()
+                || (&self.gates.tests, self.gates.check_changes)
+                    != (&other.gates.tests, other.gates.check_changes)
+                || self.gates.allow_secrets != other.gates.allow_secrets)
     }
 
     /// A hash of the keys that decide how the task is split. Its stored parts are kept while this stays the same.
     pub fn parts_hash(&self) -> String {
         let source = self.for_each.as_ref().map(|for_each| &for_each.source);
-        let goal = self.is_goal().then(|| self.action.text());
+        let goal = self.is_goal().then(|| self.spec.action.text());
         let lists_by_command = matches!(source, Some(ItemSource::Command(_)));
-        let dir = self.dir.as_deref().filter(|_| lists_by_command).unwrap_or_default();
+        let dir = self.spec.dir.as_deref().filter(|_| lists_by_command).unwrap_or_default();
         short_hash(format!("{}{dir}", serde_json::json!([source, goal])).as_bytes())
     }
 
@@ -251,7 +277,7 @@ impl Task {
         if let Some(title) = &self.title {
             return text::one_line(&secrets.redact(title), 200);
         }
-        let first_line = self.action.text().trim_start().lines().next().unwrap_or_default();
+        let first_line = self.spec.action.text().trim_start().lines().next().unwrap_or_default();
         text::one_line(&secrets.redact(&format!("{}: {first_line}", self.id)), 72)
     }
 
@@ -277,16 +303,16 @@ impl Task {
     }
 
     pub fn is_command(&self) -> bool {
-        matches!(self.action, TaskAction::Run(_))
+        matches!(self.spec.action, TaskAction::Run(_))
     }
 
     pub fn is_goal(&self) -> bool {
-        matches!(self.action, TaskAction::Goal { .. })
+        matches!(self.spec.action, TaskAction::Goal { .. })
     }
 
     /// For a goal, the commands that each of its parts must pass. Empty for any other task.
     pub fn verify_of_parts(&self) -> &[String] {
-        if let TaskAction::Goal { verify, .. } = &self.action { verify } else { &[] }
+        if let TaskAction::Goal { verify, .. } = &self.spec.action { verify } else { &[] }
     }
 
     /// Whether its work is done by other tasks, which it is split into.
@@ -311,15 +337,19 @@ impl Task {
 
     /// The commands that the work must pass: those of `verify`, then the `run` of `prove`.
     pub fn check_commands(&self) -> impl Iterator<Item = &String> {
-        let proof =
-            self.prove.iter().map(|prove| &prove.run).filter(|run| !self.verify.contains(run));
-        self.verify.iter().chain(proof)
+        let proof = self
+            .spec
+            .prove
+            .iter()
+            .map(|prove| &prove.run)
+            .filter(|run| !self.spec.verify.contains(run));
+        self.spec.verify.iter().chain(proof)
     }
 
     pub fn checks(&self) -> impl Iterator<Item = Check> {
         self.check_commands().map(|command| {
-            let mut tests = self.tests.clone();
-            if self.prove.as_ref().is_some_and(|prove| prove.run == *command) {
+            let mut tests = self.gates.tests.clone();
+            if self.spec.prove.as_ref().is_some_and(|prove| prove.run == *command) {
                 tests.known_failures = KnownFailures::Deny;
             }
             Check {
@@ -327,15 +357,15 @@ impl Task {
                 owner: Some(self.public_id().clone()),
                 is_unconfined: self.is_unconfined(),
                 is_from_user: !self.agent_written_checks.contains(command),
-                timeout: self.timeout,
-                dir: self.dir.clone(),
+                timeout: self.limits.timeout,
+                dir: self.spec.dir.clone(),
                 tests,
             }
         })
     }
 
     pub fn check_keys(&self) -> impl Iterator<Item = CheckKey> {
-        self.check_commands().map(|command| CheckKey::new(self.dir.as_deref(), command))
+        self.check_commands().map(|command| CheckKey::new(self.spec.dir.as_deref(), command))
     }
 
     /// The agents that may work on the task, followed by those that may review it.
@@ -344,7 +374,7 @@ impl Task {
     }
 
     pub fn reviewers(&self) -> &[AgentName] {
-        match &self.review {
+        match &self.gates.review {
             Some(Reviewer::Agents(agents)) => agents,
             _ => &[],
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::check::TestOptions;
 use super::shell_quoting::{self, TemplatePiece};
-use super::task::{ItemSource, ProveSettings, Task, TaskAction};
+use super::task::{ItemSource, ProveSettings, Task, TaskAction, TaskGates, TaskSpec};
 use crate::text;
 
 /// The values that placeholders are replaced with.
@@ -97,27 +97,41 @@ impl TemplateValues<'_> {
         };
         Ok(Task {
             title: task.title.as_deref().map(|title| self.text(title)).transpose()?,
-            action: match &task.action {
-                TaskAction::Prompt(prompt) => TaskAction::Prompt(self.text(prompt)?),
-                TaskAction::Run(command) => TaskAction::Run(self.command(command)?),
-                TaskAction::Goal { goal, verify } => TaskAction::Goal {
-                    goal: self.text(goal)?,
-                    verify: each(verify, Self::command)?,
-                },
-            },
-            outputs: each(&task.outputs, Self::path)?,
-            verify: each(&task.verify, Self::command)?,
             agent_written_checks: each(&task.agent_written_checks, Self::command)?,
-            dir: task.dir.as_deref().map(|dir| self.path(dir)).transpose()?,
-            tests: TestOptions { report: each(&task.tests.report, Self::glob)?, ..task.tests },
-            writes: task.writes.as_deref().map(|writes| each(writes, Self::glob)).transpose()?,
-            protect: each(&task.protect, Self::glob)?,
-            allow_secrets: each(&task.allow_secrets, Self::glob)?,
-            read_first: each(&task.read_first, Self::path)?,
-            prove: task.prove.as_ref().map(prove).transpose()?,
-            locks: each(&task.locks, Self::text)?,
-            wait_for: each(&task.wait_for, Self::text)?,
             for_each: None,
+            spec: TaskSpec {
+                action: match &task.spec.action {
+                    TaskAction::Prompt(prompt) => TaskAction::Prompt(self.text(prompt)?),
+                    TaskAction::Run(command) => TaskAction::Run(self.command(command)?),
+                    TaskAction::Goal { goal, verify } => TaskAction::Goal {
+                        goal: self.text(goal)?,
+                        verify: each(verify, Self::command)?,
+                    },
+                },
+                outputs: each(&task.spec.outputs, Self::path)?,
+                verify: each(&task.spec.verify, Self::command)?,
+                dir: task.spec.dir.as_deref().map(|dir| self.path(dir)).transpose()?,
+                writes: task
+                    .spec
+                    .writes
+                    .as_deref()
+                    .map(|writes| each(writes, Self::glob))
+                    .transpose()?,
+                protect: each(&task.spec.protect, Self::glob)?,
+                read_first: each(&task.spec.read_first, Self::path)?,
+                prove: task.spec.prove.as_ref().map(prove).transpose()?,
+                ..task.spec.clone()
+            },
+            gates: TaskGates {
+                tests: TestOptions {
+                    report: each(&task.gates.tests.report, Self::glob)?,
+                    ..task.gates.tests
+                },
+                allow_secrets: each(&task.gates.allow_secrets, Self::glob)?,
+                locks: each(&task.gates.locks, Self::text)?,
+                wait_for: each(&task.gates.wait_for, Self::text)?,
+                ..task.gates.clone()
+            },
             ..task.clone()
         })
     }

@@ -23,12 +23,12 @@ impl WriteScope {
 
     /// The scope of `task`. The `guarded` folders are protected too, unless the user has named them in `writes`.
     pub fn for_task(task: &Task, guarded: &[String]) -> Self {
-        let users_writes = if task.is_planned() { &task.goal_writes } else { &task.writes };
+        let users_writes = if task.is_planned() { &task.goal_writes } else { &task.spec.writes };
         let guarded = guarded
             .iter()
             .filter(|folder| !users_writes.iter().flatten().any(|glob| glob.starts_with(*folder)));
-        let protect: Vec<_> = task.protect.iter().chain(guarded).cloned().collect();
-        let mut scope = Self::new(task.writes.as_deref(), &protect);
+        let protect: Vec<_> = task.spec.protect.iter().chain(guarded).cloned().collect();
+        let mut scope = Self::new(task.spec.writes.as_deref(), &protect);
         scope.writes.extend(task.goal_writes.as_deref().map(Globs::new));
         scope
     }

@@ -99,7 +99,7 @@ impl Seat {
             },
             run,
             task: task.public_id(),
-            call_timeout: agent_pool.agent.start_timeout.min(task.timeout),
+            call_timeout: agent_pool.agent.start_timeout.min(task.limits.timeout),
         };
         let enter = async |client: &mut AcpClient| {
             if let Some(id) = restore

@@ -340,7 +340,8 @@ impl TaskProgress {
 
     pub fn may_retry(&self, task: &Task) -> bool {
         // A planner always gets at least two retries, however few the goal allows its parts.
-        self.retries_used < if task.is_goal() { task.retries.max(2) } else { task.retries }
+        self.retries_used
+            < if task.is_goal() { task.limits.retries.max(2) } else { task.limits.retries }
     }
 
     pub fn may_fix_review_objection(&self) -> bool {

@@ -19,7 +19,7 @@ impl Graph {
         let label = |task: &crate::plan::Task| {
             format!("{}{}", task.id, if task.for_each.is_some() { "[…]" } else { "" })
         };
-        Self::new(plan.tasks.iter().map(|task| (&task.id, label(task), None, &task.needs)))
+        Self::new(plan.tasks.iter().map(|task| (&task.id, label(task), None, &task.spec.needs)))
     }
 
     /// With `fold_groups`, the items of a group are drawn as one node.

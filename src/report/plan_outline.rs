@@ -12,7 +12,7 @@ pub fn plan_outline(plan: &Plan) -> String {
     let mut steps: Vec<Vec<&Task>> = Vec::new();
     let mut step_of = HashMap::new();
     for task in &plan.tasks {
-        let step = task.needs.iter().map(|need| step_of[need] + 1).max().unwrap_or(0);
+        let step = task.spec.needs.iter().map(|need| step_of[need] + 1).max().unwrap_or(0);
         step_of.insert(&task.id, step);
         steps.resize_with(steps.len().max(step + 1), Vec::new);
         steps[step].push(task);
@@ -37,7 +37,7 @@ pub fn plan_outline(plan: &Plan) -> String {
                 } else {
                     text::one_line(&text::format_list(&task.agents, 4), 40)
                 },
-                text::one_line(&text::format_list(&task.needs, 4), 40),
+                text::one_line(&text::format_list(&task.spec.needs, 4), 40),
                 text::one_line(&checks, 50),
             ]
         }));

@@ -154,7 +154,7 @@ impl StatusReport {
                 }
                 wait => wait,
             };
-            let needs = task.needs.iter().chain(entry.parts.iter().flatten());
+            let needs = task.spec.needs.iter().chain(entry.parts.iter().flatten());
             let is_per_task = schedule.plan().deliver.per_task && !progress.commits.is_empty();
             TaskStatus {
                 needs: needs.flat_map(|need| visible_tasks(schedule, need)).collect(),

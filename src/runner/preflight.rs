@@ -151,7 +151,7 @@ pub async fn check_read_first(
     git: Option<(&Repo, &[Oid])>,
 ) -> Result<()> {
     let pointers: BTreeSet<_> =
-        plan.tasks.iter().flat_map(|task| &task.read_first).cloned().collect();
+        plan.tasks.iter().flat_map(|task| &task.spec.read_first).cloned().collect();
     let mut missing = BTreeSet::new();
     let mut uncommitted = Vec::new();
     let is_provisioned = !plan.workspace.copy.is_empty()

@@ -88,7 +88,7 @@ impl TaskEntry {
     /// What a person is asked to approve. It includes a `run` task's command, as the one-line subject is too little.
     pub fn approval_text(&self) -> String {
         let subject = self.task.commit_subject();
-        match &self.task.action {
+        match &self.task.spec.action {
             TaskAction::Run(command) if !subject.ends_with(command.trim()) => {
                 format!("{subject}\nIt runs:\n{}", command.trim_end())
             }

@@ -214,7 +214,7 @@ impl Schedule {
                 if should_deliver && !self.plan.deliver.on_task.is_empty() {
                     entry.on_task = OnTaskState::Due;
                 }
-                let is_current = *spec == entry.task.spec_hash();
+                let is_current = *spec == entry.task.spec.hash();
                 self.mark_done(node, logical_time);
                 self.update_failure_streak(node, false);
                 let entry = &mut self.graph[node];

@@ -101,7 +101,9 @@ impl Schedule {
         let may_run_now = |entry: &TaskEntry| {
             let task = &entry.task;
             entry.phase == TaskPhase::Done
-                || !(task.approve || !task.wait_for.is_empty() || !task.locks.is_empty())
+                || !(task.gates.approve
+                    || !task.gates.wait_for.is_empty()
+                    || !task.gates.locks.is_empty())
         };
         let owner = |check: &Check| self.entry(check.owner.as_ref()?);
         self.check_index.guarded.iter().filter(move |check| owner(check).is_some_and(may_run_now))

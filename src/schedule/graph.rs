@@ -29,7 +29,7 @@ impl Schedule {
             plan.tasks.iter().map(|it| (it, false)).chain(added_tasks.map(|it| (it, true)))
         {
             // A task that needs a group cut short by `--limit` is left for the run that does the rest of the group.
-            if task.needs.iter().any(|need| incomplete.contains(need)) {
+            if task.spec.needs.iter().any(|need| incomplete.contains(need)) {
                 incomplete.insert(&task.id);
                 self.left_out += 1;
                 continue;
@@ -37,7 +37,7 @@ impl Schedule {
             // An edit of the plan may have removed a need of a queued task, or taken its id.
             let fits = || {
                 !self.nodes.contains_key(&task.id)
-                    && task.needs.iter().all(|need| self.nodes.contains_key(need))
+                    && task.spec.needs.iter().all(|need| self.nodes.contains_key(need))
             };
             if is_added && !fits() {
                 continue;
@@ -72,9 +72,9 @@ impl Schedule {
     /// The parts of a group or goal. `None` until it has been split, and again once an edit has outdated the split.
     fn parts_of(&self, task: &Task) -> Option<Vec<Task>> {
         let is_approved = |entry: &TaskEntry| {
-            entry.is_start_approved && entry.task.spec_hash() == task.spec_hash()
+            entry.is_start_approved && entry.task.spec.hash() == task.spec.hash()
         };
-        if task.approve && !self.removed.get(&task.id).is_some_and(is_approved) {
+        if task.gates.approve && !self.removed.get(&task.id).is_some_and(is_approved) {
             return None;
         }
         let (_, parts) =
@@ -103,6 +103,7 @@ impl Schedule {
             self.removed.remove(&task.id).unwrap_or_else(|| TaskEntry::new(task.clone()));
         // An entrant is started by its race, not by its needs.
         let needs = task
+            .spec
             .needs
             .iter()
             .filter(|_| task.parent_race().is_none())
@@ -114,7 +115,7 @@ impl Schedule {
         // An entrant gets its work from its race, and one that has failed stays out until the next race.
         let has_ended_its_race = task.parent_race().is_some() && entry.phase.has_ended();
         if entry.task != task && !has_ended_its_race && entry.apply_edit(&task) {
-            entry.is_start_approved &= entry.task.spec_hash() == task.spec_hash();
+            entry.is_start_approved &= entry.task.spec.hash() == task.spec.hash();
             entry.question_id = None;
             entry.phase = TaskPhase::Pending;
         }
@@ -125,7 +126,7 @@ impl Schedule {
         let is_outdated = entry
             .landed_at
             .is_some_and(|at| needs.iter().any(|&need| self.graph[need].changed_at > at));
-        entry.holds_locks &= entry.task.locks == task.locks;
+        entry.holds_locks &= entry.task.gates.locks == task.gates.locks;
         let is_stale = (entry.unmet_needs > 0 || is_outdated)
             && matches!(entry.phase, TaskPhase::Done | TaskPhase::Checked | TaskPhase::Racing);
         let has_other_entrants =

@@ -170,7 +170,7 @@ impl Schedule {
             progress.is_repairing() && self.is_claimed_by_repair(&progress.conflicts),
             // The tip must not move once such a repair has started.
             progress.must_repair_alone() && !self.queues.landing.is_empty(),
-            needs_locks && entry.task.locks.iter().any(is_locked),
+            needs_locks && entry.task.gates.locks.iter().any(is_locked),
             entry
                 .task
                 .parent_group()

@@ -58,7 +58,7 @@ impl Schedule {
     /// A task with no `writes` does not say where it works, so it overlaps with none.
     pub(super) fn overlaps_unlanded_work(&self, node: NodeIndex) -> bool {
         let entry = &self.graph[node];
-        let Some(own) = entry.task.writes.as_ref().filter(|_| entry.duty == SeatPurpose::Work)
+        let Some(own) = entry.task.spec.writes.as_ref().filter(|_| entry.duty == SeatPurpose::Work)
         else {
             return false;
         };
@@ -67,7 +67,7 @@ impl Schedule {
         let others = in_progress.take(MAX_COMPARED_TASKS).map(|&other| &self.graph[other].task);
         others
             .filter(|other| other.public_id() != entry.task.public_id())
-            .flat_map(|other| other.writes.iter().flatten())
+            .flat_map(|other| other.spec.writes.iter().flatten())
             .any(|theirs| own.iter().any(|own| globs_may_overlap(own, theirs)))
     }
 }

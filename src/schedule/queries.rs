@@ -132,14 +132,14 @@ impl Schedule {
             |entry: &TaskEntry| self.signals_of(&entry.task).iter().any(|wanted| wanted == name);
         !self.has_signal(name)
             && self.entries().any(|entry| {
-                !entry.task.wait_for.is_empty() && !entry.phase.has_ended() && needs(entry)
+                !entry.task.gates.wait_for.is_empty() && !entry.phase.has_ended() && needs(entry)
             })
     }
 
     pub(super) fn signals_of(&self, task: &Task) -> Vec<String> {
         match task.for_each {
             Some(_) => crate::plan::group_signals(task, &self.plan.vars),
-            None => task.wait_for.clone(),
+            None => task.gates.wait_for.clone(),
         }
     }
 

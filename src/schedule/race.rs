@@ -6,7 +6,7 @@ use petgraph::graph::NodeIndex;
 use super::{Schedule, TaskEntry, TaskPhase};
 use crate::event::{Event, Failure, FailureKind, SeatPurpose, TaskEvent, Usage};
 use crate::ids::TaskId;
-use crate::plan::{Task, TaskParent};
+use crate::plan::{Task, TaskGates, TaskParent};
 use crate::progress::TaskProgress;
 
 /// The entrants of a task, or none if it is no race. The waits, the locks and the review stay with the task itself.
@@ -18,10 +18,13 @@ pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
         agents: vec![agent.clone()],
         parent: Some(TaskParent::Race(task.id.clone())),
         race: false,
-        review: None,
-        locks: Vec::new(),
-        approve: false,
-        wait_for: Vec::new(),
+        gates: TaskGates {
+            review: None,
+            locks: Vec::new(),
+            approve: false,
+            wait_for: Vec::new(),
+            ..task.gates.clone()
+        },
         ..task.clone()
     })
 }

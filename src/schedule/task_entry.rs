@@ -113,7 +113,7 @@ impl TaskEntry {
     }
 
     pub(super) fn awaits_review(&self) -> bool {
-        (self.task.review.is_some() || self.asks_to_change_checks())
+        (self.task.gates.review.is_some() || self.asks_to_change_checks())
             && self.progress.is_checked
             && !self.progress.is_approved
     }
@@ -121,14 +121,14 @@ impl TaskEntry {
     /// Whether the task's checked work changes the checks, so that a reviewer must agree to it.
     pub fn asks_to_change_checks(&self) -> bool {
         // A race's winner is reviewed as the task itself.
-        self.task.check_changes == CheckChangePolicy::Ask
+        self.task.gates.check_changes == CheckChangePolicy::Ask
             && self.task.parent_race().is_none()
             && self.progress.receipt.as_ref().is_some_and(|it| it.changed_checks.is_some())
     }
 
     /// Handles an edit of the task's definition. Returns whether the task must be scheduled again.
     pub(super) fn apply_edit(&mut self, task: &Task) -> bool {
-        let is_new_spec = self.task.spec_hash() != task.spec_hash();
+        let is_new_spec = self.task.spec.hash() != task.spec.hash();
         let is_landed = self.landed_at.is_some() || self.needs_recheck;
         let only_checks = self.task.differs_only_in_checks(task) && !task.has_parts();
         if only_checks && !is_landed && self.progress.recheck_finished_work() {
@@ -137,7 +137,8 @@ impl TaskEntry {
         if is_new_spec {
             self.mark_outdated();
             // A new `prove` needs the work separate from its base, and the branch's tip has them merged.
-            self.needs_recheck |= only_checks && is_landed && self.task.prove == task.prove;
+            self.needs_recheck |=
+                only_checks && is_landed && self.task.spec.prove == task.spec.prove;
         }
         is_new_spec
     }

@@ -14,16 +14,15 @@ use crate::event::{
     SeatPurpose, TaskEvent, WaitReason,
 };
 use crate::ids::RunId;
-use crate::plan::{Check, ForEach, ItemSource, Reviewer, Task, TaskAction};
+use crate::plan::{Check, ForEach, ItemSource, Reviewer, Task, TaskAction, TaskGates, TaskSpec};
 use crate::progress::SharedCheckState;
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
-    Task {
-        needs: needs.iter().map(|need| TaskId::new(need)).collect(),
-        agents: agents.iter().map(|agent| AgentName::new(agent)).collect(),
-        retries: 1,
-        ..Task::new(TaskId::new(id), TaskAction::Prompt("work".into()))
-    }
+    let mut task = Task::new(TaskId::new(id), TaskAction::Prompt("work".into()));
+    task.agents = agents.iter().map(|agent| AgentName::new(agent)).collect();
+    task.spec.needs = needs.iter().map(|need| TaskId::new(need)).collect();
+    task.limits.retries = 1;
+    task
 }
 
 /// Stands in for the dispatcher, the pool and the merge queue. It keeps its own account of what has landed.
@@ -84,7 +83,7 @@ impl Simulation {
 
     fn take_locks(&mut self, task: &TaskId) {
         let spec = &self.schedule.entry(task).unwrap().task;
-        for lock in &self.schedule.entry(spec.public_id()).unwrap().task.locks {
+        for lock in &self.schedule.entry(spec.public_id()).unwrap().task.gates.locks {
             let holder = self.locks.entry(lock.clone()).or_insert(spec.public_id().clone());
             assert_eq!(holder, spec.public_id(), "the lock {lock} is held twice");
         }
@@ -133,11 +132,11 @@ impl Simulation {
                         SeatPurpose::List | SeatPurpose::Recheck | SeatPurpose::Consult => &[],
                     };
                     assert!(
-                        spec.wait_for.iter().all(|name| self.schedule.has_signal(name)),
+                        spec.gates.wait_for.iter().all(|name| self.schedule.has_signal(name)),
                         "{task} did not wait"
                     );
                     assert!(
-                        spec.needs.iter().all(|need| self.landed.contains(need)),
+                        spec.spec.needs.iter().all(|need| self.landed.contains(need)),
                         "{task} started early"
                     );
                     assert!(self.has_seat(agent.as_ref()), "{task} passed a limit");
@@ -158,7 +157,7 @@ impl Simulation {
                     assert!(self.landing.is_empty() && !self.checking_tip, "two landings at once");
                     for entry in tasks.iter().map(|task| self.schedule.entry(task).unwrap()) {
                         assert!(entry.task.parent_race().is_none(), "an entrant lands by itself");
-                        assert!(entry.task.review.is_none() || entry.progress.is_approved);
+                        assert!(entry.task.gates.review.is_none() || entry.progress.is_approved);
                     }
                     self.landing = tasks;
                 }
@@ -177,7 +176,7 @@ impl Simulation {
     }
 
     fn land(&mut self, task: &TaskId, changes: bool) {
-        let spec = self.schedule.entry(task).unwrap().task.spec_hash();
+        let spec = self.schedule.entry(task).unwrap().task.spec.hash();
         let commit = changes.then(|| Oid::new(&self.record.len().to_string()));
         self.emit(Event::task(task, TaskEvent::TaskLanded { commit, spec, position: None }));
     }
@@ -271,7 +270,7 @@ impl Simulation {
                 }
                 2 => TaskEvent::TaskCancelled,
                 3..8 => TaskEvent::TaskInterrupted { failure: None },
-                8..12 if entry.duty == SeatPurpose::Work && !entry.task.verify.is_empty() => {
+                8..12 if entry.duty == SeatPurpose::Work && !entry.task.spec.verify.is_empty() => {
                     let check = rng.choice(entry.task.check_keys().collect::<Vec<_>>()).unwrap();
                     match self
                         .schedule
@@ -337,13 +336,16 @@ fn randomize(task: Task, rng: &mut Rng) -> Task {
     let reviewer =
         if rarely() { Reviewer::User } else { Reviewer::Agents(vec![AgentName::new("a")]) };
     Task {
-        locks,
-        wait_for,
-        verify,
         for_each: rarely().then_some(ForEach { source, key: None, allow_empty: true }),
-        review: (rarely() || rarely()).then_some(reviewer),
-        approve: rarely(),
         race: !rarely(),
+        gates: TaskGates {
+            locks,
+            wait_for,
+            review: (rarely() || rarely()).then_some(reviewer),
+            approve: rarely(),
+            ..task.gates
+        },
+        spec: TaskSpec { verify, ..task.spec },
         ..task
     }
 }
@@ -365,7 +367,7 @@ fn random_simulation(rng: &mut Rng) -> Simulation {
 /// Simulates until the run ends, checks the final state, and returns the run's status.
 fn run_to_end(simulation: &mut Simulation, rng: &mut Rng) -> RunStatus {
     let is_locked_out = |simulation: &Simulation, entry: &TaskEntry| {
-        let holders = entry.task.locks.iter().filter_map(|lock| simulation.locks.get(lock));
+        let holders = entry.task.gates.locks.iter().filter_map(|lock| simulation.locks.get(lock));
         holders.into_iter().any(|holder| *holder != entry.task.id)
     };
     simulation.run_commands();
@@ -447,7 +449,8 @@ fn the_longest_remaining_path_goes_first() {
 #[test]
 fn an_edited_task_reruns_and_its_dependants_only_if_it_changed_something() {
     let plan = |prompt: &str| {
-        let edited = Task { action: TaskAction::Prompt(prompt.into()), ..task("a", &[], &[]) };
+        let mut edited = task("a", &[], &[]);
+        edited.spec.action = TaskAction::Prompt(prompt.into());
         vec![edited, task("b", &["a"], &[]), task("c", &["b"], &[]), task("other", &[], &[])]
     };
     let mut simulation = Simulation::new(plan("one"), 1);

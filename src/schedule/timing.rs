@@ -119,7 +119,7 @@ impl Schedule {
     fn milestone_before<'a>(&'a self, after: Milestone<'a>) -> Option<Milestone<'a>> {
         let task = &after.entry.task;
         let needs: Vec<_> = match after.is_split {
-            true => task.needs.iter().filter_map(|need| self.entry(need)).collect(),
+            true => task.spec.needs.iter().filter_map(|need| self.entry(need)).collect(),
             false => self.needs_of(self.nodes[&task.id]).collect(),
         };
         let goal = match &task.parent {

@@ -77,7 +77,7 @@ impl Schedule {
             present && matches!(entry.on_task, OnTaskState::Due | OnTaskState::Running),
         );
         set(&mut queues.undeliverable, node, present && entry.must_return_mail());
-        for lock in &entry.task.locks {
+        for lock in &entry.task.gates.locks {
             set(&mut queues.locks, (lock.clone(), node), present && entry.holds_locks);
         }
         queues.seatless.remove(&node);
@@ -120,7 +120,8 @@ impl Schedule {
         if let Some(need) = self.needs_of(node).find(|need| need.phase.has_ended_unlanded()) {
             return Some(TaskEvent::TaskSkipped { need: need.task.id.clone() });
         }
-        let has_own_checks = task.is_goal() && !(task.verify.is_empty() && task.outputs.is_empty());
+        let has_own_checks =
+            task.is_goal() && !(task.spec.verify.is_empty() && task.spec.outputs.is_empty());
         if entry.landed_at.is_some() || (is_split && !has_own_checks) {
             return Some(TaskEvent::TaskKept);
         }
@@ -128,7 +129,7 @@ impl Schedule {
         let wait = match self.duty_of(node) {
             SeatPurpose::Recheck => return None,
             SeatPurpose::Review => task.reviewers().is_empty().then_some(WaitReason::Review)?,
-            _ if task.approve && !entry.is_start_approved => WaitReason::Approval,
+            _ if task.gates.approve && !entry.is_start_approved => WaitReason::Approval,
             _ => WaitReason::Signal(signals.into_iter().find(|name| !self.has_signal(name))?),
         };
         Some(TaskEvent::TaskWaiting { r#for: wait })

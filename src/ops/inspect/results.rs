@@ -59,6 +59,7 @@ fn artifacts_of(schedule: &Schedule) -> impl Iterator<Item = Artifact> {
     landed.flat_map(|entry| {
         entry
             .task
+            .spec
             .outputs
             .iter()
             .map(|path| Artifact { task: entry.task.id.clone(), path: path.clone() })

@@ -68,8 +68,8 @@ impl Operation for GetTask {
         Ok(TaskDetail {
             status: status.context("that is a group; name one of its items")?,
             title: task.commit_subject(),
-            prompt: task.action.text().into(),
-            outputs: task.outputs.clone(),
+            prompt: task.spec.action.text().into(),
+            outputs: task.spec.outputs.clone(),
             receipt: progress.receipt.clone(),
             checks,
             log_tail: tail_of(run.task_log(&task.id)).unwrap_or_default(),

@@ -240,7 +240,7 @@ impl Operation for Ask {
                         .delivered
                         .iter()
                         .map(|mail| mail.message.body.as_str());
-                    entry.task.action.text().contains(line)
+                    entry.task.spec.action.text().contains(line)
                         || received.any(|body| body.contains(line))
                 })
             };

@@ -66,14 +66,14 @@ impl Operation for WhoAmI {
                 let writes = if only_reads {
                     Some(Vec::new())
                 } else {
-                    task.writes.clone().or(task.goal_writes.clone())
+                    task.spec.writes.clone().or(task.goal_writes.clone())
                 };
                 identity = CallerIdentity {
                     task: Some(identity.name.clone()),
                     agent: task_identity.agent.as_ref().map(ToString::to_string),
                     pods: task_identity.pods.clone(),
                     worktree: Some(worktree.clone()),
-                    scope: Some(WritablePaths { writes, protect: task.protect.clone() }),
+                    scope: Some(WritablePaths { writes, protect: task.spec.protect.clone() }),
                     unread: schedule
                         .entry(&task.id)
                         .map_or(0, |entry| entry.progress.mailbox.unread.len()),

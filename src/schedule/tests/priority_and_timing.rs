@@ -5,7 +5,9 @@ use crate::event::CheckResult;
 use crate::schedule::timing::TimeTotals;
 
 fn writing(id: &str, glob: &str) -> Task {
-    Task { writes: Some(vec![glob.into()]), ..task(id, &[], &[]) }
+    let mut task = task(id, &[], &[]);
+    task.spec.writes = Some(vec![glob.into()]);
+    task
 }
 
 fn turn() -> TaskEvent {
@@ -149,11 +151,9 @@ fn the_critical_path_follows_the_need_that_landed_last() {
 
 #[test]
 fn a_goals_planning_comes_before_its_parts_and_a_wait_is_told_from_work() {
-    let goal = Task {
-        action: TaskAction::Goal { goal: "all".into(), verify: Vec::new() },
-        approve: true,
-        ..task("goal", &[], &["x"])
-    };
+    let mut goal = task("goal", &[], &["x"]);
+    goal.spec.action = TaskAction::Goal { goal: "all".into(), verify: Vec::new() };
+    goal.gates.approve = true;
     let spec = goal.parts_hash();
     let mut simulation = Simulation::new(vec![goal], 2);
     simulation.at(0, "goal", TaskEvent::TaskWaiting { r#for: WaitReason::Approval });
