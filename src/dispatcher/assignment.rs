@@ -13,6 +13,17 @@ use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 
 const MAX_NEIGHBOURS: usize = 10;
 
+/// The assignment of `ask --wake`: the task's agent answers `question`, and changes nothing.
+pub fn build_question(schedule: &Schedule, task: &TaskId, question: &str) -> Assignment {
+    let mut assignment = build_assignment(schedule, task, SeatPurpose::Consult);
+    assignment.question = Some(question.into());
+    // Work that has landed is read from the branch.
+    if schedule.entry(task).is_some_and(|entry| entry.phase() == TaskPhase::Done) {
+        assignment.progress.work = None;
+    }
+    assignment
+}
+
 /// All that an attempt needs to know about its task and the run.
 pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -> Assignment {
     let entry = schedule.entry(task).expect("the scheduler starts only its own tasks");

@@ -36,7 +36,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-pub use assignment::build_assignment;
+pub use assignment::{build_assignment, build_question};
 pub use checkpoint::replay;
 pub use control_request::{ControlRequest, find_task};
 pub use delivery_hooks::run_on_finish;

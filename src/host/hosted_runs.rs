@@ -249,7 +249,8 @@ struct HostedRunView {
 impl RunView for HostedRunView {
     fn show(&mut self, record: &EventRecord, schedule: &Schedule) {
         if let Event::Task { task, event: TaskEvent::UsageReported { usage, .. } } = &record.event
-            && let Some(agent) = schedule.entry(task).and_then(|entry| entry.seated_agent.clone())
+            && let Some(agent) =
+                schedule.entry(task).and_then(|entry| entry.seated_agent().cloned())
         {
             *self.hosting.pool.spent.borrow_mut().entry(agent).or_default() += *usage;
         }

@@ -25,7 +25,7 @@ pub use read_first::missing_read_first_paths;
 pub use read_plan::key_that_needs_git;
 pub use task::{
     ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskGates,
-    TaskLimits, TaskParent, TaskParts, TaskSpec,
+    TaskParent, TaskParts, TaskSpec,
 };
 pub use template::escape_placeholders;
 pub use write_scope::WriteScope;

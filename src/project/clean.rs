@@ -81,7 +81,7 @@ impl Project {
         let Some(origin) = schedule.origin() else { return Ok(None) };
         let has_lost_a_race = |entry: &TaskEntry| {
             let race = entry.task.parent_race().and_then(|race| schedule.entry(race));
-            race.is_some_and(|race| race.phase == TaskPhase::Done)
+            race.is_some_and(|race| race.phase() == TaskPhase::Done)
         };
         let unlanded: Vec<_> = schedule
             .entries_including_removed()

@@ -34,7 +34,7 @@ impl Project {
             Some(task) => schedule.parts_or_self(task).collect(),
             None if schedule.plan().deliver.per_task => schedule
                 .entries()
-                .filter(|it| it.is_visible() && it.phase == TaskPhase::Done)
+                .filter(|it| it.is_visible() && it.phase() == TaskPhase::Done)
                 .collect(),
             None => {
                 return repo

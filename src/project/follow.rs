@@ -131,7 +131,7 @@ fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<
         }
     })?;
     let is_current = |task: &TaskId| {
-        let phase = schedule.entry(task).map(|entry| entry.phase);
+        let phase = schedule.entry(task).map(|entry| entry.phase());
         phase.is_some_and(|it| {
             it.is_active() || matches!(it, TaskPhase::Waiting | TaskPhase::Blocked)
         })

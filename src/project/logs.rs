@@ -48,8 +48,9 @@ impl Project {
                 reader = open(&path);
                 emit_lines(&mut reader, &mut emit)?;
             }
-            let is_unfinished =
-                |entry: &TaskEntry| !entry.phase.has_ended() && entry.phase != TaskPhase::Blocked;
+            let is_unfinished = |entry: &TaskEntry| {
+                !entry.phase().has_ended() && entry.phase() != TaskPhase::Blocked
+            };
             let is_unfinished = is_owned && schedule.entry(task).is_some_and(is_unfinished);
             let Some(watch) = watch.as_mut().filter(|_| is_unfinished) else { return Ok(()) };
             tokio::select! {

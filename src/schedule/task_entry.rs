@@ -101,6 +101,14 @@ impl TaskEntry {
         }
     }
 
+    pub fn phase(&self) -> TaskPhase {
+        self.phase
+    }
+
+    pub fn seated_agent(&self) -> Option<&AgentName> {
+        self.seated_agent.as_ref()
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         self.progress.finding.as_ref().filter(|_| self.phase == TaskPhase::Failed)
     }

@@ -9,14 +9,14 @@ use tokio::sync::{mpsc, watch};
 use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
 use crate::dispatcher;
-use crate::event::{Event, SeatPurpose, TaskEvent, Usage};
+use crate::event::{Event, TaskEvent, Usage};
 use crate::ipc::{self, OpCaller, SocketServer};
 use crate::job_channel::{JobReport, PermissionAnswer, Reporter, StopSignal};
 use crate::ops::context::OpContext;
 use crate::pool::Pool;
 use crate::process::Log;
 use crate::project::{Project, WorktreeCleaner};
-use crate::schedule::{Schedule, TaskEntry, TaskPhase};
+use crate::schedule::{Schedule, TaskEntry};
 use crate::store::{RunDir, RunOwner, short_temp_dir};
 use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
 
@@ -33,7 +33,7 @@ pub(super) async fn ask_agent(
     let name = name
         .with_context(|| format!("no agent has worked on task `{id}`, so there is none to ask"))?;
     ensure!(
-        !(entry.phase.is_active() && RunOwner::of(dir).is_some()),
+        !(entry.phase().is_active() && RunOwner::of(dir).is_some()),
         "task `{id}` is at work\nhint: `orchestrate send --wait` asks it in its live session"
     );
     let agents = Arc::new(project.agents_of_run(dir)?);
@@ -63,11 +63,7 @@ pub(super) async fn ask_agent(
     );
     let mut tools = std::pin::pin!(ipc::serve(&site.socket(), server)?);
 
-    let mut assignment = dispatcher::build_assignment(schedule, id, SeatPurpose::Consult);
-    assignment.question = Some(question.into());
-    if entry.phase == TaskPhase::Done {
-        assignment.progress.work = None;
-    }
+    let assignment = dispatcher::build_question(schedule, id, question);
     let (reporter, mut reports) = Reporter::channel();
     let (_stopper, stop) = StopSignal::channel();
     let copied = repo.secrets_in_copied_files(&schedule.plan().workspace.copy).await?;

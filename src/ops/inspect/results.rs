@@ -55,7 +55,7 @@ impl Operation for GetResults {
 
 fn artifacts_of(schedule: &Schedule) -> impl Iterator<Item = Artifact> {
     let landed =
-        schedule.entries().filter(|entry| entry.is_visible() && entry.phase == TaskPhase::Done);
+        schedule.entries().filter(|entry| entry.is_visible() && entry.phase() == TaskPhase::Done);
     landed.flat_map(|entry| {
         entry
             .task

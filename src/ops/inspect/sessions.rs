@@ -57,7 +57,8 @@ impl Operation for ListSessions {
             else {
                 continue;
             };
-            for TaskEntry { task, phase, progress, .. } in schedule.entries() {
+            for entry in schedule.entries() {
+                let TaskEntry { task, progress, .. } = entry;
                 sessions.extend(latest.remove(&task.id).map(|(session, folder)| SessionInfo {
                     run: run.id.clone(),
                     task: task.public_id().clone(),
@@ -65,7 +66,7 @@ impl Operation for ListSessions {
                     session,
                     folder,
                     worker: progress.session.as_ref().and_then(|session| session.worker.clone()),
-                    is_live: is_owned && *phase == TaskPhase::Working,
+                    is_live: is_owned && entry.phase() == TaskPhase::Working,
                 }));
             }
         }

@@ -61,7 +61,7 @@ impl Operation for GetTimeline {
             };
             seated.retain(|_, (task, span)| {
                 let stays =
-                    schedule.entry(task).is_some_and(|entry| entry.phase == TaskPhase::Working);
+                    schedule.entry(task).is_some_and(|entry| entry.phase() == TaskPhase::Working);
                 spans[*span].end = end.filter(|_| !stays);
                 stays
             });

@@ -149,7 +149,7 @@ fn update_from_events<'a>(
     open.retain(|it| {
         tracker.statuses.get(&it.id).is_none_or(|it| it.state != DeliveryState::Acknowledged)
     });
-    for entry in schedule.entries().filter(|entry| entry.phase == TaskPhase::Blocked) {
+    for entry in schedule.entries().filter(|entry| entry.phase() == TaskPhase::Blocked) {
         let subject = format!("{}: blocked", entry.task.id);
         open.extend(messages.iter().rfind(|it| it.is_derived() && it.subject == subject));
     }

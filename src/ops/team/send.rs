@@ -278,7 +278,7 @@ impl Operation for Broadcast {
         };
         chosen.retain(|entry| {
             entry.has_own_agent()
-                && !entry.phase.has_ended()
+                && !entry.phase().has_ended()
                 && is_in_pod(entry)
                 && !is_sender(entry)
         });
