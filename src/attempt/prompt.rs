@@ -343,10 +343,10 @@ fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) 
     } else if failure.message.starts_with(super::check_changes_policy::UNEXPLAINED_PREFIX) {
         let request = match task.gates.check_changes {
             CheckChangePolicy::Deny => {
-                "This task may not do that. Put them back as `git show HEAD:PATH` has them, and mend the code."
+                "This task may not do that. Put them back as `git show HEAD:PATH` has them, and fix the code."
             }
             CheckChangePolicy::Ask | CheckChangePolicy::Allow => {
-                "Put them back as `git show HEAD:PATH` has them, and mend the code. If the task does \
+                "Put them back as `git show HEAD:PATH` has them, and fix the code. If the task does \
                  call for this change, keep it, and say why in a line that starts with `CHECKS CHANGED:`."
             }
         };
@@ -370,11 +370,11 @@ fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) 
              The check must pass in a clean checkout, without ignored files.",
         )
     } else if progress.work.is_none() && (progress.has_landed || progress.watched_since.is_some()) {
-        ("The work does not pass", "Mend this, and finish the task.")
+        ("The work does not pass", "Fix this, and finish the task.")
     } else if progress.work.is_some() {
         (
             "The last attempt was not accepted",
-            "Mend this, and finish the task. To put a file back, \
+            "Fix this, and finish the task. To put a file back, \
              write it again from `git show HEAD:PATH`, or delete it if it is new.",
         )
     } else {

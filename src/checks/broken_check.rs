@@ -16,7 +16,7 @@ const NOT_FOUND_EXIT_CODE: i32 = 127;
 /// Folders that `setup` makes and no task commits.
 const DEPENDENCY_FOLDERS: [&str; 3] = [".venv", "venv", "node_modules"];
 const MISSING_PROGRAM_ADVICE: &str =
-    "mend the command, or install the program, perhaps with [workspace] `setup`";
+    "fix the command, or install the program, perhaps with [workspace] `setup`";
 
 /// A missing script whose name is within this edit distance of an existing file is taken for a typo.
 const MAX_TYPO_DISTANCE: usize = 2;

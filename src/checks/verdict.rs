@@ -169,7 +169,7 @@ impl Checker<'_> {
                     _ if !analysis.ends_with_its_tests(execution.tests.reports) => {
                         "give each step after the tests a `verify` of its own"
                     }
-                    false => "mend or leave out the tests that do not load",
+                    false => "fix or leave out the tests that do not load",
                     true if analysis.runs(TestRunner::Cargo) => "give cargo `--no-fail-fast`",
                     true => "do not have the runner stop at a failure",
                 };

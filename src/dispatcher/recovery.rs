@@ -55,7 +55,7 @@ pub async fn save_interrupted_work(
                 .await
                 .with_context(|| {
                     format!(
-                        "cannot save what task `{task}` left in {}; mend that folder, or delete it",
+                        "cannot save what task `{task}` left in {}; fix that folder, or delete it",
                         path.display()
                     )
                 })?;

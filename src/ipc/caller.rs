@@ -18,7 +18,7 @@ pub enum OpCaller {
     /// A process that runs in a task's seat.
     Task { task_identity: TaskIdentity, worktree: PathBuf },
     /// A process that this run started, and that works for no task now.
-    Observer { run: RunId },
+    Onlooker { run: RunId },
 }
 
 #[derive(
@@ -107,7 +107,7 @@ impl OpCaller {
         match self {
             Self::Person { .. } => None,
             Self::Task { task_identity, .. } => Some(&task_identity.run),
-            Self::Observer { run } => Some(run),
+            Self::Onlooker { run } => Some(run),
         }
     }
 
@@ -116,7 +116,7 @@ impl OpCaller {
         match self {
             Self::Person { .. } => USER,
             Self::Task { task_identity, .. } => task_identity.task.public_id().as_str(),
-            Self::Observer { .. } => "onlooker",
+            Self::Onlooker { .. } => "onlooker",
         }
     }
 }

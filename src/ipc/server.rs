@@ -60,10 +60,10 @@ impl SocketServer {
     }
 
     /// The caller for a process that we started but that works for no task.
-    fn observer(&self) -> Result<OpCaller> {
+    fn onlooker(&self) -> Result<OpCaller> {
         let refusal =
             || OpError::Forbidden.with_message("a task cannot use the daemon of its own project");
-        Ok(OpCaller::Observer { run: self.run.clone().ok_or_else(refusal)? })
+        Ok(OpCaller::Onlooker { run: self.run.clone().ok_or_else(refusal)? })
     }
 }
 
@@ -95,13 +95,13 @@ impl SocketConnection {
     async fn caller(&self) -> Result<OpCaller> {
         match self.peer.map_or(ProcessOrigin::Unknown, process::origin_of) {
             ProcessOrigin::External => Ok(OpCaller::OWNER),
-            ProcessOrigin::Unknown => self.server.observer(),
+            ProcessOrigin::Unknown => self.server.onlooker(),
             ProcessOrigin::Workspace { name, folder } => {
                 match self.ask_run(|reply| DispatcherMessage::Identify(name, reply)).await {
                     Ok(Some(task_identity)) => {
                         Ok(OpCaller::Task { task_identity, worktree: folder })
                     }
-                    _ => self.server.observer(),
+                    _ => self.server.onlooker(),
                 }
             }
         }

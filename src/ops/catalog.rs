@@ -180,7 +180,7 @@ impl OpContext {
         if let Some(task_identity) = self.caller.task_identity() {
             params = task_identity.secrets.redact_json(params);
             if request.task.is_some_and(|task| task != self.caller.name()) {
-                self.caller = OpCaller::Observer { run: task_identity.run.clone() };
+                self.caller = OpCaller::Onlooker { run: task_identity.run.clone() };
             }
         }
         self.perform_named(&request.name, params).await

@@ -267,10 +267,10 @@ fn next_steps(status: &StatusReport) -> Option<String> {
     match status.status {
         // Suggest a new `run`, since `resume` would keep the plan's broken check.
         RunStatus::Paused if status.has_broken_check => {
-            steps.push(("mend the check, then:", rerun));
+            steps.push(("fix the check, then:", rerun));
             if let Some(branch) = status.branch.as_deref().map(text::shell_quote) {
                 steps.push((
-                    "or mend the project:",
+                    "or fix the project:",
                     format!("commit the fix to {branch}, and run the same"),
                 ));
             }
@@ -280,7 +280,7 @@ fn next_steps(status: &StatusReport) -> Option<String> {
             steps.push(("or edit the plan:", rerun));
         }
         RunStatus::Failed if final_check_failed => steps
-            .push(("mend:", format!("commit a fix to the branch, then: orchestrate resume {id}"))),
+            .push(("fix:", format!("commit a fix to the branch, then: orchestrate resume {id}"))),
         RunStatus::Failed | RunStatus::Paused | RunStatus::Cancelled => {
             steps.push(("continue:", format!("orchestrate resume {id}{retry}")))
         }

@@ -185,7 +185,7 @@ pub async fn check_read_first(
     let problems: String = dangling.iter().map(problem).collect();
     ensure!(
         problems.is_empty(),
-        "{problems}hint: mend the path or commit the file; if an earlier task writes it, \
+        "{problems}hint: fix the path or commit the file; if an earlier task writes it, \
          name it in that task's `outputs`"
     );
     Ok(())

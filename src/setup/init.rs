@@ -138,7 +138,7 @@ fn starter_plan(project: &Project) -> String {
 {read_first}protect = [".github/**"]
 
 {workspace}[tasks.first]
-prompt = "Find one thing that the README gets wrong or leaves out, and mend it."
+prompt = "Find one thing that the README gets wrong or leaves out, and fix it."
 
 # [tasks.second]
 # needs = "first"

@@ -1,4 +1,4 @@
-//! A check that is the plan's fault costs no retry, and mending it costs no turn.
+//! A check that is the plan's fault costs no retry, and fixing it costs no turn.
 
 use crate::support::*;
 

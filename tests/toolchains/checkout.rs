@@ -169,7 +169,7 @@ impl Case {
         assert_eq!(self.git(&["status", "--porcelain", "--untracked-files=no"]), "");
     }
 
-    /// Without a namespace no work passes, and the message has the line that mends that.
+    /// Without a namespace no work passes, and the message has the line that fixes that.
     #[track_caller]
     fn assert_judges_or_explains(&self, line: &str) {
         for machine in MACHINES {

@@ -204,7 +204,7 @@ impl Worktree {
             changed.is_empty(),
             "a new worktree differs from its commit in {}\n\
              hint: check the repository's filters and line endings; \
-             committing `git add --renormalize .` often mends this",
+             committing `git add --renormalize .` often fixes this",
             text::format_list(&changed, 5)
         );
         Ok(())

@@ -80,7 +80,7 @@ impl Operation for WhoAmI {
                     ..identity
                 };
             }
-            OpCaller::Observer { .. } => {}
+            OpCaller::Onlooker { .. } => {}
         }
         Ok(identity)
     }
