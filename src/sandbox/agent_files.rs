@@ -1,5 +1,5 @@
 //! Finds the user's own folders of each agent, which hold its login, settings and sessions.
-//! `project` closes them to every process, and `agent` opens a part to the agent that they belong to.
+//! `project_sandbox` closes them to every process, and `agent` opens a part to the agent that they belong to.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,24 +11,24 @@ use crate::agents::{Agent, PRESETS, StateFolder};
 use crate::config::{Access, home_dir};
 use crate::text;
 
-/// Where the user has one of an agent's folders.
+/// One of an agent's state folders as the user has it outside a run, such as `~/.claude`.
 pub struct UsersFolder {
     pub kind: &'static StateFolder,
     pub path: PathBuf,
-    /// Where [`StateFolder::settings_in_home`] is.
+    /// The path of the file that [`StateFolder::settings_in_home`] names.
     pub settings_file: Option<PathBuf>,
 }
 
-/// What to close for a set of [`UsersFolder`]s.
+/// The paths to close so that no process can read a set of [`UserStateFolder`]s.
 pub struct PrivateFiles {
-    /// With the targets of those that are links.
+    /// The folders and files to close, including the targets of those that are links.
     pub paths: Vec<PathBuf>,
-    /// Those that lie outside the agent's folder, so that their backups do too.
+    /// The settings files outside the agents' folders. Their backups lie beside them, and must be closed too.
     settings_files: Vec<PathBuf>,
 }
 
 impl UsersFolder {
-    /// `moved` is the value of the folder's variable.
+    /// `moved` is the value of the variable that moves the folder, if that is set.
     fn locate(kind: &'static StateFolder, home: &Path, moved: Option<PathBuf>) -> Self {
         let moved = moved.filter(|path| path.is_absolute());
         let settings_file =
@@ -37,8 +37,8 @@ impl UsersFolder {
         Self { kind, path, settings_file }
     }
 
-    /// What its own agent may read: all but the user's sessions, since settings name scripts and guides
-    /// that lie in the folder.
+    /// What the folder's own agent may read. That is everything but the user's sessions and history, since settings
+    /// name scripts and guides that lie in the folder.
     pub fn access(&self) -> Access {
         let unreadable = self.sessions_and_history();
         let mut readable = linked_files(&self.path);
@@ -47,7 +47,7 @@ impl UsersFolder {
         Access { readable, unreadable, ..Access::default() }
     }
 
-    /// Those of its settings that are folders.
+    /// The entries of [`StateFolder::settings`] that exist and are folders.
     pub fn settings_folders(&self) -> impl Iterator<Item = PathBuf> {
         let paths = self.kind.settings.iter().map(|it| self.path.join(it.trim_end_matches("/*")));
         paths.filter(|path| path.is_dir())
@@ -81,7 +81,7 @@ impl PrivateFiles {
     }
 }
 
-/// The files such as `~/.claude.json.backup.1` that exist now. The user's own agent makes more at any time.
+/// Lists the backups, such as `~/.claude.json.backup.1`, that exist now. The user's own agent makes more at any time.
 pub fn backups<'a>(private: impl Iterator<Item = &'a PrivateFiles>) -> Vec<PathBuf> {
     let files = BTreeSet::from_iter(private.flat_map(|it| &it.settings_files));
     let places = files.into_iter().filter_map(|file| file.parent().zip(file.file_name()));
@@ -92,7 +92,7 @@ pub fn backups<'a>(private: impl Iterator<Item = &'a PrivateFiles>) -> Vec<PathB
     backups.map(|entry| real_path(&entry.path())).collect()
 }
 
-/// Where `agent` keeps its state outside a run.
+/// The folders in which `agent` keeps its state outside a run.
 pub fn users_folders(agent: &Agent) -> Vec<UsersFolder> {
     let Some(home) = agent.env_var("HOME").map(PathBuf::from).or_else(home_dir) else {
         return Vec::new();
@@ -113,7 +113,7 @@ pub fn built_in_folders(user: &Variables) -> Vec<UsersFolder> {
     folders.collect()
 }
 
-/// Where the agent's folder is, if its variable has the value `location`.
+/// The path of the agent's folder if its variable has the value `location`.
 pub fn folder_at(kind: &StateFolder, mut location: PathBuf) -> PathBuf {
     location.extend(kind.name);
     location

@@ -1,4 +1,5 @@
-//! The part of a policy that the supervisor has the kernel enforce, as it is passed to that process.
+//! The part of a policy that the kernel enforces, and its form on the supervisor's command line.
+//! `process` builds it for each launch, and the supervisor parses it and starts the program under it.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,6 +7,7 @@ use std::path::PathBuf;
 use super::gateway::Ports;
 use super::{Gateway, Policy, Support};
 
+/// The paths and the network mode that the supervisor enforces for one program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Confinement {
     pub readable: Vec<PathBuf>,
@@ -14,14 +16,15 @@ pub struct Confinement {
     pub connections: Connections,
 }
 
+/// How the supervisor handles the connections of a confined program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Connections {
-    /// This machine cannot hand them to the supervisor.
+    /// Connections are not checked, because this machine cannot hand them to the supervisor.
     #[default]
     Unchecked,
     /// Unix sockets are checked, and every host is open.
     AnyHost,
-    /// Hosts are reached through a gateway, or with its consent.
+    /// Other hosts are reached through the gateway on these ports, or directly if the gateway allows it.
     Gateway(Ports),
 }
 
@@ -58,7 +61,7 @@ impl Confinement {
         arguments
     }
 
-    /// `values` follow the option `--confine`.
+    /// Parses the arguments that follow the option `--confine`.
     pub fn parse(values: &mut impl Iterator<Item = OsString>) -> Option<Self> {
         let connections = match values.next()?.to_str()? {
             "unchecked" => Connections::Unchecked,

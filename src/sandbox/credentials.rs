@@ -1,4 +1,4 @@
-//! Where people's credentials are stored.
+//! Lists the user's stores of credentials, such as `~/.ssh`, which `project_sandbox` closes to every process.
 
 use std::path::{Path, PathBuf};
 
@@ -40,10 +40,10 @@ const IN_CONFIG: &[&str] = &[
 const IN_DATA: &[&str] =
     &["keyrings", "kwalletd", "python_keyring", "fish", "atuin", "com.vercel.cli", "gopass"];
 
-/// The secrets that an orchestrator of containers mounts.
+/// The folders in which container orchestrators and systemd mount secrets.
 const IN_SYSTEM: &[&str] = &["/run/secrets", "/run/credentials"];
 
-/// Each of these moves one of the stores. Some hold a list of paths.
+/// The variables that move one of the stores. Some hold a list of paths.
 #[rustfmt::skip]
 const MOVED_BY: &[&str] = &[
     "GNUPGHOME", "PASSWORD_STORE_DIR", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE",

@@ -1,4 +1,5 @@
-//! Chooses the variables that a sandboxed process inherits.
+//! Chooses the variables that a sandboxed process inherits: an allow list, and what `pass_env` names.
+//! `workspace` calls it for each launch, and `report` to print a policy.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -10,7 +11,7 @@ use super::{Policy, Role, Variables, is_proxy_variable, user_variables};
 use crate::secrets::Secrets;
 use crate::text;
 
-/// What locates and configures tools, in upper case. A name that looks like a secret's never passes.
+/// The variables that locate and configure tools, in upper case. A name that looks like a secret's never passes.
 #[rustfmt::skip]
 const TOOL_VARIABLES: &[&str] = &[
     // The user and the terminal.
@@ -55,7 +56,7 @@ const CREDENTIAL_OPTIONS: [&str; 7] =
     ["password=", "passwd=", "token=", "tokens=", "tokens =", "secret=", "key="];
 
 impl Policy {
-    /// Those of the user's variables that its processes get.
+    /// The user's variables that a process under this policy gets, with the values that it gets.
     pub fn inherited(&self) -> impl Iterator<Item = (String, OsString)> {
         user_variables().iter().filter_map(|(name, value)| {
             let value = match self.names_variable(name) {
@@ -69,7 +70,7 @@ impl Policy {
         })
     }
 
-    /// The names of the user's variables that its processes do not get.
+    /// The names of the user's variables that a process under this policy does not get.
     pub fn withheld(&self) -> impl Iterator<Item = &'static str> {
         let names = user_variables().keys().map(String::as_str);
         names.filter(|name| !default_variables().contains_key(*name) && !self.names_variable(name))
@@ -80,6 +81,7 @@ impl Policy {
     }
 }
 
+/// The user's variables that pass without `pass_env`, with the logins removed from their URLs.
 fn default_variables() -> &'static Variables {
     static PASSED: LazyLock<Variables> = LazyLock::new(|| {
         let is_folder = |value: &OsString| {
@@ -93,7 +95,7 @@ fn default_variables() -> &'static Variables {
     &PASSED
 }
 
-/// A folder's path is no secret, and the policy still decides who reads the folder.
+/// A variable that names a folder passes too: the path is no secret, and the policy still decides who reads it.
 fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
     let (name, value) = (name.to_ascii_uppercase(), value.to_string_lossy().to_ascii_lowercase());
     let is_listed = TOOL_VARIABLES.iter().any(|pattern| text::matches_wildcard(pattern, &name));
@@ -105,8 +107,8 @@ fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
     (is_listed || is_folder) && !is_credential && !is_session && !is_vendor_variable(&name)
 }
 
-/// A proxy's login stays, since no host can be reached without it. The gateway takes its place
-/// wherever hosts are limited.
+/// Removes the login from each URL in `value`. A proxy's login stays, since no host can be reached without it.
+/// Wherever hosts are limited, the gateway replaces the proxy variables.
 fn for_any_process(name: &str, value: &OsString) -> OsString {
     match value.to_str().filter(|_| !is_proxy_variable(name)) {
         Some(value) => text::strip_url_credentials(value).into(),

@@ -1,6 +1,7 @@
-//! Says what the sandbox denied a command that failed, and which line allows it.
+//! Says what the sandbox denied a command that failed, and which line of configuration allows it.
+//! It is called when a command or a turn fails, and by `broker` when it refuses a read.
 //!
-//! The kernel does not tell us of a file that it refuses, so files are found in the output.
+//! The kernel does not report the files that it refuses, so their paths are searched for in the command's output.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -35,7 +36,7 @@ enum Denial {
 }
 
 impl Sandbox {
-    /// Adds to `failure` what was denied. `evidence` is the command, and what it printed.
+    /// Adds the sandbox's denials to `failure`. `evidence` is the command's text and its output.
     pub fn explain(&self, failure: Failure, evidence: &str) -> Failure {
         let lines = self.denials(evidence);
         let Some(first) = lines.first() else { return failure };
@@ -49,7 +50,7 @@ impl Sandbox {
         }
     }
 
-    /// One sentence for each denial that there is a sign of.
+    /// Returns one sentence for each refused host, and for each denied path or variable that `evidence` shows.
     pub fn denials(&self, evidence: &str) -> Vec<String> {
         let mut denials: BTreeSet<_> = self.refused_hosts().into_iter().map(Denial::Host).collect();
         // An agent's own sandbox closes the same paths, and has a private home too.
@@ -62,7 +63,7 @@ impl Sandbox {
         denials.iter().take(MAX_DENIALS).map(|denial| denial.describe(self)).collect()
     }
 
-    /// Why `path` is closed, if it is. It holds no symbolic link.
+    /// Returns the explanation if `path` is closed for reading. `path` must hold no symbolic link.
     pub fn read_denial(&self, path: &Path) -> Option<String> {
         let is_closed = self.confines() && !self.policy.can_read(path);
         is_closed.then(|| Denial::Read(path.into()).describe(self))
@@ -89,7 +90,7 @@ impl Sandbox {
         paths_in(line).filter_map(denial_for).collect()
     }
 
-    /// Where a path that the process printed leads, outside the sandbox.
+    /// Translates a path that the process printed, perhaps in its private home, to the user's real path.
     fn users_path(&self, word: &str) -> Option<PathBuf> {
         let private = self.home.as_ref().and_then(|home| Path::new(word).strip_prefix(home).ok());
         let path = match word.strip_prefix("~/").map(Path::new).or(private) {
@@ -105,27 +106,28 @@ fn holds_credentials(settings_file: &Path) -> bool {
     files.iter().any(|file| real_path(file) == settings_file)
 }
 
-/// What `writable` should name for `path`, if that is any good advice.
+/// The path to suggest for `writable` so that `path` can be written, or `None` if that would be bad advice.
 fn to_open_for_writing(path: PathBuf) -> Option<PathBuf> {
     // Git's hooks and settings would run as the user.
     let is_gits = path.iter().any(|part| part == ".git");
     let existing = path.ancestors().find(|it| it.exists())?;
-    // With no folder of its own, it is more likely the path of a URL.
+    // If only `/` exists of it, it is more likely the path of a URL.
     if is_gits || existing.parent().is_none() {
         return None;
     }
-    // A missing folder is made for a rule, and a missing file cannot be.
+    // The sandbox creates a missing folder that `writable` names, but not a missing file.
     let is_new_file = existing != path && path.extension().is_some();
     if is_new_file { path.parent().map(Path::to_owned) } else { Some(path) }
 }
 
-/// We or the shell give the process a value for it.
+/// Whether we or the shell set this variable, so that the process has it even though the user's is withheld.
 fn is_set_anyway(name: &str) -> bool {
     ["_", "PWD", "SHLVL", "PS1", "TMPDIR", "PORT"].contains(&name)
         || name.starts_with("ORCHESTRATE_")
 }
 
-/// A name of one word, such as `DEBUG`, also stands in ordinary output.
+/// Whether `text` mentions the variable `name`. A name of one word, such as `DEBUG`, also appears in ordinary
+/// output, so it counts only where it is marked as a variable, for example by `$` or a quote.
 fn names_variable(text: &str, name: &str) -> bool {
     let is_in_word = |it: char| it.is_ascii_alphanumeric() || it == '_';
     text.match_indices(name).any(|(start, _)| {

@@ -1,4 +1,5 @@
-//! The answers to agents' requests for hosts, so that a run asks about each host only once.
+//! Remembers the answers to agents' requests for hosts, so that a run asks about each host only once.
+//! Each run's `WorkspaceFactory` has one, which `broker` uses.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

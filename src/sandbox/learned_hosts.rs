@@ -1,4 +1,5 @@
 //! The hosts that a project's own `setup` and checks have reached. They are open from then on.
+//! `gateway` adds and looks up hosts, and `dispatcher` and `checks` start and finish the learning.
 //!
 //! The file has one host to a line. It is only ever appended to, so runs need no lock for it.
 
@@ -23,11 +24,12 @@ struct LearnedState {
     hosts: BTreeSet<String>,
     /// The hosts that have not been reported to the user yet.
     new: Vec<String>,
-    /// How many [`Learning`] guards exist.
+    /// How many [`HostLearningGuard`]s exist.
     learners: usize,
 }
 
-/// While one exists, a connection to an unknown host waits a little to see if it is learned.
+/// Marks that hosts are being learned. While one exists, a connection to an unknown host waits a little, in case
+/// the host is about to be learned.
 pub struct Learning(watch::Sender<LearnedState>);
 
 impl LearnedHosts {
@@ -48,7 +50,7 @@ impl LearnedHosts {
         &self.file
     }
 
-    /// Whether nothing of the project had been run to learn from, when this was loaded.
+    /// Whether the project had no `hosts` file when this was loaded, which means that nothing has been learned yet.
     pub fn is_first_run(&self) -> bool {
         self.had_no_file
     }
@@ -82,7 +84,7 @@ impl LearnedHosts {
         }
     }
 
-    /// Makes the next run no first run, even if no host was reached.
+    /// Creates the file even if no host was reached, so that the next run does not count as a first run.
     pub fn save(&self) {
         self.append("");
     }

@@ -1,13 +1,14 @@
 //! Limits what agents, and the commands that run their code, can read, write and reach.
+//! `workspace` prepares a [`Sandbox`] for each launch, and `process` starts the program in it.
 //!
-//! A [`Policy`] is a pure value. Each mechanism enforces one part of it:
+//! A [`SandboxPolicy`] is a pure value, which `project_sandbox` builds. Each mechanism enforces one part of it:
 //!
 //! | Part | Mechanism | Where |
 //! |---|---|---|
-//! | variables | an allow list | `environment` |
+//! | variables | an allow list | `inherited_variables` |
 //! | reads, writes and signals | Landlock | `linux::landlock` |
 //! | writes that last | a private home, and the project's own caches | `home`, `agent` |
-//! | sockets | a seccomp filter, which hands each connection to the supervisor | `linux::seccomp`, `linux::sockets` |
+//! | sockets | a seccomp filter that hands each connection to the supervisor | `linux::seccomp`, `linux::socket_calls` |
 //! | hosts | an HTTP proxy and a DNS resolver | `gateway` |
 
 pub mod agent;
@@ -43,22 +44,22 @@ pub use project::ProjectSandbox;
 pub use support::Support;
 pub use variables::{Variables, is_proxy_variable, user_variables};
 
-/// A policy, made ready for the processes of one worktree.
+/// A policy with the private home and the host filter that were prepared for it in one workspace.
 #[derive(Clone, Debug)]
 pub struct Sandbox {
     pub policy: Policy,
-    /// The project's root, from which a plan names paths.
+    /// The project's root, at which a plan's relative paths start.
     pub root: PathBuf,
     /// The private home folder, if there is one.
     pub home: Option<PathBuf>,
-    /// Absent if every host is open.
+    /// Decides which hosts can be reached. It is `None` if every host is open.
     pub hosts: Option<Arc<HostFilter>>,
     /// The folders and login of an agent's own process. Other processes have none.
     pub resources: Option<Arc<agent::Resources>>,
 }
 
 impl Sandbox {
-    /// Whether the kernel holds its processes to the policy.
+    /// Whether the kernel enforces the policy on this sandbox's processes.
     pub fn confines(&self) -> bool {
         self.policy.enforcement == Enforcement::Full
     }

@@ -1,4 +1,5 @@
 //! Follows symbolic links, since a rule of the sandbox holds for the file that a path leads to.
+//! The rest of `sandbox` calls it on the paths that it puts in a policy.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,14 +12,15 @@ pub fn linked_files(folder: &Path) -> Vec<PathBuf> {
     links.map(|link| link.path()).filter(|link| link.is_file()).collect()
 }
 
-/// A path that is a link stands for itself and for its target, as with a repository of dotfiles.
+/// Resolves each path. A path that is a link, as into a repository of dotfiles, yields both the link and its target.
 pub fn with_real_paths(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut real = Vec::new();
     for path in paths {
         let link = path.parent().zip(path.file_name()).filter(|_| path.is_symlink());
         real.extend(link.map(|(folder, name)| real_path(folder).join(name)));
         let target = real_path(&path);
-        // These hold no secret, and so many entries that Landlock would take long to open the rest.
+        // These folders hold no secret. To close a path in one, Landlock would have to open each of its many other
+        // entries, which is slow.
         let is_installed =
             ["/nix/store", "/gnu/store", "/usr"].iter().any(|it| target.starts_with(it));
         real.extend((!is_installed || target == path).then_some(target));

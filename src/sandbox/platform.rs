@@ -1,4 +1,5 @@
-//! The calls into the operating system's sandbox. Only Linux has one; elsewhere nothing is enforced.
+//! Calls `linux` on Linux. Other systems have no sandbox, so there nothing is enforced.
+//! The supervisor starts its program through this, and other modules ask it what the machine supports.
 
 use std::io;
 use std::process::{Child, Command};
@@ -28,7 +29,7 @@ impl Confinement {
     }
 }
 
-/// Whether a sandbox such as Codex's can start here. Outside Linux it needs no namespaces.
+/// Whether a sandbox that uses namespaces, such as Codex's, can start here. Outside Linux, Codex's needs none.
 pub fn can_make_namespaces() -> bool {
     #[cfg(target_os = "linux")]
     static CAN: LazyLock<bool> = LazyLock::new(super::linux::can_make_namespaces);

@@ -1,4 +1,5 @@
-//! What a process may inherit, read, write and reach.
+//! The policy: what a process may inherit, read, write and reach.
+//! `project_sandbox` builds it, and `workspace` adds the paths of the worktree before each launch.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -15,10 +16,11 @@ pub struct Policy {
     pub enforcement: Enforcement,
     /// Its paths are absolute, and hold no symbolic link.
     pub access: Access,
-    /// Those of the closed paths that come and go, and so are no part of the hash.
+    /// The paths in `access.unreadable` that are backups of agents' settings. They come and go, so the hash omits them.
     backups: Vec<PathBuf>,
 }
 
+/// The kind of process that a policy is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// An agent's process, or a terminal that we run for it.
@@ -29,11 +31,12 @@ pub enum Role {
     Command,
 }
 
+/// How much of a policy is enforced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Enforcement {
     #[default]
     Full,
-    /// The user has turned the sandbox off, the agent has its own, or the kernel has none.
+    /// Only the variables are limited: the user has turned the sandbox off, the agent has its own, or the kernel has none.
     VariablesOnly,
 }
 
@@ -45,7 +48,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Whether the kernel holds a process with this profile to its policy.
+    /// Whether the kernel enforces the policy of a process with this profile.
     pub fn confines(&self) -> bool {
         self.enforcement == Enforcement::Full && Support::here().files
     }
@@ -61,7 +64,7 @@ impl Profile {
 }
 
 impl Policy {
-    /// `closed` is what no process reads unless `access` opens it.
+    /// `closed` holds the paths that are unreadable by default. One that `access` names as open stays open.
     pub fn new(
         role: Role,
         enforcement: Enforcement,
@@ -82,7 +85,7 @@ impl Policy {
         self.backups.extend(backups);
     }
 
-    /// The deepest rule decides. Of two for the same path, `unreadable` does.
+    /// The rule with the deepest path decides. If two rules name the same path, `unreadable` wins.
     pub fn can_read(&self, path: &Path) -> bool {
         let Access { readable, unreadable, writable, .. } = &self.access;
         let deepest = |rules: &[PathBuf]| {
@@ -117,7 +120,7 @@ impl Policy {
         self.access.hosts.iter().any(|pattern| text::matches_wildcard(pattern, host))
     }
 
-    /// Receipts store this, so it depends on no name in the code, and not on the order of a list.
+    /// Identifies the policy. Receipts store the hash, so it depends on no name in the code and on no list's order.
     pub fn hash(&self) -> String {
         let role = match self.role {
             Role::Agent => "agent",
@@ -143,7 +146,7 @@ impl Policy {
             ("writable", writable.iter().map(AsRef::as_ref).collect()),
             ("hosts", hosts.iter().map(AsRef::as_ref).collect()),
         ];
-        // No value holds a NUL, so that can end each.
+        // No value can hold a NUL, so a NUL marks the end of each.
         let mut form = format!("role={role}\0enforcement={enforcement}\0").into_bytes();
         for (key, mut values) in lists {
             values.sort();

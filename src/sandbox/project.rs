@@ -1,4 +1,5 @@
-//! What all the sandboxes of one project have in common on this machine.
+//! Builds the policies of one project: finds the paths that are closed by default, and adds the user's rules.
+//! It also locates the project's caches, agent state and learned hosts. Each `WorkspaceFactory` has one.
 
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, symlink};
 use std::path::{Path, PathBuf};
@@ -20,25 +21,26 @@ const DAEMONS: &str = "daemons";
 /// In our state folder: the copies of the user's logins that confined agents share.
 const LOGINS: &str = "logins";
 
-/// In a project's folder: a link that leads nowhere once the project has gone.
+/// In a project's folder: a link to the project. It dangles once the project is moved or deleted.
 const IDENTITY: &str = "project";
 
-/// What programs write to, without the disks that lie beside it.
+/// The entries of `/dev` that programs may write to. Opening all of `/dev` would open the disks too.
 #[rustfmt::skip]
 const DEVICES: [&str; 16] = [
     "null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "kvm", "dri", "kfd", "dxg", "nvidiactl",
     "nvidia-uvm", "nvidia0",
 ];
 
+/// What all the sandboxes of one project have in common on this machine.
 pub struct ProjectSandbox {
     /// A plan's relative paths start here.
     pub root: PathBuf,
-    /// Kept from run to run: the caches, the agents' state and the learned hosts.
+    /// The project's folder in our state folder. It keeps the caches, the agents' state and the learned hosts.
     folder: PathBuf,
     /// Whether processes work in `root` itself. Landlock cannot close a part of such a folder.
     is_shared: bool,
     closed: Vec<PathBuf>,
-    /// The state of the built-in agents, and that of the configured ones once it is known.
+    /// The state folders of the built-in agents, and those of the configured agents once they are known.
     built_in_agents: PrivateFiles,
     configured_agents: OnceLock<PrivateFiles>,
     /// A worker's copy of the repository, which lies in our closed state folder.
@@ -51,7 +53,7 @@ pub struct ProjectSandbox {
 }
 
 impl ProjectSandbox {
-    /// `identity` is a path that no other project has. `private` is what else to close.
+    /// `identity` is a path that no other project has. `private` holds further paths to close.
     pub fn new(root: &Path, identity: &Path, private: Vec<PathBuf>) -> Result<Self> {
         let (state, user) = (state_folder()?, user_variables());
         let folder = Self::folder_of(identity)?;
@@ -113,7 +115,7 @@ impl ProjectSandbox {
         Ok(folders.map(|it| it.path()).filter(|folder| has_gone(folder.join(IDENTITY))).collect())
     }
 
-    /// Has the sandboxes of every project close `folder`, which holds a daemon's token.
+    /// Makes the sandboxes of every project close `folder`, which holds a daemon's token.
     pub fn register_daemon(folder: &Path) -> Result<()> {
         let name = short_hash(folder.as_os_str().as_encoded_bytes());
         link(folder, &state_folder()?.join(DAEMONS).join(name))
@@ -132,7 +134,7 @@ impl ProjectSandbox {
         self.folder.join("agents").join(short_hash(agent.as_str().as_bytes()))
     }
 
-    /// Builds the policy for a process in `role`. `workspace` holds the keys of the plan's `[workspace]`.
+    /// Builds the policy for a process in `role`. `plan_access` holds the keys of the plan's `[workspace]`.
     pub fn policy(&self, role: Role, profile: &Profile, workspace: &Access) -> Policy {
         let mut access = profile.access.clone();
         access.extend(workspace);
@@ -183,7 +185,7 @@ fn state_folder() -> Result<PathBuf> {
     Ok(state.context("there is no home folder\nhint: set XDG_STATE_HOME")?.join("orchestrate"))
 }
 
-/// Whoever can read a disk can read every file on it.
+/// The block devices that we can read. They are closed, because whoever can read a disk can read every file on it.
 fn disks() -> impl Iterator<Item = PathBuf> {
     let devices = fs::read_dir("/dev").into_iter().flatten().flatten();
     devices

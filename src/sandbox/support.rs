@@ -1,4 +1,5 @@
-//! Which parts of a policy this machine can enforce.
+//! Says which parts of a policy this machine can enforce.
+//! The start of a run, `doctor` and `orchestrate sandbox` name the parts that it cannot.
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Support {
@@ -11,7 +12,7 @@ pub struct Support {
 }
 
 impl Support {
-    /// Names each part that is not enforced, and what it would take.
+    /// Names each part that is not enforced, and what the machine would need to enforce it.
     pub fn gaps(self) -> Vec<&'static str> {
         if !self.files {
             return vec![

@@ -1,17 +1,17 @@
-//! Takes the credentials out of the URLs in a variable or a settings file.
+//! Removes the credentials from the URLs in a variable or a settings file, for `inherited_variables` and `home`.
 
 use crate::secrets::looks_random;
 use crate::text::strip_url_credentials;
 
-/// Stands in a URL where a token was. With no URL at all, a tool would turn to the public registry.
+/// Replaces a token in a URL. If the whole URL were removed, a tool would fall back to the public registry.
 const PLACEHOLDER: &str = "token-withheld";
 
-/// `text` without the login of any URL in it, and without a token in its path.
+/// Returns `text` with the login and any token in the path removed from each URL.
 pub fn without_credentials(text: &str) -> String {
     without_path_tokens(&strip_url_credentials(text))
 }
 
-/// Some registries take their token as a part of the path.
+/// Whether a URL in `text` has a token in its path, which is how some registries take theirs.
 pub fn has_token_in_url(text: &str) -> bool {
     without_path_tokens(text) != text
 }

@@ -1,4 +1,5 @@
-//! The user's environment, and the kinds of variable that several parts of the sandbox treat specially.
+//! Reads the user's environment once, and recognizes the variables of proxies and of model vendors.
+//! The rest of `sandbox` and `workspace` use it to build the environment of a process.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -26,7 +27,7 @@ pub fn is_proxy_variable(name: &str) -> bool {
 
 /// Whether only one vendor's agent should get this variable.
 pub fn is_vendor_variable(name: &str) -> bool {
-    // A cloud, which keeps its login in files, serves more than models.
+    // A service with login files is a general cloud. Its variables serve more than models, so they are no vendor's.
     let is_vendor = |it: &&ModelService| {
         matches!(it.selected_by, ServiceSelector::Always) || it.files.is_empty()
     };

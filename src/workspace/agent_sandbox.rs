@@ -1,4 +1,5 @@
-//! What confines an agent, and what its settings add to the policies of its task's commands.
+//! Chooses which sandbox confines an agent, and what its settings add to the policies of its tasks' commands.
+//! `pool` keeps one [`AgentSandbox`] for each agent.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,11 +10,11 @@ use crate::sandbox::{Enforcement, Profile, Support, agent, can_make_namespaces};
 
 #[derive(Clone, Debug)]
 pub struct AgentSandbox {
-    /// For the `setup` and checks of its tasks. The variables, files and hosts that it is given stay its own.
+    /// The profile for the `setup` and checks of its tasks. They do not get the agent's variables, reads and hosts.
     pub commands: Profile,
-    /// For the commands that it runs through ACP.
+    /// The profile for the commands that it runs through ACP.
     pub terminals: Profile,
-    /// In a folder with no settings of the project's own for this agent.
+    /// What confines the agent in a folder that has no project settings for it, such as `.codex`.
     pub default_confinement: AgentConfinement,
     preset: &'static Preset,
 }
@@ -55,8 +56,8 @@ impl AgentSandbox {
         Self { commands, terminals, default_confinement: usual_confiner, preset: agent.preset }
     }
 
-    /// Outside its own sandbox, an agent runs whatever the project's settings name. A check can write
-    /// those, so where there are any, we confine the agent.
+    /// What confines the agent in `folder`. An agent runs what the project's settings name outside its own sandbox, and
+    /// a check can write those settings. So where there are any, our sandbox confines the agent.
     pub fn confinement_in(&self, folder: &Path) -> AgentConfinement {
         let can_replace = self.default_confinement == AgentConfinement::AgentSandboxWithPolicy
             && self.commands.confines();
@@ -66,7 +67,8 @@ impl AgentSandbox {
         }
     }
 
-    /// Codex's sandbox leaves an empty folder behind when a command is killed.
+    /// Whether `folder` has settings for this agent. An empty settings folder does not count, since Codex's sandbox
+    /// leaves one behind when a command is killed.
     pub fn has_project_settings(&self, folder: &Path) -> bool {
         let settings = self.preset.project_settings_dir.map(|name| folder.join(name));
         settings.is_some_and(|it| fs::read_dir(it).is_ok_and(|mut it| it.next().is_some()))

@@ -1,4 +1,5 @@
-//! Prepares a program's start in a workspace: its variables, and its sandbox.
+//! Prepares a program's start in a workspace: its variables and its sandbox.
+//! `checks` calls it for every command, and `launch_agent` for an agent's own process.
 
 use std::ffi::OsString;
 use std::fs;
@@ -18,7 +19,7 @@ use crate::sandbox::{
 pub(super) type Home = Arc<home::PrivateHome>;
 
 impl Workspace {
-    /// Starts a program in the worktree: under `policy`, or with none as the user.
+    /// Describes how to start a program in the worktree under `policy`. With no policy, it runs as the user.
     pub fn launch(&self, policy: Option<Policy>) -> Result<LaunchSpec> {
         self.launch_with(policy, &[])
     }
@@ -67,7 +68,7 @@ impl Workspace {
         }
     }
 
-    /// Adds to `env` what leads to the private home and the gateway.
+    /// Prepares the sandbox for `policy`, and adds to `env` the variables of the private home and the gateway.
     fn confine(
         &self,
         mut policy: Policy,
@@ -84,6 +85,7 @@ impl Workspace {
         Ok(Sandbox { home: Some(home.folder.clone()), hosts, ..self.sandbox(policy) })
     }
 
+    /// Gets the private home for `policy`, and makes the workspace's own paths writable in the policy.
     pub(super) fn open_own_paths(&self, policy: &mut Policy) -> Result<Home> {
         let home = self.home_for(policy)?;
         let site = self.factory();
@@ -106,8 +108,8 @@ impl Workspace {
         Arc::new(HostFilter::new(policy.clone(), learned, unknown, log))
     }
 
-    /// Agents can change the project's caches, so the untouched base must not run what is in them.
-    /// Its own start empty, which also makes it reach every host that it needs.
+    /// The folder for the caches of this workspace's commands. Agents can change the project's caches, so the untouched
+    /// base has its own. They start empty, which also makes the base reach every host that it needs.
     fn caches(&self) -> PathBuf {
         match (self.contents, &self.worktree) {
             (WorkspaceContents::AgentsWork, _) => self.factory().sandbox.caches(),
@@ -116,15 +118,15 @@ impl Workspace {
         }
     }
 
-    /// Every process of the worktree can write in its homes. So a check or a `setup` gets one that is as
-    /// new, or an agent could leave it settings with which it passes.
+    /// Returns the private home for `policy`, and makes it if need be. Every process of the worktree can write in its
+    /// homes, so a check or a `setup` gets one that is as new. Otherwise an agent could plant settings that make it pass.
     fn home_for(&self, policy: &Policy) -> Result<Home> {
         let mut homes = self.homes.borrow_mut();
         let key = policy.hash();
         let is_usable = |home: &&Home| match policy.role {
             Role::Agent => true,
             Role::Command => home.restore().is_ok(),
-            // The worktree may link to what the last `setup` installed in its home, so that stays.
+            // A changed home is replaced and not restored, since the worktree may link to what `setup` installed in it.
             Role::Setup => home.is_unchanged(),
         };
         if let Some(home) = homes.get(&key).filter(is_usable) {
@@ -144,7 +146,7 @@ impl Workspace {
         let caches = self.caches();
         fs::create_dir_all(&caches)
             .with_context(|| format!("cannot create {}", caches.display()))?;
-        // Landlock can only open what exists. A name such as `docker.sock` is no folder's.
+        // Landlock can only open what exists. A name with an extension, such as `docker.sock`, is not made a folder.
         let is_folder = |path: &&PathBuf| !path.starts_with("/dev") && path.extension().is_none();
         for path in policy.access.writable.iter().filter(is_folder) {
             let _ = fs::create_dir_all(path);

@@ -1,4 +1,4 @@
-//! Prepares the start of an agent's own process.
+//! Prepares the start of an agent's own process, in our sandbox or in its own. `pool` calls it for each seat.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::sandbox::{
 };
 
 impl Workspace {
-    /// Prepares the start of `agent`'s process. `workspace` holds the keys of the plan's `[workspace]`.
+    /// Prepares the start of `agent`'s process. `plan_access` holds the keys of the plan's `[workspace]`.
     pub fn launch_agent(
         &self,
         agent: &Agent,
@@ -51,8 +51,8 @@ impl Workspace {
         Ok(launch)
     }
 
-    /// The process is not confined, so it keeps the user's home and `PATH`: nothing that its commands
-    /// write must be found there.
+    /// Prepares an agent that confines its commands itself. Its own process is not confined, so it keeps the user's home
+    /// and `PATH`, where it cannot find anything that its commands wrote.
     fn launch_self_confined(
         &self,
         agent: &Agent,

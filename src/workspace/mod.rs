@@ -83,7 +83,7 @@ impl WorkspaceFactory {
 
 impl Workspace {
     pub fn worktree(&self) -> &Worktree {
-        self.worktree.as_ref().expect("a workplace is checked out before it is used")
+        self.worktree.as_ref().expect("a workspace is checked out before it is used")
     }
 
     pub fn path(&self) -> &Path {

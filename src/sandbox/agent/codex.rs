@@ -1,4 +1,5 @@
-//! Writes the settings with which Codex's own sandbox enforces a policy, or gives way to ours.
+//! Writes the Codex settings that make its own sandbox enforce a policy, or turn its sandbox off when ours is used.
+//! `requirements` calls it before each Codex process starts.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -23,17 +24,18 @@ const RESTRICTING_RULE: &str = r#"def restricting_rule(pattern, decision = "allo
         prefix_rule(pattern = pattern, decision = decision, **rest)
 "#;
 
-/// What Codex's own sandbox holds its commands to.
+/// The policy and variables for the commands that Codex runs in its own sandbox.
 pub struct Commands<'a> {
     pub policy: &'a Policy,
-    /// What leads them to their private home and caches. Codex itself must not follow, since they can
-    /// write there.
+    /// The variables that lead the commands to their private home and caches. Codex itself must not get these, since
+    /// the commands can write there.
     pub variables: &'a [(String, OsString)],
     /// Whether Codex's proxy variables name our gateway.
     pub has_gateway: bool,
 }
 
-/// Fills Codex's folder `own`. With no `commands`, we confine Codex and it confines nothing.
+/// Writes `config.toml` and `rules` in `own_folder`, based on those in `users_folder`. If `commands` is `None`, our
+/// sandbox confines Codex, and its own is turned off.
 pub fn write_settings(
     users: &Path,
     own: &Path,
@@ -93,7 +95,7 @@ fn overrule(config: &mut Value, sessions: &Path, hidden: &[String], commands: Op
         "sqlite_home": text(sessions),
         "log_dir": text(&sessions.join("log")),
         "check_for_update_on_startup": false,
-        // They would lie in Codex's own folder, which is closed to its commands.
+        // The bundled skills would lie in Codex's own folder, which is closed to its commands.
         "skills": {"bundled": {"enabled": false}},
         "analytics": {"enabled": false},
         "feedback": {"enabled": false},
@@ -127,7 +129,7 @@ fn merge(config: &mut Value, ours: Value) {
     }
 }
 
-/// With this Codex starts no sandbox. Unlike in its mode for full access, it still asks about MCP tools.
+/// A profile with which Codex starts no sandbox. Unlike in its mode for full access, it still asks about MCP tools.
 fn open_profile() -> Value {
     json!({"filesystem": {":root": "write"}, "network": {"enabled": true}})
 }
@@ -165,8 +167,8 @@ fn profile(commands: &Commands) -> io::Result<Value> {
     Ok(json!({"filesystem": filesystem, "network": network}))
 }
 
-/// Inside a denied folder Codex can open nothing for reading, nor for a command that has been allowed
-/// more. So a folder that holds an open path is replaced by its other entries, level by level.
+/// The paths for Codex to deny. It cannot open a path inside a denied folder, even for a command that has been
+/// allowed more. So a folder that holds an open path is replaced by its other entries, level by level.
 fn denied_paths(policy: &Policy) -> Vec<PathBuf> {
     fn collect(path: PathBuf, policy: &Policy, denied: &mut Vec<PathBuf>) {
         if policy.can_read(&path) || path.is_symlink() || !path.exists() {

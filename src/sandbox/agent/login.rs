@@ -1,4 +1,4 @@
-//! Shares the user's login with the agents that we confine.
+//! Shares the user's login with the agents that we confine. `requirements` starts the sharing for each process.
 //!
 //! Claude and Codex save a refreshed token by a rename. Landlock can allow that only for a whole
 //! folder, and the user's holds their settings and hooks too. So all of this user's confined agents
@@ -21,7 +21,7 @@ use crate::agents::{LoginFiles, PRESETS, RefreshLock};
 use crate::ids::short_hash;
 
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
-/// These two entries of a copy's state folder say what it is a copy of, for [`remove_unused`]: a link
+/// Keeps the user's login and its copy the same while it lives. The last one on the machine removes the copy.
 /// to the user's folder, and the names of the login's files.
 const USERS_FOLDER: &str = "users-folder";
 const FILE_NAMES: &str = "file-names";
@@ -44,11 +44,12 @@ struct LoginCopy {
     login: &'static LoginFiles,
 }
 
-/// What was last done. It is stored, so that the next run finishes what a killed one left.
+/// The result of the last sync. It is stored, so that the next run can finish what a killed one left.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct SyncRecord {
     /// For each file, the hash of what both sides held when they last agreed.
     digests: BTreeMap<String, String>,
+    /// The side on which we created a refresh lock, to mirror one that was taken on the other side.
     made_lock: Option<Side>,
 }
 
@@ -59,13 +60,13 @@ enum Side {
 }
 
 impl SharedLogin {
-    /// `logins` is a folder that is closed to every sandbox.
+    /// Starts sharing the login in `users_folder`, or joins the sharing. `logins` is closed to every sandbox.
     pub fn of(
         users_folder: &Path,
         login: &'static LoginFiles,
         logins: &Path,
     ) -> io::Result<Arc<Self>> {
-        // The kernel gives a user few watchers, so the seats share one.
+        // The kernel allows a user only a few watchers, so the seats share one.
         static LIVE: Mutex<BTreeMap<PathBuf, Weak<SharedLogin>>> = Mutex::new(BTreeMap::new());
         let users_folder = users_folder.canonicalize()?;
         let state = logins.join(short_hash(users_folder.as_os_str().as_encoded_bytes()));
@@ -83,7 +84,7 @@ impl SharedLogin {
         self.files.folder(Side::Copy)
     }
 
-    /// What an agent must be able to write.
+    /// The paths that an agent must be able to write in order to refresh its token.
     pub fn writable(&self) -> impl Iterator<Item = PathBuf> {
         [self.folder()].into_iter().chain(self.files.link_lock_file())
     }
@@ -143,7 +144,7 @@ pub fn remove_unused(logins: &Path) -> io::Result<()> {
         }
         Ok(())
     });
-    // One that cannot be removed must not keep the others.
+    // Try every copy before returning an error, so that one failure does not leave the others behind.
     Vec::from_iter(results).into_iter().collect()
 }
 
@@ -174,7 +175,7 @@ impl LoginCopy {
             if !self.folder(Side::Copy).is_dir() {
                 return Ok(());
             }
-            // Looked at first, since a lock may go only after the token that it guarded has been copied.
+            // Read the locks first, since a lock may be released only after the token that it guarded has been copied.
             let locks =
                 [Side::User, Side::Copy].map(|it| self.lock(it).is_some_and(|it| it.is_dir()));
             self.login.files.iter().try_for_each(|name| self.copy_change(name, record))?;
@@ -191,8 +192,8 @@ impl LoginCopy {
         })
     }
 
-    /// If both have changed, the user's file wins. A file that is no login may be half written, and the
-    /// rest of it brings another event.
+    /// Copies a change of one file to the other side. If both sides have changed, the user's file wins. A file that is
+    /// not a JSON object is left alone: it may be half written, and finishing it causes another event.
     fn copy_change(&self, name: &str, record: &mut SyncRecord) -> io::Result<()> {
         let copy = self.folder(Side::Copy).join(name);
         let Ok(original) = self.users_folder.join(name).canonicalize() else {
@@ -238,7 +239,8 @@ impl LoginCopy {
         fs::create_dir(self.lock(side)?).ok().map(|()| side)
     }
 
-    /// Gives the user's lock file. It is made here, since Landlock can only open what exists.
+    /// Links the user's lock file into the copy, and returns its path. The file is created first, since Landlock can
+    /// only open what exists.
     fn link_lock_file(&self) -> Option<PathBuf> {
         let RefreshLock::File(name) = self.login.lock else { return None };
         let login = self.users_folder.join(self.login.files.first()?);
@@ -286,7 +288,7 @@ fn keeps_every_key(users: &[u8], copied: &[u8]) -> bool {
         .all(|(key, value)| is_empty(value) || !is_empty(&copied[key]))
 }
 
-/// Reads a JSON object. It follows no link, with which an agent could have us copy a file that is closed to it.
+/// Reads a file that holds a JSON object. It follows no link, or an agent could make us copy a closed file.
 fn read_login(path: &Path) -> Option<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
@@ -295,7 +297,7 @@ fn read_login(path: &Path) -> Option<Vec<u8>> {
     serde_json::from_slice::<Value>(&bytes).ok()?.is_object().then_some(bytes)
 }
 
-/// The new file is private to the user.
+/// Replaces a file in one step. Only the user can read the new file.
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(bytes)?;
@@ -310,7 +312,7 @@ mod tests {
     const LOGIN: LoginFiles =
         LoginFiles { files: &["login"], variable: None, lock: RefreshLock::Folder("lock") };
 
-    /// Both files hold the first token.
+    /// Makes a login and its copy, which both hold the first token.
     fn files() -> (tempfile::TempDir, LoginCopy, [PathBuf; 2]) {
         let top = tempfile::tempdir().unwrap();
         let (users_folder, state) = (top.path().join("user"), top.path().join("state"));

@@ -1,5 +1,5 @@
-//! What an agent's own process needs beyond the policy of commands. What differs between agents is
-//! in their presets.
+//! Works out what an agent's own process needs beyond the policy of commands, and creates its folders.
+//! `workspace` calls it before each agent starts. What differs between agents is in their presets.
 
 pub mod codex;
 mod login;
@@ -26,8 +26,7 @@ use crate::agents::Agent;
 use crate::config::Access;
 use crate::text;
 
-/// What one agent needs of the user's files, variables and hosts. Nothing is written until
-/// [`Needs::prepare`].
+/// What one agent needs of the user's files, variables and hosts. Nothing is written until [`Self::prepare`].
 pub struct Needs<'a> {
     agent: &'a Agent,
     folders: Vec<UsersFolder>,
@@ -35,17 +34,17 @@ pub struct Needs<'a> {
     pub service: Access,
     /// Those of the service's variables that its shell commands should not inherit.
     hidden: Vec<String>,
-    /// What the user has its shell run before each command.
+    /// The path of the user's own script that the agent's shell runs before each command.
     users_script: Option<String>,
 }
 
-/// What must last as long as the agent's process.
+/// The folders, logins and gateway that must last as long as the agent's process.
 #[derive(Debug, Default)]
 pub struct Resources {
     /// The variables that lead the agent to its folders.
     pub variables: Vec<(String, OsString)>,
     pub writable: Vec<PathBuf>,
-    /// Only for an agent that our supervisor does not confine.
+    /// The agent's gateway, if our supervisor does not confine it. Otherwise `process` starts the gateway.
     pub gateway: Option<Gateway>,
     state: Option<ProcessState>,
     logins: Vec<Arc<SharedLogin>>,
@@ -69,14 +68,14 @@ impl<'a> Needs<'a> {
         Self { agent, folders, service, hidden, users_script }
     }
 
-    /// For a process that we confine: the service, and the user's settings.
+    /// The access that the agent needs in our sandbox: its model service, and the user's settings for it.
     pub fn access(&self) -> Access {
         let mut access = self.service.clone();
         self.folders.iter().for_each(|folder| access.extend(&folder.access()));
         access
     }
 
-    /// For the commands in the agent's own sandbox: the user's skills and the like.
+    /// The folders that commands in the agent's own sandbox may read, such as the user's skills.
     pub fn settings_folders(&self) -> Vec<PathBuf> {
         self.folders.iter().flat_map(UsersFolder::settings_folders).collect()
     }
@@ -140,8 +139,8 @@ impl<'a> Needs<'a> {
         Ok(resources)
     }
 
-    /// A variable such as `XDG_CONFIG_HOME` leads the agent to its own folder, but its commands inherit
-    /// it and look there for their settings. So it gets what the private `home` has in that place.
+    /// Links the entries of the private `home` beside the agent's own folder. A variable such as `XDG_CONFIG_HOME`
+    /// leads the agent to that folder, but its commands inherit the variable and look there for their own settings.
     pub fn link_siblings(
         &self,
         resources: &Resources,
@@ -167,7 +166,7 @@ impl<'a> Needs<'a> {
     }
 }
 
-/// Where an agent keeps its state outside a run.
+/// The folders in which an agent keeps its state outside a run.
 pub fn state_of(agent: &Agent) -> Vec<PathBuf> {
     users_folders(agent).into_iter().map(|folder| folder.path).collect()
 }

@@ -1,4 +1,4 @@
-//! Decides which variables, credential files and hosts an agent gets for its model service.
+//! Decides which variables, credential files and hosts an agent gets for its model service. `requirements` calls it.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use crate::agents::{ModelService, ServiceSelector};
 use crate::config::Access;
 use crate::text;
 
-/// `declared` holds the variables of the agent's `env`.
+/// The access that the selected `services` need. `declared` holds the variables of the agent's `env`.
 pub fn access(
     services: &[ModelService],
     settings: &AgentSettings,

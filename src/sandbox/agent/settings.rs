@@ -1,4 +1,4 @@
-//! Reads what the user's settings of an agent say about its model service.
+//! Reads what the user's settings of an agent say about its model service, for `model_service`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,7 +20,7 @@ pub struct AgentSettings {
 }
 
 impl AgentSettings {
-    /// A file that is missing or malformed says nothing: it is for the agent to complain of it.
+    /// A missing or malformed file is ignored, since the agent itself will report it.
     pub fn read(agent: &Agent, folder: Option<&Path>) -> Self {
         let keys = &agent.preset.settings_keys;
         let inline = keys.variable.and_then(|name| agent.env_var(name));
@@ -66,7 +66,7 @@ impl AgentSettings {
     }
 }
 
-/// Parses the file `name`, after the `.jsonc` file that overrules it for OpenCode.
+/// Parses the file `name` and its `.jsonc` variant. The variant comes first, since it overrides the other in OpenCode.
 fn read_files(folder: &Path, name: &str) -> Vec<Value> {
     let read = |name: String| {
         let text = fs::read_to_string(folder.join(&name)).ok()?;

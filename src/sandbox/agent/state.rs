@@ -1,4 +1,4 @@
-//! Makes the folders that an agent's process uses in place of the user's.
+//! Makes the folders that an agent's process uses in place of the user's. `requirements` calls it for each process.
 //!
 //! ```text
 //! STATE/sessions/     shared by the project's processes of this agent
@@ -28,7 +28,7 @@ pub struct ProcessState {
 }
 
 impl ProcessState {
-    /// Takes the first number that no live process has.
+    /// Creates the folders under the first number that no live process holds.
     pub fn claim(state: &Path, folders: &'static [StateFolder]) -> io::Result<Self> {
         let sessions = state.join("sessions");
         DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;
@@ -40,7 +40,7 @@ impl ProcessState {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
             let root = state.join(number.to_string());
-            // An agent can leave there what we cannot remove.
+            // An agent can leave files that we cannot remove. In that case the next number is tried.
             if fs::remove_dir_all(&root).is_ok() || !root.try_exists()? {
                 let claimed = Self { root, sessions, folders, _lock: lock };
                 return claimed.link_sessions().map(|()| claimed);
@@ -49,7 +49,7 @@ impl ProcessState {
         unreachable!("a machine runs out of processes before it runs out of numbers")
     }
 
-    /// The value for the folder's variable.
+    /// The value to give the variable that moves this kind of folder.
     pub fn location(&self, kind: &StateFolder) -> PathBuf {
         self.root.join(kind.variable.to_ascii_lowercase())
     }
@@ -58,7 +58,7 @@ impl ProcessState {
         folder_at(kind, self.location(kind))
     }
 
-    /// Gives the process the user's settings.
+    /// Copies the user's settings files into the process's folder, and links the settings folders.
     pub fn fill(&self, users: &UsersFolder) -> io::Result<()> {
         let (kind, own) = (users.kind, self.folder(users.kind));
         let mut settings =
@@ -76,7 +76,7 @@ impl ProcessState {
         }
         for (source, folder) in settings {
             let target = folder.join(source.file_name().unwrap_or_default());
-            // Landlock would not let it read a file through a link once the user had replaced that.
+            // Files are copied, because Landlock would refuse a linked file once the user had replaced it.
             if source.is_file() {
                 fs::copy(&source, target)?;
             } else if source.is_dir() {
@@ -99,7 +99,7 @@ impl ProcessState {
         siblings.try_for_each(|it| symlink(it.path(), self.location(kind).join(it.file_name())))
     }
 
-    /// A login that the agent makes where the user has none ends with the process.
+    /// Links the login files that exist in `folder`. A login that the agent creates itself is removed with the process.
     pub fn link_login(&self, kind: &StateFolder, folder: &Path) -> io::Result<()> {
         let mut names = kind.login.files.iter().filter(|name| folder.join(name).is_file());
         names.try_for_each(|name| symlink(folder.join(name), self.folder(kind).join(name)))

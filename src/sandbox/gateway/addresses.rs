@@ -1,4 +1,4 @@
-//! Sorts the addresses that a sandboxed process connects to. Pure.
+//! Classifies the addresses that a sandboxed process connects to, for `proxy` and for the supervisor.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 /// a gateway that allows more than its own.
 pub const GATEWAY_IP: Ipv4Addr = Ipv4Addr::new(127, 79, 82, 67);
 
-/// What the proxy variables name. It is the same for every command, so no build cache sees a change;
-/// the supervisor connects to the real port.
+/// The address that the proxy variables name. It is the same for every command, so that no build cache sees a
+/// change. The supervisor redirects connections to the real port.
 pub const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(GATEWAY_IP, 3128);
 
 const DNS_PORT: u16 = 53;
 
+/// The real ports of one gateway, and the local ports that are closed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ports {
     pub proxy: u16,
@@ -22,10 +23,11 @@ pub struct Ports {
     pub users_proxies: Vec<u16>,
 }
 
+/// What kind of destination an address is.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Destination {
     Proxy,
-    /// Even one on loopback passes a query on, so a name could carry data out.
+    /// Any DNS server. Even one on loopback forwards queries, so a name could carry data out.
     NameServer,
     Closed,
     ThisMachine,

@@ -1,4 +1,5 @@
 //! Answers a sandbox's DNS queries for the addresses of open hosts. No other name leaves the machine.
+//! The supervisor redirects every query of a confined program here.
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
 //! Decides whether a sandbox may reach a host, and keeps a record of each decision.
+//! `proxy` and `dns` ask it, and it passes an agent's unknown hosts on to `broker`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 use crate::sandbox::{LearnedHosts, Policy};
 use crate::text;
 
-/// Less than most programs wait for a proxy's answer.
+/// How long an unknown host waits to be learned. It is less than most programs wait for a proxy's answer.
 const LEARNING_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HOSTS_LOGGED: usize = 100;
 const MAX_ADDRESSES: usize = 4096;
@@ -29,13 +30,13 @@ pub struct HostFilter {
     names: Mutex<HashMap<IpAddr, String>>,
 }
 
-/// What becomes of a host that is not open.
+/// What happens to a host that the policy does not open.
 #[derive(Clone, Debug)]
 pub enum UnknownHosts {
     Refuse,
-    /// For the user's own code.
+    /// Allow it and remember it. This is for the user's own code.
     Learn,
-    /// For an agent. The hosts that match `telemetry_hosts` are refused with no record.
+    /// Ask the rules or the user. This is for an agent. The hosts that match `telemetry_hosts` are refused unrecorded.
     Ask {
         telemetry_hosts: Vec<String>,
     },
@@ -65,12 +66,12 @@ impl HostFilter {
         &self.logs[0]
     }
 
-    /// Unknown hosts are asked about here, until its receiver is dropped.
+    /// Sends the questions about unknown hosts to `sender`, until its receiver is dropped.
     pub fn send_requests_to(&self, sender: mpsc::Sender<HostRequest>) {
         *lock(&self.requests) = Some(sender);
     }
 
-    /// `host` has passed [`host_name`].
+    /// Decides whether `host` may be reached, and logs that. `host` must come from [`normalize_host`].
     pub(super) async fn allows(&self, host: &str) -> bool {
         // Programs look up this machine's own name, and tests look up names that cannot exist.
         if host == own_name() || host.ends_with(".invalid") {
@@ -93,7 +94,7 @@ impl HostFilter {
         allowed
     }
 
-    /// Only a host that exists is learned, and not every name that a test makes up.
+    /// Learns `host` once it has been reached or resolved, so that names that a test makes up are not learned.
     pub(super) fn record_reached(&self, host: &str) {
         let is_open_anyway = self.policy.opens_host(host) || host == own_name();
         if matches!(self.unknown, UnknownHosts::Learn) && !is_open_anyway {
@@ -131,7 +132,7 @@ fn own_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase()
 }
 
-/// `host` in the one spelling that policies and logs use, unless it is no name or address.
+/// Spells `host` as policies and logs do. Returns `None` if it is neither a host name nor an address.
 pub(super) fn host_name(host: &str) -> Option<String> {
     let host = host.trim_start_matches('[').trim_end_matches([']', '.']);
     if let Ok(address) = host.parse::<IpAddr>() {

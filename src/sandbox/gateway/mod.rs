@@ -1,7 +1,8 @@
-//! The way from a sandbox to other hosts. It runs in the process that owns the run.
+//! The proxy and the resolver through which a sandbox reaches other hosts. They run in the process that owns the
+//! run, and `process` starts them for each confined launch.
 //!
-//! Most programs use its HTTP proxy, since their variables name it. The rest look a name up, which
-//! the supervisor sends to its resolver, and then connect, which the supervisor asks it about.
+//! Most programs use the HTTP proxy, since their variables name it. The others look a name up and then connect
+//! directly. The supervisor sends their lookups to the resolver, and asks the proxy whether each connection is allowed.
 
 mod addresses;
 mod dns;
@@ -48,12 +49,12 @@ impl Gateway {
         &self.ports
     }
 
-    /// What sends a program to the proxy, and past it for loopback.
+    /// The variables that send a program to the proxy for every host but loopback.
     pub fn variables() -> Vec<(String, OsString)> {
         Self::variables_for(PROXY_ADDRESS.port())
     }
 
-    /// The same for a program whose connections no supervisor sends to the real port.
+    /// Like [`Self::variables`], but with the real port, for a program whose connections no supervisor redirects.
     pub fn variables_without_supervisor(&self) -> Vec<(String, OsString)> {
         Self::variables_for(self.ports.proxy)
     }

@@ -1,4 +1,5 @@
 //! An HTTP proxy that passes on the requests to open hosts. It never looks inside TLS.
+//! Confined programs use it, and the supervisor asks it whether a direct connection is allowed.
 
 use std::convert::Infallible;
 use std::io;
@@ -40,7 +41,7 @@ pub fn consent_request(address: IpAddr) -> String {
 struct Connection {
     filter: Arc<HostFilter>,
     ports: Ports,
-    /// A tunnel outlives the request that opened it, and keeps this.
+    /// It is shared because a tunnel outlives the request that opened it, and still counts as a connection.
     _permit: Arc<OwnedSemaphorePermit>,
 }
 
@@ -138,7 +139,7 @@ impl Connection {
         headers.remove(PROXY_AUTHORIZATION);
         headers.remove("proxy-connection");
         headers.remove(CONNECTION);
-        // Servers that share an address are told apart by this, so it must be the host that was judged.
+        // Servers that share an address are told apart by `Host`, so it must name the host that was checked.
         let judged = target.as_str().rsplit('@').next().unwrap_or_default();
         headers.insert(HOST, judged.parse().map_err(io::Error::other)?);
         let server = match users_proxy("http", host, target) {
@@ -187,7 +188,7 @@ fn users_proxy(scheme: &str, host: &str, target: &Authority) -> Option<upstream:
     upstream::proxy_for(scheme, target).filter(|_| !is_loopback(host))
 }
 
-/// Some programs ignore `no_proxy`.
+/// Whether `host` is loopback. Such requests do arrive here, since some programs ignore `no_proxy`.
 fn is_loopback(host: &str) -> bool {
     host == "localhost"
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())

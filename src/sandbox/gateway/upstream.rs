@@ -1,4 +1,4 @@
-//! The gateway as a client: of a server, or of the proxy that the user's own variables name.
+//! Sends the requests of `proxy` onward: to a server, or to the proxy that the user's own variables name.
 
 use std::io;
 use std::net::ToSocketAddrs;

@@ -1,4 +1,5 @@
 //! Links what the user has already downloaded into the project's caches, where it is read-only.
+//! `private_home` calls it when it makes the first home of a worktree.
 //!
 //! This only saves downloads, so a failure is logged and the process starts all the same.
 
@@ -35,8 +36,8 @@ pub struct Downloads<'a> {
 }
 
 impl Downloads<'_> {
-    /// The caches of crates and Go modules are large, so only what the lock files of `projects`
-    /// name is taken from them.
+    /// Links the installed tools, the crates and the Go modules. The caches of the last two are large, so only what
+    /// the lock files of `projects` name is linked.
     pub fn link(&self, projects: &[&Path]) {
         let installations =
             INSTALLATIONS.iter().map(|&(place, depth)| match self.users_cache(place) {
@@ -50,14 +51,14 @@ impl Downloads<'_> {
         }
     }
 
-    /// Where the user has the cache `place`, if it exists and is open.
+    /// The path of the user's own cache for `path_in_home`, if it exists and is not closed.
     fn users_cache(&self, place: &str) -> Option<PathBuf> {
         self.user.locate(place.as_ref()).filter(|path| path.is_dir() && !self.closed.covers(path))
     }
 
     fn link_level(&self, source: &Path, relative: &Path, depth: u8) -> io::Result<()> {
         let folder = self.folder.make(relative)?;
-        // The user has deleted what such a link led to, and it would block a new download.
+        // Remove the links whose targets the user has deleted, since they would block a new download.
         let entries = fs::read_dir(self.caches.join(relative))?.flatten();
         entries
             .filter(|entry| !entry.path().exists())
@@ -182,12 +183,13 @@ fn lock_lines(projects: &[&Path], name: &str) -> Vec<String> {
     locks.iter().flat_map(|text| text.lines()).map(str::to_owned).collect()
 }
 
-/// An agent can write a lock file, so a name in it must not lead out of the user's cache.
+/// Whether `name` is safe as one part of a path. An agent can write a lock file, and a name in it must not lead out
+/// of the user's cache.
 fn is_plain(name: &str) -> bool {
     name.is_ascii() && !name.is_empty() && !name.contains(['/', '\0']) && !name.contains("..")
 }
 
-/// Where Cargo's index keeps the versions of a crate.
+/// The path at which Cargo's index keeps the versions of a crate.
 fn index_path(name: &str) -> String {
     let name = name.to_ascii_lowercase();
     match name.len() {

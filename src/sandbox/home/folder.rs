@@ -1,4 +1,4 @@
-//! Writes in a folder that a confined process can change at the same time.
+//! Writes in a folder that a confined process can change at the same time. All of `home` writes through it.
 //!
 //! We are not confined, so a link that it left there must never lead our writes elsewhere.
 
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 const OPEN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
-/// The `name` that a method takes is that of one entry.
+/// An open folder whose methods never follow a link. Each `name` is that of one entry, and not a path.
 pub struct FolderHandle(OwnedFd);
 
 impl FolderHandle {
@@ -23,7 +23,7 @@ impl FolderHandle {
         Ok(Self(fs::open(path, OPEN_FOLDER, Mode::empty())?))
     }
 
-    /// Opens the folder at `relative`, and makes what is missing. A file or link in the way goes.
+    /// Opens the folder at `relative`, and creates what is missing. A file or link that is in the way is removed.
     pub fn make(&self, relative: &Path) -> io::Result<Self> {
         let mut folder = None;
         for component in relative.components() {
@@ -97,7 +97,7 @@ impl FolderHandle {
         }
         let moved = trash.join(format!(".discarded-{:x}", fastrand::u64(..)));
         fs::renameat(&self.0, name, fs::CWD, &moved)?;
-        // What cannot be removed now goes with the temp folder.
+        // What cannot be removed now is removed later, with the temp folder.
         let _ = std::fs::remove_dir_all(moved);
         Ok(())
     }

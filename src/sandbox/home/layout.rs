@@ -1,4 +1,5 @@
-//! Decides what a private home holds.
+//! Decides for each path in a private home whether it is a link, a copy, a folder or missing.
+//! `private_home` calls it, and writes the resulting tree to disk.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ pub struct Layout<'a> {
     closed: &'a ClosedPaths<'a>,
     /// The user's home with its links resolved, like the paths of the policy.
     real_home: Option<PathBuf>,
-    /// The places that show nothing of the user's, and where the user has each.
+    /// The caches and empty folders that hide the user's own: the path in a home, the kind, and the user's real path.
     replaced: Vec<(&'static str, PlaceKind, PathBuf)>,
 }
 
@@ -44,7 +45,7 @@ impl<'a> Layout<'a> {
         home
     }
 
-    /// Whether the file is closed for another reason than its credentials.
+    /// Whether the home gets no copy of `file`, because the file is closed for another reason than its credentials.
     pub fn withholds(&self, file: &SettingsFile) -> bool {
         let is_in_closed_folder = file.source.parent().is_some_and(|it| self.closed.covers(it));
         self.closed.covers(&file.source)
@@ -74,7 +75,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// This makes the folders above a closed path real ones, so that it can be missing there.
+    /// Marks a closed path as absent. That turns the folders above it from links into real folders, which can omit it.
     fn closed_entry(&self, path: &Path) -> Option<(PathBuf, HomeNode)> {
         let place = self.hidden_place(path).filter(|_| path.exists())?;
         let folder = path.parent()?;
@@ -83,7 +84,7 @@ impl<'a> Layout<'a> {
             .then_some((place, HomeNode::Absent))
     }
 
-    /// A link to a path that the policy opens, unless a link to a folder above it will do.
+    /// Returns a link to a path that the policy opens, unless a link to a folder above it already leads there.
     fn opened_entry(&self, path: &Path) -> Option<(PathBuf, HomeNode)> {
         let request = self.request;
         if [request.caches, request.folder, request.worktree].iter().any(|it| it.starts_with(path))
@@ -96,7 +97,7 @@ impl<'a> Layout<'a> {
             let is_linked = match self.is_writable(path) {
                 // The untouched base must not run what agents can put in a cache.
                 true => *kind != PlaceKind::Cache || request.uses_users_caches,
-                // A tool must be able to write in a place of its own.
+                // A read-only link must not replace a folder that a tool has to write in.
                 false => {
                     path.exists() && !PLACES.iter().any(|(it, _)| Path::new(it).starts_with(&place))
                 }
@@ -123,7 +124,7 @@ impl<'a> Layout<'a> {
             // A copy would lie where every process of the worktree can read it.
             HomeNode::Link(file.source.clone())
         } else if is_for_setup && !file.scrubbed.had_credentials {
-            // It keeps the settings that take a token from a variable.
+            // `setup` gets the original, which still has the settings that take a token from a variable.
             HomeNode::File(file.original.clone())
         } else if file.format == Format::Credentials {
             HomeNode::Absent
@@ -134,7 +135,8 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// Cargo reads such a file as well as its copy, and joins their lists.
+    /// Whether the file is in a `.cargo` above the worktree. Cargo reads such a file as well as its copy, and joins
+    /// their lists.
     fn is_above_worktree(&self, cargo_settings: &Path) -> bool {
         let folder = cargo_settings.parent().filter(|folder| folder.ends_with(".cargo"));
         let above = folder.and_then(|folder| folder.parent()?.canonicalize().ok());
@@ -142,7 +144,7 @@ impl<'a> Layout<'a> {
         above.zip(worktree).is_some_and(|(above, worktree)| worktree.starts_with(above))
     }
 
-    /// Where `path` is in the user's home, if it is among the tools' hidden entries and in no cache.
+    /// `path` relative to the user's home, if it is under a hidden entry there and is not in a cache.
     fn hidden_place(&self, path: &Path) -> Option<PathBuf> {
         let place = path.strip_prefix(self.real_home.as_ref()?).ok()?;
         let is_in_cache =

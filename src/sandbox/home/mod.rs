@@ -1,8 +1,8 @@
-//! The private home folder of a confined process.
+//! The private home folder of a confined process. `workspace` makes one for each policy that it launches under.
 //!
-//! It holds links to the user's entries, whose targets stay read-only, and nothing for those that
-//! are closed. Caches lead to the project's own. Settings files are copies without their
-//! credentials. `places` has the tables.
+//! It holds links to the user's entries, whose targets stay read-only, and nothing for those that are closed.
+//! Caches are links to the project's own. Settings files are copies without their credentials.
+//! `tool_paths` lists the caches and settings files of each tool.
 
 mod downloads;
 mod folder;
@@ -39,13 +39,13 @@ use crate::text;
 /// The folder beside the homes of a worktree that holds what they have in common.
 const SHARED_FOLDER: &str = "tools";
 
-/// The one of the shared folders that holds settings.
+/// The only shared folder that holds settings.
 const CARGO_HOME: &str = ".cargo";
 
 /// A home that has been made. It remembers its entries, since any process of the worktree can change them.
 pub struct PrivateHome {
     pub folder: PathBuf,
-    /// What to set on top of the allow list's variables.
+    /// The variables to set in addition to the inherited ones.
     pub variables: Vec<(String, OsString)>,
     temp: PathBuf,
     entries: HomeTree,
@@ -89,7 +89,7 @@ impl PrivateHome {
     }
 }
 
-/// Makes the home on disk.
+/// Creates the home on disk, and works out the variables that lead tools to it.
 pub fn prepare(request: &HomeRequest) -> io::Result<PrivateHome> {
     let (temp, name) = (request.folder.parent().zip(request.folder.file_name()))
         .ok_or(io::ErrorKind::InvalidInput)?;
@@ -128,7 +128,7 @@ pub fn prepare(request: &HomeRequest) -> io::Result<PrivateHome> {
         request.user.contains_key(name)
             && request.pass_env.iter().any(|it| text::matches_wildcard(it, name))
     };
-    // With no value of ours, a process gets the user's.
+    // Leave out what `pass_env` names, so that the process inherits the user's value.
     variables.retain(|name, _| !is_passed(name));
     variables.extend(path_variables(request, &closed, temp, resolve));
     // npm warns about this variable of pnpm's, so it is set only to override a setting.
@@ -144,7 +144,8 @@ pub fn prepare(request: &HomeRequest) -> io::Result<PrivateHome> {
     Ok(home)
 }
 
-/// Each settings file that the user lacks is marked absent, so that a planted one is removed.
+/// Takes Cargo's home out of `shared`. Each settings file that the user lacks is marked absent, so that a restore
+/// removes a planted one.
 fn take_cargo_entries(shared: &mut HomeTree) -> HomeTree {
     let mut entries = match shared.children.remove(OsStr::new(CARGO_HOME)) {
         Some(HomeNode::Folder(tree)) => tree,

@@ -1,22 +1,24 @@
-//! Where tools keep their caches and settings. Every path in these tables is relative to a home.
+//! Lists where tools keep their caches and settings, and the variables that move them. The rest of `home` reads it.
+//! Every path in these tables is relative to a home folder.
 
 use std::path::{Path, PathBuf};
 
 use super::scrub::Format;
 use crate::sandbox::Variables;
 
+/// What a private home has at one of the [`TOOL_PATHS`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum PlaceKind {
-    /// A link to the user's, which stays read-only.
+    /// A link to the user's folder, which stays read-only.
     Link,
     /// A real folder of links to the user's entries, in which tools can make their own.
     Folder,
-    /// The same, but one for all the roles of a worktree. Cargo rebuilds every dependency when
-    /// the path of its home changes, and a check runs what `setup` put in Go's.
+    /// Like `Folder`, but all the homes of a worktree share it. Cargo rebuilds every dependency when the path of its
+    /// home changes, and a check runs the programs that `setup` installed in Go's.
     SharedFolder,
     /// A real folder with nothing of the user's.
     Empty,
-    /// The tool makes it, and would fail on a link to the user's.
+    /// Nothing. The tool creates the folder itself, and would fail on a link to the user's.
     Absent,
     /// A link to a folder among the project's caches. It must hold no settings, or one task could
     /// set them for the checks of all later runs.
@@ -25,7 +27,7 @@ pub enum PlaceKind {
     CacheFile,
 }
 
-/// A folder comes before what is in it.
+/// The paths that are not simply linked to the user's. A folder must come before the paths in it.
 pub const PLACES: &[(&str, PlaceKind)] = &[
     (".cache", PlaceKind::Cache),
     (".config", PlaceKind::Folder),
@@ -60,7 +62,7 @@ pub const PLACES: &[(&str, PlaceKind)] = &[
     (".gradle/jdks", PlaceKind::Cache),
 ];
 
-/// A path that ends in `/` stands for each file in that folder.
+/// The settings files that are copied without their credentials. A path that ends in `/` means each file in it.
 pub const SETTINGS: &[(&str, Format)] = &[
     (".gitconfig", Format::Git),
     (".config/git/config", Format::Git),
@@ -109,16 +111,16 @@ pub const SETTINGS: &[(&str, Format)] = &[
 pub const PROJECT_SETTINGS: &[(&str, Format)] =
     &[(".npmrc", Format::Ini), (".yarnrc.yml", Format::Yaml), (".bundle/config", Format::Bundler)];
 
-/// When a process gets a variable.
+/// When a process gets one of the [`PATH_VARIABLES`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum SetWhen {
-    /// A settings file can move the place too, or the tool does not look at `HOME`, or it records
-    /// the path, which must then be the same for every role.
+    /// For a path that a settings file can move too, for a tool that ignores `HOME`, and for a tool that records the
+    /// path, which must then be the same for every role.
     Always,
     IfUserDoes,
 }
 
-/// The variables that move a place. `.moved` holds the files that have no place but by a variable.
+/// Each variable that moves a path, and that path. `.moved` holds the files that exist only where a variable says.
 pub const VARIABLES: &[(&str, &str, SetWhen)] = &[
     ("XDG_CACHE_HOME", ".cache", SetWhen::Always),
     ("XDG_CONFIG_HOME", ".config", SetWhen::IfUserDoes),
@@ -164,12 +166,12 @@ pub const VARIABLES: &[(&str, &str, SetWhen)] = &[
 
 pub const PNPM_STORE: &str = ".cache/pnpm-home/store";
 
-/// Where the cache at `place` in a home is in the project's cache folder.
+/// The path of a cache relative to the project's cache folder, given its path in a home.
 pub fn in_caches(place: &str) -> PathBuf {
     place.trim_start_matches('.').into()
 }
 
-/// The user's environment, which says where their own places are.
+/// The user's environment, which says where their own caches and settings are.
 #[derive(Clone, Copy)]
 pub struct UserEnvironment<'a>(pub &'a Variables);
 
@@ -178,7 +180,7 @@ impl UserEnvironment<'_> {
         self.path_in("HOME").or_else(crate::config::home_dir)
     }
 
-    /// Where the user has `place`.
+    /// The user's own path for `path_in_home`, which a variable may have moved.
     pub fn locate(self, place: &Path) -> Option<PathBuf> {
         let mut moved_by = VARIABLES.iter().filter(|(_, path, _)| place.as_os_str() == *path);
         moved_by.find_map(|(name, ..)| self.path_in(name)).or_else(|| match place.parent() {
@@ -187,7 +189,7 @@ impl UserEnvironment<'_> {
         })
     }
 
-    /// Other values, such as `GOENV=off`, move nothing.
+    /// The absolute path that `variable` holds. Other values, such as `GOENV=off`, give `None`.
     pub fn path_in(self, variable: &str) -> Option<PathBuf> {
         let value = self.0.get(variable)?;
         let path = match variable {

@@ -1,4 +1,4 @@
-//! What a private home is made from.
+//! The inputs from which a private home is made. `workspace` fills them in.
 
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ pub struct HomeRequest<'a> {
     pub readable: &'a [PathBuf],
     pub unreadable: &'a [PathBuf],
     pub writable: &'a [PathBuf],
-    /// The policy's patterns. The variables that they match keep the user's values.
+    /// The policy's `pass_env`. The variables that it matches keep the user's values.
     pub pass_env: &'a [String],
     /// The user's whole environment.
     pub user: &'a Variables,

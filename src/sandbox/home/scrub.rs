@@ -1,7 +1,8 @@
-//! Takes the credentials out of a settings file, and keeps the rest, such as mirrors. Pure.
+//! Removes the credentials from a settings file, and keeps the rest, such as mirrors. It does no I/O.
+//! `settings_files` calls it on each file that it reads.
 //!
-//! A credential is known by the name of its key, or as the login or a token in a URL. A value that only
-//! names a variable is none, but it goes too, since only `setup` gets the variable.
+//! A credential is recognized by the name of its key, or as the login or a token in a URL. A value that only names a
+//! variable is not a credential, but it is removed too, since only `setup` gets the variable.
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
@@ -23,7 +24,7 @@ pub enum Format {
     Toml,
     Yaml,
     Xml,
-    /// A file that holds nothing else.
+    /// A file that holds nothing but credentials.
     Credentials,
 }
 
@@ -33,8 +34,8 @@ pub struct Scrubbed {
     pub had_credentials: bool,
 }
 
-/// Comments go too, because old tokens are often kept in them. So does all of a file that cannot
-/// be parsed.
+/// Removes the credentials from `text`. Comments are removed too, because old tokens are often kept in them.
+/// Nothing is kept of a file that cannot be parsed.
 pub fn scrub(format: Format, text: &str) -> Scrubbed {
     let mut scrubber = Scrubber::default();
     let kept = match format {
@@ -166,7 +167,7 @@ struct Scrubber {
 }
 
 impl Scrubber {
-    /// `value` is `None` where it is not plain text.
+    /// Whether a setting stays in the copy. It also records a credential. `value` is `None` if it is not plain text.
     fn keeps(&mut self, key: &str, value: Option<&str>) -> bool {
         let is_secret = is_secret(key);
         self.found_credentials |= is_secret && !value.is_some_and(is_variable);

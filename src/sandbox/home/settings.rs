@@ -1,4 +1,5 @@
-//! Finds and reads the user's settings files.
+//! Finds and reads the settings files of git and of package managers, and says which hold a credential.
+//! `private_home` copies them, and `project_sandbox` closes those with a credential.
 
 use std::fs;
 use std::io::Read;
@@ -8,7 +9,7 @@ use super::places::{PROJECT_SETTINGS, SETTINGS, UserEnvironment};
 use super::scrub::{Format, Scrubbed, scrub, split_header, split_setting};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
-/// Also ends a cycle of includes.
+/// This limit also ends a cycle of includes.
 const MAX_FILES: usize = 200;
 
 pub struct SettingsFile {
@@ -16,7 +17,7 @@ pub struct SettingsFile {
     pub place: PathBuf,
     pub source: PathBuf,
     pub format: Format,
-    /// It is never written if it has credentials.
+    /// The text as the user has it. It is never written to a home if it holds a credential.
     pub original: String,
     pub scrubbed: Scrubbed,
 }
@@ -75,7 +76,7 @@ fn read(place: PathBuf, source: PathBuf, format: Format) -> Option<SettingsFile>
     Some(SettingsFile { place, source, format, original, scrubbed })
 }
 
-/// The start of a regular file. Anything else, such as a pipe, could block.
+/// Reads up to `max_bytes` of a regular file. Anything else, such as a pipe, could block and gives `None`.
 pub fn read_text(path: &Path, max_bytes: u64) -> Option<String> {
     let mut bytes = Vec::new();
     open_regular(path)?.take(max_bytes).read_to_end(&mut bytes).ok()?;

@@ -1,4 +1,5 @@
-//! The entries of a private home as a value, and how they get onto the disk.
+//! The entries of a private home as a value, which can be written to disk, compared with it and restored.
+//! `choose_entries` builds the tree, and `private_home` writes and restores it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -7,7 +8,7 @@ use std::{fs, io};
 
 use super::folder::FolderHandle;
 
-/// The most links that are made for one folder of the user's. Hidden entries come first, because tools look for those.
+/// The most links that are made for one folder of the user's. Hidden entries come first, since tools look for those.
 const MAX_LINKS: usize = 1000;
 
 pub enum HomeNode {
@@ -22,7 +23,7 @@ pub struct HomeTree {
     /// The folder whose entries [`HomeTree::link_sources`] links to.
     pub source: Option<PathBuf>,
     pub children: BTreeMap<OsString, HomeNode>,
-    /// It stands in for a link to `source`, so that is where new entries belong.
+    /// Whether this folder replaces a link to `source`. If so, [`HomeTree::resolve`] puts new entries in `source`.
     was_link: bool,
 }
 
@@ -31,7 +32,7 @@ impl HomeTree {
         Self { source, ..Self::default() }
     }
 
-    /// The folders above `place` become real ones, with links to what they held.
+    /// Puts `node` at `path_in_home`. The folders above it become real ones, with links to what they held.
     pub fn insert(&mut self, place: &Path, node: HomeNode) {
         let mut names = place.iter();
         let Some(name) = names.next() else { return };
@@ -48,7 +49,7 @@ impl HomeTree {
         self.children.insert(name.into(), HomeNode::Folder(child));
     }
 
-    /// Where `place` leads, if this tree is at `path`.
+    /// The path that `path_in_home` leads to, if this tree is written at `path`.
     pub fn resolve(&self, path: &Path, place: &Path) -> PathBuf {
         let mut names = place.iter();
         let Some(name) = names.next() else { return path.to_owned() };
@@ -75,7 +76,7 @@ impl HomeTree {
         }
     }
 
-    /// Leaves what is in the place of a link.
+    /// Writes the entries into `folder`. An existing entry stays where a link would go.
     pub fn write(&self, folder: &FolderHandle) -> io::Result<()> {
         self.children.iter().try_for_each(|(name, node)| node.write(folder, name))
     }
@@ -87,7 +88,7 @@ impl HomeTree {
             && expected.into_iter().all(|(name, node)| node.matches(folder, name))
     }
 
-    /// Undoes every change in `folder`. Writing hundreds of links anew would slow each command's start.
+    /// Undoes every change in `folder`. It repairs in place, since writing hundreds of links would slow each command.
     pub fn restore(&self, folder: &FolderHandle, trash: &Path) -> io::Result<()> {
         for name in folder.names()?.iter().filter(|name| !self.children.contains_key(*name)) {
             folder.discard(name, trash)?;
@@ -95,7 +96,7 @@ impl HomeTree {
         self.restore_children(folder, trash)
     }
 
-    /// The same, but leaves the entries that were added to `folder` itself.
+    /// Like [`Self::restore`], but keeps the entries that were added directly to `folder`.
     pub fn restore_children(&self, folder: &FolderHandle, trash: &Path) -> io::Result<()> {
         for (name, node) in &self.children {
             if let HomeNode::Folder(tree) = node {
@@ -130,7 +131,7 @@ impl HomeNode {
     }
 }
 
-/// Whether each path that the policy names is closed. The deepest rule decides.
+/// Maps each path that the policy names to whether it is closed. The rule with the deepest path decides.
 pub struct ClosedPaths<'a>(HashMap<&'a Path, bool>);
 
 impl<'a> ClosedPaths<'a> {
@@ -150,7 +151,7 @@ impl<'a> ClosedPaths<'a> {
         is_inside(path) || path.canonicalize().is_ok_and(|real| is_inside(&real))
     }
 
-    /// The name and path of each entry of `folder` that is worth a link.
+    /// The name and path of each entry of `folder` that is neither closed nor a lock file.
     pub fn open_entries(&self, folder: &Path) -> Vec<(OsString, PathBuf)> {
         let Some(real) = folder.canonicalize().ok().filter(|_| !self.covers(folder)) else {
             return Vec::new();
@@ -174,7 +175,7 @@ pub fn is_hidden(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 
-/// A tool opens its lock for writing, so it must be able to make its own.
+/// Lock files are not linked: a tool opens its lock for writing, so it must be able to create its own.
 fn is_lock(name: &OsStr) -> bool {
     [".lock", ".lck", "__dirlock"]
         .iter()

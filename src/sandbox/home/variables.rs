@@ -1,4 +1,5 @@
-//! The variables that carry a package manager's mirrors and credentials, and the JVM's options.
+//! Builds the variables that carry package managers' mirrors and credentials, and the options of the JVM and Maven.
+//! `private_home` calls it for each home.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -29,10 +30,10 @@ const PREFIXES: &[&str] = &[
     "YARN_",
 ];
 
-/// A script of Gradle's may name these, but their values are not the user's.
+/// A Gradle script may name these variables, but the run sets them, so the user's values must not be passed.
 const SET_BY_THE_RUN: &[&str] = &["HOME", "PATH", "PWD", "TMPDIR"];
 
-/// The URLs that settings files take from variables, without their credentials.
+/// The variables from which settings files take a URL, with the credentials removed from it.
 pub fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_named = |name| package_managers(settings).any(|file| names(&file.scrubbed.text, name));
     let urls = candidates(user).filter_map(|(name, value)| {
@@ -65,7 +66,7 @@ pub fn blank_tokens(
         .collect()
 }
 
-/// What `setup` gets: the package managers' credentials, and those that their settings name.
+/// The variables that only `setup` gets: the package managers' credentials, and those that their settings name.
 pub fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_wanted = |name: &str, value: &str| {
         let is_credential =
@@ -92,7 +93,7 @@ fn candidates<'a>(user: UserEnvironment<'a>) -> impl Iterator<Item = (&'a String
     })
 }
 
-/// Git's settings name variables only in commands, such as aliases, which have no claim to them.
+/// Leaves out git's settings. They name variables only in commands, such as aliases, which should not get them.
 fn package_managers(settings: &[SettingsFile]) -> impl Iterator<Item = &SettingsFile> {
     settings.iter().filter(|file| file.format != Format::Git)
 }
@@ -126,8 +127,8 @@ fn names(text: &str, variable: &str) -> bool {
     text.contains(variable) && text.lines().filter(|line| comment(line).is_none()).any(is_in)
 }
 
-/// The JVM reads neither `HOME` nor `TMPDIR`. Only `JAVA_TOOL_OPTIONS` reaches the ones that a
-/// build tool starts for tests, so the line that it makes them print cannot be avoided.
+/// The value of `JAVA_TOOL_OPTIONS`, since the JVM reads neither `HOME` nor `TMPDIR`. No other variable reaches the
+/// JVMs that a build tool starts for tests, so the notice that it makes them print cannot be avoided.
 pub fn jvm_options(user: UserEnvironment, home: &Path, temp: &Path) -> String {
     let option = |name: &str, path: &Path| {
         let path = path.to_string_lossy();
@@ -150,7 +151,7 @@ pub fn maven_options(user: UserEnvironment, repository: &Path, read_only: Option
     after_users_options(user, "MAVEN_OPTS", ours.into_iter().flatten())
 }
 
-/// The last option of a name wins.
+/// Appends `ours` to the user's options in `variable`, without their credentials. The last option of a name wins.
 fn after_users_options(
     user: UserEnvironment,
     variable: &str,

@@ -1,4 +1,5 @@
-//! Copies the sockets and the memory of a thread that waits for the supervisor.
+//! Reads the sockets and the memory of a confined thread whose system call waits for the supervisor.
+//! `socket_calls` uses it to get the arguments of each call.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -16,7 +17,7 @@ use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
 const MAX_DATAGRAM: usize = 65_535;
 
-/// The id of the thread.
+/// The thread that made a filtered call, by its id.
 pub struct CallingThread(pub libc::pid_t);
 
 /// A socket address as the caller gave it.
@@ -28,7 +29,7 @@ pub struct Datagram {
 }
 
 impl CallingThread {
-    /// The same open socket, so that what is done to it holds for the caller.
+    /// Duplicates the caller's descriptor `fd`, so that what is done to the socket holds for the caller too.
     pub fn socket(&self, fd: u64) -> Result<OwnedFd> {
         let open = |id, flags| pidfd_open(Pid::from_raw(id).ok_or(Errno::SRCH)?, flags);
         // Before Linux 6.9, only a whole process can be opened.
@@ -44,7 +45,7 @@ impl CallingThread {
         set_thread_res_uid(None, Uid::from_raw(user), None)
     }
 
-    /// One of the numbers in a line of its status file.
+    /// Reads the number at `position` in the line `field` of the thread's status file.
     fn status(&self, field: &str, position: usize) -> Result<u32> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0)).unwrap_or_default();
         let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap_or_default();
@@ -94,7 +95,7 @@ impl CallingThread {
         Ok(Datagram { to: to.filter(|address| !address.0.is_empty()), data })
     }
 
-    /// Says in the `mmsghdr` at `pointer` how many bytes were sent.
+    /// Stores in the `mmsghdr` at `pointer` how many bytes were sent.
     pub fn write_sent_length(&self, pointer: u64, bytes: usize) {
         let mut length = (bytes as u32).to_ne_bytes();
         let local = iovec { iov_base: length.as_mut_ptr().cast(), iov_len: length.len() };
@@ -116,7 +117,7 @@ impl CallingThread {
     }
 }
 
-/// Whether control data has the kernel cut one message into many datagrams.
+/// Whether the control data asks the kernel to cut one message into many datagrams.
 fn asks_for_segments(mut control: &[u8]) -> bool {
     let wanted = [libc::SOL_UDP, libc::UDP_SEGMENT].map(c_int::to_ne_bytes).concat();
     while control.len() >= size_of::<cmsghdr>() {
@@ -151,7 +152,7 @@ impl RawAddress {
         }
     }
 
-    /// `None` unless it names a Unix socket that is a file.
+    /// The path of the Unix socket that it names. It is `None` for an abstract socket and for other families.
     pub fn path(&self) -> Option<&Path> {
         let name = self.0.get(2..)?.split(|byte| *byte == 0).next()?;
         let is_path = self.family()? == libc::AF_UNIX && !name.is_empty();

@@ -1,4 +1,4 @@
-//! Limits reads, writes and signals with Landlock.
+//! Limits reads, writes and signals with Landlock. The supervisor calls it before it starts a program.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,7 +12,7 @@ use rustix::process::geteuid;
 
 use super::super::confinement::{Confinement, Connections};
 
-/// Version 2 (Linux 5.19) is the first that lets a build move a file between folders.
+/// An empty ruleset that requires version 2 (Linux 5.19), the first that lets a build move a file between folders.
 fn required() -> Result<Ruleset, RulesetError> {
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     Ok(ruleset.handle_access(AccessFs::Refer)?.set_compatibility(CompatLevel::BestEffort))
@@ -58,13 +58,12 @@ fn own_process_files() -> Option<&'static str> {
     (!geteuid().is_root() && !owns_kernel_settings).then_some("/proc")
 }
 
-/// Confines this thread, and all that it starts, for good.
+/// Confines this thread, and all that it starts, permanently.
 pub fn enforce(ruleset: RulesetCreated) -> io::Result<()> {
     ruleset.restrict_self().map(drop).map_err(|_| io::Error::last_os_error())
 }
 
-/// The supervisor connects in the program's place, so it too must reach only the abstract sockets
-/// of its own descendants.
+/// Limits the supervisor to the abstract sockets of its own descendants, since it connects in the program's place.
 pub fn limit_own_sockets() -> io::Result<()> {
     add_layer(BitFlags::EMPTY, Scope::AbstractUnixSocket.into(), Vec::new())
 }
@@ -75,7 +74,7 @@ pub fn forbid_reads(closed: &[PathBuf], opened: &[PathBuf]) -> io::Result<()> {
     add_layer(AccessFs::ReadFile.into(), BitFlags::EMPTY, all_but(opened, closed))
 }
 
-/// Every layer forbids moving a file to another folder, unless it allows that itself.
+/// Adds a Landlock layer. Every layer forbids moving a file to another folder unless it allows that, so this one does.
 fn add_layer(
     access: BitFlags<AccessFs>,
     scopes: BitFlags<Scope>,

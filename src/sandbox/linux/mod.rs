@@ -1,4 +1,5 @@
-//! Has Linux enforce a [`Confinement`], with no root and no namespace.
+//! Enforces a [`Confinement`] on Linux, with no root and no namespace, and probes what the kernel supports.
+//! `os_dispatch` calls it.
 
 mod caller;
 mod landlock;
@@ -18,7 +19,7 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use super::confinement::Connections;
 use super::{Confinement, Support};
 
-/// What root needs to build, and to start a database as another user. The others, such as reading
+/// The capabilities that root needs to build, and to start a database as another user. The others, such as reading
 /// any process's environment or sending raw packets, would get round the sandbox.
 const KEPT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
@@ -30,8 +31,8 @@ const KEPT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::NET_BIND_SERVICE)
     .union(CapabilitySet::AUDIT_WRITE);
 
-/// The supervisor stays outside the program's Landlock domain, where the program can neither signal
-/// nor trace it.
+/// Starts `command` confined. The supervisor stays outside the program's Landlock domain, so that the program can
+/// neither signal nor trace it.
 pub(super) fn spawn(confinement: Confinement, mut command: Command) -> io::Result<Child> {
     landlock::limit_own_sockets()?;
     let mut ruleset = Some(landlock::ruleset(&confinement)?);
@@ -53,7 +54,7 @@ pub(super) fn spawn(confinement: Confinement, mut command: Command) -> io::Resul
     Ok(child)
 }
 
-/// With `no_new_privs`, which Landlock has set, no later program gets them back.
+/// Drops all but [`KEPT_CAPABILITIES`]. Landlock has set `no_new_privs`, so no later program gets them back.
 fn drop_capabilities() -> io::Result<()> {
     let mut sets = capabilities(None)?;
     for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {

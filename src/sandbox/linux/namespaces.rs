@@ -1,4 +1,4 @@
-//! Finds out whether bubblewrap can work here.
+//! Finds out whether bubblewrap, which Codex's sandbox uses, can work here. `os_dispatch` calls it once.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};

@@ -1,5 +1,5 @@
 //! The seccomp filter, which hands a program's connections to the supervisor and forbids the other
-//! ways to the network.
+//! ways to the network. The supervisor installs it, and `socket_calls` answers the calls that it hands over.
 
 use std::io;
 use std::mem::{offset_of, zeroed};
@@ -41,7 +41,7 @@ pub fn filter(connections: &Connections) -> Code {
         load(offset_of!(seccomp_data, nr)),
         when(BPF_JGE, FIRST_X32_CALL, fail(ENOSYS)),
         on_call(libc::SYS_connect, [notify()]),
-        // A ring connects and sends with no system call to filter.
+        // With io_uring, a program connects and sends with no system call to filter.
         on_call(libc::SYS_io_uring_setup, [fail(ENOSYS)]),
         // The kernel's keyrings hold Kerberos tickets and other logins.
         on_call(libc::SYS_keyctl, [fail(ENOSYS)]),
@@ -77,7 +77,7 @@ pub fn filter(connections: &Connections) -> Code {
     [code, allow()].concat()
 }
 
-/// A call that `steps` do not decide is allowed.
+/// Runs `steps` for the system call `number`, and allows the call if they do not decide it.
 fn on_call(number: c_long, steps: impl IntoIterator<Item = Code>) -> Code {
     when(BPF_JEQ, number as u32, steps.into_iter().flatten().chain(allow()).collect())
 }
@@ -114,7 +114,7 @@ fn notify() -> Code {
     vec![statement(BPF_RET, SECCOMP_RET_USER_NOTIF)]
 }
 
-/// With 0, the call is skipped and seems to succeed.
+/// Fails the call with `errno`. With 0, the call is skipped and seems to succeed.
 fn fail(errno: c_int) -> Code {
     vec![statement(BPF_RET, SECCOMP_RET_ERRNO | errno.cast_unsigned())]
 }
@@ -132,12 +132,12 @@ fn jump(test: u32, value: u32, if_true: usize, if_false: usize) -> sock_filter {
     }
 }
 
-/// Filters this thread, and all that it starts, for good.
+/// Applies the filter to this thread, and to all that it starts, permanently.
 pub fn install(code: &[sock_filter]) -> io::Result<Listener> {
     rustix::thread::set_no_new_privs(true)?;
     let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_ptr().cast_mut() };
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
-        // Or a signal would restart a call that the supervisor is already making.
+        // Without this, a signal would restart a call that the supervisor is already making.
         | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
         // Some kernels would otherwise turn on a costly defence that has no use here.
         | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
@@ -151,7 +151,7 @@ pub fn install(code: &[sock_filter]) -> io::Result<Listener> {
     }
 }
 
-/// Where the filtered calls arrive.
+/// The descriptor on which the filtered calls arrive.
 pub struct Listener(OwnedFd);
 
 pub enum CallOutcome {
@@ -166,14 +166,14 @@ impl Listener {
         self.0.as_raw_fd()
     }
 
-    /// Has the kernel switch straight to us. Until we have taken a call, a signal interrupts it.
+    /// Asks the kernel to switch straight to us on a call. That shortens the time in which a signal can interrupt it.
     pub fn enable_sync_wake_up(&self) {
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: this request takes a number. Before Linux 6.6 it fails, and calls only take longer.
         unsafe { libc::ioctl(self.raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
     }
 
-    /// `None` once no filtered process is left.
+    /// Waits for the next call. Returns `None` once no filtered process is left.
     pub fn next(&self) -> Option<seccomp_notif> {
         loop {
             let mut ready = [PollFd::new(&self.0, PollFlags::IN)];

@@ -1,4 +1,4 @@
-//! Decides each connection of a confined program, and makes it in the program's place.
+//! Decides each connection of a confined program, and makes it in the program's place. It runs in the supervisor.
 //!
 //! The supervisor cannot look at an address and then let the call go on, since another thread of the
 //! program could change the address in between.
@@ -23,12 +23,12 @@ use super::super::gateway::{Destination, GATEWAY_IP, Ports, consent_request};
 use super::caller::{CallingThread, Datagram, RawAddress};
 use super::seccomp::{CallOutcome, Listener};
 
-/// A connection can take long, so each has a thread.
+/// The most `connect` calls in progress at once. Each has a thread, since it can take long.
 const MAX_CONNECTING: usize = 512;
-/// The gateway may be asking a person, and has a shorter limit for that.
+/// This is long because the gateway may be asking a person. The gateway's own limit for that is shorter.
 const CONSENT_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// These only say who the machine's users are. The services that look up hosts stay closed.
+/// Sockets that are always open, since they only say who the machine's users are. Those for host lookups stay closed.
 const USER_DATABASES: [&str; 2] = ["/run/systemd/userdb", "/var/lib/sss/pipes/nss"];
 
 struct Sockets {
@@ -72,7 +72,7 @@ impl Sockets {
     }
 
     fn connect_to_file(&self, socket: &OwnedFd, caller: &CallingThread, path: &Path) -> Result<()> {
-        // Opened first, so that the file that is judged is the one that is connected to.
+        // Open the file first, so that the file that is checked is the one that is connected to.
         let file =
             rustix::fs::open(caller.resolve(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let link = format!("/proc/self/fd/{}", file.as_raw_fd());
@@ -82,14 +82,14 @@ impl Sockets {
         if !is_open {
             return Err(Errno::ACCESS);
         }
-        // A server may go by who connects, as PostgreSQL does. This thread ends with the call.
+        // A server may authenticate by who connects, as PostgreSQL does. This thread ends with the call.
         if geteuid().is_root() {
             caller.adopt_identity()?;
         }
         net::connect(socket, &SocketAddrUnix::new(link)?)
     }
 
-    /// Only a UDP message has a destination of its own to judge.
+    /// Handles a send call. Only a UDP message has a destination of its own to check, so other sends continue.
     fn send(&self, call: &seccomp_notif) -> Result<CallOutcome> {
         let (caller, args) = (CallingThread(call.pid.cast_signed()), call.data.args);
         let socket = caller.socket(args[0])?;
@@ -132,7 +132,7 @@ impl Sockets {
     }
 }
 
-/// Where a TCP connection or a UDP message really goes.
+/// Returns the address that a TCP connection or a UDP message is really sent to, or the error that refuses it.
 fn route(socket: &OwnedFd, address: &RawAddress, ports: &Ports) -> Result<SocketAddr> {
     let address = address.internet().ok_or(Errno::AFNOSUPPORT)?;
     let gateway = |port| match address {
@@ -147,7 +147,7 @@ fn route(socket: &OwnedFd, address: &RawAddress, ports: &Ports) -> Result<Socket
             Ok(true) => Ok(address),
             Ok(false) | Err(_) => Err(Errno::ACCESS),
         },
-        // Programs connect a UDP socket just to see which routes exist, and expect this of none.
+        // Programs connect a UDP socket just to see which routes exist, and this error means that there is no route.
         (Destination::OtherHost, _) => Err(Errno::NETUNREACH),
         _ => Err(Errno::ACCESS),
     }
