@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::gateway::Ports;
+use super::gateway::GatewayPorts;
 use super::{Gateway, Policy, Support};
 
 /// The paths and the network mode that the supervisor enforces for one program.
@@ -13,19 +13,19 @@ pub struct Confinement {
     pub readable: Vec<PathBuf>,
     pub unreadable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
-    pub connections: Connections,
+    pub connections: ConnectionMode,
 }
 
 /// How the supervisor handles the connections of a confined program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Connections {
+pub enum ConnectionMode {
     /// Connections are not checked, because this machine cannot hand them to the supervisor.
     #[default]
     Unchecked,
     /// Unix sockets are checked, and every host is open.
     AnyHost,
     /// Other hosts are reached through the gateway on these ports, or directly if the gateway allows it.
-    Gateway(Ports),
+    Gateway(GatewayPorts),
 }
 
 impl Confinement {
@@ -39,9 +39,9 @@ impl Confinement {
             unreadable: existing(&policy.access.unreadable),
             writable: existing(&policy.access.writable),
             connections: match gateway {
-                Some(gateway) => Connections::Gateway(gateway.ports().clone()),
-                None if Support::here().connections => Connections::AnyHost,
-                None => Connections::Unchecked,
+                Some(gateway) => ConnectionMode::Gateway(gateway.ports().clone()),
+                None if Support::here().connections => ConnectionMode::AnyHost,
+                None => ConnectionMode::Unchecked,
             },
         }
     }
@@ -49,9 +49,9 @@ impl Confinement {
     /// The supervisor's options, which [`Self::parse`] reads back.
     pub fn arguments(&self) -> Vec<OsString> {
         let connections = match &self.connections {
-            Connections::Unchecked => "unchecked".to_owned(),
-            Connections::AnyHost => "any-host".to_owned(),
-            Connections::Gateway(ports) => serde_json::json!(ports).to_string(),
+            ConnectionMode::Unchecked => "unchecked".to_owned(),
+            ConnectionMode::AnyHost => "any-host".to_owned(),
+            ConnectionMode::Gateway(ports) => serde_json::json!(ports).to_string(),
         };
         let mut arguments = vec!["--confine".into(), connections.into()];
         for paths in [&self.readable, &self.unreadable, &self.writable] {
@@ -64,9 +64,9 @@ impl Confinement {
     /// Parses the arguments that follow the option `--confine`.
     pub fn parse(values: &mut impl Iterator<Item = OsString>) -> Option<Self> {
         let connections = match values.next()?.to_str()? {
-            "unchecked" => Connections::Unchecked,
-            "any-host" => Connections::AnyHost,
-            ports => Connections::Gateway(serde_json::from_str(ports).ok()?),
+            "unchecked" => ConnectionMode::Unchecked,
+            "any-host" => ConnectionMode::AnyHost,
+            ports => ConnectionMode::Gateway(serde_json::from_str(ports).ok()?),
         };
         let mut paths = || {
             let count = values.next()?.to_str()?.parse().ok()?;

@@ -45,7 +45,7 @@ const IN_SYSTEM: &[&str] = &["/run/secrets", "/run/credentials"];
 
 /// The variables that move one of the stores. Some hold a list of paths.
 #[rustfmt::skip]
-const MOVED_BY: &[&str] = &[
+const STORE_VARIABLES: &[&str] = &[
     "GNUPGHOME", "PASSWORD_STORE_DIR", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AZURE_CONFIG_DIR", "AZURE_FEDERATED_TOKEN_FILE", "CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG",
     "DOCKER_CONFIG", "DOCKER_CERT_PATH", "REGISTRY_AUTH_FILE", "GH_CONFIG_DIR", "GLAB_CONFIG_DIR", "NETRC", "PGPASSFILE",
@@ -54,16 +54,16 @@ const MOVED_BY: &[&str] = &[
 
 /// The paths of the user's stores, whether they exist or not.
 pub fn stores(user: &Variables) -> Vec<PathBuf> {
-    let named = |name: &str| user.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let home = named("HOME").or_else(crate::config::home_dir);
+    let path_from_variable = |name: &str| user.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = path_from_variable("HOME").or_else(crate::config::home_dir);
     let in_home = |folder: &str| Some(home.as_ref()?.join(folder));
     // A tool may ignore the XDG variables, so the usual folders count too.
     let groups = [
         (home.clone(), IN_HOME),
         (in_home(".config"), IN_CONFIG),
-        (named("XDG_CONFIG_HOME"), IN_CONFIG),
+        (path_from_variable("XDG_CONFIG_HOME"), IN_CONFIG),
         (in_home(".local/share"), IN_DATA),
-        (named("XDG_DATA_HOME"), IN_DATA),
+        (path_from_variable("XDG_DATA_HOME"), IN_DATA),
         (Some("/".into()), IN_SYSTEM),
     ];
     let usual = groups.into_iter().flat_map(|(folder, names)| {
@@ -74,6 +74,6 @@ pub fn stores(user: &Variables) -> Vec<PathBuf> {
         let holds_home = home.as_ref().is_some_and(|home| home.starts_with(path));
         path.is_absolute() && !holds_home && !path.starts_with(Path::new("/dev"))
     };
-    let moved = MOVED_BY.iter().filter_map(|name| user.get(*name)).flat_map(std::env::split_paths);
+    let moved = STORE_VARIABLES.iter().filter_map(|name| user.get(*name)).flat_map(std::env::split_paths);
     usual.chain(moved.filter(is_store)).collect()
 }

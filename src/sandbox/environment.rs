@@ -59,7 +59,7 @@ impl Policy {
     /// The user's variables that a process under this policy gets, with the values that it gets.
     pub fn inherited(&self) -> impl Iterator<Item = (String, OsString)> {
         user_variables().iter().filter_map(|(name, value)| {
-            let value = match self.names_variable(name) {
+            let value = match self.is_in_pass_env(name) {
                 true => value.clone(),
                 false if !default_variables().contains_key(name) => return None,
                 false if self.role == Role::Setup && !is_proxy_variable(name) => value.clone(),
@@ -73,10 +73,10 @@ impl Policy {
     /// The names of the user's variables that a process under this policy does not get.
     pub fn withheld(&self) -> impl Iterator<Item = &'static str> {
         let names = user_variables().keys().map(String::as_str);
-        names.filter(|name| !default_variables().contains_key(*name) && !self.names_variable(name))
+        names.filter(|name| !default_variables().contains_key(*name) && !self.is_in_pass_env(name))
     }
 
-    fn names_variable(&self, name: &str) -> bool {
+    fn is_in_pass_env(&self, name: &str) -> bool {
         self.access.pass_env.iter().any(|pattern| text::matches_wildcard(pattern, name))
     }
 }
@@ -89,14 +89,14 @@ fn default_variables() -> &'static Variables {
             path.is_absolute() && path.is_dir()
         };
         let variables = user_variables().iter();
-        let passed = variables.filter(|(name, value)| passes(name, value, is_folder(value)));
-        passed.map(|(name, value)| (name.clone(), for_any_process(name, value))).collect()
+        let passed = variables.filter(|(name, value)| passes_by_default(name, value, is_folder(value)));
+        passed.map(|(name, value)| (name.clone(), without_url_login(name, value))).collect()
     });
     &PASSED
 }
 
 /// A variable that names a folder passes too: the path is no secret, and the policy still decides who reads it.
-fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
+fn passes_by_default(name: &str, value: &OsString, is_folder: bool) -> bool {
     let (name, value) = (name.to_ascii_uppercase(), value.to_string_lossy().to_ascii_lowercase());
     let is_listed = TOOL_VARIABLES.iter().any(|pattern| text::matches_wildcard(pattern, &name));
     let is_credential = Secrets::is_secret_name(&name)
@@ -109,7 +109,7 @@ fn passes(name: &str, value: &OsString, is_folder: bool) -> bool {
 
 /// Removes the login from each URL in `value`. A proxy's login stays, since no host can be reached without it.
 /// Wherever hosts are limited, the gateway replaces the proxy variables.
-fn for_any_process(name: &str, value: &OsString) -> OsString {
+fn without_url_login(name: &str, value: &OsString) -> OsString {
     match value.to_str().filter(|_| !is_proxy_variable(name)) {
         Some(value) => text::strip_url_credentials(value).into(),
         None => value.clone(),
@@ -140,9 +140,9 @@ mod tests {
             ("SSH_AUTH_SOCK", "/tmp/agent", false),
             ("OPENAI_API_KEY", "x", false),
         ] {
-            assert_eq!(passes(name, &value.into(), false), expected, "{name}={value}");
+            assert_eq!(passes_by_default(name, &value.into(), false), expected, "{name}={value}");
         }
-        assert!(passes("SDK_FOLDER", &"/opt/sdk".into(), true));
-        assert!(!passes("CODEX_HOME", &"/opt/codex".into(), true));
+        assert!(passes_by_default("SDK_FOLDER", &"/opt/sdk".into(), true));
+        assert!(!passes_by_default("CODEX_HOME", &"/opt/codex".into(), true));
     }
 }

@@ -15,7 +15,7 @@ use crate::text;
 const MAX_DENIALS: usize = 5;
 
 /// How programs spell EACCES, EPERM and EROFS, in lower case.
-const DENIED: [&str; 7] = [
+const DENIED_PHRASES: [&str; 7] = [
     "permission denied",
     "eacces",
     "eperm",
@@ -26,7 +26,7 @@ const DENIED: [&str; 7] = [
 ];
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Denial {
+enum SandboxDenial {
     Host(String),
     Read(PathBuf),
     Write(PathBuf),
@@ -52,46 +52,46 @@ impl Sandbox {
 
     /// Returns one sentence for each refused host, and for each denied path or variable that `evidence` shows.
     pub fn denials(&self, evidence: &str) -> Vec<String> {
-        let mut denials: BTreeSet<_> = self.refused_hosts().into_iter().map(Denial::Host).collect();
+        let mut denials: BTreeSet<_> = self.refused_hosts().into_iter().map(SandboxDenial::Host).collect();
         // An agent's own sandbox closes the same paths, and has a private home too.
         if self.home.is_some() {
             denials.extend(evidence.lines().flat_map(|line| self.denied_paths(line)));
         }
         let withheld = self.policy.withheld().filter(|name| !is_set_anyway(name));
-        let named = withheld.filter(|name| names_variable(evidence, name));
-        denials.extend(named.map(|name| Denial::Variable(name.into())));
+        let named = withheld.filter(|name| mentions_variable(evidence, name));
+        denials.extend(named.map(|name| SandboxDenial::Variable(name.into())));
         denials.iter().take(MAX_DENIALS).map(|denial| denial.describe(self)).collect()
     }
 
     /// Returns the explanation if `path` is closed for reading. `path` must hold no symbolic link.
     pub fn read_denial(&self, path: &Path) -> Option<String> {
         let is_closed = self.confines() && !self.policy.can_read(path);
-        is_closed.then(|| Denial::Read(path.into()).describe(self))
+        is_closed.then(|| SandboxDenial::Read(path.into()).describe(self))
     }
 
-    fn denied_paths(&self, line: &str) -> Vec<Denial> {
+    fn denied_paths(&self, line: &str) -> Vec<SandboxDenial> {
         let lower = line.to_ascii_lowercase();
-        let is_denied = DENIED.iter().any(|words| lower.contains(words));
+        let is_denied = DENIED_PHRASES.iter().any(|words| lower.contains(words));
         let denial_for = |word: &str| {
-            let path = self.users_path(word)?;
+            let path = self.resolve_printed_path(word)?;
             if path.exists() && !self.policy.can_read(&path) {
                 // A closed file is absent from the private home, so any error can mean a denial.
-                (is_denied || !Path::new(word).exists()).then_some(Denial::Read(path))
+                (is_denied || !Path::new(word).exists()).then_some(SandboxDenial::Read(path))
             } else {
                 let is_program = path.is_file() && line.trim_start().starts_with(word);
                 let is_refused = is_denied && !is_program && !self.policy.can_write(&path);
                 if is_refused && self.policy.role == Role::Setup && holds_credentials(&path) {
                     // `writable` would open the credentials to every check and agent.
-                    return Some(Denial::SettingsChange(path));
+                    return Some(SandboxDenial::SettingsChange(path));
                 }
-                is_refused.then(|| to_open_for_writing(path)).flatten().map(Denial::Write)
+                is_refused.then(|| suggested_writable_path(path)).flatten().map(SandboxDenial::Write)
             }
         };
         paths_in(line).filter_map(denial_for).collect()
     }
 
     /// Translates a path that the process printed, perhaps in its private home, to the user's real path.
-    fn users_path(&self, word: &str) -> Option<PathBuf> {
+    fn resolve_printed_path(&self, word: &str) -> Option<PathBuf> {
         let private = self.home.as_ref().and_then(|home| Path::new(word).strip_prefix(home).ok());
         let path = match word.strip_prefix("~/").map(Path::new).or(private) {
             Some(rest) => home_dir()?.join(rest),
@@ -107,12 +107,12 @@ fn holds_credentials(settings_file: &Path) -> bool {
 }
 
 /// The path to suggest for `writable` so that `path` can be written, or `None` if that would be bad advice.
-fn to_open_for_writing(path: PathBuf) -> Option<PathBuf> {
+fn suggested_writable_path(path: PathBuf) -> Option<PathBuf> {
     // Git's hooks and settings would run as the user.
-    let is_gits = path.iter().any(|part| part == ".git");
+    let is_in_git_dir = path.iter().any(|part| part == ".git");
     let existing = path.ancestors().find(|it| it.exists())?;
     // If only `/` exists of it, it is more likely the path of a URL.
-    if is_gits || existing.parent().is_none() {
+    if is_in_git_dir || existing.parent().is_none() {
         return None;
     }
     // The sandbox creates a missing folder that `writable` names, but not a missing file.
@@ -128,7 +128,7 @@ fn is_set_anyway(name: &str) -> bool {
 
 /// Whether `text` mentions the variable `name`. A name of one word, such as `DEBUG`, also appears in ordinary
 /// output, so it counts only where it is marked as a variable, for example by `$` or a quote.
-fn names_variable(text: &str, name: &str) -> bool {
+fn mentions_variable(text: &str, name: &str) -> bool {
     let is_in_word = |it: char| it.is_ascii_alphanumeric() || it == '_';
     text.match_indices(name).any(|(start, _)| {
         let (before, after) = (&text[..start], &text[start + name.len()..]);
@@ -148,10 +148,10 @@ fn paths_in(line: &str) -> impl Iterator<Item = &str> {
         .filter(|word| word.len() > 1 && (word.starts_with('/') || word.starts_with("~/")))
 }
 
-impl Denial {
+impl SandboxDenial {
     fn describe(&self, sandbox: &Sandbox) -> String {
         let role = sandbox.policy.role;
-        let written = |path: &Path| match path.strip_prefix(&sandbox.root) {
+        let as_in_config = |path: &Path| match path.strip_prefix(&sandbox.root) {
             Ok(inside) if role != Role::Agent && inside != Path::new("") => {
                 inside.display().to_string()
             }
@@ -159,8 +159,8 @@ impl Denial {
         };
         let (what, key, value) = match self {
             Self::Host(host) => ("refused a connection to", "hosts", host.clone()),
-            Self::Read(path) => ("does not let it read", "readable", written(path)),
-            Self::Write(path) => ("does not let it write or connect to", "writable", written(path)),
+            Self::Read(path) => ("does not let it read", "readable", as_in_config(path)),
+            Self::Write(path) => ("does not let it write or connect to", "writable", as_in_config(path)),
             Self::Variable(name) => ("withholds the variable", "pass_env", name.clone()),
             Self::SettingsChange(path) => {
                 return format!(
@@ -170,12 +170,12 @@ impl Denial {
                 );
             }
         };
-        let place = match role {
+        let location = match role {
             Role::Agent => "to the agent in agents.toml",
             Role::Setup | Role::Command => "under [workspace] in the plan",
         };
         let value = text::one_line(&value, 300);
-        format!("the sandbox {what} {value}; to allow that, add `{key} = [{value:?}]` {place}")
+        format!("the sandbox {what} {value}; to allow that, add `{key} = [{value:?}]` {location}")
     }
 }
 
@@ -185,19 +185,19 @@ mod tests {
 
     #[test]
     fn a_variable_is_told_from_a_word() {
-        assert!(names_variable("KeyError: 'DEBUG'", "DEBUG"));
-        assert!(names_variable("set DATABASE_URL first", "DATABASE_URL"));
-        assert!(!names_variable("12:00 DEBUG starting", "DEBUG"));
-        assert!(!names_variable("TEST_DATABASE_URL", "DATABASE_URL"));
+        assert!(mentions_variable("KeyError: 'DEBUG'", "DEBUG"));
+        assert!(mentions_variable("set DATABASE_URL first", "DATABASE_URL"));
+        assert!(!mentions_variable("12:00 DEBUG starting", "DEBUG"));
+        assert!(!mentions_variable("TEST_DATABASE_URL", "DATABASE_URL"));
     }
 
     #[test]
     fn only_a_path_that_helps_is_offered_for_writing() {
-        let offered = |path: &str| to_open_for_writing(path.into());
-        assert_eq!(offered("/usr/no-such.log"), Some("/usr".into()));
-        assert_eq!(offered("/usr/no-such-folder"), Some("/usr/no-such-folder".into()));
-        assert_eq!(offered("/no-such-api/admin"), None);
-        assert_eq!(offered("/usr/project/.git/config"), None);
+        let suggested = |path: &str| suggested_writable_path(path.into());
+        assert_eq!(suggested("/usr/no-such.log"), Some("/usr".into()));
+        assert_eq!(suggested("/usr/no-such-folder"), Some("/usr/no-such-folder".into()));
+        assert_eq!(suggested("/no-such-api/admin"), None);
+        assert_eq!(suggested("/usr/project/.git/config"), None);
     }
 
     #[test]

@@ -16,21 +16,21 @@ const MAX_HOSTS: usize = 1000;
 pub struct LearnedHosts {
     file: PathBuf,
     had_no_file: bool,
-    state: watch::Sender<LearnedState>,
+    state: watch::Sender<LearnedHostsState>,
 }
 
 #[derive(Debug)]
-struct LearnedState {
+struct LearnedHostsState {
     hosts: BTreeSet<String>,
     /// The hosts that have not been reported to the user yet.
     new: Vec<String>,
     /// How many [`HostLearningGuard`]s exist.
-    learners: usize,
+    active_learners: usize,
 }
 
 /// Marks that hosts are being learned. While one exists, a connection to an unknown host waits a little, in case
 /// the host is about to be learned.
-pub struct Learning(watch::Sender<LearnedState>);
+pub struct HostLearningGuard(watch::Sender<LearnedHostsState>);
 
 impl LearnedHosts {
     pub fn load(file: PathBuf) -> Self {
@@ -42,7 +42,7 @@ impl LearnedHosts {
         let stored = fs::read(&file).ok().map(parse);
         let had_no_file = stored.is_none();
         let state =
-            LearnedState { hosts: stored.unwrap_or_default(), new: Vec::new(), learners: 0 };
+            LearnedHostsState { hosts: stored.unwrap_or_default(), new: Vec::new(), active_learners: 0 };
         Self { file, had_no_file, state: watch::Sender::new(state) }
     }
 
@@ -74,7 +74,7 @@ impl LearnedHosts {
     }
 
     pub fn add(&self, host: &str) {
-        let insert = |state: &mut LearnedState| {
+        let insert = |state: &mut LearnedHostsState| {
             let is_new = state.hosts.len() < MAX_HOSTS && state.hosts.insert(host.into());
             state.new.extend(is_new.then(|| host.into()));
             is_new
@@ -89,17 +89,17 @@ impl LearnedHosts {
         self.append("");
     }
 
-    pub fn start_learning(&self) -> Learning {
-        self.state.send_modify(|state| state.learners += 1);
-        Learning(self.state.clone())
+    pub fn start_learning(&self) -> HostLearningGuard {
+        self.state.send_modify(|state| state.active_learners += 1);
+        HostLearningGuard(self.state.clone())
     }
 
     /// Returns when `host` is known, or nothing is being learned any more.
     pub async fn await_learning(&self, host: Option<&str>) {
-        let is_settled = |state: &LearnedState| {
-            state.learners == 0 || host.is_some_and(|host| state.hosts.contains(host))
+        let is_decided = |state: &LearnedHostsState| {
+            state.active_learners == 0 || host.is_some_and(|host| state.hosts.contains(host))
         };
-        let _ = self.state.subscribe().wait_for(is_settled).await;
+        let _ = self.state.subscribe().wait_for(is_decided).await;
     }
 
     /// Appends to the file. A failure is only logged, since the next run then learns again.
@@ -118,8 +118,8 @@ impl LearnedHosts {
     }
 }
 
-impl Drop for Learning {
+impl Drop for HostLearningGuard {
     fn drop(&mut self) {
-        self.0.send_modify(|state| state.learners -= 1);
+        self.0.send_modify(|state| state.active_learners -= 1);
     }
 }

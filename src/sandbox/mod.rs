@@ -55,7 +55,7 @@ pub struct Sandbox {
     /// Decides which hosts can be reached. It is `None` if every host is open.
     pub hosts: Option<Arc<HostFilter>>,
     /// The folders and login of an agent's own process. Other processes have none.
-    pub resources: Option<Arc<agent::Resources>>,
+    pub resources: Option<Arc<agent::AgentResources>>,
 }
 
 impl Sandbox {

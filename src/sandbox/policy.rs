@@ -147,15 +147,15 @@ impl Policy {
             ("hosts", hosts.iter().map(AsRef::as_ref).collect()),
         ];
         // No value can hold a NUL, so a NUL marks the end of each.
-        let mut form = format!("role={role}\0enforcement={enforcement}\0").into_bytes();
+        let mut hashed_form = format!("role={role}\0enforcement={enforcement}\0").into_bytes();
         for (key, mut values) in lists {
             values.sort();
             values.dedup();
             for value in values {
-                form.extend([key.as_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
+                hashed_form.extend([key.as_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
             }
         }
-        short_hash(&form)
+        short_hash(&hashed_form)
     }
 }
 
@@ -218,7 +218,7 @@ mod tests {
         let mut policy = Policy::new(Role::Setup, Enforcement::Full, access, &paths(&["/c"]));
         policy.close_backups(paths(&["/c.1"]));
         assert!(!policy.can_read(Path::new("/c.1")));
-        let form = "role=setup enforcement=full readable=/a readable=/b unreadable=/c hosts=h ";
-        assert_eq!(policy.hash(), short_hash(form.replace(' ', "\0").as_bytes()));
+        let hashed_form = "role=setup enforcement=full readable=/a readable=/b unreadable=/c hosts=h ";
+        assert_eq!(policy.hash(), short_hash(hashed_form.replace(' ', "\0").as_bytes()));
     }
 }

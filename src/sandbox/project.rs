@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 
-use super::agent_files::{self, PrivateFiles};
+use super::agent_files::{self, AgentStatePaths};
 use super::paths::{linked_files, real_path, with_real_paths};
 use super::{Enforcement, LearnedHosts, Policy, Profile, Role, credentials, home, user_variables};
 use crate::agents::Agent;
@@ -16,17 +16,17 @@ use crate::config::{Access, expand_home, xdg_dir};
 use crate::ids::{AgentName, short_hash};
 
 /// In our state folder: a link to the private folder of each daemon that has run here.
-const DAEMONS: &str = "daemons";
+const DAEMONS_FOLDER: &str = "daemons";
 
 /// In our state folder: the copies of the user's logins that confined agents share.
-const LOGINS: &str = "logins";
+const LOGINS_FOLDER: &str = "logins";
 
 /// In a project's folder: a link to the project. It dangles once the project is moved or deleted.
-const IDENTITY: &str = "project";
+const PROJECT_LINK: &str = "project";
 
 /// The entries of `/dev` that programs may write to. Opening all of `/dev` would open the disks too.
 #[rustfmt::skip]
-const DEVICES: [&str; 16] = [
+const WRITABLE_DEVICES: [&str; 16] = [
     "null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "kvm", "dri", "kfd", "dxg", "nvidiactl",
     "nvidia-uvm", "nvidia0",
 ];
@@ -41,12 +41,12 @@ pub struct ProjectSandbox {
     is_shared: bool,
     closed: Vec<PathBuf>,
     /// The state folders of the built-in agents, and those of the configured agents once they are known.
-    built_in_agents: PrivateFiles,
-    configured_agents: OnceLock<PrivateFiles>,
+    built_in_agents: AgentStatePaths,
+    configured_agents: OnceLock<AgentStatePaths>,
     /// A worker's copy of the repository, which lies in our closed state folder.
-    copy: Option<PathBuf>,
+    worker_repository: Option<PathBuf>,
     /// Package managers' settings with credentials, which are closed to all but `setup`.
-    settings_files: Vec<PathBuf>,
+    package_manager_settings: Vec<PathBuf>,
     /// The checkout's files that hold secrets, once git has listed them.
     pub private_files: OnceLock<Vec<PathBuf>>,
     pub hosts: Arc<LearnedHosts>,
@@ -57,13 +57,13 @@ impl ProjectSandbox {
     pub fn new(root: &Path, identity: &Path, private: Vec<PathBuf>) -> Result<Self> {
         let (state, user) = (state_folder()?, user_variables());
         let folder = Self::folder_of(identity)?;
-        link(identity, &folder.join(IDENTITY))?;
-        let daemons = fs::read_dir(state.join(DAEMONS)).into_iter().flatten().flatten();
+        create_link(identity, &folder.join(PROJECT_LINK))?;
+        let daemons = fs::read_dir(state.join(DAEMONS_FOLDER)).into_iter().flatten().flatten();
         // With a daemon's token, a process could have any command run outside the sandbox.
         let daemons = daemons.filter_map(|link| link.path().canonicalize().ok());
         let stores = credentials::stores(user);
         let linked: Vec<_> = stores.iter().flat_map(|store| linked_files(store)).collect();
-        let copy = Some(real_path(identity)).filter(|path| path.starts_with(real_path(&state)));
+        let worker_repository = Some(real_path(identity)).filter(|path| path.starts_with(real_path(&state)));
         let is_shared = identity == root;
         let mut settings = home::files_with_credentials(user);
         if !is_shared {
@@ -75,21 +75,21 @@ impl ProjectSandbox {
                 .extend(checkouts.flat_map(home::checkout_files_with_credentials));
         }
         let closed = (stores.into_iter().chain(linked))
-            .chain(settings.gits)
+            .chain(settings.git_settings)
             .chain(daemons.filter(|path| !path.starts_with(root)))
             .chain(private)
-            .chain(disks())
+            .chain(readable_disks())
             .chain([state]);
         Ok(Self {
             root: root.into(),
             hosts: Arc::new(LearnedHosts::load(folder.join("hosts"))),
             folder,
-            copy,
+            worker_repository,
             is_shared,
             closed: with_real_paths(closed),
-            built_in_agents: PrivateFiles::of(agent_files::built_in_folders(user)),
+            built_in_agents: AgentStatePaths::of(agent_files::built_in_folders(user)),
             configured_agents: OnceLock::new(),
-            settings_files: with_real_paths(settings.package_managers.into_iter()),
+            package_manager_settings: with_real_paths(settings.package_managers.into_iter()),
             private_files: OnceLock::new(),
         })
     }
@@ -98,7 +98,7 @@ impl ProjectSandbox {
     /// moved them. Call it before the first policy, with the agents that take no part too.
     pub fn close_state_of<'a>(&self, agents: impl IntoIterator<Item = &'a Arc<Agent>>) {
         let folders = agents.into_iter().flat_map(|agent| agent_files::users_folders(agent));
-        let mut files = PrivateFiles::of(folders);
+        let mut files = AgentStatePaths::of(folders);
         files.paths.retain(|path| !self.built_in_agents.paths.contains(path));
         let _ = self.configured_agents.set(files);
     }
@@ -111,14 +111,14 @@ impl ProjectSandbox {
     /// The folders of projects that have been moved or deleted.
     pub fn abandoned_folders() -> Result<Vec<PathBuf>> {
         let folders = fs::read_dir(projects_folder()?).into_iter().flatten().flatten();
-        let has_gone = |link: PathBuf| link.is_symlink() && link.try_exists().is_ok_and(|it| !it);
-        Ok(folders.map(|it| it.path()).filter(|folder| has_gone(folder.join(IDENTITY))).collect())
+        let is_dangling = |link: PathBuf| link.is_symlink() && link.try_exists().is_ok_and(|it| !it);
+        Ok(folders.map(|it| it.path()).filter(|folder| is_dangling(folder.join(PROJECT_LINK))).collect())
     }
 
     /// Makes the sandboxes of every project close `folder`, which holds a daemon's token.
     pub fn register_daemon(folder: &Path) -> Result<()> {
         let name = short_hash(folder.as_os_str().as_encoded_bytes());
-        link(folder, &state_folder()?.join(DAEMONS).join(name))
+        create_link(folder, &state_folder()?.join(DAEMONS_FOLDER).join(name))
     }
 
     pub fn caches(&self) -> PathBuf {
@@ -127,7 +127,7 @@ impl ProjectSandbox {
 
     /// The folder for the copies of logins, which the agents of all projects share.
     pub fn logins(&self) -> PathBuf {
-        self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(LOGINS)
+        self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(LOGINS_FOLDER)
     }
 
     pub fn state_of(&self, agent: &AgentName) -> PathBuf {
@@ -135,31 +135,31 @@ impl ProjectSandbox {
     }
 
     /// Builds the policy for a process in `role`. `plan_access` holds the keys of the plan's `[workspace]`.
-    pub fn policy(&self, role: Role, profile: &Profile, workspace: &Access) -> Policy {
+    pub fn policy(&self, role: Role, profile: &Profile, plan_access: &Access) -> Policy {
         let mut access = profile.access.clone();
-        access.extend(workspace);
+        access.extend(plan_access);
         let absolute = |path: PathBuf| self.root.join(expand_home(&path.to_string_lossy()));
         for paths in [&mut access.readable, &mut access.unreadable, &mut access.writable] {
             *paths = with_real_paths(paths.drain(..).map(absolute));
         }
-        access.readable.extend(self.copy.clone());
+        access.readable.extend(self.worker_repository.clone());
         let mut closed = self.closed.clone();
         let agents = || self.configured_agents.get().into_iter().chain([&self.built_in_agents]);
         let can_close = |path: &&PathBuf| !(self.is_shared && path.starts_with(&self.root));
         closed.extend(agents().flat_map(|it| &it.paths).filter(can_close).cloned());
         closed.extend(self.private_files.get().into_iter().flatten().cloned());
-        closed.extend(self.settings_files.iter().filter(|_| role != Role::Setup).cloned());
-        access.writable.extend(DEVICES.map(|device| Path::new("/dev").join(device)));
+        closed.extend(self.package_manager_settings.iter().filter(|_| role != Role::Setup).cloned());
+        access.writable.extend(WRITABLE_DEVICES.map(|device| Path::new("/dev").join(device)));
         let enforcement =
             if profile.confines() { Enforcement::Full } else { Enforcement::VariablesOnly };
         let mut policy = Policy::new(role, enforcement, access, &closed);
-        let backups = agent_files::backups(agents());
+        let backups = agent_files::find_backups(agents());
         policy.close_backups(backups.iter().filter(can_close).cloned().collect());
         policy
     }
 }
 
-fn link(target: &Path, link: &Path) -> Result<()> {
+fn create_link(target: &Path, link: &Path) -> Result<()> {
     let folder =
         link.parent().map(|it| fs::DirBuilder::new().recursive(true).mode(0o700).create(it));
     match folder.transpose().and_then(|_| symlink(target, link)) {
@@ -173,7 +173,7 @@ fn link(target: &Path, link: &Path) -> Result<()> {
 }
 
 pub(super) fn logins_folder() -> Result<PathBuf> {
-    Ok(real_path(&state_folder()?).join(LOGINS))
+    Ok(real_path(&state_folder()?).join(LOGINS_FOLDER))
 }
 
 fn projects_folder() -> Result<PathBuf> {
@@ -186,7 +186,7 @@ fn state_folder() -> Result<PathBuf> {
 }
 
 /// The block devices that we can read. They are closed, because whoever can read a disk can read every file on it.
-fn disks() -> impl Iterator<Item = PathBuf> {
+fn readable_disks() -> impl Iterator<Item = PathBuf> {
     let devices = fs::read_dir("/dev").into_iter().flatten().flatten();
     devices
         .filter(|device| device.file_type().is_ok_and(|kind| kind.is_block_device()))

@@ -4,10 +4,10 @@ use crate::secrets::looks_random;
 use crate::text::strip_url_credentials;
 
 /// Replaces a token in a URL. If the whole URL were removed, a tool would fall back to the public registry.
-const PLACEHOLDER: &str = "token-withheld";
+const TOKEN_PLACEHOLDER: &str = "token-withheld";
 
 /// Returns `text` with the login and any token in the path removed from each URL.
-pub fn without_credentials(text: &str) -> String {
+pub fn without_url_credentials(text: &str) -> String {
     without_path_tokens(&strip_url_credentials(text))
 }
 
@@ -28,7 +28,7 @@ fn without_path_tokens(text: &str) -> String {
         let url = word.trim_end_matches(ends_url);
         let segments = url[start..].split('/').enumerate();
         let segments =
-            segments.map(|(at, it)| if at > 0 && looks_random(it) { PLACEHOLDER } else { it });
+            segments.map(|(at, it)| if at > 0 && looks_random(it) { TOKEN_PLACEHOLDER } else { it });
         [&url[..start], &Vec::from_iter(segments).join("/"), &word[url.len()..]].concat()
     };
     text.split_inclusive(ends_url).map(clean).collect()
@@ -53,7 +53,7 @@ mod tests {
         ] {
             let [text, expected] =
                 [text, expected].map(|it| it.replace("TOKEN", "4f9c1a770b3d5e21"));
-            assert_eq!(without_credentials(&text), expected);
+            assert_eq!(without_url_credentials(&text), expected);
         }
     }
 }

@@ -46,14 +46,14 @@ impl AgentSandbox {
         let Access { unreadable, writable, .. } = access.clone();
         let for_commands = Access { unreadable, writable, ..Access::default() };
         let commands = Profile { enforcement, access: for_commands };
-        let usual_confiner = match agent.has_own_sandbox() {
+        let default_confinement = match agent.has_own_sandbox() {
             true if agent.sandbox == SandboxMode::Off => AgentConfinement::AgentSandboxOnly,
             true if can_make_namespaces() => AgentConfinement::AgentSandboxWithPolicy,
             _ if commands.confines() => AgentConfinement::OurSandbox,
             _ => AgentConfinement::Unconfined,
         };
         let terminals = Profile { enforcement, access };
-        Self { commands, terminals, default_confinement: usual_confiner, preset: agent.preset }
+        Self { commands, terminals, default_confinement, preset: agent.preset }
     }
 
     /// What confines the agent in `folder`. An agent runs what the project's settings name outside its own sandbox, and

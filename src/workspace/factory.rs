@@ -25,7 +25,7 @@ pub struct WorkspaceFactory {
     pub temp: PathBuf,
     pub sandbox: Arc<ProjectSandbox>,
     pub host_answers: Arc<HostAnswers>,
-    private_settings: Arc<OnceCell<Option<ConfigWithCredentials>>>,
+    git_config_with_credentials: Arc<OnceCell<Option<ConfigWithCredentials>>>,
     pub(super) checkout_cache: Arc<CheckoutCache>,
 }
 
@@ -49,13 +49,13 @@ impl WorkspaceFactory {
                 ProjectSandbox::new(folder, folder, Vec::new())?
             }
         };
-        let (host_answers, private_settings, checkout_cache) = Default::default();
+        let (host_answers, git_config_with_credentials, checkout_cache) = Default::default();
         Ok(Self {
             location,
             temp,
             sandbox: sandbox.into(),
             host_answers,
-            private_settings,
+            git_config_with_credentials,
             checkout_cache,
         })
     }
@@ -75,7 +75,7 @@ impl WorkspaceFactory {
             let _ = self.sandbox.private_files.set(files);
             anyhow::Ok(settings)
         };
-        Ok(self.private_settings.get_or_try_init(find).await?.as_ref())
+        Ok(self.git_config_with_credentials.get_or_try_init(find).await?.as_ref())
     }
 
     /// The folder for a run's worktrees. It is outside the checkout, in a place that the system never clears.
@@ -102,9 +102,9 @@ impl WorkspaceFactory {
     }
 
     pub(super) fn search_path(&self) -> std::ffi::OsString {
-        let usual = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
-        let folders = [self.temp.join("bin")].into_iter().chain(std::env::split_paths(&usual));
-        std::env::join_paths(folders).unwrap_or(usual)
+        let users_path = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        let folders = [self.temp.join("bin")].into_iter().chain(std::env::split_paths(&users_path));
+        std::env::join_paths(folders).unwrap_or(users_path)
     }
 
     pub fn repo(&self) -> Option<&Repo> {

@@ -29,7 +29,7 @@ impl Workspace {
         policy: Option<Policy>,
         telemetry_hosts: &[&str],
     ) -> Result<LaunchSpec> {
-        let mut launch = self.bare_launch(policy.as_ref());
+        let mut launch = self.launch_without_sandbox(policy.as_ref());
         if let Some(policy) = policy {
             if policy.role == Role::Setup && policy.enforcement == Enforcement::VariablesOnly {
                 launch.env.extend(home::credential_variables(user_variables()));
@@ -49,7 +49,7 @@ impl Workspace {
     }
 
     /// A launch with the variables that `policy` inherits, but no sandbox and no search path of ours.
-    pub(super) fn bare_launch(&self, policy: Option<&Policy>) -> LaunchSpec {
+    pub(super) fn launch_without_sandbox(&self, policy: Option<&Policy>) -> LaunchSpec {
         let inherited = policy.into_iter().flat_map(Policy::inherited);
         let inherited = inherited.filter(|(name, value)| !is_never_inherited(name, value));
         let own = [
@@ -75,7 +75,7 @@ impl Workspace {
         telemetry_hosts: &[&str],
         env: &mut Vec<(String, OsString)>,
     ) -> Result<Sandbox> {
-        let home = self.open_own_paths(&mut policy)?;
+        let home = self.open_workspace_paths(&mut policy)?;
         env.extend(home.variables.iter().cloned());
         let hosts = policy.limits_hosts().then(|| {
             env.retain(|(name, _)| !is_proxy_variable(name));
@@ -86,12 +86,12 @@ impl Workspace {
     }
 
     /// Gets the private home for `policy`, and makes the workspace's own paths writable in the policy.
-    pub(super) fn open_own_paths(&self, policy: &mut Policy) -> Result<Home> {
+    pub(super) fn open_workspace_paths(&self, policy: &mut Policy) -> Result<Home> {
         let home = self.home_for(policy)?;
-        let site = self.factory();
+        let factory = self.factory();
         // Git's LFS filter needs this even for `git status`.
-        let lfs = site.repo().map(|repo| repo.common_dir().join("lfs/tmp"));
-        let own = [self.path().into(), self.temp().into(), self.caches(), site.socket()];
+        let lfs = factory.repo().map(|repo| repo.common_dir().join("lfs/tmp"));
+        let own = [self.path().into(), self.temp().into(), self.caches(), factory.socket()];
         policy.open_for_writing(own.into_iter().chain(lfs));
         Ok(home)
     }
@@ -151,7 +151,7 @@ impl Workspace {
         for path in policy.access.writable.iter().filter(is_folder) {
             let _ = fs::create_dir_all(path);
         }
-        let request = home::HomeRequest {
+        let spec = home::HomeSpec {
             folder: &folder,
             caches: &caches,
             worktree: self.path(),
@@ -164,7 +164,7 @@ impl Workspace {
             pass_env: &policy.access.pass_env,
             user: user_variables(),
         };
-        home::prepare(&request)
+        home::prepare(&spec)
             .with_context(|| format!("cannot make a home folder in {}", folder.display()))
     }
 }

@@ -9,7 +9,7 @@ use super::agent_sandbox::AgentConfinement;
 use crate::agents::Agent;
 use crate::config::Access;
 use crate::process::LaunchSpec;
-use crate::sandbox::agent::{Needs, Resources, codex};
+use crate::sandbox::agent::{Needs, AgentResources, codex};
 use crate::sandbox::{
     Enforcement, Gateway, Policy, Profile, ProjectSandbox, Role, Sandbox, is_proxy_variable,
 };
@@ -19,28 +19,28 @@ impl Workspace {
     pub fn launch_agent(
         &self,
         agent: &Agent,
-        confiner: AgentConfinement,
-        workspace: &Access,
+        confinement: AgentConfinement,
+        plan_access: &Access,
     ) -> Result<LaunchSpec> {
         let project = &self.factory().sandbox;
-        let needs = Needs::of(agent, &[&*agent.access.pass_env, &workspace.pass_env].concat());
-        let mut policy = agent_policy(agent, &needs, confiner, project, workspace);
-        let cannot_prepare = || format!("cannot prepare the state of agent `{}`", agent.name);
-        let (mut launch, resources) = match confiner {
+        let requirements = Needs::of(agent, &[&*agent.access.pass_env, &plan_access.pass_env].concat());
+        let mut policy = agent_policy(agent, &requirements, confinement, project, plan_access);
+        let error_context = || format!("cannot prepare the state of agent `{}`", agent.name);
+        let (mut launch, resources) = match confinement {
             AgentConfinement::OurSandbox => {
-                let resources = needs.prepare(project, None).with_context(cannot_prepare)?;
+                let resources = requirements.prepare(project, None).with_context(error_context)?;
                 policy.open_for_writing(resources.writable.clone());
                 let launch = self.launch_with(Some(policy), agent.preset.telemetry_hosts)?;
                 if let Some(Sandbox { home: Some(home), policy, .. }) = &launch.sandbox {
-                    needs.link_siblings(&resources, home, policy).with_context(cannot_prepare)?;
+                    requirements.link_siblings(&resources, home, policy).with_context(error_context)?;
                 }
                 (launch, resources)
             }
             AgentConfinement::AgentSandboxWithPolicy => {
-                self.launch_self_confined(agent, &needs, policy).with_context(cannot_prepare)?
+                self.launch_self_confined(agent, &requirements, policy).with_context(error_context)?
             }
             AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
-                (self.launch(Some(policy))?, Resources::default())
+                (self.launch(Some(policy))?, AgentResources::default())
             }
         };
         launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
@@ -56,10 +56,10 @@ impl Workspace {
     fn launch_self_confined(
         &self,
         agent: &Agent,
-        needs: &Needs,
+        requirements: &Needs,
         mut policy: Policy,
-    ) -> Result<(LaunchSpec, Resources)> {
-        let home = self.open_own_paths(&mut policy)?;
+    ) -> Result<(LaunchSpec, AgentResources)> {
+        let home = self.open_workspace_paths(&mut policy)?;
         if agent.preset.own_sandbox.is_some_and(|it| agent.mode.as_deref() == Some(it.read_only)) {
             policy.close_for_writing(self.path());
         }
@@ -71,10 +71,10 @@ impl Workspace {
         variables.extend(self.search_paths(self.factory().search_path()));
         variables.retain(|(name, _)| !agent.env.iter().any(|(declared, _)| declared == name));
         let has_gateway = gateway.is_some();
-        let commands = codex::Commands { policy: &policy, variables: &variables, has_gateway };
-        let mut resources = needs.prepare(&self.factory().sandbox, Some(&commands))?;
+        let commands = codex::CommandSandbox { policy: &policy, variables: &variables, has_gateway };
+        let mut resources = requirements.prepare(&self.factory().sandbox, Some(&commands))?;
 
-        let mut launch = self.bare_launch(Some(&policy));
+        let mut launch = self.launch_without_sandbox(Some(&policy));
         launch.env.push(("PATH".into(), self.factory().search_path()));
         if let Some(gateway) = &gateway {
             launch.env.retain(|(name, _)| !is_proxy_variable(name));
@@ -91,22 +91,22 @@ impl Workspace {
 /// own paths.
 pub fn agent_policy(
     agent: &Agent,
-    needs: &Needs,
-    confiner: AgentConfinement,
+    requirements: &Needs,
+    confinement: AgentConfinement,
     project: &ProjectSandbox,
-    workspace: &Access,
+    plan_access: &Access,
 ) -> Policy {
-    let (enforcement, more) = match confiner {
-        AgentConfinement::OurSandbox => (Enforcement::Full, needs.access()),
+    let (enforcement, extra_access) = match confinement {
+        AgentConfinement::OurSandbox => (Enforcement::Full, requirements.access()),
         AgentConfinement::AgentSandboxWithPolicy => {
-            let (readable, unreadable) = (needs.settings_folders(), needs.users_folders());
-            (Enforcement::VariablesOnly, Access { readable, unreadable, ..needs.service.clone() })
+            let (readable, unreadable) = (requirements.settings_folders(), requirements.users_folders());
+            (Enforcement::VariablesOnly, Access { readable, unreadable, ..requirements.service.clone() })
         }
         AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
-            (Enforcement::VariablesOnly, needs.service.clone())
+            (Enforcement::VariablesOnly, requirements.service.clone())
         }
     };
     let mut access = agent.access.clone();
-    access.extend(&more);
-    project.policy(Role::Agent, &Profile { enforcement, access }, workspace)
+    access.extend(&extra_access);
+    project.policy(Role::Agent, &Profile { enforcement, access }, plan_access)
 }

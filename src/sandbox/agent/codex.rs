@@ -25,7 +25,7 @@ const RESTRICTING_RULE: &str = r#"def restricting_rule(pattern, decision = "allo
 "#;
 
 /// The policy and variables for the commands that Codex runs in its own sandbox.
-pub struct Commands<'a> {
+pub struct CommandSandbox<'a> {
     pub policy: &'a Policy,
     /// The variables that lead the commands to their private home and caches. Codex itself must not get these, since
     /// the commands can write there.
@@ -37,29 +37,29 @@ pub struct Commands<'a> {
 /// Writes `config.toml` and `rules` in `own_folder`, based on those in `users_folder`. If `commands` is `None`, our
 /// sandbox confines Codex, and its own is turned off.
 pub fn write_settings(
-    users: &Path,
-    own: &Path,
+    users_folder: &Path,
+    own_folder: &Path,
     sessions: &Path,
-    hidden: &[String],
-    commands: Option<&Commands>,
+    hidden_variables: &[String],
+    commands: Option<&CommandSandbox>,
 ) -> io::Result<()> {
-    let mut config = read_config(&users.join("config.toml"))?;
+    let mut config = read_config(&users_folder.join("config.toml"))?;
     for key in PATH_KEYS {
         if let Some(path) = config[key].as_str().filter(|path| !path.starts_with('~')) {
-            config[key] = text(&users.join(path)).into();
+            config[key] = path_text(&users_folder.join(path)).into();
         }
     }
-    overrule(&mut config, sessions, hidden, commands);
-    let profile = commands.map_or_else(|| Ok(open_profile()), profile)?;
+    apply_overrides(&mut config, sessions, hidden_variables, commands);
+    let profile = commands.map_or_else(|| Ok(unrestricted_profile()), profile)?;
     config["permissions"] = json!({PROFILE: profile});
-    fs::write(own.join("config.toml"), to_toml(&config)?)?;
+    fs::write(own_folder.join("config.toml"), to_toml(&config)?)?;
 
-    fs::create_dir(own.join("rules"))?;
-    for file in fs::read_dir(users.join("rules")).into_iter().flatten().flatten() {
+    fs::create_dir(own_folder.join("rules"))?;
+    for file in fs::read_dir(users_folder.join("rules")).into_iter().flatten().flatten() {
         if let Ok(rules) = fs::read_to_string(file.path()) {
             let rules = rules.replace("prefix_rule", "restricting_rule");
             fs::write(
-                own.join("rules").join(file.file_name()),
+                own_folder.join("rules").join(file.file_name()),
                 format!("{RESTRICTING_RULE}\n{rules}"),
             )?;
         }
@@ -83,17 +83,17 @@ fn to_toml(config: &Value) -> io::Result<String> {
     toml::to_string(config).map_err(io::Error::other)
 }
 
-fn overrule(config: &mut Value, sessions: &Path, hidden: &[String], commands: Option<&Commands>) {
+fn apply_overrides(config: &mut Value, sessions: &Path, hidden_variables: &[String], commands: Option<&CommandSandbox>) {
     let users_hidden = config["shell_environment_policy"]["exclude"].as_array().cloned();
-    let hidden = users_hidden.into_iter().flatten().chain(hidden.iter().map(|name| json!(name)));
+    let hidden_variables = users_hidden.into_iter().flatten().chain(hidden_variables.iter().map(|name| json!(name)));
     let variables = commands.iter().flat_map(|commands| commands.variables);
     let variables = variables.map(|(name, value)| (name.clone(), json!(value.to_string_lossy())));
     let ours = json!({
         "default_permissions": PROFILE,
         "approval_policy": "on-request",
         "approvals_reviewer": "user",
-        "sqlite_home": text(sessions),
-        "log_dir": text(&sessions.join("log")),
+        "sqlite_home": path_text(sessions),
+        "log_dir": path_text(&sessions.join("log")),
         "check_for_update_on_startup": false,
         // The bundled skills would lie in Codex's own folder, which is closed to its commands.
         "skills": {"bundled": {"enabled": false}},
@@ -111,7 +111,7 @@ fn overrule(config: &mut Value, sessions: &Path, hidden: &[String], commands: Op
         },
         "shell_environment_policy": {
             "inherit": "all",
-            "exclude": Vec::from_iter(hidden),
+            "exclude": Vec::from_iter(hidden_variables),
             "set": Map::from_iter(variables),
         },
     });
@@ -130,19 +130,19 @@ fn merge(config: &mut Value, ours: Value) {
 }
 
 /// A profile with which Codex starts no sandbox. Unlike in its mode for full access, it still asks about MCP tools.
-fn open_profile() -> Value {
+fn unrestricted_profile() -> Value {
     json!({"filesystem": {":root": "write"}, "network": {"enabled": true}})
 }
 
-fn profile(commands: &Commands) -> io::Result<Value> {
+fn profile(commands: &CommandSandbox) -> io::Result<Value> {
     let policy = commands.policy;
     let mut filesystem = Map::from_iter([(":root".into(), "read".into())]);
-    filesystem.extend(denied_paths(policy).iter().map(|path| (text(path), "deny".into())));
+    filesystem.extend(denied_paths(policy).iter().map(|path| (path_text(path), "deny".into())));
     // Its sandbox has devices of its own, and no Unix sockets.
     let can_open = |path: &&PathBuf| !path.starts_with("/dev") && (path.is_dir() || path.is_file());
     let writable = policy.access.writable.iter().filter(can_open);
     let writable = writable.filter(|path| !path.is_symlink() && policy.can_read(path));
-    filesystem.extend(writable.map(|path| (text(path), "write".into())));
+    filesystem.extend(writable.map(|path| (path_text(path), "write".into())));
     // Codex would take it for a pattern, which does not match the path itself.
     if let Some(path) = filesystem.keys().find(|path| path.contains(['*', '?', '[', '\u{fffd}'])) {
         return Err(io::Error::other(format!(
@@ -189,6 +189,6 @@ fn denied_paths(policy: &Policy) -> Vec<PathBuf> {
     denied
 }
 
-fn text(path: &Path) -> String {
+fn path_text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }

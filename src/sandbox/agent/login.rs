@@ -50,11 +50,11 @@ struct SyncRecord {
     /// For each file, the hash of what both sides held when they last agreed.
     digests: BTreeMap<String, String>,
     /// The side on which we created a refresh lock, to mirror one that was taken on the other side.
-    made_lock: Option<Side>,
+    made_lock: Option<LoginSide>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Side {
+enum LoginSide {
     User,
     Copy,
 }
@@ -81,7 +81,7 @@ impl SharedLogin {
     }
 
     pub fn folder(&self) -> PathBuf {
-        self.files.folder(Side::Copy)
+        self.files.folder(LoginSide::Copy)
     }
 
     /// The paths that an agent must be able to write in order to refresh its token.
@@ -94,11 +94,11 @@ impl SharedLogin {
         let in_use = File::create(files.state.join(IN_USE))?;
         in_use.lock_shared()?;
         files.save_origin()?;
-        fs::create_dir_all(files.folder(Side::Copy))?;
+        fs::create_dir_all(files.folder(LoginSide::Copy))?;
 
         let watched = files.clone();
         let on_event = move |event: notify::Result<notify::Event>| {
-            let is_ours = |path: &PathBuf| {
+            let is_login_path = |path: &PathBuf| {
                 watched
                     .login
                     .files
@@ -106,16 +106,16 @@ impl SharedLogin {
                     .chain(&watched.lock_folder())
                     .any(|it| path.ends_with(it))
             };
-            let is_other = event.is_ok_and(|event| {
+            let is_unrelated = event.is_ok_and(|event| {
                 let is_read = matches!(event.kind, EventKind::Access(_));
-                is_read || !(event.need_rescan() || event.paths.iter().any(is_ours))
+                is_read || !(event.need_rescan() || event.paths.iter().any(is_login_path))
             });
-            if !is_other && let Err(error) = watched.reconcile() {
+            if !is_unrelated && let Err(error) = watched.reconcile() {
                 tracing::warn!("cannot share the login in {:?}: {error}", watched.users_folder);
             }
         };
         let mut watcher = notify::recommended_watcher(on_event).map_err(io::Error::other)?;
-        for folder in [Side::User, Side::Copy].map(|side| files.folder(side)) {
+        for folder in [LoginSide::User, LoginSide::Copy].map(|side| files.folder(side)) {
             watcher.watch(&folder, RecursiveMode::NonRecursive).map_err(io::Error::other)?;
         }
         files.reconcile()?;
@@ -138,7 +138,7 @@ pub fn remove_unused(logins: &Path) -> io::Result<()> {
     let copies = states.filter_map(|state| LoginCopy::load(state.path()));
     let results = copies.map(|files| {
         let in_use = File::create(files.state.join(IN_USE))?;
-        if in_use.try_lock().is_ok() && files.folder(Side::Copy).exists() {
+        if in_use.try_lock().is_ok() && files.folder(LoginSide::Copy).exists() {
             files.reconcile()?;
             files.remove_copy()?;
         }
@@ -163,26 +163,26 @@ impl LoginCopy {
         Some(Self { users_folder, state, login })
     }
 
-    fn folder(&self, side: Side) -> PathBuf {
+    fn folder(&self, side: LoginSide) -> PathBuf {
         match side {
-            Side::User => self.users_folder.clone(),
-            Side::Copy => self.state.join("copy"),
+            LoginSide::User => self.users_folder.clone(),
+            LoginSide::Copy => self.state.join("copy"),
         }
     }
 
     fn reconcile(&self) -> io::Result<()> {
         self.with_record(|record| {
-            if !self.folder(Side::Copy).is_dir() {
+            if !self.folder(LoginSide::Copy).is_dir() {
                 return Ok(());
             }
             // Read the locks first, since a lock may be released only after the token that it guarded has been copied.
             let locks =
-                [Side::User, Side::Copy].map(|it| self.lock(it).is_some_and(|it| it.is_dir()));
+                [LoginSide::User, LoginSide::Copy].map(|it| self.lock(it).is_some_and(|it| it.is_dir()));
             self.login.files.iter().try_for_each(|name| self.copy_change(name, record))?;
             record.made_lock = match (record.made_lock, locks) {
-                (None, [true, false]) => self.make_lock(Side::Copy),
-                (None, [false, true]) => self.make_lock(Side::User),
-                (Some(side @ Side::Copy), [false, _]) | (Some(side @ Side::User), [_, false]) => {
+                (None, [true, false]) => self.make_lock(LoginSide::Copy),
+                (None, [false, true]) => self.make_lock(LoginSide::User),
+                (Some(side @ LoginSide::Copy), [false, _]) | (Some(side @ LoginSide::User), [_, false]) => {
                     self.lock(side).map(fs::remove_dir);
                     None
                 }
@@ -195,7 +195,7 @@ impl LoginCopy {
     /// Copies a change of one file to the other side. If both sides have changed, the user's file wins. A file that is
     /// not a JSON object is left alone: it may be half written, and finishing it causes another event.
     fn copy_change(&self, name: &str, record: &mut SyncRecord) -> io::Result<()> {
-        let copy = self.folder(Side::Copy).join(name);
+        let copy = self.folder(LoginSide::Copy).join(name);
         let Ok(original) = self.users_folder.join(name).canonicalize() else {
             record.digests.remove(name);
             let _ = fs::remove_file(copy);
@@ -203,7 +203,7 @@ impl LoginCopy {
         };
         let Some(users) = read_login(&original) else { return Ok(()) };
         let is_unchanged = record.digests.get(name) == Some(&short_hash(&users));
-        let agreed = match read_login(&copy) {
+        let synced = match read_login(&copy) {
             Some(copied) if copied == users => users,
             Some(copied) if is_unchanged && keeps_every_key(&users, &copied) => {
                 replace(&original, &copied).map(|()| copied)?
@@ -211,16 +211,16 @@ impl LoginCopy {
             None if is_unchanged && copy.is_file() && !copy.is_symlink() => return Ok(()),
             _ => replace(&copy, &users).map(|()| users)?,
         };
-        record.digests.insert(name.into(), short_hash(&agreed));
+        record.digests.insert(name.into(), short_hash(&synced));
         Ok(())
     }
 
     fn remove_copy(&self) -> io::Result<()> {
         self.with_record(|record| {
-            if std::mem::take(record).made_lock == Some(Side::User) {
-                self.lock(Side::User).map(fs::remove_dir);
+            if std::mem::take(record).made_lock == Some(LoginSide::User) {
+                self.lock(LoginSide::User).map(fs::remove_dir);
             }
-            fs::remove_dir_all(self.folder(Side::Copy))
+            fs::remove_dir_all(self.folder(LoginSide::Copy))
         })
     }
 
@@ -231,11 +231,11 @@ impl LoginCopy {
         }
     }
 
-    fn lock(&self, side: Side) -> Option<PathBuf> {
+    fn lock(&self, side: LoginSide) -> Option<PathBuf> {
         Some(self.folder(side).join(self.lock_folder()?))
     }
 
-    fn make_lock(&self, side: Side) -> Option<Side> {
+    fn make_lock(&self, side: LoginSide) -> Option<LoginSide> {
         fs::create_dir(self.lock(side)?).ok().map(|()| side)
     }
 
@@ -247,7 +247,7 @@ impl LoginCopy {
         let lock = login.canonicalize().ok()?.with_file_name(name);
         File::options().append(true).create(true).mode(0o600).open(&lock).ok()?;
         // Another seat may have linked it already.
-        let _ = symlink(&lock, self.folder(Side::Copy).join(name));
+        let _ = symlink(&lock, self.folder(LoginSide::Copy).join(name));
         Some(lock)
     }
 
@@ -317,7 +317,7 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let (users_folder, state) = (top.path().join("user"), top.path().join("state"));
         let files = LoginCopy { users_folder, state, login: &LOGIN };
-        let paths = [Side::User, Side::Copy].map(|side| {
+        let paths = [LoginSide::User, LoginSide::Copy].map(|side| {
             fs::create_dir_all(files.folder(side)).unwrap();
             files.folder(side).join("login")
         });
@@ -375,7 +375,7 @@ mod tests {
     #[test]
     fn a_lock_on_one_side_holds_on_the_other_until_it_is_released() {
         let (_top, files, _) = files();
-        let [users, copy] = [Side::User, Side::Copy].map(|side| files.lock(side).unwrap());
+        let [users, copy] = [LoginSide::User, LoginSide::Copy].map(|side| files.lock(side).unwrap());
         for (taken, other) in [(&users, &copy), (&copy, &users)] {
             fs::create_dir(taken).unwrap();
             files.reconcile().unwrap();

@@ -14,10 +14,10 @@ use std::{fs, io};
 
 use anyhow::Context;
 use login::SharedLogin;
-use settings::AgentSettings;
-use state::ProcessState;
+use settings::ServiceSettings;
+use state::AgentProcessFolders;
 
-use super::agent_files::{UsersFolder, users_folders};
+use super::agent_files::{UserStateFolder, users_folders};
 use super::paths::real_path;
 use super::project::logins_folder;
 pub use super::variables::is_vendor_variable;
@@ -29,43 +29,43 @@ use crate::text;
 /// What one agent needs of the user's files, variables and hosts. Nothing is written until [`Self::prepare`].
 pub struct Needs<'a> {
     agent: &'a Agent,
-    folders: Vec<UsersFolder>,
+    folders: Vec<UserStateFolder>,
     /// The variables, files and hosts for its model service.
     pub service: Access,
     /// Those of the service's variables that its shell commands should not inherit.
-    hidden: Vec<String>,
+    hidden_variables: Vec<String>,
     /// The path of the user's own script that the agent's shell runs before each command.
     users_script: Option<String>,
 }
 
 /// The folders, logins and gateway that must last as long as the agent's process.
 #[derive(Debug, Default)]
-pub struct Resources {
+pub struct AgentResources {
     /// The variables that lead the agent to its folders.
     pub variables: Vec<(String, OsString)>,
     pub writable: Vec<PathBuf>,
     /// The agent's gateway, if our supervisor does not confine it. Otherwise `process` starts the gateway.
     pub gateway: Option<Gateway>,
-    state: Option<ProcessState>,
+    state: Option<AgentProcessFolders>,
     logins: Vec<Arc<SharedLogin>>,
 }
 
 impl<'a> Needs<'a> {
     /// `passed` holds the user's `pass_env`, which is for the agent's commands too.
-    pub fn of(agent: &'a Agent, passed: &[String]) -> Self {
+    pub fn of(agent: &'a Agent, pass_env: &[String]) -> Self {
         let folders = users_folders(agent);
-        let settings = AgentSettings::read(agent, folders.first().map(|folder| &*folder.path));
+        let settings = ServiceSettings::read(agent, folders.first().map(|folder| &*folder.path));
         let service = services::access(agent.preset.services, &settings, &agent.env);
-        let is_passed = |name: &String| passed.iter().any(|it| text::matches_wildcard(it, name));
+        let is_passed = |name: &String| pass_env.iter().any(|it| text::matches_wildcard(it, name));
         let keys = agent.preset.key_login.iter().flat_map(|(_, names)| *names);
         // An agent may also read a key from a file, and then put it in its environment.
         let unset = keys.map(|&name| name.to_owned()).chain(settings.key_names.iter().cloned());
         let own = services::own_variables(&service, &settings).cloned();
-        let mut hidden: Vec<_> = own.chain(unset).filter(|name| !is_passed(name)).collect();
-        hidden.sort();
-        hidden.dedup();
+        let mut hidden_variables: Vec<_> = own.chain(unset).filter(|name| !is_passed(name)).collect();
+        hidden_variables.sort();
+        hidden_variables.dedup();
         let users_script = agent.preset.shell_script_variable.and_then(|it| agent.env_var(it));
-        Self { agent, folders, service, hidden, users_script }
+        Self { agent, folders, service, hidden_variables, users_script }
     }
 
     /// The access that the agent needs in our sandbox: its model service, and the user's settings for it.
@@ -77,7 +77,7 @@ impl<'a> Needs<'a> {
 
     /// The folders that commands in the agent's own sandbox may read, such as the user's skills.
     pub fn settings_folders(&self) -> Vec<PathBuf> {
-        self.folders.iter().flat_map(UsersFolder::settings_folders).collect()
+        self.folders.iter().flat_map(UserStateFolder::settings_folders).collect()
     }
 
     pub fn users_folders(&self) -> Vec<PathBuf> {
@@ -88,26 +88,26 @@ impl<'a> Needs<'a> {
     pub fn prepare(
         &self,
         project: &ProjectSandbox,
-        commands: Option<&codex::Commands>,
-    ) -> io::Result<Resources> {
+        commands: Option<&codex::CommandSandbox>,
+    ) -> io::Result<AgentResources> {
         let preset = self.agent.preset;
-        let mut resources = Resources::default();
+        let mut resources = AgentResources::default();
         if self.folders.is_empty() {
             return Ok(resources);
         }
         // An unconfined process must not open what a confined one could have replaced by a link.
         let kind = if commands.is_some() { "self-confined" } else { "confined" };
         let state = project.state_of(&self.agent.name).join(kind);
-        let state = ProcessState::claim(&state, preset.state)?;
+        let state = AgentProcessFolders::claim(&state, preset.state)?;
         resources.writable = vec![state.root.clone(), state.sessions.clone()];
-        for users in &self.folders {
-            state.fill(users)?;
+        for users_folder in &self.folders {
+            state.copy_settings(users_folder)?;
             resources
                 .variables
-                .push((users.kind.variable.into(), state.location(users.kind).into()));
-            let login = &users.kind.login;
+                .push((users_folder.kind.variable.into(), state.location(users_folder.kind).into()));
+            let login = &users_folder.kind.login;
             let moved = login.variable.and_then(|name| self.agent.env_var(name));
-            let mut folder = moved.map_or(users.path.clone(), PathBuf::from);
+            let mut folder = moved.map_or(users_folder.path.clone(), PathBuf::from);
             // A process that we do not confine can save the user's own files.
             if commands.is_none() && !login.files.is_empty() && folder.is_dir() {
                 let shared = SharedLogin::of(&folder, login, &project.logins())?;
@@ -120,7 +120,7 @@ impl<'a> Needs<'a> {
                     resources.variables.push((name.into(), folder.into()))
                 }
                 Some(_) => {}
-                None => state.link_login(users.kind, &folder)?,
+                None => state.link_login(users_folder.kind, &folder)?,
             }
         }
         if let Some(variable) = preset.shell_script_variable {
@@ -131,9 +131,9 @@ impl<'a> Needs<'a> {
         if preset.own_sandbox.is_some() {
             // Its sandbox denies only what exists now, and another agent may soon put a login there.
             fs::create_dir_all(project.logins())?;
-            let users = &self.folders[0];
-            let own = state.folder(users.kind);
-            codex::write_settings(&users.path, &own, &state.sessions, &self.hidden, commands)?;
+            let users_folder = &self.folders[0];
+            let own = state.folder(users_folder.kind);
+            codex::write_settings(&users_folder.path, &own, &state.sessions, &self.hidden_variables, commands)?;
         }
         resources.state = Some(state);
         Ok(resources)
@@ -143,12 +143,12 @@ impl<'a> Needs<'a> {
     /// leads the agent to that folder, but its commands inherit the variable and look there for their own settings.
     pub fn link_siblings(
         &self,
-        resources: &Resources,
+        resources: &AgentResources,
         home: &Path,
         policy: &Policy,
     ) -> io::Result<()> {
         let Some(state) = &resources.state else { return Ok(()) };
-        for UsersFolder { kind, path, .. } in &self.folders {
+        for UserStateFolder { kind, path, .. } in &self.folders {
             let is_moved = self.agent.env.iter().any(|(name, _)| name == kind.variable);
             let folder = if is_moved { path.clone() } else { home.join(kind.default_path) };
             let is_open = |entry: &Path| !is_moved || policy.can_read(&real_path(entry));
@@ -160,9 +160,9 @@ impl<'a> Needs<'a> {
     fn shell_script(&self) -> String {
         let is_plain =
             |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-        let unset = self.hidden.iter().filter(is_plain).map(|name| format!("unset {name}\n"));
-        let users = self.users_script.iter().filter_map(|path| fs::read_to_string(path).ok());
-        unset.chain(users).collect()
+        let unset = self.hidden_variables.iter().filter(is_plain).map(|name| format!("unset {name}\n"));
+        let users_folder = self.users_script.iter().filter_map(|path| fs::read_to_string(path).ok());
+        unset.chain(users_folder).collect()
     }
 }
 

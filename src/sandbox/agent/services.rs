@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::settings::AgentSettings;
+use super::settings::ServiceSettings;
 use crate::agents::{ModelService, ServiceSelector};
 use crate::config::Access;
 use crate::text;
@@ -10,7 +10,7 @@ use crate::text;
 /// The access that the selected `services` need. `declared` holds the variables of the agent's `env`.
 pub fn access(
     services: &[ModelService],
-    settings: &AgentSettings,
+    settings: &ServiceSettings,
     declared: &[(String, String)],
 ) -> Access {
     let variable = |name: &&str| settings.variables.get(*name).filter(|value| !value.is_empty());
@@ -40,13 +40,13 @@ pub fn access(
 /// The names of the variables that are set, and that `access` passes.
 pub fn own_variables<'a>(
     access: &'a Access,
-    settings: &'a AgentSettings,
+    settings: &'a ServiceSettings,
 ) -> impl Iterator<Item = &'a String> {
     let is_own = |name: &&String| access.pass_env.iter().any(|it| text::matches_wildcard(it, name));
     settings.variables.keys().filter(is_own)
 }
 
-fn is_selected(selector: &ServiceSelector, settings: &AgentSettings) -> bool {
+fn is_selected(selector: &ServiceSelector, settings: &ServiceSettings) -> bool {
     match selector {
         ServiceSelector::Always => true,
         ServiceSelector::Flag(names) => {
@@ -77,7 +77,7 @@ mod tests {
         let preset = PRESETS.iter().find(|preset| preset.name == name).unwrap();
         let variables = variables.iter().chain(&[("HOME", "/home")]);
         let variables = variables.map(|&(name, value)| (name.into(), value.into())).collect();
-        let settings = AgentSettings::new(&preset.settings_keys, &[document], variables, None);
+        let settings = ServiceSettings::new(&preset.settings_keys, &[document], variables, None);
         access(preset.services, &settings, &[])
     }
 
@@ -126,6 +126,6 @@ mod tests {
     fn a_custom_agent_reaches_the_hosts_of_the_urls_in_its_env() {
         let env = [("API", "https://api.test/v1"), ("DB", "postgres://db.test"), ("A", "b.test")];
         let env = env.map(|(name, value)| (name.into(), value.into()));
-        assert_eq!(access(&[], &AgentSettings::default(), &env).hosts, ["api.test"]);
+        assert_eq!(access(&[], &ServiceSettings::default(), &env).hosts, ["api.test"]);
     }
 }

@@ -11,7 +11,7 @@ use crate::sandbox::user_variables;
 
 /// An agent's settings, and its variables, as it would see them outside a run.
 #[derive(Debug, Default)]
-pub struct AgentSettings {
+pub struct ServiceSettings {
     pub variables: BTreeMap<String, String>,
     pub provider: Option<String>,
     pub urls: Vec<String>,
@@ -19,7 +19,7 @@ pub struct AgentSettings {
     pub key_names: Vec<String>,
 }
 
-impl AgentSettings {
+impl ServiceSettings {
     /// A missing or malformed file is ignored, since the agent itself will report it.
     pub fn read(agent: &Agent, folder: Option<&Path>) -> Self {
         let keys = &agent.preset.settings_keys;
@@ -53,15 +53,15 @@ impl AgentSettings {
         let model = model.filter(|_| named.is_none_or(|named| named.contains('/')));
         let provider = model.filter(|model| model.contains('/')).or(named);
         let provider = provider.and_then(|name| name.split('/').next());
-        let texts_at = |pointers: &[&str]| {
+        let strings_at = |pointers: &[&str]| {
             let pointers = pointers.iter().map(|it| it.replace("{}", provider.unwrap_or_default()));
-            pointers.filter_map(|pointer| find(&pointer)).flat_map(texts_in).collect()
+            pointers.filter_map(|pointer| find(&pointer)).flat_map(strings_in).collect()
         };
         Self {
             variables,
             provider: provider.map(str::to_owned),
-            urls: texts_at(keys.urls),
-            key_names: texts_at(keys.credential_variables),
+            urls: strings_at(keys.urls),
+            key_names: strings_at(keys.credential_variables),
         }
     }
 }
@@ -107,11 +107,11 @@ fn parse_json(text: &str) -> Option<Value> {
     serde_json::from_str(&plain).ok()
 }
 
-fn texts_in(value: &Value) -> Vec<String> {
+fn strings_in(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],
-        Value::Array(items) => items.iter().flat_map(texts_in).collect(),
-        Value::Object(entries) => entries.values().flat_map(texts_in).collect(),
+        Value::Array(items) => items.iter().flat_map(strings_in).collect(),
+        Value::Object(entries) => entries.values().flat_map(strings_in).collect(),
         _ => Vec::new(),
     }
 }

@@ -16,18 +16,18 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::agents::StateFolder;
-use crate::sandbox::agent_files::{UsersFolder, entries, folder_at};
+use crate::sandbox::agent_files::{UserStateFolder, folder_entries, state_folder_at};
 
 /// One process's folders. Dropping it removes them, apart from the links to the sessions.
 #[derive(Debug)]
-pub struct ProcessState {
+pub struct AgentProcessFolders {
     pub root: PathBuf,
     pub sessions: PathBuf,
     folders: &'static [StateFolder],
     _lock: File,
 }
 
-impl ProcessState {
+impl AgentProcessFolders {
     /// Creates the folders under the first number that no live process holds.
     pub fn claim(state: &Path, folders: &'static [StateFolder]) -> io::Result<Self> {
         let sessions = state.join("sessions");
@@ -55,24 +55,24 @@ impl ProcessState {
     }
 
     pub fn folder(&self, kind: &StateFolder) -> PathBuf {
-        folder_at(kind, self.location(kind))
+        state_folder_at(kind, self.location(kind))
     }
 
     /// Copies the user's settings files into the process's folder, and links the settings folders.
-    pub fn fill(&self, users: &UsersFolder) -> io::Result<()> {
-        let (kind, own) = (users.kind, self.folder(users.kind));
+    pub fn copy_settings(&self, users_folder: &UserStateFolder) -> io::Result<()> {
+        let (kind, own) = (users_folder.kind, self.folder(users_folder.kind));
         let mut settings =
-            Vec::from_iter(users.settings_file.iter().map(|it| (it.clone(), own.clone())));
+            Vec::from_iter(users_folder.settings_file.iter().map(|it| (it.clone(), own.clone())));
         for name in kind.settings {
             let Some(folder) = name.strip_suffix("/*") else {
-                settings.push((users.path.join(name), own.clone()));
+                settings.push((users_folder.path.join(name), own.clone()));
                 continue;
             };
             fs::create_dir(own.join(folder))?;
-            let is_shown =
+            let is_visible =
                 |entry: &fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
-            let shown = entries(&users.path.join(folder)).filter(is_shown);
-            settings.extend(shown.map(|entry| (entry.path(), own.join(folder))));
+            let visible = folder_entries(&users_folder.path.join(folder)).filter(is_visible);
+            settings.extend(visible.map(|entry| (entry.path(), own.join(folder))));
         }
         for (source, folder) in settings {
             let target = folder.join(source.file_name().unwrap_or_default());
@@ -95,7 +95,7 @@ impl ProcessState {
     ) -> io::Result<()> {
         let Some(own_name) = kind.name else { return Ok(()) };
         let mut siblings =
-            entries(source).filter(|it| it.file_name() != own_name && is_open(&it.path()));
+            folder_entries(source).filter(|it| it.file_name() != own_name && is_open(&it.path()));
         siblings.try_for_each(|it| symlink(it.path(), self.location(kind).join(it.file_name())))
     }
 
@@ -122,7 +122,7 @@ impl ProcessState {
     }
 }
 
-impl Drop for ProcessState {
+impl Drop for AgentProcessFolders {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.root).and_then(|()| self.link_sessions());
     }

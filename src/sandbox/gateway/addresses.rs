@@ -16,7 +16,7 @@ const DNS_PORT: u16 = 53;
 
 /// The real ports of one gateway, and the local ports that are closed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ports {
+pub struct GatewayPorts {
     pub proxy: u16,
     pub dns: u16,
     /// The user's own proxies on this machine, which would lead to any host.
@@ -25,7 +25,7 @@ pub struct Ports {
 
 /// What kind of destination an address is.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Destination {
+pub enum DestinationKind {
     Proxy,
     /// Any DNS server. Even one on loopback forwards queries, so a name could carry data out.
     NameServer,
@@ -34,22 +34,22 @@ pub enum Destination {
     OtherHost,
 }
 
-impl Ports {
+impl GatewayPorts {
     /// `is_own` says whether an address is one of this machine's.
-    pub fn classify(&self, address: SocketAddr, is_own: impl Fn(IpAddr) -> bool) -> Destination {
+    pub fn classify(&self, address: SocketAddr, is_own: impl Fn(IpAddr) -> bool) -> DestinationKind {
         let (ip, port) = (address.ip().to_canonical(), address.port());
         match port {
-            _ if ip == GATEWAY_IP && port == PROXY_ADDRESS.port() => Destination::Proxy,
-            _ if ip == GATEWAY_IP => Destination::Closed,
-            DNS_PORT => Destination::NameServer,
-            _ if !ip.is_loopback() && !ip.is_unspecified() && !is_own(ip) => Destination::OtherHost,
-            _ if self.users_proxies.contains(&port) => Destination::Closed,
-            _ => Destination::ThisMachine,
+            _ if ip == GATEWAY_IP && port == PROXY_ADDRESS.port() => DestinationKind::Proxy,
+            _ if ip == GATEWAY_IP => DestinationKind::Closed,
+            DNS_PORT => DestinationKind::NameServer,
+            _ if !ip.is_loopback() && !ip.is_unspecified() && !is_own(ip) => DestinationKind::OtherHost,
+            _ if self.users_proxies.contains(&port) => DestinationKind::Closed,
+            _ => DestinationKind::ThisMachine,
         }
     }
 
     /// Like [`Self::classify`], for the addresses that this machine has.
-    pub fn classify_here(&self, address: SocketAddr) -> Destination {
+    pub fn classify_on_this_machine(&self, address: SocketAddr) -> DestinationKind {
         self.classify(address, is_own_address)
     }
 }
@@ -68,19 +68,19 @@ mod tests {
 
     #[test]
     fn loopback_is_open_apart_from_the_ways_out() {
-        let ports = Ports { proxy: 4000, dns: 4001, users_proxies: vec![8118] };
+        let ports = GatewayPorts { proxy: 4000, dns: 4001, users_proxies: vec![8118] };
         for (address, expected) in [
-            ("127.0.0.1:5432", Destination::ThisMachine),
-            ("[::1]:5432", Destination::ThisMachine),
-            ("0.0.0.0:3000", Destination::ThisMachine),
-            ("192.0.2.1:3000", Destination::ThisMachine),
-            ("192.0.2.2:3000", Destination::OtherHost),
-            ("[::ffff:192.0.2.2]:443", Destination::OtherHost),
-            ("127.79.82.67:3128", Destination::Proxy),
-            ("[::ffff:127.79.82.67]:4002", Destination::Closed),
-            ("127.0.0.1:8118", Destination::Closed),
-            ("192.0.2.1:8118", Destination::Closed),
-            ("127.0.0.53:53", Destination::NameServer),
+            ("127.0.0.1:5432", DestinationKind::ThisMachine),
+            ("[::1]:5432", DestinationKind::ThisMachine),
+            ("0.0.0.0:3000", DestinationKind::ThisMachine),
+            ("192.0.2.1:3000", DestinationKind::ThisMachine),
+            ("192.0.2.2:3000", DestinationKind::OtherHost),
+            ("[::ffff:192.0.2.2]:443", DestinationKind::OtherHost),
+            ("127.79.82.67:3128", DestinationKind::Proxy),
+            ("[::ffff:127.79.82.67]:4002", DestinationKind::Closed),
+            ("127.0.0.1:8118", DestinationKind::Closed),
+            ("192.0.2.1:8118", DestinationKind::Closed),
+            ("127.0.0.53:53", DestinationKind::NameServer),
         ] {
             let is_own = |ip| ip == Ipv4Addr::new(192, 0, 2, 1);
             assert_eq!(ports.classify(address.parse().unwrap(), is_own), expected, "{address}");

@@ -10,13 +10,13 @@ use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 
 use super::HostFilter;
-use super::filter::host_name;
+use super::filter::normalize_host;
 
 /// Further queries are dropped, and their senders ask again.
 const MAX_OPEN_QUERIES: usize = 64;
 /// This many addresses fit in the 512 bytes that every client accepts.
 const MAX_ADDRESSES: usize = 8;
-const TIME_TO_LIVE: u32 = 30;
+const TTL_SECONDS: u32 = 30;
 
 pub(super) async fn serve(socket: UdpSocket, filter: Arc<HostFilter>) {
     let socket = Arc::new(socket);
@@ -46,7 +46,7 @@ async fn answer(query: &[u8], filter: &HostFilter) -> Option<Vec<u8>> {
         _ => None,
     };
     let wants_address = matches!(question.qtype, QTYPE::TYPE(TYPE::A | TYPE::AAAA));
-    let outcome = match host_name(&question.qname.to_string()).filter(|_| wants_address) {
+    let outcome = match normalize_host(&question.qname.to_string()).filter(|_| wants_address) {
         Some(host) => resolve(&host, filter).await,
         None => Err(RCODE::Refused),
     };
@@ -54,7 +54,7 @@ async fn answer(query: &[u8], filter: &HostFilter) -> Option<Vec<u8>> {
         Ok(addresses) => {
             let records = addresses.into_iter().filter_map(record).take(MAX_ADDRESSES);
             let answer =
-                |it| ResourceRecord::new(question.qname.clone(), CLASS::IN, TIME_TO_LIVE, it);
+                |it| ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, it);
             reply.answers.extend(records.map(answer));
         }
         Err(code) => *reply.rcode_mut() = code,

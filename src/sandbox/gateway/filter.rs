@@ -74,8 +74,8 @@ impl HostFilter {
     /// Decides whether `host` may be reached, and logs that. `host` must come from [`normalize_host`].
     pub(super) async fn allows(&self, host: &str) -> bool {
         // Programs look up this machine's own name, and tests look up names that cannot exist.
-        if host == own_name() || host.ends_with(".invalid") {
-            return host == own_name();
+        if host == machine_hostname() || host.ends_with(".invalid") {
+            return host == machine_hostname();
         }
         let allowed = match &self.unknown {
             _ if self.policy.opens_host(host) => true,
@@ -96,7 +96,7 @@ impl HostFilter {
 
     /// Learns `host` once it has been reached or resolved, so that names that a test makes up are not learned.
     pub(super) fn record_reached(&self, host: &str) {
-        let is_open_anyway = self.policy.opens_host(host) || host == own_name();
+        let is_open_anyway = self.policy.opens_host(host) || host == machine_hostname();
         if matches!(self.unknown, UnknownHosts::Learn) && !is_open_anyway {
             self.learned.add(host);
         }
@@ -128,12 +128,12 @@ impl HostFilter {
     }
 }
 
-fn own_name() -> String {
+fn machine_hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase()
 }
 
 /// Spells `host` as policies and logs do. Returns `None` if it is neither a host name nor an address.
-pub(super) fn host_name(host: &str) -> Option<String> {
+pub(super) fn normalize_host(host: &str) -> Option<String> {
     let host = host.trim_start_matches('[').trim_end_matches([']', '.']);
     if let Ok(address) = host.parse::<IpAddr>() {
         return Some(address.to_canonical().to_string());

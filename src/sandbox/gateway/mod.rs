@@ -17,14 +17,14 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-pub use addresses::{Destination, GATEWAY_IP, PROXY_ADDRESS, Ports};
+pub use addresses::{DestinationKind, GATEWAY_IP, PROXY_ADDRESS, GatewayPorts};
 pub use filter::{HostFilter, HostLog, HostRequest, UnknownHosts};
-pub use proxy::consent_request;
+pub use proxy::connect_permission_request;
 
 /// Serves one process tree, until it is dropped.
 #[derive(Debug)]
 pub struct Gateway {
-    ports: Ports,
+    ports: GatewayPorts,
     _servers: JoinSet<()>,
 }
 
@@ -34,7 +34,7 @@ impl Gateway {
             (TcpListener::bind((GATEWAY_IP, 0))?, UdpSocket::bind((GATEWAY_IP, 0))?);
         listener.set_nonblocking(true)?;
         socket.set_nonblocking(true)?;
-        let ports = Ports {
+        let ports = GatewayPorts {
             proxy: listener.local_addr()?.port(),
             dns: socket.local_addr()?.port(),
             users_proxies: upstream::local_ports(),
@@ -45,7 +45,7 @@ impl Gateway {
         Ok(Self { ports, _servers: servers })
     }
 
-    pub fn ports(&self) -> &Ports {
+    pub fn ports(&self) -> &GatewayPorts {
         &self.ports
     }
 

@@ -20,8 +20,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::filter::host_name;
-use super::{Destination, HostFilter, Ports, upstream};
+use super::filter::normalize_host;
+use super::{DestinationKind, HostFilter, GatewayPorts, upstream};
 
 /// A connection takes two of the run's file descriptors. Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 256;
@@ -30,22 +30,22 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const ADDRESS_HEAD_START: Duration = Duration::from_millis(250);
 
 /// Starts the path at which the supervisor asks about a direct connection.
-const CONSENT_PATH: &str = "/may-connect/";
+const CONNECT_PERMISSION_PATH: &str = "/may-connect/";
 
 /// The request with which the supervisor asks about `address`. The status 200 means yes.
-pub fn consent_request(address: IpAddr) -> String {
-    format!("GET {CONSENT_PATH}{} HTTP/1.0\r\n\r\n", address.to_canonical())
+pub fn connect_permission_request(address: IpAddr) -> String {
+    format!("GET {CONNECT_PERMISSION_PATH}{} HTTP/1.0\r\n\r\n", address.to_canonical())
 }
 
 #[derive(Clone)]
-struct Connection {
+struct ProxyConnection {
     filter: Arc<HostFilter>,
-    ports: Ports,
+    ports: GatewayPorts,
     /// It is shared because a tunnel outlives the request that opened it, and still counts as a connection.
     _permit: Arc<OwnedSemaphorePermit>,
 }
 
-pub(super) async fn serve(listener: TcpListener, filter: Arc<HostFilter>, ports: Ports) {
+pub(super) async fn serve(listener: TcpListener, filter: Arc<HostFilter>, ports: GatewayPorts) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut connections = JoinSet::new();
     loop {
@@ -57,8 +57,8 @@ pub(super) async fn serve(listener: TcpListener, filter: Arc<HostFilter>, ports:
         let Ok(permit) = permits.clone().try_acquire_owned() else { continue };
         let _ = stream.set_nodelay(true);
         let connection =
-            Connection { filter: filter.clone(), ports: ports.clone(), _permit: permit.into() };
-        let service = service_fn(move |request| connection.clone().answer(request));
+            ProxyConnection { filter: filter.clone(), ports: ports.clone(), _permit: permit.into() };
+        let service = service_fn(move |request| connection.clone().handle_request(request));
         let serving = http1::Builder::new()
             .preserve_header_case(true)
             .serve_connection(TokioIo::new(stream), service);
@@ -67,12 +67,12 @@ pub(super) async fn serve(listener: TcpListener, filter: Arc<HostFilter>, ports:
     }
 }
 
-impl Connection {
-    async fn answer(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let direct = request.uri().path().strip_prefix(CONSENT_PATH).and_then(|it| it.parse().ok());
+impl ProxyConnection {
+    async fn handle_request(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+        let direct = request.uri().path().strip_prefix(CONNECT_PERMISSION_PATH).and_then(|it| it.parse().ok());
         let target = request.uri().authority().cloned();
         let host = match &target {
-            Some(target) => host_name(target.host()),
+            Some(target) => normalize_host(target.host()),
             None => direct.map(|address| self.filter.name_of(address)),
         };
         let Some(host) = host else {
@@ -107,11 +107,11 @@ impl Connection {
         host: &str,
         target: &Authority,
     ) -> io::Result<Response<Body>> {
-        trait Stream: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
-        impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Stream for T {}
+        trait TunnelStream: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+        impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> TunnelStream for T {}
 
-        let mut server: Box<dyn Stream> = match users_proxy("https", host, target) {
-            Some(proxy) => Box::new(within_deadline(upstream::tunnel(&proxy, target)).await?),
+        let mut server: Box<dyn TunnelStream> = match users_proxy("https", host, target) {
+            Some(proxy) => Box::new(with_connect_timeout(upstream::tunnel(&proxy, target)).await?),
             None => Box::new(self.connect(host, target.port_u16().unwrap_or(443)).await?),
         };
         tokio::spawn(async move {
@@ -140,13 +140,13 @@ impl Connection {
         headers.remove("proxy-connection");
         headers.remove(CONNECTION);
         // Servers that share an address are told apart by `Host`, so it must name the host that was checked.
-        let judged = target.as_str().rsplit('@').next().unwrap_or_default();
-        headers.insert(HOST, judged.parse().map_err(io::Error::other)?);
+        let checked_host = target.as_str().rsplit('@').next().unwrap_or_default();
+        headers.insert(HOST, checked_host.parse().map_err(io::Error::other)?);
         let server = match users_proxy("http", host, target) {
             Some(proxy) => {
                 headers
                     .extend(proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
-                within_deadline(upstream::connect(&proxy)).await?
+                with_connect_timeout(upstream::connect(&proxy)).await?
             }
             None => {
                 let path = request.uri().path_and_query().cloned();
@@ -158,10 +158,10 @@ impl Connection {
     }
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
-        let is_open = |address: &SocketAddr| match self.ports.classify_here(*address) {
-            Destination::ThisMachine => true,
-            Destination::OtherHost => !is_loopback(host),
-            Destination::Proxy | Destination::NameServer | Destination::Closed => false,
+        let is_open = |address: &SocketAddr| match self.ports.classify_on_this_machine(*address) {
+            DestinationKind::ThisMachine => true,
+            DestinationKind::OtherHost => !is_loopback(host),
+            DestinationKind::Proxy | DestinationKind::NameServer | DestinationKind::Closed => false,
         };
         let attempt = |(position, address): (u32, SocketAddr)| {
             Box::pin(async move {
@@ -180,7 +180,7 @@ impl Connection {
             let (stream, _) = futures_util::future::select_ok(attempts).await?;
             stream.set_nodelay(true).map(|()| stream)
         };
-        within_deadline(connecting).await
+        with_connect_timeout(connecting).await
     }
 }
 
@@ -194,7 +194,7 @@ fn is_loopback(host: &str) -> bool {
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
 }
 
-async fn within_deadline<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+async fn with_connect_timeout<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout(CONNECT_TIMEOUT, work).await?
 }
 

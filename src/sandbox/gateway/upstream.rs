@@ -16,7 +16,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use super::{Destination, Ports};
+use super::{DestinationKind, GatewayPorts};
 use crate::sandbox::{is_proxy_variable, user_variables};
 
 pub fn proxy_for(scheme: &str, target: &Authority) -> Option<Proxy> {
@@ -27,14 +27,14 @@ pub fn proxy_for(scheme: &str, target: &Authority) -> Option<Proxy> {
 /// The ports of the user's proxies that listen on this machine.
 pub fn local_ports() -> Vec<u16> {
     static PORTS: LazyLock<Vec<u16>> = LazyLock::new(|| {
-        let none = Ports { proxy: 0, dns: 0, users_proxies: Vec::new() };
+        let none = GatewayPorts { proxy: 0, dns: 0, users_proxies: Vec::new() };
         let is_list = |name: &str| name.to_ascii_uppercase().ends_with("NO_PROXY");
         let urls =
             user_variables().iter().filter(|(name, _)| is_proxy_variable(name) && !is_list(name));
         urls.filter_map(|(_, url)| url.to_str()?.parse::<Uri>().ok())
             .filter_map(|url| address_of(&url).to_socket_addrs().ok())
             .flatten()
-            .filter(|address| none.classify_here(*address) == Destination::ThisMachine)
+            .filter(|address| none.classify_on_this_machine(*address) == DestinationKind::ThisMachine)
             .map(|address| address.port())
             .collect()
     });

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::folder::FolderHandle;
-use super::places::{UserEnvironment, in_caches};
+use super::places::{UserEnvironment, path_in_caches};
 use super::settings::{open_regular, read_text};
 use super::tree::{ClosedPaths, is_hidden};
 
@@ -24,27 +24,27 @@ const INSTALLATIONS: &[(&str, u8)] = &[
     (".gradle/jdks", 1),
 ];
 
-const MAX_LOCK_BYTES: u64 = 8 << 20;
+const MAX_LOCK_FILE_BYTES: u64 = 8 << 20;
 /// How many of a project's top folders are searched for a lock file.
 const MAX_FOLDERS: usize = 100;
 
-pub struct Downloads<'a> {
+pub struct DownloadLinker<'a> {
     pub user: UserEnvironment<'a>,
     pub closed: &'a ClosedPaths<'a>,
     pub caches: &'a Path,
     pub folder: &'a FolderHandle,
 }
 
-impl Downloads<'_> {
+impl DownloadLinker<'_> {
     /// Links the installed tools, the crates and the Go modules. The caches of the last two are large, so only what
     /// the lock files of `projects` name is linked.
     pub fn link(&self, projects: &[&Path]) {
         let installations =
-            INSTALLATIONS.iter().map(|&(place, depth)| match self.users_cache(place) {
-                Some(source) => self.link_level(&source, &in_caches(place), depth),
+            INSTALLATIONS.iter().map(|&(path_in_home, depth)| match self.users_cache(path_in_home) {
+                Some(source) => self.link_level(&source, &path_in_caches(path_in_home), depth),
                 None => Ok(()),
             });
-        for result in installations.chain([self.crates(projects), self.go_modules(projects)]) {
+        for result in installations.chain([self.link_crates(projects), self.link_go_modules(projects)]) {
             if let Err(error) = result {
                 tracing::warn!("cannot link a download into {}: {error}", self.caches.display());
             }
@@ -52,12 +52,12 @@ impl Downloads<'_> {
     }
 
     /// The path of the user's own cache for `path_in_home`, if it exists and is not closed.
-    fn users_cache(&self, place: &str) -> Option<PathBuf> {
-        self.user.locate(place.as_ref()).filter(|path| path.is_dir() && !self.closed.covers(path))
+    fn users_cache(&self, path_in_home: &str) -> Option<PathBuf> {
+        self.user.locate(path_in_home.as_ref()).filter(|path| path.is_dir() && !self.closed.contains(path))
     }
 
     fn link_level(&self, source: &Path, relative: &Path, depth: u8) -> io::Result<()> {
-        let folder = self.folder.make(relative)?;
+        let folder = self.folder.create_folders(relative)?;
         // Remove the links whose targets the user has deleted, since they would block a new download.
         let entries = fs::read_dir(self.caches.join(relative))?.flatten();
         entries
@@ -77,15 +77,15 @@ impl Downloads<'_> {
         Ok(())
     }
 
-    fn crates(&self, projects: &[&Path]) -> io::Result<()> {
+    fn link_crates(&self, projects: &[&Path]) -> io::Result<()> {
         let Some(source) = self.users_cache(".cargo/registry") else { return Ok(()) };
-        let ours = in_caches(".cargo/registry");
-        let locks = lock_lines(projects, "Cargo.lock");
+        let cache_path = path_in_caches(".cargo/registry");
+        let locks = lock_file_lines(projects, "Cargo.lock");
         let quoted =
             |line: &'_ str, key| Some(line.strip_prefix(key)?.trim_matches('"').to_owned());
         let packages: Vec<_> = (locks.windows(2))
             .filter_map(|pair| quoted(&pair[0], "name = ").zip(quoted(&pair[1], "version = ")))
-            .filter(|(name, version)| is_plain(name) && is_plain(version))
+            .filter(|(name, version)| is_safe_path_part(name) && is_safe_path_part(version))
             .collect();
         if packages.is_empty() {
             return Ok(());
@@ -94,10 +94,10 @@ impl Downloads<'_> {
             // Cargo rewrites the files of its index in place, so those are copied.
             let copy = |file: PathBuf, is_stale: bool| {
                 let file = Path::new("index").join(&registry).join(file);
-                let is_wanted = is_stale || !self.caches.join(&ours).join(&file).exists();
+                let is_wanted = is_stale || !self.caches.join(&cache_path).join(&file).exists();
                 match is_wanted.then(|| open_regular(&source.join(&file))).flatten() {
                     Some(contents) => {
-                        self.in_parent(&ours.join(file), |it, name| it.write(name, contents))
+                        self.with_parent_folder(&cache_path.join(file), |it, name| it.write(name, contents))
                     }
                     None => Ok(()),
                 }
@@ -106,17 +106,17 @@ impl Downloads<'_> {
             for (name, version) in &packages {
                 let archive =
                     Path::new("cache").join(&registry).join(format!("{name}-{version}.crate"));
-                let is_new = self.link_file(&source.join(&archive), &ours.join(archive))?;
+                let is_new = self.link_file(&source.join(&archive), &cache_path.join(archive))?;
                 copy(Path::new(".cache").join(index_path(name)), is_new)?;
             }
         }
         Ok(())
     }
 
-    fn go_modules(&self, projects: &[&Path]) -> io::Result<()> {
-        let place = "go/pkg/mod/cache/download";
-        let Some(source) = self.users_cache(place) else { return Ok(()) };
-        for line in lock_lines(projects, "go.sum") {
+    fn link_go_modules(&self, projects: &[&Path]) -> io::Result<()> {
+        let path_in_home = "go/pkg/mod/cache/download";
+        let Some(source) = self.users_cache(path_in_home) else { return Ok(()) };
+        for line in lock_file_lines(projects, "go.sum") {
             let line = escape_capitals(&line);
             let mut words = line.split(' ');
             let Some((module, version)) = words.next().zip(words.next()) else { continue };
@@ -124,10 +124,10 @@ impl Downloads<'_> {
                 Some(version) => (version, &["mod"][..]),
                 None => (version, &["zip", "ziphash", "info"][..]),
             };
-            if module.split('/').all(is_plain) && is_plain(version) {
+            if module.split('/').all(is_safe_path_part) && is_safe_path_part(version) {
                 for kind in kinds {
                     let file = format!("{module}/@v/{version}.{kind}");
-                    self.link_file(&source.join(&file), &in_caches(place).join(file))?;
+                    self.link_file(&source.join(&file), &path_in_caches(path_in_home).join(file))?;
                 }
             }
         }
@@ -141,37 +141,37 @@ impl Downloads<'_> {
             return Ok(false);
         }
         if path.is_symlink() {
-            self.in_parent(relative, |folder, name| {
+            self.with_parent_folder(relative, |folder, name| {
                 folder.remove(name);
                 Ok(())
             })?;
         }
         let is_downloaded = target.is_file();
         if is_downloaded {
-            self.in_parent(relative, |folder, name| folder.link(name, target))?;
+            self.with_parent_folder(relative, |folder, name| folder.link(name, target))?;
         }
         Ok(is_downloaded)
     }
 
-    fn in_parent(
+    fn with_parent_folder(
         &self,
         relative: &Path,
-        act: impl FnOnce(&FolderHandle, &std::ffi::OsStr) -> io::Result<()>,
+        action: impl FnOnce(&FolderHandle, &std::ffi::OsStr) -> io::Result<()>,
     ) -> io::Result<()> {
         let (parent, name) =
             relative.parent().zip(relative.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        act(&self.folder.make(parent)?, name)
+        action(&self.folder.create_folders(parent)?, name)
     }
 }
 
 /// The lines of the lock files at the top of each project and one level down.
-fn lock_lines(projects: &[&Path], name: &str) -> Vec<String> {
+fn lock_file_lines(projects: &[&Path], name: &str) -> Vec<String> {
     let folders = projects.iter().flat_map(|project| {
         let entries = fs::read_dir(project).into_iter().flatten().flatten();
         let inside = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         [project.to_path_buf()].into_iter().chain(inside.take(MAX_FOLDERS).map(|it| it.path()))
     });
-    let (mut locks, mut bytes_left) = (Vec::new(), MAX_LOCK_BYTES);
+    let (mut locks, mut bytes_left) = (Vec::new(), MAX_LOCK_FILE_BYTES);
     for folder in folders {
         if let Some(text) =
             read_text(&folder.join(name), bytes_left).filter(|it| !locks.contains(it))
@@ -185,7 +185,7 @@ fn lock_lines(projects: &[&Path], name: &str) -> Vec<String> {
 
 /// Whether `name` is safe as one part of a path. An agent can write a lock file, and a name in it must not lead out
 /// of the user's cache.
-fn is_plain(name: &str) -> bool {
+fn is_safe_path_part(name: &str) -> bool {
     name.is_ascii() && !name.is_empty() && !name.contains(['/', '\0']) && !name.contains("..")
 }
 

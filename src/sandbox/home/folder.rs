@@ -12,7 +12,7 @@ use std::path::{Component, Path};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-const OPEN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+const OPEN_FOLDER_FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 /// An open folder whose methods never follow a link. Each `name` is that of one entry, and not a path.
 pub struct FolderHandle(OwnedFd);
@@ -20,43 +20,43 @@ pub struct FolderHandle(OwnedFd);
 impl FolderHandle {
     /// No confined process may be able to replace `path` itself.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(path, OPEN_FOLDER, Mode::empty())?))
+        Ok(Self(fs::open(path, OPEN_FOLDER_FLAGS, Mode::empty())?))
     }
 
     /// Opens the folder at `relative`, and creates what is missing. A file or link that is in the way is removed.
-    pub fn make(&self, relative: &Path) -> io::Result<Self> {
+    pub fn create_folders(&self, relative: &Path) -> io::Result<Self> {
         let mut folder = None;
         for component in relative.components() {
             let Component::Normal(name) = component else { return Err(Errno::INVAL.into()) };
-            folder = Some(folder.as_ref().unwrap_or(self).make_child(name)?);
+            folder = Some(folder.as_ref().unwrap_or(self).create_child(name)?);
         }
         folder.map_or_else(|| self.0.try_clone().map(Self), Ok)
     }
 
-    fn make_child(&self, name: &OsStr) -> io::Result<Self> {
-        let open = || fs::openat(&self.0, name, OPEN_FOLDER | OFlags::NOFOLLOW, Mode::empty());
+    fn create_child(&self, name: &OsStr) -> io::Result<Self> {
+        let open = || fs::openat(&self.0, name, OPEN_FOLDER_FLAGS | OFlags::NOFOLLOW, Mode::empty());
         match open() {
             Ok(folder) => return Ok(Self(folder)),
             Err(Errno::NOENT) => {}
             Err(_) => self.remove(name),
         }
-        unless_present(fs::mkdirat(&self.0, name, Mode::RWXU))?;
+        ignore_already_exists(fs::mkdirat(&self.0, name, Mode::RWXU))?;
         Ok(Self(open()?))
     }
 
     /// Makes a link, unless an entry of that name exists.
     pub fn link(&self, name: &OsStr, target: &Path) -> io::Result<()> {
-        unless_present(fs::symlinkat(target, &self.0, name))
+        ignore_already_exists(fs::symlinkat(target, &self.0, name))
     }
 
     /// Replaces a file or a link in one step, so that no reader sees a part of the contents.
     pub fn write(&self, name: &OsStr, mut contents: impl Read) -> io::Result<()> {
-        let draft = format!(".draft-{:x}", fastrand::u64(..));
+        let temp_name = format!(".draft-{:x}", fastrand::u64(..));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(fs::openat(&self.0, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+        let mut file = File::from(fs::openat(&self.0, &temp_name, flags, Mode::RUSR | Mode::WUSR)?);
         io::copy(&mut contents, &mut file)
-            .and_then(|_| Ok(fs::renameat(&self.0, &draft, &self.0, name)?))
-            .inspect_err(|_| self.remove(draft.as_ref()))
+            .and_then(|_| Ok(fs::renameat(&self.0, &temp_name, &self.0, name)?))
+            .inspect_err(|_| self.remove(temp_name.as_ref()))
     }
 
     pub fn names(&self) -> io::Result<Vec<OsString>> {
@@ -70,7 +70,7 @@ impl FolderHandle {
 
     /// Opens the entry if it is a real folder.
     pub fn child(&self, name: &OsStr) -> Option<Self> {
-        fs::openat(&self.0, name, OPEN_FOLDER | OFlags::NOFOLLOW, Mode::empty()).ok().map(Self)
+        fs::openat(&self.0, name, OPEN_FOLDER_FLAGS | OFlags::NOFOLLOW, Mode::empty()).ok().map(Self)
     }
 
     pub fn has_link(&self, name: &OsStr, target: &Path) -> bool {
@@ -108,7 +108,7 @@ impl FolderHandle {
     }
 }
 
-fn unless_present(result: rustix::io::Result<()>) -> io::Result<()> {
+fn ignore_already_exists(result: rustix::io::Result<()>) -> io::Result<()> {
     match result {
         Ok(()) | Err(Errno::EXIST) => Ok(()),
         Err(error) => Err(error.into()),

@@ -21,14 +21,14 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use downloads::Downloads;
+use downloads::DownloadLinker;
 use folder::FolderHandle;
-use layout::Layout;
+use layout::HomeLayout;
 use places::{
-    PLACES, PNPM_STORE, PlaceKind, SETTINGS, SetWhen, UserEnvironment, VARIABLES, in_caches,
+    TOOL_PATHS, PNPM_STORE, ToolPathKind, SETTINGS_FILES, SetWhen, UserEnvironment, PATH_VARIABLES, path_in_caches,
 };
-pub use request::HomeRequest;
-use scrub::Format;
+pub use request::HomeSpec;
+use scrub::SettingsFormat;
 pub use settings::checkout_files_with_credentials;
 use tree::{ClosedPaths, HomeNode, HomeTree};
 
@@ -60,7 +60,7 @@ pub struct PrivateHome {
 pub struct CredentialFiles {
     /// `setup` can read these.
     pub package_managers: Vec<PathBuf>,
-    pub gits: Vec<PathBuf>,
+    pub git_settings: Vec<PathBuf>,
 }
 
 impl PrivateHome {
@@ -73,14 +73,14 @@ impl PrivateHome {
     /// Makes the home as it was when it was new.
     pub fn restore(&self) -> io::Result<()> {
         self.entries
-            .restore(&FolderHandle::open(&self.temp)?.make(self.name().as_ref())?, &self.temp)
+            .restore(&FolderHandle::open(&self.temp)?.create_folders(self.name().as_ref())?, &self.temp)
     }
 
     /// Puts back the settings and links in Cargo's home, which all the homes of a worktree share. What
     /// `setup` has installed there stays.
     pub fn restore_shared_settings(&self) -> io::Result<()> {
         let folder =
-            FolderHandle::open(&self.temp)?.make(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
+            FolderHandle::open(&self.temp)?.create_folders(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
         self.cargo_entries.restore_children(&folder, &self.temp)
     }
 
@@ -90,55 +90,55 @@ impl PrivateHome {
 }
 
 /// Creates the home on disk, and works out the variables that lead tools to it.
-pub fn prepare(request: &HomeRequest) -> io::Result<PrivateHome> {
-    let (temp, name) = (request.folder.parent().zip(request.folder.file_name()))
+pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
+    let (temp, name) = (spec.folder.parent().zip(spec.folder.file_name()))
         .ok_or(io::ErrorKind::InvalidInput)?;
-    let user = UserEnvironment(request.user);
-    let closed = ClosedPaths::new(request.readable, request.writable, request.unreadable);
-    let layout = Layout::new(request, &closed);
+    let user = UserEnvironment(spec.user);
+    let closed = ClosedPaths::new(spec.readable, spec.writable, spec.unreadable);
+    let layout = HomeLayout::new(spec, &closed);
     let mut settings = settings::read_all(user);
     let mut home = layout.tree(&settings);
     settings.retain(|file| !layout.withholds(file));
 
     let shared_path = temp.join(SHARED_FOLDER);
     let mut shared = HomeTree::default();
-    for place in places_of(PlaceKind::SharedFolder) {
-        let folder = home.children.insert(place.into(), HomeNode::Link(shared_path.join(place)));
-        shared.children.extend(folder.map(|folder| (place.into(), folder)));
+    for path_in_home in tool_paths_of_kind(ToolPathKind::SharedFolder) {
+        let folder = home.children.insert(path_in_home.into(), HomeNode::Link(shared_path.join(path_in_home)));
+        shared.children.extend(folder.map(|folder| (path_in_home.into(), folder)));
     }
 
     // Only the first home of a worktree pays for the links to the user's downloads.
-    prepare_caches(request, &closed, request.uses_users_caches && !shared_path.exists())?;
+    prepare_caches(spec, &closed, spec.uses_users_caches && !shared_path.exists())?;
     let temp_folder = FolderHandle::open(temp)?;
     home.link_sources(&closed);
     shared.link_sources(&closed);
-    home.write(&temp_folder.make(name.as_ref())?)?;
+    home.write(&temp_folder.create_folders(name.as_ref())?)?;
 
-    let resolve = |place: &str| match home.resolve(request.folder, place.as_ref()) {
-        path if path.starts_with(&shared_path) => shared.resolve(&shared_path, place.as_ref()),
+    let resolve = |path_in_home: &str| match home.resolve(spec.folder, path_in_home.as_ref()) {
+        path if path.starts_with(&shared_path) => shared.resolve(&shared_path, path_in_home.as_ref()),
         path => path,
     };
     let mut variables = variables::mirrors(user, &settings);
-    if request.has_credentials {
+    if spec.has_credentials {
         variables.extend(variables::credentials(user, &settings));
     } else {
-        variables.extend(variables::blank_tokens(user, &settings, &real_path(request.worktree)));
+        variables.extend(variables::blank_tokens(user, &settings, &real_path(spec.worktree)));
     }
     let is_passed = |name: &String| {
-        request.user.contains_key(name)
-            && request.pass_env.iter().any(|it| text::matches_wildcard(it, name))
+        spec.user.contains_key(name)
+            && spec.pass_env.iter().any(|it| text::matches_wildcard(it, name))
     };
     // Leave out what `pass_env` names, so that the process inherits the user's value.
     variables.retain(|name, _| !is_passed(name));
-    variables.extend(path_variables(request, &closed, temp, resolve));
+    variables.extend(path_variables(spec, &closed, temp, resolve));
     // npm warns about this variable of pnpm's, so it is set only to override a setting.
     if settings.iter().any(|file| file.original.contains("store-dir")) {
         variables.insert("npm_config_store_dir".into(), resolve(PNPM_STORE).into());
     }
 
     let cargo_entries = take_cargo_entries(&mut shared);
-    shared.write(&temp_folder.make(SHARED_FOLDER.as_ref())?)?;
-    let (folder, variables) = (request.folder.into(), variables.into_iter().collect());
+    shared.write(&temp_folder.create_folders(SHARED_FOLDER.as_ref())?)?;
+    let (folder, variables) = (spec.folder.into(), variables.into_iter().collect());
     let home = PrivateHome { folder, variables, temp: temp.into(), entries: home, cargo_entries };
     home.restore_shared_settings()?;
     Ok(home)
@@ -152,7 +152,7 @@ fn take_cargo_entries(shared: &mut HomeTree) -> HomeTree {
         _ => HomeTree::default(),
     };
     for name in
-        SETTINGS.iter().filter_map(|(place, _)| Path::new(place).strip_prefix(CARGO_HOME).ok())
+        SETTINGS_FILES.iter().filter_map(|(path_in_home, _)| Path::new(path_in_home).strip_prefix(CARGO_HOME).ok())
     {
         entries.children.entry(name.into()).or_insert(HomeNode::Absent);
     }
@@ -173,7 +173,7 @@ pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
     let mut found = CredentialFiles::default();
     for file in files.filter(|file| file.scrubbed.had_credentials) {
         let paths =
-            if file.format == Format::Git { &mut found.gits } else { &mut found.package_managers };
+            if file.format == SettingsFormat::Git { &mut found.git_settings } else { &mut found.package_managers };
         if !paths.contains(&file.source) {
             paths.push(file.source);
         }
@@ -181,55 +181,55 @@ pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
     found
 }
 
-fn places_of(kind: PlaceKind) -> impl Iterator<Item = &'static str> {
-    PLACES.iter().filter(move |(_, its_kind)| *its_kind == kind).map(|(place, _)| *place)
+fn tool_paths_of_kind(kind: ToolPathKind) -> impl Iterator<Item = &'static str> {
+    TOOL_PATHS.iter().filter(move |(_, its_kind)| *its_kind == kind).map(|(path_in_home, _)| *path_in_home)
 }
 
 fn prepare_caches(
-    request: &HomeRequest,
+    spec: &HomeSpec,
     closed: &ClosedPaths,
     links_downloads: bool,
 ) -> io::Result<()> {
-    std::fs::create_dir_all(request.caches)?;
-    let folder = FolderHandle::open(request.caches)?;
-    for place in places_of(PlaceKind::Cache) {
-        folder.make(&in_caches(place))?;
+    std::fs::create_dir_all(spec.caches)?;
+    let folder = FolderHandle::open(spec.caches)?;
+    for path_in_home in tool_paths_of_kind(ToolPathKind::Cache) {
+        folder.create_folders(&path_in_caches(path_in_home))?;
     }
     if links_downloads {
-        let projects = Vec::from_iter([request.worktree].into_iter().chain(request.checkout));
-        let (user, caches) = (UserEnvironment(request.user), request.caches);
-        Downloads { user, closed, caches, folder: &folder }.link(&projects);
+        let projects = Vec::from_iter([spec.worktree].into_iter().chain(spec.checkout));
+        let (user, caches) = (UserEnvironment(spec.user), spec.caches);
+        DownloadLinker { user, closed, caches, folder: &folder }.link(&projects);
     }
     Ok(())
 }
 
 /// The variables that lead tools to the home and the caches.
 fn path_variables(
-    request: &HomeRequest,
+    spec: &HomeSpec,
     closed: &ClosedPaths,
     temp: &Path,
     resolve: impl Fn(&str) -> PathBuf,
 ) -> Variables {
-    let user = UserEnvironment(request.user);
+    let user = UserEnvironment(spec.user);
     let mut variables = Variables::new();
     let mut set = |name: &str, value: OsString| variables.insert(name.into(), value);
-    set("HOME", request.folder.into());
-    for &(name, place, when) in VARIABLES {
+    set("HOME", spec.folder.into());
+    for &(name, path_in_home, when) in PATH_VARIABLES {
         if when == SetWhen::Always || user.path_in(name).is_some() {
-            set(name, resolve(place).into());
+            set(name, resolve(path_in_home).into());
         }
     }
 
-    let users_cache = |place: &str, content: &str| {
-        let path = user.locate(place.as_ref()).filter(|path| *path != resolve(place))?;
-        let is_open = !closed.covers(&path);
-        (request.uses_users_caches && is_open && path.join(content).is_dir()).then_some(path)
+    let users_cache = |path_in_home: &str, content: &str| {
+        let path = user.locate(path_in_home.as_ref()).filter(|path| *path != resolve(path_in_home))?;
+        let is_open = !closed.contains(&path);
+        (spec.uses_users_caches && is_open && path.join(content).is_dir()).then_some(path)
     };
     if let Some(read_only) = users_cache(".gradle/caches", "modules-2") {
         set("GRADLE_RO_DEP_CACHE", read_only.into());
     }
     let (repository, read_only) = (resolve(".m2/repository"), users_cache(".m2/repository", ""));
     set("MAVEN_OPTS", variables::maven_options(user, &repository, read_only.as_deref()).into());
-    set("JAVA_TOOL_OPTIONS", variables::jvm_options(user, request.folder, temp).into());
+    set("JAVA_TOOL_OPTIONS", variables::jvm_options(user, spec.folder, temp).into());
     variables
 }

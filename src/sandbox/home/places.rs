@@ -3,12 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::scrub::Format;
+use super::scrub::SettingsFormat;
 use crate::sandbox::Variables;
 
 /// What a private home has at one of the [`TOOL_PATHS`].
 #[derive(Clone, Copy, PartialEq)]
-pub enum PlaceKind {
+pub enum ToolPathKind {
     /// A link to the user's folder, which stays read-only.
     Link,
     /// A real folder of links to the user's entries, in which tools can make their own.
@@ -28,88 +28,88 @@ pub enum PlaceKind {
 }
 
 /// The paths that are not simply linked to the user's. A folder must come before the paths in it.
-pub const PLACES: &[(&str, PlaceKind)] = &[
-    (".cache", PlaceKind::Cache),
-    (".config", PlaceKind::Folder),
-    (".config/chromium-headless", PlaceKind::Absent),
-    (".config/google-chrome-headless", PlaceKind::Absent),
-    (".config/google-chrome-for-testing", PlaceKind::Absent),
-    (".config/google-chrome-for-testing-headless", PlaceKind::Absent),
-    (".local/share", PlaceKind::Folder),
-    (".local/share/pki", PlaceKind::Absent),
-    (".local/state", PlaceKind::Folder),
-    (".run", PlaceKind::Empty),
-    (".rustup", PlaceKind::Link),
-    (".cargo", PlaceKind::SharedFolder),
-    (".cargo/registry", PlaceKind::Cache),
-    (".cargo/git", PlaceKind::Cache),
-    (".cargo/.package-cache", PlaceKind::CacheFile),
-    (".cargo/.package-cache-mutate", PlaceKind::CacheFile),
-    (".cargo/.global-cache", PlaceKind::CacheFile),
-    ("go", PlaceKind::SharedFolder),
-    ("go/bin", PlaceKind::Folder),
-    ("go/pkg", PlaceKind::Cache),
-    (".npm", PlaceKind::Cache),
-    (".yarn/berry", PlaceKind::Cache),
-    (".bun/install/cache", PlaceKind::Cache),
-    (".local/share/uv/python", PlaceKind::Cache),
-    (".local/share/uv/tools", PlaceKind::Folder),
-    (".m2/repository", PlaceKind::Cache),
-    (".m2/wrapper", PlaceKind::Cache),
-    (".gradle", PlaceKind::Empty),
-    (".gradle/caches", PlaceKind::Cache),
-    (".gradle/wrapper", PlaceKind::Cache),
-    (".gradle/jdks", PlaceKind::Cache),
+pub const TOOL_PATHS: &[(&str, ToolPathKind)] = &[
+    (".cache", ToolPathKind::Cache),
+    (".config", ToolPathKind::Folder),
+    (".config/chromium-headless", ToolPathKind::Absent),
+    (".config/google-chrome-headless", ToolPathKind::Absent),
+    (".config/google-chrome-for-testing", ToolPathKind::Absent),
+    (".config/google-chrome-for-testing-headless", ToolPathKind::Absent),
+    (".local/share", ToolPathKind::Folder),
+    (".local/share/pki", ToolPathKind::Absent),
+    (".local/state", ToolPathKind::Folder),
+    (".run", ToolPathKind::Empty),
+    (".rustup", ToolPathKind::Link),
+    (".cargo", ToolPathKind::SharedFolder),
+    (".cargo/registry", ToolPathKind::Cache),
+    (".cargo/git", ToolPathKind::Cache),
+    (".cargo/.package-cache", ToolPathKind::CacheFile),
+    (".cargo/.package-cache-mutate", ToolPathKind::CacheFile),
+    (".cargo/.global-cache", ToolPathKind::CacheFile),
+    ("go", ToolPathKind::SharedFolder),
+    ("go/bin", ToolPathKind::Folder),
+    ("go/pkg", ToolPathKind::Cache),
+    (".npm", ToolPathKind::Cache),
+    (".yarn/berry", ToolPathKind::Cache),
+    (".bun/install/cache", ToolPathKind::Cache),
+    (".local/share/uv/python", ToolPathKind::Cache),
+    (".local/share/uv/tools", ToolPathKind::Folder),
+    (".m2/repository", ToolPathKind::Cache),
+    (".m2/wrapper", ToolPathKind::Cache),
+    (".gradle", ToolPathKind::Empty),
+    (".gradle/caches", ToolPathKind::Cache),
+    (".gradle/wrapper", ToolPathKind::Cache),
+    (".gradle/jdks", ToolPathKind::Cache),
 ];
 
 /// The settings files that are copied without their credentials. A path that ends in `/` means each file in it.
-pub const SETTINGS: &[(&str, Format)] = &[
-    (".gitconfig", Format::Git),
-    (".config/git/config", Format::Git),
-    (".moved/gitconfig", Format::Git),
-    (".cargo/config.toml", Format::Toml),
-    (".cargo/config", Format::Toml),
-    (".cargo/credentials.toml", Format::Credentials),
-    (".cargo/credentials", Format::Credentials),
-    (".npmrc", Format::Ini),
-    (".moved/npmrc", Format::Ini),
-    (".config/pnpm/rc", Format::Ini),
-    (".config/pnpm/auth.ini", Format::Ini),
-    (".config/pnpm/config.yaml", Format::Yaml),
-    (".yarnrc", Format::Ini),
-    (".yarnrc.yml", Format::Yaml),
-    (".bunfig.toml", Format::Toml),
-    (".config/.bunfig.toml", Format::Toml),
-    (".pip/pip.conf", Format::Ini),
-    (".config/pip/pip.conf", Format::Ini),
-    (".moved/pip.conf", Format::Ini),
-    (".config/uv/uv.toml", Format::Toml),
-    (".moved/uv.toml", Format::Toml),
-    (".local/share/uv/credentials/credentials.toml", Format::Credentials),
-    (".config/pypoetry/config.toml", Format::Toml),
-    (".config/pypoetry/auth.toml", Format::Credentials),
-    (".config/pdm/config.toml", Format::Toml),
-    (".condarc", Format::Yaml),
-    (".config/go/env", Format::Ini),
-    (".moved/goenv", Format::Ini),
-    (".m2/settings.xml", Format::Xml),
-    (".m2/settings-security.xml", Format::Credentials),
-    (".gradle/gradle.properties", Format::Properties),
-    (".gradle/init.gradle", Format::Script),
-    (".gradle/init.gradle.kts", Format::Script),
-    (".gradle/init.d/", Format::Script),
-    (".config/composer/auth.json", Format::Credentials),
-    (".composer/auth.json", Format::Credentials),
-    (".bundle/config", Format::Bundler),
-    (".moved/bundle-config", Format::Bundler),
-    (".nuget/NuGet/NuGet.Config", Format::Xml),
-    (".nuget/NuGet/nuget.config", Format::Xml),
-    (".config/NuGet/NuGet.Config", Format::Xml),
+pub const SETTINGS_FILES: &[(&str, SettingsFormat)] = &[
+    (".gitconfig", SettingsFormat::Git),
+    (".config/git/config", SettingsFormat::Git),
+    (".moved/gitconfig", SettingsFormat::Git),
+    (".cargo/config.toml", SettingsFormat::Toml),
+    (".cargo/config", SettingsFormat::Toml),
+    (".cargo/credentials.toml", SettingsFormat::Credentials),
+    (".cargo/credentials", SettingsFormat::Credentials),
+    (".npmrc", SettingsFormat::Ini),
+    (".moved/npmrc", SettingsFormat::Ini),
+    (".config/pnpm/rc", SettingsFormat::Ini),
+    (".config/pnpm/auth.ini", SettingsFormat::Ini),
+    (".config/pnpm/config.yaml", SettingsFormat::Yaml),
+    (".yarnrc", SettingsFormat::Ini),
+    (".yarnrc.yml", SettingsFormat::Yaml),
+    (".bunfig.toml", SettingsFormat::Toml),
+    (".config/.bunfig.toml", SettingsFormat::Toml),
+    (".pip/pip.conf", SettingsFormat::Ini),
+    (".config/pip/pip.conf", SettingsFormat::Ini),
+    (".moved/pip.conf", SettingsFormat::Ini),
+    (".config/uv/uv.toml", SettingsFormat::Toml),
+    (".moved/uv.toml", SettingsFormat::Toml),
+    (".local/share/uv/credentials/credentials.toml", SettingsFormat::Credentials),
+    (".config/pypoetry/config.toml", SettingsFormat::Toml),
+    (".config/pypoetry/auth.toml", SettingsFormat::Credentials),
+    (".config/pdm/config.toml", SettingsFormat::Toml),
+    (".condarc", SettingsFormat::Yaml),
+    (".config/go/env", SettingsFormat::Ini),
+    (".moved/goenv", SettingsFormat::Ini),
+    (".m2/settings.xml", SettingsFormat::Xml),
+    (".m2/settings-security.xml", SettingsFormat::Credentials),
+    (".gradle/gradle.properties", SettingsFormat::Properties),
+    (".gradle/init.gradle", SettingsFormat::Script),
+    (".gradle/init.gradle.kts", SettingsFormat::Script),
+    (".gradle/init.d/", SettingsFormat::Script),
+    (".config/composer/auth.json", SettingsFormat::Credentials),
+    (".composer/auth.json", SettingsFormat::Credentials),
+    (".bundle/config", SettingsFormat::Bundler),
+    (".moved/bundle-config", SettingsFormat::Bundler),
+    (".nuget/NuGet/NuGet.Config", SettingsFormat::Xml),
+    (".nuget/NuGet/nuget.config", SettingsFormat::Xml),
+    (".config/NuGet/NuGet.Config", SettingsFormat::Xml),
 ];
 
 /// The settings that package managers also read from a project's folder.
-pub const PROJECT_SETTINGS: &[(&str, Format)] =
-    &[(".npmrc", Format::Ini), (".yarnrc.yml", Format::Yaml), (".bundle/config", Format::Bundler)];
+pub const PROJECT_SETTINGS_FILES: &[(&str, SettingsFormat)] =
+    &[(".npmrc", SettingsFormat::Ini), (".yarnrc.yml", SettingsFormat::Yaml), (".bundle/config", SettingsFormat::Bundler)];
 
 /// When a process gets one of the [`PATH_VARIABLES`].
 #[derive(Clone, Copy, PartialEq)]
@@ -117,58 +117,58 @@ pub enum SetWhen {
     /// For a path that a settings file can move too, for a tool that ignores `HOME`, and for a tool that records the
     /// path, which must then be the same for every role.
     Always,
-    IfUserDoes,
+    IfUserSetsIt,
 }
 
 /// Each variable that moves a path, and that path. `.moved` holds the files that exist only where a variable says.
-pub const VARIABLES: &[(&str, &str, SetWhen)] = &[
+pub const PATH_VARIABLES: &[(&str, &str, SetWhen)] = &[
     ("XDG_CACHE_HOME", ".cache", SetWhen::Always),
-    ("XDG_CONFIG_HOME", ".config", SetWhen::IfUserDoes),
-    ("XDG_DATA_HOME", ".local/share", SetWhen::IfUserDoes),
-    ("XDG_STATE_HOME", ".local/state", SetWhen::IfUserDoes),
-    ("XDG_RUNTIME_DIR", ".run", SetWhen::IfUserDoes),
-    ("GIT_CONFIG_GLOBAL", ".moved/gitconfig", SetWhen::IfUserDoes),
+    ("XDG_CONFIG_HOME", ".config", SetWhen::IfUserSetsIt),
+    ("XDG_DATA_HOME", ".local/share", SetWhen::IfUserSetsIt),
+    ("XDG_STATE_HOME", ".local/state", SetWhen::IfUserSetsIt),
+    ("XDG_RUNTIME_DIR", ".run", SetWhen::IfUserSetsIt),
+    ("GIT_CONFIG_GLOBAL", ".moved/gitconfig", SetWhen::IfUserSetsIt),
     ("RUSTUP_HOME", ".rustup", SetWhen::Always),
     ("CARGO_HOME", ".cargo", SetWhen::Always),
     ("npm_config_cache", ".npm", SetWhen::Always),
-    ("NPM_CONFIG_CACHE", ".npm", SetWhen::IfUserDoes),
-    ("npm_config_userconfig", ".moved/npmrc", SetWhen::IfUserDoes),
-    ("NPM_CONFIG_USERCONFIG", ".moved/npmrc", SetWhen::IfUserDoes),
+    ("NPM_CONFIG_CACHE", ".npm", SetWhen::IfUserSetsIt),
+    ("npm_config_userconfig", ".moved/npmrc", SetWhen::IfUserSetsIt),
+    ("NPM_CONFIG_USERCONFIG", ".moved/npmrc", SetWhen::IfUserSetsIt),
     ("PNPM_HOME", ".cache/pnpm-home", SetWhen::Always),
     ("pnpm_config_store_dir", PNPM_STORE, SetWhen::Always),
-    ("npm_config_store_dir", PNPM_STORE, SetWhen::IfUserDoes),
-    ("COREPACK_HOME", ".cache/node/corepack", SetWhen::IfUserDoes),
+    ("npm_config_store_dir", PNPM_STORE, SetWhen::IfUserSetsIt),
+    ("COREPACK_HOME", ".cache/node/corepack", SetWhen::IfUserSetsIt),
     ("YARN_GLOBAL_FOLDER", ".yarn/berry", SetWhen::Always),
-    ("YARN_CACHE_FOLDER", ".cache/yarn", SetWhen::IfUserDoes),
+    ("YARN_CACHE_FOLDER", ".cache/yarn", SetWhen::IfUserSetsIt),
     ("BUN_INSTALL_CACHE_DIR", ".bun/install/cache", SetWhen::Always),
-    ("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", SetWhen::IfUserDoes),
-    ("PUPPETEER_CACHE_DIR", ".cache/puppeteer", SetWhen::IfUserDoes),
-    ("CYPRESS_CACHE_FOLDER", ".cache/Cypress", SetWhen::IfUserDoes),
+    ("PLAYWRIGHT_BROWSERS_PATH", ".cache/ms-playwright", SetWhen::IfUserSetsIt),
+    ("PUPPETEER_CACHE_DIR", ".cache/puppeteer", SetWhen::IfUserSetsIt),
+    ("CYPRESS_CACHE_FOLDER", ".cache/Cypress", SetWhen::IfUserSetsIt),
     ("PIP_CACHE_DIR", ".cache/pip", SetWhen::Always),
-    ("PIP_CONFIG_FILE", ".moved/pip.conf", SetWhen::IfUserDoes),
+    ("PIP_CONFIG_FILE", ".moved/pip.conf", SetWhen::IfUserSetsIt),
     ("UV_CACHE_DIR", ".cache/uv", SetWhen::Always),
-    ("UV_CONFIG_FILE", ".moved/uv.toml", SetWhen::IfUserDoes),
+    ("UV_CONFIG_FILE", ".moved/uv.toml", SetWhen::IfUserSetsIt),
     ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", SetWhen::Always),
-    ("UV_TOOL_DIR", ".local/share/uv/tools", SetWhen::IfUserDoes),
-    ("POETRY_CACHE_DIR", ".cache/pypoetry", SetWhen::IfUserDoes),
-    ("PRE_COMMIT_HOME", ".cache/pre-commit", SetWhen::IfUserDoes),
-    ("CCACHE_DIR", ".cache/ccache", SetWhen::IfUserDoes),
+    ("UV_TOOL_DIR", ".local/share/uv/tools", SetWhen::IfUserSetsIt),
+    ("POETRY_CACHE_DIR", ".cache/pypoetry", SetWhen::IfUserSetsIt),
+    ("PRE_COMMIT_HOME", ".cache/pre-commit", SetWhen::IfUserSetsIt),
+    ("CCACHE_DIR", ".cache/ccache", SetWhen::IfUserSetsIt),
     ("GOPATH", "go", SetWhen::Always),
-    ("GOBIN", "go/bin", SetWhen::IfUserDoes),
+    ("GOBIN", "go/bin", SetWhen::IfUserSetsIt),
     ("GOMODCACHE", "go/pkg/mod", SetWhen::Always),
     ("GOCACHE", ".cache/go-build", SetWhen::Always),
-    ("GOENV", ".moved/goenv", SetWhen::IfUserDoes),
-    ("BUNDLE_USER_HOME", ".bundle", SetWhen::IfUserDoes),
-    ("BUNDLE_USER_CONFIG", ".moved/bundle-config", SetWhen::IfUserDoes),
-    ("MAVEN_USER_HOME", ".m2", SetWhen::IfUserDoes),
+    ("GOENV", ".moved/goenv", SetWhen::IfUserSetsIt),
+    ("BUNDLE_USER_HOME", ".bundle", SetWhen::IfUserSetsIt),
+    ("BUNDLE_USER_CONFIG", ".moved/bundle-config", SetWhen::IfUserSetsIt),
+    ("MAVEN_USER_HOME", ".m2", SetWhen::IfUserSetsIt),
     ("GRADLE_USER_HOME", ".gradle", SetWhen::Always),
 ];
 
 pub const PNPM_STORE: &str = ".cache/pnpm-home/store";
 
 /// The path of a cache relative to the project's cache folder, given its path in a home.
-pub fn in_caches(place: &str) -> PathBuf {
-    place.trim_start_matches('.').into()
+pub fn path_in_caches(path_in_home: &str) -> PathBuf {
+    path_in_home.trim_start_matches('.').into()
 }
 
 /// The user's environment, which says where their own caches and settings are.
@@ -181,10 +181,10 @@ impl UserEnvironment<'_> {
     }
 
     /// The user's own path for `path_in_home`, which a variable may have moved.
-    pub fn locate(self, place: &Path) -> Option<PathBuf> {
-        let mut moved_by = VARIABLES.iter().filter(|(_, path, _)| place.as_os_str() == *path);
-        moved_by.find_map(|(name, ..)| self.path_in(name)).or_else(|| match place.parent() {
-            Some(parent) => Some(self.locate(parent)?.join(place.file_name()?)),
+    pub fn locate(self, path_in_home: &Path) -> Option<PathBuf> {
+        let mut moved_by = PATH_VARIABLES.iter().filter(|(_, path, _)| path_in_home.as_os_str() == *path);
+        moved_by.find_map(|(name, ..)| self.path_in(name)).or_else(|| match path_in_home.parent() {
+            Some(parent) => Some(self.locate(parent)?.join(path_in_home.file_name()?)),
             None => self.home(),
         })
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::sandbox::Variables;
 
-pub struct HomeRequest<'a> {
+pub struct HomeSpec<'a> {
     /// Where to make the home. It does not exist yet, and lies in the worktree's temp folder.
     pub folder: &'a Path,
     /// The writable folder that holds the caches.

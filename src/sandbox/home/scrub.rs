@@ -8,10 +8,10 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
-use crate::sandbox::urls::without_credentials;
+use crate::sandbox::urls::without_url_credentials;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Format {
+pub enum SettingsFormat {
     /// Lines of `key = value`, `key: value` or `key "value"`.
     Ini,
     Git,
@@ -29,40 +29,40 @@ pub enum Format {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Scrubbed {
+pub struct ScrubbedSettings {
     pub text: String,
     pub had_credentials: bool,
 }
 
 /// Removes the credentials from `text`. Comments are removed too, because old tokens are often kept in them.
 /// Nothing is kept of a file that cannot be parsed.
-pub fn scrub(format: Format, text: &str) -> Scrubbed {
+pub fn scrub(format: SettingsFormat, text: &str) -> ScrubbedSettings {
     let mut scrubber = Scrubber::default();
     let kept = match format {
-        Format::Ini | Format::Git | Format::Properties => Some(scrubber.lines(format, text)),
-        Format::Bundler => Some(scrubber.bundler(text)),
-        Format::Script => Some(scrubber.script(text)),
-        Format::Toml => scrubber.toml(text),
-        Format::Yaml => scrubber.yaml(text),
-        Format::Xml => scrubber.xml(text),
-        Format::Credentials => None,
+        SettingsFormat::Ini | SettingsFormat::Git | SettingsFormat::Properties => Some(scrubber.lines(format, text)),
+        SettingsFormat::Bundler => Some(scrubber.bundler(text)),
+        SettingsFormat::Script => Some(scrubber.script(text)),
+        SettingsFormat::Toml => scrubber.toml(text),
+        SettingsFormat::Yaml => scrubber.yaml(text),
+        SettingsFormat::Xml => scrubber.xml(text),
+        SettingsFormat::Credentials => None,
     };
-    let is_in_comment = text.lines().filter_map(comment).any(|comment| {
+    let is_in_comment = text.lines().filter_map(comment_text).any(|comment| {
         let (key, value) = split_setting(comment);
         let is_setting = comment[key.len()..].trim_start().starts_with(['=', ':', '"']);
         let is_credential =
-            is_secret(key) || (format == Format::Bundler && is_bundler_login(key, value));
-        (is_setting && is_credential && !value.is_empty() && !is_variable(value))
-            || without_credentials(comment) != comment
+            is_secret_key(key) || (format == SettingsFormat::Bundler && is_bundler_login(key, value));
+        (is_setting && is_credential && !value.is_empty() && !is_variable_reference(value))
+            || without_url_credentials(comment) != comment
     });
     let had_credentials = scrubber.found_credentials || is_in_comment || kept.is_none();
-    Scrubbed { text: kept.unwrap_or_default(), had_credentials }
+    ScrubbedSettings { text: kept.unwrap_or_default(), had_credentials }
 }
 
 /// Whether a setting or a variable of this name holds a credential.
-pub fn is_secret(key: &str) -> bool {
-    const PARTS: &[&str] = &["token", "password", "passwd", "passphrase", "secret", "apikey"];
-    const LAST_WORDS: &[&str] = &[
+pub fn is_secret_key(key: &str) -> bool {
+    const SECRET_SUBSTRINGS: &[&str] = &["token", "password", "passwd", "passphrase", "secret", "apikey"];
+    const SECRET_LAST_WORDS: &[&str] = &[
         "auth",
         "authorization",
         "credential",
@@ -89,7 +89,7 @@ pub fn is_secret(key: &str) -> bool {
         !before.ends_with(|last: char| last.is_ascii_alphabetic())
             || (word.starts_with(char::is_uppercase) && word.ends_with(char::is_lowercase))
     };
-    PARTS.iter().any(|part| lower.contains(part)) || LAST_WORDS.iter().any(ends_in_word)
+    SECRET_SUBSTRINGS.iter().any(|part| lower.contains(part)) || SECRET_LAST_WORDS.iter().any(ends_in_word)
 }
 
 /// Whether this setting or variable of Bundler's holds the login for a host.
@@ -108,7 +108,7 @@ pub fn is_bundler_login(key: &str, value: &str) -> bool {
 }
 
 /// Whether `value` is only `${NAME}`, in one of the spellings of npm, Yarn and Maven.
-fn is_variable(value: &str) -> bool {
+fn is_variable_reference(value: &str) -> bool {
     let inner = value
         .trim()
         .trim_matches(['"', '\''])
@@ -120,7 +120,7 @@ fn is_variable(value: &str) -> bool {
 
 /// Whether the contents of an XML element hold a value, other than a variable or a server's `id`.
 fn has_literal(contents: &str) -> bool {
-    let is_literal = |text: &str| !text.trim().is_empty() && !is_variable(text);
+    let is_literal = |text: &str| !text.trim().is_empty() && !is_variable_reference(text);
     let mut parts = contents.split('<');
     parts.next().is_some_and(is_literal)
         || parts.any(|part| match part.split_once('>') {
@@ -133,8 +133,8 @@ fn has_literal(contents: &str) -> bool {
 /// NuGet writes `<add key="http_proxy.password" value="..."/>` and `<fileCert password="..."/>`.
 fn has_secret_attribute(element: &BytesStart) -> bool {
     element.attributes().flatten().any(|it| match it.key.as_ref() {
-        b"key" => is_secret(&String::from_utf8_lossy(&it.value)),
-        name => is_secret(&String::from_utf8_lossy(name)),
+        b"key" => is_secret_key(&String::from_utf8_lossy(&it.value)),
+        name => is_secret_key(&String::from_utf8_lossy(name)),
     })
 }
 
@@ -156,7 +156,7 @@ pub fn split_setting(line: &str) -> (&str, &str) {
 }
 
 /// The text of `line`, if all of it is a comment.
-pub fn comment(line: &str) -> Option<&str> {
+pub fn comment_text(line: &str) -> Option<&str> {
     let line = line.trim();
     line.starts_with(['#', ';']).then(|| line.trim_start_matches(['#', ';']).trim_start())
 }
@@ -168,21 +168,21 @@ struct Scrubber {
 
 impl Scrubber {
     /// Whether a setting stays in the copy. It also records a credential. `value` is `None` if it is not plain text.
-    fn keeps(&mut self, key: &str, value: Option<&str>) -> bool {
-        let is_secret = is_secret(key);
-        self.found_credentials |= is_secret && !value.is_some_and(is_variable);
-        !is_secret
+    fn keeps_key(&mut self, key: &str, value: Option<&str>) -> bool {
+        let is_secret_key = is_secret_key(key);
+        self.found_credentials |= is_secret_key && !value.is_some_and(is_variable_reference);
+        !is_secret_key
     }
 
-    fn value(&mut self, text: &str) -> String {
-        let kept = without_credentials(text);
+    fn scrub_urls(&mut self, text: &str) -> String {
+        let kept = without_url_credentials(text);
         self.found_credentials |= kept != text;
         kept
     }
 
-    fn lines(&mut self, format: Format, text: &str) -> String {
+    fn lines(&mut self, format: SettingsFormat, text: &str) -> String {
         let mut kept = String::new();
-        let mut lines = text.lines().filter(|line| comment(line).is_none()).peekable();
+        let mut lines = text.lines().filter(|line| comment_text(line).is_none()).peekable();
         while let Some(line) = lines.next() {
             let mut line = line.to_owned();
             while let Some(next) = lines.next_if(|_| line.ends_with('\\')) {
@@ -190,16 +190,16 @@ impl Scrubber {
             }
             let (header, setting) = split_header(&line);
             let (key, value) = split_setting(setting);
-            let is_git_key = |name: &str| format == Format::Git && key.eq_ignore_ascii_case(name);
+            let is_git_key = |name: &str| format == SettingsFormat::Git && key.eq_ignore_ascii_case(name);
             // A helper can be a script with the password in it.
             self.found_credentials |= is_git_key("helper");
             // The keys to sign with are closed, so every commit that a test makes would fail.
-            if self.keeps(key, Some(value)) && !is_git_key("helper") && !is_git_key("gpgsign") {
-                kept += &(self.value(&line) + "\n");
-            } else if format == Format::Properties {
+            if self.keeps_key(key, Some(value)) && !is_git_key("helper") && !is_git_key("gpgsign") {
+                kept += &(self.scrub_urls(&line) + "\n");
+            } else if format == SettingsFormat::Properties {
                 kept += &format!("{key}=\n");
             } else if !header.is_empty() {
-                kept += &(self.value(header) + "\n");
+                kept += &(self.scrub_urls(header) + "\n");
             }
         }
         kept
@@ -207,17 +207,17 @@ impl Scrubber {
 
     fn bundler(&mut self, text: &str) -> String {
         let (mut kept, mut keeps_setting) = (String::new(), true);
-        for line in text.lines().filter(|line| comment(line).is_none()) {
+        for line in text.lines().filter(|line| comment_text(line).is_none()) {
             // An indented line continues the value above it.
             if !line.starts_with(char::is_whitespace) {
                 let (key, value) =
                     line.split_once(": ").unwrap_or((line.trim_end_matches(':'), ""));
                 let is_login = is_bundler_login(key, value);
                 self.found_credentials |= is_login;
-                keeps_setting = !is_login && self.keeps(key, None);
+                keeps_setting = !is_login && self.keeps_key(key, None);
             }
             if keeps_setting {
-                kept += &(self.value(line) + "\n");
+                kept += &(self.scrub_urls(line) + "\n");
             }
         }
         kept
@@ -237,8 +237,8 @@ impl Scrubber {
                 code.extend((!was_in_string || quote.is_none()).then_some(c));
             }
             let mut words = code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-            let is_kept = code == line || words.all(|word| self.keeps(word, None));
-            (if is_kept { self.value(line) } else { code }) + "\n"
+            let is_kept = code == line || words.all(|word| self.keeps_key(word, None));
+            (if is_kept { self.scrub_urls(line) } else { code }) + "\n"
         };
         text.lines().map(scrub_line).collect()
     }
@@ -253,13 +253,13 @@ impl Scrubber {
         // The name of a table is often the user's own, such as that of a registry.
         let is_named_by_user =
             |value: &toml::Value| value.get("value").is_none() && value.is_table();
-        table.retain(|key, value| is_named_by_user(value) || self.keeps(key, value.as_str()));
+        table.retain(|key, value| is_named_by_user(value) || self.keeps_key(key, value.as_str()));
         table.iter_mut().for_each(|(_, value)| self.toml_value(value));
     }
 
     fn toml_value(&mut self, value: &mut toml::Value) {
         match value {
-            toml::Value::String(text) => *text = self.value(text),
+            toml::Value::String(text) => *text = self.scrub_urls(text),
             toml::Value::Array(items) => items.iter_mut().for_each(|item| self.toml_value(item)),
             toml::Value::Table(table) => self.toml_table(table),
             _ => {}
@@ -276,14 +276,14 @@ impl Scrubber {
 
     fn yaml_value(&mut self, value: Yaml) -> Yaml {
         match value {
-            Yaml::String(text) => Yaml::String(self.value(&text)),
+            Yaml::String(text) => Yaml::String(self.scrub_urls(&text)),
             Yaml::Array(items) => {
                 Yaml::Array(items.into_iter().map(|item| self.yaml_value(item)).collect())
             }
             Yaml::Hash(entries) => {
                 let kept = entries.into_iter().filter_map(|(key, value)| {
                     (value.is_hash()
-                        || self.keeps(key.as_str().unwrap_or_default(), value.as_str()))
+                        || self.keeps_key(key.as_str().unwrap_or_default(), value.as_str()))
                     .then(|| (self.yaml_value(key), self.yaml_value(value)))
                 });
                 Yaml::Hash(kept.collect())
@@ -297,18 +297,18 @@ impl Scrubber {
         loop {
             let start = usize::try_from(reader.buffer_position()).ok()?;
             match reader.read_event().ok()? {
-                Event::Eof => return Some(self.value(&kept)),
+                Event::Eof => return Some(self.scrub_urls(&kept)),
                 Event::Comment(comment) => {
                     let comment = String::from_utf8_lossy(&comment);
-                    self.found_credentials |= comment.split(['<', '>']).any(is_secret);
-                    self.value(&comment);
+                    self.found_credentials |= comment.split(['<', '>']).any(is_secret_key);
+                    self.scrub_urls(&comment);
                     continue;
                 }
                 Event::Start(element) => {
                     let name = String::from_utf8_lossy(element.local_name().into_inner());
                     // A Maven server is a login, which can also be in a header of any name.
                     let has_attribute = has_secret_attribute(&element);
-                    if name == "server" || is_secret(&name) || has_attribute {
+                    if name == "server" || is_secret_key(&name) || has_attribute {
                         let span = reader.read_to_end(element.name()).ok()?;
                         let span =
                             usize::try_from(span.start).ok()?..usize::try_from(span.end).ok()?;
@@ -329,7 +329,7 @@ impl Scrubber {
 
 #[cfg(test)]
 mod tests {
-    use super::Format::*;
+    use super::SettingsFormat::*;
     use super::*;
 
     #[test]

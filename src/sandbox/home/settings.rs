@@ -5,8 +5,8 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::places::{PROJECT_SETTINGS, SETTINGS, UserEnvironment};
-use super::scrub::{Format, Scrubbed, scrub, split_header, split_setting};
+use super::places::{PROJECT_SETTINGS_FILES, SETTINGS_FILES, UserEnvironment};
+use super::scrub::{SettingsFormat, ScrubbedSettings, scrub, split_header, split_setting};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// This limit also ends a cycle of includes.
@@ -14,31 +14,31 @@ const MAX_FILES: usize = 200;
 
 pub struct SettingsFile {
     /// Relative to the private home.
-    pub place: PathBuf,
+    pub path_in_home: PathBuf,
     pub source: PathBuf,
-    pub format: Format,
+    pub format: SettingsFormat,
     /// The text as the user has it. It is never written to a home if it holds a credential.
     pub original: String,
-    pub scrubbed: Scrubbed,
+    pub scrubbed: ScrubbedSettings,
 }
 
 /// Reads the user's settings files that exist, and the files that git's include.
 pub fn read_all(user: UserEnvironment) -> Vec<SettingsFile> {
     let mut files = Vec::new();
-    for &(place, format) in SETTINGS {
-        let Some(source) = user.locate(Path::new(place)) else { continue };
-        if place.ends_with('/') {
+    for &(path_in_home, format) in SETTINGS_FILES {
+        let Some(source) = user.locate(Path::new(path_in_home)) else { continue };
+        if path_in_home.ends_with('/') {
             let entries = fs::read_dir(source).into_iter().flatten().flatten().take(MAX_FILES);
             files.extend(entries.filter_map(|entry| {
-                read(Path::new(place).join(entry.file_name()), entry.path(), format)
+                read_settings_file(Path::new(path_in_home).join(entry.file_name()), entry.path(), format)
             }));
         } else {
-            files.extend(read(place.into(), source, format));
+            files.extend(read_settings_file(path_in_home.into(), source, format));
         }
     }
     let mut next = 0;
     while next < files.len() {
-        if files[next].format == Format::Git {
+        if files[next].format == SettingsFormat::Git {
             follow_includes(&mut files, next, user);
         }
         next += 1;
@@ -50,7 +50,7 @@ pub fn read_all(user: UserEnvironment) -> Vec<SettingsFile> {
 /// credential.
 pub fn checkout_files_with_credentials(checkout: &Path) -> Vec<PathBuf> {
     const MAX_FOLDERS_PER_LEVEL: usize = 200;
-    let inside = |folders: &[PathBuf]| -> Vec<PathBuf> {
+    let subfolders = |folders: &[PathBuf]| -> Vec<PathBuf> {
         let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
         let is_source = |entry: &fs::DirEntry| {
             let name = entry.file_name();
@@ -60,20 +60,20 @@ pub fn checkout_files_with_credentials(checkout: &Path) -> Vec<PathBuf> {
         entries.filter(is_source).take(MAX_FOLDERS_PER_LEVEL).map(|entry| entry.path()).collect()
     };
     let top = vec![checkout.to_owned()];
-    let first = inside(&top);
-    let second = inside(&first);
+    let first = subfolders(&top);
+    let second = subfolders(&first);
     let files = [top, first, second].into_iter().flatten().flat_map(|folder| {
         let read_in =
-            move |&(name, format): &(&str, Format)| read(name.into(), folder.join(name), format);
-        PROJECT_SETTINGS.iter().filter_map(read_in)
+            move |&(name, format): &(&str, SettingsFormat)| read_settings_file(name.into(), folder.join(name), format);
+        PROJECT_SETTINGS_FILES.iter().filter_map(read_in)
     });
     files.filter(|file| file.scrubbed.had_credentials).map(|file| file.source).collect()
 }
 
-fn read(place: PathBuf, source: PathBuf, format: Format) -> Option<SettingsFile> {
+fn read_settings_file(path_in_home: PathBuf, source: PathBuf, format: SettingsFormat) -> Option<SettingsFile> {
     let original = read_text(&source, MAX_SETTINGS_BYTES)?;
     let scrubbed = scrub(format, &original);
-    Some(SettingsFile { place, source, format, original, scrubbed })
+    Some(SettingsFile { path_in_home, source, format, original, scrubbed })
 }
 
 /// Reads up to `max_bytes` of a regular file. Anything else, such as a pipe, could block and gives `None`.
@@ -110,11 +110,11 @@ fn follow_includes(files: &mut Vec<SettingsFile>, index: usize, user: UserEnviro
             };
             let value = value.unwrap_or_default();
             let source = value.strip_prefix("~/").map_or(folder.join(value), |it| home.join(it));
-            let place = PathBuf::from(format!(".moved/gitconfig-{}", files.len()));
+            let path_in_home = PathBuf::from(format!(".moved/gitconfig-{}", files.len()));
             if files.len() < MAX_FILES
-                && let Some(included) = read(place, source, Format::Git)
+                && let Some(included) = read_settings_file(path_in_home, source, SettingsFormat::Git)
             {
-                text += &format!("\tpath = ~/{}", included.place.display());
+                text += &format!("\tpath = ~/{}", included.path_in_home.display());
                 files.push(included);
             }
         } else {

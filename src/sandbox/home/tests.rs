@@ -7,7 +7,7 @@ use super::*;
 const TOKEN: &str = "marker-of-a-users-token";
 
 /// A user's home, a worktree with its temp folder, and the project's caches, all under `top`.
-struct Machine {
+struct HomeFixture {
     _folder: tempfile::TempDir,
     top: PathBuf,
     user: Variables,
@@ -18,7 +18,7 @@ struct Machine {
     uses_users_caches: bool,
 }
 
-impl Machine {
+impl HomeFixture {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap();
@@ -53,7 +53,7 @@ impl Machine {
         self.at(path).symlink_metadata().is_ok()
     }
 
-    fn leads(&self, path: &str, target: &str) -> bool {
+    fn resolves_to(&self, path: &str, target: &str) -> bool {
         self.at(path).canonicalize().unwrap() == self.at(target)
     }
 
@@ -68,10 +68,10 @@ impl Machine {
     /// Makes the home `temp/ROLE`.
     fn home(&self, role: &str) -> PrivateHome {
         let has_credentials = role == "setup";
-        let CredentialFiles { package_managers, gits } = files_with_credentials(&self.user);
-        let mut unreadable = [self.unreadable.clone(), gits].concat();
+        let CredentialFiles { package_managers, git_settings } = files_with_credentials(&self.user);
+        let mut unreadable = [self.unreadable.clone(), git_settings].concat();
         unreadable.extend(package_managers.into_iter().filter(|_| !has_credentials));
-        let request = HomeRequest {
+        let spec = HomeSpec {
             folder: &self.at("temp").join(role),
             caches: &self.at("caches"),
             worktree: &self.worktree,
@@ -84,7 +84,7 @@ impl Machine {
             pass_env: &["PASSED".into()],
             user: &self.user,
         };
-        prepare(&request).unwrap()
+        prepare(&spec).unwrap()
     }
 
     #[track_caller]
@@ -97,91 +97,91 @@ impl Machine {
 
 #[test]
 fn the_users_entries_are_links_and_closed_ones_are_absent() {
-    let mut machine = Machine::new();
+    let mut fixture = HomeFixture::new();
     for path in [".pyenv/a", ".ssh/id", ".config/gh/a", ".config/app/a", ".gem/key", ".gem/a", "rc"]
     {
-        machine.write(&format!("user/{path}"), "");
+        fixture.write(&format!("user/{path}"), "");
     }
-    symlink("rc", machine.at("user/.bashrc")).unwrap();
-    machine.unreadable =
-        [".ssh", ".config/gh", ".gem/key", "rc"].map(|it| machine.at("user").join(it)).into();
-    let variables = machine.prepare("check");
+    symlink("rc", fixture.at("user/.bashrc")).unwrap();
+    fixture.unreadable =
+        [".ssh", ".config/gh", ".gem/key", "rc"].map(|it| fixture.at("user").join(it)).into();
+    let variables = fixture.prepare("check");
 
-    assert_eq!(variables["HOME"], machine.at("temp/check"));
+    assert_eq!(variables["HOME"], fixture.at("temp/check"));
     for path in [".pyenv", ".config/app", ".gem/a"] {
-        assert!(machine.leads(&format!("temp/check/{path}"), &format!("user/{path}")), "{path}");
+        assert!(fixture.resolves_to(&format!("temp/check/{path}"), &format!("user/{path}")), "{path}");
     }
     for path in [".ssh", ".config/gh", ".gem/key", ".bashrc"] {
-        assert!(!machine.has(&format!("temp/check/{path}")), "{path}");
+        assert!(!fixture.has(&format!("temp/check/{path}")), "{path}");
     }
-    machine.write("temp/check/.config/new/a", "").write("temp/check/.local/state/new", "");
-    assert!(!machine.has("user/.config/new") && !machine.has("user/.local"));
+    fixture.write("temp/check/.config/new/a", "").write("temp/check/.local/state/new", "");
+    assert!(!fixture.has("user/.config/new") && !fixture.has("user/.local"));
 }
 
 #[test]
 fn caches_are_the_projects_and_recorded_paths_are_the_same_for_every_role() {
-    let mut machine = Machine::new();
-    machine.write("user/.cache/pre-commit/a", "").write("user/.cargo/registry/a", "");
-    machine.set("GOCACHE", machine.at("elsewhere"));
-    let [setup, check] = ["setup", "check"].map(|role| machine.prepare(role));
+    let mut fixture = HomeFixture::new();
+    fixture.write("user/.cache/pre-commit/a", "").write("user/.cargo/registry/a", "");
+    fixture.set("GOCACHE", fixture.at("elsewhere"));
+    let [setup, check] = ["setup", "check"].map(|role| fixture.prepare(role));
 
-    assert!(machine.leads("temp/check/.cache", "caches/cache"));
-    assert!(machine.leads("temp/check/.cargo/registry", "caches/cargo/registry"));
-    assert_eq!(check["GOCACHE"], machine.at("caches/cache/go-build"));
+    assert!(fixture.resolves_to("temp/check/.cache", "caches/cache"));
+    assert!(fixture.resolves_to("temp/check/.cargo/registry", "caches/cargo/registry"));
+    assert_eq!(check["GOCACHE"], fixture.at("caches/cache/go-build"));
     for name in ["CARGO_HOME", "RUSTUP_HOME", "GOPATH", "GOMODCACHE", "PNPM_HOME", "UV_CACHE_DIR"] {
         assert_eq!(setup[name], check[name]);
     }
     for settings_home in ["CARGO_HOME", "GRADLE_USER_HOME"] {
-        assert!(Path::new(&check[settings_home]).starts_with(machine.at("temp")));
+        assert!(Path::new(&check[settings_home]).starts_with(fixture.at("temp")));
     }
 }
 
 #[test]
 fn only_setup_gets_the_credentials_in_settings() {
-    let mut machine = Machine::new();
+    let mut fixture = HomeFixture::new();
     let npmrc = format!("registry=${{MIRROR}}\n//m.test/:_authToken={TOKEN}\n_auth=${{MINE}}\n");
-    machine.write("user/.npmrc", &npmrc).write("user/.config/uv/uv.toml", "offline = true");
-    machine.write("user/.cargo/credentials.toml", &format!("registries.a-b.token = '{TOKEN}'"));
+    fixture.write("user/.npmrc", &npmrc).write("user/.config/uv/uv.toml", "offline = true");
+    fixture.write("user/.cargo/credentials.toml", &format!("registries.a-b.token = '{TOKEN}'"));
     for name in ["MINE", "NODE_AUTH_TOKEN", "OTHER_TOKEN"] {
-        machine.set(name, TOKEN);
+        fixture.set(name, TOKEN);
     }
-    machine.set("MIRROR", "https://m.test");
-    machine.set("PIP_INDEX_URL", format!("https://a:{TOKEN}@m.test"));
-    machine.set("JAVA_TOOL_OPTIONS", format!("-Xmx1g -Da.password='a {TOKEN}'"));
-    let closed = ["user/.cargo/credentials.toml", "user/.npmrc"].map(|it| machine.at(it));
-    assert_eq!(files_with_credentials(&machine.user).package_managers, closed);
-    let [setup, check] = ["setup", "check"].map(|role| machine.prepare(role));
+    fixture.set("MIRROR", "https://m.test");
+    fixture.set("PIP_INDEX_URL", format!("https://a:{TOKEN}@m.test"));
+    fixture.set("JAVA_TOOL_OPTIONS", format!("-Xmx1g -Da.password='a {TOKEN}'"));
+    let closed = ["user/.cargo/credentials.toml", "user/.npmrc"].map(|it| fixture.at(it));
+    assert_eq!(files_with_credentials(&fixture.user).package_managers, closed);
+    let [setup, check] = ["setup", "check"].map(|role| fixture.prepare(role));
 
-    assert!(machine.leads("temp/setup/.npmrc", "user/.npmrc"));
+    assert!(fixture.resolves_to("temp/setup/.npmrc", "user/.npmrc"));
     for name in ["MINE", "NODE_AUTH_TOKEN", "CARGO_REGISTRIES_A_B_TOKEN"] {
         assert_eq!(setup[name], TOKEN);
     }
-    assert_eq!(setup["PIP_INDEX_URL"], machine.user["PIP_INDEX_URL"]);
+    assert_eq!(setup["PIP_INDEX_URL"], fixture.user["PIP_INDEX_URL"]);
     assert!(!setup.contains_key("OTHER_TOKEN"));
 
-    assert_eq!(machine.read("temp/check/.npmrc"), "registry=${MIRROR}\n");
+    assert_eq!(fixture.read("temp/check/.npmrc"), "registry=${MIRROR}\n");
     assert_eq!(check["MIRROR"], "https://m.test");
     assert!(check["JAVA_TOOL_OPTIONS"].to_str().unwrap().starts_with("-Xmx1g -Duser.home="));
     assert!(!format!("{check:?}").contains(TOKEN));
-    assert!(!machine.has("temp/check/.cargo/credentials.toml"));
-    machine.assert_wrote_no_token();
+    assert!(!fixture.has("temp/check/.cargo/credentials.toml"));
+    fixture.assert_wrote_no_token();
 }
 
 #[test]
 fn variables_that_move_settings_are_honoured_and_overridden() {
-    let mut machine = Machine::new();
+    let mut fixture = HomeFixture::new();
     let pip = format!("[global]\nindex-url = https://{TOKEN}@m.test\n");
     for path in ["named.conf", "xdg/pip/pip.conf", "user/.config/pip/pip.conf"] {
-        machine.write(path, &pip);
+        fixture.write(path, &pip);
     }
-    machine.write("cargo/config.toml", "net.retry = 9");
+    fixture.write("cargo/config.toml", "net.retry = 9");
     for (name, path) in
         [("PIP_CONFIG_FILE", "named.conf"), ("XDG_CONFIG_HOME", "xdg"), ("CARGO_HOME", "cargo")]
     {
-        machine.set(name, machine.at(path));
+        fixture.set(name, fixture.at(path));
     }
-    assert_eq!(files_with_credentials(&machine.user).package_managers.len(), 3);
-    let variables = machine.prepare("check");
+    assert_eq!(files_with_credentials(&fixture.user).package_managers.len(), 3);
+    let variables = fixture.prepare("check");
 
     let read =
         |name: &str, file| fs::read_to_string(format!("{}{file}", variables[name].display()));
@@ -193,49 +193,49 @@ fn variables_that_move_settings_are_honoured_and_overridden() {
 
 #[test]
 fn git_reads_the_copies_of_what_its_settings_include() {
-    let machine = Machine::new();
+    let fixture = HomeFixture::new();
     let include = "[include]\npath = missing\npath = \"more/a\" # b\n";
-    machine.write("user/.gitconfig", include).write("user/more/a", "[include] path = ~/b\n");
-    machine.write("user/b", &format!("[user]\nname = B\n[github]\ntoken = {TOKEN}\n"));
-    assert_eq!(files_with_credentials(&machine.user).gits, [machine.at("user/b")]);
+    fixture.write("user/.gitconfig", include).write("user/more/a", "[include] path = ~/b\n");
+    fixture.write("user/b", &format!("[user]\nname = B\n[github]\ntoken = {TOKEN}\n"));
+    assert_eq!(files_with_credentials(&fixture.user).git_settings, [fixture.at("user/b")]);
 
     let mut git = Command::new("git");
-    git.args(["config", "--global", "--includes", "--list"]).envs(machine.prepare("check"));
+    git.args(["config", "--global", "--includes", "--list"]).envs(fixture.prepare("check"));
     let listing = String::from_utf8(git.output().unwrap().stdout).unwrap();
     assert!(listing.contains("user.name=B") && !listing.contains(TOKEN), "{listing}");
 
-    machine.write("user/b", "[include]\npath = b\npath = b\n").prepare("agent");
+    fixture.write("user/b", "[include]\npath = b\npath = b\n").prepare("agent");
 }
 
 #[test]
 fn cargo_does_not_get_twice_the_lists_of_settings_above_a_worktree() {
-    let mut machine = Machine::new();
-    machine
+    let mut fixture = HomeFixture::new();
+    fixture
         .write("user/.cargo/config.toml", "alias = { b = 'build', t = ['test'] }")
         .write("user/worktree/a", "");
-    machine.worktree = machine.at("user/worktree");
-    machine.prepare("check");
-    assert_eq!(machine.read("temp/check/.cargo/config.toml"), "[alias]\nb = \"build\"\n");
+    fixture.worktree = fixture.at("user/worktree");
+    fixture.prepare("check");
+    assert_eq!(fixture.read("temp/check/.cargo/config.toml"), "[alias]\nb = \"build\"\n");
 }
 
 #[test]
 fn opened_paths_stay_reachable() {
-    let mut machine = Machine::new();
+    let mut fixture = HomeFixture::new();
     let paths = [".cache/app", ".agent/sessions", ".m2/repository", ".gradle/a", ".config/app"];
     for path in paths {
-        machine.write(&format!("user/{path}/a"), "");
+        fixture.write(&format!("user/{path}/a"), "");
     }
-    machine.write("user/.agent/login", "").write("user/.agent/theme", "");
-    machine.readable = vec![machine.at("user/.agent/theme")];
-    machine.unreadable = vec![machine.at("user/.agent")];
-    machine.writable = paths.map(|it| machine.at("user").join(it)).into();
-    let variables = machine.prepare("agent");
+    fixture.write("user/.agent/login", "").write("user/.agent/theme", "");
+    fixture.readable = vec![fixture.at("user/.agent/theme")];
+    fixture.unreadable = vec![fixture.at("user/.agent")];
+    fixture.writable = paths.map(|it| fixture.at("user").join(it)).into();
+    let variables = fixture.prepare("agent");
 
     for path in paths {
-        assert!(machine.leads(&format!("temp/agent/{path}"), &format!("user/{path}")), "{path}");
+        assert!(fixture.resolves_to(&format!("temp/agent/{path}"), &format!("user/{path}")), "{path}");
     }
-    assert!(machine.has("temp/agent/.agent/theme") && !machine.has("temp/agent/.agent/login"));
-    assert_eq!(variables["UV_CACHE_DIR"], machine.at("caches/cache/uv"));
+    assert!(fixture.has("temp/agent/.agent/theme") && !fixture.has("temp/agent/.agent/login"));
+    assert_eq!(variables["UV_CACHE_DIR"], fixture.at("caches/cache/uv"));
 }
 
 #[test]
@@ -248,15 +248,15 @@ fn the_users_downloads_are_linked_unless_hosts_are_being_learned() {
     ];
     let left = [".cache/ms-playwright/.links", ".cargo/registry/cache/r/other-1.0.0.crate"];
     for uses_users_caches in [true, false] {
-        let machine = Machine { uses_users_caches, ..Machine::new() };
-        for place in linked.iter().chain(&left) {
-            machine.write(&format!("user/{place}"), "");
+        let fixture = HomeFixture { uses_users_caches, ..HomeFixture::new() };
+        for path_in_home in linked.iter().chain(&left) {
+            fixture.write(&format!("user/{path_in_home}"), "");
         }
-        machine.write("worktree/Cargo.lock", "name = \"Abcd\"\nversion = \"1.0.0\"\n");
-        machine.write("worktree/api/go.sum", "m.test/A v1.0.0 h1:x\n../../x v1 h1:x\n");
-        machine.prepare("check");
+        fixture.write("worktree/Cargo.lock", "name = \"Abcd\"\nversion = \"1.0.0\"\n");
+        fixture.write("worktree/api/go.sum", "m.test/A v1.0.0 h1:x\n../../x v1 h1:x\n");
+        fixture.prepare("check");
 
-        let has = |place| machine.at("caches").join(in_caches(place)).exists();
+        let has = |path_in_home| fixture.at("caches").join(path_in_caches(path_in_home)).exists();
         assert_eq!(linked.map(has), [uses_users_caches; 4]);
         assert_eq!(left.map(has), [false; 2]);
     }
@@ -264,88 +264,88 @@ fn the_users_downloads_are_linked_unless_hosts_are_being_learned() {
 
 #[test]
 fn a_link_to_a_download_that_the_user_deleted_goes() {
-    let machine = Machine::new();
-    machine.write("user/.cache/Cypress/1", "").prepare("check");
-    fs::remove_file(machine.at("user/.cache/Cypress/1")).unwrap();
-    fs::remove_dir_all(machine.at("temp/tools")).unwrap();
-    machine.prepare("agent");
-    assert!(!machine.has("caches/cache/Cypress/1"));
+    let fixture = HomeFixture::new();
+    fixture.write("user/.cache/Cypress/1", "").prepare("check");
+    fs::remove_file(fixture.at("user/.cache/Cypress/1")).unwrap();
+    fs::remove_dir_all(fixture.at("temp/tools")).unwrap();
+    fixture.prepare("agent");
+    assert!(!fixture.has("caches/cache/Cypress/1"));
 }
 
 #[test]
 fn a_link_left_in_a_writable_folder_leads_no_write_outside() {
-    let machine = Machine::new();
-    machine.write("user/.cargo/config.toml", "a = 1").write("user/.cache/Cypress/1", "");
-    machine.write("outside/kept", "").write("caches/a", "");
+    let fixture = HomeFixture::new();
+    fixture.write("user/.cargo/config.toml", "a = 1").write("user/.cache/Cypress/1", "");
+    fixture.write("outside/kept", "").write("caches/a", "");
     for path in ["temp/tools", "temp/check", "caches/cargo", "caches/cache"] {
-        symlink(machine.at("outside"), machine.at(path)).unwrap();
+        symlink(fixture.at("outside"), fixture.at(path)).unwrap();
     }
-    machine.prepare("check");
-    assert_eq!(fs::read_dir(machine.at("outside")).unwrap().count(), 1);
+    fixture.prepare("check");
+    assert_eq!(fs::read_dir(fixture.at("outside")).unwrap().count(), 1);
 }
 
 #[test]
 fn setup_gets_no_credential_of_gits_and_no_vendors_key() {
-    let mut machine = Machine::new();
+    let mut fixture = HomeFixture::new();
     let git = format!("[alias]\nai = !ai $AI_TOKEN $AI_URL\n[github]\ntoken = {TOKEN}\n");
-    machine.write("user/.gitconfig", &git);
-    machine.write(
+    fixture.write("user/.gitconfig", &git);
+    fixture.write(
         "user/.npmrc",
         "_auth=${OPENAI_API_KEY}\nkey=${OPENROUTER_API_KEY}\n# was $OLD_TOKEN\n",
     );
     for name in ["AI_TOKEN", "AI_URL", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "OLD_TOKEN"] {
-        machine.set(name, format!("https://{TOKEN}.test"));
+        fixture.set(name, format!("https://{TOKEN}.test"));
     }
-    assert!(!format!("{:?}", machine.prepare("setup")).contains(TOKEN));
+    assert!(!format!("{:?}", fixture.prepare("setup")).contains(TOKEN));
     assert_eq!(
-        machine.read("temp/setup/.gitconfig"),
+        fixture.read("temp/setup/.gitconfig"),
         "[alias]\nai = !ai $AI_TOKEN $AI_URL\n[github]\n"
     );
 }
 
 #[test]
 fn a_file_that_takes_its_token_from_a_variable_stays_open() {
-    let mut machine = Machine::new();
+    let mut fixture = HomeFixture::new();
     let npmrc = "fund=false\n//m.test/:_authToken=${MINE}\n_auth=${PASSED}\n";
-    machine.write("user/.npmrc", npmrc).write("user/worktree/a", "");
-    machine.worktree = machine.at("user/worktree");
-    machine.set("MINE", TOKEN);
-    machine.set("PASSED", TOKEN);
-    assert!(files_with_credentials(&machine.user).package_managers.is_empty());
-    let [setup, check] = ["setup", "check"].map(|role| machine.prepare(role));
+    fixture.write("user/.npmrc", npmrc).write("user/worktree/a", "");
+    fixture.worktree = fixture.at("user/worktree");
+    fixture.set("MINE", TOKEN);
+    fixture.set("PASSED", TOKEN);
+    assert!(files_with_credentials(&fixture.user).package_managers.is_empty());
+    let [setup, check] = ["setup", "check"].map(|role| fixture.prepare(role));
 
     assert_eq!(setup["MINE"], TOKEN);
-    assert_eq!(machine.read("temp/setup/.npmrc"), npmrc);
-    assert!(!machine.at("temp/setup/.npmrc").is_symlink());
-    assert_eq!(machine.read("temp/check/.npmrc"), "fund=false\n");
+    assert_eq!(fixture.read("temp/setup/.npmrc"), npmrc);
+    assert!(!fixture.at("temp/setup/.npmrc").is_symlink());
+    assert_eq!(fixture.read("temp/check/.npmrc"), "fund=false\n");
     assert_eq!((check.get("MINE"), check.get("PASSED")), (Some(&OsString::new()), None));
 }
 
 #[test]
 fn only_setup_gets_a_token_in_the_path_of_a_mirror() {
-    let mut machine = Machine::new();
+    let mut fixture = HomeFixture::new();
     let url = "https://m.test/4f9c1a770b3d5e21/";
-    machine.write("user/.npmrc", "registry=${MIRROR}\n");
-    machine.write("user/.cargo/config.toml", &format!("source.m.registry = '{url}'"));
-    machine.set("MIRROR", url);
-    machine.set("MAVEN_OPTS", format!("-Dmirror={url}"));
-    assert_eq!(machine.prepare("setup")["MIRROR"], url);
-    assert!(machine.read("temp/setup/.cargo/config.toml").contains(url));
+    fixture.write("user/.npmrc", "registry=${MIRROR}\n");
+    fixture.write("user/.cargo/config.toml", &format!("source.m.registry = '{url}'"));
+    fixture.set("MIRROR", url);
+    fixture.set("MAVEN_OPTS", format!("-Dmirror={url}"));
+    assert_eq!(fixture.prepare("setup")["MIRROR"], url);
+    assert!(fixture.read("temp/setup/.cargo/config.toml").contains(url));
 
-    let check = machine.prepare("check");
+    let check = fixture.prepare("check");
     assert_eq!(check["MIRROR"], "https://m.test/token-withheld/");
-    let seen = format!("{check:?} {}", machine.read("temp/check/.cargo/config.toml"));
+    let seen = format!("{check:?} {}", fixture.read("temp/check/.cargo/config.toml"));
     assert!(!seen.contains("4f9c1a770b3d5e21"), "{seen}");
 }
 
 #[test]
 fn a_changed_home_is_noticed_and_restored() {
-    let machine = Machine::new();
-    machine
+    let fixture = HomeFixture::new();
+    fixture
         .write("user/.npmrc", "fund=false\n")
         .write("user/.tool/a", "")
         .write("outside/kept", "");
-    let home = machine.home("check");
+    let home = fixture.home("check");
     for change in [
         "echo fund=true. > .npmrc",
         "rm .npmrc",
@@ -361,34 +361,34 @@ fn a_changed_home_is_noticed_and_restored() {
         assert!(status.unwrap().success() && !home.is_unchanged(), "{change}");
         home.restore().unwrap();
     }
-    assert!(home.is_unchanged() && machine.leads("temp/check/.tool", "user/.tool"));
-    assert_eq!(machine.read("temp/check/.npmrc"), "fund=false\n");
-    assert_eq!(fs::read_dir(machine.at("outside")).unwrap().count(), 1);
+    assert!(home.is_unchanged() && fixture.resolves_to("temp/check/.tool", "user/.tool"));
+    assert_eq!(fixture.read("temp/check/.npmrc"), "fund=false\n");
+    assert_eq!(fs::read_dir(fixture.at("outside")).unwrap().count(), 1);
 }
 
 #[test]
 fn shared_settings_are_restored_and_installed_programs_stay() {
-    let machine = Machine::new();
-    let home = machine.write("user/.cargo/config.toml", "a = 1\n").home("check");
+    let fixture = HomeFixture::new();
+    let home = fixture.write("user/.cargo/config.toml", "a = 1\n").home("check");
     for path in [".cargo/config.toml", ".cargo/config", ".cargo/bin/tool", "go/bin/tool"] {
-        machine.write(&format!("temp/tools/{path}"), "changed");
+        fixture.write(&format!("temp/tools/{path}"), "changed");
     }
     home.restore_shared_settings().unwrap();
-    assert_eq!(machine.read("temp/check/.cargo/config.toml"), "a = 1\n");
-    assert!(!machine.has("temp/check/.cargo/config"));
-    assert!(machine.has("temp/check/.cargo/bin/tool") && machine.has("temp/check/go/bin/tool"));
+    assert_eq!(fixture.read("temp/check/.cargo/config.toml"), "a = 1\n");
+    assert!(!fixture.has("temp/check/.cargo/config"));
+    assert!(fixture.has("temp/check/.cargo/bin/tool") && fixture.has("temp/check/go/bin/tool"));
 }
 
 #[test]
 fn a_readable_part_of_a_cache_is_reached_through_the_home() {
     for uses_users_caches in [true, false] {
-        let mut machine = Machine { uses_users_caches, ..Machine::new() };
-        machine.write("user/.cache/tool/a", "").write("user/.gradle/caches/a", "");
-        machine.readable =
-            ["user/.cache/tool", "user/.gradle/caches"].map(|it| machine.at(it)).into();
-        let variables = machine.prepare("check");
-        assert!(machine.leads("temp/check/.cache/tool", "user/.cache/tool"));
-        assert!(machine.leads("temp/check/.gradle/caches", "caches/gradle/caches"));
-        assert_eq!(variables["UV_CACHE_DIR"], machine.at("caches/cache/uv"));
+        let mut fixture = HomeFixture { uses_users_caches, ..HomeFixture::new() };
+        fixture.write("user/.cache/tool/a", "").write("user/.gradle/caches/a", "");
+        fixture.readable =
+            ["user/.cache/tool", "user/.gradle/caches"].map(|it| fixture.at(it)).into();
+        let variables = fixture.prepare("check");
+        assert!(fixture.resolves_to("temp/check/.cache/tool", "user/.cache/tool"));
+        assert!(fixture.resolves_to("temp/check/.gradle/caches", "caches/gradle/caches"));
+        assert_eq!(variables["UV_CACHE_DIR"], fixture.at("caches/cache/uv"));
     }
 }

@@ -33,8 +33,8 @@ impl HomeTree {
     }
 
     /// Puts `node` at `path_in_home`. The folders above it become real ones, with links to what they held.
-    pub fn insert(&mut self, place: &Path, node: HomeNode) {
-        let mut names = place.iter();
+    pub fn insert(&mut self, path_in_home: &Path, node: HomeNode) {
+        let mut names = path_in_home.iter();
         let Some(name) = names.next() else { return };
         if names.as_path().as_os_str().is_empty() {
             self.children.insert(name.into(), node);
@@ -50,8 +50,8 @@ impl HomeTree {
     }
 
     /// The path that `path_in_home` leads to, if this tree is written at `path`.
-    pub fn resolve(&self, path: &Path, place: &Path) -> PathBuf {
-        let mut names = place.iter();
+    pub fn resolve(&self, path: &Path, path_in_home: &Path) -> PathBuf {
+        let mut names = path_in_home.iter();
         let Some(name) = names.next() else { return path.to_owned() };
         let start = match (self.children.get(name), &self.source) {
             (Some(HomeNode::Folder(tree)), _) => {
@@ -100,7 +100,7 @@ impl HomeTree {
     pub fn restore_children(&self, folder: &FolderHandle, trash: &Path) -> io::Result<()> {
         for (name, node) in &self.children {
             if let HomeNode::Folder(tree) = node {
-                tree.restore(&folder.make(name.as_ref())?, trash)?;
+                tree.restore(&folder.create_folders(name.as_ref())?, trash)?;
             } else if !node.matches(folder, name) {
                 folder.discard(name, trash)?;
                 node.write(folder, name)?;
@@ -116,7 +116,7 @@ impl HomeNode {
             Self::Absent => Ok(()),
             Self::Link(target) => folder.link(name, target),
             Self::File(text) => folder.write(name, text.as_bytes()),
-            Self::Folder(tree) => tree.write(&folder.make(name.as_ref())?),
+            Self::Folder(tree) => tree.write(&folder.create_folders(name.as_ref())?),
         }
     }
 
@@ -146,23 +146,23 @@ impl<'a> ClosedPaths<'a> {
     }
 
     /// Whether `path`, or what it leads to, is closed.
-    pub fn covers(&self, path: &Path) -> bool {
+    pub fn contains(&self, path: &Path) -> bool {
         let is_inside = |path: &Path| path.ancestors().find_map(|it| self.0.get(it)) == Some(&true);
         is_inside(path) || path.canonicalize().is_ok_and(|real| is_inside(&real))
     }
 
     /// The name and path of each entry of `folder` that is neither closed nor a lock file.
     pub fn open_entries(&self, folder: &Path) -> Vec<(OsString, PathBuf)> {
-        let Some(real) = folder.canonicalize().ok().filter(|_| !self.covers(folder)) else {
+        let Some(real) = folder.canonicalize().ok().filter(|_| !self.contains(folder)) else {
             return Vec::new();
         };
         let is_open = |entry: &fs::DirEntry| match entry.file_type() {
-            Ok(kind) if kind.is_symlink() => !self.covers(&entry.path()),
+            Ok(kind) if kind.is_symlink() => !self.contains(&entry.path()),
             _ => self.0.get(&*real.join(entry.file_name())) != Some(&true),
         };
         let listing = fs::read_dir(folder).into_iter().flatten().flatten().take(100 * MAX_LINKS);
         let mut entries: Vec<_> = listing
-            .filter(|entry| !is_lock(&entry.file_name()) && is_open(entry))
+            .filter(|entry| !is_lock_file(&entry.file_name()) && is_open(entry))
             .map(|entry| (entry.file_name(), entry.path()))
             .collect();
         entries.sort_by_key(|(name, _)| !is_hidden(name));
@@ -176,7 +176,7 @@ pub fn is_hidden(name: &OsStr) -> bool {
 }
 
 /// Lock files are not linked: a tool opens its lock for writing, so it must be able to create its own.
-fn is_lock(name: &OsStr) -> bool {
+fn is_lock_file(name: &OsStr) -> bool {
     [".lock", ".lck", "__dirlock"]
         .iter()
         .any(|end| name.as_encoded_bytes().ends_with(end.as_bytes()))

@@ -5,14 +5,14 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::places::UserEnvironment;
-use super::scrub::{Format, comment, is_bundler_login, is_secret};
+use super::scrub::{SettingsFormat, comment_text, is_bundler_login, is_secret_key};
 use super::settings::SettingsFile;
-use crate::sandbox::urls::without_credentials;
+use crate::sandbox::urls::without_url_credentials;
 use crate::sandbox::variables::is_vendor_variable;
 use crate::sandbox::{Variables, is_proxy_variable};
 
 /// How the names of package managers' own variables start, in upper case.
-const PREFIXES: &[&str] = &[
+const PACKAGE_MANAGER_PREFIXES: &[&str] = &[
     "BUNDLE_",
     "BUN_",
     "CARGO_REGISTRIES_",
@@ -35,11 +35,11 @@ const SET_BY_THE_RUN: &[&str] = &["HOME", "PATH", "PWD", "TMPDIR"];
 
 /// The variables from which settings files take a URL, with the credentials removed from it.
 pub fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
-    let is_named = |name| package_managers(settings).any(|file| names(&file.scrubbed.text, name));
-    let urls = candidates(user).filter_map(|(name, value)| {
+    let is_named = |name| package_manager_files(settings).any(|file| mentions_variable(&file.scrubbed.text, name));
+    let urls = passable_variables(user).filter_map(|(name, value)| {
         let url = value.to_str().filter(|value| value.contains("://"))?;
-        (!is_secret(name) && is_named(name))
-            .then(|| (name.clone(), without_credentials(url).into()))
+        (!is_secret_key(name) && is_named(name))
+            .then(|| (name.clone(), without_url_credentials(url).into()))
     });
     urls.collect()
 }
@@ -55,11 +55,11 @@ pub fn blank_tokens(
         let folder = file.source.parent().and_then(|it| it.canonicalize().ok());
         !file.scrubbed.had_credentials && folder.is_some_and(|it| worktree.starts_with(it))
     };
-    let files = Vec::from_iter(package_managers(settings).filter(is_above));
+    let files = Vec::from_iter(package_manager_files(settings).filter(is_above));
     let is_token = |name: &&String| {
-        files.iter().any(|file| names(&file.original, name) && !names(&file.scrubbed.text, name))
+        files.iter().any(|file| mentions_variable(&file.original, name) && !mentions_variable(&file.scrubbed.text, name))
     };
-    candidates(user)
+    passable_variables(user)
         .map(|(name, _)| name)
         .filter(is_token)
         .map(|name| (name.clone(), OsString::new()))
@@ -70,22 +70,22 @@ pub fn blank_tokens(
 pub fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_wanted = |name: &str, value: &str| {
         let is_credential =
-            is_secret(name) || is_bundler_login(name, value) || without_credentials(value) != value;
+            is_secret_key(name) || is_bundler_login(name, value) || without_url_credentials(value) != value;
         let is_named_as_one = |file: &SettingsFile| {
-            names(&file.original, name) && (is_credential || !names(&file.scrubbed.text, name))
+            mentions_variable(&file.original, name) && (is_credential || !mentions_variable(&file.scrubbed.text, name))
         };
-        (is_credential && is_package_managers(name))
-            || package_managers(settings).any(is_named_as_one)
+        (is_credential && is_package_manager_variable(name))
+            || package_manager_files(settings).any(is_named_as_one)
     };
-    let users = candidates(user).filter(|(name, value)| is_wanted(name, &value.to_string_lossy()));
-    let cargos = settings.iter().filter(|file| file.place.starts_with(".cargo"));
-    let mut variables: Variables = cargos.flat_map(|file| cargo_tokens(&file.original)).collect();
+    let users = passable_variables(user).filter(|(name, value)| is_wanted(name, &value.to_string_lossy()));
+    let cargo_files = settings.iter().filter(|file| file.path_in_home.starts_with(".cargo"));
+    let mut variables: Variables = cargo_files.flat_map(|file| cargo_tokens(&file.original)).collect();
     variables.extend(users.map(|(name, value)| (name.clone(), value.clone())));
     variables
 }
 
 /// The user's variables that a settings file can pass on by naming them.
-fn candidates<'a>(user: UserEnvironment<'a>) -> impl Iterator<Item = (&'a String, &'a OsString)> {
+fn passable_variables<'a>(user: UserEnvironment<'a>) -> impl Iterator<Item = (&'a String, &'a OsString)> {
     user.0.iter().filter(|(name, _)| {
         !SET_BY_THE_RUN.contains(&name.as_str())
             && !is_proxy_variable(name)
@@ -94,8 +94,8 @@ fn candidates<'a>(user: UserEnvironment<'a>) -> impl Iterator<Item = (&'a String
 }
 
 /// Leaves out git's settings. They name variables only in commands, such as aliases, which should not get them.
-fn package_managers(settings: &[SettingsFile]) -> impl Iterator<Item = &SettingsFile> {
-    settings.iter().filter(|file| file.format != Format::Git)
+fn package_manager_files(settings: &[SettingsFile]) -> impl Iterator<Item = &SettingsFile> {
+    settings.iter().filter(|file| file.format != SettingsFormat::Git)
 }
 
 /// Cargo's home is the same for every role, so its tokens reach `setup` as variables.
@@ -109,13 +109,13 @@ fn cargo_tokens(settings: &str) -> Variables {
     tokens.collect()
 }
 
-fn is_package_managers(name: &str) -> bool {
+fn is_package_manager_variable(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    PACKAGE_MANAGER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Whether `text` has `$NAME`, `${NAME}`, Maven's `${env.NAME}` or NuGet's `%NAME%` outside a line of comment.
-fn names(text: &str, variable: &str) -> bool {
+fn mentions_variable(text: &str, variable: &str) -> bool {
     let is_in = |line: &str| {
         line.contains(&format!("%{variable}%"))
             || line.split('$').skip(1).any(|after| {
@@ -124,7 +124,7 @@ fn names(text: &str, variable: &str) -> bool {
                     == Some(variable)
             })
     };
-    text.contains(variable) && text.lines().filter(|line| comment(line).is_none()).any(is_in)
+    text.contains(variable) && text.lines().filter(|line| comment_text(line).is_none()).any(is_in)
 }
 
 /// The value of `JAVA_TOOL_OPTIONS`, since the JVM reads neither `HOME` nor `TMPDIR`. No other variable reaches the
@@ -136,7 +136,7 @@ pub fn jvm_options(user: UserEnvironment, home: &Path, temp: &Path) -> String {
         format!("-D{name}={quote}{path}{quote}")
     };
     let ours = [option("user.home", home), option("java.io.tmpdir", temp)];
-    after_users_options(user, "JAVA_TOOL_OPTIONS", ours)
+    append_to_users_options(user, "JAVA_TOOL_OPTIONS", ours)
 }
 
 /// Overrides the `localRepository` of Maven's settings. Since 3.9, Maven also looks in `read_only`.
@@ -148,11 +148,11 @@ pub fn maven_options(user: UserEnvironment, repository: &Path, read_only: Option
     };
     let ours =
         [option("maven.repo.local", Some(repository)), option("maven.repo.local.tail", read_only)];
-    after_users_options(user, "MAVEN_OPTS", ours.into_iter().flatten())
+    append_to_users_options(user, "MAVEN_OPTS", ours.into_iter().flatten())
 }
 
 /// Appends `ours` to the user's options in `variable`, without their credentials. The last option of a name wins.
-fn after_users_options(
+fn append_to_users_options(
     user: UserEnvironment,
     variable: &str,
     ours: impl IntoIterator<Item = String>,
@@ -168,7 +168,7 @@ fn after_users_options(
     };
     let users = user.text(variable).unwrap_or_default().split(is_separator);
     let is_kept = |option: &&str| {
-        !option.is_empty() && !option.split_once('=').is_some_and(|(name, _)| is_secret(name))
+        !option.is_empty() && !option.split_once('=').is_some_and(|(name, _)| is_secret_key(name))
     };
-    users.filter(is_kept).map(without_credentials).chain(ours).collect::<Vec<_>>().join(" ")
+    users.filter(is_kept).map(without_url_credentials).chain(ours).collect::<Vec<_>>().join(" ")
 }

@@ -14,8 +14,8 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Gid, Pid, PidfdFlags, PidfdGetfdFlags, Uid, pidfd_getfd, pidfd_open};
 use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 
-const MAX_ADDRESS: usize = size_of::<libc::sockaddr_storage>();
-const MAX_DATAGRAM: usize = 65_535;
+const MAX_ADDRESS_BYTES: usize = size_of::<libc::sockaddr_storage>();
+const MAX_DATAGRAM_BYTES: usize = 65_535;
 
 /// The thread that made a filtered call, by its id.
 pub struct CallingThread(pub libc::pid_t);
@@ -63,33 +63,33 @@ impl CallingThread {
     }
 
     pub fn address(&self, pointer: u64, length: u64) -> Result<RawAddress> {
-        self.read(pointer, (length as u32).into(), MAX_ADDRESS).map(RawAddress)
+        self.read(pointer, (length as u32).into(), MAX_ADDRESS_BYTES).map(RawAddress)
     }
 
     pub fn data(&self, pointer: u64, length: u64) -> Result<Vec<u8>> {
-        self.read(pointer, length, MAX_DATAGRAM)
+        self.read(pointer, length, MAX_DATAGRAM_BYTES)
     }
 
     /// The `msghdr` at `pointer`. Its control data is left out, since that can choose a route.
     pub fn message(&self, pointer: u64) -> Result<Datagram> {
         let header = self.data(pointer, size_of::<msghdr>() as u64)?;
-        let control = word(&header, offset_of!(msghdr, msg_control));
+        let control = read_u64(&header, offset_of!(msghdr, msg_control));
         if asks_for_segments(
-            &self.data(control, word(&header, offset_of!(msghdr, msg_controllen)))?,
+            &self.data(control, read_u64(&header, offset_of!(msghdr, msg_controllen)))?,
         ) {
             // On this error, a sender splits its data itself.
             return Err(Errno::IO);
         }
-        let name = word(&header, offset_of!(msghdr, msg_name));
-        let name_length = word(&header, offset_of!(msghdr, msg_namelen));
-        let count = word(&header, offset_of!(msghdr, msg_iovlen));
+        let name = read_u64(&header, offset_of!(msghdr, msg_name));
+        let name_length = read_u64(&header, offset_of!(msghdr, msg_namelen));
+        let count = read_u64(&header, offset_of!(msghdr, msg_iovlen));
         let length = count.saturating_mul(size_of::<iovec>() as u64);
-        let parts = self.data(word(&header, offset_of!(msghdr, msg_iov)), length)?;
+        let parts = self.data(read_u64(&header, offset_of!(msghdr, msg_iov)), length)?;
         let mut data = Vec::new();
         for part in parts.chunks(size_of::<iovec>()) {
-            let base = word(part, offset_of!(iovec, iov_base));
-            let length = word(part, offset_of!(iovec, iov_len));
-            data.extend(self.read(base, length, MAX_DATAGRAM - data.len())?);
+            let base = read_u64(part, offset_of!(iovec, iov_base));
+            let length = read_u64(part, offset_of!(iovec, iov_len));
+            data.extend(self.read(base, length, MAX_DATAGRAM_BYTES - data.len())?);
         }
         let to = (name != 0).then(|| self.address(name, name_length)).transpose()?;
         Ok(Datagram { to: to.filter(|address| !address.0.is_empty()), data })
@@ -124,13 +124,13 @@ fn asks_for_segments(mut control: &[u8]) -> bool {
         if control[offset_of!(cmsghdr, cmsg_level)..].starts_with(&wanted) {
             return true;
         }
-        let length = word(control, 0).clamp(1, MAX_DATAGRAM as u64) as usize;
+        let length = read_u64(control, 0).clamp(1, MAX_DATAGRAM_BYTES as u64) as usize;
         control = control.get(length.next_multiple_of(size_of::<usize>())..).unwrap_or_default();
     }
     false
 }
 
-fn word(bytes: &[u8], offset: usize) -> u64 {
+fn read_u64(bytes: &[u8], offset: usize) -> u64 {
     u64::from_ne_bytes(*bytes[offset..].first_chunk().expect("the field lies in the struct"))
 }
 

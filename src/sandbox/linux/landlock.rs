@@ -10,16 +10,16 @@ use landlock::{
 use rustix::fs::Access;
 use rustix::process::geteuid;
 
-use super::super::confinement::{Confinement, Connections};
+use super::super::confinement::{Confinement, ConnectionMode};
 
 /// An empty ruleset that requires version 2 (Linux 5.19), the first that lets a build move a file between folders.
-fn required() -> Result<Ruleset, RulesetError> {
+fn base_ruleset() -> Result<Ruleset, RulesetError> {
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     Ok(ruleset.handle_access(AccessFs::Refer)?.set_compatibility(CompatLevel::BestEffort))
 }
 
 pub fn is_available() -> bool {
-    required().and_then(Ruleset::create).is_ok()
+    base_ruleset().and_then(Ruleset::create).is_ok()
 }
 
 pub fn has_scopes() -> bool {
@@ -32,10 +32,10 @@ pub fn ruleset(confinement: &Confinement) -> io::Result<RulesetCreated> {
     let write = AccessFs::from_write(ABI::V3) | AccessFs::ResolveUnix;
     let opened = readable.iter().chain(writable).map(PathBuf::as_path).chain([Path::new("/")]);
     let create = || {
-        let mut ruleset = required()?
+        let mut ruleset = base_ruleset()?
             .handle_access(write | AccessFs::ReadFile)?
             .scope(Scope::Signal | Scope::AbstractUnixSocket)?;
-        if matches!(connections, Connections::Gateway(_)) {
+        if matches!(connections, ConnectionMode::Gateway(_)) {
             // The supervisor connects and sends in the program's place. This stops a call that swaps
             // its socket after the supervisor has let it through.
             ruleset = ruleset.handle_access(AccessNet::ConnectTcp | AccessNet::ConnectSendUdp)?;
@@ -43,8 +43,8 @@ pub fn ruleset(confinement: &Confinement) -> io::Result<RulesetCreated> {
         ruleset
             .create()?
             .add_rules(path_beneath_rules(writable, write))?
-            .add_rules(path_beneath_rules(own_process_files(), AccessFs::WriteFile))?
-            .add_rules(path_beneath_rules(all_but(opened, unreadable), AccessFs::ReadFile))
+            .add_rules(path_beneath_rules(writable_proc_folder(), AccessFs::WriteFile))?
+            .add_rules(path_beneath_rules(paths_excluding(opened, unreadable), AccessFs::ReadFile))
     };
     create().map_err(io::Error::other)
 }
@@ -52,7 +52,7 @@ pub fn ruleset(confinement: &Confinement) -> io::Result<RulesetCreated> {
 /// A browser writes its `uid_map` to start a sandbox of its own. No rule can name the files of a
 /// process that does not exist yet, so this is all of `/proc`, where Landlock still guards the memory
 /// of other processes. Root does not get it, because the kernel's settings are there too.
-fn own_process_files() -> Option<&'static str> {
+fn writable_proc_folder() -> Option<&'static str> {
     let owns_kernel_settings =
         rustix::fs::access("/proc/sys/kernel/core_pattern", Access::WRITE_OK).is_ok();
     (!geteuid().is_root() && !owns_kernel_settings).then_some("/proc")
@@ -71,7 +71,7 @@ pub fn limit_own_sockets() -> io::Result<()> {
 /// Lets this thread, and all that it starts, read no file in `closed` unless it is in `opened`.
 pub fn forbid_reads(closed: &[PathBuf], opened: &[PathBuf]) -> io::Result<()> {
     let opened = opened.iter().map(PathBuf::as_path).chain([Path::new("/")]);
-    add_layer(AccessFs::ReadFile.into(), BitFlags::EMPTY, all_but(opened, closed))
+    add_layer(AccessFs::ReadFile.into(), BitFlags::EMPTY, paths_excluding(opened, closed))
 }
 
 /// Adds a Landlock layer. Every layer forbids moving a file to another folder unless it allows that, so this one does.
@@ -81,7 +81,7 @@ fn add_layer(
     allowed: Vec<PathBuf>,
 ) -> io::Result<()> {
     let create = || {
-        let mut ruleset = required()?.handle_access(access | AccessFs::Refer)?;
+        let mut ruleset = base_ruleset()?.handle_access(access | AccessFs::Refer)?;
         if !scopes.is_empty() {
             ruleset = ruleset.scope(scopes)?;
         }
@@ -95,7 +95,7 @@ fn add_layer(
 
 /// Paths that together hold all of `opened` and nothing of `closed`. Landlock can only allow, so a
 /// folder that holds a closed path is replaced by its entries, level by level.
-fn all_but<'a>(opened: impl Iterator<Item = &'a Path>, closed: &[PathBuf]) -> Vec<PathBuf> {
+fn paths_excluding<'a>(opened: impl Iterator<Item = &'a Path>, closed: &[PathBuf]) -> Vec<PathBuf> {
     fn collect(path: PathBuf, closed: &[&Path], allowed: &mut Vec<PathBuf>) {
         let inside: Vec<_> = closed.iter().copied().filter(|it| it.starts_with(&path)).collect();
         if inside.is_empty() {

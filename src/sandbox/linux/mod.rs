@@ -16,7 +16,7 @@ pub(super) use namespaces::can_make_namespaces;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, geteuid, getpid, pidfd_getfd, pidfd_open};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use super::confinement::Connections;
+use super::confinement::ConnectionMode;
 use super::{Confinement, Support};
 
 /// The capabilities that root needs to build, and to start a database as another user. The others, such as reading
@@ -42,7 +42,7 @@ pub(super) fn spawn(confinement: Confinement, mut command: Command) -> io::Resul
     };
     // SAFETY: between fork and exec this only makes system calls.
     unsafe { command.pre_exec(confine) };
-    if confinement.connections == Connections::Unchecked {
+    if confinement.connections == ConnectionMode::Unchecked {
         return command.spawn();
     }
     // A filter holds for the thread that installs it, and for what that thread starts.
@@ -75,7 +75,7 @@ pub(super) fn probe() -> Support {
 fn can_decide_connections() -> bool {
     let trial = || -> io::Result<()> {
         // This fails if another supervisor already decides this process's calls.
-        let listener = seccomp::install(&seccomp::filter(&Connections::AnyHost))?;
+        let listener = seccomp::install(&seccomp::filter(&ConnectionMode::AnyHost))?;
         let own = pidfd_open(getpid(), PidfdFlags::empty())?;
         pidfd_getfd(own, listener.raw_fd(), PidfdGetfdFlags::empty())?;
         Ok(())

@@ -13,7 +13,7 @@ use libc::{
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::super::confinement::Connections;
+use super::super::confinement::ConnectionMode;
 
 /// The kernel's `AUDIT_ARCH_*` for this program. Both are little-endian, which the filter assumes.
 pub const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
@@ -29,9 +29,9 @@ const FIRST_X32_CALL: u32 = 0x4000_0000;
 /// The bits of a socket's type that are no flags.
 const SOCKET_TYPE_MASK: u32 = 0xf;
 
-type Code = Vec<sock_filter>;
+type BpfProgram = Vec<sock_filter>;
 
-pub fn filter(connections: &Connections) -> Code {
+pub fn filter(connections: &ConnectionMode) -> BpfProgram {
     use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, ENOSYS, EPERM};
 
     // Another ABI has other numbers for the same calls.
@@ -51,7 +51,7 @@ pub fn filter(connections: &Connections) -> Code {
         on_call(libc::SYS_prctl, [argument(0), if_one_of(&[libc::PR_SET_DUMPABLE], fail(0))]),
     ]
     .concat();
-    if matches!(connections, Connections::Gateway(_)) {
+    if matches!(connections, ConnectionMode::Gateway(_)) {
         let socket = [
             argument(0),
             if_one_of(&[AF_UNIX, AF_NETLINK], allow()),
@@ -78,19 +78,19 @@ pub fn filter(connections: &Connections) -> Code {
 }
 
 /// Runs `steps` for the system call `number`, and allows the call if they do not decide it.
-fn on_call(number: c_long, steps: impl IntoIterator<Item = Code>) -> Code {
+fn on_call(number: c_long, steps: impl IntoIterator<Item = BpfProgram>) -> BpfProgram {
     when(BPF_JEQ, number as u32, steps.into_iter().flatten().chain(allow()).collect())
 }
 
-fn when(test: u32, value: u32, then: Code) -> Code {
+fn when(test: u32, value: u32, then: BpfProgram) -> BpfProgram {
     [vec![jump(test, value, 0, then.len())], then].concat()
 }
 
-fn if_one_of(values: &[c_int], then: Code) -> Code {
+fn if_one_of(values: &[c_int], then: BpfProgram) -> BpfProgram {
     values.iter().flat_map(|value| when(BPF_JEQ, value.cast_unsigned(), then.clone())).collect()
 }
 
-fn unless_one_of(values: &[c_int], then: Code) -> Code {
+fn unless_one_of(values: &[c_int], then: BpfProgram) -> BpfProgram {
     let skip_rest = |(position, value): (usize, &c_int)| {
         jump(BPF_JEQ, value.cast_unsigned(), values.len() - 1 - position + then.len(), 0)
     };
@@ -98,24 +98,24 @@ fn unless_one_of(values: &[c_int], then: Code) -> Code {
 }
 
 /// Loads the low half of an argument.
-fn argument(position: usize) -> Code {
+fn argument(position: usize) -> BpfProgram {
     load(offset_of!(seccomp_data, args) + position * size_of::<u64>())
 }
 
-fn load(offset: usize) -> Code {
+fn load(offset: usize) -> BpfProgram {
     vec![statement(BPF_LD | BPF_W | BPF_ABS, offset as u32)]
 }
 
-fn allow() -> Code {
+fn allow() -> BpfProgram {
     vec![statement(BPF_RET, SECCOMP_RET_ALLOW)]
 }
 
-fn notify() -> Code {
+fn notify() -> BpfProgram {
     vec![statement(BPF_RET, SECCOMP_RET_USER_NOTIF)]
 }
 
 /// Fails the call with `errno`. With 0, the call is skipped and seems to succeed.
-fn fail(errno: c_int) -> Code {
+fn fail(errno: c_int) -> BpfProgram {
     vec![statement(BPF_RET, SECCOMP_RET_ERRNO | errno.cast_unsigned())]
 }
 
@@ -133,7 +133,7 @@ fn jump(test: u32, value: u32, if_true: usize, if_false: usize) -> sock_filter {
 }
 
 /// Applies the filter to this thread, and to all that it starts, permanently.
-pub fn install(code: &[sock_filter]) -> io::Result<Listener> {
+pub fn install(code: &[sock_filter]) -> io::Result<SeccompListener> {
     rustix::thread::set_no_new_privs(true)?;
     let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_ptr().cast_mut() };
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
@@ -147,12 +147,12 @@ pub fn install(code: &[sock_filter]) -> io::Result<Listener> {
     } {
         ..0 => Err(io::Error::last_os_error()),
         // SAFETY: the call has returned a new descriptor, which nothing else owns.
-        fd => Ok(Listener(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })),
+        fd => Ok(SeccompListener(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })),
     }
 }
 
 /// The descriptor on which the filtered calls arrive.
-pub struct Listener(OwnedFd);
+pub struct SeccompListener(OwnedFd);
 
 pub enum CallOutcome {
     /// The supervisor has made the call, with this result.
@@ -161,7 +161,7 @@ pub enum CallOutcome {
     Continue,
 }
 
-impl Listener {
+impl SeccompListener {
     pub fn raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }

@@ -18,42 +18,42 @@ use rustix::net::sockopt::{socket_domain, socket_type};
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
 use rustix::process::geteuid;
 
-use super::super::confinement::{Confinement, Connections};
-use super::super::gateway::{Destination, GATEWAY_IP, Ports, consent_request};
+use super::super::confinement::{Confinement, ConnectionMode};
+use super::super::gateway::{DestinationKind, GATEWAY_IP, GatewayPorts, connect_permission_request};
 use super::caller::{CallingThread, Datagram, RawAddress};
-use super::seccomp::{CallOutcome, Listener};
+use super::seccomp::{CallOutcome, SeccompListener};
 
 /// The most `connect` calls in progress at once. Each has a thread, since it can take long.
-const MAX_CONNECTING: usize = 512;
+const MAX_CONCURRENT_CONNECTS: usize = 512;
 /// This is long because the gateway may be asking a person. The gateway's own limit for that is shorter.
-const CONSENT_TIMEOUT: Duration = Duration::from_secs(3600);
+const CONNECT_PERMISSION_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Sockets that are always open, since they only say who the machine's users are. Those for host lookups stay closed.
-const USER_DATABASES: [&str; 2] = ["/run/systemd/userdb", "/var/lib/sss/pipes/nss"];
+const USER_DATABASE_SOCKETS: [&str; 2] = ["/run/systemd/userdb", "/var/lib/sss/pipes/nss"];
 
-struct Sockets {
-    listener: Listener,
+struct SocketCallHandler {
+    listener: SeccompListener,
     confinement: Confinement,
 }
 
-pub fn serve(listener: Listener, confinement: Confinement) {
+pub fn serve(listener: SeccompListener, confinement: Confinement) {
     listener.enable_sync_wake_up();
-    let sockets = Arc::new(Sockets { listener, confinement });
-    while let Some(call) = sockets.listener.next() {
+    let handler = Arc::new(SocketCallHandler { listener, confinement });
+    while let Some(call) = handler.listener.next() {
         if libc::c_long::from(call.data.nr) != libc::SYS_connect {
-            sockets.listener.respond(&call, sockets.send(&call));
+            handler.listener.respond(&call, handler.send(&call));
             continue;
         }
-        let shared = sockets.clone();
+        let shared = handler.clone();
         let connect = move || shared.listener.respond(&call, shared.connect(&call));
-        let has_room = Arc::strong_count(&sockets) <= MAX_CONNECTING;
-        if !has_room || thread::Builder::new().spawn(connect).is_err() {
-            sockets.listener.respond(&call, Err(Errno::NOBUFS));
+        let has_capacity = Arc::strong_count(&handler) <= MAX_CONCURRENT_CONNECTS;
+        if !has_capacity || thread::Builder::new().spawn(connect).is_err() {
+            handler.listener.respond(&call, Err(Errno::NOBUFS));
         }
     }
 }
 
-impl Sockets {
+impl SocketCallHandler {
     fn connect(&self, call: &seccomp_notif) -> Result<CallOutcome> {
         let (caller, [fd, pointer, length, ..]) =
             (CallingThread(call.pid.cast_signed()), call.data.args);
@@ -78,7 +78,7 @@ impl Sockets {
         let link = format!("/proc/self/fd/{}", file.as_raw_fd());
         let real = fs::read_link(&link).map_err(|_| Errno::ACCESS)?;
         let is_open = self.confinement.writable.iter().any(|open| real.starts_with(open))
-            || USER_DATABASES.iter().any(|open| real.starts_with(open));
+            || USER_DATABASE_SOCKETS.iter().any(|open| real.starts_with(open));
         if !is_open {
             return Err(Errno::ACCESS);
         }
@@ -120,10 +120,10 @@ impl Sockets {
         Ok(CallOutcome::Done(1))
     }
 
-    fn ports(&self) -> Option<&Ports> {
+    fn ports(&self) -> Option<&GatewayPorts> {
         match &self.confinement.connections {
-            Connections::Gateway(ports) => Some(ports),
-            Connections::Unchecked | Connections::AnyHost => None,
+            ConnectionMode::Gateway(ports) => Some(ports),
+            ConnectionMode::Unchecked | ConnectionMode::AnyHost => None,
         }
     }
 
@@ -133,22 +133,22 @@ impl Sockets {
 }
 
 /// Returns the address that a TCP connection or a UDP message is really sent to, or the error that refuses it.
-fn route(socket: &OwnedFd, address: &RawAddress, ports: &Ports) -> Result<SocketAddr> {
+fn route(socket: &OwnedFd, address: &RawAddress, ports: &GatewayPorts) -> Result<SocketAddr> {
     let address = address.internet().ok_or(Errno::AFNOSUPPORT)?;
     let gateway = |port| match address {
         SocketAddr::V4(_) => SocketAddr::from((GATEWAY_IP, port)),
         SocketAddr::V6(_) => SocketAddr::from((GATEWAY_IP.to_ipv6_mapped(), port)),
     };
-    match (ports.classify_here(address), socket_type(socket)?) {
-        (Destination::ThisMachine, _) => Ok(with_specified_ip(address)),
-        (Destination::Proxy, SocketType::STREAM) => Ok(gateway(ports.proxy)),
-        (Destination::NameServer, SocketType::DGRAM) => Ok(gateway(ports.dns)),
-        (Destination::OtherHost, SocketType::STREAM) => match ask_gateway(address, ports) {
+    match (ports.classify_on_this_machine(address), socket_type(socket)?) {
+        (DestinationKind::ThisMachine, _) => Ok(with_specified_ip(address)),
+        (DestinationKind::Proxy, SocketType::STREAM) => Ok(gateway(ports.proxy)),
+        (DestinationKind::NameServer, SocketType::DGRAM) => Ok(gateway(ports.dns)),
+        (DestinationKind::OtherHost, SocketType::STREAM) => match ask_gateway(address, ports) {
             Ok(true) => Ok(address),
             Ok(false) | Err(_) => Err(Errno::ACCESS),
         },
         // Programs connect a UDP socket just to see which routes exist, and this error means that there is no route.
-        (Destination::OtherHost, _) => Err(Errno::NETUNREACH),
+        (DestinationKind::OtherHost, _) => Err(Errno::NETUNREACH),
         _ => Err(Errno::ACCESS),
     }
 }
@@ -166,10 +166,10 @@ fn with_specified_ip(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn ask_gateway(address: SocketAddr, ports: &Ports) -> io::Result<bool> {
+fn ask_gateway(address: SocketAddr, ports: &GatewayPorts) -> io::Result<bool> {
     let mut gateway = TcpStream::connect((GATEWAY_IP, ports.proxy))?;
-    gateway.set_read_timeout(Some(CONSENT_TIMEOUT))?;
-    gateway.write_all(consent_request(address.ip()).as_bytes())?;
+    gateway.set_read_timeout(Some(CONNECT_PERMISSION_TIMEOUT))?;
+    gateway.write_all(connect_permission_request(address.ip()).as_bytes())?;
     let mut status = *b"HTTP/1.0 000";
     gateway.read_exact(&mut status)?;
     Ok(status.ends_with(b"200"))
