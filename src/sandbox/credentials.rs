@@ -54,7 +54,8 @@ const STORE_VARIABLES: &[&str] = &[
 
 /// The paths of the user's stores, whether they exist or not.
 pub fn stores(user: &Variables) -> Vec<PathBuf> {
-    let path_from_variable = |name: &str| user.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let path_from_variable =
+        |name: &str| user.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let home = path_from_variable("HOME").or_else(crate::config::home_dir);
     let in_home = |folder: &str| Some(home.as_ref()?.join(folder));
     // A tool may ignore the XDG variables, so the usual folders count too.
@@ -74,6 +75,7 @@ pub fn stores(user: &Variables) -> Vec<PathBuf> {
         let holds_home = home.as_ref().is_some_and(|home| home.starts_with(path));
         path.is_absolute() && !holds_home && !path.starts_with(Path::new("/dev"))
     };
-    let moved = STORE_VARIABLES.iter().filter_map(|name| user.get(*name)).flat_map(std::env::split_paths);
+    let moved =
+        STORE_VARIABLES.iter().filter_map(|name| user.get(*name)).flat_map(std::env::split_paths);
     usual.chain(moved.filter(is_store)).collect()
 }

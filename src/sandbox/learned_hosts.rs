@@ -41,8 +41,11 @@ impl LearnedHosts {
         };
         let stored = fs::read(&file).ok().map(parse);
         let had_no_file = stored.is_none();
-        let state =
-            LearnedHostsState { hosts: stored.unwrap_or_default(), new: Vec::new(), active_learners: 0 };
+        let state = LearnedHostsState {
+            hosts: stored.unwrap_or_default(),
+            new: Vec::new(),
+            active_learners: 0,
+        };
         Self { file, had_no_file, state: watch::Sender::new(state) }
     }
 

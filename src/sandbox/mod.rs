@@ -12,24 +12,24 @@
 //! | hosts | an HTTP proxy and a DNS resolver | `gateway` |
 
 pub mod agent;
-mod agent_files;
+mod agent_state_paths;
 mod confinement;
 mod credentials;
-mod environment;
-mod explain;
+mod explain_denials;
 mod gateway;
 pub mod home;
 mod host_answers;
+mod inherited_variables;
+mod kernel_support;
 mod learned_hosts;
 #[cfg(target_os = "linux")]
 pub mod linux;
-mod paths;
-mod platform;
+mod os_dispatch;
 mod policy;
-mod project;
-mod support;
-mod urls;
-mod variables;
+mod project_sandbox;
+mod symlinks;
+mod url_credentials;
+mod user_environment;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,12 +37,12 @@ use std::sync::Arc;
 pub use confinement::Confinement;
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use host_answers::HostAnswers;
+pub use kernel_support::Support;
 pub use learned_hosts::LearnedHosts;
-pub use platform::can_make_namespaces;
+pub use os_dispatch::can_make_namespaces;
 pub use policy::{Enforcement, Policy, Profile, Role};
-pub use project::ProjectSandbox;
-pub use support::Support;
-pub use variables::{Variables, is_proxy_variable, user_variables};
+pub use project_sandbox::ProjectSandbox;
+pub use user_environment::{Variables, is_proxy_variable, user_variables};
 
 /// A policy with the private home and the host filter that were prepared for it in one workspace.
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::Support;
-use super::paths::real_path;
+use super::symlinks::real_path;
 use crate::config::Access;
 use crate::ids::short_hash;
 use crate::text;
@@ -152,7 +152,8 @@ impl Policy {
             values.sort();
             values.dedup();
             for value in values {
-                hashed_form.extend([key.as_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
+                hashed_form
+                    .extend([key.as_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
             }
         }
         short_hash(&hashed_form)
@@ -218,7 +219,8 @@ mod tests {
         let mut policy = Policy::new(Role::Setup, Enforcement::Full, access, &paths(&["/c"]));
         policy.close_backups(paths(&["/c.1"]));
         assert!(!policy.can_read(Path::new("/c.1")));
-        let hashed_form = "role=setup enforcement=full readable=/a readable=/b unreadable=/c hosts=h ";
+        let hashed_form =
+            "role=setup enforcement=full readable=/a readable=/b unreadable=/c hosts=h ";
         assert_eq!(policy.hash(), short_hash(hashed_form.replace(' ', "\0").as_bytes()));
     }
 }

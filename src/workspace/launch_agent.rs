@@ -9,7 +9,7 @@ use super::agent_sandbox::AgentConfinement;
 use crate::agents::Agent;
 use crate::config::Access;
 use crate::process::LaunchSpec;
-use crate::sandbox::agent::{Needs, AgentResources, codex};
+use crate::sandbox::agent::{AgentResources, Needs, codex};
 use crate::sandbox::{
     Enforcement, Gateway, Policy, Profile, ProjectSandbox, Role, Sandbox, is_proxy_variable,
 };
@@ -23,7 +23,8 @@ impl Workspace {
         plan_access: &Access,
     ) -> Result<LaunchSpec> {
         let project = &self.factory().sandbox;
-        let requirements = Needs::of(agent, &[&*agent.access.pass_env, &plan_access.pass_env].concat());
+        let requirements =
+            Needs::of(agent, &[&*agent.access.pass_env, &plan_access.pass_env].concat());
         let mut policy = agent_policy(agent, &requirements, confinement, project, plan_access);
         let error_context = || format!("cannot prepare the state of agent `{}`", agent.name);
         let (mut launch, resources) = match confinement {
@@ -32,13 +33,15 @@ impl Workspace {
                 policy.open_for_writing(resources.writable.clone());
                 let launch = self.launch_with(Some(policy), agent.preset.telemetry_hosts)?;
                 if let Some(Sandbox { home: Some(home), policy, .. }) = &launch.sandbox {
-                    requirements.link_siblings(&resources, home, policy).with_context(error_context)?;
+                    requirements
+                        .link_siblings(&resources, home, policy)
+                        .with_context(error_context)?;
                 }
                 (launch, resources)
             }
-            AgentConfinement::AgentSandboxWithPolicy => {
-                self.launch_self_confined(agent, &requirements, policy).with_context(error_context)?
-            }
+            AgentConfinement::AgentSandboxWithPolicy => self
+                .launch_self_confined(agent, &requirements, policy)
+                .with_context(error_context)?,
             AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
                 (self.launch(Some(policy))?, AgentResources::default())
             }
@@ -71,7 +74,8 @@ impl Workspace {
         variables.extend(self.search_paths(self.factory().search_path()));
         variables.retain(|(name, _)| !agent.env.iter().any(|(declared, _)| declared == name));
         let has_gateway = gateway.is_some();
-        let commands = codex::CommandSandbox { policy: &policy, variables: &variables, has_gateway };
+        let commands =
+            codex::CommandSandbox { policy: &policy, variables: &variables, has_gateway };
         let mut resources = requirements.prepare(&self.factory().sandbox, Some(&commands))?;
 
         let mut launch = self.launch_without_sandbox(Some(&policy));
@@ -99,8 +103,12 @@ pub fn agent_policy(
     let (enforcement, extra_access) = match confinement {
         AgentConfinement::OurSandbox => (Enforcement::Full, requirements.access()),
         AgentConfinement::AgentSandboxWithPolicy => {
-            let (readable, unreadable) = (requirements.settings_folders(), requirements.users_folders());
-            (Enforcement::VariablesOnly, Access { readable, unreadable, ..requirements.service.clone() })
+            let (readable, unreadable) =
+                (requirements.settings_folders(), requirements.users_folders());
+            (
+                Enforcement::VariablesOnly,
+                Access { readable, unreadable, ..requirements.service.clone() },
+            )
         }
         AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
             (Enforcement::VariablesOnly, requirements.service.clone())

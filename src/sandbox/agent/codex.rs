@@ -83,9 +83,15 @@ fn to_toml(config: &Value) -> io::Result<String> {
     toml::to_string(config).map_err(io::Error::other)
 }
 
-fn apply_overrides(config: &mut Value, sessions: &Path, hidden_variables: &[String], commands: Option<&CommandSandbox>) {
+fn apply_overrides(
+    config: &mut Value,
+    sessions: &Path,
+    hidden_variables: &[String],
+    commands: Option<&CommandSandbox>,
+) {
     let users_hidden = config["shell_environment_policy"]["exclude"].as_array().cloned();
-    let hidden_variables = users_hidden.into_iter().flatten().chain(hidden_variables.iter().map(|name| json!(name)));
+    let hidden_variables =
+        users_hidden.into_iter().flatten().chain(hidden_variables.iter().map(|name| json!(name)));
     let variables = commands.iter().flat_map(|commands| commands.variables);
     let variables = variables.map(|(name, value)| (name.clone(), json!(value.to_string_lossy())));
     let ours = json!({

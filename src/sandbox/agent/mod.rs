@@ -2,10 +2,10 @@
 //! `workspace` calls it before each agent starts. What differs between agents is in their presets.
 
 pub mod codex;
-mod login;
-mod services;
-mod settings;
-mod state;
+mod model_service;
+mod process_folders;
+mod service_settings;
+mod shared_login;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,14 +13,14 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::Context;
-use login::SharedLogin;
-use settings::ServiceSettings;
-use state::AgentProcessFolders;
+use process_folders::AgentProcessFolders;
+use service_settings::ServiceSettings;
+use shared_login::SharedLogin;
 
-use super::agent_files::{UserStateFolder, users_folders};
-use super::paths::real_path;
-use super::project::logins_folder;
-pub use super::variables::is_vendor_variable;
+use super::agent_state_paths::{UserStateFolder, users_folders};
+use super::project_sandbox::logins_folder;
+use super::symlinks::real_path;
+pub use super::user_environment::is_vendor_variable;
 use super::{Gateway, Policy, ProjectSandbox};
 use crate::agents::Agent;
 use crate::config::Access;
@@ -55,13 +55,14 @@ impl<'a> Needs<'a> {
     pub fn of(agent: &'a Agent, pass_env: &[String]) -> Self {
         let folders = users_folders(agent);
         let settings = ServiceSettings::read(agent, folders.first().map(|folder| &*folder.path));
-        let service = services::access(agent.preset.services, &settings, &agent.env);
+        let service = model_service::access(agent.preset.services, &settings, &agent.env);
         let is_passed = |name: &String| pass_env.iter().any(|it| text::matches_wildcard(it, name));
         let keys = agent.preset.key_login.iter().flat_map(|(_, names)| *names);
         // An agent may also read a key from a file, and then put it in its environment.
         let unset = keys.map(|&name| name.to_owned()).chain(settings.key_names.iter().cloned());
-        let own = services::own_variables(&service, &settings).cloned();
-        let mut hidden_variables: Vec<_> = own.chain(unset).filter(|name| !is_passed(name)).collect();
+        let own = model_service::own_variables(&service, &settings).cloned();
+        let mut hidden_variables: Vec<_> =
+            own.chain(unset).filter(|name| !is_passed(name)).collect();
         hidden_variables.sort();
         hidden_variables.dedup();
         let users_script = agent.preset.shell_script_variable.and_then(|it| agent.env_var(it));
@@ -102,9 +103,10 @@ impl<'a> Needs<'a> {
         resources.writable = vec![state.root.clone(), state.sessions.clone()];
         for users_folder in &self.folders {
             state.copy_settings(users_folder)?;
-            resources
-                .variables
-                .push((users_folder.kind.variable.into(), state.location(users_folder.kind).into()));
+            resources.variables.push((
+                users_folder.kind.variable.into(),
+                state.location(users_folder.kind).into(),
+            ));
             let login = &users_folder.kind.login;
             let moved = login.variable.and_then(|name| self.agent.env_var(name));
             let mut folder = moved.map_or(users_folder.path.clone(), PathBuf::from);
@@ -133,7 +135,13 @@ impl<'a> Needs<'a> {
             fs::create_dir_all(project.logins())?;
             let users_folder = &self.folders[0];
             let own = state.folder(users_folder.kind);
-            codex::write_settings(&users_folder.path, &own, &state.sessions, &self.hidden_variables, commands)?;
+            codex::write_settings(
+                &users_folder.path,
+                &own,
+                &state.sessions,
+                &self.hidden_variables,
+                commands,
+            )?;
         }
         resources.state = Some(state);
         Ok(resources)
@@ -160,8 +168,10 @@ impl<'a> Needs<'a> {
     fn shell_script(&self) -> String {
         let is_plain =
             |name: &&String| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-        let unset = self.hidden_variables.iter().filter(is_plain).map(|name| format!("unset {name}\n"));
-        let users_folder = self.users_script.iter().filter_map(|path| fs::read_to_string(path).ok());
+        let unset =
+            self.hidden_variables.iter().filter(is_plain).map(|name| format!("unset {name}\n"));
+        let users_folder =
+            self.users_script.iter().filter_map(|path| fs::read_to_string(path).ok());
         unset.chain(users_folder).collect()
     }
 }
@@ -175,6 +185,6 @@ pub fn state_of(agent: &Agent) -> Vec<PathBuf> {
 /// goes to the user's file. A copy that a live run holds stays.
 pub fn remove_unused_logins() -> anyhow::Result<()> {
     let logins = logins_folder()?;
-    login::remove_unused(&logins)
+    shared_login::remove_unused(&logins)
         .with_context(|| format!("cannot remove a login in {}", logins.display()))
 }

@@ -36,13 +36,19 @@ pub enum DestinationKind {
 
 impl GatewayPorts {
     /// `is_own` says whether an address is one of this machine's.
-    pub fn classify(&self, address: SocketAddr, is_own: impl Fn(IpAddr) -> bool) -> DestinationKind {
+    pub fn classify(
+        &self,
+        address: SocketAddr,
+        is_own: impl Fn(IpAddr) -> bool,
+    ) -> DestinationKind {
         let (ip, port) = (address.ip().to_canonical(), address.port());
         match port {
             _ if ip == GATEWAY_IP && port == PROXY_ADDRESS.port() => DestinationKind::Proxy,
             _ if ip == GATEWAY_IP => DestinationKind::Closed,
             DNS_PORT => DestinationKind::NameServer,
-            _ if !ip.is_loopback() && !ip.is_unspecified() && !is_own(ip) => DestinationKind::OtherHost,
+            _ if !ip.is_loopback() && !ip.is_unspecified() && !is_own(ip) => {
+                DestinationKind::OtherHost
+            }
             _ if self.users_proxies.contains(&port) => DestinationKind::Closed,
             _ => DestinationKind::ThisMachine,
         }

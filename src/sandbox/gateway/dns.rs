@@ -10,7 +10,7 @@ use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 
 use super::HostFilter;
-use super::filter::normalize_host;
+use super::host_filter::normalize_host;
 
 /// Further queries are dropped, and their senders ask again.
 const MAX_OPEN_QUERIES: usize = 64;

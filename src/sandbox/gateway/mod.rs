@@ -6,7 +6,7 @@
 
 mod addresses;
 mod dns;
-mod filter;
+mod host_filter;
 mod proxy;
 mod upstream;
 
@@ -17,8 +17,8 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-pub use addresses::{DestinationKind, GATEWAY_IP, PROXY_ADDRESS, GatewayPorts};
-pub use filter::{HostFilter, HostLog, HostRequest, UnknownHosts};
+pub use addresses::{DestinationKind, GATEWAY_IP, GatewayPorts, PROXY_ADDRESS};
+pub use host_filter::{HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use proxy::connect_permission_request;
 
 /// Serves one process tree, until it is dropped.

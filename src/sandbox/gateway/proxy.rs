@@ -20,8 +20,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::filter::normalize_host;
-use super::{DestinationKind, HostFilter, GatewayPorts, upstream};
+use super::host_filter::normalize_host;
+use super::{DestinationKind, GatewayPorts, HostFilter, upstream};
 
 /// A connection takes two of the run's file descriptors. Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 256;
@@ -56,8 +56,11 @@ pub(super) async fn serve(listener: TcpListener, filter: Arc<HostFilter>, ports:
         };
         let Ok(permit) = permits.clone().try_acquire_owned() else { continue };
         let _ = stream.set_nodelay(true);
-        let connection =
-            ProxyConnection { filter: filter.clone(), ports: ports.clone(), _permit: permit.into() };
+        let connection = ProxyConnection {
+            filter: filter.clone(),
+            ports: ports.clone(),
+            _permit: permit.into(),
+        };
         let service = service_fn(move |request| connection.clone().handle_request(request));
         let serving = http1::Builder::new()
             .preserve_header_case(true)
@@ -68,8 +71,15 @@ pub(super) async fn serve(listener: TcpListener, filter: Arc<HostFilter>, ports:
 }
 
 impl ProxyConnection {
-    async fn handle_request(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let direct = request.uri().path().strip_prefix(CONNECT_PERMISSION_PATH).and_then(|it| it.parse().ok());
+    async fn handle_request(
+        self,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Infallible> {
+        let direct = request
+            .uri()
+            .path()
+            .strip_prefix(CONNECT_PERMISSION_PATH)
+            .and_then(|it| it.parse().ok());
         let target = request.uri().authority().cloned();
         let host = match &target {
             Some(target) => normalize_host(target.host()),

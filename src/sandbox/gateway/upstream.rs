@@ -34,7 +34,9 @@ pub fn local_ports() -> Vec<u16> {
         urls.filter_map(|(_, url)| url.to_str()?.parse::<Uri>().ok())
             .filter_map(|url| address_of(&url).to_socket_addrs().ok())
             .flatten()
-            .filter(|address| none.classify_on_this_machine(*address) == DestinationKind::ThisMachine)
+            .filter(|address| {
+                none.classify_on_this_machine(*address) == DestinationKind::ThisMachine
+            })
             .map(|address| address.port())
             .collect()
     });

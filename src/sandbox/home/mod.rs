@@ -4,36 +4,37 @@
 //! Caches are links to the project's own. Settings files are copies without their credentials.
 //! `tool_paths` lists the caches and settings files of each tool.
 
-mod downloads;
-mod folder;
-mod layout;
-mod places;
-mod request;
-mod scrub;
-mod settings;
+mod choose_entries;
+mod entry_tree;
+mod link_downloads;
+mod scrub_credentials;
+mod settings_files;
+mod spec;
+mod symlink_safe_folder;
 #[cfg(test)]
 mod tests;
-mod tree;
-mod variables;
+mod tool_paths;
+mod tool_variables;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use downloads::DownloadLinker;
-use folder::FolderHandle;
-use layout::HomeLayout;
-use places::{
-    TOOL_PATHS, PNPM_STORE, ToolPathKind, SETTINGS_FILES, SetWhen, UserEnvironment, PATH_VARIABLES, path_in_caches,
+use choose_entries::HomeLayout;
+use entry_tree::{ClosedPaths, HomeNode, HomeTree};
+use link_downloads::DownloadLinker;
+use scrub_credentials::SettingsFormat;
+pub use settings_files::checkout_files_with_credentials;
+pub use spec::HomeSpec;
+use symlink_safe_folder::FolderHandle;
+use tool_paths::{
+    PATH_VARIABLES, PNPM_STORE, SETTINGS_FILES, SetWhen, TOOL_PATHS, ToolPathKind, UserEnvironment,
+    path_in_caches,
 };
-pub use request::HomeSpec;
-use scrub::SettingsFormat;
-pub use settings::checkout_files_with_credentials;
-use tree::{ClosedPaths, HomeNode, HomeTree};
 
 use super::Variables;
-use super::paths::real_path;
+use super::symlinks::real_path;
 use crate::text;
 
 /// The folder beside the homes of a worktree that holds what they have in common.
@@ -72,15 +73,17 @@ impl PrivateHome {
 
     /// Makes the home as it was when it was new.
     pub fn restore(&self) -> io::Result<()> {
-        self.entries
-            .restore(&FolderHandle::open(&self.temp)?.create_folders(self.name().as_ref())?, &self.temp)
+        self.entries.restore(
+            &FolderHandle::open(&self.temp)?.create_folders(self.name().as_ref())?,
+            &self.temp,
+        )
     }
 
     /// Puts back the settings and links in Cargo's home, which all the homes of a worktree share. What
     /// `setup` has installed there stays.
     pub fn restore_shared_settings(&self) -> io::Result<()> {
-        let folder =
-            FolderHandle::open(&self.temp)?.create_folders(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
+        let folder = FolderHandle::open(&self.temp)?
+            .create_folders(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
         self.cargo_entries.restore_children(&folder, &self.temp)
     }
 
@@ -91,19 +94,21 @@ impl PrivateHome {
 
 /// Creates the home on disk, and works out the variables that lead tools to it.
 pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
-    let (temp, name) = (spec.folder.parent().zip(spec.folder.file_name()))
-        .ok_or(io::ErrorKind::InvalidInput)?;
+    let (temp, name) =
+        (spec.folder.parent().zip(spec.folder.file_name())).ok_or(io::ErrorKind::InvalidInput)?;
     let user = UserEnvironment(spec.user);
     let closed = ClosedPaths::new(spec.readable, spec.writable, spec.unreadable);
     let layout = HomeLayout::new(spec, &closed);
-    let mut settings = settings::read_all(user);
+    let mut settings = settings_files::read_all(user);
     let mut home = layout.tree(&settings);
     settings.retain(|file| !layout.withholds(file));
 
     let shared_path = temp.join(SHARED_FOLDER);
     let mut shared = HomeTree::default();
     for path_in_home in tool_paths_of_kind(ToolPathKind::SharedFolder) {
-        let folder = home.children.insert(path_in_home.into(), HomeNode::Link(shared_path.join(path_in_home)));
+        let folder = home
+            .children
+            .insert(path_in_home.into(), HomeNode::Link(shared_path.join(path_in_home)));
         shared.children.extend(folder.map(|folder| (path_in_home.into(), folder)));
     }
 
@@ -115,14 +120,16 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
     home.write(&temp_folder.create_folders(name.as_ref())?)?;
 
     let resolve = |path_in_home: &str| match home.resolve(spec.folder, path_in_home.as_ref()) {
-        path if path.starts_with(&shared_path) => shared.resolve(&shared_path, path_in_home.as_ref()),
+        path if path.starts_with(&shared_path) => {
+            shared.resolve(&shared_path, path_in_home.as_ref())
+        }
         path => path,
     };
-    let mut variables = variables::mirrors(user, &settings);
+    let mut variables = tool_variables::mirrors(user, &settings);
     if spec.has_credentials {
-        variables.extend(variables::credentials(user, &settings));
+        variables.extend(tool_variables::credentials(user, &settings));
     } else {
-        variables.extend(variables::blank_tokens(user, &settings, &real_path(spec.worktree)));
+        variables.extend(tool_variables::blank_tokens(user, &settings, &real_path(spec.worktree)));
     }
     let is_passed = |name: &String| {
         spec.user.contains_key(name)
@@ -151,8 +158,9 @@ fn take_cargo_entries(shared: &mut HomeTree) -> HomeTree {
         Some(HomeNode::Folder(tree)) => tree,
         _ => HomeTree::default(),
     };
-    for name in
-        SETTINGS_FILES.iter().filter_map(|(path_in_home, _)| Path::new(path_in_home).strip_prefix(CARGO_HOME).ok())
+    for name in SETTINGS_FILES
+        .iter()
+        .filter_map(|(path_in_home, _)| Path::new(path_in_home).strip_prefix(CARGO_HOME).ok())
     {
         entries.children.entry(name.into()).or_insert(HomeNode::Absent);
     }
@@ -161,19 +169,26 @@ fn take_cargo_entries(shared: &mut HomeTree) -> HomeTree {
 
 /// The variables with package managers' credentials, for a `setup` that gets no private home.
 pub fn credential_variables(user: &Variables) -> Variables {
-    variables::credentials(UserEnvironment(user), &settings::read_all(UserEnvironment(user)))
+    tool_variables::credentials(
+        UserEnvironment(user),
+        &settings_files::read_all(UserEnvironment(user)),
+    )
 }
 
 pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
     // A file at its usual place is still the user's when a variable names another.
     let home_only = user.get_key_value("HOME").map(|(name, home)| (name.clone(), home.clone()));
     let home_only = BTreeMap::from_iter(home_only);
-    let files =
-        [user, &home_only].into_iter().flat_map(|user| settings::read_all(UserEnvironment(user)));
+    let files = [user, &home_only]
+        .into_iter()
+        .flat_map(|user| settings_files::read_all(UserEnvironment(user)));
     let mut found = CredentialFiles::default();
     for file in files.filter(|file| file.scrubbed.had_credentials) {
-        let paths =
-            if file.format == SettingsFormat::Git { &mut found.git_settings } else { &mut found.package_managers };
+        let paths = if file.format == SettingsFormat::Git {
+            &mut found.git_settings
+        } else {
+            &mut found.package_managers
+        };
         if !paths.contains(&file.source) {
             paths.push(file.source);
         }
@@ -182,14 +197,13 @@ pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
 }
 
 fn tool_paths_of_kind(kind: ToolPathKind) -> impl Iterator<Item = &'static str> {
-    TOOL_PATHS.iter().filter(move |(_, its_kind)| *its_kind == kind).map(|(path_in_home, _)| *path_in_home)
+    TOOL_PATHS
+        .iter()
+        .filter(move |(_, its_kind)| *its_kind == kind)
+        .map(|(path_in_home, _)| *path_in_home)
 }
 
-fn prepare_caches(
-    spec: &HomeSpec,
-    closed: &ClosedPaths,
-    links_downloads: bool,
-) -> io::Result<()> {
+fn prepare_caches(spec: &HomeSpec, closed: &ClosedPaths, links_downloads: bool) -> io::Result<()> {
     std::fs::create_dir_all(spec.caches)?;
     let folder = FolderHandle::open(spec.caches)?;
     for path_in_home in tool_paths_of_kind(ToolPathKind::Cache) {
@@ -221,7 +235,8 @@ fn path_variables(
     }
 
     let users_cache = |path_in_home: &str, content: &str| {
-        let path = user.locate(path_in_home.as_ref()).filter(|path| *path != resolve(path_in_home))?;
+        let path =
+            user.locate(path_in_home.as_ref()).filter(|path| *path != resolve(path_in_home))?;
         let is_open = !closed.contains(&path);
         (spec.uses_users_caches && is_open && path.join(content).is_dir()).then_some(path)
     };
@@ -229,7 +244,10 @@ fn path_variables(
         set("GRADLE_RO_DEP_CACHE", read_only.into());
     }
     let (repository, read_only) = (resolve(".m2/repository"), users_cache(".m2/repository", ""));
-    set("MAVEN_OPTS", variables::maven_options(user, &repository, read_only.as_deref()).into());
-    set("JAVA_TOOL_OPTIONS", variables::jvm_options(user, spec.folder, temp).into());
+    set(
+        "MAVEN_OPTS",
+        tool_variables::maven_options(user, &repository, read_only.as_deref()).into(),
+    );
+    set("JAVA_TOOL_OPTIONS", tool_variables::jvm_options(user, spec.folder, temp).into());
     variables
 }

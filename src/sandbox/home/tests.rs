@@ -109,7 +109,10 @@ fn the_users_entries_are_links_and_closed_ones_are_absent() {
 
     assert_eq!(variables["HOME"], fixture.at("temp/check"));
     for path in [".pyenv", ".config/app", ".gem/a"] {
-        assert!(fixture.resolves_to(&format!("temp/check/{path}"), &format!("user/{path}")), "{path}");
+        assert!(
+            fixture.resolves_to(&format!("temp/check/{path}"), &format!("user/{path}")),
+            "{path}"
+        );
     }
     for path in [".ssh", ".config/gh", ".gem/key", ".bashrc"] {
         assert!(!fixture.has(&format!("temp/check/{path}")), "{path}");
@@ -232,7 +235,10 @@ fn opened_paths_stay_reachable() {
     let variables = fixture.prepare("agent");
 
     for path in paths {
-        assert!(fixture.resolves_to(&format!("temp/agent/{path}"), &format!("user/{path}")), "{path}");
+        assert!(
+            fixture.resolves_to(&format!("temp/agent/{path}"), &format!("user/{path}")),
+            "{path}"
+        );
     }
     assert!(fixture.has("temp/agent/.agent/theme") && !fixture.has("temp/agent/.agent/login"));
     assert_eq!(variables["UV_CACHE_DIR"], fixture.at("caches/cache/uv"));

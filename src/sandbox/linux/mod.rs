@@ -1,18 +1,18 @@
 //! Enforces a [`Confinement`] on Linux, with no root and no namespace, and probes what the kernel supports.
 //! `os_dispatch` calls it.
 
-mod caller;
+mod calling_thread;
 mod landlock;
-mod namespaces;
+mod namespace_probe;
 mod seccomp;
-mod sockets;
+mod socket_calls;
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::{fs, io, thread};
 
 pub use landlock::forbid_reads;
-pub(super) use namespaces::can_make_namespaces;
+pub(super) use namespace_probe::can_make_namespaces;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, geteuid, getpid, pidfd_getfd, pidfd_open};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
@@ -50,7 +50,7 @@ pub(super) fn spawn(confinement: Confinement, mut command: Command) -> io::Resul
     let starter =
         thread::spawn(move || io::Result::Ok((seccomp::install(&filter)?, command.spawn()?)));
     let (listener, child) = starter.join().expect("starting a program does not panic")?;
-    thread::spawn(move || sockets::serve(listener, confinement));
+    thread::spawn(move || socket_calls::serve(listener, confinement));
     Ok(child)
 }
 

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Variables;
-use super::paths::{linked_files, real_path, with_real_paths};
+use super::symlinks::{linked_files, real_path, with_real_paths};
 use crate::agents::{Agent, PRESETS, StateFolder};
 use crate::config::{Access, home_dir};
 use crate::text;
@@ -33,7 +33,8 @@ impl UserStateFolder {
         let moved = moved.filter(|path| path.is_absolute());
         let settings_file =
             kind.settings_in_home.map(|it| moved.as_deref().unwrap_or(home).join(it));
-        let path = moved.map_or_else(|| home.join(kind.default_path), |path| state_folder_at(kind, path));
+        let path =
+            moved.map_or_else(|| home.join(kind.default_path), |path| state_folder_at(kind, path));
         Self { kind, path, settings_file }
     }
 
@@ -87,7 +88,8 @@ pub fn find_backups<'a>(private: impl Iterator<Item = &'a AgentStatePaths>) -> V
     let locations = files.into_iter().filter_map(|file| file.parent().zip(file.file_name()));
     let backups = locations.flat_map(|(folder, name)| {
         let prefix = [name.as_encoded_bytes(), b"."].concat();
-        folder_entries(folder).filter(move |it| it.file_name().as_encoded_bytes().starts_with(&prefix))
+        folder_entries(folder)
+            .filter(move |it| it.file_name().as_encoded_bytes().starts_with(&prefix))
     });
     backups.map(|entry| real_path(&entry.path())).collect()
 }

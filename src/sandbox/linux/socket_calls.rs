@@ -19,8 +19,10 @@ use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
 use rustix::process::geteuid;
 
 use super::super::confinement::{Confinement, ConnectionMode};
-use super::super::gateway::{DestinationKind, GATEWAY_IP, GatewayPorts, connect_permission_request};
-use super::caller::{CallingThread, Datagram, RawAddress};
+use super::super::gateway::{
+    DestinationKind, GATEWAY_IP, GatewayPorts, connect_permission_request,
+};
+use super::calling_thread::{CallingThread, Datagram, RawAddress};
 use super::seccomp::{CallOutcome, SeccompListener};
 
 /// The most `connect` calls in progress at once. Each has a thread, since it can take long.

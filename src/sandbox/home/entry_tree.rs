@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::folder::FolderHandle;
+use super::symlink_safe_folder::FolderHandle;
 
 /// The most links that are made for one folder of the user's. Hidden entries come first, since tools look for those.
 const MAX_LINKS: usize = 1000;

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::scrub::SettingsFormat;
+use super::scrub_credentials::SettingsFormat;
 use crate::sandbox::Variables;
 
 /// What a private home has at one of the [`TOOL_PATHS`].
@@ -108,8 +108,11 @@ pub const SETTINGS_FILES: &[(&str, SettingsFormat)] = &[
 ];
 
 /// The settings that package managers also read from a project's folder.
-pub const PROJECT_SETTINGS_FILES: &[(&str, SettingsFormat)] =
-    &[(".npmrc", SettingsFormat::Ini), (".yarnrc.yml", SettingsFormat::Yaml), (".bundle/config", SettingsFormat::Bundler)];
+pub const PROJECT_SETTINGS_FILES: &[(&str, SettingsFormat)] = &[
+    (".npmrc", SettingsFormat::Ini),
+    (".yarnrc.yml", SettingsFormat::Yaml),
+    (".bundle/config", SettingsFormat::Bundler),
+];
 
 /// When a process gets one of the [`PATH_VARIABLES`].
 #[derive(Clone, Copy, PartialEq)]
@@ -182,7 +185,8 @@ impl UserEnvironment<'_> {
 
     /// The user's own path for `path_in_home`, which a variable may have moved.
     pub fn locate(self, path_in_home: &Path) -> Option<PathBuf> {
-        let mut moved_by = PATH_VARIABLES.iter().filter(|(_, path, _)| path_in_home.as_os_str() == *path);
+        let mut moved_by =
+            PATH_VARIABLES.iter().filter(|(_, path, _)| path_in_home.as_os_str() == *path);
         moved_by.find_map(|(name, ..)| self.path_in(name)).or_else(|| match path_in_home.parent() {
             Some(parent) => Some(self.locate(parent)?.join(path_in_home.file_name()?)),
             None => self.home(),

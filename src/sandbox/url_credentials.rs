@@ -27,8 +27,8 @@ fn without_path_tokens(text: &str) -> String {
         };
         let url = word.trim_end_matches(ends_url);
         let segments = url[start..].split('/').enumerate();
-        let segments =
-            segments.map(|(at, it)| if at > 0 && looks_random(it) { TOKEN_PLACEHOLDER } else { it });
+        let segments = segments
+            .map(|(at, it)| if at > 0 && looks_random(it) { TOKEN_PLACEHOLDER } else { it });
         [&url[..start], &Vec::from_iter(segments).join("/"), &word[url.len()..]].concat()
     };
     text.split_inclusive(ends_url).map(clean).collect()

@@ -3,11 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::places::{TOOL_PATHS, ToolPathKind, UserEnvironment, path_in_caches};
-use super::request::HomeSpec;
-use super::scrub::SettingsFormat;
-use super::settings::SettingsFile;
-use super::tree::{ClosedPaths, HomeNode, HomeTree, is_hidden};
+use super::entry_tree::{ClosedPaths, HomeNode, HomeTree, is_hidden};
+use super::scrub_credentials::SettingsFormat;
+use super::settings_files::SettingsFile;
+use super::spec::HomeSpec;
+use super::tool_paths::{TOOL_PATHS, ToolPathKind, UserEnvironment, path_in_caches};
 
 pub struct HomeLayout<'a> {
     spec: &'a HomeSpec<'a>,
@@ -23,22 +23,26 @@ impl<'a> HomeLayout<'a> {
     pub fn new(spec: &'a HomeSpec, closed: &'a ClosedPaths) -> Self {
         let user = UserEnvironment(spec.user);
         let real_home = user.home().and_then(|home| home.canonicalize().ok());
-        let replaced =
-            (TOOL_PATHS.iter().filter(|(_, kind)| matches!(kind, ToolPathKind::Empty | ToolPathKind::Cache)))
-                .filter_map(|&(path_in_home, kind)| {
-                    Some((path_in_home, kind, user.locate(path_in_home.as_ref())?.canonicalize().ok()?))
-                })
-                .collect();
+        let replaced = (TOOL_PATHS
+            .iter()
+            .filter(|(_, kind)| matches!(kind, ToolPathKind::Empty | ToolPathKind::Cache)))
+        .filter_map(|&(path_in_home, kind)| {
+            Some((path_in_home, kind, user.locate(path_in_home.as_ref())?.canonicalize().ok()?))
+        })
+        .collect();
         Self { spec, user, closed, real_home, replaced }
     }
 
     pub fn tree(&self, settings: &[SettingsFile]) -> HomeTree {
         let mut home = HomeTree::of(self.user.home());
-        let tool_paths = TOOL_PATHS.iter().map(|&(path_in_home, kind)| (path_in_home.into(), self.tool_path_node(path_in_home, kind)));
+        let tool_paths = TOOL_PATHS.iter().map(|&(path_in_home, kind)| {
+            (path_in_home.into(), self.tool_path_node(path_in_home, kind))
+        });
         let closed = self.spec.unreadable.iter().filter_map(|path| self.closed_entry(path));
         let opened = self.spec.readable.iter().chain(self.spec.writable);
         let opened = opened.filter_map(|path| self.opened_entry(path));
-        let settings = settings.iter().map(|file| (file.path_in_home.clone(), self.settings_file_node(file)));
+        let settings =
+            settings.iter().map(|file| (file.path_in_home.clone(), self.settings_file_node(file)));
         for (path_in_home, node) in tool_paths.chain(closed).chain(opened).chain(settings) {
             home.insert(&path_in_home, node);
         }
@@ -60,11 +64,10 @@ impl<'a> HomeLayout<'a> {
         match (kind, source) {
             (ToolPathKind::Link, Some(source)) => HomeNode::Link(source),
             (ToolPathKind::Link | ToolPathKind::Absent, _) => HomeNode::Absent,
-            (ToolPathKind::Cache | ToolPathKind::CacheFile | ToolPathKind::Folder, Some(source))
-                if is_opened(&source) =>
-            {
-                HomeNode::Link(source)
-            }
+            (
+                ToolPathKind::Cache | ToolPathKind::CacheFile | ToolPathKind::Folder,
+                Some(source),
+            ) if is_opened(&source) => HomeNode::Link(source),
             (ToolPathKind::Cache | ToolPathKind::CacheFile, _) => {
                 HomeNode::Link(self.spec.caches.join(path_in_caches(path_in_home)))
             }
@@ -79,45 +82,53 @@ impl<'a> HomeLayout<'a> {
     fn closed_entry(&self, path: &Path) -> Option<(PathBuf, HomeNode)> {
         let path_in_home = self.hidden_path_in_home(path).filter(|_| path.exists())?;
         let folder = path.parent()?;
-        let holds_tool_path = TOOL_PATHS.iter().any(|(inner, _)| Path::new(inner).starts_with(&path_in_home));
+        let holds_tool_path =
+            TOOL_PATHS.iter().any(|(inner, _)| Path::new(inner).starts_with(&path_in_home));
         (!holds_tool_path && !self.closed.contains(folder) && !self.is_writable(folder))
             .then_some((path_in_home, HomeNode::Absent))
     }
 
     /// Returns a link to a path that the policy opens, unless a link to a folder above it already leads there.
     fn opened_entry(&self, path: &Path) -> Option<(PathBuf, HomeNode)> {
-        let spec = self.request;
-        if [spec.caches, spec.folder, spec.worktree].iter().any(|it| it.starts_with(path))
-        {
+        let spec = self.spec;
+        if [spec.caches, spec.folder, spec.worktree].iter().any(|it| it.starts_with(path)) {
             return None;
         }
-        let in_replaced_folder = self.replaced.iter().rev().find_map(|(path_in_home, kind, source)| {
-            let inside = path.strip_prefix(source).ok().filter(|it| it.file_name().is_some())?;
-            let path_in_home = Path::new(path_in_home).join(inside);
-            let is_linked = match self.is_writable(path) {
-                // The untouched base must not run what agents can put in a cache.
-                true => *kind != ToolPathKind::Cache || spec.uses_users_caches,
-                // A read-only link must not replace a folder that a tool has to write in.
-                false => {
-                    path.exists() && !TOOL_PATHS.iter().any(|(it, _)| Path::new(it).starts_with(&path_in_home))
-                }
-            };
-            is_linked.then_some(path_in_home)
-        });
+        let in_replaced_folder =
+            self.replaced.iter().rev().find_map(|(path_in_home, kind, source)| {
+                let inside =
+                    path.strip_prefix(source).ok().filter(|it| it.file_name().is_some())?;
+                let path_in_home = Path::new(path_in_home).join(inside);
+                let is_linked = match self.is_writable(path) {
+                    // The untouched base must not run what agents can put in a cache.
+                    true => *kind != ToolPathKind::Cache || spec.uses_users_caches,
+                    // A read-only link must not replace a folder that a tool has to write in.
+                    false => {
+                        path.exists()
+                            && !TOOL_PATHS
+                                .iter()
+                                .any(|(it, _)| Path::new(it).starts_with(&path_in_home))
+                    }
+                };
+                is_linked.then_some(path_in_home)
+            });
         let is_unreachable =
             || !path.exists() || path.parent().is_some_and(|it| self.closed.contains(it));
-        let path_in_home =
-            in_replaced_folder.or_else(|| self.hidden_path_in_home(path).filter(|_| is_unreachable()))?;
+        let path_in_home = in_replaced_folder
+            .or_else(|| self.hidden_path_in_home(path).filter(|_| is_unreachable()))?;
         Some((path_in_home, HomeNode::Link(path.into())))
     }
 
     fn settings_file_node(&self, file: &SettingsFile) -> HomeNode {
         let is_cargo_file = file.path_in_home.starts_with(".cargo");
         let is_read_twice = is_cargo_file && self.is_above_worktree(&file.source);
-        let gives_credentials = file.scrubbed.had_credentials && !self.closed.contains(&file.source);
+        let gives_credentials =
+            file.scrubbed.had_credentials && !self.closed.contains(&file.source);
         // Cargo's tokens reach `setup` as variables.
-        let can_link = !(is_read_twice || (is_cargo_file && file.format == SettingsFormat::Credentials));
-        let is_for_setup = self.spec.has_credentials && !is_cargo_file && file.format != SettingsFormat::Git;
+        let can_link =
+            !(is_read_twice || (is_cargo_file && file.format == SettingsFormat::Credentials));
+        let is_for_setup =
+            self.spec.has_credentials && !is_cargo_file && file.format != SettingsFormat::Git;
         if self.withholds(file) {
             HomeNode::Absent
         } else if gives_credentials && can_link {
@@ -147,8 +158,9 @@ impl<'a> HomeLayout<'a> {
     /// `path` relative to the user's home, if it is under a hidden entry there and is not in a cache.
     fn hidden_path_in_home(&self, path: &Path) -> Option<PathBuf> {
         let path_in_home = path.strip_prefix(self.real_home.as_ref()?).ok()?;
-        let is_in_cache =
-            TOOL_PATHS.iter().any(|(it, kind)| *kind == ToolPathKind::Cache && path_in_home.starts_with(it));
+        let is_in_cache = TOOL_PATHS
+            .iter()
+            .any(|(it, kind)| *kind == ToolPathKind::Cache && path_in_home.starts_with(it));
         (is_hidden(path_in_home.iter().next()?) && !is_in_cache).then(|| path_in_home.into())
     }
 

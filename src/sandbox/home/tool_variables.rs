@@ -4,11 +4,11 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::places::UserEnvironment;
-use super::scrub::{SettingsFormat, comment_text, is_bundler_login, is_secret_key};
-use super::settings::SettingsFile;
-use crate::sandbox::urls::without_url_credentials;
-use crate::sandbox::variables::is_vendor_variable;
+use super::scrub_credentials::{SettingsFormat, comment_text, is_bundler_login, is_secret_key};
+use super::settings_files::SettingsFile;
+use super::tool_paths::UserEnvironment;
+use crate::sandbox::url_credentials::without_url_credentials;
+use crate::sandbox::user_environment::is_vendor_variable;
 use crate::sandbox::{Variables, is_proxy_variable};
 
 /// How the names of package managers' own variables start, in upper case.
@@ -35,7 +35,9 @@ const SET_BY_THE_RUN: &[&str] = &["HOME", "PATH", "PWD", "TMPDIR"];
 
 /// The variables from which settings files take a URL, with the credentials removed from it.
 pub fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
-    let is_named = |name| package_manager_files(settings).any(|file| mentions_variable(&file.scrubbed.text, name));
+    let is_named = |name| {
+        package_manager_files(settings).any(|file| mentions_variable(&file.scrubbed.text, name))
+    };
     let urls = passable_variables(user).filter_map(|(name, value)| {
         let url = value.to_str().filter(|value| value.contains("://"))?;
         (!is_secret_key(name) && is_named(name))
@@ -57,7 +59,9 @@ pub fn blank_tokens(
     };
     let files = Vec::from_iter(package_manager_files(settings).filter(is_above));
     let is_token = |name: &&String| {
-        files.iter().any(|file| mentions_variable(&file.original, name) && !mentions_variable(&file.scrubbed.text, name))
+        files.iter().any(|file| {
+            mentions_variable(&file.original, name) && !mentions_variable(&file.scrubbed.text, name)
+        })
     };
     passable_variables(user)
         .map(|(name, _)| name)
@@ -69,23 +73,29 @@ pub fn blank_tokens(
 /// The variables that only `setup` gets: the package managers' credentials, and those that their settings name.
 pub fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_wanted = |name: &str, value: &str| {
-        let is_credential =
-            is_secret_key(name) || is_bundler_login(name, value) || without_url_credentials(value) != value;
+        let is_credential = is_secret_key(name)
+            || is_bundler_login(name, value)
+            || without_url_credentials(value) != value;
         let is_named_as_one = |file: &SettingsFile| {
-            mentions_variable(&file.original, name) && (is_credential || !mentions_variable(&file.scrubbed.text, name))
+            mentions_variable(&file.original, name)
+                && (is_credential || !mentions_variable(&file.scrubbed.text, name))
         };
         (is_credential && is_package_manager_variable(name))
             || package_manager_files(settings).any(is_named_as_one)
     };
-    let users = passable_variables(user).filter(|(name, value)| is_wanted(name, &value.to_string_lossy()));
+    let users =
+        passable_variables(user).filter(|(name, value)| is_wanted(name, &value.to_string_lossy()));
     let cargo_files = settings.iter().filter(|file| file.path_in_home.starts_with(".cargo"));
-    let mut variables: Variables = cargo_files.flat_map(|file| cargo_tokens(&file.original)).collect();
+    let mut variables: Variables =
+        cargo_files.flat_map(|file| cargo_tokens(&file.original)).collect();
     variables.extend(users.map(|(name, value)| (name.clone(), value.clone())));
     variables
 }
 
 /// The user's variables that a settings file can pass on by naming them.
-fn passable_variables<'a>(user: UserEnvironment<'a>) -> impl Iterator<Item = (&'a String, &'a OsString)> {
+fn passable_variables<'a>(
+    user: UserEnvironment<'a>,
+) -> impl Iterator<Item = (&'a String, &'a OsString)> {
     user.0.iter().filter(|(name, _)| {
         !SET_BY_THE_RUN.contains(&name.as_str())
             && !is_proxy_variable(name)

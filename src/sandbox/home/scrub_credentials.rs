@@ -8,7 +8,7 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
-use crate::sandbox::urls::without_url_credentials;
+use crate::sandbox::url_credentials::without_url_credentials;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SettingsFormat {
@@ -39,7 +39,9 @@ pub struct ScrubbedSettings {
 pub fn scrub(format: SettingsFormat, text: &str) -> ScrubbedSettings {
     let mut scrubber = Scrubber::default();
     let kept = match format {
-        SettingsFormat::Ini | SettingsFormat::Git | SettingsFormat::Properties => Some(scrubber.lines(format, text)),
+        SettingsFormat::Ini | SettingsFormat::Git | SettingsFormat::Properties => {
+            Some(scrubber.lines(format, text))
+        }
         SettingsFormat::Bundler => Some(scrubber.bundler(text)),
         SettingsFormat::Script => Some(scrubber.script(text)),
         SettingsFormat::Toml => scrubber.toml(text),
@@ -50,8 +52,8 @@ pub fn scrub(format: SettingsFormat, text: &str) -> ScrubbedSettings {
     let is_in_comment = text.lines().filter_map(comment_text).any(|comment| {
         let (key, value) = split_setting(comment);
         let is_setting = comment[key.len()..].trim_start().starts_with(['=', ':', '"']);
-        let is_credential =
-            is_secret_key(key) || (format == SettingsFormat::Bundler && is_bundler_login(key, value));
+        let is_credential = is_secret_key(key)
+            || (format == SettingsFormat::Bundler && is_bundler_login(key, value));
         (is_setting && is_credential && !value.is_empty() && !is_variable_reference(value))
             || without_url_credentials(comment) != comment
     });
@@ -61,7 +63,8 @@ pub fn scrub(format: SettingsFormat, text: &str) -> ScrubbedSettings {
 
 /// Whether a setting or a variable of this name holds a credential.
 pub fn is_secret_key(key: &str) -> bool {
-    const SECRET_SUBSTRINGS: &[&str] = &["token", "password", "passwd", "passphrase", "secret", "apikey"];
+    const SECRET_SUBSTRINGS: &[&str] =
+        &["token", "password", "passwd", "passphrase", "secret", "apikey"];
     const SECRET_LAST_WORDS: &[&str] = &[
         "auth",
         "authorization",
@@ -89,7 +92,8 @@ pub fn is_secret_key(key: &str) -> bool {
         !before.ends_with(|last: char| last.is_ascii_alphabetic())
             || (word.starts_with(char::is_uppercase) && word.ends_with(char::is_lowercase))
     };
-    SECRET_SUBSTRINGS.iter().any(|part| lower.contains(part)) || SECRET_LAST_WORDS.iter().any(ends_in_word)
+    SECRET_SUBSTRINGS.iter().any(|part| lower.contains(part))
+        || SECRET_LAST_WORDS.iter().any(ends_in_word)
 }
 
 /// Whether this setting or variable of Bundler's holds the login for a host.
@@ -190,7 +194,8 @@ impl Scrubber {
             }
             let (header, setting) = split_header(&line);
             let (key, value) = split_setting(setting);
-            let is_git_key = |name: &str| format == SettingsFormat::Git && key.eq_ignore_ascii_case(name);
+            let is_git_key =
+                |name: &str| format == SettingsFormat::Git && key.eq_ignore_ascii_case(name);
             // A helper can be a script with the password in it.
             self.found_credentials |= is_git_key("helper");
             // The keys to sign with are closed, so every commit that a test makes would fail.

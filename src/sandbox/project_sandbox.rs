@@ -8,8 +8,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 
-use super::agent_files::{self, AgentStatePaths};
-use super::paths::{linked_files, real_path, with_real_paths};
+use super::agent_state_paths::{self, AgentStatePaths};
+use super::symlinks::{linked_files, real_path, with_real_paths};
 use super::{Enforcement, LearnedHosts, Policy, Profile, Role, credentials, home, user_variables};
 use crate::agents::Agent;
 use crate::config::{Access, expand_home, xdg_dir};
@@ -63,7 +63,8 @@ impl ProjectSandbox {
         let daemons = daemons.filter_map(|link| link.path().canonicalize().ok());
         let stores = credentials::stores(user);
         let linked: Vec<_> = stores.iter().flat_map(|store| linked_files(store)).collect();
-        let worker_repository = Some(real_path(identity)).filter(|path| path.starts_with(real_path(&state)));
+        let worker_repository =
+            Some(real_path(identity)).filter(|path| path.starts_with(real_path(&state)));
         let is_shared = identity == root;
         let mut settings = home::files_with_credentials(user);
         if !is_shared {
@@ -87,7 +88,7 @@ impl ProjectSandbox {
             worker_repository,
             is_shared,
             closed: with_real_paths(closed),
-            built_in_agents: AgentStatePaths::of(agent_files::built_in_folders(user)),
+            built_in_agents: AgentStatePaths::of(agent_state_paths::built_in_folders(user)),
             configured_agents: OnceLock::new(),
             package_manager_settings: with_real_paths(settings.package_managers.into_iter()),
             private_files: OnceLock::new(),
@@ -97,7 +98,7 @@ impl ProjectSandbox {
     /// Closes the login and state of each of `agents` to all other processes, wherever its `env` has
     /// moved them. Call it before the first policy, with the agents that take no part too.
     pub fn close_state_of<'a>(&self, agents: impl IntoIterator<Item = &'a Arc<Agent>>) {
-        let folders = agents.into_iter().flat_map(|agent| agent_files::users_folders(agent));
+        let folders = agents.into_iter().flat_map(|agent| agent_state_paths::users_folders(agent));
         let mut files = AgentStatePaths::of(folders);
         files.paths.retain(|path| !self.built_in_agents.paths.contains(path));
         let _ = self.configured_agents.set(files);
@@ -111,8 +112,12 @@ impl ProjectSandbox {
     /// The folders of projects that have been moved or deleted.
     pub fn abandoned_folders() -> Result<Vec<PathBuf>> {
         let folders = fs::read_dir(projects_folder()?).into_iter().flatten().flatten();
-        let is_dangling = |link: PathBuf| link.is_symlink() && link.try_exists().is_ok_and(|it| !it);
-        Ok(folders.map(|it| it.path()).filter(|folder| is_dangling(folder.join(PROJECT_LINK))).collect())
+        let is_dangling =
+            |link: PathBuf| link.is_symlink() && link.try_exists().is_ok_and(|it| !it);
+        Ok(folders
+            .map(|it| it.path())
+            .filter(|folder| is_dangling(folder.join(PROJECT_LINK)))
+            .collect())
     }
 
     /// Makes the sandboxes of every project close `folder`, which holds a daemon's token.
@@ -148,12 +153,13 @@ impl ProjectSandbox {
         let can_close = |path: &&PathBuf| !(self.is_shared && path.starts_with(&self.root));
         closed.extend(agents().flat_map(|it| &it.paths).filter(can_close).cloned());
         closed.extend(self.private_files.get().into_iter().flatten().cloned());
-        closed.extend(self.package_manager_settings.iter().filter(|_| role != Role::Setup).cloned());
+        closed
+            .extend(self.package_manager_settings.iter().filter(|_| role != Role::Setup).cloned());
         access.writable.extend(WRITABLE_DEVICES.map(|device| Path::new("/dev").join(device)));
         let enforcement =
             if profile.confines() { Enforcement::Full } else { Enforcement::VariablesOnly };
         let mut policy = Policy::new(role, enforcement, access, &closed);
-        let backups = agent_files::find_backups(agents());
+        let backups = agent_state_paths::find_backups(agents());
         policy.close_backups(backups.iter().filter(can_close).cloned().collect());
         policy
     }

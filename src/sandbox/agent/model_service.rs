@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::settings::ServiceSettings;
+use super::service_settings::ServiceSettings;
 use crate::agents::{ModelService, ServiceSelector};
 use crate::config::Access;
 use crate::text;

@@ -34,7 +34,8 @@ impl FolderHandle {
     }
 
     fn create_child(&self, name: &OsStr) -> io::Result<Self> {
-        let open = || fs::openat(&self.0, name, OPEN_FOLDER_FLAGS | OFlags::NOFOLLOW, Mode::empty());
+        let open =
+            || fs::openat(&self.0, name, OPEN_FOLDER_FLAGS | OFlags::NOFOLLOW, Mode::empty());
         match open() {
             Ok(folder) => return Ok(Self(folder)),
             Err(Errno::NOENT) => {}
@@ -70,7 +71,9 @@ impl FolderHandle {
 
     /// Opens the entry if it is a real folder.
     pub fn child(&self, name: &OsStr) -> Option<Self> {
-        fs::openat(&self.0, name, OPEN_FOLDER_FLAGS | OFlags::NOFOLLOW, Mode::empty()).ok().map(Self)
+        fs::openat(&self.0, name, OPEN_FOLDER_FLAGS | OFlags::NOFOLLOW, Mode::empty())
+            .ok()
+            .map(Self)
     }
 
     pub fn has_link(&self, name: &OsStr, target: &Path) -> bool {

@@ -16,7 +16,7 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::agents::StateFolder;
-use crate::sandbox::agent_files::{UserStateFolder, folder_entries, state_folder_at};
+use crate::sandbox::agent_state_paths::{UserStateFolder, folder_entries, state_folder_at};
 
 /// One process's folders. Dropping it removes them, apart from the links to the sessions.
 #[derive(Debug)]

@@ -176,13 +176,14 @@ impl LoginCopy {
                 return Ok(());
             }
             // Read the locks first, since a lock may be released only after the token that it guarded has been copied.
-            let locks =
-                [LoginSide::User, LoginSide::Copy].map(|it| self.lock(it).is_some_and(|it| it.is_dir()));
+            let locks = [LoginSide::User, LoginSide::Copy]
+                .map(|it| self.lock(it).is_some_and(|it| it.is_dir()));
             self.login.files.iter().try_for_each(|name| self.copy_change(name, record))?;
             record.made_lock = match (record.made_lock, locks) {
                 (None, [true, false]) => self.make_lock(LoginSide::Copy),
                 (None, [false, true]) => self.make_lock(LoginSide::User),
-                (Some(side @ LoginSide::Copy), [false, _]) | (Some(side @ LoginSide::User), [_, false]) => {
+                (Some(side @ LoginSide::Copy), [false, _])
+                | (Some(side @ LoginSide::User), [_, false]) => {
                     self.lock(side).map(fs::remove_dir);
                     None
                 }
@@ -375,7 +376,8 @@ mod tests {
     #[test]
     fn a_lock_on_one_side_holds_on_the_other_until_it_is_released() {
         let (_top, files, _) = files();
-        let [users, copy] = [LoginSide::User, LoginSide::Copy].map(|side| files.lock(side).unwrap());
+        let [users, copy] =
+            [LoginSide::User, LoginSide::Copy].map(|side| files.lock(side).unwrap());
         for (taken, other) in [(&users, &copy), (&copy, &users)] {
             fs::create_dir(taken).unwrap();
             files.reconcile().unwrap();

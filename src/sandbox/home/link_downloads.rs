@@ -6,10 +6,10 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::folder::FolderHandle;
-use super::places::{UserEnvironment, path_in_caches};
-use super::settings::{open_regular, read_text};
-use super::tree::{ClosedPaths, is_hidden};
+use super::entry_tree::{ClosedPaths, is_hidden};
+use super::settings_files::{open_regular, read_text};
+use super::symlink_safe_folder::FolderHandle;
+use super::tool_paths::{UserEnvironment, path_in_caches};
 
 /// A cache, and how many levels down in it are the folders that never change once downloaded.
 const INSTALLATIONS: &[(&str, u8)] = &[
@@ -39,12 +39,15 @@ impl DownloadLinker<'_> {
     /// Links the installed tools, the crates and the Go modules. The caches of the last two are large, so only what
     /// the lock files of `projects` name is linked.
     pub fn link(&self, projects: &[&Path]) {
-        let installations =
-            INSTALLATIONS.iter().map(|&(path_in_home, depth)| match self.users_cache(path_in_home) {
+        let installations = INSTALLATIONS.iter().map(|&(path_in_home, depth)| {
+            match self.users_cache(path_in_home) {
                 Some(source) => self.link_level(&source, &path_in_caches(path_in_home), depth),
                 None => Ok(()),
-            });
-        for result in installations.chain([self.link_crates(projects), self.link_go_modules(projects)]) {
+            }
+        });
+        for result in
+            installations.chain([self.link_crates(projects), self.link_go_modules(projects)])
+        {
             if let Err(error) = result {
                 tracing::warn!("cannot link a download into {}: {error}", self.caches.display());
             }
@@ -53,7 +56,9 @@ impl DownloadLinker<'_> {
 
     /// The path of the user's own cache for `path_in_home`, if it exists and is not closed.
     fn users_cache(&self, path_in_home: &str) -> Option<PathBuf> {
-        self.user.locate(path_in_home.as_ref()).filter(|path| path.is_dir() && !self.closed.contains(path))
+        self.user
+            .locate(path_in_home.as_ref())
+            .filter(|path| path.is_dir() && !self.closed.contains(path))
     }
 
     fn link_level(&self, source: &Path, relative: &Path, depth: u8) -> io::Result<()> {
@@ -96,9 +101,10 @@ impl DownloadLinker<'_> {
                 let file = Path::new("index").join(&registry).join(file);
                 let is_wanted = is_stale || !self.caches.join(&cache_path).join(&file).exists();
                 match is_wanted.then(|| open_regular(&source.join(&file))).flatten() {
-                    Some(contents) => {
-                        self.with_parent_folder(&cache_path.join(file), |it, name| it.write(name, contents))
-                    }
+                    Some(contents) => self
+                        .with_parent_folder(&cache_path.join(file), |it, name| {
+                            it.write(name, contents)
+                        }),
                     None => Ok(()),
                 }
             };

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use super::urls::has_token_in_url;
-use super::variables::is_vendor_variable;
+use super::url_credentials::has_token_in_url;
+use super::user_environment::is_vendor_variable;
 use super::{Policy, Role, Variables, is_proxy_variable, user_variables};
 use crate::secrets::Secrets;
 use crate::text;
@@ -89,7 +89,8 @@ fn default_variables() -> &'static Variables {
             path.is_absolute() && path.is_dir()
         };
         let variables = user_variables().iter();
-        let passed = variables.filter(|(name, value)| passes_by_default(name, value, is_folder(value)));
+        let passed =
+            variables.filter(|(name, value)| passes_by_default(name, value, is_folder(value)));
         passed.map(|(name, value)| (name.clone(), without_url_login(name, value))).collect()
     });
     &PASSED

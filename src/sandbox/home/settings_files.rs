@@ -5,8 +5,10 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::places::{PROJECT_SETTINGS_FILES, SETTINGS_FILES, UserEnvironment};
-use super::scrub::{SettingsFormat, ScrubbedSettings, scrub, split_header, split_setting};
+use super::scrub_credentials::{
+    ScrubbedSettings, SettingsFormat, scrub, split_header, split_setting,
+};
+use super::tool_paths::{PROJECT_SETTINGS_FILES, SETTINGS_FILES, UserEnvironment};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// This limit also ends a cycle of includes.
@@ -30,7 +32,11 @@ pub fn read_all(user: UserEnvironment) -> Vec<SettingsFile> {
         if path_in_home.ends_with('/') {
             let entries = fs::read_dir(source).into_iter().flatten().flatten().take(MAX_FILES);
             files.extend(entries.filter_map(|entry| {
-                read_settings_file(Path::new(path_in_home).join(entry.file_name()), entry.path(), format)
+                read_settings_file(
+                    Path::new(path_in_home).join(entry.file_name()),
+                    entry.path(),
+                    format,
+                )
             }));
         } else {
             files.extend(read_settings_file(path_in_home.into(), source, format));
@@ -63,14 +69,19 @@ pub fn checkout_files_with_credentials(checkout: &Path) -> Vec<PathBuf> {
     let first = subfolders(&top);
     let second = subfolders(&first);
     let files = [top, first, second].into_iter().flatten().flat_map(|folder| {
-        let read_in =
-            move |&(name, format): &(&str, SettingsFormat)| read_settings_file(name.into(), folder.join(name), format);
+        let read_in = move |&(name, format): &(&str, SettingsFormat)| {
+            read_settings_file(name.into(), folder.join(name), format)
+        };
         PROJECT_SETTINGS_FILES.iter().filter_map(read_in)
     });
     files.filter(|file| file.scrubbed.had_credentials).map(|file| file.source).collect()
 }
 
-fn read_settings_file(path_in_home: PathBuf, source: PathBuf, format: SettingsFormat) -> Option<SettingsFile> {
+fn read_settings_file(
+    path_in_home: PathBuf,
+    source: PathBuf,
+    format: SettingsFormat,
+) -> Option<SettingsFile> {
     let original = read_text(&source, MAX_SETTINGS_BYTES)?;
     let scrubbed = scrub(format, &original);
     Some(SettingsFile { path_in_home, source, format, original, scrubbed })
@@ -112,7 +123,8 @@ fn follow_includes(files: &mut Vec<SettingsFile>, index: usize, user: UserEnviro
             let source = value.strip_prefix("~/").map_or(folder.join(value), |it| home.join(it));
             let path_in_home = PathBuf::from(format!(".moved/gitconfig-{}", files.len()));
             if files.len() < MAX_FILES
-                && let Some(included) = read_settings_file(path_in_home, source, SettingsFormat::Git)
+                && let Some(included) =
+                    read_settings_file(path_in_home, source, SettingsFormat::Git)
             {
                 text += &format!("\tpath = ~/{}", included.path_in_home.display());
                 files.push(included);

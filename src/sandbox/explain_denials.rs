@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::paths::real_path;
+use super::symlinks::real_path;
 use super::{Role, Sandbox, home, user_variables};
 use crate::config::{home_dir, with_tilde};
 use crate::event::Failure;
@@ -52,7 +52,8 @@ impl Sandbox {
 
     /// Returns one sentence for each refused host, and for each denied path or variable that `evidence` shows.
     pub fn denials(&self, evidence: &str) -> Vec<String> {
-        let mut denials: BTreeSet<_> = self.refused_hosts().into_iter().map(SandboxDenial::Host).collect();
+        let mut denials: BTreeSet<_> =
+            self.refused_hosts().into_iter().map(SandboxDenial::Host).collect();
         // An agent's own sandbox closes the same paths, and has a private home too.
         if self.home.is_some() {
             denials.extend(evidence.lines().flat_map(|line| self.denied_paths(line)));
@@ -84,7 +85,10 @@ impl Sandbox {
                     // `writable` would open the credentials to every check and agent.
                     return Some(SandboxDenial::SettingsChange(path));
                 }
-                is_refused.then(|| suggested_writable_path(path)).flatten().map(SandboxDenial::Write)
+                is_refused
+                    .then(|| suggested_writable_path(path))
+                    .flatten()
+                    .map(SandboxDenial::Write)
             }
         };
         paths_in(line).filter_map(denial_for).collect()
@@ -160,7 +164,9 @@ impl SandboxDenial {
         let (what, key, value) = match self {
             Self::Host(host) => ("refused a connection to", "hosts", host.clone()),
             Self::Read(path) => ("does not let it read", "readable", as_in_config(path)),
-            Self::Write(path) => ("does not let it write or connect to", "writable", as_in_config(path)),
+            Self::Write(path) => {
+                ("does not let it write or connect to", "writable", as_in_config(path))
+            }
             Self::Variable(name) => ("withholds the variable", "pass_env", name.clone()),
             Self::SettingsChange(path) => {
                 return format!(
