@@ -8,7 +8,7 @@
 //! | variables | an allow list | `inherited_variables` |
 //! | reads, writes and signals | Landlock | `linux::landlock` |
 //! | writes that last | a private home, and the project's own caches | `home`, `agent` |
-//! | sockets | a seccomp filter that hands each connection to the supervisor | `linux::seccomp`, `linux::socket_calls` |
+//! | sockets | seccomp, which hands each connection to the supervisor | `linux::seccomp`, `linux::socket_calls` |
 //! | hosts | an HTTP proxy and a DNS resolver | `gateway` |
 
 pub mod agent;
@@ -27,6 +27,7 @@ pub mod linux;
 mod os_dispatch;
 mod policy;
 mod project_sandbox;
+mod state_folder;
 mod symlinks;
 mod url_credentials;
 mod user_environment;

@@ -36,7 +36,7 @@ pub enum Role {
 pub enum Enforcement {
     #[default]
     Full,
-    /// Only the variables are limited: the user has turned the sandbox off, the agent has its own, or the kernel has none.
+    /// Only variables are limited: the sandbox is turned off, the agent has its own, or the kernel has none.
     VariablesOnly,
 }
 

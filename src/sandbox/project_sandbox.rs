@@ -1,28 +1,22 @@
 //! Builds the policies of one project: finds the paths that are closed by default, and adds the user's rules.
 //! It also locates the project's caches, agent state and learned hosts. Each `WorkspaceFactory` has one.
 
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, symlink};
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 
 use super::agent_state_paths::{self, AgentStatePaths};
+use super::state_folder::{
+    DAEMONS_FOLDER, LOGINS_FOLDER, PROJECT_LINK, create_link, projects_folder, state_folder,
+};
 use super::symlinks::{linked_files, real_path, with_real_paths};
 use super::{Enforcement, LearnedHosts, Policy, Profile, Role, credentials, home, user_variables};
 use crate::agents::Agent;
-use crate::config::{Access, expand_home, xdg_dir};
+use crate::config::{Access, expand_home};
 use crate::ids::{AgentName, short_hash};
-
-/// In our state folder: a link to the private folder of each daemon that has run here.
-const DAEMONS_FOLDER: &str = "daemons";
-
-/// In our state folder: the copies of the user's logins that confined agents share.
-const LOGINS_FOLDER: &str = "logins";
-
-/// In a project's folder: a link to the project. It dangles once the project is moved or deleted.
-const PROJECT_LINK: &str = "project";
 
 /// The entries of `/dev` that programs may write to. Opening all of `/dev` would open the disks too.
 #[rustfmt::skip]
@@ -163,32 +157,6 @@ impl ProjectSandbox {
         policy.close_backups(backups.iter().filter(can_close).cloned().collect());
         policy
     }
-}
-
-fn create_link(target: &Path, link: &Path) -> Result<()> {
-    let folder =
-        link.parent().map(|it| fs::DirBuilder::new().recursive(true).mode(0o700).create(it));
-    match folder.transpose().and_then(|_| symlink(target, link)) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        Err(error) => bail!(
-            "cannot create {}: {error}\nhint: set XDG_STATE_HOME to a folder that you can write",
-            link.display()
-        ),
-        Ok(()) => Ok(()),
-    }
-}
-
-pub(super) fn logins_folder() -> Result<PathBuf> {
-    Ok(real_path(&state_folder()?).join(LOGINS_FOLDER))
-}
-
-fn projects_folder() -> Result<PathBuf> {
-    Ok(real_path(&state_folder()?).join("projects"))
-}
-
-fn state_folder() -> Result<PathBuf> {
-    let state = xdg_dir("XDG_STATE_HOME", ".local/state");
-    Ok(state.context("there is no home folder\nhint: set XDG_STATE_HOME")?.join("orchestrate"))
 }
 
 /// The block devices that we can read. They are closed, because whoever can read a disk can read every file on it.

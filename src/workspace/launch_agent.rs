@@ -54,8 +54,8 @@ impl Workspace {
         Ok(launch)
     }
 
-    /// Prepares an agent that confines its commands itself. Its own process is not confined, so it keeps the user's home
-    /// and `PATH`, where it cannot find anything that its commands wrote.
+    /// Prepares an agent that confines its commands itself. Its own process is not confined, so it keeps the user's
+    /// home and `PATH`, where it cannot find anything that its commands wrote.
     fn launch_self_confined(
         &self,
         agent: &Agent,

@@ -10,6 +10,7 @@ mod isolation;
 mod launch;
 mod launch_agent;
 mod port;
+mod private_homes;
 mod setup;
 mod worktree;
 
@@ -27,8 +28,8 @@ use anyhow::{Context, Result};
 
 use crate::git::Worktree;
 use crate::sandbox::HostLog;
+use crate::sandbox::home::PrivateHome;
 use isolation::LastCheck;
-use launch::Home;
 use port::Port;
 
 /// A worktree with its temp folder and port. Nothing exists on disk until the first [`Workspace::check_out`].
@@ -39,7 +40,7 @@ pub struct Workspace {
     port: Port,
     contents: WorkspaceContents,
     /// The private home folders made so far, by the hash of the sandbox policy that each is for.
-    homes: RefCell<HashMap<String, Home>>,
+    homes: RefCell<HashMap<String, Arc<PrivateHome>>>,
     /// The hosts that its processes were allowed or refused.
     pub host_log: Arc<HostLog>,
     /// The fingerprint of `setup_when` at the last setup that succeeded.

@@ -12,6 +12,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
+use anyhow::Context;
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ use serde_json::Value;
 
 use crate::agents::{LoginFiles, PRESETS, RefreshLock};
 use crate::ids::short_hash;
+use crate::sandbox::state_folder::logins_folder;
 
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
 /// Keeps the user's login and its copy the same while it lives. The last one on the machine removes the copy.
@@ -132,8 +134,15 @@ impl Drop for SharedLogin {
     }
 }
 
+/// Removes the copies of logins that killed runs have left. A token that was refreshed in one first
+/// goes to the user's file. A copy that a live run holds stays.
+pub fn remove_unused_logins() -> anyhow::Result<()> {
+    let logins = logins_folder()?;
+    remove_unused(&logins).with_context(|| format!("cannot remove a login in {}", logins.display()))
+}
+
 /// Reconciles and removes each copy in `logins` that no process holds.
-pub fn remove_unused(logins: &Path) -> io::Result<()> {
+fn remove_unused(logins: &Path) -> io::Result<()> {
     let states = fs::read_dir(logins).into_iter().flatten().flatten();
     let copies = states.filter_map(|state| LoginCopy::load(state.path()));
     let results = copies.map(|files| {

@@ -9,8 +9,7 @@ use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 
-use super::HostFilter;
-use super::host_filter::normalize_host;
+use super::host_filter::{HostFilter, normalize_host};
 
 /// Further queries are dropped, and their senders ask again.
 const MAX_OPEN_QUERIES: usize = 64;

@@ -20,8 +20,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::host_filter::normalize_host;
-use super::{DestinationKind, GatewayPorts, HostFilter, upstream};
+use super::addresses::{DestinationKind, GatewayPorts};
+use super::host_filter::{HostFilter, normalize_host};
+use super::upstream;
 
 /// A connection takes two of the run's file descriptors. Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 256;

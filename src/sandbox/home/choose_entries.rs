@@ -3,7 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::entry_tree::{ClosedPaths, HomeNode, HomeTree, is_hidden};
+use super::closed_paths::{ClosedPaths, is_hidden};
+use super::entry_tree::{HomeNode, HomeTree};
 use super::scrub_credentials::SettingsFormat;
 use super::settings_files::SettingsFile;
 use super::spec::HomeSpec;

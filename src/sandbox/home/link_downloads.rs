@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::entry_tree::{ClosedPaths, is_hidden};
+use super::closed_paths::{ClosedPaths, is_hidden};
 use super::settings_files::{open_regular, read_text};
 use super::symlink_safe_folder::FolderHandle;
 use super::tool_paths::{UserEnvironment, path_in_caches};

@@ -1,6 +1,7 @@
 //! Finds and reads the settings files of git and of package managers, and says which hold a credential.
 //! `private_home` copies them, and `project_sandbox` closes those with a credential.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use super::scrub_credentials::{
     ScrubbedSettings, SettingsFormat, scrub, split_header, split_setting,
 };
 use super::tool_paths::{PROJECT_SETTINGS_FILES, SETTINGS_FILES, UserEnvironment};
+use crate::sandbox::Variables;
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// This limit also ends a cycle of includes.
@@ -22,6 +24,17 @@ pub struct SettingsFile {
     /// The text as the user has it. It is never written to a home if it holds a credential.
     pub original: String,
     pub scrubbed: ScrubbedSettings,
+}
+
+/// The user's settings files that hold a credential, and so are closed.
+///
+/// A file without one stays open, because Cargo and Yarn also read those in the folders above a
+/// worktree, and fail on one that they cannot open.
+#[derive(Default)]
+pub struct CredentialFiles {
+    /// `setup` can read these.
+    pub package_managers: Vec<PathBuf>,
+    pub git_settings: Vec<PathBuf>,
 }
 
 /// Reads the user's settings files that exist, and the files that git's include.
@@ -50,6 +63,25 @@ pub fn read_all(user: UserEnvironment) -> Vec<SettingsFile> {
         next += 1;
     }
     files
+}
+
+pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
+    // A file at its usual place is still the user's when a variable names another.
+    let home_only = user.get_key_value("HOME").map(|(name, home)| (name.clone(), home.clone()));
+    let home_only = BTreeMap::from_iter(home_only);
+    let files = [user, &home_only].into_iter().flat_map(|user| read_all(UserEnvironment(user)));
+    let mut found = CredentialFiles::default();
+    for file in files.filter(|file| file.scrubbed.had_credentials) {
+        let paths = if file.format == SettingsFormat::Git {
+            &mut found.git_settings
+        } else {
+            &mut found.package_managers
+        };
+        if !paths.contains(&file.source) {
+            paths.push(file.source);
+        }
+    }
+    found
 }
 
 /// The package managers' settings in `checkout`, and in its folders down to two levels, that hold a

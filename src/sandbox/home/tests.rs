@@ -1,8 +1,15 @@
+//! Makes private homes on disk, and checks what they hold.
+
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::settings_files::CredentialFiles;
+use super::tool_paths::path_in_caches;
 use super::*;
+use crate::sandbox::Variables;
 
 const TOKEN: &str = "marker-of-a-users-token";
 

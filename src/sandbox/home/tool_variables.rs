@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::scrub_credentials::{SettingsFormat, comment_text, is_bundler_login, is_secret_key};
-use super::settings_files::SettingsFile;
+use super::settings_files::{self, SettingsFile};
 use super::tool_paths::UserEnvironment;
 use crate::sandbox::url_credentials::without_url_credentials;
 use crate::sandbox::user_environment::is_vendor_variable;
@@ -90,6 +90,11 @@ pub fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variable
         cargo_files.flat_map(|file| cargo_tokens(&file.original)).collect();
     variables.extend(users.map(|(name, value)| (name.clone(), value.clone())));
     variables
+}
+
+/// The variables with package managers' credentials, for a `setup` that gets no private home.
+pub fn credential_variables(user: &Variables) -> Variables {
+    credentials(UserEnvironment(user), &settings_files::read_all(UserEnvironment(user)))
 }
 
 /// The user's variables that a settings file can pass on by naming them.
