@@ -81,6 +81,10 @@ impl ConfigFile {
         }
     }
 
+    pub fn has_reported(&self, message: &str) -> bool {
+        self.problems.borrow().iter().any(|problem| problem.message == message)
+    }
+
     /// Whether further problems are only counted and not shown, so that a costly hint need not be computed.
     pub fn is_saturated(&self) -> bool {
         self.problem_count.get() >= MAX_PROBLEMS_SHOWN

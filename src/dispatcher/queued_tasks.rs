@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::Dispatcher;
 use crate::agents::{AgentRegistry, SandboxMode};
 use crate::event::{Message, RunEvent};
 use crate::ids;
 use crate::ids::{ORCHESTRATOR, QUEUE_INBOX, TaskId};
-use crate::plan::{ChangesPolicy, Task, TaskAction, TaskGates, TaskParent, TaskSpec};
+use crate::plan::{
+    ChangesPolicy, Task, TaskAction, TaskGates, TaskParent, TaskSpec, key_that_needs_git,
+};
 use crate::schedule::Schedule;
 use crate::work_queue::{QueueItem, QueueItemState};
 
@@ -64,22 +66,26 @@ pub fn task_from_queue_item(
     let problems: Vec<_> =
         named.iter().filter_map(|it| agents.get(it)?.executable().err()).collect();
     ensure!(problems.len() < named.len() || agents.allows_worker_agents(), "{}", problems[0]);
-    let needs: Vec<_> = item.needs.iter().map(|need| TaskId::new(need)).collect();
-    for need in &needs {
-        ensure!(schedule.entry(need).is_some(), "the run has no task `{need}`");
-    }
 
     let action = TaskAction::Prompt(item.body.clone());
     let defaults = schedule.plan().defaults.as_deref().cloned();
     let defaults = defaults.unwrap_or_else(|| Task::new(id.clone(), action.clone()));
-    let title = Some(item.subject.clone()).filter(|subject| !subject.is_empty());
-    let mut task = Task {
-        id,
-        title,
-        agents: named,
-        spec: TaskSpec { action, needs, ..defaults.spec },
-        ..defaults
-    };
+    let mut task = Task { id, agents: named, ..defaults };
+    task.spec.action = action;
+    if !item.subject.is_empty() {
+        task.title = Some(item.subject.clone());
+    }
+    if !item.needs.is_empty() {
+        task.spec.needs = item.needs.iter().map(|need| TaskId::new(need)).collect();
+    }
+    for need in &task.spec.needs {
+        ensure!(schedule.entry(need).is_some(), "the run has no task `{need}`");
+    }
+    // The plan's reader checks only the plan's own tasks for this, and they may all have replaced the default.
+    if let Some(key) = key_that_needs_git(&task).filter(|_| schedule.plan().workspace.shared) {
+        bail!("{key} in [defaults] needs git and worktrees, which a shared folder does without");
+    }
+
     let requesters = [Some(&item.from), item.assigned_by.as_ref()].into_iter().flatten();
     let requesters: Vec<_> =
         requesters.filter_map(|name| schedule.entry(&TaskId::new(name))).collect();

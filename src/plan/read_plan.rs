@@ -69,7 +69,14 @@ pub(super) fn read_plan(
 
     let (deny, ask) = section(&mut top, "permissions", read_permissions);
     let file_stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
-    let defaults = defaults.for_added_tasks(values);
+    let defaults = defaults.for_added_tasks(values).map_err(|message| {
+        // A task that takes the bad default has reported it already.
+        let table = top.fields().find(|field| field.key == "defaults");
+        if let Some(table) = table.filter(|_| !source.has_reported(&message)) {
+            table.name().reject(message, None);
+        }
+    });
+    let defaults = defaults.ok();
     let default_tests =
         defaults.as_ref().map(|it| it.gates.tests.clone()).unwrap_or_default().into();
     let plan = Plan {

@@ -147,21 +147,27 @@ impl<'a> TaskKeys<'a> {
         Self { action: Some(Some(action)), ..Self::default() }
     }
 
-    /// Called on `[defaults]`: the template for tasks that are added during the run. It has the checks and limits that
-    /// apply to any prompt, and leaves out those that mention an item.
-    pub fn for_added_tasks(&self, values: TemplateValues) -> Option<Task> {
+    /// Called on `[defaults]`: the template for tasks that are added during the run. It has the keys that
+    /// apply to any prompt, and leaves out the values that mention an item.
+    pub fn for_added_tasks(&self, values: TemplateValues) -> Result<Task, String> {
         let without_items =
             |list: &[String]| list.iter().filter(|it| !mentions_item(it)).cloned().collect();
         let built_in = Task::new(TaskId::new(""), TaskAction::Prompt(String::new()));
         let task = Task {
+            title: self.title.clone().filter(|title| !mentions_item(title)),
+            race: self.race.unwrap_or(false),
             spec: TaskSpec {
+                needs: distinct(self.needs.iter().flatten().map(|need| TaskId::new(need.value))),
+                outputs: without_items(self.outputs.as_deref().unwrap_or_default()),
                 verify: without_items(self.verify.as_deref().unwrap_or_default()),
                 dir: self.dir.clone().flatten().filter(|dir| !mentions_item(dir)),
                 changes: self.changes.unwrap_or(built_in.spec.changes),
                 writes: self.writes.as_deref().map(without_items),
                 protect: without_items(&self.protect),
                 read_first: without_items(&self.read_first),
-                prove: self.prove.clone().filter(|prove| !mentions_item(&format!("{prove:?}"))),
+                prove: self.prove.clone().filter(|prove| {
+                    !prove.tests.iter().chain([&prove.run]).any(|it| mentions_item(it))
+                }),
                 ..built_in.spec
             },
             gates: TaskGates {
@@ -174,7 +180,7 @@ impl<'a> TaskKeys<'a> {
                 review: self.review.clone().flatten(),
                 locks: without_items(self.locks.as_deref().unwrap_or_default()),
                 approve: self.approve.unwrap_or(false),
-                ..built_in.gates
+                wait_for: without_items(self.wait_for.as_deref().unwrap_or_default()),
             },
             limits: TaskLimits {
                 retries: self.retries.unwrap_or(built_in.limits.retries),
@@ -183,7 +189,7 @@ impl<'a> TaskKeys<'a> {
             },
             ..built_in
         };
-        values.fill(&task).ok()
+        values.fill(&task)
     }
 
     pub fn read(mut table: TomlTable<'a>, context: &PlanContext) -> Self {

@@ -41,6 +41,7 @@ mod provisioning;
 mod pty;
 mod puppet;
 mod queue;
+mod queued_defaults;
 mod recovery;
 mod release;
 mod remote;
