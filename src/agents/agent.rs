@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use strum::{IntoStaticStr, VariantArray};
+
 use super::presets::{Preset, SCRIPTED};
 use crate::config::{Access, xdg_dir};
 use crate::ids::AgentName;
@@ -35,7 +37,8 @@ pub struct Agent {
 }
 
 /// An agent's `sandbox` key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum SandboxMode {
     Auto,
     Required,

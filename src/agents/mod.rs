@@ -8,13 +8,12 @@ mod read_agents;
 mod registry;
 
 pub use agent::{Agent, SandboxMode, agent_secrets, install_dir};
-pub use permissions::{DefaultPermission, PermissionRule, Permissions};
+pub use permissions::{DefaultPermission, PermissionRule, Permissions, RuleList};
 pub use presets::{
     LoginFiles, ModelService, PRESETS, Preset, RefreshLock, ServiceSelector, SettingsKeys,
     StateFolder,
 };
-pub use read_agents::{find_agents_file, load_agents, read_agents, user_agents_file};
+pub use read_agents::{
+    AGENTS_SCHEMA, find_agents_file, load_agents, read_agents, user_agents_file,
+};
 pub use registry::{AgentRegistry, WorkerAgents};
-
-/// The JSON Schema of `agents.toml`, for editors.
-pub const AGENTS_SCHEMA: &str = include_str!("agents.schema.json");

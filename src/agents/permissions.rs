@@ -5,7 +5,10 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::config::{Globs, TomlTable, compile_glob, expand_home};
+use serde_json::json;
+use strum::{IntoStaticStr, VariantArray};
+
+use crate::config::{Globs, TomlTable, compile_glob, expand_home, list_schema};
 use crate::text;
 
 const PATH_KINDS: [&str; 5] = ["read", "edit", "delete", "move", "search"];
@@ -22,8 +25,17 @@ pub struct Permissions {
 }
 
 /// The `otherwise` key: what to do with a request that no rule matches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum DefaultPermission {
+    Ask,
+    Allow,
+    Deny,
+}
+
+/// A key of `[permissions]` that holds a list of rules.
+#[derive(Clone, Copy)]
+pub enum RuleList {
     Allow,
     Ask,
     Deny,
@@ -51,22 +63,19 @@ impl Default for Permissions {
 }
 
 impl Permissions {
-    pub(super) fn read(mut table: TomlTable) -> Self {
+    pub(super) fn read(table: &mut TomlTable) -> Self {
         let default = Self::default();
-        let choices = [
-            ("ask", DefaultPermission::Ask),
-            ("allow", DefaultPermission::Allow),
-            ("deny", DefaultPermission::Deny),
-        ];
-        let permissions = Self {
-            allow: table.list("allow", PermissionRule::parse).unwrap_or_default(),
-            ask: table.list("ask", PermissionRule::parse).unwrap_or_default(),
-            deny: table.list("deny", PermissionRule::parse).unwrap_or_default(),
-            otherwise: table.choice("otherwise", &choices).unwrap_or(default.otherwise),
-            ask_timeout: table.duration("ask_timeout").unwrap_or(default.ask_timeout),
-        };
-        table.finish();
-        permissions
+        Self {
+            allow: RuleList::Allow.read(table),
+            ask: RuleList::Ask.read(table),
+            deny: RuleList::Deny.read(table),
+            otherwise: table
+                .key("otherwise", "What to do when no rule or built-in allowance applies.")
+                .choice_or(default.otherwise),
+            ask_timeout: table
+                .key("ask_timeout", "How long to wait for a person before denying.")
+                .duration_or(default.ask_timeout),
+        }
     }
 
     /// Adds `deny` and `ask` rules, which must have been validated already.
@@ -74,6 +83,25 @@ impl Permissions {
         self.deny.extend(deny.iter().flat_map(|rule| PermissionRule::parse(rule)));
         self.ask.extend(ask.iter().flat_map(|rule| PermissionRule::parse(rule)));
         self
+    }
+}
+
+impl RuleList {
+    pub fn read(self, table: &mut TomlTable) -> Vec<PermissionRule> {
+        let (name, description) = match self {
+            Self::Allow => ("allow", "Requests to allow: KIND or KIND:PATTERN."),
+            Self::Ask => ("ask", "Requests to put to a person: KIND or KIND:PATTERN."),
+            Self::Deny => ("deny", "Requests to deny: KIND or KIND:PATTERN."),
+        };
+        let field = table.key(name, description).field(|| {
+            let kinds = [&PATH_KINDS[..], &TEXT_KINDS].concat().join("|");
+            let pattern = json!(format!(r"^\s*({kinds})\s*(:[\s\S]+)?$"));
+            let mut schema = list_schema();
+            schema["pattern"] = pattern.clone();
+            schema["items"]["pattern"] = pattern;
+            schema
+        });
+        field.and_then(|field| field.list(PermissionRule::parse)).unwrap_or_default()
     }
 }
 

@@ -2,14 +2,17 @@
 //! call [`load_agents`].
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use super::agent::{Agent, SandboxMode};
+use serde_json::json;
+
+use super::agent::Agent;
 use super::permissions::Permissions;
 use super::presets::{self, PRESETS, SCRIPTED};
 use super::registry::AgentRegistry;
 use crate::config::{
-    ConfigFile, Diagnostics, TomlField, TomlTable, expand_home, not_blank, read_access, xdg_dir,
+    ConfigFile, Diagnostics, TomlField, TomlTable, expand_home, file_schema, not_blank,
+    read_access, table_schema, xdg_dir,
 };
 
 /// Reads an agents file without a plan. With no file, only the built-in agents exist.
@@ -38,13 +41,7 @@ pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
     let mut file = None;
     if let Some(source) = source {
         let entries = source.parse()?;
-        let mut top = TomlTable::new(source, &entries);
-        if let Some(agents) = top.table("agents") {
-            let names: Vec<_> = agents.fields().map(|field| field.key).collect();
-            all.extend(agents.fields().filter_map(|field| read_agent(&field, &names, source)));
-        }
-        permissions = top.table("permissions").map(Permissions::read).unwrap_or_default();
-        top.finish();
+        (all, permissions) = TomlTable::new(source, &entries).read(read_top_level);
         let name = source.path.file_name().unwrap_or_default();
         file = Some((source.folder().join(name), source.text.clone()));
     }
@@ -63,38 +60,85 @@ pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
     })
 }
 
-fn read_agent(field: &TomlField, agent_names: &[&str], source: &ConfigFile) -> Option<Agent> {
+/// The JSON Schema of `agents.toml`, for editors.
+pub static AGENTS_SCHEMA: LazyLock<String> = LazyLock::new(|| {
+    file_schema(
+        "agents.toml",
+        "How orchestrate starts agents, and what they may do.",
+        read_top_level,
+    )
+});
+
+fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions) {
+    let agents = top.key("agents", "The agents, by name. The first does the tasks that name none.");
+    let agents = agents.field(|| {
+        let mut agent = table_schema(|table| read_agent_keys(table, "", &[]));
+        agent["description"] =
+            "An agent. It needs a built-in name, a `preset` or a `command`.".into();
+        json!({ "type": "object", "additionalProperties": agent })
+    });
+    let fields: Vec<_> =
+        agents.and_then(|it| it.table()).iter().flat_map(TomlTable::fields).collect();
+    let names: Vec<_> = fields.iter().map(|field| field.key).collect();
+    let agents = fields.iter().filter_map(|field| read_agent(field, &names)).collect();
+    let permissions = top.key(
+        "permissions",
+        "Rules for what agents ask to do. `deny` wins over `ask`, and `ask` over `allow`.",
+    );
+    (agents, permissions.table(Permissions::read))
+}
+
+fn read_agent(field: &TomlField, agent_names: &[&str]) -> Option<Agent> {
     let name = field.key;
     if name.trim().is_empty() || name.contains(char::is_control) {
         field.name().reject("an agent's name must be printable text", None);
     }
     let mut table = field.table()?;
-    let named_preset = table.text("preset");
-    let preset = presets::find(named_preset.as_ref().map_or(name, |named| named.value));
-    if let (Some(named), None) = (&named_preset, preset) {
-        named.reject_unknown("preset", PRESETS.iter().map(|preset| preset.name));
-    }
-    let mut agent = Agent::from_preset(name, preset.unwrap_or(presets::custom()));
-    let beside_file = |path: &str| source.folder().join(expand_home(path));
-
-    match table.text("command") {
-        Some(command) if command.value.contains('/') => agent.command = beside_file(command.value),
-        Some(command) => agent.command = command.parse(|text| not_blank("command", text))?.into(),
-        None if preset.is_none() && named_preset.is_none() => field.name().reject(
+    let has_text = |key| table.find(key).is_some_and(|field| field.value().is_str());
+    if !has_text("command") && !has_text("preset") && presets::find(name).is_none() {
+        field.name().reject(
             format!("agent `{name}` needs a `command` or a `preset`"),
             Some(r#"for example, preset = "claude""#.into()),
-        ),
+        );
+    }
+    let agent = read_agent_keys(&mut table, name, agent_names)?;
+    table.report_unknown_keys();
+    Some(agent)
+}
+
+fn read_agent_keys(table: &mut TomlTable, name: &str, agent_names: &[&str]) -> Option<Agent> {
+    let preset_names = || PRESETS.iter().map(|preset| preset.name);
+    let named_preset = table
+        .key("preset", "The built-in agent to start from.")
+        .field(|| json!({ "enum": Vec::from_iter(preset_names()) }))
+        .and_then(|field| field.text());
+    let preset = presets::find(named_preset.as_ref().map_or(name, |named| named.value));
+    if let (Some(named), None) = (&named_preset, preset) {
+        named.reject_unknown("preset", preset_names());
+    }
+    let mut agent = Agent::from_preset(name, preset.unwrap_or(presets::custom()));
+    let source = table.source();
+    let beside_file = |path: &str| source.folder().join(expand_home(path));
+
+    match table.key("command", "One executable. A path starts at this file's folder.").text() {
+        Some(command) if command.value.contains('/') => agent.command = beside_file(command.value),
+        Some(command) => agent.command = command.parse(|text| not_blank("command", text))?.into(),
         None => {}
     }
-    agent.args = table.list("args", |arg| Ok(arg.to_owned())).unwrap_or(agent.args);
-    match table.text("script") {
+    let args = table.key("args", "Its arguments, in place of the preset's.");
+    agent.args = args.list(|arg| Ok(arg.to_owned())).unwrap_or(agent.args);
+    let script = table.key("script", "The script of the `scripted` preset, relative to this file.");
+    match script.text() {
         Some(script) if agent.preset.name == SCRIPTED => {
             agent.args.push(beside_file(script.value).to_string_lossy().into_owned());
         }
         Some(script) => script.reject("only the `scripted` preset takes a `script`", None),
         None => {}
     }
-    for variable in table.table("env").iter().flat_map(TomlTable::fields) {
+    let env = table
+        .key("env", "Variables for the agent. ${NAME} comes from your environment.")
+        .field(|| json!({ "type": "object", "additionalProperties": { "type": "string" } }));
+    for variable in env.and_then(|field| field.table()).iter().flat_map(TomlTable::fields) {
         if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
             variable.name().reject("this is not a valid name for a variable", None);
         } else if let Some(value) = variable.text() {
@@ -105,24 +149,31 @@ fn read_agent(field: &TomlField, agent_names: &[&str], source: &ConfigFile) -> O
         true => Err(format!("`{pod}` is the name of an agent, so it cannot name a pod")),
         false => not_blank("pods", pod),
     };
-    let sandbox_modes = [
-        ("auto", SandboxMode::Auto),
-        ("required", SandboxMode::Required),
-        ("off", SandboxMode::Off),
-    ];
-    let agent = Agent {
-        model: table.string("model"),
-        mode: table.string("mode").or(agent.mode),
-        auth: table.string("auth"),
-        instructions: table.string("instructions"),
-        seats: table.number("seats", 1),
-        pods: table.list("pods", pod).unwrap_or_default(),
-        idle_exit: table.duration("idle_exit").unwrap_or(agent.idle_exit),
-        start_timeout: table.duration("start_timeout").unwrap_or(agent.start_timeout),
-        sandbox: table.choice("sandbox", &sandbox_modes).unwrap_or(agent.sandbox),
-        access: read_access(&mut table, |text| Ok(text.into()), beside_file),
+    Some(Agent {
+        model: table.key("model", "The model to select in each session.").string(),
+        mode: table.key("mode", "The ACP mode to select in each session.").string().or(agent.mode),
+        auth: table.key("auth", "The ACP method to use when the agent asks for a login.").string(),
+        instructions: table.key("instructions", "Text added to each brief.").string(),
+        seats: table
+            .key("seats", "The most tasks at once. By default, only --jobs limits it.")
+            .number(1),
+        pods: table
+            .key("pods", "Groups that it belongs to, which a plan can name.")
+            .list(pod)
+            .unwrap_or_default(),
+        idle_exit: table
+            .key("idle_exit", "How long an unused process stays.")
+            .duration_or(agent.idle_exit),
+        start_timeout: table
+            .key("start_timeout", "The limit for each step of its start.")
+            .duration_or(agent.start_timeout),
+        sandbox: table
+            .key(
+                "sandbox",
+                "Confine it where possible, do not use it unconfined, or leave it unconfined.",
+            )
+            .choice_or(agent.sandbox),
+        access: read_access(table, "it", "this file", |text| Ok(text.into()), beside_file),
         ..agent
-    };
-    table.finish();
-    Some(agent)
+    })
 }

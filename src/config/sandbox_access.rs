@@ -43,24 +43,37 @@ impl Access {
 }
 
 /// Reads the sandbox keys of `table`. `fill` expands a plan's variables, and `locate` turns the text into a path.
+/// For the keys' descriptions, `who` names what is confined, and `base` what a path is relative to.
 pub fn read_access(
     table: &mut TomlTable,
+    who: &str,
+    base: &str,
     fill: impl Fn(&str) -> Result<String, String>,
     locate: impl Fn(&str) -> PathBuf,
 ) -> Access {
-    let mut paths = |key: &'static str| {
+    let mut paths = |key: &'static str, description: String| {
         let path =
             |written: &str| Ok(locate(literal_path(key, &not_blank(key, &fill(written)?)?)?));
-        table.list(key, path).unwrap_or_default()
+        table
+            .key(key, &format!("{description}, relative to {base}."))
+            .list(path)
+            .unwrap_or_default()
     };
     Access {
-        readable: paths("readable"),
-        unreadable: paths("unreadable"),
-        writable: paths("writable"),
+        readable: paths("readable", format!("Closed paths that {who} may read")),
+        unreadable: paths("unreadable", format!("Further paths that {who} cannot read")),
+        writable: paths(
+            "writable",
+            format!("Further paths that {who} may write, and sockets that it may use"),
+        ),
         pass_env: table
-            .list("pass_env", |name| parse_variable_name(&fill(name)?))
+            .key("pass_env", &format!("Further variables that {who} gets. `*` matches any text."))
+            .list(|name| parse_variable_name(&fill(name)?))
             .unwrap_or_default(),
-        hosts: table.list("hosts", |name| parse_host(&fill(name)?)).unwrap_or_default(),
+        hosts: table
+            .key("hosts", &format!("Further hosts that {who} may reach. `*` matches any text."))
+            .list(|name| parse_host(&fill(name)?))
+            .unwrap_or_default(),
     }
 }
 

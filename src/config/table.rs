@@ -1,24 +1,23 @@
-//! Typed reads from a TOML table. A bad value is reported and read as absent, so reading goes on.
-//! The readers of `plan` and `agents` are built on it.
+//! A TOML table and its values, with their places in the file. A table remembers the keys that were asked for, in
+//! order to report the others and to make a JSON Schema. `key_reader` reads single keys from it.
 
 use std::ops::Range;
-use std::time::Duration;
 
+use serde_json::{Map, Value, json};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::source::ConfigFile;
 use crate::text;
 
-/// Longer durations are cut to this, which is far below the point where adding one to a clock overflows.
-const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
-
-/// A TOML table that is being read. Call [`Self::finish`] at the end, to report its unknown keys.
+/// A TOML table that is being read.
 pub struct TomlTable<'a> {
     source: &'a ConfigFile,
     entries: &'a DeTable<'a>,
     /// Every key that was asked for; the others are unknown.
     known: Vec<&'static str>,
+    /// The schema of each key that was asked for. Only [`table_schema`] collects them.
+    key_schemas: Option<Map<String, Value>>,
 }
 
 /// One key of a table and its value, with their places in the file.
@@ -40,90 +39,41 @@ pub struct TomlString<'a> {
 
 impl<'a> TomlTable<'a> {
     pub fn new(source: &'a ConfigFile, entries: &'a DeTable<'a>) -> Self {
-        Self { source, entries, known: Vec::new() }
+        Self { source, entries, known: Vec::new(), key_schemas: None }
     }
 
-    /// Wraps `entries` as another table of the same file.
-    pub fn sibling(&self, entries: &'a DeTable<'a>) -> Self {
-        Self::new(self.source, entries)
+    pub fn source(&self) -> &'a ConfigFile {
+        self.source
     }
 
-    pub fn get(&mut self, key: &'static str) -> Option<TomlField<'a>> {
-        self.known.push(key);
+    /// Reads the table with `read`, and then reports its unknown keys.
+    pub fn read<T>(mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let value = read(&mut self);
+        self.report_unknown_keys();
+        value
+    }
+
+    /// Looks at a key without making it a known one. To read a key, use [`Self::key`].
+    pub fn find(&self, key: &str) -> Option<TomlField<'a>> {
         self.fields().find(|field| field.key == key)
     }
 
-    /// Gets a key that the caller rejects with its own message. Unlike with `get`, an absent key is never suggested.
+    pub(super) fn declare(&mut self, key: &'static str, schema: impl FnOnce() -> Value) {
+        self.known.push(key);
+        if let Some(schemas) = &mut self.key_schemas {
+            schemas.insert(key.to_owned(), schema());
+        }
+    }
+
+    pub(super) fn is_making_schema(&self) -> bool {
+        self.key_schemas.is_some()
+    }
+
+    /// Gets a key that the caller rejects with its own message. It is not in the schema, and is never suggested.
     pub fn get_forbidden(&mut self, key: &'static str) -> Option<TomlField<'a>> {
-        let field = self.fields().find(|field| field.key == key)?;
+        let field = self.find(key)?;
         self.known.push(key);
         Some(field)
-    }
-
-    pub fn text(&mut self, key: &'static str) -> Option<TomlString<'a>> {
-        self.get(key)?.text()
-    }
-
-    pub fn string(&mut self, key: &'static str) -> Option<String> {
-        Some(self.text(key)?.value.to_owned())
-    }
-
-    pub fn texts(&mut self, key: &'static str) -> Option<Vec<TomlString<'a>>> {
-        self.get(key)?.texts()
-    }
-
-    /// A list whose items each pass through `parse`, which may reject or rewrite them.
-    pub fn list<T>(
-        &mut self,
-        key: &'static str,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Option<Vec<T>> {
-        Some(self.texts(key)?.iter().filter_map(|text| text.parse(&parse)).collect())
-    }
-
-    pub fn table(&mut self, key: &'static str) -> Option<Self> {
-        self.get(key)?.table()
-    }
-
-    pub fn flag(&mut self, key: &'static str) -> Option<bool> {
-        let field = self.get(key)?;
-        field.value.get_ref().as_bool().or_else(|| field.expected("true or false"))
-    }
-
-    pub fn number<T: TryFrom<i64>>(&mut self, key: &'static str, min: i64) -> Option<T> {
-        let field = self.get(key)?;
-        let number = field.integer().filter(|&number| number >= min);
-        let number = number.and_then(|number| T::try_from(number).ok());
-        number.or_else(|| field.expected(&format!("a whole number, {min} or more")))
-    }
-
-    pub fn amount(&mut self, key: &'static str) -> Option<f64> {
-        let field = self.get(key)?;
-        let float = field.value.get_ref().as_float().and_then(|float| float.as_str().parse().ok());
-        let amount = float.or(field.integer().map(|whole| whole as f64));
-        let amount = amount.filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
-        amount.or_else(|| field.expected("a number above 0"))
-    }
-
-    pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
-        let field = self.get(key)?;
-        let duration = field
-            .value
-            .get_ref()
-            .as_str()
-            .and_then(parse_duration)
-            .filter(|duration| !duration.is_zero());
-        duration
-            .or_else(|| field.expected(r#"a duration above 0, such as "90s", "30m" or "1h 30m""#))
-    }
-
-    pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
-        let field = self.get(key)?;
-        let given = field.value.get_ref().as_str();
-        let choice = choices.iter().find(|(name, _)| Some(*name) == given);
-        let names = choices.iter().map(|(name, _)| format!("\"{name}\""));
-        let choice = choice.map(|(_, choice)| *choice);
-        choice.or_else(|| field.expected(&format!("one of {}", text::format_list(names, 10))))
     }
 
     pub fn fields(&self) -> impl ExactSizeIterator<Item = TomlField<'a>> + use<'a> {
@@ -137,7 +87,7 @@ impl<'a> TomlTable<'a> {
     }
 
     /// Reports every key that the reader did not ask for as unknown.
-    pub fn finish(self) {
+    pub fn report_unknown_keys(self) {
         for field in self.fields().filter(|field| !self.known.contains(&field.key)) {
             let hint = suggest(field.key, "keys here", self.known.iter().copied());
             field.name().reject(format!("unknown key `{}`", field.key), hint);
@@ -164,6 +114,11 @@ impl<'a> TomlField<'a> {
         texts.or_else(|| self.expected("a string or a list of strings"))
     }
 
+    /// The value as a list whose items each pass through `parse`, which may reject or rewrite them.
+    pub fn list<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+        Some(self.texts()?.iter().filter_map(|text| text.parse(&parse)).collect())
+    }
+
     pub fn table(&self) -> Option<TomlTable<'a>> {
         let table = self.value.get_ref().as_table().map(|table| TomlTable::new(self.source, table));
         let form = match self.key {
@@ -173,13 +128,12 @@ impl<'a> TomlField<'a> {
         table.or_else(|| self.expected(&form))
     }
 
-    pub fn is_table(&self) -> bool {
-        self.value.get_ref().is_table()
+    pub fn value(&self) -> &'a DeValue<'a> {
+        self.value.get_ref()
     }
 
     /// The value as JSON, whatever its type.
-    pub fn json(&self) -> serde_json::Value {
-        use serde_json::{Value, json};
+    pub fn json(&self) -> Value {
         fn convert(value: &DeValue) -> Value {
             match value {
                 DeValue::String(text) => json!(text),
@@ -211,7 +165,7 @@ impl<'a> TomlField<'a> {
         Some(text)
     }
 
-    fn integer(&self) -> Option<i64> {
+    pub(super) fn integer(&self) -> Option<i64> {
         let integer = self.value.get_ref().as_integer()?;
         i64::from_str_radix(integer.as_str(), integer.radix()).ok()
     }
@@ -255,8 +209,26 @@ impl<'a> TomlString<'a> {
     }
 }
 
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    Some(humantime::parse_duration(text).ok()?.min(MAX_DURATION))
+/// The JSON Schema of the table that `read` reads. It is run on an empty table, and must ask for every key there too.
+pub fn table_schema<T>(read: impl FnOnce(&mut TomlTable<'_>) -> T) -> Value {
+    let (source, entries) = (ConfigFile::new("".as_ref(), String::new()), DeTable::new());
+    let mut table =
+        TomlTable { key_schemas: Some(Map::new()), ..TomlTable::new(&source, &entries) };
+    read(&mut table);
+    json!({ "type": "object", "additionalProperties": false, "properties": table.key_schemas })
+}
+
+/// The JSON Schema of the file whose top level `read` reads, as text.
+pub fn file_schema<T>(
+    title: &str,
+    description: &str,
+    read: impl FnOnce(&mut TomlTable<'_>) -> T,
+) -> String {
+    let mut schema = table_schema(read);
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = title.into();
+    schema["description"] = description.into();
+    format!("{schema:#}")
 }
 
 pub fn not_blank(key: &str, value: &str) -> Result<String, String> {

@@ -10,9 +10,7 @@ use crate::agents::{AgentRegistry, SandboxMode};
 use crate::event::{Message, RunEvent};
 use crate::ids;
 use crate::ids::{ORCHESTRATOR, QUEUE_INBOX, TaskId};
-use crate::plan::{
-    ChangesPolicy, Task, TaskAction, TaskGates, TaskParent, TaskSpec, key_that_needs_git,
-};
+use crate::plan::{Task, TaskAction, inherit_from_requester, key_that_needs_git};
 use crate::schedule::Schedule;
 use crate::work_queue::{QueueItem, QueueItemState};
 
@@ -107,30 +105,5 @@ pub fn task_from_queue_item(
             agent.name
         );
     }
-    for (own, inherited) in [
-        (&mut task.spec.protect, &requester.spec.protect),
-        (&mut task.gates.locks, &requester.gates.locks),
-    ] {
-        own.retain(|it| !inherited.contains(it));
-        own.extend(inherited.iter().cloned());
-    }
-    task.gates.allow_secrets.retain(|glob| requester.gates.allow_secrets.contains(glob));
-    Ok(Task {
-        goal_writes: requester.goal_writes.clone(),
-        parent: Some(TaskParent::Queue(requester.id.clone())),
-        spec: TaskSpec {
-            writes: requester.spec.writes.clone(),
-            changes: if requester.spec.changes == ChangesPolicy::None {
-                ChangesPolicy::None
-            } else {
-                task.spec.changes
-            },
-            ..task.spec
-        },
-        gates: TaskGates {
-            review: requester.gates.review.clone().or(task.gates.review.clone()),
-            ..task.gates
-        },
-        ..task
-    })
+    Ok(inherit_from_requester(task, requester))
 }

@@ -1,49 +1,16 @@
-//! `for_each`: reads its keys, parses the items that a command prints, and makes the task for each item.
-//! `read_task` calls it for the keys, `attempt` to list the items, and `schedule` to make their tasks.
+//! `for_each`: parses the items that a command prints, and makes the task for each item. `attempt` calls it to list
+//! the items, and `schedule` to make their tasks.
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
 use super::definition::MAX_TASKS;
-use super::project_paths::project_glob;
-use super::task::{ForEach, ItemSource, Task, TaskGates, TaskParent};
+use super::task::{ItemSource, Task, TaskParent};
+use super::task_key::TaskCopy;
 use super::template::{TemplateValues, as_text, mentions_item};
-use crate::config::{TomlTable, not_blank};
 use crate::ids::TaskId;
 use crate::text;
-
-/// Reads a task's `for_each`. `key` and `allow_empty` may be written beside it or inside its table.
-pub(super) fn read_for_each(task: &mut TomlTable, values: TemplateValues) -> Option<ForEach> {
-    let mut key = task.string("key");
-    let mut allow_empty = task.flag("allow_empty");
-    let Some(field) = task.get("for_each") else {
-        for stray in task.fields().filter(|field| ["key", "allow_empty"].contains(&field.key)) {
-            stray.name().reject(format!("`{}` belongs with `for_each`", stray.key), None);
-        }
-        return None;
-    };
-    let source = match field.json() {
-        Value::Array(items) => Some(ItemSource::List(items)),
-        item @ Value::String(_) => Some(ItemSource::List(vec![item])),
-        Value::Object(_) => {
-            let mut table = field.table()?;
-            let glob = table.list("glob", project_glob).map(ItemSource::Glob);
-            let command = table
-                .text("command")
-                .and_then(|text| text.parse(|text| not_blank("command", text)));
-            key = table.string("key").or(key);
-            allow_empty = table.flag("allow_empty").or(allow_empty);
-            table.finish();
-            glob.xor(command.map(ItemSource::Command))
-        }
-        _ => None,
-    };
-    let source =
-        source.or_else(|| field.expected("a list, { glob = \"…\" } or { command = \"…\" }"))?;
-    let source = field.name().parse(|_| values.fill_source(source.clone()))?;
-    Some(ForEach { source, key, allow_empty: allow_empty.unwrap_or(false) })
-}
 
 /// Parses a command's output into items: a JSON array, or else one item on each line.
 pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
@@ -78,13 +45,10 @@ pub fn item_tasks(
                     if that is fine, set `allow_empty = true`"
             .into());
     }
-    // The items need no approval, because the group as a whole was approved.
     let template = Task {
-        for_each: None,
         agent_written_checks: agent_written_checks(group, &for_each.source),
         parent: Some(TaskParent::Group(group.id.clone())),
-        gates: TaskGates { approve: false, ..group.gates.clone() },
-        ..group.clone()
+        ..group.copy_for(TaskCopy::GroupItem)
     };
     let mut names = HashSet::new();
     let task = |item: &Value| {
@@ -111,7 +75,7 @@ pub fn item_tasks(
             ));
         }
         let id = TaskId::new(&format!("{}[{name}]", group.id));
-        Ok(Task { id, ..TemplateValues { vars, item: Some(item) }.fill(&template)? })
+        Task { id, ..template.clone() }.filled(TemplateValues { vars, item: Some(item) })
     };
     items.iter().map(task).collect()
 }

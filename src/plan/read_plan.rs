@@ -2,17 +2,24 @@
 //! `[planner]` and `[permissions]`. `load` calls it, and it leaves the keys of tasks to `read_task`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::check::{CheckChangePolicy, KnownFailures};
+use serde_json::json;
+use strum::{IntoStaticStr, VariantArray};
+
+use super::check::{CheckChangePolicy, KnownFailures, TestOptions};
 use super::definition::{Budget, DeliverSettings, MergeSettings, Plan, WorkspaceSettings};
+use super::key_forms::PlanContext;
 use super::project_paths::project_glob;
-use super::read_task::{PlanContext, TaskKeys, TestKeys, draft_task, read_tasks};
+use super::read_task::{WrittenTask, draft_task, read_tasks};
 use super::task::{Task, TaskAction};
 use super::template::{TemplateValues, as_text};
-use crate::agents::{AgentRegistry, PermissionRule};
-use crate::config::{ConfigFile, TomlTable, not_blank, read_access};
+use crate::agents::{AgentRegistry, PermissionRule, RuleList};
+use crate::config::{
+    ConfigFile, KeyReader, TomlTable, file_schema, list_schema, not_blank, read_access,
+};
+use crate::ids::AgentName;
 
 /// The id of the single task in a plan that has only a goal.
 const GOAL_TASK: &str = "plan";
@@ -34,6 +41,22 @@ const LOCKFILES: [&str; 13] = [
     "mix.lock",
 ];
 
+/// `[workspace] mode`.
+#[derive(Clone, Copy, PartialEq, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+enum WorkspaceMode {
+    Worktree,
+    Shared,
+}
+
+/// `[deliver] branches`.
+#[derive(Clone, Copy, PartialEq, VariantArray, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+enum DeliverBranches {
+    One,
+    PerTask,
+}
+
 /// Reads a plan, and reports its problems to `source`. `cli_vars` come from `--var`, and override the file's `[vars]`.
 pub(super) fn read_plan(
     source: &ConfigFile,
@@ -41,62 +64,97 @@ pub(super) fn read_plan(
     cli_vars: &[(String, String)],
 ) -> Option<Plan> {
     let entries = source.parse()?;
-    let mut top = TomlTable::new(source, &entries);
-    let file_vars = top.table("vars").into_iter().flat_map(|table| table.fields());
+    Some(TomlTable::new(source, &entries).read(|top| read_top_level(top, agents, cli_vars)))
+}
+
+/// The JSON Schema of `plan.toml`, for editors.
+pub static PLAN_SCHEMA: LazyLock<String> = LazyLock::new(|| {
+    file_schema("plan.toml", "The tasks of an orchestrate run.", |top| {
+        read_top_level(top, None, &[])
+    })
+});
+
+fn read_top_level(
+    top: &mut TomlTable,
+    agents: Option<&AgentRegistry>,
+    cli_vars: &[(String, String)],
+) -> Plan {
+    let source = top.source();
+    let file_vars = top
+        .key("vars", "Values for {{vars.NAME}}. --var overrules them.")
+        .field(|| json!({ "type": "object" }));
+    let file_vars =
+        file_vars.and_then(|field| field.table()).into_iter().flat_map(|it| it.fields());
     let file_vars = file_vars.map(|field| (field.key.to_owned(), as_text(&field.json())));
     let vars: BTreeMap<_, _> = file_vars.chain(cli_vars.iter().cloned()).collect();
-    let context = PlanContext { source, agents, vars: &vars, is_template: true };
+    let context = PlanContext { agents, vars: &vars, is_template: true };
     let values = context.values();
 
-    let name =
-        top.text("name").and_then(|name| name.parse(|name| values.text(&not_blank("name", name)?)));
-    let goal = top.text("goal").filter(|goal| !goal.value.trim().is_empty());
-    let mut defaults =
-        top.table("defaults").map(|table| TaskKeys::read(table, &context)).unwrap_or_default();
-    defaults
-        .agents
-        .get_or_insert_with(|| agents.map(AgentRegistry::default_agent).into_iter().collect());
-    let tasks = read_tasks(&mut top, &defaults, &context).unwrap_or_else(|| {
+    let name = top.key("name", "Names the runs. By default, the file's stem.").text();
+    let name = name.and_then(|name| name.parse(|name| values.text(&not_blank("name", name)?)));
+    let goal = top
+        .key("goal", "Context for every task. With no tasks, a planner writes them.")
+        .text()
+        .filter(|goal| !goal.value.trim().is_empty());
+    let defaults_field = top
+        .key("defaults", "Task keys that hold for every task.")
+        .field(|| WrittenTask::schema(&context));
+    let mut defaults = match defaults_field.as_ref().and_then(|field| field.table()) {
+        Some(table) => table.read(|table| WrittenTask::read(table, &context)),
+        None => WrittenTask::with_action(None),
+    };
+    if let Some(agents) = agents {
+        defaults.fall_back_on(agents.default_agent());
+    }
+    let tasks = read_tasks(top, &defaults, &context).unwrap_or_else(|| {
         let Some(goal) = &goal else {
             let hint = r#"add [tasks.first] with prompt = "…", or a `goal` for a planner to split"#;
             source.report(0..0, "the plan has no tasks", Some(hint.into()));
             return Vec::new();
         };
         let action = TaskAction::Goal { goal: goal.value.into(), verify: Vec::new() };
-        let keys = TaskKeys::for_action(action);
-        vec![draft_task(goal.with_value(GOAL_TASK), keys, &defaults, &context).task]
+        let own = WrittenTask::with_action(Some(Some(action)));
+        vec![draft_task(goal.with_value(GOAL_TASK), own, &defaults, &context).task]
     });
-
-    let (deny, ask) = section(&mut top, "permissions", read_permissions);
-    let file_stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
-    let defaults = defaults.for_added_tasks(values).map_err(|message| {
+    let defaults = defaults.for_queued_tasks(&context).inspect_err(|message| {
         // A task that takes the bad default has reported it already.
-        let table = top.fields().find(|field| field.key == "defaults");
-        if let Some(table) = table.filter(|_| !source.has_reported(&message)) {
-            table.name().reject(message, None);
+        if let Some(field) = defaults_field.filter(|_| !source.has_reported(message)) {
+            field.name().reject(message, None);
         }
     });
-    let defaults = defaults.ok();
-    let default_tests =
-        defaults.as_ref().map(|it| it.gates.tests.clone()).unwrap_or_default().into();
+    let default_tests = defaults.as_ref().map(|it| it.gates.tests.clone()).unwrap_or_default();
+
+    let (deny, ask) = top
+        .key("permissions", "Rules added to those of agents.toml. A plan can only tighten them.")
+        .table(read_permissions);
+    let file_stem = source.path.file_stem().unwrap_or_default().to_string_lossy();
     let plan = Plan {
         name: name.unwrap_or(file_stem.into_owned()),
         goal: goal.and_then(|goal| goal.parse(|goal| values.text(goal))),
         tasks,
-        defaults: defaults.map(Arc::new),
-        merge: section(&mut top, "merge", |table| read_merge(table, values, &default_tests)),
-        workspace: section(&mut top, "workspace", |table| read_workspace(table, values)),
-        budget: section(&mut top, "budget", read_budget),
-        deliver: section(&mut top, "deliver", |table| read_deliver(table, values)),
-        planner: section(&mut top, "planner", |table| context.agents(&table.get("agent")?))
-            .unwrap_or_default(),
+        defaults: defaults.ok().map(Arc::new),
+        merge: top
+            .key("merge", "The checks of the run's branch.")
+            .table(|table| read_merge(table, values, &default_tests)),
+        workspace: top
+            .key("workspace", "Where tasks work.")
+            .table(|table| read_workspace(table, values)),
+        budget: top
+            .key("budget", "Limits that pause the run. They count across resumes.")
+            .table(read_budget),
+        deliver: top
+            .key("deliver", "What becomes of landed work.")
+            .table(|table| read_deliver(table, values)),
+        planner: top
+            .key("planner", "Who splits goals.")
+            .table(|table| read_planner(table, &context)),
         vars: vars.clone(),
         item_limit: None,
         deny,
         ask,
     };
-    let workspace = top.fields().find(|field| field.key == "workspace" && plan.workspace.shared);
-    if let Some(mode) = workspace.and_then(|field| field.table()?.text("mode")) {
+    let workspace = top.find("workspace").filter(|_| plan.workspace.shared);
+    if let Some(mode) = workspace.and_then(|field| field.table()?.find("mode")?.text()) {
         for key in keys_that_need_git(&plan) {
             mode.reject(
                 format!("{key} needs git and worktrees, which a shared folder does without"),
@@ -104,25 +162,16 @@ pub(super) fn read_plan(
             );
         }
     }
-    top.finish();
-    Some(plan)
+    plan
 }
 
-/// Reads a table that may be left out, which is the same as leaving it empty.
-fn section<T>(top: &mut TomlTable, key: &'static str, read: impl FnOnce(&mut TomlTable) -> T) -> T {
-    let empty = toml::de::DeTable::new();
-    let mut table = top.table(key).unwrap_or_else(|| top.sibling(&empty));
-    let section = read(&mut table);
-    table.finish();
-    section
+fn commands(key: KeyReader, values: TemplateValues) -> Option<Vec<String>> {
+    let name = key.name;
+    key.list(|command| values.command(&not_blank(name, command)?))
 }
 
-fn commands(
-    table: &mut TomlTable,
-    key: &'static str,
-    values: TemplateValues,
-) -> Option<Vec<String>> {
-    table.list(key, |command| values.command(&not_blank(key, command)?))
+fn globs(key: KeyReader, values: TemplateValues) -> Option<Vec<String>> {
+    key.list(|glob| values.glob(&project_glob(glob)?))
 }
 
 fn keys_that_need_git(plan: &Plan) -> Vec<String> {
@@ -159,43 +208,95 @@ pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
     keys.into_iter().find_map(|(is_set, key)| is_set.then_some(key))
 }
 
-fn read_merge(table: &mut TomlTable, values: TemplateValues, defaults: &TestKeys) -> MergeSettings {
+fn read_merge(
+    table: &mut TomlTable,
+    values: TemplateValues,
+    defaults: &TestOptions,
+) -> MergeSettings {
+    let verify = table.key(
+        "verify",
+        "Must pass on each commit that the branch moves to, beside the `verify` of the \
+                 tasks that are landing.",
+    );
+    let verify = commands(verify, values).filter(|commands| !commands.is_empty());
+    let r#final = table.key(
+        "final",
+        "Must pass on the tip at the end, in a clean worktree. By default each task's \
+                 `verify`. [merge] `verify` must pass too.",
+    );
+    let r#final = commands(r#final, values);
+    let reruns = table.key("reruns", "How often a failed check is run again.").number_or(0, 0);
+    let timeout = table
+        .key("timeout", "The limit for each command of [merge] and [deliver].")
+        .duration_or(Duration::from_secs(3600));
+    let report = table.key(
+        "test_report",
+        "Globs of the JUnit XML files that these commands write. By default, those of \
+                 [defaults].",
+    );
+    let report = globs(report, values).unwrap_or_else(|| defaults.report.clone());
+    let known_failures = table.key(
+        "known_failures",
+        "Whether a test that also fails on the base may fail in these commands. By \
+                 default, as in [defaults].",
+    );
+    let known_failures = known_failures.choice().unwrap_or(defaults.known_failures);
     MergeSettings {
-        verify: commands(table, "verify", values).filter(|commands| !commands.is_empty()),
-        r#final: commands(table, "final", values),
-        reruns: table.number("reruns", 0).unwrap_or(0),
-        timeout: table.duration("timeout").unwrap_or(Duration::from_secs(3600)),
-        tests: TestKeys::read(table, |glob| values.glob(&project_glob(glob)?)).or(defaults),
+        verify,
+        r#final,
+        reruns,
+        timeout,
+        tests: TestOptions { report, known_failures },
     }
 }
 
 fn read_workspace(table: &mut TomlTable, values: TemplateValues) -> WorkspaceSettings {
     let lockfiles = || LOCKFILES.iter().map(|name| format!("**/{name}")).collect();
-    let glob = |glob: &str| values.glob(&project_glob(glob)?);
-    WorkspaceSettings {
-        shared: table.choice("mode", &[("worktree", false), ("shared", true)]).unwrap_or(false),
-        copy: table.list("copy", glob).unwrap_or_default(),
-        setup: commands(table, "setup", values).unwrap_or_default(),
-        setup_when: table.list("setup_when", glob).unwrap_or_else(lockfiles),
-        submodules: table.flag("submodules").unwrap_or(false),
-        access: read_access(table, |text| values.text(text), |path| path.into()),
-    }
+    let mode = table
+        .key("mode", "A git worktree for each seat, or the project's own folder for all.")
+        .choice_or(WorkspaceMode::Worktree);
+    let copy = table.key("copy", "Globs of untracked files to copy in from the checkout.");
+    let copy = globs(copy, values).unwrap_or_default();
+    let setup = table.key("setup", "Commands that prepare each worktree.");
+    let setup = commands(setup, values).unwrap_or_default();
+    let setup_when = table.key(
+        "setup_when",
+        "Globs of tracked files whose change repeats the setup. By default, the usual \
+                 lockfiles.",
+    );
+    let setup_when = globs(setup_when, values).unwrap_or_else(lockfiles);
+    let submodules =
+        table.key("submodules", "Whether to check out submodules.").flag().unwrap_or(false);
+    let (who, base) = ("whatever runs in a worktree", "the project's root");
+    let access = read_access(table, who, base, |text| values.text(text), |path| path.into());
+    let shared = mode == WorkspaceMode::Shared;
+    WorkspaceSettings { copy, setup, setup_when, submodules, shared, access }
 }
 
 fn read_deliver(table: &mut TomlTable, values: TemplateValues) -> DeliverSettings {
-    DeliverSettings {
-        per_task: table.choice("branches", &[("one", false), ("per-task", true)]).unwrap_or(false),
-        on_task: commands(table, "on_task", values).unwrap_or_default(),
-        on_finish: commands(table, "on_finish", values).unwrap_or_default(),
-    }
+    let branches = table
+        .key("branches", "One branch for the run, or one for each task.")
+        .choice_or(DeliverBranches::One);
+    let on_task = table.key("on_task", "Commands to run in the checkout when a task has landed.");
+    let on_task = commands(on_task, values).unwrap_or_default();
+    let on_finish = table
+        .key("on_finish", "Commands to run in the checkout when the run is done or has failed.");
+    let on_finish = commands(on_finish, values).unwrap_or_default();
+    DeliverSettings { per_task: branches == DeliverBranches::PerTask, on_task, on_finish }
 }
 
 fn read_budget(table: &mut TomlTable) -> Budget {
     Budget {
-        usd: table.amount("usd"),
-        tokens: table.number("tokens", 1),
-        time: table.duration("time"),
+        usd: table.key("usd", "US dollars, as agents report them.").amount(),
+        tokens: table.key("tokens", "Tokens, as agents report them.").number(1),
+        time: table.key("time", "Running time, such as \"2h\".").duration(),
     }
+}
+
+fn read_planner(table: &mut TomlTable, context: &PlanContext) -> Vec<AgentName> {
+    let agent =
+        table.key("agent", "Agents or pods. By default, those of the goal.").field(list_schema);
+    agent.and_then(|field| context.agents(&field)).unwrap_or_default()
 }
 
 fn read_permissions(table: &mut TomlTable) -> (Vec<String>, Vec<String>) {
@@ -205,6 +306,7 @@ fn read_permissions(table: &mut TomlTable) -> (Vec<String>, Vec<String>) {
             field.name().reject(message, Some("move it to [permissions] in agents.toml".into()));
         }
     }
-    let mut rules = |key| table.list(key, |rule| Ok(PermissionRule::parse(rule)?.to_string()));
-    (rules("deny").unwrap_or_default(), rules("ask").unwrap_or_default())
+    let mut rules =
+        |list: RuleList| list.read(table).iter().map(PermissionRule::to_string).collect();
+    (rules(RuleList::Deny), rules(RuleList::Ask))
 }

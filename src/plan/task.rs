@@ -1,10 +1,12 @@
 //! The `Task` type, the values of its keys, and the hash that says whether it has changed. `read_task` builds it,
-//! and `schedule` and `attempt` act on it. These types are part of the stored format.
+//! and `schedule` and `attempt` act on it. These types are part of the stored format, so a new field needs
+//! `#[serde(default)]`. Each key also has a row in `task_keys`.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::check::{Check, CheckChangePolicy, CheckKey, KnownFailures, TestOptions};
 use crate::ids::{AgentName, TaskId, short_hash};
@@ -67,7 +69,7 @@ pub struct TaskLimits {
 
 /// What a task waits for before it starts, and how its work is judged before it lands. Changing them repeats no
 /// landed work.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskGates {
     pub approve: bool,
     pub wait_for: Vec<String>,
@@ -152,8 +154,11 @@ pub enum TaskAction {
 }
 
 /// A task's `changes`: whether it must, may or must not change files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, VariantArray, IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ChangesPolicy {
     Required,
     Optional,
@@ -172,75 +177,49 @@ impl TaskAction {
         let (Self::Prompt(text) | Self::Run(text) | Self::Goal { goal: text, .. }) = self;
         text
     }
+
+    /// What `changes` is for a task that leaves it out.
+    pub(super) fn default_changes(&self) -> ChangesPolicy {
+        match self {
+            Self::Run(_) => ChangesPolicy::Optional,
+            Self::Prompt(_) | Self::Goal { .. } => ChangesPolicy::Required,
+        }
+    }
 }
 
 impl TaskSpec {
     /// The hash that is stored in events and in `Orchestrate-Spec`.
+    ///
+    /// It covers every field that is serialized. Give a new field `#[serde(default, skip_serializing_if = …)]`, so
+    /// that a task which does not set it keeps its hash.
     pub fn hash(&self) -> String {
-        let Self {
-            action,
-            needs,
-            outputs,
-            verify,
-            dir,
-            changes,
-            writes,
-            protect,
-            read_first,
-            prove,
-        } = self;
-        let keys = serde_json::json!([
-            action, needs, outputs, verify, changes, writes, protect, read_first, prove
-        ]);
-        // `dir` counts only where it is set, so that a task without one has the hash that it always had.
-        short_hash(format!("{keys}{}", dir.as_deref().unwrap_or_default()).as_bytes())
-    }
-}
-
-impl Default for TaskLimits {
-    fn default() -> Self {
-        Self {
-            retries: 2,
-            timeout: Duration::from_secs(3600),
-            idle_timeout: Duration::from_secs(600),
-        }
+        /// The fields that are hashed as a list, in this order, whether or not they are set.
+        const LISTED: [&str; 9] = [
+            "action",
+            "needs",
+            "outputs",
+            "verify",
+            "changes",
+            "writes",
+            "protect",
+            "read_first",
+            "prove",
+        ];
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(self) else {
+            unreachable!("a struct is serialized as an object")
+        };
+        let listed = Value::from_iter(LISTED.map(|name| fields.remove(name)));
+        fields.remove("dir");
+        fields.sort_keys();
+        let others =
+            if fields.is_empty() { String::new() } else { Value::from(fields).to_string() };
+        short_hash(
+            format!("{listed}{}{others}", self.dir.as_deref().unwrap_or_default()).as_bytes(),
+        )
     }
 }
 
 impl Task {
-    /// Makes a task whose other keys all have their built-in defaults.
-    pub fn new(id: TaskId, action: TaskAction) -> Self {
-        let changes = match action {
-            TaskAction::Run(_) => ChangesPolicy::Optional,
-            TaskAction::Prompt(_) | TaskAction::Goal { .. } => ChangesPolicy::Required,
-        };
-        Self {
-            id,
-            title: None,
-            spec: TaskSpec {
-                action,
-                needs: Vec::new(),
-                outputs: Vec::new(),
-                verify: Vec::new(),
-                dir: None,
-                changes,
-                writes: None,
-                protect: Vec::new(),
-                read_first: Vec::new(),
-                prove: None,
-            },
-            limits: TaskLimits::default(),
-            gates: TaskGates::default(),
-            agents: Vec::new(),
-            race: false,
-            for_each: None,
-            agent_written_checks: Vec::new(),
-            runs_as_user: false,
-            goal_writes: None,
-            parent: None,
-        }
-    }
-
     /// Whether `other` asks for the same work as this task, but checks it differently.
     pub fn differs_only_in_checks(&self, other: &Self) -> bool {
         // A `run` command does its work in `dir`.

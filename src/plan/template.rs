@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::check::TestOptions;
 use super::shell_quoting::{self, TemplatePiece};
-use super::task::{ItemSource, ProveSettings, Task, TaskAction, TaskGates, TaskSpec};
+use super::task::ItemSource;
 use crate::text;
 
 /// The values that placeholders are replaced with.
@@ -15,6 +14,53 @@ use crate::text;
 pub struct TemplateValues<'a> {
     pub vars: &'a BTreeMap<String, String>,
     pub item: Option<&'a Value>,
+}
+
+/// What a template is, which decides how a value is escaped in it.
+#[derive(Clone, Copy)]
+pub enum Syntax {
+    Text,
+    Command,
+    Path,
+    Glob,
+}
+
+/// Fills in the templates in the value of a task key.
+#[derive(Clone, Copy)]
+pub struct TemplateFiller<'a> {
+    pub values: TemplateValues<'a>,
+    /// Whether a template that mentions an item is dropped. Otherwise it is an error if there is no item.
+    pub leaves_out_items: bool,
+}
+
+impl TemplateFiller<'_> {
+    pub fn leaves_out(&self, template: &str) -> bool {
+        self.leaves_out_items && mentions_item(template)
+    }
+
+    pub fn fill_list(&self, templates: &mut Vec<String>, syntax: Syntax) -> Result<(), String> {
+        templates.retain(|template| !self.leaves_out(template));
+        templates.iter_mut().try_for_each(|template| self.fill(template, syntax))
+    }
+
+    pub fn fill_optional(
+        &self,
+        template: &mut Option<String>,
+        syntax: Syntax,
+    ) -> Result<(), String> {
+        template.take_if(|template| self.leaves_out(template));
+        template.iter_mut().try_for_each(|template| self.fill(template, syntax))
+    }
+
+    fn fill(&self, template: &mut String, syntax: Syntax) -> Result<(), String> {
+        *template = match syntax {
+            Syntax::Text => self.values.text(template),
+            Syntax::Command => self.values.command(template),
+            Syntax::Path => self.values.path(template),
+            Syntax::Glob => self.values.glob(template),
+        }?;
+        Ok(())
+    }
 }
 
 /// The text before the first placeholder, its name, and the text after it.
@@ -82,58 +128,6 @@ impl TemplateValues<'_> {
     pub fn glob(&self, template: &str) -> Result<String, String> {
         let literal = |value: &str| globset::escape(value).replace('\\', r"\\").replace(',', "[,]");
         self.join(template, literal).map(|glob| normalize_path(&glob))
-    }
-
-    /// `task` with its placeholders filled in.
-    pub fn fill(&self, task: &Task) -> Result<Task, String> {
-        let each = |templates: &[String], fill: fn(&Self, &str) -> Result<String, String>| {
-            templates.iter().map(|template| fill(self, template)).collect::<Result<Vec<_>, _>>()
-        };
-        let prove = |prove: &ProveSettings| {
-            Ok::<_, String>(ProveSettings {
-                tests: each(&prove.tests, Self::glob)?,
-                run: self.command(&prove.run)?,
-            })
-        };
-        Ok(Task {
-            title: task.title.as_deref().map(|title| self.text(title)).transpose()?,
-            agent_written_checks: each(&task.agent_written_checks, Self::command)?,
-            for_each: None,
-            spec: TaskSpec {
-                action: match &task.spec.action {
-                    TaskAction::Prompt(prompt) => TaskAction::Prompt(self.text(prompt)?),
-                    TaskAction::Run(command) => TaskAction::Run(self.command(command)?),
-                    TaskAction::Goal { goal, verify } => TaskAction::Goal {
-                        goal: self.text(goal)?,
-                        verify: each(verify, Self::command)?,
-                    },
-                },
-                outputs: each(&task.spec.outputs, Self::path)?,
-                verify: each(&task.spec.verify, Self::command)?,
-                dir: task.spec.dir.as_deref().map(|dir| self.path(dir)).transpose()?,
-                writes: task
-                    .spec
-                    .writes
-                    .as_deref()
-                    .map(|writes| each(writes, Self::glob))
-                    .transpose()?,
-                protect: each(&task.spec.protect, Self::glob)?,
-                read_first: each(&task.spec.read_first, Self::path)?,
-                prove: task.spec.prove.as_ref().map(prove).transpose()?,
-                ..task.spec.clone()
-            },
-            gates: TaskGates {
-                tests: TestOptions {
-                    report: each(&task.gates.tests.report, Self::glob)?,
-                    ..task.gates.tests
-                },
-                allow_secrets: each(&task.gates.allow_secrets, Self::glob)?,
-                locks: each(&task.gates.locks, Self::text)?,
-                wait_for: each(&task.gates.wait_for, Self::text)?,
-                ..task.gates.clone()
-            },
-            ..task.clone()
-        })
     }
 
     pub fn fill_source(&self, source: ItemSource) -> Result<ItemSource, String> {
