@@ -177,3 +177,27 @@ fn read_agent_keys(table: &mut TomlTable, name: &str, agent_names: &[&str]) -> O
         ..agent
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_agents_key_is_refused_with_its_cause_and_line() {
+        for (line, cause) in [
+            ("agents.mine.args = []", "`command` or a `preset`"),
+            ("agents.mine.preset = 'codx'", "did you mean `codex`"),
+            ("agents.claude.seats = 0", "1 or more"),
+            ("agents.claude.pods = 'codex'", "cannot name a pod"),
+            ("agents.claude.env.PORT = 80", "string"),
+            ("agents.claude.sandbox = true", "\"required\""),
+            ("permissions.deny = 'exec:git push*'", "execute"),
+            ("permissions.otherwise = 'never'", "\"deny\""),
+        ] {
+            let source = ConfigFile::new("agents.toml".as_ref(), format!("# Agents\n{line}"));
+            let styled = load_agents(Some(&source)).unwrap_err().to_string();
+            let problems = anstream::adapter::strip_str(&styled).to_string();
+            assert!(problems.contains(cause) && problems.contains("agents.toml:2:"), "{problems}");
+        }
+    }
+}

@@ -19,6 +19,8 @@ mod task_key;
 mod task_keys;
 mod task_order;
 mod template;
+#[cfg(test)]
+mod tests;
 mod write_scope;
 
 pub use check::{Check, CheckChangePolicy, CheckKey, KnownFailures};

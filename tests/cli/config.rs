@@ -1,4 +1,5 @@
 //! Reading plans and agents files: what `check` shows, and what is refused before anything starts.
+//! The edge cases of parsing are unit tests of `plan` and `agents`.
 
 use std::fs;
 
@@ -87,107 +88,13 @@ fn every_problem_of_both_files_is_reported_at_once_with_its_line() {
 }
 
 #[test]
-fn a_bad_plan_key_is_refused_with_its_cause_and_line() {
-    let project = Project::new();
-    for (line, cause) in [
-        ("verify = 'unclosed", "string"),
-        ("prompt = 'again'", "duplicate"),
-        ("verify = “true”", "smart"),
-        ("verify\u{a0}= 'true'", "non-breaking"),
-        ("verify = \"C:\\dir\"", "backslash"),
-        ("Needs = []", "did you mean `needs`"),
-        ("read-first = 'a'", "did you mean `read_first`"),
-        ("needs = 'a'", "a -> a"),
-        ("needs = [1]", "list of strings"),
-        ("run = 'true'", "both"),
-        ("verify = ' '", "empty"),
-        ("agent = []", "empty"),
-        ("retries = -1", "0 or more"),
-        ("retries = '2'", "whole number"),
-        ("timeout = 30", "90s"),
-        ("timeout = '0s'", "above 0"),
-        ("changes = 'maybe'", "\"optional\""),
-        ("outputs = '/etc/passwd'", "leaves the project"),
-        ("writes = 'a/../../**'", "leaves the project"),
-        ("protect = '../**'", "leaves the project"),
-        ("read_first = '~/notes'", "leaves the project"),
-        ("protect = 'src/{a'", "glob"),
-        ("writes = '!docs'", "negated"),
-        ("[tasks.b]", "nothing to do"),
-        ("[tasks.b.prompt]", "string"),
-        ("[task.b]", "did you mean `tasks`"),
-        ("[tasks.user]\nprompt = 'p'", "reserved"),
-        ("[tasks.\"two\\nlines\"]\nprompt = 'p'", "one line"),
-        ("[permissions.allow]", "only tighten"),
-    ] {
-        project.plan(&format!("[tasks.a]\nprompt = 'p'\n{line}\n"));
-        check(&project).expect(2).says(cause).says("plan.toml:3:");
-    }
-}
-
-#[test]
-fn a_bad_agents_key_is_refused_with_its_cause_and_line() {
-    let project = Project::new();
-    project.plan("tasks.a.prompt = 'p'");
-    for (line, cause) in [
-        ("agents.mine.args = []", "`command` or a `preset`"),
-        ("agents.mine.preset = 'codx'", "did you mean `codex`"),
-        ("agents.claude.seats = 0", "1 or more"),
-        ("agents.claude.pods = 'codex'", "cannot name a pod"),
-        ("agents.claude.env.PORT = 80", "string"),
-        ("agents.claude.sandbox = true", "\"required\""),
-        ("permissions.deny = 'exec:git push*'", "execute"),
-        ("permissions.otherwise = 'never'", "\"deny\""),
-    ] {
-        project.beside("agents.toml", &format!("# Agents\n{line}"));
-        check(&project).expect(2).says(cause).says("agents.toml:2:");
-    }
-}
-
-#[test]
-fn a_missing_or_empty_file_is_named() {
+fn a_file_that_cannot_be_read_is_named() {
     let project = Project::new();
     check(&project).expect(2).says("plan.toml");
-    check(project.plan("")).expect(2).says("no tasks");
-    check(project.plan("tasks.a.prompt_file = 'gone.md'")).expect(2).says("gone.md");
+    project.orchestrate(&["check", "/dev/zero"]).expect(2).says("32 MiB");
     project.plan("tasks.a.prompt = 'p'");
     project.run(&["--agents", "gone.toml"]).expect(2).says("gone.toml");
     assert_nothing_started(&project);
-}
-
-#[test]
-fn files_read_the_same_however_they_were_saved() {
-    let project = Project::new();
-    let plan = "name = 'Café'\n[tasks.\"登录\"]\nprompt = '''\na\nb'''\nverify = 'true'\n";
-    let agents = "[agents.\"é\"]\npreset = 'scripted'\n";
-    let clean = check(project.plan(plan).beside("agents.toml", agents)).expect(0).text();
-    let savers: [fn(&str) -> Vec<u8>; 6] = [
-        |text| format!("\u{feff}{text}").into(),
-        |text| text.replace('\n', "\r\n").into(),
-        |text| text.trim_end().into(),
-        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-    ];
-    for save in savers {
-        fs::write(project.top.join("plan.toml"), save(plan)).unwrap();
-        fs::write(project.top.join("agents.toml"), save(agents)).unwrap();
-        assert_eq!(check(&project).expect(0).text(), clean);
-    }
-    fs::write(project.top.join("plan.toml"), b"[tasks.a]\nprompt = 'caf\xe9'").unwrap();
-    check(&project).expect(2).says("line 2").says("UTF-8");
-}
-
-#[test]
-fn a_plan_past_a_limit_is_refused() {
-    let project = Project::new();
-    project.orchestrate(&["check", "/dev/zero"]).expect(2).says("32 MiB");
-    let tasks: String = (0..=100_000).map(|number| format!("t{number}={{}}\n")).collect();
-    check(project.plan(&format!("[tasks]\n{tasks}"))).expect(2).says("100,000");
-    check(project.plan(&format!("goal = {}", "[".repeat(100_000)))).expect(2);
-    check(project.plan(&format!("goal = [{}]", "1,".repeat(3_000_001))))
-        .expect(2)
-        .says("3 million");
 }
 
 #[test]
@@ -280,17 +187,6 @@ fn protect_and_read_first_add_to_the_defaults_and_other_keys_replace_them() {
     }
     assert_contains(brief, "\nFrom a file.\n");
     assert!(!brief.contains("default-check") && !brief.contains("default-writes"), "{brief}");
-}
-
-#[test]
-fn a_pod_stands_for_its_members_in_order() {
-    let project = Project::new();
-    project.agents(
-        "[agents.one]\npreset = 'scripted'\npods = 'review'
-        [agents.two]\npreset = 'scripted'\npods = ['other', 'review']",
-    );
-    project.plan("tasks.a = { prompt = 'p', agent = ['review', 'scripted', 'two'] }");
-    check(&project).expect(0).says("one, two, scripted ");
 }
 
 #[test]

@@ -91,14 +91,6 @@ fn fields_and_variables_are_filled_in_and_other_braces_are_text() {
 fn bad_items_are_named_and_start_no_agent() {
     for (keys, code, named) in [
         ("for_each = ['twin', 'b', 'twin']", 2, "twin"),
-        ("for_each = [12, '12']", 2, "12"),
-        ("for_each = [{ n = 41, x = 1 }, { n = 41, x = 2 }]\nkey = 'n'", 2, "41"),
-        ("for_each = [{ n = 1 }]\nkey = 'number'", 2, "number"),
-        ("for_each = [{ n = 1 }]\nverify = 'test {{item.size}}'", 2, "size"),
-        ("for_each = ['a']\nverify = 'test {{vars.unset}}'", 2, "unset"),
-        ("for_each = { command = 'echo {{vars.unset}}' }", 2, "unset"),
-        ("verify = 'test {{item}}'", 2, "for_each"),
-        ("for_each = []", 2, "empty"),
         ("for_each = { glob = '*.absent' }", 1, "empty"),
         ("for_each = { command = 'echo' }", 1, "empty"),
         ("for_each = { command = 'echo twin; echo twin' }", 1, "twin"),
