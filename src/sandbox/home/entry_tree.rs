@@ -23,6 +23,8 @@ pub struct HomeTree {
     pub children: BTreeMap<OsString, HomeNode>,
     /// Whether this folder replaces a link to `source`. If so, [`HomeTree::resolve`] puts new entries in `source`.
     was_link: bool,
+    /// Whether [`HomeTree::restore`] keeps the entries that a process has added to this folder.
+    pub keeps_additions: bool,
 }
 
 impl HomeTree {
@@ -88,14 +90,11 @@ impl HomeTree {
 
     /// Undoes every change in `folder`. It repairs in place, since writing hundreds of links would slow each command.
     pub fn restore(&self, folder: &FolderHandle, trash: &Path) -> io::Result<()> {
-        for name in folder.names()?.iter().filter(|name| !self.children.contains_key(*name)) {
-            folder.discard(name, trash)?;
+        if !self.keeps_additions {
+            for name in folder.names()?.iter().filter(|name| !self.children.contains_key(*name)) {
+                folder.discard(name, trash)?;
+            }
         }
-        self.restore_children(folder, trash)
-    }
-
-    /// Like [`Self::restore`], but keeps the entries that were added directly to `folder`.
-    pub fn restore_children(&self, folder: &FolderHandle, trash: &Path) -> io::Result<()> {
         for (name, node) in &self.children {
             if let HomeNode::Folder(tree) = node {
                 tree.restore(&folder.create_folders(name.as_ref())?, trash)?;

@@ -9,6 +9,7 @@ use super::choose_entries::HomeLayout;
 use super::closed_paths::ClosedPaths;
 use super::entry_tree::{HomeNode, HomeTree};
 use super::link_downloads::DownloadLinker;
+use super::settings_files::MAX_SETTINGS_BYTES;
 use super::spec::HomeSpec;
 use super::symlink_safe_folder::FolderHandle;
 use super::tool_paths::{
@@ -25,6 +26,9 @@ const SHARED_FOLDER: &str = "tools";
 
 /// The only shared folder that holds settings.
 const CARGO_HOME: &str = ".cargo";
+
+/// The files in which `cargo install` records the programs that it has installed. It opens them for writing.
+const CARGO_INSTALL_RECORDS: [&str; 2] = [".crates.toml", ".crates2.json"];
 
 /// A home that has been made. It remembers its entries, since any process of the worktree can change them.
 pub struct PrivateHome {
@@ -56,7 +60,7 @@ impl PrivateHome {
     pub fn restore_shared_settings(&self) -> io::Result<()> {
         let folder = FolderHandle::open(&self.temp)?
             .create_folders(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
-        self.cargo_entries.restore_children(&folder, &self.temp)
+        self.cargo_entries.restore(&folder, &self.temp)
     }
 
     fn name(&self) -> &OsStr {
@@ -85,7 +89,8 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
     }
 
     // Only the first home of a worktree pays for the links to the user's downloads.
-    prepare_caches(spec, &closed, spec.uses_users_caches && !shared_path.exists())?;
+    let is_first_home = !shared_path.exists();
+    prepare_caches(spec, &closed, spec.uses_users_caches && is_first_home)?;
     let temp_folder = FolderHandle::open(temp)?;
     home.link_sources(&closed);
     shared.link_sources(&closed);
@@ -115,7 +120,11 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
         variables.insert("npm_config_store_dir".into(), resolve(PNPM_STORE).into());
     }
 
-    let cargo_entries = take_cargo_entries(&mut shared);
+    let mut cargo_entries = take_cargo_entries(&mut shared);
+    let installed = take_installed_programs(&mut cargo_entries);
+    if is_first_home {
+        shared.children.insert(CARGO_HOME.into(), HomeNode::Folder(installed));
+    }
     shared.write(&temp_folder.create_folders(SHARED_FOLDER.as_ref())?)?;
     let (folder, variables) = (spec.folder.into(), variables.into_iter().collect());
     let home = PrivateHome { folder, variables, temp: temp.into(), entries: home, cargo_entries };
@@ -136,7 +145,36 @@ fn take_cargo_entries(shared: &mut HomeTree) -> HomeTree {
     {
         entries.children.entry(name.into()).or_insert(HomeNode::Absent);
     }
+    entries.keeps_additions = true;
     entries
+}
+
+/// Takes out of Cargo's home what `cargo install` may replace: its records, as copies, and the programs that they
+/// name. Those are written once and never restored. The links to other programs, such as `rustc`, are restored.
+fn take_installed_programs(cargo_home: &mut HomeTree) -> HomeTree {
+    let mut installed = HomeTree::default();
+    let mut records = String::new();
+    if !matches!(cargo_home.children.get(OsStr::new("bin")), Some(HomeNode::Folder(_))) {
+        return installed;
+    }
+    for name in CARGO_INSTALL_RECORDS {
+        if let Some(HomeNode::Link(source)) = cargo_home.children.remove(OsStr::new(name))
+            && let Some(text) = settings_files::read_text(&source, MAX_SETTINGS_BYTES)
+        {
+            records += &text;
+            installed.insert(name.as_ref(), HomeNode::File(text));
+        }
+    }
+    if let Some(HomeNode::Folder(bin)) = cargo_home.children.get_mut(OsStr::new("bin")) {
+        bin.keeps_additions = true;
+        for (name, link) in std::mem::take(&mut bin.children) {
+            match records.contains(&format!("\"{}\"", name.display())) {
+                true => installed.insert(&Path::new("bin").join(name), link),
+                false => bin.insert(name.as_ref(), link),
+            }
+        }
+    }
+    installed
 }
 
 fn tool_paths_of_kind(kind: ToolPathKind) -> impl Iterator<Item = &'static str> {

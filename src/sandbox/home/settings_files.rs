@@ -12,7 +12,7 @@ use super::scrub_credentials::{
 use super::tool_paths::{PROJECT_SETTINGS_FILES, SETTINGS_FILES, UserEnvironment};
 use crate::sandbox::Variables;
 
-const MAX_SETTINGS_BYTES: u64 = 1 << 20;
+pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// This limit also ends a cycle of includes.
 const MAX_FILES: usize = 200;
 

@@ -405,3 +405,28 @@ fn a_readable_part_of_a_cache_is_reached_through_the_home() {
         assert_eq!(variables["UV_CACHE_DIR"], fixture.at("caches/cache/uv"));
     }
 }
+
+#[test]
+fn cargo_installs_beside_the_users_programs() {
+    let fixture = HomeFixture::new();
+    let record = "[v1]\n\"old 0.1.0 (path+file:///old)\" = [\"old\"]\n";
+    fixture.write("user/.cargo/.crates.toml", record);
+    fixture.write("user/.cargo/bin/old", "the user's").write("user/.cargo/bin/rustc", "rustup");
+    fixture.prepare("setup");
+    assert_eq!(fixture.read("temp/setup/.cargo/.crates.toml"), record);
+    assert_eq!(fixture.read("temp/setup/.cargo/bin/old"), "the user's");
+    // Cargo writes its records in place, and renames a program into its place.
+    fixture.write("temp/setup/.cargo/.crates.toml", "new record");
+    for name in ["new", "old", "rustc"] {
+        fixture.write("temp/built", "built");
+        fs::rename(fixture.at("temp/built"), fixture.at("temp/setup/.cargo/bin").join(name))
+            .unwrap();
+    }
+    fixture.prepare("check");
+
+    let read = |name| fixture.read(&format!("temp/check/.cargo/{name}"));
+    assert_eq!(["bin/new", "bin/old", "bin/rustc"].map(read), ["built", "built", "rustup"]);
+    assert_eq!(read(".crates.toml"), "new record");
+    assert_eq!(fixture.read("user/.cargo/.crates.toml"), record);
+    assert!(!fixture.has("user/.cargo/bin/new"));
+}

@@ -41,6 +41,7 @@ pub const TOOL_PATHS: &[(&str, ToolPathKind)] = &[
     (".run", ToolPathKind::Empty),
     (".rustup", ToolPathKind::Link),
     (".cargo", ToolPathKind::SharedFolder),
+    (".cargo/bin", ToolPathKind::Folder),
     (".cargo/registry", ToolPathKind::Cache),
     (".cargo/git", ToolPathKind::Cache),
     (".cargo/.package-cache", ToolPathKind::CacheFile),
