@@ -27,8 +27,18 @@ impl Workspace {
     ) -> Result<LaunchSpec> {
         let mut launch = self.launch_without_sandbox(policy.as_ref());
         if let Some(policy) = policy {
-            if policy.role == Role::Setup && policy.enforcement == Enforcement::VariablesOnly {
-                launch.env.extend(home::credential_variables(user_variables()));
+            if policy.enforcement == Enforcement::VariablesOnly {
+                let recipient = home::Recipient {
+                    worktree: self.path(),
+                    has_credentials: policy.role == Role::Setup,
+                    pass_env: &policy.access.pass_env,
+                };
+                let checkout = self.factory().repo().map(|repo| repo.root());
+                launch.env.extend(home::variables_without_home(
+                    user_variables(),
+                    checkout,
+                    &recipient,
+                ));
             }
             launch.sandbox = Some(match policy.enforcement {
                 Enforcement::Full => self.confine(policy, telemetry_hosts, &mut launch.env)?,

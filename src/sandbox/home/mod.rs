@@ -21,4 +21,4 @@ mod tool_variables;
 pub use private_home::{PrivateHome, prepare};
 pub use settings_files::{checkout_files_with_credentials, files_with_credentials};
 pub use spec::HomeSpec;
-pub use tool_variables::credential_variables;
+pub use tool_variables::{Recipient, variables_without_home};

@@ -18,8 +18,6 @@ use super::tool_paths::{
 };
 use super::{settings_files, tool_variables};
 use crate::sandbox::Variables;
-use crate::sandbox::symlinks::real_path;
-use crate::text;
 
 /// The folder beside the homes of a worktree that holds what they have in common.
 const SHARED_FOLDER: &str = "tools";
@@ -77,6 +75,7 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
     let layout = HomeLayout::new(spec, &closed);
     let mut settings = settings_files::read_all(user);
     let mut home = layout.tree(&settings);
+    settings.extend(spec.checkout.into_iter().flat_map(settings_files::read_in_checkout));
     settings.retain(|file| !layout.withholds(file));
 
     let shared_path = temp.join(SHARED_FOLDER);
@@ -102,21 +101,10 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
         }
         path => path,
     };
-    let mut variables = tool_variables::mirrors(user, &settings);
-    if spec.has_credentials {
-        variables.extend(tool_variables::credentials(user, &settings));
-    } else {
-        variables.extend(tool_variables::blank_tokens(user, &settings, &real_path(spec.worktree)));
-    }
-    let is_passed = |name: &String| {
-        spec.user.contains_key(name)
-            && spec.pass_env.iter().any(|it| text::matches_wildcard(it, name))
-    };
-    // Leave out what `pass_env` names, so that the process inherits the user's value.
-    variables.retain(|name, _| !is_passed(name));
+    let mut variables = tool_variables::for_package_managers(user, &settings, &spec.recipient());
     variables.extend(path_variables(spec, &closed, temp, resolve));
     // npm warns about this variable of pnpm's, so it is set only to override a setting.
-    if settings.iter().any(|file| file.original.contains("store-dir")) {
+    if settings.iter().any(|file| !file.is_in_checkout && file.original.contains("store-dir")) {
         variables.insert("npm_config_store_dir".into(), resolve(PNPM_STORE).into());
     }
 

@@ -20,6 +20,8 @@ pub struct SettingsFile {
     /// Relative to the private home.
     pub path_in_home: PathBuf,
     pub source: PathBuf,
+    /// Whether it is in the checkout. Tools then read the worktree's version of it, and the home gets no copy.
+    pub is_in_checkout: bool,
     pub format: SettingsFormat,
     /// The text as the user has it. It is never written to a home if it holds a credential.
     pub original: String,
@@ -84,9 +86,14 @@ pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
     found
 }
 
-/// The package managers' settings in `checkout`, and in its folders down to two levels, that hold a
-/// credential.
 pub fn checkout_files_with_credentials(checkout: &Path) -> Vec<PathBuf> {
+    let files = read_in_checkout(checkout).into_iter();
+    files.filter(|file| file.scrubbed.had_credentials).map(|file| file.source).collect()
+}
+
+/// Reads the package managers' settings in the user's checkout, and in its folders down to two levels. It must never
+/// be given a worktree, since an agent could then name any variable for `setup` to get.
+pub fn read_in_checkout(checkout: &Path) -> Vec<SettingsFile> {
     const MAX_FOLDERS_PER_LEVEL: usize = 200;
     let subfolders = |folders: &[PathBuf]| -> Vec<PathBuf> {
         let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
@@ -106,7 +113,7 @@ pub fn checkout_files_with_credentials(checkout: &Path) -> Vec<PathBuf> {
         };
         PROJECT_SETTINGS_FILES.iter().filter_map(read_in)
     });
-    files.filter(|file| file.scrubbed.had_credentials).map(|file| file.source).collect()
+    files.map(|file| SettingsFile { is_in_checkout: true, ..file }).collect()
 }
 
 fn read_settings_file(
@@ -116,7 +123,7 @@ fn read_settings_file(
 ) -> Option<SettingsFile> {
     let original = read_text(&source, MAX_SETTINGS_BYTES)?;
     let scrubbed = scrub(format, &original);
-    Some(SettingsFile { path_in_home, source, format, original, scrubbed })
+    Some(SettingsFile { path_in_home, source, is_in_checkout: false, format, original, scrubbed })
 }
 
 /// Reads up to `max_bytes` of a regular file. Anything else, such as a pipe, could block and gives `None`.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::tool_variables::Recipient;
 use crate::sandbox::Variables;
 
 pub struct HomeSpec<'a> {
@@ -11,7 +12,7 @@ pub struct HomeSpec<'a> {
     pub caches: &'a Path,
     /// The folder that the process starts in.
     pub worktree: &'a Path,
-    /// The user's checkout, which may have a lock file that is not committed.
+    /// The user's checkout, which no agent can change. Its settings may name variables, and its lock files downloads.
     pub checkout: Option<&'a Path>,
     /// False for the run that learns the project's hosts: it must download everything.
     pub uses_users_caches: bool,
@@ -25,4 +26,11 @@ pub struct HomeSpec<'a> {
     pub pass_env: &'a [String],
     /// The user's whole environment.
     pub user: &'a Variables,
+}
+
+impl HomeSpec<'_> {
+    pub(super) fn recipient(&self) -> Recipient<'_> {
+        let Self { worktree, has_credentials, pass_env, .. } = *self;
+        Recipient { worktree, has_credentials, pass_env }
+    }
 }

@@ -82,7 +82,7 @@ impl HomeFixture {
             folder: &self.at("temp").join(role),
             caches: &self.at("caches"),
             worktree: &self.worktree,
-            checkout: None,
+            checkout: Some(&self.at("checkout")),
             uses_users_caches: self.uses_users_caches,
             has_credentials,
             readable: &self.readable,
@@ -429,4 +429,35 @@ fn cargo_installs_beside_the_users_programs() {
     assert_eq!(read(".crates.toml"), "new record");
     assert_eq!(fixture.read("user/.cargo/.crates.toml"), record);
     assert!(!fixture.has("user/.cargo/bin/new"));
+}
+
+#[test]
+fn the_checkouts_settings_name_variables_and_a_worktrees_do_not() {
+    let mut fixture = HomeFixture::new();
+    let npmrc =
+        "registry=${MIRROR}\n//m.test/:_authToken=${FORGE_TOKEN}\n_auth=${OPENAI_API_KEY}\n";
+    fixture.write("checkout/.npmrc", npmrc);
+    fixture.write("checkout/web/.yarnrc.yml", "npmAuthToken: ${NPM_TOKEN}\n");
+    fixture.write("worktree/.npmrc", "_auth=${CLOUD_TOKEN}\n");
+    for name in ["FORGE_TOKEN", "NPM_TOKEN", "OPENAI_API_KEY", "CLOUD_TOKEN"] {
+        fixture.set(name, TOKEN);
+    }
+    fixture.set("MIRROR", "https://m.test");
+    for (role, expected) in [("setup", TOKEN), ("check", "")] {
+        let recipient = Recipient {
+            worktree: &fixture.worktree,
+            has_credentials: role == "setup",
+            pass_env: &[],
+        };
+        let unconfined =
+            variables_without_home(&fixture.user, Some(&fixture.at("checkout")), &recipient);
+        for variables in [fixture.prepare(role), unconfined] {
+            assert_eq!([&variables["FORGE_TOKEN"], &variables["NPM_TOKEN"]], [expected; 2]);
+            assert_eq!(variables["MIRROR"], "https://m.test");
+            assert!(
+                !variables.contains_key("OPENAI_API_KEY") && !variables.contains_key("CLOUD_TOKEN")
+            );
+        }
+        assert!(!fixture.has(&format!("temp/{role}/.npmrc")));
+    }
 }

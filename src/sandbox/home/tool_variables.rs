@@ -1,5 +1,5 @@
 //! Builds the variables that carry package managers' mirrors and credentials, and the options of the JVM and Maven.
-//! `private_home` calls it for each home.
+//! `private_home` calls it for each home, and `workspace` for a process that gets none.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -7,9 +7,11 @@ use std::path::Path;
 use super::scrub_credentials::{SettingsFormat, comment_text, is_bundler_login, is_secret_key};
 use super::settings_files::{self, SettingsFile};
 use super::tool_paths::UserEnvironment;
+use crate::sandbox::symlinks::real_path;
 use crate::sandbox::url_credentials::without_url_credentials;
 use crate::sandbox::user_environment::is_vendor_variable;
 use crate::sandbox::{Variables, is_proxy_variable};
+use crate::text;
 
 /// How the names of package managers' own variables start, in upper case.
 const PACKAGE_MANAGER_PREFIXES: &[&str] = &[
@@ -33,8 +35,49 @@ const PACKAGE_MANAGER_PREFIXES: &[&str] = &[
 /// A Gradle script may name these variables, but the run sets them, so the user's values must not be passed.
 const SET_BY_THE_RUN: &[&str] = &["HOME", "PATH", "PWD", "TMPDIR"];
 
+/// The process for which [`for_package_managers`] chooses variables.
+pub struct Recipient<'a> {
+    pub worktree: &'a Path,
+    /// True for `setup` alone.
+    pub has_credentials: bool,
+    pub pass_env: &'a [String],
+}
+
+impl Recipient<'_> {
+    fn is_in_pass_env(&self, name: &str) -> bool {
+        self.pass_env.iter().any(|pattern| text::matches_wildcard(pattern, name))
+    }
+}
+
+/// The mirrors that `settings` take from variables, and the credentials or empty values in their place.
+pub fn for_package_managers(
+    user: UserEnvironment,
+    settings: &[SettingsFile],
+    recipient: &Recipient,
+) -> Variables {
+    let mut variables = mirrors(user, settings);
+    variables.extend(match recipient.has_credentials {
+        true => credentials(user, settings),
+        false => blank_tokens(user, settings, &real_path(recipient.worktree)),
+    });
+    // Leave out what `pass_env` names, so that the process inherits the user's value.
+    variables.retain(|name, _| !(user.0.contains_key(name) && recipient.is_in_pass_env(name)));
+    variables
+}
+
+/// Like [`for_package_managers`], for a process that gets no private home.
+pub fn variables_without_home(
+    user: &Variables,
+    checkout: Option<&Path>,
+    recipient: &Recipient,
+) -> Variables {
+    let mut settings = settings_files::read_all(UserEnvironment(user));
+    settings.extend(checkout.into_iter().flat_map(settings_files::read_in_checkout));
+    for_package_managers(UserEnvironment(user), &settings, recipient)
+}
+
 /// The variables from which settings files take a URL, with the credentials removed from it.
-pub fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
+fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_named = |name| {
         package_manager_files(settings).any(|file| mentions_variable(&file.scrubbed.text, name))
     };
@@ -46,18 +89,16 @@ pub fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     urls.collect()
 }
 
-/// An empty value for each token that an open settings file above `worktree` takes from a variable.
-/// Yarn reads such a file as well as its copy, and fails on a variable that is not set.
-pub fn blank_tokens(
-    user: UserEnvironment,
-    settings: &[SettingsFile],
-    worktree: &Path,
-) -> Variables {
+/// An empty value for each token that an open settings file in or above `worktree` takes from a variable.
+/// Yarn reads such a file itself, and fails on a variable that is not set.
+fn blank_tokens(user: UserEnvironment, settings: &[SettingsFile], worktree: &Path) -> Variables {
     let is_above = |file: &&SettingsFile| {
         let folder = file.source.parent().and_then(|it| it.canonicalize().ok());
         !file.scrubbed.had_credentials && folder.is_some_and(|it| worktree.starts_with(it))
     };
-    let files = Vec::from_iter(package_manager_files(settings).filter(is_above));
+    let files = Vec::from_iter(
+        package_manager_files(settings).filter(|file| file.is_in_checkout || is_above(file)),
+    );
     let is_token = |name: &&String| {
         files.iter().any(|file| {
             mentions_variable(&file.original, name) && !mentions_variable(&file.scrubbed.text, name)
@@ -71,7 +112,7 @@ pub fn blank_tokens(
 }
 
 /// The variables that only `setup` gets: the package managers' credentials, and those that their settings name.
-pub fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
+fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let is_wanted = |name: &str, value: &str| {
         let is_credential = is_secret_key(name)
             || is_bundler_login(name, value)
@@ -90,11 +131,6 @@ pub fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variable
         cargo_files.flat_map(|file| cargo_tokens(&file.original)).collect();
     variables.extend(users.map(|(name, value)| (name.clone(), value.clone())));
     variables
-}
-
-/// The variables with package managers' credentials, for a `setup` that gets no private home.
-pub fn credential_variables(user: &Variables) -> Variables {
-    credentials(UserEnvironment(user), &settings_files::read_all(UserEnvironment(user)))
 }
 
 /// The user's variables that a settings file can pass on by naming them.
