@@ -228,6 +228,17 @@ fn the_users_proxy_is_used_with_its_login_and_is_no_way_round() {
 }
 
 #[test]
+fn a_tool_whose_settings_name_the_users_proxy_gets_the_open_hosts() {
+    let network = Network::new("");
+    network.project.plan(&format!("{TASK}[workspace]\nhosts = 'open.test'"));
+    let fetch = format!("git -c http.proxy=http://127.0.0.1:{} ls-remote", network.port);
+    let command = format!("{fetch} http://open.test/r && ! {fetch} http://other.test/r");
+    let args = ["sandbox", "--plan", "../plan.toml", "--", "sh", "-c", &command];
+    network.start(&args).finish().expect(0);
+    assert!(network.has_reached("open.test") && !network.has_reached("other.test"));
+}
+
+#[test]
 fn a_server_on_loopback_is_open() {
     let network = Network::new("");
     let command = format!("git ls-remote http://127.0.0.1:{}/r", network.port);

@@ -14,12 +14,12 @@ pub const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(GATEWAY_IP, 3128);
 
 const DNS_PORT: u16 = 53;
 
-/// The real ports of one gateway, and the local ports that are closed.
+/// The real ports of one gateway, and the local ports that are redirected to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GatewayPorts {
     pub proxy: u16,
     pub dns: u16,
-    /// The user's own proxies on this machine, which would lead to any host.
+    /// The user's own proxies on this machine, which would lead to any host. A tool's settings may name them.
     pub users_proxies: Vec<u16>,
 }
 
@@ -49,7 +49,7 @@ impl GatewayPorts {
             _ if !ip.is_loopback() && !ip.is_unspecified() && !is_own(ip) => {
                 DestinationKind::OtherHost
             }
-            _ if self.users_proxies.contains(&port) => DestinationKind::Closed,
+            _ if self.users_proxies.contains(&port) => DestinationKind::Proxy,
             _ => DestinationKind::ThisMachine,
         }
     }
@@ -84,8 +84,8 @@ mod tests {
             ("[::ffff:192.0.2.2]:443", DestinationKind::OtherHost),
             ("127.79.82.67:3128", DestinationKind::Proxy),
             ("[::ffff:127.79.82.67]:4002", DestinationKind::Closed),
-            ("127.0.0.1:8118", DestinationKind::Closed),
-            ("192.0.2.1:8118", DestinationKind::Closed),
+            ("127.0.0.1:8118", DestinationKind::Proxy),
+            ("192.0.2.1:8118", DestinationKind::Proxy),
             ("127.0.0.53:53", DestinationKind::NameServer),
         ] {
             let is_own = |ip| ip == Ipv4Addr::new(192, 0, 2, 1);
