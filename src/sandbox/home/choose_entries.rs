@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::closed_paths::{ClosedPaths, is_hidden};
 use super::entry_tree::{HomeNode, HomeTree};
-use super::scrub_credentials::SettingsFormat;
+use super::scrub_credentials::{SettingsFormat, split_header};
 use super::settings_files::SettingsFile;
 use super::spec::HomeSpec;
 use super::tool_paths::{TOOL_PATHS, ToolPathKind, UserEnvironment, path_in_caches};
@@ -140,11 +140,26 @@ impl<'a> HomeLayout<'a> {
             HomeNode::File(file.original.clone())
         } else if file.format == SettingsFormat::Credentials {
             HomeNode::Absent
+        } else if file.format == SettingsFormat::Git && !self.is_ssh_open() {
+            HomeNode::File(without_ssh_rewrites(&file.scrubbed.text))
         } else if is_read_twice {
             HomeNode::File(without_lists(&file.scrubbed.text))
         } else {
             HomeNode::File(file.scrubbed.text.clone())
         }
+    }
+
+    /// Whether the policy opens `~/.ssh`, a key in it, or the socket of the user's SSH agent.
+    fn is_ssh_open(&self) -> bool {
+        let Some(folder) = self.user.home().map(|home| home.join(".ssh")) else { return false };
+        let is_key = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            path.starts_with(&folder)
+                && !(name == "config" || name.starts_with("known_hosts") || name.ends_with(".pub"))
+        };
+        !self.closed.contains(&folder)
+            || self.spec.readable.iter().any(is_key)
+            || self.user.path_in("SSH_AUTH_SOCK").is_some_and(|socket| self.is_writable(&socket))
     }
 
     /// Whether the file is in a `.cargo` above the worktree. Cargo reads such a file as well as its copy, and joins
@@ -169,6 +184,29 @@ impl<'a> HomeLayout<'a> {
         let real = path.canonicalize().unwrap_or_else(|_| path.into());
         self.spec.writable.iter().any(|rule| real.starts_with(rule))
     }
+}
+
+/// Leaves out git's `[url]` sections that rewrite a URL to SSH. With no key, even a public repository would fail.
+fn without_ssh_rewrites(settings: &str) -> String {
+    let is_ssh_section = |header: &str| {
+        let mut parts = header.trim_start().split('"');
+        let is_url = parts.next().is_some_and(|name| name.trim_end().eq_ignore_ascii_case("[url"));
+        // Git takes `host:path` for SSH too.
+        match parts.next().filter(|_| is_url).and_then(|url| url.split_once(':')) {
+            Some((scheme, rest)) if rest.starts_with("//") => scheme.contains("ssh"),
+            Some((host, rest)) => !host.contains('/') && !rest.starts_with(':'),
+            None => false,
+        }
+    };
+    let mut is_left_out = false;
+    let kept = settings.split_inclusive('\n').filter(|line| {
+        let (header, _) = split_header(line);
+        if !header.is_empty() {
+            is_left_out = is_ssh_section(header);
+        }
+        !is_left_out
+    });
+    kept.collect()
 }
 
 fn without_lists(settings: &str) -> String {

@@ -461,3 +461,25 @@ fn the_checkouts_settings_name_variables_and_a_worktrees_do_not() {
         assert!(!fixture.has(&format!("temp/{role}/.npmrc")));
     }
 }
+
+#[test]
+fn git_rewrites_urls_to_ssh_only_where_ssh_is_open() {
+    let to_ssh = "[url \"git@a.test:\"]\ninsteadOf = https://a.test/\n\
+                  [url \"ssh://git@b.test/\"] insteadOf = https://b.test/\n";
+    let rest = "[url \"https://m.test/\"]\ninsteadOf = git@c.test:\n[user]\nname = A\n";
+    for (opened, is_open) in
+        [("user/.ssh/known_hosts", false), ("user/.ssh/id_ed25519", true), ("agent.sock", true)]
+    {
+        let mut fixture = HomeFixture::new();
+        fixture.write("user/.gitconfig", &format!("{to_ssh}{rest}")).write(opened, "");
+        fixture.set("SSH_AUTH_SOCK", fixture.at("agent.sock"));
+        fixture.unreadable = vec![fixture.at("user/.ssh")];
+        match opened {
+            "agent.sock" => fixture.writable = vec![fixture.at(opened)],
+            _ => fixture.readable = vec![fixture.at(opened)],
+        }
+        fixture.prepare("setup");
+        let expected = [if is_open { to_ssh } else { "" }, rest].concat();
+        assert_eq!(fixture.read("temp/setup/.gitconfig"), expected, "{opened}");
+    }
+}
