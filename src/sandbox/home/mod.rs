@@ -10,6 +10,7 @@ mod entry_tree;
 mod link_downloads;
 mod private_home;
 mod scrub_credentials;
+mod secret_options;
 mod settings_files;
 mod spec;
 mod symlink_safe_folder;

@@ -8,6 +8,7 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
+use super::secret_options::empty_secret_options;
 use crate::sandbox::url_credentials::without_url_credentials;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +22,8 @@ pub enum SettingsFormat {
     Properties,
     /// Groovy or Kotlin.
     Script,
+    /// A shell script that sets variables.
+    Shell,
     Toml,
     Yaml,
     Xml,
@@ -44,11 +47,17 @@ pub fn scrub(format: SettingsFormat, text: &str) -> ScrubbedSettings {
         }
         SettingsFormat::Bundler => Some(scrubber.bundler(text)),
         SettingsFormat::Script => Some(scrubber.script(text)),
+        SettingsFormat::Shell => Some(scrubber.shell(text)),
         SettingsFormat::Toml => scrubber.toml(text),
         SettingsFormat::Yaml => scrubber.yaml(text),
         SettingsFormat::Xml => scrubber.xml(text),
         SettingsFormat::Credentials => None,
     };
+    if matches!(format, SettingsFormat::Properties | SettingsFormat::Shell) {
+        for comment in text.lines().filter_map(comment_text) {
+            scrubber.scrub_options(comment);
+        }
+    }
     let is_in_comment = text.lines().filter_map(comment_text).any(|comment| {
         let (key, value) = split_setting(comment);
         let is_setting = comment[key.len()..].trim_start().starts_with(['=', ':', '"']);
@@ -94,6 +103,12 @@ pub fn is_secret_key(key: &str) -> bool {
     };
     SECRET_SUBSTRINGS.iter().any(|part| lower.contains(part))
         || SECRET_LAST_WORDS.iter().any(ends_in_word)
+}
+
+/// Whether this is the password that every JDK's store of trusted certificates has. It is public, and the JVM may
+/// find no certificate without it.
+pub fn is_default_trust_store_password(key: &str, value: &str) -> bool {
+    key.ends_with("trustStorePassword") && value.trim_matches(['"', '\'']) == "changeit"
 }
 
 /// Whether this setting or variable of Bundler's holds the login for a host.
@@ -173,7 +188,8 @@ struct Scrubber {
 impl Scrubber {
     /// Whether a setting stays in the copy. It also records a credential. `value` is `None` if it is not plain text.
     fn keeps_key(&mut self, key: &str, value: Option<&str>) -> bool {
-        let is_secret_key = is_secret_key(key);
+        let is_secret_key =
+            is_secret_key(key) && !value.is_some_and(|it| is_default_trust_store_password(key, it));
         self.found_credentials |= is_secret_key && !value.is_some_and(is_variable_reference);
         !is_secret_key
     }
@@ -182,6 +198,20 @@ impl Scrubber {
         let kept = without_url_credentials(text);
         self.found_credentials |= kept != text;
         kept
+    }
+
+    /// Empties the secret options in `text`. Only the JVM's tools get this, since a compiler's `-DUSE_TOKEN=1` is none.
+    fn scrub_options(&mut self, text: &str) -> String {
+        let scrub_line =
+            |line| empty_secret_options(line, |name, value| !self.keeps_key(name, Some(value)));
+        text.split_inclusive('\n').map(scrub_line).collect()
+    }
+
+    fn shell(&mut self, text: &str) -> String {
+        let code: String =
+            text.split_inclusive('\n').filter(|line| comment_text(line).is_none()).collect();
+        let code = self.scrub_options(&code);
+        self.scrub_urls(&code)
     }
 
     fn lines(&mut self, format: SettingsFormat, text: &str) -> String {
@@ -200,6 +230,9 @@ impl Scrubber {
             self.found_credentials |= is_git_key("helper");
             // The keys to sign with are closed, so every commit that a test makes would fail.
             if self.keeps_key(key, Some(value)) && !is_git_key("helper") && !is_git_key("gpgsign") {
+                if format == SettingsFormat::Properties {
+                    line = self.scrub_options(&line);
+                }
                 kept += &(self.scrub_urls(&line) + "\n");
             } else if format == SettingsFormat::Properties {
                 kept += &format!("{key}=\n");
@@ -243,7 +276,11 @@ impl Scrubber {
             }
             let mut words = code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
             let is_kept = code == line || words.all(|word| self.keeps_key(word, None));
-            (if is_kept { self.scrub_urls(line) } else { code }) + "\n"
+            if code == line || !is_kept {
+                return self.scrub_urls(&code) + "\n";
+            }
+            let line = self.scrub_options(line);
+            self.scrub_urls(&line) + "\n"
         };
         text.lines().map(scrub_line).collect()
     }
@@ -321,6 +358,10 @@ impl Scrubber {
                         continue;
                     }
                 }
+                Event::Text(content) => {
+                    kept += &self.scrub_options(&String::from_utf8_lossy(&content));
+                    continue;
+                }
                 Event::Empty(element) if has_secret_attribute(&element) => {
                     self.found_credentials = true;
                     continue;
@@ -366,6 +407,12 @@ mod tests {
             (Xml, "<s><!-- <password>HIDE</password> --><a/></s>", "<s><a/></s>"),
             (Xml, "<s><db.pwd>HIDE</db.pwd><u>http://a:HIDE&amp;@m.test</u></s>", "//m.test<"),
             (Credentials, "HIDE", ""),
+            (Properties, "org.gradle.jvmargs=-Dhttps.proxyPassword=HIDE -Xmx1g", "= -Xmx1g"),
+            (Properties, "# org.gradle.jvmargs=-Dhttps.proxyPassword=HIDE\na=b", "a=b"),
+            (Script, "jvmArgs '-Da.token=HIDE', '-Xmx1g'", "=', '-Xmx1g'"),
+            (Xml, "<argLine>-Da.password=HIDE -Xmx1g</argLine>", "= -Xmx1g<"),
+            (Shell, "MAVEN_OPTS=\"-Xmx1g -Dhttps.proxyPassword=HIDE\"", "Password=\""),
+            (Shell, "export REPO_TOKEN='HIDE'\nJAVA_HOME=/jdk", "TOKEN=\nJAVA_HOME=/jdk"),
             (Ini, "_authToken=${A}HIDE\n_auth=${A:-HIDE}\nfund=false", "fund=false"),
             (Ini, "registry=https://m.test/HIDE1a770b3d5e21/npm/", "m.test/token-withheld/npm/"),
             (Ini, "# registry=https://m.test/HIDE1a770b3d5e21/\nfund=false", "fund=false"),
@@ -407,6 +454,9 @@ mod tests {
                 "[registry]\nglobal-credential-providers = ['cargo:token']\n[alias]\nbypass = 'b'",
             ),
             (Yaml, ""),
+            (Properties, "org.gradle.jvmargs=-Xmx1g -Djavax.net.ssl.trustStorePassword=changeit"),
+            (Shell, "MAVEN_OPTS=\"$MAVEN_OPTS -Dfile.encoding=UTF-8\""),
+            (Toml, "env.CFLAGS = '-DUSE_TOKEN=1'"),
             (Ini, "//m.test/:_authToken=${NPM_TOKEN}\n_auth=\"${A?}\"\n# _auth=${B}"),
             (Yaml, "npmAuthToken: ${NPM_TOKEN:-}"),
             (Toml, "token = '${A}'"),
@@ -427,7 +477,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let text: String = (0..12).filter_map(|_| random.choice(pieces)).collect();
-            for format in [Ini, Git, Bundler, Properties, Script, Toml, Yaml, Xml] {
+            for format in [Ini, Git, Bundler, Properties, Script, Shell, Toml, Yaml, Xml] {
                 scrub(format, &text);
             }
         }

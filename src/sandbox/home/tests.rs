@@ -483,3 +483,17 @@ fn git_rewrites_urls_to_ssh_only_where_ssh_is_open() {
         assert_eq!(fixture.read("temp/setup/.gitconfig"), expected, "{opened}");
     }
 }
+
+#[test]
+fn a_password_among_the_jvms_options_closes_its_file() {
+    let fixture = HomeFixture::new();
+    let files = [("user/.mavenrc", "MAVEN_OPTS"), ("user/.gradle/gradle.properties", "jvmargs")];
+    for (path, key) in files {
+        fixture.write(path, &format!("{key}=-Dhttps.proxyPassword={TOKEN}\n"));
+    }
+    let closed = files.map(|(path, _)| fixture.at(path));
+    assert_eq!(files_with_credentials(&fixture.user).package_managers, closed);
+    fixture.prepare("check");
+    assert_eq!(fixture.read("temp/check/.mavenrc"), "MAVEN_OPTS=-Dhttps.proxyPassword=\n");
+    fixture.assert_wrote_no_token();
+}

@@ -93,6 +93,7 @@ pub const SETTINGS_FILES: &[(&str, SettingsFormat)] = &[
     (".condarc", SettingsFormat::Yaml),
     (".config/go/env", SettingsFormat::Ini),
     (".moved/goenv", SettingsFormat::Ini),
+    (".mavenrc", SettingsFormat::Shell),
     (".m2/settings.xml", SettingsFormat::Xml),
     (".m2/settings-security.xml", SettingsFormat::Credentials),
     (".gradle/gradle.properties", SettingsFormat::Properties),
