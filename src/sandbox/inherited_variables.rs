@@ -59,21 +59,27 @@ impl Policy {
     /// The user's variables that a process under this policy gets, with the values that it gets.
     pub fn inherited(&self) -> impl Iterator<Item = (String, OsString)> {
         user_variables().iter().filter_map(|(name, value)| {
-            let value = match self.is_in_pass_env(name) {
-                true => value.clone(),
-                false if !default_variables().contains_key(name) => return None,
-                false if self.role == Role::Setup && !is_proxy_variable(name) => value.clone(),
-                false if has_token_in_url(&value.to_string_lossy()) => return None,
-                false => default_variables()[name].clone(),
-            };
-            Some((name.clone(), value))
+            Some((name.clone(), self.inherited_value(name, value)?.clone()))
         })
     }
 
     /// The names of the user's variables that a process under this policy does not get.
     pub fn withheld(&self) -> impl Iterator<Item = &'static str> {
-        let names = user_variables().keys().map(String::as_str);
-        names.filter(|name| !default_variables().contains_key(*name) && !self.is_in_pass_env(name))
+        let variables = user_variables().iter();
+        let withheld =
+            variables.filter(|(name, value)| self.inherited_value(name, value).is_none());
+        withheld.map(|(name, _)| name.as_str())
+    }
+
+    fn inherited_value<'a>(&self, name: &str, value: &'a OsString) -> Option<&'a OsString> {
+        if self.is_in_pass_env(name) {
+            return Some(value);
+        }
+        let without_login = default_variables().get(name)?;
+        if self.role == Role::Setup && !is_proxy_variable(name) {
+            return Some(value);
+        }
+        (!has_token_in_url(&value.to_string_lossy())).then_some(without_login)
     }
 
     fn is_in_pass_env(&self, name: &str) -> bool {

@@ -26,17 +26,46 @@ fn without_path_tokens(text: &str) -> String {
             return word.to_owned();
         };
         let url = word.trim_end_matches(ends_url);
-        let segments = url[start..].split('/').enumerate();
-        let segments = segments
-            .map(|(at, it)| if at > 0 && looks_random(it) { TOKEN_PLACEHOLDER } else { it });
-        [&url[..start], &Vec::from_iter(segments).join("/"), &word[url.len()..]].concat()
+        let segments = Vec::from_iter(url[start..].split('/'));
+        let kept = (0..segments.len())
+            .map(|at| if is_token(&segments, at) { TOKEN_PLACEHOLDER } else { segments[at] });
+        [&url[..start], &Vec::from_iter(kept).join("/"), &word[url.len()..]].concat()
     };
     text.split_inclusive(ends_url).map(clean).collect()
+}
+
+/// Whether `segments[at]` is a token. The first segment is the host.
+fn is_token(segments: &[&str], at: usize) -> bool {
+    // Azure names projects and feeds by GUID. Other registries use a GUID as the token.
+    let is_azure_name =
+        || segments.contains(&"_packaging") && segments[at - 1] != "auth" && is_guid(segments[at]);
+    at > 0 && looks_random(segments[at]) && !is_azure_name()
+}
+
+/// A feed's name may be followed by a view, as in `@Release`.
+fn is_guid(segment: &str) -> bool {
+    let name = segment.split(['@', '%']).next().unwrap_or(segment);
+    name.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && name.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_guid_is_a_token_unless_it_names_an_azure_feed() {
+        for (url, expected) in [
+            ("https://pkgs.dev.azure.com/org/GUID/_packaging/GUID/pypi/simple/", false),
+            ("https://org.pkgs.visualstudio.com/_packaging/GUID@Release/npm/registry/", false),
+            ("https://m.test/_packaging/auth/GUID/", true),
+            ("https://m.test/F/feed/auth/GUID/python", true),
+            ("https://m.test/GUID/simple", true),
+        ] {
+            let url = url.replace("GUID", "0b5d3c1e-7a42-4f9c-8e21-4f9c1a770b3d");
+            assert_eq!(has_token_in_url(&url), expected, "{url}");
+        }
+    }
 
     #[test]
     fn a_token_goes_from_a_path_and_all_else_stays() {

@@ -70,6 +70,15 @@ fn only_what_configures_tools_or_is_named_is_inherited() {
 }
 
 #[test]
+fn a_mirror_with_a_token_in_its_path_is_listed_as_withheld() {
+    let project = Project::new();
+    let mut command = project.command(BINARY);
+    command.arg("sandbox").env("PIP_INDEX_URL", "https://mirror.test/4f9c1a770b3d5e21/simple");
+    let text = project.spawn(&mut command).finish().expect(0).text();
+    assert_contains(text.split_once("Variables withheld").unwrap().1, "PIP_INDEX_URL");
+}
+
+#[test]
 fn only_setup_gets_a_package_managers_token_even_with_the_sandbox_off() {
     for mode in ["auto", "off"] {
         let project = probed("env > $NOTES/$1", "");
