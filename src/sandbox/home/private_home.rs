@@ -212,11 +212,15 @@ fn path_variables(
     if let Some(read_only) = users_cache(".gradle/caches", "modules-2") {
         set("GRADLE_RO_DEP_CACHE", read_only.into());
     }
+    let recipient = spec.recipient();
     let (repository, read_only) = (resolve(".m2/repository"), users_cache(".m2/repository", ""));
     set(
         "MAVEN_OPTS",
-        tool_variables::maven_options(user, &repository, read_only.as_deref()).into(),
+        tool_variables::maven_options(user, &recipient, &repository, read_only.as_deref()).into(),
     );
-    set("JAVA_TOOL_OPTIONS", tool_variables::jvm_options(user, spec.folder, temp).into());
+    set(
+        "JAVA_TOOL_OPTIONS",
+        tool_variables::jvm_options(user, &recipient, spec.folder, temp).into(),
+    );
     variables
 }

@@ -22,6 +22,7 @@ struct HomeFixture {
     readable: Vec<PathBuf>,
     unreadable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
+    pass_env: Vec<String>,
     uses_users_caches: bool,
 }
 
@@ -38,6 +39,7 @@ impl HomeFixture {
             readable: Vec::new(),
             unreadable: Vec::new(),
             writable: Vec::new(),
+            pass_env: vec!["PASSED".into()],
             uses_users_caches: true,
         }
     }
@@ -88,7 +90,7 @@ impl HomeFixture {
             readable: &self.readable,
             unreadable: &unreadable,
             writable: &self.writable,
-            pass_env: &["PASSED".into()],
+            pass_env: &self.pass_env,
             user: &self.user,
         };
         prepare(&spec).unwrap()
@@ -496,4 +498,23 @@ fn a_password_among_the_jvms_options_closes_its_file() {
     fixture.prepare("check");
     assert_eq!(fixture.read("temp/check/.mavenrc"), "MAVEN_OPTS=-Dhttps.proxyPassword=\n");
     fixture.assert_wrote_no_token();
+}
+
+#[test]
+fn the_jvms_passwords_reach_setup_and_what_pass_env_names() {
+    let mut fixture = HomeFixture::new();
+    let public = "-Djavax.net.ssl.trustStorePassword=changeit";
+    let options = format!("{public} -Dhttps.proxyPassword={TOKEN}");
+    fixture.set("MAVEN_OPTS", &options);
+    fixture.set("JAVA_TOOL_OPTIONS", &options);
+    fixture.pass_env = vec!["MAVEN_*".into()];
+    let [setup, check] = ["setup", "check"].map(|role| fixture.prepare(role));
+
+    for (value, start) in [
+        (&setup["JAVA_TOOL_OPTIONS"], format!("{options} -Duser.home=")),
+        (&check["JAVA_TOOL_OPTIONS"], format!("{public} -Duser.home=")),
+        (&check["MAVEN_OPTS"], format!("{options} -Dmaven.repo.local=")),
+    ] {
+        assert!(value.to_str().unwrap().starts_with(&start), "{value:?}");
+    }
 }

@@ -4,7 +4,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::scrub_credentials::{SettingsFormat, comment_text, is_bundler_login, is_secret_key};
+use super::scrub_credentials::{
+    SettingsFormat, comment_text, is_bundler_login, is_default_trust_store_password, is_secret_key,
+};
 use super::settings_files::{self, SettingsFile};
 use super::tool_paths::UserEnvironment;
 use crate::sandbox::symlinks::real_path;
@@ -180,18 +182,28 @@ fn mentions_variable(text: &str, variable: &str) -> bool {
 
 /// The value of `JAVA_TOOL_OPTIONS`, since the JVM reads neither `HOME` nor `TMPDIR`. No other variable reaches the
 /// JVMs that a build tool starts for tests, so the notice that it makes them print cannot be avoided.
-pub fn jvm_options(user: UserEnvironment, home: &Path, temp: &Path) -> String {
+pub fn jvm_options(
+    user: UserEnvironment,
+    recipient: &Recipient,
+    home: &Path,
+    temp: &Path,
+) -> String {
     let option = |name: &str, path: &Path| {
         let path = path.to_string_lossy();
         let quote = if path.contains('"') { '\'' } else { '"' };
         format!("-D{name}={quote}{path}{quote}")
     };
     let ours = [option("user.home", home), option("java.io.tmpdir", temp)];
-    append_to_users_options(user, "JAVA_TOOL_OPTIONS", ours)
+    append_to_users_options(user, recipient, "JAVA_TOOL_OPTIONS", ours)
 }
 
 /// Overrides the `localRepository` of Maven's settings. Since 3.9, Maven also looks in `read_only`.
-pub fn maven_options(user: UserEnvironment, repository: &Path, read_only: Option<&Path>) -> String {
+pub fn maven_options(
+    user: UserEnvironment,
+    recipient: &Recipient,
+    repository: &Path,
+    read_only: Option<&Path>,
+) -> String {
     // Maven's script splits at white space, and knows no quotes.
     let option = |name: &str, path: Option<&Path>| {
         let path = path?.to_str().filter(|path| !path.contains(char::is_whitespace))?;
@@ -199,15 +211,21 @@ pub fn maven_options(user: UserEnvironment, repository: &Path, read_only: Option
     };
     let ours =
         [option("maven.repo.local", Some(repository)), option("maven.repo.local.tail", read_only)];
-    append_to_users_options(user, "MAVEN_OPTS", ours.into_iter().flatten())
+    append_to_users_options(user, recipient, "MAVEN_OPTS", ours.into_iter().flatten())
 }
 
-/// Appends `ours` to the user's options in `variable`, without their credentials. The last option of a name wins.
+/// Appends `ours` to the user's options in `variable`. The last option of a name wins. The credentials among them
+/// stay only for `setup`, or if `pass_env` names the variable.
 fn append_to_users_options(
     user: UserEnvironment,
+    recipient: &Recipient,
     variable: &str,
     ours: impl IntoIterator<Item = String>,
 ) -> String {
+    if recipient.has_credentials || recipient.is_in_pass_env(variable) {
+        let users = user.text(variable).map(str::to_owned);
+        return Vec::from_iter(users.into_iter().chain(ours)).join(" ");
+    }
     let mut quote = None;
     let is_separator = |c: char| {
         match quote {
@@ -218,8 +236,10 @@ fn append_to_users_options(
         quote.is_none() && c.is_whitespace()
     };
     let users = user.text(variable).unwrap_or_default().split(is_separator);
-    let is_kept = |option: &&str| {
-        !option.is_empty() && !option.split_once('=').is_some_and(|(name, _)| is_secret_key(name))
+    let is_secret = |(name, value): (&str, &str)| {
+        is_secret_key(name) && !is_default_trust_store_password(name, value)
     };
+    let is_kept =
+        |option: &&str| !option.is_empty() && !option.split_once('=').is_some_and(is_secret);
     users.filter(is_kept).map(without_url_credentials).chain(ours).collect::<Vec<_>>().join(" ")
 }
