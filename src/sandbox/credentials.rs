@@ -34,7 +34,7 @@ const IN_CONFIG: &[&str] = &[
     "netlify", ".wrangler", "configstore", "rclone", "stripe", "sops", "age", "op", "1Password", "Bitwarden",
     "Bitwarden CLI", "containers/auth.json", "helm/registry", "argocd", "google-chrome", "google-chrome-beta",
     "chromium", "BraveSoftware", "microsoft-edge", "vivaldi", "opera", "mozilla", "Slack", "discord", "Code", "Cursor",
-    "fish", "zsh", "nushell", "environment.d", "orchestrate",
+    "fish", "zsh", "nushell", "environment.d", "orchestrate", "sccache",
 ];
 
 const IN_DATA: &[&str] =

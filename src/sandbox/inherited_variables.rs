@@ -25,8 +25,8 @@ const TOOL_VARIABLES: &[&str] = &[
     // C and C++.
     "CC", "CXX", "AR", "LD", "FC", "CC_*", "CXX_*", "*FLAGS", "LD_*", "DYLD_*", "PKG_CONFIG*", "CMAKE_*", "CCACHE_*",
     "VCPKG_*", "CONAN_*", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET", "CUDA_*", "NVIDIA_*", "OMP_*", "LLVM_*",
-    // Rust.
-    "CARGO*", "RUST*", "SCCACHE_*", "NEXTEST_*",
+    // Rust. The other variables of sccache lead to the user's own server or cache.
+    "CARGO*", "RUST*", "NEXTEST_*", "SCCACHE_CACHE_SIZE", "SCCACHE_IDLE_TIMEOUT", "SCCACHE_IGNORE_SERVER_IO_ERROR",
     // JavaScript.
     "NODE_*", "NPM_CONFIG_*", "PNPM_*", "YARN_*", "BUN_*", "DENO_*", "COREPACK_*", "PLAYWRIGHT_*", "PUPPETEER_*",
     "CHROME_*", "CHROMIUM_*", "CYPRESS_*_BINARY", "*_MIRROR",
@@ -133,6 +133,9 @@ mod tests {
             ("PATH", "/bin", true),
             ("npm_config_registry", "https://mirror.test", true),
             ("RUSTFLAGS", "-D warnings", true),
+            ("SCCACHE_CACHE_SIZE", "1G", true),
+            ("SCCACHE_SERVER_UDS", "/tmp/sccache.sock", false),
+            ("SCCACHE_REDIS_ENDPOINT", "redis://localhost", false),
             ("MAVEN_OPTS", "-Xmx1g", true),
             ("MAVEN_OPTS", "-Dhttps.proxyPassword=x", false),
             ("GRADLE_OPTS", "-Dsigning.key=x", false),

@@ -60,7 +60,7 @@ impl Workspace {
         let inherited = inherited.filter(|(name, value)| !is_never_inherited(name, value));
         let own = [
             ("TMPDIR".into(), self.temp().into()),
-            ("PORT".into(), self.port.to_string().into()),
+            ("PORT".into(), self.port.number().to_string().into()),
             (SOCKET_VARIABLE.into(), self.factory().socket().into()),
         ];
         LaunchSpec {

@@ -38,6 +38,7 @@ pub struct Workspace {
     worktree: Option<Worktree>,
     temp: PathBuf,
     port: Port,
+    sccache_port: Port,
     contents: WorkspaceContents,
     /// The private home folders made so far, by the hash of the sandbox policy that each is for.
     homes: RefCell<HashMap<String, Arc<PrivateHome>>>,
@@ -67,6 +68,7 @@ impl WorkspaceFactory {
             worktree: None,
             temp,
             port: Port::reserve(),
+            sccache_port: Port::reserve(),
             contents: WorkspaceContents::AgentsWork,
             homes: RefCell::default(),
             host_log: Arc::default(),

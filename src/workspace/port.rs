@@ -1,7 +1,6 @@
-//! Reserves a TCP port for each workspace, which its commands get as `PORT`, so that tasks' servers do not collide.
+//! Reserves the TCP ports of each workspace, such as its commands' `PORT`, so that tasks' servers do not collide.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Mutex;
 
@@ -23,16 +22,14 @@ impl Port {
         reserved.insert(port);
         Self(port)
     }
+
+    pub fn number(&self) -> u16 {
+        self.0
+    }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
         RESERVED.lock().expect("no panic while choosing").remove(&self.0);
-    }
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(out)
     }
 }

@@ -67,6 +67,7 @@ impl Workspace {
             unreadable: &policy.access.unreadable,
             writable: &policy.access.writable,
             pass_env: &policy.access.pass_env,
+            sccache_port: self.sccache_port.number(),
             user: user_variables(),
         };
         home::prepare(&spec)

@@ -203,6 +203,11 @@ fn path_variables(
         }
     }
 
+    // The user's sccache server would compile outside the sandbox. The cache is not among the project's, because only
+    // one server at a time can use it.
+    set("SCCACHE_SERVER_PORT", spec.sccache_port.to_string().into());
+    set("SCCACHE_DIR", temp.join("sccache").into());
+
     let users_cache = |path_in_home: &str, content: &str| {
         let path =
             user.locate(path_in_home.as_ref()).filter(|path| *path != resolve(path_in_home))?;

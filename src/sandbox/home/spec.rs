@@ -24,6 +24,8 @@ pub struct HomeSpec<'a> {
     pub writable: &'a [PathBuf],
     /// The policy's `pass_env`. The variables that it matches keep the user's values.
     pub pass_env: &'a [String],
+    /// The port for the worktree's own sccache server.
+    pub sccache_port: u16,
     /// The user's whole environment.
     pub user: &'a Variables,
 }

@@ -91,6 +91,7 @@ impl HomeFixture {
             unreadable: &unreadable,
             writable: &self.writable,
             pass_env: &self.pass_env,
+            sccache_port: 20_001,
             user: &self.user,
         };
         prepare(&spec).unwrap()
@@ -517,4 +518,14 @@ fn the_jvms_passwords_reach_setup_and_what_pass_env_names() {
     ] {
         assert!(value.to_str().unwrap().starts_with(&start), "{value:?}");
     }
+}
+
+#[test]
+fn sccache_gets_a_server_and_a_cache_of_the_worktrees_own() {
+    let mut fixture = HomeFixture::new();
+    fixture.set("SCCACHE_SERVER_PORT", "4226");
+    fixture.set("SCCACHE_DIR", fixture.at("user/sccache"));
+    let variables = fixture.prepare("check");
+    assert_eq!(variables["SCCACHE_SERVER_PORT"], "20001");
+    assert_eq!(variables["SCCACHE_DIR"], fixture.at("temp/sccache"));
 }
