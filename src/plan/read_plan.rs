@@ -14,6 +14,7 @@ use super::key_forms::PlanContext;
 use super::project_paths::project_glob;
 use super::read_task::{WrittenTask, draft_task, read_tasks};
 use super::task::{Task, TaskAction};
+use super::task_order::sort_by_needs;
 use super::template::{TemplateValues, as_text};
 use crate::agents::{AgentRegistry, PermissionRule, RuleList};
 use crate::config::{
@@ -114,7 +115,7 @@ fn read_top_level(
         };
         let action = TaskAction::Goal { goal: goal.value.into(), verify: Vec::new() };
         let own = WrittenTask::with_action(Some(Some(action)));
-        vec![draft_task(goal.with_value(GOAL_TASK), own, &defaults, &context).task]
+        sort_by_needs(vec![draft_task(goal.with_value(GOAL_TASK), own, &defaults, &context)])
     });
     let defaults = defaults.for_queued_tasks(&context).inspect_err(|message| {
         // A task that takes the bad default has reported it already.

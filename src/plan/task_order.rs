@@ -1,4 +1,4 @@
-//! Checks that the tasks' `needs` exist and form no cycle, and sorts the tasks by them. `read_task` calls it.
+//! Checks that the tasks' `needs` exist and form no cycle, and sorts the tasks by them. The plan's readers call it.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};

@@ -73,6 +73,14 @@ fn an_empty_plan_or_a_missing_prompt_file_is_named() {
 }
 
 #[test]
+fn a_plan_with_only_a_goal_cannot_need_an_unknown_task() {
+    assert_refused(
+        "goal = 'g'\ndefaults.needs = 'absent'",
+        &["unknown task `absent`", "plan.toml:2:"],
+    );
+}
+
+#[test]
 fn bad_items_are_named() {
     for (keys, named) in [
         ("for_each = [12, '12']", "12"),
