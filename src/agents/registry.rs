@@ -1,6 +1,7 @@
 //! The set of agents that a run may use, looked up by name or pod. `plan` resolves a task's `agent` with it, and
 //! `pool` takes its agents from it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -72,7 +73,7 @@ impl AgentRegistry {
         found.into_iter().chain(may_join_later.then(|| AgentName::new(name))).collect()
     }
 
-    pub fn pods_of(&self, name: &AgentName) -> std::collections::BTreeSet<String> {
+    pub fn pods_of(&self, name: &AgentName) -> BTreeSet<String> {
         let offered = self
             .worker_agents
             .iter()
@@ -105,7 +106,7 @@ impl AgentRegistry {
         })
     }
 
-    /// The names of all agents and pods, including those that workers offer.
+    /// The names of all agents and pods, each once, including those that workers offer.
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         let pods = self.all.iter().flat_map(|agent| &agent.pods).map(String::as_str);
         let worker_agents = self
@@ -113,7 +114,9 @@ impl AgentRegistry {
             .iter()
             .flatten()
             .flat_map(|(name, pods)| pods.iter().map(String::as_str).chain([name.as_str()]));
-        self.all.iter().map(|agent| agent.name.as_str()).chain(pods).chain(worker_agents)
+        let all = self.all.iter().map(|agent| agent.name.as_str()).chain(pods).chain(worker_agents);
+        let mut seen = HashSet::new();
+        all.filter(move |name| seen.insert(*name))
     }
 
     /// The agent for a task that names none. With none installed it is the first built-in one,

@@ -146,6 +146,13 @@ fn a_pod_stands_for_its_members_in_order() {
 }
 
 #[test]
+fn a_hint_names_a_pod_once() {
+    let agents = agents("agents.claude.pods = 'pair'\nagents.codex.pods = 'pair'");
+    let problems = read("tasks.a = { prompt = 'p', agent = 'zzzzzz' }", &agents).unwrap_err();
+    assert_eq!(problems.matches("pair").count(), 1, "{problems}");
+}
+
+#[test]
 fn a_queued_task_has_the_defaults_that_a_prompt_of_the_plan_has() {
     let toml = "vars.x = 'a b'
         tasks.first = { run = 'true' }
