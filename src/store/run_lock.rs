@@ -13,6 +13,9 @@ use super::{EventStore, RunDir};
 use crate::ids::short_hash;
 use crate::{git, process};
 
+/// Longer than a sender can take to reach a run that is changing owner.
+const KEYED_SEND_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// What an owner writes into the lock file: how to reach it, and how to clean up after it.
 #[derive(Serialize, Deserialize)]
 pub struct RunOwner {
@@ -78,6 +81,24 @@ pub async fn await_unlock(path: PathBuf, limit: Duration) {
     let (unlocked, exit) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || unlocked.send(File::open(path).and_then(|file| file.lock_shared())));
     let _ = tokio::time::timeout(limit, exit).await;
+}
+
+impl RunDir {
+    /// Locks the run's folder, so that looking up a message's key and sending the message are one step. The mail lock
+    /// cannot serve, because whoever records the message needs it. `None` if another sender holds this one too long.
+    pub async fn lock_keyed_send(&self) -> Result<Option<File>> {
+        let cannot_lock = || format!("cannot lock {}", self.path.display());
+        let folder = File::open(&self.path).with_context(cannot_lock)?;
+        let deadline = Instant::now() + KEYED_SEND_TIMEOUT;
+        while Instant::now() < deadline {
+            match folder.try_lock() {
+                Ok(()) => return Ok(Some(folder)),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(5)).await,
+                Err(TryLockError::Error(error)) => return Err(error).with_context(cannot_lock),
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl RunLock {

@@ -370,3 +370,22 @@ fn later_briefs_carry_a_bounded_part_of_the_chat_and_keep_decisions_longest() {
     assert!(!brief.contains("note-20") && brief.len() < project.prompts("a")[0].len() + 5000);
     assert_eq!(column(&project.reply("chat history --limit 1")["messages"], "body"), ["Last"]);
 }
+
+#[test]
+fn sends_with_one_key_at_the_same_moment_send_once() {
+    let project = team("a = { wait_for = 'go' }", &[]);
+    project.run(&[]).expect(3);
+    let lock = lock_mailroom(&project, "r");
+    let senders = [(); 3].map(|()| project.begin("send a 'Use argon2' --key k --json"));
+    // A sender that waits for a lock keeps the folder open that it wants to lock.
+    let is_waiting = |sender: &Running| {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", sender.pid())).unwrap().flatten();
+        let mut paths = files.filter_map(|file| file.path().read_link().ok());
+        paths.any(|path| path.ends_with("runs/r") || path.ends_with("runs/r/inbox"))
+    };
+    wait_until("every sender waits", || senders.iter().all(is_waiting));
+    drop(lock);
+    let ids = senders.map(|sender| json_lines(&sender.finish().expect(0).stdout)[0]["id"].clone());
+    assert!(ids.iter().all(|id| *id == ids[0]), "{ids:?}");
+    assert_eq!(project.inbox("a").len(), 1);
+}

@@ -63,3 +63,10 @@ impl Project {
         running.finish()
     }
 }
+
+/// Holds the lock of a run's mailroom, as a writer that has hung would.
+pub fn lock_mailroom(project: &Project, run: &str) -> File {
+    let inboxes = File::open(project.repo.join(format!(".orchestrate/runs/{run}/inbox"))).unwrap();
+    inboxes.lock().unwrap();
+    inboxes
+}

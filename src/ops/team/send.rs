@@ -67,8 +67,11 @@ impl Operation for SendToTask {
         );
         find_task_entry(&load_schedule(&run)?, &self.task)?;
         let mut since = open_store(&run)?.last_seq()?;
-        let mut earlier = None;
+        let (mut earlier, mut key_lock) = (None, None);
         if let Some(key) = &self.key {
+            let is_busy =
+                || OpError::Conflict.with_message("another `send` with a key has not finished");
+            key_lock = Some(run.lock_keyed_send().await?.ok_or_else(is_busy)?);
             mailroom.mail.read(&self.task, |it| {
                 earlier = earlier.take().or(Some(it).filter(|it| it.field("key") == Some(key)))
             })?;
@@ -85,6 +88,7 @@ impl Operation for SendToTask {
                     .remove(0)
             }
         };
+        drop(key_lock);
         let mut tracker = DeliveryTracker::new([message.id.clone()]);
         if is_repeat {
             open_store(&run)?.replay(|record| tracker.apply(&record))?;
