@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 
 use super::Project;
-use crate::event::{EventRecord, RunEvent, RunStatus};
+use crate::event::{Event, EventRecord, RunEvent, RunStatus};
 use crate::ids::{RunId, TaskId};
 use crate::ipc::OpError;
 use crate::report::{RunListing, StatusReport};
@@ -61,17 +61,8 @@ impl Project {
 
     /// The runs that are running or could be resumed, oldest first.
     pub fn unfinished_runs(&self) -> Vec<RunDir> {
-        let is_finished = |dir: &RunDir| {
-            let store = open_store(dir)?;
-            let ending = store.latest("run_finished")?;
-            let has_ended = matches!(
-                ending,
-                Some(RunEvent::RunFinished { status: RunStatus::Done | RunStatus::Cancelled, .. })
-            );
-            anyhow::Ok(has_ended && RunOwner::of(dir).is_none())
-        };
         let runs = self.started_runs().into_iter().map(|(_, dir)| dir);
-        runs.filter(|dir| is_finished(dir).is_ok_and(|is_finished| !is_finished)).collect()
+        runs.filter(|dir| is_unfinished(dir).unwrap_or(false)).collect()
     }
 
     /// Every run with its start time, oldest first. A run that cannot be read is included, so that whoever opens it is
@@ -85,6 +76,19 @@ impl Project {
         runs.sort_by_key(|(started_at, _)| *started_at);
         runs
     }
+}
+
+fn is_unfinished(dir: &RunDir) -> Result<bool> {
+    let store = open_store(dir)?;
+    if RunOwner::of(dir).is_some() {
+        return Ok(true);
+    }
+    // Most runs end with the event that says how, which spares a replay. A later event may have reopened the run.
+    let status = match store.last()?.map(|record| record.event) {
+        Some(Event::Run(RunEvent::RunFinished { status, .. })) => Some(status),
+        _ => dispatcher::replay(&store)?.ending().map(|(status, _)| *status),
+    };
+    Ok(!matches!(status, Some(RunStatus::Done | RunStatus::Cancelled)))
 }
 
 /// `None` if the run has not started.

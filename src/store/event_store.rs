@@ -195,6 +195,12 @@ impl EventStore {
         Ok(first)
     }
 
+    pub fn last(&self) -> Result<Option<EventRecord>> {
+        let mut last = None;
+        self.select("ORDER BY seq DESC LIMIT 1", |record| last = Some(record))?;
+        Ok(last)
+    }
+
     /// The latest event of the run as a whole that has this `type`.
     pub fn latest(&self, event_type: &'static str) -> Result<Option<RunEvent>> {
         let mut latest = None;

@@ -276,3 +276,21 @@ fn a_folder_without_git_has_a_daemon_of_its_own() {
     assert_eq!(fs::read_to_string(project.top.join("plain/a.txt")).unwrap(), "done\ndone\n");
     assert_eq!(in_repository.get("runs").json["runs"], json!([]));
 }
+
+#[test]
+fn a_run_that_was_reopened_and_then_killed_gets_attention_and_webhooks() {
+    let first = "[tasks.first]\nrun = 'touch first.txt'";
+    let (project, daemon) = served(first);
+    project.plan(first).run(&[]).expect(0);
+    project.plan(&format!("{WAITS}\n{first}\n[tasks.busy]\nrun = '{AWAIT_GO}'"));
+    let reopened = project.start(&[]);
+    project.await_note("started");
+    daemon.await_result("attention", json!({}), |it| it["items"][0]["task"] == "a");
+    reopened.signal(Signal::KILL);
+    reopened.finish();
+    project.leave_note("go");
+
+    assert_eq!(daemon.call("attention", json!({}))["items"][0]["signal"], "deploy");
+    assert_eq!(daemon.post("webhooks/deploy", &json!({})).json["runs"], json!(["r"]));
+    daemon.await_end("r", "done");
+}
