@@ -1,18 +1,27 @@
 //! Keeps a run's inbox files and its events in step: each gains the messages that only the other has, exactly once.
 //! `run_files` writes through it, and the journal reads new mail through it.
+//!
+//! This runs on the event loop's thread, which the daemon's runs share. So a write that needs the mailroom's lock does
+//! not wait long for it: the write stays pending, and the next flush tries again.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::event::{Event, Message, MessageAuthority, RunEvent};
 use crate::ids::{ORCHESTRATOR, SHARED_INBOXES, USER};
-use crate::mail::{InboxCursor, MailDir, MailManifest};
+use crate::mail::{InboxCursor, MailDir, MailLock, MailManifest};
 
 /// How many messages are recorded in one step.
 const MAX_BATCH_MESSAGES: usize = 100;
+
+/// How long a write first waits for the mailroom's lock, which a healthy writer holds for less. A retry does not wait.
+const MAILROOM_LOCK_WAIT: Duration = Duration::from_millis(50);
+/// How long an append waits for another tool that has locked the inbox's file.
+const INBOX_LOCK_WAIT: Duration = Duration::from_millis(5);
 
 pub struct InboxSync {
     pub mail_dir: MailDir,
@@ -20,7 +29,7 @@ pub struct InboxSync {
     members: HashMap<PathBuf, String>,
     /// The members that are not tasks.
     joined: Vec<String>,
-    /// The [`Message::identity`] of every message that is recorded as an event, or derived from one.
+    /// The [`Message::dedup_key`] of every message that is recorded as an event, or derived from one.
     known: HashSet<String>,
     cursors: HashMap<String, InboxCursor>,
     /// For each inbox, the messages that it held when it was first read, as a map from identity to id. `None` if the
@@ -28,7 +37,12 @@ pub struct InboxSync {
     on_disk: Option<HashMap<String, HashMap<String, String>>>,
     /// For each member, the derived messages that count as read once its next prompt is sent.
     unread: HashMap<String, Vec<String>>,
+    /// The read marks that have yet to be written.
     newly_read: BTreeMap<String, Vec<String>>,
+    /// The manifest that has yet to be written. It lists only the tasks.
+    pending_manifest: Option<MailManifest>,
+    /// Whether the pending writes wait for a lock that another process holds.
+    is_locked_out: bool,
 }
 
 impl InboxSync {
@@ -42,6 +56,8 @@ impl InboxSync {
             cursors: HashMap::new(),
             unread: HashMap::new(),
             newly_read: BTreeMap::new(),
+            pending_manifest: None,
+            is_locked_out: false,
         };
         [ORCHESTRATOR, USER].into_iter().chain(SHARED_INBOXES).for_each(|name| inboxes.track(name));
         inboxes
@@ -75,10 +91,39 @@ impl InboxSync {
         files.iter().filter_map(|file| self.members.get(file).cloned()).collect()
     }
 
-    /// Writes the manifest, and keeps the members that others have added to the one on disk.
-    pub fn write_manifest(&mut self, mut manifest: MailManifest) -> io::Result<()> {
-        let lock = self.mail_dir.lock()?;
+    /// Writes the manifest now, or in a later [`Self::write_pending`] if the mailroom is locked.
+    pub fn set_manifest(&mut self, manifest: MailManifest) -> io::Result<()> {
         manifest.members.iter().for_each(|task| self.track(task));
+        self.pending_manifest = Some(manifest);
+        self.write_pending()
+    }
+
+    pub fn is_locked_out(&self) -> bool {
+        self.is_locked_out
+    }
+
+    /// Writes the manifest and the read marks that are pending, unless another process holds the mailroom's lock.
+    pub fn write_pending(&mut self) -> io::Result<()> {
+        if self.pending_manifest.is_none() && self.newly_read.is_empty() {
+            return Ok(());
+        }
+        let is_retry = std::mem::take(&mut self.is_locked_out);
+        let wait = if is_retry { Duration::ZERO } else { MAILROOM_LOCK_WAIT };
+        let Some(lock) = self.mail_dir.try_lock_for(wait)? else {
+            self.is_locked_out = true;
+            return Ok(());
+        };
+        if let Some(manifest) = self.pending_manifest.take() {
+            self.write_manifest(manifest, &lock)?;
+        }
+        match std::mem::take(&mut self.newly_read) {
+            read if read.is_empty() => Ok(()),
+            read => self.mail_dir.write_marks(read, &lock),
+        }
+    }
+
+    /// Keeps the members that others have added to the manifest on disk.
+    fn write_manifest(&mut self, mut manifest: MailManifest, lock: &MailLock) -> io::Result<()> {
         for member in self.mail_dir.manifest().unwrap_or_default().members {
             self.join(&member);
         }
@@ -86,7 +131,7 @@ impl InboxSync {
         let listed: HashSet<_> = manifest.members.iter().collect();
         self.joined.retain(|member| !listed.contains(member));
         manifest.members.extend(self.joined.iter().cloned());
-        self.mail_dir.write_manifest(&manifest, &lock)
+        self.mail_dir.write_manifest(&manifest, lock)
     }
 
     pub fn contains(&self, inbox: &str, message: &Message) -> bool {
@@ -113,7 +158,11 @@ impl InboxSync {
             let id = existing.clone().unwrap_or(message.id.clone());
             self.unread.entry(inbox.into()).or_default().push(id);
         }
-        if existing.is_some() { Ok(()) } else { self.mail_dir.append(inbox, message) }
+        if existing.is_some() {
+            Ok(())
+        } else {
+            self.mail_dir.append(inbox, message, INBOX_LOCK_WAIT)
+        }
     }
 
     /// Returns an event for each new message, at most `limit` of them, and a warning for each bad line.
@@ -155,13 +204,6 @@ impl InboxSync {
     pub fn mark_derived_read(&mut self, member: &str) {
         let ids = self.unread.remove(member).unwrap_or_default();
         self.mark_read(member, ids);
-    }
-
-    pub fn write_marks(&mut self) -> io::Result<()> {
-        match std::mem::take(&mut self.newly_read) {
-            read if read.is_empty() => Ok(()),
-            read => self.mail_dir.mark_read(read),
-        }
     }
 
     fn file_of(&self, member: &str) -> PathBuf {

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::time::Instant;
@@ -15,6 +16,9 @@ use crate::progress::TaskMailbox;
 use crate::report::{RunView, StatusReport};
 use crate::schedule::Schedule;
 use crate::store::{EventStore, RunDir};
+
+/// What is still unwritten after this long is written by the run's next owner.
+const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A run's event store, together with all that is derived from it.
 pub struct Journal {
@@ -87,8 +91,9 @@ impl Journal {
         self.files.inboxes.join(member);
     }
 
+    /// Whether the files lack something that a flush would write: they were removed, or a write failed or was put off.
     pub fn files_are_damaged(&self) -> bool {
-        self.files.are_damaged()
+        self.files.are_damaged() || self.files.inboxes.is_locked_out()
     }
 
     pub fn flush_due(&self) -> Option<Instant> {
@@ -106,13 +111,19 @@ impl Journal {
         self.write_files(true);
     }
 
-    /// Like [`Self::flush`], for a process that holds the run's lock but does not drive the run.
-    pub fn flush_unowned(&mut self) {
-        self.write_files(false);
+    /// The last flush before the run's lock is released. No later one can retry, so it waits a while for the
+    /// mailroom's lock. Without `is_driven`, a run that has not ended is shown as paused.
+    pub async fn final_flush(&mut self, is_driven: bool) {
+        let deadline = Instant::now() + FINAL_FLUSH_TIMEOUT;
+        self.write_files(is_driven);
+        while self.files.inboxes.is_locked_out() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            self.files.write_pending();
+        }
     }
 
     fn write_files(&mut self, is_driven: bool) {
-        if self.files_are_damaged()
+        if self.files.are_damaged()
             && let Ok((files, _)) = RunFiles::rebuild(self.files.root(), &self.dir.id, &self.store)
         {
             self.files = files;

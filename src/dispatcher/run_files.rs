@@ -82,7 +82,9 @@ impl RunFiles {
     }
 
     pub fn are_damaged(&self) -> bool {
-        self.has_failed || !self.inboxes.mail_dir.manifest_file().exists()
+        // A manifest that waits for the lock is not lost.
+        self.has_failed
+            || !(self.inboxes.is_locked_out() || self.inboxes.mail_dir.manifest_file().exists())
     }
 
     /// Writes the manifest and the messages that follow from an event. `schedule` has applied `record` already.
@@ -106,19 +108,27 @@ impl RunFiles {
     }
 
     pub fn flush_due(&self) -> Option<Instant> {
-        self.is_stale.then_some(self.next_flush)
+        (self.is_stale || self.inboxes.is_locked_out()).then_some(self.next_flush)
     }
 
     pub fn flush(&mut self, status: impl FnOnce() -> StatusReport) {
         let started = Instant::now();
         let state = serde_json::to_vec(&status()).expect("a status is plain data");
         let written = replace_file(&self.inboxes.mail_dir.dir.join("state.json"), &state);
-        let written = written.and_then(|()| self.inboxes.write_marks());
+        let elapsed = started.elapsed();
+        let written = written.and_then(|()| self.inboxes.write_pending());
         self.note_failure(written);
+        // Time that was spent waiting for the lock must not put off the retry.
+        let elapsed = if self.inboxes.is_locked_out() { elapsed } else { started.elapsed() };
         self.is_stale = false;
         // However large the plan, these files take a small share of our time.
         let interval = if self.has_failed { Duration::from_secs(10) } else { MIN_FLUSH_INTERVAL };
-        self.next_flush = Instant::now() + interval.max(started.elapsed() * 50);
+        self.next_flush = Instant::now() + interval.max(elapsed * 50);
+    }
+
+    pub fn write_pending(&mut self) {
+        let written = self.inboxes.write_pending();
+        self.note_failure(written);
     }
 
     /// Remembers that a write has failed, so that the files are rebuilt later. Only the first failure is logged.
@@ -140,7 +150,7 @@ impl RunFiles {
         }
         let task_id = self.run.to_string();
         let name = schedule.plan().name.clone();
-        self.inboxes.write_manifest(MailManifest { task_id, name, members })
+        self.inboxes.set_manifest(MailManifest { task_id, name, members })
     }
 
     /// Writes the assignment, handoff or report that a task's event stands for, and marks delivered mail as read.

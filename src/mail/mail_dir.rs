@@ -54,13 +54,17 @@ impl MailDir {
         self.inboxes_dir().join(format!("{name}.jsonl"))
     }
 
+    /// Waits for the lock. It blocks the thread, so a run must use [`Self::try_lock_for`].
     pub fn lock(&self) -> io::Result<MailLock> {
+        self.try_lock_for(LOCK_TIMEOUT)?
+            .ok_or_else(|| io::Error::other("another process has held its lock for 20 seconds"))
+    }
+
+    /// `None` if another process still holds the lock after `limit`.
+    pub fn try_lock_for(&self, limit: Duration) -> io::Result<Option<MailLock>> {
         fs::create_dir_all(self.inboxes_dir())?;
         let lock = File::open(self.inboxes_dir())?;
-        if !lock_within(&lock, LOCK_TIMEOUT) {
-            return Err(io::Error::other("another process has held its lock for 20 seconds"));
-        }
-        Ok(MailLock { _lock: lock })
+        Ok(lock_within(&lock, limit).then_some(MailLock { _lock: lock }))
     }
 
     /// Creates an empty inbox, for other tools that recognize a member by its file.
@@ -69,11 +73,12 @@ impl MailDir {
     }
 
     /// Appends a message in a single write. If another writer left its line unfinished, that line is ended first.
-    pub fn append(&self, member: &str, message: &Message) -> io::Result<()> {
+    /// It waits up to `lock_wait` for another tool that has locked the file.
+    pub fn append(&self, member: &str, message: &Message, lock_wait: Duration) -> io::Result<()> {
         let mut inbox =
             open(&self.inbox_file(member), File::options().read(true).append(true).create(true))?;
-        // The lock is for other tools that lock the file. An append is atomic even without it.
-        lock_within(&inbox, Duration::from_secs(1));
+        // An append is atomic even without the lock.
+        lock_within(&inbox, lock_wait);
         let mut last = [b'\n'];
         if let Some(offset) = inbox.metadata()?.len().checked_sub(1) {
             inbox.read_exact_at(&mut last, offset)?;
@@ -99,7 +104,7 @@ impl MailLock {
 
 /// Whether a name can be used in a file name without escaping.
 pub fn is_plain_file_name(name: &str) -> bool {
-    let needs_escape = |letter: char| letter.is_control() || "/\\%".contains(letter);
+    let needs_escape = |it: char| it.is_control() || "/\\%".contains(it);
     (1..=120).contains(&name.len()) && !name.starts_with('.') && !name.contains(needs_escape)
 }
 
@@ -118,7 +123,7 @@ pub(super) fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<Fil
 fn lock_within(file: &File, limit: Duration) -> bool {
     let deadline = Instant::now() + limit;
     while let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
-        if Instant::now() > deadline {
+        if Instant::now() >= deadline {
             return false;
         }
         std::thread::sleep(Duration::from_micros(fastrand::u64(200..1000)));

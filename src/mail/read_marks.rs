@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{BadLine, InboxCursor, MailDir};
+use super::{BadLine, InboxCursor, MailDir, MailLock};
 use crate::event::Message;
 use crate::store::replace_file;
 
@@ -63,7 +63,11 @@ impl MailDir {
 
     /// Marks messages as read. `read` has the ids for each member.
     pub fn mark_read(&self, read: BTreeMap<String, Vec<String>>) -> io::Result<()> {
-        let _lock = self.lock()?;
+        self.write_marks(read, &self.lock()?)
+    }
+
+    /// Like [`Self::mark_read`], for a caller that holds the lock.
+    pub fn write_marks(&self, read: BTreeMap<String, Vec<String>>, _: &MailLock) -> io::Result<()> {
         let mut marks = self.load_marks();
         if marks.version > VERSION {
             return Err(io::Error::other("a newer version of orchestrate wrote its read marks"));

@@ -127,7 +127,7 @@ impl OpContext {
             journal
                 .record(RunEvent::RunFinished { status: before.status, reason: before.reason })?;
         }
-        journal.flush();
+        journal.final_flush(true).await;
         Ok(has_new_work)
     }
 }

@@ -170,7 +170,7 @@ impl LockedRun<'_> {
         if start.hooks.is_none() {
             process::kill_our_descendants();
         }
-        Ok(self.build_outcome(outcome))
+        Ok(self.build_outcome(outcome).await)
     }
 
     /// The secret values in the environment, in the agents' `env` and in the copied files.
@@ -291,7 +291,7 @@ impl LockedRun<'_> {
         }
     }
 
-    fn build_outcome(&mut self, outcome: Result<()>) -> RunOutcome {
+    async fn build_outcome(&mut self, outcome: Result<()>) -> RunOutcome {
         let mut status = self.journal.status();
         if let Err(error) = outcome {
             // The stored events are valid up to here, as after a kill, so the run can be resumed.
@@ -306,7 +306,7 @@ impl LockedRun<'_> {
                 ..StatusReport::of(self.journal.schedule(), self.journal.dir(), false)
             };
         }
-        self.journal.flush();
+        self.journal.final_flush(true).await;
         let schedule = self.journal.schedule();
         let signal = match schedule.halt() {
             Some(HaltReason::Signal { number }) if status.status == RunStatus::Paused => {

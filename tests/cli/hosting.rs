@@ -294,3 +294,22 @@ fn a_run_that_was_reopened_and_then_killed_gets_attention_and_webhooks() {
     assert_eq!(daemon.post("webhooks/deploy", &json!({})).json["runs"], json!(["r"]));
     daemon.await_end("r", "done");
 }
+
+#[test]
+fn a_held_mail_lock_stalls_no_run_and_the_manifest_is_written_once_it_is_free() {
+    let (project, daemon) = served(WAITS);
+    project.plan(WAITS).run(&[]).expect(3);
+    let lock = crate::talk::lock_mailroom(&project, "r");
+    project.write("plan.toml", &format!("{WAITS}\n[tasks.busy]\nrun = '{AWAIT_GO}'"));
+    let began = std::time::Instant::now();
+    daemon.call("run_start", json!({"id": "r", "plan": "plan.toml", "again": true}));
+    project.await_note("started");
+    // A writer gives up on the lock after 20 seconds.
+    assert!(began.elapsed().as_secs() < 20, "the daemon waited for the lock");
+
+    let manifest = project.repo.join(".orchestrate/runs/r/manifest.yaml");
+    let lists_new_task = || fs::read_to_string(&manifest).unwrap().contains("busy");
+    assert!(!lists_new_task());
+    drop(lock);
+    wait_until("the manifest lists the new task", lists_new_task);
+}

@@ -214,7 +214,7 @@ impl MailWriter<'_> {
 
     pub fn append(&mut self, inbox: &str, message: &Message) -> Result<()> {
         let mail = &self.mailroom.mail;
-        let appended = mail.append(inbox, message);
+        let appended = mail.append(inbox, message, Duration::from_secs(1));
         appended.with_context(|| format!("cannot write {}", mail.inbox_file(inbox).display()))?;
         if let Some((_, store)) = &mut self.unowned_run {
             let inbox = inbox.into();
@@ -259,6 +259,6 @@ async fn restore_files(context: &OpContext, run: &RunDir) -> Result<()> {
         RunOwner::await_exit(run, COLLECT_TIMEOUT).await;
     }
     let _ownership = RunLock::acquire(run)?;
-    Journal::open(&context.project.root, run.clone(), Box::new(NullView))
-        .map(|mut it| it.flush_unowned())
+    Journal::open(&context.project.root, run.clone(), Box::new(NullView))?.final_flush(false).await;
+    Ok(())
 }
