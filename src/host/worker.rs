@@ -57,7 +57,7 @@ impl Project {
         create_private_dir(&home.path)
             .with_context(|| format!("cannot create {}", home.path.display()))?;
         let ownership =
-            RunLock::acquire(&home).map_err(|error| match error.is::<AlreadyRunning>() {
+            RunLock::acquire(&home).await.map_err(|error| match error.is::<AlreadyRunning>() {
                 true => anyhow!(
                     "a worker named {name} is already running on this machine\n\
                  hint: give this one another --name"

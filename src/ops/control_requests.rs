@@ -86,7 +86,7 @@ impl OpContext {
     /// Takes the lock of a run that has no owner, and records the request's events in this process.
     async fn apply_without_owner(&self, dir: RunDir, request: &ControlRequest) -> Result<bool> {
         let (project, by) = (&self.project, self.caller.token());
-        let _ownership = RunLock::acquire(&dir)?;
+        let _ownership = RunLock::acquire(&dir).await?;
         let mut journal = Journal::open(&project.root, dir, Box::new(NullView))?;
         let before = StatusReport::of(journal.schedule(), journal.dir(), false);
         let cancels_run = matches!(request, ControlRequest::Cancel { task: None });

@@ -168,8 +168,7 @@ async fn take_ownership(
     remote: Option<&str>,
 ) -> Result<(RunLock, Option<Rc<GitRemote>>)> {
     dir.create_new().with_context(|| format!("cannot create {}", dir.path.display()))?;
-    let wanted = dir.clone();
-    let ownership = spawn_blocking(move || RunLock::acquire(&wanted)).await??;
+    let ownership = RunLock::acquire(dir).await?;
     let Some(name) = remote else {
         crate::git::force_remove(&dir.remote_name_file())?;
         return Ok((ownership, None));

@@ -102,8 +102,14 @@ impl RunDir {
 }
 
 impl RunLock {
-    /// Takes the run, and ends whatever its last owner left running.
-    pub fn acquire(dir: &RunDir) -> Result<Self> {
+    /// Takes the run, and ends whatever its last owner left running. Both can take seconds, so they happen on
+    /// another thread: this one may host other runs.
+    pub async fn acquire(dir: &RunDir) -> Result<Self> {
+        let dir = dir.clone();
+        tokio::task::spawn_blocking(move || Self::acquire_blocking(&dir)).await?
+    }
+
+    fn acquire_blocking(dir: &RunDir) -> Result<Self> {
         EventStore::ensure_not_newer(dir)?;
         let path = lock_path(dir);
         let lock = File::options().read(true).write(true).create(true).truncate(false).open(&path);
@@ -206,4 +212,20 @@ pub fn short_temp_dir(prefix: &str) -> Result<tempfile::TempDir> {
 
 fn lock_path(dir: &RunDir) -> PathBuf {
     dir.path.join("lock")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn waiting_for_a_run_lock_leaves_the_thread_free() {
+        let data = tempfile::tempdir().unwrap();
+        let dir = RunDir::new(data.path(), &crate::ids::RunId::numbered("r", 1));
+        dir.create_new().unwrap();
+        File::create(lock_path(&dir)).unwrap();
+        let mail_writer = RunOwner::lock_if_unowned(&dir).unwrap();
+        let (lock, ()) = tokio::join!(biased; RunLock::acquire(&dir), async { drop(mail_writer) });
+        lock.unwrap();
+    }
 }

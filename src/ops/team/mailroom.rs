@@ -258,7 +258,7 @@ async fn restore_files(context: &OpContext, run: &RunDir) -> Result<()> {
         }
         RunOwner::await_exit(run, COLLECT_TIMEOUT).await;
     }
-    let _ownership = RunLock::acquire(run)?;
+    let _ownership = RunLock::acquire(run).await?;
     Journal::open(&context.project.root, run.clone(), Box::new(NullView))?.final_flush(false).await;
     Ok(())
 }
