@@ -53,7 +53,10 @@ pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option
     let request =
         json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
     if request.len() >= MAX_REQUEST_BYTES {
-        return Err(OpError::TooLarge.with_message("the message is larger than the limit of 1 MiB"));
+        return Err(OpError::TooLarge.with_message(format!(
+            "the request is larger than the limit of {} MiB",
+            MAX_REQUEST_BYTES >> 20
+        )));
     }
     let response = async {
         let mut stream = UnixStream::connect(path).await.ok()?;
@@ -66,5 +69,17 @@ pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option
     match (response["error"]["code"].as_i64(), response["error"]["message"].as_str()) {
         (Some(code), Some(message)) => Err(OpError::from_code(code).with_message(message)),
         _ => Ok(Some(response["result"].take())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_that_is_too_large_is_told_the_limit() {
+        let params = json!("x".repeat(MAX_REQUEST_BYTES));
+        let error = exchange(Path::new(""), "operate", params).await.unwrap_err();
+        assert_eq!(error.to_string(), "the request is larger than the limit of 8 MiB");
     }
 }
