@@ -16,6 +16,7 @@ use super::op_output::perform_and_print;
 use super::run_flags;
 use super::shared_args::WithJson;
 use crate::ids::TaskId;
+use crate::ipc::InputContext;
 use crate::ops::OpClient;
 use crate::project::{Project, PromptRequest};
 use crate::report::{self, print, print_json, print_stderr};
@@ -23,8 +24,8 @@ use crate::runner::{ResumeOptions, RunOutcome};
 use crate::{mcp, ops, text};
 
 pub async fn execute(command: CliCommand) -> Result<ExitCode> {
-    let project =
-        Project::open(&env::current_dir().context("the current folder cannot be read")?).await?;
+    let folder = env::current_dir().context("the current folder cannot be read").invalid_input()?;
+    let project = Project::open(&folder).await.invalid_input()?;
     let id = TaskId::new;
     let client = || OpClient::for_command(project.clone());
     match command {

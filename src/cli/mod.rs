@@ -16,10 +16,9 @@ use anyhow::Result;
 use clap::Parser;
 
 use args::{Cli, CliCommand};
-use exit_code::{BAD_INPUT, FAILED};
+use exit_code::{FAILED, INTERNAL_FAULT};
 
-use crate::config::Diagnostics;
-use crate::ipc::OpError;
+use crate::ipc::{InputContext, OpError};
 use crate::report::{self, print_stderr};
 use crate::{process, scripted};
 
@@ -36,20 +35,25 @@ pub fn main() -> ExitCode {
         }
         _ => {}
     }
-    let outcome = match Cli::parse().command {
-        CliCommand::Scripted { script } => scripted::serve(script.as_deref()),
+    let outcome = std::panic::catch_unwind(|| match Cli::parse().command {
+        CliCommand::Scripted { script } => Ok(scripted::serve(script.as_deref()).invalid_input()?),
         command => {
             start_logging();
             block_on(dispatch::execute(command))
         }
-    };
-    outcome.unwrap_or_else(|error| {
-        match error.downcast_ref::<Diagnostics>() {
-            Some(diagnostics) => print_stderr(&diagnostics.to_string()),
-            None => print_stderr(&report::format_error(&format!("{error:#}"))),
-        }
-        if OpError::of(&error) == OpError::Conflict { FAILED } else { BAD_INPUT }.into()
-    })
+    });
+    match outcome {
+        Ok(Ok(code)) => code,
+        Ok(Err(error)) => report_error(&error.into()),
+        // The panic has printed its own message.
+        Err(_) => INTERNAL_FAULT.into(),
+    }
+}
+
+fn report_error(error: &OpError) -> ExitCode {
+    let text = error.to_string();
+    print_stderr(&if error.is_diagnostics { text } else { report::format_error(&text) });
+    exit_code::of_error(error.kind).into()
 }
 
 fn block_on(future: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {

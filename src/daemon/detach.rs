@@ -7,9 +7,13 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
+use crate::ipc::OpErrorKind;
+
+/// What this program exits with when it refuses its input.
+pub const BAD_INPUT_EXIT_CODE: u8 = 2;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Starts this program with `arguments`, and writes `input` to its stdin. Returns the first line that it prints, which
@@ -42,8 +46,11 @@ pub async fn spawn(folder: &Path, arguments: &[String], input: &str, log: &Path)
     let mut stderr = String::new();
     errors.seek(std::io::SeekFrom::Start(start))?;
     errors.take(64 << 10).read_to_string(&mut stderr)?;
-    match stderr.trim().trim_start_matches("error: ") {
-        "" => bail!("the background process did not start"),
-        stderr => bail!("{stderr}"),
-    }
+    let was_refused = child.wait().await?.code() == Some(BAD_INPUT_EXIT_CODE.into());
+    let kind = if was_refused { OpErrorKind::Invalid } else { OpErrorKind::Internal };
+    let message = match stderr.trim().trim_start_matches("error: ") {
+        "" => "the background process did not start",
+        stderr => stderr,
+    };
+    Err(kind.with_message(message).into())
 }

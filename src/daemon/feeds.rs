@@ -134,7 +134,7 @@ impl<T: Default + Send + Sync + 'static> FeedsByRun<T> {
             let run = run.clone();
             tokio::spawn(run_on_own_thread(move || async move {
                 tokio::select! {
-                    failure = follow(run, sender.clone()) => failure,
+                    failure = follow(run, sender.clone()) => Ok(failure?),
                     () = sender.closed() => Ok(()),
                 }
             }));
@@ -336,7 +336,7 @@ impl Subscription {
                 let task = task.clone();
                 let is_command = *is_command;
                 let latest = run_on_own_thread(move || async move {
-                    to_raw_json(&json!({"remarks": latest_remarks(&run, &task, is_command)}))
+                    Ok(to_raw_json(&json!({"remarks": latest_remarks(&run, &task, is_command)}))?)
                 })
                 .await?;
                 if last.replace(latest.clone()).is_none_or(|last| last.get() != latest.get()) {
@@ -363,10 +363,10 @@ async fn next_events(
         };
         if is_behind {
             let run = run.clone();
-            return run_on_own_thread(move || async move {
-                to_json_by_seq(open_store(&run)?.page_after(seq, MAX_BATCH_EVENTS)?)
-            })
-            .await;
+            let page = run_on_own_thread(move || async move {
+                Ok(to_json_by_seq(open_store(&run)?.page_after(seq, MAX_BATCH_EVENTS)?)?)
+            });
+            return Ok(page.await?);
         }
         reader.changed().await?;
     }

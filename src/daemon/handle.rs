@@ -16,7 +16,7 @@ use super::start_request::StartRequest;
 use super::tokens::{self, ApiToken, OWNER};
 use crate::cluster::Nats;
 use crate::ids::{AgentName, RunId};
-use crate::ipc::{OpCaller, OpError, TokenRole};
+use crate::ipc::{OpCaller, OpError, OpErrorKind, OpResult, TokenRole};
 use crate::pool::SharedPool;
 use crate::project::Project;
 use crate::store::Ledger;
@@ -78,7 +78,10 @@ impl DaemonHandle {
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.commands.send(command(reply)).await;
-        answer.await.map_err(|_| stopping_error())?
+        answer.await.map_err(|_| match self.commands.is_closed() {
+            true => stopping_error(),
+            false => OpErrorKind::Internal.with_message("the daemon failed while it was answering"),
+        })?
     }
 
     /// The caller that a token belongs to, or `None` if the token is unknown.
@@ -102,8 +105,8 @@ impl DaemonHandle {
         &self,
         kind: &str,
         id: &str,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
+        work: impl Future<Output = OpResult<T>>,
+    ) -> OpResult<T> {
         let request_key = Self::request_key(kind, id);
         let lock = {
             let mut request_locks = self.request_locks.lock().expect("nothing here panics");
@@ -122,6 +125,6 @@ impl DaemonHandle {
     }
 }
 
-pub fn stopping_error() -> anyhow::Error {
-    OpError::Unavailable.with_message("the daemon is stopping")
+pub fn stopping_error() -> OpError {
+    OpErrorKind::Unavailable.with_message("the daemon is stopping")
 }

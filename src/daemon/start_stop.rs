@@ -7,6 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::detach;
 use super::lock::{DaemonAddress, open_lock_if_held};
+use crate::ipc::OpErrorKind;
 use crate::project::Project;
 use crate::store::{await_unlock, create_private_dir, daemon_dir};
 
@@ -33,7 +34,8 @@ impl Project {
         match (wait_for_daemon(self).await, started) {
             (Some(address), started) => Ok((address, started.is_ok())),
             (None, started) => {
-                Err(started.err().unwrap_or_else(|| anyhow::anyhow!("the daemon ended at once")))
+                started?;
+                Err(OpErrorKind::Internal.with_message("the daemon ended at once").into())
             }
         }
     }

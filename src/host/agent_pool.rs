@@ -14,7 +14,7 @@ use crate::agents::{Agent, agent_secrets};
 use crate::daemon::{AgentState, PoolStatus};
 use crate::event::Usage;
 use crate::ids::AgentName;
-use crate::ipc::OpError;
+use crate::ipc::OpErrorKind;
 use crate::pool::{SharedPool, Unavailability};
 use crate::project::Project;
 use crate::text;
@@ -61,9 +61,9 @@ impl DaemonPool {
             self.project.load_agents(self.agents_file.as_deref())?;
             let name = text::one_line(name, 100);
             let names = text::format_list(known.keys(), 20);
-            return Err(OpError::NotFound.with_message(format!(
-                "there is no agent `{name}`\nhint: the agents are {names}"
-            )));
+            return Err(OpErrorKind::NotFound
+                .with_message(format!("there is no agent `{name}`\nhint: the agents are {names}"))
+                .into());
         }
         change(&mut self.shared_pool.borrow_mut(), &agent);
         crate::store::RunDir::notify_daemon(&self.project.data_dir);
@@ -105,7 +105,7 @@ impl DaemonPool {
         let spent = self.spent.borrow().clone().into_iter();
         let elsewhere = spent.filter(|(name, _)| !is_here(name.clone())).collect();
         let problem = self.project.load_agents(self.agents_file.as_deref()).err();
-        let problem = problem.map(|error| secrets.redact(&OpError::plain_message(&error)).into());
+        let problem = problem.map(|error| secrets.redact(&error.plain_text()).into());
         PoolStatus { jobs: shared_pool.jobs, busy: shared_pool.busy(), agents, problem, elsewhere }
     }
 }

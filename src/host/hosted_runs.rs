@@ -20,7 +20,7 @@ use crate::daemon::{
 use crate::dispatcher::ControlRequest;
 use crate::event::{Event, EventRecord, HaltReason, RunStatus, TaskEvent};
 use crate::ids::RunId;
-use crate::ipc::{self, OpCaller, OpError, SocketServer};
+use crate::ipc::{self, OpCaller, OpErrorKind, SocketServer};
 use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::ops::OpContext;
 use crate::pool::SharedPool;
@@ -149,13 +149,15 @@ impl RunHost {
     /// Starts or resumes a run. Returns once it is under way, or has failed to start.
     async fn start(self: Rc<Self>, start: StartRequest, by: Option<String>) -> Result<RunId> {
         if self.shutdown.borrow().is_some() {
-            return Err(stopping_error());
+            return Err(stopping_error().into());
         }
         // The limit applies only to new runs, because a run that is resumed was accepted earlier.
         if matches!(start, StartRequest::Run(_)) && self.open_runs.receiver_count() >= MAX_RUNS {
-            return Err(OpError::TooMany.with_message(format!(
-                "the daemon has {MAX_RUNS} runs going; try again when one has ended"
-            )));
+            return Err(OpErrorKind::TooMany
+                .with_message(format!(
+                    "the daemon has {MAX_RUNS} runs going; try again when one has ended"
+                ))
+                .into());
         }
         let jobs = match (start.jobs(), start.resumed_run()?) {
             (None, Some(run)) => self.host.ledger.jobs_of(&run)?,
@@ -192,7 +194,10 @@ impl RunHost {
             }
             drop(open);
         });
-        outcome.recv().await.unwrap_or_else(|| Err(stopping_error()))
+        // The run's task always answers, unless it panics.
+        let panicked =
+            || OpErrorKind::Internal.with_message("the run failed while it was starting");
+        outcome.recv().await.ok_or_else(panicked)?
     }
 }
 

@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cluster::{Nats, Worker, WorkerSettings};
 use crate::config::xdg_dir;
 use crate::ids::RunId;
+use crate::ipc::InputContext;
 use crate::project::{Project, WORKERS_DIR};
 use crate::runner::{host_name, persistent_node_name, preflight};
 use crate::store::{AlreadyRunning, RunDir, RunLock, create_private_dir};
@@ -77,14 +78,14 @@ impl Project {
             listen_for_calls: |path, store, calls| Ok(ipc::relay(path, store, calls)?.boxed_local()),
             print_status: Box::new(log),
         };
-        let worker = Worker::connect(nats, settings).await?;
+        let worker = Worker::connect(nats, settings).await.invalid_input()?;
         let signals = handle_signals(worker.clone())?;
         log(&format!(
             "Worker {name} offers {offers} at {nats}, with {}.",
             text::count_noun(options.jobs, "seat")
         ));
         let outcome = tokio::select! {
-            outcome = worker.serve() => outcome,
+            outcome = worker.serve() => outcome.invalid_input().map_err(Into::into),
             () = signals => Err(anyhow!("it was ended before its tasks had saved their work")),
         };
         crate::process::kill_our_descendants();

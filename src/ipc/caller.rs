@@ -3,10 +3,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::op_error::OpError;
+use super::op_error::{OpErrorKind, OpResult};
 use crate::dispatcher::TaskIdentity;
 use crate::event::SeatPurpose;
 use crate::ids::{RunId, USER};
@@ -74,7 +73,7 @@ impl OpCaller {
     pub const OWNER: Self = Self::Person { token: None, role: TokenRole::Admin };
 
     /// Fails with `Forbidden` unless the caller has `access`.
-    pub fn require(&self, access: OpAccess) -> Result<()> {
+    pub fn require(&self, access: OpAccess) -> OpResult<()> {
         let reason = match (self, access) {
             (_, OpAccess::Read) => return Ok(()),
             (Self::Person { .. }, OpAccess::Task) => "only a task can do this",
@@ -91,7 +90,7 @@ impl OpCaller {
             }
             _ => "only the author of a running task can do this; you can look",
         };
-        Err(OpError::Forbidden.with_message(reason))
+        Err(OpErrorKind::Forbidden.with_message(reason))
     }
 
     pub fn task_identity(&self) -> Option<&TaskIdentity> {

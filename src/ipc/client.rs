@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::op_error::OpError;
+use super::op_error::{OpErrorKind, OpResult};
 use super::protocol::{ControlParams, IO_TIMEOUT, MAX_REQUEST_BYTES};
 use crate::dispatcher::{ControlRequest, LiveActivity};
 use crate::store::RunOwner;
@@ -24,13 +24,13 @@ pub async fn send_control_request(
     owner: &RunOwner,
     order: &ControlRequest,
     by: Option<&str>,
-) -> Result<Option<Value>> {
+) -> OpResult<Option<Value>> {
     call(owner, "order", json!(ControlParams { order: order.clone(), by: by.map(Into::into) }))
         .await
 }
 
 /// Returns the run's pulse once its beat differs from `known`, or after a while with no change.
-pub async fn pulse(owner: &RunOwner, known: Option<u64>) -> Result<Option<LiveActivity>> {
+pub async fn pulse(owner: &RunOwner, known: Option<u64>) -> OpResult<Option<LiveActivity>> {
     call(owner, "pulse", json!([known])).await
 }
 
@@ -38,22 +38,22 @@ async fn call<T: DeserializeOwned>(
     owner: &RunOwner,
     method: &str,
     params: Value,
-) -> Result<Option<T>> {
+) -> OpResult<Option<T>> {
     let answer = timeout(IO_TIMEOUT, exchange(&owner.socket(), method, params)).await;
     let hint = "hint: it may be stopped (try `fg` in its terminal), and may yet act on this";
     let no_answer = || format!("the run's process, {}, does not answer\n{hint}", owner.pid);
     match answer.ok().with_context(no_answer)? {
-        Err(error) if OpError::of(&error) == OpError::Unavailable => Ok(None),
+        Err(error) if error.kind == OpErrorKind::Unavailable => Ok(None),
         answer => Ok(answer?.map(serde_json::from_value).transpose()?),
     }
 }
 
 /// Sends one request and returns its result. Returns `None` if nobody listens, or if the listener hangs up.
-pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option<Value>> {
+pub async fn exchange(path: &Path, method: &str, params: Value) -> OpResult<Option<Value>> {
     let request =
         json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
     if request.len() >= MAX_REQUEST_BYTES {
-        return Err(OpError::TooLarge.with_message(format!(
+        return Err(OpErrorKind::TooLarge.with_message(format!(
             "the request is larger than the limit of {} MiB",
             MAX_REQUEST_BYTES >> 20
         )));
@@ -67,7 +67,7 @@ pub async fn exchange(path: &Path, method: &str, params: Value) -> Result<Option
     };
     let Some(mut response) = response.await else { return Ok(None) };
     match (response["error"]["code"].as_i64(), response["error"]["message"].as_str()) {
-        (Some(code), Some(message)) => Err(OpError::from_code(code).with_message(message)),
+        (Some(code), Some(message)) => Err(OpErrorKind::from_rpc_code(code).with_message(message)),
         _ => Ok(Some(response["result"].take())),
     }
 }

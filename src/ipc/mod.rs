@@ -14,7 +14,8 @@ mod worker_relay;
 
 pub use caller::{OpAccess, OpCaller, TokenRole};
 pub use client::{exchange, pulse, send_control_request};
-pub use op_error::OpError;
+pub use op_error::{InputContext, OpError, OpErrorKind, OpResult};
+pub(crate) use op_error::{bail_invalid, ensure_valid};
 pub use protocol::OperateParams;
 pub use server::{OpHandler, SocketServer, serve};
 pub use worker_relay::relay;

@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use jsonrpsee::RpcModule;
+use jsonrpsee::types::ErrorObjectOwned;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::caller::{OpAccess, OpCaller};
 use super::listener::listen;
-use super::op_error::OpError;
+use super::op_error::{OpError, OpErrorKind, OpResult};
 use super::protocol::{ControlParams, OperateParams};
 use crate::dispatcher::{DispatcherMessage, LiveActivity};
 use crate::ids::RunId;
@@ -29,7 +30,7 @@ pub struct OpHandler {
     pub perform: Box<dyn Fn(OpCaller, OperateParams) -> OpFuture + Send + Sync>,
 }
 
-type OpFuture = BoxFuture<'static, Result<Value>>;
+type OpFuture = BoxFuture<'static, OpResult<Value>>;
 
 /// What a socket leads to: a run, or the daemon.
 pub struct SocketServer {
@@ -60,9 +61,10 @@ impl SocketServer {
     }
 
     /// The caller for a process that we started but that works for no task.
-    fn onlooker(&self) -> Result<OpCaller> {
-        let refusal =
-            || OpError::Forbidden.with_message("a task cannot use the daemon of its own project");
+    fn onlooker(&self) -> OpResult<OpCaller> {
+        let refusal = || {
+            OpErrorKind::Forbidden.with_message("a task cannot use the daemon of its own project")
+        };
         Ok(OpCaller::Onlooker { run: self.run.clone().ok_or_else(refusal)? })
     }
 }
@@ -78,13 +80,13 @@ pub fn serve(path: &Path, server: SocketServer) -> Result<impl Future<Output = (
     listen(path, move |peer| {
         let mut methods = RpcModule::new(SocketConnection { server: server.clone(), peer });
         methods.register_async_method("order", |params, connection, _| async move {
-            connection.order(params.parse()?).await.map_err(OpError::rpc_error)
+            connection.order(params.parse()?).await.map_err(ErrorObjectOwned::from)
         })?;
         methods.register_async_method("operate", |params, connection, _| async move {
-            connection.operate(params.parse()?).await.map_err(OpError::rpc_error)
+            connection.operate(params.parse()?).await.map_err(ErrorObjectOwned::from)
         })?;
         methods.register_async_method("pulse", |params, connection, _| async move {
-            connection.pulse(params.one()?).await.map_err(OpError::rpc_error)
+            connection.pulse(params.one()?).await.map_err(ErrorObjectOwned::from)
         })?;
         Ok(methods.into())
     })
@@ -92,7 +94,7 @@ pub fn serve(path: &Path, server: SocketServer) -> Result<impl Future<Output = (
 
 impl SocketConnection {
     /// Identifies the connected process. One that descends from a seat counts as that seat's task, never as the person.
-    async fn caller(&self) -> Result<OpCaller> {
+    async fn caller(&self) -> OpResult<OpCaller> {
         match self.peer.map_or(ProcessOrigin::Unknown, process::origin_of) {
             ProcessOrigin::External => Ok(OpCaller::OWNER),
             ProcessOrigin::Unknown => self.server.onlooker(),
@@ -107,19 +109,19 @@ impl SocketConnection {
         }
     }
 
-    async fn order(&self, ControlParams { order, by }: ControlParams) -> Result<Value> {
+    async fn order(&self, ControlParams { order, by }: ControlParams) -> OpResult<Value> {
         self.caller().await?.require(OpAccess::Control)?;
-        self.ask_run(|reply| DispatcherMessage::Control(order, by, reply)).await?
+        Ok(self.ask_run(|reply| DispatcherMessage::Control(order, by, reply)).await??)
     }
 
-    async fn operate(&self, request: OperateParams) -> Result<Value> {
+    async fn operate(&self, request: OperateParams) -> OpResult<Value> {
         if request.is_for_another_project(&self.server.handler.data_dir) {
             return Ok(Value::Null);
         }
         (self.server.handler.perform)(self.caller().await?, request).await
     }
 
-    async fn pulse(&self, known: Option<u64>) -> Result<LiveActivity> {
+    async fn pulse(&self, known: Option<u64>) -> OpResult<LiveActivity> {
         let mut pulse = self.server.pulse.clone();
         let changed = async { pulse.wait_for(|pulse| Some(pulse.revision) != known).await.is_ok() };
         match timeout(PULSE_WAIT_TIMEOUT, changed).await {
@@ -131,13 +133,13 @@ impl SocketConnection {
     async fn ask_run<T>(
         &self,
         request: impl FnOnce(oneshot::Sender<T>) -> DispatcherMessage,
-    ) -> Result<T> {
+    ) -> OpResult<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.server.requests.send(request(reply)).await;
         answer.await.map_err(|_| ending_error())
     }
 }
 
-fn ending_error() -> anyhow::Error {
-    OpError::Unavailable.with_message("the run is ending")
+fn ending_error() -> OpError {
+    OpErrorKind::Unavailable.with_message("the run is ending")
 }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use jsonrpsee::RpcModule;
+use jsonrpsee::types::ErrorObjectOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::listener::listen;
-use super::op_error::OpError;
+use super::op_error::OpErrorKind;
 use super::protocol::OperateParams;
 use crate::cluster::{RemoteOpError, SeatCall};
 use crate::process::{self, ProcessOrigin};
@@ -39,13 +40,13 @@ pub fn relay(
             }
             let no_task = || {
                 Err(RemoteOpError(
-                    OpError::Forbidden as i64,
+                    OpErrorKind::Forbidden.rpc_code().into(),
                     "this process works for no task that can reach its run".into(),
                 ))
             };
             let answer = answer.await.unwrap_or_else(|_| no_task());
             answer.map_err(|RemoteOpError(code, reason)| {
-                OpError::rpc_error(OpError::from_code(code).with_message(reason))
+                ErrorObjectOwned::from(OpErrorKind::from_rpc_code(code).with_message(reason))
             })
         })?;
         Ok(methods.into())

@@ -10,6 +10,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 
 use super::tool_list;
+use crate::ipc::OpErrorKind;
 use crate::ops::OpClient;
 
 struct McpServer(OpClient);
@@ -48,9 +49,12 @@ impl ServerHandler for McpServer {
         let result =
             match context.ct.run_until_cancelled(self.0.perform_named(&call.name, params)).await {
                 Some(Ok(output)) => CallToolResult::structured(output),
-                // The error is a tool result rather than a protocol error, so that the model gets to read it.
+                Some(Err(error)) if error.kind == OpErrorKind::Internal => {
+                    return Err(ErrorData::internal_error(error.plain_text(), None));
+                }
+                // A refusal is a tool result rather than a protocol error, so that the model gets to read it.
                 Some(Err(error)) => {
-                    CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))])
+                    CallToolResult::error(vec![ContentBlock::text(error.plain_text())])
                 }
                 None => CallToolResult::error(vec![ContentBlock::text("the call was cancelled")]),
             };

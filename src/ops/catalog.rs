@@ -4,7 +4,7 @@
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Context;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use schemars::JsonSchema;
@@ -30,7 +30,10 @@ use super::team::{
     SendToTask, StreamAdd, StreamList, StreamPromote,
 };
 use crate::daemon::{ResumeRun, StartRun, run_on_own_thread};
-use crate::ipc::{OpAccess, OpCaller, OpError, OpHandler, OperateParams, TokenRole};
+use crate::ipc::{
+    InputContext, OpAccess, OpCaller, OpErrorKind, OpHandler, OpResult, OperateParams, TokenRole,
+    bail_invalid,
+};
 use crate::text;
 
 macro_rules! catalog {
@@ -103,7 +106,7 @@ pub struct CatalogEntry {
     pub access: OpAccess,
     /// The JSON schema of its parameters, with its description.
     pub schema: LazyLock<Map<String, Value>>,
-    perform: fn(Rc<OpContext>, Value) -> LocalBoxFuture<'static, Result<Value>>,
+    perform: fn(Rc<OpContext>, Value) -> LocalBoxFuture<'static, OpResult<Value>>,
 }
 
 impl CatalogEntry {
@@ -115,7 +118,8 @@ impl CatalogEntry {
             perform: |context, params| {
                 async move {
                     let operation: O = serde_json::from_value(params)
-                        .with_context(|| format!("the parameters of `{}` are wrong", O::NAME))?;
+                        .with_context(|| format!("the parameters of `{}` are wrong", O::NAME))
+                        .invalid_input()?;
                     Ok(serde_json::to_value(operation.perform(&context).await?)?)
                 }
                 .boxed_local()
@@ -125,14 +129,14 @@ impl CatalogEntry {
 
     /// Rejects unknown keys and values of the wrong type. Serde would ignore a misspelt key, and would not name the key
     /// of a wrong value.
-    fn check_params(&self, params: &Value) -> Result<()> {
-        let Some(given) = params.as_object() else { bail!("parameters are given by name") };
+    fn check_params(&self, params: &Value) -> OpResult<()> {
+        let Some(given) = params.as_object() else { bail_invalid!("parameters are given by name") };
         let known = &self.schema["properties"];
         for (key, value) in given {
             let Some(property) = known.get(key) else {
                 let names =
                     text::format_list(known.as_object().into_iter().flat_map(Map::keys), 30);
-                bail!(
+                bail_invalid!(
                     "`{}` has no parameter `{}`\nhint: it has {names}",
                     self.name,
                     text::one_line(key, 100)
@@ -147,7 +151,7 @@ impl CatalogEntry {
                 Some("integer") if !value.is_u64() => "a whole number",
                 _ => continue,
             };
-            bail!("the parameter `{key}` of `{}` must be {wanted}", self.name);
+            bail_invalid!("the parameter `{key}` of `{}` must be {wanted}", self.name);
         }
         Ok(())
     }
@@ -155,16 +159,16 @@ impl CatalogEntry {
 
 impl OpContext {
     /// Performs an operation on this thread, for a process that serves one caller.
-    pub async fn perform<O: Operation>(&self, operation: O) -> Result<O::Output> {
+    pub async fn perform<O: Operation>(&self, operation: O) -> OpResult<O::Output> {
         self.caller.require(O::ACCESS)?;
         operation.perform(self).await
     }
 
     /// Performs an operation by name, for a process that serves many callers. An operation reads files and takes locks,
     /// so it gets a thread of its own. Dropping this future ends it at its next wait.
-    pub async fn perform_named(self, name: &str, params: Value) -> Result<Value> {
+    pub async fn perform_named(self, name: &str, params: Value) -> OpResult<Value> {
         let entry = CATALOG.iter().find(|entry| entry.name == name).ok_or_else(|| {
-            OpError::NotFound
+            OpErrorKind::NotFound
                 .with_message(format!("there is no operation `{}`", text::one_line(name, 100)))
         })?;
         self.caller.require(entry.access)?;
@@ -175,7 +179,7 @@ impl OpContext {
 
     /// Performs an operation that came from another process. An MCP server that has outlasted its task gets read access
     /// only.
-    pub async fn perform_request(mut self, request: OperateParams) -> Result<Value> {
+    pub async fn perform_request(mut self, request: OperateParams) -> OpResult<Value> {
         let mut params = request.params;
         if let Some(task_identity) = self.caller.task_identity() {
             params = task_identity.secrets.redact_json(params);
@@ -227,7 +231,7 @@ impl Operation for ListMethods {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = Value;
 
-    async fn perform(self, _: &OpContext) -> Result<Value> {
+    async fn perform(self, _: &OpContext) -> OpResult<Value> {
         let method = |entry: &CatalogEntry| {
             let may = |role: &TokenRole| {
                 OpCaller::Person { token: None, role: *role }.require(entry.access).is_ok()

@@ -4,14 +4,14 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Context;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::context::OpContext;
 use super::operation::Operation;
 use crate::daemon::{DaemonAddress, STOP_TIMEOUT};
-use crate::ipc::{self, OpCaller, OperateParams};
+use crate::ipc::{self, OpCaller, OpResult, OperateParams, bail_invalid};
 use crate::process;
 use crate::project::Project;
 use crate::store::{RunDir, RunOwner};
@@ -48,14 +48,14 @@ impl OpClient {
     pub async fn perform<O: Operation<Output: DeserializeOwned>>(
         &self,
         operation: O,
-    ) -> Result<O::Output> {
+    ) -> OpResult<O::Output> {
         match self.forward(O::NAME, &json!(operation)).await? {
             Some(output) => Ok(serde_json::from_value(output)?),
             None => self.context.perform(operation).await,
         }
     }
 
-    pub async fn perform_named(&self, name: &str, params: Value) -> Result<Value> {
+    pub async fn perform_named(&self, name: &str, params: Value) -> OpResult<Value> {
         match self.forward(name, &params).await? {
             Some(output) => Ok(output),
             None => self.context.clone().perform_named(name, params).await,
@@ -64,7 +64,7 @@ impl OpClient {
 
     /// Sends the operation to the run that started this process. Returns `None` if there is no such run, or if the
     /// operation does not concern it: a task may test this program in a project of its own.
-    async fn forward(&self, name: &str, params: &Value) -> Result<Option<Value>> {
+    async fn forward(&self, name: &str, params: &Value) -> OpResult<Option<Value>> {
         let Some(path) = &self.run_socket else { return Ok(None) };
         // A mail folder outside `.orchestrate` needs only the rights that this process has, so no run is involved.
         let folder =
@@ -85,7 +85,7 @@ impl OpClient {
         };
         match ipc::exchange(path, "operate", json!(request)).await? {
             Some(output) => Ok(Some(output).filter(|output| !output.is_null())),
-            None => bail!(
+            None => bail_invalid!(
                 "the run that started this process cannot be reached\n\
                  hint: in a sandbox, use the tools of the MCP server `orchestrate`"
             ),
@@ -118,7 +118,7 @@ impl DaemonAddress {
     pub async fn perform<O: Operation<Output: DeserializeOwned>>(
         &self,
         operation: O,
-    ) -> Result<O::Output> {
+    ) -> OpResult<O::Output> {
         let request = json!(OperateParams {
             name: O::NAME.into(),
             params: json!(operation),

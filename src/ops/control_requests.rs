@@ -3,7 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::context::OpContext;
@@ -11,7 +10,7 @@ use crate::daemon::{ResumeRun, StartRequest};
 use crate::dispatcher::{ControlRequest, Journal};
 use crate::event::{RunEvent, RunStatus};
 use crate::ids::RunId;
-use crate::ipc::{self, OpError};
+use crate::ipc::{self, OpErrorKind, OpResult, ensure_valid};
 use crate::report::{NullView, StatusReport, format_warning, print_stderr};
 use crate::schedule::ScheduleCommand;
 use crate::store::{AlreadyRunning, RunDir, RunLock, RunOwner};
@@ -27,16 +26,16 @@ impl OpContext {
         &self,
         dir: &RunDir,
         request: &ControlRequest,
-    ) -> Result<bool> {
+    ) -> OpResult<bool> {
         let by = self.caller.token();
         let deadline = Instant::now() + STOP_TIMEOUT;
         loop {
             let Some(owner) = RunOwner::of(dir).filter(|_| Instant::now() < deadline) else {
-                match self.apply_without_owner(dir.clone(), request).await {
+                match RunLock::acquire(dir).await {
                     Err(error) if error.is::<AlreadyRunning>() && Instant::now() < deadline => {
                         continue;
                     }
-                    outcome => return outcome,
+                    lock => return self.apply_without_owner(dir.clone(), lock?, request).await,
                 }
             };
             if ipc::send_control_request(&owner, request, by).await?.is_some() {
@@ -51,8 +50,12 @@ impl OpContext {
     }
 
     /// Sends a control request that only a live run can answer, and returns the answer.
-    pub async fn send_to_live_run(&self, dir: &RunDir, request: &ControlRequest) -> Result<Value> {
-        let ending = || OpError::Unavailable.with_message("the run is ending");
+    pub async fn send_to_live_run(
+        &self,
+        dir: &RunDir,
+        request: &ControlRequest,
+    ) -> OpResult<Value> {
+        let ending = || OpErrorKind::Unavailable.with_message("the run is ending");
         ipc::send_control_request(&RunOwner::of(dir).ok_or_else(ending)?, request, None)
             .await?
             .ok_or_else(ending)
@@ -60,7 +63,7 @@ impl OpContext {
 
     /// For a run with no owner. If it has more to do and this is the daemon, resumes it and returns `None`. Otherwise
     /// returns the command that would resume it.
-    pub async fn resume_if(&self, has_new_work: bool, dir: &RunDir) -> Result<Option<String>> {
+    pub async fn resume_if(&self, has_new_work: bool, dir: &RunDir) -> OpResult<Option<String>> {
         let deadline = Instant::now() + STOP_TIMEOUT;
         while has_new_work && self.host.is_some() && Instant::now() < deadline {
             if is_running(dir).await {
@@ -69,7 +72,7 @@ impl OpContext {
             let resume = ResumeRun { run: Some(dir.id.to_string()), ..ResumeRun::default() };
             match self.start_in_background(StartRequest::Resume(resume)).await {
                 Ok(_) => return Ok(None),
-                Err(error) if OpError::of(&error) == OpError::Conflict => {}
+                Err(error) if error.kind == OpErrorKind::Conflict => {}
                 // The control request is already recorded, so this failure must not look like its refusal.
                 Err(error) => {
                     print_stderr(&format_warning(&format!(
@@ -83,10 +86,15 @@ impl OpContext {
         Ok(Some(resume_command(&dir.id)))
     }
 
-    /// Takes the lock of a run that has no owner, and records the request's events in this process.
-    async fn apply_without_owner(&self, dir: RunDir, request: &ControlRequest) -> Result<bool> {
+    /// Records the request's events in this process, which has taken the lock of a run that had no owner.
+    async fn apply_without_owner(
+        &self,
+        dir: RunDir,
+        _lock: RunLock,
+        request: &ControlRequest,
+    ) -> OpResult<bool> {
         let (project, by) = (&self.project, self.caller.token());
-        let _ownership = RunLock::acquire(&dir).await?;
+
         let mut journal = Journal::open(&project.root, dir, Box::new(NullView))?;
         let before = StatusReport::of(journal.schedule(), journal.dir(), false);
         let cancels_run = matches!(request, ControlRequest::Cancel { task: None });
@@ -95,7 +103,12 @@ impl OpContext {
         }
         let is_open =
             before.status == RunStatus::Paused || !matches!(request, ControlRequest::Cancel { .. });
-        ensure!(is_open, "run {} has already ended: it is {}", before.id, before.status.name());
+        ensure_valid!(
+            is_open,
+            "run {} has already ended: it is {}",
+            before.id,
+            before.status.name()
+        );
         request.events(journal.schedule())?;
 
         let mut history = Vec::new();

@@ -1,9 +1,8 @@
 //! Subscribes a caller to one of the daemon's live feeds. `server` calls it for its WebSocket clients.
 
-use anyhow::Result;
-
 use super::context::OpContext;
 use crate::daemon::{Subscription, run_on_own_thread};
+use crate::ipc::OpResult;
 
 impl OpContext {
     /// `topic` is `events`, `status`, `transcript` or `changes`.
@@ -13,7 +12,7 @@ impl OpContext {
         run: Option<String>,
         task: Option<String>,
         since: u64,
-    ) -> Result<Subscription> {
+    ) -> OpResult<Subscription> {
         let (context, host) = (self.clone(), self.require_daemon()?.clone());
         run_on_own_thread(move || async move {
             if topic == "changes" {
@@ -23,7 +22,7 @@ impl OpContext {
             match topic {
                 "events" => Ok(host.feeds.subscribe_to_events(run, since)),
                 "status" => Ok(host.feeds.subscribe_to_status(&run)),
-                _ => Subscription::for_transcript(run, task),
+                _ => Ok(Subscription::for_transcript(run, task)?),
             }
         })
         .await

@@ -12,6 +12,7 @@ use crate::agents::{AgentRegistry, WorkerAgents};
 use crate::cluster::Nats;
 use crate::config::ConfigFile;
 use crate::event::RunEvent;
+use crate::ipc::{InputContext, OpResult};
 use crate::plan::LoadedPlan;
 use crate::store::RunDir;
 use crate::{agents, plan};
@@ -34,16 +35,17 @@ impl Project {
         plan_file: &Path,
         agents_file: Option<&Path>,
         vars: &[(String, String)],
-    ) -> Result<LoadedPlan> {
-        plan::load_plan(plan_file, agents_file, vars, &self.root, None)
+    ) -> OpResult<LoadedPlan> {
+        plan::load_plan(plan_file, agents_file, vars, &self.root, None).invalid_input()
     }
 
     /// Loads the agents from `file`, or else those that a plan in the project's root would have.
-    pub fn load_agents(&self, file: Option<&Path>) -> Result<AgentRegistry> {
+    pub fn load_agents(&self, file: Option<&Path>) -> OpResult<AgentRegistry> {
         let file = file
             .map(Path::to_owned)
             .or_else(|| agents::find_agents_file(&self.root.join("plan.toml"), &self.root));
-        agents::load_agents(file.as_deref().map(ConfigFile::read).transpose()?.as_ref())
+        let source = file.as_deref().map(ConfigFile::read).transpose().invalid_input()?;
+        agents::load_agents(source.as_ref()).invalid_input()
     }
 
     /// The agents that a run was last given.
@@ -80,9 +82,9 @@ impl Project {
             Some(file) if is_gone && copy.exists() => {
                 Some(ConfigFile::new(file, ConfigFile::read(&copy)?.text))
             }
-            file => file.as_deref().map(ConfigFile::read).transpose()?,
+            file => file.as_deref().map(ConfigFile::read).transpose().invalid_input()?,
         };
-        agents::load_agents(source.as_ref())
+        Ok(agents::load_agents(source.as_ref()).invalid_input()?)
     }
 }
 

@@ -1,13 +1,13 @@
 //! Finds a project's runs and reads their stored state. It serves `status` and `runs`, and every operation that names a
 //! run or a task.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::Project;
 use crate::event::{Event, EventRecord, RunEvent, RunStatus};
 use crate::ids::{RunId, TaskId};
-use crate::ipc::OpError;
+use crate::ipc::{OpErrorKind, OpResult};
 use crate::report::{RunListing, StatusReport};
 use crate::schedule::{Schedule, TaskEntry};
 use crate::store::{EventStore, RunDir, RunOwner};
@@ -32,7 +32,7 @@ impl Project {
     }
 
     /// Finds the run of that name, or else the latest.
-    pub fn find_run(&self, run: Option<&RunId>) -> Result<RunDir> {
+    pub fn find_run(&self, run: Option<&RunId>) -> OpResult<RunDir> {
         if let Some(dir) = run.map(|id| RunDir::new(&self.data_dir, id))
             && started_at(&dir)?.is_some()
         {
@@ -40,18 +40,18 @@ impl Project {
         }
         let mut runs = self.started_runs();
         match (run, runs.is_empty()) {
-            (_, true) if self.repo.is_err() => self
-                .require_repo()
-                .and(Err(anyhow!("there are no runs")))
-                .context("there are no runs here"),
-            (_, true) if self.is_worker_copy() => Err(OpError::NotFound.with_message(
+            (_, true) if self.repo.is_err() => {
+                let reason = self.repo.as_ref().err().map_or("", String::as_str);
+                Err(OpErrorKind::Invalid.with_message(format!("there are no runs here: {reason}")))
+            }
+            (_, true) if self.is_worker_copy() => Err(OpErrorKind::NotFound.with_message(
                 "this command reads the run's record, which is not on this worker\n\
                  hint: `view`, `capture`, `transcript` and the MCP tools reach the run",
             )),
-            (_, true) => Err(OpError::NotFound.with_message(
+            (_, true) => Err(OpErrorKind::NotFound.with_message(
                 "this repository has no runs\nhint: start one with `orchestrate run plan.toml`",
             )),
-            (Some(id), false) => Err(OpError::NotFound.with_message(format!(
+            (Some(id), false) => Err(OpErrorKind::NotFound.with_message(format!(
                 "there is no run `{id}`\nhint: the runs are {}",
                 text::format_list(runs.iter().rev().map(|(_, dir)| &dir.id), 10)
             ))),
@@ -124,7 +124,7 @@ pub fn load_schedule(dir: &RunDir) -> Result<Schedule> {
     dispatcher::replay(&open_store(dir)?)
 }
 
-pub fn find_task_entry<'a>(schedule: &'a Schedule, task: &str) -> Result<&'a TaskEntry> {
+pub fn find_task_entry<'a>(schedule: &'a Schedule, task: &str) -> OpResult<&'a TaskEntry> {
     let found = crate::dispatcher::find_task(schedule, &TaskId::new(task));
-    found.map_err(|unknown| OpError::NotFound.with_message(unknown.to_string()))
+    found.map_err(|unknown| OpErrorKind::NotFound.with_message(unknown.to_string()))
 }

@@ -6,8 +6,6 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
-use anyhow::Result;
-
 use crate::acp::{TranscriptItem, TranscriptItemKind, TranscriptReader};
 use crate::ids::TaskId;
 use crate::process::Log;

@@ -12,7 +12,7 @@ use crate::cluster::{
 };
 use crate::dispatcher::{RunWorkers, TaskIdentity};
 use crate::ids::short_hash;
-use crate::ipc::{OpCaller, OpError};
+use crate::ipc::{InputContext, OpCaller};
 use crate::ops::OpContext;
 use crate::plan::{LoadedPlan, Plan};
 use crate::project::{Project, StoredWorkers};
@@ -29,7 +29,7 @@ impl DiscoveredWorkers {
     /// Asks which workers are connected. Returns `None` if no NATS server is given.
     pub async fn discover(nats: Option<Nats>) -> Result<Option<Self>> {
         let Some(nats) = nats else { return Ok(None) };
-        let roster = WorkerDiscovery::discover_for_run(&nats).await?;
+        let roster = WorkerDiscovery::discover_for_run(&nats).await.invalid_input()?;
         Ok(Some(Self { offered_to_plan: Some(roster.agents()), roster, nats }))
     }
 }
@@ -98,7 +98,8 @@ pub async fn join_workers(
         format!("run-{}", persistent_node_name(&dir.path.join("node"))?),
         temp.into(),
     )
-    .await?;
+    .await
+    .invalid_input()?;
     let project = project.clone();
     Ok(Some(RunWorkers::new(
         cluster,
@@ -121,7 +122,7 @@ fn operation_handler(project: Project, task_identity: TaskIdentity) -> RemoteOpR
         performing
             .map(|outcome| {
                 outcome.map_err(|error| {
-                    RemoteOpError(OpError::of(&error) as i64, OpError::plain_message(&error))
+                    RemoteOpError(error.kind.rpc_code().into(), error.plain_text())
                 })
             })
             .boxed_local()

@@ -19,7 +19,7 @@ use crate::dispatcher::{
 use crate::event::{Event, HaltReason, RunEvent, RunOrigin, RunStatus};
 use crate::git::{BranchCommit, CheckoutState, Repo};
 use crate::ids::TaskId;
-use crate::ipc::{self, OpCaller, SocketServer};
+use crate::ipc::{self, InputContext, OpCaller, SocketServer};
 use crate::ops::OpContext;
 use crate::plan::{LoadedPlan, TaskParts};
 use crate::pool::{Pool, SharedPool};
@@ -125,7 +125,8 @@ impl LockedRun<'_> {
 
         OptionFuture::from(workers.as_ref().map(|it| it.recover_leases(&mut self.journal)))
             .await
-            .transpose()?;
+            .transpose()
+            .invalid_input()?;
         let secrets = self.secrets().await?;
         let history = self.recover(&start, &secrets).await?;
         let checkout = self.checkout_state().await;
@@ -177,7 +178,7 @@ impl LockedRun<'_> {
     async fn secrets(&self) -> Result<Secrets> {
         let LoadedPlan { plan, agents, .. } = &self.config;
         let copied = self.repo.map(|repo| repo.secrets_in_copied_files(&plan.workspace.copy));
-        let copied = OptionFuture::from(copied).await.transpose()?;
+        let copied = OptionFuture::from(copied).await.transpose().invalid_input()?;
         Ok(agents.secrets().extended_with(copied.unwrap_or_default()))
     }
 
@@ -223,7 +224,7 @@ impl LockedRun<'_> {
         journal.flush();
         if let Some(remote) = &self.remote {
             remote.set_secrets(secrets.clone()).await;
-            remote.push_all().await?;
+            remote.push_all().await.invalid_input()?;
         }
         Ok(history)
     }

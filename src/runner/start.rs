@@ -16,6 +16,7 @@ use crate::dispatcher::Journal;
 use crate::event::{Event, GitOrigin, RunEvent, RunOrigin, RunStatus};
 use crate::git::Repo;
 use crate::ids::{Oid, RunId};
+use crate::ipc::InputContext;
 use crate::plan::{LoadedPlan, Plan};
 use crate::project::{Project, first_record, load_status, stored_workers};
 use crate::report::RunView;
@@ -158,7 +159,9 @@ async fn load_config(
     let plan = options.plan_file.clone();
     let agents = options.agents_file.clone();
     let vars = options.vars.clone();
-    spawn_blocking(move || plan::load_plan(&plan, agents.as_deref(), &vars, &root, offered)).await?
+    let loading =
+        spawn_blocking(move || plan::load_plan(&plan, agents.as_deref(), &vars, &root, offered));
+    Ok(loading.await?.invalid_input()?)
 }
 
 /// Creates and locks the run's folder, and fetches the run from `remote` if one is named.
@@ -175,6 +178,7 @@ async fn take_ownership(
     };
     let remote = GitRemote::fetch(project.require_repo()?, name, dir)
         .await
+        .invalid_input()
         .inspect_err(|_| dir.discard_if_unstarted())?;
     replace_file(&dir.remote_name_file(), name.as_bytes())?;
     Ok((ownership, Some(Rc::new(remote))))
@@ -301,7 +305,7 @@ async fn origin_of_new_run(
         (Some(git), _) => git.base.clone(),
         (None, Some(tip)) => base_of_branch(repo, run, tip, &source_commit).await?,
         (None, None) if options.include_dirty => {
-            repo.commit_uncommitted(&source_commit, &plan.workspace.copy).await?
+            repo.commit_uncommitted(&source_commit, &plan.workspace.copy).await.invalid_input()?
         }
         (None, None) => source_commit.clone(),
     };

@@ -1,6 +1,7 @@
 //! The middleware that the router runs on every request. It checks the origin, authenticates the
 //! caller by token or webhook signature, applies the request limits and sets the security headers.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -8,6 +9,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
 
 use super::error::HttpError;
 use super::headers::{header_text, request_token};
@@ -26,7 +28,14 @@ pub async fn middleware(
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = authorize(&state, request, next).await.into_response();
+    let handling = AssertUnwindSafe(authorize(&state, request, next)).catch_unwind();
+    let panicked = |_| {
+        Err(HttpError::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the daemon failed while it was answering",
+        ))
+    };
+    let mut response = handling.await.unwrap_or_else(panicked).into_response();
     // Axum rejects a bad path or upgrade in plain text. Turn that into our JSON error.
     let is_plain = header_text(response.headers(), header::CONTENT_TYPE)
         .is_some_and(|it| it.starts_with("text/plain"));

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use jsonrpsee::types::ErrorObjectOwned;
 use serde_json::json;
 
-use crate::ipc::OpError;
+use crate::ipc::{OpError, OpErrorKind};
 
 #[derive(Debug)]
 pub struct HttpError {
@@ -19,6 +19,13 @@ impl HttpError {
         Self { status, reason: reason.into() }
     }
 
+    pub fn rpc_code(&self) -> i32 {
+        match self.status {
+            StatusCode::INTERNAL_SERVER_ERROR => OpErrorKind::Internal.rpc_code(),
+            status => status.as_u16().into(),
+        }
+    }
+
     pub fn too_many_requests(reason: &str) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, reason)
     }
@@ -28,11 +35,16 @@ impl HttpError {
     }
 }
 
+impl From<OpError> for HttpError {
+    fn from(error: OpError) -> Self {
+        let status = StatusCode::from_u16(error.kind as u16).expect("each kind is an HTTP status");
+        Self::new(status, &error.plain_text())
+    }
+}
+
 impl From<anyhow::Error> for HttpError {
     fn from(error: anyhow::Error) -> Self {
-        let status =
-            StatusCode::from_u16(OpError::of(&error) as u16).unwrap_or(StatusCode::BAD_REQUEST);
-        Self::new(status, &OpError::plain_message(&error))
+        OpError::from(error).into()
     }
 }
 
@@ -51,7 +63,7 @@ impl IntoResponse for HttpError {
 }
 
 impl From<HttpError> for ErrorObjectOwned {
-    fn from(HttpError { status, reason }: HttpError) -> Self {
-        Self::owned(status.as_u16().into(), reason, None::<()>)
+    fn from(error: HttpError) -> Self {
+        Self::owned(error.rpc_code(), error.reason, None::<()>)
     }
 }

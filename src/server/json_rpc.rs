@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 
 use super::error::HttpError;
 use super::state::ServerState;
+use crate::ipc::InputContext;
 use crate::ops::{CATALOG, OpContext};
 
 const MAX_BATCH_CALLS: usize = 100;
@@ -103,14 +104,11 @@ async fn subscribe(
             .map_err(|_| HttpError::too_many_requests("too many subscriptions are open"))?;
         let requested =
             serde_json::from_value::<Option<SubscriptionParams>>(named_params(&params)?)
-                .map_err(|error| HttpError::from(anyhow::Error::from(error)))?;
+                .invalid_input()?;
         let SubscriptionParams { run, task, since } = requested.unwrap_or_default();
-        Ok::<_, ErrorObjectOwned>((
-            permit,
-            context.subscribe(topic, run, task, since).await.map_err(HttpError::from)?,
-        ))
+        Ok::<_, ErrorObjectOwned>((permit, context.subscribe(topic, run, task, since).await?))
     };
-    let (_place, mut subscription) = match opening.await {
+    let (_permit, mut subscription) = match opening.await {
         Ok(opened) => opened,
         Err(error) => {
             pending.reject(error).await;
@@ -129,7 +127,7 @@ async fn subscribe(
     }
 }
 
-/// Answers one request, or a batch. `charge` is called for each call beyond the first.
+/// Answers one request, or a batch. `count_request` is called for each call beyond the first.
 pub async fn handle_request(
     methods: &Methods,
     text: &str,
@@ -195,7 +193,7 @@ async fn call(
 pub fn rejection_response(request: &str, error: &HttpError) -> String {
     let id =
         serde_json::from_str::<Value>(request).ok().and_then(|request| request.get("id").cloned());
-    error_response(id, error.status.as_u16().into(), &error.reason)
+    error_response(id, error.rpc_code(), &error.reason)
 }
 
 fn error_response(id: Option<Value>, code: i32, message: &str) -> String {
@@ -222,7 +220,7 @@ pub async fn post(
     }
 }
 
-/// Chooses the HTTP status. A call that was understood and allowed gets 200, even if it then failed.
+/// Chooses the HTTP status. A call that was understood and allowed gets 200, even if it was then refused.
 fn http_status(response: &str) -> StatusCode {
     #[derive(Deserialize)]
     struct ErrorResponse {
@@ -230,6 +228,7 @@ fn http_status(response: &str) -> StatusCode {
     }
     match serde_json::from_str::<ErrorResponse>(response).map(|response| response.error.code()) {
         Ok(-32700 | -32600) => StatusCode::BAD_REQUEST,
+        Ok(-32603) => StatusCode::INTERNAL_SERVER_ERROR,
         Ok(403) => StatusCode::FORBIDDEN,
         Ok(413) => StatusCode::PAYLOAD_TOO_LARGE,
         Ok(429) => StatusCode::TOO_MANY_REQUESTS,

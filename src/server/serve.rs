@@ -14,6 +14,7 @@ use super::state::ServerState;
 use crate::cluster::{Nats, WorkerDiscovery};
 use crate::daemon::DaemonAddress;
 use crate::host::RunHost;
+use crate::ipc::InputContext;
 use crate::project::Project;
 use crate::runner::RunLimits;
 use crate::store::short_temp_dir;
@@ -40,16 +41,17 @@ pub async fn serve(
     let token = project.daemon_token()?;
     let webhook_secret = match &settings.webhook_secret_file {
         Some(file) => std::fs::read_to_string(file)
-            .with_context(|| format!("cannot read {}", file.display()))?
+            .with_context(|| format!("cannot read {}", file.display()))
+            .invalid_input()?
             .trim()
             .into(),
         None => token.clone(),
     };
     ensure!(!webhook_secret.is_empty(), "the webhook secret is empty");
     if let Some(nats) = &settings.nats {
-        WorkerDiscovery::discover(nats).await?;
+        WorkerDiscovery::discover(nats).await.invalid_input()?;
     }
-    let listener = bind(&settings, lock.previous_address.as_ref())?;
+    let listener = bind(&settings, lock.previous_address.as_ref()).invalid_input()?;
     let local = listener.local_addr()?;
     let temp = short_temp_dir("orchestrate-daemon-")?;
     let reachable = if local.ip().is_unspecified() {

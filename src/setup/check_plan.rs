@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::cluster::Nats;
+use crate::ipc::InputContext;
 use crate::plan;
 use crate::plan::LoadedPlan;
 use crate::project::Project;
@@ -21,7 +22,8 @@ impl Project {
     ) -> Result<(LoadedPlan, Vec<String>)> {
         let offered =
             DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.roster.agents());
-        let config = plan::load_plan(plan_file, agents_file, vars, &self.root, offered.clone())?;
+        let config = plan::load_plan(plan_file, agents_file, vars, &self.root, offered.clone())
+            .invalid_input()?;
         let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
             Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
             None => None,

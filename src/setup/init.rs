@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::ipc::InputContext;
 use crate::project::{Project, toml_string};
 use crate::{agents, text};
 
@@ -67,7 +68,8 @@ impl Project {
                 }
                 written => written
                     .map(|()| format!("Wrote {name}."))
-                    .with_context(|| format!("cannot write {name}"))?,
+                    .with_context(|| format!("cannot write {name}"))
+                    .invalid_input()?,
             });
         }
         Ok(lines)

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::agents::{Agent, AgentRegistry};
 use crate::checks::{Baselines, Checker};
 use crate::ids::{AgentName, RunId};
+use crate::ipc::InputContext;
 use crate::job_channel::StopSignal;
 use crate::plan::{Plan, WriteScope};
 use crate::pool::Pool;
@@ -182,7 +183,7 @@ async fn prepare(
 
 async fn run(launch: LaunchSpec) -> Result<SandboxTrial> {
     let (mut child, stdout, stderr) =
-        launch.spawn_without_input().context("cannot start the command")?;
+        launch.spawn_without_input().context("cannot start the command").invalid_input()?;
     let (status, output, errors) = tokio::join!(
         child.wait(),
         forward_output(stdout, tokio::io::stdout()),

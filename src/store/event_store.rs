@@ -306,22 +306,12 @@ fn ensure_readable(path: &Path, version: u32) -> Result<(), NewerFormat> {
     if version <= VERSION { Ok(()) } else { Err(NewerFormat { path: path.into(), version }) }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{path} was written by a newer version of orchestrate (format {version}; this one reads {VERSION})\n\
+     hint: upgrade orchestrate; the run has been left untouched"
+)]
 struct NewerFormat {
     path: PathBuf,
     version: u32,
 }
-
-impl std::fmt::Display for NewerFormat {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (path, version) = (self.path.display(), self.version);
-        writeln!(
-            out,
-            "{path} was written by a newer version of orchestrate (format \
-             {version}; this one reads {VERSION})"
-        )?;
-        write!(out, "hint: upgrade orchestrate; the run has been left untouched")
-    }
-}
-
-impl std::error::Error for NewerFormat {}

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::{EventStore, RunDir};
@@ -65,16 +65,9 @@ impl RunOwner {
 }
 
 /// The error for a run that has an owner already.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct AlreadyRunning(String);
-
-impl std::fmt::Display for AlreadyRunning {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt(out)
-    }
-}
-
-impl std::error::Error for AlreadyRunning {}
 
 /// Returns when nobody holds the lock on this file, or after `limit`.
 pub async fn await_unlock(path: PathBuf, limit: Duration) {
@@ -207,7 +200,7 @@ pub fn short_temp_dir(prefix: &str) -> Result<tempfile::TempDir> {
     let is_short = default.canonicalize().is_ok_and(|default| default.as_os_str().len() < 50);
     let temp =
         make(if is_short { &default } else { Path::new("/tmp") }).or_else(|_| make(&default));
-    temp.context("cannot create a temp folder\nhint: check TMPDIR")
+    temp.map_err(|error| anyhow!("cannot create a temp folder: {error}\nhint: check TMPDIR"))
 }
 
 fn lock_path(dir: &RunDir) -> PathBuf {

@@ -372,3 +372,47 @@ fn the_queue_tells_people_apart_by_their_tokens() {
     assert_eq!(alice.call("queue_claim", json!({"id": "q1"}))["owner_by"], "alice");
     assert_contains(&bob.rpc("queue_claim", json!({"id": "q1"})).json["error"], "claimed by alice");
 }
+
+#[test]
+fn a_damaged_store_is_an_internal_fault_and_bad_input_is_not() {
+    let (project, daemon) = served(WAITS);
+    project.plan(WAITS).run(&[]).expect(3);
+    project.write(".git/orchestrate/runs/r/events.db", &"not a database".repeat(100));
+    for command in ["status r", "resume r", "diff r", "approve r a", "mail check --run r"] {
+        project.typed(command).expect(70).says("events.db");
+    }
+    project.run(&[]).expect(70);
+    // This one crosses the daemon's socket.
+    project.typed("run plan.toml --id r --detach").expect(70).says("events.db");
+    assert_eq!(daemon.get("runs/r").status, 500);
+    let reply = daemon.rpc("status", json!({"run": "r"}));
+    assert_eq!((reply.status, &reply.json["error"]["code"]), (500, &json!(-32603)));
+
+    project.typed("status other").expect(2);
+    project.typed("run missing.toml").expect(2).says("cannot read");
+    project.typed("run ../plan.toml --id other --remote nowhere").expect(2).says("cannot fetch");
+    project.typed("mail init --dir README.md/room --members a").expect(2);
+    assert_eq!(daemon.get("runs/other").status, 404);
+    assert_eq!(daemon.post("runs", &json!({"plan": "missing.toml"})).status, 400);
+    assert_eq!(daemon.rpc("view", json!({"which": "odd"})).json["error"]["code"], 400);
+}
+
+#[test]
+fn a_damaged_ledger_or_an_unwritable_state_folder_is_an_internal_fault() {
+    let project = Project::new();
+    project.write(".git/orchestrate/daemon/ledger.db", &"not a database".repeat(100));
+    for command in ["token list", "serve", "daemon start"] {
+        project.typed(command).expect(70).says("ledger.db");
+    }
+    project.write(".git/orchestrate/runs", "a file where a folder belongs");
+    project.plan(WAITS).run(&[]).expect(70).says("cannot create");
+}
+
+#[test]
+fn a_port_that_is_in_use_is_bad_input() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    for command in ["serve", "daemon start"] {
+        Project::new().typed(&format!("{command} --port {port}")).expect(2).says("cannot listen");
+    }
+}

@@ -41,12 +41,16 @@ impl Client {
     }
 
     fn request(&mut self, method: &str, params: Value) -> Value {
+        self.exchange(method, params)["result"].take()
+    }
+
+    fn exchange(&mut self, method: &str, params: Value) -> Value {
         self.requests += 1;
         self.write(json!({"id": self.requests, "method": method, "params": params}));
         loop {
             let response = self.responses.recv_timeout(Duration::from_secs(120)).unwrap();
             if response["id"] == self.requests {
-                return response["result"].clone();
+                return response;
             }
         }
     }
@@ -161,4 +165,15 @@ fn a_sessions_server_is_bound_to_its_task_and_costs_little() {
     assert_eq!(column(&project.reply("chat history")["messages"], "from"), ["a"]);
     let server = &project.calls("a", "session/new")[0]["mcpServers"][0];
     assert_eq!([&server["name"], &server["args"][0]], ["orchestrate", "mcp"]);
+}
+
+#[test]
+fn an_internal_fault_is_a_protocol_error_and_a_refusal_is_a_tool_result() {
+    let project = Project::new();
+    project.write(".git/orchestrate/runs/r/events.db", &"not a database".repeat(100));
+    let mut client = Client::start(&project);
+    let call = json!({"name": "status", "arguments": {"run": "r"}});
+    assert_eq!(client.exchange("tools/call", call)["error"]["code"], -32603);
+    assert_eq!(client.call("status", json!({"run": "other"}))["isError"], true);
+    client.close();
 }

@@ -17,6 +17,7 @@ use crate::cli::shared_args::parse_duration;
 use crate::cluster::Nats;
 use crate::config::absolute_path;
 use crate::daemon::{DaemonAddress, ServiceManager};
+use crate::ipc::InputContext;
 use crate::ops::{ListAgents, OpClient, WhoAmI};
 use crate::project::Project;
 use crate::report::{print, print_json, print_stderr};
@@ -113,7 +114,9 @@ impl ServeFlags {
         self.check_listen_address()?;
         // That process may not start until the next login, when nobody would see it fail. So check its files now.
         for file in [&self.webhook_secret_file, &self.agents].into_iter().flatten() {
-            File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+            File::open(file)
+                .with_context(|| format!("cannot read {}", file.display()))
+                .invalid_input()?;
         }
         let file = |flag, path: &Option<PathBuf>| {
             path.as_ref().map(|path| format!("--{flag}={}", path.display()))
@@ -268,7 +271,7 @@ pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> R
             if print_only {
                 print_either(json!(entry), entry.contents.trim_end().into());
             } else {
-                entry.install()?;
+                entry.install().invalid_input()?;
                 print_either(
                     json!(entry),
                     format!(
@@ -282,7 +285,7 @@ pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> R
         DaemonCommand::Uninstall { print: print_only, format } => {
             let entry = project.autostart(format.unwrap_or(ServiceManager::NATIVE), &[])?;
             let file = entry.file.display();
-            let is_removed = !print_only && entry.uninstall()?;
+            let is_removed = !print_only && entry.uninstall().invalid_input()?;
             let message = match is_removed {
                 true => format!("Removed {file}.\nTo stop the daemon now: {}", entry.stop),
                 false if print_only => file.to_string(),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cli::run_flags::RunFlags;
 use crate::config::ConfigFile;
 use crate::git::Repo;
+use crate::ipc::InputContext;
 use crate::project::Project;
 use crate::report::print_stderr;
 use crate::runner::RunOptions;
@@ -28,9 +29,34 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) ->
     let real_agent = agent.filter(|&agent| agent != "scripted");
     // Check the agent first, so that a mistake leaves no folder behind.
     if let Some(agent) = real_agent {
-        let users_file = agents::user_agents_file().as_deref().map(ConfigFile::read).transpose()?;
+        let users_file = agents::user_agents_file()
+            .as_deref()
+            .map(ConfigFile::read)
+            .transpose()
+            .invalid_input()?;
         setup::usable_agent(&agents::load_agents(users_file.as_ref())?, agent)?;
     }
+    let dir = write_project(dir, real_agent).invalid_input()?;
+    Repo::create(&dir, "Start the project\n").await?;
+
+    let folder = text::printable(&text::shell_quote(&dir.to_string_lossy()));
+    print_stderr(&format!("Building a login module in {folder}"));
+    if real_agent.is_none() {
+        print_stderr(
+            "The agent replays a script and calls no model. \
+             The checks, commits and handoffs are real.",
+        );
+    }
+    print_stderr("");
+    let options = RunOptions { plan_file: dir.join("plan.toml"), ..RunOptions::default() };
+    let ended = Project::open(&dir).await?.run(&options, flags.limits(), flags.view()).await?;
+    let code = flags.finish_run(&ended);
+    print_stderr(&format!("\nThose commands work after: cd {folder}"));
+    Ok(code)
+}
+
+/// Writes the example into `dir`, or else into a new temp folder. Returns the folder.
+fn write_project(dir: Option<PathBuf>, real_agent: Option<&str>) -> Result<PathBuf> {
     let dir = match dir {
         Some(dir) => dir,
         None => tempfile::Builder::new().prefix("login-demo-").tempdir()?.keep(),
@@ -51,20 +77,5 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) ->
             None => fs::write(dir.join(name), contents)?,
         }
     }
-    Repo::create(&dir, "Start the project\n").await?;
-
-    let folder = text::printable(&text::shell_quote(&dir.to_string_lossy()));
-    print_stderr(&format!("Building a login module in {folder}"));
-    if real_agent.is_none() {
-        print_stderr(
-            "The agent replays a script and calls no model. \
-             The checks, commits and handoffs are real.",
-        );
-    }
-    print_stderr("");
-    let options = RunOptions { plan_file: dir.join("plan.toml"), ..RunOptions::default() };
-    let ended = Project::open(&dir).await?.run(&options, flags.limits(), flags.view()).await?;
-    let code = flags.finish_run(&ended);
-    print_stderr(&format!("\nThose commands work after: cd {folder}"));
-    Ok(code)
+    Ok(dir)
 }

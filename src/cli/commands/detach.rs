@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::daemon::ensure_caller_is_not_task;
 use crate::event::{Event, EventRecord, RunEvent};
+use crate::ipc::{InputContext, OpError, OpErrorKind};
 use crate::ops::{OpClient, StartRequest, StartRun};
 use crate::project::Project;
 use crate::report::{RunView, print, print_json, print_stderr};
@@ -18,7 +19,7 @@ use crate::text;
 pub async fn run_in_daemon(client: &OpClient, mut run: StartRun, json: bool) -> Result<ExitCode> {
     ensure_caller_is_not_task(client).await?;
     for file in [&mut run.plan, &mut run.agents_file].into_iter().flatten() {
-        *file = std::path::absolute(&file)?;
+        *file = std::path::absolute(&file).invalid_input()?;
     }
     let project = &client.context.project;
     // A mistake in the plan should not leave a daemon behind.
@@ -39,7 +40,11 @@ pub async fn run_in_daemon(client: &OpClient, mut run: StartRun, json: bool) -> 
              and `orchestrate daemon stop` ends it.",
         );
     }
-    let accepted = address.perform(run).await.map_err(|error| anyhow::anyhow!("{error:#}"))?;
+    let accepted = address.perform(run).await.map_err(|error| match error.kind {
+        // A run that is already going exits as it does without `--detach`.
+        OpErrorKind::Conflict => OpError { kind: OpErrorKind::Invalid, ..error },
+        _ => error,
+    })?;
     let id = text::shell_quote(&accepted.id);
     match json {
         true => print_json(&accepted),
@@ -64,7 +69,7 @@ pub async fn run_detached(project: &Project) -> Result<()> {
             }
         }
     }
-    let start: StartRequest = serde_json::from_reader(std::io::stdin())?;
+    let start: StartRequest = serde_json::from_reader(std::io::stdin()).invalid_input()?;
     rustix::process::setsid()?;
     let limits =
         RunLimits { jobs: start.jobs().unwrap_or(RunLimits::DEFAULT.jobs), ..RunLimits::DEFAULT };

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::cli::run_flags::finish_run;
+use crate::ipc::InputContext;
 use crate::project::{Project, PromptRequest};
 use crate::report::{TerminalView, print};
 use crate::runner::RunLimits;
@@ -38,7 +39,8 @@ pub async fn execute(
         // The plan cost agent time, so print it if the file cannot be written.
         write_new(output, &plan)
             .inspect_err(|_| print(&plan))
-            .with_context(|| format!("cannot write {output_name}"))?;
+            .with_context(|| format!("cannot write {output_name}"))
+            .invalid_input()?;
         print(&format!("Wrote {output_name}. Read it, then: orchestrate run {output_name}"));
     }
     Ok(ExitCode::SUCCESS)

@@ -12,6 +12,7 @@ use crate::cli::exit_code::FAILED;
 use crate::cli::op_output::{chat_line, perform_and_print, print_result};
 use crate::cli::shared_args::{Subcommands, WithJson};
 use crate::event::MAX_MESSAGE_BYTES;
+use crate::ipc::InputContext;
 use crate::ops::{DeliveryState, MailScope, OpClient, *};
 use crate::report::{print, print_json};
 
@@ -109,7 +110,8 @@ pub async fn execute(client: &OpClient, command: TeamCommand) -> Result<ExitCode
                 let emit = |message: &_| {
                     if json { print_json(message) } else { print(&chat_line(message)) }
                 };
-                client.context.watch_chat(&scope, emit).await.map(|()| ExitCode::SUCCESS)
+                client.context.watch_chat(&scope, emit).await?;
+                Ok(ExitCode::SUCCESS)
             }
         },
         TeamCommand::Stream(WithJson { inner, json }) => match inner.command {
@@ -147,6 +149,6 @@ pub async fn execute(client: &OpClient, command: TeamCommand) -> Result<ExitCode
 fn read_stdin() -> Result<String> {
     let mut body = Vec::new();
     let mut bounded = std::io::stdin().take(MAX_MESSAGE_BYTES as u64 + 1);
-    bounded.read_to_end(&mut body).context("cannot read the body from stdin")?;
+    bounded.read_to_end(&mut body).context("cannot read the body from stdin").invalid_input()?;
     Ok(String::from_utf8_lossy(&body).into())
 }

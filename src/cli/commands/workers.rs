@@ -14,6 +14,7 @@ use crate::cli::exit_code::FAILED;
 use crate::cli::shared_args::parse_duration;
 use crate::cluster::{Nats, WorkerDiscovery};
 use crate::host::{WorkerOptions, check_worker_name};
+use crate::ipc::InputContext;
 use crate::ops::{DrainWorker, WorkerList, WorkerState};
 use crate::project::Project;
 use crate::report::{DIM, format_warning, paint, print, print_json, print_stderr, table};
@@ -104,7 +105,7 @@ pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> R
     let Some(nats) = subcommand_nats.or(nats.if_given()) else {
         bail!("workers are found through NATS\nhint: give --nats URL")
     };
-    let mut directory = WorkerDiscovery::discover(&nats).await?;
+    let mut directory = WorkerDiscovery::discover(&nats).await.invalid_input()?;
     let WorkerList { workers, warnings } = WorkerList::of(&directory);
     warnings.iter().for_each(|problem| print_stderr(&format_warning(problem)));
     match to_drain {
@@ -129,7 +130,7 @@ pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> R
 }
 
 pub async fn pair(PairArgs { name, name_flag, timeout, json, nats }: PairArgs) -> Result<ExitCode> {
-    let mut directory = WorkerDiscovery::discover(&nats).await?;
+    let mut directory = WorkerDiscovery::discover(&nats).await.invalid_input()?;
     let find_worker = |directory: &WorkerDiscovery, name: &str| {
         directory.workers.values().find(|worker| worker.name == name).map(WorkerState::of)
     };

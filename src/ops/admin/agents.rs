@@ -1,12 +1,11 @@
 //! The `agents`, `agent_drain` and `agent_restart` operations: the state of the daemon's agents, and taking one out of
 //! service and back.
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::{HostCommand, PoolStatus};
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::pool::SharedPool;
@@ -20,8 +19,8 @@ impl Operation for ListAgents {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = PoolStatus;
 
-    async fn perform(self, context: &OpContext) -> Result<PoolStatus> {
-        context.require_daemon()?.call(|reply| HostCommand::ListAgents { reply }).await
+    async fn perform(self, context: &OpContext) -> OpResult<PoolStatus> {
+        Ok(context.require_daemon()?.call(|reply| HostCommand::ListAgents { reply }).await?)
     }
 }
 
@@ -36,15 +35,15 @@ impl Operation for DrainAgent {
     const ACCESS: OpAccess = OpAccess::Admin;
     type Output = PoolStatus;
 
-    async fn perform(self, context: &OpContext) -> Result<PoolStatus> {
-        context
+    async fn perform(self, context: &OpContext) -> OpResult<PoolStatus> {
+        Ok(context
             .require_daemon()?
             .call(|reply| HostCommand::ChangeAgent {
                 name: self.name,
                 change: SharedPool::drain,
                 reply,
             })
-            .await
+            .await?)
     }
 }
 
@@ -59,14 +58,14 @@ impl Operation for RestartAgent {
     const ACCESS: OpAccess = OpAccess::Admin;
     type Output = PoolStatus;
 
-    async fn perform(self, context: &OpContext) -> Result<PoolStatus> {
-        context
+    async fn perform(self, context: &OpContext) -> OpResult<PoolStatus> {
+        Ok(context
             .require_daemon()?
             .call(|reply| HostCommand::ChangeAgent {
                 name: self.name,
                 change: SharedPool::restart,
                 reply,
             })
-            .await
+            .await?)
     }
 }

@@ -1,12 +1,11 @@
 //! `token create`, `token list` and `token revoke`: who may use the daemon.
 
-use anyhow::{Result, ensure};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::tokens::{ApiToken, OWNER, WEBHOOK, generate, hash};
-use crate::ipc::{OpAccess, OpError, TokenRole};
+use crate::ipc::{OpAccess, OpErrorKind, OpResult, TokenRole, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::store::Ledger;
@@ -32,9 +31,9 @@ impl Operation for TokenCreate {
     const ACCESS: OpAccess = OpAccess::Admin;
     type Output = ApiToken;
 
-    async fn perform(self, context: &OpContext) -> Result<ApiToken> {
+    async fn perform(self, context: &OpContext) -> OpResult<ApiToken> {
         let name = &self.name;
-        ensure!(
+        ensure_valid!(
             crate::mail::is_plain_file_name(name) && name.trim() == name,
             "a token's name has 1 to 120 bytes, no / \\ or %, and no dot first"
         );
@@ -43,7 +42,7 @@ impl Operation for TokenCreate {
         if [OWNER, WEBHOOK].contains(&name.as_str())
             || !ledger.add_token(name, &hash(&token), self.role.name())?
         {
-            return Err(OpError::Invalid.with_message(format!(
+            return Err(OpErrorKind::Invalid.with_message(format!(
                 "the name `{name}` is taken\nhint: choose another, or revoke that token first"
             )));
         }
@@ -66,7 +65,7 @@ impl Operation for TokenList {
     const ACCESS: OpAccess = OpAccess::Admin;
     type Output = TokenListing;
 
-    async fn perform(self, context: &OpContext) -> Result<TokenListing> {
+    async fn perform(self, context: &OpContext) -> OpResult<TokenListing> {
         let rows = Ledger::open_existing(&context.project.data_dir)?
             .map(|ledger| ledger.tokens(None))
             .transpose()?;
@@ -91,7 +90,7 @@ impl Operation for TokenRevoke {
     const ACCESS: OpAccess = OpAccess::Admin;
     type Output = RevokedToken;
 
-    async fn perform(self, context: &OpContext) -> Result<RevokedToken> {
+    async fn perform(self, context: &OpContext) -> OpResult<RevokedToken> {
         if Ledger::open(&context.project.data_dir)?.remove_token(&self.name)? {
             return Ok(RevokedToken { revoked: self.name });
         }
@@ -106,7 +105,7 @@ impl Operation for TokenRevoke {
             names if names.is_empty() => "there are none".into(),
             names => format!("the tokens are {names}"),
         };
-        Err(OpError::NotFound.with_message(format!(
+        Err(OpErrorKind::NotFound.with_message(format!(
             "there is no token `{}`\nhint: {hint}",
             text::one_line(&self.name, 100)
         )))

@@ -1,12 +1,12 @@
 //! The `workers` and `worker_drain` operations: the state of the connected workers, and taking one out of service.
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{WorkerDiscovery, WorkerStatus};
 use crate::ids::AgentName;
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::pool::Unavailability;
@@ -49,9 +49,11 @@ impl Operation for ListWorkers {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = WorkerList;
 
-    async fn perform(self, context: &OpContext) -> Result<WorkerList> {
+    async fn perform(self, context: &OpContext) -> OpResult<WorkerList> {
         match &context.require_daemon()?.nats {
-            Some(nats) => Ok(WorkerList::of(&WorkerDiscovery::discover(nats).await?)),
+            Some(nats) => {
+                Ok(WorkerList::of(&WorkerDiscovery::discover(nats).await.invalid_input()?))
+            }
             None => Ok(WorkerList::default()),
         }
     }
@@ -68,10 +70,10 @@ impl Operation for DrainWorker {
     const ACCESS: OpAccess = OpAccess::Admin;
     type Output = WorkerList;
 
-    async fn perform(self, context: &OpContext) -> Result<WorkerList> {
+    async fn perform(self, context: &OpContext) -> OpResult<WorkerList> {
         let nats = context.require_daemon()?.nats.as_ref();
         let nats = nats.context("the daemon has no workers\nhint: start it with --nats URL")?;
-        let mut roster = WorkerDiscovery::discover(nats).await?;
+        let mut roster = WorkerDiscovery::discover(nats).await.invalid_input()?;
         self.drain_in(&mut roster).await?;
         RunDir::notify_daemon(&context.project.data_dir);
         Ok(WorkerList::of(&roster))
@@ -79,8 +81,8 @@ impl Operation for DrainWorker {
 }
 
 impl DrainWorker {
-    pub async fn drain_in(&self, roster: &mut WorkerDiscovery) -> Result<()> {
-        if roster.drain(&self.name).await? {
+    pub async fn drain_in(&self, roster: &mut WorkerDiscovery) -> OpResult<()> {
+        if roster.drain(&self.name).await.invalid_input()? {
             return Ok(());
         }
         let hint = match text::format_list(roster.workers.values().map(|worker| &worker.name), 20) {
@@ -88,7 +90,8 @@ impl DrainWorker {
             names => format!("the workers are {names}"),
         };
         let name = text::one_line(&self.name, 120);
-        Err(OpError::NotFound.with_message(format!("there is no worker `{name}`\nhint: {hint}")))
+        Err(OpErrorKind::NotFound
+            .with_message(format!("there is no worker `{name}`\nhint: {hint}")))
     }
 }
 

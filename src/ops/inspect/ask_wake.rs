@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Context;
 use tokio::sync::{mpsc, watch};
 
 use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
 use crate::dispatcher;
 use crate::event::{Event, TaskEvent, Usage};
-use crate::ipc::{self, OpCaller, SocketServer};
+use crate::ipc::{
+    self, InputContext, OpCaller, OpResult, SocketServer, bail_invalid, ensure_valid,
+};
 use crate::job_channel::{JobReport, PermissionAnswer, Reporter, StopSignal};
 use crate::ops::context::OpContext;
 use crate::pool::Pool;
@@ -27,12 +29,12 @@ pub(super) async fn ask_agent(
     schedule: &Schedule,
     entry: &TaskEntry,
     question: &str,
-) -> Result<(String, Usage)> {
+) -> OpResult<(String, Usage)> {
     let id = &entry.task.id;
     let name = entry.progress.agent.as_ref().filter(|_| entry.progress.attempts > 0);
     let name = name
         .with_context(|| format!("no agent has worked on task `{id}`, so there is none to ask"))?;
-    ensure!(
+    ensure_valid!(
         !(entry.phase().is_active() && RunOwner::of(dir).is_some()),
         "task `{id}` is at work\nhint: `orchestrate send --wait` asks it in its live session"
     );
@@ -49,9 +51,12 @@ pub(super) async fn ask_agent(
     let temp = short_temp_dir("orchestrate-ask-")?;
     let cleaner = WorktreeCleaner::spawn(repo, &worktrees, temp.path())?;
     let location = WorkspaceLocation::Git { repo: repo.clone(), worktrees: worktrees.clone() };
-    let site = WorkspaceFactory::new(location, temp.path().canonicalize()?)?;
+    let site = WorkspaceFactory::new(
+        location,
+        temp.path().canonicalize().context("cannot read the temp folder")?,
+    )?;
     site.sandbox.close_state_of(agents.iter());
-    site.link_program()?;
+    site.link_program().context("cannot write in the temp folder")?;
     // No dispatcher is there to identify the calling task, so the agent's tools get read access only.
     let requests = mpsc::channel(1).0;
     let pulse = watch::channel(Default::default()).1;
@@ -66,7 +71,8 @@ pub(super) async fn ask_agent(
     let assignment = dispatcher::build_question(schedule, id, question);
     let (reporter, mut reports) = Reporter::channel();
     let (_stopper, stop) = StopSignal::channel();
-    let copied = repo.secrets_in_copied_files(&schedule.plan().workspace.copy).await?;
+    let copied =
+        repo.secrets_in_copied_files(&schedule.plan().workspace.copy).await.invalid_input()?;
     let secrets = agents.secrets().extended_with(copied);
     let log = |name| Log::new(site.temp.join(name), secrets.clone());
     let surroundings = AttemptContext {
@@ -89,7 +95,7 @@ pub(super) async fn ask_agent(
             tokio::select! {
                 outcome = &mut turn => break outcome,
                 Some(report) = reports.recv() => handle_report(report, &mut usage),
-                () = &mut tools => bail!("the socket for the agent's tools has closed"),
+                () = &mut tools => bail_invalid!("the socket for the agent's tools has closed"),
             }
         }
     };
@@ -99,9 +105,9 @@ pub(super) async fn ask_agent(
         TaskEvent::TurnEnded { reply } => Ok((reply, usage)),
         TaskEvent::TaskFailed { failure }
         | TaskEvent::TaskInterrupted { failure: Some(failure) } => {
-            bail!("agent `{name}` did not answer: {failure}")
+            bail_invalid!("agent `{name}` did not answer: {failure}")
         }
-        _ => bail!("agent `{name}` did not answer"),
+        _ => bail_invalid!("agent `{name}` did not answer"),
     }
 }
 

@@ -1,11 +1,10 @@
 //! The `attention` operation: everything that waits for a person, in every unfinished run.
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{RequestId, RunId, TaskId};
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::load_schedule;
@@ -41,7 +40,7 @@ impl Operation for GetAttention {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = Attention;
 
-    async fn perform(self, context: &OpContext) -> Result<Attention> {
+    async fn perform(self, context: &OpContext) -> OpResult<Attention> {
         let mut items = Vec::new();
         for run in context
             .project

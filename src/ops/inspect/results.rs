@@ -3,12 +3,11 @@
 
 use std::io::Read;
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::TaskId;
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{load_schedule, schedule_and_status};
@@ -42,7 +41,7 @@ impl Operation for GetResults {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = RunResults;
 
-    async fn perform(self, context: &OpContext) -> Result<RunResults> {
+    async fn perform(self, context: &OpContext) -> OpResult<RunResults> {
         let run = context.find_run(self.run.as_deref())?;
         let (schedule, status) = schedule_and_status(&run)?;
         Ok(RunResults {
@@ -87,10 +86,10 @@ impl Operation for GetArtifact {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = ArtifactContents;
 
-    async fn perform(self, context: &OpContext) -> Result<ArtifactContents> {
+    async fn perform(self, context: &OpContext) -> OpResult<ArtifactContents> {
         let schedule = load_schedule(&context.find_run(self.run.as_deref())?)?;
         let unknown = || {
-            OpError::NotFound.with_message(format!(
+            OpErrorKind::NotFound.with_message(format!(
                 "`{}` is not among the run's artifacts",
                 text::one_line(&self.path, 200)
             ))
@@ -111,10 +110,10 @@ impl Operation for GetArtifact {
                     .canonicalize()
                     .ok()
                     .filter(|file| file.starts_with(root) && file.is_file());
-                let file = std::fs::File::open(file.ok_or_else(unknown)?)?;
+                let file = std::fs::File::open(file.ok_or_else(unknown)?).invalid_input()?;
                 let mut start = Vec::new();
-                (&file).take(MAX_ARTIFACT_BYTES as u64).read_to_end(&mut start)?;
-                (file.metadata()?.len(), start)
+                (&file).take(MAX_ARTIFACT_BYTES as u64).read_to_end(&mut start).invalid_input()?;
+                (file.metadata().invalid_input()?.len(), start)
             }
         };
         let text = (!start.contains(&0)).then(|| String::from_utf8_lossy(&start).into());

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{Event, TaskEvent};
 use crate::ids::{AgentName, RunId, TaskId};
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{load_schedule, open_store};
@@ -45,7 +44,7 @@ impl Operation for ListSessions {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = SessionList;
 
-    async fn perform(self, context: &OpContext) -> Result<SessionList> {
+    async fn perform(self, context: &OpContext) -> OpResult<SessionList> {
         let runs = match self.run.is_some() || context.caller.own_run().is_some() {
             true => vec![context.find_run(self.run.as_deref())?],
             false => context.project.started_runs().into_iter().map(|(_, dir)| dir).collect(),
@@ -75,7 +74,7 @@ impl Operation for ListSessions {
 }
 
 /// For each task, the session of its last turn and the folder that the turn worked in.
-fn latest_sessions(run: &RunDir) -> Result<HashMap<TaskId, (String, PathBuf)>> {
+fn latest_sessions(run: &RunDir) -> OpResult<HashMap<TaskId, (String, PathBuf)>> {
     let mut latest = HashMap::new();
     open_store(run)?.replay_type("turn_started", |record| {
         if let Event::Task { task, event } = record.event

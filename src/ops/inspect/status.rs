@@ -1,12 +1,11 @@
 //! The `status`, `runs`, `diff` and `events` operations.
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::EventRecord;
 use crate::ids::TaskId;
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{load_status, open_store};
@@ -28,8 +27,8 @@ impl Operation for GetStatus {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = StatusReport;
 
-    async fn perform(self, context: &OpContext) -> Result<StatusReport> {
-        load_status(&context.find_run(self.run.as_deref())?)
+    async fn perform(self, context: &OpContext) -> OpResult<StatusReport> {
+        Ok(load_status(&context.find_run(self.run.as_deref())?)?)
     }
 }
 
@@ -47,7 +46,7 @@ impl Operation for ListRuns {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = RunList;
 
-    async fn perform(self, context: &OpContext) -> Result<RunList> {
+    async fn perform(self, context: &OpContext) -> OpResult<RunList> {
         let mut runs = context.project.list_runs().0;
         runs.retain(|run| context.caller.own_run().is_none_or(|own| *own == run.id));
         Ok(RunList { runs })
@@ -72,7 +71,7 @@ impl Operation for GetDiff {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = RunDiff;
 
-    async fn perform(self, context: &OpContext) -> Result<RunDiff> {
+    async fn perform(self, context: &OpContext) -> OpResult<RunDiff> {
         let run = context.find_run(self.run.as_deref())?.id;
         let task = self.task.as_deref().map(TaskId::new);
         let patch = context.project.diff(Some(&run), task.as_ref(), false).await?;
@@ -108,7 +107,7 @@ impl Operation for GetEvents {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = EventPage;
 
-    async fn perform(self, context: &OpContext) -> Result<EventPage> {
+    async fn perform(self, context: &OpContext) -> OpResult<EventPage> {
         let store = open_store(&context.find_run(self.run.as_deref())?)?;
         let events =
             store.page_after(self.since, self.limit.unwrap_or(MAX_EVENTS).min(MAX_EVENTS))?;

@@ -4,13 +4,13 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{CheckResult, Event, EventRecord, Receipt, TaskEvent};
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{find_task_entry, open_store, schedule_and_status};
@@ -51,7 +51,7 @@ impl Operation for GetTask {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = TaskDetail;
 
-    async fn perform(self, context: &OpContext) -> Result<TaskDetail> {
+    async fn perform(self, context: &OpContext) -> OpResult<TaskDetail> {
         let run = context.find_run(self.run.as_deref())?;
         let (schedule, status) = schedule_and_status(&run)?;
         let is_this = |entry: &TaskEntry| entry.task.public_id().as_str() == self.task;

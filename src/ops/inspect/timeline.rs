@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{Event, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::open_store;
@@ -43,7 +42,7 @@ impl Operation for GetTimeline {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = Timeline;
 
-    async fn perform(self, context: &OpContext) -> Result<Timeline> {
+    async fn perform(self, context: &OpContext) -> OpResult<Timeline> {
         let run = context.find_run(self.run.as_deref())?;
         let mut spans = Vec::<SeatSpan>::new();
         let is_owned = RunOwner::of(&run).is_some();

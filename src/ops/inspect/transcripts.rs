@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use super::view::TaskActivity;
 use crate::acp::{TranscriptItem, TranscriptItemKind};
 use crate::event::Usage;
 use crate::ids::TaskId;
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{
@@ -51,7 +51,7 @@ impl Operation for Capture {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = CaptureResult;
 
-    async fn perform(self, context: &OpContext) -> Result<CaptureResult> {
+    async fn perform(self, context: &OpContext) -> OpResult<CaptureResult> {
         let run = context.find_run(self.run.as_deref())?;
         let pulse = fetch_pulse(&run).await;
         let schedule = load_schedule(&run)?;
@@ -117,7 +117,7 @@ impl Operation for ReadTranscript {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = TranscriptLines;
 
-    async fn perform(self, context: &OpContext) -> Result<TranscriptLines> {
+    async fn perform(self, context: &OpContext) -> OpResult<TranscriptLines> {
         // An agent pays in tokens for all that it is shown, so it gets less.
         let (default_limit, max_bytes) = match context.caller.own_run() {
             Some(_) => (30, 2 * MAX_LINE_BYTES),
@@ -210,8 +210,8 @@ impl Operation for Ask {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = AskResult;
 
-    async fn perform(self, context: &OpContext) -> Result<AskResult> {
-        ensure!(self.question.contains(char::is_alphanumeric), "the question has no words");
+    async fn perform(self, context: &OpContext) -> OpResult<AskResult> {
+        ensure_valid!(self.question.contains(char::is_alphanumeric), "the question has no words");
         let run = context.find_run(self.run.as_deref())?;
         if let Some(task) = &self.wake {
             context.caller.require(OpAccess::Control).context("only the user can wake a task")?;
@@ -264,7 +264,7 @@ fn read_run(
     run: &RunDir,
     only: Option<&str>,
     mut visit: impl FnMut(&TaskId, TranscriptItem),
-) -> Result<()> {
+) -> OpResult<()> {
     let schedule = load_schedule(run)?;
     let entries: Vec<_> = match only.map(|task| find_task_entry(&schedule, task)).transpose()? {
         Some(entry) if entry.parts.is_some() => {

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
 use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::TaskId;
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
@@ -64,7 +63,7 @@ impl Operation for GetView {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = ViewResult;
 
-    async fn perform(self, context: &OpContext) -> Result<ViewResult> {
+    async fn perform(self, context: &OpContext) -> OpResult<ViewResult> {
         let stall_threshold = parse_duration_param(self.after.as_deref().unwrap_or("2m"))?;
         let mut selection = ViewResult { view: self.which, tasks: Vec::new(), items: Vec::new() };
         if self.which == ViewKind::Unclaimed {

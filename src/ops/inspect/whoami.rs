@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ipc::{OpAccess, OpCaller, TokenRole};
+use crate::ipc::{OpAccess, OpCaller, OpResult, TokenRole};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::team::{MailScope, OpenMailroom};
@@ -44,7 +43,7 @@ impl Operation for WhoAmI {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = CallerIdentity;
 
-    async fn perform(self, context: &OpContext) -> Result<CallerIdentity> {
+    async fn perform(self, context: &OpContext) -> OpResult<CallerIdentity> {
         let mailroom = OpenMailroom::open(context, &MailScope::default()).await?;
         let name = context.caller.name().to_owned();
         let run = mailroom.run.as_ref().map(|run| run.id.to_string());
@@ -52,12 +51,12 @@ impl Operation for WhoAmI {
         match &context.caller {
             OpCaller::Person { token, role } => {
                 (identity.token, identity.role) = (token.clone(), Some(*role));
-                mailroom.mail.read_with_marks(
+                mailroom.classify(mailroom.mail.read_with_marks(
                     &identity.name,
                     &mailroom.mail.load_marks(),
                     true,
                     |_, _| identity.unread += 1,
-                )?;
+                ))?;
             }
             OpCaller::Task { task_identity, worktree } => {
                 let task = &task_identity.task;

@@ -1,14 +1,13 @@
 //! `approve`, `deny`, `answer`, `signal`, `cancel` and `retry`: a person's decisions about a run. Each becomes one
 //! control request.
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::dispatcher::ControlRequest;
 use crate::event::RunStatus;
 use crate::ids::{RequestId, TaskId};
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::load_status;
@@ -30,7 +29,7 @@ async fn send_decision(
     run: Option<&str>,
     request: ControlRequest,
     message: String,
-) -> Result<ControlOutcome> {
+) -> OpResult<ControlOutcome> {
     let dir = context.find_run(run)?;
     context.send_control_request(&dir, &request).await?;
     let mut status = load_status(&dir)?.status;
@@ -59,7 +58,7 @@ impl Operation for Approve {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = ControlOutcome;
 
-    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+    async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
         let expected = ExpectedRequest { id: self.request, text: self.expect };
         let request = ControlRequest::Approve { task: TaskId::new(&self.task), expected };
         send_decision(context, self.run.as_deref(), request, format!("Approved {}.", self.task))
@@ -85,7 +84,7 @@ impl Operation for Deny {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = ControlOutcome;
 
-    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+    async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
         let expected = ExpectedRequest { id: self.request, text: self.expect };
         let request = ControlRequest::Deny {
             task: TaskId::new(&self.task),
@@ -111,7 +110,7 @@ impl Operation for AnswerQuestion {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = ControlOutcome;
 
-    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+    async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
         let expected = ExpectedRequest { id: self.request, text: None };
         let request =
             ControlRequest::Answer { task: TaskId::new(&self.task), expected, text: self.text };
@@ -139,7 +138,7 @@ impl Operation for SendSignal {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = ControlOutcome;
 
-    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+    async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
         let run = context.find_run(self.run.as_deref())?.id;
         let message = format!("Run {run} has the signal {}.", self.name);
         send_decision(
@@ -167,7 +166,7 @@ impl Operation for Cancel {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = ControlOutcome;
 
-    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+    async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
         let request = ControlRequest::Cancel { task: self.task.as_deref().map(TaskId::new) };
         let outcome = send_decision(context, self.run.as_deref(), request, String::new()).await?;
         let ControlOutcome { run, status, .. } = &outcome;
@@ -193,7 +192,7 @@ impl Operation for Retry {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = ControlOutcome;
 
-    async fn perform(self, context: &OpContext) -> Result<ControlOutcome> {
+    async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
         let request = ControlRequest::Retry { task: self.task.as_deref().map(TaskId::new) };
         let message = match self.task {
             Some(task) => format!("Task {task} has fresh attempts."),

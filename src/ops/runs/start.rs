@@ -3,12 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 
@@ -29,7 +28,7 @@ impl Operation for StartRun {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = RunAccepted;
 
-    async fn perform(mut self, context: &OpContext) -> Result<RunAccepted> {
+    async fn perform(mut self, context: &OpContext) -> OpResult<RunAccepted> {
         let id = self.id.as_deref().map(parse_run_id).transpose()?.filter(|_| !self.again);
         let starting = async {
             if let Some(id) = id.as_ref().filter(|id| context.project.find_run(Some(id)).is_ok()) {
@@ -59,7 +58,7 @@ impl Operation for ResumeRun {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = RunAccepted;
 
-    async fn perform(self, context: &OpContext) -> Result<RunAccepted> {
+    async fn perform(self, context: &OpContext) -> OpResult<RunAccepted> {
         let run = Some(context.find_run(self.run.as_deref())?.id.to_string());
         context
             .start_in_background(StartRequest::Resume(Self { run, ..self }))
@@ -71,7 +70,7 @@ impl Operation for ResumeRun {
 impl OpContext {
     /// Resolves a path against the project's root. A caller with a token may not reach a file outside the project, even
     /// through a symlink.
-    fn resolve_allowed_path(&self, path: &Path) -> Result<PathBuf> {
+    fn resolve_allowed_path(&self, path: &Path) -> OpResult<PathBuf> {
         let root = &self.project.root;
         let file = self.project.root.join(path);
         if self.caller.token().is_none() {
@@ -84,7 +83,7 @@ impl OpContext {
         });
         match real.is_some_and(|real| real.starts_with(root)) {
             true => Ok(file),
-            false => Err(OpError::Forbidden
+            false => Err(OpErrorKind::Forbidden
                 .with_message(format!("{} is not in the project", path.display()))),
         }
     }
@@ -104,10 +103,13 @@ impl Operation for ListPlans {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = PlanList;
 
-    async fn perform(self, context: &OpContext) -> Result<PlanList> {
+    async fn perform(self, context: &OpContext) -> OpResult<PlanList> {
         let root = &context.project.root;
-        let in_root =
-            root.read_dir()?.flatten().filter_map(|file| file.file_name().into_string().ok());
+        let in_root = root
+            .read_dir()
+            .invalid_input()?
+            .flatten()
+            .filter_map(|file| file.file_name().into_string().ok());
         let mut plans: Vec<_> = in_root.collect();
         if let Ok(repo) = &context.project.repo {
             plans.extend(repo.checkout_files("*.toml").await?);

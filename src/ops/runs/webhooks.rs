@@ -1,14 +1,13 @@
 //! The operations that outside systems call through the daemon: `webhook` releases waiting tasks, and `message`
 //! delivers a text to a task.
 
-use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::DaemonHandle;
 use crate::dispatcher::ControlRequest;
 use crate::ids::RunId;
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{OpAccess, OpErrorKind, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::team::SendToTask;
@@ -42,9 +41,9 @@ impl Operation for ReceiveWebhook {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = WebhookOutcome;
 
-    async fn perform(self, context: &OpContext) -> Result<WebhookOutcome> {
+    async fn perform(self, context: &OpContext) -> OpResult<WebhookOutcome> {
         let is_name = (1..=400).contains(&self.name.len()) && !self.name.contains(char::is_control);
-        ensure!(is_name, "a webhook's name is one line of at most 400 bytes");
+        ensure_valid!(is_name, "a webhook's name is one line of at most 400 bytes");
         let host = context.require_daemon()?;
         let kind = format!("webhook {}\n{}", self.name, self.run.as_deref().unwrap_or_default());
         let request_key = self.id.as_ref().map(|id| DaemonHandle::request_key(&kind, id));
@@ -70,7 +69,7 @@ impl ReceiveWebhook {
         context: &OpContext,
         ledger: &Ledger,
         request_key: Option<String>,
-    ) -> Result<WebhookOutcome> {
+    ) -> OpResult<WebhookOutcome> {
         let body = self.body.as_deref().and_then(ControlRequest::signal_body);
         let webhook = store::IncomingWebhook { name: &self.name, body, by: context.caller.token() };
         let (mut runs, mut kept) = (self.waiting_runs(context), None);
@@ -101,7 +100,7 @@ impl ReceiveWebhook {
         context.project.unfinished_runs().into_iter().filter(wants).map(|dir| dir.id).collect()
     }
 
-    async fn deliver(&self, context: &OpContext, ledger: &Ledger, run: &RunId) -> Result<()> {
+    async fn deliver(&self, context: &OpContext, ledger: &Ledger, run: &RunId) -> OpResult<()> {
         let is_this = |stored: &EarlyWebhook| stored.is_addressed && stored.name == self.name;
         let Some(EarlyWebhook { row_id: number, name, body, .. }) =
             ledger.early_webhooks_for(run)?.into_iter().find(is_this)
@@ -141,11 +140,11 @@ impl Operation for DeliverMessage {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = MessageAccepted;
 
-    async fn perform(self, context: &OpContext) -> Result<MessageAccepted> {
+    async fn perform(self, context: &OpContext) -> OpResult<MessageAccepted> {
         let Self { conversation, text, id } = self;
         let delivering = async {
-            let (run, task) = conversation.split_once('/').with_context(|| {
-                OpError::Invalid.with_message(format!(
+            let (run, task) = conversation.split_once('/').ok_or_else(|| {
+                OpErrorKind::Invalid.with_message(format!(
                     "a conversation's id reads RUN/TASK, not `{}`",
                     text::one_line(&conversation, 100)
                 ))

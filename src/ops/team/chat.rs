@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::mailroom::{ActingMember, MailScope, OpenMailroom};
 use crate::event::Message;
 use crate::ids::CHAT_INBOX;
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult, ensure_valid};
 use crate::mail::InboxCursor;
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
@@ -36,7 +35,7 @@ impl Operation for ChatPost {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = Message;
 
-    async fn perform(self, context: &OpContext) -> Result<Message> {
+    async fn perform(self, context: &OpContext) -> OpResult<Message> {
         post_to_channel(
             context,
             &self.actor,
@@ -54,8 +53,8 @@ pub(super) async fn post_to_channel(
     kind: &str,
     channel: &str,
     text: &str,
-) -> Result<Message> {
-    ensure!(!text.trim().is_empty(), "there is nothing to say");
+) -> OpResult<Message> {
+    ensure_valid!(!text.trim().is_empty(), "there is nothing to say");
     let mailroom = OpenMailroom::open(context, &actor.scope).await?;
     let from = mailroom.acting_member(actor.r#as.as_deref())?;
     let mut writer = mailroom.writer()?;
@@ -86,10 +85,10 @@ impl Operation for ChatHistory {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = ChatMessages;
 
-    async fn perform(self, context: &OpContext) -> Result<ChatMessages> {
+    async fn perform(self, context: &OpContext) -> OpResult<ChatMessages> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let mut messages = std::collections::VecDeque::new();
-        mailroom.mail.read(CHAT_INBOX, |message| {
+        mailroom.read(CHAT_INBOX, |message| {
             messages.push_back(message);
             messages.drain(..messages.len().saturating_sub(self.limit.unwrap_or(50)));
         })?;
@@ -104,7 +103,7 @@ impl OpContext {
         &self,
         scope: &MailScope,
         mut emit: impl FnMut(&Message),
-    ) -> Result<()> {
+    ) -> OpResult<()> {
         let mailroom = OpenMailroom::open(self, scope).await?;
         let mut watch = FolderWatcher::new(&mailroom.mail.inboxes_dir());
         let mut cursor = InboxCursor::default();
@@ -118,10 +117,10 @@ impl OpContext {
         let mut has_ended = false;
         loop {
             let mut lines = Vec::new();
-            cursor = mailroom.mail.scan(CHAT_INBOX, &cursor, |line| {
+            cursor = mailroom.classify(mailroom.mail.scan(CHAT_INBOX, &cursor, |line| {
                 lines.push(line);
                 ControlFlow::Continue(())
-            })?;
+            }))?;
             // A last line with no newline is read again next time.
             let whole = lines.iter().filter(|line| has_ended || line.start < cursor.offset);
             whole.flat_map(|line| &line.messages).for_each(&mut emit);

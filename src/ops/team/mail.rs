@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use super::mailroom::{MailScope, OpenMailroom};
 use crate::dispatcher::ControlRequest;
 use crate::event::{MESSAGE_TYPES, Message};
 use crate::ids::SHARED_INBOXES;
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult, ensure_valid};
 use crate::mail::{BadLine, MailManifest, is_plain_file_name};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
@@ -52,10 +52,10 @@ impl Operation for MailInit {
     const ACCESS: OpAccess = OpAccess::Control;
     type Output = MailroomInfo;
 
-    async fn perform(mut self, context: &OpContext) -> Result<MailroomInfo> {
+    async fn perform(mut self, context: &OpContext) -> OpResult<MailroomInfo> {
         let mut members: Vec<&str> = Vec::new();
         for name in self.members.iter().map(|name| name.trim()) {
-            ensure!(
+            ensure_valid!(
                 is_plain_file_name(name) && !SHARED_INBOXES.contains(&name),
                 "`{}` cannot be the name of a member\n\
                  hint: a name has 1 to 120 bytes, no / \\ or %, and no dot first",
@@ -63,35 +63,39 @@ impl Operation for MailInit {
             );
             members.extend(Some(name).filter(|name| !members.contains(name)));
         }
-        ensure!(!members.is_empty(), "a mailroom needs members");
+        ensure_valid!(!members.is_empty(), "a mailroom needs members");
         self.scope.global |= self.scope.run.is_none() && self.scope.dir.is_none();
         let mailroom = OpenMailroom::locate(context, &self.scope).await?;
-        ensure!(
+        ensure_valid!(
             mailroom.run.is_none() || self.name.is_none(),
             "a run's mailroom has the name of its plan"
         );
         let mut writer = mailroom.writer()?;
         if mailroom.mail.manifest_file().exists() {
-            let known = mailroom.mail.manifest()?.members;
+            let known = mailroom.mail.manifest().invalid_input()?.members;
             members.retain(|name| !known.iter().any(|known| known == name));
             if !members.is_empty() || self.name.is_some() {
-                mailroom.mail.amend_manifest(self.name.as_deref(), &members, &writer.lock)?;
+                mailroom.classify(mailroom.mail.amend_manifest(
+                    self.name.as_deref(),
+                    &members,
+                    &writer.lock,
+                ))?;
             }
         } else {
             let task_id = self.scope.dir.as_deref().map_or("global".into(), task_of_folder);
             let name = self.name.unwrap_or_default();
             let members = members.iter().map(|it| it.to_string());
-            mailroom.mail.write_manifest(
+            mailroom.classify(mailroom.mail.write_manifest(
                 &MailManifest { task_id, name, members: members.collect() },
                 &writer.lock,
-            )?;
+            ))?;
         }
         for member in members {
-            mailroom.mail.create_inbox(member)?;
+            mailroom.classify(mailroom.mail.create_inbox(member))?;
             writer.inboxes.push(member.into());
         }
         writer.finish().await;
-        let MailManifest { name, members, .. } = mailroom.mail.manifest()?;
+        let MailManifest { name, members, .. } = mailroom.mail.manifest().invalid_input()?;
         Ok(MailroomInfo { dir: mailroom.mail.dir.to_string_lossy().into(), name, members })
     }
 }
@@ -159,16 +163,16 @@ impl Operation for MailSend {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = SentMessage;
 
-    async fn perform(self, context: &OpContext) -> Result<SentMessage> {
+    async fn perform(self, context: &OpContext) -> OpResult<SentMessage> {
         let kind = self.r#type.as_deref().unwrap_or("query");
         let priority = self.priority.unwrap_or("P1".into());
-        ensure!(
+        ensure_valid!(
             MESSAGE_TYPES.contains(&kind),
             "there is no type `{}`\nhint: the types are {}",
             text::one_line(kind, 100),
             MESSAGE_TYPES.join(", ")
         );
-        ensure!(
+        ensure_valid!(
             ["P0", "P1", "P2", "P3"].contains(&priority.as_str()),
             "a priority is P0, P1, P2 or P3"
         );
@@ -185,7 +189,7 @@ impl Operation for MailSend {
             Some(subject) => Message::new(kind, &from, &self.to, &subject, &body),
             None => Message::from_text(kind, &from, &self.to, &body),
         };
-        ensure!(!message.text().is_empty(), "a message needs a subject or a body");
+        ensure_valid!(!message.text().is_empty(), "a message needs a subject or a body");
         let message = Message { priority, artifacts: self.artifacts, ..message };
         post(&mailroom, &recipients, message.with_field("in_reply_to", self.reply_to)).await
     }
@@ -195,7 +199,7 @@ pub(super) async fn post(
     mailroom: &OpenMailroom<'_>,
     recipients: &[String],
     message: Message,
-) -> Result<SentMessage> {
+) -> OpResult<SentMessage> {
     let mut writer = mailroom.writer()?;
     let message = writer.stamp(message)?;
     recipients.iter().try_for_each(|inbox| writer.append(inbox, &message))?;
@@ -274,11 +278,11 @@ impl Operation for MailCheck {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = InboxContents;
 
-    async fn perform(mut self, context: &OpContext) -> Result<InboxContents> {
+    async fn perform(mut self, context: &OpContext) -> OpResult<InboxContents> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let reader = mailroom.acting_member(self.member.as_deref())?;
         if !self.all && context.caller.own_run().is_none() {
-            ensure!(
+            ensure_valid!(
                 self.member.is_some() || mailroom.has_member(&reader),
                 "say whose mail to read\nhint: give --all, or --member with one of {}",
                 text::format_list(mailroom.members(), 30)
@@ -311,7 +315,7 @@ impl MailCheck {
         context: &OpContext,
         mailroom: &OpenMailroom<'_>,
         reader: &str,
-    ) -> Result<InboxContents> {
+    ) -> OpResult<InboxContents> {
         let marks_read = (self.mark_read || !(self.all || self.peek))
             && context.caller.require(OpAccess::SendMail).is_ok();
         // For a task this call is a delivery, so the run decides what is new, and records it.
@@ -335,16 +339,16 @@ impl MailCheck {
                     inbox.messages.push(ReceivedMessage { inbox: member.clone(), read, message });
                 }
             };
-            let bad_lines = mailroom.mail.read_with_marks(
+            let bad_lines = mailroom.classify(mailroom.mail.read_with_marks(
                 &member,
                 &marks,
                 self.unread && delivered.is_none(),
                 keep,
-            )?;
+            ))?;
             inbox.bad_lines.extend(bad_lines);
         }
         if let Some(id) = self.id.as_ref().filter(|_| inbox.messages.is_empty() && !self.unread) {
-            return Err(OpError::NotFound
+            return Err(OpErrorKind::NotFound
                 .with_message(format!("there is no message `{}` here", text::one_line(id, 200))));
         }
         self.trim(&mut inbox.messages, context, delivered.is_some());
@@ -380,7 +384,7 @@ impl MailCheck {
 }
 
 /// An offer of work stays unread until it is accepted or declined.
-fn mark_as_read(mailroom: &OpenMailroom, messages: &[ReceivedMessage]) -> Result<()> {
+fn mark_as_read(mailroom: &OpenMailroom, messages: &[ReceivedMessage]) -> OpResult<()> {
     let mut read: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for ReceivedMessage { inbox, message, .. } in messages.iter().filter(|it| !it.read) {
         if message.field("offer") != Some(inbox) {
@@ -391,7 +395,8 @@ fn mark_as_read(mailroom: &OpenMailroom, messages: &[ReceivedMessage]) -> Result
         mailroom
             .mail
             .mark_read(read)
-            .context("cannot mark the mail as read\nhint: --peek only looks")?;
+            .context("cannot mark the mail as read\nhint: --peek only looks")
+            .invalid_input()?;
     }
     Ok(())
 }
@@ -414,20 +419,22 @@ impl Operation for MailAck {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = SentMessage;
 
-    async fn perform(self, context: &OpContext) -> Result<SentMessage> {
+    async fn perform(self, context: &OpContext) -> OpResult<SentMessage> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let reader = mailroom.acting_member(self.from.as_deref())?;
         let mut found = None;
-        mailroom.mail.read(&reader, |message| {
+        mailroom.read(&reader, |message| {
             found = found.take().or(Some(message).filter(|it| it.id == self.id))
         })?;
         let Some(original) = found else {
-            return Err(OpError::NotFound.with_message(format!(
+            return Err(OpErrorKind::NotFound.with_message(format!(
                 "`{reader}` has no message `{}`",
                 text::one_line(&self.id, 200)
             )));
         };
-        mailroom.mail.mark_read([(reader.clone(), vec![original.id.clone()])].into())?;
+        mailroom.classify(
+            mailroom.mail.mark_read([(reader.clone(), vec![original.id.clone()])].into()),
+        )?;
         let subject = format!("Re: {}", text::one_line(&original.subject, 100));
         let ack = Message::new("ack", &reader, &original.from, &subject, "")
             .with_field("in_reply_to", &original.id);

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::Result;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,7 @@ use super::mail::{EVERYONE, ReceivedMessage, SentMessage};
 use super::mailroom::{MailScope, OpenMailroom};
 use crate::event::{DeliveryMethod, Message};
 use crate::ids::{TaskId, USER};
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult};
 use crate::mail::BadLine;
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
@@ -62,7 +61,7 @@ impl Operation for MailSummary {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = MailroomSummary;
 
-    async fn perform(self, context: &OpContext) -> Result<MailroomSummary> {
+    async fn perform(self, context: &OpContext) -> OpResult<MailroomSummary> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let (all, bad_lines) = all_messages(&mailroom)?;
         let mut counts: HashMap<&str, MemberCounts> = HashMap::new();
@@ -143,7 +142,7 @@ fn update_from_events<'a>(
     run: &RunDir,
     messages: &[&'a Message],
     open: &mut Vec<&'a Message>,
-) -> Result<()> {
+) -> OpResult<()> {
     let asked = open.iter().filter(|it| it.r#type == "query" && it.from == USER);
     let (tracker, schedule) = track(Some(run), asked.map(|it| it.id.clone()))?;
     open.retain(|it| {
@@ -159,7 +158,7 @@ fn update_from_events<'a>(
 fn track(
     run: Option<&RunDir>,
     ids: impl Iterator<Item = String>,
-) -> Result<(DeliveryTracker, Schedule)> {
+) -> OpResult<(DeliveryTracker, Schedule)> {
     let mut tracker = DeliveryTracker::new(ids);
     let mut schedule = Schedule::default();
     if let Some(run) = run {
@@ -172,12 +171,12 @@ fn track(
 }
 
 /// Every member's messages in the order of time, with long bodies cut.
-fn all_messages(mailroom: &OpenMailroom) -> Result<(Vec<ReceivedMessage>, Vec<BadLine>)> {
+fn all_messages(mailroom: &OpenMailroom) -> OpResult<(Vec<ReceivedMessage>, Vec<BadLine>)> {
     let marks = mailroom.mail.load_marks();
     let mut all = Vec::new();
     let mut bad_lines = Vec::new();
     for inbox in mailroom.members() {
-        bad_lines.extend(mailroom.mail.read_with_marks(
+        bad_lines.extend(mailroom.classify(mailroom.mail.read_with_marks(
             &inbox,
             &marks,
             false,
@@ -188,7 +187,7 @@ fn all_messages(mailroom: &OpenMailroom) -> Result<(Vec<ReceivedMessage>, Vec<Ba
                 };
                 all.push(ReceivedMessage { inbox: inbox.clone(), read, message });
             },
-        )?);
+        ))?);
     }
     all.sort_by_cached_key(|it| it.message.sort_key());
     Ok((all, bad_lines))
@@ -220,7 +219,7 @@ impl Operation for MailOutbox {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = Outbox;
 
-    async fn perform(self, context: &OpContext) -> Result<Outbox> {
+    async fn perform(self, context: &OpContext) -> OpResult<Outbox> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let sender = mailroom.acting_member(self.from.as_deref())?;
         let (all, bad_lines) = all_messages(&mailroom)?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Context;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,9 @@ use serde_json::Value;
 use crate::dispatcher::{ControlRequest, Journal};
 use crate::event::{MAX_MESSAGE_BYTES, Message, MessageAuthority, RunEvent};
 use crate::ids::{SHARED_INBOXES, USER};
-use crate::ipc::{self, OpAccess, OpCaller, OpError};
+use crate::ipc::{
+    self, InputContext, OpAccess, OpCaller, OpErrorKind, OpResult, bail_invalid, ensure_valid,
+};
 use crate::mail::{MailDir, MailLock, MailManifest, is_plain_file_name};
 use crate::ops::context::OpContext;
 use crate::report::NullView;
@@ -72,12 +74,12 @@ pub(super) struct MailWriter<'a> {
 }
 
 impl<'a> OpenMailroom<'a> {
-    pub async fn open(context: &'a OpContext, scope: &MailScope) -> Result<Self> {
+    pub async fn open(context: &'a OpContext, scope: &MailScope) -> OpResult<Self> {
         let mailroom = Self::locate(context, scope).await?;
         if mailroom.run.is_none() && !mailroom.is_global && !mailroom.mail.manifest_file().exists()
         {
             let dir = mailroom.mail.dir.to_string_lossy();
-            return Err(OpError::NotFound.with_message(format!(
+            return Err(OpErrorKind::NotFound.with_message(format!(
                 "{dir} has no manifest.yaml\nhint: orchestrate mail init --dir {} --members a,b",
                 text::shell_quote(&dir)
             )));
@@ -86,15 +88,15 @@ impl<'a> OpenMailroom<'a> {
     }
 
     /// Like [`Self::open`], but the mailroom need not exist yet.
-    pub async fn locate(context: &'a OpContext, scope: &MailScope) -> Result<Self> {
+    pub async fn locate(context: &'a OpContext, scope: &MailScope) -> OpResult<Self> {
         let MailScope { run, global, dir } = scope;
         let named = [run.is_some(), *global, dir.is_some()].into_iter().filter(|it| *it).count();
-        ensure!(named <= 1, "give only one of `run`, `global` and `dir`");
+        ensure_valid!(named <= 1, "give only one of `run`, `global` and `dir`");
         let has_no_run =
             || context.caller.own_run().is_none() && context.project.started_runs().is_empty();
         let (mail, run) = match dir {
             Some(_) if !matches!(context.caller, OpCaller::Person { token: None, .. }) => {
-                return Err(OpError::Forbidden.with_message(
+                return Err(OpErrorKind::Forbidden.with_message(
                     "only the user's own shell may name this folder; use `run` or `global`",
                 ));
             }
@@ -110,13 +112,29 @@ impl<'a> OpenMailroom<'a> {
         if let Some(run) = run.as_ref().filter(|_| !mail.manifest_file().exists()) {
             restore_files(context, run).await?;
         }
-        let mut manifest =
-            if mail.manifest_file().exists() { mail.manifest()? } else { MailManifest::default() };
+        let mut manifest = if mail.manifest_file().exists() {
+            mail.manifest().invalid_input()?
+        } else {
+            MailManifest::default()
+        };
         let is_global = run.is_none() && dir.is_none();
         if is_global && !manifest.members.iter().any(|member| member == USER) {
             manifest.members.insert(0, USER.into());
         }
         Ok(Self { context, mail, run, manifest, is_global })
+    }
+
+    /// Gives its kind to a failure to read or write this mailroom. A folder that the user named is theirs to fix.
+    pub fn classify<T>(&self, outcome: Result<T, impl Into<anyhow::Error>>) -> OpResult<T> {
+        match self.run.is_none() && !self.is_global {
+            true => outcome.invalid_input(),
+            false => outcome.map_err(|error| error.into().into()),
+        }
+    }
+
+    /// Calls `visit` with each message of an inbox.
+    pub fn read(&self, inbox: &str, visit: impl FnMut(Message)) -> OpResult<()> {
+        self.classify(self.mail.read(inbox, visit)).map(drop)
     }
 
     /// The members that the manifest lists and, outside a run, anyone else who has an inbox.
@@ -138,7 +156,7 @@ impl<'a> OpenMailroom<'a> {
         self.members().iter().any(|member| member == name)
     }
 
-    pub fn require_member(&self, name: &str) -> Result<()> {
+    pub fn require_member(&self, name: &str) -> OpResult<()> {
         if self.has_member(name) {
             return Ok(());
         }
@@ -151,7 +169,7 @@ impl<'a> OpenMailroom<'a> {
             None => format!("; `orchestrate mail init {scope} --members NAME` adds one"),
             Some(_) => String::new(),
         };
-        Err(OpError::NotFound.with_message(format!(
+        Err(OpErrorKind::NotFound.with_message(format!(
             "there is no member `{}`\nhint: the members are {}{hint}",
             text::one_line(name, 100),
             text::format_list(self.members(), 30)
@@ -159,7 +177,7 @@ impl<'a> OpenMailroom<'a> {
     }
 
     /// The caller's member name in this mailroom. A person may act as any member, and a task only as itself.
-    pub fn acting_member(&self, wanted: Option<&str>) -> Result<String> {
+    pub fn acting_member(&self, wanted: Option<&str>) -> OpResult<String> {
         let caller = &self.context.caller;
         let own = match caller.own_run() {
             Some(run) if self.is_global => format!("{run}/{}", caller.name()),
@@ -167,14 +185,16 @@ impl<'a> OpenMailroom<'a> {
         };
         match wanted.filter(|wanted| *wanted != own) {
             None => Ok(own),
-            Some(_) if caller.own_run().is_some() => Err(OpError::Forbidden
+            Some(_) if caller.own_run().is_some() => Err(OpErrorKind::Forbidden
                 .with_message(format!("you are `{own}`, and cannot act as another"))),
             Some(name) if is_plain_file_name(name) || self.has_member(name) => Ok(name.into()),
-            Some(name) => bail!("`{}` cannot be the name of a member", text::one_line(name, 100)),
+            Some(name) => {
+                bail_invalid!("`{}` cannot be the name of a member", text::one_line(name, 100))
+            }
         }
     }
 
-    pub(super) fn writer(&self) -> Result<MailWriter<'_>> {
+    pub(super) fn writer(&self) -> OpResult<MailWriter<'_>> {
         self.context.caller.require(OpAccess::SendMail)?;
         let cannot_write = || format!("cannot write in {}", self.mail.dir.display());
         if self.is_global {
@@ -183,7 +203,7 @@ impl<'a> OpenMailroom<'a> {
         // Take the run's lock before the mailroom's, in the same order as an owner does.
         let unowned_run =
             self.run.as_ref().and_then(|run| Some((RunOwner::lock_if_unowned(run)?, run)));
-        let lock = self.mail.lock().with_context(cannot_write)?;
+        let lock = self.classify(self.mail.lock().with_context(cannot_write))?;
         let unowned_run = unowned_run
             .map(|(file, run)| anyhow::Ok((file, EventStore::open(run)?)))
             .transpose()?;
@@ -193,7 +213,7 @@ impl<'a> OpenMailroom<'a> {
 
 impl MailWriter<'_> {
     /// Gives a message its id and time, and the name of the caller's token.
-    pub fn stamp(&self, message: Message) -> Result<Message> {
+    pub fn stamp(&self, message: Message) -> OpResult<Message> {
         let OpenMailroom { context, manifest, .. } = self.mailroom;
         let lists = message.extra_fields.values().map(|value| value.to_string().len());
         let paths = message.artifacts.iter().map(String::len);
@@ -201,21 +221,22 @@ impl MailWriter<'_> {
         if message.body.len() > MAX_MESSAGE_BYTES || rest > MAX_MESSAGE_BYTES / 16 {
             let reason = "the message is larger than the limit of 1 MiB, or 64 KiB beside its body\n\
                  hint: put the text in a file, and name that";
-            return Err(OpError::TooLarge.with_message(reason));
+            return Err(OpErrorKind::TooLarge.with_message(reason));
         }
         let message = Message { task_id: manifest.task_id.clone(), ..message };
         Ok(self.lock.stamp(message.with_field("by", context.caller.token())))
     }
 
-    pub fn post(&mut self, message: Message) -> Result<Message> {
+    pub fn post(&mut self, message: Message) -> OpResult<Message> {
         let message = self.stamp(message)?;
         self.append(&message.to, &message).map(|()| message)
     }
 
-    pub fn append(&mut self, inbox: &str, message: &Message) -> Result<()> {
+    pub fn append(&mut self, inbox: &str, message: &Message) -> OpResult<()> {
         let mail = &self.mailroom.mail;
         let appended = mail.append(inbox, message, Duration::from_secs(1));
-        appended.with_context(|| format!("cannot write {}", mail.inbox_file(inbox).display()))?;
+        let cannot_write = || format!("cannot write {}", mail.inbox_file(inbox).display());
+        self.mailroom.classify(appended.with_context(cannot_write))?;
         if let Some((_, store)) = &mut self.unowned_run {
             let inbox = inbox.into();
             let message = Arc::new(message.clone());
@@ -244,7 +265,7 @@ impl MailWriter<'_> {
 }
 
 /// Rewrites a run's mail files from its stored events, so that `git clean` loses nothing for good.
-async fn restore_files(context: &OpContext, run: &RunDir) -> Result<()> {
+async fn restore_files(context: &OpContext, run: &RunDir) -> OpResult<()> {
     if let Some(owner) = RunOwner::of(run) {
         if ipc::send_control_request(
             &owner,

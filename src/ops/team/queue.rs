@@ -1,7 +1,7 @@
 //! `queue`: adding, claiming, declining, handing off and closing work items. Each step is checked and appended under
 //! the mailroom's lock, so exactly one claimant wins.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
 use clap::Args;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use super::mailroom::{ActingMember, MailScope, OpenMailroom};
 use super::queue_transaction::{Addressee, QueueTransaction, UpdatedItem, current_items};
 use crate::event::Message;
 use crate::ids::QUEUE_INBOX;
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
@@ -46,7 +46,7 @@ impl Operation for QueueAdd {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = UpdatedItem;
 
-    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
+    async fn perform(self, context: &OpContext) -> OpResult<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         self.add(transaction, None).await
@@ -59,8 +59,8 @@ impl QueueAdd {
         self,
         transaction: QueueTransaction<'_>,
         idea: Option<&str>,
-    ) -> Result<UpdatedItem> {
-        ensure!(!self.text.trim().is_empty(), "the item is empty");
+    ) -> OpResult<UpdatedItem> {
+        ensure_valid!(!self.text.trim().is_empty(), "the item is empty");
         if !self.verify.is_empty() {
             transaction
                 .context
@@ -102,7 +102,7 @@ impl Operation for QueueList {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = QueueItems;
 
-    async fn perform(self, context: &OpContext) -> Result<QueueItems> {
+    async fn perform(self, context: &OpContext) -> OpResult<QueueItems> {
         let mut items = current_items(&OpenMailroom::open(context, &self.scope).await?)?;
         items.retain(|item| self.all || item.state != QueueItemState::Done);
         Ok(QueueItems { items })
@@ -134,7 +134,7 @@ impl Operation for QueueClaim {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = UpdatedItem;
 
-    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
+    async fn perform(self, context: &OpContext) -> OpResult<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let ends_with_task = context.caller.task_identity().is_some() && mailroom.run.is_some();
         let lease = self
@@ -143,7 +143,7 @@ impl Operation for QueueClaim {
             .or((!ends_with_task).then_some("1h"))
             .map(parse_duration_param)
             .transpose()?;
-        ensure!(
+        ensure_valid!(
             self.pid.is_none_or(crate::process::is_alive),
             "there is no process {}",
             self.pid.unwrap_or(0)
@@ -164,20 +164,22 @@ impl Operation for QueueClaim {
                         .iter()
                         .find(|item| item.state == QueueItemState::Open && !self.renew)
                 };
-                own.or_else(open)
-                    .ok_or_else(|| OpError::Conflict.with_message("there is nothing to claim"))?
+                own.or_else(open).ok_or_else(|| {
+                    OpErrorKind::Conflict.with_message("there is nothing to claim")
+                })?
             }
         };
         let is_free = item.state == QueueItemState::Open || is_own(item, QueueItemState::Offered);
         let is_renewal = self.renew && is_own(item, QueueItemState::Claimed);
         if !is_free && !is_renewal {
-            return Err(OpError::Conflict.with_message(format!(
+            return Err(OpErrorKind::Conflict.with_message(format!(
                 "item {} is {}",
                 item.id,
                 item.describe_state()
             )));
         }
-        let until = lease.map(|lease| Timestamp::now().checked_add(lease)).transpose()?;
+        let until =
+            lease.map(|lease| Timestamp::now().checked_add(lease)).transpose().invalid_input()?;
         let claim = Message::new(
             "ack",
             &transaction.actor,
@@ -209,8 +211,8 @@ impl Operation for QueueDecline {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = UpdatedItem;
 
-    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
-        ensure!(!self.reason.trim().is_empty(), "a decline needs a reason");
+    async fn perform(self, context: &OpContext) -> OpResult<UpdatedItem> {
+        ensure_valid!(!self.reason.trim().is_empty(), "a decline needs a reason");
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         let message = transaction.step("block", "Declined", &self.id, &self.reason)?;
@@ -239,9 +241,9 @@ impl Operation for QueueHandoff {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = UpdatedItem;
 
-    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
+    async fn perform(self, context: &OpContext) -> OpResult<UpdatedItem> {
         let Addressee { to, agent } = &self.addressee;
-        ensure!(
+        ensure_valid!(
             to.is_some() || agent.is_some(),
             "a handoff needs `to` or `agent`\nhint: `queue decline` gives an item back"
         );
@@ -272,7 +274,7 @@ impl Operation for QueueDone {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = UpdatedItem;
 
-    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
+    async fn perform(self, context: &OpContext) -> OpResult<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         let message =

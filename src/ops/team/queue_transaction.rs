@@ -1,7 +1,7 @@
 //! One change to the queue, made under the mailroom's lock: what may be done to an item, and who is told. The `queue`
 //! operations and `stream promote` call it.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Context;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use super::mailroom::{MailWriter, OpenMailroom};
 use crate::dispatcher::task_from_queue_item;
 use crate::event::Message;
 use crate::ids::{QUEUE_INBOX, TaskId, USER};
-use crate::ipc::OpError;
+use crate::ipc::{OpErrorKind, OpResult, bail_invalid, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::project::load_schedule;
 use crate::report::item_with_current_state;
@@ -52,15 +52,15 @@ pub struct UpdatedItem {
     pub next_step: Option<String>,
 }
 
-pub(in crate::ops) fn current_items(mailroom: &OpenMailroom) -> Result<Vec<QueueItem>> {
+pub(in crate::ops) fn current_items(mailroom: &OpenMailroom) -> OpResult<Vec<QueueItem>> {
     let queue = read(mailroom)?;
     let run = mailroom.run.as_ref().filter(|_| !queue.items().is_empty());
     Ok(with_task_states(&queue, run.map(load_schedule).transpose()?.as_ref()))
 }
 
-fn read(mailroom: &OpenMailroom) -> Result<WorkQueue> {
+fn read(mailroom: &OpenMailroom) -> OpResult<WorkQueue> {
     let mut queue = WorkQueue::default();
-    mailroom.mail.read(QUEUE_INBOX, |message| queue.apply(&message))?;
+    mailroom.read(QUEUE_INBOX, |message| queue.apply(&message))?;
     Ok(queue)
 }
 
@@ -73,7 +73,7 @@ impl<'a> QueueTransaction<'a> {
         context: &'a OpContext,
         mailroom: &'a OpenMailroom<'a>,
         acts_as: Option<&str>,
-    ) -> Result<Self> {
+    ) -> OpResult<Self> {
         let actor = mailroom.acting_member(acts_as)?;
         let schedule = mailroom.run.as_ref().map(load_schedule).transpose()?;
         let (writer, queue) = (mailroom.writer()?, read(mailroom)?);
@@ -88,41 +88,41 @@ impl<'a> QueueTransaction<'a> {
         })
     }
 
-    pub fn item(&self, id: &str) -> Result<&QueueItem> {
+    pub fn item(&self, id: &str) -> OpResult<&QueueItem> {
         self.items.iter().find(|item| item.id == id).ok_or_else(|| {
             let open = self.items.iter().filter(|item| item.state != QueueItemState::Done);
             let hint = match text::format_list(open.map(|item| &item.id), 20) {
                 list if list.is_empty() => "it has none that is open".into(),
                 list => format!("its items are {list}"),
             };
-            OpError::NotFound.with_message(format!(
+            OpErrorKind::NotFound.with_message(format!(
                 "the queue has no item `{}`\nhint: {hint}",
                 text::one_line(id, 100)
             ))
         })
     }
 
-    pub fn new_id(&self, wanted: Option<String>) -> Result<String> {
+    pub fn new_id(&self, wanted: Option<String>) -> OpResult<String> {
         let is_task = |id: &str| {
             self.schedule.as_ref().is_some_and(|run| run.entry(&TaskId::new(id)).is_some())
         };
         let is_free = |id: &String| self.item(id).is_err() && !is_task(id);
         let Some(id) = wanted else {
-            return (self.items.len() + 1..)
+            return Ok((self.items.len() + 1..)
                 .map(|number| format!("q{number}"))
                 .find(is_free)
-                .context("no id is free");
+                .context("no id is free")?);
         };
         ids::validate_task_id(&id).map_err(anyhow::Error::msg)?;
         if !is_free(&id) {
-            return Err(OpError::Conflict
+            return Err(OpErrorKind::Conflict
                 .with_message(format!("there is an item or a task `{id}` already")));
         }
         Ok(id)
     }
 
     /// Builds the message for a step that only the item's holder may take. The user may take it for anyone.
-    pub fn step(&self, kind: &str, verb: &str, id: &str, body: &str) -> Result<Message> {
+    pub fn step(&self, kind: &str, verb: &str, id: &str, body: &str) -> OpResult<Message> {
         let item = self.item(id)?;
         let is_allowed = match item.state {
             QueueItemState::Done | QueueItemState::Task => false,
@@ -135,7 +135,7 @@ impl<'a> QueueTransaction<'a> {
         if !is_allowed {
             let hint =
                 if item.state == QueueItemState::Open { "\nhint: claim it first" } else { "" };
-            return Err(OpError::Conflict
+            return Err(OpErrorKind::Conflict
                 .with_message(format!("item {id} is {}{hint}", item.describe_state())));
         }
         Ok(Message::new(
@@ -152,18 +152,18 @@ impl<'a> QueueTransaction<'a> {
         &self,
         message: Message,
         Addressee { to, agent }: &Addressee,
-    ) -> Result<Message> {
-        ensure!(to.is_none() || agent.is_none(), "give only one of `to` and `agent`");
+    ) -> OpResult<Message> {
+        ensure_valid!(to.is_none() || agent.is_none(), "give only one of `to` and `agent`");
         let Some(name) = to.as_ref().or(agent.as_ref()) else { return Ok(message) };
         if agent.is_none() && self.mailroom.has_member(name) {
             let entry = self.schedule.as_ref().and_then(|run| run.entry(&TaskId::new(name)));
             if let Some(reason) = entry.and_then(|entry| entry.undeliverable_reason()) {
-                bail!("it cannot be offered: {reason}");
+                bail_invalid!("it cannot be offered: {reason}");
             }
             return Ok(message.with_field("offer", name));
         }
         let Some(run) = &self.mailroom.run else {
-            ensure!(
+            ensure_valid!(
                 agent.is_none(),
                 "only the queue of a run can give an item to an agent\nhint: name one with --run"
             );
@@ -171,7 +171,7 @@ impl<'a> QueueTransaction<'a> {
         };
         let agents = self.context.project.agents_of_run(run)?;
         if !agents.has_name(name) {
-            return Err(OpError::NotFound.with_message(format!(
+            return Err(OpErrorKind::NotFound.with_message(format!(
                 "there is no member, agent or pod `{}`\n\
                  hint: the members are {}; the agents and pods are {}",
                 text::one_line(name, 100),
@@ -183,7 +183,7 @@ impl<'a> QueueTransaction<'a> {
     }
 
     /// Appends a step to the queue, and notifies the members whom it concerns.
-    pub async fn commit(mut self, id: &str, message: Message) -> Result<UpdatedItem> {
+    pub async fn commit(mut self, id: &str, message: Message) -> OpResult<UpdatedItem> {
         let message = self.writer.stamp(message.with_field("item", id))?;
         self.queue.apply(&message);
         let item = self
@@ -209,7 +209,7 @@ impl<'a> QueueTransaction<'a> {
         }
         let is_live = self.writer.finish().await.is_some();
         if let Some(lapsed) = lapsed_offers {
-            self.mailroom.mail.mark_read([lapsed].into())?;
+            self.mailroom.classify(self.mailroom.mail.mark_read([lapsed].into()))?;
         }
         let next_step = match becomes_task.filter(|_| !is_live) {
             Some((run, _)) => self.context.resume_if(true, run).await?,
@@ -219,12 +219,11 @@ impl<'a> QueueTransaction<'a> {
     }
 
     /// The member that the item was offered to before this step, and the messages that told them.
-    fn offers_of(&self, id: &str) -> Result<Option<(String, Vec<String>)>> {
+    fn offers_of(&self, id: &str) -> OpResult<Option<(String, Vec<String>)>> {
         let offered = self.item(id).ok().filter(|item| item.state == QueueItemState::Offered);
         let Some(member) = offered.and_then(|item| item.owner.clone()) else { return Ok(None) };
         let mut ids = Vec::new();
         self.mailroom
-            .mail
             .read(&member, |it| ids.extend((it.field("item") == Some(id)).then_some(it.id)))?;
         Ok(Some((member, ids)))
     }

@@ -1,12 +1,12 @@
 //! `receipt`: a task files its summary for the tasks that need it.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::dispatcher::ControlRequest;
 use crate::event::Receipt;
-use crate::ipc::OpAccess;
+use crate::ipc::{OpAccess, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::text;
@@ -37,8 +37,8 @@ impl Operation for FileReceipt {
     const ACCESS: OpAccess = OpAccess::Task;
     type Output = FiledReceipt;
 
-    async fn perform(self, context: &OpContext) -> Result<FiledReceipt> {
-        ensure!(!self.summary.trim().is_empty(), "a receipt needs a summary");
+    async fn perform(self, context: &OpContext) -> OpResult<FiledReceipt> {
+        ensure_valid!(!self.summary.trim().is_empty(), "a receipt needs a summary");
         let task_identity = context.caller.task_identity().context("only a task has a receipt")?;
         let lines =
             |all: &[String]| all.iter().take(20).map(|line| text::one_line(line, 400)).collect();

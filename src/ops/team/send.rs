@@ -1,6 +1,6 @@
 //! `send` and `broadcast`: put a message into the sessions of tasks, and optionally wait for the reply.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Context;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use super::mailroom::{MailScope, OpenMailroom};
 use crate::dispatcher::ControlRequest;
 use crate::event::{Event, Message, MessageAuthority, RunEvent, TaskEvent};
 use crate::ids::{AgentName, TaskId};
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{OpAccess, OpErrorKind, OpResult, bail_invalid, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::control_requests::{is_running, resume_command};
 use crate::ops::operation::Operation;
@@ -56,10 +56,10 @@ impl Operation for SendToTask {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = SentMessage;
 
-    async fn perform(self, context: &OpContext) -> Result<SentMessage> {
+    async fn perform(self, context: &OpContext) -> OpResult<SentMessage> {
         let limit = parse_duration_param(self.timeout.as_deref().unwrap_or("30m"))?;
         let (run, mailroom) = open_run_mailroom(context, self.run.as_deref()).await?;
-        ensure!(
+        ensure_valid!(
             !(self.wait
                 && context.caller.task_identity().is_some()
                 && context.caller.name() == self.task),
@@ -70,9 +70,9 @@ impl Operation for SendToTask {
         let (mut earlier, mut key_lock) = (None, None);
         if let Some(key) = &self.key {
             let is_busy =
-                || OpError::Conflict.with_message("another `send` with a key has not finished");
+                || OpErrorKind::Conflict.with_message("another `send` with a key has not finished");
             key_lock = Some(run.lock_keyed_send().await?.ok_or_else(is_busy)?);
-            mailroom.mail.read(&self.task, |it| {
+            mailroom.read(&self.task, |it| {
                 earlier = earlier.take().or(Some(it).filter(|it| it.field("key") == Some(key)))
             })?;
         }
@@ -103,7 +103,7 @@ impl Operation for SendToTask {
                 tokio::time::timeout(limit, await_reply(Follower::new(run, since)?, &message))
                     .await;
             delivery = reply.map_err(|_| {
-                OpError::Conflict.with_message(format!(
+                OpErrorKind::Conflict.with_message(format!(
                     "there is no reply after {}\n\
                      hint: the message stands; see `orchestrate mail outbox`",
                     text::format_duration(limit)
@@ -121,7 +121,7 @@ fn not_running_reason(next_step: &str) -> String {
 async fn open_run_mailroom<'a>(
     context: &'a OpContext,
     run: Option<&str>,
-) -> Result<(RunDir, OpenMailroom<'a>)> {
+) -> OpResult<(RunDir, OpenMailroom<'a>)> {
     let run = context.find_run(run)?;
     let mailroom = OpenMailroom::open(
         context,
@@ -140,8 +140,8 @@ async fn deliver(
     messages: Vec<Message>,
     now: bool,
     follow_up: bool,
-) -> Result<Vec<Message>> {
-    ensure!(
+) -> OpResult<Vec<Message>> {
+    ensure_valid!(
         messages.iter().all(|message| !message.body.trim().is_empty()),
         "there is nothing to say"
     );
@@ -153,7 +153,7 @@ async fn deliver(
     }
     let writer = mailroom.writer()?;
     let messages =
-        messages.into_iter().map(|message| writer.stamp(message)).collect::<Result<Vec<_>>>()?;
+        messages.into_iter().map(|message| writer.stamp(message)).collect::<OpResult<Vec<_>>>()?;
     drop(writer);
     let voice = match context.caller.task_identity() {
         Some(_) => MessageAuthority::Mail,
@@ -171,7 +171,7 @@ async fn deliver(
 }
 
 /// Waits until the turn that carries the message ends, or until it is clear that no turn will.
-async fn await_reply(mut follower: Follower, message: &Message) -> Result<DeliveryStatus> {
+async fn await_reply(mut follower: Follower, message: &Message) -> OpResult<DeliveryStatus> {
     let mut tracker = DeliveryTracker::new([message.id.clone()]);
     let task = TaskId::new(&message.to);
     let (mut answer, mut has_ended) = (None, false);
@@ -250,14 +250,14 @@ impl Operation for Broadcast {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = BroadcastResult;
 
-    async fn perform(self, context: &OpContext) -> Result<BroadcastResult> {
+    async fn perform(self, context: &OpContext) -> OpResult<BroadcastResult> {
         if self.run.is_none() && context.caller.own_run().is_none() {
             let runs = context.project.started_runs();
             let hint = match text::format_list(runs.iter().rev().map(|(_, dir)| &dir.id), 10) {
                 list if list.is_empty() => "this project has none".into(),
                 list => format!("give --run; the runs are {list}"),
             };
-            bail!("a broadcast must name its run\nhint: {hint}");
+            bail_invalid!("a broadcast must name its run\nhint: {hint}");
         }
         let (run, mailroom) = open_run_mailroom(context, self.run.as_deref()).await?;
         let schedule = load_schedule(&run)?;
@@ -289,7 +289,7 @@ impl Operation for Broadcast {
         let mut recipients: Vec<_> = chosen.iter().map(|entry| entry.task.id.to_string()).collect();
         recipients.sort();
         recipients.dedup();
-        ensure!(
+        ensure_valid!(
             !recipients.is_empty(),
             "nobody would hear it: no such task of run {} is unfinished",
             run.id
@@ -309,12 +309,12 @@ impl Operation for Broadcast {
     }
 }
 
-fn agents_in(context: &OpContext, run: &RunDir, pod: &str) -> Result<Vec<AgentName>> {
+fn agents_in(context: &OpContext, run: &RunDir, pod: &str) -> OpResult<Vec<AgentName>> {
     let agents = context.project.agents_of_run(run)?;
     Some(agents.resolve(pod)).filter(|_| agents.has_name(pod)).ok_or_else(|| {
         let pod = text::one_line(pod, 100);
         let names = text::format_list(agents.names(), 20);
-        OpError::NotFound
+        OpErrorKind::NotFound
             .with_message(format!("there is no pod or agent `{pod}`\nhint: there are {names}"))
     })
 }

@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
 use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +13,7 @@ use super::queue::QueueAdd;
 use super::queue_transaction::{Addressee, QueueTransaction, UpdatedItem};
 use crate::event::Message;
 use crate::ids::{QUEUE_INBOX, STREAM_INBOX};
-use crate::ipc::{OpAccess, OpError};
+use crate::ipc::{OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::text;
@@ -48,7 +47,7 @@ impl Operation for StreamAdd {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = Idea;
 
-    async fn perform(self, context: &OpContext) -> Result<Idea> {
+    async fn perform(self, context: &OpContext) -> OpResult<Idea> {
         let message =
             post_to_channel(context, &self.actor, "broadcast", STREAM_INBOX, &self.text).await?;
         find_idea(&OpenMailroom::open(context, &self.actor.scope).await?, &message.id)
@@ -73,7 +72,7 @@ impl Operation for StreamList {
     const ACCESS: OpAccess = OpAccess::Read;
     type Output = Ideas;
 
-    async fn perform(self, context: &OpContext) -> Result<Ideas> {
+    async fn perform(self, context: &OpContext) -> OpResult<Ideas> {
         Ok(Ideas { ideas: ideas_in(&OpenMailroom::open(context, &self.scope).await?)? })
     }
 }
@@ -96,12 +95,12 @@ impl Operation for StreamPromote {
     const ACCESS: OpAccess = OpAccess::SendMail;
     type Output = UpdatedItem;
 
-    async fn perform(self, context: &OpContext) -> Result<UpdatedItem> {
+    async fn perform(self, context: &OpContext) -> OpResult<UpdatedItem> {
         let mailroom = OpenMailroom::open(context, &self.actor.scope).await?;
         let transaction = QueueTransaction::open(context, &mailroom, self.actor.r#as.as_deref())?;
         let Idea { number, id, text, item, .. } = find_idea(&mailroom, &self.idea)?;
         if let Some(item) = item {
-            return Err(OpError::Conflict
+            return Err(OpErrorKind::Conflict
                 .with_message(format!("idea {number} is item {item} of the queue already")));
         }
         QueueAdd { text, addressee: self.addressee, ..QueueAdd::default() }
@@ -110,16 +109,16 @@ impl Operation for StreamPromote {
     }
 }
 
-fn ideas_in(mailroom: &OpenMailroom) -> Result<Vec<Idea>> {
+fn ideas_in(mailroom: &OpenMailroom) -> OpResult<Vec<Idea>> {
     let (mut items, mut ideas) = (HashMap::new(), Vec::new());
-    mailroom.mail.read(QUEUE_INBOX, |step| {
+    mailroom.read(QUEUE_INBOX, |step| {
         items.extend(
             step.field("idea")
                 .zip(step.field("item"))
                 .map(|(idea, item)| (idea.to_owned(), item.to_owned())),
         );
     })?;
-    mailroom.mail.read(STREAM_INBOX, |message| {
+    mailroom.read(STREAM_INBOX, |message| {
         let number = ideas.len() + 1;
         let text = message.text();
         let item = items.remove(&message.id);
@@ -130,12 +129,12 @@ fn ideas_in(mailroom: &OpenMailroom) -> Result<Vec<Idea>> {
     Ok(ideas)
 }
 
-fn find_idea(mailroom: &OpenMailroom, name: &str) -> Result<Idea> {
+fn find_idea(mailroom: &OpenMailroom, name: &str) -> OpResult<Idea> {
     let ideas = ideas_in(mailroom)?;
     let hint = format!("the stream has {}", text::count_noun(ideas.len(), "idea"));
     let found = ideas.into_iter().find(|idea| idea.id == name || idea.number.to_string() == name);
     found.ok_or_else(|| {
-        OpError::NotFound
+        OpErrorKind::NotFound
             .with_message(format!("there is no idea `{}`\nhint: {hint}", text::one_line(name, 100)))
     })
 }
