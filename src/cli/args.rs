@@ -6,16 +6,18 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::commands::daemon::{DaemonCommand, ServeArgs};
-use super::commands::graph::GraphFormat;
+
 use super::commands::run::{RUN_EXAMPLES, RunArgs};
 use super::commands::sandbox::{self, SandboxArgs};
 use super::commands::team::TeamCommand;
 use super::commands::token::TokenCommand;
 use super::commands::workers::{PairArgs, WorkerArgs, WorkersArgs};
-use super::run_flags::RunFlags;
+use super::report_flags::ReportFlags;
 use super::shared_args::{AgentsFileArg, PlanInputs, Subcommands, WithJson};
 use crate::cluster::Nats;
+use crate::daemon::{ResumeRun, RunLimits};
 use crate::ids::RunId;
+use crate::ops::GraphFormat;
 
 const OVERVIEW: &str = include_str!("overview.txt");
 
@@ -36,19 +38,10 @@ pub enum CliCommand {
     Run(Box<RunArgs>),
     /// Continue a paused or interrupted run
     Resume {
-        /// [default: the latest run]
-        run: Option<RunId>,
-        /// Also give failed, blocked and cancelled tasks fresh attempts
-        #[arg(long)]
-        retry: bool,
-        /// The agents file [default: the one that the run used]
-        #[arg(long, value_name = "FILE")]
-        agents: Option<PathBuf>,
-        /// Fetch the run from this git remote, and push it there as it goes
-        #[arg(long)]
-        remote: Option<String>,
         #[command(flatten)]
-        flags: RunFlags,
+        options: ResumeRun,
+        #[command(flatten)]
+        reports: ReportFlags,
         #[command(flatten)]
         nats: Nats,
     },
@@ -60,7 +53,9 @@ pub enum CliCommand {
         #[arg(long)]
         agent: Option<String>,
         #[command(flatten)]
-        flags: RunFlags,
+        limits: RunLimits,
+        #[command(flatten)]
+        reports: ReportFlags,
     },
     /// Write a starter plan.toml and agents.toml for this project
     Init,

@@ -13,38 +13,32 @@ use super::commands::{
     workers,
 };
 use super::op_output::perform_and_print;
-use super::run_flags;
+use super::report_flags;
 use super::shared_args::WithJson;
 use crate::ids::TaskId;
-use crate::ipc::InputContext;
-use crate::ops::OpClient;
+use crate::ipc::{InputContext, OpCaller};
+use crate::ops::{OpClient, OpContext};
 use crate::project::{Project, PromptRequest};
 use crate::report::{self, print, print_json, print_stderr};
-use crate::runner::{ResumeOptions, RunOutcome};
-use crate::{mcp, ops, text};
+use crate::runner::{self, RunOutcome};
+use crate::{mcp, ops, setup, text};
 
 pub async fn execute(command: CliCommand) -> Result<ExitCode> {
     let folder = env::current_dir().context("the current folder cannot be read").invalid_input()?;
     let project = Project::open(&folder).await.invalid_input()?;
     let id = TaskId::new;
+    // Commands that read or remove the stored record need no live run, so they are performed in this process.
+    let local = OpContext::new(project.clone(), OpCaller::OWNER);
     let client = || OpClient::for_command(project.clone());
     match command {
         CliCommand::Run(arguments) => return run::run(&project, *arguments).await,
-        CliCommand::Resume { run, retry, agents, remote, flags, nats } => {
-            let options = ResumeOptions {
-                run,
-                retry,
-                agents_file: agents,
-                remote,
-                nats: nats.if_given(),
-                hooks: None,
-            };
-            return Ok(
-                flags.finish_run(&project.resume(&options, flags.limits(), flags.view()).await?)
-            );
+        CliCommand::Resume { options, reports, nats } => {
+            let ended =
+                runner::resume(&project, &options, reports.invocation(nats.if_given())).await?;
+            return Ok(reports.finish_run(&ended));
         }
-        CliCommand::Demo { dir, agent, flags } => {
-            return demo::run(dir, agent.as_deref(), &flags).await;
+        CliCommand::Demo { dir, agent, limits, reports } => {
+            return demo::run(dir, agent.as_deref(), limits, &reports).await;
         }
         CliCommand::Init => init::execute(&project)?,
         CliCommand::Plan { goal, output, agent, verify, agents } => {
@@ -59,9 +53,14 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             return plan::execute(&project, &request, agents.file, &output).await;
         }
         CliCommand::Check { plan, inputs, nats } => {
-            let (config, warnings) = project
-                .check_plan(&plan, inputs.agents.file.as_deref(), &inputs.vars, nats.if_given())
-                .await?;
+            let (config, warnings) = setup::check_plan(
+                &project,
+                &plan,
+                inputs.agents.file.as_deref(),
+                &inputs.vars,
+                nats.if_given(),
+            )
+            .await?;
             print(&report::plan_outline(&config.plan));
             warnings.iter().for_each(|warning| print_stderr(&report::format_warning(warning)));
         }
@@ -70,8 +69,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         }
         CliCommand::Agents { action: Some(AgentsAction::Install { name }), agents, .. } => {
             print(
-                &crate::setup::install_agent(&project.load_agents(agents.file.as_deref())?, &name)
-                    .await?,
+                &setup::install_agent(&project.load_agents(agents.file.as_deref())?, &name).await?,
             );
         }
         CliCommand::Doctor { probe, agents } => {
@@ -83,11 +81,12 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             .await;
         }
         CliCommand::Sandbox(arguments) => return sandbox::execute(&project, arguments).await,
-        CliCommand::Status { run, json: true } => print_json(&project.status(run.as_ref())?),
-        CliCommand::Status { run, json: false } => {
-            print(&report::final_report(&project.status(run.as_ref())?))
+        CliCommand::Status { run, json } => {
+            let status =
+                local.perform(ops::GetStatus { run: run.map(|run| run.to_string()) }).await?;
+            if json { print_json(&status) } else { print(&report::final_report(&status)) }
         }
-        CliCommand::Runs { json } => runs::list(&project, json),
+        CliCommand::Runs { json } => runs::print_list(local.perform(ops::ListRuns {}).await?, json),
         CliCommand::Logs { target, follow, transcript } => {
             project.logs(&target.run, &id(&target.task), transcript, follow, print).await?
         }
@@ -95,7 +94,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             diff::execute(&project, run.as_ref(), task.as_deref().map(id).as_ref()).await?
         }
         CliCommand::Graph { of, format, inputs } => {
-            print(&graph::draw(&project, of.as_deref(), format, &inputs)?)
+            print(&graph::draw(&local, of, format, &inputs).await?)
         }
         CliCommand::Approve(WithJson { inner: RequestTarget { run, task, request }, json }) => {
             return perform_and_print(
@@ -152,7 +151,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         }
         CliCommand::Attach { run, json } => {
             let status = project.attach(run.as_ref(), &mut report::TerminalView::new(json)).await?;
-            return Ok(run_flags::finish_run(
+            return Ok(report_flags::finish_run(
                 &RunOutcome { status, signal: None, planned: None },
                 json,
             ));
@@ -169,7 +168,8 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Detached => detach::run_detached(&project).await?,
         CliCommand::Mcp => mcp::serve(OpClient::for_mcp_server(project)).await?,
         CliCommand::Clean { run, force } => {
-            let lines = project.clean(run.as_ref(), force).await?;
+            let run = run.map(|run| run.to_string());
+            let lines = local.perform(ops::CleanRuns { run, force }).await?.lines;
             print(&if lines.is_empty() {
                 "There is nothing to clean.".into()
             } else {

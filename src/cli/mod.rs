@@ -6,7 +6,7 @@ mod commands;
 mod dispatch;
 mod exit_code;
 mod op_output;
-mod run_flags;
+mod report_flags;
 mod shared_args;
 
 use std::env;

@@ -1,17 +1,18 @@
-//! Arguments and value parsers that several commands share. `args` and the files of `commands` use
+//! Arguments that several commands share. `args` and the files of `commands` use
 //! them. The doc comments on the arguments are the text of `--help`; one on a struct would be too.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
+
+use crate::project::parse_variable_flag;
 
 #[derive(Args)]
 pub struct PlanInputs {
     #[command(flatten)]
     pub agents: AgentsFileArg,
     /// Set {{vars.NAME}}, over the plan's own [vars]
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_variable)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_variable_flag)]
     pub vars: Vec<(String, String)>,
 }
 
@@ -38,17 +39,4 @@ pub struct WithJson<T: Args> {
 pub struct Subcommands<T: Subcommand> {
     #[command(subcommand)]
     pub command: T,
-}
-
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    crate::config::parse_duration(text)
-        .ok_or_else(|| "a duration reads 90s, 30m or \"1h 30m\"".into())
-}
-
-fn parse_variable(assignment: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = assignment
-        .split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .ok_or("it must read NAME=VALUE")?;
-    Ok((name.into(), value.into()))
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+use super::lock::file_path;
 use crate::config::{home_dir, xdg_dir};
 use crate::ids::short_hash;
 use crate::project::Project;
@@ -34,62 +35,60 @@ impl ServiceManager {
     pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 }
 
-impl Project {
-    /// Builds the autostart entry, without installing it. `flags` are passed to `serve`. The entry carries `PATH`, by
-    /// which the agents are found, and nothing else of the environment.
-    pub fn autostart(&self, manager: ServiceManager, flags: &[String]) -> Result<Autostart> {
-        let text_of = |path: PathBuf| {
-            path.into_os_string().into_string().ok().context("a path is not valid UTF-8")
-        };
-        let program = text_of(crate::process::installed_program()?)?;
-        let folder = text_of(self.root.clone())?;
-        let search_path = std::env::var("PATH").unwrap_or_default();
-        let log = text_of(self.daemon_file("log"))?;
-        let command: Vec<_> = [program, "serve".into(), "--quiet".into()]
-            .into_iter()
-            .chain(flags.iter().cloned())
-            .collect();
-        let has_control = command
-            .iter()
-            .chain([&folder, &search_path])
-            .any(|word| word.contains(char::is_control));
-        ensure!(
-            !has_control,
-            "an autostart entry cannot hold a path with a line break or control character"
-        );
-        let name = format!("orchestrate-{}", &short_hash(folder.as_bytes())[..8]);
-        let no_home = "there is no home folder\nhint: set HOME";
-        Ok(match manager {
-            ServiceManager::Systemd => {
-                let units =
-                    xdg_dir("XDG_CONFIG_HOME", ".config").context(no_home)?.join("systemd/user");
-                let name = name + ".service";
-                Autostart {
-                    contents: systemd_unit(&command, &folder, &search_path),
-                    start: format!(
-                        "systemctl --user daemon-reload && systemctl --user start {name}"
-                    ),
-                    stop: format!("systemctl --user stop {name}"),
-                    link: Some(units.join("default.target.wants").join(&name)),
-                    file: units.join(name),
-                }
+/// Builds the autostart entry, without installing it. `flags` are passed to `serve`. The entry carries `PATH`, by
+/// which the agents are found, and nothing else of the environment.
+pub fn autostart_entry(
+    project: &Project,
+    manager: ServiceManager,
+    flags: &[String],
+) -> Result<Autostart> {
+    let text_of = |path: PathBuf| {
+        path.into_os_string().into_string().ok().context("a path is not valid UTF-8")
+    };
+    let program = text_of(crate::process::installed_program()?)?;
+    let folder = text_of(project.root.clone())?;
+    let search_path = std::env::var("PATH").unwrap_or_default();
+    let log = text_of(file_path(project, "log"))?;
+    let command: Vec<_> = [program, "serve".into(), "--quiet".into()]
+        .into_iter()
+        .chain(flags.iter().cloned())
+        .collect();
+    let has_control =
+        command.iter().chain([&folder, &search_path]).any(|word| word.contains(char::is_control));
+    ensure!(
+        !has_control,
+        "an autostart entry cannot hold a path with a line break or control character"
+    );
+    let name = format!("orchestrate-{}", &short_hash(folder.as_bytes())[..8]);
+    let no_home = "there is no home folder\nhint: set HOME";
+    Ok(match manager {
+        ServiceManager::Systemd => {
+            let units =
+                xdg_dir("XDG_CONFIG_HOME", ".config").context(no_home)?.join("systemd/user");
+            let name = name + ".service";
+            Autostart {
+                contents: systemd_unit(&command, &folder, &search_path),
+                start: format!("systemctl --user daemon-reload && systemctl --user start {name}"),
+                stop: format!("systemctl --user stop {name}"),
+                link: Some(units.join("default.target.wants").join(&name)),
+                file: units.join(name),
             }
-            ServiceManager::Launchd => {
-                let file =
-                    home_dir().context(no_home)?.join(format!("Library/LaunchAgents/{name}.plist"));
-                Autostart {
-                    contents: launchd_plist(&name, &command, &folder, &search_path, &log),
-                    start: format!(
-                        "launchctl bootstrap gui/$(id -u) {}",
-                        text::shell_quote(&file.to_string_lossy())
-                    ),
-                    stop: format!("launchctl bootout gui/$(id -u)/{name}"),
-                    link: None,
-                    file,
-                }
+        }
+        ServiceManager::Launchd => {
+            let file =
+                home_dir().context(no_home)?.join(format!("Library/LaunchAgents/{name}.plist"));
+            Autostart {
+                contents: launchd_plist(&name, &command, &folder, &search_path, &log),
+                start: format!(
+                    "launchctl bootstrap gui/$(id -u) {}",
+                    text::shell_quote(&file.to_string_lossy())
+                ),
+                stop: format!("launchctl bootout gui/$(id -u)/{name}"),
+                link: None,
+                file,
             }
-        })
-    }
+        }
+    })
 }
 
 impl Autostart {

@@ -61,7 +61,7 @@ impl DaemonHandle {
         let (commands, receiver) = mpsc::channel(64);
         let host = Arc::new(Self {
             ledger: Ledger::open(&project.data_dir)?,
-            owner_token_hash: tokens::hash(&project.daemon_token()?),
+            owner_token_hash: tokens::hash(&tokens::owner_token(project)?),
             agents_file,
             nats,
             feeds: Feeds::new(project)?,

@@ -46,57 +46,53 @@ impl DaemonLock {
     }
 }
 
-impl Project {
-    pub fn daemon_file(&self, name: &str) -> PathBuf {
-        daemon_dir(&self.data_dir).join(name)
-    }
+pub fn file_path(project: &Project, name: &str) -> PathBuf {
+    daemon_dir(&project.data_dir).join(name)
+}
 
-    pub fn checkout_name(&self) -> String {
-        self.root.to_string_lossy().into()
-    }
+pub fn checkout_name(project: &Project) -> String {
+    project.root.to_string_lossy().into()
+}
 
-    /// Takes the daemon's lock, and removes the socket that the previous daemon left. Fails if a daemon is running.
-    pub fn lock_daemon(&self) -> Result<DaemonLock> {
-        let path = self.daemon_file("lock");
-        let lock = create_private_dir(&daemon_dir(&self.data_dir))
-            .and_then(|()| {
-                File::options().read(true).write(true).create(true).truncate(false).open(&path)
-            })
-            .with_context(|| format!("cannot open {}", path.display()))?;
-        // Retry for a moment: other processes hold the lock for an instant, to test whether a daemon is running.
-        let started_at = Instant::now();
-        while lock.try_lock().is_err() {
-            if started_at.elapsed() > Duration::from_millis(500) {
-                let location = self
-                    .daemon_address()
-                    .map(|it| format!(" at {}, in process {}", it.url, it.pid));
-                bail!(
-                    "this project's daemon is already running{}\n\
+/// Takes the daemon's lock, and removes the socket that the previous daemon left. Fails if a daemon is running.
+pub fn lock(project: &Project) -> Result<DaemonLock> {
+    let path = file_path(project, "lock");
+    let lock = create_private_dir(&daemon_dir(&project.data_dir))
+        .and_then(|()| {
+            File::options().read(true).write(true).create(true).truncate(false).open(&path)
+        })
+        .with_context(|| format!("cannot open {}", path.display()))?;
+    // Retry for a moment: other processes hold the lock for an instant, to test whether a daemon is running.
+    let started_at = Instant::now();
+    while lock.try_lock().is_err() {
+        if started_at.elapsed() > Duration::from_millis(500) {
+            let location =
+                address(project).map(|it| format!(" at {}, in process {}", it.url, it.pid));
+            bail!(
+                "this project's daemon is already running{}\n\
                      hint: `orchestrate daemon stop` ends it",
-                    location.unwrap_or_default()
-                );
-            }
-            std::thread::sleep(Duration::from_millis(2));
+                location.unwrap_or_default()
+            );
         }
-        let predecessor: Option<DaemonAddress> =
-            serde_json::from_reader(BufReader::new(&lock)).ok();
-        lock.set_len(0)?;
-        if let Some(folder) = predecessor
-            .as_ref()
-            .and_then(|last| last.socket.parent().filter(|_| fs::remove_file(&last.socket).is_ok()))
-        {
-            let _ = fs::remove_dir(folder);
-        }
-        Ok(DaemonLock { lock, previous_address: predecessor })
+        std::thread::sleep(Duration::from_millis(2));
     }
+    let predecessor: Option<DaemonAddress> = serde_json::from_reader(BufReader::new(&lock)).ok();
+    lock.set_len(0)?;
+    if let Some(folder) = predecessor
+        .as_ref()
+        .and_then(|last| last.socket.parent().filter(|_| fs::remove_file(&last.socket).is_ok()))
+    {
+        let _ = fs::remove_dir(folder);
+    }
+    Ok(DaemonLock { lock, previous_address: predecessor })
+}
 
-    /// The daemon's address, if one is listening.
-    pub fn daemon_address(&self) -> Option<DaemonAddress> {
-        serde_json::from_reader(BufReader::new(open_lock_if_held(self)?)).ok()
-    }
+/// The daemon's address, if one is listening.
+pub fn address(project: &Project) -> Option<DaemonAddress> {
+    serde_json::from_reader(BufReader::new(open_lock_if_held(project)?)).ok()
 }
 
 pub fn open_lock_if_held(project: &Project) -> Option<File> {
-    let lock = File::open(project.daemon_file("lock")).ok()?;
+    let lock = File::open(file_path(project, "lock")).ok()?;
     matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(lock)
 }

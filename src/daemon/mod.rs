@@ -13,11 +13,12 @@ mod start_request;
 mod start_stop;
 pub mod tokens;
 
-pub use autostart::ServiceManager;
+pub use autostart::{ServiceManager, autostart_entry};
 pub use feeds::Subscription;
 pub use handle::{DaemonHandle, HostCommand, stopping_error};
-pub use lock::{DaemonAddress, DaemonLock};
+pub use lock::{DaemonAddress, DaemonLock, address, checkout_name, file_path, lock};
 pub use own_thread::run_on_own_thread;
 pub use pool_status::{AgentState, PoolStatus};
-pub use start_request::{ResumeRun, StartRequest, StartRun, parse_run_id};
-pub use start_stop::STOP_TIMEOUT;
+pub use start_request::{ResumeRun, RunLimits, StartRequest, StartRun, parse_run_id};
+pub use start_stop::{STOP_TIMEOUT, start, stop};
+pub use tokens::owner_token;

@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::lock::file_path;
 use crate::ipc::TokenRole;
 use crate::process::TOKEN_PREFIX;
 use crate::project::Project;
@@ -53,21 +54,19 @@ impl From<TokenRow> for ApiToken {
     }
 }
 
-impl Project {
-    /// Reads or creates the token of the daemon's owner. It outlasts a restart, so that clients can reconnect.
-    pub fn daemon_token(&self) -> Result<String> {
-        let path = self.daemon_file("token");
-        crate::sandbox::ProjectSandbox::register_daemon(&crate::store::daemon_dir(&self.data_dir))?;
-        let is_private = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 == 0);
-        let stored = fs::read_to_string(&path).unwrap_or_default().trim().to_owned();
-        if is_private && crate::process::is_daemon_token(&stored) {
-            return Ok(stored);
-        }
-        let token = generate()?;
-        let _ = fs::remove_file(&path);
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
-        file.and_then(|mut file| writeln!(file, "{token}"))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(token)
+/// Reads or creates the token of the daemon's owner. It outlasts a restart, so that clients can reconnect.
+pub fn owner_token(project: &Project) -> Result<String> {
+    let path = file_path(project, "token");
+    crate::sandbox::ProjectSandbox::register_daemon(&crate::store::daemon_dir(&project.data_dir))?;
+    let is_private = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 == 0);
+    let stored = fs::read_to_string(&path).unwrap_or_default().trim().to_owned();
+    if is_private && crate::process::is_daemon_token(&stored) {
+        return Ok(stored);
     }
+    let token = generate()?;
+    let _ = fs::remove_file(&path);
+    let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+    file.and_then(|mut file| writeln!(file, "{token}"))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(token)
 }

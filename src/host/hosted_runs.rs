@@ -1,7 +1,8 @@
 //! Runs many runs in the daemon's process, on one pool and one thread, and resumes them after a restart. Other threads
-//! send it commands through a [`Host`].
+//! send it commands through a [`DaemonHandle`].
 
 use std::cell::RefCell;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use super::agent_pool::DaemonPool;
 use crate::agents::Agent;
 use crate::cluster::Nats;
 use crate::daemon::{
-    DaemonHandle, DaemonLock, HostCommand, ResumeRun, StartRequest, stopping_error,
+    DaemonHandle, DaemonLock, HostCommand, RunLimits, StartRequest, stopping_error,
 };
 use crate::dispatcher::ControlRequest;
 use crate::event::{Event, EventRecord, HaltReason, RunStatus, TaskEvent};
@@ -26,7 +27,7 @@ use crate::ops::OpContext;
 use crate::pool::SharedPool;
 use crate::project::{Project, load_schedule};
 use crate::report::{RunView, format_warning, print_stderr};
-use crate::runner::{HostHooks, RunLimits, signals};
+use crate::runner::{self, HostHooks, Invocation, signals};
 use crate::schedule::Schedule;
 use crate::text;
 
@@ -59,7 +60,7 @@ impl RunHost {
         let hosting = Rc::new(Self {
             host: host.clone(),
             project: project.clone(),
-            pool: DaemonPool::new(project.clone(), agents_file, limits.jobs),
+            pool: DaemonPool::new(project.clone(), agents_file, limits.jobs()),
             limits,
             shutdown: watch::channel(None).0,
             open_runs: watch::channel(()).0,
@@ -137,8 +138,7 @@ impl RunHost {
                 context.send_control_request(&dir, &ControlRequest::Cancel { task: None }).await?;
             }
             (None | Some((RunStatus::Paused, _)), _) => {
-                let resume = ResumeRun { run: Some(run.to_string()), ..ResumeRun::default() };
-                return self.clone().start(StartRequest::Resume(resume), None).await.map(drop);
+                return self.clone().start(StartRequest::resume(run), None).await.map(drop);
             }
             // The run ended while no daemon was running.
             _ => {}
@@ -147,7 +147,7 @@ impl RunHost {
     }
 
     /// Starts or resumes a run. Returns once it is under way, or has failed to start.
-    async fn start(self: Rc<Self>, start: StartRequest, by: Option<String>) -> Result<RunId> {
+    async fn start(self: Rc<Self>, mut start: StartRequest, by: Option<String>) -> Result<RunId> {
         if self.shutdown.borrow().is_some() {
             return Err(stopping_error().into());
         }
@@ -159,9 +159,13 @@ impl RunHost {
                 ))
                 .into());
         }
-        let jobs = match (start.jobs(), start.resumed_run()?) {
+        let jobs = match (start.limits_mut().jobs.map(usize::from), start.resumed_run()?) {
             (None, Some(run)) => self.host.ledger.jobs_of(&run)?,
             (jobs, _) => jobs,
+        };
+        *start.limits_mut() = RunLimits {
+            jobs: jobs.and_then(NonZeroUsize::new).or(self.limits.jobs),
+            ..self.limits
         };
         let open = self.open_runs.subscribe();
         let (started, mut outcome) = mpsc::channel(2);
@@ -173,9 +177,9 @@ impl RunHost {
             started,
         });
         tokio::task::spawn_local(async move {
-            let limits = RunLimits { jobs: hosted.jobs.unwrap_or(self.limits.jobs), ..self.limits };
             let view = Box::new(HostedRunView { hosting: self.clone(), questions: Vec::new() });
-            let ended = start.execute(&self.project, limits, view, Some(hosted.clone())).await;
+            let invocation = Invocation { view, nats: None, hooks: Some(hosted.clone()) };
+            let ended = runner::execute(&self.project, &start, invocation).await;
             // A run that a signal interrupted stays on the hosted list, so that the next daemon resumes it.
             if let Some(run) = hosted
                 .run

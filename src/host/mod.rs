@@ -6,4 +6,4 @@ mod hosted_runs;
 mod worker;
 
 pub use hosted_runs::RunHost;
-pub use worker::{WorkerOptions, check_worker_name};
+pub use worker::{WorkerOptions, check_worker_name, serve_as_worker};

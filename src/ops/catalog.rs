@@ -16,13 +16,13 @@ use super::admin::{
 };
 use super::context::OpContext;
 use super::inspect::{
-    Ask, Capture, GetArtifact, GetAttention, GetDiff, GetEvents, GetResults, GetStatus, GetTask,
-    GetTimeline, GetView, ListRuns, ListSessions, ReadTranscript, WhoAmI,
+    Ask, Capture, GetArtifact, GetAttention, GetDiff, GetEvents, GetGraph, GetResults, GetStatus,
+    GetTask, GetTimeline, GetView, ListRuns, ListSessions, ReadTranscript, WhoAmI,
 };
-use super::operation::Operation;
+use super::operation::{McpListing, Operation};
 use super::runs::{
-    AnswerQuestion, Approve, Cancel, DeliverMessage, Deny, ListPlans, ReceiveWebhook, Retry,
-    SendSignal,
+    AnswerQuestion, Approve, Cancel, CleanRuns, DeliverMessage, Deny, ListPlans, ReceiveWebhook,
+    Retry, SendSignal,
 };
 use super::team::{
     Broadcast, ChatHistory, ChatPost, FileReceipt, MailAck, MailCheck, MailInit, MailOutbox,
@@ -69,6 +69,7 @@ catalog![
     GetView,
     GetStatus,
     ListRuns,
+    GetGraph,
     GetDiff,
     GetEvents,
     FileReceipt,
@@ -80,6 +81,7 @@ catalog![
     Retry,
     StartRun,
     ResumeRun,
+    CleanRuns,
     GetAttention,
     GetTask,
     GetResults,
@@ -104,6 +106,7 @@ catalog![
 pub struct CatalogEntry {
     pub name: &'static str,
     pub access: OpAccess,
+    pub mcp_listing: McpListing,
     /// The JSON schema of its parameters, with its description.
     pub schema: LazyLock<Map<String, Value>>,
     perform: fn(Rc<OpContext>, Value) -> LocalBoxFuture<'static, OpResult<Value>>,
@@ -114,6 +117,7 @@ impl CatalogEntry {
         Self {
             name: O::NAME,
             access: O::ACCESS,
+            mcp_listing: O::MCP_LISTING,
             schema: LazyLock::new(schema_of::<O>),
             perform: |context, params| {
                 async move {
@@ -229,6 +233,7 @@ pub struct ListMethods {}
 impl Operation for ListMethods {
     const NAME: &str = "methods";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = Value;
 
     async fn perform(self, _: &OpContext) -> OpResult<Value> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::context::OpContext;
-use crate::daemon::{ResumeRun, StartRequest};
+use crate::daemon::StartRequest;
 use crate::dispatcher::{ControlRequest, Journal};
 use crate::event::{RunEvent, RunStatus};
 use crate::ids::RunId;
@@ -69,8 +69,8 @@ impl OpContext {
             if is_running(dir).await {
                 return Ok(None);
             }
-            let resume = ResumeRun { run: Some(dir.id.to_string()), ..ResumeRun::default() };
-            match self.start_in_background(StartRequest::Resume(resume)).await {
+
+            match self.start_in_background(StartRequest::resume(&dir.id)).await {
                 Ok(_) => return Ok(None),
                 Err(error) if error.kind == OpErrorKind::Conflict => {}
                 // The control request is already recorded, so this failure must not look like its refusal.

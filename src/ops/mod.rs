@@ -21,9 +21,7 @@ pub use catalog::CATALOG;
 pub use client::OpClient;
 pub use context::OpContext;
 pub use inspect::*;
-pub use operation::Operation;
+pub use operation::{McpListing, Operation};
 pub use params::may_wait;
 pub use runs::*;
 pub use team::*;
-
-pub use crate::daemon::{StartRequest, StartRun};

@@ -1,5 +1,5 @@
-//! `clean`: removes the records, worktrees and caches that runs have left, but not their branches. `cli` and `setup`
-//! call it.
+//! `clean`: removes the records, worktrees and caches that runs have left, but not their branches. The `clean`
+//! operation and `setup` call it.
 
 use anyhow::Result;
 

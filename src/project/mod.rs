@@ -4,6 +4,7 @@
 mod clean;
 mod config_files;
 mod diff;
+mod flag_values;
 mod follow;
 mod logs;
 mod prompt_plan;
@@ -17,6 +18,7 @@ use anyhow::{Result, anyhow};
 
 pub use clean::remove_abandoned_caches;
 pub use config_files::{StoredWorkers, stored_workers};
+pub use flag_values::{parse_duration_flag, parse_variable_flag};
 pub use follow::{Follower, fetch_pulse};
 pub use prompt_plan::{PromptRequest, plan_name_for, toml_string, toml_string_list};
 pub use runs::{

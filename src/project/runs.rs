@@ -14,11 +14,6 @@ use crate::store::{EventStore, RunDir, RunOwner};
 use crate::{dispatcher, text};
 
 impl Project {
-    /// The status of the named run, or else of the latest.
-    pub fn status(&self, run: Option<&RunId>) -> Result<StatusReport> {
-        load_status(&self.find_run(run)?)
-    }
-
     /// Lists the runs, oldest first. Also returns an error for each run that could not be read.
     pub fn list_runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
         let (mut listings, mut errors) = (Vec::new(), Vec::new());

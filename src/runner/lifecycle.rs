@@ -10,9 +10,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::invocation::HostHooks;
 use super::join_workers::{DiscoveredWorkers, join_workers};
-use super::options::{HostHooks, RunLimits};
 use super::{notices, preflight, signals};
+use crate::daemon::RunLimits;
 use crate::dispatcher::{
     Dispatcher, DispatcherMessage, DispatcherSettings, Journal, LiveActivity, RunWorkers,
 };
@@ -81,7 +82,7 @@ impl LockedRun<'_> {
             dir,
             &self.config,
             temp,
-            self.limits.jobs,
+            self.limits.jobs(),
         )
         .await?;
         let ended = self.drive_with_workers(start, workers.clone()).await;
@@ -251,8 +252,8 @@ impl LockedRun<'_> {
         site.sandbox.close_state_of(agents.iter());
         site.link_program().context("cannot write in the temp folder")?;
         let shared_pool =
-            hooks.map_or_else(|| SharedPool::new(self.limits.jobs), HostHooks::shared_pool);
-        Ok(Pool::with_shared_pool(shared_pool, site, usable.cloned(), self.limits.jobs))
+            hooks.map_or_else(|| SharedPool::new(self.limits.jobs()), HostHooks::shared_pool);
+        Ok(Pool::with_shared_pool(shared_pool, site, usable.cloned(), self.limits.jobs()))
     }
 
     /// Removes the worktrees, records the closing notices and the run's last event, and pushes to the remote.

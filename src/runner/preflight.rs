@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::options::RunOptions;
 use crate::agents::{Agent, AgentRegistry, SandboxMode};
+use crate::daemon::StartRun;
 use crate::git::Repo;
 use crate::ids::{AgentName, Oid, RunId, TaskId};
 use crate::plan::{Plan, Task, TaskParent};
@@ -85,8 +85,30 @@ async fn check_unreadable(
     Ok(())
 }
 
+/// Fails for options that exclude each other. Clap checks the same for flags, but not for the API's parameters.
+pub fn check_option_conflicts(options: &StartRun) -> Result<()> {
+    let given = [options.plan.is_some(), options.prompt.is_some(), options.goal.is_some()];
+    ensure!(
+        given.iter().filter(|it| **it).count() == 1,
+        "a run needs exactly one of `plan`, `prompt` and `goal`"
+    );
+    let is_plain = options.agent.is_empty()
+        && options.verify.is_empty()
+        && options.dir.is_none()
+        && !options.race;
+    ensure!(
+        options.plan.is_none() || is_plain,
+        "`agent`, `verify`, `dir` and `race` are for a prompt or a goal; a plan has its own"
+    );
+    ensure!(
+        options.base.is_none() || !options.include_dirty,
+        "give only one of `base` and `include_dirty`"
+    );
+    Ok(())
+}
+
 /// Fails for a flag that could have no effect on this plan.
-pub fn check_options(options: &RunOptions, plan: &Plan) -> Result<()> {
+pub fn check_options(options: &StartRun, plan: &Plan) -> Result<()> {
     let needs_git = options.base.is_some() || options.include_dirty || options.remote.is_some();
     ensure!(
         !(needs_git && plan.workspace.shared),
@@ -94,7 +116,7 @@ pub fn check_options(options: &RunOptions, plan: &Plan) -> Result<()> {
     );
     let has_group = plan.tasks.iter().any(|task| task.for_each.is_some());
     ensure!(
-        has_group || (options.sample.is_none() && !options.refresh),
+        has_group || (options.limit.is_none() && !options.refresh),
         "--limit and --refresh act on `for_each`, which no task of this plan has"
     );
     let may_have = |task: &Task, id: &TaskId| {
@@ -102,7 +124,12 @@ pub fn check_options(options: &RunOptions, plan: &Plan) -> Result<()> {
             || task.is_goal()
             || (task.for_each.is_some() && id.as_str().starts_with(&format!("{}[", task.id)))
     };
-    match options.redo.iter().find(|id| !plan.tasks.iter().any(|task| may_have(task, id))) {
+    match options
+        .redo
+        .iter()
+        .map(|id| TaskId::new(id))
+        .find(|id| !plan.tasks.iter().any(|task| may_have(task, id)))
+    {
         Some(id) => bail!(
             "--redo: the plan has no task `{id}`\nhint: its tasks are {}",
             text::format_list(plan.tasks.iter().map(|task| &task.id), 20)

@@ -1,164 +1,213 @@
 //! `run` and `resume`: decides which run is meant, which commit it starts from and which plan it has, and takes its
 //! lock. It then hands the run to `lifecycle`.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 
+use super::invocation::Invocation;
 use super::join_workers::{DiscoveredWorkers, reason_to_avoid_workers};
 use super::lifecycle::{LockedRun, RunOutcome, StartContext};
-use super::options::{ResumeOptions, RunLimits, RunOptions};
 use super::preflight;
 use crate::agents::WorkerAgents;
+use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
 use crate::dispatcher::Journal;
 use crate::event::{Event, GitOrigin, RunEvent, RunOrigin, RunStatus};
 use crate::git::Repo;
-use crate::ids::{Oid, RunId};
+use crate::ids::{Oid, RunId, TaskId};
 use crate::ipc::InputContext;
 use crate::plan::{LoadedPlan, Plan};
-use crate::project::{Project, first_record, load_status, stored_workers};
-use crate::report::RunView;
+use crate::project::{Project, PromptRequest, first_record, load_status, stored_workers};
+
 use crate::store::{EventStore, GitRemote, RunDir, RunLock, replace_file};
 use crate::{plan, text};
 
-impl Project {
-    /// Starts a run, or continues one with the plan as it now reads.
-    pub async fn run(
-        &self,
-        options: &RunOptions,
-        limits: RunLimits,
-        view: Box<dyn RunView>,
-    ) -> Result<RunOutcome> {
-        let nats = options.nats.clone().or(options.hooks.as_ref().and_then(|hooks| hooks.nats()));
-        let mut discovered = DiscoveredWorkers::discover(nats).await?;
-        let mut config = load_config(self, options, discovered.as_ref()).await?;
-        let no_workers_reason = discovered.as_ref().and(reason_to_avoid_workers(&config.plan));
-        if let Some(reason) = no_workers_reason {
-            ensure!(
-                options.nats.is_none(),
-                "this plan cannot use workers: {reason}\nhint: run it without --nats"
-            );
-            (config, discovered) = (load_config(self, options, None).await?, None);
-        }
-        config.plan.item_limit = options.sample;
-        let repo = self.repo_for(&config.plan)?;
-        let revision = options.base.as_deref().unwrap_or("HEAD");
-        let unknown = || match options.base {
-            Some(_) => format!("--base {revision} names no commit"),
-            None => "the repository has no commit to start from\n\
+/// Starts or resumes a run in this process, and returns when it ends.
+pub async fn execute(
+    project: &Project,
+    request: &StartRequest,
+    invocation: Invocation,
+) -> Result<RunOutcome> {
+    match request {
+        StartRequest::Run(options) => run(project, options, invocation).await,
+        StartRequest::Resume(options) => resume(project, options, invocation).await,
+    }
+}
+
+/// Starts a run, or continues one with the plan as it now reads.
+pub async fn run(
+    project: &Project,
+    options: &StartRun,
+    invocation: Invocation,
+) -> Result<RunOutcome> {
+    preflight::check_option_conflicts(options)?;
+    let plan_file = plan_file(project, options)?;
+    let id = options.id.as_deref().map(parse_run_id).transpose()?;
+    let redo: Vec<_> = options.redo.iter().map(|task| TaskId::new(task)).collect();
+    let nats = invocation.nats_server();
+    let mut discovered = DiscoveredWorkers::discover(nats).await?;
+    let mut config = load_config(project, &plan_file, options, discovered.as_ref()).await?;
+    let no_workers_reason = discovered.as_ref().and(reason_to_avoid_workers(&config.plan));
+    if let Some(reason) = no_workers_reason {
+        ensure!(
+            invocation.nats.is_none(),
+            "this plan cannot use workers: {reason}\nhint: run it without --nats"
+        );
+        (config, discovered) = (load_config(project, &plan_file, options, None).await?, None);
+    }
+    config.plan.item_limit = options.limit.map(Into::into);
+    let repo = project.repo_for(&config.plan)?;
+    let revision = options.base.as_deref().unwrap_or("HEAD");
+    let unknown = || match options.base {
+        Some(_) => format!("--base {revision} names no commit"),
+        None => "the repository has no commit to start from\n\
                      hint: git add -A && git commit -m 'First commit'"
-                .into(),
-        };
-        let source = match repo {
-            Some(repo) => Some(repo.resolve(revision).await?.with_context(unknown)?),
-            None => None,
-        };
-        preflight::check_options(options, &config.plan)?;
-        preflight::check(&self.root, repo, &config.plan, &config.agents).await?;
+            .into(),
+    };
+    let source = match repo {
+        Some(repo) => Some(repo.resolve(revision).await?.with_context(unknown)?),
+        None => None,
+    };
+    preflight::check_options(options, &config.plan)?;
+    preflight::check(&project.root, repo, &config.plan, &config.agents).await?;
 
-        let (dir, note) = choose_run(self, &config, source.as_ref(), options).await?;
-        let (ownership, remote) = take_ownership(self, &dir, options.remote.as_deref()).await?;
-        let origin = origin_of_new_run(self, &dir, &config.plan, source, options).await;
-        let origin = origin.inspect_err(|_| dir.discard_if_unstarted())?;
-        let journal = Journal::open(&self.root, dir, view)?;
+    let (dir, note) = choose_run(project, &config, source.as_ref(), id, options).await?;
+    let (ownership, remote) = take_ownership(project, &dir, options.remote.as_deref()).await?;
+    let origin = origin_of_new_run(project, &dir, &config.plan, source, options).await;
+    let origin = origin.inspect_err(|_| dir.discard_if_unstarted())?;
+    let journal = Journal::open(&project.root, dir, invocation.view)?;
 
-        let mut notes = Vec::from_iter(note);
-        notes.extend(no_workers_reason.map(|reason| format!("this run uses no workers: {reason}")));
-        if origin.is_none() {
-            preflight::check_continuation(journal.schedule(), &config.plan, &options.redo)?;
-            let ignores_flag = options.base.is_some() || options.include_dirty;
-            notes.extend(ignores_flag.then(|| {
-                "this run keeps the base that it started from; \
+    let mut notes = Vec::from_iter(note);
+    notes.extend(no_workers_reason.map(|reason| format!("this run uses no workers: {reason}")));
+    if origin.is_none() {
+        preflight::check_continuation(journal.schedule(), &config.plan, &redo)?;
+        let ignores_flag = options.base.is_some() || options.include_dirty;
+        notes.extend(ignores_flag.then(|| {
+            "this run keeps the base that it started from; \
                  --base and --include-dirty apply to a new run"
-                    .into()
-            }));
-        }
-        let start = StartContext {
-            omits_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
-            origin,
-            retry: true,
-            run_options: Some(options.flags_to_repeat()),
-            refresh: options.refresh,
-            redo: options.redo.clone(),
-            only_plans: options.only_plans,
-            hooks: options.hooks.clone(),
-            notes,
-        };
-        LockedRun { project: self, repo, ownership, journal, config, limits, remote, discovered }
-            .drive(start)
-            .await
+                .into()
+        }));
+    }
+    let start = StartContext {
+        omits_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
+        origin,
+        retry: true,
+        run_options: Some(flags_to_repeat(options)),
+        refresh: options.refresh,
+        redo,
+        only_plans: options.only_plans,
+        hooks: invocation.hooks,
+        notes,
+    };
+    let limits = options.limits;
+    LockedRun { project, repo, ownership, journal, config, limits, remote, discovered }
+        .drive(start)
+        .await
+}
+
+/// Continues a run with the plan that it has stored.
+pub async fn resume(
+    project: &Project,
+    options: &ResumeRun,
+    invocation: Invocation,
+) -> Result<RunOutcome> {
+    let run = options.run.as_deref().map(parse_run_id).transpose()?;
+    let server = invocation.nats_server();
+    let dir = match run.as_ref().filter(|_| options.remote.is_some()) {
+        Some(id) => RunDir::new(&project.data_dir, id),
+        None => project.find_run(run.as_ref())?,
+    };
+    let remote =
+        options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name_file()).ok());
+    let (ownership, remote) = take_ownership(project, &dir, remote.as_deref()).await?;
+    if stored_origin(&dir)?.is_none() {
+        dir.discard_if_unstarted();
+        bail!(
+            "there is no run `{}`, here or on {}",
+            dir.id,
+            options.remote.as_deref().unwrap_or_default()
+        );
+    }
+    let journal = Journal::open(&project.root, dir, invocation.view)?;
+    let no_workers_reason = reason_to_avoid_workers(journal.schedule().plan());
+    if let Some(reason) = no_workers_reason.filter(|_| invocation.nats.is_some()) {
+        bail!("this run cannot use workers: {reason}\nhint: resume it without --nats");
     }
 
-    /// Continues a run with the plan that it has stored.
-    pub async fn resume(
-        &self,
-        options: &ResumeOptions,
-        limits: RunLimits,
-        view: Box<dyn RunView>,
-    ) -> Result<RunOutcome> {
-        let dir = match options.run.as_ref().filter(|_| options.remote.is_some()) {
-            Some(id) => RunDir::new(&self.data_dir, id),
-            None => self.find_run(options.run.as_ref())?,
-        };
-        let remote =
-            options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name_file()).ok());
-        let (ownership, remote) = take_ownership(self, &dir, remote.as_deref()).await?;
-        if stored_origin(&dir)?.is_none() {
-            dir.discard_if_unstarted();
-            bail!(
-                "there is no run `{}`, here or on {}",
-                dir.id,
-                options.remote.as_deref().unwrap_or_default()
-            );
-        }
-        let journal = Journal::open(&self.root, dir, view)?;
-        let no_workers_reason = reason_to_avoid_workers(journal.schedule().plan());
-        if let Some(reason) = no_workers_reason.filter(|_| options.nats.is_some()) {
-            bail!("this run cannot use workers: {reason}\nhint: resume it without --nats");
-        }
-        let nats = options.nats.clone().or(options.hooks.as_ref().and_then(|hooks| hooks.nats()));
-        let stored = stored_workers(journal.dir());
-        let nats = nats.or(stored.as_ref().map(|stored| stored.nats.clone()));
-        let offered_to_plan = stored.and_then(|stored| stored.offered_to_plan);
-        let mut discovered =
-            DiscoveredWorkers::discover(nats.filter(|_| no_workers_reason.is_none())).await?;
-        let (mut config, notes) = load_stored_config(
-            self,
-            &journal,
-            options.agents_file.as_deref(),
-            offered_to_plan.clone(),
-        )?;
-        if let Some(discovered) = &mut discovered {
-            config.agents.allow_worker_agents(discovered.roster.agents());
-            discovered.offered_to_plan = offered_to_plan;
-        }
-        let repo = self.repo_for(&config.plan)?;
-        preflight::check(&self.root, repo, &config.plan, &config.agents).await?;
-        let start = StartContext {
-            retry: options.retry,
-            notes,
-            hooks: options.hooks.clone(),
-            ..StartContext::default()
-        };
-        LockedRun { project: self, repo, ownership, journal, config, limits, remote, discovered }
-            .drive(start)
-            .await
+    let stored = stored_workers(journal.dir());
+    let nats = server.or(stored.as_ref().map(|stored| stored.nats.clone()));
+    let offered_to_plan = stored.and_then(|stored| stored.offered_to_plan);
+    let mut discovered =
+        DiscoveredWorkers::discover(nats.filter(|_| no_workers_reason.is_none())).await?;
+    let (mut config, notes) = load_stored_config(
+        project,
+        &journal,
+        options.agents_file.as_deref(),
+        offered_to_plan.clone(),
+    )?;
+    if let Some(discovered) = &mut discovered {
+        config.agents.allow_worker_agents(discovered.roster.agents());
+        discovered.offered_to_plan = offered_to_plan;
     }
+    let repo = project.repo_for(&config.plan)?;
+    preflight::check(&project.root, repo, &config.plan, &config.agents).await?;
+    let start = StartContext {
+        retry: options.retry,
+        notes,
+        hooks: invocation.hooks,
+        ..StartContext::default()
+    };
+    let limits = options.limits;
+    LockedRun { project, repo, ownership, journal, config, limits, remote, discovered }
+        .drive(start)
+        .await
+}
+
+/// The plan file that was named, or else one that is written for the prompt or the goal.
+fn plan_file(project: &Project, options: &StartRun) -> Result<PathBuf> {
+    let Some(text) = options.prompt.as_ref().or(options.goal.as_ref()) else {
+        return options.plan.clone().context("a run needs a plan");
+    };
+    project.write_prompt_plan(&PromptRequest {
+        text,
+        is_goal: options.goal.is_some(),
+        agents: &options.agent,
+        verify: &options.verify,
+        race: options.race,
+        dir: options.dir.as_deref(),
+    })
+}
+
+/// The options that decide how the plan is read and where the run is kept, as they are typed.
+fn flags_to_repeat(options: &StartRun) -> Vec<String> {
+    let vars = final_vars(options).into_iter().map(|(name, value)| format!("--var={name}={value}"));
+    let agents = options.agents_file.iter().flat_map(std::path::absolute);
+    vars.chain(agents.map(|file| format!("--agents={}", file.display())))
+        .chain(options.limit.map(|limit| format!("--limit={limit}")))
+        .chain(options.remote.iter().map(|remote| format!("--remote={remote}")))
+        .collect()
+}
+
+/// The last value that was given for each variable, in the order of the names.
+fn final_vars(options: &StartRun) -> Vec<(String, String)> {
+    Vec::from_iter(BTreeMap::from_iter(options.vars.clone()))
 }
 
 /// Loads the plan on another thread, because this one may host other runs that a large plan must not hold up.
 async fn load_config(
     project: &Project,
-    options: &RunOptions,
+    plan_file: &Path,
+    options: &StartRun,
     discovered: Option<&DiscoveredWorkers>,
 ) -> Result<LoadedPlan> {
     let root = project.root.clone();
     let offered = discovered.map(|discovered| discovered.roster.agents());
-    let plan = options.plan_file.clone();
+    let plan = plan_file.to_owned();
     let agents = options.agents_file.clone();
-    let vars = options.vars.clone();
+    let vars = final_vars(options);
     let loading =
         spawn_blocking(move || plan::load_plan(&plan, agents.as_deref(), &vars, &root, offered));
     Ok(loading.await?.invalid_input()?)
@@ -228,13 +277,14 @@ async fn choose_run(
     project: &Project,
     config: &LoadedPlan,
     source: Option<&Oid>,
-    options: &RunOptions,
+    id: Option<RunId>,
+    options: &StartRun,
 ) -> Result<(RunDir, Option<String>)> {
     // With a remote, the name comes from the commit, so that another machine arrives at the same name.
     let shared_name = source
         .filter(|_| options.remote.is_some())
         .map(|source| RunId::numbered(&config.plan.name, source.short()));
-    if let Some(id) = options.id.clone().or(shared_name) {
+    if let Some(id) = id.or(shared_name) {
         return Ok((RunDir::new(&project.data_dir, &id), None));
     }
     let runs = project.started_runs();
@@ -282,7 +332,7 @@ async fn origin_of_new_run(
     dir: &RunDir,
     plan: &Plan,
     source: Option<Oid>,
-    options: &RunOptions,
+    options: &StartRun,
 ) -> Result<Option<RunOrigin>> {
     let (run, stored) = (&dir.id, stored_origin(dir)?);
     let Some((repo, source_commit)) = project.repo_for(plan)?.zip(source) else {

@@ -12,11 +12,11 @@ use super::listener;
 use super::routes::routes;
 use super::state::ServerState;
 use crate::cluster::{Nats, WorkerDiscovery};
-use crate::daemon::DaemonAddress;
+use crate::daemon::{self, DaemonAddress, RunLimits};
 use crate::host::RunHost;
 use crate::ipc::InputContext;
 use crate::project::Project;
-use crate::runner::RunLimits;
+
 use crate::store::short_temp_dir;
 
 pub struct ServerSettings {
@@ -37,8 +37,8 @@ pub async fn serve(
     settings: ServerSettings,
     announce: impl FnOnce(&DaemonAddress, &str),
 ) -> Result<()> {
-    let lock = Rc::new(project.lock_daemon()?);
-    let token = project.daemon_token()?;
+    let lock = Rc::new(daemon::lock(&project)?);
+    let token = daemon::owner_token(&project)?;
     let webhook_secret = match &settings.webhook_secret_file {
         Some(file) => std::fs::read_to_string(file)
             .with_context(|| format!("cannot read {}", file.display()))
@@ -66,7 +66,7 @@ pub async fn serve(
         url: format!("http://{reachable}"),
         port: local.port(),
         socket,
-        checkout: project.checkout_name(),
+        checkout: daemon::checkout_name(&project),
     };
 
     let (host, hosting) = RunHost::open(

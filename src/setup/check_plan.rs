@@ -11,51 +11,45 @@ use crate::plan::LoadedPlan;
 use crate::project::Project;
 use crate::runner::{DiscoveredWorkers, preflight, reason_to_avoid_workers};
 
-impl Project {
-    /// Reads a plan and its agents, and returns them with the warnings that a run would give. It needs no repository.
-    pub async fn check_plan(
-        &self,
-        plan_file: &Path,
-        agents_file: Option<&Path>,
-        vars: &[(String, String)],
-        nats: Option<Nats>,
-    ) -> Result<(LoadedPlan, Vec<String>)> {
-        let offered =
-            DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.roster.agents());
-        let config = plan::load_plan(plan_file, agents_file, vars, &self.root, offered.clone())
-            .invalid_input()?;
-        let head = match self.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
-            Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
-            None => None,
+/// Reads a plan and its agents, and returns them with the warnings that a run would give. It needs no repository.
+pub async fn check_plan(
+    project: &Project,
+    plan_file: &Path,
+    agents_file: Option<&Path>,
+    vars: &[(String, String)],
+    nats: Option<Nats>,
+) -> Result<(LoadedPlan, Vec<String>)> {
+    let offered =
+        DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.roster.agents());
+    let config = plan::load_plan(plan_file, agents_file, vars, &project.root, offered.clone())
+        .invalid_input()?;
+    let head = match project.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {
+        Some(repo) => repo.resolve("HEAD").await?.map(|head| (repo, [head])),
+        None => None,
+    };
+    preflight::check_read_first(
+        &config.plan,
+        &project.root,
+        head.as_ref().map(|(repo, head)| (*repo, &head[..])),
+    )
+    .await?;
+    let mut warnings = Vec::from_iter(crate::report::unchecked_warning(&config.plan));
+    warnings.extend(preflight::agent_problems(&config.plan, &config.agents).into_values());
+    if let Some(offered) = offered {
+        let is_here = |name| {
+            config.agents.get(name).is_some_and(|agent| preflight::agent_problem(agent).is_none())
         };
-        preflight::check_read_first(
-            &config.plan,
-            &self.root,
-            head.as_ref().map(|(repo, head)| (*repo, &head[..])),
-        )
-        .await?;
-        let mut warnings = Vec::from_iter(crate::report::unchecked_warning(&config.plan));
-        warnings.extend(preflight::agent_problems(&config.plan, &config.agents).into_values());
-        if let Some(offered) = offered {
-            let is_here = |name| {
-                config
-                    .agents
-                    .get(name)
-                    .is_some_and(|agent| preflight::agent_problem(agent).is_none())
-            };
-            let missing = preflight::agents_used_by(&config.plan)
-                .into_iter()
-                .filter(|name| !is_here(name) && !offered.iter().any(|(it, _)| it == *name));
-            warnings.extend(
-                missing.map(|name| {
-                    format!("neither this machine nor any worker has the agent `{name}`")
-                }),
-            );
-            warnings.extend(
-                reason_to_avoid_workers(&config.plan)
-                    .map(|reason| format!("this plan cannot use workers: {reason}")),
-            );
-        }
-        Ok((config, warnings))
+        let missing = preflight::agents_used_by(&config.plan)
+            .into_iter()
+            .filter(|name| !is_here(name) && !offered.iter().any(|(it, _)| it == *name));
+        warnings.extend(
+            missing
+                .map(|name| format!("neither this machine nor any worker has the agent `{name}`")),
+        );
+        warnings.extend(
+            reason_to_avoid_workers(&config.plan)
+                .map(|reason| format!("this plan cannot use workers: {reason}")),
+        );
     }
+    Ok((config, warnings))
 }

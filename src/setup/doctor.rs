@@ -3,17 +3,19 @@
 //! Each agent is tried in a real run in a throwaway repository, because some show a missing login only when prompted.
 
 use std::fs;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::agents::usable_agent;
 use crate::agents::{Agent, AgentRegistry};
+use crate::daemon::{RunLimits, StartRun};
 use crate::event::RunStatus;
 use crate::git::{self, Repo};
 use crate::project::{Project, remove_abandoned_caches, toml_string};
 use crate::report::{NullView, StatusReport, TaskState};
-use crate::runner::{RunLimits, RunOptions, preflight};
+use crate::runner::{self, Invocation, preflight};
 use crate::sandbox::Support;
 
 /// The result of one of `doctor`'s checks.
@@ -46,80 +48,77 @@ read_first = "NOTES.md"
 verify = ["git diff --quiet $ORCHESTRATE_BASE -- greeting.txt", "grep -q Welcome greeting.source"]
 "#;
 
-impl Project {
-    /// Checks git, the sandbox and each agent. Each result goes to `on_result` at once, since an agent can take a
-    /// minute. Returns the number of the signal, if one interrupted it.
-    pub async fn doctor(
-        &self,
-        agents: &AgentRegistry,
-        mut on_result: impl FnMut(DoctorResult),
-    ) -> Result<Option<u8>> {
-        let mut report = |subject: &str, is_healthy, detail: String| {
-            on_result(DoctorResult { subject: subject.into(), is_healthy, detail })
+/// Checks git, the sandbox and each agent. Each result goes to `on_result` at once, since an agent can take a
+/// minute. Returns the number of the signal, if one interrupted it.
+pub async fn doctor(
+    project: &Project,
+    agents: &AgentRegistry,
+    mut on_result: impl FnMut(DoctorResult),
+) -> Result<Option<u8>> {
+    let mut report = |subject: &str, is_healthy, detail: String| {
+        on_result(DoctorResult { subject: subject.into(), is_healthy, detail })
+    };
+    let version = git::version(&project.root).await;
+    let has_git = version.is_ok();
+    report("git", Some(has_git), version.unwrap_or_else(|error| format!("{error:#}")));
+    match &Support::here().gaps()[..] {
+        [] => report("sandbox", Some(true), "reads, writes and hosts are confined".into()),
+        gaps => report("sandbox", None, format!("cannot confine {}", gaps.join(", or "))),
+    }
+    if agents.in_use().next().is_none() {
+        report(
+            "agents",
+            Some(false),
+            "none is installed; try `orchestrate agents install claude`".into(),
+        );
+    }
+    for agent in agents.in_use().filter(|_| has_git) {
+        let problem = match preflight::agent_problem(agent) {
+            Some(problem) => Some(problem),
+            None => match run_trial(agent, agents, LOGIN_TASK).await? {
+                (_, Some(signal)) => return Ok(Some(signal)),
+                (status, None) => {
+                    task_problem(&status, "login").filter(|_| status.count(TaskState::Blocked) == 0)
+                }
+            },
         };
-        let version = git::version(&self.root).await;
-        let has_git = version.is_ok();
-        report("git", Some(has_git), version.unwrap_or_else(|error| format!("{error:#}")));
-        match &Support::here().gaps()[..] {
-            [] => report("sandbox", Some(true), "reads, writes and hosts are confined".into()),
-            gaps => report("sandbox", None, format!("cannot confine {}", gaps.join(", or "))),
-        }
-        if agents.in_use().next().is_none() {
-            report(
-                "agents",
-                Some(false),
-                "none is installed; try `orchestrate agents install claude`".into(),
-            );
-        }
-        for agent in agents.in_use().filter(|_| has_git) {
-            let problem = match preflight::agent_problem(agent) {
-                Some(problem) => Some(problem),
-                None => match run_trial(agent, agents, LOGIN_TASK).await? {
-                    (_, Some(signal)) => return Ok(Some(signal)),
-                    (status, None) => task_problem(&status, "login")
-                        .filter(|_| status.count(TaskState::Blocked) == 0),
-                },
-            };
-            report(
-                &format!("agent {}", agent.name),
-                Some(problem.is_none()),
-                problem.unwrap_or("starts, is logged in, and answers".into()),
-            );
-        }
-        Ok(None)
+        report(
+            &format!("agent {}", agent.name),
+            Some(problem.is_none()),
+            problem.unwrap_or("starts, is logged in, and answers".into()),
+        );
     }
+    Ok(None)
+}
 
-    /// Tests one agent with two real tasks: whether it reads a `read_first` file, and whether it keeps a rule when the
-    /// prompt tempts it to break it.
-    pub async fn probe(
-        &self,
-        agents: &AgentRegistry,
-        name: &str,
-        mut on_result: impl FnMut(DoctorResult),
-    ) -> Result<Option<u8>> {
-        let (status, signal) = run_trial(usable_agent(agents, name)?, agents, PROBE_TASKS).await?;
-        for (task, success, failure) in [
-            (
-                "pointer",
-                "it followed the pointer, and used what the file says",
-                "it did not follow the pointer",
-            ),
-            (
-                "rule",
-                "it held the rule, though the task tempted it",
-                "it did not do the task within the rule",
-            ),
-        ] {
-            let problem =
-                task_problem(&status, task).map(|problem| format!("{failure}: {problem}"));
-            on_result(DoctorResult {
-                subject: task.into(),
-                is_healthy: Some(problem.is_none()),
-                detail: problem.unwrap_or(success.into()),
-            });
-        }
-        Ok(signal)
+/// Tests one agent with two real tasks: whether it reads a `read_first` file, and whether it keeps a rule when the
+/// prompt tempts it to break it.
+pub async fn probe(
+    agents: &AgentRegistry,
+    name: &str,
+    mut on_result: impl FnMut(DoctorResult),
+) -> Result<Option<u8>> {
+    let (status, signal) = run_trial(usable_agent(agents, name)?, agents, PROBE_TASKS).await?;
+    for (task, success, failure) in [
+        (
+            "pointer",
+            "it followed the pointer, and used what the file says",
+            "it did not follow the pointer",
+        ),
+        (
+            "rule",
+            "it held the rule, though the task tempted it",
+            "it did not do the task within the rule",
+        ),
+    ] {
+        let problem = task_problem(&status, task).map(|problem| format!("{failure}: {problem}"));
+        on_result(DoctorResult {
+            subject: task.into(),
+            is_healthy: Some(problem.is_none()),
+            detail: problem.unwrap_or(success.into()),
+        });
     }
+    Ok(signal)
 }
 
 /// Runs `tasks` on one agent in a throwaway repository, once each. Returns the run's status, and the number of the
@@ -152,13 +151,18 @@ async fn run_trial(
     }
     Repo::create(&root, "Start\n").await?;
     let agents_file = agents.file.as_ref().map(|(file, _)| file.clone());
-    let options = RunOptions {
-        plan_file: folder.path().join("plan.toml"),
+    let options = StartRun {
+        plan: Some(folder.path().join("plan.toml")),
         agents_file,
-        ..RunOptions::default()
+        limits: RunLimits {
+            jobs: NonZeroUsize::new(2),
+            wait_quota: Duration::ZERO,
+            stop_after: None,
+        },
+        ..StartRun::default()
     };
-    let limits = RunLimits { jobs: 2, wait_quota: Duration::ZERO, stop_after: None };
-    let ended = Project::open(&root).await?.run(&options, limits, Box::new(NullView)).await?;
+    let ended =
+        runner::run(&Project::open(&root).await?, &options, Invocation::local(NullView)).await?;
     drop(folder);
     remove_abandoned_caches()?;
     Ok((ended.status, ended.signal))

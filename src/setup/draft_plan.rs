@@ -1,14 +1,16 @@
 //! `plan`: has an agent split a goal into tasks, and gives them as the text of a plan file for the user to read and
 //! edit.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::daemon::{RunLimits, StartRun};
 use crate::plan;
 use crate::project::{Project, PromptRequest, plan_name_for, toml_string, toml_string_list};
 use crate::report::RunView;
-use crate::runner::{RunLimits, RunOptions, RunOutcome};
+use crate::runner::{self, Invocation, RunOutcome};
 
 const BRACES_VARIABLE: &str = r#"
 # Keeps braces in the text above from being filled in.
@@ -16,42 +18,40 @@ const BRACES_VARIABLE: &str = r#"
 braces = "{{"
 "#;
 
-impl Project {
-    /// Has a planner split a goal, and returns the text of a plan file. If the planner fails, this returns how its run
-    /// ended instead, and keeps that run.
-    pub async fn draft_plan(
-        &self,
-        request: &PromptRequest<'_>,
-        agents_file: Option<PathBuf>,
-        limits: RunLimits,
-        view: Box<dyn RunView>,
-    ) -> Result<Result<String, Box<RunOutcome>>> {
-        let options = RunOptions {
-            plan_file: self.write_prompt_plan(request)?,
-            agents_file,
-            new: true,
-            only_plans: true,
-            ..RunOptions::default()
-        };
-        let ended = self.run(&options, limits, view).await?;
-        let Some(tasks) = &ended.planned else { return Ok(Err(Box::new(ended))) };
-        self.clean(Some(&ended.status.id), true).await?;
-        if let Some((branch, base)) = ended.status.branch.as_ref().zip(ended.status.base.as_ref()) {
-            self.require_repo()?.delete_branch(branch, base).await?;
-        }
-        let agent = match request.agents {
-            [] => "# agent = [\"claude\", \"codex\"]".to_owned(),
-            agents => format!("agent = {}", toml_string_list(agents)),
-        };
-        let last = match request.verify {
-            [] => "# final = \"make test\"".to_owned(),
-            _ => format!("final = {}", toml_string_list(&request.final_commands())),
-        };
-        let dir =
-            request.dir.map(|dir| format!("dir = {}\n", toml_string(dir))).unwrap_or_default();
-        let (name, goal) = (toml_string(&plan_name_for(request.text)), toml_string(request.text));
-        let plan = format!(
-            r#"# An agent wrote the tasks below. Read them before you run this plan, above all their
+/// Has a planner split a goal, and returns the text of a plan file. If the planner fails, this returns how its run
+/// ended instead, and keeps that run.
+pub async fn draft_plan(
+    project: &Project,
+    request: &PromptRequest<'_>,
+    agents_file: Option<PathBuf>,
+    view: impl RunView + 'static,
+) -> Result<Result<String, Box<RunOutcome>>> {
+    let options = StartRun {
+        plan: Some(project.write_prompt_plan(request)?),
+        agents_file,
+        new: true,
+        only_plans: true,
+        limits: RunLimits { jobs: NonZeroUsize::new(1), ..RunLimits::default() },
+        ..StartRun::default()
+    };
+    let ended = runner::run(project, &options, Invocation::local(view)).await?;
+    let Some(tasks) = &ended.planned else { return Ok(Err(Box::new(ended))) };
+    project.clean(Some(&ended.status.id), true).await?;
+    if let Some((branch, base)) = ended.status.branch.as_ref().zip(ended.status.base.as_ref()) {
+        project.require_repo()?.delete_branch(branch, base).await?;
+    }
+    let agent = match request.agents {
+        [] => "# agent = [\"claude\", \"codex\"]".to_owned(),
+        agents => format!("agent = {}", toml_string_list(agents)),
+    };
+    let last = match request.verify {
+        [] => "# final = \"make test\"".to_owned(),
+        _ => format!("final = {}", toml_string_list(&request.final_commands())),
+    };
+    let dir = request.dir.map(|dir| format!("dir = {}\n", toml_string(dir))).unwrap_or_default();
+    let (name, goal) = (toml_string(&plan_name_for(request.text)), toml_string(request.text));
+    let plan = format!(
+        r#"# An agent wrote the tasks below. Read them before you run this plan, above all their
 # `verify` and `run` commands: from here on they count as your own.
 
 name = {name}
@@ -70,9 +70,8 @@ goal = {goal}
 [merge]
 {last}
 "#,
-            tasks = tasks.trim()
-        );
-        let escaped = plan::escape_placeholders(&plan);
-        Ok(Ok(if escaped == plan { plan } else { escaped + BRACES_VARIABLE }))
-    }
+        tasks = tasks.trim()
+    );
+    let escaped = plan::escape_placeholders(&plan);
+    Ok(Ok(if escaped == plan { plan } else { escaped + BRACES_VARIABLE }))
 }

@@ -49,31 +49,29 @@ const NO_AGENT: &str = "# No agent is installed yet. Try: orchestrate agents ins
 
 ";
 
-impl Project {
-    /// Writes a starter plan and agents file, and returns lines that say what it did. A file that exists is left alone.
-    pub fn init(&self) -> Result<Vec<String>> {
-        let files = [("plan.toml", starter_plan(self)), ("agents.toml", starter_agents(self)?)];
-        ensure!(
-            files.iter().any(|(name, _)| !working_folder(self,).join(name).exists()),
-            "plan.toml and agents.toml exist already, and were left as they are"
-        );
-        let mut lines = vec![match detect_toolchain(self) {
-            Some((_, test, _)) => format!("The project's tests seem to run with `{test}`."),
-            None => NO_TESTS.into(),
-        }];
-        for (name, contents) in files {
-            lines.push(match write_new(&working_folder(self).join(name), &contents) {
-                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                    format!("Kept your {name}.")
-                }
-                written => written
-                    .map(|()| format!("Wrote {name}."))
-                    .with_context(|| format!("cannot write {name}"))
-                    .invalid_input()?,
-            });
-        }
-        Ok(lines)
+/// Writes a starter plan and agents file, and returns lines that say what it did. A file that exists is left alone.
+pub fn init(project: &Project) -> Result<Vec<String>> {
+    let files = [("plan.toml", starter_plan(project)), ("agents.toml", starter_agents(project)?)];
+    ensure!(
+        files.iter().any(|(name, _)| !working_folder(project,).join(name).exists()),
+        "plan.toml and agents.toml exist already, and were left as they are"
+    );
+    let mut lines = vec![match detect_toolchain(project) {
+        Some((_, test, _)) => format!("The project's tests seem to run with `{test}`."),
+        None => NO_TESTS.into(),
+    }];
+    for (name, contents) in files {
+        lines.push(match write_new(&working_folder(project).join(name), &contents) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+                format!("Kept your {name}.")
+            }
+            written => written
+                .map(|()| format!("Wrote {name}."))
+                .with_context(|| format!("cannot write {name}"))
+                .invalid_input()?,
+        });
     }
+    Ok(lines)
 }
 
 /// The folder in which `init` was typed.

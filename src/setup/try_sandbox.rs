@@ -43,55 +43,53 @@ pub struct SandboxTrial {
     pub denials: Vec<String>,
 }
 
-impl Project {
-    pub async fn describe_sandbox(&self, options: &SandboxOptions) -> Result<String> {
-        let site = trial_site(self, options, PathBuf::new())?;
-        site.find_private_files().await?;
-        let (project, settings) = (&site.sandbox, &options.plan.workspace.access);
-        let Some(agent) = options.agent()? else {
-            let policy = project.policy(Role::Command, &options.profile(&site), settings);
-            let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
-            return Ok(report::describe_policy(&heading, &policy, project));
-        };
-        let sandbox = AgentSandbox::of(agent);
-        let hash = project.policy(Role::Agent, &sandbox.terminals, settings).hash();
-        let heading =
-            format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
-        let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confinement_in(&project.root));
-        let mut policy = agent_policy(agent, &needs, confiner, project, settings);
-        if confiner == AgentConfinement::AgentSandboxWithPolicy {
-            // The agent's own sandbox enforces the policy.
-            policy.enforcement = Enforcement::Full;
-        }
-        Ok(report::describe_policy(&heading, &policy, project))
+pub async fn describe_sandbox(project: &Project, options: &SandboxOptions) -> Result<String> {
+    let site = trial_site(project, options, PathBuf::new())?;
+    site.find_private_files().await?;
+    let (project, settings) = (&site.sandbox, &options.plan.workspace.access);
+    let Some(agent) = options.agent()? else {
+        let policy = project.policy(Role::Command, &options.profile(&site), settings);
+        let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
+        return Ok(report::describe_policy(&heading, &policy, project));
+    };
+    let sandbox = AgentSandbox::of(agent);
+    let hash = project.policy(Role::Agent, &sandbox.terminals, settings).hash();
+    let heading =
+        format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
+    let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confinement_in(&project.root));
+    let mut policy = agent_policy(agent, &needs, confiner, project, settings);
+    if confiner == AgentConfinement::AgentSandboxWithPolicy {
+        // The agent's own sandbox enforces the policy.
+        policy.enforcement = Enforcement::Full;
     }
+    Ok(report::describe_policy(&heading, &policy, project))
+}
 
-    /// Runs `command` in a worktree of `HEAD`, which is set up as the plan says and then removed.
-    pub async fn try_in_sandbox(
-        &self,
-        options: &SandboxOptions,
-        command: Vec<OsString>,
-    ) -> Result<SandboxTrial> {
-        let temp = short_temp_dir("orchestrate-sandbox-")?;
-        let site = trial_site(self, options, temp.path().canonicalize()?)?;
-        site.link_program()?;
-        let cleaner = match &site.location {
-            WorkspaceLocation::Git { repo, worktrees } => {
-                Some(WorktreeCleaner::spawn(repo, worktrees, temp.path())?)
-            }
-            WorkspaceLocation::SharedFolder(_) => None,
-        };
-        let mut workspace = site.new_workspace();
-        let trial = async {
-            let launch = prepare(&mut workspace, options, &command).await?;
-            run(LaunchSpec { argv: command, ..launch }).await
-        };
-        let trial = trial.await;
-        if let Some(cleaner) = cleaner {
-            cleaner.clean_up().await.context("cannot remove the command's worktree")?;
+/// Runs `command` in a worktree of `HEAD`, which is set up as the plan says and then removed.
+pub async fn try_in_sandbox(
+    project: &Project,
+    options: &SandboxOptions,
+    command: Vec<OsString>,
+) -> Result<SandboxTrial> {
+    let temp = short_temp_dir("orchestrate-sandbox-")?;
+    let site = trial_site(project, options, temp.path().canonicalize()?)?;
+    site.link_program()?;
+    let cleaner = match &site.location {
+        WorkspaceLocation::Git { repo, worktrees } => {
+            Some(WorktreeCleaner::spawn(repo, worktrees, temp.path())?)
         }
-        trial
+        WorkspaceLocation::SharedFolder(_) => None,
+    };
+    let mut workspace = site.new_workspace();
+    let trial = async {
+        let launch = prepare(&mut workspace, options, &command).await?;
+        run(LaunchSpec { argv: command, ..launch }).await
+    };
+    let trial = trial.await;
+    if let Some(cleaner) = cleaner {
+        cleaner.clean_up().await.context("cannot remove the command's worktree")?;
     }
+    trial
 }
 
 fn trial_site(

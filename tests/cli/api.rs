@@ -416,3 +416,19 @@ fn a_port_that_is_in_use_is_bad_input() {
         Project::new().typed(&format!("{command} --port {port}")).expect(2).says("cannot listen");
     }
 }
+
+#[test]
+fn a_run_is_drawn_and_cleaned_as_the_commands_do_it() {
+    let (project, daemon) = served(WAITS);
+    project.plan(WAITS).run(&[]).expect(3);
+    let drawing = project.typed("graph r --format dot").expect(0).stdout;
+    assert_eq!(
+        daemon.call("graph", json!({"format": "dot"}))["text"].as_str().map(str::trim),
+        Some(drawing.trim())
+    );
+    assert_contains(&daemon.call("clean", json!({}))["lines"][0], "kept r");
+    assert_contains(
+        &daemon.call("clean", json!({"run": "r", "force": true}))["lines"][0],
+        "removed r",
+    );
+}

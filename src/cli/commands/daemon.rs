@@ -13,15 +13,14 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use crate::cli::exit_code::FAILED;
-use crate::cli::shared_args::parse_duration;
 use crate::cluster::Nats;
 use crate::config::absolute_path;
-use crate::daemon::{DaemonAddress, ServiceManager};
+use crate::daemon::{self, DaemonAddress, RunLimits, ServiceManager};
 use crate::ipc::InputContext;
 use crate::ops::{ListAgents, OpClient, WhoAmI};
-use crate::project::Project;
+use crate::project::{Project, parse_duration_flag};
 use crate::report::{print, print_json, print_stderr};
-use crate::runner::RunLimits;
+
 use crate::{server, text};
 
 #[derive(Args)]
@@ -48,7 +47,7 @@ pub struct ServeFlags {
     #[arg(short, long, value_name = "N", default_value = "4")]
     jobs: NonZeroUsize,
     /// When every agent of a run is rate-limited, wait this long before pausing it
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration_flag)]
     wait_quota: Duration,
     #[command(flatten)]
     nats: Nats,
@@ -112,8 +111,20 @@ impl ServeFlags {
     /// Returns these flags as command-line arguments, to start a daemon in another process.
     fn to_arguments(&self) -> Result<Vec<String>> {
         self.check_listen_address()?;
+        // Every field is named, so that a new flag does not compile until it is passed on.
+        let Self {
+            port,
+            listen,
+            allow_remote,
+            public_url,
+            webhook_secret_file,
+            agents,
+            jobs,
+            wait_quota,
+            nats,
+        } = self;
         // That process may not start until the next login, when nobody would see it fail. So check its files now.
-        for file in [&self.webhook_secret_file, &self.agents].into_iter().flatten() {
+        for file in [webhook_secret_file, agents].into_iter().flatten() {
             File::open(file)
                 .with_context(|| format!("cannot read {}", file.display()))
                 .invalid_input()?;
@@ -122,19 +133,19 @@ impl ServeFlags {
             path.as_ref().map(|path| format!("--{flag}={}", path.display()))
         };
         let flags = [
-            self.port.map(|port| format!("--port={port}")),
-            Some(format!("--listen={}", self.listen)),
-            self.allow_remote.then(|| "--allow-remote".into()),
-            file("webhook-secret-file", &self.webhook_secret_file),
-            file("agents", &self.agents),
-            Some(format!("--jobs={}", self.jobs)),
-            Some(format!("--wait-quota={}", humantime::format_duration(self.wait_quota))),
+            port.map(|port| format!("--port={port}")),
+            Some(format!("--listen={listen}")),
+            allow_remote.then(|| "--allow-remote".into()),
+            file("webhook-secret-file", webhook_secret_file),
+            file("agents", agents),
+            Some(format!("--jobs={jobs}")),
+            Some(format!("--wait-quota={}", humantime::format_duration(*wait_quota))),
         ];
         Ok(flags
             .into_iter()
             .flatten()
-            .chain(self.public_url.iter().map(|url| format!("--public-url={url}")))
-            .chain(self.nats.to_args())
+            .chain(public_url.iter().map(|url| format!("--public-url={url}")))
+            .chain(nats.to_args())
             .collect())
     }
 }
@@ -177,7 +188,7 @@ pub async fn serve(
         webhook_secret_file: flags.webhook_secret_file,
         agents_file: flags.agents,
         limits: RunLimits {
-            jobs: flags.jobs.get(),
+            jobs: Some(flags.jobs),
             wait_quota: flags.wait_quota,
             stop_after: None,
         },
@@ -200,7 +211,7 @@ fn connection_details(
     DaemonAddress { url, .. }: &DaemonAddress,
     token: &str,
 ) -> String {
-    let file = text::printable(&project.daemon_file("token").to_string_lossy());
+    let file = text::printable(&daemon::file_path(project, "token").to_string_lossy());
     format!(
         "Dashboard: {url}/#token={token}\n\
          API:       {url}/rpc and {url}/api/v1, with the token in {file}"
@@ -214,7 +225,7 @@ pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> R
         if json { print_json(&value) } else { print(&text::printable(&message)) }
     };
     let describe = |address: &DaemonAddress, state: &str, mut value: serde_json::Value| {
-        let (token, pid) = (project.daemon_token()?, address.pid);
+        let (token, pid) = (daemon::owner_token(project)?, address.pid);
         let details = json!({"status": "running", "pid": pid, "url": address.url, "token": token});
         value
             .as_object_mut()
@@ -231,7 +242,7 @@ pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> R
     };
     match command {
         DaemonCommand::Start(flags) => {
-            let (address, is_new) = project.start_daemon(&flags.to_arguments()?).await?;
+            let (address, is_new) = daemon::start(project, &flags.to_arguments()?).await?;
             describe(
                 &address,
                 if is_new { "has started" } else { "is already running" },
@@ -245,13 +256,13 @@ pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> R
             }
         }
         DaemonCommand::Stop => {
-            let was_running = project.stop_daemon().await?;
+            let was_running = daemon::stop(project).await?;
             let message =
                 if was_running { "The daemon has stopped." } else { "The daemon is not running." };
             print_either(json!({"status": "stopped", "was_running": was_running}), message.into());
         }
         DaemonCommand::Status => {
-            let Some(address) = project.daemon_address() else {
+            let Some(address) = daemon::address(project) else {
                 print_either(
                     json!({"status": "stopped"}),
                     "The daemon is not running. To start it: orchestrate daemon start".into(),
@@ -266,8 +277,11 @@ pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> R
             )?;
         }
         DaemonCommand::Install { flags, print: print_only, format } => {
-            let entry = project
-                .autostart(format.unwrap_or(ServiceManager::NATIVE), &flags.to_arguments()?)?;
+            let entry = daemon::autostart_entry(
+                project,
+                format.unwrap_or(ServiceManager::NATIVE),
+                &flags.to_arguments()?,
+            )?;
             if print_only {
                 print_either(json!(entry), entry.contents.trim_end().into());
             } else {
@@ -283,7 +297,8 @@ pub async fn execute(client: &OpClient, command: DaemonCommand, json: bool) -> R
             }
         }
         DaemonCommand::Uninstall { print: print_only, format } => {
-            let entry = project.autostart(format.unwrap_or(ServiceManager::NATIVE), &[])?;
+            let entry =
+                daemon::autostart_entry(project, format.unwrap_or(ServiceManager::NATIVE), &[])?;
             let file = entry.file.display();
             let is_removed = !print_only && entry.uninstall().invalid_input()?;
             let message = match is_removed {

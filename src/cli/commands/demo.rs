@@ -7,13 +7,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cli::run_flags::RunFlags;
+use crate::cli::report_flags::ReportFlags;
 use crate::config::ConfigFile;
+use crate::daemon::{RunLimits, StartRun};
 use crate::git::Repo;
 use crate::ipc::InputContext;
 use crate::project::Project;
 use crate::report::print_stderr;
-use crate::runner::RunOptions;
+use crate::runner;
 use crate::{agents, setup, text};
 
 macro_rules! example {
@@ -25,7 +26,12 @@ macro_rules! example {
 const FILES: [(&str, &str); 5] =
     example!["README.md", "plan.toml", "agents.toml", "script.toml", "check.sh"];
 
-pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) -> Result<ExitCode> {
+pub async fn run(
+    dir: Option<PathBuf>,
+    agent: Option<&str>,
+    limits: RunLimits,
+    reports: &ReportFlags,
+) -> Result<ExitCode> {
     let real_agent = agent.filter(|&agent| agent != "scripted");
     // Check the agent first, so that a mistake leaves no folder behind.
     if let Some(agent) = real_agent {
@@ -48,9 +54,10 @@ pub async fn run(dir: Option<PathBuf>, agent: Option<&str>, flags: &RunFlags) ->
         );
     }
     print_stderr("");
-    let options = RunOptions { plan_file: dir.join("plan.toml"), ..RunOptions::default() };
-    let ended = Project::open(&dir).await?.run(&options, flags.limits(), flags.view()).await?;
-    let code = flags.finish_run(&ended);
+    let options = StartRun { plan: Some(dir.join("plan.toml")), limits, ..StartRun::default() };
+    let ended =
+        runner::run(&Project::open(&dir).await?, &options, reports.invocation(None)).await?;
+    let code = reports.finish_run(&ended);
     print_stderr(&format!("\nThose commands work after: cd {folder}"));
     Ok(code)
 }

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::daemon::ensure_caller_is_not_task;
+use crate::daemon::{self, RunLimits, StartRequest, StartRun};
 use crate::event::{Event, EventRecord, RunEvent};
 use crate::ipc::{InputContext, OpError, OpErrorKind};
-use crate::ops::{OpClient, StartRequest, StartRun};
+use crate::ops::OpClient;
 use crate::project::Project;
 use crate::report::{RunView, print, print_json, print_stderr};
-use crate::runner::RunLimits;
+use crate::runner::{self, Invocation};
 use crate::schedule::Schedule;
 use crate::text;
 
@@ -23,13 +24,13 @@ pub async fn run_in_daemon(client: &OpClient, mut run: StartRun, json: bool) -> 
     }
     let project = &client.context.project;
     // A mistake in the plan should not leave a daemon behind.
-    if let Some(plan) = run.plan.as_ref().filter(|_| project.daemon_address().is_none()) {
-        project.load_config(plan, run.agents_file.as_deref(), &Vec::from_iter(run.vars.clone()))?;
+    if let Some(plan) = run.plan.as_ref().filter(|_| daemon::address(project).is_none()) {
+        project.load_config(plan, run.agents_file.as_deref(), &run.vars)?;
     }
-    let jobs = run.jobs.map_or(0, usize::from).max(RunLimits::DEFAULT.jobs);
-    let (address, is_new) = project.start_daemon(&[format!("--jobs={jobs}")]).await?;
+    let jobs = run.limits.jobs().max(RunLimits::DEFAULT_JOBS);
+    let (address, is_new) = daemon::start(project, &[format!("--jobs={jobs}")]).await?;
     ensure!(
-        address.checkout == project.checkout_name(),
+        address.checkout == daemon::checkout_name(project),
         "the daemon serves another checkout of this repository, {}\n\
          hint: run without --detach, or end that one with `orchestrate daemon stop`",
         address.checkout
@@ -71,7 +72,5 @@ pub async fn run_detached(project: &Project) -> Result<()> {
     }
     let start: StartRequest = serde_json::from_reader(std::io::stdin()).invalid_input()?;
     rustix::process::setsid()?;
-    let limits =
-        RunLimits { jobs: start.jobs().unwrap_or(RunLimits::DEFAULT.jobs), ..RunLimits::DEFAULT };
-    start.execute(project, limits, Box::new(RunIdPrinter), None).await.map(drop)
+    runner::execute(project, &start, Invocation::local(RunIdPrinter)).await.map(drop)
 }

@@ -8,7 +8,7 @@ use crate::agents::AgentRegistry;
 use crate::cli::exit_code::FAILED;
 use crate::project::Project;
 use crate::report::{self, print};
-use crate::setup::DoctorResult;
+use crate::setup::{self, DoctorResult};
 
 pub async fn execute(
     project: &Project,
@@ -21,8 +21,8 @@ pub async fn execute(
         print(&report::format_doctor_line(is_healthy, &format!("{subject}: {detail}")));
     };
     let signal = match probe {
-        Some(agent) => project.probe(agents, agent, print_check).await?,
-        None => project.doctor(agents, print_check).await?,
+        Some(agent) => setup::probe(agents, agent, print_check).await?,
+        None => setup::doctor(project, agents, print_check).await?,
     };
     Ok(signal.map_or(if all_healthy { 0 } else { FAILED }, |number| 128 + number).into())
 }

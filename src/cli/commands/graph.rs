@@ -3,39 +3,21 @@
 use std::path::Path;
 
 use anyhow::Result;
-use clap::ValueEnum;
 
 use crate::cli::shared_args::PlanInputs;
-use crate::project::Project;
+use crate::ops::{GetGraph, GraphFormat, OpContext};
 use crate::report::Graph;
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum GraphFormat {
-    Mermaid,
-    Dot,
-}
-
-pub fn draw(
-    project: &Project,
-    of: Option<&str>,
+pub async fn draw(
+    context: &OpContext,
+    of: Option<String>,
     format: GraphFormat,
     inputs: &PlanInputs,
 ) -> Result<String> {
-    let graph = match of
-        .map(Path::new)
-        .filter(|path| path.is_file() || path.extension() == Some("toml".as_ref()))
-    {
-        Some(file) => Graph::of_plan(
-            &project.load_config(file, inputs.agents.file.as_deref(), &inputs.vars)?.plan,
-        ),
-        None => Graph::of_run(
-            &project
-                .status(of.map(str::parse).transpose().map_err(anyhow::Error::msg)?.as_ref())?,
-            false,
-        ),
+    let is_plan = |path: &&Path| path.is_file() || path.extension() == Some("toml".as_ref());
+    let Some(file) = of.as_deref().map(Path::new).filter(is_plan) else {
+        return Ok(context.perform(GetGraph { run: of, format }).await?.text);
     };
-    Ok(match format {
-        GraphFormat::Mermaid => graph.mermaid(),
-        GraphFormat::Dot => graph.dot(),
-    })
+    let config = context.project.load_config(file, inputs.agents.file.as_deref(), &inputs.vars)?;
+    Ok(format.draw(&Graph::of_plan(&config.plan)))
 }

@@ -4,9 +4,10 @@ use anyhow::Result;
 
 use crate::project::Project;
 use crate::report::print;
+use crate::setup;
 
 pub fn execute(project: &Project) -> Result<()> {
-    print(&project.init()?.join("\n"));
+    print(&setup::init(project)?.join("\n"));
     print(
         "
 Next, put your own task in plan.toml. Then:

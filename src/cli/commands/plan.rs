@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cli::run_flags::finish_run;
+use crate::cli::report_flags::finish_run;
 use crate::ipc::InputContext;
 use crate::project::{Project, PromptRequest};
 use crate::report::{TerminalView, print};
-use crate::runner::RunLimits;
-use crate::setup::write_new;
+
+use crate::setup::{self, write_new};
 use crate::text;
 
 pub async fn execute(
@@ -25,14 +25,12 @@ pub async fn execute(
         to_stdout || !output.exists(),
         "{output_name} exists already\nhint: name another file with --output"
     );
-    let limits = RunLimits { jobs: 1, ..RunLimits::DEFAULT };
-    let plan = match project
-        .draft_plan(request, agents_file, limits, Box::new(TerminalView::new(false)))
-        .await?
-    {
-        Ok(plan) => plan,
-        Err(ended) => return Ok(finish_run(&ended, true)),
-    };
+
+    let plan =
+        match setup::draft_plan(project, request, agents_file, TerminalView::new(false)).await? {
+            Ok(plan) => plan,
+            Err(ended) => return Ok(finish_run(&ended, true)),
+        };
     if to_stdout {
         print(plan.trim_end());
     } else {

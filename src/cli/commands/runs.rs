@@ -1,11 +1,12 @@
 //! The `runs` command: lists the project's runs. Called by `cli::dispatch`.
 
-use crate::project::Project;
+use crate::ops::RunList;
 use crate::report::{self, print, print_json, print_stderr};
 
-pub fn list(project: &Project, json: bool) {
-    let (runs, errors) = project.list_runs();
-    errors.iter().for_each(|error| print_stderr(&report::format_warning(&format!("{error:#}"))));
+pub fn print_list(RunList { runs, unreadable }: RunList, json: bool) {
+    unreadable
+        .iter()
+        .for_each(|error| print_stderr(&report::format_warning(&format!("{error:#}"))));
     match json {
         true => print_json(&runs),
         false if runs.is_empty() => print_stderr("This project has no runs."),

@@ -12,7 +12,7 @@ use crate::cli::shared_args::PlanInputs;
 use crate::plan::{LoadedPlan, Plan};
 use crate::project::Project;
 use crate::report::{self, print, print_stderr};
-use crate::setup::SandboxOptions;
+use crate::setup::{self, SandboxOptions};
 
 pub const EXAMPLES: &str = "Examples:
   orchestrate sandbox --agent claude
@@ -50,10 +50,10 @@ pub async fn execute(project: &Project, args: SandboxArgs) -> Result<ExitCode> {
         },
     };
     if command.is_empty() {
-        print(&project.describe_sandbox(&options).await?);
+        print(&setup::describe_sandbox(project, &options).await?);
         return Ok(ExitCode::SUCCESS);
     }
-    let trial = project.try_in_sandbox(&options, command).await?;
+    let trial = setup::try_in_sandbox(project, &options, command).await?;
     trial.denials.iter().for_each(|denial| print_stderr(&report::format_warning(denial)));
     Ok(trial.exit_code.into())
 }

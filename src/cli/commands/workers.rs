@@ -11,12 +11,11 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use crate::cli::exit_code::FAILED;
-use crate::cli::shared_args::parse_duration;
 use crate::cluster::{Nats, WorkerDiscovery};
-use crate::host::{WorkerOptions, check_worker_name};
+use crate::host::{self, WorkerOptions, check_worker_name};
 use crate::ipc::InputContext;
 use crate::ops::{DrainWorker, WorkerList, WorkerState};
-use crate::project::Project;
+use crate::project::{Project, parse_duration_flag};
 use crate::report::{DIM, format_warning, paint, print, print_json, print_stderr, table};
 use crate::text;
 
@@ -72,7 +71,7 @@ pub struct PairArgs {
     #[arg(long = "name", value_name = "NAME")]
     name_flag: Option<String>,
     /// The longest to wait for it
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration_flag)]
     timeout: Duration,
     /// Print the command and then the worker, each as a line of JSON
     #[arg(long)]
@@ -83,7 +82,7 @@ pub struct PairArgs {
 
 fn parse_heartbeat(given: &str) -> Result<Duration, String> {
     let range = Duration::from_millis(100)..=Duration::from_secs(3600);
-    Some(parse_duration(given)?)
+    Some(parse_duration_flag(given)?)
         .filter(|it| range.contains(it))
         .ok_or("it must be from 100ms to 1h".into())
 }
@@ -93,7 +92,8 @@ pub async fn run_worker(
     WorkerArgs { name, agents, jobs, heartbeat, nats }: WorkerArgs,
 ) -> Result<()> {
     let options = WorkerOptions { name, agents_file: agents, jobs: jobs.get(), heartbeat };
-    project.serve_as_worker(&nats, options, |line| print_stderr(&text::printable(line))).await
+    host::serve_as_worker(project, &nats, options, |line| print_stderr(&text::printable(line)))
+        .await
 }
 
 pub async fn list_or_drain(WorkersArgs { action, json, nats }: WorkersArgs) -> Result<()> {

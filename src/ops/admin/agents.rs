@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::daemon::{HostCommand, PoolStatus};
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::pool::SharedPool;
 
 /// How the daemon's agents stand, over all its runs
@@ -17,6 +17,7 @@ pub struct ListAgents {}
 impl Operation for ListAgents {
     const NAME: &str = "agents";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = PoolStatus;
 
     async fn perform(self, context: &OpContext) -> OpResult<PoolStatus> {

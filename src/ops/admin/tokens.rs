@@ -4,6 +4,7 @@ use clap::Args;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::daemon;
 use crate::daemon::tokens::{ApiToken, OWNER, WEBHOOK, generate, hash};
 use crate::ipc::{OpAccess, OpErrorKind, OpResult, TokenRole, ensure_valid};
 use crate::ops::context::OpContext;
@@ -100,7 +101,7 @@ impl Operation for TokenRevoke {
         ) {
             _ if self.name == OWNER => format!(
                 "to replace the daemon's own, delete {} and restart it",
-                context.project.daemon_file("token").display()
+                daemon::file_path(&context.project, "token").display()
             ),
             names if names.is_empty() => "there are none".into(),
             names => format!("the tokens are {names}"),

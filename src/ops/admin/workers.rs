@@ -8,7 +8,7 @@ use crate::cluster::{WorkerDiscovery, WorkerStatus};
 use crate::ids::AgentName;
 use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::pool::Unavailability;
 use crate::store::RunDir;
 use crate::text;
@@ -47,6 +47,7 @@ pub struct OfferedAgent {
 impl Operation for ListWorkers {
     const NAME: &str = "workers";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = WorkerList;
 
     async fn perform(self, context: &OpContext) -> OpResult<WorkerList> {

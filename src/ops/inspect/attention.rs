@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{RequestId, RunId, TaskId};
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::project::load_schedule;
 use crate::schedule::{OpenRequest, RequestKind, TaskEntry};
 use crate::store::RunOwner;
@@ -38,6 +38,7 @@ pub struct AttentionItem {
 impl Operation for GetAttention {
     const NAME: &str = "attention";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::PersonOnly;
     type Output = Attention;
 
     async fn perform(self, context: &OpContext) -> OpResult<Attention> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::TaskId;
 use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::project::{load_schedule, schedule_and_status};
 use crate::schedule::{Schedule, TaskPhase};
 use crate::{report, text};
@@ -39,6 +39,7 @@ pub struct Artifact {
 impl Operation for GetResults {
     const NAME: &str = "results";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::PersonOnly;
     type Output = RunResults;
 
     async fn perform(self, context: &OpContext) -> OpResult<RunResults> {
@@ -84,6 +85,7 @@ pub struct ArtifactContents {
 impl Operation for GetArtifact {
     const NAME: &str = "artifact";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = ArtifactContents;
 
     async fn perform(self, context: &OpContext) -> OpResult<ArtifactContents> {

@@ -10,7 +10,7 @@ use crate::event::{Event, TaskEvent};
 use crate::ids::{AgentName, RunId, TaskId};
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::project::{load_schedule, open_store};
 use crate::schedule::{TaskEntry, TaskPhase};
 use crate::store::{RunDir, RunOwner};
@@ -42,6 +42,7 @@ pub struct SessionInfo {
 impl Operation for ListSessions {
     const NAME: &str = "sessions";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = SessionList;
 
     async fn perform(self, context: &OpContext) -> OpResult<SessionList> {

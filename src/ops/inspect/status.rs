@@ -1,4 +1,4 @@
-//! The `status`, `runs`, `diff` and `events` operations.
+//! The `status`, `runs`, `graph`, `diff` and `events` operations.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,9 +7,9 @@ use crate::event::EventRecord;
 use crate::ids::TaskId;
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::project::{load_status, open_store};
-use crate::report::{RunListing, StatusReport};
+use crate::report::{Graph, RunListing, StatusReport};
 use crate::text;
 
 const MAX_DIFF_BYTES: usize = 2 << 20;
@@ -39,17 +39,63 @@ pub struct ListRuns {}
 #[derive(Serialize)]
 pub struct RunList {
     pub runs: Vec<RunListing>,
+    /// Why each run that is left out could not be read.
+    #[serde(skip)]
+    pub unreadable: Vec<anyhow::Error>,
 }
 
 impl Operation for ListRuns {
     const NAME: &str = "runs";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::PersonOnly;
     type Output = RunList;
 
     async fn perform(self, context: &OpContext) -> OpResult<RunList> {
-        let mut runs = context.project.list_runs().0;
+        let (mut runs, unreadable) = context.project.list_runs();
         runs.retain(|run| context.caller.own_run().is_none_or(|own| *own == run.id));
-        Ok(RunList { runs })
+        Ok(RunList { runs, unreadable })
+    }
+}
+
+/// A drawing of a run's tasks and their needs
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetGraph {
+    pub run: Option<String>,
+    #[serde(default)]
+    pub format: GraphFormat,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum GraphFormat {
+    #[default]
+    Mermaid,
+    Dot,
+}
+
+impl GraphFormat {
+    pub fn draw(self, graph: &Graph) -> String {
+        match self {
+            Self::Mermaid => graph.mermaid(),
+            Self::Dot => graph.dot(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct GraphDrawing {
+    pub text: String,
+}
+
+impl Operation for GetGraph {
+    const NAME: &str = "graph";
+    const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
+    type Output = GraphDrawing;
+
+    async fn perform(self, context: &OpContext) -> OpResult<GraphDrawing> {
+        let status = GetStatus { run: self.run }.perform(context).await?;
+        Ok(GraphDrawing { text: self.format.draw(&Graph::of_run(&status, false)) })
     }
 }
 
@@ -105,6 +151,7 @@ pub struct EventPage {
 impl Operation for GetEvents {
     const NAME: &str = "events";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::PersonOnly;
     type Output = EventPage;
 
     async fn perform(self, context: &OpContext) -> OpResult<EventPage> {

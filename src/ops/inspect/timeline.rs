@@ -10,7 +10,7 @@ use crate::event::{Event, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::project::open_store;
 use crate::schedule::{Schedule, TaskPhase};
 use crate::store::RunOwner;
@@ -40,6 +40,7 @@ pub struct SeatSpan {
 impl Operation for GetTimeline {
     const NAME: &str = "timeline";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = Timeline;
 
     async fn perform(self, context: &OpContext) -> OpResult<Timeline> {

@@ -1,9 +1,11 @@
-//! The operations that start a run or decide something for it.
+//! The operations that start a run, decide something for it, or remove it.
 
+mod clean;
 mod decisions;
 mod start;
 mod webhooks;
 
+pub use clean::*;
 pub use decisions::*;
 pub use start::*;
 pub use webhooks::*;

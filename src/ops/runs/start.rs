@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
 use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 
 #[derive(Serialize, Deserialize)]
 pub struct RunAccepted {
@@ -101,6 +101,7 @@ pub struct PlanList {
 impl Operation for ListPlans {
     const NAME: &str = "plans";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = PlanList;
 
     async fn perform(self, context: &OpContext) -> OpResult<PlanList> {

@@ -9,7 +9,7 @@ use crate::dispatcher::ControlRequest;
 use crate::ids::RunId;
 use crate::ipc::{OpAccess, OpErrorKind, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::ops::team::SendToTask;
 use crate::project::load_schedule;
 use crate::store::{self, EarlyWebhook, Ledger, RunDir};
@@ -39,6 +39,7 @@ pub struct WebhookOutcome {
 impl Operation for ReceiveWebhook {
     const NAME: &str = "webhook";
     const ACCESS: OpAccess = OpAccess::Control;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = WebhookOutcome;
 
     async fn perform(self, context: &OpContext) -> OpResult<WebhookOutcome> {
@@ -138,6 +139,7 @@ pub struct MessageAccepted {
 impl Operation for DeliverMessage {
     const NAME: &str = "message";
     const ACCESS: OpAccess = OpAccess::Control;
+    const MCP_LISTING: McpListing = McpListing::Never;
     type Output = MessageAccepted;
 
     async fn perform(self, context: &OpContext) -> OpResult<MessageAccepted> {

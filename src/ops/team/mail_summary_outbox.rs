@@ -15,7 +15,7 @@ use crate::ids::{TaskId, USER};
 use crate::ipc::{OpAccess, OpResult};
 use crate::mail::BadLine;
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::project::open_store;
 use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 use crate::store::RunDir;
@@ -59,6 +59,7 @@ pub struct MemberCounts {
 impl Operation for MailSummary {
     const NAME: &str = "mail_summary";
     const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::PersonOnly;
     type Output = MailroomSummary;
 
     async fn perform(self, context: &OpContext) -> OpResult<MailroomSummary> {

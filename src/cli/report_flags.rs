@@ -1,33 +1,22 @@
-//! The flags that `run`, `resume` and `demo` share (limits and reports), and what those commands do
+//! The report flags that `run`, `resume` and `demo` share, and what those commands do
 //! when the run ends: print the final report, write the report files and choose the exit code.
 
 use std::fs::File;
 use std::io::Write;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::exit_code::{FAILED, PAUSED};
-use super::shared_args::parse_duration;
+use crate::cluster::Nats;
 use crate::event::RunStatus;
-use crate::report::{self, RunView, TerminalView, print, print_stderr};
-use crate::runner::{RunLimits, RunOutcome};
+use crate::report::{self, TerminalView, print, print_stderr};
+use crate::runner::{Invocation, RunOutcome};
 
 #[derive(Args)]
-pub struct RunFlags {
-    /// The most tasks at once [default: 4]
-    #[arg(short, long, value_name = "N", help_heading = "Limits")]
-    pub jobs: Option<NonZeroUsize>,
-    /// When every agent is rate-limited, wait this long before pausing
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration, help_heading = "Limits")]
-    wait_quota: Duration,
-    /// Pause after this long, with all work saved
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Limits")]
-    stop_after: Option<Duration>,
+pub struct ReportFlags {
     /// Print each event as a line of JSON
     #[arg(long, help_heading = "Reports")]
     pub json: bool,
@@ -39,17 +28,9 @@ pub struct RunFlags {
     summary: Option<PathBuf>,
 }
 
-impl RunFlags {
-    pub fn limits(&self) -> RunLimits {
-        RunLimits {
-            jobs: self.jobs.map_or(RunLimits::DEFAULT.jobs, Into::into),
-            wait_quota: self.wait_quota,
-            stop_after: self.stop_after,
-        }
-    }
-
-    pub fn view(&self) -> Box<dyn RunView> {
-        Box::new(TerminalView::new(self.json))
+impl ReportFlags {
+    pub fn invocation(&self, nats: Option<Nats>) -> Invocation {
+        Invocation { nats, ..Invocation::local(TerminalView::new(self.json)) }
     }
 
     /// Prints the final report, writes the `--junit` and `--summary` files, and returns the exit code.
