@@ -195,7 +195,7 @@ async fn follow_status(run: RunDir, snapshot: watch::Sender<StatusSnapshot>) -> 
     loop {
         let started_at = Instant::now();
         let is_owned = follower.catch_up(|record| schedule.apply(&record))?;
-        let activities = json!(follower.pulse.clone().unwrap_or_default().activities);
+        let activities = json!(follower.live_activity.clone().unwrap_or_default().activities);
         let has_changed =
             last_seen.replace((follower.seq, is_owned)) != Some((follower.seq, is_owned));
         let status = has_changed.then(|| json!(StatusReport::of(&schedule, &run, is_owned)));

@@ -76,15 +76,16 @@ pub fn lock(project: &Project) -> Result<DaemonLock> {
         }
         std::thread::sleep(Duration::from_millis(2));
     }
-    let predecessor: Option<DaemonAddress> = serde_json::from_reader(BufReader::new(&lock)).ok();
+    let previous_address: Option<DaemonAddress> =
+        serde_json::from_reader(BufReader::new(&lock)).ok();
     lock.set_len(0)?;
-    if let Some(folder) = predecessor
+    if let Some(folder) = previous_address
         .as_ref()
         .and_then(|last| last.socket.parent().filter(|_| fs::remove_file(&last.socket).is_ok()))
     {
         let _ = fs::remove_dir(folder);
     }
-    Ok(DaemonLock { lock, previous_address: predecessor })
+    Ok(DaemonLock { lock, previous_address })
 }
 
 /// The daemon's address, if one is listening.

@@ -81,9 +81,10 @@ impl DaemonPool {
                 (_, Err(problem)) => ("missing", Some(problem)),
                 (None | Some(Unavailability::Restarting), _) => ("ready", None),
                 (Some(Unavailability::Limited(_)), _) if !is_resting => ("ready", None),
-                (Some(outlook), _) => {
-                    (outlook.name(), outlook.failure().map(|failure| failure.message.clone()))
-                }
+                (Some(unavailability), _) => (
+                    unavailability.name(),
+                    unavailability.failure().map(|failure| failure.message.clone()),
+                ),
             };
             AgentState {
                 name: agent.name.clone(),

@@ -56,7 +56,7 @@ pub async fn serve_as_worker(
     let home = RunDir { path: state.join(WORKERS_DIR).join(&name), id };
     create_private_dir(&home.path)
         .with_context(|| format!("cannot create {}", home.path.display()))?;
-    let ownership =
+    let run_lock =
         RunLock::acquire(&home).await.map_err(|error| match error.is::<AlreadyRunning>() {
             true => anyhow!(
                 "a worker named {name} is already running on this machine\n\
@@ -73,7 +73,7 @@ pub async fn serve_as_worker(
         jobs: options.jobs,
         heartbeat: options.heartbeat,
         home: home.path,
-        temp: ownership.owner.temp.clone(),
+        temp: run_lock.owner.temp.clone(),
         listen_for_calls: |path, store, calls| Ok(ipc::relay(path, store, calls)?.boxed_local()),
         print_status: Box::new(log),
     };

@@ -22,15 +22,18 @@ const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// Sends a control request. Returns the owner's answer, or `None` if the owner is ending or has just ended.
 pub async fn send_control_request(
     owner: &RunOwner,
-    order: &ControlRequest,
+    request: &ControlRequest,
     by: Option<&str>,
 ) -> OpResult<Option<Value>> {
-    call(owner, "order", json!(ControlParams { order: order.clone(), by: by.map(Into::into) }))
+    call(owner, "order", json!(ControlParams { order: request.clone(), by: by.map(Into::into) }))
         .await
 }
 
-/// Returns the run's pulse once its beat differs from `known`, or after a while with no change.
-pub async fn pulse(owner: &RunOwner, known: Option<u64>) -> OpResult<Option<LiveActivity>> {
+/// Returns the run's live activity once its revision differs from `known`, or after a while with no change.
+pub async fn await_activity(
+    owner: &RunOwner,
+    known: Option<u64>,
+) -> OpResult<Option<LiveActivity>> {
     call(owner, "pulse", json!([known])).await
 }
 

@@ -13,7 +13,7 @@ mod server;
 mod worker_relay;
 
 pub use caller::{OpAccess, OpCaller, TokenRole};
-pub use client::{exchange, pulse, send_control_request};
+pub use client::{await_activity, exchange, send_control_request};
 pub use op_error::{InputContext, OpError, OpErrorKind, OpResult};
 pub(crate) use op_error::{bail_invalid, ensure_valid};
 pub use protocol::OperateParams;

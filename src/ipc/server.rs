@@ -21,7 +21,7 @@ use crate::dispatcher::{DispatcherMessage, LiveActivity};
 use crate::ids::RunId;
 use crate::process::{self, ProcessOrigin};
 
-const PULSE_WAIT_TIMEOUT: Duration = Duration::from_secs(25);
+const ACTIVITY_WAIT_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Performs the operations that arrive on a socket. `ops` supplies it, so that this module need not know them.
 pub struct OpHandler {
@@ -37,7 +37,7 @@ pub struct SocketServer {
     handler: OpHandler,
     run: Option<RunId>,
     requests: mpsc::Sender<DispatcherMessage>,
-    pulse: watch::Receiver<LiveActivity>,
+    live_activity: watch::Receiver<LiveActivity>,
 }
 
 impl SocketServer {
@@ -45,9 +45,9 @@ impl SocketServer {
         handler: OpHandler,
         run: RunId,
         requests: mpsc::Sender<DispatcherMessage>,
-        pulse: watch::Receiver<LiveActivity>,
+        live_activity: watch::Receiver<LiveActivity>,
     ) -> Self {
-        Self { handler, run: Some(run), requests, pulse }
+        Self { handler, run: Some(run), requests, live_activity }
     }
 
     /// The daemon's socket has no run behind it. Only `operate` works there, and only for the user.
@@ -56,7 +56,7 @@ impl SocketServer {
             handler,
             run: None,
             requests: mpsc::channel(1).0,
-            pulse: watch::channel(LiveActivity::default()).1,
+            live_activity: watch::channel(LiveActivity::default()).1,
         }
     }
 
@@ -86,7 +86,7 @@ pub fn serve(path: &Path, server: SocketServer) -> Result<impl Future<Output = (
             connection.operate(params.parse()?).await.map_err(ErrorObjectOwned::from)
         })?;
         methods.register_async_method("pulse", |params, connection, _| async move {
-            connection.pulse(params.one()?).await.map_err(ErrorObjectOwned::from)
+            connection.live_activity(params.one()?).await.map_err(ErrorObjectOwned::from)
         })?;
         Ok(methods.into())
     })
@@ -121,12 +121,17 @@ impl SocketConnection {
         (self.server.handler.perform)(self.caller().await?, request).await
     }
 
-    async fn pulse(&self, known: Option<u64>) -> OpResult<LiveActivity> {
-        let mut pulse = self.server.pulse.clone();
-        let changed = async { pulse.wait_for(|pulse| Some(pulse.revision) != known).await.is_ok() };
-        match timeout(PULSE_WAIT_TIMEOUT, changed).await {
+    async fn live_activity(&self, known: Option<u64>) -> OpResult<LiveActivity> {
+        let mut live_activity = self.server.live_activity.clone();
+        let changed = async {
+            live_activity
+                .wait_for(|live_activity| Some(live_activity.revision) != known)
+                .await
+                .is_ok()
+        };
+        match timeout(ACTIVITY_WAIT_TIMEOUT, changed).await {
             Ok(false) => Err(ending_error()),
-            _ => Ok(pulse.borrow().clone()),
+            _ => Ok(live_activity.borrow().clone()),
         }
     }
 

@@ -154,7 +154,8 @@ pub fn resume_command(run: &RunId) -> String {
 pub async fn is_running(dir: &RunDir) -> bool {
     let deadline = Instant::now() + STOP_TIMEOUT;
     while let Some(owner) = RunOwner::of(dir) {
-        if !matches!(ipc::pulse(&owner, None).await, Ok(None)) || Instant::now() > deadline {
+        if !matches!(ipc::await_activity(&owner, None).await, Ok(None)) || Instant::now() > deadline
+        {
             return true;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;

@@ -51,7 +51,7 @@ impl Project {
         if RunOwner::of(dir).is_some() {
             return Ok(Some("it is running".into()));
         }
-        let _ownership = RunLock::acquire(dir).await?;
+        let _run_lock = RunLock::acquire(dir).await?;
         let schedule = match force {
             true => Schedule::default(),
             false => EventStore::open_existing(dir)?

@@ -28,14 +28,14 @@ pub struct Follower {
     /// The `seq` of the last event that was returned.
     pub seq: u64,
     /// What the run's tasks were last known to be doing. It is set only while the run has an owner.
-    pub pulse: Option<LiveActivity>,
+    pub live_activity: Option<LiveActivity>,
     watch: Option<FolderWatcher>,
 }
 
 impl Follower {
     pub fn new(dir: RunDir, seq: u64) -> Result<Self> {
         let store = open_store(&dir)?;
-        Ok(Self { identity: store.inode(), store, dir, seq, pulse: None, watch: None })
+        Ok(Self { identity: store.inode(), store, dir, seq, live_activity: None, watch: None })
     }
 
     /// Returns the next batch of stored events, without waiting for more.
@@ -65,7 +65,7 @@ impl Follower {
     /// Returns when there may be news: an event, an activity, or another owner.
     pub async fn wait(&mut self) {
         let Some(owner) = RunOwner::of(&self.dir) else {
-            return match (self.pulse.take(), &mut self.watch) {
+            return match (self.live_activity.take(), &mut self.watch) {
                 (None, Some(watch)) => drop(watch.changed().await),
                 // Return at once, so that the caller reads what was stored before the watch began.
                 _ => self.watch = Some(FolderWatcher::new(&self.dir.path)),
@@ -73,9 +73,9 @@ impl Follower {
         };
         self.watch = None;
         tokio::time::sleep(MIN_POLL_INTERVAL).await;
-        let known = self.pulse.as_ref().map(|pulse| pulse.revision);
-        self.pulse = ipc::pulse(&owner, known).await.ok().flatten();
-        if self.pulse.is_none() {
+        let known = self.live_activity.as_ref().map(|live_activity| live_activity.revision);
+        self.live_activity = ipc::await_activity(&owner, known).await.ok().flatten();
+        if self.live_activity.is_none() {
             // The owner is about to listen, or about to leave.
             tokio::time::sleep(5 * MIN_POLL_INTERVAL).await;
         }
@@ -104,7 +104,9 @@ impl Project {
             if !is_owned {
                 return Ok(StatusReport::of(&schedule, &follower.dir, false));
             }
-            for (task, activity) in follower.pulse.iter().flat_map(|pulse| &pulse.activities) {
+            for (task, activity) in
+                follower.live_activity.iter().flat_map(|live_activity| &live_activity.activities)
+            {
                 view.show_activity(task, activity);
             }
             follower.wait().await;
@@ -143,7 +145,7 @@ fn skip_history(follower: &mut Follower, schedule: &mut Schedule) -> Result<Vec<
 }
 
 /// Asks a live run what its tasks are doing. The answer is empty if its owner is stopped or too busy to reply soon.
-pub async fn fetch_pulse(dir: &RunDir) -> LiveActivity {
-    let request = async { ipc::pulse(&RunOwner::of(dir)?, None).await.ok()? };
+pub async fn fetch_activity(dir: &RunDir) -> LiveActivity {
+    let request = async { ipc::await_activity(&RunOwner::of(dir)?, None).await.ok()? };
     tokio::time::timeout(Duration::from_secs(2), request).await.ok().flatten().unwrap_or_default()
 }

@@ -19,7 +19,7 @@ use anyhow::{Result, anyhow};
 pub use clean::remove_abandoned_caches;
 pub use config_files::{StoredWorkers, stored_workers};
 pub use flag_values::{parse_duration_flag, parse_variable_flag};
-pub use follow::{Follower, fetch_pulse};
+pub use follow::{Follower, fetch_activity};
 pub use prompt_plan::{PromptRequest, plan_name_for, toml_string, toml_string_list};
 pub use runs::{
     find_task_entry, first_record, load_schedule, load_status, open_store, schedule_and_status,

@@ -21,7 +21,7 @@ use crate::store::{RunDir, replace_file};
 /// The workers that a run is about to use.
 pub struct DiscoveredWorkers {
     nats: Nats,
-    pub roster: WorkerDiscovery,
+    pub discovery: WorkerDiscovery,
     pub offered_to_plan: Option<WorkerAgents>,
 }
 
@@ -29,8 +29,8 @@ impl DiscoveredWorkers {
     /// Asks which workers are connected. Returns `None` if no NATS server is given.
     pub async fn discover(nats: Option<Nats>) -> Result<Option<Self>> {
         let Some(nats) = nats else { return Ok(None) };
-        let roster = WorkerDiscovery::discover_for_run(&nats).await.invalid_input()?;
-        Ok(Some(Self { offered_to_plan: Some(roster.agents()), roster, nats }))
+        let discovery = WorkerDiscovery::discover_for_run(&nats).await.invalid_input()?;
+        Ok(Some(Self { offered_to_plan: Some(discovery.agents()), discovery, nats }))
     }
 }
 
@@ -71,7 +71,7 @@ pub async fn join_workers(
     jobs: usize,
 ) -> Result<Option<Rc<RunWorkers>>> {
     let cannot_write = || format!("cannot write {}", dir.nats_file().display());
-    let Some(DiscoveredWorkers { nats, roster, offered_to_plan }) = discovered else {
+    let Some(DiscoveredWorkers { nats, discovery, offered_to_plan }) = discovered else {
         return crate::git::force_remove(&dir.nats_file())
             .map(|()| None)
             .with_context(cannot_write);
@@ -79,7 +79,7 @@ pub async fn join_workers(
     let stored = serde_json::to_vec(&StoredWorkers {
         version: 1,
         nats,
-        offered: roster.agents(),
+        offered: discovery.agents(),
         offered_to_plan,
     })?;
     replace_file(&dir.nats_file(), &stored).with_context(cannot_write)?;
@@ -94,7 +94,7 @@ pub async fn join_workers(
         ask,
     };
     let cluster = Cluster::join(
-        roster,
+        discovery,
         format!("run-{}", persistent_node_name(&dir.path.join("node"))?),
         temp.into(),
     )

@@ -45,7 +45,7 @@ pub struct LockedRun<'a> {
     pub project: &'a Project,
     /// `None` if the plan works in a shared folder.
     pub repo: Option<&'a Repo>,
-    pub ownership: RunLock,
+    pub run_lock: RunLock,
     pub journal: Journal,
     pub config: LoadedPlan,
     pub limits: RunLimits,
@@ -75,7 +75,7 @@ impl LockedRun<'_> {
     /// Drives the run until it ends or pauses. An error means that nothing was started.
     pub async fn drive(mut self, start: StartContext) -> Result<RunOutcome> {
         let dir = self.journal.dir();
-        let temp = &self.ownership.owner.temp;
+        let temp = &self.run_lock.owner.temp;
         let workers = join_workers(
             self.project,
             self.discovered.take(),
@@ -97,14 +97,14 @@ impl LockedRun<'_> {
     ) -> Result<RunOutcome> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
         let (requests, mut inbox) = mpsc::channel(16);
-        let (pulse, pulse_receiver) = watch::channel(LiveActivity::default());
+        let (live_activity, activity_receiver) = watch::channel(LiveActivity::default());
         let project = self.project.clone();
         let run = self.journal.dir().id.clone();
         let server = SocketServer::of_run(
             OpContext::new(project, OpCaller::OWNER).into_handler(),
             run,
             requests.clone(),
-            pulse_receiver,
+            activity_receiver,
         );
         let mut background = JoinSet::new();
         let halts = requests.clone();
@@ -122,7 +122,7 @@ impl LockedRun<'_> {
         } else {
             background.spawn_local(signals::forward(halt)?);
         }
-        background.spawn_local(ipc::serve(&self.ownership.owner.socket(), server)?);
+        background.spawn_local(ipc::serve(&self.run_lock.owner.socket(), server)?);
 
         OptionFuture::from(workers.as_ref().map(|it| it.recover_leases(&mut self.journal)))
             .await
@@ -158,7 +158,7 @@ impl LockedRun<'_> {
             remote: self.remote.clone(),
             is_plan_only: start.only_plans,
             workers,
-            live_activity: pulse.clone(),
+            live_activity: live_activity.clone(),
         };
         let outcome = async {
             let ending = Dispatcher::new(&mut self.journal, pool, settings, requests)
@@ -248,12 +248,12 @@ impl LockedRun<'_> {
         let named = preflight::agents_used_by(plan);
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::agent_problem(agent).is_none());
-        let site = WorkspaceFactory::new(location, self.ownership.owner.temp.clone())?;
-        site.sandbox.close_state_of(agents.iter());
-        site.link_program().context("cannot write in the temp folder")?;
+        let factory = WorkspaceFactory::new(location, self.run_lock.owner.temp.clone())?;
+        factory.sandbox.close_state_of(agents.iter());
+        factory.link_program().context("cannot write in the temp folder")?;
         let shared_pool =
             hooks.map_or_else(|| SharedPool::new(self.limits.jobs()), HostHooks::shared_pool);
-        Ok(Pool::with_shared_pool(shared_pool, site, usable.cloned(), self.limits.jobs()))
+        Ok(Pool::with_shared_pool(shared_pool, factory, usable.cloned(), self.limits.jobs()))
     }
 
     /// Removes the worktrees, records the closing notices and the run's last event, and pushes to the remote.
@@ -281,7 +281,7 @@ impl LockedRun<'_> {
         let events = dispatcher::run_on_finish(
             &self.journal,
             ending,
-            &self.ownership.owner.temp,
+            &self.run_lock.owner.temp,
             secrets,
             halt,
         )

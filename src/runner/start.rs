@@ -75,7 +75,7 @@ pub async fn run(
     preflight::check(&project.root, repo, &config.plan, &config.agents).await?;
 
     let (dir, note) = choose_run(project, &config, source.as_ref(), id, options).await?;
-    let (ownership, remote) = take_ownership(project, &dir, options.remote.as_deref()).await?;
+    let (run_lock, remote) = take_ownership(project, &dir, options.remote.as_deref()).await?;
     let origin = origin_of_new_run(project, &dir, &config.plan, source, options).await;
     let origin = origin.inspect_err(|_| dir.discard_if_unstarted())?;
     let journal = Journal::open(&project.root, dir, invocation.view)?;
@@ -103,7 +103,7 @@ pub async fn run(
         notes,
     };
     let limits = options.limits;
-    LockedRun { project, repo, ownership, journal, config, limits, remote, discovered }
+    LockedRun { project, repo, run_lock, journal, config, limits, remote, discovered }
         .drive(start)
         .await
 }
@@ -122,7 +122,7 @@ pub async fn resume(
     };
     let remote =
         options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name_file()).ok());
-    let (ownership, remote) = take_ownership(project, &dir, remote.as_deref()).await?;
+    let (run_lock, remote) = take_ownership(project, &dir, remote.as_deref()).await?;
     if stored_origin(&dir)?.is_none() {
         dir.discard_if_unstarted();
         bail!(
@@ -149,7 +149,7 @@ pub async fn resume(
         offered_to_plan.clone(),
     )?;
     if let Some(discovered) = &mut discovered {
-        config.agents.allow_worker_agents(discovered.roster.agents());
+        config.agents.allow_worker_agents(discovered.discovery.agents());
         discovered.offered_to_plan = offered_to_plan;
     }
     let repo = project.repo_for(&config.plan)?;
@@ -161,7 +161,7 @@ pub async fn resume(
         ..StartContext::default()
     };
     let limits = options.limits;
-    LockedRun { project, repo, ownership, journal, config, limits, remote, discovered }
+    LockedRun { project, repo, run_lock, journal, config, limits, remote, discovered }
         .drive(start)
         .await
 }
@@ -204,7 +204,7 @@ async fn load_config(
     discovered: Option<&DiscoveredWorkers>,
 ) -> Result<LoadedPlan> {
     let root = project.root.clone();
-    let offered = discovered.map(|discovered| discovered.roster.agents());
+    let offered = discovered.map(|discovered| discovered.discovery.agents());
     let plan = plan_file.to_owned();
     let agents = options.agents_file.clone();
     let vars = final_vars(options);
@@ -220,17 +220,17 @@ async fn take_ownership(
     remote: Option<&str>,
 ) -> Result<(RunLock, Option<Rc<GitRemote>>)> {
     dir.create_new().with_context(|| format!("cannot create {}", dir.path.display()))?;
-    let ownership = RunLock::acquire(dir).await?;
+    let run_lock = RunLock::acquire(dir).await?;
     let Some(name) = remote else {
         crate::git::force_remove(&dir.remote_name_file())?;
-        return Ok((ownership, None));
+        return Ok((run_lock, None));
     };
     let remote = GitRemote::fetch(project.require_repo()?, name, dir)
         .await
         .invalid_input()
         .inspect_err(|_| dir.discard_if_unstarted())?;
     replace_file(&dir.remote_name_file(), name.as_bytes())?;
-    Ok((ownership, Some(Rc::new(remote))))
+    Ok((run_lock, Some(Rc::new(remote))))
 }
 
 /// The plan and agents that `resume` uses, and a note if the plan file has changed since the plan was stored.

@@ -96,9 +96,9 @@ pub async fn serve(
 /// Binds the given port. With none, it prefers the previous daemon's, so that old links keep working.
 fn bind(
     ServerSettings { ip, port, .. }: &ServerSettings,
-    predecessor: Option<&DaemonAddress>,
+    previous_address: Option<&DaemonAddress>,
 ) -> Result<TcpListener> {
-    let on_previous_port = predecessor
+    let on_previous_port = previous_address
         .filter(|_| port.is_none())
         .and_then(|last| TcpListener::bind((*ip, last.port)).ok());
     let address = SocketAddr::new(*ip, port.unwrap_or(0));

@@ -20,7 +20,7 @@ pub async fn check_plan(
     nats: Option<Nats>,
 ) -> Result<(LoadedPlan, Vec<String>)> {
     let offered =
-        DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.roster.agents());
+        DiscoveredWorkers::discover(nats).await?.map(|discovered| discovered.discovery.agents());
     let config = plan::load_plan(plan_file, agents_file, vars, &project.root, offered.clone())
         .invalid_input()?;
     let head = match project.repo.as_ref().ok().filter(|_| !config.plan.workspace.shared) {

@@ -44,11 +44,11 @@ pub struct SandboxTrial {
 }
 
 pub async fn describe_sandbox(project: &Project, options: &SandboxOptions) -> Result<String> {
-    let site = trial_site(project, options, PathBuf::new())?;
-    site.find_private_files().await?;
-    let (project, settings) = (&site.sandbox, &options.plan.workspace.access);
+    let factory = trial_factory(project, options, PathBuf::new())?;
+    factory.find_private_files().await?;
+    let (project, settings) = (&factory.sandbox, &options.plan.workspace.access);
     let Some(agent) = options.agent()? else {
-        let policy = project.policy(Role::Command, &options.profile(&site), settings);
+        let policy = project.policy(Role::Command, &options.profile(&factory), settings);
         let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
         return Ok(report::describe_policy(&heading, &policy, project));
     };
@@ -72,15 +72,15 @@ pub async fn try_in_sandbox(
     command: Vec<OsString>,
 ) -> Result<SandboxTrial> {
     let temp = short_temp_dir("orchestrate-sandbox-")?;
-    let site = trial_site(project, options, temp.path().canonicalize()?)?;
-    site.link_program()?;
-    let cleaner = match &site.location {
+    let factory = trial_factory(project, options, temp.path().canonicalize()?)?;
+    factory.link_program()?;
+    let cleaner = match &factory.location {
         WorkspaceLocation::Git { repo, worktrees } => {
             Some(WorktreeCleaner::spawn(repo, worktrees, temp.path())?)
         }
         WorkspaceLocation::SharedFolder(_) => None,
     };
-    let mut workspace = site.new_workspace();
+    let mut workspace = factory.new_workspace();
     let trial = async {
         let launch = prepare(&mut workspace, options, &command).await?;
         run(LaunchSpec { argv: command, ..launch }).await
@@ -92,7 +92,7 @@ pub async fn try_in_sandbox(
     trial
 }
 
-fn trial_site(
+fn trial_factory(
     project: &Project,
     options: &SandboxOptions,
     temp: PathBuf,
@@ -106,9 +106,9 @@ fn trial_site(
         }
         None => WorkspaceLocation::SharedFolder(project.root.clone()),
     };
-    let site = WorkspaceFactory::new(location, temp)?;
-    site.sandbox.close_state_of(options.agents.iter());
-    Ok(site)
+    let factory = WorkspaceFactory::new(location, temp)?;
+    factory.sandbox.close_state_of(options.agents.iter());
+    Ok(factory)
 }
 
 fn trial_id() -> RunId {
@@ -125,8 +125,8 @@ impl SandboxOptions {
             .with_context(|| format!("there is no agent `{name}`\nhint: try {}", known()))
     }
 
-    fn profile(&self, site: &WorkspaceFactory) -> Profile {
-        let pool = Pool::new(site.clone(), std::iter::empty(), 1);
+    fn profile(&self, factory: &WorkspaceFactory) -> Profile {
+        let pool = Pool::new(factory.clone(), std::iter::empty(), 1);
         let authors = preflight::agents_used_by(&self.plan).into_iter();
         pool.merged_check_profile(authors, &self.agents).unwrap_or_default()
     }
@@ -137,14 +137,14 @@ async fn prepare(
     options: &SandboxOptions,
     command: &[OsString],
 ) -> Result<LaunchSpec> {
-    let site = workspace.factory().clone();
-    let head = match site.repo() {
+    let factory = workspace.factory().clone();
+    let head = match factory.repo() {
         Some(repo) => {
             Some(repo.resolve("HEAD").await?.context("the repository has no commit yet")?)
         }
         None => None,
     };
-    let (profile, settings) = (options.profile(&site), &options.plan.workspace);
+    let (profile, settings) = (options.profile(&factory), &options.plan.workspace);
     let (_stopper, stop) = StopSignal::channel();
     let checker = Checker {
         run: &trial_id(),
@@ -157,8 +157,8 @@ async fn prepare(
         reruns: 0,
         confirms_in_place: false,
         compares_tests: false,
-        baselines: &Baselines::new(&site),
-        log: &Log::new(site.temp.join("log"), options.agents.secrets()),
+        baselines: &Baselines::new(&factory),
+        log: &Log::new(factory.temp.join("log"), options.agents.secrets()),
         stop: &stop,
     };
     workspace.make_temp()?;

@@ -74,22 +74,23 @@ impl Operation for DrainWorker {
     async fn perform(self, context: &OpContext) -> OpResult<WorkerList> {
         let nats = context.require_daemon()?.nats.as_ref();
         let nats = nats.context("the daemon has no workers\nhint: start it with --nats URL")?;
-        let mut roster = WorkerDiscovery::discover(nats).await.invalid_input()?;
-        self.drain_in(&mut roster).await?;
+        let mut discovery = WorkerDiscovery::discover(nats).await.invalid_input()?;
+        self.drain_in(&mut discovery).await?;
         RunDir::notify_daemon(&context.project.data_dir);
-        Ok(WorkerList::of(&roster))
+        Ok(WorkerList::of(&discovery))
     }
 }
 
 impl DrainWorker {
-    pub async fn drain_in(&self, roster: &mut WorkerDiscovery) -> OpResult<()> {
-        if roster.drain(&self.name).await.invalid_input()? {
+    pub async fn drain_in(&self, discovery: &mut WorkerDiscovery) -> OpResult<()> {
+        if discovery.drain(&self.name).await.invalid_input()? {
             return Ok(());
         }
-        let hint = match text::format_list(roster.workers.values().map(|worker| &worker.name), 20) {
-            names if names.is_empty() => "none is connected".into(),
-            names => format!("the workers are {names}"),
-        };
+        let hint =
+            match text::format_list(discovery.workers.values().map(|worker| &worker.name), 20) {
+                names if names.is_empty() => "none is connected".into(),
+                names => format!("the workers are {names}"),
+            };
         let name = text::one_line(&self.name, 120);
         Err(OpErrorKind::NotFound
             .with_message(format!("there is no worker `{name}`\nhint: {hint}")))
@@ -97,10 +98,10 @@ impl DrainWorker {
 }
 
 impl WorkerList {
-    pub fn of(roster: &WorkerDiscovery) -> Self {
-        let mut workers: Vec<_> = roster.workers.values().map(WorkerState::of).collect();
+    pub fn of(discovery: &WorkerDiscovery) -> Self {
+        let mut workers: Vec<_> = discovery.workers.values().map(WorkerState::of).collect();
         workers.sort_by(|left, right| left.name.cmp(&right.name));
-        Self { workers, warnings: roster.incompatible.values().cloned().collect() }
+        Self { workers, warnings: discovery.incompatible.values().cloned().collect() }
     }
 }
 

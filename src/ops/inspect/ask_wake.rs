@@ -51,22 +51,22 @@ pub(super) async fn ask_agent(
     let temp = short_temp_dir("orchestrate-ask-")?;
     let cleaner = WorktreeCleaner::spawn(repo, &worktrees, temp.path())?;
     let location = WorkspaceLocation::Git { repo: repo.clone(), worktrees: worktrees.clone() };
-    let site = WorkspaceFactory::new(
+    let factory = WorkspaceFactory::new(
         location,
         temp.path().canonicalize().context("cannot read the temp folder")?,
     )?;
-    site.sandbox.close_state_of(agents.iter());
-    site.link_program().context("cannot write in the temp folder")?;
+    factory.sandbox.close_state_of(agents.iter());
+    factory.link_program().context("cannot write in the temp folder")?;
     // No dispatcher is there to identify the calling task, so the agent's tools get read access only.
     let requests = mpsc::channel(1).0;
-    let pulse = watch::channel(Default::default()).1;
+    let live_activity = watch::channel(Default::default()).1;
     let server = SocketServer::of_run(
         OpContext::new(project.clone(), OpCaller::OWNER).into_handler(),
         dir.id.clone(),
         requests,
-        pulse,
+        live_activity,
     );
-    let mut tools = std::pin::pin!(ipc::serve(&site.socket(), server)?);
+    let mut tools = std::pin::pin!(ipc::serve(&factory.socket(), server)?);
 
     let assignment = dispatcher::build_question(schedule, id, question);
     let (reporter, mut reports) = Reporter::channel();
@@ -74,11 +74,11 @@ pub(super) async fn ask_agent(
     let copied =
         repo.secrets_in_copied_files(&schedule.plan().workspace.copy).await.invalid_input()?;
     let secrets = agents.secrets().extended_with(copied);
-    let log = |name| Log::new(site.temp.join(name), secrets.clone());
-    let surroundings = AttemptContext {
+    let log = |name| Log::new(factory.temp.join(name), secrets.clone());
+    let attempt_context = AttemptContext {
         permissions: Arc::new(agents.permissions.clone().with_plan_rules(schedule.plan())),
         profile: None,
-        baselines: Baselines::new(&site),
+        baselines: Baselines::new(&factory),
         reporter,
         stop,
         mailbox: watch::channel(Default::default()).1,
@@ -86,11 +86,12 @@ pub(super) async fn ask_agent(
         transcript: log("transcript"),
         agents: agents.clone(),
     };
-    let mut pool = Pool::new(site.clone(), [agent.clone()].into_iter(), 1);
+    let mut pool = Pool::new(factory.clone(), [agent.clone()].into_iter(), 1);
     let mut seat = pool.grant(Some(name));
     let mut usage = Usage::default();
     let outcome = {
-        let mut turn = std::pin::pin!(attempt::run_attempt(&assignment, &mut seat, &surroundings));
+        let mut turn =
+            std::pin::pin!(attempt::run_attempt(&assignment, &mut seat, &attempt_context));
         loop {
             tokio::select! {
                 outcome = &mut turn => break outcome,

@@ -17,7 +17,7 @@ use crate::ipc::{OpAccess, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{
-    MAX_PENDING_REMARKS, RECENT_BYTES, fetch_pulse, find_task_entry, load_schedule, read_remarks,
+    MAX_PENDING_REMARKS, RECENT_BYTES, fetch_activity, find_task_entry, load_schedule, read_remarks,
 };
 use crate::report::StatusReport;
 use crate::schedule::Schedule;
@@ -53,7 +53,7 @@ impl Operation for Capture {
 
     async fn perform(self, context: &OpContext) -> OpResult<CaptureResult> {
         let run = context.find_run(self.run.as_deref())?;
-        let pulse = fetch_pulse(&run).await;
+        let live_activity = fetch_activity(&run).await;
         let schedule = load_schedule(&run)?;
         let id = find_task_entry(&schedule, &self.task)?.task.public_id();
         let tasks = StatusReport::of(&schedule, &run, RunOwner::of(&run).is_some()).tasks;
@@ -77,7 +77,10 @@ impl Operation for Capture {
                 }
             },
         );
-        Ok(CaptureResult { task: TaskActivity::of(&run, task, &pulse), remarks: remarks.into() })
+        Ok(CaptureResult {
+            task: TaskActivity::of(&run, task, &live_activity),
+            remarks: remarks.into(),
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::ops::params::parse_duration_param;
 use crate::ops::team::{MailScope, OpenMailroom, current_items};
-use crate::project::{fetch_pulse, load_status};
+use crate::project::{fetch_activity, load_status};
 use crate::report::{TaskState, TaskStatus};
 use crate::store::RunDir;
 use crate::work_queue::{QueueItem, QueueItemState};
@@ -77,7 +77,7 @@ impl Operation for GetView {
             return Ok(selection);
         }
         let run = context.find_run(self.run.as_deref())?;
-        let pulse = fetch_pulse(&run).await;
+        let live_activity = fetch_activity(&run).await;
         for task in load_status(&run)?.tasks {
             let is_chosen = match (self.which, task.status) {
                 (ViewKind::Busy, TaskState::Running)
@@ -87,7 +87,7 @@ impl Operation for GetView {
                 }
                 _ => false,
             };
-            selection.tasks.extend(is_chosen.then(|| TaskActivity::of(&run, task, &pulse)));
+            selection.tasks.extend(is_chosen.then(|| TaskActivity::of(&run, task, &live_activity)));
         }
         Ok(selection)
     }
@@ -97,10 +97,10 @@ impl TaskActivity {
     pub(super) fn of(
         run: &RunDir,
         task: TaskStatus,
-        pulse: &crate::dispatcher::LiveActivity,
+        live_activity: &crate::dispatcher::LiveActivity,
     ) -> Self {
         let is_running = task.status == TaskState::Running;
-        let doing = pulse.activities.get(&task.id).filter(|_| is_running).cloned();
+        let doing = live_activity.activities.get(&task.id).filter(|_| is_running).cloned();
         Self {
             status: task.status.name().into(),
             agent: task.agent.map(|agent| agent.to_string()),

@@ -279,7 +279,7 @@ async fn restore_files(context: &OpContext, run: &RunDir) -> OpResult<()> {
         }
         RunOwner::await_exit(run, COLLECT_TIMEOUT).await;
     }
-    let _ownership = RunLock::acquire(run).await?;
+    let _run_lock = RunLock::acquire(run).await?;
     Journal::open(&context.project.root, run.clone(), Box::new(NullView))?.final_flush(false).await;
     Ok(())
 }
