@@ -4,8 +4,8 @@
 use petgraph::graph::NodeIndex;
 
 use super::{Schedule, TaskEntry, TaskPhase};
-use crate::event::{Event, Failure, FailureKind, SeatPurpose, TaskEvent, Usage};
-use crate::ids::TaskId;
+use crate::event::{Event, Failure, SeatPurpose, TaskEvent, Usage};
+use crate::ids::{AgentName, TaskId};
 use crate::plan::{Task, TaskGates, TaskParent};
 use crate::progress::TaskProgress;
 
@@ -90,19 +90,14 @@ impl Schedule {
                 question: blocked.error.clone().unwrap_or_default(),
             });
         }
-        let failures = entrants
+        let failures: Vec<_> = entrants
             .iter()
-            .filter_map(|entrant| Some((&entrant.task.agents[0], entrant.failure()?)));
-        let messages: Vec<_> = failures
-            .clone()
-            .map(|(agent, failure)| format!("{agent}: {}", failure.message))
+            .filter_map(|entrant| Some((&entrant.task.agents[0], entrant.failure()?)))
             .collect();
-        let failure = Failure::new(
-            FailureKind::Check,
-            format!("no agent of the race passed. {}", messages.join("; ")),
-        );
-        let detail = failures.map(|(_, failure)| failure.detail.as_str()).next();
-        Some(TaskEvent::TaskFailed { failure: failure.with_detail(detail.unwrap_or_default()) })
+        Some(match race_failure(&failures) {
+            Some(failure) => TaskEvent::TaskFailed { failure },
+            None => TaskEvent::TaskCancelled,
+        })
     }
 
     /// Makes every entrant ready. Returns the phase that the task itself moves to.
@@ -139,4 +134,16 @@ impl Schedule {
         race.progress.usage = usage;
         if race.awaits_review() { TaskPhase::Pending } else { TaskPhase::Checked }
     }
+}
+
+/// Combines the failures of a race's entrants. `None` if none failed, because all were cancelled.
+///
+/// The kind and the detail come from one entrant: the first whose work was rejected, since it got furthest, or else
+/// the first of all.
+fn race_failure(failures: &[(&AgentName, &Failure)]) -> Option<Failure> {
+    let (_, main) = failures.iter().min_by_key(|(_, failure)| !failure.kind.is_work_rejected())?;
+    let messages: Vec<_> =
+        failures.iter().map(|(agent, failure)| format!("{agent}: {}", failure.message)).collect();
+    let message = format!("no agent of the race passed. {}", messages.join("; "));
+    Some(Failure::new(main.kind, message).with_detail(&main.detail))
 }

@@ -466,3 +466,33 @@ fn an_edited_task_reruns_and_its_dependants_only_if_it_changed_something() {
         assert_eq!(simulation.schedule.ending().unwrap().0, RunStatus::Done);
     }
 }
+
+#[test]
+fn a_lost_race_ends_as_its_entrants_did() {
+    use FailureKind::{Check, Config, Crash, Timeout};
+    // `None` stands for a task that was cancelled.
+    for (entrants, expected) in [
+        ([Some(Timeout), Some(Timeout)], Some(Timeout)),
+        ([Some(Crash), Some(Config)], Some(Crash)),
+        ([Some(Config), Some(Check)], Some(Check)),
+        ([None, Some(Timeout)], Some(Timeout)),
+        ([None, None], None),
+    ] {
+        let mut simulation =
+            Simulation::new(vec![Task { race: true, ..task("a", &[], &["x", "y"]) }], 2);
+        simulation.run_commands();
+        for ((entrant, _), kind) in std::mem::take(&mut simulation.working).iter().zip(entrants) {
+            let outcome = kind.map_or(TaskEvent::TaskCancelled, |kind| TaskEvent::TaskFailed {
+                failure: Failure::new(kind, "no").with_detail(&format!("{kind:?}")),
+            });
+            simulation.emit(Event::task(entrant, outcome));
+        }
+        simulation.run_commands();
+        let race = simulation.schedule.entry(&TaskId::new("a")).unwrap();
+        assert!(race.phase().has_ended_unlanded());
+        assert_eq!(
+            race.failure().map(|failure| (failure.kind, failure.detail.clone())),
+            expected.map(|kind| (kind, format!("{kind:?}")))
+        );
+    }
+}

@@ -282,6 +282,13 @@ fn a_failed_race_reports_its_attempts_and_where_its_work_is() {
 }
 
 #[test]
+fn a_race_whose_entrants_time_out_reports_a_timeout() {
+    let project = race(&hold(), &hold(), "timeout = '1s'");
+    project.run(&[]).expect(1);
+    assert_eq!(project.task("a")["error_kind"], "timeout");
+}
+
+#[test]
 fn with_one_job_a_race_takes_turns_and_stops_at_the_first_pass() {
     for (winner, turns) in [("tortoise", "tortoise"), ("hare", "hare tortoise")] {
         let project = race(":", ":", &format!("verify = 'grep -q {winner} a'"));
