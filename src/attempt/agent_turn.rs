@@ -8,7 +8,10 @@ use super::turn_loop::{TurnLoop, TurnOutcome};
 use super::{Assignment, Attempt, AttemptError, mail_prompt, reply};
 use crate::acp::AcpClient;
 use crate::broker::{Broker, PermissionPolicy, TurnEnvironment};
-use crate::event::{DeliveryMethod, Event, Failure, FailureKind, SeatPurpose, TaskEvent, Usage};
+use crate::event::{
+    AgentEffect, DeliveryMethod, Event, Failure, FailureKind, FailureResponse, SeatPurpose,
+    TaskEvent, Usage,
+};
 use crate::ids::Oid;
 use crate::job_channel::StopLevel;
 use crate::pool::AgentPool;
@@ -237,13 +240,16 @@ impl Attempt<'_> {
 
     /// Decides how the attempt reacts to a failed turn. Also reports outages and crashes to the agent's pool.
     fn classify_failure(&self, failure: Failure) -> AttemptError {
-        if failure.is_outage() || failure.kind == FailureKind::Crash {
+        let policy = failure.kind.policy();
+        if policy.agent != AgentEffect::Unaffected {
             self.agent_pool().turn_failed(&self.task.id, &failure);
         }
-        match failure.kind {
-            _ if failure.is_outage() => AttemptError::Interrupted(Some(failure)),
-            FailureKind::Refusal => AttemptError::Fatal(failure),
-            _ => AttemptError::Finding(failure),
+        match policy.response {
+            FailureResponse::Retry | FailureResponse::SendBack => AttemptError::Finding(failure),
+            FailureResponse::FailOver | FailureResponse::PauseRun => {
+                AttemptError::Interrupted(Some(failure))
+            }
+            FailureResponse::FailTask => AttemptError::Fatal(failure),
         }
     }
 
@@ -314,8 +320,7 @@ async fn stop_leftover_processes(
     if client.process().has_grown_since(&processes_before) {
         processes_before.add_helpers(client.process(), helpers);
     }
-    let crashed =
-        matches!(outcome, TurnOutcome::Failed(failure) if failure.kind == FailureKind::Crash);
+    let crashed = matches!(outcome, TurnOutcome::Failed(failure) if failure.kind.policy().agent == AgentEffect::Restart);
     let mut must_stop = crashed || client.is_in_turn();
     if !must_stop
         && (client.has_running_command() || client.process().has_grown_since(&processes_before))

@@ -29,7 +29,7 @@ use std::sync::Arc;
 pub use assignment::{Assignment, AttemptContext, Handoff};
 pub use snapshot::{store_snapshot, store_work};
 
-use crate::event::{CheckFault, Event, Failure, FailureKind, SeatPurpose, TaskEvent};
+use crate::event::{AgentEffect, CheckFault, Event, Failure, FailureKind, SeatPurpose, TaskEvent};
 use crate::git::Repo;
 use crate::ids::Oid;
 use crate::plan::{ChangesPolicy, ItemSource, Task, TaskAction, TaskParts, WriteScope};
@@ -182,7 +182,9 @@ impl Attempt<'_> {
                 return Err(AttemptError::Fatal(finding));
             }
             self.emit(TaskEvent::FindingRaised { failure: finding.clone() }).await;
-            if finding.kind == FailureKind::Crash && self.assignment.duty != SeatPurpose::Review {
+            if finding.kind.policy().agent == AgentEffect::Restart
+                && self.assignment.duty != SeatPurpose::Review
+            {
                 // The pool decides when the agent restarts, or that the next in the list takes over.
                 return Err(AttemptError::Interrupted(None));
             }

@@ -10,7 +10,9 @@ use super::{Dispatcher, DispatcherSettings, Journal, SeatedTask};
 use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
 use crate::cluster::Lease;
-use crate::event::{Event, FailureKind, HaltReason, RunEvent, SeatPurpose, TaskEvent};
+use crate::event::{
+    Event, FailureKind, FailureResponse, HaltReason, RunEvent, SeatPurpose, TaskEvent,
+};
 use crate::ids::{AgentName, TaskId};
 use crate::job_channel::{Reporter, StopLevel, StopSignal};
 use crate::merge_queue::{MergeQueue, RunBranch};
@@ -206,7 +208,9 @@ impl Dispatcher<'_> {
             .send_modify(|live_activity| live_activity.set_activity(&task, None));
         let is_cancelled = self.seated.remove(&task).is_some_and(|seated| seated.is_cancelled);
         match &outcome {
-            TaskEvent::TaskInterrupted { failure: Some(failure) } if failure.is_machine_fault() => {
+            TaskEvent::TaskInterrupted { failure: Some(failure) }
+                if failure.kind.policy().response == FailureResponse::PauseRun =>
+            {
                 let reason = match failure.kind {
                     FailureKind::FullNats => failure.message.clone(),
                     _ => format!("this machine needs attention: {}", failure.message),

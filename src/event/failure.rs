@@ -1,10 +1,11 @@
-//! Failures and their kinds, and how an internal error is classified as one. Jobs report them, and `schedule` decides
-//! by the kind whether to retry, pause or fail.
+//! A failure, and how an internal error is classified as one. Jobs report failures, and the policy of their kind says
+//! whether to retry, pause or fail.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::failure_kind::{FailureKind, FailureSource};
 use crate::text;
 
 /// Why a task, a check or one of our own steps failed.
@@ -15,41 +16,6 @@ pub struct Failure {
     pub message: String,
     /// The evidence: a check's output, or the end of an agent's stderr.
     pub detail: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FailureKind {
-    Login,
-    Quota,
-    Overload,
-    Crash,
-    Timeout,
-    Refusal,
-    /// The work failed the audit, `outputs` or `verify`, or the command of a `run` task failed.
-    Check,
-    Merge,
-    /// A reviewing agent or a person rejected the work.
-    Review,
-    /// The agent cannot work as configured, for example with the model that was asked for.
-    Config,
-    /// Any other error that the agent reported.
-    Agent,
-    /// Git, the disk or the workspace's setup failed.
-    System,
-    /// The disk is full. No task is at fault, so the run pauses and can be resumed.
-    FullDisk,
-    /// A signal killed a git process that we started. The run pauses, as for a full disk.
-    Killed,
-    /// NATS has no room left. The run pauses, but unlike with a full disk, the turn before the failure still counts.
-    FullNats,
-}
-
-impl FailureKind {
-    /// Whether the work itself was rejected, by a check, the merge queue or a review.
-    pub fn is_work_rejected(self) -> bool {
-        matches!(self, Self::Check | Self::Merge | Self::Review)
-    }
 }
 
 impl Failure {
@@ -65,19 +31,19 @@ impl Failure {
         self
     }
 
-    /// Whether the machine is at fault and no task is, so that the run should pause.
+    /// Whether the machine is at fault and no task is.
     pub fn is_machine_fault(&self) -> bool {
-        matches!(self.kind, FailureKind::FullDisk | FailureKind::Killed | FailureKind::FullNats)
+        self.kind.policy().source == FailureSource::Machine
     }
 
     /// Whether it says nothing about the work, because our own step went wrong.
     pub fn is_internal(&self) -> bool {
-        self.kind == FailureKind::System || self.is_machine_fault()
+        matches!(self.kind.policy().source, FailureSource::OwnStep | FailureSource::Machine)
     }
 
     /// Whether the fault lies with the agent's account or service, not with the task.
     pub fn is_outage(&self) -> bool {
-        matches!(self.kind, FailureKind::Login | FailureKind::Quota | FailureKind::Overload)
+        self.kind.policy().source == FailureSource::Service
     }
 }
 
@@ -112,13 +78,6 @@ impl fmt::Display for Failure {
 }
 
 /// The error for a program that we started and that a signal killed. It becomes [`FailureKind::Killed`].
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct KilledBySignal(pub String);
-
-impl fmt::Display for KilledBySignal {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for KilledBySignal {}

@@ -5,6 +5,7 @@
 
 mod check;
 mod failure;
+mod failure_kind;
 mod message;
 mod receipt;
 mod record;
@@ -14,7 +15,8 @@ mod task;
 mod usage;
 
 pub use check::{ChangedChecks, CheckFault, CheckFaultCause, CheckResult, flaky_warning};
-pub use failure::{Failure, FailureKind, KilledBySignal, NATS_FULL_MESSAGE};
+pub use failure::{Failure, KilledBySignal, NATS_FULL_MESSAGE};
+pub use failure_kind::{AgentEffect, EndedTurn, FailureKind, FailureResponse, FailureSource};
 pub use message::{DeliveryMethod, MAX_MESSAGE_BYTES, MESSAGE_TYPES, Message, MessageAuthority};
 pub use receipt::{Receipt, SandboxRecord};
 pub use record::{Event, EventRecord};

@@ -135,8 +135,9 @@ pub enum HaltReason {
     Signal { number: u8 },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum RunStatus {
     Running,
     Done,
@@ -154,12 +155,6 @@ impl HaltReason {
 
 impl RunStatus {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Done => "done",
-            Self::Failed => "failed",
-            Self::Paused => "paused",
-            Self::Cancelled => "cancelled",
-        }
+        self.into()
     }
 }

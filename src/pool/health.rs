@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::event::{Failure, FailureKind};
+use crate::event::{AgentEffect, Failure, FailureKind};
 use crate::ids::TaskId;
 use crate::secrets::Secrets;
 
@@ -153,7 +153,7 @@ impl AgentHealth {
     }
 
     pub fn turn_failed(&mut self, task: &TaskId, failure: &Failure, now: Instant, jitter: f64) {
-        if failure.kind == FailureKind::Crash {
+        if failure.kind.policy().agent == AgentEffect::Restart {
             self.crashed_tasks.insert(task.clone());
         }
         self.record_failure(failure, now, jitter);
@@ -165,7 +165,7 @@ impl AgentHealth {
             return;
         }
         self.last_failure = Some(failure.clone());
-        self.is_disabled = matches!(failure.kind, FailureKind::Login | FailureKind::Config)
+        self.is_disabled = failure.kind.policy().agent == AgentEffect::Disable
             || self.failed_starts >= MAX_FAILED_STARTS
             || self.crashed_tasks.len() >= MAX_CRASHED_TASKS;
         if self.rests_until(now).is_none() {

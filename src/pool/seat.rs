@@ -12,7 +12,7 @@ use super::agent_pool::AgentPool;
 use crate::acp::{AcpClient, McpServerCommand, SessionSetup, classify_start_failure};
 use crate::agents::Agent;
 use crate::config::Access;
-use crate::event::{Failure, FailureKind};
+use crate::event::{AgentEffect, Failure, FailureKind};
 use crate::ids::{AgentName, RunId};
 use crate::plan::Task;
 use crate::process::{LaunchSpec, Log};
@@ -114,8 +114,9 @@ impl Seat {
         if let Some(warm) = &mut self.client {
             warm.set_transcript(transcript.clone());
             // A process that died or went stale while it sat idle is no fault of this task.
-            let is_lasting =
-                |failure: &Failure| failure.is_outage() || failure.kind == FailureKind::Config;
+            let is_lasting = |failure: &Failure| {
+                matches!(failure.kind.policy().agent, AgentEffect::Rest | AgentEffect::Disable)
+            };
             if !warm.process().has_exited() {
                 entered = enter(warm).await.map_err(|failure| Some(failure).filter(is_lasting));
             }

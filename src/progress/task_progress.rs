@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::mailbox::TaskMailbox;
 use crate::event::{
-    ChangedChecks, Failure, FailureKind, Receipt, SavedWork, SeatPurpose, TaskEvent, Usage,
+    ChangedChecks, EndedTurn, Failure, FailureKind, Receipt, SavedWork, SeatPurpose, TaskEvent,
+    Usage,
 };
 use crate::ids::{AgentName, Oid};
 use crate::plan::{Check, Task};
@@ -301,7 +302,7 @@ impl TaskProgress {
             }
             // The turn seemed to end normally, but an outage or a full disk kept it from working.
             TaskEvent::TaskInterrupted { failure: Some(failure) }
-                if (failure.is_outage() || failure.kind == FailureKind::FullDisk)
+                if failure.kind.policy().ended_turn == EndedTurn::Repeated
                     && self.stage == AttemptStage::Checks
                     && !self.is_checked =>
             {

@@ -6,7 +6,7 @@ use anstyle::Style;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::waiting::{drained_wait_reason, wait_reason_and_next_step};
 use crate::event::{
-    CheckFaultCause, Event, EventRecord, Failure, FailureKind, HaltReason, RunEvent, SeatPurpose,
+    AgentEffect, CheckFaultCause, Event, EventRecord, Failure, HaltReason, RunEvent, SeatPurpose,
     TaskEvent,
 };
 use crate::ids::{CHAT_INBOX, QUEUE_INBOX, RunId, STREAM_INBOX, USER};
@@ -179,8 +179,8 @@ fn task_line(
         TaskEvent::CheckFaulted(fault) => (YELLOW, "held", because(&fault.failure)),
         TaskEvent::TaskReturned { failure, .. } => (YELLOW, "repairing", because(failure)),
         TaskEvent::TaskInterrupted { failure: Some(failure) } => {
-            let verb = match failure.kind {
-                FailureKind::Quota | FailureKind::Overload => "limited",
+            let verb = match failure.kind.policy().agent {
+                AgentEffect::Rest => "limited",
                 _ => "held up",
             };
             (

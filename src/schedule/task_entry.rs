@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stopwatch::Stopwatch;
 use super::{OpenRequest, TaskPhase};
-use crate::event::{Failure, FailureKind, SeatPurpose, WaitReason};
+use crate::event::{Failure, FailureSource, SeatPurpose, WaitReason};
 use crate::ids::{AgentName, RequestId, TaskId};
 use crate::plan::{CheckChangePolicy, Task};
 use crate::progress::TaskProgress;
@@ -169,10 +169,12 @@ impl TaskEntry {
 
     /// Gives a failed or blocked task fresh attempts. A cancelled one continues from where it stopped.
     pub(super) fn prepare_retry(&mut self) {
-        let kind = self.failure().map(|failure| failure.kind);
-        let was_judged = kind.is_some_and(FailureKind::is_work_rejected);
-        let is_blameless = matches!(kind, Some(FailureKind::System | FailureKind::Config))
-            || (self.awaits_review() && !was_judged);
+        let is_blameless = match self.failure().map(|failure| failure.kind.policy().source) {
+            Some(FailureSource::Work) => false,
+            Some(FailureSource::OwnStep | FailureSource::Settings) => true,
+            // If the work awaits a review, it was the reviewer that failed.
+            _ => self.awaits_review(),
+        };
         match self.phase {
             TaskPhase::Blocked => self.progress.reset_retries(),
             // The work was not at fault, so the task continues from where it stopped.
