@@ -12,8 +12,8 @@ use crate::checks::Baselines;
 use crate::event::{Message, Receipt, SeatPurpose};
 use crate::ids::{Oid, RunId, TaskId};
 use crate::job_channel::{Reporter, StopSignal};
-use crate::plan::{Check, CheckKey, Task, WorkspaceSettings};
-use crate::process::{LaunchSpec, Log, Shell};
+use crate::plan::{ChangesPolicy, Check, CheckKey, Task, WorkspaceSettings, WriteScope};
+use crate::process::Log;
 use crate::progress::{SharedCheckState, TaskMailbox, TaskProgress};
 use crate::sandbox::Profile;
 
@@ -57,6 +57,16 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// The files that the task's own work may change. In a shared folder nothing can be undone, so a task that is to
+    /// change nothing may write nowhere.
+    pub(super) fn work_scope(&self) -> WriteScope {
+        if self.workspace.shared && self.task.spec.changes == ChangesPolicy::None {
+            WriteScope::read_only()
+        } else {
+            WriteScope::for_task(&self.task, &self.guarded)
+        }
+    }
+
     /// The commits that another machine needs in order to run this assignment.
     pub fn required_commits(&self) -> Vec<Oid> {
         let TaskProgress { work, conflicted_merge, commits, .. } = &self.progress;
@@ -96,10 +106,4 @@ pub struct AttemptContext {
     pub mailbox: tokio::sync::watch::Receiver<TaskMailbox>,
     pub log: Log,
     pub transcript: Log,
-}
-
-impl AttemptContext {
-    pub(super) fn shell(&self, launch: LaunchSpec) -> Shell<'_> {
-        Shell { launch, log: &self.log, stop: &self.stop }
-    }
 }

@@ -1,91 +1,65 @@
-//! Handles new files that git ignores but that may be source code. Called before each turn, by `snapshot`, and by
-//! `verify`, which makes sure that the checks pass without those files.
+//! Handles new files that git ignores but that may be source code. The jobs that change files call it before each turn,
+//! and `snapshot` after it. `verify` makes sure that the checks pass without those files.
 //!
 //! No commit of the work holds them. They are kept at a local ref, put back before each of the
 //! task's turns, and removed before the seat goes to another task.
 
 use anyhow::Result;
 
-use super::{Attempt, AttemptError};
-use crate::checks::CheckVerdict;
-use crate::event::{Failure, SavedWork};
+use super::state::{Attempt, GitBase};
+use crate::event::SavedWork;
 use crate::git::Repo;
 use crate::ids::{Oid, RunId};
 use crate::plan::Task;
 use crate::progress::TaskProgress;
 use crate::text;
 
-const MAX_FILES_NAMED: usize = 20;
+pub const MAX_FILES_NAMED: usize = 20;
 
-impl Attempt<'_> {
-    /// Prepares the worktree for a turn. Returns the prompt section that lists the author's ignored files, if any.
-    pub(super) async fn prepare_turn(&self) -> Result<Option<String>> {
-        let Some(git_base) = self.git_base_for_saving() else { return Ok(None) };
-        let files = self.work_to_build_on().map_or(&git_base.base, |work| &work.commit);
-        let worktree = self.seat.workspace.worktree();
-        let left_out = if self.task.is_command() {
-            // A command starts from clean files each time.
-            if self.left_out().await?.is_some() {
-                worktree.remove_left_out()?;
-                worktree.check_out(files).await?;
-            }
-            None
-        } else {
-            self.left_out().await?
-        };
-        worktree.begin_turn(files, &self.task.spec.outputs, left_out.as_ref()).await?;
+/// Puts the ignored files back for an author's turn. Returns the prompt section that lists them, if there are any.
+pub async fn restore_for_turn(attempt: &Attempt<'_>) -> Result<Option<String>> {
+    let Some(git_base) = &attempt.git_base else { return Ok(None) };
+    let files = attempt.progress.work.as_ref().map_or(&git_base.base, |work| &work.commit);
+    let left_out = left_out(attempt).await?;
+    let worktree = attempt.seat.workspace.worktree();
+    worktree.begin_turn(files, &attempt.task.spec.outputs, left_out.as_ref()).await?;
 
-        let Some(left_out) = left_out else { return Ok(None) };
-        let files = git_base.repo.left_out_files(&left_out).await?;
-        Ok(Some(format!(
-            "## Files that are not in your commit\n\n\
+    let Some(left_out) = left_out else { return Ok(None) };
+    let files = git_base.repo.left_out_files(&left_out).await?;
+    Ok(Some(format!(
+        "## Files that are not in your commit\n\n\
              You wrote these files, but git ignores them, `setup` made them, they lie in a cache \
              or a nested clone, or they are too large: {}.\nThey will not land, and the checks must \
              pass without them. If the work needs one that is ignored, move it, or un-ignore it \
              with a `!` rule in `.gitignore`. `git add --force` has no effect here. One that \
              `setup` made lands only if the task's `outputs` names it.",
-            text::format_list(files, MAX_FILES_NAMED)
-        )))
-    }
+        text::format_list(files, MAX_FILES_NAMED)
+    )))
+}
 
-    /// The task's checks have passed in the seat. If it holds ignored files that the task wrote,
-    /// they must also pass on `commit` alone.
-    pub(super) async fn check_without_ignored_files(
-        &self,
-        commit: &Oid,
-    ) -> Result<(), AttemptError> {
-        let checks: Vec<_> = self.task.checks().collect();
-        let Some(git_base) = self.git_base.as_ref().filter(|_| !checks.is_empty()) else {
-            return Ok(());
-        };
-        let Some(left_out) = self.left_out().await? else { return Ok(()) };
-        self.context.log.write("Again, without the new files that git ignores:");
-        let verdicts = self.check_in_clean_worktree(commit, &checks).await?;
-        let Some(failure) = verdicts.last().and_then(CheckVerdict::failure) else { return Ok(()) };
-        let message = format!(
-            "it passes only with new files that git ignores: {}. Without them, {}. Un-ignore them, \
-             or name them in the task's `outputs`, as you must for an edited file of `setup` or one \
-             in a cache folder; they are kept at {}",
-            text::format_list(git_base.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
-            failure.message,
-            left_out_ref(&self.assignment.run, self.task, &self.progress),
-        );
-        Err(AttemptError::Finding(Failure { message, ..failure }))
+/// Removes the ignored files before a command's turn, since a command starts from clean files each time.
+pub async fn remove_for_turn(attempt: &Attempt<'_>) -> Result<()> {
+    let Some(GitBase { base, .. }) = &attempt.git_base else { return Ok(()) };
+    let worktree = attempt.seat.workspace.worktree();
+    if left_out(attempt).await?.is_some() {
+        worktree.remove_left_out()?;
+        worktree.check_out(base).await?;
     }
+    worktree.begin_turn(base, &attempt.task.spec.outputs, None).await
+}
 
-    /// The commit that holds the task's ignored files, if it has written any.
-    async fn left_out(&self) -> Result<Option<Oid>> {
-        let Some(git_base) = &self.git_base else { return Ok(None) };
-        git_base
-            .repo
-            .ref_target(&left_out_ref(&self.assignment.run, self.task, &self.progress))
-            .await
-    }
+/// The commit that holds the task's ignored files, if it has written any.
+pub async fn left_out(attempt: &Attempt<'_>) -> Result<Option<Oid>> {
+    let Some(git_base) = &attempt.git_base else { return Ok(None) };
+    git_base
+        .repo
+        .ref_target(&left_out_ref(&attempt.assignment.run, attempt.task, &attempt.progress))
+        .await
 }
 
 /// Points the ref `name` at a commit of `tree`, which is `work` plus the files that it left out.
 /// With no `tree`, deletes the ref.
-pub(super) async fn keep_left_out(
+pub async fn keep_left_out(
     repo: &Repo,
     name: &str,
     work: &SavedWork,
@@ -106,7 +80,7 @@ pub(super) async fn keep_left_out(
 
 /// The name of the ref that keeps the task's ignored files. Each entrant of a race has its own, which the task
 /// inherits with that entrant's progress if it wins.
-pub(super) fn left_out_ref(run: &RunId, task: &Task, progress: &TaskProgress) -> String {
+pub fn left_out_ref(run: &RunId, task: &Task, progress: &TaskProgress) -> String {
     let lane = progress.race_position.map(|(lane, _)| format!("+{}", lane + 1)).unwrap_or_default();
     format!("{}/{}{lane}", run.left_out_ref_prefix(), task.public_id().escaped())
 }

@@ -1,4 +1,4 @@
-//! Formats mail and chat messages as sections of a prompt, for `prompt` and `review`. Does no I/O, and limits the
+//! Formats mail and chat messages as sections of a prompt, for `prompt` and `jobs::review`. Does no I/O, and limits the
 //! size of each section.
 //!
 //! Only the person's own words appear unquoted. Every line from anyone else starts with `>`, so that it cannot be

@@ -1,25 +1,32 @@
-//! Builds the prompts that `agent_turn` sends to authors and planners. Does no I/O.
+//! Builds the prompts of authors and planners. Does no I/O.
 //! Every part of a prompt has a size limit, apart from the task's own text.
 
 use std::path::Path;
 
+use super::assignment::{Assignment, Handoff};
+use super::mail_prompt;
 use super::markdown::{MAX_LISTED, bullets, fenced, section};
-use super::{Assignment, Handoff, mail_prompt};
 use crate::event::FailureKind;
 use crate::plan::{ChangesPolicy, CheckChangePolicy, ProveSettings, Task};
 use crate::pool::AgentPool;
-use crate::progress::{AttemptStage, MailboxEntry, TaskProgress};
+use crate::progress::{AttemptStage, Finding, MailboxEntry, TaskProgress};
 use crate::text;
 
 const MAX_SIGNALS_BYTES: usize = 16 << 10;
 const MAX_HANDOFFS_BYTES: usize = 16 << 10;
 
-/// What a prompt needs beyond the assignment and the task's progress.
+/// What the prompt of an author or a planner is made from.
 pub struct PromptInputs<'a> {
+    pub assignment: &'a Assignment,
+    pub progress: &'a TaskProgress,
+    /// What the turn is for.
+    pub stage: AttemptStage,
     pub agent_pool: &'a AgentPool,
     pub worktree: &'a Path,
     /// The files that the task has changed so far.
     pub changed: &'a [String],
+    /// The mail that earlier prompts have delivered.
+    pub delivered: &'a [MailboxEntry],
     /// The mail that this prompt delivers.
     pub messages: &'a [MailboxEntry],
     /// The diff that an earlier run of the task landed.
@@ -31,28 +38,21 @@ pub struct PromptInputs<'a> {
 }
 
 /// Builds the prompt for the next turn. It leaves out what the session is known to have received.
-pub fn task_prompt(
-    assignment: &Assignment,
-    progress: &TaskProgress,
-    inputs: &PromptInputs,
-) -> String {
+pub fn task_prompt(inputs: &PromptInputs) -> String {
+    let PromptInputs { assignment, progress, stage, .. } = *inputs;
     let mut sections = Vec::new();
     // Only a finding about the work proves that the session received the task's instructions.
     let was_judged =
-        progress.finding.as_ref().is_some_and(|finding| finding.kind.is_work_rejected());
-    let is_follow_up = progress.stage == AttemptStage::NewAttempt
-        && progress.is_following_up
-        && progress.finding.is_none();
-    let is_mail_only =
-        inputs.session_knows_task && (progress.stage == AttemptStage::Mail || is_follow_up);
-    if !is_mail_only
-        && (!inputs.session_knows_task || progress.stage == AttemptStage::Turn || !was_judged)
-    {
+        progress.finding.as_ref().is_some_and(|finding| finding.failure().kind.is_work_rejected());
+    let is_follow_up =
+        stage == AttemptStage::NewAttempt && progress.is_following_up && progress.finding.is_none();
+    let is_mail_only = inputs.session_knows_task && (stage == AttemptStage::Mail || is_follow_up);
+    if !is_mail_only && (!inputs.session_knows_task || stage == AttemptStage::Turn || !was_judged) {
         sections.extend(task_sections(assignment, inputs));
         sections.extend(earlier_work_section(progress, inputs));
         sections.extend(mail_prompt::earlier_section(
             "Mail that this task has had",
-            progress.mailbox.delivered.iter(),
+            inputs.delivered.iter(),
         ));
     } else if progress.receipt.is_some() && !assignment.workspace.shared {
         sections.push(format!("Your worktree is now {}.", inputs.worktree.display()));
@@ -75,31 +75,6 @@ pub fn task_prompt(
             .to_owned(),
     );
     sections.join("\n\n")
-}
-
-/// Builds the prompt that asks a task's agent the user's question about its work. The agent may change nothing.
-pub fn consult_prompt(
-    assignment: &Assignment,
-    worktree: &Path,
-    session_knows_task: bool,
-) -> String {
-    let unless_known = |text: Option<String>| text.filter(|_| !session_knows_task);
-    let receipt = assignment.progress.receipt.as_ref().map(ToString::to_string);
-    let sections = [
-        Some(format!(
-            "# A question about the task {}\n\n\
-             Answer it, and change nothing: whatever you write in {} is thrown away.",
-            text::one_line(assignment.task.id.as_str(), 400),
-            worktree.display()
-        )),
-        section(
-            "The task was",
-            unless_known(Some(text::prefix_lines("> ", assignment.task.spec.action.text()))),
-        ),
-        section("Its receipt", unless_known(receipt)),
-        section("The user asks", assignment.question.clone()),
-    ];
-    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
 /// Builds the prompt that asks an agent to go on after a denied request ended its turn.
@@ -333,14 +308,15 @@ fn answers_section(progress: &TaskProgress) -> Option<String> {
 
 /// The section that says why the last attempt was rejected, and what to do about it.
 fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) -> Option<String> {
-    let failure = progress.finding.as_ref()?;
+    let finding = progress.finding.as_ref()?;
+    let failure = finding.failure();
     let (heading, request) = if inputs.planning_rules.is_some() {
         ("Your plan was not accepted", "Answer again, with the whole plan.")
     } else if failure.kind == FailureKind::Review
         && (progress.work.is_some() || progress.watched_since.is_some())
     {
         ("The review asks for changes", "Your work is in place. Make these changes to it.")
-    } else if failure.message.starts_with(super::check_changes_policy::UNEXPLAINED_PREFIX) {
+    } else if matches!(finding, Finding::UnexplainedCheckChanges(_)) {
         let request = match task.gates.check_changes {
             CheckChangePolicy::Deny => {
                 "This task may not do that. Put them back as `git show HEAD:PATH` has them, and fix the code."

@@ -1,5 +1,5 @@
 //! Finds what a task changed in a shared folder. With no git there, the files' change times are the only evidence.
-//! The attempt uses it in place of a snapshot, and `for_each` uses it to list files.
+//! The attempt uses it in place of a snapshot, and `jobs::list` uses it to list files.
 
 use std::collections::HashSet;
 use std::fs::Metadata;

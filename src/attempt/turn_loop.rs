@@ -8,7 +8,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::{Attempt, AttemptContext};
+use super::assignment::AttemptContext;
+use super::state::Attempt;
+use super::usage::report_usage;
 use crate::acp::{AcpClient, Activity, ClientResponse, Incoming, RequestError, Responder, TurnEnd};
 use crate::broker::Broker;
 use crate::event::{Failure, FailureKind};
@@ -33,6 +35,8 @@ pub struct TurnLoop<'t, 'a> {
     pub client: &'t mut AcpClient,
     pub broker: &'t Broker<'t>,
     pub agent_pool: &'t AgentPool,
+    /// Whether urgent mail interrupts the turn.
+    pub receives_mail: bool,
     pub tokens: Option<u64>,
 }
 
@@ -89,7 +93,7 @@ impl<'t> TurnLoop<'t, '_> {
         let mut cost_seen = self.client.cost_usd();
         let mut cost_due = None;
         let started = last_activity;
-        let receives_mail = self.attempt.receives_mail();
+        let receives_mail = self.receives_mail;
         let cut_short = loop {
             let deadline = deadline + self.broker.time_waiting_for_person();
             let idle_timeout = task.limits.idle_timeout
@@ -110,7 +114,7 @@ impl<'t> TurnLoop<'t, '_> {
                     humantime::format_duration(idle_timeout)
                 ));
             } else if cost_due.take_if(|due| now >= *due).is_some() {
-                self.attempt.report_usage(self.client, None).await;
+                report_usage(self.attempt, self.client, None).await;
             }
             let wake = [idle_deadline, cost_due].into_iter().flatten().fold(deadline, Instant::min);
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::Journal;
 use super::rewritten_history::{LostCommits, reconcile};
-use crate::attempt::store_snapshot;
+use crate::attempt::WorkStore;
 use crate::event::{Event, RunEvent, RunOrigin, SavedWork, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
 use crate::ids::RunId;
@@ -59,13 +59,9 @@ pub async fn save_interrupted_work(
                         path.display()
                     )
                 })?;
-            events.push(Event::task(
-                task,
-                TaskEvent::WorkSaved(
-                    store_snapshot(repo, &run, &entry.task, progress, secrets, base, &snapshot)
-                        .await?,
-                ),
-            ));
+            let store = WorkStore { repo, run: &run, task: &entry.task, progress, secrets };
+            let work = store.store_snapshot(base, &snapshot).await?;
+            events.push(Event::task(task, TaskEvent::WorkSaved(work)));
             if !worktree.changed_submodules().await?.is_empty() {
                 let kept = worktree.move_aside()?;
                 let warning = format!(

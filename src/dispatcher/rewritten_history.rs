@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use crate::attempt::store_work;
+use crate::attempt::WorkStore;
 use crate::event::{Event, SavedWork, TaskEvent};
 use crate::git::{BranchCommit, Repo};
 use crate::ids::{Oid, RunId, TaskId};
@@ -119,7 +119,9 @@ async fn restore_as_work(
     let tree = repo.tree_of(&combined).await?;
     // What had landed has no secret, and the unlanded work says where its own are.
     let (TaskEntry { task, progress, .. }, secrets) = (entry, Secrets::default());
-    let work = store_work(repo, run, task, progress, &secrets, &first.base, &tree).await?;
+    let work = WorkStore { repo, run, task, progress, secrets: &secrets }
+        .store_tree(&first.base, &tree)
+        .await?;
     Ok(Some(TaskEvent::WorkSaved(work)))
 }
 

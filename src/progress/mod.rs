@@ -9,4 +9,4 @@ mod task_progress;
 
 pub use mailbox::{MailboxEntry, TaskMailbox};
 pub use shared_check::SharedCheckState;
-pub use task_progress::{AttemptStage, LeaseRecord, TaskProgress};
+pub use task_progress::{AttemptStage, Finding, LeaseRecord, TaskProgress};

@@ -41,7 +41,7 @@ pub struct TaskProgress {
     #[serde(rename = "unsaved")]
     pub unsaved_worktree: Option<(PathBuf, Oid)>,
     /// The finding that the author has yet to fix.
-    pub finding: Option<Failure>,
+    pub finding: Option<Finding>,
     /// The files that conflict with what others landed.
     pub conflicts: Vec<String>,
     /// The merge commit that has those conflicts. It is kept until work that builds on it has passed its checks.
@@ -109,6 +109,21 @@ pub enum AttemptStage {
     Turn,
     /// The turn has ended, and only the checks remain.
     Checks,
+}
+
+/// Something that the author has yet to fix.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Finding {
+    Rejected(Failure),
+    /// The author must undo or explain its changes to the checks.
+    UnexplainedCheckChanges(Failure),
+}
+
+impl Finding {
+    pub fn failure(&self) -> &Failure {
+        let (Self::Rejected(failure) | Self::UnexplainedCheckChanges(failure)) = self;
+        failure
+    }
 }
 
 /// The agent session that a task last used, so that a later turn can restore it.
@@ -187,7 +202,9 @@ impl TaskProgress {
                 self.repairs_used = 0;
                 self.request_fix(objection, AttemptStage::NewAttempt);
             }
-            TaskEvent::TaskReopened { failure } => self.finding.clone_from(failure),
+            TaskEvent::TaskReopened { failure } => {
+                self.finding = failure.clone().map(Finding::Rejected)
+            }
             TaskEvent::AttemptStarted { attempt } => {
                 self.attempts = *attempt;
                 (self.earlier_replies, self.filed_receipt) = (String::new(), None);
@@ -260,6 +277,7 @@ impl TaskProgress {
                     AttemptStage::NewAttempt
                 };
                 self.request_fix(failure, stage);
+                self.finding = Some(Finding::UnexplainedCheckChanges(failure.clone()));
             }
             TaskEvent::TaskChecked { receipt } => {
                 if !self.has_landed {
@@ -321,9 +339,16 @@ impl TaskProgress {
             }
             TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),
             TaskEvent::TaskRewritten { commits } => self.commits.clone_from(commits),
-            TaskEvent::TaskFailed { failure } => self.finding = Some(failure.clone()),
+            TaskEvent::TaskFailed { failure } => {
+                self.finding = Some(Finding::Rejected(failure.clone()))
+            }
             _ => {}
         }
+    }
+
+    /// The progress that a review starts from. It takes nothing from the author's but the saved work.
+    pub fn for_reviewer(&self, reviewer: Option<AgentName>) -> Self {
+        Self { work: self.work.clone(), agent: reviewer, ..Self::default() }
     }
 
     /// All the agent's replies in this attempt, so that a short answer to mail does not replace its summary.
@@ -409,7 +434,8 @@ impl TaskProgress {
 
     /// The work of a turn that has ended, unless a reviewer has objected to it.
     fn finished_work(&self) -> Option<&SavedWork> {
-        let is_objected_to = self.finding.as_ref().is_some_and(|it| it.kind == FailureKind::Review);
+        let is_objected_to =
+            self.finding.as_ref().is_some_and(|it| it.failure().kind == FailureKind::Review);
         self.work.as_ref().filter(|_| {
             self.has_finished_turn && self.unsaved_worktree.is_none() && !is_objected_to
         })
@@ -444,6 +470,6 @@ impl TaskProgress {
         self.stage = stage;
         self.is_checked = false;
         self.needs_new_base = false;
-        self.finding = Some(failure.clone());
+        self.finding = Some(Finding::Rejected(failure.clone()));
     }
 }

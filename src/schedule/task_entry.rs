@@ -110,7 +110,8 @@ impl TaskEntry {
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        self.progress.finding.as_ref().filter(|_| self.phase == TaskPhase::Failed)
+        let finding = self.progress.finding.as_ref().filter(|_| self.phase == TaskPhase::Failed);
+        finding.map(|finding| finding.failure())
     }
 
     /// Whether some of the task's work is on no branch.
