@@ -243,7 +243,7 @@ async fn record_turn(
     // Usage is recorded before the turn's end. A kill between the two may repeat a turn, but never hides its cost.
     report_usage(attempt, client, tokens).await;
     for path in broker.read_first_seen() {
-        if !attempt.progress.pointers_read.contains(&path) {
+        if !attempt.progress.receipt_notes.pointers_read.contains(&path) {
             attempt.emit(TaskEvent::PointerRead { path }).await;
         }
     }

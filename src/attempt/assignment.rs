@@ -69,14 +69,14 @@ impl Assignment {
 
     /// The commits that another machine needs in order to run this assignment.
     pub fn required_commits(&self) -> Vec<Oid> {
-        let TaskProgress { work, conflicted_merge, commits, .. } = &self.progress;
-        let work = work.iter().flat_map(|work| [&work.base, &work.commit]);
+        let progress = &self.progress;
+        let work = progress.work.iter().flat_map(|work| [&work.base, &work.commit]);
         let mut all: Vec<_> = self
             .base
             .iter()
             .chain(work)
-            .chain(conflicted_merge)
-            .chain(commits.last())
+            .chain(&progress.conflicts.merge)
+            .chain(progress.commits.last())
             .cloned()
             .collect();
         all.sort();

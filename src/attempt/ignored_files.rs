@@ -81,6 +81,6 @@ pub async fn keep_left_out(
 /// The name of the ref that keeps the task's ignored files. Each entrant of a race has its own, which the task
 /// inherits with that entrant's progress if it wins.
 pub fn left_out_ref(run: &RunId, task: &Task, progress: &TaskProgress) -> String {
-    let lane = progress.race_position.map(|(lane, _)| format!("+{}", lane + 1)).unwrap_or_default();
-    format!("{}/{}{lane}", run.left_out_ref_prefix(), task.public_id().escaped())
+    let entrant = progress.race_position.map(|it| format!("+{}", it.index + 1)).unwrap_or_default();
+    format!("{}/{}{entrant}", run.left_out_ref_prefix(), task.public_id().escaped())
 }

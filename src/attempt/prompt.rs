@@ -9,7 +9,7 @@ use super::markdown::{MAX_LISTED, bullets, fenced, section};
 use crate::event::FailureKind;
 use crate::plan::{ChangesPolicy, CheckChangePolicy, ProveSettings, Task};
 use crate::pool::AgentPool;
-use crate::progress::{AttemptStage, Finding, MailboxEntry, TaskProgress};
+use crate::progress::{AttemptStage, Finding, LandingHistory, MailboxEntry, TaskProgress};
 use crate::text;
 
 const MAX_SIGNALS_BYTES: usize = 16 << 10;
@@ -44,8 +44,9 @@ pub fn task_prompt(inputs: &PromptInputs) -> String {
     // Only a finding about the work proves that the session received the task's instructions.
     let was_judged =
         progress.finding.as_ref().is_some_and(|finding| finding.failure().kind.is_work_rejected());
-    let is_follow_up =
-        stage == AttemptStage::NewAttempt && progress.is_following_up && progress.finding.is_none();
+    let is_follow_up = stage == AttemptStage::NewAttempt
+        && progress.landing == LandingHistory::FollowingUp
+        && progress.finding.is_none();
     let is_mail_only = inputs.session_knows_task && (stage == AttemptStage::Mail || is_follow_up);
     if !is_mail_only && (!inputs.session_knows_task || stage == AttemptStage::Turn || !was_judged) {
         sections.extend(task_sections(assignment, inputs));
@@ -274,7 +275,7 @@ fn handoffs_text(handoffs: &[Handoff]) -> Option<String> {
 
 fn earlier_work_section(progress: &TaskProgress, inputs: &PromptInputs) -> Option<String> {
     let mut notes = Vec::new();
-    if progress.has_landed {
+    if progress.has_landed() {
         notes.push(
             "An earlier run of this task has landed. Change only what is \
              still needed, which may be nothing."
@@ -327,25 +328,26 @@ fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) 
             }
         };
         ("Your work passes only with changed checks", request)
-    } else if progress.is_repairing() {
+    } else if progress.tries.is_repairing() {
         (
             "Your work does not fit what has landed since",
             "Your worktree holds your change merged with theirs. \
              Make the two work together, and keep what they did.",
         )
-    } else if !progress.broken_checks.is_empty() && !progress.is_fixing_landed_work {
+    } else if !progress.checks.broken.is_empty() && progress.landing != LandingHistory::Fixing {
         (
             "Your work cannot land",
             "Your work is in place. The check must pass in a clean \
              checkout, without ignored files.",
         )
-    } else if progress.is_fixing_landed_work {
+    } else if progress.landing == LandingHistory::Fixing {
         (
             "Your work broke the final check",
             "Your worktree holds the branch with all that has landed. \
              The check must pass in a clean checkout, without ignored files.",
         )
-    } else if progress.work.is_none() && (progress.has_landed || progress.watched_since.is_some()) {
+    } else if progress.work.is_none() && (progress.has_landed() || progress.watched_since.is_some())
+    {
         ("The work does not pass", "Fix this, and finish the task.")
     } else if progress.work.is_some() {
         (
@@ -368,7 +370,8 @@ fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) 
 }
 
 fn conflicts_section(progress: &TaskProgress) -> Option<String> {
-    let files = bullets(&progress.conflicts).filter(|_| progress.conflicted_merge.is_some())?;
+    let files =
+        bullets(&progress.conflicts.files).filter(|_| progress.conflicts.merge.is_some())?;
     let request = "Resolve each conflict so that both sides' intent is kept, and remove the markers. \
          Between `<<<<<<<` and `=======` is what has landed; after it is yours. A file with no \
          markers is binary, or one side deleted or moved it: if it is right as it stands, \

@@ -32,7 +32,7 @@ pub async fn take_turns(
             TurnResult::InterruptedByMail => (AttemptStage::Mail, None),
         };
     }
-    match reply::blocked_question(&attempt.progress.reply) {
+    match reply::blocked_question(&attempt.progress.turn.reply) {
         Some(question) => Err(AttemptError::Blocked(question)),
         None => Ok(outage),
     }
@@ -46,7 +46,7 @@ pub fn explain_finding(
     error: AttemptError,
     suspected_outage: Option<FailureKind>,
 ) -> AttemptError {
-    let reply = &attempt.progress.reply;
+    let reply = &attempt.progress.turn.reply;
     match (error, suspected_outage) {
         (AttemptError::Finding(_), Some(kind)) => agent_turn::outage(attempt, kind, reply),
         (AttemptError::Finding(failure), None) => {
@@ -68,7 +68,7 @@ pub async fn retry_after(
         }
         AttemptError::Finding(failure) => {
             let must_restart = failure.kind.policy().agent == AgentEffect::Restart;
-            let may_try_again = attempt.progress.may_fix_finding(attempt.task);
+            let may_try_again = attempt.progress.tries.may_fix_finding(attempt.task);
             raise_finding(attempt, failure, may_try_again).await?;
             // The pool decides when the agent restarts, or that the next in the list takes over.
             if must_restart { Err(AttemptError::Interrupted(None)) } else { Ok(()) }

@@ -52,7 +52,7 @@ impl<'a> Attempt<'a> {
         };
         let has_checks = task.checks().next().is_some()
             || task.spec.prove.is_some()
-            || !progress.broken_checks.is_empty();
+            || !progress.checks.broken.is_empty();
         let has_checkout =
             !seat.is_check_only || has_checks || assignment.duty != SeatPurpose::Work;
         seat.workspace.host_log.clear();

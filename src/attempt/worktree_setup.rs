@@ -26,7 +26,7 @@ pub enum StartingPoint {
 impl StartingPoint {
     /// Where the work of a turn that has ended is checked: on its own base, unless it must be moved onto the tip.
     pub fn for_finished_work(progress: &TaskProgress) -> Self {
-        if progress.needs_new_base { Self::SavedWorkOnTip } else { Self::SavedWork }
+        if progress.checks.needs_new_base { Self::SavedWorkOnTip } else { Self::SavedWork }
     }
 }
 
@@ -115,7 +115,7 @@ pub fn is_on_disk(attempt: &Attempt<'_>, path: &str) -> bool {
 /// Fails if a `read_first` file or a handoff's artifact is missing, so that no agent is paid to look for it.
 pub fn ensure_referenced_files_exist(attempt: &Attempt<'_>) -> Result<(), AttemptError> {
     // Once the task has done some work, it may have removed those files itself.
-    if attempt.progress.work.is_some() || attempt.progress.has_landed {
+    if attempt.progress.work.is_some() || attempt.progress.has_landed() {
         return Ok(());
     }
     let read_first =

@@ -19,7 +19,7 @@ pub fn build_question(schedule: &Schedule, task: &TaskId, question: &str) -> Ass
     assignment.question = Some(question.into());
     // Work that has landed is read from the branch.
     if schedule.entry(task).is_some_and(|entry| entry.phase() == TaskPhase::Done) {
-        assignment.progress.work = None;
+        assignment.progress = assignment.progress.without_work();
     }
     assignment
 }
@@ -142,7 +142,7 @@ fn possible_neighbours(schedule: &Schedule, task: &TaskId) -> Vec<Arc<Task>> {
     let mut later = HashSet::from([task]);
     let others = schedule
         .entries()
-        .filter(|entry| entry.phase != TaskPhase::Done && entry.is_visible())
+        .filter(|entry| entry.phase() != TaskPhase::Done && entry.is_visible())
         .filter(|entry| {
             let waits = entry.task.spec.needs.iter().any(|need| {
                 later.contains(need)

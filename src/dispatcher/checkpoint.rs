@@ -8,6 +8,10 @@ use anyhow::Result;
 use crate::schedule::Schedule;
 use crate::store::EventStore;
 
+/// The store tells checkpoints apart only by the package's version, which many builds share. Increase this whenever the
+/// scheduler's state changes its shape or its meaning.
+const CHECKPOINT_FORMAT: u32 = 2;
+
 /// A checkpoint costs about as much to read as the events of an uneventful run, so such a run has none.
 const EVENTS_PER_TASK: u64 = 20;
 const MIN_EVENTS: u64 = 500;
@@ -22,11 +26,15 @@ pub(super) struct CheckpointWriter {
 
 /// Rebuilds the scheduler's state from the store, starting at the checkpoint if there is a usable one.
 pub fn replay(store: &EventStore) -> Result<Schedule> {
-    let restored =
-        store.checkpoint().and_then(|(seq, state)| Some((seq, serde_json::from_str(&state).ok()?)));
+    let restored = store.checkpoint().and_then(|(seq, state)| Some((seq, parse(&state)?)));
     let (seq, mut schedule): (u64, Schedule) = restored.unwrap_or_default();
     store.replay_after(seq, |record| schedule.apply(&record))?;
     Ok(schedule)
+}
+
+fn parse(checkpoint: &str) -> Option<Schedule> {
+    let (format, schedule): (u32, Schedule) = serde_json::from_str(checkpoint).ok()?;
+    (format == CHECKPOINT_FORMAT).then_some(schedule)
 }
 
 impl CheckpointWriter {
@@ -38,12 +46,27 @@ impl CheckpointWriter {
         }
         self.latest_seq = seq;
         let mut write = || {
-            let state = serde_json::to_string(schedule)?;
+            let state = serde_json::to_string(&(CHECKPOINT_FORMAT, schedule))?;
             self.latest_size = state.len() as u64;
             store.set_checkpoint(seq, &state)
         };
         if let Err(error) = write() {
             tracing::warn!("cannot store a checkpoint: {error:#}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_of_another_format_is_ignored() {
+        let schedule = json!(Schedule::default());
+        assert!(parse(&json!([CHECKPOINT_FORMAT, schedule]).to_string()).is_some());
+        assert!(parse(&json!([CHECKPOINT_FORMAT + 1, schedule]).to_string()).is_none());
+        assert!(parse(&schedule.to_string()).is_none());
     }
 }

@@ -101,10 +101,9 @@ impl ControlRequest {
                 true
             }
             Self::SendMessages { follow_up, .. } => *follow_up,
-            Self::Signal { name, .. } => schedule.entries().any(|entry| {
-                entry.phase == TaskPhase::Waiting
-                    && matches!(&entry.waits_for, Some(WaitReason::Signal(wanted)) if wanted == name)
-            }),
+            Self::Signal { name, .. } => schedule
+                .entries()
+                .any(|entry| entry.is_waiting_for(&WaitReason::Signal(name.clone()))),
             _ => false,
         }
     }
@@ -149,7 +148,7 @@ impl ControlRequest {
             }
             Self::Answer { task, expected, text } => {
                 ensure!(
-                    task_still_asking(schedule, task, expected)?.phase == TaskPhase::Blocked,
+                    task_still_asking(schedule, task, expected)?.phase() == TaskPhase::Blocked,
                     "task `{task}` is not blocked on a question"
                 );
                 ensure!(!text.trim().is_empty(), "the answer is empty");
@@ -170,14 +169,14 @@ fn message_events(
     let entry = find_task(schedule, &task)?;
     ensure!(entry.has_own_agent(), "task `{task}` has no agent of its own to speak to");
     // A request is repeated if its run was killed before it could reply.
-    let TaskMailbox { unread, delivered: heard, .. } = &entry.progress.mailbox;
-    if unread.iter().chain(heard).any(|received| received.message.id == message.id) {
+    let TaskMailbox { unread, delivered, .. } = &entry.progress.mailbox;
+    if unread.iter().chain(delivered).any(|received| received.message.id == message.id) {
         return Ok(Vec::new());
     }
     // A task that has ended must be woken first, or its mail would be returned at once.
     let mut events = Vec::new();
     if let Some(reason) = entry.undeliverable_reason() {
-        ensure!(entry.phase != TaskPhase::Skipped, "not delivered: {reason}");
+        ensure!(entry.phase() != TaskPhase::Skipped, "not delivered: {reason}");
         ensure!(
             follow_up,
             "not delivered: {reason}\n\
@@ -219,7 +218,7 @@ fn check_size(message: &str) -> Result<&str> {
 }
 
 fn awaits_review(entry: &TaskEntry) -> bool {
-    entry.phase == TaskPhase::Waiting && entry.waits_for == Some(WaitReason::Review)
+    entry.is_waiting_for(&WaitReason::Review)
 }
 
 /// A start can be approved or denied before its needs have landed.
@@ -227,8 +226,8 @@ fn awaits_approval(entry: &TaskEntry) -> bool {
     entry.task.gates.approve
         && entry.progress.attempts == 0
         && entry.parts.is_none()
-        && !entry.phase.has_ended()
-        || entry.phase == TaskPhase::Waiting && entry.waits_for == Some(WaitReason::Approval)
+        && !entry.phase().has_ended()
+        || entry.is_waiting_for(&WaitReason::Approval)
 }
 
 fn approve(entry: &TaskEntry) -> Result<TaskEvent> {
@@ -258,7 +257,7 @@ fn deny(entry: &TaskEntry, message: &str) -> Result<TaskEvent> {
         });
     }
     ensure!(
-        awaits_approval(entry) && !entry.phase.is_active(),
+        awaits_approval(entry) && !entry.phase().is_active(),
         "task `{}` is not waiting for an approval",
         entry.task.id
     );
@@ -294,14 +293,14 @@ fn signal(schedule: &Schedule, name: &str, body: Option<String>) -> Result<Vec<E
 fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
     let entry = find_task(schedule, task)?;
     ensure!(
-        entry.phase != TaskPhase::Landing,
+        entry.phase() != TaskPhase::Landing,
         "task `{task}` is landing, and can no longer be cancelled by itself"
     );
     let parts = entry.parts.iter().flatten().filter_map(|part| schedule.entry(part));
     let open = [entry]
         .into_iter()
         .chain(parts.rev())
-        .filter(|entry| !entry.phase.has_ended() && entry.phase != TaskPhase::Landing);
+        .filter(|entry| !entry.phase().has_ended() && entry.phase() != TaskPhase::Landing);
     let events: Vec<_> =
         open.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskCancelled)).collect();
     ensure!(!events.is_empty(), "task `{task}` has already ended");
@@ -323,10 +322,10 @@ fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
         retryable.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskRetried)).collect();
     match named {
         _ if !events.is_empty() => Ok(events),
-        Some(TaskEntry { phase: TaskPhase::Skipped, task, error, .. }) => bail!(
+        Some(entry) if entry.phase() == TaskPhase::Skipped => bail!(
             "task `{}` was skipped: {}\nhint: retry that one",
-            task.id,
-            error.as_deref().unwrap_or_default()
+            entry.task.id,
+            entry.error().unwrap_or_default()
         ),
         Some(entry) => bail!("task `{}` is not failed, blocked or cancelled", entry.task.id),
         None => bail!("no task is failed, blocked or cancelled"),

@@ -50,7 +50,7 @@ pub async fn new_merge_queue(
     stop: &StopSignal,
 ) -> Result<MergeQueue> {
     let origin = journal.origin();
-    let line = match pool.workspace_factory().repo().zip(origin.git.as_ref()) {
+    let run_branch = match pool.workspace_factory().repo().zip(origin.git.as_ref()) {
         Some((repo, git)) => Some(RunBranch {
             repo: repo.clone(),
             base: git.base.clone(),
@@ -61,7 +61,7 @@ pub async fn new_merge_queue(
     Ok(MergeQueue {
         run: origin.run.clone(),
         plan: journal.schedule().plan().clone(),
-        run_branch: line,
+        run_branch,
         profile: None,
         workspace: pool.workspace_factory().new_workspace().into(),
         baselines,
@@ -89,7 +89,7 @@ impl Dispatcher<'_> {
             None => SeatLocation::Local(Box::new(self.pool.grant(agent))),
         };
         let (stop_sender, stop) = StopSignal::channel();
-        let (mailbox_sender, post) =
+        let (mailbox_sender, mailbox) =
             tokio::sync::watch::channel(assignment.progress.mailbox.clone());
         let temp = match &place {
             SeatLocation::Local(seat) => Some(seat.workspace.temp().into()),
@@ -108,20 +108,20 @@ impl Dispatcher<'_> {
         let log = |path| Log::new(path, self.settings.secrets.clone());
         let dir = self.journal.dir();
         let id = assignment.task.public_id();
-        let surroundings = AttemptContext {
+        let context = AttemptContext {
             agents: self.settings.agents.clone(),
             permissions: self.settings.permissions.clone(),
             profile: self.profile_for_all(),
             baselines: self.baselines.clone(),
             reporter: self.reporter.clone(),
             stop,
-            mailbox: post,
+            mailbox,
             log: log(dir.task_log(id)),
             transcript: log(dir.transcript(id)),
         };
         let mut seat = match place {
             SeatLocation::Worker(lease) => {
-                return self.start_on_worker(lease, assignment, surroundings);
+                return self.start_on_worker(lease, assignment, context);
             }
             SeatLocation::Local(seat) => seat,
         };
@@ -131,12 +131,9 @@ impl Dispatcher<'_> {
         let hosts = self.pool.workspace_factory().sandbox.hosts.clone();
         self.jobs.spawn_local(async move {
             if learns_first {
-                surroundings
-                    .stop
-                    .run_until(StopLevel::Everything, hosts.await_learning(None))
-                    .await;
+                context.stop.run_until(StopLevel::Everything, hosts.await_learning(None)).await;
             }
-            let outcome = attempt::run_attempt(&assignment, &mut seat, &surroundings).await;
+            let outcome = attempt::run_attempt(&assignment, &mut seat, &context).await;
             JobResult::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
         });
     }
@@ -162,7 +159,7 @@ impl Dispatcher<'_> {
     pub(super) fn start_final_check(&mut self) {
         let schedule = self.journal.schedule();
         let is_landed = |entry: &&TaskEntry| {
-            entry.phase == TaskPhase::Done && entry.is_visible() && entry.task.for_each.is_none()
+            entry.phase() == TaskPhase::Done && entry.is_visible() && entry.task.for_each.is_none()
         };
         let landed: Vec<_> = schedule
             .entries()
@@ -179,7 +176,7 @@ impl Dispatcher<'_> {
         work: impl AsyncFnOnce(&mut MergeQueue) -> Vec<Event> + 'static,
     ) {
         let mut merge_queue =
-            Box::new(self.merge_queue.take().expect("the lander does one thing at a time"));
+            Box::new(self.merge_queue.take().expect("the merge queue does one thing at a time"));
         merge_queue.profile = self.profile_for_all();
         self.jobs.spawn_local(async move {
             let events = work(&mut merge_queue).await;
@@ -251,7 +248,7 @@ impl Dispatcher<'_> {
             .schedule()
             .entry(&task)
             .and_then(|entry| entry.progress.unsaved_worktree.as_ref());
-        let holds_work = unsaved.is_some_and(|(worktree, _)| seat.workspace.is_at(worktree));
+        let holds_work = unsaved.is_some_and(|worktree| seat.workspace.is_at(&worktree.path));
         self.pool.release(*seat, holds_work);
         Ok(())
     }

@@ -24,7 +24,7 @@ impl Dispatcher<'_> {
                 .entry(task)
                 .is_some_and(|entry| entry.parts.is_some() || !entry.task.has_parts());
             let landed = schedule.parts_or_self(task).filter(|entry| {
-                is_known && entry.progress.has_landed && entry.phase != TaskPhase::Working
+                is_known && entry.progress.has_landed() && entry.phase() != TaskPhase::Working
             });
             events.extend(landed.map(|entry| {
                 Event::task(&entry.task.id, TaskEvent::TaskReopened { failure: None })

@@ -11,6 +11,7 @@ use crate::attempt::WorkStore;
 use crate::event::{Event, RunEvent, RunOrigin, SavedWork, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
 use crate::ids::RunId;
+use crate::progress::UnsavedWorktree;
 use crate::schedule::{Schedule, TaskEntry};
 use crate::secrets::Secrets;
 use crate::workspace::WorkspaceFactory;
@@ -41,9 +42,9 @@ pub async fn save_interrupted_work(
             }
         }
         let unsaved = progress.unsaved_worktree.as_ref();
-        if lost || unsaved.is_some_and(|(path, _)| !is_trusted(Worktree::open(repo, path))) {
+        if lost || unsaved.is_some_and(|it| !is_trusted(Worktree::open(repo, &it.path))) {
             events.push(Event::task(task, TaskEvent::WorkLost { saved_too: lost }));
-        } else if let Some((path, base)) = unsaved {
+        } else if let Some(UnsavedWorktree { path, base }) = unsaved {
             let started_from = progress
                 .work
                 .as_ref()
@@ -85,10 +86,10 @@ async fn masked_copy(
 ) -> Result<Option<SavedWork>> {
     let Some(commit) = repo.masked_copy_of(work).await? else { return Ok(None) };
     let TaskEntry { task, progress, .. } = entry;
-    let lacks_merge = repo.existing_commits(&progress.conflicted_merge).await?.len()
-        < progress.conflicted_merge.iter().len();
+    let lacks_merge = repo.existing_commits(&progress.conflicts.merge).await?.len()
+        < progress.conflicts.merge.iter().len();
     // Checked work is not audited again, so it would land with the mask in it.
-    let lands_masked = progress.is_checked
+    let lands_masked = progress.is_checked()
         && !repo
             .find_leaks(&work.base, &commit, &Secrets::default(), &task.gates.allow_secrets)
             .await?
@@ -165,7 +166,7 @@ pub async fn remove_worktrees(repo: &Repo, run: &RunId, schedule: &Schedule) -> 
     let parent = WorkspaceFactory::worktrees_folder(repo, run)?;
     let with_unsaved_work: HashSet<_> = schedule
         .entries_including_removed()
-        .filter_map(|entry| entry.progress.unsaved_worktree.as_ref()?.0.file_name())
+        .filter_map(|entry| entry.progress.unsaved_worktree.as_ref()?.path.file_name())
         .collect();
     for worktree in Worktree::list_in(repo, &parent) {
         if !worktree.path().file_name().is_some_and(|name| with_unsaved_work.contains(name)) {

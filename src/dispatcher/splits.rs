@@ -90,7 +90,7 @@ pub(super) fn failure_events(schedule: &Schedule, task: &TaskId, failure: Failur
         let check = Check { command, ..goal.task.checks().next()? };
         let last = schedule.parts_or_self(task).filter(|part| !part.task.is_command()).last()?;
         let blame = TaskEvent::TaskBlamed { failure: failure.clone(), check, has_landed: true };
-        last.progress.may_retry(&last.task).then(|| Event::task(&last.task.id, blame))
+        last.progress.tries.may_retry(&last.task).then(|| Event::task(&last.task.id, blame))
     };
     match blame_last_part() {
         Some(blame) => vec![blame, Event::task(task, TaskEvent::TaskInterrupted { failure: None })],

@@ -8,7 +8,7 @@ use super::{ControlRequest, Dispatcher, DispatcherMessage};
 use crate::event::WaitReason;
 use crate::ids::TaskId;
 use crate::job_channel::{PermissionAnswer, PermissionQuestion};
-use crate::schedule::{ExpectedRequest, TaskPhase};
+use crate::schedule::ExpectedRequest;
 use crate::text;
 
 impl Dispatcher<'_> {
@@ -31,14 +31,14 @@ impl Dispatcher<'_> {
     /// Asks at the terminal about a task that has just begun to wait.
     pub(super) fn prompt_for(&mut self, task: &TaskId, wait: &WaitReason) {
         let Some(entry) = self.journal.schedule().entry(task) else { return };
-        let Some(request) = entry.question_id else { return };
+        let Some(request) = entry.wait().map(|wait| wait.request) else { return };
         let mut subject = match wait {
             WaitReason::Approval => entry.approval_text(),
             _ => entry.task.commit_subject(),
         };
         let work = entry.progress.work.clone();
         if let Some(changed) =
-            entry.progress.changed_checks.as_ref().filter(|_| entry.asks_to_change_checks())
+            entry.progress.checks.changed.as_ref().filter(|_| entry.asks_to_change_checks())
         {
             subject += &format!(
                 "\nIt changes its checks:\n{}",
@@ -91,9 +91,9 @@ impl Dispatcher<'_> {
         let schedule = self.journal.schedule();
         self.prompts.retain(|(task, request), prompt| {
             let waits = schedule.halt().is_none()
-                && schedule.entry(task).is_some_and(|entry| {
-                    entry.phase == TaskPhase::Waiting && entry.question_id == Some(*request)
-                });
+                && schedule
+                    .entry(task)
+                    .is_some_and(|entry| entry.wait().is_some_and(|wait| wait.request == *request));
             if !waits {
                 prompt.abort();
             }

@@ -177,14 +177,14 @@ impl RunWorkers {
         &self,
         lease: Lease,
         mut assignment: Assignment,
-        surroundings: &AttemptContext,
+        context: &AttemptContext,
         identity: TaskIdentity,
         stand_in: CheckSeatFactory,
     ) -> TaskEvent {
         let task = assignment.task.id.clone();
         let emit = async |assignment: &mut Assignment, event: TaskEvent| {
             assignment.progress.apply(&event);
-            surroundings.reporter.emit(Event::task(&task, event)).await;
+            context.reporter.emit(Event::task(&task, event)).await;
         };
         let base = match self.repo.merge_branches(&assignment.starts_from).await {
             Ok(base) => assignment.base.insert(base).clone(),
@@ -199,19 +199,13 @@ impl RunWorkers {
         )
         .await;
         let ending = lease
-            .run(
-                &mut assignment,
-                &self.terms,
-                &self.repo,
-                surroundings,
-                (self.operator_for)(identity),
-            )
+            .run(&mut assignment, &self.terms, &self.repo, context, (self.operator_for)(identity))
             .await;
         drop(lease);
 
         let is_cut_short = match &ending {
             // In these two cases, the lease stays on record, so that the next owner recovers it.
-            LeaseOutcome::Lost if surroundings.stop.has_reached(StopLevel::Everything) => {
+            LeaseOutcome::Lost if context.stop.has_reached(StopLevel::Everything) => {
                 return TaskEvent::TaskInterrupted { failure: None };
             }
             LeaseOutcome::Void(failure) if failure.is_machine_fault() => {
@@ -228,17 +222,13 @@ impl RunWorkers {
                 worker: worker.clone(),
                 recorded_events,
             };
-            self.await_late_results(
-                abandoned,
-                assignment.run.clone(),
-                surroundings.reporter.clone(),
-            );
+            self.await_late_results(abandoned, assignment.run.clone(), context.reporter.clone());
         }
         emit(&mut assignment, TaskEvent::LeaseEnded).await;
         match ending {
             LeaseOutcome::Outcome(outcome) => outcome,
             LeaseOutcome::ClaimedSuccess => {
-                self.verify_locally(&assignment, surroundings, stand_in).await
+                self.verify_locally(&assignment, context, stand_in).await
             }
             LeaseOutcome::Lost => TaskEvent::TaskInterrupted {
                 failure: Some(Failure::new(
@@ -248,7 +238,7 @@ impl RunWorkers {
             },
             LeaseOutcome::Void(failure) => match duty {
                 SeatPurpose::Review => TaskEvent::TaskInterrupted { failure: Some(failure) },
-                _ if !assignment.progress.may_fix_finding(&assignment.task) => {
+                _ if !assignment.progress.tries.may_fix_finding(&assignment.task) => {
                     TaskEvent::TaskFailed { failure }
                 }
                 _ => {
@@ -263,18 +253,18 @@ impl RunWorkers {
     async fn verify_locally(
         &self,
         assignment: &Assignment,
-        surroundings: &AttemptContext,
+        context: &AttemptContext,
         stand_in: CheckSeatFactory,
     ) -> TaskEvent {
-        surroundings.reporter.report_activity(&assignment.task.id, "checking the worker's result");
+        context.reporter.report_activity(&assignment.task.id, "checking the worker's result");
         let Some(_permit) =
-            surroundings.stop.run_until(StopLevel::Everything, self.check_permits.acquire()).await
+            context.stop.run_until(StopLevel::Everything, self.check_permits.acquire()).await
         else {
             return TaskEvent::TaskInterrupted { failure: None };
         };
         let idle = self.check_seats.borrow_mut().get_mut(stand_in.agent()).and_then(Vec::pop);
         let mut seat = idle.unwrap_or_else(|| stand_in.seat());
-        let outcome = attempt::run_attempt(assignment, &mut seat, surroundings).await;
+        let outcome = attempt::run_attempt(assignment, &mut seat, context).await;
         self.check_seats.borrow_mut().entry(stand_in.agent().clone()).or_default().push(seat);
         outcome
     }
@@ -317,7 +307,7 @@ impl Dispatcher<'_> {
         &mut self,
         lease: Lease,
         assignment: Assignment,
-        surroundings: AttemptContext,
+        context: AttemptContext,
     ) {
         let workers = self.settings.workers.clone().expect("a lease comes from the workers");
         let task = assignment.task.id.clone();
@@ -325,7 +315,7 @@ impl Dispatcher<'_> {
         let identity = self.identity_of(&task).expect("the task is seated");
         self.jobs.spawn_local(async move {
             let outcome =
-                workers.run_attempt(lease, assignment, &surroundings, identity, stand_in).await;
+                workers.run_attempt(lease, assignment, &context, identity, stand_in).await;
             JobResult::Attempt { task, seat: None, outcome }
         });
     }

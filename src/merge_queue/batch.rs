@@ -51,7 +51,7 @@ impl MergeQueue {
                 // a retry, where a repair would be free.
                 let is_own_fault = |it: &MergeCandidate| {
                     it.has_author()
-                        && !it.progress.is_repairing()
+                        && !it.progress.tries.is_repairing()
                         && it.progress.work.as_ref().is_some_and(|work| work.base == tip)
                 };
                 if let [culprit] = group[..]

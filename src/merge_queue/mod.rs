@@ -154,7 +154,7 @@ impl MergeQueue {
         failure: Failure,
         conflicts: Vec<String>,
     ) {
-        let event = match candidate.progress.may_repair() {
+        let event = match candidate.progress.tries.may_repair() {
             true => TaskEvent::TaskReturned { failure, conflicts },
             false => TaskEvent::TaskFailed { failure },
         };
@@ -174,7 +174,7 @@ impl MergeCandidate {
 
     /// All the checks that its work has passed in its seat.
     fn checks(&self) -> impl Iterator<Item = Check> {
-        self.task.checks().chain(self.progress.broken_checks.iter().cloned())
+        self.task.checks().chain(self.progress.checks.broken.iter().cloned())
     }
 
     /// Whether an agent wrote its work, and so could fix it.
@@ -203,7 +203,7 @@ impl MergeCandidate {
         };
         let message = format!("its work {what}: {}", failure.message);
         let failure = Failure { message, ..failure.clone() };
-        let event = match self.progress.may_retry(&self.task) && self.has_author() {
+        let event = match self.progress.tries.may_retry(&self.task) && self.has_author() {
             true => TaskEvent::TaskBlamed { failure, check: check.clone(), has_landed },
             false => TaskEvent::TaskFailed { failure },
         };

@@ -141,7 +141,7 @@ impl MergeQueue {
             let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());
             (task.is_user_command() && has_changes)
                 || task.gates.check_changes == CheckChangePolicy::Allow
-                || progress.changed_checks.is_some()
+                || progress.checks.changed.is_some()
         };
         self.compares_tests = !candidates.iter().any(may_remove_tests);
     }

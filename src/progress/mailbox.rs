@@ -17,7 +17,6 @@ pub struct TaskMailbox {
     /// The messages that have not been delivered yet, oldest first.
     pub unread: Vec<MailboxEntry>,
     /// The most recently delivered messages, to repeat to a new session that has not seen them.
-    #[serde(rename = "heard")]
     pub delivered: Vec<MailboxEntry>,
     /// How many prompts have carried mail from other tasks.
     turns_for_tasks: u32,
@@ -61,7 +60,7 @@ impl TaskMailbox {
         self.unread.iter().filter(|entry| !entry.is_returned && !entry.message.is_notice())
     }
 
-    pub(super) fn mark_delivered(&mut self, ids: &[String], carrier: &DeliveryMethod) {
+    pub(super) fn mark_delivered(&mut self, ids: &[String], method: &DeliveryMethod) {
         let mut has_task_mail = false;
         for id in ids {
             if let Some(position) = self.unread.iter().position(|it| it.message.id == *id) {
@@ -71,7 +70,7 @@ impl TaskMailbox {
             }
         }
         self.turns_for_tasks +=
-            u32::from(has_task_mail && matches!(carrier, DeliveryMethod::Prompt { .. }));
+            u32::from(has_task_mail && matches!(method, DeliveryMethod::Prompt { .. }));
         while self.delivered.len() > MAX_DELIVERED_KEPT {
             // The person's instructions are the last to be forgotten.
             let oldest_mail =

@@ -1,12 +1,19 @@
 //! The state of one task, which `schedule` and `attempt` share without knowing each other.
 //!
 //! Each of them applies the same events to a copy of it, so a task that is resumed needs no special handling. These
-//! types are also saved in checkpoints and sent to workers, so their serde names must not change.
+//! types are also saved in checkpoints and sent to workers, so a change of their shape needs a new `CHECKPOINT_FORMAT`
+//! and a new `PROTOCOL`.
 
+mod apply;
 mod mailbox;
+mod retries;
 mod shared_check;
+mod stage;
+mod state;
 mod task_progress;
 
 pub use mailbox::{MailboxEntry, TaskMailbox};
 pub use shared_check::SharedCheckState;
-pub use task_progress::{AttemptStage, Finding, LeaseRecord, TaskProgress};
+pub use stage::{Acceptance, AttemptStage, Finding, LandingHistory};
+pub use state::{LeaseRecord, RacePosition, UnsavedWorktree};
+pub use task_progress::TaskProgress;

@@ -14,6 +14,5 @@ pub enum SharedCheckState {
     /// The task has reported that the check fails on the base, and no other task has confirmed that.
     Reported,
     /// A person has said that the tasks must make the check pass, whatever is wrong with it.
-    #[serde(rename = "ToMend")]
     MustFix,
 }

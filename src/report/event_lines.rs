@@ -102,7 +102,9 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
         RunEvent::RunStopping { halt: HaltReason::Signal { .. } } => {
             labelled(YELLOW, "stopping", "and saving the work; Ctrl-C again kills at once")
         }
-        RunEvent::RunStopping { .. } if schedule.entries().any(|entry| entry.phase.is_active()) => {
+        RunEvent::RunStopping { .. }
+            if schedule.entries().any(|entry| entry.phase().is_active()) =>
+        {
             labelled(YELLOW, "stopping", "and saving the work")
         }
         _ => return None,

@@ -70,12 +70,14 @@ impl ProgressBars {
             }
             Event::Task { event: TaskEvent::RaceWon { entrant }, .. } => self.remove(entrant),
             Event::Task { task, .. }
-                if schedule.entry(task).is_some_and(|entry| entry.phase == TaskPhase::Checked) =>
+                if schedule
+                    .entry(task)
+                    .is_some_and(|entry| entry.phase() == TaskPhase::Checked) =>
             {
                 self.activity(task, "in the merge queue")
             }
             Event::Task { task, .. }
-                if !schedule.entry(task).is_some_and(|entry| entry.phase.is_active()) =>
+                if !schedule.entry(task).is_some_and(|entry| entry.phase().is_active()) =>
             {
                 self.remove(task)
             }
@@ -89,7 +91,7 @@ impl ProgressBars {
             self.counted_at = Some(Instant::now());
             self.total.set_length(tasks.clone().count() as u64);
             self.total
-                .set_position(tasks.filter(|entry| entry.phase == TaskPhase::Done).count() as u64);
+                .set_position(tasks.filter(|entry| entry.phase() == TaskPhase::Done).count() as u64);
         }
     }
 

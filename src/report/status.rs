@@ -168,7 +168,7 @@ impl StatusReport {
                 status: if waiting_for.is_some() {
                     TaskState::Waiting
                 } else {
-                    TaskState::of(entry.phase, is_live)
+                    TaskState::of(entry.phase(), is_live)
                 },
                 waiting_for,
                 agent: progress.agent.clone(),
@@ -180,19 +180,19 @@ impl StatusReport {
                 attempts: progress.attempts,
                 commit: progress.commits.last().cloned(),
                 r#ref: progress.latest_ref.clone(),
-                error: entry.error.clone(),
+                error: entry.error(),
                 error_kind: entry.failure().map(|failure| failure.kind),
                 usage: progress.usage,
                 seconds: schedule.time_in_seat(entry).as_secs_f64(),
                 can_hear: entry.has_own_agent(),
                 unchecked: schedule.plan().has_no_checks_for(task),
-                changed_checks: progress.changed_checks.clone(),
+                changed_checks: progress.checks.changed.clone(),
                 open_questions: progress
                     .receipt
                     .as_ref()
                     .map(|it| it.open_questions.clone())
                     .unwrap_or_default(),
-                log: (progress.attempts > 0 || !entry.seat_time.is_zero())
+                log: (progress.attempts > 0 || !entry.past_seat_time().is_zero())
                     .then(|| dir.task_log(&task.id)),
             }
         };
@@ -250,7 +250,7 @@ impl StatusReport {
 /// Returns a queue item with its current state. `schedule` is that of the run whose queue it is, if any.
 pub fn item_with_current_state(item: &QueueItem, schedule: Option<&Schedule>) -> QueueItem {
     let has_landed = |task: &str| {
-        let phase = schedule?.entry(&TaskId::new(task))?.phase;
+        let phase = schedule?.entry(&TaskId::new(task))?.phase();
         phase.has_ended().then_some(phase == TaskPhase::Done)
     };
     item.with_current_state(Timestamp::now(), has_landed, crate::process::is_alive)

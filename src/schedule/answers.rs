@@ -6,7 +6,8 @@ use std::fmt;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{OpenRequest, RequestKind, TaskEntry, TaskPhase};
+use super::task_phase::{PhaseState, TaskWait};
+use super::{OpenRequest, RequestKind, TaskEntry};
 use crate::event::WaitReason;
 use crate::ids::{RequestId, TaskId};
 use crate::plan::TaskAction;
@@ -30,31 +31,25 @@ impl TaskEntry {
     /// The task's open requests, oldest first. Permission requests end with the run's process, so they count only
     /// if `is_live`.
     pub fn open_requests(&self, is_live: bool) -> Vec<OpenRequest> {
-        let (kind, text) = match (self.phase, &self.waits_for) {
-            (TaskPhase::Working, _) if is_live => return self.open_permissions.clone(),
-            (TaskPhase::Blocked, _) => {
-                let question = self.progress.questions.last().map(|(question, _)| question);
-                (
-                    RequestKind::Blocked,
-                    question.or(self.error.as_ref()).cloned().unwrap_or_default(),
-                )
+        let (id, kind, text) = match self.state() {
+            PhaseState::Working { permissions } if is_live => return permissions.clone(),
+            PhaseState::Blocked { question, request } => {
+                (request, RequestKind::Blocked, question.clone())
             }
-            (TaskPhase::Waiting, Some(WaitReason::Approval)) => {
-                (RequestKind::Approval, self.approval_text())
-            }
-            (TaskPhase::Waiting, Some(WaitReason::Review)) => {
-                (RequestKind::Review, self.review_text())
-            }
-            (TaskPhase::Waiting, Some(WaitReason::Signal(name))) => {
-                return vec![OpenRequest {
-                    id: None,
-                    kind: RequestKind::Signal,
-                    text: name.clone(),
-                }];
-            }
+            PhaseState::Waiting(TaskWait { reason, request }) => match reason {
+                WaitReason::Approval => (request, RequestKind::Approval, self.approval_text()),
+                WaitReason::Review => (request, RequestKind::Review, self.review_text()),
+                WaitReason::Signal(name) => {
+                    return vec![OpenRequest {
+                        id: None,
+                        kind: RequestKind::Signal,
+                        text: name.clone(),
+                    }];
+                }
+            },
             _ => return Vec::new(),
         };
-        vec![OpenRequest { id: self.question_id, kind, text: text::escape_unprintable(&text) }]
+        vec![OpenRequest { id: Some(*id), kind, text: text::escape_unprintable(&text) }]
     }
 
     /// The request that an answer is for. `None` if the answer names none and none is open, as
@@ -103,7 +98,7 @@ impl TaskEntry {
             None => format!("attempt {}", self.progress.attempts),
         };
         let changed =
-            self.progress.changed_checks.as_ref().filter(|_| self.asks_to_change_checks());
+            self.progress.checks.changed.as_ref().filter(|_| self.asks_to_change_checks());
         let changes =
             changed.map(|it| format!("\nIt changes its checks:\n{}", it.lines().join("\n")));
         format!("{} ({round}){}", self.task.commit_subject(), changes.unwrap_or_default())

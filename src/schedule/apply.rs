@@ -4,12 +4,14 @@ use petgraph::graph::NodeIndex;
 
 use super::next_command::MAX_FAILURE_STREAK;
 use super::task_entry::LogicalTime;
+use super::task_phase::{PhaseState, TaskWait};
 use super::{FinalCheck, OnTaskState, OpenRequest, RequestKind, Schedule, TaskPhase};
 use crate::event::{
     CheckResult, Event, EventRecord, FailureKind, RunEvent, RunStatus, SeatPurpose, TaskEvent,
     WaitReason, flaky_warning,
 };
 use crate::plan::TaskParts;
+use crate::progress::LandingHistory;
 use crate::text;
 
 const MAX_WARNINGS: usize = 50;
@@ -34,13 +36,15 @@ impl Schedule {
         match &record.event {
             Event::Run(event) => self.apply_to_run(event),
             Event::Task { task, event } => {
+                let clock = self.clock();
                 if let Some(&node) = self.nodes.get(task) {
                     self.apply_to_task(node, event, record.seq);
                 } else if let Some(entry) = self.removed.get_mut(task) {
                     entry.progress.apply(event);
                     if matches!(event, TaskEvent::TaskUnlanded { .. } | TaskEvent::WorkLost { .. })
                     {
-                        (entry.phase, entry.landed_at) = (TaskPhase::Pending, None);
+                        entry.forget_landing();
+                        entry.enter(PhaseState::Pending, clock);
                     }
                 }
             }
@@ -76,8 +80,8 @@ impl Schedule {
             RunEvent::SignalReceived { name, body } => {
                 self.signals.insert(name.clone(), body.clone());
                 for node in self.queues.waiting.clone() {
-                    if self.graph[node].waits_for == Some(WaitReason::Signal(name.clone())) {
-                        self.move_to(node, TaskPhase::Pending);
+                    if self.graph[node].is_waiting_for(&WaitReason::Signal(name.clone())) {
+                        self.move_to(node, PhaseState::Pending);
                         self.advance_if_needs_met(node);
                     }
                 }
@@ -99,7 +103,7 @@ impl Schedule {
             RunEvent::BranchChecked { result, .. } => self.warn_about_check(result),
             RunEvent::LandingStarted { tasks } => {
                 for task in tasks {
-                    self.move_to(self.nodes[task], TaskPhase::Landing);
+                    self.move_to(self.nodes[task], PhaseState::Landing);
                 }
             }
             RunEvent::FinalCheckStarted => self.final_check = FinalCheck::Running,
@@ -125,38 +129,31 @@ impl Schedule {
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         let entry = &mut self.graph[node];
-        let was_fixing = entry.progress.is_fixing_landed_work || entry.progress.is_following_up;
-        let had_landed = entry.progress.has_landed;
+        let history = entry.progress.landing;
         entry.progress.apply(event);
-        let question_id = match event {
-            // A run that is resumed asks again what it asked before, and an answer to that still holds.
-            TaskEvent::TaskWaiting { r#for } if entry.waits_for.as_ref() == Some(r#for) => {
-                entry.question_id.or(Some(seq))
-            }
-            TaskEvent::TaskWaiting { .. } | TaskEvent::TaskBlocked { .. } => Some(seq),
-            _ => None,
-        };
-        let (phase, error) = match event {
+        let state = match event {
             TaskEvent::TaskStarted { duty, agent } => {
                 entry.seated_agent.clone_from(agent);
                 entry.holds_locks |= *duty != SeatPurpose::List && *duty != SeatPurpose::Plan;
-                (TaskPhase::Working, None)
+                PhaseState::Working { permissions: Vec::new() }
             }
             TaskEvent::TaskSplit { spec, parts } => {
                 entry.stopwatch.split_at = Some(self.elapsed);
                 self.splits.insert(entry.task.id.clone(), (spec.clone(), parts.clone()));
-                (TaskPhase::Pending, None)
+                PhaseState::Pending
             }
-            TaskEvent::RaceStarted => (self.start_race(node), None),
-            TaskEvent::RaceWon { entrant } => (self.adopt_winner(node, self.nodes[entrant]), None),
+            TaskEvent::RaceStarted => self.start_race(node),
+            TaskEvent::RaceWon { entrant } => self.adopt_winner(node, self.nodes[entrant]),
             TaskEvent::TaskWaiting { r#for } => {
-                entry.waits_for = Some(r#for.clone());
-                (TaskPhase::Waiting, None)
+                let repeated = entry.latest_wait.take().filter(|wait| wait.reason == *r#for);
+                PhaseState::Waiting(
+                    repeated.unwrap_or(TaskWait { reason: r#for.clone(), request: seq }),
+                )
             }
             TaskEvent::TaskApproved => {
                 entry.is_start_approved = true;
-                if entry.phase == TaskPhase::Waiting {
-                    self.move_to(node, TaskPhase::Pending);
+                if entry.phase() == TaskPhase::Waiting {
+                    self.move_to(node, PhaseState::Pending);
                 }
                 // The parts of an earlier split were kept out of the graph until this approval.
                 return if self.graph[node].task.has_parts() {
@@ -166,49 +163,51 @@ impl Schedule {
                 };
             }
             TaskEvent::TaskChecked { .. } => {
-                let phase =
-                    if entry.awaits_review() { TaskPhase::Pending } else { TaskPhase::Checked };
+                let state =
+                    if entry.awaits_review() { PhaseState::Pending } else { PhaseState::Checked };
                 self.update_failure_streak(node, false);
-                (phase, None)
+                state
             }
             TaskEvent::CheckFaulted(fault) => {
                 self.check_index.report(&entry.task, fault);
-                (TaskPhase::Pending, None)
+                PhaseState::Pending
             }
-            TaskEvent::ReviewFinished { objection: None, .. } => (TaskPhase::Checked, None),
-            TaskEvent::TaskInterrupted { .. } if entry.phase == TaskPhase::Landing => {
-                (TaskPhase::Checked, None)
+            TaskEvent::ReviewFinished { objection: None, .. } => PhaseState::Checked,
+            TaskEvent::TaskInterrupted { .. } if entry.phase() == TaskPhase::Landing => {
+                PhaseState::Checked
             }
             TaskEvent::TaskInterrupted { .. }
             | TaskEvent::TaskReturned { .. }
             | TaskEvent::TaskAnswered { .. }
-            | TaskEvent::ReviewFinished { .. } => (TaskPhase::Pending, None),
-            TaskEvent::WorkLost { .. } if entry.phase.is_active() => (TaskPhase::Pending, None),
+            | TaskEvent::ReviewFinished { .. } => PhaseState::Pending,
+            TaskEvent::WorkLost { .. } if entry.phase().is_active() => PhaseState::Pending,
             TaskEvent::TaskBlamed { .. } | TaskEvent::TaskUnlanded { .. } => {
-                entry.landed_at = None;
-                (TaskPhase::Pending, None)
+                entry.forget_landing();
+                PhaseState::Pending
             }
             TaskEvent::TaskReopened { .. } => {
-                entry.progress.start_over();
-                entry.reopen();
+                entry.reopen(true);
                 self.reset_dependants(node);
-                (TaskPhase::Pending, None)
+                PhaseState::Pending
             }
             TaskEvent::TaskWoken => {
                 entry.follow_up();
                 self.reopen_run();
-                (TaskPhase::Pending, None)
+                PhaseState::Pending
             }
             TaskEvent::TaskLanded { commit, spec, position } => {
                 let logical_time =
                     position.map_or((seq, 0), |position| (self.owned_since, position + 1));
                 (self.final_check, self.delivered) = (FinalCheck::Due, None);
                 self.check_index.clear_for(&entry.task);
-                let in_place = self.plan.workspace.shared && entry.phase == TaskPhase::Landing;
+                let in_place = self.plan.workspace.shared && entry.phase() == TaskPhase::Landing;
                 // A fix for a red final check, or a follow-up, is no reason to redo the tasks that came after.
-                if (commit.is_some() || in_place) && !was_fixing {
+                let is_addition =
+                    matches!(history, LandingHistory::Fixing | LandingHistory::FollowingUp);
+                if (commit.is_some() || in_place) && !is_addition {
                     entry.changed_at = logical_time;
                 }
+                let had_landed = history != LandingHistory::NeverLanded;
                 let should_deliver = commit.is_some()
                     || !(had_landed || self.plan.deliver.per_task || entry.task.has_parts());
                 if should_deliver && !self.plan.deliver.on_task.is_empty() {
@@ -219,7 +218,7 @@ impl Schedule {
                 self.update_failure_streak(node, false);
                 let entry = &mut self.graph[node];
                 // Mail came while it was landing, or before its landing was found on the branch.
-                let has_mail = (entry.phase == TaskPhase::Landing || position.is_some())
+                let has_mail = (entry.phase() == TaskPhase::Landing || position.is_some())
                     && entry.has_own_agent()
                     && entry.progress.mailbox.needs_turn();
                 if !is_current {
@@ -227,43 +226,38 @@ impl Schedule {
                 } else if has_mail {
                     entry.follow_up();
                 }
-                (if is_current && !has_mail { TaskPhase::Done } else { TaskPhase::Pending }, None)
+                if is_current && !has_mail { PhaseState::Done } else { PhaseState::Pending }
             }
             TaskEvent::TaskKept => {
                 self.mark_done(node, (seq, 0));
-                (TaskPhase::Done, None)
+                PhaseState::Done
             }
             TaskEvent::TaskFailed { failure } => {
                 entry.is_start_approved &= failure.kind != FailureKind::Review;
                 self.update_failure_streak(node, true);
-                (TaskPhase::Failed, Some(failure.to_string()))
+                PhaseState::Failed(failure.clone())
             }
-            TaskEvent::TaskBlocked { question } => (TaskPhase::Blocked, Some(question.clone())),
-            TaskEvent::TaskSkipped { need } => {
-                (TaskPhase::Skipped, Some(format!("it needs `{need}`, which did not land")))
+            TaskEvent::TaskBlocked { question } => {
+                PhaseState::Blocked { question: question.clone(), request: seq }
             }
-            TaskEvent::TaskCancelled => (TaskPhase::Cancelled, None),
+            TaskEvent::TaskSkipped { need } => PhaseState::Skipped { need: need.clone() },
+            TaskEvent::TaskCancelled => PhaseState::Cancelled,
             TaskEvent::TaskRetried => {
                 entry.prepare_retry();
                 if let Some(group) = entry.task.parent_group() {
                     self.failure_streaks.remove(group);
                 }
                 self.reopen_run();
-                (TaskPhase::Pending, None)
+                PhaseState::Pending
             }
             _ => return self.apply_within_phase(node, event),
         };
         let entry = &mut self.graph[node];
-        entry.open_permissions.clear();
-        entry.question_id = question_id;
-        entry.error = error;
-        if let Some(seated_at) = entry.seated_at.take() {
-            entry.seat_time += self.elapsed - seated_at;
-        }
-        entry.seated_at =
-            matches!(phase, TaskPhase::Working | TaskPhase::Racing).then_some(self.elapsed);
-        let is_restarted = entry.phase.has_ended_unlanded() && !phase.has_ended_unlanded();
-        self.move_to(node, phase);
+        entry.latest_wait =
+            if let PhaseState::Waiting(wait) = &state { Some(wait.clone()) } else { None };
+        let is_restarted =
+            entry.phase().has_ended_unlanded() && !TaskPhase::from(&state).has_ended_unlanded();
+        self.move_to(node, state);
         if is_restarted {
             self.unskip_dependants(node);
         }
@@ -281,21 +275,22 @@ impl Schedule {
         match event {
             TaskEvent::PermissionAsked { request, kind, subject } => {
                 let (kind, text) = (RequestKind::Permission, format!("{kind} `{subject}`"));
-                entry.open_permissions.push(OpenRequest { id: *request, kind, text });
+                entry
+                    .update_permissions(|open| open.push(OpenRequest { id: *request, kind, text }));
             }
             TaskEvent::PermissionClosed { request } => {
-                entry.open_permissions.retain(|open| open.id != Some(*request))
+                entry.update_permissions(|open| open.retain(|it| it.id != Some(*request)))
             }
             TaskEvent::PermissionDecided { .. } => {
-                entry.open_permissions.retain(|open| open.id.is_some())
+                entry.update_permissions(|open| open.retain(|it| it.id.is_some()))
             }
-            TaskEvent::TurnEnded { .. } => entry.open_permissions.clear(),
+            TaskEvent::TurnEnded { .. } => entry.update_permissions(Vec::clear),
             TaskEvent::CheckFinished(result) => self.warn_about_check(result),
             TaskEvent::UsageReported { usage, .. } | TaskEvent::LateUsageReported { usage } => {
                 self.usage += *usage;
                 if let Some(&race) = entry.task.parent_race().and_then(|task| self.nodes.get(task))
                 {
-                    self.graph[race].progress.usage += *usage;
+                    self.graph[race].progress.add_entrant_usage(*usage);
                 }
             }
             // Until a race is won, it shows the latest work of any entrant.
@@ -305,10 +300,9 @@ impl Schedule {
                 let race = entry.task.parent_race().and_then(|task| self.nodes.get(task));
                 if let Some(race) = race
                     .map(|&race| &mut self.graph[race])
-                    .filter(|race| race.phase == TaskPhase::Racing)
+                    .filter(|race| race.phase() == TaskPhase::Racing)
                 {
-                    (race.progress.attempts, race.progress.latest_ref) =
-                        (attempts.max(race.progress.attempts), latest_ref);
+                    race.progress.show_entrant_work(attempts, latest_ref);
                 }
             }
             TaskEvent::MailReturned { .. } => _ = self.queues.undeliverable.remove(&node),
@@ -362,31 +356,28 @@ impl Schedule {
         self.warnings.clear();
         self.failure_streaks.clear();
         self.check_index.resume(retry);
+        let clock = self.clock();
         for entry in self.graph.node_weights_mut().chain(self.removed.values_mut()) {
-            if let Some(seated_at) = entry.seated_at.take() {
-                entry.seat_time += self.elapsed - seated_at;
-            }
-            entry.open_permissions.clear();
             if entry.on_task != OnTaskState::NotDue {
                 entry.on_task = OnTaskState::Due;
             }
             // A race that ended is run again as a whole, or not at all.
             let retry = retry && entry.task.parent_race().is_none();
-            entry.phase = match entry.phase {
-                TaskPhase::Landing => TaskPhase::Checked,
-                TaskPhase::Working | TaskPhase::Waiting | TaskPhase::Skipped => TaskPhase::Pending,
+            let state = match entry.phase() {
+                TaskPhase::Landing => PhaseState::Checked,
+                TaskPhase::Working | TaskPhase::Waiting | TaskPhase::Skipped => PhaseState::Pending,
                 TaskPhase::Cancelled
                     if retry || (was_cancelled && entry.task.parent_race().is_none()) =>
                 {
-                    TaskPhase::Pending
+                    PhaseState::Pending
                 }
                 TaskPhase::Blocked | TaskPhase::Failed if retry => {
                     entry.prepare_retry();
-                    entry.question_id = None;
-                    TaskPhase::Pending
+                    PhaseState::Pending
                 }
-                unchanged => unchanged,
+                _ => continue,
             };
+            entry.enter(state, clock);
         }
         self.rebuild();
         self.graph.node_indices().for_each(|node| self.reopen_for_mail(node));
@@ -405,11 +396,10 @@ impl Schedule {
         while let Some(node) = unvisited.pop() {
             for dependant in self.graph.neighbors(node).collect::<Vec<_>>() {
                 self.queues.seatless.remove(&dependant);
-                if self.graph[dependant].phase == TaskPhase::Skipped
+                if self.graph[dependant].phase() == TaskPhase::Skipped
                     && !self.has_unsuccessful_need(dependant)
                 {
-                    self.graph[dependant].error = None;
-                    self.move_to(dependant, TaskPhase::Pending);
+                    self.move_to(dependant, PhaseState::Pending);
                     unvisited.push(dependant);
                 }
                 self.advance_if_pending(dependant);
@@ -422,10 +412,10 @@ impl Schedule {
         let mut unvisited = vec![node];
         while let Some(node) = unvisited.pop() {
             let built_on = |next: &NodeIndex| {
-                matches!(self.graph[*next].phase, TaskPhase::Done | TaskPhase::Checked)
+                matches!(self.graph[*next].phase(), TaskPhase::Done | TaskPhase::Checked)
             };
             for dependant in self.graph.neighbors(node).filter(built_on).collect::<Vec<_>>() {
-                self.move_to(dependant, TaskPhase::Pending);
+                self.move_to(dependant, PhaseState::Pending);
                 unvisited.push(dependant);
             }
         }
@@ -437,8 +427,7 @@ impl Schedule {
         let parts_changed_at = parts.map(|part| part.changed_at).max();
         let entry = &mut self.graph[node];
         entry.changed_at = parts_changed_at.unwrap_or(entry.changed_at);
-        entry.landed_at = Some(logical_time);
-        entry.needs_recheck = false;
+        entry.mark_landed(logical_time);
     }
 
     /// Updates the failure streak of an item's group. Ten items in a row that fail for the first time suggest that the

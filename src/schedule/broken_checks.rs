@@ -100,7 +100,7 @@ impl Schedule {
         // The check of a task that waits for a person, a signal or a lock may have effects that must not come early.
         let may_run_now = |entry: &TaskEntry| {
             let task = &entry.task;
-            entry.phase == TaskPhase::Done
+            entry.phase() == TaskPhase::Done
                 || !(task.gates.approve
                     || !task.gates.wait_for.is_empty()
                     || !task.gates.locks.is_empty())
@@ -151,7 +151,7 @@ impl Schedule {
                     |it: &FaultReports| it.is_broken() || it.tasks.contains(other.task.public_id());
                 self.faults_of(other).any(|it| it.latest.check == reports.latest.check)
                     && !self.faults_of(other).any(is_held)
-                    && (other.phase.is_active() || self.is_free_to_start(node))
+                    && (other.phase().is_active() || self.is_free_to_start(node))
             })
     }
 

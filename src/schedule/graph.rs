@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use petgraph::graph::NodeIndex;
 
+use super::task_phase::PhaseState;
 use super::{Schedule, TaskEntry, TaskPhase, TaskQueues};
 use crate::ids::TaskId;
 use crate::plan::{Task, TaskParts, inherit_from_goal, item_tasks};
@@ -101,6 +102,7 @@ impl Schedule {
     fn add(&mut self, task: Arc<Task>, parts: Option<Vec<TaskId>>) -> NodeIndex {
         let mut entry =
             self.removed.remove(&task.id).unwrap_or_else(|| TaskEntry::new(task.clone()));
+        let clock = self.clock();
         // An entrant is started by its race, not by its needs.
         let needs = task
             .spec
@@ -110,33 +112,32 @@ impl Schedule {
             .chain(parts.iter().flatten());
         let needs: Vec<_> = needs.map(|need| self.nodes[need]).collect();
         entry.unmet_needs =
-            needs.iter().filter(|&&need| self.graph[need].phase != TaskPhase::Done).count();
+            needs.iter().filter(|&&need| self.graph[need].phase() != TaskPhase::Done).count();
 
         // An entrant gets its work from its race, and one that has failed stays out until the next race.
-        let has_ended_its_race = task.parent_race().is_some() && entry.phase.has_ended();
+        let has_ended_its_race = task.parent_race().is_some() && entry.phase().has_ended();
         if entry.task != task && !has_ended_its_race && entry.apply_edit(&task) {
             entry.is_start_approved &= entry.task.spec.hash() == task.spec.hash();
-            entry.question_id = None;
-            entry.phase = TaskPhase::Pending;
+            entry.latest_wait = None;
+            entry.enter(PhaseState::Pending, clock);
         }
         if entry.parts.is_some() && entry.parts != parts {
             entry.mark_outdated();
-            entry.phase = TaskPhase::Pending;
+            entry.enter(PhaseState::Pending, clock);
         }
         let is_outdated = entry
-            .landed_at
+            .landed_at()
             .is_some_and(|at| needs.iter().any(|&need| self.graph[need].changed_at > at));
         entry.holds_locks &= entry.task.gates.locks == task.gates.locks;
         let is_stale = (entry.unmet_needs > 0 || is_outdated)
-            && matches!(entry.phase, TaskPhase::Done | TaskPhase::Checked | TaskPhase::Racing);
+            && matches!(entry.phase(), TaskPhase::Done | TaskPhase::Checked | TaskPhase::Racing);
         let has_other_entrants =
-            entry.phase == TaskPhase::Racing && (!task.race || entry.task.agents != task.agents);
+            entry.phase() == TaskPhase::Racing && (!task.race || entry.task.agents != task.agents);
         if is_stale
             || has_other_entrants
-            || matches!(entry.phase, TaskPhase::Ready | TaskPhase::Pending)
+            || matches!(entry.phase(), TaskPhase::Ready | TaskPhase::Pending)
         {
-            entry.phase = TaskPhase::Pending;
-            entry.error = None;
+            entry.enter(PhaseState::Pending, clock);
             entry.holds_locks &= entry.unmet_needs == 0;
         }
         (entry.task, entry.parts) = (task.clone(), parts);

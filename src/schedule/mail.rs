@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use petgraph::graph::NodeIndex;
 
+use super::task_phase::PhaseState;
 use super::{Schedule, TaskEntry, TaskPhase};
 use crate::event::{Event, Message, MessageAuthority, TaskEvent};
 use crate::ids::{CHAT_INBOX, QUEUE_INBOX, TaskId};
@@ -35,7 +36,7 @@ impl Schedule {
             return self.removed.get_mut(&id).into_iter().zip(received).for_each(add_unread);
         };
         let (received, entry) = (received(), &self.graph[node]);
-        let entrants = entry.entrants.iter().filter(|_| entry.phase == TaskPhase::Racing);
+        let entrants = entry.entrants.iter().filter(|_| entry.phase() == TaskPhase::Racing);
         for node in entrants.map(|entrant| self.nodes[entrant]).chain([node]).collect::<Vec<_>>() {
             add_unread((&mut self.graph[node], received.clone()));
             self.reopen_for_mail(node);
@@ -49,7 +50,7 @@ impl Schedule {
             self.queues.undeliverable.insert(node);
         }
         let mailbox = &entry.progress.mailbox;
-        let stage = match entry.phase {
+        let stage = match entry.phase() {
             _ if !entry.has_own_agent() || entry.task.parent_race().is_some() => return,
             // A broadcast is not an answer to the task's question.
             TaskPhase::Blocked
@@ -65,8 +66,8 @@ impl Schedule {
             }
             _ => return,
         };
-        (entry.progress.stage, entry.progress.is_checked, entry.error) = (stage, false, None);
-        self.move_to(node, TaskPhase::Pending);
+        entry.progress.return_for_mail(stage);
+        self.move_to(node, PhaseState::Pending);
         self.advance_if_pending(node);
     }
 
@@ -98,7 +99,7 @@ impl Schedule {
 }
 
 fn add_unread((entry, received): (&mut TaskEntry, MailboxEntry)) {
-    entry.progress.mailbox.unread.push(received);
+    entry.progress.receive_mail(received);
 }
 
 impl TaskEntry {
@@ -109,7 +110,7 @@ impl TaskEntry {
 
     /// Why mail cannot reach this task. `None` if it can.
     pub fn undeliverable_reason(&self) -> Option<String> {
-        let reason = match self.phase {
+        let reason = match self.phase() {
             TaskPhase::Done => "is done",
             TaskPhase::Failed => "has failed",
             TaskPhase::Skipped => "was skipped",
@@ -126,14 +127,5 @@ impl TaskEntry {
         self.progress.mailbox.returnable().next().is_some()
             && self.task.parent_race().is_none()
             && self.undeliverable_reason().is_some()
-    }
-
-    /// Prepares for more work in the same session, on top of all that has landed. Dependants are not redone.
-    pub(super) fn follow_up(&mut self) {
-        self.progress.is_following_up = self.landed_at.take().is_some();
-        if self.progress.is_following_up {
-            self.progress.start_over();
-        }
-        self.progress.reset_retries();
     }
 }

@@ -35,7 +35,8 @@ use serde::{Deserialize, Serialize};
 pub use answers::{ExpectedRequest, StaleAnswer};
 pub use next_command::ScheduleCommand;
 pub use open_request::{OpenRequest, RequestKind};
-pub use task_entry::{OnTaskState, TaskEntry};
+use task_entry::OnTaskState;
+pub use task_entry::TaskEntry;
 pub use task_phase::TaskPhase;
 
 use crate::event::{Failure, HaltReason, Message, RunOrigin, RunStatus, Usage};

@@ -167,9 +167,9 @@ impl Schedule {
         let progress = &entry.progress;
         let needs_locks = !matches!(entry.duty, SeatPurpose::List | SeatPurpose::Plan);
         let obstacles = [
-            progress.is_repairing() && self.is_claimed_by_repair(&progress.conflicts),
+            progress.tries.is_repairing() && self.is_claimed_by_repair(&progress.conflicts.files),
             // The tip must not move once such a repair has started.
-            progress.must_repair_alone() && !self.queues.landing.is_empty(),
+            progress.tries.must_repair_alone() && !self.queues.landing.is_empty(),
             needs_locks && entry.task.gates.locks.iter().any(is_locked),
             entry
                 .task
@@ -204,23 +204,24 @@ impl Schedule {
     fn is_claimed_by_repair(&self, files: &[String]) -> bool {
         let mut repairs = self.queues.resolving.iter().map(|&node| &self.graph[node].progress);
         repairs.any(|repair| {
-            repair.must_repair_alone() || repair.conflicts.iter().any(|claim| files.contains(claim))
+            repair.tries.must_repair_alone()
+                || repair.conflicts.files.iter().any(|claim| files.contains(claim))
         })
     }
 
     fn tip_is_unchecked(&self) -> bool {
         matches!(self.final_check, FinalCheck::Due)
-            && self.entries().any(|entry| entry.phase == TaskPhase::Done)
+            && self.entries().any(|entry| entry.phase() == TaskPhase::Done)
     }
 
     /// The next step of a run that has been told to halt, and has no job running.
     fn next_while_halting(&self, halt: &HaltReason) -> ScheduleCommand {
-        let unfinished = || self.entries().filter(|entry| !entry.phase.has_ended());
+        let unfinished = || self.entries().filter(|entry| !entry.phase().has_ended());
         match halt {
             HaltReason::Cancel => {
                 // In reverse order, so that dependants end as cancelled rather than skipped.
                 let mut entries = self.graph.raw_nodes().iter().rev().map(|node| &node.weight);
-                match entries.find(|entry| !entry.phase.has_ended()) {
+                match entries.find(|entry| !entry.phase().has_ended()) {
                     Some(entry) => ScheduleCommand::Record(Event::task(
                         &entry.task.id,
                         TaskEvent::TaskCancelled,
@@ -245,7 +246,7 @@ impl Schedule {
     fn finish_run(&self) -> ScheduleCommand {
         let tasks = || self.entries().filter(|entry| entry.task.parent_race().is_none());
         let in_phase = |phase, verb: &str| {
-            let count = tasks().filter(|entry| entry.phase == phase).count();
+            let count = tasks().filter(|entry| entry.phase() == phase).count();
             (count > 0).then(|| format!("{} {verb}", text::count_noun(count, "task")))
         };
         let holds_items =
@@ -277,7 +278,10 @@ impl Schedule {
         {
             finish_with(RunStatus::Failed, reason)
         } else {
-            assert!(tasks().all(|entry| entry.phase == TaskPhase::Done), "a task was left behind");
+            assert!(
+                tasks().all(|entry| entry.phase() == TaskPhase::Done),
+                "a task was left behind"
+            );
             ScheduleCommand::Record(
                 RunEvent::RunFinished { status: RunStatus::Done, reason: None }.into(),
             )

@@ -22,7 +22,7 @@ impl Schedule {
     /// recorded, so a replay does not need it.
     pub fn set_expected_durations(&mut self, durations: TaskDurations) {
         self.expected_durations = durations;
-        let is_ready = |node: &NodeIndex| self.graph[*node].phase == TaskPhase::Ready;
+        let is_ready = |node: &NodeIndex| self.graph[*node].phase() == TaskPhase::Ready;
         let ready: Vec<_> = self.graph.node_indices().filter(is_ready).collect();
         ready.iter().for_each(|&node| self.update_queues(node, false));
         self.compute_remaining_paths();
@@ -32,8 +32,8 @@ impl Schedule {
     /// The durations that the next run of this plan should expect.
     pub fn durations(&self) -> TaskDurations {
         let duration = |entry: &TaskEntry| {
-            let measured =
-                Some(entry.seat_time).filter(|it| entry.phase == TaskPhase::Done && !it.is_zero());
+            let measured = Some(entry.past_seat_time())
+                .filter(|it| entry.phase() == TaskPhase::Done && !it.is_zero());
             let id = &entry.task.id;
             Some((id.clone(), measured.or(self.expected_durations.get(id).copied())?))
         };

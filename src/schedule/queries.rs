@@ -109,7 +109,7 @@ impl Schedule {
     /// Whether a task is ready, and every agent that could take it is among `absent`.
     pub fn has_only_absent_agents(&self, entry: &TaskEntry, absent: &BTreeSet<AgentName>) -> bool {
         let agents = self.agents_for(entry);
-        entry.phase == TaskPhase::Ready
+        entry.phase() == TaskPhase::Ready
             && !agents.is_empty()
             && agents.iter().all(|agent| absent.contains(agent))
     }
@@ -117,9 +117,9 @@ impl Schedule {
     /// Whether a task is failed, blocked or cancelled, and no entrant of its race is still stopping.
     pub fn may_retry(&self, entry: &TaskEntry) -> bool {
         let mut entrants = entry.entrants.iter().filter_map(|entrant| self.entry(entrant));
-        matches!(entry.phase, TaskPhase::Failed | TaskPhase::Blocked | TaskPhase::Cancelled)
+        matches!(entry.phase(), TaskPhase::Failed | TaskPhase::Blocked | TaskPhase::Cancelled)
             && entry.task.parent_race().is_none()
-            && !entrants.any(|entrant| entrant.phase == TaskPhase::Working)
+            && !entrants.any(|entrant| entrant.phase() == TaskPhase::Working)
     }
 
     pub fn signal_body(&self, name: &str) -> Option<&str> {
@@ -132,7 +132,7 @@ impl Schedule {
             |entry: &TaskEntry| self.signals_of(&entry.task).iter().any(|wanted| wanted == name);
         !self.has_signal(name)
             && self.entries().any(|entry| {
-                !entry.task.gates.wait_for.is_empty() && !entry.phase.has_ended() && needs(entry)
+                !entry.task.gates.wait_for.is_empty() && !entry.phase().has_ended() && needs(entry)
             })
     }
 

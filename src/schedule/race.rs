@@ -3,11 +3,12 @@
 
 use petgraph::graph::NodeIndex;
 
+use super::task_phase::PhaseState;
 use super::{Schedule, TaskEntry, TaskPhase};
-use crate::event::{Event, Failure, SeatPurpose, TaskEvent, Usage};
+use crate::event::{Event, Failure, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
 use crate::plan::{Task, TaskGates, TaskParent};
-use crate::progress::TaskProgress;
+use crate::progress::{LandingHistory, RacePosition};
 
 /// The entrants of a task, or none if it is no race. The waits, the locks and the review stay with the task itself.
 pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
@@ -35,8 +36,8 @@ impl TaskEntry {
         !self.entrants.is_empty()
             && self.duty == SeatPurpose::Work
             && self.progress.work.is_none()
-            && self.progress.broken_checks.is_empty()
-            && !self.progress.is_following_up
+            && self.progress.checks.broken.is_empty()
+            && self.progress.landing != LandingHistory::FollowingUp
     }
 }
 
@@ -51,16 +52,15 @@ impl Schedule {
     }
 
     fn has_lost(&self, entrant: &TaskEntry) -> bool {
-        entrant
-            .task
-            .parent_race()
-            .is_some_and(|task| self.entry(task).is_none_or(|race| race.phase != TaskPhase::Racing))
+        entrant.task.parent_race().is_some_and(|task| {
+            self.entry(task).is_none_or(|race| race.phase() != TaskPhase::Racing)
+        })
     }
 
     /// The next event that decides a race, or cancels an entrant that has lost.
     pub(super) fn next_race_event(&self) -> Option<Event> {
         self.queues.racing.iter().map(|&node| &self.graph[node]).find_map(|entry| {
-            let event = match entry.phase {
+            let event = match entry.phase() {
                 TaskPhase::Racing => self.race_outcome(entry)?,
                 // A loser that holds a seat is stopped by the dispatcher instead, so that its work is saved.
                 phase if phase != TaskPhase::Working && self.has_lost(entry) => {
@@ -75,20 +75,18 @@ impl Schedule {
     fn race_outcome(&self, race: &TaskEntry) -> Option<TaskEvent> {
         let entrants: Vec<_> =
             race.entrants.iter().filter_map(|entrant| self.entry(entrant)).collect();
-        let in_phase = |phase| entrants.iter().find(|entrant| entrant.phase == phase);
+        let in_phase = |phase| entrants.iter().find(|entrant| entrant.phase() == phase);
         if let Some(winner) = in_phase(TaskPhase::Checked) {
             return Some(TaskEvent::RaceWon { entrant: winner.task.id.clone() });
         }
         if entrants
             .iter()
-            .any(|entrant| !entrant.phase.has_ended() && entrant.phase != TaskPhase::Blocked)
+            .any(|entrant| !entrant.phase().has_ended() && entrant.phase() != TaskPhase::Blocked)
         {
             return None;
         }
         if let Some(blocked) = in_phase(TaskPhase::Blocked) {
-            return Some(TaskEvent::TaskBlocked {
-                question: blocked.error.clone().unwrap_or_default(),
-            });
+            return Some(TaskEvent::TaskBlocked { question: blocked.error().unwrap_or_default() });
         }
         let failures: Vec<_> = entrants
             .iter()
@@ -101,7 +99,7 @@ impl Schedule {
     }
 
     /// Makes every entrant ready. Returns the phase that the task itself moves to.
-    pub(super) fn start_race(&mut self, node: NodeIndex) -> TaskPhase {
+    pub(super) fn start_race(&mut self, node: NodeIndex) -> PhaseState {
         self.graph[node].holds_locks = true;
         let entrants: Vec<_> =
             self.graph[node].entrants.iter().map(|entrant| self.nodes[entrant]).collect();
@@ -112,27 +110,23 @@ impl Schedule {
             .map(|&node| self.graph[node].progress.attempts)
             .max()
             .unwrap_or(0);
-        for (lane, &entrant) in (0..).zip(&entrants) {
-            self.move_to(entrant, TaskPhase::Pending);
-            let mut progress = self.graph[node].progress.clone();
-            (progress.attempts, progress.race_position) =
-                (attempts, Some((lane, entrants.len() as u32)));
-            (progress.usage, progress.session) = (Usage::default(), None);
-            self.graph[entrant].progress = progress;
-            self.move_to(entrant, TaskPhase::Ready);
+        for (index, &entrant) in (0..).zip(&entrants) {
+            self.move_to(entrant, PhaseState::Pending);
+            let position = RacePosition { index, entrants: entrants.len() as u32 };
+            self.graph[entrant].progress =
+                self.graph[node].progress.for_entrant(position, attempts);
+            self.move_to(entrant, PhaseState::Ready);
         }
-        TaskPhase::Racing
+        PhaseState::Racing
     }
 
     /// Gives the task its winner's progress. Returns the phase that the task moves to.
-    pub(super) fn adopt_winner(&mut self, node: NodeIndex, winner: NodeIndex) -> TaskPhase {
-        self.move_to(winner, TaskPhase::Done);
-        let won = TaskProgress::clone(&self.graph[winner].progress);
+    pub(super) fn adopt_winner(&mut self, node: NodeIndex, winner: NodeIndex) -> PhaseState {
+        self.move_to(winner, PhaseState::Done);
+        let won = self.graph[winner].progress.clone();
         let race = &mut self.graph[node];
-        let usage = race.progress.usage;
-        race.progress = won;
-        race.progress.usage = usage;
-        if race.awaits_review() { TaskPhase::Pending } else { TaskPhase::Checked }
+        race.progress.adopt_winner(won);
+        if race.awaits_review() { PhaseState::Pending } else { PhaseState::Checked }
     }
 }
 

@@ -5,31 +5,26 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::stopwatch::Stopwatch;
-use super::{OpenRequest, TaskPhase};
+use super::open_request::OpenRequest;
+use super::stopwatch::{ClockReading, Stopwatch};
+use super::task_phase::{PhaseState, TaskPhase, TaskWait};
 use crate::event::{Failure, FailureSource, SeatPurpose, WaitReason};
-use crate::ids::{AgentName, RequestId, TaskId};
+use crate::ids::{AgentName, TaskId};
 use crate::plan::{CheckChangePolicy, Task};
-use crate::progress::TaskProgress;
+use crate::progress::{Acceptance, TaskProgress};
 
-/// A task, with its phase and all that the scheduler tracks about it.
+/// A task, with its phase and all that the scheduler tracks about it. Other modules only ever get a shared reference.
 #[derive(Serialize, Deserialize)]
 pub struct TaskEntry {
     pub task: Arc<Task>,
-    pub phase: TaskPhase,
+    /// Only [`Self::enter`] changes the phase.
+    state: PhaseState,
     pub progress: TaskProgress,
-    /// Why the task is failed, blocked or skipped.
-    pub error: Option<String>,
-    /// How long the task has held a seat in all, not counting the seat that it holds now.
-    pub seat_time: Duration,
-    /// The run's elapsed time at which the task took the seat that it holds now.
-    pub(super) seated_at: Option<Duration>,
     pub(super) stopwatch: Stopwatch,
     pub(super) unmet_needs: usize,
     /// The expected length of the longest path from this task to the end.
     pub(super) remaining_path: u64,
-    /// When the task landed, if it landed with the definition that it has now.
-    pub(super) landed_at: Option<LogicalTime>,
+    landed: LandedWork,
     /// When the task last changed what its dependants build on.
     pub(super) changed_at: LogicalTime,
     /// The tasks that this group or goal was split into. `None` until it is split.
@@ -39,19 +34,25 @@ pub struct TaskEntry {
     /// The kind of job that the task needs a seat for, or holds one for.
     pub duty: SeatPurpose,
     /// The agent of the task's latest seat. That may be its reviewer rather than its author.
-    pub seated_agent: Option<AgentName>,
-    pub waits_for: Option<WaitReason>,
-    /// The permission requests that a person is being asked about. It has no serde default, so
-    /// that a checkpoint from before requests had ids is not used, and the record is replayed.
-    pub(super) open_permissions: Vec<OpenRequest>,
-    /// The id of the approval, review or question that the task waits on, or is about to wait on again.
-    pub question_id: Option<RequestId>,
-    pub on_task: OnTaskState,
+    pub(super) seated_agent: Option<AgentName>,
+    /// The task's latest wait, until another event moves it on. A run that is resumed asks again what it asked before,
+    /// under the same id, so that an answer to that still holds.
+    pub(super) latest_wait: Option<TaskWait>,
+    pub(super) on_task: OnTaskState,
     pub(super) is_start_approved: bool,
     pub(super) holds_locks: bool,
-    /// Whether the task had landed, and only its checks must run again.
-    pub(super) needs_recheck: bool,
     pub(super) has_ever_failed: bool,
+}
+
+/// Whether what the task has landed still stands.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum LandedWork {
+    /// The task has not landed, or must be done again.
+    Absent,
+    /// It landed at this time, with the definition that it has now.
+    Current(LogicalTime),
+    /// It stands if the task's checks still pass.
+    NeedsRecheck,
 }
 
 /// Orders landings. The first number is an event's sequence number. Landings that are adopted from the branch all
@@ -71,38 +72,42 @@ impl TaskEntry {
     pub(super) fn new(task: Arc<Task>) -> Self {
         Self {
             // An entrant stands by until its race starts.
-            phase: if task.parent_race().is_some() {
-                TaskPhase::Cancelled
+            state: if task.parent_race().is_some() {
+                PhaseState::Cancelled
             } else {
-                TaskPhase::Pending
+                PhaseState::Pending
             },
             task,
+            progress: TaskProgress::default(),
+            stopwatch: Stopwatch::default(),
+            unmet_needs: 0,
+            remaining_path: 0,
+            landed: LandedWork::Absent,
+            changed_at: (0, 0),
             parts: None,
             entrants: Vec::new(),
             duty: SeatPurpose::Work,
             seated_agent: None,
-            waits_for: None,
-            open_permissions: Vec::new(),
-            question_id: None,
+            latest_wait: None,
             on_task: OnTaskState::NotDue,
             is_start_approved: false,
             holds_locks: false,
-            needs_recheck: false,
             has_ever_failed: false,
-            progress: TaskProgress::default(),
-            error: None,
-            seat_time: Duration::ZERO,
-            seated_at: None,
-            stopwatch: Stopwatch::default(),
-            unmet_needs: 0,
-            remaining_path: 0,
-            landed_at: None,
-            changed_at: (0, 0),
         }
     }
 
+    /// Changes the phase. The queues must follow, so call `Schedule::move_to` unless they are about to be rebuilt.
+    pub(super) fn enter(&mut self, state: PhaseState, clock: ClockReading) {
+        self.state = state;
+        self.stopwatch.enter(self.phase(), clock);
+    }
+
     pub fn phase(&self) -> TaskPhase {
-        self.phase
+        (&self.state).into()
+    }
+
+    pub(super) fn state(&self) -> &PhaseState {
+        &self.state
     }
 
     pub fn seated_agent(&self) -> Option<&AgentName> {
@@ -110,21 +115,77 @@ impl TaskEntry {
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        let finding = self.progress.finding.as_ref().filter(|_| self.phase == TaskPhase::Failed);
-        finding.map(|finding| finding.failure())
+        if let PhaseState::Failed(failure) = &self.state { Some(failure) } else { None }
+    }
+
+    /// Why the task is failed, blocked or skipped.
+    pub fn error(&self) -> Option<String> {
+        match &self.state {
+            PhaseState::Failed(failure) => Some(failure.to_string()),
+            PhaseState::Blocked { question, .. } => Some(question.clone()),
+            PhaseState::Skipped { need } => Some(format!("it needs `{need}`, which did not land")),
+            _ => None,
+        }
+    }
+
+    /// What the task is waiting for, if it is waiting.
+    pub fn wait(&self) -> Option<&TaskWait> {
+        if let PhaseState::Waiting(wait) = &self.state { Some(wait) } else { None }
+    }
+
+    pub fn is_waiting_for(&self, reason: &WaitReason) -> bool {
+        self.wait().is_some_and(|wait| wait.reason == *reason)
+    }
+
+    pub(super) fn open_permissions(&self) -> &[OpenRequest] {
+        if let PhaseState::Working { permissions } = &self.state { permissions } else { &[] }
+    }
+
+    /// Changes the open permission requests. A task has some only while it holds a seat.
+    pub(super) fn update_permissions(&mut self, update: impl FnOnce(&mut Vec<OpenRequest>)) {
+        if let PhaseState::Working { permissions } = &mut self.state {
+            update(permissions);
+        }
+    }
+
+    /// How long the task has held a seat in all, not counting the seat that it holds now.
+    pub fn past_seat_time(&self) -> Duration {
+        self.stopwatch.seat_time
+    }
+
+    /// When the task landed, if it landed with the definition that it has now.
+    pub(super) fn landed_at(&self) -> Option<LogicalTime> {
+        if let LandedWork::Current(at) = self.landed { Some(at) } else { None }
+    }
+
+    /// Whether the task had landed, and only its checks must run again.
+    pub(super) fn needs_recheck(&self) -> bool {
+        self.landed == LandedWork::NeedsRecheck
+    }
+
+    pub(super) fn mark_landed(&mut self, at: LogicalTime) {
+        self.landed = LandedWork::Current(at);
+    }
+
+    /// Forgets that the task has landed as it is now. Returns whether it had.
+    pub(super) fn forget_landing(&mut self) -> bool {
+        let had_landed = self.landed_at().is_some();
+        if had_landed {
+            self.landed = LandedWork::Absent;
+        }
+        had_landed
     }
 
     /// Whether some of the task's work is on no branch.
     pub fn has_unlanded_work(&self) -> bool {
         let has_work =
             self.progress.latest_ref.is_some() || self.progress.unsaved_worktree.is_some();
-        has_work && self.phase != TaskPhase::Done && self.landed_at.is_none() && !self.needs_recheck
+        has_work && self.phase() != TaskPhase::Done && self.landed == LandedWork::Absent
     }
 
     pub(super) fn awaits_review(&self) -> bool {
         (self.task.gates.review.is_some() || self.asks_to_change_checks())
-            && self.progress.is_checked
-            && !self.progress.is_approved
+            && self.progress.checks.acceptance == Acceptance::Checked
     }
 
     /// Whether the task's checked work changes the checks, so that a reviewer must agree to it.
@@ -138,7 +199,7 @@ impl TaskEntry {
     /// Handles an edit of the task's definition. Returns whether the task must be scheduled again.
     pub(super) fn apply_edit(&mut self, task: &Task) -> bool {
         let is_new_spec = self.task.spec.hash() != task.spec.hash();
-        let is_landed = self.landed_at.is_some() || self.needs_recheck;
+        let is_landed = self.landed != LandedWork::Absent;
         let only_checks = self.task.differs_only_in_checks(task) && !task.has_parts();
         if only_checks && !is_landed && self.progress.recheck_finished_work() {
             return true;
@@ -146,8 +207,9 @@ impl TaskEntry {
         if is_new_spec {
             self.mark_outdated();
             // A new `prove` needs the work separate from its base, and the branch's tip has them merged.
-            self.needs_recheck |=
-                only_checks && is_landed && self.task.spec.prove == task.spec.prove;
+            if only_checks && is_landed && self.task.spec.prove == task.spec.prove {
+                self.landed = LandedWork::NeedsRecheck;
+            }
         }
         is_new_spec
     }
@@ -163,9 +225,11 @@ impl TaskEntry {
     /// so that tuning the prompt for a few items does not pay for all of them again.
     pub(super) fn mark_outdated(&mut self) {
         let is_landed_item =
-            self.task.parent_group().is_some() && (self.landed_at.is_some() || self.needs_recheck);
-        self.reopen();
-        self.needs_recheck = is_landed_item;
+            self.task.parent_group().is_some() && self.landed != LandedWork::Absent;
+        self.reopen(false);
+        if is_landed_item {
+            self.landed = LandedWork::NeedsRecheck;
+        }
     }
 
     /// Gives a failed or blocked task fresh attempts. A cancelled one continues from where it stopped.
@@ -176,25 +240,27 @@ impl TaskEntry {
             // If the work awaits a review, it was the reviewer that failed.
             _ => self.awaits_review(),
         };
-        match self.phase {
+        match self.phase() {
             TaskPhase::Blocked => self.progress.reset_retries(),
             // The work was not at fault, so the task continues from where it stopped.
-            TaskPhase::Failed if is_blameless => self.progress.finding = None,
+            TaskPhase::Failed if is_blameless => self.progress.dismiss_finding(),
             TaskPhase::Failed => {
                 self.progress.reject_work();
-                self.reopen();
+                self.reopen(false);
             }
             _ => {}
         }
     }
 
-    /// Gives the task fresh attempts in a new session, which starts with the full prompt.
-    pub(super) fn reopen(&mut self) {
-        self.needs_recheck = false;
-        if self.landed_at.take().is_some() {
-            self.progress.start_over();
-        }
-        self.progress.reset_retries();
-        (self.progress.session, self.progress.is_following_up) = (None, false);
+    /// Gives the task fresh attempts in a new session. It starts from the tip if it had landed, or with `from_tip`.
+    pub(super) fn reopen(&mut self, from_tip: bool) {
+        self.progress.reopen(from_tip || self.landed_at().is_some());
+        self.landed = LandedWork::Absent;
+    }
+
+    /// Prepares for more work in the same session, on top of all that has landed. Dependants are not redone.
+    pub(super) fn follow_up(&mut self) {
+        let is_landed = self.forget_landing();
+        self.progress.follow_up(is_landed);
     }
 }

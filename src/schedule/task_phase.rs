@@ -2,27 +2,47 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Where a task is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum TaskPhase {
+use super::open_request::OpenRequest;
+use crate::event::{Failure, WaitReason};
+use crate::ids::{RequestId, TaskId};
+
+/// Where a task is in its life, with what is known only in that phase. [`TaskPhase`] has the same variants with no data.
+#[derive(Clone, Debug, Serialize, Deserialize, strum::EnumDiscriminants)]
+#[strum_discriminants(name(TaskPhase), vis(pub), doc = "Where a task is in its life.")]
+pub enum PhaseState {
     /// A task that this one needs has not landed.
     Pending,
     /// The task waits for a seat.
     Ready,
     /// The task waits for a person, or for a signal.
-    Waiting,
+    Waiting(TaskWait),
     /// The task holds a seat.
-    Working,
+    Working {
+        /// The permission requests that a person is being asked about.
+        permissions: Vec<OpenRequest>,
+    },
     /// The entrants of the task's race are at work.
     Racing,
     /// The task passed its own checks, and waits in the merge queue.
     Checked,
     Landing,
     Done,
-    Failed,
-    Blocked,
-    Skipped,
+    Failed(Failure),
+    Blocked {
+        question: String,
+        request: RequestId,
+    },
+    Skipped {
+        need: TaskId,
+    },
     Cancelled,
+}
+
+/// What a task waits for, and the id by which an answer names that request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskWait {
+    pub reason: WaitReason,
+    pub request: RequestId,
 }
 
 impl TaskPhase {

@@ -15,7 +15,7 @@ use crate::event::{
 };
 use crate::ids::RunId;
 use crate::plan::{Check, ForEach, ItemSource, Reviewer, Task, TaskAction, TaskGates, TaskSpec};
-use crate::progress::SharedCheckState;
+use crate::progress::{Acceptance, SharedCheckState};
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
     let mut task = Task::new(TaskId::new(id), TaskAction::Prompt("work".into()));
@@ -76,8 +76,8 @@ impl Simulation {
         self.record.push(record);
         self.locks.retain(|_, holder| {
             let entry = self.schedule.entry(holder).unwrap();
-            let is_sent_back = entry.phase == TaskPhase::Pending && entry.unmet_needs > 0;
-            !(entry.phase.has_ended() || entry.phase == TaskPhase::Blocked || is_sent_back)
+            let is_sent_back = entry.phase() == TaskPhase::Pending && entry.unmet_needs > 0;
+            !(entry.phase().has_ended() || entry.phase() == TaskPhase::Blocked || is_sent_back)
         });
     }
 
@@ -92,14 +92,14 @@ impl Simulation {
     /// Gives a waiting task what it waits for, or a blocked one its answer, if there is one.
     fn answer_one_request(&mut self, rng: &mut Rng) -> bool {
         let is_open = |entry: &&TaskEntry| {
-            entry.is_visible() && matches!(entry.phase, TaskPhase::Waiting | TaskPhase::Blocked)
+            entry.is_visible() && matches!(entry.phase(), TaskPhase::Waiting | TaskPhase::Blocked)
         };
         let Some(entry) = rng.choice(self.schedule.entries().filter(is_open).collect::<Vec<_>>())
         else {
             return false;
         };
         let about = |event| Event::task(&entry.task.id, event);
-        let event = match entry.waits_for.clone().filter(|_| entry.phase == TaskPhase::Waiting) {
+        let event = match entry.wait().map(|wait| wait.reason.clone()) {
             None => about(TaskEvent::TaskAnswered { answer: "!".into() }),
             Some(WaitReason::Signal(name)) => RunEvent::SignalReceived { name, body: None }.into(),
             Some(_) if rng.u8(..10) == 0 => about(TaskEvent::TaskFailed { failure: objection() }),
@@ -157,7 +157,10 @@ impl Simulation {
                     assert!(self.landing.is_empty() && !self.checking_tip, "two landings at once");
                     for entry in tasks.iter().map(|task| self.schedule.entry(task).unwrap()) {
                         assert!(entry.task.parent_race().is_none(), "an entrant lands by itself");
-                        assert!(entry.task.gates.review.is_none() || entry.progress.is_approved);
+                        assert!(
+                            entry.task.gates.review.is_none()
+                                || entry.progress.checks.acceptance == Acceptance::Approved
+                        );
                     }
                     self.landing = tasks;
                 }
@@ -222,11 +225,11 @@ impl Simulation {
             }
         } else if self.checking_tip {
             let done = self.schedule.entries().filter(|entry| {
-                entry.phase == TaskPhase::Done && entry.is_visible() && !entry.task.has_parts()
+                entry.phase() == TaskPhase::Done && entry.is_visible() && !entry.task.has_parts()
             });
             let culprit = rng
                 .choice(done.collect::<Vec<_>>())
-                .filter(|entry| entry.progress.may_retry(&entry.task));
+                .filter(|entry| entry.progress.tries.may_retry(&entry.task));
             let culprit = culprit.map(|entry| entry.task.id.clone());
             let is_red = rng.u8(..4) == 0;
             self.finish_tip(is_red.then(|| failure.clone()));
@@ -248,7 +251,7 @@ impl Simulation {
         } else if !self.landing.is_empty() && (self.working.is_empty() || rng.bool()) {
             let task = self.landing.swap_remove(rng.usize(..self.landing.len()));
             match rng.u8(..5) {
-                0 if self.schedule.entry(&task).unwrap().progress.may_repair() => {
+                0 if self.schedule.entry(&task).unwrap().progress.tries.may_repair() => {
                     self.emit(Event::task(
                         &task,
                         TaskEvent::TaskReturned { failure, conflicts: file(rng) },
@@ -374,7 +377,7 @@ fn run_to_end(simulation: &mut Simulation, rng: &mut Rng) -> RunStatus {
     while simulation.schedule.ending().is_none() {
         assert!(simulation.record.len() < 20_000, "the run does not end");
         let could_start = |entry: &TaskEntry| match simulation.schedule.agents_for(entry) {
-            _ if entry.progress.is_repairing() || is_locked_out(simulation, entry) => false,
+            _ if entry.progress.tries.is_repairing() || is_locked_out(simulation, entry) => false,
             _ if simulation.schedule.is_held_by_a_check(entry) => false,
             [] => simulation.has_seat(None),
             agents => agents.iter().any(|agent| simulation.has_seat(Some(agent))),
@@ -389,15 +392,15 @@ fn run_to_end(simulation: &mut Simulation, rng: &mut Rng) -> RunStatus {
     let tasks = || schedule.entries().filter(|entry| entry.task.parent_race().is_none());
     let has_broken_check = !schedule.broken_checks().is_empty();
     let needs_a_person = has_broken_check
-        || tasks().any(|entry| matches!(entry.phase, TaskPhase::Blocked | TaskPhase::Waiting));
+        || tasks().any(|entry| matches!(entry.phase(), TaskPhase::Blocked | TaskPhase::Waiting));
     for entry in tasks() {
         let id = &entry.task.id;
         let mut needs = schedule.needs_of(schedule.nodes[&entry.task.id]);
-        match entry.phase {
+        match entry.phase() {
             TaskPhase::Skipped => {
-                assert!(needs.any(|need| need.phase.has_ended_unlanded()), "{id}")
+                assert!(needs.any(|need| need.phase().has_ended_unlanded()), "{id}")
             }
-            TaskPhase::Pending => assert!(needs.any(|need| !need.phase.has_ended()), "{id}"),
+            TaskPhase::Pending => assert!(needs.any(|need| !need.phase().has_ended()), "{id}"),
             TaskPhase::Ready | TaskPhase::Racing if has_broken_check => {}
             TaskPhase::Ready => {
                 assert!(needs_a_person && is_locked_out(simulation, entry), "{id} is stuck")
@@ -407,7 +410,7 @@ fn run_to_end(simulation: &mut Simulation, rng: &mut Rng) -> RunStatus {
         }
     }
     let is_green = matches!(schedule.final_check(), FinalCheck::Finished { failure: None, .. });
-    let is_done = is_green && tasks().all(|entry| entry.phase == TaskPhase::Done);
+    let is_done = is_green && tasks().all(|entry| entry.phase() == TaskPhase::Done);
     assert_eq!(status == RunStatus::Done, is_done);
     assert_eq!(status == RunStatus::Paused, needs_a_person);
     status

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::stopwatch::ClockReading;
 use super::{FinalCheck, Schedule, TaskEntry, TaskPhase};
 use crate::event::{Event, RunEvent, SeatPurpose, TaskEvent};
 use crate::plan::TaskParent;
@@ -37,7 +38,7 @@ pub(super) struct RunTiming {
     has_had_outage: bool,
     is_waiting_for_shared_pool: bool,
     /// The total time in which something other than our own overhead could have held up a ready task.
-    pub(super) contended: Duration,
+    contended: Duration,
 }
 
 /// A task on the critical path.
@@ -70,15 +71,17 @@ impl Schedule {
     }
 
     pub fn time_in_seat(&self, entry: &TaskEntry) -> Duration {
-        entry.seat_time + entry.seated_at.map_or(Duration::ZERO, |since| self.elapsed - since)
+        entry.stopwatch.time_in_seat(self.elapsed)
+    }
+
+    pub(super) fn clock(&self) -> ClockReading {
+        ClockReading { elapsed: self.elapsed, contended: self.timing.contended }
     }
 
     /// The chain of tasks that decided how long the run took, first to last. It is found backwards: the task that
     /// ended last, then its need that ended last, and so on.
     pub fn critical_path(&self) -> Vec<CriticalTask<'_>> {
-        let has_worked = |entry: &&TaskEntry| {
-            entry.is_visible() && (entry.seated_at.is_some() || !entry.seat_time.is_zero())
-        };
+        let has_worked = |entry: &&TaskEntry| entry.is_visible() && entry.stopwatch.has_had_seat();
         let ends = self.entries().filter(has_worked).map(|entry| self.end_of(entry));
         let mut latest = ends.max_by_key(|milestone| milestone.at);
         let mut path = Vec::new();
@@ -107,7 +110,7 @@ impl Schedule {
     }
 
     fn end_of<'a>(&self, entry: &'a TaskEntry) -> Milestone<'a> {
-        let at = match entry.phase {
+        let at = match entry.phase() {
             TaskPhase::Pending | TaskPhase::Ready | TaskPhase::Skipped => None,
             _ => Some(entry.stopwatch.ended_at.unwrap_or(self.elapsed)),
         };
@@ -154,7 +157,7 @@ impl Schedule {
             self.timing.contended += time;
         }
         let working = queues.working.iter().map(|&node| &self.graph[node]);
-        let mut unblocked = working.filter(|entry| entry.open_permissions.is_empty());
+        let mut unblocked = working.filter(|entry| entry.open_permissions().is_empty());
         // Reviews and listings record no turns, so all their time in the seat counts as a turn.
         let has_turn = |entry: &TaskEntry| {
             entry.stopwatch.has_turn

@@ -7,19 +7,20 @@ use std::collections::BTreeSet;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::NodeIndex;
 
+use super::task_phase::PhaseState;
 use super::{OnTaskState, Schedule, TaskEntry, TaskPhase};
 use crate::event::{SeatPurpose, TaskEvent, WaitReason};
 use crate::ids::AgentName;
 
 impl Schedule {
-    /// Changes a task's phase, and updates the queues and the task's dependants. Outside a rebuild, nothing else does.
-    pub(super) fn move_to(&mut self, node: NodeIndex, phase: TaskPhase) {
+    /// Changes a task's phase, and updates the queues and the task's dependants.
+    pub(super) fn move_to(&mut self, node: NodeIndex, state: PhaseState) {
+        let (phase, clock) = (TaskPhase::from(&state), self.clock());
         self.update_queues(node, false);
-        let was_done = self.graph[node].phase == TaskPhase::Done;
+        let was_done = self.graph[node].phase() == TaskPhase::Done;
         let duty = self.duty_of(node);
         let entry = &mut self.graph[node];
-        entry.phase = phase;
-        entry.stopwatch.enter(phase, self.elapsed, self.timing.contended);
+        entry.enter(state, clock);
         entry.duty = if phase == TaskPhase::Ready { duty } else { entry.duty };
         // A need that has been reopened may want the same locks.
         let awaits_need = phase == TaskPhase::Pending && entry.unmet_needs > 0;
@@ -34,12 +35,15 @@ impl Schedule {
             let entry = &mut self.graph[dependant];
             entry.unmet_needs = entry.unmet_needs + usize::from(was_done) - usize::from(is_done);
             if was_done
-                && matches!(entry.phase, TaskPhase::Ready | TaskPhase::Waiting | TaskPhase::Pending)
+                && matches!(
+                    entry.phase(),
+                    TaskPhase::Ready | TaskPhase::Waiting | TaskPhase::Pending
+                )
             {
-                self.move_to(dependant, TaskPhase::Pending);
+                self.move_to(dependant, PhaseState::Pending);
             }
             let has_unmet_needs = self.graph[dependant].unmet_needs > 0;
-            if self.graph[dependant].phase == TaskPhase::Pending && phase.has_ended_unlanded() {
+            if self.graph[dependant].phase() == TaskPhase::Pending && phase.has_ended_unlanded() {
                 self.queues.seatless.insert(dependant);
             } else if was_done || !has_unmet_needs {
                 self.advance_if_pending(dependant);
@@ -54,7 +58,7 @@ impl Schedule {
         }
         let agents = self.agents_for(&self.graph[node]).to_vec();
         let (entry, queues) = (&self.graph[node], &mut self.queues);
-        match entry.phase {
+        match entry.phase() {
             TaskPhase::Ready => {
                 let queue = queues.ready.entry(agents).or_default();
                 set(queue, (Reverse(entry.remaining_path), node), present);
@@ -65,11 +69,12 @@ impl Schedule {
             TaskPhase::Landing => set(&mut queues.landing, node, present),
             _ => {}
         }
-        let resolving = entry.phase.is_active()
-            && (!entry.progress.conflicts.is_empty() || entry.progress.must_repair_alone());
+        let resolving = entry.phase().is_active()
+            && (!entry.progress.conflicts.files.is_empty()
+                || entry.progress.tries.must_repair_alone());
         set(&mut queues.resolving, node, present && resolving);
-        let is_racing = entry.phase == TaskPhase::Racing
-            || (entry.task.parent_race().is_some() && !entry.phase.has_ended());
+        let is_racing = entry.phase() == TaskPhase::Racing
+            || (entry.task.parent_race().is_some() && !entry.phase().has_ended());
         set(&mut queues.racing, node, present && is_racing);
         set(
             &mut queues.deliveries,
@@ -84,7 +89,7 @@ impl Schedule {
     }
 
     pub(super) fn advance_if_pending(&mut self, node: NodeIndex) {
-        if self.graph[node].phase != TaskPhase::Pending {
+        if self.graph[node].phase() != TaskPhase::Pending {
             return;
         }
         if self.has_unsuccessful_need(node) {
@@ -100,7 +105,7 @@ impl Schedule {
             return;
         }
         if self.graph[node]
-            .landed_at
+            .landed_at()
             .is_some_and(|at| self.needs_of(node).any(|need| need.changed_at > at))
         {
             self.graph[node].mark_outdated();
@@ -108,7 +113,7 @@ impl Schedule {
         if self.event_without_seat(node).is_some() {
             self.queues.seatless.insert(node);
         } else {
-            self.move_to(node, TaskPhase::Ready);
+            self.move_to(node, PhaseState::Ready);
         }
     }
 
@@ -117,12 +122,12 @@ impl Schedule {
     pub(super) fn event_without_seat(&self, node: NodeIndex) -> Option<TaskEvent> {
         let entry = &self.graph[node];
         let (task, is_split) = (&entry.task, entry.parts.is_some());
-        if let Some(need) = self.needs_of(node).find(|need| need.phase.has_ended_unlanded()) {
+        if let Some(need) = self.needs_of(node).find(|need| need.phase().has_ended_unlanded()) {
             return Some(TaskEvent::TaskSkipped { need: need.task.id.clone() });
         }
         let has_own_checks =
             task.is_goal() && !(task.spec.verify.is_empty() && task.spec.outputs.is_empty());
-        if entry.landed_at.is_some() || (is_split && !has_own_checks) {
+        if entry.landed_at().is_some() || (is_split && !has_own_checks) {
             return Some(TaskEvent::TaskKept);
         }
         let signals = self.signals_of(task);
@@ -138,7 +143,7 @@ impl Schedule {
     /// The kind of job that a task needs a seat for next.
     fn duty_of(&self, node: NodeIndex) -> SeatPurpose {
         let entry = &self.graph[node];
-        if entry.needs_recheck || entry.parts.is_some() {
+        if entry.needs_recheck() || entry.parts.is_some() {
             SeatPurpose::Recheck
         } else if entry.task.for_each.is_some() {
             SeatPurpose::List
@@ -162,7 +167,7 @@ impl Schedule {
     }
 
     pub(super) fn has_unsuccessful_need(&self, node: NodeIndex) -> bool {
-        self.needs_of(node).any(|need| need.phase.has_ended_unlanded())
+        self.needs_of(node).any(|need| need.phase().has_ended_unlanded())
     }
 
     pub(super) fn needs_of(&self, node: NodeIndex) -> impl Iterator<Item = &TaskEntry> {

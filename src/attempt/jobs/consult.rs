@@ -16,7 +16,7 @@ pub async fn run(attempt: &mut Attempt<'_>) -> AttemptResult {
     let prompt =
         consult_prompt(attempt.assignment, attempt.seat.workspace.path(), session_knows_task);
     agent_turn::run_unsaved(attempt, TurnRequest::read_only(prompt)).await?;
-    Ok(AttemptOutcome::Answered(attempt.progress.reply.clone()))
+    Ok(AttemptOutcome::Answered(attempt.progress.turn.reply.clone()))
 }
 
 fn consult_prompt(assignment: &Assignment, worktree: &Path, session_knows_task: bool) -> String {

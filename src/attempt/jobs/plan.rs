@@ -105,7 +105,7 @@ async fn read_plan(attempt: &Attempt<'_>) -> Result<TaskParts, AttemptError> {
         AttemptError::Finding(Failure::new(FailureKind::Check, message).with_detail(detail))
     };
     let toml =
-        reply::toml_block(&attempt.progress.reply).map_err(|problem| finding(problem, ""))?;
+        reply::toml_block(&attempt.progress.turn.reply).map_err(|problem| finding(problem, ""))?;
     let invalid = |problems: String| {
         let first = problems.lines().next().unwrap_or_default().trim_start_matches("error: ");
         finding(&format!("the planner's plan is not valid: {first}"), &problems)

@@ -104,9 +104,10 @@ async fn review_prompt(
 /// Turns the reviewer's reply into the review's outcome. A reply with no verdict is a finding, never an approval.
 fn read_verdict(attempt: &Attempt<'_>) -> AttemptResult {
     let reviewer = attempt.progress.agent.as_ref().map(ToString::to_string).unwrap_or_default();
-    let failure_with_reply =
-        |kind, message: String| Failure::new(kind, message).with_detail(&attempt.progress.reply);
-    match reply::approves(&attempt.progress.reply) {
+    let failure_with_reply = |kind, message: String| {
+        Failure::new(kind, message).with_detail(&attempt.progress.turn.reply)
+    };
+    match reply::approves(&attempt.progress.turn.reply) {
         None => Err(AttemptError::Finding(failure_with_reply(
             FailureKind::Agent,
             format!("the reviewer, {reviewer}, gave no verdict"),
@@ -117,7 +118,8 @@ fn read_verdict(attempt: &Attempt<'_>) -> AttemptResult {
                 FailureKind::Review,
                 format!("the reviewer, {reviewer}, asked for changes"),
             );
-            if attempt.task.is_command() || !attempt.assignment.progress.may_fix_review_objection()
+            if attempt.task.is_command()
+                || !attempt.assignment.progress.tries.may_fix_review_objection()
             {
                 return Err(AttemptError::Fatal(objection));
             }

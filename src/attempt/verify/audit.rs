@@ -49,7 +49,7 @@ pub async fn audit(
     let (task, progress) = (attempt.task, &attempt.progress);
     let changes = match task.spec.changes {
         // Its earlier work has landed already.
-        ChangesPolicy::Required if progress.has_landed => ChangesPolicy::Optional,
+        ChangesPolicy::Required if progress.has_landed() => ChangesPolicy::Optional,
         changes => changes,
     };
     let mut findings = AuditFindings::default();
@@ -82,7 +82,7 @@ pub async fn audit(
 
     // An error in place of a reply is no result, whatever passes on the untouched base.
     let has_other_result = task.is_command()
-        || (!reply::is_only_an_error(&progress.reply)
+        || (!reply::is_only_an_error(&progress.turn.reply)
             && (!progress.replies().is_empty() || !task.spec.verify.is_empty()));
     let lack_of_work = match changes {
         _ if !changed_nothing => None,
@@ -104,12 +104,12 @@ async fn unresolved_conflicts(
     commit: &Oid,
 ) -> anyhow::Result<(PathProblem, Vec<String>)> {
     let progress = &attempt.progress;
-    let conflicts = &progress.conflicts;
+    let conflicts = &progress.conflicts.files;
     let mut with_markers = repo.files_with_new_markers(base, commit).await?;
     // An output may hold markers on purpose, as a test's input does.
     with_markers
         .retain(|path| conflicts.contains(path) || !attempt.task.spec.outputs.contains(path));
-    if let Some(merge) = &progress.conflicted_merge {
+    if let Some(merge) = &progress.conflicts.merge {
         let mut with_separators = repo.files_with_stray_separators(merge, commit).await?;
         with_separators.retain(|path| conflicts.contains(path) && !with_markers.contains(path));
         with_markers.extend(with_separators);

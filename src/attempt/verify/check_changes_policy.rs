@@ -29,7 +29,7 @@ pub async fn apply_check_changes_policy(
     let Some((changed, evidence)) = found else { return Ok(None) };
     // A merge repair need not repeat what the author said of the same work.
     let explained_before =
-        attempt.progress.changed_checks.as_ref().filter(|it| it.covers(&changed));
+        attempt.progress.checks.changed.as_ref().filter(|it| it.covers(&changed));
     let reason = reply::reason_for_changed_checks(&attempt.progress.replies());
     let changed = ChangedChecks {
         reason: reason.or(explained_before.and_then(|it| it.reason.clone())),
@@ -42,7 +42,7 @@ pub async fn apply_check_changes_policy(
         Failure::new(FailureKind::Check, format!("{prefix}: {changed}")).with_detail(&detail)
     };
     if changed.reason.is_none()
-        && !attempt.progress.was_asked_to_explain
+        && !attempt.progress.tries.was_asked_to_explain
         && !attempt.task.is_command()
     {
         return Err(AttemptError::UnexplainedCheckChanges(failure(

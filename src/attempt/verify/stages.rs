@@ -33,7 +33,8 @@ pub async fn check_work(attempt: &mut Attempt<'_>) -> Result<Receipt, AttemptErr
         // A check that this task broke in a clean worktree must now pass in a clean one.
         let broken: Vec<_> = attempt
             .progress
-            .broken_checks
+            .checks
+            .broken
             .iter()
             .map(|it| with_own_confinement(attempt, it))
             .collect();
@@ -58,7 +59,7 @@ pub async fn check_work(attempt: &mut Attempt<'_>) -> Result<Receipt, AttemptErr
         changed_checks,
         sandbox: sandbox_record(attempt),
         pointers: read_first
-            .map(|path| (path.clone(), attempt.progress.pointers_read.contains(path)))
+            .map(|path| (path.clone(), attempt.progress.receipt_notes.pointers_read.contains(path)))
             .collect(),
         ..reply::parse_receipt(&attempt.progress.replies(), task)
     })

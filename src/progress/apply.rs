@@ -1,0 +1,249 @@
+//! Computes a task's state from its events. `task_progress` calls it.
+
+use std::sync::Arc;
+
+use super::retries::RetryCounts;
+use super::stage::{Acceptance, AttemptStage, Finding, LandingHistory};
+use super::state::{LeaseRecord, PendingConflicts, ProgressState, SessionRecord, UnsavedWorktree};
+use crate::event::{EndedTurn, Failure, Receipt, SavedWork, SeatPurpose, TaskEvent};
+use crate::text;
+
+impl ProgressState {
+    /// Updates the state with the task's next event.
+    pub(super) fn apply(&mut self, event: &TaskEvent) {
+        if let Some(lease) = self.lease.as_mut().filter(|_| event.is_reported_by_attempt()) {
+            lease.events_stored += 1;
+        }
+        match event {
+            TaskEvent::TaskStarted { agent, duty: SeatPurpose::Work | SeatPurpose::Plan } => {
+                self.rejected_work = None;
+                (self.agent, self.lease, self.worker) = (agent.clone(), None, None);
+            }
+            TaskEvent::TaskStarted { .. } => self.lease = None,
+            TaskEvent::TaskLeased { worker, lease, base, duty } => {
+                let id = lease.clone();
+                let worker = worker.clone();
+                let base = base.clone();
+                if *duty != SeatPurpose::Review {
+                    self.worker = Some(worker.clone());
+                }
+                self.lease = Some(LeaseRecord { id, worker, base, duty: *duty, events_stored: 0 });
+            }
+            TaskEvent::LeaseEnded => {
+                self.lease = None;
+                // If the turn's files never arrived from the worker, the turn must be taken again.
+                if self.unsaved_worktree.take().is_some() && self.stage == AttemptStage::Checks {
+                    self.repeat_turn();
+                }
+            }
+            TaskEvent::LateUsageReported { usage } => self.usage += *usage,
+            TaskEvent::WatchStarted { since } => self.watched_since = Some(*since),
+            TaskEvent::PointerRead { path } => self.receipt_notes.pointers_read.push(path.clone()),
+            TaskEvent::TaskBlocked { question } => {
+                self.turn.is_finished = false;
+                self.questions.push((question.clone(), None));
+            }
+            TaskEvent::TaskAnswered { answer } => {
+                self.stage = AttemptStage::NewAttempt;
+                if let Some((_, open)) = self.questions.last_mut() {
+                    *open = Some(answer.clone());
+                }
+            }
+            TaskEvent::ReviewFinished { reviewer, objection: None } => {
+                self.checks.acceptance = Acceptance::Approved;
+                if let Some(receipt) = &mut self.receipt {
+                    Arc::make_mut(receipt).approved_by = Some(reviewer.clone());
+                }
+            }
+            TaskEvent::ReviewFinished { objection: Some(objection), .. } => {
+                self.tries.objections += 1;
+                self.tries.repairs = 0;
+                self.request_fix(objection, AttemptStage::NewAttempt);
+            }
+            TaskEvent::TaskReopened { failure } => {
+                self.finding = failure.clone().map(Finding::Rejected)
+            }
+            TaskEvent::AttemptStarted { attempt } => {
+                self.attempts = *attempt;
+                (self.turn.earlier_replies, self.receipt_notes.filed) = (String::new(), None);
+                self.stage = AttemptStage::Turn;
+            }
+            TaskEvent::TurnStarted { session, worktree, base } => {
+                if matches!(self.stage, AttemptStage::Mail | AttemptStage::Checks) {
+                    let all = self.replies();
+                    self.turn.earlier_replies = text::truncate_middle(&all, 16 << 10);
+                }
+                self.turn.reply.clear();
+                self.turn.is_finished = false;
+                self.stage = AttemptStage::Turn;
+                // An approval is for the work as it was.
+                self.checks.acceptance = self.checks.acceptance.min(Acceptance::Checked);
+                self.unsaved_worktree =
+                    base.clone().map(|base| UnsavedWorktree { path: worktree.clone(), base });
+                if self.restorable_session() != session.as_deref() {
+                    let session = self.agent.clone().zip(session.clone());
+                    let worker = self.lease.as_ref().map(|lease| lease.worker.clone());
+                    self.session = session.map(|(agent, id)| SessionRecord {
+                        agent,
+                        id,
+                        worker,
+                        cost_usd: 0.0,
+                    });
+                }
+            }
+            TaskEvent::UsageReported { usage, session_cost_usd } => {
+                self.usage += *usage;
+                if let Some((session, total)) = self.session.as_mut().zip(*session_cost_usd) {
+                    session.cost_usd = total;
+                }
+            }
+            TaskEvent::TurnEnded { reply } => {
+                self.stage = AttemptStage::Checks;
+                self.turn.is_finished = true;
+                self.turn.reply.clone_from(reply);
+            }
+            TaskEvent::MailDelivered { ids, via } => self.mailbox.mark_delivered(ids, via),
+            TaskEvent::MailReturned { .. } => self.mailbox.mark_returned(),
+            TaskEvent::ReceiptFiled { receipt } => self.receipt_notes.filed = Some(receipt.clone()),
+            TaskEvent::WorkSaved(work) => self.save(work),
+            TaskEvent::WorkLost { saved_too } => {
+                self.turn.is_finished = false;
+                self.unsaved_worktree = None;
+                if *saved_too {
+                    self.start_over();
+                }
+                if self.stage == AttemptStage::Checks {
+                    self.stage = AttemptStage::Turn;
+                }
+            }
+            TaskEvent::WorkMerged { work, conflicts } => {
+                self.save(work);
+                if !conflicts.is_empty() {
+                    self.conflicts.files.clone_from(conflicts);
+                    self.conflicts.merge = Some(work.commit.clone());
+                }
+            }
+            TaskEvent::FindingRaised { failure } if self.tries.is_repairing() => {
+                self.repair(failure)
+            }
+            TaskEvent::FindingRaised { failure } => self.retry(failure),
+            TaskEvent::CheckFaulted(_) => self.checks.needs_new_base = true,
+            TaskEvent::ChecksChanged(changed) => self.checks.changed = Some(changed.clone()),
+            TaskEvent::ExplanationAsked { failure } => {
+                self.tries.was_asked_to_explain = true;
+                let stage = if self.tries.is_repairing() {
+                    AttemptStage::Repair
+                } else {
+                    AttemptStage::NewAttempt
+                };
+                self.request_fix(failure, stage);
+                self.finding = Some(Finding::UnexplainedCheckChanges(failure.clone()));
+            }
+            TaskEvent::TaskChecked { receipt } => {
+                if !self.has_landed() {
+                    self.checks.changed.clone_from(&receipt.changed_checks);
+                }
+                self.checks.needs_new_base = false;
+                let approved_by = self
+                    .receipt
+                    .as_ref()
+                    .filter(|_| self.checks.acceptance == Acceptance::Approved)
+                    .and_then(|it| it.approved_by.clone());
+                let Receipt { summary, open_questions, claims, .. } =
+                    Receipt::clone(self.receipt_notes.filed.as_ref().unwrap_or(receipt));
+                let checked = Receipt::clone(receipt);
+                self.receipt = Some(Arc::new(Receipt {
+                    summary,
+                    open_questions,
+                    claims,
+                    approved_by,
+                    ..checked
+                }));
+                self.checks.acceptance = self.checks.acceptance.max(Acceptance::Checked);
+                self.finding = None;
+                self.conflicts.merge = None;
+            }
+            TaskEvent::TaskReturned { failure, conflicts } => {
+                self.conflicts.files.clone_from(conflicts);
+                self.repair(failure);
+            }
+            TaskEvent::TaskBlamed { failure, check, has_landed } => {
+                if !self.checks.broken.contains(check) {
+                    self.checks.broken.push(check.clone());
+                }
+                if *has_landed {
+                    self.landing = LandingHistory::Fixing;
+                    self.start_over();
+                }
+                self.tries.repairs = 0;
+                self.retry(failure);
+            }
+            // The turn seemed to end normally, but an outage or a full disk kept it from working.
+            TaskEvent::TaskInterrupted { failure: Some(failure) }
+                if failure.kind.policy().ended_turn == EndedTurn::Repeated
+                    && self.stage == AttemptStage::Checks
+                    && !self.is_checked() =>
+            {
+                self.repeat_turn();
+            }
+            TaskEvent::TaskLanded { commit, .. } => {
+                self.commits.extend(commit.clone());
+                self.landing = LandingHistory::Landed;
+                self.watched_since = None;
+                self.finding = None;
+                self.unsaved_worktree = None;
+                self.checks.broken.clear();
+                self.conflicts.files.clear();
+            }
+            TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),
+            TaskEvent::TaskRewritten { commits } => self.commits.clone_from(commits),
+            TaskEvent::TaskFailed { failure } => {
+                self.finding = Some(Finding::Rejected(failure.clone()))
+            }
+            _ => {}
+        }
+    }
+
+    /// Resets the counts of retries, repairs and objections, so that the task has a full set of attempts again.
+    pub(super) fn reset_retries(&mut self) {
+        self.stage = AttemptStage::NewAttempt;
+        self.checks.acceptance = Acceptance::Unchecked;
+        self.tries = RetryCounts::default();
+    }
+
+    /// Sets aside the work so far, which stays at its ref: the next attempt starts from the tip.
+    pub(super) fn start_over(&mut self) {
+        (self.work, self.watched_since) = (None, None);
+        self.checks.acceptance = Acceptance::Unchecked;
+        self.conflicts = PendingConflicts::default();
+        self.tries.repairs = 0;
+    }
+
+    /// Arranges for a turn that had ended to be taken again.
+    fn repeat_turn(&mut self) {
+        (self.stage, self.turn.is_finished) = (AttemptStage::Turn, false);
+    }
+
+    fn save(&mut self, work: &SavedWork) {
+        self.latest_ref = Some(work.r#ref.clone());
+        self.work = Some(work.clone());
+        self.unsaved_worktree = None;
+    }
+
+    fn retry(&mut self, failure: &Failure) {
+        self.tries.retries += 1;
+        self.request_fix(failure, AttemptStage::NewAttempt);
+    }
+
+    fn repair(&mut self, failure: &Failure) {
+        self.tries.repairs += 1;
+        self.request_fix(failure, AttemptStage::Repair);
+    }
+
+    fn request_fix(&mut self, failure: &Failure, stage: AttemptStage) {
+        self.stage = stage;
+        self.checks.acceptance = Acceptance::Unchecked;
+        self.checks.needs_new_base = false;
+        self.finding = Some(Finding::Rejected(failure.clone()));
+    }
+}
