@@ -264,7 +264,8 @@ async fn stop_leftover_processes(
     if client.process().has_grown_since(&processes_before) {
         processes_before.add_helpers(client.process(), helpers);
     }
-    let crashed = matches!(outcome, TurnOutcome::Failed(failure) if failure.kind.policy().agent == AgentEffect::Restart);
+    let needs_restart = |failure: &Failure| failure.kind.policy().agent == AgentEffect::Restart;
+    let crashed = matches!(outcome, TurnOutcome::Failed(failure) if needs_restart(failure));
     let mut must_stop = crashed || client.is_in_turn();
     if !must_stop
         && (client.has_running_command() || client.process().has_grown_since(&processes_before))

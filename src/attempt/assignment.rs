@@ -38,7 +38,7 @@ pub struct Assignment {
     pub vars: BTreeMap<String, String>,
     pub workspace: WorkspaceSettings,
     pub reruns: u32,
-    pub check_standings: Vec<(CheckKey, SharedCheckState)>,
+    pub check_states: Vec<(CheckKey, SharedCheckState)>,
     /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
     pub guarded_checks: Vec<Check>,
     pub has_money_budget: bool,
@@ -47,7 +47,7 @@ pub struct Assignment {
     /// The signals that the task waited for, each with its name and its body.
     pub signals: Vec<(String, String)>,
     /// The latest chat messages.
-    pub remarks: Vec<Arc<Message>>,
+    pub chat: Vec<Arc<Message>>,
     /// The user's question, when the task's agent is being consulted.
     pub question: Option<String>,
     /// Some of the tasks that run beside this one.

@@ -146,7 +146,7 @@ fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterato
         ),
         signals_section(&assignment.signals),
         section("Your team", Some(mail_prompt::TEAM_INSTRUCTIONS.into())),
-        mail_prompt::chat_section(&assignment.remarks),
+        mail_prompt::chat_section(&assignment.chat),
     ]
     .into_iter()
     .flatten()

@@ -1,5 +1,5 @@
-//! The steps of the jobs that work in rounds. A round is one or more turns and a judgement of their result. If that is a
-//! finding, another round may follow.
+//! The steps of the jobs that work in rounds. A round is one or more turns and a judgement of their result. If that is
+//! a finding, another round may follow.
 
 use super::agent_turn::{self, TurnResult};
 use super::outcome::AttemptError;

@@ -23,7 +23,7 @@ const MAX_CACHED_RESULTS: usize = 32;
 
 /// The cached results of checks, and the worktrees that produce them. All the tasks of a run share one.
 pub struct Baselines {
-    pub(super) site: WorkspaceFactory,
+    pub(super) factory: WorkspaceFactory,
     /// No agent works here, so no file that one left can change a result. It is made when first needed.
     worktree: Mutex<Option<Workspace>>,
     /// The cache, with the most recently used entry last.
@@ -43,9 +43,9 @@ struct BaselineKey {
 }
 
 impl Baselines {
-    pub fn new(site: &WorkspaceFactory) -> Rc<Self> {
+    pub fn new(factory: &WorkspaceFactory) -> Rc<Self> {
         Rc::new(Self {
-            site: site.clone(),
+            factory: factory.clone(),
             worktree: Mutex::default(),
             results: RefCell::default(),
             learner: Mutex::default(),
@@ -87,7 +87,7 @@ impl Baselines {
 impl Checker<'_> {
     /// The repository and the commit that the work started from. `None` in a shared folder.
     pub(super) fn repo_and_base(&self) -> Option<(&Repo, &Oid)> {
-        self.baselines.site.repo().zip(self.base.as_ref())
+        self.baselines.factory.repo().zip(self.base.as_ref())
     }
 
     /// The result of `check` on the base, without the work. `None` in a shared folder.
@@ -120,7 +120,7 @@ impl Checker<'_> {
             return Ok(cached);
         }
         self.log.write(heading);
-        let workspace = slot.get_or_insert_with(|| self.baselines.site.new_workspace());
+        let workspace = slot.get_or_insert_with(|| self.baselines.factory.new_workspace());
         let execution = match self.prepare(workspace, commit, check.owner.as_ref()).await {
             Ok(()) => self.execute(workspace, check, &analysis).await?,
             Err(StepError::Failed(failure)) if !failure.is_internal() => Execution::failed(failure),
@@ -162,7 +162,7 @@ impl Checker<'_> {
     }
 
     async fn key(&self, commit: &Oid, check: &Check) -> Result<(BaselineKey, CommandAnalysis)> {
-        let repo = self.baselines.site.repo().expect("only a repository has commits");
+        let repo = self.baselines.factory.repo().expect("only a repository has commits");
         let files = ProjectFiles::Commit(repo, commit);
         let analysis = CommandAnalysis::of(check, files).await?;
         let is_per_task = analysis.depends_on_task(files).await?;

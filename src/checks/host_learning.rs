@@ -31,7 +31,7 @@ impl Checker<'_> {
         setup: &[Check],
         checks: &[Check],
     ) -> Result<(), StepError> {
-        let probe = self.baselines.site.new_workspace();
+        let probe = self.baselines.factory.new_workspace();
         let files = project_files(&probe, self.untouched_base);
         let runs_programs =
             async |check| CommandAnalysis::of(check, files).await.map(|it| it.runs_programs());
@@ -58,7 +58,7 @@ impl Checker<'_> {
         if refused.is_empty() {
             return Ok(false);
         }
-        let hosts = &self.baselines.site.sandbox.hosts;
+        let hosts = &self.baselines.factory.sandbox.hosts;
         let is_open = || refused.iter().any(|host| hosts.contains(host));
         if !is_open() && self.untouched_base.is_some() {
             self.learn_hosts(check.filter(|check| check.is_from_user)).await?;
@@ -83,14 +83,14 @@ impl Checker<'_> {
         if learner.setup_has_failed || !learner.tried.insert(check.map(Check::key)) {
             return Ok(());
         }
-        let site = &self.baselines.site;
+        let factory = &self.baselines.factory;
         self.log.write("On the untouched base, to learn which hosts it needs:");
-        let workspace = learner.workspace.get_or_insert_with(|| site.new_base_workspace());
+        let workspace = learner.workspace.get_or_insert_with(|| factory.new_base_workspace());
         self.baselines.check_being_learned.replace(check.map(Check::key));
         let outcome = self.run_on_untouched_base(workspace, check).await;
         self.baselines.check_being_learned.take();
         match outcome {
-            Ok(()) => site.sandbox.hosts.save(),
+            Ok(()) => factory.sandbox.hosts.save(),
             // The log has the cause, and the same `setup` is about to fail for a task.
             Err(StepError::Failed(_)) => learner.setup_has_failed = true,
             Err(StepError::Stopped) => return Err(StepError::Stopped),

@@ -69,13 +69,13 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
         signals: (entry.task.gates.wait_for.iter())
             .filter_map(|name| Some((name.clone(), schedule.signal_body(name)?.into())))
             .collect(),
-        remarks: schedule.recent_chat().to_vec(),
+        chat: schedule.recent_chat().to_vec(),
         question: None,
         goal: plan.goal.clone(),
         vars: if duty == SeatPurpose::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),
         reruns: plan.merge.reruns,
-        check_standings: schedule.check_states(&entry.task),
+        check_states: schedule.check_states(&entry.task),
         guarded_checks: merge_checks
             .into_iter()
             .chain(schedule.guarded_checks().cloned())

@@ -134,8 +134,8 @@ impl ControlRequest {
                 if ids.is_empty() {
                     return Ok(Vec::new());
                 }
-                let carrier = DeliveryMethod::ToolCall { tool: "mail_check".into() };
-                (task, TaskEvent::MailDelivered { ids, via: carrier })
+                let via = DeliveryMethod::ToolCall { tool: "mail_check".into() };
+                (task, TaskEvent::MailDelivered { ids, via })
             }
             Self::FileReceipt { task, receipt } => {
                 (task, TaskEvent::ReceiptFiled { receipt: Arc::new((**receipt).clone()) })

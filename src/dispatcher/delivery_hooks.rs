@@ -58,7 +58,7 @@ impl DeliveryHook {
             }
             Ok(())
         };
-        running.await.err().map(|setback| match setback {
+        running.await.err().map(|error| match error {
             StepError::Failed(failure) => failure,
             StepError::Stopped => {
                 Failure::new(FailureKind::System, "the run was stopped; a resume runs it again")

@@ -30,14 +30,14 @@ impl Dispatcher<'_> {
 
     /// Starts the learning, if this run needs it. Call it again when the graph has grown: no check is run twice.
     pub(super) fn start_learning(&mut self) {
-        let (site, schedule) = (self.pool.workspace_factory(), self.journal.schedule());
+        let (factory, schedule) = (self.pool.workspace_factory(), self.journal.schedule());
         let plan = schedule.plan().clone();
         let Some(profile) = self.profile_for_all() else { return };
-        let policy = site.sandbox.policy(Role::Command, &profile, &plan.workspace.access);
+        let policy = factory.sandbox.policy(Role::Command, &profile, &plan.workspace.access);
         // A shared folder is untouched only until its first turn.
         let is_touched =
             plan.workspace.shared && schedule.entries().any(|entry| entry.progress.attempts > 0);
-        if !site.sandbox.hosts.is_first_run()
+        if !factory.sandbox.hosts.is_first_run()
             || !policy.limits_hosts()
             || is_touched
             || self.settings.is_plan_only
@@ -48,7 +48,7 @@ impl Dispatcher<'_> {
         let origin = self.journal.origin().clone();
         let log = Log::new(self.journal.dir().merge_log(), self.settings.secrets.clone());
         let (baselines, stop) = (self.baselines.clone(), self.stop.1.clone());
-        let learning = site.sandbox.hosts.start_learning();
+        let learning = factory.sandbox.hosts.start_learning();
         self.host_learners.spawn_local(async move {
             let base = origin.git.as_ref().map(|git| &git.base);
             let checker = Checker {

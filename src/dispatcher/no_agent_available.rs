@@ -136,7 +136,8 @@ impl Dispatcher<'_> {
     }
 
     fn describe_login(&self, agent: &AgentName, failure: &Failure) -> String {
-        let hint = self.pool.agent_pool(agent).and_then(|station| station.agent.preset.login_hint);
+        let hint =
+            self.pool.agent_pool(agent).and_then(|agent_pool| agent_pool.agent.preset.login_hint);
         let hint = hint.unwrap_or("log in with the agent's own command, or set its key in `env`");
         format!("agent `{agent}` needs a login: {hint} ({})", failure.message)
     }

@@ -111,13 +111,13 @@ impl Schedule {
 
     /// For each of a task's checks, whether it is shared or has had a fault. That decides how a failure is handled.
     pub fn check_states(&self, task: &Task) -> Vec<(CheckKey, SharedCheckState)> {
-        let standing = |key: &CheckKey| match self.check_index.faults.get(key) {
+        let state = |key: &CheckKey| match self.check_index.faults.get(key) {
             _ if self.check_index.to_retry.contains(key) => SharedCheckState::MustFix,
             Some(reports) if reports.tasks.contains(task.public_id()) => SharedCheckState::Reported,
             _ if self.check_index.shared.contains(key) => SharedCheckState::Shared,
             _ => SharedCheckState::Alone,
         };
-        task.check_keys().map(|key| (key.clone(), standing(&key))).collect()
+        task.check_keys().map(|key| (key.clone(), state(&key))).collect()
     }
 
     /// Whether one of a ready task's checks is broken, or is yet to be tried by a second task.

@@ -6,7 +6,8 @@ use super::open_request::OpenRequest;
 use crate::event::{Failure, WaitReason};
 use crate::ids::{RequestId, TaskId};
 
-/// Where a task is in its life, with what is known only in that phase. [`TaskPhase`] has the same variants with no data.
+/// Where a task is in its life, with what is known only in that phase.
+/// [`TaskPhase`] has the same variants with no data.
 #[derive(Clone, Debug, Serialize, Deserialize, strum::EnumDiscriminants)]
 #[strum_discriminants(name(TaskPhase), vis(pub), doc = "Where a task is in its life.")]
 pub enum PhaseState {

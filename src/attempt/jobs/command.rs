@@ -1,5 +1,5 @@
-//! The job of a task with a `run` command: the command runs, and its changes are saved and checked. Each try starts from
-//! the base, since a command may not be safe to repeat on its own output.
+//! The job of a task with a `run` command: the command runs, and its changes are saved and checked. Each try starts
+//! from the base, since a command may not be safe to repeat on its own output.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The job of `ask --wake`: a task's agent answers the user's question about its work, in one turn that changes nothing.
+//! The job of `ask --wake`: a task's agent answers the user's question about its work, in one turn that changes
+//! nothing.
 
 use std::path::Path;
 

@@ -1,5 +1,5 @@
-//! The job of a task with a goal: an agent splits it into tasks. This gives the planner its rules, and validates the plan
-//! in its reply. Nothing that the planner changes is kept.
+//! The job of a task with a goal: an agent splits it into tasks. This gives the planner its rules, and validates the
+//! plan in its reply. Nothing that the planner changes is kept.
 
 use crate::agents::SandboxMode;
 use crate::attempt::agent_turn::{self, TurnRequest, TurnResult};

@@ -1,5 +1,5 @@
-//! The job of reviewing a task's checked work. The reviewer is another agent in a session of its own, and nothing that it
-//! changes is kept.
+//! The job of reviewing a task's checked work. The reviewer is another agent in a session of its own, and nothing that
+//! it changes is kept.
 
 use crate::attempt::agent_turn::{self, TurnRequest, TurnResult};
 use crate::attempt::markdown::{bullets, fenced, section};

@@ -86,7 +86,7 @@ async fn broken_check_cause(
     commit: Option<&Oid>,
 ) -> Result<Option<(CheckFaultCause, Failure)>, AttemptError> {
     // The scheduler holds a task back only for a check of its own.
-    let mut states = attempt.assignment.check_standings.iter();
+    let mut states = attempt.assignment.check_states.iter();
     let Some(&(_, state)) = states.find(|(key, _)| *key == verdict.check.key()) else {
         return Ok(None);
     };

@@ -168,8 +168,8 @@ async fn check_without_ignored_files(
     let Some(failure) = verdicts.last().and_then(CheckVerdict::failure) else { return Ok(()) };
     let message = format!(
         "it passes only with new files that git ignores: {}. Without them, {}. Un-ignore them, \
-             or name them in the task's `outputs`, as you must for an edited file of `setup` or one \
-             in a cache folder; they are kept at {}",
+         or name them in the task's `outputs`, as you must for an edited file of `setup` or one \
+         in a cache folder; they are kept at {}",
         text::format_list(git_base.repo.left_out_files(&left_out).await?, MAX_FILES_NAMED),
         failure.message,
         left_out_ref(&attempt.assignment.run, attempt.task, &attempt.progress),

@@ -447,7 +447,7 @@ impl<'a> LeasedAttempt<'a> {
             ToWorker::Answer { question: number, .. } | ToWorker::Reply { call: number, .. } => {
                 drop(self.open_requests.remove(&number).map(|open| open.send(message)))
             }
-            ToWorker::Mail(post) => drop(self.mail.send_replace(*post)),
+            ToWorker::Mail(mailbox) => drop(self.mail.send_replace(*mailbox)),
             ToWorker::Stop(level) => {
                 self.stop.send_modify(|current| *current = level.max(*current))
             }
