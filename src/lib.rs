@@ -9,13 +9,16 @@ mod scripted;
 mod mcp;
 mod server;
 
-mod daemon;
 mod host;
-mod ipc;
-mod ops;
-mod project;
-mod runner;
 mod setup;
+
+mod runner;
+
+mod ops;
+
+mod daemon;
+mod ipc;
+mod project;
 
 mod dispatcher;
 mod report;
@@ -37,7 +40,6 @@ mod git;
 mod process;
 
 mod sandbox;
-
 mod schedule;
 
 mod job_channel;
@@ -46,9 +48,8 @@ mod work_queue;
 
 mod event;
 
-mod plan;
-
 mod agents;
+mod plan;
 
 mod config;
 
