@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{ExitStatus, Output, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::disable_hooks;
@@ -39,6 +39,11 @@ const FIXED_SETTINGS: [&str; 17] = [
     "gc.auto=0",
     "maintenance.auto=false",
 ];
+
+/// The error for a git command that exited with a code that we did not expect, or did not exit at all.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct GitFailure(String);
 
 /// A builder for one git command.
 pub(super) struct GitCommand {
@@ -183,14 +188,14 @@ pub(super) async fn with_git_timeout<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let done = crate::process::awake_clock::timeout(GIT_TIMEOUT, work).await;
-    done.unwrap_or_else(|_| Err(anyhow!("it took more than 30 minutes")))
+    done.unwrap_or_else(|_| Err(GitFailure("it took more than 30 minutes".into()).into()))
         .with_context(|| format!("`git {name}` failed"))
 }
 
 pub(super) fn failure(name: &str, status: ExitStatus, stderr: &str) -> anyhow::Error {
     let exit = process::describe_exit_status(status);
     match status.code() {
-        Some(_) => anyhow!("`git {name}` failed with {exit}: {}", stderr.trim()),
+        Some(_) => GitFailure(format!("`git {name}` failed with {exit}: {}", stderr.trim())).into(),
         None => KilledBySignal(format!("`git {name}` was ended by {exit}")).into(),
     }
 }

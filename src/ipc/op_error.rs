@@ -14,6 +14,7 @@ use strum::{EnumIter, IntoEnumIterator};
 
 use crate::config::Diagnostics;
 use crate::event::KilledBySignal;
+use crate::git::GitFailure;
 use crate::schedule::StaleAnswer;
 
 const HINT_PREFIX: &str = "\nhint: ";
@@ -101,6 +102,7 @@ fn is_failed_io(cause: &(dyn Error + 'static)) -> bool {
     // The system never gives the kind `Other`, so such an error is a message of ours.
     cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() != io::ErrorKind::Other)
         || cause.is::<serde_json::Error>()
+        || cause.is::<GitFailure>()
         || cause.is::<KilledBySignal>()
 }
 

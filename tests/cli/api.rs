@@ -432,3 +432,14 @@ fn a_run_is_drawn_and_cleaned_as_the_commands_do_it() {
         "removed r",
     );
 }
+
+#[test]
+fn a_git_command_that_fails_unexpectedly_is_an_internal_fault() {
+    let (project, daemon) = served("");
+    project.plan("[tasks.a]\nrun = 'echo new > a.txt'").run(&[]).expect(0);
+    let blob = project.git(&["rev-parse", "orchestrate/r:a.txt"]);
+    let (folder, file) = blob.split_at(2);
+    std::fs::remove_file(project.repo.join(".git/objects").join(folder).join(file)).unwrap();
+    project.typed("diff r").expect(70).says("`git ");
+    assert_eq!(daemon.rpc("diff", json!({})).json["error"]["code"], -32603);
+}

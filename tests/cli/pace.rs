@@ -94,7 +94,7 @@ fn status_reads_only_the_events_after_a_checkpoint_and_says_the_same() {
     assert_eq!(project.status(), status);
 
     change("UPDATE checkpoint SET state = 'damaged'");
-    project.orchestrate(&["status", "r"]).expect(2).says("cannot read");
+    project.orchestrate(&["status", "r"]).expect(70).says("cannot read");
     change("UPDATE events SET body = substr(body, 2) WHERE seq = 100");
     assert_eq!(project.status(), status);
 }
