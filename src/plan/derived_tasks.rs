@@ -5,6 +5,7 @@ use super::task::{Task, TaskAction, TaskParent};
 use super::task_key::{InheritFrom, TaskCopy};
 use super::task_keys::TASK_KEYS;
 use super::template::{Syntax, TemplateFiller, TemplateValues};
+use crate::ids::{AgentName, TaskId};
 
 impl Task {
     /// This task with its placeholders filled in.
@@ -28,6 +29,17 @@ impl Task {
         let mut task = self.clone();
         TASK_KEYS.iter().for_each(|key| key.reset_if_left_out_of(&mut task, copy));
         task
+    }
+
+    /// The copy of this task that `agent` works on in a race.
+    pub fn race_entrant(&self, agent: &AgentName) -> Self {
+        Self {
+            // The id has a non-breaking space, which no id in a plan can have.
+            id: TaskId::new(&format!("{}\u{a0}({agent})", self.id)),
+            agents: vec![agent.clone()],
+            parent: Some(TaskParent::Race(self.id.clone())),
+            ..self.copy_for(TaskCopy::RaceEntrant)
+        }
     }
 
     fn inheriting(mut self, parent: &Self, from: InheritFrom) -> Self {

@@ -6,28 +6,14 @@ use petgraph::graph::NodeIndex;
 use super::task_phase::PhaseState;
 use super::{Schedule, TaskEntry, TaskPhase};
 use crate::event::{Event, Failure, SeatPurpose, TaskEvent};
-use crate::ids::{AgentName, TaskId};
-use crate::plan::{Task, TaskGates, TaskParent};
+use crate::ids::AgentName;
+use crate::plan::Task;
 use crate::progress::{LandingHistory, RacePosition};
 
 /// The entrants of a task, or none if it is no race. The waits, the locks and the review stay with the task itself.
 pub(super) fn entrants(task: &Task) -> impl Iterator<Item = Task> {
     let is_race = task.race && task.agents.len() > 1 && !task.has_parts();
-    task.agents.iter().filter(move |_| is_race).map(|agent| Task {
-        // The id has a non-breaking space, which no id in a plan can have.
-        id: TaskId::new(&format!("{}\u{a0}({agent})", task.id)),
-        agents: vec![agent.clone()],
-        parent: Some(TaskParent::Race(task.id.clone())),
-        race: false,
-        gates: TaskGates {
-            review: None,
-            locks: Vec::new(),
-            approve: false,
-            wait_for: Vec::new(),
-            ..task.gates.clone()
-        },
-        ..task.clone()
-    })
+    task.agents.iter().filter(move |_| is_race).map(|agent| task.race_entrant(agent))
 }
 
 impl TaskEntry {
